@@ -1,10 +1,14 @@
 import os
 import shutil
 import subprocess
+import tomllib
+from functools import cache
+from importlib.metadata import distributions
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from packaging.requirements import Requirement
 
 settings.register_profile(
     "seeded",
@@ -41,6 +45,27 @@ def node():
     if tuple(map(int, version.split(".")[:2])) < (22, 19):
         pytest.skip(f"needs Node 22.19 or later, and the node on PATH is {version}")
     return command
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "needs_extra(name): skip unless that extra is installed")
+
+
+def pytest_collection_modifyitems(config, items):
+    """By a mark, so that it skips before any fixture runs. Import an extra only inside a test."""
+    for item in items:
+        for extra in [mark.args[0] for mark in item.iter_markers("needs_extra")]:
+            if absent := _absent_of(extra, config.inipath):
+                reason = f"needs the extra `{extra}`, and {absent[0]} is not installed"
+                item.add_marker(pytest.mark.skip(reason=reason))
+
+
+@cache
+def _absent_of(extra, pyproject):
+    wanted = tomllib.loads(pyproject.read_text())["project"]["optional-dependencies"][extra]
+    return [
+        each.name for each in map(Requirement, wanted) if not any(distributions(name=each.name))
+    ]
 
 
 def pytest_addoption(parser):

@@ -1,6 +1,7 @@
 import re
 from urllib.parse import urlsplit
 
+import pytest
 from playwright.sync_api import expect
 
 A = {"collection": "notes", "key": "a.md"}
@@ -141,6 +142,7 @@ def test_a_server_that_has_gone_gives_a_message_and_the_text_is_kept(serve, work
     expect(visit.page.get_by_text("You have unsaved changes")).to_have_count(0)
 
 
+@pytest.mark.needs_extra("convert")
 def test_files_are_dropped_or_chosen(serve, workspace):
     visit = serve()
     visit.expect_failures(400)

@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from tests.storage.conversion.files import HTML, SCANNED_PAGE, WRITTEN_PAGE, docx, pdf
 
 INTO = ("--collection", "notes")
@@ -21,6 +23,7 @@ FOLDER = {
 }
 
 
+@pytest.mark.needs_extra("convert")
 def test_a_folder_is_converted_only_if_asked(workspace):
     workspace.write(FOLDER)
     plain = workspace.json("import", "in", *INTO)
@@ -38,6 +41,7 @@ def test_a_folder_is_converted_only_if_asked(workspace):
     assert workspace.run("get", "notes", "old/Page.HTM").stdout.startswith(b"# Bees\n")
 
 
+@pytest.mark.needs_extra("convert")
 def test_a_file_that_is_named_is_converted(workspace):
     workspace.write({"a.docx": docx()})
     assert workspace.json("import", "a.docx", *INTO)["added"] == 1

@@ -2,14 +2,14 @@
 
 import psutil
 import pytest
-from huggingface_hub import hf_hub_download
 from mcp import Client
-from tokenizers import Tokenizer
 
 from mddbd.embedding.local import LocalEncoder
 from mddbd.embedding.providers import LOCAL_MODEL, spec_of
 from storage.vectors.chunking import Source
 from storage.vectors.model import ModelFailed, Rejected
+
+pytestmark = pytest.mark.needs_extra("embeddings")
 
 PAGES = {
     "boiler.md": "# Boiler\n\n## Winter\n\nBleed radiators yearly; top up pressure below 1 bar.",
@@ -27,6 +27,9 @@ QUESTIONS = {
 @pytest.fixture(scope="module")
 def tokenizer():
     """Fetches the weights too, so that no test waits for them."""
+    from huggingface_hub import hf_hub_download
+    from tokenizers import Tokenizer
+
     hf_hub_download(LOCAL_MODEL, "onnx/model_quantized.onnx")
     return Tokenizer.from_file(hf_hub_download(LOCAL_MODEL, "tokenizer.json")).compile()
 

@@ -65,6 +65,7 @@ async def test_markdown_is_stored_whole_with_its_source(start, site):
     assert site.asked[0].headers["Authorization"] == "Basic bWU6cHc="
 
 
+@pytest.mark.needs_extra("convert")
 async def test_the_format_is_the_type_s_else_the_name_s(start, site):
     client = await start(**ALLOWED)
     offered = {"Content_Disposition": 'attachment; filename="a.docx"'}
@@ -82,6 +83,7 @@ async def test_the_format_is_the_type_s_else_the_name_s(start, site):
         assert answer.json["contentMd"].startswith(beginning), path
 
 
+@pytest.mark.needs_extra("convert")
 async def test_links_start_from_where_a_redirect_led(start, site):
     site.pages = {"/old/": redirect("/new/a"), "/new/a": typed(b"<a href=b>b</a>", "text/html")}
     client = await start(**ALLOWED)
@@ -89,6 +91,7 @@ async def test_links_start_from_where_a_redirect_led(start, site):
     assert (document["key"], document["contentMd"]) == ("old", f"[b]({site.make_url('/new/b')})\n")
 
 
+@pytest.mark.needs_extra("convert")
 async def test_a_token_that_a_redirect_adds_is_not_stored(start, site):
     page = typed(b'<a href="#queen">a</a> <a href="?">b</a>', "text/html")
     site.pages = {"/old": redirect("/new?token=zyzzyva"), "/new": page}
@@ -107,6 +110,7 @@ async def test_a_request_that_is_sent_again_is_answered_with_what_it_stored(tmp_
         assert await call(database, "import_url", caller, **fields) == first
 
 
+@pytest.mark.needs_extra("convert")
 async def test_a_failure_names_its_cause_and_stores_nothing(start, site):
     async def cut_short(request):
         response = web.StreamResponse(headers={"Content-Length": "100"})
@@ -176,6 +180,7 @@ def test_generated_requests_have_no_url_to_fetch():
             checked_url(text)
 
 
+@pytest.mark.needs_extra("convert")
 async def test_the_tool(start, site):
     site.pages["/a.tex"] = typed(rb"\section{Bees} \input{more}", "application/x-tex")
     client = await start(**ALLOWED)

@@ -35,6 +35,7 @@ async def test_a_fence_cannot_be_closed_from_within(client):
     assert done["document"]["meta"]["upload_converted"] == ["true"]
 
 
+@pytest.mark.needs_extra("convert")
 async def test_each_of_several_files_stands_alone(either_client):
     await either_client.add("old")
     files = {"a.md": TEXT.encode(), "OLD": b"", "A.txt": b"", "b.pdf": b"%PDF", "c.md": b"caf\xe9"}
@@ -138,6 +139,7 @@ async def test_meta_may_be_empty_in_any_spelling(client, meta):
     assert done["document"]["meta"].keys() == {"upload_format", "upload_filename"}
 
 
+@pytest.mark.needs_extra("convert")
 async def test_other_formats_are_converted(either_client):
     files = {"A.docx": docx(), "b.htm": HTML, "c.tex": rb"Text \input{d}"}
     first, second, third = (await upload(either_client, files)).json["results"]
@@ -147,6 +149,7 @@ async def test_other_formats_are_converted(either_client):
     assert third["warnings"] == ["the files that it names are not read: d"]
 
 
+@pytest.mark.needs_extra("convert")
 async def test_what_an_upload_unpacks_to_is_bounded(start):
     client = await start(max_upload_bytes=50_000)
     done = (await upload(client, dict.fromkeys(["a.docx", "b.docx"], docx("a" * 30_000)))).json

@@ -11,6 +11,8 @@ from storage.errors import Failure, Overloaded, TimedOut, TooLarge
 from tests.storage.conversion import files
 from tests.storage.conversion.files import LINK, SCANNED_PAGE, WRITTEN_PAGE, docx, odt, pdf
 
+pytestmark = pytest.mark.needs_extra("convert")
+
 BEES = f"""# Bees
 
 Żółć and the [queen]({LINK})

@@ -2,23 +2,34 @@
 
 import html
 import re
+import warnings
 
 import pyromark
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from storage.conversion import latex, web_pages
 from storage.conversion.formats import Source
 
-pytestmark = pytest.mark.filterwarnings("ignore::bs4.UnusualUsageWarning")
+pytestmark = pytest.mark.needs_extra("convert")
 
 GRID = "| a | b |\n| --- | --- |\n"
 
 
 def of_html(data, **source):
+    from bs4 import UnusualUsageWarning
+
+    from storage.conversion import web_pages
+
     data = data if isinstance(data, bytes) else data.encode()
-    return web_pages.convert(Source("html", data, **source)).markdown.strip()
+    with warnings.catch_warnings(action="ignore", category=UnusualUsageWarning):
+        return web_pages.convert(Source("html", data, **source)).markdown.strip()
+
+
+def of_latex(data):
+    from storage.conversion import latex
+
+    return latex.convert(Source("tex", data))
 
 
 @pytest.mark.parametrize(
@@ -110,17 +121,17 @@ def test_links_start_from_the_page_s_base():
     ],
 )
 def test_latex(source, markdown):
-    converted = latex.convert(Source("tex", source.encode()))
+    converted = of_latex(source.encode())
     assert (converted.markdown.strip(), converted.warnings) == (markdown, ())
 
 
 def test_latex_says_what_it_did_not_understand():
-    markdown, warnings = latex.convert(Source("tex", b"\\shout{a}\n\\input{b}\nc} d"))
+    markdown, said = of_latex(b"\\shout{a}\n\\input{b}\nc} d")
     assert markdown.split() == ["a", "c", "d"]
-    assert [each.rpartition(": ")[2] for each in warnings] == ["check the text", "b", "\\shout"]
-    assert "line 3" in warnings[0]
+    assert [each.rpartition(": ")[2] for each in said] == ["check the text", "b", "\\shout"]
+    assert "line 3" in said[0]
 
 
 def test_latex_is_read_in_its_input_encoding():
     data = "\\usepackage[latin2]{inputenc}\nŻółć".encode("iso-8859-2")
-    assert latex.convert(Source("tex", data)).markdown.strip() == "Żółć"
+    assert of_latex(data).markdown.strip() == "Żółć"
