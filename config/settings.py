@@ -1,6 +1,8 @@
 """Every setting, with its default and its help. The variable is `MDDB_` and the name."""
 
+import hashlib
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -22,7 +24,9 @@ from config.values import (
     NamedFolders,
     NamedKeys,
     Port,
+    PostgresUrl,
     Timeout,
+    without_credentials,
 )
 
 Mode = Literal["read", "write", "wr"]
@@ -58,6 +62,12 @@ class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", validate_default=True)
 
     path: FilePath = _setting("mddb.db", "The database file.", "database.path", flag="db")
+    database_url: PostgresUrl | None = _setting(
+        None,
+        "`postgresql://…` keeps the data there, for any number of replicas to share. Only each "
+        "replica's own index is then kept beside the path.",
+        "database.url",
+    )
     mode: Mode = _setting(
         "wr",
         "`read` refuses every write; `write` and `wr` allow them.",
@@ -403,6 +413,24 @@ class Settings(BaseModel):
         if self.mcp_api_keys and not self.mcp_api_key_enabled:
             raise ValueError("MDDB_MCP_API_KEYS closes nothing without MDDB_MCP_API_KEY_ENABLED")
         return self
+
+    @property
+    def postgres_url(self) -> str | None:
+        """With its password."""
+        return self.database_url.get_secret_value() if self.database_url else None
+
+    @property
+    def database_name(self) -> str:
+        """Fit to be shown."""
+        return without_credentials(self.postgres_url) if self.postgres_url else str(self.path)
+
+    @property
+    def local_path(self) -> Path:
+        """The name beside which the lock, socket and index are. No two databases share one."""
+        if not self.postgres_url:
+            return self.path
+        digest = hashlib.sha256(self.database_name.encode()).hexdigest()[:8]
+        return self.path.with_name(f"{self.path.name}.postgres-{digest}")
 
     @property
     def mcp_is_closed(self) -> bool:

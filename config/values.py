@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, NamedTuple, Self
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, SecretStr
 
@@ -13,6 +14,11 @@ _HOST_NAME = r"(?:[A-Za-z0-9_-]{1,63}(?:\.|(?=:)))*"
 _ADDRESS = re.compile(rf"(?:\[(?P<ipv6>[0-9a-fA-F:.]+)\]|(?P<name>{_HOST_NAME})):(?P<port>[0-9]+)")
 _DURATION_PART = re.compile(r"([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d)")
 _BEFORE_A_NAME = re.compile(r"(?<!\\),(?=[^,=/]+=)")
+_POSTGRES_URL = re.compile(
+    r"postgres(ql)?://([^@/?#\[\]]*@)?((\[[0-9a-fA-F:.]+\]|[\w.%-]*+)(:[0-9]++)?,?)*+([/?][^@#]*)?",
+    re.ASCII,
+)
+_NAMING_OPTIONS = ("host", "port", "dbname", "database", "service", "search_path")
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _MAX_PORT = 65535
 _UNIX = "unix:"
@@ -52,6 +58,23 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host.lower() == "localhost"
+
+
+def without_credentials(url: str) -> str:
+    """A URL of PostgreSQL, cut down to what says which database it is."""
+    scheme, authority, path, query, _ = urlsplit(url)
+    options = urlencode([each for each in parse_qsl(query) if each[0] in _NAMING_OPTIONS], safe="/")
+    return f"{scheme}://{authority.rpartition('@')[2]}{path}{options and '?'}{options}"
+
+
+def checked_postgres_url(url: str) -> str:
+    """No message quotes it."""
+    if not _POSTGRES_URL.fullmatch(url):
+        raise ValueError(
+            "Input should be postgresql://user:password@host:port/database, with any of @ / ? # "
+            "[ ] in the password percent-encoded"
+        )
+    return url
 
 
 def _from_home(path: Path | str) -> Path:
@@ -110,6 +133,9 @@ Duration = Annotated[float, BeforeValidator(_seconds), Field(ge=0, le=100 * 365 
 Timeout = Annotated[Duration, Field(gt=0)]
 CommaSeparated = BeforeValidator(_split)
 FilePath = Annotated[Path, AfterValidator(_from_home)]
+PostgresUrl = Annotated[
+    SecretStr, AfterValidator(lambda url: SecretStr(checked_postgres_url(url.get_secret_value())))
+]
 NamedFolders = Annotated[
     Mapping[str, Annotated[FilePath, AfterValidator(Path.absolute)] | None],
     BeforeValidator(_named_folders),

@@ -61,7 +61,7 @@ async def serve_ports(settings: Settings, announce: Callable[[str], None]) -> No
             serving(*sites, tls=tls, idle_seconds=settings.idle_timeout, drain=drain)
         )
         shared = ", through the process that has it open" if database.is_guest else ""
-        lines = [f"mddbd {__version__} is serving {settings.path}{shared}"]
+        lines = [f"mddbd {__version__} is serving {settings.database_name}{shared}"]
         for port, sockets in zip(ports, listeners, strict=True):
             lines.append(f"  {port.label:<5} {_url(port, sockets[0], settings)}")
             _warn_if_open(port, settings)
@@ -86,7 +86,7 @@ def _enabled_ports(settings: Settings) -> list[_Port]:
         ports.append(_Port("MCP", "MDDB_MCP", address, "/mcp", is_closed, open_mcp_app))
     if not ports:
         raise BadSettings("MDDB_HTTP_ENABLED and MDDB_MCP_ENABLED are both off: turn one on")
-    taken = os.path.realpath(wire.socket_path(settings.path))
+    taken = os.path.realpath(wire.socket_path(settings.local_path))
     for port in ports:
         if (path := port.address.socket_path) and os.path.realpath(path) == taken:
             raise BadSettings(f"{port.setting}_ADDR is the database's own socket: choose another")

@@ -9,6 +9,7 @@ from storage.documents import check_name
 from storage.engine import Reader, Transaction
 from storage.errors import Invalid, NotFound, TooLarge
 from storage.search import analysis
+from storage.topics import Topic
 from storage.writer import Writer
 
 MAX_ENTRY_LENGTH = 100
@@ -41,19 +42,7 @@ class Dictionaries:
         self._size = 0
         self.by_collection: Mapping[str, Dictionary] = {}
         """Replaced and never changed, so any thread may read it. It holds no empty ones."""
-
-    async def load(self, database: Reader) -> None:
-        synonyms: dict[str, dict[str, list[str]]] = defaultdict(dict)
-        for collection, term, synonym in await database.fetch(
-            "SELECT collection, term, synonym FROM synonyms ORDER BY collection, term, place"
-        ):
-            synonyms[collection].setdefault(term, []).append(synonym)
-        words: dict[str, list[str]] = defaultdict(list)
-        for collection, word in await database.fetch("SELECT collection, word FROM stop_words"):
-            words[collection].append(word)
-        names = {*synonyms, *words}
-        self.by_collection = {n: Dictionary(synonyms[n], frozenset(words[n])) for n in names}
-        self._size = sum(each.size for each in self.by_collection.values())
+        writer.topics.follow(Topic.DICTIONARIES, self._load)
 
     def of(self, collection: str) -> Dictionary:
         check_name("collection", collection)
@@ -98,6 +87,19 @@ class Dictionaries:
         )
         return len(unwanted & before.stop_words), sorted(unwanted - before.stop_words)
 
+    async def _load(self, database: Reader) -> None:
+        synonyms: dict[str, dict[str, list[str]]] = defaultdict(dict)
+        for collection, term, synonym in await database.fetch(
+            "SELECT collection, term, synonym FROM synonyms ORDER BY collection, term, place"
+        ):
+            synonyms[collection].setdefault(term, []).append(synonym)
+        words: dict[str, list[str]] = defaultdict(list)
+        for collection, word in await database.fetch("SELECT collection, word FROM stop_words"):
+            words[collection].append(word)
+        names = {*synonyms, *words}
+        self.by_collection = {n: Dictionary(synonyms[n], frozenset(words[n])) for n in names}
+        self._size = sum(each.size for each in self.by_collection.values())
+
     async def _change(
         self, collection: str, revise: Callable[[Dictionary], Dictionary]
     ) -> Dictionary:
@@ -117,7 +119,7 @@ class Dictionaries:
                     del by_collection[collection]
                 self.by_collection, self._size = by_collection, size
 
-            self._writer.aftermath.if_committed(remember)
+            await self._writer.topics.announce(transaction, Topic.DICTIONARIES, remember)
             return old
 
         return await self._writer.run(change)

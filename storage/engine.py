@@ -1,6 +1,10 @@
-"""What the store needs of a database. Statements use `?` for their parameters."""
+"""What the store needs of a database.
 
-from collections.abc import Iterator, Sequence
+Statements are in the SQL that SQLite and PostgreSQL share, with `?` for their parameters. A number
+that is compared with no column needs a `CAST`, or PostgreSQL takes it for text.
+"""
+
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
@@ -22,14 +26,39 @@ class Transaction(Reader, Protocol):
     async def execute_many(self, sql: str, rows: Sequence[Parameters]) -> None: ...
 
 
+class Peers(Protocol):
+    """The other replicas: processes that have the same database open."""
+
+    number: int
+    """This replica's own."""
+
+    async def until_stirred(self) -> None:
+        """Returns when another has committed, and after a second in any case."""
+        ...
+
+    async def is_present(self, number: int) -> bool: ...
+
+    async def alone(self, duty: str, work: Callable[[], Awaitable[None]]) -> None:
+        """Does the work whenever no other replica does, and cancels it if another may."""
+        ...
+
+
 class Engine(Reader, Protocol):
     """`fetch` sees what is committed. A database that fails raises `Unavailable`."""
 
     write_failure: str | None
     """Why the last transaction failed, if the database was to blame. A later write clears it."""
 
+    @property
+    def peers(self) -> Peers | None:
+        """None if only one process can have the database open."""
+        ...
+
     def transaction(self) -> AbstractAsyncContextManager[Transaction]:
-        """The only way to write. It is on disk when the block ends, or undone if that raises."""
+        """The only way to write, and one at a time in all processes.
+
+        It is on disk when the block ends, or undone if that raises.
+        """
         ...
 
     def attached(self, path: Path) -> AbstractAsyncContextManager[None]:
@@ -42,8 +71,8 @@ class Engine(Reader, Protocol):
 
 
 def marks(values: Sequence[object]) -> str:
-    """The placeholders of `IN (…)`."""
-    return ",".join("?" * len(values))
+    """The placeholders of `IN (…)`. An empty list matches nothing, and so does its `NOT IN`."""
+    return ",".join("?" * len(values)) or "NULL"
 
 
 def in_chunks(values: Sequence[_Item]) -> Iterator[Sequence[_Item]]:

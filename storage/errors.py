@@ -90,3 +90,7 @@ class Unavailable(Failure):
     """The database cannot be opened, read or written."""
 
     code = "unavailable"
+
+
+class Unreachable(Unavailable):
+    """The database's server does not answer. The message names no host, so anyone may see it."""

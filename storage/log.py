@@ -11,6 +11,14 @@ class Gap(Exception):
     """The log cannot continue from that position. The follower must start over."""
 
 
+def leap(now: float) -> int:
+    """How far the counter goes past an old one, when nothing says how far that one went on.
+
+    In milliseconds, so that a later leap from the same place lands past all that followed this.
+    """
+    return int(now * 1000)
+
+
 class ChangeLog:
     """Changes in the order of their commits. Positions count from 1 and skip nothing."""
 
@@ -68,7 +76,7 @@ class ChangeLog:
             await self._advanced.wait()
 
     def advance(self, head: int) -> None:
-        """Wake the followers. The writer calls this after each commit."""
+        """Wake the followers, after a commit of this process or of another."""
         if head > self.head:
             self.head = head
             self._advanced.set()

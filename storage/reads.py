@@ -20,6 +20,7 @@ MAX_FILTER_NAMES = 100
 MAX_FILTER_VALUES = 10_000
 
 _VISIBLE = "d.deleted_at IS NULL AND (d.expires_at IS NULL OR d.expires_at >= ?)"
+_AFTER_THE_PREFIX = "substr(d.key, length(CAST(? AS TEXT)) + 1)"
 _AFTER_ANY_KEY = chr(sys.maxunicode) * MAX_NAME_BYTES["key"]
 
 
@@ -146,9 +147,9 @@ class DocumentReader:
         condition, parameters = self.condition(selection)
         rows = await self._database.fetch(
             f"""SELECT substr(rest, 1, instr(rest, '/')) AS folder, count(*)
-            FROM (SELECT substr(d.key, ?) AS rest FROM documents d WHERE {condition}) AS selected
+            FROM (SELECT {_AFTER_THE_PREFIX} AS rest FROM documents d WHERE {condition}) AS selected
             WHERE instr(rest, '/') > 0 GROUP BY folder ORDER BY folder LIMIT ?""",
-            (len(selection.key_prefix) + 1, *parameters, limit),
+            (selection.key_prefix, *parameters, limit),
         )
         return {selection.key_prefix + folder: count for folder, count in rows}
 
@@ -207,8 +208,8 @@ class DocumentReader:
             terms.append("d.key >= ? AND d.key < ?")
             parameters += key_range(prefix)
         if selection.is_shallow:
-            terms.append("instr(substr(d.key, ?), '/') = 0")
-            parameters.append(len(prefix) + 1)
+            terms.append(f"instr({_AFTER_THE_PREFIX}, '/') = 0")
+            parameters.append(prefix)
         for name, values in selection.filter_meta.items():
             terms.append(
                 f"""d.number IN (SELECT document FROM document_meta

@@ -1,6 +1,7 @@
 """Removing by the set: a collection, its history, the expired, and what is past its retention."""
 
 from collections.abc import Callable
+from math import ceil
 from typing import NamedTuple
 
 from storage import commit, receipts, setups
@@ -47,7 +48,8 @@ async def excess_of(database: Reader, collection: str, keep: int, now: int) -> i
     """How many revisions `truncate` would erase."""
     [(excess,)] = await database.fetch(
         f"""SELECT sum(revision_count - kept) FROM (
-            SELECT revision_count, CASE WHEN {_IS_GONE} THEN ? ELSE ? END AS kept
+            SELECT revision_count,
+                CASE WHEN {_IS_GONE} THEN CAST(? AS BIGINT) ELSE ? END AS kept
             FROM documents WHERE collection = ?
         ) AS histories WHERE revision_count > kept""",
         (now, keep, max(keep, 1), collection),
@@ -121,7 +123,7 @@ async def sweep(database: Reader, writer: Writer, options: StoreOptions) -> None
     """Remove what has run out of time, a page to a transaction so that other writes get turns."""
     now = int(options.clock())
 
-    async def remove(condition: str, before: float, write: Callable[[Address], Write]) -> None:
+    async def remove(condition: str, before: int, write: Callable[[Address], Write]) -> None:
         async def remove_page(transaction: Transaction) -> None:
             page = await _addresses(transaction, condition, (before,))
             await commit.apply(transaction, [Draft(write(each), CLOCK) for each in page], options)
@@ -130,8 +132,8 @@ async def sweep(database: Reader, writer: Writer, options: StoreOptions) -> None
             await writer.run(remove_page)
 
     await remove("expires_at < ? AND deleted_at IS NULL", now, Expire)
-    await remove("deleted_at < ?", now - options.deleted_retention, _purge)
-    await _trim_log(database, writer, now - options.change_retention)
+    await remove("deleted_at < ?", ceil(now - options.deleted_retention), _purge)
+    await _trim_log(database, writer, ceil(now - options.change_retention))
     await _trim_receipts(database, writer, now - receipts.LIFETIME_SECONDS)
 
 
@@ -156,7 +158,7 @@ async def _trim_receipts(database: Reader, writer: Writer, before: int) -> None:
         await writer.run(lambda t: t.execute("DELETE FROM receipts WHERE at < ?", (before,)))
 
 
-async def _trim_log(database: Reader, writer: Writer, before: float) -> None:
+async def _trim_log(database: Reader, writer: Writer, before: int) -> None:
     # Only the oldest rows are looked at: the log has no index by time, and must keep no holes.
     oldest = f"SELECT position, at FROM changes ORDER BY position LIMIT {_PAGE}"
     while (rows := await database.fetch(oldest)) and rows[0][1] < before:

@@ -1,13 +1,61 @@
-"""The tables, as numbered migrations. A released migration is never edited: add another."""
+"""The tables, as numbered migrations. A released migration is never edited: add another.
 
-_FORMAT_1 = (
+They are written for SQLite, and PostgreSQL gets the same with its own names for the types.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+from typing import NamedTuple
+
+
+class Apart(NamedTuple):
+    """A statement that the engines need in different words, or that only one needs."""
+
+    sqlite: str = ""
+    postgres: str = ""
+
+
+Migration = Sequence[str | Apart]
+
+
+def _index_of_long(name: str, table: str, columns: str, *, long: str) -> Apart:
+    """PostgreSQL's usual index takes no row above 2.7 kB. Its radix tree takes any one text."""
+    return Apart(
+        f"CREATE INDEX {name} ON {table} ({columns})",
+        f"CREATE INDEX {name} ON {table} USING spgist ({long})",
+    )
+
+
+_META_COLUMNS = "document INTEGER NOT NULL, name TEXT NOT NULL, value TEXT NOT NULL"
+_RANDOM_HEX = "upper(replace(CAST(gen_random_uuid() AS text), '-', ''))"
+
+_FUNCTIONS_OF_SQLITE = (
+    "instr(text, text) RETURNS int IMMUTABLE RETURN strpos($1, $2)",
+    "digest_of(bytea) RETURNS bytea IMMUTABLE RETURN substr(sha256($1), 1, 16)",
+    """json_valid(text) RETURNS boolean IMMUTABLE LANGUAGE plpgsql AS $$
+    BEGIN RETURN CAST($1 AS json) IS NOT NULL;
+    EXCEPTION WHEN data_exception THEN RETURN false; END $$""",
+)
+
+_FORMAT_1: Migration = (
+    *(Apart(postgres=f"CREATE FUNCTION {each}") for each in _FUNCTIONS_OF_SQLITE),
+    Apart(postgres="CREATE DOMAIN blob AS bytea"),
     # One row. `head` is the counter that gives out revisions and log positions.
     """CREATE TABLE store (
         identity TEXT NOT NULL,
         secret TEXT NOT NULL,
         head INTEGER NOT NULL
     )""",
-    "INSERT INTO store VALUES (hex(randomblob(16)), hex(randomblob(32)), 0)",
+    Apart(
+        "INSERT INTO store VALUES (hex(randomblob(16)), hex(randomblob(32)), 0)",
+        f"INSERT INTO store VALUES ({_RANDOM_HEX}, {_RANDOM_HEX} || {_RANDOM_HEX}, 0)",
+    ),
+    # Counts the changes to each thing that replicas keep in memory.
+    """CREATE TABLE topics (
+        name TEXT PRIMARY KEY,
+        version INTEGER NOT NULL
+    ) WITHOUT ROWID""",
     # A deleted document keeps its row, and so its history, until it is purged.
     """CREATE TABLE documents (
         number INTEGER PRIMARY KEY,
@@ -29,7 +77,9 @@ _FORMAT_1 = (
         WHERE expires_at IS NOT NULL AND deleted_at IS NULL""",
     "CREATE INDEX documents_by_deletion ON documents (deleted_at) WHERE deleted_at IS NOT NULL",
     # A link can lead only to a document whose `link_name` is the link's `name`.
-    "CREATE INDEX documents_by_link_name ON documents (link_name, collection)",
+    _index_of_long(
+        "documents_by_link_name", "documents", "link_name, collection", long="link_name"
+    ),
     # Front matter and explicit meta are kept apart, so that either can change without the other.
     """CREATE TABLE revisions (
         revision INTEGER PRIMARY KEY,
@@ -51,13 +101,13 @@ _FORMAT_1 = (
         text BLOB NOT NULL
     )""",
     # The meta of live documents, for filters.
-    """CREATE TABLE document_meta (
-        document INTEGER NOT NULL,
-        name TEXT NOT NULL,
-        value TEXT NOT NULL,
-        PRIMARY KEY (document, name, value)
-    ) WITHOUT ROWID""",
-    "CREATE INDEX document_meta_by_value ON document_meta (name, value)",
+    Apart(
+        f"""CREATE TABLE document_meta ({_META_COLUMNS}, PRIMARY KEY (document, name, value))
+        WITHOUT ROWID""",
+        f"CREATE TABLE document_meta ({_META_COLUMNS})",
+    ),
+    Apart(postgres="CREATE INDEX document_meta_by_document ON document_meta (document)"),
+    _index_of_long("document_meta_by_value", "document_meta", "name, value", long="value"),
     """CREATE TABLE changes (
         position INTEGER PRIMARY KEY,
         at INTEGER NOT NULL,
@@ -170,7 +220,7 @@ _FORMAT_1 = (
         anchor TEXT NOT NULL,
         PRIMARY KEY (document, place)
     ) WITHOUT ROWID""",
-    "CREATE INDEX links_by_name ON links (collection, name)",
+    _index_of_long("links_by_name", "links", "collection, name", long="name"),
     # A document's chunks count only at this revision, and with this model and way of cutting.
     """CREATE TABLE embedded (
         document INTEGER PRIMARY KEY,
@@ -237,3 +287,24 @@ _FORMAT_1 = (
 
 MIGRATIONS = (_FORMAT_1,)
 """A database of format N has had the first N."""
+
+_POSTGRES_WORDS = {
+    "INTEGER": "BIGINT",
+    "REAL": "DOUBLE PRECISION",
+    "BLOB": "BYTEA",
+    "TEXT": 'TEXT COLLATE "C"',  # The order of bytes, as in SQLite, whatever the server's locale.
+    "WITHOUT ROWID": "",
+}
+_SQLITE_WORD = re.compile(rf"\b({'|'.join(_POSTGRES_WORDS)})\b")
+
+
+def for_sqlite(migrations: Iterable[Migration]) -> Iterator[str]:
+    for each in chain.from_iterable(migrations):
+        if statement := each.sqlite if isinstance(each, Apart) else each:
+            yield statement
+
+
+def for_postgres(migrations: Iterable[Migration]) -> Iterator[str]:
+    for each in chain.from_iterable(migrations):
+        if statement := each.postgres if isinstance(each, Apart) else each:
+            yield _SQLITE_WORD.sub(lambda word: _POSTGRES_WORDS[word[0]], statement)

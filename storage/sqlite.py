@@ -5,7 +5,6 @@ import sqlite3
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
-from itertools import chain
 from pathlib import Path
 from typing import Self, cast
 
@@ -14,7 +13,7 @@ import aiosqlite
 from storage.engine import Parameters, Reader, Row, Transaction
 from storage.errors import Unavailable
 from storage.folders.files import digest_of
-from storage.schema import MIGRATIONS
+from storage.schema import MIGRATIONS, Migration, for_sqlite
 
 APPLICATION_ID = int.from_bytes(b"mddb")
 
@@ -72,6 +71,8 @@ class Connection:
 
 class SqliteEngine:
     """Only the process that owns the file may open it: see `storage.ownership`."""
+
+    peers = None
 
     def __init__(self, path: Path, writer: Connection, readers: Sequence[Connection]) -> None:
         self.write_failure: str | None = None
@@ -212,9 +213,9 @@ async def columns_in(database: Reader) -> dict[str, list[str]]:
     return dict(columns)
 
 
-async def columns_after(migrations: Iterable[Iterable[str]]) -> dict[str, list[str]]:
+async def columns_after(migrations: Iterable[Migration]) -> dict[str, list[str]]:
     async with _connect("file::memory:") as empty:
-        for statement in chain.from_iterable(migrations):
+        for statement in for_sqlite(migrations):
             await empty.execute_fetchall(statement)
         return await columns_in(Connection(empty))
 
@@ -225,9 +226,8 @@ async def migrate(connection: Connection, version: int) -> None:
             # A read-only file refuses this now, not later. A full disk lets it by, and can be read.
             await connection.execute("UPDATE store SET head = head WHERE FALSE")
             return
-        for migration in MIGRATIONS[version:]:
-            for statement in migration:
-                await connection.execute(statement)
+        for statement in for_sqlite(MIGRATIONS[version:]):
+            await connection.execute(statement)
         await connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
         await connection.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
 

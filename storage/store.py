@@ -28,11 +28,12 @@ from storage.history import Histories
 from storage.jobs import Jobs
 from storage.locks import Locks
 from storage.log import ChangeLog
+from storage.opening import open_engine
 from storage.options import StoreOptions
 from storage.ownership import owning
 from storage.reads import DocumentReader
 from storage.setups import Setups
-from storage.sqlite import SqliteEngine, damaged
+from storage.sqlite import damaged
 from storage.tasks import Tasks
 from storage.vectors.configs import EmbeddingConfigs
 from storage.vectors.tables import VectorTables
@@ -60,6 +61,8 @@ class Store:
         """Held from reading a document to writing it back, so that editors take turns."""
         self._engine = engine
         self._writer = Writer(path, engine, log, options)
+        self.topics = self._writer.topics
+        self.peers = engine.peers
         self.folders = Folders(engine, self._writer, options)
         self.dictionaries = Dictionaries(self._writer)
         self.setups = Setups(engine, self._writer)
@@ -69,7 +72,7 @@ class Store:
         self.embedding_configs = EmbeddingConfigs(engine, self._writer)
         self.webhooks = Webhooks(engine, self._writer)
         self.accounts = Accounts(engine, self._writer, options)
-        self.backups = Backups(path, engine, self._writer, options, self._load)
+        self.backups = Backups(path, engine, self._writer, options)
         self.converter = Converter(options.conversion, options.max_document_bytes)
         self.renderer = Converter(options.conversion, options.max_document_bytes)
         """Apart, so that a reader does not wait behind an upload."""
@@ -77,23 +80,34 @@ class Store:
 
     @classmethod
     @asynccontextmanager
-    async def open(cls, path: Path, options: StoreOptions | None = None) -> AsyncIterator[Self]:
-        """Own the database at `path`, creating it if need be. Raises `AlreadyOwned`."""
+    async def open(
+        cls, path: Path, options: StoreOptions | None = None, *, url: str | None = None
+    ) -> AsyncIterator[Self]:
+        """Own the database at `path`, creating it if need be. Raises `AlreadyOwned`.
+
+        With the `url` of PostgreSQL, be a replica of that, and keep only derived files by `path`.
+        """
         with owning(path):
-            async with SqliteEngine.open(path) as engine:
+            async with open_engine(url or path) as engine:
                 if len(rows := await engine.fetch("SELECT identity, head FROM store")) != 1:
                     raise damaged(path, LOST_COUNTER)
                 [(identity, head)] = rows
                 log = ChangeLog(engine, identity, head)
                 store = cls(path, engine, log, options or StoreOptions())
-                await store._load()
+                await store.topics.load()
+                await store._writer.bindings.load(engine)
                 await store.backups.clear_scratch()
-                sweeper = asyncio.create_task(store._keep_sweeping())
+                chores = [
+                    asyncio.create_task(store.topics.keep_up()),
+                    asyncio.create_task(store.alone("expiry", store._keep_sweeping)),
+                    asyncio.create_task(store._keep_resting_converters()),
+                ]
                 try:
                     yield store
                 finally:
-                    sweeper.cancel()
-                    await asyncio.wait([sweeper])
+                    for chore in chores:
+                        chore.cancel()
+                    await asyncio.wait(chores)
                     await store.converter.rest()
                     await store.renderer.rest()
                     await store._writer.close()
@@ -181,11 +195,9 @@ class Store:
         """The bytes that the database takes."""
         return await self._engine.size()
 
-    async def _load(self) -> None:
-        """Reads all that is kept in memory: on opening, and again after a restore."""
-        self.accounts.forget()
-        await self._writer.bindings.load(self._engine)
-        await self.dictionaries.load(self._engine)
+    async def alone(self, duty: str, work: Callable[[], Awaitable[None]]) -> None:
+        """Work that one replica does at a time. It may be cancelled, and begun again later."""
+        await (self.peers.alone(duty, work) if self.peers else work())
 
     async def _keep_sweeping(self) -> None:
         while True:
@@ -193,6 +205,10 @@ class Store:
                 await self.sweep()
             except Failure as failure:
                 logger.warning("expired documents were not removed this time: %s", failure)
+            await asyncio.sleep(self.options.sweep_interval)
+
+    async def _keep_resting_converters(self) -> None:
+        while True:
             await asyncio.sleep(self.options.sweep_interval)
             await self.converter.rest()
             await self.renderer.rest()

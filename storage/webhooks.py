@@ -1,13 +1,12 @@
 """Followers of the change log that live elsewhere, each with its own position."""
 
-import asyncio
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 from storage import commit
 from storage.engine import Reader, Row, Transaction, marks
 from storage.errors import TooLarge
-from storage.finishing import to_the_end
+from storage.topics import Topic
 from storage.writer import Writer
 
 State = Literal["active", "retrying", "suspended"]
@@ -47,8 +46,6 @@ class Webhook(NamedTuple):
 
 class Webhooks:
     def __init__(self, database: Reader, writer: Writer) -> None:
-        self.changed = asyncio.Event()
-        """Set when one is added or deleted. Whoever delivers them clears it."""
         self._database = database
         self._writer = writer
 
@@ -67,19 +64,17 @@ class Webhooks:
             await transaction.execute(
                 f"INSERT INTO webhooks VALUES ({marks(_row(added))})", _row(added)
             )
+            await self._writer.topics.announce(transaction, Topic.WEBHOOKS)
             return added
 
-        try:
-            return await to_the_end(self._writer.run(add))
-        finally:
-            self.changed.set()
+        return await self._writer.run(add)
 
     async def delete(self, webhook_id: str) -> None:
-        sql = "DELETE FROM webhooks WHERE id = ?"
-        try:
-            await to_the_end(self._writer.run(lambda t: t.execute(sql, (webhook_id,))))
-        finally:
-            self.changed.set()
+        async def delete(transaction: Transaction) -> None:
+            await transaction.execute("DELETE FROM webhooks WHERE id = ?", (webhook_id,))
+            await self._writer.topics.announce(transaction, Topic.WEBHOOKS)
+
+        await self._writer.run(delete)
 
     async def save(self, progress: Mapping[str, Progress]) -> None:
         """By id."""

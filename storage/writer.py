@@ -15,13 +15,14 @@ from storage.aftermath import Aftermath
 from storage.documents import Author
 from storage.drafts import Draft, draft, text_size
 from storage.engine import Engine, Transaction
-from storage.errors import Failure, Overloaded, Unavailable
+from storage.errors import Failure, Overloaded, Unavailable, Unreachable
 from storage.folders.bindings import Bindings, Folder
 from storage.folders.gate import Gate
 from storage.folders.outbox import Outbox
 from storage.log import ChangeLog
 from storage.offload import map_in_turns
 from storage.options import StoreOptions
+from storage.topics import Topics
 from storage.writes import Outcome, Write
 
 _Result = TypeVar("_Result")
@@ -45,6 +46,7 @@ class Writer:
         self._log = log
         self._options = options
         self.aftermath = Aftermath()
+        self.topics = Topics(engine, log, self.aftermath, options)
         self._outbox = Outbox(engine, log.identity)
         self.bindings = Bindings(path, self.aftermath, options)
         self.gate = Gate(self.bindings, self._outbox, self.aftermath, options)
@@ -164,11 +166,14 @@ class Writer:
                 answers = [(job.author, list(islice(outcomes, len(job.drafts)))) for job in group]
                 await receipts.save_outcomes(transaction, answers, self._options)
         except Exception as error:
-            if len(group) > 1:  # One job may be to blame, as when it alone overfills the disk.
-                for job in group:
+            # One job may be to blame, as when it alone overfills the disk. But a commit that
+            # lost its server may have been made, and must not be made twice.
+            is_retried = len(group) > 1 and not isinstance(error, Unreachable)
+            for job in group:
+                if is_retried:
                     await self._commit([job])
-            elif not group[0].done.cancelled():
-                group[0].done.set_exception(error)
+                elif not job.done.cancelled():
+                    job.done.set_exception(error)
             return
         for job, (_, own_outcomes) in zip(group, answers, strict=True):
             if not job.done.cancelled():
@@ -178,6 +183,7 @@ class Writer:
     async def _transaction(self) -> AsyncIterator[Transaction]:
         async with self.aftermath.following():
             async with self._engine.transaction() as transaction:
+                await self.topics.catch_up_in(transaction)
                 yield transaction
                 head = await commit.head_in(transaction)
             self._log.advance(head)

@@ -27,7 +27,9 @@ def health_command(context: click.Context, as_json: bool) -> None:
     try:
         health = asyncio.run(asyncio.wait_for(_ask(settings), PATIENCE_SECONDS))
     except (OwnerAbsent, TimeoutError):
-        raise click.ClickException(printable(f"no mddbd answers for {settings.path}")) from None
+        raise click.ClickException(
+            printable(f"no mddbd answers for {settings.database_name}")
+        ) from None
     except Failure as failure:
         raise click.ClickException(printable(str(failure))) from None
     if as_json:
@@ -37,5 +39,5 @@ def health_command(context: click.Context, as_json: bool) -> None:
 
 
 async def _ask(settings: Settings) -> Health:
-    async with visit(settings.path, is_daemon=False) as owner:
+    async with visit(settings.local_path, is_daemon=False) as owner:
         return await owner.call(get_health, Nothing(), Caller("cli", settings.mode))

@@ -46,7 +46,7 @@ def create(
     given = {"name": name, "collections": list(collections) or None, "read_only": read_only}
     request = request_from(CreateKey, given | {"expires_at": _time_after(expires)})
     settings = settings_of(context)
-    if not settings.path.exists():
+    if not (settings.path.exists() or settings.database_url):
         warn(f"the key goes into a new database, {settings.path}: name another with --db")
     key = _call(settings, create_key, request)
     if as_json:

@@ -145,7 +145,7 @@ def _option(
 
 def settings_of_existing(context: click.Context) -> Settings:
     settings = settings_of(context)
-    if not (settings.path.exists() or settings.watch):
+    if not (settings.path.exists() or settings.watch or settings.database_url):
         raise click.ClickException(
             f"there is no database at {settings.path}: name one with --db or MDDB_PATH, or make "
             "one with `mddbd import`"

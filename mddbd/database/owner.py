@@ -27,6 +27,7 @@ class Owner:
     async def call(
         self, operation: Operation[RequestT, ResultT], request: RequestT, caller: Caller
     ) -> ResultT:
+        await self._store.topics.catch_up()
         scope = Scope(
             self._store, self._index, self._embeddings, self._settings, self._opened_at, caller
         )
@@ -54,9 +55,9 @@ async def own(settings: Settings) -> AsyncIterator[Owner]:
         default_language=settings.fts_default_lang,
         query_seconds=settings.fts_timeout,
     )
-    index_folder = beside(settings.path, ".derived") / "text"
+    index_folder = beside(settings.local_path, ".derived") / "text"
     async with (
-        Store.open(settings.path, store_options) as store,
+        Store.open(settings.local_path, store_options, url=settings.postgres_url) as store,
         TextIndex.open(store, index_folder, index_options) as index,
         Embeddings.open(store, settings) as embeddings,
         store.folders.watching(index.absorb),

@@ -51,7 +51,7 @@ class SharedDatabase:
     @asynccontextmanager
     async def open(cls, settings: Settings, *, is_daemon: bool = False) -> AsyncIterator[Self]:
         database = cls(settings, is_daemon)
-        with claiming(settings.path) if is_daemon else nullcontext():
+        with claiming(settings.local_path) if is_daemon else nullcontext():
             roles = asyncio.create_task(database._take_roles())
             try:
                 await database._meet_the_owner()
@@ -105,14 +105,14 @@ class SharedDatabase:
             if name in self._settings.model_fields_set and value != owner.values[name]:
                 logger.warning(
                     "%s is %s here, but the process that has %s open decides it, and has %s",
-                    *(variable_of(name), value, self._settings.path, owner.values[name]),
+                    *(variable_of(name), value, self._settings.database_name, owner.values[name]),
                 )
 
     def _is_guest_of_no_daemon(self) -> bool:
         return isinstance(self._current, Guest) and not self._current.owner_is_daemon
 
     async def _take_roles(self) -> None:
-        path = self._settings.path
+        path = self._settings.local_path
         while not self._is_closed:
             try:
                 if (self._is_daemon or not is_claimed(path)) and not is_owned(path):
@@ -140,7 +140,7 @@ class SharedDatabase:
             async with AsyncExitStack() as stack:
                 owner: Database = await stack.enter_async_context(own(self._settings))
                 await stack.enter_async_context(
-                    receiving_guests(owner, self._settings.path, give_way)
+                    receiving_guests(owner, self._settings.local_path, give_way)
                 )
                 if give_way:
                     owner = Yielding(owner)
@@ -152,7 +152,7 @@ class SharedDatabase:
             self._is_owning = False
 
     async def _be_a_guest(self) -> None:
-        async with visit(self._settings.path, is_daemon=self._is_daemon) as guest:
+        async with visit(self._settings.local_path, is_daemon=self._is_daemon) as guest:
             self._become(guest)
             try:
                 await guest.until_the_owner_goes()
@@ -171,6 +171,6 @@ class SharedDatabase:
 
     def _unanswered(self) -> Unavailable:
         return Unavailable(
-            f"another process has {self._settings.path} open, and does not answer: "
+            f"another process has {self._settings.database_name} open, and does not answer: "
             "it may be suspended"
         )

@@ -11,6 +11,7 @@ from mddbd.events.courier import Courier
 from mddbd.operations.events.changes import EVENT_NAMES
 from storage.errors import Failure
 from storage.store import Store
+from storage.topics import Topic
 from storage.webhooks import Progress
 
 logger = logging.getLogger(__name__)
@@ -22,13 +23,20 @@ _RETRY_SECONDS = 1
 
 @asynccontextmanager
 async def delivering(store: Store, settings: Settings) -> AsyncIterator[None]:
-    """Only one process may do this at a time. Another can go on from where it stopped."""
-    task = asyncio.create_task(_Deliverer(store, settings).run())
+    """One replica does it at a time, and another goes on from where that one stopped."""
+    deliver = partial(_deliver, store, settings)
+    # One that delivers nothing must not keep the duty from the others.
+    duty = store.alone("webhooks", deliver) if settings.webhook_delivery else deliver()
+    task = asyncio.create_task(duty)
     try:
         yield
     finally:
         task.cancel()
         await asyncio.wait([task])
+
+
+async def _deliver(store: Store, settings: Settings) -> None:
+    await _Deliverer(store, settings).run()
 
 
 class _Deliverer:
@@ -45,8 +53,9 @@ class _Deliverer:
                 group.create_task(self._keep_saving())
                 while True:
                     try:
+                        version = self._store.topics.version(Topic.WEBHOOKS)
                         await self._match_couriers(group)
-                        await self._store.webhooks.changed.wait()
+                        await self._store.topics.wait_past(Topic.WEBHOOKS, version)
                     except Failure as failure:
                         logger.warning("the webhooks cannot be read: %s", failure)
                         await asyncio.sleep(_RETRY_SECONDS)
@@ -55,7 +64,6 @@ class _Deliverer:
 
     async def _match_couriers(self, group: asyncio.TaskGroup) -> None:
         webhooks = self._store.webhooks
-        webhooks.changed.clear()
         if self._settings.auth_enabled:
             await webhooks.lapse()
         wanted = {
@@ -63,6 +71,7 @@ class _Deliverer:
             for each in await webhooks.every()
             if self._settings.webhook_delivery and set(each.events) & set(EVENT_NAMES.values())
         }
+        await self._store.topics.catch_up()  # A position may be past the log as it was known.
         for gone in self._couriers.keys() - wanted:
             self._couriers.pop(gone).cancel()
         for new in wanted.keys() - self._couriers:

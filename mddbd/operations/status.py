@@ -108,7 +108,7 @@ async def get_stats(request: GetStats, scope: Scope) -> Stats:
     )
     if rights.may_read():
         stats.database_path, stats.database_size = (
-            str(scope.settings.path),
+            scope.settings.database_name,
             await scope.store.size(),
         )
         stats.index_queue = IndexQueue(

@@ -64,7 +64,7 @@ def _described(settings: Settings, model: ModelInUse) -> Configuration:
     http = Listener(enabled=settings.http_enabled, addr=str(settings.rest_address))
     return Configuration(
         version=__version__,
-        database_path=str(settings.path),
+        database_path=settings.database_name,
         mode=settings.mode,
         protocols=Protocols(http=http, mcp=mcp, grpc=Listener(), http3=Listener()),
         auth_enabled=settings.auth_enabled,

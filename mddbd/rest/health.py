@@ -10,13 +10,15 @@ from aiohttp.typedefs import Handler
 from mddbd.operations.health import PATIENCE_SECONDS
 from mddbd.rest.errors import json_response
 from mddbd.service.traffic import TRAFFIC
-from storage.errors import Unavailable
+from storage.errors import Unavailable, Unreachable
 
 logger = logging.getLogger(__name__)
 
+_UNEXPLAINED = "the database cannot be read: see the server's log"
+
 
 def or_unhealthy(check: Handler) -> Handler:
-    """Anyone may ask, so the cause goes to the log and not to them."""
+    """Anyone may ask, so a cause that may name a path goes to the log and not to them."""
 
     async def handle(http: web.Request) -> web.StreamResponse:
         if http.app[TRAFFIC].is_stopping:
@@ -26,7 +28,8 @@ def or_unhealthy(check: Handler) -> Handler:
                 return await check(http)
         except (Unavailable, TimeoutError) as error:
             logger.error("the health check failed: %s", str(error) or "there was no answer in time")
-            return _unwell("unhealthy", "the database cannot be read: see the server's log")
+            cause = str(error) if isinstance(error, Unreachable) else _UNEXPLAINED
+            return _unwell("unhealthy", cause)
 
     return handle
 

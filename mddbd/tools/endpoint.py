@@ -41,7 +41,7 @@ async def open_endpoint(
             await stack.enter_async_context(publishing(catalogue, gateway))
         tasks = None
         if catalogue.has_tasks:
-            presence = stack.enter_context(Presence.announce(settings.path))
+            presence = stack.enter_context(Presence.announce(settings.local_path))
             tasks = DatabaseTaskStore(database, presence)
         async with Endpoint(
             catalogue,

@@ -10,6 +10,7 @@ from storage.access.passwords import Passwords
 from storage.access.rights import Principal, Rights
 from storage.engine import Reader, Transaction
 from storage.options import StoreOptions
+from storage.topics import Topic
 from storage.writer import Writer
 
 _Result = TypeVar("_Result")
@@ -42,25 +43,16 @@ class Accounts:
         self._admissions: dict[Credential, Admission] = {}
         self._cached_grants = 0
         self._has_changed = asyncio.Event()
+        writer.topics.follow(Topic.ACCOUNTS, self._forget)
 
     async def change(self, procedure: Callable[[Transaction, int], Awaitable[_Result]]) -> _Result:
         """Run a procedure, which is given the time. What it does holds once this returns."""
 
-        async def change() -> _Result:
-            now = int(self._clock())
-            result = await self._writer.run(lambda transaction: procedure(transaction, now))
-            self.forget()
-            return result
+        async def change(transaction: Transaction) -> _Result:
+            await self._writer.topics.announce(transaction, Topic.ACCOUNTS)
+            return await procedure(transaction, int(self._clock()))
 
-        # A caller cancelled during the commit must not leave a revoked key in the cache.
-        return await asyncio.shield(change())
-
-    def forget(self) -> None:
-        """Call after the tables have changed."""
-        self.version = secrets.token_hex(8)
-        self._admissions, self._cached_grants = {}, 0
-        self._has_changed.set()
-        self._has_changed.clear()
+        return await self._writer.run(change)
 
     async def wait_past(self, version: str) -> None:
         if version == self.version:
@@ -75,6 +67,12 @@ class Accounts:
             if version == self.version:
                 self._remember(credential, admission)
         return None if 0 < admission.expires_at <= self._clock() else admission
+
+    async def _forget(self, database: Reader) -> None:
+        self.version = secrets.token_hex(8)
+        self._admissions, self._cached_grants = {}, 0
+        self._has_changed.set()
+        self._has_changed.clear()
 
     def _remember(self, credential: Credential, admission: Admission) -> None:
         if self._cached_grants > _CACHED_GRANTS:

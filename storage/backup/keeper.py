@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from storage import commit, sqlite
-from storage.aftermath import Step
 from storage.backup import copies, files, tables
 from storage.backup.folder import Backup, BackupFolder
 from storage.checks.invariants import damage_in
@@ -19,6 +18,7 @@ from storage.engine import Engine, Transaction
 from storage.errors import Overloaded, Unavailable
 from storage.finishing import to_the_end
 from storage.options import StoreOptions
+from storage.topics import Topic
 from storage.writer import Writer
 
 
@@ -30,14 +30,11 @@ class Restored(NamedTuple):
 
 
 class Backups:
-    def __init__(
-        self, path: Path, engine: Engine, writer: Writer, options: StoreOptions, reload: Step
-    ) -> None:
+    def __init__(self, path: Path, engine: Engine, writer: Writer, options: StoreOptions) -> None:
         self._path = path
         self._engine = engine
         self._writer = writer
         self._clock = options.clock
-        self._reload = reload
         self._folder = BackupFolder(path, options.backup_folder)
         self._is_busy = False
 
@@ -65,8 +62,10 @@ class Backups:
             # Not thorough, since a text that has gone bad may be the reason for the restore.
             target = await self._vacancy_for("before-restore")
             kept = await copies.save(self._path, target, is_thorough=False)
-            self._writer.aftermath.if_committed(self._reload)
             await tables.swap(transaction, with_accounts=with_accounts, now=self._clock())
+            self._writer.aftermath.if_committed(lambda: self._writer.bindings.load(self._engine))
+            for topic in Topic:
+                await self._writer.topics.announce(transaction, topic)
             return Restored(kept, await commit.head_in(transaction))
 
         async def swap_from(copy: Path) -> Restored:

@@ -13,6 +13,7 @@ from storage.backup.folder import BackupFolder
 from storage.backup.tables import Fate
 from storage.checks.invariants import damage_in
 from storage.errors import Unavailable
+from storage.log import leap
 from storage.options import StoreOptions
 from storage.ownership import beside, owning
 
@@ -58,7 +59,7 @@ async def _leave_the_past(copy: Path, now: float) -> None:
     async with sqlite.connected(copy, writes=True) as database, database.transaction():
         for table in (*tables.tables_that_are(Fate.EMPTIED), "receipts", "tasks", "folder_outbox"):
             await database.execute(f"DELETE FROM {table}")
-        await database.execute("UPDATE store SET head = head + ?", (tables.leap(now),))
+        await database.execute("UPDATE store SET head = head + ?", (leap(now),))
 
 
 async def _salvage(copy: Path, damaged: Path, with_accounts: bool) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from enum import Enum, auto
 
 from storage.engine import Reader, Transaction
+from storage.log import leap
 from storage.sqlite import columns_in
 
 
@@ -17,6 +18,7 @@ class Fate(Enum):
 
 FATES: Mapping[str, Fate] = {
     "store": Fate.KEPT,
+    "topics": Fate.KEPT,
     "documents": Fate.RESTORED,
     "revisions": Fate.RESTORED,
     "bodies": Fate.RESTORED,
@@ -98,14 +100,6 @@ async def forget_unbound_files(transaction: Transaction) -> None:
         """DELETE FROM main.folder_files WHERE collection NOT IN
         (SELECT collection FROM main.folders JOIN other.folders USING (collection, lang))"""
     )
-
-
-def leap(now: float) -> int:
-    """How far the counter goes past a backup's, when nothing says how far that one went on.
-
-    In milliseconds, so that a later leap from the same backup lands past all that followed this.
-    """
-    return int(now * 1000)
 
 
 async def _is_of_our_past(database: Reader) -> bool:

@@ -11,8 +11,6 @@ from storage.sqlite import columns_after, columns_in
 LOST_COUNTER = "a missing or doubled counter"
 
 _NAMED = 3
-_ANY = "SELECT number FROM documents"
-_LIVE = f"{_ANY} WHERE deleted_at IS NULL"
 
 
 class Fault(NamedTuple):
@@ -28,6 +26,11 @@ class Invariant(NamedTuple):
     mend: str | None = None
 
 
+def _without(table: str, condition: str) -> str:
+    """On PostgreSQL, `NOT IN` takes quadratic time once its list outgrows memory."""
+    return f"NOT EXISTS (SELECT 1 FROM {table} WHERE {condition})"
+
+
 def _stray(fault: str, table: str, condition: str) -> Invariant:
     where = f"FROM {table} WHERE {condition}"
     return Invariant(fault, f"SELECT NULL {where}", f"DELETE {where}")
@@ -40,6 +43,8 @@ def _miscounted(fault: str, column: str, table: str) -> Invariant:
     return Invariant(fault, f"SELECT number FROM documents {where}", mend)
 
 
+_HAS_NO_DOCUMENT = _without("documents", "number = document")
+_HAS_NO_LIVE_DOCUMENT = _without("documents", "number = document AND deleted_at IS NULL")
 _HAS_A_HOLE = "(SELECT count(*) FROM changes) != head + 1 - (SELECT min(position) FROM changes)"
 
 INVARIANTS = (
@@ -54,11 +59,11 @@ INVARIANTS = (
     ),
     Invariant(
         "a revision without its document",
-        "SELECT NULL FROM revisions WHERE document NOT IN (SELECT number FROM documents)",
+        f"SELECT NULL FROM revisions WHERE {_HAS_NO_DOCUMENT}",
     ),
     Invariant(
         "a revision without its text",
-        "SELECT document FROM revisions WHERE body NOT IN (SELECT body FROM bodies)",
+        f"SELECT document FROM revisions WHERE {_without('bodies', 'body = revisions.body')}",
     ),
     Invariant(
         "a text that does not match its digest",
@@ -70,11 +75,15 @@ INVARIANTS = (
         """SELECT document FROM revisions
         WHERE NOT json_valid(front_meta) OR NOT json_valid(given_meta)""",
     ),
-    _stray("a text without a revision", "bodies", "body NOT IN (SELECT body FROM revisions)"),
-    _stray("meta of no live document", "document_meta", f"document NOT IN ({_LIVE})"),
-    _stray("a link of no live document", "links", f"document NOT IN ({_LIVE})"),
+    _stray(
+        "a text without a revision",
+        "bodies",
+        "body IN (SELECT body FROM bodies EXCEPT SELECT body FROM revisions)",
+    ),
+    _stray("meta of no live document", "document_meta", _HAS_NO_LIVE_DOCUMENT),
+    _stray("a link of no live document", "links", _HAS_NO_LIVE_DOCUMENT),
     *(
-        _stray(f"a row of {table} without its document", table, f"document NOT IN ({_ANY})")
+        _stray(f"a row of {table} without its document", table, _HAS_NO_DOCUMENT)
         for table in ("embedded", "chunks", "vectors")
     ),
     _stray(

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from storage.documents import Address, Author, check_name
 from storage.drafts import Draft
-from storage.engine import Reader, Transaction
+from storage.engine import Engine, Transaction
 from storage.errors import Invalid, TooLarge
 from storage.folders import ledger
 from storage.folders.bindings import WATCHER, Folder
@@ -25,7 +25,7 @@ _PATIENCE_SECONDS = 10
 
 
 class Folders:
-    def __init__(self, database: Reader, writer: Writer, options: StoreOptions) -> None:
+    def __init__(self, database: Engine, writer: Writer, options: StoreOptions) -> None:
         self._database = database
         self._writer = writer
         self._bindings = writer.bindings
@@ -121,6 +121,11 @@ class Folders:
         check_name("collection", name)
         if path is None:
             return None
+        if self._database.peers:
+            raise Invalid(
+                "a folder is on one machine, so replicas on PostgreSQL cannot watch it: run "
+                "`mddbd import` whenever it changes"
+            )
         old = self._bindings.get(name)
         lang = lang or (old.lang if old else self._options.default_language)
         check_name("lang", lang)

@@ -68,8 +68,8 @@ class LinkReader:
         after = (first, "", 0)
         # CROSS JOIN keeps documents outermost, so that their index gives the order.
         while page := await self._page(
-            f"""documents d CROSS JOIN links l ON l.document = d.number
-            WHERE {visible} AND d.key >= ? AND d.key < ? AND (d.key, d.lang, l.place) > (?, ?, ?)
+            f"""documents d CROSS JOIN links l WHERE l.document = d.number
+            AND {visible} AND d.key >= ? AND d.key < ? AND (d.key, d.lang, l.place) > (?, ?, ?)
             ORDER BY d.key, d.lang, l.place""",
             (*parameters, after[0], beyond, *after),
         ):
@@ -81,8 +81,8 @@ class LinkReader:
         visible, parameters = self.documents.condition(Selection())
         after = (0, 0)
         while page := await self._page(
-            f"""links l CROSS JOIN documents d ON d.number = l.document
-            WHERE {visible} AND l.collection = ? AND l.name = ? AND (l.document, l.place) > (?, ?)
+            f"""links l CROSS JOIN documents d WHERE d.number = l.document
+            AND {visible} AND l.collection = ? AND l.name = ? AND (l.document, l.place) > (?, ?)
             ORDER BY l.document, l.place""",
             (*parameters, self._collection, name, *after),
         ):

@@ -322,7 +322,8 @@ class Follower:
 
     def _is_owed(self, span: _Deferred, head: int) -> bool:
         """Whether a search that began at `head` has to see the span."""
-        unwatched = not span.waiting_writers
+        # Any span may hold a write that another replica has acknowledged.
+        unwatched = not span.waiting_writers or self._store.peers is not None
         return span.after < head and (unwatched or span.after < self._acknowledged)
 
     def _is_called_for(self) -> bool:

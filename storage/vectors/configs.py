@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from storage.engine import Reader, Transaction
 from storage.errors import TooLarge
+from storage.topics import Topic
 from storage.writer import Writer
 
 MAX_CONFIGS = 100
@@ -54,6 +55,7 @@ class EmbeddingConfigs:
                 "INSERT INTO embedding_configs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
                 list(configs.values()),
             )
+            await self._writer.topics.announce(transaction, Topic.EMBEDDING_CONFIGS)
             return configs
 
         return await self._writer.run(change)

@@ -9,6 +9,7 @@ from mddbd.database.shared import SharedDatabase
 from mddbd.listening import listening, serving
 from mddbd.service.monitor import Monitor
 from mddbd.service.ports import open_mcp_app, open_rest_app
+from tests.engines import url_for
 from tests.mddbd.client import Client
 from tests.storage.support import assert_consistent
 
@@ -17,11 +18,14 @@ from tests.storage.support import assert_consistent
 async def start(tmp_path):
     """Serves both ports. A second call makes a guest of the first."""
     path = tmp_path / "test.db"
+    opened = set()
     async with AsyncExitStack() as stack:
 
         async def start(**overrides):
-            settings = Settings(**{"path": path} | overrides)
+            url = url_for(overrides.get("path", path))
+            settings = Settings(**{"path": path, "database_url": url} | overrides)
             database = await stack.enter_async_context(SharedDatabase.open(settings))
+            opened.add(settings.path)
             urls, monitor = [], Monitor(settings)
             for open_app in (open_rest_app, open_mcp_app):
                 app = await stack.enter_async_context(open_app(database, settings, monitor))
@@ -31,7 +35,7 @@ async def start(tmp_path):
             return Client(await stack.enter_async_context(aiohttp.ClientSession()), *urls)
 
         yield start
-    for each in tmp_path.glob("*.db"):
+    for each in opened.union(tmp_path.glob("*.db")):
         assert_consistent(each)
 
 

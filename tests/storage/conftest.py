@@ -1,7 +1,7 @@
 import pytest
 
-from storage.store import Store, StoreOptions
-from tests.storage.support import Clock, assert_consistent
+from storage.store import StoreOptions
+from tests.storage.support import Clock, assert_consistent, open_store
 
 
 @pytest.fixture
@@ -16,6 +16,6 @@ def path(tmp_path):
 
 @pytest.fixture
 async def store(path, clock):
-    async with Store.open(path, StoreOptions(clock=clock)) as store:
+    async with open_store(path, StoreOptions(clock=clock)) as store:
         yield store
     assert_consistent(path)

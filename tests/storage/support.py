@@ -4,7 +4,9 @@ from contextlib import closing
 from storage.checks.invariants import INVARIANTS
 from storage.documents import Address, Author
 from storage.folders.files import digest_of
+from storage.store import Store
 from storage.writes import Put
+from tests.engines import ask_postgres, url_for
 
 AUTHOR = Author("tester", "python")
 DAY = 86400
@@ -27,12 +29,23 @@ async def put(store, key="a.md", text="text", *, lang=None, collection="notes", 
     return (await store.write_one(write, AUTHOR)).document
 
 
+def open_store(path, options=None):
+    return Store.open(path, options, url=url_for(path))
+
+
 def query(path, sql):
+    if not path.exists() and (url := url_for(path)):
+        return ask_postgres(url, sql)[0]
     with closing(sqlite3.connect(path)) as connection, connection:
         connection.create_function("digest_of", 1, digest_of)
         return connection.execute(sql).fetchall()
 
 
 def assert_consistent(path):
-    assert query(path, "PRAGMA integrity_check") == [("ok",)]
-    assert [each.fault for each in INVARIANTS if query(path, each.breaches)] == []
+    breaches = [each.breaches for each in INVARIANTS]
+    if not path.exists() and (url := url_for(path)):
+        found = ask_postgres(url, *breaches)
+    else:
+        assert query(path, "PRAGMA integrity_check") == [("ok",)]
+        found = [query(path, each) for each in breaches]
+    assert [each.fault for each, rows in zip(INVARIANTS, found, strict=True) if rows] == []

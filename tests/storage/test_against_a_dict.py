@@ -6,9 +6,9 @@ import pytest
 
 from storage.errors import NotFound
 from storage.reads import Selection, Sort
-from storage.store import Store, StoreOptions
+from storage.store import StoreOptions
 from storage.writes import KEEP, Delete, Put, Retime, Update
-from tests.storage.support import AUTHOR, assert_consistent, at
+from tests.storage.support import AUTHOR, assert_consistent, at, open_store
 
 
 def random_write(chance):
@@ -57,7 +57,7 @@ async def contents(store):
 async def test_the_store_agrees_with_a_dict(path, clock, seed):
     chance, model = random.Random(seed), {}
     for _ in range(3):
-        async with Store.open(path, StoreOptions(clock=clock, deleted_retention=5)) as store:
+        async with open_store(path, StoreOptions(clock=clock, deleted_retention=5)) as store:
             for _ in range(20):
                 clock.now += chance.randrange(3)
                 now = int(clock.now)

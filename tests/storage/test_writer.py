@@ -5,10 +5,10 @@ import pytest
 from storage import commit
 from storage.errors import Overloaded, Unavailable
 from storage.log import Gap
-from storage.store import Store, StoreOptions
+from storage.store import StoreOptions
 from storage.writes import Put
 from tests.storage.folders.support import until
-from tests.storage.support import AUTHOR, DAY, at, put
+from tests.storage.support import AUTHOR, DAY, at, open_store, put
 
 
 async def test_writes_that_wait_together_share_a_commit(store, monkeypatch):
@@ -62,14 +62,14 @@ async def test_a_cancelled_caller_harms_no_other(store):
 
 
 async def test_a_full_queue_refuses_and_then_recovers(path):
-    async with Store.open(path, StoreOptions(max_queued_writes=3)) as store:
+    async with open_store(path, StoreOptions(max_queued_writes=3)) as store:
         outcomes = await asyncio.gather(*(put(store, k) for k in "abcde"), return_exceptions=True)
         assert [isinstance(each, Overloaded) for each in outcomes] == [False] * 3 + [True] * 2
         assert len(await store.write([Put(at(k), b"") for k in "vwxyz"], AUTHOR)) == 5
 
 
 async def test_a_closed_store_refuses_writes(path):
-    async with Store.open(path) as store:
+    async with open_store(path) as store:
         pass
     with pytest.raises(Unavailable, match="nothing was written"):
         await put(store)

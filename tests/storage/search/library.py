@@ -6,8 +6,9 @@ from storage.documents import Address, Author
 from storage.errors import Failure
 from storage.search.index import TextIndex
 from storage.search.request import HighlightOptions, IndexOptions, Query
-from storage.store import Store, StoreOptions
+from storage.store import StoreOptions
 from storage.writes import Delete, Put
+from tests.storage.support import open_store
 
 AUTHOR = Author("tester", "test")
 LARGE = 200
@@ -37,7 +38,7 @@ class Library:
 
     async def __aenter__(self):
         options = StoreOptions(clock=lambda: self.now, sweep_interval=3600)
-        self.store = await self._store_stack.enter_async_context(Store.open(self.database, options))
+        self.store = await self._store_stack.enter_async_context(open_store(self.database, options))
         await self.open_index()
         return self
 

@@ -1,0 +1,84 @@
+"""A PostgreSQL of one's own, in a temporary folder."""
+
+import os
+import secrets
+import shutil
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from benchmarks.processes import free_port
+
+_START_SECONDS = 60
+_USER = "nobody" if os.geteuid() == 0 else None  # It refuses to run as root.
+
+
+def postgres_programs() -> Path | None:
+    """Their folder. Debian keeps them off the path."""
+    if on_path := shutil.which("initdb"):
+        return Path(on_path).resolve().parent
+    return max(Path("/usr/lib/postgresql").glob("*/bin"), default=None)
+
+
+class Cluster:
+    def __init__(self, programs: Path, folder: Path, *, syncs: bool) -> None:
+        self.password = secrets.token_hex(8)
+        self.port = free_port()
+        self.folder = folder
+        self._programs = programs
+        self._syncs = syncs
+
+    @property
+    def url(self) -> str:
+        return f"postgresql://mddbd:{self.password}@127.0.0.1:{self.port}/postgres?sslmode=disable"
+
+    def create(self) -> None:
+        """With an order of text that is not SQLite's, as most servers have."""
+        (password := self.folder / "password").write_text(self.password)
+        options = ["--username=mddbd", f"--pwfile={password}", "--auth=password", "--no-sync"]
+        locale = ["--encoding=UTF8", "--locale=C", "--locale-provider=icu", "--icu-locale=en-US"]
+        if self._launch("initdb", "--pgdata=data", *options, *locale).wait():
+            raise RuntimeError(f"initdb failed: {self._log.read_text()}")
+
+    def start(self) -> None:
+        """Returns once it takes connections."""
+        options = [f"--port={self.port}", "--unix_socket_directories=", f"--fsync={self._syncs}"]
+        self.process = self._launch("postgres", "-Ddata", "--listen_addresses=127.0.0.1", *options)
+        deadline = time.monotonic() + _START_SECONDS
+        while self._launch("pg_isready", "--quiet", f"--dbname={self.url}").wait():
+            if self.process.poll() is not None or time.monotonic() > deadline:
+                raise RuntimeError(f"PostgreSQL did not start: {self._log.read_text()}")
+            time.sleep(0.02)
+
+    def stop(self) -> None:
+        """At once, so that the next start has to recover as after a crash."""
+        self.process.send_signal(signal.SIGQUIT)
+        self.process.wait()
+
+    @property
+    def _log(self) -> Path:
+        return self.folder / "log"
+
+    def _launch(self, program: str, *arguments: str) -> "subprocess.Popen[Any]":
+        with self._log.open("ab") as log:
+            command = [str(self._programs / program), *arguments]
+            return subprocess.Popen(command, cwd=self.folder, user=_USER, stdout=log, stderr=log)
+
+
+@contextmanager
+def running_postgres(programs: Path, *, syncs: bool = True) -> Iterator[Cluster]:
+    with tempfile.TemporaryDirectory(prefix="mddbd-postgres-") as folder:
+        if _USER:
+            shutil.chown(folder, _USER)
+        cluster = Cluster(programs, Path(folder), syncs=syncs)
+        cluster.create()
+        cluster.start()
+        try:
+            yield cluster
+        finally:
+            cluster.stop()
