@@ -12,7 +12,7 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import Self
 
-from storage.documents import Document
+from storage.documents import Document, has_expired
 from storage.errors import Indexing, Invalid
 from storage.reads import Selection
 from storage.store import Store
@@ -41,6 +41,8 @@ class VectorIndex:
         self._embedder = Embedder(model, store.vectors, chunk_bytes)
         self._follower = Follower(store, self._embedder)
         self._comparing = asyncio.Lock()
+        self._first_expiry: tuple[int | None, int | None] = (None, None)
+        """A position in the log, and when the first document was to expire as of then."""
 
     @classmethod
     @asynccontextmanager
@@ -94,25 +96,14 @@ class VectorIndex:
         if question.among is None:
             if selection.filter_meta or selection.key_prefix:
                 question = replace(question, among=await documents.numbers(selection))
-            elif expired := await documents.expired():
+            elif expired := await self._expired():
                 question = replace(question, excluded=[*question.excluded, *expired])
         pending = self.pending(selection.collections)
         return Matches(*await self._follower.shelves.nearest(question), pending)
 
     async def read(self, matches: Sequence[Match], around: int = 0) -> list[Found]:
         """Leaves out a match whose document has changed since it was found."""
-        places = [(each.document, each.place) for each in matches]
-        excerpts = await self._store.vectors.excerpts(places, around, self._embedder.recipe)
-        revisions = {excerpt.revision for excerpt in excerpts.values()}
-        read = await self._store.documents.at_revisions(revisions, with_body=False)
-        documents = {each.revision: each for each in read}
-        return [
-            Found(documents[excerpt.revision], match.score, excerpt)
-            for match, place in zip(matches, places, strict=True)
-            if (excerpt := excerpts.get(place))
-            and excerpt.revision == match.revision
-            and excerpt.revision in documents
-        ]
+        return await self._store.vectors.found(matches, around, self._embedder.recipe)
 
     async def alike(self, collection: str, numbers: Sequence[int], least_score: float) -> Likeness:
         await self._follower.await_recent([collection])
@@ -133,3 +124,12 @@ class VectorIndex:
         now = (await self.coverage()).get(collection, Coverage(0, 0, 0, 0))
         embedded = max(0, count - len(problems))
         return Reindexed(embedded, max(0, now.embedded - embedded), now.chunks, problems)
+
+    async def _expired(self) -> list[int]:
+        """Most searches need no call for this, since the log tells of every change of an expiry."""
+        head, (known_at, first) = self._store.log.head, self._first_expiry
+        if known_at != head:
+            first = await self._store.vectors.first_expiry()
+            self._first_expiry = head, first
+        is_due = has_expired(first, self._store.options.clock())
+        return await self._store.documents.expired() if is_due else []

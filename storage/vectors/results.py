@@ -43,7 +43,6 @@ class Matches(NamedTuple):
 
 
 class Excerpt(NamedTuple):
-    revision: int
     place: int
     headings: Sequence[str]
     start_line: int

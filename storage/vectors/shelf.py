@@ -1,7 +1,7 @@
 """The vectors of one collection, in memory, and the search of them.
 
-A large shelf is first narrowed by signs alone: one bit for each dimension, which says on which side
-of the mean it lies. Unlike a graph, that needs no building or repair, and any filter is exact.
+A large shelf is first narrowed by `signs` alone. Unlike a graph, they need no building or repair,
+and any filter is exact.
 """
 
 from collections.abc import Collection
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from storage.vectors.arrays import Ints, Vectors, highest
 from storage.vectors.results import Method, Question
+from storage.vectors.signs import Signs
 
 EXACT_ROWS = 20_000
 """Up to here, comparing every vector takes a few milliseconds."""
@@ -39,9 +40,8 @@ class Shelf:
         self._labels: Ints = np.empty((0, 3), np.int64)
         """Each row's document, revision and place. The first is kept apart too, to be scanned."""
         self._vectors: Vectors = np.empty((0, dimensions), np.float32)
-        self._signs: list[NDArray[np.uint64]] = []
-        """An array for each 64 dimensions, or none while the shelf is small."""
-        self._centre: Vectors = np.zeros(dimensions, np.float32)
+        self._signs: Signs | None = None
+        """None while the shelf is small."""
         self._added_since_centring = 0
 
     def add(self, labels: Ints, vectors: Vectors) -> None:
@@ -52,17 +52,13 @@ class Shelf:
         rows = slice(start, self.size)
         self._documents[rows], self._labels[rows], self._vectors[rows] = documents, labels, vectors
         self._added_since_centring += len(documents)
-        is_large = self.size > EXACT_ROWS and len(self._centre) >= _LEAST_SIGNS
+        is_large = self.size > EXACT_ROWS and self._vectors.shape[1] >= _LEAST_SIGNS
         if is_large and self._added_since_centring > self.size // 2:
-            self._centre = self._vectors[: self.size].mean(axis=0)
-            self._signs = [
-                np.empty(len(self._documents), np.uint64) for _ in self._words(self._centre)
-            ]
+            self._signs = Signs(self._vectors[: self.size].mean(axis=0))
+            self._signs.resize(len(self._documents))
             self._added_since_centring = start = 0
-        for block in range(start, self.size, _BLOCK) if self._signs else ():
-            rows = slice(block, min(block + _BLOCK, self.size))
-            for signs, words in zip(self._signs, self._words(self._vectors[rows]).T, strict=True):
-                signs[rows] = words
+        if self._signs:
+            self._signs.update(self._vectors[: self.size], np.arange(start, self.size))
 
     def remove(self, documents: Collection[int]) -> None:
         """The last rows fill the holes."""
@@ -72,6 +68,8 @@ class Shelf:
         for column in self._columns():
             column[holes] = column[fillers]
         self.size = kept
+        if self._signs:
+            self._signs.update(self._vectors[:kept], holes)
         if kept < len(self._documents) // 2:
             self._resize(kept)
 
@@ -85,7 +83,7 @@ class Shelf:
         total = self.size if rows is None else len(rows)
 
         if self._signs and total > EXACT_ROWS and not question.is_exact:
-            distances = self._distances(vector)
+            distances = self._signs.distances(vector, self.size)
             distances = distances if rows is None else distances[rows]
             wanted = max(_LEAST_CANDIDATES, _CANDIDATES_PER_MATCH * count)
             while wanted < total // 8:
@@ -103,7 +101,7 @@ class Shelf:
         """Those of the documents that are here, and the sum of the vectors of each."""
         rows = np.flatnonzero(self._among(documents))
         numbers, owners = np.unique(self._documents[rows], return_inverse=True)
-        sums = np.zeros((len(numbers), len(self._centre)), np.float32)
+        sums = np.zeros((len(numbers), self._vectors.shape[1]), np.float32)
         for start in range(0, len(rows), _BLOCK):
             block = slice(start, start + _BLOCK)
             np.add.at(sums, owners[block], self._vectors[rows[block]])
@@ -131,26 +129,15 @@ class Shelf:
     def _found(self, rows: Ints, scores: Vectors, method: Method) -> Nearest:
         return Nearest(self._labels[rows], scores, self._vectors[rows], method)
 
-    def _distances(self, vector: Vectors) -> NDArray[np.uint16]:
-        """In how many signs each row differs. By blocks, which stay in the processor's cache."""
-        distances, words = np.zeros(self.size, np.uint16), self._words(vector)
-        for start in range(0, self.size, 2 * _BLOCK):
-            rows = slice(start, min(start + 2 * _BLOCK, self.size))
-            for signs, word in zip(self._signs, words, strict=True):
-                distances[rows] += np.bitwise_count(signs[rows] ^ word)
-        return distances
-
-    def _words(self, vectors: Vectors) -> NDArray[np.uint64]:
-        whole = len(self._centre) // 64 * 64
-        return np.packbits((vectors > self._centre)[..., :whole], axis=-1).view(np.uint64)
-
     def _among(self, documents: Collection[int]) -> NDArray[np.bool_]:
         numbers = np.fromiter(documents, np.int64, len(documents))
         return np.isin(self._documents[: self.size], numbers)
 
     def _columns(self) -> list[NDArray[Any]]:
-        return [self._documents, self._labels, self._vectors, *self._signs]
+        return [self._documents, self._labels, self._vectors]
 
     def _resize(self, capacity: int) -> None:
         for column in self._columns():
             column.resize((capacity, *column.shape[1:]), refcheck=False)
+        if self._signs:
+            self._signs.resize(capacity)

@@ -28,8 +28,8 @@ async def texts_of(database: Reader, spans: Iterable[Span]) -> dict[Span, str]:
     texts = {}
     for batch in chain.from_iterable(map(_batches, in_chunks(covers))):
         rows = await database.fetch(
-            f"""WITH wanted (body, start, stop) AS (VALUES {",".join(["(?, ?, ?)"] * len(batch))})
-            SELECT w.body, w.start, substr(b.text, w.start + 1, w.stop - w.start)
+            f"""WITH wanted (body, start, stop) AS {number_rows(len(batch), 3)}
+            SELECT w.body, w.start, {part_of_body("w.start", "w.stop")}
             FROM wanted w CROSS JOIN bodies b WHERE b.body = w.body""",
             list(chain.from_iterable(batch)),
         )
@@ -37,6 +37,17 @@ async def texts_of(database: Reader, spans: Iterable[Span]) -> dict[Span, str]:
             for span in by_body[body]:
                 texts[span] = text[span.start - offset : span.stop - offset].decode()
     return texts
+
+
+def part_of_body(start: str, stop: str) -> str:
+    """The SQL for those bytes of `bodies b`."""
+    return f"substr(b.text, CAST({start} + 1 AS INTEGER), CAST({stop} - {start} AS INTEGER))"
+
+
+def number_rows(count: int, width: int) -> str:
+    """The SQL for a table of parameters, all of them integers."""
+    row = f"({', '.join(['CAST(? AS BIGINT)'] * width)})"
+    return f"(VALUES {', '.join([row] * count)})"
 
 
 def _batches(spans: Sequence[Span]) -> Iterator[Sequence[Span]]:

@@ -10,17 +10,24 @@ from typing import NamedTuple
 
 import orjson
 
+from storage import records
 from storage.engine import Reader, Transaction, in_chunks, marks
 from storage.finishing import to_the_end
 from storage.offload import map_in_turns
+from storage.records import Record
 from storage.vectors.chunking import Chunk
-from storage.vectors.results import Coverage, Excerpt
-from storage.vectors.spans import Span, texts_of
+from storage.vectors.results import Coverage, Excerpt, Found, Match
+from storage.vectors.spans import Span, number_rows, part_of_body, texts_of
 from storage.writer import Writer
 
 _PAGE = 2000
 _IS_CURRENT = "e.document = d.number AND e.revision = d.revision AND e.recipe = ?"
 _VECTOR = "JOIN vectors v ON v.document = c.document AND v.digest = c.digest"
+_SMALL_BODY_BYTES = 16 * 1024
+"""Loading a body of this size for each of its hits costs less than a further call."""
+_EXCERPT = f""", c.place, c.headings, first.start_line, last.end_line, r.body, first.start,
+    last.stop, CASE WHEN r.size <= {_SMALL_BODY_BYTES} THEN
+    (SELECT {part_of_body("first.start", "last.stop")} FROM bodies b WHERE b.body = r.body) END"""
 
 
 class Layout(NamedTuple):
@@ -86,47 +93,58 @@ class VectorTables:
         async def save(transaction: Transaction) -> None:
             await transaction.execute_many(
                 """INSERT INTO vectors
-                SELECT ?, ?, ? WHERE EXISTS (SELECT 1 FROM documents WHERE number = ?)
+                SELECT number, ?, ? FROM documents WHERE number = ?
                 ON CONFLICT (document, digest) DO UPDATE SET vector = excluded.vector""",
-                [(number, digest, each, number) for (number, digest), each in vectors.items()],
+                [(digest, each, number) for (number, digest), each in vectors.items()],
             )
             if layouts:
                 await _replace_chunks(transaction, await _still_true(transaction, layouts), recipe)
 
         await to_the_end(self._writer.run(save))  # Or it could land after the next model's start.
 
-    async def excerpts(
-        self, places: Sequence[tuple[int, int]], around: int, recipe: str
-    ) -> dict[tuple[int, int], Excerpt]:
-        """Those that are current, by document and place, each with so many chunks on each side."""
+    async def found(self, matches: Sequence[Match], around: int, recipe: str) -> list[Found]:
+        """Those that are still current, each with so many chunks on each side."""
         rows = []
-        for some in in_chunks(places):
+        for some in in_chunks(matches):
             # CROSS JOIN fixes the order. Given a long list, SQLite would read every chunk.
             rows += await self._database.fetch(
-                f"""WITH wanted (document, place) AS (VALUES {",".join(["(?, ?)"] * len(some))})
-                SELECT c.document, c.place, d.revision, c.headings, first.start_line,
-                    last.end_line, r.body, first.start, last.stop
-                FROM wanted w CROSS JOIN chunks c CROSS JOIN documents d CROSS JOIN embedded e
-                    CROSS JOIN chunks first CROSS JOIN chunks last CROSS JOIN revisions r
-                WHERE c.document = w.document AND c.place = w.place AND d.number = c.document
-                AND {_IS_CURRENT} AND r.revision = d.revision
+                f"""WITH wanted (document, place) AS {number_rows(len(some), 2)}
+                {records.select(with_body=False, also=_EXCERPT)}
+                JOIN wanted w ON w.document = d.number CROSS JOIN embedded e
+                    CROSS JOIN chunks c CROSS JOIN chunks first CROSS JOIN chunks last
+                WHERE {_IS_CURRENT} AND c.document = d.number AND c.place = w.place
                 AND first.document = c.document AND last.document = c.document
                 AND first.place = CASE WHEN c.place > ? THEN c.place - ? ELSE 0 END
                 AND last.place = CASE WHEN c.place + ? < e.chunk_count THEN c.place + ?
                     ELSE e.chunk_count - 1 END""",
-                (*chain.from_iterable(some), recipe, *[around] * 4),
+                (*chain.from_iterable((m.document, m.place) for m in some), recipe, *[around] * 4),
             )
-        texts = await texts_of(self._database, [Span(*row[-3:]) for row in rows])
-        return {
-            (number, place): Excerpt(revision, place, orjson.loads(path), first, last, text)
-            for number, place, revision, path, first, last, *span in rows
-            if (text := texts.get(Span(*span))) is not None
-        }
+        texts = await texts_of(self._database, [Span(*r[-4:-1]) for r in rows if r[-1] is None])
+        read = {}
+        for *record, place, path, first, last, body, start, stop, part in rows:
+            text = texts.get(Span(body, start, stop)) if part is None else part.decode()
+            if text is not None:
+                document = Record.from_row(tuple(record)).document()
+                excerpt = Excerpt(place, orjson.loads(path), first, last, text)
+                read[document.number, document.revision, place] = document, excerpt
+        return [
+            Found(pair[0], match.score, pair[1])
+            for match in matches
+            if (pair := read.get((match.document, match.revision, match.place)))
+        ]
+
+    async def first_expiry(self) -> int | None:
+        """Of the documents that are not deleted."""
+        [(first,)] = await self._database.fetch(
+            """SELECT min(expires_at) FROM documents
+            WHERE expires_at IS NOT NULL AND deleted_at IS NULL"""
+        )
+        return None if first is None else int(first)
 
     async def coverage(self, recipe: str, now: int) -> dict[str, Coverage]:
         rows = await self._database.fetch(
             f"""SELECT d.collection, count(*), count(e.document) - count(e.problem),
-                count(e.problem), coalesce(sum(e.chunk_count), 0)
+                count(e.problem), CAST(coalesce(sum(e.chunk_count), 0) AS BIGINT)
             FROM documents d LEFT JOIN embedded e ON {_IS_CURRENT}
             WHERE d.deleted_at IS NULL AND (d.expires_at IS NULL OR d.expires_at >= ?)
             GROUP BY d.collection ORDER BY d.collection""",

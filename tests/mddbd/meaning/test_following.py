@@ -14,6 +14,7 @@ from tests.mcp_endpoint.wire import eventually
 from tests.mddbd.meaning.provider import CRASH, POISON
 from tests.mddbd.meaning.support import add_all, keys, near, settled, until_stats
 from tests.mddbd.samples import call
+from tests.mddbd.test_memory import clock  # noqa: F401
 from tests.storage.support import query
 
 SECTIONS = "# Page\n" + "".join(f"\n## Part {n}\n\nText {n}.\n" for n in range(5))
@@ -63,6 +64,17 @@ async def test_an_expired_document_is_not_found_and_takes_no_place(client, tmp_p
     await add_all(client, {"a": "car", "b": "car and tax"})
     query(tmp_path / "test.db", "UPDATE documents SET expires_at = 1 WHERE key = 'a'")
     assert keys(await near(client, "car", topK=1)) == ["b"]
+
+
+async def test_a_search_learns_of_each_new_expiry_and_sees_it_pass(clock, client):  # noqa: F811
+    await add_all(client, {"a": "car", "b": "car and tax", "c": "car, tax and law"})
+    for key in "ab":
+        assert keys(await near(client, "car", topK=1)) == [key]
+        await client.ok("set-ttl", **NOTES, key=key, ttl=10)
+        clock[0] += 10
+        assert keys(await near(client, "car", topK=1)) == [key]
+        clock[0] += 1
+    assert keys(await near(client, "car", topK=1)) == ["c"]
 
 
 async def test_a_large_document_delays_no_other_and_resumes_after_a_restart(provider, tmp_path):

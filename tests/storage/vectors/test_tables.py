@@ -2,6 +2,7 @@ import pytest
 
 from storage.vectors import spans
 from storage.vectors.chunking import Chunk
+from storage.vectors.results import Match
 from storage.vectors.spans import Span, texts_of
 from storage.vectors.tables import Layout, VectorTables
 from tests.storage.support import put, query
@@ -15,6 +16,27 @@ async def test_chunks_are_not_stored_once_a_restore_has_taken_their_vectors(stor
     assert query(path, "SELECT * FROM embedded") == []
     await store.vectors.save({(document.number, b"digest"): b"\0\0"}, [layout], "recipe")
     assert query(path, "SELECT chunk_count FROM embedded") == [(1,)]
+
+
+@pytest.mark.parametrize(("padding", "calls"), [(0, 1), (20_000, 2)])
+async def test_hits_in_small_documents_take_one_call(store, padding, calls):
+    document = await put(store, "a", "żó łć" + "." * padding)
+    number, revision = document.number, document.revision
+    chunks = [Chunk(0, 4, 1, 1, (), "żó"), Chunk(5, 9, 1, 1, (), "łć")]
+    layout = Layout(number, revision, chunks, [b"digest"] * 2)
+    await store.vectors.save({(number, b"digest"): b"\0\0"}, [layout], "recipe")
+    statements = []
+
+    class Recording:
+        async def fetch(self, sql, parameters):
+            statements.append(sql)
+            return await store.reader.fetch(sql, parameters)
+
+    stale = Match(number, revision - 1, 0, 0.7)
+    matches = [Match(number, revision, 1, 0.9), stale, Match(number, revision, 0, 0.5)]
+    found = await VectorTables(Recording(), None).found(matches, 0, "recipe")
+    hits = [(each.document.key, each.score, each.excerpt.text) for each in found]
+    assert (hits, len(statements)) == ([("a", 0.9, "łć"), ("a", 0.5, "żó")], calls)
 
 
 async def test_each_body_is_read_once_and_only_a_few_at_a_time(store, path, monkeypatch):
@@ -35,6 +57,7 @@ async def test_each_body_is_read_once_and_only_a_few_at_a_time(store, path, monk
     assert (texts, list(map(len, answers))) == ({}, [2, 1])
 
 
+@pytest.mark.sqlite_only("it reads SQLite's plans")
 @pytest.mark.parametrize("count", [1, 100, 1000])
 async def test_reading_hits_scans_no_table(store, count):
     steps = []
@@ -45,6 +68,7 @@ async def test_reading_hits_scans_no_table(store, count):
             steps.extend(step for *_, step in plan)
             return []
 
-    await VectorTables(Explaining(), None).excerpts([(n, 0) for n in range(count)], 1, "recipe")
+    matches = [Match(n, n, 0, 1) for n in range(count)]
+    await VectorTables(Explaining(), None).found(matches, 1, "recipe")
     await texts_of(Explaining(), [Span(n, 0, 1) for n in range(count)])
     assert {step for step in steps if "SCAN" in step and "CONSTANT" not in step} == {"SCAN w"}
