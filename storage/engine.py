@@ -4,10 +4,12 @@ Statements are in the SQL that SQLite and PostgreSQL share, with `?` for their p
 that is compared with no column needs a `CAST`, or PostgreSQL takes it for text.
 """
 
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
+
+from storage.errors import Unavailable
 
 Row = tuple[Any, ...]
 Parameters = Sequence[object]
@@ -24,6 +26,30 @@ class Transaction(Reader, Protocol):
     async def execute(self, sql: str, parameters: Parameters = ()) -> None: ...
 
     async def execute_many(self, sql: str, rows: Sequence[Parameters]) -> None: ...
+
+
+class Snapshot(Reader, Protocol):
+    """A database as one commit left it."""
+
+    async def flaw(self) -> str | None:
+        """The first thing that is wrong with its pages or indexes."""
+        ...
+
+    async def format(self) -> int:
+        """How many migrations it has had."""
+        ...
+
+    async def columns(self) -> dict[str, list[str]]:
+        """Of each table, in their order."""
+        ...
+
+    def batches(self, table: str, values: Sequence[str]) -> AsyncGenerator[list[Row], None]:
+        """What the expressions come to for every row, about a megabyte at a time."""
+        ...
+
+
+Pour = Callable[[Transaction, str, Mapping[str, str]], Awaitable[None]]
+"""Adds to a table the rows of its namesake elsewhere, with an expression for each column."""
 
 
 class Peers(Protocol):
@@ -61,8 +87,20 @@ class Engine(Reader, Protocol):
         """
         ...
 
-    def attached(self, path: Path) -> AbstractAsyncContextManager[None]:
-        """Lets transactions read the tables of that SQLite file, as `other.<table>`."""
+    def frozen(self) -> AbstractAsyncContextManager[Snapshot]:
+        """For one long job, which holds up no read or write."""
+        ...
+
+    async def write_out(self, file: Path) -> None:
+        """Makes an SQLite database of an empty file, with all that one commit left."""
+        ...
+
+    def attached(self, file: Path) -> AbstractAsyncContextManager[Pour]:
+        """Lets transactions take rows from an SQLite database."""
+        ...
+
+    def damaged(self, how: str) -> Unavailable:
+        """The failure that says so, and what to do."""
         ...
 
     async def size(self) -> int:

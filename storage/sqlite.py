@@ -3,14 +3,20 @@
 import asyncio
 import sqlite3
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from contextlib import (
+    AbstractAsyncContextManager,
+    AsyncExitStack,
+    asynccontextmanager,
+    contextmanager,
+)
 from pathlib import Path
 from typing import Self, cast
 
 import aiosqlite
 
-from storage.engine import Parameters, Reader, Row, Transaction
+from storage.bulk import BATCH_ROWS, batches_by_size, quoted
+from storage.engine import Parameters, Pour, Row, Transaction, marks
 from storage.errors import Unavailable
 from storage.folders.files import digest_of
 from storage.schema import MIGRATIONS, Migration, for_sqlite
@@ -18,6 +24,7 @@ from storage.schema import MIGRATIONS, Migration, for_sqlite
 APPLICATION_ID = int.from_bytes(b"mddb")
 
 _READERS = 4
+_LENGTHS = {"BLOB": 'length("{}")', "TEXT": 'length(CAST("{}" AS BLOB))'}
 _RESTORING = "stop every mddbd that uses it, and run `mddbd restore` with a backup"
 _WRITER_PRAGMAS = (
     "journal_mode = WAL",
@@ -56,6 +63,45 @@ class Connection:
     async def execute_many(self, sql: str, rows: Sequence[Parameters]) -> None:
         if rows:
             await self._connection.executemany(sql, rows)
+
+    async def flaw(self) -> str | None:
+        [(verdict,)] = await self.fetch("PRAGMA main.integrity_check(1)")
+        return None if verdict == "ok" else str(verdict).splitlines()[-1]
+
+    async def format(self) -> int:
+        [(version,)] = await self.fetch("PRAGMA user_version")
+        return int(version)
+
+    async def columns(self) -> dict[str, list[str]]:
+        columns = defaultdict(list)
+        for table, column in await self.fetch(
+            """SELECT t.name, c.name FROM sqlite_master t, pragma_table_info(t.name, 'main') c
+            WHERE t.type = 'table' ORDER BY t.name, c.cid"""
+        ):
+            columns[table].append(column)
+        return dict(columns)
+
+    async def batches(self, table: str, values: Sequence[str]) -> AsyncGenerator[list[Row], None]:
+        """One cursor goes ahead, and tells the other how many rows to take."""
+        sizes = [
+            f"coalesce({_LENGTHS[kind].format(column)}, 0)"
+            for column, kind in await self.fetch(
+                "SELECT name, type FROM pragma_table_info(?)", [table]
+            )
+            if kind in _LENGTHS
+        ]
+        in_order = f"FROM {table} NOT INDEXED"
+        async with (
+            self._connection.execute(f"SELECT {' + '.join(['0', *sizes])} {in_order}") as ahead,
+            self._connection.execute(f"SELECT {', '.join(values)} {in_order}") as rows,
+        ):
+            while next_sizes := cast("list[Row]", await ahead.fetchmany(BATCH_ROWS)):
+                for batch in batches_by_size(next_sizes):
+                    yield cast("list[Row]", await rows.fetchmany(len(batch)))
+
+    async def load(self, table: str, columns: Sequence[str], rows: Sequence[Row]) -> None:
+        names = ", ".join(quoted(columns))
+        await self.execute_many(f"INSERT INTO {table} ({names}) VALUES ({marks(columns)})", rows)
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[Self]:
@@ -128,16 +174,27 @@ class SqliteEngine:
             if self._writer.rows_changed != rows_changed:
                 self.write_failure = None
 
+    def frozen(self) -> AbstractAsyncContextManager[Connection]:
+        return frozen(self._path)
+
+    async def write_out(self, file: Path) -> None:
+        async with connected(self._path) as live:
+            # Unlike a copy of the pages, this leaves out what was purged.
+            await live.execute("VACUUM INTO ?", (uri_of(file),))
+
+    def damaged(self, how: str) -> Corrupt:
+        return damaged(self._path, how)
+
     @asynccontextmanager
-    async def attached(self, path: Path) -> AsyncIterator[None]:
+    async def attached(self, file: Path) -> AsyncIterator[Pour]:
         async def between_transactions(sql: str, *parameters: object) -> None:
             async with self._writing:
-                with _explaining_failure(path):
+                with _explaining_failure(file):
                     await self._writer.execute(sql, parameters)
 
-        await between_transactions("ATTACH ? AS other", uri_of(path))
+        await between_transactions("ATTACH ? AS other", uri_of(file))
         try:
-            yield
+            yield pour_from_other
         finally:
             await between_transactions("DETACH other")
 
@@ -172,6 +229,15 @@ async def frozen(path: Path) -> AsyncIterator[Connection]:
         yield connection
 
 
+async def pour_from_other(transaction: Transaction, table: str, values: Mapping[str, str]) -> None:
+    """From the database that is attached as `other`."""
+    # Not `*`, with which SQLite would copy the other's indexes as they are.
+    await transaction.execute(
+        f"""INSERT INTO main.{table} ({", ".join(quoted(values))})
+        SELECT {", ".join(values.values())} FROM other.{table}"""
+    )
+
+
 def uri_of(path: Path) -> str:
     """Unlike a path, it is always text, and is never taken for `:memory:`."""
     return path.absolute().as_uri()
@@ -202,22 +268,11 @@ async def format_of(connection: Connection, path: Path) -> int:
     return int(version)
 
 
-async def columns_in(database: Reader) -> dict[str, list[str]]:
-    """Of each table, in their order."""
-    columns = defaultdict(list)
-    for table, column in await database.fetch(
-        """SELECT t.name, c.name FROM sqlite_master t, pragma_table_info(t.name, 'main') c
-        WHERE t.type = 'table' ORDER BY t.name, c.cid"""
-    ):
-        columns[table].append(column)
-    return dict(columns)
-
-
 async def columns_after(migrations: Iterable[Migration]) -> dict[str, list[str]]:
     async with _connect("file::memory:") as empty:
         for statement in for_sqlite(migrations):
             await empty.execute_fetchall(statement)
-        return await columns_in(Connection(empty))
+        return await Connection(empty).columns()
 
 
 async def migrate(connection: Connection, version: int) -> None:

@@ -33,7 +33,6 @@ from storage.options import StoreOptions
 from storage.ownership import owning
 from storage.reads import DocumentReader
 from storage.setups import Setups
-from storage.sqlite import damaged
 from storage.tasks import Tasks
 from storage.vectors.configs import EmbeddingConfigs
 from storage.vectors.tables import VectorTables
@@ -76,7 +75,7 @@ class Store:
         self.converter = Converter(options.conversion, options.max_document_bytes)
         self.renderer = Converter(options.conversion, options.max_document_bytes)
         """Apart, so that a reader does not wait behind an upload."""
-        self.checker = Checker(path, self._writer)
+        self.checker = Checker(engine, self._writer)
 
     @classmethod
     @asynccontextmanager
@@ -90,7 +89,7 @@ class Store:
         with owning(path):
             async with open_engine(url or path) as engine:
                 if len(rows := await engine.fetch("SELECT identity, head FROM store")) != 1:
-                    raise damaged(path, LOST_COUNTER)
+                    raise engine.damaged(LOST_COUNTER)
                 [(identity, head)] = rows
                 log = ChangeLog(engine, identity, head)
                 store = cls(path, engine, log, options or StoreOptions())

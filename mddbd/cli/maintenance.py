@@ -111,7 +111,7 @@ def _list(settings: Settings, as_json: bool) -> None:
 
 def _listing(settings: Settings, request: ListBackups) -> BackupList:
     """The owner knows the folder best, but the list is needed most when there can be no owner."""
-    if not (trouble := _absence(settings.path)):
+    if not (trouble := _absence(settings)):
         try:
             return _call(settings, backups.list_backups, request)
         except click.ClickException as error:
@@ -126,6 +126,8 @@ def _listing(settings: Settings, request: ListBackups) -> BackupList:
 async def _rescued(settings: Settings, request: RestoreBackup) -> Restored | None:
     """None if the database can take the restore as an operation."""
     backups.restore_backup.permit(Caller("cli", settings.mode), None)
+    if settings.database_url:
+        return None
     options = StoreOptions(backup_folder=settings.backup_dir)
     with suppress(AlreadyOwned):
         if done := await rescue(
@@ -155,14 +157,16 @@ def _verdict(checked: Checked) -> str:
 def _of_an_existing_database(context: click.Context) -> Settings:
     """Any other command would create it."""
     settings = settings_of(context)
-    if absence := _absence(settings.path):
+    if absence := _absence(settings):
         raise click.ClickException(absence)
     return settings
 
 
-def _absence(database: Path) -> str | None:
+def _absence(settings: Settings) -> str | None:
     """SQLite would take a file that has been cut to nothing for a new database, and a sound one."""
-    if not os.path.exists(database):  # noqa: PTH110 - unlike pathlib, it never raises
+    if settings.database_url:
+        return None
+    if not os.path.exists(database := settings.path):  # noqa: PTH110 - unlike pathlib, it never raises
         return printable(f"there is no database at {database}: name it with --db, or restore it")
     if database.is_file() and not database.stat().st_size:
         return printable(f"there is no database at {database}, only an empty file: restore it")

@@ -2,6 +2,7 @@
 
 import asyncio
 import shutil
+import sqlite3
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
@@ -10,18 +11,16 @@ from storage import sqlite
 from storage.backup import files
 from storage.backup.folder import Backup, taken
 from storage.checks.invariants import breaches_in, damage_in
-from storage.engine import Reader
-from storage.errors import Invalid, Unavailable
+from storage.engine import Engine, Reader
+from storage.errors import Invalid, Unavailable, Unreachable
 from storage.ownership import beside
 
 
-async def save(database: Path, target: Path, *, is_thorough: bool = True) -> Backup:
+async def save(engine: Engine, target: Path, *, is_thorough: bool = True) -> Backup:
     """Copies one commit's state. Unless thorough, it checks the copy's structure only."""
     with _explaining(f"no backup was made in {target.parent}"):
         async with files.draft_in(target.parent) as draft:
-            async with sqlite.connected(database) as live:
-                # Unlike a copy of the pages, this leaves out what was purged.
-                await live.execute("VACUUM INTO ?", (sqlite.uri_of(draft),))
+            await engine.write_out(draft)
             async with sqlite.connected(draft) as copy:
                 if fault := await damage_in(copy) or (is_thorough and await _loss_in(copy)):
                     raise Unavailable(f"the copy is not sound ({fault}): run `mddbd check`")
@@ -84,7 +83,8 @@ def _explaining(outcome: str, *, of_the_database: bool = True) -> Iterator[None]
     except OSError as error:
         raise Unavailable(f"{outcome}: {error.strerror}") from error
     except Unavailable as failure:
-        if isinstance(failure, sqlite.Corrupt) or not of_the_database:
+        if isinstance(failure, sqlite.Corrupt | Unreachable) or not of_the_database:
             raise
         # SQLite does not say which of the two files it could not use.
-        raise Unavailable(f"{outcome}: {failure.__cause__ or failure}") from failure
+        reason = failure.__cause__ if isinstance(failure.__cause__, sqlite3.Error) else failure
+        raise Unavailable(f"{outcome}: {reason}") from failure

@@ -5,8 +5,9 @@ ordered as any write is, and no connection, lock or reader has to be let go.
 """
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,12 +15,14 @@ from storage import commit, sqlite
 from storage.backup import copies, files, tables
 from storage.backup.folder import Backup, BackupFolder
 from storage.checks.invariants import damage_in
-from storage.engine import Engine, Transaction
+from storage.engine import Engine, Pour, Snapshot, Transaction
 from storage.errors import Overloaded, Unavailable
 from storage.finishing import to_the_end
 from storage.options import StoreOptions
 from storage.topics import Topic
 from storage.writer import Writer
+
+_HEARTBEAT_SECONDS = 5
 
 
 class Restored(NamedTuple):
@@ -50,33 +53,36 @@ class Backups:
         """Writes go on meanwhile. The backup has every one that was acknowledged before."""
         with self._alone(), self._explaining():
             if name is None:
-                return await copies.save(self._path, await self._vacancy_for("backup"))
+                return await copies.save(self._engine, await self._vacancy_for("backup"))
             return await copies.save(
-                self._path, await asyncio.to_thread(self._folder.vacancy, name)
+                self._engine, await asyncio.to_thread(self._folder.vacancy, name)
             )
 
     async def restore(self, name: str, *, with_accounts: bool = False) -> Restored:
         """Reads go on meanwhile. Writes wait from when the backup is found sound."""
 
-        async def swap(transaction: Transaction) -> Restored:
+        async def swap(backup: Snapshot, pour: Pour, transaction: Transaction) -> Restored:
             # Not thorough, since a text that has gone bad may be the reason for the restore.
             target = await self._vacancy_for("before-restore")
-            kept = await copies.save(self._path, target, is_thorough=False)
-            await tables.swap(transaction, with_accounts=with_accounts, now=self._clock())
+            saving = copies.save(self._engine, target, is_thorough=False)
+            kept = await _keeping_alive(transaction, saving)
+            await tables.swap(
+                transaction, backup, pour, with_accounts=with_accounts, now=self._clock()
+            )
             self._writer.aftermath.if_committed(lambda: self._writer.bindings.load(self._engine))
             for topic in Topic:
                 await self._writer.topics.announce(transaction, topic)
             return Restored(kept, await commit.head_in(transaction))
 
         async def swap_from(copy: Path) -> Restored:
-            async with self._engine.attached(copy):
-                return await self._writer.run(swap)
+            async with self._engine.attached(copy) as pour, sqlite.frozen(copy) as backup:
+                return await self._writer.run(partial(swap, backup, pour))
 
         with self._alone():
             async with copies.staged((await self.find(name)).path, self._path) as copy:
-                async with sqlite.connected(self._path) as live:
+                async with self._engine.frozen() as live:
                     if damage := await damage_in(live):  # Writing to it could not be trusted.
-                        raise sqlite.damaged(self._path, damage)
+                        raise self._engine.damaged(damage)
                 return await to_the_end(swap_from(copy))
 
     async def clear_scratch(self) -> None:
@@ -103,3 +109,15 @@ class Backups:
         except OSError as error:
             folder = f"{str(self._folder.path)!r} (MDDB_BACKUP_DIR)"
             raise Unavailable(f"cannot read the folder {folder}: {error.strerror}") from error
+
+
+async def _keeping_alive(transaction: Transaction, work: Awaitable[Backup]) -> Backup:
+    """PostgreSQL ends a transaction that is silent for long, as that of a frozen replica."""
+    working = asyncio.ensure_future(work)
+    try:
+        while not (await asyncio.wait([working], timeout=_HEARTBEAT_SECONDS))[0]:
+            await transaction.fetch("SELECT 1")
+        return working.result()
+    finally:
+        working.cancel()
+        await asyncio.gather(working, return_exceptions=True)

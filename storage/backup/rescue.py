@@ -72,8 +72,9 @@ async def _salvage(copy: Path, damaged: Path, with_accounts: bool) -> bool:
         async with sqlite.connected(copy, writes=True) as database:
             await database.execute("ATTACH ? AS other", (f"{sqlite.uri_of(damaged)}?mode=ro",))
             async with database.transaction():
-                await tables.forget_unbound_files(database)
-                await tables.take(database, kept)
+                bindings = await database.fetch("SELECT collection, lang FROM other.folders")
+                await tables.forget_unbound_files(database, bindings)
+                await tables.take(database, sqlite.pour_from_other, kept, await database.columns())
                 await database.execute(
                     """UPDATE main.store SET secret = theirs.secret, head = max(store.head,
                     theirs.head + 1) FROM other.store theirs"""

@@ -1,11 +1,12 @@
 """What a restore does with each table, and with the counter."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from contextlib import aclosing
 from enum import Enum, auto
 
-from storage.engine import Reader, Transaction
+from storage.bulk import Columns
+from storage.engine import Pour, Reader, Row, Snapshot, Transaction, marks
 from storage.log import leap
-from storage.sqlite import columns_in
 
 
 class Fate(Enum):
@@ -58,13 +59,14 @@ def tables_that_are(*fates: Fate) -> list[str]:
     return [table for table, fate in FATES.items() if fate in fates]
 
 
-async def swap(transaction: Transaction, *, with_accounts: bool, now: float) -> None:
-    """Takes the tables of the attached backup."""
-    [(head, their_head)] = await transaction.fetch(
-        "SELECT a.head, b.head FROM main.store a, other.store b"
-    )
+async def swap(
+    transaction: Transaction, backup: Snapshot, pour: Pour, *, with_accounts: bool, now: float
+) -> None:
+    """Takes the tables of the backup, whose rows `pour` brings."""
+    [(identity, head)] = await transaction.fetch("SELECT identity, head FROM store")
+    [(their_identity, their_head)] = await backup.fetch("SELECT identity, head FROM store")
     shift = 0
-    if await _is_of_our_past(transaction):
+    if identity == their_identity and head >= their_head and await _agree(transaction, backup):
         new_head = head + 1
     else:
         new_head = head + their_head + leap(now)
@@ -72,45 +74,45 @@ async def swap(transaction: Transaction, *, with_accounts: bool, now: float) -> 
             shift = new_head - their_head
 
     for table in tables_that_are(Fate.EMPTIED):
-        await transaction.execute(f"DELETE FROM main.{table}")
+        await transaction.execute(f"DELETE FROM {table}")
     taken = [Fate.RESTORED, Fate.ACCOUNTS] if with_accounts else [Fate.RESTORED]
-    await take(transaction, tables_that_are(*taken), shift)
-    await forget_unbound_files(transaction)
-    await transaction.execute("UPDATE main.store SET head = ?", (new_head,))
+    await take(transaction, pour, tables_that_are(*taken), await backup.columns(), shift)
+    await forget_unbound_files(
+        transaction, await backup.fetch("SELECT collection, lang FROM folders")
+    )
+    await transaction.execute("UPDATE store SET head = ?", (new_head,))
 
 
-async def take(transaction: Transaction, tables: list[str], shift: int = 0) -> None:
-    """Replaces their rows with those of the attached database."""
-    columns = await columns_in(transaction)
+async def take(
+    transaction: Transaction, pour: Pour, tables: list[str], columns: Columns, shift: int = 0
+) -> None:
+    """Replaces their rows with those of the other database."""
     for table in tables:
-        # Not `*`, with which SQLite would copy the other's indexes as they are.
-        values = ", ".join(
-            f'theirs."{column}"' + (f" + {shift}" if column in _COUNTED_COLUMNS else "")
+        values = {
+            column: f'"{column}"' + (f" + {shift}" if column in _COUNTED_COLUMNS else "")
             for column in columns[table]
-        )
-        await transaction.execute(f"DELETE FROM main.{table}")
-        await transaction.execute(
-            f"INSERT INTO main.{table} SELECT {values} FROM other.{table} theirs"
-        )
+        }
+        await transaction.execute(f"DELETE FROM {table}")
+        await pour(transaction, table, values)
 
 
-async def forget_unbound_files(transaction: Transaction) -> None:
+async def forget_unbound_files(transaction: Transaction, their_bindings: Collection[Row]) -> None:
     """Keeps the ledger of the collections that follow a folder in both databases."""
-    await transaction.execute(
-        """DELETE FROM main.folder_files WHERE collection NOT IN
-        (SELECT collection FROM main.folders JOIN other.folders USING (collection, lang))"""
-    )
+    ours = await transaction.fetch("SELECT collection, lang FROM folders")
+    shared = [collection for collection, lang in ours if (collection, lang) in their_bindings]
+    unless = f"WHERE collection NOT IN ({marks(shared)})" if shared else ""
+    await transaction.execute(f"DELETE FROM folder_files {unless}", shared)
 
 
-async def _is_of_our_past(database: Reader) -> bool:
+async def _agree(database: Reader, backup: Snapshot) -> bool:
     """A database that was copied as a file shares its identity, and not what came after."""
-    return bool(
-        await database.fetch(
-            """SELECT 1 FROM main.store a, other.store b
-            WHERE a.identity = b.identity AND a.head >= b.head AND NOT EXISTS (
-                SELECT 1 FROM main.revisions ours JOIN other.revisions theirs USING (revision)
-                WHERE (ours.digest, ours.at, ours.given_meta)
-                    != (theirs.digest, theirs.at, theirs.given_meta)
-            )"""
-        )
-    )
+    compared = ("revision", "digest", "at", "given_meta")
+    async with aclosing(backup.batches("revisions", compared)) as batches:
+        async for theirs in batches:
+            ours = await database.fetch(
+                f"SELECT {', '.join(compared)} FROM revisions WHERE revision IN ({marks(theirs)})",
+                [revision for revision, *_ in theirs],
+            )
+            if not set(theirs).issuperset(ours):
+                return False
+    return True

@@ -1,25 +1,25 @@
 """Checking the live database, while reads and writes go on."""
 
-from pathlib import Path
-
 from storage import sqlite
 from storage.checks import derived
 from storage.checks.invariants import INVARIANTS, Fault, breaches_in, damage_in, describe
-from storage.engine import Transaction
+from storage.engine import Engine, Transaction
 from storage.writer import Writer
 
 
 class Checker:
-    def __init__(self, path: Path, writer: Writer) -> None:
-        self._path = path
+    def __init__(self, engine: Engine, writer: Writer) -> None:
+        self._engine = engine
         self._writer = writer
 
     async def faults(self) -> list[Fault]:
         """Each step needs the one before it to have found nothing lost."""
         try:
-            async with sqlite.frozen(self._path) as database:
+            async with self._engine.frozen() as database:
                 if damage := await damage_in(database):
-                    raise sqlite.damaged(self._path, damage)
+                    if self._engine.peers:
+                        return [Fault(f"the tables are damaged ({damage})", is_mendable=False)]
+                    raise self._engine.damaged(damage)
                 faults = await breaches_in(database)
                 is_whole = all(each.is_mendable for each in faults)
                 if is_whole and (stale := await derived.stale_in(database)):
@@ -31,7 +31,7 @@ class Checker:
 
     async def mend(self) -> None:
         """Only if every fault is mendable: otherwise what looks stray may be all that is left."""
-        async with sqlite.frozen(self._path) as database:
+        async with self._engine.frozen() as database:
             stale = await derived.stale_in(database)
 
         async def mend(transaction: Transaction) -> None:

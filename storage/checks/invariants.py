@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from storage.documents import Address
-from storage.engine import Reader, marks
+from storage.engine import Reader, Snapshot, marks
 from storage.schema import MIGRATIONS
-from storage.sqlite import columns_after, columns_in
+from storage.sqlite import columns_after
 
 LOST_COUNTER = "a missing or doubled counter"
 
@@ -100,16 +100,14 @@ INVARIANTS = (
         f"DELETE FROM changes WHERE EXISTS (SELECT 1 FROM store WHERE {_HAS_A_HOLE})",
     ),
 )
-"""They need a connection that has `digest_of`: see `storage.sqlite.connected`."""
+"""On SQLite they need a connection that has `digest_of`: see `storage.sqlite.connected`."""
 
 
-async def damage_in(database: Reader) -> str | None:
-    """The first thing that is wrong with the file's pages, indexes, tables or counter."""
-    [(verdict,)] = await database.fetch("PRAGMA main.integrity_check(1)")
-    if verdict != "ok":
-        return str(verdict).splitlines()[-1]
-    [(version,)] = await database.fetch("PRAGMA user_version")
-    found = await columns_in(database)
+async def damage_in(database: Snapshot) -> str | None:
+    """The first thing that is wrong with its pages, indexes, tables or counter."""
+    if flaw := await database.flaw():
+        return flaw
+    version, found = await database.format(), await database.columns()
     for table, columns in (await columns_after(MIGRATIONS[:version])).items():
         if found.get(table) != columns:
             return f"the table {table} is missing, or has other columns"

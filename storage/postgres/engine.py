@@ -3,13 +3,16 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Self, TypeAlias
 
 import asyncpg
 
-from storage.engine import Parameters, Row, Transaction
+from storage import sqlite
+from storage.engine import Parameters, Pour, Row, Transaction
 from storage.errors import Failure, Unavailable, Unreachable
+from storage.postgres import whole
 from storage.postgres.connection import Connection
 from storage.postgres.failures import explaining_failure
 from storage.postgres.lifeline import Lifeline
@@ -62,8 +65,23 @@ class PostgresEngine:
                 raise
             self.write_failure = None
 
-    def attached(self, path: Path) -> AbstractAsyncContextManager[None]:
-        raise NotImplementedError
+    def frozen(self) -> AbstractAsyncContextManager[whole.WholeTables]:
+        return whole.frozen(self.peers.connect())
+
+    async def write_out(self, file: Path) -> None:
+        async with self.frozen() as snapshot:
+            await whole.write_out(snapshot, file)
+
+    @asynccontextmanager
+    async def attached(self, file: Path) -> AsyncIterator[Pour]:
+        async with sqlite.frozen(file) as other:
+            yield partial(whole.pour, other)
+
+    def damaged(self, how: str) -> Unavailable:
+        return Unavailable(
+            f"the tables in PostgreSQL are damaged ({how}): fill a new database from a backup "
+            "with `mddbd copy`"
+        )
 
     async def size(self) -> int:
         [(size,)] = await self.fetch(
