@@ -14,6 +14,7 @@ from storage.log import ChangeLog, leap
 from storage.options import StoreOptions
 
 _HEAD = "head"
+_RETRY_SECONDS = 0.1
 
 
 class Topic(StrEnum):
@@ -75,6 +76,13 @@ class Topics:
         """Returns once this process knows of all that any replica had committed."""
         if self._engine.peers:
             await self._catching_up.get(None)
+
+    async def until_caught_up(self) -> None:
+        """Waits an outage out."""
+        while True:
+            with suppress(Failure):
+                return await self.catch_up()
+            await asyncio.sleep(_RETRY_SECONDS)
 
     async def catch_up_in(self, transaction: Transaction) -> None:
         """So that what a transaction finds in memory is what it finds in the tables."""

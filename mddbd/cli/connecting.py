@@ -60,10 +60,12 @@ def connect_command(
     command, *leading = _this_program()
     server: Server
     if url is None:
-        _check_what_is_served(database, folders)
+        if not settings.database_url:
+            _check_what_is_served(database, folders)
         _warn_of_variables_left_behind()
         server = Stdio(command, [*leading, "stdio", *flags])
-        note = f"The database is {database}"
+        where = settings.database_name if settings.database_url else database
+        note = f"The database is {where}"
     else:
         server, database = Http(url or _daemon_url(settings)), None
         start = shlex.join([command, *leading, *flags])
@@ -122,7 +124,7 @@ def _database(settings: Settings, folders: dict[str, Path]) -> Path | None:
 
     That one is not made here, which may be the watched folder, a repository or a synced disk.
     """
-    if "path" in settings.model_fields_set or settings.path.exists():
+    if "path" in settings.model_fields_set or settings.path.exists() or settings.database_url:
         return settings.path.resolve()
     if not folders:
         return None

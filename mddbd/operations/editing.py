@@ -1,5 +1,6 @@
 """Changing a part of a document."""
 
+from contextlib import suppress
 from functools import partial
 
 from pydantic import Field
@@ -11,12 +12,12 @@ from mddbd.operations.writing import earlier_attempt, warnings_of, write_one
 from storage import diffs, drafts, edits, lines
 from storage.documents import Address, Document
 from storage.edits import Action
+from storage.engine import Reader
 from storage.errors import Conflict, Failure, Invalid
 from storage.offload import offload_if
 from storage.plan import expect_revision
 from storage.writes import Outcome, Update
 
-_ATTEMPTS = 10
 _CONTEXT_LINES = 1
 _INLINE_BYTES = 16 * 1024
 
@@ -77,23 +78,31 @@ async def edit_document(request: EditDocument, scope: Scope) -> Edited:
 
 
 async def _edit(request: EditDocument, scope: Scope) -> tuple[Document, bytes, Outcome | None]:
-    """Editors take turns, but a write of another kind may come between: then it starts again."""
+    """Another write may come between reading and writing. The second try leaves it no room."""
+    before, text = await _edited(request, scope)
+    if request.dry_run or text == before.body:
+        return before, text, None
+    with suppress(Conflict):
+        update = Update(before.address, text, expected_revision=before.revision)
+        return before, text, await write_one(update, scope)
+
+    async def compose(database: Reader) -> list[Update]:
+        nonlocal before, text
+        before, text = await _edited(request, scope)
+        return [] if text == before.body else [Update(before.address, text)]
+
+    outcomes = await scope.store.write_together(request.collection, compose, scope.caller.author)
+    await scope.index.absorb(*(each.position for each in outcomes))
+    return before, text, next(iter(outcomes), None)
+
+
+async def _edited(request: EditDocument, scope: Scope) -> tuple[Document, bytes]:
     steps = [edits.Edit(**dict(each)) for each in request.edits]
+    before = await current(request.address, scope)
+    expect_revision(request.expected_revision, request.address, before.revision)
     added = sum(len(each.text or "") for each in steps)
-    for _ in range(_ATTEMPTS):
-        before = await current(request.address, scope)
-        expect_revision(request.expected_revision, request.address, before.revision)
-        is_long = (before.size + added) * len(steps) > _INLINE_BYTES
-        text = await offload_if(is_long, partial(edits.apply, before.body or b"", steps))
-        if request.dry_run or text == before.body:
-            return before, text, None
-        try:
-            update = Update(before.address, text, expected_revision=before.revision)
-            return before, text, await write_one(update, scope)
-        except Conflict:
-            if (await current(request.address, scope)).revision == before.revision:
-                raise
-    raise Conflict(f"{request.address} keeps being replaced, and nothing was changed: try again")
+    is_long = (before.size + added) * len(steps) > _INLINE_BYTES
+    return before, await offload_if(is_long, partial(edits.apply, before.body or b"", steps))
 
 
 async def _rehearse(address: Address, text: bytes, scope: Scope) -> list[str] | None:

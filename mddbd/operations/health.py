@@ -4,6 +4,7 @@ from typing import Literal
 
 from config.settings import Mode
 from mddbd.operations.operation import Access, Nothing, Result, Scope, operation
+from storage.errors import Indexing
 from storage.vectors.results import Status
 
 PATIENCE_SECONDS = 5
@@ -32,6 +33,9 @@ class Vitals(Result):
 async def get_health(request: Nothing, scope: Scope) -> Health:
     """Check that the database can be read, and say what else does not work."""
     vitals = await _vitals(scope)
+    # Only at first. After a restore all of them rebuild, and must go on serving the rest.
+    if scope.store.peers and not scope.index.is_warm:
+        raise Indexing("this replica is building its index, and will then take requests")
     problems: list[Problem] = []
     if vitals.writes_are_failing:
         problems.append("writes_failing")

@@ -10,7 +10,7 @@ from aiohttp.typedefs import Handler
 from mddbd.operations.health import PATIENCE_SECONDS
 from mddbd.rest.errors import json_response
 from mddbd.service.traffic import TRAFFIC
-from storage.errors import Unavailable, Unreachable
+from storage.errors import Indexing, Unavailable, Unreachable
 
 logger = logging.getLogger(__name__)
 
@@ -26,6 +26,8 @@ def or_unhealthy(check: Handler) -> Handler:
         try:
             async with asyncio.timeout(PATIENCE_SECONDS):
                 return await check(http)
+        except Indexing as indexing:
+            return _unwell("warming_up", str(indexing))
         except (Unavailable, TimeoutError) as error:
             logger.error("the health check failed: %s", str(error) or "there was no answer in time")
             cause = str(error) if isinstance(error, Unreachable) else _UNEXPLAINED

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from storage.errors import Failure, Indexing, Unavailable
+from storage.errors import Failure, Indexing, Unavailable, Unreachable
 from storage.log import Gap
 from storage.reads import Selection
 from storage.search.builder import Builder
@@ -57,6 +57,8 @@ class Follower:
         self._disk = DiskIndex(store, files, self._builder, options.default_language)
         self._tail = Tail(store.documents, options.default_language)
 
+        self.is_warm = False
+        """Whether it has ever held all that was written before it started."""
         self._ready = False
         self._trouble: str | None = None
         self._rebuilding: int | None = None
@@ -183,12 +185,13 @@ class Follower:
                             failures, self._trouble = 0, None
                 except Exception as error:
                     logger.warning("the text index is starting over: %s", error)
-                    # Neither a restore nor harm to the files says that a rebuild will fail.
-                    is_from_outside = isinstance(error, Gap) or error is self._damage
+                    # No restore, outage or harm to the files says that a rebuild will fail.
+                    is_from_outside = isinstance(error, Gap | Unreachable) or error is self._damage
                     failures = 0 if is_from_outside else failures + 1
                     self._ready = False
                     self._announce()
                     await self._builder.stop()
+                    await self._store.topics.until_caught_up()
                     await self._wait_to_retry(failures, error)
         finally:
             self._ready, self._trouble = False, "the database is closing"
@@ -252,6 +255,7 @@ class Follower:
         await self._review()
         if self._damage:
             raise self._damage
+        self.is_warm |= all(span.after >= self._acknowledged for span in self._deferred)
         pressed = bool(self._deferred) or self._tail.cost >= _FLUSH_COST
         if self._disk.can_merge and len(self._disk.parts) >= _MAX_PARTS_BEHIND:
             await self._disk.merge()

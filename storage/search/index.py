@@ -61,6 +61,10 @@ class TextIndex:
     def status(self) -> IndexStatus:
         return self._follower.status
 
+    @property
+    def is_warm(self) -> bool:
+        return self._follower.is_warm
+
     async def absorb(self, *positions: int) -> None:
         """Call with the position of each write before acknowledging them.
 

@@ -1,6 +1,7 @@
 import asyncio
 import io
 import json
+from collections.abc import Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 
@@ -30,6 +31,7 @@ class Client:
     rest_url: str
     mcp_url: str
     headers: dict = field(default_factory=dict)
+    stop: Callable | None = None
 
     async def send(self, method, url, body=None, **options):
         data = None if body is None else io.BytesIO(wire.as_bytes(body))

@@ -1,4 +1,5 @@
-from contextlib import AsyncExitStack
+import asyncio
+from contextlib import AsyncExitStack, suppress
 
 import aiohttp
 import pytest
@@ -7,11 +8,24 @@ from config.settings import Settings
 from config.values import ListenAddress
 from mddbd.database.shared import SharedDatabase
 from mddbd.listening import listening, serving
+from mddbd.operations.health import get_health
+from mddbd.operations.operation import Caller, Nothing
 from mddbd.service.monitor import Monitor
 from mddbd.service.ports import open_mcp_app, open_rest_app
+from storage.errors import Indexing
 from tests.engines import url_for
+from tests.mcp_endpoint.wire import PATIENCE
 from tests.mddbd.client import Client
 from tests.storage.support import assert_consistent
+
+
+async def until_warm(database):
+    """Not over HTTP, where tests count requests."""
+    async with asyncio.timeout(PATIENCE):
+        while True:
+            with suppress(Indexing):
+                return await database.call(get_health, Nothing(), Caller("cli", "wr"))
+            await asyncio.sleep(0.005)
 
 
 @pytest.fixture
@@ -19,20 +33,26 @@ async def start(tmp_path):
     """Serves both ports. A second call makes a guest of the first."""
     path = tmp_path / "test.db"
     opened = set()
-    async with AsyncExitStack() as stack:
+    async with AsyncExitStack() as servers:
 
-        async def start(**overrides):
+        async def start(*, waits=True, **overrides):
+            stack = await servers.enter_async_context(AsyncExitStack())
             url = url_for(overrides.get("path", path))
             settings = Settings(**{"path": path, "database_url": url} | overrides)
             database = await stack.enter_async_context(SharedDatabase.open(settings))
-            opened.add(settings.path)
+            if settings.database_url is None or url:
+                opened.add(settings.path)
             urls, monitor = [], Monitor(settings)
             for open_app in (open_rest_app, open_mcp_app):
                 app = await stack.enter_async_context(open_app(database, settings, monitor))
                 sockets = stack.enter_context(listening(ListenAddress("127.0.0.1", 0), "TEST"))
                 await stack.enter_async_context(serving((app, sockets)))
                 urls.append(f"http://127.0.0.1:{sockets[0].getsockname()[1]}")
-            return Client(await stack.enter_async_context(aiohttp.ClientSession()), *urls)
+            session = await stack.enter_async_context(aiohttp.ClientSession())
+            client = Client(session, *urls, stop=stack.aclose)
+            if settings.database_url and waits:
+                await until_warm(database)
+            return client
 
         yield start
     for each in opened.union(tmp_path.glob("*.db")):
