@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import aclosing
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from storage.engine import Row, Snapshot, Transaction
 
@@ -13,8 +13,17 @@ Columns = Mapping[str, Sequence[str]]
 """Of each table."""
 
 
+class Source(NamedTuple):
+    snapshot: Snapshot
+    is_in_use: bool
+
+
 class Destination(Snapshot, Transaction, Protocol):
     async def load(self, table: str, columns: Sequence[str], rows: Sequence[Row]) -> None: ...
+
+    async def loaded(self, table: str) -> None:
+        """Follows the table's last rows."""
+        ...
 
 
 async def load_all(
@@ -28,6 +37,7 @@ async def load_all(
         async for rows in batches:
             await destination.load(table, columns, rows)
             count(len(rows))
+    await destination.loaded(table)
 
 
 def batches_by_size(rows: Iterable[Row]) -> Iterator[list[Row]]:

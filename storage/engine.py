@@ -14,6 +14,9 @@ from storage.errors import Unavailable
 Row = tuple[Any, ...]
 Parameters = Sequence[object]
 
+STANDING_DUTY = "expiry"
+"""Some replica has it for as long as any runs, which tells that the database is in use."""
+
 _Item = TypeVar("_Item")
 _MAX_LIST_LENGTH = 1000
 

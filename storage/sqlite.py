@@ -101,7 +101,15 @@ class Connection:
 
     async def load(self, table: str, columns: Sequence[str], rows: Sequence[Row]) -> None:
         names = ", ".join(quoted(columns))
-        await self.execute_many(f"INSERT INTO {table} ({names}) VALUES ({marks(columns)})", rows)
+        try:
+            await self.execute_many(
+                f"INSERT INTO {table} ({names}) VALUES ({marks(columns)})", rows
+            )
+        except sqlite3.IntegrityError:
+            raise Unavailable(f"the table {table} has a row twice: run `mddbd check`") from None
+
+    async def loaded(self, table: str) -> None:
+        """SQLite plans well without statistics."""
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[Self]:

@@ -21,7 +21,7 @@ from storage.checks.invariants import LOST_COUNTER
 from storage.conversion.converter import Converter
 from storage.dictionaries import Dictionaries
 from storage.documents import Address, Author, check_name
-from storage.engine import Engine, Reader, Transaction
+from storage.engine import STANDING_DUTY, Engine, Reader, Transaction
 from storage.errors import Failure
 from storage.folders.keeper import Folders
 from storage.history import Histories
@@ -98,7 +98,7 @@ class Store:
                 await store.backups.clear_scratch()
                 chores = [
                     asyncio.create_task(store.topics.keep_up()),
-                    asyncio.create_task(store.alone("expiry", store._keep_sweeping)),
+                    asyncio.create_task(store.alone(STANDING_DUTY, store._keep_sweeping)),
                     asyncio.create_task(store._keep_resting_converters()),
                 ]
                 try:

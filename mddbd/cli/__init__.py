@@ -4,6 +4,7 @@ import click
 
 from mddbd import __version__
 from mddbd.cli.connecting import connect_command
+from mddbd.cli.copying import copy_command
 from mddbd.cli.exporting import export_command
 from mddbd.cli.health import health_command
 from mddbd.cli.importing import import_command
@@ -52,4 +53,5 @@ main.add_command(keys_command)
 main.add_command(backup_command)
 main.add_command(restore_command)
 main.add_command(check_command)
+main.add_command(copy_command)
 main.add_command(health_command)

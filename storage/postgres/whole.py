@@ -20,6 +20,7 @@ PATIENTLY = "SET LOCAL idle_in_transaction_session_timeout = '1h'"
 _COLUMNS = """FROM pg_attribute a JOIN pg_class c ON c.oid = a.attrelid
     JOIN pg_namespace n ON n.oid = c.relnamespace
     WHERE n.nspname = current_schema() AND c.relkind = 'r' AND attnum > 0 AND NOT attisdropped"""
+_MISFITS = (asyncpg.DataError, asyncpg.NotNullViolationError, TypeError, AttributeError)
 
 
 class WholeTables(Connection):
@@ -62,9 +63,13 @@ class WholeTables(Connection):
         try:
             with explaining_failure():
                 await self.raw.copy_records_to_table(table, columns=columns, records=rows)
-        except (asyncpg.DataError, TypeError, AttributeError, OverflowError):
+        except _MISFITS:
             # SQLite lets any column hold any value. The error's text may quote it.
             raise Invalid(f"a value in the table {table} is not of its column's type") from None
+
+    async def loaded(self, table: str) -> None:
+        """Until then, plans are made for the rows that it had before."""
+        await self.execute(f"ANALYZE {table}")
 
 
 @asynccontextmanager
@@ -94,4 +99,3 @@ async def pour(
     assert isinstance(transaction, Connection)
     batches = file.batches(table, list(values.values()))
     await load_all(batches, WholeTables(transaction.raw), table, list(values))
-    await transaction.execute(f"ANALYZE {table}")
