@@ -58,6 +58,7 @@ from mcp_endpoint.observing import Observer, Served
 from mcp_endpoint.questions import Elicit, Elicited, ListRoots, Question, Root, Sample, Sampled
 from mcp_endpoint.revisions import PINNABLE_REVISIONS, ServedRevisions
 from mcp_endpoint.server_info import ServerInfo
+from mcp_endpoint.session_store import SessionRecord, SessionStamp, SessionStore
 from mcp_endpoint.stdio import serve_stdio
 from mcp_endpoint.tasks.store import TaskRecord, TaskStore
 
@@ -119,6 +120,9 @@ __all__ = [
     "Served",
     "ServedRevisions",
     "ServerInfo",
+    "SessionRecord",
+    "SessionStamp",
+    "SessionStore",
     "TaskRecord",
     "TaskStore",
     "Text",

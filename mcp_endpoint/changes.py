@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Awaitable, Callable, Hashable, Iterator
 from typing import Any, NamedTuple, NoReturn
 
 _PAUSE_SECONDS = 0.02
@@ -68,6 +68,9 @@ class Mailbox:
 
     def __len__(self) -> int:
         return len(self._subscriptions)
+
+    def __iter__(self) -> Iterator[Hashable]:
+        return iter(self._subscriptions)
 
     def __contains__(self, key: Hashable) -> bool:
         return key in self._subscriptions

@@ -42,6 +42,7 @@ from mcp_endpoint.questions import Capability
 from mcp_endpoint.revisions import Revision, ServedRevisions
 from mcp_endpoint.server_info import ServerInfo
 from mcp_endpoint.session import Channel, RequestLink
+from mcp_endpoint.session_store import SessionStore
 from mcp_endpoint.subscriptions import Subscriptions
 from mcp_endpoint.tasks.registry import Tasks
 from mcp_endpoint.tasks.store import MemoryTaskStore, TaskStore
@@ -60,6 +61,7 @@ class Endpoint:
     `state_key` signs `requestState`, and endpoints that share it can finish each other's round
     trips. By default it is random, and tasks are kept in memory. `owner_of` names a principal,
     in the same way in every process: a task or a state serves only the name it was made for.
+    Endpoints that share a `session_store` serve each other's Streamable HTTP sessions.
     `observer` is told of each request as it ends. An unknown pin is a `ValueError`.
     """
 
@@ -73,6 +75,7 @@ class Endpoint:
         limits: Limits | None = None,
         state_key: bytes | None = None,
         task_store: TaskStore | None = None,
+        session_store: SessionStore | None = None,
         owner_of: OwnerOf = repr,
         observer: Observer = lambda served: None,
     ) -> None:
@@ -80,21 +83,22 @@ class Endpoint:
         self.limits = limits or Limits()
         self.admission = Admission(self.revisions, catalogue, self.limits.batch_messages)
         self.catalogue = catalogue
-        self._owner_of = owner_of
+        self.session_store = session_store
+        self.owner_of = owner_of
         self._observer = observer
         self._signer = StateSigner(
             secrets.token_bytes(32) if state_key is None else state_key, self.limits.answer_seconds
         )
         store = MemoryTaskStore(self.limits) if task_store is None else task_store
         self._tasks = Tasks(store, self.limits, owner_of)
-        self._subscriptions = Subscriptions(catalogue, self._tasks, self.limits)
+        self.subscriptions = Subscriptions(catalogue, self._tasks, self.limits)
         self._methods = Methods(
             catalogue,
             info,
             instructions=instructions,
             served=self.revisions,
             tasks=self._tasks,
-            subscriptions=self._subscriptions,
+            subscriptions=self.subscriptions,
             limits=self.limits,
         )
         self._signature = {SERVER_INFO: {"name": info.name, "version": info.version}}
@@ -106,7 +110,7 @@ class Endpoint:
         try:
             await self._tasks.close()
         finally:
-            self._subscriptions.close()
+            self.subscriptions.close()
 
     def admit(self, request: Request, headers: Headers | None = None) -> Call:
         """Choose the request's revision, or raise the `ProtocolError` that refuses it."""
@@ -165,7 +169,7 @@ class Endpoint:
 
     def _let_ask(self, method: Method, call: Invocation) -> Awaitable[JsonObject]:
         if call.revision.era.asks_by_retry:
-            trip = call.context.link = RoundTrip(call, self._signer, self._owner_of)
+            trip = call.context.link = RoundTrip(call, self._signer, self.owner_of)
             return trip.run(method)
         call.context.link = Bridge(call, self.limits.answer_seconds)
         return method(call)

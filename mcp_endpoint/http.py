@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 
 from aiohttp import web
@@ -54,6 +55,8 @@ def add_routes(
     add_sse_routes(app, host, folder=path.rpartition("/")[0])
     app.on_shutdown.append(host.end_streams)
     app.on_cleanup.append(host.cancel_requests)
+    if host.shared:
+        app.cleanup_ctx.append(host.shared.watching)
 
 
 class _StreamableHttp:
@@ -62,6 +65,7 @@ class _StreamableHttp:
         self._endpoint = host.endpoint
         self._in_flight = host.in_flight
         self._sessions = host.sessions
+        self._shared = host.shared
 
     async def post(self, exchange: Exchange) -> web.StreamResponse:
         value = await exchange.read_json()
@@ -70,15 +74,17 @@ class _StreamableHttp:
         message = read_message(value)
         if isinstance(message, Request):
             return await self._serve_request(message, exchange)
-        return self._take_notice(message, exchange)
+        return await self._take_notice(message, exchange)
 
     async def get(self, exchange: Exchange) -> web.StreamResponse:
         """A session's standing stream, or the rest of the stream that `Last-Event-ID` names."""
-        lease = self._require_session(exchange, "GET", "POST subscriptions/listen")
+        lease = await self._require_session(exchange, "GET", "POST subscriptions/listen")
         responder = exchange.responder
         last_event_id = single_header(exchange.headers, _LAST_EVENT_HEADER)
         found = lease.streams.find(last_event_id) if last_event_id else None
         with self._sessions.streaming(lease):
+            if self._shared:  # Only from now on is it told of what other replicas do to it.
+                await self._shared.find(lease.id, lease.principal)
             if found:
                 stream, after = found
                 missed_nothing = await stream.resume(responder, after)
@@ -93,9 +99,10 @@ class _StreamableHttp:
         return await responder.end()
 
     async def delete(self, exchange: Exchange) -> web.StreamResponse:
-        self._host.end_session(
-            self._require_session(exchange, "DELETE", "there is no session to end")
-        )
+        lease = await self._require_session(exchange, "DELETE", "there is no session to end")
+        if self._shared:
+            await self._shared.end(lease)
+        self._host.end_session(lease)
         return web.Response(status=204)
 
     async def _serve_request(self, request: Request, exchange: Exchange) -> web.StreamResponse:
@@ -104,7 +111,7 @@ class _StreamableHttp:
         if era.has_sessions:
             if request.method == "initialize":
                 return await self._open_session(call, exchange)
-            self._resume_session(exchange)
+            await self._resume_session(exchange)
         if era.disconnect_cancels:  # aiohttp cancels this task when the connection is lost.
             reply = await self._endpoint.answer(call, exchange.channel)
             return await exchange.responder.finish(reply)
@@ -114,11 +121,14 @@ class _StreamableHttp:
         self, members: Sequence[object], exchange: Exchange
     ) -> web.StreamResponse:
         if self._in_session_era(exchange):
-            self._resume_session(exchange)
+            await self._resume_session(exchange)
         channel = exchange.channel
         revision = self._endpoint.admission.admit_batch(
             members, exchange.headers, channel.session.revision
         )
+        if self._shared and exchange.lease:
+            for notice in _notices_among(members):
+                await self._shared.pass_on(exchange.lease, notice)
         start = partial(self._in_flight.start_batch, members, revision)
         if any(map(_is_request, members)):
             return await _answer(exchange, start)
@@ -127,14 +137,16 @@ class _StreamableHttp:
             await exchange.responder.finish(refusals) if refusals else exchange.responder.accepted()
         )
 
-    def _take_notice(
+    async def _take_notice(
         self, message: Notification | Response, exchange: Exchange
     ) -> web.StreamResponse:
         stateless = isinstance(message, Notification) and is_stateless(
             message.method, message.params
         )
         if not stateless and self._in_session_era(exchange):
-            self._resume_session(exchange)
+            await self._resume_session(exchange)
+            if self._shared and exchange.lease:
+                await self._shared.pass_on(exchange.lease, message)
             self._in_flight.take_notice(message, exchange.channel.session)
         return exchange.responder.accepted()
 
@@ -142,7 +154,11 @@ class _StreamableHttp:
         channel = exchange.channel
         reply = await self._endpoint.answer(call, channel)
         if channel.session.revision is not None:
-            exchange.join(self._sessions.add(channel.session, channel.principal))
+            exchange.join(
+                await self._shared.open(channel.session, channel.principal)
+                if self._shared
+                else self._sessions.add(channel.session, channel.principal)
+            )
         return await exchange.responder.finish(reply)
 
     async def _open_standing_stream(self, lease: Lease, responder: Responder) -> Stream:
@@ -153,17 +169,22 @@ class _StreamableHttp:
             await stream.open()
         return stream
 
-    def _resume_session(self, exchange: Exchange) -> None:
+    async def _resume_session(self, exchange: Exchange) -> None:
         """Without the header, a request keeps the blank session that it began with."""
         session_id = single_header(exchange.headers, SESSION_HEADER)
         if session_id:
-            exchange.join(self._sessions.find(session_id, exchange.channel.principal))
+            principal = exchange.channel.principal
+            exchange.join(
+                await self._shared.find(session_id, principal)
+                if self._shared
+                else self._sessions.find(session_id, principal)
+            )
 
-    def _require_session(self, exchange: Exchange, verb: str, instead: str) -> Lease:
+    async def _require_session(self, exchange: Exchange, verb: str, instead: str) -> Lease:
         if not self._in_session_era(exchange):
             raise VerbRemoved(f"{verb} was removed in MCP {STATELESS_REVISION}: {instead}")
         self._endpoint.admission.announced(exchange.headers)
-        self._resume_session(exchange)
+        await self._resume_session(exchange)
         if exchange.lease is None:
             raise InvalidRequest(f"{verb} needs the {SESSION_HEADER} header that initialize gave")
         return exchange.lease
@@ -188,6 +209,15 @@ async def _answer(exchange: Exchange, start: Callable[[Channel], Answering]) -> 
 def _polls(lease: Lease) -> bool:
     revision = lease.session.revision
     return revision is not None and revision.has("stream polling")
+
+
+def _notices_among(members: Sequence[object]) -> list[Notification | Response]:
+    notices = []
+    for member in members:
+        with suppress(InvalidRequest):  # The batch's own answer refuses it.
+            if not isinstance(message := read_message(member), Request):
+                notices.append(message)
+    return notices
 
 
 def _is_request(member: object) -> bool:

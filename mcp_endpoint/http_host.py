@@ -18,6 +18,7 @@ from mcp_endpoint.errors import (
 from mcp_endpoint.headers import SESSION_HEADER, Headers
 from mcp_endpoint.http_body import read_body
 from mcp_endpoint.http_sessions import Lease, SessionTable
+from mcp_endpoint.http_shared_sessions import SharedSessions
 from mcp_endpoint.http_stream import Responder
 from mcp_endpoint.in_flight import InFlight
 from mcp_endpoint.json_input import parse_json
@@ -69,6 +70,9 @@ class Host:
         self.endpoint = endpoint
         self.in_flight = InFlight(endpoint, endpoint.limits.handshake_requests)
         self.sessions = SessionTable(endpoint.limits, self.in_flight.is_busy)
+        self.shared: SharedSessions | None = None
+        if (store := endpoint.session_store) is not None:
+            self.shared = SharedSessions(store, self.sessions, endpoint, self.in_flight)
         self._identify = identify
         self._streaming: set[Responder] = set()
         self._closing = asyncio.Event()

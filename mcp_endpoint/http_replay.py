@@ -53,11 +53,13 @@ class ReplayLog:
 class Streams:
     """Those of one session. Each lasts while a request, a connection or the log holds it."""
 
-    def __init__(self, log: ReplayLog) -> None:
+    def __init__(self, log: ReplayLog, *, count: int = 0, is_shared: bool = False) -> None:
         self.log = log
+        self.is_shared = is_shared
+        """Whether the client's next connection may reach another replica, which has none."""
         self.closed = False
         self._by_name: WeakValueDictionary[str, Stream] = WeakValueDictionary()
-        self._count = 0
+        self._count = count
 
     def name(self, stream: "Stream") -> str:
         self._count += 1
@@ -74,7 +76,10 @@ class Streams:
         if parts and (stream := self._by_name.get(parts[1])):
             return stream, int(parts[2])
         if parts and event_id.startswith(_REQUEST):
-            raise InvalidRequest("the stream of that Last-Event-ID is gone: send its request again")
+            fate = "gone, or on another replica" if self.is_shared else "gone"
+            raise InvalidRequest(
+                f"the stream of that Last-Event-ID is {fate}: send its request again"
+            )
         return None
 
     def close(self) -> None:
@@ -110,7 +115,7 @@ class Stream:
         await self._responder.write(self._priming() + self._event(message))
 
     async def release_connection(self) -> None:
-        if self._primes:
+        if self._primes and not self._streams.is_shared:
             await self.open()
             self._responder.let_go()
 

@@ -7,6 +7,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import filterfalse
 
 from mcp_endpoint.errors import Overloaded, UnknownSession
 from mcp_endpoint.http_replay import ReplayLog, Streams
@@ -27,6 +28,15 @@ class Lease:
     ended: asyncio.Event = field(default_factory=asyncio.Event)
 
 
+def new_id() -> str:
+    return secrets.token_hex(16)
+
+
+def unknown_session() -> UnknownSession:
+    """In the same words whether or not someone else holds the id."""
+    return UnknownSession("the session is unknown or has ended: send initialize again")
+
+
 class SessionTable:
     """Idle sessions are dropped when the table is next used, so it needs no timer.
 
@@ -44,7 +54,10 @@ class SessionTable:
         self._clock = clock
         self._leases: OrderedDict[str, Lease] = OrderedDict()  # Least recently used first.
         self._open_streams = 0
-        self._replay = ReplayLog(limits)
+        self.replay = ReplayLog(limits)
+
+    def __iter__(self) -> Iterator[Lease]:
+        return iter(self._leases.values())
 
     def add(self, session: Session, principal: object) -> Lease:
         """Raises `Overloaded`, and ends the session."""
@@ -52,18 +65,32 @@ class SessionTable:
         if len(self._leases) >= self._limits.sessions.value:
             session.end()
             raise Overloaded(f"the server is at {self._limits.sessions.describe('sessions')}")
-        lease = Lease(
-            secrets.token_hex(16), principal, session, Streams(self._replay), self._clock()
-        )
+        lease = Lease(new_id(), principal, session, Streams(self.replay), self._clock())
         self._leases[lease.id] = lease
         return lease
 
+    def hold(self, copy: Lease) -> None:
+        """Take in a session that is stored elsewhere, if need be in the place of an unused one."""
+        self._drop_idle()
+        if len(self._leases) >= self._limits.sessions.value and (
+            unused := next(filterfalse(self.is_in_use, self), None)
+        ):
+            self.end(unused)
+        self._leases[copy.id] = copy
+        self.touch(copy)
+
+    def get(self, session_id: str) -> Lease | None:
+        return self._leases.get(session_id)
+
+    def is_in_use(self, lease: Lease) -> bool:
+        return lease.open_streams > 0 or self._is_busy(lease.session)
+
     def find(self, session_id: str, principal: object) -> Lease:
-        """Raises `UnknownSession`, in the same words whether or not someone else holds the id."""
+        """Raises `UnknownSession`."""
         self._drop_idle()
         lease = self._leases.get(session_id)
         if lease is None or lease.principal != principal:
-            raise UnknownSession("the session is unknown or has ended: send initialize again")
+            raise unknown_session()
         self.touch(lease)
         return lease
 
@@ -87,7 +114,8 @@ class SessionTable:
             self.touch(lease)
 
     def end(self, lease: Lease) -> None:
-        self._leases.pop(lease.id, None)
+        if self._leases.get(lease.id) is lease:  # A newer copy may have taken its place.
+            del self._leases[lease.id]
         lease.session.end()
         lease.streams.close()
         lease.ended.set()
@@ -99,7 +127,7 @@ class SessionTable:
     def _drop_idle(self) -> None:
         cutoff = self._clock() - self._limits.session_idle_seconds.value
         while (oldest := next(iter(self._leases.values()), None)) and oldest.last_used < cutoff:
-            if oldest.open_streams or self._is_busy(oldest.session):
+            if self.is_in_use(oldest):
                 self.touch(oldest)
             else:
                 self.end(oldest)

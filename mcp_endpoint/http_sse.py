@@ -69,5 +69,10 @@ class _SseTransport:
             raise InvalidRequest("post to the address that the stream's first event gave")
         channel = self._channels.get(session_id)
         if channel is None or channel.principal != exchange.channel.principal:
-            raise UnknownSession("the session is unknown or has ended: open the stream again")
+            hint = (
+                " (HTTP+SSE needs sticky routing, and /mcp does not)" if self._host.shared else ""
+            )
+            raise UnknownSession(
+                f"the session is unknown or has ended: open the stream again{hint}"
+            )
         return channel

@@ -11,6 +11,7 @@ from mcp_endpoint.messages import (
     Notification,
     Reply,
     Request,
+    RequestId,
     Response,
     id_of,
     is_id,
@@ -19,6 +20,8 @@ from mcp_endpoint.messages import (
 )
 from mcp_endpoint.revisions import Revision
 from mcp_endpoint.session import Channel, Session
+
+CANCELLED = "notifications/cancelled"
 
 Answering = asyncio.Task[Reply | None]
 """Gives `None`, or is cancelled, when the client is owed no answer."""
@@ -58,6 +61,9 @@ class InFlight:
     def is_busy(self, session: Session) -> bool:
         return session in self._by_session
 
+    def is_running(self, session: Session, request_id: RequestId) -> bool:
+        return any(run.request_id == request_id for run in self._by_session.get(session, ()))
+
     def is_full(self) -> bool:
         return len(self._tasks) >= self._limit.value
 
@@ -92,7 +98,7 @@ class InFlight:
         """Act on a message that is never answered. Of notifications, only one has any effect."""
         if isinstance(message, Response):
             session.receive(message)
-        elif message.method == "notifications/cancelled":
+        elif message.method == CANCELLED:
             unwanted = message.params.get("requestId")
             for run in self._by_session.get(session, ()):
                 if is_id(unwanted) and run.request_id == unwanted:

@@ -221,5 +221,8 @@ async def _ping(call: Invocation) -> JsonObject:
 
 
 async def _set_log_level(call: Invocation) -> JsonObject:
-    call.channel.session.log_level = params.log_level(call.params, "level")
+    session, level = call.channel.session, params.log_level(call.params, "level")
+    if session.amend:
+        await session.amend("log level", level)
+    session.log_level = level
     return {}

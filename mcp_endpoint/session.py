@@ -9,6 +9,7 @@ from mcp_endpoint.changes import Mailbox
 from mcp_endpoint.context import ClientInfo, Link, LogLevel, Transport
 from mcp_endpoint.messages import JsonObject, RequestId, Response, encode_notification
 from mcp_endpoint.revisions import Revision
+from mcp_endpoint.session_store import Amendment
 
 
 @dataclass(slots=True, eq=False)
@@ -19,9 +20,11 @@ class Session:
     client: ClientInfo | None = None
     capabilities: JsonObject = field(default_factory=dict)
     log_level: LogLevel | None = None
+    amend: Callable[[Amendment, str], Awaitable[None]] | None = None
+    """Stores a change before it is made here, if other replicas share the session."""
+    requests_sent: int = 0
     _mailbox: Mailbox | None = None
     _awaited: dict[RequestId | None, asyncio.Future[Response | None]] = field(default_factory=dict)
-    _requests_sent: int = 0
     _ended: bool = False
 
     @property
@@ -36,8 +39,8 @@ class Session:
     @contextmanager
     def expecting(self) -> Iterator[tuple[RequestId, asyncio.Future[Response | None]]]:
         """An id for a request to the client, and its response: `None` if the session ends."""
-        self._requests_sent += 1
-        request_id = f"server-{self._requests_sent}"
+        self.requests_sent += 1
+        request_id = f"server-{self.requests_sent}"
         response = self._awaited[request_id] = asyncio.get_running_loop().create_future()
         if self._ended:
             response.set_result(None)
@@ -45,6 +48,9 @@ class Session:
             yield request_id, response
         finally:
             del self._awaited[request_id]
+
+    def awaits(self, request_id: RequestId) -> bool:
+        return request_id in self._awaited
 
     def receive(self, response: Response) -> None:
         """A response that nothing waits for is dropped."""

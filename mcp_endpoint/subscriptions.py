@@ -1,7 +1,7 @@
 """Telling clients of changes: on a `subscriptions/listen` stream, or in a session."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 
 from mcp_endpoint import params
@@ -70,15 +70,39 @@ class Subscriptions:
 
     async def subscribe(self, call: Invocation) -> JsonObject:
         uri = params.required_text(call.params, "uri")
-        if call.channel.session.revision is None:
+        session = call.channel.session
+        if session.revision is None:
             raise InvalidRequest("resources/subscribe needs a session: send initialize first")
-        if not await self._follow_resource(uri, call.channel.session.mailbox, call.context):
+        if (topic := await self._open_topic(uri, call.context)) is None:
             raise ResourceNotFound(f"no resource to subscribe to at {quote(uri)}", {"uri": uri})
+        self._require_room(uri, session.mailbox)
+        if session.amend:
+            await session.amend("subscribe", uri)
+        self._follow_resource(uri, topic, session.mailbox)
         return {}
 
     async def unsubscribe(self, call: Invocation) -> JsonObject:
-        call.channel.session.mailbox.unsubscribe(params.required_text(call.params, "uri"))
+        session, uri = call.channel.session, params.required_text(call.params, "uri")
+        if session.amend and len(uri) <= _LONGEST_URI:
+            await session.amend("unsubscribe", uri)
+        session.mailbox.unsubscribe(uri)
         return {}
+
+    async def adopt(
+        self, uris: Collection[str], mailbox: Mailbox, context: Context
+    ) -> list[Hashable]:
+        """Follow just what a session was granted on any replica. Returns the new keys."""
+        topics = {uri: await self._open_topic(uri, context) for uri in uris if uri not in mailbox}
+        before = set(mailbox)
+        for key in before:
+            if isinstance(key, str) and key not in uris:
+                mailbox.unsubscribe(key)
+        for name in self._open_lists(context):
+            self._follow_list(name, mailbox)
+        for uri, topic in topics.items():
+            if topic is not None:
+                self._follow_resource(uri, topic, mailbox)
+        return [key for key in mailbox if key not in before]
 
     @contextmanager
     def _listening(self) -> Iterator[None]:
@@ -102,7 +126,9 @@ class Subscriptions:
                 self._follow_list(name, mailbox)
                 agreed[flag] = True
         for uri in uris:
-            if await self._follow_resource(uri, mailbox, call.context):
+            if (topic := await self._open_topic(uri, call.context)) is not None:
+                self._require_room(uri, mailbox)
+                self._follow_resource(uri, topic, mailbox)
                 agreed.setdefault("resourceSubscriptions", []).append(uri)
         for task_id in task_ids:
             with suppress(UnknownTask):
@@ -138,15 +164,16 @@ class Subscriptions:
         notice = Notice(f"notifications/{name}/list_changed", {})
         mailbox.subscribe(("list", name), self._catalogue.list_topics, name, notice)
 
-    async def _follow_resource(self, uri: str, mailbox: Mailbox, context: Context) -> bool:
-        topic = await self._topic_of(uri, context) if len(uri) <= _LONGEST_URI else None
-        if topic is None or not self._catalogue.may_follow(topic, context.principal):
-            return False
-        if uri not in mailbox:
-            self._require_room(mailbox)
+    def _follow_resource(self, uri: str, topic: Hashable, mailbox: Mailbox) -> None:
         notice = Notice("notifications/resources/updated", {"uri": uri})
         mailbox.subscribe(uri, self._catalogue.resource_topics, topic, notice)
-        return True
+
+    async def _open_topic(self, uri: str, context: Context) -> Hashable | None:
+        """None unless there is one, and the client may follow it."""
+        topic = await self._topic_of(uri, context) if len(uri) <= _LONGEST_URI else None
+        if topic is None or not self._catalogue.may_follow(topic, context.principal):
+            return None
+        return topic
 
     async def _topic_of(self, uri: str, context: Context) -> Hashable | None:
         source = self._catalogue.source_of(uri)
@@ -159,7 +186,9 @@ class Subscriptions:
         except InvalidParams:  # As the handler of a read would, for a URI that makes no sense.
             return None
 
-    def _require_room(self, mailbox: Mailbox) -> None:
+    def _require_room(self, uri: str, mailbox: Mailbox) -> None:
+        if uri in mailbox:
+            return
         topics = self._catalogue.resource_topics
         own, shared = self._limits.client_subscriptions, self._limits.subscriptions
         if topics.count_of(mailbox) >= own.value:

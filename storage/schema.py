@@ -155,6 +155,30 @@ _FORMAT_1: Migration = (
         collection TEXT
     )""",
     "CREATE INDEX tasks_by_expiry ON tasks (expires_at)",
+    # Only replicas keep handshake sessions here. A position is the change log's, at the time.
+    """CREATE TABLE mcp_sessions (
+        id TEXT PRIMARY KEY,
+        owner TEXT NOT NULL,
+        version INTEGER NOT NULL,
+        expires_at REAL NOT NULL,
+        terms TEXT NOT NULL,
+        log_level TEXT,
+        position INTEGER NOT NULL
+    )""",
+    """CREATE TABLE mcp_subscriptions (
+        session_id TEXT NOT NULL,
+        uri TEXT NOT NULL,
+        position INTEGER NOT NULL
+    )""",
+    "CREATE INDEX mcp_subscriptions_by_session ON mcp_subscriptions (session_id)",
+    # Answers and cancellations, on their way to the replica that has their request.
+    """CREATE TABLE mcp_messages (
+        session_id TEXT NOT NULL,
+        version INTEGER NOT NULL,
+        at REAL NOT NULL,
+        message TEXT NOT NULL,
+        PRIMARY KEY (session_id, version)
+    )""",
     """CREATE TABLE webhooks (
         id TEXT PRIMARY KEY,
         url TEXT NOT NULL,

@@ -28,6 +28,7 @@ from storage.history import Histories
 from storage.jobs import Jobs
 from storage.locks import Locks
 from storage.log import ChangeLog
+from storage.mcp_sessions import McpSessions
 from storage.opening import open_engine
 from storage.options import StoreOptions
 from storage.ownership import owning
@@ -67,6 +68,7 @@ class Store:
         self.setups = Setups(engine, self._writer)
         self.tasks = Tasks(engine, self._writer, options)
         self.jobs = Jobs(path, self.tasks, self._writer, self.folders, options)
+        self.mcp_sessions = McpSessions(engine, self._writer, options)
         self.vectors = VectorTables(engine, self._writer)
         self.embedding_configs = EmbeddingConfigs(engine, self._writer)
         self.webhooks = Webhooks(engine, self._writer)
@@ -184,6 +186,7 @@ class Store:
         """Remove what has outlived its TTL or retention. An open store does this by itself."""
         await removal.sweep(self._engine, self._writer, self.options)
         await self.tasks.sweep()
+        await self.mcp_sessions.sweep()
 
     async def secret(self) -> str:
         """Random, and made with the database."""

@@ -21,6 +21,7 @@ class Topic(StrEnum):
     ACCOUNTS = "accounts"
     DICTIONARIES = "dictionaries"
     EMBEDDING_CONFIGS = "embedding configs"
+    MCP_SESSIONS = "mcp sessions"
     WEBHOOKS = "webhooks"
 
 

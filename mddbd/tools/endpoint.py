@@ -21,6 +21,7 @@ from mddbd.tools.live import publishing
 from mddbd.tools.offering import tool_for
 from mddbd.tools.prompts import BY_MEANING, INSTRUCTIONS, prompts
 from mddbd.tools.resources import resources, templates
+from mddbd.tools.session_store import DatabaseSessionStore
 from mddbd.tools.task_store import DatabaseTaskStore
 from storage.presence import Presence
 
@@ -43,14 +44,16 @@ async def open_endpoint(
         if catalogue.has_tasks:
             presence = stack.enter_context(Presence.announce(settings.local_path))
             tasks = DatabaseTaskStore(database, presence)
+        limits = limits_of(settings)
         async with Endpoint(
             catalogue,
             _server_info(settings),
             instructions=settings.mcp_instructions or usual,
             pin=settings.mcp_protocol_version,
-            limits=limits_of(settings),
+            limits=limits,
             state_key=await _state_key(database, settings),
             task_store=tasks,
+            session_store=DatabaseSessionStore(database, limits) if settings.database_url else None,
             owner_of=owner_of,
             observer=observer,
         ) as endpoint:
