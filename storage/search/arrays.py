@@ -46,6 +46,12 @@ class Strings:
         bounds = self._bounds if rows is None else self._bounds[rows.start : rows.stop + 1]
         return [self.packed[start:end] for start, end in pairwise(bounds)]
 
+    def to_objects(self) -> NDArray[np.object_]:
+        """Them all, if they are UTF-8, which never has the byte that is put between them here."""
+        ends = self.bounds[1:].astype(np.int64)
+        parted = np.insert(np.frombuffer(self.packed, np.uint8), ends, 0xFF)
+        return np.fromiter(parted.tobytes().split(b"\xff"), np.object_, len(self))
+
     def equal_to(self, item: bytes) -> range:
         """The rows that hold `item`, if the strings are sorted."""
         return self.between(item, item + b"\0")

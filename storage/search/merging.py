@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import fields
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,6 +21,14 @@ from storage.search.segment import Labels, Part, Postings, Rows, Segment, Texts,
 MAX_MERGED_SIZE = 8_000_000
 """In positions. It bounds the time and the memory that one merge takes."""
 _MIN_MERGED_PARTS = 4
+
+
+class _ByTerm(NamedTuple):
+    """A column of postings, with the number that each of its terms has in the merged segment."""
+
+    terms: Ints
+    bounds: Ints
+    values: Ints
 
 
 def choose_merge(parts: Sequence[Part]) -> list[Part]:
@@ -74,45 +83,56 @@ def merge(parts: Sequence[Part]) -> Segment:
 
 
 def _field_names(segments: Sequence[Segment], keep: Mask) -> list[bytes]:
-    names = [_objects(s.texts.fields)[s.texts.field_ids] for s in segments]
+    names = [s.texts.fields.to_objects()[s.texts.field_ids] for s in segments]
     return list(np.concatenate(names)[keep])
 
 
 def _label_names(segments: Sequence[Segment], keep: Mask) -> list[bytes]:
-    names = [_objects(s.labels.names).repeat(np.diff(s.labels.row_bounds)) for s in segments]
+    names = [s.labels.names.to_objects().repeat(np.diff(s.labels.row_bounds)) for s in segments]
     return list(np.concatenate(names)[keep])
-
-
-def _objects(strings: Strings) -> np.typing.NDArray[np.object_]:
-    return np.array(strings.to_list(), np.object_)
 
 
 def _merge_postings(segments: Sequence[Segment], live_texts: Mask) -> tuple[Vocabulary, Postings]:
     spelt, term_ids = sort_distinct([term for s in segments for term in s.vocabulary.terms()])
-    terms = np.repeat(term_ids, join([np.diff(s.postings.term_bounds) for s in segments]))
-    texts = _posting_texts(segments)
-    counts = np.concatenate([segment.postings.counts[:] for segment in segments])
-    positions = np.concatenate([segment.postings.positions[:] for segment in segments])
+    new_texts = narrow(bounds_of(live_texts))
+    texts, counts, positions = [], [], []
+    first_term = first_text = 0
+    for segment in segments:
+        postings = segment.postings
+        terms = term_ids[first_term:][: len(segment.vocabulary.words)]
+        old_texts, old_counts = postings.texts[:], postings.counts[:]
+        live = live_texts[first_text:].take(old_texts)
+        posting_bounds = bounds_of(live).take(postings.term_bounds)
+        position_bounds = bounds_of(old_counts[live]).take(posting_bounds)
+        texts.append(_ByTerm(terms, posting_bounds, new_texts[first_text:].take(old_texts[live])))
+        counts.append(_ByTerm(terms, posting_bounds, old_counts[live]))
+        live_positions = postings.positions[:][live.repeat(old_counts)]
+        positions.append(_ByTerm(terms, position_bounds, live_positions))
+        first_term += len(terms)
+        first_text += len(segment.texts.rows)
 
-    order = np.flatnonzero(live_texts[texts])
-    order = order[terms[order].argsort(kind="stable")]
-    positions = positions[spread(bounds_of(counts)[order], counts[order])]
-    counts = counts[order]
-    postings_per_term = np.bincount(terms[order])
-    in_use = np.flatnonzero(postings_per_term)
-    term_bounds = bounds_of(postings_per_term[in_use])
-    return Vocabulary.of([spelt[term] for term in in_use.tolist()]), Postings(
-        term_bounds=narrow(term_bounds),
-        texts=narrow(bounds_of(live_texts))[texts[order]],
-        counts=narrow(counts),
-        position_bounds=narrow(bounds_of(counts)[term_bounds]),
-        positions=narrow(positions),
+    all_texts, all_counts, all_positions = (
+        _interleaved(column, len(spelt)) for column in (texts, counts, positions)
+    )
+    return Vocabulary.of([spelt[term] for term in all_texts.terms.tolist()]), Postings(
+        term_bounds=narrow(all_texts.bounds),
+        texts=all_texts.values,
+        counts=narrow(all_counts.values),
+        position_bounds=narrow(all_positions.bounds),
+        positions=narrow(all_positions.values),
     )
 
 
-def _posting_texts(segments: Sequence[Segment]) -> Ints:
-    texts, base = [], 0
-    for segment in segments:
-        texts.append(segment.postings.texts[:].astype(np.int32) + base)
-        base += len(segment.texts.rows)
-    return np.concatenate(texts)
+def _interleaved(pieces: Sequence[_ByTerm], term_count: int) -> _ByTerm:
+    """Each term's values from every piece in turn. A term that has none is left out."""
+    sizes = np.zeros(term_count, np.int64)
+    for piece in pieces:
+        sizes[piece.terms] += np.diff(piece.bounds)
+    filled_to = bounds_of(sizes)
+    values = np.empty(filled_to[-1], np.result_type(*{piece.values.dtype for piece in pieces}))
+    for piece in pieces:
+        lengths = np.diff(piece.bounds)
+        values[spread(filled_to[piece.terms], lengths)] = piece.values
+        filled_to[piece.terms] += lengths
+    in_use = np.flatnonzero(sizes)
+    return _ByTerm(in_use, bounds_of(sizes[in_use]), values)

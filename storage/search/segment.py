@@ -71,10 +71,9 @@ class Vocabulary:
 
     def terms(self) -> list[bytes]:
         """The inverse of `of`."""
-        stems, words = self.stems.to_list(), self.words.to_list()
-        stem_rows = np.repeat(np.arange(len(stems)), np.diff(self.stem_bounds)).tolist()
-        word_rows = self.word_terms.argsort().tolist()
-        return [stems[stem] + words[word] for stem, word in zip(stem_rows, word_rows, strict=True)]
+        words = np.empty(len(self.words), np.object_)
+        words[self.word_terms] = self.words.to_objects()
+        return list(self.stems.to_objects().repeat(np.diff(self.stem_bounds)) + words)
 
     def terms_of_stem(self, key: bytes) -> range:
         rows = self.stems.between(key, key[:-1] + _BEFORE_SPELLING + b"\xff")
