@@ -2,7 +2,7 @@
 ARG BASE_IMAGE=python:3.12-slim
 
 FROM ${BASE_IMAGE} AS build
-# Such as "embeddings,convert".
+# Such as "embeddings,convert,postgres".
 ARG EXTRAS=
 WORKDIR /source
 COPY pyproject.toml constraints.txt README.md ./
@@ -20,7 +20,7 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/* \
     && groupadd --gid 1000 mddb \
     && useradd --uid 1000 --gid 1000 --home-dir /data mddb \
-    && install --directory --owner 1000 --group 1000 /data
+    && install --directory --owner 1000 --group 1000 /data /data/backups
 COPY --from=build /opt/mddbd /opt/mddbd
 
 ENV PATH=/opt/mddbd/bin:$PATH \

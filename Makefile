@@ -5,7 +5,7 @@ INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint c
 MEILISEARCH := $(CURDIR)/.run/meilisearch
 RUN_DATABASE := .run/mddb.db
 
-.PHONY: run test soak conformance lint format docs bench image-test
+.PHONY: run test test-postgres soak conformance lint format docs bench image-test
 
 run: .venv/has-mddbd ## Serve this project's docs/ as the collection `docs`
 	$(BIN)/mddbd import docs --collection docs --db $(RUN_DATABASE)
@@ -13,6 +13,10 @@ run: .venv/has-mddbd ## Serve this project's docs/ as the collection `docs`
 
 test: .venv/has-dev-tools
 	$(BIN)/pytest $(PYTEST_FLAGS)
+
+test-postgres: .venv/has-dev-tools ## Run the tests of storage and operations again, on PostgreSQL
+	$(BIN)/pytest --postgres tests/storage tests/mddbd \
+		--ignore tests/storage/conversion --ignore tests/mddbd/replicas $(PYTEST_FLAGS)
 
 soak: .venv/has-dev-tools ## Run the tests under faults at length: see docs/reliability.md
 	$(BIN)/pytest tests/soak --soak=$(SOAK) $(PYTEST_FLAGS)

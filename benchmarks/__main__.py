@@ -5,11 +5,13 @@ from pathlib import Path
 import click
 
 from benchmarks import meaning, runs
+from benchmarks.postgres import postgres_programs
 from benchmarks.report import (
     LARGE,
     MEANING,
     MEILISEARCH,
     OURS,
+    POSTGRES,
     SDK,
     VECTORS,
     WHOOSH,
@@ -17,7 +19,7 @@ from benchmarks.report import (
     targets_table,
 )
 
-_RUNS = (OURS, MEILISEARCH, WHOOSH, SDK, LARGE)
+_RUNS = (OURS, MEILISEARCH, WHOOSH, SDK, LARGE, POSTGRES)
 _RUNS_BY_MEANING = (MEANING, VECTORS)
 
 
@@ -50,6 +52,10 @@ def main(
         SDK: lambda: runs.sdk(inputs),
         LARGE: lambda: runs.mddbd_at_ten_times(inputs),
     }
+    if postgres := postgres_programs():
+        available[POSTGRES] = lambda: runs.mddbd_on_postgres(inputs, postgres)
+    else:
+        click.echo("Leaving out PostgreSQL: it is not installed", err=True)
     if data:
         available[MEANING] = lambda: meaning.relevance(data)
         available[VECTORS] = lambda: meaning.at_scale(data, 10 * documents)

@@ -72,7 +72,8 @@ class Cluster:
 
 @contextmanager
 def running_postgres(programs: Path, *, syncs: bool = True) -> Iterator[Cluster]:
-    with tempfile.TemporaryDirectory(prefix="mddbd-postgres-") as folder:
+    parent = "/var/tmp" if syncs else None  # /tmp may be memory, where syncing costs nothing.
+    with tempfile.TemporaryDirectory(prefix="mddbd-postgres-", dir=parent) as folder:
         if _USER:
             shutil.chown(folder, _USER)
         cluster = Cluster(programs, Path(folder), syncs=syncs)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from benchmarks.runs import Figures
 
 OURS, LARGE, MEILISEARCH, WHOOSH, SDK = "mddbd", "mddbd-10x", "meilisearch", "whoosh", "sdk"
-MEANING, VECTORS = "meaning", "vectors"
+POSTGRES, MEANING, VECTORS = "mddbd-postgres", "meaning", "vectors"
 
 _P50, _P99 = "search p50 ms", "search p99 ms"
 _HYBRID = "hybrid nDCG@10"

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from benchmarks import measures, workloads
 from benchmarks.clients import MddbClient, MeilisearchClient, SearchClient
+from benchmarks.postgres import running_postgres
 from benchmarks.processes import ServerProcess, free_port, running
 from benchmarks.workloads import Document
 
@@ -51,17 +52,16 @@ class _Mddbd(NamedTuple):
 
 
 def mddbd(inputs: Inputs) -> Figures:
-    with serving_mddbd() as (process, client, mcp_url):
-        queries = inputs.queries(inputs.generated)
-        figures = _load_and_search(client, "pages", inputs.generated, queries, process)
-        figures["restart s"] = _restart_seconds(process, client, queries[0])
-        figures["tool calls/s"] = measures.tool_calls_per_second(
-            mcp_url, "pages", inputs.keys_to_get
-        )
-        figures |= _under_writes(client, "pages", inputs)
+    figures = _on_generated_documents(inputs, {})
     with serving_mddbd() as (process, client, _):
         figures |= _corpus(client, "corpus", inputs, process)
         return figures | _relevance(client, "cranfield", inputs)
+
+
+def mddbd_on_postgres(inputs: Inputs, programs: Path) -> Figures:
+    """One replica. Its memory is without PostgreSQL's, and its disk is with the tables."""
+    with running_postgres(programs) as cluster:
+        return _on_generated_documents(inputs, {"MDDB_DATABASE_URL": cluster.url})
 
 
 def mddbd_at_ten_times(inputs: Inputs) -> Figures:
@@ -120,8 +120,24 @@ def serving_mddbd(settings: Mapping[str, str] | None = None) -> Iterator[_Mddbd]
         [program, f"--http-addr=127.0.0.1:{rest}", f"--mcp-addr=127.0.0.1:{mcp}"], rest, settings
     ) as p:
         client = MddbClient(f"http://127.0.0.1:{rest}")
-        client.call("/health", method="GET")
+        client.call("/v1/stats", method="GET")
         yield _Mddbd(p, client, f"http://127.0.0.1:{mcp}/mcp")
+
+
+def _on_generated_documents(inputs: Inputs, settings: Mapping[str, str]) -> Figures:
+    with serving_mddbd(settings) as (process, client, mcp_url):
+        queries = inputs.queries(inputs.generated)
+        figures = _load_and_search(client, "pages", inputs.generated, queries, process)
+        if "MDDB_DATABASE_URL" in settings:
+            tables = client.call("/v1/stats", method="GET")["databaseSize"]
+            figures["disk / text"] += tables / _size_of(inputs.generated)
+        figures["restart s"] = _restart_seconds(process, client, queries[0])
+        calls = measures.tool_calls_per_second(mcp_url, "pages", inputs.keys_to_get)
+        return figures | {"tool calls/s": calls} | _under_writes(client, "pages", inputs)
+
+
+def _size_of(documents: Sequence[Document]) -> int:
+    return sum(len(each.text.encode()) for each in documents)
 
 
 def _load_and_search(
@@ -143,7 +159,7 @@ def _load_and_search(
     if process:
         process.wait_until_at_rest()
         figures["memory MiB"] = process.resident_bytes() / _MIB
-        figures["disk / text"] = process.disk_bytes() / sum(len(d.text.encode()) for d in documents)
+        figures["disk / text"] = process.disk_bytes() / _size_of(documents)
     return figures
 
 

@@ -21,6 +21,8 @@ HERE = Path(__file__).parent
 INSTALLED = PROJECT_ROOT / ".run" / "conformance"
 PACKAGE = INSTALLED / "node_modules" / "@modelcontextprotocol" / "conformance"
 
+SETTINGS = {"MDDB_MCP_PLUGINS": f"{HERE / 'fixtures.py'}:register"}
+
 NEVER_RUN = {"tasks-status-notifications"}
 """The suite skips it for every server."""
 
@@ -66,15 +68,18 @@ def what_is_missing():
 
 
 def run(results):
+    with tempfile.TemporaryDirectory() as folder, Workspace(Path(folder)) as workspace:
+        return judge(workspace.serve(**SETTINGS).mcp_url, (STATELESS, HANDSHAKE), results)
+
+
+def judge(url, revisions, results):
     """Leaves the suite's files and its output in the folder `results`."""
     _install()
     report = Report()
-    with tempfile.TemporaryDirectory() as folder, Workspace(Path(folder)) as workspace:
-        daemon = workspace.serve(MDDB_MCP_PLUGINS=f"{HERE / 'fixtures.py'}:register")
-        for revision in (STATELESS, HANDSHAKE):
-            checks = _run_revision(daemon.mcp_url, revision, results / revision)
-            for scenario in _scenarios_of(revision):
-                report.judge(f"{revision} {scenario}", checks.get(scenario, []))
+    for revision in revisions:
+        checks = _run_revision(url, revision, results / revision)
+        for scenario in _scenarios_of(revision):
+            report.judge(f"{revision} {scenario}", checks.get(scenario, []))
     return report
 
 

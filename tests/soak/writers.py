@@ -31,6 +31,9 @@ def ask(daemon, route, **body):
     try:
         return daemon.rest(route, **body)
     except urllib.error.HTTPError as error:
+        if error.headers.get_content_type() != "application/json":  # A proxy's.
+            with error:
+                raise Unanswered(repr(error)) from None
         raise Refused(error) from None
     except (OSError, http.client.HTTPException) as error:
         raise Unanswered(repr(error)) from None
@@ -54,7 +57,9 @@ class Writer:
         route, body, self.in_doubt = self._next_write()
         try:
             answer = ask(daemon, route, collection=self.name, **body)
-        except Refused:
+        except Refused as refused:
+            if "whole or not at all" in refused.body["error"]:
+                raise Unanswered(refused) from None
             self.in_doubt = None
             raise
         assert not answer.get("failed"), answer

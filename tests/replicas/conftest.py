@@ -1,0 +1,9 @@
+import pytest
+
+from tests.replicas.fleet import Fleet
+
+
+@pytest.fixture
+def fleet(tmp_path, postgres):
+    with Fleet(tmp_path, postgres.url()) as fleet:
+        yield fleet

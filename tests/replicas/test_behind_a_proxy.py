@@ -1,0 +1,61 @@
+import json
+import re
+import urllib.request
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.conformance import suite
+from tests.mcp_endpoint import wire
+from tests.replicas.fleet import health_of
+from tests.soak.writers import wait_until
+
+DEPLOY = Path(__file__).parents[2] / "deploy" / "replicas"
+
+
+def served(daemon, secret=None):
+    """How many MCP requests it has had."""
+    return sum(each["requests"] for each in daemon.rest("mcp/clients", secret)["clients"])
+
+
+def test_three_replicas_in_turn_pass_the_stateless_scenarios(fleet, tmp_path):
+    if reason := suite.what_is_missing():
+        pytest.skip(reason)
+    replicas = fleet.start(1, 2, 3, **suite.SETTINGS)
+
+    report = suite.judge(fleet.proxy().mcp_url, [wire.STATELESS], tmp_path / "results")
+
+    assert report.faults == []
+    assert report.scenarios >= 40
+    counts = [served(each) for each in replicas]
+    assert min(counts) > sum(counts) / 4
+
+
+def test_the_compose_files_settings_and_proxy_keep_a_collection_together(fleet):
+    services = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]
+    given = services["replica-1"]["environment"] | fleet.variables
+    variables = {name: re.sub(r"\$\{.*\}", "s" * 32, value) for name, value in given.items()}
+    replicas = fleet.start(1, 2, **variables)
+    proxy = fleet.proxy(DEPLOY / "haproxy.cfg")
+    token = proxy.rest("auth/login", username="admin", password="s" * 32)["token"]
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+    def count(collection):
+        message = wire.stateless("tools/call", wire.tool("get_meta_keys", collection=collection))
+        headers = wire.mirrors(message) | {"Mcp-Param-Collection": collection}
+        headers |= {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
+        request = urllib.request.Request(proxy.mcp_url, json.dumps(message).encode(), headers)
+        with direct.open(request, timeout=wire.PATIENCE) as response:
+            assert not json.load(response)["result"].get("isError")
+        return [served(each, token) for each in replicas]
+
+    assert sorted([count("notes") for _ in range(6)][-1]) == [0, 6]
+    assert min([count(f"team-{n}") for n in range(12)][-1]) > 0
+
+    assert replicas[0].stop() == 0
+    assert "WARNING" not in replicas[0].log.read_text()
+    wait_until(lambda: health_of(proxy)["status"] == "healthy")
+    del replicas[0]
+    [[before], *_, [after]] = [count(f"team-{n}") for n in range(12)]
+    assert after == before + 11
