@@ -33,6 +33,8 @@ class ServerProcess:
     def start(self) -> None:
         """Returns once the port takes connections."""
         environment = {k: v for k, v in os.environ.items() if not k.startswith(("MDDB_", "MEILI_"))}
+        # An installed package has its bytecode, where a checkout would be compiled at each start.
+        environment.pop("PYTHONDONTWRITEBYTECODE", None)
         environment |= self._settings
         log = self._folder / "server.log"
         with log.open("wb") as output:

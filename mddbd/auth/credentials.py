@@ -7,7 +7,6 @@ from typing import NamedTuple, Self
 from aiohttp import hdrs, web
 
 from config.settings import Settings
-from mddbd.auth import tokens
 from mddbd.operations.operation import Database
 from mddbd.operations.protocol_state import ENDPOINT
 from mddbd.operations.signing_in import Admit, admit
@@ -63,6 +62,9 @@ class Checker:
             return Pass(principal, None, 0)
         has_users = self._settings.auth_enabled
         if has_users and secret.isascii() and secret.count(".") == 2:
+            # Imported late: PyJWT may load `cryptography`, and most servers have no users.
+            from mddbd.auth import tokens
+
             credential, expires_at = tokens.read(secret, self._settings)
             refusal = "invalid token: the account has changed, so log in again"
         else:

@@ -15,6 +15,7 @@ from mddbd.database.shared import SharedDatabase
 from mddbd.operations.arguments import Dialect, validate
 from mddbd.operations.folders import bind_as_set, wait_for_folders
 from mddbd.operations.operation import Caller, Database, Nothing, RequestT
+from mddbd.tuning import tune_process
 from storage.errors import Failure
 
 _Result = TypeVar("_Result")
@@ -24,6 +25,7 @@ _FLAGS = Dialect(spell=lambda name: name.replace("_", "-"))
 
 def serve(server: Coroutine[Any, Any, None]) -> None:
     """Run a server, for which a signal is the usual way to end."""
+    tune_process()
     with suppress(asyncio.CancelledError):
         _run(server)
 

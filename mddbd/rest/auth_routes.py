@@ -7,7 +7,6 @@ from aiohttp import web
 
 from config.settings import Settings
 from mcp_endpoint import Limit, parse_json, read_body
-from mddbd.auth import tokens
 from mddbd.limits import limits_of
 from mddbd.operations import accounts, keys, signing_in
 from mddbd.operations.arguments import CAMEL_CASE, given_fields, validate
@@ -35,6 +34,9 @@ async def _read_login(http: web.Request, settings: Settings) -> signing_in.Login
 
 
 async def _as_token(user: signing_in.SignedIn, call: Call[signing_in.Login]) -> web.Response:
+    # Imported late: PyJWT may load `cryptography`, and most servers have no users.
+    from mddbd.auth import tokens
+
     token = tokens.issue(user, call.settings)
     return await as_object(Token(token=token.text, expires_at=token.expires_at), call)
 

@@ -4,8 +4,6 @@ import re
 from contextlib import suppress
 from typing import NamedTuple, Self
 
-from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
-
 FILE_NAME = ".gitignore"
 
 
@@ -23,6 +21,9 @@ class Rules(NamedTuple):
 
     def with_file(self, prefix: str, text: str) -> Self:
         """`prefix` is the path of the file's folder, as keys begin with it."""
+        # Imported late, so that a server with no such file starts sooner.
+        from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
+
         rules = []
         for line in reversed(text.splitlines()):
             is_for_folders = line.rstrip().endswith("/")

@@ -5,6 +5,7 @@ All use of Whoosh is in this module.
 
 import warnings
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,8 @@ with warnings.catch_warnings():
 
 _INDEX_NAME = "MAIN"
 _SEGMENT_EXTENSION = ".arrays"
+_CHECKING_THREADS = 4
+"""Opening a segment is mostly reading it for its checksum, which does not hold the GIL."""
 
 FILE_PATTERN = f"*{_INDEX_NAME}_*"
 """Matches segments, tables of contents and the drafts of those."""
@@ -49,7 +52,8 @@ def write_contents(folder: Path, generation: int, parts: Sequence[Part]) -> None
 def read_contents(folder: Path, generation: int) -> list[Part]:
     """Unpickles, so the caller must first know that the file is the one it wrote."""
     contents = index.TOC.read(FileStorage(str(folder)), _INDEX_NAME, generation)
-    return [entry.open(folder) for entry in contents.segments]
+    with ThreadPoolExecutor(_CHECKING_THREADS) as threads:
+        return list(threads.map(lambda entry: entry.open(folder), contents.segments))
 
 
 class _Entry(base.Segment):  # type: ignore[misc]

@@ -118,6 +118,12 @@ def test_commands_and_stdio_do_not_load_what_only_ports_need():
     assert {"prometheus_client", "mddbd.rest.routes", "numpy"}.isdisjoint(loaded)
 
 
+def test_a_daemon_does_not_load_what_only_users_and_folders_need():
+    script = "import sys, mddbd.daemon, mddbd.database.owner; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert {"jwt", "pathspec"}.isdisjoint(loaded)
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="limits a running process, as only Linux can")
 async def test_health_tells_of_failing_writes_until_one_succeeds(serve):
     daemon, client = serve()
