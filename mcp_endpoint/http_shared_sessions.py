@@ -190,18 +190,22 @@ class SharedSessions:
 
     async def _check(self, copies: Sequence[_Copy]) -> None:
         stamps = await self._store.stamps([copy.id for copy in copies])
-        due = []
+        due, stale = [], []
         for copy in copies:
             if (stamp := stamps.get(copy.id)) is None:
                 self._drop(copy)
             elif self._table.is_in_use(copy):
                 if copy.version != stamp.version:
-                    with suppress(UnknownSession):
-                        await self._update(copy)
+                    stale.append(copy)
                 if self._is_due(stamp):
                     due.append(copy.id)
+        # A plugin may fail on one session's URI, and that must not hold the others up.
+        failures = await asyncio.gather(*map(self._update, stale), return_exceptions=True)
         if due:
             await self._store.renew(due, self._next_expiry())
+        for failure in failures:
+            if failure and not isinstance(failure, UnknownSession):
+                raise failure
 
     def _drop(self, copy: _Copy) -> None:
         self._in_flight.cancel_session(copy.session)

@@ -1,0 +1,102 @@
+"""Stateless requests whose rounds, or whose news, cross from one replica to another."""
+
+import asyncio
+
+import pytest
+from mcp import Client
+from mcp.types import ElicitResult
+
+from tests.mcp_endpoint import wire
+from tests.mddbd.replicas.mcp_peers import LIVELY, Peer, alternating, document
+
+ASKABLE = {wire.CAPABILITIES: wire.ASKABLE}
+CONFIRMING = {"mcp_confirm_destructive": True, "mcp_toolsets": "all"}
+ERASE = wire.tool("delete_collection", collection="notes")
+
+
+async def peers(replica, **settings):
+    return [Peer(await replica(**LIVELY | settings)) for _ in range(2)]
+
+
+def call(peer, params, **options):
+    return peer.ask("tools/call", params, meta=ASKABLE, **options)
+
+
+def answering(params, asked, **content):
+    responses = dict.fromkeys(asked.result["inputRequests"], wire.accept(**content))
+    return params | {"requestState": asked.result["requestState"], "inputResponses": responses}
+
+
+@pytest.mark.parametrize("settings", [{}, {"mcp_state_key": "k" * 32}])
+async def test_each_round_may_reach_another_replica(replica, settings):
+    a, b = await peers(replica, **settings)
+    interview = wire.tool("interview", keys=["first", "last"])
+
+    first = await call(a, interview)
+    second = await call(b, answering(interview, first, name="Ada"))
+    third = await call(a, answering(interview, second, name="Lovelace"))
+
+    assert wire.text_of(third.result) == "Ada Lovelace"
+
+
+async def test_a_state_serves_its_own_caller_alone_on_any_replica(replica):
+    a, b = await peers(replica, mcp_api_key_enabled=True, mcp_api_keys="one:ann,two:bob")
+    ann, bob, greet = {"X-API-Key": "one"}, {"X-API-Key": "two"}, wire.tool("greet")
+    answered = answering(greet, await call(a, greet, headers=ann), name="Ann")
+
+    assert (await call(b, answered, headers=bob)).failure == (400, -32602)
+    assert wire.text_of((await call(b, answered, headers=ann)).result) == "Hello, Ann"
+
+
+async def test_a_state_of_another_database_is_refused(replica, start, postgres, tmp_path):
+    ours, greet = Peer(await replica(**LIVELY)), wire.tool("greet")
+    other = Peer(await start(path=tmp_path / "other", database_url=postgres.url("other"), **LIVELY))
+
+    answered = answering(greet, await call(other, greet), name="Ann")
+
+    assert (await call(ours, answered)).failure == (400, -32602)
+
+
+async def test_a_yes_erases_on_any_replica_and_never_what_came_later(replica):
+    a, b = await peers(replica, **CONFIRMING)
+    await a.rest.add()
+    confirmed = answering(ERASE, await call(a, ERASE), confirm=True)
+
+    await call(b, confirmed)
+    assert (await a.rest.ok("stats"))["totalDocuments"] == 0
+
+    await b.rest.add()
+    for peer in (a, b):
+        assert (await call(peer, confirmed)).result["resultType"] == "input_required"
+    assert (await a.rest.ok("stats"))["totalDocuments"] == 1
+
+
+async def test_a_listener_hears_of_a_write_on_another_replica(replica):
+    a, b = await peers(replica)
+
+    async with a.rest.subscribed([document("a.md")]) as events:
+        await b.rest.add("a.md")
+        heard = {(await events.next())["method"] for _ in range(2)}
+
+    assert heard == {"notifications/resources/updated", "notifications/resources/list_changed"}
+    listed = (await a.ask("resources/list")).result["resources"]
+    assert "notes" in [each["name"] for each in listed]
+
+
+async def test_the_official_client_works_through_a_plain_balancer(replica):
+    async def fill_in(context, params):
+        return ElicitResult(action="accept", content={"name": params.message})
+
+    async with (
+        alternating(*await peers(replica)) as url,
+        Client(url, mode=wire.STATELESS, elicitation_callback=fill_in) as client,
+    ):
+        asked = await client.call_tool("interview", {"keys": ["first", "last"]})
+        async with client.listen(resource_subscriptions=[document("a.md")]) as subscription:
+            await client.call_tool(
+                "add_document", {"collection": "notes", "key": "a.md", "content_md": "Bees"}
+            )
+            update = await asyncio.wait_for(anext(subscription), wire.PATIENCE)
+
+    assert asked.content[0].text == "What is the first? What is the last?"
+    assert update.uri == document("a.md")
