@@ -15,3 +15,14 @@ async def to_the_end(work: Awaitable[_Result]) -> _Result:
     except asyncio.CancelledError:
         await asyncio.gather(running, return_exceptions=True)
         raise
+
+
+async def until_any(*waits: Awaitable[object], seconds: float | None = None) -> bool:
+    """The others are cancelled. False if the time ran out first."""
+    tasks = [asyncio.ensure_future(each) for each in waits]
+    try:
+        done, _ = await asyncio.wait(tasks, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+    return bool(done)

@@ -251,8 +251,11 @@ _FORMAT_1: Migration = (
         revision INTEGER NOT NULL,
         recipe TEXT NOT NULL,
         chunk_count INTEGER NOT NULL,
-        problem TEXT
+        problem TEXT,
+        batch INTEGER NOT NULL
     )""",
+    # `batch` rises with each commit of vectors, so that a replica can find those that it lacks.
+    Apart(postgres="CREATE INDEX embedded_by_batch ON embedded (batch)"),
     """CREATE TABLE chunks (
         document INTEGER NOT NULL,
         place INTEGER NOT NULL,

@@ -22,6 +22,7 @@ class Topic(StrEnum):
     DICTIONARIES = "dictionaries"
     EMBEDDING_CONFIGS = "embedding configs"
     MCP_SESSIONS = "mcp sessions"
+    VECTORS = "vectors"
     WEBHOOKS = "webhooks"
 
 

@@ -3,16 +3,17 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Self
 
 from config.settings import Settings
 from mddbd.embedding.local import LocalEncoder
 from mddbd.embedding.providers import LOCAL, spec_of
 from mddbd.embedding.remote import RemoteEncoder
-from storage.errors import Invalid
+from storage.errors import Invalid, Unreachable
 from storage.finishing import to_the_end
 from storage.store import Store
+from storage.topics import Topic
 from storage.vectors.index import VectorIndex
 from storage.vectors.model import Model, ModelSpec
 
@@ -33,11 +34,14 @@ class Embeddings:
     @asynccontextmanager
     async def open(cls, store: Store, settings: Settings) -> AsyncIterator[Self]:
         embeddings = cls(store, settings)
+        following = asyncio.create_task(embeddings._follow_other_replicas())
         try:
             await embeddings.reconsider()
             yield embeddings
         finally:
             embeddings._is_closed = True
+            following.cancel()
+            await asyncio.wait([following])
             async with embeddings._choosing:  # A change of model may be under way.
                 await embeddings._open_index.aclose()
 
@@ -52,6 +56,16 @@ class Embeddings:
     async def reconsider(self) -> None:
         """Call when the stored configs have changed."""
         await to_the_end(self._reconsider())
+
+    async def _follow_other_replicas(self) -> None:
+        topics, version = self._store.topics, 0
+        while self._store.peers:
+            await topics.wait_past(Topic.EMBEDDING_CONFIGS, version)
+            await topics.until_caught_up()
+            latest = topics.version(Topic.EMBEDDING_CONFIGS)
+            with suppress(Unreachable):
+                await self.reconsider()
+                version = latest
 
     async def _reconsider(self) -> None:
         async with self._choosing:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from storage.errors import Failure, Indexing, Unavailable, Unreachable
+from storage.finishing import until_any
 from storage.log import Gap
 from storage.reads import Selection
 from storage.search.builder import Builder
@@ -283,18 +284,8 @@ class Follower:
         return True
 
     async def _wait_for_work(self, seconds: float | None) -> bool:
-        waits = [
-            asyncio.create_task(self._store.log.wait_past(self._reviewed)),
-            asyncio.create_task(self._until(self._is_called_for)),
-        ]
-        try:
-            done, _ = await asyncio.wait(
-                waits, timeout=seconds, return_when=asyncio.FIRST_COMPLETED
-            )
-        finally:
-            for wait in waits:
-                wait.cancel()
-        return bool(done)
+        news = self._store.log.wait_past(self._reviewed)
+        return await until_any(news, self._until(self._is_called_for), seconds=seconds)
 
     async def _review(self) -> None:
         """Sends the changes since the last review to the tail, or defers them."""

@@ -1,21 +1,24 @@
 """Keeps one model's vectors up with the change log.
 
-A changed document leaves the shelves at once, and comes back when it has been embedded.
+A changed document leaves the shelves at once, and comes back when it has been embedded. Among
+replicas one embeds, and the others take up what it has stored.
 """
 
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Collection, Iterable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import accumulate
 
 from storage.documents import ChangeKind
-from storage.errors import Failure, Indexing, Unavailable
+from storage.errors import Failure, Indexing, Unavailable, Unreachable
+from storage.finishing import until_any
 from storage.log import Gap
 from storage.offload import map_in_turns
 from storage.store import Store
+from storage.topics import Topic
 from storage.vectors.backlog import Backlog, Entry
 from storage.vectors.embedder import Embedder, Job
 from storage.vectors.model import ModelFailed
@@ -25,6 +28,7 @@ from storage.vectors.shelves import Shelves
 logger = logging.getLogger(__name__)
 
 _LOG_PAGE = 1000
+_BATCHES_AT_ONCE = 8
 _GROUP_DOCUMENTS = 128
 _GROUP_BYTES = 64 * 1024
 """A document past this is a large one."""
@@ -44,6 +48,9 @@ class Follower:
         self.backlog = Backlog()
         self._position: int | None = None
         """None until the stored vectors are on the shelves."""
+        self._batch = 0
+        """What any replica stored up to this commit is on the shelves."""
+        self._reasons_to_embed = 0
         self._troubles: dict[str, Failure] = {}
         self._is_closed = False
         self._progress = asyncio.Event()
@@ -59,6 +66,7 @@ class Follower:
         try:
             async with asyncio.TaskGroup() as group:
                 group.create_task(self._keep_at("log", self._follow))
+                group.create_task(self._store.alone("embedding", self._be_the_embedder))
                 for lane, is_large in (("small", False), ("large", True)):
                     group.create_task(self._keep_at(lane, partial(self._embed_next, is_large)))
         finally:
@@ -113,16 +121,32 @@ class Follower:
                 waiting.pop()
             return not waiting or bool(self._troubles)
 
-        await self._until(is_over)
+        with self._embedding():
+            await self._until(is_over)
         if waiting:
             raise next(iter(self._troubles.values())).with_traceback(None)
         return count
+
+    async def _be_the_embedder(self) -> None:
+        with self._embedding():
+            await asyncio.Event().wait()
+
+    @contextmanager
+    def _embedding(self) -> Iterator[None]:
+        self._reasons_to_embed += 1
+        self._announce()
+        try:
+            yield
+        finally:
+            self._reasons_to_embed -= 1
 
     async def _keep_at(self, job: str, step: Callable[[], Awaitable[None]]) -> None:
         failures = 0
         while True:
             try:
                 await step()
+            except Unreachable:
+                await self._store.topics.until_caught_up()
             except Exception as error:
                 is_known = isinstance(error, Failure)
                 if not failures:
@@ -144,7 +168,37 @@ class Follower:
     async def _follow(self) -> None:
         if self._position is None:
             return await self._load()
-        await self._store.log.wait_past(self._position)
+        topics, log = self._store.topics, self._store.log
+        if not self._store.peers:
+            await log.wait_past(self._position)
+            return await self._read_the_log()
+        await until_any(log.wait_past(self._position), topics.wait_past(Topic.VECTORS, self._batch))
+        # The log first, or a change would take off the shelves the vectors that were made for it.
+        batch, head = await self._latest()
+        while self._position < head:
+            await self._read_the_log()
+            self._announce()
+        return await self._adopt(range(self._batch + 1, batch + 1)[:_BATCHES_AT_ONCE])
+
+    async def _latest(self) -> tuple[int, int]:
+        """A batch, and a position of the log that no revision in it is past."""
+        if (batch := self._store.topics.version(Topic.VECTORS)) > self._batch:
+            await self._store.topics.catch_up()
+        return batch, self._store.log.head
+
+    async def _adopt(self, batches: range) -> None:
+        tables, recipe = self._store.vectors, self._embedder.recipe
+        if batches and (documents := await tables.embedded_in(batches, recipe)):
+            rows = [row async for page in tables.current(recipe, [*documents]) for row in page]
+            self._embedder.expect(rows)
+            for number in documents:
+                if (entry := self.backlog.entry_of(number)) and not entry.is_forced:
+                    self.backlog.discard(number)
+            await self.shelves.replace([(name, number) for number, name in documents.items()], rows)
+        self._batch = max([self._batch, *batches])
+
+    async def _read_the_log(self) -> None:
+        assert self._position is not None
         try:
             changes = await self._store.log.read(self._position, _LOG_PAGE)
         except Gap:
@@ -161,7 +215,8 @@ class Follower:
 
     async def _load(self) -> None:
         """What changes meanwhile is put right afterwards, from the log."""
-        self._position, head = None, self._store.log.head
+        self._position = None
+        self._batch, head = await self._latest()
         self.backlog = Backlog()
         self.shelves.clear()
         tables, recipe = self._store.vectors, self._embedder.recipe
@@ -177,9 +232,12 @@ class Follower:
         def newest() -> list[Entry]:
             return self.backlog.newest(1 if is_large else _GROUP_DOCUMENTS, is_large=is_large)
 
-        if self._position is None or not newest():
+        def has_work() -> bool:
+            return self._position is not None and bool(self._reasons_to_embed and newest())
+
+        if not has_work():
             self._troubles.pop("large" if is_large else "small", None)
-            await self._until(lambda: self._position is not None and bool(newest()))
+            await self._until(has_work)
         group = newest() if is_large else await self._small_ones(newest())
         documents = await self._store.documents.by_number(each.document for each in group)
         forced = {each.document for each in group if each.is_forced}

@@ -15,6 +15,7 @@ from storage.engine import Reader, Transaction, in_chunks, marks
 from storage.finishing import to_the_end
 from storage.offload import map_in_turns
 from storage.records import Record
+from storage.topics import Topic
 from storage.vectors.chunking import Chunk
 from storage.vectors.results import Coverage, Excerpt, Found, Match
 from storage.vectors.spans import Span, number_rows, part_of_body, texts_of
@@ -65,17 +66,30 @@ class VectorTables:
             yield rows
             after = rows[-1][0]
 
-    async def current(self, recipe: str) -> AsyncIterator[list[Row]]:
+    async def current(
+        self, recipe: str, numbers: Sequence[int] | None = None
+    ) -> AsyncIterator[list[Row]]:
+        """Of those documents, or of all."""
+        among = "" if numbers is None else f"AND c.document IN ({marks(numbers)})"
         after = (0, 0)
         while rows := await self._database.fetch(
             f"""SELECT d.collection, c.document, d.revision, c.place, v.vector FROM chunks c
             CROSS JOIN documents d JOIN embedded e ON {_IS_CURRENT} {_VECTOR}
             WHERE d.number = c.document AND d.deleted_at IS NULL AND (c.document, c.place) > (?, ?)
-            ORDER BY c.document, c.place LIMIT {_PAGE}""",
-            (recipe, *after),
+            {among} ORDER BY c.document, c.place LIMIT {_PAGE}""",
+            (recipe, *after, *(numbers or ())),
         ):
             yield list(map(Row._make, rows))
             after = rows[-1][1], rows[-1][3]
+
+    async def embedded_in(self, batches: range, recipe: str) -> dict[int, str]:
+        """The collection of each document whose current chunks those commits saved."""
+        rows = await self._database.fetch(
+            f"""SELECT d.number, d.collection FROM embedded e JOIN documents d ON {_IS_CURRENT}
+            WHERE e.batch >= ? AND e.batch < ? AND d.deleted_at IS NULL""",
+            (recipe, batches.start, batches.stop),
+        )
+        return dict(rows)
 
     async def vectors_of(self, numbers: Sequence[int]) -> dict[tuple[int, bytes], bytes]:
         """By document and digest."""
@@ -98,7 +112,9 @@ class VectorTables:
                 [(digest, each, number) for (number, digest), each in vectors.items()],
             )
             if layouts:
-                await _replace_chunks(transaction, await _still_true(transaction, layouts), recipe)
+                batch = await self._writer.topics.announce(transaction, Topic.VECTORS)
+                still_true = await _still_true(transaction, layouts)
+                await _replace_chunks(transaction, still_true, recipe, batch)
 
         await to_the_end(self._writer.run(save))  # Or it could land after the next model's start.
 
@@ -184,13 +200,15 @@ async def _still_true(database: Reader, layouts: Sequence[Layout]) -> list[Layou
     ]
 
 
-async def _replace_chunks(transaction: Transaction, layouts: Sequence[Layout], recipe: str) -> None:
+async def _replace_chunks(
+    transaction: Transaction, layouts: Sequence[Layout], recipe: str, batch: int
+) -> None:
     run, numbers = transaction.execute_many, [(layout.document,) for layout in layouts]
     await run("DELETE FROM embedded WHERE document = ?", numbers)
     await run(
-        "INSERT INTO embedded VALUES (?, ?, ?, ?, ?)",
+        "INSERT INTO embedded VALUES (?, ?, ?, ?, ?, ?)",
         [
-            (each.document, each.revision, recipe, len(each.chunks), each.problem)
+            (each.document, each.revision, recipe, len(each.chunks), each.problem, batch)
             for each in layouts
         ],
     )

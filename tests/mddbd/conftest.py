@@ -40,7 +40,7 @@ async def start(tmp_path):
             url = url_for(overrides.get("path", path))
             settings = Settings(**{"path": path, "database_url": url} | overrides)
             database = await stack.enter_async_context(SharedDatabase.open(settings))
-            if settings.database_url is None or url:
+            if settings.postgres_url == url:
                 opened.add(settings.path)
             urls, monitor = [], Monitor(settings)
             for open_app in (open_rest_app, open_mcp_app):

@@ -7,8 +7,7 @@ get the same answers from both. What is on offer is not listed here, but taken f
 import asyncio
 import re
 import shutil
-import sqlite3
-from contextlib import closing
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +19,9 @@ from mddbd.operations.operation import Access, Caller
 from mddbd.rest.routes import ROUTES
 from mddbd.tools.definitions import DEFINITIONS
 from storage.access.accounts import Credential
+from storage.backup.tables import FATES
+from storage.copying.copier import copy
+from tests.engines import ask_postgres, url_for
 from tests.mcp_endpoint import wire
 from tests.mddbd.samples import (
     COLLECTION,
@@ -36,6 +38,7 @@ from tests.mddbd.samples import (
     sample,
     send,
 )
+from tests.storage.support import query
 
 SETTINGS = {
     "auth_enabled": True,
@@ -133,8 +136,10 @@ class Served:
     keys: dict
 
     def contents(self):
-        with closing(sqlite3.connect(self.path)) as connection:
-            return list(connection.iterdump())
+        asked = [f"SELECT * FROM {table}" for table in FATES]
+        if url := url_for(self.path):
+            return list(map(Counter, ask_postgres(url, *asked)))
+        return [query(self.path, each) for each in asked]
 
     def files(self):
         """Beside the database, but for those that every process keeps."""
@@ -152,9 +157,18 @@ class Served:
         assert (self.contents(), self.files()) == before
 
 
+async def laid(world, folder):
+    """A copy, on the engine that is being tested."""
+    if url := url_for(path := folder / world.name):
+        await copy(world, url)
+    else:
+        shutil.copy(world, path)
+    return path
+
+
 @pytest.fixture
 async def served(worlds, start, tmp_path):
-    paths = [Path(shutil.copy(each, tmp_path)) for each in (worlds.full, worlds.bare)]
+    paths = [await laid(each, tmp_path) for each in (worlds.full, worlds.bare)]
     lay_backup(worlds.full, tmp_path)
     clients = [await start(path=path, **SETTINGS) for path in paths]
     for client in clients:  # Until its index is built, its health differs from the other's.
@@ -216,7 +230,7 @@ async def test_a_route(route, served, worlds):
     "route", [each for each in ROUTES if each.operation.writes], ids=lambda route: route.path
 )
 async def test_a_write_shows_nothing_to_one_who_may_only_write(route, worlds, start, tmp_path):
-    client = await start(path=shutil.copy(worlds.full, tmp_path), **SETTINGS)
+    client = await start(path=await laid(worlds.full, tmp_path), **SETTINGS)
     for variant in variants(route.operation, sample(route.operation, worlds.own_values)):
         answer = await send(client.using(worlds.keys["blind writer"]), route, variant)
         assert STORED_ONLY.encode() not in answer.body
@@ -232,7 +246,7 @@ async def test_a_tool(tool, served, worlds):
 
 
 async def test_read_mode_refuses_every_write_even_to_an_admin(worlds, start, tmp_path):
-    client = await start(path=shutil.copy(worlds.full, tmp_path), **SETTINGS, mode="read")
+    client = await start(path=await laid(worlds.full, tmp_path), **SETTINGS, mode="read")
     admin, served = client.using(worlds.keys["admin"]), Served(None, None, tmp_path / "full.db", {})
     before = served.contents(), served.files()
     for route in ROUTES:

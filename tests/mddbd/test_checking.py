@@ -5,31 +5,34 @@ import pytest
 from config.settings import Settings
 from mddbd.database.shared import SharedDatabase
 from storage.checks.invariants import INVARIANTS, LOST_COUNTER
+from tests.engines import url_for
 from tests.mddbd.samples import call, fill
 from tests.storage.support import query
 
 REPAIRABLE = {
-    "a text without a revision": "INSERT INTO bodies VALUES (99, x'00')",
+    "a text without a revision": "INSERT INTO bodies VALUES (99, 'x')",
     "meta of no live document": "INSERT INTO document_meta VALUES (99, 'a', 'b')",
     "a link of no live document": "UPDATE links SET document = 99 WHERE document = 1",
-    "a row of embedded without its document": "INSERT INTO embedded VALUES (99, 1, '', 0, NULL)",
+    "a row of embedded without its document": "INSERT INTO embedded VALUES (99, 1, '', 0, NULL, 1)",
     "a row of chunks without its document": "INSERT INTO chunks VALUES (99, 0, '', 0, 1, 1, 1, '')",
-    "a row of vectors without its document": "INSERT INTO vectors VALUES (99, x'00', x'0000')",
-    "a document that lacks some of its vectors": "INSERT INTO embedded VALUES (1, 1, '', 2, NULL)",
+    "a row of vectors without its document": "INSERT INTO vectors VALUES (99, 'x', 'xx')",
+    "a document that lacks some of its vectors": "INSERT INTO embedded VALUES (1,1,'',2,NULL,1)",
     "a miscounted history": "UPDATE documents SET revision_count = 9",
     "miscounted meta": "DELETE FROM document_meta",
     "a hole in the change log": "DELETE FROM changes WHERE position = 2",
     "stale filter rows or links": "UPDATE links SET path = 'elsewhere'",
 }
 LOST = {
-    f"the file is damaged or cut short ({LOST_COUNTER})": "INSERT INTO store SELECT * FROM store",
-    "a revision past the counter": "UPDATE store SET head = 1",
+    LOST_COUNTER: "INSERT INTO store SELECT * FROM store",
+    "a revision past the counter": "UPDATE revisions SET revision = 99 WHERE revision = 1",
     "a document without its revision": "DELETE FROM revisions WHERE revision = 1",
     "a revision without its document": "DELETE FROM documents WHERE number = 1",
     "a revision without its text": "DELETE FROM bodies WHERE body = 1",
-    "a text that does not match its digest": "UPDATE bodies SET text = zeroblob(length(text))",
+    "a text that does not match its digest": (
+        "UPDATE bodies SET text = CAST('[[wasp]]' AS BLOB) WHERE length(text) = 8"
+    ),
     "unreadable meta": "UPDATE revisions SET given_meta = '{'",
-    "the file is damaged": "DROP TABLE synonyms",
+    "the table synonyms is missing": "DROP TABLE synonyms",
 }
 
 
@@ -40,7 +43,7 @@ def path(tmp_path):
 
 @pytest.fixture
 async def database(path):
-    async with SharedDatabase.open(Settings(path=path)) as database:
+    async with SharedDatabase.open(Settings(path=path, database_url=url_for(path))) as database:
         await fill(database)
         assert await faults(database) == []
         yield database
@@ -57,7 +60,7 @@ def test_every_invariant_is_broken_here():
 @pytest.mark.parametrize("fault", REPAIRABLE)
 async def test_what_is_derived_is_repaired(database, path, fault):
     tables = ("documents", "bodies", "links", "document_meta")
-    before = [query(path, f"SELECT * FROM {table}") for table in tables]
+    before = [sorted(query(path, f"SELECT * FROM {table}")) for table in tables]
     query(path, REPAIRABLE[fault])
     assert any(each.startswith(fault) and can for each, can in await faults(database))
 
@@ -65,7 +68,7 @@ async def test_what_is_derived_is_repaired(database, path, fault):
 
     assert repair.faults == []
     assert any(each.startswith(fault) for each in repair.repaired)
-    assert [query(path, f"SELECT * FROM {table}") for table in tables] == before
+    assert [sorted(query(path, f"SELECT * FROM {table}")) for table in tables] == before
 
 
 @pytest.mark.parametrize("fault", LOST)
@@ -74,7 +77,7 @@ async def test_what_is_lost_is_named_and_left_alone(database, path, fault):
     before = query(path, "SELECT * FROM bodies")
     for operation in ("check_database", "repair_database"):
         found = await faults(database, operation)
-        assert any(each.startswith(fault) and not can for each, can in found)
+        assert any(fault in each and not can for each, can in found)
     assert query(path, "SELECT * FROM bodies") == before
 
 

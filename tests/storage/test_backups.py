@@ -16,8 +16,9 @@ from storage.schema import MIGRATIONS
 from storage.store import Store
 from storage.tasks import Task
 from storage.writes import Delete, Put
+from tests.engines import url_for
 from tests.storage.folders.support import EDITOR, files_in, opened, texts_in, watched, write
-from tests.storage.support import AUTHOR, assert_consistent, at, put, query
+from tests.storage.support import AUTHOR, assert_consistent, at, open_store, put, query
 
 
 @pytest.fixture
@@ -25,9 +26,8 @@ def folder(path):
     return path.with_name("backups")
 
 
-async def test_every_table_has_a_fate(store, path):
-    tables = query(path, "SELECT name FROM sqlite_master WHERE type = 'table'")
-    assert {name for (name,) in tables} == FATES.keys()
+async def test_every_table_has_a_fate():
+    assert (await sqlite.columns_after(MIGRATIONS)).keys() == FATES.keys()
 
 
 async def test_a_backup_is_one_private_file_without_what_was_purged(store, folder):
@@ -42,6 +42,28 @@ async def test_a_backup_is_one_private_file_without_what_was_purged(store, folde
     assert b"confidential" not in backup.path.read_bytes()
     async with Store.open(backup.path) as copy:
         assert await texts_in(copy) == {"kept.md": "stays"}
+
+
+async def test_a_backup_amid_writes_is_of_one_moment(store):
+    await store.write([Put(at(f"{n}"), b"[[a]]") for n in range(1500)], AUTHOR)
+    saving, before = asyncio.create_task(store.backups.create()), store.log.head
+    while not saving.done():
+        await put(store, f"{store.log.head}.md")
+    async with Store.open((await saving).path) as copy:
+        assert before <= copy.log.head == await copy.documents.count() < store.log.head
+        assert await copy.checker.faults() == []
+
+
+async def test_tables_are_read_in_batches_of_bounded_size(store):
+    texts = [b"x" * 700_000 + bytes([n]) for n in range(5)] + [b"%d" % n for n in range(1200)]
+    await store.write([Put(at(f"{n}"), text) for n, text in enumerate(texts)], AUTHOR)
+    async with store._engine.frozen() as snapshot:
+        batches = [
+            [text for (text,) in rows] async for rows in snapshot.batches("bodies", ["text"])
+        ]
+    assert sorted(text for batch in batches for text in batch) == sorted(texts)
+    assert max(map(len, batches)) <= 1000
+    assert max(sum(map(len, batch)) for batch in batches) < 2 << 20
 
 
 async def test_no_backup_replaces_another(store):
@@ -82,6 +104,7 @@ async def test_no_name_leads_out_of_the_folder(store, folder, tmp_path, name):
     assert len(await store.backups.every()) == 1
 
 
+@pytest.mark.sqlite_only("of the files beside SQLite's")
 async def test_the_live_files_are_never_taken_for_backups(path):
     async with opened(path, backup_folder=path.parent) as store:
         await put(store)
@@ -163,14 +186,12 @@ async def test_a_dictionary_changed_during_a_restore_agrees_with_its_table(store
 
 @pytest.mark.parametrize("is_a_copy", [False, True])
 async def test_another_database_s_revisions_get_new_numbers(path, folder, is_a_copy):
-    folder.mkdir()
-    async with Store.open(path):
-        pass
-    if is_a_copy:
-        shutil.copy(path, folder / "theirs.db")
+    async with open_store(path) as store:
+        if is_a_copy:
+            await store.backups.create("theirs.db")
     async with Store.open(folder / "theirs.db") as other:
         await put(other, "a.md", "theirs [[a]]", meta={"tag": ["x"]})
-    async with Store.open(path) as store:
+    async with open_store(path) as store:
         ours = await put(store, "a.md", "ours")
         await store.backups.restore("theirs.db")
         theirs = await store.documents.get(at())
@@ -219,14 +240,15 @@ async def test_a_missing_backup_is_named(store):
 
 
 async def test_an_older_format_is_migrated_on_a_copy(path, monkeypatch):
-    async with Store.open(path) as store:
+    async with open_store(path) as store:
         await put(store, text="old")
         backup = await store.backups.create()
     before = backup.path.read_bytes()
     later = (*MIGRATIONS, ["ALTER TABLE stop_words ADD COLUMN note TEXT"])
-    for module in (sqlite, invariants):
-        monkeypatch.setattr(module, "MIGRATIONS", later)
-    async with Store.open(path) as store:
+    migrators = ["storage.postgres.migrating"] if url_for(path) else []
+    for module in (sqlite.__name__, invariants.__name__, *migrators):
+        monkeypatch.setattr(f"{module}.MIGRATIONS", later)
+    async with open_store(path) as store:
         await put(store, text="new")
         await store.backups.restore(backup.path.name)
         assert await texts_in(store) == {"a.md": "old"}
@@ -234,6 +256,7 @@ async def test_an_older_format_is_migrated_on_a_copy(path, monkeypatch):
     assert_consistent(path)
 
 
+@pytest.mark.sqlite_only("only SQLite follows folders")
 async def test_a_watched_folder_wins_and_is_not_changed(path, tmp_path):
     write(root := tmp_path / "notes", {"same.md": "same", "edited.md": "old", "gone.md": "gone"})
     async with watched(path, root) as store:
@@ -247,6 +270,7 @@ async def test_a_watched_folder_wins_and_is_not_changed(path, tmp_path):
         assert await texts_in(store) == files_in(root) == now
 
 
+@pytest.mark.sqlite_only("only SQLite follows folders")
 async def test_a_restored_text_is_not_written_over_a_newer_file(path, tmp_path):
     write(root := tmp_path / "notes", {"a.md": "old"})
     async with watched(path, root) as store:
@@ -263,7 +287,7 @@ async def test_a_restored_text_is_not_written_over_a_newer_file(path, tmp_path):
 
 async def test_purging_a_bad_text_lets_backups_be_made_again(store, path):
     await put(store, "bad.md", "rots")
-    query(path, "UPDATE bodies SET text = x'00'")
+    query(path, "UPDATE bodies SET text = CAST('rot' AS BLOB)")
     await put(store, "good.md", "stays")
     with pytest.raises(Unavailable, match=r"bad\.md"):
         await store.backups.create()

@@ -1,0 +1,58 @@
+import pytest
+
+from tests.mddbd.meaning.provider import Provider
+from tests.mddbd.meaning.support import keys, near, until_stats
+
+
+@pytest.fixture
+async def provider():
+    async with Provider().serving() as provider:
+        yield provider
+
+
+async def until_embedded(*replicas):
+    for each in replicas:
+        await until_stats(each, lambda stats: stats["index_ready"] and not stats["backlog"])
+
+
+async def test_each_text_is_embedded_once_and_found_on_every_replica(replica, provider):
+    replicas = [await replica(**provider.settings()) for _ in range(3)]
+    texts = [f"word{n}" for n in range(30)]
+    for n, text in enumerate(texts):
+        await replicas[n % 3].add(f"{n}.md", text)
+    await until_embedded(*replicas)
+
+    assert sorted(each.split()[-1] for each in provider.texts) == sorted(texts)
+    for each in replicas:
+        assert len(await near(each, "word7", topK=100)) == 30
+        assert keys(await near(each, "word7", topK=1)) == ["7.md"]
+
+
+async def test_old_text_is_gone_at_once_and_another_replica_takes_over(replica, provider):
+    first = await replica(**provider.settings())
+    await first.add(text="automobile")
+    await until_embedded(first)
+    second = await replica(**provider.settings())
+    assert keys(await near(second, "car", threshold=0.3)) == ["a.md"]
+
+    provider.gate.clear()
+    await second.add(text="physician")
+    await provider.held.wait()
+    assert await near(second, "car", threshold=0.3) == []
+    await first.stop()
+    provider.gate.set()
+
+    await until_embedded(second)
+    assert keys(await near(second, "doctor", threshold=0.3)) == ["a.md"]
+
+
+async def test_a_stored_model_holds_on_every_replica(replica, provider):
+    one, two = await replica(), await replica()
+    await one.add(text="ocean")
+    url = provider.settings()["embedding_api_url"]
+    config = {"id": "a", "name": "a", "provider": "voyage", "apiUrl": url, "isDefault": True}
+    assert (await one.rest("embedding-configs", config)).status < 300
+
+    await until_stats(two, lambda stats: stats["enabled"])
+    await until_embedded(two)
+    assert keys(await near(two, "sea")) == ["a.md"]

@@ -1,0 +1,87 @@
+import asyncio
+from pathlib import Path
+
+from storage.backup import copies, keeper
+from tests.engines import ask_postgres
+from tests.mcp_endpoint.wire import PATIENCE
+from tests.mddbd.test_backups import found, restore
+from tests.storage.support import query
+
+
+async def test_another_replica_follows_a_restore(replica):
+    one, other = [await replica(mcp_api_key_enabled=True) for _ in range(2)]
+    await one.add("a.md", "amber")
+    await one.ok("synonyms", collection="notes", term="resin", synonyms=["amber"])
+    old = await one.ok("mcp/keys", name="old")
+    backup = (await other.ok("backup"))["name"]
+    await other.add("a.md", "birch")
+    await other.add("b.md", "birch")
+    await other.ok("synonyms", collection="notes", term="resin", synonyms=["birch"])
+    await other.rest("mcp/keys", {"key": old["fingerprint"]}, method="DELETE")
+
+    async def seen():
+        is_admitted = "result" in await other.using(old["key"]).rpc("tools/list")
+        searches = [
+            await other.ok("fts", collection="notes", query=word)
+            for word in ("amber", "birch", "resin")
+        ]
+        return [each["totalMatches"] for each in searches], is_admitted
+
+    assert await seen() == ([0, 2, 2], False)
+    await restore(one, backup, accounts=True)
+    assert await seen() == ([1, 0, 1], True)
+
+    await other.add("c.md", "cedar")
+    assert await found(one, "cedar") == ["c.md"]
+
+
+async def test_another_replica_s_subscribers_hear_of_it(replica):
+    one, other = await replica(), await replica(mcp_subscriptions=True)
+    await one.add("a.md", "old")
+    backup = (await one.ok("backup"))["name"]
+    async with other.subscribed([uri := "mddb://notes/a.md"]) as events:
+        await restore(one, backup)
+        assert (await events.next())["params"]["uri"] == uri
+
+
+async def test_each_write_elsewhere_is_in_the_kept_copy_or_after_the_restore(replica, postgres):
+    one, other = await replica(), await replica()
+    backup = (await one.ok("backup"))["name"]
+    restoring, written = asyncio.create_task(restore(one, backup)), []
+    while not restoring.done():
+        written.append((await other.add(f"{len(written)}.md", "amber"))["key"])
+    kept = query(Path((await restoring)["kept"]), "SELECT key FROM documents")
+    [live] = ask_postgres(postgres.url(), "SELECT key FROM documents")
+    assert kept
+    assert sorted(key for (key,) in kept + live) == sorted(written)
+
+
+async def test_a_restore_that_fails_half_way_changes_nothing(replica):
+    one, other = await replica(), await replica()
+    await one.add("a.md", "amber [[b]]")
+    backup = (await one.ok("backup"))["backup"]
+    query(Path(backup), "UPDATE links SET line = 'first'")
+    await one.add("a.md", "birch")
+
+    answer = await one.rest("restore", {"from": backup})
+
+    assert (answer.status, b"the table links" in answer.body) == (400, True)
+    assert [await found(each, "birch") for each in (one, other)] == [["a.md"]] * 2
+    assert (await other.ok("get", collection="notes", key="a.md"))["contentMd"] == "birch"
+
+
+async def test_a_restore_is_not_silent_while_it_saves(replica, postgres, monkeypatch):
+    """PostgreSQL would end its transaction, and no large database could be restored."""
+    heard = "SELECT 1 FROM pg_stat_activity WHERE query = 'SELECT 1' AND state LIKE 'idle in %'"
+
+    async def save_once_heard(*arguments, **options):
+        async with asyncio.timeout(PATIENCE):
+            while await asyncio.to_thread(ask_postgres, postgres.url(), heard) == [[]]:
+                pass
+        return await save(*arguments, **options)
+
+    client = await replica()
+    backup, save = (await client.ok("backup"))["name"], copies.save
+    monkeypatch.setattr(keeper, "_HEARTBEAT_SECONDS", 0.01)
+    monkeypatch.setattr(copies, "save", save_once_heard)
+    assert (await restore(client, backup))["restored"] == backup
