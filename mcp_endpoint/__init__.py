@@ -61,6 +61,7 @@ from mcp_endpoint.server_info import ServerInfo
 from mcp_endpoint.session_store import SessionRecord, SessionStamp, SessionStore
 from mcp_endpoint.stdio import serve_stdio
 from mcp_endpoint.tasks.store import TaskRecord, TaskStore
+from mcp_endpoint.tasks.wishes import TaskRelay
 
 if TYPE_CHECKING:
     from mcp_endpoint.http import add_routes
@@ -124,6 +125,7 @@ __all__ = [
     "SessionStamp",
     "SessionStore",
     "TaskRecord",
+    "TaskRelay",
     "TaskStore",
     "Text",
     "Tool",

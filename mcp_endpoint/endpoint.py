@@ -46,6 +46,7 @@ from mcp_endpoint.session_store import SessionStore
 from mcp_endpoint.subscriptions import Subscriptions
 from mcp_endpoint.tasks.registry import Tasks
 from mcp_endpoint.tasks.store import MemoryTaskStore, TaskStore
+from mcp_endpoint.tasks.wishes import TaskRelay
 
 logger = logging.getLogger(__name__)
 
@@ -61,7 +62,8 @@ class Endpoint:
     `state_key` signs `requestState`, and endpoints that share it can finish each other's round
     trips. By default it is random, and tasks are kept in memory. `owner_of` names a principal,
     in the same way in every process: a task or a state serves only the name it was made for.
-    Endpoints that share a `session_store` serve each other's Streamable HTTP sessions.
+    Endpoints that share a `session_store` serve each other's Streamable HTTP sessions, and those
+    that share a `task_store` and a `task_relay` update and cancel each other's tasks.
     `observer` is told of each request as it ends. An unknown pin is a `ValueError`.
     """
 
@@ -75,6 +77,7 @@ class Endpoint:
         limits: Limits | None = None,
         state_key: bytes | None = None,
         task_store: TaskStore | None = None,
+        task_relay: TaskRelay | None = None,
         session_store: SessionStore | None = None,
         owner_of: OwnerOf = repr,
         observer: Observer = lambda served: None,
@@ -90,7 +93,7 @@ class Endpoint:
             secrets.token_bytes(32) if state_key is None else state_key, self.limits.answer_seconds
         )
         store = MemoryTaskStore(self.limits) if task_store is None else task_store
-        self._tasks = Tasks(store, self.limits, owner_of)
+        self._tasks = Tasks(store, task_relay, self.limits, owner_of)
         self.subscriptions = Subscriptions(catalogue, self._tasks, self.limits)
         self._methods = Methods(
             catalogue,

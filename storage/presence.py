@@ -1,14 +1,17 @@
-"""Telling whether whoever runs a task, in this process or another, is still there."""
+"""Telling whether whoever runs a task on this machine, in any process, is still there.
+
+Each runner locks one byte of a shared, empty file, and the system unlocks it at its death. A
+process id would not do: it is reused, and in a container it is always the same.
+"""
 
 import fcntl
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, NamedTuple, Self
+from typing import IO, NamedTuple
 
 from storage.ownership import beside
-from storage.tasks import Task
 
 
 class _Board(NamedTuple):
@@ -21,42 +24,38 @@ _BOARDS: dict[Path, _Board] = {}
 """A process opens each file once, since closing any descriptor of it drops all its locks."""
 
 
-class Presence:
-    """Each runner locks one byte of a shared, empty file, and the system unlocks it at its death.
-
-    A process id would not do: it is reused, and in a container it is always the same.
-    """
-
-    def __init__(self, board: _Board) -> None:
-        self._board = board
-        self.number = secrets.randbits(53)
-
-    @classmethod
-    @contextmanager
-    def announce(cls, database: Path) -> Iterator[Self]:
-        path = beside(database, ".presence")
-        board = _BOARDS[path] = _BOARDS.get(path) or _Board(path.open("a+"), set())
-        presence = cls(board)
-        board.numbers.add(presence.number)
+@contextmanager
+def announced(database: Path) -> Iterator[int]:
+    """A number that is present until the block ends."""
+    number = secrets.randbits(53)
+    with _board_of(database) as board:
+        fcntl.lockf(board.file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, number)
+        board.numbers.add(number)
         try:
-            fcntl.lockf(board.file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, presence.number)
-            yield presence
+            yield number
         finally:
-            board.numbers.remove(presence.number)
-            if board.numbers:
-                fcntl.lockf(board.file, fcntl.LOCK_UN, 1, presence.number)
-            else:
-                _BOARDS.pop(path).file.close()
+            board.numbers.remove(number)
+            fcntl.lockf(board.file, fcntl.LOCK_UN, 1, number)
 
-    def is_abandoned(self, task: Task) -> bool:
-        return not task.finished and not self._is_alive(task.runner)
 
-    def _is_alive(self, number: int) -> bool:
-        if number in self._board.numbers:
+def is_present(database: Path, number: int) -> bool:
+    with _board_of(database) as board:
+        if number in board.numbers:
             return True
         try:
-            fcntl.lockf(self._board.file, fcntl.LOCK_SH | fcntl.LOCK_NB, 1, number)
+            fcntl.lockf(board.file, fcntl.LOCK_SH | fcntl.LOCK_NB, 1, number)
         except (BlockingIOError, PermissionError):
             return True
-        fcntl.lockf(self._board.file, fcntl.LOCK_UN, 1, number)
+        fcntl.lockf(board.file, fcntl.LOCK_UN, 1, number)
         return False
+
+
+@contextmanager
+def _board_of(database: Path) -> Iterator[_Board]:
+    path = beside(database, ".presence")
+    board = _BOARDS[path] = _BOARDS.get(path) or _Board(path.open("a+"), set())
+    try:
+        yield board
+    finally:
+        if not board.numbers:
+            _BOARDS.pop(path).file.close()

@@ -148,13 +148,30 @@ _FORMAT_1: Migration = (
     """CREATE TABLE tasks (
         id TEXT PRIMARY KEY,
         owner TEXT NOT NULL,
-        runner INTEGER NOT NULL,
         expires_at REAL NOT NULL,
         finished INTEGER NOT NULL,
         data TEXT NOT NULL,
-        collection TEXT
+        collection TEXT,
+        runner INTEGER,
+        replica INTEGER
     )""",
     "CREATE INDEX tasks_by_expiry ON tasks (expires_at)",
+    # What clients ask of a task, on its way to the process that runs it, and the reply.
+    """CREATE TABLE errands (
+        id TEXT PRIMARY KEY,
+        task_id TEXT NOT NULL,
+        wish TEXT NOT NULL,
+        reply TEXT
+    )""",
+    # The jobs that have documents to write or a URL to call, and the documents.
+    "CREATE TABLE job_orders (task_id TEXT PRIMARY KEY, terms TEXT NOT NULL)",
+    """CREATE TABLE job_steps (
+        task_id TEXT NOT NULL,
+        step INTEGER NOT NULL,
+        size INTEGER NOT NULL,
+        documents BLOB NOT NULL,
+        PRIMARY KEY (task_id, step)
+    )""",
     # Only replicas keep handshake sessions here. A position is the change log's, at the time.
     """CREATE TABLE mcp_sessions (
         id TEXT PRIMARY KEY,

@@ -22,6 +22,7 @@ from storage.conversion.converter import Converter
 from storage.dictionaries import Dictionaries
 from storage.documents import Address, Author, check_name
 from storage.engine import STANDING_DUTY, Engine, Reader, Transaction
+from storage.errands import Errands
 from storage.errors import Failure
 from storage.folders.keeper import Folders
 from storage.history import Histories
@@ -66,8 +67,9 @@ class Store:
         self.folders = Folders(engine, self._writer, options)
         self.dictionaries = Dictionaries(self._writer)
         self.setups = Setups(engine, self._writer)
-        self.tasks = Tasks(engine, self._writer, options)
-        self.jobs = Jobs(path, self.tasks, self._writer, self.folders, options)
+        self.tasks = Tasks(path, engine, self._writer, options)
+        self.errands = Errands(engine, self._writer)
+        self.jobs = Jobs(engine, self.tasks, self._writer, self.folders, options)
         self.mcp_sessions = McpSessions(engine, self._writer, options)
         self.vectors = VectorTables(engine, self._writer)
         self.embedding_configs = EmbeddingConfigs(engine, self._writer)

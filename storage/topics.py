@@ -21,6 +21,8 @@ class Topic(StrEnum):
     ACCOUNTS = "accounts"
     DICTIONARIES = "dictionaries"
     EMBEDDING_CONFIGS = "embedding configs"
+    ERRANDS = "errands"
+    JOBS = "jobs"
     MCP_SESSIONS = "mcp sessions"
     VECTORS = "vectors"
     WEBHOOKS = "webhooks"

@@ -6,7 +6,6 @@ from typing import NoReturn
 
 from mcp_endpoint import params
 from mcp_endpoint.asking.bridge import Bridge, NoResponse
-from mcp_endpoint.asking.wording import read_answer
 from mcp_endpoint.context import Context
 from mcp_endpoint.errors import (
     InternalError,
@@ -21,9 +20,10 @@ from mcp_endpoint.limits import Limits
 from mcp_endpoint.messages import JsonObject
 from mcp_endpoint.racing import first_of
 from mcp_endpoint.tasks.detaching import require_extension
-from mcp_endpoint.tasks.registry import Tasks, could_be_id
+from mcp_endpoint.tasks.registry import RunsElsewhere, Tasks, could_be_id
 from mcp_endpoint.tasks.running import OpenQuestion, RunningTask
 from mcp_endpoint.tasks.state import TaskState
+from mcp_endpoint.tasks.wishes import Wish
 
 RELATED_TASK = "io.modelcontextprotocol/related-task"
 
@@ -53,26 +53,19 @@ class TaskMethods:
     async def _update(self, call: Invocation) -> JsonObject:
         state = await self._find(call)
         responses = params.required_object(call.params, "inputResponses")
-        if task := self._unfinished(state, call):
-            # All are read before any is given, so that a refused update changes nothing.
-            answers = {
-                key: read_answer(asked.question, responses[key])
-                for key, asked in task.questions.items()
-                if key in responses
-            }
-            task.answer(answers)
+        if not state.finished:
+            await self._tasks.grant(state.id, Wish(responses))
         return {}
 
     async def _cancel(self, call: Invocation) -> JsonObject:
         rules = call.revision.era.tasks
-        state = await self._find(call)
-        task = self._unfinished(state, call)
-        if task and not task.is_committed:
-            task.cancel()
-            state = await task.ended()
+        before = await self._find(call)
+        if not before.finished:
+            await self._tasks.grant(before.id, Wish())
         if not rules.cancel_reports:
             return {}
-        if task is None or state.status != "cancelled":
+        state = await self._find(call)
+        if before.finished or state.status != "cancelled":
             stage = state.status if state.finished else "past the point of no return"
             raise InvalidParams(f"the task cannot be cancelled: it is already {stage}")
         return state.summary(rules)
@@ -102,13 +95,6 @@ class TaskMethods:
             require_extension(call.context, call.request.method)
         return await self._tasks.find(params.required_text(call.params, "taskId"), call)
 
-    def _unfinished(self, state: TaskState, call: Invocation) -> RunningTask | None:
-        if state.finished:
-            return None
-        if task := self._tasks.running(state.id, call):
-            return task
-        raise _runs_elsewhere()
-
     async def _see_through(self, state: TaskState, call: Invocation) -> TaskState:
         """Wait for the last state. Meanwhile the task's questions travel on this request."""
         task = self._tasks.running(state.id, call)
@@ -117,7 +103,7 @@ class TaskMethods:
             if task is not None:
                 await self._relay_questions(task, call)
             elif state.input_requests:
-                raise _runs_elsewhere()
+                raise RunsElsewhere
         return state
 
     async def _relay_questions(self, task: RunningTask, call: Invocation) -> None:
@@ -138,12 +124,6 @@ class TaskMethods:
             raise  # The question stays open, for the next `tasks/result`.
         except Unanswered as error:
             task.answer({key: error})
-
-
-def _runs_elsewhere() -> InternalError:
-    return InternalError(
-        "another process runs this task: send the request to the one that began it"
-    )
 
 
 def _related_to(task_id: str) -> JsonObject:

@@ -6,14 +6,18 @@ import secrets
 import time
 from collections.abc import AsyncIterator, Sequence
 
+import orjson
+
 from mcp_endpoint.changes import Notice
-from mcp_endpoint.errors import InvalidParams, Overloaded, quote
+from mcp_endpoint.errors import InternalError, InvalidParams, Overloaded, quote
 from mcp_endpoint.invocation import Invocation, OwnerOf
 from mcp_endpoint.limits import Limits
-from mcp_endpoint.messages import JsonObject
+from mcp_endpoint.messages import JsonObject, encode
+from mcp_endpoint.racing import stop
 from mcp_endpoint.tasks.running import RunningTask
 from mcp_endpoint.tasks.state import POLL_SECONDS, TaskState
 from mcp_endpoint.tasks.store import TaskRecord, TaskStore
+from mcp_endpoint.tasks.wishes import TaskRelay, Wish
 
 logger = logging.getLogger(__name__)
 
@@ -28,11 +32,20 @@ class UnknownTask(InvalidParams):
         super().__init__(f"unknown task {quote(task_id)}: it may have expired")
 
 
+class RunsElsewhere(InternalError):
+    def __init__(self) -> None:
+        super().__init__("another process runs this task: ask the one that began it")
+
+
 class Tasks:
     """A task's owner includes its era, which is what hides one era's tasks from the other."""
 
-    def __init__(self, store: TaskStore, limits: Limits, owner_of: OwnerOf) -> None:
+    def __init__(
+        self, store: TaskStore, relay: TaskRelay | None, limits: Limits, owner_of: OwnerOf
+    ) -> None:
         self._store = store
+        self._relay = relay
+        self._attending: asyncio.Task[None] | None = None
         self._limits = limits
         self._owner_of = owner_of
         self._running: dict[str, RunningTask] = {}
@@ -69,6 +82,8 @@ class Tasks:
         keeper = asyncio.create_task(self._keep(task))
         self._keepers.add(keeper)
         keeper.add_done_callback(self._keepers.discard)
+        if self._relay and not self._attending:
+            self._attending = asyncio.create_task(self._relay.attend(self._grant_relayed))
         return task
 
     def running(self, task_id: str, call: Invocation) -> RunningTask | None:
@@ -84,6 +99,15 @@ class Tasks:
         if record is None or record.owner != self._owner(call) or _has_expired(record):
             raise UnknownTask(task_id)
         return TaskState.from_record(record)
+
+    async def grant(self, task_id: str, wish: Wish) -> None:
+        """For an unfinished task that the caller has found, wherever it runs."""
+        if task := self._running.get(task_id):
+            await wish.grant(task)
+        elif self._relay is None:
+            raise RunsElsewhere
+        elif refusal := await self._relay.send(task_id, encode(wish).decode()):
+            raise InvalidParams(refusal)
 
     async def follow(self, task_id: str, call: Invocation) -> AsyncIterator[TaskState]:
         """Each state from now to the last. The caller's right is checked anew for every one."""
@@ -117,8 +141,19 @@ class Tasks:
                 task.interrupt(even_if_committed=even_if_committed)
             if self._keepers:
                 await asyncio.wait(self._keepers, timeout=self._limits.task_stop_seconds.value)
+        if self._attending:
+            await stop(self._attending)
         if self._running:
             logger.warning("%d tasks did not stop when they were cancelled", len(self._running))
+
+    async def _grant_relayed(self, task_id: str, wish: str) -> str:
+        """Returns why it is refused, or nothing."""
+        try:
+            if task := self._running.get(task_id):
+                await Wish(**orjson.loads(wish)).grant(task)
+        except InvalidParams as refusal:
+            return refusal.message
+        return ""
 
     async def _keep(self, task: RunningTask) -> None:
         try:

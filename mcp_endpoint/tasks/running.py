@@ -67,6 +67,8 @@ class RunningTask(Link):
         self.is_committed = False
         self._stirred = asyncio.Event()
         self._first_saved = asyncio.Event()
+        self._is_saved = asyncio.Event()
+        self._is_saved.set()
         self._interrupted = asyncio.Event()
         self._refusal: ProtocolError | None = None
 
@@ -89,6 +91,10 @@ class RunningTask(Link):
         if self._refusal:
             raise self._refusal
 
+    async def saved(self) -> None:
+        """Return once the store has been given the present state, or a later one."""
+        await self._is_saved.wait()
+
     async def keep(self) -> None:
         """Run from before the first save until the last is made and the handler has stopped."""
         self._refusal = await self._save(self.state)
@@ -101,6 +107,7 @@ class RunningTask(Link):
         # Saved before it is shown, so that no client sees an ending that a crash takes back.
         failure = await self._save(ending)
         self._move_to(ending)
+        self._is_saved.set()
         if failure:
             await self._save_eventually(ending)
         [outcome] = await asyncio.gather(self._work, return_exceptions=True)
@@ -175,6 +182,8 @@ class RunningTask(Link):
                 if self._ending or self._work.done():
                     return self._ending or self._outcome()
                 await self._save(self.state)
+                if not self._stirred.is_set():
+                    self._is_saved.set()
         finally:
             timer.cancel()
 
@@ -210,6 +219,7 @@ class RunningTask(Link):
         requests = {key: each.request for key, each in self.questions.items()}
         if not self._is_ending and requests.keys() != (self.state.input_requests or {}).keys():
             self._move_to(self.state.waiting_for(requests))
+            self._is_saved.clear()
             self._stirred.set()
 
     def _move_to(self, state: TaskState) -> None:

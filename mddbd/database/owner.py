@@ -3,12 +3,13 @@
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from config.settings import Settings
 from mddbd.converting import conversion_limits
 from mddbd.embedding.choice import Embeddings
 from mddbd.events.deliverer import delivering
+from mddbd.operations.jobs.running import running_jobs
 from mddbd.operations.operation import Caller, Operation, RequestT, ResultT, Scope
 from storage.ownership import beside
 from storage.search.index import TextIndex
@@ -18,20 +19,13 @@ from storage.store import Store, StoreOptions
 
 @dataclass(frozen=True, slots=True)
 class Owner:
-    _store: Store
-    _index: TextIndex
-    _embeddings: Embeddings
-    _settings: Settings
-    _opened_at: float
+    _scope: Scope
 
     async def call(
         self, operation: Operation[RequestT, ResultT], request: RequestT, caller: Caller
     ) -> ResultT:
-        await self._store.topics.catch_up()
-        scope = Scope(
-            self._store, self._index, self._embeddings, self._settings, self._opened_at, caller
-        )
-        return await operation.perform(request, scope)
+        await self._scope.store.topics.catch_up()
+        return await operation.perform(request, replace(self._scope, caller=caller))
 
 
 @asynccontextmanager
@@ -62,6 +56,7 @@ async def own(settings: Settings) -> AsyncIterator[Owner]:
         Embeddings.open(store, settings) as embeddings,
         store.folders.watching(index.absorb),
         delivering(store, settings),
-        store.jobs.running(),
     ):
-        yield Owner(store, index, embeddings, settings, time.monotonic())
+        scope = Scope(store, index, embeddings, settings, time.monotonic(), Caller("job", "wr"))
+        async with running_jobs(scope):
+            yield Owner(scope)

@@ -23,7 +23,7 @@ from mddbd.tools.prompts import BY_MEANING, INSTRUCTIONS, prompts
 from mddbd.tools.resources import resources, templates
 from mddbd.tools.session_store import DatabaseSessionStore
 from mddbd.tools.task_store import DatabaseTaskStore
-from storage.presence import Presence
+from storage import presence
 
 
 @asynccontextmanager
@@ -42,8 +42,8 @@ async def open_endpoint(
             await stack.enter_async_context(publishing(catalogue, gateway))
         tasks = None
         if catalogue.has_tasks:
-            presence = stack.enter_context(Presence.announce(settings.local_path))
-            tasks = DatabaseTaskStore(database, presence)
+            runner = stack.enter_context(presence.announced(settings.local_path))
+            tasks = DatabaseTaskStore(database, runner)
         limits = limits_of(settings)
         async with Endpoint(
             catalogue,
@@ -53,6 +53,7 @@ async def open_endpoint(
             limits=limits,
             state_key=await _state_key(database, settings),
             task_store=tasks,
+            task_relay=tasks,
             session_store=DatabaseSessionStore(database, limits) if settings.database_url else None,
             owner_of=owner_of,
             observer=observer,

@@ -1,50 +1,74 @@
-"""The endpoint's tasks, kept in the database so that they answer after a restart."""
+"""The endpoint's tasks, kept in the database so that any process answers for them."""
 
-from collections.abc import Sequence
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
 from mcp_endpoint import InternalError, Overloaded, TaskRecord
-from mddbd.operations import protocol_state
+from mddbd.operations import protocol_state as stored
 from mddbd.operations.operation import Database, Operation, RequestT, ResultT
-from mddbd.operations.protocol_state import ENDPOINT, ListTasks, LoadTask, SaveTask
 from storage import errors
-from storage.presence import Presence
 from storage.tasks import Task
+
+_RETRY_SECONDS = 0.25
 
 
 @dataclass(frozen=True, slots=True)
 class DatabaseTaskStore:
+    """A `TaskStore` and a `TaskRelay`."""
+
     _database: Database
-    _presence: Presence
+    _runner: int
 
     async def save(self, record: TaskRecord) -> None:
-        runner, data = self._presence.number, record.data.decode()
-        task = Task(record.id, record.owner, runner, record.expires_at, record.finished, data)
-        await self._call(protocol_state.save_task, SaveTask(task=task))
+        data = record.data.decode()
+        task = Task(
+            record.id, record.owner, record.expires_at, record.finished, data, runner=self._runner
+        )
+        await self._call(stored.save_task, stored.SaveTask(task=task))
 
     async def load(self, task_id: str) -> TaskRecord | None:
-        found = await self._call(protocol_state.load_task, LoadTask(task_id=task_id))
-        return self._record(found.tasks[0]) if found.tasks else None
+        found = await self._call(stored.load_task, stored.LoadTask(task_id=task_id))
+        return next(iter(_records(found)), None)
 
     async def owned_by(self, owner: str, *, after: str, limit: int) -> Sequence[TaskRecord]:
-        request = ListTasks(owner=owner, after=after, limit=limit)
-        found = await self._call(protocol_state.list_tasks, request)
-        return [self._record(task) for task in found.tasks]
+        request = stored.ListTasks(owner=owner, after=after, limit=limit)
+        return _records(await self._call(stored.list_tasks, request))
+
+    async def send(self, task_id: str, wish: str) -> str:
+        request = stored.SendErrand(task_id=task_id, wish=wish)
+        return (await self._call(stored.send_errand, request)).reply
+
+    async def attend(self, grant: Callable[[str, str], Awaitable[str]]) -> None:
+        while True:
+            try:
+                found = await self._call(
+                    stored.await_errand, stored.AwaitErrand(runner=self._runner)
+                )
+                errand_id, task_id, wish = found.errand
+                reply = stored.ReplyToErrand(errand_id=errand_id, reply=await grant(task_id, wish))
+                await self._call(stored.reply_to_errand, reply)
+            except InternalError:
+                await asyncio.sleep(_RETRY_SECONDS)
 
     async def _call(self, operation: Operation[RequestT, ResultT], request: RequestT) -> ResultT:
         try:
-            return await self._database.call(operation, request, ENDPOINT)
+            return await self._database.call(operation, request, stored.ENDPOINT)
         except errors.Overloaded as failure:
             raise Overloaded(str(failure)) from None
         except errors.Failure as failure:
             raise InternalError(str(failure)) from None
 
-    def _record(self, task: Task) -> TaskRecord:
-        return TaskRecord(
+
+def _records(found: stored.StoredTasks) -> list[TaskRecord]:
+    return [
+        TaskRecord(
             id=task.id,
             owner=task.owner,
             expires_at=task.expires_at,
             finished=task.finished,
             data=task.data.encode(),
-            abandoned=self._presence.is_abandoned(task),
+            abandoned=task.id in found.abandoned,
         )
+        for task in found.tasks
+    ]

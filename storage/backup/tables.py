@@ -37,6 +37,9 @@ FATES: Mapping[str, Fate] = {
     # A write that was made before the restore must not be made again after it.
     "receipts": Fate.KEPT,
     "tasks": Fate.KEPT,
+    "errands": Fate.KEPT,
+    "job_orders": Fate.KEPT,
+    "job_steps": Fate.KEPT,
     "mcp_sessions": Fate.KEPT,
     "mcp_subscriptions": Fate.KEPT,
     "mcp_messages": Fate.KEPT,

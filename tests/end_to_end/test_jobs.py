@@ -9,7 +9,7 @@ from tests.storage.support import assert_consistent
 
 
 @pytest.mark.parametrize("end", ["kill", "terminate"])
-def test_counts_are_true_after_the_daemon_has_gone(workspace, end):
+def test_the_next_daemon_writes_the_rest_and_nothing_twice(workspace, end):
     daemon = workspace.serve(MDDB_MCP_TASKS="true", MDDB_MCP_TOOLSETS="all")
     documents = [{"key": f"{n}.md", "contentMd": f"# Page {n}"} for n in range(10_000)]
     job = daemon.rest("bulk-ingest-job", collection="notes", documents=documents)
@@ -21,10 +21,11 @@ def test_counts_are_true_after_the_daemon_has_gone(workspace, end):
     daemon.process.wait(wire.PATIENCE)
 
     daemon = workspace.serve()
-    job = daemon.rest(f"bulk-ingest-job/{job['id']}")
-    assert job["status"] == "failed"
-    assert job["error"].startswith(f"ended after {job['processed']:,} of 10,000 documents")
-    assert job["added"] == job["processed"] == daemon.rest("stats")["totalDocuments"]
+    deadline = time.monotonic() + wire.PATIENCE
+    while job["status"] == "processing" and time.monotonic() < deadline:
+        job = daemon.rest(f"bulk-ingest-job/{job['id']}")
+    assert (job["status"], job["added"], job["updated"]) == ("completed", 10_000, 0)
+    assert daemon.rest("stats")["totalDocuments"] == 10_000
     assert daemon.stop() == 0
     assert "Traceback" not in daemon.log.read_text()
     assert_consistent(workspace.folder / "mddb.db")

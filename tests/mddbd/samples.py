@@ -102,8 +102,9 @@ OWN_VALUES = {
     # An event that never occurs, so that nothing is ever sent or looked up.
     "register_webhook": {"url": "http://receiver.invalid/", "events": ["ops.panic_recovered"]},
     "renew_mcp_sessions": {"ids": ["talk"], "expires_at": 4e9},
+    "reply_to_errand": {"errand_id": "id", "reply": ""},
     "restore_revision": {"revision": 1},
-    "save_task": {"task": ("id", "owner", 1, 4e9, False, "{}")},
+    "save_task": {"task": ("id", "owner", 4e9, False, "{}")},
     "set_collection_config": {"description": "Of bees."},
     "set_default_embedding_config": {"id": "spare"},
     "set_ttl": {"ttl": 1000},
@@ -145,7 +146,7 @@ async def lay_session(database):
 async def lay_job(database):
     """The one that the samples name. It is cancelled, which is the one end that can be repeated."""
     job = Job(id=JOB, collection=COLLECTION, total=2, errors=[STORED_ONLY], submitted_at=1)
-    task = Task(JOB, "job:another", 1, 4e9, False, "", COLLECTION)
+    task = Task(JOB, "job:another", 4e9, False, "", COLLECTION)
     await call(database, "save_task", task=job.ended("", "cancelled").stored_in(task))
 
 

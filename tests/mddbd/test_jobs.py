@@ -7,10 +7,10 @@ from aiohttp import web
 from config.settings import Settings
 from mddbd.database.shared import SharedDatabase
 from mddbd.operations import batches
-from mddbd.operations.jobs import callbacks, running
+from mddbd.operations.jobs import callbacks, submitting
 from mddbd.operations.jobs.state import Job
-from storage.errors import Unavailable
-from storage.tasks import Tasks
+from storage.errors import Overloaded
+from storage.jobs import Jobs
 from tests.mcp_endpoint import wire
 from tests.mddbd.client import ToolFailed
 from tests.mddbd.samples import JOB, call
@@ -62,14 +62,14 @@ async def brake(monkeypatch, start):
         brake.is_reached.set()
         await brake.is_off.wait()
 
-    monkeypatch.setattr(running, "STEP_DOCUMENTS", STEP)
+    monkeypatch.setattr(submitting, "STEP_DOCUMENTS", STEP)
     monkeypatch.setattr(batches, "absorb", held)
     yield brake
     brake.is_off.set()
 
 
 async def test_a_job_writes_what_it_can_and_counts_the_rest(either_client, monkeypatch):
-    monkeypatch.setattr(running, "STEP_DOCUMENTS", STEP)
+    monkeypatch.setattr(submitting, "STEP_DOCUMENTS", STEP)
     await either_client.add("1.md")
     job = await submit(either_client, [*documents(4, "heron"), {"contentMd": "no key"}])
     assert re.fullmatch(r"bulk_\d{19}_[0-9a-f]{6}", job["id"])
@@ -106,6 +106,7 @@ async def test_a_bad_submission_makes_no_job(start, fields, status, named):
     assert await client.ok("bulk-ingest-jobs") == {"jobs": [], "total": 0}
 
 
+@pytest.mark.sqlite_only("only SQLite follows folders")
 async def test_a_watched_collection_refuses_at_once(start, tmp_path):
     (tmp_path / "files").mkdir()
     client = await start()
@@ -158,44 +159,51 @@ async def test_a_job_that_waits_is_cancelled_at_once(either_client, brake):
     assert await stored(client) == 12
 
 
-async def test_a_cancel_waits_for_the_step_and_says_how_far_the_job_got(tmp_path, brake):
+async def test_a_cancel_says_how_far_the_job_got(tmp_path, brake):
     async with SharedDatabase.open(Settings(path=tmp_path / "test.db")) as database:
         job = await call(database, "submit_job", collection="notes", documents=documents(9))
         await brake.is_reached.wait()
-        cancelling = asyncio.create_task(call(database, "cancel_job", id=job.id))
-        await until_asked(database, job, "is_cancelled")
-        brake.is_off.set()
-        job = await cancelling
+        job = await call(database, "cancel_job", id=job.id)
         assert (job.status, job.processed, job.added) == ("cancelled", STEP, STEP)
         assert f"from documents[{STEP}] on" in job.error
-        assert (await call(database, "search_documents")).total == STEP
         assert await call(database, "cancel_job", id=job.id) == job
 
 
-async def until_asked(database, job, flag):
-    place = database._current._owner._store.jobs._line[job.id]
-    async with asyncio.timeout(wire.PATIENCE):
-        while not getattr(place, flag):
-            await asyncio.sleep(0)
+async def test_a_step_that_was_read_before_a_cancel_is_not_written(client, monkeypatch):
+    take, has_step, is_cancelled = Jobs.take, asyncio.Event(), asyncio.Event()
+
+    async def late(*arguments):
+        has_step.set()
+        await is_cancelled.wait()
+        return await take(*arguments)
+
+    monkeypatch.setattr(Jobs, "take", late)
+    job = await submit(client, documents(3))
+    await has_step.wait()
+    assert (await cancel(client, job)).json["processed"] == 0
+    is_cancelled.set()
+    await until(client, await submit(client, documents(1, prefix="next")))
+    assert await stored(client) == 1
 
 
-async def test_a_change_of_owner_cuts_jobs_short_and_they_say_so(tmp_path, brake):
-    settings = Settings(path=tmp_path / "test.db")
-    async with SharedDatabase.open(settings) as database:
-        jobs = [
-            await call(database, "submit_job", collection=name, documents=documents(9))
-            for name in "ab"
-        ]
-        await brake.is_reached.wait()
-        stopping = asyncio.create_task(until_asked(database, jobs[0], "is_interrupted"))
-        stopping.add_done_callback(lambda _: brake.is_off.set())
-        async with SharedDatabase.open(settings, is_daemon=True):
-            await stopping
-            second, first = (await call(database, "list_jobs")).jobs
-            assert (await call(database, "search_documents")).total == STEP
-    assert (first.status, first.added, second.status, second.added) == ("failed", STEP, "failed", 0)
-    assert first.error.startswith(f"ended after {STEP} of 9 documents")
-    assert first.error.endswith("the server stopped")
+async def test_the_next_to_open_the_database_goes_on_with_its_jobs(start, brake):
+    first = await start()
+    jobs = [await submit(first, documents(9), name) for name in "ab"]
+    await brake.is_reached.wait()
+    await first.stop()
+    brake.is_off.set()
+    second = await start()
+    for job in jobs:
+        job = await until(second, job)
+        assert (job["status"], job["added"], job["updated"]) == ("completed", 9, 0)
+
+
+async def test_a_step_keeps_every_field_of_its_documents(client):
+    document = {"key": "a", "lang": "de", "contentMd": "\0é", "meta": {"n": 1}, "ttl": 500}
+    job = await until(client, await submit(client, [document, {"key": "b", "expectedRevision": 7}]))
+    found = await client.ok("get", collection="notes", key="a")
+    assert (found["lang"], found["contentMd"], found["meta"]) == ("de", "\0é", {"n": ["1"]})
+    assert (found["expiresAt"] - found["addedAt"], job["failed"]) == (500, 1)
 
 
 async def test_a_job_runs_out_of_time_and_is_then_forgotten(clock, start, brake):  # noqa: F811
@@ -211,14 +219,15 @@ async def test_a_job_runs_out_of_time_and_is_then_forgotten(clock, start, brake)
     assert (await client.ok("bulk-ingest-jobs"))["total"] == 0
 
 
-async def test_an_end_that_cannot_be_saved_is_told_all_the_same(client, brake, monkeypatch):
-    async def refuse(self, task):
-        raise Unavailable("the disk is full")
+async def test_a_full_queue_of_writes_only_delays_a_job(client, monkeypatch):
+    take = Jobs.take
 
-    job = await submit(client, documents(3))
-    monkeypatch.setattr(Tasks, "save", refuse)
-    brake.is_off.set()
-    assert (await until(client, job))["status"] == "completed"
+    async def refuse_once(*arguments):
+        monkeypatch.setattr(Jobs, "take", take)
+        raise Overloaded("too many writes are waiting")
+
+    monkeypatch.setattr(Jobs, "take", refuse_once)
+    assert (await until(client, await submit(client, documents(3))))["added"] == 3
 
 
 @pytest.mark.parametrize(
@@ -229,6 +238,7 @@ async def test_what_waits_is_bounded(start, brake, setting, value):
     client = await start(**{setting: value})
     batch = documents(5, "x" * 5000)
     await submit(client, batch)
+    await brake.is_reached.wait()
     second = await submit(client, batch)
     refused = await client.rest("bulk-ingest-job", {"collection": "notes", "documents": batch})
     assert (refused.status, f"MDDB_{setting.upper()}" in refused.json["error"]) == (503, True)

@@ -1,107 +1,132 @@
-"""Writing a job's documents, a commit at a time."""
+"""Running jobs, one at a time in the order they came, and a commit at a time."""
 
+import asyncio
 import logging
-from collections import deque
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
+from functools import partial
 
 from mddbd.operations import batches
 from mddbd.operations.jobs.callbacks import call_back
-from mddbd.operations.jobs.state import STOPPED, Job
+from mddbd.operations.jobs.state import STEP, Job, Terms, end_job
 from mddbd.operations.operation import Caller, Scope
-from storage.access.accounts import Credential
 from storage.documents import ChangeKind
-from storage.errors import Failure, Forbidden, TimedOut
-from storage.jobs import Place
+from storage.errors import Failure, Forbidden, Overloaded, TimedOut, Unreachable
+from storage.jobs import Order, Step
 from storage.tasks import Task
+from storage.topics import Topic
 from storage.writes import Outcome, Put
 
 logger = logging.getLogger(__name__)
 
-STEP_DOCUMENTS = 500
-STEP_BYTES = 2 * 1024 * 1024
-"""Other writers wait for a step, and so does a cancel."""
 KEPT_MESSAGES = 50
 _MESSAGE_LENGTH = 500
+_RETRY_SECONDS = 1
 
 
-@dataclass(slots=True)
-class Run:
-    job: Job
-    """Never ahead of what is committed."""
-    task: Task
-    puts: deque[Put]
-    callback_url: str | None
-    credential: Credential | None
-    """By which the submitter's rights are looked up again, if they can change."""
-    scope: Scope
+@asynccontextmanager
+async def running_jobs(scope: Scope) -> AsyncIterator[None]:
+    """One replica does it at a time, and another goes on from where that one stopped."""
+    duty = asyncio.create_task(scope.store.alone("jobs", lambda: _Runner(scope).run()))
+    try:
+        yield
+    finally:
+        duty.cancel()
+        await asyncio.wait([duty])
 
-    async def see_through(self, place: Place) -> None:
-        await place.is_called.wait()
+
+class _Runner:
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+        self._store = scope.store
+        self._closing: set[str] = set()
+
+    async def run(self) -> None:
+        topics = self._store.topics
+        async with asyncio.TaskGroup() as group:
+            while True:
+                try:
+                    await topics.catch_up()
+                    version = topics.version(Topic.JOBS)
+                    if not await self._work(group):
+                        await topics.wait_past(Topic.JOBS, version)
+                except Failure as failure:
+                    logger.warning("jobs have to wait: %s", failure)
+                    await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _work(self, group: asyncio.TaskGroup) -> bool:
+        """False if there is nothing to write."""
+        closing = set(self._closing)  # One may end while the orders are read.
+        orders = await self._store.jobs.orders()
+        for order in orders:
+            if order.finished and order.id not in closing:
+                self._closing.add(order.id)
+                group.create_task(self._close(order))
+        if first := next((order for order in orders if not order.finished), None):
+            await self._advance(first)
+        return first is not None
+
+    async def _advance(self, order: Order) -> None:
+        reason = "its documents were lost"
         try:
-            while self.puts and not (place.is_cancelled or place.is_interrupted):
-                await self._step()
-            if place.is_cancelled:
-                ending = self.job.ended("it was cancelled", "cancelled")
-            else:
-                ending = self.job.ended(STOPPED)
+            if step := await self._store.jobs.next_step(order.id):
+                return await self._take(step, Terms.model_validate_json(order.terms))
+        except (Overloaded, Unreachable):
+            raise  # These pass.
         except Failure as failure:
-            ending = self.job.ended(str(failure))
+            reason = str(failure)
         except Exception:
-            logger.exception("the job %s failed", self.job.id)
-            ending = self.job.ended("internal server error: see the server's log")
-        self.puts.clear()
-        ending, jobs = ending.but(completed_at=self._now()), self.scope.store.jobs
-        await jobs.end(ending.stored_in(self.task))
-        if self.callback_url and not place.is_interrupted:
-            error = await call_back(self.callback_url, ending, self.scope.settings)
-            if error:
-                await jobs.end(ending.but(callback_error=error).stored_in(self.task))
+            logger.exception("the job %s failed", order.id)
+            reason = "internal server error: see the server's log"
+        return await end_job(self._store, order.id, reason)
 
-    async def _step(self) -> None:
-        if self._now() > self.job.submitted_at + self.scope.settings.mcp_task_ttl:
+    async def _take(self, step: Step, terms: Terms) -> None:
+        now = int(self._store.options.clock())
+        if now > terms.deadline:
             raise TimedOut("it ran out of time (MDDB_MCP_TASK_TTL)")
-        batches.add_batch.permit(await self._caller(), self.job.collection)
-        puts = self._next_puts()
-        before = self.job.but(status="processing", started_at=self.job.started_at or self._now())
-        outcomes = await self.scope.store.jobs.write(
-            puts,
-            self.scope.caller.author._replace(receipt=None),  # That was for the submission.
-            lambda outcomes: _counted(before, puts, outcomes).stored_in(self.task),
-        )
-        self.job = _counted(before, puts, outcomes)
-        await batches.absorb(outcomes, self.scope)
+        for task in await self._store.tasks.load(step.job_id):
+            collection = Job.of(task).collection
+            batches.add_batch.permit(await self._submitter(terms), collection)
+            puts = [batches.put_of(collection, each) for each in STEP.validate_json(step.documents)]
+            progress = partial(_counted, puts, now)
+            outcomes = await self._store.jobs.take(step, puts, terms.caller.author, progress)
+            await batches.absorb(outcomes, self._scope)
 
-    async def _caller(self) -> Caller:
-        if self.credential is None:
-            return self.scope.caller
-        if admission := await self.scope.store.accounts.admit(self.credential):
-            return replace(self.scope.caller, principal=admission.principal)
+    async def _submitter(self, terms: Terms) -> Caller:
+        if terms.credential is None:
+            return terms.caller
+        if admission := await self._store.accounts.admit(terms.credential):
+            return replace(terms.caller, principal=admission.principal)
         raise Forbidden("the submitter's account or key has been revoked or changed")
 
-    def _next_puts(self) -> list[Put]:
-        puts: list[Put] = []
-        size = 0
-        while self.puts and len(puts) < STEP_DOCUMENTS and size < STEP_BYTES:
-            puts.append(self.puts.popleft())
-            size += len(puts[-1].text)
-        return puts
+    async def _close(self, order: Order) -> None:
+        """Beside the next job, which a slow receiver must not hold up."""
+        url = Terms.model_validate_json(order.terms).callback_url
+        # If this fails, the order is found again with the next change to any job.
+        with suppress(Failure):
+            for task in await self._store.tasks.load(order.id):
+                job = Job.of(task)
+                error = await call_back(url, job, self._scope.settings) if url else None
+                await self._store.jobs.close(job.but(callback_error=error).stored_in(task))
+        self._closing.remove(order.id)
 
-    def _now(self) -> int:
-        return int(self.scope.store.options.clock())
 
-
-def _counted(job: Job, puts: Sequence[Put], outcomes: Sequence[Outcome | Failure]) -> Job:
-    kinds = batches.kinds_of(outcomes)
+def _counted(
+    puts: Sequence[Put], now: int, task: Task, outcomes: Sequence[Outcome | Failure]
+) -> Task:
+    job, kinds = Job.of(task), batches.kinds_of(outcomes)
     errors = batches.errors_of(puts, outcomes, start=job.processed)
     return job.but(
+        status="processing",
+        started_at=job.started_at or now,
         processed=job.processed + len(puts),
         added=job.added + kinds[ChangeKind.ADDED],
         updated=job.updated + kinds[ChangeKind.UPDATED],
         failed=job.failed + len(errors),
         errors=_first(job.errors, errors),
         warnings=_first(job.warnings, batches.warnings_of(outcomes)),
-    )
+    ).stored_in(task)
 
 
 def _first(earlier: list[str] | None, later: list[str]) -> list[str] | None:

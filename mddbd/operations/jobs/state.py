@@ -1,15 +1,31 @@
 """A job at one moment, as it is shown and as it is stored."""
 
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
-from pydantic import ConfigDict
+from pydantic import ConfigDict, TypeAdapter
 
-from mddbd.operations.operation import Result
+from mddbd.operations.batches import NewItem
+from mddbd.operations.operation import Caller, Result
+from storage.access.accounts import Credential
 from storage.tasks import Task
+
+if TYPE_CHECKING:
+    from storage.store import Store
 
 Status = Literal["pending", "processing", "completed", "failed", "cancelled"]
 
-STOPPED = "the server stopped"
+STEP = TypeAdapter(list[NewItem], config=ConfigDict(defer_build=True))
+"""The documents of one commit, as they are stored until then."""
+
+
+class Terms(Result):
+    """What is stored of a job, and never shown."""
+
+    caller: Caller
+    credential: Credential | None
+    """By which the submitter's rights are looked up again, if they can change."""
+    deadline: float
+    callback_url: str | None
 
 
 class Job(Result):
@@ -35,6 +51,10 @@ class Job(Result):
     started_at: int | None = None
     completed_at: int | None = None
 
+    @classmethod
+    def of(cls, task: Task) -> Self:
+        return cls.model_validate_json(task.data)
+
     @property
     def is_finished(self) -> bool:
         return self.status not in ("pending", "processing")
@@ -56,3 +76,12 @@ class Job(Result):
 
     def stored_in(self, task: Task) -> Task:
         return task._replace(finished=self.is_finished, data=self.model_dump_json())
+
+
+async def end_job(store: "Store", job_id: str, reason: str, status: Status = "failed") -> None:
+    """With the counts as they are between two steps."""
+    now = int(store.options.clock())
+    await store.jobs.end(
+        job_id,
+        lambda task: Job.of(task).ended(reason, status).but(completed_at=now).stored_in(task),
+    )

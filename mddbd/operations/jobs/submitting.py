@@ -2,8 +2,8 @@
 
 import secrets
 import time
-from collections import deque
-from functools import partial
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Annotated
 
 from pydantic import BeforeValidator, Field
@@ -16,20 +16,19 @@ from mddbd.operations import batches
 from mddbd.operations.arguments import Dialect, given_fields, validate
 from mddbd.operations.batches import NewItem
 from mddbd.operations.fields import Collection, Mark
-from mddbd.operations.jobs.running import Run
-from mddbd.operations.jobs.state import Job
+from mddbd.operations.jobs.state import Job, Terms
 from mddbd.operations.operation import Access, Caller, Request, Scope, operation
 from mddbd.urls import without_secret
 from storage.access.accounts import Credential
 from storage.errors import Invalid
 from storage.offload import map_in_turns
 from storage.tasks import Task
-from storage.writes import KEEP, Put
 
 _EITHER_CASE = Dialect(spell=to_camel, fold=lambda name: name.replace("_", "").lower())
-_DOCUMENT_BYTES = 512
-_TEXT_BYTES = 128
-"""Roughly what Python adds to each document, and to each name and value of its meta."""
+
+STEP_DOCUMENTS = 500
+STEP_BYTES = 2 * 1024 * 1024
+"""Other writers wait for a step, and so does a cancel."""
 
 
 def _in_either_case(document: object) -> object:
@@ -65,7 +64,6 @@ async def submit_job(request: SubmitJob, scope: Scope) -> Job:
     for folder in store.folders:
         if folder.collection == collection:
             folder.check_open_to(scope.caller.author)
-    credential = await _stored_credential(scope)
     job = Job(
         id=f"bulk_{time.time_ns()}_{secrets.token_hex(3)}",
         collection=collection,
@@ -74,15 +72,16 @@ async def submit_job(request: SubmitJob, scope: Scope) -> Job:
         callback_url=url and without_secret(url),
         submitted_at=int(store.options.clock()),
     )
-    kept_seconds = scope.settings.mcp_task_ttl + Limits().task_grace_seconds.value
-    owner, runner = owner_of(scope.caller), store.jobs.presence.number
-    task = job.stored_in(
-        Task(job.id, owner, runner, job.submitted_at + kept_seconds, False, "", collection)
+    terms = Terms(
+        caller=replace(scope.caller, receipt=None),  # That is for the submission.
+        credential=await _stored_credential(scope),
+        deadline=job.submitted_at + scope.settings.mcp_task_ttl,
+        callback_url=url,
     )
-    puts = deque(await map_in_turns(partial(batches.put_of, collection), request.documents))
-    size = sum(await map_in_turns(_size_of, puts))
-    run = Run(job, task, puts, url, credential, scope)
-    await store.jobs.start(task, size, scope.settings.mcp_max_tasks, run.see_through)
+    expires_at = terms.deadline + Limits().task_grace_seconds.value
+    task = job.stored_in(Task(job.id, owner_of(scope.caller), expires_at, False, "", collection))
+    steps = list(_in_steps(await map_in_turns(_json_of, request.documents)))
+    await store.jobs.add(task, terms.model_dump_json(), steps, most=scope.settings.mcp_max_tasks)
     return job
 
 
@@ -101,8 +100,17 @@ async def _stored_credential(scope: Scope) -> Credential | None:
     return key if await scope.store.accounts.admit(key) else None
 
 
-def _size_of(put: Put) -> int:
-    meta = {} if put.meta is KEEP else put.meta
-    texts = [put.address.key, put.address.lang or "", *meta]
-    texts += (value for values in meta.values() for value in values)
-    return _DOCUMENT_BYTES + len(put.text) + sum(len(each) + _TEXT_BYTES for each in texts)
+def _json_of(document: NewItem) -> bytes:
+    return document.model_dump_json(exclude_unset=True).encode()
+
+
+def _in_steps(documents: Iterable[bytes]) -> Iterator[bytes]:
+    step: list[bytes] = []
+    size = 0
+    for document in documents:
+        if len(step) >= STEP_DOCUMENTS or size >= STEP_BYTES:
+            yield b"[%b]" % b",".join(step)
+            step, size = [], 0
+        step.append(document)
+        size += len(document)
+    yield b"[%b]" % b",".join(step)

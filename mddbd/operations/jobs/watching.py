@@ -3,13 +3,12 @@
 from pydantic import Field
 
 from mddbd.operations.fields import AnyCollection, Limit, Offset
-from mddbd.operations.jobs.state import STOPPED, Job
+from mddbd.operations.jobs.state import Job, end_job
 from mddbd.operations.jobs.submitting import owner_of
 from mddbd.operations.operation import Access, Request, Result, Scope, operation
 from mddbd.operations.views import check_page_size
 from storage.documents import check_name
 from storage.errors import Invalid, NotFound
-from storage.tasks import Task
 
 
 class NameJob(Request):
@@ -43,14 +42,14 @@ async def list_jobs(request: ListJobs, scope: Scope) -> Jobs:
     tasks, total = await scope.store.tasks.jobs(
         owner, request.collection, limit=request.limit, offset=request.offset
     )
-    return Jobs(jobs=[_job_of(task, scope) for task in tasks], total=total)
+    return Jobs(jobs=list(map(Job.of, tasks)), total=total)
 
 
 @operation(Access.SIGNED_IN, writes=True)
 async def cancel_job(request: NameJob, scope: Scope) -> Job:
     """Stop a job that waits or runs. What it has written stays."""
     await _find(request.id, scope)
-    await scope.store.jobs.cancel(request.id)
+    await end_job(scope.store, request.id, "it was cancelled", "cancelled")
     job = await _find(request.id, scope)
     if job.status != "cancelled":
         raise Invalid(f"the job cannot be cancelled: it has already {job.status}")
@@ -61,11 +60,5 @@ async def _find(job_id: str, scope: Scope) -> Job:
     for task in await scope.store.tasks.load(job_id):
         is_visible = scope.caller.rights.is_admin or task.owner == owner_of(scope.caller)
         if task.collection and is_visible and task.expires_at > scope.store.options.clock():
-            return _job_of(task, scope)
+            return Job.of(task)
     raise NotFound(f"there is no job {job_id[:80]!r}: it may have expired (MDDB_MCP_TASK_TTL)")
-
-
-def _job_of(stored: Task, scope: Scope) -> Job:
-    task = scope.store.jobs.latest(stored)
-    job = Job.model_validate_json(task.data)
-    return job.ended(STOPPED) if scope.store.jobs.presence.is_abandoned(task) else job

@@ -21,7 +21,7 @@ _OF_ONE_CONNECTION = {"connection", "content-length", "transfer-encoding"}
 
 def install(server):
     tools = lively.catalogue(gates).tools
-    for name in ("whoami", "chatter", "greet", "interview", "survey", "plain_job"):
+    for name in ("whoami", "chatter", "greet", "interview", "survey", "job", "plain_job"):
         server.catalogue.add(tools[name])
 
 

@@ -1,0 +1,43 @@
+"""Jobs are run by one replica at a time, whichever took them."""
+
+import asyncio
+
+from tests.mcp_endpoint import wire
+from tests.mddbd.test_jobs import (
+    STEP,
+    brake,  # noqa: F401
+    cancel,
+    documents,
+    receiver,  # noqa: F401
+    stored,
+    submit,
+    until,
+)
+
+
+async def test_jobs_share_one_line_and_any_replica_cancels(replica, brake):  # noqa: F811
+    one, two = await replica(), await replica()
+    first = await submit(one, documents(9))
+    await brake.is_reached.wait()
+    second = await submit(two, documents(3), "other")
+    assert (await two.ok(f"bulk-ingest-job/{first['id']}"))["processed"] == STEP
+    assert (await one.ok(f"bulk-ingest-job/{second['id']}"))["status"] == "pending"
+
+    assert (await cancel(two, first)).json["status"] == "cancelled"
+    brake.is_off.set()
+    await until(one, second)
+    assert await stored(two) == STEP + 3
+
+
+async def test_another_goes_on_where_a_replica_stopped(replica, brake, receiver):  # noqa: F811
+    url, calls, _ = receiver
+    leaving = await replica(outbound_allow_private=True)
+    await submit(leaving, documents(9), callbackUrl=url)
+    await brake.is_reached.wait()
+    staying = await replica(outbound_allow_private=True)
+    await leaving.stop()
+    brake.is_off.set()
+
+    *_, told = await asyncio.wait_for(calls.get(), wire.PATIENCE)
+    assert (told["status"], told["added"], told["updated"]) == ("completed", 9, 0)
+    assert await stored(staying) == 9
