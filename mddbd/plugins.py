@@ -5,6 +5,7 @@ import inspect
 import sys
 import traceback
 import zlib
+from collections.abc import Awaitable, Callable, Set
 from contextlib import redirect_stdout
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
@@ -15,8 +16,10 @@ import orjson
 
 from config.sources import BadSettings
 from mcp_endpoint import Catalogue, Context, ToolError
+from mddbd.operations.following import Changed
 from mddbd.tools.calling import Gateway
 from mddbd.tools.definitions import DEFINITIONS
+from mddbd.tools.following import Follower
 from storage.errors import Failure
 
 __all__ = ["Server"]
@@ -27,9 +30,24 @@ _BUILT_IN = {tool.name: tool for tool in DEFINITIONS}
 class Server:
     """What a plugin's function is given, once, before any request is served."""
 
-    def __init__(self, catalogue: Catalogue, gateway: Gateway) -> None:
+    def __init__(self, catalogue: Catalogue, gateway: Gateway, followers: list[Follower]) -> None:
         self.catalogue = catalogue
         self._gateway = gateway
+        self._followers = followers
+
+    def follow(self, collection: str, react: Callable[[Set[str] | None], Awaitable[None]]) -> None:
+        """`react` gets the keys that any process has written or deleted in the collection.
+
+        It gets `None` when any may have changed, as before the first request. If it raises, it is
+        given them again a second later.
+        """
+
+        async def follower(changed: Changed) -> None:
+            keys = {each.key for each in changed.addresses if each.collection == collection}
+            if keys or not changed.is_complete:
+                await react(keys or None)
+
+        self._followers.append(follower)
 
     async def call(self, tool: str, context: Context, /, **arguments: Any) -> dict[str, Any]:
         """Call a built-in tool of any toolset, with the rights of the request's client.

@@ -17,7 +17,8 @@ from mddbd.tools.audience import ByRights, owner_of
 from mddbd.tools.calling import Gateway
 from mddbd.tools.definition import Definition
 from mddbd.tools.definitions import DEFINITIONS, FULL_TEXT_SEARCH
-from mddbd.tools.live import publishing
+from mddbd.tools.following import Follower, following
+from mddbd.tools.live import Publisher
 from mddbd.tools.offering import tool_for
 from mddbd.tools.prompts import BY_MEANING, INSTRUCTIONS, prompts
 from mddbd.tools.resources import resources, templates
@@ -33,13 +34,16 @@ async def open_endpoint(
     gateway = Gateway(database, settings, settings.mcp_max_result_bytes)
     model = await database.call(get_model, Nothing(), ENDPOINT)
     catalogue = _catalogue(gateway, settings, has_embeddings=model.enabled)
+    followers = _install_plugins(catalogue, database, settings)
+    if settings.mcp_subscriptions:
+        followers.append(Publisher(catalogue, gateway).publish)
     # The usual instructions would send a model to tools that are not there.
     usual = INSTRUCTIONS if FULL_TEXT_SEARCH.name in catalogue.tools else None
     if usual and model.enabled:
         usual += BY_MEANING
     async with AsyncExitStack() as stack:
-        if settings.mcp_subscriptions:
-            await stack.enter_async_context(publishing(catalogue, gateway))
+        for follower in followers:
+            await stack.enter_async_context(following(database, follower))
         tasks = None
         if catalogue.has_tasks:
             runner = stack.enter_context(presence.announced(settings.local_path))
@@ -84,7 +88,7 @@ def _catalogue(gateway: Gateway, settings: Settings, *, has_embeddings: bool) ->
     offered = [each for each in DEFINITIONS if reasons[each.name] is None]
     if settings.mcp_config:
         offered += custom.load(settings.mcp_config)
-    catalogue = Catalogue(
+    return Catalogue(
         tools=[tool_for(each, gateway, settings) for each in offered],
         resources=resources(gateway, live=settings.mcp_subscriptions),
         templates=templates(gateway, live=settings.mcp_subscriptions),
@@ -92,11 +96,17 @@ def _catalogue(gateway: Gateway, settings: Settings, *, has_embeddings: bool) ->
         explain_unknown_tool=reasons.get,
         audience=ByRights(offered) if settings.mcp_is_closed else None,
     )
+
+
+def _install_plugins(
+    catalogue: Catalogue, database: Database, settings: Settings
+) -> list[Follower]:
     # A plugin has no context to spare, and might write back a result that had been cut.
-    uncut = Gateway(gateway.database, settings, settings.max_page_bytes)
+    uncut = Gateway(database, settings, settings.max_page_bytes)
+    followers: list[Follower] = []
     for entry in settings.mcp_plugins:
-        plugins.install(entry, plugins.Server(catalogue, uncut))
-    return catalogue
+        plugins.install(entry, plugins.Server(catalogue, uncut, followers))
+    return followers
 
 
 def _why_withheld(

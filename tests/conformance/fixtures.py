@@ -33,7 +33,7 @@ PROMPTS = []
 def register(server):
     catalogue = server.catalogue
     catalogue.may_change("tools", "prompts")
-    for entry in (*TOOLS, *PROMPTS, *RESOURCES, *switches(catalogue)):
+    for entry in (*TOOLS, *PROMPTS, *RESOURCES, *switches(server)):
         catalogue.add(entry)
 
 
@@ -153,14 +153,21 @@ async def reconnection(arguments, context):
     return "Answered on another connection"
 
 
-def switches(catalogue):
-    """Tools that change a list, by adding an entry or taking it away again."""
+def switches(server):
+    """Tools that change a list on every replica, by adding an entry or taking it away again."""
+    catalogue = server.catalogue
 
     def switch(name, entry, shelf):
+        async def obey(keys):
+            if keys and ("on" in keys) != (entry.name in shelf):
+                (catalogue.add if "on" in keys else catalogue.remove)(entry)
+
         async def toggle(arguments, context):
-            (catalogue.remove if entry.name in shelf else catalogue.add)(entry)
+            key = "off" if entry.name in shelf else "on"
+            await server.call("add_document", context, collection=name, key=key, content_md="")
             return "Changed"
 
+        server.follow(name, obey)
         return as_tool(name, toggle)
 
     passing_prompt = Prompt(name="passing", description="Comes and goes", handler=simple_prompt)

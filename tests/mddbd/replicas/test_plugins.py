@@ -1,0 +1,20 @@
+import asyncio
+
+from tests.mcp_endpoint import wire
+
+heard = []
+
+
+def install(server):
+    heard.append(keys := asyncio.Queue())
+    server.follow("notes", keys.put)
+
+
+async def test_a_plugin_follows_what_another_replica_writes(replica):
+    writer, _ = await replica(), await replica(mcp_plugins=[f"{__name__}:install"])
+    keys = heard.pop()
+    assert keys.get_nowait() is None
+
+    await writer.ok("add", collection="other", key="a.md", contentMd="")
+    await writer.add("b.md")
+    assert await asyncio.wait_for(keys.get(), wire.PATIENCE) == {"b.md"}
