@@ -13,30 +13,7 @@ async with endpoint:
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from mcp_endpoint.catalogue import Audience, Catalogue
-from mcp_endpoint.content import (
-    Audio,
-    Content,
-    Image,
-    PromptMessage,
-    ResourceContents,
-    ResourceLink,
-    Text,
-    ToolResult,
-)
-from mcp_endpoint.context import ClientInfo, Context, LogLevel
 from mcp_endpoint.endpoint import Endpoint
-from mcp_endpoint.entries import (
-    Completer,
-    Completions,
-    Prompt,
-    PromptArgument,
-    Resource,
-    ResourceData,
-    ResourceTemplate,
-    Tool,
-    ToolAnnotations,
-)
 from mcp_endpoint.errors import (
     BadInput,
     BodyTimedOut,
@@ -52,23 +29,57 @@ from mcp_endpoint.errors import (
     ToolError,
     Unanswered,
 )
-from mcp_endpoint.json_input import parse_json
+from mcp_endpoint.handlers.catalogue import Audience, Catalogue
+from mcp_endpoint.handlers.content import (
+    Audio,
+    Content,
+    Image,
+    PromptMessage,
+    ResourceContents,
+    ResourceLink,
+    Text,
+    ToolResult,
+)
+from mcp_endpoint.handlers.context import ClientInfo, Context, LogLevel
+from mcp_endpoint.handlers.entries import (
+    Completer,
+    Completions,
+    Prompt,
+    PromptArgument,
+    Resource,
+    ResourceData,
+    ResourceTemplate,
+    Tool,
+    ToolAnnotations,
+)
+from mcp_endpoint.handlers.questions import (
+    Elicit,
+    Elicited,
+    ListRoots,
+    Question,
+    Root,
+    Sample,
+    Sampled,
+)
 from mcp_endpoint.limits import Limit, Limits
 from mcp_endpoint.observing import Observer, Served
-from mcp_endpoint.questions import Elicit, Elicited, ListRoots, Question, Root, Sample, Sampled
+from mcp_endpoint.protocol.json_input import parse_json
+from mcp_endpoint.protocol.session_store import SessionRecord, SessionStamp, SessionStore
 from mcp_endpoint.revisions import PINNABLE_REVISIONS, ServedRevisions
 from mcp_endpoint.server_info import ServerInfo
-from mcp_endpoint.session_store import SessionRecord, SessionStamp, SessionStore
-from mcp_endpoint.stdio import serve_stdio
 from mcp_endpoint.tasks.store import TaskRecord, TaskStore
 from mcp_endpoint.tasks.wishes import TaskRelay
+from mcp_endpoint.transports.stdio import serve_stdio
 
 if TYPE_CHECKING:
-    from mcp_endpoint.http import add_routes
-    from mcp_endpoint.http_body import read_body
+    from mcp_endpoint.transports.http.body import read_body
+    from mcp_endpoint.transports.http.streamable import add_routes
 else:
     # Importing aiohttp takes longer than all the rest, and a stdio server never needs it.
-    _NEEDS_AIOHTTP = {"add_routes": "mcp_endpoint.http", "read_body": "mcp_endpoint.http_body"}
+    _NEEDS_AIOHTTP = {
+        "add_routes": "mcp_endpoint.transports.http.streamable",
+        "read_body": "mcp_endpoint.transports.http.body",
+    }
 
     def __getattr__(name: str) -> object:
         if name not in _NEEDS_AIOHTTP:

@@ -10,13 +10,9 @@ import time
 from collections.abc import Awaitable
 from typing import Self, get_args
 
-from mcp_endpoint import params
-from mcp_endpoint.admission import Admission, Call
 from mcp_endpoint.asking.bridge import Bridge
 from mcp_endpoint.asking.request_state import StateSigner
 from mcp_endpoint.asking.round_trip import RoundTrip
-from mcp_endpoint.catalogue import Catalogue
-from mcp_endpoint.context import UNLINKED, Context
 from mcp_endpoint.eras import Era
 from mcp_endpoint.errors import (
     Overloaded,
@@ -26,24 +22,28 @@ from mcp_endpoint.errors import (
     quote,
     unexplained,
 )
-from mcp_endpoint.headers import Headers
-from mcp_endpoint.invocation import Invocation, Method, OwnerOf
+from mcp_endpoint.handlers.catalogue import Catalogue
+from mcp_endpoint.handlers.context import UNLINKED, Context
+from mcp_endpoint.handlers.questions import Capability
 from mcp_endpoint.limits import Limits
-from mcp_endpoint.messages import (
+from mcp_endpoint.methods.subscriptions import Subscriptions
+from mcp_endpoint.methods.table import SERVER_INFO, Methods
+from mcp_endpoint.observing import Observer, Served
+from mcp_endpoint.protocol import params
+from mcp_endpoint.protocol.admission import Admission, Call
+from mcp_endpoint.protocol.headers import Headers
+from mcp_endpoint.protocol.invocation import Invocation, Method, OwnerOf
+from mcp_endpoint.protocol.messages import (
     JsonObject,
     Reply,
     Request,
     encode_error,
     encode_result,
 )
-from mcp_endpoint.methods import SERVER_INFO, Methods
-from mcp_endpoint.observing import Observer, Served
-from mcp_endpoint.questions import Capability
+from mcp_endpoint.protocol.session import Channel, RequestLink
+from mcp_endpoint.protocol.session_store import SessionStore
 from mcp_endpoint.revisions import Revision, ServedRevisions
 from mcp_endpoint.server_info import ServerInfo
-from mcp_endpoint.session import Channel, RequestLink
-from mcp_endpoint.session_store import SessionStore
-from mcp_endpoint.subscriptions import Subscriptions
 from mcp_endpoint.tasks.registry import Tasks
 from mcp_endpoint.tasks.store import MemoryTaskStore, TaskStore
 from mcp_endpoint.tasks.wishes import TaskRelay

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from mcp_endpoint.context import ClientInfo
+from mcp_endpoint.handlers.context import ClientInfo
 
 
 @dataclass(slots=True)

@@ -17,12 +17,12 @@ from config.values import ListenAddress
 from mddbd import __version__
 from mddbd.database import wire
 from mddbd.database.shared import SharedDatabase
-from mddbd.listening import listening, serving
 from mddbd.logs import as_json_line
-from mddbd.operations.folders import bind_as_set
+from mddbd.operations.collections.folders import bind_as_set
 from mddbd.operations.operation import Database
+from mddbd.ports import open_mcp_app, open_rest_app
+from mddbd.service.listening import listening, serving
 from mddbd.service.monitor import Monitor
-from mddbd.service.ports import open_mcp_app, open_rest_app
 from mddbd.service.production import check_production
 from mddbd.service.tls import tls_context
 from mddbd.service.traffic import TRAFFIC

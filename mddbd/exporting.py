@@ -8,9 +8,9 @@ from collections import Counter
 from collections.abc import AsyncIterator, Sequence
 
 from mddbd.operations.operation import Caller, Database
-from mddbd.operations.transfer import Export, ExportPage, export_documents
+from mddbd.operations.transfer.exports import Export, ExportPage, export_documents
 from mddbd.operations.views import DocumentView
-from storage.offload import map_in_turns
+from storage.concurrency.offload import map_in_turns
 
 _UNSAFE = re.compile(r"[^A-Za-z0-9_-]")
 _WINDOWS_DEVICE = re.compile(r"con|prn|aux|nul|(com|lpt)[0-9]", re.IGNORECASE)

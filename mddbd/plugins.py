@@ -16,9 +16,9 @@ import orjson
 
 from config.sources import BadSettings
 from mcp_endpoint import Catalogue, Context, ToolError
-from mddbd.operations.following import Changed
+from mddbd.operations.events.following import Changed
 from mddbd.tools.calling import Gateway
-from mddbd.tools.definitions import DEFINITIONS
+from mddbd.tools.definitions.table import DEFINITIONS
 from mddbd.tools.following import Follower
 from storage.errors import Failure
 

@@ -3,9 +3,9 @@
 from config.settings import Settings
 from mcp_endpoint import Served, serve_stdio
 from mddbd.database.shared import SharedDatabase
+from mddbd.endpoint import open_endpoint
 from mddbd.logs import log_request
-from mddbd.operations.folders import bind_as_set
-from mddbd.tools.endpoint import open_endpoint
+from mddbd.operations.collections.folders import bind_as_set
 
 
 async def serve_on_stdio(settings: Settings) -> None:

@@ -9,8 +9,8 @@ import orjson
 from config.settings import Settings, names_of, variable_of
 from mddbd.operations.arguments import CAMEL_CASE
 from mddbd.operations.schemas import Schema, input_schema
-from mddbd.rest.routes import ROUTES
-from mddbd.tools.definitions import DEFINITIONS
+from mddbd.rest.routes.table import ROUTES
+from mddbd.tools.definitions.table import DEFINITIONS
 
 DOCS = Path(__file__).parents[1] / "docs"
 

@@ -83,7 +83,7 @@ class Author(NamedTuple):
     writes_files: bool = False
     """Whether a write to a watched collection goes to its file. If not, it is refused."""
     receipt: str | None = None
-    """Names a request that may be sent twice: see `storage.receipts`."""
+    """Names a request that may be sent twice: see `storage.writing.receipts`."""
 
 
 class Change(NamedTuple):

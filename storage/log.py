@@ -3,8 +3,8 @@
 import asyncio
 
 from storage.documents import Address, Author, Change, ChangeKind
-from storage.engine import Reader, marks
-from storage.reads import Selection, key_range
+from storage.engines.engine import Reader, marks
+from storage.reading.reads import Selection, key_range
 
 
 class Gap(Exception):

@@ -12,35 +12,36 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Self
 
-from storage import receipts, removal
 from storage.access.accounts import Accounts
-from storage.aggregates import Aggregates
 from storage.backup.keeper import Backups
 from storage.checks.checker import Checker
 from storage.checks.invariants import LOST_COUNTER
+from storage.collections import removal
+from storage.collections.dictionaries import Dictionaries
+from storage.collections.setups import Setups
+from storage.concurrency.locks import Locks
 from storage.conversion.converter import Converter
-from storage.dictionaries import Dictionaries
 from storage.documents import Address, Author, check_name
-from storage.engine import STANDING_DUTY, Engine, Reader, Transaction
-from storage.errands import Errands
+from storage.engines.engine import STANDING_DUTY, Engine, Reader, Transaction
+from storage.engines.opening import open_engine
+from storage.engines.ownership import owning
 from storage.errors import Failure
-from storage.folders.keeper import Folders
-from storage.history import Histories
-from storage.jobs import Jobs
-from storage.locks import Locks
 from storage.log import ChangeLog
-from storage.mcp_sessions import McpSessions
-from storage.opening import open_engine
+from storage.ongoing.errands import Errands
+from storage.ongoing.jobs import Jobs
+from storage.ongoing.mcp_sessions import McpSessions
+from storage.ongoing.tasks import Tasks
+from storage.ongoing.webhooks import Webhooks
 from storage.options import StoreOptions
-from storage.ownership import owning
-from storage.reads import DocumentReader
-from storage.setups import Setups
-from storage.tasks import Tasks
+from storage.reading.aggregates import Aggregates
+from storage.reading.history import Histories
+from storage.reading.reads import DocumentReader
 from storage.vectors.configs import EmbeddingConfigs
 from storage.vectors.tables import VectorTables
-from storage.webhooks import Webhooks
+from storage.watching.keeper import Folders
 from storage.writer import Writer
 from storage.writes import Outcome, Write, all_made
+from storage.writing import receipts
 
 __all__ = ["Store", "StoreOptions"]
 

@@ -10,20 +10,20 @@ from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
-from storage import commit, receipts
-from storage.aftermath import Aftermath
+from storage.concurrency.offload import map_in_turns
 from storage.documents import Author
-from storage.drafts import Draft, draft, text_size
-from storage.engine import Engine, Transaction
+from storage.engines.engine import Engine, Transaction
 from storage.errors import Failure, Overloaded, Unavailable, Unreachable
 from storage.folders.bindings import Bindings, Folder
 from storage.folders.gate import Gate
 from storage.folders.outbox import Outbox
 from storage.log import ChangeLog
-from storage.offload import map_in_turns
 from storage.options import StoreOptions
-from storage.topics import Topics
 from storage.writes import Outcome, Write
+from storage.writing import commit, receipts
+from storage.writing.aftermath import Aftermath
+from storage.writing.drafts import Draft, draft, text_size
+from storage.writing.topics import Topics
 
 _Result = TypeVar("_Result")
 

@@ -38,7 +38,7 @@ def url_for(path):
 
 def ask_postgres(url, *statements):
     """The rows of each. It blocks, so that tests ask in the same way with a loop or without."""
-    from storage.postgres.connection import Connection, connect
+    from storage.engines.postgres.connection import Connection, connect
 
     async def ask():
         raw = await connect(url)

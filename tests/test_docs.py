@@ -4,7 +4,7 @@ import subprocess
 import pytest
 
 from config.settings import Settings, variable_of
-from mddbd.rest.errors import STATUSES
+from mddbd.http_errors import STATUSES
 from scripts.generate_docs import DOCS, regenerated
 from storage.errors import Failure
 from tests.end_to_end.processes import Workspace

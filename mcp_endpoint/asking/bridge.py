@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from mcp_endpoint.asking.wording import read_answer, request_for
-from mcp_endpoint.changes import Notice
 from mcp_endpoint.errors import InvalidParams, Unanswered, quote
-from mcp_endpoint.invocation import Invocation
+from mcp_endpoint.handlers.changes import Notice
+from mcp_endpoint.handlers.questions import Question
 from mcp_endpoint.limits import Limit
-from mcp_endpoint.messages import JsonObject, Response, encode_request
-from mcp_endpoint.questions import Question
+from mcp_endpoint.protocol.invocation import Invocation
+from mcp_endpoint.protocol.messages import JsonObject, Response, encode_request
+from mcp_endpoint.protocol.session import RequestLink
 from mcp_endpoint.racing import all_of
-from mcp_endpoint.session import RequestLink
 
 
 class NoResponse(Unanswered):

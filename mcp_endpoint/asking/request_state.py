@@ -14,7 +14,7 @@ import orjson
 
 from mcp_endpoint.errors import InvalidParams
 from mcp_endpoint.limits import Limit
-from mcp_endpoint.messages import JsonObject, Request
+from mcp_endpoint.protocol.messages import JsonObject, Request
 
 _VARY_BETWEEN_ROUNDS = ("_meta", "inputResponses", "requestState")
 _PURPOSE = "requestState/1"

@@ -5,14 +5,14 @@ from typing import Any
 
 import orjson
 
-from mcp_endpoint import params
 from mcp_endpoint.asking.request_state import Binding, StateSigner, lasting_params
 from mcp_endpoint.asking.wording import read_answer, request_for
 from mcp_endpoint.errors import InvalidParams, quote
-from mcp_endpoint.invocation import Invocation, Method, OwnerOf
-from mcp_endpoint.messages import JsonObject, encode
-from mcp_endpoint.questions import Question
-from mcp_endpoint.session import RequestLink
+from mcp_endpoint.handlers.questions import Question
+from mcp_endpoint.protocol import params
+from mcp_endpoint.protocol.invocation import Invocation, Method, OwnerOf
+from mcp_endpoint.protocol.messages import JsonObject, encode
+from mcp_endpoint.protocol.session import RequestLink
 
 
 class _InputRequired(BaseException):

@@ -4,11 +4,19 @@ import base64
 from collections.abc import Sequence
 from typing import Any
 
-from mcp_endpoint import params, shapes
-from mcp_endpoint.content import Audio, Image, PromptMessage, Text
 from mcp_endpoint.errors import InvalidParams
-from mcp_endpoint.messages import JsonObject
-from mcp_endpoint.questions import Elicit, Elicited, ListRoots, Question, Root, Sample, Sampled
+from mcp_endpoint.handlers.content import Audio, Image, PromptMessage, Text
+from mcp_endpoint.handlers.questions import (
+    Elicit,
+    Elicited,
+    ListRoots,
+    Question,
+    Root,
+    Sample,
+    Sampled,
+)
+from mcp_endpoint.protocol import params, shapes
+from mcp_endpoint.protocol.messages import JsonObject
 from mcp_endpoint.revisions import Revision
 
 

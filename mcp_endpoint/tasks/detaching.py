@@ -5,14 +5,14 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from mcp_endpoint import params
-from mcp_endpoint.context import UNLINKED, Context, Link
-from mcp_endpoint.entries import Tool
 from mcp_endpoint.eras import TASKS_EXTENSION
 from mcp_endpoint.errors import InvalidParams, MethodNotFound, MissingCapability
-from mcp_endpoint.invocation import Invocation
-from mcp_endpoint.messages import JsonObject
-from mcp_endpoint.questions import Question
+from mcp_endpoint.handlers.context import UNLINKED, Context, Link
+from mcp_endpoint.handlers.entries import Tool
+from mcp_endpoint.handlers.questions import Question
+from mcp_endpoint.protocol import params
+from mcp_endpoint.protocol.invocation import Invocation
+from mcp_endpoint.protocol.messages import JsonObject
 from mcp_endpoint.racing import stop
 from mcp_endpoint.tasks.registry import Tasks
 from mcp_endpoint.tasks.running import RunningTask

@@ -4,9 +4,7 @@ import asyncio
 from collections.abc import Mapping
 from typing import NoReturn
 
-from mcp_endpoint import params
 from mcp_endpoint.asking.bridge import Bridge, NoResponse
-from mcp_endpoint.context import Context
 from mcp_endpoint.errors import (
     InternalError,
     InvalidParams,
@@ -15,9 +13,11 @@ from mcp_endpoint.errors import (
     RecordedError,
     Unanswered,
 )
-from mcp_endpoint.invocation import Invocation, Method
+from mcp_endpoint.handlers.context import Context
 from mcp_endpoint.limits import Limits
-from mcp_endpoint.messages import JsonObject
+from mcp_endpoint.protocol import params
+from mcp_endpoint.protocol.invocation import Invocation, Method
+from mcp_endpoint.protocol.messages import JsonObject
 from mcp_endpoint.racing import first_of
 from mcp_endpoint.tasks.detaching import require_extension
 from mcp_endpoint.tasks.registry import RunsElsewhere, Tasks, could_be_id

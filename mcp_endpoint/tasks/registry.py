@@ -8,11 +8,11 @@ from collections.abc import AsyncIterator, Sequence
 
 import orjson
 
-from mcp_endpoint.changes import Notice
 from mcp_endpoint.errors import InternalError, InvalidParams, Overloaded, quote
-from mcp_endpoint.invocation import Invocation, OwnerOf
+from mcp_endpoint.handlers.changes import Notice
 from mcp_endpoint.limits import Limits
-from mcp_endpoint.messages import JsonObject, encode
+from mcp_endpoint.protocol.invocation import Invocation, OwnerOf
+from mcp_endpoint.protocol.messages import JsonObject, encode
 from mcp_endpoint.racing import stop
 from mcp_endpoint.tasks.running import RunningTask
 from mcp_endpoint.tasks.state import POLL_SECONDS, TaskState

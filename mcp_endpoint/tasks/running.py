@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import orjson
 
 from mcp_endpoint.asking.wording import request_for
-from mcp_endpoint.context import Link
 from mcp_endpoint.errors import InternalError, ProtocolError, Unanswered, unexplained
+from mcp_endpoint.handlers.context import Link
+from mcp_endpoint.handlers.questions import Question
 from mcp_endpoint.limits import Limits
-from mcp_endpoint.messages import JsonObject, encode
-from mcp_endpoint.questions import Question
+from mcp_endpoint.protocol.messages import JsonObject, encode
 from mcp_endpoint.revisions import Revision
 from mcp_endpoint.tasks.state import POLL_SECONDS, TaskState
 from mcp_endpoint.tasks.store import TaskStore

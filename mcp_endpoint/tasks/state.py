@@ -7,10 +7,10 @@ from typing import Literal, Self
 
 import orjson
 
-from mcp_endpoint import shapes
 from mcp_endpoint.eras import TaskRules
 from mcp_endpoint.errors import InternalError, ProtocolError
-from mcp_endpoint.messages import JsonObject, encode
+from mcp_endpoint.protocol import shapes
+from mcp_endpoint.protocol.messages import JsonObject, encode
 from mcp_endpoint.tasks.store import TaskRecord
 
 Status = Literal["working", "input_required", "completed", "failed", "cancelled"]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from mcp_endpoint.asking.wording import read_answer
-from mcp_endpoint.messages import JsonObject
+from mcp_endpoint.protocol.messages import JsonObject
 from mcp_endpoint.tasks.running import RunningTask
 
 

@@ -7,9 +7,9 @@ from typing import NamedTuple, Self
 from aiohttp import hdrs, web
 
 from config.settings import Settings
+from mddbd.operations.access.signing_in import Admit, admit
 from mddbd.operations.operation import Database
-from mddbd.operations.protocol_state import ENDPOINT
-from mddbd.operations.signing_in import Admit, admit
+from mddbd.operations.server.protocol_state import ENDPOINT
 from storage.access import keys, users
 from storage.access.accounts import Credential
 from storage.access.rights import UNSCOPED, Principal, Rights

@@ -11,10 +11,10 @@ from config.settings import Settings
 from config.sources import BadSettings
 from mddbd.auth.credentials import KEY_HEADER, Checker
 from mddbd.auth.revocation import OpenRequests
+from mddbd.http_errors import error_response, json_response
+from mddbd.operations.access.signing_in import EnsureAdmin, ensure_admin
 from mddbd.operations.operation import Database
-from mddbd.operations.protocol_state import ENDPOINT
-from mddbd.operations.signing_in import EnsureAdmin, ensure_admin
-from mddbd.rest.errors import error_response, json_response
+from mddbd.operations.server.protocol_state import ENDPOINT
 from storage.access.rights import NOBODY, Principal
 from storage.errors import Invalid, Unauthorized
 

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from aiohttp import web
 
 from mddbd.auth.credentials import Pass
+from mddbd.operations.access.signing_in import Admit, AwaitAccessChange, admit, await_access_change
 from mddbd.operations.operation import Database
-from mddbd.operations.protocol_state import ENDPOINT
-from mddbd.operations.signing_in import Admit, AwaitAccessChange, admit, await_access_change
+from mddbd.operations.server.protocol_state import ENDPOINT
 
 logger = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ import jwt
 from jwt.warnings import InsecureKeyLengthWarning
 
 from config.settings import Settings
-from mddbd.operations.signing_in import SignedIn
+from mddbd.operations.access.signing_in import SignedIn
 from storage.access.accounts import Credential
 from storage.errors import Unauthorized
 

@@ -10,8 +10,8 @@ from config.values import checked_postgres_url, without_credentials
 from mddbd.cli.options import json_option
 from mddbd.cli.running import run
 from mddbd.cli.terminal import print_json, printable, warn
-from mddbd.operations.backups import as_text
 from mddbd.operations.operation import Result
+from mddbd.operations.server.backups import as_text
 from storage.copying.copier import copy
 from storage.copying.ends import Place
 

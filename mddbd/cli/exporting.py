@@ -17,9 +17,9 @@ from mddbd.cli.running import request_from, with_database
 from mddbd.cli.terminal import print_json, printable, warn
 from mddbd.exporting import Exporter
 from mddbd.operations.operation import Caller, Database, Result
-from mddbd.operations.transfer import Export, export_documents
+from mddbd.operations.transfer.exports import Export, export_documents
+from storage.engines.ownership import beside
 from storage.errors import NotFound
-from storage.ownership import beside
 
 
 class Report(Result):

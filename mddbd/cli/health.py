@@ -9,8 +9,8 @@ from mddbd.cli.options import json_option, settings_of, settings_options
 from mddbd.cli.terminal import print_json, printable
 from mddbd.database.guest import visit
 from mddbd.database.wire import OwnerAbsent
-from mddbd.operations.health import PATIENCE_SECONDS, Health, get_health
 from mddbd.operations.operation import Caller, Nothing
+from mddbd.operations.server.health import PATIENCE_SECONDS, Health, get_health
 from storage.errors import Failure
 
 

@@ -20,9 +20,14 @@ from mddbd.cli.other_formats import format_to_convert, tree_of_others
 from mddbd.cli.running import with_database
 from mddbd.cli.terminal import print_json, printable, warn
 from mddbd.converting import conversion_limits
-from mddbd.operations.batches import FilesImported, ImportFiles, import_files
+from mddbd.operations.documents.batches import FilesImported, ImportFiles, import_files
 from mddbd.operations.operation import Caller, Database, Result
-from mddbd.operations.transfer import DocumentsImported, Exported, ImportDocuments, import_documents
+from mddbd.operations.transfer.exports import (
+    DocumentsImported,
+    Exported,
+    ImportDocuments,
+    import_documents,
+)
 from storage.conversion.converter import Converter
 from storage.conversion.formats import PARSED, Source
 from storage.documents import MARKDOWN_EXTENSIONS, Address, check_name, has_expired

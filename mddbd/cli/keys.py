@@ -10,7 +10,14 @@ from config.values import Timeout
 from mddbd.cli.options import json_option, settings_of, settings_of_existing, settings_options
 from mddbd.cli.running import request_from, with_database
 from mddbd.cli.terminal import print_json, printable, warn
-from mddbd.operations.keys import CreateKey, KeyView, OfKey, create_key, delete_key, list_own_keys
+from mddbd.operations.access.keys import (
+    CreateKey,
+    KeyView,
+    OfKey,
+    create_key,
+    delete_key,
+    list_own_keys,
+)
 from mddbd.operations.operation import Nothing, Operation, RequestT, ResultT
 from storage.documents import check_name
 from storage.errors import Failure

@@ -11,8 +11,9 @@ from config.settings import Settings
 from mddbd.cli.options import json_option, settings_of, settings_options
 from mddbd.cli.running import request_from, run, with_database
 from mddbd.cli.terminal import print_json, printable, warn
-from mddbd.operations import backups
-from mddbd.operations.backups import (
+from mddbd.operations.operation import Caller, Nothing, Operation, RequestT, ResultT
+from mddbd.operations.server import backups
+from mddbd.operations.server.backups import (
     BackupList,
     CreateBackup,
     ListBackups,
@@ -20,13 +21,12 @@ from mddbd.operations.backups import (
     Restored,
     as_text,
 )
-from mddbd.operations.checking import Checked, FaultView, check_database, repair_database
-from mddbd.operations.operation import Caller, Nothing, Operation, RequestT, ResultT
+from mddbd.operations.server.checking import Checked, FaultView, check_database, repair_database
 from storage.backup.folder import BackupFolder
 from storage.backup.rescue import rescue
+from storage.engines.ownership import AlreadyOwned
+from storage.engines.sqlite import Corrupt
 from storage.options import StoreOptions
-from storage.ownership import AlreadyOwned
-from storage.sqlite import Corrupt
 
 
 @click.command("backup")

@@ -11,7 +11,7 @@ from config.settings import Settings
 from mcp_endpoint import BadInput, Limits, parse_json
 from mddbd.limits import limits_of
 from mddbd.operations.arguments import CAMEL_CASE, given_fields, validate
-from mddbd.operations.transfer import Exported
+from mddbd.operations.transfer.exports import Exported
 from storage import conversion
 from storage.errors import Failure, Invalid, TooLarge
 

@@ -8,9 +8,9 @@ import click
 from mddbd.cli.options import json_option, settings_of_existing, settings_options
 from mddbd.cli.running import request_from, with_database
 from mddbd.cli.terminal import print_json, printable, printable_text, warn
+from mddbd.operations.documents.reading import Excerpt, GetDocument, get_document
 from mddbd.operations.operation import Caller, Database
-from mddbd.operations.reading import Excerpt, GetDocument, get_document
-from mddbd.operations.text_search import FullTextSearch, Hit, Hits, full_text_search
+from mddbd.operations.search.text_search import FullTextSearch, Hit, Hits, full_text_search
 from storage.errors import Indexing
 
 _MARK = "\ufdd0"  # A noncharacter, which text does not hold.

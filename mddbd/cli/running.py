@@ -13,9 +13,9 @@ from config.sources import BadSettings
 from mddbd.cli.terminal import printable
 from mddbd.database.shared import SharedDatabase
 from mddbd.operations.arguments import Dialect, validate
-from mddbd.operations.folders import bind_as_set, wait_for_folders
+from mddbd.operations.collections.folders import bind_as_set, wait_for_folders
 from mddbd.operations.operation import Caller, Database, Nothing, RequestT
-from mddbd.tuning import tune_process
+from mddbd.service.tuning import tune_process
 from storage.errors import Failure
 
 _Result = TypeVar("_Result")

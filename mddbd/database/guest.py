@@ -13,8 +13,8 @@ import aiohttp
 from mddbd import __version__
 from mddbd.database import wire
 from mddbd.operations.operation import Caller, Operation, RequestT, ResultT
-from storage import receipts
 from storage.errors import Unavailable
+from storage.writing import receipts
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,7 +11,7 @@ from mddbd.embedding.choice import Embeddings
 from mddbd.events.deliverer import delivering
 from mddbd.operations.jobs.running import running_jobs
 from mddbd.operations.operation import Caller, Operation, RequestT, ResultT, Scope
-from storage.ownership import beside
+from storage.engines.ownership import beside
 from storage.search.index import TextIndex
 from storage.search.request import IndexOptions
 from storage.store import Store, StoreOptions

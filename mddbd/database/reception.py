@@ -13,9 +13,9 @@ from aiohttp.typedefs import Handler
 
 from mddbd import __version__
 from mddbd.database import wire
-from mddbd.listening import serving
 from mddbd.operations.operation import Database
 from mddbd.operations.registry import OPERATIONS
+from mddbd.service.listening import serving
 from storage.errors import Failure, Unavailable
 
 

@@ -20,9 +20,9 @@ from mddbd.operations.operation import (
     RequestT,
     ResultT,
 )
-from mddbd.operations.status import get_owner_settings, owner_settings
+from mddbd.operations.server.status import get_owner_settings, owner_settings
+from storage.engines.ownership import AlreadyOwned, claiming, is_claimed, is_owned
 from storage.errors import Unavailable
-from storage.ownership import AlreadyOwned, claiming, is_claimed, is_owned
 
 logger = logging.getLogger(__name__)
 

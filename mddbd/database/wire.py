@@ -12,8 +12,8 @@ from typing import Self
 from pydantic import BaseModel, TypeAdapter
 
 from mddbd.operations.operation import Caller
+from storage.engines.ownership import beside
 from storage.errors import Failure, failure_of
-from storage.ownership import beside
 
 VERSION_HEADER = "Mddbd-Version"
 DAEMON_HEADER = "Mddbd-Daemon"

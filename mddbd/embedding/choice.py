@@ -10,12 +10,12 @@ from config.settings import Settings
 from mddbd.embedding.local import LocalEncoder
 from mddbd.embedding.providers import LOCAL, spec_of
 from mddbd.embedding.remote import RemoteEncoder
+from storage.concurrency.finishing import to_the_end
 from storage.errors import Invalid, Unreachable
-from storage.finishing import to_the_end
+from storage.meaning.index import VectorIndex
+from storage.meaning.model import Model, ModelSpec
 from storage.store import Store
-from storage.topics import Topic
-from storage.vectors.index import VectorIndex
-from storage.vectors.model import Model, ModelSpec
+from storage.writing.topics import Topic
 
 logger = logging.getLogger(__name__)
 

@@ -8,11 +8,11 @@ from typing import Any
 from mddbd.embedding import local_worker
 from mddbd.embedding.local_worker import Cut, Embed, Load, Report
 from mddbd.embedding.providers import Purpose
-from storage.children import Child, Died
+from storage.concurrency.children import Child, Died
 from storage.errors import Overloaded
-from storage.vectors.arrays import Vectors
+from storage.meaning.arrays import Vectors
+from storage.meaning.model import ModelFailed, ModelSpec, Rejected
 from storage.vectors.chunking import Chunk, Source
-from storage.vectors.model import ModelFailed, ModelSpec, Rejected
 
 _QUERY_SECONDS = 30
 _IDLE_SECONDS = 60

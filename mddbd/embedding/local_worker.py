@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from storage import children
-from storage.vectors.arrays import Vectors
+from storage.concurrency import children
+from storage.meaning.arrays import Vectors
 from storage.vectors.chunking import Room, Source, chunks_of
 
 _WEIGHTS = "onnx/model_quantized.onnx"

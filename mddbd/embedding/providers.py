@@ -8,7 +8,7 @@ from typing import Any, Literal
 from yarl import URL
 
 from storage.errors import Invalid
-from storage.vectors.model import ModelSpec
+from storage.meaning.model import ModelSpec
 
 Purpose = Literal["document", "query"]
 Json = dict[str, Any]

@@ -13,10 +13,10 @@ from aiohttp import hdrs
 from yarl import URL
 
 from mddbd.embedding.providers import APIS, Purpose
-from storage.offload import map_in_turns, offload_if
-from storage.vectors.arrays import Vectors
+from storage.concurrency.offload import map_in_turns, offload_if
+from storage.meaning.arrays import Vectors
+from storage.meaning.model import ModelFailed, ModelSpec, Rejected
 from storage.vectors.chunking import Chunk, Room, Source, chunks_of
-from storage.vectors.model import ModelFailed, ModelSpec, Rejected
 
 _ADDED_TOKENS = 16
 """Room for what a provider puts around a text."""

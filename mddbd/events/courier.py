@@ -10,14 +10,14 @@ import aiohttp
 import orjson
 
 from config.settings import Settings
-from mddbd.events.sending import Message, Undelivered, send
-from mddbd.events.sponsors import objection_to
 from mddbd.operations.events.changes import DocumentEvent, GapEvent, next_events
+from mddbd.operations.events.sponsors import objection_to
 from mddbd.operations.views import DocumentView
-from mddbd.outbound import guarded_session
+from mddbd.outbound.guard import guarded_session
+from mddbd.outbound.sending import Message, Undelivered, send
 from storage.errors import Failure
+from storage.ongoing.webhooks import Progress, State, Webhook
 from storage.store import Store
-from storage.webhooks import Progress, State, Webhook
 
 logger = logging.getLogger(__name__)
 

@@ -10,9 +10,9 @@ from config.settings import Settings
 from mddbd.events.courier import Courier
 from mddbd.operations.events.changes import EVENT_NAMES
 from storage.errors import Failure
+from storage.ongoing.webhooks import Progress
 from storage.store import Store
-from storage.topics import Topic
-from storage.webhooks import Progress
+from storage.writing.topics import Topic
 
 logger = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ from aiohttp import web
 from config.settings import Settings
 from mddbd.operations.events.changes import PAGE, AwaitEvents, LogEnd, await_events
 from mddbd.operations.operation import Database
-from mddbd.operations.protocol_state import ENDPOINT
+from mddbd.operations.server.protocol_state import ENDPOINT
 from storage.errors import Failure, RateLimited, Unavailable
 
 logger = logging.getLogger(__name__)

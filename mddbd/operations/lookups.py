@@ -7,10 +7,10 @@ from contextlib import suppress
 from rapidfuzz import fuzz, process
 
 from mddbd.operations.operation import Scope
+from storage.concurrency.offload import offload_if
 from storage.documents import Address, Document, check_name
 from storage.errors import Failure, NotFound
-from storage.history import History
-from storage.offload import offload_if
+from storage.reading.history import History
 
 _HINTED_NAMES = 5
 _COMPARED_KEYS = 2000

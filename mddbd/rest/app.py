@@ -11,14 +11,14 @@ from mcp_endpoint import parse_json, read_body
 from mddbd.auth.gate import principal_of
 from mddbd.limits import limits_of
 from mddbd.operations.arguments import CAMEL_CASE, given_fields, validate
-from mddbd.operations.health import require_nothing
 from mddbd.operations.operation import Access, Caller, Database, RequestT, ResultT
-from mddbd.rest.openapi import PUBLISHED, Published
-from mddbd.rest.query_string import with_parameters, with_path
+from mddbd.operations.server.health import require_nothing
+from mddbd.rest.answers.openapi import PUBLISHED, Published
+from mddbd.rest.requests.query_string import with_parameters, with_path
 from mddbd.rest.route import OFFERED, Call, Route
-from mddbd.rest.routes import ROUTES
+from mddbd.rest.routes.table import ROUTES
+from storage.concurrency.offload import offload_if
 from storage.errors import Invalid
-from storage.offload import offload_if
 
 _INLINE_BYTES = 64 * 1024
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import orjson
 from aiohttp import hdrs, web
 
-from mddbd.rest.errors import STATUSES, error_response, json_response
+from mddbd.http_errors import STATUSES, error_response, json_response
 from storage.errors import Failure, RateLimited
 
 Refuse = Callable[[Failure], web.Response]

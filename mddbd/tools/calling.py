@@ -12,11 +12,11 @@ from mddbd.limits import limits_of
 from mddbd.operations.arguments import Dialect, given_fields, validate
 from mddbd.operations.operation import Caller, Database, RequestT, ResultT
 from mddbd.operations.schemas import json_types
-from mddbd.tools.budget import size_of
 from mddbd.tools.definition import Definition
+from mddbd.tools.results.budget import size_of
 from storage.access.rights import Principal
+from storage.concurrency.offload import offload_if
 from storage.errors import Invalid
-from storage.offload import offload_if
 
 DIALECT = Dialect(spell=str)
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from mcp_endpoint import Context
-from mddbd.operations.listing import ListKeys, list_collections, list_keys
+from mddbd.operations.documents.listing import ListKeys, list_collections, list_keys
 from mddbd.operations.operation import Nothing
 from mddbd.tools.calling import Gateway
 from storage.errors import Failure

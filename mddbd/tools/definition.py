@@ -7,8 +7,8 @@ from typing import Generic
 from config.settings import Toolset
 from mddbd.operations.operation import Caller, Database, Operation, RequestT, ResultT
 from mddbd.operations.schemas import Schema, input_schema
-from mddbd.tools.budget import Json
 from mddbd.tools.losses import Loss
+from mddbd.tools.results.budget import Json
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

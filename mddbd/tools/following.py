@@ -5,9 +5,9 @@ import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
-from mddbd.operations.following import AwaitChanges, Changed, await_changes
+from mddbd.operations.events.following import AwaitChanges, Changed, await_changes
 from mddbd.operations.operation import Database
-from mddbd.operations.protocol_state import ENDPOINT
+from mddbd.operations.server.protocol_state import ENDPOINT
 
 logger = logging.getLogger(__name__)
 

@@ -1,10 +1,10 @@
 """Live resources: listing each collection, and telling subscribers of every change."""
 
 from mcp_endpoint import Catalogue, Resource
-from mddbd.operations.following import Changed
-from mddbd.operations.listing import list_collections
+from mddbd.operations.documents.listing import list_collections
+from mddbd.operations.events.following import Changed
 from mddbd.operations.operation import Nothing
-from mddbd.operations.protocol_state import ENDPOINT
+from mddbd.operations.server.protocol_state import ENDPOINT
 from mddbd.tools.calling import Gateway
 from mddbd.tools.resources import collection_resource, topics_of
 

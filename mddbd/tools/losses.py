@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Generic
 
-from mddbd.operations.batches import DeleteCollection, preview_delete_collection
-from mddbd.operations.configs import SetConfig
+from mddbd.operations.collections.configs import SetConfig
+from mddbd.operations.collections.truncating import Truncate, preview_truncate
+from mddbd.operations.documents.batches import DeleteCollection, preview_delete_collection
 from mddbd.operations.operation import Caller, Database, RequestT
-from mddbd.operations.truncating import Truncate, preview_truncate
 
 
 @dataclass(frozen=True, slots=True)

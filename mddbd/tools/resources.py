@@ -14,12 +14,12 @@ from mcp_endpoint import (
     ResourceNotFound,
     ResourceTemplate,
 )
-from mddbd.operations.health import get_health
+from mddbd.operations.documents.reading import GetDocument, get_document
 from mddbd.operations.operation import Nothing
-from mddbd.operations.reading import GetDocument, get_document
+from mddbd.operations.server.health import get_health
 from mddbd.tools.calling import Gateway
 from mddbd.tools.completions import Completer
-from mddbd.tools.definitions import FULL_TEXT_SEARCH, GET_STATS, SEARCH_DOCUMENTS
+from mddbd.tools.definitions.table import FULL_TEXT_SEARCH, GET_STATS, SEARCH_DOCUMENTS
 from storage.documents import Address
 from storage.errors import Failure, Forbidden, Invalid, NotFound, TooLarge
 

@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from mcp_endpoint import Limits, Overloaded, SessionRecord, SessionStamp
-from mddbd.operations import mcp_sessions as stored
-from mddbd.operations.following import AwaitChanges, await_changes
+from mddbd.operations.events.following import AwaitChanges, await_changes
 from mddbd.operations.operation import Database, Operation, RequestT, ResultT
-from mddbd.operations.protocol_state import ENDPOINT
+from mddbd.operations.server import mcp_sessions as stored
+from mddbd.operations.server.protocol_state import ENDPOINT
 from storage.errors import Failure
-from storage.mcp_sessions import Amendment, Room
+from storage.ongoing.mcp_sessions import Amendment, Room
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,10 +5,10 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
 from mcp_endpoint import InternalError, Overloaded, TaskRecord
-from mddbd.operations import protocol_state as stored
 from mddbd.operations.operation import Database, Operation, RequestT, ResultT
+from mddbd.operations.server import protocol_state as stored
 from storage import errors
-from storage.tasks import Task
+from storage.ongoing.tasks import Task
 
 _RETRY_SECONDS = 0.25
 

@@ -8,10 +8,10 @@ from typing import NamedTuple, TypeVar
 from storage.access import grants, keys, users
 from storage.access.passwords import Passwords
 from storage.access.rights import Principal, Rights
-from storage.engine import Reader, Transaction
+from storage.engines.engine import Reader, Transaction
 from storage.options import StoreOptions
-from storage.topics import Topic
 from storage.writer import Writer
+from storage.writing.topics import Topic
 
 _Result = TypeVar("_Result")
 

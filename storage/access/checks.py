@@ -1,6 +1,6 @@
 """The limits on accounts."""
 
-from storage.engine import Parameters, Reader
+from storage.engines.engine import Parameters, Reader
 from storage.errors import Invalid, TooLarge
 
 MAX_NAME_LENGTH = 128

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 from storage.access.checks import check_count
 from storage.access.rights import Grant, Rights
 from storage.documents import check_name
-from storage.engine import Reader, Row, Transaction
+from storage.engines.engine import Reader, Row, Transaction
 
 MAX_GRANTS = 20_000
 """So that the collections which one caller may read fit in one statement."""

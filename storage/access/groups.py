@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from storage.access import grants
 from storage.access.checks import check_account_name, check_count, check_description
-from storage.engine import Parameters, Reader, Transaction, in_chunks, marks
+from storage.engines.engine import Parameters, Reader, Transaction, in_chunks, marks
 from storage.errors import Conflict, NotFound
 
 MAX_GROUPS = 1000

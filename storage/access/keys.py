@@ -11,7 +11,7 @@ from typing import NamedTuple
 from storage.access import grants
 from storage.access.checks import check_account_name, check_count, check_description
 from storage.access.rights import Grant
-from storage.engine import Reader, Row, Transaction
+from storage.engines.engine import Reader, Row, Transaction
 from storage.errors import Invalid, NotFound
 
 MAX_KEYS_OF_USER = 100

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from storage.access import grants
 from storage.access.checks import check_account_name, check_count
 from storage.access.rights import NOBODY
-from storage.engine import Reader, Transaction
+from storage.engines.engine import Reader, Transaction
 from storage.errors import Conflict, Invalid, NotFound
 
 MAX_USERS = 10_000

@@ -7,13 +7,13 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
-from storage import sqlite
 from storage.backup import files
 from storage.backup.folder import Backup, taken
 from storage.checks.invariants import breaches_in, damage_in
-from storage.engine import Engine, Reader
+from storage.engines import sqlite
+from storage.engines.engine import Engine, Reader
+from storage.engines.ownership import beside
 from storage.errors import Invalid, Unavailable, Unreachable
-from storage.ownership import beside
 
 
 async def save(engine: Engine, target: Path, *, is_thorough: bool = True) -> Backup:

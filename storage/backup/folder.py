@@ -6,8 +6,8 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from storage.engines.ownership import beside
 from storage.errors import Conflict, Invalid, NotFound
-from storage.ownership import beside
 
 _MAX_NAME_BYTES = 240
 """A file's name may have 255, and SQLite looks for others with a suffix."""

@@ -11,16 +11,17 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from storage import commit, sqlite
 from storage.backup import copies, files, tables
 from storage.backup.folder import Backup, BackupFolder
 from storage.checks.invariants import damage_in
-from storage.engine import Engine, Pour, Snapshot, Transaction
+from storage.concurrency.finishing import to_the_end
+from storage.engines import sqlite
+from storage.engines.engine import Engine, Pour, Snapshot, Transaction
 from storage.errors import Overloaded, Unavailable
-from storage.finishing import to_the_end
 from storage.options import StoreOptions
-from storage.topics import Topic
 from storage.writer import Writer
+from storage.writing import commit
+from storage.writing.topics import Topic
 
 _HEARTBEAT_SECONDS = 5
 

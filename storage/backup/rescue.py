@@ -7,15 +7,15 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
-from storage import sqlite
 from storage.backup import copies, files, tables
 from storage.backup.folder import BackupFolder
 from storage.backup.tables import Fate
 from storage.checks.invariants import damage_in
+from storage.engines import sqlite
+from storage.engines.ownership import beside, owning
 from storage.errors import Unavailable
 from storage.log import leap
 from storage.options import StoreOptions
-from storage.ownership import beside, owning
 
 
 class Rescued(NamedTuple):

@@ -4,8 +4,8 @@ from collections.abc import Collection, Mapping
 from contextlib import aclosing
 from enum import Enum, auto
 
-from storage.bulk import Columns
-from storage.engine import Pour, Reader, Row, Snapshot, Transaction, marks
+from storage.engines.bulk import Columns
+from storage.engines.engine import Pour, Reader, Row, Snapshot, Transaction, marks
 from storage.log import leap
 
 

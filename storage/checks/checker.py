@@ -1,9 +1,9 @@
 """Checking the live database, while reads and writes go on."""
 
-from storage import sqlite
 from storage.checks import derived
 from storage.checks.invariants import INVARIANTS, Fault, breaches_in, damage_in, describe
-from storage.engine import Engine, Transaction
+from storage.engines import sqlite
+from storage.engines.engine import Engine, Transaction
 from storage.writer import Writer
 
 

@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 from typing import NamedTuple
 
-from storage import records
-from storage.engine import Reader, Row, Transaction, marks
+from storage.concurrency.offload import map_in_turns
+from storage.engines.engine import Reader, Row, Transaction, marks
 from storage.links import paths, saving
-from storage.offload import map_in_turns
-from storage.records import Record
+from storage.reading import records
+from storage.reading.records import Record
 
 _PAGE_DOCUMENTS = 250
 _PAGE_BYTES = 1 << 20

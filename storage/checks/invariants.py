@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from storage.documents import Address
-from storage.engine import Reader, Snapshot, marks
-from storage.schema import MIGRATIONS
-from storage.sqlite import columns_after
+from storage.engines.engine import Reader, Snapshot, marks
+from storage.engines.schema import MIGRATIONS
+from storage.engines.sqlite import columns_after
 
 LOST_COUNTER = "a missing or doubled counter"
 
@@ -100,7 +100,7 @@ INVARIANTS = (
         f"DELETE FROM changes WHERE EXISTS (SELECT 1 FROM store WHERE {_HAS_A_HOLE})",
     ),
 )
-"""On SQLite they need a connection that has `digest_of`: see `storage.sqlite.connected`."""
+"""On SQLite they need a connection that has `digest_of`: see `storage.engines.sqlite.connected`."""
 
 
 async def damage_in(database: Snapshot) -> str | None:

@@ -6,13 +6,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from storage.children import Child, Died
+from storage.concurrency.children import Child, Died
+from storage.concurrency.offload import offload_if
 from storage.conversion import rendering
 from storage.conversion.formats import FENCED, PARSED, Converted, Source
 from storage.conversion.rendering import Page, Rendered
 from storage.conversion.text import fenced, text_of
 from storage.errors import Failure, Invalid, Overloaded, TimedOut, TooLarge
-from storage.offload import offload_if
 
 _INLINE_BYTES = 64 * 1024
 

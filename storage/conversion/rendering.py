@@ -6,7 +6,7 @@ from typing import NamedTuple
 import nh3
 import pyromark
 
-from storage import markdown, sections
+from storage.text import markdown, sections
 
 MAX_BYTES = 2 * 1024 * 1024
 _MAX_HEADINGS = 5000

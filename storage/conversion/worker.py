@@ -10,7 +10,7 @@ import sys
 import warnings
 from types import ModuleType
 
-from storage import children
+from storage.concurrency import children
 from storage.conversion.converter import Limits
 from storage.conversion.formats import PARSED, Converted, Source
 from storage.conversion.rendering import Page, Rendered, render

@@ -9,13 +9,13 @@ from contextlib import aclosing
 from pathlib import Path
 from typing import NamedTuple
 
-from storage.bulk import Columns, Destination, load_all, quoted
 from storage.checks.invariants import breaches_in, damage_in
 from storage.copying.ends import Place, open_source, open_target
-from storage.engine import Reader, Row, Snapshot
+from storage.engines.bulk import Columns, Destination, load_all, quoted
+from storage.engines.engine import Reader, Row, Snapshot
+from storage.engines.schema import MIGRATIONS
+from storage.engines.sqlite import columns_after
 from storage.errors import Conflict, Invalid, Unavailable
-from storage.schema import MIGRATIONS
-from storage.sqlite import columns_after
 
 _COUNTERS = ("store", "topics")
 """A database that has rows only here is empty."""

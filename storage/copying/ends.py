@@ -7,11 +7,11 @@ from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanag
 from importlib.util import find_spec
 from pathlib import Path
 
-from storage import sqlite
 from storage.backup import files
-from storage.bulk import Destination, Source
+from storage.engines import sqlite
+from storage.engines.bulk import Destination, Source
+from storage.engines.ownership import AlreadyOwned, beside, owning
 from storage.errors import Conflict, NotFound, Unavailable
-from storage.ownership import AlreadyOwned, beside, owning
 
 Place = Path | str
 
@@ -21,7 +21,7 @@ def open_source(place: Place) -> AbstractAsyncContextManager[Source]:
     if isinstance(place, Path):
         return _source_file(place)
     _require_the_extra()
-    from storage.postgres import copying
+    from storage.engines.postgres import copying
 
     return copying.source(place)
 
@@ -31,7 +31,7 @@ def open_target(place: Place) -> AbstractAsyncContextManager[Destination]:
     if isinstance(place, Path):
         return _target_file(beside(place, ""))
     _require_the_extra()
-    from storage.postgres import copying
+    from storage.engines.postgres import copying
 
     return copying.target(place)
 

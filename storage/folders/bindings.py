@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 
-from storage.aftermath import Aftermath
 from storage.documents import Author
-from storage.engine import Reader, Transaction
+from storage.engines.engine import Reader, Transaction
 from storage.errors import Watched
 from storage.folders.events import Events
 from storage.folders.tree import Identity, Tree
 from storage.options import StoreOptions
+from storage.writing.aftermath import Aftermath
 
 WATCHER = Author("mddbd", "watch")
 """Makes the changes that come from files."""

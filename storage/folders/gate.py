@@ -7,10 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
-from storage import commit
-from storage.aftermath import Aftermath
-from storage.drafts import Draft
-from storage.engine import Transaction
+from storage.engines.engine import Transaction
 from storage.errors import Failure, Invalid, Unavailable
 from storage.folders import ledger, outbox
 from storage.folders.bindings import WATCHER, Bindings, Folder, State
@@ -19,6 +16,9 @@ from storage.folders.places import Inspector
 from storage.folders.writing_back import WriteBack
 from storage.options import StoreOptions
 from storage.writes import KEEP, Delete, Move, Outcome, Put, Retime, Update, Write
+from storage.writing import commit
+from storage.writing.aftermath import Aftermath
+from storage.writing.drafts import Draft
 
 _Answer = TypeVar("_Answer", bound=Outcome | Failure)
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from storage.engine import Reader, Row, Transaction, in_chunks, marks
-from storage.folders.files import NO_STAMP
+from storage.concurrency.offload import map_in_turns
+from storage.engines.engine import Reader, Row, Transaction, in_chunks, marks
+from storage.files import NO_STAMP
 from storage.folders.tree import prefix_of
-from storage.offload import map_in_turns
-from storage.reads import key_range
+from storage.reading.reads import key_range
 
 _SELECT = "SELECT key, stamp, digest, is_own, problem FROM folder_files WHERE collection = ?"
 

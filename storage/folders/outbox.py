@@ -16,7 +16,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from storage.engine import Engine, Transaction
+from storage.engines.engine import Engine, Transaction
 from storage.errors import Conflict, Failure
 from storage.folders import swapping
 from storage.folders.bindings import Folder

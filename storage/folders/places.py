@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from storage.documents import MARKDOWN_EXTENSIONS
 from storage.errors import Conflict, Failure, Invalid
-from storage.folders.files import Encoding
+from storage.files import Encoding
 from storage.folders.ignoring import Rules
 from storage.folders.ledger import Entry
 from storage.folders.tree import Tree, is_markdown, prefix_of

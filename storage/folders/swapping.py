@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 from storage.errors import Conflict
-from storage.folders.files import NO_STAMP, before_renaming, stamp_of
+from storage.files import NO_STAMP, before_renaming, stamp_of
 
 _RENAME = "renameatx_np" if sys.platform == "darwin" else "renameat2"
 _rename = getattr(ctypes.CDLL(None), _RENAME, None)

@@ -11,11 +11,11 @@ from threading import Event
 import webencodings
 
 from storage.documents import MARKDOWN_EXTENSIONS, check_name
+from storage.engines.ownership import beside
 from storage.errors import Failure, Invalid, TooLarge
+from storage.files import NO_STAMP, File, file_of, stamp_of
 from storage.folders import ignoring
-from storage.folders.files import NO_STAMP, File, file_of, stamp_of
 from storage.folders.ignoring import Rules
-from storage.ownership import beside
 
 STAGED_PREFIX = ".mddbd-"
 """Starts the name of a file that is waiting to take another's place."""

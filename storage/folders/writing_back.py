@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from storage.documents import ChangeKind
+from storage.files import NO_STAMP, digest_of, stamp_of
 from storage.folders.bindings import Folder
-from storage.folders.files import NO_STAMP, digest_of, stamp_of
 from storage.folders.ledger import Entry
 from storage.folders.outbox import Errand, Outbox, stage, sync_folders
 from storage.folders.places import Place

@@ -2,7 +2,7 @@
 
 import re
 
-from storage import sections
+from storage.text import sections
 
 _WORD = re.compile(r"[^\W_]+")
 _BLOCK = re.compile(rb"\^([A-Za-z0-9-]++)[ \t]*+(?=[\r\n]|\Z)")

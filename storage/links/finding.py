@@ -10,8 +10,8 @@ from typing import NamedTuple
 import pyromark
 import yaml
 
-from storage import front_matter, markdown
 from storage.links.spelling import Spelling, Syntax, decode
+from storage.text import front_matter, markdown
 
 MAX_LINKS = 50_000
 MAX_TARGET_BYTES = 8192

@@ -3,13 +3,13 @@
 from collections.abc import AsyncIterator, Iterable, Sequence
 from typing import Literal, NamedTuple
 
+from storage.concurrency.offload import map_in_turns
 from storage.documents import Document
-from storage.engine import Reader, Row, in_chunks, marks
+from storage.engines.engine import Reader, Row, in_chunks, marks
 from storage.links import anchors, paths
 from storage.links.resolving import Entry, Resolver, could_be_a_document
-from storage.offload import map_in_turns
 from storage.options import StoreOptions
-from storage.reads import DocumentReader, Selection, key_range
+from storage.reading.reads import DocumentReader, Selection, key_range
 
 Missing = Literal["document", "anchor"]
 

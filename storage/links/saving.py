@@ -2,10 +2,10 @@
 
 from collections.abc import Collection, Sequence
 
-from storage.engine import Parameters, Transaction
+from storage.engines.engine import Parameters, Transaction
 from storage.links import finding, paths
 from storage.links.spelling import Syntax
-from storage.records import LinkRow, Record
+from storage.reading.records import LinkRow, Record
 
 _ROWS_AT_ONCE = 5000
 

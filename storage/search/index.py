@@ -16,16 +16,17 @@ from typing import Self
 from storage.checks.invariants import Fault
 from storage.documents import Document
 from storage.errors import Invalid, Overloaded, TimedOut, TooLarge
-from storage.search import audit, expansion, suggestions
 from storage.search.budget import PYTHON_STEP, Budget, Runner
-from storage.search.clauses import Word
-from storage.search.follower import Follower
-from storage.search.highlights import Kinds, Marked, highlight
-from storage.search.ranking import Match, Ranker, Ranking
+from storage.search.queries.clauses import Word
 from storage.search.request import Algorithm, HighlightOptions, IndexOptions, Query
 from storage.search.results import Completion, Highlight, Hit, IndexStatus, SearchResult
-from storage.search.segment_file import Damaged
-from storage.search.snapshot import Snapshot
+from storage.search.running import expansion, suggestions
+from storage.search.running.highlights import Kinds, Marked, highlight
+from storage.search.running.ranking import Match, Ranker, Ranking
+from storage.search.running.snapshot import Snapshot
+from storage.search.segments.segment_file import Damaged
+from storage.search.upkeep import audit
+from storage.search.upkeep.follower import Follower
 from storage.store import Store
 
 _GROUP_BYTES = 4 << 20

@@ -1,1 +1,1 @@
-"""Search by meaning. `index.py` is the way in."""
+"""Chunks and their vectors, as the database keeps them."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from storage import markdown, sections
+from storage.text import markdown, sections
 
 VERSION = 1
 """Raised when the cuts change, so that every document is cut again."""

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from storage.engine import Reader, Transaction
+from storage.engines.engine import Reader, Transaction
 from storage.errors import TooLarge
-from storage.topics import Topic
 from storage.writer import Writer
+from storage.writing.topics import Topic
 
 MAX_CONFIGS = 100
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from storage.documents import Document
-from storage.reads import Selection
+from storage.reading.reads import Selection
 
 Method = Literal["flat", "bq"]
 """Comparing every vector, or every vector's signs and then the nearest vectors."""

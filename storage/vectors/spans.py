@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
-from storage.engine import Reader, in_chunks
+from storage.engines.engine import Reader, in_chunks
 
 _BATCH_BYTES = 4 << 20
 

@@ -10,16 +10,16 @@ from typing import NamedTuple
 
 import orjson
 
-from storage import records
-from storage.engine import Reader, Transaction, in_chunks, marks
-from storage.finishing import to_the_end
-from storage.offload import map_in_turns
-from storage.records import Record
-from storage.topics import Topic
+from storage.concurrency.finishing import to_the_end
+from storage.concurrency.offload import map_in_turns
+from storage.engines.engine import Reader, Transaction, in_chunks, marks
+from storage.reading import records
+from storage.reading.records import Record
 from storage.vectors.chunking import Chunk
 from storage.vectors.results import Coverage, Excerpt, Found, Match
 from storage.vectors.spans import Span, number_rows, part_of_body, texts_of
 from storage.writer import Writer
+from storage.writing.topics import Topic
 
 _PAGE = 2000
 _IS_CURRENT = "e.document = d.number AND e.revision = d.revision AND e.recipe = ?"

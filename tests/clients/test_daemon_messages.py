@@ -7,7 +7,7 @@ import pytest
 
 from config.settings import Settings
 from mddbd.database.shared import SharedDatabase
-from mddbd.tools.definitions import DEFINITIONS
+from mddbd.tools.definitions.table import DEFINITIONS
 from tests.end_to_end.processes import Workspace
 from tests.mcp_endpoint import wire
 from tests.mcp_endpoint.test_schema import Schema

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from mcp_endpoint import Catalogue
 from mcp_endpoint.eras import HANDSHAKE
-from mcp_endpoint.messages import Request
-from mcp_endpoint.session import Channel, Session
+from mcp_endpoint.protocol.messages import Request
+from mcp_endpoint.protocol.session import Channel, Session
 from tests.mcp_endpoint import sample
 from tests.mcp_endpoint.wire import request, tool
 

@@ -7,11 +7,11 @@ import pytest
 from config.settings import Settings
 from config.values import ListenAddress
 from mddbd.database.shared import SharedDatabase
-from mddbd.listening import listening, serving
-from mddbd.operations.health import get_health
 from mddbd.operations.operation import Caller, Nothing
+from mddbd.operations.server.health import get_health
+from mddbd.ports import open_mcp_app, open_rest_app
+from mddbd.service.listening import listening, serving
 from mddbd.service.monitor import Monitor
-from mddbd.service.ports import open_mcp_app, open_rest_app
 from storage.errors import Indexing
 from tests.engines import url_for
 from tests.mcp_endpoint.wire import PATIENCE

@@ -14,8 +14,8 @@ from mddbd.operations.arguments import offered_fields
 from mddbd.operations.jobs.state import Job
 from mddbd.operations.operation import Caller
 from mddbd.operations.registry import OPERATIONS
-from mddbd.rest import multipart
-from storage.tasks import Task
+from mddbd.rest.requests import multipart
+from storage.ongoing.tasks import Task
 from tests.mddbd import website
 from tests.mddbd.meaning.provider import shared_settings
 

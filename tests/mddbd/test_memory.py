@@ -9,8 +9,8 @@ from mddbd.database import owner
 from mddbd.database.shared import SharedDatabase
 from mddbd.operations.memory import summaries
 from mddbd.operations.operation import Caller
+from tests.mddbd.access.test_auth import AUTH, log_in, register
 from tests.mddbd.samples import call, lay_session
-from tests.mddbd.test_auth import AUTH, log_in, register
 
 
 async def begin(client, user="ann", **fields):

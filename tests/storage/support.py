@@ -3,7 +3,7 @@ from contextlib import closing
 
 from storage.checks.invariants import INVARIANTS
 from storage.documents import Address, Author
-from storage.folders.files import digest_of
+from storage.files import digest_of
 from storage.store import Store
 from storage.writes import Put
 from tests.engines import ask_postgres, url_for

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from storage.errors import NotFound
-from storage.reads import Selection, Sort
+from storage.reading.reads import Selection, Sort
 from storage.store import StoreOptions
 from storage.writes import KEEP, Delete, Put, Retime, Update
 from tests.storage.support import AUTHOR, assert_consistent, at, open_store

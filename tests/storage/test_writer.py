@@ -2,11 +2,11 @@ import asyncio
 
 import pytest
 
-from storage import commit
 from storage.errors import Overloaded, Unavailable
 from storage.log import Gap
 from storage.store import StoreOptions
 from storage.writes import Put
+from storage.writing import commit
 from tests.storage.folders.support import until
 from tests.storage.support import AUTHOR, DAY, at, open_store, put
 

@@ -5,8 +5,8 @@ from typing import Literal, Self
 
 from pydantic import Field
 
+from mddbd.operations.events.following import revision_of
 from mddbd.operations.fields import MAX_INTEGER, AnyCollection
-from mddbd.operations.following import revision_of
 from mddbd.operations.operation import Access, Request, Result, Scope, operation
 from storage.documents import Change, ChangeKind, check_name
 from storage.errors import Conflict

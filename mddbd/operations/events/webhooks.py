@@ -5,15 +5,15 @@ from typing import Annotated, Literal, Self, get_args
 
 from pydantic import Field
 
-from mddbd.events.sending import check_url, key_of
-from mddbd.events.sponsors import sponsor_of
 from mddbd.operations.events.changes import DocumentEventName
+from mddbd.operations.events.sponsors import sponsor_of
 from mddbd.operations.fields import AnyCollection, FirstFaultOnly, Mark, Offset, OneIsAList
 from mddbd.operations.operation import Access, Request, Result, Scope, operation
-from mddbd.urls import without_secret
+from mddbd.outbound.sending import check_url, key_of
+from mddbd.outbound.urls import without_secret
 from storage.documents import check_name
 from storage.errors import Forbidden
-from storage.webhooks import State, Webhook
+from storage.ongoing.webhooks import State, Webhook
 
 Incident = Literal[
     "security.auth_failure_burst",

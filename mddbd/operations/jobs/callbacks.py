@@ -3,9 +3,9 @@
 import asyncio
 
 from config.settings import Settings
-from mddbd.events.sending import Message, Undelivered, send
 from mddbd.operations.jobs.state import Job
-from mddbd.outbound import guarded_session
+from mddbd.outbound.guard import guarded_session
+from mddbd.outbound.sending import Message, Undelivered, send
 
 PAUSES = (0, 1, 5)
 """The seconds before each attempt."""

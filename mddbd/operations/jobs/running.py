@@ -7,16 +7,16 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from functools import partial
 
-from mddbd.operations import batches
+from mddbd.operations.documents import batches
 from mddbd.operations.jobs.callbacks import call_back
 from mddbd.operations.jobs.state import STEP, Job, Terms, end_job
 from mddbd.operations.operation import Caller, Scope
 from storage.documents import ChangeKind
 from storage.errors import Failure, Forbidden, Overloaded, TimedOut, Unreachable
-from storage.jobs import Order, Step
-from storage.tasks import Task
-from storage.topics import Topic
+from storage.ongoing.jobs import Order, Step
+from storage.ongoing.tasks import Task
 from storage.writes import Outcome, Put
+from storage.writing.topics import Topic
 
 logger = logging.getLogger(__name__)
 

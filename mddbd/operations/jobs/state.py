@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING, Literal, Self
 
 from pydantic import ConfigDict, TypeAdapter
 
-from mddbd.operations.batches import NewItem
+from mddbd.operations.documents.batches import NewItem
 from mddbd.operations.operation import Caller, Result
 from storage.access.accounts import Credential
-from storage.tasks import Task
+from storage.ongoing.tasks import Task
 
 if TYPE_CHECKING:
     from storage.store import Store

@@ -11,18 +11,18 @@ from pydantic.alias_generators import to_camel
 from pydantic_core import PydanticCustomError
 
 from mcp_endpoint import Limits
-from mddbd.events.sending import check_url
-from mddbd.operations import batches
 from mddbd.operations.arguments import Dialect, given_fields, validate
-from mddbd.operations.batches import NewItem
+from mddbd.operations.documents import batches
+from mddbd.operations.documents.batches import NewItem
 from mddbd.operations.fields import Collection, Mark
 from mddbd.operations.jobs.state import Job, Terms
 from mddbd.operations.operation import Access, Caller, Request, Scope, operation
-from mddbd.urls import without_secret
+from mddbd.outbound.sending import check_url
+from mddbd.outbound.urls import without_secret
 from storage.access.accounts import Credential
+from storage.concurrency.offload import map_in_turns
 from storage.errors import Invalid
-from storage.offload import map_in_turns
-from storage.tasks import Task
+from storage.ongoing.tasks import Task
 
 _EITHER_CASE = Dialect(spell=to_camel, fold=lambda name: name.replace("_", "").lower())
 

@@ -28,13 +28,13 @@ from mddbd.operations.meaning.fields import (
 )
 from mddbd.operations.meaning.searching import Timing, timing_since
 from mddbd.operations.operation import Access, Request, Result, Scope, operation
-from mddbd.operations.text_search import check_query_size
+from mddbd.operations.search.text_search import check_query_size
 from mddbd.operations.views import page_of_views
+from storage.concurrency.offload import map_in_turns
 from storage.documents import Address
-from storage.duplicates import copies_in
 from storage.errors import Invalid
-from storage.offload import map_in_turns
-from storage.reads import Selection
+from storage.reading.duplicates import copies_in
+from storage.reading.reads import Selection
 from storage.vectors.results import Likeness
 
 _Optional = Annotated[str | None, Mark.BLANK_IS_ABSENT]

@@ -10,12 +10,12 @@ from pydantic import Field
 
 from mddbd.operations.fields import Mark
 from mddbd.operations.operation import Result, Scope
-from mddbd.operations.text_search import check_query_size
+from mddbd.operations.search.text_search import check_query_size
 from storage.errors import Invalid
 from storage.vectors.results import Excerpt
 
 if TYPE_CHECKING:
-    from storage.vectors.index import VectorIndex
+    from storage.meaning.index import VectorIndex
 
 
 class Metric(StrEnum):

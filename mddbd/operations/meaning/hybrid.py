@@ -29,10 +29,16 @@ from mddbd.operations.meaning.fields import (
 )
 from mddbd.operations.meaning.searching import Timing, timing_since
 from mddbd.operations.operation import Access, Result, Scope, operation
-from mddbd.operations.text_search import FacetValue, Passage, WordSearch, passages_of, query_of
+from mddbd.operations.search.text_search import (
+    FacetValue,
+    Passage,
+    WordSearch,
+    passages_of,
+    query_of,
+)
 from mddbd.operations.views import DocumentView, check_page_size, page_of_views
 from storage.errors import Failure
-from storage.reads import Selection
+from storage.reading.reads import Selection
 from storage.search.request import Algorithm, Query
 from storage.search.results import Highlight, Hit
 from storage.vectors.results import Found, Match, Method, Question

@@ -40,7 +40,7 @@ from mddbd.operations.operation import Access, Request, Result, Scope, operation
 from mddbd.operations.views import DocumentView, check_page_size, page_of_views
 from storage.documents import Address, Document, check_name
 from storage.errors import Invalid
-from storage.reads import Selection
+from storage.reading.reads import Selection
 from storage.vectors.results import Method, Question
 
 _ID_PART = r"((?:[^|\\]|\\.)+)"

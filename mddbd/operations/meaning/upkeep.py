@@ -5,7 +5,7 @@ from pydantic import Field
 from mddbd.operations.fields import Collection
 from mddbd.operations.lookups import hint_if_unknown
 from mddbd.operations.operation import Access, Nothing, Request, Result, Scope, operation
-from mddbd.operations.status import GetStats
+from mddbd.operations.server.status import GetStats
 from storage.vectors.results import Coverage
 
 _NAMED_PROBLEMS = 100

@@ -8,15 +8,15 @@ from typing import Annotated
 
 from pydantic import Field
 
+from mddbd.operations.documents.reading import get_document
 from mddbd.operations.fields import Mark, MetaField
 from mddbd.operations.operation import Scope
-from mddbd.operations.reading import get_document
 from mddbd.operations.views import DocumentView, page_of_views
-from storage import conversations
 from storage.documents import Address, Document, Meta, check_name
-from storage.engine import Reader
+from storage.engines.engine import Reader
 from storage.errors import Invalid, NotFound
-from storage.reads import DocumentReader, Selection
+from storage.reading import conversations
+from storage.reading.reads import DocumentReader, Selection
 from storage.writes import Outcome, Put, Times
 
 SESSIONS = "memory_sessions"

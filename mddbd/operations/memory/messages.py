@@ -4,13 +4,13 @@ from typing import ClassVar
 
 from pydantic import Field
 
+from mddbd.operations.documents.writing import warnings_of
 from mddbd.operations.fields import ContentBudget, Limit, Offset
 from mddbd.operations.memory import layout
 from mddbd.operations.memory.layout import OwnMeta, Role, SessionId
 from mddbd.operations.operation import Access, Request, Result, Scope, operation
 from mddbd.operations.views import DocumentView, check_page_size
-from mddbd.operations.writing import warnings_of
-from storage.reads import Sort
+from storage.reading.reads import Sort
 
 
 class AddMessage(Request):

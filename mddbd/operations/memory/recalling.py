@@ -13,7 +13,7 @@ from mddbd.operations.meaning.searching import VectorSearch, vector_search
 from mddbd.operations.memory import layout
 from mddbd.operations.memory.layout import Label, Role, first
 from mddbd.operations.operation import Access, Request, Result, Scope, operation
-from mddbd.operations.text_search import FullTextSearch, full_text_search
+from mddbd.operations.search.text_search import FullTextSearch, full_text_search
 from mddbd.operations.views import DocumentView, check_page_size
 from storage.errors import Failure, Invalid
 

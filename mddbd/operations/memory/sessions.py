@@ -6,15 +6,15 @@ from typing import Annotated, ClassVar
 
 from pydantic import Field
 
+from mddbd.operations.documents.writing import write_one
 from mddbd.operations.fields import Limit, Mark, Offset, Ttl
 from mddbd.operations.memory import layout
 from mddbd.operations.memory.layout import Label, OwnMeta, first
 from mddbd.operations.operation import Access, Request, Result, Scope, operation
 from mddbd.operations.views import check_page_size
-from mddbd.operations.writing import write_one
-from storage import conversations
 from storage.documents import Address, Document
-from storage.reads import Selection
+from storage.reading import conversations
+from storage.reading.reads import Selection
 from storage.writes import Put
 
 DEFAULT_TTL = 30 * 86400

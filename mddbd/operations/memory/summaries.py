@@ -11,7 +11,7 @@ from mddbd.operations.memory.layout import Label, SessionId, first
 from mddbd.operations.operation import Access, Request, Result, Scope, operation
 from storage.documents import Document
 from storage.errors import Invalid
-from storage.reads import Sort
+from storage.reading.reads import Sort
 
 MAX_MESSAGES = 500
 OPENING_BYTES = 200

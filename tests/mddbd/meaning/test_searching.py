@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from storage.vectors.index import VectorIndex
+from storage.meaning.index import VectorIndex
 from tests.mddbd.client import ToolFailed
 from tests.mddbd.meaning.provider import vector_of
 from tests.mddbd.meaning.support import add_all, keys, near, settled

@@ -5,7 +5,7 @@ import asyncio
 import aiohttp
 import pytest
 
-from storage.postgres.lifeline import Lifeline
+from storage.engines.postgres.lifeline import Lifeline
 from tests.engines import ask_postgres
 from tests.mcp_endpoint.wire import PATIENCE
 from tests.mddbd.events.support import ALL, AUTH, Receiver, following, sign_in

@@ -3,7 +3,7 @@
 import asyncio
 
 from tests.mcp_endpoint import wire
-from tests.mddbd.test_jobs import (
+from tests.mddbd.transfer.test_jobs import (
     STEP,
     brake,  # noqa: F401
     cancel,

@@ -4,7 +4,7 @@ from pathlib import Path
 from storage.backup import copies, keeper
 from tests.engines import ask_postgres
 from tests.mcp_endpoint.wire import PATIENCE
-from tests.mddbd.test_backups import found, restore
+from tests.mddbd.server.test_backups import found, restore
 from tests.storage.support import query
 
 

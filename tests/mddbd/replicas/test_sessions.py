@@ -7,7 +7,7 @@ from mcp import Client
 from mcp.types import ElicitResult
 
 from benchmarks.postgres import running_postgres
-from mcp_endpoint.http_shared_sessions import MESSAGE_BYTES
+from mcp_endpoint.transports.http.shared_sessions import MESSAGE_BYTES
 from tests.end_to_end.processes import Workspace
 from tests.engines import ask_postgres, installed_postgres
 from tests.mcp_endpoint import wire

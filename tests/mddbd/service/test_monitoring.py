@@ -4,10 +4,10 @@ from contextlib import closing
 
 import pytest
 
-from mddbd.rest import health
+from mddbd.rest.answers import health
 from mddbd.service.clients import MAX_CLIENTS, Client, RecentClients
-from storage.search.follower import Follower
 from storage.search.results import IndexStatus
+from storage.search.upkeep.follower import Follower
 from storage.store import Store
 from tests.mcp_endpoint import wire
 from tests.mddbd.service.support import CLOSED, new_user, scrape, signed_in

@@ -2,7 +2,7 @@ import asyncio
 from contextlib import asynccontextmanager
 
 from storage.documents import Author
-from storage.reads import Selection, Sort
+from storage.reading.reads import Selection, Sort
 from storage.store import Store, StoreOptions
 from tests.mcp_endpoint.wire import PATIENCE
 from tests.storage.support import assert_consistent, at

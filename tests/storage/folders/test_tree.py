@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from storage.errors import Invalid
-from storage.folders.files import NO_STAMP, lasting_stamp_of, stamp_of
+from storage.files import NO_STAMP, lasting_stamp_of, stamp_of
 from storage.folders.tree import Tree
 from tests.storage.folders.support import write
 

@@ -10,8 +10,9 @@ import threading
 import pytest
 
 from storage.errors import Conflict, Invalid, Unavailable, Watched
-from storage.folders import keeper, swapping
+from storage.folders import swapping
 from storage.folders.tree import Tree
+from storage.watching import keeper
 from storage.writes import Delete, Move, Put, Retime, Update
 from tests.mcp_endpoint.wire import PATIENCE
 from tests.storage.folders.support import (

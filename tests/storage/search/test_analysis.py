@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from storage.search import analysis
-from storage.search.languages import language_of
+from storage.words import analysis
+from storage.words.languages import language_of
 from tests.storage.search.library import put
 
 

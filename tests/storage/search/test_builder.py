@@ -83,7 +83,15 @@ async def test_the_working_directory_cannot_shadow_its_imports(library, tmp_path
 
 def test_compiling_whoosh_afresh_warns_of_nothing(tmp_path):
     no_cache = f"pycache_prefix={tmp_path}"
-    command = [sys.executable, "-W", "always", "-X", no_cache, "-c", "import storage.search.codec"]
+    command = [
+        sys.executable,
+        "-W",
+        "always",
+        "-X",
+        no_cache,
+        "-c",
+        "import storage.search.segments.codec",
+    ]
 
     done = subprocess.run(command, cwd=Path(__file__).parents[3], capture_output=True, check=True)
 

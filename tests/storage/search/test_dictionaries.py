@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from storage import dictionaries
+from storage.collections import dictionaries
 from storage.errors import TooLarge
 from storage.search.request import HighlightOptions, Mode
 from tests.storage.search.library import AUTHOR, Library, put

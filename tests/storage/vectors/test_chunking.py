@@ -3,7 +3,7 @@ import random
 from hypothesis import given
 from hypothesis import strategies as st
 
-from storage import markdown, sections
+from storage.text import markdown, sections
 from storage.vectors import chunking
 from storage.vectors.chunking import Room, Source, chunks_of
 

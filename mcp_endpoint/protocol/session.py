@@ -1,0 +1,113 @@
+"""What is known of the client at the other end of a request."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from mcp_endpoint.handlers.changes import Mailbox
+from mcp_endpoint.handlers.context import ClientInfo, Link, LogLevel, Transport
+from mcp_endpoint.protocol.messages import JsonObject, RequestId, Response, encode_notification
+from mcp_endpoint.protocol.session_store import Amendment
+from mcp_endpoint.revisions import Revision
+
+
+@dataclass(slots=True, eq=False)
+class Session:
+    """What a handshake client has settled, and what it is owed. A stateless request's is blank."""
+
+    revision: Revision | None = None
+    client: ClientInfo | None = None
+    capabilities: JsonObject = field(default_factory=dict)
+    log_level: LogLevel | None = None
+    amend: Callable[[Amendment, str], Awaitable[None]] | None = None
+    """Stores a change before it is made here, if other replicas share the session."""
+    requests_sent: int = 0
+    _mailbox: Mailbox | None = None
+    _awaited: dict[RequestId | None, asyncio.Future[Response | None]] = field(default_factory=dict)
+    _ended: bool = False
+
+    @property
+    def mailbox(self) -> Mailbox:
+        """Notices that belong to no request. It is made on first use, as most never need one."""
+        if self._mailbox is None:
+            self._mailbox = Mailbox()
+            if self._ended:
+                self._mailbox.close()
+        return self._mailbox
+
+    @contextmanager
+    def expecting(self) -> Iterator[tuple[RequestId, asyncio.Future[Response | None]]]:
+        """An id for a request to the client, and its response: `None` if the session ends."""
+        self.requests_sent += 1
+        request_id = f"server-{self.requests_sent}"
+        response = self._awaited[request_id] = asyncio.get_running_loop().create_future()
+        if self._ended:
+            response.set_result(None)
+        try:
+            yield request_id, response
+        finally:
+            del self._awaited[request_id]
+
+    def awaits(self, request_id: RequestId) -> bool:
+        return request_id in self._awaited
+
+    def receive(self, response: Response) -> None:
+        """A response that nothing waits for is dropped."""
+        awaited = self._awaited.get(response.id)
+        if awaited is not None and not awaited.done():
+            awaited.set_result(response)
+
+    def end(self) -> None:
+        self._ended = True
+        if self._mailbox is not None:
+            self._mailbox.close()
+        for awaited in self._awaited.values():
+            if not awaited.done():
+                awaited.set_result(None)
+
+
+async def _keep_connection() -> None:
+    pass
+
+
+@dataclass(slots=True)
+class Channel:
+    """How a request arrived, and the way back for whatever precedes its answer."""
+
+    transport: Transport
+    principal: object
+    session: Session
+    send: Callable[[bytes], Awaitable[None]]
+    """Sends one encoded message. Once the client has gone, it does nothing."""
+    closing: asyncio.Event
+    """Set when the transport is stopping, and a request that only waits should end."""
+    release_connection: Callable[[], Awaitable[None]] = _keep_connection
+
+    def sending_by(self, send: Callable[[bytes], Awaitable[None]]) -> "Channel":
+        return Channel(
+            self.transport,
+            self.principal,
+            self.session,
+            send,
+            self.closing,
+            self.release_connection,
+        )
+
+    async def notify(self, method: str, params: JsonObject) -> None:
+        await self.send(encode_notification(method, params))
+
+
+class RequestLink(Link):
+    """The way back to the client while its request is open."""
+
+    __slots__ = ("channel",)
+
+    def __init__(self, channel: Channel) -> None:
+        self.channel = channel
+
+    async def notify(self, method: str, params: JsonObject) -> None:
+        await self.channel.notify(method, params)
+
+    async def release_connection(self) -> None:
+        await self.channel.release_connection()

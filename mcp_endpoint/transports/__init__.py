@@ -1,0 +1,1 @@
+"""Moving messages between a client and the endpoint."""

@@ -1,0 +1,1 @@
+"""MCP over HTTP: the Streamable transport, and the older one on SSE."""

@@ -1,0 +1,224 @@
+"""The Streamable HTTP transport.
+
+`Accept` and `Content-Type` are never read, so that plain curl works.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+
+from aiohttp import web
+
+from mcp_endpoint.endpoint import Endpoint
+from mcp_endpoint.errors import (
+    InvalidRequest,
+    VerbRemoved,
+)
+from mcp_endpoint.protocol.admission import Call, is_stateless
+from mcp_endpoint.protocol.headers import SESSION_HEADER, VERSION_HEADER, single_header
+from mcp_endpoint.protocol.messages import (
+    Notification,
+    Request,
+    Response,
+    read_message,
+)
+from mcp_endpoint.protocol.session import Channel
+from mcp_endpoint.revisions import STATELESS_REVISION
+from mcp_endpoint.transports.http.host import Exchange, Host, deliver_notices
+from mcp_endpoint.transports.http.replay import Stream
+from mcp_endpoint.transports.http.sessions import Lease
+from mcp_endpoint.transports.http.sse import add_sse_routes
+from mcp_endpoint.transports.http.stream import KEEP_ALIVE, Responder
+from mcp_endpoint.transports.in_flight import Answering, outcome, reply_of
+
+_LAST_EVENT_HEADER = "Last-Event-ID"
+
+
+def add_routes(
+    app: web.Application,
+    endpoint: Endpoint,
+    *,
+    path: str = "/mcp",
+    identify: Callable[[web.Request], object] = lambda request: None,
+) -> None:
+    """Serve the endpoint at `path`, and end its streams when the application shuts down.
+
+    `sse` and `message`, beside `path`, serve the older HTTP+SSE transport.
+    `identify` gives a request's principal. A session serves only requests whose principal
+    equals that of its `initialize`. Run the application with `handler_cancellation=True`.
+    """
+    host = Host(endpoint, identify)
+    transport = _StreamableHttp(host)
+    app.router.add_post(path, host.handler(transport.post))
+    app.router.add_get(path, host.handler(transport.get), allow_head=False)
+    app.router.add_delete(path, host.handler(transport.delete))
+    add_sse_routes(app, host, folder=path.rpartition("/")[0])
+    app.on_shutdown.append(host.end_streams)
+    app.on_cleanup.append(host.cancel_requests)
+    if host.shared:
+        app.cleanup_ctx.append(host.shared.watching)
+
+
+class _StreamableHttp:
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._endpoint = host.endpoint
+        self._in_flight = host.in_flight
+        self._sessions = host.sessions
+        self._shared = host.shared
+
+    async def post(self, exchange: Exchange) -> web.StreamResponse:
+        value = await exchange.read_json()
+        if isinstance(value, list):
+            return await self._serve_batch(value, exchange)
+        message = read_message(value)
+        if isinstance(message, Request):
+            return await self._serve_request(message, exchange)
+        return await self._take_notice(message, exchange)
+
+    async def get(self, exchange: Exchange) -> web.StreamResponse:
+        """A session's standing stream, or the rest of the stream that `Last-Event-ID` names."""
+        lease = await self._require_session(exchange, "GET", "POST subscriptions/listen")
+        responder = exchange.responder
+        last_event_id = single_header(exchange.headers, _LAST_EVENT_HEADER)
+        found = lease.streams.find(last_event_id) if last_event_id else None
+        with self._sessions.streaming(lease):
+            if self._shared:  # Only from now on is it told of what other replicas do to it.
+                await self._shared.find(lease.id, lease.principal)
+            if found:
+                stream, after = found
+                missed_nothing = await stream.resume(responder, after)
+            else:
+                stream = await self._open_standing_stream(lease, responder)
+                missed_nothing = not last_event_id
+            if not stream.is_standing:
+                return await stream.carry(responder)
+            if not missed_nothing:
+                lease.session.mailbox.mark_all()
+            await deliver_notices(lease, exchange.channel.sending_by(stream.send), responder)
+        return await responder.end()
+
+    async def delete(self, exchange: Exchange) -> web.StreamResponse:
+        lease = await self._require_session(exchange, "DELETE", "there is no session to end")
+        if self._shared:
+            await self._shared.end(lease)
+        self._host.end_session(lease)
+        return web.Response(status=204)
+
+    async def _serve_request(self, request: Request, exchange: Exchange) -> web.StreamResponse:
+        call = self._endpoint.admit(request, exchange.headers)
+        era = call.revision.era
+        if era.has_sessions:
+            if request.method == "initialize":
+                return await self._open_session(call, exchange)
+            await self._resume_session(exchange)
+        if era.disconnect_cancels:  # aiohttp cancels this task when the connection is lost.
+            reply = await self._endpoint.answer(call, exchange.channel)
+            return await exchange.responder.finish(reply)
+        return await _answer(exchange, partial(self._in_flight.start, call))
+
+    async def _serve_batch(
+        self, members: Sequence[object], exchange: Exchange
+    ) -> web.StreamResponse:
+        if self._in_session_era(exchange):
+            await self._resume_session(exchange)
+        channel = exchange.channel
+        revision = self._endpoint.admission.admit_batch(
+            members, exchange.headers, channel.session.revision
+        )
+        if self._shared and exchange.lease:
+            for notice in _notices_among(members):
+                await self._shared.pass_on(exchange.lease, notice)
+        start = partial(self._in_flight.start_batch, members, revision)
+        if any(map(_is_request, members)):
+            return await _answer(exchange, start)
+        refusals = await outcome(start(channel))
+        return (
+            await exchange.responder.finish(refusals) if refusals else exchange.responder.accepted()
+        )
+
+    async def _take_notice(
+        self, message: Notification | Response, exchange: Exchange
+    ) -> web.StreamResponse:
+        stateless = isinstance(message, Notification) and is_stateless(
+            message.method, message.params
+        )
+        if not stateless and self._in_session_era(exchange):
+            await self._resume_session(exchange)
+            if self._shared and exchange.lease:
+                await self._shared.pass_on(exchange.lease, message)
+            self._in_flight.take_notice(message, exchange.channel.session)
+        return exchange.responder.accepted()
+
+    async def _open_session(self, call: Call, exchange: Exchange) -> web.StreamResponse:
+        channel = exchange.channel
+        reply = await self._endpoint.answer(call, channel)
+        if channel.session.revision is not None:
+            exchange.join(
+                await self._shared.open(channel.session, channel.principal)
+                if self._shared
+                else self._sessions.add(channel.session, channel.principal)
+            )
+        return await exchange.responder.finish(reply)
+
+    async def _open_standing_stream(self, lease: Lease, responder: Responder) -> Stream:
+        stream = Stream(lease.streams, responder, primes=_polls(lease), is_standing=True)
+        await responder.write(KEEP_ALIVE)
+        catalogue = self._endpoint.catalogue
+        if catalogue.changing_lists or catalogue.has_topics:  # Otherwise there is nothing to miss.
+            await stream.open()
+        return stream
+
+    async def _resume_session(self, exchange: Exchange) -> None:
+        """Without the header, a request keeps the blank session that it began with."""
+        session_id = single_header(exchange.headers, SESSION_HEADER)
+        if session_id:
+            principal = exchange.channel.principal
+            exchange.join(
+                await self._shared.find(session_id, principal)
+                if self._shared
+                else self._sessions.find(session_id, principal)
+            )
+
+    async def _require_session(self, exchange: Exchange, verb: str, instead: str) -> Lease:
+        if not self._in_session_era(exchange):
+            raise VerbRemoved(f"{verb} was removed in MCP {STATELESS_REVISION}: {instead}")
+        self._endpoint.admission.announced(exchange.headers)
+        await self._resume_session(exchange)
+        if exchange.lease is None:
+            raise InvalidRequest(f"{verb} needs the {SESSION_HEADER} header that initialize gave")
+        return exchange.lease
+
+    def _in_session_era(self, exchange: Exchange) -> bool:
+        """For what has no body to declare its era, the pin and the version header decide."""
+        marked_stateless = STATELESS_REVISION in exchange.headers(VERSION_HEADER)
+        return self._endpoint.revisions.handshake is not None and not marked_stateless
+
+
+async def _answer(exchange: Exchange, start: Callable[[Channel], Answering]) -> web.StreamResponse:
+    """Run a handshake request, which a lost connection does not cancel."""
+    channel, responder, lease = exchange.channel, exchange.responder, exchange.lease
+    if lease is None:
+        return await responder.finish(await outcome(start(channel)))
+    stream = Stream(lease.streams, responder, primes=_polls(lease))
+    channel.send, channel.release_connection = stream.send, stream.release_connection
+    start(channel).add_done_callback(lambda answering: stream.conclude(reply_of(answering)))
+    return await stream.carry(responder)
+
+
+def _polls(lease: Lease) -> bool:
+    revision = lease.session.revision
+    return revision is not None and revision.has("stream polling")
+
+
+def _notices_among(members: Sequence[object]) -> list[Notification | Response]:
+    notices = []
+    for member in members:
+        with suppress(InvalidRequest):  # The batch's own answer refuses it.
+            if not isinstance(message := read_message(member), Request):
+                notices.append(message)
+    return notices
+
+
+def _is_request(member: object) -> bool:
+    return isinstance(member, dict) and "method" in member and "id" in member

@@ -1,0 +1,168 @@
+"""API keys, which act for a user, and MCP keys, which have grants of their own."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from mddbd.operations.access.signing_in import Done, own_user
+from mddbd.operations.fields import MAX_INTEGER, OneIsAList, Texts
+from mddbd.operations.operation import Access, Nothing, Request, Result, Scope, operation
+from storage.access import grants, keys
+from storage.access.rights import EVERY_COLLECTION, Grant, Rights
+from storage.engines.engine import Transaction
+from storage.errors import Invalid, NotFound
+
+_MAX_COLLECTIONS = 1000
+
+_ExpiresAt = Annotated[int, Field(ge=0, le=MAX_INTEGER, description="A Unix time. 0: never.")]
+
+
+class CreateApiKey(Request):
+    description: str = Field("", description="What the key is for.")
+    expires_at: _ExpiresAt = 0
+
+
+class DeleteApiKey(Request):
+    key_hash: str = Field(description="As the list gives it.")
+
+
+class CreateKey(Request):
+    name: str = Field(description="Its writes are recorded as key:NAME.")
+    expires_at: _ExpiresAt = 0
+    collections: Annotated[Texts | None, OneIsAList] = Field(
+        None, max_length=_MAX_COLLECTIONS, description="The only ones that it may use."
+    )
+    read_only: bool = Field(False, description="It may not write.")
+
+
+class OfKey(Request):
+    key: str = Field(repr=False, description="The key, or its fingerprint.")
+
+
+class ApiKeyView(Result):
+    key: str | None = Field(None, repr=False)
+    """Shown once, when it is made."""
+    key_hash: str
+    description: str
+    created_at: int
+    expires_at: int
+
+
+class ApiKeys(Result):
+    keys: list[ApiKeyView]
+
+
+class KeyView(Result):
+    key: str | None = Field(None, repr=False)
+    """Shown once, when it is made."""
+    key_prefix: str = keys.OWN_PREFIX
+    fingerprint: str
+    name: str
+    created_at: int
+    expires_at: int
+    disabled: bool
+    collections: list[str] | None
+    read_only: bool
+
+
+class Keys(Result):
+    keys: list[KeyView]
+    total: int
+
+
+@operation(Access.SIGNED_IN, writes=True, repeatable=False)
+async def create_api_key(request: CreateApiKey, scope: Scope) -> ApiKeyView:
+    """Make a key that has your rights. It is shown only this once."""
+
+    async def create(transaction: Transaction, now: int) -> keys.NewKey:
+        # Within the transaction, or a key could outlive a user who is being deleted.
+        name = (await own_user(scope, transaction)).name
+        return await keys.create_for_user(
+            transaction, name, request.description, now, request.expires_at
+        )
+
+    secret, key = await scope.store.accounts.change(create)
+    return _api_key_view(key, secret)
+
+
+@operation(Access.SIGNED_IN)
+async def list_api_keys(request: Nothing, scope: Scope) -> ApiKeys:
+    """List your own API keys."""
+    found = await keys.of_user(scope.store.reader, (await own_user(scope)).name)
+    return ApiKeys(keys=list(map(_api_key_view, found)))
+
+
+@operation(Access.SIGNED_IN, writes=True, repeatable=False)
+async def delete_api_key(request: DeleteApiKey, scope: Scope) -> Done:
+    """Revoke one of your own API keys."""
+    name = (await own_user(scope)).name
+    key = await keys.find(scope.store.reader, request.key_hash)
+    if key is None or key.user_name != name:
+        raise NotFound("you have no API key with that hash: list your keys")
+    await scope.store.accounts.change(lambda transaction, _: keys.delete(transaction, key))
+    return Done(status="deleted")
+
+
+@operation(Access.ADMIN, repeatable=False)
+async def create_key(request: CreateKey, scope: Scope) -> KeyView:
+    """Make a key that has no user, and is never an admin. It is shown only this once."""
+    if request.collections == []:
+        raise Invalid("collections is empty: name some, or leave it out for every collection")
+    names = dict.fromkeys(request.collections or [EVERY_COLLECTION])
+    given = [Grant(name, read=True, write=not request.read_only) for name in names]
+    secret, key = await scope.store.accounts.change(
+        lambda transaction, now: keys.create_own(
+            transaction, request.name, given, now, request.expires_at
+        )
+    )
+    return _key_view(key, Rights.of(given), secret)
+
+
+@operation(Access.ADMIN, writes=False)
+async def list_own_keys(request: Nothing, scope: Scope) -> Keys:
+    """List the keys that have no user."""
+    found = await keys.every_own(scope.store.reader)
+    held = await grants.of_every_key(scope.store.reader)
+    views = [_key_view(key, Rights.of(held.get(key.hash, ()))) for key in found]
+    return Keys(keys=views, total=len(views))
+
+
+@operation(Access.ADMIN, repeatable=False)
+async def disable_key(request: OfKey, scope: Scope) -> Done:
+    """Stop a key from working, and keep it in the list."""
+    key = await keys.get_own(scope.store.reader, request.key)
+    await scope.store.accounts.change(lambda transaction, _: keys.disable(transaction, key))
+    return Done(status="disabled")
+
+
+@operation(Access.ADMIN, repeatable=False)
+async def delete_key(request: OfKey, scope: Scope) -> Done:
+    """Revoke a key. Given whole, it may also be any user's API key."""
+    database = scope.store.reader
+    key = await keys.find(database, keys.hash_of(request.key))
+    key = key or await keys.get_own(database, request.key)
+    await scope.store.accounts.change(lambda transaction, _: keys.delete(transaction, key))
+    return Done(status="deleted")
+
+
+def _api_key_view(key: keys.Key, secret: str | None = None) -> ApiKeyView:
+    return ApiKeyView(
+        key=secret,
+        key_hash=key.hash,
+        description=key.label,
+        created_at=key.created_at,
+        expires_at=key.expires_at,
+    )
+
+
+def _key_view(key: keys.Key, rights: Rights, secret: str | None = None) -> KeyView:
+    return KeyView(
+        key=secret,
+        fingerprint=key.fingerprint,
+        name=key.label,
+        created_at=key.created_at,
+        expires_at=key.expires_at,
+        disabled=key.disabled,
+        collections=rights.readable,
+        read_only=not rights.writes,
+    )

@@ -1,0 +1,249 @@
+"""Writing many documents in one commit. The good ones go in though others fail."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from mddbd.operations.fields import (
+    Collection,
+    ExpectedRevision,
+    Key,
+    Lang,
+    Mark,
+    MetaField,
+    Ttl,
+    check_batch_size,
+    lifetime,
+    without_effect,
+)
+from mddbd.operations.operation import Access, Request, Result, Scope, operation
+from storage.concurrency.offload import map_in_turns
+from storage.documents import Address, ChangeKind, check_name
+from storage.errors import Failure, Invalid, NotFound, Watched
+from storage.reading.reads import Selection
+from storage.writes import KEEP, Delete, Outcome, Put, Write
+
+_QUOTED_KEY_LENGTH = 200
+_QUOTED_ERRORS = 5
+
+
+class Item(Request):
+    # A missing key fails its own item, and not the whole batch.
+    key: Annotated[Key, Field(json_schema_extra={"x-required": True})] = ""
+    lang: Lang = None
+    expected_revision: ExpectedRevision = None
+
+
+class NewItem(Item):
+    content_md: str = Field("", description="The whole Markdown text.")
+    meta: MetaField = Field(default_factory=dict, description="Names and values to file it under.")
+    ttl: Ttl = None
+    save_revision: bool | None = Field(None, description="No effect: revisions are always saved.")
+
+
+class AddBatch(Request):
+    collection: Collection
+    documents: list[NewItem] = Field(
+        [], fail_fast=True, description="The documents to add or replace."
+    )
+
+
+class DeleteBatch(Request):
+    collection: Collection
+    documents: list[Item] = Field(fail_fast=True, description="The documents to delete.")
+    purge: bool = Field(False, description="Erase their history too, for good.")
+
+
+class DeleteCollection(Request):
+    collection: Collection
+    expected_revision: Annotated[int | None, Mark.INTERNAL] = None
+
+
+class ImportFiles(Request):
+    collection: Collection
+    lang: Lang = None
+    texts: dict[str, str] = Field(description="The text of each file, by key.")
+
+
+class BatchAdded(Result):
+    added: int
+    updated: int
+    failed: int
+    errors: list[str] | None
+    warnings: list[str] | None
+
+
+class BatchDeleted(Result):
+    deleted: int
+    not_found: int = Field(serialization_alias="not_found")
+    failed: int
+    errors: list[str]
+
+
+class CollectionDeleted(Result):
+    status: Literal["deleted"] = "deleted"
+    collection: str
+    deleted_count: int
+
+
+class CollectionHeld(Result):
+    documents: int
+    revisions: int
+    latest_revision: int
+
+
+class FilesImported(Result):
+    added: int
+    updated: int
+    unchanged: int
+    errors: dict[str, str]
+    warnings: dict[str, str]
+
+
+@operation(Access.WRITE_ONLY)
+async def add_batch(request: AddBatch, scope: Scope) -> BatchAdded:
+    """Add or replace many documents."""
+    check_batch(request.collection, len(request.documents), scope)
+    puts = await map_in_turns(partial(put_of, request.collection), request.documents)
+    outcomes = await write_each(puts, scope)
+    errors = errors_of(puts, outcomes)
+    if errors and len(errors) == len(puts):
+        raise Invalid(f"all documents failed: {'; '.join(errors[:_QUOTED_ERRORS])}")
+    warnings = warnings_of(outcomes) + batch_warnings(request.documents)
+    kinds = kinds_of(outcomes)
+    return BatchAdded(
+        added=kinds[ChangeKind.ADDED],
+        updated=kinds[ChangeKind.UPDATED],
+        failed=len(errors),
+        errors=errors or None,
+        warnings=warnings or None,
+    )
+
+
+@operation(Access.WRITE_ONLY)
+async def delete_batch(request: DeleteBatch, scope: Scope) -> BatchDeleted:
+    """Delete many documents."""
+    check_batch(request.collection, len(request.documents), scope)
+    if not request.documents:
+        raise Invalid("missing documents: list the keys to delete")
+    deletes = [
+        Delete(
+            Address(request.collection, item.key, item.lang), request.purge, item.expected_revision
+        )
+        for item in request.documents
+    ]
+    outcomes = await write_each(deletes, scope)
+    errors = errors_of(deletes, outcomes, excused=(NotFound,))
+    deleted = kinds_of(outcomes).total()
+    return BatchDeleted(
+        deleted=deleted,
+        not_found=len(deletes) - deleted - len(errors),
+        failed=len(errors),
+        errors=errors,
+    )
+
+
+@operation(Access.WRITE)
+async def delete_collection(request: DeleteCollection, scope: Scope) -> CollectionDeleted:
+    """Erase a collection for good, with its config and the history of its documents."""
+    count, position = await scope.store.purge_collection(
+        request.collection, scope.caller.author, request.expected_revision
+    )
+    await scope.index.absorb(position)
+    return CollectionDeleted(collection=request.collection, deleted_count=count)
+
+
+@operation(Access.READ)
+async def preview_delete_collection(request: DeleteCollection, scope: Scope) -> CollectionHeld:
+    """Count what deleting a collection would erase."""
+    check_name("collection", request.collection)
+    revisions, latest = await scope.store.extent_of(request.collection)
+    documents = await scope.store.documents.count(Selection([request.collection]))
+    return CollectionHeld(documents=documents, revisions=revisions, latest_revision=latest)
+
+
+@operation(Access.WRITE)
+async def import_files(request: ImportFiles, scope: Scope) -> FilesImported:
+    """Bring documents up to date with their files, keeping their explicit meta and their TTL."""
+    check_batch(request.collection, len(request.texts), scope)
+    puts = [
+        Put(
+            Address(request.collection, key, request.lang),
+            text.encode(),
+            meta=KEEP,
+            ttl=KEEP,
+            skip_unchanged=True,
+        )
+        for key, text in request.texts.items()
+    ]
+    outcomes = await write_each(puts, scope)
+    kinds = kinds_of(outcomes)
+    return FilesImported(
+        added=kinds[ChangeKind.ADDED],
+        updated=kinds[ChangeKind.UPDATED],
+        unchanged=kinds[None],
+        errors={
+            key: str(outcome)
+            for key, outcome in zip(request.texts, outcomes, strict=True)
+            if isinstance(outcome, Failure)
+        },
+        warnings=warnings_by_key(outcomes),
+    )
+
+
+def check_batch(collection: str, size: int, scope: Scope) -> None:
+    check_name("collection", collection)
+    check_batch_size(size, scope.settings.max_batch_documents)
+
+
+def put_of(collection: str, item: NewItem) -> Put:
+    address, text = Address(collection, item.key, item.lang), item.content_md.encode()
+    return Put(address, text, item.meta, lifetime(item.ttl), item.expected_revision)
+
+
+def batch_warnings(items: Sequence[NewItem]) -> list[str]:
+    return without_effect(items, {"save_revision": "every write saves a revision"})
+
+
+async def write_each(writes: Sequence[Write | Failure], scope: Scope) -> list[Outcome | Failure]:
+    """A `Failure` in the place of a write is its own outcome."""
+    sound = [each for each in writes if not isinstance(each, Failure)]
+    made = iter(await scope.store.write(sound, scope.caller.author))
+    outcomes = [each if isinstance(each, Failure) else next(made) for each in writes]
+    if refusal := next((each for each in outcomes if isinstance(each, Watched)), None):
+        raise refusal  # It is the whole collection's, so nothing was written.
+    await absorb(outcomes, scope)
+    return outcomes
+
+
+async def absorb(outcomes: Sequence[Outcome | Failure], scope: Scope) -> None:
+    await scope.index.absorb(*(each.position for each in outcomes if isinstance(each, Outcome)))
+
+
+def kinds_of(outcomes: Sequence[Outcome | Failure]) -> Counter[ChangeKind | None]:
+    return Counter(each.kind for each in outcomes if isinstance(each, Outcome))
+
+
+def warnings_by_key(outcomes: Sequence[Outcome | Failure]) -> dict[str, str]:
+    written = (each for each in outcomes if isinstance(each, Outcome))
+    return {each.document.key: each.warning for each in written if each.warning}
+
+
+def warnings_of(outcomes: Sequence[Outcome | Failure]) -> list[str]:
+    return [f"{key}: {warning}" for key, warning in warnings_by_key(outcomes).items()]
+
+
+def errors_of(
+    writes: Sequence[Write],
+    outcomes: Sequence[Outcome | Failure],
+    excused: tuple[type[Failure], ...] = (),
+    start: int = 0,
+) -> list[str]:
+    return [
+        f"documents[{index}] ({write.address.key[:_QUOTED_KEY_LENGTH]}): {outcome}"
+        for index, (write, outcome) in enumerate(zip(writes, outcomes, strict=True), start)
+        if isinstance(outcome, Failure) and not isinstance(outcome, excused)
+    ]

@@ -1,0 +1,136 @@
+"""Following the change log: a page of it, or waiting for it to grow."""
+
+from contextlib import suppress
+from typing import Annotated
+
+from pydantic import Field
+
+from mddbd.operations.fields import MAX_INTEGER, AnyCollection, KeyPrefix, Limit, Mark
+from mddbd.operations.lookups import hint_if_unknown
+from mddbd.operations.operation import Access, Request, Result, Scope, operation
+from mddbd.operations.views import check_page_size
+from storage.documents import Address, Change, ChangeKind, check_name
+from storage.log import Gap
+from storage.reading.reads import Selection
+
+_PAGE = 500
+_MAKING_A_REVISION = (ChangeKind.ADDED, ChangeKind.UPDATED, ChangeKind.MOVED)
+
+
+class ListChanges(Request):
+    collection: AnyCollection = None
+    key_prefix: KeyPrefix = ""
+    after: int | None = Field(
+        None, ge=0, le=MAX_INTEGER, description="Only those after this position, oldest first."
+    )
+    before: Annotated[int | None, Mark.BLANK_IS_ABSENT] = Field(
+        None, ge=1, le=MAX_INTEGER, description="Only those before this position."
+    )
+    limit: Limit = 50
+
+
+class ChangeView(Result):
+    position: int
+    at: int
+    kind: ChangeKind
+    collection: str
+    key: str
+    lang: str
+    old_key: str | None
+    revision: int | None
+    author: str
+    transport: str
+
+
+class Changes(Result):
+    changes: list[ChangeView]
+    head: int
+    """The position of the latest change of all."""
+    next_after: int | None = None
+    next_before: int | None = None
+    warnings: list[str] | None
+    hint: str | None
+
+
+class AwaitChanges(Request):
+    after: int | None = None
+    """Without it, the answer comes at once and gives the position to go on from."""
+
+
+class Changed(Result):
+    position: int
+    addresses: list[Address]
+    is_complete: bool
+    """False if the log cannot say what changed, so that anything may have."""
+
+
+@operation(Access.READ)
+async def list_changes(request: ListChanges, scope: Scope) -> Changes:
+    """List what changed, when and by whom, newest first."""
+    check_page_size(request.limit, scope)
+    if request.collection is not None:
+        check_name("collection", request.collection)
+    log = scope.store.log
+    head, is_newest_first = log.head, request.after is None
+    end = head + 1 if request.before is None else min(request.before, head + 1)
+    found = await log.page(
+        Selection(scope.readable(request.collection), key_prefix=request.key_prefix),
+        range((request.after or 0) + 1, end),
+        newest_first=is_newest_first,
+        limit=request.limit + 1,
+    )
+    page = found[: request.limit]
+    go_on = page[-1].position if len(found) > len(page) else None
+    is_unknown = not page and request.collection is not None
+    return Changes(
+        changes=list(map(_view, page)),
+        head=head,
+        next_before=go_on if is_newest_first else None,
+        next_after=None if is_newest_first else go_on,
+        warnings=_gap(request.after, await log.first_position(), head),
+        hint=await hint_if_unknown(request.collection, scope) if is_unknown else None,
+    )
+
+
+@operation(Access.ADMIN, writes=False)
+async def await_changes(request: AwaitChanges, scope: Scope) -> Changed:
+    """The next documents that were written, as soon as there are any."""
+    log = scope.store.log
+    if request.after is not None and request.after <= log.head:
+        await log.wait_past(request.after)
+        with suppress(Gap):
+            changes = await log.read(request.after, _PAGE)
+            addresses = dict.fromkeys(
+                Address(change.collection, key, change.lang)
+                for change in changes
+                for key in filter(None, (change.old_key, change.key))
+            )
+            return Changed(position=changes[-1].position, addresses=[*addresses], is_complete=True)
+    return Changed(position=log.head, addresses=[], is_complete=False)
+
+
+def revision_of(change: Change) -> int | None:
+    return change.position if change.kind in _MAKING_A_REVISION else None
+
+
+def _gap(after: int | None, first: int, head: int) -> list[str] | None:
+    if after is not None and after > head:
+        return [f"position {after} is past the latest change, {head}: it is not of this database"]
+    if after is not None and after + 1 < first:
+        return [f"the changes before position {first} are no longer kept (MDDB_CHANGE_RETENTION)"]
+    return None
+
+
+def _view(change: Change) -> ChangeView:
+    return ChangeView(
+        position=change.position,
+        at=change.at,
+        kind=change.kind,
+        collection=change.collection,
+        key=change.key,
+        lang=change.lang,
+        old_key=change.old_key,
+        revision=revision_of(change),
+        author=change.author.name,
+        transport=change.author.transport,
+    )

@@ -1,0 +1,1 @@
+"""Finding documents by their words, and counting them by their meta."""

@@ -1,0 +1,151 @@
+"""What the database holds."""
+
+import heapq
+import re
+import time
+
+from pydantic import Field
+
+from config.settings import Mode, Settings
+from mddbd.operations.fields import Offset
+from mddbd.operations.operation import Access, Nothing, Request, Result, Scope, operation
+from storage.collections.setups import Config
+from storage.folders.bindings import Folder, State
+from storage.reading import reads
+
+_NAMED_FILES = 10
+_NAME_LENGTH = 200
+_OF_THE_OWNER = re.compile(
+    r"(fts|embedding|convert|webhook|outbound)_(?!api_key).*|.*_retention|search_stats"
+    r"|max_(?!body|json|upload).*"
+)
+
+
+class GetStats(Request):
+    offset: Offset = Field(0, description="How many collections to skip.")
+
+
+class OwnerSettings(Result):
+    values: dict[str, str]
+
+
+class FolderStats(Result):
+    path: str
+    state: State
+    takes_writes: bool
+    skipped_count: int
+    skipped: dict[str, str]
+    """The first few paths that are left out, and why."""
+    hint: str | None
+
+
+class CollectionStats(Result):
+    name: str
+    document_count: int
+    revision_count: int
+    meta_index_count: int
+    checksum: str
+    type: str | None = None
+    description: str | None = None
+    icon: str | None = None
+    color: str | None = None
+    folder: FolderStats | None
+
+
+class IndexQueue(Result):
+    ready: bool
+    processed: int
+    queue_len: int
+    failed: int = 0
+    fallbacks: int = 0
+    """MDDB has both. Here a write is never dropped from the queue, or indexed another way."""
+
+
+class Stats(Result):
+    """What concerns the whole database is only for those who may read all of it."""
+
+    database_path: str | None = None
+    database_size: int | None = None
+    mode: Mode
+    collections: list[CollectionStats]
+    total_documents: int
+    total_revisions: int
+    total_meta_indices: int
+    index_queue: IndexQueue | None = None
+    uptime: str
+
+
+@operation(Access.READ)
+async def get_stats(request: GetStats, scope: Scope) -> Stats:
+    """List the collections, with how much each holds."""
+    rights = scope.caller.rights
+    folders = {each.collection: _folder_stats(each, scope) for each in scope.store.folders}
+    held = {name: reads.CollectionStats(name, 0, 0, 0, 0) for name in folders}
+    held |= {each.name: each for each in await scope.store.documents.collection_stats()}
+    configs = await scope.store.setups.configs(list(filter(rights.may_read, held)))
+    collections = [
+        CollectionStats(
+            name=each.name,
+            document_count=each.documents,
+            revision_count=each.revisions,
+            meta_index_count=each.meta_values,
+            checksum=f"{each.checksum:08x}",
+            folder=folders.get(each.name),
+            **_labels(configs.get(each.name)),
+        )
+        for each in sorted(held.values())
+        if rights.may_read(each.name)
+    ]
+    index = scope.index.status
+    minutes, seconds = divmod(int(time.monotonic() - scope.opened_at), 60)
+    stats = Stats(
+        mode=scope.caller.mode,
+        collections=collections[request.offset :],
+        total_documents=sum(each.document_count for each in collections),
+        total_revisions=sum(each.revision_count for each in collections),
+        total_meta_indices=sum(each.meta_index_count for each in collections),
+        uptime=f"{minutes // 60}h{minutes % 60}m{seconds}s",
+    )
+    if rights.may_read():
+        stats.database_path, stats.database_size = (
+            scope.settings.database_name,
+            await scope.store.size(),
+        )
+        stats.index_queue = IndexQueue(
+            ready=index.ready, processed=index.documents, queue_len=index.backlog
+        )
+    return stats
+
+
+@operation(Access.ADMIN, writes=False)
+async def get_owner_settings(request: Nothing, scope: Scope) -> OwnerSettings:
+    """The settings that belong to the process that owns the database, and bind its guests."""
+    return OwnerSettings(values=owner_settings(scope.settings))
+
+
+def owner_settings(settings: Settings) -> dict[str, str]:
+    return {name: str(value) for name, value in settings if _OF_THE_OWNER.fullmatch(name)}
+
+
+def _labels(config: Config | None) -> dict[str, str | None]:
+    if config is None:
+        return {}
+    labels = {name: config.get(name) for name in ("description", "icon", "color")}
+    return labels | {"type": config.get("type", "default")}
+
+
+def _folder_stats(folder: Folder, scope: Scope) -> FolderStats:
+    first = heapq.nsmallest(_NAMED_FILES, folder.skipped.items())
+    return FolderStats(
+        path=_as_text(str(folder.tree.root)),
+        state=folder.state,
+        takes_writes=scope.caller.write_back and scope.caller.mode != "read",
+        skipped_count=len(folder.skipped),
+        skipped={_as_text(path)[-_NAME_LENGTH:]: why[-_NAME_LENGTH:] for path, why in first},
+        hint=folder.notice,
+    )
+
+
+def _as_text(path: str) -> str:
+    """A file's name need not be UTF-8."""
+    return path.encode(errors="backslashreplace").decode()

@@ -1,0 +1,1 @@
+"""Bringing documents in from elsewhere, and taking them out."""

@@ -1,0 +1,102 @@
+"""The application on each port, and the layers that a request passes on its way in."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Container
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import NamedTuple
+
+from aiohttp import web
+
+from config.settings import Settings
+from mcp_endpoint import add_routes as add_mcp_routes
+from mddbd.auth.gate import close_mcp, close_rest, prepare_accounts, principal_of
+from mddbd.console.serving import add_console, read_files
+from mddbd.endpoint import open_endpoint
+from mddbd.http_errors import errors_as_json
+from mddbd.operations.operation import Access, Database
+from mddbd.rest.app import add_routes, offered_routes
+from mddbd.rest.routes.events import EVENTS_ON_THE_MCP_PORT
+from mddbd.service import refusals
+from mddbd.service.browser_guard import guard
+from mddbd.service.monitor import Monitor
+from mddbd.service.rate_limits import Rate, RateLimiter
+from mddbd.service.traffic import Traffic
+
+_UNLIMITED = frozenset({"/health", "/v1/health", "/metrics"})
+"""They matter most when the port is at its busiest."""
+
+
+@asynccontextmanager
+async def open_rest_app(
+    database: Database, settings: Settings, monitor: Monitor
+) -> AsyncIterator[web.Application]:
+    routes = offered_routes(settings)
+    console = await asyncio.to_thread(read_files, settings)
+    public = {*console, *(each.path for each in routes if each.operation.access is Access.ANYONE)}
+    if settings.auth_enabled:
+        await prepare_accounts(database, settings)
+    port = _Port(
+        name="rest",
+        refuse=refusals.in_rest,
+        logs_requests=settings.log_requests,
+        rate=Rate.of_rest(settings),
+        close=partial(close_rest, open_paths=public) if settings.auth_enabled else None,
+        unlimited_paths={*_UNLIMITED, *console},
+    )
+    app = _layered(port, database, settings, monitor)
+    add_routes(app, routes, database, settings)
+    add_console(app, console)
+    yield app
+
+
+@asynccontextmanager
+async def open_mcp_app(
+    database: Database, settings: Settings, monitor: Monitor
+) -> AsyncIterator[web.Application]:
+    port = _Port(
+        name="mcp",
+        refuse=refusals.in_json_rpc,
+        logs_requests=settings.log_requests or settings.mcp_logging_enabled,
+        rate=Rate.of_mcp(settings),
+        close=close_mcp if settings.mcp_is_closed else None,
+    )
+    app = _layered(port, database, settings, monitor)
+    in_its_mode = settings.model_copy(update={"api_mode": settings.mcp_mode})
+    add_routes(app, [EVENTS_ON_THE_MCP_PORT], database, in_its_mode)
+    async with open_endpoint(database, settings, monitor.observe_call) as endpoint:
+        monitor.catalogue = endpoint.catalogue
+        add_mcp_routes(app, endpoint, identify=principal_of)
+        yield app
+
+
+class _Port(NamedTuple):
+    name: str
+    refuse: refusals.Refuse
+    logs_requests: bool
+    rate: Rate | None
+    close: Callable[[web.Application, Database, Settings], None] | None
+    unlimited_paths: Container[str] = ()
+
+
+def _layered(
+    port: _Port, database: Database, settings: Settings, monitor: Monitor
+) -> web.Application:
+    """From the outermost layer to the innermost."""
+    app = web.Application()
+    monitor.install(app, logs_requests=port.logs_requests)
+    app.on_shutdown.append(monitor.event_streams.on_shutdown)
+    traffic = Traffic(settings.max_requests, port.refuse, port.unlimited_paths)
+    traffic.install(app)
+    monitor.metrics.in_flight.labels(port.name).set_function(traffic.__len__)
+    app.middlewares.append(errors_as_json)
+    guard(app, settings, is_closed=port.close is not None)
+    limiter = port.rate and RateLimiter(port.rate, port.refuse, port.unlimited_paths)
+    if limiter:
+        app.middlewares.append(limiter.before_the_gate)
+        app.on_response_prepare.append(limiter.on_response_prepare)
+    if port.close:
+        port.close(app, database, settings)
+    if limiter:
+        app.middlewares.append(limiter.after_the_gate)
+    return app

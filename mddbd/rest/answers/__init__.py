@@ -1,0 +1,1 @@
+"""The answers that are more than an operation's result as JSON."""

@@ -1,0 +1,1 @@
+"""Reading the requests that are not one object of JSON."""

@@ -1,0 +1,1 @@
+"""Each route's method, path and operation."""

@@ -1,0 +1,94 @@
+"""Keeping web pages off both ports unless they are invited.
+
+Any page can make a browser send a request here. `Origin` gives such a page away, unless its own
+name has been pointed at this machine, and then `Host` does.
+"""
+
+import ipaddress
+from collections.abc import Collection
+from functools import lru_cache
+from urllib.parse import urlsplit
+
+from aiohttp import hdrs, web
+from aiohttp.typedefs import Handler
+
+from config.settings import Settings
+from config.values import is_loopback
+from mddbd.http_errors import error_response
+
+_PREFLIGHT = {
+    hdrs.ACCESS_CONTROL_ALLOW_METHODS: "GET, POST, PUT, PATCH, DELETE, OPTIONS",
+    hdrs.ACCESS_CONTROL_MAX_AGE: "86400",
+}
+_EXPOSED = (
+    "X-Total-Count, X-Hint, Mcp-Session-Id, Retry-After, X-Request-Id, "
+    "X-RateLimit-Limit, X-RateLimit-Remaining, X-RateLimit-Reset"
+)
+
+
+def guard(app: web.Application, settings: Settings, *, is_closed: bool) -> None:
+    """A port that is closed by credentials takes any host, since a page has none to send."""
+    hosts = {_host_name(f"//{each}") or each for each in settings.allowed_hosts}
+    origins = {each.lower().rstrip("/") for each in settings.cors_origins}
+
+    @lru_cache(maxsize=64)
+    def objection(host: str | None, origin: str | None) -> str | None:
+        name = _host_name(f"//{host or 'localhost'}")
+        if not is_closed and not _is_allowed_host(name, hosts):
+            return f"the host {host!a} is not allowed: add its name to MDDB_ALLOWED_HOSTS"
+        if origin is not None and not _is_allowed_origin(origin, name, origins):
+            return f"the origin {origin!a} is not allowed: add it to MDDB_CORS_ORIGINS"
+        return None
+
+    def objection_to(request: web.Request) -> str | None:
+        return objection(request.headers.get(hdrs.HOST), request.headers.get(hdrs.ORIGIN))
+
+    @web.middleware
+    async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
+        if reason := objection_to(request):
+            return error_response("forbidden", reason)
+        if request.method == hdrs.METH_OPTIONS:
+            asked = request.headers.get(hdrs.ACCESS_CONTROL_REQUEST_HEADERS, "Content-Type")
+            allowed = {hdrs.ACCESS_CONTROL_ALLOW_HEADERS: asked if asked.isascii() else ""}
+            return web.Response(status=204, headers=_PREFLIGHT | allowed)
+        return await handler(request)
+
+    # A signal and not the middleware, because a stream sends its headers before it returns.
+    async def invite(request: web.Request, response: web.StreamResponse) -> None:
+        if (origin := request.headers.get(hdrs.ORIGIN)) and not objection_to(request):
+            response.headers[hdrs.ACCESS_CONTROL_ALLOW_ORIGIN] = origin
+            response.headers[hdrs.ACCESS_CONTROL_EXPOSE_HEADERS] = _EXPOSED
+            response.headers.add(hdrs.VARY, hdrs.ORIGIN)
+
+    app.middlewares.append(check)
+    app.on_response_prepare.append(invite)
+
+
+def _is_allowed_host(name: str | None, listed: Collection[str]) -> bool:
+    if name is None:
+        return False
+    return "." not in name or name in listed or "*" in listed or _is_ip_address(name)
+
+
+def _is_allowed_origin(origin: str, host: str | None, listed: Collection[str]) -> bool:
+    if not origin.isascii():
+        return False
+    name = _host_name(origin)
+    is_near = name is not None and (name == host or is_loopback(name))
+    return is_near or origin.lower() in listed or "*" in listed
+
+
+def _host_name(url: str) -> str | None:
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        return None
+    return None if parts.username is not None else parts.hostname
+
+
+def _is_ip_address(name: str) -> bool:
+    try:
+        ipaddress.ip_address(name)
+    except ValueError:
+        return False
+    return True

@@ -1,0 +1,1 @@
+"""Each tool's name, description and operation."""

@@ -1,0 +1,85 @@
+"""The tools of search by meaning."""
+
+from typing import Any
+
+from mddbd.operations.meaning import comparing, hybrid, searching, upkeep
+from mddbd.tools.definition import Definition
+from mddbd.tools.results import meaning as meaning_results
+
+_OF_VECTORS = ("distance_metric", "oversample")
+
+MEANING_DEFINITIONS: tuple[Definition[Any, Any], ...] = (
+    Definition(
+        name="hybrid_search",
+        description=(
+            "Search by words and by meaning at once: the best choice for a question. Each hit has "
+            "its key and a passage, with its heading and lines: pass either to get_document."
+        ),
+        operation=hybrid.hybrid_search,
+        present=meaning_results.hybrid_hits,
+        toolset="search",
+        is_core_with_embeddings=True,
+        open_world=True,
+        defaults={"highlight": True, "max_highlights": 1},
+        unlisted=(
+            *_OF_VECTORS,
+            *("algorithm", "vector_algorithm", "strategy", "rrf_k", "threshold", "lang", "boost"),
+            *("disable_stem", "disable_synonyms", "field_weights", "facet_by", "facet_max_values"),
+            *("highlight", "highlight_tag", "max_highlights", "fragment_size", "fields"),
+        ),
+    ),
+    Definition(
+        name="semantic_search",
+        description="Search by meaning alone, which finds passages that use other words.",
+        operation=searching.vector_search,
+        present=meaning_results.near_hits,
+        toolset="search",
+        is_core_with_embeddings=True,
+        open_world=True,
+        required=("query",),
+        hidden=("query_vector",),
+        unlisted=(*_OF_VECTORS, "algorithm", "window_size", "mmr_lambda", "fields"),
+    ),
+    Definition(
+        name="cross_search",
+        description="Search several collections by meaning, with a query or a document.",
+        operation=searching.cross_search,
+        present=meaning_results.near_hits,
+        toolset="search",
+        open_world=True,
+        hidden=("query_vector",),
+        unlisted=_OF_VECTORS,
+    ),
+    Definition(
+        name="classify_document",
+        description="Rank labels by how near in meaning each is to a text or a document.",
+        operation=comparing.classify,
+        present=meaning_results.leading("results", "the lower labels are left out"),
+        toolset="search",
+        open_world=True,
+        unlisted=("multi",),
+    ),
+    Definition(
+        name="find_duplicates",
+        description="Group documents that have the same text, or nearly the same meaning.",
+        operation=comparing.find_duplicates,
+        present=meaning_results.duplicates,
+        toolset="search",
+    ),
+    Definition(
+        name="vector_stats",
+        description="Say which model embeds the documents, and how far it has got.",
+        operation=upkeep.vector_stats,
+        present=meaning_results.vector_stats,
+        toolset="search",
+    ),
+    Definition(
+        name="vector_reindex",
+        description="Wait until a collection is embedded, and retry the documents that failed.",
+        operation=upkeep.vector_reindex,
+        present=meaning_results.leading("errors", "more errors are left out"),
+        toolset="search",
+        open_world=True,
+        is_long=True,
+    ),
+)

@@ -1,0 +1,164 @@
+"""What search by meaning finds, as tools return it."""
+
+from collections.abc import Callable, Sequence
+
+from mddbd.operations.meaning.comparing import Duplicates, FindDuplicates, Group
+from mddbd.operations.meaning.fields import ChunkView
+from mddbd.operations.meaning.hybrid import HybridHit, HybridHits, HybridSearch
+from mddbd.operations.meaning.searching import CrossSearch, NearHits, Retrieval, VectorSearch
+from mddbd.operations.meaning.upkeep import VectorStats
+from mddbd.operations.operation import Result
+from mddbd.operations.server.status import GetStats
+from mddbd.operations.views import DocumentView
+from mddbd.tools.results.budget import Json, fit_page, marked, most_that_fit, present, size_of
+from mddbd.tools.results.documents import brief, clipped, in_full
+from mddbd.tools.results.lists import as_passage
+
+_GLIMPSE_LENGTH = 300
+"""Of a chunk's text, in characters, unless chunks are what was asked for."""
+_HINT_BYTES = 300
+_LEAST_GROUP_BYTES = 40
+
+
+def near_hits(request: VectorSearch | CrossSearch, result: NearHits, budget: int) -> Json:
+    is_glimpse = request.retrieval_mode is Retrieval.PARENT
+    findings = [
+        {"score": _rounded(hit.score), "rank": hit.rank}
+        | (_chunk(hit, _GLIMPSE_LENGTH) if is_glimpse else _chunk_within(hit, budget // 2))
+        for hit in result.results
+    ]
+    return _hits(request, result, [hit.document for hit in result.results], findings, budget)
+
+
+def hybrid_hits(request: HybridSearch, result: HybridHits, budget: int) -> Json:
+    findings = list(map(_hybrid_finding, result.results))
+    return _hits(request, result, [hit.document for hit in result.results], findings, budget)
+
+
+def duplicates(request: FindDuplicates, result: Duplicates, budget: int) -> Json:
+    summary = _summary(result, "exact_groups", "similar_groups")
+    every = [*result.exact_groups, *result.similar_groups]
+    # No more than this can fit, and there may be thousands.
+    groups = [_group(each, budget // 2) for each in every[: budget // _LEAST_GROUP_BYTES]]
+
+    def build(some: Sequence[Json]) -> Json:
+        kinds = ("exact", "similar")
+        page = summary | {f"{k}Groups": [each for each in some if each["type"] == k] for k in kinds}
+        members = (member for each in some for member in each["documents"])
+        if request.include_content and any("contentMd" not in each for each in members):
+            return marked(page, "where contentMd is left out, read it with get_document")
+        return page
+
+    return fit_page(build, groups, request.offset, budget)
+
+
+def vector_stats(request: GetStats, result: VectorStats, budget: int) -> Json:
+    summary = _summary(result, "collections")
+    collections = [{name: each.model_dump()} for name, each in result.collections.items()]
+
+    def build(some: Sequence[Json]) -> Json:
+        return summary | {"collections": {n: v for each in some for n, v in each.items()}}
+
+    return fit_page(build, collections, request.offset, budget)
+
+
+def leading(name: str, hint: str) -> Callable[[object, Result, int], Json]:
+    """For a result with one list that may be long."""
+
+    def shape(request: object, result: Result, budget: int) -> Json:
+        whole = _summary(result)
+
+        def cut(count: int) -> Json:
+            some = whole | {name: whole[name][:count]}
+            return some if count == len(whole[name]) else marked(some, hint)
+
+        return cut(most_that_fit(len(whole[name]), cut, budget))
+
+    return shape
+
+
+def _hits(
+    request: VectorSearch | CrossSearch | HybridSearch,
+    result: NearHits | HybridHits,
+    views: Sequence[DocumentView],
+    findings: Sequence[Json],
+    budget: int,
+) -> Json:
+    summary = _summary(result, "results")
+    for name in ("facets", "targetCollections"):
+        if size_of(summary.get(name)) > budget // 4:
+            summary = marked(summary | {name: type(summary[name])()}, f"{name} is left out")
+    is_full = request.include_content or request.fields
+    documents = [in_full(view, budget // 4) if is_full else brief(view) for view in views]
+    loaded = next((n for n, view in enumerate(views) if view.content_md is None), len(views))
+
+    def build(count: int, with_texts: int) -> Json:
+        texts = [{"content_md": view.content_md} for view in views[:with_texts]]
+        results = [
+            {"document": documents[n] | (texts[n] if n < with_texts else {})} | findings[n]
+            for n in range(count)
+        ]
+        page = {"results": results} | summary | {"total": count}
+        if any("truncated" in each for each in findings[:count]):
+            page = marked(page, "where chunkText is cut, read its lines with get_document")
+        if request.include_content and with_texts < count:
+            page = marked(page, "where content_md is left out, read it with get_document")
+        hint = "the lower hits are left out: narrow the search by key_prefix or filter_meta"
+        return page if count == len(views) else marked(page, hint)
+
+    count = most_that_fit(len(views), lambda n: build(n, 0), budget)
+    return build(count, most_that_fit(min(loaded, count), lambda n: build(count, n), budget))
+
+
+def _hybrid_finding(hit: HybridHit) -> Json:
+    scores = {
+        "combinedScore": _rounded(hit.combined_score),
+        "ftsScore": _rounded(hit.fts_score),
+        "vectorScore": _rounded(hit.vector_score),
+        "matchedTerms": hit.matched_terms[:20] or None,
+        "rank": hit.rank,
+    }
+    chunk = _chunk(hit, _GLIMPSE_LENGTH)
+    passages = [as_passage(each, with_offsets=False) for each in hit.highlights or ()]
+    return present(scores | chunk | {"highlights": passages or None})
+
+
+def _chunk(hit: ChunkView, length: int) -> Json:
+    if hit.chunk_text is None:
+        return {}
+    path = list(map(clipped, hit.heading_path or ()))
+    return present(
+        {
+            "chunkIndex": hit.chunk_index,
+            "chunkText": hit.chunk_text[:length] + "…" * (len(hit.chunk_text) > length),
+            "heading": path[-1] if path else None,
+            "headingPath": path if len(path) > 1 else None,
+            "startLine": hit.start_line,
+            "endLine": hit.end_line,
+        }
+    )
+
+
+def _chunk_within(hit: ChunkView, budget: int) -> Json:
+    whole = len(hit.chunk_text or "")
+    length = most_that_fit(whole, lambda length: _chunk(hit, length), budget)
+    return _chunk(hit, length) | ({"truncated": True} if length < whole else {})
+
+
+def _group(group: Group, budget: int) -> Json:
+    whole = _summary(group)
+    if size_of(whole) <= budget:
+        return whole
+    members = [{"key": each.key, "lang": each.lang} for each in group.documents]
+    count = most_that_fit(len(members), lambda n: members[:n], budget - _HINT_BYTES)
+    hint = f"the keys of {count:,} of its {len(members):,} documents are given: REST gives all"
+    return marked(whole | {"documents": members[:count]}, hint)
+
+
+def _summary(result: Result, *left_out: str) -> Json:
+    exclude = {"search_stats", *left_out}
+    return result.model_dump(mode="json", by_alias=True, exclude=exclude, exclude_none=True)
+
+
+def _rounded(score: float) -> float:
+    return float(f"{score:.4g}")

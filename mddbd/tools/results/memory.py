@@ -1,0 +1,90 @@
+"""Sessions, messages and summaries as tools return them."""
+
+from collections.abc import Sequence
+from itertools import takewhile
+
+from mddbd.operations.memory.layout import MESSAGES, SUMMARIES, first
+from mddbd.operations.memory.messages import GetHistory, History
+from mddbd.operations.memory.recalling import Recall, Recalled
+from mddbd.operations.memory.sessions import ListSessions, Sessions
+from mddbd.operations.memory.summaries import Summary
+from mddbd.operations.operation import Result
+from mddbd.operations.views import DocumentView
+from mddbd.tools.results.budget import Json, fit_page, marked, most_that_fit, present, size_of
+from mddbd.tools.results.documents import clipped, rfc_3339
+
+_TIMES = ("createdAt", "updatedAt", "expiresAt")
+_LABELS = ("title", "scenario", "userId", "status")
+_MARK_BYTES = 128
+"""What a page grows by when it says that it is cut."""
+
+
+def dated(request: object, result: Result, budget: int) -> Json:
+    fields = result.model_dump(by_alias=True, exclude_none=True)
+    times = {name: rfc_3339(fields[name]) for name in _TIMES if name in fields}
+    return fields | times | {name: clipped(fields[name]) for name in _LABELS if name in fields}
+
+
+def sessions(request: ListSessions, result: Sessions, budget: int) -> Json:
+    listed = [dated(request, each, budget) for each in result.sessions]
+    return fit_page(
+        lambda some: {"total": result.total, "sessions": some}, listed, request.offset, budget
+    )
+
+
+def summary(request: object, result: Summary, budget: int) -> Json:
+    return _within(budget, dated(request, result, budget), "summary", SUMMARIES)
+
+
+def history(request: GetHistory, result: History, budget: int) -> Json:
+    rest = {"sessionId": result.session_id, "total": result.total}
+    messages = [_message(view) for view in result.messages]
+    return _page(rest, "messages", messages, request.offset, budget)
+
+
+def recalled(request: Recall, result: Recalled, budget: int) -> Json:
+    rest = present(
+        {"strategy": result.strategy, "total": result.total, "warnings": result.warnings}
+    )
+    hits = [
+        present({"rank": hit.rank, "score": float(f"{hit.score:.4g}"), "sessionId": hit.session_id})
+        | _message(hit.document)
+        for hit in result.results
+    ]
+    if request.include_content:
+        return _page(rest, "results", hits, request.offset, budget)
+    return fit_page(lambda some: rest | {"results": some}, hits, request.offset, budget)
+
+
+def _message(view: DocumentView) -> Json:
+    role = first(view.meta, "role")
+    return present(
+        {
+            "role": role and clipped(role),
+            "content": view.content_md,
+            "createdAt": rfc_3339(view.added_at),
+            "key": view.key,
+        }
+    )
+
+
+def _page(rest: Json, name: str, messages: Sequence[Json], offset: int, budget: int) -> Json:
+    """Only messages that have their text. The first is cut if it would not fit alone."""
+    room = budget - size_of(rest | {name: []}) - _MARK_BYTES
+    leading = [_within(room, each, "content", MESSAGES) for each in messages[:1]]
+    leading += takewhile(lambda each: "content" in each, messages[1:])
+    if len(leading) < len(messages):
+        leading.append({"content": " " * budget})  # Stands for the texts too long to be read.
+    return fit_page(lambda some: rest | {name: some}, leading, offset, budget)
+
+
+def _within(budget: int, item: Json, name: str, collection: str) -> Json:
+    text = item.get(name, "")[: budget + 1]
+
+    def with_first(count: int) -> Json:
+        if count == len(item.get(name, "")):
+            return item
+        hint = f"{name} is cut: get_document has it whole, by this key in {collection}"
+        return marked(item | {name: text[:count]}, hint)
+
+    return with_first(most_that_fit(len(text), with_first, budget))

@@ -1,0 +1,1 @@
+"""Keeping the event loop free, and work whole."""

@@ -1,0 +1,20 @@
+"""Choosing the engine."""
+
+from contextlib import AbstractAsyncContextManager
+from importlib.util import find_spec
+from pathlib import Path
+
+from storage.engines.engine import Engine
+from storage.engines.sqlite import SqliteEngine
+from storage.errors import Unavailable
+
+
+def open_engine(place: Path | str) -> AbstractAsyncContextManager[Engine]:
+    """A path is SQLite's file, which this process must own. Text is the URL of PostgreSQL."""
+    if isinstance(place, Path):
+        return SqliteEngine.open(place)
+    if not find_spec("asyncpg"):
+        raise Unavailable("PostgreSQL needs the `postgres` extra: pip install 'mddbd[postgres]'")
+    from storage.engines.postgres.engine import PostgresEngine
+
+    return PostgresEngine.open(place)

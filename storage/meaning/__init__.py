@@ -1,0 +1,1 @@
+"""Search by meaning: vectors in memory, which follow the change log."""

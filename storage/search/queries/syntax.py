@@ -1,0 +1,353 @@
+"""Reads the text of a query in each of the modes."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
+from typing import NamedTuple
+
+from storage.errors import Invalid
+from storage.search.queries import wording
+from storage.search.queries.clauses import NOTHING, Clause, Group, Near, Term, all_of, any_of
+from storage.search.queries.wording import MAX_EDITS, OPERATORS, Wording
+from storage.search.request import Mode
+from storage.words.stop_words import stop_words
+
+MAX_DEPTH = 32
+
+_SUFFIX = r"(?:~(?P<number>[0-9]{1,6})(?![0-9]))?"
+_QUOTED = r'"(?P<quoted>(?:[^"\\]|\\.)*+)"' + _SUFFIX
+# A quote mark that touches a word from outside is an inch or a typing error, not a phrase.
+_AUTO_ITEMS = re.compile(rf'(?<![A-Za-z0-9])["“](?P<quoted>[^"“”]++)["”]{_SUFFIX}|\S[^\s"“]*')
+_BOOLEAN_ITEMS = re.compile(rf'(?P<sign>[+-](?=[\w"*?]))?(?:{_QUOTED}|[^\s"]+|")', re.S)
+_EXPRESSION_ITEMS = re.compile(rf'(?P<sign>[+-](?=[\w"*?(]))?(?:{_QUOTED}|[^\s"()]+|["()])', re.S)
+_PROXIMITY = re.compile(rf"\s*{_QUOTED}\s*", re.S)
+_PREFIX = re.compile(r"[^*]*\w\*")
+# The bracket in `foo(bar)` follows a name, and so is text.
+_OPENS_GROUP = re.compile(r"(?:[+-]|AND|OR|NOT)?\(")
+
+_UNGROUPED = "Brackets were read as text. To group with them, use mode expression."
+
+
+class Reading(NamedTuple):
+    clause: Clause
+    mode: Mode
+    sequence: Sequence[Term] = ()
+    """Words that rank a document higher if it has them close together."""
+    can_relax: bool = False
+    """Whether to try the plain words if nothing matches."""
+    notices: Sequence[str] = ()
+    """Where the query may not have been read as it was meant."""
+
+
+class _Item(NamedTuple):
+    text: str
+    column: int
+    sign: str = ""
+    quoted: bool = False
+    number: int | None = None
+
+    @property
+    def symbol(self) -> str:
+        """The text, if it could be an operator or a bracket."""
+        return "" if self.quoted else self.text
+
+    def phrase(self) -> Clause:
+        if self.number is None:
+            return wording.phrase(self.text)
+        return wording.near(self.text, self.number)
+
+
+def read(text: str, mode: Mode, words: Wording, distance: int) -> Reading:
+    """Raises `Invalid` for bad syntax, except in the modes `auto` and `simple`, which have none."""
+    match mode:
+        case Mode.AUTO:
+            return _read_auto(text, words)
+        case Mode.SIMPLE:
+            return _read_simple([text], words)
+        case Mode.PHRASE:
+            return Reading(wording.phrase(text), mode)
+        case Mode.PROXIMITY:
+            return Reading(_read_proximity(text, distance), mode)
+        case Mode.WILDCARD:
+            return Reading(any_of(*map(wording.pattern, text.split())), mode)
+        case Mode.BOOLEAN:
+            return Reading(_Parser(_items(_BOOLEAN_ITEMS, text), words).boolean(), mode)
+        case Mode.EXPRESSION:
+            return Reading(_Parser(_items(_EXPRESSION_ITEMS, text), words).expression(), mode)
+
+
+def read_plain_words(text: str, words: Wording) -> Reading:
+    """What `auto` reads in the text, less its quotes and operators."""
+    items = _with_operators(_items(_AUTO_ITEMS, text))
+    return _read_simple([item.text for _, item in items], words)
+
+
+def _read_simple(texts: Sequence[str], words: Wording) -> Reading:
+    return Reading(Group(should=tuple(words.loose(texts))), Mode.SIMPLE, _sequence(texts))
+
+
+def _items(grammar: re.Pattern[str], text: str) -> list[_Item]:
+    strict = grammar is not _AUTO_ITEMS
+    items = []
+    for found in grammar.finditer(text):
+        sign, quoted = found.groupdict().get("sign") or "", found["quoted"]
+        number = int(found["number"]) if found["number"] else None
+        body = found[0][len(sign) :] if quoted is None else quoted
+        if strict and quoted is None and body == '"':
+            raise Invalid(f"the quote at character {found.end()} is never closed")
+        items.append(_Item(body, found.start() + 1, sign, quoted is not None, number))
+    return items
+
+
+def _sequence(texts: Sequence[str]) -> list[Term]:
+    return [term for text in texts for _, term in wording.sequence(text)]
+
+
+def _read_proximity(text: str, distance: int) -> Clause:
+    if (quoted := _PROXIMITY.fullmatch(text)) and quoted["number"]:
+        text, distance = quoted["quoted"], int(quoted["number"])
+    clause = wording.near(text, distance)
+    if not isinstance(clause, Near):
+        raise Invalid('a proximity query needs two or more words, as in "backup restore"~5')
+    return clause
+
+
+def _read_auto(text: str, words: Wording) -> Reading:
+    items = _items(_AUTO_ITEMS, text)
+    must: list[Clause] = []
+    should: list[Clause] = []
+    must_not: list[Clause] = []
+    plain: list[str] = []
+    modes = set()
+    for chain in _chains(items):
+        kept = [(operator, item) for operator, item in chain if operator != "NOT"]
+        must_not += (_auto_operand(item, words) for operator, item in chain if operator == "NOT")
+        first = kept[0][1]
+        if len(chain) > 1:
+            modes.add(Mode.BOOLEAN)
+        if len(kept) > 1:
+            required = any(operator == "AND" or item.quoted for operator, item in kept)
+            (must if required else should).append(_by_precedence(kept, words))
+        elif first.quoted and (clause := first.phrase()) != NOTHING:
+            must.append(clause)
+            modes.add(Mode.PHRASE if first.number is None else Mode.PROXIMITY)
+        elif _PREFIX.fullmatch(first.text):
+            should.append(wording.prefix(first.text))
+            modes.add(Mode.WILDCARD)
+        else:
+            plain.append(first.text)
+            modes.add(Mode.SIMPLE)
+    weighted = (*words.loose(plain), *((clause, 1.0) for clause in should))
+    return Reading(
+        clause=Group(tuple(must), weighted, tuple(must_not)) if must or weighted else NOTHING,
+        mode=Mode.BOOLEAN if len(modes) > 1 else next(iter(modes), Mode.SIMPLE),
+        sequence=_sequence(plain),
+        can_relax=bool(modes - {Mode.SIMPLE, Mode.WILDCARD}),
+        notices=list(_doubts(items, has_operators=Mode.BOOLEAN in modes)),
+    )
+
+
+def _doubts(items: Sequence[_Item], *, has_operators: bool) -> Iterator[str]:
+    if has_operators and any(_OPENS_GROUP.match(item.symbol) for item in items):
+        yield _UNGROUPED
+    for before, operator, after in _operators_between(items):
+        shouted = [item for item in (before, after) if _is_shouted(item)]
+        # No one asks for `IS` without `NULL`.
+        is_sentence = len(shouted) == 2 and any(
+            item.text.lower() in stop_words("english") for item in shouted
+        )
+        if shouted and not is_sentence:
+            yield (
+                f"{operator} was read as a word, because it is next to one in upper case. "
+                "To use it as an operator, use mode boolean."
+            )
+            return
+
+
+def _operators_between(items: Sequence[_Item]) -> Iterator[tuple[_Item, str, _Item]]:
+    stretches = _stretches(items)
+    for before, stretch, after in zip(stretches, stretches[1:], stretches[2:], strict=False):
+        if operator := _operator(stretch):
+            yield before[-1], operator, after[0]
+
+
+def _stretches(items: Sequence[_Item]) -> list[list[_Item]]:
+    """By turns, items that spell operators and items that do not."""
+    return [list(run) for _, run in groupby(items, lambda item: item.symbol in OPERATORS)]
+
+
+def _operator(stretch: Sequence[_Item]) -> str:
+    spelling = " ".join(item.symbol for item in stretch)
+    return stretch[-1].text if spelling in (*OPERATORS, "AND NOT") else ""
+
+
+def _chains(items: Sequence[_Item]) -> list[list[tuple[str, _Item]]]:
+    """Groups the items that operators join, each with the operator before it."""
+    chains: list[list[tuple[str, _Item]]] = []
+    for operator, item in _with_operators(items):
+        if operator:
+            chains[-1].append((operator, item))
+        else:
+            chains.append([("", item)])
+    return chains
+
+
+def _with_operators(items: Sequence[_Item]) -> Iterator[tuple[str, _Item]]:
+    """Among upper-case words, as in `IS NOT NULL`, an operator is just another word."""
+    stretches = _stretches(items)
+    operator = ""
+    for at, stretch in enumerate(stretches):
+        if 0 < at < len(stretches) - 1 and _operator(stretch):
+            neighbours = (stretches[at - 1][-1], stretches[at + 1][0])
+            if all(map(_can_be_operand, neighbours)):
+                operator = stretch[-1].text
+                continue
+        for item in stretch:
+            yield operator, item
+            operator = ""
+
+
+def _can_be_operand(item: _Item) -> bool:
+    return not _is_shouted(item) and bool(wording.sequence(item.text))
+
+
+def _is_shouted(item: _Item) -> bool:
+    return item.symbol.isupper()
+
+
+def _auto_operand(item: _Item, words: Wording) -> Clause:
+    if item.quoted:
+        return item.phrase()
+    return wording.prefix(item.text) if _PREFIX.fullmatch(item.text) else words.strict(item.text)
+
+
+def _by_precedence(chain: Sequence[tuple[str, _Item]], words: Wording) -> Clause:
+    alternatives: list[list[Clause]] = []
+    for operator, item in chain:
+        if operator != "AND":
+            alternatives.append([])
+        alternatives[-1].append(_auto_operand(item, words))
+    return any_of(*(all_of(*clauses) for clauses in alternatives))
+
+
+class _Parser:
+    """The modes `boolean` and `expression`, which say where their syntax is wrong."""
+
+    def __init__(self, items: Sequence[_Item], words: Wording) -> None:
+        self._items = [item for item in items if not _is_punctuation(item)]
+        self._at = 0
+        self._words = words
+
+    def boolean(self) -> Clause:
+        """Left to right, with what is negated taken away at the end."""
+        clauses: list[Clause] = []
+        excluded: list[Clause] = []
+        combine, depth = all_of, 0
+        while self._at < len(self._items):
+            joiner = self._take("AND", "OR") if self._at else ""
+            negated = self._take("NOT")
+            item = self._next()
+            if item.symbol in OPERATORS and not item.sign:
+                raise _misplaced(item)
+            if _OPENS_GROUP.match(item.symbol):
+                raise Invalid(
+                    f"mode boolean cannot group with the bracket at character {item.column}: "
+                    "use mode expression"
+                )
+            if negated or item.sign == "-":
+                excluded.append(self._operand(item))
+                continue
+            wanted = any_of if joiner == "OR" else all_of
+            if wanted is not combine and len(clauses) > 1:
+                depth = _deeper(depth, item)
+                clauses = [combine(*clauses)]
+            combine = wanted
+            clauses.append(self._operand(item))
+        return Group(must=(combine(*clauses),), must_not=tuple(excluded)) if clauses else NOTHING
+
+    def expression(self) -> Clause:
+        if not self._items:
+            return NOTHING
+        self._items = [_in_upper_case_if_operator(item) for item in self._items]
+        clause = self._alternatives(0)
+        if self._at < len(self._items):
+            raise _misplaced(self._next())
+        return clause
+
+    def _alternatives(self, depth: int) -> Clause:
+        clauses = [self._conjunction(depth)]
+        while self._take("OR"):
+            clauses.append(self._conjunction(depth))
+        return any_of(*clauses)
+
+    def _conjunction(self, depth: int) -> Clause:
+        must: list[Clause] = []
+        must_not: list[Clause] = []
+        while True:
+            negated = False
+            while self._take("NOT"):
+                negated = not negated
+            item = self._next()
+            (must_not if negated != (item.sign == "-") else must).append(self._unit(item, depth))
+            if self._at == len(self._items) or self._items[self._at].symbol in ("OR", ")"):
+                return Group(must=tuple(must), must_not=tuple(must_not))
+            self._take("AND")
+
+    def _unit(self, item: _Item, depth: int) -> Clause:
+        if item.symbol == "(":
+            clause = self._alternatives(_deeper(depth, item))
+            if not self._take(")"):
+                raise Invalid(f"the bracket at character {item.column} is never closed")
+            return clause
+        if item.symbol in (*OPERATORS, ")") and not item.sign:
+            raise _misplaced(item)
+        if fuzzy := re.fullmatch(r"(.+)~([0-9]*)", item.symbol):
+            if fuzzy[2] not in ("", "0", "1", "2"):
+                raise Invalid(
+                    f"{item.text!r} at character {item.column}: "
+                    f"at most {MAX_EDITS} typing errors can be forgiven"
+                )
+            return replace(self._words, edits=int(fuzzy[2] or 1)).strict(fuzzy[1])
+        return self._operand(item)
+
+    def _operand(self, item: _Item) -> Clause:
+        if item.quoted:
+            return item.phrase()
+        # A question mark that ends a word is far more often a question than a pattern.
+        if "*" in item.text or "?" in item.text.rstrip("?"):
+            return wording.pattern(item.text)
+        return self._words.strict(item.text)
+
+    def _take(self, *symbols: str) -> str:
+        for item in self._items[self._at : self._at + 1]:
+            if item.symbol in symbols and not item.sign:
+                self._at += 1
+                return item.symbol
+        return ""
+
+    def _next(self) -> _Item:
+        if self._at == len(self._items):
+            last = self._items[-1]
+            raise Invalid(f"a word must follow {last.text!r} at character {last.column}")
+        self._at += 1
+        return self._items[self._at - 1]
+
+
+def _is_punctuation(item: _Item) -> bool:
+    return not item.quoted and not re.search(r"[^\W_]|[()*]", item.text)
+
+
+def _in_upper_case_if_operator(item: _Item) -> _Item:
+    upper = item.symbol.upper()
+    return item._replace(text=upper) if upper in OPERATORS else item
+
+
+def _misplaced(item: _Item) -> Invalid:
+    return Invalid(f"unexpected {item.text!r} at character {item.column}")
+
+
+def _deeper(depth: int, item: _Item) -> int:
+    if depth == MAX_DEPTH:
+        raise Invalid(f"at character {item.column} the query nests more than {MAX_DEPTH} deep")
+    return depth + 1

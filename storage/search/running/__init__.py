@@ -1,0 +1,1 @@
+"""Running a query on a snapshot of the index."""

@@ -1,0 +1,1 @@
+"""The pieces that the index is made of."""

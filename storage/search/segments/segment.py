@@ -1,0 +1,252 @@
+"""An immutable inverted index of some documents, as flat arrays.
+
+- A *row* is a document's place in the segment.
+- A *text* is one field of one document.
+- A *term* is a word with its language and stem. Terms are sorted by stem, so the postings of all
+  the forms of a word lie side by side, and yet each form can be told from the others.
+- A *posting* says how often a term occurs in a text. Its positions follow those of the one before.
+- A *label* is something that documents are filtered by, such as a collection or a meta value.
+
+An array named `*_bounds` holds where each group starts in another array, then where the last ends.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+import orjson
+
+from storage.documents import Document
+from storage.search.segments.arrays import (
+    Column,
+    Ints,
+    Mask,
+    Strings,
+    bounds_of,
+    narrow,
+    sort_distinct,
+)
+
+CONTENT = "content"
+TITLE = "title"
+HEADINGS = "headings"
+META_PREFIX = "meta."
+
+NEVER = 2**62
+"""The expiry of a document that has none."""
+
+_SEPARATOR = b"\x01"
+_BEFORE_SPELLING = b"\x02"
+
+
+def stem_key(language: str, stem: str) -> bytes:
+    return f"{language}\x01{stem}\x01".encode()
+
+
+def term_of(language: str, stem: str, word: str, spelling: str) -> bytes:
+    """`spelling` is the word with its accents. If it has any, it has a key next to the stem's."""
+    accented = "" if spelling == word else f"\x02{spelling}"
+    return stem_key(language, stem + accented) + word.encode()
+
+
+@dataclass(frozen=True, slots=True)
+class Vocabulary:
+    languages: Strings
+    stems: Strings
+    """Sorted results of `stem_key`."""
+    stem_bounds: Ints
+    """The terms of each stem."""
+    words: Strings
+    """The word of every term, sorted."""
+    word_terms: Ints
+
+    @classmethod
+    def of(cls, terms: Sequence[bytes]) -> Self:
+        """Takes distinct terms in order, each made by `term_of`."""
+        words = [term.rpartition(_SEPARATOR)[2] for term in terms]
+        stems, stem_rows = sort_distinct(
+            [term[: -len(word)] for term, word in zip(terms, words, strict=True)]
+        )
+        order = sorted(range(len(words)), key=words.__getitem__)
+        return cls(
+            languages=Strings.of(sorted({stem.partition(_SEPARATOR)[0] for stem in stems})),
+            stems=Strings.of(stems),
+            stem_bounds=narrow(bounds_of(np.bincount(stem_rows))),
+            words=Strings.of([words[term] for term in order]),
+            word_terms=narrow(np.array(order, np.int64)),
+        )
+
+    def terms(self) -> list[bytes]:
+        """The inverse of `of`."""
+        words = np.empty(len(self.words), np.object_)
+        words[self.word_terms] = self.words.to_objects()
+        return list(self.stems.to_objects().repeat(np.diff(self.stem_bounds)) + words)
+
+    def terms_of_stem(self, key: bytes) -> range:
+        rows = self.stems.between(key, key[:-1] + _BEFORE_SPELLING + b"\xff")
+        return range(self.stem_bounds[rows.start], self.stem_bounds[rows.stop])
+
+    def spellings(self, word_rows: Sequence[int]) -> list[bytes]:
+        """Those words with their accents."""
+        terms = self.word_terms[np.array(word_rows)]
+        stem_rows = (self.stem_bounds.searchsorted(terms, side="right") - 1).tolist()
+        return [
+            self.stems[stem_row][:-1].partition(_BEFORE_SPELLING)[2] or self.words[row]
+            for row, stem_row in zip(word_rows, stem_rows, strict=True)
+        ]
+
+
+@dataclass(frozen=True, slots=True)
+class Postings:
+    term_bounds: Ints
+    texts: Column
+    counts: Column
+    position_bounds: Ints
+    """The positions of each term."""
+    positions: Column
+
+
+@dataclass(frozen=True, slots=True)
+class Texts:
+    fields: Strings
+    rows: Ints
+    field_ids: Ints
+    lengths: Ints
+    """In words."""
+
+
+def collection_label(collection: str) -> bytes:
+    return b"c" + _encode(collection)
+
+
+def language_label(language: str) -> bytes:
+    return b"l" + _encode(language)
+
+
+def key_label(key: str) -> bytes:
+    return b"k" + _encode(key)
+
+
+def meta_label(name: str, value: str = "") -> bytes:
+    return b"m%d:%s" % (len(name), _encode(name + value))
+
+
+def first_value_label(name: str, value: str = "") -> bytes:
+    return b"f%d:%s" % (len(name), _encode(name + value))
+
+
+def labels_of(document: Document, language: str) -> Iterator[bytes]:
+    yield language_label(language)
+    yield collection_label(document.collection)
+    yield key_label(document.key)
+    for name, values in document.meta.items():
+        yield from (first_value_label(name, value) for value in values[:1])
+        yield from {meta_label(name, value) for value in values}
+
+
+def _encode(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")
+
+
+@dataclass(frozen=True, slots=True)
+class Labels:
+    names: Strings
+    row_bounds: Ints
+    rows: Ints
+
+    @classmethod
+    def of(cls, labels: Sequence[bytes], rows: Ints) -> Self:
+        """Gives `labels[i]` to `rows[i]`."""
+        names, ids = sort_distinct(labels)
+        bounds = bounds_of(np.bincount(ids))
+        return cls(Strings.of(names), narrow(bounds), narrow(rows[ids.argsort(kind="stable")]))
+
+    def rows_with(self, labels: range) -> Ints:
+        return self.rows[self.row_bounds[labels.start] : self.row_bounds[labels.stop]]
+
+    def sizes(self, labels: range) -> Ints:
+        return np.diff(self.row_bounds[labels.start : labels.stop + 1])
+
+
+class Layout(NamedTuple):
+    """Where things are in a body, in bytes, so that passages are cut without parsing it again."""
+
+    body_start: int
+    heading_starts: list[int]
+    headings: list[str]
+    word_gaps: Ints
+    """For each position, how far it starts after the one before."""
+
+    def pack(self) -> bytes:
+        gaps = narrow(self.word_gaps)
+        return orjson.dumps([*self[:-1], gaps.dtype.char]) + b"\n" + gaps.tobytes()
+
+    @classmethod
+    def unpack(cls, packed: bytes) -> Self:
+        outline, _, gaps = packed.partition(b"\n")
+        body_start, heading_starts, headings, gap_type = orjson.loads(outline)
+        return cls(body_start, heading_starts, headings, np.frombuffer(gaps, gap_type))
+
+
+@dataclass(frozen=True, slots=True)
+class Rows:
+    numbers: Ints
+    revisions: Ints
+    sizes: Ints
+    added_at: Ints
+    updated_at: Ints
+    expires_at: Ints
+
+
+@dataclass(frozen=True, slots=True)
+class Segment:
+    rows: Rows
+    texts: Texts
+    vocabulary: Vocabulary
+    postings: Postings
+    labels: Labels
+    layout_bounds: Ints
+    layouts: Column
+
+    def __len__(self) -> int:
+        return len(self.rows.numbers)
+
+    def layout(self, row: int) -> Layout:
+        start, end = self.layout_bounds[row : row + 2].tolist()
+        return Layout.unpack(self.layouts[start:end].tobytes())
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Part:
+    """A segment as it stands in the index: some of its documents have since changed or gone."""
+
+    segment: Segment
+    alive: Mask
+    name: str = ""
+    """Names its file, if it has one."""
+
+    @classmethod
+    def whole(cls, segment: Segment, name: str = "") -> Self:
+        return cls(segment, np.ones(len(segment), np.bool_), name)
+
+    @property
+    def live_count(self) -> int:
+        return int(np.count_nonzero(self.alive))
+
+    @property
+    def live_size(self) -> int:
+        """About how many positions a merge would have to copy. An empty document counts as one."""
+        return (len(self.segment.postings.positions) // len(self.segment) + 1) * self.live_count
+
+
+def without(parts: Sequence[Part], numbers: Sequence[int]) -> list[Part]:
+    """The parts with these documents dead, leaving out any that then has none alive."""
+    if not numbers:
+        return list(parts)
+    gone = np.array(numbers, np.int64)
+    remaining = (
+        Part(part.segment, part.alive & ~np.isin(part.segment.rows.numbers, gone), part.name)
+        for part in parts
+    )
+    return [part for part in remaining if part.alive.any()]

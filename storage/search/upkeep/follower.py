@@ -1,0 +1,343 @@
+"""Keeps the index up with the change log.
+
+Every change reaches the disk in the order of the log. Until then a small write is searched in the
+tail. A large one is *deferred*: it stays unseen, and its writer waits, while searches carry on.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from storage.concurrency.finishing import until_any
+from storage.errors import Failure, Indexing, Unavailable, Unreachable
+from storage.log import Gap
+from storage.reading.reads import Selection
+from storage.search.request import IndexOptions
+from storage.search.results import IndexStatus
+from storage.search.running.snapshot import Snapshot
+from storage.search.segments.segment import Part, without
+from storage.search.segments.segment_file import Damaged, check_untouched
+from storage.search.upkeep.builder import Builder
+from storage.search.upkeep.disk import DiskIndex
+from storage.search.upkeep.folder import IndexFolder
+from storage.search.upkeep.tail import Tail, cost_of
+from storage.store import Store
+
+logger = logging.getLogger(__name__)
+
+_SMALL_WRITE_CHANGES = 128
+_SMALL_WRITE_COST = 256 << 10
+_FLUSH_COST = 512 << 10
+_MAX_TAIL_COST = 4 << 20
+_MAX_PARTS_BEHIND = 24
+"""With this many parts, merging goes before new writes."""
+
+_QUIET_SECONDS = 0.25
+"""After so long without a write, segments are merged."""
+_SETTLE_SECONDS = 30.0
+"""After so long without a write, even a short tail goes to disk."""
+_LONGEST_RETRY_SECONDS = 30.0
+_SHORT_REBUILD_DOCUMENTS = 5000
+
+
+@dataclass(slots=True)
+class _Deferred:
+    after: int
+    end: int
+    waiting_writers: int = 0
+
+
+class Follower:
+    def __init__(self, store: Store, folder: Path, options: IndexOptions) -> None:
+        self._store = store
+        self._options = options
+        self._builder = Builder()
+        files = IndexFolder(folder, options.default_language)
+        self._disk = DiskIndex(store, files, self._builder, options.default_language)
+        self._tail = Tail(store.documents, options.default_language)
+
+        self.is_warm = False
+        """Whether it has ever held all that was written before it started."""
+        self._ready = False
+        self._trouble: str | None = None
+        self._rebuilding: int | None = None
+        """How many documents the rebuild in progress began with."""
+        self._damage: Exception | None = None
+        self._trusts_files = True
+        self._is_stuck = False
+        self._reviewed = 0
+        """Each change up to here is on disk, in the tail or deferred."""
+        self._acknowledged = 0
+        """Writers up to here were not made to wait, so searches wait for them."""
+        self._deferred: list[_Deferred] = []
+        self._to_reindex: list[int] = []
+        self._reindexing = asyncio.Lock()
+        self._reviewing = asyncio.Lock()
+        self._progress = asyncio.Event()
+        self._snapshot = Snapshot([])
+        self._snapshot_sources: tuple[list[Part], list[Part]] = ([], [])
+
+    @property
+    def status(self) -> IndexStatus:
+        parts = self._current().parts if self._ready else self._disk.parts
+        documents = sum(part.live_count for part in parts)
+        if not self._ready:
+            return IndexStatus(False, documents, max((self._rebuilding or 0) - documents, 0))
+        return IndexStatus(True, documents, self._store.log.head - self._disk.position)
+
+    @property
+    def settled(self) -> int:
+        """Every snapshot from now on has the changes up to this position."""
+        return self._disk.position
+
+    async def absorb(self, positions: Sequence[int]) -> None:
+        if self._ready and max(positions, default=0) > self._reviewed:
+            await self._review()
+        for span in reversed(self._deferred):
+            if within := [at for at in positions if span.after < at <= span.end]:
+                await self._wait_as_writer(span, max(within))
+                return
+
+    async def _wait_as_writer(self, span: _Deferred, position: int) -> None:
+        span.waiting_writers += 1
+        self._announce()  # a search may have taken the span for one that it must see
+        try:
+            await self._until(lambda: self._disk.position >= position or not self._ready)
+        finally:
+            span.waiting_writers -= 1
+
+    async def snapshot(self) -> Snapshot:
+        """The index with every write that has been acknowledged by now."""
+        head = self._store.log.head
+        while True:
+            await self._until(lambda: self._ready or self._is_long_wait())
+            if not self._ready:
+                raise self.not_ready()
+            if head > self._reviewed:
+                await self._review()
+            needed = max(
+                (span.end for span in self._deferred if self._is_owed(span, head)), default=0
+            )
+            if self._disk.position < needed:
+                await self._progress.wait()
+                continue
+            tail = self._tail
+            await tail.refresh()
+            if self._ready and tail is self._tail and head <= self._reviewed:
+                try:
+                    for part in self._disk.parts:
+                        check_untouched(part.segment)
+                    return self._current()
+                except Damaged as damage:
+                    self.report(damage)
+
+    async def reindex(self, collection: str) -> int:
+        """The work is done a batch at a time, between the steps that follow the log."""
+        async with self._reindexing:
+            self._to_reindex = await self._store.documents.numbers(Selection([collection]))
+            count = len(self._to_reindex)
+            self._announce()
+            await self._until(lambda: not self._to_reindex or bool(self._trouble))
+            if self._to_reindex:
+                self._to_reindex = []
+                raise self.not_ready()
+            return count
+
+    async def until_ready(self) -> None:
+        """However long a rebuild takes. Raises if it keeps failing."""
+        await self._until(lambda: self._ready or bool(self._trouble))
+        if not self._ready:
+            raise self.not_ready()
+
+    def distrust(self) -> None:
+        """Has the index rebuilt, however sound its files look."""
+        self._trusts_files = False
+        self.report(Damaged("a rebuild was asked for"))
+
+    def not_ready(self) -> Failure:
+        if self._trouble:
+            return Unavailable(
+                f"the text index cannot be built, and is being retried: {self._trouble}"
+            )
+        status = self.status
+        unit = "changes" if status.ready else "documents"
+        return Indexing(
+            f"the text index is being built: {status.documents:,} documents are indexed and "
+            f"{status.backlog:,} {unit} remain; try again shortly"
+        )
+
+    def report(self, damage: Exception) -> None:
+        """Has the index checked, and rebuilt if need be."""
+        self._damage = damage
+        self._ready = False
+        self._announce()
+
+    async def run(self) -> None:
+        """Follows the log until cancelled. After any failure it starts again from the files."""
+        failures = 0
+        try:
+            while True:
+                try:
+                    await self._start()
+                    while True:
+                        if await self._step():
+                            failures, self._trouble = 0, None
+                except Exception as error:
+                    logger.warning("the text index is starting over: %s", error)
+                    # No restore, outage or harm to the files says that a rebuild will fail.
+                    is_from_outside = isinstance(error, Gap | Unreachable) or error is self._damage
+                    failures = 0 if is_from_outside else failures + 1
+                    self._ready = False
+                    self._announce()
+                    await self._builder.stop()
+                    await self._store.topics.until_caught_up()
+                    await self._wait_to_retry(failures, error)
+        finally:
+            self._ready, self._trouble = False, "the database is closing"
+            self._announce()
+            await self._builder.stop()
+
+    async def _wait_to_retry(self, failures: int, error: Exception) -> None:
+        pause = min(0.05 * 2 ** min(failures, 10), _LONGEST_RETRY_SECONDS)
+        if failures and await self._served_from_memory(pause):
+            return
+        self._trouble = str(error) if failures > 2 else None
+        self._announce()
+        await asyncio.sleep(pause)
+
+    async def _served_from_memory(self, seconds: float) -> bool:
+        """On a full disk the files cannot grow, but the tail may hold all that they lack."""
+        self._is_stuck = True
+        try:
+            if await self._load():
+                await self._become_ready()
+                async with asyncio.timeout(seconds):
+                    await self._until(self._is_called_for)
+        except TimeoutError:
+            return True
+        except (Failure, OSError):
+            pass  # The next start meets it again, and reports it.
+        finally:
+            self._is_stuck = self._ready = False
+        return False
+
+    async def _start(self) -> None:
+        if not await self._load():
+            self._disk.parts = []
+            self._rebuilding = await self._store.documents.count()
+            self._announce()
+            await self._disk.rebuild()
+            self._trusts_files = True
+        await self._become_ready()
+
+    async def _become_ready(self) -> None:
+        async with self._reviewing:
+            self._tail = Tail(self._store.documents, self._options.default_language)
+            self._deferred = []
+            self._reviewed, self._acknowledged = self._disk.position, self._store.log.head
+            self._ready, self._rebuilding, self._trouble = True, None, None
+        self._announce()
+
+    async def _load(self) -> bool:
+        """Whether the files are sound, and the log goes on from where they end."""
+        self._damage = None
+        if not (self._trusts_files and await self._disk.load()):
+            return False
+        try:
+            await self._store.log.read(self._disk.position, 1)
+        except Gap:
+            return False
+        return True
+
+    async def _step(self) -> bool:
+        """Does the most pressing thing, or waits for one. True if the log was followed further."""
+        await self._review()
+        if self._damage:
+            raise self._damage
+        self.is_warm |= all(span.after >= self._acknowledged for span in self._deferred)
+        pressed = bool(self._deferred) or self._tail.cost >= _FLUSH_COST
+        if self._disk.can_merge and len(self._disk.parts) >= _MAX_PARTS_BEHIND:
+            await self._disk.merge()
+            return False
+        if numbers := self._to_reindex:
+            del numbers[: await self._disk.reindex(numbers)]
+            self._announce()
+            if not pressed:
+                return False
+        if not pressed:
+            if await self._wait_for_work(_QUIET_SECONDS):
+                return False
+            if self._disk.can_merge:
+                await self._disk.merge()
+                return False
+            if await self._wait_for_work(self._options.builder_idle_seconds):
+                return False
+            await self._builder.stop()
+            if await self._wait_for_work(_SETTLE_SECONDS if self._tail.cost else None):
+                return False
+        await self._disk.advance()
+        self._tail.forget_through(self._disk.position)
+        self._deferred = [span for span in self._deferred if span.end > self._disk.position]
+        self._announce()
+        return True
+
+    async def _wait_for_work(self, seconds: float | None) -> bool:
+        news = self._store.log.wait_past(self._reviewed)
+        return await until_any(news, self._until(self._is_called_for), seconds=seconds)
+
+    async def _review(self) -> None:
+        """Sends the changes since the last review to the tail, or defers them."""
+        async with self._reviewing:
+            after, end = max(self._reviewed, self._disk.position), self._store.log.head
+            settled = after == end or await self._took_into_tail(after, end)
+            if not settled and end > self._disk.position:  # it may have got there meanwhile
+                self._deferred.append(_Deferred(after, end))
+                self._announce()
+            self._reviewed = end
+
+    async def _took_into_tail(self, after: int, end: int) -> bool:
+        most_changes, most_cost = _SMALL_WRITE_CHANGES, _SMALL_WRITE_COST
+        if self._is_stuck:
+            most_changes, most_cost = _MAX_TAIL_COST // cost_of(0), _MAX_TAIL_COST - self._tail.cost
+        if end - after > most_changes or self._tail.cost > _MAX_TAIL_COST:
+            return False
+        try:
+            changes = await self._store.log.read(after, end - after)
+            positions = {change.document: change.position for change in changes}
+            sizes = await self._store.documents.sizes(positions)
+        except (Gap, Failure):
+            return False  # a committed write must not fail on this; the disk's step will report it
+        if sum(map(cost_of, sizes.values())) > most_cost:
+            return False
+        on_disk = self._disk.position
+        self._tail.note({number: at for number, at in positions.items() if at > on_disk}, sizes)
+        return True
+
+    def _is_owed(self, span: _Deferred, head: int) -> bool:
+        """Whether a search that began at `head` has to see the span."""
+        # Any span may hold a write that another replica has acknowledged.
+        unwatched = not span.waiting_writers or self._store.peers is not None
+        return span.after < head and (unwatched or span.after < self._acknowledged)
+
+    def _is_called_for(self) -> bool:
+        return bool(self._damage or self._deferred or self._to_reindex)
+
+    def _is_long_wait(self) -> bool:
+        return bool(self._trouble) or (self._rebuilding or 0) > _SHORT_REBUILD_DOCUMENTS
+
+    def _current(self) -> Snapshot:
+        disk, tail = self._snapshot_sources
+        if disk is not self._disk.parts or tail is not self._tail.parts:
+            self._snapshot_sources = disk, tail = self._disk.parts, self._tail.parts
+            self._snapshot = Snapshot([*without(disk, list(self._tail.overrides)), *tail])
+        return self._snapshot
+
+    def _announce(self) -> None:
+        self._progress.set()
+        self._progress = asyncio.Event()
+
+    async def _until(self, condition: Callable[[], bool]) -> None:
+        while not condition():
+            await self._progress.wait()

@@ -1,0 +1,1 @@
+"""Following the folders that collections are bound to."""

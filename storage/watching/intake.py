@@ -1,0 +1,174 @@
+"""Bringing documents into step with files that differ, a batch to a transaction.
+
+Files are read within the transaction. No write-back is then half done, so none is undone.
+"""
+
+import asyncio
+import logging
+import os
+from collections import defaultdict, deque
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from storage.documents import Address, ChangeKind
+from storage.engines.engine import Transaction
+from storage.errors import Failure
+from storage.files import NO_STAMP, File, Undecodable, digest_of, lasting_stamp_of
+from storage.folders import ledger
+from storage.folders.bindings import WATCHER, Folder
+from storage.folders.ledger import Entry
+from storage.writer import Writer
+from storage.writes import KEEP, Delete, Move, Outcome, Put, Write
+
+logger = logging.getLogger(__name__)
+
+BATCH_FILES = 256
+_BATCH_BYTES = 2 * 1024 * 1024
+_OF_NO_BYTES = digest_of(b"")
+
+
+class _Reading(NamedTuple):
+    stamp: str
+    file: File | Failure
+
+
+class Intake:
+    """One pass over the files that have `changed`, or are `gone`."""
+
+    def __init__(
+        self, folder: Folder, writer: Writer, changed: Iterable[str], gone: Mapping[str, Entry]
+    ) -> None:
+        self.unread = deque(sorted(changed))
+        self.gone = set(gone)
+        """Less those that turn out to have moved."""
+        self.skipped: dict[str, str] = {}
+        self.unsettled: set[str] = set()
+        """Read so soon after a change that they must be read again."""
+        self._folder = folder
+        self._writer = writer
+        self._gone_by_digest: dict[bytes | None, set[str]] = defaultdict(set)
+        self._gone_by_name: dict[tuple[bytes | None, str], set[str]] = defaultdict(set)
+        for key, entry in gone.items():
+            self._gone_by_name[entry.digest, _name_of(key)].add(key)
+            if entry.digest != _OF_NO_BYTES:
+                self._gone_by_digest[entry.digest].add(key)
+
+    async def read_some(self, transaction: Transaction) -> list[Outcome | Failure]:
+        if not await self._is_current():
+            self.unread.clear()
+            return []
+        readings = await asyncio.to_thread(self._read_batch)
+        stored = await ledger.load(transaction, self._folder.collection, readings)
+        known = dict(stored)
+        files = {key: each.file for key, each in readings.items() if isinstance(each.file, File)}
+        entries: dict[str, Entry | None] = {}
+        moves = await self._move(transaction, files, known, entries)
+
+        puts = [
+            Put(self._address(key), file.text.encode(), KEEP, skip_unchanged=True)
+            for key, file in files.items()
+        ]
+        outcomes = dict(zip(files, await self._apply(transaction, puts), strict=True))
+        for key, reading in readings.items():
+            entry = self._entry_of(key, reading, outcomes.get(key), known.get(key, Entry()))
+            if entry != stored.get(key):
+                entries[key] = entry
+        await ledger.save(transaction, self._folder.collection, entries)
+        return [*moves, *outcomes.values()]
+
+    async def remove(
+        self, keys: Sequence[str], transaction: Transaction
+    ) -> list[Outcome | Failure]:
+        gone = await self._still_gone(transaction, keys)
+        await ledger.save(transaction, self._folder.collection, dict.fromkeys(gone))
+        own = [key for key, entry in gone.items() if entry.is_own]
+        return await self._apply(transaction, [Delete(self._address(key)) for key in own])
+
+    def _read_batch(self) -> dict[str, _Reading]:
+        tree = self._folder.tree
+        readings: dict[str, _Reading] = {}
+        size = 0
+        while self.unread and len(readings) < BATCH_FILES and size < _BATCH_BYTES:
+            key = self.unread.popleft()
+            try:
+                # The stamp comes first, so that a change during the reading shows later.
+                stamp = lasting_stamp_of((tree.root / key).stat())
+            except OSError:
+                stamp = NO_STAMP
+            try:
+                readings[key] = _Reading(stamp, file := tree.read(key))
+                size += file.status.st_size
+            except Failure as failure:
+                if os.path.lexists(tree.root / key):
+                    readings[key] = _Reading(stamp, failure)
+        return readings
+
+    def _entry_of(
+        self, key: str, reading: _Reading, outcome: Outcome | Failure | None, old: Entry
+    ) -> Entry:
+        stamp, file = reading
+        if isinstance(file, File | Undecodable) and stamp == NO_STAMP:
+            self.unsettled.add(key)
+        if not (isinstance(file, File) and isinstance(outcome, Outcome)):
+            self.skipped[key] = problem = str(outcome or file)
+            # Any other failure may pass, or depends on a setting.
+            lasting = stamp if isinstance(file, Undecodable) else NO_STAMP
+            return old._replace(stamp=lasting, problem=problem)
+        if outcome.kind and outcome.warning:
+            logger.warning("%a: %a: %a", self._folder.collection, key, outcome.warning)
+        # A document that was there first, with a text of its own, is somebody's to keep.
+        is_own = old.is_own if old.digest else outcome.kind is not ChangeKind.UPDATED
+        return Entry(stamp, file.digest, is_own)
+
+    async def _move(
+        self,
+        transaction: Transaction,
+        files: Mapping[str, File],
+        known: dict[str, Entry],
+        entries: dict[str, Entry | None],
+    ) -> list[Outcome | Failure]:
+        """A new file with the bytes of one that has gone is that file, renamed."""
+        new = {key: file for key, file in files.items() if key not in known}
+        new_keys = {old: key for key in new if (old := self._origin_of(key, new[key].digest))}
+        gone = await self._still_gone(transaction, list(new_keys))
+        moves = [Move(self._address(old), new_keys[old]) for old in gone]
+        outcomes = await self._apply(transaction, moves)
+        for old, outcome in zip(gone, outcomes, strict=True):
+            if isinstance(outcome, Outcome):
+                known[new_keys[old]], entries[old] = gone[old], None
+                self.gone.remove(old)
+        return outcomes
+
+    def _origin_of(self, key: str, digest: bytes) -> str | None:
+        """Each is given out once. Among equal files, one of the same name comes first."""
+        alike = self._gone_by_name.get((digest, _name_of(key))) or self._gone_by_digest.get(digest)
+        if not alike:
+            return None
+        origin = alike.pop()
+        self._gone_by_digest[digest].discard(origin)
+        self._gone_by_name[digest, _name_of(origin)].discard(origin)
+        return origin
+
+    async def _still_gone(self, transaction: Transaction, keys: Sequence[str]) -> dict[str, Entry]:
+        if not keys:
+            return {}
+        listing = await asyncio.to_thread(self._folder.tree.list, set(keys))
+        lacking = filter(listing.lacks, keys) if await self._is_current() else ()
+        return await ledger.load(transaction, self._folder.collection, lacking)
+
+    async def _is_current(self) -> bool:
+        folder = self._folder
+        is_bound = self._writer.bindings.get(folder.collection) is folder
+        return is_bound and await asyncio.to_thread(folder.is_present)
+
+    async def _apply(
+        self, transaction: Transaction, writes: Sequence[Write]
+    ) -> list[Outcome | Failure]:
+        return await self._writer.apply(transaction, writes, WATCHER) if writes else []
+
+    def _address(self, key: str) -> Address:
+        return Address(self._folder.collection, key, self._folder.lang)
+
+
+def _name_of(key: str) -> str:
+    return key.rpartition("/")[2]

@@ -1,0 +1,202 @@
+"""Keeps one collection in step with its folder: look, compare with the ledger, take in, wait."""
+
+import asyncio
+import logging
+import threading
+import time
+from collections.abc import Awaitable, Callable, Set
+from functools import partial
+
+from storage.concurrency.offload import map_in_turns
+from storage.engines.engine import Reader, Transaction
+from storage.errors import Failure
+from storage.files import NO_STAMP
+from storage.folders import ledger
+from storage.folders.bindings import Folder, State
+from storage.folders.ledger import Entry
+from storage.folders.tree import Listing, is_within
+from storage.options import StoreOptions
+from storage.watching.intake import BATCH_FILES, Intake
+from storage.writer import Writer
+from storage.writes import Outcome
+
+logger = logging.getLogger(__name__)
+
+Absorb = Callable[..., Awaitable[None]]
+"""Takes the positions of a commit's changes, and returns once they can be searched."""
+
+_GRACE_SECONDS = 0.3
+"""How long files must have stopped going before they are taken for deleted."""
+_RETRY_SECONDS = 0.5
+_POLLING_SHARE = 10
+_CHECKING_SHARE = 100
+"""Scans that nothing asked for take one part in so many of the time, at most."""
+
+
+class Watcher:
+    def __init__(
+        self,
+        folder: Folder,
+        database: Reader,
+        writer: Writer,
+        absorb: Absorb,
+        options: StoreOptions,
+    ) -> None:
+        self._folder = folder
+        self._database = database
+        self._writer = writer
+        self._absorb = absorb
+        self._options = options
+        self._events = folder.events
+        self._stop = threading.Event()
+        self._unsettled: Set[str] = set()
+        self._gone: Set[str] = set()
+        self._last_went_at = 0.0
+        self._scanned_at = 0.0
+        self._scan_seconds = 0.0
+
+    async def run(self) -> None:
+        """Until cancelled."""
+        self._events.ask_for_a_scan()
+        try:
+            while True:
+                try:
+                    await self._catch_up()
+                except Exception as error:
+                    self._become(State.FAILING, error)
+                    await asyncio.sleep(_RETRY_SECONDS)
+                pause = self._until_next_scan()
+                await self._events.wait(
+                    min(pause, _GRACE_SECONDS) if self._gone or self._unsettled else pause
+                )
+        finally:
+            self._stop.set()
+            self._folder.scanned.set()
+            await self._events.stop()
+
+    def _until_next_scan(self) -> float:
+        if self._events.is_listening and self._folder.state is State.WATCHING:
+            pause = max(self._options.rescan_interval, self._scan_seconds * _CHECKING_SHARE)
+        else:
+            pause = max(_RETRY_SECONDS, self._scan_seconds * _POLLING_SHARE)
+        return self._scanned_at + pause - time.monotonic()
+
+    async def _catch_up(self) -> None:
+        folder, named = self._folder, self._events.take()
+        if self._events.root_went:
+            self._events.root_went, folder.identity = False, None
+        if named is not None and folder.state is State.WATCHING and self._until_next_scan() > 0:
+            # Events tell of a link's target by another name.
+            paths = {*named, *folder.linked_files, *self._unsettled, *self._gone}
+            listing = await asyncio.to_thread(folder.tree.list, paths, self._stop)
+            if await asyncio.to_thread(folder.is_present):
+                await self._take_in(listing, paths)
+                kept = self._events.folders
+                if not kept.isdisjoint(paths):
+                    kept = {each for each in kept if not is_within(each, paths)}
+                await self._events.cover(listing.folders | kept)
+                return
+        await self._scan()
+
+    async def _scan(self) -> None:
+        folder = self._folder
+        started = time.monotonic()
+        identity = await asyncio.to_thread(folder.tree.identity)
+        listing = await asyncio.to_thread(folder.tree.list, None, self._stop)
+        self._scanned_at = time.monotonic()
+        self._scan_seconds = self._scanned_at - started
+        if identity is None or (identity != folder.identity and await self._is_bare(listing)):
+            folder.identity, self._gone, self._unsettled = None, set(), set()
+            self._become(State.MISSING)
+            await self._events.stop()
+            return
+        if identity != folder.identity:
+            folder.identity = identity
+            self._become(State.SCANNING)
+            await self._events.stop()
+        if await self._writer.finish_files(folder, listing.staged):
+            listing = await asyncio.to_thread(folder.tree.list, None, self._stop)
+        await self._take_in(listing, None)
+        self._become(State.WATCHING)
+        await self._events.cover(listing.folders)
+
+    async def _is_bare(self, listing: Listing) -> bool:
+        """Whether it looks as a mount point does: every file gone, and none seen to go."""
+        if listing.stamps or listing.staged:
+            return False
+        return await ledger.has_any(self._database, self._folder.collection)
+
+    async def _take_in(self, listing: Listing, paths: Set[str] | None) -> None:
+        """The listing covers `paths` and what is under them, or else all."""
+        folder = self._folder
+        known = await self._entries_of(listing, paths)
+        skipped = dict(listing.errors)
+        changed: list[str] = []
+
+        def compare(key: str) -> None:
+            entry = known.pop(key, Entry())
+            if entry.stamp == NO_STAMP or entry.stamp != listing.stamps[key]:
+                changed.append(key)
+            elif entry.problem:
+                skipped[key] = entry.problem
+
+        await map_in_turns(compare, listing.stamps)
+        gone = {key: entry for key, entry in known.items() if listing.lacks(key)}
+        intake = Intake(folder, self._writer, changed, gone)
+        while intake.unread:
+            folder.unread = len(intake.unread)
+            await self._commit(intake.read_some)
+        folder.unread = 0
+        self._unsettled, folder.linked_files = intake.unsettled, listing.linked_files
+        self._name_skipped(skipped | intake.skipped, paths)
+        await self._remove_once_quiet(intake)
+
+    async def _entries_of(self, listing: Listing, paths: Set[str] | None) -> dict[str, Entry]:
+        collection = self._folder.collection
+        if paths is None:
+            return await ledger.load(self._database, collection, None)
+        keys = {*paths, *listing.stamps} - listing.errors.keys()
+        entries = await ledger.load(self._database, collection, keys)
+        for folder in paths & self._events.folders:
+            entries |= await ledger.load_under(self._database, collection, folder)
+        return entries
+
+    async def _remove_once_quiet(self, intake: Intake) -> None:
+        """An editor may be about to put the file back, or the whole folder about to go."""
+        if not intake.gone <= self._gone:
+            self._last_went_at = time.monotonic()
+        self._gone = intake.gone
+        is_quiet = time.monotonic() - self._last_went_at >= _GRACE_SECONDS
+        if is_quiet or self._folder.state is State.SCANNING:
+            keys = sorted(self._gone)
+            for start in range(0, len(keys), BATCH_FILES):
+                await self._commit(partial(intake.remove, keys[start : start + BATCH_FILES]))
+            self._gone = set()
+
+    async def _commit(
+        self, procedure: Callable[[Transaction], Awaitable[list[Outcome | Failure]]]
+    ) -> None:
+        outcomes = await self._writer.run(procedure)
+        made = (each for each in outcomes if isinstance(each, Outcome) and each.kind)
+        await self._absorb(*(each.position for each in made))
+
+    def _name_skipped(self, skipped: dict[str, str], paths: Set[str] | None) -> None:
+        folder = self._folder
+        for path, reason in skipped.items():
+            if folder.skipped.get(path) != reason:
+                logger.warning("%a: %a is skipped: %s", folder.collection, path or ".", reason)
+        if paths is not None:
+            skipped |= {
+                path: why for path, why in folder.skipped.items() if not is_within(path, paths)
+            }
+        folder.skipped = skipped
+
+    def _become(self, state: State, error: Exception | None = None) -> None:
+        folder = self._folder
+        is_news = state is not folder.state
+        folder.state, folder.trouble = state, str(error) if error else None
+        if state is not State.SCANNING:
+            folder.scanned.set()
+            if is_news and folder.notice:
+                unforeseen = None if isinstance(error, Failure) else error
+                logger.warning("%s", folder.notice, exc_info=unforeseen)

@@ -1,0 +1,1 @@
+"""The steps of a write, from its draft to its commit."""

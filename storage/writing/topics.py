@@ -1,0 +1,162 @@
+"""What a process keeps in memory, and how it learns that a commit has changed it."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
+from enum import StrEnum
+
+from storage.concurrency.coalescing import Coalescer
+from storage.engines.engine import Engine, Reader, Transaction
+from storage.errors import Failure, Unavailable
+from storage.log import ChangeLog, leap
+from storage.options import StoreOptions
+from storage.writing.aftermath import Aftermath, Step
+
+_HEAD = "head"
+_RETRY_SECONDS = 0.1
+
+
+class Topic(StrEnum):
+    ACCOUNTS = "accounts"
+    DICTIONARIES = "dictionaries"
+    EMBEDDING_CONFIGS = "embedding configs"
+    ERRANDS = "errands"
+    JOBS = "jobs"
+    MCP_SESSIONS = "mcp sessions"
+    VECTORS = "vectors"
+    WEBHOOKS = "webhooks"
+
+
+class Topics:
+    """Each has a version, which rises in the commit that changes it."""
+
+    def __init__(
+        self, engine: Engine, log: ChangeLog, aftermath: Aftermath, options: StoreOptions
+    ) -> None:
+        self._engine = engine
+        self._log = log
+        self._aftermath = aftermath
+        self._clock = options.clock
+        self._versions = Counter[str]()
+        self._reloads: dict[str, Callable[[Reader], Awaitable[None]]] = {}
+        self._learning = asyncio.Lock()
+        self._has_news = asyncio.Event()
+        self._catching_up = Coalescer(self._catch_up)
+
+    def follow(self, topic: Topic, reload: Callable[[Reader], Awaitable[None]]) -> None:
+        """`reload` runs before a new version counts as known. It must not write."""
+        self._reloads[topic] = reload
+
+    def version(self, topic: Topic) -> int:
+        return self._versions[topic]
+
+    async def wait_past(self, topic: Topic, version: int) -> None:
+        while self._versions[topic] <= version:
+            await self._has_news.wait()
+
+    async def announce(
+        self, transaction: Transaction, topic: Topic, remember: Step | None = None
+    ) -> int:
+        """Returns the new version. `remember` spares this process the reload."""
+        await _raise_version(transaction, topic, 1)
+        [(version,)] = await transaction.fetch(
+            "SELECT version FROM topics WHERE name = ?", (topic,)
+        )
+
+        async def learn() -> None:
+            with suppress(Failure):  # The next to catch up reloads it.
+                await self._learn(self._engine, topic, version, remember)
+
+        self._aftermath.if_committed(learn)
+        return int(version)
+
+    async def load(self) -> None:
+        self._versions.update(await _counters_in(self._engine))
+        for reload in self._reloads.values():
+            await reload(self._engine)
+
+    async def catch_up(self) -> None:
+        """Returns once this process knows of all that any replica had committed."""
+        if self._engine.peers:
+            await self._catching_up.get(None)
+
+    async def until_caught_up(self) -> None:
+        """Waits an outage out."""
+        while True:
+            with suppress(Failure):
+                return await self.catch_up()
+            await asyncio.sleep(_RETRY_SECONDS)
+
+    async def catch_up_in(self, transaction: Transaction) -> None:
+        """So that what a transaction finds in memory is what it finds in the tables."""
+        if self._engine.peers and not await self._learn_from(transaction):
+            raise Unavailable("PostgreSQL has just lost its latest commits: try again")
+
+    async def keep_up(self) -> None:
+        """Until it is cancelled. Waiting followers need it, and requests catch up themselves."""
+        while peers := self._engine.peers:
+            await peers.until_stirred()
+            with suppress(Failure):
+                await self.catch_up()
+
+    async def _catch_up(self, _: Sequence[None]) -> Mapping[None, None]:
+        while not await self._learn_from(self._engine):
+            await self._leave_the_lost_past()
+        return {}
+
+    async def _learn_from(self, database: Reader) -> bool:
+        """False if the database is behind what it has already told this process."""
+        known = self._known()
+        counters = await _counters_in(database)
+        if known - counters:
+            return False
+        # The log comes last, or a stream could send a change to a caller revoked before it.
+        for topic in Topic:
+            await self._learn(database, topic, counters[topic])
+        self._log.advance(counters[_HEAD])
+        return True
+
+    async def _learn(
+        self, database: Reader, topic: Topic, version: int, remember: Step | None = None
+    ) -> None:
+        if version <= self._versions[topic]:
+            return
+        async with self._learning:
+            if version <= self._versions[topic]:
+                return
+            if remember and version == self._versions[topic] + 1:
+                await remember()
+            elif reload := self._reloads.get(topic):
+                await reload(database)
+            self._versions[topic] = version
+            self._has_news.set()
+            self._has_news.clear()
+
+    async def _leave_the_lost_past(self) -> None:
+        """After a failover to a standby that was behind, followers start over."""
+        async with self._engine.transaction() as transaction:
+            if self._known() - await _counters_in(transaction):
+                distance = leap(self._clock())
+                await transaction.execute("DELETE FROM changes")
+                await transaction.execute("UPDATE store SET head = head + ?", (distance,))
+                for topic in Topic:
+                    await _raise_version(transaction, topic, distance)
+
+    def _known(self) -> Counter[str]:
+        return Counter({**self._versions, _HEAD: self._log.head})
+
+
+async def _counters_in(database: Reader) -> Counter[str]:
+    rows = await database.fetch(
+        f"SELECT name, version FROM topics UNION ALL SELECT '{_HEAD}', head FROM store"
+    )
+    return Counter(dict(rows))
+
+
+async def _raise_version(transaction: Transaction, topic: Topic, distance: int) -> None:
+    await transaction.execute(
+        """INSERT INTO topics VALUES (?, ?)
+        ON CONFLICT (name) DO UPDATE SET version = topics.version + excluded.version""",
+        (topic, distance),
+    )

@@ -1,0 +1,227 @@
+import asyncio
+import os
+import pty
+import shutil
+import subprocess
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from storage.copying.copier import copy
+from storage.errors import Unavailable
+from storage.store import Store
+from tests.end_to_end.processes import Workspace
+from tests.engines import ask_postgres
+from tests.storage.support import put, query
+
+ODD = "a\0b \1\1 \1\2 \\x00 é e\u0301 İß \uffff \U0010ffff 🐝 \r\n\t'\"?"
+FILLERS = {
+    "TEXT": f"CAST(x'{ODD.encode().hex()}' AS TEXT)",
+    "BLOB": "x'00ff01'",
+    "REAL": "4e9 + 0.1",
+}
+ROWS_OF_DOCUMENT_1 = {"document": "1", "chunk_count": "1"}
+TABLES = "SELECT name FROM sqlite_master WHERE type = 'table'"
+
+
+@pytest.fixture(scope="module")
+def used(tmp_path_factory):
+    """The files of a daemon that has had a few writes."""
+    with Workspace(tmp_path_factory.mktemp("used")) as workspace:
+        daemon = workspace.serve()
+        for text in ("first", f"amber [[b]] {ODD}"):
+            daemon.rest("add", collection="notes", key="é🐝.md", contentMd=text, meta={"t": ["İ"]})
+        daemon.rest("add", collection="notes", key="empty.md", contentMd="")
+        daemon.rest("add", collection="notes", key="long.md", contentMd="long " * 300_000)
+        daemon.stop()
+    return workspace.folder / "mddb.db"
+
+
+@pytest.fixture
+def source(used, tmp_path):
+    return Path(shutil.copy(used, tmp_path / "source.db"))
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def target(request, tmp_path):
+    is_file = request.param == "sqlite"
+    return tmp_path / "target.db" if is_file else request.getfixturevalue("postgres").url()
+
+
+def fill_every_table(path):
+    for (table,) in query(path, TABLES):
+        if not query(path, f"SELECT 1 FROM {table}"):
+            values = [
+                ROWS_OF_DOCUMENT_1.get(name) or FILLERS.get(kind, str(2**63 - 1))
+                for name, kind in query(
+                    path, f"SELECT name, type FROM pragma_table_info('{table}')"
+                )
+            ]
+            query(path, f"INSERT INTO {table} VALUES ({', '.join(values)})")
+
+
+def contents(place, like):
+    """Every row of the tables that the other has, without the identity."""
+    tables = [name for (name,) in query(like, TABLES)]
+    asked = [f"SELECT {'secret, head' if each == 'store' else '*'} FROM {each}" for each in tables]
+    is_file = isinstance(place, Path)
+    rows = [query(place, each) for each in asked] if is_file else ask_postgres(place, *asked)
+    return dict(zip(tables, map(Counter, rows), strict=True))
+
+
+def holds_nothing(target, source):
+    if isinstance(target, Path):
+        return not [*target.parent.glob(f"{target.name}*"), *target.parent.glob(".mddbd-*")]
+    return [table for table, rows in contents(target, source).items() if rows] == ["store"]
+
+
+def settings_for(place):
+    return {"MDDB_PATH" if isinstance(place, Path) else "MDDB_DATABASE_URL": str(place)}
+
+
+def refusal(workspace, *arguments):
+    finished = workspace.run("copy", *arguments)
+    assert finished.returncode
+    assert b"Traceback" not in finished.stderr
+    return (finished.stdout + finished.stderr).decode()
+
+
+def test_every_row_goes_there_and_back(workspace, source, postgres):
+    fill_every_table(source)
+    before, back = contents(source, source), workspace.folder / "back.db"
+    assert all(before.values())
+
+    there = workspace.json("copy", source, postgres.url())
+    workspace.json("copy", postgres.url(), back)
+    workspace.json("copy", source, "twin.db")
+
+    unbound = before | {table: Counter() for table in ("folders", "folder_files", "folder_outbox")}
+    assert contents(postgres.url(), source) == contents(back, source) == unbound
+    assert contents(workspace.folder / "twin.db", source) == contents(source, source) == before
+    assert there["tables"] == {table: rows.total() for table, rows in unbound.items() if rows}
+    [warning] = there["warnings"]
+    assert "follows a folder" in warning
+    assert postgres.cluster.password not in str(there)
+    planned = "SELECT reltuples FROM pg_class WHERE oid = CAST('documents' AS regclass)"
+    assert ask_postgres(postgres.url(), planned) == [[(3,)]]
+
+
+def test_no_index_of_an_earlier_copy_is_trusted(workspace, source, target):
+    """Both copies have had as many writes, so only its identity tells one from the other."""
+
+    def found_after_copying(word):
+        fork = Path(shutil.copy(source, workspace.folder / f"{word}.db"))
+        workspace.write({f"{word}/{n}.md": word for n in range(200)})
+        workspace.json("import", word, "--collection", "more", "--db", fork)
+        workspace.json("copy", fork, target)
+        return workspace.json("search", word, **settings_for(target))["totalMatches"]
+
+    assert found_after_copying("birch") == 200
+    if isinstance(target, Path):
+        target.unlink()
+    else:
+        schema = target.rpartition("=")[2]
+        ask_postgres(target, f"DROP SCHEMA {schema} CASCADE", f"CREATE SCHEMA {schema}")
+    assert found_after_copying("cedar") == 200
+
+
+def test_a_target_must_be_out_of_use_and_empty(workspace, source, target):
+    daemon = workspace.serve(**settings_for(target))
+    assert "stop" in refusal(workspace, source, target)
+    daemon.stop()
+    assert b"copied 3 documents" in workspace.run("copy", source, target).stdout
+
+    before = contents(target, source)
+    query(source, "INSERT INTO stop_words VALUES ('notes', 'later')")
+    assert "holds data" in refusal(workspace, source, target)
+    assert contents(target, source) == before
+    assert workspace.json("check", **settings_for(target))["faults"] == []
+
+
+def test_a_source_in_use_is_refused_or_told_of(workspace, source, postgres):
+    workspace.json("copy", source, postgres.url())
+    assert "warnings" not in workspace.json("copy", postgres.url(), "quiet.db")
+    for place in (source, postgres.url()):
+        workspace.serve(**settings_for(place))
+
+    assert "copy the backup" in refusal(workspace, source, "a.db")
+    backup = workspace.json("backup", "--db", source)["backup"]
+    assert "warnings" not in workspace.json("copy", backup, "a.db")
+    assert list(Path(backup).parent.iterdir()) == [Path(backup)]
+    [warning] = workspace.json("copy", postgres.url(), "b.db")["warnings"]
+    assert "later writes are not in the copy" in warning
+
+
+def test_an_unsound_source_leaves_no_target(workspace, source, target):
+    query(source, "UPDATE bodies SET text = x'00' WHERE body = 1")
+    assert "does not match its digest" in refusal(workspace, source, target)
+    assert holds_nothing(target, source)
+
+
+def test_what_is_no_source_or_no_target_is_left_as_it_is(workspace, source, postgres):
+    workspace.write({"notes.md": "# Notes\n" * 1000, "gone.db-wal": "frames"})
+    assert "no database at" in refusal(workspace, "missing.db", "new.db")
+    assert "holds no database" in refusal(workspace, postgres.url(), "new.db")
+    assert "not an mddbd database" in refusal(workspace, source, "notes.md")
+    assert "left from another" in refusal(workspace, source, "gone.db")
+    query(source, "UPDATE documents SET added_at = 'soon'")
+    assert "not of its column's type" in refusal(workspace, source, postgres.url("other"))
+
+    assert [each.name for each in workspace.folder.glob("*.db")] == [source.name]
+    assert (workspace.folder / "notes.md").read_text() == "# Notes\n" * 1000
+    tables = "SELECT 1 FROM pg_tables WHERE schemaname = current_schema()"
+    assert ask_postgres(postgres.url(), tables) == [[]]
+
+
+def test_a_password_is_neither_needed_in_the_command_nor_shown(workspace, source, postgres):
+    password = postgres.cluster.password
+    wrong = postgres.url().replace(password, "hunter2")
+    for rest in ([wrong], [wrong.replace("2@", "2@@")], ["a.db", wrong], ["password=hunter2"]):
+        assert "hunter2" not in refusal(workspace, source, *rest)
+    bare = postgres.url().replace(f":{password}", "")
+    assert workspace.json("copy", source, bare, PGPASSWORD=password)["tables"]["documents"] == 3
+
+
+def test_a_terminal_is_shown_the_progress(workspace, source):
+    screen, terminal = pty.openpty()
+    with os.fdopen(screen, "rb", buffering=0) as screen:
+        subprocess.run(
+            [workspace.command, "copy", source, f"{source}2"], stderr=terminal, check=True
+        )
+        os.close(terminal)
+        assert b"100%" in screen.read(1 << 16)
+
+
+@pytest.mark.parametrize("harm", [lambda rows: rows[1:], lambda rows: [(n, b"") for n, _ in rows]])
+async def test_rows_that_go_astray_are_noticed(source, postgres, monkeypatch, harm):
+    from storage.engines.postgres import whole
+
+    load = whole.WholeTables.load
+
+    async def load_badly(self, table, columns, rows):
+        await load(self, table, columns, harm(rows) if table == "bodies" else rows)
+
+    monkeypatch.setattr(whole.WholeTables, "load", load_badly)
+    with pytest.raises(Unavailable, match="bodies did not arrive as it left"):
+        await copy(source, postgres.url())
+    assert holds_nothing(postgres.url(), source)
+
+
+async def test_an_interrupted_copy_leaves_nothing_and_can_be_repeated(source, target):
+    copying = asyncio.create_task(
+        copy(source, target, lambda share: share > 0.5 and copying.cancel())
+    )
+    await asyncio.wait([copying])
+    assert copying.cancelled()
+    assert holds_nothing(target, source)
+    assert (await copy(source, target)).rows["documents"] == 3
+
+
+async def test_a_copy_amid_writes_is_of_one_moment(tmp_path, postgres):
+    async with Store.open(tmp_path / "local", url=postgres.url()) as store:
+        copying = asyncio.create_task(copy(postgres.url(), tmp_path / "copy.db"))
+        while not copying.done():
+            await put(store, f"{store.log.head}.md")
+        rows, _ = await copying
+        assert rows["documents"] == rows["bodies"] == rows["changes"] < store.log.head

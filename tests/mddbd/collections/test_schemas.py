@@ -1,0 +1,176 @@
+import json
+
+import pytest
+
+from storage.writing import plan
+from tests.mddbd.client import ToolFailed
+from tests.mddbd.samples import form
+
+NOTES = {"collection": "notes"}
+A = NOTES | {"key": "a.md"}
+NEEDS_OWNER = {"required": ["owner"], "properties": {"stage": {"enum": ["draft", "final"]}}}
+MISSING = 'schema validation failed: missing required field "owner"'
+
+
+@pytest.fixture
+async def client(start):
+    return await start(mcp_toolsets="all")
+
+
+@pytest.mark.parametrize("given", [NEEDS_OWNER, json.dumps(NEEDS_OWNER, indent=1)])
+async def test_a_schema_from_setting_to_deleting(either_client, given):
+    client = either_client
+    assert await client.ok("schema/set", **NOTES, schema=given) == {"status": "ok", **NOTES}
+    found = await client.ok("schema/get", **NOTES)
+    assert (json.loads(found["schema"]), found["enabled"]) == (NEEDS_OWNER, True)
+    assert isinstance(given, dict) or found["schema"] == given
+    listed = (await client.rest("schema/list", method="POST")).json
+    assert listed["schemas"] == [NOTES | {"schema": found["schema"]}]
+    await client.add(collection="other")
+
+    await client.ok("delete-collection", **NOTES)
+    assert (await client.rest("add", A)).json == {"error": MISSING, "code": "invalid_request"}
+    await client.ok("schema/delete", **NOTES)
+    assert await client.ok("schema/get", **NOTES) == NOTES | {"schema": "", "enabled": False}
+    await client.add()
+
+
+@pytest.mark.parametrize(
+    ("rule", "good", "bad", "fault"),
+    [
+        ({"type": "integer"}, ["-3", "+4"], ["1.0"], 'value "1.0" is not a valid integer'),
+        ({"type": "integer"}, ["3"], ["٣"], "is not a valid integer"),
+        ({"type": "number"}, ["1.5e3", ".5", "2"], ["NaN"], "is not a valid number"),
+        ({"type": "boolean"}, ["true", "false"], ["yes"], "is not a valid boolean"),
+        ({"enum": [1, True, "x"]}, ["1", "true"], ["y"], 'allowed values ["1", "true", "x"]'),
+        ({"pattern": r"\d{3}"}, ["a123b"], ["12"], "does not match pattern"),
+        ({"pattern": r"^\pL+$"}, ["żółć"], ["a\n"], "does not match pattern"),
+        ({"pattern": "^(a+)+$"}, ["aa"], ["a" * 100_000 + "!"], "does not match pattern"),
+        ({"pattern": "a[ab]{999}c|x"}, ["x"], ["ab" * 50_000], "too long for so large a pattern"),
+        ({"minItems": 2}, ["a", "b"], ["a"], "has 1 values, minimum 2 required"),
+        ({"maxItems": 1}, ["a"], ["a", "b"], "has 2 values, maximum 1 allowed"),
+    ],
+)
+async def test_validating_and_writing_agree(client, rule, good, bad, fault):
+    await client.ok("schema/set", **NOTES, schema={"properties": {"x": rule}})
+    assert await client.ok("validate", **NOTES, meta={"x": good}) == {"valid": True, "errors": []}
+    await client.add(meta={"x": good, "unlisted": "passes"})
+    verdict = await client.tool("validate_document", **NOTES, meta={"x": bad})
+    [error] = verdict["errors"]
+    assert (verdict["valid"], fault in error) == (False, True)
+    refused = await client.rest("add", A | {"meta": {"x": bad}})
+    assert refused.json["error"] == f"schema validation failed: {error}"
+
+
+@pytest.mark.parametrize(
+    ("schema", "status", "cause"),
+    [
+        ("", 400, "not JSON"),
+        ("[]", 400, "should be a JSON object"),
+        ({"required": "title"}, 400, "required should be a list"),
+        ({"required": [1]}, 400, "list of strings"),
+        ({"properties": {"x": "string"}}, 400, "should be an object"),
+        ({"properties": {"x": {"type": "array"}}}, 400, 'unsupported type "array" of "x"'),
+        ({"properties": {"x": {"enum": [[]]}}}, 400, "strings, numbers or booleans"),
+        ({"properties": {"x": {"minItems": 2, "maxItems": 1}}}, 400, "in order"),
+        ({"properties": {"x": {"pattern": "(?=a)"}}}, 400, "RE2"),
+        ({"properties": {"x": {"pattern": r"\pL{1000}"}}}, 400, "too large"),
+        ({"properties": {"x": {"pattern": "a" * 1001}}}, 413, "1,000 characters"),
+        ({"properties": {f"x{n}": {"pattern": "a"} for n in range(33)}}, 413, "32 patterns"),
+        ({"title": "x" * 70_000}, 413, "65,536"),
+    ],
+)
+async def test_a_bad_schema_leaves_the_old_one(client, schema, status, cause):
+    await client.ok("schema/set", **NOTES, schema=NEEDS_OWNER)
+    answer = await client.rest("schema/set", NOTES | {"schema": schema})
+    assert (answer.status, cause in answer.json["error"]) == (status, True), answer.json
+    assert json.loads((await client.tool("get_schema", **NOTES))["schema"]) == NEEDS_OWNER
+
+
+async def test_what_is_not_enforced_is_named(client):
+    schema = {"title": "T", "additionalProperties": False, "properties": {"x": {"minLength": 1}}}
+    [warning] = (await client.tool("set_schema", **NOTES, schema=schema))["warnings"]
+    assert warning.endswith("not 'additionalProperties', 'minLength'")
+    assert "has no schema" in (await client.ok("validate", collection="nots"))["warnings"][0]
+
+
+async def test_front_matter_and_given_meta_count_together(client):
+    await client.ok("schema/set", **NOTES, schema=NEEDS_OWNER)
+    text = "---\nowner: ops\nstage: wrong\n---\n"
+    assert not (await client.ok("validate", **NOTES, contentMd=text))["valid"]
+    assert (await client.ok("validate", **NOTES, contentMd=text, meta={"stage": "final"}))["valid"]
+    await client.add(text=text, meta={"stage": "final"})
+
+
+async def test_no_kind_of_write_gets_past_it(client):
+    await client.add(text="Before the schema.")
+    await client.add(text="---\nowner: ops\n---\n")
+    await client.ok("schema/set", **NOTES, schema=NEEDS_OWNER)
+    head = (await client.ok("changes"))["head"]
+    body, headers = form({"b.md": b"text"}, **NOTES)
+    edit = {"action": "replace", "find": "owner", "text": "other"}
+    for answer in [
+        await client.rest("add", A),
+        await client.rest("update", A | {"contentMd": "No front matter."}),
+        await client.rest("update", A | {"meta": {"owner": []}}),
+        await client.rest("edit", A | {"edits": [edit]}),
+        await client.rest("revisions/restore", A | {"revision": 1}),
+        await client.rest("add-batch", NOTES | {"documents": [{"key": "b.md"}]}),
+        await client.rest("ingest", NOTES | {"documents": [{"key": "b.md"}]}),
+        await client.rest("upload", body, headers=headers),
+    ]:
+        assert MISSING in str(answer.json.get("error") or answer.json["errors"][0])
+    with pytest.raises(ToolFailed, match="owner"):
+        await client.tool("add_document", **A, content_md="")
+    assert (await client.ok("changes"))["head"] == head
+
+
+async def test_an_older_document_answers_only_for_what_changes(client):
+    await client.add(text="[b](b.md)", meta={"stage": "old"})
+    await client.add("b.md")
+    await client.ok("schema/set", **NOTES, schema=NEEDS_OWNER)
+    moved = await client.ok("move", **NOTES, key="b.md", newKey="c.md")
+    assert [each["key"] for each in moved["rewritten"]] == ["a.md"]
+    await client.ok("set-ttl", **A, ttl=100)
+    await client.ok("edit", **A, edits=[{"action": "append", "text": "More."}])
+    assert (await client.rest("update", A | {"meta": {"stage": "old"}})).status == 400
+    await client.ok("delete", **A)
+
+
+async def test_a_schema_cannot_hold_up_a_commit_for_long(client, monkeypatch):
+    monkeypatch.setattr(plan, "_CHECKING_SECONDS", 0)
+    await client.ok("schema/set", **NOTES, schema={"properties": {"x": {"pattern": "a"}}})
+    documents = [{"key": f"{n}", "meta": {"x": "a"}} for n in range(1000)]
+    done = await client.ok("add-batch", **NOTES, documents=documents)
+    assert done["added"] + done["failed"] == len(documents)
+    assert "send fewer documents" in done["errors"][-1]
+
+
+async def test_a_list_of_long_schemas_is_paged_within_the_budget(start):
+    client = await start(mcp_toolsets="all", mcp_max_result_bytes=1024, max_page_size=3)
+    for name, length in zip("abcde", (400, 400, 5000, 400, 10), strict=True):
+        await client.ok("schema/set", collection=name, schema={"title": "x" * length})
+    seen, offset = [], 0
+    while offset is not None:
+        page = await client.tool("list_schemas", offset=offset)
+        assert client.result_bytes <= 1024
+        seen += [(each["collection"], "schema" in each) for each in page["schemas"]]
+        offset = page.get("next_offset")
+    assert seen == [(name, name != "c") for name in "abcde"]
+
+
+@pytest.mark.parametrize("body", [b"[]", b"null", b"{}"])
+async def test_the_list_takes_any_empty_body(client, body):
+    assert (await client.rest("schema/list", body)).json == {"schemas": [], "total": 0}
+
+
+@pytest.mark.parametrize("properties", [[], {"owner": []}])
+async def test_an_empty_object_may_be_spelt_as_php_does(client, properties):
+    await client.ok("schema/set", **NOTES, schema={"required": ["owner"], "properties": properties})
+    assert (await client.rest("add", A)).json["error"] == MISSING
+
+
+async def test_validating_without_a_schema_still_holds_to_the_limits(start):
+    client = await start(max_front_matter_bytes=1024)
+    refused = await client.rest("validate", NOTES | {"meta": {"a": "x" * 2000}})
+    assert (refused.status, "MDDB_MAX_FRONT_MATTER_BYTES" in refused.json["error"]) == (413, True)

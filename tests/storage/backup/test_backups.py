@@ -1,0 +1,296 @@
+import asyncio
+import errno
+import shutil
+import stat
+from pathlib import Path
+
+import pytest
+
+from storage.backup import files
+from storage.backup.tables import FATES
+from storage.checks import invariants
+from storage.engines import sqlite
+from storage.engines.schema import MIGRATIONS
+from storage.errors import Conflict, Invalid, NotFound, Overloaded, Unavailable
+from storage.log import Gap
+from storage.ongoing.tasks import Task
+from storage.store import Store
+from storage.writes import Delete, Put
+from tests.engines import url_for
+from tests.storage.folders.support import EDITOR, files_in, opened, texts_in, watched, write
+from tests.storage.support import AUTHOR, assert_consistent, at, open_store, put, query
+
+
+@pytest.fixture
+def folder(path):
+    return path.with_name("backups")
+
+
+async def test_every_table_has_a_fate():
+    assert (await sqlite.columns_after(MIGRATIONS)).keys() == FATES.keys()
+
+
+async def test_a_backup_is_one_private_file_without_what_was_purged(store, folder):
+    await put(store, "kept.md", "stays")
+    await put(store, "gone.md", "confidential " * 2000)
+    await store.write_one(Delete(at("gone.md"), purge=True), AUTHOR)
+
+    backup = await store.backups.create()
+
+    assert list(folder.iterdir()) == [backup.path]
+    assert [stat.S_IMODE(each.stat().st_mode) for each in (folder, backup.path)] == [0o700, 0o600]
+    assert b"confidential" not in backup.path.read_bytes()
+    async with Store.open(backup.path) as copy:
+        assert await texts_in(copy) == {"kept.md": "stays"}
+
+
+async def test_a_backup_amid_writes_is_of_one_moment(store):
+    await store.write([Put(at(f"{n}"), b"[[a]]") for n in range(1500)], AUTHOR)
+    saving, before = asyncio.create_task(store.backups.create()), store.log.head
+    while not saving.done():
+        await put(store, f"{store.log.head}.md")
+    async with Store.open((await saving).path) as copy:
+        assert before <= copy.log.head == await copy.documents.count() < store.log.head
+        assert await copy.checker.faults() == []
+
+
+async def test_tables_are_read_in_batches_of_bounded_size(store):
+    texts = [b"x" * 700_000 + bytes([n]) for n in range(5)] + [b"%d" % n for n in range(1200)]
+    await store.write([Put(at(f"{n}"), text) for n, text in enumerate(texts)], AUTHOR)
+    async with store._engine.frozen() as snapshot:
+        batches = [
+            [text for (text,) in rows] async for rows in snapshot.batches("bodies", ["text"])
+        ]
+    assert sorted(text for batch in batches for text in batch) == sorted(texts)
+    assert max(map(len, batches)) <= 1000
+    assert max(sum(map(len, batch)) for batch in batches) < 2 << 20
+
+
+async def test_no_backup_replaces_another(store):
+    first, second = await store.backups.create(), await store.backups.create()
+    with pytest.raises(Conflict, match="never replaced"):
+        await store.backups.create(first.path.name)
+    assert await store.backups.every() == [second, first]
+
+
+@pytest.mark.parametrize("has_links", [True, False])
+def test_a_name_taken_at_the_last_moment_is_not_replaced(tmp_path, monkeypatch, has_links):
+    def refuse(*paths):
+        raise OSError(errno.EPERM, "Operation not permitted")
+
+    if not has_links:
+        monkeypatch.setattr(Path, "hardlink_to", refuse)
+    write(tmp_path, {"draft": "new", "taken": "old"})
+    with pytest.raises(FileExistsError):
+        files.give_name(tmp_path / "draft", tmp_path / "taken")
+    files.give_name(tmp_path / "draft", tmp_path / "free")
+    assert [(tmp_path / name).read_text() for name in ("taken", "free")] == ["old", "new"]
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["../x.db", "{outside}", "sub/x.db", "link.db", "out/x.db", ".", ".x", "a\0b", "x" * 255],
+    ids=lambda name: ascii(name[:12]),
+)
+async def test_no_name_leads_out_of_the_folder(store, folder, tmp_path, name):
+    outside = shutil.copy((await store.backups.create()).path, tmp_path / "x.db")
+    (folder / "link.db").symlink_to(outside)
+    (folder / "out").symlink_to(tmp_path)
+    before = set(tmp_path.rglob("*"))
+    for attempt in (store.backups.create, store.backups.restore):
+        with pytest.raises(Invalid):
+            await attempt(name.format(outside=outside))
+    assert set(tmp_path.rglob("*")) == before
+    assert len(await store.backups.every()) == 1
+
+
+@pytest.mark.sqlite_only("of the files beside SQLite's")
+async def test_the_live_files_are_never_taken_for_backups(path):
+    async with opened(path, backup_folder=path.parent) as store:
+        await put(store)
+        path.with_name("linked").hardlink_to(f"{path}-shm")
+        for name in (path.name, f"{path.name}-wal", "linked"):
+            with pytest.raises(Invalid, match="the database"):
+                await store.backups.restore(name)
+        with pytest.raises(Invalid, match="the database"):
+            await store.backups.create(f"{path.name}-journal")
+
+
+async def test_a_copy_that_is_not_sound_gets_no_name(store, path, folder):
+    await put(store, text="sound")
+    query(path, "UPDATE bodies SET text = CAST('wrong' AS BLOB)")
+    with pytest.raises(Unavailable, match=r"no backup was made.*digest.*'a\.md'"):
+        await store.backups.create()
+    assert list(folder.iterdir()) == []
+    query(path, "UPDATE bodies SET text = CAST('sound' AS BLOB)")
+
+
+async def test_one_runs_at_a_time_and_a_cancelled_one_leaves_nothing(store, folder):
+    running = asyncio.create_task(store.backups.create())
+    while not list(folder.glob(".*/draft")):
+        await asyncio.sleep(0)
+    with pytest.raises(Overloaded, match="in progress"):
+        await store.backups.create()
+    running.cancel()
+    await asyncio.wait([running])
+    backup = await store.backups.create()
+    assert list(folder.iterdir()) == [backup.path]
+
+
+async def test_only_the_drafts_of_the_dead_are_cleared(folder):
+    async with files.draft_in(folder) as draft:
+        shutil.copytree(draft.parent, f"{draft.parent}-dead")
+        files.clear_scratch(folder)
+        assert list(folder.iterdir()) == [draft.parent]
+
+
+async def test_a_restore_goes_back_and_can_be_undone(store):
+    first = await put(store, "a.md", "old")
+    await store.dictionaries.set_synonyms("notes", "old", ["aged"])
+    await store.setups.set_schema("notes", "{}")
+    backup = await store.backups.create()
+    await put(store, "a.md", "new")
+    last = await put(store, "b.md", "later")
+    await store.dictionaries.delete_synonyms("notes", "old")
+    await store.setups.delete_schema("notes")
+    await store.tasks.save(task := Task("id", "owner", 1, 4e9, False, "{}"))
+    secret = await store.secret()
+
+    kept, position = await store.backups.restore(backup.path.name)
+
+    assert (await store.documents.get(at()), await texts_in(store)) == (first, {"a.md": "old"})
+    assert store.dictionaries.of("notes").synonyms == {"old": ["aged"]}
+    assert (await store.setups.of("notes")).meta_schema == "{}"
+    assert (await store.tasks.load("id"), await store.secret()) == ([task], secret)
+    assert position == store.log.head == last.revision + 1
+    with pytest.raises(Gap):
+        await store.log.read(last.revision, 1)
+    assert (await put(store, "c.md")).revision == position + 1
+
+    await store.backups.restore(str(kept.path))
+    assert await texts_in(store) == {"a.md": "new", "b.md": "later"}
+    assert await store.documents.get(at("b.md")) == last
+
+
+async def test_a_dictionary_changed_during_a_restore_agrees_with_its_table(store, path):
+    backup = await store.backups.create()
+    restoring = asyncio.create_task(store.backups.restore(backup.path.name))
+    number = 0
+    while not restoring.done():
+        await store.dictionaries.add_stop_words("notes", [f"word{(number := number + 1)}"])
+    await restoring
+    stored = {word for (word,) in query(path, "SELECT word FROM stop_words")}
+    assert store.dictionaries.of("notes").stop_words == stored
+    assert "word1" not in stored
+
+
+@pytest.mark.parametrize("is_a_copy", [False, True])
+async def test_another_database_s_revisions_get_new_numbers(path, folder, is_a_copy):
+    async with open_store(path) as store:
+        if is_a_copy:
+            await store.backups.create("theirs.db")
+    async with Store.open(folder / "theirs.db") as other:
+        await put(other, "a.md", "theirs [[a]]", meta={"tag": ["x"]})
+    async with open_store(path) as store:
+        ours = await put(store, "a.md", "ours")
+        await store.backups.restore("theirs.db")
+        theirs = await store.documents.get(at())
+        assert theirs.body == b"theirs [[a]]"
+        assert ours.revision < theirs.revision <= store.log.head
+        assert await store.documents.at_revisions([ours.revision]) == []
+        assert await store.checker.faults() == []
+
+
+def garble_a_page(path):
+    [(page,)] = query(path, "SELECT rootpage FROM sqlite_master WHERE name = 'revisions'")
+    with path.open("r+b") as file:
+        file.seek((page - 1) * 4096)
+        file.write(b"\xff" * 4096)
+
+
+SPOILERS = {
+    "is empty": lambda path: path.write_bytes(b""),
+    "is not an mddbd database": lambda path: path.write_text("# Notes\n" * 1000),
+    "another program": lambda path: query(path, "PRAGMA application_id = 7"),
+    "newer release": lambda path: query(path, "PRAGMA user_version = 999"),
+    "cut short": lambda path: path.write_bytes(path.read_bytes()[:20_000]),
+    "is damaged": garble_a_page,
+    "table links is missing": lambda path: query(path, "DROP TABLE links"),
+    "digest": lambda path: path.write_bytes(path.read_bytes().replace(b"precious", b"precarus")),
+    "some commits": lambda path: Path(f"{path}-wal").write_text("frames"),
+}
+
+
+@pytest.mark.parametrize("problem", SPOILERS)
+async def test_a_bad_file_is_refused_and_changes_nothing(store, path, problem):
+    await put(store, text="precious")
+    backup = await store.backups.create()
+    SPOILERS[problem](backup.path)
+    await put(store, text="newer")
+    before = await store.backups.every()
+    with pytest.raises(Invalid, match=f"{problem}.*nothing was restored"):
+        await store.backups.restore(backup.path.name)
+    assert (await texts_in(store), await store.backups.every()) == ({"a.md": "newer"}, before)
+    assert not list(path.parent.rglob(".mddbd-*"))
+
+
+async def test_a_missing_backup_is_named(store):
+    with pytest.raises(NotFound, match=r"backup not found.*'none\.db'"):
+        await store.backups.restore("none.db")
+
+
+async def test_an_older_format_is_migrated_on_a_copy(path, monkeypatch):
+    async with open_store(path) as store:
+        await put(store, text="old")
+        backup = await store.backups.create()
+    before = backup.path.read_bytes()
+    later = (*MIGRATIONS, ["ALTER TABLE stop_words ADD COLUMN note TEXT"])
+    migrators = ["storage.engines.postgres.migrating"] if url_for(path) else []
+    for module in (sqlite.__name__, invariants.__name__, *migrators):
+        monkeypatch.setattr(f"{module}.MIGRATIONS", later)
+    async with open_store(path) as store:
+        await put(store, text="new")
+        await store.backups.restore(backup.path.name)
+        assert await texts_in(store) == {"a.md": "old"}
+    assert backup.path.read_bytes() == before
+    assert_consistent(path)
+
+
+@pytest.mark.sqlite_only("only SQLite follows folders")
+async def test_a_watched_folder_wins_and_is_not_changed(path, tmp_path):
+    write(root := tmp_path / "notes", {"same.md": "same", "edited.md": "old", "gone.md": "gone"})
+    async with watched(path, root) as store:
+        backup = await store.backups.create()
+        await store.write([Put(at("edited.md"), b"new"), Put(at("new.md"), b"added")], EDITOR)
+        await store.write_one(Delete(at("gone.md")), EDITOR)
+        now = files_in(root)
+
+        await store.backups.restore(backup.path.name)
+        await store.folders.until_scanned()
+        assert await texts_in(store) == files_in(root) == now
+
+
+@pytest.mark.sqlite_only("only SQLite follows folders")
+async def test_a_restored_text_is_not_written_over_a_newer_file(path, tmp_path):
+    write(root := tmp_path / "notes", {"a.md": "old"})
+    async with watched(path, root) as store:
+        backup = await store.backups.create()
+        await store.write_one(Put(at(), b"new"), EDITOR)
+    async with opened(path) as store:
+        await store.backups.restore(backup.path.name)
+        [bound] = store.folders
+        bound.identity = bound.tree.identity()  # As when its scan has begun.
+        with pytest.raises(Conflict, match="changed on disk"):
+            await store.write_one(Put(at(), b"old, edited"), EDITOR)
+    assert files_in(root) == {"a.md": "new"}
+
+
+async def test_purging_a_bad_text_lets_backups_be_made_again(store, path):
+    await put(store, "bad.md", "rots")
+    query(path, "UPDATE bodies SET text = CAST('rot' AS BLOB)")
+    await put(store, "good.md", "stays")
+    with pytest.raises(Unavailable, match=r"bad\.md"):
+        await store.backups.create()
+    await store.write_one(Delete(at("bad.md"), purge=True), AUTHOR)
+    async with Store.open((await store.backups.create()).path) as copy:
+        assert await texts_in(copy) == {"good.md": "stays"}
