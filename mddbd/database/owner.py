@@ -24,7 +24,8 @@ class Owner:
     async def call(
         self, operation: Operation[RequestT, ResultT], request: RequestT, caller: Caller
     ) -> ResultT:
-        await self._scope.store.topics.catch_up()
+        if operation.uses_store:
+            await self._scope.store.topics.catch_up()
         return await operation.perform(request, replace(self._scope, caller=caller))
 
 

@@ -126,6 +126,8 @@ class Operation(Generic[RequestT, ResultT]):
     """Whether it changes anything, and so is refused in read mode."""
     is_repeatable: bool
     """Whether a call that was cut off may be sent again, as a write with a receipt may."""
+    uses_store: bool
+    """One that does not is still answered while the database is down."""
     request_type: type[RequestT]
     result_type: type[ResultT]
     _run: Callable[[RequestT, Scope], Awaitable[ResultT]]
@@ -166,7 +168,7 @@ class Database(Protocol):
 
 
 def operation(
-    access: Access, *, writes: bool | None = None, repeatable: bool = True
+    access: Access, *, writes: bool | None = None, repeatable: bool = True, uses_store: bool = True
 ) -> Callable[[Callable[[RequestT, Scope], Awaitable[ResultT]]], Operation[RequestT, ResultT]]:
     """Make an operation of a function, from its name, its docstring and its annotations.
 
@@ -181,7 +183,15 @@ def operation(
         summary = " ".join((run.__doc__ or "").split())
         request_type, result_type = types["request"], types["return"]
         return Operation(
-            run.__name__, summary, access, changes, repeatable, request_type, result_type, run
+            run.__name__,
+            summary,
+            access,
+            changes,
+            repeatable,
+            uses_store,
+            request_type,
+            result_type,
+            run,
         )
 
     return declare

@@ -40,6 +40,7 @@ async def test_of_writers_that_expect_one_revision_only_one_wins(store):
     assert sum(not isinstance(each, Exception) for each in outcomes) == 1
 
 
+@pytest.mark.sqlite_only("only SQLite can be told how large to grow")
 async def test_a_write_that_fills_the_disk_fails_whole_and_alone(store):
     async with store._engine.transaction() as transaction:
         await transaction.execute("PRAGMA max_page_count = 100")

@@ -116,13 +116,13 @@ async def change_password(request: ChangePassword, scope: Scope) -> Done:
     return Done()
 
 
-@operation(Access.SIGNED_IN)
+@operation(Access.SIGNED_IN, uses_store=False)
 async def require_sign_in(request: Nothing, scope: Scope) -> Result:
     """Guards what a process says of itself."""
     return Result()
 
 
-@operation(Access.ADMIN, writes=False)
+@operation(Access.ADMIN, writes=False, uses_store=False)
 async def inspect_server(request: Nothing, scope: Scope) -> Result:
     """Guards what a process says of itself to admins."""
     return Result()

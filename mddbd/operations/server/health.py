@@ -54,7 +54,7 @@ async def get_vitals(request: Nothing, scope: Scope) -> Vitals:
     return await _vitals(scope)
 
 
-@operation(Access.ANYONE)
+@operation(Access.ANYONE, uses_store=False)
 async def require_nothing(request: Nothing, scope: Scope) -> Result:
     """Stands in for the guard of a page that the settings open to anyone."""
     return Result()

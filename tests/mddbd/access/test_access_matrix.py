@@ -63,6 +63,7 @@ DENIED = [None, *READERS, *STRANGERS]
 
 _VARYING = re.compile(
     rb"\d{4}-\d\d-\d\dT[\d:]+Z|\b1\d{9}\b|\d+h\d+m\d+s|(?i:duration_?ms)[\\\":]+[\d.e-]+"
+    rb"|search_path=\w+"
 )
 
 each_route = pytest.mark.parametrize("route", ROUTES, ids=lambda r: f"{r.method} {r.path}")
@@ -161,6 +162,7 @@ async def laid(world, folder):
     """A copy, on the engine that is being tested."""
     if url := url_for(path := folder / world.name):
         await copy(world, url)
+        ask_postgres(url, "UPDATE store SET identity = '0123456789abcdef'")  # As of one origin.
     else:
         shutil.copy(world, path)
     return path

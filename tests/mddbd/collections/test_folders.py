@@ -12,6 +12,8 @@ from tests.mcp_endpoint.wire import PATIENCE
 from tests.mddbd.client import ToolFailed
 from tests.storage.folders.support import files_in, write
 
+pytestmark = pytest.mark.sqlite_only("only SQLite follows folders")
+
 A = {"collection": "notes", "key": "a.md"}
 APPEND = {"action": "append", "text": "x"}
 FILES = {"a.md": "# Tides\r\n\r\nThe estuary floods.\r\n", "b.md": "See [tides](a.md)."}

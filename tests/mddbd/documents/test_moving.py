@@ -122,6 +122,7 @@ async def test_moves_and_edits_at_once_lose_nothing(client):
     }
 
 
+@pytest.mark.sqlite_only("only the guests of a file send receipts")
 async def test_a_move_sent_again_under_its_receipt_gets_the_same_answer(client, tmp_path):
     await add_all(client, {"a.md": "", "b.md": "[[a]]"})
     request = MoveDocument(**NOTES, key="a.md", new_key="c.md")

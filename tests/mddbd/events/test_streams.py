@@ -1,7 +1,6 @@
 import asyncio
 import socket
-import sqlite3
-from contextlib import AsyncExitStack, closing
+from contextlib import AsyncExitStack
 
 import aiohttp
 import pytest
@@ -11,6 +10,7 @@ from mddbd.operations.events.changes import PAGE
 from storage.log import ChangeLog
 from tests.mcp_endpoint.wire import PATIENCE
 from tests.mddbd.events.support import AUTH, following, grant, new_user, sign_in
+from tests.storage.support import query
 
 
 async def add_many(client, count, prefix=""):
@@ -85,8 +85,7 @@ async def test_a_restore_is_a_gap_to_those_present_and_absent(either_client):
 
 async def test_after_what_was_trimmed_away_comes_what_is_left(client, tmp_path):
     await add_many(client, 3)
-    with closing(sqlite3.connect(tmp_path / "test.db")) as database, database:
-        database.execute("DELETE FROM changes WHERE position <= 2")
+    query(tmp_path / "test.db", "DELETE FROM changes WHERE position <= 2")
     async with following(client, after=1) as stream:
         told = [await stream.next() for _ in range(2)]
     assert [(each["event"], each["position"]) for each in told] == [("gap", 2), ("doc.added", 3)]

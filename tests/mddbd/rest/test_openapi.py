@@ -1,5 +1,3 @@
-import shutil
-
 import pytest
 from jsonschema import Draft202012Validator
 from openapi_spec_validator import OpenAPIV31SpecValidator
@@ -7,7 +5,7 @@ from openapi_spec_validator import OpenAPIV31SpecValidator
 from mddbd.rest.answers.openapi import document
 from mddbd.rest.route import JSON
 from mddbd.rest.routes.table import ROUTES
-from tests.mddbd.access.test_access_matrix import SETTINGS, each_route, worlds  # noqa: F401
+from tests.mddbd.access.test_access_matrix import SETTINGS, each_route, laid, worlds  # noqa: F401
 from tests.mddbd.samples import lay_backup, sample, send
 
 
@@ -46,7 +44,7 @@ def test_fields_have_their_names_and_places(whole):
 
 @each_route
 async def test_what_a_route_takes_and_gives_is_as_described(route, whole, worlds, start, tmp_path):  # noqa: F811
-    client = await start(path=shutil.copy(worlds.full, tmp_path), **SETTINGS)
+    client = await start(path=await laid(worlds.full, tmp_path), **SETTINGS)
     lay_backup(worlds.full, tmp_path)
     admin, sent = client.using(worlds.keys["admin"]), []
     real_send = admin.send

@@ -153,7 +153,8 @@ async def test_a_restore_goes_back_and_can_be_undone(store):
     last = await put(store, "b.md", "later")
     await store.dictionaries.delete_synonyms("notes", "old")
     await store.setups.delete_schema("notes")
-    await store.tasks.save(task := Task("id", "owner", 1, 4e9, False, "{}"))
+    await store.tasks.save(Task("id", "owner", 4e9, False, "{}"))
+    [task] = await store.tasks.load("id")
     secret = await store.secret()
 
     kept, position = await store.backups.restore(backup.path.name)

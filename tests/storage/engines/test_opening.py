@@ -5,6 +5,8 @@ from storage.errors import Unavailable
 from storage.store import Store
 from tests.storage.support import at, put, query
 
+pytestmark = pytest.mark.sqlite_only("of the database's file")
+
 
 async def refusal(path):
     with pytest.raises(Unavailable) as refused:

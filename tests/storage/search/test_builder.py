@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.storage.search.library import filler, put
 
 OWNER = """
@@ -22,6 +24,7 @@ asyncio.run(main())
 """
 
 
+@pytest.mark.sqlite_only("on a replica, searches wait for every large write")
 async def test_its_death_loses_nothing(library):
     await library.write_to_disk(put("before", "kiln"))
     worker = library.worker

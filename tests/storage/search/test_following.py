@@ -97,6 +97,7 @@ async def test_a_document_is_hidden_the_moment_it_expires(library):
     assert await library.found("kiln") == {"renewed"}
 
 
+@pytest.mark.sqlite_only("on a replica, searches wait for every large write")
 async def test_a_large_write_holds_up_only_its_writer(library):
     await library.write_to_disk(put("first", "kiln"))
     worker = library.worker
@@ -114,6 +115,7 @@ async def test_a_large_write_holds_up_only_its_writer(library):
     assert await library.found("kiln") == {"first", "small", "large"}
 
 
+@pytest.mark.sqlite_only("on a replica, searches wait for every large write")
 async def test_a_write_that_changes_nothing_waits_for_the_large_one_that_it_repeats(library):
     await library.write_to_disk(put("first", "kiln"))
     worker = library.worker
@@ -217,6 +219,7 @@ async def test_the_index_of_another_database_is_not_used(library, tmp_path_facto
         assert await other.keys("glaze") == []
 
 
+@pytest.mark.sqlite_only("it puts an older file in place")
 async def test_an_index_ahead_of_its_database_is_not_used(tmp_path):
     library = Library(tmp_path)
     async with library:
