@@ -44,7 +44,10 @@ def test_a_restore_keeps_what_it_replaces(workspace, database, is_guest):
     if is_guest:
         workspace.serve()
     restored = workspace.json("restore", "backups/first.db")
-    assert (texts(database), texts(restored["kept"])) == ([("amber",)], [("amber",), ("birch",)])
+    assert (texts(database), texts(Path(restored["kept"]))) == (
+        [("amber",)],
+        [("amber",), ("birch",)],
+    )
 
 
 HARMS = {
