@@ -9,6 +9,7 @@ from contextlib import (
     AsyncExitStack,
     asynccontextmanager,
     contextmanager,
+    suppress,
 )
 from pathlib import Path
 from typing import Self, cast
@@ -63,6 +64,11 @@ class Connection:
     async def execute_many(self, sql: str, rows: Sequence[Parameters]) -> None:
         if rows:
             await self._connection.executemany(sql, rows)
+
+    async def interrupt(self) -> None:
+        """Ends the statement in progress, if there is one."""
+        with suppress(ValueError, sqlite3.ProgrammingError):  # It is closed.
+            await self._connection.interrupt()
 
     async def flaw(self) -> str | None:
         [(verdict,)] = await self.fetch("PRAGMA main.integrity_check(1)")
@@ -163,6 +169,9 @@ class SqliteEngine:
         try:
             with _explaining_failure(self._path):
                 return await reader.fetch(sql, parameters)
+        except asyncio.CancelledError:
+            await reader.interrupt()  # Or the next read would wait behind this one.
+            raise
         finally:
             self._idle_readers.put_nowait(reader)
 

@@ -1,6 +1,9 @@
 """What meta a collection has, and how its documents divide by meta and by date."""
 
+import asyncio
 import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Annotated
 
 from pydantic import Field
@@ -10,7 +13,7 @@ from mddbd.operations.lookups import hint_if_unknown
 from mddbd.operations.operation import Access, Request, Result, Scope, operation
 from mddbd.operations.search.text_search import FacetValue
 from mddbd.operations.views import check_page_size
-from storage.errors import Invalid
+from storage.errors import Invalid, TimedOut
 from storage.reading.aggregates import Interval, Moment, Order
 from storage.reading.reads import Selection
 
@@ -79,12 +82,15 @@ async def aggregate(request: Aggregate, scope: Scope) -> Aggregation:
     _check_distinct("histograms", [each.field for each in request.histograms])
     started = time.perf_counter()
     selection = Selection([request.collection], request.filter_meta)
-    total = await scope.store.documents.count(selection)
-    facets = {each.field: await _values(each, selection, request, scope) for each in request.facets}
-    histograms = {
-        each.field.value: (await _buckets(each, selection, scope))[request.offset :]
-        for each in request.histograms
-    }
+    async with _in_time("ask for fewer facets, or filter by meta", scope):
+        total = await scope.store.documents.count(selection)
+        facets = {
+            each.field: await _values(each, selection, request, scope) for each in request.facets
+        }
+        histograms = {
+            each.field.value: (await _buckets(each, selection, scope))[request.offset :]
+            for each in request.histograms
+        }
     return Aggregation(
         collection=request.collection,
         total_docs=total,
@@ -100,15 +106,29 @@ async def get_meta_keys(request: GetMetaKeys, scope: Scope) -> MetaKeys:
     """List the names of meta in a collection, each with its values."""
     page_size = scope.settings.max_page_size
     selection, aggregates = Selection([request.collection]), scope.store.aggregates
-    counts = await aggregates.meta_names(selection, limit=page_size + 1, offset=request.offset)
-    names = list(counts)[:page_size]
-    limit = min(request.limit, _share([counts[name] for name in names]))
+    async with _in_time("aggregate one name of meta", scope):
+        counts = await aggregates.meta_names(selection, limit=page_size + 1, offset=request.offset)
+        names = list(counts)[:page_size]
+        limit = min(request.limit, _share([counts[name] for name in names]))
+        values = await aggregates.meta_values(selection, names, limit=limit)
     return MetaKeys(
-        meta=await aggregates.meta_values(selection, names, limit=limit),
+        meta=values,
         value_counts={name: counts[name] for name in names if counts[name] > limit} or None,
         next_offset=request.offset + page_size if len(counts) > page_size else None,
         hint=None if names else await hint_if_unknown(request.collection, scope),
     )
+
+
+@asynccontextmanager
+async def _in_time(way_out: str, scope: Scope) -> AsyncIterator[None]:
+    seconds = scope.settings.fts_timeout
+    try:
+        async with asyncio.timeout(seconds):
+            yield
+    except TimeoutError:
+        raise TimedOut(
+            f"counting took more than {seconds:g} seconds: {way_out}, or raise MDDB_FTS_TIMEOUT"
+        ) from None
 
 
 def _share(counts: list[int]) -> int:

@@ -4,6 +4,7 @@ import threading
 
 import pytest
 
+from storage.reading.reads import DocumentReader
 from storage.search.request import Algorithm, Mode
 from storage.search.running.ranking import Ranker
 from tests.mcp_endpoint.wire import PATIENCE
@@ -73,3 +74,22 @@ async def test_a_query_past_its_deadline_fails_while_other_requests_carry_on(sta
         assert (await client.ok("fts", query="kiln"))["totalMatches"] == 1
     finally:
         released.set()
+
+
+@pytest.mark.parametrize(
+    ("route", "fields"),
+    [("aggregate", {"collection": "notes"}), ("meta-keys?collection=notes", None)],
+)
+async def test_counting_past_its_deadline_is_ended_in_the_database(
+    start, monkeypatch, route, fields
+):
+    client = await start(fts_timeout=0.3)
+    await client.add(meta={"tag": "x"})
+    endless = """(WITH RECURSIVE steps (n) AS (SELECT 1 UNION ALL SELECT n FROM steps)
+        SELECT count(*) FROM steps) > 0"""
+    with monkeypatch.context() as patch:
+        patch.setattr(DocumentReader, "condition", lambda *_: (endless, []))
+        answer = await client.rest(route, fields)
+    assert (answer.status, "MDDB_FTS_TIMEOUT" in answer.json["error"]) == (504, True)
+    async with asyncio.timeout(PATIENCE):
+        assert (await client.ok("get", collection="notes", key="a.md"))["key"] == "a.md"
