@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import random
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -23,6 +24,11 @@ logger = logging.getLogger(__name__)
 
 LONGEST_WAIT_SECONDS = 300
 MAX_TEXT_BYTES = 1024 * 1024
+MOST_REJECTIONS = 10
+"""Of one event, before a gap is offered in its place."""
+_TOO_LARGE = 413
+_REJECTIONS = (400, _TOO_LARGE, 422)
+"""These blame what was sent, and not the receiver or the way to it."""
 
 
 class Courier:
@@ -34,6 +40,8 @@ class Courier:
         self._settings = settings
         self._note = note
         self._progress = webhook.progress
+        self._rejections: Counter[int | None] = Counter()
+        """By status, since the last delivery."""
 
     async def run(self) -> None:
         """Each attempt reads the log afresh, so it never sends what has been erased meanwhile."""
@@ -74,27 +82,54 @@ class Courier:
             message = await self._message(event)
             if await objection_to(webhook, self._store, self._settings):
                 return
-            seconds = self._settings.webhook_timeout
-            await send(session, webhook.url, message, seconds=seconds, secret=webhook.secret)
+            try:
+                await self._send(session, message)
+            except Undelivered as undelivered:
+                if not self._is_hopeless(event, undelivered):
+                    raise
+                await self._pass_over(session, event.position, undelivered)
+            self._rejections.clear()
             self._update(
                 position=event.position, state="active", failures=0, last_delivered_at=self._now()
             )
         self._update(position=position, state="active", failures=0)
 
+    async def _send(self, session: aiohttp.ClientSession, message: Message) -> None:
+        webhook, seconds = self._webhook, self._settings.webhook_timeout
+        await send(session, webhook.url, message, seconds=seconds, secret=webhook.secret)
+
+    def _is_hopeless(self, event: DocumentEvent | GapEvent, undelivered: Undelivered) -> bool:
+        if isinstance(event, DocumentEvent) and undelivered.status in _REJECTIONS:
+            self._rejections[undelivered.status] += 1
+            return self._rejections.total() >= MOST_REJECTIONS
+        return False
+
+    async def _pass_over(
+        self, session: aiohttp.ClientSession, position: int, rejection: Undelivered
+    ) -> None:
+        """Only if the receiver takes a gap for it, so one that rejects everything loses nothing."""
+        reason = f"the event at position {position} is passed over, since {rejection} each time"
+        gap = GapEvent(position=position, detail=f"{reason}: read again what you rely on")
+        await self._send(session, await self._message(gap))
+        logger.warning("webhook %s: %s", self._webhook.id, reason)
+        self._update(last_error=reason, last_error_at=self._now())
+
     async def _message(self, event: DocumentEvent | GapEvent) -> Message:
         fields = event.model_dump(by_alias=True, exclude_none=True)
+        message_id = f"msg_{self._webhook.id}_{event.position}"
         if isinstance(event, GapEvent):
             fields["timestamp"] = self._now()
+            message_id += "_gap"
         elif event.revision is not None:
             fields |= await self._document(event)
         headers = {"X-MDDB-Event": event.event, "X-MDDB-Webhook-ID": self._webhook.id}
-        return Message(f"msg_{self._webhook.id}_{event.position}", orjson.dumps(fields), headers)
+        return Message(message_id, orjson.dumps(fields), headers)
 
     async def _document(self, event: DocumentEvent) -> dict[str, object]:
         """As that change left it, unless its revision has been erased."""
         read = self._store.documents.at_revisions
         found = await read([event.position], with_body=False)
-        if found and found[0].size <= MAX_TEXT_BYTES:
+        if found and found[0].size <= MAX_TEXT_BYTES and not self._rejections[_TOO_LARGE]:
             found = await read([event.position])
         if not found:
             return {}

@@ -34,8 +34,9 @@ class Message(NamedTuple):
 class Undelivered(Exception):
     """Its text holds neither the URL nor any of the answer, so it may be shown and logged."""
 
-    def __init__(self, reason: str, retry_after: int = 0) -> None:
+    def __init__(self, reason: str, status: int | None = None, retry_after: int = 0) -> None:
         super().__init__(reason)
+        self.status = status
         self.retry_after = retry_after
 
 
@@ -65,8 +66,8 @@ async def send(
             allow_redirects=False,  # Most would turn the POST into a GET, and lose the message.
             timeout=aiohttp.ClientTimeout(total=seconds),
         ) as response:
-            if not 200 <= response.status < 300:
-                raise Undelivered(f"the receiver answered {response.status}", _wait_in(response))
+            if not 200 <= (status := response.status) < 300:
+                raise Undelivered(f"the receiver answered {status}", status, _wait_in(response))
     except TimeoutError:
         raise Undelivered(f"the receiver did not answer within {seconds:g} s") from None
     except Forbidden as refused:

@@ -43,7 +43,7 @@ async def following(client, last_id=None, url=None, **params):
 
 
 class Receiver:
-    """Answers with `status`, or never if that is None."""
+    """Answers with `status`, or never if that is None. It may be a function of the body."""
 
     def __init__(self, status):
         self.status = status
@@ -69,7 +69,8 @@ class Receiver:
         self._is_stopping.set()
 
     async def _receive(self, request):
-        body, status = await request.read(), self.status
+        body = await request.read()
+        status = self.status(body) if callable(self.status) else self.status
         self.attempts.put_nowait(request.headers)
         if status is None:
             await self._is_stopping.wait()

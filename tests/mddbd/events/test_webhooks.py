@@ -2,6 +2,7 @@
 
 import base64
 import hmac
+from collections import Counter
 
 import pytest
 
@@ -64,6 +65,47 @@ async def test_a_failure_is_shown_and_retried_and_order_is_kept(client, receiver
     hook.status = 200
     assert [(await hook.next())["key"] for _ in "abc"] == [*"abc"]
     await listed(client, state="active", failures=0)
+
+
+async def test_an_event_that_is_always_rejected_becomes_a_gap(client, receiver, monkeypatch):
+    monkeypatch.setattr("mddbd.events.courier.MOST_REJECTIONS", 3)
+    hook = await receiver(lambda body: 422 if b"poison" in body else 200)
+    await client.ok("webhooks", url=hook.url, events=ALL)
+    for key in ("poison", "poison too", "sound"):
+        await client.add(key)
+    told = [await hook.next() for _ in range(3)]
+    assert [(each["event"], each["position"]) for each in told] == [
+        ("gap", 1),
+        ("gap", 2),
+        ("doc.added", 3),
+    ]
+    ids = [(await hook.attempt())["webhook-id"] for _ in range(9)]
+    assert list(Counter(ids).values()) == [3, 1, 3, 1, 1]
+    assert "position 2 is passed over" in (await listed(client, position=3))["lastError"]
+
+
+@pytest.mark.parametrize(
+    "status", [400, lambda body: 200 if b'"gap"' in body else 500], ids=["all", "its own fault"]
+)
+async def test_a_broken_receiver_loses_no_event(client, receiver, monkeypatch, status):
+    monkeypatch.setattr("mddbd.events.courier.MOST_REJECTIONS", 2)
+    hook = await receiver(status)
+    await client.ok("webhooks", url=hook.url, events=ALL)
+    await client.add()
+    for _ in range(4):
+        await hook.attempt()
+    hook.status = lambda body: 400 if b'"gap"' in body else 200
+    assert (await hook.next())["key"] == "a.md"
+
+
+async def test_a_text_too_large_for_the_receiver_is_left_out(client, receiver):
+    hook = await receiver(lambda body: 413 if len(body) > 2000 else 200)
+    await client.ok("webhooks", url=hook.url, events=ALL)
+    await client.add("long.md", "x" * 2000)
+    await client.add("short.md", "x")
+    long, short = await hook.next(), await hook.next()
+    assert (long["key"], long["truncated"], "contentMd" in long["document"]) == ("long.md", 1, 0)
+    assert short["document"]["contentMd"] == "x"
 
 
 async def test_a_receiver_that_hangs_delays_no_other(start, receiver):
