@@ -12,6 +12,7 @@ import orjson
 from aiohttp import hdrs
 from yarl import URL
 
+from mddbd.embedding.batch_size import BatchSize
 from mddbd.embedding.providers import APIS, Purpose
 from storage.concurrency.offload import map_in_turns, offload_if
 from storage.meaning.arrays import Vectors
@@ -41,13 +42,18 @@ class _Passing(ModelFailed):
     """The same request may succeed in a moment."""
 
 
+class _OverAllowance(_Passing):
+    """Of requests or of tokens."""
+
+
 class _Crashed(_Passing, Rejected):
     """It may pass, but Ollama answers so every time for a text whose vector is not a number."""
 
 
 _FAILURES: dict[int, type[ModelFailed]] = {
     **dict.fromkeys((400, 413, 422), Rejected),
-    **dict.fromkeys((408, 429, 502, 503, 504), _Passing),
+    **dict.fromkeys((408, 502, 503, 504), _Passing),
+    429: _OverAllowance,
     500: _Crashed,
 }
 
@@ -57,7 +63,7 @@ class RemoteEncoder:
         self._spec = spec
         self._purpose = purpose
         self._api = APIS[spec.provider]
-        self.batch_size = self._api.max_texts
+        self._batch_size = BatchSize(self._api.max_texts)
         name = spec.name.rpartition("/")[2]
         prefixes = (each for start, each in self._api.prefixes.items() if name.startswith(start))
         self._prefix = next((each[purpose] for each in prefixes), "")
@@ -69,6 +75,10 @@ class RemoteEncoder:
             proxy=_proxy_for(URL(spec.url or "")),
         )
 
+    @property
+    def batch_size(self) -> int:
+        return self._batch_size.value
+
     async def cut(self, sources: Sequence[Source], text_bytes: int) -> list[list[Chunk]]:
         room = Room(text_bytes, self._spec.max_tokens, self._most_tokens)
         return await map_in_turns(
@@ -78,7 +88,12 @@ class RemoteEncoder:
         )
 
     async def embed(self, texts: Sequence[str]) -> Vectors:
-        parts = [await self._embed(some) for some in self._requests(texts)]
+        try:
+            parts = [await self._embed(some) for some in self._requests(texts)]
+        except _OverAllowance:
+            self._batch_size.note_refused(len(texts))
+            raise
+        self._batch_size.note_taken(len(texts))
         if len({part.shape[1] for part in parts}) > 1:
             raise self._failure("gave vectors of several lengths")
         return np.concatenate(parts)

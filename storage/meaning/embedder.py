@@ -3,6 +3,7 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from storage.concurrency.offload import map_in_turns
@@ -79,14 +80,13 @@ class Embedder:
             [each.number for each in documents if each.number not in job.forced]
         )
         missing = _missing(layouts, known)
-        texts = list(missing)
+        texts = iter(missing)
         fresh: _Vectors = {}
-        for start in range(0, len(texts), encoder.batch_size):
+        while batch := list(islice(texts, encoder.batch_size)):
             if fresh:  # Each batch is kept, whatever becomes of the next.
                 await self._tables.save(fresh, [], self.recipe)
             if not job.is_wanted():
                 return []
-            batch = texts[start : start + encoder.batch_size]
             vectors = arrays.packed(self._checked(await encoder.embed(batch)))
             pairs = zip(batch, vectors, strict=True)
             fresh = {owner: vector for text, vector in pairs for owner in missing[text]}

@@ -38,8 +38,10 @@ class ModelSpec:
 class Encoder(Protocol):
     """Either method may raise `ModelFailed`."""
 
-    batch_size: int
-    """How many texts are best embedded in one call."""
+    @property
+    def batch_size(self) -> int:
+        """How many texts are best embedded in the next call."""
+        ...
 
     async def cut(self, sources: Sequence[Source], text_bytes: int) -> list[list[Chunk]]: ...
 

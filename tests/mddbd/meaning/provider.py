@@ -35,6 +35,8 @@ class Provider:
         self.answers = []
         """Given in the place of the next real ones."""
         self.is_down = False
+        self.allowance = 1e9
+        """Of tokens in a minute, and so in any request."""
         self.gate = asyncio.Event()
         """While it is clear, requests for documents wait."""
         self.gate.set()
@@ -117,6 +119,8 @@ class Provider:
         sizes = [len(text.encode()) for text in texts]
         _demand(0 < len(texts) <= most_texts and sum(sizes) <= most_in_all)
         _demand(all(0 < size <= most_tokens for size in sizes))
+        if sum(sizes) > self.allowance:
+            raise web.HTTPTooManyRequests(headers={"Retry-After": "20"})
         _demand(not any(POISON in text for text in texts))
         if any(CRASH in text for text in texts):
             raise web.HTTPInternalServerError(text='{"error": "json: unsupported value: NaN"}')

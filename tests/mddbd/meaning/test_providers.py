@@ -1,7 +1,7 @@
 import pytest
 from aiohttp import web
 
-from mddbd.embedding import providers
+from mddbd.embedding import batch_size, providers
 from mddbd.embedding.providers import APIS
 from storage.errors import Invalid
 from tests.mddbd.meaning.provider import Provider
@@ -65,6 +65,29 @@ async def test_a_long_retry_after_is_passed_on_and_not_waited_for(client, provid
     provider.answers = [web.HTTPTooManyRequests(headers={"Retry-After": "20"})]
     answer = await client.rest("vector-search", {"query": "car"})
     assert (answer.status, answer.headers["Retry-After"]) == (503, "20")
+
+
+async def sizes_of_batches(client, provider, attempts):
+    """Of 40 texts of 100 bytes, where a minute's allowance is 1,200."""
+    provider.allowance = 1200
+    await client.add("a", "".join(f"# {n:02}\n\n{'x' * 90}\n\n" for n in range(40)))
+    for _ in range(attempts):
+        if (await client.rest("vector-reindex", {"collection": "notes"})).status == 200:
+            break
+    return [len(each["input"]) for each in provider.requests]
+
+
+async def test_batches_shrink_to_fit_an_allowance_of_tokens(client, provider, monkeypatch):
+    monkeypatch.setattr(batch_size, "RENEWAL_SECONDS", 0)
+    sizes = await sizes_of_batches(client, provider, 30)
+    assert list(dict.fromkeys(sizes))[:4] == [40, 20, 10, 12]
+    stats = await client.ok("vector-stats")
+    assert (stats["backlog"], stats["collections"]["notes"]["total_chunks"]) == (0, 40)
+
+
+async def test_batches_do_not_shrink_before_the_allowance_is_renewed(client, provider):
+    sizes = await sizes_of_batches(client, provider, 4)
+    assert (len(sizes) > 2, set(sizes)) == (True, {40})
 
 
 @pytest.mark.parametrize(
