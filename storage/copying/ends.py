@@ -4,14 +4,14 @@ import asyncio
 import os
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, contextmanager
-from importlib.util import find_spec
 from pathlib import Path
 
 from storage.backup import files
 from storage.engines import sqlite
 from storage.engines.bulk import Destination, Source
+from storage.engines.opening import require_the_extra
 from storage.engines.ownership import AlreadyOwned, beside, owning
-from storage.errors import Conflict, NotFound, Unavailable
+from storage.errors import Conflict, NotFound
 
 Place = Path | str
 
@@ -20,7 +20,7 @@ def open_source(place: Place) -> AbstractAsyncContextManager[Source]:
     """It is only read."""
     if isinstance(place, Path):
         return _source_file(place)
-    _require_the_extra()
+    require_the_extra()
     from storage.engines.postgres import copying
 
     return copying.source(place)
@@ -30,15 +30,10 @@ def open_target(place: Place) -> AbstractAsyncContextManager[Destination]:
     """In today's format, and to itself. What is loaded counts only if the block ends well."""
     if isinstance(place, Path):
         return _target_file(beside(place, ""))
-    _require_the_extra()
+    require_the_extra()
     from storage.engines.postgres import copying
 
     return copying.target(place)
-
-
-def _require_the_extra() -> None:
-    if not find_spec("asyncpg"):
-        raise Unavailable("PostgreSQL needs the `postgres` extra: pip install 'mddbd[postgres]'")
 
 
 @asynccontextmanager

@@ -60,6 +60,8 @@ class Peers(Protocol):
 
     number: int
     """This replica's own."""
+    server: str
+    """Changes when the server starts again, or another takes its place."""
 
     async def until_stirred(self) -> None:
         """Returns when another has committed, and after a second in any case."""

@@ -13,8 +13,12 @@ def open_engine(place: Path | str) -> AbstractAsyncContextManager[Engine]:
     """A path is SQLite's file, which this process must own. Text is the URL of PostgreSQL."""
     if isinstance(place, Path):
         return SqliteEngine.open(place)
-    if not find_spec("asyncpg"):
-        raise Unavailable("PostgreSQL needs the `postgres` extra: pip install 'mddbd[postgres]'")
+    require_the_extra()
     from storage.engines.postgres.engine import PostgresEngine
 
     return PostgresEngine.open(place)
+
+
+def require_the_extra() -> None:
+    if not find_spec("asyncpg"):
+        raise Unavailable("PostgreSQL needs the `postgres` extra: pip install 'mddbd[postgres]'")

@@ -56,6 +56,9 @@ _FORMAT_1: Migration = (
         name TEXT PRIMARY KEY,
         version INTEGER NOT NULL
     ) WITHOUT ROWID""",
+    # One row: the server's latest start, and what the counters came to before it took a write.
+    Apart(postgres="CREATE TABLE server (started TEXT NOT NULL, inherited INTEGER NOT NULL)"),
+    Apart(postgres="INSERT INTO server VALUES ('', 0)"),
     # A deleted document keeps its row, and so its history, until it is purged.
     """CREATE TABLE documents (
         number INTEGER PRIMARY KEY,

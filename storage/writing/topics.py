@@ -7,8 +7,8 @@ from contextlib import suppress
 from enum import StrEnum
 
 from storage.concurrency.coalescing import Coalescer
-from storage.engines.engine import Engine, Reader, Transaction
-from storage.errors import Failure, Unavailable
+from storage.engines.engine import Engine, Peers, Reader, Transaction
+from storage.errors import Failure, Unreachable
 from storage.log import ChangeLog, leap
 from storage.options import StoreOptions
 from storage.writing.aftermath import Aftermath, Step
@@ -39,6 +39,8 @@ class Topics:
         self._aftermath = aftermath
         self._clock = options.clock
         self._versions = Counter[str]()
+        self._server = ""
+        """The one that has been found to hold all that this process knows."""
         self._reloads: dict[str, Callable[[Reader], Awaitable[None]]] = {}
         self._learning = asyncio.Lock()
         self._has_news = asyncio.Event()
@@ -72,6 +74,11 @@ class Topics:
         return int(version)
 
     async def load(self) -> None:
+        if peers := self._engine.peers:
+            self._server = peers.server
+            if await self._engine.fetch("SELECT started FROM server") != [(self._server,)]:
+                async with self._engine.transaction() as transaction:
+                    await _inherited_by(peers.server, transaction)
         self._versions.update(await _counters_in(self._engine))
         for reload in self._reloads.values():
             await reload(self._engine)
@@ -91,7 +98,7 @@ class Topics:
     async def catch_up_in(self, transaction: Transaction) -> None:
         """So that what a transaction finds in memory is what it finds in the tables."""
         if self._engine.peers and not await self._learn_from(transaction):
-            raise Unavailable("PostgreSQL has just lost its latest commits: try again")
+            raise Unreachable("PostgreSQL has only just come back: try again", retry_after=1)
 
     async def keep_up(self) -> None:
         """Until it is cancelled. Waiting followers need it, and requests catch up themselves."""
@@ -102,14 +109,14 @@ class Topics:
 
     async def _catch_up(self, _: Sequence[None]) -> Mapping[None, None]:
         while not await self._learn_from(self._engine):
-            await self._leave_the_lost_past()
+            await self._leave_any_lost_past()
         return {}
 
     async def _learn_from(self, database: Reader) -> bool:
-        """False if the database is behind what it has already told this process."""
+        """False if the database may lack what it has already told this process."""
         known = self._known()
         counters = await _counters_in(database)
-        if known - counters:
+        if known - counters or self._server != self._peers.server:
             return False
         # The log comes last, or a stream could send a change to a caller revoked before it.
         for topic in Topic:
@@ -133,15 +140,21 @@ class Topics:
             self._has_news.set()
             self._has_news.clear()
 
-    async def _leave_the_lost_past(self) -> None:
+    async def _leave_any_lost_past(self) -> None:
         """After a failover to a standby that was behind, followers start over."""
         async with self._engine.transaction() as transaction:
-            if self._known() - await _counters_in(transaction):
-                distance = leap(self._clock())
-                await transaction.execute("DELETE FROM changes")
-                await transaction.execute("UPDATE store SET head = head + ?", (distance,))
-                for topic in Topic:
-                    await _raise_version(transaction, topic, distance)
+            server, known = self._peers.server, self._known()
+            # A replica that knew less may have brought the counters level again by now.
+            inherited = await _inherited_by(server, transaction)
+            was_behind = server != self._server and known.total() > inherited
+            if was_behind or known - await _counters_in(transaction):
+                await _leap(transaction, leap(self._clock()))
+        self._server = server
+
+    @property
+    def _peers(self) -> Peers:
+        assert self._engine.peers
+        return self._engine.peers
 
     def _known(self) -> Counter[str]:
         return Counter({**self._versions, _HEAD: self._log.head})
@@ -152,6 +165,25 @@ async def _counters_in(database: Reader) -> Counter[str]:
         f"SELECT name, version FROM topics UNION ALL SELECT '{_HEAD}', head FROM store"
     )
     return Counter(dict(rows))
+
+
+async def _inherited_by(server: str, transaction: Transaction) -> int:
+    """What the counters came to when it started. Each replica asks before it writes there."""
+    total = (await _counters_in(transaction)).total()
+    await transaction.execute(
+        "UPDATE server SET started = ?, inherited = ? WHERE started != ?", (server, total, server)
+    )
+    [(inherited,)] = await transaction.fetch("SELECT inherited FROM server")
+    return int(inherited)
+
+
+async def _leap(transaction: Transaction, distance: int) -> None:
+    await transaction.execute("DELETE FROM changes")
+    await transaction.execute("UPDATE store SET head = head + ?", (distance,))
+    for topic in Topic:
+        await _raise_version(transaction, topic, distance)
+    # So that no other replica leaps for the same loss.
+    await transaction.execute("UPDATE server SET inherited = inherited + ?", (distance,))
 
 
 async def _raise_version(transaction: Transaction, topic: Topic, distance: int) -> None:

@@ -1,31 +1,32 @@
 """A connection on which PostgreSQL takes and gives the same values as SQLite."""
 
 import hashlib
+import ssl
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING, TypeAlias
+from urllib.parse import urlsplit
 
 import asyncpg
 from asyncpg.connect_utils import SessionAttribute
 
 from storage.engines.engine import Parameters, Row
-from storage.engines.postgres.failures import PATIENCE_SECONDS, explaining_failure
-from storage.errors import Unavailable
+from storage.engines.postgres.failures import PATIENCE_SECONDS, explaining_failure, unreachable
+from storage.errors import Unavailable, Unreachable
 
 if TYPE_CHECKING:
     from asyncpg.pool import PoolConnectionProxy
 
 Raw: TypeAlias = "asyncpg.Connection[asyncpg.Record]"
 
-_SETTINGS = {
-    "application_name": "mddbd",
-    "jit": "off",  # Compiling takes longer than any statement of ours.
-    # Or a replica that froze while writing would hold every other's writes up for ever.
-    "idle_in_transaction_session_timeout": "30s",
-    "default_transaction_isolation": "read committed",
-}
-_STAY_DURABLE = """SELECT set_config('synchronous_commit', 'on', false)
-    WHERE current_setting('synchronous_commit') = 'off'"""
+# Not as parameters of the connection, most of which PgBouncer refuses.
+_SETTINGS = """
+    SET jit = off; -- Compiling takes longer than any statement of ours.
+    SET idle_in_transaction_session_timeout = '30s'; -- In case one connection alone is cut off.
+    SET default_transaction_isolation = 'read committed';
+    SELECT set_config('synchronous_commit', 'on', false)
+        WHERE current_setting('synchronous_commit') = 'off';"""
 _CACHED_STATEMENT_LENGTH = 4000
 
 
@@ -49,19 +50,36 @@ class Connection:
 
 
 async def connect(url: str) -> Raw:
-    """To the primary, among the URL's hosts."""
+    return (await find_primary(url))[0]
+
+
+async def find_primary(url: str) -> tuple[Raw, str]:
+    """Also its own URL. asyncpg would spend all its time on a first host that is silent."""
+    hosts = urlsplit(url).netloc.rpartition("@")[2]
+    start = url.index("://") + len("://") + len(urlsplit(url).netloc) - len(hosts)
+    *earlier, last = (url[:start] + each + url[start + len(hosts) :] for each in hosts.split(","))
+    for each in earlier:
+        with suppress(Unreachable):
+            return await connect_as("mddbd", each), each
+    return await connect_as("mddbd", last), last
+
+
+async def connect_as(name: str, url: str) -> Raw:
+    """The name is the one that `pg_stat_activity` shows."""
     with explaining_failure():
         try:
             raw = await asyncpg.connect(
                 url,
                 timeout=PATIENCE_SECONDS,
                 target_session_attrs=SessionAttribute.primary,
-                server_settings=_SETTINGS,
+                server_settings={"application_name": name},
             )
+        except ssl.SSLCertVerificationError:  # It is a `ValueError` too.
+            raise unreachable("its certificate does not meet the URL's sslmode") from None
         except ValueError:  # Its text may quote the password.
             raise Unavailable("the URL of PostgreSQL is malformed: check its options") from None
         try:
-            await raw.execute(_STAY_DURABLE, timeout=PATIENCE_SECONDS)
+            await raw.execute(_SETTINGS, timeout=PATIENCE_SECONDS)
             await raw.set_type_codec(
                 "text", schema="pg_catalog", format="binary", encoder=_escaped, decoder=_unescaped
             )

@@ -21,10 +21,6 @@ READERS = 8
 
 _Pool: TypeAlias = "asyncpg.Pool[asyncpg.Record]"
 
-# Positions are given out under this lock, so they commit in order and no follower can skip one.
-# It keeps no reader out.
-_BEGIN = "BEGIN; LOCK TABLE store IN SHARE ROW EXCLUSIVE MODE"
-
 
 class PostgresEngine:
     def __init__(self, lifeline: Lifeline, readers: _Pool, writer: _Pool) -> None:
@@ -54,7 +50,8 @@ class PostgresEngine:
     async def transaction(self) -> AsyncIterator[Transaction]:
         async with self._writing, self._borrowed(self._writer) as connection:
             try:
-                await connection.execute(_BEGIN)
+                # Positions are given out under the lock, so they commit in order.
+                await connection.execute(f"BEGIN; {self.peers.lock_on_writing}")
                 yield connection
                 await self._commit(connection)
             except BaseException as error:

@@ -1,6 +1,7 @@
 """The one connection that a replica keeps: it hears of commits, and holds the replica's locks.
 
-PostgreSQL lets a lock go with its connection, so a dead replica's duties are free at once.
+PostgreSQL lets a lock go with its connection, so a dead replica's duties are free at once. A
+replica's other connections are named after its lifeline, and any that outlives it is ended.
 """
 
 import asyncio
@@ -13,7 +14,7 @@ from typing import Self
 from weakref import WeakSet
 
 from storage.engines.engine import Row
-from storage.engines.postgres.connection import Connection, Raw, connect, lock_key
+from storage.engines.postgres.connection import Connection, Raw, connect_as, find_primary, lock_key
 from storage.engines.postgres.failures import PATIENCE_SECONDS, explaining_failure, unreachable
 from storage.engines.postgres.migrating import migrate
 from storage.errors import Failure, Unavailable, Unreachable
@@ -24,9 +25,17 @@ BEAT_SECONDS = 1
 SILENCE_SECONDS = 15
 """PostgreSQL cuts off a replica that is silent for so long, as a frozen one is."""
 
+_SERVER_START = "pg_postmaster_start_time()"
 _RECONNECT_SECONDS = 0.25
 _SETTLING_SECONDS = 5
 """After an outage, the others get this long to come back before they count as gone."""
+
+# No timeout ends a connection that stopped in the middle of a batch, with the lock on writing.
+_END_THE_STRAYS = """SELECT pg_terminate_backend(pid) FROM pg_stat_activity stray
+    WHERE datname = current_database() AND usename = session_user
+    AND application_name ~ '^mddbd [0-9a-f]{16}$' AND backend_start < now() - interval '1s'
+    AND NOT EXISTS (SELECT 1 FROM pg_stat_activity
+        WHERE application_name = stray.application_name || ' lifeline')"""
 
 
 class Lifeline:
@@ -35,7 +44,9 @@ class Lifeline:
     def __init__(self, url: str, schema: str) -> None:
         self.number = secrets.randbits(53) + 1
         self.outage: str | None = None
-        self._url = url
+        self.server = ""
+        self._url = self._url_of_primary = url
+        self._name = ""
         self._schema = schema
         self._channel = f"mddbd_{lock_key(schema, 'commits'):x}"
         self._raw: Raw | None = None
@@ -49,10 +60,10 @@ class Lifeline:
     @asynccontextmanager
     async def open(cls, url: str) -> AsyncIterator[Self]:
         """Creates or upgrades the tables."""
-        raw = await connect(url)
+        raw, primary = await find_primary(url)
         try:
             lifeline = cls(url, await migrate(Connection(raw)))
-            await lifeline._hold(raw)
+            await lifeline._hold(raw, primary)
         except BaseException:
             raw.terminate()
             raise
@@ -65,6 +76,12 @@ class Lifeline:
             lifeline._cut("the database is closing")
 
     @property
+    def lock_on_writing(self) -> str:
+        """The statement that takes it until the transaction ends."""
+        # One on a table would keep autovacuum away from that table.
+        return f"SELECT pg_advisory_xact_lock({lock_key(self._schema, 'writing')})"
+
+    @property
     def announcement(self) -> str:
         """The statement that stirs the others when its transaction commits."""
         return f"NOTIFY {self._channel}, '{self.number}'"
@@ -72,8 +89,9 @@ class Lifeline:
     async def connect(self, *_: object, **__: object) -> Raw:
         """Another connection, which goes when the lifeline does. It suits asyncpg's pool."""
         self.check()
-        self._others.add(raw := await connect(self._url))
-        if self.outage:
+        is_cut = self._is_cut
+        self._others.add(raw := await connect_as(self._name, self._url_of_primary))
+        if is_cut.is_set():
             raw.terminate()
         return raw
 
@@ -111,20 +129,24 @@ class Lifeline:
         except Failure:
             return False
 
-    async def _hold(self, raw: Raw) -> None:
+    async def _hold(self, raw: Raw, url: str) -> None:
         def stir(_connection: object, _process: int, _channel: str, sender: object) -> None:
             if sender != str(self.number):
                 self._stirred.set()
 
         # Shared, since the server may not yet have missed this replica's last connection.
         presence = lock_key(self._schema, f"replica {self.number}")
+        name = f"mddbd {secrets.token_hex(8)}"
         with explaining_failure():
             async with asyncio.timeout(PATIENCE_SECONDS):
                 await raw.execute(
                     f"""SET idle_session_timeout = '{SILENCE_SECONDS}s';
+                    SET application_name = '{name} lifeline';
                     SELECT pg_advisory_lock_shared({presence})"""
                 )
                 await raw.add_listener(self._channel, stir)
+                started = await raw.fetchval(f"SELECT {_SERVER_START}")
+        self.server, self._name, self._url_of_primary = str(started), name, url
         is_cut = asyncio.Event()
         raw.add_termination_listener(lambda _: is_cut.set())
         self._raw, self._is_cut, self.outage = raw, is_cut, None
@@ -143,19 +165,21 @@ class Lifeline:
     async def _until_lost(self) -> Failure:
         while not self._is_cut.is_set():
             try:
-                await self._ask("SELECT 1")
+                await self._ask(_END_THE_STRAYS)
+            except Unreachable as failure:
+                return failure
+            except Failure as failure:  # As when the function is barred. The server has answered.
+                logger.debug("the connections of lost replicas were not ended: %s", failure)
+            with suppress(TimeoutError):
                 async with asyncio.timeout(BEAT_SECONDS):
                     await self._is_cut.wait()
-            except TimeoutError:
-                continue
-            except Failure as failure:
-                return failure
         return unreachable()
 
     async def _came_back(self) -> bool:
         raw = None
         try:
-            await self._hold(raw := await connect(self._url))
+            raw, primary = await find_primary(self._url)
+            await self._hold(raw, primary)
         except Unavailable as failure:
             self.outage = str(failure)
         finally:

@@ -6,7 +6,7 @@ from storage.engines.postgres.connection import Connection, lock_key
 from storage.engines.schema import MIGRATIONS, for_postgres
 from storage.errors import Unavailable
 
-OLDEST_SERVER = 14
+OLDEST_SERVER = 15
 
 _FORMAT = "mddbd_format"
 
