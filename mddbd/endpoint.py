@@ -16,11 +16,12 @@ from mddbd.tools import custom
 from mddbd.tools.audience import ByRights, owner_of
 from mddbd.tools.calling import Gateway
 from mddbd.tools.definition import Definition
-from mddbd.tools.definitions.table import DEFINITIONS, FULL_TEXT_SEARCH
+from mddbd.tools.definitions.table import DEFINITIONS, TOOLSET_OF
 from mddbd.tools.following import Follower, following
+from mddbd.tools.instructions import instructions_for
 from mddbd.tools.live import Publisher
 from mddbd.tools.offering import tool_for
-from mddbd.tools.prompts import BY_MEANING, INSTRUCTIONS, prompts
+from mddbd.tools.prompts import prompts
 from mddbd.tools.resources import resources, templates
 from mddbd.tools.session_store import DatabaseSessionStore
 from mddbd.tools.task_store import DatabaseTaskStore
@@ -37,10 +38,7 @@ async def open_endpoint(
     followers = _install_plugins(catalogue, database, settings)
     if settings.mcp_subscriptions:
         followers.append(Publisher(catalogue, gateway).publish)
-    # The usual instructions would send a model to tools that are not there.
-    usual = INSTRUCTIONS if FULL_TEXT_SEARCH.name in catalogue.tools else None
-    if usual and model.enabled:
-        usual += BY_MEANING
+    usual = instructions_for(catalogue.tools, has_embeddings=model.enabled)
     async with AsyncExitStack() as stack:
         for follower in followers:
             await stack.enter_async_context(following(database, follower))
@@ -114,14 +112,16 @@ def _why_withheld(
 ) -> str | None:
     if not settings.mcp_builtin_tools:
         return f"the tool {tool.name} is built in, and MDDB_MCP_BUILTIN_TOOLS is off"
-    is_core = tool.is_core_with_embeddings and has_embeddings
-    if {tool.toolset, "core" if is_core else "all", "all"}.isdisjoint(settings.mcp_toolsets):
-        if tool.is_core_with_embeddings and not has_embeddings:
+    toolset = TOOLSET_OF[tool.name]
+    joins_core = tool.is_core_with_embeddings and "core" in settings.mcp_toolsets
+    if {toolset, "all"}.isdisjoint(settings.mcp_toolsets):
+        if not joins_core:
+            return (
+                f"the tool {tool.name} is in the toolset {toolset}, which is off: "
+                "add it to MDDB_MCP_TOOLSETS"
+            )
+        if not has_embeddings:
             return f"the tool {tool.name} needs an embedding model: set MDDB_EMBEDDING_PROVIDER"
-        return (
-            f"the tool {tool.name} is in the toolset {tool.toolset}, which is off: "
-            "add it to MDDB_MCP_TOOLSETS"
-        )
     if not Caller("mcp", gateway.mode).could(tool.operation):
         return f"the tool {tool.name} is not available in read-only mode (MDDB_MCP_MODE, MDDB_MODE)"
     return None

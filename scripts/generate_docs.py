@@ -10,7 +10,7 @@ from config.settings import Settings, names_of, variable_of
 from mddbd.operations.arguments import CAMEL_CASE
 from mddbd.operations.schemas import Schema, input_schema
 from mddbd.rest.routes.table import ROUTES
-from mddbd.tools.definitions.table import DEFINITIONS
+from mddbd.tools.definitions.table import DEFINITIONS, TOOLSET_OF
 
 DOCS = Path(__file__).parents[1] / "docs"
 
@@ -45,7 +45,7 @@ def tools() -> str:
     return "\n".join(
         _section(
             tool.name,
-            f"{tool.description} Toolset: `{tool.toolset}`.",
+            f"{tool.description} Toolset: `{TOOLSET_OF[tool.name]}`.",
             tool.schema(in_full=True),
             str,
         )

@@ -4,7 +4,6 @@ from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Generic
 
-from config.settings import Toolset
 from mddbd.operations.operation import Caller, Database, Operation, RequestT, ResultT
 from mddbd.operations.schemas import Schema, input_schema
 from mddbd.tools.losses import Loss
@@ -18,7 +17,6 @@ class Definition(Generic[RequestT, ResultT]):
     operation: Operation[RequestT, ResultT]
     present: Callable[[RequestT, ResultT, int], Json]
     """Shapes the result, within a budget of bytes."""
-    toolset: Toolset = "core"
     is_core_with_embeddings: bool = False
     destructive: bool = False
     idempotent: bool = True

@@ -1,5 +1,6 @@
 """What a tool would erase for good, in words for the user who is asked to confirm it."""
 
+import time
 from dataclasses import dataclass
 from typing import Generic
 
@@ -7,6 +8,7 @@ from mddbd.operations.collections.configs import SetConfig
 from mddbd.operations.collections.truncating import Truncate, preview_truncate
 from mddbd.operations.documents.batches import DeleteCollection, preview_delete_collection
 from mddbd.operations.operation import Caller, Database, RequestT
+from mddbd.operations.server.backups import RestoreBackup, preview_restore
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +61,20 @@ async def of_a_bounded_history(
         "older ones for good."
     )
     return Loss(question, 0, request)
+
+
+async def of_a_restore(
+    request: RestoreBackup, database: Database, caller: Caller
+) -> Loss[RestoreBackup]:
+    backup = await database.call(preview_restore, request, caller)
+    made = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(backup.created_at))
+    accounts = ", and every user, key and grant," if request.accounts else ""
+    question = (
+        f"Replace every collection{accounts} with those of the backup {backup.name!r}, of {made}? "
+        "That undoes every write since. What is replaced is kept as another backup."
+    )
+    # Later writes go into that other backup, so a yes holds for as long as the file is the same.
+    return Loss(question, backup.created_at, request)
 
 
 def _counted(count: int, noun: str) -> str:

@@ -19,7 +19,7 @@ from mddbd.operations.operation import Nothing
 from mddbd.operations.server.health import get_health
 from mddbd.tools.calling import Gateway
 from mddbd.tools.completions import Completer
-from mddbd.tools.definitions.table import FULL_TEXT_SEARCH, GET_STATS, SEARCH_DOCUMENTS
+from mddbd.tools.definitions.core import FULL_TEXT_SEARCH, GET_STATS, SEARCH_DOCUMENTS
 from storage.documents import Address
 from storage.errors import Failure, Forbidden, Invalid, NotFound, TooLarge
 

@@ -1,14 +1,15 @@
-"""The tools of search by meaning."""
+"""The part of the toolset `search` that deals in meaning."""
 
 from typing import Any
 
 from mddbd.operations.meaning import comparing, hybrid, searching, upkeep
 from mddbd.tools.definition import Definition
 from mddbd.tools.results import meaning as meaning_results
+from mddbd.tools.results import plain
 
 _OF_VECTORS = ("distance_metric", "oversample")
 
-MEANING_DEFINITIONS: tuple[Definition[Any, Any], ...] = (
+TOOLS: tuple[Definition[Any, Any], ...] = (
     Definition(
         name="hybrid_search",
         description=(
@@ -17,7 +18,6 @@ MEANING_DEFINITIONS: tuple[Definition[Any, Any], ...] = (
         ),
         operation=hybrid.hybrid_search,
         present=meaning_results.hybrid_hits,
-        toolset="search",
         is_core_with_embeddings=True,
         open_world=True,
         defaults={"highlight": True, "max_highlights": 1},
@@ -33,7 +33,6 @@ MEANING_DEFINITIONS: tuple[Definition[Any, Any], ...] = (
         description="Search by meaning alone, which finds passages that use other words.",
         operation=searching.vector_search,
         present=meaning_results.near_hits,
-        toolset="search",
         is_core_with_embeddings=True,
         open_world=True,
         required=("query",),
@@ -45,7 +44,6 @@ MEANING_DEFINITIONS: tuple[Definition[Any, Any], ...] = (
         description="Search several collections by meaning, with a query or a document.",
         operation=searching.cross_search,
         present=meaning_results.near_hits,
-        toolset="search",
         open_world=True,
         hidden=("query_vector",),
         unlisted=_OF_VECTORS,
@@ -54,8 +52,7 @@ MEANING_DEFINITIONS: tuple[Definition[Any, Any], ...] = (
         name="classify_document",
         description="Rank labels by how near in meaning each is to a text or a document.",
         operation=comparing.classify,
-        present=meaning_results.leading("results", "the lower labels are left out"),
-        toolset="search",
+        present=plain.leading("results", "the lower labels are left out"),
         open_world=True,
         unlisted=("multi",),
     ),
@@ -64,21 +61,18 @@ MEANING_DEFINITIONS: tuple[Definition[Any, Any], ...] = (
         description="Group documents that have the same text, or nearly the same meaning.",
         operation=comparing.find_duplicates,
         present=meaning_results.duplicates,
-        toolset="search",
     ),
     Definition(
         name="vector_stats",
         description="Say which model embeds the documents, and how far it has got.",
         operation=upkeep.vector_stats,
         present=meaning_results.vector_stats,
-        toolset="search",
     ),
     Definition(
         name="vector_reindex",
         description="Wait until a collection is embedded, and retry the documents that failed.",
         operation=upkeep.vector_reindex,
-        present=meaning_results.leading("errors", "more errors are left out"),
-        toolset="search",
+        present=plain.leading("errors", "more errors are left out"),
         open_world=True,
         is_long=True,
     ),

@@ -1,4 +1,4 @@
-"""The tools of memory."""
+"""The toolset `memory`: conversations to recall."""
 
 from typing import Any
 
@@ -6,13 +6,12 @@ from mddbd.operations.memory import messages, recalling, sessions, summaries
 from mddbd.tools.definition import Definition
 from mddbd.tools.results import memory as memory_results
 
-MEMORY_DEFINITIONS: tuple[Definition[Any, Any], ...] = (
+TOOLS: tuple[Definition[Any, Any], ...] = (
     Definition(
         name="memory_start_session",
         description="Start remembering a conversation. Pass its sessionId to memory_add_message.",
         operation=sessions.start_memory_session,
         present=memory_results.dated,
-        toolset="memory",
         idempotent=False,
     ),
     Definition(
@@ -20,7 +19,6 @@ MEMORY_DEFINITIONS: tuple[Definition[Any, Any], ...] = (
         description="Remember a message, at the end of its session.",
         operation=messages.add_memory_message,
         present=memory_results.dated,
-        toolset="memory",
         idempotent=False,
     ),
     Definition(
@@ -31,7 +29,6 @@ MEMORY_DEFINITIONS: tuple[Definition[Any, Any], ...] = (
         ),
         operation=recalling.recall_memory,
         present=memory_results.recalled,
-        toolset="memory",
         open_world=True,
     ),
     Definition(
@@ -42,7 +39,6 @@ MEMORY_DEFINITIONS: tuple[Definition[Any, Any], ...] = (
         ),
         operation=summaries.summarize_memory_session,
         present=memory_results.summary,
-        toolset="memory",
         idempotent=False,
     ),
     Definition(
@@ -50,13 +46,11 @@ MEMORY_DEFINITIONS: tuple[Definition[Any, Any], ...] = (
         description="List sessions, newest first, with how many messages each has.",
         operation=sessions.list_memory_sessions,
         present=memory_results.sessions,
-        toolset="memory",
     ),
     Definition(
         name="memory_session_history",
         description="Read a session's messages, oldest first.",
         operation=messages.get_memory_history,
         present=memory_results.history,
-        toolset="memory",
     ),
 )

@@ -1,7 +1,9 @@
-"""Results that list errors and warnings, as tools return them."""
+"""Batches, jobs and verdicts as tools return them, with the first errors and warnings."""
 
+from mddbd.operations.jobs.watching import Jobs, ListJobs
 from mddbd.operations.operation import Result
-from mddbd.tools.results.budget import Json, marked, most_that_fit
+from mddbd.tools.results.budget import Json, fit_page, marked, most_that_fit
+from mddbd.tools.results.plain import as_json
 
 
 def counts(request: object, result: Result, budget: int) -> Json:
@@ -10,6 +12,13 @@ def counts(request: object, result: Result, budget: int) -> Json:
 
 def verdict(request: object, result: Result, budget: int) -> Json:
     return _with_first_messages(result, "mend these, and validate again", budget)
+
+
+def jobs(request: ListJobs, result: Jobs, budget: int) -> Json:
+    listed = [as_json(each, "errors", "warnings") for each in result.jobs]
+    return fit_page(
+        lambda some: {"jobs": some, "total": result.total}, listed, request.offset, budget
+    )
 
 
 def _with_first_messages(result: Result, way_out: str, budget: int) -> Json:

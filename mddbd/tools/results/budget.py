@@ -8,6 +8,8 @@ import orjson
 
 Json = dict[str, Any]
 
+LIST_IS_CUT = "the list is cut: call again with next_offset as offset"
+
 
 def size_of(value: object) -> int:
     return len(orjson.dumps(value))
@@ -39,6 +41,16 @@ def fit_page(
         if count >= len(items):
             return build(items)
         cut = build(items[:count]) | {"next_offset": offset + count}
-        return marked(cut, "the list is cut: call again with next_offset as offset")
+        return marked(cut, LIST_IS_CUT)
 
     return page(max(1, most_that_fit(len(items), page, budget)))
+
+
+def fit_list(result: Json, name: str, hint: str, budget: int) -> Json:
+    """The result with as much of one list as fits."""
+    items = result.get(name, [])
+
+    def leading(count: int) -> Json:
+        return result if count == len(items) else marked(result | {name: items[:count]}, hint)
+
+    return leading(most_that_fit(len(items), leading, budget))

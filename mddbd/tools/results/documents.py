@@ -82,5 +82,9 @@ def page_with_texts(
     return fit_page(lambda some: without_texts(build(some)), documents, offset, budget)
 
 
+def rounded(score: float) -> float:
+    return float(f"{score:.4g}")
+
+
 def rfc_3339(seconds: int) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))

@@ -5,11 +5,18 @@ from collections.abc import Sequence
 from mddbd.operations.documents.editing import EditDocument, Edited
 from mddbd.operations.documents.history import ListRevisions, Revisions, RevisionView
 from mddbd.operations.events.following import Changes, ListChanges
-from mddbd.tools.results.budget import Json, fit_page, marked, most_that_fit, present, size_of
+from mddbd.tools.results.budget import (
+    LIST_IS_CUT,
+    Json,
+    fit_page,
+    marked,
+    most_that_fit,
+    present,
+    size_of,
+)
 from mddbd.tools.results.documents import rfc_3339
 
 _SHORT_DIFF_BYTES = 4 * 1024
-_LIST_IS_CUT = "the list is cut: call again with next_offset as offset"
 
 
 def edited(request: EditDocument, result: Edited, budget: int) -> Json:
@@ -22,14 +29,14 @@ def edited(request: EditDocument, result: Edited, budget: int) -> Json:
 
 def revisions(request: ListRevisions, result: Revisions, budget: int) -> Json:
     summary = result.model_dump(exclude={"revisions"}, exclude_none=True)
-    room = (budget - size_of(marked(summary, _LIST_IS_CUT))) * 3 // 4
+    room = (budget - size_of(marked(summary, LIST_IS_CUT))) * 3 // 4
     listed = [_revision(each, room, is_alone=request.limit == 1) for each in result.revisions]
     ended_early = result.next_offset is not None and len(listed) < request.limit
 
     def build(some: Sequence[Json]) -> Json:
         page = {"revisions": some} | summary
         is_all_read = len(some) == len(listed)
-        return marked(page, _LIST_IS_CUT) if ended_early and is_all_read else page
+        return marked(page, LIST_IS_CUT) if ended_early and is_all_read else page
 
     return fit_page(build, listed, request.offset, budget)
 

@@ -3,10 +3,20 @@
 from collections.abc import Sequence
 
 from mddbd.operations.documents.listing import Documents, SearchDocuments
+from mddbd.operations.search.text_index import Completions
 from mddbd.operations.search.text_search import FullTextSearch, Hit, Hits, Passage
 from mddbd.operations.server.status import CollectionStats, GetStats, Stats
-from mddbd.tools.results.budget import Json, fit_page, marked, most_that_fit, present, size_of
-from mddbd.tools.results.documents import brief, clipped, in_full, page_with_texts
+from mddbd.tools.results.budget import (
+    Json,
+    fit_list,
+    fit_page,
+    marked,
+    most_that_fit,
+    present,
+    size_of,
+)
+from mddbd.tools.results.documents import brief, clipped, in_full, page_with_texts, rounded
+from mddbd.tools.results.plain import as_json
 
 USUAL_PASSAGES = 2
 _USUAL_BYTES_PER_HIT = 800
@@ -56,6 +66,11 @@ def documents(request: SearchDocuments, result: Documents, budget: int) -> Json:
         # Unless they were asked for, texts that fill the budget would be context wasted.
         all_or_none="include_content" not in request.model_fields_set,
     )
+
+
+def completions(request: object, result: Completions, budget: int) -> Json:
+    found = as_json(result) | {"query": clipped(result.query)}
+    return fit_list(found, "items", "the rarest words are left out: give more letters", budget)
 
 
 def hits(request: FullTextSearch, result: Hits, budget: int) -> Json:
@@ -111,7 +126,7 @@ def _summary(result: Hits, budget: int) -> Json:
 
 
 def _finding(hit: Hit, budget: int, *, with_offsets: bool) -> Json:
-    finding = {"score": float(f"{hit.score:.4g}"), "matchedTerms": hit.matched_terms}
+    finding = {"score": rounded(hit.score), "matchedTerms": hit.matched_terms}
     if hit.highlights is None:
         return finding
     passages = [as_passage(each, with_offsets=with_offsets) for each in hit.highlights]

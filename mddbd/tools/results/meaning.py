@@ -1,18 +1,18 @@
 """What search by meaning finds, as tools return it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from mddbd.operations.meaning.comparing import Duplicates, FindDuplicates, Group
 from mddbd.operations.meaning.fields import ChunkView
 from mddbd.operations.meaning.hybrid import HybridHit, HybridHits, HybridSearch
 from mddbd.operations.meaning.searching import CrossSearch, NearHits, Retrieval, VectorSearch
 from mddbd.operations.meaning.upkeep import VectorStats
-from mddbd.operations.operation import Result
 from mddbd.operations.server.status import GetStats
 from mddbd.operations.views import DocumentView
 from mddbd.tools.results.budget import Json, fit_page, marked, most_that_fit, present, size_of
-from mddbd.tools.results.documents import brief, clipped, in_full
+from mddbd.tools.results.documents import brief, clipped, in_full, rounded
 from mddbd.tools.results.lists import as_passage
+from mddbd.tools.results.plain import as_json
 
 _GLIMPSE_LENGTH = 300
 """Of a chunk's text, in characters, unless chunks are what was asked for."""
@@ -23,7 +23,7 @@ _LEAST_GROUP_BYTES = 40
 def near_hits(request: VectorSearch | CrossSearch, result: NearHits, budget: int) -> Json:
     is_glimpse = request.retrieval_mode is Retrieval.PARENT
     findings = [
-        {"score": _rounded(hit.score), "rank": hit.rank}
+        {"score": rounded(hit.score), "rank": hit.rank}
         | (_chunk(hit, _GLIMPSE_LENGTH) if is_glimpse else _chunk_within(hit, budget // 2))
         for hit in result.results
     ]
@@ -36,7 +36,7 @@ def hybrid_hits(request: HybridSearch, result: HybridHits, budget: int) -> Json:
 
 
 def duplicates(request: FindDuplicates, result: Duplicates, budget: int) -> Json:
-    summary = _summary(result, "exact_groups", "similar_groups")
+    summary = as_json(result, "exact_groups", "similar_groups", "search_stats")
     every = [*result.exact_groups, *result.similar_groups]
     # No more than this can fit, and there may be thousands.
     groups = [_group(each, budget // 2) for each in every[: budget // _LEAST_GROUP_BYTES]]
@@ -53,28 +53,13 @@ def duplicates(request: FindDuplicates, result: Duplicates, budget: int) -> Json
 
 
 def vector_stats(request: GetStats, result: VectorStats, budget: int) -> Json:
-    summary = _summary(result, "collections")
+    summary = as_json(result, "collections")
     collections = [{name: each.model_dump()} for name, each in result.collections.items()]
 
     def build(some: Sequence[Json]) -> Json:
         return summary | {"collections": {n: v for each in some for n, v in each.items()}}
 
     return fit_page(build, collections, request.offset, budget)
-
-
-def leading(name: str, hint: str) -> Callable[[object, Result, int], Json]:
-    """For a result with one list that may be long."""
-
-    def shape(request: object, result: Result, budget: int) -> Json:
-        whole = _summary(result)
-
-        def cut(count: int) -> Json:
-            some = whole | {name: whole[name][:count]}
-            return some if count == len(whole[name]) else marked(some, hint)
-
-        return cut(most_that_fit(len(whole[name]), cut, budget))
-
-    return shape
 
 
 def _hits(
@@ -84,7 +69,7 @@ def _hits(
     findings: Sequence[Json],
     budget: int,
 ) -> Json:
-    summary = _summary(result, "results")
+    summary = as_json(result, "results", "search_stats")
     for name in ("facets", "targetCollections"):
         if size_of(summary.get(name)) > budget // 4:
             summary = marked(summary | {name: type(summary[name])()}, f"{name} is left out")
@@ -112,9 +97,9 @@ def _hits(
 
 def _hybrid_finding(hit: HybridHit) -> Json:
     scores = {
-        "combinedScore": _rounded(hit.combined_score),
-        "ftsScore": _rounded(hit.fts_score),
-        "vectorScore": _rounded(hit.vector_score),
+        "combinedScore": rounded(hit.combined_score),
+        "ftsScore": rounded(hit.fts_score),
+        "vectorScore": rounded(hit.vector_score),
         "matchedTerms": hit.matched_terms[:20] or None,
         "rank": hit.rank,
     }
@@ -146,19 +131,10 @@ def _chunk_within(hit: ChunkView, budget: int) -> Json:
 
 
 def _group(group: Group, budget: int) -> Json:
-    whole = _summary(group)
+    whole = as_json(group)
     if size_of(whole) <= budget:
         return whole
     members = [{"key": each.key, "lang": each.lang} for each in group.documents]
     count = most_that_fit(len(members), lambda n: members[:n], budget - _HINT_BYTES)
     hint = f"the keys of {count:,} of its {len(members):,} documents are given: REST gives all"
     return marked(whole | {"documents": members[:count]}, hint)
-
-
-def _summary(result: Result, *left_out: str) -> Json:
-    exclude = {"search_stats", *left_out}
-    return result.model_dump(mode="json", by_alias=True, exclude=exclude, exclude_none=True)
-
-
-def _rounded(score: float) -> float:
-    return float(f"{score:.4g}")

@@ -11,7 +11,8 @@ from mddbd.operations.memory.summaries import Summary
 from mddbd.operations.operation import Result
 from mddbd.operations.views import DocumentView
 from mddbd.tools.results.budget import Json, fit_page, marked, most_that_fit, present, size_of
-from mddbd.tools.results.documents import clipped, rfc_3339
+from mddbd.tools.results.documents import clipped, rfc_3339, rounded
+from mddbd.tools.results.plain import as_json
 
 _TIMES = ("createdAt", "updatedAt", "expiresAt")
 _LABELS = ("title", "scenario", "userId", "status")
@@ -20,7 +21,7 @@ _MARK_BYTES = 128
 
 
 def dated(request: object, result: Result, budget: int) -> Json:
-    fields = result.model_dump(by_alias=True, exclude_none=True)
+    fields = as_json(result)
     times = {name: rfc_3339(fields[name]) for name in _TIMES if name in fields}
     return fields | times | {name: clipped(fields[name]) for name in _LABELS if name in fields}
 
@@ -47,7 +48,7 @@ def recalled(request: Recall, result: Recalled, budget: int) -> Json:
         {"strategy": result.strategy, "total": result.total, "warnings": result.warnings}
     )
     hits = [
-        present({"rank": hit.rank, "score": float(f"{hit.score:.4g}"), "sessionId": hit.session_id})
+        present({"rank": hit.rank, "score": rounded(hit.score), "sessionId": hit.session_id})
         | _message(hit.document)
         for hit in result.results
     ]

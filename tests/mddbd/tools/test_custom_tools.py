@@ -2,7 +2,7 @@ import pytest
 
 from config.sources import BadSettings
 from mddbd.tools import custom
-from mddbd.tools.definitions.table import SEARCH_DOCUMENTS
+from mddbd.tools.definitions.core import SEARCH_DOCUMENTS
 from tests.mddbd.client import ToolFailed
 
 RUNBOOKS = """\

@@ -1,0 +1,108 @@
+"""The toolset `bulk`: many documents or whole files, at once or as a job."""
+
+from typing import Any
+
+from mddbd.operations.documents import (
+    batches,
+)
+from mddbd.operations.jobs import submitting, watching
+from mddbd.operations.transfer import downloading, exports, ingesting, uploading
+from mddbd.tools.definition import Definition
+from mddbd.tools.results import batches as batch_results
+from mddbd.tools.results import collections as collection_results
+from mddbd.tools.results import documents as document_results
+
+TOOLS: tuple[Definition[Any, Any], ...] = (
+    Definition(
+        name="add_documents_batch",
+        description=(
+            "Add or replace many documents in one commit. The good ones go in although others fail."
+        ),
+        operation=batches.add_batch,
+        present=batch_results.counts,
+        is_long=True,
+        required=("documents",),
+    ),
+    Definition(
+        name="delete_documents_batch",
+        description="Delete many documents in one commit.",
+        operation=batches.delete_batch,
+        present=batch_results.counts,
+        destructive=True,
+        is_long=True,
+        hidden=("purge",),
+    ),
+    Definition(
+        name="ingest_documents",
+        description=(
+            "Add or replace many scraped pages in one commit. Each gains its source as meta, and "
+            "takes its key from its URL if it has none."
+        ),
+        operation=ingesting.ingest_documents,
+        present=batch_results.counts,
+        idempotent=False,
+        is_long=True,
+        required=("documents",),
+    ),
+    Definition(
+        name="upload_file",
+        description=(
+            "Store a base64 file: Markdown or text as it is, YAML or a log in a code fence, and "
+            "HTML, PDF, DOCX, ODT, RTF or LaTeX converted to Markdown."
+        ),
+        operation=uploading.upload_file,
+        present=collection_results.uploaded,
+        idempotent=False,
+    ),
+    Definition(
+        name="import_url",
+        description=(
+            "Fetch a web page or a file, and store it as a document. HTML, PDF, DOCX, ODT, RTF "
+            "and LaTeX are converted to Markdown."
+        ),
+        operation=downloading.import_url,
+        present=document_results.written,
+        idempotent=False,
+        open_world=True,
+    ),
+    Definition(
+        name="export_documents",
+        description=(
+            "Read a whole collection a page at a time, with texts. Pass next_cursor as cursor "
+            "until there is none."
+        ),
+        operation=exports.export_documents,
+        present=collection_results.export_page,
+        descriptions={"format": "No effect.", "cursor": "The last page's next_cursor."},
+    ),
+    Definition(
+        name="bulk_ingest_submit",
+        description=(
+            "Add or replace many documents in the background. Returns a job at once: follow it "
+            "with bulk_ingest_status."
+        ),
+        operation=submitting.submit_job,
+        present=batch_results.counts,
+        idempotent=False,
+        open_world=True,
+    ),
+    Definition(
+        name="bulk_ingest_status",
+        description="Say how far a job has got, with its first errors and warnings.",
+        operation=watching.get_job,
+        present=batch_results.counts,
+    ),
+    Definition(
+        name="bulk_ingest_list",
+        description="List your jobs, newest first. bulk_ingest_status has each one's errors.",
+        operation=watching.list_jobs,
+        present=batch_results.jobs,
+        defaults={"limit": 20},
+    ),
+    Definition(
+        name="bulk_ingest_cancel",
+        description="Stop a job that waits or runs. What it has written stays.",
+        operation=watching.cancel_job,
+        present=batch_results.counts,
+    ),
+)

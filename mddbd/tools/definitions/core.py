@@ -1,0 +1,170 @@
+"""The toolset `core`: finding, reading and changing one document."""
+
+from typing import Any
+
+from mddbd.operations.documents import (
+    editing,
+    history,
+    links,
+    listing,
+    moving,
+    reading,
+    writing,
+)
+from mddbd.operations.events import following
+from mddbd.operations.search import aggregation, text_search
+from mddbd.operations.server import status
+from mddbd.tools.definition import Definition
+from mddbd.tools.results import aggregates as aggregate_results
+from mddbd.tools.results import documents as document_results
+from mddbd.tools.results import excerpts as excerpt_results
+from mddbd.tools.results import history as history_results
+from mddbd.tools.results import links as link_results
+from mddbd.tools.results import lists as list_results
+
+GET_STATS = Definition(
+    name="get_stats",
+    description="List the collections, with how many documents each holds.",
+    operation=status.get_stats,
+    present=list_results.stats,
+)
+
+FULL_TEXT_SEARCH = Definition(
+    name="full_text_search",
+    description=(
+        "Search the documents by words, best match first. Each hit has its key and its best "
+        "passages, with their heading and lines: pass either to get_document."
+    ),
+    operation=text_search.full_text_search,
+    present=list_results.hits,
+    defaults={
+        "limit": 10,
+        "highlight": True,
+        "max_highlights": list_results.USUAL_PASSAGES,
+        "include_content": False,
+    },
+    descriptions={
+        "max_highlights": "The most passages of each hit. At 2, long results keep 1 of lower hits."
+    },
+)
+
+SEARCH_DOCUMENTS = Definition(
+    name="search_documents",
+    description=(
+        "List documents by meta, or browse a folder by key_prefix. It takes no words: for those "
+        "use full_text_search. Texts are included if they all fit."
+    ),
+    operation=listing.search_documents,
+    present=list_results.documents,
+    defaults={"max_folders": 200},
+)
+
+# The first tool is harmless with no arguments, since some clients probe a server by calling it.
+TOOLS: tuple[Definition[Any, Any], ...] = (
+    GET_STATS,
+    FULL_TEXT_SEARCH,
+    SEARCH_DOCUMENTS,
+    Definition(
+        name="get_document",
+        description=(
+            "Read a document, or better only a section or a range of lines. A long text is cut, "
+            "and comes with its outline and next_line."
+        ),
+        operation=reading.get_document,
+        present=excerpt_results.excerpt,
+        hidden=("env",),
+    ),
+    Definition(
+        name="add_document",
+        description=(
+            "Add a document, or replace the whole of one that exists. It can be searched at once. "
+            "expected_revision 0 makes sure that nothing is replaced."
+        ),
+        operation=writing.add_document,
+        present=document_results.written,
+        required=("content_md",),
+    ),
+    Definition(
+        name="update_document",
+        description=(
+            "Replace a document's whole text, meta or TTL; what is left out stays. Pass the "
+            "revision that you read as expected_revision, so that no other edit is overwritten."
+        ),
+        operation=writing.update_document,
+        present=document_results.written,
+    ),
+    Definition(
+        name="edit_document",
+        description=(
+            "Change a part of a document without sending the rest: replace some text, or replace, "
+            "delete or add to a section. Returns the new revision and a diff."
+        ),
+        operation=editing.edit_document,
+        present=history_results.edited,
+        idempotent=False,
+    ),
+    Definition(
+        name="move_document",
+        description=(
+            "Rename or move a document, with its history. Links to it and from it are corrected. "
+            "It never overwrites."
+        ),
+        operation=moving.move_document,
+        present=link_results.moved,
+        idempotent=False,
+    ),
+    Definition(
+        name="delete_document",
+        description="Delete a document. restore_revision undoes it.",
+        operation=writing.delete_document,
+        present=document_results.deleted,
+        destructive=True,
+        hidden=("purge",),
+    ),
+    Definition(
+        name="get_links",
+        description=(
+            "List the outgoing links, backlinks or broken links of a document or a collection, "
+            "with their lines. Covers Markdown links and [[wikilinks]]."
+        ),
+        operation=links.get_links,
+        present=link_results.links,
+        defaults={"limit": 50},
+    ),
+    Definition(
+        name="list_changes",
+        description=(
+            "List what changed, when and by whom, newest first. To catch up later, pass the "
+            "result's head as after."
+        ),
+        operation=following.list_changes,
+        present=history_results.changes,
+        defaults={"limit": 20},
+    ),
+    Definition(
+        name="list_revisions",
+        description="List a document's revisions, newest first, also after a delete.",
+        operation=history.list_revisions,
+        present=history_results.revisions,
+        defaults={"limit": 20},
+    ),
+    Definition(
+        name="restore_revision",
+        description="Undo changes or a delete, by writing a past revision as a new one.",
+        operation=history.restore_revision,
+        present=document_results.written,
+    ),
+    Definition(
+        name="get_meta_keys",
+        description="List a collection's names of meta and their values, to filter by.",
+        operation=aggregation.get_meta_keys,
+        present=aggregate_results.meta_keys,
+        defaults={"limit": 20},
+    ),
+    Definition(
+        name="aggregate",
+        description="Count a collection's documents by the values of their meta, or by date.",
+        operation=aggregation.aggregate,
+        present=aggregate_results.aggregation,
+    ),
+)
