@@ -1,7 +1,6 @@
 """The change log, which everything derived from documents follows."""
 
-import asyncio
-
+from storage.concurrency.signals import Signal
 from storage.documents import Address, Author, Change, ChangeKind
 from storage.engines.engine import Reader, marks
 from storage.reading.reads import Selection, key_range
@@ -24,7 +23,7 @@ class ChangeLog:
 
     def __init__(self, database: Reader, identity: str, head: int) -> None:
         self._database = database
-        self._advanced = asyncio.Event()
+        self._advanced = Signal()
         self.identity = identity
         """Tells this database's positions from any other's."""
         self.head = head
@@ -39,6 +38,18 @@ class ChangeLog:
         if len(changes) != last - after:
             raise Gap(f"the change log does not continue from position {after}")
         return changes
+
+    async def follow(self, after: int, limit: int) -> tuple[list[Change], int]:
+        """Waits for changes, and says where to go on from. With none, there is a gap to there."""
+        if after > self.head:
+            return [], self.head
+        await self.wait_past(after)
+        try:
+            changes = await self.read(after, limit)
+        except Gap:
+            last_lost = await self.first_position() - 1
+            return [], last_lost if after < last_lost < self.head else self.head
+        return changes, changes[-1].position
 
     async def page(
         self, selection: Selection, span: range, *, newest_first: bool, limit: int
@@ -79,8 +90,7 @@ class ChangeLog:
         """Wake the followers, after a commit of this process or of another."""
         if head > self.head:
             self.head = head
-            self._advanced.set()
-            self._advanced = asyncio.Event()
+            self._advanced.announce()
 
     async def _where(self, condition: str, *parameters: object) -> list[Change]:
         rows = await self._database.fetch(

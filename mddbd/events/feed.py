@@ -14,6 +14,7 @@ from config.settings import Settings
 from mddbd.operations.events.changes import PAGE, AwaitEvents, LogEnd, await_events
 from mddbd.operations.operation import Database
 from mddbd.operations.server.protocol_state import ENDPOINT
+from storage.concurrency.signals import Signal
 from storage.errors import Failure, RateLimited, Unavailable
 
 logger = logging.getLogger(__name__)
@@ -48,9 +49,9 @@ class Feed:
         self._database = database
         self._position = end.head
         self._pages: deque[Page] = deque(maxlen=_KEPT_PAGES)
-        self._has_news = asyncio.Event()
+        self._has_news = Signal()
         self._task = asyncio.create_task(self._run())
-        self._task.add_done_callback(lambda _: self._has_news.set())
+        self._task.add_done_callback(lambda _: self._has_news.announce())
 
     @property
     def is_over(self) -> bool:
@@ -69,8 +70,7 @@ class Feed:
 
     async def page_after(self, position: int) -> Page | None:
         """Waits for one, which may begin earlier. None when the feed is over."""
-        while self._position <= position and not self._task.done():
-            await self._has_news.wait()
+        await self._has_news.until(lambda: self._position > position or self._task.done())
         if self.is_over:
             return None
         for page in reversed(self._pages):
@@ -84,8 +84,7 @@ class Feed:
                 page = await self._read(self._position)
                 self._pages.append(page)
                 self._position = page.position
-                self._has_news.set()
-                self._has_news.clear()
+                self._has_news.announce()
                 share = 1 - len(page.entries) / PAGE
                 await asyncio.sleep(self.listeners * _REST_SECONDS_PER_STREAM * share)
         except Exception as error:

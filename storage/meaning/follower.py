@@ -14,6 +14,7 @@ from itertools import accumulate
 
 from storage.concurrency.finishing import until_any
 from storage.concurrency.offload import map_in_turns
+from storage.concurrency.signals import Signal
 from storage.documents import ChangeKind
 from storage.errors import Failure, Indexing, Unavailable, Unreachable
 from storage.log import Gap
@@ -53,8 +54,8 @@ class Follower:
         self._reasons_to_embed = 0
         self._troubles: dict[str, Failure] = {}
         self._is_closed = False
-        self._progress = asyncio.Event()
-        self._retry_now = asyncio.Event()
+        self._progress = Signal()
+        self._retry_now = Signal()
 
     @property
     def status(self) -> Status:
@@ -71,7 +72,7 @@ class Follower:
                     group.create_task(self._keep_at(lane, partial(self._embed_next, is_large)))
         finally:
             self._is_closed = True
-            self._announce()
+            self._progress.announce()
             self.shelves.close()
 
     async def catch_up(self) -> None:
@@ -112,9 +113,8 @@ class Follower:
         waiting = list(entries.values())
         count = len(waiting)
         self._troubles.clear()
-        self._retry_now.set()
-        self._retry_now.clear()
-        self._announce()
+        self._retry_now.announce()
+        self._progress.announce()
 
         def is_over() -> bool:
             while waiting and waiting[-1] not in self.backlog:
@@ -134,7 +134,7 @@ class Follower:
     @contextmanager
     def _embedding(self) -> Iterator[None]:
         self._reasons_to_embed += 1
-        self._announce()
+        self._progress.announce()
         try:
             yield
         finally:
@@ -155,7 +155,7 @@ class Follower:
                     error if isinstance(error, Failure) else ModelFailed("see the server's log")
                 )
                 self._troubles[job], failures = failure, failures + 1
-                self._announce()
+                self._progress.announce()
                 pause = min(0.25 * 2 ** min(failures, 10), _LONGEST_RETRY_SECONDS)
                 with suppress(TimeoutError):
                     async with asyncio.timeout(max(pause, failure.retry_after or 0)):
@@ -163,7 +163,7 @@ class Follower:
             else:
                 failures = 0
                 self._troubles.pop(job, None)
-                self._announce()
+                self._progress.announce()
 
     async def _follow(self) -> None:
         if self._position is None:
@@ -177,7 +177,7 @@ class Follower:
         batch, head = await self._latest()
         while self._position < head:
             await self._read_the_log()
-            self._announce()
+            self._progress.announce()
         return await self._adopt(range(self._batch + 1, batch + 1)[:_BATCHES_AT_ONCE])
 
     async def _latest(self) -> tuple[int, int]:
@@ -261,16 +261,11 @@ class Follower:
                 small.append(entry)
             elif entry in self.backlog:
                 self.backlog.add(entry, is_large=True)
-                self._announce()
+                self._progress.announce()
         totals = accumulate(sizes.get(each.document, 0) for each in small)
         return [each for each, total in zip(small, totals, strict=True) if total <= _GROUP_BYTES]
 
-    def _announce(self) -> None:
-        self._progress.set()
-        self._progress = asyncio.Event()
-
     async def _until(self, condition: Callable[[], bool]) -> None:
-        while not (self._is_closed or condition()):
-            await self._progress.wait()
+        await self._progress.until(lambda: self._is_closed or condition())
         if self._is_closed:
             raise Unavailable("the embedding model is being changed or closed: try again")

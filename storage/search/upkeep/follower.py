@@ -6,11 +6,12 @@ tail. A large one is *deferred*: it stays unseen, and its writer waits, while se
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from storage.concurrency.finishing import until_any
+from storage.concurrency.signals import Signal
 from storage.errors import Failure, Indexing, Unavailable, Unreachable
 from storage.log import Gap
 from storage.reading.reads import Selection
@@ -75,7 +76,7 @@ class Follower:
         self._to_reindex: list[int] = []
         self._reindexing = asyncio.Lock()
         self._reviewing = asyncio.Lock()
-        self._progress = asyncio.Event()
+        self._progress = Signal()
         self._snapshot = Snapshot([])
         self._snapshot_sources: tuple[list[Part], list[Part]] = ([], [])
 
@@ -102,9 +103,9 @@ class Follower:
 
     async def _wait_as_writer(self, span: _Deferred, position: int) -> None:
         span.waiting_writers += 1
-        self._announce()  # a search may have taken the span for one that it must see
+        self._progress.announce()  # a search may have taken the span for one that it must see
         try:
-            await self._until(lambda: self._disk.position >= position or not self._ready)
+            await self._progress.until(lambda: self._disk.position >= position or not self._ready)
         finally:
             span.waiting_writers -= 1
 
@@ -112,7 +113,7 @@ class Follower:
         """The index with every write that has been acknowledged by now."""
         head = self._store.log.head
         while True:
-            await self._until(lambda: self._ready or self._is_long_wait())
+            await self._progress.until(lambda: self._ready or self._is_long_wait())
             if not self._ready:
                 raise self.not_ready()
             if head > self._reviewed:
@@ -138,8 +139,8 @@ class Follower:
         async with self._reindexing:
             self._to_reindex = await self._store.documents.numbers(Selection([collection]))
             count = len(self._to_reindex)
-            self._announce()
-            await self._until(lambda: not self._to_reindex or bool(self._trouble))
+            self._progress.announce()
+            await self._progress.until(lambda: not self._to_reindex or bool(self._trouble))
             if self._to_reindex:
                 self._to_reindex = []
                 raise self.not_ready()
@@ -147,7 +148,7 @@ class Follower:
 
     async def until_ready(self) -> None:
         """However long a rebuild takes. Raises if it keeps failing."""
-        await self._until(lambda: self._ready or bool(self._trouble))
+        await self._progress.until(lambda: self._ready or bool(self._trouble))
         if not self._ready:
             raise self.not_ready()
 
@@ -172,7 +173,7 @@ class Follower:
         """Has the index checked, and rebuilt if need be."""
         self._damage = damage
         self._ready = False
-        self._announce()
+        self._progress.announce()
 
     async def run(self) -> None:
         """Follows the log until cancelled. After any failure it starts again from the files."""
@@ -190,13 +191,13 @@ class Follower:
                     is_from_outside = isinstance(error, Gap | Unreachable) or error is self._damage
                     failures = 0 if is_from_outside else failures + 1
                     self._ready = False
-                    self._announce()
+                    self._progress.announce()
                     await self._builder.stop()
                     await self._store.topics.until_caught_up()
                     await self._wait_to_retry(failures, error)
         finally:
             self._ready, self._trouble = False, "the database is closing"
-            self._announce()
+            self._progress.announce()
             await self._builder.stop()
 
     async def _wait_to_retry(self, failures: int, error: Exception) -> None:
@@ -204,7 +205,7 @@ class Follower:
         if failures and await self._served_from_memory(pause):
             return
         self._trouble = str(error) if failures > 2 else None
-        self._announce()
+        self._progress.announce()
         await asyncio.sleep(pause)
 
     async def _served_from_memory(self, seconds: float) -> bool:
@@ -214,7 +215,7 @@ class Follower:
             if await self._load():
                 await self._become_ready()
                 async with asyncio.timeout(seconds):
-                    await self._until(self._is_called_for)
+                    await self._progress.until(self._is_called_for)
         except TimeoutError:
             return True
         except (Failure, OSError):
@@ -227,7 +228,7 @@ class Follower:
         if not await self._load():
             self._disk.parts = []
             self._rebuilding = await self._store.documents.count()
-            self._announce()
+            self._progress.announce()
             await self._disk.rebuild()
             self._trusts_files = True
         await self._become_ready()
@@ -238,7 +239,7 @@ class Follower:
             self._deferred = []
             self._reviewed, self._acknowledged = self._disk.position, self._store.log.head
             self._ready, self._rebuilding, self._trouble = True, None, None
-        self._announce()
+        self._progress.announce()
 
     async def _load(self) -> bool:
         """Whether the files are sound, and the log goes on from where they end."""
@@ -263,7 +264,7 @@ class Follower:
             return False
         if numbers := self._to_reindex:
             del numbers[: await self._disk.reindex(numbers)]
-            self._announce()
+            self._progress.announce()
             if not pressed:
                 return False
         if not pressed:
@@ -280,12 +281,12 @@ class Follower:
         await self._disk.advance()
         self._tail.forget_through(self._disk.position)
         self._deferred = [span for span in self._deferred if span.end > self._disk.position]
-        self._announce()
+        self._progress.announce()
         return True
 
     async def _wait_for_work(self, seconds: float | None) -> bool:
         news = self._store.log.wait_past(self._reviewed)
-        return await until_any(news, self._until(self._is_called_for), seconds=seconds)
+        return await until_any(news, self._progress.until(self._is_called_for), seconds=seconds)
 
     async def _review(self) -> None:
         """Sends the changes since the last review to the tail, or defers them."""
@@ -294,7 +295,7 @@ class Follower:
             settled = after == end or await self._took_into_tail(after, end)
             if not settled and end > self._disk.position:  # it may have got there meanwhile
                 self._deferred.append(_Deferred(after, end))
-                self._announce()
+                self._progress.announce()
             self._reviewed = end
 
     async def _took_into_tail(self, after: int, end: int) -> bool:
@@ -333,11 +334,3 @@ class Follower:
             self._snapshot_sources = disk, tail = self._disk.parts, self._tail.parts
             self._snapshot = Snapshot([*without(disk, list(self._tail.overrides)), *tail])
         return self._snapshot
-
-    def _announce(self) -> None:
-        self._progress.set()
-        self._progress = asyncio.Event()
-
-    async def _until(self, condition: Callable[[], bool]) -> None:
-        while not condition():
-            await self._progress.wait()

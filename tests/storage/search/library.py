@@ -63,7 +63,7 @@ class Library:
         return self.index._follower._builder._child._process
 
     async def until_ready(self):
-        await self.index._follower._until(lambda: self.index.status.ready)
+        await self.index._follower._progress.until(lambda: self.index.status.ready)
 
     async def commit(self, *writes):
         """Writes without telling the index."""

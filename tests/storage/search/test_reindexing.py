@@ -12,7 +12,7 @@ async def test_searches_and_writes_carry_on_while_a_collection_is_reindexed(tmp_
         try:
             reindexing = asyncio.create_task(library.index.reindex("notes"))
             follower = library.index._follower
-            await follower._until(lambda: follower._to_reindex)
+            await follower._progress.until(lambda: follower._to_reindex)
             await library.write(delete("gone"), put("old", "glaze"), put("new", "kiln"))
             assert await library.found("kiln") == {"kept", "new"}
             assert not reindexing.done()
