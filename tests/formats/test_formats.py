@@ -1,0 +1,102 @@
+"""A database of every format opens whole, on both engines, and holds what was put in it."""
+
+import asyncio
+import hashlib
+import shutil
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from storage.copying.copier import copy
+from storage.engines.schema import MIGRATIONS, for_postgres, for_sqlite
+from tests.formats.making import CENTURY, FIRST, NOTES, PASSWORD, SECOND, sample_of
+from tests.mcp_endpoint.wire import PATIENCE
+from tests.mddbd.conftest import start  # noqa: F401
+
+DIGESTS = {1: "87b141c4ff5a3d66"}
+"""Of each format's statements. Databases that ran them exist, so they can never change."""
+HIVES = NOTES | {"key": "hives.md", "lang": "en"}
+
+pytestmark = pytest.mark.parametrize("number", range(1, len(MIGRATIONS) + 1))
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+async def opened(request, number, start, tmp_path):  # noqa: F811
+    path = shutil.copy(sample_of(number), tmp_path / "sample.db")
+    settings = {"path": path, "deleted_retention": CENTURY, "change_retention": CENTURY}
+    if request.param == "postgres":
+        settings["database_url"] = request.getfixturevalue("postgres").url()
+        await copy(path, settings["database_url"])
+    return lambda **more: start(**settings, **more)
+
+
+def test_a_migration_is_never_edited(number):
+    migration = [MIGRATIONS[number - 1]]
+    words = " ".join([*for_sqlite(migration), *for_postgres(migration)]).split()
+    assert hashlib.sha256(" ".join(words).encode()).hexdigest()[:16] == DIGESTS[number]
+
+
+def test_the_sample_is_of_its_format_and_uses_every_table(number):
+    with closing(sqlite3.connect(f"{sample_of(number).as_uri()}?immutable=1", uri=True)) as sample:
+        assert sample.execute("PRAGMA user_version").fetchone() == (number,)
+        for (table,) in sample.execute("SELECT name FROM sqlite_master WHERE type = 'table'"):
+            assert sample.execute(f"SELECT 1 FROM {table}").fetchone(), table
+
+
+async def test_documents_and_their_history(opened):
+    client = await opened()
+    hives = await client.ok("get", **HIVES)
+    assert (hives["contentMd"], hives["title"]) == (SECOND, "Hives")
+    assert hives["meta"] == {"tags": ["bees"], "owner": ["keepers"]}
+    assert (await client.ok("get", **HIVES, revision=1))["contentMd"] == FIRST
+    assert (await client.ok("get", **HIVES | {"lang": "de"}))["contentMd"] == "# Bienenstöcke"
+    assert (await client.ok("get", **NOTES, key="queen.md"))["expiresAt"] > 3e9
+    assert (await client.ok("get", collection="files", key="file.md"))["title"] == "From a file"
+
+    [link] = (await client.tool("get_links", **NOTES, key="queen.md"))["backlinks"]
+    assert link["key"] == "hives.md"
+    changes = (await client.tool("list_changes", **NOTES, after=0))["changes"]
+    assert {"moved", "deleted"} <= {each["kind"] for each in changes}
+    restored = await client.ok("revisions/restore", **NOTES, key="gone.md", revision=6)
+    assert restored["contentMd"] == "Deleted, and not purged."
+    assert restored["revision"] > max(each["position"] for each in changes)
+
+
+async def test_what_is_set_for_a_collection_and_for_the_server(opened):
+    client = await opened()
+    [hit] = (await client.ok("fts", **NOTES, query="colony"))["results"]
+    assert hit["document"]["key"] == "hives.md"
+    assert b'"buzz"' in (await client.rest("stopwords", params=NOTES)).body
+    assert b"Of bees." in (await client.rest("collection-config", params=NOTES)).body
+    refused = await client.rest("add", NOTES | {"key": "a.md", "meta": {"tags": ["1", "2"]}})
+    assert (refused.status, "tags" in refused.json["error"]) == (400, True)
+    assert [each["url"] for each in await client.ok("webhooks")] == ["http://receiver.invalid/"]
+    assert (await client.ok("embedding-configs/spare"))["provider"] == "ollama"
+
+
+async def test_a_job_that_was_in_line_is_done(opened):
+    client = await opened()
+    async with asyncio.timeout(PATIENCE):
+        while (await client.ok("bulk-ingest-jobs"))["jobs"][0]["status"] != "completed":
+            await asyncio.sleep(0.01)
+    await client.ok("get", collection="jobs", key="late.md")
+
+
+async def test_passwords_keys_and_grants(opened):
+    client = await opened()
+    keys = [await client.ok("get", collection="keys", key=name) for name in ("api", "mcp")]
+    await client.stop()
+    client = await opened(auth_enabled=True, auth_jwt_secret="s" * 32)
+    token = (await client.ok("auth/login", username="keeper", password=PASSWORD))["token"]
+    for secret in (token, *(each["contentMd"] for each in keys)):
+        stats = await client.using(secret).tool("get_stats")
+        assert [each["name"] for each in stats["collections"]] == ["notes"]
+
+
+@pytest.mark.needs_extra("embeddings")
+async def test_vectors(opened):
+    client = await opened(embedding_provider="local")
+    found = await client.ok("vector-search", **NOTES, query="royal insect reproduction", topK=1)
+    assert [each["document"]["key"] for each in found["results"]] == ["queen.md"]
+    assert (await client.ok("vector-reindex", **NOTES))["embedded"] == 0
