@@ -32,6 +32,9 @@ from config.values import (
 Mode = Literal["read", "write", "wr"]
 Toolset = Literal["core", "bulk", "admin", "search", "schema", "events", "memory"]
 
+LARGEST_DEFAULT_PAGE = 200
+"""No request asks for more by default, nor does the console, so no setting can refuse them."""
+
 _KIB = 1024
 _MIB = 1024 * _KIB
 
@@ -390,7 +393,9 @@ class Settings(BaseModel):
         10_000, "Documents in one batch.", "limits.batchDocuments"
     )
     max_query_bytes: PositiveInt = _setting(16 * _KIB, "One search's query.", "limits.queryBytes")
-    max_page_size: PositiveInt = _setting(1000, "Results in one page.", "limits.pageSize")
+    max_page_size: Annotated[int, Field(ge=LARGEST_DEFAULT_PAGE)] = _setting(
+        1000, f"Results in one page. At least {LARGEST_DEFAULT_PAGE}.", "limits.pageSize"
+    )
     max_page_bytes: PositiveInt = _setting(
         128 * _MIB, "The text of all the documents in one page.", "limits.pageBytes"
     )

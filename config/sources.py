@@ -132,4 +132,5 @@ def _explain(fault: ErrorDetails, given: Mapping[str, _Given]) -> str:
     value, source = given[setting]
     if SecretStr.__name__ in str(Settings.model_fields[setting].annotation):
         return f"{source} is not valid: {rule}"
-    return f"{source} is {value!r}, and {rule}"
+    shown = ", ".join(map(repr, value)) if value and isinstance(value, list) else repr(value)
+    return f"{source} is {shown}, and {rule}"

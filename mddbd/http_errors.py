@@ -3,9 +3,11 @@
 import difflib
 import logging
 from collections.abc import Mapping
+from fnmatch import fnmatchcase
 
 import orjson
 from aiohttp import hdrs, web
+from aiohttp.http_exceptions import ContentEncodingError, LineTooLong
 from aiohttp.typedefs import Handler
 
 from mcp_endpoint import BadInput
@@ -34,6 +36,13 @@ STATUSES: Mapping[str, int] = {
 """The status of each code."""
 
 _BAD_INPUT_CODES = {400: "invalid_request", 408: "request_timeout", 413: "too_large"}
+_MALFORMED: Mapping[type, str] = {
+    ContentEncodingError: "that Content-Encoding is not supported: use gzip, deflate or none",
+    LineTooLong: "the URL or a header is too long: send long values in the body",
+}
+
+ELSEWHERE = web.AppKey[Mapping[str, str]]("elsewhere")
+"""By the pattern of a path that an application does not serve, what to do instead."""
 
 
 def json_response(body: bytes, status: int = 200) -> web.Response:
@@ -72,9 +81,33 @@ async def errors_as_json(request: web.Request, handler: Handler) -> web.StreamRe
         return error_response("internal", "internal server error: see the server's log")
 
 
+class JsonErrorProtocol(web.RequestHandler):
+    """Answers a request that aiohttp cannot parse, and that therefore reaches no middleware."""
+
+    __slots__ = ()
+
+    def handle_error(
+        self,
+        request: web.BaseRequest,
+        status: int = 500,
+        exc: BaseException | None = None,
+        message: str | None = None,
+    ) -> web.StreamResponse:
+        response = super().handle_error(request, status, exc, message)
+        if status == 400:
+            reason = _MALFORMED.get(type(exc), "the request is not valid HTTP/1.1")
+            response = error_response("invalid_request", reason)
+            response.force_close()
+        return response
+
+
 def _no_route(request: web.Request) -> str:
     path = request.path[:200]
-    every = (resource.canonical for resource in request.app.router.resources())
-    routes = [each for each in every if not each.startswith("/console/")]
-    [nearest] = difflib.get_close_matches(path, routes, n=1, cutoff=0)
-    return f"there is no route {path!a} on this port: the nearest is {nearest}"
+    elsewhere = request.app.get(ELSEWHERE, {})
+    advice = next((text for each, text in elsewhere.items() if fnmatchcase(path, each)), None)
+    if advice is None:
+        every = (resource.canonical for resource in request.app.router.resources())
+        routes = [each for each in every if not each.startswith("/console/")]
+        [nearest] = difflib.get_close_matches(path, routes, n=1, cutoff=0)
+        advice = f"the nearest is {nearest}"
+    return f"there is no route {path!a} on this port: {advice}"

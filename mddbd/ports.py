@@ -13,9 +13,9 @@ from mcp_endpoint import add_routes as add_mcp_routes
 from mddbd.auth.gate import close_mcp, close_rest, prepare_accounts, principal_of
 from mddbd.console.serving import add_console, read_files
 from mddbd.endpoint import open_endpoint
-from mddbd.http_errors import errors_as_json
+from mddbd.http_errors import ELSEWHERE, errors_as_json
 from mddbd.operations.operation import Access, Database
-from mddbd.rest.app import add_routes, offered_routes
+from mddbd.rest.app import add_routes, offered_routes, switched_off
 from mddbd.rest.routes.events import EVENTS_ON_THE_MCP_PORT
 from mddbd.service import refusals
 from mddbd.service.browser_guard import guard
@@ -25,6 +25,14 @@ from mddbd.service.traffic import Traffic
 
 _UNLIMITED = frozenset({"/health", "/v1/health", "/metrics"})
 """They matter most when the port is at its busiest."""
+
+_NOT_ON_THE_REST_PORT = {
+    **dict.fromkeys(("/mcp", "/sse"), "MCP has a port of its own (MDDB_MCP_ADDR)"),
+    **dict.fromkeys(("/v1", "/v1/"), "/v1/endpoints lists the routes"),
+}
+_NOT_ON_THE_MCP_PORT = dict.fromkeys(
+    ("/", "/v1*", *_UNLIMITED), "MCP is at /mcp, and REST has a port of its own (MDDB_HTTP_ADDR)"
+)
 
 
 @asynccontextmanager
@@ -45,6 +53,7 @@ async def open_rest_app(
         unlimited_paths={*_UNLIMITED, *console},
     )
     app = _layered(port, database, settings, monitor)
+    app[ELSEWHERE] = _NOT_ON_THE_REST_PORT | switched_off(settings)
     add_routes(app, routes, database, settings)
     add_console(app, console)
     yield app
@@ -62,6 +71,7 @@ async def open_mcp_app(
         close=close_mcp if settings.mcp_is_closed else None,
     )
     app = _layered(port, database, settings, monitor)
+    app[ELSEWHERE] = _NOT_ON_THE_MCP_PORT
     in_its_mode = settings.model_copy(update={"api_mode": settings.mcp_mode})
     add_routes(app, [EVENTS_ON_THE_MCP_PORT], database, in_its_mode)
     async with open_endpoint(database, settings, monitor.observe_call) as endpoint:

@@ -94,3 +94,11 @@ class Unavailable(Failure):
 
 class Unreachable(Unavailable):
     """The database's server does not answer. The message names no host, so anyone may see it."""
+
+
+def needs_extra(feature: str, extra: str) -> str:
+    """It gives no bare package name, which pip would look for in an index."""
+    return (
+        f"{feature} needs the `{extra}` extra: run pip install '.[{extra}]' in a clone of mddbd, "
+        "with the pip of its environment"
+    )

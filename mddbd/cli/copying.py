@@ -45,9 +45,10 @@ def _place(_context: click.Context, _parameter: click.Parameter, given: str) -> 
 @json_option
 @click.pass_context
 def copy_command(context: click.Context, source: Place, target: Place, as_json: bool) -> None:
-    """Copy a whole database to a new one, between SQLite and PostgreSQL, and verify it.
+    """Copy a whole database, between SQLite and PostgreSQL.
 
     Each is a path or a postgresql:// URL, whose password may be left to PGPASSWORD or ~/.pgpass.
+    The target must be new, and is verified.
     """
     if context.args:  # click's own complaint would quote them.
         raise click.UsageError("it takes only FROM and TO: put a URL in quotes")

@@ -38,7 +38,7 @@ from storage.options import StoreOptions
 def backup_command(
     context: click.Context, name: str | None, is_listing: bool, as_json: bool
 ) -> None:
-    """Make a checked copy of the database in the backup folder, and print its path."""
+    """Make a checked copy in the backup folder. It prints the path."""
     if name and is_listing:
         raise click.UsageError("--list takes no name")
     if is_listing:
@@ -60,7 +60,7 @@ def backup_command(
 @settings_options()
 @click.pass_context
 def restore_command(context: click.Context, name: str, accounts: bool, as_json: bool) -> None:
-    """Go back to a backup, even if the database is damaged or gone. What it replaces is kept."""
+    """Go back to a backup. It keeps what it replaces, and works on a damaged or lost database."""
     settings = settings_of(context)
     request = request_from(RestoreBackup, {"from": _as_given(name), "accounts": accounts})
     done = run(_rescued(settings, request)) or _call(settings, backups.restore_backup, request)

@@ -36,7 +36,6 @@ def read_files(settings: Settings) -> dict[str, File]:
     if not settings.console_enabled:
         return {}
     page = (_STATIC / "index.html").read_bytes()
-    page = page.replace(b'data-page-size=""', b'data-page-size="%d"' % settings.max_page_size)
     if settings.auth_enabled:
         page = page.replace(b'data-sign-in="false"', b'data-sign-in="true"')
     files = {"/": _file(page, "text/html")}

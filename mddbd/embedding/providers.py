@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from yarl import URL
 
-from storage.errors import Invalid
+from storage.errors import Invalid, needs_extra
 from storage.meaning.model import ModelSpec
 
 Purpose = Literal["document", "query"]
@@ -117,10 +117,7 @@ def spec_of(
     """With the provider's defaults filled in. Raises `Invalid` for a choice that cannot work."""
     if provider == LOCAL:
         if not all(map(find_spec, _LOCAL_PACKAGES)):
-            raise Invalid(
-                "the embedding provider local needs the extra `embeddings`: install mddbd again "
-                "with `pip install '.[embeddings]'`"
-            )
+            raise Invalid(needs_extra("the embedding provider local", "embeddings"))
         return ModelSpec(LOCAL, model or LOCAL_MODEL, max_tokens or _LOCAL_TOKENS, None, dimensions)
     api = APIS[provider]
     model, url = model or api.model, (url or api.url).rstrip("/")

@@ -40,6 +40,12 @@ class _Field(NamedTuple):
     """Of the object that it holds, or of those in its list."""
 
 
+def from_camel_case(request_type: type[RequestT], data: object, *, max_items: int = 0) -> RequestT:
+    """`max_items` bounds each list of objects."""
+    given = given_fields(request_type, data, CAMEL_CASE, max_items=max_items)
+    return validate(request_type, given, CAMEL_CASE)
+
+
 def offered_fields(request_type: type[Request]) -> list[str]:
     fields = request_type.model_fields
     return [name for name, field in fields.items() if Mark.INTERNAL not in field.metadata]

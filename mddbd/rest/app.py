@@ -1,26 +1,20 @@
 """From the table of routes to aiohttp's handlers."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from config.settings import Settings
-from mcp_endpoint import parse_json, read_body
+from config.settings import Settings, variable_of
 from mddbd.auth.gate import principal_of
-from mddbd.limits import limits_of
-from mddbd.operations.arguments import CAMEL_CASE, given_fields, validate
 from mddbd.operations.operation import Access, Caller, Database, RequestT, ResultT
 from mddbd.operations.server.health import require_nothing
 from mddbd.rest.answers.openapi import PUBLISHED, Published
-from mddbd.rest.requests.query_string import with_parameters, with_path
+from mddbd.rest.requests import json_body
 from mddbd.rest.route import OFFERED, Call, Route
 from mddbd.rest.routes.table import ROUTES
-from storage.concurrency.offload import offload_if
-from storage.errors import Invalid
-
-_INLINE_BYTES = 64 * 1024
 
 
 def offered_routes(settings: Settings) -> list[Route[Any, Any]]:
@@ -31,6 +25,15 @@ def offered_routes(settings: Settings) -> list[Route[Any, Any]]:
         for each in ROUTES
         if each.is_offered(settings)
     ]
+
+
+def switched_off(settings: Settings) -> dict[str, str]:
+    """By the pattern of its path, how to turn on each route that is not offered."""
+    return {
+        re.sub(r"{\w+}", "*", each.path): f"it needs {variable_of(each.switch)}"
+        for each in ROUTES
+        if each.switch and not each.is_offered(settings)
+    }
 
 
 def add_routes(
@@ -55,29 +58,10 @@ def _methods(route: Route[RequestT, ResultT]) -> set[str]:
 
 
 def _handler(route: Route[RequestT, ResultT], database: Database, settings: Settings) -> Handler:
-    limits = limits_of(settings)
-    request_type = route.operation.request_type
     mode = settings.api_mode or settings.mode
-    takes_a_url = route.method in ("GET", "DELETE")
-
-    def parse(body: bytes, http: web.Request) -> RequestT:
-        if not body and not takes_a_url and request_type.model_fields:
-            raise Invalid(f"{route.path} takes a JSON object as its body, and there is none")
-        data = parse_json(body, limits) if body else {}
-        if http.query_string:
-            data = with_parameters(data, http.query.items(), request_type, CAMEL_CASE)
-        if http.match_info and isinstance(data, dict):
-            data = with_path(data, http.match_info)
-        given = given_fields(request_type, data, CAMEL_CASE, max_items=settings.max_batch_documents)
-        return validate(request_type, given, CAMEL_CASE)
-
-    async def read_json(http: web.Request, settings: Settings) -> RequestT:
-        if http.query_string and not takes_a_url:
-            raise Invalid(f"{route.path} takes its fields in a JSON body, not in the URL")
-        body = await read_body(http, limits.message_bytes, limits.body_seconds)
-        return await offload_if(len(body) > _INLINE_BYTES, lambda: parse(body, http))
-
-    read = route.read or read_json
+    read = route.read or json_body.reader(
+        route.operation.request_type, settings, takes_a_url=route.method in ("GET", "DELETE")
+    )
 
     async def handle(http: web.Request) -> web.StreamResponse:
         caller = Caller(

@@ -7,10 +7,12 @@ import socket
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import ExitStack, asynccontextmanager, contextmanager
+from functools import partial
 
 from aiohttp import web
 
 from config.values import ListenAddress
+from mddbd.http_errors import JsonErrorProtocol
 from mddbd.service.unix_sockets import bound_to
 from storage.errors import Unavailable
 
@@ -57,12 +59,7 @@ async def serving(
     try:
         for app, listeners in sites:
             runner = web.AppRunner(
-                app,
-                access_log=None,
-                handler_cancellation=True,
-                keepalive_timeout=idle_seconds,  # It also runs until the first headers are whole.
-                shutdown_timeout=_SHUTDOWN_SECONDS,
-                max_field_size=32 * 1024,  # Mcp-Name mirrors a resource's URI, which may be long.
+                app, handler_cancellation=True, shutdown_timeout=_SHUTDOWN_SECONDS
             )
             await runner.setup()
             runners.append(runner)
@@ -83,8 +80,16 @@ async def _accept(
     """aiohttp's own sites cannot limit the time of a handshake. A path needs no TLS."""
     assert runner.server is not None
     tls = None if listener.family == socket.AF_UNIX else tls
-    return await asyncio.get_running_loop().create_server(
-        runner.server,
+    loop = asyncio.get_running_loop()
+    return await loop.create_server(
+        partial(
+            JsonErrorProtocol,
+            runner.server,
+            loop=loop,
+            access_log=None,  # type: ignore[arg-type]  # It takes None, as its runner passes.
+            keepalive_timeout=idle_seconds,  # It also runs until the first headers are whole.
+            max_field_size=32 * 1024,  # Mcp-Name mirrors a resource's URI, which may be long.
+        ),
         sock=listener,
         backlog=_BACKLOG,
         ssl=tls,

@@ -84,8 +84,9 @@ class Accounts:
     async def _look_up(self, credential: Credential) -> Admission | None:
         if not credential.key_hash:
             user = await users.find(self._database, credential.user_name)
-            is_good = user is not None and user.stamp == credential.stamp
-            return Admission(await self._principal_of(user), 0) if user and is_good else None
+            if user is None or user.stamp != credential.stamp:
+                return None
+            return Admission(await self._principal_of(user, has_logged_in=True), 0)
         key = await keys.find(self._database, credential.key_hash)
         if key is None or key.disabled:
             return None
@@ -95,6 +96,6 @@ class Accounts:
         rights = Rights.of(await grants.held_by(self._database, grants.Holder("key", key.hash)))
         return Admission(Principal(users.KEY_PREFIX + key.label, key.hash, rights), key.expires_at)
 
-    async def _principal_of(self, user: users.User) -> Principal:
+    async def _principal_of(self, user: users.User, *, has_logged_in: bool = False) -> Principal:
         rights = await grants.rights_of_user(self._database, user.name)
-        return Principal(user.name, user.stamp, rights, is_user=True)
+        return Principal(user.name, user.stamp, rights, is_user=True, has_logged_in=has_logged_in)

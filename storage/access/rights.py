@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -62,6 +62,8 @@ class Principal:
     """Unlike a name, it is never given to anyone else."""
     rights: Rights
     is_user: bool = False
+    has_logged_in: bool = field(default=False, compare=False)
+    """With a password, and not a key. Either way it is the same principal."""
 
 
 ALL_RIGHTS = Rights.of([Grant(EVERY_COLLECTION, admin=True)])

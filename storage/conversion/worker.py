@@ -14,7 +14,7 @@ from storage.concurrency import children
 from storage.conversion.converter import Limits
 from storage.conversion.formats import PARSED, Converted, Source
 from storage.conversion.rendering import Page, Rendered, render
-from storage.errors import Failure, Invalid, TooLarge
+from storage.errors import Failure, Invalid, TooLarge, needs_extra
 
 _RECURSION_LIMIT = 5000
 """Old pages leave hundreds of tags open, and each costs a few frames."""
@@ -78,10 +78,7 @@ def _module(name: str, source: Source) -> ModuleType:
     try:
         return importlib.import_module(f"{__package__}.{name}")
     except ModuleNotFoundError:
-        raise Invalid(
-            f"converting {source.format} needs the convert extra: install mddbd with "
-            "pip install '.[convert]'"
-        ) from None
+        raise Invalid(needs_extra(f"converting {source.format}", "convert")) from None
 
 
 def _checked(converted: Converted, max_bytes: int) -> Converted:

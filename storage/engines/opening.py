@@ -6,7 +6,7 @@ from pathlib import Path
 
 from storage.engines.engine import Engine
 from storage.engines.sqlite import SqliteEngine
-from storage.errors import Unavailable
+from storage.errors import Unavailable, needs_extra
 
 
 def open_engine(place: Path | str) -> AbstractAsyncContextManager[Engine]:
@@ -21,4 +21,4 @@ def open_engine(place: Path | str) -> AbstractAsyncContextManager[Engine]:
 
 def require_the_extra() -> None:
     if not find_spec("asyncpg"):
-        raise Unavailable("PostgreSQL needs the `postgres` extra: pip install 'mddbd[postgres]'")
+        raise Unavailable(needs_extra("PostgreSQL", "postgres"))

@@ -58,7 +58,7 @@ def test_durations(text, seconds):
         ("MDDB_MCP_STDIO", "maybe", "boolean"),
         ("MDDB_FTS_TIMEOUT", "soon", "duration"),
         ("MDDB_FTS_TIMEOUT", "0", "greater than 0"),
-        ("MDDB_MAX_PAGE_SIZE", "-1", "greater than 0"),
+        ("MDDB_MAX_PAGE_SIZE", "199", "greater than or equal to 200"),
         ("MDDB_MCP_TOOLSETS", "core,cor", "'all'"),
         ("MDDB_FTS_DEFAULT_LANG", "x" * 65, "at most"),
     ],

@@ -117,11 +117,13 @@ def test_more_hits_and_more_keys(serve):
 
 
 def test_odd_keys_and_small_pages(serve):
-    visit = serve(MDDB_MAX_PAGE_SIZE="2")
+    visit = serve(MDDB_MAX_PAGE_SIZE="200")
     page, keys = visit.page, ["100%.md", "a#b.md", "q?.md", "x//y.md", "y/z.md", "z/z.md"]
     for key in keys:
         visit.add(key, "word")
-    links = [f"[link]({quote(key)}{end})" for key in keys for end in ("", "?x=1#top")]
+    filling = [{"key": f"y{n}.md"} for n in range(200)]
+    visit.daemon.rest("add-batch", collection="notes", documents=filling)
+    links = [f"[link]({quote(key)}{end})" for key in keys for end in ("", "?x=1#top") * 20]
     visit.add("two\nlines", " ".join(links))
     for view in ("", "changes", "admin", "history", "document"):
         visit.open(view, collection="notes", key="two\nlines", q="word")

@@ -32,7 +32,7 @@ def test_a_command_answers_from_the_files_as_they_are_now(workspace):
 
     past = ("get", "notes", "a.md", "--revision", "1")
     assert workspace.run(*past, "--section", "spring").stdout == TEXT[17:].encode()
-    outline = workspace.run(*past, "--outline", MDDB_MAX_PAGE_SIZE="1").stdout.decode()
+    outline = workspace.run(*past, "--outline").stdout.decode()
     assert [line.split()[:3] for line in outline.splitlines()] == [
         ["1-7", "#", "Tides"],
         ["5-7", "##", "Spring"],

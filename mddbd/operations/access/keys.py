@@ -10,7 +10,7 @@ from mddbd.operations.operation import Access, Nothing, Request, Result, Scope, 
 from storage.access import grants, keys
 from storage.access.rights import EVERY_COLLECTION, Grant, Rights
 from storage.engines.engine import Transaction
-from storage.errors import Invalid, NotFound
+from storage.errors import Forbidden, Invalid, NotFound
 
 _MAX_COLLECTIONS = 1000
 
@@ -72,7 +72,10 @@ class Keys(Result):
 
 @operation(Access.SIGNED_IN, writes=True, repeatable=False)
 async def create_api_key(request: CreateApiKey, scope: Scope) -> ApiKeyView:
-    """Make a key that has your rights. It is shown only this once."""
+    """Make a key that has your rights. It is shown only this once. This needs a login's token."""
+    # Or a key could outlast its own expiry or revocation, through another.
+    if not (scope.caller.principal and scope.caller.principal.has_logged_in):
+        raise Forbidden("forbidden: a key cannot make keys: use a token from POST /v1/auth/login")
 
     async def create(transaction: Transaction, now: int) -> keys.NewKey:
         # Within the transaction, or a key could outlive a user who is being deleted.

@@ -138,9 +138,7 @@ def _checked(filename: str) -> str:
 def _request(
     fields: list[tuple[str, str]], files: list[dict[str, object]], settings: Settings
 ) -> UploadFiles:
-    data = cast(
-        dict[str, object], with_parameters({"files": files}, fields, UploadFiles, CAMEL_CASE)
-    )
+    data = cast(dict[str, object], with_parameters({"files": files}, fields, UploadFiles))
     given = given_fields(UploadFiles, data, CAMEL_CASE, max_items=settings.max_batch_documents)
     if "meta" in given:
         try:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 
-from mddbd.operations.arguments import Dialect
+from mddbd.operations.arguments import CAMEL_CASE
 from mddbd.operations.operation import Request
 from mddbd.operations.schemas import json_types
 from storage.errors import Invalid
@@ -13,13 +13,11 @@ _FLAGS = {"true": True, "1": True, "false": False, "0": False}
 
 
 def with_parameters(
-    body: object,
-    parameters: Iterable[tuple[str, str]],
-    request_type: type[Request],
-    dialect: Dialect,
+    body: object, parameters: Iterable[tuple[str, str]], request_type: type[Request]
 ) -> object:
     """The body's fields and the URL's. A value of the wrong type is left for validation to name."""
-    types = {dialect.fold(dialect.spell(n)): each for n, each in json_types(request_type).items()}
+    fold, spell = CAMEL_CASE.fold, CAMEL_CASE.spell
+    types = {fold(spell(n)): each for n, each in json_types(request_type).items()}
     # With no fields there is nothing to misspell, and probes add parameters to get past caches.
     if not types or not isinstance(body, dict):
         return body
@@ -27,7 +25,7 @@ def with_parameters(
     for name, text in parameters:
         if name in fields:
             raise Invalid(f"the field {name[:80]!r} is given twice")
-        fields[name] = _typed(text, types.get(dialect.fold(name)))
+        fields[name] = _typed(text, types.get(fold(name)))
     return fields
 
 

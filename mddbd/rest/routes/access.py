@@ -6,13 +6,11 @@ from typing import Any
 from aiohttp import web
 
 from config.settings import Settings
-from mcp_endpoint import Limit, parse_json, read_body
-from mddbd.limits import limits_of
+from mcp_endpoint import Limit
 from mddbd.operations.access import accounts, keys, signing_in
-from mddbd.operations.arguments import CAMEL_CASE, given_fields, validate
 from mddbd.operations.operation import Result
+from mddbd.rest.requests import json_body
 from mddbd.rest.route import JSON, Call, Route, as_array, as_object
-from storage.errors import Invalid
 
 MAX_LOGIN_BYTES = 16 * 1024
 """Anyone may send a login. This fits the longest name and password, escaped."""
@@ -24,13 +22,9 @@ class Token(Result):
 
 
 async def _read_login(http: web.Request, settings: Settings) -> signing_in.Login:
-    limits = limits_of(settings)
-    body = await read_body(http, Limit(MAX_LOGIN_BYTES), limits.body_seconds)
-    if http.query_string or not body:
-        raise Invalid(f"{http.path} takes its fields in a JSON body, not in the URL")
-    data, most = parse_json(body, limits), settings.max_batch_documents
-    given = given_fields(signing_in.Login, data, CAMEL_CASE, max_items=most)
-    return validate(signing_in.Login, given, CAMEL_CASE)
+    most = Limit(MAX_LOGIN_BYTES)
+    read = json_body.reader(signing_in.Login, settings, takes_a_url=False, max_bytes=most)
+    return await read(http, settings)
 
 
 async def _as_token(user: signing_in.SignedIn, call: Call[signing_in.Login]) -> web.Response:

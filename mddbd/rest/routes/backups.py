@@ -7,7 +7,7 @@ from aiohttp import hdrs, web
 from config.settings import Settings
 from mddbd.operations.server import backups
 from mddbd.operations.server.backups import CreateBackup
-from mddbd.rest.requests import optional_body
+from mddbd.rest.requests import json_body
 from mddbd.rest.route import JSON, Route
 from storage.errors import Forbidden
 
@@ -16,7 +16,7 @@ async def _read(http: web.Request, settings: Settings) -> CreateBackup:
     """MDDB takes the name in the URL by any method, and needs no body."""
     if http.method == hdrs.METH_GET and _may_be_from_a_page(http):
         raise Forbidden("a web page on another site may not make a backup: use POST /v1/backup")
-    return await optional_body.read(CreateBackup, http, settings)
+    return await json_body.read_optional(CreateBackup, http, settings)
 
 
 def _may_be_from_a_page(http: web.Request) -> bool:

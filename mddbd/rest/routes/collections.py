@@ -12,7 +12,7 @@ from mddbd.operations.schemas import Schema, input_schema
 from mddbd.operations.transfer import downloading, exports, ingesting, uploading
 from mddbd.operations.views import DocumentView
 from mddbd.rest.answers import export_stream
-from mddbd.rest.requests import multipart, optional_body
+from mddbd.rest.requests import json_body, multipart
 from mddbd.rest.route import JSON, Call, Route, as_object
 
 _BYTES = {"type": "string", "format": "binary"}
@@ -68,7 +68,7 @@ COLLECTION_ROUTES: tuple[Route[Any, Any], ...] = (
         "GET",
         "/v1/schema/list",
         validation.list_schemas,
-        read=partial(optional_body.read, configs.ListSetups),
+        read=partial(json_body.read_optional, configs.ListSetups),
     ),
     Route("POST", "/v1/validate", validation.validate_document),
 )

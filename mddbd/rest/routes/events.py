@@ -6,7 +6,7 @@ from typing import Any
 from aiohttp import web
 
 from config.settings import Settings
-from mddbd.operations.arguments import CAMEL_CASE, given_fields, validate
+from mddbd.operations.arguments import from_camel_case
 from mddbd.operations.events import webhooks
 from mddbd.operations.events.changes import FollowEvents, follow_events
 from mddbd.rest.answers import event_stream
@@ -17,9 +17,7 @@ from mddbd.rest.route import JSON, Route, as_array
 async def _read_beside_the_key(http: web.Request, settings: Settings) -> FollowEvents:
     """The MCP port takes a key in the URL."""
     parameters = [(name, text) for name, text in http.query.items() if name != "api_key"]
-    data = with_parameters({}, parameters, FollowEvents, CAMEL_CASE)
-    given = given_fields(FollowEvents, data, CAMEL_CASE, max_items=settings.max_batch_documents)
-    return validate(FollowEvents, given, CAMEL_CASE)
+    return from_camel_case(FollowEvents, with_parameters({}, parameters, FollowEvents))
 
 
 _EVENTS = Route(

@@ -23,7 +23,7 @@ from mddbd.operations.events import following
 from mddbd.operations.search import aggregation, dictionaries, text_index, text_search
 from mddbd.operations.server import status
 from mddbd.operations.views import DocumentView
-from mddbd.rest.requests import optional_body
+from mddbd.rest.requests import json_body
 from mddbd.rest.route import JSON, Call, Route
 from mddbd.rest.routes.access import AUTH_ROUTES
 from mddbd.rest.routes.backups import BACKUP_ROUTES
@@ -86,7 +86,7 @@ ROUTES: tuple[Route[Any, Any], ...] = (
         "POST",
         "/v1/fts-reindex",
         text_index.fts_reindex,
-        read=partial(optional_body.read, text_index.Reindex),
+        read=partial(json_body.read_optional, text_index.Reindex),
         takes={JSON: text_index.Reindex},
     ),
     *MEANING_ROUTES,

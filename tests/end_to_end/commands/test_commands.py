@@ -107,3 +107,16 @@ def test_a_mistake_makes_no_database(workspace, arguments, says):
     assert finished.returncode != 0
     assert says in finished.stderr.decode()
     assert list(workspace.folder.iterdir()) == []
+
+
+def test_an_outline_longer_than_a_page_is_printed_whole(workspace):
+    workspace.write({"long.md": "".join(f"# {n}\n" for n in range(201))})
+    workspace.run("import", "long.md", "--collection", "notes")
+    printed = workspace.run("get", "notes", "long.md", "--outline", MDDB_MAX_PAGE_SIZE="200").stdout
+    assert [int(line.split()[2]) for line in printed.splitlines()] == list(range(201))
+
+
+def test_the_help_says_the_whole_of_what_each_command_does(workspace):
+    commands = workspace.run("--help").stdout.decode().partition("Commands:")[2]
+    assert "import" in commands
+    assert "..." not in commands

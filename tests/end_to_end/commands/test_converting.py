@@ -55,7 +55,7 @@ def test_without_the_extra_the_rest_works_and_it_is_named(workspace):
     workspace.write(FOLDER | {"site/sitecustomize.py": absent})
     report = workspace.json("import", "in", "--convert", *INTO, PYTHONPATH="site")
     assert (report["added"], report["failed"]) == (1, 4)
-    assert all("needs the convert extra" in each for each in report["errors"])
+    assert all("needs the `convert` extra" in each for each in report["errors"])
 
 
 def test_the_daemon_imports_none_of_the_extra():

@@ -197,6 +197,14 @@ async def test_only_its_owner_sees_or_revokes_an_api_key(lone_admin):
     assert await status(ann.using(None), "auth/me", None, headers=by_header) == 401
 
 
+async def test_an_api_key_makes_no_key_that_could_outlast_it(admin):
+    ann = await register(admin)
+    key = ann.using((await ann.ok("auth/api-key", description="laptop"))["key"])
+    refusal = await key.rest("auth/api-key", {"description": "more"})
+    assert (refusal.status, "auth/login" in refusal.json["error"]) == (403, True)
+    assert len((await key.ok("auth/api-keys"))["keys"]) == 1
+
+
 async def test_a_key_with_no_user_is_never_an_admin_and_makes_no_keys(lone_admin):
     key = lone_admin.using((await lone_admin.ok("mcp/keys", name="ci"))["key"])
     await key.add()

@@ -1,3 +1,4 @@
+import asyncio
 import json
 
 import pytest
@@ -147,7 +148,7 @@ async def test_a_schema_cannot_hold_up_a_commit_for_long(client, monkeypatch):
 
 
 async def test_a_list_of_long_schemas_is_paged_within_the_budget(start):
-    client = await start(mcp_toolsets="all", mcp_max_result_bytes=1024, max_page_size=3)
+    client = await start(mcp_toolsets="all", mcp_max_result_bytes=1024)
     for name, length in zip("abcde", (400, 400, 5000, 400, 10), strict=True):
         await client.ok("schema/set", collection=name, schema={"title": "x" * length})
     seen, offset = [], 0
@@ -157,6 +158,15 @@ async def test_a_list_of_long_schemas_is_paged_within_the_budget(start):
         seen += [(each["collection"], "schema" in each) for each in page["schemas"]]
         offset = page.get("next_offset")
     assert seen == [(name, name != "c") for name in "abcde"]
+
+
+async def test_a_list_of_many_schemas_is_paged(start):
+    client = await start(max_page_size=200)
+    names, schema = [f"{n:03}" for n in range(201)], {"required": ["a"]}
+    await asyncio.gather(*(client.ok("schema/set", collection=n, schema=schema) for n in names))
+    first = await client.ok("schema/list")
+    rest = await client.ok("schema/list", offset=first["nextOffset"])
+    assert [each["collection"] for each in first["schemas"] + rest["schemas"]] == names
 
 
 @pytest.mark.parametrize("body", [b"[]", b"null", b"{}"])

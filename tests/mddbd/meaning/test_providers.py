@@ -141,7 +141,7 @@ async def test_a_proxy_is_honoured(provider, start, monkeypatch, is_bypassed):
         ({"embedding_provider": "openai"}, "needs a key"),
         ({"embedding_provider": "ollama", "embedding_api_url": "localhost:1"}, "http or https"),
         ({"embedding_provider": "ollama", "embedding_api_url": "http://a:b@localhost"}, "password"),
-        ({"embedding_provider": "local"}, "needs the extra `embeddings`"),
+        ({"embedding_provider": "local"}, "needs the `embeddings` extra"),
     ],
 )
 async def test_a_choice_that_cannot_work_stops_start_up(start, settings, fault, monkeypatch):

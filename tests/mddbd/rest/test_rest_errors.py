@@ -1,9 +1,13 @@
 import asyncio
 import gzip
+import json
 
 import pytest
 
+from config.settings import LARGEST_DEFAULT_PAGE
 from mddbd.operations.operation import Access
+from mddbd.operations.registry import OPERATIONS
+from mddbd.operations.search.aggregation import get_meta_keys
 from mddbd.rest.routes.table import ROUTES
 from tests.mddbd.samples import sample, send
 
@@ -81,6 +85,9 @@ LIMITS = {
         ("delete-batch", {"collection": "c", "documents": []}, 400, "missing documents"),
         ("delete-collection", {"collection": ""}, 400, "must not be empty"),
         ("serach", {}, 404, "the nearest is /v1/search"),
+        ("", None, 404, "/v1/endpoints lists"),
+        ("auth/login", {}, 404, "needs MDDB_AUTH_ENABLED"),
+        ("auth/groups/team", None, 404, "needs MDDB_AUTH_ENABLED"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -157,3 +164,45 @@ async def test_a_stalled_body_is_given_up_on(start):
     writer.write(b"POST /v1/add HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n{")
     assert b" 408 " in await reader.readline()
     writer.close()
+
+
+async def test_a_request_to_the_wrong_port_is_told_of_the_other(client):
+    to_rest = await client.send("POST", f"{client.rest_url}/mcp", {})
+    to_mcp = await client.send("GET", f"{client.mcp_url}/v1/stats")
+    assert (to_rest.status, to_mcp.status) == (404, 404)
+    assert "MDDB_MCP_ADDR" in to_rest.json["error"]
+    assert "MDDB_HTTP_ADDR" in to_mcp.json["error"]
+
+
+@pytest.mark.parametrize(
+    ("headers", "says"),
+    [
+        ({"Content-Encoding": "br"}, "Content-Encoding"),
+        ({"X-Long": "x" * 40_000}, "too long"),
+        ({"Content-Length": "2", "Transfer-Encoding": "chunked"}, "not valid HTTP"),
+    ],
+)
+async def test_what_cannot_be_parsed_as_http_is_refused_in_json(client, headers, says):
+    reader, writer = await asyncio.open_connection("127.0.0.1", client.rest_url.split(":")[2])
+    fields = {"Host": "localhost", "Content-Length": "2"} | headers
+    lines = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
+    writer.write(f"POST /v1/add HTTP/1.1\r\n{lines}\r\n{{}}".encode())
+    head, _, body = (await reader.read()).partition(b"\r\n\r\n")
+    writer.close()
+    assert b" 400 " in head
+    assert says in json.loads(body)["error"]
+
+
+async def test_no_default_is_past_the_smallest_page_that_can_be_set(start):
+    client = await start(max_page_size=LARGEST_DEFAULT_PAGE)
+    await client.add()
+    assert (await client.rest("browse?collection=notes")).status == 200
+    defaults = {
+        field.default
+        for operation in OPERATIONS.values()
+        for name, field in operation.request_type.model_fields.items()
+        if name in ("limit", "top_k", "top_n", "max_facet_size")
+        and isinstance(field.default, int)
+        and operation is not get_meta_keys  # Its limit is of values, and is no page.
+    }
+    assert max(defaults) == LARGEST_DEFAULT_PAGE

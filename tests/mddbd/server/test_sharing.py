@@ -63,7 +63,7 @@ async def test_a_guest_of_another_version_is_turned_away(tmp_path, monkeypatch):
 async def test_a_guest_is_warned_of_settings_that_the_owner_decides(tmp_path, caplog):
     path = tmp_path / "a.db"
     async with (
-        SharedDatabase.open(Settings(path=path, max_page_size=5)),
+        SharedDatabase.open(Settings(path=path, max_page_size=500)),
         SharedDatabase.open(Settings(path=path, fts_default_lang="de", mode="read")),
     ):
         [warning] = caplog.messages

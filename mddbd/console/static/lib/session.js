@@ -4,10 +4,6 @@ import { credential, get } from "./api.js";
 
 const EVERY_RIGHT = { admin: true, mayWrite: ["*"] };
 
-/** As many as are wanted, if the server gives that many at once. @param {number} wanted */
-export const pageOf = (wanted) =>
-  Math.min(wanted, Number(document.documentElement.dataset.pageSize));
-
 export const session = {
   isClosed: document.documentElement.dataset.signIn === "true",
   /** @type {Json} */

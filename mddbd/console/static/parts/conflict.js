@@ -3,7 +3,6 @@
 import { post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { authorOf, time } from "../lib/format.js";
-import { pageOf } from "../lib/session.js";
 import { diffView } from "./diff.js";
 import { button, field, notice } from "./widgets.js";
 
@@ -25,7 +24,7 @@ export async function conflictView(address, base, theirs, { overwrite, copy }) {
   const { revisions } = await post("revisions", {
     ...address,
     diff: true,
-    limit: pageOf(SHOWN_CHANGES),
+    limit: SHOWN_CHANGES,
   });
   /** @type {Json[]} */
   const newer = revisions.filter((/** @type {Json} */ each) => each.revision > base);

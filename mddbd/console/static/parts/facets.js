@@ -3,9 +3,8 @@
 import { get, post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { number } from "../lib/format.js";
-import { pageOf } from "../lib/session.js";
 
-export const FACET_VALUES = pageOf(8);
+export const FACET_VALUES = 8;
 const SHOWN = 3;
 const WEIGHED = 32; // As many as one aggregation takes.
 export const USUAL = ["tags", "tag", "category"];

@@ -4,7 +4,6 @@ import { get } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { number, size, time } from "../lib/format.js";
 import { hrefOf } from "../lib/routes.js";
-import { pageOf } from "../lib/session.js";
 import { badge, messageOf, notice, paged } from "./widgets.js";
 
 const PAGE = 200;
@@ -15,7 +14,7 @@ export function tree(collection, keyPrefix, signal) {
   return paged(h("ul", { class: "tree" }), async () => {
     const page = await get(
       "browse",
-      { collection, keyPrefix, offset, limit: pageOf(PAGE) },
+      { collection, keyPrefix, offset, limit: PAGE },
       signal,
     );
     offset = page.nextOffset;

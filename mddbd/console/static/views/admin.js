@@ -3,7 +3,7 @@
 import { get, post, send } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { size, time } from "../lib/format.js";
-import { pageOf, session } from "../lib/session.js";
+import { session } from "../lib/session.js";
 import { confirmed } from "../parts/dialogs.js";
 import {
   acting,
@@ -100,7 +100,7 @@ async function backupsCard(signal) {
   const listing = h("div");
 
   async function list() {
-    const { backups, total } = await get("backups", { limit: pageOf(100) }, signal);
+    const { backups, total } = await get("backups", { limit: 100 }, signal);
     const rows = backups.map((/** @type {Json} */ backup) => [
       h("span", { title: backup.backup }, backup.name),
       size(backup.size),

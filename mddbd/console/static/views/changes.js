@@ -5,7 +5,6 @@ import { fill, h } from "../lib/dom.js";
 import { follow } from "../lib/events.js";
 import { authorOf, time } from "../lib/format.js";
 import { go, href, hrefOf, reload } from "../lib/routes.js";
-import { pageOf } from "../lib/session.js";
 import { badge, collectionChoice, heading, notice, paged, quiet } from "../parts/widgets.js";
 
 const MAX_ROWS = 500;
@@ -23,7 +22,7 @@ export async function changesView(params, signal) {
     const oldest = head === undefined ? null : [...list.querySelectorAll("[data-position]")].at(-1);
     const before = oldest?.getAttribute("data-position");
     /** @type {Json} */
-    const page = await get("changes", { collection, before, limit: pageOf(50) }, signal);
+    const page = await get("changes", { collection, before, limit: 50 }, signal);
     head ??= page.head;
     return { items: page.changes.map(row), hasMore: Boolean(page.nextBefore) };
   });

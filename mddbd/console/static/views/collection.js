@@ -5,7 +5,7 @@ import { fill, h } from "../lib/dom.js";
 import { drafted } from "../lib/drafts.js";
 import { time } from "../lib/format.js";
 import { href, hrefOf } from "../lib/routes.js";
-import { pageOf, session } from "../lib/session.js";
+import { session } from "../lib/session.js";
 import { tree } from "../parts/tree.js";
 import { dropZone } from "../parts/uploads.js";
 import {
@@ -18,7 +18,7 @@ import {
   quiet,
 } from "../parts/widgets.js";
 
-const PAGE = pageOf(100);
+const PAGE = 100;
 
 /** @type {View} */
 export async function collectionView(params, signal) {

@@ -5,7 +5,7 @@ import { h } from "../lib/dom.js";
 import { draftOf } from "../lib/drafts.js";
 import { size, time } from "../lib/format.js";
 import { addressIn, go, hrefOf, note } from "../lib/routes.js";
-import { pageOf, session } from "../lib/session.js";
+import { session } from "../lib/session.js";
 import { answered, confirmed } from "../parts/dialogs.js";
 import { anchored, rendered } from "../parts/markdown.js";
 import { breadcrumbs, button, facts, linkButton, notice, quiet, toast } from "../parts/widgets.js";
@@ -27,7 +27,7 @@ export async function documentView(params, signal) {
     revision ? new Map() : targetsOf(address, signal),
     revision
       ? null
-      : get("links", { ...address, kind: "backlinks", limit: pageOf(MAX_BACKLINKS) }, signal),
+      : get("links", { ...address, kind: "backlinks", limit: MAX_BACKLINKS }, signal),
   ]);
   const here = (/** @type {string} */ anchor) => hrefOf("document", address, { revision, anchor });
   /** @type {import("../parts/markdown.js").Resolve} */
@@ -95,11 +95,7 @@ async function targetsOf(/** @type {Address} */ address, /** @type {AbortSignal}
   /** @type {Map<string, Address>} */
   const targets = new Map();
   for (let offset = 0; offset < MAX_LINKS;) {
-    const page = await get(
-      "links",
-      { ...address, kind: "outgoing", limit: pageOf(500), offset },
-      signal,
-    );
+    const page = await get("links", { ...address, kind: "outgoing", limit: 200, offset }, signal);
     for (const { target, toKey, toLang } of page.outgoing ?? []) {
       // If the key has a `#`, nothing tells where the path ends and an anchor begins.
       const path = toKey?.includes("#") ? target : target.split("#")[0];

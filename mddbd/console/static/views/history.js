@@ -4,7 +4,7 @@ import { post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { authorOf, time } from "../lib/format.js";
 import { addressIn, go, hrefOf } from "../lib/routes.js";
-import { pageOf, session } from "../lib/session.js";
+import { session } from "../lib/session.js";
 import { diffView } from "../parts/diff.js";
 import {
   badge,
@@ -17,7 +17,7 @@ import {
   toast,
 } from "../parts/widgets.js";
 
-const PAGE = pageOf(10);
+const PAGE = 10;
 
 /** @type {View} */
 export async function historyView(params, signal) {

@@ -4,7 +4,7 @@ import { ApiError, get, post } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { count, number } from "../lib/format.js";
 import { href, note } from "../lib/routes.js";
-import { pageOf, session } from "../lib/session.js";
+import { session } from "../lib/session.js";
 import { attempts, pause } from "../lib/timing.js";
 import { FACET_VALUES, USUAL, facetNamesOf, facetsView } from "../parts/facets.js";
 import { MARK, hitView } from "../parts/hits.js";
@@ -19,7 +19,7 @@ import {
 } from "../parts/widgets.js";
 import { welcome } from "./welcome.js";
 
-const PAGE = pageOf(20);
+const PAGE = 20;
 const PASSAGES = { highlight: true, highlightTag: MARK, maxHighlights: 2, fragmentSize: 200 };
 
 /** @typedef {{q: string, collection: string, mode: string, filter: string[]}} State */
@@ -95,7 +95,7 @@ export async function searchView(params, signal) {
     const request = {
       collection: state.collection,
       sort: "updatedAt",
-      limit: pageOf(8),
+      limit: 8,
       includeContent: false,
     };
     const documents = await post("search", request, attempt);
