@@ -149,8 +149,10 @@ class Tasks:
     async def _grant_relayed(self, task_id: str, wish: str) -> str:
         """Returns why it is refused, or nothing."""
         try:
-            if task := self._running.get(task_id):
+            if (task := self._running.get(task_id)) and wish:
                 await Wish(**orjson.loads(wish)).grant(task)
+            elif task:
+                task.interrupt(even_if_committed=True)
         except InvalidParams as refusal:
             return refusal.message
         return ""

@@ -37,4 +37,7 @@ class TaskRelay(Protocol):
         """Returns the reply of the process that runs the task. Raises `InternalError`."""
 
     async def attend(self, grant: Callable[[str, str], Awaitable[str]]) -> None:
-        """Until it is cancelled, replies with `grant(task_id, wish)` for this process's tasks."""
+        """Until it is cancelled, replies with `grant(task_id, wish)` for this process's tasks.
+
+        An empty wish says that another process has found the task abandoned, and told its client.
+        """

@@ -36,7 +36,8 @@ def with_database(
     """A command has no later chance to see the files, so it waits for a scan that it starts."""
 
     async def open_and_work() -> _Result:
-        async with SharedDatabase.open(settings) as database:
+        # Under a command's settings a job could lose documents to a limit, or its callback.
+        async with SharedDatabase.open(settings, runs_jobs=False) as database:
             caller = Caller("cli", settings.mode, write_back=settings.write_back)
             await bind_as_set(database, settings)
             if settings.watch or not database.is_guest:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass, replace
 
 from config.settings import Settings
@@ -30,7 +30,7 @@ class Owner:
 
 
 @asynccontextmanager
-async def own(settings: Settings) -> AsyncIterator[Owner]:
+async def own(settings: Settings, *, runs_jobs: bool) -> AsyncIterator[Owner]:
     """Open the database and its index, and follow its folders. Raises `AlreadyOwned`."""
     store_options = StoreOptions(
         default_language=settings.fts_default_lang,
@@ -59,5 +59,5 @@ async def own(settings: Settings) -> AsyncIterator[Owner]:
         delivering(store, settings),
     ):
         scope = Scope(store, index, embeddings, settings, time.monotonic(), Caller("job", "wr"))
-        async with running_jobs(scope):
+        async with running_jobs(scope) if runs_jobs else nullcontext():
             yield Owner(scope)

@@ -8,16 +8,24 @@ from typing import NamedTuple
 from storage.engines.engine import Reader, Row, Transaction
 from storage.errors import Failure, TimedOut
 from storage.writer import Writer
-from storage.writing.topics import Topic
+from storage.writing.topics import Topic, Topics
 
 REPLY_SECONDS = 10
+
+_INSERT = "INSERT INTO errands VALUES (?, ?, ?, NULL)"
 
 
 class Errand(NamedTuple):
     id: str
     task_id: str
     wish: str
-    """Opaque here, as the reply is."""
+    """Opaque here, as the reply is. An empty one says that the task has been given up for lost."""
+
+
+async def leave_word_of_loss(transaction: Transaction, topics: Topics, task_id: str) -> None:
+    """For the task's runner, in case it comes back."""
+    await transaction.execute(_INSERT, Errand(secrets.token_hex(16), task_id, ""))
+    await topics.announce(transaction, Topic.ERRANDS)
 
 
 class Errands:
@@ -31,7 +39,7 @@ class Errands:
         """Returns the reply. Raises `TimedOut`."""
         errand = Errand(secrets.token_hex(16), task_id, wish)
         try:
-            await self._change("INSERT INTO errands VALUES (?, ?, ?, NULL)", *errand)
+            await self._change(_INSERT, *errand)
             async with asyncio.timeout(REPLY_SECONDS):
                 [(reply,)] = await self._until_found(
                     "SELECT reply FROM errands WHERE id = ? AND reply IS NOT NULL", errand.id

@@ -6,10 +6,13 @@ from typing import NamedTuple
 from storage.engines.engine import Engine, Reader, Transaction
 from storage.errors import Overloaded
 from storage.ongoing import presence
+from storage.ongoing.errands import leave_word_of_loss
 from storage.options import StoreOptions
 from storage.writer import Writer
 
 _DEPENDENT_TABLES = ("errands", "job_orders", "job_steps")
+_GIVEN_UP = 0
+"""In the place of a task's replica. No replica has this number."""
 
 
 class Task(NamedTuple):
@@ -40,9 +43,11 @@ class Tasks:
         task = task._replace(replica=self._replica)
 
         async def save(transaction: Transaction) -> None:
-            if not await transaction.fetch("SELECT 1 FROM tasks WHERE id = ?", (task.id,)):
+            saved_by = await transaction.fetch("SELECT replica FROM tasks WHERE id = ?", (task.id,))
+            if not saved_by:
                 await self.make_room(transaction)
-            await put_task(transaction, task)
+            if saved_by != [(_GIVEN_UP,)]:
+                await put_task(transaction, task)
 
         await self._writer.run(save)
 
@@ -66,12 +71,27 @@ class Tasks:
         return await tasks_where(self._database, condition, owner, after, now, limit)
 
     async def is_abandoned(self, task: Task) -> bool:
+        """Once it is, it stays so, though a replica that was only cut off comes back."""
         if task.finished or task.runner is None:
             return False
-        if task.replica == self._replica:
-            return not presence.is_present(self._path, task.runner)
+        if task.replica == _GIVEN_UP:
+            return True
+        if presence.is_present(self._path, task.runner):
+            return False
         peers = self._database.peers
-        return not (peers and task.replica and await peers.is_present(task.replica))
+        if not (peers and task.replica) or task.replica == peers.number:
+            return await self.load(task.id) == [task]  # Or it ended just before its runner did.
+        if await peers.is_present(task.replica):
+            return False
+
+        async def give_up(transaction: Transaction) -> bool:
+            if await tasks_where(transaction, "id = ?", task.id) != [task]:
+                return False
+            await put_task(transaction, task._replace(replica=_GIVEN_UP))
+            await leave_word_of_loss(transaction, self._writer.topics, task.id)
+            return True
+
+        return await self._writer.run(give_up)
 
     async def jobs(
         self, owner: str | None, collection: str | None, *, limit: int, offset: int

@@ -20,6 +20,8 @@ def test_the_next_daemon_writes_the_rest_and_nothing_twice(workspace, end):
     getattr(daemon.process, end)()
     daemon.process.wait(wire.PATIENCE)
 
+    # A command leaves the job alone, or the rest would fail under its limit.
+    workspace.json("search", "page", MDDB_MAX_DOCUMENT_BYTES="1")
     daemon = workspace.serve()
     deadline = time.monotonic() + wire.PATIENCE
     while job["status"] == "processing" and time.monotonic() < deadline:

@@ -5,7 +5,6 @@ import asyncio
 import aiohttp
 import pytest
 
-from storage.engines.postgres.lifeline import Lifeline
 from tests.engines import ask_postgres
 from tests.mcp_endpoint.wire import PATIENCE
 from tests.mddbd.events.support import ALL, AUTH, Receiver, following, sign_in
@@ -17,9 +16,9 @@ async def found(client, query):
 
 
 @pytest.fixture(params=["notified", "not notified"])
-def notification(request, monkeypatch):
+def notification(request, postgres, monkeypatch):
     if request.param == "not notified":
-        monkeypatch.setattr(Lifeline, "announcement", "SELECT 1")
+        monkeypatch.setattr("storage.engines.postgres.lifeline.Lifeline.announcement", "SELECT 1")
 
 
 @pytest.mark.usefixtures("notification")
@@ -123,24 +122,3 @@ async def test_a_new_replica_is_ready_once_it_has_its_index(replica):
         while (await new.rest("health")).status != 200:
             await asyncio.sleep(0.01)
     assert (await new.ok("stats"))["indexQueue"]["queueLen"] == 0
-
-
-async def test_commits_lost_in_a_failover_are_forgotten(replica, postgres):
-    one, two = await replica(), await replica()
-    kept = await one.add("kept", "word")
-    lost = await one.add("lost", "word")
-    assert await found(two, "word") == ["kept", "lost"]
-
-    ask_postgres(
-        postgres.url(),
-        "BEGIN",
-        *(f"DELETE FROM {table} WHERE key = 'lost'" for table in ("documents", "changes")),
-        f"DELETE FROM revisions WHERE revision = {lost['revision']}",
-        f"DELETE FROM bodies WHERE body = {lost['revision']}",
-        f"UPDATE store SET head = {kept['revision']}",
-        "COMMIT",
-    )
-
-    assert (await two.add("new", "word"))["revision"] > lost["revision"]
-    async with asyncio.timeout(PATIENCE):
-        assert await found(one, "word") == await found(two, "word") == ["kept", "new"]

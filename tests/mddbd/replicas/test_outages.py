@@ -1,0 +1,163 @@
+"""Replicas that lose PostgreSQL for a while, and what they find when they come back."""
+
+import asyncio
+import socket
+from contextlib import asynccontextmanager
+from urllib.parse import urlsplit
+
+import pytest
+
+pytest.importorskip("asyncpg", reason="needs the `postgres` extra")
+
+from storage.engines.postgres import connection, lifeline
+from storage.engines.postgres.lifeline import Lifeline
+from storage.errors import Unreachable
+from tests.engines import ask_postgres
+from tests.mcp_endpoint.lively_client import about, begin, reaches
+from tests.mcp_endpoint.wire import PATIENCE
+from tests.mddbd.replicas.mcp_peers import LIVELY, Peer, gates
+from tests.mddbd.replicas.test_following import found
+
+_END_LIFELINES = """SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity
+    WHERE application_name LIKE '% lifeline'"""
+
+
+@pytest.fixture
+def cut_off(postgres, monkeypatch):
+    """The one replica that runs has no connection until the block ends."""
+    is_over, is_back, came_back = asyncio.Event(), asyncio.Event(), Lifeline._came_back
+
+    async def come_back_later(self):
+        await is_over.wait()
+        if has_come := await came_back(self):
+            is_back.set()
+        return has_come
+
+    @asynccontextmanager
+    async def cut_off():
+        assert ask_postgres(postgres.url(), _END_LIFELINES) == [[(True,)]]
+        yield
+        is_over.set()
+        await asyncio.wait_for(is_back.wait(), PATIENCE)
+
+    monkeypatch.setattr(Lifeline, "_came_back", come_back_later)
+    return cut_off
+
+
+def lose(postgres, document):
+    """As a standby that lacks the last commit."""
+    revision = document["revision"]
+    ask_postgres(
+        postgres.url(),
+        "BEGIN",
+        f"DELETE FROM documents WHERE revision = {revision}",
+        f"DELETE FROM changes WHERE position = {revision}",
+        f"DELETE FROM revisions WHERE revision = {revision}",
+        f"DELETE FROM bodies WHERE body = {revision}",
+        "UPDATE store SET head = head - 1",
+        "COMMIT",
+    )
+
+
+def fail_over(monkeypatch):
+    monkeypatch.setattr(lifeline, "_SERVER_START", "'later'")
+
+
+async def test_commits_lost_in_a_failover_are_forgotten(replica, postgres):
+    one, two = await replica(), await replica()
+    await one.add("kept", "word")
+    lost = await one.add("lost", "word")
+    assert await found(two, "word") == ["kept", "lost"]
+
+    lose(postgres, lost)
+
+    assert (await two.add("new", "word"))["revision"] > lost["revision"]
+    async with asyncio.timeout(PATIENCE):
+        assert await found(one, "word") == await found(two, "word") == ["kept", "new"]
+
+
+async def test_a_loss_is_noticed_though_another_has_written_past_it(
+    replica, postgres, cut_off, monkeypatch
+):
+    one = await replica()
+    lost = await one.add("lost", "amber")
+    assert await found(one, "amber") == ["lost"]
+
+    async with cut_off():
+        lose(postgres, lost)
+        fail_over(monkeypatch)
+        two = await replica()
+        for key in "ab":
+            await two.add(key, "birch")
+
+    assert await found(one, "birch") == await found(two, "birch") == ["a", "b"]
+    assert await found(one, "amber") == []
+
+
+async def test_a_failover_that_loses_nothing_keeps_the_log(replica, cut_off, monkeypatch):
+    one = await replica()
+    await one.add("a")
+    async with cut_off():
+        fail_over(monkeypatch)
+        await (await replica()).add("b")
+
+    assert (await one.add("c"))["revision"] == 3
+
+
+async def test_a_task_that_was_said_to_have_failed_stays_so(replica, cut_off):
+    gates.clear()
+    runner = Peer(await replica(**LIVELY))
+    task_id = await begin(runner, "detach", "hold")
+    async with cut_off():
+        other = Peer(await replica(**LIVELY))
+        await reaches(other, task_id, "failed")
+
+    assert (await about(other, task_id)).result["status"] == "failed"
+    await asyncio.wait_for(gates["main"].cancelled.wait(), PATIENCE)
+    await reaches(runner, task_id, "failed")
+
+
+async def test_a_task_that_nobody_missed_goes_on(replica, cut_off):
+    gates.clear()
+    runner = Peer(await replica(**LIVELY))
+    task_id = await begin(runner, "detach", "hold")
+    async with cut_off():
+        other = Peer(await replica(**LIVELY))
+
+    assert (await about(other, task_id)).result["status"] == "working"
+    gates["main"].opened.set()
+    await reaches(other, task_id, "completed")
+
+
+async def test_a_writer_that_outlives_its_lifeline_holds_nobody_up(replica, postgres):
+    """As when a machine stops in the middle of a batch, which no timeout of PostgreSQL ends."""
+    client = await replica()
+    async with Lifeline.open(postgres.url()) as frozen:
+        writer = await connection.connect_as(frozen._name, postgres.url())
+        await writer.execute("SET idle_in_transaction_session_timeout = 0")
+        await writer.execute(f"BEGIN; {frozen.lock_on_writing}")
+    async with asyncio.timeout(PATIENCE):
+        await client.add()
+    with pytest.raises(Unreachable):
+        await connection.Connection(writer).execute("COMMIT")
+
+
+async def test_a_silent_first_host_is_passed_over(start, postgres, monkeypatch):
+    monkeypatch.setattr(connection, "PATIENCE_SECONDS", 1)
+    host = urlsplit(url := postgres.url()).netloc.rpartition("@")[2]
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        hosts = f"127.0.0.1:{silent.getsockname()[1]},{host}"
+        client = await start(database_url=url.replace(host, hosts))
+        await client.add(text="amber")
+        assert await found(client, "amber") == ["a.md"]
+
+
+async def test_a_write_is_not_held_up_by_a_vacuum(replica, postgres):
+    client = await replica()
+    vacuum = await connection.connect(postgres.url())
+    await vacuum.execute("BEGIN; LOCK TABLE store IN SHARE UPDATE EXCLUSIVE MODE")
+    try:
+        async with asyncio.timeout(PATIENCE):
+            assert (await client.add())["revision"] == 1
+    finally:
+        vacuum.terminate()
