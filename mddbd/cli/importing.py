@@ -4,12 +4,12 @@ import asyncio
 import io
 import sys
 import time
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Sequence
 from contextlib import aclosing, nullcontext
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 import click
 
@@ -20,13 +20,14 @@ from mddbd.cli.other_formats import format_to_convert, tree_of_others
 from mddbd.cli.running import with_database
 from mddbd.cli.terminal import print_json, printable, warn
 from mddbd.converting import conversion_limits
-from mddbd.operations.documents.batches import FilesImported, ImportFiles, import_files
 from mddbd.operations.operation import Caller, Database, Result
-from mddbd.operations.transfer.exports import (
-    DocumentsImported,
+from mddbd.operations.transfer.importing import (
     Exported,
     ImportDocuments,
+    Imported,
+    ImportFiles,
     import_documents,
+    import_files,
 )
 from storage.conversion.converter import Converter
 from storage.conversion.formats import PARSED, Source
@@ -58,16 +59,14 @@ class Report(Result):
         self.failed += 1
         _note(self.errors, f"{key}: skipped: {reason}")
 
-    def count(
-        self, batch: FilesImported | DocumentsImported, name_of: Callable[[Any], str]
-    ) -> None:
+    def count(self, batch: Imported, names: Sequence[str]) -> None:
         self.added += batch.added
         self.updated += batch.updated
         self.unchanged += batch.unchanged
         for place, warning in batch.warnings.items():
-            _note(self.warnings, f"{name_of(place)}: {warning}")
+            _note(self.warnings, f"{names[place]}: {warning}")
         for place, reason in batch.errors.items():
-            self.skip(name_of(place), reason)
+            self.skip(names[place], reason)
 
 
 def _note(messages: list[str], message: str) -> None:
@@ -95,10 +94,11 @@ def import_command(
     convert: bool,
     as_json: bool,
 ) -> None:
-    """Load a folder of Markdown files, one file of any format that converts, or an NDJSON export.
+    """Load a folder, a file or an export into a collection.
 
-    Each file's key is its path from the folder. An export, MDDB's or mddbd's, is a file that ends
-    in .ndjson, .jsonl or .json, or - for stdin. Importing again changes only what differs.
+    Of a folder it takes the Markdown files, each with its path as its key. A single file may be of
+    any format that converts. An export, MDDB's or mddbd's, is a file that ends in .ndjson, .jsonl
+    or .json, or - for stdin. Importing again changes only what differs.
     """
     settings = settings_of(context)
     try:
@@ -131,7 +131,7 @@ async def _load_export(
         while batch := await asyncio.to_thread(next, batches, None):
             request = ImportDocuments(collection=report.collection, documents=list(batch.values()))
             names = [f"line {number}" for number in batch]
-            report.count(await database.call(import_documents, request, caller), names.__getitem__)
+            report.count(await database.call(import_documents, request, caller), names)
             if sys.stderr.isatty():
                 click.echo(f"{names[-1]}\r", nl=False, err=True)
     if report == Report(collection=report.collection):
@@ -192,7 +192,7 @@ def _loader_of_files(
     async def load(database: Database, caller: Caller) -> None:
         async def store(texts: dict[str, str]) -> None:
             request = ImportFiles(collection=report.collection, lang=lang, texts=texts)
-            report.count(await database.call(import_files, request, caller), str)
+            report.count(await database.call(import_files, request, caller), list(texts))
 
         hidden, every = not sys.stderr.isatty(), (files | others).items()
         with click.progressbar(every, file=sys.stderr, hidden=hidden, show_pos=True) as bar:

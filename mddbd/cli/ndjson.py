@@ -10,8 +10,8 @@ import webencodings
 from config.settings import Settings
 from mcp_endpoint import BadInput, Limits, parse_json
 from mddbd.limits import limits_of
-from mddbd.operations.arguments import CAMEL_CASE, given_fields, validate
-from mddbd.operations.transfer.exports import Exported
+from mddbd.operations.arguments import from_camel_case
+from mddbd.operations.transfer.importing import Exported
 from storage import conversion
 from storage.errors import Failure, Invalid, TooLarge
 
@@ -62,4 +62,4 @@ def _document(line: str, encoding: str, limits: Limits) -> Exported:
     if "error" in fields and "key" not in fields:
         raise Invalid(f"the export failed here, and lacks the rest: {str(fields['error'])[:200]}")
     stored = {name: value for name, value in fields.items() if name not in _DERIVED}
-    return validate(Exported, given_fields(Exported, stored, CAMEL_CASE, max_items=0), CAMEL_CASE)
+    return from_camel_case(Exported, stored)

@@ -24,7 +24,7 @@ from storage.concurrency.offload import map_in_turns
 from storage.documents import Address, ChangeKind, check_name
 from storage.errors import Failure, Invalid, NotFound, Watched
 from storage.reading.reads import Selection
-from storage.writes import KEEP, Delete, Outcome, Put, Write
+from storage.writes import Delete, Outcome, Put, Write
 
 _QUOTED_KEY_LENGTH = 200
 _QUOTED_ERRORS = 5
@@ -62,12 +62,6 @@ class DeleteCollection(Request):
     expected_revision: Annotated[int | None, Mark.INTERNAL] = None
 
 
-class ImportFiles(Request):
-    collection: Collection
-    lang: Lang = None
-    texts: dict[str, str] = Field(description="The text of each file, by key.")
-
-
 class BatchAdded(Result):
     added: int
     updated: int
@@ -93,14 +87,6 @@ class CollectionHeld(Result):
     documents: int
     revisions: int
     latest_revision: int
-
-
-class FilesImported(Result):
-    added: int
-    updated: int
-    unchanged: int
-    errors: dict[str, str]
-    warnings: dict[str, str]
 
 
 @operation(Access.WRITE_ONLY)
@@ -165,35 +151,6 @@ async def preview_delete_collection(request: DeleteCollection, scope: Scope) -> 
     return CollectionHeld(documents=documents, revisions=revisions, latest_revision=latest)
 
 
-@operation(Access.WRITE)
-async def import_files(request: ImportFiles, scope: Scope) -> FilesImported:
-    """Bring documents up to date with their files, keeping their explicit meta and their TTL."""
-    check_batch(request.collection, len(request.texts), scope)
-    puts = [
-        Put(
-            Address(request.collection, key, request.lang),
-            text.encode(),
-            meta=KEEP,
-            ttl=KEEP,
-            skip_unchanged=True,
-        )
-        for key, text in request.texts.items()
-    ]
-    outcomes = await write_each(puts, scope)
-    kinds = kinds_of(outcomes)
-    return FilesImported(
-        added=kinds[ChangeKind.ADDED],
-        updated=kinds[ChangeKind.UPDATED],
-        unchanged=kinds[None],
-        errors={
-            key: str(outcome)
-            for key, outcome in zip(request.texts, outcomes, strict=True)
-            if isinstance(outcome, Failure)
-        },
-        warnings=warnings_by_key(outcomes),
-    )
-
-
 def check_batch(collection: str, size: int, scope: Scope) -> None:
     check_name("collection", collection)
     check_batch_size(size, scope.settings.max_batch_documents)
@@ -227,13 +184,11 @@ def kinds_of(outcomes: Sequence[Outcome | Failure]) -> Counter[ChangeKind | None
     return Counter(each.kind for each in outcomes if isinstance(each, Outcome))
 
 
-def warnings_by_key(outcomes: Sequence[Outcome | Failure]) -> dict[str, str]:
-    written = (each for each in outcomes if isinstance(each, Outcome))
-    return {each.document.key: each.warning for each in written if each.warning}
-
-
 def warnings_of(outcomes: Sequence[Outcome | Failure]) -> list[str]:
-    return [f"{key}: {warning}" for key, warning in warnings_by_key(outcomes).items()]
+    """One for each key, however often it was written."""
+    written = (each for each in outcomes if isinstance(each, Outcome))
+    by_key = {each.document.key: each.warning for each in written if each.warning}
+    return [f"{key}: {warning}" for key, warning in by_key.items()]
 
 
 def errors_of(
