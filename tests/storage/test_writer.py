@@ -1,8 +1,9 @@
 import asyncio
+from contextlib import asynccontextmanager
 
 import pytest
 
-from storage.errors import Overloaded, Unavailable
+from storage.errors import Overloaded, Unavailable, Unreachable
 from storage.log import Gap
 from storage.store import StoreOptions
 from storage.writes import Put
@@ -52,6 +53,22 @@ async def test_a_write_that_fills_the_disk_fails_whole_and_alone(store):
     assert "full" in str(failure)
     assert sorted(each.revision for each in neighbours) == [1, 2, 3]
     assert await store.documents.count() == 3
+
+
+async def test_a_commit_whose_answer_was_lost_is_not_made_again(store, monkeypatch):
+    transaction = store._engine.transaction
+
+    @asynccontextmanager
+    async def unanswered():
+        async with transaction() as begun:
+            yield begun
+        raise Unreachable("the server went away")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(store._engine, "transaction", unanswered)
+        outcomes = await asyncio.gather(*(put(store, key) for key in "abc"), return_exceptions=True)
+    assert [type(each) for each in outcomes] == [Unreachable] * 3
+    assert (await put(store, "later")).revision == 4
 
 
 async def test_a_cancelled_caller_harms_no_other(store):

@@ -3,6 +3,7 @@ import asyncio
 import mcp
 import pytest
 
+from mddbd.operations.documents import editing
 from tests.mcp_endpoint.wire import STATELESS
 
 A = {"collection": "notes", "key": "a.md"}
@@ -107,6 +108,19 @@ async def test_edits_and_writes_of_another_kind_do_not_undo_each_other(client):
     document = await client.ok("get", **A)
     assert sorted(document["contentMd"].split()) == list("0123456789")
     assert document["meta"] == {"round": ["7"]}
+
+
+async def test_a_text_written_between_an_edits_read_and_its_write_is_kept(client, monkeypatch):
+    await client.add(text="old\n")
+    write_one = editing.write_one
+
+    async def overtaken(*arguments):
+        await client.add(text="new\n")
+        return await write_one(*arguments)
+
+    monkeypatch.setattr(editing, "write_one", overtaken)
+    await client.ok("edit", **A, edits=[append("more")])
+    assert (await client.ok("get", **A))["contentMd"] == "new\nmore\n"
 
 
 async def test_of_those_who_expect_one_revision_one_wins(client):

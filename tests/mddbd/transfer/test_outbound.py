@@ -47,7 +47,8 @@ async def server(aiohttp_server):
     """0.0.0.0 10.1.2.3 100.64.0.1 127.0.0.1 127.9.9.9 169.254.0.1 172.16.0.1 192.0.0.100
     192.168.1.1 198.18.0.1 224.0.0.1 240.0.0.1 255.255.255.255 :: ::1 ::127.0.0.1 ::ffff:10.0.0.1
     ::ffff:0:10.0.0.1 64:ff9b::10.0.0.1 64:ff9b:1::1 2001::1 2001:db8::1 2002:7f00:1:: fc00::1
-    fe80::1%eth0 fec0::1 ff0e::1 127.1 2130706433 0x7f.0.0.1 name""".split(),  # noqa: SIM905
+    fe80::1%eth0 fec0::1 ff0e::1 127.1 2130706433 0x7f.0.0.1 name
+    168.63.129.16 192.88.99.1 3fff::1""".split(),  # noqa: SIM905
 )
 def test_an_address_that_is_not_public(address):
     assert not is_public(address)
