@@ -154,7 +154,7 @@ class Endpoint:
             served.method, served.tool = request.method, self._tool_of(request)
             context = _context_for(request, revision, channel)
             served.client = context.client
-            call = Invocation(request, request.params, revision, channel, context)
+            call = Invocation(request, revision, channel, context)
             try:
                 result = await (self._let_ask(method, call) if _may_ask(call) else method(call))
             finally:

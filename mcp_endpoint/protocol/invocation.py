@@ -14,12 +14,15 @@ class Invocation:
     """One request, as a method sees it."""
 
     request: Request
-    params: JsonObject
     revision: Revision
     channel: Channel
     context: Context
     afterword: bytes | None = None
     """Left by the method, to become that of the `Reply`."""
+
+    @property
+    def params(self) -> JsonObject:
+        return self.request.params
 
 
 Method = Callable[[Invocation], Awaitable[JsonObject]]

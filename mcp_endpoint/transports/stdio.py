@@ -7,6 +7,7 @@ from mcp_endpoint.errors import BodyTooLarge, Overloaded, ProtocolError
 from mcp_endpoint.protocol.json_input import parse_json
 from mcp_endpoint.protocol.messages import Request, id_of, read_message, refusal
 from mcp_endpoint.protocol.session import Channel, Session
+from mcp_endpoint.racing import first_of
 from mcp_endpoint.transports.in_flight import Answering, InFlight, deliver
 from mcp_endpoint.transports.stdio_pipes import LineWriter, claim_stdout, read_lines
 
@@ -21,12 +22,7 @@ async def serve_stdio(endpoint: Endpoint, *, principal: object = None) -> None:
     """
     output = LineWriter(claim_stdout())
     transport = _StdioTransport(endpoint, principal, output)
-    async with asyncio.TaskGroup() as group:
-        serving = group.create_task(transport.serve())
-        abandoned = group.create_task(output.broken.wait())
-        await asyncio.wait((serving, abandoned), return_when=asyncio.FIRST_COMPLETED)
-        serving.cancel()
-        abandoned.cancel()
+    await first_of(transport.serve(), output.until_broken())
 
 
 class _StdioTransport:

@@ -39,10 +39,10 @@ class _Worker(Generic[_Result]):
 
 
 class LineWriter:
-    """Writes whole lines, one at a time. `broken` is set once nobody can read them."""
+    """Writes whole lines, one at a time."""
 
     def __init__(self, descriptor: int) -> None:
-        self.broken = asyncio.Event()
+        self._broken = asyncio.Event()
         self._descriptor = descriptor
         self._worker = _Worker[None]("mcp-stdout")
 
@@ -50,7 +50,11 @@ class LineWriter:
         try:
             await self._worker.run(lambda: _write_all(self._descriptor, line + b"\n"))
         except OSError:
-            self.broken.set()
+            self._broken.set()
+
+    async def until_broken(self) -> None:
+        """Returns once nobody can read them."""
+        await self._broken.wait()
 
 
 async def read_lines(descriptor: int, max_bytes: int) -> AsyncIterator[bytes | None]:
