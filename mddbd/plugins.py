@@ -54,6 +54,8 @@ class Server:
 
         A failure is a `ToolError`, which the model reads unless the plugin catches it.
         """
+        if tool not in _BUILT_IN:
+            raise ValueError(f"no built-in tool is named {tool!r}: try {', '.join(_BUILT_IN)}")
         try:
             answer = await self._gateway.call(_BUILT_IN[tool], arguments, context)
         except Failure as failure:

@@ -1,10 +1,12 @@
 """From a model's arguments, through an operation, to the JSON that the model reads."""
 
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 import orjson
+from pydantic.alias_generators import to_snake
 
 from config.settings import Settings
 from mcp_endpoint import BadInput, Context, Limits, parse_json
@@ -21,6 +23,8 @@ from storage.errors import Invalid
 DIALECT = Dialect(spell=str)
 
 _INLINE_BYTES = 64 * 1024
+_CAMEL = r"[a-z]+(?:[A-Z][a-z]+)+"
+_FIELD_IN_A_WARNING = re.compile(rf"^{_CAMEL}(?= has no effect: )|(?<= \(){_CAMEL}(?=\)$)")
 _WORDS_FOR_FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
@@ -56,7 +60,7 @@ class Gateway:
         self, tool: Definition[RequestT, ResultT], request: RequestT, context: Context
     ) -> bytes:
         result = await self.database.call(tool.operation, request, self.caller(context))
-        return orjson.dumps(tool.present(request, result, self._budget))
+        return orjson.dumps(tool.present(request, _respelt(result), self._budget))
 
     def _request(
         self, tool: Definition[RequestT, ResultT], arguments: Mapping[str, Any]
@@ -76,6 +80,14 @@ class Gateway:
         if given.get("fields"):
             given.setdefault("include_content", False)
         return validate(request_type, given, DIALECT)
+
+
+def _respelt(result: ResultT) -> ResultT:
+    """An operation's warnings name a field as REST does, and a model knows it as an argument."""
+    if not (warnings := getattr(result, "warnings", None)):
+        return result
+    respelt = [_FIELD_IN_A_WARNING.sub(lambda name: to_snake(name[0]), each) for each in warnings]
+    return result.model_copy(update={"warnings": respelt})
 
 
 def _mend(value: object, wanted: str | None, limits: Limits) -> object:

@@ -30,17 +30,24 @@ class Definition(Generic[RequestT, ResultT]):
     required: Collection[str] = ()
     hidden: Collection[str] = ()
     unlisted: Collection[str] = ()
-    """Taken, as MDDB takes them, but not worth their place in every model's context."""
+    """Taken, as MDDB takes them, but not worth their place in every model's context.
+
+    A dot leads into an object, or into the objects of a list.
+    """
     descriptions: Mapping[str, str] = field(default_factory=dict)
     """Replace those of the request's fields."""
 
     def schema(self, *, in_full: bool = False) -> Schema:
         schema = input_schema(
             self.operation.request_type,
-            hidden=self.hidden if in_full else [*self.hidden, *self.unlisted],
+            hidden=self.hidden,
             required=self.required,
             defaults=self.defaults,
         )
         for name, description in self.descriptions.items():
             schema["properties"][name]["description"] = description
+        for path in () if in_full else self.unlisted:
+            outer, _, name = path.rpartition(".")
+            holder = schema["properties"][outer] if outer else schema
+            del holder.get("items", holder)["properties"][name]
         return schema

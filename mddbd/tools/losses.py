@@ -4,11 +4,15 @@ import time
 from dataclasses import dataclass
 from typing import Generic
 
-from mddbd.operations.collections.configs import SetConfig
+from mddbd.operations.collections.configs import OfCollection, SetConfig
 from mddbd.operations.collections.truncating import Truncate, preview_truncate
+from mddbd.operations.collections.validation import get_schema
 from mddbd.operations.documents.batches import DeleteCollection, preview_delete_collection
+from mddbd.operations.events.webhooks import DeleteWebhook, ListWebhooks, list_webhooks
 from mddbd.operations.operation import Caller, Database, RequestT
+from mddbd.operations.search.dictionaries import ChangeStopWords, DeleteSynonym
 from mddbd.operations.server.backups import RestoreBackup, preview_restore
+from mddbd.tools.results.documents import clipped
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,7 +20,7 @@ class Loss(Generic[RequestT]):
     question: str | None
     """None if nothing would be lost."""
     revision: int
-    """Rises whenever there is more to lose."""
+    """Rises whenever there are more documents or revisions to lose."""
     request: RequestT
     """One that fails rather than erase more than this."""
 
@@ -75,6 +79,50 @@ async def of_a_restore(
     )
     # Later writes go into that other backup, so a yes holds for as long as the file is the same.
     return Loss(question, backup.created_at, request)
+
+
+async def of_a_schema(
+    request: OfCollection, database: Database, caller: Caller
+) -> Loss[OfCollection]:
+    found = await database.call(get_schema, request, caller)
+    question = (
+        f"Erase the schema of the collection {request.collection!r} for good? "
+        f"It is {clipped(found.text)}"
+    )
+    return Loss(question if found.enabled else None, 0, request)
+
+
+async def of_synonyms(
+    request: DeleteSynonym, database: Database, caller: Caller
+) -> Loss[DeleteSynonym]:
+    question = (
+        f"Erase the term {clipped(request.term)!r} and its synonyms from the collection "
+        f"{request.collection!r} for good?"
+    )
+    return Loss(question, 0, request)
+
+
+async def of_stop_words(
+    request: ChangeStopWords, database: Database, caller: Caller
+) -> Loss[ChangeStopWords]:
+    question = (
+        f"Erase {_counted(len(request.words), 'stop word')} from the collection "
+        f"{request.collection!r} for good? {clipped(', '.join(request.words))}"
+    )
+    return Loss(question, 0, request)
+
+
+async def of_a_webhook(
+    request: DeleteWebhook, database: Database, caller: Caller
+) -> Loss[DeleteWebhook]:
+    for webhook in (await database.call(list_webhooks, ListWebhooks(), caller)).webhooks:
+        if webhook.id == request.id:
+            question = (
+                f"Erase the webhook to {clipped(webhook.url)} for good? What it has yet to "
+                "deliver is never sent."
+            )
+            return Loss(question, 0, request)
+    return Loss(None, 0, request)
 
 
 def _counted(count: int, noun: str) -> str:

@@ -12,7 +12,7 @@ from storage.errors import Failure
 
 _CONFIRMATION = {
     "type": "object",
-    "properties": {"confirm": {"type": "boolean", "title": "Erase for good"}},
+    "properties": {"confirm": {"type": "boolean", "title": "Go ahead"}},
     "required": ["confirm"],
 }
 
@@ -25,7 +25,10 @@ def tool_for(tool: Definition[RequestT, ResultT], gateway: Gateway, settings: Se
         try:
             request = await gateway.read(tool, arguments)
             if describe_loss:
-                loss = await describe_loss(request, gateway.database, gateway.caller(context))
+                caller = gateway.caller(context)
+                # Nobody is asked to agree to what would then be refused.
+                tool.operation.permit(caller, getattr(request, "collection", None))
+                loss = await describe_loss(request, gateway.database, caller)
                 request = await _confirmed(loss, context)
             if runs_as_task:
                 await context.detach()

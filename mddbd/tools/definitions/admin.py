@@ -50,6 +50,7 @@ TOOLS: tuple[Definition[Any, Any], ...] = (
         is_long=True,
         loss=losses.of_a_truncation,
         required=("keep_revs",),
+        unlisted=("drop_cache",),
     ),
     Definition(
         name="get_collection_config",
@@ -64,9 +65,11 @@ TOOLS: tuple[Definition[Any, Any], ...] = (
         ),
         operation=configs.set_collection_config,
         present=plain.whole,
+        destructive=True,
         loss=losses.of_a_bounded_history,
         defaults={"merge": True},
         hidden=[name for name in configs.UNSUPPORTED if name != "wordpress"],
+        unlisted=("quantization", "wordpress"),
     ),
     Definition(
         name="list_collection_configs",

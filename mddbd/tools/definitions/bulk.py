@@ -22,10 +22,11 @@ TOOLS: tuple[Definition[Any, Any], ...] = (
         present=batch_results.counts,
         is_long=True,
         required=("documents",),
+        unlisted=("documents.save_revision",),
     ),
     Definition(
         name="delete_documents_batch",
-        description="Delete many documents in one commit.",
+        description="Delete many documents in one commit. restore_revision brings one back.",
         operation=batches.delete_batch,
         present=batch_results.counts,
         destructive=True,
@@ -43,6 +44,11 @@ TOOLS: tuple[Definition[Any, Any], ...] = (
         idempotent=False,
         is_long=True,
         required=("documents",),
+        unlisted=(
+            "documents.extract_frontmatter",
+            *("options.skip_embeddings", "options.skip_fts", "options.skip_webhooks"),
+            "options.save_revision",
+        ),
     ),
     Definition(
         name="upload_file",
@@ -53,6 +59,7 @@ TOOLS: tuple[Definition[Any, Any], ...] = (
         operation=uploading.upload_file,
         present=collection_results.uploaded,
         idempotent=False,
+        is_long=True,
     ),
     Definition(
         name="import_url",
@@ -64,6 +71,7 @@ TOOLS: tuple[Definition[Any, Any], ...] = (
         present=document_results.written,
         idempotent=False,
         open_world=True,
+        is_long=True,
     ),
     Definition(
         name="export_documents",
@@ -74,6 +82,7 @@ TOOLS: tuple[Definition[Any, Any], ...] = (
         operation=exports.export_documents,
         present=collection_results.export_page,
         descriptions={"format": "No effect.", "cursor": "The last page's next_cursor."},
+        unlisted=("format",),
     ),
     Definition(
         name="bulk_ingest_submit",
@@ -85,6 +94,7 @@ TOOLS: tuple[Definition[Any, Any], ...] = (
         present=batch_results.counts,
         idempotent=False,
         open_world=True,
+        unlisted=("documents.save_revision",),
     ),
     Definition(
         name="bulk_ingest_status",

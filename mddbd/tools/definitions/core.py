@@ -33,7 +33,8 @@ FULL_TEXT_SEARCH = Definition(
     name="full_text_search",
     description=(
         "Search the documents by words, best match first. Each hit has its key and its best "
-        "passages, with their heading and lines: pass either to get_document."
+        "passages. To read on, give get_document a passage's heading or lines. total counts the "
+        "hits returned, and totalMatches all of them."
     ),
     operation=text_search.full_text_search,
     present=list_results.hits,
@@ -44,7 +45,8 @@ FULL_TEXT_SEARCH = Definition(
         "include_content": False,
     },
     descriptions={
-        "max_highlights": "The most passages of each hit. At 2, long results keep 1 of lower hits."
+        "max_highlights": "The most passages of each hit. By default, lower hits may get only 1.",
+        "fields": "Return these names of meta with each hit.",
     },
 )
 
@@ -57,6 +59,10 @@ SEARCH_DOCUMENTS = Definition(
     operation=listing.search_documents,
     present=list_results.documents,
     defaults={"max_folders": 200},
+    descriptions={
+        "filter_meta": 'As in {"tag": ["a", "b"]}: one of the values, for every name given.',
+        "sort": "Highest or newest first, unless asc. Left out: by key, from A to Z.",
+    },
 )
 
 # The first tool is harmless with no arguments, since some clients probe a server by calling it.
@@ -68,7 +74,7 @@ TOOLS: tuple[Definition[Any, Any], ...] = (
         name="get_document",
         description=(
             "Read a document, or better only a section or a range of lines. A long text is cut, "
-            "and comes with its outline and next_line."
+            "and comes with its outline and next_line. outline true shows what sections it has."
         ),
         operation=reading.get_document,
         present=excerpt_results.excerpt,
@@ -83,12 +89,18 @@ TOOLS: tuple[Definition[Any, Any], ...] = (
         operation=writing.add_document,
         present=document_results.written,
         required=("content_md",),
+        descriptions={
+            "collection": "The collection's name. A new name makes a new collection.",
+            "lang": "The text's language, such as de. Leave out for the server's default.",
+            "meta": 'Names and values to file it under, as in {"tag": ["faq"]}.',
+        },
     ),
     Definition(
         name="update_document",
         description=(
-            "Replace a document's whole text, meta or TTL; what is left out stays. Pass the "
-            "revision that you read as expected_revision, so that no other edit is overwritten."
+            "Replace a document's whole text, meta or TTL; what is left out stays. For a part of "
+            "the text, use edit_document. Pass the revision that you read as expected_revision, "
+            "so that no other edit is overwritten."
         ),
         operation=writing.update_document,
         present=document_results.written,
@@ -156,14 +168,14 @@ TOOLS: tuple[Definition[Any, Any], ...] = (
     ),
     Definition(
         name="get_meta_keys",
-        description="List a collection's names of meta and their values, to filter by.",
+        description="List the names of meta in a collection, with their values, for filter_meta.",
         operation=aggregation.get_meta_keys,
         present=aggregate_results.meta_keys,
         defaults={"limit": 20},
     ),
     Definition(
         name="aggregate",
-        description="Count a collection's documents by the values of their meta, or by date.",
+        description="Count a collection's documents by meta (facets) or by date (histograms).",
         operation=aggregation.aggregate,
         present=aggregate_results.aggregation,
     ),

@@ -3,6 +3,7 @@
 from typing import Any
 
 from mddbd.operations.events import webhooks
+from mddbd.tools import losses
 from mddbd.tools.definition import Definition
 from mddbd.tools.results import plain
 
@@ -27,5 +28,6 @@ TOOLS: tuple[Definition[Any, Any], ...] = (
         operation=webhooks.delete_webhook,
         present=plain.whole,
         destructive=True,
+        loss=losses.of_a_webhook,
     ),
 )

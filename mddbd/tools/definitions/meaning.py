@@ -14,7 +14,7 @@ TOOLS: tuple[Definition[Any, Any], ...] = (
         name="hybrid_search",
         description=(
             "Search by words and by meaning at once: the best choice for a question. Each hit has "
-            "its key and a passage, with its heading and lines: pass either to get_document."
+            "its key and a passage. To read on, give get_document its heading or its lines."
         ),
         operation=hybrid.hybrid_search,
         present=meaning_results.hybrid_hits,
@@ -30,7 +30,10 @@ TOOLS: tuple[Definition[Any, Any], ...] = (
     ),
     Definition(
         name="semantic_search",
-        description="Search by meaning alone, which finds passages that use other words.",
+        description=(
+            "Search by meaning alone, which finds passages that use other words. For exact names "
+            "or error messages, use full_text_search."
+        ),
         operation=searching.vector_search,
         present=meaning_results.near_hits,
         is_core_with_embeddings=True,
@@ -41,12 +44,15 @@ TOOLS: tuple[Definition[Any, Any], ...] = (
     ),
     Definition(
         name="cross_search",
-        description="Search several collections by meaning, with a query or a document.",
+        description=(
+            "Search several collections by meaning. Give a query or, to find what is like a "
+            "document, source_collection and source_doc_id."
+        ),
         operation=searching.cross_search,
         present=meaning_results.near_hits,
         open_world=True,
         hidden=("query_vector",),
-        unlisted=_OF_VECTORS,
+        unlisted=(*_OF_VECTORS, "algorithm", "window_size", "mmr_lambda", "fields"),
     ),
     Definition(
         name="classify_document",

@@ -9,7 +9,10 @@ from mddbd.tools.results import memory as memory_results
 TOOLS: tuple[Definition[Any, Any], ...] = (
     Definition(
         name="memory_start_session",
-        description="Start remembering a conversation. Pass its sessionId to memory_add_message.",
+        description=(
+            "Start remembering a conversation. Pass the result's sessionId to memory_add_message "
+            "as session_id."
+        ),
         operation=sessions.start_memory_session,
         present=memory_results.dated,
         idempotent=False,

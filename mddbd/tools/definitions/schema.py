@@ -6,6 +6,7 @@ from mddbd.operations.collections import validation
 from mddbd.operations.documents import (
     describing,
 )
+from mddbd.tools import losses
 from mddbd.tools.definition import Definition
 from mddbd.tools.results import batches as batch_results
 from mddbd.tools.results import collections as collection_results
@@ -39,6 +40,7 @@ TOOLS: tuple[Definition[Any, Any], ...] = (
         operation=validation.delete_schema,
         present=plain.whole,
         destructive=True,
+        loss=losses.of_a_schema,
     ),
     Definition(
         name="list_schemas",

@@ -3,6 +3,7 @@
 from typing import Any
 
 from mddbd.operations.search import dictionaries, text_index
+from mddbd.tools import losses
 from mddbd.tools.definition import Definition
 from mddbd.tools.results import lists as list_results
 from mddbd.tools.results import plain
@@ -36,6 +37,7 @@ TOOLS: tuple[Definition[Any, Any], ...] = (
         operation=dictionaries.delete_synonym,
         present=plain.whole,
         destructive=True,
+        loss=losses.of_synonyms,
     ),
     Definition(
         name="list_stopwords",
@@ -55,6 +57,7 @@ TOOLS: tuple[Definition[Any, Any], ...] = (
         operation=dictionaries.delete_stopwords,
         present=plain.leading("errors", "list_stopwords shows what can be deleted"),
         destructive=True,
+        loss=losses.of_stop_words,
     ),
     Definition(
         name="fts_languages",

@@ -52,7 +52,7 @@ async def test_options(start):
         done = await client.tool(
             "ingest_documents", collection=collection, documents=[{"key": "a"}], options=options
         )
-        assert done["warnings"] == ["skipFts has no effect: every write is indexed"]
+        assert done["warnings"] == ["skip_fts has no effect: every write is indexed"]
         config = await client.tool("get_collection_config", collection=collection)
         assert config["config"] == {"type": kind}
     misspelt = await client.rest("ingest", NOTES | {"options": {"skipDuplicate": True}})

@@ -1,0 +1,210 @@
+"""What must hold of each tool in the table, whichever are added to it."""
+
+import asyncio
+import copy
+import re
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+
+import pytest
+
+from config.settings import Settings
+from mddbd.database.shared import SharedDatabase
+from mddbd.tools.definitions.table import DEFINITIONS, TOOLSET_OF
+from tests.engines import url_for
+from tests.mcp_endpoint import wire
+from tests.mddbd import samples
+from tests.mddbd.client import Client
+from tests.storage.support import query
+
+WRITING = [tool for tool in DEFINITIONS if tool.operation.writes]
+UNDONE_BY_RESTORE_REVISION = {"delete_document", "delete_documents_batch"}
+MANUAL = (wire.PROJECT_ROOT / "docs/extending.md").read_text("utf-8")
+
+
+def takes_long(tool):
+    """It writes in bulk and is no job already, or its work grows with the database."""
+    is_bulk = TOOLSET_OF[tool.name] == "bulk" and not tool.name.startswith("bulk_ingest_")
+    grows = re.search("reindex|backup|truncate|delete_collection", tool.name)
+    return tool.operation.writes and bool(is_bulk or grows)
+
+
+def named_under(heading):
+    section = MANUAL.partition(f"## {heading}\n")[2].partition("\n## ")[0]
+    tables = "".join(re.findall(r"^\|.*", section, re.M))
+    return set(re.findall(r"`(\w+)`", tables)) & TOOLSET_OF.keys()
+
+
+@dataclass
+class Server:
+    client: Client
+    database: SharedDatabase
+    path: object
+
+    async def ask(self, method, params, declaring=None, headers=None):
+        message = wire.stateless(method, params, meta={wire.CAPABILITIES: declaring or {}})
+        headers = wire.mirrors(message) | (headers or {})
+        url = f"{self.client.mcp_url}/mcp"
+        return (await self.client.send("POST", url, message, headers=headers)).json
+
+    async def perform(self, operation, /, **fields):
+        return await samples.call(self.database, operation, **fields)
+
+    async def call_for(self, tool):
+        """One that succeeds, and has something to work on in a collection of its own."""
+        revision = await samples.fill(self.database, tool.name)
+        own = {"restore_revision": {"revision": revision}}
+        if tool.name == "restore_backup":
+            own[tool.name] = {"from": (await self.perform("create_backup")).name}
+            await self.perform("add_document", collection=tool.name, key="later.md")
+        elif tool.name == "delete_webhook":
+            webhook = await self.perform(
+                "register_webhook", **samples.OWN_VALUES["register_webhook"]
+            )
+            own[tool.name] = {"id": webhook.id}
+        elif tool.name == "set_collection_config":
+            own[tool.name] = {"max_revisions": 1}
+        arguments = samples.sample(tool.operation, own)
+        if "collection" in arguments:
+            arguments["collection"] = tool.name
+        return wire.tool(tool.name, **arguments)
+
+    def stored(self):
+        return query(self.path, "SELECT count(*) FROM revisions")[0][0]
+
+
+@pytest.fixture
+async def serve(start, tmp_path):
+    path = tmp_path / "test.db"
+
+    async def serve(**settings):
+        client = await start(
+            mcp_toolsets="all", **samples.PROVIDER, **samples.REACHABLE, **settings
+        )
+        opening = SharedDatabase.open(Settings(path=path, database_url=url_for(path)))
+        database = await stack.enter_async_context(opening)
+        await samples.lay_job(database)
+        await samples.lay_session(database)
+        return Server(client, database, path)
+
+    async with AsyncExitStack() as stack:
+        yield serve
+
+
+async def test_each_long_tool_runs_as_a_task_and_no_other_does(serve):
+    server = await serve(mcp_tasks=True)
+    long = {tool.name for tool in DEFINITIONS if takes_long(tool)}
+    listed = (await server.client.rpc("tools/list"))["result"]["tools"]
+    assert {tool["name"] for tool in listed if "execution" in tool} == long == named_under("Tasks")
+
+    for tool in filter(takes_long, DEFINITIONS):
+        call = await server.call_for(tool)
+        state = (await server.ask("tools/call", call, wire.TASKS_EXTENSION))["result"]
+        assert state["resultType"] == "task", tool.name
+        async with asyncio.timeout(wire.PATIENCE):
+            while state["status"] == "working":
+                task = {"taskId": state["taskId"]}
+                state = (await server.ask("tasks/get", task, wire.TASKS_EXTENSION))["result"]
+        assert "structuredContent" in state["result"], (tool.name, state)
+
+
+async def test_each_tool_that_erases_for_good_asks_and_no_other_erases(serve):
+    server = await serve(mcp_confirm_destructive=True)
+    asking = set()
+    for tool in WRITING:
+        call = await server.call_for(tool)
+        before = server.stored()
+        result = (await server.ask("tools/call", call, wire.ASKABLE))["result"]
+        assert server.stored() >= before, tool.name
+        if result["resultType"] == "input_required":
+            asking.add(tool.name)
+            call["requestState"], [key] = result["requestState"], result["inputRequests"]
+            for agrees in (False, True):
+                call["inputResponses"] = {key: wire.accept(confirm=agrees)}
+                assert server.stored() == before, tool.name
+                result = (await server.ask("tools/call", call, wire.ASKABLE))["result"]
+                assert ("isError" in result) != agrees, (tool.name, result)
+        assert "structuredContent" in result, (tool.name, result)
+
+    destructive = {tool.name for tool in DEFINITIONS if tool.destructive}
+    assert asking == destructive - UNDONE_BY_RESTORE_REVISION == named_under("Confirmation")
+
+
+async def test_each_tool_that_changes_documents_notifies_their_subscribers(serve):
+    server = await serve(mcp_subscriptions=True)
+    client, notifying = server.client, set()
+
+    async def until_updated(events):
+        while (await events.next())["method"] != "notifications/resources/updated":
+            pass
+
+    for tool in WRITING:
+        call = await server.call_for(tool)
+        async with client.subscribed([f"mddb://last/{tool.name}"]) as events:
+            await client.add(tool.name, collection="last")
+            await until_updated(events)  # So nothing written above is still to be announced.
+        before = (await server.perform("list_changes")).head
+        uri = f"mddb-search://{call['arguments'].get('collection', '')}"
+        async with client.subscribed([uri]) as events:
+            job = await client.tool(tool.name, **call["arguments"])
+            while tool.name == "bulk_ingest_submit" and job["status"] != "completed":
+                job = await client.tool("bulk_ingest_status", id=job["id"])
+            if (await server.perform("list_changes")).head != before:
+                await until_updated(events)
+                notifying.add(tool.name)
+    in_bulk = {tool.name for tool in WRITING if TOOLSET_OF[tool.name] == "bulk"}
+    in_core = {tool.name for tool in WRITING if TOOLSET_OF[tool.name] == "core"}
+    assert notifying >= in_core | in_bulk - {"bulk_ingest_cancel"}
+    assert notifying >= {"delete_collection", "restore_backup", "memory_add_message"}
+
+
+async def test_each_tool_that_takes_a_collection_has_it_mirrored(serve):
+    server = await serve(mcp_mirror_collection=True)
+    for tool in DEFINITIONS:
+        if "collection" in tool.operation.request_type.model_fields:
+            call = wire.tool(tool.name, collection="a", unknown=1)
+            for header, member in [(None, "error"), ("b", "error"), ("a", "result")]:
+                headers = wire.without_nones({"Mcp-Param-Collection": header})
+                answer = await server.ask("tools/call", call, headers=headers)
+                assert member in answer, (tool.name, answer)
+                assert member == "result" or answer["error"]["code"] == -32020
+
+
+def arguments_of(schema, path=()):
+    for name, field in schema.get("items", schema).get("properties", {}).items():
+        yield (*path, name), field
+        yield from arguments_of(field, (*path, name))
+
+
+def without_effect(schema):
+    return [each for each in arguments_of(schema) if "no effect" in each[1]["description"].lower()]
+
+
+async def test_an_argument_without_effect_is_not_listed_and_a_warning_spells_it_as_given(serve):
+    server = await serve()
+    values = {"boolean": True, "number": 2, "object": {"url": "x"}}
+    warned = set()
+    for tool in DEFINITIONS:
+        assert without_effect(tool.schema()) == [], tool.name
+        for (*outer, name), field in without_effect(tool.schema(in_full=True)):
+            arguments = copy.deepcopy((await server.call_for(tool))["arguments"])
+            holder = arguments.setdefault(*outer, {}) if outer else arguments
+            holder = holder[0] if isinstance(holder, list) else holder
+            holder[name] = field["enum"][-1] if "enum" in field else values[field["type"]]
+            warnings = (await server.client.tool(tool.name, **arguments))["warnings"]
+            assert any(each.startswith(f"{name} has no effect") for each in warnings), warnings
+            warned.add(name)
+    assert warned >= {"save_revision", "skip_fts", "drop_cache"}
+
+    found = await server.client.tool("find_duplicates", collection="ingest_documents", max_docs=1)
+    assert any(each.endswith("(max_docs)") for each in found["warnings"])
+
+
+@pytest.mark.parametrize("settings", [{}, {"mcp_mode": "read"}, samples.PROVIDER])
+async def test_the_instructions_and_the_core_tools_name_only_tools_that_are_listed(start, settings):
+    client = await start(**settings)
+    tools = (await client.rpc("tools/list"))["result"]["tools"]
+    instructions = (await client.rpc("initialize"))["result"]["instructions"]
+    named = set(re.findall(r"\w+", f"{instructions} {tools}")) & TOOLSET_OF.keys()
+    assert named == {tool["name"] for tool in tools}
+    assert ("hybrid_search" in instructions) == (settings is samples.PROVIDER)
