@@ -1,16 +1,16 @@
 """The change log as events, for streams and webhooks alike."""
 
 from collections.abc import Mapping
-from typing import Literal, Self
+from typing import Literal
 
 from pydantic import Field
 
-from mddbd.operations.events.following import revision_of
+from mddbd.operations.events.following import ChangeView
 from mddbd.operations.fields import MAX_INTEGER, AnyCollection
 from mddbd.operations.operation import Access, Request, Result, Scope, operation
-from storage.documents import Change, ChangeKind, check_name
+from storage.documents import ChangeKind, check_name
 from storage.errors import Conflict
-from storage.log import ChangeLog, Gap
+from storage.log import ChangeLog
 
 PAGE = 200
 
@@ -27,34 +27,9 @@ EVENT_NAMES: Mapping[ChangeKind, DocumentEventName] = {
 }
 
 
-class DocumentEvent(Result):
+class DocumentEvent(ChangeView):
     event: DocumentEventName
-    collection: str
-    key: str
-    lang: str
-    timestamp: int
-    position: int
-    kind: ChangeKind
-    old_key: str | None
-    revision: int | None
-    author: str
-    transport: str
-
-    @classmethod
-    def of(cls, change: Change) -> Self:
-        return cls(
-            event=EVENT_NAMES[change.kind],
-            collection=change.collection,
-            key=change.key,
-            lang=change.lang,
-            timestamp=change.at,
-            position=change.position,
-            kind=change.kind,
-            old_key=change.old_key,
-            revision=revision_of(change),
-            author=change.author.name,
-            transport=change.author.transport,
-        )
+    at: int = Field(serialization_alias="timestamp")
 
 
 class GapEvent(Result):
@@ -112,13 +87,6 @@ async def await_events(request: AwaitEvents, scope: Scope) -> Events:
 
 
 async def next_events(log: ChangeLog, after: int) -> tuple[list[DocumentEvent], int]:
-    """Waits for some, and says where to go on from. With none, there is a gap up to there."""
-    if after > log.head:
-        return [], log.head
-    await log.wait_past(after)
-    try:
-        changes = await log.read(after, PAGE)
-    except Gap:
-        last_lost = await log.first_position() - 1
-        return [], last_lost if after < last_lost < log.head else log.head
-    return list(map(DocumentEvent.of, changes)), changes[-1].position
+    """As `ChangeLog.follow`."""
+    changes, position = await log.follow(after, PAGE)
+    return [DocumentEvent.of(each, event=EVENT_NAMES[each.kind]) for each in changes], position

@@ -1,7 +1,6 @@
 """Following the change log: a page of it, or waiting for it to grow."""
 
-from contextlib import suppress
-from typing import Annotated
+from typing import Annotated, Any, Self
 
 from pydantic import Field
 
@@ -10,7 +9,6 @@ from mddbd.operations.lookups import hint_if_unknown
 from mddbd.operations.operation import Access, Request, Result, Scope, operation
 from mddbd.operations.views import check_page_size
 from storage.documents import Address, Change, ChangeKind, check_name
-from storage.log import Gap
 from storage.reading.reads import Selection
 
 _PAGE = 500
@@ -40,6 +38,22 @@ class ChangeView(Result):
     revision: int | None
     author: str
     transport: str
+
+    @classmethod
+    def of(cls, change: Change, **more: Any) -> Self:
+        return cls(
+            position=change.position,
+            at=change.at,
+            kind=change.kind,
+            collection=change.collection,
+            key=change.key,
+            lang=change.lang,
+            old_key=change.old_key,
+            revision=change.position if change.kind in _MAKING_A_REVISION else None,
+            author=change.author.name,
+            transport=change.author.transport,
+            **more,
+        )
 
 
 class Changes(Result):
@@ -83,7 +97,7 @@ async def list_changes(request: ListChanges, scope: Scope) -> Changes:
     go_on = page[-1].position if len(found) > len(page) else None
     is_unknown = not page and request.collection is not None
     return Changes(
-        changes=list(map(_view, page)),
+        changes=list(map(ChangeView.of, page)),
         head=head,
         next_before=go_on if is_newest_first else None,
         next_after=None if is_newest_first else go_on,
@@ -96,21 +110,15 @@ async def list_changes(request: ListChanges, scope: Scope) -> Changes:
 async def await_changes(request: AwaitChanges, scope: Scope) -> Changed:
     """The next documents that were written, as soon as there are any."""
     log = scope.store.log
-    if request.after is not None and request.after <= log.head:
-        await log.wait_past(request.after)
-        with suppress(Gap):
-            changes = await log.read(request.after, _PAGE)
-            addresses = dict.fromkeys(
-                Address(change.collection, key, change.lang)
-                for change in changes
-                for key in filter(None, (change.old_key, change.key))
-            )
-            return Changed(position=changes[-1].position, addresses=[*addresses], is_complete=True)
-    return Changed(position=log.head, addresses=[], is_complete=False)
-
-
-def revision_of(change: Change) -> int | None:
-    return change.position if change.kind in _MAKING_A_REVISION else None
+    changes, position = (
+        ([], log.head) if request.after is None else await log.follow(request.after, _PAGE)
+    )
+    addresses = dict.fromkeys(
+        Address(change.collection, key, change.lang)
+        for change in changes
+        for key in filter(None, (change.old_key, change.key))
+    )
+    return Changed(position=position, addresses=[*addresses], is_complete=bool(changes))
 
 
 def _gap(after: int | None, first: int, head: int) -> list[str] | None:
@@ -119,18 +127,3 @@ def _gap(after: int | None, first: int, head: int) -> list[str] | None:
     if after is not None and after + 1 < first:
         return [f"the changes before position {first} are no longer kept (MDDB_CHANGE_RETENTION)"]
     return None
-
-
-def _view(change: Change) -> ChangeView:
-    return ChangeView(
-        position=change.position,
-        at=change.at,
-        kind=change.kind,
-        collection=change.collection,
-        key=change.key,
-        lang=change.lang,
-        old_key=change.old_key,
-        revision=revision_of(change),
-        author=change.author.name,
-        transport=change.author.transport,
-    )
