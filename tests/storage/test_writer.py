@@ -56,11 +56,12 @@ async def test_a_write_that_fills_the_disk_fails_whole_and_alone(store):
 
 
 async def test_a_commit_whose_answer_was_lost_is_not_made_again(store, monkeypatch):
-    transaction = store._engine.transaction
+    transaction, commits = store._engine.transaction, []
 
     @asynccontextmanager
     async def unanswered():
         async with transaction() as begun:
+            commits.append(begun)
             yield begun
         raise Unreachable("the server went away")
 
@@ -68,6 +69,7 @@ async def test_a_commit_whose_answer_was_lost_is_not_made_again(store, monkeypat
         patch.setattr(store._engine, "transaction", unanswered)
         outcomes = await asyncio.gather(*(put(store, key) for key in "abc"), return_exceptions=True)
     assert [type(each) for each in outcomes] == [Unreachable] * 3
+    assert len(commits) == 1
     assert (await put(store, "later")).revision == 4
 
 

@@ -1,6 +1,7 @@
 """Replicas that lose PostgreSQL for a while, and what they find when they come back."""
 
 import asyncio
+import math
 import socket
 from contextlib import asynccontextmanager
 from urllib.parse import urlsplit
@@ -12,6 +13,8 @@ pytest.importorskip("asyncpg", reason="needs the `postgres` extra")
 from storage.engines.postgres import connection, lifeline
 from storage.engines.postgres.lifeline import Lifeline
 from storage.errors import Unreachable
+from storage.ongoing.tasks import Task
+from storage.store import Store
 from tests.engines import ask_postgres
 from tests.mcp_endpoint.lively_client import about, begin, reaches
 from tests.mcp_endpoint.wire import PATIENCE
@@ -115,6 +118,19 @@ async def test_a_task_that_was_said_to_have_failed_stays_so(replica, cut_off):
     assert (await about(other, task_id)).result["status"] == "failed"
     await asyncio.wait_for(gates["main"].cancelled.wait(), PATIENCE)
     await reaches(runner, task_id, "failed")
+
+
+async def test_a_result_that_comes_after_the_verdict_is_not_kept(postgres, tmp_path):
+    task, url = Task("a", "owner", math.inf, False, "working", runner=1), postgres.url()
+    async with Store.open(tmp_path / "one", url=url) as store:
+        await store.tasks.save(task)
+        ask_postgres(url, "UPDATE tasks SET replica = 1")  # As if this one could not be found.
+        assert await store.tasks.is_abandoned(*await store.tasks.load("a"))
+
+        await store.tasks.save(task._replace(finished=True, data="completed"))
+
+        [kept] = await store.tasks.load("a")
+        assert (kept.data, await store.tasks.is_abandoned(kept)) == ("working", True)
 
 
 async def test_a_task_that_nobody_missed_goes_on(replica, cut_off):
