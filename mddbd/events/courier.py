@@ -11,7 +11,7 @@ import aiohttp
 import orjson
 
 from config.settings import Settings
-from mddbd.operations.events.changes import DocumentEvent, GapEvent, next_events
+from mddbd.operations.events.following import DocumentEvent, GapEvent, next_events
 from mddbd.operations.events.sponsors import objection_to
 from mddbd.operations.views import DocumentView
 from mddbd.outbound.guard import guarded_session

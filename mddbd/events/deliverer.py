@@ -8,7 +8,7 @@ from functools import partial
 
 from config.settings import Settings
 from mddbd.events.courier import Courier
-from mddbd.operations.events.changes import EVENT_NAMES
+from mddbd.operations.events.following import EVENT_NAMES
 from storage.errors import Failure
 from storage.ongoing.webhooks import Progress
 from storage.store import Store

@@ -11,7 +11,7 @@ import orjson
 from aiohttp import web
 
 from config.settings import Settings
-from mddbd.operations.events.changes import PAGE, AwaitEvents, LogEnd, await_events
+from mddbd.operations.events.following import PAGE, AwaitEvents, LogEnd, await_events
 from mddbd.operations.operation import Database
 from mddbd.operations.server.protocol_state import ENDPOINT
 from storage.concurrency.signals import Signal

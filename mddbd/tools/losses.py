@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Generic
 
 from mddbd.operations.collections.configs import OfCollection, SetConfig
+from mddbd.operations.collections.deleting import DeleteCollection, preview_delete_collection
 from mddbd.operations.collections.truncating import Truncate, preview_truncate
 from mddbd.operations.collections.validation import get_schema
-from mddbd.operations.documents.batches import DeleteCollection, preview_delete_collection
 from mddbd.operations.events.webhooks import DeleteWebhook, ListWebhooks, list_webhooks
 from mddbd.operations.operation import Caller, Database, RequestT
 from mddbd.operations.search.dictionaries import ChangeStopWords, DeleteSynonym

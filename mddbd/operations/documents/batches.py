@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import Field
 
@@ -12,7 +12,6 @@ from mddbd.operations.fields import (
     ExpectedRevision,
     Key,
     Lang,
-    Mark,
     MetaField,
     Ttl,
     check_batch_size,
@@ -23,7 +22,6 @@ from mddbd.operations.operation import Access, Request, Result, Scope, operation
 from storage.concurrency.offload import map_in_turns
 from storage.documents import Address, ChangeKind, check_name
 from storage.errors import Failure, Invalid, NotFound, Watched
-from storage.reading.reads import Selection
 from storage.writes import Delete, Outcome, Put, Write
 
 _QUOTED_KEY_LENGTH = 200
@@ -57,11 +55,6 @@ class DeleteBatch(Request):
     purge: bool = Field(False, description="Erase their history too, for good.")
 
 
-class DeleteCollection(Request):
-    collection: Collection
-    expected_revision: Annotated[int | None, Mark.INTERNAL] = None
-
-
 class BatchAdded(Result):
     added: int
     updated: int
@@ -75,18 +68,6 @@ class BatchDeleted(Result):
     not_found: int = Field(serialization_alias="not_found")
     failed: int
     errors: list[str]
-
-
-class CollectionDeleted(Result):
-    status: Literal["deleted"] = "deleted"
-    collection: str
-    deleted_count: int
-
-
-class CollectionHeld(Result):
-    documents: int
-    revisions: int
-    latest_revision: int
 
 
 @operation(Access.WRITE_ONLY)
@@ -130,25 +111,6 @@ async def delete_batch(request: DeleteBatch, scope: Scope) -> BatchDeleted:
         failed=len(errors),
         errors=errors,
     )
-
-
-@operation(Access.WRITE)
-async def delete_collection(request: DeleteCollection, scope: Scope) -> CollectionDeleted:
-    """Erase a collection for good, with its config and the history of its documents."""
-    count, position = await scope.store.purge_collection(
-        request.collection, scope.caller.author, request.expected_revision
-    )
-    await scope.index.absorb(position)
-    return CollectionDeleted(collection=request.collection, deleted_count=count)
-
-
-@operation(Access.READ)
-async def preview_delete_collection(request: DeleteCollection, scope: Scope) -> CollectionHeld:
-    """Count what deleting a collection would erase."""
-    check_name("collection", request.collection)
-    revisions, latest = await scope.store.extent_of(request.collection)
-    documents = await scope.store.documents.count(Selection([request.collection]))
-    return CollectionHeld(documents=documents, revisions=revisions, latest_revision=latest)
 
 
 def check_batch(collection: str, size: int, scope: Scope) -> None:

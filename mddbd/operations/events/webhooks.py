@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self, get_args
 
 from pydantic import Field
 
-from mddbd.operations.events.changes import DocumentEventName
+from mddbd.operations.events.following import DocumentEventName
 from mddbd.operations.events.sponsors import sponsor_of
 from mddbd.operations.fields import AnyCollection, FirstFaultOnly, Mark, Offset, OneIsAList
 from mddbd.operations.operation import Access, Request, Result, Scope, operation

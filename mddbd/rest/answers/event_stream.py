@@ -10,7 +10,7 @@ from aiohttp import hdrs, web
 
 from mddbd.auth.gate import is_still_admitted
 from mddbd.events.feed import Feed, Page
-from mddbd.operations.events.changes import FollowEvents, GapEvent, LogEnd
+from mddbd.operations.events.following import FollowEvents, GapEvent, LogEnd
 from mddbd.rest.route import Call
 from mddbd.service.monitor import MONITOR
 from storage.errors import Failure, Invalid

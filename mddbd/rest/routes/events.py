@@ -8,7 +8,7 @@ from aiohttp import web
 from config.settings import Settings
 from mddbd.operations.arguments import from_camel_case
 from mddbd.operations.events import webhooks
-from mddbd.operations.events.changes import FollowEvents, follow_events
+from mddbd.operations.events.following import FollowEvents, follow_events
 from mddbd.rest.answers import event_stream
 from mddbd.rest.requests.query_string import with_parameters
 from mddbd.rest.route import JSON, Route, as_array

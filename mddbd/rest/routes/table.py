@@ -7,6 +7,7 @@ from aiohttp import web
 from pydantic import TypeAdapter
 
 from mddbd.http_errors import json_response
+from mddbd.operations.collections import deleting
 from mddbd.operations.documents import (
     batches,
     browsing,
@@ -19,7 +20,7 @@ from mddbd.operations.documents import (
     rendering,
     writing,
 )
-from mddbd.operations.events import following
+from mddbd.operations.events import changes
 from mddbd.operations.search import aggregation, dictionaries, text_index, text_search
 from mddbd.operations.server import status
 from mddbd.operations.views import DocumentView
@@ -69,12 +70,12 @@ ROUTES: tuple[Route[Any, Any], ...] = (
     Route("GET", "/v1/links", links.get_links),
     Route("POST", "/v1/revisions", history.list_revisions),
     Route("POST", "/v1/revisions/restore", history.restore_revision),
-    Route("GET", "/v1/changes", following.list_changes),
+    Route("GET", "/v1/changes", changes.list_changes),
     Route("POST", "/v1/set-ttl", writing.set_ttl),
     Route("POST", "/v1/delete", writing.delete_document),
     Route("POST", "/v1/add-batch", batches.add_batch),
     Route("POST", "/v1/delete-batch", batches.delete_batch),
-    Route("POST", "/v1/delete-collection", batches.delete_collection),
+    Route("POST", "/v1/delete-collection", deleting.delete_collection),
     Route("GET", "/v1/synonyms", dictionaries.list_synonyms),
     Route("POST", "/v1/synonyms", dictionaries.add_synonym),
     Route("DELETE", "/v1/synonyms", dictionaries.delete_synonym),

@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from mddbd.operations.collections import configs, truncating
+from mddbd.operations.collections import configs, deleting, truncating
 from mddbd.operations.documents import (
-    batches,
     describing,
     writing,
 )
@@ -19,7 +18,7 @@ TOOLS: tuple[Definition[Any, Any], ...] = (
     Definition(
         name="delete_collection",
         description="Erase a collection for good, with every revision of its documents.",
-        operation=batches.delete_collection,
+        operation=deleting.delete_collection,
         present=plain.whole,
         destructive=True,
         is_long=True,

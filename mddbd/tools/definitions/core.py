@@ -11,7 +11,7 @@ from mddbd.operations.documents import (
     reading,
     writing,
 )
-from mddbd.operations.events import following
+from mddbd.operations.events import changes
 from mddbd.operations.search import aggregation, text_search
 from mddbd.operations.server import status
 from mddbd.tools.definition import Definition
@@ -149,7 +149,7 @@ TOOLS: tuple[Definition[Any, Any], ...] = (
             "List what changed, when and by whom, newest first. To catch up later, pass the "
             "result's head as after."
         ),
-        operation=following.list_changes,
+        operation=changes.list_changes,
         present=history_results.changes,
         defaults={"limit": 20},
     ),

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from mddbd.operations.documents.editing import EditDocument, Edited
 from mddbd.operations.documents.history import ListRevisions, Revisions, RevisionView
-from mddbd.operations.events.following import Changes, ListChanges
+from mddbd.operations.events.changes import Changes, ListChanges
 from mddbd.tools.results.budget import (
     LIST_IS_CUT,
     Json,

@@ -6,7 +6,7 @@ import aiohttp
 import pytest
 
 from mddbd.auth.revocation import OpenRequests
-from mddbd.operations.events.changes import PAGE
+from mddbd.operations.events.following import PAGE
 from storage.log import ChangeLog
 from tests.mcp_endpoint.wire import PATIENCE
 from tests.mddbd.events.support import AUTH, following, grant, new_user, sign_in
