@@ -16,7 +16,7 @@ EXTENDING = (wire.PROJECT_ROOT / "docs/extending.md").read_text("utf-8")
 TASK_PLUGIN = f"{Path(__file__).with_name('task_plugin.py')}:register"
 
 ASKS = {"elicitation": {}}
-TAKES_TASKS = {"extensions": {"io.modelcontextprotocol/tasks": {}}}
+TAKES_TASKS = wire.TASKS_EXTENSION
 CONFIRMING = {"MDDB_MCP_CONFIRM_DESTRUCTIVE": "true", "MDDB_MCP_TOOLSETS": "all"}
 WITH_TASKS = {"MDDB_MCP_TASKS": "true", "MDDB_MCP_TOOLSETS": "all"}
 ERASE = wire.tool("delete_collection", collection="notes")
@@ -33,11 +33,6 @@ def confirmed(asked):
     return ERASE | {"requestState": asked["requestState"], "inputResponses": answers}
 
 
-def headers_of(message):
-    task = wire.without_nones({"Mcp-Name": message["params"].get("taskId")})
-    return wire.mirrors(message) | task
-
-
 @pytest.fixture
 async def http():
     async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=wire.PATIENCE)) as session:
@@ -48,7 +43,7 @@ async def http():
 def ask(http):
     async def ask(daemon, method, params=None, *, declaring=None, headers=None):
         message = wire.stateless(method, params, meta={wire.CAPABILITIES: declaring or {}})
-        headers = headers_of(message) | (headers or {})
+        headers = wire.mirrors(message) | (headers or {})
         async with http.post(daemon.mcp_url, json=message, headers=headers) as response:
             return await wire.Answer.read(response)
 
@@ -63,7 +58,7 @@ async def listen(http):
         """Returns what was acknowledged, and a function that awaits the next notification."""
         meta = {wire.CAPABILITIES: TAKES_TASKS}
         message = wire.stateless("subscriptions/listen", {"notifications": wanted}, meta=meta)
-        response = await http.post(daemon.mcp_url, json=message, headers=headers_of(message))
+        response = await http.post(daemon.mcp_url, json=message, headers=wire.mirrors(message))
         responses.append(response)
 
         async def receive():
@@ -331,3 +326,11 @@ def test_two_entries_of_one_file_share_its_module(workspace):
     workspace.write({"plugin.py": "print('loaded')\none = two = lambda server: None"})
     finished = workspace.run("stdio", MDDB_MCP_PLUGINS="plugin.py:one,./plugin.py:two")
     assert (finished.returncode, finished.stderr) == (0, b"loaded\n")
+
+
+def test_a_plugin_that_calls_an_unknown_tool_is_told_the_names(workspace):
+    workspace.write({"plugin.py": example("python").replace('"get_document"', '"get_page"')})
+    call = wire.as_bytes(wire.request("tools/call", wire.tool("retire_page", key="a")))
+    finished = workspace.run("stdio", stdin=call, MDDB_MCP_PLUGINS="plugin.py:register")
+    assert json.loads(finished.stdout)["error"]["code"] == -32603
+    assert b"no built-in tool is named 'get_page': try get_stats, " in finished.stderr

@@ -51,6 +51,24 @@ async def test_a_custom_tool_is_its_action_with_some_arguments_settled(start, fi
             await client.tool("find_runbook", query="restart", **argument)
 
 
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("collection", "ops"),
+        ("filter_meta", "{tag: public}"),
+        ("key_prefix", "public/"),
+        ("include_content", "false"),
+        ("fields", "[title]"),
+    ],
+)
+async def test_a_default_that_narrows_what_is_shown_is_no_parameter(start, file, name, value):
+    entry = f"{{{LISTING}, defaults: {{{name}: {value}}}, parameters: [{{name: {name}}}]}}"
+    client = await start(mcp_config=file(f"custom_tools: [{entry}]"))
+    listed = (await client.rpc("tools/list"))["result"]["tools"][-1]
+    with pytest.raises(ToolFailed, match=f"unknown field '{name}'"):
+        await client.tool(listed["name"], **{name: None})
+
+
 async def test_built_in_tools_can_be_turned_off(start, file):
     client = await start(mcp_config=file(RUNBOOKS), mcp_builtin_tools=False, mode="read")
     assert [t["name"] for t in (await client.rpc("tools/list"))["result"]["tools"]] == [

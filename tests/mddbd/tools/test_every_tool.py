@@ -130,6 +130,17 @@ async def test_each_tool_that_erases_for_good_asks_and_no_other_erases(serve):
     assert asking == destructive - UNDONE_BY_RESTORE_REVISION == named_under("Confirmation")
 
 
+async def test_nobody_is_asked_to_agree_to_what_would_be_refused(serve):
+    server = await serve(mcp_confirm_destructive=True, mcp_api_key_enabled=True)
+    key = await server.perform("create_key", name="outsider", collections=["elsewhere"])
+    server.client = server.client.using(key.key)
+    for tool in WRITING:
+        if tool.loss and "collection" in tool.operation.request_type.model_fields:
+            answer = await server.ask("tools/call", await server.call_for(tool), wire.ASKABLE)
+            assert answer["result"]["resultType"] == "complete", tool.name
+            assert "has no grant to write" in wire.text_of(answer["result"])
+
+
 async def test_each_tool_that_changes_documents_notifies_their_subscribers(serve):
     server = await serve(mcp_subscriptions=True)
     client, notifying = server.client, set()
