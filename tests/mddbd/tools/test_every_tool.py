@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import os
 import re
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
@@ -128,6 +129,19 @@ async def test_each_tool_that_erases_for_good_asks_and_no_other_erases(serve):
 
     destructive = {tool.name for tool in DEFINITIONS if tool.destructive}
     assert asking == destructive - UNDONE_BY_RESTORE_REVISION == named_under("Confirmation")
+
+
+async def test_a_yes_does_not_restore_another_backup_of_the_same_name(serve):
+    server = await serve(mcp_confirm_destructive=True)
+    backup = await server.perform("create_backup")
+    call = wire.tool("restore_backup", **{"from": backup.name})
+    asked = (await server.ask("tools/call", call, wire.ASKABLE))["result"]
+    os.utime(backup.backup, (86400, 86400))
+    call["requestState"] = asked["requestState"]
+    call["inputResponses"] = dict.fromkeys(asked["inputRequests"], wire.accept(confirm=True))
+    again = (await server.ask("tools/call", call, wire.ASKABLE))["result"]
+    [question] = again["inputRequests"].values()
+    assert "1970-01-02" in question["params"]["message"]
 
 
 async def test_nobody_is_asked_to_agree_to_what_would_be_refused(serve):
