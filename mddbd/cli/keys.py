@@ -5,10 +5,9 @@ import time
 import click
 from pydantic import TypeAdapter, ValidationError
 
-from config.settings import Settings
 from config.values import Timeout
 from mddbd.cli.options import json_option, settings_of, settings_of_existing, settings_options
-from mddbd.cli.running import request_from, with_database
+from mddbd.cli.running import call, request_from
 from mddbd.cli.terminal import print_json, printable, warn
 from mddbd.operations.access.keys import (
     CreateKey,
@@ -18,7 +17,7 @@ from mddbd.operations.access.keys import (
     delete_key,
     list_own_keys,
 )
-from mddbd.operations.operation import Nothing, Operation, RequestT, ResultT
+from mddbd.operations.operation import Nothing
 from storage.documents import check_name
 from storage.errors import Failure
 
@@ -55,7 +54,7 @@ def create(
     settings = settings_of(context)
     if not (settings.path.exists() or settings.database_url):
         warn(f"the key goes into a new database, {settings.path}: name another with --db")
-    key = _call(settings, create_key, request)
+    key = call(settings, create_key, request)
     if as_json:
         print_json(key)
     else:
@@ -69,7 +68,7 @@ def create(
 @click.pass_context
 def list_command(context: click.Context, as_json: bool) -> None:
     """List the keys, each with its fingerprint."""
-    found = _call(settings_of_existing(context), list_own_keys, Nothing())
+    found = call(settings_of_existing(context), list_own_keys, Nothing())
     if as_json:
         print_json(found)
     elif found.keys:
@@ -88,19 +87,11 @@ def revoke(context: click.Context, key: str, as_json: bool) -> None:
 
     In place of a fingerprint it takes a whole key, which may be a user's API key.
     """
-    done = _call(settings_of_existing(context), delete_key, request_from(OfKey, {"key": key}))
+    done = call(settings_of_existing(context), delete_key, request_from(OfKey, {"key": key}))
     if as_json:
         print_json(done)
     else:
         click.echo("revoked")
-
-
-def _call(
-    settings: Settings, operation: Operation[RequestT, ResultT], request: RequestT
-) -> ResultT:
-    return with_database(
-        settings, lambda database, caller: database.call(operation, request, caller)
-    )
 
 
 def _time_after(duration: str | None) -> int:

@@ -9,9 +9,9 @@ import click
 
 from config.settings import Settings
 from mddbd.cli.options import json_option, settings_of, settings_options
-from mddbd.cli.running import request_from, run, with_database
+from mddbd.cli.running import call, request_from, run
 from mddbd.cli.terminal import print_json, printable, warn
-from mddbd.operations.operation import Caller, Nothing, Operation, RequestT, ResultT
+from mddbd.operations.operation import Caller, Nothing
 from mddbd.operations.server import backups
 from mddbd.operations.server.backups import (
     BackupList,
@@ -46,7 +46,7 @@ def backup_command(
         return
     settings = _of_an_existing_database(context)
     request = request_from(CreateBackup, {"to": name and _as_given(name)})
-    made = _call(settings, backups.create_backup, request)
+    made = call(settings, backups.create_backup, request)
     if as_json:
         print_json(made)
     else:
@@ -63,7 +63,7 @@ def restore_command(context: click.Context, name: str, accounts: bool, as_json: 
     """Go back to a backup. It keeps what it replaces, and works on a damaged or lost database."""
     settings = settings_of(context)
     request = request_from(RestoreBackup, {"from": _as_given(name), "accounts": accounts})
-    done = run(_rescued(settings, request)) or _call(settings, backups.restore_backup, request)
+    done = run(_rescued(settings, request)) or call(settings, backups.restore_backup, request)
     for warning in done.warnings or ():
         warn(warning)
     if as_json:
@@ -82,7 +82,7 @@ def check_command(context: click.Context, repair: bool, as_json: bool) -> None:
     """Check the database and its index, while they are in use or not."""
     settings = _of_an_existing_database(context)
     try:
-        checked = _call(settings, repair_database if repair else check_database, Nothing())
+        checked = call(settings, repair_database if repair else check_database, Nothing())
     except click.ClickException as error:
         if not isinstance(corrupt := error.__cause__, Corrupt):
             raise
@@ -113,7 +113,7 @@ def _listing(settings: Settings, request: ListBackups) -> BackupList:
     """The owner knows the folder best, but the list is needed most when there can be no owner."""
     if not (trouble := _absence(settings)):
         try:
-            return _call(settings, backups.list_backups, request)
+            return call(settings, backups.list_backups, request)
         except click.ClickException as error:
             if not isinstance(error.__cause__, Corrupt):
                 raise
@@ -176,11 +176,3 @@ def _absence(settings: Settings) -> str | None:
 def _as_given(name: str) -> str:
     """A path, as a shell completes it, starts from the working directory."""
     return str(Path(name).absolute()) if os.sep in name else name
-
-
-def _call(
-    settings: Settings, operation: Operation[RequestT, ResultT], request: RequestT
-) -> ResultT:
-    return with_database(
-        settings, lambda database, caller: database.call(operation, request, caller)
-    )

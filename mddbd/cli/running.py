@@ -14,7 +14,7 @@ from mddbd.cli.terminal import printable
 from mddbd.database.shared import SharedDatabase
 from mddbd.operations.arguments import Dialect, validate
 from mddbd.operations.collections.folders import bind_as_set, wait_for_folders
-from mddbd.operations.operation import Caller, Database, Nothing, RequestT
+from mddbd.operations.operation import Caller, Database, Nothing, Operation, RequestT, ResultT
 from mddbd.service.tuning import tune_process
 from storage.errors import Failure
 
@@ -45,6 +45,12 @@ def with_database(
             return await work(database, caller)
 
     return run(open_and_work())
+
+
+def call(settings: Settings, operation: Operation[RequestT, ResultT], request: RequestT) -> ResultT:
+    return with_database(
+        settings, lambda database, caller: database.call(operation, request, caller)
+    )
 
 
 def run(work: Coroutine[Any, Any, _Result]) -> _Result:

@@ -121,7 +121,7 @@ def test_odd_keys_and_small_pages(serve):
     page, keys = visit.page, ["100%.md", "a#b.md", "q?.md", "x//y.md", "y/z.md", "z/z.md"]
     for key in keys:
         visit.add(key, "word")
-    filling = [{"key": f"y{n}.md"} for n in range(200)]
+    filling = [{"key": f"y{n}/a.md"} for n in range(198)]  # With x/ and y/, a page of folders.
     visit.daemon.rest("add-batch", collection="notes", documents=filling)
     links = [f"[link]({quote(key)}{end})" for key in keys for end in ("", "?x=1#top") * 20]
     visit.add("two\nlines", " ".join(links))

@@ -12,11 +12,7 @@ const PAGE = 200;
 export function tree(collection, keyPrefix, signal) {
   let offset = 0;
   return paged(h("ul", { class: "tree" }), async () => {
-    const page = await get(
-      "browse",
-      { collection, keyPrefix, offset, limit: PAGE },
-      signal,
-    );
+    const page = await get("browse", { collection, keyPrefix, offset, limit: PAGE }, signal);
     offset = page.nextOffset;
     /** @type {Json[]} */
     const documents = page.documents;

@@ -25,9 +25,7 @@ export async function documentView(params, signal) {
   const [mayChange, targets, backlinks] = await Promise.all([
     !revision && session.mayChange(address),
     revision ? new Map() : targetsOf(address, signal),
-    revision
-      ? null
-      : get("links", { ...address, kind: "backlinks", limit: MAX_BACKLINKS }, signal),
+    revision ? null : get("links", { ...address, kind: "backlinks", limit: MAX_BACKLINKS }, signal),
   ]);
   const here = (/** @type {string} */ anchor) => hrefOf("document", address, { revision, anchor });
   /** @type {import("../parts/markdown.js").Resolve} */
