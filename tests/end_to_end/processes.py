@@ -8,6 +8,7 @@ import sys
 import urllib.request
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import dropwhile, islice
 from pathlib import Path
 
 from tests.mcp_endpoint.wire import PATIENCE
@@ -80,7 +81,8 @@ class Workspace(ExitStack):
         )
         self.enter_context(process)
         self.callback(process.terminate)
-        banner = "".join(process.stdout.readline() for _ in range(3))
+        lines = dropwhile(lambda line: " is serving " not in line, process.stdout)
+        banner = "".join(islice(lines, 3))
         urls = re.findall(r'(?:https?://|unix:)[^\s"]+', banner)
         assert len(urls) == 2, log.read_text()
         return Daemon(process, *urls, log)
