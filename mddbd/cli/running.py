@@ -37,7 +37,7 @@ def with_database(
 
     async def open_and_work() -> _Result:
         # Under a command's settings a job could lose documents to a limit, or its callback.
-        async with SharedDatabase.open(settings, runs_jobs=False) as database:
+        async with SharedDatabase.open(settings, is_command=True) as database:
             caller = Caller("cli", settings.mode, write_back=settings.write_back)
             await bind_as_set(database, settings)
             if settings.watch or not database.is_guest:

@@ -16,6 +16,8 @@ from storage.search.index import TextIndex
 from storage.search.request import IndexOptions
 from storage.store import Store, StoreOptions
 
+_CENTURY = 100 * 365 * 24 * 60 * 60
+
 
 @dataclass(frozen=True, slots=True)
 class Owner:
@@ -30,8 +32,11 @@ class Owner:
 
 
 @asynccontextmanager
-async def own(settings: Settings, *, runs_jobs: bool) -> AsyncIterator[Owner]:
-    """Open the database and its index, and follow its folders. Raises `AlreadyOwned`."""
+async def own(settings: Settings, *, is_command: bool) -> AsyncIterator[Owner]:
+    """Open the database and its index, and follow its folders. Raises `AlreadyOwned`.
+
+    A command may lack the server's settings, so it runs no job and erases nothing for its age.
+    """
     store_options = StoreOptions(
         default_language=settings.fts_default_lang,
         max_document_bytes=settings.max_document_bytes,
@@ -39,8 +44,8 @@ async def own(settings: Settings, *, runs_jobs: bool) -> AsyncIterator[Owner]:
         max_queued_writes=settings.max_queued_writes,
         max_queued_bytes=settings.max_queued_bytes,
         max_stored_tasks=settings.max_stored_tasks,
-        deleted_retention=settings.deleted_retention,
-        change_retention=settings.change_retention,
+        deleted_retention=_CENTURY if is_command else settings.deleted_retention,
+        change_retention=_CENTURY if is_command else settings.change_retention,
         conversion=conversion_limits(settings),
         backup_folder=settings.backup_dir,
     )
@@ -59,5 +64,5 @@ async def own(settings: Settings, *, runs_jobs: bool) -> AsyncIterator[Owner]:
         delivering(store, settings),
     ):
         scope = Scope(store, index, embeddings, settings, time.monotonic(), Caller("job", "wr"))
-        async with running_jobs(scope) if runs_jobs else nullcontext():
+        async with nullcontext() if is_command else running_jobs(scope):
             yield Owner(scope)

@@ -37,10 +37,10 @@ class SharedDatabase:
     A daemon comes before any other kind of process, since it stays and its settings should count.
     """
 
-    def __init__(self, settings: Settings, is_daemon: bool, runs_jobs: bool) -> None:
+    def __init__(self, settings: Settings, is_daemon: bool, is_command: bool) -> None:
         self._settings = settings
         self._is_daemon = is_daemon
-        self._runs_jobs = runs_jobs
+        self._is_command = is_command
         self._current: Database | Exception | None = None
         """None between owners, and an exception while the file cannot be reached."""
         self._has_changed = asyncio.Event()
@@ -51,9 +51,9 @@ class SharedDatabase:
     @classmethod
     @asynccontextmanager
     async def open(
-        cls, settings: Settings, *, is_daemon: bool = False, runs_jobs: bool = True
+        cls, settings: Settings, *, is_daemon: bool = False, is_command: bool = False
     ) -> AsyncIterator[Self]:
-        database = cls(settings, is_daemon, runs_jobs)
+        database = cls(settings, is_daemon, is_command)
         with claiming(settings.local_path) if is_daemon else nullcontext():
             roles = asyncio.create_task(database._take_roles())
             try:
@@ -142,7 +142,7 @@ class SharedDatabase:
         try:
             async with AsyncExitStack() as stack:
                 owner: Database = await stack.enter_async_context(
-                    own(self._settings, runs_jobs=self._runs_jobs)
+                    own(self._settings, is_command=self._is_command)
                 )
                 await stack.enter_async_context(
                     receiving_guests(owner, self._settings.local_path, give_way)

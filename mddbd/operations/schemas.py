@@ -1,6 +1,7 @@
 """Input schemas of the plain kind that every model vendor takes: no `$ref`, union or null."""
 
 from collections.abc import Collection, Mapping
+from copy import deepcopy
 from functools import cache
 from typing import Any
 
@@ -19,7 +20,7 @@ def input_schema(
     required: Collection[str] = (),
     defaults: Mapping[str, object] | None = None,
 ) -> Schema:
-    full = request_type.model_json_schema()
+    full = deepcopy(_full_schema(request_type))
     offered = [name for name in offered_fields(request_type) if name not in hidden]
     full["properties"] = {name: full["properties"][name] for name in offered}
     defaults = defaults or {}
@@ -37,6 +38,11 @@ def json_types(request_type: type[Request]) -> Mapping[str, str]:
     """The type that each field has in JSON."""
     properties = input_schema(request_type).get("properties", {})
     return {name: each["type"] for name, each in properties.items()}
+
+
+@cache
+def _full_schema(request_type: type[Request]) -> Schema:
+    return request_type.model_json_schema()
 
 
 def _plain(schema: Schema, definitions: Mapping[str, Schema]) -> Schema:

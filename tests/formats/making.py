@@ -6,9 +6,8 @@ A released sample is never made again. Its worth is that it was written by that 
 import asyncio
 import sqlite3
 import tempfile
-from contextlib import closing, nullcontext
+from contextlib import closing
 from pathlib import Path
-from unittest.mock import patch
 
 from config.settings import Settings
 from mddbd.database.owner import own
@@ -81,13 +80,12 @@ async def _fill(path):
     (files := path.with_name("files")).mkdir()
     (files / "file.md").write_text("# From a file")
     settings = Settings(path=path, embedding_provider="local", mcp_task_ttl=CENTURY)
-    with patch("mddbd.database.owner.running_jobs", nullcontext):  # The job is to stay in line.
-        async with own(settings) as database:
-            await _add_documents(database)
-            await _add_accounts(database)
-            await _add_work_in_progress(database)
-            await call(database, "bind_folders", paths={b"files": bytes(files)}, lang=None)
-            await call(database, "wait_for_folders")
+    async with own(settings, is_command=True) as database:  # So that the job stays in line.
+        await _add_documents(database)
+        await _add_accounts(database)
+        await _add_work_in_progress(database)
+        await call(database, "bind_folders", paths={b"files": bytes(files)}, lang=None)
+        await call(database, "wait_for_folders")
 
 
 def make():

@@ -3,6 +3,7 @@ from contextlib import AsyncExitStack, suppress
 
 import aiohttp
 import pytest
+from argon2 import PasswordHasher, profiles
 
 from config.settings import Settings
 from config.values import ListenAddress
@@ -12,11 +13,20 @@ from mddbd.operations.server.health import get_health
 from mddbd.ports import open_mcp_app, open_rest_app
 from mddbd.service.listening import listening, serving
 from mddbd.service.monitor import Monitor
+from storage.access import passwords
 from storage.errors import Indexing
 from tests.engines import url_for
 from tests.mcp_endpoint.wire import PATIENCE
 from tests.mddbd.client import Client
 from tests.storage.support import assert_consistent
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _quick_hashing():
+    """Hashing is slow by design. Daemons in processes of their own hash at the real cost."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(passwords, "_HASHER", PasswordHasher.from_parameters(profiles.CHEAPEST))
+        yield
 
 
 async def until_warm(database):

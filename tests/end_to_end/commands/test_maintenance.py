@@ -126,3 +126,17 @@ def test_check_exits_with_1_until_the_fault_is_repaired(workspace, database):
         "no document is harmed: run `mddbd check --repair`",
     ]
     assert repaired.stdout.startswith(b"repaired: a miscounted history")
+
+
+def test_a_command_erases_no_history_that_the_server_would_keep(workspace, database):
+    daemon = workspace.serve()
+    daemon.rest("delete", collection="notes", key="a.md")
+    daemon.stop()
+    query(database, "UPDATE documents SET deleted_at = deleted_at - 100 * 86400")
+    query(database, "UPDATE changes SET at = at - 100 * 86400")
+    changes = query(database, "SELECT * FROM changes")
+
+    assert workspace.run("check").returncode == 0
+
+    assert texts(database) == [("amber",), ("birch",)]
+    assert query(database, "SELECT * FROM changes") == changes

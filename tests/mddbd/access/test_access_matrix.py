@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 from config.settings import Settings
+from mddbd.auth import tokens
 from mddbd.database.shared import SharedDatabase
 from mddbd.operations.operation import Access, Caller
 from mddbd.rest.routes.table import ROUTES
@@ -21,6 +22,7 @@ from mddbd.tools.definitions.table import DEFINITIONS
 from storage.access.accounts import Credential
 from storage.backup.tables import FATES
 from storage.copying.copier import copy
+from storage.engines.ownership import beside
 from tests.engines import ask_postgres, url_for
 from tests.mcp_endpoint import wire
 from tests.mddbd.samples import (
@@ -90,7 +92,8 @@ async def make_accounts(database):
         found = await call(database, "admit", credentials=[Credential("", name, user.stamp)])
         caller = Caller("python", "wr", found.admissions[0].principal)
         keys[name] = (await call(database, "create_api_key", caller)).key
-        if name == "admin":
+        if name == "admin":  # Only a token may do everything.
+            keys[name] = tokens.issue(user, Settings(**SETTINGS)).text
             spare_hash = (await call(database, "create_api_key", caller)).key_hash
     model = {"provider": "voyage", "api_url": PROVIDER["embedding_api_url"], "api_key": STORED_ONLY}
     await call(database, "create_embedding_config", id="spare", **model)
@@ -159,10 +162,13 @@ class Served:
 
 
 async def laid(world, folder):
-    """A copy, on the engine that is being tested."""
-    if url := url_for(path := folder / world.name):
+    """A copy with its index, on the engine that is being tested."""
+    path = folder / world.name
+    shutil.copytree(beside(world, ".derived") / "text", beside(path, ".derived") / "text")
+    if url := url_for(path):
         await copy(world, url)
-        ask_postgres(url, "UPDATE store SET identity = '0123456789abcdef'")  # As of one origin.
+        [(identity,)] = query(world, "SELECT identity FROM store")
+        ask_postgres(url, f"UPDATE store SET identity = '{identity}'")
     else:
         shutil.copy(world, path)
     return path
