@@ -340,6 +340,18 @@ async def test_the_admins_password_is_never_reset(start):
     await log_in(await start(**AUTH | {"auth_admin_password": "another password"}))
 
 
+async def test_with_auth_neither_port_takes_a_key_in_the_url(lone_admin):
+    nobody, key = lone_admin.using(None), (await lone_admin.ok("mcp/keys", name="ci"))["key"]
+    for url in (f"{nobody.rest_url}/v1/stats", f"{nobody.mcp_url}/mcp"):
+        assert (await nobody.send("GET", url, params={"api_key": key})).status == 401
+
+
+async def test_a_users_key_opens_no_port_that_has_no_users(start, lone_admin):
+    key = (await lone_admin.ok("auth/api-key", description="laptop"))["key"]
+    client = (await start(mcp_api_key_enabled=True)).using(key)
+    assert (await client.send("POST", f"{client.mcp_url}/mcp", wire.request("ping"))).status == 403
+
+
 async def test_keys_alone_can_close_the_mcp_port(start):
     client = await start(mcp_api_key_enabled=True, mcp_api_keys="first:laptop, second")
     stored = (await client.ok("mcp/keys", name="ci"))["key"]

@@ -23,6 +23,7 @@ LISTS = {"allowed_hosts": "Docs.example:8080", "cors_origins": "https://app.exam
         ("localhost", "http://app.example", "MDDB_CORS_ORIGINS"),
         ("localhost", "http://localhost.other.example", "MDDB_CORS_ORIGINS"),
         ("localhost", "http://192.0.2.7", "MDDB_CORS_ORIGINS"),
+        ("docs.example", "https://notdocs.example", "MDDB_CORS_ORIGINS"),
         ("localhost", "null", "MDDB_CORS_ORIGINS"),
     ],
 )
