@@ -209,7 +209,8 @@ class SqliteEngine:
                 with _explaining_failure(file):
                     await self._writer.execute(sql, parameters)
 
-        await between_transactions("ATTACH ? AS other", uri_of(file))
+        # Read-only, or a commit here would wait for whoever else is reading that file.
+        await between_transactions("ATTACH ? AS other", f"{uri_of(file)}?mode=ro")
         try:
             yield pour_from_other
         finally:
