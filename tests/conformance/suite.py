@@ -15,11 +15,11 @@ from pathlib import Path
 import yaml
 
 from tests.end_to_end.processes import Workspace
+from tests.installing import NPM_INSTALL, installed
 from tests.mcp_endpoint.wire import HANDSHAKE, PROJECT_ROOT, STATELESS
 
 HERE = Path(__file__).parent
-INSTALLED = PROJECT_ROOT / ".run" / "conformance"
-PACKAGE = INSTALLED / "node_modules" / "@modelcontextprotocol" / "conformance"
+RESULTS = PROJECT_ROOT / ".run" / "conformance"
 
 SETTINGS = {"MDDB_MCP_PLUGINS": f"{HERE / 'fixtures.py'}:register"}
 
@@ -74,7 +74,6 @@ def run(results):
 
 def judge(url, revisions, results):
     """Leaves the suite's files and its output in the folder `results`."""
-    _install()
     report = Report()
     for revision in revisions:
         checks = _run_revision(url, revision, results / revision)
@@ -83,20 +82,14 @@ def judge(url, revisions, results):
     return report
 
 
-def _install():
-    pins, receipt = (HERE / "package.json").read_text(), INSTALLED / "installed"
-    if receipt.exists() and receipt.read_text() == pins:
-        return
-    INSTALLED.mkdir(parents=True, exist_ok=True)
-    (INSTALLED / "package.json").write_text(pins)
-    flags = ["--ignore-scripts", "--no-package-lock", "--no-audit", "--no-fund", "--silent"]
-    subprocess.run(["npm", "install", *flags], cwd=INSTALLED, check=True)
-    receipt.write_text(pins)
+def _package():
+    folder = installed("conformance", HERE / "package.json", NPM_INSTALL)
+    return folder / "node_modules" / "@modelcontextprotocol" / "conformance"
 
 
 def _scenarios_of(revision):
     """From the suite's own list, so that a scenario which leaves no file counts as failed."""
-    required = yaml.safe_load((PACKAGE / "requirements" / f"{revision}.yaml").read_text())
+    required = yaml.safe_load((_package() / "requirements" / f"{revision}.yaml").read_text())
     unscored = [each["scenario"] for each in required["not_scored"] if each["leg"] == "server"]
     return [each for each in (*required["server"], *unscored) if each not in NEVER_RUN]
 
@@ -108,7 +101,7 @@ def _run_revision(url, revision, folder):
     options = ["--url", url, "--requirements", revision, "-o", folder]
     with (folder / "output.txt").open("wb") as output:
         subprocess.run(
-            ["node", PACKAGE / "dist" / "index.js", "server", *options],
+            ["node", _package() / "dist" / "index.js", "server", *options],
             stdout=output,
             stderr=output,
             timeout=_SECONDS_FOR_A_REVISION,
@@ -122,11 +115,10 @@ def _run_revision(url, revision, folder):
 def main():
     if reason := what_is_missing():
         sys.exit(reason)
-    results = INSTALLED / "results"
-    report = run(results)
+    report = run(RESULTS)
     print(report)
     if report.faults:
-        sys.exit(f"The suite's files are in {results}")
+        sys.exit(f"The suite's files are in {RESULTS}")
 
 
 if __name__ == "__main__":
