@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -74,10 +74,9 @@ class Converter:
 
     async def _in_child(self, source: Source | Page) -> Any:
         limits = self._limits
-        child = self._idle.pop() if self._idle else Child("storage.conversion.worker")
         try:
             async with asyncio.timeout(limits.seconds):
-                answer = await child.ask((source, limits, self._max_document_bytes))
+                answer = await self._ask((source, limits, self._max_document_bytes))
         except TimeoutError:
             raise TimedOut(
                 f"converting it took more than {limits.seconds:g} seconds (MDDB_CONVERT_TIMEOUT)"
@@ -87,9 +86,20 @@ class Converter:
                 f"it could not be converted, as {died}: it is broken, or needs more than "
                 f"{limits.memory_bytes:,} bytes of memory (MDDB_CONVERT_MEMORY_BYTES)"
             ) from None
-        self._idle.append(child)
         if isinstance(answer, Failure):
             raise answer
+        return answer
+
+    async def _ask(self, job: object) -> Any:
+        """Only the death of a new process is the file's fault: an idle one may have been killed."""
+        if self._idle:
+            with suppress(Died):
+                return await self._ask_of(self._idle.pop(), job)
+        return await self._ask_of(Child("storage.conversion.worker"), job)
+
+    async def _ask_of(self, child: Child, job: object) -> Any:
+        answer = await child.ask(job)
+        self._idle.append(child)
         return answer
 
 

@@ -98,6 +98,14 @@ async def test_a_bad_file_is_refused_with_its_cause_and_the_next_is_converted(co
     assert (await converter.convert(PAGE)).markdown == BEES
 
 
+async def test_no_file_is_blamed_for_processes_that_were_killed_while_idle(converter_with):
+    converter = converter_with()
+    await asyncio.gather(converter.convert(PAGE), converter.convert(PAGE))
+    for worker in workers():
+        worker.kill()
+    assert (await converter.convert(PAGE)).markdown == BEES
+
+
 async def test_no_other_file_is_read(converter_with, tmp_path):
     (other := tmp_path / "other.tex").write_text("zyzzyva")
     entity = f'<!DOCTYPE a [<!ENTITY other SYSTEM "{other.as_uri()}">]>'
