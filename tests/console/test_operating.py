@@ -88,6 +88,32 @@ def test_status_follows_sizes_and_traffic(serve):
     visit.audit()
 
 
+def test_a_draft_outlasts_a_session_for_its_own_user_alone(serve):
+    visit = serve(**CLOSED)
+    page, rest = visit.page, visit.daemon.rest
+    visit.expect_failures(401)
+    token = rest("auth/login", username="admin", password=PASSWORD)["token"]
+    rest("auth/register", token, username="ann", password=PASSWORD)
+    rest("auth/permissions", token, username="ann", collection="notes", admin=True)
+    visit.add("a.md", "Stored.", secret=token)
+    editor = page.get_by_label("Markdown")
+
+    def sign_in_anew(username):
+        page.evaluate("localStorage.setItem('mddbd.credential', 'expired')")
+        page.reload()
+        page.get_by_label("Username").fill(username)
+        page.get_by_label("Password", exact=True).fill(PASSWORD)
+        visit.button("Sign in").click()
+
+    visit.open("edit", **A)
+    sign_in_anew("admin")
+    editor.fill("Unsaved.")
+    sign_in_anew("ann")
+    expect(editor).to_have_value("Stored.")
+    sign_in_anew("admin")
+    expect(editor).to_have_value("Unsaved.")
+
+
 def test_signing_in_keys_and_backups(serve):
     visit = serve(**CLOSED)
     page = visit.page

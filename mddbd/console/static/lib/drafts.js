@@ -1,7 +1,11 @@
 // Unsaved text, kept in the browser until it is saved or discarded.
 
-const PREFIX = "mddbd.draft.";
+import { session } from "./session.js";
+
 const LAST_OF_THIS_TAB = "mddbd.last-draft";
+
+/** A draft outlasts an expired session, and the next to sign in may be someone else. */
+const prefix = () => `mddbd.draft.${JSON.stringify(session.me?.username ?? "")}.`;
 
 /** @typedef {{text: string, revision: number, key: string}} Draft */
 
@@ -15,7 +19,7 @@ addEventListener("beforeunload", (event) => overflow.size > 0 && event.preventDe
  */
 export function draftOf(address, { resumes = true } = {}) {
   const { collection, key, lang } = address;
-  const own = PREFIX + JSON.stringify([collection, key, lang, Date.now(), Math.random()]);
+  const own = prefix() + JSON.stringify([collection, key, lang, Date.now(), Math.random()]);
   const earlier = resumes ? resumable(address) : undefined;
   const found = earlier && stored(earlier);
 
@@ -50,7 +54,7 @@ export const dropDrafts = () => names().forEach(remove);
 
 /** This tab's own, or else the newest. @param {Address} address */
 function resumable({ collection, key, lang }) {
-  const start = PREFIX + JSON.stringify([collection, key, lang]).replace(/]$/, ",");
+  const start = prefix() + JSON.stringify([collection, key, lang]).replace(/]$/, ",");
   const candidates = names().filter((name) => name.startsWith(start));
   const last = sessionStorage.getItem(LAST_OF_THIS_TAB);
   return candidates.find((name) => name === last) ?? candidates.sort().at(-1);
@@ -58,12 +62,13 @@ function resumable({ collection, key, lang }) {
 
 /** @param {string} name */
 function addressOf(name) {
-  const [collection, key, lang] = JSON.parse(name.slice(PREFIX.length));
+  const [collection, key, lang] = JSON.parse(name.slice(prefix().length));
   return { collection, key, lang };
 }
 
 function names() {
-  return [...Object.keys(localStorage), ...overflow.keys()].filter((n) => n.startsWith(PREFIX));
+  const all = [...Object.keys(localStorage), ...overflow.keys()];
+  return all.filter((name) => name.startsWith(prefix()));
 }
 
 /** @param {string} name */
