@@ -104,7 +104,9 @@ class Settings(BaseModel):
         flag="write-back",
     )
     log_level: Literal["debug", "info", "warning", "error"] = _setting(
-        "info", "The least severe message written to stderr.", "log.level"
+        "info",
+        "The least severe message written to stderr: `debug`, `info`, `warning` or `error`.",
+        "log.level",
     )
     log_format: Literal["text", "json"] = _setting(
         "text", "`json` writes each message as one object.", "log.format"
@@ -128,7 +130,7 @@ class Settings(BaseModel):
     )
     http_port: Port | None = _setting(None, "Changes only the port of REST. 0 takes a free one.")
     console_enabled: bool = _setting(True, "Serve the web console on that port.", "http.console")
-    api_mode: Mode | None = _setting(None, "Replaces the mode, for REST.", "http.mode")
+    api_mode: Mode | None = _setting(None, "Replaces `MDDB_MODE`, for REST.", "http.mode")
     allowed_hosts: Annotated[tuple[str, ...], CommaSeparated] = _setting(
         (), "Names with dots by which either port may be reached, or `*`.", "http.allowedHosts"
     )
@@ -150,12 +152,17 @@ class Settings(BaseModel):
     mcp_stdio: bool = _setting(
         False, "Serve MCP on stdin and stdout, and open no port.", "mcp.stdio", flag="mcp-stdio"
     )
-    mcp_mode: Mode | None = _setting(None, "Replaces the mode, for MCP.", "mcp.mode")
+    mcp_mode: Mode | None = _setting(None, "Replaces `MDDB_MODE`, for MCP.", "mcp.mode")
     mcp_protocol_version: Literal["2026-07-28", "2025-11-25"] | None = _setting(
-        None, "Serve only this revision of MCP.", "mcp.protocolVersion"
+        None,
+        "Serve only this revision of MCP: `2026-07-28` or `2025-11-25`.",
+        "mcp.protocolVersion",
     )
     mcp_toolsets: Annotated[tuple[Literal[Toolset, "all"], ...], CommaSeparated] = _setting(
-        "core", "The toolsets on offer, or `all`.", "mcp.toolsets"
+        "core",
+        "The toolsets on offer: any of `core`, `bulk`, `admin`, `search`, `schema`, `events` and "
+        "`memory`, or `all`.",
+        "mcp.toolsets",
     )
     mcp_builtin_tools: bool = _setting(
         True, "Offer the toolsets. Off leaves only custom tools and plugins.", "mcp.builtinTools"
@@ -208,7 +215,7 @@ class Settings(BaseModel):
     mcp_task_ttl: Timeout = _setting(
         "1h", "How long a task or a job may run, and its result is kept.", "mcp.taskTtl"
     )
-    mcp_max_streams: PositiveInt = _setting(1000, "Event streams open at once.", "mcp.maxStreams")
+    mcp_max_streams: PositiveInt = _setting(1000, "MCP's streams open at once.", "mcp.maxStreams")
 
     auth_enabled: bool = _setting(
         False, "Close both ports to all but users and keys.", "auth.enabled"
@@ -257,7 +264,7 @@ class Settings(BaseModel):
     )
     rate_limit_window: Timeout = _setting("60s", "How long a window is.", "http.rateLimit.window")
     rate_limit_by: Literal["ip", "user"] = _setting(
-        "ip", "What counts as one client.", "http.rateLimit.by"
+        "ip", "What counts as one client: `ip` or `user`.", "http.rateLimit.by"
     )
     mcp_rate_limit_enabled: bool = _setting(
         False, "Limit how often each client may call the MCP port.", "mcp.rateLimit.enabled"
@@ -272,7 +279,7 @@ class Settings(BaseModel):
         "60s", "How long a window is.", "mcp.rateLimit.window"
     )
     mcp_rate_limit_by: Literal["ip", "api_key", "session"] = _setting(
-        "ip", "What counts as one client.", "mcp.rateLimit.by"
+        "ip", "What counts as one client: `ip`, `api_key` or `session`.", "mcp.rateLimit.by"
     )
 
     outbound_allow_private: bool = _setting(
@@ -284,10 +291,12 @@ class Settings(BaseModel):
         (), "Hosts that they may reach at any address.", "outbound.allowlist"
     )
     sse_enabled: bool = _setting(True, "Serve `/v1/events`.", "sse.enabled")
-    sse_max_clients: PositiveInt = _setting(1000, "Its streams open at once.", "sse.maxClients")
+    sse_max_clients: PositiveInt = _setting(
+        1000, "Streams of events open at once.", "sse.maxClients"
+    )
     sse_max_per_ip: PositiveInt = _setting(5, "Those from one address.", "sse.maxPerIP")
     sse_heartbeat: Timeout = _setting("30s", "How long a stream may be silent.", "sse.heartbeat")
-    max_webhooks: PositiveInt = _setting(100, "Webhooks in the database.", "webhooks.max")
+    max_webhooks: PositiveInt = _setting(100, "Webhooks in the database.", "limits.webhooks")
     webhook_delivery: bool = _setting(
         True, "Off holds every event back, as a copy of a database should.", "webhooks.delivery"
     )
@@ -310,7 +319,8 @@ class Settings(BaseModel):
 
     embedding_provider: Literal["none", "local", "openai", "ollama", "voyage", "cohere"] = _setting(
         "none",
-        "Who embeds text, for search by meaning. `local` needs no account.",
+        "Who embeds text, for search by meaning: `local`, which needs no account, `openai`, "
+        "`ollama`, `voyage` or `cohere`.",
         "embedding.provider",
     )
     embedding_model: str | None = _setting(

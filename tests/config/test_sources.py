@@ -2,8 +2,9 @@ from pathlib import Path
 from typing import get_args
 
 import pytest
+from pydantic.alias_generators import to_camel
 
-from config.settings import Settings
+from config.settings import Settings, names_of
 from config.sources import BadSettings, load
 from mcp_endpoint import PINNABLE_REVISIONS
 
@@ -123,3 +124,9 @@ def test_a_protection_that_is_not_there_is_never_ignored():
 
 def test_a_tilde_is_the_home_folder():
     assert load({}, {"MDDB_PATH": "~/a.db"}, None).settings.path == Path.home() / "a.db"
+
+
+def test_every_plain_limit_has_the_same_name_in_the_file():
+    for setting in Settings.model_fields:
+        if setting.startswith("max_"):
+            assert names_of(setting).file_key == f"limits.{to_camel(setting.removeprefix('max_'))}"
