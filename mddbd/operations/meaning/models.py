@@ -80,7 +80,7 @@ async def list_embedding_configs(request: Nothing, scope: Scope) -> EmbeddingCon
 
 @operation(Access.ADMIN, writes=False)
 async def get_embedding_config(request: OfEmbeddingConfig, scope: Scope) -> EmbeddingConfigView:
-    """Show one of them."""
+    """Show a stored choice of an embedding model."""
     return EmbeddingConfigView.of(_find(await scope.store.embedding_configs.every(), request.id))
 
 
@@ -103,7 +103,7 @@ async def create_embedding_config(
 async def update_embedding_config(
     request: UpdateEmbeddingConfig, scope: Scope
 ) -> EmbeddingConfigView:
-    """Replace one. If the model in use changes, every document is embedded again."""
+    """Replace a stored choice. If the model in use changes, every document is embedded again."""
 
     def update(configs: ById) -> ById:
         old = _find(configs, request.id)
@@ -118,14 +118,14 @@ async def update_embedding_config(
 
 @operation(Access.ADMIN, repeatable=False)
 async def set_default_embedding_config(request: OfEmbeddingConfig, scope: Scope) -> DefaultSet:
-    """Embed with this one from now on."""
+    """Embed with this stored choice of a model from now on."""
     await _change(lambda old: _with(old, _find(old, request.id)._replace(is_default=True)), scope)
     return DefaultSet(message=f"{request.id!r} is the default embedding config")
 
 
 @operation(Access.ADMIN, repeatable=False)
 async def delete_embedding_config(request: OfEmbeddingConfig, scope: Scope) -> Result:
-    """Delete one that is not the default."""
+    """Delete a stored choice of an embedding model, unless it is the default."""
 
     def delete(configs: ById) -> ById:
         if _find(configs, request.id).is_default:

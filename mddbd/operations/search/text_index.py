@@ -88,7 +88,7 @@ async def fts_languages(request: Nothing, scope: Scope) -> Languages:
 
 @operation(Access.WRITE)
 async def fts_reindex(request: Reindex, scope: Scope) -> Reindexed:
-    """Index a collection afresh, while searches and writes carry on. No write calls for this."""
+    """Index a collection afresh, while searches and writes carry on. Writes never need this."""
     count = await scope.index.reindex(request.collection)
     hint = None if count else await hint_if_unknown(request.collection, scope)
     return Reindexed(reindexed=count, hint=hint)
