@@ -16,6 +16,8 @@ _RENAME = "renameatx_np" if sys.platform == "darwin" else "renameat2"
 _rename = getattr(ctypes.CDLL(None), _RENAME, None)
 _SWAP = 2
 """Linux's RENAME_EXCHANGE, and macOS's RENAME_SWAP."""
+_NO_REPLACE = 4 if sys.platform == "darwin" else 1
+"""macOS's RENAME_EXCL, and Linux's RENAME_NOREPLACE."""
 
 
 def replace(path: Path, stamp: str, staged: Path) -> None:
@@ -25,7 +27,9 @@ def replace(path: Path, stamp: str, staged: Path) -> None:
         return  # It was done before a crash.
     if found != stamp:
         raise changed_meanwhile()
-    if stamp != NO_STAMP and _swap(path, staged):
+    if stamp == NO_STAMP:
+        _move_to_free_name(staged, path)
+    elif _swap(path, staged):
         if not _came_out(staged, stamp):
             _swap(path, staged)
             raise changed_meanwhile()
@@ -43,7 +47,7 @@ def remove(path: Path, stamp: str, aside: Path) -> None:
         raise changed_meanwhile()
     path.replace(aside)
     if not _came_out(aside, stamp):
-        aside.replace(path)
+        _move_to_free_name(aside, path)
         raise changed_meanwhile()
 
 
@@ -51,9 +55,21 @@ def changed_meanwhile() -> Conflict:
     return Conflict("another program changed it meanwhile")
 
 
+def _move_to_free_name(hidden: Path, path: Path) -> None:
+    """Raises `Conflict` if a file has taken the name."""
+    if not _rename_with(_NO_REPLACE, hidden, path):
+        if _stamp_at(path) != NO_STAMP:
+            raise changed_meanwhile()
+        hidden.replace(path)
+
+
 def _swap(one: Path, other: Path) -> bool:
+    return _rename_with(_SWAP, one, other)
+
+
+def _rename_with(flag: int, source: Path, target: Path) -> bool:
     """False if it failed, as it does on network shares. The paths must be absolute."""
-    return bool(_rename and _rename(-1, bytes(one), -1, bytes(other), _SWAP) == 0)
+    return bool(_rename and _rename(-1, bytes(source), -1, bytes(target), flag) == 0)
 
 
 def _came_out(hidden: Path, stamp: str) -> bool:

@@ -126,10 +126,28 @@ async def test_a_save_just_after_the_last_check_wins(store, root, monkeypatch, c
     assert not list(root.glob(".mddbd*"))
 
 
+@pytest.mark.parametrize("change", [Put(at("c.md"), b"mine"), Move(at("a.md"), "c.md")])
+async def test_a_file_made_just_after_the_last_check_wins(store, root, monkeypatch, change):
+    rename = swapping._rename
+
+    def save_and_rename(*arguments):
+        (root / "c.md").write_text("theirs")
+        return rename(*arguments)
+
+    monkeypatch.setattr(swapping, "_rename", save_and_rename)
+    outcome = await store.write_one(change, EDITOR)
+    assert (root / "c.md").read_text() == "theirs"
+    assert (root / "a.md").exists()
+    assert "did not reach the file 'c.md'" in outcome.warning
+    assert not list(root.glob(".mddbd*"))
+
+
 async def test_a_file_system_that_cannot_swap_files(store, root, monkeypatch):
     monkeypatch.setattr(swapping, "_rename", lambda *arguments: -1)
     assert not (await store.write_one(Update(at("a.md"), b"mine"), EDITOR)).warning
     assert (root / "a.md").read_text() == "mine"
+    assert not (await store.write_one(Put(at("c.md"), b"new"), EDITOR)).warning
+    assert (root / "c.md").read_text() == "new"
 
 
 async def test_a_write_waits_for_the_scan_of_a_new_owner(path, root, monkeypatch):
@@ -172,6 +190,7 @@ async def test_a_move_whose_file_cannot_be_put_in_place_is_taken_back(path, root
         for text in "123":  # By the last, nothing but an event would start a scan.
             write(root, {"a.md": text})
             await until_it_holds(store, {"a.md": text})
+        monkeypatch.setattr(swapping, "_rename", lambda *arguments: -1)
         monkeypatch.setattr(os, "replace", refuse)
         assert "busy" in (await store.write_one(Move(at("a.md"), "b.md"), EDITOR)).warning
         await until_it_holds(store, {"a.md": "3"})
@@ -301,8 +320,8 @@ from tests.storage.folders.support import EDITOR, at, watched
 path, root, fatal = sys.argv[1:]
 steps = itertools.count()
 
-swap = swapping._swap
-swapping._swap = lambda *paths: sys.audit("os.rename", *paths) or swap(*paths)
+rename = swapping._rename_with
+swapping._rename_with = lambda flag, *paths: sys.audit("os.rename", *paths) or rename(flag, *paths)
 
 def before_each_step(event, arguments):
     file = str(arguments[:1])
