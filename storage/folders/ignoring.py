@@ -25,7 +25,7 @@ class Rules(NamedTuple):
         from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
 
         rules = []
-        for line in reversed(text.splitlines()):
+        for line in reversed(_lines(text)):
             is_for_folders = line.rstrip().endswith("/")
             with suppress(ValueError, re.error):  # To git, a malformed pattern matches nothing.
                 pattern = GitIgnoreSpecPattern(line.rstrip()[:-1] if is_for_folders else line)
@@ -40,3 +40,10 @@ class Rules(NamedTuple):
             if match and match.lastgroup is None:
                 return ignores
         return False
+
+
+def _lines(text: str) -> list[str]:
+    """As git cuts them. A further CR is part of a name, as in macOS's rule for folders' icons."""
+    lines = (line.removesuffix("\r") for line in text.split("\n"))
+    # In brackets, since pathspec would strip it as white space.
+    return [f"{line[:-1]}[\r]" if line.endswith("\r") else line for line in lines]

@@ -146,7 +146,10 @@ class Tree:
             with os.fdopen(
                 os.open(real, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb"
             ) as file:
-                return file.read(status.st_size), status
+                opened = os.fstat(file.fileno())
+                if stamp_of(opened) != stamp_of(status):
+                    self._check(opened)
+                return file.read(opened.st_size), opened
         except OSError as error:
             raise Invalid(f"it cannot be read: {error.strerror}") from None
 

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from storage.errors import Invalid
+from storage.errors import Invalid, TooLarge
 from storage.files import NO_STAMP, lasting_stamp_of, stamp_of
 from storage.folders.tree import Tree
 from tests.storage.folders.support import write
@@ -66,6 +66,37 @@ def test_it_leaves_out_what_git_does(root, path):
         command = ["git", "ls-files", "--others", "--exclude-per-directory=.gitignore", "*.md"]
         kept = subprocess.check_output(command, cwd=root, text=True).split()
         assert sorted(Tree(root, path, 1000).list().stamps) == sorted(kept), rules
+
+
+@pytest.mark.parametrize(
+    ("rules", "kept"),
+    [("Icon\r\r\n", "Icon/a.md"), ("Icon[\r]\n", "]/a.md"), ("# one\u2028two\n", "two/a.md")],
+)
+def test_only_a_line_feed_ends_a_rule(root, path, rules, kept):
+    write(root, {".gitignore": rules.encode(), kept: ""})
+    assert list(Tree(root, path, 1000).list().stamps) == [kept]
+
+
+@pytest.fixture
+def saved_as_it_is_opened(root, monkeypatch):
+    write(root, {"a.md": "short", "a.tmp": "much longer"})
+    open_file = os.open
+
+    def save_and_open(file, *arguments, **options):
+        if file == root / "a.md":
+            (root / "a.tmp").replace(file)
+        return open_file(file, *arguments, **options)
+
+    monkeypatch.setattr(os, "open", save_and_open)
+
+
+def test_a_file_saved_as_it_is_opened_is_read_whole(root, path, saved_as_it_is_opened):
+    assert Tree(root, path, 1000).read("a.md").text == "much longer"
+
+
+def test_a_file_saved_as_it_is_opened_is_held_to_the_limit(root, path, saved_as_it_is_opened):
+    with pytest.raises(TooLarge):
+        Tree(root, path, len("short")).read("a.md")
 
 
 @pytest.mark.parametrize("link", [os.link, os.symlink])
