@@ -38,6 +38,8 @@ from storage.words import analysis
 from storage.words.languages import language_of, root
 
 _MAX_REMEMBERED = 400_000
+_MAX_REMEMBERED_BYTES = 64 * 1024 * 1024
+"""A chunk may be a whole paragraph of Chinese, or an embedded image."""
 
 _BREAK = b"\xff"
 """Never occurs in UTF-8. It takes a position between two values, so that no phrase spans them."""
@@ -73,6 +75,13 @@ class _Chunks(dict[bytes, int]):
         self.positions = array("i")
         self.start_bounds = array("i", [0])
         self.starts = array("i")
+        self._key_bytes = 0
+
+    @property
+    def size(self) -> int:
+        """In bytes, of what grows with a chunk's length."""
+        columns = (self.words, self.positions, self.starts)
+        return self._key_bytes + sum(len(each) * each.itemsize for each in columns)
 
     def __missing__(self, chunk: bytes) -> int:
         if chunk == _BREAK:
@@ -88,6 +97,7 @@ class _Chunks(dict[bytes, int]):
                 self.starts.extend(run.starts)
         self.token_bounds.append(len(self.words))
         self.start_bounds.append(len(self.starts))
+        self._key_bytes += len(chunk)
         self[chunk] = number = len(self)
         return number
 
@@ -106,7 +116,8 @@ class Memory:
 
     @property
     def is_full(self) -> bool:
-        return len(self.chunks) + sum(map(len, self.terms.values())) > _MAX_REMEMBERED
+        count = len(self.chunks) + sum(map(len, self.terms.values()))
+        return count > _MAX_REMEMBERED or self.chunks.size > _MAX_REMEMBERED_BYTES
 
 
 def invert(
