@@ -7,7 +7,7 @@ import time
 from collections.abc import Awaitable, Callable, Set
 from functools import partial
 
-from storage.concurrency.offload import map_in_turns
+from storage.concurrency.offload import map_in_turns, offload_if
 from storage.engines.engine import Reader, Transaction
 from storage.errors import Failure
 from storage.files import NO_STAMP
@@ -28,6 +28,7 @@ Absorb = Callable[..., Awaitable[None]]
 _GRACE_SECONDS = 0.3
 """How long files must have stopped going before they are taken for deleted."""
 _RETRY_SECONDS = 0.5
+_MAX_GONE_ON_THE_LOOP = 1000
 _POLLING_SHARE = 10
 _CHECKING_SHARE = 100
 """Scans that nothing asked for take one part in so many of the time, at most."""
@@ -140,9 +141,12 @@ class Watcher:
             elif entry.problem:
                 skipped[key] = entry.problem
 
+        def plan() -> Intake:
+            gone = {key: entry for key, entry in known.items() if listing.lacks(key)}
+            return Intake(folder, self._writer, changed, gone)
+
         await map_in_turns(compare, listing.stamps)
-        gone = {key: entry for key, entry in known.items() if listing.lacks(key)}
-        intake = Intake(folder, self._writer, changed, gone)
+        intake = await offload_if(len(known) > _MAX_GONE_ON_THE_LOOP, plan)
         while intake.unread:
             folder.unread = len(intake.unread)
             await self._commit(intake.read_some)

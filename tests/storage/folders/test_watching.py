@@ -1,6 +1,7 @@
 import asyncio
 import os
 import shutil
+import threading
 
 import pytest
 
@@ -9,6 +10,7 @@ from storage.errors import Invalid, TooLarge
 from storage.folders import events, ledger
 from storage.folders.bindings import State
 from storage.folders.tree import Tree
+from storage.watching import watcher
 from tests.mcp_endpoint.wire import PATIENCE
 from tests.storage.folders.support import (
     files_in,
@@ -96,6 +98,21 @@ async def test_a_rename_keeps_the_history(path, root):
     async with watched(path) as store:
         assert [await number_of(store, key) for key in ("b.md", "y/1.md", "y/2.md")] == numbers
         assert await kinds_in(store) == ["added"] * 4 + ["moved"] * 4
+
+
+async def test_many_files_that_went_are_sorted_out_off_the_loop(path, root, monkeypatch):
+    write(root, {"x/1.md": "1", "x/2.md": "2"})
+    async with watched(path, root):
+        pass
+    (root / "x").rename(root / "y")
+    intake, threads = watcher.Intake, []
+    monkeypatch.setattr(watcher, "_MAX_GONE_ON_THE_LOOP", 1)
+    monkeypatch.setattr(
+        watcher, "Intake", lambda *a: threads.append(threading.current_thread()) or intake(*a)
+    )
+    async with watched(path) as store:
+        assert await kinds_in(store) == ["added"] * 2 + ["moved"] * 2
+    assert threads[0] is not threading.current_thread()
 
 
 @pytest.mark.parametrize("aside", ["a.md~", ".a.md.swp", None])
