@@ -105,15 +105,15 @@ class Gate:
             partial(asyncio.to_thread, outbox.discard, folder.tree.root, write_back.staged)
         )
         try:
-            errands, entries = await asyncio.to_thread(write_back.stage)
+            chores, entries = await asyncio.to_thread(write_back.stage)
         except OSError as error:
             raise Unavailable(
                 f"cannot write in the folder of {folder.collection!r}, and nothing was changed: "
                 f"{error.strerror}"
             ) from None
         await ledger.save(transaction, folder.collection, entries)
-        await self._outbox.add(transaction, folder, errands)
-        if errands:
+        await self._outbox.add(transaction, folder, chores)
+        if chores:
             self._aftermath.if_committed(finish)
 
 

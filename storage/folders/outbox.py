@@ -25,7 +25,7 @@ from storage.folders.tree import STAGED_PREFIX, parents_of, prefix_of
 logger = logging.getLogger(__name__)
 
 
-class Errand(NamedTuple):
+class Chore(NamedTuple):
     key: str
     stamp: str
     """The file is left alone unless it still has this stamp."""
@@ -48,19 +48,19 @@ class Outbox:
         prefix = self._prefix(folder)
         return [path for path in staged if Path(path).name.startswith(prefix)]
 
-    async def add(self, transaction: Transaction, folder: Folder, errands: list[Errand]) -> None:
+    async def add(self, transaction: Transaction, folder: Folder, chores: list[Chore]) -> None:
         await transaction.execute_many(
             "INSERT INTO folder_outbox VALUES (?, ?, ?, ?, ?)",
-            [(folder.collection, *errand) for errand in errands],
+            [(folder.collection, *chore) for chore in chores],
         )
 
-    async def pending(self, folder: Folder) -> list[Errand]:
+    async def pending(self, folder: Folder) -> list[Chore]:
         rows = await self._engine.fetch(
             """SELECT key, stamp, staged, moved_to FROM folder_outbox WHERE collection = ?
             ORDER BY staged IS NULL, key""",
             (folder.collection,),
         )
-        return [Errand(*row) for row in rows]
+        return [Chore(*row) for row in rows]
 
     async def finish(self, folder: Folder, strays: Sequence[str] = ()) -> dict[str, str]:
         """Run between transactions. Returns why each file that was left alone was.
@@ -69,15 +69,15 @@ class Outbox:
         """
         dropped: dict[str, str] = {}
         try:
-            errands = await self.pending(folder)
+            chores = await self.pending(folder)
             if not await asyncio.to_thread(folder.is_present):
-                return {each.key: "its folder is missing" for each in errands}
-            dropped = await asyncio.to_thread(self._run, folder, errands)
+                return {each.key: "its folder is missing" for each in chores}
+            dropped = await asyncio.to_thread(self._run, folder, chores)
             async with self._engine.transaction() as transaction:
                 await transaction.execute(
                     "DELETE FROM folder_outbox WHERE collection = ?", (folder.collection,)
                 )
-            staged = [each.staged for each in errands if each.staged]
+            staged = [each.staged for each in chores if each.staged]
             await asyncio.to_thread(discard, folder.tree.root, [*staged, *strays])
         except (Failure, OSError) as error:
             logger.warning("the files of %a will be finished later: %s", folder.collection, error)
@@ -87,10 +87,10 @@ class Outbox:
             folder.events.ask_for_a_scan()
         return dropped
 
-    def _run(self, folder: Folder, errands: Sequence[Errand]) -> dict[str, str]:
+    def _run(self, folder: Folder, chores: Sequence[Chore]) -> dict[str, str]:
         dropped: dict[str, str] = {}
         root = Path(os.path.realpath(folder.tree.root))
-        for key, stamp, staged, moved_to in errands:
+        for key, stamp, staged, moved_to in chores:
             path = root / key
             try:
                 if moved_to and (moved_to in dropped or not (root / moved_to).exists()):
@@ -108,7 +108,7 @@ class Outbox:
                 dropped[key] = str(error.strerror)
             except Conflict as conflict:
                 dropped[key] = str(conflict)
-        sync_folders(root, (parent for each in errands for parent in parents_of(each.key)))
+        sync_folders(root, (parent for each in chores for parent in parents_of(each.key)))
         return dropped
 
     def _prefix(self, folder: Folder) -> str:

@@ -8,7 +8,7 @@ from storage.documents import ChangeKind
 from storage.files import NO_STAMP, digest_of, stamp_of
 from storage.folders.bindings import Folder
 from storage.folders.ledger import Entry
-from storage.folders.outbox import Errand, Outbox, stage, sync_folders
+from storage.folders.outbox import Chore, Outbox, stage, sync_folders
 from storage.folders.places import Place
 from storage.writes import Delete, Move, Outcome, Write
 
@@ -60,27 +60,27 @@ class WriteBack:
             assert outcome.document.body is not None
             self._texts[key] = before._replace(body=outcome.document.body)
 
-    def stage(self) -> tuple[list[Errand], dict[str, Entry | None]]:
+    def stage(self) -> tuple[list[Chore], dict[str, Entry | None]]:
         """Blocks. Returns what is left to do after the commit, and the ledger's new entries."""
         root = self._folder.tree.root
-        errands: list[Errand] = []
+        chores: list[Chore] = []
         entries: dict[str, Entry | None] = {}
         for key, text in self._texts.items():
             place = self._places[key]
             stamp = stamp_of(place.status) if place.status else NO_STAMP
             if text is None:
                 entries[key] = None
-                errands.append(Errand(key, stamp, moved_to=self._successor_of(key)))
+                chores.append(Chore(key, stamp, moved_to=self._successor_of(key)))
                 continue
             data = text.like.encoding.encode(text.body.decode())
             if (digest := digest_of(data)) != place.digest:
                 self.staged.append(staged := self._outbox.hidden_path(self._folder, place.folder))
                 stage(root / staged, data, text.like.status)
-                errands.append(Errand(key, stamp, staged))
+                chores.append(Chore(key, stamp, staged))
                 # With no stamp the watcher reads the file back, so whatever is there wins.
                 entries[key] = Entry(NO_STAMP, digest, text.is_own)
-        sync_folders(root, (self._places[each.key].folder for each in errands if each.staged))
-        return errands, entries
+        sync_folders(root, (self._places[each.key].folder for each in chores if each.staged))
+        return chores, entries
 
     def _successor_of(self, key: str) -> str | None:
         new_key = self._moved_to.get(key)
