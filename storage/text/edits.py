@@ -18,6 +18,7 @@ MAX_WORK_BYTES = 128 * 1024 * 1024
 _BLANK = b" \t\r\n"
 _MAX_CANDIDATES = 10
 _NEAREST_LINES = 3
+_MAX_SOUGHT_LINES = 100
 _MAX_COMPARED_LINES = 20_000
 _MAX_QUOTED = 160
 
@@ -205,7 +206,7 @@ def _offset_in(body: bytes, with_lf: bytes, offset: int) -> int:
 
 def _nearest_lines(text: bytes, wanted: bytes, start: int, end: int) -> list[int]:
     """Where the lines start that are most like the first line of `wanted` that is not there."""
-    parts = [part.strip() for part in wanted.split(b"\n", MAX_EDITS) if part.strip()]
+    parts = [part.strip() for part in wanted.split(b"\n", _MAX_SOUGHT_LINES) if part.strip()]
     missing = next((part for part in parts if text.find(part, start, end) < 0), None)
     sought = (missing or b"".join(parts[:1]))[:_MAX_QUOTED].lower()
     candidates = {}
