@@ -73,6 +73,7 @@ def _fields(schema: Schema, spell: Callable[[str], str], prefix: str) -> Iterabl
         )
         kind = _codes(field["enum"]) if "enum" in field else field["type"]
         yield [f"`{prefix}{spell(name)}`", kind, default, field["description"].replace("*", r"\*")]
+        yield from _fields(field, spell, f"{prefix}{spell(name)}.")
         yield from _fields(field.get("items", {}), spell, f"{prefix}{spell(name)}[].")
 
 

@@ -44,6 +44,17 @@ def test_links_and_paths_lead_somewhere(page):
         assert any(ROOT.glob(path)) or any(ROOT.glob(f"[a-z]*/**/{path}")), path
 
 
+def test_the_code_that_the_architecture_quotes_is_in_the_source():
+    def lines_of(text):
+        return "\n".join(line.strip() for line in text.splitlines() if line.strip())
+
+    sources = [lines_of(path.read_text("utf-8")) for path in (ROOT / "mddbd").rglob("*.py")]
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "ARCHITECTURE.md").read_text("utf-8"), re.S)
+    assert blocks
+    for block in blocks:
+        assert any(lines_of(block) in source for source in sources), block
+
+
 def test_every_error_code_is_documented_with_its_status():
     rows = re.findall(r"^\| (\d+) \| `(\w+)`", (DOCS / "rest.md").read_text("utf-8"), re.MULTILINE)
     assert {code: int(status) for status, code in rows} == STATUSES

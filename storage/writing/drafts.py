@@ -1,12 +1,12 @@
 """Checking and parsing a write before it is queued, so that the transaction stays short."""
 
-import hashlib
 from typing import NamedTuple
 
 import orjson
 
 from storage.documents import Author, Meta, check_name
 from storage.errors import Failure, Invalid, TooLarge
+from storage.files import digest_of
 from storage.links import saving
 from storage.options import StoreOptions
 from storage.reading.records import Content
@@ -67,7 +67,7 @@ def _parse(text: bytes, options: StoreOptions) -> tuple[Content, str | None]:
         raise Invalid(f"the text is not valid UTF-8 at byte {error.start}") from None
     meta, bad_meta = front_matter.read(text, options.max_front_matter_bytes)
     heading = markdown.first_title(text)
-    digest = hashlib.sha256(text).digest()[:16]
     links, too_many_links = saving.rows_of(text)
-    content = Content(len(text), digest, heading and heading[:MAX_TITLE_LENGTH], meta, text, links)
+    title = heading and heading[:MAX_TITLE_LENGTH]
+    content = Content(len(text), digest_of(text), title, meta, text, links)
     return content, "; ".join(filter(None, (bad_meta, too_many_links))) or None

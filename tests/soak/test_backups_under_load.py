@@ -65,7 +65,7 @@ def test_a_backup_under_load_holds_one_moment_of_it(workspace, length, figures):
             slowest = max(slowest, time.monotonic() - started)
             after = [len(each.states) for each in writers]
             during += sum(after) - sum(before)
-            assert_consistent(made["backup"])
+            assert_consistent(Path(made["backup"]))
             for writer, first, last in zip(writers, before, after, strict=True):
                 wait_until(lambda w=writer, last=last: len(w.states) > last)  # One was on its way.
                 held = fingerprint(texts_in(made["backup"], writer.name))
@@ -110,7 +110,7 @@ def test_each_write_during_a_restore_is_in_the_kept_copy_or_after_it(workspace, 
                 each.settle(daemon)
                 each.check_search(daemon)
             wait_for_writes(numberers, 10)
-        assert_consistent(kept)
+        assert_consistent(Path(kept))
         for each in numberers:
             earlier, later = each.numbers_in(kept), each.numbers_in(workspace.folder / "mddb.db")
             assert earlier + later == each.states[1:]
