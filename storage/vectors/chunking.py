@@ -21,6 +21,8 @@ _BREAKS = [
 ]
 """Between paragraphs, lines, sentences and words."""
 _TEXT = re.compile(rb"\S")
+_MEANINGLESS = re.compile(r"\b[0-9a-f][0-9a-f-]{15,}\b", re.IGNORECASE)
+"""A UUID, hash or timestamp. Keys, and so titles, often are one, which drowns a short text."""
 
 
 class Source(NamedTuple):
@@ -63,8 +65,9 @@ def chunks_of(source: Source, room: Room) -> list[Chunk]:
 
 def _chunks(source: Source, room: Room) -> Iterator[Chunk]:
     body, line, counted_to = source.body, 1, 0
+    title = _MEANINGLESS.sub("", source.title[: 2 * _MAX_CONTEXT_BYTES]).strip()
     for region in _regions(body):
-        context = _context(source.title, region.path, room)
+        context = _context(title, region.path, room)
         names = tuple(section.name for section in region.path)
         spans = _spans(body, region.text_start, region.end, context, room)
         for place, (start, end) in enumerate(spans):

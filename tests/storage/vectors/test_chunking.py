@@ -1,5 +1,6 @@
 import random
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -126,3 +127,19 @@ def test_every_chunk_fits_and_no_text_is_left_out(text, size, tokens):
     for section in found:
         covered[section.start : section.body_start] = b" " * (section.body_start - section.start)
     assert covered[markdown.body_start(body) :].strip() == b""
+
+
+@pytest.mark.parametrize(
+    ("title", "context"),
+    [
+        ("01767225600000000000-9f86d081884c7d659a2feaa0", ""),
+        ("3F2504E0-4F89-11D3-9A0C-0305E82C3301", ""),
+        ("Travel plans 5d41402abc4b2a76b9719d911017c592", "Travel plans\n\n"),
+        ("2026-01-15", "2026-01-15\n\n"),
+        ("OPS-2217 on k8s", "OPS-2217 on k8s\n\n"),
+    ],
+)
+def test_the_model_is_not_given_an_id_for_a_title(title, context):
+    assert [each.input for each in cut("My car is red.", title=title)] == [
+        f"{context}My car is red."
+    ]
