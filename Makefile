@@ -4,18 +4,26 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 MEILISEARCH := $(CURDIR)/.run/meilisearch
 RUN_DATABASE := .run/mddb.db
+PYTEST := $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
+SYSTEM_TESTS := $(addprefix tests/,clients conformance console end_to_end replicas soak)
 
-.PHONY: run test test-postgres soak conformance lint format docs bench image-test
+# Tests start many processes, each of which would compile all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: run test test-system test-postgres soak conformance lint format docs bench image-test
 
 run: .venv/has-mddbd ## Serve this project's docs/ as the collection `docs`
 	$(BIN)/mddbd import docs --collection docs --db $(RUN_DATABASE)
 	exec $(BIN)/mddbd --db $(RUN_DATABASE)
 
 test: .venv/has-dev-tools
-	$(BIN)/pytest $(PYTEST_FLAGS)
+	$(PYTEST) $(addprefix --ignore=,$(SYSTEM_TESTS)) $(PYTEST_FLAGS)
+
+test-system: .venv/has-dev-tools ## Run the slow tests: commands, clients, a browser and faults
+	$(PYTEST) $(SYSTEM_TESTS) $(PYTEST_FLAGS)
 
 test-postgres: .venv/has-dev-tools ## Run the tests of storage and operations again, on PostgreSQL
-	$(BIN)/pytest --postgres tests/storage tests/mddbd \
+	$(PYTEST) --postgres tests/storage tests/mddbd \
 		--ignore tests/storage/conversion --ignore tests/mddbd/replicas $(PYTEST_FLAGS)
 
 soak: .venv/has-dev-tools ## Run the tests under faults at length: see docs/reliability.md

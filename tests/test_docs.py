@@ -51,8 +51,8 @@ def test_the_code_that_the_architecture_quotes_is_in_the_source():
     sources = [lines_of(path.read_text("utf-8")) for path in (ROOT / "mddbd").rglob("*.py")]
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "ARCHITECTURE.md").read_text("utf-8"), re.S)
     assert blocks
-    for block in blocks:
-        assert any(lines_of(block) in source for source in sources), block
+    for definition in "\n\n".join(blocks).split("\n\n\n"):
+        assert any(lines_of(definition) in source for source in sources), definition
 
 
 def test_every_error_code_is_documented_with_its_status():

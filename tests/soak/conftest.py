@@ -1,4 +1,4 @@
-"""Each test here runs briefly under `make test`, and at length under `make soak`."""
+"""Each test here runs briefly under `make test-system`, and at length under `make soak`."""
 
 import pytest
 
