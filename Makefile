@@ -5,7 +5,7 @@ INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint c
 MEILISEARCH := $(CURDIR)/.run/meilisearch
 RUN_DATABASE := .run/mddb.db
 PYTEST := $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
-SYSTEM_TESTS := $(addprefix tests/,clients conformance console end_to_end replicas soak)
+SYSTEM_TESTS := $(addprefix tests/,clients conformance console end_to_end replicas mddbd/replicas soak)
 
 # Tests start many processes, each of which would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE

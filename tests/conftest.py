@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import subprocess
@@ -66,6 +67,12 @@ def pytest_collection_modifyitems(config, items):
             if absent := _absent_of(extra, config.inipath):
                 reason = f"needs the extra `{extra}`, and {absent[0]} is not installed"
                 item.add_marker(pytest.mark.skip(reason=reason))
+
+
+def pytest_collection_finish():
+    """As the daemon does, so that collecting garbage does not walk all that was imported."""
+    gc.freeze()
+    gc.set_threshold(10_000)
 
 
 @cache

@@ -33,19 +33,20 @@ def open_store(path, options=None):
     return Store.open(path, options, url=url_for(path))
 
 
-def query(path, sql):
+def query_each(path, statements):
     if not path.exists() and (url := url_for(path)):
-        return ask_postgres(url, sql)[0]
+        return ask_postgres(url, *statements)
     with closing(sqlite3.connect(path)) as connection, connection:
         connection.create_function("digest_of", 1, digest_of)
-        return connection.execute(sql).fetchall()
+        return [connection.execute(each).fetchall() for each in statements]
+
+
+def query(path, sql):
+    return query_each(path, [sql])[0]
 
 
 def assert_consistent(path):
-    breaches = [each.breaches for each in INVARIANTS]
-    if not path.exists() and (url := url_for(path)):
-        found = ask_postgres(url, *breaches)
-    else:
+    if path.exists() or not url_for(path):
         assert query(path, "PRAGMA integrity_check") == [("ok",)]
-        found = [query(path, each) for each in breaches]
+    found = query_each(path, [each.breaches for each in INVARIANTS])
     assert [each.fault for each, rows in zip(INVARIANTS, found, strict=True) if rows] == []

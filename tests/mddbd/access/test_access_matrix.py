@@ -40,7 +40,7 @@ from tests.mddbd.samples import (
     sample,
     send,
 )
-from tests.storage.support import query
+from tests.storage.support import query, query_each
 
 SETTINGS = {
     "auth_enabled": True,
@@ -143,7 +143,7 @@ class Served:
         asked = [f"SELECT * FROM {table}" for table in FATES]
         if url := url_for(self.path):
             return list(map(Counter, ask_postgres(url, *asked)))
-        return [query(self.path, each) for each in asked]
+        return query_each(self.path, asked)
 
     def files(self):
         """Beside the database, but for those that every process keeps."""
