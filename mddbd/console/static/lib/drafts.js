@@ -13,6 +13,9 @@ const prefix = () => `mddbd.draft.${JSON.stringify(session.me?.username ?? "")}.
 const overflow = new Map();
 addEventListener("beforeunload", (event) => overflow.size > 0 && event.preventDefault());
 
+/** What was on the screen when a credential ended goes on with any other, such as a new key. */
+let lastTyped = { name: "", page: "" };
+
 /**
  * Each editor writes under a name of its own, so that no tab loses what was typed in another.
  * @param {Address} address
@@ -33,6 +36,7 @@ export function draftOf(address, { resumes = true } = {}) {
     const json = JSON.stringify(draft);
     drop();
     sessionStorage.setItem(LAST_OF_THIS_TAB, own);
+    lastTyped = { name: own, page: location.href };
     try {
       localStorage.setItem(own, json);
     } catch {
@@ -54,6 +58,7 @@ export const dropDrafts = () => names().forEach(remove);
 
 /** This tab's own, or else the newest. @param {Address} address */
 function resumable({ collection, key, lang }) {
+  if (lastTyped.page === location.href && stored(lastTyped.name)) return lastTyped.name;
   const start = prefix() + JSON.stringify([collection, key, lang]).replace(/]$/, ",");
   const candidates = names().filter((name) => name.startsWith(start));
   const last = sessionStorage.getItem(LAST_OF_THIS_TAB);
