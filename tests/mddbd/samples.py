@@ -21,6 +21,7 @@ from tests.mddbd.meaning.provider import shared_settings
 
 PROVIDER = shared_settings()
 PROVIDER_VARIABLES = {variable_of(name): value for name, value in PROVIDER.items()}
+_MODEL = {"provider": "ollama", "api_url": PROVIDER["embedding_api_url"]}
 REACHABLE = {"outbound_allowlist": website.HOST}
 """The settings under which the samples' page may be fetched."""
 CALLER = Caller("python", "wr")
@@ -80,7 +81,7 @@ OWN_VALUES = {
     "cancel_job": {"id": JOB},
     "change_password": {"current_password": PASSWORD, "password": "battery staple"},
     "classify": {"key": "bees.md"},
-    "create_embedding_config": {"provider": "ollama", "api_url": PROVIDER["embedding_api_url"]},
+    "create_embedding_config": _MODEL,
     "create_group": {"name": "newcomers"},
     "cross_search": {"query": "swarm"},
     "delete_embedding_config": {"id": "spare"},
@@ -111,7 +112,7 @@ OWN_VALUES = {
     "stamp_mcp_sessions": {"ids": ["talk"]},
     "truncate_revisions": {"keep_revs": 0},
     "update_document": {"meta": {"tags": ["new"]}},
-    "update_embedding_config": {"id": "spare", "provider": "local"},
+    "update_embedding_config": {"id": "spare", **_MODEL},
     "update_group": {"description": "They keep bees."},
     "vector_search": {"query": "swarm"},
 }
