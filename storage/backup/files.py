@@ -10,6 +10,8 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 
+from storage.concurrency.finishing import to_the_end
+
 _SCRATCH_PREFIX = ".mddbd-scratch-"
 
 
@@ -18,9 +20,9 @@ async def draft_in(folder: Path) -> AsyncIterator[Path]:
     """An empty file that only this user can read. It goes at the end, or after a kill."""
     stack = ExitStack()
     try:
-        yield await asyncio.to_thread(stack.enter_context, _draft_in(folder))
+        yield await to_the_end(asyncio.to_thread(stack.enter_context, _draft_in(folder)))
     finally:
-        await asyncio.to_thread(stack.close)
+        await to_the_end(asyncio.to_thread(stack.close))
 
 
 def clear_scratch(folder: Path) -> None:

@@ -2,6 +2,7 @@ import asyncio
 import errno
 import shutil
 import stat
+import threading
 from pathlib import Path
 
 import pytest
@@ -135,6 +136,24 @@ async def test_one_runs_at_a_time_and_a_cancelled_one_leaves_nothing(store, fold
     await asyncio.wait([running])
     backup = await store.backups.create()
     assert list(folder.iterdir()) == [backup.path]
+
+
+async def test_a_draft_that_is_cancelled_while_it_is_made_is_removed(folder, monkeypatch):
+    loop, begun, go_on = asyncio.get_running_loop(), asyncio.Event(), threading.Event()
+
+    def hold_up(_):
+        loop.call_soon_threadsafe(begun.set)
+        go_on.wait()
+
+    monkeypatch.setattr(files, "clear_scratch", hold_up)
+    making = asyncio.create_task(files.draft_in(folder).__aenter__())
+    await begun.wait()
+    making.cancel()
+    _, waiting = await asyncio.wait([making], timeout=0.1)
+    go_on.set()
+    assert waiting, "it ended while its thread was still at work"
+    await asyncio.wait([making])
+    assert list(folder.iterdir()) == []
 
 
 async def test_only_the_drafts_of_the_dead_are_cleared(folder):
