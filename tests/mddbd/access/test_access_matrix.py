@@ -124,6 +124,7 @@ async def make_worlds(folder):
         async with SharedDatabase.open(Settings(path=path, **PROVIDER)) as database:
             for each in (await call(database, "get_stats")).collections:
                 await call(database, "vector_reindex", collection=each.name)
+            await call(database, "full_text_search", query="swarm")  # Waits for the index.
     return Worlds(full, bare, keys, own_values)
 
 
