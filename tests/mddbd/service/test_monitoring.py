@@ -124,9 +124,10 @@ async def test_a_sane_request_id_comes_back_and_another_is_replaced(client, sent
 async def test_health_fails_when_the_database_cannot_be_read_and_names_no_path(
     either_client, tmp_path
 ):
-    query(tmp_path / "test.db", "ALTER TABLE store RENAME TO lost")
+    # In a thread: on PostgreSQL it waits for statements that only this loop can finish.
+    await asyncio.to_thread(query, tmp_path / "test.db", "ALTER TABLE store RENAME TO lost")
     answer, samples = await either_client.rest("health"), await scrape(either_client)
-    query(tmp_path / "test.db", "ALTER TABLE lost RENAME TO store")
+    await asyncio.to_thread(query, tmp_path / "test.db", "ALTER TABLE lost RENAME TO store")
     assert (answer.status, answer.json["status"]) == (503, "unhealthy")
     assert b"test.db" not in answer.body
     assert samples["mddb_database_up",] == 0
