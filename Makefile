@@ -27,7 +27,7 @@ test-postgres: .venv/has-dev-tools ## Run the tests of storage and operations ag
 		--ignore tests/storage/conversion --ignore tests/mddbd/replicas $(PYTEST_FLAGS)
 
 soak: .venv/has-dev-tools ## Run the tests under faults at length: see docs/reliability.md
-	$(BIN)/pytest tests/soak --soak=$(SOAK) $(PYTEST_FLAGS)
+	$(BIN)/pytest tests/soak --soak=$(SOAK) --override-ini=faulthandler_timeout=0 $(PYTEST_FLAGS)
 
 conformance: .venv/has-dev-tools ## Run the official MCP conformance suite: needs Node 22
 	$(BIN)/python -m tests.conformance.suite

@@ -1,3 +1,4 @@
+import asyncio
 import sqlite3
 from contextlib import closing
 
@@ -43,6 +44,11 @@ def query_each(path, statements):
 
 def query(path, sql):
     return query_each(path, [sql])[0]
+
+
+async def tamper(path, sql):
+    """Changes an open database. In a thread: it may wait for a lock that this loop holds."""
+    await asyncio.to_thread(query, path, sql)
 
 
 def assert_consistent(path):

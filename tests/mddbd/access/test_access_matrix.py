@@ -141,10 +141,8 @@ class Served:
     keys: dict
 
     def contents(self):
-        asked = [f"SELECT * FROM {table}" for table in FATES]
-        if url := url_for(self.path):
-            return list(map(Counter, ask_postgres(url, *asked)))
-        return query_each(self.path, asked)
+        tables = query_each(self.path, [f"SELECT * FROM {table}" for table in FATES])
+        return list(map(Counter, tables))
 
     def files(self):
         """Beside the database, but for those that every process keeps."""

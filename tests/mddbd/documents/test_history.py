@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from tests.mddbd.client import ToolFailed
-from tests.storage.support import query
+from tests.storage.support import tamper
 
 A = {"collection": "notes", "key": "a.md"}
 BUDGET = 2000
@@ -82,7 +82,7 @@ async def test_restoring_writes_the_old_text_and_meta_as_a_new_revision(either_c
 async def test_a_listed_timestamp_restores_as_in_mddb(client, tmp_path):
     await client.add(text="first")
     await client.add(text="second")
-    query(tmp_path / "test.db", "UPDATE revisions SET at = at - 60 WHERE revision = 1")
+    await tamper(tmp_path / "test.db", "UPDATE revisions SET at = at - 60 WHERE revision = 1")
     oldest = (await client.ok("revisions", **A, lang="en"))["revisions"][-1]
     restored = await client.ok("revisions/restore", **A, lang="en", timestamp=oldest["timestamp"])
     assert (restored["contentMd"], restored["id"]) == ("first", "notes|a.md|en")
@@ -173,7 +173,7 @@ async def test_changes_are_paged_in_the_budget_with_none_missed_or_repeated(star
 async def test_a_position_that_the_log_cannot_go_on_from_is_warned_of(client, tmp_path):
     for _ in range(3):
         await client.add()
-    query(tmp_path / "test.db", "DELETE FROM changes WHERE position < 3")
+    await tamper(tmp_path / "test.db", "DELETE FROM changes WHERE position < 3")
     assert "no longer kept" in (await client.ok("changes?after=1"))["warnings"][0]
     assert "warnings" not in await client.ok("changes?after=2")
     assert "past the latest" in (await client.ok("changes?after=4"))["warnings"][0]

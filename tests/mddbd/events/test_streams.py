@@ -10,7 +10,7 @@ from mddbd.operations.events.following import PAGE
 from storage.log import ChangeLog
 from tests.mcp_endpoint.wire import PATIENCE
 from tests.mddbd.events.support import AUTH, following, grant, new_user, sign_in
-from tests.storage.support import query
+from tests.storage.support import tamper
 
 
 async def add_many(client, count, prefix=""):
@@ -85,7 +85,7 @@ async def test_a_restore_is_a_gap_to_those_present_and_absent(either_client):
 
 async def test_after_what_was_trimmed_away_comes_what_is_left(client, tmp_path):
     await add_many(client, 3)
-    query(tmp_path / "test.db", "DELETE FROM changes WHERE position <= 2")
+    await tamper(tmp_path / "test.db", "DELETE FROM changes WHERE position <= 2")
     async with following(client, after=1) as stream:
         told = [await stream.next() for _ in range(2)]
     assert [(each["event"], each["position"]) for each in told] == [("gap", 2), ("doc.added", 3)]

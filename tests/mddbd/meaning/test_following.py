@@ -15,7 +15,7 @@ from tests.mddbd.meaning.provider import CRASH, POISON
 from tests.mddbd.meaning.support import add_all, keys, near, settled, until_stats
 from tests.mddbd.samples import call
 from tests.mddbd.test_memory import clock  # noqa: F401
-from tests.storage.support import query
+from tests.storage.support import query, tamper
 
 SECTIONS = "# Page\n" + "".join(f"\n## Part {n}\n\nText {n}.\n" for n in range(5))
 LARGE = "".join(f"## Part {n}\n\n{'text ' * 50}\n\n" for n in range(400))
@@ -62,7 +62,7 @@ async def test_a_search_waits_for_what_has_just_been_written(client):
 
 async def test_an_expired_document_is_not_found_and_takes_no_place(client, tmp_path):
     await add_all(client, {"a": "car", "b": "car and tax"})
-    query(tmp_path / "test.db", "UPDATE documents SET expires_at = 1 WHERE key = 'a'")
+    await tamper(tmp_path / "test.db", "UPDATE documents SET expires_at = 1 WHERE key = 'a'")
     assert keys(await near(client, "car", topK=1)) == ["b"]
 
 

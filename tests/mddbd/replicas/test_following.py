@@ -104,7 +104,7 @@ async def test_one_replica_delivers_webhooks_and_another_takes_over(replica, aio
 async def test_expiry_is_taken_over(replica, postgres):
     first, second = await replica(), await replica()
     await second.add(ttl=1000)
-    ask_postgres(postgres.url(), "UPDATE documents SET expires_at = 1")
+    await asyncio.to_thread(ask_postgres, postgres.url(), "UPDATE documents SET expires_at = 1")
     async with following(second) as stream:
         await first.stop()
         assert (await stream.next())["event"] == "doc.deleted"

@@ -47,10 +47,11 @@ def cut_off(postgres, monkeypatch):
     return cut_off
 
 
-def lose(postgres, document):
+async def lose(postgres, document):
     """As a standby that lacks the last commit."""
     revision = document["revision"]
-    ask_postgres(
+    await asyncio.to_thread(
+        ask_postgres,
         postgres.url(),
         "BEGIN",
         f"DELETE FROM documents WHERE revision = {revision}",
@@ -72,7 +73,7 @@ async def test_commits_lost_in_a_failover_are_forgotten(replica, postgres):
     lost = await one.add("lost", "word")
     assert await found(two, "word") == ["kept", "lost"]
 
-    lose(postgres, lost)
+    await lose(postgres, lost)
 
     assert (await two.add("new", "word"))["revision"] > lost["revision"]
     async with asyncio.timeout(PATIENCE):
@@ -87,7 +88,7 @@ async def test_a_loss_is_noticed_though_another_has_written_past_it(
     assert await found(one, "amber") == ["lost"]
 
     async with cut_off():
-        lose(postgres, lost)
+        await lose(postgres, lost)
         fail_over(monkeypatch)
         two = await replica()
         for key in "ab":

@@ -7,7 +7,7 @@ from mddbd.database.shared import SharedDatabase
 from storage.checks.invariants import INVARIANTS, LOST_COUNTER
 from tests.engines import url_for
 from tests.mddbd.samples import call, fill
-from tests.storage.support import query
+from tests.storage.support import query, tamper
 
 REPAIRABLE = {
     "a text without a revision": "INSERT INTO bodies VALUES (99, 'x')",
@@ -61,7 +61,7 @@ def test_every_invariant_is_broken_here():
 async def test_what_is_derived_is_repaired(database, path, fault):
     tables = ("documents", "bodies", "links", "document_meta")
     before = [sorted(query(path, f"SELECT * FROM {table}")) for table in tables]
-    query(path, REPAIRABLE[fault])
+    await tamper(path, REPAIRABLE[fault])
     assert any(each.startswith(fault) and can for each, can in await faults(database))
 
     repair = await call(database, "repair_database")
@@ -73,7 +73,7 @@ async def test_what_is_derived_is_repaired(database, path, fault):
 
 @pytest.mark.parametrize("fault", LOST)
 async def test_what_is_lost_is_named_and_left_alone(database, path, fault):
-    query(path, LOST[fault])
+    await tamper(path, LOST[fault])
     before = query(path, "SELECT * FROM bodies")
     for operation in ("check_database", "repair_database"):
         found = await faults(database, operation)
@@ -88,7 +88,7 @@ async def put_on_disk(database, collection):
 
 async def test_an_index_that_differs_is_rebuilt(database, path):
     await put_on_disk(database, "notes")
-    query(path, "UPDATE documents SET deleted_at = 4e9 WHERE key = '7'")
+    await tamper(path, "UPDATE documents SET deleted_at = 4e9 WHERE key = '7'")
     [(fault, _)] = await faults(database)
     assert fault.startswith("the text index differs from the database, as in '7'")
     assert await faults(database, "repair_database") == []

@@ -9,7 +9,7 @@ from storage.search.upkeep.follower import Follower
 from storage.store import Store
 from tests.mcp_endpoint import wire
 from tests.mddbd.service.support import CLOSED, new_user, scrape, signed_in
-from tests.storage.support import query
+from tests.storage.support import tamper
 
 
 async def call(client, method, params=None, meta=None):
@@ -124,10 +124,9 @@ async def test_a_sane_request_id_comes_back_and_another_is_replaced(client, sent
 async def test_health_fails_when_the_database_cannot_be_read_and_names_no_path(
     either_client, tmp_path
 ):
-    # In a thread: on PostgreSQL it waits for statements that only this loop can finish.
-    await asyncio.to_thread(query, tmp_path / "test.db", "ALTER TABLE store RENAME TO lost")
+    await tamper(tmp_path / "test.db", "ALTER TABLE store RENAME TO lost")
     answer, samples = await either_client.rest("health"), await scrape(either_client)
-    await asyncio.to_thread(query, tmp_path / "test.db", "ALTER TABLE lost RENAME TO store")
+    await tamper(tmp_path / "test.db", "ALTER TABLE lost RENAME TO store")
     assert (answer.status, answer.json["status"]) == (503, "unhealthy")
     assert b"test.db" not in answer.body
     assert samples["mddb_database_up",] == 0
