@@ -9,6 +9,7 @@ import pytest
 
 from storage.errors import Invalid, TooLarge
 from storage.files import NO_STAMP, lasting_stamp_of, stamp_of
+from storage.folders import ignoring
 from storage.folders.tree import Tree
 from tests.storage.folders.support import write
 
@@ -47,13 +48,18 @@ PATTERNS = [
     "/",
     "!/a/b",
     "!**/y.md",
+    "a//",
+    "**/*",
+    "é?.md",
+    "??.md",
 ]
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")
 def test_it_leaves_out_what_git_does(root, path):
     folders = ("", "a/", "b/", "a/a/", "a/b/", "b/a/", "a/b/a/")
-    write(root, {folder + name: "" for folder in folders for name in ("x.md", "y.md")})
+    names = ("x.md", "y.md", "é.md", "é .md")
+    write(root, {folder + name: "" for folder in folders for name in names})
     subprocess.run(["git", "init", "-q"], cwd=root, check=True)
     choose = random.Random(0)
     for _ in range(300):
@@ -63,8 +69,8 @@ def test_it_leaves_out_what_git_does(root, path):
             for folder in ("", "a/", "a/b/")
         }
         write(root, rules)
-        command = ["git", "ls-files", "--others", "--exclude-per-directory=.gitignore", "*.md"]
-        kept = subprocess.check_output(command, cwd=root, text=True).split()
+        command = ["git", "ls-files", "-oz", "--exclude-per-directory=.gitignore", "*.md"]
+        kept = subprocess.check_output(command, cwd=root, text=True).split("\0")[:-1]
         assert sorted(Tree(root, path, 1000).list().stamps) == sorted(kept), rules
 
 
@@ -75,6 +81,19 @@ def test_it_leaves_out_what_git_does(root, path):
 def test_only_a_line_feed_ends_a_rule(root, path, rules, kept):
     write(root, {".gitignore": rules.encode(), kept: ""})
     assert list(Tree(root, path, 1000).list().stamps) == [kept]
+
+
+def test_a_rule_of_many_stars_is_decided(root, path):
+    """An engine that backtracks would never finish."""
+    kept, left_out = "a" * 200 + ".md", "a" * 200 + "b.md"
+    write(root, {".gitignore": "*a" * 40 + "*b.md", kept: "", left_out: ""})
+    assert list(Tree(root, path, 1000).list().stamps) == [kept]
+
+
+def test_a_gitignore_too_large_to_match_with_is_reported(root, path, monkeypatch):
+    monkeypatch.setattr(ignoring, "_MAX_MATCHER_BYTES", 10_000)
+    write(root, {".gitignore": "\n".join(f"draft-{number}.md" for number in range(1000))})
+    assert Tree(root, path, 10**6).list().errors == {".gitignore": "it has too many patterns"}
 
 
 @pytest.fixture
