@@ -16,6 +16,7 @@ _OPENING = re.compile(rb"(?:\xef\xbb\xbf)?[\r\n]{0,16}---[ \t]*(?:\r\n|\r|\n)")
 _CLOSING = re.compile(rb"[\r\n](?:---|\.\.\.)[ \t]*(?:\r\n|\r|\n|\Z)")
 _FIELD = re.compile(rb"\s*(?:\{|[^\s#>|!*\[-][^:]{0,255}:(?:\s|\Z))")
 _SNIFFED_BYTES = 4096
+_NULLS = ("~", "null", "Null", "NULL")
 
 
 class Block(NamedTuple):
@@ -118,7 +119,8 @@ def _read_value(
     if depth > MAX_DEPTH:
         raise _Unusable(f"it nests deeper than {MAX_DEPTH} levels")
     if isinstance(event, yaml.ScalarEvent):
-        if event.value:
+        is_bare, _ = event.implicit
+        if event.value and not (is_bare and event.value in _NULLS):
             meta.setdefault(name, []).append(event.value)
     elif isinstance(event, yaml.MappingStartEvent):
         _read_mapping(events, f"{name}.", meta, depth + 1)

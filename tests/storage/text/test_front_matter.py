@@ -21,6 +21,10 @@ def read(text):
         ("by:\n- name: x\n- name: y", {"by.name": ["x", "y"]}),
         ("a: 1\na: 2", {"a": ["1", "2"]}),
         ("blank:\nnone: []\nkept: x", {"kept": ["x"]}),
+        (
+            "a: null\nb: ~\nc: [NULL, 'null', nulls]\nnull: x",
+            {"c": ["null", "nulls"], "null": ["x"]},
+        ),
         ("note: |\n  one\n  two", {"note": ["one\ntwo\n"]}),
         ('{"json": "too"}', {"json": ["too"]}),
         ("run: !!python/object/apply:os.system [ls]", {"run": ["ls"]}),
