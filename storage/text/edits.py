@@ -119,9 +119,10 @@ def _in_section(body: bytes, action: Action, section: Section, text: bytes) -> S
 def _without_heading(text: bytes, heading: bytes) -> bytes:
     """A section is read with its heading, so it often comes back with it."""
     heading = heading.removesuffix(b"\n") + b"\n"
-    if not (text + b"\n").startswith(heading):
+    start, _ = _filled_lines(text)
+    if not (text + b"\n").startswith(heading, start):
         return text
-    under = text[len(heading) :]
+    under = text[start + len(heading) :]
     return under[slice(*_filled_lines(under))] if under.strip(_BLANK) else b""
 
 

@@ -102,6 +102,7 @@ def test_a_section_sent_back_as_it_was_read_changes_nothing(body):
         ("a\n# A\nB\n=\n", "delete_section", {"section": "A"}, "a\n\nB\n=\n"),
         ("# A\na\n# B\n", "replace_section", {"section": "A", "text": ""}, "# A\n# B\n"),
         ("# A\na\n", "replace_section", {"section": "A", "text": "# A\n\nx\n\n"}, "# A\nx\n"),
+        ("# A\na\n", "replace_section", {"section": "A", "text": "\n \n# A\nx"}, "# A\nx\n"),
         ("# A\na\n", "replace_section", {"section": "A", "text": "# AB"}, "# A\n# AB\n"),
         ("# A\ra\r# B\rb\r", "delete_section", {"section": "B"}, "# A\ra\r"),
         ("# A\nx\n# B\nx", "replace", {"section": "B", "find": "x", "text": ""}, "# A\nx\n# B\n"),
