@@ -84,7 +84,7 @@ def export_command(
             output.flush()
         return Report(collection=collection, exported=exporter.documents)
 
-    report = with_database(settings, export)
+    report = with_database(settings, export, only_reads=True)
     if as_json:
         print_json(report)
     elif not to_stdout:

@@ -47,7 +47,7 @@ def search_command(
                     click.echo(f"{progress}\x1b[K\r", err=True, nl=False)
                 await asyncio.sleep(_INDEX_POLL_SECONDS)
 
-    hits = with_database(settings, search)
+    hits = with_database(settings, search, only_reads=True)
     for warning in (*(hits.warnings or ()), *filter(None, [hits.hint])):
         warn(warning)
     if as_json:
@@ -98,7 +98,7 @@ def get_command(
             whole.end_line, whole.next_line = page.end_line, page.next_line
         return whole
 
-    document = with_database(settings, get)
+    document = with_database(settings, get, only_reads=True)
     text = document.content_md or ""
     if document.hint:
         warn(document.hint)

@@ -16,6 +16,8 @@ from mddbd.operations.arguments import Dialect, validate
 from mddbd.operations.collections.folders import bind_as_set, wait_for_folders
 from mddbd.operations.operation import Caller, Database, Nothing, Operation, RequestT, ResultT
 from mddbd.service.tuning import tune_process
+from storage.backup.folder import BackupFolder
+from storage.backup.viewing import is_backup, view_of
 from storage.errors import Failure
 
 _Result = TypeVar("_Result")
@@ -31,11 +33,14 @@ def serve(server: Coroutine[Any, Any, None]) -> None:
 
 
 def with_database(
-    settings: Settings, work: Callable[[Database, Caller], Awaitable[_Result]]
+    settings: Settings,
+    work: Callable[[Database, Caller], Awaitable[_Result]],
+    *,
+    only_reads: bool = False,
 ) -> _Result:
     """A command has no later chance to see the files, so it waits for a scan that it starts."""
 
-    async def open_and_work() -> _Result:
+    async def open_and_work(settings: Settings) -> _Result:
         # Under a command's settings a job could lose documents to a limit, or its callback.
         async with SharedDatabase.open(settings, is_command=True) as database:
             caller = Caller("cli", settings.mode, write_back=settings.write_back)
@@ -44,12 +49,22 @@ def with_database(
                 await database.call(wait_for_folders, Nothing(), caller)
             return await work(database, caller)
 
-    return run(open_and_work())
+    async def work_on_a_view() -> _Result:
+        folder = BackupFolder(settings.path, settings.backup_dir).path
+        async with view_of(settings.path) as view:
+            changes = {"path": view, "watch": {}, "backup_dir": folder}
+            return await open_and_work(settings.model_copy(update=changes))
+
+    if only_reads and not settings.database_url and is_backup(settings.path):
+        return run(work_on_a_view())
+    return run(open_and_work(settings))
 
 
 def call(settings: Settings, operation: Operation[RequestT, ResultT], request: RequestT) -> ResultT:
     return with_database(
-        settings, lambda database, caller: database.call(operation, request, caller)
+        settings,
+        lambda database, caller: database.call(operation, request, caller),
+        only_reads=not operation.writes,
     )
 
 

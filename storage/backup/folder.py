@@ -6,7 +6,7 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from storage.engines.ownership import beside
+from storage.engines.ownership import SIDE_SUFFIXES, beside
 from storage.errors import Conflict, Invalid, NotFound
 
 _MAX_NAME_BYTES = 240
@@ -76,7 +76,8 @@ class BackupFolder:
             raise Invalid(
                 f"a backup's name must not start with a dot, or pass {_MAX_NAME_BYTES} bytes"
             )
-        if str(path).casefold().startswith(str(self._database).casefold()):
+        spelt = str(path).casefold()
+        if spelt.startswith(str(self._database).casefold()) or spelt.endswith(SIDE_SUFFIXES):
             raise Invalid(f"{path.name!r} is named like the database's own files: choose another")
         return path
 

@@ -35,6 +35,8 @@ async def rescue(
         async with copies.staged(backup.path, database) as copy:
             await _leave_the_past(copy, options.clock())
             is_salvaged = await _salvage(copy, database, with_accounts)
+            async with sqlite.connected(copy, writes=True) as successor:
+                await sqlite.put_in_service(successor)
             kept = await asyncio.to_thread(_replace, database, copy, int(options.clock()))
             return Rescued(kept, has_todays_accounts=is_salvaged and not with_accounts)
 

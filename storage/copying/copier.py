@@ -63,7 +63,7 @@ async def _check_source(source: Snapshot) -> None:
     if not (version := await source.format()):
         raise Invalid("the source holds no database of mddbd")
     if version != len(MIGRATIONS):
-        way_out = "upgrade mddbd" if version > len(MIGRATIONS) else "run `mddbd check` on it first"
+        way_out = "upgrade mddbd" if version > len(MIGRATIONS) else "serve it once, to migrate it"
         raise Invalid(f"the source is in format {version}, and not {len(MIGRATIONS)}: {way_out}")
     if damage := await damage_in(source):
         raise Invalid(f"the source is damaged ({damage}): copy a backup of it")

@@ -68,6 +68,7 @@ async def _filling(path: Path) -> AsyncIterator[Destination]:
         await sqlite.migrate(database, await sqlite.format_of(database, path))
         async with database.transaction():
             yield database
+        await sqlite.put_in_service(database)
 
 
 def _is_there(path: Path) -> bool:

@@ -9,6 +9,9 @@ from typing import IO
 
 from storage.errors import Unavailable
 
+SIDE_SUFFIXES = ("-wal", "-shm", "-journal", ".lock", ".claim", ".presence")
+"""Of the files beside a database that are held open while it is."""
+
 
 class AlreadyOwned(Unavailable):
     """Another process has the database open."""

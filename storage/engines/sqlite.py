@@ -28,7 +28,6 @@ _READERS = 4
 _LENGTHS = {"BLOB": 'length("{}")', "TEXT": 'length(CAST("{}" AS BLOB))'}
 _RESTORING = "stop every mddbd that uses it, and run `mddbd restore` with a backup"
 _WRITER_PRAGMAS = (
-    "journal_mode = WAL",
     "synchronous = FULL",  # With less, a power cut can lose acknowledged commits.
     "fullfsync = ON",  # On macOS, plain fsync stops at the drive's cache.
     f"journal_size_limit = {8 * 1024 * 1024}",
@@ -41,6 +40,11 @@ class Unusable(Unavailable):
     def __init__(self, path: Path, problem: str, way_out: str) -> None:
         super().__init__(f"{path} {problem}: {way_out}")
         self.problem = problem
+        self._way_out = way_out
+
+    def of(self, original: Path) -> Self:
+        """The same, said of the file that this one is a copy of."""
+        return type(self)(original, self.problem, self._way_out)
 
 
 class Corrupt(Unusable):
@@ -156,6 +160,7 @@ class SqliteEngine:
             with _explaining_failure(path):
                 writer = await connect()
                 version = await format_of(writer, path)
+                await put_in_service(writer)
                 for pragma in _WRITER_PRAGMAS:
                     await writer.execute(f"PRAGMA {pragma}")
                 await migrate(writer, version)
@@ -303,6 +308,11 @@ async def migrate(connection: Connection, version: int) -> None:
             await connection.execute(statement)
         await connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
         await connection.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+
+
+async def put_in_service(connection: Connection) -> None:
+    """Its journal mode is what tells a database from a backup."""
+    await connection.execute("PRAGMA journal_mode = WAL")
 
 
 @contextmanager

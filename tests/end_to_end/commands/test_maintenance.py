@@ -140,3 +140,47 @@ def test_a_command_erases_no_history_that_the_server_would_keep(workspace, datab
 
     assert texts(database) == [("amber",), ("birch",)]
     assert query(database, "SELECT * FROM changes") == changes
+
+
+@pytest.fixture
+def backup_of_a_folder(workspace):
+    """Its file has changed since."""
+    workspace.write({"notes/a.md": "amber"})
+    workspace.run("get", "notes", "a.md", MDDB_WATCH="notes=notes")
+    backup = Path(workspace.json("backup", "old.db")["backup"])
+    workspace.write({"notes/a.md": "birch"})
+    return backup
+
+
+def test_reading_a_backup_gives_what_it_held_and_changes_nothing(workspace, backup_of_a_folder):
+    workspace.write({"scratch/.keep": ""})
+    before, there = backup_of_a_folder.read_bytes(), ("--db", backup_of_a_folder)
+    usual = {"MDDB_WATCH": "notes=notes", "TMPDIR": str(workspace.folder / "scratch")}
+
+    assert workspace.run("get", "notes", "a.md", *there, **usual).stdout == b"amber"
+    assert workspace.json("search", "amber", *there, **usual)["total"] == 1
+    assert workspace.json("check", *there, **usual)["faults"] == []
+    assert b"amber" in workspace.run("export", "--collection", "notes", *there, **usual).stdout
+
+    assert backup_of_a_folder.read_bytes() == before
+    assert list(backup_of_a_folder.parent.iterdir()) == [backup_of_a_folder]
+    assert [each.name for each in (workspace.folder / "scratch").iterdir()] == [".keep"]
+
+
+def test_a_backup_that_is_cut_short_is_named_as_such(workspace, backup_of_a_folder):
+    backup_of_a_folder.write_bytes(backup_of_a_folder.read_bytes()[:5000])
+    refused = workspace.run("get", "notes", "a.md", "--db", backup_of_a_folder)
+    assert b"old.db is damaged or cut short" in refused.stderr
+
+
+@pytest.mark.parametrize("command", [("restore", "old.db"), ("copy", "backups/old.db", "mddb.db")])
+def test_a_database_made_of_a_backup_follows_its_folder(workspace, backup_of_a_folder, command):
+    (workspace.folder / "mddb.db").unlink()
+    assert workspace.run(*command).returncode == 0
+    assert workspace.run("get", "notes", "a.md").stdout == b"birch"
+
+
+def test_the_side_files_of_a_backup_are_not_listed(workspace, backup_of_a_folder):
+    assert workspace.run("check", "--repair", "--db", backup_of_a_folder).returncode == 0
+    assert len(list(backup_of_a_folder.parent.iterdir())) > 1
+    assert [each["name"] for each in workspace.json("backup", "--list")["backups"]] == ["old.db"]
