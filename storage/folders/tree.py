@@ -11,7 +11,7 @@ from threading import Event
 import webencodings
 
 from storage.documents import MARKDOWN_EXTENSIONS, check_name
-from storage.engines.ownership import beside
+from storage.engines.ownership import SIDE_SUFFIXES, beside
 from storage.errors import Failure, Invalid, TooLarge
 from storage.files import NO_STAMP, File, file_of, stamp_of
 from storage.folders import ignoring
@@ -23,7 +23,7 @@ STAGED_PREFIX = ".mddbd-"
 Identity = tuple[int, int]
 
 # Closing any descriptor of one of these would drop the locks that the process has on it.
-_DATABASE_SUFFIXES = ("", "-wal", "-shm", ".lock", ".claim", ".presence")
+_DATABASE_SUFFIXES = ("", *SIDE_SUFFIXES)
 
 
 @dataclass(slots=True)
@@ -120,7 +120,9 @@ class Tree:
         try:
             rules = self.rules_in(folder, rules)
         except Failure as failure:
-            listing.errors[prefix + ignoring.FILE_NAME] = str(failure)
+            # Without its rules, files that were meant to stay out would be taken.
+            listing.errors[folder] = f"its {ignoring.FILE_NAME} cannot be used: {failure}"
+            return
         for entry in found:
             path = prefix + entry.name
             if entry.name.startswith(STAGED_PREFIX):

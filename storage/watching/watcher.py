@@ -9,7 +9,7 @@ from functools import partial
 
 from storage.concurrency.offload import map_in_turns, offload_if
 from storage.engines.engine import Reader, Transaction
-from storage.errors import Failure
+from storage.errors import Failure, Unavailable
 from storage.files import NO_STAMP
 from storage.folders import ledger
 from storage.folders.bindings import Folder, State
@@ -106,6 +106,8 @@ class Watcher:
         listing = await asyncio.to_thread(folder.tree.list, None, self._stop)
         self._scanned_at = time.monotonic()
         self._scan_seconds = self._scanned_at - started
+        if identity is not None and (trouble := listing.errors.get("")):
+            raise Unavailable(trouble)
         if identity is None or (identity != folder.identity and await self._is_bare(listing)):
             folder.identity, self._gone, self._unsettled = None, set(), set()
             self._become(State.MISSING)

@@ -90,10 +90,19 @@ def test_a_rule_of_many_stars_is_decided(root, path):
     assert list(Tree(root, path, 1000).list().stamps) == [kept]
 
 
-def test_a_gitignore_too_large_to_match_with_is_reported(root, path, monkeypatch):
+@pytest.mark.parametrize(("max_bytes", "cause"), [(10**6, "too many patterns"), (100, "100")])
+def test_a_folder_whose_gitignore_cannot_be_used_is_neither_taken_nor_dropped(
+    root, path, monkeypatch, max_bytes, cause
+):
     monkeypatch.setattr(ignoring, "_MAX_MATCHER_BYTES", 10_000)
-    write(root, {".gitignore": "\n".join(f"draft-{number}.md" for number in range(1000))})
-    assert Tree(root, path, 10**6).list().errors == {".gitignore": "it has too many patterns"}
+    rules = "\n".join(f"draft-{number}.md" for number in range(1000))
+    write(root, {"a.md": "", "b/.gitignore": rules, "b/draft-1.md": "", "b/c/kept.md": ""})
+
+    listing = Tree(root, path, max_bytes).list()
+
+    assert (list(listing.stamps), list(listing.errors)) == (["a.md"], ["b"])
+    assert cause in listing.errors["b"]
+    assert not listing.lacks("b/c/kept.md")
 
 
 @pytest.fixture

@@ -162,6 +162,18 @@ async def test_a_change_to_a_gitignore_takes_effect(path, root):
         await until_it_holds(store, {"x/b.md": "b"})
 
 
+async def test_a_folder_waits_for_a_gitignore_that_it_can_use(path, root):
+    write(root, {"a.md": "a", "private.md": "p", ".gitignore": "private.md"})
+    async with watched(path, root) as store:
+        assert await texts_in(store) == {"a.md": "a"}
+    write(root, {".gitignore": "private.md\n" * 100})
+    async with watched(path, max_document_bytes=1000) as store:
+        assert "its .gitignore cannot be used" in folder_of(store).notice
+        assert await texts_in(store) == {"a.md": "a"}
+        write(root, {".gitignore": "private.md", "b.md": "b"})
+        await until_it_holds(store, {"a.md": "a", "b.md": "b"})
+
+
 async def test_a_link_follows_its_target_only_within_the_folder(path, root):
     write(root.parent, {"notes/a.md": "0", "outside/secret.md": "secret"})
     (root / "inner.md").symlink_to("a.md")
