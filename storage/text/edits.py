@@ -118,11 +118,12 @@ def _in_section(body: bytes, action: Action, section: Section, text: bytes) -> S
 
 def _without_heading(text: bytes, heading: bytes) -> bytes:
     """A section is read with its heading, so it often comes back with it."""
-    heading = heading.removesuffix(b"\n") + b"\n"
+    lines = heading.removesuffix(b"\n").split(b"\n")
     start, _ = _filled_lines(text)
-    if not (text + b"\n").startswith(heading, start):
+    *first, under = (text[start:] + b"\n").split(b"\n", len(lines))
+    if list(map(bytes.rstrip, first)) != list(map(bytes.rstrip, lines)):
         return text
-    under = text[start + len(heading) :]
+    under = under[:-1]
     return under[slice(*_filled_lines(under))] if under.strip(_BLANK) else b""
 
 

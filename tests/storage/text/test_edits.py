@@ -103,6 +103,8 @@ def test_a_section_sent_back_as_it_was_read_changes_nothing(body):
         ("# A\na\n# B\n", "replace_section", {"section": "A", "text": ""}, "# A\n# B\n"),
         ("# A\na\n", "replace_section", {"section": "A", "text": "# A\n\nx\n\n"}, "# A\nx\n"),
         ("# A\na\n", "replace_section", {"section": "A", "text": "\n \n# A\nx"}, "# A\nx\n"),
+        ("# A \na\n", "replace_section", {"section": "A", "text": "# A\t\nx"}, "# A \nx\n"),
+        ("# A\na\n", "replace_section", {"section": "A", "text": "    # A"}, "# A\n    # A\n"),
         ("# A\na\n", "replace_section", {"section": "A", "text": "# AB"}, "# A\n# AB\n"),
         ("# A\ra\r# B\rb\r", "delete_section", {"section": "B"}, "# A\ra\r"),
         ("# A\nx\n# B\nx", "replace", {"section": "B", "find": "x", "text": ""}, "# A\nx\n# B\n"),
