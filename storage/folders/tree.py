@@ -121,7 +121,7 @@ class Tree:
             rules = self.rules_in(folder, rules)
         except Failure as failure:
             # Without its rules, files that were meant to stay out would be taken.
-            listing.errors[folder] = f"its {ignoring.FILE_NAME} cannot be used: {failure}"
+            listing.errors[folder] = f"{prefix}{ignoring.FILE_NAME} cannot be used: {failure}"
             return
         for entry in found:
             path = prefix + entry.name

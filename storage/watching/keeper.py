@@ -13,6 +13,7 @@ from storage.engines.engine import Engine, Transaction
 from storage.errors import Invalid, TooLarge
 from storage.folders import ledger
 from storage.folders.bindings import WATCHER, Folder
+from storage.folders.tree import parents_of
 from storage.options import StoreOptions
 from storage.watching.watcher import Absorb, Watcher
 from storage.writer import Writer
@@ -44,7 +45,10 @@ class Folders:
 
     def why_skipped(self, address: Address) -> str | None:
         folder = self._bindings.get(address.collection)
-        return folder.skipped.get(address.key) if folder else None
+        if not folder or not folder.skipped:
+            return None
+        reasons = map(folder.skipped.get, (address.key, *parents_of(address.key)))
+        return next(filter(None, reasons), None)
 
     def linked_files(self, collection: str) -> Set[str]:
         folder = self._bindings.get(collection)

@@ -125,7 +125,8 @@ class Watcher:
 
     async def _is_bare(self, listing: Listing) -> bool:
         """Whether it looks as a mount point does: every file gone, and none seen to go."""
-        if listing.stamps or listing.staged:
+        has_unusable_rules = not listing.folders.isdisjoint(listing.errors)
+        if listing.stamps or listing.staged or has_unusable_rules:
             return False
         return await ledger.has_any(self._database, self._folder.collection)
 

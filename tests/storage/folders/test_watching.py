@@ -168,10 +168,21 @@ async def test_a_folder_waits_for_a_gitignore_that_it_can_use(path, root):
         assert await texts_in(store) == {"a.md": "a"}
     write(root, {".gitignore": "private.md\n" * 100})
     async with watched(path, max_document_bytes=1000) as store:
-        assert "its .gitignore cannot be used" in folder_of(store).notice
+        assert ".gitignore cannot be used" in folder_of(store).notice
         assert await texts_in(store) == {"a.md": "a"}
         write(root, {".gitignore": "private.md", "b.md": "b"})
         await until_it_holds(store, {"a.md": "a", "b.md": "b"})
+
+
+async def test_a_document_says_which_gitignore_keeps_it_stale(path, root):
+    write(root, {"x/y/a.md": "a"})
+    async with watched(path, root) as store:
+        assert await texts_in(store) == {"x/y/a.md": "a"}
+    write(root, {"x/.gitignore": "private.md\n" * 100})
+    async with watched(path, max_document_bytes=1000) as store:
+        assert folder_of(store).state is State.WATCHING
+        why = store.folders.why_skipped(Address("notes", "x/y/a.md", None))
+        assert why.startswith("x/.gitignore cannot be used")
 
 
 async def test_a_link_follows_its_target_only_within_the_folder(path, root):
