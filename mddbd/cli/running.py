@@ -10,7 +10,7 @@ import click
 
 from config.settings import Settings
 from config.sources import BadSettings
-from mddbd.cli.terminal import printable
+from mddbd.cli.terminal import printable, warn
 from mddbd.database.shared import SharedDatabase
 from mddbd.operations.arguments import Dialect, validate
 from mddbd.operations.collections.folders import bind_as_set, wait_for_folders
@@ -23,6 +23,7 @@ from storage.errors import Failure
 _Result = TypeVar("_Result")
 
 _FLAGS = Dialect(spell=lambda name: name.replace("_", "-"))
+_CALLING_NOBODY: dict[str, object] = {"watch": {}, "embedding_provider": "none"}
 
 
 def serve(server: Coroutine[Any, Any, None]) -> None:
@@ -52,7 +53,8 @@ def with_database(
     async def work_on_a_view() -> _Result:
         folder = BackupFolder(settings.path, settings.backup_dir).path
         async with view_of(settings.path) as view:
-            changes = {"path": view, "watch": {}, "backup_dir": folder}
+            warn(f"{settings.path} is a backup, so this is as it was made, and follows no folder")
+            changes = {"path": view, "backup_dir": folder} | _CALLING_NOBODY
             return await open_and_work(settings.model_copy(update=changes))
 
     if only_reads and not settings.database_url and is_backup(settings.path):

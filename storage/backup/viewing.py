@@ -7,13 +7,14 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
+from storage.checks.invariants import damage_in
 from storage.concurrency.finishing import to_the_end
 from storage.engines import sqlite
 
 _HEADER = b"SQLite format 3\0"
 _JOURNAL_MODE = slice(18, 20)
 _NO_WRITE_AHEAD_LOG = b"\1\1"
-_REACHING_OUT = ("folders", "folder_files", "folder_outbox", "webhooks")
+_REACHING_OUT = ("folders", "folder_files", "folder_outbox", "webhooks", "embedding_configs")
 
 
 def is_backup(path: Path) -> bool:
@@ -29,13 +30,16 @@ def is_backup(path: Path) -> bool:
 
 @asynccontextmanager
 async def view_of(backup: Path) -> AsyncIterator[Path]:
-    """A private copy that follows no folder and calls no webhook. It goes at the end."""
+    """A private copy that follows no folder and calls nobody. It goes at the end."""
     scratch = tempfile.TemporaryDirectory(prefix="mddbd-")
     try:
         view = Path(scratch.name, "view.db")
         await to_the_end(asyncio.to_thread(shutil.copyfile, backup, view))
         async with sqlite.connected(view, writes=True) as database:
-            await sqlite.migrate(database, await sqlite.format_of(database, view))
+            version = await sqlite.format_of(database, view)
+            if damage := await damage_in(database):  # Emptying a table could hide it.
+                raise sqlite.damaged(view, damage)
+            await sqlite.migrate(database, version)
             for table in _REACHING_OUT:
                 await database.execute(f"DELETE FROM {table}")
         yield view

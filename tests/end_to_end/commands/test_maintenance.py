@@ -1,3 +1,4 @@
+import asyncio
 import json
 import shutil
 from pathlib import Path
@@ -5,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.end_to_end.processes import Workspace
+from tests.mddbd.meaning.provider import Provider
 from tests.storage.support import assert_consistent, query
 
 
@@ -157,7 +159,8 @@ def test_reading_a_backup_gives_what_it_held_and_changes_nothing(workspace, back
     before, there = backup_of_a_folder.read_bytes(), ("--db", backup_of_a_folder)
     usual = {"MDDB_WATCH": "notes=notes", "TMPDIR": str(workspace.folder / "scratch")}
 
-    assert workspace.run("get", "notes", "a.md", *there, **usual).stdout == b"amber"
+    got = workspace.run("get", "notes", "a.md", *there, **usual)
+    assert (got.stdout, b"old.db is a backup" in got.stderr) == (b"amber", True)
     assert workspace.json("search", "amber", *there, **usual)["total"] == 1
     assert workspace.json("check", *there, **usual)["faults"] == []
     assert b"amber" in workspace.run("export", "--collection", "notes", *there, **usual).stdout
@@ -165,6 +168,28 @@ def test_reading_a_backup_gives_what_it_held_and_changes_nothing(workspace, back
     assert backup_of_a_folder.read_bytes() == before
     assert list(backup_of_a_folder.parent.iterdir()) == [backup_of_a_folder]
     assert [each.name for each in (workspace.folder / "scratch").iterdir()] == [".keep"]
+
+
+def test_a_backup_is_checked_in_the_tables_that_reading_it_empties(workspace, backup_of_a_folder):
+    query(backup_of_a_folder, "DROP TABLE webhooks")
+    [found] = workspace.json("check", "--db", backup_of_a_folder)["faults"]
+    assert "the table webhooks is missing" in found["fault"]
+
+
+@pytest.mark.parametrize("is_stored", [False, True])
+async def test_reading_a_backup_embeds_nothing(workspace, backup_of_a_folder, is_stored):
+    async with Provider().serving() as provider:
+        variables = {f"MDDB_{name.upper()}": value for name, value in provider.settings().items()}
+        if is_stored:
+            url, variables = variables["MDDB_EMBEDDING_API_URL"], {}
+            query(
+                backup_of_a_folder,
+                "INSERT INTO embedding_configs VALUES "
+                f"('c', '', 'voyage', NULL, NULL, NULL, '{url}', NULL, 1, 0)",
+            )
+        search = ("search", "amber", "--db", backup_of_a_folder)
+        assert (await asyncio.to_thread(workspace.json, *search, **variables))["total"] == 1
+        assert provider.requests == []
 
 
 def test_a_backup_that_is_cut_short_is_named_as_such(workspace, backup_of_a_folder):
