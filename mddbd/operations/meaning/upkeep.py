@@ -6,6 +6,7 @@ from mddbd.operations.fields import Collection
 from mddbd.operations.lookups import hint_if_unknown
 from mddbd.operations.operation import Access, Nothing, Request, Result, Scope, operation
 from mddbd.operations.server.status import GetStats
+from storage.meaning.index import VectorIndex
 from storage.vectors.results import Coverage
 
 _NAMED_PROBLEMS = 100
@@ -51,7 +52,7 @@ class ModelInUse(Result):
 class VectorStats(ModelInUse):
     index_ready: bool = Field(serialization_alias="index_ready")
     backlog: int
-    """Documents that wait to be embedded."""
+    """Documents that wait to be embedded, or for this daemon to take up their vectors."""
     error: str | None
     chunking: Chunking
     collections: dict[str, CollectionVectors]
@@ -90,7 +91,7 @@ async def vector_stats(request: GetStats, scope: Scope) -> VectorStats:
     return VectorStats(
         **dict(_model(scope)),
         index_ready=bool(index and index.status.is_ready),
-        backlog=sum(c.documents - c.embedded - c.failed for _, c in readable) if index else 0,
+        backlog=_backlog(index, dict(readable)) if index else 0,
         error=index.status.trouble if index else None,
         chunking=Chunking(
             chunk_size=scope.settings.embedding_chunk_size,
@@ -106,6 +107,12 @@ async def vector_stats(request: GetStats, scope: Scope) -> VectorStats:
             for name, each in readable[request.offset :]
         },
     )
+
+
+def _backlog(index: VectorIndex, coverage: dict[str, Coverage]) -> int:
+    """A vector is stored a moment before searches find it, and longer before on another replica."""
+    unstored = sum(each.documents - each.embedded - each.failed for each in coverage.values())
+    return max(unstored, index.pending(list(coverage)))
 
 
 def _model(scope: Scope) -> ModelInUse:

@@ -1,5 +1,8 @@
+import asyncio
+
 import pytest
 
+from storage.vectors.tables import VectorTables
 from tests.mddbd.meaning.provider import Provider
 from tests.mddbd.meaning.support import keys, near, until_stats
 
@@ -56,3 +59,27 @@ async def test_a_stored_model_holds_on_every_replica(replica, provider):
     await until_stats(two, lambda stats: stats["enabled"])
     await until_embedded(two)
     assert keys(await near(two, "sea")) == ["a.md"]
+
+
+async def test_the_backlog_lasts_until_this_replica_can_find_it(replica, provider, monkeypatch):
+    may_adopt, embedded_in = asyncio.Event(), VectorTables.embedded_in
+
+    async def held_back(*arguments):
+        await may_adopt.wait()
+        return await embedded_in(*arguments)
+
+    monkeypatch.setattr(VectorTables, "embedded_in", held_back)
+    provider.gate.clear()
+    embedder = await replica(**provider.settings())
+    await embedder.add(text="ocean")
+    await provider.held.wait()
+    other = await replica(**provider.settings())
+    await until_stats(other, lambda stats: stats["index_ready"])
+
+    provider.gate.set()
+    await until_embedded(embedder)
+    assert (await other.ok("vector-stats"))["backlog"] == 1
+
+    may_adopt.set()
+    await until_embedded(other)
+    assert keys(await near(other, "sea")) == ["a.md"]
