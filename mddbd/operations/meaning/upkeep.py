@@ -1,13 +1,17 @@
 """How far embedding has got, and having it done now."""
 
+from typing import TYPE_CHECKING
+
 from pydantic import Field
 
 from mddbd.operations.fields import Collection
 from mddbd.operations.lookups import hint_if_unknown
 from mddbd.operations.operation import Access, Nothing, Request, Result, Scope, operation
 from mddbd.operations.server.status import GetStats
-from storage.meaning.index import VectorIndex
 from storage.vectors.results import Coverage
+
+if TYPE_CHECKING:  # It loads NumPy, which commands do without.
+    from storage.meaning.index import VectorIndex
 
 _NAMED_PROBLEMS = 100
 
@@ -109,7 +113,7 @@ async def vector_stats(request: GetStats, scope: Scope) -> VectorStats:
     )
 
 
-def _backlog(index: VectorIndex, coverage: dict[str, Coverage]) -> int:
+def _backlog(index: "VectorIndex", coverage: dict[str, Coverage]) -> int:
     """A vector is stored a moment before searches find it, and longer before on another replica."""
     unstored = sum(each.documents - each.embedded - each.failed for each in coverage.values())
     return max(unstored, index.pending(list(coverage)))
