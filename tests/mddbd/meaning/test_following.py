@@ -79,9 +79,10 @@ async def test_a_search_learns_of_each_new_expiry_and_sees_it_pass(clock, client
 
 async def test_a_large_document_delays_no_other_and_resumes_after_a_restart(provider, tmp_path):
     settings = Settings(path=tmp_path / "a.db", **provider.settings())
+    large = LARGE + "sea " * 5  # The provider confuses some of the parts' numbers.
     provider.patience = 2
     async with SharedDatabase.open(settings) as database:
-        await call(database, "add_document", **NOTES, key="large", content_md=LARGE)
+        await call(database, "add_document", **NOTES, key="large", content_md=large)
         await eventually(provider.held)
         held, provider.gate = provider.gate, asyncio.Event()
         provider.gate.set()
@@ -92,7 +93,7 @@ async def test_a_large_document_delays_no_other_and_resumes_after_a_restart(prov
     async with SharedDatabase.open(settings) as database:
         assert (await call(database, "vector_reindex", **NOTES)).total_chunks == 400
     async with SharedDatabase.open(settings) as database:
-        found = await call(database, "vector_search", query="part 399", top_k=1)
+        found = await call(database, "vector_search", query="ocean", top_k=1)
     assert found.results[0].heading == "Part 399"
     assert len(provider.texts) == len(set(provider.texts)) == 402
 
