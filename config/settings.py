@@ -338,12 +338,33 @@ class Settings(BaseModel):
         "The most that the model takes at once, if mddbd does not know.",
         "embedding.maxTokens",
     )
+    embedding_query_prefix: str | None = _setting(
+        None, "Prepended to each query. Without it, the model's own.", "embedding.queryPrefix"
+    )
+    embedding_document_prefix: str | None = _setting(
+        None, "Prepended to each chunk. Without it, the model's own.", "embedding.documentPrefix"
+    )
     embedding_chunk_size: Annotated[int, Field(ge=100, le=100_000)] = _setting(
         1500, "The most bytes of text in one chunk.", "embedding.chunkSize"
     )
 
     max_requests: PositiveInt = _setting(
         1000, "Requests in flight on each port, not counting event streams.", "limits.requests"
+    )
+    max_connections: PositiveInt = _setting(
+        10_000,
+        "Open connections on both ports together. The open file limit may lower it.",
+        "limits.connections",
+    )
+    max_unsent_bytes: PositiveInt = _setting(
+        256 * _MIB,
+        "Total bytes of responses that clients have not yet read.",
+        "limits.unsentBytes",
+    )
+    send_timeout: Timeout = _setting(
+        "30s",
+        "How long a client may stop reading a response before it is disconnected.",
+        "limits.sendTimeout",
     )
     idle_timeout: Timeout = _setting(
         "2m", "How long a connection may take to bring a request's headers.", "limits.idleTimeout"

@@ -1,5 +1,7 @@
 """The change log, which everything derived from documents follows."""
 
+import secrets
+
 from storage.concurrency.signals import Signal
 from storage.documents import Address, Author, Change, ChangeKind
 from storage.engines.engine import Reader, marks
@@ -8,6 +10,11 @@ from storage.reading.reads import Selection, key_range
 
 class Gap(Exception):
     """The log cannot continue from that position. The follower must start over."""
+
+
+def new_commit_id() -> int:
+    """A random ID, by which a follower tells this commit from another at the same position."""
+    return secrets.randbits(63)
 
 
 def leap(now: float) -> int:

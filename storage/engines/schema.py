@@ -332,7 +332,24 @@ _FORMAT_1: Migration = (
     )""",
 )
 
-MIGRATIONS = (_FORMAT_1,)
+_FORMAT_2: Migration = (
+    # A random ID for each commit. Copies of a database share positions after they diverge, but
+    # not commit IDs. `store` holds the ID at the head, which outlives the trimmed log.
+    "ALTER TABLE store ADD COLUMN commit_id INTEGER NOT NULL DEFAULT 0",
+    "ALTER TABLE changes ADD COLUMN commit_id INTEGER NOT NULL DEFAULT 0",
+    Apart(
+        "UPDATE store SET commit_id = random()",
+        "UPDATE store SET commit_id = CAST(random() * 9e18 AS bigint)",
+    ),
+    """UPDATE changes SET commit_id = (SELECT max(commit_id) FROM store)
+        WHERE position = (SELECT max(head) FROM store)""",
+    # Set on a deleted document whose file is ignored. No read returns it or its history.
+    "ALTER TABLE documents ADD COLUMN is_ignored INTEGER NOT NULL DEFAULT 0",
+    "ALTER TABLE embedding_configs ADD COLUMN query_prefix TEXT",
+    "ALTER TABLE embedding_configs ADD COLUMN document_prefix TEXT",
+)
+
+MIGRATIONS = (_FORMAT_1, _FORMAT_2)
 """A database of format N has had the first N."""
 
 _POSTGRES_WORDS = {

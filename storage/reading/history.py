@@ -35,7 +35,9 @@ class Histories:
         """Without a language, a translation that exists goes before one that was deleted."""
         address.check()
         rows = await self._database.fetch(
-            f"{records.select(with_body=False)} WHERE d.collection = ? AND d.key = ?", address[:2]
+            f"""{records.select(with_body=False)}
+            WHERE d.collection = ? AND d.key = ? AND d.is_ignored = 0""",
+            address[:2],
         )
         now = self._options.clock()
         every = {

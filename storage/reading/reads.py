@@ -197,7 +197,7 @@ class DocumentReader:
         _check_filter(selection.filter_meta)
         if selection.deleted and selection.filter_meta:
             raise Invalid("deleted documents cannot be filtered by meta: use a key prefix")
-        terms = [f"NOT ({_VISIBLE})" if selection.deleted else _VISIBLE]
+        terms = [f"NOT ({_VISIBLE}) AND d.is_ignored = 0" if selection.deleted else _VISIBLE]
         parameters: list[object] = [self._now()]
         if selection.collections is not None:
             for name in selection.collections:

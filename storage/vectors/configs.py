@@ -22,6 +22,8 @@ class EmbeddingConfig(NamedTuple):
     api_key: str | None
     is_default: bool
     created_at: int
+    query_prefix: str | None = None
+    document_prefix: str | None = None
 
     @property
     def choice(self) -> tuple[str, str | None, int | None, int | None, str | None, str | None]:
@@ -52,7 +54,7 @@ class EmbeddingConfigs:
                 raise TooLarge(f"there may be {MAX_CONFIGS} embedding configs: delete one first")
             await transaction.execute("DELETE FROM embedding_configs")
             await transaction.execute_many(
-                "INSERT INTO embedding_configs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                "INSERT INTO embedding_configs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
                 list(configs.values()),
             )
             await self._writer.topics.announce(transaction, Topic.EMBEDDING_CONFIGS)

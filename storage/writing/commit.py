@@ -12,6 +12,7 @@ from storage.documents import Author, Change
 from storage.engines.engine import Parameters, Transaction, in_chunks, marks
 from storage.errors import Failure
 from storage.links import paths, saving
+from storage.log import new_commit_id
 from storage.options import StoreOptions
 from storage.reading import records
 from storage.reading.records import Record
@@ -20,13 +21,13 @@ from storage.writing import rules
 from storage.writing.drafts import Draft
 from storage.writing.plan import Plan
 
-_SAVE_DOCUMENT = """INSERT INTO documents VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+_SAVE_DOCUMENT = """INSERT INTO documents VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0)
     ON CONFLICT (number) DO UPDATE SET
         key = excluded.key, lang = excluded.lang, link_name = excluded.link_name,
         revision = excluded.revision, added_at = excluded.added_at,
         updated_at = excluded.updated_at, expires_at = excluded.expires_at,
         deleted_at = excluded.deleted_at, revision_count = excluded.revision_count,
-        meta_count = excluded.meta_count, checksum = excluded.checksum"""
+        meta_count = excluded.meta_count, checksum = excluded.checksum, is_ignored = 0"""
 
 # No lang is empty, so this frees a moved document's key whichever row is saved first.
 _VACATE = "UPDATE documents SET key = CAST(number AS TEXT), lang = '' WHERE number = ?"
@@ -149,9 +150,11 @@ async def _save(transaction: Transaction, plan: Plan, old_head: int) -> None:
     await save("INSERT INTO document_meta VALUES (?, ?, ?)", list(chain.from_iterable(meta)))
     await saving.save(transaction, plan.touched.values(), plan.purged, old_head)
 
-    changes = await map_in_turns(_change_row, plan.changes)
-    await save("INSERT INTO changes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", changes)
-    await save("UPDATE store SET head = ?", [(plan.head,)] if changes else [])
+    if plan.changes:
+        commit_id = new_commit_id()
+        changes = await map_in_turns(lambda change: _change_row(change, commit_id), plan.changes)
+        await save("INSERT INTO changes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", changes)
+        await save("UPDATE store SET head = ?, commit_id = ?", [(plan.head, commit_id)])
 
 
 def _revision_row(revision: tuple[Record, Author]) -> Parameters:
@@ -191,7 +194,7 @@ def _meta_rows(record: Record) -> list[Parameters]:
     ]
 
 
-def _change_row(change: Change) -> Parameters:
+def _change_row(change: Change, commit_id: int) -> Parameters:
     position, at, kind, document, collection, key, lang, author, old_key = change
     who = (author.name, author.transport)
-    return position, at, kind.value, document, collection, key, lang, *who, old_key
+    return position, at, kind.value, document, collection, key, lang, *who, old_key, commit_id
