@@ -1,5 +1,7 @@
-"""One file: whether it has changed, and its bytes as text."""
+"""One file: whether it has changed, its bytes as text, and flushing it to disk."""
 
+import errno
+import fcntl
 import hashlib
 import os
 import time
@@ -16,6 +18,7 @@ _MARK = "\ufeff"
 _SECOND = 1_000_000_000
 _FINE_TICK = _SECOND // 20
 _COARSE_TICK = 2 * _SECOND
+_UNSUPPORTED = (errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOTTY, errno.EINVAL)
 
 
 class Undecodable(Invalid):
@@ -72,3 +75,20 @@ def lasting_stamp_of(status: os.stat_result) -> str:
     """A file that changed in this tick of its clock could change again under the same stamp."""
     tick = _FINE_TICK if status.st_ctime_ns % _SECOND else _COARSE_TICK
     return NO_STAMP if abs(time.time_ns() - status.st_ctime_ns) < tick else stamp_of(status)
+
+
+def fsync(descriptor: int) -> None:
+    """Flush an open file or directory to permanent storage. Blocks.
+
+    On macOS, plain `fsync` stops at the drive's cache, so this uses `F_FULLFSYNC` unless the file
+    system lacks it, as network shares do.
+    """
+    if (full_fsync := getattr(fcntl, "F_FULLFSYNC", None)) is not None:
+        try:
+            fcntl.fcntl(descriptor, full_fsync)
+        except OSError as error:
+            if error.errno not in _UNSUPPORTED:
+                raise
+        else:
+            return
+    os.fsync(descriptor)

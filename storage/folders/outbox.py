@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 from storage.engines.engine import Engine, Transaction
 from storage.errors import Conflict, Failure
+from storage.files import fsync
 from storage.folders import swapping
 from storage.folders.bindings import Folder
 from storage.folders.tree import STAGED_PREFIX, parents_of, prefix_of
@@ -129,7 +130,7 @@ def stage(path: Path, data: bytes, like: os.stat_result | None) -> None:
                 os.fchmod(descriptor, stat.S_IMODE(like.st_mode))
         file.write(data)
         file.flush()
-        os.fsync(descriptor)
+        fsync(descriptor)
 
 
 def discard(root: Path, staged: Iterable[str]) -> None:
@@ -145,6 +146,6 @@ def sync_folders(root: Path, folders: Iterable[str]) -> None:
         with suppress(OSError):  # Not every file system can.
             descriptor = os.open(root / folder, os.O_RDONLY | os.O_DIRECTORY)
             try:
-                os.fsync(descriptor)
+                fsync(descriptor)
             finally:
                 os.close(descriptor)
