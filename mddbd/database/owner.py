@@ -11,6 +11,7 @@ from mddbd.embedding.choice import Embeddings
 from mddbd.events.deliverer import delivering
 from mddbd.operations.jobs.running import running_jobs
 from mddbd.operations.operation import Caller, Operation, RequestT, ResultT, Scope
+from storage.concurrency.supervisor import Supervisor, current_supervisor
 from storage.engines.ownership import beside
 from storage.search.index import TextIndex
 from storage.search.request import IndexOptions
@@ -22,13 +23,15 @@ _CENTURY = 100 * 365 * 24 * 60 * 60
 @dataclass(frozen=True, slots=True)
 class Owner:
     _scope: Scope
+    _supervisor: Supervisor
 
     async def call(
         self, operation: Operation[RequestT, ResultT], request: RequestT, caller: Caller
     ) -> ResultT:
         if operation.uses_store:
             await self._scope.store.topics.catch_up()
-        return await operation.perform(request, replace(self._scope, caller=caller))
+        with self._supervisor.as_current():
+            return await operation.perform(request, replace(self._scope, caller=caller))
 
 
 @asynccontextmanager
@@ -56,13 +59,14 @@ async def own(settings: Settings, *, is_command: bool) -> AsyncIterator[Owner]:
         query_seconds=settings.fts_timeout,
     )
     index_folder = beside(settings.local_path, ".derived") / "text"
-    async with (
-        Store.open(settings.local_path, store_options, url=settings.postgres_url) as store,
-        TextIndex.open(store, index_folder, index_options) as index,
-        Embeddings.open(store, settings) as embeddings,
-        store.folders.watching(index.absorb),
-        delivering(store, settings),
-    ):
-        scope = Scope(store, index, embeddings, settings, time.monotonic(), Caller("job", "wr"))
-        async with nullcontext() if is_command else running_jobs(scope):
-            yield Owner(scope)
+    with current_supervisor().as_current() as supervisor:
+        async with (
+            Store.open(settings.local_path, store_options, url=settings.postgres_url) as store,
+            TextIndex.open(store, index_folder, index_options) as index,
+            Embeddings.open(store, settings) as embeddings,
+            store.folders.watching(index.absorb),
+            delivering(store, settings),
+        ):
+            scope = Scope(store, index, embeddings, settings, time.monotonic(), Caller("job", "wr"))
+            async with nullcontext() if is_command else running_jobs(scope):
+                yield Owner(scope, supervisor)

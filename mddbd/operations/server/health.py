@@ -4,13 +4,14 @@ from typing import Literal
 
 from config.settings import Mode
 from mddbd.operations.operation import Access, Nothing, Result, Scope, operation
+from storage.concurrency.supervisor import current_supervisor
 from storage.errors import Indexing
 from storage.vectors.results import Status
 
 PATIENCE_SECONDS = 5
 """A database that takes longer to answer counts as one that cannot be read."""
 
-Problem = Literal["writes_failing", "indexing", "embedding_failing"]
+Problem = Literal["writes_failing", "indexing", "embedding_failing", "worker_failing"]
 
 
 class Health(Result):
@@ -27,6 +28,7 @@ class Vitals(Result):
     index_is_ready: bool
     index_backlog: int
     embedding: Status | None
+    failing_workers: list[str]
 
 
 @operation(Access.ANYONE)
@@ -44,6 +46,8 @@ async def get_health(request: Nothing, scope: Scope) -> Health:
         problems.append("indexing")
     if vitals.embedding and vitals.embedding.trouble:
         problems.append("embedding_failing")
+    if vitals.failing_workers:
+        problems.append("worker_failing")
     status: Literal["healthy", "degraded"] = "degraded" if problems else "healthy"
     return Health(status=status, mode=scope.caller.mode, problems=problems or None)
 
@@ -69,4 +73,5 @@ async def _vitals(scope: Scope) -> Vitals:
         index_is_ready=index.ready,
         index_backlog=index.backlog,
         embedding=vectors.status if (vectors := scope.embeddings.index) else None,
+        failing_workers=current_supervisor().failing,
     )
