@@ -14,7 +14,7 @@ from storage.concurrency.offload import map_in_turns
 from storage.documents import Author
 from storage.engines.engine import Engine, Transaction
 from storage.errors import Failure, Overloaded, Unavailable, Unreachable
-from storage.folders.bindings import Bindings, Folder
+from storage.folders.bindings import WATCHER, Bindings, Folder
 from storage.folders.gate import Gate
 from storage.folders.outbox import Outbox
 from storage.log import ChangeLog
@@ -22,7 +22,7 @@ from storage.options import StoreOptions
 from storage.writes import Outcome, Write
 from storage.writing import commit, receipts
 from storage.writing.aftermath import Aftermath
-from storage.writing.drafts import Draft, draft, text_size
+from storage.writing.drafts import Draft, draft, resolve_addresses, text_size
 from storage.writing.topics import Topics
 
 _Result = TypeVar("_Result")
@@ -84,7 +84,10 @@ class Writer:
         self, transaction: Transaction, writes: Sequence[Write], author: Author
     ) -> list[Outcome | Failure]:
         """Make writes from within a procedure."""
-        outcomes = await self.gate.apply(transaction, await self._draft(writes, author))
+        drafts: Sequence[Draft | Failure] = await self._draft(writes, author)
+        if author is not WATCHER:  # Its keys are the exact names of files.
+            drafts = await resolve_addresses(transaction, drafts, self._options)
+        outcomes = await self.gate.apply(transaction, drafts)
         await receipts.save_outcomes(transaction, [(author, outcomes)], self._options)
         return outcomes
 
@@ -162,7 +165,8 @@ class Writer:
         drafts = [each for job in group for each in job.drafts]
         try:
             async with self._transaction() as transaction:
-                outcomes = iter(await self.gate.apply(transaction, drafts))
+                resolved = await resolve_addresses(transaction, drafts, self._options)
+                outcomes = iter(await self.gate.apply(transaction, resolved))
                 answers = [(job.author, list(islice(outcomes, len(job.drafts)))) for job in group]
                 await receipts.save_outcomes(transaction, answers, self._options)
         except Exception as error:

@@ -9,6 +9,7 @@ from storage.engines.engine import Reader, Row, in_chunks, marks
 from storage.links import anchors, paths
 from storage.links.resolving import Entry, Resolver, could_be_a_document
 from storage.options import StoreOptions
+from storage.reading.addresses import key_variants
 from storage.reading.reads import DocumentReader, Selection, key_range
 
 Missing = Literal["document", "anchor"]
@@ -64,17 +65,18 @@ class LinkReader:
     async def links_under(self, key_prefix: str) -> Pages:
         """Those of every document whose key has the prefix, in the order of keys."""
         visible, parameters = self.documents.condition(Selection([self._collection]))
-        first, beyond = key_range(key_prefix)
-        after = (first, "", 0)
-        # CROSS JOIN keeps documents outermost, so that their index gives the order.
-        while page := await self._page(
-            f"""documents d CROSS JOIN links l WHERE l.document = d.number
-            AND {visible} AND d.key >= ? AND d.key < ? AND (d.key, d.lang, l.place) > (?, ?, ?)
-            ORDER BY d.key, d.lang, l.place""",
-            (*parameters, after[0], beyond, *after),
-        ):
-            yield page
-            after = (page[-1].source.key, page[-1].source.lang, page[-1].place)
+        after = ("", "", 0)
+        for first, beyond in sorted(map(key_range, key_variants(key_prefix))):
+            after = max(after, (first, "", 0))
+            # CROSS JOIN keeps documents outermost, so that their index gives the order.
+            while page := await self._page(
+                f"""documents d CROSS JOIN links l WHERE l.document = d.number
+                AND {visible} AND d.key >= ? AND d.key < ? AND (d.key, d.lang, l.place) > (?, ?, ?)
+                ORDER BY d.key, d.lang, l.place""",
+                (*parameters, after[0], beyond, *after),
+            ):
+                yield page
+                after = (page[-1].source.key, page[-1].source.lang, page[-1].place)
 
     async def links_named(self, name: str) -> Pages:
         """Those that could lead to a document with that name, from the oldest document on."""

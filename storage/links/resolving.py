@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from storage.documents import MARKDOWN_EXTENSIONS
 from storage.links import paths
+from storage.reading.addresses import fold_lang
 
 _ENDINGS = ("", *MARKDOWN_EXTENSIONS)
 _FILE = re.compile(r"\.(?!\d+\Z)[a-z\d]{1,12}\Z", re.I)
@@ -109,7 +110,8 @@ class Resolver:
             return entry.key.endswith(path) or paths.without_extension(entry.key).endswith(path)
 
         def rank(entry: Entry) -> tuple[object, ...]:
-            language = (entry.lang != source.lang, entry.lang != self._default_lang, entry.lang)
+            is_other_lang = fold_lang(entry.lang) != fold_lang(source.lang)
+            language = (is_other_lang, entry.lang != self._default_lang, entry.lang)
             return not is_exact(entry), len(entry.key), entry.key, language
 
         best = min(entries, key=rank) if len(entries) > 1 else entries[0]

@@ -7,6 +7,7 @@ from storage.engines.engine import Reader
 from storage.errors import NotFound
 from storage.options import StoreOptions
 from storage.reading import records
+from storage.reading.addresses import AddressResolver, has_equivalents
 from storage.reading.records import Record
 
 _OF_A_DOCUMENT = "r.document = d.number"
@@ -34,6 +35,9 @@ class Histories:
     async def of(self, address: Address) -> History:
         """Without a language, a translation that exists goes before one that was deleted."""
         address.check()
+        if has_equivalents(address):
+            resolver = await AddressResolver.load(self._database, [address], self._options)
+            address = resolver.resolve(address, prefer_live=False)
         rows = await self._database.fetch(
             f"""{records.select(with_body=False)}
             WHERE d.collection = ? AND d.key = ? AND d.is_ignored = 0""",

@@ -14,13 +14,13 @@ from storage.engines.engine import Reader, Row, in_chunks, marks
 from storage.errors import Invalid, TooLarge
 from storage.options import StoreOptions
 from storage.reading import records
+from storage.reading.addresses import AddressResolver, key_variants
 from storage.reading.records import Record
 
 MAX_FILTER_NAMES = 100
 MAX_FILTER_VALUES = 10_000
 
 _VISIBLE = "d.deleted_at IS NULL AND (d.expires_at IS NULL OR d.expires_at >= ?)"
-_AFTER_THE_PREFIX = "substr(d.key, length(CAST(? AS TEXT)) + 1)"
 _AFTER_ANY_KEY = chr(sys.maxunicode) * MAX_NAME_BYTES["key"]
 
 
@@ -72,13 +72,12 @@ class DocumentReader:
         lookups = self._lookups if with_body else self._bodiless_lookups
         default = self._options.default_language
         # One lookup serves nearly every read. Only for the rest are the translations listed.
-        lang = address.lang or default
-        while not (document := await lookups.get(Address(*address[:2], lang))):
-            rows = await self._database.fetch(
-                f"SELECT lang FROM documents d WHERE collection = ? AND key = ? AND {_VISIBLE}",
-                (address.collection, address.key, self._now()),
-            )
-            lang = choose_language(address, [each for (each,) in rows], default)
+        stored = Address(address.collection, address.key, address.lang or default)
+        while not (document := await lookups.get(stored)):
+            resolver = await AddressResolver.load(self._database, [address], self._options)
+            stored = resolver.resolve(address)
+            lang = choose_language(stored, resolver.live_languages(stored), default)
+            stored = stored._replace(lang=lang)
         return document
 
     async def page(
@@ -145,11 +144,12 @@ class DocumentReader:
     async def folders(self, selection: Selection, limit: int) -> dict[str, int]:
         """The key prefixes one `/` deeper than the selection's, with how many each selects."""
         condition, parameters = self.condition(selection)
+        rest, prefixes = _key_after(selection.key_prefix)
         rows = await self._database.fetch(
             f"""SELECT substr(rest, 1, instr(rest, '/')) AS folder, count(*)
-            FROM (SELECT {_AFTER_THE_PREFIX} AS rest FROM documents d WHERE {condition}) AS selected
+            FROM (SELECT {rest} AS rest FROM documents d WHERE {condition}) AS selected
             WHERE instr(rest, '/') > 0 GROUP BY folder ORDER BY folder LIMIT ?""",
-            (selection.key_prefix, *parameters, limit),
+            (*prefixes, *parameters, limit),
         )
         return {selection.key_prefix + folder: count for folder, count in rows}
 
@@ -205,11 +205,13 @@ class DocumentReader:
             terms.append(f"d.collection IN ({marks(selection.collections)})")
             parameters += selection.collections
         if prefix := selection.key_prefix:
-            terms.append("d.key >= ? AND d.key < ?")
-            parameters += key_range(prefix)
+            term, bounds = has_prefix("d.key", prefix)
+            terms.append(term)
+            parameters += bounds
         if selection.is_shallow:
-            terms.append(f"instr({_AFTER_THE_PREFIX}, '/') = 0")
-            parameters.append(prefix)
+            rest, prefixes = _key_after(prefix)
+            terms.append(f"instr({rest}, '/') = 0")
+            parameters += prefixes
         for name, values in selection.filter_meta.items():
             terms.append(
                 f"""d.number IN (SELECT document FROM document_meta
@@ -285,6 +287,21 @@ class DocumentReader:
 def key_range(prefix: str) -> tuple[str, str]:
     """Keys with the prefix are at least the first, and less than the second."""
     return prefix, prefix + _AFTER_ANY_KEY
+
+
+def has_prefix(column: str, prefix: str) -> tuple[str, list[str]]:
+    """The SQL condition that a key starts with the prefix in any normal form, and its values."""
+    variants = key_variants(prefix)
+    ranges = " OR ".join([f"{column} >= ? AND {column} < ?"] * len(variants))
+    return f"({ranges})", list(chain.from_iterable(map(key_range, variants)))
+
+
+def _key_after(prefix: str) -> tuple[str, list[object]]:
+    """The SQL for what follows the prefix in a key that has it, and its parameters."""
+    variants = key_variants(prefix)
+    case = "WHEN substr(d.key, 1, CAST(? AS INT)) = ? THEN substr(d.key, CAST(? AS INT) + 1)"
+    parameters = [value for form in variants for value in (len(form), form, len(form))]
+    return f"CASE {' '.join([case] * len(variants))} END", parameters
 
 
 def _check_filter(filter_meta: Mapping[str, Sequence[str]]) -> None:

@@ -32,6 +32,8 @@ class Content(NamedTuple):
     """None if it was not read."""
     links: Sequence[LinkRow] | None = None
     """Present only while the text is being written."""
+    has_invalid_front_matter: bool = False
+    """Known only while the text is being written."""
 
 
 class Record(NamedTuple):

@@ -1,17 +1,23 @@
 """Checking and parsing a write before it is queued, so that the transaction stays short."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
 import orjson
 
-from storage.documents import Author, Meta, check_name
+from storage.concurrency.offload import map_in_turns
+from storage.documents import Address, Author, Meta, check_name
+from storage.engines.engine import Reader
 from storage.errors import Failure, Invalid, TooLarge
 from storage.files import digest_of
 from storage.links import saving
 from storage.options import StoreOptions
+from storage.reading.addresses import AddressResolver, has_equivalents
 from storage.reading.records import Content
 from storage.text import front_matter, markdown
-from storage.writes import KEEP, Move, Put, Update, Write
+from storage.writes import KEEP, Delete, Move, Put, Update, Write
 
 MAX_TITLE_LENGTH = 1000
 
@@ -38,6 +44,46 @@ def draft(write: Write, author: Author, options: StoreOptions) -> Draft | Failur
         return Draft(write, author, *_parse(write.text, options))
     except Failure as failure:
         return failure
+
+
+async def resolve_addresses(
+    database: Reader, drafts: Sequence[Draft | Failure], options: StoreOptions
+) -> Sequence[Draft | Failure]:
+    """The drafts, each addressed to its document's stored spelling of the key and language."""
+    addresses = await map_in_turns(_ambiguous_addresses, drafts)
+    if not any(addresses):
+        return drafts
+    resolver = await AddressResolver.load(database, chain.from_iterable(addresses), options)
+
+    def resolve(pair: tuple[Draft | Failure, list[Address]]) -> Draft | Failure:
+        prepared, ambiguous = pair
+        if isinstance(prepared, Failure) or not ambiguous:
+            return prepared
+        write = prepared.write
+        is_purge = isinstance(write, Delete) and write.purge
+        address = resolver.resolve(write.address, prefer_live=not is_purge)
+        if isinstance(write, Put):
+            resolver.add(address)
+        elif isinstance(write, Move):
+            # A document may move to another normal form of its own key, but not of another's.
+            target = resolver.resolve(address._replace(key=write.new_key))
+            if target.key != address.key:
+                write = replace(write, new_key=target.key)
+        if address != write.address:
+            write = replace(write, address=address)
+        return prepared._replace(write=write)
+
+    return await map_in_turns(resolve, zip(drafts, addresses, strict=True))
+
+
+def _ambiguous_addresses(prepared: Draft | Failure) -> list[Address]:
+    if isinstance(prepared, Failure):
+        return []
+    write = prepared.write
+    if isinstance(write, Move):
+        return [write.address, write.address._replace(key=write.new_key)]
+    is_verbatim = isinstance(write, Put) and write.verbatim
+    return [write.address] if not is_verbatim and has_equivalents(write.address) else []
 
 
 def text_size(write: Write) -> int:
@@ -69,5 +115,5 @@ def _parse(text: bytes, options: StoreOptions) -> tuple[Content, str | None]:
     heading = markdown.first_title(text)
     links, too_many_links = saving.rows_of(text)
     title = heading and heading[:MAX_TITLE_LENGTH]
-    content = Content(len(text), digest_of(text), title, meta, text, links)
+    content = Content(len(text), digest_of(text), title, meta, text, links, bool(bad_meta))
     return content, "; ".join(filter(None, (bad_meta, too_many_links))) or None

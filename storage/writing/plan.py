@@ -47,7 +47,6 @@ class Plan:
         self.purged: list[int] = []
         self.inherited: list[tuple[int, int]] = []
         """Each document that was moved onto a deleted one, and that one."""
-        self._warning: str | None = None
         self._now = now
         self._default_lang = default_lang
         self._schemas = schemas
@@ -57,7 +56,6 @@ class Plan:
             self._translations.setdefault((record.collection, record.key), {})[record.lang] = record
 
     def take(self, draft: Draft) -> Outcome | Failure:
-        self._warning = draft.warning
         try:
             match write := draft.write:
                 case Put():
@@ -77,7 +75,7 @@ class Plan:
         # A follower may pass the head while the large write that made this revision is pending.
         unchanged = kind is None and isinstance(write, Put)
         position = record.revision if unchanged else self.head
-        return Outcome(kind, record.document(), position, self._warning)
+        return Outcome(kind, record.document(), position, draft.warning)
 
     def _put(self, put: Put, draft: Draft) -> tuple[ChangeKind | None, Record]:
         collection, key, lang = put.address
@@ -108,7 +106,11 @@ class Plan:
             if removed.deleted_at is None:
                 self._remove(ChangeKind.EXPIRED, removed, CLOCK)
             blank = removed._replace(
-                added_at=self._now, expires_at=None, deleted_at=None, given_meta={}
+                added_at=self._now,
+                expires_at=None,
+                deleted_at=None,
+                given_meta={},
+                content=removed.content._replace(front_meta={}),
             )
         else:
             number = self.head + 1
@@ -225,24 +227,13 @@ class Plan:
         return None if ttl is None else self._now + ttl
 
     def _revised(self, current: Record, write: Put | Update, content: Content) -> Record:
-        given = current.given_meta
-        if write.meta is not KEEP:
-            # Meta that only repeats the front matter is not kept, or it would hide later edits.
-            front = content.front_meta
-            given = {name: each for name, each in write.meta.items() if each != front.get(name)}
-            old = current.content.front_meta
-            if stale := [n for n in given if n in front and given[n] == old.get(n)]:
-                self._warning = (
-                    f"meta repeats the old front matter, and so hides the new {stale[0]!r}: "
-                    "update meta without that name to let the front matter show"
-                )
         revision = self.head + 1
         return current._replace(
             revision=revision,
             revision_count=current.revision_count + 1,
             updated_at=self._now,
             expires_at=self._expiry(write.ttl, current),
-            given_meta=given,
+            given_meta=_explicit_meta(current, write, content),
             body=current.body if content.digest == current.content.digest else revision,
             content=content,
         )
@@ -287,6 +278,25 @@ def expect_revision(expected: int | None, address: Address, revision: int) -> No
 
 def occupied(target: Address) -> Conflict:
     return Conflict(f"{target} exists, and a move never replaces: choose another key")
+
+
+def _explicit_meta(current: Record, write: Put | Update, content: Content) -> Meta:
+    """The meta to store beside the front matter. For each name, the later change wins."""
+    old, new = current.content.front_meta, content.front_meta
+    if write.meta is KEEP:
+        if content.has_invalid_front_matter:
+            return current.given_meta
+        explicit = current.given_meta.items()
+        return {name: values for name, values in explicit if old.get(name) == new.get(name)}
+    # A caller that sends back the meta that it read has not changed the names that repeat the
+    # old front matter, so its edit of the front matter stands.
+    is_verbatim = isinstance(write, Put) and write.verbatim
+    echoed = {} if is_verbatim else old
+    return {
+        name: values
+        for name, values in write.meta.items()
+        if values != new.get(name) and (name not in new or values != echoed.get(name))
+    }
 
 
 def _dated(record: Record, put: Put) -> Record:

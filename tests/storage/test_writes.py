@@ -92,18 +92,33 @@ async def test_without_lang_a_key_means_its_only_translation_or_the_default(stor
     assert (await store.documents.get(at())).lang == "en"
 
 
-async def test_explicit_meta_wins_where_it_differs_and_survives_edits(store):
-    await put(store, text="---\na: 1\nb: 1\n---\n", meta={"a": ["1"], "b": ["mine"]})
-    edited = await store.write_one(Update(at(), b"---\na: 2\nb: 2\nc: 2\n---\n"), AUTHOR)
-    assert edited.document.meta == {"a": ["2"], "b": ["mine"], "c": ["2"]}
-    imported = await put(store, text="No front matter", meta=KEEP)
-    assert imported.meta == {"b": ["mine"]}
+async def test_explicit_meta_lasts_until_the_front_matter_changes_that_name(store):
+    async def meta_after(text):
+        return (await put(store, text=text, meta=KEEP)).meta
+
+    await put(store, text="---\na: 1\nb: 1\nc: 1\n---\n")
+    mine = {name: ["mine"] for name in "abcde"}
+    assert (await store.write_one(Update(at(), meta=mine), AUTHOR)).document.meta == mine
+    assert await meta_after("---\na: 1\nb: 1\nc: 1\n---\nMore text") == mine
+    changed_removed_added = "---\na: 1\nb: 2\nd: 2\n---\n"
+    expected = {"a": ["mine"], "b": ["2"], "d": ["2"], "e": ["mine"]}
+    assert await meta_after(changed_removed_added) == expected
+    assert await meta_after("---\na: [unclosed\n---\n") == {"a": ["mine"], "e": ["mine"]}
 
 
-async def test_sending_back_meta_that_hides_an_edit_gets_a_warning(store):
-    read = await put(store, text="---\ntitle: Old\n---\n")
-    edited = await store.write_one(Update(at(), b"---\ntitle: New\n---\n", read.meta), AUTHOR)
-    assert (edited.document.title, "hides the new 'title'" in edited.warning) == ("Old", True)
+@pytest.mark.parametrize("write", [Put, Update])
+async def test_sending_back_the_meta_that_was_read_does_not_undo_an_edit(store, write):
+    read = await put(store, text="---\ntitle: Old\n---\n", meta={"owner": ["me"]})
+    edited = await store.write_one(write(at(), b"---\ntitle: New\n---\n", read.meta), AUTHOR)
+    assert edited.document.meta == {"title": ["New"], "owner": ["me"]}
+
+
+async def test_a_verbatim_put_keeps_meta_that_repeats_the_old_front_matter(store):
+    await put(store, text="---\nstatus: done\n---\n")
+    past = await put(
+        store, text="---\nstatus: draft\n---\n", meta={"status": ["done"]}, verbatim=True
+    )
+    assert past.meta == {"status": ["done"]}
 
 
 async def test_changing_only_meta_stores_no_second_text(store, path):
@@ -179,3 +194,19 @@ async def test_purging_a_collection_spares_the_others(store, path):
     assert await store.purge_collection("notes", AUTHOR) == (2499, store.log.head)
     assert await store.documents.collection_names() == ["notes|other"]
     assert query(path, "SELECT count(*) FROM revisions") == [(1,)]
+
+
+async def test_documents_already_stored_under_equivalent_addresses_stay_distinct(store):
+    nfc, nfd = "caf\u00e9.md", "cafe\u0301.md"
+    spellings = [(nfc, "en"), (nfc, "EN"), (nfd, "en")]
+    for key, lang in spellings:
+        await put(store, key, key + lang, lang=lang, verbatim=True)
+    for key, lang in spellings:
+        await put(store, key, f"new {key}{lang}", lang=lang)
+    for key, lang in spellings:
+        assert (await store.documents.get(at(key, lang))).body == f"new {key}{lang}".encode()
+
+    await store.write_one(Delete(at(nfc, "EN")), AUTHOR)
+    assert (await store.documents.get(at(nfc, "EN"))).lang == "en"
+    await store.write_one(Delete(at(nfc, "EN"), purge=True), AUTHOR)
+    assert await store.documents.count() == 2

@@ -100,7 +100,7 @@ async def restore_revision(request: RestoreRevision, scope: Scope) -> Written:
     expected = request.expected_revision
     if expected is None and request.revision is None and request.timestamp is None:
         expected = 0  # Undoing a delete must not replace what has been added meanwhile.
-    put = Put(past.address, past.body or b"", past.meta, None, expected)
+    put = Put(past.address, past.body or b"", past.meta, None, expected, verbatim=True)
     return written(await write_one(put, scope))
 
 
