@@ -1,5 +1,13 @@
 """The operations as commands."""
 
+try:
+    import fcntl  # noqa: F401
+except ImportError:
+    raise SystemExit(
+        "mddbd needs Linux or macOS, since it locks files with fcntl. On Windows, run it in WSL "
+        "(https://learn.microsoft.com/windows/wsl/install) or in Docker."
+    ) from None
+
 import click
 
 from mddbd import __version__

@@ -1,11 +1,10 @@
 """`mddbd export`."""
 
 import asyncio
-import os
 import secrets
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -18,8 +17,11 @@ from mddbd.cli.terminal import print_json, printable, warn
 from mddbd.exporting import Exporter
 from mddbd.operations.operation import Caller, Database, Result
 from mddbd.operations.transfer.exports import Export, export_documents
+from storage.backup.files import sync
 from storage.engines.ownership import beside
+from storage.engines.permissions import copy_access, private_opener
 from storage.errors import NotFound
+from storage.files import fsync
 
 
 class Report(Result):
@@ -117,11 +119,16 @@ def _check_target(file: Path, settings: Settings, *, force: bool) -> None:
 def _whole_or_absent(file: Path) -> Iterator[BinaryIO]:
     real = file.resolve()
     partial = real.with_name(f".mddbd-export-{secrets.token_hex(4)}")
+    is_replacing = real.exists()
     try:
-        with partial.open("xb") as output:
+        with open(partial, "xb", opener=private_opener if is_replacing else None) as output:
+            if is_replacing:
+                copy_access(real, partial)
             yield output
             output.flush()
-            os.fsync(output.fileno())
+            fsync(output.fileno())
         partial.replace(real)
+        with suppress(PermissionError):  # A folder may allow writing, and not reading.
+            sync(real.parent)
     finally:
         partial.unlink(missing_ok=True)

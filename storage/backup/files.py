@@ -11,6 +11,8 @@ from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 
 from storage.concurrency.finishing import to_the_end
+from storage.engines.permissions import create_private, make_private_folder, private_opener
+from storage.files import fsync
 
 _SCRATCH_PREFIX = ".mddbd-scratch-"
 
@@ -51,7 +53,7 @@ def sync(path: Path) -> None:
     """Blocks. Never for the live database, whose locks would go with the descriptor."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        fsync(descriptor)
     finally:
         os.close(descriptor)
 
@@ -59,14 +61,14 @@ def sync(path: Path) -> None:
 @contextmanager
 def _draft_in(folder: Path) -> Iterator[Path]:
     if not folder.is_dir():
-        folder.mkdir(0o700, parents=True, exist_ok=True)
+        make_private_folder(folder)
         sync(folder.parent)
     clear_scratch(folder)
     # A folder, since SQLite puts files of its own beside a database.
     scratch = Path(tempfile.mkdtemp(prefix=_SCRATCH_PREFIX, dir=folder))
     try:
         with _holding(scratch):
-            (draft := scratch / "draft").touch(0o600)
+            create_private(draft := scratch / "draft")
             yield draft
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
@@ -74,6 +76,6 @@ def _draft_in(folder: Path) -> Iterator[Path]:
 
 @contextmanager
 def _holding(scratch: Path) -> Iterator[None]:
-    with (scratch / "lock").open("a") as lock:
+    with open(scratch / "lock", "a", opener=private_opener) as lock:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         yield

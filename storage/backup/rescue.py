@@ -13,6 +13,7 @@ from storage.backup.tables import Fate
 from storage.checks.invariants import damage_in
 from storage.engines import sqlite
 from storage.engines.ownership import beside, owning
+from storage.engines.permissions import copy_access
 from storage.errors import Unavailable
 from storage.log import leap
 from storage.options import StoreOptions
@@ -90,9 +91,11 @@ def _replace(database: Path, copy: Path, now: int) -> Path | None:
     """The damaged file's log goes first, or SQLite would apply it to the new file."""
     names = (beside(database, f".damaged-{now + n}") for n in count())
     kept = next(each for each in names if not os.path.lexists(each))
-    files.sync(copy)
+    sqlite.restrict_files(database)
     if was_there := database.exists():
+        copy_access(database, copy)
         files.give_name(database, kept)
+    files.sync(copy)
     for suffix in ("-wal", "-journal"):
         if (log := beside(database, suffix)).exists():
             log.rename(beside(kept, suffix))

@@ -65,7 +65,9 @@ async def _target_file(path: Path) -> AsyncIterator[Destination]:
 @asynccontextmanager
 async def _filling(path: Path) -> AsyncIterator[Destination]:
     async with sqlite.connected(path, writes=True) as database:
-        await sqlite.migrate(database, await sqlite.format_of(database, path))
+        version = await sqlite.format_of(database, path)
+        await asyncio.to_thread(sqlite.restrict_files, path)
+        await sqlite.migrate(database, version)
         async with database.transaction():
             yield database
         await sqlite.put_in_service(database)

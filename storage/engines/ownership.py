@@ -1,12 +1,14 @@
 """One process at a time owns a database file, and alone opens it."""
 
 import fcntl
+import glob
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
+from storage.engines.permissions import make_private_folder, private_opener, remove_world_access
 from storage.errors import Unavailable
 
 SIDE_SUFFIXES = ("-wal", "-shm", "-journal", ".lock", ".claim", ".presence")
@@ -26,18 +28,14 @@ def beside(database: Path, suffix: str) -> Path:
 @contextmanager
 def owning(database: Path) -> Iterator[None]:
     """Hold the database's lock. The system releases it if the process dies."""
-    # The lock is a file of its own, since closing the database's would drop SQLite's locks.
-    with _lock_file(database, ".lock") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise AlreadyOwned(f"another process has {database} open") from None
+    with _locked(database):
+        _restrict_side_files(database)
         yield
 
 
 def is_owned(database: Path) -> bool:
     try:
-        with owning(database):
+        with _locked(database):
             return False
     except AlreadyOwned:
         return True
@@ -60,13 +58,37 @@ def is_claimed(database: Path) -> bool:
     return False
 
 
+@contextmanager
+def _locked(database: Path) -> Iterator[None]:
+    # The lock is a file of its own, since closing the database's would drop SQLite's locks.
+    with _lock_file(database, ".lock") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise AlreadyOwned(f"another process has {database} open") from None
+        yield
+
+
+def _restrict_side_files(database: Path) -> None:
+    """Remove world access from all but SQLite's own files, which may be another program's."""
+    for suffix in (".lock", ".claim", ".presence", ".derived"):
+        remove_world_access(beside(database, suffix))
+    damaged = beside(database, ".damaged-")
+    for path in damaged.parent.glob(f"{glob.escape(damaged.name)}*"):
+        remove_world_access(path)
+    for folder, subfolders, files in os.walk(beside(database, ".derived")):
+        for name in (*subfolders, *files):
+            if not (path := Path(folder, name)).is_symlink():
+                remove_world_access(path)
+
+
 def _lock_file(database: Path, suffix: str) -> IO[str]:
     if os.path.isdir(database):  # noqa: PTH112 - unlike pathlib, it never raises
         raise Unavailable(f"{database} is a folder: the database's path must name a file")
     path = beside(database, suffix)
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        return path.open("a")
+        make_private_folder(path.parent)
+        return open(path, "a", opener=private_opener)
     except OSError as error:
         raise Unavailable(
             f"cannot write in {path.parent}, the folder of the database: {error.strerror}"

@@ -18,6 +18,8 @@ import aiosqlite
 
 from storage.engines.bulk import BATCH_ROWS, batches_by_size, quoted
 from storage.engines.engine import Parameters, Pour, Row, Transaction, marks
+from storage.engines.ownership import beside
+from storage.engines.permissions import create_private, remove_world_access
 from storage.engines.schema import MIGRATIONS, Migration, for_sqlite
 from storage.errors import Unavailable
 from storage.files import digest_of
@@ -27,11 +29,7 @@ APPLICATION_ID = int.from_bytes(b"mddb")
 _READERS = 4
 _LENGTHS = {"BLOB": 'length("{}")', "TEXT": 'length(CAST("{}" AS BLOB))'}
 _RESTORING = "stop every mddbd that uses it, and run `mddbd restore` with a backup"
-_WRITER_PRAGMAS = (
-    "synchronous = FULL",  # With less, a power cut can lose acknowledged commits.
-    "fullfsync = ON",  # On macOS, plain fsync stops at the drive's cache.
-    f"journal_size_limit = {8 * 1024 * 1024}",
-)
+_JOURNAL_SIZE_LIMIT = 8 * 1024 * 1024
 
 
 class Unusable(Unavailable):
@@ -158,11 +156,14 @@ class SqliteEngine:
                 return Connection(await stack.enter_async_context(_connect(uri_of(path))))
 
             with _explaining_failure(path):
+                # SQLite gives the WAL and its other files the mode of the database.
+                await asyncio.to_thread(create_private, beside(path, ""))
                 writer = await connect()
                 version = await format_of(writer, path)
+                await asyncio.to_thread(restrict_files, path)
+                await _make_durable(writer)
                 await put_in_service(writer)
-                for pragma in _WRITER_PRAGMAS:
-                    await writer.execute(f"PRAGMA {pragma}")
+                await writer.execute(f"PRAGMA journal_size_limit = {_JOURNAL_SIZE_LIMIT}")
                 await migrate(writer, version)
                 readers = [await connect() for _ in range(_READERS)]
                 for reader in readers:
@@ -238,6 +239,8 @@ async def connected(path: Path, *, writes: bool = False) -> AsyncIterator[Connec
         async with _connect(f"{uri_of(path)}?mode={'rw' if writes else 'ro'}") as connection:
             await connection.create_function("digest_of", 1, digest_of, deterministic=True)
             try:
+                if writes:
+                    await _make_durable(Connection(connection))
                 yield Connection(connection)
             except asyncio.CancelledError:
                 await connection.interrupt()
@@ -268,6 +271,17 @@ def uri_of(path: Path) -> str:
 
 def _connect(uri: str) -> aiosqlite.Connection:
     return aiosqlite.connect(uri, uri=True, isolation_level=None)
+
+
+async def _make_durable(connection: Connection) -> None:
+    await connection.execute("PRAGMA fullfsync = ON")  # On macOS, fsync stops at the drive's cache.
+    await connection.execute("PRAGMA synchronous = FULL")  # With less, a power cut loses commits.
+
+
+def restrict_files(path: Path) -> None:
+    """Remove world access from a database and from the files that SQLite adds to it. Blocks."""
+    for suffix in ("", "-wal", "-shm", "-journal"):
+        remove_world_access(beside(path, suffix))
 
 
 async def format_of(connection: Connection, path: Path) -> int:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from storage.engines.ownership import beside
+from storage.engines.permissions import private_opener
 
 
 class _Board(NamedTuple):
@@ -53,7 +54,9 @@ def is_present(database: Path, number: int) -> bool:
 @contextmanager
 def _board_of(database: Path) -> Iterator[_Board]:
     path = beside(database, ".presence")
-    board = _BOARDS[path] = _BOARDS.get(path) or _Board(path.open("a+"), set())
+    if path not in _BOARDS:
+        _BOARDS[path] = _Board(open(path, "a+", opener=private_opener), set())  # noqa: SIM115
+    board = _BOARDS[path]
     try:
         yield board
     finally:
