@@ -469,6 +469,16 @@ class Settings(BaseModel):
         return self.path.with_name(f"{self.path.name}.postgres-{digest}")
 
     @property
+    def is_read_only(self) -> bool:
+        """Whether every transport that a server opens with these settings is in read mode."""
+        modes = []
+        if self.http_enabled and not self.mcp_stdio:
+            modes.append(self.api_mode or self.mode)
+        if self.mcp_enabled or self.mcp_stdio:
+            modes.append(self.mcp_mode or self.mode)
+        return all(mode == "read" for mode in modes)
+
+    @property
     def mcp_is_closed(self) -> bool:
         return self.auth_enabled or self.mcp_api_key_enabled
 

@@ -49,7 +49,7 @@ def main(context: click.Context) -> None:
 @click.pass_context
 def stdio(context: click.Context) -> None:
     """Serve MCP on stdin and stdout, and open no port."""
-    serve(serve_on_stdio(settings_of(context)))
+    serve(serve_on_stdio(settings_of(context).model_copy(update={"mcp_stdio": True})))
 
 
 main.add_command(import_command)
