@@ -121,7 +121,11 @@ async def _own(database: Reader, fingerprint: str) -> Key | None:
 async def _insert(transaction: Transaction, key: Key) -> Key:
     if 0 < key.expires_at <= key.created_at:
         raise Invalid("the key would have expired already: give a later Unix time, or 0 for never")
-    await transaction.execute("INSERT INTO access_keys VALUES (?, ?, ?, ?, ?, 0)", key[:-1])
+    await transaction.execute(
+        """INSERT INTO access_keys (hash, user_name, label, created_at, expires_at, disabled)
+        VALUES (?, ?, ?, ?, ?, 0)""",
+        key[:-1],
+    )
     return key
 
 
