@@ -23,6 +23,8 @@ RUN apt-get update \
     && install --directory --owner 1000 --group 1000 /data /data/backups
 COPY --from=build /opt/mddbd /opt/mddbd
 
+# These addresses are not loopback, so the daemon starts only if MDDB_AUTH_ENABLED is set. Leave it
+# unset here: only whoever publishes the ports knows if `false` is safe.
 ENV PATH=/opt/mddbd/bin:$PATH \
     MDDB_PATH=/data/mddb.db \
     MDDB_ADDR=:8080 \

@@ -45,6 +45,13 @@ async def serve_ports(settings: Settings, announce: Callable[[str], None]) -> No
     if settings.production:
         check_production(settings)
     tls, monitor = tls_context(settings), Monitor(settings)
+    exposed = [port for port in ports if _is_exposed(port, settings)]
+    if exposed and "auth_enabled" not in settings.model_fields_set:
+        raise BadSettings(
+            f"{exposed[0].label} would listen on {exposed[0].address}, beyond loopback, without "
+            "authentication. Set MDDB_AUTH_ENABLED=true to require it, or MDDB_AUTH_ENABLED=false "
+            "to give full access to anyone who can reach the port"
+        )
     async with AsyncExitStack() as stack:
         # The ports come first, so that one in use stops start-up before any file is made.
         listeners = [stack.enter_context(listening(each.address, each.setting)) for each in ports]
@@ -64,7 +71,12 @@ async def serve_ports(settings: Settings, announce: Callable[[str], None]) -> No
         lines = [f"mddbd {__version__} is serving {settings.database_name}{shared}"]
         for port, sockets in zip(ports, listeners, strict=True):
             lines.append(f"  {port.label:<5} {_url(port, sockets[0], settings)}")
-            _warn_if_open(port, settings)
+        for port in exposed:
+            logger.warning(
+                "%s listens on %s without authentication: whoever reaches it can use it",
+                port.label,
+                port.address,
+            )
         if settings.http_enabled and settings.console_enabled and not ports[0].address.socket_path:
             lines.append(f"  Web   {_url(ports[0]._replace(path='/'), listeners[0][0], settings)}")
         lines += [f"  {n!r} follows {str(path)!r}" for n, path in settings.watch.items() if path]
@@ -105,16 +117,12 @@ def _with_ports_taken(
     return settings.model_copy(update=taken)
 
 
-def _warn_if_open(port: _Port, settings: Settings) -> None:
+def _is_exposed(port: _Port, settings: Settings) -> bool:
+    """Return whether other machines could use the port without any authentication."""
     needs_a_certificate = (
         settings.tls_enabled and settings.tls_client_ca and settings.tls_client_auth == "require"
     )
-    if not (port.address.is_local or port.is_closed or needs_a_certificate):
-        logger.warning(
-            "%s listens on %s without authentication: whoever reaches it can use it",
-            port.label,
-            port.address,
-        )
+    return not (port.address.is_local or port.is_closed or needs_a_certificate)
 
 
 def _url(port: _Port, listener: socket.socket, settings: Settings) -> str:

@@ -13,7 +13,7 @@ if docker info >/dev/null 2>&1; then
     build() { docker build --tag "$name" .; }
     inside() { docker run --rm -i -v "$name:/data" -v "$PWD/docs:/docs:ro" --entrypoint "" "$name" "$@"; }
     run_server() {
-        exec docker run --rm --name "$name" -v "$name:/data" \
+        exec docker run --rm --name "$name" -v "$name:/data" -e MDDB_AUTH_ENABLED=false \
             -p 127.0.0.1:8080:8080 -p 127.0.0.1:9000:9000 "$name"
     }
     terminate() { docker kill --signal TERM "$name" >/dev/null; }
@@ -38,7 +38,7 @@ else
     configured() { "${buildah[@]}" inspect --type image --format "$1" mddbd; }
     inside() { "${run[@]}" "$container" -- "$@"; }
     run_server() {
-        inside sh -c "echo \$\$ >/data/pid; exec $(configured '{{index .Docker.Config.Entrypoint 0}}')"
+        inside env MDDB_AUTH_ENABLED=false sh -c "echo \$\$ >/data/pid; exec $(configured '{{index .Docker.Config.Entrypoint 0}}')"
     }
     # buildah answers SIGTERM with SIGKILL, so the signal goes to the server's own id.
     terminate() { kill -TERM "$(cat "$work/data/pid")"; }
@@ -74,6 +74,8 @@ expect() {
 
 build
 [ "$(inside id -u)" = 1000 ] || fail "it does not run as uid 1000"
+refusal=$(inside timeout 60 mddbd 2>&1) && fail "it starts without a choice about authentication"
+expect MDDB_AUTH_ENABLED=false echo "$refusal"
 
 start
 health_check || fail "its health check does not pass"

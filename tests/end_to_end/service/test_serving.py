@@ -22,9 +22,32 @@ def test_sigterm_closes_the_database_and_ends_cleanly(workspace):
     assert not {"mddb.db-wal", "mddb.db.sock"} & {p.name for p in workspace.folder.iterdir()}
 
 
-def test_listening_beyond_loopback_gets_a_warning(workspace):
-    daemon = workspace.serve(MDDB_MCP_ADDR=":0")
+@pytest.mark.parametrize(
+    ("variables", "port"),
+    [
+        ({"MDDB_MCP_ADDR": ":0"}, "MCP"),
+        ({"MDDB_HTTP_ADDR": "0.0.0.0:0", "MDDB_AUTH_ENABLED": ""}, "REST"),
+        ({"MDDB_HTTP_ADDR": ":0", "MDDB_MCP_API_KEY_ENABLED": "true"}, "REST"),
+    ],
+)
+def test_listening_beyond_loopback_without_authentication_is_refused(workspace, variables, port):
+    finished = workspace.run(**variables)
+    [error] = finished.stderr.decode().splitlines()
+    assert finished.returncode != 0
+    assert f"{port} would listen" in error
+    assert "MDDB_AUTH_ENABLED=true" in error
+    assert "MDDB_AUTH_ENABLED=false" in error
+    assert not list(workspace.folder.iterdir())
+
+
+def test_turning_authentication_off_explicitly_allows_any_address(workspace):
+    daemon = workspace.serve(MDDB_MCP_ADDR=":0", MDDB_AUTH_ENABLED="false")
     assert "MCP listens on :0 without authentication" in daemon.log.read_text()
+
+
+def test_mcp_keys_allow_any_address_for_the_mcp_port(workspace):
+    daemon = workspace.serve(MDDB_MCP_ADDR=":0", MDDB_MCP_API_KEY_ENABLED="true")
+    assert daemon.log.read_text() == ""
 
 
 @pytest.mark.parametrize(

@@ -148,3 +148,10 @@ def test_silent_connections_do_not_hold_up_a_stop(workspace, authority):
         context.wrap_socket(socket.create_connection(address), server_hostname="localhost"),
     ):
         assert (daemon.stop(), daemon.log.read_text()) == (0, "")
+
+
+def test_only_a_required_client_certificate_allows_any_address(workspace, authority):
+    exposed = MUTUAL | {"MDDB_HTTP_ADDR": ":0", "MDDB_MCP_ADDR": ":0"}
+    refused = workspace.run(**exposed, MDDB_TLS_CLIENT_AUTH="request")
+    assert b"without authentication" in refused.stderr
+    assert ports_that_answer(workspace.serve(**exposed), authority, signer=authority) == 2
