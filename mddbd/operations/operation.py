@@ -77,6 +77,8 @@ class Caller:
     receipt: str | None = None
     address: str = ""
     """Of the client, on the network."""
+    backup_folder: str | None = None
+    """A guest process's own `MDDB_BACKUP_DIR`, percent-encoded since it need not be UTF-8."""
 
     @property
     def author(self) -> Author:
