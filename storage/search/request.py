@@ -91,6 +91,8 @@ class Query:
     facet_max_values: int = 0
     """0 lists every value."""
     highlight: HighlightOptions | None = None
+    with_restriction: bool = False
+    """Whether to fill in the result's `restriction`."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -38,6 +38,17 @@ class FacetCount(NamedTuple):
     documents: int
 
 
+class Restriction(NamedTuple):
+    """What a query's phrases, operators and exclusions mean for a semantic search beside it."""
+
+    plain_text: str
+    """The query without its quotes, operators and excluded words."""
+    excluded: Sequence[int]
+    """The numbers of the documents that must not be returned."""
+    newest_revision: int
+    """Later revisions were not checked."""
+
+
 @dataclass(frozen=True, slots=True)
 class SearchResult:
     hits: Sequence[Hit]
@@ -50,7 +61,9 @@ class SearchResult:
     notices: Sequence[str]
     """Where the search did other than the query said."""
     suggestion: str | None = None
-    """If nothing was found, the query spelt in a way that finds something."""
+    """If nothing was found, a respelt or less strict query that finds something."""
+    restriction: Restriction | None = None
+    """Given only on request, and only if the query rules out documents."""
 
 
 class Completion(NamedTuple):

@@ -2,13 +2,25 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
 from storage.errors import Invalid
 from storage.search.queries import wording
-from storage.search.queries.clauses import NOTHING, Clause, Group, Near, Term, all_of, any_of
+from storage.search.queries.ambiguity import Disambiguator
+from storage.search.queries.clauses import (
+    NOTHING,
+    Clause,
+    Group,
+    Near,
+    Term,
+    all_of,
+    any_of,
+    sought,
+    terms_of,
+)
 from storage.search.queries.wording import MAX_EDITS, OPERATORS, Wording
 from storage.search.request import Mode
 from storage.words.stop_words import stop_words
@@ -18,15 +30,24 @@ MAX_DEPTH = 32
 _SUFFIX = r"(?:~(?P<number>[0-9]{1,6})(?![0-9]))?"
 _QUOTED = r'"(?P<quoted>(?:[^"\\]|\\.)*+)"' + _SUFFIX
 # A quote mark that touches a word from outside is an inch or a typing error, not a phrase.
-_AUTO_ITEMS = re.compile(rf'(?<![A-Za-z0-9])["“](?P<quoted>[^"“”]++)["”]{_SUFFIX}|\S[^\s"“]*')
+_AUTO_ITEMS = re.compile(
+    rf'(?P<sign>(?<!\S)-)?(?<![A-Za-z0-9])["“](?P<quoted>[^"“”]++)["”]{_SUFFIX}|\S[^\s"“]*'
+)
 _BOOLEAN_ITEMS = re.compile(rf'(?P<sign>[+-](?=[\w"*?]))?(?:{_QUOTED}|[^\s"]+|")', re.S)
 _EXPRESSION_ITEMS = re.compile(rf'(?P<sign>[+-](?=[\w"*?(]))?(?:{_QUOTED}|[^\s"()]+|["()])', re.S)
 _PROXIMITY = re.compile(rf"\s*{_QUOTED}\s*", re.S)
 _PREFIX = re.compile(r"[^*]*\w\*")
 # The bracket in `foo(bar)` follows a name, and so is text.
 _OPENS_GROUP = re.compile(r"(?:[+-]|AND|OR|NOT)?\(")
+_DASHED_WORD = re.compile(r"-[^\W\d_]")
 
-_UNGROUPED = "Brackets were read as text. To group with them, use mode expression."
+_MAX_NOTICES = 4
+_QUOTED_LENGTH = 40
+_UNGROUPED = (
+    "Brackets were read as text. To group with them, balance them and use only keywords and "
+    "operators."
+)
+_ONLY_EXCLUSIONS = "The query only excludes. Add a word to search for."
 
 
 class Reading(NamedTuple):
@@ -35,9 +56,13 @@ class Reading(NamedTuple):
     sequence: Sequence[Term] = ()
     """Words that rank a document higher if it has them close together."""
     can_relax: bool = False
-    """Whether to try the plain words if nothing matches."""
+    """Whether to search for the plain words if nothing matches. Only a sentence allows it."""
     notices: Sequence[str] = ()
-    """Where the query may not have been read as it was meant."""
+    """How each ambiguous part of the query was read, and how to get the other reading."""
+    restriction: Clause | None = None
+    """In mode `auto`, what the query's phrases, operators and exclusions demand of every hit."""
+    plain_text: str = ""
+    """With a `restriction`, the query without its quotes, operators and excluded words."""
 
 
 class _Item(NamedTuple):
@@ -58,11 +83,13 @@ class _Item(NamedTuple):
         return wording.near(self.text, self.number)
 
 
-def read(text: str, mode: Mode, words: Wording, distance: int) -> Reading:
+def read(
+    text: str, mode: Mode, words: Wording, distance: int, disambiguator: Disambiguator
+) -> Reading:
     """Raises `Invalid` for bad syntax, except in the modes `auto` and `simple`, which have none."""
     match mode:
         case Mode.AUTO:
-            return _read_auto(text, words)
+            return _read_auto(text, words, disambiguator)
         case Mode.SIMPLE:
             return _read_simple([text], words)
         case Mode.PHRASE:
@@ -75,12 +102,6 @@ def read(text: str, mode: Mode, words: Wording, distance: int) -> Reading:
             return Reading(_Parser(_items(_BOOLEAN_ITEMS, text), words).boolean(), mode)
         case Mode.EXPRESSION:
             return Reading(_Parser(_items(_EXPRESSION_ITEMS, text), words).expression(), mode)
-
-
-def read_plain_words(text: str, words: Wording) -> Reading:
-    """What `auto` reads in the text, less its quotes and operators."""
-    items = _with_operators(_items(_AUTO_ITEMS, text))
-    return _read_simple([item.text for _, item in items], words)
 
 
 def _read_simple(texts: Sequence[str], words: Wording) -> Reading:
@@ -113,22 +134,46 @@ def _read_proximity(text: str, distance: int) -> Clause:
     return clause
 
 
-def _read_auto(text: str, words: Wording) -> Reading:
+def _read_auto(text: str, words: Wording, disambiguator: Disambiguator) -> Reading:
     items = _items(_AUTO_ITEMS, text)
+    is_sentence = disambiguator.is_sentence([item.text for item in items if not item.quoted])
+    notices: list[str] = []
+    operands = list(_with_operators(items, disambiguator, notices, is_sentence=is_sentence))
+    has_operators = any(operator or item.symbol.startswith("-(") for operator, item in operands)
+    if has_operators and any(_OPENS_GROUP.match(item.symbol) for item in items):
+        if not is_sentence:
+            with suppress(Invalid):
+                return _read_grouped(text, words)
+        notices.append(_UNGROUPED)
+    operands = list(_with_exclusions(operands, disambiguator, notices))
+    reading = _read_operands(operands, words)
+    if operands and all(operator == "NOT" for operator, _ in operands):
+        notices.insert(0, _ONLY_EXCLUSIONS)
+    return reading._replace(
+        can_relax=reading.can_relax and is_sentence,
+        notices=list(dict.fromkeys(notices))[:_MAX_NOTICES],
+    )
+
+
+def _read_grouped(text: str, words: Wording) -> Reading:
+    clause = _Parser(_items(_EXPRESSION_ITEMS, text), words).expression()
+    plain = dict.fromkeys(term.text for leaf in sought(clause) for term in terms_of(leaf))
+    return Reading(clause, Mode.EXPRESSION, restriction=clause, plain_text=" ".join(plain))
+
+
+def _read_operands(operands: Sequence[tuple[str, _Item]], words: Wording) -> Reading:
+    exact = replace(words, edits=0)  # Excluding `java` must not exclude `lava`.
+    must_not = tuple(_auto_operand(item, exact) for operator, item in operands if operator == "NOT")
     must: list[Clause] = []
     should: list[Clause] = []
-    must_not: list[Clause] = []
     plain: list[str] = []
-    modes = set()
-    for chain in _chains(items):
-        kept = [(operator, item) for operator, item in chain if operator != "NOT"]
-        must_not += (_auto_operand(item, words) for operator, item in chain if operator == "NOT")
-        first = kept[0][1]
+    modes = {Mode.BOOLEAN} if must_not else set()
+    for chain in _chains(operands):
+        first = chain[0][1]
         if len(chain) > 1:
             modes.add(Mode.BOOLEAN)
-        if len(kept) > 1:
-            required = any(operator == "AND" or item.quoted for operator, item in kept)
-            (must if required else should).append(_by_precedence(kept, words))
+            required = any(operator == "AND" or item.quoted for operator, item in chain)
+            (must if required else should).append(_by_precedence(chain, words))
         elif first.quoted and (clause := first.phrase()) != NOTHING:
             must.append(clause)
             modes.add(Mode.PHRASE if first.number is None else Mode.PROXIMITY)
@@ -139,37 +184,15 @@ def _read_auto(text: str, words: Wording) -> Reading:
             plain.append(first.text)
             modes.add(Mode.SIMPLE)
     weighted = (*words.loose(plain), *((clause, 1.0) for clause in should))
+    restriction = Group(tuple(must), (), must_not) if must or weighted else NOTHING
     return Reading(
-        clause=Group(tuple(must), weighted, tuple(must_not)) if must or weighted else NOTHING,
+        clause=Group(tuple(must), weighted, must_not) if must or weighted else NOTHING,
         mode=Mode.BOOLEAN if len(modes) > 1 else next(iter(modes), Mode.SIMPLE),
         sequence=_sequence(plain),
-        can_relax=bool(modes - {Mode.SIMPLE, Mode.WILDCARD}),
-        notices=list(_doubts(items, has_operators=Mode.BOOLEAN in modes)),
+        can_relax=bool(must) and not must_not,
+        restriction=restriction if must or must_not else None,
+        plain_text=" ".join(item.text for operator, item in operands if operator != "NOT"),
     )
-
-
-def _doubts(items: Sequence[_Item], *, has_operators: bool) -> Iterator[str]:
-    if has_operators and any(_OPENS_GROUP.match(item.symbol) for item in items):
-        yield _UNGROUPED
-    for before, operator, after in _operators_between(items):
-        shouted = [item for item in (before, after) if _is_shouted(item)]
-        # No one asks for `IS` without `NULL`.
-        is_sentence = len(shouted) == 2 and any(
-            item.text.lower() in stop_words("english") for item in shouted
-        )
-        if shouted and not is_sentence:
-            yield (
-                f"{operator} was read as a word, because it is next to one in upper case. "
-                "To use it as an operator, use mode boolean."
-            )
-            return
-
-
-def _operators_between(items: Sequence[_Item]) -> Iterator[tuple[_Item, str, _Item]]:
-    stretches = _stretches(items)
-    for before, stretch, after in zip(stretches, stretches[1:], stretches[2:], strict=False):
-        if operator := _operator(stretch):
-            yield before[-1], operator, after[0]
 
 
 def _stretches(items: Sequence[_Item]) -> list[list[_Item]]:
@@ -182,38 +205,89 @@ def _operator(stretch: Sequence[_Item]) -> str:
     return stretch[-1].text if spelling in (*OPERATORS, "AND NOT") else ""
 
 
-def _chains(items: Sequence[_Item]) -> list[list[tuple[str, _Item]]]:
-    """Groups the items that operators join, each with the operator before it."""
+def _chains(operands: Sequence[tuple[str, _Item]]) -> list[list[tuple[str, _Item]]]:
+    """Groups the items that AND and OR join, each with the operator before it."""
     chains: list[list[tuple[str, _Item]]] = []
-    for operator, item in _with_operators(items):
-        if operator:
+    for operator, item in operands:
+        if operator == "NOT":
+            continue
+        if operator and chains:
             chains[-1].append((operator, item))
         else:
             chains.append([("", item)])
     return chains
 
 
-def _with_operators(items: Sequence[_Item]) -> Iterator[tuple[str, _Item]]:
-    """Among upper-case words, as in `IS NOT NULL`, an operator is just another word."""
+def _with_operators(
+    items: Sequence[_Item], disambiguator: Disambiguator, notices: list[str], *, is_sentence: bool
+) -> Iterator[tuple[str, _Item]]:
+    """Yields each item with the operator before it, and adds to `notices`."""
     stretches = _stretches(items)
     operator = ""
     for at, stretch in enumerate(stretches):
-        if 0 < at < len(stretches) - 1 and _operator(stretch):
-            neighbours = (stretches[at - 1][-1], stretches[at + 1][0])
-            if all(map(_can_be_operand, neighbours)):
-                operator = stretch[-1].text
-                continue
+        candidate = _operator(stretch)
+        if candidate and at + 1 < len(stretches) and (at or candidate == "NOT"):
+            before, after = stretches[at - 1][-1] if at else None, stretches[at + 1][0]
+            if _can_join(before, after):
+                left = before.text if before else ""
+                is_ambiguous = not (after.quoted or (before and before.quoted))
+                if not (
+                    is_ambiguous
+                    and disambiguator.is_word(left, candidate, after.text, in_sentence=is_sentence)
+                ):
+                    operator = candidate
+                    if is_ambiguous and (is_sentence or left.isupper() or after.text.isupper()):
+                        notices.append(
+                            f"{operator} was read as an operator. "
+                            "To search for it as a word, write it in lower case."
+                        )
+                    continue
+                notices.append(
+                    f"{candidate} was read as a word. To use it as an operator, write "
+                    f'{candidate} "{after.text[:_QUOTED_LENGTH]}".'
+                )
         for item in stretch:
             yield operator, item
             operator = ""
 
 
-def _can_be_operand(item: _Item) -> bool:
-    return not _is_shouted(item) and bool(wording.sequence(item.text))
+def _can_join(before: _Item | None, after: _Item) -> bool:
+    """False next to punctuation, and inside an upper-case phrase such as `IS NOT NULL`."""
+    neighbours = [before, after] if before else [after]
+    if all(item.symbol.isupper() for item in neighbours) and any(
+        item.text.lower() in stop_words("english") for item in neighbours
+    ):
+        return False
+    return all(wording.sequence(item.text) for item in neighbours)
 
 
-def _is_shouted(item: _Item) -> bool:
-    return item.symbol.isupper()
+def _with_exclusions(
+    operands: Sequence[tuple[str, _Item]], disambiguator: Disambiguator, notices: list[str]
+) -> Iterator[tuple[str, _Item]]:
+    """Turns `-"phrase"`, and each `-word` that is no option, into NOT. Adds to `notices`."""
+    before: list[str] = []
+    after = [item.text for _, item in reversed(operands) if not item.text.startswith("-")]
+    for operator, item in operands:
+        if not item.text.startswith("-"):
+            before.append(after.pop())
+        if item.sign:
+            yield "NOT", item
+        elif operator in ("OR", "NOT") or not _DASHED_WORD.match(item.symbol):
+            yield operator, item
+        else:
+            word = item.text[1:_QUOTED_LENGTH]
+            if disambiguator.is_option(item.text, before, after[::-1]):
+                notices.append(
+                    f"-{word} was searched for as text, like a command-line option. "
+                    f'To exclude the word, write -"{word}".'
+                )
+                yield operator, item
+            else:
+                notices.append(
+                    f"-{word} excluded the documents that contain {word}. "
+                    f'To search for it as text, write "-{word}".'
+                )
+                yield "NOT", item._replace(text=item.text[1:])
 
 
 def _auto_operand(item: _Item, words: Wording) -> Clause:

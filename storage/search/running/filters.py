@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from storage.errors import Invalid
+from storage.reading.addresses import key_variants
 from storage.search.budget import PYTHON_STEP, Budget
 from storage.search.request import Query, Range
 from storage.search.results import FacetCount
@@ -29,7 +30,8 @@ def filters_of(query: Query, snapshot: Snapshot, budget: Budget) -> Iterator[Mas
         budget.spend(_lookup_cost(snapshot) * len(values) + snapshot.row_count)
         yield snapshot.rows_labelled([meta_label(name, value) for value in values])
     if query.key_prefix:
-        yield snapshot.rows_labelled([key_label(query.key_prefix)], as_prefixes=True)
+        prefixes = [key_label(prefix) for prefix in key_variants(query.key_prefix)]
+        yield snapshot.rows_labelled(prefixes, as_prefixes=True)
     if query.among is not None:
         budget.spend(4 * snapshot.row_count)
         yield np.isin(snapshot.numbers, query.among)

@@ -2,7 +2,7 @@
 
 import difflib
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise, repeat
 from typing import NamedTuple
@@ -13,10 +13,19 @@ from storage.collections.dictionaries import Dictionary
 from storage.errors import Invalid
 from storage.search.budget import PYTHON_STEP, Budget
 from storage.search.queries import syntax
-from storage.search.queries.clauses import Clause, Group, Pattern, Term, Word, sought, terms_of
-from storage.search.queries.wording import Wording
+from storage.search.queries.ambiguity import Disambiguator
+from storage.search.queries.clauses import (
+    NOTHING,
+    Clause,
+    Group,
+    Pattern,
+    Term,
+    Word,
+    sought,
+    terms_of,
+)
 from storage.search.request import DEFAULT_FIELD_WEIGHTS, Algorithm, IndexOptions, Mode, Query
-from storage.search.results import FacetCount
+from storage.search.results import FacetCount, Restriction
 from storage.search.running import filters
 from storage.search.running.audiences import Audience, audiences_of
 from storage.search.running.highlights import Kinds, Marks
@@ -34,7 +43,10 @@ _MAX_PAIRS = 32
 _SHORT_QUERY = 4
 _MAX_FIELD_WEIGHT = 1e6
 
-_RELAXED = "Nothing matched the quotes and operators, so the plain words were searched for instead."
+_RELAXED = (
+    "Nothing matched the quotes and operators of this sentence, so its plain words were searched "
+    "for instead. To require them, search for them without the rest of the sentence."
+)
 
 
 class Match(NamedTuple):
@@ -56,6 +68,9 @@ class Ranking:
     """Those that were searched for, unstemmed."""
     facets: dict[str, list[FacetCount]]
     notices: list[str]
+    suggestion: str | None
+    """If quotes, operators or exclusions left no match, the query without them."""
+    restriction: Restriction | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +79,7 @@ class _Version:
 
     clause: Clause
     audience: Mask | None
+    restriction: Clause | None
 
     @property
     def terms(self) -> list[Term]:
@@ -117,17 +133,11 @@ class Ranker:
             self.language,
             self._budget,
         )
-        reading, versions = self._read(
-            lambda words: syntax.read(query.text, query.mode, words, query.distance),
-            audiences,
-            related,
-        )
+        reading, versions = self._read(query.text, query.mode, audiences, related)
         rows, scores = self._filtered(versions)
         notices = list(reading.notices)
         if reading.can_relax and not len(rows):
-            reading, versions = self._read(
-                lambda words: syntax.read_plain_words(query.text, words), audiences, related
-            )
+            reading, versions = self._read(reading.plain_text, Mode.SIMPLE, audiences, related)
             rows, scores = self._filtered(versions)
             notices.append(_RELAXED)
 
@@ -153,21 +163,51 @@ class Ranker:
                 for name in query.facet_by
             },
             notices=notices,
+            suggestion=None if len(rows) else self._plain_suggestion(reading, audiences),
+            restriction=self._restriction(reading, versions) if query.with_restriction else None,
+        )
+
+    def _plain_suggestion(
+        self, reading: syntax.Reading, audiences: Sequence[Audience]
+    ) -> str | None:
+        if reading.restriction is None:
+            return None
+        _, versions = self._read(reading.plain_text, Mode.AUTO, audiences, ())
+        return reading.plain_text if len(self._filtered(versions).rows) else None
+
+    def _restriction(
+        self, reading: syntax.Reading, versions: Sequence[_Version]
+    ) -> Restriction | None:
+        if reading.restriction is None:
+            return None
+        demands = [replace(version, clause=version.restriction or NOTHING) for version in versions]
+        excluded = self.scorer.scope.rows.copy()
+        excluded[self._scores(demands).rows] = False
+        self._budget.spend(4 * len(excluded))
+        return Restriction(
+            reading.plain_text,
+            self._snapshot.numbers[excluded].tolist(),
+            int(self._snapshot.revisions.max(initial=0)),
         )
 
     def _read(
         self,
-        read: Callable[[Wording], syntax.Reading],
+        text: str,
+        mode: Mode,
         audiences: Sequence[Audience],
         related: Sequence[tuple[Word, float]],
     ) -> tuple[syntax.Reading, list[_Version]]:
         """The readings differ only in their clauses, so any one stands for them all."""
         versions = []
+        disambiguator = Disambiguator(
+            count=lambda clause: len(self.scorer.score(clause).rows),
+            stop_words=frozenset().union(*(audience.wording.stop_words for audience in audiences)),
+        )
         for words, rows in audiences:
             self._budget.spend(2 * PYTHON_STEP * len(self._query.text) * (1 + len(words.synonyms)))
-            reading = read(words)
+            reading = syntax.read(text, mode, words, self._query.distance, disambiguator)
             telling = [each for each in related if each[0].text not in words.stop_words]
-            versions.append(_Version(_expanded(reading, telling), rows))
+            versions.append(_Version(_expanded(reading, telling), rows, reading.restriction))
         return reading, versions
 
     def _scores(self, versions: Sequence[_Version]) -> Scores:

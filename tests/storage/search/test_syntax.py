@@ -39,9 +39,12 @@ async def library(library):
         (AUTO, "plum apple NOT red", "24"),
         (AUTO, "red and pie", "134"),
         (AUTO, "IS NOT NULL", "5"),
-        (AUTO, "NOT plum", "4"),
-        (AUTO, "ls -la", "6"),
-        (AUTO, "pie -plum", "14"),
+        (AUTO, "NOT plum pie", "1"),
+        (AUTO, 'apple -"red wine"', "12"),
+        (AUTO, 'apple NOT "RED"', "2"),
+        (AUTO, "pie AND (green OR plum)", "4"),
+        (AUTO, "apple NOT (wine OR pie)", "2"),
+        (AUTO, "apple -(wine OR pie)", "2"),
         (AUTO, "gre*", "2"),
         (AUTO, "**plum**", "4"),
         (AUTO, "what is a plum?", "4"),
@@ -99,31 +102,6 @@ async def test_matches(library, mode, query, expected):
 )
 async def test_auto_reports_the_mode_it_came_to(library, query, mode):
     assert (await library.search(query)).mode is mode
-
-
-@pytest.mark.parametrize("query", ['"green plum"', "green AND plum"])
-async def test_auto_falls_back_on_the_plain_words_and_says_so(library, query):
-    result = await library.search(query)
-
-    assert {hit.document.key for hit in result.hits} == {"n2", "n4"}
-    assert "plain words" in result.notices[0]
-
-
-@pytest.mark.parametrize(
-    ("query", "expected", "advice"),
-    [
-        ("RED AND PIE", "134", "mode boolean"),
-        ("plum NOT GREEN", "24", "mode boolean"),
-        ("PLUM AND NOT green", "24", "mode boolean"),
-        ("pie AND (green OR plum)", "4", "mode expression"),
-    ],
-)
-async def test_auto_warns_of_syntax_that_it_read_as_text(library, query, expected, advice):
-    result = await library.search(query)
-
-    assert "".join(sorted(hit.document.key[1] for hit in result.hits)) == expected
-    [notice] = result.notices
-    assert advice in notice
 
 
 @pytest.mark.parametrize(
