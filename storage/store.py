@@ -6,7 +6,6 @@ async with Store.open(Path("mddb.db")) as store:
 """
 
 import asyncio
-import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -20,6 +19,7 @@ from storage.collections import removal
 from storage.collections.dictionaries import Dictionaries
 from storage.collections.setups import Setups
 from storage.concurrency.locks import Locks
+from storage.concurrency.supervisor import supervised
 from storage.conversion.converter import Converter
 from storage.documents import Address, Author, check_name
 from storage.engines.engine import STANDING_DUTY, Engine, Reader, Transaction
@@ -44,8 +44,6 @@ from storage.writes import Outcome, Write, all_made
 from storage.writing import receipts
 
 __all__ = ["Store", "StoreOptions"]
-
-logger = logging.getLogger(__name__)
 
 
 class Store:
@@ -101,17 +99,16 @@ class Store:
                 await store.topics.load()
                 await store._writer.bindings.load(engine)
                 await store.backups.clear_scratch()
-                chores = [
-                    asyncio.create_task(store.topics.keep_up()),
-                    asyncio.create_task(store.alone(STANDING_DUTY, store._keep_sweeping)),
-                    asyncio.create_task(store._keep_resting_converters()),
-                ]
                 try:
-                    yield store
+                    async with (
+                        supervised("cache invalidation", store.topics.keep_up),
+                        supervised(
+                            "expiry", lambda: store.alone(STANDING_DUTY, store._keep_sweeping)
+                        ),
+                        supervised("idle converters", store._keep_resting_converters),
+                    ):
+                        yield store
                 finally:
-                    for chore in chores:
-                        chore.cancel()
-                    await asyncio.wait(chores)
                     await store.converter.rest()
                     await store.renderer.rest()
                     await store._writer.close()
@@ -206,10 +203,7 @@ class Store:
 
     async def _keep_sweeping(self) -> None:
         while True:
-            try:
-                await self.sweep()
-            except Failure as failure:
-                logger.warning("expired documents were not removed this time: %s", failure)
+            await self.sweep()
             await asyncio.sleep(self.options.sweep_interval)
 
     async def _keep_resting_converters(self) -> None:

@@ -16,7 +16,6 @@ from mddbd.operations.events.sponsors import objection_to
 from mddbd.operations.views import DocumentView
 from mddbd.outbound.guard import guarded_session
 from mddbd.outbound.sending import Message, Undelivered, send
-from storage.errors import Failure
 from storage.ongoing.webhooks import Progress, State, Webhook
 from storage.store import Store
 
@@ -52,13 +51,9 @@ class Courier:
                     await self._deliver_some(session)
                 except Undelivered as undelivered:
                     await self._back_off(str(undelivered), undelivered.retry_after)
-                except Exception as error:
-                    logger.error(
-                        "webhook %s could not be served: %s",
-                        *(self._webhook.id, error),
-                        exc_info=not isinstance(error, Failure),
-                    )
-                    await self._back_off("internal server error: see the server's log")
+                except Exception:
+                    self._stall("retrying", "internal server error: see the server's log")
+                    raise
 
     async def _until_allowed(self) -> None:
         accounts = self._store.accounts

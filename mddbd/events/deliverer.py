@@ -9,6 +9,7 @@ from functools import partial
 from config.settings import Settings
 from mddbd.events.courier import Courier
 from mddbd.operations.events.following import EVENT_NAMES
+from storage.concurrency.supervisor import supervise, supervised
 from storage.errors import Failure
 from storage.ongoing.webhooks import Progress
 from storage.store import Store
@@ -18,7 +19,6 @@ logger = logging.getLogger(__name__)
 
 _SAVE_SECONDS = 1
 """Between commits of progress. What was delivered since the last is sent again after a crash."""
-_RETRY_SECONDS = 1
 
 
 @asynccontextmanager
@@ -26,13 +26,9 @@ async def delivering(store: Store, settings: Settings) -> AsyncIterator[None]:
     """One replica does it at a time, and another goes on from where that one stopped."""
     deliver = partial(_deliver, store, settings)
     # One that delivers nothing must not keep the duty from the others.
-    duty = store.alone("webhooks", deliver) if settings.webhook_delivery else deliver()
-    task = asyncio.create_task(duty)
-    try:
+    work = partial(store.alone, "webhooks", deliver) if settings.webhook_delivery else deliver
+    async with supervised("webhooks", work):
         yield
-    finally:
-        task.cancel()
-        await asyncio.wait([task])
 
 
 async def _deliver(store: Store, settings: Settings) -> None:
@@ -50,17 +46,20 @@ class _Deliverer:
     async def run(self) -> None:
         try:
             async with asyncio.TaskGroup() as group:
-                group.create_task(self._keep_saving())
-                while True:
-                    try:
-                        version = self._store.topics.version(Topic.WEBHOOKS)
-                        await self._match_couriers(group)
-                        await self._store.topics.wait_past(Topic.WEBHOOKS, version)
-                    except Failure as failure:
-                        logger.warning("the webhooks cannot be read: %s", failure)
-                        await asyncio.sleep(_RETRY_SECONDS)
+                # Supervised apart, so that one's failure interrupts no delivery in progress.
+                group.create_task(supervise("webhook progress", self._keep_saving))
+                group.create_task(supervise("webhook list", partial(self._follow_list, group)))
         finally:
-            await self._save()
+            try:
+                await self._save()
+            except Failure as failure:
+                logger.warning("the progress of webhooks was not saved: %s", failure)
+
+    async def _follow_list(self, group: asyncio.TaskGroup) -> None:
+        while True:
+            version = self._store.topics.version(Topic.WEBHOOKS)
+            await self._match_couriers(group)
+            await self._store.topics.wait_past(Topic.WEBHOOKS, version)
 
     async def _match_couriers(self, group: asyncio.TaskGroup) -> None:
         webhooks = self._store.webhooks
@@ -76,7 +75,7 @@ class _Deliverer:
             self._couriers.pop(gone).cancel()
         for new in wanted.keys() - self._couriers:
             courier = Courier(wanted[new], self._store, self._settings, partial(self._note, new))
-            self._couriers[new] = group.create_task(courier.run())
+            self._couriers[new] = group.create_task(supervise("webhook delivery", courier.run))
 
     def _note(self, webhook_id: str, progress: Progress) -> None:
         self._unsaved[webhook_id] = progress
@@ -90,11 +89,7 @@ class _Deliverer:
 
     async def _save(self) -> None:
         if saving := dict(self._unsaved):
-            try:
-                await self._store.webhooks.save(saving)
-            except Failure as failure:
-                logger.warning("the progress of webhooks was not saved this time: %s", failure)
-                return
+            await self._store.webhooks.save(saving)
         self._unsaved = {k: each for k, each in self._unsaved.items() if each != saving.get(k)}
         if not self._unsaved:
             self._has_news.clear()

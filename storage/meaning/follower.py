@@ -7,14 +7,15 @@ replicas one embeds, and the others take up what it has stored.
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
 from itertools import accumulate
 
 from storage.concurrency.finishing import until_any
 from storage.concurrency.offload import map_in_turns
 from storage.concurrency.signals import Signal
+from storage.concurrency.supervisor import supervised
 from storage.documents import ChangeKind
 from storage.errors import Failure, Indexing, Unavailable, Unreachable
 from storage.log import Gap
@@ -60,16 +61,23 @@ class Follower:
     @property
     def status(self) -> Status:
         trouble = next(map(str, self._troubles.values()), None)
-        is_ready = self._position is not None
-        return Status(is_ready, self._embedder.dimensions, len(self.backlog), trouble)
+        # Unread changes may need embedding too. They are capped, since a restore skips many.
+        unread = 0 if self._position is None else self._store.log.head - self._position
+        backlog = len(self.backlog) + min(unread, _LOG_PAGE)
+        return Status(self._position is not None, self._embedder.dimensions, backlog, trouble)
 
-    async def run(self) -> None:
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        lead = partial(self._store.alone, "embedding", self._be_the_embedder)
+        small, large = partial(self._embed_next, False), partial(self._embed_next, True)
         try:
-            async with asyncio.TaskGroup() as group:
-                group.create_task(self._keep_at("log", self._follow))
-                group.create_task(self._store.alone("embedding", self._be_the_embedder))
-                for lane, is_large in (("small", False), ("large", True)):
-                    group.create_task(self._keep_at(lane, partial(self._embed_next, is_large)))
+            async with (
+                supervised("vector index", partial(self._keep_at, "log", self._follow)),
+                supervised("embedding leader", lead),
+                supervised("embedding", partial(self._keep_at, "small", small)),
+                supervised("embedding", partial(self._keep_at, "large", large)),
+            ):
+                yield
         finally:
             self._is_closed = True
             self._progress.announce()
@@ -141,25 +149,26 @@ class Follower:
             self._reasons_to_embed -= 1
 
     async def _keep_at(self, job: str, step: Callable[[], Awaitable[None]]) -> None:
+        """Repeats the step, with backoff for a failing provider. Other errors are raised."""
         failures = 0
         while True:
             try:
                 await step()
             except Unreachable:
                 await self._store.topics.until_caught_up()
-            except Exception as error:
-                is_known = isinstance(error, Failure)
+            except Failure as failure:
                 if not failures:
-                    logger.warning("embedding will be retried: %s", error, exc_info=not is_known)
-                failure = (
-                    error if isinstance(error, Failure) else ModelFailed("see the server's log")
-                )
+                    logger.warning("embedding will be retried: %s", failure)
                 self._troubles[job], failures = failure, failures + 1
                 self._progress.announce()
                 pause = min(0.25 * 2 ** min(failures, 10), _LONGEST_RETRY_SECONDS)
                 with suppress(TimeoutError):
                     async with asyncio.timeout(max(pause, failure.retry_after or 0)):
                         await self._retry_now.wait()
+            except Exception:
+                self._troubles[job] = ModelFailed("see the server's log")
+                self._progress.announce()
+                raise
             else:
                 failures = 0
                 self._troubles.pop(job, None)

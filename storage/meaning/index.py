@@ -8,12 +8,12 @@ async with VectorIndex.open(store, model, 1500) as index:
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from typing import Self
 
 from storage.documents import Document, has_expired
-from storage.errors import Indexing, Invalid
+from storage.errors import Failure, Indexing, Invalid
 from storage.meaning import likeness
 from storage.meaning.embedder import Embedder
 from storage.meaning.follower import Follower
@@ -49,12 +49,10 @@ class VectorIndex:
     async def open(cls, store: Store, model: Model, chunk_bytes: int) -> AsyncIterator[Self]:
         """Returns at once, and closes the model at the end."""
         index = cls(store, model, chunk_bytes)
-        following = asyncio.create_task(index._follower.run())
         try:
-            yield index
+            async with index._follower.running():
+                yield index
         finally:
-            following.cancel()
-            await asyncio.wait([following])
             await asyncio.gather(model.for_documents.close(), model.for_queries.close())
 
     @property
@@ -65,6 +63,10 @@ class VectorIndex:
         return self._follower.backlog.unshelved(collections)
 
     async def coverage(self) -> dict[str, Coverage]:
+        """Also reads the log to its head, so that `pending` then counts every earlier write."""
+        if self.status.is_ready:
+            with suppress(Failure):  # `status` gives the reason.
+                await self._follower.catch_up()
         now = int(self._store.options.clock())
         return await self._store.vectors.coverage(self._embedder.recipe, now)
 

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Self
 
 from storage.checks.invariants import Fault
+from storage.concurrency.supervisor import supervised
 from storage.documents import Document
 from storage.errors import Invalid, Overloaded, TimedOut, TooLarge
 from storage.search.budget import PYTHON_STEP, Budget, Runner
@@ -50,17 +51,21 @@ class TextIndex:
         options = options or IndexOptions()
         follower = Follower(store, folder, options)
         index = cls(store, follower, options)
-        following = asyncio.create_task(follower.run())
         try:
-            yield index
+            async with supervised("text index", follower.run):
+                yield index
         finally:
             index._runner.close()
-            following.cancel()
-            await asyncio.wait([following])
+            follower.close()
 
     @property
     def status(self) -> IndexStatus:
         return self._follower.status
+
+    @property
+    def is_failing(self) -> bool:
+        """Whether repeated attempts to build the index have failed."""
+        return self._follower.is_failing
 
     @property
     def is_warm(self) -> bool:

@@ -104,8 +104,7 @@ class Topics:
         """Until it is cancelled. Waiting followers need it, and requests catch up themselves."""
         while peers := self._engine.peers:
             await peers.until_stirred()
-            with suppress(Failure):
-                await self.catch_up()
+            await self.catch_up()
 
     async def _catch_up(self, _: Sequence[None]) -> Mapping[None, None]:
         while not await self._learn_from(self._engine):

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
 
@@ -11,6 +11,7 @@ from mddbd.operations.documents import batches
 from mddbd.operations.jobs.callbacks import call_back
 from mddbd.operations.jobs.state import STEP, Job, Terms, end_job
 from mddbd.operations.operation import Caller, Scope
+from storage.concurrency.supervisor import supervise, supervised
 from storage.documents import ChangeKind
 from storage.errors import Failure, Forbidden, Overloaded, TimedOut, Unreachable
 from storage.ongoing.jobs import Order, Step
@@ -22,18 +23,13 @@ logger = logging.getLogger(__name__)
 
 KEPT_MESSAGES = 50
 _MESSAGE_LENGTH = 500
-_RETRY_SECONDS = 1
 
 
 @asynccontextmanager
 async def running_jobs(scope: Scope) -> AsyncIterator[None]:
     """One replica does it at a time, and another goes on from where that one stopped."""
-    duty = asyncio.create_task(scope.store.alone("jobs", lambda: _Runner(scope).run()))
-    try:
+    async with supervised("jobs", partial(scope.store.alone, "jobs", lambda: _Runner(scope).run())):
         yield
-    finally:
-        duty.cancel()
-        await asyncio.wait([duty])
 
 
 class _Runner:
@@ -43,17 +39,17 @@ class _Runner:
         self._closing: set[str] = set()
 
     async def run(self) -> None:
-        topics = self._store.topics
         async with asyncio.TaskGroup() as group:
-            while True:
-                try:
-                    await topics.catch_up()
-                    version = topics.version(Topic.JOBS)
-                    if not await self._work(group):
-                        await topics.wait_past(Topic.JOBS, version)
-                except Failure as failure:
-                    logger.warning("jobs have to wait: %s", failure)
-                    await asyncio.sleep(_RETRY_SECONDS)
+            # Restarted inside the group, so that a failure interrupts no callback in progress.
+            await supervise("jobs", partial(self._follow_orders, group))
+
+    async def _follow_orders(self, group: asyncio.TaskGroup) -> None:
+        topics = self._store.topics
+        while True:
+            await topics.catch_up()
+            version = topics.version(Topic.JOBS)
+            if not await self._work(group):
+                await topics.wait_past(Topic.JOBS, version)
 
     async def _work(self, group: asyncio.TaskGroup) -> bool:
         """False if there is nothing to write."""
@@ -62,7 +58,7 @@ class _Runner:
         for order in orders:
             if order.finished and order.id not in closing:
                 self._closing.add(order.id)
-                group.create_task(self._close(order))
+                group.create_task(supervise("job callback", partial(self._close, order)))
         if first := next((order for order in orders if not order.finished), None):
             await self._advance(first)
         return first is not None
@@ -103,12 +99,12 @@ class _Runner:
     async def _close(self, order: Order) -> None:
         """Beside the next job, which a slow receiver must not hold up."""
         url = Terms.model_validate_json(order.terms).callback_url
-        # If this fails, the order is found again with the next change to any job.
-        with suppress(Failure):
-            for task in await self._store.tasks.load(order.id):
-                job = Job.of(task)
-                error = await call_back(url, job, self._scope.settings) if url else None
-                await self._store.jobs.close(job.but(callback_error=error).stored_in(task))
+        for task in await self._store.tasks.load(order.id):
+            job = Job.of(task)
+            error = await call_back(url, job, self._scope.settings) if url else None
+            closed = job.but(callback_error=error).stored_in(task)
+            # Retried apart, so that a full disk does not repeat the callback.
+            await supervise("job callback", partial(self._store.jobs.close, closed))
         self._closing.remove(order.id)
 
 

@@ -1,6 +1,6 @@
 """Whether the database works."""
 
-from typing import Literal
+from typing import Literal, Self
 
 from config.settings import Mode
 from mddbd.operations.operation import Access, Nothing, Result, Scope, operation
@@ -20,6 +20,15 @@ class Health(Result):
     status: Literal["healthy", "degraded"]
     mode: Mode
     problems: list[Problem] | None
+
+    def with_local_workers(self) -> Self:
+        """Adds the failures of this process's workers, which the owner cannot see in a guest."""
+        problems = self.problems or []
+        if "worker_failing" in problems or not current_supervisor().failing:
+            return self
+        return self.model_copy(
+            update={"status": "degraded", "problems": [*problems, "worker_failing"]}
+        )
 
 
 class Vitals(Result):
@@ -42,7 +51,7 @@ async def get_health(request: Nothing, scope: Scope) -> Health:
     if vitals.writes_are_failing:
         problems.append("writes_failing")
     # Nor is it ready while it is checked at start-up, but a search waits that out.
-    if not vitals.index_is_ready and vitals.index_backlog:
+    if not vitals.index_is_ready and (vitals.index_backlog or scope.index.is_failing):
         problems.append("indexing")
     if vitals.embedding and vitals.embedding.trouble:
         problems.append("embedding_failing")

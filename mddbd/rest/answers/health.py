@@ -1,20 +1,26 @@
-"""The health check's answer when all is not well."""
+"""The answers of the health check."""
 
 import asyncio
 import logging
+from typing import Any
 
 import orjson
 from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler
 
 from mddbd.http_errors import json_response
-from mddbd.operations.server.health import PATIENCE_SECONDS
+from mddbd.operations.server.health import PATIENCE_SECONDS, Health
+from mddbd.rest.route import Call, as_object
 from mddbd.service.traffic import TRAFFIC
 from storage.errors import Indexing, Unavailable, Unreachable
 
 logger = logging.getLogger(__name__)
 
 _UNEXPLAINED = "the database cannot be read: see the server's log"
+
+
+async def health_response(health: Health, call: Call[Any]) -> web.Response:
+    return await as_object(health.with_local_workers(), call)
 
 
 def or_unhealthy(check: Handler) -> Handler:

@@ -20,6 +20,7 @@ from mddbd.operations.server.protocol_state import ENDPOINT
 from mddbd.operations.server.status import CollectionStats, GetStats, get_stats
 from mddbd.rest.route import Call
 from mddbd.service.monitor import MONITOR
+from storage.concurrency.supervisor import current_supervisor
 from storage.errors import Failure
 
 MAX_COLLECTIONS = 1000
@@ -49,14 +50,27 @@ async def respond(_: object, call: Call[Any]) -> web.Response:
 async def _of_the_database(call: Call[Any]) -> list[Metric]:
     """The process's own figures are still wanted when the database has none to give."""
     found: list[Metric] = []
+    failing_workers = set(current_supervisor().failing)
     with suppress(Failure, TimeoutError):
         async with asyncio.timeout(PATIENCE_SECONDS):
-            found += _of_vitals(await call.database.call(get_vitals, Nothing(), ENDPOINT))
+            vitals = await call.database.call(get_vitals, Nothing(), ENDPOINT)
+            failing_workers.update(vitals.failing_workers)
+            found += _of_vitals(vitals)
             found += _of_webhooks(await call.database.call(list_webhooks, ListWebhooks(), ENDPOINT))
             if call.caller.rights.is_admin:
                 stats = await call.database.call(get_stats, GetStats(), call.caller)
                 found += _of_collections(stats.collections)
-    return [_gauge("database_up", "Whether the database can be read.", bool(found)), *found]
+    is_up = _gauge("database_up", "Whether the database can be read.", bool(found))
+    return [is_up, _of_workers(failing_workers), *found]
+
+
+def _of_workers(failing: Iterable[str]) -> Metric:
+    family = GaugeMetricFamily(
+        "mddb_worker_failing", "1 for each background worker that is failing.", labels=["worker"]
+    )
+    for name in sorted(failing):
+        family.add_metric([name], 1)
+    return family
 
 
 def _of_vitals(vitals: Vitals) -> Iterator[Metric]:

@@ -13,6 +13,7 @@ from contextlib import asynccontextmanager, suppress
 from typing import Self
 from weakref import WeakSet
 
+from storage.concurrency.supervisor import supervised
 from storage.engines.engine import Row
 from storage.engines.postgres.connection import Connection, Raw, connect_as, find_primary, lock_key
 from storage.engines.postgres.failures import PATIENCE_SECONDS, explaining_failure, unreachable
@@ -67,12 +68,10 @@ class Lifeline:
         except BaseException:
             raw.terminate()
             raise
-        keeping = asyncio.create_task(lifeline._keep())
         try:
-            yield lifeline
+            async with supervised("PostgreSQL connection", lifeline._keep):
+                yield lifeline
         finally:
-            keeping.cancel()
-            await asyncio.wait([keeping])
             lifeline._cut("the database is closing")
 
     @property

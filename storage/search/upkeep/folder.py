@@ -60,7 +60,7 @@ class IndexFolder:
             if self._checksum(record["state"], generation) != record["checksum"]:
                 raise Damaged("the table of contents does not match its checksum")
             parts = codec.read_contents(self._path, generation)
-        except (OSError, ValueError, KeyError, TypeError) as error:
+        except Exception as error:  # Unpickling can raise anything, as when a class has moved.
             raise Damaged(str(error)) from error
         self._generation = generation
         self._sweep(parts)

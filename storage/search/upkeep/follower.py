@@ -20,7 +20,7 @@ from storage.search.results import IndexStatus
 from storage.search.running.snapshot import Snapshot
 from storage.search.segments.segment import Part, without
 from storage.search.segments.segment_file import Damaged, check_untouched
-from storage.search.upkeep.builder import Builder
+from storage.search.upkeep.builder import Builder, BuildFailed
 from storage.search.upkeep.disk import DiskIndex
 from storage.search.upkeep.folder import IndexFolder
 from storage.search.upkeep.tail import Tail, cost_of
@@ -40,6 +40,8 @@ _QUIET_SECONDS = 0.25
 _SETTLE_SECONDS = 30.0
 """After so long without a write, even a short tail goes to disk."""
 _LONGEST_RETRY_SECONDS = 30.0
+_TOLERATED_FAILURES = 2
+"""After more in a row, searches fail at once instead of waiting."""
 _SHORT_REBUILD_DOCUMENTS = 5000
 
 
@@ -62,6 +64,7 @@ class Follower:
         self.is_warm = False
         """Whether it has ever held all that was written before it started."""
         self._ready = False
+        self._failures = 0
         self._trouble: str | None = None
         self._rebuilding: int | None = None
         """How many documents the rebuild in progress began with."""
@@ -87,6 +90,10 @@ class Follower:
         if not self._ready:
             return IndexStatus(False, documents, max((self._rebuilding or 0) - documents, 0))
         return IndexStatus(True, documents, self._store.log.head - self._disk.position)
+
+    @property
+    def is_failing(self) -> bool:
+        return self._trouble is not None
 
     @property
     def settled(self) -> int:
@@ -176,35 +183,51 @@ class Follower:
         self._progress.announce()
 
     async def run(self) -> None:
-        """Follows the log until cancelled. After any failure it starts again from the files."""
-        failures = 0
+        """Follows the log until cancelled. After any failure it starts again from the files.
+
+        It recovers from the failures that it knows, and leaves the rest to its supervisor.
+        """
         try:
             while True:
-                try:
-                    await self._start()
-                    while True:
-                        if await self._step():
-                            failures, self._trouble = 0, None
-                except Exception as error:
-                    logger.warning("the text index is starting over: %s", error)
-                    # No restore, outage or harm to the files says that a rebuild will fail.
-                    is_from_outside = isinstance(error, Gap | Unreachable) or error is self._damage
-                    failures = 0 if is_from_outside else failures + 1
-                    self._ready = False
-                    self._progress.announce()
-                    await self._builder.stop()
-                    await self._store.topics.until_caught_up()
-                    await self._wait_to_retry(failures, error)
+                await self._follow_until_interrupted()
+        except Exception:
+            self._failures += 1
+            if self._failures > _TOLERATED_FAILURES:
+                # The files may be the cause, though they match their checksums.
+                self._trusts_files, self._trouble = False, "see the server's log"
+            raise
         finally:
-            self._ready, self._trouble = False, "the database is closing"
+            self._ready = False
             self._progress.announce()
             await self._builder.stop()
+
+    def close(self) -> None:
+        """Fails the searches that still wait. Call it once `run` has been cancelled."""
+        self._trouble = "the database is closing"
+        self._progress.announce()
+
+    async def _follow_until_interrupted(self) -> None:
+        try:
+            await self._start()
+            while True:
+                if await self._step():
+                    self._failures, self._trouble = 0, None
+        except (Gap, Damaged, BuildFailed, Failure, OSError) as error:
+            logger.warning("the text index is starting over: %s", error)
+            # No restore, outage or harm to the files says that a rebuild will fail.
+            is_from_outside = isinstance(error, Gap | Unreachable) or error is self._damage
+            self._failures = 0 if is_from_outside else self._failures + 1
+            self._ready = False
+            self._progress.announce()
+            await self._builder.stop()
+            await self._store.topics.until_caught_up()
+            await self._wait_to_retry(self._failures, error)
 
     async def _wait_to_retry(self, failures: int, error: Exception) -> None:
         pause = min(0.05 * 2 ** min(failures, 10), _LONGEST_RETRY_SECONDS)
         if failures and await self._served_from_memory(pause):
             return
-        self._trouble = str(error) if failures > 2 else None
+        self._trouble = str(error) if failures > _TOLERATED_FAILURES else None
         self._progress.announce()
         await asyncio.sleep(pause)
 

@@ -2,6 +2,7 @@ import asyncio
 
 import pytest
 
+from storage.meaning.follower import Follower
 from storage.vectors.tables import VectorTables
 from tests.mddbd.meaning.provider import Provider
 from tests.mddbd.meaning.support import keys, near, until_stats
@@ -83,3 +84,33 @@ async def test_the_backlog_lasts_until_this_replica_can_find_it(replica, provide
     may_adopt.set()
     await until_embedded(other)
     assert keys(await near(other, "sea")) == ["a.md"]
+
+
+async def test_the_backlog_counts_a_write_that_this_replica_has_not_read(
+    replica, provider, monkeypatch
+):
+    embedder = await replica(**provider.settings())
+    await embedder.add("first.md")
+    await until_embedded(embedder)
+    may_read, read = asyncio.Event(), Follower._read_the_log
+
+    async def held_back(follower):
+        if not follower._reasons_to_embed:
+            await may_read.wait()
+        await read(follower)
+
+    async def never(*_):
+        await asyncio.Future()
+
+    other = await replica(**provider.settings())
+    await until_embedded(other)
+    monkeypatch.setattr(Follower, "_read_the_log", held_back)
+    await embedder.add(text="ocean")
+    await until_embedded(embedder)
+    monkeypatch.setattr(VectorTables, "embedded_in", never)
+
+    stats = asyncio.create_task(other.ok("vector-stats"))
+    metrics = await other.send("GET", f"{other.rest_url}/metrics")
+    may_read.set()
+    assert (await stats)["backlog"] == 1
+    assert b"mddb_embedding_queue_size 1.0" in metrics.body

@@ -4,7 +4,9 @@ import asyncio
 import random
 import shutil
 import signal
+import zlib
 
+import orjson
 import pytest
 
 from storage.documents import Address
@@ -277,3 +279,22 @@ async def test_an_unusable_folder_is_reported_until_it_is_mended(tmp_path):
         library.folder.unlink()
         await library.until_ready()
         assert await library.keys("kiln") == ["n"]
+
+
+@pytest.mark.parametrize(
+    "renamed", [(b"segments.codec", b"segments.moved"), (b"_Entry", b"_Other")]
+)
+async def test_an_index_that_cannot_be_unpickled_is_rebuilt(library, renamed):
+    """As after an upgrade that has moved or renamed a class. The checksum still matches."""
+    await library.write_to_disk(put("a", "amber"))
+    await library.close_index()
+    [contents] = library.folder.glob("*.toc")
+    assert renamed[0] in contents.read_bytes()
+    contents.write_bytes(contents.read_bytes().replace(*renamed))
+    record = orjson.loads((checkpoint := library.folder / "checkpoint.json").read_bytes())
+    record["checksum"] = zlib.crc32(orjson.dumps(record["state"]) + contents.read_bytes())
+    checkpoint.write_bytes(orjson.dumps(record))
+
+    await library.open_index()
+
+    assert await library.keys("amber") == ["a"]
