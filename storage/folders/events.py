@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from watchfiles import Change, awatch
 
-from storage.folders import ignoring
+from storage.folders import git, ignoring
 from storage.folders.tree import is_markdown, is_within
 
 logger = logging.getLogger(__name__)
@@ -61,10 +61,12 @@ class Events:
         self._arrived.clear()
         return paths
 
-    async def wait(self, seconds: float) -> None:
+    async def wait(self, seconds: float) -> bool:
+        """Return whether there is something to take."""
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await self._arrived.wait()
+        return self._arrived.is_set()
 
     async def cover(self, folders: set[str]) -> None:
         """Listen to just those folders. What changed before it began is asked to be looked at."""
@@ -126,7 +128,9 @@ class Events:
                     self._name(path)
             elif folder not in self.folders:
                 continue
-            elif name == ignoring.FILE_NAME:
+            elif name == ignoring.FILE_NAME or (
+                name == git.GIT_NAME and change is not Change.modified
+            ):
                 self._name(folder)
             elif not name.startswith(".") and (is_markdown(name) or change is Change.added):
                 self._name(path)

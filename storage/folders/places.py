@@ -5,12 +5,13 @@ import stat
 import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping
+from functools import cached_property
 from typing import NamedTuple
 
 from storage.documents import MARKDOWN_EXTENSIONS
 from storage.errors import Conflict, Failure, Invalid
 from storage.files import Encoding
-from storage.folders.ignoring import Rules
+from storage.folders.ignoring import IgnoreRules, is_hidden
 from storage.folders.ledger import Entry
 from storage.folders.tree import Tree, is_markdown, prefix_of
 
@@ -33,9 +34,12 @@ class Inspector:
         self.places: dict[str, Place] = {}
         self._tree = tree
         self._entries = entries
-        self._rules: dict[str, Rules] = {}
         self._spellings: dict[str, defaultdict[str, set[str]]] = {}
         self._on_the_way: set[str] = set()
+
+    @cached_property
+    def _rules(self) -> IgnoreRules:
+        return self._tree.ignore_rules()
 
     def inspect(self, key: str, *, leaving: str | None = None) -> None:
         """Raises a `Failure` that says why not. `leaving` is the key that a move frees."""
@@ -49,14 +53,11 @@ class Inspector:
 
     def _place_of(self, key: str, leaving: str | None) -> Place:
         _check_spelling(key)
-        folder, nearest, rules, status = "", "", Rules(), None
+        folder, nearest, status = "", "", None
         for name in key.split("/"):
             path = prefix_of(folder) + name
-            if folder not in self._rules:
-                self._rules[folder] = self._tree.rules_in(folder, rules)
-            rules = self._rules[folder]
-            if rules.ignore(path, is_folder=path != key):
-                raise Invalid("a .gitignore leaves it out, so choose another key")
+            if ignored := self._rules.match_name(path, is_folder=path != key):
+                raise Invalid(f"{ignored.reason}, so choose another key")
             status = self._status_of(path)
             self._claim(folder, name, exists=folder == nearest, is_new=not status, leaving=leaving)
             if path != key:
@@ -111,7 +112,7 @@ class Inspector:
 
 def _check_spelling(key: str) -> None:
     names = key.split("/")
-    if any(not name or name.startswith(".") for name in names):
+    if is_hidden(key):
         raise Invalid(
             "a key is a path within the folder, no part of which is empty or starts with ."
         )

@@ -8,19 +8,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Event
 
-import webencodings
-
 from storage.documents import MARKDOWN_EXTENSIONS, check_name
 from storage.engines.ownership import SIDE_SUFFIXES, beside
 from storage.errors import Failure, Invalid, TooLarge
 from storage.files import NO_STAMP, File, file_of, stamp_of
 from storage.folders import ignoring
-from storage.folders.ignoring import Rules
+from storage.folders.ignoring import IgnoreRules
 
 STAGED_PREFIX = ".mddbd-"
 """Starts the name of a file that is waiting to take another's place."""
 
 Identity = tuple[int, int]
+
+_MAX_GIT_FILE_BYTES = 16 * 2**20
 
 # Closing any descriptor of one of these would drop the locks that the process has on it.
 _DATABASE_SUFFIXES = ("", *SIDE_SUFFIXES)
@@ -36,8 +36,13 @@ class Listing:
     """Why a path could not be looked at. Nothing is known of what lies under it."""
     folders: set[str] = field(default_factory=set)
     linked_files: set[str] = field(default_factory=set)
+    """Includes links that are ignored for their target, since that can change."""
     linked_folders: list[str] = field(default_factory=list)
     staged: list[str] = field(default_factory=list)
+    ignored_count: int = 0
+    """How many folders and wanted files were ignored."""
+    rule_sources: dict[Path, str] = field(default_factory=dict)
+    """See `IgnoreRules.sources`."""
 
     def lacks(self, key: str) -> bool:
         """Whether it is certain that there is no such file."""
@@ -80,10 +85,11 @@ class Tree:
         `only` keeps the walk to those paths, what is under them, and the folders on the way.
         """
         wanted = only and {each for path in only for each in (*parents_of(path), path)}
-        listing = Listing()
-        waiting = [("", Rules())]
+        rules = self.ignore_rules()
+        listing = Listing(rule_sources=rules.sources)
+        waiting = [""]
         while waiting and not (stop and stop.is_set()):
-            folder, rules = waiting.pop()
+            folder = waiting.pop()
             is_whole = only is not None and is_within(folder, only)
             try:
                 waiting += self._visit(folder, rules, None if is_whole else wanted, listing)
@@ -93,35 +99,30 @@ class Tree:
                 listing.errors[folder] = f"it cannot be listed: {error.strerror}"
         return listing
 
-    def rules_in(self, folder: str, inherited: Rules) -> Rules:
-        """Raises a `Failure` if its `.gitignore` cannot be read."""
-        prefix = prefix_of(folder)
-        path = self.root / prefix / ignoring.FILE_NAME
-        if not os.path.isfile(path) or path.is_symlink():  # noqa: PTH113 - it never raises
-            return inherited
-        text, _ = webencodings.decode(self._read(path)[0], "utf-8")
-        return inherited.with_file(prefix, text)
+    def ignore_rules(self) -> IgnoreRules:
+        """Return the rules as they are now. They are read on demand, and then cached."""
+        return IgnoreRules(self.root, self._read_rule_file)
 
     def read(self, key: str) -> File:
         """Raises a `Failure` that says why the file cannot become a document."""
-        return file_of(*self._read(self.root / key))
+        return file_of(*self._read(key))
 
     def read_bytes(self, key: str) -> bytes:
         """Raises a `Failure` that says why the file cannot be read."""
-        return self._read(self.root / key)[0]
+        return self._read(key)[0]
 
     def _visit(
-        self, folder: str, rules: Rules, wanted: Set[str] | None, listing: Listing
-    ) -> Iterator[tuple[str, Rules]]:
+        self, folder: str, rules: IgnoreRules, wanted: Set[str] | None, listing: Listing
+    ) -> Iterator[str]:
         prefix = prefix_of(folder)
         with os.scandir(self.root / folder) as entries:
             found = [each for each in entries if wanted is None or prefix + each.name in wanted]
         listing.folders.add(folder)
         try:
-            rules = self.rules_in(folder, rules)
+            rules.load(folder)
         except Failure as failure:
             # Without its rules, files that were meant to stay out would be taken.
-            listing.errors[folder] = f"{prefix}{ignoring.FILE_NAME} cannot be used: {failure}"
+            listing.errors[folder] = str(failure)
             return
         for entry in found:
             path = prefix + entry.name
@@ -130,42 +131,69 @@ class Tree:
             elif entry.name.startswith("."):
                 continue
             elif entry.is_dir(follow_symlinks=False):
-                if not rules.ignore(path, is_folder=True) and _can_be_named(path, listing):
-                    yield path, rules
-            elif (self._wants(path) or entry.is_symlink()) and not rules.ignore(
-                path, is_folder=False
+                if self._admits(entry, path, rules, listing) and _can_be_named(path, listing):
+                    yield path
+            elif (self._wants(path) or entry.is_symlink()) and self._admits(
+                entry, path, rules, listing
             ):
                 _note(entry, path, listing, is_wanted=self._wants(path))
 
-    def _read(self, path: Path) -> tuple[bytes, os.stat_result]:
+    def _admits(
+        self, entry: os.DirEntry[str], path: str, rules: IgnoreRules, listing: Listing
+    ) -> bool:
         try:
-            real = Path(os.path.realpath(path))
-            if not real.is_relative_to(os.path.realpath(self.root)):
-                raise Invalid("it is a link that leads out of the folder")
+            ignored = rules.match_name(path, is_folder=entry.is_dir(follow_symlinks=False))
+            if not ignored and entry.is_symlink() and self._wants(path):
+                listing.linked_files.add(path)
+                ignored = rules.match_link(path)
+        except Failure as failure:
+            listing.errors[path] = str(failure)
+            return False
+        listing.ignored_count += bool(ignored)
+        return not ignored
+
+    def _read(self, key: str) -> tuple[bytes, os.stat_result]:
+        root = Path(os.path.realpath(self.root))
+        real = Path(os.path.realpath(root / key))
+        if not real.is_relative_to(root):
+            raise Invalid("it is a link that leads out of the folder")
+        if real != root / key:  # The link may have been made or changed since the listing.
+            target = real.relative_to(root).as_posix()
+            if ignoring.is_hidden(target) or self.ignore_rules().match_file(target):
+                raise Invalid("it is a link to a hidden or ignored file")
+        return self._read_real(real, self.max_bytes, self._size_setting)
+
+    def _read_rule_file(self, path: Path) -> bytes:
+        real = Path(os.path.realpath(path))
+        if path.name == ignoring.FILE_NAME:
+            return self._read_real(real, self.max_bytes, self._size_setting)[0]
+        return self._read_real(real, _MAX_GIT_FILE_BYTES, "for git's own files")[0]
+
+    def _read_real(self, real: Path, limit: int, limit_name: str) -> tuple[bytes, os.stat_result]:
+        try:
             status = real.stat()
-            self._check(status)
+            self._check(status, limit, limit_name)
             # The flags are for a link or a pipe that has taken the file's place meanwhile.
             with os.fdopen(
                 os.open(real, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb"
             ) as file:
                 opened = os.fstat(file.fileno())
                 if stamp_of(opened) != stamp_of(status):
-                    self._check(opened)
+                    self._check(opened, limit, limit_name)
                 return file.read(opened.st_size), opened
         except OSError as error:
             raise Invalid(f"it cannot be read: {error.strerror}") from None
 
-    def _check(self, status: os.stat_result) -> None:
+    def _check(self, status: os.stat_result, limit: int, limit_name: str) -> None:
         if not stat.S_ISREG(status.st_mode):
             raise Invalid("it is not a regular file")
         for path in self._database_files:
             with suppress(OSError):
                 if os.path.samestat(status, path.stat()):
                     raise Invalid("it is one of the database's own files")
-        if status.st_size > self.max_bytes:
+        if status.st_size > limit:
             raise TooLarge(
-                f"it is {status.st_size:,} bytes long, and the limit is {self.max_bytes:,} "
-                f"({self._size_setting})"
+                f"it is {status.st_size:,} bytes long, and the limit is {limit:,} ({limit_name})"
             )
 
 
@@ -194,8 +222,6 @@ def _note(entry: os.DirEntry[str], path: str, listing: Listing, *, is_wanted: bo
         listing.linked_folders.append(path)
     elif is_wanted and _can_be_named(path, listing):
         listing.stamps[path] = stamp_of(status) if status else NO_STAMP
-        if entry.is_symlink():
-            listing.linked_files.add(path)
 
 
 def _can_be_named(path: str, listing: Listing) -> bool:

@@ -6,12 +6,13 @@ import threading
 import time
 from collections.abc import Awaitable, Callable, Set
 from functools import partial
+from pathlib import Path
 
 from storage.concurrency.offload import map_in_turns, offload_if
 from storage.engines.engine import Reader, Transaction
 from storage.errors import Failure, Unavailable
 from storage.files import NO_STAMP
-from storage.folders import ledger
+from storage.folders import ignoring, ledger
 from storage.folders.bindings import Folder, State
 from storage.folders.ledger import Entry
 from storage.folders.tree import Listing, is_within
@@ -28,6 +29,8 @@ Absorb = Callable[..., Awaitable[None]]
 _GRACE_SECONDS = 0.3
 """How long files must have stopped going before they are taken for deleted."""
 _RETRY_SECONDS = 0.5
+_RULE_POLL_SECONDS = 0.5
+"""How often to check the ignore rules that lie outside the folder or in `.git`."""
 _MAX_GONE_ON_THE_LOOP = 1000
 _POLLING_SHARE = 10
 _CHECKING_SHARE = 100
@@ -52,6 +55,7 @@ class Watcher:
         self._stop = threading.Event()
         self._unsettled: Set[str] = set()
         self._gone: Set[str] = set()
+        self._rule_sources: dict[Path, str] = {}
         self._last_went_at = 0.0
         self._scanned_at = 0.0
         self._scan_seconds = 0.0
@@ -67,13 +71,25 @@ class Watcher:
                     self._become(State.FAILING, error)
                     await asyncio.sleep(_RETRY_SECONDS)
                 pause = self._until_next_scan()
-                await self._events.wait(
+                await self._wait(
                     min(pause, _GRACE_SECONDS) if self._gone or self._unsettled else pause
                 )
         finally:
             self._stop.set()
             self._folder.scanned.set()
             await self._events.stop()
+
+    async def _wait(self, seconds: float) -> None:
+        """Wait that long at most for an event, or for a change to the ignore rules."""
+        deadline = time.monotonic() + seconds
+        while True:
+            left = deadline - time.monotonic()
+            has_event = await self._events.wait(min(left, _RULE_POLL_SECONDS))
+            if await asyncio.to_thread(ignoring.have_changed, self._rule_sources):
+                self._events.ask_for_a_scan()
+                return
+            if has_event or left <= _RULE_POLL_SECONDS:
+                return
 
     def _until_next_scan(self) -> float:
         if self._events.is_listening and self._folder.state is State.WATCHING:
@@ -90,6 +106,7 @@ class Watcher:
             # Events tell of a link's target by another name.
             paths = {*named, *folder.linked_files, *self._unsettled, *self._gone}
             listing = await asyncio.to_thread(folder.tree.list, paths, self._stop)
+            self._rule_sources = listing.rule_sources | self._rule_sources
             if await asyncio.to_thread(folder.is_present):
                 await self._take_in(listing, paths)
                 kept = self._events.folders
@@ -104,6 +121,7 @@ class Watcher:
         started = time.monotonic()
         identity = await asyncio.to_thread(folder.tree.identity)
         listing = await asyncio.to_thread(folder.tree.list, None, self._stop)
+        self._rule_sources = listing.rule_sources
         self._scanned_at = time.monotonic()
         self._scan_seconds = self._scanned_at - started
         if identity is not None and (trouble := listing.errors.get("")):
