@@ -347,6 +347,8 @@ _FORMAT_2: Migration = (
     "ALTER TABLE documents ADD COLUMN is_ignored INTEGER NOT NULL DEFAULT 0",
     "ALTER TABLE embedding_configs ADD COLUMN query_prefix TEXT",
     "ALTER TABLE embedding_configs ADD COLUMN document_prefix TEXT",
+    # The API key that created this key, if any. Deleting that key deletes this one.
+    "ALTER TABLE access_keys ADD COLUMN parent_hash TEXT",
 )
 
 MIGRATIONS = (_FORMAT_1, _FORMAT_2)
