@@ -39,6 +39,8 @@ class Put:
     skip_same_text: bool = False
     """Skips it even if its meta or its TTL differs."""
     times: Times | None = None
+    text_omitted: bool = False
+    """The caller gave no text, so the write fails rather than erase a text that is stored."""
     verbatim: bool = False
     """Stores the address and the meta exactly as given, as for a past revision or an export."""
 

@@ -91,6 +91,6 @@ def _wanted_in_full(
     if len(totals) > 1 and totals[-1] > (most := scope.settings.max_page_bytes):
         raise TooLarge(
             f"this page holds {totals[-1]:,} bytes of text, and the limit is {most:,} "
-            "(MDDB_MAX_PAGE_BYTES): lower limit, or leave out the content"
+            "(MDDB_MAX_PAGE_BYTES): ask for fewer results, or leave out the content"
         )
     return documents

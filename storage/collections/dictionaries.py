@@ -51,8 +51,8 @@ class Dictionaries:
     async def set_synonyms(self, collection: str, term: str, synonyms: Sequence[str]) -> None:
         """Replaces those that the term had."""
         _check_count("synonyms", synonyms, MAX_SYNONYMS_OF_TERM)
-        term = _phrase(term)
-        others = [each for each in dict.fromkeys(map(_phrase, synonyms)) if each != term]
+        term = normalise_phrase(term)
+        others = [each for each in dict.fromkeys(map(normalise_phrase, synonyms)) if each != term]
         if not others:
             raise Invalid(f"give {term!r} a synonym other than itself")
         await self._change(
@@ -60,7 +60,7 @@ class Dictionaries:
         )
 
     async def delete_synonyms(self, collection: str, term: str) -> None:
-        term = _phrase(term)
+        term = normalise_phrase(term)
 
         def without_term(old: Dictionary) -> Dictionary:
             if term not in old.synonyms:
@@ -162,7 +162,7 @@ def _check_count(name: str, texts: Sequence[str], most: int) -> None:
         raise TooLarge(f"there are {len(texts):,} {name}, and the limit is {most:,} at a time")
 
 
-def _phrase(text: str) -> str:
+def normalise_phrase(text: str) -> str:
     if len(text) > MAX_ENTRY_LENGTH:
         raise TooLarge(
             f"{text[:20]!r}… is {len(text):,} characters long, and the limit is {MAX_ENTRY_LENGTH}"
@@ -179,7 +179,7 @@ async def _stop_words(texts: Sequence[str]) -> frozenset[str]:
 
 
 def _stop_word(text: str) -> str:
-    run, *others = analysis.runs(_phrase(text))
+    run, *others = analysis.runs(normalise_phrase(text))
     if others or run.spelling is None:
         raise Invalid(
             f"{text!r} cannot be a stop word: give one word or, in a script without spaces, one "

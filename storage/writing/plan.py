@@ -13,7 +13,7 @@ from storage.documents import (
     choose_language,
     has_expired,
 )
-from storage.errors import Conflict, Failure, NotFound, TooLarge
+from storage.errors import Conflict, Failure, Invalid, NotFound, TooLarge
 from storage.reading.records import Content, Record
 from storage.writes import KEEP, Delete, Expire, Keep, Move, Outcome, Put, Retime, Update
 from storage.writing.drafts import Draft
@@ -93,6 +93,11 @@ class Plan:
         assert draft.content is not None
 
         if current := live.get(lang):
+            if put.text_omitted and current.content.size:
+                raise Invalid(
+                    f"missing text: this write would erase the text of {put.address}. Send the "
+                    "text, or an empty string to erase it; to change only meta, use an update"
+                )
             revised = self._revised(current, put, draft.content)
             if _is_skipped(put, current, revised):
                 return None, current

@@ -60,6 +60,8 @@ async def import_url(request: ImportUrl, scope: Scope) -> Written:
         raise type(failure)(f"the fetched {source.format} file: {failure}") from None
     meta = {"source_url": [str(url.with_user(None))]} | request.meta
     text, ttl = converted.markdown.encode(), lifetime(request.ttl)
-    outcome = await write_one(Put(address, text, meta, ttl, request.expected_revision), scope)
+    # An empty response is far more often a server's fault than a wish to erase the document.
+    put = Put(address, text, meta, ttl, request.expected_revision, text_omitted=not text.strip())
+    outcome = await write_one(put, scope)
     warnings = [*converted.warnings, *(warnings_of(outcome) or ())]
     return Written.of(outcome.document, content_md=converted.markdown, warnings=warnings or None)

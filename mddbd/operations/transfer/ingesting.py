@@ -41,7 +41,7 @@ class Page(Request):
     url: str = Field("", description="Where it came from. It is never fetched.")
     key: str = Field("", description="Default: the URL's last segment, without its extension.")
     lang: Lang = None
-    content_md: str = Field("", description="The whole Markdown text.")
+    content_md: str | None = Field(None, description="The whole Markdown text.")
     meta: MetaField = Field(default_factory=dict, description="Names and values to file it under.")
     scraped_at: int = Field(0, le=MAX_INTEGER, description="When, in Unix seconds.")
     scraper: str = Field("", description="What fetched it.")
@@ -136,11 +136,12 @@ async def _puts(
         source = {"source_url": page.url, "scraped_at": scraped_at, "scraper": page.scraper}
         return Put(
             Address(collection, key, page.lang),
-            page.content_md.encode(),
+            (page.content_md or "").encode(),
             page.meta | {name: [value] for name, value in source.items() if value},
             lifetime(page.ttl),
             page.expected_revision,
             skip_same_text=options.skip_duplicates,
+            text_omitted=page.content_md is None,
         )
 
     return await map_in_turns(put_of, pages)
