@@ -1,19 +1,30 @@
 """The change log, which everything derived from documents follows."""
 
 import secrets
+from typing import NamedTuple
 
 from storage.concurrency.signals import Signal
 from storage.documents import Address, Author, Change, ChangeKind
 from storage.engines.engine import Reader, marks
-from storage.reading.reads import Selection, key_range
+from storage.reading.reads import Selection, has_prefix
 
 
 class Gap(Exception):
     """The log cannot continue from that position. The follower must start over."""
 
 
+class Commit(NamedTuple):
+    """A point in a database's history. Two databases that both have it agree up to that point."""
+
+    position: int
+    id: int
+
+
 def new_commit_id() -> int:
-    """A random ID, by which a follower tells this commit from another at the same position."""
+    """A random ID, by which a follower tells this commit from another at the same position.
+
+    Whatever moves the head sets `store.commit_id` to a new one.
+    """
     return secrets.randbits(63)
 
 
@@ -68,8 +79,10 @@ class ChangeLog:
             terms.append(f"collection IN ({marks(selection.collections)})")
             parameters += selection.collections
         if selection.key_prefix:
-            terms.append("(key >= ? AND key < ? OR old_key >= ? AND old_key < ?)")
-            parameters += key_range(selection.key_prefix) * 2
+            new, new_values = has_prefix("key", selection.key_prefix)
+            old, old_values = has_prefix("old_key", selection.key_prefix)
+            terms.append(f"({new} OR {old})")
+            parameters += [*new_values, *old_values]
         order = "DESC" if newest_first else "ASC"
         condition = f"{' AND '.join(terms)} ORDER BY position {order} LIMIT ?"
         return await self._where(condition, *parameters, limit)
@@ -78,6 +91,25 @@ class ChangeLog:
         """That of the oldest change that has not been trimmed away, or of the next."""
         [(first,)] = await self._database.fetch("SELECT min(position) FROM changes")
         return int(first or self.head + 1)
+
+    async def latest_commit(self) -> Commit:
+        """The newest commit in the database, which may be past `head`."""
+        [row] = await self._database.fetch("SELECT head, commit_id FROM store")
+        return Commit(*row)
+
+    async def commit_ids(self, first: int, last: int) -> dict[int, int]:
+        """The commit ID at each of those positions that is still in the log, or is the head."""
+        rows = await self._database.fetch(
+            """SELECT position, commit_id FROM changes WHERE position BETWEEN ? AND ?
+            UNION SELECT head, commit_id FROM store WHERE head BETWEEN ? AND ?""",
+            (first, last) * 2,
+        )
+        return {position: commit_id for position, commit_id in rows if commit_id}  # 0 in format 1.
+
+    async def contains(self, commit: Commit) -> bool:
+        """Whether the commit is known to be in this history. The empty database is in every one."""
+        position = commit.position
+        return not position or await self.commit_ids(position, position) == {position: commit.id}
 
     async def moved_to(self, address: Address) -> str | None:
         """The present key of the document that last moved from that one."""

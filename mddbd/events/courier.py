@@ -111,7 +111,9 @@ class Courier:
 
     async def _message(self, event: DocumentEvent | GapEvent) -> Message:
         fields = event.model_dump(by_alias=True, exclude_none=True)
-        message_id = f"msg_{self._webhook.id}_{event.position}"
+        # With the commit's ID, since a copied or failed-over database may reuse a position.
+        commit_ids = await self._store.log.commit_ids(event.position, event.position)
+        message_id = f"msg_{self._webhook.id}_{event.position}_{commit_ids.get(event.position, 0)}"
         if isinstance(event, GapEvent):
             fields["timestamp"] = self._now()
             message_id += "_gap"

@@ -5,11 +5,12 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from enum import StrEnum
+from typing import NamedTuple
 
 from storage.concurrency.coalescing import Coalescer
 from storage.engines.engine import Engine, Peers, Reader, Transaction
 from storage.errors import Failure, Unreachable
-from storage.log import ChangeLog, leap
+from storage.log import ChangeLog, Commit, leap, new_commit_id
 from storage.options import StoreOptions
 from storage.writing.aftermath import Aftermath, Step
 
@@ -41,6 +42,8 @@ class Topics:
         self._versions = Counter[str]()
         self._server = ""
         """The one that has been found to hold all that this process knows."""
+        self._last_commit = Commit(0, 0)
+        """The head of the log when this process last caught up."""
         self._reloads: dict[str, Callable[[Reader], Awaitable[None]]] = {}
         self._learning = asyncio.Lock()
         self._has_news = asyncio.Event()
@@ -79,7 +82,9 @@ class Topics:
             if await self._engine.fetch("SELECT started FROM server") != [(self._server,)]:
                 async with self._engine.transaction() as transaction:
                     await _inherited_by(peers.server, transaction)
-        self._versions.update(await _counters_in(self._engine))
+        state = await _state_of(self._engine)
+        self._versions.update(state.counters)
+        self._last_commit = state.latest_commit
         for reload in self._reloads.values():
             await reload(self._engine)
 
@@ -114,9 +119,10 @@ class Topics:
     async def _learn_from(self, database: Reader) -> bool:
         """False if the database may lack what it has already told this process."""
         known = self._known()
-        counters = await _counters_in(database)
-        if known - counters or self._server != self._peers.server:
+        counters, latest_commit, has_diverged = await _state_of(database, self._last_commit)
+        if known - counters or has_diverged or self._server != self._peers.server:
             return False
+        self._last_commit = latest_commit
         # The log comes last, or a stream could send a change to a caller revoked before it.
         for topic in Topic:
             await self._learn(database, topic, counters[topic])
@@ -146,7 +152,8 @@ class Topics:
             # A replica that knew less may have brought the counters level again by now.
             inherited = await _inherited_by(server, transaction)
             was_behind = server != self._server and known.total() > inherited
-            if was_behind or known - await _counters_in(transaction):
+            state = await _state_of(transaction, self._last_commit)
+            if was_behind or state.has_diverged or known - state.counters:
                 await _leap(transaction, leap(self._clock()))
         self._server = server
 
@@ -159,16 +166,31 @@ class Topics:
         return Counter({**self._versions, _HEAD: self._log.head})
 
 
-async def _counters_in(database: Reader) -> Counter[str]:
+class _State(NamedTuple):
+    counters: Counter[str]
+    """Each topic's version, and the head of the log."""
+    latest_commit: Commit
+    has_diverged: bool
+    """Whether the log has another commit at the position of the one that was expected."""
+
+
+async def _state_of(database: Reader, expected: Commit | None = None) -> _State:
+    """In one statement, since every request of a replica waits for it."""
     rows = await database.fetch(
-        f"SELECT name, version FROM topics UNION ALL SELECT '{_HEAD}', head FROM store"
+        f"""SELECT name, version FROM topics UNION ALL SELECT '{_HEAD}', head FROM store
+        UNION ALL SELECT 'latest', commit_id FROM store
+        UNION ALL SELECT 'diverged', 1 FROM changes WHERE position = ? AND commit_id != ?""",
+        expected or (0, 0),
     )
-    return Counter(dict(rows))
+    counters = Counter(dict(rows))
+    latest_commit = Commit(counters[_HEAD], counters.pop("latest", 0))
+    has_diverged = bool(counters.pop("diverged", 0))
+    return _State(counters, latest_commit, has_diverged)
 
 
 async def _inherited_by(server: str, transaction: Transaction) -> int:
     """What the counters came to when it started. Each replica asks before it writes there."""
-    total = (await _counters_in(transaction)).total()
+    total = (await _state_of(transaction)).counters.total()
     await transaction.execute(
         "UPDATE server SET started = ?, inherited = ? WHERE started != ?", (server, total, server)
     )
@@ -178,7 +200,9 @@ async def _inherited_by(server: str, transaction: Transaction) -> int:
 
 async def _leap(transaction: Transaction, distance: int) -> None:
     await transaction.execute("DELETE FROM changes")
-    await transaction.execute("UPDATE store SET head = head + ?", (distance,))
+    await transaction.execute(
+        "UPDATE store SET head = head + ?, commit_id = ?", (distance, new_commit_id())
+    )
     for topic in Topic:
         await _raise_version(transaction, topic, distance)
     # So that no other replica leaps for the same loss.

@@ -30,6 +30,7 @@ from storage.search.segments.segment import (
     Segment,
     Texts,
     Vocabulary,
+    fingerprint_of,
     labels_of,
     term_of,
 )
@@ -259,4 +260,5 @@ def _rows(documents: Sequence[Document]) -> Rows:
         (d.number, d.revision, d.size, d.added_at, d.updated_at, min(d.expires_at or NEVER, NEVER))
         for d in documents
     ]
-    return Rows(*np.array(table, np.int64).T.copy())
+    columns = [*np.array(table, np.int64).T.copy(), np.array([*map(fingerprint_of, documents)])]
+    return Rows(*columns)

@@ -10,6 +10,7 @@
 An array named `*_bounds` holds where each group starts in another array, then where the last ends.
 """
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -197,6 +198,16 @@ class Rows:
     added_at: Ints
     updated_at: Ints
     expires_at: Ints
+    fingerprints: Ints
+
+
+def fingerprint_of(document: Document) -> int:
+    """A hash of all that is indexed for a document, by which `mddbd check` compares content."""
+    digest = hashlib.sha256(
+        orjson.dumps(tuple(document._replace(body=None)), option=orjson.OPT_SORT_KEYS)
+    )
+    digest.update(document.body or b"")
+    return int.from_bytes(digest.digest()[:8], signed=True)
 
 
 @dataclass(frozen=True, slots=True)

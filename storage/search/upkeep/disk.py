@@ -7,6 +7,8 @@ from typing import TypeVar
 
 from storage.concurrency.finishing import to_the_end
 from storage.documents import Document
+from storage.errors import Unreachable
+from storage.log import Commit
 from storage.search.segments.merging import choose_merge
 from storage.search.segments.segment import Part, without
 from storage.search.segments.segment_file import Damaged
@@ -38,9 +40,13 @@ class DiskIndex:
         self._default_language = default_language
         self.parts: list[Part] = []
         self.position = 0
+        self._latest_commit = Commit(0, 0)
+        self._server = ""
+        """The PostgreSQL server against which the files were last verified."""
 
     async def load(self) -> bool:
-        """Whether there was a sound index of this database."""
+        """Whether there was a sound index of this database, and of its present history."""
+        self._server = self._current_server()
         try:
             checkpoint = await _to_the_end(self._folder.load)
         except Damaged as damage:
@@ -49,12 +55,32 @@ class DiskIndex:
         log = self._store.log
         if not checkpoint or checkpoint.identity != log.identity or checkpoint.position > log.head:
             return False
+        if not await log.contains(checkpoint.latest_commit):
+            logger.info("the database lacks the text index's last commit: it will be rebuilt")
+            return False
         self.parts, self.position = list(checkpoint.parts), checkpoint.position
+        self._latest_commit = checkpoint.latest_commit
         return True
+
+    def check_server(self) -> None:
+        """Raises after a failover, which may have lost documents that were already indexed."""
+        if self._server != self._current_server():
+            raise Unreachable("PostgreSQL has restarted or failed over", retry_after=1)
+
+    async def refresh_checkpoint(self) -> None:
+        """Names a newer commit if the log lacks the last, which spares the next start a rebuild.
+
+        That happens with the first write after the log was emptied by a restore or by retention.
+        """
+        log, position = self._store.log, self._latest_commit.position
+        if log.head > position > 0 and not await log.commit_ids(position, position):
+            await self._store.topics.catch_up()  # If commits were lost, this leaves a gap.
+            await self._commit(self.parts, self.position)
 
     async def rebuild(self) -> None:
         """Documents that change during the scan are in the log past `position`."""
         self.parts, self.position = [], self._store.log.head
+        self._server = self._current_server()
         await _to_the_end(self._folder.clear)
         pages = self._every_document()
         while built := await self._build(pages):
@@ -133,9 +159,15 @@ class DiskIndex:
         return [await asyncio.to_thread(self._folder.open_segment, name)]
 
     async def _commit(self, parts: list[Part], position: int) -> None:
-        checkpoint = Checkpoint(self._store.log.identity, position, parts)
+        # Documents are read as they are now, so the parts may be newer than `position`.
+        latest_commit = await self._store.log.latest_commit()
+        self.check_server()
+        checkpoint = Checkpoint(self._store.log.identity, position, latest_commit, parts)
         await _to_the_end(lambda: self._folder.save(checkpoint))
-        self.parts, self.position = parts, position
+        self.parts, self.position, self._latest_commit = parts, position, latest_commit
+
+    def _current_server(self) -> str:
+        return self._store.peers.server if self._store.peers else ""
 
 
 def _paged(costs: Mapping[int, int]) -> Iterator[list[int]]:

@@ -10,12 +10,13 @@ from typing import NamedTuple
 
 import orjson
 
+from storage.log import Commit
 from storage.search.segments import codec
 from storage.search.segments.segment import Part
 from storage.search.segments.segment_file import Damaged, read_segment
 from storage.words.languages import STEMMER_VERSION
 
-FORMAT = 4
+FORMAT = 5
 """Raise it with any change to analysis or to the arrays, so that old indexes are rebuilt."""
 
 _CHECKPOINT = "checkpoint.json"
@@ -26,6 +27,8 @@ class Checkpoint(NamedTuple):
 
     identity: str
     position: int
+    latest_commit: Commit
+    """The parts hold nothing newer than this. They suit any database whose history contains it."""
     parts: Sequence[Part]
 
 
@@ -56,7 +59,7 @@ class IndexFolder:
             record = orjson.loads(saved)
             if record["recipe"] != self._recipe:
                 return None
-            identity, position, generation = record["state"]
+            identity, position, latest_commit, generation = record["state"]
             if self._checksum(record["state"], generation) != record["checksum"]:
                 raise Damaged("the table of contents does not match its checksum")
             parts = codec.read_contents(self._path, generation)
@@ -64,14 +67,15 @@ class IndexFolder:
             raise Damaged(str(error)) from error
         self._generation = generation
         self._sweep(parts)
-        return Checkpoint(identity, position, parts)
+        return Checkpoint(identity, position, Commit(*latest_commit), parts)
 
     def save(self, checkpoint: Checkpoint) -> None:
         """Replaces the checkpoint in one step, then deletes the files that it does not need."""
         self._path.mkdir(parents=True, exist_ok=True)
         self._generation += 1
         codec.write_contents(self._path, self._generation, checkpoint.parts)
-        state = [checkpoint.identity, checkpoint.position, self._generation]
+        identity, position, latest_commit, _ = checkpoint
+        state = [identity, position, list(latest_commit), self._generation]
         checksum = self._checksum(state, self._generation)
         draft = self._path / f"{_CHECKPOINT}.new"
         draft.write_bytes(

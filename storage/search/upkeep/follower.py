@@ -7,6 +7,7 @@ tail. A large one is *deferred*: it stays unseen, and its writer waits, while se
 import asyncio
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -135,10 +136,11 @@ class Follower:
             await tail.refresh()
             if self._ready and tail is self._tail and head <= self._reviewed:
                 try:
+                    self._disk.check_server()
                     for part in self._disk.parts:
                         check_untouched(part.segment)
                     return self._current()
-                except Damaged as damage:
+                except (Damaged, Unreachable) as damage:
                     self.report(damage)
 
     async def reindex(self, collection: str) -> int:
@@ -190,6 +192,11 @@ class Follower:
         try:
             while True:
                 await self._follow_until_interrupted()
+        except asyncio.CancelledError:
+            if self._ready:
+                with suppress(Failure, OSError):  # At worst, the next start rebuilds.
+                    await self._disk.refresh_checkpoint()
+            raise
         except Exception:
             self._failures += 1
             if self._failures > _TOLERATED_FAILURES:

@@ -178,3 +178,18 @@ async def test_a_write_is_not_held_up_by_a_vacuum(replica, postgres):
             assert (await client.add())["revision"] == 1
     finally:
         vacuum.terminate()
+
+
+async def test_a_loss_is_noticed_by_commit_id_when_the_counters_cannot_tell(
+    replica, postgres, cut_off
+):
+    """As after a second failover, or when a dump is loaded into the same server."""
+    one = await replica()
+    lost = await one.add("lost", "amber")
+    assert await found(one, "amber") == ["lost"]
+
+    async with cut_off():
+        await lose(postgres, lost)
+        await (await replica()).add("new", "birch")
+
+    assert (await found(one, "birch"), await found(one, "amber")) == (["new"], [])

@@ -106,3 +106,28 @@ async def test_an_index_that_rots_unseen_is_rebuilt(database, path):
     [(fault, _)] = await faults(database)
     assert "does not match its checksum" in fault
     assert await faults(database, "repair_database") == []
+
+
+@pytest.mark.parametrize("change", ["text", "key", "meta"])
+async def test_an_index_with_other_content_at_the_same_revisions_is_rebuilt(database, path, change):
+    await put_on_disk(database, "notes")
+    revision = "(SELECT revision FROM documents WHERE key = '7')"
+    birch = "CAST('birch' AS BLOB)"
+    digest = f"digest_of({birch})"
+    statements = {
+        "text": [
+            f"UPDATE bodies SET text = {birch} WHERE body = {revision}",
+            f"UPDATE revisions SET digest = {digest} WHERE revision = {revision}",
+        ],
+        "key": ["UPDATE documents SET key = 'birch', link_name = 'birch' WHERE key = '7'"],
+        "meta": [
+            f"""UPDATE revisions SET given_meta = '{{"a":["birch"]}}'
+            WHERE revision = {revision}"""
+        ],
+    }
+    for statement in statements[change]:
+        await tamper(path, statement)
+
+    assert any("the text index differs" in fault for fault, _ in await faults(database))
+    assert await faults(database, "repair_database") == []
+    assert (await call(database, "full_text_search", query="birch")).total_matches == 1
