@@ -145,6 +145,7 @@ class _Search:
     async def run(self, query: Query) -> SearchResult:
         related = await self._related(query) if query.algorithm is Algorithm.PMISPARSE else []
         ranking = await self._runner.run(lambda: self._ranker(query).rank(related), self.budget)
+        respelt = None if ranking.total else await self._suggestion(query, ranking.words)
         return SearchResult(
             hits=await self._hits(query, ranking),
             total_matches=ranking.total,
@@ -152,7 +153,8 @@ class _Search:
             query_terms=ranking.query_terms,
             facets=ranking.facets,
             notices=ranking.notices,
-            suggestion=None if ranking.total else await self._suggestion(query, ranking.words),
+            suggestion=respelt or ranking.suggestion,
+            restriction=ranking.restriction,
         )
 
     async def complete(
