@@ -39,7 +39,9 @@ async def own(settings: Settings, *, is_command: bool) -> AsyncIterator[Owner]:
     """Open the database and its index, and follow its folders. Raises `AlreadyOwned`.
 
     A command may lack the server's settings, so it runs no job and erases nothing for its age.
+    A server in read mode erases nothing either.
     """
+    keeps_history = is_command or settings.is_read_only
     store_options = StoreOptions(
         default_language=settings.fts_default_lang,
         max_document_bytes=settings.max_document_bytes,
@@ -47,8 +49,8 @@ async def own(settings: Settings, *, is_command: bool) -> AsyncIterator[Owner]:
         max_queued_writes=settings.max_queued_writes,
         max_queued_bytes=settings.max_queued_bytes,
         max_stored_tasks=settings.max_stored_tasks,
-        deleted_retention=_CENTURY if is_command else settings.deleted_retention,
-        change_retention=_CENTURY if is_command else settings.change_retention,
+        deleted_retention=_CENTURY if keeps_history else settings.deleted_retention,
+        change_retention=_CENTURY if keeps_history else settings.change_retention,
         conversion=conversion_limits(settings),
         backup_folder=settings.backup_dir,
     )

@@ -47,6 +47,8 @@ def write_contents(folder: Path, generation: int, parts: Sequence[Part]) -> None
     schema.add(META_PREFIX + "*", text, glob=True)
     entries = [_Entry(part) for part in parts]
     index.TOC(schema, entries, generation).write(FileStorage(str(folder)), _INDEX_NAME)
+    # Whoosh creates the file under the umask. Until this, the owner-only folder protects it.
+    contents_path(folder, generation).chmod(0o600)
 
 
 def read_contents(folder: Path, generation: int) -> list[Part]:

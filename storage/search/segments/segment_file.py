@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 import orjson
 
+from storage.engines.permissions import private_opener
 from storage.search.segments.arrays import Column, Ints, Strings
 from storage.search.segments.segment import Segment
 
@@ -85,7 +86,7 @@ def write_segment(segment: Segment, path: Path) -> None:
     checksum = 0
     for block in blocks:
         checksum = zlib.crc32(block, checksum)
-    with path.open("wb") as file:
+    with open(path, "wb", opener=private_opener) as file:
         file.writelines([_CHECKSUM.pack(checksum), *blocks])
 
 

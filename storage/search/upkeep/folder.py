@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import orjson
 
+from storage.engines.permissions import create_private, make_private_folder
 from storage.log import Commit
 from storage.search.segments import codec
 from storage.search.segments.segment import Part
@@ -71,13 +72,14 @@ class IndexFolder:
 
     def save(self, checkpoint: Checkpoint) -> None:
         """Replaces the checkpoint in one step, then deletes the files that it does not need."""
-        self._path.mkdir(parents=True, exist_ok=True)
+        make_private_folder(self._path)
         self._generation += 1
         codec.write_contents(self._path, self._generation, checkpoint.parts)
         identity, position, latest_commit, _ = checkpoint
         state = [identity, position, list(latest_commit), self._generation]
         checksum = self._checksum(state, self._generation)
         draft = self._path / f"{_CHECKPOINT}.new"
+        create_private(draft)
         draft.write_bytes(
             orjson.dumps({"recipe": self._recipe, "state": state, "checksum": checksum})
         )

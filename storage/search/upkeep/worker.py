@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from storage.concurrency import children
 from storage.documents import Document
+from storage.engines.permissions import make_private_folder
 from storage.search.segments.arrays import Mask
 from storage.search.segments.inversion import Memory, invert
 from storage.search.segments.merging import merge
@@ -58,7 +59,7 @@ class _Worker:
         return Report()
 
     def _write(self, job: Build | Merge) -> None:
-        job.target.parent.mkdir(parents=True, exist_ok=True)
+        make_private_folder(job.target.parent)
         if isinstance(job, Build):
             write_segment(invert(self._documents, job.default_language, self._memory), job.target)
             self._documents = []
