@@ -182,7 +182,7 @@ async def _state_of(database: Reader, expected: Commit | None = None) -> _State:
         UNION ALL SELECT 'diverged', 1 FROM changes WHERE position = ? AND commit_id != ?""",
         expected or (0, 0),
     )
-    counters = Counter(dict(rows))
+    counters = Counter[str](dict(rows))
     latest_commit = Commit(counters[_HEAD], counters.pop("latest", 0))
     has_diverged = bool(counters.pop("diverged", 0))
     return _State(counters, latest_commit, has_diverged)
