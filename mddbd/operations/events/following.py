@@ -67,6 +67,17 @@ class Events(Result):
     position: int
     access_version: str
     """That of the accounts, once these changes had been made."""
+    commit_tags: dict[int, str]
+    """By position, for the IDs of events."""
+
+
+class GetCommitTag(Request):
+    position: int = 0
+
+
+class CommitTag(Result):
+    tag: str
+    """Empty if the log no longer has the position."""
 
 
 class AwaitChanges(Request):
@@ -96,7 +107,19 @@ async def await_events(request: AwaitEvents, scope: Scope) -> Events:
     if request.identity != log.identity or request.after > log.head:
         raise Conflict("the database has been replaced by another")
     events, position = await next_events(log, request.after)
-    return Events(events=events, position=position, access_version=scope.store.accounts.version)
+    return Events(
+        events=events,
+        position=position,
+        access_version=scope.store.accounts.version,
+        commit_tags=await _commit_tags(log, events[0].position if events else position, position),
+    )
+
+
+@operation(Access.ADMIN, writes=False)
+async def get_commit_tag(request: GetCommitTag, scope: Scope) -> CommitTag:
+    """The short form of the commit ID at a position of the log."""
+    tags = await _commit_tags(scope.store.log, request.position, request.position)
+    return CommitTag(tag=tags.get(request.position, ""))
 
 
 @operation(Access.ADMIN, writes=False)
@@ -120,3 +143,8 @@ async def next_events(log: ChangeLog, after: int) -> tuple[list[DocumentEvent], 
     """As `ChangeLog.follow`."""
     changes, position = await log.follow(after, PAGE)
     return [DocumentEvent.of(each, event=EVENT_NAMES[each.kind]) for each in changes], position
+
+
+async def _commit_tags(log: ChangeLog, first: int, last: int) -> dict[int, str]:
+    commit_ids = await log.commit_ids(first, last)
+    return {position: f"{commit_id % 2**32:08x}" for position, commit_id in commit_ids.items()}
