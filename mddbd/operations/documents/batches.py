@@ -36,7 +36,7 @@ class Item(Request):
 
 
 class NewItem(Item):
-    content_md: str = Field("", description="The whole Markdown text.")
+    content_md: str | None = Field(None, description="The whole Markdown text.")
     meta: MetaField = Field(default_factory=dict, description="Names and values to file it under.")
     ttl: Ttl = None
     save_revision: bool | None = Field(None, description="No effect: revisions are always saved.")
@@ -119,8 +119,14 @@ def check_batch(collection: str, size: int, scope: Scope) -> None:
 
 
 def put_of(collection: str, item: NewItem) -> Put:
-    address, text = Address(collection, item.key, item.lang), item.content_md.encode()
-    return Put(address, text, item.meta, lifetime(item.ttl), item.expected_revision)
+    return Put(
+        Address(collection, item.key, item.lang),
+        (item.content_md or "").encode(),
+        item.meta,
+        lifetime(item.ttl),
+        item.expected_revision,
+        text_omitted=item.content_md is None,
+    )
 
 
 def batch_warnings(items: Sequence[NewItem]) -> list[str]:

@@ -8,6 +8,7 @@ from mddbd.operations.fields import DocumentRequest, ExpectedRevision, MetaField
 from mddbd.operations.lookups import with_a_way_out
 from mddbd.operations.operation import Access, Result, Scope, operation
 from mddbd.operations.views import DocumentView
+from storage.documents import ChangeKind
 from storage.errors import Invalid, NotFound
 from storage.writes import KEEP, Delete, Outcome, Put, Retime, Update, Write, all_made
 
@@ -15,7 +16,9 @@ _Meta = Annotated[MetaField, Field(description="Names and values to file it unde
 
 
 class AddDocument(DocumentRequest):
-    content_md: str = Field("", description="The whole Markdown text. Front matter becomes meta.")
+    content_md: str | None = Field(
+        None, description="The whole Markdown text. Front matter becomes meta."
+    )
     meta: _Meta = {}
     ttl: Ttl = None
     expected_revision: ExpectedRevision = None
@@ -41,6 +44,8 @@ class DeleteDocument(DocumentRequest):
 
 
 class Written(DocumentView):
+    replaced: bool | None = None
+    """True if adding the document replaced one that existed. That one stays in its revisions."""
     warnings: list[str] | None
 
 
@@ -54,9 +59,16 @@ class Deleted(Result):
 @operation(Access.WRITE_ONLY)
 async def add_document(request: AddDocument, scope: Scope) -> Written:
     """Add a document, or replace the whole of one that exists."""
-    text, ttl = request.content_md.encode(), lifetime(request.ttl)
-    put = Put(request.address, text, request.meta, ttl, request.expected_revision)
-    return written(await write_one(put, scope))
+    put = Put(
+        request.address,
+        (request.content_md or "").encode(),
+        request.meta,
+        lifetime(request.ttl),
+        request.expected_revision,
+        text_omitted=request.content_md is None,
+    )
+    outcome = await write_one(put, scope)
+    return Written.of(outcome.document, replaced=replaced(outcome), warnings=warnings_of(outcome))
 
 
 @operation(Access.WRITE)
@@ -107,6 +119,10 @@ async def earlier_attempt(scope: Scope) -> Outcome | None:
 
 def written(outcome: Outcome) -> Written:
     return Written.of(outcome.document, warnings=warnings_of(outcome))
+
+
+def replaced(outcome: Outcome) -> bool | None:
+    return outcome.kind is ChangeKind.UPDATED or None
 
 
 def warnings_of(outcome: Outcome) -> list[str] | None:

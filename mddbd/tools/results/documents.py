@@ -6,7 +6,7 @@ from itertools import accumulate
 
 from mddbd.operations.documents.writing import Deleted, Written
 from mddbd.operations.views import DocumentView
-from mddbd.tools.results.budget import Json, fit_page, marked, most_that_fit, size_of
+from mddbd.tools.results.budget import Json, fit_page, marked, most_that_fit, present, size_of
 
 _TITLE_LENGTH = 200
 
@@ -48,7 +48,8 @@ def clipped(label: str) -> str:
 
 def written(request: object, result: Written, budget: int) -> Json:
     """The text is not echoed: the model has just sent it."""
-    return in_full(result, budget) | ({"warnings": result.warnings} if result.warnings else {})
+    notes = present({"replaced": result.replaced, "warnings": result.warnings})
+    return in_full(result, budget) | notes
 
 
 def deleted(request: object, result: Deleted, budget: int) -> Json:
