@@ -46,7 +46,7 @@ class ChangeStopWords(Request):
     words: Annotated[Texts, OneIsAList] = Field(description="Single words.")
 
 
-class Done(Result):
+class DictionaryChanged(Result):
     status: Literal["ok"] = "ok"
 
 
@@ -75,11 +75,11 @@ class StopWords(Result):
     custom: int
 
 
-class StopWordsAdded(Done):
+class StopWordsAdded(DictionaryChanged):
     added: int
 
 
-class StopWordsDeleted(Done):
+class StopWordsDeleted(DictionaryChanged):
     deleted: int
     errors: list[str] | None
 
@@ -98,17 +98,17 @@ async def list_synonyms(request: ListSynonyms, scope: Scope) -> SynonymGroups:
 
 
 @operation(Access.WRITE, repeatable=False)
-async def add_synonym(request: AddSynonym, scope: Scope) -> Done:
+async def add_synonym(request: AddSynonym, scope: Scope) -> DictionaryChanged:
     """Set a term's synonyms, replacing any it had. A search for one of them finds them all."""
     await scope.store.dictionaries.set_synonyms(request.collection, request.term, request.synonyms)
-    return Done()
+    return DictionaryChanged()
 
 
 @operation(Access.WRITE, repeatable=False)
-async def delete_synonym(request: DeleteSynonym, scope: Scope) -> Done:
+async def delete_synonym(request: DeleteSynonym, scope: Scope) -> DictionaryChanged:
     """Delete a term with its synonyms."""
     await scope.store.dictionaries.delete_synonyms(request.collection, request.term)
-    return Done()
+    return DictionaryChanged()
 
 
 @operation(Access.READ)

@@ -120,6 +120,9 @@ class _Types:
             schema_generator=_AsOnTheWire,
         )
         self.definitions: Schema = shared["$defs"]
+        # pydantic tells apart two classes of one name by their module paths.
+        if clashes := [name for name in self.definitions if not name.isalnum() or name == "Error"]:
+            raise TypeError(f"each OpenAPI schema needs a class name of its own: {clashes}")
 
     def content(self, content: Content, mode: JsonSchemaMode) -> Schema:
         return {

@@ -1,9 +1,12 @@
+from pathlib import Path
+
 import pytest
 from jsonschema import Draft202012Validator
 from openapi_spec_validator import OpenAPIV31SpecValidator
 
+from mddbd.operations.operation import Access, Nothing, Result, Scope, operation
 from mddbd.rest.answers.openapi import document
-from mddbd.rest.route import JSON
+from mddbd.rest.route import JSON, Route
 from mddbd.rest.routes.table import ROUTES
 from tests.mddbd.access.test_access_matrix import SETTINGS, each_route, laid, worlds  # noqa: F401
 from tests.mddbd.samples import lay_backup, sample, send
@@ -20,6 +23,28 @@ def check(value, schema, api):
 
 def test_the_document_is_valid(whole):
     OpenAPIV31SpecValidator(whole).validate()
+
+
+def test_schema_names_hold_no_python_paths(whole):
+    assert all(name.isalnum() for name in whole["components"]["schemas"])
+
+
+def test_published_schema_names_stay(whole):
+    """Generated clients name their types after them, so renaming a class must not change one."""
+    published = Path(__file__).with_name("openapi_schema_names.txt").read_text().split()
+    assert set(published) <= whole["components"]["schemas"].keys()
+
+
+def test_two_schemas_of_one_name_are_refused():
+    class Hits(Result):
+        other: int
+
+    @operation(Access.READ)
+    async def clash(request: Nothing, scope: Scope) -> Hits:
+        """Has the result's name of another operation."""
+
+    with pytest.raises(TypeError, match="Hits"):
+        document([*ROUTES, Route("GET", "/v1/clash", clash)], is_closed=True)
 
 
 async def test_an_open_port_describes_only_what_it_serves(client):
