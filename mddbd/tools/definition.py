@@ -19,6 +19,9 @@ class Definition(Generic[RequestT, ResultT]):
     """Shapes the result, within a budget of bytes."""
     is_core_with_embeddings: bool = False
     destructive: bool = False
+    """Whether it can replace or remove anything, even if that can be undone. As in MCP, a tool
+    that is not destructive only adds.
+    """
     idempotent: bool = True
     open_world: bool = False
     """Whether it may reach another service."""

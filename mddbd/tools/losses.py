@@ -1,18 +1,29 @@
 """What a tool would erase for good, in words for the user who is asked to confirm it."""
 
+import asyncio
+import math
 import time
+import zlib
 from dataclasses import dataclass
 from typing import Generic
 
-from mddbd.operations.collections.configs import OfCollection, SetConfig
+from mddbd.operations.collections.configs import OfCollection, SetConfig, get_collection_config
 from mddbd.operations.collections.deleting import DeleteCollection, preview_delete_collection
 from mddbd.operations.collections.truncating import Truncate, preview_truncate
-from mddbd.operations.collections.validation import get_schema
+from mddbd.operations.collections.validation import SetSchema, get_schema
 from mddbd.operations.events.webhooks import DeleteWebhook, ListWebhooks, list_webhooks
 from mddbd.operations.operation import Caller, Database, RequestT
-from mddbd.operations.search.dictionaries import ChangeStopWords, DeleteSynonym
+from mddbd.operations.search.dictionaries import (
+    AddSynonym,
+    ChangeStopWords,
+    DeleteSynonym,
+    ListSynonyms,
+    list_synonyms,
+)
 from mddbd.operations.server.backups import RestoreBackup, preview_restore
 from mddbd.tools.results.documents import clipped
+from storage.collections.dictionaries import normalise_phrase
+from storage.writing import meta_schemas
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,7 +31,7 @@ class Loss(Generic[RequestT]):
     question: str | None
     """None if nothing would be lost."""
     revision: int
-    """Rises whenever there are more documents or revisions to lose."""
+    """Changes whenever there is more to lose, or something else."""
     request: RequestT
     """One that fails rather than erase more than this."""
 
@@ -53,18 +64,35 @@ async def of_a_truncation(request: Truncate, database: Database, caller: Caller)
     return Loss(question if excess.revisions else None, excess.latest_revision, pinned)
 
 
-async def of_a_bounded_history(
-    request: SetConfig, database: Database, caller: Caller
-) -> Loss[SetConfig]:
-    """A bound erases nothing by itself, but lets any later write do so."""
-    if not request.max_revisions:
-        return Loss(None, 0, request)
-    question = (
-        f"Keep only the newest {_counted(request.max_revisions, 'revision')} of each document in "
-        f"the collection {request.collection!r}? From then on, writing to a document erases its "
-        "older ones for good."
-    )
-    return Loss(question, 0, request)
+async def of_a_config(request: SetConfig, database: Database, caller: Caller) -> Loss[SetConfig]:
+    """A config has no history. A lower `max_revisions` lets any later write erase revisions."""
+    collection = OfCollection(collection=request.collection)
+    old = (await database.call(get_collection_config, collection, caller)).config
+    questions = []
+    if request.max_revisions and request.max_revisions < (old.max_revisions or math.inf):
+        questions.append(
+            f"Keep only the newest {_counted(request.max_revisions, 'revision')} of each document "
+            f"in the collection {request.collection!r}? From then on, writing to a document erases "
+            "its older ones for good."
+        )
+    stored = old.model_dump(exclude={"max_revisions"}, exclude_defaults=True)
+    lost = [
+        f"{name} {clipped(str(value))!r}"
+        for name, value in stored.items()
+        if _overwrites(getattr(request, name), value)
+    ]
+    if lost:
+        questions.append(
+            f"Overwrite these settings of the collection {request.collection!r} for good? "
+            f"They are {', '.join(lost)}."
+        )
+    return Loss(" ".join(questions) or None, _checksum(old.model_dump_json()), request)
+
+
+def _overwrites(new: object, old: object) -> bool:
+    if isinstance(new, dict) and isinstance(old, dict):
+        return not old.items() <= new.items()
+    return new is not None and new != old
 
 
 async def of_a_restore(
@@ -89,7 +117,36 @@ async def of_a_schema(
         f"Erase the schema of the collection {request.collection!r} for good? "
         f"It is {clipped(found.text)}"
     )
-    return Loss(question if found.enabled else None, 0, request)
+    return Loss(question if found.enabled else None, _checksum(found.text), request)
+
+
+async def of_a_replaced_schema(
+    request: SetSchema, database: Database, caller: Caller
+) -> Loss[SetSchema]:
+    await asyncio.to_thread(meta_schemas.parse, request.schema)  # An invalid one replaces nothing.
+    old = await database.call(get_schema, OfCollection(collection=request.collection), caller)
+    question = (
+        f"Replace the schema of the collection {request.collection!r} with "
+        f"{clipped(request.schema)}? That erases this one for good: {clipped(old.text)}"
+    )
+    is_lost = old.enabled and old.text != request.schema
+    return Loss(question if is_lost else None, _checksum(old.text), request)
+
+
+async def of_replaced_synonyms(
+    request: AddSynonym, database: Database, caller: Caller
+) -> Loss[AddSynonym]:
+    listing = ListSynonyms(collection=request.collection)
+    groups = (await database.call(list_synonyms, listing, caller)).entries
+    term = normalise_phrase(request.term)
+    kept = await asyncio.to_thread(frozenset, map(normalise_phrase, request.synonyms))
+    old = next((group.synonyms for group in groups if group.term == term), [])
+    lost = ", ".join(synonym for synonym in old if synonym not in kept)
+    question = (
+        f"Replace the synonyms of {term!r} in the collection {request.collection!r}? "
+        f"That erases these for good: {clipped(lost)}"
+    )
+    return Loss(question if lost else None, _checksum(lost), request)
 
 
 async def of_synonyms(
@@ -123,6 +180,10 @@ async def of_a_webhook(
             )
             return Loss(question, 0, request)
     return Loss(None, 0, request)
+
+
+def _checksum(text: str) -> int:
+    return zlib.crc32(text.encode())
 
 
 def _counted(count: int, noun: str) -> str:

@@ -29,6 +29,7 @@ TOOLS: tuple[Definition[Any, Any], ...] = (
         description="Set or clear a document's expiry, without making a revision.",
         operation=writing.set_ttl,
         present=document_results.written,
+        destructive=True,
         required=("ttl",),
     ),
     Definition(
@@ -65,7 +66,7 @@ TOOLS: tuple[Definition[Any, Any], ...] = (
         operation=configs.set_collection_config,
         present=plain.whole,
         destructive=True,
-        loss=losses.of_a_bounded_history,
+        loss=losses.of_a_config,
         defaults={"merge": True},
         hidden=[name for name in configs.UNSUPPORTED if name != "wordpress"],
         unlisted=("quantization", "wordpress"),

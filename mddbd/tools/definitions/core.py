@@ -88,6 +88,7 @@ TOOLS: tuple[Definition[Any, Any], ...] = (
         ),
         operation=writing.add_document,
         present=document_results.written,
+        destructive=True,
         required=("content_md",),
         descriptions={
             "collection": "The collection's name. A new name makes a new collection.",
@@ -104,6 +105,7 @@ TOOLS: tuple[Definition[Any, Any], ...] = (
         ),
         operation=writing.update_document,
         present=document_results.written,
+        destructive=True,
     ),
     Definition(
         name="edit_document",
@@ -113,6 +115,7 @@ TOOLS: tuple[Definition[Any, Any], ...] = (
         ),
         operation=editing.edit_document,
         present=history_results.edited,
+        destructive=True,
         idempotent=False,
     ),
     Definition(
@@ -123,6 +126,7 @@ TOOLS: tuple[Definition[Any, Any], ...] = (
         ),
         operation=moving.move_document,
         present=link_results.moved,
+        destructive=True,
         idempotent=False,
     ),
     Definition(
@@ -165,6 +169,7 @@ TOOLS: tuple[Definition[Any, Any], ...] = (
         description="Undo changes or a delete, by writing a past revision as a new one.",
         operation=history.restore_revision,
         present=document_results.written,
+        destructive=True,
     ),
     Definition(
         name="get_meta_keys",

@@ -27,6 +27,8 @@ TOOLS: tuple[Definition[Any, Any], ...] = (
         ),
         operation=validation.set_schema,
         present=plain.whole,
+        destructive=True,
+        loss=losses.of_a_replaced_schema,
     ),
     Definition(
         name="get_schema",

@@ -30,6 +30,8 @@ TOOLS: tuple[Definition[Any, Any], ...] = (
         ),
         operation=dictionaries.add_synonym,
         present=plain.whole,
+        destructive=True,
+        loss=losses.of_replaced_synonyms,
     ),
     Definition(
         name="delete_synonym",

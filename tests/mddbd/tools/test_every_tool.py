@@ -19,7 +19,15 @@ from tests.mddbd.client import Client
 from tests.storage.support import query
 
 WRITING = [tool for tool in DEFINITIONS if tool.operation.writes]
-UNDONE_BY_RESTORE_REVISION = {"delete_document", "delete_documents_batch"}
+UNDONE_BY_RESTORE_REVISION = {
+    *("add_document", "update_document", "edit_document", "move_document", "restore_revision"),
+    *("add_documents_batch", "ingest_documents", "upload_file", "import_url", "bulk_ingest_submit"),
+    *("delete_document", "delete_documents_batch", "set_ttl"),
+}
+ONLY_ADDING = {
+    *("add_stopwords", "register_webhook", "create_backup", "fts_reindex", "vector_reindex"),
+    *("memory_start_session", "memory_add_message", "memory_summarize"),
+}
 MANUAL = (wire.PROJECT_ROOT / "docs/extending.md").read_text("utf-8")
 
 
@@ -63,6 +71,8 @@ class Server:
                 "register_webhook", **samples.OWN_VALUES["register_webhook"]
             )
             own[tool.name] = {"id": webhook.id}
+        elif tool.name == "bulk_ingest_submit":
+            own[tool.operation.name] = {"documents": [{"key": "bees.md", "content_md": "# New"}]}
         elif tool.name == "set_collection_config":
             own[tool.name] = {"max_revisions": 1}
         arguments = samples.sample(tool.operation, own)
@@ -128,7 +138,39 @@ async def test_each_tool_that_erases_for_good_asks_and_no_other_erases(serve):
         assert "structuredContent" in result, (tool.name, result)
 
     destructive = {tool.name for tool in DEFINITIONS if tool.destructive}
-    assert asking == destructive - UNDONE_BY_RESTORE_REVISION == named_under("Confirmation")
+    unasked = UNDONE_BY_RESTORE_REVISION | {"bulk_ingest_cancel"}  # It erases nothing stored.
+    assert asking == destructive - unasked == named_under("Confirmation")
+
+
+async def test_each_tool_that_can_replace_or_remove_anything_is_marked_destructive(serve):
+    listed = (await (await serve()).client.rpc("tools/list"))["result"]["tools"]
+    hints = {tool["name"]: tool["annotations"] for tool in listed}
+    writing = {name for name in hints if not hints[name]["readOnlyHint"]}
+    assert {name for name in writing if not hints[name]["destructiveHint"]} == ONLY_ADDING
+
+
+async def test_a_setting_is_confirmed_only_if_something_of_it_is_lost(serve):
+    server = await serve(mcp_confirm_destructive=True)
+    schema = {"required": ["tag"]}
+    for tool, arguments, named in [
+        ("set_schema", {"schema": schema}, None),
+        ("set_schema", {"schema": schema}, None),
+        ("set_schema", {"schema": {}}, '"required"'),
+        ("add_synonym", {"term": "car", "synonyms": ["auto"]}, None),
+        ("add_synonym", {"term": "car", "synonyms": ["Auto", "van"]}, None),
+        ("add_synonym", {"term": " CAR", "synonyms": ["auto"]}, "van"),
+        ("set_collection_config", {"description": "Old.", "custom_meta": {"a": "1"}}, None),
+        ("set_collection_config", {"icon": "x", "custom_meta": {"a": "1", "b": "2"}}, None),
+        ("set_collection_config", {"description": ""}, "Old."),
+        ("set_collection_config", {"custom_meta": {"a": "1"}}, "custom_meta"),
+    ]:
+        call = wire.tool(tool, collection="fresh", **arguments)
+        result = (await server.ask("tools/call", call, wire.ASKABLE))["result"]
+        if named:
+            [question] = result["inputRequests"].values()
+            assert named in question["params"]["message"]
+        else:
+            assert "structuredContent" in result, (tool, arguments, result)
 
 
 async def test_a_yes_does_not_restore_another_backup_of_the_same_name(serve):
