@@ -32,7 +32,7 @@ from storage.ongoing import presence
 async def open_endpoint(
     database: Database, settings: Settings, observer: Observer
 ) -> AsyncIterator[Endpoint]:
-    gateway = Gateway(database, settings, settings.mcp_max_result_bytes)
+    gateway = Gateway(database, settings)
     model = await database.call(get_model, Nothing(), ENDPOINT)
     catalogue = _catalogue(gateway, settings, has_embeddings=model.enabled)
     followers = _install_plugins(catalogue, database, settings)

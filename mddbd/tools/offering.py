@@ -8,6 +8,7 @@ from mddbd.operations.operation import RequestT, ResultT
 from mddbd.tools.calling import Gateway
 from mddbd.tools.definition import Definition
 from mddbd.tools.losses import Loss
+from mddbd.tools.results.budget import cut_text
 from storage.errors import Failure
 
 _CONFIRMATION = {
@@ -23,7 +24,7 @@ def tool_for(tool: Definition[RequestT, ResultT], gateway: Gateway, settings: Se
 
     async def handle(arguments: dict[str, Any], context: Context) -> ToolResult:
         try:
-            request = await gateway.read(tool, arguments)
+            request = await gateway.read(tool, arguments, context)
             if describe_loss:
                 caller = gateway.caller(context)
                 # Nobody is asked to agree to what would then be refused.
@@ -35,7 +36,7 @@ def tool_for(tool: Definition[RequestT, ResultT], gateway: Gateway, settings: Se
                 context.commit()  # A write cannot be called back once it is queued.
             return ToolResult.json(await gateway.perform(tool, request, context))
         except Failure as failure:
-            raise ToolError(str(failure)) from None
+            raise ToolError(cut_text(str(failure), gateway.budget(context))) from None
 
     schema = tool.schema()
     if settings.mcp_mirror_collection and "collection" in schema["properties"]:

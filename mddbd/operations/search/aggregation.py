@@ -77,7 +77,7 @@ class MetaKeys(Result):
 @operation(Access.READ)
 async def aggregate(request: Aggregate, scope: Scope) -> Aggregation:
     """Count a collection's documents by the values of their meta, or by date."""
-    check_page_size(request.max_facet_size, scope)
+    check_page_size(request.max_facet_size, scope, "maxFacetSize")
     _check_distinct("facets", [each.field for each in request.facets])
     _check_distinct("histograms", [each.field for each in request.histograms])
     started = time.perf_counter()

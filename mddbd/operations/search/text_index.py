@@ -64,7 +64,7 @@ class Reindexed(Result):
 async def autocomplete(request: Autocomplete, scope: Scope) -> Completions:
     """Complete a word from those in a collection, the one in the most documents first."""
     check_name("collection", request.collection)
-    check_page_size(request.top_n, scope)
+    check_page_size(request.top_n, scope, "topN")
     check_query_size(request.q, scope)
     found = await scope.index.complete(request.collection, request.q, request.field, request.top_n)
     return Completions(

@@ -10,6 +10,13 @@ Json = dict[str, Any]
 
 LIST_IS_CUT = "the list is cut: call again with next_offset as offset"
 
+_OVERSIZED = "the longest values are cut: ask for less, or use the REST API to get them whole"
+_NEVER_CUT = frozenset({"collection", "key", "lang", "hint", "next_cursor"})
+"""A client needs these whole to make its next call."""
+_SHORTEST_CUT = 16
+_RECORD_FIELDS = 32
+"""An object with more names than this is a mapping of user data, whose entries may be dropped."""
+
 
 def size_of(value: object) -> int:
     return len(orjson.dumps(value))
@@ -54,3 +61,36 @@ def fit_list(result: Json, name: str, hint: str, budget: int) -> Json:
         return result if count == len(items) else marked(result | {name: items[:count]}, hint)
 
     return leading(most_that_fit(len(items), leading, budget))
+
+
+def cut_to_fit(result: Json, budget: int) -> Json:
+    """Halves the largest value until the result fits, for when one item is too large alone."""
+    result = marked(orjson.loads(orjson.dumps(result)), _OVERSIZED)
+    while size_of(result) > budget and (smaller := _with_largest_halved(result)):
+        result = smaller
+    return result
+
+
+def cut_text(text: str, budget: int) -> str:
+    encoded = text.encode(errors="replace")
+    if len(encoded) <= budget:
+        return text
+    return encoded[: budget - len("…".encode())].decode(errors="ignore") + "…"
+
+
+def _with_largest_halved(value: Any) -> Any:
+    """None if nothing in the value can be cut."""
+    if isinstance(value, str):
+        return value[: len(value) // 2] + "…" if len(value) > _SHORTEST_CUT else None
+    if isinstance(value, list):
+        if len(value) > 1:
+            return value[: len(value) // 2]
+        halved = _with_largest_halved(value[0]) if value else None
+        return None if halved is None else [halved]
+    if isinstance(value, dict):
+        if len(value) > _RECORD_FIELDS:
+            return dict(list(value.items())[: len(value) // 2])
+        for name in sorted(value, key=lambda name: size_of(value[name]), reverse=True):
+            if name not in _NEVER_CUT and (halved := _with_largest_halved(value[name])):
+                return value | {name: halved}
+    return None

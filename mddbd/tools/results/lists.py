@@ -88,7 +88,7 @@ def hits(request: FullTextSearch, result: Hits, budget: int) -> Json:
         return page_with_texts(build, listed, views, offset=request.offset, budget=budget)
     listed = [in_full(view, budget // 2) if request.fields else brief(view) for view in views]
     if request.max_highlights == USUAL_PASSAGES and "fragment_size" not in request.model_fields_set:
-        excess = size_of(build(listed)) - _USUAL_BYTES_PER_HIT * request.limit
+        excess = size_of(build(listed)) - min(_USUAL_BYTES_PER_HIT * request.limit, budget)
         for finding, hit in reversed(list(zip(findings, result.results, strict=True))):
             if excess > 0 and len(finding.get("highlights", ())) == USUAL_PASSAGES:
                 excess -= size_of(finding["highlights"].pop(_weakest(hit.highlights or [])))

@@ -1,0 +1,56 @@
+"""Arguments as models send them, and errors that name them as models know them."""
+
+import json
+
+import pytest
+
+from tests.mddbd.client import ToolFailed
+
+A = {"collection": "notes", "key": "a.md"}
+
+
+@pytest.fixture
+async def client(start):
+    return await start(mcp_toolsets="all")
+
+
+@pytest.mark.parametrize(
+    ("sent", "stored"),
+    [
+        ('["a", "b"]', ["a", "b"]),
+        ("[2026, true]", ["2026", "true"]),
+        (['["a", "b"]'], ['["a", "b"]']),
+        *((text, [text]) for text in ("[draft]", "[[Home]]", "[[1]]", '{"a": 1}')),
+    ],
+)
+async def test_a_meta_value_that_is_a_json_list_is_decoded(client, sent, stored):
+    written = await client.tool("add_document", **A, content_md="", meta={"tag": sent})
+    assert written["meta"] == {"tag": stored}
+
+
+async def test_json_text_is_decoded_in_batches_and_filters_but_not_over_rest(client):
+    documents = [{"key": "a.md", "content_md": "", "meta": json.dumps({"tag": '["a", "b"]'})}]
+    await client.tool("add_documents_batch", collection="notes", documents=documents)
+    [found] = (await client.tool("search_documents", filter_meta={"tag": '["b", "c"]'}))[
+        "documents"
+    ]
+    assert found["meta"] == {"tag": ["a", "b"]}
+    assert (await client.add(meta={"tag": '["a"]'}))["meta"] == {"tag": ['["a"]']}
+
+
+@pytest.mark.parametrize(
+    ("tool", "route", "argument", "field", "others"),
+    [
+        ("hybrid_search", "hybrid-search", "top_k", "topK", {"query": "a"}),
+        ("semantic_search", "vector-search", "top_k", "topK", {"query": "a"}),
+        ("autocomplete", "autocomplete", "top_n", "topN", {"collection": "notes", "q": "a"}),
+        ("aggregate", "aggregate", "max_facet_size", "maxFacetSize", {"collection": "notes"}),
+    ],
+)
+async def test_an_error_names_the_argument_that_was_sent(
+    client, tool, route, argument, field, others
+):
+    with pytest.raises(ToolFailed, match=f"^{argument} is 5,000"):
+        await client.tool(tool, **others, **{argument: 5000})
+    answer = await client.rest(route, others | {field: 5000})
+    assert answer.json["error"].startswith(f"{field} is 5,000")
