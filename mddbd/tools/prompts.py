@@ -26,8 +26,8 @@ Help me search this database for: {use_case}
 Choose between these, run the search, and show me the arguments that worked.
 
 - full_text_search finds words. Plain words or a question suit most needs; quotes require a \
-phrase; a trailing * matches a prefix; fuzzy forgives typing errors; filter_meta and key_prefix \
-narrow it.
+phrase; -word excludes; a trailing * matches a prefix; fuzzy forgives typing errors; filter_meta \
+and key_prefix narrow it.
 - search_documents lists by meta or key prefix, and can sort by time.
 
 If the first hits are poor, try the words that the documents themselves use."""

@@ -163,7 +163,7 @@ def _search_arguments(uri: str) -> dict[str, Any]:
             arguments[name] = int(value) if value.isdecimal() and len(value) < 16 else value
         elif name not in ("q", "sort"):
             raise Invalid(f"unknown parameter {name!r}: use q, meta.NAME, sort, limit or offset")
-        elif value:
+        elif value.strip():
             arguments["query" if name == "q" else name] = value
     return arguments
 

@@ -24,11 +24,10 @@ from mddbd.operations.meaning.fields import (
     MetricField,
     Threshold,
     about_pending,
-    check_query,
 )
 from mddbd.operations.meaning.searching import Timing, timing_since
 from mddbd.operations.operation import Access, Request, Result, Scope, operation
-from mddbd.operations.search.text_search import check_query_size
+from mddbd.operations.search.text_search import check_query, check_query_size
 from mddbd.operations.views import page_of_views
 from storage.concurrency.offload import map_in_turns
 from storage.documents import Address
@@ -91,7 +90,7 @@ async def classify(request: Classify, scope: Scope) -> Classified:
     )
 
 
-class Kind(StrEnum):
+class DuplicateMode(StrEnum):
     BOTH = "both"
     EXACT = "exact"
     SIMILAR = "similar"
@@ -99,8 +98,10 @@ class Kind(StrEnum):
 
 class FindDuplicates(Request):
     collection: Collection
-    mode: Annotated[Kind, Mark.BLANK_IS_ABSENT] = Field(
-        Kind.BOTH, strict=False, description="exact: the same text. similar: nearly that meaning."
+    mode: Annotated[DuplicateMode, Mark.BLANK_IS_ABSENT] = Field(
+        DuplicateMode.BOTH,
+        strict=False,
+        description="exact: the same text. similar: nearly that meaning.",
     )
     threshold: Annotated[float, Mark.BLANK_IS_ABSENT] = Field(
         0.9, gt=0, le=1, description="The least score of a similar pair."
@@ -132,7 +133,7 @@ class Group(Result):
 
 class Duplicates(Result):
     collection: str
-    mode: Kind
+    mode: DuplicateMode
     threshold: float
     distance_metric: Metric
     total_documents: int
@@ -154,7 +155,7 @@ async def find_duplicates(request: FindDuplicates, scope: Scope) -> Duplicates:
     numbers = await store.documents.numbers(Selection([request.collection]))
     warnings: list[str] = []
     copies = []
-    if request.mode is not Kind.SIMILAR:
+    if request.mode is not DuplicateMode.SIMILAR:
         copies = await copies_in(
             store.reader, store.documents, request.collection, request.max_docs
         )
@@ -218,9 +219,9 @@ async def find_duplicates(request: FindDuplicates, scope: Scope) -> Duplicates:
 async def _likeness(
     request: FindDuplicates, numbers: Sequence[int], warnings: list[str], scope: Scope
 ) -> Likeness:
-    if request.mode is Kind.EXACT:
+    if request.mode is DuplicateMode.EXACT:
         return Likeness([], 0, 0)
-    if request.mode is Kind.BOTH and scope.embeddings.index is None:
+    if request.mode is DuplicateMode.BOTH and scope.embeddings.index is None:
         warnings.append("only exact copies were sought, since no embedding provider is configured")
         return Likeness([], 0, 0)
     index, least = scope.embeddings.required(), request.distance_metric.cosine(request.threshold)

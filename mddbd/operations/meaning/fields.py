@@ -10,7 +10,8 @@ from pydantic import Field
 
 from mddbd.operations.fields import Mark
 from mddbd.operations.operation import Result, Scope
-from mddbd.operations.search.text_search import check_query_size
+from mddbd.operations.search.text_search import check_query
+from mddbd.operations.views import check_page_size
 from storage.errors import Invalid
 from storage.vectors.results import Excerpt
 
@@ -90,12 +91,6 @@ class ChunkView(Result):
         return cls.model_validate(fields)
 
 
-def check_query(query: str, scope: Scope, name: str = "query") -> None:
-    if not query.strip():
-        raise Invalid(f"missing {name}: give some words")
-    check_query_size(query, scope)
-
-
 @dataclass(frozen=True, slots=True)
 class Meaning:
     """A vector means nothing to another model, which may take this one's place at any time."""
@@ -113,6 +108,12 @@ async def meaning_of(query: str, given: Sequence[float] | None, scope: Scope) ->
     if not any(given):
         raise Invalid("queryVector is all zeros, and so points nowhere")
     return Meaning(given, index)
+
+
+def check_depth(offset: int, top_k: int, scope: Scope) -> int:
+    """Returns how many hits must be ranked to fill the page."""
+    check_page_size(offset + top_k, scope, "offset plus topK" if offset else "topK")
+    return offset + top_k
 
 
 def about_pending(count: int) -> list[str]:

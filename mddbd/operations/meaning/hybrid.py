@@ -10,7 +10,7 @@ from typing import Annotated, NamedTuple
 
 from pydantic import Field
 
-from mddbd.operations.fields import IncludeContent, Mark, without_effect
+from mddbd.operations.fields import IncludeContent, Mark, Offset, without_effect
 from mddbd.operations.lookups import folder_notice, hint_if_unknown
 from mddbd.operations.meaning.fields import (
     NO_OVERSAMPLING,
@@ -24,7 +24,7 @@ from mddbd.operations.meaning.fields import (
     TopK,
     VectorAlgorithm,
     about_pending,
-    check_query,
+    check_depth,
     meaning_of,
 )
 from mddbd.operations.meaning.searching import Timing, timing_since
@@ -33,14 +33,15 @@ from mddbd.operations.search.text_search import (
     FacetValue,
     Passage,
     WordSearch,
+    check_query,
     passages_of,
     query_of,
 )
-from mddbd.operations.views import DocumentView, check_page_size, page_of_views
+from mddbd.operations.views import DocumentView, page_of_views
 from storage.errors import Failure
 from storage.reading.reads import Selection
 from storage.search.request import Algorithm, Query
-from storage.search.results import Highlight, Hit
+from storage.search.results import Highlight, Hit, Restriction
 from storage.vectors.results import Found, Match, Method, Question
 
 _CANDIDATES = 100
@@ -53,8 +54,11 @@ class Strategy(StrEnum):
 
 
 class HybridSearch(WordSearch):
-    query: str = Field(description="A question, or words.")
+    query: str = Field(
+        description='A question, or words. "Quoted phrases" are required, and -word excludes.'
+    )
     top_k: TopK = 10
+    offset: Offset = 0
     strategy: Annotated[Strategy, Mark.BLANK_IS_ABSENT] = Field(
         Strategy.ALPHA, strict=False, description="alpha blends the scores, and rrf the ranks."
     )
@@ -91,6 +95,7 @@ class HybridHits(Result):
     distance_metric: Metric
     facets: dict[str, list[FacetValue]] | None
     search_stats: Timing | None
+    suggestion: str | None
     warnings: list[str] | None
     hint: str | None
 
@@ -112,21 +117,25 @@ class _ByMeaning(NamedTuple):
 async def hybrid_search(request: HybridSearch, scope: Scope) -> HybridHits:
     """Find documents by their words and their meaning together. Without a model, by words."""
     started = time.perf_counter()
-    check_page_size(request.top_k, scope, "topK")
+    depth = max(_CANDIDATES, check_depth(request.offset, request.top_k, scope))
     check_query(request.query, scope)
     hint = folder_notice(request.collection, scope)
     query = query_of(request, scope)
-    depth = max(_CANDIDATES, request.top_k)
-    embedding = asyncio.create_task(_meaning_or_failure(request, scope))
+    embedding = asyncio.create_task(_meaning_or_failure(request.query, scope))
     try:
         by_words = await scope.index.search(
-            replace(query, limit=depth, highlight=None, facet_by=())
+            replace(query, limit=depth, highlight=None, facet_by=(), with_restriction=True)
         )
-        meaning = await embedding
+        restriction = by_words.restriction
+        if restriction and restriction.plain_text.strip():
+            # An excluded word would pull the query's vector towards the subject that it rules out.
+            meaning = await _meaning_or_failure(restriction.plain_text, scope)
+        else:
+            meaning = await embedding
     finally:
         embedding.cancel()
     word_hits = {hit.document.number: hit for hit in by_words.hits}
-    by_meaning = await _by_meaning(request, meaning, list(word_hits), depth, scope)
+    by_meaning = await _by_meaning(request, meaning, list(word_hits), restriction, depth, scope)
     results, facets = await _best(request, query, word_hits, by_meaning, scope)
     is_alpha = request.strategy is Strategy.ALPHA
     ignored = without_effect([request], NO_OVERSAMPLING)
@@ -141,6 +150,7 @@ async def hybrid_search(request: HybridSearch, scope: Scope) -> HybridHits:
         distance_metric=request.distance_metric,
         facets=facets,
         search_stats=timing_since(started, scope),
+        suggestion=None if results else by_words.suggestion,
         warnings=[*by_meaning.warnings, *by_words.notices, *ignored] or None,
         hint=hint or (None if results else await hint_if_unknown(request.collection, scope)),
     )
@@ -158,7 +168,7 @@ async def _best(
     metric = request.distance_metric
     vector_scores = {n: metric.score(match.score) for n, match in by_meaning.matches.items()}
     scores = _fused(request, word_scores, vector_scores)
-    best = sorted(scores, key=scores.__getitem__, reverse=True)[: request.top_k]
+    best = sorted(scores, key=scores.__getitem__, reverse=True)[request.offset :][: request.top_k]
 
     found = await by_meaning.read(best)
     documents = [each.document for n in best if (each := found.get(n) or word_hits.get(n))]
@@ -181,14 +191,14 @@ async def _best(
             highlights=passages_of(highlights.get(each.revision, ())),
             rank=rank,
         )
-        for rank, (each, view) in enumerate(zip(documents, views, strict=True), 1)
+        for rank, (each, view) in enumerate(zip(documents, views, strict=True), request.offset + 1)
     ]
     return results, _facets(request, [each.meta for each in documents])
 
 
-async def _meaning_or_failure(request: HybridSearch, scope: Scope) -> Meaning | Failure:
+async def _meaning_or_failure(query: str, scope: Scope) -> Meaning | Failure:
     try:
-        return await meaning_of(request.query, None, scope)
+        return await meaning_of(query, None, scope)
     except Failure as failure:
         return failure
 
@@ -197,6 +207,7 @@ async def _by_meaning(
     request: HybridSearch,
     meaning: Meaning | Failure,
     found_by_words: Sequence[int],
+    restriction: Restriction | None,
     depth: int,
     scope: Scope,
 ) -> _ByMeaning:
@@ -211,12 +222,15 @@ async def _by_meaning(
             depth,
             least_score=request.distance_metric.cosine(request.threshold),
             is_exact=request.vector_algorithm is VectorAlgorithm.FLAT,
+            excluded=restriction.excluded if restriction else (),
         )
         nearest = await index.nearest(question)
-        others = await index.nearest(replace(question, among=found_by_words))
+        others = await index.nearest(replace(question, among=found_by_words, excluded=()))
     except Failure as failure:
         return _ByMeaning({}, None, [f"searched by words alone, since {failure}"])
     every = sorted([*nearest.best, *others.best], key=lambda match: match.score)
+    if restriction:
+        every = [match for match in every if match.revision <= restriction.newest_revision]
     matches = {match.document: match for match in every}
     ranked = sorted(matches.items(), key=lambda each: each[1].score, reverse=True)
     return _ByMeaning(dict(ranked), nearest.method, about_pending(nearest.pending), meaning)

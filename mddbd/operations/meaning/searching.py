@@ -16,6 +16,7 @@ from mddbd.operations.fields import (
     KeyPrefix,
     Mark,
     MetaFields,
+    Offset,
     OneIsAList,
     Texts,
     without_effect,
@@ -34,10 +35,11 @@ from mddbd.operations.meaning.fields import (
     TopK,
     VectorAlgorithm,
     about_pending,
+    check_depth,
     meaning_of,
 )
 from mddbd.operations.operation import Access, Request, Result, Scope, operation
-from mddbd.operations.views import DocumentView, check_page_size, page_of_views
+from mddbd.operations.views import DocumentView, page_of_views
 from storage.documents import Address, Document, check_name
 from storage.errors import Invalid
 from storage.reading.reads import Selection
@@ -57,6 +59,7 @@ class _Search(Request):
     query: str = Field("", description="A question, or a description of what is wanted.")
     query_vector: QueryVector = None
     top_k: TopK = 5
+    offset: Offset = 0
     key_prefix: KeyPrefix = ""
     filter_meta: FilterMeta = {}
     threshold: Threshold = 0
@@ -129,7 +132,7 @@ class CrossHits(NearHits):
 async def vector_search(request: VectorSearch, scope: Scope) -> NearHits:
     """Find the passages that are nearest in meaning to a query."""
     started = time.perf_counter()
-    check_page_size(request.top_k, scope, "topK")
+    check_depth(request.offset, request.top_k, scope)
     meaning = await meaning_of(request.query, request.query_vector, scope)
     hits = await _search(request, meaning, scope.readable(request.collection), None, started, scope)
     if not hits.results:
@@ -141,7 +144,7 @@ async def vector_search(request: VectorSearch, scope: Scope) -> NearHits:
 async def cross_search(request: CrossSearch, scope: Scope) -> CrossHits:
     """Search several collections by meaning, with a query or with a document."""
     started = time.perf_counter()
-    check_page_size(request.top_k, scope, "topK")
+    check_depth(request.offset, request.top_k, scope)
     for name in request.target_collections:
         check_name("collection", name)
         vector_search.permit(scope.caller, name)
@@ -187,7 +190,7 @@ async def _search(
         Question(
             vector,
             Selection(collections, request.filter_meta, request.key_prefix),
-            request.top_k,
+            request.offset + request.top_k,
             by_document=request.retrieval_mode is Retrieval.PARENT,
             least_score=metric.cosine(request.threshold),
             is_exact=request.algorithm is VectorAlgorithm.FLAT,
@@ -196,7 +199,7 @@ async def _search(
         )
     )
     around = request.window_size if request.retrieval_mode is Retrieval.WINDOW else 0
-    found = await index.read(matches.best, around)
+    found = await index.read(matches.best[request.offset :], around)
     views = await page_of_views(
         [each.document for each in found],
         scope,
@@ -208,7 +211,9 @@ async def _search(
         NearHit.with_chunk(
             excerpt, collection=view.collection, document=view, score=metric.score(score), rank=rank
         )
-        for rank, ((_, score, excerpt), view) in enumerate(zip(found, views, strict=True), 1)
+        for rank, ((_, score, excerpt), view) in enumerate(
+            zip(found, views, strict=True), request.offset + 1
+        )
     ]
     return NearHits(
         results=results,

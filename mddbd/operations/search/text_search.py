@@ -26,6 +26,7 @@ from mddbd.operations.lookups import folder_notice, hint_if_unknown
 from mddbd.operations.operation import Access, Request, Result, Scope, operation
 from mddbd.operations.views import DocumentView, check_page_size, page_of_views
 from storage.errors import Invalid, TooLarge
+from storage.reading.addresses import fold_lang
 from storage.search.request import (
     DEFAULT_FIELD_WEIGHTS,
     Algorithm,
@@ -59,8 +60,8 @@ class WordSearch(Request):
     """What a search by words takes, alone or as half of a hybrid one."""
 
     query: str = Field(
-        description='Words or a question. "Quoted phrases" are required. prefix*, AND, OR and NOT '
-        "work."
+        description='Words or a question. "Quoted phrases" are required. prefix*, -word, AND, OR '
+        "and NOT work."
     )
     collection: AnyCollection = None
     key_prefix: KeyPrefix = ""
@@ -155,7 +156,8 @@ class Hits(Result):
 @operation(Access.READ)
 async def full_text_search(request: FullTextSearch, scope: Scope) -> Hits:
     """Find the documents that best match some words."""
-    _check(request, scope)
+    check_page_size(request.limit, scope)
+    check_query(request.query, scope)
     started = time.perf_counter()
     query = _query(request, scope)
     hint = folder_notice(request.collection, scope)  # Before, since the scan may end.
@@ -188,11 +190,10 @@ async def full_text_search(request: FullTextSearch, scope: Scope) -> Hits:
     )
 
 
-def _check(request: FullTextSearch, scope: Scope) -> None:
-    check_page_size(request.limit, scope)
-    if not request.query:
-        raise Invalid("missing query: give some words to search for")
-    check_query_size(request.query, scope)
+def check_query(query: str, scope: Scope, name: str = "query") -> None:
+    if not query.strip():
+        raise Invalid(f"missing {name}: give some words to search for")
+    check_query_size(query, scope)
 
 
 def check_query_size(query: str, scope: Scope) -> None:
@@ -222,7 +223,7 @@ def query_of(request: WordSearch, scope: Scope) -> Query:
         collections=scope.readable(request.collection),
         algorithm=request.algorithm,
         fuzzy=min(max(request.fuzzy, 0), 2),
-        lang=request.lang,
+        lang=request.lang and fold_lang(request.lang),
         stemming=not request.disable_stem,
         synonyms=not request.disable_synonyms,
         filter_meta=request.filter_meta,

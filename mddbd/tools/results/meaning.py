@@ -9,7 +9,15 @@ from mddbd.operations.meaning.searching import CrossSearch, NearHits, Retrieval,
 from mddbd.operations.meaning.upkeep import VectorStats
 from mddbd.operations.server.status import GetStats
 from mddbd.operations.views import DocumentView
-from mddbd.tools.results.budget import Json, fit_page, marked, most_that_fit, present, size_of
+from mddbd.tools.results.budget import (
+    LIST_IS_CUT,
+    Json,
+    fit_page,
+    marked,
+    most_that_fit,
+    present,
+    size_of,
+)
 from mddbd.tools.results.documents import brief, clipped, in_full, rounded
 from mddbd.tools.results.lists import as_passage
 from mddbd.tools.results.plain import as_json
@@ -88,10 +96,11 @@ def _hits(
             page = marked(page, "where chunkText is cut, read its lines with get_document")
         if request.include_content and with_texts < count:
             page = marked(page, "where content_md is left out, read it with get_document")
-        hint = "the lower hits are left out: narrow the search by key_prefix or filter_meta"
-        return page if count == len(views) else marked(page, hint)
+        if count == len(views):
+            return page
+        return marked(page | {"next_offset": request.offset + count}, LIST_IS_CUT)
 
-    count = most_that_fit(len(views), lambda n: build(n, 0), budget)
+    count = min(len(views), max(1, most_that_fit(len(views), lambda n: build(n, 0), budget)))
     return build(count, most_that_fit(min(loaded, count), lambda n: build(count, n), budget))
 
 

@@ -42,7 +42,7 @@ async def test_no_query_text_breaks_or_hangs_a_search(client, mode):
         async with asyncio.timeout(PATIENCE):
             answer = await client.rest("fts", request)
             completed = await client.rest("autocomplete", {"collection": "a", "q": text(3)})
-        never_refuses = mode in (Mode.AUTO, Mode.SIMPLE)
+        never_refuses = mode in (Mode.AUTO, Mode.SIMPLE) and request["query"].strip()
         assert answer.status in ((200,) if never_refuses else (200, 400)), (request, answer.json)
         assert completed.status == 200, completed.json
         statuses.add(answer.status)
