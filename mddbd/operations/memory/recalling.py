@@ -8,12 +8,12 @@ from pydantic import Field
 
 from mddbd.operations.fields import ContentBudget, FilterMeta, IncludeContent, Mark, Offset
 from mddbd.operations.meaning import hybrid
-from mddbd.operations.meaning.fields import Threshold, TopK, check_query
+from mddbd.operations.meaning.fields import Threshold, TopK
 from mddbd.operations.meaning.searching import VectorSearch, vector_search
 from mddbd.operations.memory import layout
 from mddbd.operations.memory.layout import Label, Role, first
 from mddbd.operations.operation import Access, Request, Result, Scope, operation
-from mddbd.operations.search.text_search import FullTextSearch, full_text_search
+from mddbd.operations.search.text_search import FullTextSearch, check_query, full_text_search
 from mddbd.operations.views import DocumentView, check_page_size
 from storage.errors import Failure, Invalid
 
@@ -65,6 +65,7 @@ class Recalled(Result):
     strategy: RecallStrategy
     """The one that was really used."""
     query: str
+    suggestion: str | None
     warnings: list[str] | None
 
 
@@ -73,6 +74,7 @@ class _Found(NamedTuple):
     scores: dict[int, float]
     """By revision, the best first."""
     warnings: Sequence[str] | None
+    suggestion: str | None = None
 
 
 @operation(Access.READ)
@@ -105,6 +107,7 @@ async def recall_memory(request: Recall, scope: Scope) -> Recalled:
         total=len(results),
         strategy=found.strategy,
         query=request.query,
+        suggestion=found.suggestion,
         warnings=list(found.warnings or ()) or None,
     )
 
@@ -127,7 +130,7 @@ async def _search(request: Recall, scope: Scope) -> _Found:
         )
         scores = {hit.document.revision: hit.combined_score for hit in both.results}
         used = RecallStrategy.HYBRID if both.vector_algorithm else RecallStrategy.KEYWORD
-        return _Found(used, scores, both.warnings)
+        return _Found(used, scores, both.warnings, both.suggestion)
     if request.strategy is RecallStrategy.SEMANTIC:
         try:
             near = await vector_search.perform(VectorSearch(**wanted, **nearness), scope)
@@ -140,7 +143,7 @@ async def _search(request: Recall, scope: Scope) -> _Found:
         FullTextSearch(**wanted, **_WORD_OPTIONS, limit=depth), scope
     )
     scores = {hit.document.revision: hit.score for hit in hits.results}
-    return _Found(RecallStrategy.KEYWORD, scores, warnings + (hits.warnings or []))
+    return _Found(RecallStrategy.KEYWORD, scores, warnings + (hits.warnings or []), hits.suggestion)
 
 
 def _filter(request: Recall) -> dict[str, list[str]]:

@@ -7,6 +7,7 @@ from pydantic import Field
 from mddbd.operations.documents.writing import (
     Written,
     earlier_attempt,
+    replaced,
     warnings_of,
     write_one,
     written,
@@ -64,4 +65,9 @@ async def import_url(request: ImportUrl, scope: Scope) -> Written:
     put = Put(address, text, meta, ttl, request.expected_revision, text_omitted=not text.strip())
     outcome = await write_one(put, scope)
     warnings = [*converted.warnings, *(warnings_of(outcome) or ())]
-    return Written.of(outcome.document, content_md=converted.markdown, warnings=warnings or None)
+    return Written.of(
+        outcome.document,
+        content_md=converted.markdown,
+        replaced=replaced(outcome),
+        warnings=warnings or None,
+    )

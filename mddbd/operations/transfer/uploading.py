@@ -9,7 +9,7 @@ from typing import Annotated
 from pydantic import ConfigDict, Field
 
 from mddbd.operations.documents import batches
-from mddbd.operations.documents.writing import warnings_of
+from mddbd.operations.documents.writing import replaced, warnings_of
 from mddbd.operations.fields import (
     Collection,
     ExpectedRevision,
@@ -72,6 +72,7 @@ class Uploaded(Result):
     format: str
     converted: bool
     document: DocumentView
+    replaced: bool | None
     warnings: list[str] | None
 
 
@@ -200,6 +201,7 @@ def _uploaded(text: bytes, outcome: Outcome, warnings: _Warnings, *, with_text: 
         format=format_name,
         converted=is_converted(format_name),
         document=DocumentView.of(document, content_md=text.decode() if with_text else None),
+        replaced=replaced(outcome),
         warnings=[*warnings, *(warnings_of(outcome) or ())] or None,
     )
 

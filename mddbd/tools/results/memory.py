@@ -45,7 +45,12 @@ def history(request: GetHistory, result: History, budget: int) -> Json:
 
 def recalled(request: Recall, result: Recalled, budget: int) -> Json:
     rest = present(
-        {"strategy": result.strategy, "total": result.total, "warnings": result.warnings}
+        {
+            "strategy": result.strategy,
+            "total": result.total,
+            "suggestion": result.suggestion,
+            "warnings": result.warnings,
+        }
     )
     hits = [
         present({"rank": hit.rank, "score": rounded(hit.score), "sessionId": hit.session_id})

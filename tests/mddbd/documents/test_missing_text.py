@@ -58,3 +58,10 @@ async def test_adding_says_when_it_replaced_a_document(client):
     assert "replaced" not in await client.tool("add_document", **A, content_md="first")
     assert (await client.tool("add_document", **A, content_md="second"))["replaced"] is True
     assert (await client.add())["replaced"] is True
+
+
+async def test_uploading_says_when_it_replaced_a_document(start):
+    client = await start(mcp_toolsets="all")
+    upload = {"collection": "notes", "filename": "a.md", "content": "IyBB"}
+    assert "replaced" not in await client.tool("upload_file", **upload)
+    assert (await client.tool("upload_file", **upload))["replaced"] is True

@@ -53,6 +53,8 @@ async def test_memory_recall(client, strategy):
     found = await client.tool("memory_recall", query="rust -java", strategy=strategy)
     assert [hit["content"] for hit in found["results"]] == ["rust is fast"]
     assert "-java excluded" in found["warnings"][0]
+    found = await client.tool("memory_recall", query="fast AND java", strategy=strategy)
+    assert (found["results"], found["suggestion"]) == ([], "fast java")
 
 
 @pytest.mark.parametrize("route", ["fts", "vector-search", "hybrid-search"])
