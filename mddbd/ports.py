@@ -20,6 +20,7 @@ from mddbd.rest.routes.events import EVENTS_ON_THE_MCP_PORT
 from mddbd.service import refusals
 from mddbd.service.browser_guard import guard
 from mddbd.service.monitor import Monitor
+from mddbd.service.origins import TOKEN_PATH, OriginTokens
 from mddbd.service.rate_limits import Rate, RateLimiter
 from mddbd.service.traffic import Traffic
 
@@ -56,6 +57,8 @@ async def open_rest_app(
     app[ELSEWHERE] = _NOT_ON_THE_REST_PORT | switched_off(settings)
     add_routes(app, routes, database, settings)
     add_console(app, console)
+    if console:
+        app.router.add_post(TOKEN_PATH, OriginTokens(database).issue)
     yield app
 
 
@@ -69,6 +72,7 @@ async def open_mcp_app(
         logs_requests=settings.log_requests or settings.mcp_logging_enabled,
         rate=Rate.of_mcp(settings),
         close=close_mcp if settings.mcp_is_closed else None,
+        origin_tokens=OriginTokens(database) if settings.console_enabled else None,
     )
     app = _layered(port, database, settings, monitor)
     app[ELSEWHERE] = _NOT_ON_THE_MCP_PORT
@@ -87,6 +91,7 @@ class _Port(NamedTuple):
     rate: Rate | None
     close: Callable[[web.Application, Database, Settings], None] | None
     unlimited_paths: Container[str] = ()
+    origin_tokens: OriginTokens | None = None
 
 
 def _layered(
@@ -100,7 +105,7 @@ def _layered(
     traffic.install(app)
     monitor.metrics.in_flight.labels(port.name).set_function(traffic.__len__)
     app.middlewares.append(errors_as_json)
-    guard(app, settings, is_closed=port.close is not None)
+    guard(app, settings, is_closed=port.close is not None, tokens=port.origin_tokens)
     limiter = port.rate and RateLimiter(port.rate, port.refuse, port.unlimited_paths)
     if limiter:
         app.middlewares.append(limiter.before_the_gate)

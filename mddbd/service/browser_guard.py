@@ -13,8 +13,8 @@ from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler
 
 from config.settings import Settings
-from config.values import is_loopback
 from mddbd.http_errors import error_response
+from mddbd.service.origins import OriginTokens, is_same_origin, loopback_origins
 
 _PREFLIGHT = {
     hdrs.ACCESS_CONTROL_ALLOW_METHODS: "GET, POST, PUT, PATCH, DELETE, OPTIONS",
@@ -24,29 +24,44 @@ _EXPOSED = (
     "X-Total-Count, X-Hint, Mcp-Session-Id, Retry-After, X-Request-Id, "
     "X-RateLimit-Limit, X-RateLimit-Remaining, X-RateLimit-Reset"
 )
+_ALLOWED_ORIGIN = web.RequestKey("allowed_origin", str)
 
 
-def guard(app: web.Application, settings: Settings, *, is_closed: bool) -> None:
-    """A port that is closed by credentials takes any host, since a page has none to send."""
+def guard(
+    app: web.Application, settings: Settings, *, is_closed: bool, tokens: OriginTokens | None
+) -> None:
+    """A port that is closed by credentials takes any host, since a page has none to send.
+
+    With `tokens`, the port also accepts a page that shows the token of its own origin.
+    """
     hosts = {_host_name(f"//{each}") or each for each in settings.allowed_hosts}
     origins = {each.lower().rstrip("/") for each in settings.cors_origins}
+    own_origins = loopback_origins(settings)
 
     @lru_cache(maxsize=64)
-    def objection(host: str | None, origin: str | None) -> str | None:
-        name = _host_name(f"//{host or 'localhost'}")
-        if not is_closed and not _is_allowed_host(name, hosts):
-            return f"the host {host!a} is not allowed: add its name to MDDB_ALLOWED_HOSTS"
-        if origin is not None and not _is_allowed_origin(origin, name, origins):
-            return f"the origin {origin!a} is not allowed: add it to MDDB_CORS_ORIGINS"
-        return None
+    def allows_host(host: str | None) -> bool:
+        return is_closed or _is_allowed_host(_host_name(f"//{host or 'localhost'}"), hosts)
 
-    def objection_to(request: web.Request) -> str | None:
-        return objection(request.headers.get(hdrs.HOST), request.headers.get(hdrs.ORIGIN))
+    async def allows_origin(request: web.Request, origin: str) -> bool:
+        if not origin.isascii():
+            return False
+        if origin.lower() in origins or "*" in origins or is_same_origin(request):
+            return True
+        # Through a tunnel `Host` has another port, and the daemon's own ports may be anyone's.
+        if {origin, f"{request.scheme}://{request.host}"} <= own_origins:
+            return True
+        return tokens is not None and await tokens.is_valid(request)
 
     @web.middleware
     async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
-        if reason := objection_to(request):
+        if not allows_host(host := request.headers.get(hdrs.HOST)):
+            reason = f"the host {host!a} is not allowed: add its name to MDDB_ALLOWED_HOSTS"
             return error_response("forbidden", reason)
+        if (origin := request.headers.get(hdrs.ORIGIN)) is not None:
+            if not await allows_origin(request, origin):
+                reason = f"the origin {origin!a} is not allowed: add it to MDDB_CORS_ORIGINS"
+                return error_response("forbidden", reason)
+            request[_ALLOWED_ORIGIN] = origin
         if request.method == hdrs.METH_OPTIONS:
             asked = request.headers.get(hdrs.ACCESS_CONTROL_REQUEST_HEADERS, "Content-Type")
             allowed = {hdrs.ACCESS_CONTROL_ALLOW_HEADERS: asked if asked.isascii() else ""}
@@ -55,7 +70,7 @@ def guard(app: web.Application, settings: Settings, *, is_closed: bool) -> None:
 
     # A signal and not the middleware, because a stream sends its headers before it returns.
     async def invite(request: web.Request, response: web.StreamResponse) -> None:
-        if (origin := request.headers.get(hdrs.ORIGIN)) and not objection_to(request):
+        if origin := request.get(_ALLOWED_ORIGIN):
             response.headers[hdrs.ACCESS_CONTROL_ALLOW_ORIGIN] = origin
             response.headers[hdrs.ACCESS_CONTROL_EXPOSE_HEADERS] = _EXPOSED
             response.headers.add(hdrs.VARY, hdrs.ORIGIN)
@@ -68,14 +83,6 @@ def _is_allowed_host(name: str | None, listed: Collection[str]) -> bool:
     if name is None:
         return False
     return "." not in name or name in listed or "*" in listed or _is_ip_address(name)
-
-
-def _is_allowed_origin(origin: str, host: str | None, listed: Collection[str]) -> bool:
-    if not origin.isascii():
-        return False
-    name = _host_name(origin)
-    is_near = name is not None and (name == host or is_loopback(name))
-    return is_near or origin.lower() in listed or "*" in listed
 
 
 def _host_name(url: str) -> str | None:

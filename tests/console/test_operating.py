@@ -39,7 +39,7 @@ def test_a_tool_is_tried_in_both_eras_and_its_curl_command_gives_the_same(serve,
     form.get_by_label(re.compile("^collection")).fill("żółw")
     for revision in ("2026-07-28", "2025-11-25"):
         form.get_by_label(revision).check()
-        with page.expect_request(visit.daemon.mcp_url) as call:
+        with page.expect_request(f"{visit.daemon.mcp_url}?*") as call:
             visit.button("Call").click()
         assert call.value.headers["mcp-protocol-version"] == revision
         assert "result" in call.value.response().json()

@@ -1,6 +1,6 @@
 // One request to the MCP port, in either era, and the same as a curl command.
 
-import { ApiError, authorization } from "./api.js";
+import { ApiError, authorization, reaching, request } from "./api.js";
 import { eventsIn } from "./events.js";
 
 export const STATELESS = "2026-07-28";
@@ -38,10 +38,11 @@ export function callOf(revision, method, params, tool) {
 
 /** The result. @type {(port: Port, call: Call, signal: AbortSignal) => Promise<Json>} */
 export async function perform({ url, secret }, { headers, body }, signal) {
+  const address = await withOriginToken(url, signal);
   let message;
   try {
     const all = { ...headers, ...authorization(secret) };
-    const response = await fetch(url, { method: "POST", headers: all, body, signal });
+    const response = await fetch(address, { method: "POST", headers: all, body, signal });
     if (response.headers.get("Content-Type")?.includes("event-stream")) {
       for await (const { data } of eventsIn(response)) if (data.id === 1) message = data;
     } else {
@@ -53,6 +54,16 @@ export async function perform({ url, secret }, { headers, body }, signal) {
   if (message?.result) return message.result;
   const said = message?.error?.message ?? message?.error;
   throw new ApiError("mcp", said ?? `No MCP server answers this browser at ${url}.`);
+}
+
+/**
+ * The MCP port is another origin. The token shows it that this page is the daemon's own console.
+ * @type {(url: string, signal: AbortSignal) => Promise<string>}
+ */
+async function withOriginToken(url, signal) {
+  const response = await request("console/origin-token", { method: "POST", signal });
+  const { token } = await reaching(response.json());
+  return `${url}${url.includes("?") ? "&" : "?"}origin_token=${token}`;
 }
 
 /** @type {(port: Port, call: Call) => string} */
