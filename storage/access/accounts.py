@@ -86,16 +86,16 @@ class Accounts:
             user = await users.find(self._database, credential.user_name)
             if user is None or user.stamp != credential.stamp:
                 return None
-            return Admission(await self._principal_of(user, has_logged_in=True), 0)
+            return Admission(await self._principal_of(user), 0)
         key = await keys.find(self._database, credential.key_hash)
         if key is None or key.disabled:
             return None
         if key.user_name is not None:
             user = await users.find(self._database, key.user_name)
-            return user and Admission(await self._principal_of(user), key.expires_at)
+            return user and Admission(await self._principal_of(user, key.hash), key.expires_at)
         rights = Rights.of(await grants.held_by(self._database, grants.Holder("key", key.hash)))
         return Admission(Principal(users.KEY_PREFIX + key.label, key.hash, rights), key.expires_at)
 
-    async def _principal_of(self, user: users.User, *, has_logged_in: bool = False) -> Principal:
+    async def _principal_of(self, user: users.User, api_key_hash: str = "") -> Principal:
         rights = await grants.rights_of_user(self._database, user.name)
-        return Principal(user.name, user.stamp, rights, is_user=True, has_logged_in=has_logged_in)
+        return Principal(user.name, user.stamp, rights, is_user=True, api_key_hash=api_key_hash)

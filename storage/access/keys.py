@@ -20,7 +20,8 @@ OWN_PREFIX = "mcp_"
 USER_PREFIX = "mddb_live_"
 
 _FINGERPRINT_LENGTH = 8
-_SELECT = "SELECT hash, user_name, label, created_at, expires_at, disabled FROM access_keys"
+_COLUMNS = "hash, user_name, label, created_at, expires_at, parent_hash, disabled"
+_SELECT = f"SELECT {_COLUMNS} FROM access_keys"
 
 
 class Key(NamedTuple):
@@ -30,6 +31,8 @@ class Key(NamedTuple):
     created_at: int
     expires_at: int
     """0 for never."""
+    parent_hash: str | None = None
+    """The API key that created this key. Deleting that key deletes this one."""
     disabled: bool = False
 
     @property
@@ -59,12 +62,20 @@ async def create_for_user(
 
 
 async def create_own(
-    transaction: Transaction, label: str, given: Sequence[Grant], now: int, expires_at: int
+    transaction: Transaction,
+    label: str,
+    given: Sequence[Grant],
+    now: int,
+    expires_at: int,
+    parent: Key | None = None,
 ) -> NewKey:
+    """Create a key that has no user. It expires no later than the API key that creates it."""
     check_account_name("name", label)
+    if parent and parent.expires_at:
+        expires_at = min(expires_at or parent.expires_at, parent.expires_at)
     while True:
         secret = OWN_PREFIX + secrets.token_hex(16)
-        key = Key(hash_of(secret), None, label, now, expires_at)
+        key = Key(hash_of(secret), None, label, now, expires_at, parent.hash if parent else None)
         if not await _own(transaction, key.fingerprint):
             break
     await _insert(transaction, key)
@@ -79,8 +90,25 @@ async def disable(transaction: Transaction, key: Key) -> None:
 
 
 async def delete(transaction: Transaction, key: Key) -> None:
-    await transaction.execute("DELETE FROM access_keys WHERE hash = ?", (key.hash,))
-    await grants.take_all(transaction, grants.Holder("key", key.hash))
+    """Delete a key and the keys that it created. Those are never admins, so they have made none."""
+    family = "access_keys WHERE hash = ? OR parent_hash = ?"
+    for (key_hash,) in await transaction.fetch(f"SELECT hash FROM {family}", (key.hash, key.hash)):
+        await grants.take_all(transaction, grants.Holder("key", key_hash))
+    await transaction.execute(f"DELETE FROM {family}", (key.hash, key.hash))
+
+
+async def transfer_children(transaction: Transaction, parent: Key, successor: Key) -> None:
+    """Make the keys that `parent` created depend on `successor`, and expire no later than it."""
+    if limit := successor.expires_at:
+        await transaction.execute(
+            """UPDATE access_keys SET expires_at = ?
+            WHERE parent_hash = ? AND (expires_at = 0 OR expires_at > ?)""",
+            (limit, parent.hash, limit),
+        )
+    await transaction.execute(
+        "UPDATE access_keys SET parent_hash = ? WHERE parent_hash = ?",
+        (successor.hash, parent.hash),
+    )
 
 
 async def find(database: Reader, key_hash: str) -> Key | None:
@@ -122,9 +150,7 @@ async def _insert(transaction: Transaction, key: Key) -> Key:
     if 0 < key.expires_at <= key.created_at:
         raise Invalid("the key would have expired already: give a later Unix time, or 0 for never")
     await transaction.execute(
-        """INSERT INTO access_keys (hash, user_name, label, created_at, expires_at, disabled)
-        VALUES (?, ?, ?, ?, ?, 0)""",
-        key[:-1],
+        f"INSERT INTO access_keys ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, 0)", key[:-1]
     )
     return key
 

@@ -62,8 +62,8 @@ class Principal:
     """Unlike a name, it is never given to anyone else."""
     rights: Rights
     is_user: bool = False
-    has_logged_in: bool = field(default=False, compare=False)
-    """With a password, and not a key. Either way it is the same principal."""
+    api_key_hash: str = field(default="", compare=False)
+    """The hash of the API key that a user authenticated with, or empty for a login's token."""
 
 
 ALL_RIGHTS = Rights.of([Grant(EVERY_COLLECTION, admin=True)])

@@ -3,7 +3,7 @@
 import secrets
 from typing import NamedTuple
 
-from storage.access import grants
+from storage.access import grants, keys
 from storage.access.checks import check_account_name, check_count
 from storage.access.rights import NOBODY
 from storage.engines.engine import Reader, Transaction
@@ -51,7 +51,8 @@ async def delete(transaction: Transaction, name: str) -> None:
     await get(transaction, name)
     await transaction.execute("DELETE FROM users WHERE name = ?", (name,))
     await transaction.execute("DELETE FROM members WHERE user_name = ?", (name,))
-    await transaction.execute("DELETE FROM access_keys WHERE user_name = ?", (name,))
+    for key in await keys.of_user(transaction, name):
+        await keys.delete(transaction, key)
     await grants.take_all(transaction, grants.Holder("user", name))
 
 

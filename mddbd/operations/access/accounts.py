@@ -5,7 +5,7 @@ from typing import Annotated, TypeVar
 
 from pydantic import Field
 
-from mddbd.operations.access.signing_in import Done
+from mddbd.operations.access.signing_in import Done, refuse_expiring_key
 from mddbd.operations.fields import Mark, Texts
 from mddbd.operations.operation import Access, Nothing, Request, Result, Scope, operation
 from storage.access import grants, groups, users
@@ -113,9 +113,12 @@ async def register(request: Register, scope: Scope) -> Registered:
         raise Invalid("mddbd has no tenants: leave it out, and give the user grants on collections")
     accounts = scope.store.accounts
     hashed = await accounts.passwords.hash(request.password)
-    user = await accounts.change(
-        lambda transaction, now: users.create(transaction, request.username, hashed, now)
-    )
+
+    async def create(transaction: Transaction, now: int) -> users.User:
+        await refuse_expiring_key(scope, transaction, "create a user")
+        return await users.create(transaction, request.username, hashed, now)
+
+    user = await accounts.change(create)
     return Registered(username=user.name, created_at=user.created_at)
 
 
@@ -156,7 +159,7 @@ async def grant_to_user(request: GrantToUser, scope: Scope) -> Done:
 
     async def give(transaction: Transaction, now: int) -> None:
         await users.get(transaction, request.username)
-        await grants.give(transaction, Holder("user", request.username), request.grant)
+        await _set_grant(scope, transaction, Holder("user", request.username), request.grant)
 
     await _keeping_an_admin(scope, give)
     return Done()
@@ -197,13 +200,14 @@ async def get_group(request: NamedGroup, scope: Scope) -> GroupView:
 @_changing
 async def update_group(request: SetGroup, scope: Scope) -> GroupView:
     """Replace a group's description or members. What is left out stays."""
-    group = await _keeping_an_admin(
-        scope,
-        lambda transaction, _: groups.update(
-            transaction, request.name, request.description, request.members
-        ),
-    )
-    return GroupView(**group._asdict())
+
+    async def update(transaction: Transaction, now: int) -> groups.Group:
+        current = await groups.get(transaction, request.name)
+        if set(request.members or ()) - set(current.members):
+            await refuse_expiring_key(scope, transaction, "add a user to a group")
+        return await groups.update(transaction, request.name, request.description, request.members)
+
+    return GroupView(**(await _keeping_an_admin(scope, update))._asdict())
 
 
 @_changing
@@ -219,7 +223,7 @@ async def grant_to_group(request: GrantToGroup, scope: Scope) -> Done:
 
     async def give(transaction: Transaction, now: int) -> None:
         await groups.get(transaction, request.group_name)
-        await grants.give(transaction, Holder("group", request.group_name), request.grant)
+        await _set_grant(scope, transaction, Holder("group", request.group_name), request.grant)
 
     await _keeping_an_admin(scope, give)
     return Done(status="permission set")
@@ -231,6 +235,12 @@ async def list_group_grants(request: OfGroup, scope: Scope) -> Permissions:
     name = (await groups.get(scope.store.reader, request.group)).name
     held = await grants.held_by(scope.store.reader, Holder("group", name))
     return Permissions(permissions=[GrantView(group_name=name, **each._asdict()) for each in held])
+
+
+async def _set_grant(scope: Scope, transaction: Transaction, holder: Holder, grant: Grant) -> None:
+    if grant.read or grant.write or grant.admin:
+        await refuse_expiring_key(scope, transaction, "give a grant")
+    await grants.give(transaction, holder, grant)
 
 
 async def _keeping_an_admin(

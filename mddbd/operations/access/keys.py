@@ -4,8 +4,8 @@ from typing import Annotated
 
 from pydantic import Field
 
-from mddbd.operations.access.signing_in import Done, own_user
-from mddbd.operations.fields import MAX_INTEGER, OneIsAList, Texts
+from mddbd.operations.access.signing_in import Done, own_api_key, own_user
+from mddbd.operations.fields import MAX_INTEGER, Mark, OneIsAList, Texts
 from mddbd.operations.operation import Access, Nothing, Request, Result, Scope, operation
 from storage.access import grants, keys
 from storage.access.rights import EVERY_COLLECTION, Grant, Rights
@@ -24,6 +24,11 @@ class CreateApiKey(Request):
 
 class DeleteApiKey(Request):
     key_hash: str = Field(description="As the list gives it.")
+    successor: Annotated[str | None, Mark.BLANK_IS_ABSENT] = Field(
+        None,
+        description="The hash of another of your API keys, which takes over the keys that this "
+        "one created. Without it, they are revoked too.",
+    )
 
 
 class CreateKey(Request):
@@ -74,7 +79,8 @@ class Keys(Result):
 async def create_api_key(request: CreateApiKey, scope: Scope) -> ApiKeyView:
     """Make a key that has your rights. It is shown only this once. This needs a login's token."""
     # Or a key could outlast its own expiry or revocation, through another.
-    if not (scope.caller.principal and scope.caller.principal.has_logged_in):
+    principal = scope.caller.principal
+    if principal is None or not principal.is_user or principal.api_key_hash:
         raise Forbidden("forbidden: a key cannot make keys: use a token from POST /v1/auth/login")
 
     async def create(transaction: Transaction, now: int) -> keys.NewKey:
@@ -97,12 +103,28 @@ async def list_api_keys(request: Nothing, scope: Scope) -> ApiKeys:
 
 @operation(Access.SIGNED_IN, writes=True, repeatable=False)
 async def delete_api_key(request: DeleteApiKey, scope: Scope) -> Done:
-    """Revoke one of your own API keys."""
+    """Revoke one of your own API keys, and the keys that it created."""
     name = (await own_user(scope)).name
-    key = await keys.find(scope.store.reader, request.key_hash)
-    if key is None or key.user_name != name:
-        raise NotFound("you have no API key with that hash: list your keys")
-    await scope.store.accounts.change(lambda transaction, _: keys.delete(transaction, key))
+
+    async def find(transaction: Transaction, key_hash: str) -> keys.Key:
+        key = await keys.find(transaction, key_hash)
+        if key is None or key.user_name != name:
+            raise NotFound("you have no API key with that hash: list your keys")
+        return key
+
+    async def delete(transaction: Transaction, now: int) -> None:
+        key = await find(transaction, request.key_hash)
+        if request.successor is not None:
+            successor = await find(transaction, request.successor)
+            if successor == key or 0 < successor.expires_at <= now:
+                raise Invalid("the successor must be another API key, which has not expired")
+            # Otherwise a leaked key could move the keys that it created out of revocation's reach.
+            if await own_api_key(scope, transaction) not in (None, successor):
+                raise Forbidden("forbidden: to name a successor, use that key or a login's token")
+            await keys.transfer_children(transaction, key, successor)
+        await keys.delete(transaction, key)
+
+    await scope.store.accounts.change(delete)
     return Done(status="deleted")
 
 
@@ -113,11 +135,14 @@ async def create_key(request: CreateKey, scope: Scope) -> KeyView:
         raise Invalid("collections is empty: name some, or leave it out for every collection")
     names = dict.fromkeys(request.collections or [EVERY_COLLECTION])
     given = [Grant(name, read=True, write=not request.read_only) for name in names]
-    secret, key = await scope.store.accounts.change(
-        lambda transaction, now: keys.create_own(
-            transaction, request.name, given, now, request.expires_at
+
+    async def create(transaction: Transaction, now: int) -> keys.NewKey:
+        parent = await own_api_key(scope, transaction)
+        return await keys.create_own(
+            transaction, request.name, given, now, request.expires_at, parent
         )
-    )
+
+    secret, key = await scope.store.accounts.change(create)
     return _key_view(key, Rights.of(given), secret)
 
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pydantic import Field
 
 from mddbd.operations.operation import Access, Nothing, Request, Result, Scope, operation
-from storage.access import grants, users
+from storage.access import grants, keys, users
 from storage.access.accounts import Admission, Credential
 from storage.access.checks import MAX_NAME_LENGTH
 from storage.access.passwords import MAX_PASSWORD_LENGTH
@@ -110,6 +110,8 @@ async def change_password(request: ChangePassword, scope: Scope) -> Done:
     async def change(transaction: Transaction, now: int) -> None:
         # Hashing takes a while, and the caller's password may have been reset meanwhile.
         await own_user(scope, transaction)
+        if name != own_name:
+            await refuse_expiring_key(scope, transaction, "set another user's password")
         await users.set_password(transaction, name, hashed)
 
     await scope.store.accounts.change(change)
@@ -168,6 +170,25 @@ async def own_user(scope: Scope, transaction: Transaction | None = None) -> user
     if user is None or user.stamp != principal.account:
         raise Unauthorized("invalid token: the account has changed, so log in again")
     return user
+
+
+async def own_api_key(scope: Scope, transaction: Transaction) -> keys.Key | None:
+    """Return the API key that the caller authenticated with, or None for any other credential."""
+    principal = scope.caller.principal
+    if principal is None or not principal.api_key_hash:
+        return None
+    if key := await keys.find(transaction, principal.api_key_hash):
+        return key
+    raise Unauthorized("invalid api key: it is unknown, revoked or expired")
+
+
+async def refuse_expiring_key(scope: Scope, transaction: Transaction, action: str) -> None:
+    """Passwords and grants never expire, so a key that does could use them to keep its access."""
+    if (key := await own_api_key(scope, transaction)) and key.expires_at:
+        raise Forbidden(
+            f"forbidden: an API key that expires cannot {action}, since that access would outlast "
+            "the key: use a token from POST /v1/auth/login, or an API key that does not expire"
+        )
 
 
 async def _check_password(name: str, password: str, scope: Scope) -> users.User:
