@@ -1,7 +1,6 @@
 """Cutting off the open requests of a caller whose rights are no longer what they were."""
 
 import asyncio
-import logging
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
@@ -13,10 +12,7 @@ from mddbd.auth.credentials import Pass
 from mddbd.operations.access.signing_in import Admit, AwaitAccessChange, admit, await_access_change
 from mddbd.operations.operation import Database
 from mddbd.operations.server.protocol_state import ENDPOINT
-
-logger = logging.getLogger(__name__)
-
-_RETRY_SECONDS = 1
+from storage.concurrency.supervisor import supervised
 
 
 @dataclass(slots=True)
@@ -71,24 +67,22 @@ class OpenRequests:
 
     async def watching(self, app: web.Application) -> AsyncIterator[None]:
         """For `cleanup_ctx`."""
-        watcher = asyncio.create_task(self._watch())
-        yield
-        watcher.cancel()
-        await asyncio.wait([watcher])
+        async with supervised("revocation", self._watch):
+            yield
 
     async def _watch(self) -> None:
         version = ""
-        while True:
-            try:
+        try:
+            while True:
                 request = AwaitAccessChange(version=version)
                 changed = await self._database.call(await_access_change, request, ENDPOINT)
                 await self._check_all()
                 version = changed.version
-            except Exception as error:
-                logger.warning("open requests are cut off, as they cannot be checked: %s", error)
-                for visit in list(self._visits.values()):
-                    _revoke(visit)
-                await asyncio.sleep(_RETRY_SECONDS)
+        except Exception:
+            # Fail closed: a request whose credential cannot be checked may have been revoked.
+            for visit in list(self._visits.values()):
+                _revoke(visit)
+            raise
 
     async def _check_all(self) -> None:
         self.rounds += 1

@@ -184,7 +184,11 @@ class SharedSessions:
                     next_round = clock() + wait
                 await self._check(copies)
             except Exception as error:
-                logger.warning("sessions are not following the other replicas: %s", error)
+                logger.warning(
+                    "sessions are not following the other replicas: %s",
+                    error,
+                    exc_info=not isinstance(error, Overloaded),
+                )
                 mark = None
                 await asyncio.sleep(_RETRY_SECONDS)
 
