@@ -19,6 +19,7 @@ from mddbd.rest.app import add_routes, offered_routes, switched_off
 from mddbd.rest.routes.events import EVENTS_ON_THE_MCP_PORT
 from mddbd.service import refusals
 from mddbd.service.browser_guard import guard
+from mddbd.service.connections import CONNECTIONS
 from mddbd.service.monitor import Monitor
 from mddbd.service.origins import TOKEN_PATH, OriginTokens
 from mddbd.service.rate_limits import Rate, RateLimiter
@@ -99,9 +100,10 @@ def _layered(
 ) -> web.Application:
     """From the outermost layer to the innermost."""
     app = web.Application()
+    app[CONNECTIONS] = monitor.connections
     monitor.install(app, logs_requests=port.logs_requests)
     app.on_shutdown.append(monitor.event_streams.on_shutdown)
-    traffic = Traffic(settings.max_requests, port.refuse, port.unlimited_paths)
+    traffic = Traffic(settings.max_requests, monitor.connections, port.refuse, port.unlimited_paths)
     traffic.install(app)
     monitor.metrics.in_flight.labels(port.name).set_function(traffic.__len__)
     app.middlewares.append(errors_as_json)

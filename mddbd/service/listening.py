@@ -2,21 +2,28 @@
 
 import asyncio
 import errno
+import logging
 import os
 import socket
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import ExitStack, asynccontextmanager, contextmanager
-from functools import partial
 
-from aiohttp import web
+from aiohttp import StreamReader, web
+from aiohttp.abc import AbstractStreamWriter
+from aiohttp.http import RawRequestMessage
 
+from config.settings import Settings
 from config.values import ListenAddress
-from mddbd.http_errors import JsonErrorProtocol
+from mddbd.service.connections import CONNECTIONS, Connection, Connections
 from mddbd.service.unix_sockets import bound_to
 from storage.errors import Unavailable
 
+logger = logging.getLogger(__name__)
+
 _BACKLOG = 1024
+_ACCEPT_BATCH = 128
+_ACCEPT_RETRY_SECONDS = 0.05
 _HANDSHAKE_SECONDS = 10
 _SHUTDOWN_SECONDS = 2  # aiohttp waits this long twice, and Docker kills after 10 seconds.
 _FAMILY_IS_OFF = (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT)
@@ -54,8 +61,9 @@ async def serving(
 
     `drain` runs once no more connections are accepted. It is the last chance for a request whose
     body is still arriving, since aiohttp reads no more when it begins to shut down.
+    An application without `CONNECTIONS` gets the default limits, for itself alone.
     """
-    runners, servers = [], []
+    runners, acceptors = [], []
     try:
         for app, listeners in sites:
             runner = web.AppRunner(
@@ -63,38 +71,125 @@ async def serving(
             )
             await runner.setup()
             runners.append(runner)
+            assert runner.server is not None
+            _pace_responses(runner.server)
+            connections = app.get(CONNECTIONS) or Connections(Settings())
             for listener in listeners:
-                servers.append(await _accept(runner, listener, tls, idle_seconds))
+                acceptors.append(_Acceptor(listener, runner.server, connections, tls, idle_seconds))
         yield
     finally:
-        for server in servers:
-            server.close()
+        for acceptor in acceptors:
+            acceptor.close()
         if drain:
             await drain()
         await asyncio.gather(*(runner.cleanup() for runner in runners))
 
 
-async def _accept(
-    runner: web.AppRunner, listener: socket.socket, tls: ssl.SSLContext | None, idle_seconds: float
-) -> asyncio.Server:
-    """aiohttp's own sites cannot limit the time of a handshake. A path needs no TLS."""
-    assert runner.server is not None
-    tls = None if listener.family == socket.AF_UNIX else tls
-    loop = asyncio.get_running_loop()
-    return await loop.create_server(
-        partial(
-            JsonErrorProtocol,
-            runner.server,
-            loop=loop,
-            access_log=None,  # type: ignore[arg-type]  # It takes None, as its runner passes.
-            keepalive_timeout=idle_seconds,  # It also runs until the first headers are whole.
+def _pace_responses(server: web.Server) -> None:
+    """Give each request its connection's writer in place of aiohttp's."""
+    make_request = server.request_factory
+
+    def make_paced_request(
+        message: RawRequestMessage,
+        payload: StreamReader,
+        protocol: web.RequestHandler,
+        writer: AbstractStreamWriter,
+        task: "asyncio.Task[None]",
+    ) -> web.BaseRequest:
+        assert isinstance(protocol, Connection)
+        return make_request(message, payload, protocol, protocol.begin_request(), task)
+
+    server.request_factory = make_paced_request
+
+
+class _Acceptor:
+    """Accepts connections while there is room for them.
+
+    asyncio's own server accepts until the process has no files left, and does not show a
+    connection until its TLS handshake is over.
+    """
+
+    def __init__(
+        self,
+        listener: socket.socket,
+        server: web.Server,
+        connections: Connections,
+        tls: ssl.SSLContext | None,
+        idle_seconds: float,
+    ) -> None:
+        self._listener = listener
+        self._server = server
+        self._connections = connections
+        self._tls = None if listener.family == socket.AF_UNIX else tls
+        self._idle_seconds = idle_seconds
+        self._loop = asyncio.get_running_loop()
+        self._handshakes: set[asyncio.Task[None]] = set()
+        self._retry: asyncio.TimerHandle | None = None
+        listener.setblocking(False)
+        listener.listen(_BACKLOG)
+        self._resume()
+
+    def close(self) -> None:
+        if self._retry:
+            self._retry.cancel()
+        self._loop.remove_reader(self._listener)
+        self._listener.close()
+        for handshake in self._handshakes:
+            # After the task's first step, which hands its socket to a transport that closes it.
+            self._loop.call_soon(handshake.cancel)
+
+    def _resume(self) -> None:
+        self._loop.add_reader(self._listener, self._accept)
+
+    def _pause(self) -> None:
+        """New clients wait in the listen backlog meanwhile."""
+        self._loop.remove_reader(self._listener)
+        self._retry = self._loop.call_later(_ACCEPT_RETRY_SECONDS, self._resume)
+
+    def _accept(self) -> None:
+        connections = self._connections
+        # Only the first of a batch is known to be waiting, so only it may displace another.
+        if not (connections.has_room() or connections.shed()):
+            self._pause()
+            return
+        for _ in range(_ACCEPT_BATCH):
+            try:
+                accepted, _ = self._listener.accept()
+            except (BlockingIOError, ConnectionAbortedError):
+                return
+            except OSError as error:
+                connections.warn(f"failures to accept a connection ({error.strerror})")
+                connections.shed()
+                self._pause()
+                return
+            self._start(accepted)
+            if not connections.has_room():
+                return
+
+    def _start(self, accepted: socket.socket) -> None:
+        connection = Connection(
+            self._connections,
+            accepted,
+            self._server,
+            loop=self._loop,
+            access_log=None,
+            keepalive_timeout=self._idle_seconds,  # It also runs until the first headers are whole.
             max_field_size=32 * 1024,  # Mcp-Name mirrors a resource's URI, which may be long.
-        ),
-        sock=listener,
-        backlog=_BACKLOG,
-        ssl=tls,
-        ssl_handshake_timeout=min(idle_seconds, _HANDSHAKE_SECONDS) if tls else None,
-    )
+        )
+        self._connections.add(connection)
+        handshake = self._loop.create_task(self._connect(connection, accepted))
+        self._handshakes.add(handshake)
+        handshake.add_done_callback(self._handshakes.discard)
+
+    async def _connect(self, connection: Connection, accepted: socket.socket) -> None:
+        timeout = min(self._idle_seconds, _HANDSHAKE_SECONDS) if self._tls else None
+        try:
+            await self._loop.connect_accepted_socket(
+                lambda: connection, accepted, ssl=self._tls, ssl_handshake_timeout=timeout
+            )
+        except OSError as error:
+            logger.debug("a connection failed before its first request: %s", error)
+            self._connections.remove(connection)
 
 
 def _bind(address: ListenAddress) -> Iterator[socket.socket]:

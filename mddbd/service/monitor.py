@@ -14,6 +14,7 @@ from mddbd.auth.gate import principal_of
 from mddbd.events.feed import EventStreams
 from mddbd.logs import TRACE, Trace, log_request
 from mddbd.service.clients import Client, RecentClients
+from mddbd.service.connections import Connections
 from mddbd.service.metrics import Metrics
 from storage.access.rights import Principal
 
@@ -35,6 +36,7 @@ class Monitor:
         self.scraping = asyncio.Lock()
         """No limit holds scrapers back, so they take turns."""
         self.clients = RecentClients()
+        self.connections = Connections(settings)
         self.event_streams = EventStreams(settings)
         self.catalogue = Catalogue()
         """What the MCP port offers."""

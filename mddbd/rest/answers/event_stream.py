@@ -32,8 +32,8 @@ async def respond(end: LogEnd, call: Call[FollowEvents]) -> web.StreamResponse:
         stream = _Stream(feed, end.head, call)
         try:
             await stream.run()
-        except (TimeoutError, ConnectionError, Failure) as error:
-            logger.info("an event stream was dropped: %s", str(error) or "it was not being read")
+        except (ConnectionError, Failure) as error:
+            logger.info("an event stream was dropped: %s", error)
             if connection := call.http.transport:
                 connection.abort()
         return stream.response
@@ -63,8 +63,7 @@ class _Stream:
                 await self._confirm_rights(page.access_version)
                 await self._write(data)
             self._position = page.position
-        async with asyncio.timeout(self._call.settings.body_timeout):
-            await self.response.write_eof()
+        await self.response.write_eof()
 
     def _asked_for(self) -> int | None:
         """None for a position that this database never had."""
@@ -122,6 +121,5 @@ class _Stream:
         self._access_version = version
 
     async def _write(self, data: bytes) -> None:
-        async with asyncio.timeout(self._call.settings.body_timeout):
-            await self.response.write(data)
+        await self.response.write(data)
         self._heartbeat_at = time.monotonic() + self._call.settings.sse_heartbeat

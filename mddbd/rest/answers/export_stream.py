@@ -1,6 +1,5 @@
 """The answer of `POST /v1/export`, sent as it is read."""
 
-import asyncio
 import logging
 from collections.abc import Mapping
 from contextlib import suppress
@@ -17,9 +16,6 @@ logger = logging.getLogger(__name__)
 
 MEDIA_TYPES: Mapping[Format, str] = {"ndjson": "application/x-ndjson", "zip": "application/zip"}
 
-_PIECE_BYTES = 64 * 1024
-"""What a client must take within the timeout."""
-
 
 async def respond(first: ExportPage, call: Call[Export]) -> web.StreamResponse:
     """The status is sent first, so a failure shows as a body that lacks its last chunk."""
@@ -30,25 +26,19 @@ async def respond(first: ExportPage, call: Call[Export]) -> web.StreamResponse:
     if first.hint:
         response.headers["X-Hint"] = first.hint.encode("unicode_escape").decode()
 
-    async def send(data: bytes) -> None:
-        for start in range(0, len(data), _PIECE_BYTES):
-            async with asyncio.timeout(call.settings.body_timeout):
-                await response.write(data[start : start + _PIECE_BYTES])
-
     async def tell(message: str, code: str) -> None:
         """For a client behind a proxy that speaks HTTP/1.0, which has no last chunk to miss."""
         if kind == "ndjson":
-            with suppress(TimeoutError, ConnectionError):
-                await send(orjson.dumps({"error": message, "code": code}) + b"\n")
+            with suppress(ConnectionError):
+                await response.write(orjson.dumps({"error": message, "code": code}) + b"\n")
 
     try:
         await response.prepare(call.http)
         async for chunk in Exporter(call.request, call.database, call.caller).chunks(first):
-            await send(chunk)
-        async with asyncio.timeout(call.settings.body_timeout):
-            await response.write_eof()
-    except (TimeoutError, ConnectionError):
-        logger.info("an export was dropped: its client left, or stopped reading")
+            await response.write(chunk)
+        await response.write_eof()
+    except ConnectionError:
+        logger.info("an export was dropped: its client left")
     except Failure as failure:
         logger.warning("an export was cut short: %s", failure)
         await tell(str(failure), failure.code)

@@ -146,7 +146,7 @@ async def test_a_client_that_stops_reading_is_dropped(start, monkeypatch):
         return listener
 
     monkeypatch.setattr(socket, "create_server", with_a_small_buffer)
-    client = await start(body_timeout=0.2, sse_max_clients=1)
+    client = await start(send_timeout=0.2, sse_max_clients=1)
     long = "k" * 900
     await add_many(client, 2000, long)
     async with following(client, after=0):

@@ -115,7 +115,7 @@ async def test_a_failure_on_the_way_cannot_be_taken_for_the_end(client, monkeypa
 async def test_a_client_that_stops_reading_is_dropped(start, caplog):
     caplog.set_level("INFO")
     await add_more_than_a_socket_holds(await start())
-    async with exporting(await start(body_timeout="0.2s")) as response:
+    async with exporting(await start(send_timeout="0.2s")) as response:
         await until(lambda: "stopped reading" in caplog.text)
         with pytest.raises(aiohttp.ClientPayloadError):
             await response.read()
