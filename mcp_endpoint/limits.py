@@ -32,7 +32,10 @@ class Limits:
     """Handlers work by the value, and a few megabytes can hold millions of them."""
 
     body_seconds: Limit[float] = Limit(30.0)
-    """How long an HTTP body may take to arrive, and a client to take an event from a stream."""
+    """How long an HTTP body may take to arrive."""
+
+    send_seconds: Limit[float] = Limit(30.0)
+    """How long a client may take to read one event from a stream."""
 
     batch_messages: Limit[int] = Limit(100)
     """Members of a JSON-RPC batch, which only revision 2025-03-26 has."""

@@ -16,6 +16,7 @@ def limits_of(settings: Settings) -> Limits:
         json_depth=set_by("max_json_depth"),
         json_values=set_by("max_json_values"),
         body_seconds=set_by("body_timeout"),
+        send_seconds=set_by("send_timeout"),
         sessions=set_by("mcp_max_sessions"),
         session_idle_seconds=set_by("mcp_session_timeout"),
         streams=set_by("mcp_max_streams"),

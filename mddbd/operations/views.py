@@ -5,6 +5,7 @@ from itertools import accumulate
 from typing import Any, Self
 
 from mddbd.operations.operation import Result, Scope
+from mddbd.operations.response_budget import reserve
 from storage.documents import Document, Meta
 from storage.errors import Invalid, TooLarge
 
@@ -62,6 +63,7 @@ async def page_of_views(
 ) -> list[DocumentView]:
     """Views of documents that may have been read without their text."""
     wanted = _wanted_in_full(documents, content_budget, scope) if include_content else []
+    await reserve(sum(document.size for document in wanted))
     bodies = {each.revision: each.body for each in wanted}
     if unread := [revision for revision, body in bodies.items() if body is None]:
         read = await scope.store.documents.at_revisions(unread)

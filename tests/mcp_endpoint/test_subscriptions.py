@@ -144,7 +144,7 @@ async def test_a_client_that_vanishes_leaves_nothing(live):
 
 
 async def test_a_client_that_stops_reading_is_dropped(start_lively):
-    live = await start_lively(body_seconds=0.05)
+    live = await start_lively(send_seconds=0.05)
     topics = live.catalogue.resource_topics
     wanted = notes(*(f"a?{n:08000}" for n in range(200)))
     message = stateless("subscriptions/listen", {"notifications": wanted})

@@ -82,7 +82,7 @@ class Host:
         limits = self.endpoint.limits
 
         async def handle(request: web.Request) -> web.StreamResponse:
-            responder = Responder(request, limits.body_seconds.value, self._streaming)
+            responder = Responder(request, limits.send_seconds.value, self._streaming)
             principal = self._identify(request)
             channel = Channel("http", principal, Session(), responder.send, self._closing)
             exchange = Exchange(request, channel, responder, limits)

@@ -19,6 +19,7 @@ from mddbd.operations.fields import (
 )
 from mddbd.operations.lookups import history_of
 from mddbd.operations.operation import Access, Result, Scope, operation
+from mddbd.operations.response_budget import reserve
 from mddbd.operations.views import check_page_size
 from storage.concurrency.offload import offload_if
 from storage.documents import Document, Meta
@@ -125,6 +126,7 @@ async def _with_texts(
     most = scope.settings.max_page_bytes
     read = accumulate(each.document.size for each in page)
     room = request.content_budget or most
+    await reserve(min(sum(revision.document.size for revision in page), room))
     views: list[RevisionView] = []
     older = None
     for revision, total in zip(page, read, strict=True):

@@ -18,6 +18,7 @@ from mddbd.operations.fields import (
 )
 from mddbd.operations.lookups import current, folder_notice, history_of
 from mddbd.operations.operation import Access, Result, Scope, operation
+from mddbd.operations.response_budget import reserve, try_reserve
 from mddbd.operations.views import DocumentView
 from storage.concurrency.offload import offload_if
 from storage.documents import Document
@@ -76,17 +77,24 @@ class Excerpt(DocumentView):
 async def get_document(request: GetDocument, scope: Scope) -> Excerpt:
     """Read a document, or its outline, a section, a range of its lines or a past revision."""
     notice = folder_notice(request.collection, scope)
-    if request.revision is None:
-        document = await current(request.address, scope)
-    else:
-        history = await history_of(request.address, scope)
-        document = await scope.store.histories.at_revision(history.latest, request.revision)
+    document = await _load(request, scope)
+    if not try_reserve(size := document.size):
+        del document  # A request that waits for memory must not hold the text meanwhile.
+        await reserve(size)
+        document = await _load(request, scope)
     may_parse = request.section or request.outline or request.content_budget
     is_long = document.size > (_INLINE_PARSED_BYTES if may_parse else _INLINE_BYTES)
     excerpt = await offload_if(is_long, lambda: _excerpt(request, document, scope))
     skipped = scope.store.folders.why_skipped(document.address)
     excerpt.hint = notice or (skipped and f"its file may differ, and is skipped since {skipped}")
     return excerpt
+
+
+async def _load(request: GetDocument, scope: Scope) -> Document:
+    if request.revision is None:
+        return await current(request.address, scope)
+    history = await history_of(request.address, scope)
+    return await scope.store.histories.at_revision(history.latest, request.revision)
 
 
 def _excerpt(request: GetDocument, document: Document, scope: Scope) -> Excerpt:

@@ -7,7 +7,7 @@ from mddbd.operations.access.signing_in import own_user
 from mddbd.operations.operation import Scope
 from storage.access import keys, users
 from storage.access.accounts import Credential
-from storage.access.rights import EVERY_COLLECTION
+from storage.access.rights import EVERY_COLLECTION, Principal
 from storage.ongoing.webhooks import Sponsor, Webhook
 
 if TYPE_CHECKING:
@@ -18,6 +18,23 @@ async def sponsor_of(scope: Scope) -> Sponsor:
     principal, name = scope.caller.principal, scope.caller.author.name
     if principal is None:
         return Sponsor("local" if scope.settings.auth_enabled else "anyone", name, "")
+    if principal.api_key_hash:  # The webhook is suspended when that key expires or is deleted.
+        return Sponsor("key", name, principal.api_key_hash)
+    return await _account_sponsor(principal, scope)
+
+
+async def own_sponsors(scope: Scope) -> set[Sponsor]:
+    """Return the sponsors of the caller's webhooks. A user also owns those of their API keys."""
+    principal = scope.caller.principal
+    if principal is None or not principal.is_user:
+        return {await sponsor_of(scope)}
+    api_keys = await keys.of_user(scope.store.reader, principal.name)
+    through_keys = {Sponsor("key", principal.name, key.hash) for key in api_keys}
+    return {await _account_sponsor(principal, scope), *through_keys}
+
+
+async def _account_sponsor(principal: Principal, scope: Scope) -> Sponsor:
+    name = principal.name
     if principal.is_user:  # Not by their stamp, which goes with each change of password.
         return Sponsor("user", name, str((await own_user(scope)).created_at))
     return Sponsor("key", name, principal.account)

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self, get_args
 from pydantic import Field
 
 from mddbd.operations.events.following import DocumentEventName
-from mddbd.operations.events.sponsors import sponsor_of
+from mddbd.operations.events.sponsors import own_sponsors, sponsor_of
 from mddbd.operations.fields import AnyCollection, FirstFaultOnly, Mark, Offset, OneIsAList
 from mddbd.operations.operation import Access, Request, Result, Scope, operation
 from mddbd.outbound.sending import check_url, key_of
@@ -135,5 +135,5 @@ async def _visible(scope: Scope) -> list[Webhook]:
     webhooks = await scope.store.webhooks.every()
     if scope.caller.rights.is_admin:
         return webhooks
-    sponsor = await sponsor_of(scope)
-    return [each for each in webhooks if each.sponsor == sponsor]
+    sponsors = await own_sponsors(scope)
+    return [webhook for webhook in webhooks if webhook.sponsor in sponsors]

@@ -14,6 +14,7 @@ from mddbd.operations.fields import (
 )
 from mddbd.operations.lookups import folder_notice, hint_if_unknown
 from mddbd.operations.operation import Access, Request, Result, Scope, operation
+from mddbd.operations.response_budget import reserve
 from mddbd.operations.views import DocumentView
 from storage.concurrency.offload import map_in_turns
 
@@ -53,6 +54,7 @@ async def export_documents(request: Export, scope: Scope) -> ExportPage:
     totals = zip(sizes, accumulate(sizes.values()), strict=True)
     fitting = [number for number, total in totals if total <= room]
     numbers = fitting or list(sizes)[:1]
+    await reserve(sum(sizes[number] for number in numbers))
     documents = await reader.by_number(
         numbers, with_body=bool(fitting or not request.content_budget)
     )

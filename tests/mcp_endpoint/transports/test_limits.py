@@ -142,7 +142,7 @@ def test_an_expired_session_makes_room():
 
 
 async def test_a_client_that_stops_reading_is_dropped(start_http):
-    http = await start_http(body_seconds=0.05)
+    http = await start_http(send_seconds=0.05)
     message = stateless("tools/call", tool("flood"), meta={LOG_LEVEL: "error"})
 
     _, writer = await http.raw_post(message, mirrors(message))

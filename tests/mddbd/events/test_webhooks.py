@@ -191,6 +191,20 @@ async def test_nothing_is_sent_without_the_grant_or_the_user(start, receiver):
     assert hook.taken.empty()
 
 
+async def test_the_webhook_of_an_api_key_does_not_outlive_it(start, receiver):
+    admin, hook = await sign_in(await start(**AUTH, **NEAR)), await receiver()
+    ann = await new_user(admin, "ann", read=True, write=True)
+    key = await ann.ok("auth/api-key", description="script")
+    await ann.using(key["key"]).ok("webhooks", url=hook.url, events=ALL, collection="notes")
+    await admin.add("told.md")
+    assert (await hook.next())["key"] == "told.md"
+    await listed(ann, createdBy="ann")
+    await ann.rest(f"auth/api-keys/{key['keyHash']}", method="DELETE")
+    await admin.add("never.md")
+    await listed(admin, state="suspended")
+    assert hook.taken.empty()
+
+
 async def test_the_webhook_of_a_key_stops_with_it(start, receiver):
     admin, hook = await sign_in(await start(**AUTH, **NEAR)), await receiver()
     key = (await admin.rest("mcp/keys", {"name": "bot", "collections": ["notes"]})).json["key"]
