@@ -4,8 +4,8 @@ import asyncio
 import io
 import sys
 import time
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Sequence
-from contextlib import aclosing, nullcontext
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
+from contextlib import aclosing, nullcontext, suppress
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
@@ -15,16 +15,18 @@ import click
 
 from config.settings import Settings
 from mddbd.cli import ndjson
+from mddbd.cli.import_report import Report
 from mddbd.cli.options import json_option, settings_of, settings_options
 from mddbd.cli.other_formats import format_to_convert, tree_of_others
-from mddbd.cli.running import with_database
-from mddbd.cli.terminal import print_json, printable, warn
+from mddbd.cli.pruning import Pruning
+from mddbd.cli.running import request_from, with_database
+from mddbd.cli.terminal import printable
 from mddbd.converting import conversion_limits
-from mddbd.operations.operation import Caller, Database, Result
+from mddbd.operations.operation import Caller, Database
 from mddbd.operations.transfer.importing import (
     Exported,
+    FromSource,
     ImportDocuments,
-    Imported,
     ImportFiles,
     import_documents,
     import_files,
@@ -33,45 +35,18 @@ from storage.conversion.converter import Converter
 from storage.conversion.formats import PARSED, Source
 from storage.documents import MARKDOWN_EXTENSIONS, Address, check_name, has_expired
 from storage.errors import Failure, Invalid
+from storage.files import NO_STAMP
+from storage.folders.ignoring import is_hidden
+from storage.folders.origins import normalized, source_of
 from storage.folders.tree import Listing, Tree, is_markdown
 
 _BATCH_DOCUMENTS = 1000
 _BATCH_CHARACTERS = 4 * 1024 * 1024
 _BATCH_SECONDS = 5
-_MESSAGES = 10_000
 
 _Files = dict[str, str]
 """By key, their paths in the tree."""
 _Loader = Callable[[Database, Caller], Awaitable[None]]
-
-
-class Report(Result):
-    collection: str
-    added: int = 0
-    updated: int = 0
-    unchanged: int = 0
-    expired: int | None = None
-    failed: int = 0
-    errors: list[str] = []
-    warnings: list[str] = []
-
-    def skip(self, key: str, reason: str) -> None:
-        self.failed += 1
-        _note(self.errors, f"{key}: skipped: {reason}")
-
-    def count(self, batch: Imported, names: Sequence[str]) -> None:
-        self.added += batch.added
-        self.updated += batch.updated
-        self.unchanged += batch.unchanged
-        for place, warning in batch.warnings.items():
-            _note(self.warnings, f"{names[place]}: {warning}")
-        for place, reason in batch.errors.items():
-            self.skip(names[place], reason)
-
-
-def _note(messages: list[str], message: str) -> None:
-    if len(messages) <= _MESSAGES:
-        messages.append(printable(message) if len(messages) < _MESSAGES else "more are not listed")
 
 
 @click.command("import")
@@ -83,6 +58,18 @@ def _note(messages: list[str], message: str) -> None:
     is_flag=True,
     help="Also take a folder's HTML, PDF, DOCX, ODT, RTF, LaTeX, text, YAML and log files.",
 )
+@click.option("--prune", is_flag=True, help="Delete the folder's documents whose files are gone.")
+@click.option(
+    "--overwrite", is_flag=True, help="Also replace or delete what was written through the API."
+)
+@click.option(
+    "--source",
+    "source_name",
+    help="A lasting name for a folder whose path changes. The default is its real path.",
+)
+@click.option(
+    "--adopt", is_flag=True, help="Count documents with no recorded source as this folder's."
+)
 @json_option
 @settings_options()
 @click.pass_context
@@ -92,13 +79,18 @@ def import_command(
     collection: str,
     lang: str | None,
     convert: bool,
+    prune: bool,
+    overwrite: bool,
+    source_name: str | None,
+    adopt: bool,
     as_json: bool,
 ) -> None:
     """Load a folder, a file or an export into a collection.
 
     Of a folder it takes the Markdown files, each with its path as its key. A single file may be of
     any format that converts. An export, MDDB's or mddbd's, is a file that ends in .ndjson, .jsonl
-    or .json, or - for stdin. Importing again changes only what differs.
+    or .json, or - for stdin. Importing again changes only what differs, and never what was written
+    through the API.
     """
     settings = settings_of(context)
     try:
@@ -107,18 +99,39 @@ def import_command(
         raise click.UsageError(str(failure)) from None
     if settings.mode == "read":
         raise click.ClickException("read-only mode: import is refused (MDDB_MODE)")
-    report = Report(collection=collection)
-    if str(path) == "-" or (path.suffix.lower() in ndjson.EXTENSIONS and not path.is_dir()):
-        with_database(settings, partial(_load_export, path, lang, settings, report))
+    is_folder = str(path) != "-" and path.is_dir()
+    if (prune or adopt) and not is_folder:
+        raise click.UsageError("--prune and --adopt need a folder")
+    is_export = str(path) == "-" or (path.suffix.lower() in ndjson.EXTENSIONS and not is_folder)
+    name = source_name or _source_name(path, is_whole=is_folder or is_export, settings=settings)
+    given = {"collection": collection, "source": name, "lang": lang, "overwrite": overwrite}
+    source, report = request_from(FromSource, given), Report(collection=collection)
+    if is_export:
+        with_database(settings, partial(_load_export, path, source, settings, report))
     else:
-        with_database(settings, _loader_of_files(path, lang, convert, settings, report))
-    _print(report, as_json)
+        pruning = Pruning(prune, adopt, min(_BATCH_DOCUMENTS, settings.max_batch_documents))
+        with_database(settings, _loader_of_files(path, source, convert, pruning, settings, report))
+    report.show(as_json)
     context.exit(1 if report.failed else 0)
+
+
+def _source_name(path: Path, *, is_whole: bool, settings: Settings) -> str:
+    """A single file counts as its folder's, unless importing that folder would leave it out."""
+    if str(path) == "-":
+        return "stdin"
+    if is_whole:
+        return source_of(path.resolve())
+    folder = path.parent.resolve()
+    rules = Tree(folder, settings.path, settings.max_document_bytes).ignore_rules()
+    with suppress(Failure):
+        if not (is_hidden(path.name) or rules.match_file(path.name)):
+            return source_of(folder)
+    return source_of(folder / path.name)
 
 
 async def _load_export(
     path: Path,
-    lang: str | None,
+    source: FromSource,
     settings: Settings,
     report: Report,
     database: Database,
@@ -127,11 +140,14 @@ async def _load_export(
     opening = nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb")
     with opening as file:
         lines = ndjson.read(cast(io.BufferedReader, file), settings)
-        batches = _batches_of_lines(lines, lang, settings, report)
+        batches = _batches_of_lines(lines, settings, report)
         while batch := await asyncio.to_thread(next, batches, None):
-            request = ImportDocuments(collection=report.collection, documents=list(batch.values()))
+            request = ImportDocuments(**dict(source), documents=list(batch.values()))
             names = [f"line {number}" for number in batch]
-            report.count(await database.call(import_documents, request, caller), names)
+            imported = await database.call(import_documents, request, caller)
+            for place in imported.kept:
+                names[place] += f" ({request.documents[place].key})"
+            report.count(imported, names)
             if sys.stderr.isatty():
                 click.echo(f"{names[-1]}\r", nl=False, err=True)
     if report == Report(collection=report.collection):
@@ -140,7 +156,6 @@ async def _load_export(
 
 def _batches_of_lines(
     lines: Iterator[tuple[int, Exported | Failure]],
-    lang: str | None,
     settings: Settings,
     report: Report,
 ) -> Iterator[dict[int, Exported]]:
@@ -152,9 +167,7 @@ def _batches_of_lines(
         elif has_expired(document.expires_at, time.time()):
             report.expired = (report.expired or 0) + 1
         else:
-            batch[number] = (
-                document if document.lang else document.model_copy(update={"lang": lang})
-            )
+            batch[number] = document
             size += len(document.content_md) + sum(map(len, chain(*document.meta.values())))
             if _is_full(len(batch), size, settings):
                 yield batch
@@ -163,25 +176,38 @@ def _batches_of_lines(
 
 
 def _loader_of_files(
-    path: Path, lang: str | None, convert: bool, settings: Settings, report: Report
+    path: Path,
+    source: FromSource,
+    convert: bool,
+    pruning: Pruning,
+    settings: Settings,
+    report: Report,
 ) -> _Loader:
     """Looks for the files now, so that no database is made if there are none."""
     tree, files, others, listing = _find(path, convert, settings)
+    may_delete = pruning.prune or listing.ignored_count > 0
+    # Pruning goes by the files of every format, so that it spares what --convert brought earlier.
+    complete = Listing(stamps=dict.fromkeys([*files, *others], NO_STAMP), errors=listing.errors)
     if path.is_dir() and not convert:
         if left := [key for key in others if format_to_convert(key) in PARSED]:
             offer = printable(
                 f"passed over {len(left):,} in other formats than Markdown, such as {left[0]}: "
                 "add --convert to import them"
             )
-            if not files:
+            if not (files or may_delete):
                 raise click.ClickException(f"found no Markdown file, and {offer}")
             report.warnings.append(offer)
         others = {}
-    if not files and not others and not listing.errors:
-        raise click.ClickException(
-            f"found no Markdown file ({', '.join(MARKDOWN_EXTENSIONS)}) at {printable(str(path))}"
-            f", and an export's name ends in {', '.join(ndjson.EXTENSIONS)}"
-        )
+    nothing_found = click.ClickException(
+        f"found no Markdown file ({', '.join(MARKDOWN_EXTENSIONS)}) at {printable(str(path))}"
+        f"{' that is not ignored' if listing.ignored_count else ''}"
+        f", and an export's name ends in {', '.join(ndjson.EXTENSIONS)}"
+    )
+    is_empty = not (files or others or listing.errors)
+    if is_empty and not may_delete:
+        raise nothing_found
+    _skip_equivalent_names(files, report)
+    _skip_equivalent_names(others, report)
     report.warnings += [
         printable(f"{folder}: not followed: it is a link to a folder")
         for folder in sorted(listing.linked_folders)
@@ -191,7 +217,7 @@ def _loader_of_files(
 
     async def load(database: Database, caller: Caller) -> None:
         async def store(texts: dict[str, str]) -> None:
-            request = ImportFiles(collection=report.collection, lang=lang, texts=texts)
+            request = ImportFiles(**dict(source), texts=texts)
             report.count(await database.call(import_files, request, caller), list(texts))
 
         hidden, every = not sys.stderr.isatty(), (files | others).items()
@@ -203,8 +229,21 @@ def _loader_of_files(
             async with aclosing(_converted(waiting, tree.root, settings, report)) as converted:
                 async for texts in converted:
                     await store(texts)
+        if await asyncio.to_thread(path.is_dir):
+            await pruning.run(source, tree, complete, report, database, caller)
+        if is_empty and not (pruning.prune or report.deleted or report.kept):
+            raise nothing_found
 
     return load
+
+
+def _skip_equivalent_names(files: _Files, report: Report) -> None:
+    """Names that differ only in Unicode normalization would overwrite the same document."""
+    first_spellings: dict[str, str] = {}
+    for key in list(files):
+        if (first := first_spellings.setdefault(normalized(key), key)) != key:
+            report.skip(key, f"its name differs from {first!a} only in Unicode normalization")
+            del files[key]
 
 
 def _find(path: Path, convert: bool, settings: Settings) -> tuple[Tree, _Files, _Files, Listing]:
@@ -247,7 +286,7 @@ async def _converted(
                 report.skip(key, str(failure))
                 continue
             for warning in warnings:
-                _note(report.warnings, f"{key}: {warning}")
+                report.warn(f"{key}: {warning}")
             size += len(texts[key])
             if _is_full(len(texts), size, settings) or time.monotonic() > due:
                 yield texts
@@ -279,16 +318,3 @@ def _batches_of_files(
 
 def _is_full(count: int, size: int, settings: Settings) -> bool:
     return count >= min(_BATCH_DOCUMENTS, settings.max_batch_documents) or size > _BATCH_CHARACTERS
-
-
-def _print(report: Report, as_json: bool) -> None:
-    for warning in (*report.warnings, *report.errors):
-        warn(warning)
-    if as_json:
-        print_json(report)
-    else:
-        expired = f"{report.expired:,} expired, " if report.expired else ""
-        click.echo(
-            f"{printable(report.collection)}: {report.added:,} added, {report.updated:,} updated, "
-            f"{report.unchanged:,} unchanged, {expired}{report.failed:,} failed"
-        )

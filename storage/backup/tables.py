@@ -25,6 +25,7 @@ FATES: Mapping[str, Fate] = {
     "bodies": Fate.RESTORED,
     "document_meta": Fate.RESTORED,
     "links": Fate.RESTORED,
+    "import_origins": Fate.RESTORED,
     "embedded": Fate.RESTORED,
     "chunks": Fate.RESTORED,
     "vectors": Fate.RESTORED,

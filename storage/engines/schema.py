@@ -343,12 +343,38 @@ _FORMAT_2: Migration = (
     ),
     """UPDATE changes SET commit_id = (SELECT max(commit_id) FROM store)
         WHERE position = (SELECT max(head) FROM store)""",
-    # Set on a deleted document whose file is ignored. No read returns it or its history.
+    # Not 0 on a deleted document whose file is ignored. No read returns it or its history.
     "ALTER TABLE documents ADD COLUMN is_ignored INTEGER NOT NULL DEFAULT 0",
     "ALTER TABLE embedding_configs ADD COLUMN query_prefix TEXT",
     "ALTER TABLE embedding_configs ADD COLUMN document_prefix TEXT",
     # The API key that created this key, if any. Deleting that key deletes this one.
     "ALTER TABLE access_keys ADD COLUMN parent_hash TEXT",
+    # What each source of `mddbd import` last supplied for a document.
+    """CREATE TABLE import_origins (
+        document INTEGER NOT NULL,
+        source TEXT NOT NULL,
+        key TEXT NOT NULL,
+        revision INTEGER NOT NULL,
+        digest BLOB,
+        given_meta TEXT NOT NULL,
+        expires_at INTEGER
+    )""",
+    "CREATE INDEX import_origins_by_document ON import_origins (document)",
+    # Earlier imports recorded no source, but they alone wrote revisions from the command line.
+    # Such a revision's meta is the import's own only if nothing else wrote before it.
+    """INSERT INTO import_origins SELECT d.number, '', d.key, r.revision, r.digest,
+        CASE WHEN EXISTS (SELECT 1 FROM revisions o WHERE o.document = d.number
+            AND o.revision < r.revision AND o.transport != 'cli') THEN '{}' ELSE r.given_meta END,
+        d.expires_at
+    FROM documents d JOIN revisions r ON r.revision =
+        (SELECT max(revision) FROM revisions WHERE document = d.number AND transport = 'cli')""",
+    # Format 1 kept an imported document when its watched file was deleted. Listing that file again
+    # has the next scan delete the document.
+    """INSERT INTO folder_files SELECT d.collection, d.key, '', r.digest, 1, NULL
+    FROM folders f JOIN documents d ON d.collection = f.collection AND d.lang = f.lang
+    JOIN revisions r ON r.revision = d.revision JOIN import_origins o ON o.document = d.number
+    WHERE d.deleted_at IS NULL AND r.transport = 'watch' AND NOT EXISTS
+        (SELECT 1 FROM folder_files WHERE collection = d.collection AND key = d.key)""",
 )
 
 MIGRATIONS = (_FORMAT_1, _FORMAT_2)

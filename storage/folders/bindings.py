@@ -46,6 +46,8 @@ class Folder:
     """Those that are links, and so change with their targets."""
     scanned: asyncio.Event = field(default_factory=asyncio.Event)
     """Set once the first scan has ended, however it did."""
+    rules_applied: asyncio.Event = field(default_factory=asyncio.Event)
+    """Set once the first scan has hidden the documents of ignored files, or has ended."""
     known_since: float = field(default_factory=time.monotonic)
     events: Events = field(init=False)
 

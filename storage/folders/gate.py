@@ -73,6 +73,9 @@ class Gate:
             if isinstance(draft, Failure) or draft.author is WATCHER:
                 continue
             if folder := self._bindings.get(draft.write.address.collection):
+                if await _needs_no_write_back(transaction, draft, folder):
+                    admitted[index] = _in_language_of(folder, draft)
+                    continue
                 try:
                     admitted[index] = draft = _fitted(draft, folder)
                 except Failure as failure:
@@ -89,7 +92,7 @@ class Gate:
             refusals = await asyncio.to_thread(_refusals, own, folder, entries, inspector)
             for index, refusal in refusals.items():
                 admitted[index] = refusal
-            write_backs[folder] = own, WriteBack(folder, entries, inspector.places, self._outbox)
+            write_backs[folder] = own, WriteBack(folder, inspector.places, self._outbox)
         return admitted, write_backs
 
     async def _prepare(
@@ -128,12 +131,27 @@ def _fitted(draft: Draft, folder: Folder) -> Draft:
             f"the folder of {folder.collection!r} is still being read, so a move would miss links "
             "that it must correct, and nothing was changed: try again shortly"
         )
-    if write.address.lang is None:
-        address = write.address._replace(lang=folder.lang)
-        return draft._replace(write=replace(write, address=address))
-    if isinstance(write, Put) and write.address.lang != folder.lang:
+    if isinstance(write, Put) and write.address.lang not in (None, folder.lang):
         raise Invalid(f"the files of {folder.collection!r} are in {folder.lang!r}: leave out lang")
-    return draft
+    return _in_language_of(folder, draft)
+
+
+def _in_language_of(folder: Folder, draft: Draft) -> Draft:
+    if draft.write.address.lang is not None:
+        return draft
+    address = draft.write.address._replace(lang=folder.lang)
+    return draft._replace(write=replace(draft.write, address=address))
+
+
+async def _needs_no_write_back(transaction: Transaction, draft: Draft, folder: Folder) -> bool:
+    """Whether it deletes or purges a document that has no file, which no change on disk could."""
+    if draft.author.writes_files or not isinstance(draft.write, Delete):
+        return False
+    _, key, lang = draft.write.address
+    if lang not in (None, folder.lang):
+        return True
+    entries = await ledger.load(transaction, folder.collection, [key])
+    return entries.get(key, ledger.Entry()).digest is None
 
 
 def _keys_of(write: Write) -> tuple[str, ...]:

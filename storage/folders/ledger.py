@@ -9,15 +9,13 @@ from storage.files import NO_STAMP
 from storage.folders.tree import prefix_of
 from storage.reading.reads import key_range
 
-_SELECT = "SELECT key, stamp, digest, is_own, problem FROM folder_files WHERE collection = ?"
+_SELECT = "SELECT key, stamp, digest, problem FROM folder_files WHERE collection = ?"
 
 
 class Entry(NamedTuple):
     stamp: str = NO_STAMP
     digest: bytes | None = None
     """Of the bytes that the document holds as text. None if there is no document."""
-    is_own: bool = False
-    """Whether the document came of the file, and so goes with it."""
     problem: str | None = None
     """Why the file with that stamp was skipped."""
 
@@ -52,12 +50,13 @@ async def save(
         "DELETE FROM folder_files WHERE collection = ? AND key = ?",
         [(collection, key) for key in entries],
     )
+    # `is_own` is always 1, since every document that has a file is deleted with it.
     await transaction.execute_many(
-        "INSERT INTO folder_files VALUES (?, ?, ?, ?, ?, ?)",
+        "INSERT INTO folder_files VALUES (?, ?, ?, ?, 1, ?)",
         [(collection, key, *entry) for key, entry in entries.items() if entry],
     )
 
 
 def _keyed(row: Row) -> tuple[str, Entry]:
-    key, stamp, digest, is_own, problem = row
-    return key, Entry(stamp, digest, bool(is_own), problem)
+    key, stamp, digest, problem = row
+    return key, Entry(stamp, digest, problem)

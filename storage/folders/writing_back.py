@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from storage.documents import ChangeKind
 from storage.files import NO_STAMP, digest_of, stamp_of
 from storage.folders.bindings import Folder
 from storage.folders.ledger import Entry
@@ -17,7 +16,6 @@ class _Text(NamedTuple):
     body: bytes
     like: Place
     """The file whose encoding and permissions it keeps."""
-    is_own: bool
 
 
 class WriteBack:
@@ -26,7 +24,6 @@ class WriteBack:
     def __init__(
         self,
         folder: Folder,
-        entries: Mapping[str, Entry],
         places: Mapping[str, Place],
         outbox: Outbox,
     ) -> None:
@@ -34,7 +31,6 @@ class WriteBack:
         self.positions: dict[str, list[int]] = defaultdict(list)
         """Of the changes that concern each file."""
         self._folder = folder
-        self._entries = entries
         self._places = places
         self._outbox = outbox
         self._texts: dict[str, _Text | None] = {}
@@ -46,12 +42,7 @@ class WriteBack:
         old_key, key = write.address.key, outcome.document.key
         for each in {old_key, key}:
             self.positions[each].append(outcome.position)
-        before = self._texts.get(old_key) or _Text(
-            b"",
-            self._places.get(old_key) or Place(""),
-            outcome.kind is ChangeKind.ADDED
-            or self._entries.get(old_key, Entry(is_own=True)).is_own,
-        )
+        before = self._texts.get(old_key) or _Text(b"", self._places.get(old_key) or Place(""))
         if isinstance(write, Delete | Move) and old_key in self._places:
             self._texts[old_key] = None
         if isinstance(write, Move):
@@ -78,7 +69,7 @@ class WriteBack:
                 stage(root / staged, data, text.like.status)
                 chores.append(Chore(key, stamp, staged))
                 # With no stamp the watcher reads the file back, so whatever is there wins.
-                entries[key] = Entry(NO_STAMP, digest, text.is_own)
+                entries[key] = Entry(NO_STAMP, digest)
         sync_folders(root, (self._places[each.key].folder for each in chores if each.staged))
         return chores, entries
 

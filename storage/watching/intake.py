@@ -6,17 +6,21 @@ Files are read within the transaction. No write-back is then half done, so none 
 import asyncio
 import logging
 import os
+import re
 from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from storage.documents import Address, ChangeKind
+from storage.documents import Address
 from storage.engines.engine import Transaction
 from storage.errors import Failure
 from storage.files import NO_STAMP, File, Undecodable, digest_of, lasting_stamp_of
-from storage.folders import ledger
+from storage.folders import hiding, ledger, origins
 from storage.folders.bindings import WATCHER, Folder
 from storage.folders.ledger import Entry
+from storage.folders.origins import Provenance
+from storage.options import StoreOptions
+from storage.reading.reads import DocumentReader
 from storage.writer import Writer
 from storage.writes import KEEP, Delete, Move, Outcome, Put, Write
 
@@ -25,6 +29,7 @@ logger = logging.getLogger(__name__)
 BATCH_FILES = 256
 _BATCH_BYTES = 2 * 1024 * 1024
 _OF_NO_BYTES = digest_of(b"")
+_CONFLICT_MARK = re.compile(r"\.conflict-\d+(?=\.\w+\Z)")
 
 
 class _Reading(NamedTuple):
@@ -36,7 +41,12 @@ class Intake:
     """One pass over the files that have `changed`, or are `gone`."""
 
     def __init__(
-        self, folder: Folder, writer: Writer, changed: Iterable[str], gone: Mapping[str, Entry]
+        self,
+        folder: Folder,
+        writer: Writer,
+        options: StoreOptions,
+        changed: Iterable[str],
+        gone: Mapping[str, Entry],
     ) -> None:
         self.unread = deque(sorted(changed))
         self.gone = set(gone)
@@ -46,6 +56,7 @@ class Intake:
         """Read so soon after a change that they must be read again."""
         self._folder = folder
         self._writer = writer
+        self._options = options
         self._gone_by_digest: dict[bytes | None, set[str]] = defaultdict(set)
         self._gone_by_name: dict[tuple[bytes | None, str], set[str]] = defaultdict(set)
         for key, entry in gone.items():
@@ -62,27 +73,70 @@ class Intake:
         known = dict(stored)
         files = {key: each.file for key, each in readings.items() if isinstance(each.file, File)}
         entries: dict[str, Entry | None] = {}
+        new = {key: file for key, file in files.items() if not known.get(key, Entry()).digest}
+        earlier = await self._earlier_documents(transaction, new)
+        # These files were listed, so they are not ignored.
+        hidden = [document.number for document in earlier.values() if document.is_ignored]
+        await hiding.save(transaction, dict.fromkeys(hidden, hiding.NOT_HIDDEN))
+        copies = await self._copy_edited(transaction, earlier, files)
         moves = await self._move(transaction, files, known, entries)
 
-        puts = [
-            Put(self._address(key), file.text.encode(), KEEP, skip_unchanged=True)
+        outcomes: dict[str, Outcome | Failure] = {
+            key: failure for key, failure in copies.items() if isinstance(failure, Failure)
+        }
+        puts = {
+            key: Put(self._address(key), file.text.encode(), KEEP, skip_unchanged=True)
             for key, file in files.items()
-        ]
-        outcomes = dict(zip(files, await self._apply(transaction, puts), strict=True))
+            if key not in outcomes
+        }
+        outcomes.update(zip(puts, await self._apply(transaction, list(puts.values())), strict=True))
         for key, reading in readings.items():
             entry = self._entry_of(key, reading, outcomes.get(key), known.get(key, Entry()))
             if entry != stored.get(key):
                 entries[key] = entry
         await ledger.save(transaction, self._folder.collection, entries)
-        return [*moves, *outcomes.values()]
+        return [*copies.values(), *moves, *outcomes.values()]
 
     async def remove(
         self, keys: Sequence[str], transaction: Transaction
     ) -> list[Outcome | Failure]:
         gone = await self._still_gone(transaction, keys)
         await ledger.save(transaction, self._folder.collection, dict.fromkeys(gone))
-        own = [key for key, entry in gone.items() if entry.is_own]
-        return await self._apply(transaction, [Delete(self._address(key)) for key in own])
+        stored = [key for key, entry in gone.items() if entry.digest]
+        return await self._apply(transaction, [Delete(self._address(key)) for key in stored])
+
+    async def _earlier_documents(
+        self, transaction: Transaction, keys: Iterable[str]
+    ) -> dict[str, Provenance]:
+        """Return the documents, live or deleted, that already have the keys of new files."""
+        folder = self._folder
+        found = await origins.load(transaction, folder.collection, keys, self._options.clock())
+        return {address.key: found[address] for address in found if address.lang == folder.lang}
+
+    async def _copy_edited(
+        self, transaction: Transaction, earlier: Mapping[str, Provenance], files: Mapping[str, File]
+    ) -> dict[str, Outcome | Failure]:
+        """Save a conflict copy of each text from the API that a new file is about to replace."""
+        reader = DocumentReader(transaction, self._options)
+        outcomes = {}
+        for key, document in earlier.items():
+            if not document.is_live or not document.is_text_edited:
+                continue
+            if document.digest == digest_of(files[key].text.encode()):
+                continue
+            [edited] = await reader.at_revisions([document.revision])
+            stem, _, extension = key.rpartition(".")
+            copy = self._address(f"{stem}.conflict-{document.revision}.{extension}")
+            put = Put(copy, edited.body or b"", document.given_meta, skip_unchanged=True)
+            [outcomes[key]] = await self._apply(transaction, [put])
+            if isinstance(outcome := outcomes[key], Outcome) and outcome.kind:
+                logger.warning(
+                    "%a: the file %a replaces a text written through the API, which is kept as %a",
+                    copy.collection,
+                    key,
+                    copy.key,
+                )
+        return outcomes
 
     def _read_batch(self) -> dict[str, _Reading]:
         tree = self._folder.tree
@@ -116,9 +170,7 @@ class Intake:
             return old._replace(stamp=lasting, problem=problem)
         if outcome.kind and outcome.warning:
             logger.warning("%a: %a: %a", self._folder.collection, key, outcome.warning)
-        # A document that was there first, with a text of its own, is somebody's to keep.
-        is_own = old.is_own if old.digest else outcome.kind is not ChangeKind.UPDATED
-        return Entry(stamp, file.digest, is_own)
+        return Entry(stamp, file.digest)
 
     async def _move(
         self,
@@ -168,6 +220,11 @@ class Intake:
 
     def _address(self, key: str) -> Address:
         return Address(self._folder.collection, key, self._folder.lang)
+
+
+def original_of(key: str) -> str:
+    """Return the key that a conflict copy was made from. Any other key is returned unchanged."""
+    return _CONFLICT_MARK.sub("", key)
 
 
 def _name_of(key: str) -> str:

@@ -8,13 +8,17 @@ from contextlib import asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
 
+from storage.collections.importing import Importer
+from storage.concurrency.supervisor import supervise, supervised
 from storage.documents import Address, Author, check_name
 from storage.engines.engine import Engine, Transaction
 from storage.errors import Invalid, TooLarge
-from storage.folders import ledger
+from storage.files import NO_STAMP
+from storage.folders import hiding, ledger, origins
 from storage.folders.bindings import WATCHER, Folder
-from storage.folders.tree import parents_of
+from storage.folders.tree import is_markdown, parents_of
 from storage.options import StoreOptions
+from storage.reading.addresses import fold_lang
 from storage.watching.watcher import Absorb, Watcher
 from storage.writer import Writer
 from storage.writes import Delete
@@ -23,6 +27,8 @@ from storage.writing.drafts import Draft
 MAX_FOLDERS = 20
 """Each takes up to two of the 40 threads that `watchfiles` has to wait in."""
 _PATIENCE_SECONDS = 10
+_RULES_TIMEOUT_SECONDS = 5
+_KEYS_PER_PAGE = 1000
 
 
 class Folders:
@@ -31,6 +37,7 @@ class Folders:
         self._writer = writer
         self._bindings = writer.bindings
         self._options = options
+        self.importer = Importer(database, writer, options)
 
     def __iter__(self) -> Iterator[Folder]:
         return iter(self._bindings)
@@ -89,6 +96,9 @@ class Folders:
                     await self._bindings.drop(transaction, name)
                 if new:
                     await self._bindings.save(transaction, new)
+                    await self._adopt_imported(transaction, new)
+                if old and not (new and new.tree.root == old.tree.root):
+                    await hiding.keep_hidden(transaction, name)
 
         # Asked first, so that starting as before need not wait its turn behind a scan.
         if any(_terms_of(self._bindings.get(name)) != _terms_of(wanted[name]) for name in wanted):
@@ -101,15 +111,22 @@ class Folders:
 
     @asynccontextmanager
     async def watching(self, absorb: Absorb) -> AsyncIterator[None]:
-        """Leaving waits for the batch in hand at most. The next start goes on from there."""
-        supervisor = asyncio.create_task(self._supervise(absorb))
-        try:
-            yield
-        finally:
-            supervisor.cancel()
-            await asyncio.wait([supervisor])
+        """Run the watchers. Leaving waits for the batch in hand at most.
 
-    async def _supervise(self, absorb: Absorb) -> None:
+        Entering waits briefly for the ignore rules to be applied, so that a file that became
+        ignored while mddbd was stopped is not served at the start.
+        """
+        async with supervised("folder bindings", partial(self._run_watchers, absorb)):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_RULES_TIMEOUT_SECONDS):
+                    for folder in self:
+                        await folder.rules_applied.wait()
+            yield
+
+    async def _run_watchers(self, absorb: Absorb) -> None:
+        async def watch(folder: Folder) -> None:
+            await Watcher(folder, self._database, self._writer, absorb, self._options).run()
+
         running: dict[Folder, asyncio.Task[None]] = {}
         async with asyncio.TaskGroup() as group:
             while True:
@@ -117,8 +134,8 @@ class Folders:
                 for folder in running.keys() - set(self):
                     running.pop(folder).cancel()
                 for folder in set(self) - running.keys():
-                    watcher = Watcher(folder, self._database, self._writer, absorb, self._options)
-                    running[folder] = group.create_task(watcher.run())
+                    work = supervise("folder watcher", partial(watch, folder))
+                    running[folder] = group.create_task(work)
                 await self._bindings.changed.wait()
 
     async def _folder_for(self, name: str, path: Path | None, lang: str | None) -> Folder | None:
@@ -131,17 +148,51 @@ class Folders:
                 "`mddbd import` whenever it changes"
             )
         old = self._bindings.get(name)
-        lang = lang or (old.lang if old else self._options.default_language)
+        lang = (lang or "").strip() or (old.lang if old else self._options.default_language)
         check_name("lang", lang)
+        if old and fold_lang(old.lang) == fold_lang(lang):
+            lang = old.lang
+        else:
+            lang = await self._stored_spelling(name, lang)
         tree = self._bindings.tree_at(Path(await asyncio.to_thread(os.path.realpath, path)))
         # One that is bound already may only be unmounted.
         if not (old and old.tree.root == tree.root) and not await asyncio.to_thread(tree.identity):
             raise Invalid(f"cannot watch {str(path)!a} as {name!r}: there is no such folder")
         return Folder(name, lang, tree)
 
+    async def _stored_spelling(self, collection: str, lang: str) -> str:
+        """Return the equivalent language tag that the collection uses most, else the default's."""
+        rows = await self._database.fetch(
+            """SELECT lang FROM documents WHERE collection = ? AND deleted_at IS NULL
+            GROUP BY lang ORDER BY count(*) DESC, lang""",
+            (collection,),
+        )
+        spellings = (*(stored for (stored,) in rows), self._options.default_language, lang)
+        return next(spelling for spelling in spellings if fold_lang(spelling) == fold_lang(lang))
+
+    async def _adopt_imported(self, transaction: Transaction, folder: Folder) -> None:
+        """Enter the unedited imports from this folder in the ledger, so that they follow files."""
+        collection, source = folder.collection, origins.source_of(folder.tree.root)
+        keys = [""]
+        while keys := await origins.keys_from(
+            transaction, collection, [source], keys[-1], _KEYS_PER_PAGE
+        ):
+            known = await ledger.load(transaction, collection, keys)
+            unknown = (key for key in keys if is_markdown(key) and key not in known)
+            found = await origins.load(transaction, collection, unknown, self._options.clock())
+            entries = {
+                address.key: ledger.Entry(NO_STAMP, document.digest)
+                for address, document in found.items()
+                if address.lang == folder.lang
+                and document.is_live
+                and not document.is_edited
+                and [origin.source for origin in document.suppliers] == [source]
+            }
+            await ledger.save(transaction, collection, entries)
+
     async def _remove_own_documents(self, transaction: Transaction, folder: Folder) -> None:
         entries = await ledger.load(transaction, folder.collection, None)
-        own = [Address(folder.collection, k, folder.lang) for k in entries if entries[k].is_own]
+        own = [Address(folder.collection, k, folder.lang) for k in entries if entries[k].digest]
         await self._writer.apply(transaction, list(map(Delete, own)), WATCHER)
 
 

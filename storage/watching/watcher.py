@@ -4,7 +4,7 @@ import asyncio
 import logging
 import threading
 import time
-from collections.abc import Awaitable, Callable, Set
+from collections.abc import Awaitable, Callable, Iterable, Set
 from functools import partial
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from storage.folders.bindings import Folder, State
 from storage.folders.ledger import Entry
 from storage.folders.tree import Listing, is_within
 from storage.options import StoreOptions
+from storage.watching.ignored import IgnoredDocuments
 from storage.watching.intake import BATCH_FILES, Intake
 from storage.writer import Writer
 from storage.writes import Outcome
@@ -61,7 +62,7 @@ class Watcher:
         self._scan_seconds = 0.0
 
     async def run(self) -> None:
-        """Until cancelled."""
+        """Run until cancelled. An unexpected error is left to the supervisor."""
         self._events.ask_for_a_scan()
         try:
             while True:
@@ -69,6 +70,8 @@ class Watcher:
                     await self._catch_up()
                 except Exception as error:
                     self._become(State.FAILING, error)
+                    if not isinstance(error, Failure):
+                        raise
                     await asyncio.sleep(_RETRY_SECONDS)
                 pause = self._until_next_scan()
                 await self._wait(
@@ -76,6 +79,7 @@ class Watcher:
                 )
         finally:
             self._stop.set()
+            self._folder.rules_applied.set()
             self._folder.scanned.set()
             await self._events.stop()
 
@@ -144,7 +148,7 @@ class Watcher:
     async def _is_bare(self, listing: Listing) -> bool:
         """Whether it looks as a mount point does: every file gone, and none seen to go."""
         has_unusable_rules = not listing.folders.isdisjoint(listing.errors)
-        if listing.stamps or listing.staged or has_unusable_rules:
+        if listing.stamps or listing.staged or listing.ignored_count or has_unusable_rules:
             return False
         return await ledger.has_any(self._database, self._folder.collection)
 
@@ -164,9 +168,12 @@ class Watcher:
 
         def plan() -> Intake:
             gone = {key: entry for key, entry in known.items() if listing.lacks(key)}
-            return Intake(folder, self._writer, changed, gone)
+            return Intake(folder, self._writer, self._options, changed, gone)
 
         await map_in_turns(compare, listing.stamps)
+        rules_may_differ = paths is None or not listing.folders.isdisjoint(paths)
+        for key in await self._apply_rules(known, rules_may_differ):
+            known.pop(key, None)
         intake = await offload_if(len(known) > _MAX_GONE_ON_THE_LOOP, plan)
         while intake.unread:
             folder.unread = len(intake.unread)
@@ -175,6 +182,21 @@ class Watcher:
         self._unsettled, folder.linked_files = intake.unsettled, listing.linked_files
         self._name_skipped(skipped | intake.skipped, paths)
         await self._remove_once_quiet(intake)
+
+    async def _apply_rules(self, unlisted: Iterable[str], rules_may_differ: bool) -> list[str]:
+        """Hide or reveal documents as the ignore rules now say. Return the deleted keys."""
+        ignored = IgnoredDocuments(self._folder, self._writer)
+        keys = await ignored.outdated(self._database, unlisted, rules_may_differ=rules_may_differ)
+        deleted: list[Outcome] = []
+        for start in range(0, len(keys), BATCH_FILES):
+            update = partial(ignored.update, keys[start : start + BATCH_FILES])
+            deleted += (
+                made for made in await self._writer.run(update) if isinstance(made, Outcome)
+            )
+        self._folder.rules_applied.set()
+        if deleted:
+            await self._absorb(*(outcome.position for outcome in deleted))
+        return [outcome.document.key for outcome in deleted]
 
     async def _entries_of(self, listing: Listing, paths: Set[str] | None) -> dict[str, Entry]:
         collection = self._folder.collection
@@ -221,7 +243,7 @@ class Watcher:
         is_news = state is not folder.state
         folder.state, folder.trouble = state, str(error) if error else None
         if state is not State.SCANNING:
+            folder.rules_applied.set()
             folder.scanned.set()
             if is_news and folder.notice:
-                unforeseen = None if isinstance(error, Failure) else error
-                logger.warning("%s", folder.notice, exc_info=unforeseen)
+                logger.warning("%s", folder.notice)

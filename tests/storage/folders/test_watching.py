@@ -5,6 +5,7 @@ import threading
 
 import pytest
 
+from storage.concurrency.supervisor import Supervisor
 from storage.documents import Address
 from storage.errors import Invalid, TooLarge
 from storage.folders import events, ledger
@@ -229,15 +230,36 @@ async def test_a_folder_that_cannot_be_listed_keeps_its_documents(path, root, mo
         assert folder_of(store).skipped == {"shut": "it cannot be listed: Permission denied"}
 
 
-async def test_only_documents_that_came_of_files_go_with_them(path, root):
-    write(root, {"differs.md": "file", "imported.md": "same", "new.md": "new"})
+async def test_a_document_goes_with_its_file_and_no_text_from_the_api_is_lost(path, root):
+    write(root, {"differs.md": "file", "same.md": "same", "new.md": "new"})
     async with opened(path) as store:
-        for key, text in {"by hand": "mine", "differs.md": "mine", "imported.md": "same"}.items():
+        for key, text in {"differs.md": "mine", "by hand": "mine", "same.md": "same"}.items():
             await put(store, key, text)
+        kept = {"by hand": "mine", "differs.conflict-1.md": "mine"}
         async with watching(store, root):
+            assert await texts_in(store) == files_in(root) | kept
             for file in root.iterdir():
                 file.unlink()
-            await until_it_holds(store, {"by hand": "mine", "differs.md": "file"})
+            await until_it_holds(store, kept)
+
+
+async def test_binding_takes_the_stored_spelling_of_the_language(path, root):
+    write(root, {"a.md": "a"})
+    async with opened(path) as store:
+        await put(store, "a.md", "a", lang="pt_BR")
+        async with watching(store, root, "pt-br"):
+            await store.folders.bind({"notes": root}, "PT-BR")
+            assert (folder_of(store).lang, store.log.head) == ("pt_BR", 1)
+
+
+async def test_a_watcher_that_crashes_is_reported_and_restarted(path, root, monkeypatch):
+    with Supervisor().as_current() as supervisor:
+        async with watched(path, root) as store:
+            with monkeypatch.context() as patch:
+                patch.setattr(Tree, "list", lambda *arguments: 1 / 0)
+                write(root, {"a.md": "a"})
+                await until(lambda: supervisor.failing == ["folder watcher"])
+            await until_it_holds(store, {"a.md": "a"})
 
 
 @pytest.mark.parametrize("leaves_a_mount_point", [False, True])

@@ -1,0 +1,285 @@
+"""Import documents from a source without overwriting edits, and prune those that it has lost."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from storage.concurrency.offload import map_in_turns
+from storage.documents import Address, Author, ChangeKind, Meta
+from storage.engines.engine import Reader, Transaction
+from storage.errors import Failure, Invalid
+from storage.folders import hiding, origins
+from storage.folders.origins import UNKNOWN_SOURCE, Origin, Provenance
+from storage.options import StoreOptions
+from storage.reading.addresses import fold_lang, key_variants
+from storage.writer import Writer
+from storage.writes import KEEP, Delete, Outcome, Put
+from storage.writing import receipts
+from storage.writing.drafts import Draft, draft, resolve_addresses, text_size
+
+_INLINE_BYTES = 32 * 1024
+_PAGE = 1000
+
+
+class Source(NamedTuple):
+    """Where an import comes from and goes to."""
+
+    name: str
+    collection: str
+    lang: str | None = None
+    overwrite: bool = False
+    """Whether edits made through the API may be replaced or deleted."""
+
+
+class Stored(NamedTuple):
+    """What became of one document of a batch."""
+
+    kind: ChangeKind | None = None
+    position: int = 0
+    is_kept: bool = False
+    """Whether it was left as it is, because importing it would overwrite an edit."""
+    error: str | None = None
+    warning: str | None = None
+
+
+class ImportedKey(NamedTuple):
+    key: str
+    is_live: bool
+    is_source_known: bool
+
+
+class Pruned(NamedTuple):
+    deleted: list[str]
+    edited: list[str]
+    """The keys that were kept because they were edited through the API."""
+    shared: dict[str, str]
+    """The keys that were kept because another source has them, each with that source."""
+    position: int
+
+
+class Importer:
+    def __init__(self, database: Reader, writer: Writer, options: StoreOptions) -> None:
+        self._database = database
+        self._writer = writer
+        self._options = options
+
+    async def store(
+        self, source: Source, puts: Sequence[Put | Failure], author: Author
+    ) -> list[Stored]:
+        """Make the writes that overwrite no edit, and record their origins, in one commit."""
+        if (earlier := await receipts.find(self._database, author)) is not None:
+            return [Stored(kind and ChangeKind(kind), *rest) for kind, *rest in earlier]
+        drafts = await map_in_turns(
+            lambda put: draft(put, author, self._options) if isinstance(put, Put) else put,
+            puts,
+            is_long=lambda put: isinstance(put, Put) and text_size(put) > _INLINE_BYTES,
+        )
+
+        async def procedure(transaction: Transaction) -> tuple[list[Stored], dict[int, Outcome]]:
+            if folder := self._writer.bindings.get(source.collection):
+                folder.check_open_to(author)
+            results, outcomes = await self._store(transaction, source, drafts)
+            await receipts.save(transaction, [(author, list(map(tuple, results)))], self._options)
+            return results, outcomes
+
+        results, outcomes = await self._writer.run(procedure)
+        written_back = self._writer.gate.with_warnings(list(outcomes.values()))
+        for index, outcome in zip(outcomes, written_back, strict=True):
+            if outcome.warning:
+                results[index] = results[index]._replace(warning=outcome.warning)
+        return results
+
+    async def page(self, source: Source, after: str) -> tuple[list[ImportedKey], str | None]:
+        """List the documents that came from the source or from an unknown one, but for the hidden.
+
+        Returns a page of them, and the key to go on after. A watched collection has none.
+        """
+        if self._writer.bindings.get(source.collection):
+            return [], None
+        names = (source.name, UNKNOWN_SOURCE)
+        keys = await origins.keys_from(self._database, source.collection, names, after, _PAGE)
+        page = [
+            ImportedKey(origin.key, document.is_live, origin.source == source.name)
+            for document, origin in await self._imported(self._database, source, keys)
+            if not document.is_ignored
+        ]
+        return page, keys[-1] if len(keys) == _PAGE else None
+
+    async def prune(self, source: Source, lost: Mapping[str, bool], author: Author) -> Pruned:
+        """Delete the source's documents with those keys, unless edited or shared with another.
+
+        `lost` says for each key whether its file is ignored, so that its history must be hidden.
+        """
+
+        async def procedure(transaction: Transaction) -> Pruned:
+            if earlier := await receipts.find(transaction, author):
+                return Pruned(*earlier)
+            if self._writer.bindings.get(source.collection):
+                raise Invalid(f"{source.collection!r} follows a folder, so it cannot be pruned")
+            pruned = await self._prune(transaction, source, lost, author)
+            await receipts.save(transaction, [(author, tuple(pruned))], self._options)
+            return pruned
+
+        return await self._writer.run(procedure)
+
+    async def _store(
+        self, transaction: Transaction, source: Source, drafts: Sequence[Draft | Failure]
+    ) -> tuple[list[Stored], dict[int, Outcome]]:
+        folder = self._writer.bindings.get(source.collection)
+        default_lang = folder.lang if folder else self._options.default_language
+        resolved = await resolve_addresses(transaction, drafts, self._options)
+        keys = (write.write.address.key for write in resolved if isinstance(write, Draft))
+        known = await origins.load(transaction, source.collection, keys, self._options.clock())
+
+        results = [Stored()] * len(drafts)
+        admitted: dict[int, _Replacement] = {}
+        for index, (given, prepared) in enumerate(zip(drafts, resolved, strict=True)):
+            if isinstance(given, Failure) or isinstance(prepared, Failure):
+                results[index] = Stored(error=str(prepared))
+                continue
+            address = prepared.write.address
+            old = known.get(address._replace(lang=address.lang or default_lang))
+            if old and folder:  # The user wrote that text in the watched file.
+                old = old._replace(is_text_from_watcher=False)
+            write = _Replacement(prepared, _origin_of(given, source), old)
+            if write.loses_an_edit and not source.overwrite:
+                results[index] = Stored(is_kept=True)
+            else:
+                admitted[index] = write
+
+        hidden = [write.old.number for write in admitted.values() if write.old and write.reveals]
+        await hiding.save(transaction, dict.fromkeys(hidden, hiding.NOT_HIDDEN))
+        made = await self._writer.gate.apply(
+            transaction, [write.draft for write in admitted.values()]
+        )
+        # This reaches only the documents whose write failed, since the rest are no longer deleted.
+        await hiding.save(transaction, dict.fromkeys(hidden, hiding.UNTIL_THE_FILE_RETURNS))
+
+        outcomes, new_origins = {}, {}
+        for (index, write), outcome in zip(admitted.items(), made, strict=True):
+            if isinstance(outcome, Failure):
+                results[index] = Stored(error=str(outcome))
+                continue
+            outcomes[index] = outcome
+            results[index] = Stored(outcome.kind, outcome.position, warning=write.warning)
+            if changed := write.origins_at(outcome.document.revision):
+                new_origins[outcome.document.number] = changed
+        await origins.save(transaction, new_origins)
+        return results, outcomes
+
+    async def _prune(
+        self, transaction: Transaction, source: Source, lost: Mapping[str, bool], author: Author
+    ) -> Pruned:
+        deletes: dict[str, Address] = {}
+        edited, shared, hidden, new_origins = [], {}, [], {}
+        keys = (variant for key in lost for variant in key_variants(key))
+        for document, origin in await self._imported(transaction, source, keys):
+            if origin.key not in lost:
+                continue
+            others = [other for other in document.origins.values() if other is not origin]
+            if document.is_live and (sources := document.sources_besides(source.name)):
+                shared[origin.key] = sources[0]
+                new_origins[document.number] = others
+                continue
+            if document.is_live and document.is_edited and not source.overwrite:
+                edited.append(origin.key)
+                continue
+            if document.is_live:
+                deletes[origin.key] = document.address
+            if lost[origin.key]:
+                hidden.append(document.number)
+            # The origin stays, so that a rule that is added later still hides this history.
+            tombstone = origin._replace(source=source.name, digest=None)
+            new_origins[document.number] = [*others, tombstone]
+        drafts = [Draft(Delete(address), author) for address in deletes.values()]
+        outcomes = await self._writer.gate.apply(transaction, drafts)
+        await hiding.save(transaction, dict.fromkeys(hidden, hiding.UNTIL_THE_FILE_RETURNS))
+        await origins.save(transaction, new_origins)
+        positions = [outcome.position for outcome in outcomes if isinstance(outcome, Outcome)]
+        return Pruned(list(deletes), edited, shared, max(positions, default=0))
+
+    async def _imported(
+        self, database: Reader, source: Source, keys: Iterable[str]
+    ) -> list[tuple[Provenance, Origin]]:
+        lang = fold_lang(source.lang or self._options.default_language)
+        known = await origins.load(database, source.collection, keys, self._options.clock())
+        return [
+            (document, origin)
+            for address, document in sorted(known.items())
+            if fold_lang(address.lang or "") == lang
+            and (origin := document.origins.get(source.name, document.origins.get(UNKNOWN_SOURCE)))
+            # A live document that this source had deleted was added again through the API.
+            and (origin.digest or not document.is_live)
+        ]
+
+
+class _Replacement(NamedTuple):
+    """One write of an import, beside the document that it would replace."""
+
+    draft: Draft
+    origin: Origin
+    old: Provenance | None
+
+    @property
+    def is_file(self) -> bool:
+        """A file supplies only the text. A line of an export also sets the meta and the expiry."""
+        return isinstance(self.draft.write, Put) and self.draft.write.meta is KEEP
+
+    @property
+    def changes(self) -> list[bool]:
+        """For each part of a live document that it changes, whether that part had been edited."""
+        old, origin = self.old, self.origin
+        if not (old and old.is_live):
+            return []
+        parts = [(origin.digest != old.digest, old.is_text_edited)]
+        if not self.is_file:
+            parts.append((origin.given_meta != old.given_meta, old.is_meta_edited))
+            parts.append((origin.expires_at != old.expires_at, old.is_expiry_edited))
+        return [is_edited for differs, is_edited in parts if differs]
+
+    @property
+    def loses_an_edit(self) -> bool:
+        return any(self.changes)
+
+    @property
+    def reveals(self) -> bool:
+        """Whether it is the file of a hidden document, which is therefore no longer ignored."""
+        if not (self.old and self.old.is_ignored and self.is_file):
+            return False
+        sources = self.old.origins.keys() - {UNKNOWN_SOURCE}
+        return not sources or bool(sources & {self.origin.source, self._parent_source})
+
+    @property
+    def warning(self) -> str | None:
+        old = self.old
+        if old and old.is_live and old.digest != self.origin.digest:
+            holders = {origin.source for origin in old.suppliers if origin.digest == old.digest}
+            if holders and not holders & {self.origin.source, UNKNOWN_SOURCE}:
+                return f"it replaced the text that was imported from {min(holders)}"
+        return None
+
+    @property
+    def _parent_source(self) -> str:
+        """For a file that is named although it is ignored, the source of its folder."""
+        return self.origin.source.removesuffix(f"/{self.origin.key}")
+
+    def origins_at(self, revision: int) -> list[Origin] | None:
+        """Return the document's origins after the write, or None if they stay as they are."""
+        old, origin = self.old, self.origin._replace(revision=revision)
+        if not old:
+            return [origin]
+        if old.is_live and not (self.changes or old.suppliers or old.is_text_from_watcher):
+            return None  # It was added through the API, and only happens to be the same.
+        if old.origins.get(origin.source) == origin:
+            return None
+        replaced = (origin.source, UNKNOWN_SOURCE)
+        return [*(other for other in old.origins.values() if other.source not in replaced), origin]
+
+
+def _origin_of(prepared: Draft, source: Source) -> Origin:
+    put, content = prepared.write, prepared.content
+    assert isinstance(put, Put)
+    assert content is not None
+    given: Meta = {} if put.meta is KEEP else put.meta
+    explicit = {name: given[name] for name in given if given[name] != content.front_meta.get(name)}
+    expires_at = put.times.expires_at if put.times else None
+    return Origin(source.name, put.address.key, 0, content.digest, explicit, expires_at)

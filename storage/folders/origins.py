@@ -1,0 +1,154 @@
+"""The provenance of documents: which sources they were imported from, and what each supplied.
+
+Whatever a document holds that no source supplied was written through the API.
+"""
+
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import orjson
+
+from storage.concurrency.offload import map_in_turns
+from storage.documents import Address, Meta, has_expired
+from storage.engines.engine import Reader, Row, Transaction, in_chunks, marks
+
+UNKNOWN_SOURCE = ""
+"""The source of the documents that were imported before sources were recorded."""
+
+_MAX_PER_DOCUMENT = 16
+"""Bounds the rows that pile up when every import comes from a new temporary folder."""
+
+_SELECT = """SELECT d.number, d.key, d.lang, d.expires_at, d.deleted_at, d.is_ignored, r.revision,
+        r.digest, r.given_meta,
+        EXISTS (SELECT 1 FROM revisions w
+            WHERE w.revision IN (r.revision, r.body) AND w.transport = 'watch'),
+        o.source, o.key, o.revision, o.digest, o.given_meta, o.expires_at
+    FROM documents d JOIN revisions r ON r.revision = d.revision
+    LEFT JOIN import_origins o ON o.document = d.number WHERE d.collection = ?"""
+
+
+class Origin(NamedTuple):
+    """What one source last supplied for a document."""
+
+    source: str
+    key: str
+    """The key as the source spells it."""
+    revision: int
+    digest: bytes | None
+    """The digest of the text. None once the import has deleted the document."""
+    given_meta: Meta
+    expires_at: int | None
+
+
+class Provenance(NamedTuple):
+    """A document's current state, with its origins."""
+
+    number: int
+    address: Address
+    is_live: bool
+    is_ignored: bool
+    revision: int
+    digest: bytes
+    given_meta: Meta
+    expires_at: int | None
+    is_text_from_watcher: bool
+    origins: dict[str, Origin]
+    """By source. A document that was moved through the API has none."""
+
+    @property
+    def suppliers(self) -> list[Origin]:
+        """The origins whose sources still have the document, as far as is known."""
+        return [origin for origin in self.origins.values() if origin.digest]
+
+    @property
+    def is_text_edited(self) -> bool:
+        is_imported = any(origin.digest == self.digest for origin in self.suppliers)
+        return not (is_imported or self.is_text_from_watcher)
+
+    @property
+    def is_meta_edited(self) -> bool:
+        return self.given_meta not in ([origin.given_meta for origin in self.suppliers] or [{}])
+
+    @property
+    def is_expiry_edited(self) -> bool:
+        return self.expires_at not in ([origin.expires_at for origin in self.suppliers] or [None])
+
+    @property
+    def is_edited(self) -> bool:
+        return self.is_text_edited or self.is_meta_edited or self.is_expiry_edited
+
+    def sources_besides(self, source: str) -> list[str]:
+        return sorted({origin.source for origin in self.suppliers} - {source, UNKNOWN_SOURCE})
+
+
+def source_of(real_path: Path) -> str:
+    """Return the name under which imports from a folder or a file are recorded."""
+    return bytes(real_path).decode(errors="backslashreplace")
+
+
+async def load(
+    database: Reader, collection: str, keys: Iterable[str], now: float
+) -> dict[Address, Provenance]:
+    """Return every translation with one of those exact keys, deleted ones included."""
+    found: dict[Address, Provenance] = {}
+
+    def add(row: Row) -> None:
+        number, key, lang, expires_at, deleted_at, is_ignored, revision, digest = row[:8]
+        given_meta, is_from_watcher = row[8:10]
+        if (address := Address(collection, key, lang)) not in found:
+            found[address] = Provenance(
+                number=number,
+                address=address,
+                is_live=deleted_at is None and not has_expired(expires_at, now),
+                is_ignored=bool(is_ignored),
+                revision=revision,
+                digest=digest,
+                given_meta=orjson.loads(given_meta),
+                expires_at=expires_at,
+                is_text_from_watcher=bool(is_from_watcher),
+                origins={},
+            )
+        source, spelling, at_revision, supplied, meta, expiry = row[10:]
+        if source is not None and normalized(spelling) == normalized(key):
+            origin = Origin(source, spelling, at_revision, supplied, orjson.loads(meta), expiry)
+            found[address].origins[source] = origin
+
+    for chunk in in_chunks(list(set(keys))):
+        sql = f"{_SELECT} AND d.key IN ({marks(chunk)})"
+        await map_in_turns(add, await database.fetch(sql, (collection, *chunk)))
+    return found
+
+
+async def keys_from(
+    database: Reader, collection: str, sources: Sequence[str], after: str, limit: int
+) -> list[str]:
+    """Return, in order, the next keys that have an origin in one of the sources."""
+    rows = await database.fetch(
+        f"""SELECT DISTINCT d.key FROM documents d WHERE d.collection = ? AND d.key > ? AND EXISTS
+        (SELECT 1 FROM import_origins WHERE document = d.number AND source IN ({marks(sources)}))
+        ORDER BY d.key LIMIT ?""",
+        (collection, after, *sources, limit),
+    )
+    return [key for (key,) in rows]
+
+
+async def save(transaction: Transaction, origins: Mapping[int, Iterable[Origin]]) -> None:
+    """Replace all the origins of each document, given by its number."""
+    await transaction.execute_many(
+        "DELETE FROM import_origins WHERE document = ?", [(number,) for number in origins]
+    )
+    await transaction.execute_many(
+        "INSERT INTO import_origins VALUES (?, ?, ?, ?, ?, ?, ?)",
+        [
+            (number, *origin[:4], orjson.dumps(origin.given_meta).decode(), origin.expires_at)
+            for number, own in origins.items()
+            for origin in sorted(own, key=lambda origin: origin.revision)[-_MAX_PER_DOCUMENT:]
+        ],
+    )
+
+
+def normalized(key: str) -> str:
+    """Return the form that all Unicode spellings of a key share."""
+    return unicodedata.normalize("NFC", key)

@@ -1,0 +1,79 @@
+"""Importing again: what is replaced, named, kept and deleted."""
+
+import json
+
+INTO = ("--collection", "c")
+
+
+def texts(workspace):
+    lines = map(json.loads, workspace.run("export", *INTO).stdout.splitlines())
+    return {line["key"]: line["contentMd"] for line in lines}
+
+
+def named(report, words):
+    return [warning.partition(":")[0] for warning in report["warnings"] if words in warning]
+
+
+def test_pruning_deletes_only_the_unedited_documents_of_its_own_folder(workspace):
+    own = {f"a/{name}.md": name for name in ("gone", "edited", "tagged", "moved", "both", "same")}
+    workspace.write(own | {"a/page.txt": "page", "b/both.md": "both", "b/other.md": "other"})
+    daemon = workspace.serve()
+    daemon.rest("add", collection="c", key="same.md", contentMd="same")
+    workspace.run("import", "a", *INTO, "--convert")
+    workspace.run("import", "b", *INTO)
+    daemon.rest("add", collection="c", key="edited.md", contentMd="mine")
+    daemon.rest("add", collection="c", key="tagged.md", contentMd="tagged", meta={"by": "me"})
+    daemon.rest("move", collection="c", key="moved.md", newKey="elsewhere.md")
+    for name in own:
+        (workspace.folder / name).unlink()
+    workspace.write({"a/new.md": "new"})
+
+    report = workspace.json("import", "a", *INTO)
+    assert named(report, "--prune") == ["both.md", "edited.md", "gone.md", "tagged.md"]
+    before = texts(workspace)
+    assert "gone.md" in before
+
+    report = workspace.json("import", "a", *INTO, "--prune")
+    assert named(report, "--overwrite") == ["edited.md", "tagged.md"]
+    assert before.keys() - texts(workspace).keys() == {"gone.md"}
+
+    daemon.rest("add", collection="c", key="gone.md", contentMd="added again")
+    assert workspace.json("import", "a", *INTO, "--prune", "--overwrite")["deleted"] == 2
+    assert before.keys() - texts(workspace).keys() == {"edited.md", "tagged.md"}
+
+
+def test_an_edit_is_overwritten_only_on_request(workspace):
+    line = json.dumps({"key": "a.md", "lang": "en", "contentMd": "exported"})
+    workspace.write({"notes/a.md": "file", "old.ndjson": line})
+    daemon = workspace.serve()
+    for path, text in {"notes": "file", "notes/a.md": "file", "old.ndjson": "exported"}.items():
+        daemon.rest("add", collection="c", key="a.md", contentMd="mine")
+        report = workspace.json("import", path, *INTO)
+        assert (report["kept"], report["updated"]) == (1, 0)
+        assert "a.md" in report["warnings"][0]
+        assert workspace.json("import", path, *INTO, "--overwrite")["updated"] == 1
+        assert daemon.rest("get", collection="c", key="a.md")["contentMd"] == text
+
+
+def test_a_newly_ignored_file_is_withdrawn_until_its_rule_goes(workspace):
+    workspace.write({"notes/secret.md": "hunter2", "notes/named.md": "named"})
+    workspace.write({"notes/.gitignore": "named.md"})
+    workspace.serve()
+    workspace.run("import", "notes", *INTO)
+    workspace.run("import", "notes/named.md", *INTO)
+    workspace.write({"notes/.gitignore": "*.md"})
+    assert workspace.json("import", "notes", *INTO)["deleted"] == 1
+    assert texts(workspace) == {"named.md": "named"}
+    past = ("get", "c", "secret.md", "--revision", "1")
+    assert workspace.run(*past).stdout == b""
+    workspace.write({"notes/.gitignore": "named.md"})
+    workspace.run("import", "notes", *INTO)
+    assert workspace.run(*past).stdout == b"hunter2"
+
+
+def test_two_spellings_of_one_name_do_not_overwrite_each_other(workspace):
+    workspace.write({"notes/cafe\u0301.md": "first", "notes/caf\xe9.md": "second"})
+    if len(list((workspace.folder / "notes").iterdir())) == 2:
+        [error] = workspace.json("import", "notes", *INTO)["errors"]
+        assert "Unicode normalization" in error
+    assert workspace.run("import", "notes/caf\xe9.md", *INTO, "--prune").returncode == 2
