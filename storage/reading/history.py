@@ -10,7 +10,7 @@ from storage.reading import records
 from storage.reading.addresses import AddressResolver, has_equivalents
 from storage.reading.records import Record
 
-_OF_A_DOCUMENT = "r.document = d.number"
+_OF_A_DOCUMENT = "r.document = d.number AND d.is_ignored = 0"
 _AUTHOR = ", r.author, r.transport"
 
 

@@ -233,10 +233,10 @@ class DocumentReader:
     async def at_revisions(
         self, revisions: Iterable[int], *, with_body: bool = True
     ) -> list[Document]:
-        """Those that are not purged or truncated, in the order asked for."""
+        """Those that are not purged, truncated or hidden as ignored, in the order asked for."""
         select = records.select(with_body=with_body, revision="r.document = d.number")
         wanted = list(revisions)
-        rows = await self._among(f"{select} WHERE r.revision", wanted)
+        rows = await self._among(f"{select} WHERE d.is_ignored = 0 AND r.revision", wanted)
         found = {each.revision: each for each in _documents(rows)}
         return [found[revision] for revision in wanted if revision in found]
 

@@ -10,7 +10,7 @@ from storage.engines.engine import Row
 
 _COLUMNS = """d.number, d.collection, d.key, d.lang, r.revision, d.added_at, r.at, d.expires_at,
     d.deleted_at, d.revision_count, r.given_meta, r.body, r.size, r.digest, r.heading,
-    r.front_meta"""
+    r.front_meta, d.is_ignored"""
 
 
 class LinkRow(NamedTuple):
@@ -51,12 +51,15 @@ class Record(NamedTuple):
     body: int
     """The row of `bodies` that holds the text."""
     content: Content
+    is_ignored: bool = False
+    """Whether it is deleted and its history is hidden, because its file is ignored."""
 
     @classmethod
     def from_row(cls, row: Row) -> Self:
-        given_meta, body, size, digest, heading, front_meta, text = row[10:]
+        given_meta, body, size, digest, heading, front_meta, is_ignored, text = row[10:]
         content = Content(size, digest, heading, orjson.loads(front_meta), text)
-        return cls(*row[:10], orjson.loads(given_meta), body, content)  # type: ignore[call-arg]
+        rest = (orjson.loads(given_meta), body, content, bool(is_ignored))
+        return cls._make((*row[:10], *rest))
 
     @property
     def meta(self) -> Meta:

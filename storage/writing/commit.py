@@ -36,6 +36,7 @@ _PURGE = (
     "DELETE FROM bodies WHERE body IN (SELECT body FROM revisions WHERE document = ?)",
     "DELETE FROM revisions WHERE document = ?",
     "DELETE FROM document_meta WHERE document = ?",
+    "DELETE FROM import_origins WHERE document = ?",
     "DELETE FROM embedded WHERE document = ?",
     "DELETE FROM chunks WHERE document = ?",
     "DELETE FROM vectors WHERE document = ?",

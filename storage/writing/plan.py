@@ -108,6 +108,7 @@ class Plan:
             given = {} if put.meta is KEEP else put.meta
             self._check_meta(collection, draft.content.front_meta | given)
         if removed := self._all(put.address).get(lang):
+            _check_not_ignored(removed)
             if removed.deleted_at is None:
                 self._remove(ChangeKind.EXPIRED, removed, CLOCK)
             blank = removed._replace(
@@ -140,6 +141,7 @@ class Plan:
         if draft.content:
             self._check_schema(current._replace(content=draft.content), since=current)
         if removed := self._all(target).get(current.lang):
+            _check_not_ignored(removed)
             if removed.deleted_at is None:
                 self._remove(ChangeKind.EXPIRED, removed, CLOCK)
             self._forget(removed)
@@ -283,6 +285,15 @@ def expect_revision(expected: int | None, address: Address, revision: int) -> No
 
 def occupied(target: Address) -> Conflict:
     return Conflict(f"{target} exists, and a move never replaces: choose another key")
+
+
+def _check_not_ignored(removed: Record) -> None:
+    """A document that takes a deleted one's key takes its history, which would reveal it."""
+    if removed.is_ignored:
+        raise Conflict(
+            f"{Address(removed.collection, removed.key, removed.lang)} holds the hidden history of "
+            "an ignored file: choose another key, or delete it with purge first"
+        )
 
 
 def _explicit_meta(current: Record, write: Put | Update, content: Content) -> Meta:
