@@ -6,7 +6,7 @@ from pathlib import Path
 
 import orjson
 
-from config.settings import Settings, names_of, variable_of
+from config.settings import Settings, is_of_owner, names_of, variable_of
 from mddbd.operations.arguments import CAMEL_CASE
 from mddbd.operations.schemas import Schema, input_schema
 from mddbd.rest.routes.table import ROUTES
@@ -23,9 +23,8 @@ def settings() -> str:
         names = names_of(setting)
         variables = [variable_of(setting), *names.old_variables]
         elsewhere = filter(None, [names.flag and f"--{names.flag}", names.file_key])
-        rows.append(
-            [_codes(variables), _codes(elsewhere), _default(field.default), field.description or ""]
-        )
+        meaning = f"{field.description}{' †' if is_of_owner(setting) else ''}"
+        rows.append([_codes(variables), _codes(elsewhere), _default(field.default), meaning])
     return _table(["Variable", "Flag, file key", "Default", "Meaning"], rows)
 
 

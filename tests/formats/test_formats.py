@@ -24,6 +24,8 @@ pytestmark = pytest.mark.parametrize("number", range(1, len(MIGRATIONS) + 1))
 @pytest.fixture(params=["sqlite", "postgres"])
 async def opened(request, number, start, tmp_path):  # noqa: F811
     path = shutil.copy(sample_of(number), tmp_path / "sample.db")
+    with closing(sqlite3.connect(path)) as sample:
+        sample.execute("PRAGMA journal_mode = WAL")  # Makes it a live database, and not a backup.
     settings = {"path": path, "deleted_retention": CENTURY, "change_retention": CENTURY}
     if request.param == "postgres":
         settings["database_url"] = request.getfixturevalue("postgres").url()
