@@ -1,9 +1,11 @@
 """A connection on which PostgreSQL takes and gives the same values as SQLite."""
 
+import asyncio
 import hashlib
+import secrets
 import ssl
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING, TypeAlias
 from urllib.parse import urlsplit
@@ -11,8 +13,10 @@ from urllib.parse import urlsplit
 import asyncpg
 from asyncpg.connect_utils import SessionAttribute
 
+from storage.concurrency.finishing import until_any
 from storage.engines.engine import Parameters, Row
 from storage.engines.postgres.failures import PATIENCE_SECONDS, explaining_failure, unreachable
+from storage.engines.postgres.urls import ConnectOptions, parse_url
 from storage.errors import Unavailable, Unreachable
 
 if TYPE_CHECKING:
@@ -58,28 +62,25 @@ async def find_primary(url: str) -> tuple[Raw, str]:
     hosts = urlsplit(url).netloc.rpartition("@")[2]
     start = url.index("://") + len("://") + len(urlsplit(url).netloc) - len(hosts)
     *earlier, last = (url[:start] + each + url[start + len(hosts) :] for each in hosts.split(","))
-    for each in earlier:
+    for candidate in earlier:
         with suppress(Unreachable):
-            return await connect_as("mddbd", each), each
-    return await connect_as("mddbd", last), last
+            return await connect_as("mddbd", candidate, checks_pooler=True), candidate
+    return await connect_as("mddbd", last, checks_pooler=True), last
 
 
-async def connect_as(name: str, url: str) -> Raw:
+async def connect_as(name: str, url: str, *, checks_pooler: bool = False) -> Raw:
     """The name is the one that `pg_stat_activity` shows."""
+    options = parse_url(url)
     with explaining_failure():
+        raw = await _open(name, options)
         try:
-            raw = await asyncpg.connect(
-                url,
-                timeout=PATIENCE_SECONDS,
-                target_session_attrs=SessionAttribute.primary,
-                server_settings={"application_name": name},
-            )
-        except ssl.SSLCertVerificationError:  # It is a `ValueError` too.
-            raise unreachable("its certificate does not meet the URL's sslmode") from None
-        except ValueError:  # Its text may quote the password.
-            raise Unavailable("the URL of PostgreSQL is malformed: check its options") from None
-        try:
-            await raw.execute(_SETTINGS, timeout=PATIENCE_SECONDS)
+            # Before any setting, which would stay on a connection that a pooler shares.
+            if checks_pooler and await _is_proxied(raw):
+                await _refuse_transaction_pooling(options)
+            async with asyncio.timeout(PATIENCE_SECONDS):
+                await raw.execute(_SETTINGS)
+                if path := options.search_path:
+                    await raw.execute("SELECT set_config('search_path', $1, false)", path)
             await raw.set_type_codec(
                 "text", schema="pg_catalog", format="binary", encoder=_escaped, decoder=_unescaped
             )
@@ -89,6 +90,62 @@ async def connect_as(name: str, url: str) -> Raw:
             raw.terminate()
             raise
     return raw
+
+
+async def _open(name: str, options: ConnectOptions, *, statement_cache_size: int = 100) -> Raw:
+    seconds = options.timeout or PATIENCE_SECONDS
+    role = SessionAttribute.read_write if options.needs_read_write else SessionAttribute.primary
+    try:
+        return await asyncpg.connect(
+            options.dsn,
+            timeout=seconds,
+            target_session_attrs=role,
+            statement_cache_size=statement_cache_size,
+            server_settings={"application_name": name},
+        )
+    except TimeoutError:
+        raise unreachable(f"it gave no answer within {seconds} seconds (connect_timeout)") from None
+    except ssl.SSLCertVerificationError:  # It is a `ValueError` too.
+        if options.replaces_channel_binding:
+            raise unreachable(
+                "its certificate cannot be verified, which is how mddbd meets "
+                "channel_binding=require: set sslrootcert to the file of its certificate authority"
+            ) from None
+        raise unreachable("its certificate does not meet the URL's sslmode") from None
+    except ValueError:  # Its text may quote the password.
+        raise Unavailable("the URL of PostgreSQL is malformed: check its options") from None
+
+
+async def _is_proxied(raw: Raw) -> bool:
+    """A pooler greets its clients with a process ID of its own making."""
+    same_process = f"SELECT WHERE pg_backend_pid() = {raw.get_server_pid()}"
+    return await raw.execute(same_process, timeout=PATIENCE_SECONDS) != "SELECT 1"
+
+
+async def _refuse_transaction_pooling(options: ConnectOptions) -> None:
+    """Tests that an idle client keeps its session: only then does it receive a notification."""
+    channel, is_heard = f"mddbd_probe_{secrets.token_hex(8)}", asyncio.Event()
+    async with AsyncExitStack() as stack:
+        listener = await _open("mddbd", options, statement_cache_size=0)
+        stack.push_async_callback(listener.close, timeout=PATIENCE_SECONDS)
+        sender = await _open("mddbd", options, statement_cache_size=0)
+        stack.push_async_callback(sender.close, timeout=PATIENCE_SECONDS)
+        async with asyncio.timeout(PATIENCE_SECONDS):
+            await listener.add_listener(channel, lambda *_: is_heard.set())
+            # If the sender is given the listener's session, there is no need to wait.
+            status = await sender.execute(
+                f"""NOTIFY {channel};
+                SELECT FROM pg_listening_channels() name WHERE name = '{channel}'"""
+            )
+        is_shared = status == "SELECT 1"
+        if not is_shared:
+            await until_any(is_heard.wait(), seconds=PATIENCE_SECONDS)
+        if is_shared or not is_heard.is_set():
+            raise Unavailable(
+                "PostgreSQL is behind a pooler in transaction mode, where the advisory locks and "
+                "LISTEN that mddbd needs cannot work: use the direct URL, or a pooler in session "
+                "mode"
+            )
 
 
 def lock_key(schema: str, name: str) -> int:

@@ -18,6 +18,7 @@ from storage.engines.engine import Row
 from storage.engines.postgres.connection import Connection, Raw, connect_as, find_primary, lock_key
 from storage.engines.postgres.failures import PATIENCE_SECONDS, explaining_failure, unreachable
 from storage.engines.postgres.migrating import migrate
+from storage.engines.postgres.urls import parse_url
 from storage.errors import Failure, Unavailable, Unreachable
 
 logger = logging.getLogger(__name__)
@@ -61,6 +62,8 @@ class Lifeline:
     @asynccontextmanager
     async def open(cls, url: str) -> AsyncIterator[Self]:
         """Creates or upgrades the tables."""
+        if parse_url(url).replaces_channel_binding:
+            logger.info("channel_binding=require is met by sslmode=verify-full")
         raw, primary = await find_primary(url)
         try:
             lifeline = cls(url, await migrate(Connection(raw)))
