@@ -175,11 +175,12 @@ class _State(NamedTuple):
 
 
 async def _state_of(database: Reader, expected: Commit | None = None) -> _State:
-    """In one statement, since every request of a replica waits for it."""
+    """In one statement, since every request waits for it. A commit of format 1 has the ID 0."""
     rows = await database.fetch(
         f"""SELECT name, version FROM topics UNION ALL SELECT '{_HEAD}', head FROM store
         UNION ALL SELECT 'latest', commit_id FROM store
-        UNION ALL SELECT 'diverged', 1 FROM changes WHERE position = ? AND commit_id != ?""",
+        UNION ALL SELECT 'diverged', 1 FROM changes
+        WHERE position = ? AND commit_id NOT IN (0, ?)""",
         expected or (0, 0),
     )
     counters = Counter[str](dict(rows))

@@ -1,0 +1,70 @@
+"""Tables that PostgreSQL holds in format 1 are migrated in place, and lose nothing."""
+
+import asyncio
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+pytest.importorskip("asyncpg", reason="needs the `postgres` extra")
+
+from storage.engines.engine import marks
+from storage.engines.opening import open_engine
+from storage.engines.postgres.connection import Connection, connect
+from storage.engines.schema import MIGRATIONS, for_postgres
+from tests.engines import ask_postgres
+from tests.formats.making import CENTURY, NOTES, SECOND, sample_of
+from tests.mddbd.replicas.test_following import found
+
+
+@pytest.fixture
+async def old_rows(postgres):
+    """Loads the format 1 sample. Returns its rows by the query that selects them."""
+    database, rows = Connection(raw := await connect(postgres.url())), {}
+    await database.execute(";".join(for_postgres(MIGRATIONS[:1])))
+    await database.execute("CREATE TABLE mddbd_format (version int PRIMARY KEY)")
+    await database.execute("INSERT INTO mddbd_format VALUES (1)")
+    with closing(sqlite3.connect(f"{sample_of(1).as_uri()}?immutable=1", uri=True)) as sample:
+        for (table,) in sample.execute("SELECT name FROM sqlite_master WHERE type = 'table'"):
+            if table.startswith("folder"):  # Only SQLite watches folders.
+                continue
+            cursor = sample.execute(f"SELECT * FROM {table}")
+            columns = [f'"{name}"' for name, *_ in cursor.description]
+            rows[f"SELECT {', '.join(columns)} FROM {table}"] = held = cursor.fetchall()
+            await database.execute(f"DELETE FROM {table}")
+            await database.execute_many(f"INSERT INTO {table} VALUES ({marks(columns)})", held)
+    await raw.close()
+    return rows
+
+
+async def test_every_row_survives_when_two_replicas_migrate_at_once(postgres, old_rows):
+    async def open_and_read():
+        async with open_engine(postgres.url()) as engine:
+            for query, rows in old_rows.items():
+                assert sorted(await engine.fetch(query), key=repr) == sorted(rows, key=repr), query
+            assert await engine.fetch("SELECT max(version) FROM mddbd_format") == [
+                (len(MIGRATIONS),)
+            ]
+            return await engine.fetch("SELECT commit_id FROM store")
+
+    first, second = await asyncio.gather(open_and_read(), open_and_read())
+    assert first == second != [(0,)]
+
+
+async def test_the_migrated_database_is_read_searched_and_written(replica, old_rows):
+    client = await replica(deleted_retention=CENTURY, change_retention=CENTURY)
+    assert (await client.ok("get", **NOTES, key="hives.md", lang="en"))["contentMd"] == SECOND
+    assert await found(client, "colony") == ["hives.md"]
+    await client.add("new.md", "amber")
+    assert await found(client, "amber") == ["new.md"]
+
+
+async def test_commits_of_a_replica_that_is_not_yet_upgraded_are_no_divergence(replica, postgres):
+    client = await replica()
+    await client.add()
+    old_commit = """BEGIN; UPDATE store SET head = head + 1;
+        INSERT INTO changes SELECT position + 1, at, kind, document, collection, key, lang, author,
+        transport, old_key FROM changes; COMMIT"""
+    await asyncio.to_thread(ask_postgres, postgres.url(), *old_commit.split(";"))
+    await client.ok("stats")
+    assert (await client.add("b.md"))["revision"] == 3
