@@ -1,6 +1,7 @@
 """Every setting, with its default and its help. The variable is `MDDB_` and the name."""
 
 import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -11,6 +12,7 @@ from pydantic import (
     Field,
     NonNegativeInt,
     PositiveInt,
+    PrivateAttr,
     SecretStr,
     model_validator,
 )
@@ -61,6 +63,16 @@ def _setting(
     return field
 
 
+class _OfOwner:
+    """Marks a setting that only counts in the process that owns the database."""
+
+
+def _owner_setting(default: object, help_text: str, file_key: str) -> Any:
+    field = _setting(default, help_text, file_key)
+    field.metadata.append(_OfOwner())
+    return field
+
+
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", validate_default=True)
 
@@ -82,10 +94,10 @@ class Settings(BaseModel):
         "The folder of backups. Without it, `backups` beside the database.",
         "database.backupDir",
     )
-    deleted_retention: Duration = _setting(
+    deleted_retention: Duration = _owner_setting(
         "30d", "How long a deleted document keeps its history.", "database.deletedRetention"
     )
-    change_retention: Duration = _setting(
+    change_retention: Duration = _owner_setting(
         "30d", "How long the change log keeps a change.", "database.changeRetention"
     )
     watch: NamedFolders = _setting(
@@ -282,12 +294,12 @@ class Settings(BaseModel):
         "ip", "What counts as one client: `ip`, `api_key` or `session`.", "mcp.rateLimit.by"
     )
 
-    outbound_allow_private: bool = _setting(
+    outbound_allow_private: bool = _owner_setting(
         False,
         "Let webhooks, callbacks and `import-url` reach private and loopback addresses.",
         "outbound.allowPrivate",
     )
-    outbound_allowlist: Annotated[tuple[str, ...], CommaSeparated] = _setting(
+    outbound_allowlist: Annotated[tuple[str, ...], CommaSeparated] = _owner_setting(
         (), "Hosts that they may reach at any address.", "outbound.allowlist"
     )
     sse_enabled: bool = _setting(True, "Serve `/v1/events`.", "sse.enabled")
@@ -296,55 +308,63 @@ class Settings(BaseModel):
     )
     sse_max_per_ip: PositiveInt = _setting(5, "Those from one address.", "sse.maxPerIP")
     sse_heartbeat: Timeout = _setting("30s", "How long a stream may be silent.", "sse.heartbeat")
-    max_webhooks: PositiveInt = _setting(100, "Webhooks in the database.", "limits.webhooks")
-    webhook_delivery: bool = _setting(
+    max_webhooks: PositiveInt = _owner_setting(100, "Webhooks in the database.", "limits.webhooks")
+    webhook_delivery: bool = _owner_setting(
         True, "Off holds every event back, as a copy of a database should.", "webhooks.delivery"
     )
-    webhook_timeout: Timeout = _setting(
+    webhook_timeout: Timeout = _owner_setting(
         "10s", "How long a webhook's receiver has to answer.", "webhooks.timeout"
     )
-    webhook_backoff: Timeout = _setting(
+    webhook_backoff: Timeout = _owner_setting(
         "1s", "The wait after a failed delivery. It doubles, up to 5 minutes.", "webhooks.backoff"
     )
 
-    fts_default_lang: Annotated[str, Field(max_length=16)] = _setting(
+    fts_default_lang: Annotated[str, Field(max_length=16)] = _owner_setting(
         "en",
         "The language of a document that names none, and the stemmer for unknown languages.",
         "fts.defaultLang",
     )
-    fts_stemming: bool = _setting(True, "Match other forms of a word.", "fts.stemmingEnabled")
-    fts_synonyms: bool = _setting(True, "Match the synonyms of a word.", "fts.synonymsEnabled")
-    fts_timeout: Timeout = _setting("5s", "How long one search may run.", "fts.timeout")
-    search_stats: bool = _setting(True, "Add `searchStats` to REST's results.", "fts.searchStats")
-
-    embedding_provider: Literal["none", "local", "openai", "ollama", "voyage", "cohere"] = _setting(
-        "none",
-        "Who embeds text, for search by meaning: `local`, which needs no account, `openai`, "
-        "`ollama`, `voyage` or `cohere`.",
-        "embedding.provider",
+    fts_stemming: bool = _owner_setting(True, "Match other forms of a word.", "fts.stemmingEnabled")
+    fts_synonyms: bool = _owner_setting(
+        True, "Match the synonyms of a word.", "fts.synonymsEnabled"
     )
-    embedding_model: str | None = _setting(
+    fts_timeout: Timeout = _owner_setting("5s", "How long one search may run.", "fts.timeout")
+    search_stats: bool = _owner_setting(
+        True, "Add `searchStats` to REST's results.", "fts.searchStats"
+    )
+
+    embedding_provider: Literal["none", "local", "openai", "ollama", "voyage", "cohere"] = (
+        _owner_setting(
+            "none",
+            "Who embeds text, for search by meaning: `local`, which needs no account, `openai`, "
+            "`ollama`, `voyage` or `cohere`.",
+            "embedding.provider",
+        )
+    )
+    embedding_model: str | None = _owner_setting(
         None, "The model. Without it, the provider's usual one.", "embedding.model"
     )
-    embedding_api_url: str | None = _setting(
+    embedding_api_url: str | None = _owner_setting(
         None, "Replaces the provider's URL.", "embedding.apiUrl"
     )
-    embedding_api_key: SecretStr | None = _setting(None, "The provider's key.", "embedding.apiKey")
-    embedding_dimensions: Annotated[int, Field(ge=1, le=16_384)] | None = _setting(
+    embedding_api_key: SecretStr | None = _owner_setting(
+        None, "The provider's key.", "embedding.apiKey"
+    )
+    embedding_dimensions: Annotated[int, Field(ge=1, le=16_384)] | None = _owner_setting(
         None, "The length of a vector. Without it, the model's own.", "embedding.dimensions"
     )
-    embedding_max_tokens: Annotated[int, Field(ge=128, le=1_000_000)] | None = _setting(
+    embedding_max_tokens: Annotated[int, Field(ge=128, le=1_000_000)] | None = _owner_setting(
         None,
         "The most that the model takes at once, if mddbd does not know.",
         "embedding.maxTokens",
     )
-    embedding_query_prefix: str | None = _setting(
+    embedding_query_prefix: str | None = _owner_setting(
         None, "Prepended to each query. Without it, the model's own.", "embedding.queryPrefix"
     )
-    embedding_document_prefix: str | None = _setting(
+    embedding_document_prefix: str | None = _owner_setting(
         None, "Prepended to each chunk. Without it, the model's own.", "embedding.documentPrefix"
     )
-    embedding_chunk_size: Annotated[int, Field(ge=100, le=100_000)] = _setting(
+    embedding_chunk_size: Annotated[int, Field(ge=100, le=100_000)] = _owner_setting(
         1500, "The most bytes of text in one chunk.", "embedding.chunkSize"
     )
 
@@ -386,26 +406,26 @@ class Settings(BaseModel):
     max_upload_parts: PositiveInt = _setting(
         1000, "The files and fields of one upload.", "limits.uploadParts"
     )
-    convert_timeout: Timeout = _setting(
+    convert_timeout: Timeout = _owner_setting(
         "60s", "How long one file may take to be converted to Markdown.", "convert.timeout"
     )
-    convert_memory_bytes: Annotated[int, Field(ge=128 * _MIB)] = _setting(
+    convert_memory_bytes: Annotated[int, Field(ge=128 * _MIB)] = _owner_setting(
         1024 * _MIB,
         "The memory of a process that converts a file, on Linux.",
         "convert.memoryBytes",
     )
-    convert_processes: PositiveInt = _setting(
+    convert_processes: PositiveInt = _owner_setting(
         2, "How many files are converted at once.", "convert.processes"
     )
-    max_queued_conversions: NonNegativeInt = _setting(
+    max_queued_conversions: NonNegativeInt = _owner_setting(
         32,
         "How many more files may be waiting for that, or being fetched.",
         "limits.queuedConversions",
     )
-    fetch_timeout: Timeout = _setting(
+    fetch_timeout: Timeout = _owner_setting(
         "30s", "How long `import-url` may take to fetch a file.", "limits.fetchTimeout"
     )
-    max_fetch_bytes: PositiveInt = _setting(
+    max_fetch_bytes: PositiveInt = _owner_setting(
         32 * _MIB, "A file that `import-url` fetches, after decompression.", "limits.fetchBytes"
     )
     max_json_depth: Annotated[int, Field(ge=8, le=200)] = _setting(
@@ -414,31 +434,35 @@ class Settings(BaseModel):
     max_json_values: PositiveInt = _setting(
         1_000_000, "How many values a request's JSON may hold.", "limits.jsonValues"
     )
-    max_document_bytes: PositiveInt = _setting(
+    max_document_bytes: PositiveInt = _owner_setting(
         16 * _MIB, "One document's text.", "limits.documentBytes"
     )
-    max_front_matter_bytes: PositiveInt = _setting(
+    max_front_matter_bytes: PositiveInt = _owner_setting(
         256 * _KIB, "One document's front matter, and its meta.", "limits.frontMatterBytes"
     )
-    max_batch_documents: PositiveInt = _setting(
+    max_batch_documents: PositiveInt = _owner_setting(
         10_000, "Documents in one batch.", "limits.batchDocuments"
     )
-    max_query_bytes: PositiveInt = _setting(16 * _KIB, "One search's query.", "limits.queryBytes")
-    max_page_size: Annotated[int, Field(ge=LARGEST_DEFAULT_PAGE)] = _setting(
+    max_query_bytes: PositiveInt = _owner_setting(
+        16 * _KIB, "One search's query.", "limits.queryBytes"
+    )
+    max_page_size: Annotated[int, Field(ge=LARGEST_DEFAULT_PAGE)] = _owner_setting(
         1000, f"Results in one page. At least {LARGEST_DEFAULT_PAGE}.", "limits.pageSize"
     )
-    max_page_bytes: PositiveInt = _setting(
+    max_page_bytes: PositiveInt = _owner_setting(
         128 * _MIB, "The text of all the documents in one page.", "limits.pageBytes"
     )
-    max_queued_writes: PositiveInt = _setting(
+    max_queued_writes: PositiveInt = _owner_setting(
         50_000, "Writes waiting for their commit.", "limits.queuedWrites"
     )
-    max_queued_bytes: PositiveInt = _setting(
+    max_queued_bytes: PositiveInt = _owner_setting(
         256 * _MIB, "The text of the writes waiting for their commit.", "limits.queuedBytes"
     )
-    max_stored_tasks: PositiveInt = _setting(
+    max_stored_tasks: PositiveInt = _owner_setting(
         10_000, "Tasks and jobs in the database, running or finished.", "limits.storedTasks"
     )
+
+    _private_copy: Path | None = PrivateAttr(None)
 
     @model_validator(mode="after")
     def _check_auth(self) -> Self:
@@ -449,6 +473,12 @@ class Settings(BaseModel):
         if self.mcp_api_keys and not self.mcp_api_key_enabled:
             raise ValueError("MDDB_MCP_API_KEYS closes nothing without MDDB_MCP_API_KEY_ENABLED")
         return self
+
+    def on_private_copy(self, copy: Path, changes: Mapping[str, object]) -> Self:
+        """Return changed settings that open `copy`, and still show the database's own name."""
+        settings = self.model_copy(update=changes)
+        settings._private_copy = copy
+        return settings
 
     @property
     def postgres_url(self) -> str | None:
@@ -464,7 +494,7 @@ class Settings(BaseModel):
     def local_path(self) -> Path:
         """The name beside which the lock, socket and index are. No two databases share one."""
         if not self.postgres_url:
-            return self.path
+            return self._private_copy or self.path
         digest = hashlib.sha256(self.database_name.encode()).hexdigest()[:8]
         return self.path.with_name(f"{self.path.name}.postgres-{digest}")
 
@@ -497,6 +527,15 @@ def variable_of(setting: str) -> str:
 
 def names_of(setting: str) -> Names:
     return next(each for each in Settings.model_fields[setting].metadata if isinstance(each, Names))
+
+
+def is_of_owner(setting: str) -> bool:
+    """Whether the value of the process that owns the database is in force for all the others."""
+    return any(isinstance(mark, _OfOwner) for mark in Settings.model_fields[setting].metadata)
+
+
+def is_secret(setting: str) -> bool:
+    return SecretStr.__name__ in str(Settings.model_fields[setting].annotation)
 
 
 def _with_port(address: ListenAddress, port: int | None) -> ListenAddress:

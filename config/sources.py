@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import yaml
-from pydantic import SecretStr, ValidationError
+from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from config.settings import Settings, names_of, variable_of
+from config.settings import Settings, is_secret, names_of, variable_of
 
 FILE_VARIABLE = "MDDB_CONFIG"
 
@@ -130,7 +130,7 @@ def _explain(fault: ErrorDetails, given: Mapping[str, _Given]) -> str:
         return rule
     setting = str(fault["loc"][0])
     value, source = given[setting]
-    if SecretStr.__name__ in str(Settings.model_fields[setting].annotation):
+    if is_secret(setting):
         return f"{source} is not valid: {rule}"
     shown = ", ".join(map(repr, value)) if value and isinstance(value, list) else repr(value)
     return f"{source} is {shown}, and {rule}"

@@ -8,6 +8,8 @@ except ImportError:
         "(https://learn.microsoft.com/windows/wsl/install) or in Docker."
     ) from None
 
+from functools import partial
+
 import click
 
 from mddbd import __version__
@@ -36,12 +38,12 @@ def main(context: click.Context) -> None:
     if context.invoked_subcommand is None:
         settings = settings_of(context)
         if settings.mcp_stdio:
-            serve(serve_on_stdio(settings))
+            serve(settings, serve_on_stdio)
         else:
             # Imported late: a command or a stdio server has no use for REST and its metrics.
             from mddbd.daemon import serve_ports
 
-            serve(serve_ports(settings, announce=click.echo))
+            serve(settings, partial(serve_ports, announce=click.echo))
 
 
 @main.command()
@@ -49,7 +51,7 @@ def main(context: click.Context) -> None:
 @click.pass_context
 def stdio(context: click.Context) -> None:
     """Serve MCP on stdin and stdout, and open no port."""
-    serve(serve_on_stdio(settings_of(context).model_copy(update={"mcp_stdio": True})))
+    serve(settings_of(context).model_copy(update={"mcp_stdio": True}), serve_on_stdio)
 
 
 main.add_command(import_command)

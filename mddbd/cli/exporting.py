@@ -18,7 +18,7 @@ from mddbd.exporting import Exporter
 from mddbd.operations.operation import Caller, Database, Result
 from mddbd.operations.transfer.exports import Export, export_documents
 from storage.backup.files import sync
-from storage.engines.ownership import beside
+from storage.engines.ownership import SIDE_SUFFIXES, beside, is_backup
 from storage.engines.permissions import copy_access, private_opener
 from storage.errors import NotFound
 from storage.files import fsync
@@ -105,8 +105,12 @@ def _filter_of(pairs: tuple[str, ...]) -> dict[str, list[str]]:
 
 def _check_target(file: Path, settings: Settings, *, force: bool) -> None:
     name, real = printable(str(file)), file.resolve()
-    if real in [beside(settings.path, suffix) for suffix in ("", "-wal", "-shm", ".lock")]:
+    if real in [beside(settings.path, suffix) for suffix in ("", *SIDE_SUFFIXES)]:
         raise click.ClickException(f"{name} belongs to the database: choose another name")
+    if is_backup(real):
+        raise click.ClickException(
+            f"{name} is a backup, which is never replaced: name another file"
+        )
     if not real.parent.is_dir():
         raise click.ClickException(f"there is no folder for {name}")
     if file.exists() and not file.is_file():

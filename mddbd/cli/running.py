@@ -1,36 +1,45 @@
 """Running a command's work: its event loop, its signals and its errors."""
 
 import asyncio
+import logging
 import signal
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
+from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
 
 import click
 
 from config.settings import Settings
 from config.sources import BadSettings
-from mddbd.cli.terminal import printable, warn
+from mddbd.cli.terminal import printable
 from mddbd.database.shared import SharedDatabase
 from mddbd.operations.arguments import Dialect, validate
 from mddbd.operations.collections.folders import bind_as_set, wait_for_folders
 from mddbd.operations.operation import Caller, Database, Nothing, Operation, RequestT, ResultT
 from mddbd.service.tuning import tune_process
 from storage.backup.folder import BackupFolder
-from storage.backup.viewing import is_backup, view_of
+from storage.backup.viewing import view_of
+from storage.engines.ownership import IsBackup, is_backup
 from storage.errors import Failure
+
+logger = logging.getLogger(__name__)
 
 _Result = TypeVar("_Result")
 
 _FLAGS = Dialect(spell=lambda name: name.replace("_", "-"))
-_CALLING_NOBODY: dict[str, object] = {"watch": {}, "embedding_provider": "none"}
+_FOR_A_BACKUP: dict[str, object] = {"watch": {}, "embedding_provider": "none"}
 
 
-def serve(server: Coroutine[Any, Any, None]) -> None:
+def serve(settings: Settings, server: Callable[[Settings], Awaitable[None]]) -> None:
     """Run a server, for which a signal is the usual way to end."""
+
+    async def open_and_serve() -> None:
+        async with _sparing_backups(settings, only_reads=settings.is_read_only) as effective:
+            await server(effective)
+
     tune_process()
     with suppress(asyncio.CancelledError):
-        _run(server)
+        _run(open_and_serve())
 
 
 def with_database(
@@ -50,16 +59,28 @@ def with_database(
                 await database.call(wait_for_folders, Nothing(), caller)
             return await work(database, caller)
 
-    async def work_on_a_view() -> _Result:
-        folder = BackupFolder(settings.path, settings.backup_dir).path
-        async with view_of(settings.path) as view:
-            warn(f"{settings.path} is a backup, so this is as it was made, and follows no folder")
-            changes = {"path": view, "backup_dir": folder} | _CALLING_NOBODY
-            return await open_and_work(settings.model_copy(update=changes))
+    async def work_sparing_backups() -> _Result:
+        async with _sparing_backups(settings, only_reads=only_reads) as effective:
+            return await open_and_work(effective)
 
-    if only_reads and not settings.database_url and is_backup(settings.path):
-        return run(work_on_a_view())
-    return run(open_and_work(settings))
+    return run(work_sparing_backups())
+
+
+@asynccontextmanager
+async def _sparing_backups(settings: Settings, *, only_reads: bool) -> AsyncIterator[Settings]:
+    """Yield the settings to run with. A backup is read from a private copy, and never written."""
+    if settings.database_url or not is_backup(settings.path):
+        yield settings
+        return
+    if not only_reads:
+        raise IsBackup(settings.path)
+    folder = BackupFolder(settings.path, settings.backup_dir).path
+    async with view_of(settings.path) as view:
+        logger.warning(
+            "%s is a backup: a temporary copy is read, which follows no folder and embeds nothing",
+            settings.path,
+        )
+        yield settings.on_private_copy(view, _FOR_A_BACKUP | {"backup_dir": folder})
 
 
 def call(settings: Settings, operation: Operation[RequestT, ResultT], request: RequestT) -> ResultT:

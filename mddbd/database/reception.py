@@ -3,7 +3,6 @@
 import asyncio
 import socket
 import sys
-import tempfile
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager, nullcontext
 from pathlib import Path
@@ -17,6 +16,7 @@ from mddbd.operations.operation import Database
 from mddbd.operations.registry import OPERATIONS
 from mddbd.service.listening import serving
 from storage.errors import Failure, Unavailable
+from storage.temporary import SOCKET_PATH_BYTES, temporary_folder
 
 
 class _Reception:
@@ -96,7 +96,7 @@ def _private_socket(path: Path) -> Iterator[socket.socket]:
             listener.bind(str(path))
         except OSError:
             # A socket's path must be short, and some shared folders cannot hold one at all.
-            elsewhere = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "mddbd.sock"
+            elsewhere = Path(stack.enter_context(temporary_folder(SOCKET_PATH_BYTES)), "mddbd.sock")
             listener.bind(str(elsewhere))
             path.symlink_to(elsewhere)
         path.chmod(0o600)  # Nobody can connect yet, since it is not listening.

@@ -2,14 +2,17 @@
 
 import asyncio
 import logging
+import os
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, nullcontext, suppress
 from dataclasses import replace
 from typing import Self
+from urllib.parse import quote
 
-from config.settings import Settings, variable_of
+from config.settings import Settings
 from mddbd.database.guest import Guest, visit
+from mddbd.database.owner_settings import check_against_owner
 from mddbd.database.wire import OwnerAbsent
 from mddbd.database.yielding import Yielding
 from mddbd.operations.operation import (
@@ -20,9 +23,10 @@ from mddbd.operations.operation import (
     RequestT,
     ResultT,
 )
-from mddbd.operations.server.status import get_owner_settings, owner_settings
+from mddbd.operations.server.status import get_owner_settings
+from storage.concurrency.supervisor import Supervisor, supervise
 from storage.engines.ownership import AlreadyOwned, claiming, is_claimed, is_owned
-from storage.errors import Unavailable
+from storage.errors import Failure, Unavailable
 
 logger = logging.getLogger(__name__)
 
@@ -47,6 +51,10 @@ class SharedDatabase:
         self._must_leave = asyncio.Event()
         self._is_owning = False
         self._is_closed = False
+        self._warnings: list[str] = []
+        """About the last owner's settings, so that the same ones are not logged again."""
+        folder = settings.backup_dir
+        self._backup_folder = quote(os.fsencode(os.path.realpath(folder))) if folder else None
 
     @classmethod
     @asynccontextmanager
@@ -54,8 +62,9 @@ class SharedDatabase:
         cls, settings: Settings, *, is_daemon: bool = False, is_command: bool = False
     ) -> AsyncIterator[Self]:
         database = cls(settings, is_daemon, is_command)
-        with claiming(settings.local_path) if is_daemon else nullcontext():
-            roles = asyncio.create_task(database._take_roles())
+        claim = claiming(settings.local_path) if is_daemon else nullcontext()
+        with claim, Supervisor().as_current():
+            roles = asyncio.create_task(supervise("database ownership", database._take_roles))
             try:
                 await database._meet_the_owner()
                 yield database
@@ -75,6 +84,8 @@ class SharedDatabase:
     ) -> ResultT:
         for _ in range(int(_PATIENCE_SECONDS / _RETRY_SECONDS)):
             database = await self._database()
+            if self.is_guest and self._backup_folder:
+                caller = replace(caller, backup_folder=self._backup_folder)
             if self.is_guest and operation.writes and not caller.receipt:
                 caller = replace(caller, receipt=secrets.token_hex(16))
             try:
@@ -103,13 +114,15 @@ class SharedDatabase:
             async with asyncio.timeout(_PATIENCE_SECONDS):
                 while self._is_daemon and self._is_guest_of_no_daemon():
                     await self._has_changed.wait()
-        owner = await self.call(get_owner_settings, Nothing(), Caller("start-up", "read"))
-        for name, value in owner_settings(self._settings).items():
-            if name in self._settings.model_fields_set and value != owner.values[name]:
-                logger.warning(
-                    "%s is %s here, but the process that has %s open decides it, and has %s",
-                    *(variable_of(name), value, self._settings.database_name, owner.values[name]),
-                )
+        await self._database()
+
+    async def _check_settings(self, guest: Guest) -> None:
+        owner = await guest.call(get_owner_settings, Nothing(), Caller("start-up", "read"))
+        warnings = check_against_owner(self._settings, owner)
+        for warning in warnings:
+            if warning not in self._warnings:
+                logger.warning("%s", warning)
+        self._warnings = warnings
 
     def _is_guest_of_no_daemon(self) -> bool:
         return isinstance(self._current, Guest) and not self._current.owner_is_daemon
@@ -126,9 +139,11 @@ class SharedDatabase:
                 self._become(None)
                 await self._pause(_RETRY_SECONDS)
             except Exception as error:
+                self._become(error)
                 if self._is_closed:
                     logger.exception("%s was not closed cleanly", path)
-                self._become(error)
+                elif not isinstance(error, Failure | OSError):
+                    raise  # A bug, for the supervisor to log. Every caller gets the error too.
                 await self._pause(_REOPEN_SECONDS)
 
     async def _be_the_owner(self) -> None:
@@ -158,6 +173,8 @@ class SharedDatabase:
 
     async def _be_a_guest(self) -> None:
         async with visit(self._settings.local_path, is_daemon=self._is_daemon) as guest:
+            if guest.owner_is_daemon or not self._is_daemon:  # Any other owner is about to leave.
+                await self._check_settings(guest)
             self._become(guest)
             try:
                 await guest.until_the_owner_goes()

@@ -5,11 +5,11 @@ ordered as any write is, and no connection, lock or reader has to be let go.
 """
 
 import asyncio
-from collections.abc import Awaitable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from storage.backup import copies, files, tables
 from storage.backup.folder import Backup, BackupFolder
@@ -25,6 +25,8 @@ from storage.writing.topics import Topic
 
 _HEARTBEAT_SECONDS = 5
 
+_Result = TypeVar("_Result")
+
 
 class Restored(NamedTuple):
     kept: Backup
@@ -34,6 +36,8 @@ class Restored(NamedTuple):
 
 
 class Backups:
+    """Each public method takes a `folder` that replaces the store's own backup folder."""
+
     def __init__(self, path: Path, engine: Engine, writer: Writer, options: StoreOptions) -> None:
         self._path = path
         self._engine = engine
@@ -42,29 +46,29 @@ class Backups:
         self._folder = BackupFolder(path, options.backup_folder)
         self._is_busy = False
 
-    async def every(self) -> list[Backup]:
-        with self._explaining():
-            return await asyncio.to_thread(self._folder.every)
+    async def every(self, *, folder: Path | None = None) -> list[Backup]:
+        return await self._in_folder(folder, BackupFolder.every)
 
-    async def find(self, name: str) -> Backup:
-        with self._explaining():
-            return await asyncio.to_thread(self._folder.find, name)
+    async def find(self, name: str, *, folder: Path | None = None) -> Backup:
+        return await self._in_folder(folder, lambda backups: backups.find(name))
 
-    async def create(self, name: str | None = None) -> Backup:
+    async def create(self, name: str | None = None, *, folder: Path | None = None) -> Backup:
         """Writes go on meanwhile. The backup has every one that was acknowledged before."""
-        with self._alone(), self._explaining():
+        with self._alone():
             if name is None:
-                return await copies.save(self._engine, await self._vacancy_for("backup"))
-            return await copies.save(
-                self._engine, await asyncio.to_thread(self._folder.vacancy, name)
-            )
+                target = await self._vacancy_for("backup", folder)
+            else:
+                target = await self._in_folder(folder, lambda backups: backups.vacancy(name))
+            return await copies.save(self._engine, target)
 
-    async def restore(self, name: str, *, with_accounts: bool = False) -> Restored:
+    async def restore(
+        self, name: str, *, with_accounts: bool = False, folder: Path | None = None
+    ) -> Restored:
         """Reads go on meanwhile. Writes wait from when the backup is found sound."""
 
         async def swap(backup: Snapshot, pour: Pour, transaction: Transaction) -> Restored:
             # Not thorough, since a text that has gone bad may be the reason for the restore.
-            target = await self._vacancy_for("before-restore")
+            target = await self._vacancy_for("before-restore", folder)
             saving = copies.save(self._engine, target, is_thorough=False)
             kept = await _keeping_alive(transaction, saving)
             await tables.swap(
@@ -80,7 +84,8 @@ class Backups:
                 return await self._writer.run(partial(swap, backup, pour))
 
         with self._alone():
-            async with copies.staged((await self.find(name)).path, self._path) as copy:
+            source = await self.find(name, folder=folder)
+            async with copies.staged(source.path, self._path) as copy:
                 async with self._engine.frozen() as live:
                     if damage := await damage_in(live):  # Writing to it could not be trusted.
                         raise self._engine.damaged(damage)
@@ -90,8 +95,21 @@ class Backups:
         for folder in (self._folder.path, copies.staging_folder(self._path)):
             await asyncio.to_thread(files.clear_scratch, folder)
 
-    async def _vacancy_for(self, kind: str) -> Path:
-        return await asyncio.to_thread(self._folder.vacancy_like, f"{kind}-{int(self._clock())}")
+    async def _vacancy_for(self, kind: str, folder: Path | None) -> Path:
+        stem = f"{kind}-{int(self._clock())}"
+        return await self._in_folder(folder, lambda backups: backups.vacancy_like(stem))
+
+    async def _in_folder(
+        self, folder: Path | None, action: Callable[[BackupFolder], _Result]
+    ) -> _Result:
+        def act() -> _Result:
+            return action(BackupFolder(self._path, folder) if folder else self._folder)
+
+        try:
+            return await asyncio.to_thread(act)
+        except OSError as error:
+            shown = f"{str(folder or self._folder.path)!r} (MDDB_BACKUP_DIR)"
+            raise Unavailable(f"cannot read the folder {shown}: {error.strerror}") from error
 
     @contextmanager
     def _alone(self) -> Iterator[None]:
@@ -102,14 +120,6 @@ class Backups:
             yield
         finally:
             self._is_busy = False
-
-    @contextmanager
-    def _explaining(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            folder = f"{str(self._folder.path)!r} (MDDB_BACKUP_DIR)"
-            raise Unavailable(f"cannot read the folder {folder}: {error.strerror}") from error
 
 
 async def _keeping_alive(transaction: Transaction, work: Awaitable[Backup]) -> Backup:

@@ -4,18 +4,22 @@ import asyncio
 import hashlib
 import marshal
 import secrets
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import aclosing
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from contextlib import aclosing, asynccontextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 from storage.checks.invariants import breaches_in, damage_in
+from storage.concurrency.finishing import to_the_end
 from storage.copying.ends import Place, open_source, open_target
+from storage.engines import sqlite
 from storage.engines.bulk import Columns, Destination, load_all, quoted
 from storage.engines.engine import Reader, Row, Snapshot
+from storage.engines.permissions import create_private
 from storage.engines.schema import MIGRATIONS
 from storage.engines.sqlite import columns_after
 from storage.errors import Conflict, Invalid, Unavailable
+from storage.temporary import SQLITE_PATH_BYTES, temporary_folder
 
 _COUNTERS = ("store", "topics")
 """A database that has rows only here is empty."""
@@ -34,8 +38,7 @@ class Copied(NamedTuple):
 async def copy(
     source: Place, target: Place, progress: Callable[[float], None] = lambda share: None
 ) -> Copied:
-    async with open_source(source) as (snapshot, is_in_use):
-        await _check_source(snapshot)
+    async with open_source(source) as (original, is_in_use), _migrated(original) as snapshot:
         columns, warnings = await columns_after(MIGRATIONS), []
         if is_in_use:
             warnings.append(
@@ -48,10 +51,7 @@ async def copy(
                 warnings += await _bindings_left(snapshot)
             rows = await _counts_in(snapshot, columns)
             count = _counting(3 * sum(rows.values()), progress)  # Loaded, and read back twice.
-            for table, names in columns.items():
-                await destination.execute(f"DELETE FROM {table}")
-                batches = snapshot.batches(table, quoted(names))
-                await load_all(batches, destination, table, names, count)
+            await _load(snapshot, destination, columns, count)
             await _verify(snapshot, destination, columns, rows, count)
             warnings += await _mendable_faults_in(destination)
             # From here the two go their own ways, so no index of one may pass for the other's.
@@ -59,12 +59,41 @@ async def copy(
     return Copied(rows, warnings)
 
 
+@asynccontextmanager
+async def _migrated(source: Snapshot) -> AsyncIterator[Snapshot]:
+    """Check the source, and yield it in the current format: if need be, as a temporary copy."""
+    await _check_source(source)
+    if (version := await source.format()) == len(MIGRATIONS):
+        yield source
+        return
+    columns = await columns_after(MIGRATIONS[:version])
+    scratch = temporary_folder(SQLITE_PATH_BYTES)
+    try:
+        create_private(path := Path(scratch.name, "source.db"))
+        async with sqlite.connected(path, writes=True) as staged:
+            async with staged.transaction():
+                await sqlite.apply_migrations(staged, 0, version)
+                await _load(source, staged, columns)
+                await _verify(source, staged, columns, await _counts_in(source, columns))
+                await sqlite.apply_migrations(staged, version)
+            yield staged
+    finally:
+        await to_the_end(asyncio.to_thread(scratch.cleanup))
+
+
+async def _load(
+    source: Snapshot, target: Destination, columns: Columns, count: _Count = lambda rows: None
+) -> None:
+    for table, names in columns.items():
+        await target.execute(f"DELETE FROM {table}")
+        await load_all(source.batches(table, quoted(names)), target, table, names, count)
+
+
 async def _check_source(source: Snapshot) -> None:
     if not (version := await source.format()):
         raise Invalid("the source holds no database of mddbd")
-    if version != len(MIGRATIONS):
-        way_out = "upgrade mddbd" if version > len(MIGRATIONS) else "serve it once, to migrate it"
-        raise Invalid(f"the source is in format {version}, and not {len(MIGRATIONS)}: {way_out}")
+    if version > len(MIGRATIONS):
+        raise Invalid(f"the source is in format {version}, of a newer release: upgrade mddbd")
     if damage := await damage_in(source):
         raise Invalid(f"the source is damaged ({damage}): copy a backup of it")
 
@@ -104,7 +133,11 @@ def _counting(total: int, progress: Callable[[float], None]) -> _Count:
 
 
 async def _verify(
-    source: Snapshot, target: Snapshot, columns: Columns, rows: dict[str, int], count: _Count
+    source: Snapshot,
+    target: Snapshot,
+    columns: Columns,
+    rows: dict[str, int],
+    count: _Count = lambda rows: None,
 ) -> None:
     arrived = await _counts_in(target, columns)
     for table, names in columns.items():

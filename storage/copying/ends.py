@@ -10,7 +10,7 @@ from storage.backup import files
 from storage.engines import sqlite
 from storage.engines.bulk import Destination, Source
 from storage.engines.opening import require_the_extra
-from storage.engines.ownership import AlreadyOwned, beside, owning
+from storage.engines.ownership import AlreadyOwned, beside, is_backup, owning
 from storage.errors import Conflict, NotFound
 
 Place = Path | str
@@ -41,13 +41,15 @@ async def _source_file(path: Path) -> AsyncIterator[Source]:
     if not await asyncio.to_thread(os.path.isfile, path):
         raise NotFound(f"there is no database at {path}")
     with _alone(path, "stop that mddbd, or run `mddbd backup` and copy the backup"):
-        async with sqlite.frozen(path) as snapshot:
+        async with sqlite.frozen_at_rest(path) as snapshot:
             await sqlite.format_of(snapshot, path)
             yield Source(snapshot, is_in_use=False)
 
 
 @asynccontextmanager
 async def _target_file(path: Path) -> AsyncIterator[Destination]:
+    if await asyncio.to_thread(is_backup, path):
+        raise Conflict(f"the target {path} is a backup, which is never changed: name a new file")
     with _alone(path, "stop that mddbd first"):
         if await asyncio.to_thread(_is_there, path):
             async with _filling(path) as target:
@@ -67,8 +69,9 @@ async def _filling(path: Path) -> AsyncIterator[Destination]:
     async with sqlite.connected(path, writes=True) as database:
         version = await sqlite.format_of(database, path)
         await asyncio.to_thread(sqlite.restrict_files, path)
-        await sqlite.migrate(database, version)
+        # One transaction, so that a target that is refused keeps its format.
         async with database.transaction():
+            await sqlite.apply_migrations(database, version)
             yield database
         await sqlite.put_in_service(database)
 
@@ -88,7 +91,7 @@ def _is_there(path: Path) -> bool:
 def _alone(path: Path, way_out: str) -> Iterator[None]:
     """Makes no lock file, since a backup's folder may be read-only, and lists what it holds."""
     with ExitStack() as stack:
-        if beside(path, ".lock").exists():
+        if beside(path, ".lock").exists() and not is_backup(path):
             try:
                 stack.enter_context(owning(path))
             except AlreadyOwned as owned:

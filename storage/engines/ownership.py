@@ -1,10 +1,10 @@
-"""One process at a time owns a database file, and alone opens it."""
+"""One process at a time owns a database file, and alone opens it. No process owns a backup."""
 
 import fcntl
 import glob
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -14,9 +14,55 @@ from storage.errors import Unavailable
 SIDE_SUFFIXES = ("-wal", "-shm", "-journal", ".lock", ".claim", ".presence")
 """Of the files beside a database that are held open while it is."""
 
+APPLICATION_ID = int.from_bytes(b"mddb")
+
+# Fields of the file header: https://sqlite.org/fileformat2.html#the_database_header
+_MAGIC = b"SQLite format 3\0"
+_JOURNAL_MODE_FIELD = slice(18, 20)
+_APPLICATION_ID_FIELD = slice(68, 72)
+_ROLLBACK_JOURNAL = b"\1\1"
+
+_OWNED: set[Path] = set()
+"""The databases that this process owns."""
+
 
 class AlreadyOwned(Unavailable):
     """Another process has the database open."""
+
+
+class IsBackup(Unavailable):
+    """The file is a backup, and was about to be opened for writing."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(
+            f"{path} is a backup, which mddbd never changes. Serve it with --mode read, or make a "
+            "live database from it with `mddbd copy BACKUP NEW`. If the live database is to have "
+            "this name, rename the backup first"
+        )
+
+
+def is_backup(path: Path) -> bool:
+    """Whether the file is an mddbd backup. Blocks.
+
+    A live database is always in WAL mode and a backup never is, as their headers record.
+    """
+    # Reading a database that this process has open would drop SQLite's locks on it.
+    for owned in tuple(_OWNED):
+        with suppress(OSError):
+            if owned.samefile(path):
+                return False
+    try:
+        if not path.is_file():
+            return False
+        with path.open("rb") as file:
+            header = file.read(_APPLICATION_ID_FIELD.stop)
+    except OSError:
+        return False
+    return (
+        header.startswith(_MAGIC)
+        and header[_JOURNAL_MODE_FIELD] == _ROLLBACK_JOURNAL
+        and int.from_bytes(header[_APPLICATION_ID_FIELD]) == APPLICATION_ID
+    )
 
 
 def beside(database: Path, suffix: str) -> Path:
@@ -27,10 +73,17 @@ def beside(database: Path, suffix: str) -> Path:
 
 @contextmanager
 def owning(database: Path) -> Iterator[None]:
-    """Hold the database's lock. The system releases it if the process dies."""
+    """Hold the database's lock. The system releases it if the process dies.
+
+    Raises `AlreadyOwned` or `IsBackup`.
+    """
     with _locked(database):
         _restrict_side_files(database)
-        yield
+        _OWNED.add(real := beside(database, ""))
+        try:
+            yield
+        finally:
+            _OWNED.discard(real)
 
 
 def is_owned(database: Path) -> bool:
@@ -85,6 +138,8 @@ def _restrict_side_files(database: Path) -> None:
 def _lock_file(database: Path, suffix: str) -> IO[str]:
     if os.path.isdir(database):  # noqa: PTH112 - unlike pathlib, it never raises
         raise Unavailable(f"{database} is a folder: the database's path must name a file")
+    if is_backup(database):
+        raise IsBackup(database)
     path = beside(database, suffix)
     try:
         make_private_folder(path.parent)

@@ -18,13 +18,11 @@ import aiosqlite
 
 from storage.engines.bulk import BATCH_ROWS, batches_by_size, quoted
 from storage.engines.engine import Parameters, Pour, Row, Transaction, marks
-from storage.engines.ownership import beside
+from storage.engines.ownership import APPLICATION_ID, beside, is_backup
 from storage.engines.permissions import create_private, remove_world_access
 from storage.engines.schema import MIGRATIONS, Migration, for_sqlite
 from storage.errors import Unavailable
 from storage.files import digest_of
-
-APPLICATION_ID = int.from_bytes(b"mddb")
 
 _READERS = 4
 _LENGTHS = {"BLOB": 'length("{}")', "TEXT": 'length(CAST("{}" AS BLOB))'}
@@ -235,16 +233,10 @@ async def connected(path: Path, *, writes: bool = False) -> AsyncIterator[Connec
 
     On the live database it must only read, since a second writer or checkpointer is not safe.
     """
-    with _explaining_failure(path):
-        async with _connect(f"{uri_of(path)}?mode={'rw' if writes else 'ro'}") as connection:
-            await connection.create_function("digest_of", 1, digest_of, deterministic=True)
-            try:
-                if writes:
-                    await _make_durable(Connection(connection))
-                yield Connection(connection)
-            except asyncio.CancelledError:
-                await connection.interrupt()
-                raise
+    async with _cancellable(path, "mode=rw" if writes else "mode=ro") as connection:
+        if writes:
+            await _make_durable(connection)
+        yield connection
 
 
 @asynccontextmanager
@@ -253,6 +245,33 @@ async def frozen(path: Path) -> AsyncIterator[Connection]:
     async with connected(path) as connection:
         await connection.execute("BEGIN")
         yield connection
+
+
+@asynccontextmanager
+async def frozen_at_rest(path: Path) -> AsyncIterator[Connection]:
+    """A snapshot of a backup, or of a database that no mddbd has open. It leaves no file behind."""
+    if await asyncio.to_thread(is_backup, path):
+        options = "mode=ro&immutable=1"  # A WAL beside it would be another database's.
+    elif await asyncio.to_thread(beside(path, "-wal").exists):
+        options = "mode=ro"  # Closing a writable connection would checkpoint it.
+    else:
+        options = "mode=rw"  # A read-only connection creates the WAL, and cannot delete it.
+    async with _cancellable(path, options) as connection:
+        await connection.execute("PRAGMA query_only = ON")
+        await connection.execute("BEGIN")
+        yield connection
+
+
+@asynccontextmanager
+async def _cancellable(path: Path, options: str) -> AsyncIterator[Connection]:
+    with _explaining_failure(path):
+        async with _connect(f"{uri_of(path)}?{options}") as connection:
+            await connection.create_function("digest_of", 1, digest_of, deterministic=True)
+            try:
+                yield Connection(connection)
+            except asyncio.CancelledError:
+                await connection.interrupt()
+                raise
 
 
 async def pour_from_other(transaction: Transaction, table: str, values: Mapping[str, str]) -> None:
@@ -318,10 +337,17 @@ async def migrate(connection: Connection, version: int) -> None:
             # A read-only file refuses this now, not later. A full disk lets it by, and can be read.
             await connection.execute("UPDATE store SET head = head WHERE FALSE")
             return
-        for statement in for_sqlite(MIGRATIONS[version:]):
-            await connection.execute(statement)
-        await connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-        await connection.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+        await apply_migrations(connection, version)
+
+
+async def apply_migrations(
+    transaction: Transaction, version: int, until: int = len(MIGRATIONS)
+) -> None:
+    """Take the tables from one format to a later one, within the caller's transaction."""
+    for statement in for_sqlite(MIGRATIONS[version:until]):
+        await transaction.execute(statement)
+    await transaction.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+    await transaction.execute(f"PRAGMA user_version = {until}")
 
 
 async def put_in_service(connection: Connection) -> None:

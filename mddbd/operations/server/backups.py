@@ -1,6 +1,9 @@
 """Backing up the database, and restoring it."""
 
+import os
+from pathlib import Path
 from typing import Annotated
+from urllib.parse import unquote_to_bytes
 
 from pydantic import Field, create_model
 
@@ -60,27 +63,27 @@ class Restored(Result):
 @operation(Access.ADMIN, repeatable=False)
 async def create_backup(request: CreateBackup, scope: Scope) -> BackupView:
     """Make a checked copy of the whole database in the backup folder, while writes go on."""
-    return _view(await scope.store.backups.create(request.to))
+    return _view(await scope.store.backups.create(request.to, folder=_folder(scope)))
 
 
 @operation(Access.ADMIN, writes=False)
 async def list_backups(request: ListBackups, scope: Scope) -> BackupList:
     """List the files in the backup folder, newest first."""
     check_page_size(request.limit, scope)
-    return page_of(await scope.store.backups.every(), request)
+    return page_of(await scope.store.backups.every(folder=_folder(scope)), request)
 
 
 @operation(Access.ADMIN, writes=False)
 async def preview_restore(request: RestoreBackup, scope: Scope) -> BackupView:
     """Find the backup that a restore would take."""
-    return _view(await scope.store.backups.find(request.source))
+    return _view(await scope.store.backups.find(request.source, folder=_folder(scope)))
 
 
 @operation(Access.ADMIN, repeatable=False)
 async def restore_backup(request: RestoreBackup, scope: Scope) -> Restored:
     """Replace every collection with a backup's, and keep what is replaced as another backup."""
     kept, position = await scope.store.backups.restore(
-        request.source, with_accounts=request.accounts
+        request.source, with_accounts=request.accounts, folder=_folder(scope)
     )
     await scope.index.absorb(position)
     await scope.store.folders.until_scanned()
@@ -95,6 +98,12 @@ def page_of(every: list[Backup], request: ListBackups) -> BackupList:
 def as_text(path: object) -> str:
     """A path need not be UTF-8."""
     return str(path).encode(errors="backslashreplace").decode()
+
+
+def _folder(scope: Scope) -> Path | None:
+    """Return the backup folder of the guest process that sent the call, if it has set one."""
+    quoted = scope.caller.backup_folder
+    return Path(os.fsdecode(unquote_to_bytes(quoted))) if quoted else None
 
 
 def _view(backup: Backup) -> BackupView:

@@ -1,12 +1,13 @@
 """What the database holds."""
 
+import hashlib
 import heapq
-import re
 import time
+from typing import Any
 
-from pydantic import Field
+from pydantic import Field, SecretStr
 
-from config.settings import Mode, Settings
+from config.settings import Mode, Settings, is_of_owner
 from mddbd.operations.fields import Offset
 from mddbd.operations.operation import Access, Nothing, Request, Result, Scope, operation
 from storage.collections.setups import Config
@@ -15,10 +16,6 @@ from storage.reading import reads
 
 _NAMED_FILES = 10
 _NAME_LENGTH = 200
-_OF_THE_OWNER = re.compile(
-    r"(fts|embedding|convert|webhook|outbound)_(?!api_key).*|.*_retention|search_stats"
-    r"|max_(?!body|json|upload).*"
-)
 
 
 class GetStats(Request):
@@ -26,7 +23,7 @@ class GetStats(Request):
 
 
 class OwnerSettings(Result):
-    values: dict[str, str]
+    values: dict[str, Any]
 
 
 class FolderStats(Result):
@@ -117,14 +114,27 @@ async def get_stats(request: GetStats, scope: Scope) -> Stats:
     return stats
 
 
-@operation(Access.ADMIN, writes=False)
+@operation(Access.ADMIN, writes=False, uses_store=False)
 async def get_owner_settings(request: Nothing, scope: Scope) -> OwnerSettings:
     """The settings that belong to the process that owns the database, and bind its guests."""
-    return OwnerSettings(values=owner_settings(scope.settings))
+    values = owner_settings(scope.settings)
+    for name in ("deleted_retention", "change_retention"):
+        if getattr(scope.store.options, name) != values[name]:  # This owner erases no history.
+            del values[name]
+    return OwnerSettings(values=values)
 
 
-def owner_settings(settings: Settings) -> dict[str, str]:
-    return {name: str(value) for name, value in settings if _OF_THE_OWNER.fullmatch(name)}
+def owner_settings(settings: Settings) -> dict[str, Any]:
+    """Return the settings that an owner decides, as JSON values. A secret gives its digest."""
+    return {name: _comparable(value) for name, value in settings if is_of_owner(name)}
+
+
+def _comparable(value: object) -> object:
+    if isinstance(value, SecretStr):
+        return hashlib.sha256(ascii(value.get_secret_value()).encode()).hexdigest()
+    if isinstance(value, tuple):
+        return sorted(map(_as_text, value))
+    return _as_text(value) if isinstance(value, str) else value
 
 
 def _labels(config: Config | None) -> dict[str, str | None]:

@@ -185,7 +185,7 @@ async def test_reading_a_backup_embeds_nothing(workspace, backup_of_a_folder, is
             query(
                 backup_of_a_folder,
                 "INSERT INTO embedding_configs VALUES "
-                f"('c', '', 'voyage', NULL, NULL, NULL, '{url}', NULL, 1, 0)",
+                f"('c', '', 'voyage', NULL, NULL, NULL, '{url}', NULL, 1, 0, NULL, NULL)",
             )
         search = ("search", "amber", "--db", backup_of_a_folder)
         assert (await asyncio.to_thread(workspace.json, *search, **variables))["total"] == 1
@@ -206,6 +206,5 @@ def test_a_database_made_of_a_backup_follows_its_folder(workspace, backup_of_a_f
 
 
 def test_the_side_files_of_a_backup_are_not_listed(workspace, backup_of_a_folder):
-    assert workspace.run("check", "--repair", "--db", backup_of_a_folder).returncode == 0
-    assert len(list(backup_of_a_folder.parent.iterdir())) > 1
+    workspace.write({f"backups/old.db{suffix}": "" for suffix in (".lock", ".claim", "-wal")})
     assert [each["name"] for each in workspace.json("backup", "--list")["backups"]] == ["old.db"]

@@ -1,16 +1,20 @@
 import asyncio
 import errno
 import shutil
+import sqlite3
 import stat
 import threading
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from storage.backup import files
 from storage.backup.tables import FATES
+from storage.backup.viewing import view_of
 from storage.checks import invariants
 from storage.engines import sqlite
+from storage.engines.ownership import IsBackup
 from storage.engines.schema import MIGRATIONS
 from storage.errors import Conflict, Invalid, NotFound, Overloaded, Unavailable
 from storage.log import Gap
@@ -41,8 +45,16 @@ async def test_a_backup_is_one_private_file_without_what_was_purged(store, folde
     assert list(folder.iterdir()) == [backup.path]
     assert [stat.S_IMODE(each.stat().st_mode) for each in (folder, backup.path)] == [0o700, 0o600]
     assert b"confidential" not in backup.path.read_bytes()
-    async with Store.open(backup.path) as copy:
+    async with view_of(backup.path) as view, Store.open(view) as copy:
         assert await texts_in(copy) == {"kept.md": "stays"}
+
+
+async def test_a_backup_is_never_opened_as_a_store(store, folder):
+    backup = await store.backups.create()
+    with pytest.raises(IsBackup):
+        async with Store.open(backup.path):
+            pass
+    assert list(folder.iterdir()) == [backup.path]
 
 
 async def test_a_backup_amid_writes_is_of_one_moment(store):
@@ -50,7 +62,7 @@ async def test_a_backup_amid_writes_is_of_one_moment(store):
     saving, before = asyncio.create_task(store.backups.create()), store.log.head
     while not saving.done():
         await put(store, f"{store.log.head}.md")
-    async with Store.open((await saving).path) as copy:
+    async with view_of((await saving).path) as view, Store.open(view) as copy:
         assert before <= copy.log.head == await copy.documents.count() < store.log.head
         assert await copy.checker.faults() == []
 
@@ -208,7 +220,8 @@ async def test_a_dictionary_changed_during_a_restore_agrees_with_its_table(store
 async def test_another_database_s_revisions_get_new_numbers(path, folder, is_a_copy):
     async with open_store(path) as store:
         if is_a_copy:
-            await store.backups.create("theirs.db")
+            with closing(sqlite3.connect((await store.backups.create("theirs.db")).path)) as file:
+                file.execute("PRAGMA journal_mode = WAL")  # As a live database's file has it.
     async with Store.open(folder / "theirs.db") as other:
         await put(other, "a.md", "theirs [[a]]", meta={"tag": ["x"]})
     async with open_store(path) as store:
@@ -313,5 +326,5 @@ async def test_purging_a_bad_text_lets_backups_be_made_again(store, path):
     with pytest.raises(Unavailable, match=r"bad\.md"):
         await store.backups.create()
     await store.write_one(Delete(at("bad.md"), purge=True), AUTHOR)
-    async with Store.open((await store.backups.create()).path) as copy:
+    async with view_of((await store.backups.create()).path) as view, Store.open(view) as copy:
         assert await texts_in(copy) == {"good.md": "stays"}
