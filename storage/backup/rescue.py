@@ -15,7 +15,7 @@ from storage.engines import sqlite
 from storage.engines.ownership import beside, owning
 from storage.engines.permissions import copy_access
 from storage.errors import Unavailable
-from storage.log import leap
+from storage.log import leap, new_commit_id
 from storage.options import StoreOptions
 
 
@@ -62,7 +62,9 @@ async def _leave_the_past(copy: Path, now: float) -> None:
     async with sqlite.connected(copy, writes=True) as database, database.transaction():
         for table in (*tables.tables_that_are(Fate.EMPTIED), "receipts", "tasks", "folder_outbox"):
             await database.execute(f"DELETE FROM {table}")
-        await database.execute("UPDATE store SET head = head + ?", (leap(now),))
+        await database.execute(
+            "UPDATE store SET head = head + ?, commit_id = ?", (leap(now), new_commit_id())
+        )
 
 
 async def _salvage(copy: Path, damaged: Path, with_accounts: bool) -> bool:
