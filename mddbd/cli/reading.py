@@ -1,6 +1,7 @@
 """`mddbd search` and `mddbd get`."""
 
 import asyncio
+import re
 import sys
 
 import click
@@ -15,9 +16,25 @@ from storage.errors import Indexing
 
 _MARK = "\ufdd0"  # A noncharacter, which text does not hold.
 _INDEX_POLL_SECONDS = 0.25
+_DASHED_WORD = re.compile(r'-[^\W\d]|-["(]')
 
 
-@click.command("search")
+class _SearchCommand(click.Command):
+    """Takes the `-java` of `rust -java` as part of the query, and not as four short options."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        options = [param for param in self.get_params(ctx) if isinstance(param, click.Option)]
+        names = {name for option in options for name in option.opts}
+        with_value = {name for option in options if not option.is_flag for name in option.opts}
+
+        def as_positional(previous: str, argument: str) -> str:
+            is_word = _DASHED_WORD.match(argument) and argument not in names
+            return f" {argument}" if is_word and previous not in with_value else argument
+
+        return super().parse_args(ctx, list(map(as_positional, ["", *args], args)))
+
+
+@click.command("search", cls=_SearchCommand)
 @click.argument("words", metavar="QUERY", nargs=-1, required=True)
 @click.option("--collection", help="Search only this collection.")
 @click.option("--key-prefix", help="Search only keys that start with this.")
@@ -30,12 +47,16 @@ _INDEX_POLL_SECONDS = 0.25
 def search_command(
     context: click.Context, /, words: tuple[str, ...], as_json: bool, **options: object
 ) -> None:
-    """Search the documents, and show the best passages of each hit."""
+    """Search the documents, and show the best passages of each hit.
+
+    Put -- before a query that has a long option in it, such as --dry-run.
+    """
     settings = settings_of_existing(context)
     passages = {"highlight": True, "include_content": False}
     for_people = {} if as_json else {"highlight_tag": _MARK, "max_highlights": 2}
     request = request_from(
-        FullTextSearch, {"query": " ".join(words), **options, **passages, **for_people}
+        FullTextSearch,
+        {"query": " ".join(map(str.strip, words)), **options, **passages, **for_people},
     )
 
     async def search(database: Database, caller: Caller) -> Hits:

@@ -32,3 +32,11 @@ def test_the_search_command_shows_a_correction(workspace):
     workspace.write({"notes/a.md": "replication"})
     workspace.run("import", "notes", "--collection", "notes")
     assert b"Did you mean: replication" in workspace.run("search", "replicaton").stdout
+
+
+def test_the_search_command_takes_a_dashed_word_as_part_of_the_query(workspace):
+    workspace.write({"notes/a.md": "rust", "notes/b.md": "rust and cobol", "notes/c.md": "ls -la"})
+    workspace.run("import", "notes", "--collection", "notes")
+    for query, key in [("rust -cobol", "a.md"), ("-la", "c.md")]:
+        [hit] = workspace.json("search", *query.split())["results"]
+        assert hit["document"]["key"] == key
