@@ -27,6 +27,7 @@ from config.values import (
     NamedKeys,
     Port,
     PostgresUrl,
+    Prefix,
     Timeout,
     without_credentials,
 )
@@ -358,11 +359,15 @@ class Settings(BaseModel):
         "The most that the model takes at once, if mddbd does not know.",
         "embedding.maxTokens",
     )
-    embedding_query_prefix: str | None = _owner_setting(
-        None, "Prepended to each query. Without it, the model's own.", "embedding.queryPrefix"
+    embedding_query_prefix: Prefix | None = _owner_setting(
+        None,
+        "Put before each query, or `none`. Without it, the model's own.",
+        "embedding.queryPrefix",
     )
-    embedding_document_prefix: str | None = _owner_setting(
-        None, "Prepended to each chunk. Without it, the model's own.", "embedding.documentPrefix"
+    embedding_document_prefix: Prefix | None = _owner_setting(
+        None,
+        "Put before each chunk, or `none`. Without it, the model's own.",
+        "embedding.documentPrefix",
     )
     embedding_chunk_size: Annotated[int, Field(ge=100, le=100_000)] = _owner_setting(
         1500, "The most bytes of text in one chunk.", "embedding.chunkSize"

@@ -16,6 +16,11 @@ FILE_VARIABLE = "MDDB_CONFIG"
 UNSUPPORTED_FLAGS = ("grpc-enabled", "grpc-addr", "http3-enabled", "http3-addr")
 """MDDB's deployments pass these, so they must not stop start-up."""
 
+_PREFIXES = ("embedding_query_prefix", "embedding_document_prefix")
+"""White space at the end of these is significant, and so is an empty value in the file."""
+_VERBATIM_VARIABLES = {variable_of(setting) for setting in _PREFIXES}
+_VERBATIM_FILE_KEYS = {names_of(setting).file_key for setting in _PREFIXES}
+
 # Ignoring one of these would leave open what its operator believes closed.
 _UNSUPPORTED_SAFEGUARDS = {
     "MDDB_ENCRYPTION_KEY": "encryption at rest: keep the database on an encrypted disk",
@@ -40,7 +45,7 @@ class _Given(NamedTuple):
 def load(flags: Mapping[str, object], environment: Mapping[str, str], file: Path | None) -> Loaded:
     """`flags` are named without their dashes. `file` beats the one that the environment names."""
     variables = {
-        name: value.strip()
+        name: value if name in _VERBATIM_VARIABLES else value.strip()
         for name, value in environment.items()
         if name.startswith("MDDB_") and value.strip()
     }
@@ -100,7 +105,7 @@ def _leaves(tree: Mapping[str, object], prefix: str) -> Iterator[tuple[str, obje
     for name, value in tree.items():
         if isinstance(value, dict) and prefix + name != names_of("watch").file_key:
             yield from _leaves(value, f"{prefix}{name}.")
-        elif value != "":
+        elif value != "" or prefix + name in _VERBATIM_FILE_KEYS:
             yield prefix + name, value
 
 

@@ -127,6 +127,12 @@ def _named_keys(value: object) -> object:
     return [(key.strip(), name.strip() or f"key{n}") for n, (key, _, name) in enumerate(parts, 1)]
 
 
+def _prefix(value: str) -> str:
+    """An environment file can hold neither an empty value that counts, nor a line break."""
+    return "" if value.strip() == "none" else value.replace("\\n", "\n")
+
+
+Prefix = Annotated[str, Field(max_length=2000), AfterValidator(_prefix)]
 Listen = Annotated[ListenAddress, PlainValidator(ListenAddress.parse)]
 Port = Annotated[int, PlainValidator(_port)]
 Duration = Annotated[float, BeforeValidator(_seconds), Field(ge=0, le=100 * 365 * 86400)]

@@ -3,17 +3,18 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Self
 
 from config.settings import Settings
 from mddbd.embedding.local import LocalEncoder
-from mddbd.embedding.providers import LOCAL, spec_of
+from mddbd.embedding.providers import LOCAL, PrefixedSpec, spec_of
 from mddbd.embedding.remote import RemoteEncoder
 from storage.concurrency.finishing import to_the_end
-from storage.errors import Invalid, Unreachable
+from storage.concurrency.supervisor import supervised
+from storage.errors import Invalid
 from storage.meaning.index import VectorIndex
-from storage.meaning.model import Model, ModelSpec
+from storage.meaning.model import Model
 from storage.store import Store
 from storage.writing.topics import Topic
 
@@ -34,14 +35,12 @@ class Embeddings:
     @asynccontextmanager
     async def open(cls, store: Store, settings: Settings) -> AsyncIterator[Self]:
         embeddings = cls(store, settings)
-        following = asyncio.create_task(embeddings._follow_other_replicas())
         try:
-            await embeddings.reconsider()
-            yield embeddings
+            async with supervised("embedding configs", embeddings._follow_other_replicas):
+                await embeddings.reconsider()
+                yield embeddings
         finally:
             embeddings._is_closed = True
-            following.cancel()
-            await asyncio.wait([following])
             async with embeddings._choosing:  # A change of model may be under way.
                 await embeddings._open_index.aclose()
 
@@ -62,10 +61,8 @@ class Embeddings:
         while self._store.peers:
             await topics.wait_past(Topic.EMBEDDING_CONFIGS, version)
             await topics.until_caught_up()
-            latest = topics.version(Topic.EMBEDDING_CONFIGS)
-            with suppress(Unreachable):
-                await self.reconsider()
-                version = latest
+            version = topics.version(Topic.EMBEDDING_CONFIGS)
+            await self.reconsider()
 
     async def _reconsider(self) -> None:
         async with self._choosing:
@@ -78,7 +75,7 @@ class Embeddings:
                 opening = VectorIndex.open(self._store, _model_of(spec), self._chunk_bytes)
                 self.index = await self._open_index.enter_async_context(opening)
 
-    async def _chosen(self) -> ModelSpec | None:
+    async def _chosen(self) -> PrefixedSpec | None:
         for each in (await self._store.embedding_configs.every()).values():
             if each.is_default:
                 try:
@@ -91,7 +88,7 @@ class Embeddings:
         return self._of_the_settings
 
 
-def _spec_in(settings: Settings) -> ModelSpec | None:
+def _spec_in(settings: Settings) -> PrefixedSpec | None:
     if settings.embedding_provider == "none":
         return None
     key = settings.embedding_api_key
@@ -102,9 +99,11 @@ def _spec_in(settings: Settings) -> ModelSpec | None:
         settings.embedding_max_tokens,
         settings.embedding_api_url,
         key.get_secret_value() if key else None,
+        settings.embedding_query_prefix,
+        settings.embedding_document_prefix,
     )
 
 
-def _model_of(spec: ModelSpec) -> Model:
+def _model_of(spec: PrefixedSpec) -> Model:
     encoder = LocalEncoder if spec.provider == LOCAL else RemoteEncoder
     return Model(spec, encoder(spec, "document"), encoder(spec, "query"))

@@ -7,11 +7,12 @@ from typing import Any
 
 from mddbd.embedding import local_worker
 from mddbd.embedding.local_worker import Cut, Embed, Load, Report
-from mddbd.embedding.providers import Purpose
+from mddbd.embedding.providers import PrefixedSpec, Purpose
 from storage.concurrency.children import Child, Died
+from storage.concurrency.supervisor import supervise
 from storage.errors import Overloaded
 from storage.meaning.arrays import Vectors
-from storage.meaning.model import ModelFailed, ModelSpec, Rejected
+from storage.meaning.model import ModelFailed, Rejected
 from storage.vectors.chunking import Chunk, Source
 
 _QUERY_SECONDS = 30
@@ -25,17 +26,19 @@ _MAX_WAITING = 256
 class LocalEncoder:
     batch_size = 32
 
-    def __init__(self, spec: ModelSpec, purpose: Purpose) -> None:
+    def __init__(self, spec: PrefixedSpec, purpose: Purpose) -> None:
         self._load = Load(spec.name, spec.max_tokens, is_background=purpose == "document")
+        self._prefix = spec.prefix_for(purpose)
         self._child = Child(local_worker.__name__)
         self._requests = asyncio.Queue[tuple[Cut | Embed, asyncio.Future[Report]]](_MAX_WAITING)
-        self._serving = asyncio.create_task(self._serve())
+        self._serving = asyncio.create_task(supervise("local embedding model", self._serve))
 
     async def cut(self, sources: Sequence[Source], text_bytes: int) -> list[list[Chunk]]:
-        return list(await self._ask(Cut(self._load, list(sources), text_bytes)))
+        return list(await self._ask(Cut(self._load, list(sources), text_bytes, self._prefix)))
 
     async def embed(self, texts: Sequence[str]) -> Vectors:
-        vectors: Vectors = await self._ask(Embed(self._load, list(texts)))
+        inputs = [self._prefix + text for text in texts]
+        vectors: Vectors = await self._ask(Embed(self._load, inputs))
         return vectors
 
     async def close(self) -> None:
@@ -76,7 +79,13 @@ class LocalEncoder:
                     await self._child.stop()
                 continue
             if not answer.done() and time.monotonic() >= rests_until:
-                report = await self._report_on(request)
+                try:
+                    report = await self._report_on(request)
+                except Exception as error:
+                    if not answer.done():  # Or its caller would wait without end.
+                        answer.set_result(Report(failure=f"its worker failed: {error!r}"))
+                    await self._child.stop()
+                    raise
                 if report.failure and not report.is_of_the_input:
                     rests_until = time.monotonic() + _REST_SECONDS
             if not answer.done():

@@ -26,6 +26,8 @@ class Cut(NamedTuple):
     model: Load
     sources: list[Source]
     text_bytes: int
+    prefix: str
+    """Counted towards the limit of each chunk."""
 
 
 class Embed(NamedTuple):
@@ -89,7 +91,10 @@ def _answer(request: Cut | Embed) -> Report:
         model = _loaded(request.model)
         if isinstance(request, Embed):
             return Report(np.stack([model.embed(text) for text in request.texts]))
-        room = Room(request.text_bytes, request.model.max_tokens, model.count_tokens)
+        count_tokens, prefix = model.count_tokens, request.prefix
+        room = Room(
+            request.text_bytes, request.model.max_tokens, lambda text: count_tokens(prefix + text)
+        )
         return Report([chunks_of(source, room) for source in request.sources])
     except Exception as error:
         failure = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"

@@ -1,12 +1,13 @@
 """What each provider calls things, and what it takes."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any, Literal
 
 from yarl import URL
 
+from mddbd.embedding.known_models import known_model
 from storage.errors import Invalid, needs_extra
 from storage.meaning.model import ModelSpec
 
@@ -36,17 +37,41 @@ class Api:
     """Where it can, it asks for an error in the place of a text cut short."""
     dimensions_field: str
     vectors: Callable[[Any], Any]
-    prefixes: Mapping[str, Mapping[Purpose, str]] = field(default_factory=dict)
-    """For a model that is told the purpose in the text itself, by the start of its name."""
+    token_ceiling: int = 1_000_000
+    """The most tokens that the provider reads of one text, even if the model takes more."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PrefixedSpec(ModelSpec):
+    """A model, and the task prefixes that are put before its inputs."""
+
+    query_prefix: str
+    document_prefix: str
+
+    def prefix_for(self, purpose: Purpose) -> str:
+        return self.query_prefix if purpose == "query" else self.document_prefix
+
+    @property
+    def identity(self) -> bytes:
+        """Another document prefix makes other vectors. A query prefix changes none that is stored.
+
+        Stored identities that name no prefix imply Nomic's for its models, and none for the rest.
+        """
+        is_nomic = self.name.rpartition("/")[2].startswith("nomic-embed-text")
+        implied = "search_document: " if is_nomic and self.provider in ("openai", "ollama") else ""
+        suffix = "" if self.document_prefix == implied else ascii((self.document_prefix,))
+        return super().identity + suffix.encode()
 
 
 def _by_index(answer: Any) -> Any:
-    return [each["embedding"] for each in sorted(answer["data"], key=lambda each: each["index"])]
+    """Gemini omits an index of 0, and some other servers omit them all and keep the order."""
+    indexes = [item.get("index") for item in answer["data"]]
+    vectors = [item["embedding"] for item in answer["data"]]
+    if not any(indexes):
+        return vectors
+    by_index = {index or 0: vector for index, vector in zip(indexes, vectors, strict=True)}
+    return [by_index[index] for index in range(len(vectors))]
 
-
-_NOMIC: Mapping[str, Mapping[Purpose, str]] = {
-    "nomic-embed-text": {"document": "search_document: ", "query": "search_query: "}
-}
 
 APIS: Mapping[str, Api] = {
     "openai": Api(
@@ -60,7 +85,6 @@ APIS: Mapping[str, Api] = {
         request=lambda texts, _: {"input": texts, "encoding_format": "float"},
         dimensions_field="dimensions",
         vectors=_by_index,
-        prefixes=_NOMIC,
     ),
     "ollama": Api(
         url="http://localhost:11434",
@@ -71,18 +95,18 @@ APIS: Mapping[str, Api] = {
         max_texts=32,
         max_request_tokens=50_000,
         max_tokens={"nomic-embed-text-v2": 512, "nomic-embed-text": 2048, "all-minilm": 256},
+        token_ceiling=2048,  # Its default batch size, which one text must fit.
         request=lambda texts, _: {"input": texts, "truncate": False},
         dimensions_field="dimensions",
         vectors=lambda answer: answer["embeddings"],
-        prefixes=_NOMIC,
     ),
     "voyage": Api(
         url="https://api.voyageai.com/v1",
         path="/embeddings",
-        model="voyage-3",
+        model="voyage-4",
         max_texts=128,
         max_request_tokens=120_000,
-        max_tokens={"voyage": 4000},
+        max_tokens={"voyage-4": 32_000, "voyage": 4000},
         request=lambda texts, purpose: {"input": texts, "input_type": purpose, "truncation": False},
         dimensions_field="output_dimension",
         vectors=_by_index,
@@ -113,23 +137,45 @@ def spec_of(
     max_tokens: int | None,
     url: str | None,
     key: str | None,
-) -> ModelSpec:
-    """With the provider's defaults filled in. Raises `Invalid` for a choice that cannot work."""
+    query_prefix: str | None = None,
+    document_prefix: str | None = None,
+) -> PrefixedSpec:
+    """Fill in the provider's and the model's defaults. Raises `Invalid` if they cannot work."""
     if provider == LOCAL:
         if not all(map(find_spec, _LOCAL_PACKAGES)):
             raise Invalid(needs_extra("the embedding provider local", "embeddings"))
-        return ModelSpec(LOCAL, model or LOCAL_MODEL, max_tokens or _LOCAL_TOKENS, None, dimensions)
-    api = APIS[provider]
-    model, url = model or api.model, (url or api.url).rstrip("/")
-    _check_url(url)
-    if api.needs_key and url == api.url and not key:
-        raise Invalid(f"the embedding provider {provider} needs a key (MDDB_EMBEDDING_API_KEY)")
-    if key and not (key.isascii() and key.isprintable()):
-        raise Invalid("the embedding provider's key holds a character that no key has")
-    known = (tokens for start, tokens in api.max_tokens.items() if model.startswith(start))
-    return ModelSpec(
-        provider, model, max_tokens or next(known, _USUAL_TOKENS), url, dimensions, key
+        model, max_tokens, url, key = model or LOCAL_MODEL, max_tokens or _LOCAL_TOKENS, None, None
+    else:
+        api = APIS[provider]
+        model, url = model or api.model, (url or api.url).rstrip("/")
+        _check_url(url)
+        if api.needs_key and url == api.url and not key:
+            raise Invalid(f"the embedding provider {provider} needs a key (MDDB_EMBEDDING_API_KEY)")
+        if key and not (key.isascii() and key.isprintable()):
+            raise Invalid("the embedding provider's key holds a character that no key has")
+        max_tokens = max_tokens or _token_limit(api, model)
+    known = known_model(model)
+    return PrefixedSpec(
+        *(provider, model, max_tokens, url, dimensions, key),
+        query_prefix=_prefix("query", query_prefix, known.query_prefix, max_tokens),
+        document_prefix=_prefix("document", document_prefix, known.document_prefix, max_tokens),
     )
+
+
+def _token_limit(api: Api, model: str) -> int:
+    listed = (tokens for start, tokens in api.max_tokens.items() if model.startswith(start))
+    return min(next(listed, known_model(model).max_tokens or _USUAL_TOKENS), api.token_ceiling)
+
+
+def _prefix(purpose: Purpose, given: str | None, default: str, max_tokens: int) -> str:
+    """A prefix may take a quarter of the limit, which leaves room for the headings and text."""
+    prefix = default if given is None else given
+    if (size := len(prefix.encode())) > max_tokens // 4:
+        raise Invalid(
+            f"the {purpose} prefix has {size:,} bytes, which needs a limit of {4 * size:,} tokens: "
+            f"shorten MDDB_EMBEDDING_{purpose.upper()}_PREFIX, or raise MDDB_EMBEDDING_MAX_TOKENS"
+        )
+    return prefix
 
 
 def _check_url(text: str) -> None:

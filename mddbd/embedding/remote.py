@@ -13,10 +13,10 @@ from aiohttp import hdrs
 from yarl import URL
 
 from mddbd.embedding.batch_size import BatchSize
-from mddbd.embedding.providers import APIS, Purpose
+from mddbd.embedding.providers import APIS, PrefixedSpec, Purpose
 from storage.concurrency.offload import map_in_turns, offload_if
 from storage.meaning.arrays import Vectors
-from storage.meaning.model import ModelFailed, ModelSpec, Rejected
+from storage.meaning.model import ModelFailed, Rejected
 from storage.vectors.chunking import Chunk, Room, Source, chunks_of
 
 _ADDED_TOKENS = 16
@@ -59,14 +59,12 @@ _FAILURES: dict[int, type[ModelFailed]] = {
 
 
 class RemoteEncoder:
-    def __init__(self, spec: ModelSpec, purpose: Purpose) -> None:
+    def __init__(self, spec: PrefixedSpec, purpose: Purpose) -> None:
         self._spec = spec
         self._purpose = purpose
         self._api = APIS[spec.provider]
         self._batch_size = BatchSize(self._api.max_texts)
-        name = spec.name.rpartition("/")[2]
-        prefixes = (each for start, each in self._api.prefixes.items() if name.startswith(start))
-        self._prefix = next((each[purpose] for each in prefixes), "")
+        self._prefix = spec.prefix_for(purpose)
         self._names_dimensions = False
         headers = {hdrs.AUTHORIZATION: f"Bearer {spec.key}"} if spec.key else {}
         self._session = aiohttp.ClientSession(
@@ -103,7 +101,7 @@ class RemoteEncoder:
 
     def _most_tokens(self, text: str) -> int:
         """Its tokenizer is not here, but no token is shorter than a byte."""
-        return len(text.encode()) + len(self._prefix) + _ADDED_TOKENS
+        return len((self._prefix + text).encode()) + _ADDED_TOKENS
 
     def _requests(self, texts: Sequence[str]) -> Iterator[list[str]]:
         some: list[str] = []
@@ -179,7 +177,7 @@ class RemoteEncoder:
             with np.errstate(over="raise"):
                 vectors = np.array(self._api.vectors(orjson.loads(body)), np.float32)
             rows, dimensions = vectors.shape
-        except (ValueError, LookupError, TypeError, FloatingPointError):
+        except (ValueError, LookupError, TypeError, AttributeError, FloatingPointError):
             rows = dimensions = 0
         if rows != count or not 0 < dimensions <= _MAX_DIMENSIONS or np.isnan(vectors).any():
             raise self._failure("did not answer with a vector for each text: check its URL")

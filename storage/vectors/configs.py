@@ -10,6 +10,9 @@ from storage.writing.topics import Topic
 
 MAX_CONFIGS = 100
 
+_Text = str | None
+_Choice = tuple[str, _Text, int | None, int | None, _Text, _Text, _Text, _Text]
+
 
 class EmbeddingConfig(NamedTuple):
     id: str
@@ -26,7 +29,7 @@ class EmbeddingConfig(NamedTuple):
     document_prefix: str | None = None
 
     @property
-    def choice(self) -> tuple[str, str | None, int | None, int | None, str | None, str | None]:
+    def choice(self) -> _Choice:
         return (
             self.provider,
             self.model,
@@ -34,6 +37,8 @@ class EmbeddingConfig(NamedTuple):
             self.max_tokens,
             self.api_url,
             self.api_key,
+            self.query_prefix,
+            self.document_prefix,
         )
 
 

@@ -27,6 +27,12 @@ class _Choice(Request):
     max_tokens: _Number = Field(None, ge=128, le=1_000_000, description="The model's limit.")
     api_url: _Text = Field(None, description="Without it, the provider's own.")
     api_key: _Text = Field(None, description="Left out of a change, it stays if the URL does.")
+    query_prefix: str | None = Field(
+        None, max_length=2000, description="Put before each query. Without it, the model's own."
+    )
+    document_prefix: str | None = Field(
+        None, max_length=2000, description="Put before each chunk. Without it, the model's own."
+    )
     is_default: bool | None = Field(None, description="Embed with this one.")
     created_at: int | None = Field(None, description="Ignored, so that a config can be sent back.")
     has_api_key: bool | None = Field(None, description="Ignored too.")
@@ -54,6 +60,8 @@ class EmbeddingConfigView(Result):
     dimensions: int | None
     max_tokens: int | None
     api_url: str | None
+    query_prefix: str | None
+    document_prefix: str | None
     has_api_key: bool
     is_default: bool
     created_at: int

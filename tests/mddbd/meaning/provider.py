@@ -79,7 +79,8 @@ class Provider:
         body = await self._read(http, {"input", "input_type", "truncation", "output_dimension"})
         _demand(body["input_type"] in ("query", "document") and body["truncation"] is False)
         size = body.get("output_dimension")
-        return _indexed(self._vectors(body["input"], 128, 4000, 120_000, size))
+        most_tokens = 32_000 if body["model"].startswith("voyage-4") else 4000
+        return _indexed(self._vectors(body["input"], 128, most_tokens, 120_000, size))
 
     async def _ollama(self, http):
         body = await self._read(http, {"input", "truncate", "dimensions"})

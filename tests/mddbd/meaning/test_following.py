@@ -252,5 +252,5 @@ async def test_a_guest_searches_with_the_owners_model(client, start):
     guest = await start()
     assert keys((await guest.tool("semantic_search", query="automobile"))["results"]) == ["a"]
     assert (await guest.ok("vector-stats")) == (await client.ok("vector-stats"))
-    assert (await guest.ok("config"))["vectorConfig"]["model"] == "voyage-3"
+    assert (await guest.ok("config"))["vectorConfig"]["model"] == "voyage-4"
     assert (await guest.ok("health"))["status"] == "healthy"

@@ -28,7 +28,7 @@ async def test_a_hit_has_its_chunk_with_heading_and_lines(client):
     await add_all(client, TEXTS)
     found = await client.ok("vector-search", collection="notes", query="ocean")
     hit = found["results"][0]
-    assert (found["model"], found["dimensions"], found["algorithm"]) == ("voyage-3", 256, "flat")
+    assert (found["model"], found["dimensions"], found["algorithm"]) == ("voyage-4", 256, "flat")
     assert (hit["rank"], hit["chunkIndex"], hit["headingPath"]) == (1, 1, ["Travel", "Water"])
     assert hit["chunkText"] == "## Water\n\nA boat crosses the sea."
     assert "contentMd" not in hit["document"]
