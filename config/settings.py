@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
+from urllib.parse import parse_qsl, urlsplit
 
 from pydantic import (
     BaseModel,
@@ -500,7 +501,11 @@ class Settings(BaseModel):
         """The name beside which the lock, socket and index are. No two databases share one."""
         if not self.postgres_url:
             return self._private_copy or self.path
-        digest = hashlib.sha256(self.database_name.encode()).hexdigest()[:8]
+        # The user and `options` can choose the database too: a Supabase project, or a search path.
+        url = urlsplit(self.postgres_url)
+        choices = [value for name, value in parse_qsl(url.query) if name in ("user", "options")]
+        identity = repr([self.database_name, url.username, choices])
+        digest = hashlib.sha256(identity.encode()).hexdigest()[:8]
         return self.path.with_name(f"{self.path.name}.postgres-{digest}")
 
     @property

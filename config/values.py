@@ -18,7 +18,7 @@ _POSTGRES_URL = re.compile(
     r"postgres(ql)?://([^@/?#\[\]]*@)?((\[[0-9a-fA-F:.]+\]|[\w.%-]*+)(:[0-9]++)?,?)*+([/?][^@#]*)?",
     re.ASCII,
 )
-_NAMING_OPTIONS = ("host", "port", "dbname", "database", "service", "search_path")
+_NAMING_OPTIONS = ("host", "port", "dbname", "database", "service", "search_path", "schema")
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _MAX_PORT = 65535
 _UNIX = "unix:"
