@@ -384,7 +384,7 @@ class Settings(BaseModel):
     )
     max_unsent_bytes: PositiveInt = _setting(
         256 * _MIB,
-        "Total bytes of responses that clients have not yet read.",
+        "Total bytes of responses that are being built, or that clients have not yet read.",
         "limits.unsentBytes",
     )
     send_timeout: Timeout = _setting(
@@ -403,7 +403,7 @@ class Settings(BaseModel):
     )
     body_timeout: Timeout = _setting(
         "30s",
-        "How long a request's body may take to arrive, and an upload or an export may stall.",
+        "How long a request's body may take to arrive, and an upload may stall.",
         "limits.bodyTimeout",
     )
     max_upload_bytes: PositiveInt = _setting(
