@@ -6,7 +6,7 @@ from enum import Enum, auto
 
 from storage.engines.bulk import Columns
 from storage.engines.engine import Pour, Reader, Row, Snapshot, Transaction, marks
-from storage.log import leap
+from storage.log import leap, new_commit_id
 
 
 class Fate(Enum):
@@ -87,7 +87,9 @@ async def swap(
     await forget_unbound_files(
         transaction, await backup.fetch("SELECT collection, lang FROM folders")
     )
-    await transaction.execute("UPDATE store SET head = ?", (new_head,))
+    await transaction.execute(
+        "UPDATE store SET head = ?, commit_id = ?", (new_head, new_commit_id())
+    )
 
 
 async def take(

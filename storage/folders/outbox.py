@@ -11,7 +11,8 @@ import logging
 import os
 import secrets
 import stat
-from collections.abc import Iterable, Sequence
+import sys
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -117,7 +118,9 @@ class Outbox:
         return f"{STAGED_PREFIX}{owner[:12]}-"
 
 
-def stage(path: Path, data: bytes, like: os.stat_result | None) -> None:
+def stage(
+    path: Path, data: bytes, like: os.stat_result | None, attributes: Mapping[str, bytes]
+) -> None:
     """Blocks. The new file gets the permissions of the one that it is `like`."""
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if like else 0o666)
     with os.fdopen(descriptor, "wb") as file:
@@ -126,6 +129,10 @@ def stage(path: Path, data: bytes, like: os.stat_result | None) -> None:
             for owner in ((-1, like.st_gid), (like.st_uid, -1)):
                 with suppress(OSError):
                     os.fchown(descriptor, *owner)
+            if sys.platform == "linux":
+                for name, value in attributes.items():
+                    with suppress(OSError):  # Some namespaces are root's alone.
+                        os.setxattr(descriptor, name, value)
             with suppress(OSError):
                 os.fchmod(descriptor, stat.S_IMODE(like.st_mode))
         file.write(data)

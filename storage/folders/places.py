@@ -2,10 +2,13 @@
 
 import os
 import stat
+import sys
 import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple
 
 from storage.documents import MARKDOWN_EXTENSIONS
@@ -25,6 +28,8 @@ class Place(NamedTuple):
     """None if there is no file yet."""
     encoding: Encoding = Encoding()
     digest: bytes | None = None
+    attributes: Mapping[str, bytes] = {}
+    """The file's extended attributes, which on Linux include its access control list."""
 
 
 class Inspector:
@@ -107,7 +112,19 @@ class Inspector:
                 "it has changed on disk since it was read, and nothing was changed here: "
                 "read the document again in a moment, then retry"
             )
-        return Place(nearest, file.status, file.encoding, file.digest) if file else Place(nearest)
+        if not file:
+            return Place(nearest)
+        attributes = _extended_attributes(self._tree.root / key)
+        return Place(nearest, file.status, file.encoding, file.digest, attributes)
+
+
+def _extended_attributes(path: Path) -> dict[str, bytes]:
+    attributes = {}
+    if sys.platform == "linux":  # Python offers them nowhere else.
+        with suppress(OSError):
+            for name in os.listxattr(path):
+                attributes[name] = os.getxattr(path, name)
+    return attributes
 
 
 def _check_spelling(key: str) -> None:

@@ -66,7 +66,7 @@ class WriteBack:
             data = text.like.encoding.encode(text.body.decode())
             if (digest := digest_of(data)) != place.digest:
                 self.staged.append(staged := self._outbox.hidden_path(self._folder, place.folder))
-                stage(root / staged, data, text.like.status)
+                stage(root / staged, data, text.like.status, text.like.attributes)
                 chores.append(Chore(key, stamp, staged))
                 # With no stamp the watcher reads the file back, so whatever is there wins.
                 entries[key] = Entry(NO_STAMP, digest)

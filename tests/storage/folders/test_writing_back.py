@@ -6,9 +6,11 @@ import stat
 import subprocess
 import sys
 import threading
+from types import SimpleNamespace
 
 import pytest
 
+from storage import files
 from storage.errors import Conflict, Invalid, Unavailable, Watched
 from storage.folders import swapping
 from storage.folders.tree import Tree
@@ -376,3 +378,30 @@ async def test_finishing_a_move_spares_what_was_saved_since(
     write(root, saved)
     async with watched(path) as store:
         assert files_in(root) == await texts_in(store) == saved | expected
+
+
+async def test_a_file_keeps_its_extended_attributes(store, root):
+    try:
+        os.setxattr(root / "a.md", "user.tag", b"red")
+    except (AttributeError, OSError):
+        pytest.skip("needs a file system with extended attributes")
+    await store.write_one(Update(at(), b"new"), EDITOR)
+    assert os.getxattr(root / "a.md", "user.tag") == b"red"
+
+
+@pytest.mark.parametrize("is_supported", [True, False])
+async def test_files_and_folders_are_flushed_with_f_fullfsync(store, monkeypatch, is_supported):
+    """Stands in for macOS, whose fsync leaves data in the drive's cache."""
+    full, plain = set(), set()
+
+    def control(descriptor, command):
+        assert command == 51
+        if not is_supported:
+            raise OSError(errno.ENOTSUP, "Operation not supported")
+        full.add(stat.S_IFMT(os.fstat(descriptor).st_mode))
+
+    monkeypatch.setattr(files, "fcntl", SimpleNamespace(F_FULLFSYNC=51, fcntl=control))
+    monkeypatch.setattr(os, "fsync", lambda file: plain.add(stat.S_IFMT(os.fstat(file).st_mode)))
+    await store.write_one(Update(at(), b"new"), EDITOR)
+    both = {stat.S_IFREG, stat.S_IFDIR}
+    assert (full, plain) == ((both, set()) if is_supported else (set(), both))
