@@ -63,6 +63,8 @@ def test_import_search_and_get(workspace, has_owner):
 
 def test_importing_again_keeps_explicit_meta(workspace):
     daemon = workspace.serve()
+    workspace.write({"notes/a.md": "old"})
+    workspace.run(*IMPORT)
     daemon.rest("add", collection="notes", key="a.md", contentMd="old", meta={"mine": "kept"})
     workspace.write({"notes/a.md": "---\nfrom: file\n---\n"})
     workspace.run(*IMPORT)
