@@ -1,19 +1,14 @@
 """Acting on what is written to the database, by whichever process or replica."""
 
-import asyncio
-import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
 from mddbd.operations.events.following import AwaitChanges, Changed, await_changes
 from mddbd.operations.operation import Database
 from mddbd.operations.server.protocol_state import ENDPOINT
-
-logger = logging.getLogger(__name__)
+from storage.concurrency.supervisor import supervised
 
 Follower = Callable[[Changed], Awaitable[None]]
-
-_RETRY_SECONDS = 1
 
 
 @asynccontextmanager
@@ -25,17 +20,11 @@ async def following(database: Database, react: Follower) -> AsyncIterator[None]:
         await react(changed)
         return changed.position
 
-    async def run(position: int) -> None:
+    async def run() -> None:
+        nonlocal position
         while True:
-            try:
-                position = await step(position)
-            except Exception as error:
-                logger.warning("changes are not being passed on: %s", error)
-                await asyncio.sleep(_RETRY_SECONDS)
+            position = await step(position)
 
-    running = asyncio.create_task(run(await step(None)))
-    try:
+    position = await step(None)
+    async with supervised("change notifications", run):
         yield
-    finally:
-        running.cancel()
-        await asyncio.wait([running])

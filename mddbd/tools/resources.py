@@ -44,7 +44,7 @@ def resources(gateway: Gateway, *, live: bool) -> list[Resource]:
     async def read_health(context: Context) -> str:
         with _as_protocol_errors():
             health = await gateway.database.call(get_health, Nothing(), gateway.caller(context))
-        return health.model_dump_json(exclude_none=True)
+        return health.with_local_workers().model_dump_json(exclude_none=True)
 
     async def read_stats(context: Context) -> str:
         with _as_protocol_errors():

@@ -1,6 +1,5 @@
 """The endpoint's tasks, kept in the database so that any process answers for them."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
@@ -8,9 +7,8 @@ from mcp_endpoint import InternalError, Overloaded, TaskRecord
 from mddbd.operations.operation import Database, Operation, RequestT, ResultT
 from mddbd.operations.server import protocol_state as stored
 from storage import errors
+from storage.concurrency.supervisor import supervise
 from storage.ongoing.tasks import Task
-
-_RETRY_SECONDS = 0.25
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,16 +38,17 @@ class DatabaseTaskStore:
         return (await self._call(stored.send_errand, request)).reply
 
     async def attend(self, grant: Callable[[str, str], Awaitable[str]]) -> None:
-        while True:
-            try:
-                found = await self._call(
-                    stored.await_errand, stored.AwaitErrand(runner=self._runner)
-                )
+        call = self._database.call
+
+        async def relay_commands() -> None:
+            while True:
+                request = stored.AwaitErrand(runner=self._runner)
+                found = await call(stored.await_errand, request, stored.ENDPOINT)
                 errand_id, task_id, wish = found.errand
                 reply = stored.ReplyToErrand(errand_id=errand_id, reply=await grant(task_id, wish))
-                await self._call(stored.reply_to_errand, reply)
-            except InternalError:
-                await asyncio.sleep(_RETRY_SECONDS)
+                await call(stored.reply_to_errand, reply, stored.ENDPOINT)
+
+        await supervise("task commands", relay_commands)
 
     async def _call(self, operation: Operation[RequestT, ResultT], request: RequestT) -> ResultT:
         try:

@@ -11,7 +11,7 @@ from mddbd.operations.operation import Nothing
 from mddbd.operations.server.connecting import get_client_configs
 from mddbd.operations.server.health import get_health
 from mddbd.rest.answers import configuration, metrics, openapi, process
-from mddbd.rest.answers.health import or_unhealthy
+from mddbd.rest.answers.health import health_response, or_unhealthy
 from mddbd.rest.route import JSON, Route, page
 
 
@@ -21,8 +21,8 @@ async def _unread(http: web.Request, settings: Settings) -> Nothing:
 
 
 SERVICE_ROUTES: tuple[Route[Any, Any], ...] = (
-    Route("GET", "/health", get_health, read=_unread, around=or_unhealthy),
-    Route("GET", "/v1/health", get_health, read=_unread, around=or_unhealthy),
+    Route("GET", "/health", get_health, health_response, read=_unread, around=or_unhealthy),
+    Route("GET", "/v1/health", get_health, health_response, read=_unread, around=or_unhealthy),
     Route(
         "GET",
         "/v1/config",
