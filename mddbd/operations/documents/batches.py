@@ -138,8 +138,10 @@ async def write_each(writes: Sequence[Write | Failure], scope: Scope) -> list[Ou
     sound = [each for each in writes if not isinstance(each, Failure)]
     made = iter(await scope.store.write(sound, scope.caller.author))
     outcomes = [each if isinstance(each, Failure) else next(made) for each in writes]
-    if refusal := next((each for each in outcomes if isinstance(each, Watched)), None):
-        raise refusal  # It is the whole collection's, so nothing was written.
+    refusal = next((each for each in outcomes if isinstance(each, Watched)), None)
+    # A watched collection refuses everything but deleting the documents that have no file.
+    if refusal and not kinds_of(outcomes):
+        raise refusal
     await absorb(outcomes, scope)
     return outcomes
 
