@@ -59,7 +59,7 @@ async def test_validating_and_writing_agree(client, rule, good, bad, fault):
     verdict = await client.tool("validate_document", **NOTES, meta={"x": bad})
     [error] = verdict["errors"]
     assert (verdict["valid"], fault in error) == (False, True)
-    refused = await client.rest("add", A | {"meta": {"x": bad}})
+    refused = await client.rest("add", A | {"contentMd": "text", "meta": {"x": bad}})
     assert refused.json["error"] == f"schema validation failed: {error}"
 
 
@@ -111,7 +111,7 @@ async def test_no_kind_of_write_gets_past_it(client):
     body, headers = form({"b.md": b"text"}, **NOTES)
     edit = {"action": "replace", "find": "owner", "text": "other"}
     for answer in [
-        await client.rest("add", A),
+        await client.rest("add", A | {"contentMd": "No front matter."}),
         await client.rest("update", A | {"contentMd": "No front matter."}),
         await client.rest("update", A | {"meta": {"owner": []}}),
         await client.rest("edit", A | {"edits": [edit]}),
