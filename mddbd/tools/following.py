@@ -20,11 +20,12 @@ async def following(database: Database, react: Follower) -> AsyncIterator[None]:
         await react(changed)
         return changed.position
 
+    position = await step(None)
+
     async def run() -> None:
         nonlocal position
         while True:
             position = await step(position)
 
-    position = await step(None)
     async with supervised("change notifications", run):
         yield
