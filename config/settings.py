@@ -87,7 +87,7 @@ class Settings(BaseModel):
     )
     mode: Mode = _setting(
         "wr",
-        "`read` refuses every write; `write` and `wr` allow them.",
+        "`read` refuses every write, and erases no history; `write` and `wr` allow writes.",
         "database.mode",
         flag="mode",
     )
