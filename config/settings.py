@@ -503,7 +503,7 @@ class Settings(BaseModel):
             return self._private_copy or self.path
         # The user and `options` can choose the database too: a Supabase project, or a search path.
         url = urlsplit(self.postgres_url)
-        choices = [value for name, value in parse_qsl(url.query) if name in ("user", "options")]
+        choices = [pair for pair in parse_qsl(url.query) if pair[0] in ("user", "options")]
         identity = repr([self.database_name, url.username, choices])
         digest = hashlib.sha256(identity.encode()).hexdigest()[:8]
         return self.path.with_name(f"{self.path.name}.postgres-{digest}")

@@ -92,7 +92,7 @@ def test_a_lost_database_is_restored_and_gives_out_no_revision_again(workspace, 
 
     daemon = workspace.serve()
     assert [daemon.rest("fts", query=word)["total"] for word in ("amber", "birch")] == [1, 0]
-    assert daemon.rest("add", collection="notes", key="a.md")["revision"] > 2
+    assert daemon.rest("add", collection="notes", key="a.md", contentMd="new")["revision"] > 2
 
 
 def test_an_emptied_file_is_neither_called_sound_nor_backed_up(workspace, database):
