@@ -105,3 +105,21 @@ async def test_a_webhook_id_is_not_reused_for_another_event(start, tmp_path, aio
         assert (await receiver.next())["position"] == 1
         ids.add(receiver.headers["webhook-id"])
     assert len(ids) == 2
+
+
+async def test_copies_that_restored_different_backups_share_no_index(start, tmp_path):
+    """Each restore moves the head by one, and leaves no change in the log."""
+    client = await start()
+    await client.ok("backup", to="empty.db")
+    await fill(client, "amber", 200)
+    await client.ok("backup", to="full.db")
+    await client.stop()
+    shutil.copy(tmp_path / "test.db", tmp_path / "copy.db")
+    for name, backup, count in (("test.db", "empty.db", 0), ("copy.db", "full.db", 200)):
+        client = await start(path=tmp_path / name)
+        await client.ok("restore", **{"from": backup})
+        assert await matches(client, "amber") == count
+        await client.stop()
+    shutil.copy(tmp_path / "copy.db", tmp_path / "test.db")
+
+    assert await matches(await start(), "amber") == 200

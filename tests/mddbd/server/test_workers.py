@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from mddbd.auth.revocation import OpenRequests
 from mddbd.events import courier
 from storage.collections import removal
 from storage.concurrency import supervisor
@@ -12,7 +13,7 @@ from storage.ongoing.webhooks import Webhooks
 from storage.search.upkeep.disk import DiskIndex
 from storage.vectors.tables import VectorTables
 from tests.mcp_endpoint.wire import PATIENCE
-from tests.mddbd.events.support import ALL, Receiver, listed
+from tests.mddbd.events.support import ALL, AUTH, Receiver, listed
 from tests.mddbd.meaning.provider import Provider
 from tests.mddbd.meaning.support import until_stats
 from tests.mddbd.transfer.test_jobs import documents, submit, until
@@ -97,3 +98,13 @@ async def test_a_failure_shows_in_its_own_daemon_and_no_other(start, tmp_path, m
     assert await failing_workers(broken) == ["expiry"]
     assert (await sound.ok("health"))["status"] == "healthy"
     assert await failing_workers(sound) == []
+
+
+async def test_a_guest_reports_its_own_workers_and_the_owner_does_not(start, monkeypatch):
+    owner = await start(**AUTH)
+    monkeypatch.setattr(OpenRequests, "_watch", bug)
+    guest = await start(**AUTH)
+
+    health = await until_health(guest, lambda health: health["status"] == "degraded")
+    assert health["problems"] == ["worker_failing"]
+    assert (await owner.ok("health"))["status"] == "healthy"

@@ -105,7 +105,7 @@ async def test_channel_binding_checks_the_host_name(secured):
     query = f"?sslmode=verify-ca&sslrootcert={trusted}"
     misnamed = url.replace("127.0.0.1", "localhost") + query
     assert await ask(misnamed, USES_TLS)
-    with pytest.raises(Unavailable, match="channel_binding"):
+    with pytest.raises(Unavailable, match="its certificate cannot be verified"):
         await ask(f"{misnamed}&channel_binding=require", USES_TLS)
 
 
@@ -117,7 +117,7 @@ async def test_a_requirement_from_outside_the_url_counts(
         monkeypatch.setenv("PGCHANNELBINDING", "require")
     else:
         (tmp_path / ".pg_service.conf").write_text("[ours]\nchannel_binding=require\n")
-    with pytest.raises(Unavailable, match="channel_binding"):
+    with pytest.raises(Unavailable, match="its certificate cannot be verified"):
         await ask(f"{secured[0]}?service=ours", USES_TLS)
 
 
