@@ -215,3 +215,11 @@ def test_a_watched_folder_is_not_offered_for_writing(serve, workspace):
     workspace.write({"in/a.md": "One."})
     workspace.run("search", "one", "--watch", "notes=in")
     check_nothing_offers_to_write(serve("--watch", "notes=in"))
+
+
+def test_tools_are_called_on_an_mcp_port_whose_origin_the_daemon_cannot_know(serve):
+    """As in a container, the daemon listens on all interfaces and trusts no port by its number."""
+    visit = serve(MDDB_HTTP_ADDR=":0", MDDB_MCP_ADDR=":0", MDDB_AUTH_ENABLED="false")
+    visit.open("mcp")
+    visit.button("Call").click()
+    visit.sees("total_documents")
