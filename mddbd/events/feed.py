@@ -11,7 +11,14 @@ import orjson
 from aiohttp import web
 
 from config.settings import Settings
-from mddbd.operations.events.following import PAGE, AwaitEvents, LogEnd, await_events
+from mddbd.operations.events.following import (
+    PAGE,
+    AwaitEvents,
+    GetCommitTag,
+    LogEnd,
+    await_events,
+    get_commit_tag,
+)
 from mddbd.operations.operation import Database
 from mddbd.operations.server.protocol_state import ENDPOINT
 from storage.concurrency.signals import Signal
@@ -35,6 +42,8 @@ class Entry(NamedTuple):
 class Page(NamedTuple):
     after: int
     position: int
+    last_id: str
+    """The event ID of `position`."""
     entries: list[Entry]
     """With none, there is a gap."""
     access_version: str
@@ -60,12 +69,12 @@ class Feed:
     def stop(self) -> None:
         self._task.cancel()
 
-    def id_of(self, position: int) -> str:
-        """Names the database too, so that no other takes the position for one of its own."""
-        return f"{self.identity[:8].lower()}-{position}"
+    async def id_of(self, position: int) -> str:
+        found = await self._database.call(get_commit_tag, GetCommitTag(position=position), ENDPOINT)
+        return self._id(position, found.tag)
 
-    def frame(self, position: int, name: str, fields: object) -> bytes:
-        head = f"id: {self.id_of(position)}\nevent: {name}\ndata: "
+    def frame(self, event_id: str, name: str, fields: object) -> bytes:
+        head = f"id: {event_id}\nevent: {name}\ndata: "
         return head.encode() + orjson.dumps(fields) + b"\n\n"
 
     async def page_after(self, position: int) -> Page | None:
@@ -96,12 +105,18 @@ class Feed:
         entries = []
         for event in found.events:
             fields = event.model_dump(by_alias=True, exclude_none=True)
+            event_id = self._id(event.position, found.commit_tags.get(event.position, ""))
             for_readers, for_writers = (
-                self.frame(event.position, event.event, fields | {"readOnly": each})
+                self.frame(event_id, event.event, fields | {"readOnly": each})
                 for each in (True, False)
             )
             entries.append(Entry(event.position, event.collection, for_readers, for_writers))
-        return Page(after, found.position, entries, found.access_version)
+        last_id = self._id(found.position, found.commit_tags.get(found.position, ""))
+        return Page(after, found.position, last_id, entries, found.access_version)
+
+    def _id(self, position: int, commit_tag: str) -> str:
+        """Names the database and the commit, so that no other history takes it for its own."""
+        return f"{self.identity[:8].lower()}{commit_tag}-{position}"
 
 
 class EventStreams:

@@ -24,12 +24,13 @@ _HEADERS = {
     hdrs.CACHE_CONTROL: "no-store",
     "X-Accel-Buffering": "no",
 }
-_ID = re.compile(r"[0-9a-f]{8}-([0-9]{1,16})")
+_ID = re.compile(r"((?:[0-9a-f]{8}){1,2})-([0-9]{1,16})")
 
 
 async def respond(end: LogEnd, call: Call[FollowEvents]) -> web.StreamResponse:
     with call.http.app[MONITOR].event_streams.joining(call.http, call.database, end) as feed:
         stream = _Stream(feed, end.head, call)
+        await stream.find_start()
         try:
             await stream.run()
         except (ConnectionError, Failure) as error:
@@ -45,16 +46,23 @@ class _Stream:
         self._feed = feed
         self._head = head
         self._call = call
-        self._start = self._asked_for()
-        self._position = head if self._start is None else self._start
+        self._start: int | None = None
+        self._position = head
+        self._last_id = ""
+        """The event ID of `_position`."""
         self._access_version = ""
         self._heartbeat_at = 0.0
+
+    async def find_start(self) -> None:
+        self._start = await self._asked_for()
+        self._position = self._head if self._start is None else self._start
+        self._last_id = await self._feed.id_of(self._position)
 
     async def run(self) -> None:
         await self.response.prepare(self._call.http)
         if self._call.http.method == hdrs.METH_HEAD:
             return
-        opening = self._gap(self._head) if self._start is None else b""
+        opening = self._gap(self._head, self._last_id) if self._start is None else b""
         await self._write(self._greeting() + opening)
         while self._call.request.follow or self._position < self._head:
             if not (page := await self._next_page()):
@@ -62,16 +70,19 @@ class _Stream:
             if data := self._render(page):
                 await self._confirm_rights(page.access_version)
                 await self._write(data)
-            self._position = page.position
+            self._position, self._last_id = page.position, page.last_id
         await self.response.write_eof()
 
-    def _asked_for(self) -> int | None:
+    async def _asked_for(self) -> int | None:
         """None for a position that this database never had."""
         after = self._call.request.after
         if last := self._call.http.headers.get("Last-Event-ID"):
             if not (parts := _ID.fullmatch(last)):
                 raise Invalid("Last-Event-ID is not an event's id: for a position, use ?after=")
-            if last != self._feed.id_of(after := int(parts[1])):
+            theirs, after = parts[1], int(parts[2])
+            ours = (await self._feed.id_of(after)).partition("-")[0]
+            # Either lacks the commit's tag if the position had left the log when it was made.
+            if not (ours.startswith(theirs) or theirs.startswith(ours)):
                 return None
         return self._head if after is None else after if after <= self._head else None
 
@@ -82,7 +93,7 @@ class _Stream:
                     async with asyncio.timeout(self._heartbeat_at - time.monotonic()):
                         return await self._feed.page_after(self._position)
             # With an id, so that a stream of a quiet collection does not fall off the log's end.
-            beat = f": keepalive {int(time.time())}\nid: {self._feed.id_of(self._position)}\n\n"
+            beat = f": keepalive {int(time.time())}\nid: {self._last_id}\n\n"
             await self._write(beat.encode())
 
     def _greeting(self) -> bytes:
@@ -93,16 +104,16 @@ class _Stream:
             "mode": "readwrite" if self._may_write(collection or "*") else "read",
             "user": principal.name if principal else "",
         }
-        frame = self._feed.frame(self._position, "connected", fields)
+        frame = self._feed.frame(self._last_id, "connected", fields)
         # Before a gap it has no id, or a client that left in between would never hear of that.
         return frame.partition(b"\n")[2] if self._start is None else frame
 
-    def _gap(self, position: int) -> bytes:
-        return self._feed.frame(position, "gap", GapEvent(position=position).model_dump())
+    def _gap(self, position: int, event_id: str) -> bytes:
+        return self._feed.frame(event_id, "gap", GapEvent(position=position).model_dump())
 
     def _render(self, page: Page) -> bytes:
         if not page.entries:
-            return self._gap(page.position)
+            return self._gap(page.position, page.last_id)
         wanted, may_read = self._call.request.collection, self._call.caller.rights.may_read
         return b"".join(
             each.for_writers if self._may_write(each.collection) else each.for_readers
