@@ -10,7 +10,7 @@ from storage.access.accounts import Admission, Credential
 from storage.access.checks import MAX_NAME_LENGTH
 from storage.access.passwords import MAX_PASSWORD_LENGTH
 from storage.access.rights import EVERY_COLLECTION, Grant
-from storage.engines.engine import Transaction
+from storage.engines.engine import Reader, Transaction
 from storage.errors import Conflict, Forbidden, Invalid, Unauthorized
 
 
@@ -172,19 +172,19 @@ async def own_user(scope: Scope, transaction: Transaction | None = None) -> user
     return user
 
 
-async def own_api_key(scope: Scope, transaction: Transaction) -> keys.Key | None:
+async def own_api_key(scope: Scope, database: Reader) -> keys.Key | None:
     """Return the API key that the caller authenticated with, or None for any other credential."""
     principal = scope.caller.principal
     if principal is None or not principal.api_key_hash:
         return None
-    if key := await keys.find(transaction, principal.api_key_hash):
+    if key := await keys.find(database, principal.api_key_hash):
         return key
     raise Unauthorized("invalid api key: it is unknown, revoked or expired")
 
 
-async def refuse_expiring_key(scope: Scope, transaction: Transaction, action: str) -> None:
-    """Passwords and grants never expire, so a key that does could use them to keep its access."""
-    if (key := await own_api_key(scope, transaction)) and key.expires_at:
+async def refuse_expiring_key(scope: Scope, database: Reader, action: str) -> None:
+    """Raise `Forbidden` if the caller's key expires. Call it before giving access that does not."""
+    if (key := await own_api_key(scope, database)) and key.expires_at:
         raise Forbidden(
             f"forbidden: an API key that expires cannot {action}, since that access would outlast "
             "the key: use a token from POST /v1/auth/login, or an API key that does not expire"

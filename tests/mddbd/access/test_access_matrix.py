@@ -66,6 +66,7 @@ DENIED = [None, *READERS, *STRANGERS]
 _VARYING = re.compile(
     rb"\d{4}-\d\d-\d\dT[\d:]+Z|\b1\d{9}\b|\d+h\d+m\d+s|(?i:duration_?ms)[\\\":]+[\d.e-]+"
     rb"|search_path=\w+"
+    rb"|(?<=id: [0-9a-f]{8})[0-9a-f]{8}(?=-)"  # An event's ID holds its commit's random tag.
 )
 
 each_route = pytest.mark.parametrize("route", ROUTES, ids=lambda r: f"{r.method} {r.path}")

@@ -91,7 +91,7 @@ async def test_a_token_is_mddbs_and_its_claims_give_no_rights(lone_admin):
 
 async def test_grants_of_a_user_and_of_groups_add_up_and_writing_is_not_reading(admin):
     ann = await register(admin, write=True)
-    assert (await status(ann, "add", A), await status(ann)) == (200, 403)
+    assert (await status(ann, "add", A | {"contentMd": "new"}), await status(ann)) == (200, 403)
     assert await status(admin, "auth/groups", {"name": "a/{team}", "members": ["ann"]}) == 201
     await admin.ok("auth/group-permissions", groupName="a/{team}", collection="*", read=True)
     assert await status(ann) == 200
