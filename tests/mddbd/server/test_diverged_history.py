@@ -61,6 +61,7 @@ async def test_an_index_that_read_ahead_of_its_position_is_not_trusted(tmp_path,
         await library.commit(put("a", "amber"))
         copy, rebuild = tmp_path / "copy", DiskIndex._every_document
         await tamper(library.database, f"VACUUM INTO '{copy}'")
+        await tamper(copy, "PRAGMA journal_mode = WAL")  # Or it would be taken for a backup.
 
         async def after_a_write(index):
             await library.commit(put("a", "birch"))
