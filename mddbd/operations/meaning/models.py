@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field
 
 from mddbd.embedding.providers import spec_of
+from mddbd.operations.access.signing_in import refuse_expiring_key
 from mddbd.operations.fields import Mark
 from mddbd.operations.operation import Access, Nothing, Request, Result, Scope, operation
 from storage.errors import Conflict, Invalid, NotFound
@@ -97,6 +98,7 @@ async def create_embedding_config(
     request: CreateEmbeddingConfig, scope: Scope
 ) -> EmbeddingConfigView:
     """Store a choice of an embedding model. The default one comes before the settings."""
+    await _check_destination(request, scope)
     config = _config(request, request.id or secrets.token_hex(8), int(scope.store.options.clock()))
 
     def create(configs: ById) -> ById:
@@ -112,6 +114,7 @@ async def update_embedding_config(
     request: UpdateEmbeddingConfig, scope: Scope
 ) -> EmbeddingConfigView:
     """Replace a stored choice. If the model in use changes, every document is embedded again."""
+    await _check_destination(request, scope)
 
     def update(configs: ById) -> ById:
         old = _find(configs, request.id)
@@ -142,6 +145,12 @@ async def delete_embedding_config(request: OfEmbeddingConfig, scope: Scope) -> R
 
     await _change(delete, scope)
     return Result()
+
+
+async def _check_destination(choice: _Choice, scope: Scope) -> None:
+    """Whoever owns the provider's URL or account receives every document from then on."""
+    if choice.api_url or choice.api_key:
+        await refuse_expiring_key(scope, scope.store.reader, "set an embedding URL or key")
 
 
 async def _change(revise: Callable[[ById], ById], scope: Scope) -> ById:

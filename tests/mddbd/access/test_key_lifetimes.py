@@ -93,3 +93,11 @@ async def test_rotation_hands_the_created_keys_to_the_successor(admin):
     assert [key["expiresAt"] for key in (await admin.ok("mcp/keys"))["keys"]] == [TOMORROW]
     await delete(admin, new_hash)
     assert not await works(child)
+
+
+async def test_an_expiring_key_cannot_choose_where_documents_are_embedded(admin):
+    expiring, _ = await api_key(admin, TOMORROW)
+    config = {"id": "mine", "provider": "ollama", "apiUrl": admin.rest_url}
+    for method, route in (("POST", "embedding-configs"), ("PUT", "embedding-configs/mine")):
+        assert (await expiring.rest(route, config, method=method)).status == 403
+        assert (await admin.rest(route, config, method=method)).status in (200, 201)
