@@ -35,14 +35,14 @@ class Embeddings:
     @asynccontextmanager
     async def open(cls, store: Store, settings: Settings) -> AsyncIterator[Self]:
         embeddings = cls(store, settings)
-        try:
-            async with supervised("embedding configs", embeddings._follow_other_replicas):
+        async with supervised("embedding configs", embeddings._follow_other_replicas):
+            try:
                 await embeddings.reconsider()
                 yield embeddings
-        finally:
-            embeddings._is_closed = True
-            async with embeddings._choosing:  # A change of model may be under way.
-                await embeddings._open_index.aclose()
+            finally:
+                embeddings._is_closed = True  # From here, no change of model opens an index.
+                async with embeddings._choosing:  # One may be under way.
+                    await embeddings._open_index.aclose()
 
     def required(self) -> VectorIndex:
         if self.index is None:

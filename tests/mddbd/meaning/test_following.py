@@ -115,11 +115,11 @@ async def test_a_large_text_that_is_replaced_is_given_up(client, provider, batch
 async def test_vectors_of_different_models_never_mix(client, provider):
     await add_all(client, {"a": "car", "b": "boat"})
     provider.gate.clear()
-    config = {"id": "new", "provider": "voyage", "model": "voyage-4", "isDefault": True}
+    config = {"id": "new", "provider": "voyage", "model": "voyage-4-lite", "isDefault": True}
     config["apiUrl"] = provider.settings()["embedding_api_url"]
     assert (await client.rest("embedding-configs", config)).status == 201
     found = await client.ok("vector-search", query="car")
-    assert (found["model"], found["results"]) == ("voyage-4", [])
+    assert (found["model"], found["results"]) == ("voyage-4-lite", [])
     assert found["warnings"][0].startswith("2 documents are not embedded")
     provider.gate.set()
     await settled(client)

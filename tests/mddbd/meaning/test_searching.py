@@ -177,7 +177,7 @@ async def test_a_window_is_whole_or_marked(client):
 
 async def test_a_change_of_model_does_not_fail_a_hybrid_search(client, provider, monkeypatch):
     await add_all(client, TEXTS)
-    config = {"id": "c", "provider": "voyage", "model": "voyage-4", "isDefault": True}
+    config = {"id": "c", "provider": "voyage", "model": "voyage-4-lite", "isDefault": True}
     config["apiUrl"] = provider.settings()["embedding_api_url"]
     meanings_of = VectorIndex.meanings_of
 
