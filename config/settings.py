@@ -214,7 +214,9 @@ class Settings(BaseModel):
         None, "The home page in `serverInfo`.", "mcp.serverInfo.homepage"
     )
     mcp_max_result_bytes: Annotated[int, Field(ge=_KIB)] = _setting(
-        32 * _KIB, "The size at which a tool's result is cut.", "mcp.maxResultBytes"
+        32 * _KIB,
+        "The size at which a tool's result is cut. Unless it is set, VS Code and Copilot get 8,000.",
+        "mcp.maxResultBytes",
     )
     mcp_max_sessions: PositiveInt = _setting(
         10_000, "Handshake sessions open at once.", "mcp.maxSessions"
@@ -227,7 +229,7 @@ class Settings(BaseModel):
     )
     mcp_max_tasks: PositiveInt = _setting(256, "Tasks at once, and jobs too.", "mcp.maxTasks")
     mcp_task_ttl: Timeout = _setting(
-        "1h", "How long a task or a job may run, and its result is kept.", "mcp.taskTtl"
+        "1h", "How long a task may run, and the result of a task or a job is kept.", "mcp.taskTtl"
     )
     mcp_max_streams: PositiveInt = _setting(1000, "MCP's streams open at once.", "mcp.maxStreams")
 

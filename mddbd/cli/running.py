@@ -19,7 +19,7 @@ from mddbd.operations.operation import Caller, Database, Nothing, Operation, Req
 from mddbd.service.tuning import tune_process
 from storage.backup.folder import BackupFolder
 from storage.backup.viewing import view_of
-from storage.engines.ownership import IsBackup, is_backup
+from storage.engines.ownership import is_backup, refuse_backup
 from storage.errors import Failure
 
 logger = logging.getLogger(__name__)
@@ -69,11 +69,11 @@ def with_database(
 @asynccontextmanager
 async def _sparing_backups(settings: Settings, *, only_reads: bool) -> AsyncIterator[Settings]:
     """Yield the settings to run with. A backup is read from a private copy, and never written."""
-    if settings.database_url or not is_backup(settings.path):
+    if not settings.database_url and not only_reads:
+        refuse_backup(settings.path)
+    if settings.database_url or not only_reads or not is_backup(settings.path):
         yield settings
         return
-    if not only_reads:
-        raise IsBackup(settings.path)
     folder = BackupFolder(settings.path, settings.backup_dir).path
     async with view_of(settings.path) as view:
         logger.warning(

@@ -173,7 +173,7 @@ def _prefix(purpose: Purpose, given: str | None, default: str, max_tokens: int) 
     if (size := len(prefix.encode())) > max_tokens // 4:
         raise Invalid(
             f"the {purpose} prefix has {size:,} bytes, which needs a limit of {4 * size:,} tokens: "
-            f"shorten MDDB_EMBEDDING_{purpose.upper()}_PREFIX, or raise MDDB_EMBEDDING_MAX_TOKENS"
+            "shorten it, or raise MDDB_EMBEDDING_MAX_TOKENS"
         )
     return prefix
 

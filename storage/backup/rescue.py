@@ -14,6 +14,7 @@ from storage.checks.invariants import damage_in
 from storage.engines import sqlite
 from storage.engines.ownership import beside, owning
 from storage.engines.permissions import copy_access
+from storage.engines.schema import MIGRATIONS
 from storage.errors import Unavailable
 from storage.log import leap, new_commit_id
 from storage.options import StoreOptions
@@ -79,7 +80,11 @@ async def _salvage(copy: Path, damaged: Path, with_accounts: bool) -> bool:
             async with database.transaction():
                 bindings = await database.fetch("SELECT collection, lang FROM other.folders")
                 await tables.forget_unbound_files(database, bindings)
-                await tables.take(database, sqlite.pour_from_other, kept, await database.columns())
+                # The damaged file may be of an older format, with fewer columns.
+                [(version,)] = await database.fetch("PRAGMA other.user_version")
+                columns = await sqlite.columns_after(MIGRATIONS[: version or None])
+                present = [table for table in kept if table in columns]
+                await tables.take(database, sqlite.pour_from_other, present, columns)
                 await database.execute(
                     """UPDATE main.store SET secret = theirs.secret, head = max(store.head,
                     theirs.head + 1) FROM other.store theirs"""

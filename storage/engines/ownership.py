@@ -22,6 +22,8 @@ _JOURNAL_MODE_FIELD = slice(18, 20)
 _APPLICATION_ID_FIELD = slice(68, 72)
 _ROLLBACK_JOURNAL = b"\1\1"
 
+_DEFAULT_NAME = "mddb.db"
+
 _OWNED: set[Path] = set()
 """The databases that this process owns."""
 
@@ -36,8 +38,7 @@ class IsBackup(Unavailable):
     def __init__(self, path: Path) -> None:
         super().__init__(
             f"{path} is a backup, which mddbd never changes. Serve it with --mode read, or make a "
-            "live database from it with `mddbd copy BACKUP NEW`. If the live database is to have "
-            "this name, rename the backup first"
+            "live database from it with `mddbd copy BACKUP NEW`"
         )
 
 
@@ -63,6 +64,24 @@ def is_backup(path: Path) -> bool:
         and header[_JOURNAL_MODE_FIELD] == _ROLLBACK_JOURNAL
         and int.from_bytes(header[_APPLICATION_ID_FIELD]) == APPLICATION_ID
     )
+
+
+def refuse_backup(path: Path) -> None:
+    """Raise if the file is a backup, unless it was copied into the place of a live database.
+
+    That place has a lock file from an earlier run, or the default name outside `backups/`. Blocks.
+    """
+    if not is_backup(path):
+        return
+    real = beside(path, "")
+    has_default_name = real.name == _DEFAULT_NAME and real.parent.name != "backups"
+    if not (has_default_name or beside(path, ".lock").exists()):
+        raise IsBackup(path)
+    if (wal := beside(path, "-wal")).exists() and wal.stat().st_size:
+        raise Unavailable(
+            f"{path} is a copy of a backup, and {wal.name} belongs to the database that it "
+            "replaced. SQLite would corrupt the one with the other: move that file away"
+        )
 
 
 def beside(database: Path, suffix: str) -> Path:
@@ -138,8 +157,7 @@ def _restrict_side_files(database: Path) -> None:
 def _lock_file(database: Path, suffix: str) -> IO[str]:
     if os.path.isdir(database):  # noqa: PTH112 - unlike pathlib, it never raises
         raise Unavailable(f"{database} is a folder: the database's path must name a file")
-    if is_backup(database):
-        raise IsBackup(database)
+    refuse_backup(database)
     path = beside(database, suffix)
     try:
         make_private_folder(path.parent)

@@ -345,6 +345,8 @@ _FORMAT_2: Migration = (
         WHERE position = (SELECT max(head) FROM store)""",
     # Not 0 on a deleted document whose file is ignored. No read returns it or its history.
     "ALTER TABLE documents ADD COLUMN is_ignored INTEGER NOT NULL DEFAULT 0",
+    # A job does not expire until it has ended.
+    "UPDATE tasks SET expires_at = 1e18 WHERE id IN (SELECT task_id FROM job_orders)",
     "ALTER TABLE embedding_configs ADD COLUMN query_prefix TEXT",
     "ALTER TABLE embedding_configs ADD COLUMN document_prefix TEXT",
     # The API key that created this key, if any. Deleting that key deletes this one.

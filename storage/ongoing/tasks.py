@@ -10,6 +10,9 @@ from storage.ongoing.errands import leave_word_of_loss
 from storage.options import StoreOptions
 from storage.writer import Writer
 
+NEVER = 1e18
+"""The expiry of a job until it has ended, so that no delay or downtime loses its documents."""
+
 _DEPENDENT_TABLES = ("errands", "job_orders", "job_steps")
 _GIVEN_UP = 0
 """In the place of a task's replica. No replica has this number."""
@@ -125,7 +128,8 @@ class Tasks:
 async def put_task(transaction: Transaction, task: Task) -> None:
     await transaction.execute(
         """INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
-        SET finished = excluded.finished, data = excluded.data, replica = excluded.replica""",
+        SET expires_at = excluded.expires_at, finished = excluded.finished,
+            data = excluded.data, replica = excluded.replica""",
         task,
     )
 

@@ -300,7 +300,9 @@ def _key_after(prefix: str) -> tuple[str, list[object]]:
     """The SQL for what follows the prefix in a key that has it, and its parameters."""
     variants = key_variants(prefix)
     case = "WHEN substr(d.key, 1, CAST(? AS INT)) = ? THEN substr(d.key, CAST(? AS INT) + 1)"
-    parameters = [value for form in variants for value in (len(form), form, len(form))]
+    parameters: list[object] = [
+        value for form in variants for value in (len(form), form, len(form))
+    ]
     return f"CASE {' '.join([case] * len(variants))} END", parameters
 
 

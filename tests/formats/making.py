@@ -44,6 +44,7 @@ async def _add_documents(database):
     await call(database, "add_stopwords", **NOTES, words=["buzz"])
     await call(database, "set_collection_config", **NOTES, description="Of bees.", max_revisions=9)
     await call(database, "set_schema", **NOTES, schema={"properties": {"tags": {"maxItems": 1}}})
+    await call(database, "import_files", **NOTES, source="/imported", texts={"imported.md": "Wax"})
     await call(database, "vector_reindex", **NOTES)
 
 
@@ -79,7 +80,7 @@ async def _add_work_in_progress(database):
 async def _fill(path):
     (files := path.with_name("files")).mkdir()
     (files / "file.md").write_text("# From a file")
-    settings = Settings(path=path, embedding_provider="local", mcp_task_ttl=CENTURY)
+    settings = Settings(path=path, embedding_provider="local")
     async with own(settings, is_command=True) as database:  # So that the job stays in line.
         await _add_documents(database)
         await _add_accounts(database)

@@ -13,7 +13,7 @@ from mddbd.operations.jobs.state import STEP, Job, Terms, end_job
 from mddbd.operations.operation import Caller, Scope
 from storage.concurrency.supervisor import supervise, supervised
 from storage.documents import ChangeKind
-from storage.errors import Failure, Forbidden, Overloaded, TimedOut, Unreachable
+from storage.errors import Failure, Forbidden, Overloaded, Unreachable
 from storage.ongoing.jobs import Order, Step
 from storage.ongoing.tasks import Task
 from storage.writes import Outcome, Put
@@ -79,8 +79,6 @@ class _Runner:
 
     async def _take(self, step: Step, terms: Terms) -> None:
         now = int(self._store.options.clock())
-        if now > terms.deadline:
-            raise TimedOut("it ran out of time (MDDB_MCP_TASK_TTL)")
         for task in await self._store.tasks.load(step.job_id):
             collection = Job.of(task).collection
             batches.add_batch.permit(await self._submitter(terms), collection)
@@ -102,7 +100,8 @@ class _Runner:
         for task in await self._store.tasks.load(order.id):
             job = Job.of(task)
             error = await call_back(url, job, self._scope.settings) if url else None
-            closed = job.but(callback_error=error).stored_in(task)
+            expires_at = self._store.options.clock() + self._scope.settings.mcp_task_ttl
+            closed = job.but(callback_error=error).stored_in(task._replace(expires_at=expires_at))
             # Retried apart, so that a full disk does not repeat the callback.
             await supervise("job callback", partial(self._store.jobs.close, closed))
         self._closing.remove(order.id)

@@ -24,7 +24,6 @@ class Terms(Result):
     caller: Caller
     credential: Credential | None
     """By which the submitter's rights are looked up again, if they can change."""
-    deadline: float
     callback_url: str | None
 
 

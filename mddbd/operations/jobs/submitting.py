@@ -10,7 +10,6 @@ from pydantic import BeforeValidator, Field
 from pydantic.alias_generators import to_camel
 from pydantic_core import PydanticCustomError
 
-from mcp_endpoint import Limits
 from mddbd.operations.arguments import Dialect, given_fields, validate
 from mddbd.operations.documents import batches
 from mddbd.operations.documents.batches import NewItem
@@ -22,7 +21,7 @@ from mddbd.outbound.urls import without_secret
 from storage.access.accounts import Credential
 from storage.concurrency.offload import map_in_turns
 from storage.errors import Invalid
-from storage.ongoing.tasks import Task
+from storage.ongoing.tasks import NEVER, Task
 
 _EITHER_CASE = Dialect(spell=to_camel, fold=lambda name: name.replace("_", "").lower())
 
@@ -75,11 +74,9 @@ async def submit_job(request: SubmitJob, scope: Scope) -> Job:
     terms = Terms(
         caller=replace(scope.caller, receipt=None),  # That is for the submission.
         credential=await _stored_credential(scope),
-        deadline=job.submitted_at + scope.settings.mcp_task_ttl,
         callback_url=url,
     )
-    expires_at = terms.deadline + Limits().task_grace_seconds.value
-    task = job.stored_in(Task(job.id, owner_of(scope.caller), expires_at, False, "", collection))
+    task = job.stored_in(Task(job.id, owner_of(scope.caller), NEVER, False, "", collection))
     steps = list(_in_steps(await map_in_turns(_json_of, request.documents)))
     await store.jobs.add(task, terms.model_dump_json(), steps, most=scope.settings.mcp_max_tasks)
     return job

@@ -92,18 +92,22 @@ def test_a_backup_is_read_under_a_long_tmpdir(workspace, backup, depth):
     assert workspace.run(*GET, "--db", BACKUP, TMPDIR=str(scratch)).stdout.decode() == SECOND
 
 
-def test_a_backup_that_was_copied_into_place_can_become_live(workspace, backup):
-    workspace.serve().process.kill()
+def test_a_backup_that_was_archived_under_another_name_is_still_one(workspace, backup):
+    shutil.copy(backup, workspace.folder / "december.db")
+    assert b"mddbd copy BACKUP NEW" in workspace.run("--db", "december.db").stderr
+
+
+@pytest.mark.parametrize("name", ["mddb.db", "served-before.db"])
+def test_a_backup_that_was_copied_into_place_becomes_live(workspace, backup, name):
+    workspace.serve("--db", name).process.kill()
     workspace.close()
-    shutil.copy(backup, database := workspace.folder / "mddb.db")
-    assert b"mddbd copy BACKUP NEW" in workspace.run().stderr
+    shutil.copy(backup, workspace.folder / name)
+    assert b"belongs to the database that it replaced" in workspace.run("--db", name).stderr
+    (workspace.folder / f"{name}-wal").unlink()
+    if name == "mddb.db":
+        (workspace.folder / "mddb.db.lock").unlink()
 
-    database.rename(workspace.folder / "old.db")
-    assert b"left from another database" in workspace.run("copy", "old.db", "mddb.db").stderr
-    (workspace.folder / "mddb.db-wal").unlink()
-    workspace.json("copy", "old.db", "mddb.db")
-
-    daemon = workspace.serve()
+    daemon = workspace.serve("--db", name)
     assert daemon.rest("get", **HIVES)["contentMd"] == SECOND
     daemon.rest("add", **NOTES, key="a.md", contentMd="a")
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.end_to_end.processes import Workspace
+from tests.formats.making import sample_of
 from tests.mddbd.meaning.provider import Provider
 from tests.storage.support import assert_consistent, query
 
@@ -208,3 +209,18 @@ def test_a_database_made_of_a_backup_follows_its_folder(workspace, backup_of_a_f
 def test_the_side_files_of_a_backup_are_not_listed(workspace, backup_of_a_folder):
     workspace.write({f"backups/old.db{suffix}": "" for suffix in (".lock", ".claim", "-wal")})
     assert [each["name"] for each in workspace.json("backup", "--list")["backups"]] == ["old.db"]
+
+
+def test_a_damaged_database_of_an_older_format_keeps_its_keys_through_a_restore(workspace):
+    old = sample_of(1).read_bytes()
+    workspace.write({"mddb.db": old, "backups/first.db": old})
+    database = workspace.folder / "mddb.db"
+    query(database, "PRAGMA journal_mode = WAL")
+    query(database, "UPDATE access_keys SET label = 'since the backup'")
+    query(database, "DELETE FROM store")
+
+    workspace.json("restore", "first.db")
+
+    assert set(query(database, "SELECT label, parent_hash FROM access_keys")) == {
+        ("since the backup", None)
+    }

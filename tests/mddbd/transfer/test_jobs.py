@@ -12,6 +12,7 @@ from mddbd.operations.jobs.state import Job
 from storage.errors import Overloaded
 from storage.ongoing.jobs import Jobs
 from tests.mcp_endpoint import wire
+from tests.mcp_endpoint.wire import PATIENCE
 from tests.mddbd.access.test_auth import AUTH, log_in, register
 from tests.mddbd.client import ToolFailed
 from tests.mddbd.samples import JOB, call
@@ -206,17 +207,19 @@ async def test_a_step_keeps_every_field_of_its_documents(client):
     assert (found["expiresAt"] - found["addedAt"], job["failed"]) == (500, 1)
 
 
-async def test_a_job_runs_out_of_time_and_is_then_forgotten(clock, start, brake):  # noqa: F811
+async def test_a_job_outlasts_any_delay_and_expires_only_after_its_end(clock, start, brake):  # noqa: F811
     client = await start(mcp_task_ttl=60)
     job = await submit(client, documents(9))
     await brake.is_reached.wait()
-    clock[0] += 62
+    clock[0] += 86400
+    await submit(client, documents(1))  # A submission removes whatever has expired.
     brake.is_off.set()
     job = await until(client, job)
-    assert (job["added"], "MDDB_MCP_TASK_TTL" in job["error"]) == (STEP, True)
-    clock[0] += 300
+    assert (job["status"], job["added"]) == ("completed", 9)
+    async with asyncio.timeout(PATIENCE):
+        while (await client.ok("bulk-ingest-jobs"))["total"]:
+            clock[0] += 61
     assert (await client.rest(f"bulk-ingest-job/{job['id']}")).status == 404
-    assert (await client.ok("bulk-ingest-jobs"))["total"] == 0
 
 
 async def test_a_full_queue_of_writes_only_delays_a_job(client, monkeypatch):
