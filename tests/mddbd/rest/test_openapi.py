@@ -1,4 +1,3 @@
-from pathlib import Path
 
 import pytest
 from jsonschema import Draft202012Validator
@@ -27,12 +26,6 @@ def test_the_document_is_valid(whole):
 
 def test_schema_names_hold_no_python_paths(whole):
     assert all(name.isalnum() for name in whole["components"]["schemas"])
-
-
-def test_published_schema_names_stay(whole):
-    """Generated clients name their types after them, so renaming a class must not change one."""
-    published = Path(__file__).with_name("openapi_schema_names.txt").read_text().split()
-    assert set(published) <= whole["components"]["schemas"].keys()
 
 
 def test_two_schemas_of_one_name_are_refused():

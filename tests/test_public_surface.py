@@ -1,0 +1,116 @@
+"""The public surface changes only on purpose: routes, tools, settings, commands and the plugin API.
+
+Descriptions are left out, so they may improve freely. After a deliberate change, run
+`python -m tests.test_public_surface`, and give any upgrade step in CHANGELOG.md.
+"""
+
+import dataclasses
+import inspect
+import json
+from pathlib import Path
+
+import click
+import pytest
+
+import mcp_endpoint
+from config.settings import Settings, names_of
+from mddbd.cli import main
+from mddbd.plugins import Server
+from mddbd.rest.answers.openapi import document
+from mddbd.rest.routes.table import ROUTES
+from mddbd.tools.definitions.table import DEFINITIONS, TOOLSET_OF
+
+SNAPSHOT = Path(__file__).with_name("public_surface.jsonl")
+
+
+def without_prose(value):
+    if isinstance(value, list):
+        return list(map(without_prose, value))
+    if not isinstance(value, dict):
+        return value
+    return {
+        name: without_prose(item)
+        for name, item in value.items()
+        if not (name in ("description", "summary", "title") and isinstance(item, str))
+    }
+
+
+def routes():
+    paths = document(ROUTES, is_closed=True)["paths"]
+    found = {f"{verb.upper()} {path}": paths[path][verb] for path in paths for verb in paths[path]}
+    for route in found.values():
+        errors = [status for status, response in route["responses"].items() if "$ref" in response]
+        route["errors"] = " ".join(errors)
+        for status in errors:
+            del route["responses"][status]
+    return found
+
+
+def schemas():
+    return document(ROUTES, is_closed=True)["components"]["schemas"]
+
+
+def tools():
+    return {
+        tool.name: {"toolset": TOOLSET_OF[tool.name], "input": tool.schema(in_full=True)}
+        for tool in DEFINITIONS
+    }
+
+
+def settings():
+    return {
+        name: [field.default, *dataclasses.astuple(names_of(name))[:3]]
+        for name, field in Settings.model_fields.items()
+    }
+
+
+def commands(command=main, name="mddbd"):
+    found = {name: sorted(flag for p in command.params for flag in p.opts + p.secondary_opts)}
+    if isinstance(command, click.Group):
+        for word, subcommand in command.commands.items():
+            found |= commands(subcommand, f"{name} {word}")
+    return found
+
+
+def plugin_api():
+    def parameters(function):
+        return list(inspect.signature(function).parameters)
+
+    def describe(exported):
+        if inspect.isfunction(exported):
+            return parameters(exported)
+        if not inspect.isclass(exported):
+            return None
+        members = {
+            name: parameters(member) if inspect.isfunction(member) else None
+            for name, member in vars(exported).items()
+            if not name.startswith("_")
+        }
+        return dict.fromkeys(n for n in inspect.get_annotations(exported) if n[0] != "_") | members
+
+    exported = {name: getattr(mcp_endpoint, name) for name in mcp_endpoint.__all__}
+    return {name: describe(value) for name, value in (exported | {"Server": Server}).items()}
+
+
+PARTS = (routes, schemas, tools, settings, commands, plugin_api)
+
+
+def current(part):
+    return {name: json.loads(json.dumps(without_prose(item))) for name, item in part().items()}
+
+
+@pytest.mark.parametrize("part", PARTS)
+def test_the_surface_matches_its_snapshot(part):
+    rows = map(json.loads, SNAPSHOT.read_text("utf-8").splitlines())
+    assert current(part) == {name: item for kind, name, item in rows if kind == part.__name__}
+
+
+if __name__ == "__main__":
+    SNAPSHOT.write_text(
+        "".join(
+            json.dumps([part.__name__, name, item], sort_keys=True, separators=(",", ":")) + "\n"
+            for part in PARTS
+            for name, item in sorted(current(part).items())
+        ),
+        "utf-8",
+    )
