@@ -215,7 +215,7 @@ class Settings(BaseModel):
     )
     mcp_max_result_bytes: Annotated[int, Field(ge=_KIB)] = _setting(
         32 * _KIB,
-        "The size at which a tool's result is cut. Unless it is set, VS Code and Copilot get 8,000.",
+        "The size at which a tool's result is cut. Left unset, VS Code and Copilot get 8,000.",
         "mcp.maxResultBytes",
     )
     mcp_max_sessions: PositiveInt = _setting(

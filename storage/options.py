@@ -2,10 +2,8 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-
-from storage.conversion.converter import Limits
 
 _DAY = 24 * 60 * 60
 
@@ -27,5 +25,4 @@ class StoreOptions:
     """The seconds between scans of a watched folder, for changes of which no event told."""
     backup_folder: Path | None = None
     """None is `backups`, beside the database."""
-    conversion: Limits = field(default_factory=Limits)
     clock: Callable[[], float] = time.time

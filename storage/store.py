@@ -20,7 +20,6 @@ from storage.collections.dictionaries import Dictionaries
 from storage.collections.setups import Setups
 from storage.concurrency.locks import Locks
 from storage.concurrency.supervisor import supervised
-from storage.conversion.converter import Converter
 from storage.documents import Address, Author, check_name
 from storage.engines.engine import STANDING_DUTY, Engine, Reader, Transaction
 from storage.engines.opening import open_engine
@@ -36,11 +35,9 @@ from storage.options import StoreOptions
 from storage.reading.aggregates import Aggregates
 from storage.reading.history import Histories
 from storage.reading.reads import DocumentReader
-from storage.vectors.configs import EmbeddingConfigs
-from storage.vectors.tables import VectorTables
 from storage.watching.keeper import Folders
 from storage.writer import Writer
-from storage.writes import Outcome, Write, all_made
+from storage.writes import Outcome, Write, all_made, positions_of
 from storage.writing import receipts
 
 __all__ = ["Store", "StoreOptions"]
@@ -60,25 +57,20 @@ class Store:
         self.editing = Locks[Address]()
         """Held from reading a document to writing it back, so that editors take turns."""
         self._engine = engine
-        self._writer = Writer(path, engine, log, options)
-        self.topics = self._writer.topics
+        self.writer = Writer(engine, log, options)
+        self.topics = self.writer.topics
         self.peers = engine.peers
-        self.folders = Folders(engine, self._writer, options)
-        self.dictionaries = Dictionaries(self._writer)
-        self.setups = Setups(engine, self._writer)
-        self.tasks = Tasks(path, engine, self._writer, options)
-        self.errands = Errands(engine, self._writer)
-        self.jobs = Jobs(engine, self.tasks, self._writer, self.folders, options)
-        self.mcp_sessions = McpSessions(engine, self._writer, options)
-        self.vectors = VectorTables(engine, self._writer)
-        self.embedding_configs = EmbeddingConfigs(engine, self._writer)
-        self.webhooks = Webhooks(engine, self._writer)
-        self.accounts = Accounts(engine, self._writer, options)
-        self.backups = Backups(path, engine, self._writer, options)
-        self.converter = Converter(options.conversion, options.max_document_bytes)
-        self.renderer = Converter(options.conversion, options.max_document_bytes)
-        """Apart, so that a reader does not wait behind an upload."""
-        self.checker = Checker(engine, self._writer)
+        self.folders = Folders(path, engine, self.writer, log.identity, options)
+        self.dictionaries = Dictionaries(self.writer)
+        self.setups = Setups(engine, self.writer)
+        self.tasks = Tasks(path, engine, self.writer, options)
+        self.errands = Errands(engine, self.writer)
+        self.jobs = Jobs(engine, self.tasks, self.writer, options)
+        self.mcp_sessions = McpSessions(engine, self.writer, options)
+        self.webhooks = Webhooks(engine, self.writer)
+        self.accounts = Accounts(engine, self.writer, options)
+        self.backups = Backups(path, engine, self.writer, options)
+        self.checker = Checker(engine, self.writer)
 
     @classmethod
     @asynccontextmanager
@@ -97,7 +89,7 @@ class Store:
                 log = ChangeLog(engine, identity, head)
                 store = cls(path, engine, log, options or StoreOptions())
                 await store.topics.load()
-                await store._writer.bindings.load(engine)
+                await store.folders.load()
                 await store.backups.clear_scratch()
                 try:
                     async with (
@@ -105,13 +97,10 @@ class Store:
                         supervised(
                             "expiry", lambda: store.alone(STANDING_DUTY, store._keep_sweeping)
                         ),
-                        supervised("idle converters", store._keep_resting_converters),
                     ):
                         yield store
                 finally:
-                    await store.converter.rest()
-                    await store.renderer.rest()
-                    await store._writer.close()
+                    await store.writer.close()
                     store.accounts.passwords.close()
 
     @property
@@ -125,8 +114,8 @@ class Store:
         A write that cannot be made gives its `Failure`, and the others go ahead. If the commit
         itself fails, this raises and nothing was written.
         """
-        await self.folders.before_writing((each.address.collection for each in writes), author)
-        return await self.already_made(author) or await self._writer.write(writes, author)
+        await self.writer.hook.before_write((each.address.collection for each in writes), author)
+        return await self.already_made(author) or await self.writer.write(writes, author)
 
     async def write_one(self, write: Write, author: Author) -> Outcome:
         [outcome] = all_made(await self.write([write], author))
@@ -145,17 +134,19 @@ class Store:
 
         async def procedure(transaction: Transaction) -> list[Outcome]:
             return all_made(
-                await self._writer.apply(transaction, await compose(transaction), author)
+                await self.writer.apply(transaction, await compose(transaction), author)
             )
 
-        await self.folders.before_writing([collection], author)
+        await self.writer.hook.before_write([collection], author)
         if earlier := await self.already_made(author):
             return all_made(earlier)
-        return self._writer.gate.with_warnings(await self._writer.run(procedure))
+        return self.writer.hook.with_warnings(await self.writer.run(procedure))
 
     async def already_made(self, author: Author) -> list[Outcome | Failure] | None:
         """What came of the request with the author's receipt, if it has been committed before."""
-        return await receipts.find_outcomes(self._engine, self.documents, author)
+        outcomes = await receipts.find_outcomes(self._engine, self.documents, author)
+        await self.writer.wait_until_searchable(positions_of(outcomes or ()))
+        return outcomes
 
     async def extent_of(self, collection: str) -> removal.Extent:
         return await removal.extent_of(self._engine, collection)
@@ -166,25 +157,25 @@ class Store:
 
     async def truncate(
         self, collection: str, keep: int, author: Author, expected_revision: int | None = None
-    ) -> removal.Truncated:
+    ) -> int:
         """Erase older revisions, unless the collection's latest is not that expected."""
         check_name("collection", collection)
         return await removal.truncate(
-            self._writer, collection, keep, author, expected_revision, self.options
+            self.writer, collection, keep, author, expected_revision, self.options
         )
 
     async def purge_collection(
         self, name: str, author: Author, expected_revision: int | None = None
-    ) -> removal.Purged:
+    ) -> int:
         """Erase a collection and its history, unless its latest revision is not that expected."""
         check_name("collection", name)
         return await removal.purge_collection(
-            self._writer, name, author, expected_revision, self.options
+            self.writer, name, author, expected_revision, self.options
         )
 
     async def sweep(self) -> None:
         """Remove what has outlived its TTL or retention. An open store does this by itself."""
-        await removal.sweep(self._engine, self._writer, self.options)
+        await removal.sweep(self._engine, self.writer, self.options)
         await self.tasks.sweep()
         await self.mcp_sessions.sweep()
 
@@ -205,9 +196,3 @@ class Store:
         while True:
             await self.sweep()
             await asyncio.sleep(self.options.sweep_interval)
-
-    async def _keep_resting_converters(self) -> None:
-        while True:
-            await asyncio.sleep(self.options.sweep_interval)
-            await self.converter.rest()
-            await self.renderer.rest()

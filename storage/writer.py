@@ -2,30 +2,30 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
-from functools import partial
 from itertools import islice
-from pathlib import Path
 from typing import TypeVar
 
 from storage.concurrency.offload import map_in_turns
 from storage.documents import Author
 from storage.engines.engine import Engine, Transaction
 from storage.errors import Failure, Overloaded, Unavailable, Unreachable
-from storage.folders.bindings import WATCHER, Bindings, Folder
-from storage.folders.gate import Gate
-from storage.folders.outbox import Outbox
 from storage.log import ChangeLog
 from storage.options import StoreOptions
-from storage.writes import Outcome, Write
+from storage.writes import Outcome, Write, positions_of
 from storage.writing import commit, receipts
 from storage.writing.aftermath import Aftermath
 from storage.writing.drafts import Draft, draft, resolve_addresses, text_size
 from storage.writing.topics import Topics
 
 _Result = TypeVar("_Result")
+
+_Answer = TypeVar("_Answer", bound=Outcome | Failure)
+
+IndexBarrier = Callable[..., Awaitable[None]]
+"""Takes the log positions of a write, and returns once a search would see them."""
 
 _INLINE_BYTES = 32 * 1024
 _GROUP_WRITES = 2000
@@ -38,18 +38,49 @@ class _Job:
     done: asyncio.Future[list[Outcome | Failure]]
 
 
+class WriteHook:
+    """The points at which a higher layer takes part in writes. This default only commits them.
+
+    Watched folders replace it with one that refuses a write, or also makes it in the file.
+    """
+
+    def __init__(self, options: StoreOptions) -> None:
+        self._options = options
+
+    async def before_write(self, collections: Iterable[str], author: Author) -> None:
+        """Called in the caller's task, before a write to those collections is queued."""
+
+    async def apply(
+        self, transaction: Transaction, drafts: Sequence[Draft | Failure]
+    ) -> list[Outcome | Failure]:
+        """Make the writes in the transaction."""
+        return await commit.apply(transaction, drafts, self._options)
+
+    def with_warnings(self, outcomes: list[_Answer]) -> list[_Answer]:
+        """Add to committed outcomes whatever went wrong after their commit."""
+        return outcomes
+
+    async def before_purge(self, transaction: Transaction, collection: str, author: Author) -> None:
+        """Called before a whole collection is erased. Raises a `Failure` to refuse that."""
+
+    async def after_restore(self) -> None:
+        """Called once a restore has replaced the tables."""
+
+
 class Writer:
     """Commits run in tasks of its own, so a caller that is cancelled never cuts one short."""
 
-    def __init__(self, path: Path, engine: Engine, log: ChangeLog, options: StoreOptions) -> None:
+    def __init__(self, engine: Engine, log: ChangeLog, options: StoreOptions) -> None:
         self._engine = engine
         self._log = log
         self._options = options
         self.aftermath = Aftermath()
         self.topics = Topics(engine, log, self.aftermath, options)
-        self._outbox = Outbox(engine, log.identity)
-        self.bindings = Bindings(path, self.aftermath, options)
-        self.gate = Gate(self.bindings, self._outbox, self.aftermath, options)
+        self.hook = WriteHook(options)
+        self.index_barrier: IndexBarrier | None = None
+        """Awaited before a write is acknowledged, in its caller's task and outside any lock."""
+        self._positions: list[int] = []
+        """The log positions that the transaction in progress must wait for."""
         self._jobs: deque[_Job] = deque()
         self._tasks: set[asyncio.Task[object]] = set()
         self._is_draining = False
@@ -60,54 +91,66 @@ class Writer:
     async def write(self, writes: Sequence[Write], author: Author) -> list[Outcome | Failure]:
         size = sum(map(text_size, writes))
         with self._admitted(len(writes), size):
-            drafts = await self._draft(writes, author)
+            drafts = await self.draft(writes, author)
             self._check_open()
             job = _Job(drafts, author, asyncio.get_running_loop().create_future())
             self._jobs.append(job)
             if not self._is_draining:
                 self._is_draining = True
                 self._start(self._drain())
-            return await job.done
+            outcomes = await job.done
+        await self.wait_until_searchable(positions_of(outcomes))
+        return outcomes
 
     async def run(self, procedure: Callable[[Transaction], Awaitable[_Result]]) -> _Result:
         """Give a procedure a transaction to itself, for writes that depend on what it reads."""
+        positions: list[int] = []
 
         async def run_alone() -> _Result:
-            async with self._transaction() as transaction:
+            async with self._transaction(positions) as transaction:
                 return await procedure(transaction)
 
         self._check_open()
         with self._admitted(1, 0):
-            return await asyncio.shield(self._start(run_alone()))
+            result = await asyncio.shield(self._start(run_alone()))
+        await self.wait_until_searchable(positions)
+        return result
 
     async def apply(
-        self, transaction: Transaction, writes: Sequence[Write], author: Author
+        self,
+        transaction: Transaction,
+        writes: Sequence[Write],
+        author: Author,
+        *,
+        exact_addresses: bool = False,
     ) -> list[Outcome | Failure]:
-        """Make writes from within a procedure."""
-        drafts: Sequence[Draft | Failure] = await self._draft(writes, author)
-        if author is not WATCHER:  # Its keys are the exact names of files.
+        """Make writes from within a procedure. Keys that name files need `exact_addresses`."""
+        drafts: Sequence[Draft | Failure] = await self.draft(writes, author)
+        if not exact_addresses:
             drafts = await resolve_addresses(transaction, drafts, self._options)
-        outcomes = await self.gate.apply(transaction, drafts)
+        outcomes = await self.apply_drafts(transaction, drafts)
         await receipts.save_outcomes(transaction, [(author, outcomes)], self._options)
         return outcomes
 
-    async def finish_files(self, folder: Folder, staged: Sequence[str]) -> bool:
-        """Finish or clear away what a crash left in a folder. True if there was anything."""
-        strays = self._outbox.own(folder, staged)
+    async def apply_drafts(
+        self, transaction: Transaction, drafts: Sequence[Draft | Failure]
+    ) -> list[Outcome | Failure]:
+        """Make writes that are already prepared, from within a procedure."""
+        outcomes = await self.hook.apply(transaction, drafts)
+        self._positions += positions_of(outcomes)
+        return outcomes
 
-        async def finish_next(transaction: Transaction) -> None:
-            self.aftermath.if_committed(partial(self._outbox.finish, folder, strays))
-
-        if is_needed := bool(strays or await self._outbox.pending(folder)):
-            await self.run(finish_next)
-        return is_needed
+    async def wait_until_searchable(self, positions: Sequence[int]) -> None:
+        if self.index_barrier and positions:
+            await self.index_barrier(*positions)
 
     async def close(self) -> None:
         """Finish what is queued, and refuse the rest."""
         self._is_closed = True
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    async def _draft(self, writes: Sequence[Write], author: Author) -> list[Draft | Failure]:
+    async def draft(self, writes: Sequence[Write], author: Author) -> list[Draft | Failure]:
+        """Check and parse writes, without blocking the event loop."""
         return await map_in_turns(
             lambda write: draft(write, author, self._options),
             writes,
@@ -164,9 +207,9 @@ class Writer:
     async def _commit(self, group: Sequence[_Job]) -> None:
         drafts = [each for job in group for each in job.drafts]
         try:
-            async with self._transaction() as transaction:
+            async with self._transaction([]) as transaction:
                 resolved = await resolve_addresses(transaction, drafts, self._options)
-                outcomes = iter(await self.gate.apply(transaction, resolved))
+                outcomes = iter(await self.hook.apply(transaction, resolved))
                 answers = [(job.author, list(islice(outcomes, len(job.drafts)))) for job in group]
                 await receipts.save_outcomes(transaction, answers, self._options)
         except Exception as error:
@@ -181,13 +224,15 @@ class Writer:
             return
         for job, (_, own_outcomes) in zip(group, answers, strict=True):
             if not job.done.cancelled():
-                job.done.set_result(self.gate.with_warnings(own_outcomes))
+                job.done.set_result(self.hook.with_warnings(own_outcomes))
 
     @asynccontextmanager
-    async def _transaction(self) -> AsyncIterator[Transaction]:
+    async def _transaction(self, positions: list[int]) -> AsyncIterator[Transaction]:
         async with self.aftermath.following():
             async with self._engine.transaction() as transaction:
                 await self.topics.catch_up_in(transaction)
+                self._positions, old_head = positions, self._log.head
                 yield transaction
-                head = await commit.head_in(transaction)
+                if (head := await commit.head_in(transaction)) > old_head:
+                    positions.append(head)
             self._log.advance(head)

@@ -115,3 +115,8 @@ def all_made(outcomes: Sequence[Outcome | Failure]) -> list[Outcome]:
         if isinstance(each, Failure):
             raise each
     return [each for each in outcomes if isinstance(each, Outcome)]
+
+
+def positions_of(outcomes: Sequence[Outcome | Failure]) -> list[int]:
+    """The log positions of the writes that were made."""
+    return [outcome.position for outcome in outcomes if isinstance(outcome, Outcome)]

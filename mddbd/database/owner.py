@@ -12,6 +12,7 @@ from mddbd.events.deliverer import delivering
 from mddbd.operations.jobs.running import running_jobs
 from mddbd.operations.operation import Caller, Operation, RequestT, ResultT, Scope
 from storage.concurrency.supervisor import Supervisor, current_supervisor
+from storage.conversion.converter import Converter
 from storage.engines.ownership import beside
 from storage.search.index import TextIndex
 from storage.search.request import IndexOptions
@@ -51,7 +52,6 @@ async def own(settings: Settings, *, is_command: bool) -> AsyncIterator[Owner]:
         max_stored_tasks=settings.max_stored_tasks,
         deleted_retention=_CENTURY if keeps_history else settings.deleted_retention,
         change_retention=_CENTURY if keeps_history else settings.change_retention,
-        conversion=conversion_limits(settings),
         backup_folder=settings.backup_dir,
     )
     index_options = IndexOptions(
@@ -60,15 +60,27 @@ async def own(settings: Settings, *, is_command: bool) -> AsyncIterator[Owner]:
         default_language=settings.fts_default_lang,
         query_seconds=settings.fts_timeout,
     )
+    converter_limits = conversion_limits(settings), settings.max_document_bytes
     index_folder = beside(settings.local_path, ".derived") / "text"
     with current_supervisor().as_current() as supervisor:
         async with (
             Store.open(settings.local_path, store_options, url=settings.postgres_url) as store,
             TextIndex.open(store, index_folder, index_options) as index,
             Embeddings.open(store, settings) as embeddings,
-            store.folders.watching(index.absorb),
+            store.folders.watching(),
+            Converter(*converter_limits).running() as converter,
+            Converter(*converter_limits).running() as renderer,
             delivering(store, settings),
         ):
-            scope = Scope(store, index, embeddings, settings, time.monotonic(), Caller("job", "wr"))
+            scope = Scope(
+                store,
+                index,
+                embeddings,
+                converter,
+                renderer,
+                settings,
+                time.monotonic(),
+                Caller("job", "wr"),
+            )
             async with nullcontext() if is_command else running_jobs(scope):
                 yield Owner(scope, supervisor)

@@ -16,6 +16,7 @@ from storage.errors import Invalid
 from storage.meaning.index import VectorIndex
 from storage.meaning.model import Model
 from storage.store import Store
+from storage.vectors.configs import EmbeddingConfigs
 from storage.writing.topics import Topic
 
 logger = logging.getLogger(__name__)
@@ -24,6 +25,7 @@ logger = logging.getLogger(__name__)
 class Embeddings:
     def __init__(self, store: Store, settings: Settings) -> None:
         self.index: VectorIndex | None = None
+        self.configs = EmbeddingConfigs(store.reader, store.writer)
         self._store = store
         self._chunk_bytes = settings.embedding_chunk_size
         self._of_the_settings = _spec_in(settings)
@@ -76,7 +78,7 @@ class Embeddings:
                 self.index = await self._open_index.enter_async_context(opening)
 
     async def _chosen(self) -> PrefixedSpec | None:
-        for each in (await self._store.embedding_configs.every()).values():
+        for each in (await self.configs.every()).values():
             if each.is_default:
                 try:
                     return spec_of(*each.choice)

@@ -15,6 +15,7 @@ from storage.errors import Failure, Forbidden, Unauthorized
 
 if TYPE_CHECKING:
     from mddbd.embedding.choice import Embeddings
+    from storage.conversion.converter import Converter
     from storage.search.index import TextIndex
     from storage.store import Store
 
@@ -105,6 +106,9 @@ class Scope:
     store: "Store"
     index: "TextIndex"
     embeddings: "Embeddings"
+    converter: "Converter"
+    renderer: "Converter"
+    """Separate from `converter`, so that a reader does not wait behind an upload."""
     settings: Settings
     opened_at: float
     caller: Caller

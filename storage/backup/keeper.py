@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from storage.backup import copies, files, tables
 from storage.backup.folder import Backup, BackupFolder
@@ -20,19 +20,11 @@ from storage.engines.engine import Engine, Pour, Snapshot, Transaction
 from storage.errors import Overloaded, Unavailable
 from storage.options import StoreOptions
 from storage.writer import Writer
-from storage.writing import commit
 from storage.writing.topics import Topic
 
 _HEARTBEAT_SECONDS = 5
 
 _Result = TypeVar("_Result")
-
-
-class Restored(NamedTuple):
-    kept: Backup
-    """The database as the last write before the restore left it."""
-    position: int
-    """The log goes on from here, and has nothing before."""
 
 
 class Backups:
@@ -63,10 +55,13 @@ class Backups:
 
     async def restore(
         self, name: str, *, with_accounts: bool = False, folder: Path | None = None
-    ) -> Restored:
-        """Reads go on meanwhile. Writes wait from when the backup is found sound."""
+    ) -> Backup:
+        """Restore a backup, and return a new one of the database that it replaced.
 
-        async def swap(backup: Snapshot, pour: Pour, transaction: Transaction) -> Restored:
+        Reads go on meanwhile. Writes wait from when the backup is found sound.
+        """
+
+        async def swap(backup: Snapshot, pour: Pour, transaction: Transaction) -> Backup:
             # Not thorough, since a text that has gone bad may be the reason for the restore.
             target = await self._vacancy_for("before-restore", folder)
             saving = copies.save(self._engine, target, is_thorough=False)
@@ -74,12 +69,12 @@ class Backups:
             await tables.swap(
                 transaction, backup, pour, with_accounts=with_accounts, now=self._clock()
             )
-            self._writer.aftermath.if_committed(lambda: self._writer.bindings.load(self._engine))
+            self._writer.aftermath.if_committed(self._writer.hook.after_restore)
             for topic in Topic:
                 await self._writer.topics.announce(transaction, topic)
-            return Restored(kept, await commit.head_in(transaction))
+            return kept
 
-        async def swap_from(copy: Path) -> Restored:
+        async def swap_from(copy: Path) -> Backup:
             async with self._engine.attached(copy) as pour, sqlite.frozen(copy) as backup:
                 return await self._writer.run(partial(swap, backup, pour))
 

@@ -8,6 +8,7 @@ from storage.documents import Address, Author, ChangeKind, Meta
 from storage.engines.engine import Reader, Transaction
 from storage.errors import Failure, Invalid
 from storage.folders import hiding, origins
+from storage.folders.bindings import Bindings
 from storage.folders.origins import UNKNOWN_SOURCE, Origin, Provenance
 from storage.options import StoreOptions
 from storage.reading.addresses import fold_lang, key_variants
@@ -34,7 +35,6 @@ class Stored(NamedTuple):
     """What became of one document of a batch."""
 
     kind: ChangeKind | None = None
-    position: int = 0
     is_kept: bool = False
     """Whether it was left as it is, because importing it would overwrite an edit."""
     error: str | None = None
@@ -53,13 +53,15 @@ class Pruned(NamedTuple):
     """The keys that were kept because they were edited through the API."""
     shared: dict[str, str]
     """The keys that were kept because another source has them, each with that source."""
-    position: int
 
 
 class Importer:
-    def __init__(self, database: Reader, writer: Writer, options: StoreOptions) -> None:
+    def __init__(
+        self, database: Reader, writer: Writer, bindings: Bindings, options: StoreOptions
+    ) -> None:
         self._database = database
         self._writer = writer
+        self._bindings = bindings
         self._options = options
 
     async def store(
@@ -68,6 +70,7 @@ class Importer:
         """Make the writes that overwrite no edit, and record their origins, in one commit."""
         if (earlier := await receipts.find(self._database, author)) is not None:
             return [Stored(kind and ChangeKind(kind), *rest) for kind, *rest in earlier]
+        await self._writer.hook.before_write([source.collection], author)
         drafts = await map_in_turns(
             lambda put: draft(put, author, self._options) if isinstance(put, Put) else put,
             puts,
@@ -75,14 +78,14 @@ class Importer:
         )
 
         async def procedure(transaction: Transaction) -> tuple[list[Stored], dict[int, Outcome]]:
-            if folder := self._writer.bindings.get(source.collection):
+            if folder := self._bindings.get(source.collection):
                 folder.check_open_to(author)
             results, outcomes = await self._store(transaction, source, drafts)
             await receipts.save(transaction, [(author, list(map(tuple, results)))], self._options)
             return results, outcomes
 
         results, outcomes = await self._writer.run(procedure)
-        written_back = self._writer.gate.with_warnings(list(outcomes.values()))
+        written_back = self._writer.hook.with_warnings(list(outcomes.values()))
         for index, outcome in zip(outcomes, written_back, strict=True):
             if outcome.warning:
                 results[index] = results[index]._replace(warning=outcome.warning)
@@ -93,7 +96,7 @@ class Importer:
 
         Returns a page of them, and the key to go on after. A watched collection has none.
         """
-        if self._writer.bindings.get(source.collection):
+        if self._bindings.get(source.collection):
             return [], None
         names = (source.name, UNKNOWN_SOURCE)
         keys = await origins.keys_from(self._database, source.collection, names, after, _PAGE)
@@ -113,7 +116,7 @@ class Importer:
         async def procedure(transaction: Transaction) -> Pruned:
             if earlier := await receipts.find(transaction, author):
                 return Pruned(*earlier)
-            if self._writer.bindings.get(source.collection):
+            if self._bindings.get(source.collection):
                 raise Invalid(f"{source.collection!r} follows a folder, so it cannot be pruned")
             pruned = await self._prune(transaction, source, lost, author)
             await receipts.save(transaction, [(author, tuple(pruned))], self._options)
@@ -124,7 +127,7 @@ class Importer:
     async def _store(
         self, transaction: Transaction, source: Source, drafts: Sequence[Draft | Failure]
     ) -> tuple[list[Stored], dict[int, Outcome]]:
-        folder = self._writer.bindings.get(source.collection)
+        folder = self._bindings.get(source.collection)
         default_lang = folder.lang if folder else self._options.default_language
         resolved = await resolve_addresses(transaction, drafts, self._options)
         keys = (write.write.address.key for write in resolved if isinstance(write, Draft))
@@ -148,7 +151,7 @@ class Importer:
 
         hidden = [write.old.number for write in admitted.values() if write.old and write.reveals]
         await hiding.save(transaction, dict.fromkeys(hidden, hiding.NOT_HIDDEN))
-        made = await self._writer.gate.apply(
+        made = await self._writer.apply_drafts(
             transaction, [write.draft for write in admitted.values()]
         )
         # This reaches only the documents whose write failed, since the rest are no longer deleted.
@@ -160,7 +163,7 @@ class Importer:
                 results[index] = Stored(error=str(outcome))
                 continue
             outcomes[index] = outcome
-            results[index] = Stored(outcome.kind, outcome.position, warning=write.warning)
+            results[index] = Stored(outcome.kind, warning=write.warning)
             if changed := write.origins_at(outcome.document.revision):
                 new_origins[outcome.document.number] = changed
         await origins.save(transaction, new_origins)
@@ -191,11 +194,10 @@ class Importer:
             tombstone = origin._replace(source=source.name, digest=None)
             new_origins[document.number] = [*others, tombstone]
         drafts = [Draft(Delete(address), author) for address in deletes.values()]
-        outcomes = await self._writer.gate.apply(transaction, drafts)
+        await self._writer.apply_drafts(transaction, drafts)
         await hiding.save(transaction, dict.fromkeys(hidden, hiding.UNTIL_THE_FILE_RETURNS))
         await origins.save(transaction, new_origins)
-        positions = [outcome.position for outcome in outcomes if isinstance(outcome, Outcome)]
-        return Pruned(list(deletes), edited, shared, max(positions, default=0))
+        return Pruned(list(deletes), edited, shared)
 
     async def _imported(
         self, database: Reader, source: Source, keys: Iterable[str]

@@ -19,17 +19,6 @@ _PAGE = 1000
 _IS_GONE = "(deleted_at IS NOT NULL OR expires_at < ?)"
 
 
-class Purged(NamedTuple):
-    documents: int
-    position: int
-    """A follower that has reached this position has seen them go."""
-
-
-class Truncated(NamedTuple):
-    revisions: int
-    position: int
-
-
 class Extent(NamedTuple):
     """How much history a collection has, with that of its deleted documents."""
 
@@ -65,15 +54,15 @@ async def truncate(
     author: Author,
     expected_revision: int | None,
     options: StoreOptions,
-) -> Truncated:
+) -> int:
     """Erase all but each document's newest revisions, all or nothing.
 
     At 0 a document keeps its current state alone, and a deleted one keeps nothing.
     """
 
-    async def trim(transaction: Transaction) -> Truncated:
+    async def trim(transaction: Transaction) -> int:
         if earlier := await receipts.find(transaction, author):
-            return Truncated(*earlier)
+            return int(earlier[0])
         await _expect_latest(transaction, name, expected_revision)
         now, length = int(options.clock()), max(keep, 1)
         excess = await excess_of(transaction, name, keep, now)
@@ -87,24 +76,21 @@ async def truncate(
         )
         for chunk in in_chunks(overgrown):
             await commit.trim_histories(transaction, [(number, length) for (number,) in chunk])
-        truncated = Truncated(excess, await commit.head_in(transaction))
-        await receipts.save(transaction, [(author, tuple(truncated))], options)
-        return truncated
+        await receipts.save(transaction, [(author, [excess])], options)
+        return excess
 
     return await writer.run(trim)
 
 
 async def purge_collection(
     writer: Writer, name: str, author: Author, expected_revision: int | None, options: StoreOptions
-) -> Purged:
+) -> int:
     """Erase a collection, its history and its config, all or nothing. Its folder's files stay."""
 
-    async def purge(transaction: Transaction) -> Purged:
+    async def purge(transaction: Transaction) -> int:
         if earlier := await receipts.find(transaction, author):
-            return Purged(*earlier)
-        if folder := writer.bindings.get(name):
-            folder.check_open_to(author)
-            await writer.bindings.drop(transaction, name)
+            return int(earlier[0])
+        await writer.hook.before_purge(transaction, name, author)
         await _expect_latest(transaction, name, expected_revision)
         [(count,)] = await transaction.fetch(
             """SELECT count(*) FROM documents WHERE collection = ? AND deleted_at IS NULL
@@ -113,9 +99,8 @@ async def purge_collection(
         )
         await _purge_all(transaction, "collection = ?", (name,), author, options)
         await setups.change(transaction, name, lambda old: old._replace(config=None))
-        purged = Purged(count, await commit.head_in(transaction))
-        await receipts.save(transaction, [(author, tuple(purged))], options)
-        return purged
+        await receipts.save(transaction, [(author, [count])], options)
+        return int(count)
 
     return await writer.run(purge)
 

@@ -1,19 +1,21 @@
 """Converting files in child processes, of which only so many run and only so many are awaited."""
 
 import asyncio
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from storage.concurrency.children import Child, Died
 from storage.concurrency.offload import offload_if
+from storage.concurrency.supervisor import supervised
 from storage.conversion import rendering
 from storage.conversion.formats import FENCED, PARSED, Converted, Source
 from storage.conversion.rendering import Page, Rendered
 from storage.conversion.text import fenced, text_of
 from storage.errors import Failure, Invalid, Overloaded, TimedOut, TooLarge
 
+_IDLE_SECONDS = 30
 _INLINE_BYTES = 64 * 1024
 
 
@@ -32,6 +34,21 @@ class Converter:
         self._turns = asyncio.Semaphore(limits.processes)
         self._places_taken = 0
         self._idle: list[Child] = []
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[Self]:
+        """Stop idle worker processes periodically, and all of them at the end."""
+
+        async def rest_periodically() -> None:
+            while True:
+                await asyncio.sleep(_IDLE_SECONDS)
+                await self.rest()
+
+        try:
+            async with supervised("idle converters", rest_periodically):
+                yield self
+        finally:
+            await self.rest()
 
     async def convert(self, source: Source) -> Converted:
         """Raises a `Failure` that says why the file cannot become a document."""

@@ -37,6 +37,8 @@ class Folder:
     state: State = State.SCANNING
     identity: Identity | None = None
     """That of the root, once it is known to be the folder itself and not a bare mount point."""
+    is_bound: bool = True
+    """False once the binding has been dropped or replaced."""
     unread: int = 0
     """How many files the scan in progress has yet to read."""
     trouble: str | None = None
@@ -106,6 +108,7 @@ class Bindings:
         """Binds each anew, so that after a restore its folder is scanned from the start."""
         for collection, path, lang in await database.fetch("SELECT * FROM folders"):
             if old := self.get(collection):
+                old.is_bound = False
                 old.scanned.set()
             tree = self.tree_at(Path(os.fsdecode(path)))
             self._folders[collection] = Folder(collection, lang, tree)
@@ -128,6 +131,7 @@ class Bindings:
     def _replace_once_committed(self, collection: str, folder: Folder | None) -> None:
         async def replace() -> None:
             if old := self._folders.pop(collection, None):
+                old.is_bound = False
                 old.scanned.set()
             if folder:
                 self._folders[collection] = folder

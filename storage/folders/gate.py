@@ -1,13 +1,16 @@
 """Every write passes here. One to a watched collection is refused, or goes to its file as well."""
 
 import asyncio
+import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
-from storage.engines.engine import Transaction
+from storage.documents import Author
+from storage.engines.engine import Reader, Transaction
 from storage.errors import Failure, Invalid, Unavailable
 from storage.folders import ledger, outbox
 from storage.folders.bindings import WATCHER, Bindings, Folder, State
@@ -15,24 +18,61 @@ from storage.folders.outbox import Outbox
 from storage.folders.places import Inspector
 from storage.folders.writing_back import WriteBack
 from storage.options import StoreOptions
+from storage.writer import WriteHook, Writer
 from storage.writes import KEEP, Delete, Move, Outcome, Put, Retime, Update, Write
 from storage.writing import commit
-from storage.writing.aftermath import Aftermath
 from storage.writing.drafts import Draft
 
 _Answer = TypeVar("_Answer", bound=Outcome | Failure)
 
+_PATIENCE_SECONDS = 10
 
-class Gate:
+
+class Gate(WriteHook):
     def __init__(
-        self, bindings: Bindings, outbox: Outbox, aftermath: Aftermath, options: StoreOptions
+        self,
+        database: Reader,
+        writer: Writer,
+        bindings: Bindings,
+        outbox: Outbox,
+        options: StoreOptions,
     ) -> None:
+        super().__init__(options)
+        self._database = database
+        self._writer = writer
         self._bindings = bindings
         self._outbox = outbox
-        self._aftermath = aftermath
-        self._options = options
+        self._aftermath = writer.aftermath
         self._warnings: dict[int, str] = {}
         """By position, until they are given out: why a change did not reach its file."""
+
+    async def before_write(self, collections: Iterable[str], author: Author) -> None:
+        """Gives a first scan a while to end, since every change of owner brings one."""
+        if author.writes_files and not all(folder.scanned.is_set() for folder in self._bindings):
+            for folder in filter(None, map(self._bindings.get, set(collections))):
+                left = folder.known_since + _PATIENCE_SECONDS - time.monotonic()
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(left):
+                        await folder.scanned.wait()
+
+    async def before_purge(self, transaction: Transaction, collection: str, author: Author) -> None:
+        if folder := self._bindings.get(collection):
+            folder.check_open_to(author)
+            await self._bindings.drop(transaction, collection)
+
+    async def after_restore(self) -> None:
+        await self._bindings.load(self._database)
+
+    async def finish_files(self, folder: Folder, staged: Sequence[str]) -> bool:
+        """Finish or clear away what a crash left in a folder. True if there was anything."""
+        strays = self._outbox.own(folder, staged)
+
+        async def finish_next(transaction: Transaction) -> None:
+            self._aftermath.if_committed(partial(self._outbox.finish, folder, strays))
+
+        if is_needed := bool(strays or await self._outbox.pending(folder)):
+            await self._writer.run(finish_next)
+        return is_needed
 
     async def apply(
         self, transaction: Transaction, drafts: Sequence[Draft | Failure]

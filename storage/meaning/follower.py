@@ -25,6 +25,7 @@ from storage.meaning.model import ModelFailed
 from storage.meaning.shelves import Shelves
 from storage.store import Store
 from storage.vectors.results import Status
+from storage.vectors.tables import VectorTables
 from storage.writing.topics import Topic
 
 logger = logging.getLogger(__name__)
@@ -43,8 +44,9 @@ _GONE = (ChangeKind.DELETED, ChangeKind.EXPIRED, ChangeKind.PURGED)
 
 
 class Follower:
-    def __init__(self, store: Store, embedder: Embedder) -> None:
+    def __init__(self, store: Store, tables: VectorTables, embedder: Embedder) -> None:
         self._store = store
+        self._tables = tables
         self._embedder = embedder
         self.shelves = Shelves()
         self.backlog = Backlog()
@@ -196,7 +198,7 @@ class Follower:
         return batch, self._store.log.head
 
     async def _adopt(self, batches: range) -> None:
-        tables, recipe = self._store.vectors, self._embedder.recipe
+        tables, recipe = self._tables, self._embedder.recipe
         if batches and (documents := await tables.embedded_in(batches, recipe)):
             rows = [row async for page in tables.current(recipe, [*documents]) for row in page]
             self._embedder.expect(rows)
@@ -228,7 +230,7 @@ class Follower:
         self._batch, head = await self._latest()
         self.backlog = Backlog()
         self.shelves.clear()
-        tables, recipe = self._store.vectors, self._embedder.recipe
+        tables, recipe = self._tables, self._embedder.recipe
         async for page in tables.unembedded(recipe):
             for number, collection in page:
                 self.backlog.add(Entry(number, collection, at=0))

@@ -30,6 +30,7 @@ from storage.vectors.results import (
     Reindexed,
     Status,
 )
+from storage.vectors.tables import VectorTables
 
 
 class VectorIndex:
@@ -38,8 +39,9 @@ class VectorIndex:
     def __init__(self, store: Store, model: Model, chunk_bytes: int) -> None:
         self.model = model.spec
         self._store = store
-        self._embedder = Embedder(model, store.vectors, chunk_bytes)
-        self._follower = Follower(store, self._embedder)
+        self._tables = VectorTables(store.reader, store.writer)
+        self._embedder = Embedder(model, self._tables, chunk_bytes)
+        self._follower = Follower(store, self._tables, self._embedder)
         self._comparing = asyncio.Lock()
         self._first_expiry: tuple[int | None, int | None] = (None, None)
         """A position in the log, and when the first document was to expire as of then."""
@@ -68,7 +70,7 @@ class VectorIndex:
             with suppress(Failure):  # `status` gives the reason.
                 await self._follower.catch_up()
         now = int(self._store.options.clock())
-        return await self._store.vectors.coverage(self._embedder.recipe, now)
+        return await self._tables.coverage(self._embedder.recipe, now)
 
     async def meanings_of(self, texts: Sequence[str]) -> list[list[float]]:
         """Of queries or labels, each of length 1."""
@@ -105,7 +107,7 @@ class VectorIndex:
 
     async def read(self, matches: Sequence[Match], around: int = 0) -> list[Found]:
         """Leaves out a match whose document has changed since it was found."""
-        return await self._store.vectors.found(matches, around, self._embedder.recipe)
+        return await self._tables.found(matches, around, self._embedder.recipe)
 
     async def alike(self, collection: str, numbers: Sequence[int], least_score: float) -> Likeness:
         await self._follower.await_recent([collection])
@@ -115,7 +117,7 @@ class VectorIndex:
 
     async def reindex(self, collection: str, *, is_forced: bool) -> Reindexed:
         """Embeds what is pending or has failed, or else everything, and waits for that."""
-        tables, recipe = self._store.vectors, self._embedder.recipe
+        tables, recipe = self._tables, self._embedder.recipe
         every = await self._store.documents.numbers(Selection([collection]))
         failed = [number for number, *_ in await tables.problems(collection, recipe)]
         await self._follower.catch_up()
@@ -131,7 +133,7 @@ class VectorIndex:
         """Most searches need no call for this, since the log tells of every change of an expiry."""
         head, (known_at, first) = self._store.log.head, self._first_expiry
         if known_at != head:
-            first = await self._store.vectors.first_expiry()
+            first = await self._tables.first_expiry()
             self._first_expiry = head, first
         is_due = has_expired(first, self._store.options.clock())
         return await self._store.documents.expired() if is_due else []

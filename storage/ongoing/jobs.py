@@ -8,7 +8,6 @@ from storage.engines.engine import Reader, Transaction
 from storage.errors import Failure, Overloaded
 from storage.ongoing.tasks import Task, Tasks, put_task, tasks_where
 from storage.options import StoreOptions
-from storage.watching.keeper import Folders
 from storage.writer import Writer
 from storage.writes import Outcome, Write
 from storage.writing.topics import Topic
@@ -37,13 +36,11 @@ class Jobs:
         database: Reader,
         tasks: Tasks,
         writer: Writer,
-        folders: Folders,
         options: StoreOptions,
     ) -> None:
         self._database = database
         self._tasks = tasks
         self._writer = writer
-        self._folders = folders
         self._options = options
 
     async def add(self, task: Task, terms: str, steps: Sequence[bytes], *, most: int) -> None:
@@ -98,8 +95,8 @@ class Jobs:
             await put_task(transaction, progress(task, outcomes))
             return outcomes
 
-        await self._folders.before_writing({each.address.collection for each in writes}, author)
-        return self._writer.gate.with_warnings(await self._writer.run(take))
+        await self._writer.hook.before_write({each.address.collection for each in writes}, author)
+        return self._writer.hook.with_warnings(await self._writer.run(take))
 
     async def end(self, job_id: str, ending: Callable[[Task], Task]) -> None:
         """Drops the steps that are left. A job that has finished stays as it is."""

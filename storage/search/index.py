@@ -51,10 +51,12 @@ class TextIndex:
         options = options or IndexOptions()
         follower = Follower(store, folder, options)
         index = cls(store, follower, options)
+        store.writer.index_barrier = index.absorb
         try:
             async with supervised("text index", follower.run):
                 yield index
         finally:
+            store.writer.index_barrier = None
             index._runner.close()
             follower.close()
 
@@ -72,7 +74,7 @@ class TextIndex:
         return self._follower.is_warm
 
     async def absorb(self, *positions: int) -> None:
-        """Call with the position of each write before acknowledging them.
+        """The writer's index barrier: return once a search would see the writes at those positions.
 
         Waits only if the write is large, or small writes are arriving faster than they are indexed.
         """

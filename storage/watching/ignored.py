@@ -61,12 +61,12 @@ class IgnoredDocuments:
     ) -> list[Outcome | Failure]:
         """Delete and hide in one commit, so that no read comes between the two."""
         collection = self._folder.collection
-        if self._writer.bindings.get(collection) is not self._folder:
+        if not self._folder.is_bound:
             return []
         new_marks = await self._new_marks(await self._rows(transaction, keys))
         live = [document for document in new_marks if document.is_live]
         deletes = [Delete(Address(collection, document.key, document.lang)) for document in live]
-        outcomes = await self._writer.apply(transaction, deletes, WATCHER)
+        outcomes = await self._writer.apply(transaction, deletes, WATCHER, exact_addresses=True)
         await ledger.save(transaction, collection, {document.key: None for document in live})
         await hiding.save(
             transaction, {document.number: mark for document, mark in new_marks.items()}

@@ -210,13 +210,16 @@ class Intake:
 
     async def _is_current(self) -> bool:
         folder = self._folder
-        is_bound = self._writer.bindings.get(folder.collection) is folder
-        return is_bound and await asyncio.to_thread(folder.is_present)
+        return folder.is_bound and await asyncio.to_thread(folder.is_present)
 
     async def _apply(
         self, transaction: Transaction, writes: Sequence[Write]
     ) -> list[Outcome | Failure]:
-        return await self._writer.apply(transaction, writes, WATCHER) if writes else []
+        return (
+            await self._writer.apply(transaction, writes, WATCHER, exact_addresses=True)
+            if writes
+            else []
+        )
 
     def _address(self, key: str) -> Address:
         return Address(self._folder.collection, key, self._folder.lang)

@@ -2,42 +2,50 @@
 
 import asyncio
 import os
-import time
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence, Set
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
 
 from storage.collections.importing import Importer
 from storage.concurrency.supervisor import supervise, supervised
-from storage.documents import Address, Author, check_name
+from storage.documents import Address, check_name
 from storage.engines.engine import Engine, Transaction
 from storage.errors import Invalid, TooLarge
 from storage.files import NO_STAMP
 from storage.folders import hiding, ledger, origins
-from storage.folders.bindings import WATCHER, Folder
+from storage.folders.bindings import WATCHER, Bindings, Folder
+from storage.folders.gate import Gate
+from storage.folders.outbox import Outbox
 from storage.folders.tree import is_markdown, parents_of
 from storage.options import StoreOptions
 from storage.reading.addresses import fold_lang
-from storage.watching.watcher import Absorb, Watcher
+from storage.watching.watcher import Watcher
 from storage.writer import Writer
 from storage.writes import Delete
 from storage.writing.drafts import Draft
 
 MAX_FOLDERS = 20
 """Each takes up to two of the 40 threads that `watchfiles` has to wait in."""
-_PATIENCE_SECONDS = 10
 _RULES_TIMEOUT_SECONDS = 5
 _KEYS_PER_PAGE = 1000
 
 
 class Folders:
-    def __init__(self, database: Engine, writer: Writer, options: StoreOptions) -> None:
+    def __init__(
+        self, path: Path, database: Engine, writer: Writer, identity: str, options: StoreOptions
+    ) -> None:
         self._database = database
         self._writer = writer
-        self._bindings = writer.bindings
+        self._bindings = Bindings(path, writer.aftermath, options)
         self._options = options
-        self.importer = Importer(database, writer, options)
+        self._gate = Gate(database, writer, self._bindings, Outbox(database, identity), options)
+        writer.hook = self._gate
+        self.importer = Importer(database, writer, self._bindings, options)
+
+    async def load(self) -> None:
+        """Read which collections follow a folder."""
+        await self._bindings.load(self._database)
 
     def __iter__(self) -> Iterator[Folder]:
         return iter(self._bindings)
@@ -61,20 +69,11 @@ class Folders:
         folder = self._bindings.get(collection)
         return folder.linked_files if folder else frozenset()
 
-    async def before_writing(self, collections: Iterable[str], author: Author) -> None:
-        """Gives a first scan a while to end, since every change of owner brings one."""
-        if author.writes_files and not all(folder.scanned.is_set() for folder in self):
-            for folder in filter(None, map(self._bindings.get, set(collections))):
-                left = folder.known_since + _PATIENCE_SECONDS - time.monotonic()
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(left):
-                        await folder.scanned.wait()
-
     async def rehearse(self, draft: Draft) -> None:
         """Raises the `Failure` with which a folder would refuse the write."""
         if (collection := draft.write.address.collection) in self:
-            await self.before_writing([collection], draft.author)
-            await self._writer.run(partial(self._writer.gate.rehearse, draft))
+            await self._gate.before_write([collection], draft.author)
+            await self._writer.run(partial(self._gate.rehearse, draft))
 
     async def bind(self, paths: Mapping[str, Path | None], lang: str | None) -> None:
         """None unbinds a collection. Without `lang`, a bound one keeps its language."""
@@ -110,22 +109,22 @@ class Folders:
             await folder.scanned.wait()
 
     @asynccontextmanager
-    async def watching(self, absorb: Absorb) -> AsyncIterator[None]:
+    async def watching(self) -> AsyncIterator[None]:
         """Run the watchers. Leaving waits for the batch in hand at most.
 
         Entering waits briefly for the ignore rules to be applied, so that a file that became
         ignored while mddbd was stopped is not served at the start.
         """
-        async with supervised("folder bindings", partial(self._run_watchers, absorb)):
+        async with supervised("folder bindings", self._run_watchers):
             with suppress(TimeoutError):
                 async with asyncio.timeout(_RULES_TIMEOUT_SECONDS):
                     for folder in self:
                         await folder.rules_applied.wait()
             yield
 
-    async def _run_watchers(self, absorb: Absorb) -> None:
+    async def _run_watchers(self) -> None:
         async def watch(folder: Folder) -> None:
-            await Watcher(folder, self._database, self._writer, absorb, self._options).run()
+            await Watcher(folder, self._database, self._writer, self._gate, self._options).run()
 
         running: dict[Folder, asyncio.Task[None]] = {}
         async with asyncio.TaskGroup() as group:
@@ -193,7 +192,7 @@ class Folders:
     async def _remove_own_documents(self, transaction: Transaction, folder: Folder) -> None:
         entries = await ledger.load(transaction, folder.collection, None)
         own = [Address(folder.collection, k, folder.lang) for k in entries if entries[k].digest]
-        await self._writer.apply(transaction, list(map(Delete, own)), WATCHER)
+        await self._writer.apply(transaction, list(map(Delete, own)), WATCHER, exact_addresses=True)
 
 
 def _terms_of(folder: Folder | None) -> tuple[Path, str] | None:

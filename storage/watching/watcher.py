@@ -4,16 +4,17 @@ import asyncio
 import logging
 import threading
 import time
-from collections.abc import Awaitable, Callable, Iterable, Set
+from collections.abc import Iterable, Set
 from functools import partial
 from pathlib import Path
 
 from storage.concurrency.offload import map_in_turns, offload_if
-from storage.engines.engine import Reader, Transaction
+from storage.engines.engine import Reader
 from storage.errors import Failure, Unavailable
 from storage.files import NO_STAMP
 from storage.folders import ignoring, ledger
 from storage.folders.bindings import Folder, State
+from storage.folders.gate import Gate
 from storage.folders.ledger import Entry
 from storage.folders.tree import Listing, is_within
 from storage.options import StoreOptions
@@ -23,9 +24,6 @@ from storage.writer import Writer
 from storage.writes import Outcome
 
 logger = logging.getLogger(__name__)
-
-Absorb = Callable[..., Awaitable[None]]
-"""Takes the positions of a commit's changes, and returns once they can be searched."""
 
 _GRACE_SECONDS = 0.3
 """How long files must have stopped going before they are taken for deleted."""
@@ -44,13 +42,13 @@ class Watcher:
         folder: Folder,
         database: Reader,
         writer: Writer,
-        absorb: Absorb,
+        gate: Gate,
         options: StoreOptions,
     ) -> None:
         self._folder = folder
         self._database = database
         self._writer = writer
-        self._absorb = absorb
+        self._gate = gate
         self._options = options
         self._events = folder.events
         self._stop = threading.Event()
@@ -139,7 +137,7 @@ class Watcher:
             folder.identity = identity
             self._become(State.SCANNING)
             await self._events.stop()
-        if await self._writer.finish_files(folder, listing.staged):
+        if await self._gate.finish_files(folder, listing.staged):
             listing = await asyncio.to_thread(folder.tree.list, None, self._stop)
         await self._take_in(listing, None)
         self._become(State.WATCHING)
@@ -177,7 +175,7 @@ class Watcher:
         intake = await offload_if(len(known) > _MAX_GONE_ON_THE_LOOP, plan)
         while intake.unread:
             folder.unread = len(intake.unread)
-            await self._commit(intake.read_some)
+            await self._writer.run(intake.read_some)
         folder.unread = 0
         self._unsettled, folder.linked_files = intake.unsettled, listing.linked_files
         self._name_skipped(skipped | intake.skipped, paths)
@@ -194,8 +192,6 @@ class Watcher:
                 made for made in await self._writer.run(update) if isinstance(made, Outcome)
             )
         self._folder.rules_applied.set()
-        if deleted:
-            await self._absorb(*(outcome.position for outcome in deleted))
         return [outcome.document.key for outcome in deleted]
 
     async def _entries_of(self, listing: Listing, paths: Set[str] | None) -> dict[str, Entry]:
@@ -217,15 +213,8 @@ class Watcher:
         if is_quiet or self._folder.state is State.SCANNING:
             keys = sorted(self._gone)
             for start in range(0, len(keys), BATCH_FILES):
-                await self._commit(partial(intake.remove, keys[start : start + BATCH_FILES]))
+                await self._writer.run(partial(intake.remove, keys[start : start + BATCH_FILES]))
             self._gone = set()
-
-    async def _commit(
-        self, procedure: Callable[[Transaction], Awaitable[list[Outcome | Failure]]]
-    ) -> None:
-        outcomes = await self._writer.run(procedure)
-        made = (each for each in outcomes if isinstance(each, Outcome) and each.kind)
-        await self._absorb(*(each.position for each in made))
 
     def _name_skipped(self, skipped: dict[str, str], paths: Set[str] | None) -> None:
         folder = self._folder

@@ -27,7 +27,7 @@ async def test_writes_that_wait_together_share_a_commit(store, monkeypatch):
     await has_begun.wait()
     writes = asyncio.gather(first, *(put(store, str(n)) for n in range(50)))
     try:
-        await until(lambda: len(store._writer._jobs) == 50)
+        await until(lambda: len(store.writer._jobs) == 50)
     finally:
         may_go_on.set()
     assert sorted(each.revision for each in await writes) == list(range(1, 52))

@@ -191,7 +191,7 @@ async def test_purging_a_collection_spares_the_others(store, path):
     await store.write([Put(at(str(n)), b"", {"a": ["b"]}) for n in range(2500)], AUTHOR)
     await store.write_one(Delete(at("0")), AUTHOR)
     await put(store, collection="notes|other")
-    assert await store.purge_collection("notes", AUTHOR) == (2499, store.log.head)
+    assert await store.purge_collection("notes", AUTHOR) == 2499
     assert await store.documents.collection_names() == ["notes|other"]
     assert query(path, "SELECT count(*) FROM revisions") == [(1,)]
 

@@ -28,10 +28,9 @@ class CollectionHeld(Result):
 @operation(Access.WRITE)
 async def delete_collection(request: DeleteCollection, scope: Scope) -> CollectionDeleted:
     """Erase a collection for good, with its config and the history of its documents."""
-    count, position = await scope.store.purge_collection(
+    count = await scope.store.purge_collection(
         request.collection, scope.caller.author, request.expected_revision
     )
-    await scope.index.absorb(position)
     return CollectionDeleted(collection=request.collection, deleted_count=count)
 
 

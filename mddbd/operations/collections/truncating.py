@@ -44,10 +44,9 @@ async def truncate_revisions(request: Truncate, scope: Scope) -> Truncated:
     if request.keep_revs < 0:
         warnings.append("a negative number keeps every revision")
     else:
-        erased, position = await scope.store.truncate(
+        erased = await scope.store.truncate(
             request.collection, request.keep_revs, scope.caller.author, request.expected_revision
         )
-        await scope.index.absorb(position)
     return Truncated(
         collection=request.collection,
         erased_revisions=erased,

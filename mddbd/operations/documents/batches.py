@@ -142,12 +142,7 @@ async def write_each(writes: Sequence[Write | Failure], scope: Scope) -> list[Ou
     # A watched collection refuses everything but deleting the documents that have no file.
     if refusal and not kinds_of(outcomes):
         raise refusal
-    await absorb(outcomes, scope)
     return outcomes
-
-
-async def absorb(outcomes: Sequence[Outcome | Failure], scope: Scope) -> None:
-    await scope.index.absorb(*(each.position for each in outcomes if isinstance(each, Outcome)))
 
 
 def kinds_of(outcomes: Sequence[Outcome | Failure]) -> Counter[ChangeKind | None]:

@@ -93,7 +93,6 @@ async def _edit(request: EditDocument, scope: Scope) -> tuple[Document, bytes, O
         return [] if text == before.body else [Update(before.address, text)]
 
     outcomes = await scope.store.write_together(request.collection, compose, scope.caller.author)
-    await scope.index.absorb(*(each.position for each in outcomes))
     return before, text, next(iter(outcomes), None)
 
 

@@ -51,7 +51,6 @@ async def move_document(request: MoveDocument, scope: Scope) -> Moved:
         outcomes = await store.write_together(request.collection, compose, scope.caller.author)
     except NotFound as missing:
         raise await with_a_way_out(missing, request.address, scope) from None
-    await scope.index.absorb(*(each.position for each in outcomes))
 
     # The outcomes alone make the answer, since they are all that a receipt keeps.
     moved, *others = outcomes

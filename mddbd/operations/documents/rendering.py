@@ -26,7 +26,7 @@ class Html(Result):
 @operation(Access.SIGNED_IN)
 async def render(request: Render, scope: Scope) -> Html:
     """Turn Markdown into sanitised HTML, with its headings. Links stay as they are written."""
-    html, sections = await scope.store.renderer.render(request.content_md.encode())
+    html, sections = await scope.renderer.render(request.content_md.encode())
     headings = [
         RenderedHeading(
             level=each.level,

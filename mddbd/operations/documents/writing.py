@@ -107,7 +107,6 @@ async def write_one(write: Write, scope: Scope) -> Outcome:
         outcome = await scope.store.write_one(write, scope.caller.author)
     except NotFound as missing:
         raise await with_a_way_out(missing, write.address, scope) from None
-    await scope.index.absorb(outcome.position)
     return outcome
 
 

@@ -84,8 +84,7 @@ class _Runner:
             batches.add_batch.permit(await self._submitter(terms), collection)
             puts = [batches.put_of(collection, each) for each in STEP.validate_json(step.documents)]
             progress = partial(_counted, puts, now)
-            outcomes = await self._store.jobs.take(step, puts, terms.caller.author, progress)
-            await batches.absorb(outcomes, self._scope)
+            await self._store.jobs.take(step, puts, terms.caller.author, progress)
 
     async def _submitter(self, terms: Terms) -> Caller:
         if terms.credential is None:

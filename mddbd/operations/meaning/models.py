@@ -83,14 +83,14 @@ class DefaultSet(Result):
 @operation(Access.ADMIN, writes=False)
 async def list_embedding_configs(request: Nothing, scope: Scope) -> EmbeddingConfigList:
     """List the stored choices of an embedding model."""
-    configs = await scope.store.embedding_configs.every()
+    configs = await scope.embeddings.configs.every()
     return EmbeddingConfigList(configs=list(map(EmbeddingConfigView.of, configs.values())))
 
 
 @operation(Access.ADMIN, writes=False)
 async def get_embedding_config(request: OfEmbeddingConfig, scope: Scope) -> EmbeddingConfigView:
     """Show a stored choice of an embedding model."""
-    return EmbeddingConfigView.of(_find(await scope.store.embedding_configs.every(), request.id))
+    return EmbeddingConfigView.of(_find(await scope.embeddings.configs.every(), request.id))
 
 
 @operation(Access.ADMIN, repeatable=False)
@@ -155,7 +155,7 @@ async def _check_destination(choice: _Choice, scope: Scope) -> None:
 
 async def _change(revise: Callable[[ById], ById], scope: Scope) -> ById:
     try:
-        return await scope.store.embedding_configs.change(revise)
+        return await scope.embeddings.configs.change(revise)
     finally:
         await scope.embeddings.reconsider()
 

@@ -94,7 +94,6 @@ async def append(
         return [Put(Address(collection, key, LANG), text.encode(), meta, times=times)]
 
     [outcome] = await scope.store.write_together(collection, compose, scope.caller.author)
-    await scope.index.absorb(outcome.position)
     return outcome
 
 

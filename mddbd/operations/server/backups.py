@@ -82,10 +82,9 @@ async def preview_restore(request: RestoreBackup, scope: Scope) -> BackupView:
 @operation(Access.ADMIN, repeatable=False)
 async def restore_backup(request: RestoreBackup, scope: Scope) -> Restored:
     """Replace every collection with a backup's, and keep what is replaced as another backup."""
-    kept, position = await scope.store.backups.restore(
+    kept = await scope.store.backups.restore(
         request.source, with_accounts=request.accounts, folder=_folder(scope)
     )
-    await scope.index.absorb(position)
     await scope.store.folders.until_scanned()
     return Restored(restored=request.source, kept=as_text(kept.path))
 

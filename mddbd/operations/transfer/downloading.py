@@ -52,7 +52,7 @@ async def import_url(request: ImportUrl, scope: Scope) -> Written:
     address.check()
     if made := await earlier_attempt(scope):  # The page may have changed or gone since.
         return written(made)
-    converter = scope.store.converter
+    converter = scope.converter
     with converter.place():
         source = await fetching.fetch(url, scope.settings)
     try:

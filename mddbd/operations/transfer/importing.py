@@ -160,20 +160,15 @@ async def prune_imported(request: PruneImported, scope: Scope) -> PrunedImports:
     lost = dict.fromkeys(request.gone, False) | dict.fromkeys(request.ignored, True)
     batches.check_batch(request.collection, len(lost), scope)
     importer = scope.store.folders.importer
-    deleted, edited, shared, position = await importer.prune(
-        request.as_source(), lost, scope.caller.author
-    )
-    if deleted:
-        await scope.index.absorb(position)
+    deleted, edited, shared = await importer.prune(request.as_source(), lost, scope.caller.author)
     return PrunedImports(deleted=deleted, edited=edited, shared=shared)
 
 
 async def _imported(request: FromSource, puts: Sequence[Put | Failure], scope: Scope) -> Imported:
-    folders, author = scope.store.folders, scope.caller.author
-    await folders.before_writing([request.collection], author)
-    results = await folders.importer.store(request.as_source(), puts, author)
+    results = await scope.store.folders.importer.store(
+        request.as_source(), puts, scope.caller.author
+    )
     written = [stored for stored in results if not (stored.error or stored.is_kept)]
-    await scope.index.absorb(*(stored.position for stored in written))
     kinds, placed = Counter(stored.kind for stored in written), list(enumerate(results))
     return Imported(
         added=kinds[ChangeKind.ADDED],

@@ -179,7 +179,7 @@ async def _put_of(
     key = request.key or path.stem.strip().lower().replace(" ", "-")
     if not (request.key or key.strip(".")):
         raise Invalid("its name gives no key: set key")
-    converted = await scope.store.converter.convert(Source(format_name, file.content))
+    converted = await scope.converter.convert(Source(format_name, file.content))
     meta = {"upload_format": [format_name], "upload_filename": [path.name]}
     if is_converted(format_name):
         meta["upload_converted"] = ["true"]

@@ -132,7 +132,7 @@ async def test_a_change_of_model_that_meets_a_stop_leaves_nothing_running(provid
     config = EmbeddingConfig("c", "", "voyage", None, None, None, url, None, True, 0)
     async with Store.open(tmp_path / "a.db", StoreOptions()) as store:
         async with Embeddings.open(store, Settings()) as embeddings:
-            await store.embedding_configs.change(lambda _: {"c": config})
+            await embeddings.configs.change(lambda _: {"c": config})
             changing = asyncio.create_task(embeddings.reconsider())
         await changing
         assert embeddings.index is None

@@ -6,7 +6,6 @@ from aiohttp import web
 
 from config.settings import Settings
 from mddbd.database.shared import SharedDatabase
-from mddbd.operations.documents import batches
 from mddbd.operations.jobs import callbacks, submitting
 from mddbd.operations.jobs.state import Job
 from storage.errors import Overloaded
@@ -56,15 +55,15 @@ class Brake:
 
 @pytest.fixture
 async def brake(monkeypatch, start):
-    brake, absorb = Brake(), batches.absorb
+    brake, take = Brake(), Jobs.take
 
     async def held(*arguments):
-        await absorb(*arguments)
+        await take(*arguments)
         brake.is_reached.set()
         await brake.is_off.wait()
 
     monkeypatch.setattr(submitting, "STEP_DOCUMENTS", STEP)
-    monkeypatch.setattr(batches, "absorb", held)
+    monkeypatch.setattr(Jobs, "take", held)
     yield brake
     brake.is_off.set()
 

@@ -188,7 +188,8 @@ async def test_a_restore_goes_back_and_can_be_undone(store):
     [task] = await store.tasks.load("id")
     secret = await store.secret()
 
-    kept, position = await store.backups.restore(backup.path.name)
+    kept = await store.backups.restore(backup.path.name)
+    position = store.log.head
 
     assert (await store.documents.get(at()), await texts_in(store)) == (first, {"a.md": "old"})
     assert store.dictionaries.of("notes").synonyms == {"old": ["aged"]}

@@ -72,12 +72,9 @@ async def opened(path, **options):
 
 @asynccontextmanager
 async def watching(store, root=None, lang=None):
-    async def absorb(*positions):
-        pass
-
     if root:
         await store.folders.bind({"notes": root}, lang)
-    async with store.folders.watching(absorb):
+    async with store.folders.watching():
         await store.folders.until_scanned()
         yield
 

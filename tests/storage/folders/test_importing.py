@@ -151,10 +151,7 @@ async def test_what_format_1_left_readable_is_gone_before_serving(path, root):
     (root / "stuck.md").unlink()
     write(root, {"secret.md": "file", ".gitignore": "secret.md"})
 
-    async def absorb(*positions):
-        pass
-
-    async with opened(old := downgrade_to_format_1(path)) as store, store.folders.watching(absorb):
+    async with opened(old := downgrade_to_format_1(path)) as store, store.folders.watching():
         assert query(old, "SELECT key FROM documents WHERE is_ignored != 0") == [("secret.md",)]
     async with watched(old) as store:
         assert await texts_in(store) == {"a.md": "file"}

@@ -302,7 +302,8 @@ async def test_a_scan_that_is_cut_short_goes_on_at_the_next_start(path, root):
     write(root, files := {f"{n}.md": str(n) for n in range(600)})
     async with opened(path) as store:
         await store.folders.bind({"notes": root}, None)
-        async with store.folders.watching(lambda *positions: asyncio.Future()):
+        store.writer.index_barrier = lambda *positions: asyncio.Future()
+        async with store.folders.watching():
             await store.log.wait_past(0)
             assert "still being read" in store.folders.notice("notes")
         assert 0 < len(await texts_in(store)) < 600

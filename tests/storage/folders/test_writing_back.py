@@ -12,9 +12,8 @@ import pytest
 
 from storage import files
 from storage.errors import Conflict, Invalid, Unavailable, Watched
-from storage.folders import swapping
+from storage.folders import gate, swapping
 from storage.folders.tree import Tree
-from storage.watching import keeper
 from storage.writes import Delete, Move, Put, Retime, Update
 from tests.mcp_endpoint.wire import PATIENCE
 from tests.storage.folders.support import (
@@ -171,14 +170,16 @@ async def test_a_write_waits_for_the_scan_of_a_new_owner(path, root, monkeypatch
 
 
 async def test_nothing_moves_until_every_link_has_been_read(path, root, monkeypatch):
-    monkeypatch.setattr(keeper, "_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(gate, "_PATIENCE_SECONDS", 0)
     write(root, {"a.md": "a"})
     async with opened(path) as store:
         await store.folders.bind({"notes": root}, None)
-        async with store.folders.watching(lambda *positions: asyncio.Future()):
+        store.writer.index_barrier = lambda *positions: asyncio.Future()
+        async with store.folders.watching():
             await store.log.wait_past(0)
             with pytest.raises(Unavailable, match="still being read"):
                 await together(store, [Move(at("a.md"), "b.md")])
+            store.writer.index_barrier = None
             await store.write_one(Update(at("a.md"), b"edited"), EDITOR)
     assert files_in(root) == {"a.md": "edited"}
 

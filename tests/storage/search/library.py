@@ -1,6 +1,7 @@
 """A real store with its index, and short ways to fill and search it."""
 
 from contextlib import AsyncExitStack
+from unittest.mock import patch
 
 from storage.documents import Address, Author
 from storage.errors import Failure
@@ -66,8 +67,9 @@ class Library:
         await self.index._follower._progress.until(lambda: self.index.status.ready)
 
     async def commit(self, *writes):
-        """Writes without telling the index."""
-        outcomes = await self.store.write(writes, AUTHOR)
+        """Writes without waiting for the index."""
+        with patch.object(self.store.writer, "index_barrier", None):
+            outcomes = await self.store.write(writes, AUTHOR)
         assert not [outcome for outcome in outcomes if isinstance(outcome, Failure)]
         return max(outcome.position for outcome in outcomes)
 

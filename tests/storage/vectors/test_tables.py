@@ -12,9 +12,11 @@ async def test_chunks_are_not_stored_once_a_restore_has_taken_their_vectors(stor
     document = await put(store)
     chunks = [Chunk(0, 4, 1, 1, (), "text")]
     layout = Layout(document.number, document.revision, chunks, [b"digest"])
-    await store.vectors.save({}, [layout], "recipe")
+    await VectorTables(store.reader, store.writer).save({}, [layout], "recipe")
     assert query(path, "SELECT * FROM embedded") == []
-    await store.vectors.save({(document.number, b"digest"): b"\0\0"}, [layout], "recipe")
+    await VectorTables(store.reader, store.writer).save(
+        {(document.number, b"digest"): b"\0\0"}, [layout], "recipe"
+    )
     assert query(path, "SELECT chunk_count FROM embedded") == [(1,)]
 
 
@@ -24,7 +26,9 @@ async def test_hits_in_small_documents_take_one_call(store, padding, calls):
     number, revision = document.number, document.revision
     chunks = [Chunk(0, 4, 1, 1, (), "żó"), Chunk(5, 9, 1, 1, (), "łć")]
     layout = Layout(number, revision, chunks, [b"digest"] * 2)
-    await store.vectors.save({(number, b"digest"): b"\0\0"}, [layout], "recipe")
+    await VectorTables(store.reader, store.writer).save(
+        {(number, b"digest"): b"\0\0"}, [layout], "recipe"
+    )
     statements = []
 
     class Recording:
