@@ -17,6 +17,7 @@ from mddbd.operations.arguments import Dialect, validate
 from mddbd.operations.collections.folders import bind_as_set, wait_for_folders
 from mddbd.operations.operation import Caller, Database, Nothing, Operation, RequestT, ResultT
 from mddbd.service.tuning import tune_process
+from storage.backup.copies import keep_original
 from storage.backup.folder import BackupFolder
 from storage.backup.viewing import view_of
 from storage.engines.ownership import is_backup, refuse_backup
@@ -69,18 +70,27 @@ def with_database(
 @asynccontextmanager
 async def _sparing_backups(settings: Settings, *, only_reads: bool) -> AsyncIterator[Settings]:
     """Yield the settings to run with. A backup is read from a private copy, and never written."""
-    if not settings.database_url and not only_reads:
-        refuse_backup(settings.path)
-    if settings.database_url or not only_reads or not is_backup(settings.path):
+    if settings.database_url or not is_backup(settings.path):
         yield settings
         return
-    folder = BackupFolder(settings.path, settings.backup_dir).path
+    backups = BackupFolder(settings.path, settings.backup_dir)
+    if not only_reads:
+        refuse_backup(settings.path)
+        kept = await keep_original(settings.path, backups)
+        logger.warning(
+            "%s is a backup in the place of the database, and becomes live: the original is kept "
+            "as %s",
+            settings.path,
+            kept,
+        )
+        yield settings
+        return
     async with view_of(settings.path) as view:
         logger.warning(
             "%s is a backup: a temporary copy is read, which follows no folder and embeds nothing",
             settings.path,
         )
-        yield settings.on_private_copy(view, _FOR_A_BACKUP | {"backup_dir": folder})
+        yield settings.on_private_copy(view, _FOR_A_BACKUP | {"backup_dir": backups.path})
 
 
 def call(settings: Settings, operation: Operation[RequestT, ResultT], request: RequestT) -> ResultT:

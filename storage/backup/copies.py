@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
 from storage.backup import files
-from storage.backup.folder import Backup, taken
+from storage.backup.folder import Backup, BackupFolder, taken
 from storage.checks.invariants import breaches_in, damage_in
 from storage.engines import sqlite
 from storage.engines.engine import Engine, Reader
@@ -29,6 +29,16 @@ async def save(engine: Engine, target: Path, *, is_thorough: bool = True) -> Bac
             except FileExistsError:
                 raise taken(target) from None
         return await asyncio.to_thread(Backup.at, target)
+
+
+async def keep_original(backup: Path, folder: BackupFolder) -> Path:
+    """Copy a backup into the backup folder, before the file itself becomes a live database."""
+    with _explaining(f"{backup} was left unchanged, since no copy of it fits in {folder.path}"):
+        async with files.draft_in(folder.path) as draft:
+            await asyncio.to_thread(shutil.copyfile, backup, draft)
+            target = await asyncio.to_thread(folder.vacancy_like, "before-first-start")
+            await asyncio.to_thread(files.give_name, draft, target)
+    return target
 
 
 @asynccontextmanager

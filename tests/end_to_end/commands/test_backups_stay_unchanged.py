@@ -107,7 +107,8 @@ def test_a_backup_that_was_copied_into_place_becomes_live(workspace, backup, nam
     if name == "mddb.db":
         (workspace.folder / "mddb.db.lock").unlink()
 
-    daemon = workspace.serve("--db", name)
+    daemon = workspace.serve("--db", name, MDDB_BACKUP_DIR="kept")
+    assert (workspace.folder / "kept/before-first-start.db").read_bytes() == backup.read_bytes()
     assert daemon.rest("get", **HIVES)["contentMd"] == SECOND
     daemon.rest("add", **NOTES, key="a.md", contentMd="a")
 
