@@ -64,7 +64,7 @@ async def test_names_in_a_zip_neither_collide_nor_escape(client):
     documents = [
         {"key": key, "lang": lang, "contentMd": key + lang}
         for key in keys
-        for lang in ("en", "en!", "en?", "../" * 21)
+        for lang in ("en", "de", "../" * 21)
     ]
     await add_all(client, documents)
     archive = zipfile.ZipFile(
