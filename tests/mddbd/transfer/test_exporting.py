@@ -78,7 +78,7 @@ async def test_names_in_a_zip_neither_collide_nor_escape(client):
     assert all(
         len(name) < 256 and not {*name} & {*"/\\:"} and name.count(".") == 2 for name in names
     )
-    assert (names[0], names[3], names[21]) == ("a-b.en.md", "a-b~3.en.md", "CON~1.en.md")
+    assert (names[0], names[3], names[21]) == ("a-b.en.md", "a-b~2.en.md", "CON~1.en.md")
     assert archive.infolist()[0].comment == b"notes|a/b|en"
 
 
