@@ -19,7 +19,7 @@ class Report(Result):
     expired: int | None = None
     deleted: int | None = None
     kept: int | None = None
-    """How many were left as they are, because they were edited through the API."""
+    """How many were left as they are, because they were changed through the API."""
     gone: int | None = None
     """How many have lost their files, and were left for `--prune`."""
     failed: int = 0
@@ -35,14 +35,14 @@ class Report(Result):
 
     def keep(self, key: str, remedy: str) -> None:
         self.kept = (self.kept or 0) + 1
-        self.warn(f"{key}: kept, since it was written through the API: {remedy}")
+        self.warn(f"{key}: kept, since it was edited, moved or deleted through the API: {remedy}")
 
     def count(self, batch: Imported, names: Sequence[str]) -> None:
         self.added += batch.added
         self.updated += batch.updated
         self.unchanged += batch.unchanged
         for place in batch.kept:
-            self.keep(names[place], "add --overwrite to replace it")
+            self.keep(names[place], "add --overwrite to undo that")
         for place, warning in batch.warnings.items():
             self.warn(f"{names[place]}: {warning}")
         for place, reason in batch.errors.items():

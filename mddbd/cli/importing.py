@@ -60,7 +60,7 @@ _Loader = Callable[[Database, Caller], Awaitable[None]]
 )
 @click.option("--prune", is_flag=True, help="Delete the folder's documents whose files are gone.")
 @click.option(
-    "--overwrite", is_flag=True, help="Also replace or delete what was written through the API."
+    "--overwrite", is_flag=True, help="Also undo edits, moves and deletes made through the API."
 )
 @click.option(
     "--source",
@@ -89,7 +89,7 @@ def import_command(
 
     Of a folder it takes the Markdown files, each with its path as its key. A single file may be of
     any format that converts. An export, MDDB's or mddbd's, is a file that ends in .ndjson, .jsonl
-    or .json, or - for stdin. Importing again changes only what differs, and never what was written
+    or .json, or - for stdin. Importing again changes only what differs, and undoes no change made
     through the API.
     """
     settings = settings_of(context)

@@ -1,6 +1,7 @@
 """Import documents from a source without overwriting edits, and prune those that it has lost."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from storage.concurrency.offload import map_in_turns
@@ -13,7 +14,7 @@ from storage.folders.origins import UNKNOWN_SOURCE, Origin, Provenance
 from storage.options import StoreOptions
 from storage.reading.addresses import fold_lang, key_variants
 from storage.writer import Writer
-from storage.writes import KEEP, Delete, Outcome, Put
+from storage.writes import KEEP, Delete, Move, Outcome, Put
 from storage.writing import receipts
 from storage.writing.drafts import Draft, draft, resolve_addresses, text_size
 
@@ -36,14 +37,16 @@ class Stored(NamedTuple):
 
     kind: ChangeKind | None = None
     is_kept: bool = False
-    """Whether it was left as it is, because importing it would overwrite an edit."""
+    """Whether it was left as it is, because importing it would undo an edit, delete or move."""
     error: str | None = None
     warning: str | None = None
 
 
 class ImportedKey(NamedTuple):
     key: str
+    """The key as the source spells it, which a moved document no longer has."""
     is_live: bool
+    """Whether the document is live under that key."""
     is_source_known: bool
 
 
@@ -101,7 +104,11 @@ class Importer:
         names = (source.name, UNKNOWN_SOURCE)
         keys = await origins.keys_from(self._database, source.collection, names, after, _PAGE)
         page = [
-            ImportedKey(origin.key, document.is_live, origin.source == source.name)
+            ImportedKey(
+                origin.key,
+                document.is_live and not document.is_moved_from(origin),
+                origin.source == source.name,
+            )
             for document, origin in await self._imported(self._database, source, keys)
             if not document.is_ignored
         ]
@@ -111,6 +118,7 @@ class Importer:
         """Delete the source's documents with those keys, unless edited or shared with another.
 
         `lost` says for each key whether its file is ignored, so that its history must be hidden.
+        Such a document is deleted even if it was edited or moved.
         """
 
         async def procedure(transaction: Transaction) -> Pruned:
@@ -130,11 +138,15 @@ class Importer:
         folder = self._bindings.get(source.collection)
         default_lang = folder.lang if folder else self._options.default_language
         resolved = await resolve_addresses(transaction, drafts, self._options)
-        keys = (write.write.address.key for write in resolved if isinstance(write, Draft))
+        writes = [prepared for prepared in resolved if isinstance(prepared, Draft)]
+        keys = [prepared.write.address.key for prepared in writes]
+        moved = {} if folder else await self._moved(transaction, source, keys)
+        moved_back = await self._move_back(transaction, moved, writes) if source.overwrite else ()
         known = await origins.load(transaction, source.collection, keys, self._options.clock())
 
         results = [Stored()] * len(drafts)
         admitted: dict[int, _Replacement] = {}
+        revealed = []
         for index, (given, prepared) in enumerate(zip(drafts, resolved, strict=True)):
             if isinstance(given, Failure) or isinstance(prepared, Failure):
                 results[index] = Stored(error=str(prepared))
@@ -143,14 +155,24 @@ class Importer:
             old = known.get(address._replace(lang=address.lang or default_lang))
             if old and folder:  # The user wrote that text in the watched file.
                 old = old._replace(is_text_from_watcher=False)
+            elsewhere = moved.get(self._identity_of(address))
+            if elsewhere and not (old and (old.is_live or source.name in old.origins)):
+                if elsewhere.is_deleted_by_rule:  # It returns to the key that it was moved to.
+                    old = elsewhere
+                    prepared = prepared._replace(write=replace(prepared.write, address=old.address))
+                elif elsewhere.is_removed_through_api(source.name) and not source.overwrite:
+                    old = elsewhere
             write = _Replacement(prepared, _origin_of(given, source), old)
-            if write.loses_an_edit and not source.overwrite:
+            if old and write.reveals:
+                revealed.append(old.number)
+            undoes_a_removal = not folder and write.undoes_a_removal
+            if (write.loses_an_edit or undoes_a_removal) and not source.overwrite:
                 results[index] = Stored(is_kept=True)
             else:
                 admitted[index] = write
 
         hidden = [write.old.number for write in admitted.values() if write.old and write.reveals]
-        await hiding.save(transaction, dict.fromkeys(hidden, hiding.NOT_HIDDEN))
+        await hiding.save(transaction, dict.fromkeys(revealed, hiding.NOT_HIDDEN))
         made = await self._writer.apply_drafts(
             transaction, [write.draft for write in admitted.values()]
         )
@@ -163,41 +185,80 @@ class Importer:
                 results[index] = Stored(error=str(outcome))
                 continue
             outcomes[index] = outcome
-            results[index] = Stored(outcome.kind, warning=write.warning)
+            kind = ChangeKind.UPDATED if outcome.document.number in moved_back else outcome.kind
+            results[index] = Stored(kind, warning=write.warning)
             if changed := write.origins_at(outcome.document.revision):
                 new_origins[outcome.document.number] = changed
         await origins.save(transaction, new_origins)
         return results, outcomes
 
+    async def _moved(
+        self, database: Reader, source: Source, keys: Iterable[str]
+    ) -> dict[Address, Provenance]:
+        """Return the source's documents that were moved from those keys, by their old identity."""
+        variants = (variant for key in keys for variant in key_variants(key))
+        new_keys = await origins.current_keys(database, source.collection, variants)
+        found = await origins.load(database, source.collection, new_keys, self._options.clock())
+        return {
+            self._identity_of(address._replace(key=origin.key)): document
+            for address, document in sorted(found.items(), key=lambda pair: pair[1].number)
+            if (origin := document.origin_in(source.name)) and document.is_moved_from(origin)
+        }
+
+    async def _move_back(
+        self, transaction: Transaction, moved: Mapping[Address, Provenance], writes: Iterable[Draft]
+    ) -> set[int]:
+        """Undo the moves whose old keys are free, and return the numbers of those documents."""
+        moves = [
+            Draft(Move(document.address, prepared.write.address.key), prepared.author)
+            for prepared in writes
+            if (document := moved.get(self._identity_of(prepared.write.address)))
+        ]
+        made = await self._writer.apply_drafts(transaction, moves) if moves else []
+        return {outcome.document.number for outcome in made if isinstance(outcome, Outcome)}
+
+    def _identity_of(self, address: Address) -> Address:
+        """Return the form that all the spellings of an address share."""
+        lang = fold_lang(address.lang or self._options.default_language)
+        return Address(address.collection, origins.normalized(address.key), lang)
+
     async def _prune(
         self, transaction: Transaction, source: Source, lost: Mapping[str, bool], author: Author
     ) -> Pruned:
-        deletes: dict[str, Address] = {}
+        deletes: list[tuple[Provenance, str]] = []
         edited, shared, hidden, new_origins = [], {}, [], {}
-        keys = (variant for key in lost for variant in key_variants(key))
+        keys = [variant for key in lost for variant in key_variants(key)]
+        keys += await origins.current_keys(transaction, source.collection, keys)
         for document, origin in await self._imported(transaction, source, keys):
             if origin.key not in lost:
                 continue
-            others = [other for other in document.origins.values() if other is not origin]
+            is_ignored = lost[origin.key]
+            if document.is_moved_from(origin) and not is_ignored:
+                continue
+            others = [other for other in document.all_origins.values() if other is not origin]
             if document.is_live and (sources := document.sources_besides(source.name)):
                 shared[origin.key] = sources[0]
                 new_origins[document.number] = others
                 continue
-            if document.is_live and document.is_edited and not source.overwrite:
+            if document.is_live and document.is_edited and not (is_ignored or source.overwrite):
                 edited.append(origin.key)
                 continue
             if document.is_live:
-                deletes[origin.key] = document.address
-            if lost[origin.key]:
+                deletes.append((document, origin.key))
+            if is_ignored:
                 hidden.append(document.number)
             # The origin stays, so that a rule that is added later still hides this history.
-            tombstone = origin._replace(source=source.name, digest=None)
+            # It keeps its digest if the API deleted the document, so that this is not undone.
+            digest = None if document.is_live else origin.digest
+            tombstone = origin._replace(source=source.name, digest=digest)
             new_origins[document.number] = [*others, tombstone]
-        drafts = [Draft(Delete(address), author) for address in deletes.values()]
+        drafts = [Draft(Delete(document.address), author) for document, _ in deletes]
         await self._writer.apply_drafts(transaction, drafts)
+        by_rule = (document.number for document, key in deletes if lost[key])
+        await hiding.mark_deleted_by_rule(transaction, by_rule)
         await hiding.save(transaction, dict.fromkeys(hidden, hiding.UNTIL_THE_FILE_RETURNS))
         await origins.save(transaction, new_origins)
-        return Pruned(list(deletes), edited, shared)
+        return Pruned([key for _, key in deletes], edited, shared)
 
     async def _imported(
         self, database: Reader, source: Source, keys: Iterable[str]
@@ -208,7 +269,7 @@ class Importer:
             (document, origin)
             for address, document in sorted(known.items())
             if fold_lang(address.lang or "") == lang
-            and (origin := document.origins.get(source.name, document.origins.get(UNKNOWN_SOURCE)))
+            and (origin := document.origin_in(source.name))
             # A live document that this source had deleted was added again through the API.
             and (origin.digest or not document.is_live)
         ]
@@ -243,11 +304,21 @@ class _Replacement(NamedTuple):
         return any(self.changes)
 
     @property
+    def undoes_a_removal(self) -> bool:
+        """Whether it would bring back a key that the API deleted, or moved a document from."""
+        old, source = self.old, self.origin.source
+        if not (old and old.is_removed_through_api(source)):
+            return False
+        origin = old.origin_in(source)
+        assert origin is not None
+        return origins.normalized(origin.key) == origins.normalized(self.origin.key)
+
+    @property
     def reveals(self) -> bool:
         """Whether it is the file of a hidden document, which is therefore no longer ignored."""
         if not (self.old and self.old.is_ignored and self.is_file):
             return False
-        sources = self.old.origins.keys() - {UNKNOWN_SOURCE}
+        sources = self.old.all_origins.keys() - {UNKNOWN_SOURCE}
         return not sources or bool(sources & {self.origin.source, self._parent_source})
 
     @property
@@ -269,12 +340,14 @@ class _Replacement(NamedTuple):
         old, origin = self.old, self.origin._replace(revision=revision)
         if not old:
             return [origin]
-        if old.is_live and not (self.changes or old.suppliers or old.is_text_from_watcher):
+        is_known = old.suppliers or old.is_text_from_watcher or origin.source in old.former_origins
+        if old.is_live and not (self.changes or is_known):
             return None  # It was added through the API, and only happens to be the same.
         if old.origins.get(origin.source) == origin:
             return None
         replaced = (origin.source, UNKNOWN_SOURCE)
-        return [*(other for other in old.origins.values() if other.source not in replaced), origin]
+        others = (other for other in old.all_origins.values() if other.source not in replaced)
+        return [*others, origin]
 
 
 def _origin_of(prepared: Draft, source: Source) -> Origin:

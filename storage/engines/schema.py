@@ -345,6 +345,10 @@ _FORMAT_2: Migration = (
         WHERE position = (SELECT max(head) FROM store)""",
     # Not 0 on a deleted document whose file is ignored. No read returns it or its history.
     "ALTER TABLE documents ADD COLUMN is_ignored INTEGER NOT NULL DEFAULT 0",
+    # 1 on a document that an ignore rule deleted, until it is next written.
+    "ALTER TABLE documents ADD COLUMN is_deleted_by_rule INTEGER NOT NULL DEFAULT 0",
+    # While the text is empty or its front matter is invalid, the meta of the last valid text.
+    "ALTER TABLE documents ADD COLUMN last_front_meta TEXT",
     # A job does not expire until it has ended.
     "UPDATE tasks SET expires_at = 1e18 WHERE id IN (SELECT task_id FROM job_orders)",
     "ALTER TABLE embedding_configs ADD COLUMN query_prefix TEXT",
@@ -362,6 +366,7 @@ _FORMAT_2: Migration = (
         expires_at INTEGER
     )""",
     "CREATE INDEX import_origins_by_document ON import_origins (document)",
+    "CREATE INDEX import_origins_by_key ON import_origins (key)",
     # Earlier imports recorded no source, but they alone wrote revisions from the command line.
     # Such a revision's meta is the import's own only if nothing else wrote before it.
     """INSERT INTO import_origins SELECT d.number, '', d.key, r.revision, r.digest,

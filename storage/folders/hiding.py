@@ -5,7 +5,7 @@ leading parts of the key that name what holds the cause, such as the folder with
 While that path is gone, the rule may only have gone with it, so the history stays hidden.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from storage.documents import MAX_NAME_BYTES
 from storage.engines.engine import Transaction
@@ -29,6 +29,14 @@ async def save(transaction: Transaction, marks: Mapping[int, int]) -> None:
     await transaction.execute_many(
         "UPDATE documents SET is_ignored = ? WHERE number = ? AND deleted_at IS NOT NULL",
         [(mark, number) for number, mark in marks.items()],
+    )
+
+
+async def mark_deleted_by_rule(transaction: Transaction, numbers: Iterable[int]) -> None:
+    """Mark documents that a rule has just deleted, so that they return with their explicit meta."""
+    await transaction.execute_many(
+        "UPDATE documents SET is_deleted_by_rule = 1 WHERE number = ? AND deleted_at IS NOT NULL",
+        [(number,) for number in numbers],
     )
 
 

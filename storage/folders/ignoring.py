@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import re2
 
+from storage.documents import MARKDOWN_EXTENSIONS
 from storage.errors import Failure, TooLarge
 from storage.files import NO_STAMP, stamp_of
 from storage.folders import git, wildmatch
@@ -22,6 +23,7 @@ _MAX_MATCHER_BYTES = 64 * 2**20
 _ARBITRARY_NAME = "\x01" * 32
 """A file name that only a catch-all pattern matches."""
 _LITERAL_PREFIX = re.compile(rb"[^*?\[\\]*")
+_LITERAL_EXTENSION = re.compile(rb"\.\w+\Z")
 
 
 class Ignored(NamedTuple):
@@ -34,6 +36,7 @@ class Ignored(NamedTuple):
 class _Rule(NamedTuple):
     ignores: bool
     is_for_folders: bool
+    glob: bytes
 
 
 class _RuleFile:
@@ -67,6 +70,25 @@ class _RuleFile:
         for index in self._matches(_ARBITRARY_NAME):
             del self._rules[index]
 
+    def rules_last_first(self) -> Iterator[tuple[_Rule, bool]]:
+        """Yield each rule, with whether it matches every file in the root."""
+        # The second name rules out a class, such as `[!a-z]*`, that matches only the first.
+        catch_alls = set(self._matches(_ARBITRARY_NAME)).intersection(self._matches("a"))
+        for index, rule in reversed(self._rules.items()):
+            yield rule, index in catch_alls and not rule.is_for_folders
+
+    def may_match_documents(self, rule: _Rule) -> bool:
+        """Whether a rule could match a Markdown file, or a folder, under the root."""
+        glob = rule.glob.lower()
+        if glob.rpartition(b"/")[2].startswith(b"."):
+            return False
+        extension = None if rule.is_for_folders else _LITERAL_EXTENSION.search(glob)
+        if extension and extension[0].decode() not in MARKDOWN_EXTENSIONS:
+            return False
+        literal = _LITERAL_PREFIX.match(glob.removeprefix(b"/")) if b"/" in glob else None
+        prefix, lead = literal[0] if literal else b"", os.fsencode(self.lead).lower()
+        return prefix.startswith(lead) or lead.startswith(prefix)
+
     def _matches(self, path: str) -> list[int]:
         path = self.lead + path.removeprefix(self.base)
         if self._settings.precompose_unicode:
@@ -91,6 +113,16 @@ class _Rules(NamedTuple):
                     else None
                 )
         return None
+
+    def ignores_every_document(self) -> bool:
+        """Whether a catch-all ignores the root's files, and is not the start of an allowlist."""
+        for file in reversed(self.files):
+            for rule, is_catch_all in file.rules_last_first():
+                if is_catch_all:
+                    return rule.ignores
+                if not rule.ignores and file.may_match_documents(rule):
+                    return False
+        return False
 
 
 class IgnoreRules:
@@ -182,6 +214,8 @@ class IgnoreRules:
             is_root_ignored |= rules.match(name, is_folder=True) is not None
             for file in rules.files:
                 file.lead += f"{name}/"
+        if self._root != repository.top:  # `notes/*` ignores a folder without matching its name.
+            is_root_ignored |= rules.ignores_every_document()
         if is_root_ignored:
             # The user named this folder, so it is served. Narrower rules still apply inside it.
             for file in rules.files:
@@ -269,8 +303,8 @@ def _lines(data: bytes) -> Iterator[bytes]:
 
 def _translate(line: bytes, ignore_case: bool) -> tuple[bytes, _Rule]:
     """Return a pattern's expression and its effect. Raises `ValueError` if it is malformed."""
-    rule = _Rule(ignores=not line.startswith(b"!"), is_for_folders=line.endswith(b"/"))
     glob = line.removeprefix(b"!").removesuffix(b"/")
+    rule = _Rule(ignores=not line.startswith(b"!"), is_for_folders=line.endswith(b"/"), glob=glob)
     if b"/" not in glob:
         name = wildmatch.to_regex(glob, ignore_case=ignore_case, globstar=False)
         return b"(?:.*/)?" + name, rule

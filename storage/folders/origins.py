@@ -21,7 +21,7 @@ _MAX_PER_DOCUMENT = 16
 """Bounds the rows that pile up when every import comes from a new temporary folder."""
 
 _SELECT = """SELECT d.number, d.key, d.lang, d.expires_at, d.deleted_at, d.is_ignored, r.revision,
-        r.digest, r.given_meta,
+        r.digest, r.given_meta, d.is_deleted_by_rule,
         EXISTS (SELECT 1 FROM revisions w
             WHERE w.revision IN (r.revision, r.body) AND w.transport = 'watch'),
         o.source, o.key, o.revision, o.digest, o.given_meta, o.expires_at
@@ -49,6 +49,9 @@ class Provenance(NamedTuple):
     address: Address
     is_live: bool
     is_ignored: bool
+    is_deleted_by_rule: bool
+    is_expired: bool
+    """Whether its time ran out before anything deleted it."""
     revision: int
     digest: bytes
     given_meta: Meta
@@ -56,6 +59,28 @@ class Provenance(NamedTuple):
     is_text_from_watcher: bool
     origins: dict[str, Origin]
     """By source. A document that was moved through the API has none."""
+    former_origins: dict[str, Origin]
+    """By source, the origins under the keys that it had before it was moved."""
+
+    @property
+    def all_origins(self) -> dict[str, Origin]:
+        return self.former_origins | self.origins
+
+    def origin_in(self, source: str) -> Origin | None:
+        """Return its origin in that source, else in an unrecorded one, under any key."""
+        return self.all_origins.get(source, self.all_origins.get(UNKNOWN_SOURCE))
+
+    def is_moved_from(self, origin: Origin) -> bool:
+        return origin.source in self.former_origins
+
+    def is_removed_through_api(self, source: str) -> bool:
+        """Whether the API moved it, deleted it or let it expire since the source supplied it."""
+        origin = self.origin_in(source)
+        if not (origin and origin.digest) or self.is_deleted_by_rule or self.is_text_from_watcher:
+            return False
+        if self.is_expired:
+            return self.expires_at != origin.expires_at
+        return not self.is_live or self.is_moved_from(origin)
 
     @property
     def suppliers(self) -> list[Origin]:
@@ -80,7 +105,8 @@ class Provenance(NamedTuple):
         return self.is_text_edited or self.is_meta_edited or self.is_expiry_edited
 
     def sources_besides(self, source: str) -> list[str]:
-        return sorted({origin.source for origin in self.suppliers} - {source, UNKNOWN_SOURCE})
+        sources = {origin.source for origin in self.all_origins.values() if origin.digest}
+        return sorted(sources - {source, UNKNOWN_SOURCE})
 
 
 def source_of(real_path: Path) -> str:
@@ -96,28 +122,47 @@ async def load(
 
     def add(row: Row) -> None:
         number, key, lang, expires_at, deleted_at, is_ignored, revision, digest = row[:8]
-        given_meta, is_from_watcher = row[8:10]
+        given_meta, is_deleted_by_rule, is_from_watcher = row[8:11]
         if (address := Address(collection, key, lang)) not in found:
             found[address] = Provenance(
                 number=number,
                 address=address,
                 is_live=deleted_at is None and not has_expired(expires_at, now),
                 is_ignored=bool(is_ignored),
+                is_deleted_by_rule=bool(is_deleted_by_rule),
+                is_expired=has_expired(expires_at, now if deleted_at is None else deleted_at),
                 revision=revision,
                 digest=digest,
                 given_meta=orjson.loads(given_meta),
                 expires_at=expires_at,
                 is_text_from_watcher=bool(is_from_watcher),
                 origins={},
+                former_origins={},
             )
-        source, spelling, at_revision, supplied, meta, expiry = row[10:]
-        if source is not None and normalized(spelling) == normalized(key):
+        source, spelling, at_revision, supplied, meta, expiry = row[11:]
+        if source is not None:
             origin = Origin(source, spelling, at_revision, supplied, orjson.loads(meta), expiry)
-            found[address].origins[source] = origin
+            document, is_current = found[address], normalized(spelling) == normalized(key)
+            (document.origins if is_current else document.former_origins)[source] = origin
 
     for chunk in in_chunks(list(set(keys))):
         sql = f"{_SELECT} AND d.key IN ({marks(chunk)})"
         await map_in_turns(add, await database.fetch(sql, (collection, *chunk)))
+    return found
+
+
+async def current_keys(database: Reader, collection: str, keys: Iterable[str]) -> list[str]:
+    """Return the keys of the documents that were imported under those keys and now have others."""
+    found: list[str] = []
+    for chunk in in_chunks(list(set(keys))):
+        # The subquery makes the lookup start from the origins, and not scan the collection.
+        rows = await database.fetch(
+            f"""SELECT (SELECT d.key FROM documents d
+                WHERE d.number = o.document AND d.collection = ? AND d.key != o.key)
+            FROM import_origins o WHERE o.key IN ({marks(chunk)})""",
+            (collection, *chunk),
+        )
+        found += (key for (key,) in rows if key is not None)
     return found
 
 

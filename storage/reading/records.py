@@ -10,7 +10,7 @@ from storage.engines.engine import Row
 
 _COLUMNS = """d.number, d.collection, d.key, d.lang, r.revision, d.added_at, r.at, d.expires_at,
     d.deleted_at, d.revision_count, r.given_meta, r.body, r.size, r.digest, r.heading,
-    r.front_meta, d.is_ignored"""
+    r.front_meta, d.is_ignored, d.is_deleted_by_rule, d.last_front_meta"""
 
 
 class LinkRow(NamedTuple):
@@ -53,13 +53,23 @@ class Record(NamedTuple):
     content: Content
     is_ignored: bool = False
     """Whether it is deleted and its history is hidden, because its file is ignored."""
+    is_deleted_by_rule: bool = False
+    """Whether an ignore rule deleted it, even if that rule has since been removed."""
+    last_front_meta: Meta | None = None
+    """While the text is empty or its front matter is invalid, the meta of the last valid text."""
 
     @classmethod
     def from_row(cls, row: Row) -> Self:
-        given_meta, body, size, digest, heading, front_meta, is_ignored, text = row[10:]
+        given_meta, body, size, digest, heading, front_meta = row[10:16]
+        is_ignored, is_deleted_by_rule, last_front_meta, text = row[16:]
         content = Content(size, digest, heading, orjson.loads(front_meta), text)
-        rest = (orjson.loads(given_meta), body, content, bool(is_ignored))
-        return cls._make((*row[:10], *rest))
+        rest = (orjson.loads(given_meta), body, content, bool(is_ignored), bool(is_deleted_by_rule))
+        return cls._make((*row[:10], *rest, last_front_meta and orjson.loads(last_front_meta)))
+
+    @property
+    def valid_front_meta(self) -> Meta:
+        """The front matter of the latest text that was neither empty nor invalid."""
+        return self.content.front_meta if self.last_front_meta is None else self.last_front_meta
 
     @property
     def meta(self) -> Meta:

@@ -68,6 +68,7 @@ class IgnoredDocuments:
         deletes = [Delete(Address(collection, document.key, document.lang)) for document in live]
         outcomes = await self._writer.apply(transaction, deletes, WATCHER, exact_addresses=True)
         await ledger.save(transaction, collection, {document.key: None for document in live})
+        await hiding.mark_deleted_by_rule(transaction, (document.number for document in live))
         await hiding.save(
             transaction, {document.number: mark for document, mark in new_marks.items()}
         )

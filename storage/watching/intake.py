@@ -20,6 +20,7 @@ from storage.folders.bindings import WATCHER, Folder
 from storage.folders.ledger import Entry
 from storage.folders.origins import Provenance
 from storage.options import StoreOptions
+from storage.reading.addresses import key_variants
 from storage.reading.reads import DocumentReader
 from storage.writer import Writer
 from storage.writes import KEEP, Delete, Move, Outcome, Put, Write
@@ -49,6 +50,7 @@ class Intake:
         gone: Mapping[str, Entry],
     ) -> None:
         self.unread = deque(sorted(changed))
+        self._changed = frozenset(self.unread)
         self.gone = set(gone)
         """Less those that turn out to have moved."""
         self.skipped: dict[str, str] = {}
@@ -78,12 +80,20 @@ class Intake:
         # These files were listed, so they are not ignored.
         hidden = [document.number for document in earlier.values() if document.is_ignored]
         await hiding.save(transaction, dict.fromkeys(hidden, hiding.NOT_HIDDEN))
-        copies = await self._copy_edited(transaction, earlier, files)
-        moves = await self._move(transaction, files, known, entries)
-
+        vacant = [key for key in new if not (key in earlier and earlier[key].is_live)]
+        equivalent = await self._equivalent_documents(transaction, vacant)
+        copies = await self._copy_edited(transaction, earlier | equivalent, files)
         outcomes: dict[str, Outcome | Failure] = {
             key: failure for key, failure in copies.items() if isinstance(failure, Failure)
         }
+        respellings = [
+            Move(document.address, key)
+            for key, document in equivalent.items()
+            if key not in outcomes
+        ]
+        moves = await self._apply(transaction, respellings)
+        moves += await self._move(transaction, files, known, entries)
+
         puts = {
             key: Put(self._address(key), file.text.encode(), KEEP, skip_unchanged=True)
             for key, file in files.items()
@@ -112,6 +122,24 @@ class Intake:
         folder = self._folder
         found = await origins.load(transaction, folder.collection, keys, self._options.clock())
         return {address.key: found[address] for address in found if address.lang == folder.lang}
+
+    async def _equivalent_documents(
+        self, transaction: Transaction, keys: Iterable[str]
+    ) -> dict[str, Provenance]:
+        """Return, by key, a live document with no file that has it in another Unicode form."""
+        key_by_variant = {
+            variant: key
+            for key in keys
+            for variant in key_variants(key)
+            if variant not in self._changed
+        }
+        found = await self._earlier_documents(transaction, key_by_variant)
+        with_files = await ledger.load(transaction, self._folder.collection, found)
+        return {
+            key_by_variant[variant]: document
+            for variant, document in found.items()
+            if document.is_live and variant not in with_files
+        }
 
     async def _copy_edited(
         self, transaction: Transaction, earlier: Mapping[str, Provenance], files: Mapping[str, File]

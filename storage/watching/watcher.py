@@ -191,6 +191,13 @@ class Watcher:
             deleted += (
                 made for made in await self._writer.run(update) if isinstance(made, Outcome)
             )
+        if deleted:
+            logger.warning(
+                "%a: ignore rules deleted %d of its documents, such as %a",
+                self._folder.collection,
+                len(deleted),
+                deleted[0].document.key,
+            )
         self._folder.rules_applied.set()
         return [outcome.document.key for outcome in deleted]
 

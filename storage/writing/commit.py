@@ -21,13 +21,14 @@ from storage.writing import rules
 from storage.writing.drafts import Draft
 from storage.writing.plan import Plan
 
-_SAVE_DOCUMENT = """INSERT INTO documents VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0)
+_SAVE_DOCUMENT = """INSERT INTO documents VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, 0, ?)
     ON CONFLICT (number) DO UPDATE SET
         key = excluded.key, lang = excluded.lang, link_name = excluded.link_name,
         revision = excluded.revision, added_at = excluded.added_at,
         updated_at = excluded.updated_at, expires_at = excluded.expires_at,
         deleted_at = excluded.deleted_at, revision_count = excluded.revision_count,
-        meta_count = excluded.meta_count, checksum = excluded.checksum, is_ignored = 0"""
+        meta_count = excluded.meta_count, checksum = excluded.checksum, is_ignored = 0,
+        is_deleted_by_rule = 0, last_front_meta = excluded.last_front_meta"""
 
 # No lang is empty, so this frees a moved document's key whichever row is saved first.
 _VACATE = "UPDATE documents SET key = CAST(number AS TEXT), lang = '' WHERE number = ?"
@@ -182,6 +183,7 @@ def _document_row(record: Record) -> Parameters:
         len(_meta_rows(record)),
         zlib.crc32(record.content.digest + described),
         paths.name_of(record.key),
+        None if record.last_front_meta is None else orjson.dumps(record.last_front_meta).decode(),
     )
 
 

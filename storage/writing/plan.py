@@ -104,10 +104,13 @@ class Plan:
             self._check_schema(revised)
             return self._add_revision(ChangeKind.UPDATED, _dated(revised, put), draft.author)
 
+        removed = self._all(put.address).get(lang)
+        if removed and removed.is_deleted_by_rule and put.meta is KEEP:
+            return self._reinstate(removed, put, draft)
         if collection in self._schemas:
             given = {} if put.meta is KEEP else put.meta
             self._check_meta(collection, draft.content.front_meta | given)
-        if removed := self._all(put.address).get(lang):
+        if removed:
             _check_not_ignored(removed)
             if removed.deleted_at is None:
                 self._remove(ChangeKind.EXPIRED, removed, CLOCK)
@@ -117,6 +120,8 @@ class Plan:
                 deleted_at=None,
                 given_meta={},
                 content=removed.content._replace(front_meta={}),
+                is_deleted_by_rule=False,
+                last_front_meta=None,
             )
         else:
             number = self.head + 1
@@ -126,6 +131,16 @@ class Plan:
             )  # fmt: skip
         revised = self._revised(blank, put, draft.content)
         return self._add_revision(ChangeKind.ADDED, _dated(revised, put), draft.author)
+
+    def _reinstate(self, removed: Record, put: Put, draft: Draft) -> tuple[ChangeKind, Record]:
+        """Bring back the document of a file that is no longer ignored, with what the API set."""
+        assert draft.content is not None
+        _check_not_ignored(removed)
+        expires_at = None if has_expired(removed.expires_at, self._now) else removed.expires_at
+        live = removed._replace(deleted_at=None, expires_at=expires_at, is_deleted_by_rule=False)
+        revised = self._revised(live, put, draft.content)
+        self._check_schema(revised)
+        return self._add_revision(ChangeKind.ADDED, revised, draft.author)
 
     def _update(self, update: Update, draft: Draft) -> tuple[ChangeKind, Record]:
         current = self._existing(update.address, update.expected_revision)
@@ -243,6 +258,7 @@ class Plan:
             given_meta=_explicit_meta(current, write, content),
             body=current.body if content.digest == current.content.digest else revision,
             content=content,
+            last_front_meta=_last_front_meta(current, content),
         )
 
     def _add_revision(
@@ -296,18 +312,25 @@ def _check_not_ignored(removed: Record) -> None:
         )
 
 
+def _last_front_meta(current: Record, content: Content) -> Meta | None:
+    """The front matter to remember while a file is half saved, or has a typo in its YAML."""
+    if content.has_invalid_front_matter or not content.size:
+        return current.valid_front_meta
+    return current.last_front_meta if content.digest == current.content.digest else None
+
+
 def _explicit_meta(current: Record, write: Put | Update, content: Content) -> Meta:
     """The meta to store beside the front matter. For each name, the later change wins."""
-    old, new = current.content.front_meta, content.front_meta
+    old, new = current.valid_front_meta, content.front_meta
     if write.meta is KEEP:
-        if content.has_invalid_front_matter:
+        if _last_front_meta(current, content) is not None:
             return current.given_meta
         explicit = current.given_meta.items()
         return {name: values for name, values in explicit if old.get(name) == new.get(name)}
     # A caller that sends back the meta that it read has not changed the names that repeat the
     # old front matter, so its edit of the front matter stands.
     is_verbatim = isinstance(write, Put) and write.verbatim
-    echoed = {} if is_verbatim else old
+    echoed = {} if is_verbatim else current.content.front_meta
     return {
         name: values
         for name, values in write.meta.items()

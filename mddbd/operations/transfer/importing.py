@@ -81,7 +81,7 @@ class Imported(Result):
     updated: int
     unchanged: int
     kept: list[int]
-    """The places in the request of the documents whose edits were not overwritten."""
+    """The places in the request of the documents whose changes through the API stand."""
     errors: dict[int, str]
     """By the document's place in the request, as are the warnings."""
     warnings: dict[int, str]

@@ -71,6 +71,26 @@ def test_a_newly_ignored_file_is_withdrawn_until_its_rule_goes(workspace):
     assert workspace.run(*past).stdout == b"hunter2"
 
 
+def test_an_ignored_file_is_withdrawn_whatever_the_api_did_and_returns_as_it_was(workspace):
+    names = ("tagged", "edited", "moved", "deleted")
+    workspace.write({f"notes/{name}.md": name for name in names})
+    daemon = workspace.serve()
+    workspace.run("import", "notes", *INTO)
+    daemon.rest("add", collection="c", key="tagged.md", contentMd="tagged", meta={"by": "me"})
+    daemon.rest("add", collection="c", key="edited.md", contentMd="mine")
+    daemon.rest("move", collection="c", key="moved.md", newKey="elsewhere.txt")
+    daemon.rest("delete", collection="c", key="deleted.md", lang="en")
+    workspace.write({"notes/.gitignore": "*.md"})
+    assert workspace.json("import", "notes", *INTO)["deleted"] == 3
+    assert texts(workspace) == {}
+    assert workspace.run("get", "c", "elsewhere.txt", "--revision", "3").stdout == b""
+
+    workspace.write({"notes/.gitignore": ""})
+    assert named(workspace.json("import", "notes", *INTO), "kept") == ["deleted.md"]
+    assert texts(workspace).keys() == {"tagged.md", "edited.md", "elsewhere.txt"}
+    assert daemon.rest("get", collection="c", key="tagged.md")["meta"] == {"by": ["me"]}
+
+
 def test_two_spellings_of_one_name_do_not_overwrite_each_other(workspace):
     workspace.write({"notes/cafe\u0301.md": "first", "notes/caf\xe9.md": "second"})
     if len(list((workspace.folder / "notes").iterdir())) == 2:

@@ -175,6 +175,22 @@ def test_a_named_folder_is_served_though_it_is_ignored(repo, rule):
     assert listed(repo / "build/docs") == ["a.md", "x/b.md"]
 
 
+@pytest.mark.parametrize(
+    "rules", ["notes/*\n!notes/.gitkeep", "notes/**", "!a.md\nnotes/*\n!*.py\n!other/a.md"]
+)
+def test_a_named_folder_is_served_though_all_its_contents_are_ignored(repo, rules):
+    write(repo, {".gitignore": f"*.key.md\n{rules}"})
+    write(repo / "notes", dict.fromkeys(("a.md", "x/b.md", "x/c.key.md"), ""))
+    assert listed(repo / "notes") == ["a.md", "x/b.md"]
+
+
+@pytest.mark.parametrize("rules", ["notes/*\n!notes/a.md", "notes/*\n!notes/x/", "*\n!*/\n!a.md"])
+def test_an_allowlist_from_above_a_named_folder_applies(repo, rules):
+    write(repo, {".gitignore": rules})
+    write(repo / "notes", dict.fromkeys(("a.md", "private.md", "x/b.md"), ""))
+    assert listed(repo / "notes") == kept_by_git(repo / "notes") != []
+
+
 def test_a_tracked_file_that_matches_a_rule_is_ignored(repo):
     write(repo, {"a.md": "", "secret.md": ""})
     git(repo, "add", ".")

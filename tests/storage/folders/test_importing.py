@@ -41,6 +41,78 @@ async def test_an_export_replaces_its_own_values_but_no_edit(store, edit):
     assert store.log.head == head
 
 
+async def test_deletes_and_moves_are_undone_only_on_request(store):
+    files = {"a.md": "a", "cafe\u0301.md": "b", "c.md": "c"}
+    await import_files(store, files)
+    await store.write_one(Delete(at()), AUTHOR)
+    await store.write_one(Move(at("caf\xe9.md"), "moved.md"), AUTHOR)
+    await store.write_one(Move(at("c.md"), "d.md"), AUTHOR)
+    await store.write_one(Delete(at("d.md")), AUTHOR)
+    assert [stored.is_kept for stored in await import_files(store, files)] == [True] * 3
+    assert await texts_in(store) == {"moved.md": "b"}
+    results = await import_files(store, files, FOLDER._replace(overwrite=True))
+    assert [stored.kind for stored in results] == ["added", "updated", "added"]
+    assert await texts_in(store) == files
+    assert not any(stored.is_kept for stored in await import_files(store, files))
+
+
+async def test_a_purged_or_pruned_document_is_imported_again(store):
+    await import_files(store, files := {"a.md": "a", "b.md": "b"})
+    await store.write_one(Delete(at(), purge=True), AUTHOR)
+    await store.folders.importer.prune(FOLDER, {"b.md": False}, IMPORT)
+    assert [stored.kind for stored in await import_files(store, files)] == ["added"] * 2
+
+
+async def test_an_expired_document_returns_unless_the_api_set_its_ttl(path):
+    now = [1000]
+    async with opened(path, clock=lambda: now[0]) as store:
+        await import_line(store, b"text", {}, 1010)
+        now[0] = 2000
+        assert (await import_line(store, b"text", {}, 9000)).kind == "added"
+        await store.write_one(Retime(at(), 10), AUTHOR)
+        now[0] = 3000
+        assert (await import_line(store, b"text", {}, 9000)).is_kept
+
+
+@pytest.mark.parametrize("passing", ["", "---\nstatus: draft\ntags: [a\n---\n"])
+@pytest.mark.parametrize(("value", "expected"), [("draft", "done"), ("final", "final")])
+async def test_explicit_meta_outlasts_an_empty_or_invalid_text(store, passing, value, expected):
+    await import_files(store, {"a.md": "---\nstatus: draft\n---\n"})
+    await store.write_one(Update(at(), meta={"status": ["done"]}), AUTHOR)
+    await import_files(store, {"a.md": passing})
+    await store.write_one(Update(at(), ttl=1000), AUTHOR)
+    await store.truncate("notes", 0, AUTHOR)
+    await import_files(store, {"a.md": f"---\nstatus: {value}\n---\nrepaired"})
+    assert (await store.documents.get(at())).meta == {"status": [expected]}
+
+
+@pytest.mark.sqlite_only("only SQLite follows folders")
+async def test_undoing_an_ignore_rule_restores_explicit_meta_and_age(path, root, caplog):
+    write(root, files := {"a.md": "a", "b.md": "b"})
+    async with opened(path) as store:
+        tagged = Put(at(), b"a", {"by": ["me"]}, times=Times(added_at=1000))
+        await store.write_one(tagged, AUTHOR)
+        async with watching(store, root):
+            write(root, {".gitignore": "a.md"})
+            await until_it_holds(store, {"b.md": "b"})
+            write(root, {".gitignore": ""})
+            await until_it_holds(store, files)
+            document = await store.documents.get(at())
+    assert (document.meta, document.added_at) == ({"by": ["me"]}, 1000)
+    assert "ignore rules deleted 1 of its documents" in caplog.text
+
+
+@pytest.mark.sqlite_only("only SQLite follows folders")
+async def test_a_file_takes_over_the_document_with_an_equivalent_key(path, root):
+    write(root, files := {"cafe\u0301.md": "file"})
+    async with opened(path) as store:
+        added = await put(store, "caf\xe9.md", "mine")
+        async with watching(store, root):
+            copy = {f"cafe\u0301.conflict-{added.revision}.md": "mine"}
+            assert await texts_in(store) == files | copy
+            assert (await store.documents.get(at("caf\xe9.md"))).number == added.number
+
+
 async def test_an_edit_is_recognized_without_any_history(store):
     await import_files(store, {"a.md": "1", "caf\xe9.md": "1"})
     await store.write_one(Update(at(), meta={"by": ["me"]}), AUTHOR)
