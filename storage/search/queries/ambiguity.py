@@ -34,6 +34,8 @@ class Disambiguator:
     def is_option(self, text: str, before: Sequence[str], after: Sequence[str]) -> bool:
         """Whether `-word` is a command-line option. `before` and `after` are the other words."""
         run = next(analysis.runs(text))
+        if analysis.is_unspaced(run.tokens[0].text):
+            return False  # Options are not written in such scripts, and no dash is indexed there.
         names = [token.text for token in run.tokens if token.role is Role.AFFIXED]
         if not names or len(names[0]) == len("-x") or "=" in text:
             return True
@@ -52,6 +54,10 @@ class Disambiguator:
         return not commands or any(
             self.count(Near((command, option), _OPTION_DISTANCE)) for command in commands
         )
+
+    def follows(self, before: str, text: str) -> bool:
+        """Whether a document has `text` right after `before`, with or without a dash."""
+        return self.count(wording.phrase(f"{before} {text}")) > 0
 
     def is_word(self, before: str, operator: str, after: str, *, in_sentence: bool) -> bool:
         """Whether an operator between two unquoted words is itself a word. `before` may be ""."""

@@ -31,7 +31,7 @@ _SUFFIX = r"(?:~(?P<number>[0-9]{1,6})(?![0-9]))?"
 _QUOTED = r'"(?P<quoted>(?:[^"\\]|\\.)*+)"' + _SUFFIX
 # A quote mark that touches a word from outside is an inch or a typing error, not a phrase.
 _AUTO_ITEMS = re.compile(
-    rf'(?P<sign>(?<!\S)-)?(?<![A-Za-z0-9])["“](?P<quoted>[^"“”]++)["”]{_SUFFIX}|\S[^\s"“]*'
+    rf'(?P<sign>(?<!\S)\(?-)?(?<![A-Za-z0-9])["“](?P<quoted>[^"“”]++)["”]{_SUFFIX}|\S[^\s"“]*'
 )
 _BOOLEAN_ITEMS = re.compile(rf'(?P<sign>[+-](?=[\w"*?]))?(?:{_QUOTED}|[^\s"]+|")', re.S)
 _EXPRESSION_ITEMS = re.compile(rf'(?P<sign>[+-](?=[\w"*?(]))?(?:{_QUOTED}|[^\s"()]+|["()])', re.S)
@@ -63,6 +63,8 @@ class Reading(NamedTuple):
     """In mode `auto`, what the query's phrases, operators and exclusions demand of every hit."""
     plain_text: str = ""
     """With a `restriction`, the query without its quotes, operators and excluded words."""
+    literal_text: str = ""
+    """If an excluded word may be a command's option, the query that searches for it instead."""
 
 
 class _Item(NamedTuple):
@@ -145,14 +147,39 @@ def _read_auto(text: str, words: Wording, disambiguator: Disambiguator) -> Readi
             with suppress(Invalid):
                 return _read_grouped(text, words)
         notices.append(_UNGROUPED)
-    operands = list(_with_exclusions(operands, disambiguator, notices))
+    typed = [(operator, _without_brackets(item)) for operator, item in operands]
+    operands = list(_with_exclusions(typed, disambiguator, notices))
     reading = _read_operands(operands, words)
     if operands and all(operator == "NOT" for operator, _ in operands):
         notices.insert(0, _ONLY_EXCLUSIONS)
     return reading._replace(
         can_relax=reading.can_relax and is_sentence,
         notices=list(dict.fromkeys(notices))[:_MAX_NOTICES],
+        literal_text=_literal_text(typed, operands, disambiguator),
     )
+
+
+def _without_brackets(item: _Item) -> _Item:
+    """Turns `(-word)` into `-word`."""
+    bare = item.symbol.lstrip("(").rstrip(")")
+    return item._replace(text=bare) if _DASHED_WORD.match(bare) else item
+
+
+def _literal_text(
+    typed: Sequence[tuple[str, _Item]],
+    operands: Sequence[tuple[str, _Item]],
+    disambiguator: Disambiguator,
+) -> str:
+    """`ps "-aux"` for `ps -aux`, if `-aux` excludes although a document says `ps aux`."""
+    texts: list[str] = []
+    has_option = False
+    for (_, as_typed), (operator, item) in zip(typed, operands, strict=True):
+        if operator != "NOT":
+            texts.append(item.text)
+        elif item != as_typed and texts and disambiguator.follows(texts[-1], item.text):
+            texts.append(f'"{as_typed.text}"')
+            has_option = True
+    return " ".join(texts) if has_option else ""
 
 
 def _read_grouped(text: str, words: Wording) -> Reading:
@@ -163,7 +190,7 @@ def _read_grouped(text: str, words: Wording) -> Reading:
 
 def _read_operands(operands: Sequence[tuple[str, _Item]], words: Wording) -> Reading:
     exact = replace(words, edits=0)  # Excluding `java` must not exclude `lava`.
-    must_not = tuple(_auto_operand(item, exact) for operator, item in operands if operator == "NOT")
+    must_not = tuple(_excluded(item, exact) for operator, item in operands if operator == "NOT")
     must: list[Clause] = []
     should: list[Clause] = []
     plain: list[str] = []
@@ -189,7 +216,7 @@ def _read_operands(operands: Sequence[tuple[str, _Item]], words: Wording) -> Rea
         clause=Group(tuple(must), weighted, must_not) if must or weighted else NOTHING,
         mode=Mode.BOOLEAN if len(modes) > 1 else next(iter(modes), Mode.SIMPLE),
         sequence=_sequence(plain),
-        can_relax=bool(must) and not must_not,
+        can_relax=bool(must) and not any(operator for operator, _ in operands),
         restriction=restriction if must or must_not else None,
         plain_text=" ".join(item.text for operator, item in operands if operator != "NOT"),
     )
@@ -274,6 +301,13 @@ def _with_exclusions(
             yield "NOT", item
         elif operator in ("OR", "NOT") or not _DASHED_WORD.match(item.symbol):
             yield operator, item
+        elif _PREFIX.fullmatch(item.text):
+            prefix = item.text[1:_QUOTED_LENGTH].rstrip("*")
+            notices.append(
+                f"-{prefix}* excluded the documents with a word that starts with {prefix}. "
+                f"To search for such words, write {prefix}*."
+            )
+            yield "NOT", item._replace(text=item.text[1:])
         else:
             word = item.text[1:_QUOTED_LENGTH]
             if disambiguator.is_option(item.text, before, after[::-1]):
@@ -288,6 +322,13 @@ def _with_exclusions(
                     f'To search for it as text, write "-{word}".'
                 )
                 yield "NOT", item._replace(text=item.text[1:])
+
+
+def _excluded(item: _Item, words: Wording) -> Clause:
+    """Quotes only make an exclusion explicit, so `-"jav*"` is a prefix as `-jav*` is."""
+    if item.number is None and _PREFIX.fullmatch(item.text):
+        return wording.prefix(item.text)
+    return _auto_operand(item, words)
 
 
 def _auto_operand(item: _Item, words: Wording) -> Clause:

@@ -172,8 +172,11 @@ class Ranker:
     ) -> str | None:
         if reading.restriction is None:
             return None
-        _, versions = self._read(reading.plain_text, Mode.AUTO, audiences, ())
-        return reading.plain_text if len(self._filtered(versions).rows) else None
+        for text in filter(None, (reading.literal_text, reading.plain_text)):
+            _, versions = self._read(text, Mode.AUTO, audiences, ())
+            if len(self._filtered(versions).rows):
+                return text
+        return None
 
     def _restriction(
         self, reading: syntax.Reading, versions: Sequence[_Version]

@@ -113,6 +113,9 @@ async def test_an_operator_that_is_part_of_the_text_is_a_word(library, query, fi
         ("honey NOT jam", "honey"),
         ("honey -jam", "honey"),
         ("rust AND cobol", "rust cobol"),
+        ("rust AND cobol?", "rust cobol?"),
+        ("rust AND cobol for a beginner", "rust cobol for a beginner"),
+        ("can I have garbage AND cobol together?", "can I have garbage cobol together?"),
         ('"virtual rust"', "virtual rust"),
         ('"virtual rust" java', "virtual rust java"),
         ('"virtual machnie"', '"virtual machine"'),
@@ -134,9 +137,7 @@ async def test_an_exclusion_alone_finds_nothing_and_says_why(library, query):
     assert "only excludes" in notices
 
 
-@pytest.mark.parametrize(
-    "query", ['what is a "garbage collection pause"', "can I have garbage AND cobol together?"]
-)
+@pytest.mark.parametrize("query", ['what is a "garbage collection pause"', '"garbage truck" why?'])
 async def test_a_question_is_answered_although_its_quotation_is_inexact(library, query):
     keys, notices = await read(library, query)
 
@@ -146,3 +147,36 @@ async def test_a_question_is_answered_although_its_quotation_is_inexact(library,
 
 async def test_brackets_that_cannot_group_are_reported(library):
     assert "Brackets were read as text" in (await read(library, "rust AND (java"))[1]
+
+
+@pytest.mark.parametrize(
+    ("kept", "excluded"), [("東京", "大阪"), ("서울", "부산"), ("すし", "うどん"), ("北京", "茶")]
+)
+async def test_a_dash_excludes_a_word_of_a_script_without_spaces(library, kept, excluded):
+    await library.add(a=f"{kept} 観光", b=f"{kept} {excluded} 観光")
+
+    assert await library.found(f"{kept} -{excluded}") == {"a"}
+
+
+@pytest.mark.parametrize(("command", "option"), [("ps", "-aux"), ("tar", "-xzf")])
+async def test_an_option_that_documents_write_without_a_dash_is_suggested(library, command, option):
+    await library.add(shell="list processes: ps aux; unpack with tar xzf a.tgz")
+    result = await library.search(f"{command} {option}")
+
+    assert (result.hits, result.suggestion) == ([], f'{command} "{option}"')
+    assert await library.found(result.suggestion) == {"shell"}
+
+
+@pytest.mark.parametrize(
+    "exclusion", ["-java", "-jav*", '-"jav*"', "(-java)", "(-jav*)", '(-"java")', "(-java -honey)"]
+)
+async def test_each_spelling_of_an_exclusion_excludes(library, exclusion):
+    await library.add(adjacent="rust java")
+    keys, notices = await read(library, f"rust {exclusion}")
+
+    assert keys == {"rust", "jars", "lava"}
+    assert ("excluded" in notices) == ('"' not in exclusion)
+
+
+async def test_an_option_in_brackets_is_searched_for(library):
+    assert await library.found("ls (-la)") == {"ls"}
