@@ -168,9 +168,12 @@ def _token_limit(api: Api, model: str) -> int:
 
 
 def _prefix(purpose: Purpose, given: str | None, default: str, max_tokens: int) -> str:
-    """A prefix may take a quarter of the limit, which leaves room for the headings and text."""
+    """A custom prefix may take a quarter of the limit, leaving room for the headings and text.
+
+    The model's own prefix is always accepted: each fits the lowest limit that can be set.
+    """
     prefix = default if given is None else given
-    if (size := len(prefix.encode())) > max_tokens // 4:
+    if prefix != default and (size := len(prefix.encode())) > max_tokens // 4:
         raise Invalid(
             f"the {purpose} prefix has {size:,} bytes, which needs a limit of {4 * size:,} tokens: "
             "shorten it, or raise MDDB_EMBEDDING_MAX_TOKENS"

@@ -127,3 +127,16 @@ async def test_the_local_model_gets_prefixes(start):
     client = await start(embedding_provider="local", embedding_query_prefix="sailing boat: ")
     await add_all(client, {"a": "A car on the road.", "b": "A sailing boat."})
     assert keys(await near(client, "car"))[0] == "b"
+
+
+@pytest.mark.parametrize("max_tokens", [128, 256])
+async def test_a_built_in_prefix_works_under_a_low_limit(provider, start, max_tokens):
+    client = await start(
+        **provider.settings("openai"),
+        embedding_model="Qwen/Qwen3-Embedding-0.6B",
+        embedding_max_tokens=max_tokens,
+    )
+    await add_all(client, {"a": "car"})
+    for query in ("car", "car " * 100):
+        assert keys(await near(client, query)) == ["a"]
+        assert provider.texts[-1].startswith(f"{QWEN}car")
