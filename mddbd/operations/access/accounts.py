@@ -178,6 +178,8 @@ async def create_group(request: SetGroup, scope: Scope) -> GroupView:
     """Create a group."""
 
     async def create(transaction: Transaction, now: int) -> groups.Group:
+        if request.members:
+            await refuse_expiring_key(scope, transaction, "add a user to a group")
         await groups.create(transaction, request.name, now)
         return await groups.update(transaction, request.name, request.description, request.members)
 

@@ -58,10 +58,12 @@ async def test_an_expiring_key_cannot_give_access_that_never_expires(admin):
         ("POST", "auth/permissions", {"username": "ann"} | everything),
         ("POST", "auth/group-permissions", {"groupName": "staff"} | everything),
         ("PUT", "auth/groups/staff", {"members": ["ann"]}),
+        ("POST", "auth/groups", {"name": "crew", "members": ["ann"]}),
     ):
         refused = await expiring.rest(route, body, method=method)
         assert (refused.status, "would outlast" in refused.json["error"]) == (403, True)
-        assert (await permanent.rest(route, body, method=method)).status == 200
+        assert (await permanent.rest(route, body, method=method)).status in (200, 201)
+    assert (await expiring.rest("auth/groups", {"name": "empty"})).status == 201
     await expiring.ok("auth/permissions", username="ann", collection="*")
     assert (await expiring.rest("auth/groups/staff", {"members": []}, method="PUT")).status == 200
 
