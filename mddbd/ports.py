@@ -9,6 +9,7 @@ from typing import NamedTuple
 from aiohttp import web
 
 from config.settings import Settings
+from mcp_endpoint import Overloaded as McpOverloaded
 from mcp_endpoint import add_routes as add_mcp_routes
 from mddbd.auth.gate import close_mcp, close_rest, prepare_accounts, principal_of
 from mddbd.console.serving import add_console, read_files
@@ -24,6 +25,7 @@ from mddbd.service.monitor import Monitor
 from mddbd.service.origins import TOKEN_PATH, OriginTokens
 from mddbd.service.rate_limits import Rate, RateLimiter
 from mddbd.service.traffic import Traffic
+from storage.errors import Overloaded
 
 _UNLIMITED = frozenset({"/health", "/v1/health", "/metrics"})
 """They matter most when the port is at its busiest."""
@@ -81,8 +83,15 @@ async def open_mcp_app(
     add_routes(app, [EVENTS_ON_THE_MCP_PORT], database, in_its_mode)
     async with open_endpoint(database, settings, monitor.observe_call) as endpoint:
         monitor.catalogue = endpoint.catalogue
-        add_mcp_routes(app, endpoint, identify=principal_of)
+        add_mcp_routes(app, endpoint, identify=principal_of, admit_stream=_admit_mcp_stream)
         yield app
+
+
+def _admit_mcp_stream(request: web.Request) -> None:
+    try:
+        request.app[CONNECTIONS].admit_stream(request)
+    except Overloaded as refusal:
+        raise McpOverloaded(str(refusal)) from None
 
 
 class _Port(NamedTuple):

@@ -13,6 +13,7 @@ import aiohttp
 from mddbd import __version__
 from mddbd.database import wire
 from mddbd.operations.operation import Caller, Operation, RequestT, ResultT
+from mddbd.operations.response_budget import RESERVATION
 from storage.errors import Unavailable
 from storage.writing import receipts
 
@@ -37,12 +38,8 @@ class Guest:
         sent_at = time.time()
         lines = b"%b\n%b" % (wire.CALLER.dump_json(caller), request.model_dump_json().encode())
         try:
-            async with self._session.post(
-                f"http://owner/{operation.name}",
-                data=aiohttp.BytesIOPayload(io.BytesIO(lines)),
-            ) as response:
-                await _check(response, self._path)
-                return operation.result_type.model_validate_json(await response.read())
+            reply = await self._post(operation.name, lines, may_repeat=not operation.writes)
+            return operation.result_type.model_validate_json(reply)
         except aiohttp.ClientConnectorError as error:
             raise wire.OwnerAbsent from error
         except aiohttp.ClientError as error:
@@ -54,6 +51,21 @@ class Guest:
                 f"the process that had {self._path} open stopped in the middle of this write, "
                 "which was made whole or not at all: check before you repeat it"
             ) from error
+
+    async def _post(self, name: str, lines: bytes, *, may_repeat: bool) -> bytes:
+        """Read the owner's reply once this process's response budget has room for it."""
+        reservation = RESERVATION.get()
+        while True:
+            async with self._session.post(
+                f"http://owner/{name}", data=aiohttp.BytesIOPayload(io.BytesIO(lines))
+            ) as response:
+                await _check(response, self._path)
+                size = int(response.headers.get(wire.RESERVED_HEADER, 0))
+                if reservation is None or reservation.try_reserve(size) or not may_repeat:
+                    return await response.read()
+            # A reply left unread during the wait would hold the owner's memory, so ask again.
+            await reservation.reserve(size)
+            may_repeat = False
 
 
 @asynccontextmanager

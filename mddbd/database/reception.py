@@ -10,10 +10,13 @@ from pathlib import Path
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from config.settings import Settings
 from mddbd import __version__
 from mddbd.database import wire
 from mddbd.operations.operation import Database
 from mddbd.operations.registry import OPERATIONS
+from mddbd.operations.response_budget import RESERVATION
+from mddbd.service.connections import CONNECTIONS, Connections
 from mddbd.service.listening import serving
 from storage.errors import Failure, Unavailable
 from storage.temporary import SOCKET_PATH_BYTES, temporary_folder
@@ -45,7 +48,9 @@ class _Reception:
         arguments = operation.request_type.model_validate_json(second_line)
         with nullcontext() if operation.writes else self._reading(request):
             result = await self._database.call(operation, arguments, caller)
-        return web.Response(text=result.model_dump_json())
+        reservation = RESERVATION.get()
+        headers = {wire.RESERVED_HEADER: str(reservation.size if reservation else 0)}
+        return web.Response(text=result.model_dump_json(), headers=headers)
 
     async def welcome(self, request: web.Request) -> web.StreamResponse:
         """Does not end while the connection lasts."""
@@ -72,12 +77,14 @@ class _Reception:
 
 @asynccontextmanager
 async def receiving_guests(
-    database: Database, path: Path, give_way: Callable[[], None] | None
+    database: Database, settings: Settings, give_way: Callable[[], None] | None
 ) -> AsyncIterator[None]:
     """`give_way` is called when a daemon visits. An owner that is a daemon has none."""
+    path = settings.local_path
     reception = _Reception(database, path, give_way)
     # A guest has limited its own clients, and could as well have opened the file itself.
     app = web.Application(client_max_size=sys.maxsize, middlewares=[reception.refusals])
+    app[CONNECTIONS] = Connections(Settings(max_unsent_bytes=settings.max_unsent_bytes))
     app.router.add_get("/", reception.welcome)
     app.router.add_post("/{operation}", reception.perform)
     app.on_shutdown.append(reception.dismiss_readers)

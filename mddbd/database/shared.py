@@ -159,9 +159,7 @@ class SharedDatabase:
                 owner: Database = await stack.enter_async_context(
                     own(self._settings, is_command=self._is_command)
                 )
-                await stack.enter_async_context(
-                    receiving_guests(owner, self._settings.local_path, give_way)
-                )
+                await stack.enter_async_context(receiving_guests(owner, self._settings, give_way))
                 if give_way:
                     owner = Yielding(owner)
                     stack.push_async_callback(owner.finish)

@@ -18,6 +18,8 @@ from storage.errors import Failure, failure_of
 VERSION_HEADER = "Mddbd-Version"
 DAEMON_HEADER = "Mddbd-Daemon"
 """On a visit, and on its answer: the sender is a daemon."""
+RESERVED_HEADER = "Mddbd-Reserved-Bytes"
+"""On a result: the memory that the owner reserved to build it, which the guest needs too."""
 
 CALLER = TypeAdapter(Caller)
 

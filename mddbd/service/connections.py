@@ -16,6 +16,7 @@ from aiohttp.http import StreamWriter
 from config.settings import Settings
 from mddbd.http_errors import JsonErrorProtocol
 from mddbd.operations.response_budget import RESERVATION, Reservation, ResponseBudget
+from storage.errors import Overloaded
 
 logger = logging.getLogger(__name__)
 
@@ -44,6 +45,7 @@ class Connections:
         self._max_connections = settings.max_connections
         self._cap = settings.max_connections
         self._open: set[Connection] = set()
+        self._streaming: set[web.RequestHandler] = set()
         self._idle_since: OrderedDict[Connection, float] = OrderedDict()
         self._blocked_since: OrderedDict[Connection, float] = OrderedDict()
         self._unlogged = Counter[str]()
@@ -62,6 +64,20 @@ class Connections:
     def is_saturated(self) -> bool:
         """Whether so many are busy that the rest must be kept for health checks and refusals."""
         return len(self._open) - len(self._idle_since) > self._cap - self._cap // 10
+
+    def admit_stream(self, request: web.Request) -> None:
+        """Count a request as a long-lived stream until its response ends. Raises `Overloaded`.
+
+        Streams are never shed, so they may take only half of the connections.
+        """
+        if len(self._streaming) >= (limit := self._cap // 2):
+            raise Overloaded(
+                f"the server is at the limit of {limit:,} open streams, which is half of its "
+                "connections (MDDB_MAX_CONNECTIONS, or the open file limit)",
+                retry_after=1,
+            )
+        if request.protocol in self._open:
+            self._streaming.add(request.protocol)
 
     def shed(self) -> bool:
         """Close the connection that has been idle, or else stalled, for longest, if any."""
@@ -103,12 +119,14 @@ class Connections:
 
     def remove(self, connection: "Connection") -> None:
         self._open.discard(connection)
+        self._streaming.discard(connection)
         self._idle_since.pop(connection, None)
         self._blocked_since.pop(connection, None)
         connection.reservation.close()
 
     def set_idle(self, connection: "Connection", *, is_idle: bool) -> None:
         self._idle_since.pop(connection, None)
+        self._streaming.discard(connection)
         if is_idle and connection in self._open:
             self._idle_since[connection] = time.monotonic()
 

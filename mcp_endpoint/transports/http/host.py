@@ -66,8 +66,14 @@ class Exchange:
 
 
 class Host:
-    def __init__(self, endpoint: Endpoint, identify: Callable[[web.Request], object]) -> None:
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        identify: Callable[[web.Request], object],
+        admit_stream: Callable[[web.Request], None],
+    ) -> None:
         self.endpoint = endpoint
+        self.admit_stream = admit_stream
         self.in_flight = InFlight(endpoint, endpoint.limits.handshake_requests)
         self.sessions = SessionTable(endpoint.limits, self.in_flight.is_busy)
         self.shared: SharedSessions | None = None

@@ -35,6 +35,7 @@ class _SseTransport:
             raise VerbRemoved(
                 f"this server is pinned to MCP {STATELESS_REVISION}, without HTTP+SSE"
             )
+        host.admit_stream(exchange.request)
         lease = host.sessions.add(channel.session, channel.principal)
         self._channels[lease.id] = channel
         try:

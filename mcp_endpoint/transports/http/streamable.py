@@ -40,14 +40,16 @@ def add_routes(
     *,
     path: str = "/mcp",
     identify: Callable[[web.Request], object] = lambda request: None,
+    admit_stream: Callable[[web.Request], None] = lambda request: None,
 ) -> None:
     """Serve the endpoint at `path`, and end its streams when the application shuts down.
 
     `sse` and `message`, beside `path`, serve the older HTTP+SSE transport.
     `identify` gives a request's principal. A session serves only requests whose principal
     equals that of its `initialize`. Run the application with `handler_cancellation=True`.
+    `admit_stream` is called before a long-lived stream opens, and may raise `Overloaded`.
     """
-    host = Host(endpoint, identify)
+    host = Host(endpoint, identify, admit_stream)
     transport = _StreamableHttp(host)
     app.router.add_post(path, host.handler(transport.post))
     app.router.add_get(path, host.handler(transport.get), allow_head=False)
@@ -79,6 +81,7 @@ class _StreamableHttp:
     async def get(self, exchange: Exchange) -> web.StreamResponse:
         """A session's standing stream, or the rest of the stream that `Last-Event-ID` names."""
         lease = await self._require_session(exchange, "GET", "POST subscriptions/listen")
+        self._host.admit_stream(exchange.request)
         responder = exchange.responder
         last_event_id = single_header(exchange.headers, _LAST_EVENT_HEADER)
         found = lease.streams.find(last_event_id) if last_event_id else None
@@ -107,6 +110,8 @@ class _StreamableHttp:
 
     async def _serve_request(self, request: Request, exchange: Exchange) -> web.StreamResponse:
         call = self._endpoint.admit(request, exchange.headers)
+        if request.method == "subscriptions/listen":
+            self._host.admit_stream(exchange.request)
         era = call.revision.era
         if era.has_sessions:
             if request.method == "initialize":

@@ -28,7 +28,9 @@ _ID = re.compile(r"((?:[0-9a-f]{8}){1,2})-([0-9]{1,16})")
 
 
 async def respond(end: LogEnd, call: Call[FollowEvents]) -> web.StreamResponse:
-    with call.http.app[MONITOR].event_streams.joining(call.http, call.database, end) as feed:
+    monitor = call.http.app[MONITOR]
+    with monitor.event_streams.joining(call.http, call.database, end) as feed:
+        monitor.connections.admit_stream(call.http)
         stream = _Stream(feed, end.head, call)
         await stream.find_start()
         try:

@@ -1,3 +1,6 @@
+import asyncio
+from contextlib import AsyncExitStack
+
 import pytest
 
 from tests.mcp_endpoint import wire
@@ -56,3 +59,31 @@ async def test_what_no_cap_holds_back_waits_for_no_body(client, path):
         head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: 30000000\r\n\r\n"
         writer.write(head.encode())
         assert await reader.readline() == b"HTTP/1.1 200 OK\r\n"
+
+
+async def test_streams_of_every_kind_share_half_of_the_connections(start):
+    client = await start(max_connections=10, mcp_subscriptions=True)
+    mcp, events = f"{client.mcp_url}/mcp", f"{client.rest_url}/v1/events"
+    session = (await client.send("POST", mcp, wire.initialize())).headers["Mcp-Session-Id"]
+    listen = wire.stateless(
+        "subscriptions/listen", {"notifications": {"resourcesListChanged": True}}
+    )
+    openers = [
+        lambda: client.session.get(mcp, headers={"Mcp-Session-Id": session}),
+        lambda: client.session.post(mcp, json=listen, headers=wire.mirrors(listen)),
+        lambda: client.session.get(f"{client.mcp_url}/sse"),
+        lambda: client.session.get(f"{client.mcp_url}/events"),
+        lambda: client.session.get(events),
+    ]
+    async with AsyncExitStack() as stack, asyncio.timeout(wire.PATIENCE):
+        streams = [await stack.enter_async_context(opener()) for opener in openers]
+        assert [stream.status for stream in streams] == [200] * 5
+        for opener in openers:
+            async with opener() as refused:
+                assert (refused.status, refused.headers["Retry-After"]) == (503, "1")
+                assert "5 open streams" in await refused.text()
+        await client.ok("stats")
+        assert "result" in await client.rpc("ping")
+        streams[0].close()
+        while (await stack.enter_async_context(client.session.get(events))).status != 200:
+            pass

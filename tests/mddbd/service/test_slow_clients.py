@@ -159,3 +159,23 @@ async def test_busy_connections_leave_room_for_health(start):
         assert (await client.ok("health"))["status"] == "healthy"
         for finish in finishers:
             assert "200 OK" in await finish()
+
+
+@pytest.mark.parametrize("kind", LARGE_REQUESTS)
+async def test_a_guest_and_its_owner_each_stay_within_the_budget(start, ask, kind, monkeypatch):
+    budget, totals, resize = 4 * len(TEXT), {}, Reservation.resize
+
+    def recording(reservation, size):
+        resize(reservation, size)
+        totals.setdefault(reservation._budget, []).append(reservation._budget.used)
+
+    owner = await start(max_unsent_bytes=budget)
+    await owner.add(text=TEXT)
+    guest = await start(max_unsent_bytes=budget, send_timeout="1h")
+    monkeypatch.setattr(Reservation, "resize", recording)
+    for peer in [ask(guest, kind) for _ in range(6)]:
+        assert await receive(peer, 12) == b"HTTP/1.1 200"
+    assert (await guest.ok("get", **A))["contentMd"] == TEXT
+    peaks = [max(used) for used in totals.values() if any(used)]
+    assert len(peaks) == 2
+    assert all(3 * len(TEXT) <= peak <= budget for peak in peaks)
