@@ -12,7 +12,7 @@ from mcp_endpoint import BadInput, Limits, parse_json
 from mddbd.limits import limits_of
 from mddbd.operations.arguments import from_camel_case
 from mddbd.operations.transfer.importing import Exported
-from storage import conversion
+from storage.conversion.text import check_start
 from storage.errors import Failure, Invalid, TooLarge
 
 EXTENSIONS = (".ndjson", ".jsonl", ".json")
@@ -28,7 +28,7 @@ codecs.register_error("mddbd.mark", lambda error: ("\udc80", getattr(error, "end
 def read(file: io.BufferedReader, settings: Settings) -> Iterator[tuple[int, Exported | Failure]]:
     """Blocks. Each line that is not blank, with its number."""
     start, encoding = webencodings.decode(file.peek(4)[:4], "utf-8")
-    conversion.check_start(start)
+    check_start(start)
     text = io.TextIOWrapper(file, encoding.name, errors="mddbd.mark")
     most = _LONGEST_ESCAPE * (settings.max_document_bytes + 2 * settings.max_front_matter_bytes)
     limits = limits_of(settings)
