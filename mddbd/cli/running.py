@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 
 _Result = TypeVar("_Result")
 
-_FLAGS = Dialect(spell=lambda name: name.replace("_", "-"))
+_FLAG_DIALECT = Dialect(spell=lambda name: name.replace("_", "-"))
 _FOR_A_BACKUP: dict[str, object] = {"watch": {}, "embedding_provider": "none"}
 
 
@@ -114,7 +114,7 @@ def request_from(request_type: type[RequestT], given: Mapping[str, object]) -> R
         raise click.UsageError("an argument is not valid UTF-8")
     try:
         present = {name: value for name, value in given.items() if value is not None}
-        return validate(request_type, present, _FLAGS)
+        return validate(request_type, present, _FLAG_DIALECT)
     except Failure as failure:
         raise click.UsageError(str(failure)) from None
 

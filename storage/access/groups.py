@@ -19,7 +19,7 @@ class Group(NamedTuple):
     members: list[str]
 
 
-async def create(transaction: Transaction, name: str, now: int) -> None:
+async def create_group(transaction: Transaction, name: str, now: int) -> None:
     check_account_name("name", name)
     if await _select(transaction, "name = ?", (name,)):
         raise Conflict(f"group already exists: {name!r}")
@@ -31,7 +31,7 @@ async def update(
     transaction: Transaction, name: str, description: str | None, members: Sequence[str] | None
 ) -> Group:
     """What is `None` stays as it is."""
-    await get(transaction, name)
+    await get_group(transaction, name)
     if description is not None:
         check_description(description)
         await transaction.execute(
@@ -39,23 +39,23 @@ async def update(
         )
     if members is not None:
         await _set_members(transaction, name, list(dict.fromkeys(members)))
-    return await get(transaction, name)
+    return await get_group(transaction, name)
 
 
-async def delete(transaction: Transaction, name: str) -> None:
-    await get(transaction, name)
+async def delete_group(transaction: Transaction, name: str) -> None:
+    await get_group(transaction, name)
     await transaction.execute("DELETE FROM user_groups WHERE name = ?", (name,))
     await transaction.execute("DELETE FROM members WHERE group_name = ?", (name,))
     await grants.take_all(transaction, grants.Holder("group", name))
 
 
-async def get(database: Reader, name: str) -> Group:
+async def get_group(database: Reader, name: str) -> Group:
     for group in await _select(database, "name = ?", (name,)):
         return group
     raise NotFound(f"there is no group {name[:80]!r}: create it first, or list the groups")
 
 
-async def every(database: Reader) -> list[Group]:
+async def list_groups(database: Reader) -> list[Group]:
     return await _select(database, "TRUE", ())
 
 

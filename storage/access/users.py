@@ -24,7 +24,7 @@ class User(NamedTuple):
     created_at: int
 
 
-async def create(transaction: Transaction, name: str, password_hash: str, now: int) -> User:
+async def create_user(transaction: Transaction, name: str, password_hash: str, now: int) -> User:
     check_account_name("username", name)
     if name.startswith(KEY_PREFIX):
         raise Invalid(f"a username must not start with {KEY_PREFIX!r}, which marks keys")
@@ -39,16 +39,16 @@ async def create(transaction: Transaction, name: str, password_hash: str, now: i
 
 
 async def set_password(transaction: Transaction, name: str, password_hash: str) -> None:
-    await get(transaction, name)
+    await get_user(transaction, name)
     await transaction.execute(
         "UPDATE users SET stamp = ?, password_hash = ? WHERE name = ?",
         (secrets.token_hex(16), password_hash, name),
     )
 
 
-async def delete(transaction: Transaction, name: str) -> None:
+async def delete_user(transaction: Transaction, name: str) -> None:
     """With their keys, grants and places in groups."""
-    await get(transaction, name)
+    await get_user(transaction, name)
     await transaction.execute("DELETE FROM users WHERE name = ?", (name,))
     await transaction.execute("DELETE FROM members WHERE user_name = ?", (name,))
     for key in await keys.of_user(transaction, name):
@@ -61,11 +61,11 @@ async def find(database: Reader, name: str) -> User | None:
     return User(*rows[0]) if rows else None
 
 
-async def get(database: Reader, name: str) -> User:
+async def get_user(database: Reader, name: str) -> User:
     if user := await find(database, name):
         return user
     raise NotFound(f"there is no user {name[:80]!r}: register them first, or list the users")
 
 
-async def every(database: Reader) -> list[User]:
+async def list_users(database: Reader) -> list[User]:
     return list(map(User._make, await database.fetch(f"{_SELECT} ORDER BY name")))

@@ -172,12 +172,12 @@ class Importer:
                 admitted[index] = write
 
         hidden = [write.old.number for write in admitted.values() if write.old and write.reveals]
-        await hiding.save(transaction, dict.fromkeys(revealed, hiding.NOT_HIDDEN))
+        await hiding.set_hidden(transaction, dict.fromkeys(revealed, hiding.NOT_HIDDEN))
         made = await self._writer.apply_drafts(
             transaction, [write.draft for write in admitted.values()]
         )
         # This reaches only the documents whose write failed, since the rest are no longer deleted.
-        await hiding.save(transaction, dict.fromkeys(hidden, hiding.UNTIL_THE_FILE_RETURNS))
+        await hiding.set_hidden(transaction, dict.fromkeys(hidden, hiding.UNTIL_THE_FILE_RETURNS))
 
         outcomes, new_origins = {}, {}
         for (index, write), outcome in zip(admitted.items(), made, strict=True):
@@ -256,7 +256,7 @@ class Importer:
         await self._writer.apply_drafts(transaction, drafts)
         by_rule = (document.number for document, key in deletes if lost[key])
         await hiding.mark_deleted_by_rule(transaction, by_rule)
-        await hiding.save(transaction, dict.fromkeys(hidden, hiding.UNTIL_THE_FILE_RETURNS))
+        await hiding.set_hidden(transaction, dict.fromkeys(hidden, hiding.UNTIL_THE_FILE_RETURNS))
         await origins.save(transaction, new_origins)
         return Pruned([key for _, key in deletes], edited, shared)
 

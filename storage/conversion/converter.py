@@ -20,7 +20,7 @@ _INLINE_BYTES = 64 * 1024
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Limits:
+class ConversionLimits:
     seconds: float = 60
     memory_bytes: int = 1024**3
     processes: int = 2
@@ -28,7 +28,7 @@ class Limits:
 
 
 class Converter:
-    def __init__(self, limits: Limits, max_document_bytes: int) -> None:
+    def __init__(self, limits: ConversionLimits, max_document_bytes: int) -> None:
         self._limits = limits
         self._max_document_bytes = max_document_bytes
         self._turns = asyncio.Semaphore(limits.processes)

@@ -11,7 +11,7 @@ import warnings
 from types import ModuleType
 
 from storage.concurrency import children
-from storage.conversion.converter import Limits
+from storage.conversion.converter import ConversionLimits
 from storage.conversion.formats import PARSED, Converted, Source
 from storage.conversion.rendering import Page, Rendered, render
 from storage.errors import Failure, Invalid, TooLarge, needs_extra
@@ -31,7 +31,7 @@ def main() -> None:
 
 
 def _answer(
-    source: Source | Page, limits: Limits, max_bytes: int
+    source: Source | Page, limits: ConversionLimits, max_bytes: int
 ) -> Converted | Rendered | Failure:
     _confine(limits)
     try:
@@ -55,7 +55,7 @@ def _answer(
     )
 
 
-def _confine(limits: Limits) -> None:
+def _confine(limits: ConversionLimits) -> None:
     # The parent keeps the time. Should it die, native code would not notice.
     signal.alarm(min(math.ceil(limits.seconds) + _GRACE_SECONDS, 2**31 - 1))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

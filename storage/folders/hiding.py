@@ -24,7 +24,7 @@ def path_of_cause(key: str, mark: int) -> str:
     return "/".join(key.split("/")[: mark - 1])
 
 
-async def save(transaction: Transaction, marks: Mapping[int, int]) -> None:
+async def set_hidden(transaction: Transaction, marks: Mapping[int, int]) -> None:
     """Set the marks of documents, given by number. Call it after the writes that delete them."""
     await transaction.execute_many(
         "UPDATE documents SET is_ignored = ? WHERE number = ? AND deleted_at IS NOT NULL",

@@ -5,7 +5,7 @@ import numpy as np
 from storage.meaning.arrays import Ints, Vectors
 from storage.vectors.results import Likeness, Question
 
-_BLOCK = 256
+_PAIRWISE_BLOCK = 256
 _ROUNDING = 1e-5
 """A vector's score with itself can fall this far short of 1."""
 
@@ -28,11 +28,11 @@ def alike(documents: Ints, vectors: Vectors, least_score: float) -> Likeness:
     count, least_score = len(documents), least_score - _ROUNDING
     neighbours = np.zeros((count, (count + 7) // 8), np.uint8)  # A bit for each pair.
     best = np.zeros(count, np.float32)
-    for start in range(0, count, _BLOCK):
-        scores = vectors[start : start + _BLOCK] @ vectors.T
+    for start in range(0, count, _PAIRWISE_BLOCK):
+        scores = vectors[start : start + _PAIRWISE_BLOCK] @ vectors.T
         np.fill_diagonal(scores[:, start:], -np.inf)
-        neighbours[start : start + _BLOCK] = np.packbits(scores >= least_score, axis=1)
-        best[start : start + _BLOCK] = scores.max(axis=1).clip(max=1)
+        neighbours[start : start + _PAIRWISE_BLOCK] = np.packbits(scores >= least_score, axis=1)
+        best[start : start + _PAIRWISE_BLOCK] = scores.max(axis=1).clip(max=1)
 
     groups = []
     is_waiting = best >= least_score

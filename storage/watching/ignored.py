@@ -69,7 +69,7 @@ class IgnoredDocuments:
         outcomes = await self._writer.apply(transaction, deletes, WATCHER, exact_addresses=True)
         await ledger.save(transaction, collection, {document.key: None for document in live})
         await hiding.mark_deleted_by_rule(transaction, (document.number for document in live))
-        await hiding.save(
+        await hiding.set_hidden(
             transaction, {document.number: mark for document, mark in new_marks.items()}
         )
         return outcomes

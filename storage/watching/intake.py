@@ -79,7 +79,7 @@ class Intake:
         earlier = await self._earlier_documents(transaction, new)
         # These files were listed, so they are not ignored.
         hidden = [document.number for document in earlier.values() if document.is_ignored]
-        await hiding.save(transaction, dict.fromkeys(hidden, hiding.NOT_HIDDEN))
+        await hiding.set_hidden(transaction, dict.fromkeys(hidden, hiding.NOT_HIDDEN))
         vacant = [key for key in new if not (key in earlier and earlier[key].is_live)]
         equivalent = await self._equivalent_documents(transaction, vacant)
         copies = await self._copy_edited(transaction, earlier | equivalent, files)

@@ -116,7 +116,7 @@ async def register(request: Register, scope: Scope) -> Registered:
 
     async def create(transaction: Transaction, now: int) -> users.User:
         await refuse_expiring_key(scope, transaction, "create a user")
-        return await users.create(transaction, request.username, hashed, now)
+        return await users.create_user(transaction, request.username, hashed, now)
 
     user = await accounts.change(create)
     return Registered(username=user.name, created_at=user.created_at)
@@ -128,7 +128,7 @@ async def list_users(request: Nothing, scope: Scope) -> Users:
     database = scope.store.reader
     admins = await grants.admins(database)
     groups_of: dict[str, list[str]] = {}
-    for group in await groups.every(database):
+    for group in await groups.list_groups(database):
         for member in group.members:
             groups_of.setdefault(member, []).append(group.name)
     return Users(
@@ -139,7 +139,7 @@ async def list_users(request: Nothing, scope: Scope) -> Users:
                 admin=each.name in admins,
                 groups=groups_of.get(each.name, []),
             )
-            for each in await users.every(database)
+            for each in await users.list_users(database)
         ]
     )
 
@@ -148,7 +148,7 @@ async def list_users(request: Nothing, scope: Scope) -> Users:
 async def delete_user(request: OfUser, scope: Scope) -> Done:
     """Delete a user, with their keys and grants."""
     await _keeping_an_admin(
-        scope, lambda transaction, _: users.delete(transaction, request.username)
+        scope, lambda transaction, _: users.delete_user(transaction, request.username)
     )
     return Done(status="deleted")
 
@@ -158,7 +158,7 @@ async def grant_to_user(request: GrantToUser, scope: Scope) -> Done:
     """Replace a user's grant on a collection. One that allows nothing removes it."""
 
     async def give(transaction: Transaction, now: int) -> None:
-        await users.get(transaction, request.username)
+        await users.get_user(transaction, request.username)
         await _set_grant(scope, transaction, Holder("user", request.username), request.grant)
 
     await _keeping_an_admin(scope, give)
@@ -168,7 +168,7 @@ async def grant_to_user(request: GrantToUser, scope: Scope) -> Done:
 @_reading
 async def list_user_grants(request: OfUser, scope: Scope) -> Permissions:
     """List a user's own grants, without those of their groups."""
-    name = (await users.get(scope.store.reader, request.username)).name
+    name = (await users.get_user(scope.store.reader, request.username)).name
     held = await grants.held_by(scope.store.reader, Holder("user", name))
     return Permissions(permissions=[GrantView(username=name, **each._asdict()) for each in held])
 
@@ -180,7 +180,7 @@ async def create_group(request: SetGroup, scope: Scope) -> GroupView:
     async def create(transaction: Transaction, now: int) -> groups.Group:
         if request.members:
             await refuse_expiring_key(scope, transaction, "add a user to a group")
-        await groups.create(transaction, request.name, now)
+        await groups.create_group(transaction, request.name, now)
         return await groups.update(transaction, request.name, request.description, request.members)
 
     return GroupView(**(await scope.store.accounts.change(create))._asdict())
@@ -189,14 +189,14 @@ async def create_group(request: SetGroup, scope: Scope) -> GroupView:
 @_reading
 async def list_groups(request: Nothing, scope: Scope) -> Groups:
     """List the groups, with their members."""
-    every = await groups.every(scope.store.reader)
+    every = await groups.list_groups(scope.store.reader)
     return Groups(groups=[GroupView(**each._asdict()) for each in every])
 
 
 @_reading
 async def get_group(request: NamedGroup, scope: Scope) -> GroupView:
     """Show a group."""
-    return GroupView(**(await groups.get(scope.store.reader, request.name))._asdict())
+    return GroupView(**(await groups.get_group(scope.store.reader, request.name))._asdict())
 
 
 @_changing
@@ -204,7 +204,7 @@ async def update_group(request: SetGroup, scope: Scope) -> GroupView:
     """Replace a group's description or members. What is left out stays."""
 
     async def update(transaction: Transaction, now: int) -> groups.Group:
-        current = await groups.get(transaction, request.name)
+        current = await groups.get_group(transaction, request.name)
         if set(request.members or ()) - set(current.members):
             await refuse_expiring_key(scope, transaction, "add a user to a group")
         return await groups.update(transaction, request.name, request.description, request.members)
@@ -215,7 +215,9 @@ async def update_group(request: SetGroup, scope: Scope) -> GroupView:
 @_changing
 async def delete_group(request: NamedGroup, scope: Scope) -> Done:
     """Delete a group, with its grants."""
-    await _keeping_an_admin(scope, lambda transaction, _: groups.delete(transaction, request.name))
+    await _keeping_an_admin(
+        scope, lambda transaction, _: groups.delete_group(transaction, request.name)
+    )
     return Done(status="deleted")
 
 
@@ -224,7 +226,7 @@ async def grant_to_group(request: GrantToGroup, scope: Scope) -> Done:
     """Replace a group's grant on a collection. One that allows nothing removes it."""
 
     async def give(transaction: Transaction, now: int) -> None:
-        await groups.get(transaction, request.group_name)
+        await groups.get_group(transaction, request.group_name)
         await _set_grant(scope, transaction, Holder("group", request.group_name), request.grant)
 
     await _keeping_an_admin(scope, give)
@@ -234,7 +236,7 @@ async def grant_to_group(request: GrantToGroup, scope: Scope) -> Done:
 @_reading
 async def list_group_grants(request: OfGroup, scope: Scope) -> Permissions:
     """List a group's grants."""
-    name = (await groups.get(scope.store.reader, request.group)).name
+    name = (await groups.get_group(scope.store.reader, request.group)).name
     held = await grants.held_by(scope.store.reader, Holder("group", name))
     return Permissions(permissions=[GrantView(group_name=name, **each._asdict()) for each in held])
 

@@ -153,7 +153,7 @@ async def ensure_admin(request: EnsureAdmin, scope: Scope) -> Admins:
         hashed = await store.accounts.passwords.hash(request.password)
 
         async def create(transaction: Transaction, now: int) -> None:
-            await users.create(transaction, name, hashed, now)
+            await users.create_user(transaction, name, hashed, now)
             everything = Grant(EVERY_COLLECTION, read=True, write=True, admin=True)
             await grants.give(transaction, grants.Holder("user", name), everything)
 

@@ -79,7 +79,7 @@ async def add_batch(request: AddBatch, scope: Scope) -> BatchAdded:
     errors = errors_of(puts, outcomes)
     if errors and len(errors) == len(puts):
         raise Invalid(f"all documents failed: {'; '.join(errors[:_QUOTED_ERRORS])}")
-    warnings = warnings_of(outcomes) + batch_warnings(request.documents)
+    warnings = batch_write_warnings(outcomes) + batch_warnings(request.documents)
     kinds = kinds_of(outcomes)
     return BatchAdded(
         added=kinds[ChangeKind.ADDED],
@@ -149,7 +149,7 @@ def kinds_of(outcomes: Sequence[Outcome | Failure]) -> Counter[ChangeKind | None
     return Counter(each.kind for each in outcomes if isinstance(each, Outcome))
 
 
-def warnings_of(outcomes: Sequence[Outcome | Failure]) -> list[str]:
+def batch_write_warnings(outcomes: Sequence[Outcome | Failure]) -> list[str]:
     """One for each key, however often it was written."""
     written = (each for each in outcomes if isinstance(each, Outcome))
     by_key = {each.document.key: each.warning for each in written if each.warning}

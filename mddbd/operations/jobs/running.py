@@ -119,7 +119,7 @@ def _counted(
         updated=job.updated + kinds[ChangeKind.UPDATED],
         failed=job.failed + len(errors),
         errors=_first(job.errors, errors),
-        warnings=_first(job.warnings, batches.warnings_of(outcomes)),
+        warnings=_first(job.warnings, batches.batch_write_warnings(outcomes)),
     ).stored_in(task)
 
 

@@ -104,7 +104,7 @@ async def ingest_documents(request: Ingest, scope: Scope) -> Ingested:
     warnings = [
         *without_effect([options], _OPTIONS_WITHOUT_EFFECT),
         *without_effect(request.documents, _FIELDS_WITHOUT_EFFECT),
-        *batches.warnings_of(outcomes),
+        *batches.batch_write_warnings(outcomes),
     ]
     return Ingested(
         added=kinds[ChangeKind.ADDED],

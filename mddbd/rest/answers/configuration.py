@@ -46,7 +46,7 @@ class Configuration(Result):
     vector_config: ModelInUse | None
 
 
-async def respond(model: ModelInUse, call: Call[Any]) -> web.Response:
+async def configuration_response(model: ModelInUse, call: Call[Any]) -> web.Response:
     return await as_object(_described(call.settings, model), call)
 
 

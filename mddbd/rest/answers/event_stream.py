@@ -27,7 +27,7 @@ _HEADERS = {
 _ID = re.compile(r"((?:[0-9a-f]{8}){1,2})-([0-9]{1,16})")
 
 
-async def respond(end: LogEnd, call: Call[FollowEvents]) -> web.StreamResponse:
+async def stream_events(end: LogEnd, call: Call[FollowEvents]) -> web.StreamResponse:
     monitor = call.http.app[MONITOR]
     with monitor.event_streams.joining(call.http, call.database, end) as feed:
         monitor.connections.admit_stream(call.http)

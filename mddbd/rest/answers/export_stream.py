@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 MEDIA_TYPES: Mapping[Format, str] = {"ndjson": "application/x-ndjson", "zip": "application/zip"}
 
 
-async def respond(first: ExportPage, call: Call[Export]) -> web.StreamResponse:
+async def stream_export(first: ExportPage, call: Call[Export]) -> web.StreamResponse:
     """The status is sent first, so a failure shows as a body that lacks its last chunk."""
     kind, connection = call.request.format, call.http.transport
     response = web.StreamResponse()

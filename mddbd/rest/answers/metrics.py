@@ -36,7 +36,7 @@ class _Collected:
         return self.metrics
 
 
-async def respond(_: object, call: Call[Any]) -> web.Response:
+async def metrics_response(_: object, call: Call[Any]) -> web.Response:
     monitor = call.http.app[MONITOR]
     info = GaugeMetricFamily("mddb_info", "Always 1.", labels=["mode", "version"])
     info.add_metric([call.settings.mode, __version__], 1)

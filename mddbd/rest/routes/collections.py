@@ -50,7 +50,7 @@ COLLECTION_ROUTES: tuple[Route[Any, Any], ...] = (
         "POST",
         "/v1/export",
         exports.export_documents,
-        export_stream.respond,
+        export_stream.stream_export,
         gives={
             export_stream.MEDIA_TYPES["ndjson"]: DocumentView,
             export_stream.MEDIA_TYPES["zip"]: _BYTES,

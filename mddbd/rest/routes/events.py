@@ -21,7 +21,11 @@ async def _read_beside_the_key(http: web.Request, settings: Settings) -> FollowE
 
 
 _EVENTS = Route(
-    "GET", "/v1/events", follow_events, event_stream.respond, gives={event_stream.MEDIA_TYPE: str}
+    "GET",
+    "/v1/events",
+    follow_events,
+    event_stream.stream_events,
+    gives={event_stream.MEDIA_TYPE: str},
 )
 
 EVENTS_ON_THE_MCP_PORT = replace(_EVENTS, path="/events", read=_read_beside_the_key)

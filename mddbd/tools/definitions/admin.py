@@ -14,7 +14,7 @@ from mddbd.tools.results import collections as collection_results
 from mddbd.tools.results import documents as document_results
 from mddbd.tools.results import plain
 
-TOOLS: tuple[Definition[Any, Any], ...] = (
+ADMIN_TOOLS: tuple[Definition[Any, Any], ...] = (
     Definition(
         name="delete_collection",
         description="Erase a collection for good, with every revision of its documents.",

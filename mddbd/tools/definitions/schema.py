@@ -12,7 +12,7 @@ from mddbd.tools.results import batches as batch_results
 from mddbd.tools.results import collections as collection_results
 from mddbd.tools.results import plain
 
-TOOLS: tuple[Definition[Any, Any], ...] = (
+SCHEMA_TOOLS: tuple[Definition[Any, Any], ...] = (
     Definition(
         name="get_document_meta",
         description="Show a document's meta, revision, size and times, without its text.",

@@ -11,10 +11,10 @@ TOOLSETS: Mapping[Toolset, Sequence[Definition[Any, Any]]] = {
     "core": core.TOOLS,
     "search": meaning.TOOLS + search.TOOLS,
     "bulk": bulk.TOOLS,
-    "schema": schema.TOOLS,
+    "schema": schema.SCHEMA_TOOLS,
     "memory": memory.TOOLS,
     "events": events.TOOLS,
-    "admin": admin.TOOLS,
+    "admin": admin.ADMIN_TOOLS,
 }
 DEFINITIONS = tuple(tool for tools in TOOLSETS.values() for tool in tools)
 TOOLSET_OF = {tool.name: toolset for toolset, tools in TOOLSETS.items() for tool in tools}

@@ -5,7 +5,7 @@ import asyncio
 import psutil
 import pytest
 
-from storage.conversion.converter import Converter, Limits
+from storage.conversion.converter import Converter, ConversionLimits
 from storage.conversion.formats import Source
 from storage.errors import Failure, Overloaded, TimedOut, TooLarge
 from tests.storage.conversion import files
@@ -33,7 +33,7 @@ async def converter_with():
     made = []
 
     def make(max_document_bytes=2**24, **limits):
-        made.append(Converter(Limits(**limits), max_document_bytes))
+        made.append(Converter(ConversionLimits(**limits), max_document_bytes))
         return made[-1]
 
     yield make
