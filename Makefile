@@ -24,7 +24,7 @@ test-system: .venv/has-dev-tools ## Run the slow tests: commands, clients, a bro
 
 test-postgres: .venv/has-dev-tools ## Run the tests of storage and operations again, on PostgreSQL
 	$(PYTEST) --postgres tests/storage tests/mddbd \
-		--ignore tests/storage/conversion --ignore tests/mddbd/replicas $(PYTEST_FLAGS)
+		--ignore tests/storage/convert --ignore tests/mddbd/replicas $(PYTEST_FLAGS)
 
 soak: .venv/has-dev-tools ## Run the tests under faults at length: see docs/reliability.md
 	$(BIN)/pytest tests/soak --soak=$(SOAK) --override-ini=faulthandler_timeout=0 $(PYTEST_FLAGS)

@@ -13,7 +13,38 @@ async with endpoint:
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from mcp_endpoint.endpoint import Endpoint
+from mcp_endpoint.api.catalogue import Audience, Catalogue
+from mcp_endpoint.api.context import ClientInfo, Context, LogLevel
+from mcp_endpoint.api.entries import (
+    Completer,
+    Completions,
+    Prompt,
+    PromptArgument,
+    Resource,
+    ResourceData,
+    ResourceTemplate,
+    Tool,
+    ToolAnnotations,
+)
+from mcp_endpoint.api.types import (
+    Audio,
+    Content,
+    Elicit,
+    Elicited,
+    Image,
+    ListRoots,
+    PromptMessage,
+    Question,
+    ResourceContents,
+    ResourceLink,
+    Root,
+    Sample,
+    Sampled,
+    ServerInfo,
+    Text,
+    ToolResult,
+)
+from mcp_endpoint.endpoint import Endpoint, Observer, Served
 from mcp_endpoint.errors import (
     BadInput,
     BodyTimedOut,
@@ -29,56 +60,22 @@ from mcp_endpoint.errors import (
     ToolError,
     Unanswered,
 )
-from mcp_endpoint.handlers.catalogue import Audience, Catalogue
-from mcp_endpoint.handlers.content import (
-    Audio,
-    Content,
-    Image,
-    PromptMessage,
-    ResourceContents,
-    ResourceLink,
-    Text,
-    ToolResult,
-)
-from mcp_endpoint.handlers.context import ClientInfo, Context, LogLevel
-from mcp_endpoint.handlers.entries import (
-    Completer,
-    Completions,
-    Prompt,
-    PromptArgument,
-    Resource,
-    ResourceData,
-    ResourceTemplate,
-    Tool,
-    ToolAnnotations,
-)
-from mcp_endpoint.handlers.questions import (
-    Elicit,
-    Elicited,
-    ListRoots,
-    Question,
-    Root,
-    Sample,
-    Sampled,
-)
 from mcp_endpoint.limits import Limit, Limits
-from mcp_endpoint.observing import Observer, Served
-from mcp_endpoint.protocol.json_input import parse_json
-from mcp_endpoint.protocol.session_store import SessionRecord, SessionStamp, SessionStore
-from mcp_endpoint.revisions import PINNABLE_REVISIONS, ServedRevisions
-from mcp_endpoint.server_info import ServerInfo
-from mcp_endpoint.tasks.store import TaskRecord, TaskStore
-from mcp_endpoint.tasks.wishes import TaskRelay
+from mcp_endpoint.protocol.jsonrpc import parse_json
+from mcp_endpoint.protocol.session import SessionRecord, SessionStamp, SessionStore
+from mcp_endpoint.tasks.runner import TaskRelay
+from mcp_endpoint.tasks.state import TaskRecord, TaskStore
 from mcp_endpoint.transports.stdio import serve_stdio
+from mcp_endpoint.versions import PINNABLE_REVISIONS, ServedRevisions
 
 if TYPE_CHECKING:
-    from mcp_endpoint.transports.http.body import read_body
+    from mcp_endpoint.transports.http.io import read_body
     from mcp_endpoint.transports.http.streamable import add_routes
 else:
     # Importing aiohttp takes longer than all the rest, and a stdio server never needs it.
     _NEEDS_AIOHTTP = {
         "add_routes": "mcp_endpoint.transports.http.streamable",
-        "read_body": "mcp_endpoint.transports.http.body",
+        "read_body": "mcp_endpoint.transports.http.io",
     }
 
     def __getattr__(name: str) -> object:

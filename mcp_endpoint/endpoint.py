@@ -1,19 +1,21 @@
 """One catalogue, served in every revision.
 
 A transport reads a message, has the endpoint `admit` it, and sends back what `answer` returns.
+
+What an application is told of each request, for its metrics and its log.
 """
 
 import asyncio
 import logging
 import secrets
 import time
-from collections.abc import Awaitable
-from typing import Self, get_args
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Literal, Self, get_args
 
-from mcp_endpoint.asking.bridge import Bridge
-from mcp_endpoint.asking.request_state import StateSigner
-from mcp_endpoint.asking.round_trip import RoundTrip
-from mcp_endpoint.eras import Era
+from mcp_endpoint.api.catalogue import Catalogue
+from mcp_endpoint.api.context import UNLINKED, ClientInfo, Context
+from mcp_endpoint.api.types import Capability, ServerInfo
 from mcp_endpoint.errors import (
     Overloaded,
     ProtocolError,
@@ -22,31 +24,45 @@ from mcp_endpoint.errors import (
     quote,
     unexplained,
 )
-from mcp_endpoint.handlers.catalogue import Catalogue
-from mcp_endpoint.handlers.context import UNLINKED, Context
-from mcp_endpoint.handlers.questions import Capability
+from mcp_endpoint.input_requests import Bridge, RoundTrip, StateSigner
 from mcp_endpoint.limits import Limits
-from mcp_endpoint.methods.subscriptions import Subscriptions
-from mcp_endpoint.methods.table import SERVER_INFO, Methods
-from mcp_endpoint.observing import Observer, Served
-from mcp_endpoint.protocol import params
-from mcp_endpoint.protocol.admission import Admission, Call
-from mcp_endpoint.protocol.headers import Headers
-from mcp_endpoint.protocol.invocation import Invocation, Method, OwnerOf
-from mcp_endpoint.protocol.messages import (
-    JsonObject,
-    Reply,
-    Request,
-    encode_error,
-    encode_result,
+from mcp_endpoint.methods import SERVER_INFO, Methods
+from mcp_endpoint.protocol import jsonrpc
+from mcp_endpoint.protocol.jsonrpc import JsonObject, Reply, Request, encode_error, encode_result
+from mcp_endpoint.protocol.session import (
+    Channel,
+    Invocation,
+    Method,
+    OwnerOf,
+    RequestLink,
+    SessionStore,
 )
-from mcp_endpoint.protocol.session import Channel, RequestLink
-from mcp_endpoint.protocol.session_store import SessionStore
-from mcp_endpoint.revisions import Revision, ServedRevisions
-from mcp_endpoint.server_info import ServerInfo
+from mcp_endpoint.protocol.validation import Admission, Call, Headers
+from mcp_endpoint.subscriptions import Subscriptions
 from mcp_endpoint.tasks.registry import Tasks
-from mcp_endpoint.tasks.store import MemoryTaskStore, TaskStore
-from mcp_endpoint.tasks.wishes import TaskRelay
+from mcp_endpoint.tasks.runner import TaskRelay
+from mcp_endpoint.tasks.state import MemoryTaskStore, TaskStore
+from mcp_endpoint.versions import Era, Revision, ServedRevisions
+
+
+@dataclass(slots=True)
+class Served:
+    """A request that was admitted and has ended. Only `client` is text of the client's choosing."""
+
+    revision: str
+    principal: object
+    method: str | None = None
+    """None unless the revision has it."""
+    tool: str | None = None
+    """None unless the catalogue has it."""
+    client: ClientInfo | None = None
+    outcome: Literal["ok", "tool_error", "error", "cancelled"] = "cancelled"
+    seconds: float = 0.0
+
+
+Observer = Callable[[Served], None]
+"""Runs in the request's task, so it must be quick and must not raise."""
+
 
 logger = logging.getLogger(__name__)
 
@@ -202,15 +218,15 @@ def _being_cancelled() -> bool:
 
 
 def _context_for(request: Request, revision: Revision, channel: Channel) -> Context:
-    meta = params.optional_object(request.params, "_meta")
+    meta = jsonrpc.optional_object(request.params, "_meta")
     if revision.era.has_sessions:
         session = channel.session
         client, capabilities, log_level = session.client, session.capabilities, session.log_level
     else:
-        client = params.client_info(meta, params.CLIENT_INFO)
-        capabilities = meta[params.CLIENT_CAPABILITIES]
-        wants_logs = meta.get(params.LOG_LEVEL) is not None
-        log_level = params.log_level(meta, params.LOG_LEVEL) if wants_logs else None
+        client = jsonrpc.client_info(meta, jsonrpc.CLIENT_INFO)
+        capabilities = meta[jsonrpc.CLIENT_CAPABILITIES]
+        wants_logs = meta.get(jsonrpc.LOG_LEVEL) is not None
+        log_level = jsonrpc.log_level(meta, jsonrpc.LOG_LEVEL) if wants_logs else None
     return Context(
         revision=revision.name,
         transport=channel.transport,
@@ -218,7 +234,7 @@ def _context_for(request: Request, revision: Revision, channel: Channel) -> Cont
         client=client,
         client_capabilities=capabilities,
         log_level=log_level,
-        progress_token=params.progress_token(meta),
+        progress_token=jsonrpc.progress_token(meta),
         link=RequestLink(channel),
     )
 

@@ -1,10 +1,14 @@
-"""The limits on what arrives, which REST and MCP share, each with the name of its setting."""
+"""The limits on what arrives, which REST and MCP share, each with the name of its setting.
+
+The settings that bound conversions, as storage takes them.
+"""
 
 import sys
 from typing import Any
 
 from config.settings import Settings, variable_of
 from mcp_endpoint import Limit, Limits
+from storage.convert.pool import ConversionLimits
 
 
 def limits_of(settings: Settings) -> Limits:
@@ -23,4 +27,13 @@ def limits_of(settings: Settings) -> Limits:
         answer_seconds=set_by("mcp_answer_timeout"),
         tasks=set_by("mcp_max_tasks"),
         task_seconds=set_by("mcp_task_ttl"),
+    )
+
+
+def conversion_limits(settings: Settings) -> ConversionLimits:
+    return ConversionLimits(
+        seconds=settings.convert_timeout,
+        memory_bytes=settings.convert_memory_bytes,
+        processes=settings.convert_processes,
+        waiting=settings.max_queued_conversions,
     )

@@ -15,7 +15,7 @@ from pydantic import SecretStr
 
 from config.settings import Settings
 from mcp_endpoint import Served
-from storage.access.keys import OWN_PREFIX, USER_PREFIX
+from storage.auth.api_keys import OWN_PREFIX, USER_PREFIX
 
 _HIDDEN = "[hidden]"
 _SECRET_SHAPES = (

@@ -16,10 +16,10 @@ import orjson
 
 from config.sources import BadSettings
 from mcp_endpoint import Catalogue, Context, ToolError
-from mddbd.operations.events.following import Changed
-from mddbd.tools.calling import Gateway
-from mddbd.tools.definitions.table import DEFINITIONS
-from mddbd.tools.following import Follower
+from mddbd.operations.changes import Changed
+from mddbd.tools.runner import Gateway
+from mddbd.tools.subscriptions import Follower
+from mddbd.tools.toolsets import DEFINITIONS
 from storage.errors import Failure
 
 __all__ = ["Server"]

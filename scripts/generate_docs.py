@@ -7,10 +7,9 @@ from pathlib import Path
 import orjson
 
 from config.settings import Settings, is_of_owner, names_of, variable_of
-from mddbd.operations.arguments import CAMEL_CASE
-from mddbd.operations.schemas import Schema, input_schema
-from mddbd.rest.routes.table import ROUTES
-from mddbd.tools.definitions.table import DEFINITIONS, TOOLSET_OF
+from mddbd.operations.arguments import CAMEL_CASE, Schema, input_schema
+from mddbd.rest.routes import ROUTES
+from mddbd.tools.toolsets import DEFINITIONS, TOOLSET_OF
 
 DOCS = Path(__file__).parents[1] / "docs"
 

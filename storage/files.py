@@ -1,9 +1,16 @@
-"""One file: whether it has changed, its bytes as text, and flushing it to disk."""
+"""One file: whether it has changed, its bytes as text, and flushing it to disk.
+
+Bytes as text, and text as Markdown that shows it unchanged.
+
+Temporary folders whose paths are short enough for Unix sockets and SQLite.
+"""
 
 import errno
 import fcntl
 import hashlib
 import os
+import re
+import tempfile
 import time
 from typing import NamedTuple
 
@@ -92,3 +99,51 @@ def fsync(descriptor: int) -> None:
         else:
             return
     os.fsync(descriptor)
+
+
+_BACKTICKS = re.compile("`{3,}")
+
+
+def text_of(data: bytes, charset: str | None = None) -> str:
+    """By its byte order mark, else in the declared charset, else UTF-8."""
+    if charset and not webencodings.lookup(charset):
+        raise Invalid(f"it declares the unknown charset {charset[:40]!r}: save it as UTF-8")
+    try:
+        text: str = webencodings.decode(data, charset or "utf-8", errors="strict")[0]
+    except UnicodeDecodeError as error:
+        name = charset if charset and error.encoding == "charmap" else error.encoding
+        raise Invalid(
+            f"its encoding is not {name.upper()} (see byte {error.start:,}): save it as UTF-8"
+        ) from None
+    check_start(text)
+    return text
+
+
+def check_start(text: str) -> None:
+    if "\0" in text[:2]:  # Such bytes decode without an error, into nonsense.
+        raise Invalid(
+            "its encoding seems to be UTF-32, or UTF-16 without a byte order mark: save it as UTF-8"
+        )
+
+
+def fenced(language: str, text: str) -> str:
+    longest = max((len(run[0]) for run in _BACKTICKS.finditer(text)), default=2)
+    fence, last_line_end = "`" * (longest + 1), "" if text.endswith("\n") else "\n"
+    return f"{fence}{language}\n{text}{last_line_end}{fence}\n"
+
+
+SOCKET_PATH_BYTES = 103
+"""The limit on macOS. Linux allows 107."""
+SQLITE_PATH_BYTES = 504
+"""SQLite allows 512, and needs room for the suffix `-journal`."""
+
+_PREFIX = "mddbd-"
+_RESERVED_BYTES = 32
+"""For the folder's own name, and that of a file in it."""
+
+
+def temporary_folder(max_path_bytes: int) -> tempfile.TemporaryDirectory[str]:
+    """Create an owner-only folder in `TMPDIR`, or in `/tmp` if that path is too long. Blocks."""
+    parent = os.path.realpath(tempfile.gettempdir())
+    fits = len(os.fsencode(parent)) + _RESERVED_BYTES <= max_path_bytes
+    return tempfile.TemporaryDirectory(prefix=_PREFIX, dir=parent if fits else "/tmp")

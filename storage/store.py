@@ -11,34 +11,31 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Self
 
-from storage.access.accounts import Accounts
-from storage.backup.keeper import Backups
-from storage.checks.checker import Checker
-from storage.checks.invariants import LOST_COUNTER
-from storage.collections import removal
+from storage.auth.accounts import Accounts
+from storage.backup.backups import Backups
+from storage.changelog import ChangeLog
+from storage.collections import retention
+from storage.collections.config import Setups
 from storage.collections.dictionaries import Dictionaries
-from storage.collections.setups import Setups
-from storage.concurrency.locks import Locks
-from storage.concurrency.supervisor import supervised
-from storage.documents import Address, Author, check_name
-from storage.engines.engine import STANDING_DUTY, Engine, Reader, Transaction
-from storage.engines.opening import open_engine
-from storage.engines.ownership import owning
+from storage.concurrency import Locks
+from storage.db.connect import open_engine
+from storage.db.engine import STANDING_DUTY, Engine, Reader, Transaction
+from storage.db.file_locks import owning
+from storage.documents import Address, Author, Outcome, Write, all_made, check_name, positions_of
 from storage.errors import Failure
-from storage.log import ChangeLog
-from storage.ongoing.errands import Errands
-from storage.ongoing.jobs import Jobs
-from storage.ongoing.mcp_sessions import McpSessions
-from storage.ongoing.tasks import Tasks
-from storage.ongoing.webhooks import Webhooks
+from storage.folders.manager import Folders
+from storage.integrity import LOST_COUNTER, Checker
+from storage.jobs import Jobs
+from storage.mcp_sessions import McpSessions
 from storage.options import StoreOptions
-from storage.reading.aggregates import Aggregates
-from storage.reading.history import Histories
-from storage.reading.reads import DocumentReader
-from storage.watching.keeper import Folders
-from storage.writer import Writer
-from storage.writes import Outcome, Write, all_made, positions_of
-from storage.writing import receipts
+from storage.read.aggregates import Aggregates
+from storage.read.documents import DocumentReader
+from storage.read.history import Histories
+from storage.supervisor import supervised
+from storage.tasks import Errands, Tasks
+from storage.webhooks import Webhooks
+from storage.write import idempotency
+from storage.write.writer import Writer
 
 __all__ = ["Store", "StoreOptions"]
 
@@ -144,23 +141,23 @@ class Store:
 
     async def already_made(self, author: Author) -> list[Outcome | Failure] | None:
         """What came of the request with the author's receipt, if it has been committed before."""
-        outcomes = await receipts.find_outcomes(self._engine, self.documents, author)
+        outcomes = await idempotency.find_outcomes(self._engine, self.documents, author)
         await self.writer.wait_until_searchable(positions_of(outcomes or ()))
         return outcomes
 
-    async def extent_of(self, collection: str) -> removal.Extent:
-        return await removal.extent_of(self._engine, collection)
+    async def extent_of(self, collection: str) -> retention.Extent:
+        return await retention.extent_of(self._engine, collection)
 
     async def excess_of(self, collection: str, keep: int) -> int:
         """How many revisions `truncate` would erase."""
-        return await removal.excess_of(self.reader, collection, keep, int(self.options.clock()))
+        return await retention.excess_of(self.reader, collection, keep, int(self.options.clock()))
 
     async def truncate(
         self, collection: str, keep: int, author: Author, expected_revision: int | None = None
     ) -> int:
         """Erase older revisions, unless the collection's latest is not that expected."""
         check_name("collection", collection)
-        return await removal.truncate(
+        return await retention.truncate(
             self.writer, collection, keep, author, expected_revision, self.options
         )
 
@@ -169,13 +166,13 @@ class Store:
     ) -> int:
         """Erase a collection and its history, unless its latest revision is not that expected."""
         check_name("collection", name)
-        return await removal.purge_collection(
+        return await retention.purge_collection(
             self.writer, name, author, expected_revision, self.options
         )
 
     async def sweep(self) -> None:
         """Remove what has outlived its TTL or retention. An open store does this by itself."""
-        await removal.sweep(self._engine, self.writer, self.options)
+        await retention.sweep(self._engine, self.writer, self.options)
         await self.tasks.sweep()
         await self.mcp_sessions.sweep()
 

@@ -9,11 +9,11 @@ import pytest
 from mcp import Client, StdioServerParameters
 
 from config.settings import Settings, variable_of
-from mddbd.http_errors import STATUSES
+from mddbd.http.errors import STATUSES
 from scripts.generate_docs import DOCS, regenerated
 from storage.errors import Failure
-from tests.end_to_end.processes import COMMAND, Workspace
-from tests.mcp_endpoint.wire import PATIENCE
+from tests.support.processes import COMMAND, Workspace
+from tests.support.wire import PATIENCE
 
 ROOT = DOCS.parent
 BIN = Path(COMMAND).parent

@@ -16,9 +16,9 @@ import mcp_endpoint
 from config.settings import Settings, names_of
 from mddbd.cli import main
 from mddbd.plugins import Server
-from mddbd.rest.answers.openapi import document
-from mddbd.rest.routes.table import ROUTES
-from mddbd.tools.definitions.table import DEFINITIONS, TOOLSET_OF
+from mddbd.rest.openapi import document
+from mddbd.rest.routes import ROUTES
+from mddbd.tools.toolsets import DEFINITIONS, TOOLSET_OF
 
 SNAPSHOT = Path(__file__).with_name("public_surface.jsonl")
 

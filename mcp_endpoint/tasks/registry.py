@@ -8,16 +8,14 @@ from collections.abc import AsyncIterator, Sequence
 
 import orjson
 
+from mcp_endpoint.api.pubsub import Notice
+from mcp_endpoint.concurrency import stop
 from mcp_endpoint.errors import InternalError, InvalidParams, Overloaded, quote
-from mcp_endpoint.handlers.changes import Notice
 from mcp_endpoint.limits import Limits
-from mcp_endpoint.protocol.invocation import Invocation, OwnerOf
-from mcp_endpoint.protocol.messages import JsonObject, encode
-from mcp_endpoint.racing import stop
-from mcp_endpoint.tasks.running import RunningTask
-from mcp_endpoint.tasks.state import POLL_SECONDS, TaskState
-from mcp_endpoint.tasks.store import TaskRecord, TaskStore
-from mcp_endpoint.tasks.wishes import TaskRelay, Wish
+from mcp_endpoint.protocol.jsonrpc import JsonObject, encode
+from mcp_endpoint.protocol.session import Invocation, OwnerOf
+from mcp_endpoint.tasks.runner import RunningTask, TaskRelay, Wish
+from mcp_endpoint.tasks.state import POLL_SECONDS, TaskRecord, TaskState, TaskStore
 
 logger = logging.getLogger(__name__)
 

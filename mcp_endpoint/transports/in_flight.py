@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from mcp_endpoint.endpoint import Endpoint
 from mcp_endpoint.errors import InvalidRequest, Overloaded
 from mcp_endpoint.limits import Limit
-from mcp_endpoint.protocol.admission import Call
-from mcp_endpoint.protocol.messages import (
+from mcp_endpoint.protocol.jsonrpc import (
     Notification,
     Reply,
     Request,
@@ -19,7 +18,8 @@ from mcp_endpoint.protocol.messages import (
     refusal,
 )
 from mcp_endpoint.protocol.session import Channel, Session
-from mcp_endpoint.revisions import Revision
+from mcp_endpoint.protocol.validation import Call
+from mcp_endpoint.versions import Revision
 
 CANCELLED = "notifications/cancelled"
 

@@ -13,17 +13,19 @@ from functools import partial
 import click
 
 from mddbd import __version__
-from mddbd.cli.connecting import connect_command
-from mddbd.cli.copying import copy_command
-from mddbd.cli.exporting import export_command
-from mddbd.cli.health import health_command
-from mddbd.cli.importing import import_command
-from mddbd.cli.keys import keys_command
-from mddbd.cli.maintenance import backup_command, check_command, restore_command
-from mddbd.cli.options import settings_of, settings_options
-from mddbd.cli.reading import get_command, search_command
-from mddbd.cli.running import serve
-from mddbd.stdio import serve_on_stdio
+from mddbd.cli.admin import (
+    backup_command,
+    check_command,
+    health_command,
+    keys_command,
+    restore_command,
+)
+from mddbd.cli.common import serve, settings_of, settings_options
+from mddbd.cli.connect import connect_command
+from mddbd.cli.export import copy_command, export_command
+from mddbd.cli.imports import import_command
+from mddbd.cli.read import get_command, search_command
+from mddbd.server.mcp import serve_on_stdio
 
 
 @click.group(invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
@@ -41,7 +43,7 @@ def main(context: click.Context) -> None:
             serve(settings, serve_on_stdio)
         else:
             # Imported late: a command or a stdio server has no use for REST and its metrics.
-            from mddbd.daemon import serve_ports
+            from mddbd.server.daemon import serve_ports
 
             serve(settings, partial(serve_ports, announce=click.echo))
 

@@ -8,12 +8,12 @@ from typing import Any
 from mddbd.embedding import local_worker
 from mddbd.embedding.local_worker import Cut, Embed, Load, Report
 from mddbd.embedding.providers import PrefixedSpec, Purpose
-from storage.concurrency.children import Child, Died
-from storage.concurrency.supervisor import supervise
 from storage.errors import Overloaded
-from storage.meaning.arrays import Vectors
-from storage.meaning.model import ModelFailed, Rejected
-from storage.vectors.chunking import Chunk, Source
+from storage.semantic.arrays import Vectors
+from storage.semantic.chunking import Chunk, Source
+from storage.semantic.types import ModelFailed, Rejected
+from storage.supervisor import supervise
+from storage.worker_process import Child, Died
 
 _QUERY_SECONDS = 30
 _IDLE_SECONDS = 60

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from storage.concurrency import children
-from storage.meaning.arrays import Vectors
-from storage.vectors.chunking import Room, Source, chunks_of
+from storage import worker_process
+from storage.semantic.arrays import Vectors
+from storage.semantic.chunking import Room, Source, chunks_of
 
 _WEIGHTS = "onnx/model_quantized.onnx"
 _BACKGROUND_NICENESS = 19
@@ -103,4 +103,4 @@ def _answer(request: Cut | Embed) -> Report:
 
 def main() -> None:
     os.environ |= {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
-    children.serve(_answer)
+    worker_process.serve(_answer)

@@ -1,7 +1,11 @@
-"""A model behind an API."""
+"""A model behind an API.
+
+How many texts to send at once, to a provider whose allowance of tokens is not known.
+"""
 
 import asyncio
 import math
+import time
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 from urllib.request import getproxies, proxy_bypass
@@ -12,12 +16,38 @@ import orjson
 from aiohttp import hdrs
 from yarl import URL
 
-from mddbd.embedding.batch_size import BatchSize
 from mddbd.embedding.providers import APIS, PrefixedSpec, Purpose
-from storage.concurrency.offload import map_in_turns, offload_if
-from storage.meaning.arrays import Vectors
-from storage.meaning.model import ModelFailed, Rejected
-from storage.vectors.chunking import Chunk, Room, Source, chunks_of
+from storage.concurrency import map_in_turns, offload_if
+from storage.semantic.arrays import Vectors
+from storage.semantic.chunking import Chunk, Room, Source, chunks_of
+from storage.semantic.types import ModelFailed, Rejected
+
+RENEWAL_SECONDS = 65
+"""Allowances are by the minute, so a batch that is refused for longer may never fit."""
+
+
+class BatchSize:
+    """It shrinks no sooner, since under an allowance of requests small batches only do harm."""
+
+    def __init__(self, most: int) -> None:
+        self.value = self._most = most
+        self._refused_since: float | None = None
+        self._refused_count = 0
+
+    def note_refused(self, count: int) -> None:
+        if self._refused_since is None:
+            self._refused_since = time.monotonic()
+        elif time.monotonic() - self._refused_since >= RENEWAL_SECONDS:
+            self.value = max(1, min(self.value, count) // 2)
+        self._refused_count = count
+
+    def note_taken(self, count: int) -> None:
+        # A few new writes that get through say nothing of a full batch.
+        if count >= min(self._refused_count, self.value):
+            self._refused_since = None
+        if count >= self.value:
+            self.value = min(self._most, self.value + self.value // 8 + 1)
+
 
 _ADDED_TOKENS = 16
 """Room for what a provider puts around a text."""

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from mddbd import operations
-from mddbd.operations.operation import Operation
+from mddbd.operations.base import Operation
 
 OPERATIONS: Mapping[str, Operation[Any, Any]] = {
     each.name: each

@@ -8,13 +8,13 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from config.settings import Settings, variable_of
-from mddbd.auth.gate import principal_of
-from mddbd.operations.operation import Access, Caller, Database, RequestT, ResultT
-from mddbd.operations.server.health import require_nothing
-from mddbd.rest.answers.openapi import PUBLISHED, Published
-from mddbd.rest.requests import json_body
+from mddbd.http.auth import principal_of
+from mddbd.operations.base import Access, Caller, Database, RequestT, ResultT
+from mddbd.operations.status import require_nothing
+from mddbd.rest import parsing
+from mddbd.rest.openapi import PUBLISHED, Published
 from mddbd.rest.route import OFFERED, Call, Route
-from mddbd.rest.routes.table import ROUTES
+from mddbd.rest.routes import ROUTES
 
 
 def offered_routes(settings: Settings) -> list[Route[Any, Any]]:
@@ -59,7 +59,7 @@ def _methods(route: Route[RequestT, ResultT]) -> set[str]:
 
 def _handler(route: Route[RequestT, ResultT], database: Database, settings: Settings) -> Handler:
     mode = settings.api_mode or settings.mode
-    read = route.read or json_body.reader(
+    read = route.read or parsing.reader(
         route.operation.request_type, settings, takes_a_url=route.method in ("GET", "DELETE")
     )
 

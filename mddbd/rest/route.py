@@ -9,8 +9,8 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from config.settings import Settings
-from mddbd.http_errors import json_response
-from mddbd.operations.operation import Caller, Database, Operation, RequestT, Result, ResultT
+from mddbd.http.errors import json_response
+from mddbd.operations.base import Caller, Database, Operation, RequestT, Result, ResultT
 
 JSON = "application/json"
 

@@ -13,9 +13,9 @@ from pydantic.alias_generators import to_camel
 
 from config.sources import BadSettings
 from mddbd.operations.arguments import Dialect, given_fields, offered_fields, validate
-from mddbd.operations.operation import Access, Request
-from mddbd.tools.definition import Definition
-from mddbd.tools.definitions.table import DEFINITIONS
+from mddbd.operations.base import Access, Request
+from mddbd.tools.spec import Definition
+from mddbd.tools.toolsets import DEFINITIONS
 from storage.errors import Failure, Invalid
 
 _ACTIONS = {tool.name: tool for tool in DEFINITIONS if tool.operation.access is Access.READ}

@@ -1,7 +1,11 @@
-"""Documents, searches and the server's state, by URI."""
+"""Documents, searches and the server's state, by URI.
 
-from collections.abc import Hashable, Iterator
+Completing the names of collections and keys.
+"""
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, quote, unquote
@@ -14,14 +18,46 @@ from mcp_endpoint import (
     ResourceNotFound,
     ResourceTemplate,
 )
-from mddbd.operations.documents.reading import GetDocument, get_document
-from mddbd.operations.operation import Nothing
-from mddbd.operations.server.health import get_health
-from mddbd.tools.calling import Gateway
-from mddbd.tools.completions import Completer
-from mddbd.tools.definitions.core import FULL_TEXT_SEARCH, GET_STATS, SEARCH_DOCUMENTS
+from mddbd.operations.base import Nothing
+from mddbd.operations.documents.listings import ListKeys, list_collections, list_keys
+from mddbd.operations.documents.read import GetDocument, get_document
+from mddbd.operations.status import get_health
+from mddbd.tools.core import FULL_TEXT_SEARCH, GET_STATS, SEARCH_DOCUMENTS
+from mddbd.tools.runner import Gateway
 from storage.documents import Address
 from storage.errors import Failure, Forbidden, Invalid, NotFound, TooLarge
+
+_ONE_MORE_THAN_IS_SENT = 101
+
+
+@dataclass(frozen=True, slots=True)
+class Completer:
+    """A suggestion is a courtesy, so where the database refuses there are simply none."""
+
+    _gateway: Gateway
+
+    async def collections(
+        self, typed: str, settled: Mapping[str, str], context: Context
+    ) -> Sequence[str]:
+        caller = self._gateway.caller(context)
+        try:
+            found = await self._gateway.database.call(list_collections, Nothing(), caller)
+        except Failure:
+            return []
+        return [name for name in found.names if name.casefold().startswith(typed.casefold())]
+
+    async def keys(self, typed: str, settled: Mapping[str, str], context: Context) -> Sequence[str]:
+        request = ListKeys(
+            collection=settled.get("collection") or None,
+            key_prefix=typed,
+            limit=_ONE_MORE_THAN_IS_SENT,
+        )
+        caller = self._gateway.caller(context)
+        try:
+            return (await self._gateway.database.call(list_keys, request, caller)).names
+        except Failure:
+            return []
+
 
 _DOCUMENT_SCHEME = "mddb://"
 _SEARCH_SCHEME = "mddb-search://"

@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from storage.analysis import tokenizer
+from storage.db.engine import Reader, Transaction
 from storage.documents import check_name
-from storage.engines.engine import Reader, Transaction
 from storage.errors import Invalid, NotFound, TooLarge
-from storage.words import analysis
-from storage.writer import Writer
-from storage.writing.topics import Topic
+from storage.write.invalidation import Topic
+from storage.write.writer import Writer
 
 MAX_ENTRY_LENGTH = 100
 MAX_SYNONYMS_OF_TERM = 50
@@ -167,8 +167,8 @@ def normalise_phrase(text: str) -> str:
         raise TooLarge(
             f"{text[:20]!r}… is {len(text):,} characters long, and the limit is {MAX_ENTRY_LENGTH}"
         )
-    phrase = " ".join(map(analysis.normalise, text.split()))
-    if "\0" in phrase or not any(analysis.runs(phrase)):
+    phrase = " ".join(map(tokenizer.normalise, text.split()))
+    if "\0" in phrase or not any(tokenizer.runs(phrase)):
         raise Invalid(f"{text!r} is not a word or a phrase that can be searched for")
     return phrase
 
@@ -179,7 +179,7 @@ async def _stop_words(texts: Sequence[str]) -> frozenset[str]:
 
 
 def _stop_word(text: str) -> str:
-    run, *others = analysis.runs(normalise_phrase(text))
+    run, *others = tokenizer.runs(normalise_phrase(text))
     if others or run.spelling is None:
         raise Invalid(
             f"{text!r} cannot be a stop word: give one word or, in a script without spaces, one "

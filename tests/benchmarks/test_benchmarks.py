@@ -1,6 +1,6 @@
 from benchmarks import runs, workloads
 from benchmarks.report import targets_table
-from tests.end_to_end.processes import Workspace
+from tests.support.processes import Workspace
 
 
 def test_generated_documents_have_their_size_and_queries_are_distinct():

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.installing import NPM_INSTALL, installed
+from tests.support.installing import NPM_INSTALL, installed
 
 HERE = Path(__file__).parent
 DRIVERS = HERE / "drivers"

@@ -10,8 +10,8 @@ import subprocess
 
 import pytest
 
-from tests.end_to_end.processes import COMMAND, Workspace
-from tests.mcp_endpoint.wire import HANDSHAKE, PATIENCE, STATELESS, tool, without_nones
+from tests.support.processes import COMMAND, Workspace
+from tests.support.wire import HANDSHAKE, PATIENCE, STATELESS, tool, without_nones
 
 REFUSED = None
 

@@ -6,14 +6,13 @@ import aiohttp
 import pytest
 
 from config.settings import Settings
-from mddbd.database.shared import SharedDatabase
-from mddbd.tools.definitions.table import DEFINITIONS
-from tests.end_to_end.processes import Workspace
-from tests.mcp_endpoint import wire
+from mddbd.database.election import SharedDatabase
+from mddbd.tools.toolsets import DEFINITIONS
 from tests.mcp_endpoint.test_schema import Schema
-from tests.mddbd import website
-from tests.mddbd.samples import PROVIDER_VARIABLES, fill, lay_job, lay_session, sample
-from tests.mddbd.samples import call as perform
+from tests.support import website, wire
+from tests.support.processes import Workspace
+from tests.support.samples import PROVIDER_VARIABLES, fill, lay_job, lay_session, sample
+from tests.support.samples import call as perform
 
 DOCUMENT = {"collection": "notes", "key": "bees.md"}
 TEXT = "---\ntags: [insects]\n---\n# Bees\n\nA swarm leaves with the old queen.\n"

@@ -14,9 +14,9 @@ from pathlib import Path
 
 import yaml
 
-from tests.end_to_end.processes import Workspace
-from tests.installing import NPM_INSTALL, installed
-from tests.mcp_endpoint.wire import HANDSHAKE, PROJECT_ROOT, STATELESS
+from tests.support.installing import NPM_INSTALL, installed
+from tests.support.processes import Workspace
+from tests.support.wire import HANDSHAKE, PROJECT_ROOT, STATELESS
 
 HERE = Path(__file__).parent
 RESULTS = PROJECT_ROOT / ".run" / "conformance"

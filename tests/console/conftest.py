@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.console.visit import Visit
-from tests.end_to_end.processes import Workspace
-from tests.installing import NPM_INSTALL, installed
-from tests.mcp_endpoint.wire import PATIENCE
+from tests.support.console import Visit
+from tests.support.installing import NPM_INSTALL, installed
+from tests.support.processes import Workspace
+from tests.support.wire import PATIENCE
 
 expect.set_options(timeout=PATIENCE * 1000)
 

@@ -6,7 +6,7 @@ import urllib.request
 import pytest
 from playwright.sync_api import expect
 
-from tests.mcp_endpoint import wire
+from tests.support import wire
 
 TAGS = "\"'><img src=x onerror=alert(1)><script>alert(2)<\\/script><svg onload=alert(3)>"
 LINK = "javascript:alert(4)"

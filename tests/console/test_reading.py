@@ -3,7 +3,7 @@ from urllib.parse import quote
 
 from playwright.sync_api import expect
 
-from tests.mddbd.samples import PROVIDER_VARIABLES
+from tests.support.samples import PROVIDER_VARIABLES
 
 FILLER = "Words to fill the page.\n\n" * 60
 BEES = f"""---

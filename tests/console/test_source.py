@@ -1,6 +1,6 @@
 import subprocess
 
-from tests.mcp_endpoint.wire import PROJECT_ROOT
+from tests.support.wire import PROJECT_ROOT
 
 CONSOLE = PROJECT_ROOT / "mddbd" / "console"
 

@@ -3,8 +3,8 @@ import asyncio
 import aiohttp
 import pytest
 
-from tests.mddbd.client import Client
-from tests.mddbd.events.support import ALL, AUTH, Receiver, following, listed, sign_in
+from tests.support.client import Client
+from tests.support.events import ALL, AUTH, Receiver, following, listed, sign_in
 
 NEAR = {"MDDB_OUTBOUND_ALLOWLIST": "127.0.0.1", "MDDB_WEBHOOK_BACKOFF": "10ms"}
 

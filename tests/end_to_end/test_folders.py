@@ -2,7 +2,7 @@
 
 import time
 
-from tests.mcp_endpoint.wire import PATIENCE
+from tests.support.wire import PATIENCE
 
 TEXT = "# Tides\n\nIntro.\n\n## Spring\n\nThe estuary floods.\n"
 

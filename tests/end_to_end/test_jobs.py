@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from tests.mcp_endpoint import wire
-from tests.storage.support import assert_consistent
+from tests.support import wire
+from tests.support.storage import assert_consistent
 
 
 @pytest.mark.parametrize("end", ["kill", "terminate"])

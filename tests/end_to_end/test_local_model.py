@@ -6,8 +6,8 @@ from mcp import Client
 
 from mddbd.embedding.local import LocalEncoder
 from mddbd.embedding.providers import LOCAL_MODEL, spec_of
-from storage.meaning.model import ModelFailed, Rejected
-from storage.vectors.chunking import Source
+from storage.semantic.chunking import Source
+from storage.semantic.types import ModelFailed, Rejected
 
 pytestmark = pytest.mark.needs_extra("embeddings")
 

@@ -10,10 +10,10 @@ import pytest
 from mcp import Client
 from mcp.types import ElicitResult
 
-from tests.mcp_endpoint import wire
+from tests.support import wire
 
 EXTENDING = (wire.PROJECT_ROOT / "docs/extending.md").read_text("utf-8")
-TASK_PLUGIN = f"{Path(__file__).with_name('task_plugin.py')}:register"
+TASK_PLUGIN = f"{Path(__file__).parents[1] / 'support/task_plugin.py'}:register"
 
 ASKS = {"elicitation": {}}
 TAKES_TASKS = wire.TASKS_EXTENSION

@@ -6,8 +6,8 @@ import subprocess
 import pytest
 from mcp import Client, StdioServerParameters
 
-from tests.end_to_end.processes import COMMAND, Workspace
-from tests.mcp_endpoint import wire
+from tests.support import wire
+from tests.support.processes import COMMAND, Workspace
 
 SEARCH = {"collection": "docs", "query": "replication"}
 

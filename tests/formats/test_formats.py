@@ -8,11 +8,11 @@ from contextlib import closing
 
 import pytest
 
-from storage.copying.copier import copy
-from storage.engines.schema import MIGRATIONS, for_postgres, for_sqlite
-from tests.formats.making import CENTURY, FIRST, NOTES, PASSWORD, SECOND, sample_of
-from tests.mcp_endpoint.wire import PATIENCE
+from storage.backup.copy import copy
+from storage.db.schema import MIGRATIONS, for_postgres, for_sqlite
+from tests.formats.make_sample import CENTURY, FIRST, NOTES, PASSWORD, SECOND, sample_of
 from tests.mddbd.conftest import start  # noqa: F401
+from tests.support.wire import PATIENCE
 
 DIGESTS = {1: "87b141c4ff5a3d66", 2: "d84358429c717071"}
 """Of each format's statements. Databases that ran them exist, so they can never change."""

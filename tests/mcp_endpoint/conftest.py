@@ -8,8 +8,8 @@ import pytest
 from aiohttp import web
 
 from mcp_endpoint import add_routes
-from tests.mcp_endpoint import lively, sample
-from tests.mcp_endpoint.wire import (
+from tests.support import interactive_server, sample_server
+from tests.support.wire import (
     PATIENCE,
     PROJECT_ROOT,
     HttpPeer,
@@ -25,8 +25,8 @@ async def start_http():
     """Starts a sample server on a real socket. A request's `X-User` is its principal."""
     async with AsyncExitStack() as stack:
 
-        async def start(server=sample, **options):
-            gates = defaultdict(sample.Gate)
+        async def start(server=sample_server, **options):
+            gates = defaultdict(sample_server.Gate)
             app = web.Application()
             endpoint = await stack.enter_async_context(server.endpoint(gates, **options))
             add_routes(app, endpoint, identify=lambda request: request.headers.get("X-User"))
@@ -52,7 +52,7 @@ async def start_lively(start_http):
     peers = []
 
     async def start(**options):
-        peers.append(await start_http(lively, **options))
+        peers.append(await start_http(interactive_server, **options))
         return peers[-1]
 
     yield start
@@ -69,7 +69,7 @@ async def live(start_lively):
 
 @pytest.fixture
 async def live_stdio(start_stdio):
-    return await start_stdio(server=lively)
+    return await start_stdio(server=interactive_server)
 
 
 @pytest.fixture

@@ -5,11 +5,11 @@ from dataclasses import replace
 import pytest
 
 from mcp_endpoint import Catalogue, Resource
-from tests.mcp_endpoint import sample
-from tests.mcp_endpoint.wire import request, tool
+from tests.support import sample_server
+from tests.support.wire import request, tool
 
-NEW = sample.tool(sample.echo, name="new", input_schema=sample.ROUTED_SCHEMA)
-GREETING = Resource(uri="a://1", name="a", handler=sample.read_greeting, aliases=["a://2"])
+NEW = sample_server.tool(sample_server.echo, name="new", input_schema=sample_server.ROUTED_SCHEMA)
+GREETING = Resource(uri="a://1", name="a", handler=sample_server.read_greeting, aliases=["a://2"])
 
 
 async def listed(http, method, member, cursor=None):

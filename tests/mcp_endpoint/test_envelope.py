@@ -5,7 +5,7 @@ import gzip
 
 import pytest
 
-from tests.mcp_endpoint.wire import (
+from tests.support.wire import (
     HANDSHAKE,
     STATELESS,
     as_bytes,

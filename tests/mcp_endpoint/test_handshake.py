@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from tests.mcp_endpoint.sample import INSTRUCTIONS
-from tests.mcp_endpoint.wire import (
+from tests.support.sample_server import INSTRUCTIONS
+from tests.support.wire import (
     HANDSHAKE,
     HANDSHAKE_REVISIONS,
     STATELESS,

@@ -3,11 +3,8 @@
 import re
 from types import SimpleNamespace
 
-from tests.mcp_endpoint.lively_client import (
-    DECLARED,
-    reaches,
-)
-from tests.mcp_endpoint.wire import PROJECT_ROOT, accept, text_of, tool
+from tests.support.interactive_client import DECLARED, reaches
+from tests.support.wire import PROJECT_ROOT, accept, text_of, tool
 
 
 async def test_the_examples_work(http):

@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mcp_endpoint import Catalogue
-from mcp_endpoint.eras import HANDSHAKE
-from mcp_endpoint.protocol.messages import Request
+from mcp_endpoint.protocol.jsonrpc import Request
 from mcp_endpoint.protocol.session import Channel, Session
-from tests.mcp_endpoint import sample
-from tests.mcp_endpoint.wire import request, tool
+from mcp_endpoint.versions import HANDSHAKE
+from tests.support import sample_server
+from tests.support.wire import request, tool
 
 REPORT = {"type": "ref/prompt", "name": "report"}
 NOTE = {"type": "ref/resource", "uri": "note://{name}"}
@@ -162,7 +162,7 @@ async def test_what_a_revision_lacks_is_left_out(http, revision, kinds, tool_mem
 
 def test_a_name_cannot_be_used_twice():
     with pytest.raises(ValueError, match="the tool 'echo' is defined twice"):
-        Catalogue(tools=[sample.tool(sample.echo)] * 2)
+        Catalogue(tools=[sample_server.tool(sample_server.echo)] * 2)
 
 
 MEMBERS = st.sampled_from(
@@ -181,7 +181,7 @@ VALUES = st.recursive(
 @pytest.mark.parametrize("method", sorted(HANDSHAKE.methods))
 @given(params=st.dictionaries(MEMBERS, VALUES))
 async def test_no_params_cause_an_internal_error(method, params):
-    endpoint = sample.endpoint()
+    endpoint = sample_server.endpoint()
     channel = Channel("stdio", None, Session(), send=None, closing=asyncio.Event())
 
     reply = await endpoint.answer(endpoint.admit(Request(1, method, params)), channel)

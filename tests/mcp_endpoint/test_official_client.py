@@ -4,13 +4,13 @@ import pytest
 from mcp import Client, MCPError, StdioServerParameters
 from mcp.types import ElicitResult, PromptReference
 
-from tests.mcp_endpoint import lively, sample
-from tests.mcp_endpoint.wire import HANDSHAKE, PROJECT_ROOT, STATELESS, stdio_command
+from tests.support import interactive_server, sample_server
+from tests.support.wire import HANDSHAKE, PROJECT_ROOT, STATELESS, stdio_command
 
 
 @pytest.fixture(params=["http", "stdio"])
 def connect(request, start_http):
-    async def connect(mode, pin=None, served=sample, **options):
+    async def connect(mode, pin=None, served=sample_server, **options):
         if request.param == "http":
             server = (await start_http(served, pin=pin)).url
         else:
@@ -89,7 +89,9 @@ async def test_it_answers_the_questions_of_one_handler_in_either_era(connect, mo
     async def fill_in(context, params):
         return ElicitResult(action="accept", content={"name": params.message})
 
-    async with await connect(mode, served=lively, elicitation_callback=fill_in) as client:
+    async with await connect(
+        mode, served=interactive_server, elicitation_callback=fill_in
+    ) as client:
         result = await client.call_tool("interview", {"keys": ["first", "last"]})
 
     assert result.content[0].text == "What is the first? What is the last?"
@@ -97,7 +99,7 @@ async def test_it_answers_the_questions_of_one_handler_in_either_era(connect, mo
 
 async def test_it_hears_of_an_update(connect):
     async with (
-        await connect(STATELESS, served=lively) as client,
+        await connect(STATELESS, served=interactive_server) as client,
         client.listen(resource_subscriptions=["note://a"]) as subscription,
     ):
         await client.call_tool("publish", {"topic": "a"})

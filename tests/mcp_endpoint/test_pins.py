@@ -3,7 +3,7 @@
 import pytest
 
 from mcp_endpoint import ServedRevisions
-from tests.mcp_endpoint.wire import HANDSHAKE, STATELESS, initialize, request
+from tests.support.wire import HANDSHAKE, STATELESS, initialize, request
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import json
 import pytest
 from jsonschema.validators import validator_for
 
-from tests.mcp_endpoint.lively_client import (
+from tests.support.interactive_client import (
     BY_METHOD,
     DECLARED,
     NEW_RESOURCE,
@@ -18,7 +18,7 @@ from tests.mcp_endpoint.lively_client import (
     reaches,
     subscribe,
 )
-from tests.mcp_endpoint.wire import (
+from tests.support.wire import (
     ASKABLE,
     HANDSHAKE,
     HANDSHAKE_REVISIONS,

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.mcp_endpoint.sample import INSTRUCTIONS
-from tests.mcp_endpoint.wire import (
+from tests.support.sample_server import INSTRUCTIONS
+from tests.support.wire import (
     CAPABILITIES,
     CLIENT_INFO,
     HANDSHAKE,

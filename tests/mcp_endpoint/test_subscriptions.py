@@ -4,14 +4,8 @@ import asyncio
 
 import pytest
 
-from tests.mcp_endpoint.lively_client import (
-    NEW_RESOURCE,
-    NEW_TOOL,
-    notes,
-    subscribe,
-    updated,
-)
-from tests.mcp_endpoint.wire import (
+from tests.support.interactive_client import NEW_RESOURCE, NEW_TOOL, notes, subscribe, updated
+from tests.support.wire import (
     PATIENCE,
     SUBSCRIPTION_ID,
     cancellation,

@@ -7,18 +7,18 @@ from argon2 import PasswordHasher, profiles
 
 from config.settings import Settings
 from config.values import ListenAddress
-from mddbd.database.shared import SharedDatabase
-from mddbd.operations.operation import Caller, Nothing
-from mddbd.operations.server.health import get_health
-from mddbd.ports import open_mcp_app, open_rest_app
-from mddbd.service.listening import listening, serving
-from mddbd.service.monitor import Monitor
-from storage.access import passwords
+from mddbd.database.election import SharedDatabase
+from mddbd.http.listeners import listening, serving
+from mddbd.http.monitoring import Monitor
+from mddbd.operations.base import Caller, Nothing
+from mddbd.operations.status import get_health
+from mddbd.server.apps import open_mcp_app, open_rest_app
+from storage.auth import passwords
 from storage.errors import Indexing
-from tests.engines import url_for
-from tests.mcp_endpoint.wire import PATIENCE
-from tests.mddbd.client import Client
-from tests.storage.support import assert_consistent
+from tests.support.client import Client
+from tests.support.postgres import url_for
+from tests.support.storage import assert_consistent
+from tests.support.wire import PATIENCE
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -5,12 +5,12 @@ from functools import partial
 import pytest
 
 from config.settings import Settings
-from mddbd.database import owner
-from mddbd.database.shared import SharedDatabase
-from mddbd.operations.memory import summaries
-from mddbd.operations.operation import Caller
-from tests.mddbd.access.test_auth import AUTH, log_in, register
-from tests.mddbd.samples import call, lay_session
+from mddbd.database import local
+from mddbd.database.election import SharedDatabase
+from mddbd.operations import memory
+from mddbd.operations.base import Caller
+from tests.mddbd.auth.test_auth import AUTH, log_in, register
+from tests.support.samples import call, lay_session
 
 
 async def begin(client, user="ann", **fields):
@@ -35,7 +35,7 @@ async def history(client, session, **fields):
 def clock(monkeypatch):
     """Stands still, at `clock[0]`."""
     now = [time.time()]
-    monkeypatch.setattr(owner, "StoreOptions", partial(owner.StoreOptions, clock=lambda: now[0]))
+    monkeypatch.setattr(local, "StoreOptions", partial(local.StoreOptions, clock=lambda: now[0]))
     return now
 
 
@@ -167,7 +167,7 @@ async def test_a_summary_that_is_sent_again_is_answered_with_what_it_stored(tmp_
 
 
 async def test_a_summary_has_the_opening_of_the_last_messages(client, monkeypatch):
-    monkeypatch.setattr(summaries, "MAX_MESSAGES", 2)
+    monkeypatch.setattr(memory, "MAX_MESSAGES", 2)
     session = await begin(client, title="Trip")
     assert (await client.rest("memory/summarize", {"sessionId": session})).status == 400
     await say(client, session, "dropped")

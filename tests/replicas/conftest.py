@@ -1,6 +1,6 @@
 import pytest
 
-from tests.replicas.fleet import Fleet
+from tests.support.fleet import Fleet
 
 
 @pytest.fixture

@@ -7,9 +7,9 @@ import pytest
 import yaml
 
 from tests.conformance import suite
-from tests.mcp_endpoint import wire
-from tests.replicas.fleet import health_of
-from tests.soak.writers import wait_until
+from tests.support import wire
+from tests.support.fleet import health_of
+from tests.support.random_writers import wait_until
 
 DEPLOY = Path(__file__).parents[2] / "deploy" / "replicas"
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.engines import ask_postgres
+from tests.support.postgres import ask_postgres
 
 
 def refusal(fleet, *arguments, **variables):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.end_to_end.processes import Workspace
+from tests.support.processes import Workspace
 
 
 @pytest.fixture

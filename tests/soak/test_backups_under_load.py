@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
-from tests.soak.writers import (
+from tests.support.random_writers import (
     Unanswered,
     acknowledged,
     ask,
@@ -18,7 +18,7 @@ from tests.soak.writers import (
     wait_until,
     writing,
 )
-from tests.storage.support import assert_consistent
+from tests.support.storage import assert_consistent
 
 BATCH = 3
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.end_to_end.processes import COMMAND
-from tests.soak.writers import (
+from tests.support.processes import COMMAND
+from tests.support.random_writers import (
     Refused,
     acknowledged,
     ask,

@@ -11,12 +11,12 @@ import pytest
 from yarl import URL
 
 from config.settings import Settings
-from mddbd.database.shared import SharedDatabase
-from tests.mcp_endpoint import wire
-from tests.mddbd.client import Client
-from tests.mddbd.samples import PASSWORD, PROVIDER_VARIABLES, fill, lay_job, lay_session
-from tests.soak.generating import ODD_TEXTS, Generator, as_json
-from tests.storage.support import assert_consistent
+from mddbd.database.election import SharedDatabase
+from tests.support import wire
+from tests.support.client import Client
+from tests.support.request_generator import ODD_TEXTS, Generator, as_json
+from tests.support.samples import PASSWORD, PROVIDER_VARIABLES, fill, lay_job, lay_session
+from tests.support.storage import assert_consistent
 
 VARIABLES = {
     "MDDB_AUTH_ENABLED": "true",

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import psutil
 
-from tests.soak.writers import (
+from tests.support.random_writers import (
     acknowledged,
     check_everything,
     search,

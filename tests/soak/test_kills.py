@@ -2,8 +2,8 @@ import random
 import subprocess
 import time
 
-from tests.end_to_end.processes import FREE_PORTS
-from tests.soak.writers import (
+from tests.support.processes import FREE_PORTS
+from tests.support.random_writers import (
     Unanswered,
     acknowledged,
     check_everything,
@@ -11,7 +11,7 @@ from tests.soak.writers import (
     wait_for_writes,
     writing,
 )
-from tests.storage.support import assert_consistent
+from tests.support.storage import assert_consistent
 
 
 def kill_while_it_starts(workspace, seconds):

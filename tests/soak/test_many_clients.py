@@ -9,9 +9,9 @@ from collections import Counter
 import aiohttp
 import psutil
 
-from tests.mcp_endpoint import wire
-from tests.mddbd.client import Client
-from tests.storage.support import assert_consistent
+from tests.support import wire
+from tests.support.client import Client
+from tests.support.storage import assert_consistent
 
 CLIENTS = 200
 DOCUMENTS = 10

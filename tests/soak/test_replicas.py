@@ -8,9 +8,9 @@ import psutil
 import pytest
 
 from benchmarks.postgres import running_postgres
-from tests.engines import installed_postgres
-from tests.replicas.fleet import Fleet, health_of
-from tests.soak.writers import (
+from tests.support.fleet import Fleet, health_of
+from tests.support.postgres import installed_postgres
+from tests.support.random_writers import (
     Refused,
     Unanswered,
     acknowledged,

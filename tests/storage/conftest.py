@@ -1,7 +1,7 @@
 import pytest
 
 from storage.store import StoreOptions
-from tests.storage.support import Clock, assert_consistent, open_store
+from tests.support.storage import Clock, assert_consistent, open_store
 
 
 @pytest.fixture

@@ -2,15 +2,15 @@ import asyncio
 
 import pytest
 
-from storage.concurrency import supervisor as supervision
-from storage.concurrency.supervisor import Supervisor, supervise, supervised
+from storage import supervisor
 from storage.errors import Unavailable, Unreachable
+from storage.supervisor import Supervisor, supervise, supervised
 
 
 @pytest.fixture(autouse=True)
 def _short_waits(monkeypatch):
-    monkeypatch.setattr(supervision, "FIRST_BACKOFF_SECONDS", 0.001)
-    monkeypatch.setattr(supervision, "RECOVERY_SECONDS", 0.2)
+    monkeypatch.setattr(supervisor, "FIRST_BACKOFF_SECONDS", 0.001)
+    monkeypatch.setattr(supervisor, "RECOVERY_SECONDS", 0.2)
 
 
 class Flaky:
@@ -67,7 +67,7 @@ async def test_the_backoff_doubles_up_to_its_limit_and_repeats_are_logged_less_o
     async def note(seconds):
         pauses.append(seconds)
 
-    monkeypatch.setattr(supervision, "FIRST_BACKOFF_SECONDS", 1)
+    monkeypatch.setattr(supervisor, "FIRST_BACKOFF_SECONDS", 1)
     monkeypatch.setattr(asyncio, "sleep", note)
     work = Flaky(*(RuntimeError("a bug") for _ in range(7)))
     async with supervised("flaky", work):

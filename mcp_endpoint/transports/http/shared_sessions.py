@@ -14,17 +14,21 @@ from typing import cast
 import orjson
 from aiohttp import web
 
+from mcp_endpoint.api.context import ClientInfo, Context, LogLevel
+from mcp_endpoint.concurrency import stop
 from mcp_endpoint.endpoint import Endpoint
 from mcp_endpoint.errors import BodyTooLarge, Overloaded, UnknownSession
-from mcp_endpoint.handlers.context import ClientInfo, Context, LogLevel
-from mcp_endpoint.protocol.messages import Notification, Response, encode, is_id
-from mcp_endpoint.protocol.session import Session
-from mcp_endpoint.protocol.session_store import SessionRecord, SessionStamp, SessionStore
-from mcp_endpoint.racing import stop
-from mcp_endpoint.revisions import negotiate
-from mcp_endpoint.transports.http.replay import Streams
-from mcp_endpoint.transports.http.sessions import Lease, SessionTable, new_id, unknown_session
+from mcp_endpoint.protocol.jsonrpc import Notification, Response, encode, is_id
+from mcp_endpoint.protocol.session import Session, SessionRecord, SessionStamp, SessionStore
+from mcp_endpoint.transports.http.sessions import (
+    Lease,
+    SessionTable,
+    Streams,
+    new_id,
+    unknown_session,
+)
 from mcp_endpoint.transports.in_flight import CANCELLED, InFlight
+from mcp_endpoint.versions import negotiate
 
 logger = logging.getLogger(__name__)
 

@@ -1,35 +1,230 @@
 """The Streamable HTTP transport.
 
 `Accept` and `Content-Type` are never read, so that plain curl works.
+
+What the two HTTP transports share: sessions, requests in flight, refusals and shutdown.
+
+The HTTP+SSE transport of 2024-11-05: one stream carries all that the server says.
+
+A client opens the stream, and posts its messages to the address in the first event.
 """
 
-from collections.abc import Callable, Sequence
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 from aiohttp import web
+from aiohttp.typedefs import Handler
 
+from mcp_endpoint.concurrency import first_of
 from mcp_endpoint.endpoint import Endpoint
 from mcp_endpoint.errors import (
+    BodyTimedOut,
+    BodyTooLarge,
+    BodyUnreadable,
     InvalidRequest,
+    ProtocolError,
+    UnknownSession,
     VerbRemoved,
 )
-from mcp_endpoint.protocol.admission import Call, is_stateless
-from mcp_endpoint.protocol.headers import SESSION_HEADER, VERSION_HEADER, single_header
-from mcp_endpoint.protocol.messages import (
+from mcp_endpoint.limits import Limits
+from mcp_endpoint.protocol.jsonrpc import (
     Notification,
     Request,
+    RequestId,
     Response,
+    id_of,
+    parse_json,
     read_message,
+    refusal,
 )
-from mcp_endpoint.protocol.session import Channel
-from mcp_endpoint.revisions import STATELESS_REVISION
-from mcp_endpoint.transports.http.host import Exchange, Host, deliver_notices
-from mcp_endpoint.transports.http.replay import Stream
-from mcp_endpoint.transports.http.sessions import Lease
-from mcp_endpoint.transports.http.sse import add_sse_routes
-from mcp_endpoint.transports.http.stream import KEEP_ALIVE, Responder
-from mcp_endpoint.transports.in_flight import Answering, outcome, reply_of
+from mcp_endpoint.protocol.session import Channel, Session
+from mcp_endpoint.protocol.validation import (
+    SESSION_HEADER,
+    VERSION_HEADER,
+    Call,
+    Headers,
+    is_stateless,
+    single_header,
+)
+from mcp_endpoint.transports.http.io import KEEP_ALIVE, Responder, event, read_body
+from mcp_endpoint.transports.http.sessions import Lease, SessionTable, Stream
+from mcp_endpoint.transports.http.shared_sessions import SharedSessions
+from mcp_endpoint.transports.in_flight import Answering, InFlight, outcome, reply_of
+from mcp_endpoint.versions import STATELESS_REVISION
+
+_SHUTDOWN_GRACE_SECONDS = 1.0
+
+
+class Exchange:
+    """One HTTP request: who sent it, in which session, and the response so far."""
+
+    def __init__(
+        self, request: web.Request, channel: Channel, responder: Responder, limits: Limits
+    ) -> None:
+        self.request = request
+        self.headers: Headers = lambda name: request.headers.getall(name, ())
+        self.channel = channel
+        self.responder = responder
+        self.lease: Lease | None = None
+        self._limits = limits
+        self._request_id: RequestId | None = None
+
+    async def read_json(self) -> Any:
+        limits = self._limits
+        body = await read_body(self.request, limits.message_bytes, limits.body_seconds)
+        value = parse_json(body, limits)
+        self._request_id = id_of(value)
+        return value
+
+    def join(self, lease: Lease) -> None:
+        self.lease = lease
+        self.channel.session = lease.session
+        self.responder.headers[SESSION_HEADER] = lease.id
+
+    async def refuse(self, error: ProtocolError) -> web.StreamResponse:
+        response = await self.responder.finish(refusal(error, self._request_id))
+        if isinstance(error, VerbRemoved):
+            response.headers["Allow"] = "POST"
+        elif isinstance(error, BodyTooLarge | BodyTimedOut | BodyUnreadable):
+            response.force_close()  # The rest of the body is still on its way.
+        return response
+
+
+class Host:
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        identify: Callable[[web.Request], object],
+        admit_stream: Callable[[web.Request], None],
+    ) -> None:
+        self.endpoint = endpoint
+        self.admit_stream = admit_stream
+        self.in_flight = InFlight(endpoint, endpoint.limits.handshake_requests)
+        self.sessions = SessionTable(endpoint.limits, self.in_flight.is_busy)
+        self.shared: SharedSessions | None = None
+        if (store := endpoint.session_store) is not None:
+            self.shared = SharedSessions(store, self.sessions, endpoint, self.in_flight)
+        self._identify = identify
+        self._streaming: set[Responder] = set()
+        self._closing = asyncio.Event()
+
+    def handler(self, serve: Callable[[Exchange], Awaitable[web.StreamResponse]]) -> Handler:
+        """For aiohttp's router. A `ProtocolError` from `serve` becomes the response."""
+        limits = self.endpoint.limits
+
+        async def handle(request: web.Request) -> web.StreamResponse:
+            responder = Responder(request, limits.send_seconds.value, self._streaming)
+            principal = self._identify(request)
+            channel = Channel("http", principal, Session(), responder.send, self._closing)
+            exchange = Exchange(request, channel, responder, limits)
+            try:
+                return await serve(exchange)
+            except ProtocolError as error:
+                return await exchange.refuse(error)
+            finally:
+                responder.close()
+                if exchange.lease:
+                    self.sessions.touch(exchange.lease)
+
+        return handle
+
+    def end_session(self, lease: Lease) -> None:
+        self.in_flight.cancel_session(lease.session)
+        self.sessions.end(lease)
+
+    async def end_streams(self, app: web.Application) -> None:
+        """Streams that only wait end at once. A streamed request gets a moment to finish."""
+        self._closing.set()
+        self.sessions.end_all()
+        asyncio.get_running_loop().call_later(_SHUTDOWN_GRACE_SECONDS, self._disconnect_streams)
+
+    async def cancel_requests(self, app: web.Application) -> None:
+        await self.in_flight.close()
+
+    def _disconnect_streams(self) -> None:
+        for responder in list(self._streaming):
+            responder.disconnect()
+
+
+async def deliver_notices(lease: Lease, channel: Channel, responder: Responder) -> None:
+    """Send a session's notices, until the session, the connection or the server ends."""
+    await first_of(
+        lease.session.mailbox.deliver(channel.notify),
+        lease.ended.wait(),
+        responder.hold(),
+        channel.closing.wait(),
+    )
+
+
+_SESSION_PARAMETER = "sessionId"
+
+
+def add_sse_routes(app: web.Application, host: Host, *, folder: str) -> None:
+    inbox = app.router.add_resource(f"{folder}/message")
+    transport = _SseTransport(host, inbox)
+    inbox.add_route("POST", host.handler(transport.post))
+    app.router.add_get(f"{folder}/sse", host.handler(transport.get), allow_head=False)
+
+
+class _SseTransport:
+    def __init__(self, host: Host, inbox: web.Resource) -> None:
+        self._host = host
+        self._inbox = inbox
+        self._channels: dict[str, Channel] = {}
+
+    async def get(self, exchange: Exchange) -> web.StreamResponse:
+        """The session lasts as long as this connection."""
+        host, channel, responder = self._host, exchange.channel, exchange.responder
+        if host.endpoint.revisions.handshake is None:
+            raise VerbRemoved(
+                f"this server is pinned to MCP {STATELESS_REVISION}, without HTTP+SSE"
+            )
+        host.admit_stream(exchange.request)
+        lease = host.sessions.add(channel.session, channel.principal)
+        self._channels[lease.id] = channel
+        try:
+            with host.sessions.streaming(lease):
+                address = self._inbox.url_for().with_query({_SESSION_PARAMETER: lease.id})
+                await responder.write(event(str(address).encode(), b"endpoint"))
+                await deliver_notices(lease, channel, responder)
+        finally:
+            del self._channels[lease.id]
+            host.end_session(lease)
+        return await responder.end()
+
+    async def post(self, exchange: Exchange) -> web.StreamResponse:
+        """A message that is refused outright is answered here, and any other on the stream."""
+        value = await exchange.read_json()
+        channel = self._channel_of(exchange)
+        endpoint, in_flight = self._host.endpoint, self._host.in_flight
+        if isinstance(value, list):
+            agreed = channel.session.revision
+            revision = endpoint.admission.admit_batch(value, exchange.headers, agreed)
+            in_flight.forward(in_flight.start_batch(value, revision, channel), channel)
+        elif isinstance(message := read_message(value), Request):
+            call = endpoint.admit(message, exchange.headers)
+            in_flight.forward(in_flight.start(call, channel), channel)
+        else:
+            in_flight.take_notice(message, channel.session)
+        return exchange.responder.accepted()
+
+    def _channel_of(self, exchange: Exchange) -> Channel:
+        session_id = exchange.request.query.get(_SESSION_PARAMETER)
+        if not session_id:
+            raise InvalidRequest("post to the address that the stream's first event gave")
+        channel = self._channels.get(session_id)
+        if channel is None or channel.principal != exchange.channel.principal:
+            hint = (
+                " (HTTP+SSE needs sticky routing, and /mcp does not)" if self._host.shared else ""
+            )
+            raise UnknownSession(
+                f"the session is unknown or has ended: open the stream again{hint}"
+            )
+        return channel
+
 
 _LAST_EVENT_HEADER = "Last-Event-ID"
 

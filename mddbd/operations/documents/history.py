@@ -6,7 +6,8 @@ from typing import Annotated
 
 from pydantic import Field
 
-from mddbd.operations.documents.writing import Written, earlier_attempt, write_one, written
+from mddbd.operations.base import Access, Result, Scope, operation
+from mddbd.operations.documents.write import Written, earlier_attempt, write_one, written
 from mddbd.operations.fields import (
     MAX_INTEGER,
     ContentBudget,
@@ -16,17 +17,15 @@ from mddbd.operations.fields import (
     Mark,
     Offset,
     Revision,
+    check_page_size,
 )
-from mddbd.operations.lookups import history_of
-from mddbd.operations.operation import Access, Result, Scope, operation
+from mddbd.operations.hints import history_of
 from mddbd.operations.response_budget import reserve
-from mddbd.operations.views import check_page_size
-from storage.concurrency.offload import offload_if
-from storage.documents import Document, Meta
+from storage.concurrency import offload_if
+from storage.documents import Document, Meta, Put
 from storage.errors import Invalid
-from storage.reading import history
-from storage.text import diffs
-from storage.writes import Put
+from storage.markdown import edits
+from storage.read import history
 
 _CONTEXT_LINES = 2
 _INLINE_BYTES = 16 * 1024
@@ -141,7 +140,7 @@ async def _with_texts(
         if request.diff:
             older = await scope.store.histories.before(document)
             old = (older and older.body) or b""
-            diff = partial(diffs.unified, old, body, _CONTEXT_LINES)
+            diff = partial(edits.unified, old, body, _CONTEXT_LINES)
             view.diff = await offload_if(len(old) + len(body) > _INLINE_BYTES, diff)
         room -= len(view.content_md or "") + len(view.diff or "")
         views.append(view)

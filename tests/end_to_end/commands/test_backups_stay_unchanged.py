@@ -5,10 +5,10 @@ import urllib.error
 
 import pytest
 
-from storage.engines.schema import MIGRATIONS, for_postgres
-from tests.engines import ask_postgres
-from tests.formats.making import NOTES, SECOND, sample_of
-from tests.storage.support import query
+from storage.db.schema import MIGRATIONS, for_postgres
+from tests.formats.make_sample import NOTES, SECOND, sample_of
+from tests.support.postgres import ask_postgres
+from tests.support.storage import query
 
 HIVES = NOTES | {"key": "hives.md", "lang": "en"}
 GET = ("get", "notes", "hives.md", "--lang", "en")

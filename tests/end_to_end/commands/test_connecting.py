@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 from mcp import Client, StdioServerParameters
 
-from tests.end_to_end.processes import COMMAND
-from tests.mcp_endpoint.wire import PATIENCE
+from tests.support.processes import COMMAND
+from tests.support.wire import PATIENCE
 
 CLIENTS = ["claude-code", "claude-desktop", "cursor", "vscode", "codex"]
 ODD = """-my "nötes" 🌱 'n' \\ $HOME `id` #1, a=b; *"""

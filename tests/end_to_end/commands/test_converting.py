@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.storage.conversion.files import HTML, SCANNED_PAGE, WRITTEN_PAGE, docx, pdf
+from tests.support.sample_files import HTML, SCANNED_PAGE, WRITTEN_PAGE, docx, pdf
 
 INTO = ("--collection", "notes")
 EXTRA = ("anydoc", "bs4", "lxml", "markdownify", "pdf_inspector", "pylatexenc")
@@ -59,7 +59,9 @@ def test_without_the_extra_the_rest_works_and_it_is_named(workspace):
 
 
 def test_the_daemon_imports_none_of_the_extra():
-    code = "import sys, mddbd.cli, mddbd.daemon, mddbd.operations.registry; print(*sys.modules)"
+    code = (
+        "import sys, mddbd.cli, mddbd.server.daemon, mddbd.operations.registry; print(*sys.modules)"
+    )
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert "storage.conversion.converter" in modules
+    assert "storage.convert.pool" in modules
     assert set(modules).isdisjoint(EXTRA)

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from storage.copying.copier import copy
+from storage.backup.copy import copy
 from storage.errors import Unavailable
 from storage.store import Store
-from tests.end_to_end.processes import Workspace
-from tests.engines import ask_postgres
-from tests.storage.support import put, query
+from tests.support.postgres import ask_postgres
+from tests.support.processes import Workspace
+from tests.support.storage import put, query
 
 ODD = "a\0b \1\1 \1\2 \\x00 é e\u0301 İß \uffff \U0010ffff 🐝 \r\n\t'\"?"
 FILLERS = {
@@ -195,14 +195,14 @@ def test_a_terminal_is_shown_the_progress(workspace, source):
 
 @pytest.mark.parametrize("harm", [lambda rows: rows[1:], lambda rows: [(n, b"") for n, _ in rows]])
 async def test_rows_that_go_astray_are_noticed(source, postgres, monkeypatch, harm):
-    from storage.engines.postgres import whole
+    from storage.db.postgres import engine
 
-    load = whole.WholeTables.load
+    load = engine.WholeTables.load
 
     async def load_badly(self, table, columns, rows):
         await load(self, table, columns, harm(rows) if table == "bodies" else rows)
 
-    monkeypatch.setattr(whole.WholeTables, "load", load_badly)
+    monkeypatch.setattr(engine.WholeTables, "load", load_badly)
     with pytest.raises(Unavailable, match="bodies did not arrive as it left"):
         await copy(source, postgres.url())
     assert holds_nothing(postgres.url(), source)

@@ -8,7 +8,7 @@ import pytest
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
-from tests.mcp_endpoint import wire
+from tests.support import wire
 
 SECRETS = {"MDDB_AUTH_JWT_SECRET": "f00d" * 8, "MDDB_AUTH_ADMIN_PASSWORD": "correct horse"}
 

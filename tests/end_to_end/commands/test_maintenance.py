@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.end_to_end.processes import Workspace
-from tests.formats.making import sample_of
-from tests.mddbd.meaning.provider import Provider
-from tests.storage.support import assert_consistent, query
+from tests.formats.make_sample import sample_of
+from tests.support.embedding_provider import Provider
+from tests.support.processes import Workspace
+from tests.support.storage import assert_consistent, query
 
 
 @pytest.fixture(scope="module")

@@ -7,9 +7,9 @@ import sys
 
 import pytest
 
-from storage.engines.permissions import remove_world_access
+from storage.db.files import remove_world_access
 from storage.store import Store
-from tests.storage.support import put, query
+from tests.support.storage import put, query
 
 
 @pytest.fixture(autouse=True)

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from storage.engines import sqlite
+from storage.db import sqlite
 
 
 @pytest.mark.parametrize("arguments", [[], ["--help"], ["stdio"]])

@@ -12,8 +12,8 @@ from urllib.parse import urlsplit
 import pytest
 import trustme
 
-from tests.end_to_end.processes import COMMAND
-from tests.mcp_endpoint.wire import PATIENCE
+from tests.support.processes import COMMAND
+from tests.support.wire import PATIENCE
 
 TEXT = "word " * 400_000
 

@@ -11,10 +11,10 @@ from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 from packaging.requirements import Requirement
 
-from tests.end_to_end.processes import Workspace
-from tests.installing import installed
-from tests.mcp_endpoint.wire import PROJECT_ROOT
-from tests.storage.conversion.files import WRITTEN_PAGE, docx, pdf
+from tests.support.installing import installed
+from tests.support.processes import Workspace
+from tests.support.sample_files import WRITTEN_PAGE, docx, pdf
+from tests.support.wire import PROJECT_ROOT
 
 NOTES = {"collection": "notes"}
 PIP = [sys.executable, "-m", "pip", "--python", "venv/bin/python", "install", "--quiet"]

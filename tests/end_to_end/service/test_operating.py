@@ -13,10 +13,10 @@ import aiohttp
 import psutil
 import pytest
 
-from tests.mcp_endpoint import wire
-from tests.mddbd.client import Client
-from tests.mddbd.samples import PASSWORD
-from tests.mddbd.service.support import connected, half_sent, signed_in, until_in_flight
+from tests.support import wire
+from tests.support.client import Client
+from tests.support.http import connected, half_sent, signed_in, until_in_flight
+from tests.support.samples import PASSWORD
 
 FAILING_PLUGIN = """
 from mcp_endpoint import Tool
@@ -115,11 +115,11 @@ def test_stdio_logs_its_requests_when_asked(workspace):
 def test_commands_and_stdio_do_not_load_what_only_ports_need():
     script = "import sys, mddbd.cli; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert {"prometheus_client", "mddbd.rest.routes.table", "numpy"}.isdisjoint(loaded)
+    assert {"prometheus_client", "mddbd.rest.routes", "numpy"}.isdisjoint(loaded)
 
 
 def test_a_daemon_does_not_load_what_only_users_and_folders_need():
-    script = "import sys, mddbd.daemon, mddbd.database.owner; print(*sys.modules)"
+    script = "import sys, mddbd.server.daemon, mddbd.database.local; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert {"jwt", "pathspec"}.isdisjoint(loaded)
 

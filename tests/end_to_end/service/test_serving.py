@@ -3,7 +3,7 @@ import socket
 
 import pytest
 
-from tests.mcp_endpoint import wire
+from tests.support import wire
 
 
 def test_flags_take_one_dash_or_two_and_beat_the_file(workspace):

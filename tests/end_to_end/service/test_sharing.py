@@ -6,8 +6,8 @@ import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.mcp_endpoint import wire
-from tests.storage.support import assert_consistent
+from tests.support import wire
+from tests.support.storage import assert_consistent
 
 LOG = {"collection": "notes", "key": "log.md"}
 

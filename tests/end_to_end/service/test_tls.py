@@ -13,8 +13,8 @@ from cryptography.hazmat.primitives import serialization
 
 from config.settings import Settings
 from config.sources import BadSettings
-from mddbd.service.tls import tls_context
-from tests.mcp_endpoint import wire
+from mddbd.http.listeners import tls_context
+from tests.support import wire
 
 TLS = {"MDDB_TLS_ENABLED": "true", "MDDB_TLS_CERT": "cert.pem", "MDDB_TLS_KEY": "key.pem"}
 MUTUAL = TLS | {"MDDB_TLS_CLIENT_CA": "ca.pem"}

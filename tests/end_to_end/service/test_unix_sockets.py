@@ -3,8 +3,8 @@ import subprocess
 from contextlib import ExitStack
 from pathlib import Path
 
-from mddbd.service.unix_sockets import bound_to
-from tests.mcp_endpoint import wire
+from mddbd.http.listeners import bound_to
+from tests.support import wire
 
 SOCKETS = {"MDDB_HTTP_ADDR": "unix:rest.sock", "MDDB_MCP_ADDR": "unix:mcp.sock"}
 

@@ -5,8 +5,8 @@ import urllib.request
 import venv
 from pathlib import Path
 
-from tests.end_to_end.processes import Workspace
-from tests.mcp_endpoint.wire import PROJECT_ROOT
+from tests.support.processes import Workspace
+from tests.support.wire import PROJECT_ROOT
 
 
 def test_the_wheel_works_away_from_the_checkout(tmp_path):

@@ -4,13 +4,8 @@ import asyncio
 
 import pytest
 
-from tests.mcp_endpoint.lively_client import (
-    DECLARED,
-    TaskClient,
-    connect,
-    job,
-)
-from tests.mcp_endpoint.wire import (
+from tests.support.interactive_client import DECLARED, TaskClient, connect, job
+from tests.support.wire import (
     RELATED_TASK,
     TASKS_EXTENSION,
     accept,

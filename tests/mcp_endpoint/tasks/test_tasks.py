@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 
 from mcp_endpoint import InternalError, Limits
-from mcp_endpoint.tasks.store import MemoryTaskStore
-from tests.mcp_endpoint.lively_client import (
+from mcp_endpoint.tasks.state import MemoryTaskStore
+from tests.support.interactive_client import (
     DECLARED,
     SURVEY_ANSWERS,
     SURVEY_RESULT,
@@ -16,8 +16,8 @@ from tests.mcp_endpoint.lively_client import (
     job,
     reaches,
 )
-from tests.mcp_endpoint.sample import Gate
-from tests.mcp_endpoint.wire import (
+from tests.support.sample_server import Gate
+from tests.support.wire import (
     CAPABILITIES,
     LOG_LEVEL,
     PATIENCE,

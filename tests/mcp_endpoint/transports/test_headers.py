@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mcp_endpoint import Catalogue, Endpoint
-from mcp_endpoint.protocol.messages import read_message
-from tests.mcp_endpoint import sample
-from tests.mcp_endpoint.wire import HANDSHAKE, mirrors, request, stateless, tool
+from mcp_endpoint.protocol.jsonrpc import read_message
+from tests.support import sample_server
+from tests.support.wire import HANDSHAKE, mirrors, request, stateless, tool
 
 NAMED_REQUESTS = [
     ("tools/call", tool("echo")),
@@ -153,10 +153,12 @@ def marked(suffix, kind="string"):
     ],
 )
 def test_a_bad_mark_is_refused_at_the_start(properties, complaint):
-    misused = sample.tool(sample.echo, input_schema={"type": "object", "properties": properties})
+    misused = sample_server.tool(
+        sample_server.echo, input_schema={"type": "object", "properties": properties}
+    )
 
     with pytest.raises(ValueError, match=complaint):
-        Endpoint(Catalogue(tools=[misused]), sample.INFO)
+        Endpoint(Catalogue(tools=[misused]), sample_server.INFO)
 
 
 @given(st.text())
@@ -164,6 +166,6 @@ def test_any_text_can_be_mirrored(uri):
     body = stateless("resources/read", {"uri": uri})
     sent = mirrors(body) | {"Mcp-Name": wrapped(uri)}
 
-    call = sample.endpoint().admit(read_message(body), lambda name: [sent[name]])
+    call = sample_server.endpoint().admit(read_message(body), lambda name: [sent[name]])
 
     assert call.request.params["uri"] == uri

@@ -10,7 +10,7 @@ from mcp_endpoint import Limit, Limits
 from mcp_endpoint.errors import UnknownSession
 from mcp_endpoint.protocol.session import Session
 from mcp_endpoint.transports.http.sessions import SessionTable
-from tests.mcp_endpoint.wire import (
+from tests.support.wire import (
     LOG_LEVEL,
     PATIENCE,
     as_bytes,

@@ -3,21 +3,9 @@
 import pytest
 
 from mcp_endpoint import Limits
-from mcp_endpoint.transports.http.replay import ReplayLog, Stream, Streams
-from tests.mcp_endpoint.lively_client import (
-    job,
-    subscribe,
-    updated,
-)
-from tests.mcp_endpoint.wire import (
-    ASKABLE,
-    accept,
-    eventually,
-    request,
-    response,
-    text_of,
-    tool,
-)
+from mcp_endpoint.transports.http.sessions import ReplayLog, Stream, Streams
+from tests.support.interactive_client import job, subscribe, updated
+from tests.support.wire import ASKABLE, accept, eventually, request, response, text_of, tool
 
 
 def call(*steps, id=1):

@@ -6,11 +6,8 @@ from urllib.parse import urljoin
 from mcp import Client
 from mcp.client.sse import sse_client
 
-from tests.mcp_endpoint.lively_client import (
-    subscribe,
-    updated,
-)
-from tests.mcp_endpoint.wire import (
+from tests.support.interactive_client import subscribe, updated
+from tests.support.wire import (
     ASKABLE,
     STATELESS,
     Answer,

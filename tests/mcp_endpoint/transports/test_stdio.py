@@ -11,7 +11,7 @@ import termios
 
 import pytest
 
-from tests.mcp_endpoint.wire import (
+from tests.support.wire import (
     CAPABILITIES,
     HANDSHAKE,
     PATIENCE,

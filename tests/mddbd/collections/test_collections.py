@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.mddbd.client import ToolFailed
+from tests.support.client import ToolFailed
 
 NOTES = {"collection": "notes"}
 A = NOTES | {"key": "a.md"}

@@ -3,9 +3,9 @@ import json
 
 import pytest
 
-from storage.writing import plan
-from tests.mddbd.client import ToolFailed
-from tests.mddbd.samples import form
+from storage.write import plan
+from tests.support.client import ToolFailed
+from tests.support.samples import form
 
 NOTES = {"collection": "notes"}
 A = NOTES | {"key": "a.md"}

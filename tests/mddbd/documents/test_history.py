@@ -2,8 +2,8 @@ import asyncio
 
 import pytest
 
-from tests.mddbd.client import ToolFailed
-from tests.storage.support import tamper
+from tests.support.client import ToolFailed
+from tests.support.storage import tamper
 
 A = {"collection": "notes", "key": "a.md"}
 BUDGET = 2000

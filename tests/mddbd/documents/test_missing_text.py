@@ -5,8 +5,8 @@ import asyncio
 import pytest
 from aiohttp import web
 
-from tests.mcp_endpoint.wire import PATIENCE
-from tests.mddbd.client import ToolFailed
+from tests.support.client import ToolFailed
+from tests.support.wire import PATIENCE
 
 A = {"collection": "notes", "key": "a.md"}
 ROUTES = ["add", "add-batch", "ingest", "bulk-ingest-job"]

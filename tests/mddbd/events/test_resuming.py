@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from tests.mddbd.events.support import following
+from tests.support.events import following
 
 pytestmark = pytest.mark.sqlite_only("it copies the database's file")
 

@@ -5,12 +5,12 @@ from contextlib import AsyncExitStack
 import aiohttp
 import pytest
 
-from mddbd.auth.revocation import OpenRequests
-from mddbd.operations.events.following import PAGE
-from storage.log import ChangeLog
-from tests.mcp_endpoint.wire import PATIENCE
-from tests.mddbd.events.support import AUTH, following, grant, new_user, sign_in
-from tests.storage.support import tamper
+from mddbd.http.auth import OpenRequests
+from mddbd.operations.changes import PAGE
+from storage.changelog import ChangeLog
+from tests.support.events import AUTH, following, grant, new_user, sign_in
+from tests.support.storage import tamper
+from tests.support.wire import PATIENCE
 
 
 async def add_many(client, count, prefix=""):

@@ -6,8 +6,8 @@ from collections import Counter
 
 import pytest
 
-from mddbd.events.courier import MAX_TEXT_BYTES
-from tests.mddbd.events.support import ALL, AUTH, Receiver, grant, listed, new_user, sign_in
+from mddbd.workers.webhooks import MAX_TEXT_BYTES
+from tests.support.events import ALL, AUTH, Receiver, grant, listed, new_user, sign_in
 
 KEY = b"k" * 32
 SECRET = "whsec_" + base64.b64encode(KEY).decode()
@@ -16,7 +16,7 @@ NEAR = {"outbound_allowlist": "127.0.0.1", "webhook_backoff": 0.01, "mcp_toolset
 
 @pytest.fixture(autouse=True)
 def prompt_saving(monkeypatch):
-    monkeypatch.setattr("mddbd.events.deliverer._SAVE_SECONDS", 0.01)
+    monkeypatch.setattr("mddbd.workers.webhooks._SAVE_SECONDS", 0.01)
 
 
 @pytest.fixture
@@ -68,7 +68,7 @@ async def test_a_failure_is_shown_and_retried_and_order_is_kept(client, receiver
 
 
 async def test_an_event_that_is_always_rejected_becomes_a_gap(client, receiver, monkeypatch):
-    monkeypatch.setattr("mddbd.events.courier.MOST_REJECTIONS", 3)
+    monkeypatch.setattr("mddbd.workers.webhooks.MOST_REJECTIONS", 3)
     hook = await receiver(lambda body: 422 if b"poison" in body else 200)
     await client.ok("webhooks", url=hook.url, events=ALL)
     for key in ("poison", "poison too", "sound"):
@@ -88,7 +88,7 @@ async def test_an_event_that_is_always_rejected_becomes_a_gap(client, receiver, 
     "status", [400, lambda body: 200 if b'"gap"' in body else 500], ids=["all", "its own fault"]
 )
 async def test_a_broken_receiver_loses_no_event(client, receiver, monkeypatch, status):
-    monkeypatch.setattr("mddbd.events.courier.MOST_REJECTIONS", 2)
+    monkeypatch.setattr("mddbd.workers.webhooks.MOST_REJECTIONS", 2)
     hook = await receiver(status)
     await client.ok("webhooks", url=hook.url, events=ALL)
     await client.add()

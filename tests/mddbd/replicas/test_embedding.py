@@ -2,10 +2,10 @@ import asyncio
 
 import pytest
 
-from storage.meaning.follower import Follower
-from storage.vectors.tables import VectorTables
-from tests.mddbd.meaning.provider import Provider
-from tests.mddbd.meaning.support import keys, near, until_stats
+from storage.semantic.indexer import Follower
+from storage.semantic.tables import VectorTables
+from tests.support.embedding_provider import Provider
+from tests.support.semantic import keys, near, until_stats
 
 
 @pytest.fixture

@@ -4,8 +4,8 @@ import shutil
 import subprocess
 
 from benchmarks.postgres import running_postgres
-from tests.engines import installed_postgres
-from tests.mddbd.server.test_diverged_history import fill, matches
+from tests.mddbd.database.test_diverged_history import fill, matches
+from tests.support.postgres import installed_postgres
 
 
 async def test_a_replica_that_was_down_during_a_lossy_failover_rebuilds(start, tmp_path):

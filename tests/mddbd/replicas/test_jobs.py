@@ -2,20 +2,11 @@
 
 import asyncio
 
-from tests.mcp_endpoint import wire
-from tests.mddbd.transfer.test_jobs import (
-    STEP,
-    brake,  # noqa: F401
-    cancel,
-    documents,
-    receiver,  # noqa: F401
-    stored,
-    submit,
-    until,
-)
+from tests.mddbd.test_jobs import STEP, cancel, documents, stored, submit, until
+from tests.support import wire
 
 
-async def test_jobs_share_one_line_and_any_replica_cancels(replica, brake):  # noqa: F811
+async def test_jobs_share_one_line_and_any_replica_cancels(replica, brake):
     one, two = await replica(), await replica()
     first = await submit(one, documents(9))
     await brake.is_reached.wait()
@@ -29,7 +20,7 @@ async def test_jobs_share_one_line_and_any_replica_cancels(replica, brake):  # n
     assert await stored(two) == STEP + 3
 
 
-async def test_another_goes_on_where_a_replica_stopped(replica, brake, receiver):  # noqa: F811
+async def test_another_goes_on_where_a_replica_stopped(replica, brake, receiver):
     url, calls, _ = receiver
     leaving = await replica(outbound_allow_private=True)
     await submit(leaving, documents(9), callbackUrl=url)

@@ -10,16 +10,16 @@ import pytest
 
 pytest.importorskip("asyncpg", reason="needs the `postgres` extra")
 
-from storage.engines.postgres import connection, lifeline
-from storage.engines.postgres.lifeline import Lifeline
+from storage.db.postgres import connection, coordinator
+from storage.db.postgres.coordinator import Lifeline
 from storage.errors import Unreachable
-from storage.ongoing.tasks import Task
 from storage.store import Store
-from tests.engines import ask_postgres
-from tests.mcp_endpoint.lively_client import about, begin, reaches
-from tests.mcp_endpoint.wire import PATIENCE
-from tests.mddbd.replicas.mcp_peers import LIVELY, Peer, gates
-from tests.mddbd.replicas.test_following import found
+from storage.tasks import Task
+from tests.mddbd.replicas.test_consistency import found
+from tests.support.interactive_client import about, begin, reaches
+from tests.support.mcp_replicas import LIVELY, Peer, gates
+from tests.support.postgres import ask_postgres
+from tests.support.wire import PATIENCE
 
 _END_LIFELINES = """SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity
     WHERE application_name LIKE '% lifeline'"""
@@ -64,7 +64,7 @@ async def lose(postgres, document):
 
 
 def fail_over(monkeypatch):
-    monkeypatch.setattr(lifeline, "_SERVER_START", "'later'")
+    monkeypatch.setattr(coordinator, "_SERVER_START", "'later'")
 
 
 async def test_commits_lost_in_a_failover_are_forgotten(replica, postgres):

@@ -1,6 +1,6 @@
 import asyncio
 
-from tests.mcp_endpoint import wire
+from tests.support import wire
 
 heard = []
 

@@ -1,11 +1,11 @@
 import asyncio
 from pathlib import Path
 
-from storage.backup import copies, keeper
-from tests.engines import ask_postgres
-from tests.mcp_endpoint.wire import PATIENCE
-from tests.mddbd.server.test_backups import found, restore
-from tests.storage.support import query
+from storage.backup import backups
+from tests.mddbd.backup.test_backups import found, restore
+from tests.support.postgres import ask_postgres
+from tests.support.storage import query
+from tests.support.wire import PATIENCE
 
 
 async def test_another_replica_follows_a_restore(replica):
@@ -81,7 +81,7 @@ async def test_a_restore_is_not_silent_while_it_saves(replica, postgres, monkeyp
         return await save(*arguments, **options)
 
     client = await replica()
-    backup, save = (await client.ok("backup"))["name"], copies.save
-    monkeypatch.setattr(keeper, "_HEARTBEAT_SECONDS", 0.01)
-    monkeypatch.setattr(copies, "save", save_once_heard)
+    backup, save = (await client.ok("backup"))["name"], backups.save
+    monkeypatch.setattr(backups, "_HEARTBEAT_SECONDS", 0.01)
+    monkeypatch.setattr(backups, "save", save_once_heard)
     assert (await restore(client, backup))["restored"] == backup

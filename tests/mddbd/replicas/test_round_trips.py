@@ -6,8 +6,8 @@ import pytest
 from mcp import Client
 from mcp.types import ElicitResult
 
-from tests.mcp_endpoint import wire
-from tests.mddbd.replicas.mcp_peers import LIVELY, Peer, alternating, document
+from tests.support import wire
+from tests.support.mcp_replicas import LIVELY, Peer, alternating, document
 
 ASKABLE = {wire.CAPABILITIES: wire.ASKABLE}
 CONFIRMING = {"mcp_confirm_destructive": True, "mcp_toolsets": "all"}

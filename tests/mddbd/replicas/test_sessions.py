@@ -8,12 +8,11 @@ from mcp.types import ElicitResult
 
 from benchmarks.postgres import running_postgres
 from mcp_endpoint.transports.http.shared_sessions import MESSAGE_BYTES
-from tests.end_to_end.processes import Workspace
-from tests.engines import ask_postgres, installed_postgres
-from tests.mcp_endpoint import wire
-from tests.mcp_endpoint.lively_client import BY_METHOD, SURVEY_RESULT, job
-from tests.mddbd import client as clients
-from tests.mddbd.replicas.mcp_peers import LIVELY, Peer, alternating, document, gates
+from tests.support import client, wire
+from tests.support.interactive_client import BY_METHOD, SURVEY_RESULT, job
+from tests.support.mcp_replicas import LIVELY, Peer, alternating, document, gates
+from tests.support.postgres import ask_postgres, installed_postgres
+from tests.support.processes import Workspace
 
 GREET = wire.request("tools/call", wire.tool("greet"))
 HOLD = wire.request("tools/call", job("report", "hold", name="plain_job"), id="held")
@@ -214,7 +213,7 @@ async def test_it_outlives_the_replica_that_opened_it(replica, postgres, tmp_pat
             MDDB_PATH="doomed",
             MDDB_MCP_SUBSCRIPTIONS="true",
         )
-        opener = Peer(clients.Client(survivor.client, "", doomed.mcp_url.removesuffix("/mcp")))
+        opener = Peer(client.Client(survivor.client, "", doomed.mcp_url.removesuffix("/mcp")))
         session = await opener.open_session()
         await opener.subscribe("a.md", session)
         doomed.process.kill()

@@ -5,9 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.end_to_end.processes import Workspace
-from tests.mcp_endpoint import wire
-from tests.mcp_endpoint.lively_client import (
+from tests.support import wire
+from tests.support.interactive_client import (
     DECLARED,
     SURVEY_ANSWERS,
     SURVEY_RESULT,
@@ -16,7 +15,8 @@ from tests.mcp_endpoint.lively_client import (
     begin,
     reaches,
 )
-from tests.mddbd.replicas.mcp_peers import LIVELY, PLUGIN, Peer, gates
+from tests.support.mcp_replicas import LIVELY, PLUGIN, Peer, gates
+from tests.support.processes import Workspace
 
 ROOT = Path(__file__).parents[3]
 SURVEY = {"name": "survey", "arguments": {}}

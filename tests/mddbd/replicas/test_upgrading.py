@@ -8,13 +8,13 @@ import pytest
 
 pytest.importorskip("asyncpg", reason="needs the `postgres` extra")
 
-from storage.engines.engine import marks
-from storage.engines.opening import open_engine
-from storage.engines.postgres.connection import Connection, connect
-from storage.engines.schema import MIGRATIONS, for_postgres
-from tests.engines import ask_postgres
-from tests.formats.making import CENTURY, NOTES, SECOND, sample_of
-from tests.mddbd.replicas.test_following import found
+from storage.db.connect import open_engine
+from storage.db.engine import marks
+from storage.db.postgres.connection import Connection, connect
+from storage.db.schema import MIGRATIONS, for_postgres
+from tests.formats.make_sample import CENTURY, NOTES, SECOND, sample_of
+from tests.mddbd.replicas.test_consistency import found
+from tests.support.postgres import ask_postgres
 
 
 @pytest.fixture

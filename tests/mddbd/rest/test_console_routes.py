@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.mddbd.samples import PASSWORD
+from tests.support.samples import PASSWORD
 
 
 async def test_the_files_need_no_credential_and_are_cached_by_tag(start):

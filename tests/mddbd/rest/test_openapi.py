@@ -2,12 +2,17 @@ import pytest
 from jsonschema import Draft202012Validator
 from openapi_spec_validator import OpenAPIV31SpecValidator
 
-from mddbd.operations.operation import Access, Nothing, Result, Scope, operation
-from mddbd.rest.answers.openapi import document
+from mddbd.operations.base import Access, Nothing, Result, Scope, operation
+from mddbd.rest.openapi import document
 from mddbd.rest.route import JSON, Route
-from mddbd.rest.routes.table import ROUTES
-from tests.mddbd.access.test_access_matrix import SETTINGS, each_route, laid, worlds  # noqa: F401
-from tests.mddbd.samples import lay_backup, sample, send
+from mddbd.rest.routes import ROUTES
+from tests.mddbd.auth.test_access_matrix import (
+    SETTINGS,
+    each_route,
+    laid,
+    worlds,  # noqa: F401
+)
+from tests.support.samples import lay_backup, sample, send
 
 
 @pytest.fixture(scope="module")

@@ -5,11 +5,11 @@ import json
 import pytest
 
 from config.settings import LARGEST_DEFAULT_PAGE
-from mddbd.operations.operation import Access
+from mddbd.operations.base import Access
+from mddbd.operations.documents.aggregates import get_meta_keys
 from mddbd.operations.registry import OPERATIONS
-from mddbd.operations.search.aggregation import get_meta_keys
-from mddbd.rest.routes.table import ROUTES
-from tests.mddbd.samples import sample, send
+from mddbd.rest.routes import ROUTES
+from tests.support.samples import sample, send
 
 A = {"collection": "notes", "key": "a.md"}
 LIMITS = {

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.mddbd.client import ToolFailed
+from tests.support.client import ToolFailed
 
 A = {"collection": "notes", "key": "a.md"}
 

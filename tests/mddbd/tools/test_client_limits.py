@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.mcp_endpoint import wire
+from tests.support import wire
 
 LIMIT = 8192
 VS_CODE = "Visual Studio Code"

@@ -2,8 +2,8 @@ import pytest
 
 from config.sources import BadSettings
 from mddbd.tools import custom
-from mddbd.tools.definitions.core import SEARCH_DOCUMENTS
-from tests.mddbd.client import ToolFailed
+from mddbd.tools.core import SEARCH_DOCUMENTS
+from tests.support.client import ToolFailed
 
 RUNBOOKS = """\
 custom_tools:

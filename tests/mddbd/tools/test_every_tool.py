@@ -10,13 +10,12 @@ from dataclasses import dataclass
 import pytest
 
 from config.settings import Settings
-from mddbd.database.shared import SharedDatabase
-from mddbd.tools.definitions.table import DEFINITIONS, TOOLSET_OF
-from tests.engines import url_for
-from tests.mcp_endpoint import wire
-from tests.mddbd import samples
-from tests.mddbd.client import Client
-from tests.storage.support import query
+from mddbd.database.election import SharedDatabase
+from mddbd.tools.toolsets import DEFINITIONS, TOOLSET_OF
+from tests.support import samples, wire
+from tests.support.client import Client
+from tests.support.postgres import url_for
+from tests.support.storage import query
 
 WRITING = [tool for tool in DEFINITIONS if tool.operation.writes]
 UNDONE_BY_RESTORE_REVISION = {

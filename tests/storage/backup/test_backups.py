@@ -9,21 +9,20 @@ from pathlib import Path
 
 import pytest
 
-from storage.backup import files
-from storage.backup.tables import FATES
-from storage.backup.viewing import view_of
-from storage.checks import invariants
-from storage.engines import sqlite
-from storage.engines.ownership import IsBackup
-from storage.engines.schema import MIGRATIONS
+from storage import integrity
+from storage.backup.offline import view_of
+from storage.backup.restore import FATES
+from storage.changelog import Gap
+from storage.db import files, sqlite
+from storage.db.file_locks import IsBackup
+from storage.db.schema import MIGRATIONS
+from storage.documents import Delete, Put
 from storage.errors import Conflict, Invalid, NotFound, Overloaded, Unavailable
-from storage.log import Gap
-from storage.ongoing.tasks import Task
 from storage.store import Store
-from storage.writes import Delete, Put
-from tests.engines import url_for
-from tests.storage.folders.support import EDITOR, files_in, opened, texts_in, watched, write
-from tests.storage.support import AUTHOR, assert_consistent, at, open_store, put, query
+from storage.tasks import Task
+from tests.support.folders import EDITOR, files_in, opened, texts_in, watched, write
+from tests.support.postgres import url_for
+from tests.support.storage import AUTHOR, assert_consistent, at, open_store, put, query
 
 
 @pytest.fixture
@@ -279,8 +278,8 @@ async def test_an_older_format_is_migrated_on_a_copy(path, monkeypatch):
         backup = await store.backups.create()
     before = backup.path.read_bytes()
     later = (*MIGRATIONS, ["ALTER TABLE stop_words ADD COLUMN note TEXT"])
-    migrators = ["storage.engines.postgres.migrating"] if url_for(path) else []
-    for module in (sqlite.__name__, invariants.__name__, *migrators):
+    migrators = ["storage.db.postgres.connection"] if url_for(path) else []
+    for module in (sqlite.__name__, integrity.__name__, *migrators):
         monkeypatch.setattr(f"{module}.MIGRATIONS", later)
     async with open_store(path) as store:
         await put(store, text="new")

@@ -1,8 +1,8 @@
 import pytest
 
+from storage.documents import Update
 from storage.errors import Invalid
-from storage.writes import Update
-from tests.storage.folders.support import (
+from tests.support.folders import (
     EDITOR,
     files_in,
     folder_of,
@@ -12,7 +12,7 @@ from tests.storage.folders.support import (
     watching,
     write,
 )
-from tests.storage.support import at
+from tests.support.storage import at
 
 FILES = {"a.md": "---\nowner: ops\n---\n", "b.md": "No owner."}
 

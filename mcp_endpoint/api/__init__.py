@@ -1,0 +1,1 @@
+"""The API for applications: the catalogue of tools, resources and prompts, and their context."""

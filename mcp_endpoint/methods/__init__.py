@@ -1,1 +1,0 @@
-"""What each method of MCP does."""

@@ -1,1 +1,0 @@
-"""Asking the clients of a port who they are."""

@@ -1,0 +1,310 @@
+"""The flags that are settings. They may come before a command's name, or after it.
+
+Running a command's work: its event loop, its signals and its errors.
+
+Printing for people. A document's text must never reach a terminal as control sequences.
+"""
+
+import asyncio
+import logging
+import os
+import re
+import signal
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from config import sources
+from config.settings import Settings, names_of
+from config.sources import BadSettings
+from mddbd import logs
+from mddbd.database.election import SharedDatabase
+from mddbd.operations.arguments import Dialect, validate
+from mddbd.operations.base import Caller, Database, Nothing, Operation, RequestT, Result, ResultT
+from mddbd.operations.folders import bind_as_set, wait_for_folders
+from mddbd.server.tuning import tune_process
+from storage.backup.backups import BackupFolder, keep_original
+from storage.backup.offline import view_of
+from storage.db.file_locks import is_backup, refuse_backup
+from storage.errors import Failure
+
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+_UNPRINTABLE_IN_TEXT = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]|\r(?!\n)")
+
+
+def printable(label: str) -> str:
+    """One line, with its control characters spelt out."""
+    return _UNPRINTABLE.sub(_spelt_out, label)
+
+
+def printable_text(text: str) -> str:
+    return _UNPRINTABLE_IN_TEXT.sub(_spelt_out, text)
+
+
+def warn(message: str) -> None:
+    click.echo(f"Warning: {printable(message)}", err=True)
+
+
+def print_json(result: Result) -> None:
+    """With the names that REST uses."""
+    click.echo(result.model_dump_json(by_alias=True, exclude_none=True).encode())
+
+
+def _spelt_out(match: re.Match[str]) -> str:
+    return ascii(match[0])[1:-1]
+
+
+logger = logging.getLogger(__name__)
+
+_Command = TypeVar("_Command", bound=Callable[..., None])
+
+_FLAGS = "mddbd.flags"
+_FOR_EVERY_COMMAND = ("path", "mode")
+_FOR_WATCHING = ("watch", "watch_lang", "write_back")
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+
+
+def settings_options(
+    *, serving: bool = False, watching: bool = False
+) -> Callable[[_Command], _Command]:
+    """`watching` adds the flags for folders, and `serving` adds every flag."""
+    options = [_option("config", "-c", metavar="FILE", help_text="A YAML file of settings.")]
+    for setting, field in Settings.model_fields.items():
+        if setting in _FOR_WATCHING:
+            continue
+        if (flag := names_of(setting).flag) and (serving or setting in _FOR_EVERY_COMMAND):
+            is_switch = field.annotation is bool
+            default = str(field.default).lower() if is_switch else field.default
+            options.append(
+                _option(
+                    flag,
+                    metavar="BOOL" if is_switch else setting.rpartition("_")[2].upper(),
+                    help_text=f"{field.description}  [default: {default}]",
+                    bare="true" if is_switch else None,
+                )
+            )
+    if serving or watching:
+        options += _watching_options()
+    if serving:
+        options += [_option(flag) for flag in sources.UNSUPPORTED_FLAGS]
+
+    def decorate(command: _Command) -> _Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def settings_of(context: click.Context) -> Settings:
+    """The settings in force. It prints their warnings, and starts the log."""
+    flags = dict(context.meta.get(_FLAGS, {}))
+    file = flags.pop("config", None)
+    try:
+        settings, warnings = sources.load(flags, os.environ, Path(file) if file else None)
+    except sources.BadSettings as error:
+        raise click.ClickException(str(error)) from None
+    if settings.watch_lang and not settings.watch:
+        warnings.append("--lang (MDDB_WATCH_LANG) has no effect without --watch")
+    logs.start(settings)
+    for warning in warnings:
+        if settings.log_format == "json":
+            logger.warning("%s", warning)
+        else:
+            warn(warning)
+    return settings
+
+
+def settings_file_flag(context: click.Context) -> str | None:
+    flag: str | None = context.meta.get(_FLAGS, {}).get("config")
+    return flag
+
+
+def _watching_options() -> list[Callable[[Any], Any]]:
+    def remember_folders(context: click.Context, _: click.Parameter, more: tuple[str]) -> None:
+        if more:
+            context.meta.setdefault(_FLAGS, {}).setdefault("watch", []).extend(more)
+
+    def remember_switch(context: click.Context, _: click.Parameter, is_on: bool | None) -> None:
+        if is_on is not None:
+            context.meta.setdefault(_FLAGS, {})["write-back"] = is_on
+
+    watch, lang, write_back = (Settings.model_fields[each].description for each in _FOR_WATCHING)
+    return [
+        click.option(
+            "--watch",
+            metavar="NAME=FOLDER",
+            multiple=True,
+            help=f"{watch} Repeatable.",
+            expose_value=False,
+            callback=remember_folders,
+        ),
+        _option("lang", metavar="LANG", help_text=lang),
+        # It takes no value, or it would swallow the name of a command that follows it.
+        click.option(
+            "--write-back/--no-write-back",
+            default=None,
+            help=write_back,
+            expose_value=False,
+            callback=remember_switch,
+        ),
+    ]
+
+
+def _option(
+    flag: str,
+    *short: str,
+    metavar: str | None = None,
+    help_text: str | None = None,
+    bare: str | None = None,
+) -> Callable[[_Command], _Command]:
+    def remember(context: click.Context, parameter: click.Parameter, value: str | None) -> None:
+        if value == "":
+            raise click.BadParameter("it must not be empty")
+        if value is not None:
+            context.meta.setdefault(_FLAGS, {})[flag] = value
+
+    without_value: dict[str, Any] = {"is_flag": False, "flag_value": bare} if bare else {}
+
+    def option(*names: str, hidden: bool) -> Callable[[_Command], _Command]:
+        return click.option(
+            *names,
+            metavar=metavar,
+            help=help_text,
+            hidden=hidden,
+            expose_value=False,
+            callback=remember,
+            **without_value,
+        )
+
+    # MDDB, like any Go program, takes one dash as well as two.
+    one_dash = option(f"-{flag}", f"{flag.replace('-', '_')}_with_one_dash", hidden=True)
+    two_dashes = option(*short, f"--{flag}", hidden=help_text is None)
+    return lambda command: two_dashes(one_dash(command))
+
+
+def settings_of_existing(context: click.Context) -> Settings:
+    settings = settings_of(context)
+    if not (settings.path.exists() or settings.watch or settings.database_url):
+        raise click.ClickException(
+            f"there is no database at {settings.path}: name one with --db or MDDB_PATH, or make "
+            "one with `mddbd import`"
+        )
+    return settings
+
+
+_Result = TypeVar("_Result")
+
+_FLAG_DIALECT = Dialect(spell=lambda name: name.replace("_", "-"))
+_FOR_A_BACKUP: dict[str, object] = {"watch": {}, "embedding_provider": "none"}
+
+
+def serve(settings: Settings, server: Callable[[Settings], Awaitable[None]]) -> None:
+    """Run a server, for which a signal is the usual way to end."""
+
+    async def open_and_serve() -> None:
+        async with _sparing_backups(settings, only_reads=settings.is_read_only) as effective:
+            await server(effective)
+
+    tune_process()
+    with suppress(asyncio.CancelledError):
+        _run(open_and_serve())
+
+
+def with_database(
+    settings: Settings,
+    work: Callable[[Database, Caller], Awaitable[_Result]],
+    *,
+    only_reads: bool = False,
+) -> _Result:
+    """A command has no later chance to see the files, so it waits for a scan that it starts."""
+
+    async def open_and_work(settings: Settings) -> _Result:
+        # Under a command's settings a job could lose documents to a limit, or its callback.
+        async with SharedDatabase.open(settings, is_command=True) as database:
+            caller = Caller("cli", settings.mode, write_back=settings.write_back)
+            await bind_as_set(database, settings)
+            if settings.watch or not database.is_guest:
+                await database.call(wait_for_folders, Nothing(), caller)
+            return await work(database, caller)
+
+    async def work_sparing_backups() -> _Result:
+        async with _sparing_backups(settings, only_reads=only_reads) as effective:
+            return await open_and_work(effective)
+
+    return run(work_sparing_backups())
+
+
+@asynccontextmanager
+async def _sparing_backups(settings: Settings, *, only_reads: bool) -> AsyncIterator[Settings]:
+    """Yield the settings to run with. A backup is read from a private copy, and never written."""
+    if settings.database_url or not is_backup(settings.path):
+        yield settings
+        return
+    backups = BackupFolder(settings.path, settings.backup_dir)
+    if not only_reads:
+        refuse_backup(settings.path)
+        kept = await keep_original(settings.path, backups)
+        logger.warning(
+            "%s is a backup in the place of the database, and becomes live: the original is kept "
+            "as %s",
+            settings.path,
+            kept,
+        )
+        yield settings
+        return
+    async with view_of(settings.path) as view:
+        logger.warning(
+            "%s is a backup: a temporary copy is read, which follows no folder and embeds nothing",
+            settings.path,
+        )
+        yield settings.on_private_copy(view, _FOR_A_BACKUP | {"backup_dir": backups.path})
+
+
+def call(settings: Settings, operation: Operation[RequestT, ResultT], request: RequestT) -> ResultT:
+    return with_database(
+        settings,
+        lambda database, caller: database.call(operation, request, caller),
+        only_reads=not operation.writes,
+    )
+
+
+def run(work: Coroutine[Any, Any, _Result]) -> _Result:
+    """A failure becomes the cause of a `ClickException`."""
+    try:
+        return _run(work)
+    except asyncio.CancelledError:
+        raise click.Abort from None
+
+
+def request_from(request_type: type[RequestT], given: Mapping[str, object]) -> RequestT:
+    if any(isinstance(each, str) and not _is_unicode(each) for each in given.values()):
+        raise click.UsageError("an argument is not valid UTF-8")
+    try:
+        present = {name: value for name, value in given.items() if value is not None}
+        return validate(request_type, present, _FLAG_DIALECT)
+    except Failure as failure:
+        raise click.UsageError(str(failure)) from None
+
+
+def _is_unicode(text: str) -> bool:
+    return not any("\ud800" <= character <= "\udfff" for character in text)
+
+
+def _run(work: Coroutine[Any, Any, _Result]) -> _Result:
+    async def until_signalled() -> _Result:
+        loop = asyncio.get_running_loop()
+        task = asyncio.create_task(work)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            # Only once: a second signal must not cut short the closing of the database.
+            loop.add_signal_handler(number, lambda: task.cancelling() or task.cancel())
+        return await task
+
+    try:
+        return asyncio.run(until_signalled())
+    except (Failure, BadSettings, OSError) as error:
+        raise click.ClickException(printable(str(error))) from error

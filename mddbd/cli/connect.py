@@ -1,0 +1,198 @@
+"""`mddbd connect`."""
+
+import hashlib
+import os
+import shlex
+import sys
+from pathlib import Path
+
+import click
+
+from config import sources
+from config.settings import Settings, variable_of
+from config.values import ListenAddress
+from mddbd import client_configs
+from mddbd.cli.common import (
+    json_option,
+    print_json,
+    printable,
+    settings_file_flag,
+    settings_of,
+    settings_options,
+    warn,
+)
+from mddbd.client_configs import CLIENTS, Http, Server, Stdio
+from mddbd.operations.base import Result
+from storage.errors import Failure
+
+_CARRIED = ("path", "mode", "watch", "watch_lang", "write_back")
+
+
+class Connection(Result):
+    client: str
+    name: str
+    format: str
+    text: str
+    instructions: str
+    database: str | None
+
+
+@click.command("connect")
+@click.argument("client_name", metavar="CLIENT", type=click.Choice(CLIENTS, case_sensitive=False))
+@click.option("--name", help="The server's name.  [default: the watched collection's, or mddbd]")
+@click.option(
+    "--url",
+    metavar="[URL]",
+    is_flag=False,
+    flag_value="",
+    help="Reach a running daemon, and start no server. Alone, it means this machine's.",
+)
+@json_option
+@settings_options(watching=True)
+@click.pass_context
+def connect_command(
+    context: click.Context, /, client_name: str, name: str | None, url: str | None, as_json: bool
+) -> None:
+    """Print the configuration that connects an agent.
+
+    CLIENT is claude-code, claude-desktop, cursor, vscode or codex. To give one a folder:
+
+        mddbd connect claude-code --watch notes=~/notes
+    """
+    client, settings, file = CLIENTS[client_name], settings_of(context), _settings_file(context)
+    folders = _folders(settings)
+    name = client_configs.name_for([*folders]) if name is None else name
+    database = _database(settings, folders)
+    flags = _flags(settings, folders, database, file)
+    command, *leading = _this_program()
+    server: Server
+    if url is None:
+        if not settings.database_url:
+            _check_what_is_served(database, folders)
+        _warn_of_variables_left_behind()
+        server = Stdio(command, [*leading, "stdio", *flags])
+        where = settings.database_name if settings.database_url else database
+        note = f"The database is {where}"
+    else:
+        server, database = Http(url or _daemon_url(settings)), None
+        start = shlex.join([command, *leading, *flags])
+        note = f"The daemon must be running. Settings are its own, so start it as: {start}"
+        if settings.mcp_is_closed:
+            warn(
+                "the daemon asks for a key: make one with `mddbd keys create`, and have the "
+                "client send it as `Authorization: Bearer KEY`"
+            )
+    try:
+        text = client_configs.configuration(client, name, server)
+    except Failure as failure:
+        raise click.ClickException(printable(str(failure))) from None
+
+    if as_json:
+        print_json(
+            Connection(
+                client=client_name,
+                name=name,
+                format=client.format,
+                text=text,
+                instructions=f"{client.instructions}\n{printable(note)}",
+                database=database and str(database),
+            )
+        )
+    else:
+        click.echo(f"{client.instructions}\n{printable(note)}\n", err=True)
+        click.echo(text.encode())
+
+
+def _this_program() -> list[str]:
+    """A client has neither the shell's PATH nor its working directory."""
+    script = Path(sys.argv[0])
+    if script.name == "__main__.py":
+        # -P, or a `config` or `storage` in the client's project would be imported for ours.
+        return [sys.executable, "-P", "-m", "mddbd"]
+    return [str(script.parent.resolve() / script.name)]
+
+
+def _settings_file(context: click.Context) -> Path | None:
+    flag = settings_file_flag(context)
+    named = flag or os.environ.get(sources.FILE_VARIABLE, "").strip()
+    return Path(named).resolve() if named else None
+
+
+def _folders(settings: Settings) -> dict[str, Path]:
+    folders = {name: folder for name, folder in settings.watch.items() if folder}
+    for folder in folders.values():
+        if not os.path.isdir(folder):  # noqa: PTH112  (`is_dir` raises if it may not look)
+            raise click.ClickException(printable(f"there is no folder {folder} to watch"))
+    return {name: folder.resolve() for name, folder in folders.items()}
+
+
+def _database(settings: Settings, folders: dict[str, Path]) -> Path | None:
+    """The one that other commands would use or, if there is none, one for just these folders.
+
+    That one is not made here, which may be the watched folder, a repository or a synced disk.
+    """
+    if "path" in settings.model_fields_set or settings.path.exists() or settings.database_url:
+        return settings.path.resolve()
+    if not folders:
+        return None
+    # Two projects that both call a collection `docs` must not share it.
+    identity = repr(sorted((name, str(folder)) for name, folder in folders.items()))
+    digest = hashlib.sha256(identity.encode()).hexdigest()[:8]
+    data = Path(os.environ.get("XDG_DATA_HOME", ""))
+    data = data if data.is_absolute() else Path.home() / ".local" / "share"
+    return data / "mddbd" / f"{client_configs.name_for([*folders])}-{digest}.db"
+
+
+def _flags(
+    settings: Settings, folders: dict[str, Path], database: Path | None, file: Path | None
+) -> list[str]:
+    """They hold the values in force, whether a flag, a variable or the file gave them."""
+    given = settings.model_fields_set
+    values = [
+        ("--config", file),
+        ("--db", database),
+        ("--mode", settings.mode if "mode" in given else None),
+        *(("--watch", f"{name}={folders.get(name, '')}") for name in settings.watch),
+        ("--lang", settings.watch_lang),
+    ]
+    flags = [word for flag, value in values if value for word in (flag, str(value))]
+    if "write_back" in given:
+        flags.append("--write-back" if settings.write_back else "--no-write-back")
+    return flags
+
+
+def _check_what_is_served(database: Path | None, folders: dict[str, Path]) -> None:
+    if database is None:
+        raise click.ClickException(
+            "there is no database here: name a folder with --watch NAME=FOLDER, or a database "
+            "with --db"
+        )
+    if database.is_dir():
+        raise click.ClickException(
+            printable(f"{database} is a folder, and --db names a file: use --watch NAME=FOLDER")
+        )
+    if not folders and not database.exists():
+        warn(f"there is no database at {database} yet, so the agent will start with an empty one")
+
+
+def _warn_of_variables_left_behind() -> None:
+    """Their values are not printed, since one may be a secret."""
+    others = map(variable_of, Settings.model_fields.keys() - _CARRIED)
+    if left := sorted(filter(os.environ.get, others)):
+        warn(f"the configuration leaves out {', '.join(left)}: use a file of settings, or its env")
+
+
+def _daemon_url(settings: Settings) -> str:
+    host, port = address = settings.mcp_address
+    if not settings.mcp_enabled:
+        raise click.ClickException("MDDB_MCP_ENABLED is off: turn it on, or leave --url out")
+    if address.socket_path:
+        raise click.ClickException(
+            f"no URL can name {printable(str(address))}: give --url that of a proxy, or leave it "
+            "out, since a server that the client starts shares the daemon's database"
+        )
+    if not port:
+        raise click.ClickException("the daemon takes any free port: give --url the URL it prints")
+    is_everywhere = host in ("", "0.0.0.0", "::")
+    scheme = "https" if settings.tls_enabled else "http"
+    return f"{scheme}://{ListenAddress('localhost' if is_everywhere else host, port)}/mcp"

@@ -1,0 +1,86 @@
+"""The database in the process that owns its file."""
+
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, nullcontext
+from dataclasses import dataclass, replace
+
+from config.settings import Settings
+from mddbd.embedding.manager import Embeddings
+from mddbd.limits import conversion_limits
+from mddbd.operations.base import Caller, Operation, RequestT, ResultT, Scope
+from mddbd.workers.jobs import running_jobs
+from mddbd.workers.webhooks import delivering
+from storage.convert.pool import Converter
+from storage.db.file_locks import beside
+from storage.fulltext.index import TextIndex
+from storage.fulltext.types import IndexOptions
+from storage.store import Store, StoreOptions
+from storage.supervisor import Supervisor, current_supervisor
+
+_CENTURY = 100 * 365 * 24 * 60 * 60
+
+
+@dataclass(frozen=True, slots=True)
+class Owner:
+    _scope: Scope
+    _supervisor: Supervisor
+
+    async def call(
+        self, operation: Operation[RequestT, ResultT], request: RequestT, caller: Caller
+    ) -> ResultT:
+        if operation.uses_store:
+            await self._scope.store.topics.catch_up()
+        with self._supervisor.as_current():
+            return await operation.perform(request, replace(self._scope, caller=caller))
+
+
+@asynccontextmanager
+async def own(settings: Settings, *, is_command: bool) -> AsyncIterator[Owner]:
+    """Open the database and its index, and follow its folders. Raises `AlreadyOwned`.
+
+    A command may lack the server's settings, so it runs no job and erases nothing for its age.
+    A server in read mode erases nothing either.
+    """
+    keeps_history = is_command or settings.is_read_only
+    store_options = StoreOptions(
+        default_language=settings.fts_default_lang,
+        max_document_bytes=settings.max_document_bytes,
+        max_front_matter_bytes=settings.max_front_matter_bytes,
+        max_queued_writes=settings.max_queued_writes,
+        max_queued_bytes=settings.max_queued_bytes,
+        max_stored_tasks=settings.max_stored_tasks,
+        deleted_retention=_CENTURY if keeps_history else settings.deleted_retention,
+        change_retention=_CENTURY if keeps_history else settings.change_retention,
+        backup_folder=settings.backup_dir,
+    )
+    index_options = IndexOptions(
+        stemming=settings.fts_stemming,
+        synonyms=settings.fts_synonyms,
+        default_language=settings.fts_default_lang,
+        query_seconds=settings.fts_timeout,
+    )
+    converter_limits = conversion_limits(settings), settings.max_document_bytes
+    index_folder = beside(settings.local_path, ".derived") / "text"
+    with current_supervisor().as_current() as supervisor:
+        async with (
+            Store.open(settings.local_path, store_options, url=settings.postgres_url) as store,
+            TextIndex.open(store, index_folder, index_options) as index,
+            Embeddings.open(store, settings) as embeddings,
+            store.folders.watching(),
+            Converter(*converter_limits).running() as converter,
+            Converter(*converter_limits).running() as renderer,
+            delivering(store, settings),
+        ):
+            scope = Scope(
+                store,
+                index,
+                embeddings,
+                converter,
+                renderer,
+                settings,
+                time.monotonic(),
+                Caller("job", "wr"),
+            )
+            async with nullcontext() if is_command else running_jobs(scope):
+                yield Owner(scope, supervisor)

@@ -1,1 +1,0 @@
-"""Telling others of changes: the feed behind event streams, and the delivery of webhooks."""

@@ -1,0 +1,1 @@
+"""HTTP middleware and listeners that both ports share."""

@@ -1,0 +1,171 @@
+"""Keeping web pages off both ports unless they are invited.
+
+Any page can make a browser send a request here. `Origin` gives such a page away, unless its own
+name has been pointed at this machine, and then `Host` does.
+
+Recognize the daemon's own web origins.
+"""
+
+import hmac
+import ipaddress
+from collections.abc import Collection
+from functools import lru_cache
+from urllib.parse import urlsplit
+
+import orjson
+from aiohttp import hdrs, web
+from aiohttp.typedefs import Handler
+
+from config.settings import Settings
+from mddbd.http.errors import error_response, json_response
+from mddbd.operations.base import Database, Nothing
+from mddbd.operations.mcp_state import ENDPOINT, get_state_key
+from storage.errors import Forbidden
+
+TOKEN_PATH = "/console/origin-token"
+
+_TOKEN_PARAMETER = "origin_token"  # Not a header, because a CORS preflight carries only the URL.
+_ALIASES = {"localhost": ("127.0.0.1", "::1"), "127.0.0.1": ("localhost",), "::1": ("localhost",)}
+
+
+def is_same_origin(request: web.Request) -> bool:
+    """Return whether the request comes from a page that this same port served."""
+    # No page can set this header, and it stays right behind a proxy that rewrites `Host`.
+    if site := request.headers.get("Sec-Fetch-Site"):
+        return site == "same-origin"
+    scheme, _, authority = request.headers.get(hdrs.ORIGIN, "").lower().partition("://")
+    # A page served over HTTPS reaches a plain port through a proxy that terminates TLS.
+    return scheme in (request.scheme, "https") and authority == request.host.lower()
+
+
+def loopback_origins(settings: Settings) -> set[str]:
+    """Return the origins of the ports that listen on loopback.
+
+    A port on any other address may be published under another number, as Docker does, and then
+    its own number can belong to another program on the browser's machine.
+    """
+    scheme = "https" if settings.tls_enabled else "http"
+    ports = [
+        (settings.http_enabled, settings.rest_address),
+        (settings.mcp_enabled, settings.mcp_address),
+    ]
+    return {
+        f"{scheme}://{address._replace(host=host)}"
+        for is_enabled, address in ports
+        if is_enabled and address.is_local and not address.socket_path
+        for host in (address.host, *_ALIASES.get(address.host, ()))
+    }
+
+
+class OriginTokens:
+    """CSRF tokens that let the console call the MCP port, wherever the two ports are published.
+
+    A token is an HMAC of an origin, so it is useless to any other page. Its key is in the
+    database, so a token from one replica is valid on all.
+    """
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._key: bytes | None = None
+
+    async def issue(self, request: web.Request) -> web.Response:
+        if hdrs.ORIGIN not in request.headers or not is_same_origin(request):
+            raise Forbidden("forbidden: only the console's own page can get an origin token")
+        return json_response(orjson.dumps({"token": await self._token_for(request)}))
+
+    async def is_valid(self, request: web.Request) -> bool:
+        given = request.query.get(_TOKEN_PARAMETER)
+        if not given or not given.isascii():
+            return False
+        return hmac.compare_digest(given, await self._token_for(request))
+
+    async def _token_for(self, request: web.Request) -> str:
+        if self._key is None:
+            stored = await self._database.call(get_state_key, Nothing(), ENDPOINT)
+            self._key = hmac.digest(stored.key.encode(), b"console origin token", "sha256")
+        return hmac.digest(self._key, request.headers[hdrs.ORIGIN].encode(), "sha256").hex()
+
+
+_PREFLIGHT = {
+    hdrs.ACCESS_CONTROL_ALLOW_METHODS: "GET, POST, PUT, PATCH, DELETE, OPTIONS",
+    hdrs.ACCESS_CONTROL_MAX_AGE: "86400",
+}
+_EXPOSED = (
+    "X-Total-Count, X-Hint, Mcp-Session-Id, Retry-After, X-Request-Id, "
+    "X-RateLimit-Limit, X-RateLimit-Remaining, X-RateLimit-Reset"
+)
+_ALLOWED_ORIGIN = web.RequestKey("allowed_origin", str)
+
+
+def guard(
+    app: web.Application, settings: Settings, *, is_closed: bool, tokens: OriginTokens | None
+) -> None:
+    """A port that is closed by credentials takes any host, since a page has none to send.
+
+    With `tokens`, the port also accepts a page that shows the token of its own origin.
+    """
+    hosts = {_host_name(f"//{each}") or each for each in settings.allowed_hosts}
+    origins = {each.lower().rstrip("/") for each in settings.cors_origins}
+    own_origins = loopback_origins(settings)
+
+    @lru_cache(maxsize=64)
+    def allows_host(host: str | None) -> bool:
+        return is_closed or _is_allowed_host(_host_name(f"//{host or 'localhost'}"), hosts)
+
+    async def allows_origin(request: web.Request, origin: str) -> bool:
+        if not origin.isascii():
+            return False
+        if origin.lower() in origins or "*" in origins or is_same_origin(request):
+            return True
+        # Through a tunnel `Host` has another port, and the daemon's own ports may be anyone's.
+        if {origin, f"{request.scheme}://{request.host}"} <= own_origins:
+            return True
+        return tokens is not None and await tokens.is_valid(request)
+
+    @web.middleware
+    async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
+        if not allows_host(host := request.headers.get(hdrs.HOST)):
+            reason = f"the host {host!a} is not allowed: add its name to MDDB_ALLOWED_HOSTS"
+            return error_response("forbidden", reason)
+        if (origin := request.headers.get(hdrs.ORIGIN)) is not None:
+            if not await allows_origin(request, origin):
+                reason = f"the origin {origin!a} is not allowed: add it to MDDB_CORS_ORIGINS"
+                return error_response("forbidden", reason)
+            request[_ALLOWED_ORIGIN] = origin
+        if request.method == hdrs.METH_OPTIONS:
+            asked = request.headers.get(hdrs.ACCESS_CONTROL_REQUEST_HEADERS, "Content-Type")
+            allowed = {hdrs.ACCESS_CONTROL_ALLOW_HEADERS: asked if asked.isascii() else ""}
+            return web.Response(status=204, headers=_PREFLIGHT | allowed)
+        return await handler(request)
+
+    # A signal and not the middleware, because a stream sends its headers before it returns.
+    async def invite(request: web.Request, response: web.StreamResponse) -> None:
+        if origin := request.get(_ALLOWED_ORIGIN):
+            response.headers[hdrs.ACCESS_CONTROL_ALLOW_ORIGIN] = origin
+            response.headers[hdrs.ACCESS_CONTROL_EXPOSE_HEADERS] = _EXPOSED
+            response.headers.add(hdrs.VARY, hdrs.ORIGIN)
+
+    app.middlewares.append(check)
+    app.on_response_prepare.append(invite)
+
+
+def _is_allowed_host(name: str | None, listed: Collection[str]) -> bool:
+    if name is None:
+        return False
+    return "." not in name or name in listed or "*" in listed or _is_ip_address(name)
+
+
+def _host_name(url: str) -> str | None:
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        return None
+    return None if parts.username is not None else parts.hostname
+
+
+def _is_ip_address(name: str) -> bool:
+    try:
+        ipaddress.ip_address(name)
+    except ValueError:
+        return False
+    return True

@@ -1,0 +1,49 @@
+"""The tokens that a login gives. They name a user, whose rights are looked up at each use."""
+
+import os
+import time
+import warnings
+from typing import NamedTuple
+
+import jwt
+from jwt.warnings import InsecureKeyLengthWarning
+
+from config.settings import Settings
+from mddbd.operations.auth.login import SignedIn
+from storage.auth.accounts import Credential
+from storage.errors import Unauthorized
+
+_ALGORITHM = "HS256"
+
+warnings.simplefilter("ignore", InsecureKeyLengthWarning)  # Start-up says so, naming the setting.
+
+
+class Token(NamedTuple):
+    text: str
+    expires_at: int
+
+
+def issue(user: SignedIn, settings: Settings) -> Token:
+    now = int(time.time())
+    expires_at = now + max(int(settings.auth_jwt_expiry), 1)
+    claims = {"username": user.username, "admin": user.admin, "sub": user.stamp}
+    text = jwt.encode(claims | {"iat": now, "exp": expires_at}, _key(settings), _ALGORITHM)
+    return Token(text, expires_at)
+
+
+def read(text: str, settings: Settings) -> tuple[Credential, int]:
+    """What the token names, and when it expires."""
+    try:
+        claims = jwt.decode(
+            text, _key(settings), [_ALGORITHM], {"require": ["exp", "sub", "username"]}
+        )
+    except jwt.ExpiredSignatureError:
+        raise Unauthorized("invalid token: it has expired, so log in again") from None
+    except (jwt.InvalidTokenError, RecursionError):
+        raise Unauthorized("invalid token") from None
+    return Credential(user_name=str(claims["username"]), stamp=claims["sub"]), int(claims["exp"])
+
+
+def _key(settings: Settings) -> bytes:
+    assert settings.auth_jwt_secret is not None
+    return os.fsencode(settings.auth_jwt_secret.get_secret_value())

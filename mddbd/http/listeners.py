@@ -1,0 +1,308 @@
+"""Opening ports, and running aiohttp applications on them.
+
+The TLS that the settings ask for.
+
+Listening on a path that only this user can open.
+"""
+
+import asyncio
+import errno
+import logging
+import os
+import socket
+import ssl
+import stat
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
+from pathlib import Path
+from typing import NoReturn
+
+from aiohttp import StreamReader, web
+from aiohttp.abc import AbstractStreamWriter
+from aiohttp.http import RawRequestMessage
+
+from config.settings import Settings, variable_of
+from config.sources import BadSettings
+from config.values import ListenAddress
+from mddbd.http.connections import CONNECTIONS, Connection, Connections
+from storage.errors import Unavailable
+
+
+@contextmanager
+def bound_to(path: Path) -> Iterator[socket.socket]:
+    """Raises `OSError` if anything is there but a socket that a dead process left."""
+    _remove_if_stale(path)
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(str(path))
+        path.chmod(0o600)  # Nobody can connect yet, since it is not listening.
+        listener.listen()
+        made = _identity_of(path)
+        try:
+            yield listener
+        finally:
+            # A successor may have taken the path while this process finished its requests.
+            with suppress(FileNotFoundError):
+                if _identity_of(path) == made:
+                    path.unlink()
+
+
+def _remove_if_stale(path: Path) -> None:
+    if not os.path.lexists(path):
+        return
+    if not stat.S_ISSOCK(path.lstat().st_mode):
+        raise OSError("a file that is not a socket is there")
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.setblocking(False)
+        if probe.connect_ex(str(path)) == errno.ECONNREFUSED:
+            path.unlink()
+
+
+def _identity_of(path: Path) -> tuple[int, int]:
+    found = path.lstat()
+    return found.st_ino, found.st_mtime_ns
+
+
+logger = logging.getLogger(__name__)
+
+_BACKLOG = 1024
+_ACCEPT_BATCH = 128
+_ACCEPT_RETRY_SECONDS = 0.05
+_HANDSHAKE_SECONDS = 10
+_SHUTDOWN_SECONDS = 2  # aiohttp waits this long twice, and Docker kills after 10 seconds.
+_FAMILY_IS_OFF = (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT)
+
+
+@contextmanager
+def listening(address: ListenAddress, setting: str) -> Iterator[list[socket.socket]]:
+    """A socket for each of the host's addresses, all on one port, or the one at its path."""
+    path = address.socket_path
+    with ExitStack() as stack:
+        try:
+            if path:
+                listeners = [stack.enter_context(bound_to(path))]
+            else:
+                listeners = [stack.enter_context(each) for each in _bind(address)]
+        except OSError as error:
+            is_system_error = error.errno is not None and error.errno > 0
+            reason = os.strerror(error.errno or 0) if is_system_error else error.strerror or error
+            or_port = "" if path else f", or another port with {setting}_PORT"
+            raise Unavailable(
+                f"cannot listen on {address}: {reason}. Choose another address with "
+                f"{setting}_ADDR{or_port}"
+            ) from error
+        yield listeners
+
+
+@asynccontextmanager
+async def serving(
+    *sites: tuple[web.Application, Sequence[socket.socket]],
+    tls: ssl.SSLContext | None = None,
+    idle_seconds: float = 120,
+    drain: Callable[[], Awaitable[object]] | None = None,
+) -> AsyncIterator[None]:
+    """Run each application on its sockets. They stop together, so their grace does not add up.
+
+    `drain` runs once no more connections are accepted. It is the last chance for a request whose
+    body is still arriving, since aiohttp reads no more when it begins to shut down.
+    An application without `CONNECTIONS` gets the default limits, for itself alone.
+    """
+    runners, acceptors = [], []
+    try:
+        for app, listeners in sites:
+            runner = web.AppRunner(
+                app, handler_cancellation=True, shutdown_timeout=_SHUTDOWN_SECONDS
+            )
+            await runner.setup()
+            runners.append(runner)
+            assert runner.server is not None
+            _pace_responses(runner.server)
+            connections = app.get(CONNECTIONS) or Connections(Settings())
+            for listener in listeners:
+                acceptors.append(_Acceptor(listener, runner.server, connections, tls, idle_seconds))
+        yield
+    finally:
+        for acceptor in acceptors:
+            acceptor.close()
+        if drain:
+            await drain()
+        await asyncio.gather(*(runner.cleanup() for runner in runners))
+
+
+def _pace_responses(server: web.Server) -> None:
+    """Give each request its connection's writer in place of aiohttp's."""
+    make_request = server.request_factory
+
+    def make_paced_request(
+        message: RawRequestMessage,
+        payload: StreamReader,
+        protocol: web.RequestHandler,
+        writer: AbstractStreamWriter,
+        task: "asyncio.Task[None]",
+    ) -> web.BaseRequest:
+        assert isinstance(protocol, Connection)
+        return make_request(message, payload, protocol, protocol.begin_request(), task)
+
+    server.request_factory = make_paced_request
+
+
+class _Acceptor:
+    """Accepts connections while there is room for them.
+
+    asyncio's own server accepts until the process has no files left, and does not show a
+    connection until its TLS handshake is over.
+    """
+
+    def __init__(
+        self,
+        listener: socket.socket,
+        server: web.Server,
+        connections: Connections,
+        tls: ssl.SSLContext | None,
+        idle_seconds: float,
+    ) -> None:
+        self._listener = listener
+        self._server = server
+        self._connections = connections
+        self._tls = None if listener.family == socket.AF_UNIX else tls
+        self._idle_seconds = idle_seconds
+        self._loop = asyncio.get_running_loop()
+        self._handshakes: set[asyncio.Task[None]] = set()
+        self._retry: asyncio.TimerHandle | None = None
+        listener.setblocking(False)
+        listener.listen(_BACKLOG)
+        self._resume()
+
+    def close(self) -> None:
+        if self._retry:
+            self._retry.cancel()
+        self._loop.remove_reader(self._listener)
+        self._listener.close()
+        for handshake in self._handshakes:
+            # After the task's first step, which hands its socket to a transport that closes it.
+            self._loop.call_soon(handshake.cancel)
+
+    def _resume(self) -> None:
+        self._loop.add_reader(self._listener, self._accept)
+
+    def _pause(self) -> None:
+        """New clients wait in the listen backlog meanwhile."""
+        self._loop.remove_reader(self._listener)
+        self._retry = self._loop.call_later(_ACCEPT_RETRY_SECONDS, self._resume)
+
+    def _accept(self) -> None:
+        connections = self._connections
+        # Only the first of a batch is known to be waiting, so only it may displace another.
+        if not (connections.has_room() or connections.shed()):
+            self._pause()
+            return
+        for _ in range(_ACCEPT_BATCH):
+            try:
+                accepted, _ = self._listener.accept()
+            except (BlockingIOError, ConnectionAbortedError):
+                return
+            except OSError as error:
+                connections.warn(f"failures to accept a connection ({error.strerror})")
+                connections.shed()
+                self._pause()
+                return
+            self._start(accepted)
+            if not connections.has_room():
+                return
+
+    def _start(self, accepted: socket.socket) -> None:
+        connection = Connection(
+            self._connections,
+            accepted,
+            self._server,
+            loop=self._loop,
+            access_log=None,
+            keepalive_timeout=self._idle_seconds,  # It also runs until the first headers are whole.
+            max_field_size=32 * 1024,  # Mcp-Name mirrors a resource's URI, which may be long.
+        )
+        self._connections.add(connection)
+        handshake = self._loop.create_task(self._connect(connection, accepted))
+        self._handshakes.add(handshake)
+        handshake.add_done_callback(self._handshakes.discard)
+
+    async def _connect(self, connection: Connection, accepted: socket.socket) -> None:
+        timeout = min(self._idle_seconds, _HANDSHAKE_SECONDS) if self._tls else None
+        try:
+            await self._loop.connect_accepted_socket(
+                lambda: connection, accepted, ssl=self._tls, ssl_handshake_timeout=timeout
+            )
+        except OSError as error:
+            logger.debug("a connection failed before its first request: %s", error)
+            self._connections.remove(connection)
+
+
+def _bind(address: ListenAddress) -> Iterator[socket.socket]:
+    found = socket.getaddrinfo(
+        address.host or None, address.port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE
+    )
+    hosts = dict.fromkeys((family, str(where[0])) for family, *_, where in found)
+    port = address.port
+    skipped = []
+    for family, host in hosts:
+        try:
+            listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
+        except OSError as error:
+            # `localhost` names an IPv6 address even on machines that have IPv6 turned off.
+            skipped.append(error)
+            if error.errno not in _FAMILY_IS_OFF or len(skipped) == len(hosts):
+                raise
+        else:
+            port = listener.getsockname()[1]
+            yield listener
+
+
+_FILES = ("tls_cert", "tls_key", "tls_client_ca")
+
+
+def tls_context(settings: Settings) -> ssl.SSLContext | None:
+    """Raises `BadSettings`, since a port must never be plain for want of a file."""
+    if not settings.tls_enabled:
+        named = [variable_of(each) for each in _FILES if getattr(settings, each)]
+        if named and "tls_enabled" not in settings.model_fields_set:
+            raise BadSettings(f"{named[0]} protects nothing without MDDB_TLS_ENABLED")
+        return None
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    certificate, key = _readable(settings, "tls_cert"), _readable(settings, "tls_key")
+    # Loaded by itself first, because OpenSSL does not say which file of a pair is bad.
+    with _blaming("tls_cert", certificate, "holds no certificate in PEM"):
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_verify_locations(certificate)
+    with _blaming("tls_key", key, f"is not the key of {certificate}, in PEM with no passphrase"):
+        context.load_cert_chain(certificate, key, password=_no_passphrase)
+    if settings.tls_client_ca or "tls_client_auth" in settings.model_fields_set:
+        authorities = _readable(settings, "tls_client_ca")
+        with _blaming("tls_client_ca", authorities, "holds no certificate in PEM"):
+            context.load_verify_locations(authorities)
+        is_required = settings.tls_client_auth == "require"
+        context.verify_mode = ssl.CERT_REQUIRED if is_required else ssl.CERT_OPTIONAL
+    return context
+
+
+def _readable(settings: Settings, setting: str) -> Path:
+    path: Path | None = getattr(settings, setting)
+    if path is None:
+        raise BadSettings(f"TLS needs {variable_of(setting)}, the path of a PEM file")
+    try:
+        path.open("rb").close()
+    except OSError as error:
+        raise BadSettings(
+            f"cannot read {path} ({variable_of(setting)}): {error.strerror}"
+        ) from None
+    return path
+
+
+@contextmanager
+def _blaming(setting: str, path: Path, fault: str) -> Iterator[None]:
+    try:
+        yield
+    except ssl.SSLError as error:
+        reason = f": {error.reason}" if getattr(error, "reason", None) else ""
+        raise BadSettings(f"{path} ({variable_of(setting)}) {fault}{reason}") from None
+
+
+def _no_passphrase() -> NoReturn:
+    """Otherwise OpenSSL would wait for one at the terminal."""
+    raise ssl.SSLError

@@ -1,1 +1,0 @@
-"""Users, their rights and their credentials."""

@@ -1,0 +1,1 @@
+"""Authentication and authorization: login, API keys, users, groups and grants."""

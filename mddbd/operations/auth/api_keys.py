@@ -1,0 +1,196 @@
+"""API keys, which act for a user, and MCP keys, which have grants of their own."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from mddbd.operations.auth.login import Done, own_api_key, own_user
+from mddbd.operations.base import Access, Nothing, Request, Result, Scope, operation
+from mddbd.operations.fields import MAX_INTEGER, Mark, OneIsAList, Texts
+from storage.auth import api_keys, permissions
+from storage.auth.permissions import EVERY_COLLECTION, Grant, Rights
+from storage.db.engine import Transaction
+from storage.errors import Forbidden, Invalid, NotFound
+
+_MAX_COLLECTIONS = 1000
+
+_ExpiresAt = Annotated[int, Field(ge=0, le=MAX_INTEGER, description="A Unix time. 0: never.")]
+
+
+class CreateApiKey(Request):
+    description: str = Field("", description="What the key is for.")
+    expires_at: _ExpiresAt = 0
+
+
+class DeleteApiKey(Request):
+    key_hash: str = Field(description="As the list gives it.")
+    successor: Annotated[str | None, Mark.BLANK_IS_ABSENT] = Field(
+        None,
+        description="The hash of another of your API keys, which takes over the keys that this "
+        "one created. Without it, they are revoked too.",
+    )
+
+
+class CreateKey(Request):
+    name: str = Field(description="Its writes are recorded as key:NAME.")
+    expires_at: _ExpiresAt = 0
+    collections: Annotated[Texts | None, OneIsAList] = Field(
+        None, max_length=_MAX_COLLECTIONS, description="The only ones that it may use."
+    )
+    read_only: bool = Field(False, description="It may not write.")
+
+
+class OfKey(Request):
+    key: str = Field(repr=False, description="The key, or its fingerprint.")
+
+
+class ApiKeyView(Result):
+    key: str | None = Field(None, repr=False)
+    """Shown once, when it is made."""
+    key_hash: str
+    description: str
+    created_at: int
+    expires_at: int
+
+
+class ApiKeys(Result):
+    keys: list[ApiKeyView]
+
+
+class KeyView(Result):
+    key: str | None = Field(None, repr=False)
+    """Shown once, when it is made."""
+    key_prefix: str = api_keys.OWN_PREFIX
+    fingerprint: str
+    name: str
+    created_at: int
+    expires_at: int
+    disabled: bool
+    collections: list[str] | None
+    read_only: bool
+
+
+class Keys(Result):
+    keys: list[KeyView]
+    total: int
+
+
+@operation(Access.SIGNED_IN, writes=True, repeatable=False)
+async def create_api_key(request: CreateApiKey, scope: Scope) -> ApiKeyView:
+    """Make a key that has your rights. It is shown only this once. This needs a login's token."""
+    # Or a key could outlast its own expiry or revocation, through another.
+    principal = scope.caller.principal
+    if principal is None or not principal.is_user or principal.api_key_hash:
+        raise Forbidden("forbidden: a key cannot make keys: use a token from POST /v1/auth/login")
+
+    async def create(transaction: Transaction, now: int) -> api_keys.NewKey:
+        # Within the transaction, or a key could outlive a user who is being deleted.
+        name = (await own_user(scope, transaction)).name
+        return await api_keys.create_for_user(
+            transaction, name, request.description, now, request.expires_at
+        )
+
+    secret, key = await scope.store.accounts.change(create)
+    return _api_key_view(key, secret)
+
+
+@operation(Access.SIGNED_IN)
+async def list_api_keys(request: Nothing, scope: Scope) -> ApiKeys:
+    """List your own API keys."""
+    found = await api_keys.of_user(scope.store.reader, (await own_user(scope)).name)
+    return ApiKeys(keys=list(map(_api_key_view, found)))
+
+
+@operation(Access.SIGNED_IN, writes=True, repeatable=False)
+async def delete_api_key(request: DeleteApiKey, scope: Scope) -> Done:
+    """Revoke one of your own API keys, and the keys that it created."""
+    name = (await own_user(scope)).name
+
+    async def find(transaction: Transaction, key_hash: str) -> api_keys.Key:
+        key = await api_keys.find(transaction, key_hash)
+        if key is None or key.user_name != name:
+            raise NotFound("you have no API key with that hash: list your keys")
+        return key
+
+    async def delete(transaction: Transaction, now: int) -> None:
+        key = await find(transaction, request.key_hash)
+        if request.successor is not None:
+            successor = await find(transaction, request.successor)
+            if successor == key or 0 < successor.expires_at <= now:
+                raise Invalid("the successor must be another API key, which has not expired")
+            # Otherwise a leaked key could move the keys that it created out of revocation's reach.
+            if await own_api_key(scope, transaction) not in (None, successor):
+                raise Forbidden("forbidden: to name a successor, use that key or a login's token")
+            await api_keys.transfer_children(transaction, key, successor)
+        await api_keys.delete(transaction, key)
+
+    await scope.store.accounts.change(delete)
+    return Done(status="deleted")
+
+
+@operation(Access.ADMIN, repeatable=False)
+async def create_key(request: CreateKey, scope: Scope) -> KeyView:
+    """Make a key that has no user, and is never an admin. It is shown only this once."""
+    if request.collections == []:
+        raise Invalid("collections is empty: name some, or leave it out for every collection")
+    names = dict.fromkeys(request.collections or [EVERY_COLLECTION])
+    given = [Grant(name, read=True, write=not request.read_only) for name in names]
+
+    async def create(transaction: Transaction, now: int) -> api_keys.NewKey:
+        parent = await own_api_key(scope, transaction)
+        return await api_keys.create_own(
+            transaction, request.name, given, now, request.expires_at, parent
+        )
+
+    secret, key = await scope.store.accounts.change(create)
+    return _key_view(key, Rights.of(given), secret)
+
+
+@operation(Access.ADMIN, writes=False)
+async def list_own_keys(request: Nothing, scope: Scope) -> Keys:
+    """List the keys that have no user."""
+    found = await api_keys.every_own(scope.store.reader)
+    held = await permissions.of_every_key(scope.store.reader)
+    views = [_key_view(key, Rights.of(held.get(key.hash, ()))) for key in found]
+    return Keys(keys=views, total=len(views))
+
+
+@operation(Access.ADMIN, repeatable=False)
+async def disable_key(request: OfKey, scope: Scope) -> Done:
+    """Stop a key from working, and keep it in the list."""
+    key = await api_keys.get_own(scope.store.reader, request.key)
+    await scope.store.accounts.change(lambda transaction, _: api_keys.disable(transaction, key))
+    return Done(status="disabled")
+
+
+@operation(Access.ADMIN, repeatable=False)
+async def delete_key(request: OfKey, scope: Scope) -> Done:
+    """Revoke a key. Given whole, it may also be any user's API key."""
+    database = scope.store.reader
+    key = await api_keys.find(database, api_keys.hash_of(request.key))
+    key = key or await api_keys.get_own(database, request.key)
+    await scope.store.accounts.change(lambda transaction, _: api_keys.delete(transaction, key))
+    return Done(status="deleted")
+
+
+def _api_key_view(key: api_keys.Key, secret: str | None = None) -> ApiKeyView:
+    return ApiKeyView(
+        key=secret,
+        key_hash=key.hash,
+        description=key.label,
+        created_at=key.created_at,
+        expires_at=key.expires_at,
+    )
+
+
+def _key_view(key: api_keys.Key, rights: Rights, secret: str | None = None) -> KeyView:
+    return KeyView(
+        key=secret,
+        fingerprint=key.fingerprint,
+        name=key.label,
+        created_at=key.created_at,
+        expires_at=key.expires_at,
+        disabled=key.disabled,
+        collections=rights.readable,
+        read_only=not rights.writes,
+    )

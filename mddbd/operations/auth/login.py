@@ -1,0 +1,201 @@
+"""Finding out who a caller is, and what users do with their own accounts."""
+
+from contextlib import suppress
+
+from pydantic import Field
+
+from mddbd.operations.base import Access, Nothing, Request, Result, Scope, operation
+from storage.auth import api_keys, permissions, users
+from storage.auth.accounts import Admission, Credential
+from storage.auth.passwords import MAX_PASSWORD_LENGTH
+from storage.auth.permissions import EVERY_COLLECTION, MAX_NAME_LENGTH, Grant
+from storage.db.engine import Reader, Transaction
+from storage.errors import Conflict, Forbidden, Invalid, Unauthorized
+
+
+class Login(Request):
+    username: str = Field(max_length=MAX_NAME_LENGTH, description="The user's name.")
+    password: str = Field(max_length=MAX_PASSWORD_LENGTH, repr=False, description="Their password.")
+
+
+class ChangePassword(Request):
+    password: str = Field(repr=False, description="The new password.")
+    current_password: str | None = Field(
+        None, max_length=MAX_PASSWORD_LENGTH, repr=False, description="Needed to change your own."
+    )
+    username: str | None = Field(None, description="An admin may set another user's.")
+
+
+class Admit(Request):
+    credentials: list[Credential]
+
+
+class AwaitAccessChange(Request):
+    version: str = ""
+
+
+class EnsureAdmin(Request):
+    username: str
+    password: str | None = Field(repr=False)
+
+
+class SignedIn(Result):
+    username: str
+    stamp: str
+    admin: bool
+
+
+class Me(Result):
+    username: str
+    admin: bool
+    created_at: int | None
+    """A key that has no user has none."""
+    may_read: list[str]
+    may_write: list[str]
+
+
+class Done(Result):
+    status: str = "ok"
+
+
+class Admissions(Result):
+    admissions: list[Admission | None]
+
+
+class AccessVersion(Result):
+    version: str
+
+
+class Admins(Result):
+    count: int
+
+
+@operation(Access.ANYONE)
+async def login(request: Login, scope: Scope) -> SignedIn:
+    """Exchange a name and a password for a token."""
+    user = await _check_password(request.username, request.password, scope)
+    rights = await permissions.rights_of_user(scope.store.reader, user.name)
+    return SignedIn(username=user.name, stamp=user.stamp, admin=rights.is_admin)
+
+
+@operation(Access.SIGNED_IN)
+async def get_me(request: Nothing, scope: Scope) -> Me:
+    """Say who you are, and which collections you may read and write."""
+    principal, rights = scope.caller.principal, scope.caller.rights
+    is_user = principal is not None and principal.is_user
+    return Me(
+        username=scope.caller.author.name,
+        admin=rights.is_admin,
+        created_at=(await own_user(scope)).created_at if is_user else None,
+        may_read=sorted(rights.reads),
+        may_write=sorted(rights.writes),
+    )
+
+
+@operation(Access.SIGNED_IN, writes=True, repeatable=False)
+async def change_password(request: ChangePassword, scope: Scope) -> Done:
+    """Set a password. Every token of that user stops working, and their API keys go on."""
+    own_name = (await own_user(scope)).name
+    name = request.username or own_name
+    if name != own_name:
+        if not scope.caller.rights.is_admin:
+            raise Forbidden("admin access required to set another user's password")
+    elif request.current_password is None:
+        raise Invalid("missing field currentPassword")
+    else:
+        await _check_password(name, request.current_password, scope)
+    hashed = await scope.store.accounts.passwords.hash(request.password)
+
+    async def change(transaction: Transaction, now: int) -> None:
+        # Hashing takes a while, and the caller's password may have been reset meanwhile.
+        await own_user(scope, transaction)
+        if name != own_name:
+            await refuse_expiring_key(scope, transaction, "set another user's password")
+        await users.set_password(transaction, name, hashed)
+
+    await scope.store.accounts.change(change)
+    return Done()
+
+
+@operation(Access.SIGNED_IN, uses_store=False)
+async def require_sign_in(request: Nothing, scope: Scope) -> Result:
+    """Guards what a process says of itself."""
+    return Result()
+
+
+@operation(Access.ADMIN, writes=False, uses_store=False)
+async def inspect_server(request: Nothing, scope: Scope) -> Result:
+    """Guards what a process says of itself to admins."""
+    return Result()
+
+
+@operation(Access.ADMIN, writes=False)
+async def admit(request: Admit, scope: Scope) -> Admissions:
+    """Who holds each credential, if it is good."""
+    return Admissions(
+        admissions=[await scope.store.accounts.admit(each) for each in request.credentials]
+    )
+
+
+@operation(Access.ADMIN, writes=False)
+async def await_access_change(request: AwaitAccessChange, scope: Scope) -> AccessVersion:
+    """The version of the accounts, as soon as it is not the one given."""
+    await scope.store.accounts.wait_past(request.version)
+    return AccessVersion(version=scope.store.accounts.version)
+
+
+@operation(Access.ADMIN, repeatable=False)
+async def ensure_admin(request: EnsureAdmin, scope: Scope) -> Admins:
+    """Create an admin, given a password, unless there is a user of that name."""
+    store, name = scope.store, request.username
+    if request.password is not None and not await users.find(store.reader, name):
+        hashed = await store.accounts.passwords.hash(request.password)
+
+        async def create(transaction: Transaction, now: int) -> None:
+            await users.create_user(transaction, name, hashed, now)
+            everything = Grant(EVERY_COLLECTION, read=True, write=True, admin=True)
+            await permissions.give(transaction, permissions.Holder("user", name), everything)
+
+        with suppress(Conflict):  # Another daemon was quicker.
+            await store.accounts.change(create)
+    return Admins(count=len(await permissions.admins(store.reader)))
+
+
+async def own_user(scope: Scope, transaction: Transaction | None = None) -> users.User:
+    principal = scope.caller.principal
+    if principal is None or not principal.is_user:
+        raise Forbidden("forbidden: this is for users, and this key has none")
+    user = await users.find(transaction or scope.store.reader, principal.name)
+    if user is None or user.stamp != principal.account:
+        raise Unauthorized("invalid token: the account has changed, so log in again")
+    return user
+
+
+async def own_api_key(scope: Scope, database: Reader) -> api_keys.Key | None:
+    """Return the API key that the caller authenticated with, or None for any other credential."""
+    principal = scope.caller.principal
+    if principal is None or not principal.api_key_hash:
+        return None
+    if key := await api_keys.find(database, principal.api_key_hash):
+        return key
+    raise Unauthorized("invalid api key: it is unknown, revoked or expired")
+
+
+async def refuse_expiring_key(scope: Scope, database: Reader, action: str) -> None:
+    """Raise `Forbidden` if the caller's key expires. Call it before giving access that does not."""
+    if (key := await own_api_key(scope, database)) and key.expires_at:
+        raise Forbidden(
+            f"forbidden: an API key that expires cannot {action}, since that access would outlast "
+            "the key: use a token from POST /v1/auth/login, or an API key that does not expire"
+        )
+
+
+async def _check_password(name: str, password: str, scope: Scope) -> users.User:
+    user = await users.find(scope.store.reader, name)
+    hashed = user.password_hash if user else None
+    is_right = await scope.store.accounts.passwords.matches(
+        password, hashed, name, scope.caller.address
+    )
+    if user is None or not is_right:
+        raise Unauthorized("invalid credentials")
+    return user

@@ -1,0 +1,159 @@
+"""Backing up the database, and restoring it.
+
+Checking the database and its index, and mending what is derived.
+"""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+from urllib.parse import unquote_to_bytes
+
+from pydantic import Field, create_model
+
+from mddbd.operations.base import Access, Nothing, Request, Result, Scope, operation
+from mddbd.operations.fields import Limit, Mark, Offset, check_page_size
+from storage.backup.backups import Backup
+
+if TYPE_CHECKING:
+    from storage.integrity import Fault
+
+
+class CreateBackup(Request):
+    to: Annotated[str | None, Mark.BLANK_IS_ABSENT] = Field(
+        None, description="A new file's name in the backup folder. Default: backup-<time>.db."
+    )
+
+
+class ListBackups(Request):
+    limit: Limit = 100
+    offset: Offset = 0
+
+
+_FROM = Field(min_length=1, description="A backup's name, or the path that creating it gave.")
+
+# A class statement cannot declare a field whose name is a keyword.
+_From = create_model("_From", __base__=Request, **{"from": (str, _FROM)})  # type: ignore[call-overload]
+
+
+class RestoreBackup(_From):
+    accounts: bool = Field(
+        False, description="Take the backup's users, groups, keys and grants, and not today's."
+    )
+
+    @property
+    def source(self) -> str:
+        return str(getattr(self, "from"))
+
+
+class BackupView(Result):
+    backup: str
+    """Its absolute path."""
+    name: str
+    size: int
+    created_at: int
+
+
+class BackupList(Result):
+    backups: list[BackupView]
+    total: int
+
+
+class Restored(Result):
+    restored: str
+    kept: str | None
+    """The path of what it replaced."""
+    warnings: list[str] | None = None
+
+
+@operation(Access.ADMIN, repeatable=False)
+async def create_backup(request: CreateBackup, scope: Scope) -> BackupView:
+    """Make a checked copy of the whole database in the backup folder, while writes go on."""
+    return _view(await scope.store.backups.create(request.to, folder=_folder(scope)))
+
+
+@operation(Access.ADMIN, writes=False)
+async def list_backups(request: ListBackups, scope: Scope) -> BackupList:
+    """List the files in the backup folder, newest first."""
+    check_page_size(request.limit, scope)
+    return page_of(await scope.store.backups.every(folder=_folder(scope)), request)
+
+
+@operation(Access.ADMIN, writes=False)
+async def preview_restore(request: RestoreBackup, scope: Scope) -> BackupView:
+    """Find the backup that a restore would take."""
+    return _view(await scope.store.backups.find(request.source, folder=_folder(scope)))
+
+
+@operation(Access.ADMIN, repeatable=False)
+async def restore_backup(request: RestoreBackup, scope: Scope) -> Restored:
+    """Replace every collection with a backup's, and keep what is replaced as another backup."""
+    kept = await scope.store.backups.restore(
+        request.source, with_accounts=request.accounts, folder=_folder(scope)
+    )
+    await scope.store.folders.until_scanned()
+    return Restored(restored=request.source, kept=as_text(kept.path))
+
+
+def page_of(every: list[Backup], request: ListBackups) -> BackupList:
+    page = every[request.offset : request.offset + request.limit]
+    return BackupList(backups=list(map(_view, page)), total=len(every))
+
+
+def as_text(path: object) -> str:
+    """A path need not be UTF-8."""
+    return str(path).encode(errors="backslashreplace").decode()
+
+
+def _folder(scope: Scope) -> Path | None:
+    """Return the backup folder of the guest process that sent the call, if it has set one."""
+    quoted = scope.caller.backup_folder
+    return Path(os.fsdecode(unquote_to_bytes(quoted))) if quoted else None
+
+
+def _view(backup: Backup) -> BackupView:
+    path, size, made_at = backup
+    return BackupView(backup=as_text(path), name=as_text(path.name), size=size, created_at=made_at)
+
+
+class FaultView(Result):
+    fault: str
+    repairable: bool
+    """If not, only a restore can mend it."""
+
+
+class Checked(Result):
+    faults: list[FaultView]
+    repaired: list[str] | None = None
+
+
+@operation(Access.ADMIN, writes=False)
+async def check_database(request: Nothing, scope: Scope) -> Checked:
+    """Check the file, every text, what is derived from the texts, and the index."""
+    faults = await scope.store.checker.faults()
+    if _are_mendable(faults):
+        faults += await scope.index.faults()
+    return _checked(faults)
+
+
+@operation(Access.ADMIN, repeatable=False)
+async def repair_database(request: Nothing, scope: Scope) -> Checked:
+    """Check, rebuild what is derived and wrong, and check again."""
+    in_tables = await scope.store.checker.faults()
+    if not _are_mendable(in_tables):
+        return _checked(in_tables)
+    if in_tables:
+        await scope.store.checker.mend()
+    if in_index := await scope.index.faults():
+        await scope.index.rebuild()
+    found = [each.description for each in (*in_tables, *in_index)]
+    after = await check_database.perform(request, scope) if found else _checked([])
+    left = {each.fault for each in after.faults}
+    return Checked(faults=after.faults, repaired=[each for each in found if each not in left])
+
+
+def _are_mendable(faults: "list[Fault]") -> bool:
+    return all(each.is_mendable for each in faults)
+
+
+def _checked(faults: "list[Fault]") -> Checked:
+    return Checked(faults=[FaultView(fault=what, repairable=can) for what, can in faults])

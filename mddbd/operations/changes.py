@@ -1,0 +1,251 @@
+"""Listing the change log, a page at a time.
+
+Following the change log as it grows, for streams, webhooks and subscriptions.
+"""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field
+
+from mddbd.operations.base import Access, Request, Result, Scope, operation
+from mddbd.operations.fields import (
+    MAX_INTEGER,
+    AnyCollection,
+    KeyPrefix,
+    Limit,
+    Mark,
+    check_page_size,
+)
+from mddbd.operations.hints import hint_if_unknown
+from storage.changelog import ChangeLog
+from storage.documents import Address, Change, ChangeKind, check_name
+from storage.errors import Conflict
+from storage.read.documents import Selection
+
+_MAKING_A_REVISION = (ChangeKind.ADDED, ChangeKind.UPDATED, ChangeKind.MOVED)
+
+
+class ListChanges(Request):
+    collection: AnyCollection = None
+    key_prefix: KeyPrefix = ""
+    after: int | None = Field(
+        None, ge=0, le=MAX_INTEGER, description="Only those after this position, oldest first."
+    )
+    before: Annotated[int | None, Mark.BLANK_IS_ABSENT] = Field(
+        None, ge=1, le=MAX_INTEGER, description="Only those before this position."
+    )
+    limit: Limit = 50
+
+
+class ChangeView(Result):
+    position: int
+    at: int
+    kind: ChangeKind
+    collection: str
+    key: str
+    lang: str
+    old_key: str | None
+    revision: int | None
+    author: str
+    transport: str
+
+    @classmethod
+    def of(cls, change: Change, **more: Any) -> Self:
+        return cls(
+            position=change.position,
+            at=change.at,
+            kind=change.kind,
+            collection=change.collection,
+            key=change.key,
+            lang=change.lang,
+            old_key=change.old_key,
+            revision=change.position if change.kind in _MAKING_A_REVISION else None,
+            author=change.author.name,
+            transport=change.author.transport,
+            **more,
+        )
+
+
+class Changes(Result):
+    changes: list[ChangeView]
+    head: int
+    """The position of the latest change of all."""
+    next_after: int | None = None
+    next_before: int | None = None
+    warnings: list[str] | None
+    hint: str | None
+
+
+@operation(Access.READ)
+async def list_changes(request: ListChanges, scope: Scope) -> Changes:
+    """List what changed, when and by whom, newest first."""
+    check_page_size(request.limit, scope)
+    if request.collection is not None:
+        check_name("collection", request.collection)
+    log = scope.store.log
+    head, is_newest_first = log.head, request.after is None
+    end = head + 1 if request.before is None else min(request.before, head + 1)
+    found = await log.page(
+        Selection(scope.readable(request.collection), key_prefix=request.key_prefix),
+        range((request.after or 0) + 1, end),
+        newest_first=is_newest_first,
+        limit=request.limit + 1,
+    )
+    page = found[: request.limit]
+    go_on = page[-1].position if len(found) > len(page) else None
+    is_unknown = not page and request.collection is not None
+    return Changes(
+        changes=list(map(ChangeView.of, page)),
+        head=head,
+        next_before=go_on if is_newest_first else None,
+        next_after=None if is_newest_first else go_on,
+        warnings=_gap(request.after, await log.first_position(), head),
+        hint=await hint_if_unknown(request.collection, scope) if is_unknown else None,
+    )
+
+
+def _gap(after: int | None, first: int, head: int) -> list[str] | None:
+    if after is not None and after > head:
+        return [f"position {after} is past the latest change, {head}: it is not of this database"]
+    if after is not None and after + 1 < first:
+        return [f"the changes before position {first} are no longer kept (MDDB_CHANGE_RETENTION)"]
+    return None
+
+
+PAGE = 200
+_PAGE_OF_ADDRESSES = 500
+
+DocumentEventName = Literal["doc.added", "doc.updated", "doc.deleted"]
+
+EVENT_NAMES: Mapping[ChangeKind, DocumentEventName] = {
+    ChangeKind.ADDED: "doc.added",
+    ChangeKind.UPDATED: "doc.updated",
+    ChangeKind.MOVED: "doc.updated",
+    ChangeKind.RETIMED: "doc.updated",
+    ChangeKind.DELETED: "doc.deleted",
+    ChangeKind.EXPIRED: "doc.deleted",
+    ChangeKind.PURGED: "doc.deleted",
+}
+
+
+class DocumentEvent(ChangeView):
+    event: DocumentEventName
+    at: int = Field(serialization_alias="timestamp")
+
+
+class GapEvent(Result):
+    event: Literal["gap"] = "gap"
+    position: int
+    """Events go on from here."""
+    detail: str = (
+        "some changes cannot be told, since a backup was restored, the log no longer keeps them "
+        "(MDDB_CHANGE_RETENTION), or this is another database: read again what you rely on"
+    )
+
+
+class FollowEvents(Request):
+    collection: AnyCollection = None
+    after: int | None = Field(
+        None, ge=0, le=MAX_INTEGER, description="Begin after this position, and not from now."
+    )
+    follow: bool = Field(True, description="If false, end at the latest change.")
+
+
+class LogEnd(Result):
+    identity: str
+    head: int
+
+
+class AwaitEvents(Request):
+    identity: str
+    after: int
+
+
+class Events(Result):
+    events: list[DocumentEvent]
+    """With none, there is a gap."""
+    position: int
+    access_version: str
+    """That of the accounts, once these changes had been made."""
+    commit_tags: dict[int, str]
+    """By position, for the IDs of events."""
+
+
+class GetCommitTag(Request):
+    position: int = 0
+
+
+class CommitTag(Result):
+    tag: str
+    """Empty if the log no longer has the position."""
+
+
+class AwaitChanges(Request):
+    after: int | None = None
+    """Without it, the answer comes at once and gives the position to go on from."""
+
+
+class Changed(Result):
+    position: int
+    addresses: list[Address]
+    is_complete: bool
+    """False if the log cannot say what changed, so that anything may have."""
+
+
+@operation(Access.READ)
+async def follow_events(request: FollowEvents, scope: Scope) -> LogEnd:
+    """Stream each change as it is made, as server-sent events. `Last-Event-ID` resumes."""
+    if request.collection is not None:
+        check_name("collection", request.collection)
+    return LogEnd(identity=scope.store.log.identity, head=scope.store.log.head)
+
+
+@operation(Access.ADMIN, writes=False)
+async def await_events(request: AwaitEvents, scope: Scope) -> Events:
+    """The next events of every collection, as soon as there are any."""
+    log = scope.store.log
+    if request.identity != log.identity or request.after > log.head:
+        raise Conflict("the database has been replaced by another")
+    events, position = await next_events(log, request.after)
+    return Events(
+        events=events,
+        position=position,
+        access_version=scope.store.accounts.version,
+        commit_tags=await _commit_tags(log, events[0].position if events else position, position),
+    )
+
+
+@operation(Access.ADMIN, writes=False)
+async def get_commit_tag(request: GetCommitTag, scope: Scope) -> CommitTag:
+    """The short form of the commit ID at a position of the log."""
+    tags = await _commit_tags(scope.store.log, request.position, request.position)
+    return CommitTag(tag=tags.get(request.position, ""))
+
+
+@operation(Access.ADMIN, writes=False)
+async def await_changes(request: AwaitChanges, scope: Scope) -> Changed:
+    """The next documents that were written, as soon as there are any."""
+    log = scope.store.log
+    changes, position = (
+        ([], log.head)
+        if request.after is None
+        else await log.follow(request.after, _PAGE_OF_ADDRESSES)
+    )
+    addresses = dict.fromkeys(
+        Address(change.collection, key, change.lang)
+        for change in changes
+        for key in filter(None, (change.old_key, change.key))
+    )
+    return Changed(position=position, addresses=[*addresses], is_complete=bool(changes))
+
+
+async def next_events(log: ChangeLog, after: int) -> tuple[list[DocumentEvent], int]:
+    """As `ChangeLog.follow`."""
+    changes, position = await log.follow(after, PAGE)
+    return [DocumentEvent.of(each, event=EVENT_NAMES[each.kind]) for each in changes], position
+
+
+async def _commit_tags(log: ChangeLog, first: int, last: int) -> dict[int, str]:
+    commit_ids = await log.commit_ids(first, last)
+    return {position: f"{commit_id % 2**32:08x}" for position, commit_id in commit_ids.items()}

@@ -1,0 +1,361 @@
+"""A collection's config: how it is described, and how much history it keeps.
+
+The schema that a collection's meta must fit.
+
+Erasing a whole collection.
+
+Erasing the older revisions of a collection's documents.
+"""
+
+import asyncio
+import warnings
+from typing import Annotated, Any, Literal
+
+import orjson
+from pydantic import BeforeValidator, Field
+
+from mddbd.operations.base import Access, Request, Result, Scope, operation
+from mddbd.operations.fields import (
+    MAX_INTEGER,
+    Collection,
+    EmptyListIsEmptyObject,
+    Mark,
+    MetaField,
+    Offset,
+    TextByName,
+    without_effect,
+)
+from mddbd.operations.hints import hint_if_unknown
+from storage.collections.config import Config
+from storage.documents import Address, Put, check_name
+from storage.errors import Failure
+from storage.read.documents import Selection
+from storage.write import meta_schema, prepare
+
+_NO_EFFECT = "No effect, and not stored."
+_Switch = Annotated[bool | None, Field(description=_NO_EFFECT)]
+_Name = Annotated[str | None, Field(description=_NO_EFFECT)]
+_Group = Annotated[dict[str, Any] | None, EmptyListIsEmptyObject, Field(description=_NO_EFFECT)]
+
+
+class OfCollection(Request):
+    collection: Collection
+
+
+class ListSetups(Request):
+    offset: Offset = Field(0, description="How many collections to skip.")
+
+
+class SetConfig(OfCollection):
+    type: str | None = Field(
+        None, max_length=64, description="A kind, such as website or documents."
+    )
+    description: str | None = Field(None, max_length=2000, description="What it holds.")
+    icon: str | None = Field(None, max_length=200, description="An emoji, or an icon's name.")
+    color: str | None = Field(None, max_length=64, description="A colour, such as #3366ff.")
+    custom_meta: TextByName | None = Field(None, description="Names and texts of your own.")
+    max_revisions: int | None = Field(
+        None,
+        ge=0,
+        le=MAX_INTEGER,
+        description="A write erases all but so many of its document's revisions. 0 keeps all.",
+    )
+    quantization: Annotated[Literal["float32", "int8", "int4"] | None, Mark.BLANK_IS_ABSENT] = (
+        Field(None, description="Stored, with no effect.")
+    )
+    wordpress: _Group = None
+    encrypted: _Switch = None
+    storage_backend: _Name = None
+    storage_config: _Group = None
+    disk_only_vectors: _Switch = None
+    retrieval: _Group = None
+    track_access: _Switch = None
+    track_hot: _Switch = None
+    spell_correct: _Switch = None
+    spell_lang: _Name = None
+    merge: Annotated[bool, Mark.INTERNAL] = False
+    """Whether what is left out stays as it is."""
+
+
+class ConfigView(Result):
+    type: str = "default"
+    description: str | None = None
+    icon: str | None = None
+    color: str | None = None
+    custom_meta: dict[str, str] | None = None
+    max_revisions: int | None = None
+    quantization: str | None = None
+
+
+UNSUPPORTED = [
+    name
+    for name in SetConfig.model_fields
+    if name not in (*ConfigView.model_fields, "collection", "merge")
+]
+
+
+class CollectionConfig(Result):
+    collection: str
+    config: ConfigView
+
+
+class FoundConfig(CollectionConfig):
+    configured: bool
+
+
+class Configs(Result):
+    configs: list[CollectionConfig]
+    total: int
+    next_offset: int | None
+
+
+class SetupChanged(Result):
+    status: Literal["ok"] = "ok"
+    collection: str
+    warnings: list[str] | None = None
+
+
+@operation(Access.READ)
+async def get_collection_config(request: OfCollection, scope: Scope) -> FoundConfig:
+    """Show a collection's config."""
+    config = (await scope.store.setups.of(request.collection)).config
+    return FoundConfig(
+        collection=request.collection,
+        config=ConfigView(**config or {}),
+        configured=config is not None,
+    )
+
+
+@operation(Access.WRITE, repeatable=False)
+async def set_collection_config(request: SetConfig, scope: Scope) -> SetupChanged:
+    """Replace a collection's config."""
+    given = request.model_dump(include=set(ConfigView.model_fields), exclude_none=True)
+
+    def revise(old: Config | None) -> Config:
+        merged = {**old, **given} if old and request.merge else given
+        return {name: value for name, value in merged.items() if value}
+
+    await scope.store.setups.configure(request.collection, revise)
+    warnings = without_effect([request], dict.fromkeys(UNSUPPORTED, "it was not stored"))
+    warnings += without_effect([request], {"quantization": "it is stored, and nothing reads it"})
+    return SetupChanged(collection=request.collection, warnings=warnings or None)
+
+
+@operation(Access.WRITE, repeatable=False)
+async def delete_collection_config(request: OfCollection, scope: Scope) -> SetupChanged:
+    """Delete a collection's config."""
+    await scope.store.setups.configure(request.collection, lambda old: None)
+    return SetupChanged(collection=request.collection)
+
+
+@operation(Access.READ)
+async def list_collection_configs(request: ListSetups, scope: Scope) -> Configs:
+    """List the collections that have a config, each with it."""
+    names, total, next_offset = await page_of_names("config", request, scope)
+    configs = [
+        CollectionConfig(collection=name, config=ConfigView(**config))
+        for name, config in (await scope.store.setups.configs(names)).items()
+    ]
+    return Configs(configs=configs, total=total, next_offset=next_offset)
+
+
+async def page_of_names(
+    part: Literal["config", "meta_schema"], request: ListSetups, scope: Scope
+) -> tuple[list[str], int, int | None]:
+    """Of the readable collections that have it. Then their total, and the next page's offset."""
+    names = list(filter(scope.caller.rights.may_read, await scope.store.setups.names_with(part)))
+    end = request.offset + scope.settings.max_page_size
+    return names[request.offset : end], len(names), end if end < len(names) else None
+
+
+_NAMED_KEYWORDS = 10
+
+_ObjectIsText = BeforeValidator(
+    lambda value: orjson.dumps(value).decode() if isinstance(value, dict) else value
+)
+
+# The field hides a method that pydantic has deprecated.
+with warnings.catch_warnings(action="ignore", category=UserWarning):
+
+    class SetSchema(OfCollection):
+        schema: Annotated[str, _ObjectIsText] = Field(  # type: ignore[assignment]
+            description=(
+                'JSON, as text or as an object: {"required": [NAME], "properties": {NAME: {"type", '
+                '"enum", "pattern", "minItems", "maxItems"}}}. type is string, number, integer or '
+                "boolean."
+            )
+        )
+
+
+class ValidateDocument(OfCollection):
+    meta: MetaField = Field({}, description="The meta that would be given.")
+    content_md: str = Field("", description="The text, if its front matter is to count too.")
+
+
+class CollectionSchema(Result):
+    collection: str
+    text: str = Field(serialization_alias="schema")
+
+
+class FoundSchema(CollectionSchema):
+    enabled: bool
+
+
+class Schemas(Result):
+    schemas: list[CollectionSchema]
+    total: int
+    next_offset: int | None
+
+
+class Validated(Result):
+    valid: bool
+    errors: list[str]
+    warnings: list[str] | None
+
+
+@operation(Access.WRITE, repeatable=False)
+async def set_schema(request: SetSchema, scope: Scope) -> SetupChanged:
+    """Set the schema that the meta of later writes to a collection must fit."""
+    schema = await scope.store.setups.set_schema(request.collection, request.schema)
+    changed = SetupChanged(collection=request.collection)
+    if schema.unenforced:
+        named = ", ".join(repr(each[:40]) for each in schema.unenforced[:_NAMED_KEYWORDS])
+        changed.warnings = [
+            f"only required, type, enum, pattern, minItems and maxItems are enforced, not {named}"
+        ]
+    return changed
+
+
+@operation(Access.READ)
+async def get_schema(request: OfCollection, scope: Scope) -> FoundSchema:
+    """Show a collection's schema, as JSON text."""
+    text = (await scope.store.setups.of(request.collection)).meta_schema
+    return FoundSchema(collection=request.collection, text=text or "", enabled=text is not None)
+
+
+@operation(Access.WRITE, repeatable=False)
+async def delete_schema(request: OfCollection, scope: Scope) -> SetupChanged:
+    """Delete a collection's schema."""
+    await scope.store.setups.delete_schema(request.collection)
+    return SetupChanged(collection=request.collection)
+
+
+@operation(Access.READ)
+async def list_schemas(request: ListSetups, scope: Scope) -> Schemas:
+    """List the collections that have a schema, each with it."""
+    names, total, next_offset = await page_of_names("meta_schema", request, scope)
+    texts = await scope.store.setups.schemas(names)
+    schemas = [CollectionSchema(collection=name, text=text) for name, text in texts.items()]
+    return Schemas(schemas=schemas, total=total, next_offset=next_offset)
+
+
+@operation(Access.READ)
+async def validate_document(request: ValidateDocument, scope: Scope) -> Validated:
+    """Check meta against a collection's schema, and write nothing."""
+    text = (await scope.store.setups.of(request.collection)).meta_schema
+
+    def validate() -> Validated:
+        put = Put(Address(request.collection, "any"), request.content_md.encode(), request.meta)
+        draft = prepare.draft(put, scope.caller.author, scope.store.options)
+        if isinstance(draft, Failure):
+            raise draft
+        assert draft.content is not None
+        noted = [draft.warning] if draft.warning else []
+        if text is None:
+            unchecked = f"{request.collection!r} has no schema, so any meta is valid"
+            return Validated(valid=True, errors=[], warnings=[unchecked, *noted])
+        faults = meta_schema.parse(text).faults(draft.content.front_meta | request.meta)
+        return Validated(valid=not faults, errors=faults, warnings=noted or None)
+
+    return await asyncio.to_thread(validate)
+
+
+class DeleteCollection(Request):
+    collection: Collection
+    expected_revision: Annotated[int | None, Mark.INTERNAL] = None
+
+
+class CollectionDeleted(Result):
+    status: Literal["deleted"] = "deleted"
+    collection: str
+    deleted_count: int
+
+
+class CollectionHeld(Result):
+    documents: int
+    revisions: int
+    latest_revision: int
+
+
+@operation(Access.WRITE)
+async def delete_collection(request: DeleteCollection, scope: Scope) -> CollectionDeleted:
+    """Erase a collection for good, with its config and the history of its documents."""
+    count = await scope.store.purge_collection(
+        request.collection, scope.caller.author, request.expected_revision
+    )
+    return CollectionDeleted(collection=request.collection, deleted_count=count)
+
+
+@operation(Access.READ)
+async def preview_delete_collection(request: DeleteCollection, scope: Scope) -> CollectionHeld:
+    """Count what deleting a collection would erase."""
+    check_name("collection", request.collection)
+    revisions, latest = await scope.store.extent_of(request.collection)
+    documents = await scope.store.documents.count(Selection([request.collection]))
+    return CollectionHeld(documents=documents, revisions=revisions, latest_revision=latest)
+
+
+class Truncate(Request):
+    collection: Collection
+    keep_revs: int = Field(
+        0,
+        le=MAX_INTEGER,
+        description=(
+            "How many revisions each document keeps. At 0 only its current state stays, and "
+            "deleted documents are erased."
+        ),
+    )
+    drop_cache: bool | None = Field(None, description="No effect.")
+    expected_revision: Annotated[int | None, Mark.INTERNAL] = None
+
+
+class Truncated(Result):
+    status: Literal["truncated"] = "truncated"
+    collection: str
+    erased_revisions: int
+    warnings: list[str] | None
+    hint: str | None
+
+
+class Excess(Result):
+    revisions: int
+    latest_revision: int
+
+
+@operation(Access.WRITE)
+async def truncate_revisions(request: Truncate, scope: Scope) -> Truncated:
+    """Erase the older revisions in a collection for good. No document's current state is lost."""
+    warnings = without_effect([request], {"drop_cache": "there is no cache to drop"})
+    erased = 0
+    if request.keep_revs < 0:
+        warnings.append("a negative number keeps every revision")
+    else:
+        erased = await scope.store.truncate(
+            request.collection, request.keep_revs, scope.caller.author, request.expected_revision
+        )
+    return Truncated(
+        collection=request.collection,
+        erased_revisions=erased,
+        warnings=warnings or None,
+        hint=None if erased else await hint_if_unknown(request.collection, scope),
+    )
+
+
+@operation(Access.READ)
+async def preview_truncate(request: Truncate, scope: Scope) -> Excess:
+    """Count what truncating would erase."""
+    # In this order, a write that comes between makes the truncation fail and not erase more.
+    latest = (await scope.store.extent_of(request.collection)).latest
+    keep = request.keep_revs
+    excess = 0 if keep < 0 else await scope.store.excess_of(request.collection, keep)
+    return Excess(revisions=excess, latest_revision=latest)

@@ -1,1 +1,0 @@
-"""Governing a whole collection."""

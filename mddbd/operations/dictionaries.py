@@ -1,0 +1,147 @@
+"""A collection's synonyms and stop words."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from mddbd.operations.base import Access, Request, Result, Scope, operation
+from mddbd.operations.fields import Collection, Mark, Offset, OneIsAList, Texts
+from storage.analysis.languages import language_of, stop_words
+from storage.concurrency import offload_if
+
+_INLINE_ENTRIES = 500
+
+_Term = Annotated[str, Field(description="A word or a phrase.")]
+
+
+class ListSynonyms(Request):
+    collection: Collection
+    offset: Offset = 0
+
+
+class AddSynonym(Request):
+    collection: Collection
+    term: _Term
+    synonyms: Annotated[Texts, OneIsAList] = Field(
+        description="Words or phrases that mean the same as the term."
+    )
+
+
+class DeleteSynonym(Request):
+    collection: Collection
+    term: _Term
+
+
+class ListStopWords(Request):
+    collection: Collection
+    lang: Annotated[str | None, Mark.BLANK_IS_ABSENT] = Field(
+        None, max_length=64, description="Whose defaults to list, if not the default language's."
+    )
+    offset: Offset = 0
+
+
+class ChangeStopWords(Request):
+    collection: Collection
+    words: Annotated[Texts, OneIsAList] = Field(description="Single words.")
+
+
+class DictionaryChanged(Result):
+    status: Literal["ok"] = "ok"
+
+
+class SynonymGroup(Result):
+    term: str
+    synonyms: list[str]
+
+
+class SynonymGroups(Result):
+    collection: str
+    entries: list[SynonymGroup]
+    total: int
+
+
+class StopWord(Result):
+    word: str
+    is_default: bool
+
+
+class StopWords(Result):
+    collection: str
+    lang: str
+    entries: list[StopWord]
+    total: int
+    defaults: int
+    custom: int
+
+
+class StopWordsAdded(DictionaryChanged):
+    added: int
+
+
+class StopWordsDeleted(DictionaryChanged):
+    deleted: int
+    errors: list[str] | None
+
+
+@operation(Access.READ)
+async def list_synonyms(request: ListSynonyms, scope: Scope) -> SynonymGroups:
+    """List a collection's terms, each with its synonyms."""
+    groups = scope.store.dictionaries.of(request.collection).synonyms
+
+    def entries() -> list[SynonymGroup]:
+        terms = sorted(groups)[request.offset :]
+        return [SynonymGroup(term=term, synonyms=list(groups[term])) for term in terms]
+
+    listed = await offload_if(len(groups) > _INLINE_ENTRIES, entries)
+    return SynonymGroups(collection=request.collection, entries=listed, total=len(groups))
+
+
+@operation(Access.WRITE, repeatable=False)
+async def add_synonym(request: AddSynonym, scope: Scope) -> DictionaryChanged:
+    """Set a term's synonyms, replacing any it had. A search for one of them finds them all."""
+    await scope.store.dictionaries.set_synonyms(request.collection, request.term, request.synonyms)
+    return DictionaryChanged()
+
+
+@operation(Access.WRITE, repeatable=False)
+async def delete_synonym(request: DeleteSynonym, scope: Scope) -> DictionaryChanged:
+    """Delete a term with its synonyms."""
+    await scope.store.dictionaries.delete_synonyms(request.collection, request.term)
+    return DictionaryChanged()
+
+
+@operation(Access.READ)
+async def list_stopwords(request: ListStopWords, scope: Scope) -> StopWords:
+    """List a collection's own stop words, and then the defaults of a language."""
+    lang = request.lang or scope.settings.fts_default_lang
+    custom = scope.store.dictionaries.of(request.collection).stop_words
+    defaults = stop_words(language_of(lang, scope.settings.fts_default_lang)) - custom
+
+    def entries() -> list[StopWord]:
+        words = [*sorted(custom), *sorted(defaults)][request.offset :]
+        return [StopWord(word=word, is_default=word in defaults) for word in words]
+
+    return StopWords(
+        collection=request.collection,
+        lang=lang,
+        entries=await offload_if(len(custom) > _INLINE_ENTRIES, entries),
+        total=len(custom) + len(defaults),
+        defaults=len(defaults),
+        custom=len(custom),
+    )
+
+
+@operation(Access.WRITE, repeatable=False)
+async def add_stopwords(request: ChangeStopWords, scope: Scope) -> StopWordsAdded:
+    """Add stop words to a collection. A search ignores them, unless it has no other words."""
+    added = await scope.store.dictionaries.add_stop_words(request.collection, request.words)
+    return StopWordsAdded(added=added)
+
+
+@operation(Access.WRITE, repeatable=False)
+async def delete_stopwords(request: ChangeStopWords, scope: Scope) -> StopWordsDeleted:
+    """Delete stop words that were added to a collection. The defaults cannot be deleted."""
+    dictionaries = scope.store.dictionaries
+    deleted, absent = await dictionaries.delete_stop_words(request.collection, request.words)
+    errors = [f"{word!r} was never added, and defaults cannot be deleted" for word in absent]
+    return StopWordsDeleted(deleted=deleted, errors=errors or None)

@@ -1,0 +1,159 @@
+"""What meta a collection has, and how its documents divide by meta and by date."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Annotated
+
+from pydantic import Field
+
+from mddbd.operations.base import Access, Request, Result, Scope, operation
+from mddbd.operations.fields import Collection, FilterMeta, Limit, Mark, Offset, check_page_size
+from mddbd.operations.fulltext import FacetValue
+from mddbd.operations.hints import hint_if_unknown
+from storage.errors import Invalid, TimedOut
+from storage.read.aggregates import Interval, Moment, Order
+from storage.read.documents import Selection
+
+_MAX_FACETS = 32
+_MAX_LISTED_VALUES = 20_000
+
+
+class Facet(Request):
+    field: Annotated[str, Mark.SHORTHAND] = Field(description="A name of meta.")
+    order_by: Annotated[Order, Mark.BLANK_IS_ABSENT] = Field(
+        Order.COUNT, strict=False, description="The order of its values."
+    )
+
+
+class Histogram(Request):
+    field: Annotated[Moment, Mark.SHORTHAND] = Field(strict=False, description="Which date.")
+    interval: Annotated[Interval, Mark.BLANK_IS_ABSENT] = Field(
+        Interval.MONTH, strict=False, description="A bucket's span."
+    )
+
+
+class Aggregate(Request):
+    collection: Collection
+    filter_meta: FilterMeta = {}
+    facets: list[Facet] = Field([], max_length=_MAX_FACETS, description="Counts by meta.")
+    histograms: list[Histogram] = Field([], max_length=len(Moment), description="Counts by date.")
+    max_facet_size: Limit = Field(50, description="The most values of a facet.")
+    offset: Offset = Field(0, description="How many values and buckets to skip.")
+
+
+class GetMetaKeys(Request):
+    collection: Collection
+    limit: Limit = Field(1000, description="The most values of each name.")
+    offset: Offset = Field(0, description="How many names to skip.")
+
+
+class Bucket(Result):
+    key: str
+    start: int = Field(serialization_alias="from")
+    end: int = Field(serialization_alias="to")
+    count: int
+
+
+class Aggregation(Result):
+    collection: str
+    total_docs: int
+    facets: dict[str, list[FacetValue]] | None
+    histograms: dict[str, list[Bucket]] | None
+    duration_ms: float
+    hint: str | None
+
+
+class MetaKeys(Result):
+    meta: dict[str, list[str]]
+    value_counts: dict[str, int] | None
+    """How many values there are, for each name whose list is cut."""
+    next_offset: int | None
+    hint: str | None
+
+
+@operation(Access.READ)
+async def aggregate(request: Aggregate, scope: Scope) -> Aggregation:
+    """Count a collection's documents by the values of their meta, or by date."""
+    check_page_size(request.max_facet_size, scope, "maxFacetSize")
+    _check_distinct("facets", [each.field for each in request.facets])
+    _check_distinct("histograms", [each.field for each in request.histograms])
+    started = time.perf_counter()
+    selection = Selection([request.collection], request.filter_meta)
+    async with _in_time("ask for fewer facets, or filter by meta", scope):
+        total = await scope.store.documents.count(selection)
+        facets = {
+            each.field: await _values(each, selection, request, scope) for each in request.facets
+        }
+        histograms = {
+            each.field.value: (await _buckets(each, selection, scope))[request.offset :]
+            for each in request.histograms
+        }
+    return Aggregation(
+        collection=request.collection,
+        total_docs=total,
+        facets=facets or None,
+        histograms=histograms or None,
+        duration_ms=round((time.perf_counter() - started) * 1000, 3),
+        hint=None if total else await hint_if_unknown(request.collection, scope),
+    )
+
+
+@operation(Access.READ)
+async def get_meta_keys(request: GetMetaKeys, scope: Scope) -> MetaKeys:
+    """List the names of meta in a collection, each with its values."""
+    page_size = scope.settings.max_page_size
+    selection, aggregates = Selection([request.collection]), scope.store.aggregates
+    async with _in_time("aggregate one name of meta", scope):
+        counts = await aggregates.meta_names(selection, limit=page_size + 1, offset=request.offset)
+        names = list(counts)[:page_size]
+        limit = min(request.limit, _share([counts[name] for name in names]))
+        values = await aggregates.meta_values(selection, names, limit=limit)
+    return MetaKeys(
+        meta=values,
+        value_counts={name: counts[name] for name in names if counts[name] > limit} or None,
+        next_offset=request.offset + page_size if len(counts) > page_size else None,
+        hint=None if names else await hint_if_unknown(request.collection, scope),
+    )
+
+
+@asynccontextmanager
+async def _in_time(way_out: str, scope: Scope) -> AsyncIterator[None]:
+    seconds = scope.settings.fts_timeout
+    try:
+        async with asyncio.timeout(seconds):
+            yield
+    except TimeoutError:
+        raise TimedOut(
+            f"counting took more than {seconds:g} seconds: {way_out}, or raise MDDB_FTS_TIMEOUT"
+        ) from None
+
+
+def _share(counts: list[int]) -> int:
+    """The most values that one name may list, once those with fewer have had their part."""
+    room = _MAX_LISTED_VALUES
+    for served, count in enumerate(sorted(counts)):
+        if count > (share := room // (len(counts) - served)):
+            return share
+        room -= count
+    return _MAX_LISTED_VALUES
+
+
+def _check_distinct(name: str, fields: list[str]) -> None:
+    if len(set(fields)) < len(fields):
+        raise Invalid(f"{name} names a field twice, and the answer has one list for each field")
+
+
+async def _values(
+    facet: Facet, selection: Selection, request: Aggregate, scope: Scope
+) -> list[FacetValue]:
+    counts = await scope.store.aggregates.facet(
+        selection, facet.field, facet.order_by, limit=request.max_facet_size, offset=request.offset
+    )
+    return [FacetValue(value=value, count=count) for value, count in counts]
+
+
+async def _buckets(histogram: Histogram, selection: Selection, scope: Scope) -> list[Bucket]:
+    counts = await scope.store.aggregates.histogram(selection, histogram.field, histogram.interval)
+    return [Bucket(**period._asdict(), count=count) for period, count in counts]

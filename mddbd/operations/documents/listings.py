@@ -1,0 +1,151 @@
+"""Listing documents by their meta and keys, and listing names.
+
+One level of a collection's tree of keys.
+"""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from mddbd.operations.base import Access, Nothing, Request, Result, Scope, operation
+from mddbd.operations.fields import (
+    AnyCollection,
+    Collection,
+    ContentBudget,
+    DocumentView,
+    FilterMeta,
+    IncludeContent,
+    KeyPrefix,
+    Limit,
+    Mark,
+    MetaFields,
+    Offset,
+    check_page_size,
+    page_of_views,
+)
+from mddbd.operations.hints import folder_notice, hint_if_unknown
+from storage.read.documents import Selection, Sort
+
+
+class SearchDocuments(Request):
+    collection: AnyCollection = None
+    filter_meta: FilterMeta = {}
+    key_prefix: KeyPrefix = ""
+    deleted: bool = Field(False, description="List the deleted ones, which can be restored.")
+    sort: Annotated[Annotated[Sort, Field(strict=False)] | None, Mark.BLANK_IS_ABSENT] = Field(
+        None, description="Descending, unless asc. Without it, keys come in ascending order."
+    )
+    asc: bool = Field(False, description="Sort in ascending order.")
+    limit: Limit = 50
+    offset: Offset = 0
+    include_content: IncludeContent = True
+    fields: MetaFields = None
+    content_budget: ContentBudget = None
+    max_folders: Annotated[int, Mark.INTERNAL] = 0
+
+
+class Documents(Result):
+    documents: list[DocumentView]
+    total: int
+    folders: dict[str, int]
+    """If there is more than this first page: the folders in `key_prefix`, and what each holds."""
+    hint: str | None
+
+
+class ListKeys(Request):
+    collection: AnyCollection = None
+    key_prefix: KeyPrefix = ""
+    limit: Limit = 50
+
+
+class Names(Result):
+    names: list[str]
+
+
+@operation(Access.READ)
+async def search_documents(request: SearchDocuments, scope: Scope) -> Documents:
+    """List documents by their meta or the start of their key."""
+    check_page_size(request.limit, scope)
+    notice = folder_notice(request.collection, scope)
+    selection = Selection(
+        scope.readable(request.collection), request.filter_meta, request.key_prefix, request.deleted
+    )
+    page = await scope.store.documents.page(
+        selection,
+        request.sort or Sort.KEY,
+        ascending=request.asc or request.sort is None,
+        limit=request.limit,
+        offset=request.offset,
+    )
+    total = await scope.store.documents.count(selection)
+    views = await page_of_views(
+        page,
+        scope,
+        include_content=request.include_content,
+        content_budget=request.content_budget,
+        meta_names=request.fields,
+    )
+    hint = notice or (None if total else await hint_if_unknown(request.collection, scope))
+    folders = {}
+    if request.max_folders and not request.offset and total > len(page):
+        folders = await scope.store.documents.folders(selection, request.max_folders)
+    return Documents(documents=views, total=total, folders=folders, hint=hint)
+
+
+@operation(Access.READ)
+async def list_collections(request: Nothing, scope: Scope) -> Names:
+    """The names of the collections, in order."""
+    return Names(names=await scope.collection_names())
+
+
+@operation(Access.READ)
+async def list_keys(request: ListKeys, scope: Scope) -> Names:
+    """The first keys that start with a prefix, each once however many translations it has."""
+    check_page_size(request.limit, scope)
+    selection = Selection(scope.readable(request.collection), key_prefix=request.key_prefix)
+    return Names(names=await scope.store.documents.keys(selection, request.limit))
+
+
+class Browse(Request):
+    collection: Collection
+    key_prefix: str = Field("", description="The folder, such as guides/.")
+    limit: Limit = 200
+    offset: Offset = 0
+
+
+class FolderView(Result):
+    key_prefix: str
+    document_count: int
+
+
+class Level(Result):
+    folders: list[FolderView]
+    documents: list[DocumentView]
+    next_offset: int | None
+    takes_writes: bool
+    """From this caller, given its grants, the mode, and any watched folder."""
+
+
+@operation(Access.READ)
+async def browse(request: Browse, scope: Scope) -> Level:
+    """List the folders in a folder of keys, and then the documents that are directly in it."""
+    check_page_size(request.limit, scope)
+    reader, caller, name = scope.store.documents, scope.caller, request.collection
+    end = request.offset + request.limit
+    every = await reader.folders(Selection([name], key_prefix=request.key_prefix), end + 1)
+    folders = list(every.items())[request.offset : end]
+    room = request.limit - len(folders)
+    documents = await reader.page(
+        Selection([name], key_prefix=request.key_prefix, is_shallow=True),
+        Sort.KEY,
+        ascending=True,
+        limit=room + 1,
+        offset=max(0, request.offset - len(every)),
+    )
+    may_write = caller.mode != "read" and caller.rights.may_write(name)
+    return Level(
+        folders=[FolderView(key_prefix=prefix, document_count=count) for prefix, count in folders],
+        documents=list(map(DocumentView.of, documents[:room])),
+        next_offset=end if len(every) > end or len(documents) > room else None,
+        takes_writes=may_write and (caller.write_back or name not in scope.store.folders),
+    )

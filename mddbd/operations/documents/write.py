@@ -1,0 +1,302 @@
+"""Writing one document.
+
+Writing many documents in one commit. The good ones go in though others fail.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from mddbd.operations.base import Access, Request, Result, Scope, operation
+from mddbd.operations.fields import (
+    Collection,
+    DocumentRequest,
+    DocumentView,
+    ExpectedRevision,
+    Key,
+    Lang,
+    MetaField,
+    Ttl,
+    check_batch_size,
+    lifetime,
+    without_effect,
+)
+from mddbd.operations.hints import with_a_way_out
+from storage.concurrency import map_in_turns
+from storage.documents import (
+    KEEP,
+    Address,
+    ChangeKind,
+    Delete,
+    Outcome,
+    Put,
+    Retime,
+    Update,
+    Write,
+    all_made,
+    check_name,
+)
+from storage.errors import Failure, Invalid, NotFound, Watched
+
+_Meta = Annotated[MetaField, Field(description="Names and values to file it under.")]
+
+
+class AddDocument(DocumentRequest):
+    content_md: str | None = Field(
+        None, description="The whole Markdown text. Front matter becomes meta."
+    )
+    meta: _Meta = {}
+    ttl: Ttl = None
+    expected_revision: ExpectedRevision = None
+
+
+class UpdateDocument(DocumentRequest):
+    content_md: str | None = Field(None, description="Replaces the whole text.")
+    meta: MetaField | None = Field(
+        None, description="Replaces all meta that does not come from front matter."
+    )
+    ttl: Ttl = None
+    expected_revision: ExpectedRevision = None
+
+
+class SetTtl(DocumentRequest):
+    ttl: Ttl = None
+    expected_revision: ExpectedRevision = None
+
+
+class DeleteDocument(DocumentRequest):
+    purge: bool = Field(False, description="Erase its history too, for good.")
+    expected_revision: ExpectedRevision = None
+
+
+class Written(DocumentView):
+    replaced: bool | None = None
+    """True if adding the document replaced one that existed. That one stays in its revisions."""
+    warnings: list[str] | None
+
+
+class Deleted(Result):
+    status: Literal["deleted"] = "deleted"
+    collection: str
+    key: str
+    lang: str
+
+
+@operation(Access.WRITE_ONLY)
+async def add_document(request: AddDocument, scope: Scope) -> Written:
+    """Add a document, or replace the whole of one that exists."""
+    put = Put(
+        request.address,
+        (request.content_md or "").encode(),
+        request.meta,
+        lifetime(request.ttl),
+        request.expected_revision,
+        text_omitted=request.content_md is None,
+    )
+    outcome = await write_one(put, scope)
+    return Written.of(outcome.document, replaced=replaced(outcome), warnings=warnings_of(outcome))
+
+
+@operation(Access.WRITE)
+async def update_document(request: UpdateDocument, scope: Scope) -> Written:
+    """Replace a document's text, meta or TTL. What is left out stays as it is."""
+    if request.content_md is None and request.meta is None and request.ttl is None:
+        raise Invalid("no fields to update: give the content, meta or ttl")
+    update = Update(
+        request.address,
+        KEEP if request.content_md is None else request.content_md.encode(),
+        KEEP if request.meta is None else request.meta,
+        KEEP if request.ttl is None else lifetime(request.ttl),
+        request.expected_revision,
+    )
+    return written(await write_one(update, scope))
+
+
+@operation(Access.WRITE)
+async def set_ttl(request: SetTtl, scope: Scope) -> Written:
+    """Set or clear a document's expiry, without making a revision."""
+    retime = Retime(request.address, lifetime(request.ttl), request.expected_revision)
+    return written(await write_one(retime, scope))
+
+
+@operation(Access.WRITE_ONLY)
+async def delete_document(request: DeleteDocument, scope: Scope) -> Deleted:
+    """Delete a document."""
+    outcome = await write_one(
+        Delete(request.address, request.purge, request.expected_revision), scope
+    )
+    return Deleted(collection=request.collection, key=request.key, lang=outcome.document.lang)
+
+
+async def write_one(write: Write, scope: Scope) -> Outcome:
+    try:
+        outcome = await scope.store.write_one(write, scope.caller.author)
+    except NotFound as missing:
+        raise await with_a_way_out(missing, write.address, scope) from None
+    return outcome
+
+
+async def earlier_attempt(scope: Scope) -> Outcome | None:
+    """For an operation that reads before it writes, and would be misled by its own write."""
+    outcomes = await scope.store.already_made(scope.caller.author)
+    return all_made(outcomes)[0] if outcomes else None
+
+
+def written(outcome: Outcome) -> Written:
+    return Written.of(outcome.document, warnings=warnings_of(outcome))
+
+
+def replaced(outcome: Outcome) -> bool | None:
+    return outcome.kind is ChangeKind.UPDATED or None
+
+
+def warnings_of(outcome: Outcome) -> list[str] | None:
+    return [f"{outcome.document.key}: {outcome.warning}"] if outcome.warning else None
+
+
+_QUOTED_KEY_LENGTH = 200
+_QUOTED_ERRORS = 5
+
+
+class Item(Request):
+    # A missing key fails its own item, and not the whole batch.
+    key: Annotated[Key, Field(json_schema_extra={"x-required": True})] = ""
+    lang: Lang = None
+    expected_revision: ExpectedRevision = None
+
+
+class NewItem(Item):
+    content_md: str | None = Field(None, description="The whole Markdown text.")
+    meta: MetaField = Field(default_factory=dict, description="Names and values to file it under.")
+    ttl: Ttl = None
+    save_revision: bool | None = Field(None, description="No effect: revisions are always saved.")
+
+
+class AddBatch(Request):
+    collection: Collection
+    documents: list[NewItem] = Field(
+        [], fail_fast=True, description="The documents to add or replace."
+    )
+
+
+class DeleteBatch(Request):
+    collection: Collection
+    documents: list[Item] = Field(fail_fast=True, description="The documents to delete.")
+    purge: bool = Field(False, description="Erase their history too, for good.")
+
+
+class BatchAdded(Result):
+    added: int
+    updated: int
+    failed: int
+    errors: list[str] | None
+    warnings: list[str] | None
+
+
+class BatchDeleted(Result):
+    deleted: int
+    not_found: int = Field(serialization_alias="not_found")
+    failed: int
+    errors: list[str]
+
+
+@operation(Access.WRITE_ONLY)
+async def add_batch(request: AddBatch, scope: Scope) -> BatchAdded:
+    """Add or replace many documents."""
+    check_batch(request.collection, len(request.documents), scope)
+    puts = await map_in_turns(partial(put_of, request.collection), request.documents)
+    outcomes = await write_each(puts, scope)
+    errors = errors_of(puts, outcomes)
+    if errors and len(errors) == len(puts):
+        raise Invalid(f"all documents failed: {'; '.join(errors[:_QUOTED_ERRORS])}")
+    warnings = batch_write_warnings(outcomes) + batch_warnings(request.documents)
+    kinds = kinds_of(outcomes)
+    return BatchAdded(
+        added=kinds[ChangeKind.ADDED],
+        updated=kinds[ChangeKind.UPDATED],
+        failed=len(errors),
+        errors=errors or None,
+        warnings=warnings or None,
+    )
+
+
+@operation(Access.WRITE_ONLY)
+async def delete_batch(request: DeleteBatch, scope: Scope) -> BatchDeleted:
+    """Delete many documents."""
+    check_batch(request.collection, len(request.documents), scope)
+    if not request.documents:
+        raise Invalid("missing documents: list the keys to delete")
+    deletes = [
+        Delete(
+            Address(request.collection, item.key, item.lang), request.purge, item.expected_revision
+        )
+        for item in request.documents
+    ]
+    outcomes = await write_each(deletes, scope)
+    errors = errors_of(deletes, outcomes, excused=(NotFound,))
+    deleted = kinds_of(outcomes).total()
+    return BatchDeleted(
+        deleted=deleted,
+        not_found=len(deletes) - deleted - len(errors),
+        failed=len(errors),
+        errors=errors,
+    )
+
+
+def check_batch(collection: str, size: int, scope: Scope) -> None:
+    check_name("collection", collection)
+    check_batch_size(size, scope.settings.max_batch_documents)
+
+
+def put_of(collection: str, item: NewItem) -> Put:
+    return Put(
+        Address(collection, item.key, item.lang),
+        (item.content_md or "").encode(),
+        item.meta,
+        lifetime(item.ttl),
+        item.expected_revision,
+        text_omitted=item.content_md is None,
+    )
+
+
+def batch_warnings(items: Sequence[NewItem]) -> list[str]:
+    return without_effect(items, {"save_revision": "every write saves a revision"})
+
+
+async def write_each(writes: Sequence[Write | Failure], scope: Scope) -> list[Outcome | Failure]:
+    """A `Failure` in the place of a write is its own outcome."""
+    sound = [each for each in writes if not isinstance(each, Failure)]
+    made = iter(await scope.store.write(sound, scope.caller.author))
+    outcomes = [each if isinstance(each, Failure) else next(made) for each in writes]
+    refusal = next((each for each in outcomes if isinstance(each, Watched)), None)
+    # A watched collection refuses everything but deleting the documents that have no file.
+    if refusal and not kinds_of(outcomes):
+        raise refusal
+    return outcomes
+
+
+def kinds_of(outcomes: Sequence[Outcome | Failure]) -> Counter[ChangeKind | None]:
+    return Counter(each.kind for each in outcomes if isinstance(each, Outcome))
+
+
+def batch_write_warnings(outcomes: Sequence[Outcome | Failure]) -> list[str]:
+    """One for each key, however often it was written."""
+    written = (each for each in outcomes if isinstance(each, Outcome))
+    by_key = {each.document.key: each.warning for each in written if each.warning}
+    return [f"{key}: {warning}" for key, warning in by_key.items()]
+
+
+def errors_of(
+    writes: Sequence[Write],
+    outcomes: Sequence[Outcome | Failure],
+    excused: tuple[type[Failure], ...] = (),
+    start: int = 0,
+) -> list[str]:
+    return [
+        f"documents[{index}] ({write.address.key[:_QUOTED_KEY_LENGTH]}): {outcome}"
+        for index, (write, outcome) in enumerate(zip(writes, outcomes, strict=True), start)
+        if isinstance(outcome, Failure) and not isinstance(outcome, excused)
+    ]

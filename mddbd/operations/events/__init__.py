@@ -1,1 +1,0 @@
-"""Following changes as events, and registering webhooks."""

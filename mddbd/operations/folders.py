@@ -1,0 +1,59 @@
+"""Watched folders. A process calls these as it starts, and no client can."""
+
+import os
+from pathlib import Path
+
+from pydantic import ConfigDict
+
+from config.settings import Settings
+from mddbd.operations.base import (
+    Access,
+    Caller,
+    Database,
+    Nothing,
+    Request,
+    Result,
+    Scope,
+    operation,
+)
+
+_START_UP = Caller("start-up", "wr")
+"""Read mode binds a process's clients, and not the folder that its user tells it to serve."""
+
+
+class BindFolders(Request):
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    paths: dict[bytes, bytes | None]
+    """By collection. They are bytes, since what a command line gives need not be UTF-8."""
+    lang: str | None
+
+
+@operation(Access.ADMIN)
+async def bind_folders(request: BindFolders, scope: Scope) -> Result:
+    """Have collections follow folders, or stop."""
+    paths = {
+        os.fsdecode(name): Path(os.fsdecode(path)) if path else None
+        for name, path in request.paths.items()
+    }
+    await scope.store.folders.bind(paths, request.lang)
+    return Result()
+
+
+@operation(Access.ADMIN, writes=False)
+async def wait_for_folders(request: Nothing, scope: Scope) -> Result:
+    """Wait for the first scan of every folder to end."""
+    await scope.store.folders.until_scanned()
+    return Result()
+
+
+async def bind_as_set(database: Database, settings: Settings) -> None:
+    """Returns before the folders are read."""
+    if settings.watch:
+        paths = {
+            os.fsencode(name): os.fsencode(path) if path else None
+            for name, path in settings.watch.items()
+        }
+        await database.call(
+            bind_folders, BindFolders(paths=paths, lang=settings.watch_lang), _START_UP
+        )

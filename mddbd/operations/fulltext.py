@@ -1,0 +1,355 @@
+"""Searching the text of documents.
+
+The text index itself: its words, its languages, and building it afresh.
+"""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field
+
+from mddbd.operations.base import Access, Nothing, Request, Result, Scope, operation
+from mddbd.operations.fields import (
+    AnyCollection,
+    Collection,
+    ContentBudget,
+    DocumentView,
+    EmptyListIsEmptyObject,
+    FilterMeta,
+    IncludeContent,
+    KeyPrefix,
+    Limit,
+    Mark,
+    MetaFields,
+    NumberIsText,
+    Offset,
+    OneIsAList,
+    Texts,
+    check_page_size,
+    page_of_views,
+)
+from mddbd.operations.hints import folder_notice, hint_if_unknown
+from storage.analysis.languages import stemmed_languages, stop_words
+from storage.documents import check_name
+from storage.errors import Invalid, TooLarge
+from storage.fulltext.types import (
+    DEFAULT_FIELD_WEIGHTS,
+    Algorithm,
+    Highlight,
+    HighlightOptions,
+    Mode,
+    Query,
+    Range,
+    SearchResult,
+)
+from storage.read.records import fold_lang
+
+_MAX_CLAUSES = 100
+
+_Bound = Annotated[
+    str | None, NumberIsText, BeforeValidator(lambda text: None if text == "" else text)
+]
+_Count = Annotated[int, Mark.BLANK_IS_ABSENT]
+_Factors = Annotated[
+    dict[str, float], Field(max_length=_MAX_CLAUSES, fail_fast=True), EmptyListIsEmptyObject
+]
+
+
+class MetaRange(Request):
+    field: str = Field(description="addedAt, updatedAt or a name of meta.")
+    gte: _Bound = Field(None, description="At least this number, date or text.")
+    gt: _Bound = Field(None, description="More than this.")
+    lte: _Bound = Field(None, description="At most this.")
+    lt: _Bound = Field(None, description="Less than this.")
+
+
+class WordSearch(Request):
+    """What a search by words takes, alone or as half of a hybrid one."""
+
+    query: str = Field(
+        description='Words or a question. "Quoted phrases" are required. prefix*, -word, AND, OR '
+        "and NOT work."
+    )
+    collection: AnyCollection = None
+    key_prefix: KeyPrefix = ""
+    filter_meta: FilterMeta = {}
+    algorithm: Annotated[Algorithm, Mark.BLANK_IS_ABSENT] = Field(
+        Algorithm.BM25F, strict=False, description="How matches are ranked."
+    )
+    fuzzy: int = Field(0, description="Typing errors to forgive in a word: 0, 1 or 2.")
+    lang: Annotated[str | None, Mark.BLANK_IS_ABSENT] = Field(
+        None, max_length=64, description="Stem the query in this language. It is not a filter."
+    )
+    disable_stem: bool = Field(False, description="Match only the words as typed.")
+    disable_synonyms: bool = Field(False, description="Do not match synonyms.")
+    boost: _Factors = Field(
+        {}, description='Multiplies scores by meta, as in {"tag:faq": 2}. A negative one divides.'
+    )
+    field_weights: _Factors = Field(
+        {}, description="Weights of title, headings, content, meta and meta.NAME."
+    )
+    facet_by: Annotated[Texts, OneIsAList] = Field(
+        [], max_length=_MAX_CLAUSES, description="Count the matches by these names of meta."
+    )
+    facet_max_values: _Count = Field(0, description="The most values of each facet. 0: all.")
+    highlight: bool = Field(False, description="Return the best passages of each hit.")
+    highlight_tag: str = Field("<mark>", max_length=200, description="Marks the matching words.")
+    max_highlights: _Count = Field(3, le=100, description="The most passages of each hit.")
+    fragment_size: _Count = Field(150, le=10_000, description="A passage's rough size in bytes.")
+    include_content: IncludeContent = True
+    fields: MetaFields = None
+    content_budget: ContentBudget = None
+
+
+class FullTextSearch(WordSearch):
+    limit: Limit = 50
+    offset: Offset = 0
+    range_meta: list[MetaRange] = Field(
+        [], max_length=_MAX_CLAUSES, description="Keep documents within all these bounds."
+    )
+    mode: Annotated[Mode, Mark.BLANK_IS_ABSENT] = Field(
+        Mode.AUTO, strict=False, description="How the query is read."
+    )
+    distance: _Count = Field(5, le=10_000, description="How far apart, in mode proximity.")
+
+
+class Passage(Result):
+    fragment: str
+    heading: str | None
+    start_line: int
+    end_line: int
+    start_offset: int
+    end_offset: int
+    matched_terms: list[str]
+
+
+class Hit(Result):
+    document: DocumentView
+    score: float
+    matched_terms: list[str]
+    highlights: list[Passage] | None
+
+
+class FacetValue(Result):
+    value: str
+    count: int
+
+
+class SearchStats(Result):
+    duration_ms: float
+    query_terms: list[str]
+    index_size: int
+    total_tokens: int
+
+
+class Hits(Result):
+    results: list[Hit]
+    total: int
+    total_matches: int
+    algorithm: Algorithm
+    mode: Mode
+    fuzzy: int
+    lang: str | None
+    stemming_active: bool
+    synonyms_active: bool
+    field_weights: dict[str, float] | None
+    facets: dict[str, list[FacetValue]] | None
+    search_stats: SearchStats | None
+    suggestion: str | None
+    warnings: list[str] | None
+    hint: str | None
+
+
+@operation(Access.READ)
+async def full_text_search(request: FullTextSearch, scope: Scope) -> Hits:
+    """Find the documents that best match some words."""
+    check_page_size(request.limit, scope)
+    check_query(request.query, scope)
+    started = time.perf_counter()
+    query = _query(request, scope)
+    hint = folder_notice(request.collection, scope)  # Before, since the scan may end.
+    found = await scope.index.search(query)
+    if not (hint or found.total_matches):
+        hint = await hint_if_unknown(request.collection, scope)
+    is_bm25f = request.algorithm is Algorithm.BM25F
+    stats = SearchStats(
+        duration_ms=round((time.perf_counter() - started) * 1000, 3),
+        query_terms=list(found.query_terms),
+        index_size=len(found.hits),
+        total_tokens=len(found.query_terms),
+    )
+    return Hits(
+        results=await _hits(found, request, scope),
+        total=len(found.hits),
+        total_matches=found.total_matches,
+        algorithm=request.algorithm,
+        mode=found.mode,
+        fuzzy=query.fuzzy,
+        lang=request.lang,
+        stemming_active=query.stemming and scope.settings.fts_stemming,
+        synonyms_active=query.synonyms and scope.settings.fts_synonyms,
+        field_weights={**DEFAULT_FIELD_WEIGHTS, **request.field_weights} if is_bm25f else None,
+        facets=_facets(found) if request.facet_by else None,
+        search_stats=stats if scope.settings.search_stats else None,
+        suggestion=found.suggestion,
+        warnings=list(found.notices) or None,
+        hint=hint,
+    )
+
+
+def check_query(query: str, scope: Scope, name: str = "query") -> None:
+    if not query.strip():
+        raise Invalid(f"missing {name}: give some words to search for")
+    check_query_size(query, scope)
+
+
+def check_query_size(query: str, scope: Scope) -> None:
+    if (size := len(query.encode())) > (most := scope.settings.max_query_bytes):
+        raise TooLarge(
+            f"the query is {size:,} bytes long, and the limit is {most:,} (MDDB_MAX_QUERY_BYTES)"
+        )
+
+
+def _query(request: FullTextSearch, scope: Scope) -> Query:
+    return replace(
+        query_of(request, scope),
+        limit=request.limit,
+        offset=request.offset,
+        mode=request.mode,
+        distance=request.distance,
+        ranges=[Range(**dict(each)) for each in request.range_meta],
+    )
+
+
+def query_of(request: WordSearch, scope: Scope) -> Query:
+    passages = HighlightOptions(
+        request.highlight_tag, request.max_highlights, request.fragment_size
+    )
+    return Query(
+        text=request.query,
+        collections=scope.readable(request.collection),
+        algorithm=request.algorithm,
+        fuzzy=min(max(request.fuzzy, 0), 2),
+        lang=request.lang and fold_lang(request.lang),
+        stemming=not request.disable_stem,
+        synonyms=not request.disable_synonyms,
+        filter_meta=request.filter_meta,
+        key_prefix=request.key_prefix,
+        boost=request.boost,
+        field_weights=request.field_weights,
+        facet_by=request.facet_by,
+        facet_max_values=request.facet_max_values,
+        highlight=passages if request.highlight else None,
+    )
+
+
+async def _hits(found: SearchResult, request: FullTextSearch, scope: Scope) -> list[Hit]:
+    views = await page_of_views(
+        [hit.document for hit in found.hits],
+        scope,
+        include_content=request.include_content,
+        content_budget=request.content_budget,
+        meta_names=request.fields,
+    )
+    return [
+        Hit(
+            document=view,
+            score=hit.score,
+            matched_terms=list(hit.matched_terms),
+            highlights=passages_of(hit.highlights),
+        )
+        for hit, view in zip(found.hits, views, strict=True)
+    ]
+
+
+def passages_of(highlights: Sequence[Highlight]) -> list[Passage] | None:
+    return [Passage.model_validate(each, from_attributes=True) for each in highlights] or None
+
+
+def _facets(found: SearchResult) -> dict[str, list[FacetValue]]:
+    return {
+        name: [FacetValue(value=value, count=count) for value, count in counts]
+        for name, counts in found.facets.items()
+    }
+
+
+class Autocomplete(Request):
+    collection: Collection
+    q: str = Field("", description="What has been typed. Its last word is completed.")
+    field: Annotated[str | None, Mark.BLANK_IS_ABSENT] = Field(
+        None, description="Take words only from title, headings, content, meta or meta.NAME."
+    )
+    top_n: Limit = 10
+
+
+class Reindex(Request):
+    collection: Collection
+
+
+class Completion(Result):
+    term: str
+    field: str | None
+    doc_count: int
+
+
+class Completions(Result):
+    items: list[Completion]
+    total: int
+    query: str
+    field: str | None
+    hint: str | None
+
+
+class Language(Result):
+    code: str
+    name: str
+    stop_words: int
+
+
+class Languages(Result):
+    languages: list[Language]
+    default_lang: str
+
+
+class Reindexed(Result):
+    status: Literal["ok"] = "ok"
+    reindexed: int
+    skipped: Literal[0] = 0
+    """MDDB's clients read this. Here every document can be indexed."""
+    hint: str | None
+
+
+@operation(Access.READ)
+async def autocomplete(request: Autocomplete, scope: Scope) -> Completions:
+    """Complete a word from those in a collection, the one in the most documents first."""
+    check_name("collection", request.collection)
+    check_page_size(request.top_n, scope, "topN")
+    check_query_size(request.q, scope)
+    found = await scope.index.complete(request.collection, request.q, request.field, request.top_n)
+    return Completions(
+        items=[Completion(term=word, field=request.field, doc_count=n) for word, n in found],
+        total=len(found),
+        query=request.q,
+        field=request.field,
+        hint=None if found else await hint_if_unknown(request.collection, scope),
+    )
+
+
+@operation(Access.READ)
+async def fts_languages(request: Nothing, scope: Scope) -> Languages:
+    """List the languages that have a stemmer, each with its number of default stop words."""
+    languages = [
+        Language(code=code, name=name.capitalize(), stop_words=len(stop_words(name)))
+        for code, name in stemmed_languages().items()
+    ]
+    return Languages(languages=languages, default_lang=scope.settings.fts_default_lang)
+
+
+@operation(Access.WRITE)
+async def fts_reindex(request: Reindex, scope: Scope) -> Reindexed:
+    """Index a collection afresh, while searches and writes carry on. Writes never need this."""
+    count = await scope.index.reindex(request.collection)
+    hint = None if count else await hint_if_unknown(request.collection, scope)
+    return Reindexed(reindexed=count, hint=hint)

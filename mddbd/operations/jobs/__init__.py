@@ -1,1 +1,0 @@
-"""Batches that are written in the background."""

@@ -1,1 +1,0 @@
-"""Operations on what texts mean, as an embedding model sees it."""

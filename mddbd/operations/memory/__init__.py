@@ -1,1 +1,0 @@
-"""What agents remember: sessions, messages and summaries, all ordinary documents."""

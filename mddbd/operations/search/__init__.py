@@ -1,1 +1,0 @@
-"""Finding documents by their words, and counting them by their meta."""

@@ -1,0 +1,233 @@
+"""Comparing a text with labels, and documents with one another."""
+
+import operator
+import time
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from mddbd.operations.base import Access, Request, Result, Scope, operation
+from mddbd.operations.fields import (
+    Collection,
+    ContentBudget,
+    IncludeContent,
+    Lang,
+    Mark,
+    Offset,
+    Texts,
+    page_of_views,
+    without_effect,
+)
+from mddbd.operations.fulltext import check_query, check_query_size
+from mddbd.operations.hints import current, hint_if_unknown
+from mddbd.operations.semantic.search import (
+    Metric,
+    MetricField,
+    Threshold,
+    Timing,
+    about_pending,
+    timing_since,
+)
+from storage.concurrency import map_in_turns
+from storage.documents import Address
+from storage.errors import Invalid
+from storage.read.aggregates import copies_in
+from storage.read.documents import Selection
+from storage.semantic.types import Likeness
+
+_Optional = Annotated[str | None, Mark.BLANK_IS_ABSENT]
+
+
+class Classify(Request):
+    labels: Texts = Field(min_length=1, max_length=100, description="Words or short descriptions.")
+    text: _Optional = Field(None, description="The text to label, unless a document is named.")
+    collection: _Optional = Field(None, description="The document's collection.")
+    key: _Optional = Field(None, description="The document's key.")
+    lang: Lang = None
+    top_k: Annotated[int, Mark.BLANK_IS_ABSENT] = Field(0, description="The most labels. 0: all.")
+    threshold: Threshold = 0
+    multi: bool | None = Field(None, description="Has no effect.")
+
+
+class Label(Result):
+    label: str
+    score: float
+
+
+class Classified(Result):
+    results: list[Label]
+    model: str
+    dimensions: int
+    warnings: list[str] | None
+
+
+@operation(Access.READ)
+async def classify(request: Classify, scope: Scope) -> Classified:
+    """Rank labels by how near in meaning each is to a text or a document."""
+    index = scope.embeddings.required()
+    check_query_size("".join(request.labels), scope)
+    for label in request.labels:
+        check_query(label, scope, "label")
+    if request.text is not None and request.key is None:
+        check_query(request.text, scope, "text")
+        [vector] = await index.meanings_of([request.text])
+    elif request.text is None and request.collection and request.key:
+        document = await current(Address(request.collection, request.key, request.lang), scope)
+        vector = await index.meaning_of(document)
+    else:
+        raise Invalid("give either text, or a document's collection and key")
+    meanings = await index.meanings_of(request.labels)
+    scores = await map_in_turns(lambda each: sum(map(operator.mul, each, vector)), meanings)
+    ranked = sorted(zip(request.labels, scores, strict=True), key=lambda each: -each[1])
+    least = Metric.COSINE.cosine(request.threshold)
+    labels = [Label(label=label, score=min(score, 1)) for label, score in ranked if score >= least]
+    return Classified(
+        results=labels[: request.top_k or None],
+        model=index.model.name,
+        dimensions=len(vector),
+        warnings=without_effect([request], {"multi": "every label gets its own score"}) or None,
+    )
+
+
+class DuplicateMode(StrEnum):
+    BOTH = "both"
+    EXACT = "exact"
+    SIMILAR = "similar"
+
+
+class FindDuplicates(Request):
+    collection: Collection
+    mode: Annotated[DuplicateMode, Mark.BLANK_IS_ABSENT] = Field(
+        DuplicateMode.BOTH,
+        strict=False,
+        description="exact: the same text. similar: nearly that meaning.",
+    )
+    threshold: Annotated[float, Mark.BLANK_IS_ABSENT] = Field(
+        0.9, gt=0, le=1, description="The least score of a similar pair."
+    )
+    max_docs: Annotated[int, Mark.BLANK_IS_ABSENT] = Field(
+        5000, le=20_000, description="The most documents to compare by meaning, or list as exact."
+    )
+    offset: Offset = Field(0, description="How many groups to skip, the exact ones first.")
+    distance_metric: MetricField = Metric.COSINE
+    include_content: IncludeContent = False
+    content_budget: ContentBudget = None
+
+
+class Member(Result):
+    doc_id: str
+    key: str
+    lang: str
+    content_hash: str | None
+    content_md: str | None
+    score: float | None
+
+
+class Group(Result):
+    group_id: int
+    type: Literal["exact", "similar"]
+    score: float | None
+    documents: list[Member]
+
+
+class Duplicates(Result):
+    collection: str
+    mode: DuplicateMode
+    threshold: float
+    distance_metric: Metric
+    total_documents: int
+    total_embedded: int
+    exact_groups: list[Group]
+    similar_groups: list[Group]
+    exact_duplicates: int
+    """Documents that are in an exact group."""
+    similar_pairs: int
+    search_stats: Timing | None
+    warnings: list[str] | None
+    hint: str | None
+
+
+@operation(Access.READ)
+async def find_duplicates(request: FindDuplicates, scope: Scope) -> Duplicates:
+    """Group a collection's documents that have the same text, or nearly the same meaning."""
+    started, store, metric = time.perf_counter(), scope.store, request.distance_metric
+    numbers = await store.documents.numbers(Selection([request.collection]))
+    warnings: list[str] = []
+    copies = []
+    if request.mode is not DuplicateMode.SIMILAR:
+        copies = await copies_in(
+            store.reader, store.documents, request.collection, request.max_docs
+        )
+        if sum(len(each.documents) for each in copies) == request.max_docs < len(numbers):
+            warnings.append(f"exact copies are listed only up to {request.max_docs:,} (maxDocs)")
+    likeness = await _likeness(request, numbers, warnings, scope)
+
+    every: list[tuple[str | None, dict[int, float]]] = [
+        *((digest.hex(), dict.fromkeys(members, 1.0)) for digest, members in copies),
+        *((None, group) for group in likeness.groups),
+    ]
+    shown = every[request.offset :]
+    documents = await store.documents.by_number(
+        dict.fromkeys(number for _, group in shown for number in group), with_body=False
+    )
+    views = await page_of_views(
+        documents,
+        scope,
+        include_content=request.include_content,
+        content_budget=request.content_budget,
+        meta_names=None,
+    )
+    view_of = {each.number: view for each, view in zip(documents, views, strict=True)}
+
+    def described(numbered: tuple[int, tuple[str | None, dict[int, float]]]) -> Group:
+        group_id, (digest, scores) = numbered
+        members = [
+            Member(
+                doc_id=view.id,
+                key=view.key,
+                lang=view.lang,
+                content_hash=digest,
+                content_md=view.content_md,
+                score=None if digest else metric.score(score),
+            )
+            for number, score in scores.items()
+            if (view := view_of.get(number))
+        ]
+        mean = None if digest else metric.score(sum(scores.values()) / len(scores))
+        kind: Literal["exact", "similar"] = "exact" if digest else "similar"
+        return Group(group_id=group_id, type=kind, score=mean, documents=members)
+
+    groups = await map_in_turns(described, enumerate(shown, request.offset + 1))
+    return Duplicates(
+        collection=request.collection,
+        mode=request.mode,
+        threshold=request.threshold,
+        distance_metric=metric,
+        total_documents=len(numbers),
+        total_embedded=likeness.compared,
+        exact_groups=[each for each in groups if each.type == "exact"],
+        similar_groups=[each for each in groups if each.type == "similar"],
+        exact_duplicates=sum(len(each.documents) for each in copies),
+        similar_pairs=likeness.pairs,
+        search_stats=timing_since(started, scope),
+        warnings=warnings or None,
+        hint=None if numbers else await hint_if_unknown(request.collection, scope),
+    )
+
+
+async def _likeness(
+    request: FindDuplicates, numbers: Sequence[int], warnings: list[str], scope: Scope
+) -> Likeness:
+    if request.mode is DuplicateMode.EXACT:
+        return Likeness([], 0, 0)
+    if request.mode is DuplicateMode.BOTH and scope.embeddings.index is None:
+        warnings.append("only exact copies were sought, since no embedding provider is configured")
+        return Likeness([], 0, 0)
+    index, least = scope.embeddings.required(), request.distance_metric.cosine(request.threshold)
+    if len(numbers) > request.max_docs:
+        warnings.append(f"only the first {request.max_docs:,} documents were compared (maxDocs)")
+    likeness = await index.alike(request.collection, numbers[: request.max_docs], least)
+    warnings += about_pending(index.pending([request.collection]))
+    return likeness

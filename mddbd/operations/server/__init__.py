@@ -1,1 +1,0 @@
-"""The database as a whole, and what the server keeps in it for itself."""

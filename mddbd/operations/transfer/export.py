@@ -1,0 +1,169 @@
+"""Taking a collection out a page at a time.
+
+An export as bytes, for whoever sends them on: NDJSON, or a zip archive.
+"""
+
+import asyncio
+import re
+import time
+import zipfile
+from collections import Counter
+from collections.abc import AsyncIterator, Sequence
+from itertools import accumulate
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from mddbd.operations.base import Access, Caller, Database, Request, Result, Scope, operation
+from mddbd.operations.fields import (
+    MAX_INTEGER,
+    Collection,
+    ContentBudget,
+    DocumentView,
+    FilterMeta,
+    Mark,
+)
+from mddbd.operations.hints import folder_notice, hint_if_unknown
+from mddbd.operations.response_budget import reserve
+from storage.concurrency import map_in_turns
+
+_PAGE_DOCUMENTS = 500
+_PAGE_BYTES = 2 * 1024 * 1024
+
+Format = Literal["ndjson", "zip"]
+
+
+class Export(Request):
+    collection: Collection
+    filter_meta: FilterMeta = {}
+    format: Annotated[Format, Mark.BLANK_IS_ABSENT] = Field(
+        "ndjson", description="A document on each line, or an archive of the texts alone."
+    )
+    cursor: int = Field(
+        0, ge=0, le=MAX_INTEGER, description="The tool's next_cursor, to go on from there."
+    )
+    content_budget: ContentBudget = None
+
+
+class ExportPage(Result):
+    documents: list[DocumentView]
+    cursors: list[int]
+    """For each document, the one that goes on after it."""
+    next_cursor: int | None
+    hint: str | None
+
+
+@operation(Access.READ)
+async def export_documents(request: Export, scope: Scope) -> ExportPage:
+    """Stream a collection's documents, in the order in which they were first added."""
+    reader, room = scope.store.documents, request.content_budget or _PAGE_BYTES
+    sizes = await reader.sizes_after(
+        request.cursor, request.collection, request.filter_meta, _PAGE_DOCUMENTS
+    )
+    totals = zip(sizes, accumulate(sizes.values()), strict=True)
+    fitting = [number for number, total in totals if total <= room]
+    numbers = fitting or list(sizes)[:1]
+    await reserve(sum(sizes[number] for number in numbers))
+    documents = await reader.by_number(
+        numbers, with_body=bool(fitting or not request.content_budget)
+    )
+    has_more = len(numbers) < len(sizes) or len(sizes) == _PAGE_DOCUMENTS
+    is_empty = not sizes and not request.cursor
+    return ExportPage(
+        documents=await map_in_turns(DocumentView.of, documents),
+        cursors=[each.number for each in documents],
+        next_cursor=numbers[-1] if has_more else None,
+        hint=await hint_if_unknown(request.collection, scope)
+        if is_empty
+        else folder_notice(request.collection, scope),
+    )
+
+
+_UNSAFE = re.compile(r"[^A-Za-z0-9_-]")
+_WINDOWS_DEVICE = re.compile(r"con|prn|aux|nul|(com|lpt)[0-9]", re.IGNORECASE)
+_STEM_LENGTH = 160
+"""With the longest language and a count, a name stays within the 255 bytes that disks allow."""
+_EARLIEST, _LATEST = (1980, 1, 1, 0, 0, 0), (2107, 12, 31, 23, 59, 58)
+_PLAIN_FILE = 0o100644 << 16
+
+
+class Exporter:
+    """Holds one page of documents at a time."""
+
+    def __init__(self, request: Export, database: Database, caller: Caller) -> None:
+        self.documents = 0
+        self._request = request
+        self._database = database
+        self._caller = caller
+
+    async def chunks(self, first: ExportPage) -> AsyncIterator[bytes]:
+        """If it raises, an archive is left without its directory, and so does not open."""
+        archive = _Archive() if self._request.format == "zip" else None
+        async for documents in self._pages(first):
+            self.documents += len(documents)
+            if archive:
+                yield await asyncio.to_thread(archive.add, documents)
+            else:
+                yield b"".join(await map_in_turns(_line, documents))
+        if archive:
+            yield await asyncio.to_thread(archive.finish)
+
+    async def _pages(self, page: ExportPage) -> AsyncIterator[Sequence[DocumentView]]:
+        yield page.documents
+        while page.next_cursor is not None:
+            request = self._request.model_copy(update={"cursor": page.next_cursor})
+            page = await self._database.call(export_documents, request, self._caller)
+            yield page.documents
+
+
+def _line(document: DocumentView) -> bytes:
+    serializer = document.__pydantic_serializer__
+    return serializer.to_json(document, by_alias=True, exclude_none=True) + b"\n"
+
+
+class _Spout:
+    """A file that cannot seek, so that `zipfile` never goes back to what has been sent."""
+
+    def __init__(self) -> None:
+        self._pieces: list[bytes] = []
+
+    def write(self, data: bytes, /) -> int:
+        self._pieces.append(data)
+        return len(data)
+
+    def flush(self) -> None: ...
+
+    def close(self) -> None: ...
+
+    def drain(self) -> bytes:
+        pieces, self._pieces = self._pieces, []
+        return b"".join(pieces)
+
+
+class _Archive:
+    """Its methods block, and return the bytes that come next."""
+
+    def __init__(self) -> None:
+        self._spout = _Spout()
+        self._zip = zipfile.ZipFile(self._spout, "w")
+        self._uses = Counter[str]()
+
+    def add(self, documents: Sequence[DocumentView]) -> bytes:
+        for document in documents:
+            changed = min(max(time.gmtime(document.updated_at)[:6], _EARLIEST), _LATEST)
+            entry = zipfile.ZipInfo(self._name_of(document), changed)
+            entry.comment, entry.external_attr = document.id.encode(), _PLAIN_FILE
+            self._zip.writestr(entry, document.content_md or "", zipfile.ZIP_DEFLATED)
+        return self._spout.drain()
+
+    def finish(self) -> bytes:
+        self._zip.close()
+        return self._spout.drain()
+
+    def _name_of(self, document: DocumentView) -> str:
+        """No key leaves a `~` in a name, so one with a count can be no other document's."""
+        stem, lang = _UNSAFE.sub("-", document.key[:_STEM_LENGTH]), _UNSAFE.sub("-", document.lang)
+        self._uses[folded := f"{stem}.{lang}".lower()] += 1
+        if self._uses[folded] > 1 or _WINDOWS_DEVICE.fullmatch(stem):
+            stem += f"~{self._uses[folded]}"
+        return f"{stem}.{lang}.md"

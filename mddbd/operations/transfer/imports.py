@@ -1,0 +1,315 @@
+"""Bringing documents up to date with files, or with an export.
+
+Taking in the pages that a scraper has fetched.
+"""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field
+from pydantic_core import PydanticCustomError
+
+from mddbd.operations.base import Access, Request, Result, Scope, operation
+from mddbd.operations.documents import write
+from mddbd.operations.fields import (
+    MAX_INTEGER,
+    Collection,
+    EmptyListIsEmptyObject,
+    ExpectedRevision,
+    Key,
+    Lang,
+    Mark,
+    MetaField,
+    Ttl,
+    lifetime,
+    without_effect,
+)
+from mddbd.outbound import key_in
+from storage.concurrency import map_in_turns
+from storage.documents import KEEP, Address, ChangeKind, Put, Times, check_name
+from storage.errors import Conflict, Failure, Forbidden, Invalid
+from storage.folders.importer import UNKNOWN_SOURCE, Source
+
+_YEAR_5138 = 10**11
+
+
+def _as_seconds(value: object) -> object:
+    if not isinstance(value, int | float):
+        return value
+    if value >= _YEAR_5138:
+        raise PydanticCustomError("time", "should be Unix seconds, and seems to be milliseconds")
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+_Time = Annotated[int | None, Mark.BLANK_IS_ABSENT, Field(ge=1), BeforeValidator(_as_seconds)]
+
+
+class FromSource(Request):
+    collection: Collection
+    source: str = Field(UNKNOWN_SOURCE, description="Names the folder or file being imported.")
+    lang: Lang = None
+    overwrite: bool = Field(False, description="Replace or delete edits made through the API.")
+
+    def as_source(self) -> Source:
+        return Source(self.source, self.collection, self.lang, self.overwrite)
+
+
+class ImportFiles(FromSource):
+    texts: dict[str, str] = Field(description="The text of each file, by key.")
+
+
+class Exported(Request):
+    """A line of an export."""
+
+    key: Key
+    lang: Lang = None
+    content_md: str
+    meta: MetaField = Field(default_factory=dict)
+    added_at: _Time = None
+    updated_at: _Time = None
+    expires_at: _Time = None
+
+
+class ImportDocuments(FromSource):
+    documents: list[Exported]
+
+
+class ListImported(FromSource):
+    after: str = Field("", description="The `next_after` of the previous page.")
+
+
+class PruneImported(FromSource):
+    gone: list[str] = Field([], description="The keys whose files are gone.")
+    ignored: list[str] = Field([], description="The keys whose files are ignored.")
+
+
+class Imported(Result):
+    added: int
+    updated: int
+    unchanged: int
+    kept: list[int]
+    """The places in the request of the documents whose changes through the API stand."""
+    errors: dict[int, str]
+    """By the document's place in the request, as are the warnings."""
+    warnings: dict[int, str]
+
+
+class ImportedDocument(Result):
+    key: str
+    is_live: bool
+    is_source_known: bool
+
+
+class ImportedPage(Result):
+    documents: list[ImportedDocument]
+    next_after: str | None
+
+
+class PrunedImports(Result):
+    deleted: list[str]
+    edited: list[str]
+    shared: dict[str, str]
+    """The keys that another source also has, each with that source."""
+
+
+@operation(Access.WRITE)
+async def import_files(request: ImportFiles, scope: Scope) -> Imported:
+    """Bring documents up to date with their files, keeping their explicit meta and their TTL."""
+    write.check_batch(request.collection, len(request.texts), scope)
+    puts = [
+        Put(
+            Address(request.collection, key, request.lang),
+            text.encode(),
+            meta=KEEP,
+            ttl=KEEP,
+            skip_unchanged=True,
+        )
+        for key, text in request.texts.items()
+    ]
+    return await _imported(request, puts, scope)
+
+
+@operation(Access.WRITE)
+async def import_documents(request: ImportDocuments, scope: Scope) -> Imported:
+    """Make documents as an export has them, with their times."""
+    collection = request.collection
+    write.check_batch(collection, len(request.documents), scope)
+
+    def put_of(each: Exported) -> Put | Failure:
+        if each.expires_at and collection in scope.store.folders:
+            return Invalid(
+                f"a document in {collection!r} lasts as its file does, and cannot expire"
+            )
+        times = Times(each.added_at or each.updated_at, each.updated_at, each.expires_at)
+        address, text = (
+            Address(collection, each.key, each.lang or request.lang),
+            each.content_md.encode(),
+        )
+        return Put(
+            address, text, each.meta, skip_unchanged=True, times=times, verbatim=bool(each.lang)
+        )
+
+    return await _imported(request, await map_in_turns(put_of, request.documents), scope)
+
+
+@operation(Access.READ)
+async def list_imported(request: ListImported, scope: Scope) -> ImportedPage:
+    """List the documents that were imported from a source, or from an unrecorded one."""
+    check_name("collection", request.collection)
+    page, next_after = await scope.store.folders.importer.page(request.as_source(), request.after)
+    documents = [ImportedDocument(**imported._asdict()) for imported in page]
+    return ImportedPage(documents=documents, next_after=next_after)
+
+
+@operation(Access.WRITE)
+async def prune_imported(request: PruneImported, scope: Scope) -> PrunedImports:
+    """Delete imported documents whose files are gone or ignored, and hide the latter's history."""
+    lost = dict.fromkeys(request.gone, False) | dict.fromkeys(request.ignored, True)
+    write.check_batch(request.collection, len(lost), scope)
+    importer = scope.store.folders.importer
+    deleted, edited, shared = await importer.prune(request.as_source(), lost, scope.caller.author)
+    return PrunedImports(deleted=deleted, edited=edited, shared=shared)
+
+
+async def _imported(request: FromSource, puts: Sequence[Put | Failure], scope: Scope) -> Imported:
+    results = await scope.store.folders.importer.store(
+        request.as_source(), puts, scope.caller.author
+    )
+    written = [stored for stored in results if not (stored.error or stored.is_kept)]
+    kinds, placed = Counter(stored.kind for stored in written), list(enumerate(results))
+    return Imported(
+        added=kinds[ChangeKind.ADDED],
+        updated=kinds[ChangeKind.UPDATED],
+        unchanged=kinds[None],
+        kept=[index for index, stored in placed if stored.is_kept],
+        errors={index: stored.error for index, stored in placed if stored.error},
+        warnings={index: stored.warning for index, stored in placed if stored.warning},
+    )
+
+
+_QUOTED_LENGTH = 200
+_OPTIONS_WITHOUT_EFFECT = {
+    "skip_embeddings": "no write waits for an embedding",
+    "skip_fts": "every write is indexed",
+    "skip_webhooks": "every write is in the change log",
+    "save_revision": "every write saves a revision",
+}
+_FIELDS_WITHOUT_EFFECT = {
+    "extract_frontmatter": "front matter always becomes meta, and stays in the text"
+}
+
+
+class Page(Request):
+    url: str = Field("", description="Where it came from. It is never fetched.")
+    key: str = Field("", description="Default: the URL's last segment, without its extension.")
+    lang: Lang = None
+    content_md: str | None = Field(None, description="The whole Markdown text.")
+    meta: MetaField = Field(default_factory=dict, description="Names and values to file it under.")
+    scraped_at: int = Field(0, le=MAX_INTEGER, description="When, in Unix seconds.")
+    scraper: str = Field("", description="What fetched it.")
+    ttl: Ttl = None
+    expected_revision: ExpectedRevision = None
+    extract_frontmatter: bool | None = Field(None, description="No effect: it is always read.")
+
+
+class IngestOptions(Request):
+    skip_duplicates: bool = Field(False, description="Skip a page whose text is already stored.")
+    auto_configure_collection: bool = Field(
+        False, description="Give a collection that has no config the type scraping."
+    )
+    skip_embeddings: bool | None = Field(None, description="No effect.")
+    skip_fts: bool | None = Field(None, description="No effect.")
+    skip_webhooks: bool | None = Field(None, description="No effect.")
+    save_revision: bool | None = Field(None, description="No effect.")
+
+
+class Ingest(Request):
+    collection: Collection
+    documents: list[Page] = Field([], fail_fast=True, description="The pages to add or replace.")
+    options: Annotated[IngestOptions | None, EmptyListIsEmptyObject] = Field(
+        None, description="Whether to skip duplicates, and to configure the collection."
+    )
+
+
+class Ingested(Result):
+    added: int
+    updated: int
+    skipped: int
+    failed: int
+    errors: list[str] | None
+    warnings: list[str] | None
+    collection: str
+    duration_ms: int
+
+
+@operation(Access.WRITE_ONLY)
+async def ingest_documents(request: Ingest, scope: Scope) -> Ingested:
+    """Add or replace many scraped pages, with where and when each was fetched as meta."""
+    started = time.perf_counter()
+    collection, options = request.collection, request.options or IngestOptions()
+    write.check_batch(collection, len(request.documents), scope)
+    if options.skip_duplicates and not scope.caller.rights.may_read(collection):
+        raise Forbidden(
+            "forbidden: skipping duplicates tells what is stored, so it needs a grant to read"
+        )
+    puts = await _puts(request.documents, collection, options, scope)
+    outcomes = await write.write_each(puts, scope)
+    kinds = write.kinds_of(outcomes)
+    if options.auto_configure_collection and kinds:
+        scraping = {"type": "scraping"}
+        await scope.store.setups.configure(collection, lambda old: scraping if old is None else old)
+    errors = [
+        f"doc[{index}]{_naming(put)}: {outcome}"
+        for index, (put, outcome) in enumerate(zip(puts, outcomes, strict=True))
+        if isinstance(outcome, Failure)
+    ]
+    warnings = [
+        *without_effect([options], _OPTIONS_WITHOUT_EFFECT),
+        *without_effect(request.documents, _FIELDS_WITHOUT_EFFECT),
+        *write.batch_write_warnings(outcomes),
+    ]
+    return Ingested(
+        added=kinds[ChangeKind.ADDED],
+        updated=kinds[ChangeKind.UPDATED],
+        skipped=kinds[None],
+        failed=len(errors),
+        errors=errors or None,
+        warnings=warnings or None,
+        collection=collection,
+        duration_ms=round((time.perf_counter() - started) * 1000),
+    )
+
+
+async def _puts(
+    pages: Sequence[Page], collection: str, options: IngestOptions, scope: Scope
+) -> list[Put | Failure]:
+    urls: dict[tuple[str, str], str] = {}
+
+    def put_of(page: Page) -> Put | Failure:
+        if not (key := page.key or key_in(page.url)):
+            return Invalid("cannot derive key (provide key or url)")
+        first_url = urls.setdefault((key, page.lang or scope.settings.fts_default_lang), page.url)
+        if not page.key and first_url != page.url:
+            return Conflict(
+                f"its URL gives the key {key[:_QUOTED_LENGTH]!r}, which an earlier page of the "
+                "batch has: give it a key of its own"
+            )
+        scraped_at = str(page.scraped_at) if page.scraped_at > 0 else ""
+        source = {"source_url": page.url, "scraped_at": scraped_at, "scraper": page.scraper}
+        return Put(
+            Address(collection, key, page.lang),
+            (page.content_md or "").encode(),
+            page.meta | {name: [value] for name, value in source.items() if value},
+            lifetime(page.ttl),
+            page.expected_revision,
+            skip_same_text=options.skip_duplicates,
+            text_omitted=page.content_md is None,
+        )
+
+    return await map_in_turns(put_of, pages)
+
+
+def _naming(put: Put | Failure) -> str:
+    return f" ({put.address.key[:_QUOTED_LENGTH]})" if isinstance(put, Put) else ""

@@ -1,0 +1,204 @@
+"""Registering, listing and deleting webhooks.
+
+On whose rights a webhook rests, and whether those still reach its collection.
+"""
+
+import secrets
+from typing import TYPE_CHECKING, Annotated, Literal, Self, get_args
+
+from pydantic import Field
+
+from config.settings import Settings
+from mddbd.operations.auth.login import own_user
+from mddbd.operations.base import Access, Request, Result, Scope, operation
+from mddbd.operations.changes import DocumentEventName
+from mddbd.operations.fields import AnyCollection, FirstFaultOnly, Mark, Offset, OneIsAList
+from mddbd.outbound import check_url, key_of, without_secret
+from storage.auth import api_keys as auth_api_keys
+from storage.auth import users
+from storage.auth.accounts import Credential
+from storage.auth.permissions import EVERY_COLLECTION, Principal
+from storage.documents import check_name
+from storage.errors import Forbidden
+from storage.webhooks import Sponsor, State, Webhook
+
+if TYPE_CHECKING:
+    from storage.store import Store
+
+
+async def sponsor_of(scope: Scope) -> Sponsor:
+    principal, name = scope.caller.principal, scope.caller.author.name
+    if principal is None:
+        return Sponsor("local" if scope.settings.auth_enabled else "anyone", name, "")
+    if principal.api_key_hash:  # The webhook is suspended when that key expires or is deleted.
+        return Sponsor("key", name, principal.api_key_hash)
+    return await _account_sponsor(principal, scope)
+
+
+async def own_sponsors(scope: Scope) -> set[Sponsor]:
+    """Return the sponsors of the caller's webhooks. A user also owns those of their API keys."""
+    principal = scope.caller.principal
+    if principal is None or not principal.is_user:
+        return {await sponsor_of(scope)}
+    api_keys = await auth_api_keys.of_user(scope.store.reader, principal.name)
+    through_keys = {Sponsor("key", principal.name, key.hash) for key in api_keys}
+    return {await _account_sponsor(principal, scope), *through_keys}
+
+
+async def _account_sponsor(principal: Principal, scope: Scope) -> Sponsor:
+    name = principal.name
+    if principal.is_user:  # Not by their stamp, which goes with each change of password.
+        return Sponsor("user", name, str((await own_user(scope)).created_at))
+    return Sponsor("key", name, principal.account)
+
+
+async def objection_to(webhook: Webhook, store: "Store", settings: Settings) -> str | None:
+    """Why it may be told nothing at this moment."""
+    kind, name, account = webhook.sponsor
+    credential = None
+    match kind:
+        case "local" | "anyone":
+            return None
+        case "lapsed":
+            return "it was registered before MDDB_AUTH_ENABLED was on: register it again"
+        case "key":
+            if any(
+                auth_api_keys.hash_of(k.get_secret_value()) == account
+                for k, _ in settings.mcp_api_keys
+            ):
+                return None
+            credential = Credential(account)
+        case "user":
+            user = await users.find(store.reader, name)
+            if user and str(user.created_at) == account:
+                credential = Credential("", name, user.stamp)
+    admission = await store.accounts.admit(credential) if credential else None
+    if admission is None:
+        return f"{name!r}, who registered it, can no longer sign in: register it again"
+    if not admission.principal.rights.may_read(webhook.collection or EVERY_COLLECTION):
+        return f"{name!r}, who registered it, has lost the grant to read: it waits for that"
+    return None
+
+
+Incident = Literal[
+    "security.auth_failure_burst",
+    "security.rate_limit_exceeded",
+    "ops.replication_lag_high",
+    "ops.panic_recovered",
+    "ops.disk_usage_high",
+]
+"""MDDB's, which are accepted and never sent."""
+
+
+class RegisterWebhook(Request):
+    url: str = Field(repr=False, description="Where each event is posted.")
+    events: Annotated[list[Literal[DocumentEventName, Incident]], FirstFaultOnly, OneIsAList] = (
+        Field(min_length=1, description="Which to send. Only those of documents ever occur.")
+    )
+    collection: AnyCollection = None
+    secret: Annotated[str | None, Mark.BLANK_IS_ABSENT] = Field(
+        None, repr=False, description="Signs each event: whsec_ and 24 to 64 bytes in base64."
+    )
+
+
+class ListWebhooks(Request):
+    offset: Offset = 0
+
+
+class DeleteWebhook(Request):
+    id: str = Field(max_length=64, description="The webhook's id.")
+
+
+class WebhookView(Result):
+    id: str
+    url: str
+    events: list[str]
+    collection: str | None
+    created_at: int
+    created_by: str
+    signed: bool
+    state: State
+    position: int
+    failures: int
+    last_error: str | None
+    last_error_at: int | None
+    last_delivered_at: int | None
+    warnings: list[str] | None
+
+    @classmethod
+    def of(cls, webhook: Webhook, scope: Scope) -> Self:
+        warnings = [
+            f"{name} is never sent: alert on /metrics instead"
+            for name in webhook.events
+            if name in get_args(Incident)
+        ]
+        if not scope.settings.webhook_delivery:
+            warnings.append("nothing is sent while MDDB_WEBHOOK_DELIVERY is off")
+        return cls(
+            id=webhook.id,
+            url=without_secret(webhook.url),
+            events=list(webhook.events),
+            collection=webhook.collection,
+            created_at=webhook.created_at,
+            created_by=webhook.sponsor.name,
+            signed=webhook.secret is not None,
+            warnings=warnings or None,
+            **webhook.progress._asdict(),
+        )
+
+
+class WebhookList(Result):
+    webhooks: list[WebhookView]
+
+
+class WebhookDeleted(Result):
+    status: str = "deleted"
+    id: str
+    warnings: list[str] | None
+
+
+@operation(Access.WRITE, repeatable=False)
+async def register_webhook(request: RegisterWebhook, scope: Scope) -> WebhookView:
+    """Have each later change posted to a URL, in order and at least once."""
+    if request.collection is not None:
+        check_name("collection", request.collection)
+    elif not scope.caller.rights.may_read():
+        raise Forbidden("forbidden: without a grant to read every collection, name one")
+    check_url(request.url, scope.settings)
+    if request.secret is not None:
+        key_of(request.secret)
+    webhook = Webhook(
+        id=secrets.token_hex(8),
+        url=request.url,
+        events=tuple(dict.fromkeys(request.events)),
+        collection=request.collection,
+        secret=request.secret,
+        created_at=int(scope.store.options.clock()),
+        sponsor=await sponsor_of(scope),
+    )
+    added = await scope.store.webhooks.add(webhook, scope.settings.max_webhooks)
+    return WebhookView.of(added, scope)
+
+
+@operation(Access.SIGNED_IN)
+async def list_webhooks(request: ListWebhooks, scope: Scope) -> WebhookList:
+    """List your webhooks, each with its state and last error. An admin sees everyone's."""
+    webhooks = (await _visible(scope))[request.offset :]
+    return WebhookList(webhooks=[WebhookView.of(each, scope) for each in webhooks])
+
+
+@operation(Access.SIGNED_IN, writes=True, repeatable=False)
+async def delete_webhook(request: DeleteWebhook, scope: Scope) -> WebhookDeleted:
+    """Delete one of your webhooks, and drop what it has yet to deliver."""
+    if request.id not in {each.id for each in await _visible(scope)}:
+        return WebhookDeleted(id=request.id, warnings=["you have no such webhook: list them"])
+    await scope.store.webhooks.delete(request.id)
+    return WebhookDeleted(id=request.id, warnings=None)
+
+
+async def _visible(scope: Scope) -> list[Webhook]:
+    webhooks = await scope.store.webhooks.every()
+    if scope.caller.rights.is_admin:
+        return webhooks
+    sponsors = await own_sponsors(scope)
+    return [webhook for webhook in webhooks if webhook.sponsor in sponsors]

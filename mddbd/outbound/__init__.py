@@ -1,1 +1,0 @@
-"""Requests that this server makes to others."""

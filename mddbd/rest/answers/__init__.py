@@ -1,1 +1,0 @@
-"""The answers that are more than an operation's result as JSON."""

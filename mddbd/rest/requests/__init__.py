@@ -1,1 +1,0 @@
-"""Reading the requests that are not one object of JSON."""

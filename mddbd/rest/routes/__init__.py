@@ -1,1 +1,0 @@
-"""Each route's method, path and operation."""

@@ -1,0 +1,1 @@
+"""Server assembly: the daemon, the application on each port, and the MCP endpoint."""

@@ -1,0 +1,154 @@
+"""Serving on ports.
+
+What `MDDB_PRODUCTION` insists on.
+"""
+
+import asyncio
+import gc
+import logging
+import os
+import socket
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from typing import NamedTuple
+
+from aiohttp import web
+
+from config.settings import Settings
+from config.sources import BadSettings
+from config.values import ListenAddress
+from mddbd import __version__
+from mddbd.database import rpc
+from mddbd.database.election import SharedDatabase
+from mddbd.http.auth import SECRET_BYTES
+from mddbd.http.listeners import listening, serving, tls_context
+from mddbd.http.monitoring import Monitor
+from mddbd.http.rate_limit import TRAFFIC
+from mddbd.logs import as_json_line
+from mddbd.operations.base import Database
+from mddbd.operations.folders import bind_as_set
+from mddbd.server.apps import open_mcp_app, open_rest_app
+
+
+def check_production(settings: Settings) -> None:
+    """Raises `BadSettings`, naming all that is missing."""
+    secret = settings.auth_jwt_secret.get_secret_value() if settings.auth_jwt_secret else ""
+    ports = [(settings.http_enabled, settings.http_addr), (settings.mcp_enabled, settings.mcp_addr)]
+    uses_tcp = any(is_on and not address.socket_path for is_on, address in ports)
+    is_met = {
+        "MDDB_AUTH_ENABLED": settings.auth_enabled,
+        f"MDDB_AUTH_JWT_SECRET of {SECRET_BYTES} bytes or more": len(secret) >= SECRET_BYTES,
+        "MDDB_TLS_ENABLED (or MDDB_TLS_INSECURE_OK, behind a proxy that does TLS)": (
+            settings.tls_enabled or settings.tls_insecure_ok or not uses_tcp
+        ),
+        "MDDB_RATE_LIMIT_ENABLED": settings.rate_limit_enabled or not settings.http_enabled,
+        "MDDB_MCP_RATE_LIMIT_ENABLED": settings.mcp_rate_limit_enabled or not settings.mcp_enabled,
+        "MDDB_CORS_ORIGINS without `*`": "*" not in settings.cors_origins,
+    }
+    if missing := [need for need, is_there in is_met.items() if not is_there]:
+        raise BadSettings(f"MDDB_PRODUCTION needs {'; '.join(missing)}")
+
+
+logger = logging.getLogger(__name__)
+
+
+class _Port(NamedTuple):
+    label: str
+    setting: str
+    address: ListenAddress
+    path: str
+    is_closed: bool
+    app: Callable[[Database, Settings, Monitor], AbstractAsyncContextManager[web.Application]]
+
+
+async def serve_ports(settings: Settings, announce: Callable[[str], None]) -> None:
+    """Runs until it is cancelled."""
+    ports = _enabled_ports(settings)
+    if settings.production:
+        check_production(settings)
+    tls, monitor = tls_context(settings), Monitor(settings)
+    exposed = [port for port in ports if _is_exposed(port, settings)]
+    if exposed and "auth_enabled" not in settings.model_fields_set:
+        raise BadSettings(
+            f"{exposed[0].label} would listen on {exposed[0].address}, beyond loopback, without "
+            "authentication. Set MDDB_AUTH_ENABLED=true to require it, or MDDB_AUTH_ENABLED=false "
+            "to give full access to anyone who can reach the port"
+        )
+    async with AsyncExitStack() as stack:
+        # The ports come first, so that one in use stops start-up before any file is made.
+        listeners = [stack.enter_context(listening(each.address, each.setting)) for each in ports]
+        settings = _with_ports_taken(settings, ports, listeners)
+        database = await stack.enter_async_context(SharedDatabase.open(settings, is_daemon=True))
+        await bind_as_set(database, settings)
+        apps = [await stack.enter_async_context(p.app(database, settings, monitor)) for p in ports]
+
+        async def drain() -> None:
+            await asyncio.gather(*(app[TRAFFIC].drain(settings.shutdown_timeout) for app in apps))
+
+        sites = zip(apps, listeners, strict=True)
+        await stack.enter_async_context(
+            serving(*sites, tls=tls, idle_seconds=settings.idle_timeout, drain=drain)
+        )
+        shared = ", through the process that has it open" if database.is_guest else ""
+        lines = [f"mddbd {__version__} is serving {settings.database_name}{shared}"]
+        for port, sockets in zip(ports, listeners, strict=True):
+            lines.append(f"  {port.label:<5} {_url(port, sockets[0], settings)}")
+        for port in exposed:
+            logger.warning(
+                "%s listens on %s without authentication: whoever reaches it can use it",
+                port.label,
+                port.address,
+            )
+        if settings.http_enabled and settings.console_enabled and not ports[0].address.socket_path:
+            lines.append(f"  Web   {_url(ports[0]._replace(path='/'), listeners[0][0], settings)}")
+        lines += [f"  {n!r} follows {str(path)!r}" for n, path in settings.watch.items() if path]
+        if settings.log_format == "json":
+            lines = [as_json_line(line.strip(), settings) for line in lines]
+        # What is loaded by now stays, and walking it in each full collection would stall requests.
+        gc.freeze()
+        announce("\n".join(lines))
+        await asyncio.Future()
+
+
+def _enabled_ports(settings: Settings) -> list[_Port]:
+    ports = []
+    if settings.http_enabled:
+        address, is_closed = settings.rest_address, settings.auth_enabled
+        ports.append(_Port("REST", "MDDB_HTTP", address, "/v1", is_closed, open_rest_app))
+    if settings.mcp_enabled:
+        address, is_closed = settings.mcp_address, settings.mcp_is_closed
+        ports.append(_Port("MCP", "MDDB_MCP", address, "/mcp", is_closed, open_mcp_app))
+    if not ports:
+        raise BadSettings("MDDB_HTTP_ENABLED and MDDB_MCP_ENABLED are both off: turn one on")
+    taken = os.path.realpath(rpc.socket_path(settings.local_path))
+    for port in ports:
+        if (path := port.address.socket_path) and os.path.realpath(path) == taken:
+            raise BadSettings(f"{port.setting}_ADDR is the database's own socket: choose another")
+    return ports
+
+
+def _with_ports_taken(
+    settings: Settings, ports: list[_Port], listeners: list[list[socket.socket]]
+) -> Settings:
+    """Where any free one was asked for, so that `/v1/config` can tell which."""
+    taken = {
+        f"{port.setting.removeprefix('MDDB_').lower()}_port": sockets[0].getsockname()[1]
+        for port, sockets in zip(ports, listeners, strict=True)
+        if not (port.address.port or port.address.socket_path)
+    }
+    return settings.model_copy(update=taken)
+
+
+def _is_exposed(port: _Port, settings: Settings) -> bool:
+    """Return whether other machines could use the port without any authentication."""
+    needs_a_certificate = (
+        settings.tls_enabled and settings.tls_client_ca and settings.tls_client_auth == "require"
+    )
+    return not (port.address.is_local or port.is_closed or needs_a_certificate)
+
+
+def _url(port: _Port, listener: socket.socket, settings: Settings) -> str:
+    if port.address.socket_path:
+        return str(port.address)
+    reachable = ListenAddress(port.address.host or "localhost", listener.getsockname()[1])
+    return f"{'https' if settings.tls_enabled else 'http'}://{reachable}{port.path}"

@@ -1,0 +1,143 @@
+"""The MCP endpoint that the settings ask for.
+
+Serving MCP on stdin and stdout.
+"""
+
+import os
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any
+
+from config.settings import Settings
+from mcp_endpoint import Catalogue, Endpoint, Observer, Served, ServerInfo, serve_stdio
+from mddbd import __version__, plugins
+from mddbd.database.election import SharedDatabase
+from mddbd.limits import limits_of
+from mddbd.logs import log_request
+from mddbd.operations.base import Caller, Database, Nothing
+from mddbd.operations.folders import bind_as_set
+from mddbd.operations.mcp_state import ENDPOINT, get_state_key
+from mddbd.operations.semantic.embeddings import get_model
+from mddbd.tools import custom
+from mddbd.tools.mcp_state import DatabaseSessionStore, DatabaseTaskStore
+from mddbd.tools.prompts import instructions_for, prompts
+from mddbd.tools.resources import resources, templates
+from mddbd.tools.runner import Gateway, tool_for
+from mddbd.tools.spec import Definition
+from mddbd.tools.subscriptions import ByRights, Follower, Publisher, following, owner_of
+from mddbd.tools.toolsets import DEFINITIONS, TOOLSET_OF
+from storage.db import file_locks
+
+
+@asynccontextmanager
+async def open_endpoint(
+    database: Database, settings: Settings, observer: Observer
+) -> AsyncIterator[Endpoint]:
+    gateway = Gateway(database, settings)
+    model = await database.call(get_model, Nothing(), ENDPOINT)
+    catalogue = _catalogue(gateway, settings, has_embeddings=model.enabled)
+    followers = _install_plugins(catalogue, database, settings)
+    if settings.mcp_subscriptions:
+        followers.append(Publisher(catalogue, gateway).publish)
+    usual = instructions_for(catalogue.tools, has_embeddings=model.enabled)
+    async with AsyncExitStack() as stack:
+        for follower in followers:
+            await stack.enter_async_context(following(database, follower))
+        tasks = None
+        if catalogue.has_tasks:
+            runner = stack.enter_context(file_locks.announced(settings.local_path))
+            tasks = DatabaseTaskStore(database, runner)
+        limits = limits_of(settings)
+        async with Endpoint(
+            catalogue,
+            _server_info(settings),
+            instructions=settings.mcp_instructions or usual,
+            pin=settings.mcp_protocol_version,
+            limits=limits,
+            state_key=await _state_key(database, settings),
+            task_store=tasks,
+            task_relay=tasks,
+            session_store=DatabaseSessionStore(database, limits) if settings.database_url else None,
+            owner_of=owner_of,
+            observer=observer,
+        ) as endpoint:
+            yield endpoint
+
+
+def _server_info(settings: Settings) -> ServerInfo:
+    return ServerInfo(
+        name=settings.mcp_server_name,
+        version=__version__,
+        description=settings.mcp_server_description,
+        vendor=settings.mcp_server_vendor,
+        homepage=settings.mcp_server_homepage,
+    )
+
+
+async def _state_key(database: Database, settings: Settings) -> bytes:
+    if settings.mcp_state_key:
+        return os.fsencode(settings.mcp_state_key.get_secret_value())
+    return (await database.call(get_state_key, Nothing(), ENDPOINT)).key.encode()
+
+
+def _catalogue(gateway: Gateway, settings: Settings, *, has_embeddings: bool) -> Catalogue:
+    reasons = {
+        each.name: _why_withheld(each, gateway, settings, has_embeddings) for each in DEFINITIONS
+    }
+    offered = [each for each in DEFINITIONS if reasons[each.name] is None]
+    if settings.mcp_config:
+        offered += custom.load(settings.mcp_config)
+    return Catalogue(
+        tools=[tool_for(each, gateway, settings) for each in offered],
+        resources=resources(gateway, live=settings.mcp_subscriptions),
+        templates=templates(gateway, live=settings.mcp_subscriptions),
+        prompts=prompts(gateway),
+        explain_unknown_tool=reasons.get,
+        audience=ByRights(offered) if settings.mcp_is_closed else None,
+    )
+
+
+def _install_plugins(
+    catalogue: Catalogue, database: Database, settings: Settings
+) -> list[Follower]:
+    # A plugin has no context to spare, and might write back a result that had been cut.
+    uncut = Gateway(database, settings, settings.max_page_bytes)
+    followers: list[Follower] = []
+    for entry in settings.mcp_plugins:
+        plugins.install(entry, plugins.Server(catalogue, uncut, followers))
+    return followers
+
+
+def _why_withheld(
+    tool: Definition[Any, Any], gateway: Gateway, settings: Settings, has_embeddings: bool
+) -> str | None:
+    if not settings.mcp_builtin_tools:
+        return f"the tool {tool.name} is built in, and MDDB_MCP_BUILTIN_TOOLS is off"
+    toolset = TOOLSET_OF[tool.name]
+    joins_core = tool.is_core_with_embeddings and "core" in settings.mcp_toolsets
+    if {toolset, "all"}.isdisjoint(settings.mcp_toolsets):
+        if not joins_core:
+            return (
+                f"the tool {tool.name} is in the toolset {toolset}, which is off: "
+                "add it to MDDB_MCP_TOOLSETS"
+            )
+        if not has_embeddings:
+            return f"the tool {tool.name} needs an embedding model: set MDDB_EMBEDDING_PROVIDER"
+    if not Caller("mcp", gateway.mode).could(tool.operation):
+        return f"the tool {tool.name} is not available in read-only mode (MDDB_MCP_MODE, MDDB_MODE)"
+    return None
+
+
+async def serve_on_stdio(settings: Settings) -> None:
+    """Runs until it is cancelled, or stdin ends."""
+
+    def observe(served: Served) -> None:
+        if settings.mcp_logging_enabled:
+            log_request(served.seconds, served)
+
+    async with (
+        SharedDatabase.open(settings) as database,
+        open_endpoint(database, settings, observe) as endpoint,
+    ):
+        await bind_as_set(database, settings)
+        await serve_stdio(endpoint)

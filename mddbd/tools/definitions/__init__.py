@@ -1,1 +1,0 @@
-"""Each tool's name, description and operation."""

@@ -1,1 +1,0 @@
-"""The results of operations as tools return them: compact, and within a budget of bytes."""

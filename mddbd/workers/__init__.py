@@ -1,0 +1,1 @@
+"""Background workers of the database owner: the job runner and webhook delivery."""

@@ -1,1 +1,0 @@
-"""Who may do what: users, groups, keys and their grants."""

@@ -1,0 +1,168 @@
+"""The languages that have a stemmer, and stemming in them.
+
+The function words of each language, which say little about a document.
+
+The accented endings that stemmers take off, and so miss in a word typed without accents.
+"""
+
+import re
+import threading
+
+import Stemmer
+
+from storage.analysis.tokenizer import fold, normalise
+
+_ENDINGS = {
+    "catalan": "ació ència ències ància àncies ió ós ès és à às í ís ïble ïbles",
+    "czech": "á é í ý ů ě ám ém ím ým ům ách ích ých ého ího ému ími ými ové ová ový",
+    "french": """é és ée ées èrent ière ières ièrement ément éments ité ités ivité ivités
+        abilité abilités ât âmes âtes ît îmes îtes""",
+    "hungarian": "ból ből ról ről tól től ért ként nál nél höz ön ök ét át ák ék ává évé ság ség",
+    "italian": "à ì ò ità ività abilità erà erò irà irò",
+    "polish": "ą ę ów ć ść ści ścią ać ić eć ał ała ało ały ił iła iło iły ący ąca ące ają",
+    "portuguese": """ão ões ães ção ções ação ações ução uções ável áveis ível íveis ância âncias
+        ência ências á ás ê ará arás arão erá erás erão irá irás irão ávamos íamos aríamos eríamos
+        iríamos""",
+    "romanian": "ă ări ării ărilor ție ția ții ției țiile țiilor ăți ății ăților ând ează ește ști",
+    "spanish": """ó é í ió ía ías ían íamos ábamos áis éis ación ución ión ará arás arán aré erá
+        erás erán eré irá irás irán iré aría arían ería erían iría irían logía logías""",
+    "turkish": "ı ü ın ün sı sü yı yü nın nün ları ların larını ımız ümüz dır dür mış miş muş müş",
+}
+
+_BARE_AND_ACCENTED = {
+    language: [(fold(ending), ending) for ending in dict.fromkeys(endings.split())]
+    for language, endings in _ENDINGS.items()
+}
+
+
+def with_accented_endings(word: str, language: str) -> list[str]:
+    """The ways that a word without accents may have been meant. Takes the name of a stemmer."""
+    return [
+        word.removesuffix(bare) + accented
+        for bare, accented in _BARE_AND_ACCENTED.get(language, ())
+        if word.endswith(bare)
+    ]
+
+
+# fmt: off
+STEMMERS = {
+    "ar": "arabic", "ca": "catalan", "cs": "czech", "da": "danish", "de": "german", "el": "greek",
+    "en": "english", "eo": "esperanto", "es": "spanish", "et": "estonian", "eu": "basque",
+    "fa": "persian", "fi": "finnish", "fr": "french", "ga": "irish", "hi": "hindi",
+    "hu": "hungarian", "hy": "armenian", "id": "indonesian", "it": "italian", "lt": "lithuanian",
+    "nb": "norwegian", "ne": "nepali", "nl": "dutch", "nn": "norwegian", "no": "norwegian",
+    "pl": "polish", "pt": "portuguese", "ro": "romanian", "ru": "russian", "sr": "serbian",
+    "sv": "swedish", "ta": "tamil", "tr": "turkish", "yi": "yiddish",
+}
+# fmt: on
+
+STEMMER_VERSION: str = Stemmer.version()
+_INSTALLED = frozenset(Stemmer.algorithms())
+
+# Punctuation that writers may as well leave out. Without its apostrophe `we'll` is another word,
+# and without its hyphen `1-2` is another number.
+_JOINED = re.compile(r"[^\W_]++(?:(?>(?<!\d)[-_]|[-_](?!\d)|'(?=t\Z|[^\W_]{3}))[^\W_]++)++")
+_INITIALS = re.compile(r"[^\W\d_](?:\.[^\W\d_])+")
+_NO_JOINERS = str.maketrans("", "", "-_'.")
+
+
+class _Stemmers(threading.local):
+    """A Snowball stemmer keeps state as it works, so each thread has its own."""
+
+    def __init__(self) -> None:
+        self.by_language: dict[str, Stemmer.Stemmer] = {}
+
+
+_stemmers = _Stemmers()
+
+
+def stemmed_languages() -> dict[str, str]:
+    """The name of the stemmer for each code that has one."""
+    return {code: name for code, name in STEMMERS.items() if name in _INSTALLED}
+
+
+def language_of(tag: str, default: str = "en") -> str:
+    """The name of the stemmer for a tag such as `pt_BR`, else that for the default tag."""
+    for candidate in (tag, default):
+        name = STEMMERS.get(re.split("[-_]", candidate.lower())[0], "")
+        if name in _INSTALLED:
+            return name
+    return "english"
+
+
+def stem(word: str, language: str) -> str:
+    """Stems a normalised word. Accents go afterwards, since the stemmers' rules need them."""
+    if (word.isascii() and not word.isalpha()) or word.isupper():
+        return word
+    stemmer = _stemmers.by_language.get(language)
+    if stemmer is None:
+        stemmer = _stemmers.by_language[language] = Stemmer.Stemmer(language, 0)
+    return fold(stemmer.stemWord(word) or word)
+
+
+def root(word: str, language: str) -> str:
+    """What the index files a word under: its stem, which `wi-fi` shares with `wifi`."""
+    if not word.isalnum() and (_JOINED.fullmatch(word) or _INITIALS.fullmatch(word)):
+        word = word.translate(_NO_JOINERS)
+    return stem(word, language)
+
+
+def possible_roots(word: str, language: str) -> set[str]:
+    """The roots to search for, since accents may be missing from the query or the document."""
+    bare = fold(word)
+    others = with_accented_endings(word, language) if bare == word else [bare]
+    return {root(spelling, language) for spelling in (word, *others)}
+
+
+_LISTS = {
+    "arabic": """أن أو أي إذا إلى إن التي الذي الذين بعد بين تلك ثم حتى ذلك على عن عند في قبل قد
+        كان كانت كل كيف لا لكن لم لماذا لن ما ماذا متى مع من هذا هذه هل هم هو هي و""",
+    "danish": """af at blev da de dem den der det du efter eller en er et for fra han har havde hun
+        hvad hvem hvis hvor hvordan hvorfor i ikke jeg kan med men og om på sig skal som så til
+        var ved vi vil""",
+    "dutch": """aan als bij dan dat de deze die dit door een en er had heeft het hij hoe ik in is je
+        kan maar met naar niet of om ook op te tot uit van voor waar waarom was wat we wie wordt
+        ze zijn""",
+    "english": """a about am an and any are as at be been being but by can could did do does for
+        from had has have he her his how i if in into is it its me my no not of on or our she
+        should so such than that the their them then there these they this those to was we were
+        what when where which who why will with would you your""",
+    "finnish": """ei että he hän ja joka jos jotka kanssa koska kuin kuka kun me miksi mikä minä
+        missä miten mitä mutta myös ne niin nämä ole oli olla on ovat se sen sinä sitä tai te tämä
+        vai""",
+    "french": """à au aux avec ce ces cette comment dans de des du elle en est et il ils je la le
+        les leur mais ne nous on ou où par pas pour pourquoi quand que quel quelle qui sa se ses
+        sont sur un une vous y""",
+    "german": """aber als am an auch auf aus bei das dass dem den der des die du ein eine einem
+        einen einer er es für hat ich im in ist kann mit nach nicht oder sich sie sind um und von
+        wann war warum was wenn wer werden wie wir wird wo zu zum zur""",
+    "hungarian": """a aki ami amely az azt csak de egy el én és ez ezt ha hogy hogyan hol is ki meg
+        mert mi miért mikor mint nem ő ők te vagy van vannak volt""",
+    "italian": """a al alla che chi ci come con da dal dei del della di dove e è gli ha i il in io
+        la le lo ma nel nella non o per perché quando questa questo se si sono su un una uno""",
+    "norwegian": """at av ble da de den denne der det du eller en er et etter for fra han har hun
+        hva hvem hvis hvor hvordan hvorfor i ikke jeg kan med men og om på seg skal som så til var
+        ved vi vil å""",
+    "polish": """a aby ale był była było być co czy dla dlaczego do gdzie i ja jak jest jeśli kiedy
+        kto która które który lub na nie o od on ona oraz po przez się są ta ten to w z za ze że""",
+    "portuguese": """a ao as às com como da das de do dos e é ela ele em eu foi mas na não nas no
+        nos o onde os ou para pela pelo por porque qual quando que quem se seu sua são um uma""",
+    "romanian": """a acest această al ale ca care că când ce cine cu cum dacă dar de din ea el este
+        eu în la mai nu o pe pentru prin sau să se sunt și şi un unde unei unui""",
+    "russian": """а бы был была были было в во вы где для до если же за и из или к как когда кто ли
+        мы на не но о об он она они от по почему при с со так то у что это этот я""",
+    "spanish": """a al como cómo con cuál cuando cuándo de del donde dónde el él ella en es esta
+        este fue la las le lo los más no o para pero por que qué quién se si son su sus un una y
+        yo""",
+    "swedish": """att av de den denna det du där efter eller en ett från för hade han har hon hur i
+        inte jag kan med men när och om på sig ska som så till vad var varför vem vi vid är""",
+    "turkish": """ama ben bir biz bu çünkü da daha de değil diye en gibi hangi her için ile ise
+        kadar ki kim mi mı mu mü nasıl ne neden nerede o olan olarak onlar sen siz şu ve veya ya""",
+}
+
+_BY_LANGUAGE = {name: frozenset(map(normalise, words.split())) for name, words in _LISTS.items()}
+
+
+def stop_words(language: str) -> frozenset[str]:
+    """Takes the name of a stemmer."""
+    return _BY_LANGUAGE.get(language, frozenset())

@@ -1,0 +1,1 @@
+"""Authentication and authorization data: users, groups, API keys and permissions."""

@@ -1,0 +1,158 @@
+"""Keys. A user's has that user's rights, and one with no user has grants of its own.
+
+Only a key's hash is kept. A plain one is enough, since a key is long and random.
+"""
+
+import hashlib
+import secrets
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from storage.auth import permissions
+from storage.auth.permissions import Grant, check_account_name, check_count, check_description
+from storage.db.engine import Reader, Row, Transaction
+from storage.errors import Invalid, NotFound
+
+MAX_KEYS_OF_USER = 100
+MAX_OWN_KEYS = 10_000
+OWN_PREFIX = "mcp_"
+USER_PREFIX = "mddb_live_"
+
+_FINGERPRINT_LENGTH = 8
+_COLUMNS = "hash, user_name, label, created_at, expires_at, parent_hash, disabled"
+_SELECT = f"SELECT {_COLUMNS} FROM access_keys"
+
+
+class Key(NamedTuple):
+    hash: str
+    user_name: str | None
+    label: str
+    created_at: int
+    expires_at: int
+    """0 for never."""
+    parent_hash: str | None = None
+    """The API key that created this key. Deleting that key deletes this one."""
+    disabled: bool = False
+
+    @property
+    def fingerprint(self) -> str:
+        """Names a key that has no user, and no other such key."""
+        return self.hash[:_FINGERPRINT_LENGTH]
+
+
+class NewKey(NamedTuple):
+    secret: str
+    key: Key
+
+
+def hash_of(secret: str) -> str:
+    return hashlib.sha256(secret.encode(errors="surrogatepass")).hexdigest()
+
+
+async def create_for_user(
+    transaction: Transaction, user_name: str, label: str, now: int, expires_at: int
+) -> NewKey:
+    check_description(label)
+    secret = USER_PREFIX + secrets.token_hex(24)
+    key = await _insert(transaction, Key(hash_of(secret), user_name, label, now, expires_at))
+    theirs = "access_keys WHERE user_name = ?"
+    await check_count(transaction, "keys for each user", MAX_KEYS_OF_USER, theirs, (user_name,))
+    return NewKey(secret, key)
+
+
+async def create_own(
+    transaction: Transaction,
+    label: str,
+    given: Sequence[Grant],
+    now: int,
+    expires_at: int,
+    parent: Key | None = None,
+) -> NewKey:
+    """Create a key that has no user. It expires no later than the API key that creates it."""
+    check_account_name("name", label)
+    if parent and parent.expires_at:
+        expires_at = min(expires_at or parent.expires_at, parent.expires_at)
+    while True:
+        secret = OWN_PREFIX + secrets.token_hex(16)
+        key = Key(hash_of(secret), None, label, now, expires_at, parent.hash if parent else None)
+        if not await _own(transaction, key.fingerprint):
+            break
+    await _insert(transaction, key)
+    await check_count(transaction, "keys", MAX_OWN_KEYS, "access_keys WHERE user_name IS NULL")
+    for grant in given:
+        await permissions.give(transaction, permissions.Holder("key", key.hash), grant)
+    return NewKey(secret, key)
+
+
+async def disable(transaction: Transaction, key: Key) -> None:
+    await transaction.execute("UPDATE access_keys SET disabled = 1 WHERE hash = ?", (key.hash,))
+
+
+async def delete(transaction: Transaction, key: Key) -> None:
+    """Delete a key and the keys that it created. Those are never admins, so they have made none."""
+    family = "access_keys WHERE hash = ? OR parent_hash = ?"
+    for (key_hash,) in await transaction.fetch(f"SELECT hash FROM {family}", (key.hash, key.hash)):
+        await permissions.take_all(transaction, permissions.Holder("key", key_hash))
+    await transaction.execute(f"DELETE FROM {family}", (key.hash, key.hash))
+
+
+async def transfer_children(transaction: Transaction, parent: Key, successor: Key) -> None:
+    """Make the keys that `parent` created depend on `successor`, and expire no later than it."""
+    if limit := successor.expires_at:
+        await transaction.execute(
+            """UPDATE access_keys SET expires_at = ?
+            WHERE parent_hash = ? AND (expires_at = 0 OR expires_at > ?)""",
+            (limit, parent.hash, limit),
+        )
+    await transaction.execute(
+        "UPDATE access_keys SET parent_hash = ? WHERE parent_hash = ?",
+        (successor.hash, parent.hash),
+    )
+
+
+async def find(database: Reader, key_hash: str) -> Key | None:
+    rows = await database.fetch(f"{_SELECT} WHERE hash = ?", (key_hash,))
+    return _key(rows[0]) if rows else None
+
+
+async def get_own(database: Reader, secret_or_fingerprint: str) -> Key:
+    if len(secret_or_fingerprint) == _FINGERPRINT_LENGTH:
+        key = await _own(database, secret_or_fingerprint)
+    else:
+        key = await find(database, hash_of(secret_or_fingerprint))
+    if key is None or key.user_name is not None:
+        raise NotFound(
+            "there is no such key: give the key itself, or its fingerprint from the list"
+        )
+    return key
+
+
+async def of_user(database: Reader, user_name: str) -> list[Key]:
+    sql = f"{_SELECT} WHERE user_name = ? ORDER BY created_at, hash"
+    return list(map(_key, await database.fetch(sql, (user_name,))))
+
+
+async def every_own(database: Reader) -> list[Key]:
+    sql = f"{_SELECT} WHERE user_name IS NULL ORDER BY created_at, hash"
+    return list(map(_key, await database.fetch(sql)))
+
+
+async def _own(database: Reader, fingerprint: str) -> Key | None:
+    rows = await database.fetch(
+        f"{_SELECT} WHERE user_name IS NULL AND substr(hash, 1, {_FINGERPRINT_LENGTH}) = ?",
+        (fingerprint,),
+    )
+    return _key(rows[0]) if rows else None
+
+
+async def _insert(transaction: Transaction, key: Key) -> Key:
+    if 0 < key.expires_at <= key.created_at:
+        raise Invalid("the key would have expired already: give a later Unix time, or 0 for never")
+    await transaction.execute(
+        f"INSERT INTO access_keys ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, 0)", key[:-1]
+    )
+    return key
+
+
+def _key(row: Row) -> Key:
+    return Key(*row)._replace(disabled=bool(row[-1]))

@@ -1,0 +1,154 @@
+"""The people who can sign in.
+
+Groups of users, whose grants their members share.
+"""
+
+import secrets
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from storage.auth import api_keys, permissions
+from storage.auth.permissions import NOBODY, check_account_name, check_count, check_description
+from storage.db.engine import Parameters, Reader, Transaction, in_chunks, marks
+from storage.errors import Conflict, Invalid, NotFound
+
+MAX_USERS = 10_000
+KEY_PREFIX = "key:"
+"""Begins the name under which a key that has no user writes."""
+
+_SELECT = "SELECT name, stamp, password_hash, created_at FROM users"
+
+
+class User(NamedTuple):
+    name: str
+    stamp: str
+    """Random, and replaced with the password. A token holds it, and dies with it."""
+    password_hash: str
+    created_at: int
+
+
+async def create_user(transaction: Transaction, name: str, password_hash: str, now: int) -> User:
+    check_account_name("username", name)
+    if name.startswith(KEY_PREFIX):
+        raise Invalid(f"a username must not start with {KEY_PREFIX!r}, which marks keys")
+    if name == NOBODY.name:
+        raise Invalid(f"a username must not be {name!r}, which marks writes with no credential")
+    if await find(transaction, name):
+        raise Conflict(f"user already exists: {name!r}")
+    user = User(name, secrets.token_hex(16), password_hash, now)
+    await transaction.execute("INSERT INTO users VALUES (?, ?, ?, ?)", user)
+    await check_count(transaction, "users", MAX_USERS, "users")
+    return user
+
+
+async def set_password(transaction: Transaction, name: str, password_hash: str) -> None:
+    await get_user(transaction, name)
+    await transaction.execute(
+        "UPDATE users SET stamp = ?, password_hash = ? WHERE name = ?",
+        (secrets.token_hex(16), password_hash, name),
+    )
+
+
+async def delete_user(transaction: Transaction, name: str) -> None:
+    """With their keys, grants and places in groups."""
+    await get_user(transaction, name)
+    await transaction.execute("DELETE FROM users WHERE name = ?", (name,))
+    await transaction.execute("DELETE FROM members WHERE user_name = ?", (name,))
+    for key in await api_keys.of_user(transaction, name):
+        await api_keys.delete(transaction, key)
+    await permissions.take_all(transaction, permissions.Holder("user", name))
+
+
+async def find(database: Reader, name: str) -> User | None:
+    rows = await database.fetch(f"{_SELECT} WHERE name = ?", (name,))
+    return User(*rows[0]) if rows else None
+
+
+async def get_user(database: Reader, name: str) -> User:
+    if user := await find(database, name):
+        return user
+    raise NotFound(f"there is no user {name[:80]!r}: register them first, or list the users")
+
+
+async def list_users(database: Reader) -> list[User]:
+    return list(map(User._make, await database.fetch(f"{_SELECT} ORDER BY name")))
+
+
+MAX_GROUPS = 1000
+MAX_MEMBERSHIPS = 50_000
+
+
+class Group(NamedTuple):
+    name: str
+    description: str
+    created_at: int
+    members: list[str]
+
+
+async def create_group(transaction: Transaction, name: str, now: int) -> None:
+    check_account_name("name", name)
+    if await _select(transaction, "name = ?", (name,)):
+        raise Conflict(f"group already exists: {name!r}")
+    await transaction.execute("INSERT INTO user_groups VALUES (?, '', ?)", (name, now))
+    await check_count(transaction, "groups", MAX_GROUPS, "user_groups")
+
+
+async def update(
+    transaction: Transaction, name: str, description: str | None, members: Sequence[str] | None
+) -> Group:
+    """What is `None` stays as it is."""
+    await get_group(transaction, name)
+    if description is not None:
+        check_description(description)
+        await transaction.execute(
+            "UPDATE user_groups SET description = ? WHERE name = ?", (description, name)
+        )
+    if members is not None:
+        await _set_members(transaction, name, list(dict.fromkeys(members)))
+    return await get_group(transaction, name)
+
+
+async def delete_group(transaction: Transaction, name: str) -> None:
+    await get_group(transaction, name)
+    await transaction.execute("DELETE FROM user_groups WHERE name = ?", (name,))
+    await transaction.execute("DELETE FROM members WHERE group_name = ?", (name,))
+    await permissions.take_all(transaction, permissions.Holder("group", name))
+
+
+async def get_group(database: Reader, name: str) -> Group:
+    for group in await _select(database, "name = ?", (name,)):
+        return group
+    raise NotFound(f"there is no group {name[:80]!r}: create it first, or list the groups")
+
+
+async def list_groups(database: Reader) -> list[Group]:
+    return await _select(database, "TRUE", ())
+
+
+async def _set_members(transaction: Transaction, name: str, members: Sequence[str]) -> None:
+    # A name that is not yet a user's would give the group's rights to whoever took it later.
+    for some in in_chunks(members):
+        rows = await transaction.fetch(
+            f"SELECT name FROM users WHERE name IN ({marks(some)})", some
+        )
+        if unknown := set(some).difference(user for (user,) in rows):
+            raise NotFound(f"there is no user {min(unknown)[:80]!r}: register them first")
+    await transaction.execute("DELETE FROM members WHERE group_name = ?", (name,))
+    await transaction.execute_many(
+        "INSERT INTO members VALUES (?, ?)", [(name, user) for user in members]
+    )
+    await check_count(transaction, "places in groups", MAX_MEMBERSHIPS, "members")
+
+
+async def _select(database: Reader, condition: str, parameters: Parameters) -> list[Group]:
+    groups: dict[str, Group] = {}
+    for name, description, created_at, member in await database.fetch(
+        f"""SELECT name, description, created_at, user_name FROM user_groups
+        LEFT JOIN members ON group_name = name WHERE {condition} ORDER BY name, user_name""",
+        parameters,
+    ):
+        if name not in groups:
+            groups[name] = Group(name, description, created_at, [])
+        if member is not None:
+            groups[name].members.append(member)
+    return list(groups.values())

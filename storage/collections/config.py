@@ -1,0 +1,105 @@
+"""Each collection's config and schema. Either may be set before it has a document."""
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+
+import orjson
+
+from storage.db.engine import Reader, Transaction, in_chunks, marks
+from storage.documents import check_name
+from storage.errors import TooLarge
+from storage.write import meta_schema
+from storage.write.meta_schema import MetaSchema
+from storage.write.writer import Writer
+
+MAX_CONFIG_BYTES = 16 * 1024
+
+Config = Mapping[str, Any]
+"""Storage acts on its `max_revisions`, and only keeps the rest."""
+
+
+class Setup(NamedTuple):
+    config: Config | None = None
+    meta_schema: str | None = None
+    """As it was given."""
+
+
+class Setups:
+    def __init__(self, database: Reader, writer: Writer) -> None:
+        self._database = database
+        self._writer = writer
+
+    async def of(self, collection: str) -> Setup:
+        check_name("collection", collection)
+        return await _read(self._database, collection)
+
+    async def names_with(self, part: Literal["config", "meta_schema"]) -> list[str]:
+        rows = await self._database.fetch(
+            f"SELECT collection FROM collection_setup WHERE {part} IS NOT NULL ORDER BY collection"
+        )
+        return [name for (name,) in rows]
+
+    async def configs(self, collections: Sequence[str]) -> dict[str, Config]:
+        texts = await self._texts("config", collections)
+        return {name: orjson.loads(text) for name, text in texts.items()}
+
+    async def schemas(self, collections: Sequence[str]) -> dict[str, str]:
+        return await self._texts("meta_schema", collections)
+
+    async def configure(
+        self, collection: str, revise: Callable[[Config | None], Config | None]
+    ) -> None:
+        await self._change(collection, lambda old: old._replace(config=revise(old.config)))
+
+    async def set_schema(self, collection: str, text: str) -> MetaSchema:
+        """It binds the writes that follow. The documents that are there are not checked."""
+        schema = await asyncio.to_thread(meta_schema.parse, text)
+        await self._change(collection, lambda old: old._replace(meta_schema=text))
+        return schema
+
+    async def delete_schema(self, collection: str) -> None:
+        await self._change(collection, lambda old: old._replace(meta_schema=None))
+
+    async def _change(self, collection: str, revise: Callable[[Setup], Setup]) -> None:
+        check_name("collection", collection)
+        await self._writer.run(lambda transaction: change(transaction, collection, revise))
+
+    async def _texts(self, part: str, collections: Sequence[str]) -> dict[str, str]:
+        rows = []
+        for chunk in in_chunks(collections):
+            rows += await self._database.fetch(
+                f"""SELECT collection, {part} FROM collection_setup
+                WHERE {part} IS NOT NULL AND collection IN ({marks(chunk)}) ORDER BY collection""",
+                chunk,
+            )
+        return dict(rows)
+
+
+async def change(
+    transaction: Transaction, collection: str, revise: Callable[[Setup], Setup]
+) -> None:
+    old = await _read(transaction, collection)
+    if (new := revise(old)) == old:
+        return
+    config = None if new.config is None else orjson.dumps(new.config)
+    if config and len(config) > MAX_CONFIG_BYTES:
+        raise TooLarge(
+            f"the config is {len(config):,} bytes long as JSON, and the limit is "
+            f"{MAX_CONFIG_BYTES:,}"
+        )
+    await transaction.execute("DELETE FROM collection_setup WHERE collection = ?", (collection,))
+    if new != Setup():
+        max_revisions = (new.config or {}).get("max_revisions")
+        await transaction.execute(
+            "INSERT INTO collection_setup VALUES (?, ?, ?, ?)",
+            (collection, max_revisions, new.meta_schema, config and config.decode()),
+        )
+
+
+async def _read(database: Reader, collection: str) -> Setup:
+    rows = await database.fetch(
+        "SELECT config, meta_schema FROM collection_setup WHERE collection = ?", (collection,)
+    )
+    config, meta_schema = rows[0] if rows else (None, None)
+    return Setup(config and orjson.loads(config), meta_schema)

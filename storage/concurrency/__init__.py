@@ -1,1 +1,0 @@
-"""Keeping the event loop free, and work whole."""

@@ -1,0 +1,4 @@
+"""Conversion of other file formats to Markdown.
+
+`pool` is the entry point. Only its worker process imports the `convert` extra.
+"""

@@ -1,0 +1,37 @@
+"""DOCX, ODT and RTF, and telling a file's format by its bytes."""
+
+import anydoc
+
+from storage.convert.formats import PARSED, Converted, Source
+from storage.errors import Invalid, TooLarge
+
+
+def convert(source: Source) -> Converted:
+    # The library would give the text as far as it goes.
+    if source.data.startswith(rb"{\rtf") and not _is_closed(source.data):
+        raise Invalid("it is cut short: its last brace is missing")
+    try:
+        # Its other choice of `ocr` would send the file to a service.
+        format_name = anydoc.format_from_extension(source.format)
+        return Converted(anydoc.to_markdown_bytes(source.data, format_name, ocr="reject"))
+    except anydoc.EncryptedError:
+        raise Invalid("it is encrypted: save a copy without its password") from None
+    except anydoc.ResourceLimitError as error:
+        raise TooLarge(f"it unpacks to too much, as a zip bomb does ({error.limit})") from None
+    except anydoc.MalformedError as error:
+        if str(error).endswith("out of memory"):
+            raise MemoryError from None
+        raise
+
+
+def _is_closed(rtf: bytes) -> bool:
+    return rtf.rstrip(b"\0\r\n\t ").endswith(b"}")
+
+
+def check_format(source: Source) -> None:
+    found = anydoc.format_from_bytes(source.data)
+    if found == "pdf" and not source.data.startswith(b"%PDF"):
+        return  # A text may quote a PDF's header.
+    if found and found != source.format:
+        way_out = f"name it .{found}" if found in PARSED else "save it as DOCX or PDF"
+        raise Invalid(f"it holds {found}, not {source.format}: {way_out}")

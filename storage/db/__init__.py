@@ -1,0 +1,1 @@
+"""The database engines, SQLite and PostgreSQL, behind one interface, and the schema."""

@@ -1,0 +1,142 @@
+"""Owner-only permissions for the files of a database. Every function blocks.
+
+The process's umask is left alone, since write-back and exports create files that belong to users.
+
+Making a file so that it has its name only once it is whole, and on disk.
+"""
+
+import asyncio
+import errno
+import fcntl
+import logging
+import os
+import shutil
+import stat
+import tempfile
+from collections.abc import AsyncIterator, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
+from itertools import takewhile
+from pathlib import Path
+
+from storage.concurrency import to_the_end
+from storage.files import fsync
+
+logger = logging.getLogger(__name__)
+
+
+def private_opener(path: str | Path, flags: int) -> int:
+    """An `opener` for `open`, with which a new file is owner-only from its first moment."""
+    return os.open(path, flags, 0o600)
+
+
+def create_private(path: Path) -> None:
+    """Create an empty owner-only file. One that exists is not opened, so its POSIX locks stay."""
+    with suppress(FileExistsError):
+        os.close(private_opener(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL))
+
+
+def make_private_folder(path: Path) -> None:
+    """Create a folder and its missing parents, all owner-only. Existing ones keep their mode."""
+    missing = takewhile(lambda folder: not folder.is_dir(), (path, *path.parents))
+    for folder in reversed(list(missing)):
+        folder.mkdir(0o700, exist_ok=True)
+
+
+def remove_world_access(path: Path) -> None:
+    """Restrict a file or a folder, if it exists. It is not opened, so its POSIX locks stay.
+
+    Group access stays unless it is only what a umask left: the world's rights, given to this
+    process's own group. On macOS, that group holds every user.
+    """
+    try:
+        status = path.stat()
+        mode = stat.S_IMODE(status.st_mode)
+        if world := mode & stat.S_IRWXO:
+            is_from_umask = mode & stat.S_IRWXG == world << 3 and status.st_gid == os.getegid()
+            path.chmod(mode & ~stat.S_IRWXO & ~(stat.S_IRWXG if is_from_umask else 0))
+    except FileNotFoundError:
+        pass
+    except OSError as error:
+        logger.warning("cannot remove world access from %r: %s", str(path), error.strerror)
+
+
+def copy_access(source: Path, replacement: Path) -> None:
+    """Give a file the group and the mode of the one that it replaces.
+
+    If this process may not set the group, the replacement gets no group access.
+    """
+    status = source.stat()
+    mode = stat.S_IMODE(status.st_mode)
+    try:
+        os.chown(replacement, -1, status.st_gid)
+    except OSError:
+        mode &= ~stat.S_IRWXG
+    with suppress(OSError):  # FAT and some network shares have no modes.
+        replacement.chmod(mode)
+
+
+_SCRATCH_PREFIX = ".mddbd-scratch-"
+
+
+@asynccontextmanager
+async def draft_in(folder: Path) -> AsyncIterator[Path]:
+    """An empty file that only this user can read. It goes at the end, or after a kill."""
+    stack = ExitStack()
+    try:
+        yield await to_the_end(asyncio.to_thread(stack.enter_context, _draft_in(folder)))
+    finally:
+        await to_the_end(asyncio.to_thread(stack.close))
+
+
+def clear_scratch(folder: Path) -> None:
+    """Blocks. Removes the drafts of dead processes. Another database may share the folder."""
+    for scratch in folder.glob(f"{_SCRATCH_PREFIX}*"):
+        with suppress(OSError), _holding(scratch):
+            shutil.rmtree(scratch)
+
+
+def give_name(file: Path, name: Path) -> None:
+    """Blocks. Raises `FileExistsError` rather than replace anything."""
+    sync(file)
+    try:
+        name.hardlink_to(file)
+    except OSError as error:
+        # The disks that backups go to often have no links: FAT, and many network shares.
+        if error.errno not in (errno.EPERM, errno.ENOTSUP):
+            raise
+        if os.path.lexists(name):
+            raise FileExistsError from None
+        file.rename(name)
+    sync(name.parent)
+
+
+def sync(path: Path) -> None:
+    """Blocks. Never for the live database, whose locks would go with the descriptor."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def _draft_in(folder: Path) -> Iterator[Path]:
+    if not folder.is_dir():
+        make_private_folder(folder)
+        sync(folder.parent)
+    clear_scratch(folder)
+    # A folder, since SQLite puts files of its own beside a database.
+    scratch = Path(tempfile.mkdtemp(prefix=_SCRATCH_PREFIX, dir=folder))
+    try:
+        with _holding(scratch):
+            create_private(draft := scratch / "draft")
+            yield draft
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+@contextmanager
+def _holding(scratch: Path) -> Iterator[None]:
+    with open(scratch / "lock", "a", opener=private_opener) as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield

@@ -1,0 +1,1 @@
+"""The PostgreSQL engine, with leader election between replicas."""

@@ -1,1 +1,0 @@
-"""The databases that a store can stand on, behind one interface."""

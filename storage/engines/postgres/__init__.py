@@ -1,1 +1,0 @@
-"""PostgreSQL as the store's engine, which any number of replicas can share."""

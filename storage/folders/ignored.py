@@ -1,0 +1,118 @@
+"""Delete and hide the documents whose files are ignored, and reveal them when no longer so."""
+
+import asyncio
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from storage.concurrency import map_in_turns
+from storage.db.engine import Reader, Row, Transaction, in_chunks, marks
+from storage.documents import Address, Delete, Outcome
+from storage.errors import Failure
+from storage.folders import state
+from storage.folders.gitignore import IgnoreRules
+from storage.folders.state import WATCHER, Folder
+from storage.folders.sync import original_of
+from storage.write.writer import Writer
+
+_HAS_FILE = """EXISTS (SELECT 1 FROM folder_files f
+    WHERE f.collection = d.collection AND f.key = d.key AND f.digest IS NOT NULL)"""
+_SELECT = f"""SELECT number, key, lang, is_ignored, deleted_at IS NULL, {_HAS_FILE},
+        EXISTS (SELECT 1 FROM import_origins WHERE document = d.number) OR
+        EXISTS (SELECT 1 FROM revisions WHERE document = d.number AND transport = 'watch')
+    FROM documents d WHERE collection = ?"""
+
+
+class _Document(NamedTuple):
+    number: int
+    key: str
+    lang: str
+    mark: int
+    is_live: bool
+    is_in_ledger: bool
+    came_from_a_file: bool
+
+
+class IgnoredDocuments:
+    def __init__(self, folder: Folder, writer: Writer) -> None:
+        self._folder = folder
+        self._writer = writer
+
+    async def outdated(
+        self, database: Reader, unlisted: Iterable[str], *, rules_may_differ: bool
+    ) -> list[str]:
+        """Return the keys that `update` would change.
+
+        `unlisted` are the ledger's keys that a listing lacks. If the rules may have changed, the
+        documents that are deleted or have no file are checked as well.
+        """
+        rows = await self._rows(database, unlisted)
+        if rules_may_differ:
+            rows += await database.fetch(
+                f"{_SELECT} AND (deleted_at IS NOT NULL OR NOT {_HAS_FILE})",
+                (self._folder.collection,),
+            )
+        return sorted({document.key for document in await self._new_marks(rows)})
+
+    async def update(
+        self, keys: Sequence[str], transaction: Transaction
+    ) -> list[Outcome | Failure]:
+        """Delete and hide in one commit, so that no read comes between the two."""
+        collection = self._folder.collection
+        if not self._folder.is_bound:
+            return []
+        new_marks = await self._new_marks(await self._rows(transaction, keys))
+        live = [document for document in new_marks if document.is_live]
+        deletes = [Delete(Address(collection, document.key, document.lang)) for document in live]
+        outcomes = await self._writer.apply(transaction, deletes, WATCHER, exact_addresses=True)
+        await state.save(transaction, collection, {document.key: None for document in live})
+        await state.mark_deleted_by_rule(transaction, (document.number for document in live))
+        await state.set_hidden(
+            transaction, {document.number: mark for document, mark in new_marks.items()}
+        )
+        return outcomes
+
+    async def _rows(self, database: Reader, keys: Iterable[str]) -> list[Row]:
+        rows = []
+        for chunk in in_chunks(list(keys)):
+            sql = f"{_SELECT} AND key IN ({marks(chunk)})"
+            rows += await database.fetch(sql, (self._folder.collection, *chunk))
+        return rows
+
+    async def _new_marks(self, rows: Sequence[Row]) -> dict[_Document, int]:
+        documents = await map_in_turns(_Document._make, rows)
+
+        def decide() -> dict[_Document, int]:
+            rules = self._folder.tree.ignore_rules()
+            new_marks = {}
+            for document in documents:
+                with suppress(Failure):  # While its rules cannot be read, it stays as it is.
+                    if (mark := self._mark_of(document, rules)) != document.mark:
+                        new_marks[document] = mark
+            return new_marks if self._folder.is_present() else {}
+
+        return await asyncio.to_thread(decide) if documents else {}
+
+    def _mark_of(self, document: _Document, rules: IgnoreRules) -> int:
+        root = self._folder.tree.root
+        key = document.key
+        if not os.path.lexists(root / key):
+            key = original_of(key)
+        if document.is_live:
+            has_file = document.is_in_ledger and document.lang == self._folder.lang
+            if not (has_file or (document.came_from_a_file and os.path.lexists(root / key))):
+                return state.NOT_HIDDEN
+        if document.mark and not self._exists(state.path_of_cause(key, document.mark)):
+            return document.mark
+        ignored = next(filter(None, map(rules.match_file, {key, document.key})), None)
+        return state.mark_for(ignored) if ignored else state.NOT_HIDDEN
+
+    def _exists(self, path: str) -> bool:
+        """An empty root counts as gone, since it may be a mount point."""
+        root = self._folder.tree.root
+        if path:
+            return os.path.lexists(root / path)
+        with suppress(OSError), os.scandir(root) as entries:
+            return any(entries)
+        return False

@@ -1,0 +1,232 @@
+"""Finding the files under a folder, Markdown by default, and reading them. Every method blocks."""
+
+import os
+import stat
+from collections.abc import Callable, Iterator, Set
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from threading import Event
+
+from storage.db.file_locks import SIDE_SUFFIXES, beside
+from storage.documents import MARKDOWN_EXTENSIONS, check_name
+from storage.errors import Failure, Invalid, TooLarge
+from storage.files import NO_STAMP, File, file_of, stamp_of
+from storage.folders import gitignore
+from storage.folders.gitignore import IgnoreRules
+
+STAGED_PREFIX = ".mddbd-"
+"""Starts the name of a file that is waiting to take another's place."""
+
+Identity = tuple[int, int]
+
+_MAX_GIT_FILE_BYTES = 16 * 2**20
+
+# Closing any descriptor of one of these would drop the locks that the process has on it.
+_DATABASE_SUFFIXES = ("", *SIDE_SUFFIXES)
+
+
+@dataclass(slots=True)
+class Listing:
+    """Paths are from the root, with `/`. A file's path is its key."""
+
+    stamps: dict[str, str] = field(default_factory=dict)
+    """Of each file that is wanted."""
+    errors: dict[str, str] = field(default_factory=dict)
+    """Why a path could not be looked at. Nothing is known of what lies under it."""
+    folders: set[str] = field(default_factory=set)
+    linked_files: set[str] = field(default_factory=set)
+    """Includes links that are ignored for their target, since that can change."""
+    linked_folders: list[str] = field(default_factory=list)
+    staged: list[str] = field(default_factory=list)
+    ignored_count: int = 0
+    """How many folders and wanted files were ignored."""
+    rule_sources: dict[Path, str] = field(default_factory=dict)
+    """See `IgnoreRules.sources`."""
+
+    def lacks(self, key: str) -> bool:
+        """Whether it is certain that there is no such file."""
+        return key not in self.stamps and not any(
+            path in self.errors for path in (*parents_of(key), key)
+        )
+
+
+def is_markdown(path: str) -> bool:
+    return path.lower().endswith(MARKDOWN_EXTENSIONS)
+
+
+class Tree:
+    def __init__(
+        self,
+        root: Path,
+        database: Path,
+        max_bytes: int,
+        *,
+        wants: Callable[[str], bool] = is_markdown,
+        size_setting: str = "MDDB_MAX_DOCUMENT_BYTES",
+    ) -> None:
+        """`wants` chooses the files to list, by their paths."""
+        self.root = root
+        self.max_bytes = max_bytes
+        self._wants = wants
+        self._size_setting = size_setting
+        self._database_files = [beside(database, suffix) for suffix in _DATABASE_SUFFIXES]
+
+    def identity(self) -> Identity | None:
+        """Changes if the root is replaced, mounted or unmounted. None if it is not there."""
+        with suppress(OSError):
+            if stat.S_ISDIR((status := self.root.stat()).st_mode):
+                return status.st_dev, status.st_ino
+        return None
+
+    def list(self, only: Set[str] | None = None, stop: Event | None = None) -> Listing:
+        """Names that start with a dot are passed over, and links to folders are not followed.
+
+        `only` keeps the walk to those paths, what is under them, and the folders on the way.
+        """
+        wanted = only and {each for path in only for each in (*parents_of(path), path)}
+        rules = self.ignore_rules()
+        listing = Listing(rule_sources=rules.sources)
+        waiting = [""]
+        while waiting and not (stop and stop.is_set()):
+            folder = waiting.pop()
+            is_whole = only is not None and is_within(folder, only)
+            try:
+                waiting += self._visit(folder, rules, None if is_whole else wanted, listing)
+            except FileNotFoundError:
+                continue  # It went during the walk.
+            except OSError as error:
+                listing.errors[folder] = f"it cannot be listed: {error.strerror}"
+        return listing
+
+    def ignore_rules(self) -> IgnoreRules:
+        """Return the rules as they are now. They are read on demand, and then cached."""
+        return IgnoreRules(self.root, self._read_rule_file)
+
+    def read(self, key: str) -> File:
+        """Raises a `Failure` that says why the file cannot become a document."""
+        return file_of(*self._read(key))
+
+    def read_bytes(self, key: str) -> bytes:
+        """Raises a `Failure` that says why the file cannot be read."""
+        return self._read(key)[0]
+
+    def _visit(
+        self, folder: str, rules: IgnoreRules, wanted: Set[str] | None, listing: Listing
+    ) -> Iterator[str]:
+        prefix = prefix_of(folder)
+        with os.scandir(self.root / folder) as entries:
+            found = [each for each in entries if wanted is None or prefix + each.name in wanted]
+        listing.folders.add(folder)
+        try:
+            rules.load(folder)
+        except Failure as failure:
+            # Without its rules, files that were meant to stay out would be taken.
+            listing.errors[folder] = str(failure)
+            return
+        for entry in found:
+            path = prefix + entry.name
+            if entry.name.startswith(STAGED_PREFIX):
+                listing.staged.append(path)
+            elif entry.name.startswith("."):
+                continue
+            elif entry.is_dir(follow_symlinks=False):
+                if self._admits(entry, path, rules, listing) and _can_be_named(path, listing):
+                    yield path
+            elif (self._wants(path) or entry.is_symlink()) and self._admits(
+                entry, path, rules, listing
+            ):
+                _note(entry, path, listing, is_wanted=self._wants(path))
+
+    def _admits(
+        self, entry: os.DirEntry[str], path: str, rules: IgnoreRules, listing: Listing
+    ) -> bool:
+        try:
+            ignored = rules.match_name(path, is_folder=entry.is_dir(follow_symlinks=False))
+            if not ignored and entry.is_symlink() and self._wants(path):
+                listing.linked_files.add(path)
+                ignored = rules.match_link(path)
+        except Failure as failure:
+            listing.errors[path] = str(failure)
+            return False
+        listing.ignored_count += bool(ignored)
+        return not ignored
+
+    def _read(self, key: str) -> tuple[bytes, os.stat_result]:
+        root = Path(os.path.realpath(self.root))
+        real = Path(os.path.realpath(root / key))
+        if not real.is_relative_to(root):
+            raise Invalid("it is a link that leads out of the folder")
+        if real != root / key:  # The link may have been made or changed since the listing.
+            target = real.relative_to(root).as_posix()
+            if gitignore.is_hidden(target) or self.ignore_rules().match_file(target):
+                raise Invalid("it is a link to a hidden or ignored file")
+        return self._read_real(real, self.max_bytes, self._size_setting)
+
+    def _read_rule_file(self, path: Path) -> bytes:
+        real = Path(os.path.realpath(path))
+        if path.name == gitignore.FILE_NAME:
+            return self._read_real(real, self.max_bytes, self._size_setting)[0]
+        return self._read_real(real, _MAX_GIT_FILE_BYTES, "for git's own files")[0]
+
+    def _read_real(self, real: Path, limit: int, limit_name: str) -> tuple[bytes, os.stat_result]:
+        try:
+            status = real.stat()
+            self._check(status, limit, limit_name)
+            # The flags are for a link or a pipe that has taken the file's place meanwhile.
+            with os.fdopen(
+                os.open(real, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb"
+            ) as file:
+                opened = os.fstat(file.fileno())
+                if stamp_of(opened) != stamp_of(status):
+                    self._check(opened, limit, limit_name)
+                return file.read(opened.st_size), opened
+        except OSError as error:
+            raise Invalid(f"it cannot be read: {error.strerror}") from None
+
+    def _check(self, status: os.stat_result, limit: int, limit_name: str) -> None:
+        if not stat.S_ISREG(status.st_mode):
+            raise Invalid("it is not a regular file")
+        for path in self._database_files:
+            with suppress(OSError):
+                if os.path.samestat(status, path.stat()):
+                    raise Invalid("it is one of the database's own files")
+        if status.st_size > limit:
+            raise TooLarge(
+                f"it is {status.st_size:,} bytes long, and the limit is {limit:,} ({limit_name})"
+            )
+
+
+def parents_of(path: str) -> Iterator[str]:
+    """The folders that hold it, from the nearest to the root, whose path is empty."""
+    while path:
+        path = path.rpartition("/")[0]
+        yield path
+
+
+def is_within(path: str, tops: Set[str]) -> bool:
+    """Whether it is one of them, or under one."""
+    return path in tops or not tops.isdisjoint(parents_of(path))
+
+
+def prefix_of(folder: str) -> str:
+    return folder and f"{folder}/"
+
+
+def _note(entry: os.DirEntry[str], path: str, listing: Listing, *, is_wanted: bool) -> None:
+    try:
+        status = entry.stat()
+    except OSError:
+        status = None  # Reading it will say why.
+    if status and stat.S_ISDIR(status.st_mode):
+        listing.linked_folders.append(path)
+    elif is_wanted and _can_be_named(path, listing):
+        listing.stamps[path] = stamp_of(status) if status else NO_STAMP
+
+
+def _can_be_named(path: str, listing: Listing) -> bool:
+    try:
+        check_name("key", path)
+    except Failure as failure:
+        listing.errors[path] = str(failure)
+    return path not in listing.errors

@@ -1,0 +1,1 @@
+"""Query parsing: from the text of a query to its syntax tree."""

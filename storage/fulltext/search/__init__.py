@@ -1,0 +1,1 @@
+"""Query execution: postings, BM25 scoring, filters, snippets and suggestions."""

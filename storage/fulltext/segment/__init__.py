@@ -1,0 +1,1 @@
+"""Immutable index segments: their format, building, merging and the Whoosh codec."""

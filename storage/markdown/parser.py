@@ -1,0 +1,188 @@
+"""The structure of a Markdown body. Offsets are bytes of its UTF-8.
+
+Lines of a body. A line ends with LF, so CRLF counts once, and lines count from 1.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import pyromark
+
+from storage.markdown import front_matter
+
+BYTE_ORDER_MARK = "\ufeff".encode()
+
+Event = tuple[Any, Any]
+
+OPTIONS = pyromark.Options.ENABLE_TABLES
+_LONE_CARRIAGE_RETURN = re.compile(rb"\r(?!\n)")
+# Only these lines can end a level-1 heading, though inside code they do not.
+_TITLE_LINE = re.compile(rb"(?<![^\s>])(?:#[ \t][^\r\n]*|=+[ \t]*(?=[\r\n]|\Z))")
+_EXPLICIT_ANCHOR = re.compile(r"\s\{#([^\s{}]+)\}\Z")
+_WINDOW_BYTES = 128 * 1024
+_MAX_BLOCK_BYTES = 512 * 1024
+
+
+class Window(NamedTuple):
+    base: int
+    """The offset in the body from which the events' spans count."""
+    source: bytes
+    events: Sequence[Event]
+
+
+class Heading(NamedTuple):
+    level: int
+    text: str
+    """Without markup."""
+    start: int
+    end: int
+    line: int
+    anchor: str | None = None
+    """Given by `{#anchor}` after the text."""
+
+
+def body_start(body: bytes) -> int:
+    """Where the Markdown begins: past the byte order mark and the front matter."""
+    if block := front_matter.locate(body):
+        return block.end
+    return len(BYTE_ORDER_MARK) if body.startswith(BYTE_ORDER_MARK) else 0
+
+
+def headings(body: bytes) -> list[Heading]:
+    """Every heading, in order. Those in code and front matter are not headings."""
+    return list(_headings(body, body_start(body), len(body)))
+
+
+def first_title(body: bytes) -> str | None:
+    """The text of the first level-1 heading that has any."""
+    start = body_start(body)
+    candidate = _TITLE_LINE.search(body[start:])
+    if candidate is None:
+        return None
+    # The first candidate is nearly always the one, and then the rest needs no parsing.
+    for end in (start + candidate.end(), len(body)):
+        for heading in _headings(body, start, end):
+            if heading.level == 1 and heading.text:
+                return heading.text
+    return None
+
+
+def _headings(body: bytes, start: int, end: int) -> Iterator[Heading]:
+    line, counted_to = 1, 0
+    for base, _, window in windows(body, start, end):
+        events = iter(window)
+        for event, span in events:
+            match event:
+                case {"Start": {"Heading": {"level": level}}}:
+                    offset = base + span["start"]
+                    line += body.count(b"\n", counted_to, offset)
+                    counted_to = offset
+                    text, anchor, *_ = *_EXPLICIT_ANCHOR.split(_text(events)), None
+                    yield Heading(
+                        int(level[1]), text.strip(), offset, base + span["end"], line, anchor
+                    )
+
+
+def windows(
+    body: bytes, start: int, end: int, options: pyromark.Options = OPTIONS
+) -> Iterator[Window]:
+    """Some whole blocks at a time. A huge one comes in pieces, unless it is code or HTML.
+
+    The parser holds the GIL, so a long text in one piece would stall every other request.
+    """
+    size = _WINDOW_BYTES
+    while start < end:
+        stop = _break_after(body, start + size, end)
+        source = _LONE_CARRIAGE_RETURN.sub(b"\n", body[start:stop])
+        parsed = pyromark.events_with_range(source.decode(), options=options)
+        events: list[Event] = [each for each in parsed]  # noqa: C416  (`list` would keep the GIL)
+        if stop == end:
+            yield Window(start, source, events)
+            return
+        last = _last_block(events) or _last_item(events)
+        if whole := last and source.rfind(b"\n", 0, events[last][1]["start"]) + 1:
+            yield Window(start, source[:whole], events[:last])
+            start, size = start + whole, _WINDOW_BYTES
+        elif len(source) >= _MAX_BLOCK_BYTES and not _ends_verbatim(events):
+            yield Window(start, source, events)
+            start, size = stop, _WINDOW_BYTES
+        else:
+            size *= 4
+
+
+def _break_after(body: bytes, offset: int, end: int) -> int:
+    """The end of the line or, in a huge one, of a word or a character."""
+    limit = offset + _MAX_BLOCK_BYTES
+    if limit >= end:
+        return body.find(b"\n", offset, end) + 1 or end
+    found = body.find(b"\n", offset, limit) + 1 or body.find(b" ", offset, limit) + 1
+    while not found and body[offset] & 0xC0 == 0x80:
+        offset += 1
+    return found or offset
+
+
+def _last_item(events: Sequence[Event]) -> int:
+    """The place of the event that starts the last of several items, if a list ends the window."""
+    match events[-1:]:
+        case [({"End": {"List": _}}, _)] if (place := _last_block(events[:-1])) > 1:
+            return place
+    return 0
+
+
+def _ends_verbatim(events: Sequence[Event]) -> bool:
+    for event, _ in reversed(events):
+        match event:
+            case {"End": "CodeBlock" | "HtmlBlock"}:
+                return True
+            case {"End": _}:
+                continue
+        break
+    return False
+
+
+def _last_block(events: Sequence[Event]) -> int:
+    """The place of the event that starts the last block, which the window may have cut."""
+    depth = 0
+    for place in reversed(range(len(events))):
+        if isinstance(event := events[place][0], dict):
+            depth += ("End" in event) - ("Start" in event)
+        if depth == 0:
+            return place
+    return 0
+
+
+def _text(events: Iterator[Event]) -> str:
+    pieces = []
+    for event, _ in events:
+        match event:
+            case {"Text": piece} | {"Code": piece}:
+                pieces.append(piece)
+            case "SoftBreak" | "HardBreak":
+                pieces.append(" ")
+            case {"End": {"Heading": _}}:
+                break
+    return "".join(pieces)
+
+
+_STRIDE = 16 * 1024
+
+
+def count(body: bytes) -> int:
+    """A final line needs no line end, and a final line end starts no further line."""
+    return body.count(b"\n") + (not body.endswith(b"\n") and bool(body))
+
+
+def start_of(body: bytes, line: int) -> int:
+    """The offset at which a line starts, or the body's length if it has fewer lines."""
+    offset, remaining = 0, line - 1
+    while (
+        offset < len(body) and (passed := body.count(b"\n", offset, offset + _STRIDE)) < remaining
+    ):
+        offset += _STRIDE
+        remaining -= passed
+    if offset >= len(body):
+        return len(body)
+    for _ in range(remaining):
+        offset = body.index(b"\n", offset) + 1
+    return offset

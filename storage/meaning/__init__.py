@@ -1,1 +1,0 @@
-"""Search by meaning: vectors in memory, which follow the change log."""

@@ -1,1 +1,0 @@
-"""Work and conversations in progress, stored so that another process can go on with them."""

@@ -1,0 +1,1 @@
+"""Queries for documents, their revisions and aggregates."""

@@ -1,0 +1,317 @@
+"""Reading documents."""
+
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import partial
+from itertools import accumulate, chain, takewhile
+from typing import NamedTuple
+
+from storage.concurrency import Coalescer
+from storage.db.engine import Reader, Row, in_chunks, marks
+from storage.documents import MAX_NAME_BYTES, Address, Document, check_name, choose_language
+from storage.errors import Invalid, TooLarge
+from storage.options import StoreOptions
+from storage.read import records
+from storage.read.records import AddressResolver, Record, key_variants
+
+MAX_FILTER_NAMES = 100
+MAX_FILTER_VALUES = 10_000
+
+_VISIBLE = "d.deleted_at IS NULL AND (d.expires_at IS NULL OR d.expires_at >= ?)"
+_AFTER_ANY_KEY = chr(sys.maxunicode) * MAX_NAME_BYTES["key"]
+
+
+class Sort(StrEnum):
+    KEY = "key"
+    ADDED_AT = "addedAt"
+    UPDATED_AT = "updatedAt"
+
+
+# Times are whole seconds, so the order of writing breaks their ties.
+_SORT_COLUMNS = {
+    Sort.KEY: ("d.key", "d.lang", "d.collection"),
+    Sort.ADDED_AT: ("d.added_at", "d.number"),
+    Sort.UPDATED_AT: ("d.updated_at", "d.revision"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Selection:
+    collections: Sequence[str] | None = None
+    """None selects from them all."""
+    filter_meta: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """A document must have one of the values of every name."""
+    key_prefix: str = ""
+    deleted: bool = False
+    """Selects the deleted and the expired, whose history is still kept, and no others."""
+    is_shallow: bool = False
+    """Leaves out keys with a `/` after the prefix."""
+
+
+class CollectionStats(NamedTuple):
+    name: str
+    documents: int
+    revisions: int
+    meta_values: int
+    checksum: int
+    """32 bits that depend on every key, lang, text and meta, and not on the order of writing."""
+
+
+class DocumentReader:
+    def __init__(self, database: Reader, options: StoreOptions) -> None:
+        self._database = database
+        self._options = options
+        self._lookups = Coalescer(partial(self._at_addresses, with_body=True))
+        self._bodiless_lookups = Coalescer(partial(self._at_addresses, with_body=False))
+
+    async def get(self, address: Address, *, with_body: bool = True) -> Document:
+        address.check()
+        lookups = self._lookups if with_body else self._bodiless_lookups
+        default = self._options.default_language
+        # One lookup serves nearly every read. Only for the rest are the translations listed.
+        stored = Address(address.collection, address.key, address.lang or default)
+        while not (document := await lookups.get(stored)):
+            resolver = await AddressResolver.load(self._database, [address], self._options)
+            stored = resolver.resolve(address)
+            lang = choose_language(stored, resolver.live_languages(stored), default)
+            stored = stored._replace(lang=lang)
+        return document
+
+    async def page(
+        self, selection: Selection, sort: Sort, *, ascending: bool, limit: int, offset: int
+    ) -> list[Document]:
+        """Some of the selected documents, without their bodies."""
+        condition, parameters = self.condition(selection)
+        direction = "ASC" if ascending else "DESC"
+        order = ", ".join(f"{column} {direction}" for column in _SORT_COLUMNS[sort])
+        rows = await self._database.fetch(
+            f"""{records.select(with_body=False)} WHERE d.number IN (
+                SELECT d.number FROM documents d WHERE {condition} ORDER BY {order} LIMIT ? OFFSET ?
+            ) ORDER BY {order}""",
+            (*parameters, limit, offset),
+        )
+        return _documents(rows)
+
+    async def sizes_after(
+        self, number: int, collection: str, filter_meta: Mapping[str, Sequence[str]], limit: int
+    ) -> dict[int, int]:
+        """The sizes of the next documents by number: an order that no write or move disturbs."""
+        check_name("collection", collection)
+        _check_filter(filter_meta)
+        # Each term is put so that no index suits it, or every page would sort all that match.
+        terms = ["d.collection || '' = ?"]
+        parameters: list[object] = [collection]
+        for name, values in filter_meta.items():
+            terms.append(
+                f"""EXISTS (SELECT 1 FROM document_meta
+                WHERE document = d.number AND name = ? AND value || '' IN ({marks(values)}))"""
+            )
+            parameters += (name, *values)
+        rows = await self._database.fetch(
+            f"""SELECT d.number, (SELECT size FROM revisions r WHERE r.revision = d.revision)
+            FROM documents d WHERE d.number > ? AND {_VISIBLE} AND {" AND ".join(terms)}
+            ORDER BY d.number LIMIT ?""",
+            (number, self._now(), *parameters, limit),
+        )
+        return dict(rows)
+
+    async def count(self, selection: Selection | None = None) -> int:
+        condition, parameters = self.condition(selection or Selection())
+        [(count,)] = await self._database.fetch(
+            f"SELECT count(*) FROM documents d WHERE {condition}", parameters
+        )
+        return int(count)
+
+    async def keys(self, selection: Selection, limit: int) -> list[str]:
+        condition, parameters = self.condition(selection)
+        rows = await self._database.fetch(
+            f"SELECT DISTINCT d.key FROM documents d WHERE {condition} ORDER BY d.key LIMIT ?",
+            (*parameters, limit),
+        )
+        return [key for (key,) in rows]
+
+    async def keys_around(self, address: Address, limit: int) -> list[str]:
+        """Up to `limit` keys on each side of the address's own, in the order of keys."""
+        side = f"SELECT DISTINCT key FROM documents d WHERE collection = ? AND {_VISIBLE} AND key"
+        parameters = (address.collection, self._now(), address.key, limit)
+        before = await self._database.fetch(f"{side} < ? ORDER BY key DESC LIMIT ?", parameters)
+        after = await self._database.fetch(f"{side} >= ? ORDER BY key LIMIT ?", parameters)
+        return [key for (key,) in chain(reversed(before), after)]
+
+    async def folders(self, selection: Selection, limit: int) -> dict[str, int]:
+        """The key prefixes one `/` deeper than the selection's, with how many each selects."""
+        condition, parameters = self.condition(selection)
+        rest, prefixes = _key_after(selection.key_prefix)
+        rows = await self._database.fetch(
+            f"""SELECT substr(rest, 1, instr(rest, '/')) AS folder, count(*)
+            FROM (SELECT {rest} AS rest FROM documents d WHERE {condition}) AS selected
+            WHERE instr(rest, '/') > 0 GROUP BY folder ORDER BY folder LIMIT ?""",
+            (*prefixes, *parameters, limit),
+        )
+        return {selection.key_prefix + folder: count for folder, count in rows}
+
+    async def collection_names(self) -> list[str]:
+        # Steps from name to name along the index, where DISTINCT would read all of it.
+        first = f"SELECT d.collection FROM documents d WHERE {_VISIBLE}"
+        only = "ORDER BY d.collection LIMIT 1"
+        rows = await self._database.fetch(
+            f"""WITH RECURSIVE names (name) AS (
+                SELECT ({first} {only})
+                UNION ALL
+                SELECT ({first} AND d.collection > name {only}) FROM names WHERE name IS NOT NULL
+            ) SELECT name FROM names WHERE name IS NOT NULL""",
+            (self._now(), self._now()),
+        )
+        return [name for (name,) in rows]
+
+    async def collection_stats(self, selection: Selection | None = None) -> list[CollectionStats]:
+        condition, parameters = self.condition(selection or Selection())
+        rows = await self._database.fetch(
+            f"""SELECT collection, count(*), sum(revision_count), sum(meta_count),
+                sum(checksum) % 4294967296
+            FROM documents d WHERE {condition} GROUP BY collection ORDER BY collection""",
+            parameters,
+        )
+        return [CollectionStats(*row) for row in rows]
+
+    async def numbers(self, selection: Selection) -> list[int]:
+        condition, parameters = self.condition(selection)
+        rows = await self._database.fetch(
+            f"SELECT d.number FROM documents d WHERE {condition} ORDER BY d.number", parameters
+        )
+        return [number for (number,) in rows]
+
+    async def expired(self) -> list[int]:
+        """The numbers of those that have expired, and are not yet swept."""
+        rows = await self._database.fetch(
+            "SELECT number FROM documents WHERE expires_at < ? AND deleted_at IS NULL",
+            (self._now(),),
+        )
+        return [number for (number,) in rows]
+
+    def condition(self, selection: Selection) -> tuple[str, list[object]]:
+        """The SQL that picks the selected rows of `documents d`, and its parameters."""
+        _check_filter(selection.filter_meta)
+        if selection.deleted and selection.filter_meta:
+            raise Invalid("deleted documents cannot be filtered by meta: use a key prefix")
+        terms = [f"NOT ({_VISIBLE}) AND d.is_ignored = 0" if selection.deleted else _VISIBLE]
+        parameters: list[object] = [self._now()]
+        if selection.collections is not None:
+            for name in selection.collections:
+                check_name("collection", name)
+            terms.append(f"d.collection IN ({marks(selection.collections)})")
+            parameters += selection.collections
+        if prefix := selection.key_prefix:
+            term, bounds = has_prefix("d.key", prefix)
+            terms.append(term)
+            parameters += bounds
+        if selection.is_shallow:
+            rest, prefixes = _key_after(prefix)
+            terms.append(f"instr({rest}, '/') = 0")
+            parameters += prefixes
+        for name, values in selection.filter_meta.items():
+            terms.append(
+                f"""d.number IN (SELECT document FROM document_meta
+                WHERE name = ? AND value IN ({marks(values)}))"""
+            )
+            parameters += (name, *values)
+        return " AND ".join(terms), parameters
+
+    # The rest serve followers of the log. They include documents that have expired and are not
+    # yet swept, since the log has not told of their end.
+
+    async def by_number(self, numbers: Iterable[int], *, with_body: bool = True) -> list[Document]:
+        """Those that are not deleted, in the order asked for."""
+        select = f"{records.select(with_body=with_body)} WHERE d.deleted_at IS NULL AND d.number"
+        wanted = list(numbers)
+        found = {each.number: each for each in _documents(await self._among(select, wanted))}
+        return [found[number] for number in wanted if number in found]
+
+    async def at_revisions(
+        self, revisions: Iterable[int], *, with_body: bool = True
+    ) -> list[Document]:
+        """Those that are not purged, truncated or hidden as ignored, in the order asked for."""
+        select = records.select(with_body=with_body, revision="r.document = d.number")
+        wanted = list(revisions)
+        rows = await self._among(f"{select} WHERE d.is_ignored = 0 AND r.revision", wanted)
+        found = {each.revision: each for each in _documents(rows)}
+        return [found[revision] for revision in wanted if revision in found]
+
+    async def sizes(self, numbers: Iterable[int]) -> dict[int, int]:
+        """The size of each document that is not deleted, by number."""
+        rows = await self._among(
+            """SELECT d.number, r.size FROM documents d JOIN revisions r ON r.revision = d.revision
+            WHERE d.deleted_at IS NULL AND d.number""",
+            list(numbers),
+        )
+        return dict(rows)
+
+    async def scan(self, after_number: int, max_count: int, max_bytes: int) -> list[Document]:
+        """The next documents by number, with their bodies. Empty only at the end."""
+        while rows := await self._database.fetch(
+            """SELECT d.number, r.size FROM documents d JOIN revisions r ON r.revision = d.revision
+            WHERE d.deleted_at IS NULL AND d.number > ? ORDER BY d.number LIMIT ?""",
+            (after_number, max_count),
+        ):
+            totals = accumulate(size for _, size in rows)
+            fitting = max(1, len(list(takewhile(lambda total: total <= max_bytes, totals))))
+            if documents := await self.by_number(number for number, _ in rows[:fitting]):
+                return documents
+        return []
+
+    async def _at_addresses(
+        self, addresses: Sequence[Address], *, with_body: bool
+    ) -> dict[Address, Document]:
+        wanted = ",".join(["(?, ?, ?)"] * len(addresses))
+        rows = await self._database.fetch(
+            f"""WITH wanted (collection, key, lang) AS (VALUES {wanted})
+            {records.select(with_body=with_body)} WHERE {_VISIBLE} AND d.number IN
+                (SELECT number FROM wanted JOIN documents USING (collection, key, lang))""",
+            (*chain.from_iterable(addresses), self._now()),
+        )
+        return {Address(each.collection, each.key, each.lang): each for each in _documents(rows)}
+
+    async def _among(self, select: str, values: Sequence[int]) -> list[Row]:
+        rows = []
+        for chunk in in_chunks(values):
+            rows += await self._database.fetch(f"{select} IN ({marks(chunk)})", chunk)
+        return rows
+
+    def _now(self) -> int:
+        return int(self._options.clock())
+
+
+def key_range(prefix: str) -> tuple[str, str]:
+    """Keys with the prefix are at least the first, and less than the second."""
+    return prefix, prefix + _AFTER_ANY_KEY
+
+
+def has_prefix(column: str, prefix: str) -> tuple[str, list[str]]:
+    """The SQL condition that a key starts with the prefix in any normal form, and its values."""
+    variants = key_variants(prefix)
+    ranges = " OR ".join([f"{column} >= ? AND {column} < ?"] * len(variants))
+    return f"({ranges})", list(chain.from_iterable(map(key_range, variants)))
+
+
+def _key_after(prefix: str) -> tuple[str, list[object]]:
+    """The SQL for what follows the prefix in a key that has it, and its parameters."""
+    variants = key_variants(prefix)
+    case = "WHEN substr(d.key, 1, CAST(? AS INT)) = ? THEN substr(d.key, CAST(? AS INT) + 1)"
+    parameters: list[object] = [
+        value for form in variants for value in (len(form), form, len(form))
+    ]
+    return f"CASE {' '.join([case] * len(variants))} END", parameters
+
+
+def _check_filter(filter_meta: Mapping[str, Sequence[str]]) -> None:
+    values = sum(map(len, filter_meta.values()))
+    if len(filter_meta) > MAX_FILTER_NAMES or values > MAX_FILTER_VALUES:
+        raise TooLarge(
+            f"a meta filter takes at most {MAX_FILTER_NAMES} names and {MAX_FILTER_VALUES:,} values"
+        )
+
+
+def _documents(rows: Iterable[Row]) -> list[Document]:
+    return [Record.from_row(row).document() for row in rows]

@@ -1,0 +1,227 @@
+"""A document as its tables hold it.
+
+Resolving an address to the spelling under which its document is stored.
+
+Keys and languages are stored as they were first written, since a key may be a file's name. Two
+keys are equivalent if they differ only in Unicode normalization (NFC or NFD), and two languages
+if they differ only in case, surrounding spaces or separator. An exact match always comes first.
+"""
+
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import product
+from math import prod
+from typing import NamedTuple, Self
+
+import orjson
+
+from storage.concurrency import map_in_turns
+from storage.db.engine import Reader, Row, in_chunks, marks
+from storage.documents import Address, Document, Meta, has_expired, title_of
+from storage.options import StoreOptions
+
+_COLUMNS = """d.number, d.collection, d.key, d.lang, r.revision, d.added_at, r.at, d.expires_at,
+    d.deleted_at, d.revision_count, r.given_meta, r.body, r.size, r.digest, r.heading,
+    r.front_meta, d.is_ignored, d.is_deleted_by_rule, d.last_front_meta"""
+
+
+class LinkRow(NamedTuple):
+    name: str
+    line: int
+    is_wiki: bool
+    path: str
+    anchor: str
+
+
+class Content(NamedTuple):
+    """A text, and what is worked out from it once, as it is written."""
+
+    size: int
+    digest: bytes
+    heading: str | None
+    front_meta: Meta
+    text: bytes | None
+    """None if it was not read."""
+    links: Sequence[LinkRow] | None = None
+    """Present only while the text is being written."""
+    has_invalid_front_matter: bool = False
+    """Known only while the text is being written."""
+
+
+class Record(NamedTuple):
+    number: int
+    collection: str
+    key: str
+    lang: str
+    revision: int
+    added_at: int
+    updated_at: int
+    expires_at: int | None
+    deleted_at: int | None
+    revision_count: int
+    given_meta: Meta
+    body: int
+    """The row of `bodies` that holds the text."""
+    content: Content
+    is_ignored: bool = False
+    """Whether it is deleted and its history is hidden, because its file is ignored."""
+    is_deleted_by_rule: bool = False
+    """Whether an ignore rule deleted it, even if that rule has since been removed."""
+    last_front_meta: Meta | None = None
+    """While the text is empty or its front matter is invalid, the meta of the last valid text."""
+
+    @classmethod
+    def from_row(cls, row: Row) -> Self:
+        given_meta, body, size, digest, heading, front_meta = row[10:16]
+        is_ignored, is_deleted_by_rule, last_front_meta, text = row[16:]
+        content = Content(size, digest, heading, orjson.loads(front_meta), text)
+        rest = (orjson.loads(given_meta), body, content, bool(is_ignored), bool(is_deleted_by_rule))
+        return cls._make((*row[:10], *rest, last_front_meta and orjson.loads(last_front_meta)))
+
+    @property
+    def valid_front_meta(self) -> Meta:
+        """The front matter of the latest text that was neither empty nor invalid."""
+        return self.content.front_meta if self.last_front_meta is None else self.last_front_meta
+
+    @property
+    def meta(self) -> Meta:
+        return self.content.front_meta | self.given_meta
+
+    def document(self) -> Document:
+        meta = self.meta
+        return Document(
+            number=self.number,
+            collection=self.collection,
+            key=self.key,
+            lang=self.lang,
+            revision=self.revision,
+            meta=meta,
+            title=title_of(self.key, meta, self.content.heading),
+            body=self.content.text,
+            size=self.content.size,
+            added_at=self.added_at,
+            updated_at=self.updated_at,
+            expires_at=self.expires_at,
+            deleted_at=self.deleted_at,
+        )
+
+
+def select(*, with_body: bool, revision: str = "r.revision = d.revision", also: str = "") -> str:
+    """The start of a query whose rows suit `Record.from_row`. It names `documents` d."""
+    text = "(SELECT text FROM bodies b WHERE b.body = r.body)" if with_body else "NULL"
+    return f"SELECT {_COLUMNS}, {text}{also} FROM documents d JOIN revisions r ON {revision}"
+
+
+_MAX_VARIANTS = 32
+
+
+def fold_lang(lang: str) -> str:
+    """The form that equivalent language tags share: ` en_US` and `en-us` give `en-us`."""
+    return lang.strip().lower().replace("_", "-")
+
+
+def key_variants(key: str) -> list[str]:
+    """The key, and then its equivalents. Each folder in a path may be in either normal form."""
+    if key.isascii():
+        return [key]
+    segments = [_normal_forms(segment) for segment in key.split("/")]
+    if prod(map(len, segments)) > _MAX_VARIANTS:
+        return _normal_forms(key)
+    return ["/".join(variant) for variant in product(*segments)]
+
+
+def _normal_forms(text: str) -> list[str]:
+    forms = (text, unicodedata.normalize("NFC", text), unicodedata.normalize("NFD", text))
+    return list(dict.fromkeys(forms))
+
+
+def has_equivalents(address: Address) -> bool:
+    """Whether the address's document could be stored under another spelling."""
+    return address.lang is not None or len(key_variants(address.key)) > 1
+
+
+class _Translation(NamedTuple):
+    key: str
+    lang: str
+    is_live: bool
+
+
+class AddressResolver:
+    """The stored spellings of some addresses, read in one pass."""
+
+    def __init__(self, default_lang: str) -> None:
+        self._default_lang = default_lang
+        self._translations: dict[tuple[str, str], list[_Translation]] = defaultdict(list)
+
+    @classmethod
+    async def load(
+        cls, database: Reader, addresses: Iterable[Address], options: StoreOptions
+    ) -> Self:
+        resolver, now = cls(options.default_language), options.clock()
+        keys: dict[str, set[str]] = defaultdict(set)
+
+        def add_row(row: Row) -> None:
+            collection, key, lang, expires_at, deleted_at = row
+            is_live = deleted_at is None and not has_expired(expires_at, now)
+            resolver._equivalent_to(collection, key).append(_Translation(key, lang, is_live))
+
+        await map_in_turns(
+            lambda address: keys[address.collection].update(key_variants(address.key)), addresses
+        )
+        for collection, wanted in keys.items():
+            for chunk in in_chunks(list(wanted)):
+                rows = await database.fetch(
+                    f"""SELECT collection, key, lang, expires_at, deleted_at FROM documents
+                    WHERE collection = ? AND key IN ({marks(chunk)})""",
+                    (collection, *chunk),
+                )
+                await map_in_turns(add_row, rows)
+        return resolver
+
+    def resolve(self, address: Address, *, prefer_live: bool = True) -> Address:
+        """The stored spelling of the address or, if there is none, the spelling to store.
+
+        Without `prefer_live`, a deleted document that matches exactly comes before a live one
+        that is only equivalent.
+        """
+        collection, key, given = address
+        lang = (given and given.strip()) or None
+        wanted = fold_lang(lang or self._default_lang)
+        if lang and wanted == fold_lang(self._default_lang):
+            lang = self._default_lang
+
+        def rank(stored: _Translation) -> tuple[bool, ...]:
+            is_exact = stored.key == key and given in (None, stored.lang)
+            return (
+                is_exact and not prefer_live,
+                lang is None or fold_lang(stored.lang) == wanted,
+                stored.is_live,
+                is_exact,
+                stored.key == key,
+                stored.lang == lang,
+            )
+
+        best = max(self._equivalent_to(collection, key), key=rank, default=None)
+        if best is None:
+            return Address(collection, key, lang)
+        if best.lang == given or (lang and fold_lang(best.lang) == wanted):
+            lang = best.lang
+        return Address(collection, best.key, lang)
+
+    def live_languages(self, address: Address) -> list[str]:
+        """The languages in which a resolved address's key exists."""
+        equivalent = self._equivalent_to(address.collection, address.key)
+        return [
+            stored.lang for stored in equivalent if stored.key == address.key and stored.is_live
+        ]
+
+    def add(self, address: Address) -> None:
+        """Record a document that is about to be written, so that later addresses resolve to it."""
+        equivalent = self._equivalent_to(address.collection, address.key)
+        translation = _Translation(address.key, address.lang or self._default_lang, is_live=True)
+        if translation not in equivalent:
+            equivalent.append(translation)
+
+    def _equivalent_to(self, collection: str, key: str) -> list[_Translation]:
+        return self._translations[collection, unicodedata.normalize("NFC", key)]

@@ -1,1 +1,0 @@
-"""The queries that read documents and their history."""

@@ -1,1 +1,0 @@
-"""Running a query on a snapshot of the index."""

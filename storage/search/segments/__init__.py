@@ -1,1 +1,0 @@
-"""The pieces that the index is made of."""

@@ -1,1 +1,0 @@
-"""Keeping the index up with the change log."""

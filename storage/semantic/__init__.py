@@ -1,0 +1,1 @@
+"""Semantic search: chunking, stored embeddings, and the in-memory vector index."""

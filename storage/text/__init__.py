@@ -1,1 +1,0 @@
-"""Reading and changing the text of one document. No I/O happens here."""

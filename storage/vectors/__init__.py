@@ -1,1 +1,0 @@
-"""Chunks and their vectors, as the database keeps them."""

@@ -1,1 +1,0 @@
-"""Following the folders that collections are bound to."""

@@ -1,0 +1,1 @@
+"""The write path: prepare, plan and commit, with group commit and idempotency keys."""

@@ -1,1 +1,0 @@
-"""The steps of a write, from its draft to its commit."""

@@ -1,0 +1,107 @@
+"""Makes the sample of the current format, once: `python -m tests.formats.make_sample`.
+
+A released sample is never made again. Its worth is that it was written by that release.
+"""
+
+import asyncio
+import sqlite3
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+from config.settings import Settings
+from mddbd.database.local import own
+from mddbd.operations.base import Caller
+from storage.auth.accounts import Credential
+from storage.db.schema import MIGRATIONS
+from tests.support.samples import call
+
+CENTURY = "36500d"
+PASSWORD = "correct horse"
+NOTES = {"collection": "notes"}
+FIRST = "---\r\ntags: [bees]\r\n---\r\n# Hives\r\n\r\nA swarm\0 leaves with the [[queen]].\r\n"
+SECOND = FIRST + "\r\nThe keeper follows it.\r\n"
+FAR_FUTURE = 4e9
+
+
+def sample_of(number):
+    return Path(__file__).with_name(f"format-{number}.db")
+
+
+async def _add_documents(database):
+    def add(key, text, **fields):
+        return call(database, "add_document", **NOTES, key=key, content_md=text, **fields)
+
+    await add("hives.md", FIRST)
+    await add("hives.md", SECOND, meta={"owner": ["keepers"]})
+    await add("hives.md", "# Bienenstöcke", lang="de")
+    await add("monarch.md", "# Queen\n\nShe lays the eggs.", ttl=2_000_000_000)
+    await call(database, "move_document", **NOTES, key="monarch.md", new_key="queen.md")
+    await add("gone.md", "Deleted, and not purged.")
+    once = Caller("python", "wr", receipt="once")
+    await call(database, "delete_document", once, **NOTES, key="gone.md")
+    await call(database, "add_synonym", **NOTES, term="colony", synonyms=["swarm"])
+    await call(database, "add_stopwords", **NOTES, words=["buzz"])
+    await call(database, "set_collection_config", **NOTES, description="Of bees.", max_revisions=9)
+    await call(database, "set_schema", **NOTES, schema={"properties": {"tags": {"maxItems": 1}}})
+    await call(database, "import_files", **NOTES, source="/imported", texts={"imported.md": "Wax"})
+    await call(database, "vector_reindex", **NOTES)
+
+
+async def _add_accounts(database):
+    await call(database, "ensure_admin", username="admin", password=PASSWORD)
+    await call(database, "register", username="keeper", password=PASSWORD)
+    await call(database, "create_group", name="keepers", members=["keeper"])
+    await call(database, "grant_to_group", group_name="keepers", **NOTES, read=True)
+    user = await call(database, "login", username="keeper", password=PASSWORD)
+    found = await call(database, "admit", credentials=[Credential("", "keeper", user.stamp)])
+    keeper = Caller("python", "wr", found.admissions[0].principal)
+    keys = {
+        "api": await call(database, "create_api_key", keeper),
+        "mcp": await call(database, "create_key", name="agent", collections=["notes"]),
+    }
+    for name, made in keys.items():  # They open nothing but this sample.
+        await call(database, "add_document", collection="keys", key=name, content_md=made.key)
+
+
+async def _add_work_in_progress(database):
+    await call(database, "submit_job", collection="jobs", documents=[{"key": "late.md"}])
+    # An event that never occurs, so that nothing is ever sent.
+    hook = {"url": "http://receiver.invalid/", "events": ["ops.panic_recovered"]}
+    await call(database, "register_webhook", **hook)
+    await call(database, "create_embedding_config", id="spare", provider="ollama")
+    session = {"session_id": "session"}
+    terms = {"owner": "local", "terms": "{}", "expires_at": FAR_FUTURE, "most": 1}
+    await call(database, "open_mcp_session", **session, **terms)
+    for kind, value in (("subscribe", "mddb://notes"), ("message", "{}")):
+        await call(database, "amend_mcp_session", **session, kind=kind, value=value, room=(9, 999))
+
+
+async def _fill(path):
+    (files := path.with_name("files")).mkdir()
+    (files / "file.md").write_text("# From a file")
+    settings = Settings(path=path, embedding_provider="local")
+    async with own(settings, is_command=True) as database:  # So that the job stays in line.
+        await _add_documents(database)
+        await _add_accounts(database)
+        await _add_work_in_progress(database)
+        await call(database, "bind_folders", paths={b"files": bytes(files)}, lang=None)
+        await call(database, "wait_for_folders")
+
+
+def make():
+    with tempfile.TemporaryDirectory() as folder:
+        asyncio.run(_fill(path := Path(folder) / "sample.db"))
+        with closing(sqlite3.connect(path, isolation_level=None)) as database:
+            database.execute("UPDATE folders SET path = ?", (b"/nonexistent/files",))
+            # Rows that last only moments, unless their process dies.
+            database.execute("INSERT INTO errands SELECT 'errand', id, '{}', NULL FROM tasks")
+            database.execute(
+                "INSERT INTO folder_outbox SELECT collection, key, stamp, NULL, NULL "
+                "FROM folder_files"
+            )
+            database.execute("VACUUM INTO ?", (str(sample_of(len(MIGRATIONS))),))
+
+
+if __name__ == "__main__":
+    make()

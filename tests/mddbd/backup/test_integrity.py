@@ -1,0 +1,133 @@
+import os
+
+import pytest
+
+from config.settings import Settings
+from mddbd.database.election import SharedDatabase
+from storage.integrity import INVARIANTS, LOST_COUNTER
+from tests.support.postgres import url_for
+from tests.support.samples import call, fill
+from tests.support.storage import query, tamper
+
+REPAIRABLE = {
+    "a text without a revision": "INSERT INTO bodies VALUES (99, 'x')",
+    "meta of no live document": "INSERT INTO document_meta VALUES (99, 'a', 'b')",
+    "a link of no live document": "UPDATE links SET document = 99 WHERE document = 1",
+    "a row of embedded without its document": "INSERT INTO embedded VALUES (99, 1, '', 0, NULL, 1)",
+    "a row of chunks without its document": "INSERT INTO chunks VALUES (99, 0, '', 0, 1, 1, 1, '')",
+    "a row of vectors without its document": "INSERT INTO vectors VALUES (99, 'x', 'xx')",
+    "a document that lacks some of its vectors": "INSERT INTO embedded VALUES (1,1,'',2,NULL,1)",
+    "a miscounted history": "UPDATE documents SET revision_count = 9",
+    "miscounted meta": "DELETE FROM document_meta",
+    "a hole in the change log": "DELETE FROM changes WHERE position = 2",
+    "stale filter rows or links": "UPDATE links SET path = 'elsewhere'",
+}
+LOST = {
+    LOST_COUNTER: "INSERT INTO store SELECT * FROM store",
+    "a revision past the counter": "UPDATE revisions SET revision = 99 WHERE revision = 1",
+    "a document without its revision": "DELETE FROM revisions WHERE revision = 1",
+    "a revision without its document": "DELETE FROM documents WHERE number = 1",
+    "a revision without its text": "DELETE FROM bodies WHERE body = 1",
+    "a text that does not match its digest": (
+        "UPDATE bodies SET text = CAST('[[wasp]]' AS BLOB) WHERE length(text) = 8"
+    ),
+    "unreadable meta": "UPDATE revisions SET given_meta = '{'",
+    "the table synonyms is missing": "DROP TABLE synonyms",
+}
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "a.db"
+
+
+@pytest.fixture
+async def database(path):
+    async with SharedDatabase.open(Settings(path=path, database_url=url_for(path))) as database:
+        await fill(database)
+        assert await faults(database) == []
+        yield database
+
+
+async def faults(database, operation="check_database"):
+    return [(each.fault, each.repairable) for each in (await call(database, operation)).faults]
+
+
+def test_every_invariant_is_broken_here():
+    assert {each.fault for each in INVARIANTS} <= {*REPAIRABLE, *LOST}
+
+
+@pytest.mark.parametrize("fault", REPAIRABLE)
+async def test_what_is_derived_is_repaired(database, path, fault):
+    tables = ("documents", "bodies", "links", "document_meta")
+    before = [sorted(query(path, f"SELECT * FROM {table}")) for table in tables]
+    await tamper(path, REPAIRABLE[fault])
+    assert any(each.startswith(fault) and can for each, can in await faults(database))
+
+    repair = await call(database, "repair_database")
+
+    assert repair.faults == []
+    assert any(each.startswith(fault) for each in repair.repaired)
+    assert [sorted(query(path, f"SELECT * FROM {table}")) for table in tables] == before
+
+
+@pytest.mark.parametrize("fault", LOST)
+async def test_what_is_lost_is_named_and_left_alone(database, path, fault):
+    await tamper(path, LOST[fault])
+    before = query(path, "SELECT * FROM bodies")
+    for operation in ("check_database", "repair_database"):
+        found = await faults(database, operation)
+        assert any(fault in each and not can for each, can in found)
+    assert query(path, "SELECT * FROM bodies") == before
+
+
+async def put_on_disk(database, collection):
+    documents = [{"key": str(n), "content_md": "amber"} for n in range(200)]
+    await call(database, "add_batch", collection=collection, documents=documents)
+
+
+async def test_an_index_that_differs_is_rebuilt(database, path):
+    await put_on_disk(database, "notes")
+    await tamper(path, "UPDATE documents SET deleted_at = 4e9 WHERE key = '7'")
+    [(fault, _)] = await faults(database)
+    assert fault.startswith("the text index differs from the database, as in '7'")
+    assert await faults(database, "repair_database") == []
+    assert (await call(database, "full_text_search", query="amber")).total_matches == 199
+
+
+async def test_an_index_that_rots_unseen_is_rebuilt(database, path):
+    await put_on_disk(database, "notes")
+    [segment] = path.parent.rglob("*.arrays")
+    status = segment.stat()
+    with segment.open("r+b") as file:
+        file.seek(status.st_size // 2)
+        file.write(b"rot")
+    os.utime(segment, ns=(status.st_atime_ns, status.st_mtime_ns))
+    [(fault, _)] = await faults(database)
+    assert "does not match its checksum" in fault
+    assert await faults(database, "repair_database") == []
+
+
+@pytest.mark.parametrize("change", ["text", "key", "meta"])
+async def test_an_index_with_other_content_at_the_same_revisions_is_rebuilt(database, path, change):
+    await put_on_disk(database, "notes")
+    revision = "(SELECT revision FROM documents WHERE key = '7')"
+    birch = "CAST('birch' AS BLOB)"
+    digest = f"digest_of({birch})"
+    statements = {
+        "text": [
+            f"UPDATE bodies SET text = {birch} WHERE body = {revision}",
+            f"UPDATE revisions SET digest = {digest} WHERE revision = {revision}",
+        ],
+        "key": ["UPDATE documents SET key = 'birch', link_name = 'birch' WHERE key = '7'"],
+        "meta": [
+            f"""UPDATE revisions SET given_meta = '{{"a":["birch"]}}'
+            WHERE revision = {revision}"""
+        ],
+    }
+    for statement in statements[change]:
+        await tamper(path, statement)
+
+    assert any("the text index differs" in fault for fault, _ in await faults(database))
+    assert await faults(database, "repair_database") == []
+    assert (await call(database, "full_text_search", query="birch")).total_matches == 1

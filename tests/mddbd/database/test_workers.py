@@ -1,0 +1,110 @@
+"""An unexpected exception in any background worker is logged, reported and recovered from."""
+
+import asyncio
+
+import pytest
+
+from mddbd.http.auth import OpenRequests
+from mddbd.workers import webhooks
+from storage import supervisor
+from storage.collections import retention
+from storage.fulltext.indexer.disk import DiskIndex
+from storage.jobs import Jobs
+from storage.semantic.tables import VectorTables
+from storage.webhooks import Webhooks
+from tests.mddbd.test_jobs import documents, submit, until
+from tests.support.embedding_provider import Provider
+from tests.support.events import ALL, AUTH, Receiver, listed
+from tests.support.semantic import until_stats
+from tests.support.wire import PATIENCE
+
+CALLED_BY = {
+    "jobs": (Jobs, "orders"),
+    "job callback": (Jobs, "close"),
+    "webhook list": (Webhooks, "every"),
+    "webhook progress": (Webhooks, "save"),
+    "webhook delivery": (webhooks, "next_events"),
+    "expiry": (retention, "sweep"),
+    "text index": (DiskIndex, "rebuild"),
+    "vector index": (VectorTables, "unembedded"),
+}
+
+
+@pytest.fixture(autouse=True)
+def _short_waits(monkeypatch):
+    monkeypatch.setattr(supervisor, "MAX_BACKOFF_SECONDS", 0.02)
+    monkeypatch.setattr(supervisor, "RECOVERY_SECONDS", 0.1)
+
+
+def bug(*_, **__):
+    raise RuntimeError("an injected bug")
+
+
+async def until_health(client, condition):
+    async with asyncio.timeout(PATIENCE):
+        while not condition(health := await client.ok("health")):
+            await asyncio.sleep(0.01)
+    return health
+
+
+async def failing_workers(client):
+    text = (await client.send("GET", f"{client.rest_url}/metrics")).body.decode()
+    lines = [line for line in text.splitlines() if line.startswith("mddb_worker_failing{")]
+    return [line.split('"')[1] for line in lines]
+
+
+@pytest.mark.sqlite_only("a replica answers 503 until it has an index")
+@pytest.mark.parametrize("worker", CALLED_BY)
+async def test_a_bug_in_a_worker_is_reported_and_its_work_is_done_afterwards(
+    worker, start, aiohttp_server, caplog
+):
+    original = getattr(*CALLED_BY[worker])
+
+    def buggy(*arguments):
+        is_patched = getattr(*CALLED_BY[worker]) is buggy  # A worker may keep its bound method.
+        return bug() if is_patched else original(*arguments)
+
+    receiver = await Receiver(200).serve(aiohttp_server)
+    async with Provider().serving() as provider:
+        client = await start(outbound_allow_private=True)
+        await client.ok("webhooks", url=receiver.url, events=ALL)
+        await client.stop()
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(*CALLED_BY[worker], buggy)
+            # Another default language has the text index rebuilt.
+            settings = provider.settings() | {"fts_default_lang": "de"}
+            client = await start(outbound_allow_private=True, **settings)
+            job = await submit(client, documents(1, "amber"))
+            health = await until_health(client, lambda h: "worker_failing" in h.get("problems", ()))
+            assert health["status"] == "degraded"
+            assert f"{worker!r} failed" in caplog.text
+            assert "RuntimeError: an injected bug" in caplog.text
+
+        await until_health(client, lambda health: health["status"] == "healthy")
+        assert (await until(client, job))["status"] == "completed"
+        assert (await receiver.next())["key"] == "0.md"
+        await listed(client, position=1, state="active")
+        assert (await client.ok("fts", collection="notes", query="amber"))["total"] == 1
+        await until_stats(client, lambda stats: stats["index_ready"] and not stats["backlog"])
+        assert await failing_workers(client) == []
+
+
+async def test_a_failure_shows_in_its_own_daemon_and_no_other(start, tmp_path, monkeypatch):
+    sound = await start()
+    monkeypatch.setattr(retention, "sweep", bug)
+    broken = await start(path=tmp_path / "other.db")
+
+    await until_health(broken, lambda health: health["status"] == "degraded")
+    assert await failing_workers(broken) == ["expiry"]
+    assert (await sound.ok("health"))["status"] == "healthy"
+    assert await failing_workers(sound) == []
+
+
+async def test_a_guest_reports_its_own_workers_and_the_owner_does_not(start, monkeypatch):
+    owner = await start(**AUTH)
+    monkeypatch.setattr(OpenRequests, "_watch", bug)
+    guest = await start(**AUTH)
+
+    health = await until_health(guest, lambda health: health["status"] == "degraded")
+    assert health["problems"] == ["worker_failing"]
+    assert (await owner.ok("health"))["status"] == "healthy"

@@ -1,0 +1,143 @@
+import pytest
+
+from storage.links.extract import MAX_LINKS
+
+NOTES = {"collection": "notes"}
+
+
+async def add_all(client, texts):
+    documents = [{"key": key, "contentMd": text} for key, text in texts.items()]
+    await client.ok("add-batch", **NOTES, documents=documents)
+
+
+async def links(client, key=None, **arguments):
+    return await client.tool("get_links", **NOTES, **({"key": key} if key else {}), **arguments)
+
+
+async def test_a_document_has_outgoing_links_and_backlinks(either_client):
+    client = either_client
+    text = "# A\n[[b#Two]]\n[[b#Three]]\n[x](gone.md)\n![](a.png) [up](#a)"
+    await add_all(client, {"a.md": text, "sub/b.md": "## Two\n\n[back](../a.md)"})
+    assert await links(client, "a.md") == NOTES | {
+        "outgoing": [
+            {"line": 2, "target": "b#Two", "to_key": "sub/b.md"},
+            {"line": 3, "target": "b#Three", "to_key": "sub/b.md", "missing": "anchor"},
+            {"line": 4, "target": "gone.md", "missing": "document"},
+            {"line": 5, "target": "#a", "to_key": "a.md"},
+        ],
+        "backlinks": [{"key": "sub/b.md", "line": 3, "target": "../a.md"}],
+    }
+    assert [each["line"] for each in (await links(client))["broken"]] == [3, 4]
+    assert (await links(client, key_prefix="sub/"))["broken"] == []
+    into_folder = await links(client, key_prefix="sub/", kind="backlinks")
+    assert [(each["key"], each["line"]) for each in into_folder["backlinks"]] == [
+        ("a.md", 2),
+        ("a.md", 3),
+    ]
+    answer = await client.rest("links?collection=notes&key=a.md&kind=backlinks")
+    assert answer.json["backlinks"] == [
+        {"key": "sub/b.md", "line": 3, "target": "../a.md", "toKey": "a.md"}
+    ]
+
+
+@pytest.mark.parametrize(
+    ("source", "link", "to"),
+    [
+        ("a/from.md", "[[Top]]", "Top.md"),
+        ("a/from.md", "[x](Top.md)", "a/Top.md"),
+        ("a/from.md", "[[./Top]]", "a/Top.md"),
+        ("a/from.md", "[x](/top)", "Top.md"),
+        ("long/from.md", "[[note]]", "long/Note.md"),
+        ("a/from.md", "[[Note]]", "a/b/Note.md"),
+        ("long/deep/from.md", "[[Note]]", "b/Note.md"),
+        ("a/from.md", "[[b/Note]]", "b/Note.md"),
+        ("a/from.md", "[[./Note]]", None),
+        ("a/from.md", "[[ng/Note]]", None),
+        ("a/from.md", "[[Nickname]]", None),
+    ],
+)
+async def test_which_of_several_namesakes_a_link_means(client, source, link, to):
+    keys = ["Top.md", "a/Top.md", "b/Note.md", "a/b/Note.md", "long/Note.md"]
+    await add_all(client, dict.fromkeys(keys, "---\naliases: [Nickname]\n---\n") | {source: link})
+    [found] = (await links(client, source))["outgoing"]
+    assert found.get("to_key") == to
+
+
+async def test_the_broken_links_are_the_outgoing_ones_that_miss(client):
+    good = ["a", "A", "a.markdown", "x/a", "b.md.md", "C", "e\u0301"]
+    bad = ["a.md", "y/a", "./a", "b", "b.md", "x", "d"]
+    text = " ".join(f"[[{each}]] []({each})" for each in good + bad)
+    await add_all(client, dict.fromkeys(["x/a.markdown", "b.md.md", "c", "é.md"], "") | {"f": text})
+    missing = [each for each in (await links(client, "f"))["outgoing"] if "missing" in each]
+    assert (await links(client, "f", kind="broken"))["broken"] == missing
+    assert [each["target"] for each in missing[::2]] == bad
+
+
+async def test_anchors_by_text_slug_block_and_id(client):
+    target = '# Set up: C++\n## Linux\n## Linux\nText ^b1\n\n<a id="old"></a>\n\n```\n# Code\n```'
+    good = ["Set up C", "set-up-c", "Set up: C++#Linux", "linux-1", "^b1", "old"]
+    bad = ["Code", "linux-2", "^b2"]
+    await add_all(client, {"t.md": target, "a.md": " ".join(f"[[t#{a}]]" for a in good + bad)})
+    assert [each["target"] for each in (await links(client))["broken"]] == [f"t#{a}" for a in bad]
+
+
+async def test_what_is_not_a_document_is_never_broken(client):
+    await client.add(text="![](a.png) ![[b.pdf#page=2]] [x](src/) [x](../out.md) [x](run.py#L1)")
+    assert (await links(client))["broken"] == []
+
+
+async def test_a_link_prefers_its_own_language_and_stays_in_its_collection(client):
+    await client.add("b.md")
+    await client.add("b.md", lang="de")
+    await client.add("c.md", collection="other")
+    for lang in ("de", "fr"):
+        await client.add(text="[[b]] [[c]]", lang=lang)
+    listed = (await links(client, kind="outgoing"))["outgoing"]
+    assert [(each["lang"], each.get("to_key"), each.get("to_lang")) for each in listed] == [
+        ("de", "b.md", "de"),
+        ("de", None, None),
+        ("fr", "b.md", None),
+        ("fr", None, None),
+    ]
+
+
+async def test_links_follow_every_kind_of_write(client):
+    async def broken():
+        return [each["target"] for each in (await links(client))["broken"]]
+
+    await client.add(text="[[b]]")
+    await client.ok("update", **NOTES, key="a.md", meta={"tag": "x"})
+    assert await broken() == ["b"]
+    await client.add("b.md")
+    assert await broken() == []
+    await client.ok("delete", **NOTES, key="b.md")
+    assert await broken() == ["b"]
+    await client.add(text="No links.")
+    assert await broken() == []
+    await client.tool("restore_revision", **NOTES, key="a.md", revision=1)
+    assert await broken() == ["b"]
+    await client.ok("delete", **NOTES, key="a.md")
+    assert await broken() == []
+    await client.add(text="[[c]]")
+    await client.ok("delete-collection", **NOTES)
+    assert "empty" in (await links(client))["hint"]
+
+
+@pytest.mark.parametrize("key", ["hub.md", None])
+async def test_pages_within_the_budget_give_every_link_once(start, key):
+    client = await start(mcp_max_result_bytes=16_384)
+    await add_all(client, {"hub.md": "[[gone]]\n" * 1100, "spoke.md": "[[hub#gone]]\n" * 1100})
+    lines, offset = [], 0
+    while offset is not None:
+        page = await links(client, key, limit=1000, offset=offset)
+        assert client.result_bytes <= 16_384
+        assert [] not in page.values()
+        kinds = ("outgoing", "backlinks", "broken")
+        lines += [each["line"] for kind in kinds for each in page.get(kind, [])]
+        offset = page.get("next_offset")
+    assert lines == [*range(1, 1101)] * 2
+
+
+async def test_too_many_links_are_stored_with_a_warning(client):
+    [warning] = (await client.add(text="[[a]]\n\n" * (MAX_LINKS + 1)))["warnings"]
+    assert "split the document" in warning

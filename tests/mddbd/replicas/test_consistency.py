@@ -1,0 +1,124 @@
+"""What one replica has acknowledged holds on every other."""
+
+import asyncio
+
+import aiohttp
+import pytest
+
+from tests.support.events import ALL, AUTH, Receiver, following, sign_in
+from tests.support.postgres import ask_postgres
+from tests.support.wire import PATIENCE
+
+
+async def found(client, query):
+    answer = await client.ok("fts", collection="notes", query=query, limit=1000)
+    return sorted(hit["document"]["key"] for hit in answer["results"])
+
+
+@pytest.fixture(params=["notified", "not notified"])
+def notification(request, postgres, monkeypatch):
+    if request.param == "not notified":
+        monkeypatch.setattr("storage.db.postgres.coordinator.Lifeline.announcement", "SELECT 1")
+
+
+@pytest.mark.usefixtures("notification")
+async def test_the_next_search_anywhere_finds_a_write(replica):
+    one, two = await replica(), await replica()
+    for n in range(10):
+        one, two = two, one
+        await one.add(text=f"word{n}x")
+        assert (await found(two, f"word{n}x"), await found(two, f"word{n - 1}x")) == (["a.md"], [])
+
+    documents = [{"key": f"{n:03}", "contentMd": "many"} for n in range(300)]
+    await one.ok("add-batch", collection="notes", documents=documents)
+    assert len(await found(two, "many")) == 300
+
+
+@pytest.mark.usefixtures("notification")
+async def test_a_stream_has_every_change_in_order_and_resumes_elsewhere(replica):
+    replicas = [await replica() for _ in range(3)]
+    async with following(replicas[0]) as stream:
+        added = await asyncio.gather(*(replicas[n % 3].add(f"{n}.md") for n in range(60)))
+        events = [await stream.next() for _ in range(30)]
+    async with following(replicas[1], stream.last_id) as stream:
+        events += [await stream.next() for _ in range(30)]
+
+    in_order = sorted(added, key=lambda each: each["revision"])
+    assert [each["key"] for each in events] == [each["key"] for each in in_order]
+
+
+async def test_no_edit_is_lost_or_refused(replica):
+    replicas = [await replica() for _ in range(3)]
+    await replicas[0].add(text="")
+
+    def append(n):
+        edits = [{"action": "append", "text": f"{n}\n"}]
+        return replicas[n % 3].ok("edit", collection="notes", key="a.md", edits=edits)
+
+    await asyncio.gather(*map(append, range(45)))
+
+    text = (await replicas[1].ok("get", collection="notes", key="a.md"))["contentMd"]
+    assert sorted(map(int, text.split())) == list(range(45))
+
+
+async def test_synonyms_hold_at_once(replica):
+    one, two = await replica(), await replica()
+    await one.add(text="automobile")
+    assert await found(two, "car") == []
+    await one.ok("synonyms", collection="notes", term="car", synonyms=["automobile"])
+    assert await found(two, "car") == ["a.md"]
+
+
+async def test_a_revoked_key_is_refused_and_cut_off_everywhere(replica):
+    one, two = await asyncio.gather(replica(**AUTH), replica(**AUTH))
+    admin = await sign_in(one)
+    key = (await admin.rest("auth/api-key", {"description": "agent"})).json
+    agent = two.using(key["key"])
+
+    async with following(agent) as stream:
+        [listed] = (await admin.ok("auth/api-keys"))["keys"]
+        await admin.rest(f"auth/api-keys/{listed['keyHash']}", method="DELETE")
+        assert (await agent.rest("stats")).status == 401
+        with pytest.raises(aiohttp.ClientError):
+            await stream.response.content.read()
+
+
+async def test_one_replica_delivers_webhooks_and_another_takes_over(replica, aiohttp_server):
+    receiver = await Receiver(200).serve(aiohttp_server)
+    first = await replica(outbound_allow_private=True)
+    await first.rest("webhooks", {"url": receiver.url, "events": ALL})
+    await first.add("first")
+    assert (await receiver.next())["key"] == "first"
+
+    second = await replica(outbound_allow_private=True)
+    for key in "abc":
+        await second.add(key)
+    assert [(await receiver.next())["key"] for _ in "abc"] == list("abc")
+
+    await first.stop()
+    await second.add("last")
+    while (key := (await receiver.next())["key"]) != "last":
+        assert key == "c"  # At least once.
+
+
+async def test_expiry_is_taken_over(replica, postgres):
+    first, second = await replica(), await replica()
+    await second.add(ttl=1000)
+    await asyncio.to_thread(ask_postgres, postgres.url(), "UPDATE documents SET expires_at = 1")
+    async with following(second) as stream:
+        await first.stop()
+        assert (await stream.next())["event"] == "doc.deleted"
+
+
+async def test_a_new_replica_is_ready_once_it_has_its_index(replica):
+    documents = [{"key": str(n), "contentMd": "text"} for n in range(300)]
+    await (await replica()).ok("add-batch", collection="notes", documents=documents)
+
+    new = await replica(waits=False)
+
+    assert (answer := await new.rest("health")).status == 503
+    assert answer.json["status"] == "warming_up"
+    async with asyncio.timeout(PATIENCE):
+        while (await new.rest("health")).status != 200:
+            await asyncio.sleep(0.01)
+    assert (await new.ok("stats"))["indexQueue"]["queueLen"] == 0

@@ -1,0 +1,27 @@
+"""A bug in the task that feeds the local model fails one request, and not all that follow."""
+
+import asyncio
+
+import pytest
+
+from mddbd.embedding.local import LocalEncoder
+from mddbd.embedding.providers import spec_of
+from storage.semantic.types import ModelFailed
+from storage.supervisor import Supervisor
+from storage.worker_process import Child
+from tests.support.wire import PATIENCE, until
+
+
+@pytest.mark.needs_extra("embeddings")
+async def test_the_local_model_s_worker_is_restarted(monkeypatch):
+    with Supervisor().as_current() as supervisor:
+        encoder = LocalEncoder(spec_of("local", None, None, None, None, None), "document")
+    try:
+        with monkeypatch.context() as patch:
+            patch.setattr(Child, "ask", lambda *_: 1 / 0)
+            with pytest.raises(ModelFailed, match="ZeroDivisionError"):
+                await asyncio.wait_for(encoder.embed(["car"]), PATIENCE)
+        await until(lambda: supervisor.failing == ["local embedding model"])
+        assert (await encoder.embed(["car"])).shape == (1, 384)
+    finally:
+        await encoder.close()

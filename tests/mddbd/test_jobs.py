@@ -1,0 +1,337 @@
+import asyncio
+import re
+
+import pytest
+from aiohttp import web
+
+from config.settings import Settings
+from mddbd.database.election import SharedDatabase
+from mddbd.operations import jobs as operations_jobs
+from mddbd.operations.jobs import Job
+from mddbd.workers import jobs
+from storage.errors import Overloaded
+from storage.jobs import Jobs
+from tests.mddbd.auth.test_auth import AUTH, log_in, register
+from tests.mddbd.test_memory import clock  # noqa: F401
+from tests.support import wire
+from tests.support.client import ToolFailed
+from tests.support.samples import JOB, call
+from tests.support.wire import PATIENCE
+
+STEP = 2
+
+
+def documents(count, text="text", prefix=""):
+    return [{"key": f"{prefix}{n}.md", "contentMd": text} for n in range(count)]
+
+
+async def submit(client, some, collection="notes", **fields):
+    body = {"collection": collection, "documents": some} | fields
+    answer = await client.rest("bulk-ingest-job", body)
+    assert answer.status == 202, answer.json
+    return answer.json
+
+
+async def until(client, job, has="completedAt"):
+    async with asyncio.timeout(wire.PATIENCE):
+        while has not in job:
+            job = await client.ok(f"bulk-ingest-job/{job['id']}")
+    return job
+
+
+def cancel(client, job):
+    return client.rest(f"bulk-ingest-job/{job['id']}", method="DELETE")
+
+
+async def stored(client):
+    return (await client.ok("stats"))["totalDocuments"]
+
+
+class Brake:
+    """Holds every job after its first step."""
+
+    def __init__(self):
+        self.is_reached, self.is_off = asyncio.Event(), asyncio.Event()
+
+
+@pytest.fixture
+async def brake(monkeypatch, start):
+    brake, take = Brake(), Jobs.take
+
+    async def held(*arguments):
+        await take(*arguments)
+        brake.is_reached.set()
+        await brake.is_off.wait()
+
+    monkeypatch.setattr(operations_jobs, "STEP_DOCUMENTS", STEP)
+    monkeypatch.setattr(Jobs, "take", held)
+    yield brake
+    brake.is_off.set()
+
+
+async def test_a_job_writes_what_it_can_and_counts_the_rest(either_client, monkeypatch):
+    monkeypatch.setattr(operations_jobs, "STEP_DOCUMENTS", STEP)
+    await either_client.add("1.md")
+    job = await submit(either_client, [*documents(4, "heron"), {"contentMd": "no key"}])
+    assert re.fullmatch(r"bulk_\d{19}_[0-9a-f]{6}", job["id"])
+    assert (job["status"], job["total"], job["processed"]) == ("pending", 5, 0)
+    job = await until(either_client, job)
+    counts = [job[name] for name in ("status", "processed", "added", "updated", "failed")]
+    assert counts == ["completed", 5, 3, 1, 1]
+    assert job["errors"] == ["documents[4] (): key must not be empty"]
+    assert (await either_client.ok("fts", query="heron"))["totalMatches"] == 4
+    assert (await cancel(either_client, job)).status == 400
+
+
+async def test_a_job_fails_if_every_document_does_and_keeps_the_first_errors(client):
+    job = await until(client, await submit(client, [{}] * 80))
+    assert (job["status"], job["failed"], len(job["errors"])) == ("failed", 80, 50)
+
+
+@pytest.mark.parametrize(
+    ("fields", "status", "named"),
+    [
+        ({"documents": []}, 400, "missing documents"),
+        ({"documents": documents(4)}, 413, "MDDB_MAX_BATCH_DOCUMENTS"),
+        ({"documents": ["a.md"]}, 400, "documents[0]"),
+        ({"documents": [{"key": "a", "contentMd": 5}]}, 400, "contentMd"),
+        ({"callbackUrl": "file:///a"}, 400, "https://"),
+        ({"callbackUrl": "http://"}, 400, "https://"),
+    ],
+)
+async def test_a_bad_submission_makes_no_job(start, fields, status, named):
+    client = await start(max_batch_documents=3)
+    body = {"collection": "notes", "documents": documents(1)} | fields
+    answer = await client.rest("bulk-ingest-job", body)
+    assert (answer.status, named in answer.json["error"]) == (status, True), answer.json
+    assert await client.ok("bulk-ingest-jobs") == {"jobs": [], "total": 0}
+
+
+@pytest.mark.sqlite_only("only SQLite follows folders")
+async def test_a_watched_collection_refuses_at_once(start, tmp_path):
+    (tmp_path / "files").mkdir()
+    client = await start()
+    async with SharedDatabase.open(Settings(path=tmp_path / "test.db")) as database:
+        await call(database, "bind_folders", paths={b"notes": bytes(tmp_path / "files")}, lang=None)
+    body = {"collection": "notes", "documents": documents(1)}
+    assert (await client.rest("bulk-ingest-job", body)).json["code"] == "watched"
+
+
+async def test_the_tool_takes_either_spelling_and_no_other(start):
+    client = await start(mcp_toolsets="all")
+    both = [{"key": "a", "contentMd": "A"}, {"key": "b", "content_md": "B"}]
+    await until(client, await client.tool("bulk_ingest_submit", collection="notes", documents=both))
+    for key in "ab":
+        assert (await client.ok("get", collection="notes", key=key))["contentMd"] == key.upper()
+    for bad in ({"content": "C"}, {"contentMd": "C", "content_md": ""}):
+        with pytest.raises(ToolFailed, match=r"documents\[2\].*(nearest is 'contentMd'|twice)"):
+            await client.tool(
+                "bulk_ingest_submit", collection="notes", documents=[*both, {"key": "c"} | bad]
+            )
+    assert await stored(client) == 2
+
+
+async def test_lists_are_newest_first_and_fit_the_budget(start):
+    client = await start(mcp_toolsets="all", mcp_max_result_bytes=4096)
+    ids = [(await submit(client, [{}] * 60, "ab"[n % 2]))["id"] for n in range(24)][::-1]
+    job = await until(client, {"id": ids[0]})
+    of_b = await client.ok("bulk-ingest-jobs?collection=b&limit=3")
+    assert ([each["id"] for each in of_b["jobs"]], of_b["total"]) == (ids[:6:2], 12)
+    page = await client.tool("bulk_ingest_list", limit=24)
+    assert client.result_bytes <= 4096
+    rest = await client.tool("bulk_ingest_list", offset=page["next_offset"])
+    assert [each["id"] for each in page["jobs"] + rest["jobs"]] == ids
+    assert await client.tool("bulk_ingest_status", id=ids[0]) == job
+
+
+async def test_a_job_that_waits_is_cancelled_at_once(either_client, brake):
+    client = either_client
+    first = await submit(client, documents(9))
+    second = await submit(client, documents(3, prefix="second"))
+    third = await submit(client, documents(3, prefix="third"))
+    first = await until(client, first, "startedAt")
+    assert (first["status"], first["processed"]) == ("processing", STEP)
+    second = (await cancel(client, second)).json
+    assert (second["status"], second["processed"]) == ("cancelled", 0)
+    assert (await client.ok(f"bulk-ingest-job/{third['id']}"))["status"] == "pending"
+
+    brake.is_off.set()
+    await until(client, third)
+    assert await stored(client) == 12
+
+
+async def test_a_cancel_says_how_far_the_job_got(tmp_path, brake):
+    async with SharedDatabase.open(Settings(path=tmp_path / "test.db")) as database:
+        job = await call(database, "submit_job", collection="notes", documents=documents(9))
+        await brake.is_reached.wait()
+        job = await call(database, "cancel_job", id=job.id)
+        assert (job.status, job.processed, job.added) == ("cancelled", STEP, STEP)
+        assert f"from documents[{STEP}] on" in job.error
+        assert await call(database, "cancel_job", id=job.id) == job
+
+
+async def test_a_step_that_was_read_before_a_cancel_is_not_written(client, monkeypatch):
+    take, has_step, is_cancelled = Jobs.take, asyncio.Event(), asyncio.Event()
+
+    async def late(*arguments):
+        has_step.set()
+        await is_cancelled.wait()
+        return await take(*arguments)
+
+    monkeypatch.setattr(Jobs, "take", late)
+    job = await submit(client, documents(3))
+    await has_step.wait()
+    assert (await cancel(client, job)).json["processed"] == 0
+    is_cancelled.set()
+    await until(client, await submit(client, documents(1, prefix="next")))
+    assert await stored(client) == 1
+
+
+async def test_the_next_to_open_the_database_goes_on_with_its_jobs(start, brake):
+    first = await start()
+    jobs = [await submit(first, documents(9), name) for name in "ab"]
+    await brake.is_reached.wait()
+    await first.stop()
+    brake.is_off.set()
+    second = await start()
+    for job in jobs:
+        job = await until(second, job)
+        assert (job["status"], job["added"], job["updated"]) == ("completed", 9, 0)
+
+
+async def test_a_step_keeps_every_field_of_its_documents(client):
+    document = {"key": "a", "lang": "de", "contentMd": "\0é", "meta": {"n": 1}, "ttl": 500}
+    job = await until(client, await submit(client, [document, {"key": "b", "expectedRevision": 7}]))
+    found = await client.ok("get", collection="notes", key="a")
+    assert (found["lang"], found["contentMd"], found["meta"]) == ("de", "\0é", {"n": ["1"]})
+    assert (found["expiresAt"] - found["addedAt"], job["failed"]) == (500, 1)
+
+
+async def test_a_job_outlasts_any_delay_and_expires_only_after_its_end(clock, start, brake):  # noqa: F811
+    client = await start(mcp_task_ttl=60)
+    job = await submit(client, documents(9))
+    await brake.is_reached.wait()
+    clock[0] += 86400
+    await submit(client, documents(1))  # A submission removes whatever has expired.
+    brake.is_off.set()
+    job = await until(client, job)
+    assert (job["status"], job["added"]) == ("completed", 9)
+    async with asyncio.timeout(PATIENCE):
+        while (await client.ok("bulk-ingest-jobs"))["total"]:
+            clock[0] += 61
+    assert (await client.rest(f"bulk-ingest-job/{job['id']}")).status == 404
+
+
+async def test_a_full_queue_of_writes_only_delays_a_job(client, monkeypatch):
+    take = Jobs.take
+
+    async def refuse_once(*arguments):
+        monkeypatch.setattr(Jobs, "take", take)
+        raise Overloaded("too many writes are waiting")
+
+    monkeypatch.setattr(Jobs, "take", refuse_once)
+    assert (await until(client, await submit(client, documents(3))))["added"] == 3
+
+
+@pytest.mark.parametrize(
+    ("setting", "value"),
+    [("max_queued_bytes", 60_000), ("mcp_max_tasks", 2), ("max_stored_tasks", 2)],
+)
+async def test_what_waits_is_bounded(start, brake, setting, value):
+    client = await start(**{setting: value})
+    batch = documents(5, "x" * 5000)
+    await submit(client, batch)
+    await brake.is_reached.wait()
+    second = await submit(client, batch)
+    refused = await client.rest("bulk-ingest-job", {"collection": "notes", "documents": batch})
+    assert (refused.status, f"MDDB_{setting.upper()}" in refused.json["error"]) == (503, True)
+    brake.is_off.set()
+    await until(client, second)
+    assert (await client.ok("bulk-ingest-jobs"))["total"] == 2
+    if setting != "max_stored_tasks":
+        await submit(client, batch)
+
+
+async def test_a_job_is_its_submitters_and_an_admins(start, brake):
+    admin = await log_in(await start(**AUTH))
+    ann, bob = [await register(admin, name, read=True, write=True) for name in ("ann", "bob")]
+    await submit(ann, documents(3))
+    job = await submit(ann, documents(3))
+    assert (await bob.rest(f"bulk-ingest-job/{job['id']}")).status == 404
+    assert (await cancel(bob, job)).status == 404
+    totals = [(await each.ok("bulk-ingest-jobs"))["total"] for each in (ann, bob, admin)]
+    assert totals == [2, 0, 2]
+    assert (await cancel(admin, job)).json["status"] == "cancelled"
+    await brake.is_reached.wait()
+    assert {each["author"] for each in (await admin.ok("changes"))["changes"]} == {"ann"}
+
+
+@pytest.mark.parametrize("loss", ["grant", "account", "key"])
+async def test_a_job_stops_when_its_submitter_may_no_longer_write(start, brake, loss):
+    admin = await log_in(await start(**AUTH))
+    key = (await admin.ok("mcp/keys", name="ci"))["key"]
+    ann = admin.using(key) if loss == "key" else await register(admin, write=True)
+    job = await submit(ann, documents(9))
+    await brake.is_reached.wait()
+    if loss == "grant":
+        await admin.ok("auth/permissions", username="ann", collection="notes", read=True)
+    elif loss == "account":
+        await admin.rest("auth/users/ann", method="DELETE")
+    else:
+        await admin.ok("mcp/keys/disable", key=key)
+    brake.is_off.set()
+    job = await until(ann if loss == "grant" else admin, job)
+    assert (job["status"], job["added"], await stored(admin)) == ("failed", STEP, STEP)
+    assert ("no grant to write" if loss == "grant" else "revoked") in job["error"]
+
+
+async def test_a_key_from_the_settings_can_submit(start):
+    client = await start(mcp_toolsets="all", mcp_api_key_enabled=True, mcp_api_keys="secret:ci")
+    job = await client.using("secret").tool(
+        "bulk_ingest_submit", collection="notes", documents=documents(2)
+    )
+    assert (await until(client, job))["added"] == 2
+
+
+@pytest.fixture
+async def receiver(aiohttp_server, monkeypatch):
+    monkeypatch.setattr(jobs, "PAUSES", (0, 0, 0))
+    calls, statuses = asyncio.Queue(), []
+
+    async def take(request):
+        calls.put_nowait((request.headers, request.query_string, await request.json()))
+        return web.Response(status=statuses.pop() if statuses else 200)
+
+    app = web.Application()
+    app.router.add_post("/done", take)
+    return str((await aiohttp_server(app)).make_url("/done")), calls, statuses
+
+
+async def test_the_callback_is_tried_until_it_is_taken(start, receiver):
+    url, calls, statuses = receiver
+    statuses.append(500)
+    client = await start(outbound_allow_private=True)
+    url = url.replace("//", "//ann:hunter2@") + "?a=b"
+    job = await until(client, await submit(client, documents(2), callbackUrl=url))
+    assert job["callbackUrl"] == url.replace("hunter2", "***")
+    for _ in range(2):
+        headers, query, body = await asyncio.wait_for(calls.get(), wire.PATIENCE)
+        assert (headers["X-MDDB-Event"], query, body) == ("bulk_ingest.completed", "a=b", job)
+
+
+async def test_a_callback_that_fails_is_told_of(start, receiver):
+    url, calls, statuses = receiver
+    statuses += [302] * 3
+    client = await start(outbound_allow_private=True)
+    job = await until(client, await submit(client, documents(2), callbackUrl=url), "callbackError")
+    assert (job["status"], job["callbackError"]) == ("completed", "the receiver answered 302")
+    assert calls.qsize() == 3
+
+
+async def test_a_private_callback_is_refused_at_once_and_on_connecting(client, receiver):
+    url, calls, _ = receiver
+    body = {"collection": "notes", "documents": documents(1), "callbackUrl": url}
+    assert (await client.rest("bulk-ingest-job", body)).status == 403
+    job = Job(id=JOB, collection="notes", total=1, submitted_at=1)
+    assert "MDDB_OUTBOUND_ALLOWLIST" in await jobs.call_back(url, job, Settings())
+    assert calls.empty()

@@ -1,0 +1,159 @@
+"""Through the real child process."""
+
+import asyncio
+
+import psutil
+import pytest
+
+from storage.convert.formats import Source
+from storage.convert.pool import ConversionLimits, Converter
+from storage.errors import Failure, Overloaded, TimedOut, TooLarge
+from tests.support import sample_files
+from tests.support.sample_files import LINK, SCANNED_PAGE, WRITTEN_PAGE, docx, odt, pdf
+
+pytestmark = pytest.mark.needs_extra("convert")
+
+BEES = f"""# Bees
+
+Żółć and the [queen]({LINK})
+
+- nurse
+- forager
+
+| Hive | Frames |
+| --- | --- |
+| North | 10 |
+"""
+PAGE = Source("html", sample_files.HTML)
+ENDLESS = Source("tex", rb"\def\a{\a\a\a\a\a\a\a\a\a\a}\a")
+
+
+@pytest.fixture
+async def converter_with():
+    made = []
+
+    def make(max_document_bytes=2**24, **limits):
+        made.append(Converter(ConversionLimits(**limits), max_document_bytes))
+        return made[-1]
+
+    yield make
+    for each in made:
+        await each.rest()
+
+
+def workers():
+    return [each for each in psutil.Process().children() if "conversion" in str(each.cmdline())]
+
+
+async def test_every_format_keeps_its_structure(converter_with):
+    converter = converter_with()
+    same = {
+        "html": sample_files.HTML,
+        "tex": sample_files.TEX,
+        "rtf": sample_files.RTF,
+        "docx": docx(),
+        "odt": odt(),
+    }
+    for name, data in same.items():
+        assert await converter.convert(Source(name, data)) == (BEES, ()), name
+    markdown, warnings = await converter.convert(Source("pdf", pdf(WRITTEN_PAGE)))
+    assert markdown.startswith("# Bees\n\nA swarm leaves")
+    assert "- nurse\n- forager\n" in markdown
+    assert "|Hive|Frames|\n|---|---|\n|North|10|\n" in markdown
+    assert (markdown.splitlines()[-1], warnings) == (f"- <{LINK}>", ())
+    assert len(workers()) == 1
+    await converter.rest()
+    assert not workers()
+
+
+async def test_the_scanned_pages_of_a_written_pdf_are_named(converter_with):
+    data = pdf(WRITTEN_PAGE, SCANNED_PAGE, WRITTEN_PAGE)
+    markdown, [warning] = await converter_with().convert(Source("pdf", data))
+    assert "A swarm leaves" in markdown
+    assert "on page 2 is left out" in warning
+
+
+async def test_a_bad_file_is_refused_with_its_cause_and_the_next_is_converted(converter_with):
+    converter = converter_with()
+    for name, data, cause in [
+        ("pdf", pdf(SCANNED_PAGE), "it is scanned"),
+        ("pdf", pdf(""), "it has no text"),
+        ("pdf", pdf(WRITTEN_PAGE, trailer=sample_files.PASSWORD_PROTECTION), "it is encrypted"),
+        ("docx", sample_files.encrypted_docx(), "it is encrypted"),
+        ("odt", odt(manifest="<manifest:encryption-data/>"), "it is encrypted"),
+        ("pdf", pdf(WRITTEN_PAGE)[:300], "it is broken"),
+        ("pdf", sample_files.HTML, "it is broken"),
+        ("docx", docx()[:-200], "it is broken"),
+        ("odt", b"text", "it is broken"),
+        ("rtf", b"text", "it is broken"),
+        ("rtf", sample_files.RTF[:-80], "it is cut short"),
+        ("tex", sample_files.TEX[:-30], "it is cut short"),
+        ("docx", b"", "it is empty"),
+        ("html", b"<title>App</title><script>draw()</script>", "it has no text"),
+        ("tex", rb"\input{chapter}", "it has no text; .* not read: chapter"),
+        ("docx", odt(), "it holds odt, not docx: name it .odt"),
+        ("html", pdf(WRITTEN_PAGE), "it holds pdf, not html"),
+        ("html", b"GIF89a\x01\0\x01\0", "binary data"),
+        ("html", b"<p>caf\xe9", "its encoding is not UTF-8"),
+        ("html", b"<meta charset=klingon>a", "unknown charset 'klingon'"),
+        ("html", b"<div>" * 5000 + b"deep", "nested too deeply"),
+        ("docx", docx(text=" " * 150_000_000), "zip bomb"),
+    ]:
+        with pytest.raises(Failure, match=cause):
+            await converter.convert(Source(name, data))
+    assert (await converter.convert(PAGE)).markdown == BEES
+
+
+async def test_no_file_is_blamed_for_processes_that_were_killed_while_idle(converter_with):
+    converter = converter_with()
+    await asyncio.gather(converter.convert(PAGE), converter.convert(PAGE))
+    for worker in workers():
+        worker.kill()
+    assert (await converter.convert(PAGE)).markdown == BEES
+
+
+async def test_no_other_file_is_read(converter_with, tmp_path):
+    (other := tmp_path / "other.tex").write_text("zyzzyva")
+    entity = f'<!DOCTYPE a [<!ENTITY other SYSTEM "{other.as_uri()}">]>'
+    converter = converter_with()
+    for name, data in {
+        "tex": rf"Bees \input{{{other}}} \include{{{other}}} \verbatiminput{{{other}}}".encode(),
+        "html": f'{entity}Bees &other; <iframe src="{other.as_uri()}"></iframe>'.encode(),
+        "docx": docx("&other;", entity),
+        "odt": odt("&other;", entity),
+    }.items():
+        markdown, _ = await converter.convert(Source(name, data))
+        assert "Bees" in markdown
+        assert "zyzzyva" not in markdown
+
+
+async def test_time_is_capped(converter_with):
+    with pytest.raises(TimedOut, match="MDDB_CONVERT_TIMEOUT"):
+        await converter_with(seconds=0.5).convert(ENDLESS)
+    assert not workers()
+
+
+async def test_memory_is_capped(converter_with):
+    converter = converter_with(memory_bytes=128 * 2**20)
+    for source in Source("docx", docx("a" * 80_000_000)), Source("html", b"a" * 40_000_000):
+        with pytest.raises(Failure, match="MDDB_CONVERT_MEMORY_BYTES"):
+            await converter.convert(source)
+    assert (await converter.convert(PAGE)).markdown == BEES
+
+
+async def test_the_markdown_is_capped(converter_with):
+    with pytest.raises(TooLarge, match="MDDB_MAX_DOCUMENT_BYTES"):
+        await converter_with(max_document_bytes=len(BEES.encode()) - 1).convert(PAGE)
+
+
+async def test_only_so_many_wait_and_one_that_is_given_up_frees_its_turn(converter_with):
+    converter = converter_with(processes=1, waiting=1)
+    running, waiting = (asyncio.create_task(converter.convert(each)) for each in (ENDLESS, PAGE))
+    while not workers():
+        await asyncio.sleep(0)
+    with pytest.raises(Overloaded, match="MDDB_MAX_QUEUED_CONVERSIONS"):
+        await converter.convert(PAGE)
+    assert (await converter.convert(Source("md", b"text"))).markdown == "text"
+    running.cancel()
+    assert (await waiting).markdown == BEES
+    assert len(workers()) == 1

@@ -1,0 +1,122 @@
+"""The passages that come with a hit."""
+
+import random
+import re
+
+import pytest
+
+from storage.fulltext.types import Highlight
+
+PADDING = "Nothing to see in this sentence. " * 10
+
+
+@pytest.mark.parametrize(
+    ("text", "query", "fragment"),
+    [
+        ("Replication lags.", "replicate", "[Replication] lags."),
+        ("Une crème brûlée", "creme", "Une [crème] brûlée"),
+        ("La re\u0301union", "réunion", "La [re\u0301union]"),
+        ("See OPS-2217.", "ops-2217", "See [OPS-2217]."),
+        ("Uses C++ only", "c++", "Uses [C++] only"),
+        ("Set maxRetry now", "retry", "Set [maxRetry] now"),
+        ("先经过负载均衡再到达", "负载均衡", "先经过[负载均衡]再到达"),
+        ("我的猫很可爱", "猫", "我的[猫]很可爱"),
+        ("red wine, red apple", '"red apple"', "red wine, [red] [apple]"),
+        ("an applet", "app*", "an [applet]"),
+        ("The kiln is the thing", "where is the kiln kept", "The [kiln] is the thing"),
+    ],
+)
+async def test_marks_what_matched(library, text, query, fragment):
+    await library.add(n=text)
+
+    [passage] = await library.passages(query)
+
+    assert passage.fragment == fragment.replace("[", "<mark>").replace("]", "</mark>")
+
+
+@pytest.mark.parametrize(
+    ("tag", "fragment"),
+    [('<b class="x">', '<b class="x">kiln</b>'), ("**", "**kiln**"), ("", "kiln")],
+)
+async def test_closes_the_tag(library, tag, fragment):
+    await library.add(n="kiln")
+
+    assert (await library.passages("kiln", tag=tag))[0].fragment == fragment
+
+
+async def test_gives_bytes_lines_and_heading(library):
+    await library.add(n="# Café\n\nIntro.\n\n## Firing *times*\n\nHeat the kilns\nslowly.\n")
+
+    assert await library.passages("kiln") == [
+        Highlight(
+            fragment="…## Firing *times*\n\nHeat the <mark>kilns</mark>\nslowly.",
+            matched_terms=["kiln"],
+            start_offset=17,
+            end_offset=58,
+            start_line=5,
+            end_line=8,
+            heading="Firing times",
+        )
+    ]
+
+
+async def test_prefers_the_passage_with_most_of_the_query(library):
+    await library.add(n=f"kiln kiln kiln. {PADDING} A kiln for glaze. {PADDING} glaze")
+
+    [passage] = await library.passages("kiln glaze", max_count=1, fragment_size=40, tag="*")
+
+    assert passage.fragment == "…sentence.  A *kiln* for *glaze*. Nothing to…"
+
+
+async def test_shows_front_matter_only_if_the_rest_has_no_match(library):
+    await library.add(n="---\ntitle: Kiln glaze\n---\nThe kiln is hot.\n")
+
+    assert [each.start_line for each in await library.passages("kiln glaze")] == [4]
+    assert [each.start_line for each in await library.passages("glaze")] == [1]
+
+
+async def test_finds_a_match_at_the_end_of_a_long_document(library):
+    await library.add(n="word\n" * 70_000 + " " * 70_000 + "kiln")
+
+    [passage] = await library.passages("kiln")
+
+    assert (passage.fragment, passage.start_line) == ("…<mark>kiln</mark>", 70_001)
+
+
+async def test_passages_are_always_the_text_at_their_offsets(library):
+    chance = random.Random(5)
+    pieces = [
+        "kiln",
+        "a-kiln",
+        "é",
+        "备份",
+        "🙂",
+        " ",
+        " ",
+        "\n",
+        "\r\n",
+        "\n# H\n",
+        "x" * 30,
+        "\0",
+    ]
+    for _ in range(150):
+        text = "".join(chance.choices(pieces, k=chance.randint(0, 60))) + " kiln" * chance.randint(
+            1, 2
+        )
+        await library.add(n=text)
+        body, end = text.encode(), 0
+
+        passages = await library.passages(
+            "kiln 备份", tag="|", max_count=4, fragment_size=chance.choice([1, 9, 40, 150])
+        )
+
+        assert 1 <= len(passages) <= 4
+        for passage in passages:
+            assert end <= passage.start_offset < passage.end_offset
+            start, end = passage.start_offset, passage.end_offset
+            assert passage.fragment.strip("…").replace("|", "") == body[start:end].decode()
+            marked = passage.fragment.split("|")[1::2]
+            assert marked
+            assert all(re.fullmatch("(kiln|备份)+", each) for each in marked)
+            assert passage.start_line == body[:start].count(b"\n") + 1
+            assert passage.end_line == body[: end - 1].count(b"\n") + 1

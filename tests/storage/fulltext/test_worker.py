@@ -1,0 +1,101 @@
+"""The life of the process that builds segments."""
+
+import asyncio
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.fulltext import filler, put
+
+OWNER = """
+import asyncio, pathlib, sys
+from tests.storage.search.library import Library
+
+async def main():
+    async with Library(pathlib.Path(sys.argv[1]), builder_idle_seconds=600) as library:
+        await library.write_to_disk()
+        print("built", flush=True)
+        await asyncio.Event().wait()
+
+asyncio.run(main())
+"""
+
+
+@pytest.mark.sqlite_only("on a replica, searches wait for every large write")
+async def test_its_death_loses_nothing(library):
+    await library.write_to_disk(put("before", "kiln"))
+    worker = library.worker
+    worker.send_signal(signal.SIGSTOP)
+    position = await library.commit(put("during", "kiln"), *filler())
+    absorbing = asyncio.create_task(library.index.absorb(position))
+    assert await library.found("kiln") == {"before"}
+
+    worker.kill()
+    await absorbing
+
+    assert await library.found("kiln") == {"before", "during"}
+
+
+async def test_it_does_not_linger(library):
+    await library.reopen_index(builder_idle_seconds=0)
+    await library.write_to_disk(put("first", "kiln"))
+
+    await library.worker.wait()
+
+    await library.write_to_disk(put("second", "kiln"))
+    assert await library.found("kiln") == {"first", "second"}
+
+
+async def test_closing_the_index_ends_it(library):
+    await library.write_to_disk()
+    worker = library.worker
+
+    await library.close_index()
+
+    assert worker.returncode is not None
+
+
+def test_it_dies_with_its_parent_and_prints_nothing(tmp_path):
+    with subprocess.Popen(
+        [sys.executable, "-c", OWNER, tmp_path],
+        cwd=Path(__file__).parents[3],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+    ) as owner:
+        first_line = owner.stdout.readline()
+        owner.kill()
+        # The worker shares the owner's stderr, which therefore ends only when both have.
+        output = owner.communicate(timeout=60)
+
+    assert (first_line, *output) == (b"built\n", b"", b"")
+
+
+async def test_the_working_directory_cannot_shadow_its_imports(library, tmp_path, monkeypatch):
+    for name in ("storage", "config", "numpy"):
+        (tmp_path / f"{name}.py").write_text("raise SystemExit('the wrong module')")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", ["", str(tmp_path), *sys.path])
+
+    await library.write_to_disk(put("n", "kiln"))
+
+    assert await library.keys("kiln") == ["n"]
+
+
+def test_compiling_whoosh_afresh_warns_of_nothing(tmp_path):
+    no_cache = f"pycache_prefix={tmp_path}"
+    command = [
+        sys.executable,
+        "-W",
+        "always",
+        "-X",
+        no_cache,
+        "-c",
+        "import storage.fulltext.segment.whoosh_codec",
+    ]
+
+    done = subprocess.run(command, cwd=Path(__file__).parents[3], capture_output=True, check=True)
+
+    assert done.stderr == b""

@@ -1,0 +1,131 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from storage.errors import Invalid, NotFound
+from storage.markdown import parser
+from storage.markdown.sections import find, sections
+from tests.support.markdown_generator import bodies
+
+GUIDE = sections(b"""\
+# Guide
+## Install
+### Linux
+#### Notes
+### macOS
+## Upgrade
+### Linux
+## The `--db` flag {#database}
+## \xf0\x9f\x9a\x80 Why use it?
+## C#
+## 1.1
+## Caf\xc3\xa9 au lait
+## A > B
+## Options:
+""")
+
+
+@given(bodies())
+def test_sections_lie_where_their_headings_were_put(body):
+    expected = [
+        (level, start + 1, end, body.offset(start), body.offset(under), body.offset(end))
+        for number, (level, start, under) in enumerate(body.headings)
+        for end in [body.end_of(number)]
+    ]
+    found = sections(body.text)
+    assert [
+        (s.level, s.start_line, s.end_line, s.start, s.body_start, s.end) for s in found
+    ] == expected
+
+
+@given(bodies())
+def test_every_name_leads_back_to_its_own_section(body):
+    outline = sections(body.text)
+    assert [find(each.name, outline) for each in outline] == outline
+    assert all(0 < len(each.name) < 200 for each in outline)
+
+
+def test_a_count_is_never_the_name_of_another_heading():
+    outline = sections(b"#\n# (1)\n# A\n# A (1)\n# A\n")
+    assert [each.name for each in outline] == ["(2)", "(1)", "A (2)", "A (1)", "A (3)"]
+
+
+@pytest.mark.parametrize(
+    ("name", "line"),
+    [
+        ("Install", 2),
+        ("  install ", 2),
+        ("## Install", 2),
+        ("Linux (2)", 7),
+        ("Install > Linux", 3),
+        ("upgrade>linux", 7),
+        ("Guide > Notes", 4),
+        ("#linux", 3),
+        ("#linux-1", 7),
+        ("The --db flag", 8),
+        ("The `--db` flag", 8),
+        ("## The `--db` flag {#database}", 8),
+        ("#database", 8),
+        ("#the---db-flag", 8),
+        ("Why use it?", 9),
+        ("C#", 10),
+        ("1.1", 11),
+        ("#caf%C3%A9-au-lait", 12),
+        ("#Café au lait", 12),
+        ("café-au-lait", 12),
+        ("A > B", 13),
+        ("Options", 14),
+    ],
+)
+def test_a_section_answers_to(name, line):
+    assert find(name, GUIDE).start_line == line
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["C++", "C", "1.1.", "### Install", "Upgrade > Notes", "Inst", "Inst…", "", "> >", "x" * 9999],
+    ids=lambda name: name[:20],
+)
+def test_a_name_that_is_only_like_a_heading_finds_nothing(name):
+    with pytest.raises(NotFound, match=r"the nearest are '.+' \(line \d+"):
+        find(name, GUIDE)
+
+
+def test_a_clipped_heading_is_found_by_its_start():
+    heading = "A long heading " * 30
+    outline = sections(f"# Short\n# {heading}one\n# Not {heading}\n".encode())
+    assert find(heading[:200] + "…", outline).start_line == 2
+
+
+def test_an_ambiguous_name_lists_the_candidates_unless_a_line_chooses():
+    with pytest.raises(Invalid) as refusal:
+        find("Linux", GUIDE)
+    assert str(refusal.value).endswith(
+        "'Linux (1)' (line 3, under 'Install'), 'Linux (2)' (line 7, under 'Upgrade')"
+    )
+    assert [find("Linux", GUIDE, line).start_line for line in (4, 7)] == [3, 7]
+
+
+def test_a_refusal_is_short_however_many_candidates_there_are():
+    with pytest.raises(Invalid, match="990 more in the outline") as refusal:
+        find("Same", sections(b"# Same\n" * 1000))
+    assert len(str(refusal.value)) < 400
+    with pytest.raises(NotFound, match="has no headings"):
+        find("Same", sections(b"Same"))
+
+
+def test_sections_do_not_overlap_where_lines_end_in_a_lone_cr():
+    body = b"# A\rone\r# B\rtwo\r"
+    assert [(body[s.start : s.end], s.start_line, s.end_line) for s in sections(body)] == [
+        (b"# A\rone\r", 1, 1),
+        (b"# B\rtwo\r", 1, 1),
+    ]
+
+
+@given(st.lists(st.sampled_from([0, 1, 16_382, 16_383, 16_384, 40_000]), max_size=6), st.booleans())
+def test_lines_are_counted_and_found_at_any_length(lengths, is_unfinished):
+    each_line = [b"x" * length + b"\n" for length in lengths] + [b"last"] * is_unfinished
+    body = b"".join(each_line)
+    assert parser.count(body) == len(each_line)
+    for place in range(len(each_line) + 2):
+        assert parser.start_of(body, place + 1) == sum(map(len, each_line[:place]))

@@ -1,0 +1,31 @@
+from datetime import datetime
+
+import pytest
+
+from storage.read.aggregates import Interval, Moment
+from storage.read.documents import Selection
+from tests.support.fulltext import Library, put
+
+
+def at(moment):
+    return int(datetime.fromisoformat(f"{moment}+00:00").timestamp())
+
+
+@pytest.mark.parametrize(
+    ("interval", "counts", "start", "end"),
+    [
+        (Interval.DAY, {"2026-12-31": 1, "2027-01-01": 1, "2027-01-04": 1}, "12-31", "01-01"),
+        (Interval.WEEK, {"2026-W53": 2, "2027-W01": 1}, "12-28", "01-04"),
+        (Interval.MONTH, {"2026-12": 1, "2027-01": 2}, "12-01", "01-01"),
+        (Interval.YEAR, {"2026": 1, "2027": 2}, "01-01", "01-01"),
+    ],
+)
+async def test_a_histogram_across_the_turn_of_a_year(tmp_path, interval, counts, start, end):
+    async with Library(tmp_path) as library:
+        for moment in ("2026-12-31T23:59:59", "2027-01-01T00:00", "2027-01-04T00:00"):
+            library.now = at(moment)
+            await library.commit(put(moment, "text"))
+        buckets = await library.store.aggregates.histogram(Selection(), Moment.ADDED_AT, interval)
+    assert {period.key: count for period, count in buckets} == counts
+    first, _ = buckets[0]
+    assert (first.start, first.end) == (at(f"2026-{start}T00:00"), at(f"2027-{end}T00:00"))

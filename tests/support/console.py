@@ -1,0 +1,92 @@
+import re
+from urllib.parse import urlencode, urlsplit
+
+from playwright.sync_api import expect
+
+from tests.support.wire import PATIENCE
+
+PHONE = {"width": 360, "height": 740}
+_AUDIT = """async () => (await axe.run({ resultTypes: ["violations"] })).violations
+    .filter((each) => ["serious", "critical"].includes(each.impact))
+    .map((each) => [each.id, each.nodes.map((node) => node.html)])"""
+
+
+class Visit:
+    def __init__(self, page, daemon, axe):
+        self.page, self.daemon = page, daemon
+        self.url = daemon.rest_url.removesuffix("v1")
+        self.faults = []
+        self._axe = axe
+        self._expected = []
+        page.set_default_timeout(PATIENCE * 1000)
+        page.on("console", self._on_message)
+        page.on("pageerror", lambda error: self.faults.append(error))
+        page.on("dialog", lambda dialog: (self.faults.append(dialog.message), dialog.dismiss()))
+        page.on("request", self._on_request)
+
+    def another_tab(self):
+        tab = Visit(self.page.context.new_page(), self.daemon, self._axe)
+        tab.faults, tab._expected = self.faults, self._expected
+        return tab
+
+    def expect_failures(self, *reasons):
+        """The browser itself logs each request that fails, however well the page takes it."""
+        self._expected += reasons
+
+    def add(self, key, text, collection="notes", secret=None, **fields):
+        return self.daemon.rest(
+            "add", secret, collection=collection, key=key, contentMd=text, **fields
+        )
+
+    def text_of(self, key):
+        return self.daemon.rest("get", collection="notes", key=key)["contentMd"]
+
+    def open(self, view="", **fields):
+        """The console is loaded only once, which takes longer than showing a view."""
+        address = f"{self.url}#/{view}?{urlencode(fields)}"
+        if self.page.url == address:
+            self.page.reload()
+        else:
+            self.page.evaluate("document.querySelector('main > *')?.classList.add('left')")
+            self.page.goto(address)
+        self.page.wait_for_selector("main:not([aria-busy]) > :not(noscript, .left)")
+        late = self.page.locator(".preview:empty").or_(self.page.get_by_text("Connecting…"))
+        expect(late).to_have_count(0)
+
+    def button(self, name):
+        return self.page.get_by_role("button", name=name, exact=True)
+
+    def link(self, name):
+        return self.page.get_by_role("link", name=name, exact=True)
+
+    def agree(self, action):
+        self.page.get_by_role("dialog").get_by_role("button", name=action).click()
+
+    def sees(self, text):
+        expect(self.page.get_by_text(text).first).to_be_visible()
+
+    def sees_heading(self, name):
+        expect(self.page.get_by_role("heading", name=name, exact=True)).to_be_visible()
+
+    def audit(self):
+        """With axe: as it is, and then in the dark on a phone, where it must not overflow."""
+        page, size = self.page, self.page.viewport_size
+        if not page.evaluate("'axe' in window"):
+            page.evaluate(self._axe.read_text())
+        assert page.evaluate(_AUDIT) == []
+        page.emulate_media(color_scheme="dark")
+        page.set_viewport_size(PHONE)
+        assert page.evaluate(_AUDIT) == []
+        assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
+        page.emulate_media(color_scheme="light")
+        page.set_viewport_size(size)
+
+    def _on_message(self, message):
+        failure = re.match(r"Failed to load resource: (.*)", message.text)
+        is_expected = failure and any(str(each) in failure[1] for each in self._expected)
+        if message.type in ("error", "warning") and not is_expected:
+            self.faults.append(message.text)
+
+    def _on_request(self, request):
+        if urlsplit(request.url).hostname != urlsplit(self.url).hostname:
+            self.faults.append(request.url)

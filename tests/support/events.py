@@ -1,0 +1,104 @@
+import asyncio
+import json
+from contextlib import asynccontextmanager
+
+from aiohttp import web
+
+from tests.support.wire import PATIENCE
+
+AUTH = {"auth_enabled": True, "auth_jwt_secret": "s" * 32, "auth_admin_password": "correct horse"}
+ALL = ["doc.added", "doc.updated", "doc.deleted"]
+
+
+class Stream:
+    def __init__(self, response):
+        self.response = response
+        self.last_id = None
+
+    async def block(self):
+        text = (await self.response.content.readuntil(b"\n\n")).decode()
+        fields = dict(line.split(": ", 1) for line in text.splitlines() if line)
+        self.last_id = fields.get("id", self.last_id)
+        return fields
+
+    async def next(self):
+        fields = await self.block()
+        return {"event": fields["event"]} | json.loads(fields["data"])
+
+
+@asynccontextmanager
+async def following(client, last_id=None, url=None, **params):
+    headers = client.headers | ({"Last-Event-ID": last_id} if last_id else {})
+    opening = client.session.get(
+        url or f"{client.rest_url}/v1/events", params=params, headers=headers
+    )
+    async with asyncio.timeout(PATIENCE), opening as response:
+        assert response.status == 200, await response.text()
+        stream = Stream(response)
+        stream.greeting = await stream.next()
+        try:
+            yield stream
+        finally:
+            response.close()
+
+
+class Receiver:
+    """Answers with `status`, or never if that is None. It may be a function of the body."""
+
+    def __init__(self, status):
+        self.status = status
+        self.attempts = asyncio.Queue()
+        self.taken = asyncio.Queue()
+        self._is_stopping = asyncio.Event()
+
+    async def serve(self, aiohttp_server):
+        app = web.Application(client_max_size=2**24)
+        app.router.add_route("*", "/", self._receive)
+        app.on_shutdown.append(self._let_go)
+        self.url = str((await aiohttp_server(app)).make_url("/"))
+        return self
+
+    async def next(self):
+        self.headers, self.body = await asyncio.wait_for(self.taken.get(), PATIENCE)
+        return json.loads(self.body)
+
+    async def attempt(self):
+        return await asyncio.wait_for(self.attempts.get(), PATIENCE)
+
+    async def _let_go(self, app):
+        self._is_stopping.set()
+
+    async def _receive(self, request):
+        body = await request.read()
+        status = self.status(body) if callable(self.status) else self.status
+        self.attempts.put_nowait(request.headers)
+        if status is None:
+            await self._is_stopping.wait()
+        if status == 200:
+            self.taken.put_nowait((request.headers, body))
+        return web.Response(status=status or 503, headers={"Location": "/"})
+
+
+async def listed(client, **wanted):
+    """The first webhook that is so, as soon as there is one."""
+    async with asyncio.timeout(PATIENCE):
+        while True:
+            for each in await client.ok("webhooks"):
+                if wanted.items() <= each.items():
+                    return each
+            await asyncio.sleep(0.02)
+
+
+async def sign_in(client, name="admin"):
+    token = await client.ok("auth/login", username=name, password=AUTH["auth_admin_password"])
+    return client.using(token["token"])
+
+
+async def grant(admin, name, collection="notes", **rights):
+    await admin.ok("auth/permissions", username=name, collection=collection, **rights)
+
+
+async def new_user(admin, name, **rights):
+    await admin.rest("auth/register", {"username": name, "password": AUTH["auth_admin_password"]})
+    await grant(admin, name, **rights)
+    return await sign_in(admin, name)

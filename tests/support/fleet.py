@@ -1,0 +1,95 @@
+"""Daemons on one PostgreSQL, and HAProxy in front of them."""
+
+import shutil
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from urllib.parse import urlsplit
+
+import pytest
+
+from benchmarks.processes import free_port
+from tests.support.processes import Daemon, Workspace
+from tests.support.random_writers import Refused, Unanswered, ask, wait_until
+
+_ROUND_ROBIN = """
+defaults
+    mode http
+    balance roundrobin
+    option redispatch 1
+    timeout connect 5s
+    timeout client 2m
+    timeout server 2m
+listen rest
+    bind "$REST"
+    {rest}
+listen mcp
+    bind "$MCP"
+    {mcp}
+"""
+
+
+class Fleet(ExitStack):
+    def __init__(self, folder, url):
+        super().__init__()
+        self.folder = folder
+        self.variables = {"MDDB_DATABASE_URL": url}
+        self.replicas = {}
+
+    def workspace(self, number):
+        (folder := self.folder / f"replica-{number}").mkdir(exist_ok=True)
+        return self.enter_context(Workspace(folder))
+
+    def start(self, *numbers, **variables):
+        """All at once. One that was started before comes back on its ports, with its index."""
+
+        def start(number):
+            ports = {}
+            if earlier := self.replicas.get(number):
+                ports["MDDB_HTTP_PORT"] = str(urlsplit(earlier.rest_url).port)
+                ports["MDDB_MCP_PORT"] = str(urlsplit(earlier.mcp_url).port)
+            daemon = self.workspace(number).serve(**self.variables | variables | ports)
+            wait_until(lambda: health_of(daemon)["status"] == "healthy")
+            self.replicas[number] = daemon
+            return daemon
+
+        with ThreadPoolExecutor(len(numbers)) as pool:
+            return list(pool.map(start, numbers))
+
+    def proxy(self, configuration=None):
+        """Takes the replicas in turn, request by request, unless given a configuration's path."""
+        if not (program := shutil.which("haproxy") or shutil.which("/usr/sbin/haproxy")):
+            pytest.skip("needs HAProxy")
+        addresses = {"REST": f"127.0.0.1:{free_port()}", "MCP": f"127.0.0.1:{free_port()}"}
+        for number, each in self.replicas.items():
+            addresses[f"REST_{number}"] = f"127.0.0.1:{urlsplit(each.rest_url).port}"
+            addresses[f"MCP_{number}"] = f"127.0.0.1:{urlsplit(each.mcp_url).port}"
+        if not configuration:
+            rest, mcp = (
+                "\n".join(f'server replica-{n} "${port}_{n}"' for n in self.replicas)
+                for port in ("REST", "MCP")
+            )
+            configuration = self.folder / "haproxy.cfg"
+            configuration.write_text(_ROUND_ROBIN.format(rest=rest, mcp=mcp))
+        log = self.folder / "haproxy.log"
+        process = subprocess.Popen(
+            [program, "-db", "-f", configuration],
+            env=addresses,
+            stderr=self.enter_context(log.open("ab")),
+        )
+        self.enter_context(process)
+        self.callback(process.terminate)
+        urls = f"http://{addresses['REST']}/v1", f"http://{addresses['MCP']}/mcp"
+        proxy = Daemon(process, *urls, log)
+        wait_until(lambda: process.poll() is not None or health_of(proxy)["status"] == "healthy")
+        assert process.poll() is None, log.read_text()
+        return proxy
+
+
+def health_of(daemon):
+    try:
+        return ask(daemon, "health")
+    except Refused as refused:
+        return refused.body
+    except Unanswered:
+        return {"status": "absent"}

@@ -1,0 +1,85 @@
+import asyncio
+from contextlib import asynccontextmanager
+
+from storage.documents import Author
+from storage.read.documents import Selection, Sort
+from storage.store import Store, StoreOptions
+from tests.support.storage import assert_consistent, at
+from tests.support.wire import PATIENCE
+
+EDITOR = Author("tester", "python", writes_files=True)
+
+
+def write(root, files):
+    for name, content in files.items():
+        (path := root / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+
+
+def files_in(root):
+    """Hidden ones too."""
+    paths = (path for path in root.rglob("*") if path.is_file())
+    return {path.relative_to(root).as_posix(): path.read_bytes().decode() for path in paths}
+
+
+async def until(condition):
+    async with asyncio.timeout(PATIENCE):
+        while not condition():
+            await asyncio.sleep(0.01)
+
+
+async def texts_in(store):
+    page = await store.documents.page(
+        Selection(["notes"]), Sort.KEY, ascending=True, limit=10_000, offset=0
+    )
+    read = await store.documents.at_revisions([each.revision for each in page])
+    return {each.key: each.body.decode() for each in read}
+
+
+async def until_it_holds(store, texts):
+    found = None
+    try:
+        async with asyncio.timeout(PATIENCE):
+            while True:
+                head = store.log.head
+                if (found := await texts_in(store)) == texts:
+                    return
+                await store.log.wait_past(head)
+    except TimeoutError:
+        assert found == texts
+
+
+async def kinds_in(store):
+    return [change.kind.value for change in await store.log.read(0, 10_000)]
+
+
+async def number_of(store, key):
+    return (await store.documents.get(at(key))).number
+
+
+def folder_of(store):
+    [folder] = store.folders
+    return folder
+
+
+@asynccontextmanager
+async def opened(path, **options):
+    """Scans come only of events, so a test cannot pass by waiting for the next."""
+    async with Store.open(path, StoreOptions(**{"rescan_interval": 3600} | options)) as store:
+        yield store
+    assert_consistent(path)
+
+
+@asynccontextmanager
+async def watching(store, root=None, lang=None):
+    if root:
+        await store.folders.bind({"notes": root}, lang)
+    async with store.folders.watching():
+        await store.folders.until_scanned()
+        yield
+
+
+@asynccontextmanager
+async def watched(path, root=None, **options):
+    async with opened(path, **options) as store, watching(store, root):
+        yield store

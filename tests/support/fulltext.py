@@ -1,0 +1,96 @@
+"""A real store with its index, and short ways to fill and search it."""
+
+from contextlib import AsyncExitStack
+from unittest.mock import patch
+
+from storage.documents import Address, Author, Delete, Put
+from storage.errors import Failure
+from storage.fulltext.index import TextIndex
+from storage.fulltext.types import HighlightOptions, IndexOptions, Query
+from storage.store import StoreOptions
+from tests.support.storage import open_store
+
+AUTHOR = Author("tester", "test")
+LARGE = 200
+"""So many documents in one write go straight to a segment on disk."""
+
+
+def put(key, text, *, collection="notes", lang="en", **options):
+    return Put(Address(collection, key, lang), text.encode(), **options)
+
+
+def delete(key, *, collection="notes", lang="en", **options):
+    return Delete(Address(collection, key, lang), **options)
+
+
+def filler(count=LARGE, *, prefix="filler", collection="filler"):
+    return [put(f"{prefix}{n}", f"padding {n}", collection=collection) for n in range(count)]
+
+
+class Library:
+    def __init__(self, path, **index_options):
+        self.database = path / "mddb.db"
+        self.folder = path / "index"
+        self.index_options = index_options
+        self.now = 1_800_000_000
+        self._store_stack = AsyncExitStack()
+        self._index_stack = AsyncExitStack()
+
+    async def __aenter__(self):
+        options = StoreOptions(clock=lambda: self.now, sweep_interval=3600)
+        self.store = await self._store_stack.enter_async_context(open_store(self.database, options))
+        await self.open_index()
+        return self
+
+    async def __aexit__(self, *_):
+        await self.close_index()
+        await self._store_stack.aclose()
+
+    async def open_index(self, **options):
+        options = IndexOptions(**{"patience_seconds": 60, **self.index_options, **options})
+        opening = TextIndex.open(self.store, self.folder, options)
+        self.index = await self._index_stack.enter_async_context(opening)
+
+    async def close_index(self):
+        await self._index_stack.aclose()
+
+    async def reopen_index(self, **options):
+        await self.close_index()
+        await self.open_index(**options)
+
+    @property
+    def worker(self):
+        return self.index._follower._builder._child._process
+
+    async def until_ready(self):
+        await self.index._follower._progress.until(lambda: self.index.status.ready)
+
+    async def commit(self, *writes):
+        """Writes without waiting for the index."""
+        with patch.object(self.store.writer, "index_barrier", None):
+            outcomes = await self.store.write(writes, AUTHOR)
+        assert not [outcome for outcome in outcomes if isinstance(outcome, Failure)]
+        return max(outcome.position for outcome in outcomes)
+
+    async def write(self, *writes):
+        await self.index.absorb(await self.commit(*writes))
+
+    async def write_to_disk(self, *writes):
+        await self.until_ready()  # until it is ready, the index makes no writer wait
+        await self.write(*writes, *filler())
+
+    async def add(self, **texts):
+        await self.write(*(put(key, text) for key, text in texts.items()))
+
+    async def search(self, text, **options):
+        return await self.index.search(Query(text, **{"collections": ["notes"], **options}))
+
+    async def keys(self, text, **options):
+        return [hit.document.key for hit in (await self.search(text, **options)).hits]
+
+    async def found(self, text, **options):
+        return set(await self.keys(text, limit=1000, **options))
+
+    async def passages(self, text, **options):
+        result = await self.search(text, highlight=HighlightOptions(**options))
+        return result.hits[0].highlights

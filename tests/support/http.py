@@ -1,0 +1,62 @@
+import asyncio
+from contextlib import asynccontextmanager
+from urllib.parse import urlsplit
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.support.samples import PASSWORD
+from tests.support.wire import PATIENCE
+
+CLOSED = {"auth_enabled": True, "auth_jwt_secret": "s" * 32, "auth_admin_password": PASSWORD}
+
+
+async def signed_in(client, username="admin"):
+    answer = await client.ok("auth/login", username=username, password=PASSWORD)
+    return client.using(answer["token"])
+
+
+async def new_user(admin, username):
+    await admin.ok("auth/register", username=username, password=PASSWORD)
+    return await signed_in(admin, username)
+
+
+async def scrape(client):
+    """Each sample's value, by its name and then its labels' values in the order of their names."""
+    answer = await client.send("GET", f"{client.rest_url}/metrics")
+    assert answer.status == 200, answer.body
+    return {
+        (sample.name, *(value for _, value in sorted(sample.labels.items()))): sample.value
+        for family in text_string_to_metric_families(answer.body.decode())
+        for sample in family.samples
+    }
+
+
+async def until_in_flight(client, port, count):
+    async with asyncio.timeout(PATIENCE):
+        while (await scrape(client))["mddb_http_requests_in_flight", port] != count:
+            pass
+
+
+@asynccontextmanager
+async def connected(url):
+    parts = urlsplit(url)
+    reader, writer = await asyncio.open_connection(parts.hostname, parts.port)
+    try:
+        async with asyncio.timeout(PATIENCE):
+            yield reader, writer
+    finally:
+        writer.close()
+
+
+@asynccontextmanager
+async def half_sent(url, body):
+    """Posts all but the last byte. What it gives sends that, and returns the answer's head."""
+    async with connected(url) as (reader, writer):
+        head = f"POST {urlsplit(url).path} HTTP/1.1\r\nHost: localhost\r\n"
+        writer.write(f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body[:-1])
+
+        async def finish():
+            writer.write(body[-1:])
+            return (await reader.readuntil(b"\r\n\r\n")).decode()
+
+        yield finish

@@ -1,0 +1,74 @@
+"""A plugin with the lively tools, and ways to reach replicas: one by one, or in turn."""
+
+from collections import defaultdict
+from contextlib import asynccontextmanager, suppress
+from itertools import cycle
+
+import aiohttp
+from aiohttp import web
+from aiohttp.test_utils import TestServer
+
+from tests.support import interactive_server, sample_server, wire
+
+PLUGIN = f"{__name__}:install"
+LIVELY = {"mcp_plugins": [PLUGIN], "mcp_subscriptions": True}
+
+gates = defaultdict(sample_server.Gate)
+"""Those of every replica in this process."""
+
+_OF_ONE_CONNECTION = {"connection", "content-length", "transfer-encoding"}
+
+
+def install(server):
+    tools = interactive_server.catalogue(gates).tools
+    for name in ("whoami", "chatter", "greet", "interview", "survey", "job", "plain_job"):
+        server.catalogue.add(tools[name])
+
+
+def document(key):
+    return f"mddb://notes/{key}"
+
+
+class Peer(wire.HttpPeer):
+    """The MCP port of one replica."""
+
+    def __init__(self, client):
+        self.client = client.session
+        self.url = f"{client.mcp_url}/mcp"
+        self.rest = client
+
+    async def call(self, name, session, **arguments):
+        return await self.post(wire.request("tools/call", wire.tool(name, **arguments)), session)
+
+    async def ping(self, session):
+        return (await self.post(wire.request("ping"), session)).status
+
+    async def subscribe(self, key, session, method="resources/subscribe"):
+        answer = await self.post(wire.request(method, {"uri": document(key)}), session)
+        assert answer.result == {}
+
+
+@asynccontextmanager
+async def alternating(*peers):
+    """The URL of a forwarder that sends each request to the next replica."""
+    turns = cycle(peers)
+
+    def passed_on(headers):
+        return {k: v for k, v in headers.items() if k.lower() not in _OF_ONE_CONNECTION}
+
+    async def forward(request):
+        body, headers = await request.read(), passed_on(request.headers)
+        async with client.request(
+            request.method, next(turns).url, data=body, headers=headers
+        ) as answer:
+            response = web.StreamResponse(status=answer.status, headers=passed_on(answer.headers))
+            with suppress(ConnectionError):
+                await response.prepare(request)
+                async for chunk in answer.content.iter_any():
+                    await response.write(chunk)
+            return response
+
+    app = web.Application()
+    app.router.add_route("*", "/mcp", forward)
+    async with aiohttp.ClientSession() as client, TestServer(app) as server:
+        yield str(server.make_url("/mcp"))

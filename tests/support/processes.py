@@ -1,0 +1,88 @@
+"""The installed command, run as its users run it."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import urllib.request
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import dropwhile, islice
+from pathlib import Path
+
+from tests.support.wire import PATIENCE
+
+COMMAND = str(Path(sys.executable).with_name("mddbd"))
+FREE_PORTS = {"MDDB_HTTP_PORT": "0", "MDDB_MCP_PORT": "0"}
+
+_direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+@dataclass
+class Daemon:
+    process: subprocess.Popen
+    rest_url: str
+    mcp_url: str
+    log: Path
+
+    def rest(self, route, secret=None, /, **body):
+        data = json.dumps(body).encode() if body else None
+        headers = {"Authorization": f"Bearer {secret}"} if secret else {}
+        request = urllib.request.Request(f"{self.rest_url}/{route}", data, headers)
+        with _direct.open(request, timeout=PATIENCE) as response:
+            return json.load(response)
+
+    def stop(self):
+        self.process.terminate()
+        return self.process.wait(PATIENCE)
+
+
+class Workspace(ExitStack):
+    """A working directory, whose daemons end with it."""
+
+    def __init__(self, folder, command=COMMAND):
+        super().__init__()
+        self.folder = folder
+        self.command = command
+
+    def environment(self, **variables):
+        return {k: v for k, v in os.environ.items() if not k.startswith("MDDB_")} | variables
+
+    def write(self, files):
+        for name, content in files.items():
+            (path := self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content if isinstance(content, bytes) else content.encode())
+
+    def run(self, *arguments, stdin=b"", **variables):
+        return subprocess.run(
+            [self.command, *arguments],
+            cwd=self.folder,
+            env=self.environment(**FREE_PORTS | variables),
+            input=stdin,
+            capture_output=True,
+            timeout=4 * PATIENCE,
+        )
+
+    def json(self, *arguments, **variables):
+        finished = self.run(*arguments, "--json", **variables)
+        assert finished.stdout, finished.stderr
+        return json.loads(finished.stdout)
+
+    def serve(self, *arguments, **variables):
+        log = self.folder / "daemon.log"
+        process = subprocess.Popen(
+            [self.command, *arguments],
+            cwd=self.folder,
+            env=self.environment(**FREE_PORTS | variables),
+            stdout=subprocess.PIPE,
+            stderr=self.enter_context(log.open("ab")),
+            text=True,
+        )
+        self.enter_context(process)
+        self.callback(process.terminate)
+        lines = dropwhile(lambda line: " is serving " not in line, process.stdout)
+        banner = "".join(islice(lines, 3))
+        urls = re.findall(r'(?:https?://|unix:)[^\s"]+', banner)
+        assert len(urls) == 2, log.read_text()
+        return Daemon(process, *urls, log)

@@ -1,0 +1,204 @@
+"""A request that succeeds, for every operation, against the database that `fill` makes.
+
+Tests that must cover every operation, route or tool are generated from here. A new one fails them
+until it has its values.
+"""
+
+import shutil
+from urllib.parse import quote
+
+from pydantic.alias_generators import to_camel
+
+from config.settings import variable_of
+from mddbd.operations.arguments import offered_fields
+from mddbd.operations.base import Caller
+from mddbd.operations.jobs import Job
+from mddbd.operations.registry import OPERATIONS
+from mddbd.rest import parsing
+from storage.tasks import Task
+from tests.support import website
+from tests.support.embedding_provider import shared_settings
+
+PROVIDER = shared_settings()
+PROVIDER_VARIABLES = {variable_of(name): value for name, value in PROVIDER.items()}
+_MODEL = {"provider": "ollama", "api_url": PROVIDER["embedding_api_url"]}
+REACHABLE = {"outbound_allowlist": website.HOST}
+"""The settings under which the samples' page may be fetched."""
+CALLER = Caller("python", "wr")
+COLLECTION = "hives"
+PASSWORD = "correct horse"
+JOB = "bulk_1_000000"
+
+STORED_ONLY = "zyzzyva"
+"""In the texts, meta, keys and settings that `fill` stores, and in no request."""
+
+TEXT = f"""---
+tags: [{STORED_ONLY}]
+---
+# Bees of {STORED_ONLY}
+
+A swarm of {STORED_ONLY} leaves with the [old queen]({STORED_ONLY}.md).
+"""
+
+# For each field that some operation requires.
+VALUES = {
+    "collection": COLLECTION,
+    "content": "IyBVcGxvYWRlZA==",
+    "documents": [{"key": "bees.md"}],
+    "edits": [{"action": "append", "text": "More."}],
+    "filename": "Bees.md",
+    "files": [{"filename": "Bees.md", "content": b"# Uploaded"}],
+    "from": "earlier.db",
+    "group": "keepers",
+    "group_name": "keepers",
+    "key": "bees.md",
+    "labels": ["insects", "tax"],
+    "name": "keepers",
+    "new_key": "moved/bees.md",
+    "password": PASSWORD,
+    "query": "swarm",
+    "role": "user",
+    "schema": '{"required": ["tags"]}',
+    "session_id": "talk",
+    "synonyms": ["colony"],
+    "target_collections": [COLLECTION],
+    "term": "swarm",
+    "texts": {"bees.md": "# Imported"},
+    "user_id": "ann",
+    "username": "spare",
+    "words": ["old"],
+}
+
+# By operation: what it needs besides, or instead.
+OWN_VALUES = {
+    "add_batch": {"documents": [{"key": "bees.md", "content_md": "# New"}, {"key": ""}]},
+    "add_document": {"content_md": "# New"},
+    "aggregate": {"facets": [{"field": "tags"}]},
+    "amend_mcp_session": {"kind": "log level", "value": "info", "room": (1, 1)},
+    "autocomplete": {"q": "zy"},
+    "await_events": {"identity": "", "after": 0},
+    "bind_folders": {"paths": {}, "lang": None},
+    "cancel_job": {"id": JOB},
+    "change_password": {"current_password": PASSWORD, "password": "battery staple"},
+    "classify": {"key": "bees.md"},
+    "create_embedding_config": _MODEL,
+    "create_group": {"name": "newcomers"},
+    "cross_search": {"query": "swarm"},
+    "delete_embedding_config": {"id": "spare"},
+    "delete_webhook": {"id": "0" * 16},
+    "follow_events": {"after": 0, "follow": False},
+    "full_text_search": {"highlight": True, "facet_by": ["tags"]},
+    "get_client_configs": {"url": "http://localhost:9000/mcp"},
+    "get_embedding_config": {"id": "spare"},
+    "get_job": {"id": JOB},
+    "grant_to_group": {"write": True},
+    "grant_to_user": {"write": True},
+    "import_documents": {"documents": [{"key": "bees.md", "content_md": "", "added_at": 5}]},
+    "import_url": {"url": website.serve_page()},
+    "ingest_documents": {"documents": [{"url": "https://example.org/bees.html"}, {}]},
+    "list_revisions": {"diff": True},
+    "load_mcp_session": {"after": 0},
+    "open_mcp_session": {"owner": "local", "terms": "{}", "expires_at": 4e9, "most": 9},
+    "register": {"username": "newcomer"},
+    # An event that never occurs, so that nothing is ever sent or looked up.
+    "register_webhook": {"url": "http://receiver.invalid/", "events": ["ops.panic_recovered"]},
+    "renew_mcp_sessions": {"ids": ["talk"], "expires_at": 4e9},
+    "reply_to_errand": {"errand_id": "id", "reply": ""},
+    "restore_revision": {"revision": 1},
+    "save_task": {"task": ("id", "owner", 4e9, False, "{}")},
+    "set_collection_config": {"description": "Of bees."},
+    "set_default_embedding_config": {"id": "spare"},
+    "set_ttl": {"ttl": 1000},
+    "stamp_mcp_sessions": {"ids": ["talk"]},
+    "truncate_revisions": {"keep_revs": 0},
+    "update_document": {"meta": {"tags": ["new"]}},
+    "update_embedding_config": {"id": "spare", **_MODEL},
+    "update_group": {"description": "They keep bees."},
+    "vector_search": {"query": "swarm"},
+}
+
+
+async def call(database, name, caller=CALLER, /, **fields):
+    operation = OPERATIONS[name]
+    return await database.call(operation, operation.request_type.model_validate(fields), caller)
+
+
+async def fill(database, collection=COLLECTION):
+    """Returns the revision of bees.md, which in an empty database is 1."""
+    here = {"collection": collection}
+    first = await call(database, "add_document", **here, key="bees.md", content_md=TEXT)
+    await call(database, "add_document", **here, key=f"{STORED_ONLY}.md", content_md="[[bees]]")
+    await call(database, "add_document", **here, key=f"gone/{STORED_ONLY}.md", content_md=TEXT)
+    await call(database, "delete_document", **here, key=f"gone/{STORED_ONLY}.md")
+    await call(database, "add_synonym", **here, term="swarm", synonyms=[STORED_ONLY])
+    await call(database, "add_stopwords", **here, words=["old", f"{STORED_ONLY}s"])
+    await call(database, "set_collection_config", **here, description=STORED_ONLY)
+    await call(database, "set_schema", **here, schema={"properties": {STORED_ONLY: {}}})
+    return first.revision
+
+
+async def lay_session(database):
+    """The one that the samples name, with a message."""
+    session_id, meta = VALUES["session_id"], {"userId": "ann", "title": STORED_ONLY}
+    await call(database, "add_document", collection="memory_sessions", key=session_id, meta=meta)
+    await call(database, "add_memory_message", session_id=session_id, role="user", content=TEXT)
+
+
+async def lay_job(database):
+    """The one that the samples name. It is cancelled, which is the one end that can be repeated."""
+    job = Job(id=JOB, collection=COLLECTION, total=2, errors=[STORED_ONLY], submitted_at=1)
+    task = Task(JOB, "job:another", 4e9, False, "", COLLECTION)
+    await call(database, "save_task", task=job.ended("", "cancelled").stored_in(task))
+
+
+def lay_backup(closed_database, folder):
+    """Gives the databases in that folder the backup that the samples name."""
+    (folder / "backups").mkdir()
+    shutil.copy(closed_database, folder / "backups" / VALUES["from"])
+
+
+def sample(operation, own_values=None):
+    """The fields of a request, by their names in Python."""
+    fields = operation.request_type.model_fields
+    own = (OWN_VALUES | (own_values or {})).get(operation.name, {})
+    needed = [name for name, field in fields.items() if field.is_required() or name == "collection"]
+    return {name: VALUES[name] for name in needed if name not in own} | own
+
+
+async def send(client, route, fields, **options):
+    """Send those fields as that route takes them."""
+    offered = offered_fields(route.operation.request_type)
+    rest = _in_camel_case({name: each for name, each in fields.items() if name in offered})
+    path = route.path
+    for name in [name for name in rest if f"{{{name}}}" in path]:
+        path = path.replace(f"{{{name}}}", quote(rest.pop(name), safe=""))
+    url = client.rest_url + path
+    if parsing.MEDIA_TYPE in (route.takes or ()):
+        files = {each["filename"]: each["content"] for each in rest.pop("files")}
+        body, headers = form(files, **rest)
+        headers |= options.pop("headers", None) or {}
+        return await client.send(route.method, url, body, headers=headers, **options)
+    if route.method == "GET":
+        return await client.send("GET", url, params={k: str(v) for k, v in rest.items()}, **options)
+    return await client.send(route.method, url, rest, **options)
+
+
+def form(files, **fields):
+    """A multipart body of files by name and of fields, and its headers."""
+    parts = [(f'name="{name}"', str(value).encode()) for name, value in fields.items()]
+    parts += [(f'name="file"; filename="{name}"', data) for name, data in files.items()]
+    body = b"".join(
+        b"--cut\r\nContent-Disposition: form-data; %b\r\n\r\n%b\r\n" % (names.encode(), data)
+        for names, data in parts
+    )
+    return body + b"--cut--\r\n", {"Content-Type": f"{parsing.MEDIA_TYPE}; boundary=cut"}
+
+
+def _in_camel_case(fields):
+    def item(each):
+        return _in_camel_case(each) if isinstance(each, dict) else each
+
+    return {
+        to_camel(name): list(map(item, value)) if isinstance(value, list) else value
+        for name, value in fields.items()
+    }

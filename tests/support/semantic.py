@@ -1,0 +1,29 @@
+import asyncio
+
+from tests.support.wire import PATIENCE
+
+
+async def add_all(client, texts, collection="notes", **fields):
+    """And waits until they are embedded."""
+    documents = [{"key": key, "contentMd": text, **fields} for key, text in texts.items()]
+    assert (await client.ok("add-batch", collection=collection, documents=documents))["failed"] == 0
+    return await settled(client, collection)
+
+
+async def settled(client, collection="notes"):
+    return await client.ok("vector-reindex", collection=collection)
+
+
+async def near(client, query, **fields):
+    return (await client.ok("vector-search", query=query, **fields))["results"]
+
+
+def keys(hits):
+    return [hit["document"]["key"] for hit in hits]
+
+
+async def until_stats(client, holds):
+    async with asyncio.timeout(PATIENCE):
+        while not holds(stats := await client.ok("vector-stats")):
+            await asyncio.sleep(0.01)
+    return stats

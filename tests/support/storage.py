@@ -1,0 +1,57 @@
+import asyncio
+import sqlite3
+from contextlib import closing
+
+from storage.documents import Address, Author, Put
+from storage.files import digest_of
+from storage.integrity import INVARIANTS
+from storage.store import Store
+from tests.support.postgres import ask_postgres, url_for
+
+AUTHOR = Author("tester", "python")
+DAY = 86400
+
+
+class Clock:
+    def __init__(self):
+        self.now = 1_800_000_000.5
+
+    def __call__(self):
+        return self.now
+
+
+def at(key="a.md", lang=None, collection="notes"):
+    return Address(collection, key, lang)
+
+
+async def put(store, key="a.md", text="text", *, lang=None, collection="notes", **options):
+    write = Put(at(key, lang, collection), text.encode(), **options)
+    return (await store.write_one(write, AUTHOR)).document
+
+
+def open_store(path, options=None):
+    return Store.open(path, options, url=url_for(path))
+
+
+def query_each(path, statements):
+    if not path.exists() and (url := url_for(path)):
+        return ask_postgres(url, *statements)
+    with closing(sqlite3.connect(path)) as connection, connection:
+        connection.create_function("digest_of", 1, digest_of)
+        return [connection.execute(each).fetchall() for each in statements]
+
+
+def query(path, sql):
+    return query_each(path, [sql])[0]
+
+
+async def tamper(path, sql):
+    """Changes an open database. In a thread: it may wait for a lock that this loop holds."""
+    await asyncio.to_thread(query, path, sql)
+
+
+def assert_consistent(path):
+    if path.exists() or not url_for(path):
+        assert query(path, "PRAGMA integrity_check") == [("ok",)]
+    found = query_each(path, [each.breaches for each in INVARIANTS])
+    assert [each.fault for each, rows in zip(INVARIANTS, found, strict=True) if rows] == []
