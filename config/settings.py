@@ -521,7 +521,7 @@ class Settings(BaseModel):
         return all(mode == "read" for mode in modes)
 
     @property
-    def mcp_is_closed(self) -> bool:
+    def mcp_requires_auth(self) -> bool:
         return self.auth_enabled or self.mcp_api_key_enabled
 
     @property

@@ -24,7 +24,7 @@ from mcp_endpoint.errors import (
     quote,
     unexplained,
 )
-from mcp_endpoint.input_requests import Bridge, RoundTrip, StateSigner
+from mcp_endpoint.input_requests import SessionInput, StatelessInput, StateSigner
 from mcp_endpoint.limits import Limits
 from mcp_endpoint.methods import SERVER_INFO, Methods
 from mcp_endpoint.protocol import jsonrpc
@@ -188,9 +188,9 @@ class Endpoint:
 
     def _let_ask(self, method: Method, call: Invocation) -> Awaitable[JsonObject]:
         if call.revision.era.asks_by_retry:
-            trip = call.context.link = RoundTrip(call, self._signer, self.owner_of)
+            trip = call.context.link = StatelessInput(call, self._signer, self.owner_of)
             return trip.run(method)
-        call.context.link = Bridge(call, self.limits.answer_seconds)
+        call.context.link = SessionInput(call, self.limits.answer_seconds)
         return method(call)
 
     def _label(self, result: JsonObject, method: str, era: Era) -> JsonObject:

@@ -136,7 +136,7 @@ class NoResponse(Unanswered):
     """The client said nothing at all, so the question could still be put to it again."""
 
 
-class Bridge(RequestLink):
+class SessionInput(RequestLink):
     """The handler waits for the answers, and so runs only once."""
 
     __slots__ = ("_patience", "_revision")
@@ -236,7 +236,7 @@ class _InputRequired(BaseException):
     """Unwinds a handler. Like a cancellation, it passes through `except Exception`."""
 
 
-class RoundTrip(RequestLink):
+class StatelessInput(RequestLink):
     """One round of a request. A state that fails its checks is `InvalidParams`."""
 
     __slots__ = ("_call", "_offered", "_open", "_owner_of", "_params", "_settled", "_signer")

@@ -10,7 +10,7 @@ from typing import Generic
 
 import orjson
 
-from mcp_endpoint.api.catalogue import Catalogue, EntryT, Shelf
+from mcp_endpoint.api.catalogue import Catalogue, EntryT, Registry
 from mcp_endpoint.api.context import Context
 from mcp_endpoint.api.entries import Completions, Prompt, Resource, ResourceData, Tool
 from mcp_endpoint.api.types import PromptMessage, ResourceContents, ServerInfo, Text, ToolResult
@@ -33,7 +33,7 @@ class Lister(Generic[EntryT]):
     def __init__(
         self,
         member: str,
-        shelf: Shelf[EntryT],
+        shelf: Registry[EntryT],
         shape: Callable[[EntryT, Revision], JsonObject],
         catalogue: Catalogue,
         page_entries: int,
@@ -103,7 +103,7 @@ class Methods:
         limits: Limits,
     ) -> None:
         def lister(
-            member: str, shelf: Shelf[EntryT], shape: Callable[[EntryT, Revision], JsonObject]
+            member: str, shelf: Registry[EntryT], shape: Callable[[EntryT, Revision], JsonObject]
         ) -> Method:
             return Lister(member, shelf, shape, catalogue, limits.page_entries.value)
 

@@ -319,7 +319,7 @@ class Message(NamedTuple):
     headers: Mapping[str, str] = {}
 
 
-class Undelivered(Exception):
+class DeliveryFailed(Exception):
     """Its text holds neither the URL nor any of the answer, so it may be shown and logged."""
 
     def __init__(self, reason: str, status: int | None = None, retry_after: int = 0) -> None:
@@ -336,7 +336,7 @@ async def send(
     seconds: float,
     secret: str | None = None,
 ) -> None:
-    """One attempt, through a `guarded_session`. Raises `Undelivered` for any answer but 2xx."""
+    """One attempt, through a `guarded_session`. Raises `DeliveryFailed` for any answer but 2xx."""
     now = int(time.time())
     headers = {
         **message.headers,
@@ -355,13 +355,13 @@ async def send(
             timeout=aiohttp.ClientTimeout(total=seconds),
         ) as response:
             if not 200 <= (status := response.status) < 300:
-                raise Undelivered(f"the receiver answered {status}", status, _wait_in(response))
+                raise DeliveryFailed(f"the receiver answered {status}", status, _wait_in(response))
     except TimeoutError:
-        raise Undelivered(f"the receiver did not answer within {seconds:g} s") from None
+        raise DeliveryFailed(f"the receiver did not answer within {seconds:g} s") from None
     except Forbidden as refused:
-        raise Undelivered(str(refused)) from None
+        raise DeliveryFailed(str(refused)) from None
     except (aiohttp.ClientError, ValueError) as error:
-        raise Undelivered(cause_of(error)) from None
+        raise DeliveryFailed(cause_of(error)) from None
 
 
 def signature(secret: str, message: Message, timestamp: int) -> str:

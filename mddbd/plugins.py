@@ -17,8 +17,8 @@ import orjson
 from config.sources import BadSettings
 from mcp_endpoint import Catalogue, Context, ToolError
 from mddbd.operations.changes import Changed
-from mddbd.tools.runner import Gateway
-from mddbd.tools.subscriptions import Follower
+from mddbd.tools.runner import ToolRunner
+from mddbd.tools.subscriptions import ChangeHandler
 from mddbd.tools.toolsets import DEFINITIONS
 from storage.errors import Failure
 
@@ -30,7 +30,9 @@ _BUILT_IN = {tool.name: tool for tool in DEFINITIONS}
 class Server:
     """What a plugin's function is given, once, before any request is served."""
 
-    def __init__(self, catalogue: Catalogue, gateway: Gateway, followers: list[Follower]) -> None:
+    def __init__(
+        self, catalogue: Catalogue, gateway: ToolRunner, followers: list[ChangeHandler]
+    ) -> None:
         self.catalogue = catalogue
         self._gateway = gateway
         self._followers = followers

@@ -4,12 +4,12 @@ import secrets
 from typing import NamedTuple
 
 from storage.concurrency import Signal
-from storage.db.engine import Reader, marks
-from storage.documents import Address, Author, Change, ChangeKind
+from storage.db.engine import Reader, placeholders
+from storage.documents import Author, Change, ChangeKind, DocumentRef
 from storage.read.documents import Selection, has_prefix
 
 
-class Gap(Exception):
+class LogTruncated(Exception):
     """The log cannot continue from that position. The follower must start over."""
 
 
@@ -28,7 +28,7 @@ def new_commit_id() -> int:
     return secrets.randbits(63)
 
 
-def leap(now: float) -> int:
+def sequence_gap(now: float) -> int:
     """How far the counter goes past an old one, when nothing says how far that one went on.
 
     In milliseconds, so that a later leap from the same place lands past all that followed this.
@@ -48,13 +48,13 @@ class ChangeLog:
         """The position of the last committed change."""
 
     async def read(self, after: int, limit: int) -> list[Change]:
-        """The next changes, up to `head`. Raises `Gap` if they have been trimmed away."""
+        """The next changes, up to `head`. Raises `LogTruncated` if they have been trimmed away."""
         last = min(self.head, after + limit)
         if last == after:
             return []
         changes = await self._where("position > ? AND position <= ? ORDER BY position", after, last)
         if len(changes) != last - after:
-            raise Gap(f"the change log does not continue from position {after}")
+            raise LogTruncated(f"the change log does not continue from position {after}")
         return changes
 
     async def follow(self, after: int, limit: int) -> tuple[list[Change], int]:
@@ -64,7 +64,7 @@ class ChangeLog:
         await self.wait_past(after)
         try:
             changes = await self.read(after, limit)
-        except Gap:
+        except LogTruncated:
             last_lost = await self.first_position() - 1
             return [], last_lost if after < last_lost < self.head else self.head
         return changes, changes[-1].position
@@ -76,7 +76,7 @@ class ChangeLog:
         terms = ["position >= ? AND position < ?"]
         parameters: list[object] = [span.start, span.stop]
         if selection.collections is not None:
-            terms.append(f"collection IN ({marks(selection.collections)})")
+            terms.append(f"collection IN ({placeholders(selection.collections)})")
             parameters += selection.collections
         if selection.key_prefix:
             new, new_values = has_prefix("key", selection.key_prefix)
@@ -111,7 +111,7 @@ class ChangeLog:
         position = commit.position
         return not position or await self.commit_ids(position, position) == {position: commit.id}
 
-    async def moved_to(self, address: Address) -> str | None:
+    async def moved_to(self, address: DocumentRef) -> str | None:
         """The present key of the document that last moved from that one."""
         rows = await self._database.fetch(
             """SELECT d.key FROM changes c JOIN documents d ON d.number = c.document

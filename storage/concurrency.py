@@ -1,25 +1,20 @@
-"""Lookups that wait together share one call, as writes share a commit.
-
-Each call to the database crosses to a thread and back, which costs far more than reading a row.
-
-Work that must not be left half done, or go on behind its caller's back.
-
-A lock for each of any number of names.
-
-Keeping long work from holding up the event loop, without taxing short work.
-
-Waking every task that waits for something to change.
-"""
+"""Concurrency primitives that keep the event loop responsive and every queue bounded."""
 
 import asyncio
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Generic, TypeVar
 from weakref import WeakValueDictionary
 
+from storage.errors import Overloaded
+
 _Key = TypeVar("_Key")
 _Value = TypeVar("_Value")
+
+INLINE_BYTES = 32 * 1024
+"""The most text that is parsed on the event loop. Anything larger goes to a thread."""
 
 _MAX_GROUP = 64
 
@@ -58,7 +53,7 @@ class Coalescer(Generic[_Key, _Value]):
 _Result = TypeVar("_Result")
 
 
-async def to_the_end(work: Awaitable[_Result]) -> _Result:
+async def run_shielded(work: Awaitable[_Result]) -> _Result:
     """A caller that is cancelled waits for the work all the same."""
     running = asyncio.ensure_future(work)
     try:
@@ -68,7 +63,7 @@ async def to_the_end(work: Awaitable[_Result]) -> _Result:
         raise
 
 
-async def until_any(*waits: Awaitable[object], seconds: float | None = None) -> bool:
+async def wait_any(*waits: Awaitable[object], seconds: float | None = None) -> bool:
     """The others are cancelled. False if the time ran out first."""
     tasks = [asyncio.ensure_future(each) for each in waits]
     try:
@@ -105,7 +100,7 @@ async def offload_if(is_long: bool, work: Callable[[], _Result]) -> _Result:
     return await asyncio.to_thread(work) if is_long else work()
 
 
-async def map_in_turns(
+async def map_cooperatively(
     work: Callable[[_Item], _Result],
     items: Iterable[_Item],
     is_long: Callable[[_Item], bool] = lambda item: False,
@@ -136,9 +131,64 @@ class Signal:
         self._event.clear()
 
     async def wait(self) -> None:
-        """For the next announcement."""
+        """Wait for the next announcement."""
         await self._event.wait()
 
     async def until(self, condition: Callable[[], bool]) -> None:
         while not condition():
             await self._event.wait()
+
+
+async def wait_at_most(seconds: float, awaitable: Awaitable[object]) -> bool:
+    """Wait for the awaitable, and cancel it after `seconds`. Return whether it finished."""
+    try:
+        async with asyncio.timeout(seconds):
+            await awaitable
+    except TimeoutError:
+        return False
+    return True
+
+
+class QueueLimit:
+    """Bounds how many callers may use or wait for a resource. One more gets `Overloaded`."""
+
+    def __init__(self, limit: int, message: str) -> None:
+        self._limit = limit
+        self._message = message
+        self._admitted = 0
+
+    @contextmanager
+    def admit(self) -> Iterator[None]:
+        if self._admitted >= self._limit:
+            raise Overloaded(self._message)
+        self._admitted += 1
+        try:
+            yield
+        finally:
+            self._admitted -= 1
+
+
+def batched(
+    items: Iterable[_Item],
+    size_of: Callable[[_Item], int],
+    max_bytes: int,
+    max_count: int | None = None,
+) -> Iterator[list[_Item]]:
+    """Split items, lazily and in order, into batches of at most `max_bytes` and `max_count`.
+
+    An item that is larger than `max_bytes` forms a batch of its own. No batch is empty.
+    """
+    batch: list[_Item] = []
+    total = 0
+    for item in items:
+        size = size_of(item)
+        if batch and total + size > max_bytes:
+            yield batch
+            batch, total = [], 0
+        batch.append(item)
+        total += size
+        if len(batch) == max_count:
+            yield batch
+            batch, total = [], 0
+    if batch:
+        yield batch

@@ -17,7 +17,7 @@ MARKDOWN_EXTENSIONS = (".md", ".markdown", ".mdown", ".mkd", ".mdx")
 MAX_NAME_BYTES = {"collection": 256, "key": 2048, "lang": 64}
 
 
-class Address(NamedTuple):
+class DocumentRef(NamedTuple):
     """Names a document. Without `lang`, its only translation or the default language's."""
 
     collection: str
@@ -58,8 +58,8 @@ class Document(NamedTuple):
     deleted_at: int | None = None
 
     @property
-    def address(self) -> Address:
-        return Address(self.collection, self.key, self.lang)
+    def address(self) -> DocumentRef:
+        return DocumentRef(self.collection, self.key, self.lang)
 
     @property
     def id(self) -> str:
@@ -134,7 +134,7 @@ def check_name(part: str, name: str) -> None:
         raise TooLarge(f"{part} is {size:,} bytes long, and the limit is {MAX_NAME_BYTES[part]:,}")
 
 
-def choose_language(address: Address, languages: Collection[str], default: str) -> str:
+def choose_language(address: DocumentRef, languages: Collection[str], default: str) -> str:
     """Which of a key's translations an address means."""
     if address.lang is not None:
         if address.lang in languages:
@@ -173,7 +173,7 @@ class Times(NamedTuple):
 class Put:
     """Add a document, or replace it. `text` is UTF-8, and `ttl` is seconds from now."""
 
-    address: Address
+    address: DocumentRef
     text: bytes
     meta: Meta | Keep = field(default_factory=dict)
     ttl: int | Keep | None = None
@@ -193,7 +193,7 @@ class Put:
 class Update:
     """Replace some parts of a document that exists."""
 
-    address: Address
+    address: DocumentRef
     text: bytes | Keep = KEEP
     meta: Meta | Keep = KEEP
     ttl: int | Keep | None = KEEP
@@ -207,17 +207,17 @@ class Move:
     The history of a deleted document with that key joins the moved one's.
     """
 
-    address: Address
+    address: DocumentRef
     new_key: str
     text: bytes | Keep = KEEP
     expected_revision: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
-class Retime:
+class SetExpiry:
     """Set or clear the time of expiry, without making a revision."""
 
-    address: Address
+    address: DocumentRef
     ttl: int | None
     expected_revision: int | None = None
 
@@ -228,7 +228,7 @@ class Delete:
     if its language is named.
     """
 
-    address: Address
+    address: DocumentRef
     purge: bool = False
     expected_revision: int | None = None
 
@@ -237,13 +237,13 @@ class Delete:
 class Expire:
     """Remove a document whose time has passed."""
 
-    address: Address
+    address: DocumentRef
 
 
-Write = Put | Update | Move | Retime | Delete | Expire
+Write = Put | Update | Move | SetExpiry | Delete | Expire
 
 
-class Outcome(NamedTuple):
+class WriteResult(NamedTuple):
     kind: ChangeKind | None
     """None if no reader could tell the difference, and so nothing was logged."""
     document: Document
@@ -253,14 +253,14 @@ class Outcome(NamedTuple):
     warning: str | None = None
 
 
-def all_made(outcomes: Sequence[Outcome | Failure]) -> list[Outcome]:
+def all_made(outcomes: Sequence[WriteResult | Failure]) -> list[WriteResult]:
     """Raises the first failure."""
     for each in outcomes:
         if isinstance(each, Failure):
             raise each
-    return [each for each in outcomes if isinstance(each, Outcome)]
+    return [each for each in outcomes if isinstance(each, WriteResult)]
 
 
-def positions_of(outcomes: Sequence[Outcome | Failure]) -> list[int]:
+def positions_of(outcomes: Sequence[WriteResult | Failure]) -> list[int]:
     """The log positions of the writes that were made."""
-    return [outcome.position for outcome in outcomes if isinstance(outcome, Outcome)]
+    return [outcome.position for outcome in outcomes if isinstance(outcome, WriteResult)]

@@ -9,12 +9,12 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 from typing import NamedTuple
 
-from storage.concurrency import map_in_turns
+from storage.concurrency import map_cooperatively
 from storage.db import sqlite
-from storage.db.engine import Engine, Reader, Row, Snapshot, Transaction, marks
+from storage.db.engine import Engine, Reader, Row, Snapshot, Transaction, placeholders
 from storage.db.schema import MIGRATIONS
 from storage.db.sqlite import columns_after
-from storage.documents import Address
+from storage.documents import DocumentRef
 from storage.links import queries, resolve
 from storage.read import records
 from storage.read.records import Record
@@ -63,10 +63,12 @@ async def _pages(database: Reader, sizes: Sequence[Row]) -> AsyncIterator[dict[i
         if total >= _PAGE_BYTES or len(numbers) == _PAGE_DOCUMENTS or count == len(sizes):
             rows = await database.fetch(
                 f"""{records.select(with_body=True)}
-                WHERE d.deleted_at IS NULL AND d.number IN ({marks(numbers)})""",
+                WHERE d.deleted_at IS NULL AND d.number IN ({placeholders(numbers)})""",
                 numbers,
             )
-            yield dict(await map_in_turns(_derive, rows, lambda row: len(row[-1]) > _INLINE_BYTES))
+            yield dict(
+                await map_cooperatively(_derive, rows, lambda row: len(row[-1]) > _INLINE_BYTES)
+            )
             numbers, total = [], 0
 
 
@@ -88,7 +90,7 @@ async def _stored(database: Reader, numbers: Sequence[int]) -> dict[int, _Derive
             rows[row[0]].add(row)
         return rows
 
-    among = f"IN ({marks(numbers)})"
+    among = f"IN ({placeholders(numbers)})"
     meta, links = await by_document("document_meta"), await by_document("links")
     names = await database.fetch(
         f"SELECT number, link_name FROM documents WHERE number {among}", numbers
@@ -217,10 +219,11 @@ async def describe(database: Reader, fault: str, numbers: Sequence[int | None]) 
     """Counts the breaches, and names the first documents."""
     first = list(dict.fromkeys(filter(None, numbers)))[:_NAMED]
     rows = await database.fetch(
-        f"SELECT collection, key, lang FROM documents WHERE number IN ({marks(first)})", first
+        f"SELECT collection, key, lang FROM documents WHERE number IN ({placeholders(first)})",
+        first,
     )
     times = f", {len(numbers):,} times" if len(numbers) > 1 else ""
-    names = "; ".join(str(Address(*row)) for row in rows)
+    names = "; ".join(str(DocumentRef(*row)) for row in rows)
     return f"{fault}{times}, as in {names}" if names else fault + times
 
 
@@ -234,7 +237,7 @@ class Checker:
         try:
             async with self._engine.frozen() as database:
                 if damage := await damage_in(database):
-                    if self._engine.peers:
+                    if self._engine.cluster:
                         return [Fault(f"the tables are damaged ({damage})", is_mendable=False)]
                     raise self._engine.damaged(damage)
                 faults = await breaches_in(database)

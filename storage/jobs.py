@@ -4,17 +4,17 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from storage.db.engine import Reader, Transaction
-from storage.documents import Author, Outcome, Write
+from storage.documents import Author, Write, WriteResult
 from storage.errors import Failure, Overloaded
 from storage.options import StoreOptions
 from storage.tasks import Task, Tasks, put_task, tasks_where
-from storage.write.invalidation import Topic
+from storage.write.invalidation import CacheName
 from storage.write.writer import Writer
 
-Outcomes = Sequence[Outcome | Failure]
+Outcomes = Sequence[WriteResult | Failure]
 
 
-class Order(NamedTuple):
+class PendingJob(NamedTuple):
     """A job that is not yet closed."""
 
     id: str
@@ -23,7 +23,7 @@ class Order(NamedTuple):
     """Opaque here, as a step's documents are."""
 
 
-class Step(NamedTuple):
+class JobBatch(NamedTuple):
     job_id: str
     number: int
     documents: bytes
@@ -54,27 +54,27 @@ class Jobs:
                 "INSERT INTO job_steps VALUES (?, ?, ?, ?)",
                 [(task.id, number, len(step), step) for number, step in enumerate(steps)],
             )
-            await self._writer.topics.announce(transaction, Topic.JOBS)
+            await self._writer.caches.announce(transaction, CacheName.JOBS)
 
         await self._writer.run(add)
 
-    async def orders(self) -> list[Order]:
+    async def orders(self) -> list[PendingJob]:
         """By id."""
         rows = await self._database.fetch(
             "SELECT id, finished, terms FROM job_orders JOIN tasks ON id = task_id ORDER BY id"
         )
-        return [Order(job_id, bool(finished), terms) for job_id, finished, terms in rows]
+        return [PendingJob(job_id, bool(finished), terms) for job_id, finished, terms in rows]
 
-    async def next_step(self, job_id: str) -> Step | None:
+    async def next_step(self, job_id: str) -> JobBatch | None:
         rows = await self._database.fetch(
             "SELECT step, documents FROM job_steps WHERE task_id = ? ORDER BY step LIMIT 1",
             (job_id,),
         )
-        return Step(job_id, *rows[0]) if rows else None
+        return JobBatch(job_id, *rows[0]) if rows else None
 
     async def take(
         self,
-        step: Step,
+        step: JobBatch,
         writes: Sequence[Write],
         author: Author,
         progress: Callable[[Task, Outcomes], Task],
@@ -85,7 +85,7 @@ class Jobs:
         """
         row, key = "FROM job_steps WHERE task_id = ? AND step = ?", (step.job_id, step.number)
 
-        async def take(transaction: Transaction) -> list[Outcome | Failure]:
+        async def take(transaction: Transaction) -> list[WriteResult | Failure]:
             if not await transaction.fetch(f"SELECT 1 {row}", key):
                 return []
             await transaction.execute(f"DELETE {row}", key)
@@ -104,7 +104,7 @@ class Jobs:
             for task in await tasks_where(transaction, "id = ? AND finished = 0", job_id):
                 await transaction.execute("DELETE FROM job_steps WHERE task_id = ?", (job_id,))
                 await put_task(transaction, ending(task))
-                await self._writer.topics.announce(transaction, Topic.JOBS)
+                await self._writer.caches.announce(transaction, CacheName.JOBS)
 
         await self._writer.run(end)
 

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from storage.db.engine import Reader, Transaction, in_chunks, marks
+from storage.db.engine import Reader, Transaction, in_chunks, placeholders
 from storage.errors import Overloaded
 from storage.options import StoreOptions
-from storage.write.invalidation import Topic
+from storage.write.invalidation import CacheName
 from storage.write.writer import Writer
 
 Amendment = Literal["log level", "subscribe", "unsubscribe", "message"]
@@ -36,7 +36,7 @@ class StoredSession(NamedTuple):
     messages: list[str]
 
 
-class Room(NamedTuple):
+class SubscriptionLimits(NamedTuple):
     """How many subscriptions there may be."""
 
     in_one: int
@@ -75,7 +75,7 @@ class McpSessions:
         for chunk in in_chunks(ids):
             rows = await self._database.fetch(
                 f"""SELECT id, owner, version, expires_at FROM mcp_sessions
-                WHERE id IN ({marks(chunk)}) AND expires_at > ?""",
+                WHERE id IN ({placeholders(chunk)}) AND expires_at > ?""",
                 (*chunk, self._clock()),
             )
             stamps |= {session_id: Stamp(*stamp) for session_id, *stamp in rows}
@@ -101,7 +101,9 @@ class McpSessions:
         texts = [text for (text,) in messages]
         return StoredSession(version, terms, log_level, position, dict(uris), texts)
 
-    async def amend(self, session_id: str, kind: Amendment, value: str, room: Room) -> None:
+    async def amend(
+        self, session_id: str, kind: Amendment, value: str, room: SubscriptionLimits
+    ) -> None:
         """Raises `Overloaded` for a subscription that there is no room for."""
 
         async def amend(transaction: Transaction) -> None:
@@ -130,7 +132,7 @@ class McpSessions:
             await transaction.execute(
                 "UPDATE mcp_sessions SET version = ? WHERE id = ?", (version, session_id)
             )
-            await self._writer.topics.announce(transaction, Topic.MCP_SESSIONS)
+            await self._writer.caches.announce(transaction, CacheName.MCP_SESSIONS)
 
         await self._writer.run(amend)
 
@@ -139,7 +141,7 @@ class McpSessions:
             for chunk in in_chunks(ids):
                 await transaction.execute(
                     f"""UPDATE mcp_sessions SET expires_at = ?
-                    WHERE id IN ({marks(chunk)}) AND expires_at > ? AND expires_at < ?""",
+                    WHERE id IN ({placeholders(chunk)}) AND expires_at > ? AND expires_at < ?""",
                     (expires_at, *chunk, self._clock(), expires_at),
                 )
 
@@ -148,7 +150,7 @@ class McpSessions:
     async def end(self, session_id: str) -> None:
         async def end(transaction: Transaction) -> None:
             await _delete(transaction, "id = ?", session_id)
-            await self._writer.topics.announce(transaction, Topic.MCP_SESSIONS)
+            await self._writer.caches.announce(transaction, CacheName.MCP_SESSIONS)
 
         await self._writer.run(end)
 
@@ -181,7 +183,9 @@ class McpSessions:
         )
 
 
-async def _subscribe(transaction: Transaction, session_id: str, uri: str, room: Room) -> None:
+async def _subscribe(
+    transaction: Transaction, session_id: str, uri: str, room: SubscriptionLimits
+) -> None:
     own = "FROM mcp_subscriptions WHERE session_id = ?"
     if await transaction.fetch(f"SELECT 1 {own} AND uri = ?", (session_id, uri)):
         return

@@ -15,15 +15,23 @@ from storage.auth.accounts import Accounts
 from storage.backup.backups import Backups
 from storage.changelog import ChangeLog
 from storage.collections import retention
-from storage.collections.config import Setups
+from storage.collections.config import CollectionConfigs
 from storage.collections.dictionaries import Dictionaries
 from storage.concurrency import Locks
 from storage.db.connect import open_engine
-from storage.db.engine import STANDING_DUTY, Engine, Reader, Transaction
+from storage.db.engine import MAINTENANCE_LEADER_LOCK, Engine, Reader, Transaction
 from storage.db.file_locks import owning
-from storage.documents import Address, Author, Outcome, Write, all_made, check_name, positions_of
+from storage.documents import (
+    Author,
+    DocumentRef,
+    Write,
+    WriteResult,
+    all_made,
+    check_name,
+    positions_of,
+)
 from storage.errors import Failure
-from storage.folders.manager import Folders
+from storage.folders.manager import FolderManager
 from storage.integrity import LOST_COUNTER, Checker
 from storage.jobs import Jobs
 from storage.mcp_sessions import McpSessions
@@ -32,7 +40,7 @@ from storage.read.aggregates import Aggregates
 from storage.read.documents import DocumentReader
 from storage.read.history import Histories
 from storage.supervisor import supervised
-from storage.tasks import Errands, Tasks
+from storage.tasks import TaskCommandQueue, Tasks
 from storage.webhooks import Webhooks
 from storage.write import idempotency
 from storage.write.writer import Writer
@@ -51,17 +59,17 @@ class Store:
         self.documents = DocumentReader(engine, options)
         self.aggregates = Aggregates(engine, self.documents)
         self.histories = Histories(engine, options)
-        self.editing = Locks[Address]()
+        self.editing = Locks[DocumentRef]()
         """Held from reading a document to writing it back, so that editors take turns."""
         self._engine = engine
         self.writer = Writer(engine, log, options)
-        self.topics = self.writer.topics
-        self.peers = engine.peers
-        self.folders = Folders(path, engine, self.writer, log.identity, options)
+        self.caches = self.writer.caches
+        self.cluster = engine.cluster
+        self.folders = FolderManager(path, engine, self.writer, log.identity, options)
         self.dictionaries = Dictionaries(self.writer)
-        self.setups = Setups(engine, self.writer)
+        self.collection_configs = CollectionConfigs(engine, self.writer)
         self.tasks = Tasks(path, engine, self.writer, options)
-        self.errands = Errands(engine, self.writer)
+        self.task_commands = TaskCommandQueue(engine, self.writer)
         self.jobs = Jobs(engine, self.tasks, self.writer, options)
         self.mcp_sessions = McpSessions(engine, self.writer, options)
         self.webhooks = Webhooks(engine, self.writer)
@@ -85,14 +93,17 @@ class Store:
                 [(identity, head)] = rows
                 log = ChangeLog(engine, identity, head)
                 store = cls(path, engine, log, options or StoreOptions())
-                await store.topics.load()
+                await store.caches.load()
                 await store.folders.load()
                 await store.backups.clear_scratch()
                 try:
                     async with (
-                        supervised("cache invalidation", store.topics.keep_up),
+                        supervised("cache invalidation", store.caches.keep_up),
                         supervised(
-                            "expiry", lambda: store.alone(STANDING_DUTY, store._keep_sweeping)
+                            "expiry",
+                            lambda: store.run_as_leader(
+                                MAINTENANCE_LEADER_LOCK, store._keep_sweeping
+                            ),
                         ),
                     ):
                         yield store
@@ -105,7 +116,7 @@ class Store:
         """Why the last commit failed, as on a full disk, until one succeeds. It names no path."""
         return self._engine.write_failure
 
-    async def write(self, writes: Sequence[Write], author: Author) -> list[Outcome | Failure]:
+    async def write(self, writes: Sequence[Write], author: Author) -> list[WriteResult | Failure]:
         """Make the writes in order, in one commit that is on disk when this returns.
 
         A write that cannot be made gives its `Failure`, and the others go ahead. If the commit
@@ -114,7 +125,7 @@ class Store:
         await self.writer.hook.before_write((each.address.collection for each in writes), author)
         return await self.already_made(author) or await self.writer.write(writes, author)
 
-    async def write_one(self, write: Write, author: Author) -> Outcome:
+    async def write_one(self, write: Write, author: Author) -> WriteResult:
         [outcome] = all_made(await self.write([write], author))
         return outcome
 
@@ -123,13 +134,13 @@ class Store:
         collection: str,
         compose: Callable[[Reader], Awaitable[Sequence[Write]]],
         author: Author,
-    ) -> list[Outcome]:
+    ) -> list[WriteResult]:
         """Make all of some writes to one collection, or none. Raises the first `Failure`.
 
         `compose` chooses them from within the transaction, so nothing changes in between.
         """
 
-        async def procedure(transaction: Transaction) -> list[Outcome]:
+        async def procedure(transaction: Transaction) -> list[WriteResult]:
             return all_made(
                 await self.writer.apply(transaction, await compose(transaction), author)
             )
@@ -139,7 +150,7 @@ class Store:
             return all_made(earlier)
         return self.writer.hook.with_warnings(await self.writer.run(procedure))
 
-    async def already_made(self, author: Author) -> list[Outcome | Failure] | None:
+    async def already_made(self, author: Author) -> list[WriteResult | Failure] | None:
         """What came of the request with the author's receipt, if it has been committed before."""
         outcomes = await idempotency.find_outcomes(self._engine, self.documents, author)
         await self.writer.wait_until_searchable(positions_of(outcomes or ()))
@@ -185,9 +196,9 @@ class Store:
         """The bytes that the database takes."""
         return await self._engine.size()
 
-    async def alone(self, duty: str, work: Callable[[], Awaitable[None]]) -> None:
+    async def run_as_leader(self, name: str, work: Callable[[], Awaitable[None]]) -> None:
         """Work that one replica does at a time. It may be cancelled, and begun again later."""
-        await (self.peers.alone(duty, work) if self.peers else work())
+        await (self.cluster.run_as_leader(name, work) if self.cluster else work())
 
     async def _keep_sweeping(self) -> None:
         while True:

@@ -13,7 +13,7 @@ from storage.db import file_locks
 from storage.db.engine import Engine, Reader, Row, Transaction
 from storage.errors import Failure, Overloaded, TimedOut
 from storage.options import StoreOptions
-from storage.write.invalidation import Topic, Topics
+from storage.write.invalidation import CacheName, CacheVersions
 from storage.write.writer import Writer
 
 REPLY_SECONDS = 10
@@ -21,20 +21,20 @@ REPLY_SECONDS = 10
 _INSERT = "INSERT INTO errands VALUES (?, ?, ?, NULL)"
 
 
-class Errand(NamedTuple):
+class TaskCommandRow(NamedTuple):
     id: str
     task_id: str
     wish: str
     """Opaque here, as the reply is. An empty one says that the task has been given up for lost."""
 
 
-async def leave_word_of_loss(transaction: Transaction, topics: Topics, task_id: str) -> None:
+async def mark_abandoned(transaction: Transaction, topics: CacheVersions, task_id: str) -> None:
     """For the task's runner, in case it comes back."""
-    await transaction.execute(_INSERT, Errand(secrets.token_hex(16), task_id, ""))
-    await topics.announce(transaction, Topic.ERRANDS)
+    await transaction.execute(_INSERT, TaskCommandRow(secrets.token_hex(16), task_id, ""))
+    await topics.announce(transaction, CacheName.ERRANDS)
 
 
-class Errands:
+class TaskCommandQueue:
     """A row lasts as long as its sender waits. If the sender dies, it goes with its task."""
 
     def __init__(self, database: Reader, writer: Writer) -> None:
@@ -43,7 +43,7 @@ class Errands:
 
     async def send(self, task_id: str, wish: str) -> str:
         """Returns the reply. Raises `TimedOut`."""
-        errand = Errand(secrets.token_hex(16), task_id, wish)
+        errand = TaskCommandRow(secrets.token_hex(16), task_id, wish)
         try:
             await self._change(_INSERT, *errand)
             async with asyncio.timeout(REPLY_SECONDS):
@@ -57,14 +57,14 @@ class Errands:
             with suppress(Failure):
                 await self._change("DELETE FROM errands WHERE id = ?", errand.id)
 
-    async def next_for(self, runner: int) -> Errand:
+    async def next_for(self, runner: int) -> TaskCommandRow:
         """Waits for one that has no reply."""
         [row] = await self._until_found(
             """SELECT errands.id, task_id, wish FROM errands JOIN tasks ON tasks.id = task_id
             WHERE runner = ? AND reply IS NULL LIMIT 1""",
             runner,
         )
-        return Errand(*row)
+        return TaskCommandRow(*row)
 
     async def reply(self, errand_id: str, reply: str) -> None:
         await self._change("UPDATE errands SET wish = '', reply = ? WHERE id = ?", reply, errand_id)
@@ -72,17 +72,17 @@ class Errands:
     async def _change(self, sql: str, *parameters: object) -> None:
         async def change(transaction: Transaction) -> None:
             await transaction.execute(sql, parameters)
-            await self._writer.topics.announce(transaction, Topic.ERRANDS)
+            await self._writer.caches.announce(transaction, CacheName.ERRANDS)
 
         await self._writer.run(change)
 
     async def _until_found(self, sql: str, *parameters: object) -> list[Row]:
-        topics = self._writer.topics
+        topics = self._writer.caches
         while True:
-            version = topics.version(Topic.ERRANDS)
+            version = topics.version(CacheName.ERRANDS)
             if rows := await self._database.fetch(sql, parameters):
                 return rows
-            await topics.wait_past(Topic.ERRANDS, version)
+            await topics.wait_past(CacheName.ERRANDS, version)
 
 
 NEVER = 1e18
@@ -114,7 +114,7 @@ class Tasks:
         self._database = engine
         self._writer = writer
         self._options = options
-        self._replica = engine.peers.number if engine.peers else None
+        self._replica = engine.cluster.number if engine.cluster else None
 
     async def save(self, task: Task) -> None:
         """Raises `Overloaded` for a new task if too many are kept."""
@@ -156,7 +156,7 @@ class Tasks:
             return True
         if file_locks.is_present(self._path, task.runner):
             return False
-        peers = self._database.peers
+        peers = self._database.cluster
         if not (peers and task.replica) or task.replica == peers.number:
             return await self.load(task.id) == [task]  # Or it ended just before its runner did.
         if await peers.is_present(task.replica):
@@ -166,7 +166,7 @@ class Tasks:
             if await tasks_where(transaction, "id = ?", task.id) != [task]:
                 return False
             await put_task(transaction, task._replace(replica=_GIVEN_UP))
-            await leave_word_of_loss(transaction, self._writer.topics, task.id)
+            await mark_abandoned(transaction, self._writer.caches, task.id)
             return True
 
         return await self._writer.run(give_up)

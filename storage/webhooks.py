@@ -3,16 +3,16 @@
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
-from storage.db.engine import Reader, Row, Transaction, marks
+from storage.db.engine import Reader, Row, Transaction, placeholders
 from storage.errors import TooLarge
 from storage.write import commit
-from storage.write.invalidation import Topic
+from storage.write.invalidation import CacheName
 from storage.write.writer import Writer
 
 State = Literal["active", "retrying", "suspended"]
 
 
-class Sponsor(NamedTuple):
+class WebhookOwner(NamedTuple):
     """Whose right to read a webhook rests on."""
 
     kind: Literal["user", "key", "local", "anyone", "lapsed"]
@@ -40,7 +40,7 @@ class Webhook(NamedTuple):
     collection: str | None
     secret: str | None
     created_at: int
-    sponsor: Sponsor
+    sponsor: WebhookOwner
     progress: Progress = Progress()
 
 
@@ -62,9 +62,9 @@ class Webhooks:
                 raise TooLarge(f"the limit is {most:,} webhooks (MDDB_MAX_WEBHOOKS): delete one")
             added = webhook._replace(progress=Progress(await commit.head_in(transaction)))
             await transaction.execute(
-                f"INSERT INTO webhooks VALUES ({marks(_row(added))})", _row(added)
+                f"INSERT INTO webhooks VALUES ({placeholders(_row(added))})", _row(added)
             )
-            await self._writer.topics.announce(transaction, Topic.WEBHOOKS)
+            await self._writer.caches.announce(transaction, CacheName.WEBHOOKS)
             return added
 
         return await self._writer.run(add)
@@ -72,7 +72,7 @@ class Webhooks:
     async def delete(self, webhook_id: str) -> None:
         async def delete(transaction: Transaction) -> None:
             await transaction.execute("DELETE FROM webhooks WHERE id = ?", (webhook_id,))
-            await self._writer.topics.announce(transaction, Topic.WEBHOOKS)
+            await self._writer.caches.announce(transaction, CacheName.WEBHOOKS)
 
         await self._writer.run(delete)
 
@@ -98,7 +98,7 @@ def _row(webhook: Webhook) -> Row:
 
 def _webhook(row: Row) -> Webhook:
     webhook_id, url, events, collection, secret, created_at = row[:6]
-    sponsor, progress = Sponsor(*row[6:9]), Progress(*row[9:])
+    sponsor, progress = WebhookOwner(*row[6:9]), Progress(*row[9:])
     return Webhook(
         webhook_id, url, tuple(events.split()), collection, secret, created_at, sponsor, progress
     )

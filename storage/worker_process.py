@@ -20,7 +20,7 @@ _LENGTH = struct.Struct("<Q")
 _BOOTSTRAP = "import sys; sys.path[:] = sys.argv[1:]; import {} as child; child.main()"
 
 
-class Died(Exception):
+class WorkerDied(Exception):
     """The child ended without an answer. The next message starts another."""
 
     def __init__(self, status: int) -> None:
@@ -29,7 +29,7 @@ class Died(Exception):
         self.status = status
 
 
-class Child:
+class WorkerProcess:
     """Is started when there is a message for it. For one task at a time."""
 
     def __init__(self, module: str) -> None:
@@ -48,7 +48,7 @@ class Child:
                 await requests.drain()
 
     async def ask(self, message: object) -> Any:
-        """Raises `Died`. If the caller is cancelled, the child is stopped."""
+        """Raises `WorkerDied`. If the caller is cancelled, the child is stopped."""
         try:
             await self.tell(message)
             assert self._process is not None
@@ -58,7 +58,7 @@ class Child:
             return pickle.loads(await answers.readexactly(length))
         except asyncio.IncompleteReadError:
             self._process = None
-            raise Died(await process.wait()) from None
+            raise WorkerDied(await process.wait()) from None
         except BaseException:
             await self.stop()
             raise

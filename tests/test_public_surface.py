@@ -36,7 +36,7 @@ def without_prose(value):
 
 
 def routes():
-    paths = document(ROUTES, is_closed=True)["paths"]
+    paths = document(ROUTES, requires_auth=True)["paths"]
     found = {f"{verb.upper()} {path}": paths[path][verb] for path in paths for verb in paths[path]}
     for route in found.values():
         errors = [status for status, response in route["responses"].items() if "$ref" in response]
@@ -47,7 +47,7 @@ def routes():
 
 
 def schemas():
-    return document(ROUTES, is_closed=True)["components"]["schemas"]
+    return document(ROUTES, requires_auth=True)["components"]["schemas"]
 
 
 def tools():

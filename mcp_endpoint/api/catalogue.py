@@ -67,7 +67,7 @@ ListName = Literal["tools", "prompts", "resources"]
 EntryT = TypeVar("EntryT", bound=Entry)
 
 
-class Shelf(Mapping[str, EntryT], Generic[EntryT]):
+class Registry(Mapping[str, EntryT], Generic[EntryT]):
     """Entries of one kind by name, in the order they were added."""
 
     def __init__(self, kind: str, list_name: ListName) -> None:
@@ -135,10 +135,10 @@ class Catalogue:
         audience: Audience | None = None,
     ) -> None:
         self.audience = audience
-        self.tools = Shelf[Tool]("tool", "tools")
-        self.resources = Shelf[Resource]("resource", "resources")
-        self.templates = Shelf[ResourceTemplate]("template", "resources")
-        self.prompts = Shelf[Prompt]("prompt", "prompts")
+        self.tools = Registry[Tool]("tool", "tools")
+        self.resources = Registry[Resource]("resource", "resources")
+        self.templates = Registry[ResourceTemplate]("template", "resources")
+        self.prompts = Registry[Prompt]("prompt", "prompts")
         self.explain_unknown_tool = explain_unknown_tool
         self.mirrored_arguments: dict[str, Sequence[MirroredArgument]] = {}
         self.changing_lists: set[ListName] = set()

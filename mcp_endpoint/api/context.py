@@ -34,7 +34,7 @@ class ClientInfo:
     version: str
 
 
-class Link:
+class ClientChannel:
     """A context's way to its client. This one leads nowhere, and subclasses add what they can."""
 
     __slots__ = ()
@@ -58,7 +58,7 @@ class Link:
         pass
 
 
-UNLINKED = Link()
+UNLINKED = ClientChannel()
 
 
 @dataclass(slots=True, kw_only=True)
@@ -74,7 +74,7 @@ class Context:
     log_level: LogLevel | None = None
     """The least severe log message that the client wants. `None`: it wants none."""
     progress_token: str | int | None = None
-    link: Link = field(default=UNLINKED, repr=False)
+    link: ClientChannel = field(default=UNLINKED, repr=False)
     _progress: float = field(default=-math.inf, init=False, repr=False)
     _keys: set[str] | None = field(default=None, init=False, repr=False)
 

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
 
-from mcp_endpoint.api.context import ClientInfo, Context, Link, LogLevel, Transport
+from mcp_endpoint.api.context import ClientChannel, ClientInfo, Context, LogLevel, Transport
 from mcp_endpoint.api.pubsub import Mailbox
 from mcp_endpoint.protocol.jsonrpc import (
     JsonObject,
@@ -162,7 +162,7 @@ class Channel:
         await self.send(encode_notification(method, params))
 
 
-class RequestLink(Link):
+class RequestLink(ClientChannel):
     """The way back to the client while its request is open."""
 
     __slots__ = ("channel",)

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 from typing import Any, NoReturn
 
-from mcp_endpoint.api.context import UNLINKED, Context, Link
+from mcp_endpoint.api.context import UNLINKED, ClientChannel, Context
 from mcp_endpoint.api.entries import Tool
 from mcp_endpoint.api.types import Question
 from mcp_endpoint.concurrency import first_of, stop
@@ -20,13 +20,13 @@ from mcp_endpoint.errors import (
     RecordedError,
     Unanswered,
 )
-from mcp_endpoint.input_requests import Bridge, NoResponse
+from mcp_endpoint.input_requests import NoResponse, SessionInput
 from mcp_endpoint.limits import Limits
 from mcp_endpoint.protocol import jsonrpc
 from mcp_endpoint.protocol.jsonrpc import JsonObject
 from mcp_endpoint.protocol.session import Invocation, Method
 from mcp_endpoint.tasks.registry import RunsElsewhere, Tasks, could_be_id
-from mcp_endpoint.tasks.runner import OpenQuestion, RunningTask, Wish
+from mcp_endpoint.tasks.runner import OpenQuestion, RunningTask, TaskCommand
 from mcp_endpoint.tasks.state import TaskState
 from mcp_endpoint.versions import TASKS_EXTENSION
 
@@ -61,7 +61,7 @@ def may_become_task(tool: Tool, call: Invocation) -> bool:
     return wanted
 
 
-class DetachableCall(Link):
+class DetachableCall(ClientChannel):
     """Runs the handler apart from its request, and speaks through the request until it detaches."""
 
     def __init__(self, call: Invocation, tasks: Tasks, work: Work) -> None:
@@ -157,14 +157,14 @@ class TaskMethods:
         state = await self._find(call)
         responses = jsonrpc.required_object(call.params, "inputResponses")
         if not state.finished:
-            await self._tasks.grant(state.id, Wish(responses))
+            await self._tasks.grant(state.id, TaskCommand(responses))
         return {}
 
     async def _cancel(self, call: Invocation) -> JsonObject:
         rules = call.revision.era.tasks
         before = await self._find(call)
         if not before.finished:
-            await self._tasks.grant(before.id, Wish())
+            await self._tasks.grant(before.id, TaskCommand())
         if not rules.cancel_reports:
             return {}
         state = await self._find(call)
@@ -220,7 +220,7 @@ class TaskMethods:
     ) -> None:
         if not call.context.declares(asked.question.capability):
             raise MissingCapability.of([asked.question.capability])
-        bridge = Bridge(call, self._limits.answer_seconds)
+        bridge = SessionInput(call, self._limits.answer_seconds)
         try:
             task.answer({key: await bridge.put(asked.question, _related_to(task.state.id))})
         except NoResponse:

@@ -14,7 +14,7 @@ from mcp_endpoint.errors import InternalError, InvalidParams, Overloaded, quote
 from mcp_endpoint.limits import Limits
 from mcp_endpoint.protocol.jsonrpc import JsonObject, encode
 from mcp_endpoint.protocol.session import Invocation, OwnerOf
-from mcp_endpoint.tasks.runner import RunningTask, TaskRelay, Wish
+from mcp_endpoint.tasks.runner import RunningTask, TaskCommand, TaskRelay
 from mcp_endpoint.tasks.state import POLL_SECONDS, TaskRecord, TaskState, TaskStore
 
 logger = logging.getLogger(__name__)
@@ -98,7 +98,7 @@ class Tasks:
             raise UnknownTask(task_id)
         return TaskState.from_record(record)
 
-    async def grant(self, task_id: str, wish: Wish) -> None:
+    async def grant(self, task_id: str, wish: TaskCommand) -> None:
         """For an unfinished task that the caller has found, wherever it runs."""
         if task := self._running.get(task_id):
             await wish.grant(task)
@@ -148,7 +148,7 @@ class Tasks:
         """Returns why it is refused, or nothing."""
         try:
             if (task := self._running.get(task_id)) and wish:
-                await Wish(**orjson.loads(wish)).grant(task)
+                await TaskCommand(**orjson.loads(wish)).grant(task)
             elif task:
                 task.interrupt(even_if_committed=True)
         except InvalidParams as refusal:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Protocol
 
 import orjson
 
-from mcp_endpoint.api.context import Link
+from mcp_endpoint.api.context import ClientChannel
 from mcp_endpoint.api.types import Question
 from mcp_endpoint.errors import InternalError, ProtocolError, Unanswered, unexplained
 from mcp_endpoint.input_requests import read_answer, request_for
@@ -40,7 +40,7 @@ class _Step:
     passed: asyncio.Event = field(default_factory=asyncio.Event)
 
 
-class RunningTask(Link):
+class RunningTask(ClientChannel):
     """Watches the handler's `work`, and is its way to the client.
 
     `keep` alone saves the task and ends it, so saves are in order and an ending is final.
@@ -273,7 +273,7 @@ def _unless_error(answer: object) -> object:
 
 
 @dataclass(frozen=True, slots=True)
-class Wish:
+class TaskCommand:
     responses: JsonObject | None = None
     """To its questions. Without them, the wish is that it be cancelled."""
 

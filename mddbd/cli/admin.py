@@ -50,7 +50,7 @@ from mddbd.operations.backup import (
     check_database,
     repair_database,
 )
-from mddbd.operations.base import Caller, Nothing
+from mddbd.operations.base import Caller, EmptyRequest
 from mddbd.operations.status import PATIENCE_SECONDS, Health, get_health
 from storage.backup.backups import BackupFolder
 from storage.backup.offline import rescue
@@ -114,7 +114,7 @@ def check_command(context: click.Context, repair: bool, as_json: bool) -> None:
     """Check the database and its index, while they are in use or not."""
     settings = _of_an_existing_database(context)
     try:
-        checked = call(settings, repair_database if repair else check_database, Nothing())
+        checked = call(settings, repair_database if repair else check_database, EmptyRequest())
     except click.ClickException as error:
         if not isinstance(corrupt := error.__cause__, Corrupt):
             raise
@@ -236,7 +236,7 @@ def health_command(context: click.Context, as_json: bool) -> None:
 
 async def _ask(settings: Settings) -> Health:
     async with visit(settings.local_path, is_daemon=False) as owner:
-        return await owner.call(get_health, Nothing(), Caller("cli", settings.mode))
+        return await owner.call(get_health, EmptyRequest(), Caller("cli", settings.mode))
 
 
 @click.group("keys")
@@ -285,7 +285,7 @@ def create(
 @click.pass_context
 def list_command(context: click.Context, as_json: bool) -> None:
     """List the keys, each with its fingerprint."""
-    found = call(settings_of_existing(context), list_own_keys, Nothing())
+    found = call(settings_of_existing(context), list_own_keys, EmptyRequest())
     if as_json:
         print_json(found)
     elif found.keys:

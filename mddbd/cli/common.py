@@ -23,7 +23,15 @@ from config.sources import BadSettings
 from mddbd import logs
 from mddbd.database.election import SharedDatabase
 from mddbd.operations.arguments import Dialect, validate
-from mddbd.operations.base import Caller, Database, Nothing, Operation, RequestT, Result, ResultT
+from mddbd.operations.base import (
+    Caller,
+    Database,
+    EmptyRequest,
+    Operation,
+    RequestT,
+    Result,
+    ResultT,
+)
 from mddbd.operations.folders import bind_as_set, wait_for_folders
 from mddbd.server.tuning import tune_process
 from storage.backup.backups import BackupFolder, keep_original
@@ -229,7 +237,7 @@ def with_database(
             caller = Caller("cli", settings.mode, write_back=settings.write_back)
             await bind_as_set(database, settings)
             if settings.watch or not database.is_guest:
-                await database.call(wait_for_folders, Nothing(), caller)
+                await database.call(wait_for_folders, EmptyRequest(), caller)
             return await work(database, caller)
 
     async def work_sparing_backups() -> _Result:

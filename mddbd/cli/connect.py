@@ -77,7 +77,7 @@ def connect_command(
         server, database = Http(url or _daemon_url(settings)), None
         start = shlex.join([command, *leading, *flags])
         note = f"The daemon must be running. Settings are its own, so start it as: {start}"
-        if settings.mcp_is_closed:
+        if settings.mcp_requires_auth:
             warn(
                 "the daemon asks for a key: make one with `mddbd keys create`, and have the "
                 "client send it as `Authorization: Bearer KEY`"

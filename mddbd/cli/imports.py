@@ -44,7 +44,7 @@ from mddbd.operations.transfer.imports import (
 )
 from storage.convert.formats import PARSED, Source, format_named
 from storage.convert.pool import Converter
-from storage.documents import MARKDOWN_EXTENSIONS, Address, check_name, has_expired
+from storage.documents import MARKDOWN_EXTENSIONS, DocumentRef, check_name, has_expired
 from storage.errors import Failure, Invalid, TooLarge
 from storage.files import NO_STAMP, check_start
 from storage.folders.gitignore import is_hidden
@@ -171,7 +171,7 @@ def import_command(
     """
     settings = settings_of(context)
     try:
-        Address(collection, "any", lang).check()
+        DocumentRef(collection, "any", lang).check()
     except Failure as failure:
         raise click.UsageError(str(failure)) from None
     if settings.mode == "read":
@@ -369,7 +369,7 @@ async def _converted(
                 yield texts
                 texts, size, due = {}, 0, time.monotonic() + _BATCH_SECONDS
     finally:
-        await converter.rest()
+        await converter.stop_idle_workers()
     if texts:
         yield texts
 

@@ -16,15 +16,15 @@ from typing import Any, Self
 from urllib.parse import quote
 
 from config.settings import Settings, is_secret, variable_of
-from mddbd.database.rpc import Guest, OwnerAbsent, visit
-from mddbd.operations.base import Caller, Database, Nothing, Operation, RequestT, ResultT
+from mddbd.database.rpc import OwnerAbsent, RemoteDatabase, visit
+from mddbd.operations.base import Caller, Database, EmptyRequest, Operation, RequestT, ResultT
 from mddbd.operations.status import OwnerSettings, get_owner_settings, owner_settings
 from storage.db.file_locks import AlreadyOwned, claiming, is_claimed, is_owned
 from storage.errors import Failure, Unavailable
 from storage.supervisor import Supervisor, supervise
 
 
-class Yielding:
+class HandoverGuard:
     def __init__(self, owner: Database) -> None:
         self._owner = owner
         self._calls: dict[asyncio.Timeout, bool] = {}
@@ -144,7 +144,7 @@ class SharedDatabase:
 
     @property
     def is_guest(self) -> bool:
-        return isinstance(self._current, Guest)
+        return isinstance(self._current, RemoteDatabase)
 
     async def call(
         self, operation: Operation[RequestT, ResultT], request: RequestT, caller: Caller
@@ -183,8 +183,8 @@ class SharedDatabase:
                     await self._has_changed.wait()
         await self._database()
 
-    async def _check_settings(self, guest: Guest) -> None:
-        owner = await guest.call(get_owner_settings, Nothing(), Caller("start-up", "read"))
+    async def _check_settings(self, guest: RemoteDatabase) -> None:
+        owner = await guest.call(get_owner_settings, EmptyRequest(), Caller("start-up", "read"))
         warnings = check_against_owner(self._settings, owner)
         for warning in warnings:
             if warning not in self._warnings:
@@ -192,7 +192,7 @@ class SharedDatabase:
         self._warnings = warnings
 
     def _is_guest_of_no_daemon(self) -> bool:
-        return isinstance(self._current, Guest) and not self._current.owner_is_daemon
+        return isinstance(self._current, RemoteDatabase) and not self._current.owner_is_daemon
 
     async def _take_roles(self) -> None:
         path = self._settings.local_path
@@ -228,7 +228,7 @@ class SharedDatabase:
                 )
                 await stack.enter_async_context(receiving_guests(owner, self._settings, give_way))
                 if give_way:
-                    owner = Yielding(owner)
+                    owner = HandoverGuard(owner)
                     stack.push_async_callback(owner.finish)
                 self._become(owner)
                 await self._must_leave.wait()

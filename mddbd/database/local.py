@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from config.settings import Settings
 from mddbd.embedding.manager import Embeddings
 from mddbd.limits import conversion_limits
-from mddbd.operations.base import Caller, Operation, RequestT, ResultT, Scope
+from mddbd.operations.base import Caller, Operation, OperationContext, RequestT, ResultT
 from mddbd.workers.jobs import running_jobs
 from mddbd.workers.webhooks import delivering
 from storage.convert.pool import Converter
@@ -22,21 +22,21 @@ _CENTURY = 100 * 365 * 24 * 60 * 60
 
 
 @dataclass(frozen=True, slots=True)
-class Owner:
-    _scope: Scope
+class LocalDatabase:
+    _scope: OperationContext
     _supervisor: Supervisor
 
     async def call(
         self, operation: Operation[RequestT, ResultT], request: RequestT, caller: Caller
     ) -> ResultT:
         if operation.uses_store:
-            await self._scope.store.topics.catch_up()
+            await self._scope.store.caches.catch_up()
         with self._supervisor.as_current():
             return await operation.perform(request, replace(self._scope, caller=caller))
 
 
 @asynccontextmanager
-async def own(settings: Settings, *, is_command: bool) -> AsyncIterator[Owner]:
+async def own(settings: Settings, *, is_command: bool) -> AsyncIterator[LocalDatabase]:
     """Open the database and its index, and follow its folders. Raises `AlreadyOwned`.
 
     A command may lack the server's settings, so it runs no job and erases nothing for its age.
@@ -72,7 +72,7 @@ async def own(settings: Settings, *, is_command: bool) -> AsyncIterator[Owner]:
             Converter(*converter_limits).running() as renderer,
             delivering(store, settings),
         ):
-            scope = Scope(
+            scope = OperationContext(
                 store,
                 index,
                 embeddings,
@@ -83,4 +83,4 @@ async def own(settings: Settings, *, is_command: bool) -> AsyncIterator[Owner]:
                 Caller("job", "wr"),
             )
             async with nullcontext() if is_command else running_jobs(scope):
-                yield Owner(scope, supervisor)
+                yield LocalDatabase(scope, supervisor)

@@ -58,7 +58,7 @@ def socket_path(database: Path) -> Path:
 
 
 @dataclass(frozen=True, slots=True)
-class Guest:
+class RemoteDatabase:
     _session: aiohttp.ClientSession
     _visit: aiohttp.ClientResponse
     _path: Path
@@ -108,7 +108,7 @@ class Guest:
 
 
 @asynccontextmanager
-async def visit(path: Path, *, is_daemon: bool) -> AsyncIterator[Guest]:
+async def visit(path: Path, *, is_daemon: bool) -> AsyncIterator[RemoteDatabase]:
     """Raises `OwnerAbsent`. A daemon's visit asks an owner that is not one to give way."""
     async with aiohttp.ClientSession(
         connector=aiohttp.UnixConnector(_real_socket_path(path)),
@@ -124,7 +124,7 @@ async def visit(path: Path, *, is_daemon: bool) -> AsyncIterator[Guest]:
             raise OwnerAbsent from error
         async with response:
             await _check(response, path)
-            yield Guest(session, response, path)
+            yield RemoteDatabase(session, response, path)
 
 
 async def _check(response: aiohttp.ClientResponse, path: Path) -> None:

@@ -22,7 +22,7 @@ from storage.errors import Failure, Unavailable
 from storage.files import SOCKET_PATH_BYTES, temporary_folder
 
 
-class _Reception:
+class _RpcServer:
     def __init__(self, database: Database, path: Path, give_way: Callable[[], None] | None) -> None:
         self._database = database
         self._path = path
@@ -81,7 +81,7 @@ async def receiving_guests(
 ) -> AsyncIterator[None]:
     """`give_way` is called when a daemon visits. An owner that is a daemon has none."""
     path = settings.local_path
-    reception = _Reception(database, path, give_way)
+    reception = _RpcServer(database, path, give_way)
     # A guest has limited its own clients, and could as well have opened the file itself.
     app = web.Application(client_max_size=sys.maxsize, middlewares=[reception.refusals])
     app[CONNECTIONS] = Connections(Settings(max_unsent_bytes=settings.max_unsent_bytes))

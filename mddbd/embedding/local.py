@@ -13,7 +13,7 @@ from storage.semantic.arrays import Vectors
 from storage.semantic.chunking import Chunk, Source
 from storage.semantic.types import ModelFailed, Rejected
 from storage.supervisor import supervise
-from storage.worker_process import Child, Died
+from storage.worker_process import WorkerDied, WorkerProcess
 
 _QUERY_SECONDS = 30
 _IDLE_SECONDS = 60
@@ -29,7 +29,7 @@ class LocalEncoder:
     def __init__(self, spec: PrefixedSpec, purpose: Purpose) -> None:
         self._load = Load(spec.name, spec.max_tokens, is_background=purpose == "document")
         self._prefix = spec.prefix_for(purpose)
-        self._child = Child(local_worker.__name__)
+        self._child = WorkerProcess(local_worker.__name__)
         self._requests = asyncio.Queue[tuple[Cut | Embed, asyncio.Future[Report]]](_MAX_WAITING)
         self._serving = asyncio.create_task(supervise("local embedding model", self._serve))
 
@@ -97,6 +97,6 @@ class LocalEncoder:
             try:
                 report = await self._child.ask(request)
                 break
-            except (Died, OSError) as error:
+            except (WorkerDied, OSError) as error:
                 report = Report(failure=str(error))
         return report

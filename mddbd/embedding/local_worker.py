@@ -9,7 +9,7 @@ import numpy as np
 
 from storage import worker_process
 from storage.semantic.arrays import Vectors
-from storage.semantic.chunking import Room, Source, chunks_of
+from storage.semantic.chunking import ChunkLimits, Source, chunks_of
 
 _WEIGHTS = "onnx/model_quantized.onnx"
 _BACKGROUND_NICENESS = 19
@@ -92,7 +92,7 @@ def _answer(request: Cut | Embed) -> Report:
         if isinstance(request, Embed):
             return Report(np.stack([model.embed(text) for text in request.texts]))
         count_tokens, prefix = model.count_tokens, request.prefix
-        room = Room(
+        room = ChunkLimits(
             request.text_bytes, request.model.max_tokens, lambda text: count_tokens(prefix + text)
         )
         return Report([chunks_of(source, room) for source in request.sources])

@@ -10,14 +10,14 @@ from config.settings import Settings
 from mddbd.embedding.local import LocalEncoder
 from mddbd.embedding.providers import LOCAL, PrefixedSpec, spec_of
 from mddbd.embedding.remote import RemoteEncoder
-from storage.concurrency import to_the_end
+from storage.concurrency import run_shielded
 from storage.errors import Invalid
 from storage.semantic.index import VectorIndex
 from storage.semantic.tables import EmbeddingConfigs
 from storage.semantic.types import Model
 from storage.store import Store
 from storage.supervisor import supervised
-from storage.write.invalidation import Topic
+from storage.write.invalidation import CacheName
 
 logger = logging.getLogger(__name__)
 
@@ -56,14 +56,14 @@ class Embeddings:
 
     async def reconsider(self) -> None:
         """Call when the stored configs have changed."""
-        await to_the_end(self._reconsider())
+        await run_shielded(self._reconsider())
 
     async def _follow_other_replicas(self) -> None:
-        topics, version = self._store.topics, 0
-        while self._store.peers:
-            await topics.wait_past(Topic.EMBEDDING_CONFIGS, version)
+        topics, version = self._store.caches, 0
+        while self._store.cluster:
+            await topics.wait_past(CacheName.EMBEDDING_CONFIGS, version)
             await topics.until_caught_up()
-            version = topics.version(Topic.EMBEDDING_CONFIGS)
+            version = topics.version(CacheName.EMBEDDING_CONFIGS)
             await self.reconsider()
 
     async def _reconsider(self) -> None:

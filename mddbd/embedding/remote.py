@@ -17,9 +17,9 @@ from aiohttp import hdrs
 from yarl import URL
 
 from mddbd.embedding.providers import APIS, PrefixedSpec, Purpose
-from storage.concurrency import map_in_turns, offload_if
+from storage.concurrency import map_cooperatively, offload_if
 from storage.semantic.arrays import Vectors
-from storage.semantic.chunking import Chunk, Room, Source, chunks_of
+from storage.semantic.chunking import Chunk, ChunkLimits, Source, chunks_of
 from storage.semantic.types import ModelFailed, Rejected
 
 RENEWAL_SECONDS = 65
@@ -108,8 +108,8 @@ class RemoteEncoder:
         return self._batch_size.value
 
     async def cut(self, sources: Sequence[Source], text_bytes: int) -> list[list[Chunk]]:
-        room = Room(text_bytes, self._spec.max_tokens, self._most_tokens)
-        return await map_in_turns(
+        room = ChunkLimits(text_bytes, self._spec.max_tokens, self._most_tokens)
+        return await map_cooperatively(
             lambda source: chunks_of(source, room),
             sources,
             is_long=lambda source: len(source.body) > _INLINE_BYTES,

@@ -39,7 +39,7 @@ from storage.supervisor import supervised
 KEY_HEADER = "X-API-Key"
 
 
-class Pass(NamedTuple):
+class Authentication(NamedTuple):
     principal: Principal
     credential: Credential | None
     """None for a key from the settings, which nothing can revoke."""
@@ -48,7 +48,7 @@ class Pass(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Checker:
+class Authenticator:
     """The credentials that one port takes."""
 
     _database: Database
@@ -76,11 +76,11 @@ class Checker:
             or (request.query.get("api_key", "") if self._takes_keys_in_urls else "")
         )
 
-    async def check(self, secret: str) -> Pass:
+    async def check(self, secret: str) -> Authentication:
         """Raises `Unauthorized`."""
         key_hash = api_keys.hash_of(secret)
         if principal := self._configured.get(key_hash):
-            return Pass(principal, None, 0)
+            return Authentication(principal, None, 0)
         has_users = self._settings.auth_enabled
         if has_users and secret.isascii() and secret.count(".") == 2:
             # Imported late: PyJWT may load `cryptography`, and most servers have no users.
@@ -95,13 +95,13 @@ class Checker:
         [admission] = found.admissions
         if admission is None or (admission.principal.is_user and not has_users):
             raise Unauthorized(refusal)
-        return Pass(admission.principal, credential, expires_at or admission.expires_at)
+        return Authentication(admission.principal, credential, expires_at or admission.expires_at)
 
 
 @dataclass(slots=True)
 class _Visit:
     request: web.Request
-    holds: Pass
+    holds: Authentication
     is_streaming: bool = False
     is_revoked: bool = False
     expiry: asyncio.TimerHandle | None = None
@@ -121,7 +121,7 @@ class OpenRequests:
         self._visits: dict[int, _Visit] = {}
 
     @contextmanager
-    def holding(self, request: web.Request, held: Pass) -> Iterator[None]:
+    def holding(self, request: web.Request, held: Authentication) -> Iterator[None]:
         visit = self._visits[id(request)] = _Visit(request, held)
         try:
             yield
@@ -210,16 +210,16 @@ async def is_still_admitted(request: web.Request) -> bool:
     return open_requests is None or await open_requests.is_still_good(request)
 
 
-def close_rest(
+def require_rest_auth(
     app: web.Application, database: Database, settings: Settings, open_paths: Container[str]
 ) -> None:
     def refuse(reason: str) -> web.Response:
         return error_response(Unauthorized.code, reason)
 
-    _close(app, database, Checker.for_rest(database, settings), open_paths, refuse)
+    _close(app, database, Authenticator.for_rest(database, settings), open_paths, refuse)
 
 
-def close_mcp(app: web.Application, database: Database, settings: Settings) -> None:
+def require_mcp_auth(app: web.Application, database: Database, settings: Settings) -> None:
     def refuse(reason: str) -> web.Response:
         error = {"code": _MCP_REFUSAL_CODE, "message": reason}
         body = orjson.dumps({"jsonrpc": "2.0", "error": error})
@@ -229,7 +229,7 @@ def close_mcp(app: web.Application, database: Database, settings: Settings) -> N
         response.headers[hdrs.WWW_AUTHENTICATE] = "Bearer"
         return response
 
-    _close(app, database, Checker.for_mcp(database, settings), (), refuse)
+    _close(app, database, Authenticator.for_mcp(database, settings), (), refuse)
 
 
 async def prepare_accounts(database: Database, settings: Settings) -> None:
@@ -259,7 +259,7 @@ async def prepare_accounts(database: Database, settings: Settings) -> None:
 def _close(
     app: web.Application,
     database: Database,
-    checker: Checker,
+    checker: Authenticator,
     open_paths: Container[str],
     refuse: Callable[[str], web.Response],
 ) -> None:

@@ -32,7 +32,7 @@ _REST_SECONDS_PER_STREAM = 0.0005
 _RETRY_AFTER_SECONDS = 5
 
 
-class Entry(NamedTuple):
+class FeedEvent(NamedTuple):
     position: int
     collection: str
     for_readers: bytes
@@ -44,7 +44,7 @@ class Page(NamedTuple):
     position: int
     last_id: str
     """The event ID of `position`."""
-    entries: list[Entry]
+    entries: list[FeedEvent]
     """With none, there is a gap."""
     access_version: str
 
@@ -110,7 +110,7 @@ class Feed:
                 self.frame(event_id, event.event, fields | {"readOnly": each})
                 for each in (True, False)
             )
-            entries.append(Entry(event.position, event.collection, for_readers, for_writers))
+            entries.append(FeedEvent(event.position, event.collection, for_readers, for_writers))
         last_id = self._id(found.position, found.commit_tags.get(found.position, ""))
         return Page(after, found.position, last_id, entries, found.access_version)
 

@@ -18,7 +18,7 @@ from aiohttp.typedefs import Handler
 
 from config.settings import Settings
 from mddbd.http.errors import error_response, json_response
-from mddbd.operations.base import Database, Nothing
+from mddbd.operations.base import Database, EmptyRequest
 from mddbd.operations.mcp_state import ENDPOINT, get_state_key
 from storage.errors import Forbidden
 
@@ -81,7 +81,7 @@ class OriginTokens:
 
     async def _token_for(self, request: web.Request) -> str:
         if self._key is None:
-            stored = await self._database.call(get_state_key, Nothing(), ENDPOINT)
+            stored = await self._database.call(get_state_key, EmptyRequest(), ENDPOINT)
             self._key = hmac.digest(stored.key.encode(), b"console origin token", "sha256")
         return hmac.digest(self._key, request.headers[hdrs.ORIGIN].encode(), "sha256").hex()
 

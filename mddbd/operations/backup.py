@@ -10,7 +10,7 @@ from urllib.parse import unquote_to_bytes
 
 from pydantic import Field, create_model
 
-from mddbd.operations.base import Access, Nothing, Request, Result, Scope, operation
+from mddbd.operations.base import Access, EmptyRequest, OperationContext, Request, Result, operation
 from mddbd.operations.fields import Limit, Mark, Offset, check_page_size
 from storage.backup.backups import Backup
 
@@ -66,26 +66,26 @@ class Restored(Result):
 
 
 @operation(Access.ADMIN, repeatable=False)
-async def create_backup(request: CreateBackup, scope: Scope) -> BackupView:
+async def create_backup(request: CreateBackup, scope: OperationContext) -> BackupView:
     """Make a checked copy of the whole database in the backup folder, while writes go on."""
     return _view(await scope.store.backups.create(request.to, folder=_folder(scope)))
 
 
 @operation(Access.ADMIN, writes=False)
-async def list_backups(request: ListBackups, scope: Scope) -> BackupList:
+async def list_backups(request: ListBackups, scope: OperationContext) -> BackupList:
     """List the files in the backup folder, newest first."""
     check_page_size(request.limit, scope)
     return page_of(await scope.store.backups.every(folder=_folder(scope)), request)
 
 
 @operation(Access.ADMIN, writes=False)
-async def preview_restore(request: RestoreBackup, scope: Scope) -> BackupView:
+async def preview_restore(request: RestoreBackup, scope: OperationContext) -> BackupView:
     """Find the backup that a restore would take."""
     return _view(await scope.store.backups.find(request.source, folder=_folder(scope)))
 
 
 @operation(Access.ADMIN, repeatable=False)
-async def restore_backup(request: RestoreBackup, scope: Scope) -> Restored:
+async def restore_backup(request: RestoreBackup, scope: OperationContext) -> Restored:
     """Replace every collection with a backup's, and keep what is replaced as another backup."""
     kept = await scope.store.backups.restore(
         request.source, with_accounts=request.accounts, folder=_folder(scope)
@@ -104,7 +104,7 @@ def as_text(path: object) -> str:
     return str(path).encode(errors="backslashreplace").decode()
 
 
-def _folder(scope: Scope) -> Path | None:
+def _folder(scope: OperationContext) -> Path | None:
     """Return the backup folder of the guest process that sent the call, if it has set one."""
     quoted = scope.caller.backup_folder
     return Path(os.fsdecode(unquote_to_bytes(quoted))) if quoted else None
@@ -127,7 +127,7 @@ class Checked(Result):
 
 
 @operation(Access.ADMIN, writes=False)
-async def check_database(request: Nothing, scope: Scope) -> Checked:
+async def check_database(request: EmptyRequest, scope: OperationContext) -> Checked:
     """Check the file, every text, what is derived from the texts, and the index."""
     faults = await scope.store.checker.faults()
     if _are_mendable(faults):
@@ -136,7 +136,7 @@ async def check_database(request: Nothing, scope: Scope) -> Checked:
 
 
 @operation(Access.ADMIN, repeatable=False)
-async def repair_database(request: Nothing, scope: Scope) -> Checked:
+async def repair_database(request: EmptyRequest, scope: OperationContext) -> Checked:
     """Check, rebuild what is derived and wrong, and check again."""
     in_tables = await scope.store.checker.faults()
     if not _are_mendable(in_tables):

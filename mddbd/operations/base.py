@@ -28,7 +28,7 @@ class Request(BaseModel):
     )
 
 
-class Nothing(Request):
+class EmptyRequest(Request):
     """The input of an operation that takes none."""
 
 
@@ -100,7 +100,7 @@ class Caller:
 
 
 @dataclass(frozen=True, slots=True)
-class Scope:
+class OperationContext:
     """What an operation works with, in the process that owns the database."""
 
     store: "Store"
@@ -136,9 +136,9 @@ class Operation(Generic[RequestT, ResultT]):
     """One that does not is still answered while the database is down."""
     request_type: type[RequestT]
     result_type: type[ResultT]
-    _run: Callable[[RequestT, Scope], Awaitable[ResultT]]
+    _run: Callable[[RequestT, OperationContext], Awaitable[ResultT]]
 
-    async def perform(self, request: RequestT, scope: Scope) -> ResultT:
+    async def perform(self, request: RequestT, scope: OperationContext) -> ResultT:
         self.permit(scope.caller, getattr(request, "collection", None))
         return await self._run(request, scope)
 
@@ -175,7 +175,9 @@ class Database(Protocol):
 
 def operation(
     access: Access, *, writes: bool | None = None, repeatable: bool = True, uses_store: bool = True
-) -> Callable[[Callable[[RequestT, Scope], Awaitable[ResultT]]], Operation[RequestT, ResultT]]:
+) -> Callable[
+    [Callable[[RequestT, OperationContext], Awaitable[ResultT]]], Operation[RequestT, ResultT]
+]:
     """Make an operation of a function, from its name, its docstring and its annotations.
 
     Unless `writes` says otherwise, it writes if it needs a grant to write, or an admin.
@@ -183,7 +185,7 @@ def operation(
     changes = access in (*_WRITING, Access.ADMIN) if writes is None else writes
 
     def declare(
-        run: Callable[[RequestT, Scope], Awaitable[ResultT]],
+        run: Callable[[RequestT, OperationContext], Awaitable[ResultT]],
     ) -> Operation[RequestT, ResultT]:
         types = get_type_hints(run)
         summary = " ".join((run.__doc__ or "").split())

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
 
-from mddbd.operations.base import Access, Request, Result, Scope, operation
+from mddbd.operations.base import Access, OperationContext, Request, Result, operation
 from mddbd.operations.fields import (
     MAX_INTEGER,
     AnyCollection,
@@ -19,7 +19,7 @@ from mddbd.operations.fields import (
 )
 from mddbd.operations.hints import hint_if_unknown
 from storage.changelog import ChangeLog
-from storage.documents import Address, Change, ChangeKind, check_name
+from storage.documents import Change, ChangeKind, DocumentRef, check_name
 from storage.errors import Conflict
 from storage.read.documents import Selection
 
@@ -78,7 +78,7 @@ class Changes(Result):
 
 
 @operation(Access.READ)
-async def list_changes(request: ListChanges, scope: Scope) -> Changes:
+async def list_changes(request: ListChanges, scope: OperationContext) -> Changes:
     """List what changed, when and by whom, newest first."""
     check_page_size(request.limit, scope)
     if request.collection is not None:
@@ -188,13 +188,13 @@ class AwaitChanges(Request):
 
 class Changed(Result):
     position: int
-    addresses: list[Address]
+    addresses: list[DocumentRef]
     is_complete: bool
     """False if the log cannot say what changed, so that anything may have."""
 
 
 @operation(Access.READ)
-async def follow_events(request: FollowEvents, scope: Scope) -> LogEnd:
+async def follow_events(request: FollowEvents, scope: OperationContext) -> LogEnd:
     """Stream each change as it is made, as server-sent events. `Last-Event-ID` resumes."""
     if request.collection is not None:
         check_name("collection", request.collection)
@@ -202,7 +202,7 @@ async def follow_events(request: FollowEvents, scope: Scope) -> LogEnd:
 
 
 @operation(Access.ADMIN, writes=False)
-async def await_events(request: AwaitEvents, scope: Scope) -> Events:
+async def await_events(request: AwaitEvents, scope: OperationContext) -> Events:
     """The next events of every collection, as soon as there are any."""
     log = scope.store.log
     if request.identity != log.identity or request.after > log.head:
@@ -217,14 +217,14 @@ async def await_events(request: AwaitEvents, scope: Scope) -> Events:
 
 
 @operation(Access.ADMIN, writes=False)
-async def get_commit_tag(request: GetCommitTag, scope: Scope) -> CommitTag:
+async def get_commit_tag(request: GetCommitTag, scope: OperationContext) -> CommitTag:
     """The short form of the commit ID at a position of the log."""
     tags = await _commit_tags(scope.store.log, request.position, request.position)
     return CommitTag(tag=tags.get(request.position, ""))
 
 
 @operation(Access.ADMIN, writes=False)
-async def await_changes(request: AwaitChanges, scope: Scope) -> Changed:
+async def await_changes(request: AwaitChanges, scope: OperationContext) -> Changed:
     """The next documents that were written, as soon as there are any."""
     log = scope.store.log
     changes, position = (
@@ -233,7 +233,7 @@ async def await_changes(request: AwaitChanges, scope: Scope) -> Changed:
         else await log.follow(request.after, _PAGE_OF_ADDRESSES)
     )
     addresses = dict.fromkeys(
-        Address(change.collection, key, change.lang)
+        DocumentRef(change.collection, key, change.lang)
         for change in changes
         for key in filter(None, (change.old_key, change.key))
     )

@@ -14,7 +14,7 @@ from typing import Annotated, Any, Literal
 import orjson
 from pydantic import BeforeValidator, Field
 
-from mddbd.operations.base import Access, Request, Result, Scope, operation
+from mddbd.operations.base import Access, OperationContext, Request, Result, operation
 from mddbd.operations.fields import (
     MAX_INTEGER,
     Collection,
@@ -27,7 +27,7 @@ from mddbd.operations.fields import (
 )
 from mddbd.operations.hints import hint_if_unknown
 from storage.collections.config import Config
-from storage.documents import Address, Put, check_name
+from storage.documents import DocumentRef, Put, check_name
 from storage.errors import Failure
 from storage.read.documents import Selection
 from storage.write import meta_schema, prepare
@@ -116,9 +116,9 @@ class SetupChanged(Result):
 
 
 @operation(Access.READ)
-async def get_collection_config(request: OfCollection, scope: Scope) -> FoundConfig:
+async def get_collection_config(request: OfCollection, scope: OperationContext) -> FoundConfig:
     """Show a collection's config."""
-    config = (await scope.store.setups.of(request.collection)).config
+    config = (await scope.store.collection_configs.of(request.collection)).config
     return FoundConfig(
         collection=request.collection,
         config=ConfigView(**config or {}),
@@ -127,7 +127,7 @@ async def get_collection_config(request: OfCollection, scope: Scope) -> FoundCon
 
 
 @operation(Access.WRITE, repeatable=False)
-async def set_collection_config(request: SetConfig, scope: Scope) -> SetupChanged:
+async def set_collection_config(request: SetConfig, scope: OperationContext) -> SetupChanged:
     """Replace a collection's config."""
     given = request.model_dump(include=set(ConfigView.model_fields), exclude_none=True)
 
@@ -135,35 +135,37 @@ async def set_collection_config(request: SetConfig, scope: Scope) -> SetupChange
         merged = {**old, **given} if old and request.merge else given
         return {name: value for name, value in merged.items() if value}
 
-    await scope.store.setups.configure(request.collection, revise)
+    await scope.store.collection_configs.configure(request.collection, revise)
     warnings = without_effect([request], dict.fromkeys(UNSUPPORTED, "it was not stored"))
     warnings += without_effect([request], {"quantization": "it is stored, and nothing reads it"})
     return SetupChanged(collection=request.collection, warnings=warnings or None)
 
 
 @operation(Access.WRITE, repeatable=False)
-async def delete_collection_config(request: OfCollection, scope: Scope) -> SetupChanged:
+async def delete_collection_config(request: OfCollection, scope: OperationContext) -> SetupChanged:
     """Delete a collection's config."""
-    await scope.store.setups.configure(request.collection, lambda old: None)
+    await scope.store.collection_configs.configure(request.collection, lambda old: None)
     return SetupChanged(collection=request.collection)
 
 
 @operation(Access.READ)
-async def list_collection_configs(request: ListSetups, scope: Scope) -> Configs:
+async def list_collection_configs(request: ListSetups, scope: OperationContext) -> Configs:
     """List the collections that have a config, each with it."""
     names, total, next_offset = await page_of_names("config", request, scope)
     configs = [
         CollectionConfig(collection=name, config=ConfigView(**config))
-        for name, config in (await scope.store.setups.configs(names)).items()
+        for name, config in (await scope.store.collection_configs.configs(names)).items()
     ]
     return Configs(configs=configs, total=total, next_offset=next_offset)
 
 
 async def page_of_names(
-    part: Literal["config", "meta_schema"], request: ListSetups, scope: Scope
+    part: Literal["config", "meta_schema"], request: ListSetups, scope: OperationContext
 ) -> tuple[list[str], int, int | None]:
     """Of the readable collections that have it. Then their total, and the next page's offset."""
-    names = list(filter(scope.caller.rights.may_read, await scope.store.setups.names_with(part)))
+    names = list(
+        filter(scope.caller.rights.may_read, await scope.store.collection_configs.names_with(part))
+    )
     end = request.offset + scope.settings.max_page_size
     return names[request.offset : end], len(names), end if end < len(names) else None
 
@@ -214,9 +216,9 @@ class Validated(Result):
 
 
 @operation(Access.WRITE, repeatable=False)
-async def set_schema(request: SetSchema, scope: Scope) -> SetupChanged:
+async def set_schema(request: SetSchema, scope: OperationContext) -> SetupChanged:
     """Set the schema that the meta of later writes to a collection must fit."""
-    schema = await scope.store.setups.set_schema(request.collection, request.schema)
+    schema = await scope.store.collection_configs.set_schema(request.collection, request.schema)
     changed = SetupChanged(collection=request.collection)
     if schema.unenforced:
         named = ", ".join(repr(each[:40]) for each in schema.unenforced[:_NAMED_KEYWORDS])
@@ -227,35 +229,35 @@ async def set_schema(request: SetSchema, scope: Scope) -> SetupChanged:
 
 
 @operation(Access.READ)
-async def get_schema(request: OfCollection, scope: Scope) -> FoundSchema:
+async def get_schema(request: OfCollection, scope: OperationContext) -> FoundSchema:
     """Show a collection's schema, as JSON text."""
-    text = (await scope.store.setups.of(request.collection)).meta_schema
+    text = (await scope.store.collection_configs.of(request.collection)).meta_schema
     return FoundSchema(collection=request.collection, text=text or "", enabled=text is not None)
 
 
 @operation(Access.WRITE, repeatable=False)
-async def delete_schema(request: OfCollection, scope: Scope) -> SetupChanged:
+async def delete_schema(request: OfCollection, scope: OperationContext) -> SetupChanged:
     """Delete a collection's schema."""
-    await scope.store.setups.delete_schema(request.collection)
+    await scope.store.collection_configs.delete_schema(request.collection)
     return SetupChanged(collection=request.collection)
 
 
 @operation(Access.READ)
-async def list_schemas(request: ListSetups, scope: Scope) -> Schemas:
+async def list_schemas(request: ListSetups, scope: OperationContext) -> Schemas:
     """List the collections that have a schema, each with it."""
     names, total, next_offset = await page_of_names("meta_schema", request, scope)
-    texts = await scope.store.setups.schemas(names)
+    texts = await scope.store.collection_configs.schemas(names)
     schemas = [CollectionSchema(collection=name, text=text) for name, text in texts.items()]
     return Schemas(schemas=schemas, total=total, next_offset=next_offset)
 
 
 @operation(Access.READ)
-async def validate_document(request: ValidateDocument, scope: Scope) -> Validated:
+async def validate_document(request: ValidateDocument, scope: OperationContext) -> Validated:
     """Check meta against a collection's schema, and write nothing."""
-    text = (await scope.store.setups.of(request.collection)).meta_schema
+    text = (await scope.store.collection_configs.of(request.collection)).meta_schema
 
     def validate() -> Validated:
-        put = Put(Address(request.collection, "any"), request.content_md.encode(), request.meta)
+        put = Put(DocumentRef(request.collection, "any"), request.content_md.encode(), request.meta)
         draft = prepare.draft(put, scope.caller.author, scope.store.options)
         if isinstance(draft, Failure):
             raise draft
@@ -288,7 +290,9 @@ class CollectionHeld(Result):
 
 
 @operation(Access.WRITE)
-async def delete_collection(request: DeleteCollection, scope: Scope) -> CollectionDeleted:
+async def delete_collection(
+    request: DeleteCollection, scope: OperationContext
+) -> CollectionDeleted:
     """Erase a collection for good, with its config and the history of its documents."""
     count = await scope.store.purge_collection(
         request.collection, scope.caller.author, request.expected_revision
@@ -297,7 +301,9 @@ async def delete_collection(request: DeleteCollection, scope: Scope) -> Collecti
 
 
 @operation(Access.READ)
-async def preview_delete_collection(request: DeleteCollection, scope: Scope) -> CollectionHeld:
+async def preview_delete_collection(
+    request: DeleteCollection, scope: OperationContext
+) -> CollectionHeld:
     """Count what deleting a collection would erase."""
     check_name("collection", request.collection)
     revisions, latest = await scope.store.extent_of(request.collection)
@@ -333,7 +339,7 @@ class Excess(Result):
 
 
 @operation(Access.WRITE)
-async def truncate_revisions(request: Truncate, scope: Scope) -> Truncated:
+async def truncate_revisions(request: Truncate, scope: OperationContext) -> Truncated:
     """Erase the older revisions in a collection for good. No document's current state is lost."""
     warnings = without_effect([request], {"drop_cache": "there is no cache to drop"})
     erased = 0
@@ -352,7 +358,7 @@ async def truncate_revisions(request: Truncate, scope: Scope) -> Truncated:
 
 
 @operation(Access.READ)
-async def preview_truncate(request: Truncate, scope: Scope) -> Excess:
+async def preview_truncate(request: Truncate, scope: OperationContext) -> Excess:
     """Count what truncating would erase."""
     # In this order, a write that comes between makes the truncation fail and not erase more.
     latest = (await scope.store.extent_of(request.collection)).latest

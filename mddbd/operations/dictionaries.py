@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from mddbd.operations.base import Access, Request, Result, Scope, operation
+from mddbd.operations.base import Access, OperationContext, Request, Result, operation
 from mddbd.operations.fields import Collection, Mark, Offset, OneIsAList, Texts
 from storage.analysis.languages import language_of, stop_words
 from storage.concurrency import offload_if
@@ -84,7 +84,7 @@ class StopWordsDeleted(DictionaryChanged):
 
 
 @operation(Access.READ)
-async def list_synonyms(request: ListSynonyms, scope: Scope) -> SynonymGroups:
+async def list_synonyms(request: ListSynonyms, scope: OperationContext) -> SynonymGroups:
     """List a collection's terms, each with its synonyms."""
     groups = scope.store.dictionaries.of(request.collection).synonyms
 
@@ -97,21 +97,21 @@ async def list_synonyms(request: ListSynonyms, scope: Scope) -> SynonymGroups:
 
 
 @operation(Access.WRITE, repeatable=False)
-async def add_synonym(request: AddSynonym, scope: Scope) -> DictionaryChanged:
+async def add_synonym(request: AddSynonym, scope: OperationContext) -> DictionaryChanged:
     """Set a term's synonyms, replacing any it had. A search for one of them finds them all."""
     await scope.store.dictionaries.set_synonyms(request.collection, request.term, request.synonyms)
     return DictionaryChanged()
 
 
 @operation(Access.WRITE, repeatable=False)
-async def delete_synonym(request: DeleteSynonym, scope: Scope) -> DictionaryChanged:
+async def delete_synonym(request: DeleteSynonym, scope: OperationContext) -> DictionaryChanged:
     """Delete a term with its synonyms."""
     await scope.store.dictionaries.delete_synonyms(request.collection, request.term)
     return DictionaryChanged()
 
 
 @operation(Access.READ)
-async def list_stopwords(request: ListStopWords, scope: Scope) -> StopWords:
+async def list_stopwords(request: ListStopWords, scope: OperationContext) -> StopWords:
     """List a collection's own stop words, and then the defaults of a language."""
     lang = request.lang or scope.settings.fts_default_lang
     custom = scope.store.dictionaries.of(request.collection).stop_words
@@ -132,14 +132,14 @@ async def list_stopwords(request: ListStopWords, scope: Scope) -> StopWords:
 
 
 @operation(Access.WRITE, repeatable=False)
-async def add_stopwords(request: ChangeStopWords, scope: Scope) -> StopWordsAdded:
+async def add_stopwords(request: ChangeStopWords, scope: OperationContext) -> StopWordsAdded:
     """Add stop words to a collection. A search ignores them, unless it has no other words."""
     added = await scope.store.dictionaries.add_stop_words(request.collection, request.words)
     return StopWordsAdded(added=added)
 
 
 @operation(Access.WRITE, repeatable=False)
-async def delete_stopwords(request: ChangeStopWords, scope: Scope) -> StopWordsDeleted:
+async def delete_stopwords(request: ChangeStopWords, scope: OperationContext) -> StopWordsDeleted:
     """Delete stop words that were added to a collection. The defaults cannot be deleted."""
     dictionaries = scope.store.dictionaries
     deleted, absent = await dictionaries.delete_stop_words(request.collection, request.words)

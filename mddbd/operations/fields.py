@@ -12,9 +12,9 @@ import orjson
 from pydantic import BeforeValidator, Field, WithJsonSchema
 from pydantic.alias_generators import to_camel
 
-from mddbd.operations.base import Request, Result, Scope
+from mddbd.operations.base import OperationContext, Request, Result
 from mddbd.operations.response_budget import reserve
-from storage.documents import Address, Document, Meta
+from storage.documents import Document, DocumentRef, Meta
 from storage.errors import Invalid, TooLarge
 
 MAX_INTEGER = 2**53 - 1
@@ -108,8 +108,8 @@ class DocumentRequest(Request):
     lang: Lang = None
 
     @property
-    def address(self) -> Address:
-        return Address(self.collection, self.key, self.lang)
+    def address(self) -> DocumentRef:
+        return DocumentRef(self.collection, self.key, self.lang)
 
 
 def lifetime(ttl: int | None) -> int | None:
@@ -168,7 +168,7 @@ class DocumentView(Result):
         return cls(**fields | overrides)
 
 
-def check_page_size(limit: int, scope: Scope, name: str = "limit") -> None:
+def check_page_size(limit: int, scope: OperationContext, name: str = "limit") -> None:
     if limit > (most := scope.settings.max_page_size):
         raise Invalid(
             f"{name} is {limit:,}, and a page holds {most:,} at most (MDDB_MAX_PAGE_SIZE)"
@@ -177,7 +177,7 @@ def check_page_size(limit: int, scope: Scope, name: str = "limit") -> None:
 
 async def page_of_views(
     documents: Sequence[Document],
-    scope: Scope,
+    scope: OperationContext,
     *,
     include_content: bool,
     content_budget: int | None,
@@ -207,7 +207,7 @@ async def page_of_views(
 
 
 def _wanted_in_full(
-    documents: Sequence[Document], budget: int | None, scope: Scope
+    documents: Sequence[Document], budget: int | None, scope: OperationContext
 ) -> Sequence[Document]:
     totals = list(accumulate(each.size for each in documents))
     if budget is not None:

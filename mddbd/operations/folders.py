@@ -10,10 +10,10 @@ from mddbd.operations.base import (
     Access,
     Caller,
     Database,
-    Nothing,
+    EmptyRequest,
+    OperationContext,
     Request,
     Result,
-    Scope,
     operation,
 )
 
@@ -30,7 +30,7 @@ class BindFolders(Request):
 
 
 @operation(Access.ADMIN)
-async def bind_folders(request: BindFolders, scope: Scope) -> Result:
+async def bind_folders(request: BindFolders, scope: OperationContext) -> Result:
     """Have collections follow folders, or stop."""
     paths = {
         os.fsdecode(name): Path(os.fsdecode(path)) if path else None
@@ -41,7 +41,7 @@ async def bind_folders(request: BindFolders, scope: Scope) -> Result:
 
 
 @operation(Access.ADMIN, writes=False)
-async def wait_for_folders(request: Nothing, scope: Scope) -> Result:
+async def wait_for_folders(request: EmptyRequest, scope: OperationContext) -> Result:
     """Wait for the first scan of every folder to end."""
     await scope.store.folders.until_scanned()
     return Result()

@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from mddbd.operations.base import Access, Nothing, Request, Result, Scope, operation
+from mddbd.operations.base import Access, EmptyRequest, OperationContext, Request, Result, operation
 from mddbd.operations.fields import (
     AnyCollection,
     Collection,
@@ -163,7 +163,7 @@ class Hits(Result):
 
 
 @operation(Access.READ)
-async def full_text_search(request: FullTextSearch, scope: Scope) -> Hits:
+async def full_text_search(request: FullTextSearch, scope: OperationContext) -> Hits:
     """Find the documents that best match some words."""
     check_page_size(request.limit, scope)
     check_query(request.query, scope)
@@ -199,20 +199,20 @@ async def full_text_search(request: FullTextSearch, scope: Scope) -> Hits:
     )
 
 
-def check_query(query: str, scope: Scope, name: str = "query") -> None:
+def check_query(query: str, scope: OperationContext, name: str = "query") -> None:
     if not query.strip():
         raise Invalid(f"missing {name}: give some words to search for")
     check_query_size(query, scope)
 
 
-def check_query_size(query: str, scope: Scope) -> None:
+def check_query_size(query: str, scope: OperationContext) -> None:
     if (size := len(query.encode())) > (most := scope.settings.max_query_bytes):
         raise TooLarge(
             f"the query is {size:,} bytes long, and the limit is {most:,} (MDDB_MAX_QUERY_BYTES)"
         )
 
 
-def _query(request: FullTextSearch, scope: Scope) -> Query:
+def _query(request: FullTextSearch, scope: OperationContext) -> Query:
     return replace(
         query_of(request, scope),
         limit=request.limit,
@@ -223,7 +223,7 @@ def _query(request: FullTextSearch, scope: Scope) -> Query:
     )
 
 
-def query_of(request: WordSearch, scope: Scope) -> Query:
+def query_of(request: WordSearch, scope: OperationContext) -> Query:
     passages = HighlightOptions(
         request.highlight_tag, request.max_highlights, request.fragment_size
     )
@@ -245,7 +245,7 @@ def query_of(request: WordSearch, scope: Scope) -> Query:
     )
 
 
-async def _hits(found: SearchResult, request: FullTextSearch, scope: Scope) -> list[Hit]:
+async def _hits(found: SearchResult, request: FullTextSearch, scope: OperationContext) -> list[Hit]:
     views = await page_of_views(
         [hit.document for hit in found.hits],
         scope,
@@ -322,7 +322,7 @@ class Reindexed(Result):
 
 
 @operation(Access.READ)
-async def autocomplete(request: Autocomplete, scope: Scope) -> Completions:
+async def autocomplete(request: Autocomplete, scope: OperationContext) -> Completions:
     """Complete a word from those in a collection, the one in the most documents first."""
     check_name("collection", request.collection)
     check_page_size(request.top_n, scope, "topN")
@@ -338,7 +338,7 @@ async def autocomplete(request: Autocomplete, scope: Scope) -> Completions:
 
 
 @operation(Access.READ)
-async def fts_languages(request: Nothing, scope: Scope) -> Languages:
+async def fts_languages(request: EmptyRequest, scope: OperationContext) -> Languages:
     """List the languages that have a stemmer, each with its number of default stop words."""
     languages = [
         Language(code=code, name=name.capitalize(), stop_words=len(stop_words(name)))
@@ -348,7 +348,7 @@ async def fts_languages(request: Nothing, scope: Scope) -> Languages:
 
 
 @operation(Access.WRITE)
-async def fts_reindex(request: Reindex, scope: Scope) -> Reindexed:
+async def fts_reindex(request: Reindex, scope: OperationContext) -> Reindexed:
     """Index a collection afresh, while searches and writes carry on. Writes never need this."""
     count = await scope.index.reindex(request.collection)
     hint = None if count else await hint_if_unknown(request.collection, scope)

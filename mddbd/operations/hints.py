@@ -6,9 +6,9 @@ from contextlib import suppress
 
 from rapidfuzz import fuzz, process
 
-from mddbd.operations.base import Scope
+from mddbd.operations.base import OperationContext
 from storage.concurrency import offload_if
-from storage.documents import Address, Document, check_name
+from storage.documents import Document, DocumentRef, check_name
 from storage.errors import Failure, NotFound
 from storage.read.history import History
 
@@ -19,21 +19,23 @@ _INLINE_KEYS = 500
 _MIN_LIKENESS = 70
 
 
-async def current(address: Address, scope: Scope) -> Document:
+async def current(address: DocumentRef, scope: OperationContext) -> Document:
     try:
         return await scope.store.documents.get(address)
     except NotFound as missing:
-        raise await with_a_way_out(missing, address, scope) from None
+        raise await with_suggestion(missing, address, scope) from None
 
 
-async def history_of(address: Address, scope: Scope) -> History:
+async def history_of(address: DocumentRef, scope: OperationContext) -> History:
     try:
         return await scope.store.histories.of(address)
     except NotFound as missing:
-        raise await with_a_way_out(missing, address, scope) from None
+        raise await with_suggestion(missing, address, scope) from None
 
 
-async def with_a_way_out(missing: NotFound, address: Address, scope: Scope) -> NotFound:
+async def with_suggestion(
+    missing: NotFound, address: DocumentRef, scope: OperationContext
+) -> NotFound:
     """The error, with what became of the document or which may have been meant."""
     if not scope.caller.rights.may_read(address.collection):
         return missing
@@ -47,7 +49,7 @@ async def with_a_way_out(missing: NotFound, address: Address, scope: Scope) -> N
     return NotFound(f"{missing}: {hint}")
 
 
-async def hint_if_unknown(collection: str | None, scope: Scope) -> str | None:
+async def hint_if_unknown(collection: str | None, scope: OperationContext) -> str | None:
     """What to tell a caller whose search found nothing."""
     if collection is not None:
         check_name("collection", collection)
@@ -69,11 +71,11 @@ async def hint_if_unknown(collection: str | None, scope: Scope) -> str | None:
     return f"there is no collection {collection!r}; try {', '.join(map(repr, nearest))}"
 
 
-def folder_notice(collection: str | None, scope: Scope) -> str | None:
+def folder_notice(collection: str | None, scope: OperationContext) -> str | None:
     return scope.store.folders.notice(scope.readable(collection))
 
 
-async def _fate(address: Address, scope: Scope) -> str | None:
+async def _fate(address: DocumentRef, scope: OperationContext) -> str | None:
     if reason := scope.store.folders.why_skipped(address):
         return f"its file is skipped, since {reason}"
     with suppress(Failure):

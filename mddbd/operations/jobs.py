@@ -16,13 +16,13 @@ from pydantic.alias_generators import to_camel
 from pydantic_core import PydanticCustomError
 
 from mddbd.operations.arguments import Dialect, given_fields, validate
-from mddbd.operations.base import Access, Caller, Request, Result, Scope, operation
+from mddbd.operations.base import Access, Caller, OperationContext, Request, Result, operation
 from mddbd.operations.documents import write
 from mddbd.operations.documents.write import NewItem
 from mddbd.operations.fields import AnyCollection, Collection, Limit, Mark, Offset, check_page_size
 from mddbd.outbound import check_url, without_secret
 from storage.auth.accounts import Credential
-from storage.concurrency import map_in_turns
+from storage.concurrency import map_cooperatively
 from storage.documents import check_name
 from storage.errors import Invalid, NotFound
 from storage.tasks import NEVER, Task
@@ -37,7 +37,7 @@ STEP = TypeAdapter(list[NewItem], config=ConfigDict(defer_build=True))
 """The documents of one commit, as they are stored until then."""
 
 
-class Terms(Result):
+class JobParams(Result):
     """What is stored of a job, and never shown."""
 
     caller: Caller
@@ -134,7 +134,7 @@ class SubmitJob(Request):
 
 
 @operation(Access.WRITE_ONLY, repeatable=False)
-async def submit_job(request: SubmitJob, scope: Scope) -> Job:
+async def submit_job(request: SubmitJob, scope: OperationContext) -> Job:
     """Add or replace many documents in the background."""
     store, collection, url = scope.store, request.collection, request.callback_url
     write.check_batch(collection, len(request.documents), scope)
@@ -153,13 +153,13 @@ async def submit_job(request: SubmitJob, scope: Scope) -> Job:
         callback_url=url and without_secret(url),
         submitted_at=int(store.options.clock()),
     )
-    terms = Terms(
+    terms = JobParams(
         caller=replace(scope.caller, receipt=None),  # That is for the submission.
         credential=await _stored_credential(scope),
         callback_url=url,
     )
     task = job.stored_in(Task(job.id, owner_of(scope.caller), NEVER, False, "", collection))
-    steps = list(_in_steps(await map_in_turns(_json_of, request.documents)))
+    steps = list(_in_steps(await map_cooperatively(_json_of, request.documents)))
     await store.jobs.add(task, terms.model_dump_json(), steps, most=scope.settings.mcp_max_tasks)
     return job
 
@@ -169,7 +169,7 @@ def owner_of(caller: Caller) -> str:
     return f"job:{caller.principal.account if caller.principal else 'local'}"
 
 
-async def _stored_credential(scope: Scope) -> Credential | None:
+async def _stored_credential(scope: OperationContext) -> Credential | None:
     """None on an open port, and for a key that the settings give."""
     if (principal := scope.caller.principal) is None:
         return None
@@ -211,13 +211,13 @@ class Jobs(Result):
 
 
 @operation(Access.SIGNED_IN)
-async def get_job(request: NameJob, scope: Scope) -> Job:
+async def get_job(request: NameJob, scope: OperationContext) -> Job:
     """Say how far a job has got."""
     return await _find(request.id, scope)
 
 
 @operation(Access.SIGNED_IN)
-async def list_jobs(request: ListJobs, scope: Scope) -> Jobs:
+async def list_jobs(request: ListJobs, scope: OperationContext) -> Jobs:
     """List the caller's jobs, or everybody's for an admin, newest first."""
     check_page_size(request.limit, scope)
     if request.collection is not None:
@@ -230,7 +230,7 @@ async def list_jobs(request: ListJobs, scope: Scope) -> Jobs:
 
 
 @operation(Access.SIGNED_IN, writes=True)
-async def cancel_job(request: NameJob, scope: Scope) -> Job:
+async def cancel_job(request: NameJob, scope: OperationContext) -> Job:
     """Stop a job that waits or runs. What it has written stays."""
     await _find(request.id, scope)
     await end_job(scope.store, request.id, "it was cancelled", "cancelled")
@@ -240,7 +240,7 @@ async def cancel_job(request: NameJob, scope: Scope) -> Job:
     return job
 
 
-async def _find(job_id: str, scope: Scope) -> Job:
+async def _find(job_id: str, scope: OperationContext) -> Job:
     for task in await scope.store.tasks.load(job_id):
         is_visible = scope.caller.rights.is_admin or task.owner == owner_of(scope.caller)
         if task.collection and is_visible and task.expires_at > scope.store.options.clock():

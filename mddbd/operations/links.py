@@ -7,7 +7,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from mddbd.operations.base import Access, Request, Result, Scope, operation
+from mddbd.operations.base import Access, OperationContext, Request, Result, operation
 from mddbd.operations.documents.write import warnings_of
 from mddbd.operations.fields import (
     Collection,
@@ -20,10 +20,10 @@ from mddbd.operations.fields import (
     Offset,
     check_page_size,
 )
-from mddbd.operations.hints import current, folder_notice, hint_if_unknown, with_a_way_out
-from storage.concurrency import map_in_turns
+from mddbd.operations.hints import current, folder_notice, hint_if_unknown, with_suggestion
+from storage.concurrency import map_cooperatively
 from storage.db.engine import Reader
-from storage.documents import Address, Move, Outcome, Write, check_name
+from storage.documents import DocumentRef, Move, Write, WriteResult, check_name
 from storage.errors import Invalid, NotFound
 from storage.links import queries
 from storage.links.queries import Followed, Kind, LinkReader, Missing, Subject
@@ -67,7 +67,7 @@ class Links(Result):
 
 
 @operation(Access.READ)
-async def get_links(request: GetLinks, scope: Scope) -> Links:
+async def get_links(request: GetLinks, scope: OperationContext) -> Links:
     """List the outgoing links, backlinks or broken links of a document or a collection."""
     check_page_size(request.limit, scope)
     notice = folder_notice(request.collection, scope)
@@ -93,11 +93,11 @@ async def get_links(request: GetLinks, scope: Scope) -> Links:
     )
 
 
-async def _subject(request: GetLinks, scope: Scope) -> Subject:
+async def _subject(request: GetLinks, scope: OperationContext) -> Subject:
     if request.key is not None:
         if request.key_prefix:
             raise Invalid("give a key or a key prefix, not both")
-        return await current(Address(request.collection, request.key, request.lang), scope)
+        return await current(DocumentRef(request.collection, request.key, request.lang), scope)
     if request.lang is not None:
         raise Invalid("lang chooses a translation of one document: give its key too")
     check_name("collection", request.collection)
@@ -141,7 +141,7 @@ class Moved(Result):
 
 
 @operation(Access.WRITE)
-async def move_document(request: MoveDocument, scope: Scope) -> Moved:
+async def move_document(request: MoveDocument, scope: OperationContext) -> Moved:
     """Give a document another key, with its history, and correct the links that this affects."""
     store = scope.store
     move = Move(request.address, request.new_key, expected_revision=request.expected_revision)
@@ -154,7 +154,7 @@ async def move_document(request: MoveDocument, scope: Scope) -> Moved:
     try:
         outcomes = await store.write_together(request.collection, compose, scope.caller.author)
     except NotFound as missing:
-        raise await with_a_way_out(missing, request.address, scope) from None
+        raise await with_suggestion(missing, request.address, scope) from None
 
     # The outcomes alone make the answer, since they are all that a receipt keeps.
     moved, *others = outcomes
@@ -164,12 +164,12 @@ async def move_document(request: MoveDocument, scope: Scope) -> Moved:
         lang=moved.document.lang,
         old_key=request.key,
         revision=moved.document.revision,
-        rewritten=await map_in_turns(_rewritten, others),
+        rewritten=await map_cooperatively(_rewritten, others),
         warnings=warnings_of(moved),
     )
 
 
-def _rewritten(outcome: Outcome) -> Rewritten:
+def _rewritten(outcome: WriteResult) -> Rewritten:
     document, warnings = outcome.document, warnings_of(outcome)
     return Rewritten(
         key=document.key, lang=document.lang, revision=document.revision, warnings=warnings

@@ -3,10 +3,18 @@
 The handshake sessions that replicas share. The endpoint calls these, and no client can.
 """
 
-from mddbd.operations.base import Access, Caller, Nothing, Request, Result, Scope, operation
-from storage.mcp_sessions import Amendment, Room, Stamp, StoredSession
-from storage.tasks import Errand, Task
-from storage.write.invalidation import Topic
+from mddbd.operations.base import (
+    Access,
+    Caller,
+    EmptyRequest,
+    OperationContext,
+    Request,
+    Result,
+    operation,
+)
+from storage.mcp_sessions import Amendment, Stamp, StoredSession, SubscriptionLimits
+from storage.tasks import Task, TaskCommandRow
+from storage.write.invalidation import CacheName
 
 ENDPOINT = Caller("endpoint", "wr")
 """Read mode binds its clients, and not its own bookkeeping."""
@@ -47,7 +55,7 @@ class ReplyToErrand(Request):
 
 
 class NextErrand(Result):
-    errand: Errand
+    errand: TaskCommandRow
 
 
 class ErrandReply(Result):
@@ -59,51 +67,51 @@ class StateKey(Result):
 
 
 @operation(Access.ADMIN)
-async def save_task(request: SaveTask, scope: Scope) -> Result:
+async def save_task(request: SaveTask, scope: OperationContext) -> Result:
     """Store a task's state."""
     await scope.store.tasks.save(request.task)
     return Result()
 
 
 @operation(Access.ADMIN, writes=False)
-async def load_task(request: LoadTask, scope: Scope) -> StoredTasks:
+async def load_task(request: LoadTask, scope: OperationContext) -> StoredTasks:
     """The task with that id, or none."""
     return await _stored(await scope.store.tasks.load(request.task_id), scope)
 
 
 @operation(Access.ADMIN, writes=False)
-async def list_tasks(request: ListTasks, scope: Scope) -> StoredTasks:
+async def list_tasks(request: ListTasks, scope: OperationContext) -> StoredTasks:
     """A page of one owner's tasks, by id."""
     tasks = await scope.store.tasks.owned_by(request.owner, request.after, request.limit)
     return await _stored(tasks, scope)
 
 
 @operation(Access.ADMIN, repeatable=False)
-async def send_errand(request: SendErrand, scope: Scope) -> ErrandReply:
+async def send_errand(request: SendErrand, scope: OperationContext) -> ErrandReply:
     """Pass a client's wish to the process that runs its task, and wait for the reply."""
-    return ErrandReply(reply=await scope.store.errands.send(request.task_id, request.wish))
+    return ErrandReply(reply=await scope.store.task_commands.send(request.task_id, request.wish))
 
 
 @operation(Access.ADMIN, writes=False)
-async def await_errand(request: AwaitErrand, scope: Scope) -> NextErrand:
+async def await_errand(request: AwaitErrand, scope: OperationContext) -> NextErrand:
     """A wish for one of the runner's tasks, as soon as there is one."""
-    return NextErrand(errand=await scope.store.errands.next_for(request.runner))
+    return NextErrand(errand=await scope.store.task_commands.next_for(request.runner))
 
 
 @operation(Access.ADMIN)
-async def reply_to_errand(request: ReplyToErrand, scope: Scope) -> Result:
+async def reply_to_errand(request: ReplyToErrand, scope: OperationContext) -> Result:
     """Answer a wish."""
-    await scope.store.errands.reply(request.errand_id, request.reply)
+    await scope.store.task_commands.reply(request.errand_id, request.reply)
     return Result()
 
 
 @operation(Access.ADMIN, writes=False)
-async def get_state_key(request: Nothing, scope: Scope) -> StateKey:
+async def get_state_key(request: EmptyRequest, scope: OperationContext) -> StateKey:
     """The secret that was made with the database, for signing what clients hand back."""
     return StateKey(key=await scope.store.secret())
 
 
-async def _stored(tasks: list[Task], scope: Scope) -> StoredTasks:
+async def _stored(tasks: list[Task], scope: OperationContext) -> StoredTasks:
     gone = [task.id for task in tasks if await scope.store.tasks.is_abandoned(task)]
     return StoredTasks(tasks=tasks, abandoned=gone)
 
@@ -126,7 +134,7 @@ class LoadMcpSession(OneMcpSession):
 class AmendMcpSession(OneMcpSession):
     kind: Amendment
     value: str
-    room: Room
+    room: SubscriptionLimits
 
 
 class McpSessionIds(Request):
@@ -155,7 +163,7 @@ class SessionsVersion(Result):
 
 
 @operation(Access.ADMIN)
-async def open_mcp_session(request: OpenMcpSession, scope: Scope) -> Result:
+async def open_mcp_session(request: OpenMcpSession, scope: OperationContext) -> Result:
     """Store a new handshake session, if there is room."""
     await scope.store.mcp_sessions.open(
         request.session_id, request.owner, request.terms, request.expires_at, most=request.most
@@ -164,20 +172,20 @@ async def open_mcp_session(request: OpenMcpSession, scope: Scope) -> Result:
 
 
 @operation(Access.ADMIN, writes=False)
-async def stamp_mcp_sessions(request: McpSessionIds, scope: Scope) -> Stamps:
+async def stamp_mcp_sessions(request: McpSessionIds, scope: OperationContext) -> Stamps:
     """The owner, version and expiry of each that has not ended."""
     return Stamps(stamps=await scope.store.mcp_sessions.stamps(request.ids))
 
 
 @operation(Access.ADMIN, writes=False)
-async def load_mcp_session(request: LoadMcpSession, scope: Scope) -> LoadedSession:
+async def load_mcp_session(request: LoadMcpSession, scope: OperationContext) -> LoadedSession:
     """The session, unless it has ended."""
     sessions = scope.store.mcp_sessions
     return LoadedSession(session=await sessions.load(request.session_id, request.after))
 
 
 @operation(Access.ADMIN)
-async def amend_mcp_session(request: AmendMcpSession, scope: Scope) -> Result:
+async def amend_mcp_session(request: AmendMcpSession, scope: OperationContext) -> Result:
     """Change a session's log level or subscriptions, or leave a message in it."""
     sessions = scope.store.mcp_sessions
     await sessions.amend(request.session_id, request.kind, request.value, request.room)
@@ -185,23 +193,23 @@ async def amend_mcp_session(request: AmendMcpSession, scope: Scope) -> Result:
 
 
 @operation(Access.ADMIN)
-async def renew_mcp_sessions(request: RenewMcpSessions, scope: Scope) -> Result:
+async def renew_mcp_sessions(request: RenewMcpSessions, scope: OperationContext) -> Result:
     """Put off their expiry."""
     await scope.store.mcp_sessions.renew(request.ids, request.expires_at)
     return Result()
 
 
 @operation(Access.ADMIN)
-async def end_mcp_session(request: OneMcpSession, scope: Scope) -> Result:
+async def end_mcp_session(request: OneMcpSession, scope: OperationContext) -> Result:
     """End it on every replica."""
     await scope.store.mcp_sessions.end(request.session_id)
     return Result()
 
 
 @operation(Access.ADMIN, writes=False)
-async def await_mcp_sessions(request: AwaitMcpSessions, scope: Scope) -> SessionsVersion:
+async def await_mcp_sessions(request: AwaitMcpSessions, scope: OperationContext) -> SessionsVersion:
     """The version of all sessions together, as soon as it is past the one given."""
-    topics = scope.store.topics
+    topics = scope.store.caches
     if request.after is not None:
-        await topics.wait_past(Topic.MCP_SESSIONS, request.after)
-    return SessionsVersion(version=topics.version(Topic.MCP_SESSIONS))
+        await topics.wait_past(CacheName.MCP_SESSIONS, request.after)
+    return SessionsVersion(version=topics.version(CacheName.MCP_SESSIONS))

@@ -18,7 +18,7 @@ from typing import Annotated, Any, ClassVar, NamedTuple
 
 from pydantic import Field
 
-from mddbd.operations.base import Access, Request, Result, Scope, operation
+from mddbd.operations.base import Access, OperationContext, Request, Result, operation
 from mddbd.operations.documents.read import get_document
 from mddbd.operations.documents.write import warnings_of, write_one
 from mddbd.operations.fields import (
@@ -38,7 +38,7 @@ from mddbd.operations.fulltext import FullTextSearch, check_query, full_text_sea
 from mddbd.operations.semantic import hybrid
 from mddbd.operations.semantic.search import Threshold, TopK, VectorSearch, vector_search
 from storage.db.engine import Reader
-from storage.documents import Address, Document, Meta, Outcome, Put, Times, check_name
+from storage.documents import Document, DocumentRef, Meta, Put, Times, WriteResult, check_name
 from storage.errors import Failure, Invalid, NotFound
 from storage.read import aggregates
 from storage.read.documents import DocumentReader, Selection, Sort
@@ -86,7 +86,7 @@ def messages_of(session_id: str) -> Selection:
     return Selection([MESSAGES], key_prefix=f"{session_id}/")
 
 
-def require_read(collection: str, scope: Scope) -> None:
+def require_read(collection: str, scope: OperationContext) -> None:
     """For a collection that an operation uses besides its request's own."""
     get_document.permit(scope.caller, collection)
 
@@ -94,7 +94,7 @@ def require_read(collection: str, scope: Scope) -> None:
 async def find_session(session_id: str, documents: DocumentReader) -> Document:
     check_name("key", session_id)
     try:
-        return await documents.get(Address(SESSIONS, session_id, LANG), with_body=False)
+        return await documents.get(DocumentRef(SESSIONS, session_id, LANG), with_body=False)
     except NotFound:
         raise NotFound(
             f"session not found: {session_id!r} may have expired, so list the sessions or start one"
@@ -102,8 +102,8 @@ async def find_session(session_id: str, documents: DocumentReader) -> Document:
 
 
 async def append(
-    collection: str, session: Document, text: str, meta: Meta, scope: Scope
-) -> Outcome:
+    collection: str, session: Document, text: str, meta: Meta, scope: OperationContext
+) -> WriteResult:
     """Add a document that sorts after the session's others, and expires with it."""
     prefix = f"{session.key}/"
 
@@ -115,14 +115,14 @@ async def append(
             place = max(place, int(digits[0].ljust(_PLACE_DIGITS, "0")) + 1)
         key = f"{prefix}{place:0{_PLACE_DIGITS}}-{secrets.token_hex(12)}"
         times = Times(expires_at=session.expires_at)
-        return [Put(Address(collection, key, LANG), text.encode(), meta, times=times)]
+        return [Put(DocumentRef(collection, key, LANG), text.encode(), meta, times=times)]
 
     [outcome] = await scope.store.write_together(collection, compose, scope.caller.author)
     return outcome
 
 
 async def with_texts(
-    messages: Sequence[Document], budget: int | None, scope: Scope
+    messages: Sequence[Document], budget: int | None, scope: OperationContext
 ) -> list[DocumentView]:
     """The first has its text whatever the budget, so that a tool can show how it begins."""
     if budget is not None and messages:
@@ -186,7 +186,7 @@ class Sessions(Result):
 
 
 @operation(Access.WRITE_ONLY)
-async def start_memory_session(request: StartSession, scope: Scope) -> Session:
+async def start_memory_session(request: StartSession, scope: OperationContext) -> Session:
     """Start a session, to which messages can be added."""
     session_id = secrets.token_hex(16)
     title = request.title or f"Session {session_id[:8]}"
@@ -198,13 +198,13 @@ async def start_memory_session(request: StartSession, scope: Scope) -> Session:
         scenario=request.scenario,
         title=title,
     )
-    address = Address(SESSIONS, session_id, LANG)
+    address = DocumentRef(SESSIONS, session_id, LANG)
     outcome = await write_one(Put(address, f"# {title}\n".encode(), meta, request.ttl), scope)
     return _session(outcome.document)
 
 
 @operation(Access.READ)
-async def list_memory_sessions(request: ListSessions, scope: Scope) -> Sessions:
+async def list_memory_sessions(request: ListSessions, scope: OperationContext) -> Sessions:
     """List sessions, newest first, with how many messages each has."""
     require_read(MESSAGES, scope)
     check_page_size(request.limit, scope)
@@ -272,7 +272,7 @@ class History(Result):
 
 
 @operation(Access.WRITE_ONLY)
-async def add_memory_message(request: AddMessage, scope: Scope) -> MessageAdded:
+async def add_memory_message(request: AddMessage, scope: OperationContext) -> MessageAdded:
     """Add a message to the end of a session."""
     require_read(SESSIONS, scope)
     session = await find_session(request.session_id, scope.store.documents)
@@ -296,7 +296,7 @@ async def add_memory_message(request: AddMessage, scope: Scope) -> MessageAdded:
 
 
 @operation(Access.READ)
-async def get_memory_history(request: GetHistory, scope: Scope) -> History:
+async def get_memory_history(request: GetHistory, scope: OperationContext) -> History:
     """List a session's messages, oldest first."""
     check_page_size(request.limit, scope)
     documents, selection = scope.store.documents, messages_of(request.session_id)
@@ -371,7 +371,7 @@ class _Found(NamedTuple):
 
 
 @operation(Access.READ)
-async def recall_memory(request: Recall, scope: Scope) -> Recalled:
+async def recall_memory(request: Recall, scope: OperationContext) -> Recalled:
     """Find messages by their words and their meaning. Without a model, by words."""
     check_page_size(request.offset + request.top_k, scope, "offset plus topK")
     check_query(request.query, scope)
@@ -405,7 +405,7 @@ async def recall_memory(request: Recall, scope: Scope) -> Recalled:
     )
 
 
-async def _search(request: Recall, scope: Scope) -> _Found:
+async def _search(request: Recall, scope: OperationContext) -> _Found:
     depth, warnings = request.offset + request.top_k, []
     wanted: dict[str, Any] = {
         "collection": MESSAGES,
@@ -469,7 +469,7 @@ class Summary(Result):
 
 
 @operation(Access.WRITE_ONLY)
-async def summarize_memory_session(request: Summarize, scope: Scope) -> Summary:
+async def summarize_memory_session(request: Summarize, scope: OperationContext) -> Summary:
     """Store a short transcript of a session: the opening of each message."""
     require_read(SESSIONS, scope)
     require_read(MESSAGES, scope)
@@ -508,7 +508,7 @@ async def summarize_memory_session(request: Summarize, scope: Scope) -> Summary:
     )
 
 
-async def _lines(messages: Sequence[Document], scope: Scope) -> list[str]:
+async def _lines(messages: Sequence[Document], scope: OperationContext) -> list[str]:
     """Texts are read a few at a time, since each may be as large as any document."""
     lines: list[str] = []
     totals = zip(messages, accumulate(each.size for each in messages), strict=True)

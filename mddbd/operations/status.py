@@ -14,7 +14,7 @@ from pydantic import Field, SecretStr
 
 from config.settings import Mode, Settings, is_of_owner
 from mddbd.client_configs import CLIENTS, DEFAULT_NAME, Client, Http, configuration
-from mddbd.operations.base import Access, Nothing, Request, Result, Scope, operation
+from mddbd.operations.base import Access, EmptyRequest, OperationContext, Request, Result, operation
 from mddbd.operations.fields import Offset
 from storage.collections.config import Config
 from storage.errors import Indexing
@@ -82,13 +82,13 @@ class Stats(Result):
 
 
 @operation(Access.READ)
-async def get_stats(request: GetStats, scope: Scope) -> Stats:
+async def get_stats(request: GetStats, scope: OperationContext) -> Stats:
     """List the collections, with how much each holds."""
     rights = scope.caller.rights
     folders = {each.collection: _folder_stats(each, scope) for each in scope.store.folders}
     held = {name: documents.CollectionStats(name, 0, 0, 0, 0) for name in folders}
     held |= {each.name: each for each in await scope.store.documents.collection_stats()}
-    configs = await scope.store.setups.configs(list(filter(rights.may_read, held)))
+    configs = await scope.store.collection_configs.configs(list(filter(rights.may_read, held)))
     collections = [
         CollectionStats(
             name=each.name,
@@ -124,7 +124,7 @@ async def get_stats(request: GetStats, scope: Scope) -> Stats:
 
 
 @operation(Access.ADMIN, writes=False, uses_store=False)
-async def get_owner_settings(request: Nothing, scope: Scope) -> OwnerSettings:
+async def get_owner_settings(request: EmptyRequest, scope: OperationContext) -> OwnerSettings:
     """The settings that belong to the process that owns the database, and bind its guests."""
     values = owner_settings(scope.settings)
     for name in ("deleted_retention", "change_retention"):
@@ -153,7 +153,7 @@ def _labels(config: Config | None) -> dict[str, str | None]:
     return labels | {"type": config.get("type", "default")}
 
 
-def _folder_stats(folder: Folder, scope: Scope) -> FolderStats:
+def _folder_stats(folder: Folder, scope: OperationContext) -> FolderStats:
     first = heapq.nsmallest(_NAMED_FILES, folder.skipped.items())
     return FolderStats(
         path=_as_text(str(folder.tree.root)),
@@ -203,11 +203,11 @@ class Vitals(Result):
 
 
 @operation(Access.ANYONE)
-async def get_health(request: Nothing, scope: Scope) -> Health:
+async def get_health(request: EmptyRequest, scope: OperationContext) -> Health:
     """Check that the database can be read, and say what else does not work."""
     vitals = await _vitals(scope)
     # Only at first. After a restore all of them rebuild, and must go on serving the rest.
-    if scope.store.peers and not scope.index.is_warm:
+    if scope.store.cluster and not scope.index.is_warm:
         raise Indexing("this replica is building its index, and will then take requests")
     problems: list[Problem] = []
     if vitals.writes_are_failing:
@@ -224,18 +224,18 @@ async def get_health(request: Nothing, scope: Scope) -> Health:
 
 
 @operation(Access.ADMIN, writes=False)
-async def get_vitals(request: Nothing, scope: Scope) -> Vitals:
+async def get_vitals(request: EmptyRequest, scope: OperationContext) -> Vitals:
     """The figures behind the health check."""
     return await _vitals(scope)
 
 
 @operation(Access.ANYONE, uses_store=False)
-async def require_nothing(request: Nothing, scope: Scope) -> Result:
+async def require_nothing(request: EmptyRequest, scope: OperationContext) -> Result:
     """Stands in for the guard of a page that the settings open to anyone."""
     return Result()
 
 
-async def _vitals(scope: Scope) -> Vitals:
+async def _vitals(scope: OperationContext) -> Vitals:
     await scope.store.secret()  # From a table, since the size is known without reading one.
     size, index = await scope.store.size(), scope.index.status
     return Vitals(
@@ -264,7 +264,7 @@ class ClientConfigs(Result):
 
 
 @operation(Access.SIGNED_IN)
-async def get_client_configs(request: GetClientConfigs, scope: Scope) -> ClientConfigs:
+async def get_client_configs(request: GetClientConfigs, scope: OperationContext) -> ClientConfigs:
     """Give the configuration that connects each of the common MCP clients to a URL."""
     return ClientConfigs(configs=[_config(*each, request.url) for each in CLIENTS.items()])
 

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from config.settings import Settings
 from mddbd.operations.auth.login import own_user
-from mddbd.operations.base import Access, Request, Result, Scope, operation
+from mddbd.operations.base import Access, OperationContext, Request, Result, operation
 from mddbd.operations.changes import DocumentEventName
 from mddbd.operations.fields import AnyCollection, FirstFaultOnly, Mark, Offset, OneIsAList
 from mddbd.outbound import check_url, key_of, without_secret
@@ -20,36 +20,36 @@ from storage.auth.accounts import Credential
 from storage.auth.permissions import EVERY_COLLECTION, Principal
 from storage.documents import check_name
 from storage.errors import Forbidden
-from storage.webhooks import Sponsor, State, Webhook
+from storage.webhooks import State, Webhook, WebhookOwner
 
 if TYPE_CHECKING:
     from storage.store import Store
 
 
-async def sponsor_of(scope: Scope) -> Sponsor:
+async def sponsor_of(scope: OperationContext) -> WebhookOwner:
     principal, name = scope.caller.principal, scope.caller.author.name
     if principal is None:
-        return Sponsor("local" if scope.settings.auth_enabled else "anyone", name, "")
+        return WebhookOwner("local" if scope.settings.auth_enabled else "anyone", name, "")
     if principal.api_key_hash:  # The webhook is suspended when that key expires or is deleted.
-        return Sponsor("key", name, principal.api_key_hash)
+        return WebhookOwner("key", name, principal.api_key_hash)
     return await _account_sponsor(principal, scope)
 
 
-async def own_sponsors(scope: Scope) -> set[Sponsor]:
+async def own_sponsors(scope: OperationContext) -> set[WebhookOwner]:
     """Return the sponsors of the caller's webhooks. A user also owns those of their API keys."""
     principal = scope.caller.principal
     if principal is None or not principal.is_user:
         return {await sponsor_of(scope)}
     api_keys = await auth_api_keys.of_user(scope.store.reader, principal.name)
-    through_keys = {Sponsor("key", principal.name, key.hash) for key in api_keys}
+    through_keys = {WebhookOwner("key", principal.name, key.hash) for key in api_keys}
     return {await _account_sponsor(principal, scope), *through_keys}
 
 
-async def _account_sponsor(principal: Principal, scope: Scope) -> Sponsor:
+async def _account_sponsor(principal: Principal, scope: OperationContext) -> WebhookOwner:
     name = principal.name
     if principal.is_user:  # Not by their stamp, which goes with each change of password.
-        return Sponsor("user", name, str((await own_user(scope)).created_at))
-    return Sponsor("key", name, principal.account)
+        return WebhookOwner("user", name, str((await own_user(scope)).created_at))
+    return WebhookOwner("key", name, principal.account)
 
 
 async def objection_to(webhook: Webhook, store: "Store", settings: Settings) -> str | None:
@@ -126,7 +126,7 @@ class WebhookView(Result):
     warnings: list[str] | None
 
     @classmethod
-    def of(cls, webhook: Webhook, scope: Scope) -> Self:
+    def of(cls, webhook: Webhook, scope: OperationContext) -> Self:
         warnings = [
             f"{name} is never sent: alert on /metrics instead"
             for name in webhook.events
@@ -158,7 +158,7 @@ class WebhookDeleted(Result):
 
 
 @operation(Access.WRITE, repeatable=False)
-async def register_webhook(request: RegisterWebhook, scope: Scope) -> WebhookView:
+async def register_webhook(request: RegisterWebhook, scope: OperationContext) -> WebhookView:
     """Have each later change posted to a URL, in order and at least once."""
     if request.collection is not None:
         check_name("collection", request.collection)
@@ -181,14 +181,14 @@ async def register_webhook(request: RegisterWebhook, scope: Scope) -> WebhookVie
 
 
 @operation(Access.SIGNED_IN)
-async def list_webhooks(request: ListWebhooks, scope: Scope) -> WebhookList:
+async def list_webhooks(request: ListWebhooks, scope: OperationContext) -> WebhookList:
     """List your webhooks, each with its state and last error. An admin sees everyone's."""
     webhooks = (await _visible(scope))[request.offset :]
     return WebhookList(webhooks=[WebhookView.of(each, scope) for each in webhooks])
 
 
 @operation(Access.SIGNED_IN, writes=True, repeatable=False)
-async def delete_webhook(request: DeleteWebhook, scope: Scope) -> WebhookDeleted:
+async def delete_webhook(request: DeleteWebhook, scope: OperationContext) -> WebhookDeleted:
     """Delete one of your webhooks, and drop what it has yet to deliver."""
     if request.id not in {each.id for each in await _visible(scope)}:
         return WebhookDeleted(id=request.id, warnings=["you have no such webhook: list them"])
@@ -196,7 +196,7 @@ async def delete_webhook(request: DeleteWebhook, scope: Scope) -> WebhookDeleted
     return WebhookDeleted(id=request.id, warnings=None)
 
 
-async def _visible(scope: Scope) -> list[Webhook]:
+async def _visible(scope: OperationContext) -> list[Webhook]:
     webhooks = await scope.store.webhooks.every()
     if scope.caller.rights.is_admin:
         return webhooks

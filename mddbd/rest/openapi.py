@@ -55,25 +55,29 @@ async def respond(_: object, call: Call[Any]) -> web.Response:
     published, routes = call.http.app[PUBLISHED], call.http.app[OFFERED]
     async with published.making:
         if not published.body:
-            made = await asyncio.to_thread(document, routes, is_closed=call.settings.auth_enabled)
+            made = await asyncio.to_thread(
+                document, routes, requires_auth=call.settings.auth_enabled
+            )
             published.body = orjson.dumps(made)
     return json_response(published.body)
 
 
-def document(routes: Sequence[Route[Any, Any]], *, is_closed: bool) -> Schema:
+def document(routes: Sequence[Route[Any, Any]], *, requires_auth: bool) -> Schema:
     types = _Types(routes)
     paths: dict[str, Schema] = {}
     for route in routes:
-        paths.setdefault(route.path, {})[route.method.lower()] = _operation(route, types, is_closed)
+        paths.setdefault(route.path, {})[route.method.lower()] = _operation(
+            route, types, requires_auth
+        )
     return {
         "openapi": "3.1.0",
         "info": {"title": "mddbd", "version": __version__},
         "paths": paths,
-        "security": [{name: []} for name in _CREDENTIALS] if is_closed else [],
+        "security": [{name: []} for name in _CREDENTIALS] if requires_auth else [],
         "components": {
             "schemas": types.definitions | {"Error": _ERROR},
-            "responses": {str(status): _failure(status) for status in _failures(is_closed)},
-            "securitySchemes": _CREDENTIALS if is_closed else {},
+            "responses": {str(status): _failure(status) for status in _failures(requires_auth)},
+            "securitySchemes": _CREDENTIALS if requires_auth else {},
         },
     }
 

@@ -43,7 +43,7 @@ from mddbd.operations.arguments import CAMEL_CASE, Schema, from_camel_case, inpu
 from mddbd.operations.auth import api_keys, login, users
 from mddbd.operations.auth.login import inspect_server, require_sign_in
 from mddbd.operations.backup import CreateBackup
-from mddbd.operations.base import Nothing, Result
+from mddbd.operations.base import EmptyRequest, Result
 from mddbd.operations.changes import FollowEvents, follow_events
 from mddbd.operations.documents import aggregates, edit, history, listings, read, write
 from mddbd.operations.fields import DocumentView
@@ -292,9 +292,9 @@ MEMORY_ROUTES: tuple[Route[Any, Any], ...] = (
 )
 
 
-async def _unread(http: web.Request, settings: Settings) -> Nothing:
+async def _unread(http: web.Request, settings: Settings) -> EmptyRequest:
     """No cap or rate limit holds these routes back, so they neither await nor keep a body."""
-    return Nothing()
+    return EmptyRequest()
 
 
 SERVICE_ROUTES: tuple[Route[Any, Any], ...] = (

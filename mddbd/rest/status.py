@@ -33,7 +33,7 @@ from mddbd import __version__
 from mddbd.http.errors import json_response
 from mddbd.http.monitoring import MONITOR
 from mddbd.http.rate_limit import TRAFFIC
-from mddbd.operations.base import Access, Nothing, Result
+from mddbd.operations.base import Access, EmptyRequest, Result
 from mddbd.operations.mcp_state import ENDPOINT
 from mddbd.operations.semantic.embeddings import Chunking, ModelInUse
 from mddbd.operations.status import (
@@ -179,7 +179,7 @@ async def _of_the_database(call: Call[Any]) -> list[Metric]:
     failing_workers = set(current_supervisor().failing)
     with suppress(Failure, TimeoutError):
         async with asyncio.timeout(PATIENCE_SECONDS):
-            vitals = await call.database.call(get_vitals, Nothing(), ENDPOINT)
+            vitals = await call.database.call(get_vitals, EmptyRequest(), ENDPOINT)
             failing_workers.update(vitals.failing_workers)
             found += _of_vitals(vitals)
             found += _of_webhooks(await call.database.call(list_webhooks, ListWebhooks(), ENDPOINT))

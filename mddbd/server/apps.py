@@ -13,7 +13,7 @@ from mcp_endpoint import Overloaded as McpOverloaded
 from mcp_endpoint import add_routes as add_mcp_routes
 from mddbd.console.serving import add_console, read_files
 from mddbd.http import errors
-from mddbd.http.auth import close_mcp, close_rest, prepare_accounts, principal_of
+from mddbd.http.auth import prepare_accounts, principal_of, require_mcp_auth, require_rest_auth
 from mddbd.http.connections import CONNECTIONS
 from mddbd.http.cors import TOKEN_PATH, OriginTokens, guard
 from mddbd.http.errors import ELSEWHERE, errors_as_json
@@ -51,7 +51,7 @@ async def open_rest_app(
         refuse=errors.in_rest,
         logs_requests=settings.log_requests,
         rate=Rate.of_rest(settings),
-        close=partial(close_rest, open_paths=public) if settings.auth_enabled else None,
+        close=partial(require_rest_auth, open_paths=public) if settings.auth_enabled else None,
         unlimited_paths={*_UNLIMITED, *console},
     )
     app = _layered(port, database, settings, monitor)
@@ -72,7 +72,7 @@ async def open_mcp_app(
         refuse=errors.in_json_rpc,
         logs_requests=settings.log_requests or settings.mcp_logging_enabled,
         rate=Rate.of_mcp(settings),
-        close=close_mcp if settings.mcp_is_closed else None,
+        close=require_mcp_auth if settings.mcp_requires_auth else None,
         origin_tokens=OriginTokens(database) if settings.console_enabled else None,
     )
     app = _layered(port, database, settings, monitor)

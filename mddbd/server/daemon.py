@@ -116,7 +116,7 @@ def _enabled_ports(settings: Settings) -> list[_Port]:
         address, is_closed = settings.rest_address, settings.auth_enabled
         ports.append(_Port("REST", "MDDB_HTTP", address, "/v1", is_closed, open_rest_app))
     if settings.mcp_enabled:
-        address, is_closed = settings.mcp_address, settings.mcp_is_closed
+        address, is_closed = settings.mcp_address, settings.mcp_requires_auth
         ports.append(_Port("MCP", "MDDB_MCP", address, "/mcp", is_closed, open_mcp_app))
     if not ports:
         raise BadSettings("MDDB_HTTP_ENABLED and MDDB_MCP_ENABLED are both off: turn one on")

@@ -14,7 +14,7 @@ from mddbd import __version__, plugins
 from mddbd.database.election import SharedDatabase
 from mddbd.limits import limits_of
 from mddbd.logs import log_request
-from mddbd.operations.base import Caller, Database, Nothing
+from mddbd.operations.base import Caller, Database, EmptyRequest
 from mddbd.operations.folders import bind_as_set
 from mddbd.operations.mcp_state import ENDPOINT, get_state_key
 from mddbd.operations.semantic.embeddings import get_model
@@ -22,9 +22,9 @@ from mddbd.tools import custom
 from mddbd.tools.mcp_state import DatabaseSessionStore, DatabaseTaskStore
 from mddbd.tools.prompts import instructions_for, prompts
 from mddbd.tools.resources import resources, templates
-from mddbd.tools.runner import Gateway, tool_for
-from mddbd.tools.spec import Definition
-from mddbd.tools.subscriptions import ByRights, Follower, Publisher, following, owner_of
+from mddbd.tools.runner import ToolRunner, tool_for
+from mddbd.tools.spec import ToolSpec
+from mddbd.tools.subscriptions import ByRights, ChangeHandler, Publisher, following, owner_of
 from mddbd.tools.toolsets import DEFINITIONS, TOOLSET_OF
 from storage.db import file_locks
 
@@ -33,8 +33,8 @@ from storage.db import file_locks
 async def open_endpoint(
     database: Database, settings: Settings, observer: Observer
 ) -> AsyncIterator[Endpoint]:
-    gateway = Gateway(database, settings)
-    model = await database.call(get_model, Nothing(), ENDPOINT)
+    gateway = ToolRunner(database, settings)
+    model = await database.call(get_model, EmptyRequest(), ENDPOINT)
     catalogue = _catalogue(gateway, settings, has_embeddings=model.enabled)
     followers = _install_plugins(catalogue, database, settings)
     if settings.mcp_subscriptions:
@@ -77,10 +77,10 @@ def _server_info(settings: Settings) -> ServerInfo:
 async def _state_key(database: Database, settings: Settings) -> bytes:
     if settings.mcp_state_key:
         return os.fsencode(settings.mcp_state_key.get_secret_value())
-    return (await database.call(get_state_key, Nothing(), ENDPOINT)).key.encode()
+    return (await database.call(get_state_key, EmptyRequest(), ENDPOINT)).key.encode()
 
 
-def _catalogue(gateway: Gateway, settings: Settings, *, has_embeddings: bool) -> Catalogue:
+def _catalogue(gateway: ToolRunner, settings: Settings, *, has_embeddings: bool) -> Catalogue:
     reasons = {
         each.name: _why_withheld(each, gateway, settings, has_embeddings) for each in DEFINITIONS
     }
@@ -93,23 +93,23 @@ def _catalogue(gateway: Gateway, settings: Settings, *, has_embeddings: bool) ->
         templates=templates(gateway, live=settings.mcp_subscriptions),
         prompts=prompts(gateway),
         explain_unknown_tool=reasons.get,
-        audience=ByRights(offered) if settings.mcp_is_closed else None,
+        audience=ByRights(offered) if settings.mcp_requires_auth else None,
     )
 
 
 def _install_plugins(
     catalogue: Catalogue, database: Database, settings: Settings
-) -> list[Follower]:
+) -> list[ChangeHandler]:
     # A plugin has no context to spare, and might write back a result that had been cut.
-    uncut = Gateway(database, settings, settings.max_page_bytes)
-    followers: list[Follower] = []
+    uncut = ToolRunner(database, settings, settings.max_page_bytes)
+    followers: list[ChangeHandler] = []
     for entry in settings.mcp_plugins:
         plugins.install(entry, plugins.Server(catalogue, uncut, followers))
     return followers
 
 
 def _why_withheld(
-    tool: Definition[Any, Any], gateway: Gateway, settings: Settings, has_embeddings: bool
+    tool: ToolSpec[Any, Any], gateway: ToolRunner, settings: Settings, has_embeddings: bool
 ) -> str | None:
     if not settings.mcp_builtin_tools:
         return f"the tool {tool.name} is built in, and MDDB_MCP_BUILTIN_TOOLS is off"

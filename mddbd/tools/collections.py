@@ -24,7 +24,7 @@ from mddbd.operations.transfer.upload import Uploaded
 from mddbd.tools import budget, confirmations, documents
 from mddbd.tools.budget import Json, fit_page, marked, most_that_fit, present, size_of
 from mddbd.tools.documents import in_full
-from mddbd.tools.spec import Definition
+from mddbd.tools.spec import ToolSpec
 
 _ROOM_FOR_THE_REST = 600
 _NO_ARCHIVE = "format has no effect: for an archive, use POST /v1/export or `mddbd export`"
@@ -113,8 +113,8 @@ def _schema(collection: str, text: str, budget: int) -> Json:
     return marked({"collection": collection}, hint)
 
 
-ADMIN_TOOLS: tuple[Definition[Any, Any], ...] = (
-    Definition(
+ADMIN_TOOLS: tuple[ToolSpec[Any, Any], ...] = (
+    ToolSpec(
         name="delete_collection",
         description="Erase a collection for good, with every revision of its documents.",
         operation=collections.delete_collection,
@@ -123,7 +123,7 @@ ADMIN_TOOLS: tuple[Definition[Any, Any], ...] = (
         is_long=True,
         loss=confirmations.of_a_collection,
     ),
-    Definition(
+    ToolSpec(
         name="set_ttl",
         description="Set or clear a document's expiry, without making a revision.",
         operation=write.set_ttl,
@@ -131,13 +131,13 @@ ADMIN_TOOLS: tuple[Definition[Any, Any], ...] = (
         destructive=True,
         required=("ttl",),
     ),
-    Definition(
+    ToolSpec(
         name="get_checksum",
         description="Sum up a collection's contents in 8 hex digits, to tell whether they changed.",
         operation=read.get_checksum,
         present=budget.whole,
     ),
-    Definition(
+    ToolSpec(
         name="truncate_revisions",
         description=(
             "Erase the older revisions in a collection for good. Every current state stays."
@@ -151,13 +151,13 @@ ADMIN_TOOLS: tuple[Definition[Any, Any], ...] = (
         required=("keep_revs",),
         unlisted=("drop_cache",),
     ),
-    Definition(
+    ToolSpec(
         name="get_collection_config",
         description="Show how a collection is described, and how much history it keeps.",
         operation=collections.get_collection_config,
         present=config,
     ),
-    Definition(
+    ToolSpec(
         name="set_collection_config",
         description=(
             "Change a collection's config. What is left out stays; an empty value or 0 clears."
@@ -170,13 +170,13 @@ ADMIN_TOOLS: tuple[Definition[Any, Any], ...] = (
         hidden=[name for name in collections.UNSUPPORTED if name != "wordpress"],
         unlisted=("quantization", "wordpress"),
     ),
-    Definition(
+    ToolSpec(
         name="list_collection_configs",
         description="List the collections that have a config, each with it.",
         operation=collections.list_collection_configs,
         present=configs,
     ),
-    Definition(
+    ToolSpec(
         name="create_backup",
         description="Make a checked copy of the whole database, while writes go on.",
         operation=backup.create_backup,
@@ -184,13 +184,13 @@ ADMIN_TOOLS: tuple[Definition[Any, Any], ...] = (
         idempotent=False,
         is_long=True,
     ),
-    Definition(
+    ToolSpec(
         name="list_backups",
         description="List the backups, newest first.",
         operation=backup.list_backups,
         present=budget.paged("backups"),
     ),
-    Definition(
+    ToolSpec(
         name="restore_backup",
         description="Replace every collection with a backup's. What it replaces is kept as one.",
         operation=backup.restore_backup,
@@ -203,14 +203,14 @@ ADMIN_TOOLS: tuple[Definition[Any, Any], ...] = (
 )
 
 
-SCHEMA_TOOLS: tuple[Definition[Any, Any], ...] = (
-    Definition(
+SCHEMA_TOOLS: tuple[ToolSpec[Any, Any], ...] = (
+    ToolSpec(
         name="get_document_meta",
         description="Show a document's meta, revision, size and times, without its text.",
         operation=read.get_document_meta,
         present=document_meta,
     ),
-    Definition(
+    ToolSpec(
         name="set_schema",
         description=(
             "Set the schema that the meta of later writes to a collection must fit, front matter "
@@ -221,13 +221,13 @@ SCHEMA_TOOLS: tuple[Definition[Any, Any], ...] = (
         destructive=True,
         loss=confirmations.of_a_replaced_schema,
     ),
-    Definition(
+    ToolSpec(
         name="get_schema",
         description="Show the schema that a collection's meta must fit.",
         operation=collections.get_schema,
         present=schema,
     ),
-    Definition(
+    ToolSpec(
         name="delete_schema",
         description="Delete a collection's schema, so that it takes any meta.",
         operation=collections.delete_schema,
@@ -235,13 +235,13 @@ SCHEMA_TOOLS: tuple[Definition[Any, Any], ...] = (
         destructive=True,
         loss=confirmations.of_a_schema,
     ),
-    Definition(
+    ToolSpec(
         name="list_schemas",
         description="List the collections that have a schema, each with it.",
         operation=collections.list_schemas,
         present=schemas,
     ),
-    Definition(
+    ToolSpec(
         name="validate_document",
         description="Check meta against a collection's schema, and write nothing.",
         operation=collections.validate_document,

@@ -34,7 +34,7 @@ from storage.write import meta_schema
 
 
 @dataclass(frozen=True, slots=True)
-class Loss(Generic[RequestT]):
+class Confirmation(Generic[RequestT]):
     question: str | None
     """None if nothing would be lost."""
     revision: int
@@ -45,7 +45,7 @@ class Loss(Generic[RequestT]):
 
 async def of_a_collection(
     request: DeleteCollection, database: Database, caller: Caller
-) -> Loss[DeleteCollection]:
+) -> Confirmation[DeleteCollection]:
     held = await database.call(preview_delete_collection, request, caller)
     question = (
         f"Erase the collection {request.collection!r} for good? That loses "
@@ -53,10 +53,12 @@ async def of_a_collection(
         "counting those of documents already deleted. It cannot be undone."
     )
     pinned = request.model_copy(update={"expected_revision": held.latest_revision})
-    return Loss(question if held.revisions else None, held.latest_revision, pinned)
+    return Confirmation(question if held.revisions else None, held.latest_revision, pinned)
 
 
-async def of_a_truncation(request: Truncate, database: Database, caller: Caller) -> Loss[Truncate]:
+async def of_a_truncation(
+    request: Truncate, database: Database, caller: Caller
+) -> Confirmation[Truncate]:
     excess = await database.call(preview_truncate, request, caller)
     kept = (
         f"Each document keeps its newest {_counted(request.keep_revs, 'revision')}"
@@ -68,10 +70,12 @@ async def of_a_truncation(request: Truncate, database: Database, caller: Caller)
         f"for good? {kept}. It cannot be undone."
     )
     pinned = request.model_copy(update={"expected_revision": excess.latest_revision})
-    return Loss(question if excess.revisions else None, excess.latest_revision, pinned)
+    return Confirmation(question if excess.revisions else None, excess.latest_revision, pinned)
 
 
-async def of_a_config(request: SetConfig, database: Database, caller: Caller) -> Loss[SetConfig]:
+async def of_a_config(
+    request: SetConfig, database: Database, caller: Caller
+) -> Confirmation[SetConfig]:
     """A config has no history. A lower `max_revisions` lets any later write erase revisions."""
     collection = OfCollection(collection=request.collection)
     old = (await database.call(get_collection_config, collection, caller)).config
@@ -93,7 +97,7 @@ async def of_a_config(request: SetConfig, database: Database, caller: Caller) ->
             f"Overwrite these settings of the collection {request.collection!r} for good? "
             f"They are {', '.join(lost)}."
         )
-    return Loss(" ".join(questions) or None, _checksum(old.model_dump_json()), request)
+    return Confirmation(" ".join(questions) or None, _checksum(old.model_dump_json()), request)
 
 
 def _overwrites(new: object, old: object) -> bool:
@@ -104,7 +108,7 @@ def _overwrites(new: object, old: object) -> bool:
 
 async def of_a_restore(
     request: RestoreBackup, database: Database, caller: Caller
-) -> Loss[RestoreBackup]:
+) -> Confirmation[RestoreBackup]:
     backup = await database.call(preview_restore, request, caller)
     made = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(backup.created_at))
     accounts = ", and every user, key and grant," if request.accounts else ""
@@ -113,23 +117,23 @@ async def of_a_restore(
         "That undoes every write since. What is replaced is kept as another backup."
     )
     # Later writes go into that other backup, so a yes holds for as long as the file is the same.
-    return Loss(question, backup.created_at, request)
+    return Confirmation(question, backup.created_at, request)
 
 
 async def of_a_schema(
     request: OfCollection, database: Database, caller: Caller
-) -> Loss[OfCollection]:
+) -> Confirmation[OfCollection]:
     found = await database.call(get_schema, request, caller)
     question = (
         f"Erase the schema of the collection {request.collection!r} for good? "
         f"It is {clipped(found.text)}"
     )
-    return Loss(question if found.enabled else None, _checksum(found.text), request)
+    return Confirmation(question if found.enabled else None, _checksum(found.text), request)
 
 
 async def of_a_replaced_schema(
     request: SetSchema, database: Database, caller: Caller
-) -> Loss[SetSchema]:
+) -> Confirmation[SetSchema]:
     await asyncio.to_thread(meta_schema.parse, request.schema)  # An invalid one replaces nothing.
     old = await database.call(get_schema, OfCollection(collection=request.collection), caller)
     question = (
@@ -137,12 +141,12 @@ async def of_a_replaced_schema(
         f"{clipped(request.schema)}? That erases this one for good: {clipped(old.text)}"
     )
     is_lost = old.enabled and old.text != request.schema
-    return Loss(question if is_lost else None, _checksum(old.text), request)
+    return Confirmation(question if is_lost else None, _checksum(old.text), request)
 
 
 async def of_replaced_synonyms(
     request: AddSynonym, database: Database, caller: Caller
-) -> Loss[AddSynonym]:
+) -> Confirmation[AddSynonym]:
     listing = ListSynonyms(collection=request.collection)
     groups = (await database.call(list_synonyms, listing, caller)).entries
     term = normalise_phrase(request.term)
@@ -153,40 +157,40 @@ async def of_replaced_synonyms(
         f"Replace the synonyms of {term!r} in the collection {request.collection!r}? "
         f"That erases these for good: {clipped(lost)}"
     )
-    return Loss(question if lost else None, _checksum(lost), request)
+    return Confirmation(question if lost else None, _checksum(lost), request)
 
 
 async def of_synonyms(
     request: DeleteSynonym, database: Database, caller: Caller
-) -> Loss[DeleteSynonym]:
+) -> Confirmation[DeleteSynonym]:
     question = (
         f"Erase the term {clipped(request.term)!r} and its synonyms from the collection "
         f"{request.collection!r} for good?"
     )
-    return Loss(question, 0, request)
+    return Confirmation(question, 0, request)
 
 
 async def of_stop_words(
     request: ChangeStopWords, database: Database, caller: Caller
-) -> Loss[ChangeStopWords]:
+) -> Confirmation[ChangeStopWords]:
     question = (
         f"Erase {_counted(len(request.words), 'stop word')} from the collection "
         f"{request.collection!r} for good? {clipped(', '.join(request.words))}"
     )
-    return Loss(question, 0, request)
+    return Confirmation(question, 0, request)
 
 
 async def of_a_webhook(
     request: DeleteWebhook, database: Database, caller: Caller
-) -> Loss[DeleteWebhook]:
+) -> Confirmation[DeleteWebhook]:
     for webhook in (await database.call(list_webhooks, ListWebhooks(), caller)).webhooks:
         if webhook.id == request.id:
             question = (
                 f"Erase the webhook to {clipped(webhook.url)} for good? What it has yet to "
                 "deliver is never sent."
             )
-            return Loss(question, 0, request)
-    return Loss(None, 0, request)
+            return Confirmation(question, 0, request)
+    return Confirmation(None, 0, request)
 
 
 def _checksum(text: str) -> int:

@@ -7,16 +7,16 @@ from mddbd.operations.documents import aggregates, edit, history, listings, read
 from mddbd.tools import documents
 from mddbd.tools import listings as tools_listings
 from mddbd.tools.listings import aggregation, meta_keys
-from mddbd.tools.spec import Definition
+from mddbd.tools.spec import ToolSpec
 
-GET_STATS = Definition(
+GET_STATS = ToolSpec(
     name="get_stats",
     description="List the collections, with how many documents each holds.",
     operation=status.get_stats,
     present=tools_listings.stats,
 )
 
-FULL_TEXT_SEARCH = Definition(
+FULL_TEXT_SEARCH = ToolSpec(
     name="full_text_search",
     description=(
         "Search the documents by words, best match first. Each hit has its key and its best "
@@ -37,7 +37,7 @@ FULL_TEXT_SEARCH = Definition(
     },
 )
 
-SEARCH_DOCUMENTS = Definition(
+SEARCH_DOCUMENTS = ToolSpec(
     name="search_documents",
     description=(
         "List documents by meta, or browse a folder by key_prefix. It takes no words: for those "
@@ -53,11 +53,11 @@ SEARCH_DOCUMENTS = Definition(
 )
 
 # The first tool is harmless with no arguments, since some clients probe a server by calling it.
-TOOLS: tuple[Definition[Any, Any], ...] = (
+TOOLS: tuple[ToolSpec[Any, Any], ...] = (
     GET_STATS,
     FULL_TEXT_SEARCH,
     SEARCH_DOCUMENTS,
-    Definition(
+    ToolSpec(
         name="get_document",
         description=(
             "Read a document, or better only a section or a range of lines. A long text is cut, "
@@ -67,7 +67,7 @@ TOOLS: tuple[Definition[Any, Any], ...] = (
         present=documents.excerpt,
         hidden=("env",),
     ),
-    Definition(
+    ToolSpec(
         name="add_document",
         description=(
             "Add a document, or replace the whole of one that exists. It can be searched at once. "
@@ -83,7 +83,7 @@ TOOLS: tuple[Definition[Any, Any], ...] = (
             "meta": 'Names and values to file it under, as in {"tag": ["faq"]}.',
         },
     ),
-    Definition(
+    ToolSpec(
         name="update_document",
         description=(
             "Replace a document's whole text, meta or TTL; what is left out stays. For a part of "
@@ -94,7 +94,7 @@ TOOLS: tuple[Definition[Any, Any], ...] = (
         present=documents.written,
         destructive=True,
     ),
-    Definition(
+    ToolSpec(
         name="edit_document",
         description=(
             "Change a part of a document without sending the rest: replace some text, or replace, "
@@ -105,7 +105,7 @@ TOOLS: tuple[Definition[Any, Any], ...] = (
         destructive=True,
         idempotent=False,
     ),
-    Definition(
+    ToolSpec(
         name="move_document",
         description=(
             "Rename or move a document, with its history. Links to it and from it are corrected. "
@@ -116,7 +116,7 @@ TOOLS: tuple[Definition[Any, Any], ...] = (
         destructive=True,
         idempotent=False,
     ),
-    Definition(
+    ToolSpec(
         name="delete_document",
         description="Delete a document. restore_revision undoes it.",
         operation=write.delete_document,
@@ -124,7 +124,7 @@ TOOLS: tuple[Definition[Any, Any], ...] = (
         destructive=True,
         hidden=("purge",),
     ),
-    Definition(
+    ToolSpec(
         name="get_links",
         description=(
             "List the outgoing links, backlinks or broken links of a document or a collection, "
@@ -134,7 +134,7 @@ TOOLS: tuple[Definition[Any, Any], ...] = (
         present=documents.links,
         defaults={"limit": 50},
     ),
-    Definition(
+    ToolSpec(
         name="list_changes",
         description=(
             "List what changed, when and by whom, newest first. To catch up later, pass the "
@@ -144,28 +144,28 @@ TOOLS: tuple[Definition[Any, Any], ...] = (
         present=documents.changes,
         defaults={"limit": 20},
     ),
-    Definition(
+    ToolSpec(
         name="list_revisions",
         description="List a document's revisions, newest first, also after a delete.",
         operation=history.list_revisions,
         present=documents.revisions,
         defaults={"limit": 20},
     ),
-    Definition(
+    ToolSpec(
         name="restore_revision",
         description="Undo changes or a delete, by writing a past revision as a new one.",
         operation=history.restore_revision,
         present=documents.written,
         destructive=True,
     ),
-    Definition(
+    ToolSpec(
         name="get_meta_keys",
         description="List the names of meta in a collection, with their values, for filter_meta.",
         operation=aggregates.get_meta_keys,
         present=meta_keys,
         defaults={"limit": 20},
     ),
-    Definition(
+    ToolSpec(
         name="aggregate",
         description="Count a collection's documents by meta (facets) or by date (histograms).",
         operation=aggregates.aggregate,

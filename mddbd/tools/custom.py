@@ -14,7 +14,7 @@ from pydantic.alias_generators import to_camel
 from config.sources import BadSettings
 from mddbd.operations.arguments import Dialect, given_fields, offered_fields, validate
 from mddbd.operations.base import Access, Request
-from mddbd.tools.spec import Definition
+from mddbd.tools.spec import ToolSpec
 from mddbd.tools.toolsets import DEFINITIONS
 from storage.errors import Failure, Invalid
 
@@ -43,9 +43,9 @@ class _Entry(Request):
     parameters: list[_Parameter] = []
 
 
-def load(file: Path) -> list[Definition[Any, Any]]:
+def load(file: Path) -> list[ToolSpec[Any, Any]]:
     """Raises `BadSettings`, naming the line of the first entry that is wrong."""
-    tools: dict[str, Definition[Any, Any]] = {}
+    tools: dict[str, ToolSpec[Any, Any]] = {}
     for node in _entries(file):
         with _blaming(file, node):
             given = given_fields(_Entry, _plain(node), _DIALECT, max_items=_MAX_ITEMS)
@@ -97,7 +97,7 @@ def _is_null(node: yaml.Node) -> bool:
     return is_unquoted and node.value in ("", "~", "null", "Null", "NULL")
 
 
-def _definition(entry: _Entry) -> Definition[Any, Any]:
+def _definition(entry: _Entry) -> ToolSpec[Any, Any]:
     if not _NAME.fullmatch(entry.name):
         raise Invalid(f"the name {entry.name!r} may hold only letters, digits and _ . -")
     if entry.action not in _ACTIONS:

@@ -4,23 +4,23 @@ from typing import Any
 
 from mddbd.operations import dictionaries, fulltext
 from mddbd.tools import budget, confirmations, listings
-from mddbd.tools.spec import Definition
+from mddbd.tools.spec import ToolSpec
 
-TOOLS: tuple[Definition[Any, Any], ...] = (
-    Definition(
+TOOLS: tuple[ToolSpec[Any, Any], ...] = (
+    ToolSpec(
         name="autocomplete",
         description="Complete a word from those in a collection, the commonest first.",
         operation=fulltext.autocomplete,
         present=listings.completions,
         required=("q",),
     ),
-    Definition(
+    ToolSpec(
         name="list_synonyms",
         description="List a collection's terms, each with its synonyms.",
         operation=dictionaries.list_synonyms,
         present=budget.paged("entries"),
     ),
-    Definition(
+    ToolSpec(
         name="add_synonym",
         description=(
             "Set a term's synonyms, replacing any it had. A search of the collection for one of "
@@ -31,7 +31,7 @@ TOOLS: tuple[Definition[Any, Any], ...] = (
         destructive=True,
         loss=confirmations.of_replaced_synonyms,
     ),
-    Definition(
+    ToolSpec(
         name="delete_synonym",
         description="Delete a term with its synonyms.",
         operation=dictionaries.delete_synonym,
@@ -39,19 +39,19 @@ TOOLS: tuple[Definition[Any, Any], ...] = (
         destructive=True,
         loss=confirmations.of_synonyms,
     ),
-    Definition(
+    ToolSpec(
         name="list_stopwords",
         description="List a collection's own stop words, and then the defaults of a language.",
         operation=dictionaries.list_stopwords,
         present=budget.paged("entries"),
     ),
-    Definition(
+    ToolSpec(
         name="add_stopwords",
         description="Add words that searches of a collection ignore, unless they have no others.",
         operation=dictionaries.add_stopwords,
         present=budget.whole,
     ),
-    Definition(
+    ToolSpec(
         name="delete_stopwords",
         description="Delete stop words that were added. The defaults cannot be deleted.",
         operation=dictionaries.delete_stopwords,
@@ -59,13 +59,13 @@ TOOLS: tuple[Definition[Any, Any], ...] = (
         destructive=True,
         loss=confirmations.of_stop_words,
     ),
-    Definition(
+    ToolSpec(
         name="fts_languages",
         description="List the languages in which search matches other forms of a word.",
         operation=fulltext.fts_languages,
         present=budget.leading("languages", "GET /v1/fts-languages lists them all"),
     ),
-    Definition(
+    ToolSpec(
         name="fts_reindex",
         description="Index a collection afresh. Writes are indexed by themselves, without this.",
         operation=fulltext.fts_reindex,

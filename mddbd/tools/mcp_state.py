@@ -13,7 +13,7 @@ from mddbd.operations.changes import AwaitChanges, await_changes
 from mddbd.operations.mcp_state import ENDPOINT
 from storage import errors
 from storage.errors import Failure
-from storage.mcp_sessions import Amendment, Room
+from storage.mcp_sessions import Amendment, SubscriptionLimits
 from storage.supervisor import supervise
 from storage.tasks import Task
 
@@ -108,7 +108,9 @@ class DatabaseSessionStore:
         return SessionRecord(*found.session) if found.session else None
 
     async def amend(self, session_id: str, kind: Amendment, value: str) -> None:
-        room = Room(self._limits.client_subscriptions.value, self._limits.subscriptions.value)
+        room = SubscriptionLimits(
+            self._limits.client_subscriptions.value, self._limits.subscriptions.value
+        )
         request = mcp_state.AmendMcpSession(
             session_id=session_id, kind=kind, value=value, room=room
         )

@@ -24,7 +24,7 @@ from mddbd.operations.memory import (
 )
 from mddbd.tools.budget import Json, as_json, fit_page, marked, most_that_fit, present, size_of
 from mddbd.tools.documents import clipped, rfc_3339, rounded
-from mddbd.tools.spec import Definition
+from mddbd.tools.spec import ToolSpec
 
 _TIMES = ("createdAt", "updatedAt", "expiresAt")
 _LABELS = ("title", "scenario", "userId", "status")
@@ -108,8 +108,8 @@ def _within(budget: int, item: Json, name: str, collection: str) -> Json:
     return with_first(most_that_fit(len(text), with_first, budget))
 
 
-TOOLS: tuple[Definition[Any, Any], ...] = (
-    Definition(
+TOOLS: tuple[ToolSpec[Any, Any], ...] = (
+    ToolSpec(
         name="memory_start_session",
         description=(
             "Start remembering a conversation. Pass the result's sessionId to memory_add_message "
@@ -119,14 +119,14 @@ TOOLS: tuple[Definition[Any, Any], ...] = (
         present=dated,
         idempotent=False,
     ),
-    Definition(
+    ToolSpec(
         name="memory_add_message",
         description="Remember a message, at the end of its session.",
         operation=memory.add_memory_message,
         present=dated,
         idempotent=False,
     ),
-    Definition(
+    ToolSpec(
         name="memory_recall",
         description=(
             "Search what was said in any session, best match first, with each message's text. "
@@ -136,7 +136,7 @@ TOOLS: tuple[Definition[Any, Any], ...] = (
         present=recalled,
         open_world=True,
     ),
-    Definition(
+    ToolSpec(
         name="memory_summarize",
         description=(
             "Store and return a short transcript of a session: the opening of each message. "
@@ -146,13 +146,13 @@ TOOLS: tuple[Definition[Any, Any], ...] = (
         present=summary,
         idempotent=False,
     ),
-    Definition(
+    ToolSpec(
         name="memory_list_sessions",
         description="List sessions, newest first, with how many messages each has.",
         operation=memory.list_memory_sessions,
         present=sessions,
     ),
-    Definition(
+    ToolSpec(
         name="memory_session_history",
         description="Read a session's messages, oldest first.",
         operation=memory.get_memory_history,

@@ -9,7 +9,7 @@ import orjson
 
 from mcp_endpoint import Completions, Context, InvalidParams, Prompt, PromptArgument
 from mddbd.tools.resources import Completer
-from mddbd.tools.runner import Gateway
+from mddbd.tools.runner import ToolRunner
 
 _COLLECTION = PromptArgument("collection", "The collection's name.", required=True)
 
@@ -62,7 +62,7 @@ get_document; how answers cite keys and lines; and what to say when nothing rele
 End with a short working example."""
 
 
-def prompts(gateway: Gateway) -> list[Prompt]:
+def prompts(gateway: ToolRunner) -> list[Prompt]:
     completions: Completions = {
         "collection": Completer(gateway).collections,
         "source": ("api", "file", "scraping", "url", "wordpress"),

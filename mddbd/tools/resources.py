@@ -18,13 +18,13 @@ from mcp_endpoint import (
     ResourceNotFound,
     ResourceTemplate,
 )
-from mddbd.operations.base import Nothing
+from mddbd.operations.base import EmptyRequest
 from mddbd.operations.documents.listings import ListKeys, list_collections, list_keys
 from mddbd.operations.documents.read import GetDocument, get_document
 from mddbd.operations.status import get_health
 from mddbd.tools.core import FULL_TEXT_SEARCH, GET_STATS, SEARCH_DOCUMENTS
-from mddbd.tools.runner import Gateway
-from storage.documents import Address
+from mddbd.tools.runner import ToolRunner
+from storage.documents import DocumentRef
 from storage.errors import Failure, Forbidden, Invalid, NotFound, TooLarge
 
 _ONE_MORE_THAN_IS_SENT = 101
@@ -34,14 +34,14 @@ _ONE_MORE_THAN_IS_SENT = 101
 class Completer:
     """A suggestion is a courtesy, so where the database refuses there are simply none."""
 
-    _gateway: Gateway
+    _gateway: ToolRunner
 
     async def collections(
         self, typed: str, settled: Mapping[str, str], context: Context
     ) -> Sequence[str]:
         caller = self._gateway.caller(context)
         try:
-            found = await self._gateway.database.call(list_collections, Nothing(), caller)
+            found = await self._gateway.database.call(list_collections, EmptyRequest(), caller)
         except Failure:
             return []
         return [name for name in found.names if name.casefold().startswith(typed.casefold())]
@@ -72,14 +72,16 @@ class Topic(NamedTuple):
     lang: str | None = None
 
 
-def topics_of(changed: Address) -> list[Hashable]:
+def topics_of(changed: DocumentRef) -> list[Hashable]:
     return [Topic(*changed[:parts]) for parts in range(len(changed) + 1)]
 
 
-def resources(gateway: Gateway, *, live: bool) -> list[Resource]:
+def resources(gateway: ToolRunner, *, live: bool) -> list[Resource]:
     async def read_health(context: Context) -> str:
         with _as_protocol_errors():
-            health = await gateway.database.call(get_health, Nothing(), gateway.caller(context))
+            health = await gateway.database.call(
+                get_health, EmptyRequest(), gateway.caller(context)
+            )
         return health.with_local_workers().model_dump_json(exclude_none=True)
 
     async def read_stats(context: Context) -> str:
@@ -103,7 +105,7 @@ def resources(gateway: Gateway, *, live: bool) -> list[Resource]:
     ]
 
 
-def collection_resource(name: str, gateway: Gateway) -> Resource:
+def collection_resource(name: str, gateway: ToolRunner) -> Resource:
     uri = _SEARCH_SCHEME + quote(name, safe="")
     return Resource(
         uri=uri,
@@ -115,7 +117,7 @@ def collection_resource(name: str, gateway: Gateway) -> Resource:
     )
 
 
-def templates(gateway: Gateway, *, live: bool) -> list[ResourceTemplate]:
+def templates(gateway: ToolRunner, *, live: bool) -> list[ResourceTemplate]:
     async def read_document(uri: str, context: Context) -> str:
         with _as_protocol_errors():
             request = _document_request(uri)
@@ -150,7 +152,7 @@ def templates(gateway: Gateway, *, live: bool) -> list[ResourceTemplate]:
     ]
 
 
-async def _read_search(gateway: Gateway, uri: str, context: Context) -> str:
+async def _read_search(gateway: ToolRunner, uri: str, context: Context) -> str:
     with _as_protocol_errors():
         arguments = _search_arguments(uri)
         if "query" in arguments:

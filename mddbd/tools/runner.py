@@ -27,8 +27,8 @@ from mddbd.limits import limits_of
 from mddbd.operations.arguments import Dialect, Schema, given_fields, input_schema, validate
 from mddbd.operations.base import Caller, Database, Request, RequestT, ResultT
 from mddbd.tools.budget import cut_text, cut_to_fit, size_of
-from mddbd.tools.confirmations import Loss
-from mddbd.tools.spec import Definition
+from mddbd.tools.confirmations import Confirmation
+from mddbd.tools.spec import ToolSpec
 from storage.auth.permissions import Principal
 from storage.concurrency import offload_if
 from storage.errors import Failure, Invalid
@@ -51,7 +51,7 @@ _VS_CODE = re.compile(r"^(visual studio code|code - oss|code-server|vscod)|copil
 _schema_of = cache(input_schema)
 
 
-class Gateway:
+class ToolRunner:
     """The database as MCP's clients reach it."""
 
     def __init__(self, database: Database, settings: Settings, budget: int | None = None) -> None:
@@ -76,13 +76,13 @@ class Gateway:
         return self._budget
 
     async def call(
-        self, tool: Definition[RequestT, ResultT], arguments: Mapping[str, Any], context: Context
+        self, tool: ToolSpec[RequestT, ResultT], arguments: Mapping[str, Any], context: Context
     ) -> bytes:
         """Raises `Failure`, as do the two steps that it is made of."""
         return await self.perform(tool, await self.read(tool, arguments, context), context)
 
     async def read(
-        self, tool: Definition[RequestT, ResultT], arguments: Mapping[str, Any], context: Context
+        self, tool: ToolSpec[RequestT, ResultT], arguments: Mapping[str, Any], context: Context
     ) -> RequestT:
         is_long = size_of(arguments) > _INLINE_BYTES
         return await offload_if(
@@ -90,7 +90,7 @@ class Gateway:
         )
 
     async def perform(
-        self, tool: Definition[RequestT, ResultT], request: RequestT, context: Context
+        self, tool: ToolSpec[RequestT, ResultT], request: RequestT, context: Context
     ) -> bytes:
         try:
             result = await self.database.call(tool.operation, request, self.caller(context))
@@ -102,7 +102,7 @@ class Gateway:
         return encoded if len(encoded) <= budget else orjson.dumps(cut_to_fit(shaped, budget))
 
     def _request(
-        self, tool: Definition[RequestT, ResultT], arguments: Mapping[str, Any], budget: int
+        self, tool: ToolSpec[RequestT, ResultT], arguments: Mapping[str, Any], budget: int
     ) -> RequestT:
         request_type = tool.operation.request_type
         mended = _mend(dict(arguments), _schema_of(request_type), self._limits)
@@ -177,7 +177,7 @@ _CONFIRMATION = {
 }
 
 
-def tool_for(tool: Definition[RequestT, ResultT], gateway: Gateway, settings: Settings) -> Tool:
+def tool_for(tool: ToolSpec[RequestT, ResultT], gateway: ToolRunner, settings: Settings) -> Tool:
     describe_loss = tool.loss if settings.mcp_confirm_destructive else None
     runs_as_task = tool.is_long and settings.mcp_tasks
 
@@ -215,7 +215,7 @@ def tool_for(tool: Definition[RequestT, ResultT], gateway: Gateway, settings: Se
     )
 
 
-async def _confirmed(loss: Loss[RequestT], context: Context) -> RequestT:
+async def _confirmed(loss: Confirmation[RequestT], context: Context) -> RequestT:
     """A client that cannot ask its user is refused by `elicit`, and so erases nothing."""
     if loss.question is not None:
         # The key names the revision, so a yes never counts for what was written after it.

@@ -13,9 +13,9 @@ from mddbd.operations.semantic.hybrid import HybridHit, HybridHits, HybridSearch
 from mddbd.operations.semantic.search import (
     ChunkView,
     CrossSearch,
-    NearHits,
     Retrieval,
     VectorSearch,
+    VectorSearchResult,
 )
 from mddbd.operations.semantic.similarity import Duplicates, FindDuplicates, Group
 from mddbd.operations.status import GetStats
@@ -32,7 +32,7 @@ from mddbd.tools.budget import (
 )
 from mddbd.tools.documents import brief, clipped, in_full, rounded
 from mddbd.tools.listings import as_passage
-from mddbd.tools.spec import Definition
+from mddbd.tools.spec import ToolSpec
 
 _GLIMPSE_LENGTH = 300
 """Of a chunk's text, in characters, unless chunks are what was asked for."""
@@ -40,7 +40,7 @@ _HINT_BYTES = 300
 _LEAST_GROUP_BYTES = 40
 
 
-def near_hits(request: VectorSearch | CrossSearch, result: NearHits, budget: int) -> Json:
+def near_hits(request: VectorSearch | CrossSearch, result: VectorSearchResult, budget: int) -> Json:
     is_glimpse = request.retrieval_mode is Retrieval.PARENT
     findings = [
         {"score": rounded(hit.score), "rank": hit.rank}
@@ -84,7 +84,7 @@ def vector_stats(request: GetStats, result: VectorStats, budget: int) -> Json:
 
 def _hits(
     request: VectorSearch | CrossSearch | HybridSearch,
-    result: NearHits | HybridHits,
+    result: VectorSearchResult | HybridHits,
     views: Sequence[DocumentView],
     findings: Sequence[Json],
     budget: int,
@@ -163,8 +163,8 @@ def _group(group: Group, budget: int) -> Json:
 
 _OF_VECTORS = ("distance_metric", "oversample")
 
-TOOLS: tuple[Definition[Any, Any], ...] = (
-    Definition(
+TOOLS: tuple[ToolSpec[Any, Any], ...] = (
+    ToolSpec(
         name="hybrid_search",
         description=(
             "Search by words and by meaning at once: the best choice for a question. Each hit has "
@@ -182,7 +182,7 @@ TOOLS: tuple[Definition[Any, Any], ...] = (
             *("highlight", "highlight_tag", "max_highlights", "fragment_size", "fields"),
         ),
     ),
-    Definition(
+    ToolSpec(
         name="semantic_search",
         description=(
             "Search by meaning alone, which finds passages that use other words. For exact names "
@@ -196,7 +196,7 @@ TOOLS: tuple[Definition[Any, Any], ...] = (
         hidden=("query_vector",),
         unlisted=(*_OF_VECTORS, "algorithm", "window_size", "mmr_lambda", "fields"),
     ),
-    Definition(
+    ToolSpec(
         name="cross_search",
         description=(
             "Search several collections by meaning. Give a query or, to find what is like a "
@@ -208,7 +208,7 @@ TOOLS: tuple[Definition[Any, Any], ...] = (
         hidden=("query_vector",),
         unlisted=(*_OF_VECTORS, "algorithm", "window_size", "mmr_lambda", "fields"),
     ),
-    Definition(
+    ToolSpec(
         name="classify_document",
         description="Rank labels by how near in meaning each is to a text or a document.",
         operation=similarity.classify,
@@ -216,19 +216,19 @@ TOOLS: tuple[Definition[Any, Any], ...] = (
         open_world=True,
         unlisted=("multi",),
     ),
-    Definition(
+    ToolSpec(
         name="find_duplicates",
         description="Group documents that have the same text, or nearly the same meaning.",
         operation=similarity.find_duplicates,
         present=duplicates,
     ),
-    Definition(
+    ToolSpec(
         name="vector_stats",
         description="Say which model embeds the documents, and how far it has got.",
         operation=embeddings.vector_stats,
         present=vector_stats,
     ),
-    Definition(
+    ToolSpec(
         name="vector_reindex",
         description="Wait until a collection is embedded, and retry the documents that failed.",
         operation=embeddings.vector_reindex,

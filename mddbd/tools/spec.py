@@ -7,11 +7,11 @@ from typing import Generic
 from mddbd.operations.arguments import Schema, input_schema
 from mddbd.operations.base import Caller, Database, Operation, RequestT, ResultT
 from mddbd.tools.budget import Json
-from mddbd.tools.confirmations import Loss
+from mddbd.tools.confirmations import Confirmation
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Definition(Generic[RequestT, ResultT]):
+class ToolSpec(Generic[RequestT, ResultT]):
     name: str
     description: str
     operation: Operation[RequestT, ResultT]
@@ -27,7 +27,7 @@ class Definition(Generic[RequestT, ResultT]):
     """Whether it may reach another service."""
     is_long: bool = False
     """Whether it runs as a task, under `MDDB_MCP_TASKS`."""
-    loss: Callable[[RequestT, Database, Caller], Awaitable[Loss[RequestT]]] | None = None
+    loss: Callable[[RequestT, Database, Caller], Awaitable[Confirmation[RequestT]]] | None = None
     """Says what a call would erase for good, under `MDDB_MCP_CONFIRM_DESTRUCTIVE`."""
     defaults: Mapping[str, object] = field(default_factory=dict)
     required: Collection[str] = ()

@@ -10,19 +10,19 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from mcp_endpoint import Catalogue, Resource, Tool
-from mddbd.operations.base import Caller, Database, Nothing
+from mddbd.operations.base import Caller, Database, EmptyRequest
 from mddbd.operations.changes import AwaitChanges, Changed, await_changes
 from mddbd.operations.documents.listings import list_collections
 from mddbd.operations.mcp_state import ENDPOINT
 from mddbd.tools.resources import Topic, collection_resource, topics_of
-from mddbd.tools.runner import Gateway
-from mddbd.tools.spec import Definition
+from mddbd.tools.runner import ToolRunner
+from mddbd.tools.spec import ToolSpec
 from storage.auth.permissions import Principal
 from storage.supervisor import supervised
 
 
 class Publisher:
-    def __init__(self, catalogue: Catalogue, gateway: Gateway) -> None:
+    def __init__(self, catalogue: Catalogue, gateway: ToolRunner) -> None:
         catalogue.may_change("resources")
         self._catalogue = catalogue
         self._gateway = gateway
@@ -36,7 +36,9 @@ class Publisher:
             self._catalogue.publish(topic)
 
     async def _relist(self) -> None:
-        names = (await self._gateway.database.call(list_collections, Nothing(), ENDPOINT)).names
+        names = (
+            await self._gateway.database.call(list_collections, EmptyRequest(), ENDPOINT)
+        ).names
         for gone in self._listed.keys() - names:
             self._catalogue.remove(self._listed.pop(gone))
         for name in names:
@@ -45,11 +47,11 @@ class Publisher:
                 self._catalogue.add(self._listed[name])
 
 
-Follower = Callable[[Changed], Awaitable[None]]
+ChangeHandler = Callable[[Changed], Awaitable[None]]
 
 
 @asynccontextmanager
-async def following(database: Database, react: Follower) -> AsyncIterator[None]:
+async def following(database: Database, react: ChangeHandler) -> AsyncIterator[None]:
     """It reacts once before the block begins. What it fails on, it is given again."""
 
     async def step(after: int | None) -> int:
@@ -69,7 +71,7 @@ async def following(database: Database, react: Follower) -> AsyncIterator[None]:
 
 
 class ByRights:
-    def __init__(self, tools: Iterable[Definition[Any, Any]]) -> None:
+    def __init__(self, tools: Iterable[ToolSpec[Any, Any]]) -> None:
         self._operations = {tool.name: tool.operation for tool in tools}
 
     def lists(self, entry: object, principal: object) -> bool:

@@ -5,9 +5,9 @@ from typing import Any
 
 from config.settings import Toolset
 from mddbd.tools import collections, core, fulltext, memory, semantic, transfer, webhooks
-from mddbd.tools.spec import Definition
+from mddbd.tools.spec import ToolSpec
 
-TOOLSETS: Mapping[Toolset, Sequence[Definition[Any, Any]]] = {
+TOOLSETS: Mapping[Toolset, Sequence[ToolSpec[Any, Any]]] = {
     "core": core.TOOLS,
     "search": semantic.TOOLS + fulltext.TOOLS,
     "bulk": transfer.TOOLS,

@@ -6,10 +6,10 @@ from mddbd.operations import jobs
 from mddbd.operations.documents import write
 from mddbd.operations.transfer import export, imports, upload
 from mddbd.tools import collections, documents
-from mddbd.tools.spec import Definition
+from mddbd.tools.spec import ToolSpec
 
-TOOLS: tuple[Definition[Any, Any], ...] = (
-    Definition(
+TOOLS: tuple[ToolSpec[Any, Any], ...] = (
+    ToolSpec(
         name="add_documents_batch",
         description=(
             "Add or replace many documents in one commit. The good ones go in although others fail."
@@ -21,7 +21,7 @@ TOOLS: tuple[Definition[Any, Any], ...] = (
         required=("documents",),
         unlisted=("documents.save_revision",),
     ),
-    Definition(
+    ToolSpec(
         name="delete_documents_batch",
         description="Delete many documents in one commit. restore_revision brings one back.",
         operation=write.delete_batch,
@@ -30,7 +30,7 @@ TOOLS: tuple[Definition[Any, Any], ...] = (
         is_long=True,
         hidden=("purge",),
     ),
-    Definition(
+    ToolSpec(
         name="ingest_documents",
         description=(
             "Add or replace many scraped pages in one commit. Each gains its source as meta, and "
@@ -48,7 +48,7 @@ TOOLS: tuple[Definition[Any, Any], ...] = (
             "options.save_revision",
         ),
     ),
-    Definition(
+    ToolSpec(
         name="upload_file",
         description=(
             "Store a base64 file: Markdown or text as it is, YAML or a log in a code fence, and "
@@ -60,7 +60,7 @@ TOOLS: tuple[Definition[Any, Any], ...] = (
         idempotent=False,
         is_long=True,
     ),
-    Definition(
+    ToolSpec(
         name="import_url",
         description=(
             "Fetch a web page or a file, and store it as a document. HTML, PDF, DOCX, ODT, RTF "
@@ -73,7 +73,7 @@ TOOLS: tuple[Definition[Any, Any], ...] = (
         open_world=True,
         is_long=True,
     ),
-    Definition(
+    ToolSpec(
         name="export_documents",
         description=(
             "Read a whole collection a page at a time, with texts. Pass next_cursor as cursor "
@@ -84,7 +84,7 @@ TOOLS: tuple[Definition[Any, Any], ...] = (
         descriptions={"format": "No effect.", "cursor": "The last page's next_cursor."},
         unlisted=("format",),
     ),
-    Definition(
+    ToolSpec(
         name="bulk_ingest_submit",
         description=(
             "Add or replace many documents in the background. Returns a job at once: follow it "
@@ -97,20 +97,20 @@ TOOLS: tuple[Definition[Any, Any], ...] = (
         open_world=True,
         unlisted=("documents.save_revision",),
     ),
-    Definition(
+    ToolSpec(
         name="bulk_ingest_status",
         description="Say how far a job has got, with its first errors and warnings.",
         operation=jobs.get_job,
         present=documents.counts,
     ),
-    Definition(
+    ToolSpec(
         name="bulk_ingest_list",
         description="List your jobs, newest first. bulk_ingest_status has each one's errors.",
         operation=jobs.list_jobs,
         present=documents.jobs,
         defaults={"limit": 20},
     ),
-    Definition(
+    ToolSpec(
         name="bulk_ingest_cancel",
         description="Stop a job that waits or runs. What it has written stays.",
         operation=jobs.cancel_job,

@@ -11,16 +11,16 @@ from dataclasses import replace
 from functools import partial
 
 from config.settings import Settings
-from mddbd.operations.base import Caller, Scope
+from mddbd.operations.base import Caller, OperationContext
 from mddbd.operations.documents import write
-from mddbd.operations.jobs import STEP, Job, Terms, end_job
-from mddbd.outbound import Message, Undelivered, guarded_session, send
-from storage.documents import ChangeKind, Outcome, Put
+from mddbd.operations.jobs import STEP, Job, JobParams, end_job
+from mddbd.outbound import DeliveryFailed, Message, guarded_session, send
+from storage.documents import ChangeKind, Put, WriteResult
 from storage.errors import Failure, Forbidden, Overloaded, Unreachable
-from storage.jobs import Order, Step
+from storage.jobs import JobBatch, PendingJob
 from storage.supervisor import supervise, supervised
 from storage.tasks import Task
-from storage.write.invalidation import Topic
+from storage.write.invalidation import CacheName
 
 PAUSES = (0, 1, 5)
 """The seconds before each attempt."""
@@ -36,7 +36,7 @@ async def call_back(url: str, job: Job, settings: Settings) -> str | None:
             await asyncio.sleep(pause)
             try:
                 await send(session, url, message, seconds=ATTEMPT_SECONDS)
-            except Undelivered as undelivered:
+            except DeliveryFailed as undelivered:
                 error = str(undelivered)
             else:
                 return None
@@ -50,14 +50,16 @@ _MESSAGE_LENGTH = 500
 
 
 @asynccontextmanager
-async def running_jobs(scope: Scope) -> AsyncIterator[None]:
+async def running_jobs(scope: OperationContext) -> AsyncIterator[None]:
     """One replica does it at a time, and another goes on from where that one stopped."""
-    async with supervised("jobs", partial(scope.store.alone, "jobs", lambda: _Runner(scope).run())):
+    async with supervised(
+        "jobs", partial(scope.store.run_as_leader, "jobs", lambda: _Runner(scope).run())
+    ):
         yield
 
 
 class _Runner:
-    def __init__(self, scope: Scope) -> None:
+    def __init__(self, scope: OperationContext) -> None:
         self._scope = scope
         self._store = scope.store
         self._closing: set[str] = set()
@@ -68,12 +70,12 @@ class _Runner:
             await supervise("jobs", partial(self._follow_orders, group))
 
     async def _follow_orders(self, group: asyncio.TaskGroup) -> None:
-        topics = self._store.topics
+        topics = self._store.caches
         while True:
             await topics.catch_up()
-            version = topics.version(Topic.JOBS)
+            version = topics.version(CacheName.JOBS)
             if not await self._work(group):
-                await topics.wait_past(Topic.JOBS, version)
+                await topics.wait_past(CacheName.JOBS, version)
 
     async def _work(self, group: asyncio.TaskGroup) -> bool:
         """False if there is nothing to write."""
@@ -87,11 +89,11 @@ class _Runner:
             await self._advance(first)
         return first is not None
 
-    async def _advance(self, order: Order) -> None:
+    async def _advance(self, order: PendingJob) -> None:
         reason = "its documents were lost"
         try:
             if step := await self._store.jobs.next_step(order.id):
-                return await self._take(step, Terms.model_validate_json(order.terms))
+                return await self._take(step, JobParams.model_validate_json(order.terms))
         except (Overloaded, Unreachable):
             raise  # These pass.
         except Failure as failure:
@@ -101,7 +103,7 @@ class _Runner:
             reason = "internal server error: see the server's log"
         return await end_job(self._store, order.id, reason)
 
-    async def _take(self, step: Step, terms: Terms) -> None:
+    async def _take(self, step: JobBatch, terms: JobParams) -> None:
         now = int(self._store.options.clock())
         for task in await self._store.tasks.load(step.job_id):
             collection = Job.of(task).collection
@@ -110,16 +112,16 @@ class _Runner:
             progress = partial(_counted, puts, now)
             await self._store.jobs.take(step, puts, terms.caller.author, progress)
 
-    async def _submitter(self, terms: Terms) -> Caller:
+    async def _submitter(self, terms: JobParams) -> Caller:
         if terms.credential is None:
             return terms.caller
         if admission := await self._store.accounts.admit(terms.credential):
             return replace(terms.caller, principal=admission.principal)
         raise Forbidden("the submitter's account or key has been revoked or changed")
 
-    async def _close(self, order: Order) -> None:
+    async def _close(self, order: PendingJob) -> None:
         """Beside the next job, which a slow receiver must not hold up."""
-        url = Terms.model_validate_json(order.terms).callback_url
+        url = JobParams.model_validate_json(order.terms).callback_url
         for task in await self._store.tasks.load(order.id):
             job = Job.of(task)
             error = await call_back(url, job, self._scope.settings) if url else None
@@ -131,7 +133,7 @@ class _Runner:
 
 
 def _counted(
-    puts: Sequence[Put], now: int, task: Task, outcomes: Sequence[Outcome | Failure]
+    puts: Sequence[Put], now: int, task: Task, outcomes: Sequence[WriteResult | Failure]
 ) -> Task:
     job, kinds = Job.of(task), write.kinds_of(outcomes)
     errors = write.errors_of(puts, outcomes, start=job.processed)

@@ -19,12 +19,12 @@ from config.settings import Settings
 from mddbd.operations.changes import EVENT_NAMES, DocumentEvent, GapEvent, next_events
 from mddbd.operations.fields import DocumentView
 from mddbd.operations.webhooks import objection_to
-from mddbd.outbound import Message, Undelivered, guarded_session, send
+from mddbd.outbound import DeliveryFailed, Message, guarded_session, send
 from storage.errors import Failure
 from storage.store import Store
 from storage.supervisor import supervise, supervised
 from storage.webhooks import Progress, State, Webhook
-from storage.write.invalidation import Topic
+from storage.write.invalidation import CacheName
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ _REJECTIONS = (400, _TOO_LARGE, 422)
 """These blame what was sent, and not the receiver or the way to it."""
 
 
-class Courier:
+class WebhookSender:
     def __init__(
         self, webhook: Webhook, store: Store, settings: Settings, note: Callable[[Progress], None]
     ) -> None:
@@ -56,7 +56,7 @@ class Courier:
                 try:
                     await self._until_allowed()
                     await self._deliver_some(session)
-                except Undelivered as undelivered:
+                except DeliveryFailed as undelivered:
                     await self._back_off(str(undelivered), undelivered.retry_after)
                 except Exception:
                     self._stall("retrying", "internal server error: see the server's log")
@@ -86,7 +86,7 @@ class Courier:
                 return
             try:
                 await self._send(session, message)
-            except Undelivered as undelivered:
+            except DeliveryFailed as undelivered:
                 if not self._is_hopeless(event, undelivered):
                     raise
                 await self._pass_over(session, event.position, undelivered)
@@ -100,14 +100,14 @@ class Courier:
         webhook, seconds = self._webhook, self._settings.webhook_timeout
         await send(session, webhook.url, message, seconds=seconds, secret=webhook.secret)
 
-    def _is_hopeless(self, event: DocumentEvent | GapEvent, undelivered: Undelivered) -> bool:
+    def _is_hopeless(self, event: DocumentEvent | GapEvent, undelivered: DeliveryFailed) -> bool:
         if isinstance(event, DocumentEvent) and undelivered.status in _REJECTIONS:
             self._rejections[undelivered.status] += 1
             return self._rejections.total() >= MOST_REJECTIONS
         return False
 
     async def _pass_over(
-        self, session: aiohttp.ClientSession, position: int, rejection: Undelivered
+        self, session: aiohttp.ClientSession, position: int, rejection: DeliveryFailed
     ) -> None:
         """Only if the receiver takes a gap for it, so one that rejects everything loses nothing."""
         reason = f"the event at position {position} is passed over, since {rejection} each time"
@@ -173,16 +173,18 @@ async def delivering(store: Store, settings: Settings) -> AsyncIterator[None]:
     """One replica does it at a time, and another goes on from where that one stopped."""
     deliver = partial(_deliver, store, settings)
     # One that delivers nothing must not keep the duty from the others.
-    work = partial(store.alone, "webhooks", deliver) if settings.webhook_delivery else deliver
+    work = (
+        partial(store.run_as_leader, "webhooks", deliver) if settings.webhook_delivery else deliver
+    )
     async with supervised("webhooks", work):
         yield
 
 
 async def _deliver(store: Store, settings: Settings) -> None:
-    await _Deliverer(store, settings).run()
+    await _WebhookDispatcher(store, settings).run()
 
 
-class _Deliverer:
+class _WebhookDispatcher:
     def __init__(self, store: Store, settings: Settings) -> None:
         self._store = store
         self._settings = settings
@@ -204,9 +206,9 @@ class _Deliverer:
 
     async def _follow_list(self, group: asyncio.TaskGroup) -> None:
         while True:
-            version = self._store.topics.version(Topic.WEBHOOKS)
+            version = self._store.caches.version(CacheName.WEBHOOKS)
             await self._match_couriers(group)
-            await self._store.topics.wait_past(Topic.WEBHOOKS, version)
+            await self._store.caches.wait_past(CacheName.WEBHOOKS, version)
 
     async def _match_couriers(self, group: asyncio.TaskGroup) -> None:
         webhooks = self._store.webhooks
@@ -217,11 +219,13 @@ class _Deliverer:
             for each in await webhooks.every()
             if self._settings.webhook_delivery and set(each.events) & set(EVENT_NAMES.values())
         }
-        await self._store.topics.catch_up()  # A position may be past the log as it was known.
+        await self._store.caches.catch_up()  # A position may be past the log as it was known.
         for gone in self._couriers.keys() - wanted:
             self._couriers.pop(gone).cancel()
         for new in wanted.keys() - self._couriers:
-            courier = Courier(wanted[new], self._store, self._settings, partial(self._note, new))
+            courier = WebhookSender(
+                wanted[new], self._store, self._settings, partial(self._note, new)
+            )
             self._couriers[new] = group.create_task(supervise("webhook delivery", courier.run))
 
     def _note(self, webhook_id: str, progress: Progress) -> None:

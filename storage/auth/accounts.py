@@ -10,7 +10,7 @@ from storage.auth.passwords import Passwords
 from storage.auth.permissions import Principal, Rights
 from storage.db.engine import Reader, Transaction
 from storage.options import StoreOptions
-from storage.write.invalidation import Topic
+from storage.write.invalidation import CacheName
 from storage.write.writer import Writer
 
 _Result = TypeVar("_Result")
@@ -26,7 +26,7 @@ class Credential(NamedTuple):
     stamp: str = ""
 
 
-class Admission(NamedTuple):
+class VerifiedCredential(NamedTuple):
     principal: Principal
     expires_at: int
     """0 for never."""
@@ -40,16 +40,16 @@ class Accounts:
         self._database = database
         self._writer = writer
         self._clock = options.clock
-        self._admissions: dict[Credential, Admission] = {}
+        self._admissions: dict[Credential, VerifiedCredential] = {}
         self._cached_grants = 0
         self._has_changed = asyncio.Event()
-        writer.topics.follow(Topic.ACCOUNTS, self._forget)
+        writer.caches.follow(CacheName.ACCOUNTS, self._forget)
 
     async def change(self, procedure: Callable[[Transaction, int], Awaitable[_Result]]) -> _Result:
         """Run a procedure, which is given the time. What it does holds once this returns."""
 
         async def change(transaction: Transaction) -> _Result:
-            await self._writer.topics.announce(transaction, Topic.ACCOUNTS)
+            await self._writer.caches.announce(transaction, CacheName.ACCOUNTS)
             return await procedure(transaction, int(self._clock()))
 
         return await self._writer.run(change)
@@ -58,7 +58,7 @@ class Accounts:
         if version == self.version:
             await self._has_changed.wait()
 
-    async def admit(self, credential: Credential) -> Admission | None:
+    async def admit(self, credential: Credential) -> VerifiedCredential | None:
         """None unless the credential is good at this moment."""
         while not (admission := self._admissions.get(credential)):
             version = self.version
@@ -74,29 +74,33 @@ class Accounts:
         self._has_changed.set()
         self._has_changed.clear()
 
-    def _remember(self, credential: Credential, admission: Admission) -> None:
+    def _remember(self, credential: Credential, admission: VerifiedCredential) -> None:
         if self._cached_grants > _CACHED_GRANTS:
             self._admissions, self._cached_grants = {}, 0
         rights = admission.principal.rights
         self._admissions[credential] = admission
         self._cached_grants += 5 + len(rights.reads) + len(rights.writes)
 
-    async def _look_up(self, credential: Credential) -> Admission | None:
+    async def _look_up(self, credential: Credential) -> VerifiedCredential | None:
         if not credential.key_hash:
             user = await users.find(self._database, credential.user_name)
             if user is None or user.stamp != credential.stamp:
                 return None
-            return Admission(await self._principal_of(user), 0)
+            return VerifiedCredential(await self._principal_of(user), 0)
         key = await api_keys.find(self._database, credential.key_hash)
         if key is None or key.disabled:
             return None
         if key.user_name is not None:
             user = await users.find(self._database, key.user_name)
-            return user and Admission(await self._principal_of(user, key.hash), key.expires_at)
+            return user and VerifiedCredential(
+                await self._principal_of(user, key.hash), key.expires_at
+            )
         rights = Rights.of(
             await permissions.held_by(self._database, permissions.Holder("key", key.hash))
         )
-        return Admission(Principal(users.KEY_PREFIX + key.label, key.hash, rights), key.expires_at)
+        return VerifiedCredential(
+            Principal(users.KEY_PREFIX + key.label, key.hash, rights), key.expires_at
+        )
 
     async def _principal_of(self, user: users.User, api_key_hash: str = "") -> Principal:
         rights = await permissions.rights_of_user(self._database, user.name)

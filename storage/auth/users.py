@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from storage.auth import api_keys, permissions
 from storage.auth.permissions import NOBODY, check_account_name, check_count, check_description
-from storage.db.engine import Parameters, Reader, Transaction, in_chunks, marks
+from storage.db.engine import Parameters, Reader, Transaction, in_chunks, placeholders
 from storage.errors import Conflict, Invalid, NotFound
 
 MAX_USERS = 10_000
@@ -129,7 +129,7 @@ async def _set_members(transaction: Transaction, name: str, members: Sequence[st
     # A name that is not yet a user's would give the group's rights to whoever took it later.
     for some in in_chunks(members):
         rows = await transaction.fetch(
-            f"SELECT name FROM users WHERE name IN ({marks(some)})", some
+            f"SELECT name FROM users WHERE name IN ({placeholders(some)})", some
         )
         if unknown := set(some).difference(user for (user,) in rows):
             raise NotFound(f"there is no user {min(unknown)[:80]!r}: register them first")

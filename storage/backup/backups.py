@@ -20,14 +20,14 @@ from pathlib import Path
 from typing import NamedTuple, Self, TypeVar
 
 from storage.backup import restore
-from storage.concurrency import to_the_end
+from storage.concurrency import run_shielded
 from storage.db import files, sqlite
-from storage.db.engine import Engine, Pour, Reader, Snapshot, Transaction
+from storage.db.engine import Engine, Reader, Snapshot, TableCopier, Transaction
 from storage.db.file_locks import SIDE_SUFFIXES, beside
 from storage.errors import Conflict, Invalid, NotFound, Overloaded, Unavailable, Unreachable
 from storage.integrity import breaches_in, damage_in
 from storage.options import StoreOptions
-from storage.write.invalidation import Topic
+from storage.write.invalidation import CacheName
 from storage.write.writer import Writer
 
 _MAX_NAME_BYTES = 240
@@ -230,7 +230,7 @@ class Backups:
         Reads go on meanwhile. Writes wait from when the backup is found sound.
         """
 
-        async def swap(backup: Snapshot, pour: Pour, transaction: Transaction) -> Backup:
+        async def swap(backup: Snapshot, pour: TableCopier, transaction: Transaction) -> Backup:
             # Not thorough, since a text that has gone bad may be the reason for the restore.
             target = await self._vacancy_for("before-restore", folder)
             saving = save(self._engine, target, is_thorough=False)
@@ -238,9 +238,9 @@ class Backups:
             await restore.swap(
                 transaction, backup, pour, with_accounts=with_accounts, now=self._clock()
             )
-            self._writer.aftermath.if_committed(self._writer.hook.after_restore)
-            for topic in Topic:
-                await self._writer.topics.announce(transaction, topic)
+            self._writer.transaction_hooks.on_commit(self._writer.hook.after_restore)
+            for topic in CacheName:
+                await self._writer.caches.announce(transaction, topic)
             return kept
 
         async def swap_from(copy: Path) -> Backup:
@@ -253,7 +253,7 @@ class Backups:
                 async with self._engine.frozen() as live:
                     if damage := await damage_in(live):  # Writing to it could not be trusted.
                         raise self._engine.damaged(damage)
-                return await to_the_end(swap_from(copy))
+                return await run_shielded(swap_from(copy))
 
     async def clear_scratch(self) -> None:
         for folder in (self._folder.path, staging_folder(self._path)):

@@ -19,7 +19,7 @@ from contextlib import (
 from pathlib import Path
 from typing import NamedTuple
 
-from storage.concurrency import to_the_end
+from storage.concurrency import run_shielded
 from storage.db import files, sqlite
 from storage.db.connect import require_the_extra
 from storage.db.engine import Columns, Destination, Reader, Row, Snapshot, Source, load_all, quoted
@@ -174,7 +174,7 @@ async def _migrated(source: Snapshot) -> AsyncIterator[Snapshot]:
                 await sqlite.apply_migrations(staged, version)
             yield staged
     finally:
-        await to_the_end(asyncio.to_thread(scratch.cleanup))
+        await run_shielded(asyncio.to_thread(scratch.cleanup))
 
 
 async def _load(

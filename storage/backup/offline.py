@@ -15,9 +15,9 @@ from typing import NamedTuple
 
 from storage.backup import backups, restore
 from storage.backup.backups import BackupFolder
-from storage.backup.restore import Fate
-from storage.changelog import leap, new_commit_id
-from storage.concurrency import to_the_end
+from storage.backup.restore import RestorePolicy
+from storage.changelog import new_commit_id, sequence_gap
+from storage.concurrency import run_shielded
 from storage.db import files, sqlite
 from storage.db.file_locks import beside, owning
 from storage.db.files import copy_access, create_private
@@ -69,10 +69,15 @@ def _has_content(database: Path) -> bool:
 
 async def _leave_the_past(copy: Path, now: float) -> None:
     async with sqlite.connected(copy, writes=True) as database, database.transaction():
-        for table in (*restore.tables_that_are(Fate.EMPTIED), "receipts", "tasks", "folder_outbox"):
+        for table in (
+            *restore.tables_that_are(RestorePolicy.EMPTIED),
+            "receipts",
+            "tasks",
+            "folder_outbox",
+        ):
             await database.execute(f"DELETE FROM {table}")
         await database.execute(
-            "UPDATE store SET head = head + ?, commit_id = ?", (leap(now), new_commit_id())
+            "UPDATE store SET head = head + ?, commit_id = ?", (sequence_gap(now), new_commit_id())
         )
 
 
@@ -80,7 +85,9 @@ async def _salvage(copy: Path, damaged: Path, with_accounts: bool) -> bool:
     """Takes all that a restore keeps from the damaged file, if all of that can still be read."""
     if not await asyncio.to_thread(_has_content, damaged):
         return False
-    kept = restore.tables_that_are(*([Fate.KEPT] if with_accounts else [Fate.KEPT, Fate.ACCOUNTS]))
+    kept = restore.tables_that_are(
+        *([RestorePolicy.KEPT] if with_accounts else [RestorePolicy.KEPT, RestorePolicy.ACCOUNTS])
+    )
     kept.remove("store")
     try:
         async with sqlite.connected(copy, writes=True) as database:
@@ -135,7 +142,7 @@ async def view_of(backup: Path) -> AsyncIterator[Path]:
     scratch = temporary_folder(SQLITE_PATH_BYTES)
     try:
         create_private(view := Path(scratch.name, "view.db"))
-        await to_the_end(asyncio.to_thread(shutil.copyfile, backup, view))
+        await run_shielded(asyncio.to_thread(shutil.copyfile, backup, view))
         async with sqlite.connected(view, writes=True) as database:
             version = await sqlite.format_of(database, view)
             if damage := await damage_in(database):  # Emptying a table could hide it.
@@ -148,4 +155,4 @@ async def view_of(backup: Path) -> AsyncIterator[Path]:
     except sqlite.Unusable as unusable:
         raise unusable.of(backup) from None
     finally:
-        await to_the_end(asyncio.to_thread(scratch.cleanup))
+        await run_shielded(asyncio.to_thread(scratch.cleanup))

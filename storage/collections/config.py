@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import orjson
 
-from storage.db.engine import Reader, Transaction, in_chunks, marks
+from storage.db.engine import Reader, Transaction, in_chunks, placeholders
 from storage.documents import check_name
 from storage.errors import TooLarge
 from storage.write import meta_schema
@@ -19,18 +19,18 @@ Config = Mapping[str, Any]
 """Storage acts on its `max_revisions`, and only keeps the rest."""
 
 
-class Setup(NamedTuple):
+class CollectionConfig(NamedTuple):
     config: Config | None = None
     meta_schema: str | None = None
     """As it was given."""
 
 
-class Setups:
+class CollectionConfigs:
     def __init__(self, database: Reader, writer: Writer) -> None:
         self._database = database
         self._writer = writer
 
-    async def of(self, collection: str) -> Setup:
+    async def of(self, collection: str) -> CollectionConfig:
         check_name("collection", collection)
         return await _read(self._database, collection)
 
@@ -61,7 +61,9 @@ class Setups:
     async def delete_schema(self, collection: str) -> None:
         await self._change(collection, lambda old: old._replace(meta_schema=None))
 
-    async def _change(self, collection: str, revise: Callable[[Setup], Setup]) -> None:
+    async def _change(
+        self, collection: str, revise: Callable[[CollectionConfig], CollectionConfig]
+    ) -> None:
         check_name("collection", collection)
         await self._writer.run(lambda transaction: change(transaction, collection, revise))
 
@@ -70,14 +72,16 @@ class Setups:
         for chunk in in_chunks(collections):
             rows += await self._database.fetch(
                 f"""SELECT collection, {part} FROM collection_setup
-                WHERE {part} IS NOT NULL AND collection IN ({marks(chunk)}) ORDER BY collection""",
+                WHERE {part} IS NOT NULL AND collection IN ({placeholders(chunk)}) ORDER BY collection""",
                 chunk,
             )
         return dict(rows)
 
 
 async def change(
-    transaction: Transaction, collection: str, revise: Callable[[Setup], Setup]
+    transaction: Transaction,
+    collection: str,
+    revise: Callable[[CollectionConfig], CollectionConfig],
 ) -> None:
     old = await _read(transaction, collection)
     if (new := revise(old)) == old:
@@ -89,7 +93,7 @@ async def change(
             f"{MAX_CONFIG_BYTES:,}"
         )
     await transaction.execute("DELETE FROM collection_setup WHERE collection = ?", (collection,))
-    if new != Setup():
+    if new != CollectionConfig():
         max_revisions = (new.config or {}).get("max_revisions")
         await transaction.execute(
             "INSERT INTO collection_setup VALUES (?, ?, ?, ?)",
@@ -97,9 +101,9 @@ async def change(
         )
 
 
-async def _read(database: Reader, collection: str) -> Setup:
+async def _read(database: Reader, collection: str) -> CollectionConfig:
     rows = await database.fetch(
         "SELECT config, meta_schema FROM collection_setup WHERE collection = ?", (collection,)
     )
     config, meta_schema = rows[0] if rows else (None, None)
-    return Setup(config and orjson.loads(config), meta_schema)
+    return CollectionConfig(config and orjson.loads(config), meta_schema)

@@ -9,7 +9,7 @@ from storage.analysis import tokenizer
 from storage.db.engine import Reader, Transaction
 from storage.documents import check_name
 from storage.errors import Invalid, NotFound, TooLarge
-from storage.write.invalidation import Topic
+from storage.write.invalidation import CacheName
 from storage.write.writer import Writer
 
 MAX_ENTRY_LENGTH = 100
@@ -42,7 +42,7 @@ class Dictionaries:
         self._size = 0
         self.by_collection: Mapping[str, Dictionary] = {}
         """Replaced and never changed, so any thread may read it. It holds no empty ones."""
-        writer.topics.follow(Topic.DICTIONARIES, self._load)
+        writer.caches.follow(CacheName.DICTIONARIES, self._load)
 
     def of(self, collection: str) -> Dictionary:
         check_name("collection", collection)
@@ -119,7 +119,7 @@ class Dictionaries:
                     del by_collection[collection]
                 self.by_collection, self._size = by_collection, size
 
-            await self._writer.topics.announce(transaction, Topic.DICTIONARIES, remember)
+            await self._writer.caches.announce(transaction, CacheName.DICTIONARIES, remember)
             return old
 
         return await self._writer.run(change)

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from storage.collections import config
 from storage.db.engine import Parameters, Reader, Transaction, in_chunks
-from storage.documents import Address, Author, Delete, Expire, Write
+from storage.documents import Author, Delete, DocumentRef, Expire, Write
 from storage.errors import Conflict
 from storage.options import StoreOptions
 from storage.write import commit, idempotency
 from storage.write.plan import CLOCK
-from storage.write.prepare import Draft
+from storage.write.prepare import PreparedWrite
 from storage.write.writer import Writer
 
 _PAGE = 1000
@@ -108,10 +108,12 @@ async def sweep(database: Reader, writer: Writer, options: StoreOptions) -> None
     """Remove what has run out of time, a page to a transaction so that other writes get turns."""
     now = int(options.clock())
 
-    async def remove(condition: str, before: int, write: Callable[[Address], Write]) -> None:
+    async def remove(condition: str, before: int, write: Callable[[DocumentRef], Write]) -> None:
         async def remove_page(transaction: Transaction) -> None:
             page = await _addresses(transaction, condition, (before,))
-            await commit.apply(transaction, [Draft(write(each), CLOCK) for each in page], options)
+            await commit.apply(
+                transaction, [PreparedWrite(write(each), CLOCK) for each in page], options
+            )
 
         while await _addresses(database, condition, (before,)):
             await writer.run(remove_page)
@@ -135,7 +137,9 @@ async def _purge_all(
     options: StoreOptions,
 ) -> None:
     while page := await _addresses(transaction, condition, parameters):
-        await commit.apply(transaction, [Draft(_purge(each), author) for each in page], options)
+        await commit.apply(
+            transaction, [PreparedWrite(_purge(each), author) for each in page], options
+        )
 
 
 async def _trim_receipts(database: Reader, writer: Writer, before: int) -> None:
@@ -155,12 +159,12 @@ async def _trim_log(database: Reader, writer: Writer, before: int) -> None:
         await writer.run(trim)
 
 
-async def _addresses(database: Reader, condition: str, parameters: Parameters) -> list[Address]:
+async def _addresses(database: Reader, condition: str, parameters: Parameters) -> list[DocumentRef]:
     rows = await database.fetch(
         f"SELECT collection, key, lang FROM documents WHERE {condition} LIMIT {_PAGE}", parameters
     )
-    return [Address(*row) for row in rows]
+    return [DocumentRef(*row) for row in rows]
 
 
-def _purge(address: Address) -> Delete:
+def _purge(address: DocumentRef) -> Delete:
     return Delete(address, purge=True)

@@ -13,7 +13,7 @@ from storage.convert.render import Page, Rendered
 from storage.errors import Failure, Invalid, Overloaded, TimedOut, TooLarge
 from storage.files import fenced, text_of
 from storage.supervisor import supervised
-from storage.worker_process import Child, Died
+from storage.worker_process import WorkerDied, WorkerProcess
 
 _IDLE_SECONDS = 30
 _INLINE_BYTES = 64 * 1024
@@ -33,7 +33,7 @@ class Converter:
         self._max_document_bytes = max_document_bytes
         self._turns = asyncio.Semaphore(limits.processes)
         self._places_taken = 0
-        self._idle: list[Child] = []
+        self._idle: list[WorkerProcess] = []
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[Self]:
@@ -42,13 +42,13 @@ class Converter:
         async def rest_periodically() -> None:
             while True:
                 await asyncio.sleep(_IDLE_SECONDS)
-                await self.rest()
+                await self.stop_idle_workers()
 
         try:
             async with supervised("idle converters", rest_periodically):
                 yield self
         finally:
-            await self.rest()
+            await self.stop_idle_workers()
 
     async def convert(self, source: Source) -> Converted:
         """Raises a `Failure` that says why the file cannot become a document."""
@@ -79,7 +79,7 @@ class Converter:
         finally:
             self._places_taken -= 1
 
-    async def rest(self) -> None:
+    async def stop_idle_workers(self) -> None:
         """Ends the processes that have no work. The next file starts another."""
         while self._idle:
             await self._idle.pop().stop()
@@ -98,7 +98,7 @@ class Converter:
             raise TimedOut(
                 f"converting it took more than {limits.seconds:g} seconds (MDDB_CONVERT_TIMEOUT)"
             ) from None
-        except Died as died:
+        except WorkerDied as died:
             raise Invalid(
                 f"it could not be converted, as {died}: it is broken, or needs more than "
                 f"{limits.memory_bytes:,} bytes of memory (MDDB_CONVERT_MEMORY_BYTES)"
@@ -110,11 +110,11 @@ class Converter:
     async def _ask(self, job: object) -> Any:
         """Only the death of a new process is the file's fault: an idle one may have been killed."""
         if self._idle:
-            with suppress(Died):
+            with suppress(WorkerDied):
                 return await self._ask_of(self._idle.pop(), job)
-        return await self._ask_of(Child("storage.convert.worker"), job)
+        return await self._ask_of(WorkerProcess("storage.convert.worker"), job)
 
-    async def _ask_of(self, child: Child, job: object) -> Any:
+    async def _ask_of(self, child: WorkerProcess, job: object) -> Any:
         answer = await child.ask(job)
         self._idle.append(child)
         return answer

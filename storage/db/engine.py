@@ -24,7 +24,7 @@ from storage.errors import Unavailable
 Row = tuple[Any, ...]
 Parameters = Sequence[object]
 
-STANDING_DUTY = "expiry"
+MAINTENANCE_LEADER_LOCK = "expiry"
 """Some replica has it for as long as any runs, which tells that the database is in use."""
 
 _Item = TypeVar("_Item")
@@ -61,11 +61,11 @@ class Snapshot(Reader, Protocol):
         ...
 
 
-Pour = Callable[[Transaction, str, Mapping[str, str]], Awaitable[None]]
+TableCopier = Callable[[Transaction, str, Mapping[str, str]], Awaitable[None]]
 """Adds to a table the rows of its namesake elsewhere, with an expression for each column."""
 
 
-class Peers(Protocol):
+class Cluster(Protocol):
     """The other replicas: processes that have the same database open."""
 
     number: int
@@ -73,13 +73,13 @@ class Peers(Protocol):
     server: str
     """Changes when the server starts again, or another takes its place."""
 
-    async def until_stirred(self) -> None:
+    async def wait_for_notify(self) -> None:
         """Returns when another has committed, and after a second in any case."""
         ...
 
     async def is_present(self, number: int) -> bool: ...
 
-    async def alone(self, duty: str, work: Callable[[], Awaitable[None]]) -> None:
+    async def run_as_leader(self, name: str, work: Callable[[], Awaitable[None]]) -> None:
         """Does the work whenever no other replica does, and cancels it if another may."""
         ...
 
@@ -91,7 +91,7 @@ class Engine(Reader, Protocol):
     """Why the last transaction failed, if the database was to blame. A later write clears it."""
 
     @property
-    def peers(self) -> Peers | None:
+    def cluster(self) -> Cluster | None:
         """None if only one process can have the database open."""
         ...
 
@@ -110,7 +110,7 @@ class Engine(Reader, Protocol):
         """Makes an SQLite database of an empty file, with all that one commit left."""
         ...
 
-    def attached(self, file: Path) -> AbstractAsyncContextManager[Pour]:
+    def attached(self, file: Path) -> AbstractAsyncContextManager[TableCopier]:
         """Lets transactions take rows from an SQLite database."""
         ...
 
@@ -123,7 +123,7 @@ class Engine(Reader, Protocol):
         ...
 
 
-def marks(values: Sequence[object]) -> str:
+def placeholders(values: Sequence[object]) -> str:
     """The placeholders of `IN (…)`. An empty list matches nothing, and so does its `NOT IN`."""
     return ",".join("?" * len(values)) or "NULL"
 

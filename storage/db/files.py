@@ -18,7 +18,7 @@ from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from itertools import takewhile
 from pathlib import Path
 
-from storage.concurrency import to_the_end
+from storage.concurrency import run_shielded
 from storage.files import fsync
 
 logger = logging.getLogger(__name__)
@@ -83,9 +83,9 @@ async def draft_in(folder: Path) -> AsyncIterator[Path]:
     """An empty file that only this user can read. It goes at the end, or after a kill."""
     stack = ExitStack()
     try:
-        yield await to_the_end(asyncio.to_thread(stack.enter_context, _draft_in(folder)))
+        yield await run_shielded(asyncio.to_thread(stack.enter_context, _draft_in(folder)))
     finally:
-        await to_the_end(asyncio.to_thread(stack.close))
+        await run_shielded(asyncio.to_thread(stack.close))
 
 
 def clear_scratch(folder: Path) -> None:

@@ -9,19 +9,19 @@ from itertools import chain
 from typing import NamedTuple
 
 
-class Apart(NamedTuple):
+class PerEngine(NamedTuple):
     """A statement that the engines need in different words, or that only one needs."""
 
     sqlite: str = ""
     postgres: str = ""
 
 
-Migration = Sequence[str | Apart]
+Migration = Sequence[str | PerEngine]
 
 
-def _index_of_long(name: str, table: str, columns: str, *, long: str) -> Apart:
+def _index_of_long(name: str, table: str, columns: str, *, long: str) -> PerEngine:
     """PostgreSQL's usual index takes no row above 2.7 kB. Its radix tree takes any one text."""
-    return Apart(
+    return PerEngine(
         f"CREATE INDEX {name} ON {table} ({columns})",
         f"CREATE INDEX {name} ON {table} USING spgist ({long})",
     )
@@ -39,15 +39,15 @@ _FUNCTIONS_OF_SQLITE = (
 )
 
 _FORMAT_1: Migration = (
-    *(Apart(postgres=f"CREATE FUNCTION {each}") for each in _FUNCTIONS_OF_SQLITE),
-    Apart(postgres="CREATE DOMAIN blob AS bytea"),
+    *(PerEngine(postgres=f"CREATE FUNCTION {each}") for each in _FUNCTIONS_OF_SQLITE),
+    PerEngine(postgres="CREATE DOMAIN blob AS bytea"),
     # One row. `head` is the counter that gives out revisions and log positions.
     """CREATE TABLE store (
         identity TEXT NOT NULL,
         secret TEXT NOT NULL,
         head INTEGER NOT NULL
     )""",
-    Apart(
+    PerEngine(
         "INSERT INTO store VALUES (hex(randomblob(16)), hex(randomblob(32)), 0)",
         f"INSERT INTO store VALUES ({_RANDOM_HEX}, {_RANDOM_HEX} || {_RANDOM_HEX}, 0)",
     ),
@@ -57,8 +57,8 @@ _FORMAT_1: Migration = (
         version INTEGER NOT NULL
     ) WITHOUT ROWID""",
     # One row: the server's latest start, and what the counters came to before it took a write.
-    Apart(postgres="CREATE TABLE server (started TEXT NOT NULL, inherited INTEGER NOT NULL)"),
-    Apart(postgres="INSERT INTO server VALUES ('', 0)"),
+    PerEngine(postgres="CREATE TABLE server (started TEXT NOT NULL, inherited INTEGER NOT NULL)"),
+    PerEngine(postgres="INSERT INTO server VALUES ('', 0)"),
     # A deleted document keeps its row, and so its history, until it is purged.
     """CREATE TABLE documents (
         number INTEGER PRIMARY KEY,
@@ -104,12 +104,12 @@ _FORMAT_1: Migration = (
         text BLOB NOT NULL
     )""",
     # The meta of live documents, for filters.
-    Apart(
+    PerEngine(
         f"""CREATE TABLE document_meta ({_META_COLUMNS}, PRIMARY KEY (document, name, value))
         WITHOUT ROWID""",
         f"CREATE TABLE document_meta ({_META_COLUMNS})",
     ),
-    Apart(postgres="CREATE INDEX document_meta_by_document ON document_meta (document)"),
+    PerEngine(postgres="CREATE INDEX document_meta_by_document ON document_meta (document)"),
     _index_of_long("document_meta_by_value", "document_meta", "name, value", long="value"),
     """CREATE TABLE changes (
         position INTEGER PRIMARY KEY,
@@ -275,7 +275,7 @@ _FORMAT_1: Migration = (
         batch INTEGER NOT NULL
     )""",
     # `batch` rises with each commit of vectors, so that a replica can find those that it lacks.
-    Apart(postgres="CREATE INDEX embedded_by_batch ON embedded (batch)"),
+    PerEngine(postgres="CREATE INDEX embedded_by_batch ON embedded (batch)"),
     """CREATE TABLE chunks (
         document INTEGER NOT NULL,
         place INTEGER NOT NULL,
@@ -337,7 +337,7 @@ _FORMAT_2: Migration = (
     # not commit IDs. `store` holds the ID at the head, which outlives the trimmed log.
     "ALTER TABLE store ADD COLUMN commit_id INTEGER NOT NULL DEFAULT 0",
     "ALTER TABLE changes ADD COLUMN commit_id INTEGER NOT NULL DEFAULT 0",
-    Apart(
+    PerEngine(
         "UPDATE store SET commit_id = random()",
         "UPDATE store SET commit_id = CAST(random() * 9e18 AS bigint)",
     ),
@@ -399,11 +399,11 @@ _SQLITE_WORD = re.compile(rf"\b({'|'.join(_POSTGRES_WORDS)})\b")
 
 def for_sqlite(migrations: Iterable[Migration]) -> Iterator[str]:
     for each in chain.from_iterable(migrations):
-        if statement := each.sqlite if isinstance(each, Apart) else each:
+        if statement := each.sqlite if isinstance(each, PerEngine) else each:
             yield statement
 
 
 def for_postgres(migrations: Iterable[Migration]) -> Iterator[str]:
     for each in chain.from_iterable(migrations):
-        if statement := each.postgres if isinstance(each, Apart) else each:
+        if statement := each.postgres if isinstance(each, PerEngine) else each:
             yield _SQLITE_WORD.sub(lambda word: _POSTGRES_WORDS[word[0]], statement)

@@ -19,11 +19,11 @@ import aiosqlite
 from storage.db.engine import (
     BATCH_ROWS,
     Parameters,
-    Pour,
     Row,
+    TableCopier,
     Transaction,
     batches_by_size,
-    marks,
+    placeholders,
     quoted,
 )
 from storage.db.file_locks import APPLICATION_ID, beside, is_backup
@@ -117,7 +117,7 @@ class Connection:
         names = ", ".join(quoted(columns))
         try:
             await self.execute_many(
-                f"INSERT INTO {table} ({names}) VALUES ({marks(columns)})", rows
+                f"INSERT INTO {table} ({names}) VALUES ({placeholders(columns)})", rows
             )
         except sqlite3.IntegrityError:
             raise Unavailable(f"the table {table} has a row twice: run `mddbd check`") from None
@@ -140,7 +140,7 @@ class Connection:
 class SqliteEngine:
     """Only the process that owns the file may open it: see `storage.db.file_locks`."""
 
-    peers = None
+    cluster = None
 
     def __init__(self, path: Path, writer: Connection, readers: Sequence[Connection]) -> None:
         self.write_failure: str | None = None
@@ -215,7 +215,7 @@ class SqliteEngine:
         return damaged(self._path, how)
 
     @asynccontextmanager
-    async def attached(self, file: Path) -> AsyncIterator[Pour]:
+    async def attached(self, file: Path) -> AsyncIterator[TableCopier]:
         async def between_transactions(sql: str, *parameters: object) -> None:
             async with self._writing:
                 with _explaining_failure(file):

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from storage.concurrency import map_in_turns
-from storage.db.engine import Reader, Row, Transaction, in_chunks, marks
-from storage.documents import Address, Delete, Outcome
+from storage.concurrency import map_cooperatively
+from storage.db.engine import Reader, Row, Transaction, in_chunks, placeholders
+from storage.documents import Delete, DocumentRef, WriteResult
 from storage.errors import Failure
 from storage.folders import state
 from storage.folders.gitignore import IgnoreRules
@@ -57,14 +57,16 @@ class IgnoredDocuments:
 
     async def update(
         self, keys: Sequence[str], transaction: Transaction
-    ) -> list[Outcome | Failure]:
+    ) -> list[WriteResult | Failure]:
         """Delete and hide in one commit, so that no read comes between the two."""
         collection = self._folder.collection
         if not self._folder.is_bound:
             return []
         new_marks = await self._new_marks(await self._rows(transaction, keys))
         live = [document for document in new_marks if document.is_live]
-        deletes = [Delete(Address(collection, document.key, document.lang)) for document in live]
+        deletes = [
+            Delete(DocumentRef(collection, document.key, document.lang)) for document in live
+        ]
         outcomes = await self._writer.apply(transaction, deletes, WATCHER, exact_addresses=True)
         await state.save(transaction, collection, {document.key: None for document in live})
         await state.mark_deleted_by_rule(transaction, (document.number for document in live))
@@ -76,12 +78,12 @@ class IgnoredDocuments:
     async def _rows(self, database: Reader, keys: Iterable[str]) -> list[Row]:
         rows = []
         for chunk in in_chunks(list(keys)):
-            sql = f"{_SELECT} AND key IN ({marks(chunk)})"
+            sql = f"{_SELECT} AND key IN ({placeholders(chunk)})"
             rows += await database.fetch(sql, (self._folder.collection, *chunk))
         return rows
 
     async def _new_marks(self, rows: Sequence[Row]) -> dict[_Document, int]:
-        documents = await map_in_turns(_Document._make, rows)
+        documents = await map_cooperatively(_Document._make, rows)
 
         def decide() -> dict[_Document, int]:
             rules = self._folder.tree.ignore_rules()

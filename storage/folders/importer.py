@@ -13,18 +13,18 @@ from typing import NamedTuple
 
 import orjson
 
-from storage.concurrency import map_in_turns
-from storage.db.engine import Reader, Row, Transaction, in_chunks, marks
+from storage.concurrency import map_cooperatively
+from storage.db.engine import Reader, Row, Transaction, in_chunks, placeholders
 from storage.documents import (
     KEEP,
-    Address,
     Author,
     ChangeKind,
     Delete,
+    DocumentRef,
     Meta,
     Move,
-    Outcome,
     Put,
+    WriteResult,
     has_expired,
 )
 from storage.errors import Failure, Invalid
@@ -33,7 +33,7 @@ from storage.folders.state import Bindings
 from storage.options import StoreOptions
 from storage.read.records import fold_lang, key_variants
 from storage.write import idempotency
-from storage.write.prepare import Draft, draft, resolve_addresses, text_size
+from storage.write.prepare import PreparedWrite, draft, resolve_addresses, text_size
 from storage.write.writer import Writer
 
 UNKNOWN_SOURCE = ""
@@ -68,7 +68,7 @@ class Provenance(NamedTuple):
     """A document's current state, with its origins."""
 
     number: int
-    address: Address
+    address: DocumentRef
     is_live: bool
     is_ignored: bool
     is_deleted_by_rule: bool
@@ -138,14 +138,14 @@ def source_of(real_path: Path) -> str:
 
 async def load(
     database: Reader, collection: str, keys: Iterable[str], now: float
-) -> dict[Address, Provenance]:
+) -> dict[DocumentRef, Provenance]:
     """Return every translation with one of those exact keys, deleted ones included."""
-    found: dict[Address, Provenance] = {}
+    found: dict[DocumentRef, Provenance] = {}
 
     def add(row: Row) -> None:
         number, key, lang, expires_at, deleted_at, is_ignored, revision, digest = row[:8]
         given_meta, is_deleted_by_rule, is_from_watcher = row[8:11]
-        if (address := Address(collection, key, lang)) not in found:
+        if (address := DocumentRef(collection, key, lang)) not in found:
             found[address] = Provenance(
                 number=number,
                 address=address,
@@ -168,8 +168,8 @@ async def load(
             (document.origins if is_current else document.former_origins)[source] = origin
 
     for chunk in in_chunks(list(set(keys))):
-        sql = f"{_SELECT} AND d.key IN ({marks(chunk)})"
-        await map_in_turns(add, await database.fetch(sql, (collection, *chunk)))
+        sql = f"{_SELECT} AND d.key IN ({placeholders(chunk)})"
+        await map_cooperatively(add, await database.fetch(sql, (collection, *chunk)))
     return found
 
 
@@ -181,7 +181,7 @@ async def current_keys(database: Reader, collection: str, keys: Iterable[str]) -
         rows = await database.fetch(
             f"""SELECT (SELECT d.key FROM documents d
                 WHERE d.number = o.document AND d.collection = ? AND d.key != o.key)
-            FROM import_origins o WHERE o.key IN ({marks(chunk)})""",
+            FROM import_origins o WHERE o.key IN ({placeholders(chunk)})""",
             (collection, *chunk),
         )
         found += (key for (key,) in rows if key is not None)
@@ -194,7 +194,7 @@ async def keys_from(
     """Return, in order, the next keys that have an origin in one of the sources."""
     rows = await database.fetch(
         f"""SELECT DISTINCT d.key FROM documents d WHERE d.collection = ? AND d.key > ? AND EXISTS
-        (SELECT 1 FROM import_origins WHERE document = d.number AND source IN ({marks(sources)}))
+        (SELECT 1 FROM import_origins WHERE document = d.number AND source IN ({placeholders(sources)}))
         ORDER BY d.key LIMIT ?""",
         (collection, after, *sources, limit),
     )
@@ -277,13 +277,15 @@ class Importer:
         if (earlier := await idempotency.find(self._database, author)) is not None:
             return [Stored(kind and ChangeKind(kind), *rest) for kind, *rest in earlier]
         await self._writer.hook.before_write([source.collection], author)
-        drafts = await map_in_turns(
+        drafts = await map_cooperatively(
             lambda put: draft(put, author, self._options) if isinstance(put, Put) else put,
             puts,
             is_long=lambda put: isinstance(put, Put) and text_size(put) > _INLINE_BYTES,
         )
 
-        async def procedure(transaction: Transaction) -> tuple[list[Stored], dict[int, Outcome]]:
+        async def procedure(
+            transaction: Transaction,
+        ) -> tuple[list[Stored], dict[int, WriteResult]]:
             if folder := self._bindings.get(source.collection):
                 folder.check_open_to(author)
             results, outcomes = await self._store(transaction, source, drafts)
@@ -338,12 +340,12 @@ class Importer:
         return await self._writer.run(procedure)
 
     async def _store(
-        self, transaction: Transaction, source: Source, drafts: Sequence[Draft | Failure]
-    ) -> tuple[list[Stored], dict[int, Outcome]]:
+        self, transaction: Transaction, source: Source, drafts: Sequence[PreparedWrite | Failure]
+    ) -> tuple[list[Stored], dict[int, WriteResult]]:
         folder = self._bindings.get(source.collection)
         default_lang = folder.lang if folder else self._options.default_language
         resolved = await resolve_addresses(transaction, drafts, self._options)
-        writes = [prepared for prepared in resolved if isinstance(prepared, Draft)]
+        writes = [prepared for prepared in resolved if isinstance(prepared, PreparedWrite)]
         keys = [prepared.write.address.key for prepared in writes]
         moved = {} if folder else await self._moved(transaction, source, keys)
         moved_back = await self._move_back(transaction, moved, writes) if source.overwrite else ()
@@ -399,7 +401,7 @@ class Importer:
 
     async def _moved(
         self, database: Reader, source: Source, keys: Iterable[str]
-    ) -> dict[Address, Provenance]:
+    ) -> dict[DocumentRef, Provenance]:
         """Return the source's documents that were moved from those keys, by their old identity."""
         variants = (variant for key in keys for variant in key_variants(key))
         new_keys = await current_keys(database, source.collection, variants)
@@ -411,21 +413,24 @@ class Importer:
         }
 
     async def _move_back(
-        self, transaction: Transaction, moved: Mapping[Address, Provenance], writes: Iterable[Draft]
+        self,
+        transaction: Transaction,
+        moved: Mapping[DocumentRef, Provenance],
+        writes: Iterable[PreparedWrite],
     ) -> set[int]:
         """Undo the moves whose old keys are free, and return the numbers of those documents."""
         moves = [
-            Draft(Move(document.address, prepared.write.address.key), prepared.author)
+            PreparedWrite(Move(document.address, prepared.write.address.key), prepared.author)
             for prepared in writes
             if (document := moved.get(self._identity_of(prepared.write.address)))
         ]
         made = await self._writer.apply_drafts(transaction, moves) if moves else []
-        return {outcome.document.number for outcome in made if isinstance(outcome, Outcome)}
+        return {outcome.document.number for outcome in made if isinstance(outcome, WriteResult)}
 
-    def _identity_of(self, address: Address) -> Address:
+    def _identity_of(self, address: DocumentRef) -> DocumentRef:
         """Return the form that all the spellings of an address share."""
         lang = fold_lang(address.lang or self._options.default_language)
-        return Address(address.collection, normalized(address.key), lang)
+        return DocumentRef(address.collection, normalized(address.key), lang)
 
     async def _prune(
         self, transaction: Transaction, source: Source, lost: Mapping[str, bool], author: Author
@@ -457,7 +462,7 @@ class Importer:
             digest = None if document.is_live else origin.digest
             tombstone = origin._replace(source=source.name, digest=digest)
             new_origins[document.number] = [*others, tombstone]
-        drafts = [Draft(Delete(document.address), author) for document, _ in deletes]
+        drafts = [PreparedWrite(Delete(document.address), author) for document, _ in deletes]
         await self._writer.apply_drafts(transaction, drafts)
         by_rule = (document.number for document, key in deletes if lost[key])
         await state.mark_deleted_by_rule(transaction, by_rule)
@@ -483,7 +488,7 @@ class Importer:
 class _Replacement(NamedTuple):
     """One write of an import, beside the document that it would replace."""
 
-    draft: Draft
+    draft: PreparedWrite
     origin: Origin
     old: Provenance | None
 
@@ -555,7 +560,7 @@ class _Replacement(NamedTuple):
         return [*others, origin]
 
 
-def _origin_of(prepared: Draft, source: Source) -> Origin:
+def _origin_of(prepared: PreparedWrite, source: Source) -> Origin:
     put, content = prepared.write, prepared.content
     assert isinstance(put, Put)
     assert content is not None

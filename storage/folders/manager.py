@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from storage.db.engine import Engine, Transaction
-from storage.documents import Address, Delete, check_name
+from storage.documents import Delete, DocumentRef, check_name
 from storage.errors import Invalid, TooLarge
 from storage.files import NO_STAMP
 from storage.folders import importer, state
@@ -17,11 +17,11 @@ from storage.folders.outbox import Outbox
 from storage.folders.scan import is_markdown, parents_of
 from storage.folders.state import WATCHER, Bindings, Folder
 from storage.folders.watcher import Watcher
-from storage.folders.write_back import Gate
+from storage.folders.write_back import WriteBackHook
 from storage.options import StoreOptions
 from storage.read.records import fold_lang
 from storage.supervisor import supervise, supervised
-from storage.write.prepare import Draft
+from storage.write.prepare import PreparedWrite
 from storage.write.writer import Writer
 
 MAX_FOLDERS = 20
@@ -30,15 +30,17 @@ _RULES_TIMEOUT_SECONDS = 5
 _KEYS_PER_PAGE = 1000
 
 
-class Folders:
+class FolderManager:
     def __init__(
         self, path: Path, database: Engine, writer: Writer, identity: str, options: StoreOptions
     ) -> None:
         self._database = database
         self._writer = writer
-        self._bindings = Bindings(path, writer.aftermath, options)
+        self._bindings = Bindings(path, writer.transaction_hooks, options)
         self._options = options
-        self._gate = Gate(database, writer, self._bindings, Outbox(database, identity), options)
+        self._gate = WriteBackHook(
+            database, writer, self._bindings, Outbox(database, identity), options
+        )
         writer.hook = self._gate
         self.importer = Importer(database, writer, self._bindings, options)
 
@@ -57,7 +59,7 @@ class Folders:
         folders = (each for each in self if collections is None or each.collection in collections)
         return next(filter(None, (folder.notice for folder in folders)), None)
 
-    def why_skipped(self, address: Address) -> str | None:
+    def why_skipped(self, address: DocumentRef) -> str | None:
         folder = self._bindings.get(address.collection)
         if not folder or not folder.skipped:
             return None
@@ -68,11 +70,11 @@ class Folders:
         folder = self._bindings.get(collection)
         return folder.linked_files if folder else frozenset()
 
-    async def rehearse(self, draft: Draft) -> None:
+    async def dry_run(self, draft: PreparedWrite) -> None:
         """Raises the `Failure` with which a folder would refuse the write."""
         if (collection := draft.write.address.collection) in self:
             await self._gate.before_write([collection], draft.author)
-            await self._writer.run(partial(self._gate.rehearse, draft))
+            await self._writer.run(partial(self._gate.dry_run, draft))
 
     async def bind(self, paths: Mapping[str, Path | None], lang: str | None) -> None:
         """None unbinds a collection. Without `lang`, a bound one keeps its language."""
@@ -140,7 +142,7 @@ class Folders:
         check_name("collection", name)
         if path is None:
             return None
-        if self._database.peers:
+        if self._database.cluster:
             raise Invalid(
                 "a folder is on one machine, so replicas on PostgreSQL cannot watch it: run "
                 "`mddbd import` whenever it changes"
@@ -179,7 +181,7 @@ class Folders:
             unknown = (key for key in keys if is_markdown(key) and key not in known)
             found = await importer.load(transaction, collection, unknown, self._options.clock())
             entries = {
-                address.key: state.Entry(NO_STAMP, document.digest)
+                address.key: state.FileState(NO_STAMP, document.digest)
                 for address, document in found.items()
                 if address.lang == folder.lang
                 and document.is_live
@@ -190,7 +192,7 @@ class Folders:
 
     async def _remove_own_documents(self, transaction: Transaction, folder: Folder) -> None:
         entries = await state.load(transaction, folder.collection, None)
-        own = [Address(folder.collection, k, folder.lang) for k in entries if entries[k].digest]
+        own = [DocumentRef(folder.collection, k, folder.lang) for k in entries if entries[k].digest]
         await self._writer.apply(transaction, list(map(Delete, own)), WATCHER, exact_addresses=True)
 
 

@@ -103,7 +103,7 @@ def _stamp_at(path: Path) -> str:
 logger = logging.getLogger(__name__)
 
 
-class Chore(NamedTuple):
+class FileOperation(NamedTuple):
     key: str
     stamp: str
     """The file is left alone unless it still has this stamp."""
@@ -126,19 +126,21 @@ class Outbox:
         prefix = self._prefix(folder)
         return [path for path in staged if Path(path).name.startswith(prefix)]
 
-    async def add(self, transaction: Transaction, folder: Folder, chores: list[Chore]) -> None:
+    async def add(
+        self, transaction: Transaction, folder: Folder, chores: list[FileOperation]
+    ) -> None:
         await transaction.execute_many(
             "INSERT INTO folder_outbox VALUES (?, ?, ?, ?, ?)",
             [(folder.collection, *chore) for chore in chores],
         )
 
-    async def pending(self, folder: Folder) -> list[Chore]:
+    async def pending(self, folder: Folder) -> list[FileOperation]:
         rows = await self._engine.fetch(
             """SELECT key, stamp, staged, moved_to FROM folder_outbox WHERE collection = ?
             ORDER BY staged IS NULL, key""",
             (folder.collection,),
         )
-        return [Chore(*row) for row in rows]
+        return [FileOperation(*row) for row in rows]
 
     async def finish(self, folder: Folder, strays: Sequence[str] = ()) -> dict[str, str]:
         """Run between transactions. Returns why each file that was left alone was.
@@ -165,7 +167,7 @@ class Outbox:
             folder.events.ask_for_a_scan()
         return dropped
 
-    def _run(self, folder: Folder, chores: Sequence[Chore]) -> dict[str, str]:
+    def _run(self, folder: Folder, chores: Sequence[FileOperation]) -> dict[str, str]:
         dropped: dict[str, str] = {}
         root = Path(os.path.realpath(folder.tree.root))
         for key, stamp, staged, moved_to in chores:

@@ -18,8 +18,8 @@ from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
 
-from storage.concurrency import map_in_turns
-from storage.db.engine import Reader, Row, Transaction, in_chunks, marks
+from storage.concurrency import map_cooperatively
+from storage.db.engine import Reader, Row, Transaction, in_chunks, placeholders
 from storage.documents import MAX_NAME_BYTES, Author
 from storage.errors import Watched
 from storage.files import NO_STAMP
@@ -28,7 +28,7 @@ from storage.folders.notify import Events
 from storage.folders.scan import Identity, Tree, prefix_of
 from storage.options import StoreOptions
 from storage.read.documents import key_range
-from storage.write.invalidation import Aftermath
+from storage.write.invalidation import TransactionHooks
 
 WATCHER = Author("mddbd", "watch")
 """Makes the changes that come from files."""
@@ -99,7 +99,7 @@ class Folder:
 class Bindings:
     """What is committed, kept in memory."""
 
-    def __init__(self, database: Path, aftermath: Aftermath, options: StoreOptions) -> None:
+    def __init__(self, database: Path, aftermath: TransactionHooks, options: StoreOptions) -> None:
         self._database = database
         self._aftermath = aftermath
         self._options = options
@@ -151,13 +151,13 @@ class Bindings:
                 self._folders[collection] = folder
             self.changed.set()
 
-        self._aftermath.if_committed(replace)
+        self._aftermath.on_commit(replace)
 
 
 _SELECT = "SELECT key, stamp, digest, problem FROM folder_files WHERE collection = ?"
 
 
-class Entry(NamedTuple):
+class FileState(NamedTuple):
     stamp: str = NO_STAMP
     digest: bytes | None = None
     """Of the bytes that the document holds as text. None if there is no document."""
@@ -165,22 +165,24 @@ class Entry(NamedTuple):
     """Why the file with that stamp was skipped."""
 
 
-async def load(database: Reader, collection: str, keys: Iterable[str] | None) -> dict[str, Entry]:
+async def load(
+    database: Reader, collection: str, keys: Iterable[str] | None
+) -> dict[str, FileState]:
     """The entries of those keys, or all."""
     if keys is None:
         rows = await database.fetch(_SELECT, (collection,))
     else:
         rows = []
         for chunk in in_chunks(list(keys)):
-            sql = f"{_SELECT} AND key IN ({marks(chunk)})"
+            sql = f"{_SELECT} AND key IN ({placeholders(chunk)})"
             rows += await database.fetch(sql, (collection, *chunk))
-    return dict(await map_in_turns(_keyed, rows))
+    return dict(await map_cooperatively(_keyed, rows))
 
 
-async def load_under(database: Reader, collection: str, folder: str) -> dict[str, Entry]:
+async def load_under(database: Reader, collection: str, folder: str) -> dict[str, FileState]:
     sql = f"{_SELECT} AND key >= ? AND key < ?"
     rows = await database.fetch(sql, (collection, *key_range(prefix_of(folder))))
-    return dict(await map_in_turns(_keyed, rows))
+    return dict(await map_cooperatively(_keyed, rows))
 
 
 async def has_any(database: Reader, collection: str) -> bool:
@@ -188,7 +190,7 @@ async def has_any(database: Reader, collection: str) -> bool:
 
 
 async def save(
-    transaction: Transaction, collection: str, entries: Mapping[str, Entry | None]
+    transaction: Transaction, collection: str, entries: Mapping[str, FileState | None]
 ) -> None:
     """None forgets a file."""
     await transaction.execute_many(
@@ -202,9 +204,9 @@ async def save(
     )
 
 
-def _keyed(row: Row) -> tuple[str, Entry]:
+def _keyed(row: Row) -> tuple[str, FileState]:
     key, stamp, digest, problem = row
-    return key, Entry(stamp, digest, problem)
+    return key, FileState(stamp, digest, problem)
 
 
 NOT_HIDDEN = 0

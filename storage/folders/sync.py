@@ -12,12 +12,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from storage.db.engine import Transaction
-from storage.documents import KEEP, Address, Delete, Move, Outcome, Put, Write
+from storage.documents import KEEP, Delete, DocumentRef, Move, Put, Write, WriteResult
 from storage.errors import Failure
 from storage.files import NO_STAMP, File, Undecodable, digest_of, lasting_stamp_of
 from storage.folders import importer, state
 from storage.folders.importer import Provenance
-from storage.folders.state import WATCHER, Entry, Folder
+from storage.folders.state import WATCHER, FileState, Folder
 from storage.options import StoreOptions
 from storage.read.documents import DocumentReader
 from storage.read.records import key_variants
@@ -36,7 +36,7 @@ class _Reading(NamedTuple):
     file: File | Failure
 
 
-class Intake:
+class SyncPass:
     """One pass over the files that have `changed`, or are `gone`."""
 
     def __init__(
@@ -45,7 +45,7 @@ class Intake:
         writer: Writer,
         options: StoreOptions,
         changed: Iterable[str],
-        gone: Mapping[str, Entry],
+        gone: Mapping[str, FileState],
     ) -> None:
         self.unread = deque(sorted(changed))
         self._changed = frozenset(self.unread)
@@ -64,7 +64,7 @@ class Intake:
             if entry.digest != _OF_NO_BYTES:
                 self._gone_by_digest[entry.digest].add(key)
 
-    async def read_some(self, transaction: Transaction) -> list[Outcome | Failure]:
+    async def read_some(self, transaction: Transaction) -> list[WriteResult | Failure]:
         if not await self._is_current():
             self.unread.clear()
             return []
@@ -72,8 +72,8 @@ class Intake:
         stored = await state.load(transaction, self._folder.collection, readings)
         known = dict(stored)
         files = {key: each.file for key, each in readings.items() if isinstance(each.file, File)}
-        entries: dict[str, Entry | None] = {}
-        new = {key: file for key, file in files.items() if not known.get(key, Entry()).digest}
+        entries: dict[str, FileState | None] = {}
+        new = {key: file for key, file in files.items() if not known.get(key, FileState()).digest}
         earlier = await self._earlier_documents(transaction, new)
         # These files were listed, so they are not ignored.
         hidden = [document.number for document in earlier.values() if document.is_ignored]
@@ -81,7 +81,7 @@ class Intake:
         vacant = [key for key in new if not (key in earlier and earlier[key].is_live)]
         equivalent = await self._equivalent_documents(transaction, vacant)
         copies = await self._copy_edited(transaction, earlier | equivalent, files)
-        outcomes: dict[str, Outcome | Failure] = {
+        outcomes: dict[str, WriteResult | Failure] = {
             key: failure for key, failure in copies.items() if isinstance(failure, Failure)
         }
         respellings = [
@@ -99,7 +99,7 @@ class Intake:
         }
         outcomes.update(zip(puts, await self._apply(transaction, list(puts.values())), strict=True))
         for key, reading in readings.items():
-            entry = self._entry_of(key, reading, outcomes.get(key), known.get(key, Entry()))
+            entry = self._entry_of(key, reading, outcomes.get(key), known.get(key, FileState()))
             if entry != stored.get(key):
                 entries[key] = entry
         await state.save(transaction, self._folder.collection, entries)
@@ -107,7 +107,7 @@ class Intake:
 
     async def remove(
         self, keys: Sequence[str], transaction: Transaction
-    ) -> list[Outcome | Failure]:
+    ) -> list[WriteResult | Failure]:
         gone = await self._still_gone(transaction, keys)
         await state.save(transaction, self._folder.collection, dict.fromkeys(gone))
         stored = [key for key, entry in gone.items() if entry.digest]
@@ -141,7 +141,7 @@ class Intake:
 
     async def _copy_edited(
         self, transaction: Transaction, earlier: Mapping[str, Provenance], files: Mapping[str, File]
-    ) -> dict[str, Outcome | Failure]:
+    ) -> dict[str, WriteResult | Failure]:
         """Save a conflict copy of each text from the API that a new file is about to replace."""
         reader = DocumentReader(transaction, self._options)
         outcomes = {}
@@ -155,7 +155,7 @@ class Intake:
             copy = self._address(f"{stem}.conflict-{document.revision}.{extension}")
             put = Put(copy, edited.body or b"", document.given_meta, skip_unchanged=True)
             [outcomes[key]] = await self._apply(transaction, [put])
-            if isinstance(outcome := outcomes[key], Outcome) and outcome.kind:
+            if isinstance(outcome := outcomes[key], WriteResult) and outcome.kind:
                 logger.warning(
                     "%a: the file %a replaces a text written through the API, which is kept as %a",
                     copy.collection,
@@ -184,27 +184,27 @@ class Intake:
         return readings
 
     def _entry_of(
-        self, key: str, reading: _Reading, outcome: Outcome | Failure | None, old: Entry
-    ) -> Entry:
+        self, key: str, reading: _Reading, outcome: WriteResult | Failure | None, old: FileState
+    ) -> FileState:
         stamp, file = reading
         if isinstance(file, File | Undecodable) and stamp == NO_STAMP:
             self.unsettled.add(key)
-        if not (isinstance(file, File) and isinstance(outcome, Outcome)):
+        if not (isinstance(file, File) and isinstance(outcome, WriteResult)):
             self.skipped[key] = problem = str(outcome or file)
             # Any other failure may pass, or depends on a setting.
             lasting = stamp if isinstance(file, Undecodable) else NO_STAMP
             return old._replace(stamp=lasting, problem=problem)
         if outcome.kind and outcome.warning:
             logger.warning("%a: %a: %a", self._folder.collection, key, outcome.warning)
-        return Entry(stamp, file.digest)
+        return FileState(stamp, file.digest)
 
     async def _move(
         self,
         transaction: Transaction,
         files: Mapping[str, File],
-        known: dict[str, Entry],
-        entries: dict[str, Entry | None],
-    ) -> list[Outcome | Failure]:
+        known: dict[str, FileState],
+        entries: dict[str, FileState | None],
+    ) -> list[WriteResult | Failure]:
         """A new file with the bytes of one that has gone is that file, renamed."""
         new = {key: file for key, file in files.items() if key not in known}
         new_keys = {old: key for key in new if (old := self._origin_of(key, new[key].digest))}
@@ -212,7 +212,7 @@ class Intake:
         moves = [Move(self._address(old), new_keys[old]) for old in gone]
         outcomes = await self._apply(transaction, moves)
         for old, outcome in zip(gone, outcomes, strict=True):
-            if isinstance(outcome, Outcome):
+            if isinstance(outcome, WriteResult):
                 known[new_keys[old]], entries[old] = gone[old], None
                 self.gone.remove(old)
         return outcomes
@@ -227,7 +227,9 @@ class Intake:
         self._gone_by_name[digest, _name_of(origin)].discard(origin)
         return origin
 
-    async def _still_gone(self, transaction: Transaction, keys: Sequence[str]) -> dict[str, Entry]:
+    async def _still_gone(
+        self, transaction: Transaction, keys: Sequence[str]
+    ) -> dict[str, FileState]:
         if not keys:
             return {}
         listing = await asyncio.to_thread(self._folder.tree.list, set(keys))
@@ -240,15 +242,15 @@ class Intake:
 
     async def _apply(
         self, transaction: Transaction, writes: Sequence[Write]
-    ) -> list[Outcome | Failure]:
+    ) -> list[WriteResult | Failure]:
         return (
             await self._writer.apply(transaction, writes, WATCHER, exact_addresses=True)
             if writes
             else []
         )
 
-    def _address(self, key: str) -> Address:
-        return Address(self._folder.collection, key, self._folder.lang)
+    def _address(self, key: str) -> DocumentRef:
+        return DocumentRef(self._folder.collection, key, self._folder.lang)
 
 
 def original_of(key: str) -> str:

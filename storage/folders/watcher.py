@@ -8,17 +8,17 @@ from collections.abc import Iterable, Set
 from functools import partial
 from pathlib import Path
 
-from storage.concurrency import map_in_turns, offload_if
+from storage.concurrency import map_cooperatively, offload_if
 from storage.db.engine import Reader
-from storage.documents import Outcome
+from storage.documents import WriteResult
 from storage.errors import Failure, Unavailable
 from storage.files import NO_STAMP
 from storage.folders import gitignore, state
 from storage.folders.ignored import IgnoredDocuments
 from storage.folders.scan import Listing, is_within
-from storage.folders.state import Entry, Folder, State
-from storage.folders.sync import BATCH_FILES, Intake
-from storage.folders.write_back import Gate
+from storage.folders.state import FileState, Folder, State
+from storage.folders.sync import BATCH_FILES, SyncPass
+from storage.folders.write_back import WriteBackHook
 from storage.options import StoreOptions
 from storage.write.writer import Writer
 
@@ -41,7 +41,7 @@ class Watcher:
         folder: Folder,
         database: Reader,
         writer: Writer,
-        gate: Gate,
+        gate: WriteBackHook,
         options: StoreOptions,
     ) -> None:
         self._folder = folder
@@ -157,17 +157,17 @@ class Watcher:
         changed: list[str] = []
 
         def compare(key: str) -> None:
-            entry = known.pop(key, Entry())
+            entry = known.pop(key, FileState())
             if entry.stamp == NO_STAMP or entry.stamp != listing.stamps[key]:
                 changed.append(key)
             elif entry.problem:
                 skipped[key] = entry.problem
 
-        def plan() -> Intake:
+        def plan() -> SyncPass:
             gone = {key: entry for key, entry in known.items() if listing.lacks(key)}
-            return Intake(folder, self._writer, self._options, changed, gone)
+            return SyncPass(folder, self._writer, self._options, changed, gone)
 
-        await map_in_turns(compare, listing.stamps)
+        await map_cooperatively(compare, listing.stamps)
         rules_may_differ = paths is None or not listing.folders.isdisjoint(paths)
         for key in await self._apply_rules(known, rules_may_differ):
             known.pop(key, None)
@@ -184,11 +184,11 @@ class Watcher:
         """Hide or reveal documents as the ignore rules now say. Return the deleted keys."""
         ignored = IgnoredDocuments(self._folder, self._writer)
         keys = await ignored.outdated(self._database, unlisted, rules_may_differ=rules_may_differ)
-        deleted: list[Outcome] = []
+        deleted: list[WriteResult] = []
         for start in range(0, len(keys), BATCH_FILES):
             update = partial(ignored.update, keys[start : start + BATCH_FILES])
             deleted += (
-                made for made in await self._writer.run(update) if isinstance(made, Outcome)
+                made for made in await self._writer.run(update) if isinstance(made, WriteResult)
             )
         if deleted:
             logger.warning(
@@ -200,7 +200,7 @@ class Watcher:
         self._folder.rules_applied.set()
         return [outcome.document.key for outcome in deleted]
 
-    async def _entries_of(self, listing: Listing, paths: Set[str] | None) -> dict[str, Entry]:
+    async def _entries_of(self, listing: Listing, paths: Set[str] | None) -> dict[str, FileState]:
         collection = self._folder.collection
         if paths is None:
             return await state.load(self._database, collection, None)
@@ -210,7 +210,7 @@ class Watcher:
             entries |= await state.load_under(self._database, collection, folder)
         return entries
 
-    async def _remove_once_quiet(self, intake: Intake) -> None:
+    async def _remove_once_quiet(self, intake: SyncPass) -> None:
         """An editor may be about to put the file back, or the whole folder about to go."""
         if not intake.gone <= self._gone:
             self._last_went_at = time.monotonic()

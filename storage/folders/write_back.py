@@ -26,28 +26,28 @@ from storage.documents import (
     Author,
     Delete,
     Move,
-    Outcome,
     Put,
-    Retime,
+    SetExpiry,
     Update,
     Write,
+    WriteResult,
 )
 from storage.errors import Conflict, Failure, Invalid, Unavailable
 from storage.files import NO_STAMP, Encoding, digest_of, stamp_of
 from storage.folders import outbox, state
 from storage.folders.gitignore import IgnoreRules, is_hidden
-from storage.folders.outbox import Chore, Outbox, stage, sync_folders
+from storage.folders.outbox import FileOperation, Outbox, stage, sync_folders
 from storage.folders.scan import Tree, is_markdown, prefix_of
-from storage.folders.state import WATCHER, Bindings, Entry, Folder, State
+from storage.folders.state import WATCHER, Bindings, FileState, Folder, State
 from storage.options import StoreOptions
 from storage.write import commit
-from storage.write.prepare import Draft
+from storage.write.prepare import PreparedWrite
 from storage.write.writer import WriteHook, Writer
 
 _MAX_NAME_BYTES = 255
 
 
-class Place(NamedTuple):
+class TargetFile(NamedTuple):
     folder: str
     """The nearest one on the way that exists."""
     status: os.stat_result | None = None
@@ -58,11 +58,11 @@ class Place(NamedTuple):
     """The file's extended attributes, which on Linux include its access control list."""
 
 
-class Inspector:
+class PathChecker:
     """For one commit. It remembers the names that it allows, so that no two collide."""
 
-    def __init__(self, tree: Tree, entries: Mapping[str, Entry]) -> None:
-        self.places: dict[str, Place] = {}
+    def __init__(self, tree: Tree, entries: Mapping[str, FileState]) -> None:
+        self.places: dict[str, TargetFile] = {}
         self._tree = tree
         self._entries = entries
         self._spellings: dict[str, defaultdict[str, set[str]]] = {}
@@ -82,7 +82,7 @@ class Inspector:
         except Failure as failure:
             raise type(failure)(f"the file {key!r} cannot be written: {failure}") from None
 
-    def _place_of(self, key: str, leaving: str | None) -> Place:
+    def _place_of(self, key: str, leaving: str | None) -> TargetFile:
         _check_spelling(key)
         folder, nearest, status = "", "", None
         for name in key.split("/"):
@@ -128,9 +128,9 @@ class Inspector:
             )
         alike.add(name)
 
-    def _as_last_read(self, key: str, nearest: str, *, exists: bool) -> Place:
+    def _as_last_read(self, key: str, nearest: str, *, exists: bool) -> TargetFile:
         file = self._tree.read(key) if exists else None
-        entry = self._entries.get(key, Entry())
+        entry = self._entries.get(key, FileState())
         if (file and file.digest) != entry.digest:
             if file and entry.problem:
                 raise Conflict(f"it is skipped until it is mended on disk, since {entry.problem}")
@@ -139,9 +139,9 @@ class Inspector:
                 "read the document again in a moment, then retry"
             )
         if not file:
-            return Place(nearest)
+            return TargetFile(nearest)
         attributes = _extended_attributes(self._tree.root / key)
-        return Place(nearest, file.status, file.encoding, file.digest, attributes)
+        return TargetFile(nearest, file.status, file.encoding, file.digest, attributes)
 
 
 def _extended_attributes(path: Path) -> dict[str, bytes]:
@@ -171,7 +171,7 @@ def _folded(name: str) -> str:
 
 class _Text(NamedTuple):
     body: bytes
-    like: Place
+    like: TargetFile
     """The file whose encoding and permissions it keeps."""
 
 
@@ -181,7 +181,7 @@ class WriteBack:
     def __init__(
         self,
         folder: Folder,
-        places: Mapping[str, Place],
+        places: Mapping[str, TargetFile],
         outbox: Outbox,
     ) -> None:
         self.staged: list[str] = []
@@ -193,13 +193,13 @@ class WriteBack:
         self._texts: dict[str, _Text | None] = {}
         self._moved_to: dict[str, str] = {}
 
-    def take(self, write: Write, outcome: Outcome) -> None:
+    def take(self, write: Write, outcome: WriteResult) -> None:
         if outcome.kind is None:
             return
         old_key, key = write.address.key, outcome.document.key
         for each in {old_key, key}:
             self.positions[each].append(outcome.position)
-        before = self._texts.get(old_key) or _Text(b"", self._places.get(old_key) or Place(""))
+        before = self._texts.get(old_key) or _Text(b"", self._places.get(old_key) or TargetFile(""))
         if isinstance(write, Delete | Move) and old_key in self._places:
             self._texts[old_key] = None
         if isinstance(write, Move):
@@ -208,25 +208,25 @@ class WriteBack:
             assert outcome.document.body is not None
             self._texts[key] = before._replace(body=outcome.document.body)
 
-    def stage(self) -> tuple[list[Chore], dict[str, Entry | None]]:
+    def stage(self) -> tuple[list[FileOperation], dict[str, FileState | None]]:
         """Blocks. Returns what is left to do after the commit, and the ledger's new entries."""
         root = self._folder.tree.root
-        chores: list[Chore] = []
-        entries: dict[str, Entry | None] = {}
+        chores: list[FileOperation] = []
+        entries: dict[str, FileState | None] = {}
         for key, text in self._texts.items():
             place = self._places[key]
             stamp = stamp_of(place.status) if place.status else NO_STAMP
             if text is None:
                 entries[key] = None
-                chores.append(Chore(key, stamp, moved_to=self._successor_of(key)))
+                chores.append(FileOperation(key, stamp, moved_to=self._successor_of(key)))
                 continue
             data = text.like.encoding.encode(text.body.decode())
             if (digest := digest_of(data)) != place.digest:
                 self.staged.append(staged := self._outbox.hidden_path(self._folder, place.folder))
                 stage(root / staged, data, text.like.status, text.like.attributes)
-                chores.append(Chore(key, stamp, staged))
+                chores.append(FileOperation(key, stamp, staged))
                 # With no stamp the watcher reads the file back, so whatever is there wins.
-                entries[key] = Entry(NO_STAMP, digest)
+                entries[key] = FileState(NO_STAMP, digest)
         sync_folders(root, (self._places[each.key].folder for each in chores if each.staged))
         return chores, entries
 
@@ -235,12 +235,12 @@ class WriteBack:
         return new_key if new_key and self._texts.get(new_key) else None
 
 
-_Answer = TypeVar("_Answer", bound=Outcome | Failure)
+_Answer = TypeVar("_Answer", bound=WriteResult | Failure)
 
 _PATIENCE_SECONDS = 10
 
 
-class Gate(WriteHook):
+class WriteBackHook(WriteHook):
     def __init__(
         self,
         database: Reader,
@@ -254,7 +254,7 @@ class Gate(WriteHook):
         self._writer = writer
         self._bindings = bindings
         self._outbox = outbox
-        self._aftermath = writer.aftermath
+        self._aftermath = writer.transaction_hooks
         self._warnings: dict[int, str] = {}
         """By position, until they are given out: why a change did not reach its file."""
 
@@ -280,27 +280,27 @@ class Gate(WriteHook):
         strays = self._outbox.own(folder, staged)
 
         async def finish_next(transaction: Transaction) -> None:
-            self._aftermath.if_committed(partial(self._outbox.finish, folder, strays))
+            self._aftermath.on_commit(partial(self._outbox.finish, folder, strays))
 
         if is_needed := bool(strays or await self._outbox.pending(folder)):
             await self._writer.run(finish_next)
         return is_needed
 
     async def apply(
-        self, transaction: Transaction, drafts: Sequence[Draft | Failure]
-    ) -> list[Outcome | Failure]:
+        self, transaction: Transaction, drafts: Sequence[PreparedWrite | Failure]
+    ) -> list[WriteResult | Failure]:
         if not self._bindings:
             return await commit.apply(transaction, drafts, self._options)
         admitted, watched = await self._admit(transaction, drafts)
         outcomes = await commit.apply(transaction, admitted, self._options)
         for folder, (own, write_back) in watched.items():
             for index, draft in own.items():
-                if isinstance(outcome := outcomes[index], Outcome):
+                if isinstance(outcome := outcomes[index], WriteResult):
                     write_back.take(draft.write, outcome)
             await self._prepare(transaction, folder, write_back)
         return outcomes
 
-    async def rehearse(self, draft: Draft, transaction: Transaction) -> None:
+    async def dry_run(self, draft: PreparedWrite, transaction: Transaction) -> None:
         """Raises the `Failure` with which its folder would refuse the write."""
         [admitted], _ = await self._admit(transaction, [draft])
         if isinstance(admitted, Failure):
@@ -311,16 +311,18 @@ class Gate(WriteHook):
         return list(map(self._with_warning, outcomes)) if self._warnings else outcomes
 
     def _with_warning(self, outcome: _Answer) -> _Answer:
-        if isinstance(outcome, Outcome) and outcome.kind and outcome.position in self._warnings:
+        if isinstance(outcome, WriteResult) and outcome.kind and outcome.position in self._warnings:
             return outcome._replace(warning=self._warnings.pop(outcome.position))
         return outcome
 
     async def _admit(
-        self, transaction: Transaction, drafts: Sequence[Draft | Failure]
-    ) -> tuple[list[Draft | Failure], dict[Folder, tuple[dict[int, Draft], WriteBack]]]:
+        self, transaction: Transaction, drafts: Sequence[PreparedWrite | Failure]
+    ) -> tuple[
+        list[PreparedWrite | Failure], dict[Folder, tuple[dict[int, PreparedWrite], WriteBack]]
+    ]:
         """The drafts or their refusals and, by folder and index, those that may change a file."""
         admitted = list(drafts)
-        watched: dict[Folder, dict[int, Draft]] = defaultdict(dict)
+        watched: dict[Folder, dict[int, PreparedWrite]] = defaultdict(dict)
         for index, draft in enumerate(drafts):
             if isinstance(draft, Failure) or draft.author is WATCHER:
                 continue
@@ -340,7 +342,7 @@ class Gate(WriteHook):
         for folder, own in watched.items():
             keys = {key for draft in own.values() for key in _keys_of(draft.write)}
             entries = await state.load(transaction, folder.collection, keys)
-            inspector = Inspector(folder.tree, entries)
+            inspector = PathChecker(folder.tree, entries)
             refusals = await asyncio.to_thread(_refusals, own, folder, entries, inspector)
             for index, refusal in refusals.items():
                 admitted[index] = refusal
@@ -356,7 +358,7 @@ class Gate(WriteHook):
                 for position in write_back.positions.get(key, ()):
                     self._warnings.setdefault(position, warning)
 
-        self._aftermath.if_undone(
+        self._aftermath.on_rollback(
             partial(asyncio.to_thread, outbox.discard, folder.tree.root, write_back.staged)
         )
         try:
@@ -369,14 +371,14 @@ class Gate(WriteHook):
         await state.save(transaction, folder.collection, entries)
         await self._outbox.add(transaction, folder, chores)
         if chores:
-            self._aftermath.if_committed(finish)
+            self._aftermath.on_commit(finish)
 
 
-def _fitted(draft: Draft, folder: Folder) -> Draft:
+def _fitted(draft: PreparedWrite, folder: Folder) -> PreparedWrite:
     """The draft in the folder's language. Raises a `Failure` if no file could hold it."""
     write = draft.write
     folder.check_open_to(draft.author)
-    if isinstance(write, Put | Update | Retime) and isinstance(write.ttl, int):
+    if isinstance(write, Put | Update | SetExpiry) and isinstance(write.ttl, int):
         raise Invalid(f"a document in {folder.collection!r} lasts as its file does: leave out ttl")
     if isinstance(write, Move) and folder.state is State.SCANNING:
         raise Unavailable(
@@ -388,14 +390,16 @@ def _fitted(draft: Draft, folder: Folder) -> Draft:
     return _in_language_of(folder, draft)
 
 
-def _in_language_of(folder: Folder, draft: Draft) -> Draft:
+def _in_language_of(folder: Folder, draft: PreparedWrite) -> PreparedWrite:
     if draft.write.address.lang is not None:
         return draft
     address = draft.write.address._replace(lang=folder.lang)
     return draft._replace(write=replace(draft.write, address=address))
 
 
-async def _needs_no_write_back(transaction: Transaction, draft: Draft, folder: Folder) -> bool:
+async def _needs_no_write_back(
+    transaction: Transaction, draft: PreparedWrite, folder: Folder
+) -> bool:
     """Whether it deletes or purges a document that has no file, which no change on disk could."""
     if draft.author.writes_files or not isinstance(draft.write, Delete):
         return False
@@ -403,7 +407,7 @@ async def _needs_no_write_back(transaction: Transaction, draft: Draft, folder: F
     if lang not in (None, folder.lang):
         return True
     entries = await state.load(transaction, folder.collection, [key])
-    return entries.get(key, state.Entry()).digest is None
+    return entries.get(key, state.FileState()).digest is None
 
 
 def _keys_of(write: Write) -> tuple[str, ...]:
@@ -416,7 +420,10 @@ def _keys_of(write: Write) -> tuple[str, ...]:
 
 
 def _refusals(
-    drafts: dict[int, Draft], folder: Folder, entries: dict[str, state.Entry], inspector: Inspector
+    drafts: dict[int, PreparedWrite],
+    folder: Folder,
+    entries: dict[str, state.FileState],
+    inspector: PathChecker,
 ) -> dict[int, Failure]:
     if not folder.is_present():
         absent = f"the folder of {folder.collection!r} is missing, or has yet to be read"
@@ -425,7 +432,7 @@ def _refusals(
     for index, draft in drafts.items():
         write, key = draft.write, draft.write.address.key
         # A document from before the binding may have no file, nor a key that could name one.
-        has_file = entries.get(key, state.Entry()).digest is not None
+        has_file = entries.get(key, state.FileState()).digest is not None
         try:
             if has_file or isinstance(write, Put | Update):
                 inspector.inspect(key)

@@ -22,7 +22,7 @@ class _TooLongForLoop(Exception):
     pass
 
 
-class Budget:
+class Deadline:
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds
         self._deadline = time.monotonic() + seconds
@@ -51,7 +51,7 @@ class Budget:
         )
 
 
-class Runner:
+class SearchExecutor:
     """Tries work on the event loop, which is quickest, and starts over in a thread if it is long.
 
     The work must therefore be safe to abandon and repeat.
@@ -61,7 +61,7 @@ class Runner:
         self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="search")
         self._waiting = 0
 
-    async def run(self, work: Callable[[], _Result], budget: Budget) -> _Result:
+    async def run(self, work: Callable[[], _Result], budget: Deadline) -> _Result:
         budget.allow(_COST_ON_LOOP)
         try:
             return work()

@@ -15,12 +15,12 @@ from typing import Self
 
 from storage.documents import Document
 from storage.errors import Invalid, Overloaded, TimedOut, TooLarge
-from storage.fulltext.deadline import PYTHON_STEP, Budget, Runner
+from storage.fulltext.deadline import PYTHON_STEP, Deadline, SearchExecutor
 from storage.fulltext.indexer import indexer
-from storage.fulltext.indexer.indexer import Follower
+from storage.fulltext.indexer.indexer import TextIndexer
 from storage.fulltext.query.ast import Word
 from storage.fulltext.search import searcher
-from storage.fulltext.search.highlight import Kinds, Marked, highlight
+from storage.fulltext.search.highlight import Marked, QueryTerms, highlight
 from storage.fulltext.search.searcher import Match, Ranker, Ranking
 from storage.fulltext.search.snapshot import Snapshot
 from storage.fulltext.search.suggest import (
@@ -30,7 +30,7 @@ from storage.fulltext.search.suggest import (
     corrected,
     weights_of_field,
 )
-from storage.fulltext.segment.format import Damaged
+from storage.fulltext.segment.format import IndexCorrupt
 from storage.fulltext.types import (
     Algorithm,
     Completion,
@@ -52,11 +52,11 @@ _SUGGESTION_SHARE = 0.2
 
 
 class TextIndex:
-    def __init__(self, store: Store, follower: Follower, options: IndexOptions) -> None:
+    def __init__(self, store: Store, follower: TextIndexer, options: IndexOptions) -> None:
         self._store = store
         self._follower = follower
         self._options = options
-        self._runner = Runner()
+        self._runner = SearchExecutor()
 
     @classmethod
     @asynccontextmanager
@@ -65,9 +65,9 @@ class TextIndex:
     ) -> AsyncIterator[Self]:
         """Returns at once. The index is checked, and rebuilt if need be, in the background."""
         options = options or IndexOptions()
-        follower = Follower(store, folder, options)
+        follower = TextIndexer(store, folder, options)
         index = cls(store, follower, options)
-        store.writer.index_barrier = index.absorb
+        store.writer.index_barrier = index.wait_until_indexed
         try:
             async with supervised("text index", follower.run):
                 yield index
@@ -89,12 +89,12 @@ class TextIndex:
     def is_warm(self) -> bool:
         return self._follower.is_warm
 
-    async def absorb(self, *positions: int) -> None:
+    async def wait_until_indexed(self, *positions: int) -> None:
         """The writer's index barrier: return once a search would see the writes at those positions.
 
         Waits only if the write is large, or small writes are arriving faster than they are indexed.
         """
-        await self._follower.absorb(positions)
+        await self._follower.wait_until_indexed(positions)
 
     async def search(self, query: Query) -> SearchResult:
         """Sees every write acknowledged before it began.
@@ -141,7 +141,7 @@ class TextIndex:
                 yield search
         except TimeoutError:
             raise search.budget.timed_out() from None
-        except (Damaged, OSError) as damage:
+        except (IndexCorrupt, OSError) as damage:
             self._follower.report(damage)
             raise self._follower.not_ready() from damage
 
@@ -150,7 +150,7 @@ class _Search:
     """Joins the ranking of one snapshot to the documents that it names."""
 
     def __init__(
-        self, store: Store, snapshot: Snapshot, options: IndexOptions, runner: Runner
+        self, store: Store, snapshot: Snapshot, options: IndexOptions, runner: SearchExecutor
     ) -> None:
         self._store = store
         self._snapshot = snapshot
@@ -158,7 +158,7 @@ class _Search:
         self._runner = runner
         self._dictionaries = store.dictionaries.by_collection
         self._now = int(store.options.clock())
-        self.budget = Budget(options.query_seconds)
+        self.budget = Deadline(options.query_seconds)
 
     async def run(self, query: Query) -> SearchResult:
         related = await self._related(query) if query.algorithm is Algorithm.PMISPARSE else []
@@ -190,7 +190,7 @@ class _Search:
 
     async def _suggestion(self, query: Query, words: Sequence[str]) -> str | None:
         """The search has its answer by now, so it does not fail for want of this."""
-        budget = Budget(min(self.budget.seconds * _SUGGESTION_SHARE, self.budget.remaining / 2))
+        budget = Deadline(min(self.budget.seconds * _SUGGESTION_SHARE, self.budget.remaining / 2))
 
         def suggest() -> str | None:
             scorer = self._ranker(query, budget).scorer
@@ -209,7 +209,7 @@ class _Search:
                 return await self._runner.run(suggest, budget)
         return None
 
-    def _ranker(self, query: Query, budget: Budget | None = None) -> Ranker:
+    def _ranker(self, query: Query, budget: Deadline | None = None) -> Ranker:
         return Ranker(
             query,
             self._snapshot,
@@ -268,7 +268,7 @@ class _Search:
         self,
         matches: Sequence[Match],
         documents: Mapping[int, Document],
-        kinds: Kinds,
+        kinds: QueryTerms,
         options: HighlightOptions | None,
     ) -> dict[int, list[Highlight]]:
         marked = {}

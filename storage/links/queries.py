@@ -10,12 +10,12 @@ from contextlib import aclosing
 from enum import StrEnum
 from typing import Literal, NamedTuple
 
-from storage.concurrency import map_in_turns
-from storage.db.engine import Parameters, Reader, Row, Transaction, in_chunks, marks
+from storage.concurrency import map_cooperatively
+from storage.db.engine import Parameters, Reader, Row, Transaction, in_chunks, placeholders
 from storage.documents import Document
 from storage.links import extract, resolve
 from storage.links.extract import Syntax
-from storage.links.resolve import Entry, Resolver, could_be_a_document
+from storage.links.resolve import LinkTarget, Resolver, could_be_a_document
 from storage.options import StoreOptions
 from storage.read.documents import DocumentReader, Selection, key_range
 from storage.read.records import LinkRow, Record, key_variants
@@ -30,7 +30,7 @@ _COLUMNS = "d.number, d.key, d.lang, l.place, l.line, l.is_wiki, l.path, l.ancho
 
 
 class StoredLink(NamedTuple):
-    source: Entry
+    source: LinkTarget
     place: int
     line: int
     is_wiki: bool
@@ -40,7 +40,7 @@ class StoredLink(NamedTuple):
 
 class Followed(NamedTuple):
     link: StoredLink
-    to: Entry | None
+    to: LinkTarget | None
     missing: Missing | None
 
 
@@ -103,15 +103,15 @@ class LinkReader:
         """One that knows every document to which any of the paths could lead."""
         if len(self._resolver) + len(self._names) > _MAX_REMEMBERED:
             self._resolver, self._names = Resolver(self._options.default_language), set()
-        names = set(await map_in_turns(resolve.name_of, set(targets))) - self._names
+        names = set(await map_cooperatively(resolve.name_of, set(targets))) - self._names
         visible, parameters = self.documents.condition(Selection())
         for chunk in in_chunks(list(names)):
             rows = await self._database.fetch(
                 f"""SELECT d.number, d.key, d.lang FROM documents d
-                WHERE {visible} AND d.collection = ? AND d.link_name IN ({marks(chunk)})""",
+                WHERE {visible} AND d.collection = ? AND d.link_name IN ({placeholders(chunk)})""",
                 (*parameters, self._collection, *chunk),
             )
-            await map_in_turns(lambda row: self._resolver.add(Entry(*row)), rows)
+            await map_cooperatively(lambda row: self._resolver.add(LinkTarget(*row)), rows)
         self._names |= names
         return self._resolver
 
@@ -125,7 +125,7 @@ class LinkReader:
             is_broken = could_be_a_document(link.source, link.path, is_wiki=link.is_wiki)
             return Followed(link, None, "document") if is_broken else None
 
-        return list(filter(None, await map_in_turns(followed, links)))
+        return list(filter(None, await map_cooperatively(followed, links)))
 
     async def broken(self, links: Sequence[StoredLink]) -> list[Followed]:
         resolver = await self.resolver_for(link.path for link in links)
@@ -143,7 +143,7 @@ class LinkReader:
             self._anchor_count += len(found)
 
         async for documents in self.in_batches(await self.documents.sizes(unread)):
-            await map_in_turns(remember, documents, is_long)
+            await map_cooperatively(remember, documents, is_long)
 
         def checked(followed: Followed) -> Followed:
             link, to, _ = followed
@@ -152,7 +152,7 @@ class LinkReader:
                 return followed
             return followed._replace(missing="anchor")
 
-        return await map_in_turns(checked, links)
+        return await map_cooperatively(checked, links)
 
     async def in_batches(self, sizes: dict[int, int]) -> AsyncIterator[list[Document]]:
         """The documents with those numbers and sizes, a few megabytes at a time."""
@@ -176,7 +176,7 @@ def is_long(document: Document) -> bool:
 
 def _stored(row: Row) -> StoredLink:
     number, key, lang, place, line, is_wiki, path, anchor = row
-    return StoredLink(Entry(number, key, lang), place, line, bool(is_wiki), path, anchor)
+    return StoredLink(LinkTarget(number, key, lang), place, line, bool(is_wiki), path, anchor)
 
 
 class Kind(StrEnum):

@@ -69,7 +69,7 @@ _FILE = re.compile(r"\.(?!\d+\Z)[a-z\d]{1,12}\Z", re.I)
 _WIKI_FILE = re.compile(r"\.(?:(?!\d+\Z)[a-z\d]{1,4}|canvas|drawio|excalidraw)\Z", re.I)
 
 
-class Entry(NamedTuple):
+class LinkTarget(NamedTuple):
     """A document, as links see it."""
 
     number: int
@@ -86,7 +86,7 @@ class Way(IntEnum):
 
 
 class Found(NamedTuple):
-    entry: Entry
+    entry: LinkTarget
     way: Way
     is_exact: bool
     """Whether the case agrees."""
@@ -95,9 +95,9 @@ class Found(NamedTuple):
 class Resolver:
     """Knows some of a collection's documents: for each name, all or none."""
 
-    def __init__(self, default_lang: str, entries: Iterable[Entry] = ()) -> None:
+    def __init__(self, default_lang: str, entries: Iterable[LinkTarget] = ()) -> None:
         self._default_lang = default_lang
-        self._by_path: dict[str, list[Entry]] = {}
+        self._by_path: dict[str, list[LinkTarget]] = {}
         self._by_tail: dict[str, list[str]] = {}
         """Sorted, under both `name` and `folder/name`, since thousands may be called `index`."""
         for entry in entries:
@@ -106,17 +106,17 @@ class Resolver:
     def __len__(self) -> int:
         return len(self._by_path)
 
-    def __iter__(self) -> Iterator[Entry]:
+    def __iter__(self) -> Iterator[LinkTarget]:
         return (entry for entries in self._by_path.values() for entry in entries)
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: LinkTarget) -> None:
         path = fold(entry.key).lstrip("/")
         if path not in self._by_path:
             for tail in {name_of(path), _tail(path)}:
                 insort(self._by_tail.setdefault(tail, []), path)
         self._by_path.setdefault(path, []).append(entry)
 
-    def resolve(self, source: Entry, path: str, *, is_wiki: bool) -> Found | None:
+    def resolve(self, source: LinkTarget, path: str, *, is_wiki: bool) -> Found | None:
         """In Obsidian's order, but a Markdown link first looks beside its source, as URLs do."""
         if not path:
             return Found(source, Way.FROM_SOURCE, True)
@@ -134,13 +134,13 @@ class Resolver:
         """A document's bare name leads somewhere from any source, and this is quick to tell."""
         return (name := name_of(path)) in self._by_tail and name == fold(path)
 
-    def _at(self, path: str, source: Entry, way: Way) -> Found | None:
+    def _at(self, path: str, source: LinkTarget, way: Way) -> Found | None:
         folded = fold(path)
         entries = [entry for end in _ENDINGS for entry in self._by_path.get(folded + end, ())]
         entries = [each for each in entries if name_of(each.key) == name_of(path)]
         return self._best(entries, path, source, way) if entries else None
 
-    def _ending_with(self, path: str, source: Entry) -> Found | None:
+    def _ending_with(self, path: str, source: LinkTarget) -> Found | None:
         folded = fold(path)
         endings = tuple(f"/{folded}{end}" for end in _ENDINGS)
         alike = self._by_tail.get(_tail(folded), [])
@@ -158,11 +158,11 @@ class Resolver:
                 return self._best(entries, path, source, Way.BY_ENDING)
         return None
 
-    def _best(self, entries: list[Entry], path: str, source: Entry, way: Way) -> Found:
-        def is_exact(entry: Entry) -> bool:
+    def _best(self, entries: list[LinkTarget], path: str, source: LinkTarget, way: Way) -> Found:
+        def is_exact(entry: LinkTarget) -> bool:
             return entry.key.endswith(path) or without_extension(entry.key).endswith(path)
 
-        def rank(entry: Entry) -> tuple[object, ...]:
+        def rank(entry: LinkTarget) -> tuple[object, ...]:
             is_other_lang = fold_lang(entry.lang) != fold_lang(source.lang)
             language = (is_other_lang, entry.lang != self._default_lang, entry.lang)
             return not is_exact(entry), len(entry.key), entry.key, language
@@ -175,7 +175,7 @@ def _tail(folded: str) -> str:
     return without_extension("/".join(folded.rsplit("/", 2)[-2:]))
 
 
-def could_be_a_document(source: Entry, path: str, *, is_wiki: bool) -> bool:
+def could_be_a_document(source: LinkTarget, path: str, *, is_wiki: bool) -> bool:
     """False for an attachment, a folder, and whatever lies outside the collection."""
     if is_folder(path) or joined(folder_of(source.key), path).startswith("../"):
         return False

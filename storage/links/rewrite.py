@@ -5,17 +5,19 @@ from collections.abc import Iterator, Sequence
 from storage.errors import Invalid
 from storage.links import extract, resolve
 from storage.links.extract import Link, Syntax
-from storage.links.resolve import Entry, Found, Resolver, Way
+from storage.links.resolve import Found, LinkTarget, Resolver, Way
 
 
 class Rewriter:
-    def __init__(self, moved: Entry, new_key: str, before: Resolver, default_lang: str) -> None:
+    def __init__(
+        self, moved: LinkTarget, new_key: str, before: Resolver, default_lang: str
+    ) -> None:
         self._moved = moved
         self._new_key = new_key
         self._before = before
         self._after = Resolver(default_lang, map(self._afterwards, before))
 
-    def choices(self, source: Entry, path: str, *, is_wiki: bool) -> list[str] | None:
+    def choices(self, source: LinkTarget, path: str, *, is_wiki: bool) -> list[str] | None:
         """The paths that would do, the most like this one first. None if it needs no change."""
         later = self._afterwards(source)
 
@@ -47,7 +49,7 @@ class Rewriter:
         forms = _forms(path, was.way, key.lstrip("/"), resolve.folder_of(later.key))
         return list(filter(will_do, dict.fromkeys(forms)))
 
-    def rewrite(self, source: Entry, body: bytes, links: Sequence[Link]) -> bytes:
+    def rewrite(self, source: LinkTarget, body: bytes, links: Sequence[Link]) -> bytes:
         """Only the bytes of paths change. Raises `Invalid` if a link cannot be kept."""
         pieces: list[bytes] = []
         expected = []
@@ -72,10 +74,10 @@ class Rewriter:
             raise self._refusal(source, body, first_changed)
         return rewritten
 
-    def _afterwards(self, entry: Entry) -> Entry:
+    def _afterwards(self, entry: LinkTarget) -> LinkTarget:
         return entry._replace(key=self._new_key) if entry.number == self._moved.number else entry
 
-    def _refusal(self, source: Entry, body: bytes, offset: int) -> Invalid:
+    def _refusal(self, source: LinkTarget, body: bytes, offset: int) -> Invalid:
         line = body.count(b"\n", 0, offset) + 1
         return Invalid(
             f"nothing was moved, since the link at line {line:,} of {source.key!r} could not be "

@@ -12,7 +12,7 @@ from enum import StrEnum
 from itertools import groupby
 from typing import NamedTuple
 
-from storage.db.engine import Reader, in_chunks, marks
+from storage.db.engine import Reader, in_chunks, placeholders
 from storage.documents import Document
 from storage.read.documents import DocumentReader, Selection, key_range
 
@@ -101,7 +101,7 @@ class Aggregates:
                 f"""SELECT name, value FROM (
                     SELECT m.name, m.value,
                         row_number() OVER (PARTITION BY m.name ORDER BY m.value) AS place
-                    FROM {_WITH_META} WHERE {condition} AND m.name IN ({marks(chunk)})
+                    FROM {_WITH_META} WHERE {condition} AND m.name IN ({placeholders(chunk)})
                     GROUP BY m.name, m.value
                 ) AS numbered WHERE place <= ? ORDER BY name, value""",
                 (*parameters, *chunk, limit),

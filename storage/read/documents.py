@@ -9,8 +9,8 @@ from itertools import accumulate, chain, takewhile
 from typing import NamedTuple
 
 from storage.concurrency import Coalescer
-from storage.db.engine import Reader, Row, in_chunks, marks
-from storage.documents import MAX_NAME_BYTES, Address, Document, check_name, choose_language
+from storage.db.engine import Reader, Row, in_chunks, placeholders
+from storage.documents import MAX_NAME_BYTES, Document, DocumentRef, check_name, choose_language
 from storage.errors import Invalid, TooLarge
 from storage.options import StoreOptions
 from storage.read import records
@@ -66,12 +66,12 @@ class DocumentReader:
         self._lookups = Coalescer(partial(self._at_addresses, with_body=True))
         self._bodiless_lookups = Coalescer(partial(self._at_addresses, with_body=False))
 
-    async def get(self, address: Address, *, with_body: bool = True) -> Document:
+    async def get(self, address: DocumentRef, *, with_body: bool = True) -> Document:
         address.check()
         lookups = self._lookups if with_body else self._bodiless_lookups
         default = self._options.default_language
         # One lookup serves nearly every read. Only for the rest are the translations listed.
-        stored = Address(address.collection, address.key, address.lang or default)
+        stored = DocumentRef(address.collection, address.key, address.lang or default)
         while not (document := await lookups.get(stored)):
             resolver = await AddressResolver.load(self._database, [address], self._options)
             stored = resolver.resolve(address)
@@ -106,7 +106,7 @@ class DocumentReader:
         for name, values in filter_meta.items():
             terms.append(
                 f"""EXISTS (SELECT 1 FROM document_meta
-                WHERE document = d.number AND name = ? AND value || '' IN ({marks(values)}))"""
+                WHERE document = d.number AND name = ? AND value || '' IN ({placeholders(values)}))"""
             )
             parameters += (name, *values)
         rows = await self._database.fetch(
@@ -132,7 +132,7 @@ class DocumentReader:
         )
         return [key for (key,) in rows]
 
-    async def keys_around(self, address: Address, limit: int) -> list[str]:
+    async def keys_around(self, address: DocumentRef, limit: int) -> list[str]:
         """Up to `limit` keys on each side of the address's own, in the order of keys."""
         side = f"SELECT DISTINCT key FROM documents d WHERE collection = ? AND {_VISIBLE} AND key"
         parameters = (address.collection, self._now(), address.key, limit)
@@ -201,7 +201,7 @@ class DocumentReader:
         if selection.collections is not None:
             for name in selection.collections:
                 check_name("collection", name)
-            terms.append(f"d.collection IN ({marks(selection.collections)})")
+            terms.append(f"d.collection IN ({placeholders(selection.collections)})")
             parameters += selection.collections
         if prefix := selection.key_prefix:
             term, bounds = has_prefix("d.key", prefix)
@@ -214,7 +214,7 @@ class DocumentReader:
         for name, values in selection.filter_meta.items():
             terms.append(
                 f"""d.number IN (SELECT document FROM document_meta
-                WHERE name = ? AND value IN ({marks(values)}))"""
+                WHERE name = ? AND value IN ({placeholders(values)}))"""
             )
             parameters += (name, *values)
         return " AND ".join(terms), parameters
@@ -262,8 +262,8 @@ class DocumentReader:
         return []
 
     async def _at_addresses(
-        self, addresses: Sequence[Address], *, with_body: bool
-    ) -> dict[Address, Document]:
+        self, addresses: Sequence[DocumentRef], *, with_body: bool
+    ) -> dict[DocumentRef, Document]:
         wanted = ",".join(["(?, ?, ?)"] * len(addresses))
         rows = await self._database.fetch(
             f"""WITH wanted (collection, key, lang) AS (VALUES {wanted})
@@ -271,12 +271,14 @@ class DocumentReader:
                 (SELECT number FROM wanted JOIN documents USING (collection, key, lang))""",
             (*chain.from_iterable(addresses), self._now()),
         )
-        return {Address(each.collection, each.key, each.lang): each for each in _documents(rows)}
+        return {
+            DocumentRef(each.collection, each.key, each.lang): each for each in _documents(rows)
+        }
 
     async def _among(self, select: str, values: Sequence[int]) -> list[Row]:
         rows = []
         for chunk in in_chunks(values):
-            rows += await self._database.fetch(f"{select} IN ({marks(chunk)})", chunk)
+            rows += await self._database.fetch(f"{select} IN ({placeholders(chunk)})", chunk)
         return rows
 
     def _now(self) -> int:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from storage.db.engine import Reader
-from storage.documents import Address, Author, Document, choose_language, has_expired
+from storage.documents import Author, Document, DocumentRef, choose_language, has_expired
 from storage.errors import NotFound
 from storage.options import StoreOptions
 from storage.read import records
@@ -31,7 +31,7 @@ class Histories:
         self._database = database
         self._options = options
 
-    async def of(self, address: Address) -> History:
+    async def of(self, address: DocumentRef) -> History:
         """Without a language, a translation that exists goes before one that was deleted."""
         address.check()
         if has_equivalents(address):

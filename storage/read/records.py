@@ -16,9 +16,9 @@ from typing import NamedTuple, Self
 
 import orjson
 
-from storage.concurrency import map_in_turns
-from storage.db.engine import Reader, Row, in_chunks, marks
-from storage.documents import Address, Document, Meta, has_expired, title_of
+from storage.concurrency import map_cooperatively
+from storage.db.engine import Reader, Row, in_chunks, placeholders
+from storage.documents import Document, DocumentRef, Meta, has_expired, title_of
 from storage.options import StoreOptions
 
 _COLUMNS = """d.number, d.collection, d.key, d.lang, r.revision, d.added_at, r.at, d.expires_at,
@@ -136,7 +136,7 @@ def _normal_forms(text: str) -> list[str]:
     return list(dict.fromkeys(forms))
 
 
-def has_equivalents(address: Address) -> bool:
+def has_equivalents(address: DocumentRef) -> bool:
     """Whether the address's document could be stored under another spelling."""
     return address.lang is not None or len(key_variants(address.key)) > 1
 
@@ -156,7 +156,7 @@ class AddressResolver:
 
     @classmethod
     async def load(
-        cls, database: Reader, addresses: Iterable[Address], options: StoreOptions
+        cls, database: Reader, addresses: Iterable[DocumentRef], options: StoreOptions
     ) -> Self:
         resolver, now = cls(options.default_language), options.clock()
         keys: dict[str, set[str]] = defaultdict(set)
@@ -166,20 +166,20 @@ class AddressResolver:
             is_live = deleted_at is None and not has_expired(expires_at, now)
             resolver._equivalent_to(collection, key).append(_Translation(key, lang, is_live))
 
-        await map_in_turns(
+        await map_cooperatively(
             lambda address: keys[address.collection].update(key_variants(address.key)), addresses
         )
         for collection, wanted in keys.items():
             for chunk in in_chunks(list(wanted)):
                 rows = await database.fetch(
                     f"""SELECT collection, key, lang, expires_at, deleted_at FROM documents
-                    WHERE collection = ? AND key IN ({marks(chunk)})""",
+                    WHERE collection = ? AND key IN ({placeholders(chunk)})""",
                     (collection, *chunk),
                 )
-                await map_in_turns(add_row, rows)
+                await map_cooperatively(add_row, rows)
         return resolver
 
-    def resolve(self, address: Address, *, prefer_live: bool = True) -> Address:
+    def resolve(self, address: DocumentRef, *, prefer_live: bool = True) -> DocumentRef:
         """The stored spelling of the address or, if there is none, the spelling to store.
 
         Without `prefer_live`, a deleted document that matches exactly comes before a live one
@@ -204,19 +204,19 @@ class AddressResolver:
 
         best = max(self._equivalent_to(collection, key), key=rank, default=None)
         if best is None:
-            return Address(collection, key, lang)
+            return DocumentRef(collection, key, lang)
         if best.lang == given or (lang and fold_lang(best.lang) == wanted):
             lang = best.lang
-        return Address(collection, best.key, lang)
+        return DocumentRef(collection, best.key, lang)
 
-    def live_languages(self, address: Address) -> list[str]:
+    def live_languages(self, address: DocumentRef) -> list[str]:
         """The languages in which a resolved address's key exists."""
         equivalent = self._equivalent_to(address.collection, address.key)
         return [
             stored.lang for stored in equivalent if stored.key == address.key and stored.is_live
         ]
 
-    def add(self, address: Address) -> None:
+    def add(self, address: DocumentRef) -> None:
         """Record a document that is about to be written, so that later addresses resolve to it."""
         equivalent = self._equivalent_to(address.collection, address.key)
         translation = _Translation(address.key, address.lang or self._default_lang, is_live=True)

@@ -16,7 +16,7 @@ _BLOCK = 512
 """In bytes of a dimension, each of which stands for eight rows."""
 
 
-class Signs:
+class BinaryCodes:
     def __init__(self, centre: Vectors) -> None:
         self._centre = centre
         self._bits: _Bits = np.zeros((len(centre), 0), np.uint8)

@@ -41,7 +41,7 @@ class Chunk(NamedTuple):
     """What the model is given: the title and the headings, and then the text."""
 
 
-class Room(NamedTuple):
+class ChunkLimits(NamedTuple):
     """How large a chunk may be."""
 
     text_bytes: int
@@ -58,12 +58,12 @@ class _Region(NamedTuple):
     path: Sequence[sections.Section]
 
 
-def chunks_of(source: Source, room: Room) -> list[Chunk]:
+def chunks_of(source: Source, room: ChunkLimits) -> list[Chunk]:
     """No chunk spans a heading. It stops at one more than `MAX_CHUNKS`."""
     return list(islice(_chunks(source, room), MAX_CHUNKS + 1))
 
 
-def _chunks(source: Source, room: Room) -> Iterator[Chunk]:
+def _chunks(source: Source, room: ChunkLimits) -> Iterator[Chunk]:
     body, line, counted_to = source.body, 1, 0
     title = _MEANINGLESS.sub("", source.title[: 2 * _MAX_CONTEXT_BYTES]).strip()
     for region in _regions(body):
@@ -94,7 +94,7 @@ def _regions(body: bytes) -> Iterator[_Region]:
         yield _Region(section.start, section.start if is_bare else section.body_start, end, path)
 
 
-def _context(title: str, path: Sequence[sections.Section], room: Room) -> str:
+def _context(title: str, path: Sequence[sections.Section], room: ChunkLimits) -> str:
     labels = dict.fromkeys(filter(None, [title, *(section.heading for section in path)]))
     most = min(_MAX_CONTEXT_BYTES, room.tokens // 2)
     joined = " > ".join(label[:most] for label in labels).encode()[-most:]
@@ -102,7 +102,7 @@ def _context(title: str, path: Sequence[sections.Section], room: Room) -> str:
 
 
 def _spans(
-    body: bytes, start: int, end: int, context: str, room: Room
+    body: bytes, start: int, end: int, context: str, room: ChunkLimits
 ) -> Iterator[tuple[int, int]]:
     """Without white space at either end."""
     while first := _TEXT.search(body, start, end):
@@ -120,7 +120,7 @@ def _spans(
         start = stop
 
 
-def _reach(body: bytes, start: int, end: int, context: str, room: Room) -> int:
+def _reach(body: bytes, start: int, end: int, context: str, room: ChunkLimits) -> int:
     """About as far as a chunk may go."""
     stop = _character_start(body, start, min(end, start + room.text_bytes))
     while (tokens := _tokens(body, start, stop, context, room)) > room.tokens and stop - start > 4:
@@ -128,7 +128,7 @@ def _reach(body: bytes, start: int, end: int, context: str, room: Room) -> int:
     return stop
 
 
-def _tokens(body: bytes, start: int, stop: int, context: str, room: Room) -> int:
+def _tokens(body: bytes, start: int, stop: int, context: str, room: ChunkLimits) -> int:
     return room.count_tokens(context + body[start:stop].decode())
 
 

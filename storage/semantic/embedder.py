@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from storage.concurrency import map_in_turns
+from storage.concurrency import map_cooperatively
 from storage.documents import Document
 from storage.semantic import arrays, chunking
 from storage.semantic.chunking import Chunk, Source
@@ -120,7 +120,7 @@ class Embedder:
     async def _layout(self, document: Document, chunks: Sequence[Chunk]) -> Layout:
         if len(chunks) > chunking.MAX_CHUNKS:
             return Layout(document.number, document.revision, (), (), _TOO_MANY)
-        digests = await map_in_turns(lambda chunk: self._digest(chunk.input), chunks)
+        digests = await map_cooperatively(lambda chunk: self._digest(chunk.input), chunks)
         return Layout(document.number, document.revision, chunks, digests)
 
     def _digest(self, text: str) -> bytes:

@@ -17,18 +17,18 @@ from storage.errors import Failure, Indexing, Invalid
 from storage.read.documents import Selection
 from storage.semantic import matrix
 from storage.semantic.embedder import Embedder
-from storage.semantic.indexer import Follower
+from storage.semantic.indexer import VectorIndexer
 from storage.semantic.tables import VectorTables
 from storage.semantic.types import (
+    ChunkHit,
+    Clusters,
     Coverage,
-    Found,
-    Likeness,
     Match,
     Matches,
     Model,
-    Question,
     Reindexed,
     Status,
+    VectorQuery,
 )
 from storage.store import Store
 
@@ -41,7 +41,7 @@ class VectorIndex:
         self._store = store
         self._tables = VectorTables(store.reader, store.writer)
         self._embedder = Embedder(model, self._tables, chunk_bytes)
-        self._follower = Follower(store, self._tables, self._embedder)
+        self._follower = VectorIndexer(store, self._tables, self._embedder)
         self._comparing = asyncio.Lock()
         self._first_expiry: tuple[int | None, int | None] = (None, None)
         """A position in the log, and when the first document was to expire as of then."""
@@ -88,7 +88,7 @@ class VectorIndex:
             raise Indexing(f"{document.address} is not embedded yet: try again shortly")
         raise Invalid(f"{document.address} has no text, or could not be embedded")
 
-    async def nearest(self, question: Question) -> Matches:
+    async def nearest(self, question: VectorQuery) -> Matches:
         selection, documents = question.selection, self._store.documents
         if question.among is None:
             await self._follower.await_recent(selection.collections)
@@ -105,11 +105,11 @@ class VectorIndex:
         pending = self.pending(selection.collections)
         return Matches(*await self._follower.shelves.nearest(question), pending)
 
-    async def read(self, matches: Sequence[Match], around: int = 0) -> list[Found]:
+    async def read(self, matches: Sequence[Match], around: int = 0) -> list[ChunkHit]:
         """Leaves out a match whose document has changed since it was found."""
         return await self._tables.found(matches, around, self._embedder.recipe)
 
-    async def alike(self, collection: str, numbers: Sequence[int], least_score: float) -> Likeness:
+    async def alike(self, collection: str, numbers: Sequence[int], least_score: float) -> Clusters:
         await self._follower.await_recent([collection])
         async with self._comparing:  # Its time and memory grow as the square of their number.
             documents, means = await self._follower.shelves.meanings(collection, numbers)

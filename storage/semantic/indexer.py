@@ -16,21 +16,21 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import accumulate, islice
 
-from storage.changelog import Gap
-from storage.concurrency import Signal, map_in_turns, until_any
+from storage.changelog import LogTruncated
+from storage.concurrency import Signal, map_cooperatively, wait_any
 from storage.documents import ChangeKind
 from storage.errors import Failure, Indexing, Unavailable, Unreachable
 from storage.semantic.embedder import Embedder, Job
-from storage.semantic.matrix import Shelves
+from storage.semantic.matrix import VectorStore
 from storage.semantic.tables import VectorTables
 from storage.semantic.types import ModelFailed, Status
 from storage.store import Store
 from storage.supervisor import supervised
-from storage.write.invalidation import Topic
+from storage.write.invalidation import CacheName
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Entry:
+class PendingEmbedding:
     """Stands for one change, so a later change of the document is not taken for done."""
 
     document: int
@@ -49,13 +49,13 @@ class Backlog:
     """
 
     def __init__(self) -> None:
-        self._lanes: dict[bool, dict[int, Entry]] = {False: {}, True: {}}
+        self._lanes: dict[bool, dict[int, PendingEmbedding]] = {False: {}, True: {}}
         self._unshelved = Counter[str]()
 
-    def __contains__(self, entry: Entry) -> bool:
+    def __contains__(self, entry: PendingEmbedding) -> bool:
         return self.entry_of(entry.document) is entry
 
-    def entry_of(self, document: int) -> Entry | None:
+    def entry_of(self, document: int) -> PendingEmbedding | None:
         return self._lanes[False].get(document) or self._lanes[True].get(document)
 
     def __len__(self) -> int:
@@ -66,11 +66,11 @@ class Backlog:
             return self._unshelved.total()
         return sum(self._unshelved[name] for name in set(collections))
 
-    def of(self, collection: str) -> list[Entry]:
+    def of(self, collection: str) -> list[PendingEmbedding]:
         every = (entry for lane in self._lanes.values() for entry in lane.values())
         return [entry for entry in every if entry.collection == collection]
 
-    def add(self, entry: Entry, *, is_large: bool = False) -> None:
+    def add(self, entry: PendingEmbedding, *, is_large: bool = False) -> None:
         self.discard(entry.document)
         self._lanes[is_large][entry.document] = entry
         if not entry.is_shelved:
@@ -83,7 +83,7 @@ class Backlog:
                 if not self._unshelved[entry.collection]:
                     del self._unshelved[entry.collection]
 
-    def newest(self, count: int, *, is_large: bool = False) -> list[Entry]:
+    def newest(self, count: int, *, is_large: bool = False) -> list[PendingEmbedding]:
         return list(islice(reversed(self._lanes[is_large].values()), count))
 
 
@@ -102,12 +102,12 @@ _RECENT_DOCUMENTS = 32
 _GONE = (ChangeKind.DELETED, ChangeKind.EXPIRED, ChangeKind.PURGED)
 
 
-class Follower:
+class VectorIndexer:
     def __init__(self, store: Store, tables: VectorTables, embedder: Embedder) -> None:
         self._store = store
         self._tables = tables
         self._embedder = embedder
-        self.shelves = Shelves()
+        self.shelves = VectorStore()
         self.backlog = Backlog()
         self._position: int | None = None
         """None until the stored vectors are on the shelves."""
@@ -129,7 +129,7 @@ class Follower:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        lead = partial(self._store.alone, "embedding", self._be_the_embedder)
+        lead = partial(self._store.run_as_leader, "embedding", self._be_the_embedder)
         small, large = partial(self._embed_next, False), partial(self._embed_next, True)
         try:
             async with (
@@ -174,11 +174,11 @@ class Follower:
         def enqueue(number: int) -> None:
             earlier = self.backlog.entry_of(number)
             is_shelved = earlier.is_shelved if earlier else is_forced
-            entries[number] = Entry(number, collection, is_forced, is_shelved, at=0)
+            entries[number] = PendingEmbedding(number, collection, is_forced, is_shelved, at=0)
             self.backlog.add(entries[number])
 
         entries = {each.document: each for each in self.backlog.of(collection)}
-        await map_in_turns(enqueue, numbers)
+        await map_cooperatively(enqueue, numbers)
         waiting = list(entries.values())
         count = len(waiting)
         self._troubles.clear()
@@ -216,7 +216,7 @@ class Follower:
             try:
                 await step()
             except Unreachable:
-                await self._store.topics.until_caught_up()
+                await self._store.caches.until_caught_up()
             except Failure as failure:
                 if not failures:
                     logger.warning("embedding will be retried: %s", failure)
@@ -238,11 +238,13 @@ class Follower:
     async def _follow(self) -> None:
         if self._position is None:
             return await self._load()
-        topics, log = self._store.topics, self._store.log
-        if not self._store.peers:
+        topics, log = self._store.caches, self._store.log
+        if not self._store.cluster:
             await log.wait_past(self._position)
             return await self._read_the_log()
-        await until_any(log.wait_past(self._position), topics.wait_past(Topic.VECTORS, self._batch))
+        await wait_any(
+            log.wait_past(self._position), topics.wait_past(CacheName.VECTORS, self._batch)
+        )
         # The log first, or a change would take off the shelves the vectors that were made for it.
         batch, head = await self._latest()
         while self._position < head:
@@ -252,8 +254,8 @@ class Follower:
 
     async def _latest(self) -> tuple[int, int]:
         """A batch, and a position of the log that no revision in it is past."""
-        if (batch := self._store.topics.version(Topic.VECTORS)) > self._batch:
-            await self._store.topics.catch_up()
+        if (batch := self._store.caches.version(CacheName.VECTORS)) > self._batch:
+            await self._store.caches.catch_up()
         return batch, self._store.log.head
 
     async def _adopt(self, batches: range) -> None:
@@ -271,7 +273,7 @@ class Follower:
         assert self._position is not None
         try:
             changes = await self._store.log.read(self._position, _LOG_PAGE)
-        except Gap:
+        except LogTruncated:
             return await self._load()
         changed = [each for each in changes if each.kind is not ChangeKind.RETIMED]
         removal = self.shelves.replace([(each.collection, each.document) for each in changed], [])
@@ -279,7 +281,7 @@ class Follower:
             if change.kind in _GONE:
                 self.backlog.discard(change.document)
             else:
-                self.backlog.add(Entry(change.document, change.collection))
+                self.backlog.add(PendingEmbedding(change.document, change.collection))
         self._position = changes[-1].position
         return await removal  # Or fast writes would queue without end for the shelves' thread.
 
@@ -292,14 +294,14 @@ class Follower:
         tables, recipe = self._tables, self._embedder.recipe
         async for page in tables.unembedded(recipe):
             for number, collection in page:
-                self.backlog.add(Entry(number, collection, at=0))
+                self.backlog.add(PendingEmbedding(number, collection, at=0))
         async for rows in tables.current(recipe):
             self._embedder.expect(rows)
             await self.shelves.replace([], rows)
         self._position = head
 
     async def _embed_next(self, is_large: bool) -> None:
-        def newest() -> list[Entry]:
+        def newest() -> list[PendingEmbedding]:
             return self.backlog.newest(1 if is_large else _GROUP_DOCUMENTS, is_large=is_large)
 
         def has_work() -> bool:
@@ -322,7 +324,7 @@ class Follower:
             [row for row in rows if row.document in done],
         )
 
-    async def _small_ones(self, entries: list[Entry]) -> list[Entry]:
+    async def _small_ones(self, entries: list[PendingEmbedding]) -> list[PendingEmbedding]:
         """As many as make a group. The large ones change lanes."""
         sizes = await self._store.documents.sizes(each.document for each in entries)
         small = []

@@ -20,9 +20,9 @@ from numpy.typing import NDArray
 from storage.errors import Overloaded, Unavailable
 from storage.semantic import arrays
 from storage.semantic.arrays import Ints, Vectors, highest
-from storage.semantic.binary_quantization import Signs
+from storage.semantic.binary_quantization import BinaryCodes
 from storage.semantic.tables import Row
-from storage.semantic.types import Likeness, Match, Method, Question
+from storage.semantic.types import Clusters, Match, Method, VectorQuery
 
 EXACT_ROWS = 20_000
 """Up to here, comparing every vector takes a few milliseconds."""
@@ -41,7 +41,7 @@ class Nearest(NamedTuple):
     method: Method
 
 
-class Shelf:
+class VectorMatrix:
     """For one thread. No view of its arrays gets out, so they can grow in place."""
 
     def __init__(self, dimensions: int) -> None:
@@ -50,7 +50,7 @@ class Shelf:
         self._labels: Ints = np.empty((0, 3), np.int64)
         """Each row's document, revision and place. The first is kept apart too, to be scanned."""
         self._vectors: Vectors = np.empty((0, dimensions), np.float32)
-        self._signs: Signs | None = None
+        self._signs: BinaryCodes | None = None
         """None while the shelf is small."""
         self._added_since_centring = 0
 
@@ -64,7 +64,7 @@ class Shelf:
         self._added_since_centring += len(documents)
         is_large = self.size > EXACT_ROWS and self._vectors.shape[1] >= _LEAST_SIGNS
         if is_large and self._added_since_centring > self.size // 2:
-            self._signs = Signs(self._vectors[: self.size].mean(axis=0))
+            self._signs = BinaryCodes(self._vectors[: self.size].mean(axis=0))
             self._signs.resize(len(self._documents))
             self._added_since_centring = start = 0
         if self._signs:
@@ -83,7 +83,7 @@ class Shelf:
         if kept < len(self._documents) // 2:
             self._resize(kept)
 
-    def nearest(self, vector: Vectors, question: Question, count: int) -> Nearest:
+    def nearest(self, vector: Vectors, question: VectorQuery, count: int) -> Nearest:
         rows = None
         if question.among is not None or question.excluded:
             is_allowed = ~self._among(question.excluded)
@@ -118,7 +118,7 @@ class Shelf:
         return numbers, sums
 
     def _best(
-        self, rows: Ints | None, vector: Vectors, question: Question, count: int
+        self, rows: Ints | None, vector: Vectors, question: VectorQuery, count: int
     ) -> tuple[Ints, Vectors]:
         if rows is None:
             rows, scores = np.arange(self.size), self._vectors[: self.size] @ vector
@@ -158,7 +158,7 @@ _ROUNDING = 1e-5
 """A vector's score with itself can fall this far short of 1."""
 
 
-def varied(vectors: Vectors, scores: Vectors, question: Question) -> list[int]:
+def varied(vectors: Vectors, scores: Vectors, question: VectorQuery) -> list[int]:
     """Maximal marginal relevance: each next is the best, less its likeness to those before."""
     chosen: list[int] = []
     relevance = (1 - question.diversity) * scores
@@ -171,7 +171,7 @@ def varied(vectors: Vectors, scores: Vectors, question: Question) -> list[int]:
     return chosen
 
 
-def alike(documents: Ints, vectors: Vectors, least_score: float) -> Likeness:
+def alike(documents: Ints, vectors: Vectors, least_score: float) -> Clusters:
     """Two documents are in one group if a chain of like pairs joins them."""
     count, least_score = len(documents), least_score - _ROUNDING
     neighbours = np.zeros((count, (count + 7) // 8), np.uint8)  # A bit for each pair.
@@ -193,7 +193,7 @@ def alike(documents: Ints, vectors: Vectors, least_score: float) -> Likeness:
             members += joining.tolist()
         if len(members) > 1:
             groups.append({int(documents[each]): float(best[each]) for each in sorted(members)})
-    return Likeness(groups, int(np.bitwise_count(neighbours).sum()) // 2, count)
+    return Clusters(groups, int(np.bitwise_count(neighbours).sum()) // 2, count)
 
 
 _Result = TypeVar("_Result")
@@ -202,9 +202,9 @@ _MAX_WAITING = 256
 _CHOICE_FOR_DIVERSITY = 4
 
 
-class Shelves:
+class VectorStore:
     def __init__(self) -> None:
-        self._shelves: dict[str, Shelf] = {}
+        self._shelves: dict[str, VectorMatrix] = {}
         self._thread: ThreadPoolExecutor | None = ThreadPoolExecutor(1, "vectors")
         self._waiting = 0
 
@@ -218,14 +218,14 @@ class Shelves:
     def clear(self) -> None:
         self._start(self._shelves.clear)
 
-    async def nearest(self, question: Question) -> tuple[list[Match], Method]:
+    async def nearest(self, question: VectorQuery) -> tuple[list[Match], Method]:
         return await self._ask(lambda: self._nearest(question))
 
     async def meanings(self, collection: str, documents: Collection[int]) -> tuple[Ints, Vectors]:
         """Those of the documents that have chunks, and for each the mean of them."""
 
         def meanings() -> tuple[Ints, Vectors]:
-            numbers, sums = self._shelves.get(collection, Shelf(1)).sums(documents)
+            numbers, sums = self._shelves.get(collection, VectorMatrix(1)).sums(documents)
             return numbers, arrays.unit(sums)
 
         return await self._ask(meanings)
@@ -261,10 +261,10 @@ class Shelves:
                 del self._shelves[collection]
         for collection, own in added.items():
             vectors = arrays.unpacked([row.vector for row in own])
-            shelf = self._shelves.setdefault(collection, Shelf(vectors.shape[1]))
+            shelf = self._shelves.setdefault(collection, VectorMatrix(vectors.shape[1]))
             shelf.add(np.array([(row.document, row.revision, row.place) for row in own]), vectors)
 
-    def _nearest(self, question: Question) -> tuple[list[Match], Method]:
+    def _nearest(self, question: VectorQuery) -> tuple[list[Match], Method]:
         vector = arrays.unit(question.vector)
         names = question.selection.collections
         wanted = self._shelves if names is None else dict.fromkeys(names)

@@ -15,14 +15,14 @@ from typing import NamedTuple
 
 import orjson
 
-from storage.concurrency import map_in_turns, to_the_end
-from storage.db.engine import Reader, Transaction, in_chunks, marks
+from storage.concurrency import map_cooperatively, run_shielded
+from storage.db.engine import Reader, Transaction, in_chunks, placeholders
 from storage.errors import TooLarge
 from storage.read import records
 from storage.read.records import Record
 from storage.semantic.chunking import Chunk
-from storage.semantic.types import Coverage, Excerpt, Found, Match
-from storage.write.invalidation import Topic
+from storage.semantic.types import ChunkHit, Coverage, Excerpt, Match
+from storage.write.invalidation import CacheName
 from storage.write.writer import Writer
 
 _BATCH_BYTES = 4 << 20
@@ -126,7 +126,7 @@ class VectorTables:
         self, recipe: str, numbers: Sequence[int] | None = None
     ) -> AsyncIterator[list[Row]]:
         """Of those documents, or of all."""
-        among = "" if numbers is None else f"AND c.document IN ({marks(numbers)})"
+        among = "" if numbers is None else f"AND c.document IN ({placeholders(numbers)})"
         after = (0, 0)
         while rows := await self._database.fetch(
             f"""SELECT d.collection, c.document, d.revision, c.place, v.vector FROM chunks c
@@ -150,7 +150,7 @@ class VectorTables:
     async def vectors_of(self, numbers: Sequence[int]) -> dict[tuple[int, bytes], bytes]:
         """By document and digest."""
         rows = await self._database.fetch(
-            f"SELECT document, digest, vector FROM vectors WHERE document IN ({marks(numbers)})",
+            f"SELECT document, digest, vector FROM vectors WHERE document IN ({placeholders(numbers)})",
             numbers,
         )
         return {(document, digest): vector for document, digest, vector in rows}
@@ -168,13 +168,13 @@ class VectorTables:
                 [(digest, each, number) for (number, digest), each in vectors.items()],
             )
             if layouts:
-                batch = await self._writer.topics.announce(transaction, Topic.VECTORS)
+                batch = await self._writer.caches.announce(transaction, CacheName.VECTORS)
                 still_true = await _still_true(transaction, layouts)
                 await _replace_chunks(transaction, still_true, recipe, batch)
 
-        await to_the_end(self._writer.run(save))  # Or it could land after the next model's start.
+        await run_shielded(self._writer.run(save))  # Or it could land after the next model's start.
 
-    async def found(self, matches: Sequence[Match], around: int, recipe: str) -> list[Found]:
+    async def found(self, matches: Sequence[Match], around: int, recipe: str) -> list[ChunkHit]:
         """Those that are still current, each with so many chunks on each side."""
         rows = []
         for some in in_chunks(matches):
@@ -200,7 +200,7 @@ class VectorTables:
                 excerpt = Excerpt(place, orjson.loads(path), first, last, text)
                 read[document.number, document.revision, place] = document, excerpt
         return [
-            Found(pair[0], match.score, pair[1])
+            ChunkHit(pair[0], match.score, pair[1])
             for match in matches
             if (pair := read.get((match.document, match.revision, match.place)))
         ]
@@ -237,7 +237,7 @@ class VectorTables:
 async def _still_true(database: Reader, layouts: Sequence[Layout]) -> list[Layout]:
     """While the model worked, a write may have changed the text, or a restore taken vectors."""
     numbers = [layout.document for layout in layouts]
-    among = f"IN ({marks(numbers)})"
+    among = f"IN ({placeholders(numbers)})"
     revisions = set(
         await database.fetch(
             f"SELECT number, revision FROM documents WHERE number {among}", numbers
@@ -271,7 +271,7 @@ async def _replace_chunks(
     await run("DELETE FROM chunks WHERE document = ?", numbers)
     await run(
         "INSERT INTO chunks VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-        await map_in_turns(tuple, chain.from_iterable(map(_chunk_rows, layouts))),
+        await map_cooperatively(tuple, chain.from_iterable(map(_chunk_rows, layouts))),
     )
     await run(
         """DELETE FROM vectors WHERE document = ?
@@ -339,7 +339,7 @@ class EmbeddingConfigs:
                 "INSERT INTO embedding_configs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
                 list(configs.values()),
             )
-            await self._writer.topics.announce(transaction, Topic.EMBEDDING_CONFIGS)
+            await self._writer.caches.announce(transaction, CacheName.EMBEDDING_CONFIGS)
             return configs
 
         return await self._writer.run(change)

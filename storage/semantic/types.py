@@ -21,7 +21,7 @@ Method = Literal["flat", "bq"]
 
 
 @dataclass(frozen=True, slots=True)
-class Question:
+class VectorQuery:
     vector: Sequence[float]
     selection: Selection
     count: int
@@ -59,7 +59,7 @@ class Excerpt(NamedTuple):
     text: str
 
 
-class Found(NamedTuple):
+class ChunkHit(NamedTuple):
     document: Document
     """Without its body."""
     score: float
@@ -89,7 +89,7 @@ class Reindexed(NamedTuple):
     problems: Sequence[str]
 
 
-class Likeness(NamedTuple):
+class Clusters(NamedTuple):
     groups: Sequence[dict[int, float]]
     """In each, every document's number with the score of the one most like it."""
     pairs: int

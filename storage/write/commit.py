@@ -13,9 +13,9 @@ from typing import NamedTuple
 import orjson
 
 from storage.changelog import new_commit_id
-from storage.concurrency import map_in_turns
-from storage.db.engine import Parameters, Reader, Transaction, in_chunks, marks
-from storage.documents import KEEP, Author, Change, Move, Outcome, Put, Retime, Update
+from storage.concurrency import map_cooperatively
+from storage.db.engine import Parameters, Reader, Transaction, in_chunks, placeholders
+from storage.documents import KEEP, Author, Change, Move, Put, SetExpiry, Update, WriteResult
 from storage.errors import Failure
 from storage.links import queries, resolve
 from storage.options import StoreOptions
@@ -24,7 +24,7 @@ from storage.read.records import Record
 from storage.write import meta_schema
 from storage.write.meta_schema import MetaSchema
 from storage.write.plan import Plan
-from storage.write.prepare import Draft
+from storage.write.prepare import PreparedWrite
 
 
 class Rules(NamedTuple):
@@ -40,7 +40,7 @@ async def with_head(database: Reader, collections: Iterable[str]) -> tuple[Rules
     for chunk in in_chunks(list(collections) or [""]):
         rows += await database.fetch(
             f"""SELECT head, collection, meta_schema, max_revisions
-            FROM store LEFT JOIN collection_setup ON collection IN ({marks(chunk)})""",
+            FROM store LEFT JOIN collection_setup ON collection IN ({placeholders(chunk)})""",
             chunk,
         )
     for _, collection, schema, max_revisions in rows:
@@ -85,16 +85,16 @@ _INLINE_META_CHARACTERS = 1000
 
 
 async def apply(
-    transaction: Transaction, drafts: Sequence[Draft | Failure], options: StoreOptions
-) -> list[Outcome | Failure]:
+    transaction: Transaction, drafts: Sequence[PreparedWrite | Failure], options: StoreOptions
+) -> list[WriteResult | Failure]:
     """Make every write that can be made, in a few statements however many there are."""
-    sound = [each for each in drafts if isinstance(each, Draft)]
+    sound = [each for each in drafts if isinstance(each, PreparedWrite)]
     collections = {each.write.address.collection for each in sound}
     (schemas, max_revisions), head = await with_head(transaction, collections)
     named = await _named_by(transaction, sound)
     plan = Plan(named, head, int(options.clock()), options.default_language, schemas)
-    outcomes = await map_in_turns(
-        lambda each: plan.take(each) if isinstance(each, Draft) else each,
+    outcomes = await map_cooperatively(
+        lambda each: plan.take(each) if isinstance(each, PreparedWrite) else each,
         drafts,
         is_long=lambda each: bool(schemas) and _has_much_to_check(each, schemas),
     )
@@ -120,7 +120,7 @@ async def head_in(transaction: Transaction) -> int:
     return int(head)
 
 
-def _has_much_to_check(draft: Draft | Failure, collections: Container[str]) -> bool:
+def _has_much_to_check(draft: PreparedWrite | Failure, collections: Container[str]) -> bool:
     if isinstance(draft, Failure) or draft.write.address.collection not in collections:
         return False
     write = draft.write
@@ -138,12 +138,12 @@ def _overgrown(plan: Plan, max_revisions: Mapping[str, int]) -> list[tuple[int, 
     ]
 
 
-async def _named_by(transaction: Transaction, drafts: Sequence[Draft]) -> list[Record]:
+async def _named_by(transaction: Transaction, drafts: Sequence[PreparedWrite]) -> list[Record]:
     """Every translation of the keys that the drafts name, deleted ones included."""
     needs_text: dict[tuple[str, str], bool] = defaultdict(bool)
     for write, _, content, _ in drafts:
         # A write that keeps the text still answers with the whole document.
-        keeps_text = content is None and isinstance(write, Update | Move | Retime)
+        keeps_text = content is None and isinstance(write, Update | Move | SetExpiry)
         needs_text[write.address[:2]] |= keeps_text
         if isinstance(write, Move):
             needs_text.setdefault((write.address.collection, write.new_key), False)
@@ -156,10 +156,10 @@ async def _named_by(transaction: Transaction, drafts: Sequence[Draft]) -> list[R
         for chunk in in_chunks(keys):
             rows += await transaction.fetch(
                 f"{records.select(with_body=with_body)} "
-                f"WHERE d.collection = ? AND d.key IN ({marks(chunk)})",
+                f"WHERE d.collection = ? AND d.key IN ({placeholders(chunk)})",
                 (collection, *chunk),
             )
-    return await map_in_turns(Record.from_row, rows)
+    return await map_cooperatively(Record.from_row, rows)
 
 
 async def _save(transaction: Transaction, plan: Plan, old_head: int) -> None:
@@ -167,24 +167,26 @@ async def _save(transaction: Transaction, plan: Plan, old_head: int) -> None:
     # A body is numbered by the revision that brings it.
     bodies = [(new.body, new.content.text) for new, _ in plan.revisions if new.body == new.revision]
     await save("INSERT INTO bodies VALUES (?, ?)", bodies)
-    revisions = await map_in_turns(_revision_row, plan.revisions)
+    revisions = await map_cooperatively(_revision_row, plan.revisions)
     await save("INSERT INTO revisions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", revisions)
     await save("UPDATE revisions SET document = ? WHERE document = ?", plan.inherited)
     await save(_VACATE, [(each.document,) for each in plan.changes if each.old_key is not None])
     for statement in _PURGE:
         await save(statement, [(number,) for number in plan.purged])
-    await save(_SAVE_DOCUMENT, await map_in_turns(_document_row, plan.touched.values()))
+    await save(_SAVE_DOCUMENT, await map_cooperatively(_document_row, plan.touched.values()))
 
     # A document's number is the position at which it was first added.
     existing = [(number,) for number in plan.touched if number <= old_head]
     await save("DELETE FROM document_meta WHERE document = ?", existing)
-    meta = await map_in_turns(_meta_rows, plan.touched.values())
+    meta = await map_cooperatively(_meta_rows, plan.touched.values())
     await save("INSERT INTO document_meta VALUES (?, ?, ?)", list(chain.from_iterable(meta)))
     await queries.save(transaction, plan.touched.values(), plan.purged, old_head)
 
     if plan.changes:
         commit_id = new_commit_id()
-        changes = await map_in_turns(lambda change: _change_row(change, commit_id), plan.changes)
+        changes = await map_cooperatively(
+            lambda change: _change_row(change, commit_id), plan.changes
+        )
         await save("INSERT INTO changes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", changes)
         await save("UPDATE store SET head = ?, commit_id = ?", [(plan.head, commit_id)])
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import orjson
 
-from storage.concurrency import map_in_turns
+from storage.concurrency import map_cooperatively
 from storage.db.engine import Reader, Transaction
-from storage.documents import Author, ChangeKind, Document, Outcome
+from storage.documents import Author, ChangeKind, Document, WriteResult
 from storage.errors import Failure, failure_of
 from storage.options import StoreOptions
 from storage.read.documents import DocumentReader
@@ -19,7 +19,7 @@ from storage.read.documents import DocumentReader
 LIFETIME_SECONDS = 600
 """Far longer than a process waits for a new owner."""
 
-Outcomes = Sequence[Outcome | Failure]
+Outcomes = Sequence[WriteResult | Failure]
 
 
 async def save(
@@ -43,35 +43,35 @@ async def save_outcomes(
 ) -> None:
     """A request that changed nothing needs no receipt: it can simply be made again."""
     answers = [
-        (author, await map_in_turns(_plain, outcomes))
+        (author, await map_cooperatively(_plain, outcomes))
         for author, outcomes in requests
-        if author.receipt and any(isinstance(each, Outcome) for each in outcomes)
+        if author.receipt and any(isinstance(each, WriteResult) for each in outcomes)
     ]
     await save(transaction, answers, options)
 
 
 async def find_outcomes(
     database: Reader, documents: DocumentReader, author: Author
-) -> list[Outcome | Failure] | None:
+) -> list[WriteResult | Failure] | None:
     if (answer := await find(database, author)) is None:
         return None
-    outcomes = await map_in_turns(_outcome, answer)
+    outcomes = await map_cooperatively(_outcome, answer)
     # Only the answer to a single write holds its text.
-    if isinstance(first := outcomes[0], Outcome) and first.document.deleted_at is None:
+    if isinstance(first := outcomes[0], WriteResult) and first.document.deleted_at is None:
         for stored in await documents.at_revisions([first.document.revision]):
             outcomes[0] = first._replace(document=first.document._replace(body=stored.body))
     return outcomes
 
 
-def _plain(outcome: Outcome | Failure) -> object:
+def _plain(outcome: WriteResult | Failure) -> object:
     if isinstance(outcome, Failure):
         return outcome.code, str(outcome)
     kind, document, position, warning = outcome
     return kind, tuple(document._replace(body=None)), position, warning
 
 
-def _outcome(plain: list[Any]) -> Outcome | Failure:
+def _outcome(plain: list[Any]) -> WriteResult | Failure:
     if len(plain) == 2:
         return failure_of(*plain)
     kind, document, position, warning = plain
-    return Outcome(kind and ChangeKind(kind), Document(*document), position, warning)
+    return WriteResult(kind and ChangeKind(kind), Document(*document), position, warning)

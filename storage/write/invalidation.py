@@ -10,16 +10,16 @@ from contextlib import asynccontextmanager, suppress
 from enum import StrEnum
 from typing import NamedTuple
 
-from storage.changelog import ChangeLog, Commit, leap, new_commit_id
+from storage.changelog import ChangeLog, Commit, new_commit_id, sequence_gap
 from storage.concurrency import Coalescer
-from storage.db.engine import Engine, Peers, Reader, Transaction
+from storage.db.engine import Cluster, Engine, Reader, Transaction
 from storage.errors import Failure, Unreachable
 from storage.options import StoreOptions
 
 Step = Callable[[], Awaitable[object]]
 
 
-class Aftermath:
+class TransactionHooks:
     """Steps are added from within a transaction, and run before the next one begins.
 
     A step must not raise: by then the transaction's fate is settled.
@@ -30,10 +30,10 @@ class Aftermath:
         self._if_committed: list[Step] = []
         self._if_undone: list[Step] = []
 
-    def if_committed(self, step: Step) -> None:
+    def on_commit(self, step: Step) -> None:
         self._if_committed.append(step)
 
-    def if_undone(self, step: Step) -> None:
+    def on_rollback(self, step: Step) -> None:
         self._if_undone.append(step)
 
     @asynccontextmanager
@@ -54,7 +54,7 @@ _HEAD = "head"
 _RETRY_SECONDS = 0.1
 
 
-class Topic(StrEnum):
+class CacheName(StrEnum):
     ACCOUNTS = "accounts"
     DICTIONARIES = "dictionaries"
     EMBEDDING_CONFIGS = "embedding configs"
@@ -65,11 +65,11 @@ class Topic(StrEnum):
     WEBHOOKS = "webhooks"
 
 
-class Topics:
+class CacheVersions:
     """Each has a version, which rises in the commit that changes it."""
 
     def __init__(
-        self, engine: Engine, log: ChangeLog, aftermath: Aftermath, options: StoreOptions
+        self, engine: Engine, log: ChangeLog, aftermath: TransactionHooks, options: StoreOptions
     ) -> None:
         self._engine = engine
         self._log = log
@@ -85,19 +85,19 @@ class Topics:
         self._has_news = asyncio.Event()
         self._catching_up = Coalescer(self._catch_up)
 
-    def follow(self, topic: Topic, reload: Callable[[Reader], Awaitable[None]]) -> None:
+    def follow(self, topic: CacheName, reload: Callable[[Reader], Awaitable[None]]) -> None:
         """`reload` runs before a new version counts as known. It must not write."""
         self._reloads[topic] = reload
 
-    def version(self, topic: Topic) -> int:
+    def version(self, topic: CacheName) -> int:
         return self._versions[topic]
 
-    async def wait_past(self, topic: Topic, version: int) -> None:
+    async def wait_past(self, topic: CacheName, version: int) -> None:
         while self._versions[topic] <= version:
             await self._has_news.wait()
 
     async def announce(
-        self, transaction: Transaction, topic: Topic, remember: Step | None = None
+        self, transaction: Transaction, topic: CacheName, remember: Step | None = None
     ) -> int:
         """Returns the new version. `remember` spares this process the reload."""
         await _raise_version(transaction, topic, 1)
@@ -109,11 +109,11 @@ class Topics:
             with suppress(Failure):  # The next to catch up reloads it.
                 await self._learn(self._engine, topic, version, remember)
 
-        self._aftermath.if_committed(learn)
+        self._aftermath.on_commit(learn)
         return int(version)
 
     async def load(self) -> None:
-        if peers := self._engine.peers:
+        if peers := self._engine.cluster:
             self._server = peers.server
             if await self._engine.fetch("SELECT started FROM server") != [(self._server,)]:
                 async with self._engine.transaction() as transaction:
@@ -126,7 +126,7 @@ class Topics:
 
     async def catch_up(self) -> None:
         """Returns once this process knows of all that any replica had committed."""
-        if self._engine.peers:
+        if self._engine.cluster:
             await self._catching_up.get(None)
 
     async def until_caught_up(self) -> None:
@@ -138,13 +138,13 @@ class Topics:
 
     async def catch_up_in(self, transaction: Transaction) -> None:
         """So that what a transaction finds in memory is what it finds in the tables."""
-        if self._engine.peers and not await self._learn_from(transaction):
+        if self._engine.cluster and not await self._learn_from(transaction):
             raise Unreachable("PostgreSQL has only just come back: try again", retry_after=1)
 
     async def keep_up(self) -> None:
         """Until it is cancelled. Waiting followers need it, and requests catch up themselves."""
-        while peers := self._engine.peers:
-            await peers.until_stirred()
+        while peers := self._engine.cluster:
+            await peers.wait_for_notify()
             await self.catch_up()
 
     async def _catch_up(self, _: Sequence[None]) -> Mapping[None, None]:
@@ -160,13 +160,13 @@ class Topics:
             return False
         self._last_commit = latest_commit
         # The log comes last, or a stream could send a change to a caller revoked before it.
-        for topic in Topic:
+        for topic in CacheName:
             await self._learn(database, topic, counters[topic])
         self._log.advance(counters[_HEAD])
         return True
 
     async def _learn(
-        self, database: Reader, topic: Topic, version: int, remember: Step | None = None
+        self, database: Reader, topic: CacheName, version: int, remember: Step | None = None
     ) -> None:
         if version <= self._versions[topic]:
             return
@@ -190,13 +190,13 @@ class Topics:
             was_behind = server != self._server and known.total() > inherited
             state = await _state_of(transaction, self._last_commit)
             if was_behind or state.has_diverged or known - state.counters:
-                await _leap(transaction, leap(self._clock()))
+                await _leap(transaction, sequence_gap(self._clock()))
         self._server = server
 
     @property
-    def _peers(self) -> Peers:
-        assert self._engine.peers
-        return self._engine.peers
+    def _peers(self) -> Cluster:
+        assert self._engine.cluster
+        return self._engine.cluster
 
     def _known(self) -> Counter[str]:
         return Counter({**self._versions, _HEAD: self._log.head})
@@ -240,13 +240,13 @@ async def _leap(transaction: Transaction, distance: int) -> None:
     await transaction.execute(
         "UPDATE store SET head = head + ?, commit_id = ?", (distance, new_commit_id())
     )
-    for topic in Topic:
+    for topic in CacheName:
         await _raise_version(transaction, topic, distance)
     # So that no other replica leaps for the same loss.
     await transaction.execute("UPDATE server SET inherited = inherited + ?", (distance,))
 
 
-async def _raise_version(transaction: Transaction, topic: Topic, distance: int) -> None:
+async def _raise_version(transaction: Transaction, topic: CacheName, distance: int) -> None:
     await transaction.execute(
         """INSERT INTO topics VALUES (?, ?)
         ON CONFLICT (name) DO UPDATE SET version = topics.version + excluded.version""",

@@ -2,13 +2,13 @@
 
 from collections.abc import Container
 
-from storage.concurrency import map_in_turns, offload_if
+from storage.concurrency import map_cooperatively, offload_if
 from storage.db.engine import Reader
-from storage.documents import Address, Document, Move, Update, Write, check_name
+from storage.documents import Document, DocumentRef, Move, Update, Write, check_name
 from storage.errors import Invalid, TooLarge
 from storage.links import extract, resolve
 from storage.links.queries import LinkReader, StoredLink, is_long
-from storage.links.resolve import Entry
+from storage.links.resolve import LinkTarget
 from storage.links.rewrite import Rewriter
 from storage.options import StoreOptions
 from storage.write.plan import expect_revision, occupied
@@ -33,10 +33,10 @@ async def writes_for(
 
     moved, body = _entry(document), document.body or b""
     own = await offload_if(is_long(document), lambda: extract.find(body))
-    targets = await map_in_turns(lambda link: link.spelling.path, own)
+    targets = await map_cooperatively(lambda link: link.spelling.path, own)
     before = await reader.resolver_for([document.key, move.new_key, *targets])
     if any((each.key, each.lang) == (move.new_key, document.lang) for each in before):
-        raise occupied(Address(collection, move.new_key, document.lang))
+        raise occupied(DocumentRef(collection, move.new_key, document.lang))
     rewriter = await offload_if(
         len(before) > _INLINE_DOCUMENTS,
         lambda: Rewriter(moved, move.new_key, before, options.default_language),
@@ -64,7 +64,7 @@ async def writes_for(
         )
     updates: list[Update] = []
     async for documents in reader.in_batches(sizes):
-        updates += filter(None, await map_in_turns(update, documents, is_long))
+        updates += filter(None, await map_cooperatively(update, documents, is_long))
     updates.sort(key=lambda each: each.address)
     return [Move(document.address, move.new_key, text, move.expected_revision), *updates]
 
@@ -82,9 +82,9 @@ async def _affected(names: set[str], rewriter: Rewriter, reader: LinkReader) -> 
 
     for name in names:
         async for page in reader.links_named(name):
-            await map_in_turns(note, page)
+            await map_cooperatively(note, page)
     return numbers
 
 
-def _entry(document: Document) -> Entry:
-    return Entry(document.number, document.key, document.lang)
+def _entry(document: Document) -> LinkTarget:
+    return LinkTarget(document.number, document.key, document.lang)

@@ -6,26 +6,26 @@ from collections.abc import Iterable, Mapping
 
 from storage.documents import (
     KEEP,
-    Address,
     Author,
     Change,
     ChangeKind,
     Delete,
+    DocumentRef,
     Expire,
     Keep,
     Meta,
     Move,
-    Outcome,
     Put,
-    Retime,
+    SetExpiry,
     Update,
+    WriteResult,
     choose_language,
     has_expired,
 )
 from storage.errors import Conflict, Failure, Invalid, NotFound, TooLarge
 from storage.read.records import Content, Record
 from storage.write.meta_schema import MetaSchema
-from storage.write.prepare import Draft
+from storage.write.prepare import PreparedWrite
 
 CLOCK = Author("mddbd", "expiry")
 
@@ -63,7 +63,7 @@ class Plan:
         for record in records:
             self._translations.setdefault((record.collection, record.key), {})[record.lang] = record
 
-    def take(self, draft: Draft) -> Outcome | Failure:
+    def take(self, draft: PreparedWrite) -> WriteResult | Failure:
         try:
             match write := draft.write:
                 case Put():
@@ -72,7 +72,7 @@ class Plan:
                     kind, record = self._update(write, draft)
                 case Move():
                     kind, record = self._move(write, draft)
-                case Retime():
+                case SetExpiry():
                     kind, record = self._retime(write, draft.author)
                 case Delete():
                     kind, record = self._delete(write, draft.author)
@@ -83,9 +83,9 @@ class Plan:
         # A follower may pass the head while the large write that made this revision is pending.
         unchanged = kind is None and isinstance(write, Put)
         position = record.revision if unchanged else self.head
-        return Outcome(kind, record.document(), position, draft.warning)
+        return WriteResult(kind, record.document(), position, draft.warning)
 
-    def _put(self, put: Put, draft: Draft) -> tuple[ChangeKind | None, Record]:
+    def _put(self, put: Put, draft: PreparedWrite) -> tuple[ChangeKind | None, Record]:
         collection, key, lang = put.address
         live = self._live(put.address)
         if lang is None:
@@ -140,7 +140,9 @@ class Plan:
         revised = self._revised(blank, put, draft.content)
         return self._add_revision(ChangeKind.ADDED, _dated(revised, put), draft.author)
 
-    def _reinstate(self, removed: Record, put: Put, draft: Draft) -> tuple[ChangeKind, Record]:
+    def _reinstate(
+        self, removed: Record, put: Put, draft: PreparedWrite
+    ) -> tuple[ChangeKind, Record]:
         """Bring back the document of a file that is no longer ignored, with what the API set."""
         assert draft.content is not None
         _check_not_ignored(removed)
@@ -150,15 +152,15 @@ class Plan:
         self._check_schema(revised)
         return self._add_revision(ChangeKind.ADDED, revised, draft.author)
 
-    def _update(self, update: Update, draft: Draft) -> tuple[ChangeKind, Record]:
+    def _update(self, update: Update, draft: PreparedWrite) -> tuple[ChangeKind, Record]:
         current = self._existing(update.address, update.expected_revision)
         revised = self._revised(current, update, draft.content or current.content)
         self._check_schema(revised, since=current if update.meta is KEEP else None)
         return self._add_revision(ChangeKind.UPDATED, revised, draft.author)
 
-    def _move(self, move: Move, draft: Draft) -> tuple[ChangeKind, Record]:
+    def _move(self, move: Move, draft: PreparedWrite) -> tuple[ChangeKind, Record]:
         current = self._existing(move.address, move.expected_revision)
-        target = Address(current.collection, move.new_key, current.lang)
+        target = DocumentRef(current.collection, move.new_key, current.lang)
         if current.lang in self._live(target):
             raise occupied(target)
         if draft.content:
@@ -177,7 +179,7 @@ class Plan:
         self.revisions.append((moved, draft.author))
         return self._log(ChangeKind.MOVED, moved, draft.author, old_key=current.key)
 
-    def _retime(self, retime: Retime, author: Author) -> tuple[ChangeKind, Record]:
+    def _retime(self, retime: SetExpiry, author: Author) -> tuple[ChangeKind, Record]:
         current = self._existing(retime.address, retime.expected_revision)
         retimed = current._replace(expires_at=self._expiry(retime.ttl, current))
         return self._log(ChangeKind.RETIMED, retimed, author)
@@ -215,16 +217,16 @@ class Plan:
             raise NotFound(f"{expire.address} is not waiting to expire")
         return self._remove(ChangeKind.EXPIRED, record, CLOCK)
 
-    def _all(self, address: Address) -> dict[str, Record]:
+    def _all(self, address: DocumentRef) -> dict[str, Record]:
         return self._translations.setdefault((address.collection, address.key), {})
 
-    def _live(self, address: Address) -> dict[str, Record]:
+    def _live(self, address: DocumentRef) -> dict[str, Record]:
         return {lang: each for lang, each in self._all(address).items() if self._is_live(each)}
 
     def _is_live(self, record: Record) -> bool:
         return record.deleted_at is None and not has_expired(record.expires_at, self._now)
 
-    def _existing(self, address: Address, expected_revision: int | None) -> Record:
+    def _existing(self, address: DocumentRef, expected_revision: int | None) -> Record:
         live = self._live(address)
         record = live[choose_language(address, live, self._default_lang)]
         expect_revision(expected_revision, address, record.revision)
@@ -295,7 +297,7 @@ class Plan:
         return kind, record
 
 
-def expect_revision(expected: int | None, address: Address, revision: int) -> None:
+def expect_revision(expected: int | None, address: DocumentRef, revision: int) -> None:
     """A document that does not exist is at revision 0."""
     if expected is None or expected == revision:
         return
@@ -307,7 +309,7 @@ def expect_revision(expected: int | None, address: Address, revision: int) -> No
     )
 
 
-def occupied(target: Address) -> Conflict:
+def occupied(target: DocumentRef) -> Conflict:
     return Conflict(f"{target} exists, and a move never replaces: choose another key")
 
 
@@ -315,7 +317,7 @@ def _check_not_ignored(removed: Record) -> None:
     """A document that takes a deleted one's key takes its history, which would reveal it."""
     if removed.is_ignored:
         raise Conflict(
-            f"{Address(removed.collection, removed.key, removed.lang)} holds the hidden history of "
+            f"{DocumentRef(removed.collection, removed.key, removed.lang)} holds the hidden history of "
             "an ignored file: choose another key, or delete it with purge first"
         )
 

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import orjson
 
-from storage.concurrency import map_in_turns
+from storage.concurrency import map_cooperatively
 from storage.db.engine import Reader
 from storage.documents import (
     KEEP,
-    Address,
     Author,
     Delete,
+    DocumentRef,
     Meta,
     Move,
     Put,
@@ -31,7 +31,7 @@ from storage.read.records import AddressResolver, Content, has_equivalents
 MAX_TITLE_LENGTH = 1000
 
 
-class Draft(NamedTuple):
+class PreparedWrite(NamedTuple):
     write: Write
     author: Author
     content: Content | None = None
@@ -39,32 +39,32 @@ class Draft(NamedTuple):
     warning: str | None = None
 
 
-def draft(write: Write, author: Author, options: StoreOptions) -> Draft | Failure:
+def draft(write: Write, author: Author, options: StoreOptions) -> PreparedWrite | Failure:
     try:
         write.address.check()
         if not isinstance(write, Put | Update | Move):
-            return Draft(write, author)
+            return PreparedWrite(write, author)
         if isinstance(write, Move):
             check_name("key", write.new_key)
         elif write.meta is not KEEP:
             _check_meta(write.meta, options)
         if write.text is KEEP:
-            return Draft(write, author)
-        return Draft(write, author, *_parse(write.text, options))
+            return PreparedWrite(write, author)
+        return PreparedWrite(write, author, *_parse(write.text, options))
     except Failure as failure:
         return failure
 
 
 async def resolve_addresses(
-    database: Reader, drafts: Sequence[Draft | Failure], options: StoreOptions
-) -> Sequence[Draft | Failure]:
+    database: Reader, drafts: Sequence[PreparedWrite | Failure], options: StoreOptions
+) -> Sequence[PreparedWrite | Failure]:
     """The drafts, each addressed to its document's stored spelling of the key and language."""
-    addresses = await map_in_turns(_ambiguous_addresses, drafts)
+    addresses = await map_cooperatively(_ambiguous_addresses, drafts)
     if not any(addresses):
         return drafts
     resolver = await AddressResolver.load(database, chain.from_iterable(addresses), options)
 
-    def resolve(pair: tuple[Draft | Failure, list[Address]]) -> Draft | Failure:
+    def resolve(pair: tuple[PreparedWrite | Failure, list[DocumentRef]]) -> PreparedWrite | Failure:
         prepared, ambiguous = pair
         if isinstance(prepared, Failure) or not ambiguous:
             return prepared
@@ -82,10 +82,10 @@ async def resolve_addresses(
             write = replace(write, address=address)
         return prepared._replace(write=write)
 
-    return await map_in_turns(resolve, zip(drafts, addresses, strict=True))
+    return await map_cooperatively(resolve, zip(drafts, addresses, strict=True))
 
 
-def _ambiguous_addresses(prepared: Draft | Failure) -> list[Address]:
+def _ambiguous_addresses(prepared: PreparedWrite | Failure) -> list[DocumentRef]:
     if isinstance(prepared, Failure):
         return []
     write = prepared.write

@@ -9,18 +9,18 @@ from itertools import islice
 from typing import TypeVar
 
 from storage.changelog import ChangeLog
-from storage.concurrency import map_in_turns
+from storage.concurrency import map_cooperatively
 from storage.db.engine import Engine, Transaction
-from storage.documents import Author, Outcome, Write, positions_of
+from storage.documents import Author, Write, WriteResult, positions_of
 from storage.errors import Failure, Overloaded, Unavailable, Unreachable
 from storage.options import StoreOptions
 from storage.write import commit, idempotency
-from storage.write.invalidation import Aftermath, Topics
-from storage.write.prepare import Draft, draft, resolve_addresses, text_size
+from storage.write.invalidation import CacheVersions, TransactionHooks
+from storage.write.prepare import PreparedWrite, draft, resolve_addresses, text_size
 
 _Result = TypeVar("_Result")
 
-_Answer = TypeVar("_Answer", bound=Outcome | Failure)
+_Answer = TypeVar("_Answer", bound=WriteResult | Failure)
 
 IndexBarrier = Callable[..., Awaitable[None]]
 """Takes the log positions of a write, and returns once a search would see them."""
@@ -31,9 +31,9 @@ _GROUP_WRITES = 2000
 
 @dataclass(frozen=True, slots=True)
 class _Job:
-    drafts: Sequence[Draft | Failure]
+    drafts: Sequence[PreparedWrite | Failure]
     author: Author
-    done: asyncio.Future[list[Outcome | Failure]]
+    done: asyncio.Future[list[WriteResult | Failure]]
 
 
 class WriteHook:
@@ -49,8 +49,8 @@ class WriteHook:
         """Called in the caller's task, before a write to those collections is queued."""
 
     async def apply(
-        self, transaction: Transaction, drafts: Sequence[Draft | Failure]
-    ) -> list[Outcome | Failure]:
+        self, transaction: Transaction, drafts: Sequence[PreparedWrite | Failure]
+    ) -> list[WriteResult | Failure]:
         """Make the writes in the transaction."""
         return await commit.apply(transaction, drafts, self._options)
 
@@ -72,8 +72,8 @@ class Writer:
         self._engine = engine
         self._log = log
         self._options = options
-        self.aftermath = Aftermath()
-        self.topics = Topics(engine, log, self.aftermath, options)
+        self.transaction_hooks = TransactionHooks()
+        self.caches = CacheVersions(engine, log, self.transaction_hooks, options)
         self.hook = WriteHook(options)
         self.index_barrier: IndexBarrier | None = None
         """Awaited before a write is acknowledged, in its caller's task and outside any lock."""
@@ -86,7 +86,7 @@ class Writer:
         self._admitted_writes = 0
         self._admitted_bytes = 0
 
-    async def write(self, writes: Sequence[Write], author: Author) -> list[Outcome | Failure]:
+    async def write(self, writes: Sequence[Write], author: Author) -> list[WriteResult | Failure]:
         size = sum(map(text_size, writes))
         with self._admitted(len(writes), size):
             drafts = await self.draft(writes, author)
@@ -121,9 +121,9 @@ class Writer:
         author: Author,
         *,
         exact_addresses: bool = False,
-    ) -> list[Outcome | Failure]:
+    ) -> list[WriteResult | Failure]:
         """Make writes from within a procedure. Keys that name files need `exact_addresses`."""
-        drafts: Sequence[Draft | Failure] = await self.draft(writes, author)
+        drafts: Sequence[PreparedWrite | Failure] = await self.draft(writes, author)
         if not exact_addresses:
             drafts = await resolve_addresses(transaction, drafts, self._options)
         outcomes = await self.apply_drafts(transaction, drafts)
@@ -131,8 +131,8 @@ class Writer:
         return outcomes
 
     async def apply_drafts(
-        self, transaction: Transaction, drafts: Sequence[Draft | Failure]
-    ) -> list[Outcome | Failure]:
+        self, transaction: Transaction, drafts: Sequence[PreparedWrite | Failure]
+    ) -> list[WriteResult | Failure]:
         """Make writes that are already prepared, from within a procedure."""
         outcomes = await self.hook.apply(transaction, drafts)
         self._positions += positions_of(outcomes)
@@ -147,9 +147,9 @@ class Writer:
         self._is_closed = True
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    async def draft(self, writes: Sequence[Write], author: Author) -> list[Draft | Failure]:
+    async def draft(self, writes: Sequence[Write], author: Author) -> list[PreparedWrite | Failure]:
         """Check and parse writes, without blocking the event loop."""
-        return await map_in_turns(
+        return await map_cooperatively(
             lambda write: draft(write, author, self._options),
             writes,
             is_long=lambda write: text_size(write) > _INLINE_BYTES,
@@ -226,9 +226,9 @@ class Writer:
 
     @asynccontextmanager
     async def _transaction(self, positions: list[int]) -> AsyncIterator[Transaction]:
-        async with self.aftermath.following():
+        async with self.transaction_hooks.following():
             async with self._engine.transaction() as transaction:
-                await self.topics.catch_up_in(transaction)
+                await self.caches.catch_up_in(transaction)
                 self._positions, old_head = positions, self._log.head
                 yield transaction
                 if (head := await commit.head_in(transaction)) > old_head:

@@ -10,7 +10,7 @@ from config.values import ListenAddress
 from mddbd.database.election import SharedDatabase
 from mddbd.http.listeners import listening, serving
 from mddbd.http.monitoring import Monitor
-from mddbd.operations.base import Caller, Nothing
+from mddbd.operations.base import Caller, EmptyRequest
 from mddbd.operations.status import get_health
 from mddbd.server.apps import open_mcp_app, open_rest_app
 from storage.auth import passwords
@@ -34,7 +34,7 @@ async def until_warm(database):
     async with asyncio.timeout(PATIENCE):
         while True:
             with suppress(Indexing):
-                return await database.call(get_health, Nothing(), Caller("cli", "wr"))
+                return await database.call(get_health, EmptyRequest(), Caller("cli", "wr"))
             await asyncio.sleep(0.005)
 
 

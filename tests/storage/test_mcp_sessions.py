@@ -4,9 +4,9 @@ import pytest
 
 from storage import mcp_sessions
 from storage.errors import Overloaded
-from storage.mcp_sessions import Room
+from storage.mcp_sessions import SubscriptionLimits
 
-ROOM = Room(in_one=2, in_all=3)
+ROOM = SubscriptionLimits(in_one=2, in_all=3)
 TABLES = ("mcp_sessions", "mcp_subscriptions", "mcp_messages")
 
 

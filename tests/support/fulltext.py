@@ -3,7 +3,7 @@
 from contextlib import AsyncExitStack
 from unittest.mock import patch
 
-from storage.documents import Address, Author, Delete, Put
+from storage.documents import Author, Delete, DocumentRef, Put
 from storage.errors import Failure
 from storage.fulltext.index import TextIndex
 from storage.fulltext.types import HighlightOptions, IndexOptions, Query
@@ -16,11 +16,11 @@ LARGE = 200
 
 
 def put(key, text, *, collection="notes", lang="en", **options):
-    return Put(Address(collection, key, lang), text.encode(), **options)
+    return Put(DocumentRef(collection, key, lang), text.encode(), **options)
 
 
 def delete(key, *, collection="notes", lang="en", **options):
-    return Delete(Address(collection, key, lang), **options)
+    return Delete(DocumentRef(collection, key, lang), **options)
 
 
 def filler(count=LARGE, *, prefix="filler", collection="filler"):
@@ -73,7 +73,7 @@ class Library:
         return max(outcome.position for outcome in outcomes)
 
     async def write(self, *writes):
-        await self.index.absorb(await self.commit(*writes))
+        await self.index.wait_until_indexed(await self.commit(*writes))
 
     async def write_to_disk(self, *writes):
         await self.until_ready()  # until it is ready, the index makes no writer wait

@@ -2,7 +2,7 @@ import asyncio
 import sqlite3
 from contextlib import closing
 
-from storage.documents import Address, Author, Put
+from storage.documents import Author, DocumentRef, Put
 from storage.files import digest_of
 from storage.integrity import INVARIANTS
 from storage.store import Store
@@ -21,7 +21,7 @@ class Clock:
 
 
 def at(key="a.md", lang=None, collection="notes"):
-    return Address(collection, key, lang)
+    return DocumentRef(collection, key, lang)
 
 
 async def put(store, key="a.md", text="text", *, lang=None, collection="notes", **options):

@@ -178,7 +178,7 @@ class Stream:
 
 
 @dataclass(slots=True, eq=False)
-class Lease:
+class SessionEntry:
     """A session, held under an id by one principal until it is ended or left idle."""
 
     id: str
@@ -214,24 +214,24 @@ class SessionTable:
         self._limits = limits
         self._is_busy = is_busy
         self._clock = clock
-        self._leases: OrderedDict[str, Lease] = OrderedDict()  # Least recently used first.
+        self._leases: OrderedDict[str, SessionEntry] = OrderedDict()  # Least recently used first.
         self._open_streams = 0
         self.replay = ReplayLog(limits)
 
-    def __iter__(self) -> Iterator[Lease]:
+    def __iter__(self) -> Iterator[SessionEntry]:
         return iter(self._leases.values())
 
-    def add(self, session: Session, principal: object) -> Lease:
+    def add(self, session: Session, principal: object) -> SessionEntry:
         """Raises `Overloaded`, and ends the session."""
         self._drop_idle()
         if len(self._leases) >= self._limits.sessions.value:
             session.end()
             raise Overloaded(f"the server is at {self._limits.sessions.describe('sessions')}")
-        lease = Lease(new_id(), principal, session, Streams(self.replay), self._clock())
+        lease = SessionEntry(new_id(), principal, session, Streams(self.replay), self._clock())
         self._leases[lease.id] = lease
         return lease
 
-    def hold(self, copy: Lease) -> None:
+    def hold(self, copy: SessionEntry) -> None:
         """Take in a session that is stored elsewhere, if need be in the place of an unused one."""
         self._drop_idle()
         if len(self._leases) >= self._limits.sessions.value and (
@@ -241,13 +241,13 @@ class SessionTable:
         self._leases[copy.id] = copy
         self.touch(copy)
 
-    def get(self, session_id: str) -> Lease | None:
+    def get(self, session_id: str) -> SessionEntry | None:
         return self._leases.get(session_id)
 
-    def is_in_use(self, lease: Lease) -> bool:
+    def is_in_use(self, lease: SessionEntry) -> bool:
         return lease.open_streams > 0 or self._is_busy(lease.session)
 
-    def find(self, session_id: str, principal: object) -> Lease:
+    def find(self, session_id: str, principal: object) -> SessionEntry:
         """Raises `UnknownSession`."""
         self._drop_idle()
         lease = self._leases.get(session_id)
@@ -256,13 +256,13 @@ class SessionTable:
         self.touch(lease)
         return lease
 
-    def touch(self, lease: Lease) -> None:
+    def touch(self, lease: SessionEntry) -> None:
         if not lease.ended.is_set():
             lease.last_used = self._clock()
             self._leases.move_to_end(lease.id)
 
     @contextmanager
-    def streaming(self, lease: Lease) -> Iterator[None]:
+    def streaming(self, lease: SessionEntry) -> Iterator[None]:
         """Keep a session alive while a standing stream is open. Raises `Overloaded`."""
         if self._open_streams >= self._limits.streams.value:
             raise Overloaded(f"the server is at {self._limits.streams.describe('open streams')}")
@@ -275,7 +275,7 @@ class SessionTable:
             lease.open_streams -= 1
             self.touch(lease)
 
-    def end(self, lease: Lease) -> None:
+    def end(self, lease: SessionEntry) -> None:
         if self._leases.get(lease.id) is lease:  # A newer copy may have taken its place.
             del self._leases[lease.id]
         lease.session.end()

@@ -21,7 +21,7 @@ from mcp_endpoint.errors import BodyTooLarge, Overloaded, UnknownSession
 from mcp_endpoint.protocol.jsonrpc import Notification, Response, encode, is_id
 from mcp_endpoint.protocol.session import Session, SessionRecord, SessionStamp, SessionStore
 from mcp_endpoint.transports.http.sessions import (
-    Lease,
+    SessionEntry,
     SessionTable,
     Streams,
     new_id,
@@ -42,7 +42,7 @@ _RETRY_SECONDS = 1
 
 
 @dataclass(slots=True, eq=False)
-class _Copy(Lease):
+class _Copy(SessionEntry):
     version: int = 0
     updating: asyncio.Lock = field(default_factory=asyncio.Lock)
 
@@ -60,7 +60,7 @@ class SharedSessions:
         self._idle_seconds = endpoint.limits.session_idle_seconds.value
         self._beat_seconds = self._idle_seconds / _BEATS_IN_A_TIMEOUT
 
-    async def open(self, session: Session, principal: object) -> Lease:
+    async def open(self, session: Session, principal: object) -> SessionEntry:
         """Raises `Overloaded`, and ends the session."""
         session_id, owner = new_id(), self._endpoint.owner_of(principal)
         try:
@@ -70,7 +70,7 @@ class SharedSessions:
             raise
         return self._hold(session_id, principal, session, version=1)
 
-    async def find(self, session_id: str, principal: object) -> Lease:
+    async def find(self, session_id: str, principal: object) -> SessionEntry:
         """Raises `UnknownSession` only on the store's word, and else `Overloaded`."""
         stamps = await self._store.stamps([session_id] if _ID.fullmatch(session_id) else [])
         stamp = stamps.get(session_id)
@@ -89,10 +89,10 @@ class SharedSessions:
             raise Overloaded("this replica has just put the session down: try again")
         return copy
 
-    async def end(self, lease: Lease) -> None:
+    async def end(self, lease: SessionEntry) -> None:
         await self._store.end(lease.id)
 
-    async def pass_on(self, lease: Lease, message: Notification | Response) -> None:
+    async def pass_on(self, lease: SessionEntry, message: Notification | Response) -> None:
         """Leave an answer or a cancellation for the replica that has its request, if not this."""
         session = lease.session
         if isinstance(message, Response):
@@ -109,14 +109,14 @@ class SharedSessions:
         yield
         await stop(watcher)
 
-    async def _pass_on_answer(self, lease: Lease, answer: Response) -> None:
+    async def _pass_on_answer(self, lease: SessionEntry, answer: Response) -> None:
         try:
             await self._leave(lease, answer)
         except BodyTooLarge as error:  # Or the request that asked would wait in vain.
             await self._leave(lease, Response(answer.id, None, error.message))
             raise
 
-    async def _leave(self, lease: Lease, message: object) -> None:
+    async def _leave(self, lease: SessionEntry, message: object) -> None:
         if len(encoded := encode(message)) > MESSAGE_BYTES:
             raise BodyTooLarge(
                 f"a message over {MESSAGE_BYTES:,} bytes must reach the replica that has its "

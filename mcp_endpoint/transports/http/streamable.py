@@ -50,7 +50,7 @@ from mcp_endpoint.protocol.validation import (
     single_header,
 )
 from mcp_endpoint.transports.http.io import KEEP_ALIVE, Responder, event, read_body
-from mcp_endpoint.transports.http.sessions import Lease, SessionTable, Stream
+from mcp_endpoint.transports.http.sessions import SessionEntry, SessionTable, Stream
 from mcp_endpoint.transports.http.shared_sessions import SharedSessions
 from mcp_endpoint.transports.in_flight import Answering, InFlight, outcome, reply_of
 from mcp_endpoint.versions import STATELESS_REVISION
@@ -68,7 +68,7 @@ class Exchange:
         self.headers: Headers = lambda name: request.headers.getall(name, ())
         self.channel = channel
         self.responder = responder
-        self.lease: Lease | None = None
+        self.lease: SessionEntry | None = None
         self._limits = limits
         self._request_id: RequestId | None = None
 
@@ -79,7 +79,7 @@ class Exchange:
         self._request_id = id_of(value)
         return value
 
-    def join(self, lease: Lease) -> None:
+    def join(self, lease: SessionEntry) -> None:
         self.lease = lease
         self.channel.session = lease.session
         self.responder.headers[SESSION_HEADER] = lease.id
@@ -131,7 +131,7 @@ class Host:
 
         return handle
 
-    def end_session(self, lease: Lease) -> None:
+    def end_session(self, lease: SessionEntry) -> None:
         self.in_flight.cancel_session(lease.session)
         self.sessions.end(lease)
 
@@ -149,7 +149,7 @@ class Host:
             responder.disconnect()
 
 
-async def deliver_notices(lease: Lease, channel: Channel, responder: Responder) -> None:
+async def deliver_notices(lease: SessionEntry, channel: Channel, responder: Responder) -> None:
     """Send a session's notices, until the session, the connection or the server ends."""
     await first_of(
         lease.session.mailbox.deliver(channel.notify),
@@ -361,7 +361,7 @@ class _StreamableHttp:
             )
         return await exchange.responder.finish(reply)
 
-    async def _open_standing_stream(self, lease: Lease, responder: Responder) -> Stream:
+    async def _open_standing_stream(self, lease: SessionEntry, responder: Responder) -> Stream:
         stream = Stream(lease.streams, responder, primes=_polls(lease), is_standing=True)
         await responder.write(KEEP_ALIVE)
         catalogue = self._endpoint.catalogue
@@ -380,7 +380,7 @@ class _StreamableHttp:
                 else self._sessions.find(session_id, principal)
             )
 
-    async def _require_session(self, exchange: Exchange, verb: str, instead: str) -> Lease:
+    async def _require_session(self, exchange: Exchange, verb: str, instead: str) -> SessionEntry:
         if not self._in_session_era(exchange):
             raise VerbRemoved(f"{verb} was removed in MCP {STATELESS_REVISION}: {instead}")
         self._endpoint.admission.announced(exchange.headers)
@@ -406,7 +406,7 @@ async def _answer(exchange: Exchange, start: Callable[[Channel], Answering]) -> 
     return await stream.carry(responder)
 
 
-def _polls(lease: Lease) -> bool:
+def _polls(lease: SessionEntry) -> bool:
     revision = lease.session.revision
     return revision is not None and revision.has("stream polling")
 

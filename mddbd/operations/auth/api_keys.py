@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from mddbd.operations.auth.login import Done, own_api_key, own_user
-from mddbd.operations.base import Access, Nothing, Request, Result, Scope, operation
+from mddbd.operations.base import Access, EmptyRequest, OperationContext, Request, Result, operation
 from mddbd.operations.fields import MAX_INTEGER, Mark, OneIsAList, Texts
 from storage.auth import api_keys, permissions
 from storage.auth.permissions import EVERY_COLLECTION, Grant, Rights
@@ -76,7 +76,7 @@ class Keys(Result):
 
 
 @operation(Access.SIGNED_IN, writes=True, repeatable=False)
-async def create_api_key(request: CreateApiKey, scope: Scope) -> ApiKeyView:
+async def create_api_key(request: CreateApiKey, scope: OperationContext) -> ApiKeyView:
     """Make a key that has your rights. It is shown only this once. This needs a login's token."""
     # Or a key could outlast its own expiry or revocation, through another.
     principal = scope.caller.principal
@@ -95,14 +95,14 @@ async def create_api_key(request: CreateApiKey, scope: Scope) -> ApiKeyView:
 
 
 @operation(Access.SIGNED_IN)
-async def list_api_keys(request: Nothing, scope: Scope) -> ApiKeys:
+async def list_api_keys(request: EmptyRequest, scope: OperationContext) -> ApiKeys:
     """List your own API keys."""
     found = await api_keys.of_user(scope.store.reader, (await own_user(scope)).name)
     return ApiKeys(keys=list(map(_api_key_view, found)))
 
 
 @operation(Access.SIGNED_IN, writes=True, repeatable=False)
-async def delete_api_key(request: DeleteApiKey, scope: Scope) -> Done:
+async def delete_api_key(request: DeleteApiKey, scope: OperationContext) -> Done:
     """Revoke one of your own API keys, and the keys that it created."""
     name = (await own_user(scope)).name
 
@@ -129,7 +129,7 @@ async def delete_api_key(request: DeleteApiKey, scope: Scope) -> Done:
 
 
 @operation(Access.ADMIN, repeatable=False)
-async def create_key(request: CreateKey, scope: Scope) -> KeyView:
+async def create_key(request: CreateKey, scope: OperationContext) -> KeyView:
     """Make a key that has no user, and is never an admin. It is shown only this once."""
     if request.collections == []:
         raise Invalid("collections is empty: name some, or leave it out for every collection")
@@ -147,7 +147,7 @@ async def create_key(request: CreateKey, scope: Scope) -> KeyView:
 
 
 @operation(Access.ADMIN, writes=False)
-async def list_own_keys(request: Nothing, scope: Scope) -> Keys:
+async def list_own_keys(request: EmptyRequest, scope: OperationContext) -> Keys:
     """List the keys that have no user."""
     found = await api_keys.every_own(scope.store.reader)
     held = await permissions.of_every_key(scope.store.reader)
@@ -156,7 +156,7 @@ async def list_own_keys(request: Nothing, scope: Scope) -> Keys:
 
 
 @operation(Access.ADMIN, repeatable=False)
-async def disable_key(request: OfKey, scope: Scope) -> Done:
+async def disable_key(request: OfKey, scope: OperationContext) -> Done:
     """Stop a key from working, and keep it in the list."""
     key = await api_keys.get_own(scope.store.reader, request.key)
     await scope.store.accounts.change(lambda transaction, _: api_keys.disable(transaction, key))
@@ -164,7 +164,7 @@ async def disable_key(request: OfKey, scope: Scope) -> Done:
 
 
 @operation(Access.ADMIN, repeatable=False)
-async def delete_key(request: OfKey, scope: Scope) -> Done:
+async def delete_key(request: OfKey, scope: OperationContext) -> Done:
     """Revoke a key. Given whole, it may also be any user's API key."""
     database = scope.store.reader
     key = await api_keys.find(database, api_keys.hash_of(request.key))

@@ -4,9 +4,9 @@ from contextlib import suppress
 
 from pydantic import Field
 
-from mddbd.operations.base import Access, Nothing, Request, Result, Scope, operation
+from mddbd.operations.base import Access, EmptyRequest, OperationContext, Request, Result, operation
 from storage.auth import api_keys, permissions, users
-from storage.auth.accounts import Admission, Credential
+from storage.auth.accounts import Credential, VerifiedCredential
 from storage.auth.passwords import MAX_PASSWORD_LENGTH
 from storage.auth.permissions import EVERY_COLLECTION, MAX_NAME_LENGTH, Grant
 from storage.db.engine import Reader, Transaction
@@ -59,7 +59,7 @@ class Done(Result):
 
 
 class Admissions(Result):
-    admissions: list[Admission | None]
+    admissions: list[VerifiedCredential | None]
 
 
 class AccessVersion(Result):
@@ -71,7 +71,7 @@ class Admins(Result):
 
 
 @operation(Access.ANYONE)
-async def login(request: Login, scope: Scope) -> SignedIn:
+async def login(request: Login, scope: OperationContext) -> SignedIn:
     """Exchange a name and a password for a token."""
     user = await _check_password(request.username, request.password, scope)
     rights = await permissions.rights_of_user(scope.store.reader, user.name)
@@ -79,7 +79,7 @@ async def login(request: Login, scope: Scope) -> SignedIn:
 
 
 @operation(Access.SIGNED_IN)
-async def get_me(request: Nothing, scope: Scope) -> Me:
+async def get_me(request: EmptyRequest, scope: OperationContext) -> Me:
     """Say who you are, and which collections you may read and write."""
     principal, rights = scope.caller.principal, scope.caller.rights
     is_user = principal is not None and principal.is_user
@@ -93,7 +93,7 @@ async def get_me(request: Nothing, scope: Scope) -> Me:
 
 
 @operation(Access.SIGNED_IN, writes=True, repeatable=False)
-async def change_password(request: ChangePassword, scope: Scope) -> Done:
+async def change_password(request: ChangePassword, scope: OperationContext) -> Done:
     """Set a password. Every token of that user stops working, and their API keys go on."""
     own_name = (await own_user(scope)).name
     name = request.username or own_name
@@ -118,19 +118,19 @@ async def change_password(request: ChangePassword, scope: Scope) -> Done:
 
 
 @operation(Access.SIGNED_IN, uses_store=False)
-async def require_sign_in(request: Nothing, scope: Scope) -> Result:
+async def require_sign_in(request: EmptyRequest, scope: OperationContext) -> Result:
     """Guards what a process says of itself."""
     return Result()
 
 
 @operation(Access.ADMIN, writes=False, uses_store=False)
-async def inspect_server(request: Nothing, scope: Scope) -> Result:
+async def inspect_server(request: EmptyRequest, scope: OperationContext) -> Result:
     """Guards what a process says of itself to admins."""
     return Result()
 
 
 @operation(Access.ADMIN, writes=False)
-async def admit(request: Admit, scope: Scope) -> Admissions:
+async def admit(request: Admit, scope: OperationContext) -> Admissions:
     """Who holds each credential, if it is good."""
     return Admissions(
         admissions=[await scope.store.accounts.admit(each) for each in request.credentials]
@@ -138,14 +138,14 @@ async def admit(request: Admit, scope: Scope) -> Admissions:
 
 
 @operation(Access.ADMIN, writes=False)
-async def await_access_change(request: AwaitAccessChange, scope: Scope) -> AccessVersion:
+async def await_access_change(request: AwaitAccessChange, scope: OperationContext) -> AccessVersion:
     """The version of the accounts, as soon as it is not the one given."""
     await scope.store.accounts.wait_past(request.version)
     return AccessVersion(version=scope.store.accounts.version)
 
 
 @operation(Access.ADMIN, repeatable=False)
-async def ensure_admin(request: EnsureAdmin, scope: Scope) -> Admins:
+async def ensure_admin(request: EnsureAdmin, scope: OperationContext) -> Admins:
     """Create an admin, given a password, unless there is a user of that name."""
     store, name = scope.store, request.username
     if request.password is not None and not await users.find(store.reader, name):
@@ -161,7 +161,7 @@ async def ensure_admin(request: EnsureAdmin, scope: Scope) -> Admins:
     return Admins(count=len(await permissions.admins(store.reader)))
 
 
-async def own_user(scope: Scope, transaction: Transaction | None = None) -> users.User:
+async def own_user(scope: OperationContext, transaction: Transaction | None = None) -> users.User:
     principal = scope.caller.principal
     if principal is None or not principal.is_user:
         raise Forbidden("forbidden: this is for users, and this key has none")
@@ -171,7 +171,7 @@ async def own_user(scope: Scope, transaction: Transaction | None = None) -> user
     return user
 
 
-async def own_api_key(scope: Scope, database: Reader) -> api_keys.Key | None:
+async def own_api_key(scope: OperationContext, database: Reader) -> api_keys.Key | None:
     """Return the API key that the caller authenticated with, or None for any other credential."""
     principal = scope.caller.principal
     if principal is None or not principal.api_key_hash:
@@ -181,7 +181,7 @@ async def own_api_key(scope: Scope, database: Reader) -> api_keys.Key | None:
     raise Unauthorized("invalid api key: it is unknown, revoked or expired")
 
 
-async def refuse_expiring_key(scope: Scope, database: Reader, action: str) -> None:
+async def refuse_expiring_key(scope: OperationContext, database: Reader, action: str) -> None:
     """Raise `Forbidden` if the caller's key expires. Call it before giving access that does not."""
     if (key := await own_api_key(scope, database)) and key.expires_at:
         raise Forbidden(
@@ -190,7 +190,7 @@ async def refuse_expiring_key(scope: Scope, database: Reader, action: str) -> No
         )
 
 
-async def _check_password(name: str, password: str, scope: Scope) -> users.User:
+async def _check_password(name: str, password: str, scope: OperationContext) -> users.User:
     user = await users.find(scope.store.reader, name)
     hashed = user.password_hash if user else None
     is_right = await scope.store.accounts.passwords.matches(

@@ -6,7 +6,7 @@ from typing import Annotated, TypeVar
 from pydantic import Field
 
 from mddbd.operations.auth.login import Done, refuse_expiring_key
-from mddbd.operations.base import Access, Nothing, Request, Result, Scope, operation
+from mddbd.operations.base import Access, EmptyRequest, OperationContext, Request, Result, operation
 from mddbd.operations.fields import Mark, Texts
 from storage.auth import permissions, users
 from storage.auth.permissions import Grant, Holder
@@ -106,7 +106,7 @@ class Permissions(Result):
 
 
 @_changing
-async def register(request: Register, scope: Scope) -> Registered:
+async def register(request: Register, scope: OperationContext) -> Registered:
     """Create a user, who has no grants yet."""
     if request.tenant is not None:
         raise Invalid("mddbd has no tenants: leave it out, and give the user grants on collections")
@@ -122,7 +122,7 @@ async def register(request: Register, scope: Scope) -> Registered:
 
 
 @_reading
-async def list_users(request: Nothing, scope: Scope) -> Users:
+async def list_users(request: EmptyRequest, scope: OperationContext) -> Users:
     """List the users."""
     database = scope.store.reader
     admins = await permissions.admins(database)
@@ -144,7 +144,7 @@ async def list_users(request: Nothing, scope: Scope) -> Users:
 
 
 @_changing
-async def delete_user(request: OfUser, scope: Scope) -> Done:
+async def delete_user(request: OfUser, scope: OperationContext) -> Done:
     """Delete a user, with their keys and grants."""
     await _keeping_an_admin(
         scope, lambda transaction, _: users.delete_user(transaction, request.username)
@@ -153,7 +153,7 @@ async def delete_user(request: OfUser, scope: Scope) -> Done:
 
 
 @_changing
-async def grant_to_user(request: GrantToUser, scope: Scope) -> Done:
+async def grant_to_user(request: GrantToUser, scope: OperationContext) -> Done:
     """Replace a user's grant on a collection. One that allows nothing removes it."""
 
     async def give(transaction: Transaction, now: int) -> None:
@@ -165,7 +165,7 @@ async def grant_to_user(request: GrantToUser, scope: Scope) -> Done:
 
 
 @_reading
-async def list_user_grants(request: OfUser, scope: Scope) -> Permissions:
+async def list_user_grants(request: OfUser, scope: OperationContext) -> Permissions:
     """List a user's own grants, without those of their groups."""
     name = (await users.get_user(scope.store.reader, request.username)).name
     held = await permissions.held_by(scope.store.reader, Holder("user", name))
@@ -173,7 +173,7 @@ async def list_user_grants(request: OfUser, scope: Scope) -> Permissions:
 
 
 @_changing
-async def create_group(request: SetGroup, scope: Scope) -> GroupView:
+async def create_group(request: SetGroup, scope: OperationContext) -> GroupView:
     """Create a group."""
 
     async def create(transaction: Transaction, now: int) -> users.Group:
@@ -186,20 +186,20 @@ async def create_group(request: SetGroup, scope: Scope) -> GroupView:
 
 
 @_reading
-async def list_groups(request: Nothing, scope: Scope) -> Groups:
+async def list_groups(request: EmptyRequest, scope: OperationContext) -> Groups:
     """List the groups, with their members."""
     every = await users.list_groups(scope.store.reader)
     return Groups(groups=[GroupView(**each._asdict()) for each in every])
 
 
 @_reading
-async def get_group(request: NamedGroup, scope: Scope) -> GroupView:
+async def get_group(request: NamedGroup, scope: OperationContext) -> GroupView:
     """Show a group."""
     return GroupView(**(await users.get_group(scope.store.reader, request.name))._asdict())
 
 
 @_changing
-async def update_group(request: SetGroup, scope: Scope) -> GroupView:
+async def update_group(request: SetGroup, scope: OperationContext) -> GroupView:
     """Replace a group's description or members. What is left out stays."""
 
     async def update(transaction: Transaction, now: int) -> users.Group:
@@ -212,7 +212,7 @@ async def update_group(request: SetGroup, scope: Scope) -> GroupView:
 
 
 @_changing
-async def delete_group(request: NamedGroup, scope: Scope) -> Done:
+async def delete_group(request: NamedGroup, scope: OperationContext) -> Done:
     """Delete a group, with its grants."""
     await _keeping_an_admin(
         scope, lambda transaction, _: users.delete_group(transaction, request.name)
@@ -221,7 +221,7 @@ async def delete_group(request: NamedGroup, scope: Scope) -> Done:
 
 
 @_changing
-async def grant_to_group(request: GrantToGroup, scope: Scope) -> Done:
+async def grant_to_group(request: GrantToGroup, scope: OperationContext) -> Done:
     """Replace a group's grant on a collection. One that allows nothing removes it."""
 
     async def give(transaction: Transaction, now: int) -> None:
@@ -233,21 +233,23 @@ async def grant_to_group(request: GrantToGroup, scope: Scope) -> Done:
 
 
 @_reading
-async def list_group_grants(request: OfGroup, scope: Scope) -> Permissions:
+async def list_group_grants(request: OfGroup, scope: OperationContext) -> Permissions:
     """List a group's grants."""
     name = (await users.get_group(scope.store.reader, request.group)).name
     held = await permissions.held_by(scope.store.reader, Holder("group", name))
     return Permissions(permissions=[GrantView(group_name=name, **each._asdict()) for each in held])
 
 
-async def _set_grant(scope: Scope, transaction: Transaction, holder: Holder, grant: Grant) -> None:
+async def _set_grant(
+    scope: OperationContext, transaction: Transaction, holder: Holder, grant: Grant
+) -> None:
     if grant.read or grant.write or grant.admin:
         await refuse_expiring_key(scope, transaction, "give a grant")
     await permissions.give(transaction, holder, grant)
 
 
 async def _keeping_an_admin(
-    scope: Scope, procedure: Callable[[Transaction, int], Awaitable[_Result]]
+    scope: OperationContext, procedure: Callable[[Transaction, int], Awaitable[_Result]]
 ) -> _Result:
     """Makes a change, unless it would leave nobody who could undo it."""
 

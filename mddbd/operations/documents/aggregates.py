@@ -8,7 +8,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from mddbd.operations.base import Access, Request, Result, Scope, operation
+from mddbd.operations.base import Access, OperationContext, Request, Result, operation
 from mddbd.operations.fields import Collection, FilterMeta, Limit, Mark, Offset, check_page_size
 from mddbd.operations.fulltext import FacetValue
 from mddbd.operations.hints import hint_if_unknown
@@ -74,7 +74,7 @@ class MetaKeys(Result):
 
 
 @operation(Access.READ)
-async def aggregate(request: Aggregate, scope: Scope) -> Aggregation:
+async def aggregate(request: Aggregate, scope: OperationContext) -> Aggregation:
     """Count a collection's documents by the values of their meta, or by date."""
     check_page_size(request.max_facet_size, scope, "maxFacetSize")
     _check_distinct("facets", [each.field for each in request.facets])
@@ -101,7 +101,7 @@ async def aggregate(request: Aggregate, scope: Scope) -> Aggregation:
 
 
 @operation(Access.READ)
-async def get_meta_keys(request: GetMetaKeys, scope: Scope) -> MetaKeys:
+async def get_meta_keys(request: GetMetaKeys, scope: OperationContext) -> MetaKeys:
     """List the names of meta in a collection, each with its values."""
     page_size = scope.settings.max_page_size
     selection, aggregates = Selection([request.collection]), scope.store.aggregates
@@ -119,7 +119,7 @@ async def get_meta_keys(request: GetMetaKeys, scope: Scope) -> MetaKeys:
 
 
 @asynccontextmanager
-async def _in_time(way_out: str, scope: Scope) -> AsyncIterator[None]:
+async def _in_time(way_out: str, scope: OperationContext) -> AsyncIterator[None]:
     seconds = scope.settings.fts_timeout
     try:
         async with asyncio.timeout(seconds):
@@ -146,7 +146,7 @@ def _check_distinct(name: str, fields: list[str]) -> None:
 
 
 async def _values(
-    facet: Facet, selection: Selection, request: Aggregate, scope: Scope
+    facet: Facet, selection: Selection, request: Aggregate, scope: OperationContext
 ) -> list[FacetValue]:
     counts = await scope.store.aggregates.facet(
         selection, facet.field, facet.order_by, limit=request.max_facet_size, offset=request.offset
@@ -154,6 +154,8 @@ async def _values(
     return [FacetValue(value=value, count=count) for value, count in counts]
 
 
-async def _buckets(histogram: Histogram, selection: Selection, scope: Scope) -> list[Bucket]:
+async def _buckets(
+    histogram: Histogram, selection: Selection, scope: OperationContext
+) -> list[Bucket]:
     counts = await scope.store.aggregates.histogram(selection, histogram.field, histogram.interval)
     return [Bucket(**period._asdict(), count=count) for period, count in counts]

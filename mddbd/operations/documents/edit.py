@@ -5,13 +5,13 @@ from functools import partial
 
 from pydantic import Field
 
-from mddbd.operations.base import Access, Request, Result, Scope, operation
+from mddbd.operations.base import Access, OperationContext, Request, Result, operation
 from mddbd.operations.documents.write import earlier_attempt, warnings_of, write_one
 from mddbd.operations.fields import DocumentRequest, ExpectedRevision, SectionName
 from mddbd.operations.hints import current
 from storage.concurrency import offload_if
 from storage.db.engine import Reader
-from storage.documents import Address, Document, Outcome, Update
+from storage.documents import Document, DocumentRef, Update, WriteResult
 from storage.errors import Conflict, Failure, Invalid
 from storage.markdown import edits, parser
 from storage.markdown.edits import Action
@@ -51,7 +51,7 @@ class Edited(Result):
 
 
 @operation(Access.WRITE)
-async def edit_document(request: EditDocument, scope: Scope) -> Edited:
+async def edit_document(request: EditDocument, scope: OperationContext) -> Edited:
     """Change parts of a document, and leave every other byte as it is."""
     if not request.edits:
         raise Invalid("edits is empty: give at least one")
@@ -59,7 +59,7 @@ async def edit_document(request: EditDocument, scope: Scope) -> Edited:
         before = await scope.store.histories.before(outcome.document) or outcome.document
         text = outcome.document.body or b""
     else:
-        async with scope.store.editing.of(Address(request.collection, request.key)):
+        async with scope.store.editing.of(DocumentRef(request.collection, request.key)):
             before, text, outcome = await _edit(request, scope)
     warnings = outcome and warnings_of(outcome)
     if request.dry_run and text != before.body:
@@ -77,7 +77,9 @@ async def edit_document(request: EditDocument, scope: Scope) -> Edited:
     )
 
 
-async def _edit(request: EditDocument, scope: Scope) -> tuple[Document, bytes, Outcome | None]:
+async def _edit(
+    request: EditDocument, scope: OperationContext
+) -> tuple[Document, bytes, WriteResult | None]:
     """Another write may come between reading and writing. The second try leaves it no room."""
     before, text = await _edited(request, scope)
     if request.dry_run or text == before.body:
@@ -95,7 +97,7 @@ async def _edit(request: EditDocument, scope: Scope) -> tuple[Document, bytes, O
     return before, text, next(iter(outcomes), None)
 
 
-async def _edited(request: EditDocument, scope: Scope) -> tuple[Document, bytes]:
+async def _edited(request: EditDocument, scope: OperationContext) -> tuple[Document, bytes]:
     steps = [edits.Edit(**dict(each)) for each in request.edits]
     before = await current(request.address, scope)
     expect_revision(request.expected_revision, request.address, before.revision)
@@ -104,11 +106,11 @@ async def _edited(request: EditDocument, scope: Scope) -> tuple[Document, bytes]
     return before, await offload_if(is_long, partial(edits.apply, before.body or b"", steps))
 
 
-async def _rehearse(address: Address, text: bytes, scope: Scope) -> list[str] | None:
+async def _rehearse(address: DocumentRef, text: bytes, scope: OperationContext) -> list[str] | None:
     """A dry run meets the refusals and the warnings that writing its text would."""
     check = partial(prepare.draft, Update(address, text), scope.caller.author, scope.store.options)
     draft = await offload_if(len(text) > _INLINE_BYTES, check)
     if isinstance(draft, Failure):
         raise draft
-    await scope.store.folders.rehearse(draft)
+    await scope.store.folders.dry_run(draft)
     return [f"{address.key}: {draft.warning}"] if draft.warning else None

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from mddbd.operations.base import Access, Result, Scope, operation
+from mddbd.operations.base import Access, OperationContext, Result, operation
 from mddbd.operations.documents.write import Written, earlier_attempt, write_one, written
 from mddbd.operations.fields import (
     MAX_INTEGER,
@@ -70,7 +70,7 @@ class Revisions(Result):
 
 
 @operation(Access.READ)
-async def list_revisions(request: ListRevisions, scope: Scope) -> Revisions:
+async def list_revisions(request: ListRevisions, scope: OperationContext) -> Revisions:
     """List a document's revisions, newest first, also after it was deleted."""
     check_page_size(request.limit, scope)
     latest, is_deleted, total = await history_of(request.address, scope)
@@ -92,7 +92,7 @@ async def list_revisions(request: ListRevisions, scope: Scope) -> Revisions:
 
 
 @operation(Access.WRITE)
-async def restore_revision(request: RestoreRevision, scope: Scope) -> Written:
+async def restore_revision(request: RestoreRevision, scope: OperationContext) -> Written:
     """Write a past revision's text and meta as a new revision. This also undoes a delete."""
     if outcome := await earlier_attempt(scope):
         return written(outcome)
@@ -104,7 +104,7 @@ async def restore_revision(request: RestoreRevision, scope: Scope) -> Written:
     return written(await write_one(put, scope))
 
 
-async def _chosen(request: RestoreRevision, scope: Scope) -> Document:
+async def _chosen(request: RestoreRevision, scope: OperationContext) -> Document:
     if request.revision is not None and request.timestamp is not None:
         raise Invalid("give revision or timestamp, not both")
     latest, is_deleted, _ = await history_of(request.address, scope)
@@ -119,7 +119,7 @@ async def _chosen(request: RestoreRevision, scope: Scope) -> Document:
 
 
 async def _with_texts(
-    page: list[history.Revision], request: ListRevisions, scope: Scope
+    page: list[history.Revision], request: ListRevisions, scope: OperationContext
 ) -> list[RevisionView]:
     """The page ends early once it has read, or holds, as much as a page may."""
     most = scope.settings.max_page_bytes

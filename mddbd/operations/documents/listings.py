@@ -7,7 +7,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from mddbd.operations.base import Access, Nothing, Request, Result, Scope, operation
+from mddbd.operations.base import Access, EmptyRequest, OperationContext, Request, Result, operation
 from mddbd.operations.fields import (
     AnyCollection,
     Collection,
@@ -63,7 +63,7 @@ class Names(Result):
 
 
 @operation(Access.READ)
-async def search_documents(request: SearchDocuments, scope: Scope) -> Documents:
+async def search_documents(request: SearchDocuments, scope: OperationContext) -> Documents:
     """List documents by their meta or the start of their key."""
     check_page_size(request.limit, scope)
     notice = folder_notice(request.collection, scope)
@@ -93,13 +93,13 @@ async def search_documents(request: SearchDocuments, scope: Scope) -> Documents:
 
 
 @operation(Access.READ)
-async def list_collections(request: Nothing, scope: Scope) -> Names:
+async def list_collections(request: EmptyRequest, scope: OperationContext) -> Names:
     """The names of the collections, in order."""
     return Names(names=await scope.collection_names())
 
 
 @operation(Access.READ)
-async def list_keys(request: ListKeys, scope: Scope) -> Names:
+async def list_keys(request: ListKeys, scope: OperationContext) -> Names:
     """The first keys that start with a prefix, each once however many translations it has."""
     check_page_size(request.limit, scope)
     selection = Selection(scope.readable(request.collection), key_prefix=request.key_prefix)
@@ -127,7 +127,7 @@ class Level(Result):
 
 
 @operation(Access.READ)
-async def browse(request: Browse, scope: Scope) -> Level:
+async def browse(request: Browse, scope: OperationContext) -> Level:
     """List the folders in a folder of keys, and then the documents that are directly in it."""
     check_page_size(request.limit, scope)
     reader, caller, name = scope.store.documents, scope.caller, request.collection

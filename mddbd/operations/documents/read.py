@@ -13,7 +13,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from mddbd.operations.base import Access, Request, Result, Scope, operation
+from mddbd.operations.base import Access, OperationContext, Request, Result, operation
 from mddbd.operations.collections import OfCollection
 from mddbd.operations.fields import (
     ContentBudget,
@@ -29,7 +29,7 @@ from mddbd.operations.hints import (
     folder_notice,
     hint_if_unknown,
     history_of,
-    with_a_way_out,
+    with_suggestion,
 )
 from mddbd.operations.response_budget import reserve, try_reserve
 from storage.concurrency import offload_if
@@ -87,7 +87,7 @@ class Excerpt(DocumentView):
 
 
 @operation(Access.READ)
-async def get_document(request: GetDocument, scope: Scope) -> Excerpt:
+async def get_document(request: GetDocument, scope: OperationContext) -> Excerpt:
     """Read a document, or its outline, a section, a range of its lines or a past revision."""
     notice = folder_notice(request.collection, scope)
     document = await _load(request, scope)
@@ -103,14 +103,14 @@ async def get_document(request: GetDocument, scope: Scope) -> Excerpt:
     return excerpt
 
 
-async def _load(request: GetDocument, scope: Scope) -> Document:
+async def _load(request: GetDocument, scope: OperationContext) -> Document:
     if request.revision is None:
         return await current(request.address, scope)
     history = await history_of(request.address, scope)
     return await scope.store.histories.at_revision(history.latest, request.revision)
 
 
-def _excerpt(request: GetDocument, document: Document, scope: Scope) -> Excerpt:
+def _excerpt(request: GetDocument, document: Document, scope: OperationContext) -> Excerpt:
     body = document.body or b""
     total = parser.count(body)
     every = sections.sections(body) if request.section or request.outline else None
@@ -220,16 +220,16 @@ class Checksum(Result):
 
 
 @operation(Access.READ)
-async def get_document_meta(request: DocumentRequest, scope: Scope) -> DocumentView:
+async def get_document_meta(request: DocumentRequest, scope: OperationContext) -> DocumentView:
     """Show a document's meta, revision, size and times, without its text."""
     try:
         return DocumentView.of(await scope.store.documents.get(request.address, with_body=False))
     except NotFound as missing:
-        raise await with_a_way_out(missing, request.address, scope) from None
+        raise await with_suggestion(missing, request.address, scope) from None
 
 
 @operation(Access.READ)
-async def get_checksum(request: OfCollection, scope: Scope) -> Checksum:
+async def get_checksum(request: OfCollection, scope: OperationContext) -> Checksum:
     """Sum up every key, language, text and meta of a collection in 8 hex digits."""
     held = await scope.store.documents.collection_stats(Selection([request.collection]))
     checksum, count = (held[0].checksum, held[0].documents) if held else (0, 0)
@@ -260,7 +260,7 @@ class Html(Result):
 
 
 @operation(Access.SIGNED_IN)
-async def render(request: Render, scope: Scope) -> Html:
+async def render(request: Render, scope: OperationContext) -> Html:
     """Turn Markdown into sanitised HTML, with its headings. Links stay as they are written."""
     html, sections = await scope.renderer.render(request.content_md.encode())
     headings = [

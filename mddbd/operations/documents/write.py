@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from mddbd.operations.base import Access, Request, Result, Scope, operation
+from mddbd.operations.base import Access, OperationContext, Request, Result, operation
 from mddbd.operations.fields import (
     Collection,
     DocumentRequest,
@@ -24,18 +24,18 @@ from mddbd.operations.fields import (
     lifetime,
     without_effect,
 )
-from mddbd.operations.hints import with_a_way_out
-from storage.concurrency import map_in_turns
+from mddbd.operations.hints import with_suggestion
+from storage.concurrency import map_cooperatively
 from storage.documents import (
     KEEP,
-    Address,
     ChangeKind,
     Delete,
-    Outcome,
+    DocumentRef,
     Put,
-    Retime,
+    SetExpiry,
     Update,
     Write,
+    WriteResult,
     all_made,
     check_name,
 )
@@ -86,7 +86,7 @@ class Deleted(Result):
 
 
 @operation(Access.WRITE_ONLY)
-async def add_document(request: AddDocument, scope: Scope) -> Written:
+async def add_document(request: AddDocument, scope: OperationContext) -> Written:
     """Add a document, or replace the whole of one that exists."""
     put = Put(
         request.address,
@@ -101,7 +101,7 @@ async def add_document(request: AddDocument, scope: Scope) -> Written:
 
 
 @operation(Access.WRITE)
-async def update_document(request: UpdateDocument, scope: Scope) -> Written:
+async def update_document(request: UpdateDocument, scope: OperationContext) -> Written:
     """Replace a document's text, meta or TTL. What is left out stays as it is."""
     if request.content_md is None and request.meta is None and request.ttl is None:
         raise Invalid("no fields to update: give the content, meta or ttl")
@@ -116,14 +116,14 @@ async def update_document(request: UpdateDocument, scope: Scope) -> Written:
 
 
 @operation(Access.WRITE)
-async def set_ttl(request: SetTtl, scope: Scope) -> Written:
+async def set_ttl(request: SetTtl, scope: OperationContext) -> Written:
     """Set or clear a document's expiry, without making a revision."""
-    retime = Retime(request.address, lifetime(request.ttl), request.expected_revision)
+    retime = SetExpiry(request.address, lifetime(request.ttl), request.expected_revision)
     return written(await write_one(retime, scope))
 
 
 @operation(Access.WRITE_ONLY)
-async def delete_document(request: DeleteDocument, scope: Scope) -> Deleted:
+async def delete_document(request: DeleteDocument, scope: OperationContext) -> Deleted:
     """Delete a document."""
     outcome = await write_one(
         Delete(request.address, request.purge, request.expected_revision), scope
@@ -131,29 +131,29 @@ async def delete_document(request: DeleteDocument, scope: Scope) -> Deleted:
     return Deleted(collection=request.collection, key=request.key, lang=outcome.document.lang)
 
 
-async def write_one(write: Write, scope: Scope) -> Outcome:
+async def write_one(write: Write, scope: OperationContext) -> WriteResult:
     try:
         outcome = await scope.store.write_one(write, scope.caller.author)
     except NotFound as missing:
-        raise await with_a_way_out(missing, write.address, scope) from None
+        raise await with_suggestion(missing, write.address, scope) from None
     return outcome
 
 
-async def earlier_attempt(scope: Scope) -> Outcome | None:
+async def earlier_attempt(scope: OperationContext) -> WriteResult | None:
     """For an operation that reads before it writes, and would be misled by its own write."""
     outcomes = await scope.store.already_made(scope.caller.author)
     return all_made(outcomes)[0] if outcomes else None
 
 
-def written(outcome: Outcome) -> Written:
+def written(outcome: WriteResult) -> Written:
     return Written.of(outcome.document, warnings=warnings_of(outcome))
 
 
-def replaced(outcome: Outcome) -> bool | None:
+def replaced(outcome: WriteResult) -> bool | None:
     return outcome.kind is ChangeKind.UPDATED or None
 
 
-def warnings_of(outcome: Outcome) -> list[str] | None:
+def warnings_of(outcome: WriteResult) -> list[str] | None:
     return [f"{outcome.document.key}: {outcome.warning}"] if outcome.warning else None
 
 
@@ -204,10 +204,10 @@ class BatchDeleted(Result):
 
 
 @operation(Access.WRITE_ONLY)
-async def add_batch(request: AddBatch, scope: Scope) -> BatchAdded:
+async def add_batch(request: AddBatch, scope: OperationContext) -> BatchAdded:
     """Add or replace many documents."""
     check_batch(request.collection, len(request.documents), scope)
-    puts = await map_in_turns(partial(put_of, request.collection), request.documents)
+    puts = await map_cooperatively(partial(put_of, request.collection), request.documents)
     outcomes = await write_each(puts, scope)
     errors = errors_of(puts, outcomes)
     if errors and len(errors) == len(puts):
@@ -224,14 +224,16 @@ async def add_batch(request: AddBatch, scope: Scope) -> BatchAdded:
 
 
 @operation(Access.WRITE_ONLY)
-async def delete_batch(request: DeleteBatch, scope: Scope) -> BatchDeleted:
+async def delete_batch(request: DeleteBatch, scope: OperationContext) -> BatchDeleted:
     """Delete many documents."""
     check_batch(request.collection, len(request.documents), scope)
     if not request.documents:
         raise Invalid("missing documents: list the keys to delete")
     deletes = [
         Delete(
-            Address(request.collection, item.key, item.lang), request.purge, item.expected_revision
+            DocumentRef(request.collection, item.key, item.lang),
+            request.purge,
+            item.expected_revision,
         )
         for item in request.documents
     ]
@@ -246,14 +248,14 @@ async def delete_batch(request: DeleteBatch, scope: Scope) -> BatchDeleted:
     )
 
 
-def check_batch(collection: str, size: int, scope: Scope) -> None:
+def check_batch(collection: str, size: int, scope: OperationContext) -> None:
     check_name("collection", collection)
     check_batch_size(size, scope.settings.max_batch_documents)
 
 
 def put_of(collection: str, item: NewItem) -> Put:
     return Put(
-        Address(collection, item.key, item.lang),
+        DocumentRef(collection, item.key, item.lang),
         (item.content_md or "").encode(),
         item.meta,
         lifetime(item.ttl),
@@ -266,7 +268,9 @@ def batch_warnings(items: Sequence[NewItem]) -> list[str]:
     return without_effect(items, {"save_revision": "every write saves a revision"})
 
 
-async def write_each(writes: Sequence[Write | Failure], scope: Scope) -> list[Outcome | Failure]:
+async def write_each(
+    writes: Sequence[Write | Failure], scope: OperationContext
+) -> list[WriteResult | Failure]:
     """A `Failure` in the place of a write is its own outcome."""
     sound = [each for each in writes if not isinstance(each, Failure)]
     made = iter(await scope.store.write(sound, scope.caller.author))
@@ -278,20 +282,20 @@ async def write_each(writes: Sequence[Write | Failure], scope: Scope) -> list[Ou
     return outcomes
 
 
-def kinds_of(outcomes: Sequence[Outcome | Failure]) -> Counter[ChangeKind | None]:
-    return Counter(each.kind for each in outcomes if isinstance(each, Outcome))
+def kinds_of(outcomes: Sequence[WriteResult | Failure]) -> Counter[ChangeKind | None]:
+    return Counter(each.kind for each in outcomes if isinstance(each, WriteResult))
 
 
-def batch_write_warnings(outcomes: Sequence[Outcome | Failure]) -> list[str]:
+def batch_write_warnings(outcomes: Sequence[WriteResult | Failure]) -> list[str]:
     """One for each key, however often it was written."""
-    written = (each for each in outcomes if isinstance(each, Outcome))
+    written = (each for each in outcomes if isinstance(each, WriteResult))
     by_key = {each.document.key: each.warning for each in written if each.warning}
     return [f"{key}: {warning}" for key, warning in by_key.items()]
 
 
 def errors_of(
     writes: Sequence[Write],
-    outcomes: Sequence[Outcome | Failure],
+    outcomes: Sequence[WriteResult | Failure],
     excused: tuple[type[Failure], ...] = (),
     start: int = 0,
 ) -> list[str]:

@@ -11,7 +11,7 @@ from pydantic import Field
 
 from mddbd.embedding.providers import spec_of
 from mddbd.operations.auth.login import refuse_expiring_key
-from mddbd.operations.base import Access, Nothing, Request, Result, Scope, operation
+from mddbd.operations.base import Access, EmptyRequest, OperationContext, Request, Result, operation
 from mddbd.operations.fields import Collection, Mark
 from mddbd.operations.hints import hint_if_unknown
 from mddbd.operations.status import GetStats
@@ -91,21 +91,25 @@ class DefaultSet(Result):
 
 
 @operation(Access.ADMIN, writes=False)
-async def list_embedding_configs(request: Nothing, scope: Scope) -> EmbeddingConfigList:
+async def list_embedding_configs(
+    request: EmptyRequest, scope: OperationContext
+) -> EmbeddingConfigList:
     """List the stored choices of an embedding model."""
     configs = await scope.embeddings.configs.every()
     return EmbeddingConfigList(configs=list(map(EmbeddingConfigView.of, configs.values())))
 
 
 @operation(Access.ADMIN, writes=False)
-async def get_embedding_config(request: OfEmbeddingConfig, scope: Scope) -> EmbeddingConfigView:
+async def get_embedding_config(
+    request: OfEmbeddingConfig, scope: OperationContext
+) -> EmbeddingConfigView:
     """Show a stored choice of an embedding model."""
     return EmbeddingConfigView.of(_find(await scope.embeddings.configs.every(), request.id))
 
 
 @operation(Access.ADMIN, repeatable=False)
 async def create_embedding_config(
-    request: CreateEmbeddingConfig, scope: Scope
+    request: CreateEmbeddingConfig, scope: OperationContext
 ) -> EmbeddingConfigView:
     """Store a choice of an embedding model. The default one comes before the settings."""
     await _check_destination(request, scope)
@@ -121,7 +125,7 @@ async def create_embedding_config(
 
 @operation(Access.ADMIN, repeatable=False)
 async def update_embedding_config(
-    request: UpdateEmbeddingConfig, scope: Scope
+    request: UpdateEmbeddingConfig, scope: OperationContext
 ) -> EmbeddingConfigView:
     """Replace a stored choice. If the model in use changes, every document is embedded again."""
     await _check_destination(request, scope)
@@ -138,14 +142,16 @@ async def update_embedding_config(
 
 
 @operation(Access.ADMIN, repeatable=False)
-async def set_default_embedding_config(request: OfEmbeddingConfig, scope: Scope) -> DefaultSet:
+async def set_default_embedding_config(
+    request: OfEmbeddingConfig, scope: OperationContext
+) -> DefaultSet:
     """Embed with this stored choice of a model from now on."""
     await _change(lambda old: _with(old, _find(old, request.id)._replace(is_default=True)), scope)
     return DefaultSet(message=f"{request.id!r} is the default embedding config")
 
 
 @operation(Access.ADMIN, repeatable=False)
-async def delete_embedding_config(request: OfEmbeddingConfig, scope: Scope) -> Result:
+async def delete_embedding_config(request: OfEmbeddingConfig, scope: OperationContext) -> Result:
     """Delete a stored choice of an embedding model, unless it is the default."""
 
     def delete(configs: ById) -> ById:
@@ -157,13 +163,13 @@ async def delete_embedding_config(request: OfEmbeddingConfig, scope: Scope) -> R
     return Result()
 
 
-async def _check_destination(choice: _Choice, scope: Scope) -> None:
+async def _check_destination(choice: _Choice, scope: OperationContext) -> None:
     """Whoever owns the provider's URL or account receives every document from then on."""
     if choice.api_url or choice.api_key:
         await refuse_expiring_key(scope, scope.store.reader, "set an embedding URL or key")
 
 
-async def _change(revise: Callable[[ById], ById], scope: Scope) -> ById:
+async def _change(revise: Callable[[ById], ById], scope: OperationContext) -> ById:
     try:
         return await scope.embeddings.configs.change(revise)
     finally:
@@ -243,7 +249,7 @@ class VectorStats(ModelInUse):
 
 
 @operation(Access.WRITE, repeatable=False)
-async def vector_reindex(request: VectorReindex, scope: Scope) -> VectorsReindexed:
+async def vector_reindex(request: VectorReindex, scope: OperationContext) -> VectorsReindexed:
     """Embed what is waiting or has failed in a collection, and answer when that is done."""
     done = await scope.embeddings.required().reindex(request.collection, is_forced=request.force)
     is_empty = not (done.embedded or done.skipped or done.problems)
@@ -258,13 +264,13 @@ async def vector_reindex(request: VectorReindex, scope: Scope) -> VectorsReindex
 
 
 @operation(Access.SIGNED_IN)
-async def get_model(request: Nothing, scope: Scope) -> ModelInUse:
+async def get_model(request: EmptyRequest, scope: OperationContext) -> ModelInUse:
     """Say which model embeds the documents, if any."""
     return _model(scope)
 
 
 @operation(Access.READ)
-async def vector_stats(request: GetStats, scope: Scope) -> VectorStats:
+async def vector_stats(request: GetStats, scope: OperationContext) -> VectorStats:
     """Say which model is in use, and how much of each collection it has embedded."""
     if index := scope.embeddings.index:
         coverage = await index.coverage()
@@ -299,7 +305,7 @@ def _backlog(index: "VectorIndex", coverage: dict[str, Coverage]) -> int:
     return max(unstored, index.pending(list(coverage)))
 
 
-def _model(scope: Scope) -> ModelInUse:
+def _model(scope: OperationContext) -> ModelInUse:
     if (index := scope.embeddings.index) is None:
         return ModelInUse(enabled=False)
     spec, dimensions = index.model, index.status.dimensions

@@ -10,7 +10,7 @@ from typing import Annotated, NamedTuple
 
 from pydantic import Field
 
-from mddbd.operations.base import Access, Result, Scope, operation
+from mddbd.operations.base import Access, OperationContext, Result, operation
 from mddbd.operations.fields import (
     DocumentView,
     IncludeContent,
@@ -32,10 +32,10 @@ from mddbd.operations.semantic.search import (
     NO_OVERSAMPLING,
     AlgorithmField,
     ChunkView,
-    Meaning,
     Metric,
     MetricField,
     Oversample,
+    QueryEmbedding,
     Threshold,
     Timing,
     TopK,
@@ -48,7 +48,7 @@ from mddbd.operations.semantic.search import (
 from storage.errors import Failure
 from storage.fulltext.types import Algorithm, Highlight, Hit, Query, Restriction
 from storage.read.documents import Selection
-from storage.semantic.types import Found, Match, Method, Question
+from storage.semantic.types import ChunkHit, Match, Method, VectorQuery
 
 _CANDIDATES = 100
 """From each half, at least."""
@@ -111,16 +111,16 @@ class _ByMeaning(NamedTuple):
     """By document, the best first."""
     method: Method | None
     warnings: list[str]
-    meaning: Meaning | None = None
+    meaning: QueryEmbedding | None = None
 
-    async def read(self, numbers: Sequence[int]) -> dict[int, Found]:
+    async def read(self, numbers: Sequence[int]) -> dict[int, ChunkHit]:
         chosen = [self.matches[number] for number in numbers if number in self.matches]
         read = await self.meaning.index.read(chosen) if self.meaning else []
         return {each.document.number: each for each in read}
 
 
 @operation(Access.READ)
-async def hybrid_search(request: HybridSearch, scope: Scope) -> HybridHits:
+async def hybrid_search(request: HybridSearch, scope: OperationContext) -> HybridHits:
     """Find documents by their words and their meaning together. Without a model, by words."""
     started = time.perf_counter()
     depth = max(_CANDIDATES, check_depth(request.offset, request.top_k, scope))
@@ -167,7 +167,7 @@ async def _best(
     query: Query,
     word_hits: Mapping[int, Hit],
     by_meaning: _ByMeaning,
-    scope: Scope,
+    scope: OperationContext,
 ) -> tuple[list[HybridHit], dict[str, list[FacetValue]] | None]:
     """The hits of both halves together, and their facets."""
     word_scores = {number: hit.score for number, hit in word_hits.items()}
@@ -202,7 +202,7 @@ async def _best(
     return results, _facets(request, [each.meta for each in documents])
 
 
-async def _meaning_or_failure(query: str, scope: Scope) -> Meaning | Failure:
+async def _meaning_or_failure(query: str, scope: OperationContext) -> QueryEmbedding | Failure:
     try:
         return await meaning_of(query, None, scope)
     except Failure as failure:
@@ -211,18 +211,18 @@ async def _meaning_or_failure(query: str, scope: Scope) -> Meaning | Failure:
 
 async def _by_meaning(
     request: HybridSearch,
-    meaning: Meaning | Failure,
+    meaning: QueryEmbedding | Failure,
     found_by_words: Sequence[int],
     restriction: Restriction | None,
     depth: int,
-    scope: Scope,
+    scope: OperationContext,
 ) -> _ByMeaning:
     """The nearest documents, and how near those are that the words found."""
     try:
         if isinstance(meaning, Failure):
             raise meaning
         vector, index = meaning.vector, meaning.index
-        question = Question(
+        question = VectorQuery(
             vector,
             Selection(scope.readable(request.collection), request.filter_meta, request.key_prefix),
             depth,
@@ -261,7 +261,7 @@ def _fused(
 
 
 async def _highlights(
-    query: Query, numbers: Sequence[int], scope: Scope
+    query: Query, numbers: Sequence[int], scope: OperationContext
 ) -> dict[int, Sequence[Highlight]]:
     """By revision. Only the hits that are returned are worth reading for them."""
     if not (query.highlight and numbers):

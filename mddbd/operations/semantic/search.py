@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Self
 
 from pydantic import Field
 
-from mddbd.operations.base import Access, Request, Result, Scope, operation
+from mddbd.operations.base import Access, OperationContext, Request, Result, operation
 from mddbd.operations.fields import (
     AnyCollection,
     ContentBudget,
@@ -32,10 +32,10 @@ from mddbd.operations.fields import (
 )
 from mddbd.operations.fulltext import check_query
 from mddbd.operations.hints import current, hint_if_unknown
-from storage.documents import Address, Document, check_name
+from storage.documents import Document, DocumentRef, check_name
 from storage.errors import Invalid
 from storage.read.documents import Selection
-from storage.semantic.types import Excerpt, Method, Question
+from storage.semantic.types import Excerpt, Method, VectorQuery
 
 if TYPE_CHECKING:
     from storage.semantic.index import VectorIndex
@@ -114,25 +114,27 @@ class ChunkView(Result):
 
 
 @dataclass(frozen=True, slots=True)
-class Meaning:
+class QueryEmbedding:
     """A vector means nothing to another model, which may take this one's place at any time."""
 
     vector: Sequence[float]
     index: "VectorIndex"
 
 
-async def meaning_of(query: str, given: Sequence[float] | None, scope: Scope) -> Meaning:
+async def meaning_of(
+    query: str, given: Sequence[float] | None, scope: OperationContext
+) -> QueryEmbedding:
     index = scope.embeddings.required()
     if not given:
         check_query(query, scope)
         [vector] = await index.meanings_of([query])
-        return Meaning(vector, index)
+        return QueryEmbedding(vector, index)
     if not any(given):
         raise Invalid("queryVector is all zeros, and so points nowhere")
-    return Meaning(given, index)
+    return QueryEmbedding(given, index)
 
 
-def check_depth(offset: int, top_k: int, scope: Scope) -> int:
+def check_depth(offset: int, top_k: int, scope: OperationContext) -> int:
     """Returns how many hits must be ranked to fill the page."""
     check_page_size(offset + top_k, scope, "offset plus topK" if offset else "topK")
     return offset + top_k
@@ -197,7 +199,7 @@ class CrossSearch(_Search):
     )
 
 
-class NearHit(ChunkView):
+class VectorSearchHit(ChunkView):
     collection: str
     document: DocumentView
     score: float
@@ -208,8 +210,8 @@ class Timing(Result):
     duration_ms: float
 
 
-class NearHits(Result):
-    results: list[NearHit]
+class VectorSearchResult(Result):
+    results: list[VectorSearchHit]
     total: int
     model: str
     dimensions: int
@@ -220,14 +222,14 @@ class NearHits(Result):
     hint: str | None = None
 
 
-class CrossHits(NearHits):
+class CrossSearchResult(VectorSearchResult):
     target_collections: list[str]
     source_collection: str | None
     source_doc_id: str | None = Field(serialization_alias="sourceDocID")
 
 
 @operation(Access.READ)
-async def vector_search(request: VectorSearch, scope: Scope) -> NearHits:
+async def vector_search(request: VectorSearch, scope: OperationContext) -> VectorSearchResult:
     """Find the passages that are nearest in meaning to a query."""
     started = time.perf_counter()
     check_depth(request.offset, request.top_k, scope)
@@ -239,7 +241,7 @@ async def vector_search(request: VectorSearch, scope: Scope) -> NearHits:
 
 
 @operation(Access.READ)
-async def cross_search(request: CrossSearch, scope: Scope) -> CrossHits:
+async def cross_search(request: CrossSearch, scope: OperationContext) -> CrossSearchResult:
     """Search several collections by meaning, with a query or with a document."""
     started = time.perf_counter()
     check_depth(request.offset, request.top_k, scope)
@@ -249,13 +251,13 @@ async def cross_search(request: CrossSearch, scope: Scope) -> CrossHits:
     source = None
     if request.source_collection or request.source_doc_id:
         source, index = await _source(request, scope), scope.embeddings.required()
-        meaning = Meaning(await index.meaning_of(source), index)
+        meaning = QueryEmbedding(await index.meaning_of(source), index)
     else:
         meaning = await meaning_of(request.query, request.query_vector, scope)
     hits = await _search(request, meaning, request.target_collections, source, started, scope)
     if unknown := set(request.target_collections).difference(await scope.collection_names()):
         hits.hint = await hint_if_unknown(min(unknown), scope)
-    return CrossHits(
+    return CrossSearchResult(
         **dict(hits),
         target_collections=request.target_collections,
         source_collection=request.source_collection,
@@ -263,29 +265,29 @@ async def cross_search(request: CrossSearch, scope: Scope) -> CrossHits:
     )
 
 
-async def _source(request: CrossSearch, scope: Scope) -> Document:
+async def _source(request: CrossSearch, scope: OperationContext) -> Document:
     collection, name = request.source_collection, request.source_doc_id
     if not (collection and name):
         raise Invalid("a document to search with needs both its collection and its id or key")
     vector_search.permit(scope.caller, collection)
-    address = Address(collection, name)
+    address = DocumentRef(collection, name)
     if parts := _ID.fullmatch(name):
         own, key, lang = (re.sub(r"\\(.)", r"\1", each) for each in parts.groups())
-        address = Address(collection, key, lang) if own == collection else address
+        address = DocumentRef(collection, key, lang) if own == collection else address
     return await current(address, scope)
 
 
 async def _search(
     request: _Search,
-    meaning: Meaning,
+    meaning: QueryEmbedding,
     collections: Sequence[str] | None,
     source: Document | None,
     started: float,
-    scope: Scope,
-) -> NearHits:
+    scope: OperationContext,
+) -> VectorSearchResult:
     vector, index, metric = meaning.vector, meaning.index, request.distance_metric
     matches = await index.nearest(
-        Question(
+        VectorQuery(
             vector,
             Selection(collections, request.filter_meta, request.key_prefix),
             request.offset + request.top_k,
@@ -306,14 +308,14 @@ async def _search(
         meta_names=request.fields,
     )
     results = [
-        NearHit.with_chunk(
+        VectorSearchHit.with_chunk(
             excerpt, collection=view.collection, document=view, score=metric.score(score), rank=rank
         )
         for rank, ((_, score, excerpt), view) in enumerate(
             zip(found, views, strict=True), request.offset + 1
         )
     ]
-    return NearHits(
+    return VectorSearchResult(
         results=results,
         total=len(results),
         model=index.model.name,
@@ -326,6 +328,6 @@ async def _search(
     )
 
 
-def timing_since(started: float, scope: Scope) -> Timing | None:
+def timing_since(started: float, scope: OperationContext) -> Timing | None:
     milliseconds = round((time.perf_counter() - started) * 1000, 3)
     return Timing(duration_ms=milliseconds) if scope.settings.search_stats else None

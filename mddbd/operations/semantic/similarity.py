@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from mddbd.operations.base import Access, Request, Result, Scope, operation
+from mddbd.operations.base import Access, OperationContext, Request, Result, operation
 from mddbd.operations.fields import (
     Collection,
     ContentBudget,
@@ -30,12 +30,12 @@ from mddbd.operations.semantic.search import (
     about_pending,
     timing_since,
 )
-from storage.concurrency import map_in_turns
-from storage.documents import Address
+from storage.concurrency import map_cooperatively
+from storage.documents import DocumentRef
 from storage.errors import Invalid
 from storage.read.aggregates import copies_in
 from storage.read.documents import Selection
-from storage.semantic.types import Likeness
+from storage.semantic.types import Clusters
 
 _Optional = Annotated[str | None, Mark.BLANK_IS_ABSENT]
 
@@ -64,7 +64,7 @@ class Classified(Result):
 
 
 @operation(Access.READ)
-async def classify(request: Classify, scope: Scope) -> Classified:
+async def classify(request: Classify, scope: OperationContext) -> Classified:
     """Rank labels by how near in meaning each is to a text or a document."""
     index = scope.embeddings.required()
     check_query_size("".join(request.labels), scope)
@@ -74,12 +74,12 @@ async def classify(request: Classify, scope: Scope) -> Classified:
         check_query(request.text, scope, "text")
         [vector] = await index.meanings_of([request.text])
     elif request.text is None and request.collection and request.key:
-        document = await current(Address(request.collection, request.key, request.lang), scope)
+        document = await current(DocumentRef(request.collection, request.key, request.lang), scope)
         vector = await index.meaning_of(document)
     else:
         raise Invalid("give either text, or a document's collection and key")
     meanings = await index.meanings_of(request.labels)
-    scores = await map_in_turns(lambda each: sum(map(operator.mul, each, vector)), meanings)
+    scores = await map_cooperatively(lambda each: sum(map(operator.mul, each, vector)), meanings)
     ranked = sorted(zip(request.labels, scores, strict=True), key=lambda each: -each[1])
     least = Metric.COSINE.cosine(request.threshold)
     labels = [Label(label=label, score=min(score, 1)) for label, score in ranked if score >= least]
@@ -150,7 +150,7 @@ class Duplicates(Result):
 
 
 @operation(Access.READ)
-async def find_duplicates(request: FindDuplicates, scope: Scope) -> Duplicates:
+async def find_duplicates(request: FindDuplicates, scope: OperationContext) -> Duplicates:
     """Group a collection's documents that have the same text, or nearly the same meaning."""
     started, store, metric = time.perf_counter(), scope.store, request.distance_metric
     numbers = await store.documents.numbers(Selection([request.collection]))
@@ -199,7 +199,7 @@ async def find_duplicates(request: FindDuplicates, scope: Scope) -> Duplicates:
         kind: Literal["exact", "similar"] = "exact" if digest else "similar"
         return Group(group_id=group_id, type=kind, score=mean, documents=members)
 
-    groups = await map_in_turns(described, enumerate(shown, request.offset + 1))
+    groups = await map_cooperatively(described, enumerate(shown, request.offset + 1))
     return Duplicates(
         collection=request.collection,
         mode=request.mode,
@@ -218,13 +218,13 @@ async def find_duplicates(request: FindDuplicates, scope: Scope) -> Duplicates:
 
 
 async def _likeness(
-    request: FindDuplicates, numbers: Sequence[int], warnings: list[str], scope: Scope
-) -> Likeness:
+    request: FindDuplicates, numbers: Sequence[int], warnings: list[str], scope: OperationContext
+) -> Clusters:
     if request.mode is DuplicateMode.EXACT:
-        return Likeness([], 0, 0)
+        return Clusters([], 0, 0)
     if request.mode is DuplicateMode.BOTH and scope.embeddings.index is None:
         warnings.append("only exact copies were sought, since no embedding provider is configured")
-        return Likeness([], 0, 0)
+        return Clusters([], 0, 0)
     index, least = scope.embeddings.required(), request.distance_metric.cosine(request.threshold)
     if len(numbers) > request.max_docs:
         warnings.append(f"only the first {request.max_docs:,} documents were compared (maxDocs)")

@@ -14,7 +14,15 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from mddbd.operations.base import Access, Caller, Database, Request, Result, Scope, operation
+from mddbd.operations.base import (
+    Access,
+    Caller,
+    Database,
+    OperationContext,
+    Request,
+    Result,
+    operation,
+)
 from mddbd.operations.fields import (
     MAX_INTEGER,
     Collection,
@@ -25,7 +33,7 @@ from mddbd.operations.fields import (
 )
 from mddbd.operations.hints import folder_notice, hint_if_unknown
 from mddbd.operations.response_budget import reserve
-from storage.concurrency import map_in_turns
+from storage.concurrency import map_cooperatively
 
 _PAGE_DOCUMENTS = 500
 _PAGE_BYTES = 2 * 1024 * 1024
@@ -54,7 +62,7 @@ class ExportPage(Result):
 
 
 @operation(Access.READ)
-async def export_documents(request: Export, scope: Scope) -> ExportPage:
+async def export_documents(request: Export, scope: OperationContext) -> ExportPage:
     """Stream a collection's documents, in the order in which they were first added."""
     reader, room = scope.store.documents, request.content_budget or _PAGE_BYTES
     sizes = await reader.sizes_after(
@@ -70,7 +78,7 @@ async def export_documents(request: Export, scope: Scope) -> ExportPage:
     has_more = len(numbers) < len(sizes) or len(sizes) == _PAGE_DOCUMENTS
     is_empty = not sizes and not request.cursor
     return ExportPage(
-        documents=await map_in_turns(DocumentView.of, documents),
+        documents=await map_cooperatively(DocumentView.of, documents),
         cursors=[each.number for each in documents],
         next_cursor=numbers[-1] if has_more else None,
         hint=await hint_if_unknown(request.collection, scope)
@@ -104,7 +112,7 @@ class Exporter:
             if archive:
                 yield await asyncio.to_thread(archive.add, documents)
             else:
-                yield b"".join(await map_in_turns(_line, documents))
+                yield b"".join(await map_cooperatively(_line, documents))
         if archive:
             yield await asyncio.to_thread(archive.finish)
 

@@ -11,7 +11,7 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field
 from pydantic_core import PydanticCustomError
 
-from mddbd.operations.base import Access, Request, Result, Scope, operation
+from mddbd.operations.base import Access, OperationContext, Request, Result, operation
 from mddbd.operations.documents import write
 from mddbd.operations.fields import (
     MAX_INTEGER,
@@ -27,8 +27,8 @@ from mddbd.operations.fields import (
     without_effect,
 )
 from mddbd.outbound import key_in
-from storage.concurrency import map_in_turns
-from storage.documents import KEEP, Address, ChangeKind, Put, Times, check_name
+from storage.concurrency import map_cooperatively
+from storage.documents import KEEP, ChangeKind, DocumentRef, Put, Times, check_name
 from storage.errors import Conflict, Failure, Forbidden, Invalid
 from storage.folders.importer import UNKNOWN_SOURCE, Source
 
@@ -115,12 +115,12 @@ class PrunedImports(Result):
 
 
 @operation(Access.WRITE)
-async def import_files(request: ImportFiles, scope: Scope) -> Imported:
+async def import_files(request: ImportFiles, scope: OperationContext) -> Imported:
     """Bring documents up to date with their files, keeping their explicit meta and their TTL."""
     write.check_batch(request.collection, len(request.texts), scope)
     puts = [
         Put(
-            Address(request.collection, key, request.lang),
+            DocumentRef(request.collection, key, request.lang),
             text.encode(),
             meta=KEEP,
             ttl=KEEP,
@@ -132,7 +132,7 @@ async def import_files(request: ImportFiles, scope: Scope) -> Imported:
 
 
 @operation(Access.WRITE)
-async def import_documents(request: ImportDocuments, scope: Scope) -> Imported:
+async def import_documents(request: ImportDocuments, scope: OperationContext) -> Imported:
     """Make documents as an export has them, with their times."""
     collection = request.collection
     write.check_batch(collection, len(request.documents), scope)
@@ -144,18 +144,18 @@ async def import_documents(request: ImportDocuments, scope: Scope) -> Imported:
             )
         times = Times(each.added_at or each.updated_at, each.updated_at, each.expires_at)
         address, text = (
-            Address(collection, each.key, each.lang or request.lang),
+            DocumentRef(collection, each.key, each.lang or request.lang),
             each.content_md.encode(),
         )
         return Put(
             address, text, each.meta, skip_unchanged=True, times=times, verbatim=bool(each.lang)
         )
 
-    return await _imported(request, await map_in_turns(put_of, request.documents), scope)
+    return await _imported(request, await map_cooperatively(put_of, request.documents), scope)
 
 
 @operation(Access.READ)
-async def list_imported(request: ListImported, scope: Scope) -> ImportedPage:
+async def list_imported(request: ListImported, scope: OperationContext) -> ImportedPage:
     """List the documents that were imported from a source, or from an unrecorded one."""
     check_name("collection", request.collection)
     page, next_after = await scope.store.folders.importer.page(request.as_source(), request.after)
@@ -164,7 +164,7 @@ async def list_imported(request: ListImported, scope: Scope) -> ImportedPage:
 
 
 @operation(Access.WRITE)
-async def prune_imported(request: PruneImported, scope: Scope) -> PrunedImports:
+async def prune_imported(request: PruneImported, scope: OperationContext) -> PrunedImports:
     """Delete imported documents whose files are gone or ignored, and hide the latter's history."""
     lost = dict.fromkeys(request.gone, False) | dict.fromkeys(request.ignored, True)
     write.check_batch(request.collection, len(lost), scope)
@@ -173,7 +173,9 @@ async def prune_imported(request: PruneImported, scope: Scope) -> PrunedImports:
     return PrunedImports(deleted=deleted, edited=edited, shared=shared)
 
 
-async def _imported(request: FromSource, puts: Sequence[Put | Failure], scope: Scope) -> Imported:
+async def _imported(
+    request: FromSource, puts: Sequence[Put | Failure], scope: OperationContext
+) -> Imported:
     results = await scope.store.folders.importer.store(
         request.as_source(), puts, scope.caller.author
     )
@@ -245,7 +247,7 @@ class Ingested(Result):
 
 
 @operation(Access.WRITE_ONLY)
-async def ingest_documents(request: Ingest, scope: Scope) -> Ingested:
+async def ingest_documents(request: Ingest, scope: OperationContext) -> Ingested:
     """Add or replace many scraped pages, with where and when each was fetched as meta."""
     started = time.perf_counter()
     collection, options = request.collection, request.options or IngestOptions()
@@ -259,7 +261,9 @@ async def ingest_documents(request: Ingest, scope: Scope) -> Ingested:
     kinds = write.kinds_of(outcomes)
     if options.auto_configure_collection and kinds:
         scraping = {"type": "scraping"}
-        await scope.store.setups.configure(collection, lambda old: scraping if old is None else old)
+        await scope.store.collection_configs.configure(
+            collection, lambda old: scraping if old is None else old
+        )
     errors = [
         f"doc[{index}]{_naming(put)}: {outcome}"
         for index, (put, outcome) in enumerate(zip(puts, outcomes, strict=True))
@@ -283,7 +287,7 @@ async def ingest_documents(request: Ingest, scope: Scope) -> Ingested:
 
 
 async def _puts(
-    pages: Sequence[Page], collection: str, options: IngestOptions, scope: Scope
+    pages: Sequence[Page], collection: str, options: IngestOptions, scope: OperationContext
 ) -> list[Put | Failure]:
     urls: dict[tuple[str, str], str] = {}
 
@@ -299,7 +303,7 @@ async def _puts(
         scraped_at = str(page.scraped_at) if page.scraped_at > 0 else ""
         source = {"source_url": page.url, "scraped_at": scraped_at, "scraper": page.scraper}
         return Put(
-            Address(collection, key, page.lang),
+            DocumentRef(collection, key, page.lang),
             (page.content_md or "").encode(),
             page.meta | {name: [value] for name, value in source.items() if value},
             lifetime(page.ttl),
@@ -308,7 +312,7 @@ async def _puts(
             text_omitted=page.content_md is None,
         )
 
-    return await map_in_turns(put_of, pages)
+    return await map_cooperatively(put_of, pages)
 
 
 def _naming(put: Put | Failure) -> str:

@@ -12,7 +12,7 @@ from typing import Annotated
 from pydantic import ConfigDict, Field
 
 from mddbd import outbound
-from mddbd.operations.base import Access, Request, Result, Scope, operation
+from mddbd.operations.base import Access, OperationContext, Request, Result, operation
 from mddbd.operations.documents import write
 from mddbd.operations.documents.write import (
     Written,
@@ -33,9 +33,9 @@ from mddbd.operations.fields import (
     lifetime,
 )
 from mddbd.outbound import checked_url, key_in
-from storage.concurrency import map_in_turns, offload_if
+from storage.concurrency import map_cooperatively, offload_if
 from storage.convert.formats import Source, format_of_file, is_converted
-from storage.documents import Address, ChangeKind, Outcome, Put
+from storage.documents import ChangeKind, DocumentRef, Put, WriteResult
 from storage.errors import Conflict, Failure, Invalid, Overloaded, TooLarge
 
 _INLINE_BYTES = 64 * 1024
@@ -96,7 +96,7 @@ class Uploads(Result):
 
 
 @operation(Access.WRITE_ONLY)
-async def upload_file(request: UploadFile, scope: Scope) -> Uploaded:
+async def upload_file(request: UploadFile, scope: OperationContext) -> Uploaded:
     """Store a file that is given in base64."""
     is_long = len(request.content) > _INLINE_BYTES
     content = await offload_if(is_long, lambda: _from_base64(request.content))
@@ -106,7 +106,7 @@ async def upload_file(request: UploadFile, scope: Scope) -> Uploaded:
 
 
 @operation(Access.WRITE_ONLY)
-async def upload_files(request: UploadFiles, scope: Scope) -> Uploads:
+async def upload_files(request: UploadFiles, scope: OperationContext) -> Uploads:
     """Store files as Markdown, converting other formats. They are sent as multipart/form-data."""
     if not request.files:
         raise Invalid(
@@ -118,7 +118,7 @@ async def upload_files(request: UploadFiles, scope: Scope) -> Uploads:
 
 
 async def _store(
-    files: Sequence[File], request: _Upload, max_size: int | None, scope: Scope
+    files: Sequence[File], request: _Upload, max_size: int | None, scope: OperationContext
 ) -> Uploads:
     """The failure of a file that comes alone is raised."""
     write.check_batch(request.collection, len(files), scope)
@@ -134,11 +134,11 @@ async def _store(
     stored = [
         (put.text, outcome, warnings[put.address])
         for put, outcome in zip(puts, outcomes, strict=True)
-        if isinstance(put, Put) and isinstance(outcome, Outcome)
+        if isinstance(put, Put) and isinstance(outcome, WriteResult)
     ]
     # Encoding a longer answer would hold up every other request.
     with_texts = sum(len(text) for text, _, _ in stored) <= scope.settings.max_document_bytes
-    results = await map_in_turns(lambda each: _uploaded(*each, with_text=with_texts), stored)
+    results = await map_cooperatively(lambda each: _uploaded(*each, with_text=with_texts), stored)
     kinds = write.kinds_of(outcomes)
     return Uploads(
         added=kinds[ChangeKind.ADDED],
@@ -150,11 +150,11 @@ async def _store(
 
 
 async def _puts(
-    files: Sequence[File], request: _Upload, max_size: int | None, scope: Scope
-) -> tuple[list[Put | Failure], dict[Address, _Warnings]]:
+    files: Sequence[File], request: _Upload, max_size: int | None, scope: OperationContext
+) -> tuple[list[Put | Failure], dict[DocumentRef, _Warnings]]:
     """One file is converted at a time, so that an upload of many takes turns with others."""
     puts: list[Put | Failure] = []
-    warnings: dict[Address, _Warnings] = {}
+    warnings: dict[DocumentRef, _Warnings] = {}
     room = scope.settings.max_upload_bytes
     for file in files:
         try:
@@ -181,7 +181,7 @@ async def _puts(
 
 
 async def _put_of(
-    file: File, request: _Upload, max_size: int | None, scope: Scope
+    file: File, request: _Upload, max_size: int | None, scope: OperationContext
 ) -> tuple[Put, _Warnings]:
     if max_size and len(file.content) > max_size:
         raise TooLarge(f"it is {len(file.content):,} bytes long, and maxSize is {max_size:,}")
@@ -195,7 +195,7 @@ async def _put_of(
     if is_converted(format_name):
         meta["upload_converted"] = ["true"]
     put = Put(
-        Address(request.collection, key, request.lang),
+        DocumentRef(request.collection, key, request.lang),
         converted.markdown.encode(),
         request.meta | meta,
         lifetime(request.ttl),
@@ -204,7 +204,9 @@ async def _put_of(
     return put, converted.warnings
 
 
-def _uploaded(text: bytes, outcome: Outcome, warnings: _Warnings, *, with_text: bool) -> Uploaded:
+def _uploaded(
+    text: bytes, outcome: WriteResult, warnings: _Warnings, *, with_text: bool
+) -> Uploaded:
     document = outcome.document
     [format_name] = document.meta["upload_format"]
     return Uploaded(
@@ -239,13 +241,13 @@ class ImportUrl(Request):
 
 
 @operation(Access.WRITE_ONLY)
-async def import_url(request: ImportUrl, scope: Scope) -> Written:
+async def import_url(request: ImportUrl, scope: OperationContext) -> Written:
     """Fetch a page or a file, and store it as Markdown."""
     url = checked_url(request.url)
     key = request.key or key_in(str(url))
     if not key:
         raise Invalid("cannot derive key: the URL has no path, so set key")
-    address = Address(request.collection, key, request.lang)
+    address = DocumentRef(request.collection, key, request.lang)
     address.check()
     if made := await earlier_attempt(scope):  # The page may have changed or gone since.
         return written(made)

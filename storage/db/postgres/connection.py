@@ -20,7 +20,7 @@ from urllib.parse import urlsplit
 import asyncpg
 from asyncpg.connect_utils import SessionAttribute
 
-from storage.concurrency import until_any
+from storage.concurrency import wait_any
 from storage.db.engine import Parameters, Row
 from storage.db.postgres.urls import ConnectOptions, parse_url
 from storage.db.schema import MIGRATIONS, for_postgres
@@ -196,7 +196,7 @@ async def _refuse_transaction_pooling(options: ConnectOptions) -> None:
             )
         is_shared = status == "SELECT 1"
         if not is_shared:
-            await until_any(is_heard.wait(), seconds=PATIENCE_SECONDS)
+            await wait_any(is_heard.wait(), seconds=PATIENCE_SECONDS)
         if is_shared or not is_heard.is_set():
             raise Unavailable(
                 "PostgreSQL is behind a pooler in transaction mode, where the advisory locks and "

@@ -48,7 +48,7 @@ _END_THE_STRAYS = """SELECT pg_terminate_backend(pid) FROM pg_stat_activity stra
         WHERE application_name = stray.application_name || ' lifeline')"""
 
 
-class Lifeline:
+class Coordinator:
     """While it is down, no other connection is tried, so that every request fails quickly."""
 
     def __init__(self, url: str, schema: str) -> None:
@@ -109,7 +109,7 @@ class Lifeline:
         if self.outage:
             raise Unreachable(self.outage, retry_after=1)
 
-    async def until_stirred(self) -> None:
+    async def wait_for_notify(self) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(BEAT_SECONDS):
                 await self._stirred.wait()
@@ -119,12 +119,12 @@ class Lifeline:
         holders = _holders_of(lock_key(self._schema, f"replica {number}"))
         return time.monotonic() < self._settled_at or bool(await self._ask(f"SELECT 1 {holders}"))
 
-    async def alone(self, duty: str, work: Callable[[], Awaitable[None]]) -> None:
-        key = lock_key(self._schema, duty)
+    async def run_as_leader(self, name: str, work: Callable[[], Awaitable[None]]) -> None:
+        key = lock_key(self._schema, name)
         try:
             while True:
                 if await self._took(key):
-                    logger.info("this replica now sees to %s", duty)
+                    logger.info("this replica now sees to %s", name)
                     if await _finished_before(self._is_cut, work):
                         return
                 await asyncio.sleep(BEAT_SECONDS)

@@ -18,13 +18,13 @@ import asyncpg
 from storage.db import sqlite
 from storage.db.engine import (
     BATCH_ROWS,
-    STANDING_DUTY,
+    MAINTENANCE_LEADER_LOCK,
     Destination,
     Parameters,
-    Pour,
     Reader,
     Row,
     Source,
+    TableCopier,
     Transaction,
     batches_by_size,
     load_all,
@@ -38,7 +38,7 @@ from storage.db.postgres.connection import (
     lock_key,
     migrate,
 )
-from storage.db.postgres.coordinator import Lifeline
+from storage.db.postgres.coordinator import Coordinator
 from storage.errors import Conflict, Failure, Invalid, Unavailable, Unreachable
 
 # Long jobs work elsewhere between their statements, and hold up no write meanwhile.
@@ -134,9 +134,9 @@ _Pool: TypeAlias = "asyncpg.Pool[asyncpg.Record]"
 
 
 class PostgresEngine:
-    def __init__(self, lifeline: Lifeline, readers: _Pool, writer: _Pool) -> None:
+    def __init__(self, lifeline: Coordinator, readers: _Pool, writer: _Pool) -> None:
         self.write_failure: str | None = None
-        self.peers = lifeline
+        self.cluster = lifeline
         self._readers = readers
         self._writer = writer
         self._writing = asyncio.Lock()
@@ -145,7 +145,7 @@ class PostgresEngine:
     @asynccontextmanager
     async def open(cls, url: str) -> AsyncIterator[Self]:
         """Creates or upgrades the tables."""
-        async with Lifeline.open(url) as lifeline:
+        async with Coordinator.open(url) as lifeline:
             readers, writer = await _pool(lifeline, READERS), await _pool(lifeline, 1)
             try:
                 yield cls(lifeline, readers, writer)
@@ -162,7 +162,7 @@ class PostgresEngine:
         async with self._writing, self._borrowed(self._writer) as connection:
             try:
                 # Positions are given out under the lock, so they commit in order.
-                await connection.execute(f"BEGIN; {self.peers.lock_on_writing}")
+                await connection.execute(f"BEGIN; {self.cluster.lock_on_writing}")
                 yield connection
                 await self._commit(connection)
             except BaseException as error:
@@ -174,14 +174,14 @@ class PostgresEngine:
             self.write_failure = None
 
     def frozen(self) -> AbstractAsyncContextManager[WholeTables]:
-        return frozen(self.peers.connect())
+        return frozen(self.cluster.connect())
 
     async def write_out(self, file: Path) -> None:
         async with self.frozen() as snapshot:
             await write_out(snapshot, file)
 
     @asynccontextmanager
-    async def attached(self, file: Path) -> AsyncIterator[Pour]:
+    async def attached(self, file: Path) -> AsyncIterator[TableCopier]:
         async with sqlite.frozen(file) as other:
             yield partial(pour, other)
 
@@ -201,7 +201,7 @@ class PostgresEngine:
 
     async def _commit(self, connection: Connection) -> None:
         try:
-            await connection.execute(f"{self.peers.announcement}; COMMIT")
+            await connection.execute(f"{self.cluster.announcement}; COMMIT")
         except Unreachable as failure:
             raise Unreachable(
                 "PostgreSQL went away in the middle of this write, which was made whole or not "
@@ -210,7 +210,7 @@ class PostgresEngine:
 
     @asynccontextmanager
     async def _borrowed(self, pool: _Pool) -> AsyncIterator[Connection]:
-        self.peers.check()
+        self.cluster.check()
         with explaining_failure():
             raw = await pool.acquire()
         try:
@@ -225,7 +225,7 @@ def _is_lasting(error: BaseException) -> bool:
     return isinstance(error, Unavailable) and not isinstance(error, Unreachable)
 
 
-async def _pool(lifeline: Lifeline, size: int) -> _Pool:
+async def _pool(lifeline: Coordinator, size: int) -> _Pool:
     async def keep_as_it_is(connection: object) -> None:
         """The default would spend a round trip on each release."""
 
@@ -258,7 +258,7 @@ async def target(url: str) -> AsyncIterator[Destination]:
 
 async def _is_in_use(database: Reader) -> bool:
     [(schema,)] = await database.fetch("SELECT current_schema()")
-    key = lock_key(schema, STANDING_DUTY)
+    key = lock_key(schema, MAINTENANCE_LEADER_LOCK)
     [(is_free,)] = await database.fetch(
         f"""SELECT CASE WHEN pg_try_advisory_lock_shared({key})
         THEN pg_advisory_unlock_shared({key}) ELSE false END"""

@@ -17,7 +17,7 @@ import orjson
 
 from storage.analysis.languages import STEMMER_VERSION
 from storage.changelog import Commit
-from storage.concurrency import to_the_end
+from storage.concurrency import run_shielded
 from storage.db.files import create_private, make_private_folder
 from storage.documents import Document
 from storage.errors import Unreachable
@@ -25,7 +25,7 @@ from storage.fulltext.indexer import worker
 from storage.fulltext.indexer.memtable import cost_of, cost_with_meta
 from storage.fulltext.indexer.worker import Builder
 from storage.fulltext.segment import whoosh_codec
-from storage.fulltext.segment.format import Damaged, Part, read_segment, without
+from storage.fulltext.segment.format import IndexCorrupt, Part, read_segment, without
 from storage.fulltext.segment.merge import choose_merge
 from storage.store import Store
 
@@ -63,7 +63,7 @@ class IndexFolder:
         return Part.whole(read_segment(self.segment_path(name)), name)
 
     def load(self) -> Checkpoint | None:
-        """None if there is no index, or it was made another way. Raises `Damaged`."""
+        """None if there is no index, or it was made another way. Raises `IndexCorrupt`."""
         try:
             saved = (self._path / _CHECKPOINT).read_bytes()
         except FileNotFoundError:
@@ -74,10 +74,10 @@ class IndexFolder:
                 return None
             identity, position, latest_commit, generation = record["state"]
             if self._checksum(record["state"], generation) != record["checksum"]:
-                raise Damaged("the table of contents does not match its checksum")
+                raise IndexCorrupt("the table of contents does not match its checksum")
             parts = whoosh_codec.read_contents(self._path, generation)
         except Exception as error:  # Unpickling can raise anything, as when a class has moved.
-            raise Damaged(str(error)) from error
+            raise IndexCorrupt(str(error)) from error
         self._generation = generation
         self._sweep(parts)
         return Checkpoint(identity, position, Commit(*latest_commit), parts)
@@ -147,7 +147,7 @@ class DiskIndex:
         self._server = self._current_server()
         try:
             checkpoint = await _to_the_end(self._folder.load)
-        except Damaged as damage:
+        except IndexCorrupt as damage:
             logger.warning("the text index is damaged, and will be rebuilt: %s", damage)
             return False
         log = self._store.log
@@ -172,7 +172,7 @@ class DiskIndex:
         """
         log, position = self._store.log, self._latest_commit.position
         if log.head > position > 0 and not await log.commit_ids(position, position):
-            await self._store.topics.catch_up()  # If commits were lost, this leaves a gap.
+            await self._store.caches.catch_up()  # If commits were lost, this leaves a gap.
             await self._commit(self.parts, self.position)
 
     async def rebuild(self) -> None:
@@ -265,7 +265,7 @@ class DiskIndex:
         self.parts, self.position, self._latest_commit = parts, position, latest_commit
 
     def _current_server(self) -> str:
-        return self._store.peers.server if self._store.peers else ""
+        return self._store.cluster.server if self._store.cluster else ""
 
 
 def _paged(costs: Mapping[int, int]) -> Iterator[list[int]]:
@@ -283,4 +283,4 @@ def _paged(costs: Mapping[int, int]) -> Iterator[list[int]]:
 
 async def _to_the_end(change_files: Callable[[], _Result]) -> _Result:
     """Runs in a thread that even cancellation waits for, since the folder may get a new owner."""
-    return await to_the_end(asyncio.to_thread(change_files))
+    return await run_shielded(asyncio.to_thread(change_files))

@@ -14,16 +14,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from storage.changelog import Gap
-from storage.concurrency import Signal, until_any
+from storage.changelog import LogTruncated
+from storage.concurrency import Signal, wait_any
 from storage.db.engine import Row
 from storage.errors import Failure, Indexing, Unavailable, Unreachable
 from storage.fulltext.indexer.disk import DiskIndex, IndexFolder
-from storage.fulltext.indexer.memtable import Tail, cost_of
+from storage.fulltext.indexer.memtable import Memtable, cost_of
 from storage.fulltext.indexer.worker import Builder, BuildFailed
 from storage.fulltext.search.snapshot import Snapshot
 from storage.fulltext.segment.format import (
-    Damaged,
+    IndexCorrupt,
     Part,
     check_untouched,
     fingerprint_of,
@@ -61,14 +61,14 @@ class _Deferred:
     waiting_writers: int = 0
 
 
-class Follower:
+class TextIndexer:
     def __init__(self, store: Store, folder: Path, options: IndexOptions) -> None:
         self._store = store
         self._options = options
         self._builder = Builder()
         files = IndexFolder(folder, options.default_language)
         self._disk = DiskIndex(store, files, self._builder, options.default_language)
-        self._tail = Tail(store.documents, options.default_language)
+        self._tail = Memtable(store.documents, options.default_language)
 
         self.is_warm = False
         """Whether it has ever held all that was written before it started."""
@@ -109,7 +109,7 @@ class Follower:
         """Every snapshot from now on has the changes up to this position."""
         return self._disk.position
 
-    async def absorb(self, positions: Sequence[int]) -> None:
+    async def wait_until_indexed(self, positions: Sequence[int]) -> None:
         if self._ready and max(positions, default=0) > self._reviewed:
             await self._review()
         for span in reversed(self._deferred):
@@ -148,7 +148,7 @@ class Follower:
                     for part in self._disk.parts:
                         check_untouched(part.segment)
                     return self._current()
-                except (Damaged, Unreachable) as damage:
+                except (IndexCorrupt, Unreachable) as damage:
                     self.report(damage)
 
     async def reindex(self, collection: str) -> int:
@@ -172,7 +172,7 @@ class Follower:
     def distrust(self) -> None:
         """Has the index rebuilt, however sound its files look."""
         self._trusts_files = False
-        self.report(Damaged("a rebuild was asked for"))
+        self.report(IndexCorrupt("a rebuild was asked for"))
 
     def not_ready(self) -> Failure:
         if self._trouble:
@@ -227,15 +227,15 @@ class Follower:
             while True:
                 if await self._step():
                     self._failures, self._trouble = 0, None
-        except (Gap, Damaged, BuildFailed, Failure, OSError) as error:
+        except (LogTruncated, IndexCorrupt, BuildFailed, Failure, OSError) as error:
             logger.warning("the text index is starting over: %s", error)
             # No restore, outage or harm to the files says that a rebuild will fail.
-            is_from_outside = isinstance(error, Gap | Unreachable) or error is self._damage
+            is_from_outside = isinstance(error, LogTruncated | Unreachable) or error is self._damage
             self._failures = 0 if is_from_outside else self._failures + 1
             self._ready = False
             self._progress.announce()
             await self._builder.stop()
-            await self._store.topics.until_caught_up()
+            await self._store.caches.until_caught_up()
             await self._wait_to_retry(self._failures, error)
 
     async def _wait_to_retry(self, failures: int, error: Exception) -> None:
@@ -273,7 +273,7 @@ class Follower:
 
     async def _become_ready(self) -> None:
         async with self._reviewing:
-            self._tail = Tail(self._store.documents, self._options.default_language)
+            self._tail = Memtable(self._store.documents, self._options.default_language)
             self._deferred = []
             self._reviewed, self._acknowledged = self._disk.position, self._store.log.head
             self._ready, self._rebuilding, self._trouble = True, None, None
@@ -286,7 +286,7 @@ class Follower:
             return False
         try:
             await self._store.log.read(self._disk.position, 1)
-        except Gap:
+        except LogTruncated:
             return False
         return True
 
@@ -324,7 +324,7 @@ class Follower:
 
     async def _wait_for_work(self, seconds: float | None) -> bool:
         news = self._store.log.wait_past(self._reviewed)
-        return await until_any(news, self._progress.until(self._is_called_for), seconds=seconds)
+        return await wait_any(news, self._progress.until(self._is_called_for), seconds=seconds)
 
     async def _review(self) -> None:
         """Sends the changes since the last review to the tail, or defers them."""
@@ -346,7 +346,7 @@ class Follower:
             changes = await self._store.log.read(after, end - after)
             positions = {change.document: change.position for change in changes}
             sizes = await self._store.documents.sizes(positions)
-        except (Gap, Failure):
+        except (LogTruncated, Failure):
             return False  # a committed write must not fail on this; the disk's step will report it
         if sum(map(cost_of, sizes.values())) > most_cost:
             return False
@@ -357,7 +357,7 @@ class Follower:
     def _is_owed(self, span: _Deferred, head: int) -> bool:
         """Whether a search that began at `head` has to see the span."""
         # Any span may hold a write that another replica has acknowledged.
-        unwatched = not span.waiting_writers or self._store.peers is not None
+        unwatched = not span.waiting_writers or self._store.cluster is not None
         return span.after < head and (unwatched or span.after < self._acknowledged)
 
     def _is_called_for(self) -> bool:
@@ -378,7 +378,7 @@ _PAGE_DOCUMENTS = 250
 _PAGE_BYTES = 1 << 20
 
 
-async def faults_of(follower: Follower, store: Store) -> list[Fault]:
+async def faults_of(follower: TextIndexer, store: Store) -> list[Fault]:
     differing = None
     while differing is None:
         try:
@@ -386,7 +386,7 @@ async def faults_of(follower: Follower, store: Store) -> list[Fault]:
             differing = await _differing(follower, store)
         except Indexing:
             continue
-        except (Damaged, OSError) as damage:
+        except (IndexCorrupt, OSError) as damage:
             return [Fault(f"the text index is damaged: {damage}", is_mendable=True)]
         except Unavailable as failure:
             return [Fault(str(failure), is_mendable=True)]
@@ -396,7 +396,7 @@ async def faults_of(follower: Follower, store: Store) -> list[Fault]:
     return [Fault(fault, is_mendable=True)]
 
 
-async def _differing(follower: Follower, store: Store) -> list[int] | None:
+async def _differing(follower: TextIndexer, store: Store) -> list[int] | None:
     """Leaves out what is still on its way to disk. None if the log cannot say what that is."""
     settled = follower.settled
     snapshot = await follower.snapshot()

@@ -31,7 +31,7 @@ class _Entry(NamedTuple):
     cost: int
 
 
-class Tail:
+class Memtable:
     """Noting a write is nearly free. Its document is read only when a search needs it."""
 
     def __init__(self, documents: DocumentReader, default_language: str) -> None:

@@ -15,7 +15,7 @@ from storage.fulltext.segment.arrays import Mask
 from storage.fulltext.segment.build import Memory, invert
 from storage.fulltext.segment.format import Part, read_segment, write_segment
 from storage.fulltext.segment.merge import merge
-from storage.worker_process import Child, Died
+from storage.worker_process import WorkerDied, WorkerProcess
 
 _NICENESS = 5
 """Where cores are few, requests come first."""
@@ -87,7 +87,7 @@ class Builder:
     """Starts the worker when there is work for it. For one task at a time."""
 
     def __init__(self) -> None:
-        self._child = Child(__name__)
+        self._child = WorkerProcess(__name__)
 
     async def send(self, message: Message) -> None:
         """Returns once a `Build` or `Merge` has been carried out."""
@@ -96,7 +96,7 @@ class Builder:
             return
         try:
             report: Report = await self._child.ask(message)
-        except Died:
+        except WorkerDied:
             raise BuildFailed("the index builder died") from None
         if report.failure:
             await self.stop()

@@ -22,7 +22,7 @@ from storage.fulltext.query.ast import (
     sought,
     terms_of,
 )
-from storage.fulltext.query.terms import MAX_EDITS, OPERATORS, Wording
+from storage.fulltext.query.terms import MAX_EDITS, OPERATORS, TermOptions
 from storage.fulltext.types import Mode
 
 MAX_DEPTH = 32
@@ -50,7 +50,7 @@ _UNGROUPED = (
 _ONLY_EXCLUSIONS = "The query only excludes. Add a word to search for."
 
 
-class Reading(NamedTuple):
+class ParsedQuery(NamedTuple):
     clause: Clause
     mode: Mode
     sequence: Sequence[Term] = ()
@@ -86,8 +86,8 @@ class _Item(NamedTuple):
 
 
 def read(
-    text: str, mode: Mode, words: Wording, distance: int, disambiguator: Disambiguator
-) -> Reading:
+    text: str, mode: Mode, words: TermOptions, distance: int, disambiguator: Disambiguator
+) -> ParsedQuery:
     """Raises `Invalid` for bad syntax, except in the modes `auto` and `simple`, which have none."""
     match mode:
         case Mode.AUTO:
@@ -95,19 +95,19 @@ def read(
         case Mode.SIMPLE:
             return _read_simple([text], words)
         case Mode.PHRASE:
-            return Reading(terms.phrase(text), mode)
+            return ParsedQuery(terms.phrase(text), mode)
         case Mode.PROXIMITY:
-            return Reading(_read_proximity(text, distance), mode)
+            return ParsedQuery(_read_proximity(text, distance), mode)
         case Mode.WILDCARD:
-            return Reading(any_of(*map(terms.pattern, text.split())), mode)
+            return ParsedQuery(any_of(*map(terms.pattern, text.split())), mode)
         case Mode.BOOLEAN:
-            return Reading(_Parser(_items(_BOOLEAN_ITEMS, text), words).boolean(), mode)
+            return ParsedQuery(_Parser(_items(_BOOLEAN_ITEMS, text), words).boolean(), mode)
         case Mode.EXPRESSION:
-            return Reading(_Parser(_items(_EXPRESSION_ITEMS, text), words).expression(), mode)
+            return ParsedQuery(_Parser(_items(_EXPRESSION_ITEMS, text), words).expression(), mode)
 
 
-def _read_simple(texts: Sequence[str], words: Wording) -> Reading:
-    return Reading(Group(should=tuple(words.loose(texts))), Mode.SIMPLE, _sequence(texts))
+def _read_simple(texts: Sequence[str], words: TermOptions) -> ParsedQuery:
+    return ParsedQuery(Group(should=tuple(words.loose(texts))), Mode.SIMPLE, _sequence(texts))
 
 
 def _items(grammar: re.Pattern[str], text: str) -> list[_Item]:
@@ -136,7 +136,7 @@ def _read_proximity(text: str, distance: int) -> Clause:
     return clause
 
 
-def _read_auto(text: str, words: Wording, disambiguator: Disambiguator) -> Reading:
+def _read_auto(text: str, words: TermOptions, disambiguator: Disambiguator) -> ParsedQuery:
     items = _items(_AUTO_ITEMS, text)
     is_sentence = disambiguator.is_sentence([item.text for item in items if not item.quoted])
     notices: list[str] = []
@@ -182,13 +182,13 @@ def _literal_text(
     return " ".join(texts) if has_option else ""
 
 
-def _read_grouped(text: str, words: Wording) -> Reading:
+def _read_grouped(text: str, words: TermOptions) -> ParsedQuery:
     clause = _Parser(_items(_EXPRESSION_ITEMS, text), words).expression()
     plain = dict.fromkeys(term.text for leaf in sought(clause) for term in terms_of(leaf))
-    return Reading(clause, Mode.EXPRESSION, restriction=clause, plain_text=" ".join(plain))
+    return ParsedQuery(clause, Mode.EXPRESSION, restriction=clause, plain_text=" ".join(plain))
 
 
-def _read_operands(operands: Sequence[tuple[str, _Item]], words: Wording) -> Reading:
+def _read_operands(operands: Sequence[tuple[str, _Item]], words: TermOptions) -> ParsedQuery:
     exact = replace(words, edits=0)  # Excluding `java` must not exclude `lava`.
     must_not = tuple(_excluded(item, exact) for operator, item in operands if operator == "NOT")
     must: list[Clause] = []
@@ -212,7 +212,7 @@ def _read_operands(operands: Sequence[tuple[str, _Item]], words: Wording) -> Rea
             modes.add(Mode.SIMPLE)
     weighted = (*words.loose(plain), *((clause, 1.0) for clause in should))
     restriction = Group(tuple(must), (), must_not) if must or weighted else NOTHING
-    return Reading(
+    return ParsedQuery(
         clause=Group(tuple(must), weighted, must_not) if must or weighted else NOTHING,
         mode=Mode.BOOLEAN if len(modes) > 1 else next(iter(modes), Mode.SIMPLE),
         sequence=_sequence(plain),
@@ -324,20 +324,20 @@ def _with_exclusions(
                 yield "NOT", item._replace(text=item.text[1:])
 
 
-def _excluded(item: _Item, words: Wording) -> Clause:
+def _excluded(item: _Item, words: TermOptions) -> Clause:
     """Quotes only make an exclusion explicit, so `-"jav*"` is a prefix as `-jav*` is."""
     if item.number is None and _PREFIX.fullmatch(item.text):
         return terms.prefix(item.text)
     return _auto_operand(item, words)
 
 
-def _auto_operand(item: _Item, words: Wording) -> Clause:
+def _auto_operand(item: _Item, words: TermOptions) -> Clause:
     if item.quoted:
         return item.phrase()
     return terms.prefix(item.text) if _PREFIX.fullmatch(item.text) else words.strict(item.text)
 
 
-def _by_precedence(chain: Sequence[tuple[str, _Item]], words: Wording) -> Clause:
+def _by_precedence(chain: Sequence[tuple[str, _Item]], words: TermOptions) -> Clause:
     alternatives: list[list[Clause]] = []
     for operator, item in chain:
         if operator != "AND":
@@ -349,7 +349,7 @@ def _by_precedence(chain: Sequence[tuple[str, _Item]], words: Wording) -> Clause
 class _Parser:
     """The modes `boolean` and `expression`, which say where their syntax is wrong."""
 
-    def __init__(self, items: Sequence[_Item], words: Wording) -> None:
+    def __init__(self, items: Sequence[_Item], words: TermOptions) -> None:
         self._items = [item for item in items if not _is_punctuation(item)]
         self._at = 0
         self._words = words

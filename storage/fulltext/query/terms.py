@@ -15,7 +15,7 @@ from storage.analysis import tokenizer
 from storage.analysis.languages import stem
 from storage.analysis.tokenizer import Role, Run, fold
 from storage.collections.dictionaries import Dictionary
-from storage.fulltext.deadline import PYTHON_STEP, Budget
+from storage.fulltext.deadline import PYTHON_STEP, Deadline
 from storage.fulltext.query.ast import (
     NOTHING,
     Clause,
@@ -66,7 +66,7 @@ class Synonymy(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Wording:
+class TermOptions:
     edits: int
     stop_words: frozenset[str]
     synonyms: tuple[Synonymy, ...] = ()
@@ -277,7 +277,7 @@ _ENTRIES: WeakKeyDictionary[Dictionary, list[_Entry]] = WeakKeyDictionary()
 
 
 def synonyms_in(
-    words: Sequence[str], dictionary: Dictionary, language: str | None, budget: Budget
+    words: Sequence[str], dictionary: Dictionary, language: str | None, budget: Deadline
 ) -> tuple[Synonymy, ...]:
     """With a language, a word also has the synonyms of its other forms."""
 
@@ -308,7 +308,7 @@ def _starting_with(prefixes: set[str], entries: Sequence[_Entry]) -> Iterator[_E
             at += 1
 
 
-def _entries(dictionary: Dictionary, budget: Budget) -> list[_Entry]:
+def _entries(dictionary: Dictionary, budget: Deadline) -> list[_Entry]:
     if dictionary not in _ENTRIES:
         budget.spend(30 * PYTHON_STEP * dictionary.size)
         groups = [(term, *synonyms) for term, synonyms in dictionary.synonyms.items()]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from storage.fulltext.deadline import PYTHON_STEP, Budget
+from storage.fulltext.deadline import PYTHON_STEP, Deadline
 from storage.fulltext.query.ast import (
     Clause,
     Group,
@@ -27,7 +27,7 @@ from storage.fulltext.search.postings import (
     Lookup,
     Occurrences,
 )
-from storage.fulltext.search.snapshot import Scope, Snapshot
+from storage.fulltext.search.snapshot import CorpusStats, Snapshot
 from storage.fulltext.segment.arrays import (
     NO_FLOATS,
     NO_INTS,
@@ -60,7 +60,13 @@ class Scorer:
     """BM25F: a term's occurrences are weighed by field and length, added up, then saturated."""
 
     def __init__(
-        self, snapshot: Snapshot, scope: Scope, lookup: Lookup, budget: Budget, *, saturate: bool
+        self,
+        snapshot: Snapshot,
+        scope: CorpusStats,
+        lookup: Lookup,
+        budget: Deadline,
+        *,
+        saturate: bool,
     ) -> None:
         self._snapshot = snapshot
         self.scope = scope

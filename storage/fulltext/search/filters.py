@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from storage.errors import Invalid
-from storage.fulltext.deadline import PYTHON_STEP, Budget
+from storage.fulltext.deadline import PYTHON_STEP, Deadline
 from storage.fulltext.search.snapshot import Snapshot
 from storage.fulltext.segment.arrays import Floats, Ints, Mask, bounds_of, join
 from storage.fulltext.segment.format import first_value_label, key_label, meta_label
@@ -23,7 +23,7 @@ _COMPARISONS = {"gte": operator.ge, "gt": operator.gt, "lte": operator.le, "lt":
 _YEAR_OR_MONTH = re.compile(r"([0-9]{4})(?:[-/]([0-9]{2}))?")
 
 
-def filters_of(query: Query, snapshot: Snapshot, budget: Budget) -> Iterator[Mask]:
+def filters_of(query: Query, snapshot: Snapshot, budget: Deadline) -> Iterator[Mask]:
     """The rows that pass each of the query's filters."""
     for name, values in query.filter_meta.items():
         budget.spend(_lookup_cost(snapshot) * len(values) + snapshot.row_count)
@@ -43,7 +43,9 @@ def filters_of(query: Query, snapshot: Snapshot, budget: Budget) -> Iterator[Mas
         )
 
 
-def boosts_of(boost: Mapping[str, float], rows: Ints, snapshot: Snapshot, budget: Budget) -> Floats:
+def boosts_of(
+    boost: Mapping[str, float], rows: Ints, snapshot: Snapshot, budget: Deadline
+) -> Floats:
     factors = np.ones(len(rows))
     for pair, factor in boost.items():
         name, colon, value = pair.partition(":")
@@ -60,7 +62,7 @@ def boosts_of(boost: Mapping[str, float], rows: Ints, snapshot: Snapshot, budget
 
 
 def facet(
-    name: str, rows: Ints, max_values: int, snapshot: Snapshot, budget: Budget
+    name: str, rows: Ints, max_values: int, snapshot: Snapshot, budget: Deadline
 ) -> list[FacetCount]:
     budget.spend(_lookup_cost(snapshot) + snapshot.row_count)
     matches = np.zeros(snapshot.row_count, np.bool_)
@@ -101,7 +103,7 @@ def _in_period(bounds: Range, snapshot: Snapshot) -> Mask:
     return mask
 
 
-def _in_range(bounds: Range, snapshot: Snapshot, budget: Budget) -> Mask:
+def _in_range(bounds: Range, snapshot: Snapshot, budget: Deadline) -> Mask:
     tests = [_test(compare, limit) for compare, limit in _limits(bounds)]
     prefix = first_value_label(bounds.field)
     mask = np.zeros(snapshot.row_count, np.bool_)

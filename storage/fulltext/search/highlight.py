@@ -25,7 +25,7 @@ _NEXT_PIECE = re.compile(rb"(?:[-_.']|\xe2\x80\x99)([A-Za-z0-9]+)")
 _ELEMENT = re.compile(r"<([A-Za-z][^\s>/]*)[^>]*>")
 
 
-class Kinds(NamedTuple):
+class QueryTerms(NamedTuple):
     """The terms of a query, the most telling first."""
 
     names: Sequence[str]
@@ -34,7 +34,7 @@ class Kinds(NamedTuple):
     """How much each covers in a script without spaces."""
 
 
-class Marks(NamedTuple):
+class MatchPositions(NamedTuple):
     """The matches in one body, in order."""
 
     positions: Ints
@@ -44,11 +44,11 @@ class Marks(NamedTuple):
 class Marked(NamedTuple):
     body: bytes
     layout: Layout
-    marks: Marks
+    marks: MatchPositions
 
 
 def highlight(
-    bodies: Sequence[Marked], kinds: Kinds, options: HighlightOptions
+    bodies: Sequence[Marked], kinds: QueryTerms, options: HighlightOptions
 ) -> list[list[Highlight]]:
     """Takes several bodies at once, since NumPy costs more by the call than by the number."""
     counts = [min(len(each.marks.positions), _MAX_CANDIDATES) for each in bodies]
@@ -111,7 +111,7 @@ class _Cutter:
     """Cuts the passages of one body after another, each from its start towards its end."""
 
     def __init__(
-        self, starts: list[int], mark_kinds: list[int], kinds: Kinds, options: HighlightOptions
+        self, starts: list[int], mark_kinds: list[int], kinds: QueryTerms, options: HighlightOptions
     ) -> None:
         self._starts = starts
         self._mark_kinds = mark_kinds

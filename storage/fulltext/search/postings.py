@@ -18,7 +18,7 @@ from rapidfuzz.distance import OSA
 from storage.analysis.languages import possible_roots
 from storage.analysis.tokenizer import fold
 from storage.errors import TooLarge
-from storage.fulltext.deadline import PYTHON_STEP, Budget
+from storage.fulltext.deadline import PYTHON_STEP, Deadline
 from storage.fulltext.query.ast import Leaf, Pattern, Term, Word
 from storage.fulltext.search.snapshot import Snapshot
 from storage.fulltext.segment.arrays import (
@@ -48,7 +48,7 @@ class Speller:
         starts = words.bounds[:-1] - continuations.searchsorted(words.bounds[:-1])
         self._letters = np.bitwise_or.reduceat(_letter_bits(words.packed.decode()), starts)
 
-    def close_to(self, word: str, edits: int, budget: Budget) -> list[CloseWord]:
+    def close_to(self, word: str, edits: int, budget: Deadline) -> list[CloseWord]:
         """Swapping two neighbouring letters is one error."""
         budget.spend(len(self._letters))
         typed = np.bitwise_or.reduce(_letter_bits(word))
@@ -117,18 +117,18 @@ class TermPostings:
         """Roughly, and with the positions that may yet be read."""
         return 18 * len(self.texts) + 2 * int(self.counts.sum()) + 200 * len(self._matches)
 
-    def places(self, wanted: Mask, budget: Budget) -> Ints:
+    def places(self, wanted: Mask, budget: Deadline) -> Ints:
         """Where the term occurs in the wanted texts, in order."""
         _, places = self._chosen(wanted, budget)
         places.sort(kind="stable")  # Each word of each segment is in order already.
         return places
 
-    def occurrences(self, wanted: Mask, budget: Budget) -> Occurrences:
+    def occurrences(self, wanted: Mask, budget: Deadline) -> Occurrences:
         chosen, places = self._chosen(wanted, budget)
         order = places.argsort(kind="stable")
         return Occurrences(places[order], self.worth[chosen].repeat(self.counts[chosen])[order])
 
-    def _chosen(self, wanted: Mask, budget: Budget) -> tuple[Ints, Ints]:
+    def _chosen(self, wanted: Mask, budget: Deadline) -> tuple[Ints, Ints]:
         """The postings in the wanted texts, and their places."""
         budget.spend(len(self.texts) + 10 * PYTHON_STEP * len(self._stretches))
         chosen = wanted.take(self.texts).nonzero()[0]
@@ -148,7 +148,7 @@ class TermPostings:
         positions = np.concatenate([_positions(stretch) for stretch in self._stretches])
         return positions, bounds_of(self.counts).astype(np.uint32)
 
-    def names(self, wanted: Mask, budget: Budget) -> Iterator[tuple[int, str]]:
+    def names(self, wanted: Mask, budget: Deadline) -> Iterator[tuple[int, str]]:
         """Each wanted text that has the term, with the name of the match."""
         chosen = wanted[self.texts].nonzero()[0]
         budget.spend(len(self.texts) // 2 + PYTHON_STEP * len(chosen))
@@ -174,7 +174,7 @@ class Lookup:
         self._spellers: dict[Strings, Speller] = {}
         self._postings_read = 0
 
-    def postings(self, term: Term, budget: Budget) -> TermPostings:
+    def postings(self, term: Term, budget: Deadline) -> TermPostings:
         if found := self._found.get(term):
             return found
         key = self.key_of(term)
@@ -189,7 +189,7 @@ class Lookup:
         """All that decides which terms of a snapshot the leaf stands for."""
         return leaf, self._stemming, self._language
 
-    def _read(self, term: Term, budget: Budget) -> TermPostings:
+    def _read(self, term: Term, budget: Deadline) -> TermPostings:
         stretches: list[_Stretch] = []
         matches: list[_Match] = []
         sizes: list[int] = []
@@ -225,7 +225,7 @@ class Lookup:
         ]
 
     def _match(
-        self, term: Term, stem_keys: list[bytes], vocabulary: Vocabulary, budget: Budget
+        self, term: Term, stem_keys: list[bytes], vocabulary: Vocabulary, budget: Deadline
     ) -> dict[int, _Match]:
         budget.spend(20 * PYTHON_STEP * (1 + len(stem_keys)))
         if isinstance(term, Pattern):
@@ -237,7 +237,7 @@ class Lookup:
             found[int(vocabulary.word_terms[row])] = _Match(1.0)
         return found
 
-    def _misspelt(self, word: Word, vocabulary: Vocabulary, budget: Budget) -> dict[int, _Match]:
+    def _misspelt(self, word: Word, vocabulary: Vocabulary, budget: Deadline) -> dict[int, _Match]:
         words = vocabulary.words
         if words not in self._spellers:
             budget.spend(len(words.packed))
@@ -249,7 +249,7 @@ class Lookup:
         }
 
 
-def _fitting(pattern: Pattern, vocabulary: Vocabulary, budget: Budget) -> dict[int, _Match]:
+def _fitting(pattern: Pattern, vocabulary: Vocabulary, budget: Deadline) -> dict[int, _Match]:
     rows = vocabulary.words.starting_with(
         re.split(r"[*?]", pattern.text)[0].encode(errors="replace")
     )

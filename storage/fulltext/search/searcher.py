@@ -23,14 +23,14 @@ from storage.analysis.languages import language_of, stem, stop_words
 from storage.analysis.tokenizer import Role, fold, is_one_character
 from storage.collections.dictionaries import Dictionary
 from storage.errors import Invalid
-from storage.fulltext.deadline import PYTHON_STEP, Budget
+from storage.fulltext.deadline import PYTHON_STEP, Deadline
 from storage.fulltext.query import parser, terms
 from storage.fulltext.query.ambiguity import Disambiguator
 from storage.fulltext.query.ast import NOTHING, Clause, Group, Pattern, Term, Word, sought, terms_of
-from storage.fulltext.query.terms import MAX_EDITS, Wording, synonyms_in
+from storage.fulltext.query.terms import MAX_EDITS, TermOptions, synonyms_in
 from storage.fulltext.search import filters
 from storage.fulltext.search.bm25 import Scorer, Scores
-from storage.fulltext.search.highlight import Kinds, Marks
+from storage.fulltext.search.highlight import MatchPositions, QueryTerms
 from storage.fulltext.search.postings import POSITION_BITS, POSITION_MASK, Lookup
 from storage.fulltext.search.snapshot import Snapshot
 from storage.fulltext.segment.arrays import Floats, Ints, Mask, join, locate
@@ -46,8 +46,8 @@ from storage.fulltext.types import (
 )
 
 
-class Audience(NamedTuple):
-    wording: Wording
+class QueryVariant(NamedTuple):
+    wording: TermOptions
     rows: Mask | None = None
     """None if it is all the documents searched."""
 
@@ -59,23 +59,23 @@ def audiences_of(
     snapshot: Snapshot,
     searched: Mask,
     language: str,
-    budget: Budget,
-) -> list[Audience]:
+    budget: Deadline,
+) -> list[QueryVariant]:
     """At least one. `language` is the query's if it names one, and otherwise the default."""
     edits = min(max(query.fuzzy, 0), MAX_EDITS)
     languages = [language] if query.lang else snapshot.languages or [language]
     if query.collections is not None:
         dictionaries = {n: dictionaries[n] for n in query.collections if n in dictionaries}
     if len(languages) == 1 and not dictionaries:
-        return [Audience(Wording(edits, stop_words(languages[0])))]
+        return [QueryVariant(TermOptions(edits, stop_words(languages[0])))]
 
     # Only the entries that the query uses are kept, so that most documents share an audience.
     budget.spend(4 * PYTHON_STEP * len(query.text))
     tokens = {*added_words, *(t.text for run in tokenizer.runs(query.text) for t in run.tokens)}
     words = [term.text for _, term in terms.sequence(query.text)]
-    audiences: dict[Wording, Mask] = {}
+    audiences: dict[TermOptions, Mask] = {}
 
-    def join(words: Wording, rows: Mask) -> None:
+    def join(words: TermOptions, rows: Mask) -> None:
         if rows.any():
             audiences[words] = audiences[words] | rows if words in audiences else rows
 
@@ -84,10 +84,10 @@ def audiences_of(
         rows = searched if len(languages) == 1 else searched & snapshot.rows_by_language[each]
         if not rows.any():
             continue
-        usual = Wording(edits, stop_words(each) & tokens)
+        usual = TermOptions(edits, stop_words(each) & tokens)
         for collection, dictionary in dictionaries.items():
             budget.spend(PYTHON_STEP + len(tokens))
-            own = Wording(
+            own = TermOptions(
                 edits,
                 usual.stop_words | (dictionary.stop_words & tokens),
                 synonyms_in(words, dictionary, each if query.stemming else None, budget)
@@ -101,8 +101,8 @@ def audiences_of(
                 rows = rows & ~members
         join(usual, rows)
     if len(audiences) > 1:
-        return [Audience(*each) for each in audiences.items()]
-    return [Audience(next(iter(audiences), Wording(edits, stop_words(language))))]
+        return [QueryVariant(*each) for each in audiences.items()]
+    return [QueryVariant(next(iter(audiences), TermOptions(edits, stop_words(language))))]
 
 
 _RERANKED = 100
@@ -121,7 +121,7 @@ class Match(NamedTuple):
     row: int
     score: float
     terms: list[str]
-    marks: Marks | None
+    marks: MatchPositions | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,7 +130,7 @@ class Ranking:
     """The page asked for."""
     total: int
     mode: Mode
-    kinds: Kinds
+    kinds: QueryTerms
     query_terms: list[str]
     words: list[str]
     """Those that were searched for, unstemmed."""
@@ -165,7 +165,7 @@ class Ranker:
         dictionaries: Mapping[str, Dictionary],
         options: IndexOptions,
         now: int,
-        budget: Budget,
+        budget: Deadline,
     ) -> None:
         self._stemming = query.stemming and options.stemming
         synonyms = query.synonyms and options.synonyms
@@ -236,7 +236,7 @@ class Ranker:
         )
 
     def _plain_suggestion(
-        self, reading: parser.Reading, audiences: Sequence[Audience]
+        self, reading: parser.ParsedQuery, audiences: Sequence[QueryVariant]
     ) -> str | None:
         if reading.restriction is None:
             return None
@@ -247,7 +247,7 @@ class Ranker:
         return None
 
     def _restriction(
-        self, reading: parser.Reading, versions: Sequence[_Version]
+        self, reading: parser.ParsedQuery, versions: Sequence[_Version]
     ) -> Restriction | None:
         if reading.restriction is None:
             return None
@@ -265,9 +265,9 @@ class Ranker:
         self,
         text: str,
         mode: Mode,
-        audiences: Sequence[Audience],
+        audiences: Sequence[QueryVariant],
         related: Sequence[tuple[Word, float]],
-    ) -> tuple[parser.Reading, list[_Version]]:
+    ) -> tuple[parser.ParsedQuery, list[_Version]]:
         """The readings differ only in their clauses, so any one stands for them all."""
         versions = []
         disambiguator = Disambiguator(
@@ -356,9 +356,9 @@ class Ranker:
 
     def _marks(
         self, versions: Sequence[_Version], names: Mapping[Term, str], rows: Ints
-    ) -> tuple[Kinds, dict[int, Marks]]:
+    ) -> tuple[QueryTerms, dict[int, MatchPositions]]:
         if self._query.highlight is None or not len(rows):
-            return Kinds([], np.empty(0), []), {}
+            return QueryTerms([], np.empty(0), []), {}
         bodies = self._snapshot.text_rows.searchsorted(rows)
         places: dict[Term, list[Ints]] = {}
         for version in versions:
@@ -369,7 +369,7 @@ class Ranker:
                     if len(found):
                         places.setdefault(term, []).append(found)
         terms = sorted(places, key=self.scorer.rarity, reverse=True)
-        kinds = Kinds(
+        kinds = QueryTerms(
             names=[names[term] for term in terms],
             weights=np.array([self.scorer.rarity(term) for term in terms]),
             characters=[1 if is_one_character(term.text.rstrip("*")) else 2 for term in terms],
@@ -381,13 +381,13 @@ class Ranker:
         ends = distinct.searchsorted((bodies + 1) << POSITION_BITS).tolist()
         positions = distinct & POSITION_MASK
         return kinds, {
-            row: Marks(positions[start:end], mark_kinds[start:end])
+            row: MatchPositions(positions[start:end], mark_kinds[start:end])
             for row, start, end in zip(rows.tolist(), starts, ends, strict=True)
             if start < end
         }
 
 
-def _expanded(reading: parser.Reading, related: Sequence[tuple[Word, float]]) -> Clause:
+def _expanded(reading: parser.ParsedQuery, related: Sequence[tuple[Word, float]]) -> Clause:
     """Related words find further documents only for a query that is itself just words."""
     if not related:
         return reading.clause
@@ -396,7 +396,7 @@ def _expanded(reading: parser.Reading, related: Sequence[tuple[Word, float]]) ->
     return Group(must=(reading.clause,), should=tuple(related))
 
 
-def _pairs(sequence: Sequence[Term], audiences: Sequence[Audience]) -> list[tuple[Term, Term]]:
+def _pairs(sequence: Sequence[Term], audiences: Sequence[QueryVariant]) -> list[tuple[Term, Term]]:
     """In a short query, such as `is not null`, even the stop words are part of the point."""
     if len(sequence) > _SHORT_QUERY:
         lists = [audience.wording.stop_words for audience in audiences]
@@ -432,7 +432,7 @@ _STRONGEST_WEIGHT = 0.4
 
 
 def related_words(
-    bodies: Sequence[bytes], query_terms: Iterable[str], ranker: Ranker, budget: Budget
+    bodies: Sequence[bytes], query_terms: Iterable[str], ranker: Ranker, budget: Deadline
 ) -> list[tuple[Word, float]]:
     """Weighs words by pointwise mutual information: how much likelier they are in the sample."""
     ignored = {*query_terms, *(stem(word, ranker.language) for word in stop_words(ranker.language))}

@@ -17,7 +17,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from storage.fulltext.deadline import Budget
+from storage.fulltext.deadline import Deadline
 from storage.fulltext.segment.arrays import Floats, Ints, Mask, join
 from storage.fulltext.segment.format import (
     META_PREFIX,
@@ -71,7 +71,7 @@ _scope_numbers = count()
 
 
 @dataclass(frozen=True, slots=True)
-class Scope:
+class CorpusStats:
     """The documents that a search ranks against one another, before any filter."""
 
     rows: Mask
@@ -93,7 +93,7 @@ class Snapshot:
         self.row_bases = [0, *accumulate(map(len, self.segments))]
         self.text_bases = [0, *accumulate(len(s.texts.rows) for s in self.segments)]
         self.row_count = self.row_bases[-1]
-        self._scopes = Cache[Scope](_CACHED_SCOPE_BYTES)
+        self._scopes = Cache[CorpusStats](_CACHED_SCOPE_BYTES)
         self.terms = Cache[Any](_CACHED_TERM_BYTES)
         """The postings and scores of single terms. The costliest words are the commonest."""
 
@@ -148,8 +148,8 @@ class Snapshot:
         *,
         by_length: bool,
         now: int,
-        budget: Budget,
-    ) -> Scope:
+        budget: Deadline,
+    ) -> CorpusStats:
         key = (collections, frozenset(field_weights.items()), by_length)
         scope = self._scopes.get(key)
         if scope is not None and now <= scope.good_until:
@@ -160,7 +160,7 @@ class Snapshot:
             rows &= self.rows_labelled([collection_label(name) for name in collections])
         expiries = join([segment.rows.expires_at for segment in self.segments])
         rows &= expiries >= now
-        scope = Scope(
+        scope = CorpusStats(
             rows=rows,
             size=int(np.count_nonzero(rows)),
             text_weights=self._text_weights(rows, field_weights, by_length),

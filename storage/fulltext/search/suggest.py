@@ -10,12 +10,12 @@ import numpy as np
 from storage.analysis import tokenizer
 from storage.analysis.tokenizer import Role, Run
 from storage.errors import Invalid, TooLarge
-from storage.fulltext.deadline import PYTHON_STEP, Budget
+from storage.fulltext.deadline import PYTHON_STEP, Deadline
 from storage.fulltext.query.ast import Phrase, Word
 from storage.fulltext.query.terms import MAX_EDITS
 from storage.fulltext.search.bm25 import Scorer
 from storage.fulltext.search.postings import MAX_POSTINGS, Lookup, Speller, consecutive
-from storage.fulltext.search.snapshot import Scope, Snapshot
+from storage.fulltext.search.snapshot import CorpusStats, Snapshot
 from storage.fulltext.segment.arrays import Mask, Strings, join, sort_distinct
 from storage.fulltext.segment.format import META_PREFIX, TITLE, Segment
 from storage.fulltext.types import DEFAULT_FIELD_WEIGHTS, Completion
@@ -38,7 +38,7 @@ def weights_of_field(field: str | None) -> dict[str, float]:
 
 
 def completions(
-    text: str, limit: int, snapshot: Snapshot, scope: Scope, budget: Budget
+    text: str, limit: int, snapshot: Snapshot, scope: CorpusStats, budget: Deadline
 ) -> list[Completion]:
     """The words that start with the text's last, those in the most documents first."""
     budget.spend(2 * PYTHON_STEP * len(text))
@@ -59,13 +59,15 @@ def _last_word(run: Run) -> str:
     return next((name for name in affixed if word in name), word)
 
 
-def _starting_with(start: str, snapshot: Snapshot, scope: Scope, budget: Budget) -> Counter[str]:
+def _starting_with(
+    start: str, snapshot: Snapshot, scope: CorpusStats, budget: Deadline
+) -> Counter[str]:
     prefix = tokenizer.fold(start).encode()
     return _document_counts(lambda words: words.starting_with(prefix), snapshot, scope, budget)
 
 
 def _continuations(
-    tokens: Sequence[str], snapshot: Snapshot, scope: Scope, budget: Budget
+    tokens: Sequence[str], snapshot: Snapshot, scope: CorpusStats, budget: Deadline
 ) -> Counter[str]:
     """A stretch without spaces, with each character that follows it. Takes its tokens."""
     *pairs, last = tokens
@@ -85,7 +87,7 @@ def _continuations(
 
 
 def corrected(
-    text: str, unknown: Iterable[str], snapshot: Snapshot, scope: Scope, budget: Budget
+    text: str, unknown: Iterable[str], snapshot: Snapshot, scope: CorpusStats, budget: Deadline
 ) -> str | None:
     """The text with each unknown word replaced by the nearest, and then commonest, known one."""
     spellers: dict[Strings, Speller] = {}
@@ -121,7 +123,10 @@ def can_be_misspelt(word: str) -> bool:
 
 
 def _document_counts(
-    choose: Callable[[Strings], Sequence[int]], snapshot: Snapshot, scope: Scope, budget: Budget
+    choose: Callable[[Strings], Sequence[int]],
+    snapshot: Snapshot,
+    scope: CorpusStats,
+    budget: Deadline,
 ) -> Counter[str]:
     """How many documents have each word chosen from the segments. Those with none are left out."""
     counts: Counter[str] = Counter()
@@ -134,7 +139,7 @@ def _document_counts(
 
 
 def _counts_in(
-    segment: Segment, word_rows: Sequence[int], searched: Mask, budget: Budget
+    segment: Segment, word_rows: Sequence[int], searched: Mask, budget: Deadline
 ) -> dict[str, int]:
     budget.spend(4 * PYTHON_STEP * len(word_rows))
     vocabulary, bounds = segment.vocabulary, segment.postings.term_bounds

@@ -279,7 +279,7 @@ _LENGTH = struct.Struct("<I")
 _BLOCK_BYTES = 1 << 20
 
 
-class Damaged(Exception):
+class IndexCorrupt(Exception):
     """The files of the index are not as they were written."""
 
 
@@ -298,12 +298,12 @@ class _File:
 
     def check_untouched(self) -> None:
         if self._current_stamp() != self._stamp:
-            raise Damaged(f"{self._name} has been changed")
+            raise IndexCorrupt(f"{self._name} has been changed")
 
     def read(self, offset: int, size: int) -> bytes:
         data = os.pread(self._descriptor, size, offset)
         if len(data) < size:
-            raise Damaged(f"{self._name} is cut short")
+            raise IndexCorrupt(f"{self._name} is cut short")
         return data
 
     def verify(self) -> None:
@@ -312,7 +312,7 @@ class _File:
             checksum = zlib.crc32(block, checksum)
             offset += len(block)
         if offset == _CHECKSUM.size or self.read(0, _CHECKSUM.size) != _CHECKSUM.pack(checksum):
-            raise Damaged(f"{self._name} does not match its checksum")
+            raise IndexCorrupt(f"{self._name} does not match its checksum")
 
 
 class _FileColumn:

@@ -21,7 +21,7 @@ from mddbd.rest.routes import ROUTES
 from mddbd.tools.toolsets import DEFINITIONS
 from storage.auth.accounts import Credential
 from storage.backup.copy import copy
-from storage.backup.restore import FATES
+from storage.backup.restore import RESTORE_POLICIES
 from storage.db.file_locks import beside
 from tests.support import wire
 from tests.support.postgres import ask_postgres, url_for
@@ -142,7 +142,7 @@ class Served:
     keys: dict
 
     def contents(self):
-        tables = query_each(self.path, [f"SELECT * FROM {table}" for table in FATES])
+        tables = query_each(self.path, [f"SELECT * FROM {table}" for table in RESTORE_POLICIES])
         return list(map(Counter, tables))
 
     def files(self):

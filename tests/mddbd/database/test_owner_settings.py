@@ -6,7 +6,7 @@ import pytest
 
 from config.settings import Settings
 from mddbd.database.election import SharedDatabase
-from mddbd.operations.base import Nothing
+from mddbd.operations.base import EmptyRequest
 from mddbd.operations.status import get_owner_settings
 from storage.errors import Unavailable
 from tests.support.processes import Workspace
@@ -101,7 +101,7 @@ async def test_a_later_owner_is_checked_too(tmp_path):
         )
         async with SharedDatabase.open(Settings(path=path), is_daemon=True):
             with pytest.raises(Unavailable, match="MDDB_WEBHOOK_DELIVERY"):
-                await first.call(get_owner_settings, Nothing(), CALLER)
+                await first.call(get_owner_settings, EmptyRequest(), CALLER)
         await until(lambda: not isinstance(first._current, Exception))
-        owner = await first.call(get_owner_settings, Nothing(), CALLER)
+        owner = await first.call(get_owner_settings, EmptyRequest(), CALLER)
     assert owner.values["webhook_delivery"] is False

@@ -4,7 +4,7 @@ import pytest
 
 from mddbd.http.monitoring import MAX_CLIENTS, Client, RecentClients
 from mddbd.rest import status
-from storage.fulltext.indexer.indexer import Follower
+from storage.fulltext.indexer.indexer import TextIndexer
 from storage.fulltext.types import IndexStatus
 from storage.store import Store
 from tests.support import wire
@@ -140,7 +140,7 @@ async def test_health_fails_when_the_database_does_not_answer(client, monkeypatc
 
 
 async def test_health_says_that_the_index_is_being_built(client, monkeypatch):
-    monkeypatch.setattr(Follower, "status", IndexStatus(ready=False, documents=1, backlog=2))
+    monkeypatch.setattr(TextIndexer, "status", IndexStatus(ready=False, documents=1, backlog=2))
     assert await client.ok("health") == {
         "status": "degraded",
         "mode": "wr",

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from storage.semantic.indexer import Follower
+from storage.semantic.indexer import VectorIndexer
 from storage.semantic.tables import VectorTables
 from tests.support.embedding_provider import Provider
 from tests.support.semantic import keys, near, until_stats
@@ -92,7 +92,7 @@ async def test_the_backlog_counts_a_write_that_this_replica_has_not_read(
     embedder = await replica(**provider.settings())
     await embedder.add("first.md")
     await until_embedded(embedder)
-    may_read, read = asyncio.Event(), Follower._read_the_log
+    may_read, read = asyncio.Event(), VectorIndexer._read_the_log
 
     async def held_back(follower):
         if not follower._reasons_to_embed:
@@ -104,7 +104,7 @@ async def test_the_backlog_counts_a_write_that_this_replica_has_not_read(
 
     other = await replica(**provider.settings())
     await until_embedded(other)
-    monkeypatch.setattr(Follower, "_read_the_log", held_back)
+    monkeypatch.setattr(VectorIndexer, "_read_the_log", held_back)
     await embedder.add(text="ocean")
     await until_embedded(embedder)
     monkeypatch.setattr(VectorTables, "embedded_in", never)

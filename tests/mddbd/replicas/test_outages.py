@@ -11,7 +11,7 @@ import pytest
 pytest.importorskip("asyncpg", reason="needs the `postgres` extra")
 
 from storage.db.postgres import connection, coordinator
-from storage.db.postgres.coordinator import Lifeline
+from storage.db.postgres.coordinator import Coordinator
 from storage.errors import Unreachable
 from storage.store import Store
 from storage.tasks import Task
@@ -28,7 +28,7 @@ _END_LIFELINES = """SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity
 @pytest.fixture
 def cut_off(postgres, monkeypatch):
     """The one replica that runs has no connection until the block ends."""
-    is_over, is_back, came_back = asyncio.Event(), asyncio.Event(), Lifeline._came_back
+    is_over, is_back, came_back = asyncio.Event(), asyncio.Event(), Coordinator._came_back
 
     async def come_back_later(self):
         await is_over.wait()
@@ -43,7 +43,7 @@ def cut_off(postgres, monkeypatch):
         is_over.set()
         await asyncio.wait_for(is_back.wait(), PATIENCE)
 
-    monkeypatch.setattr(Lifeline, "_came_back", come_back_later)
+    monkeypatch.setattr(Coordinator, "_came_back", come_back_later)
     return cut_off
 
 
@@ -149,7 +149,7 @@ async def test_a_task_that_nobody_missed_goes_on(replica, cut_off):
 async def test_a_writer_that_outlives_its_lifeline_holds_nobody_up(replica, postgres):
     """As when a machine stops in the middle of a batch, which no timeout of PostgreSQL ends."""
     client = await replica()
-    async with Lifeline.open(postgres.url()) as frozen:
+    async with Coordinator.open(postgres.url()) as frozen:
         writer = await connection.connect_as(frozen._name, postgres.url())
         await writer.execute("SET idle_in_transaction_session_timeout = 0")
         await writer.execute(f"BEGIN; {frozen.lock_on_writing}")

@@ -9,7 +9,7 @@ import pytest
 pytest.importorskip("asyncpg", reason="needs the `postgres` extra")
 
 from storage.db.connect import open_engine
-from storage.db.engine import marks
+from storage.db.engine import placeholders
 from storage.db.postgres.connection import Connection, connect
 from storage.db.schema import MIGRATIONS, for_postgres
 from tests.formats.make_sample import CENTURY, NOTES, SECOND, sample_of
@@ -32,7 +32,9 @@ async def old_rows(postgres):
             columns = [f'"{name}"' for name, *_ in cursor.description]
             rows[f"SELECT {', '.join(columns)} FROM {table}"] = held = cursor.fetchall()
             await database.execute(f"DELETE FROM {table}")
-            await database.execute_many(f"INSERT INTO {table} VALUES ({marks(columns)})", held)
+            await database.execute_many(
+                f"INSERT INTO {table} VALUES ({placeholders(columns)})", held
+            )
     await raw.close()
     return rows
 

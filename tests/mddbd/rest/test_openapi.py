@@ -2,7 +2,7 @@ import pytest
 from jsonschema import Draft202012Validator
 from openapi_spec_validator import OpenAPIV31SpecValidator
 
-from mddbd.operations.base import Access, Nothing, Result, Scope, operation
+from mddbd.operations.base import Access, EmptyRequest, OperationContext, Result, operation
 from mddbd.rest.openapi import document
 from mddbd.rest.route import JSON, Route
 from mddbd.rest.routes import ROUTES
@@ -17,7 +17,7 @@ from tests.support.samples import lay_backup, sample, send
 
 @pytest.fixture(scope="module")
 def whole():
-    return document(ROUTES, is_closed=True)
+    return document(ROUTES, requires_auth=True)
 
 
 def check(value, schema, api):
@@ -37,11 +37,11 @@ def test_two_schemas_of_one_name_are_refused():
         other: int
 
     @operation(Access.READ)
-    async def clash(request: Nothing, scope: Scope) -> Hits:
+    async def clash(request: EmptyRequest, scope: OperationContext) -> Hits:
         """Has the result's name of another operation."""
 
     with pytest.raises(TypeError, match="Hits"):
-        document([*ROUTES, Route("GET", "/v1/clash", clash)], is_closed=True)
+        document([*ROUTES, Route("GET", "/v1/clash", clash)], requires_auth=True)
 
 
 async def test_an_open_port_describes_only_what_it_serves(client):

@@ -8,7 +8,7 @@ from mddbd.embedding.local import LocalEncoder
 from mddbd.embedding.providers import spec_of
 from storage.semantic.types import ModelFailed
 from storage.supervisor import Supervisor
-from storage.worker_process import Child
+from storage.worker_process import WorkerProcess
 from tests.support.wire import PATIENCE, until
 
 
@@ -18,7 +18,7 @@ async def test_the_local_model_s_worker_is_restarted(monkeypatch):
         encoder = LocalEncoder(spec_of("local", None, None, None, None, None), "document")
     try:
         with monkeypatch.context() as patch:
-            patch.setattr(Child, "ask", lambda *_: 1 / 0)
+            patch.setattr(WorkerProcess, "ask", lambda *_: 1 / 0)
             with pytest.raises(ModelFailed, match="ZeroDivisionError"):
                 await asyncio.wait_for(encoder.embed(["car"]), PATIENCE)
         await until(lambda: supervisor.failing == ["local embedding model"])

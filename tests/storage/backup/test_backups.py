@@ -11,8 +11,8 @@ import pytest
 
 from storage import integrity
 from storage.backup.offline import view_of
-from storage.backup.restore import FATES
-from storage.changelog import Gap
+from storage.backup.restore import RESTORE_POLICIES
+from storage.changelog import LogTruncated
 from storage.db import files, sqlite
 from storage.db.file_locks import IsBackup
 from storage.db.schema import MIGRATIONS
@@ -31,7 +31,7 @@ def folder(path):
 
 
 async def test_every_table_has_a_fate():
-    assert (await sqlite.columns_after(MIGRATIONS)).keys() == FATES.keys()
+    assert (await sqlite.columns_after(MIGRATIONS)).keys() == RESTORE_POLICIES.keys()
 
 
 async def test_a_backup_is_one_private_file_without_what_was_purged(store, folder):
@@ -177,12 +177,12 @@ async def test_only_the_drafts_of_the_dead_are_cleared(folder):
 async def test_a_restore_goes_back_and_can_be_undone(store):
     first = await put(store, "a.md", "old")
     await store.dictionaries.set_synonyms("notes", "old", ["aged"])
-    await store.setups.set_schema("notes", "{}")
+    await store.collection_configs.set_schema("notes", "{}")
     backup = await store.backups.create()
     await put(store, "a.md", "new")
     last = await put(store, "b.md", "later")
     await store.dictionaries.delete_synonyms("notes", "old")
-    await store.setups.delete_schema("notes")
+    await store.collection_configs.delete_schema("notes")
     await store.tasks.save(Task("id", "owner", 4e9, False, "{}"))
     [task] = await store.tasks.load("id")
     secret = await store.secret()
@@ -192,10 +192,10 @@ async def test_a_restore_goes_back_and_can_be_undone(store):
 
     assert (await store.documents.get(at()), await texts_in(store)) == (first, {"a.md": "old"})
     assert store.dictionaries.of("notes").synonyms == {"old": ["aged"]}
-    assert (await store.setups.of("notes")).meta_schema == "{}"
+    assert (await store.collection_configs.of("notes")).meta_schema == "{}"
     assert (await store.tasks.load("id"), await store.secret()) == ([task], secret)
     assert position == store.log.head == last.revision + 1
-    with pytest.raises(Gap):
+    with pytest.raises(LogTruncated):
         await store.log.read(last.revision, 1)
     assert (await put(store, "c.md")).revision == position + 1
 

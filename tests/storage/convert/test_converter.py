@@ -38,7 +38,7 @@ async def converter_with():
 
     yield make
     for each in made:
-        await each.rest()
+        await each.stop_idle_workers()
 
 
 def workers():
@@ -62,7 +62,7 @@ async def test_every_format_keeps_its_structure(converter_with):
     assert "|Hive|Frames|\n|---|---|\n|North|10|\n" in markdown
     assert (markdown.splitlines()[-1], warnings) == (f"- <{LINK}>", ())
     assert len(workers()) == 1
-    await converter.rest()
+    await converter.stop_idle_workers()
     assert not workers()
 
 

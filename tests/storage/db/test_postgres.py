@@ -39,7 +39,7 @@ async def test_a_duty_is_dropped_with_the_connection_and_taken_up_again(postgres
             steps.put_nowait("dropped")
 
     async with open_engine(postgres.url()) as engine, asyncio.timeout(PATIENCE):
-        duty = asyncio.create_task(engine.peers.alone("duty", work))
+        duty = asyncio.create_task(engine.cluster.run_as_leader("duty", work))
         assert await steps.get() == "begun"
         ask_postgres(
             postgres.url(),

@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from storage.db.schema import MIGRATIONS, for_sqlite
-from storage.documents import KEEP, Author, Delete, Move, Put, Retime, Times, Update
+from storage.documents import KEEP, Author, Delete, Move, Put, SetExpiry, Times, Update
 from storage.errors import Conflict, NotFound
 from storage.folders.importer import Source, source_of
 from tests.support.folders import opened, texts_in, until_it_holds, watched, watching, write
@@ -28,7 +28,7 @@ async def import_line(store, text, meta, expires_at=None):
 
 
 @pytest.mark.parametrize(
-    "edit", [Update(at(), b"mine"), Update(at(), meta={}), Retime(at(), None)], ids=repr
+    "edit", [Update(at(), b"mine"), Update(at(), meta={}), SetExpiry(at(), None)], ids=repr
 )
 async def test_an_export_replaces_its_own_values_but_no_edit(store, edit):
     await import_line(store, b"one", {"by": ["one"]}, 4 * 10**9)
@@ -67,7 +67,7 @@ async def test_an_expired_document_returns_unless_the_api_set_its_ttl(path):
         await import_line(store, b"text", {}, 1010)
         now[0] = 2000
         assert (await import_line(store, b"text", {}, 9000)).kind == "added"
-        await store.write_one(Retime(at(), 10), AUTHOR)
+        await store.write_one(SetExpiry(at(), 10), AUTHOR)
         now[0] = 3000
         assert (await import_line(store, b"text", {}, 9000)).is_kept
 

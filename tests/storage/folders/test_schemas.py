@@ -20,12 +20,12 @@ FILES = {"a.md": "---\nowner: ops\n---\n", "b.md": "No owner."}
 async def test_a_file_that_does_not_fit_is_skipped_until_it_may_come_in(path, tmp_path):
     write(root := tmp_path / "notes", FILES)
     async with opened(path, rescan_interval=0.05) as store:
-        await store.setups.set_schema("notes", '{"required": ["owner"]}')
+        await store.collection_configs.set_schema("notes", '{"required": ["owner"]}')
         async with watching(store, root):
             assert list(await texts_in(store)) == ["a.md"]
             assert 'missing required field "owner"' in folder_of(store).skipped["b.md"]
             with pytest.raises(Invalid, match="owner"):
                 await store.write_one(Update(at(), b"No owner."), EDITOR)
             assert files_in(root) == FILES
-            await store.setups.delete_schema("notes")
+            await store.collection_configs.delete_schema("notes")
             await until_it_holds(store, FILES)

@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from storage.documents import Address
+from storage.documents import DocumentRef
 from storage.errors import Invalid, TooLarge
 from storage.folders import notify, state, watcher
 from storage.folders.scan import Tree
@@ -105,10 +105,10 @@ async def test_many_files_that_went_are_sorted_out_off_the_loop(path, root, monk
     async with watched(path, root):
         pass
     (root / "x").rename(root / "y")
-    intake, threads = watcher.Intake, []
+    intake, threads = watcher.SyncPass, []
     monkeypatch.setattr(watcher, "_MAX_GONE_ON_THE_LOOP", 1)
     monkeypatch.setattr(
-        watcher, "Intake", lambda *a: threads.append(threading.current_thread()) or intake(*a)
+        watcher, "SyncPass", lambda *a: threads.append(threading.current_thread()) or intake(*a)
     )
     async with watched(path) as store:
         assert await kinds_in(store) == ["added"] * 2 + ["moved"] * 2
@@ -181,7 +181,7 @@ async def test_a_document_says_which_gitignore_keeps_it_stale(path, root):
     write(root, {"x/.gitignore": "private.md\n" * 100})
     async with watched(path, max_document_bytes=1000) as store:
         assert folder_of(store).state is State.WATCHING
-        why = store.folders.why_skipped(Address("notes", "x/y/a.md", None))
+        why = store.folders.why_skipped(DocumentRef("notes", "x/y/a.md", None))
         assert why.startswith("x/.gitignore cannot be used")
 
 
@@ -320,7 +320,7 @@ async def test_binding_anew_and_unbinding(path, root):
         await store.folders.bind({"notes": root}, "de")
         await store.folders.bind({"notes": root.with_name("other")}, None)
         await until_it_holds(store, {"a.md": "other"})
-        assert (await store.documents.get(Address("notes", "a.md"))).lang == "de"
+        assert (await store.documents.get(DocumentRef("notes", "a.md"))).lang == "de"
         await store.folders.bind({"notes": None}, None)
         await put(store, "a.md", "free", lang="de")
     async with watched(path) as store:

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from storage import files
-from storage.documents import Delete, Move, Put, Retime, Update
+from storage.documents import Delete, Move, Put, SetExpiry, Update
 from storage.errors import Conflict, Invalid, Unavailable, Watched
 from storage.folders import outbox, write_back
 from storage.folders.scan import Tree
@@ -49,7 +49,13 @@ async def together(store, writes, author=EDITOR):
 
 async def test_every_way_of_writing_is_refused_without_write_back(store):
     a = at("a.md")
-    for each in (Put(a, b""), Update(a, meta={}), Move(a, "c.md"), Retime(a, 1), Delete(a, True)):
+    for each in (
+        Put(a, b""),
+        Update(a, meta={}),
+        Move(a, "c.md"),
+        SetExpiry(a, 1),
+        Delete(a, True),
+    ):
         with pytest.raises(Watched, match="--write-back"):
             await store.write_one(each, AUTHOR)
         with pytest.raises(Watched):
@@ -282,7 +288,7 @@ async def test_neither_expiry_nor_deleting_the_collection_removes_a_file(path, r
         await put(store, "a.md", "a", ttl=10)
         async with watching(store, root):
             with pytest.raises(Invalid, match="leave out ttl"):
-                await store.write_one(Retime(at("a.md"), 1), EDITOR)
+                await store.write_one(SetExpiry(at("a.md"), 1), EDITOR)
             clock.now += 100
             await store.sweep()
             assert await texts_in(store) == files

@@ -9,7 +9,7 @@ import zlib
 import orjson
 import pytest
 
-from storage.documents import Address, Retime
+from storage.documents import DocumentRef, SetExpiry
 from storage.errors import Indexing, Unavailable
 from storage.fulltext.types import HighlightOptions
 from tests.support.fulltext import LARGE, Library, delete, filler, put
@@ -90,7 +90,9 @@ async def test_documents_without_words_are_indexed(library):
 
 async def test_a_document_is_hidden_the_moment_it_expires(library):
     await library.write_to_disk(put("old", "kiln", ttl=10), put("renewed", "kiln", ttl=10))
-    await library.write(put("new", "kiln", ttl=10), Retime(Address("notes", "renewed"), None))
+    await library.write(
+        put("new", "kiln", ttl=10), SetExpiry(DocumentRef("notes", "renewed"), None)
+    )
 
     library.now += 10
     assert await library.found("kiln") == {"old", "renewed", "new"}
@@ -104,7 +106,7 @@ async def test_a_large_write_holds_up_only_its_writer(library):
     worker = library.worker
     worker.send_signal(signal.SIGSTOP)
     position = await library.commit(put("large", "kiln"), *filler())
-    absorbing = asyncio.create_task(library.index.absorb(position))
+    absorbing = asyncio.create_task(library.index.wait_until_indexed(position))
 
     assert await library.found("kiln") == {"first"}
     await library.add(small="kiln")
@@ -122,12 +124,14 @@ async def test_a_write_that_changes_nothing_waits_for_the_large_one_that_it_repe
     worker = library.worker
     worker.send_signal(signal.SIGSTOP)
     large = await library.commit(put("large", "kiln"), *filler())
-    absorbing = asyncio.create_task(library.index.absorb(large))
+    absorbing = asyncio.create_task(library.index.wait_until_indexed(large))
     assert await library.found("kiln") == {"first"}
     await library.add(small="kiln")
 
     repeated = await library.commit(put("large", "kiln", skip_unchanged=True))
-    repeating = asyncio.create_task(library.index.absorb(repeated, library.store.log.head))
+    repeating = asyncio.create_task(
+        library.index.wait_until_indexed(repeated, library.store.log.head)
+    )
     assert await library.found("kiln") == {"first", "small"}
     assert not repeating.done()
 

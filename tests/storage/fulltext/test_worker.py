@@ -30,7 +30,7 @@ async def test_its_death_loses_nothing(library):
     worker = library.worker
     worker.send_signal(signal.SIGSTOP)
     position = await library.commit(put("during", "kiln"), *filler())
-    absorbing = asyncio.create_task(library.index.absorb(position))
+    absorbing = asyncio.create_task(library.index.wait_until_indexed(position))
     assert await library.found("kiln") == {"before"}
 
     worker.kill()

@@ -1,6 +1,6 @@
 import pytest
 
-from storage.documents import Delete, Move, Retime
+from storage.documents import Delete, Move, SetExpiry
 from storage.errors import NotFound
 from storage.read.documents import Selection
 from tests.support.storage import AUTHOR, DAY, at, put
@@ -60,7 +60,7 @@ async def test_history_and_the_log_follow_a_move(store):
     await put(store, "old/a.md", "one")
     await store.write_one(Move(at("old/a.md"), "b.md"), AUTHOR)
     await store.write_one(Move(at("b.md"), "c.md", b"two"), AUTHOR)
-    await store.write_one(Retime(at("c.md"), 100), AUTHOR)
+    await store.write_one(SetExpiry(at("c.md"), 100), AUTHOR)
     assert await texts(store, at("c.md")) == [b"two", b"one", b"one"]
     assert await store.log.moved_to(at("old/a.md")) == "c.md"
     in_old = Selection(["notes"], key_prefix="old/")

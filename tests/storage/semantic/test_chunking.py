@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from storage.markdown import parser, sections
 from storage.semantic import chunking
-from storage.semantic.chunking import Room, Source, chunks_of
+from storage.semantic.chunking import ChunkLimits, Source, chunks_of
 
-ROOMY = Room(1500, 10_000, len)
+ROOMY = ChunkLimits(1500, 10_000, len)
 
 GUIDE = """---
 tags: [a]
@@ -112,7 +112,7 @@ PIECES += ["\n## " + "é" * 150 + "\n", "\n```\n", "\n===\n", "\u00a0", "\0"]
 )
 def test_every_chunk_fits_and_no_text_is_left_out(text, size, tokens):
     body = text.encode()
-    room = Room(size, tokens, lambda each: len(each.encode()) + 33)
+    room = ChunkLimits(size, tokens, lambda each: len(each.encode()) + 33)
     chunks = cut(text, room, title="T" * 300)
     covered, found = bytearray(body), sections.sections(body)
     for chunk in chunks:

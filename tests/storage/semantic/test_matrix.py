@@ -6,10 +6,10 @@ import pytest
 from storage.read.documents import Selection
 from storage.semantic import matrix
 from storage.semantic.arrays import unit
-from storage.semantic.matrix import EXACT_ROWS, Shelf
-from storage.semantic.types import Question
+from storage.semantic.matrix import EXACT_ROWS, VectorMatrix
+from storage.semantic.types import VectorQuery
 
-ANY = Question([], Selection(), 10)
+ANY = VectorQuery([], Selection(), 10)
 
 
 def labels(documents):
@@ -22,7 +22,7 @@ def nearest(shelf, vector, **options):
 
 
 def test_it_agrees_with_a_dict_through_adds_and_removals():
-    chance, shelf, model = np.random.default_rng(1), Shelf(8), {}
+    chance, shelf, model = np.random.default_rng(1), VectorMatrix(8), {}
     for _ in range(300):
         numbers = chance.choice(60, chance.integers(1, 40), replace=False).tolist()
         shelf.remove(numbers)
@@ -48,7 +48,7 @@ def clustered():
 
 
 def test_a_large_shelf_is_searched_by_signs_with_filters_before_the_cut(clustered):
-    shelf, numbers = Shelf(256), np.arange(len(clustered))
+    shelf, numbers = VectorMatrix(256), np.arange(len(clustered))
     for start in range(0, len(clustered), 4000):
         shelf.add(labels(numbers[start : start + 4000]), clustered[start : start + 4000])
     shelf.remove(range(0, 48_000, 7))
@@ -62,7 +62,7 @@ def test_a_large_shelf_is_searched_by_signs_with_filters_before_the_cut(clustere
 
 
 def test_long_documents_do_not_crowd_out_the_rest(clustered):
-    shelf = Shelf(256)
+    shelf = VectorMatrix(256)
     shelf.add(labels([0] * 3000), np.tile(clustered[0], (3000, 1)))
     shelf.add(labels(range(1, 48_000)), clustered[1:])
     assert nearest(shelf, clustered[0])[0] == nearest(shelf, clustered[0], is_exact=True)[0]

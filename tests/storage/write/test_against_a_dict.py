@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from storage.documents import KEEP, Delete, Put, Retime, Update
+from storage.documents import KEEP, Delete, Put, SetExpiry, Update
 from storage.errors import NotFound
 from storage.read.documents import Selection, Sort
 from storage.store import StoreOptions
@@ -22,7 +22,7 @@ def random_write(chance):
             Put(address, text, meta, ttl),
             Update(address, text=text),
             Update(address, meta=meta),
-            Retime(address, ttl),
+            SetExpiry(address, ttl),
             Delete(address),
             Delete(address, purge=True),
         ]
@@ -39,7 +39,7 @@ def apply(model, write, now):
         return False
     elif isinstance(write, Delete):
         del model[write.address]
-    elif isinstance(write, Retime):
+    elif isinstance(write, SetExpiry):
         model[write.address] = (*old[:2], expiry)
     else:
         parts = zip((write.text, write.meta, KEEP), old, strict=True)

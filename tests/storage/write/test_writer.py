@@ -3,7 +3,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from storage.changelog import Gap
+from storage.changelog import LogTruncated
 from storage.documents import Put
 from storage.errors import Overloaded, Unavailable, Unreachable
 from storage.store import StoreOptions
@@ -110,5 +110,5 @@ async def test_a_follower_that_falls_off_the_log_is_told(store, clock):
     await store.sweep()
     assert len(await store.log.read(1, 10)) == 1
     for position in (0, 3):
-        with pytest.raises(Gap):
+        with pytest.raises(LogTruncated):
             await store.log.read(position, 10)

@@ -1,6 +1,6 @@
 import pytest
 
-from storage.documents import KEEP, ChangeKind, Delete, Put, Retime, Update
+from storage.documents import KEEP, ChangeKind, Delete, Put, SetExpiry, Update
 from storage.errors import Conflict, Invalid, NotFound, TooLarge
 from tests.support.storage import AUTHOR, DAY, at, put, query
 
@@ -57,7 +57,7 @@ async def test_a_stale_revision_is_a_conflict_that_names_the_current_one(store):
     for write in (
         Put(at(), b"", expected_revision=0),
         Update(at(), b"", expected_revision=1),
-        Retime(at(), 5, expected_revision=1),
+        SetExpiry(at(), 5, expected_revision=1),
         Delete(at(), expected_revision=1),
         Delete(at(), purge=True, expected_revision=1),
     ):
@@ -142,7 +142,7 @@ async def test_a_document_lasts_through_its_ttl_and_no_longer(store, clock):
     clock.now += 1
     assert await store.documents.count() == 0
     with pytest.raises(NotFound):
-        await store.write_one(Retime(at(), None), AUTHOR)
+        await store.write_one(SetExpiry(at(), None), AUTHOR)
     await store.sweep()
     assert (await store.log.read(1, 9))[0].kind is ChangeKind.EXPIRED
 
@@ -151,7 +151,7 @@ async def test_a_ttl_that_was_cleared_deletes_nothing(store, clock):
     await put(store, "replaced", ttl=5)
     await put(store, "replaced")
     retimed = await put(store, "retimed", ttl=5)
-    outcome = await store.write_one(Retime(at("retimed"), None), AUTHOR)
+    outcome = await store.write_one(SetExpiry(at("retimed"), None), AUTHOR)
     clock.now += 60
     await store.sweep()
     assert await store.documents.count() == 2
