@@ -5,7 +5,7 @@ INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint c
 MEILISEARCH := $(CURDIR)/.run/meilisearch
 RUN_DATABASE := .run/mddb.db
 PYTEST := $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
-SYSTEM_TESTS := $(addprefix tests/,clients conformance console end_to_end replicas mddbd/replicas soak)
+SYSTEM_TESTS := $(addprefix tests/,clients conformance console end_to_end replicas soak)
 
 # Tests start many processes, each of which would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
@@ -24,13 +24,13 @@ test-system: .venv/has-dev-tools ## Run the slow tests: commands, clients, a bro
 
 test-postgres: .venv/has-dev-tools ## Run the tests of storage and operations again, on PostgreSQL
 	$(PYTEST) --postgres tests/storage tests/mddbd \
-		--ignore tests/storage/convert --ignore tests/mddbd/replicas $(PYTEST_FLAGS)
+		--ignore tests/storage/convert $(PYTEST_FLAGS)
 
 soak: .venv/has-dev-tools ## Run the tests under faults at length: see docs/reliability.md
 	$(BIN)/pytest tests/soak --soak=$(SOAK) --override-ini=faulthandler_timeout=0 $(PYTEST_FLAGS)
 
 conformance: .venv/has-dev-tools ## Run the official MCP conformance suite: needs Node 22
-	$(BIN)/python -m tests.conformance.suite
+	$(BIN)/python -m tests.support.conformance
 
 lint: .venv/has-dev-tools
 	$(BIN)/ruff check .

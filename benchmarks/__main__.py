@@ -5,7 +5,6 @@ from pathlib import Path
 import click
 
 from benchmarks import meaning, runs
-from benchmarks.postgres import postgres_programs
 from benchmarks.report import (
     LARGE,
     MEANING,
@@ -18,6 +17,7 @@ from benchmarks.report import (
     figures_table,
     targets_table,
 )
+from tests.support.postgres_cluster import postgres_programs
 
 _RUNS = (OURS, MEILISEARCH, WHOOSH, SDK, LARGE, POSTGRES)
 _RUNS_BY_MEANING = (MEANING, VECTORS)

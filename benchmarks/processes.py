@@ -16,11 +16,6 @@ _REST_SECONDS = 3.0
 _BUSY_SHARE = 0.02
 
 
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return int(probe.getsockname()[1])
-
-
 class ServerProcess:
     def __init__(
         self, command: Sequence[str], port: int, folder: Path, settings: Mapping[str, str]

@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 from benchmarks import measures, workloads
 from benchmarks.clients import MddbClient, MeilisearchClient, SearchClient
-from benchmarks.postgres import running_postgres
-from benchmarks.processes import ServerProcess, free_port, running
+from benchmarks.processes import ServerProcess, running
 from benchmarks.workloads import Document
+from tests.support.ports import free_port
+from tests.support.postgres_cluster import running_postgres
 
 Figures = dict[str, float]
 

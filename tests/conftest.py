@@ -12,6 +12,13 @@ from aiohttp import web_app
 from hypothesis import HealthCheck, settings
 from packaging.requirements import Requirement
 
+pytest.register_assert_rewrite("tests.support")
+pytest_plugins = [
+    "tests.support.access_databases",
+    "tests.support.fixtures",
+    "tests.support.postgres",
+]
+
 settings.register_profile(
     "seeded",
     derandomize=True,

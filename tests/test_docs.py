@@ -13,7 +13,7 @@ from mddbd.http.errors import STATUSES
 from scripts.generate_docs import DOCS, regenerated
 from storage.errors import Failure
 from tests.support.processes import COMMAND, Workspace
-from tests.support.wire import PATIENCE
+from tests.support.waiting import eventually
 
 ROOT = DOCS.parent
 BIN = Path(COMMAND).parent
@@ -143,11 +143,12 @@ def test_the_readmes_other_commands_serve_a_users_notes(tmp_path):
 
     async def search_as_the_agent():
         server = StdioServerParameters(command=command, args=arguments)
-        async with Client(server) as agent, asyncio.timeout(PATIENCE):
-            while True:
-                found = await agent.call_tool("full_text_search", {"query": "boiler"})
-                if hits := found.structured_content["results"]:
-                    return hits
+        async with Client(server) as agent:
+            found = await eventually(
+                lambda: agent.call_tool("full_text_search", {"query": "boiler"}),
+                lambda found: found.structured_content["results"],
+            )
+        return found.structured_content["results"]
 
     [hit] = asyncio.run(search_as_the_agent())
     assert hit["document"]["key"] == "boiler.md"

@@ -11,7 +11,8 @@ import subprocess
 import pytest
 
 from tests.support.processes import COMMAND, Workspace
-from tests.support.wire import HANDSHAKE, PATIENCE, STATELESS, tool, without_nones
+from tests.support.waiting import TIMEOUT
+from tests.support.wire import HANDSHAKE, STATELESS, tool, without_nones
 
 REFUSED = None
 
@@ -86,7 +87,7 @@ def drive(request, daemons, transport, tmp_path):
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
-            timeout=4 * PATIENCE,
+            timeout=4 * TIMEOUT,
         )
         assert finished.returncode == 0, finished.stderr
         logged = daemon.log.read_text().removeprefix(logged_before)

@@ -8,8 +8,8 @@ import pytest
 from config.settings import Settings
 from mddbd.database.election import SharedDatabase
 from mddbd.tools.toolsets import DEFINITIONS
-from tests.mcp_endpoint.test_schema import Schema
 from tests.support import website, wire
+from tests.support.mcp_schema import Schema
 from tests.support.processes import Workspace
 from tests.support.samples import PROVIDER_VARIABLES, fill, lay_job, lay_session, sample
 from tests.support.samples import call as perform

@@ -1,13 +1,13 @@
 import pytest
 
-from tests.conformance import suite
+from tests.support import conformance
 
 
 def test_every_scenario_of_the_official_suite_passes(tmp_path):
-    if reason := suite.what_is_missing():
+    if reason := conformance.what_is_missing():
         pytest.skip(reason)
 
-    report = suite.run(tmp_path)
+    report = conformance.run(tmp_path)
 
     assert report.faults == []
     assert str(report).startswith("82 of 82 scenarios")
@@ -17,7 +17,7 @@ def test_every_scenario_of_the_official_suite_passes(tmp_path):
     "statuses", [["SUCCESS", "FAILURE"], ["SUCCESS", "WARNING"], ["INFO", "SKIPPED"], []]
 )
 def test_a_scenario_can_fail(statuses):
-    report = suite.Report()
+    report = conformance.Report()
 
     report.judge("example", [{"id": "check", "status": status} for status in statuses])
 

@@ -8,10 +8,9 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.support.console import Visit
 from tests.support.installing import NPM_INSTALL, installed
-from tests.support.processes import Workspace
-from tests.support.wire import PATIENCE
+from tests.support.waiting import TIMEOUT
 
-expect.set_options(timeout=PATIENCE * 1000)
+expect.set_options(timeout=TIMEOUT * 1000)
 
 
 @pytest.fixture(scope="session")
@@ -26,12 +25,6 @@ def browser():
         pytest.skip("needs chromium on PATH")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=["--no-proxy-server"])
-
-
-@pytest.fixture
-def workspace(tmp_path):
-    with Workspace(tmp_path) as workspace:
-        yield workspace
 
 
 @pytest.fixture

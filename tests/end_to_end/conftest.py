@@ -2,14 +2,6 @@ import subprocess
 
 import pytest
 
-from tests.support.processes import Workspace
-
-
-@pytest.fixture
-def workspace(tmp_path):
-    with Workspace(tmp_path) as workspace:
-        yield workspace
-
 
 @pytest.fixture(scope="session")
 def corpus(outside_data, tmp_path_factory):

@@ -1,24 +1,16 @@
 """Watched folders, from the command line."""
 
-import time
-
-from tests.support.wire import PATIENCE
+from tests.support.waiting import eventually_sync
 
 TEXT = "# Tides\n\nIntro.\n\n## Spring\n\nThe estuary floods.\n"
-
-
-def until_found(daemon, word):
-    deadline = time.monotonic() + PATIENCE
-    while not daemon.rest("fts", query=word)["total"]:
-        assert time.monotonic() < deadline
 
 
 def test_a_daemon_follows_the_folder_that_holds_its_database(workspace):
     workspace.write({"a.md": TEXT})
     daemon = workspace.serve("--watch", "notes=.", "--lang", "de", "--write-back")
-    until_found(daemon, "estuary")
+    eventually_sync(lambda: daemon.rest("fts", query="estuary")["total"])
     workspace.write({"new/b.md": "lagoon"})
-    until_found(daemon, "lagoon")
+    eventually_sync(lambda: daemon.rest("fts", query="lagoon")["total"])
     assert daemon.rest("add", collection="notes", key="c.md", contentMd="mine")["lang"] == "de"
     assert (workspace.folder / "c.md").read_text() == "mine"
     assert (daemon.stop(), daemon.log.read_text()) == (0, "")

@@ -1,11 +1,9 @@
 """Jobs in a daemon that dies."""
 
-import time
-
 import pytest
 
-from tests.support import wire
 from tests.support.storage import assert_consistent
+from tests.support.waiting import TIMEOUT, eventually_sync
 
 
 @pytest.mark.parametrize("end", ["kill", "terminate"])
@@ -13,19 +11,16 @@ def test_the_next_daemon_writes_the_rest_and_nothing_twice(workspace, end):
     daemon = workspace.serve(MDDB_MCP_TASKS="true", MDDB_MCP_TOOLSETS="all")
     documents = [{"key": f"{n}.md", "contentMd": f"# Page {n}"} for n in range(10_000)]
     job = daemon.rest("bulk-ingest-job", collection="notes", documents=documents)
-    deadline = time.monotonic() + wire.PATIENCE
-    while not job["processed"] and time.monotonic() < deadline:
-        job = daemon.rest(f"bulk-ingest-job/{job['id']}")
+    route = f"bulk-ingest-job/{job['id']}"
+    job = eventually_sync(lambda: daemon.rest(route), lambda job: job["processed"])
     assert job["status"] == "processing"
     getattr(daemon.process, end)()
-    daemon.process.wait(wire.PATIENCE)
+    daemon.process.wait(TIMEOUT)
 
     # A command leaves the job alone, or the rest would fail under its limit.
     workspace.json("search", "page", MDDB_MAX_DOCUMENT_BYTES="1")
     daemon = workspace.serve()
-    deadline = time.monotonic() + wire.PATIENCE
-    while job["status"] == "processing" and time.monotonic() < deadline:
-        job = daemon.rest(f"bulk-ingest-job/{job['id']}")
+    job = eventually_sync(lambda: daemon.rest(route), lambda job: job["status"] != "processing")
     assert (job["status"], job["added"], job["updated"]) == ("completed", 10_000, 0)
     assert daemon.rest("stats")["totalDocuments"] == 10_000
     assert daemon.stop() == 0

@@ -1,6 +1,5 @@
 """Each setting that turns on more of MCP, doing its work in the real daemon."""
 
-import asyncio
 import json
 import re
 from pathlib import Path
@@ -11,6 +10,7 @@ from mcp import Client
 from mcp.types import ElicitResult
 
 from tests.support import wire
+from tests.support.waiting import TIMEOUT, eventually
 
 EXTENDING = (wire.PROJECT_ROOT / "docs/extending.md").read_text("utf-8")
 TASK_PLUGIN = f"{Path(__file__).parents[1] / 'support/task_plugin.py'}:register"
@@ -35,7 +35,7 @@ def confirmed(asked):
 
 @pytest.fixture
 async def http():
-    async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=wire.PATIENCE)) as session:
+    async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=TIMEOUT)) as session:
         yield session
 
 
@@ -79,10 +79,9 @@ async def task_state(ask, daemon, task_id):
 
 
 async def finished(ask, daemon, task_id):
-    async with asyncio.timeout(wire.PATIENCE):
-        while (state := await task_state(ask, daemon, task_id))["status"] == "working":
-            pass
-    return state
+    return await eventually(
+        lambda: task_state(ask, daemon, task_id), lambda state: state["status"] != "working"
+    )
 
 
 async def test_by_default_a_client_that_declares_everything_sees_no_difference(workspace, ask):

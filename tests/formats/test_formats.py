@@ -1,6 +1,5 @@
 """A database of every format opens whole, on both engines, and holds what was put in it."""
 
-import asyncio
 import hashlib
 import shutil
 import sqlite3
@@ -10,9 +9,8 @@ import pytest
 
 from storage.backup.copy import copy
 from storage.db.schema import MIGRATIONS, for_postgres, for_sqlite
-from tests.formats.make_sample import CENTURY, FIRST, NOTES, PASSWORD, SECOND, sample_of
-from tests.mddbd.conftest import start  # noqa: F401
-from tests.support.wire import PATIENCE
+from tests.support.format_samples import CENTURY, FIRST, NOTES, PASSWORD, SECOND, sample_of
+from tests.support.waiting import eventually
 
 DIGESTS = {1: "87b141c4ff5a3d66", 2: "d84358429c717071"}
 """Of each format's statements. Databases that ran them exist, so they can never change."""
@@ -22,7 +20,7 @@ pytestmark = pytest.mark.parametrize("number", range(1, len(MIGRATIONS) + 1))
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
-async def opened(request, number, start, tmp_path):  # noqa: F811
+async def opened(request, number, start, tmp_path):
     path = shutil.copy(sample_of(number), tmp_path / "sample.db")
     with closing(sqlite3.connect(path)) as sample:
         sample.execute("PRAGMA journal_mode = WAL")  # Makes it a live database, and not a backup.
@@ -79,9 +77,10 @@ async def test_what_is_set_for_a_collection_and_for_the_server(opened):
 
 async def test_a_job_that_was_in_line_is_done(opened):
     client = await opened()
-    async with asyncio.timeout(PATIENCE):
-        while (await client.ok("bulk-ingest-jobs"))["jobs"][0]["status"] != "completed":
-            await asyncio.sleep(0.01)
+    await eventually(
+        lambda: client.ok("bulk-ingest-jobs"),
+        lambda listed: listed["jobs"][0]["status"] == "completed",
+    )
     await client.ok("get", collection="jobs", key="late.md")
 
 

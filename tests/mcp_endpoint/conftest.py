@@ -9,15 +9,8 @@ from aiohttp import web
 
 from mcp_endpoint import add_routes
 from tests.support import interactive_server, sample_server
-from tests.support.wire import (
-    PATIENCE,
-    PROJECT_ROOT,
-    HttpPeer,
-    StdioPeer,
-    endpoint_tasks,
-    stdio_command,
-    until,
-)
+from tests.support.waiting import TIMEOUT, eventually
+from tests.support.wire import PROJECT_ROOT, HttpPeer, StdioPeer, endpoint_tasks, stdio_command
 
 
 @pytest.fixture
@@ -31,11 +24,11 @@ async def start_http():
             endpoint = await stack.enter_async_context(server.endpoint(gates, **options))
             add_routes(app, endpoint, identify=lambda request: request.headers.get("X-User"))
             # Longer than any test waits, so that a stream which holds up shutdown shows.
-            runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=PATIENCE * 2)
+            runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=TIMEOUT * 2)
             await runner.setup()
             stack.push_async_callback(runner.cleanup)
             await web.TCPSite(runner, "127.0.0.1", 0).start()
-            client = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=PATIENCE))
+            client = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=TIMEOUT))
             return HttpPeer(await stack.enter_async_context(client), runner, gates, endpoint)
 
         yield start
@@ -57,9 +50,9 @@ async def start_lively(start_http):
 
     yield start
     for peer in peers:
-        await asyncio.wait_for(peer.stop(), PATIENCE)
+        await asyncio.wait_for(peer.stop(), TIMEOUT)
         assert peer.catalogue.resource_topics.count == peer.catalogue.list_topics.count == 0
-    await until(lambda: not endpoint_tasks())
+    await eventually(lambda: not endpoint_tasks())
 
 
 @pytest.fixture

@@ -5,12 +5,12 @@ import gzip
 
 import pytest
 
+from tests.support.waiting import eventually
 from tests.support.wire import (
     HANDSHAKE,
     STATELESS,
     as_bytes,
     cancellation,
-    eventually,
     initialize,
     notification,
     request,

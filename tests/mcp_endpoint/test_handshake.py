@@ -5,13 +5,13 @@ import asyncio
 import pytest
 
 from tests.support.sample_server import INSTRUCTIONS
+from tests.support.waiting import eventually
 from tests.support.wire import (
     HANDSHAKE,
     HANDSHAKE_REVISIONS,
     STATELESS,
     Answer,
     cancellation,
-    eventually,
     initialize,
     notification,
     request,

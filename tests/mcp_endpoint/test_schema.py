@@ -1,9 +1,6 @@
 """What the server sends, checked against the published schema of the revision in use."""
 
-import json
-
 import pytest
-from jsonschema.validators import validator_for
 
 from tests.support.interactive_client import (
     BY_METHOD,
@@ -18,6 +15,7 @@ from tests.support.interactive_client import (
     reaches,
     subscribe,
 )
+from tests.support.mcp_schema import Schema
 from tests.support.wire import (
     ASKABLE,
     HANDSHAKE,
@@ -49,25 +47,6 @@ RESULTS = [
     ("prompts/get", {"name": "dialogue"}, "GetPromptResult"),
     ("completion/complete", YEARS, "CompleteResult"),
 ]
-
-
-class Schema:
-    def __init__(self, folder, revision):
-        document = json.loads((folder / "mcp-schema" / f"{revision}.json").read_bytes())
-        self._definitions = "$defs" if "$defs" in document else "definitions"
-        self._validator = validator_for(document)(document)
-
-    def faults(self, value, definition):
-        validator = self._validator.evolve(schema={"$ref": f"#/{self._definitions}/{definition}"})
-        return [error.message for error in validator.iter_errors(value)]
-
-    def faults_in(self, answer, result_definition):
-        found = self.faults(answer.result, result_definition)
-        for message in answer.messages:
-            found += self.faults(message, "JSONRPCMessage")
-        for notification in answer.messages[:-1]:
-            found += self.faults(notification, "ServerNotification")
-        return found
 
 
 def test_the_check_can_fail(outside_data):

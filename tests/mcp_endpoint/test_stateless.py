@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.sample_server import INSTRUCTIONS
+from tests.support.waiting import eventually
 from tests.support.wire import (
     CAPABILITIES,
     CLIENT_INFO,
@@ -12,7 +13,6 @@ from tests.support.wire import (
     STATELESS,
     SUBSCRIPTION_ID,
     VERSION,
-    eventually,
     initialize,
     mirrors,
     request,

@@ -5,8 +5,8 @@ import asyncio
 import pytest
 
 from tests.support.interactive_client import NEW_RESOURCE, NEW_TOOL, notes, subscribe, updated
+from tests.support.waiting import TIMEOUT, eventually
 from tests.support.wire import (
-    PATIENCE,
     SUBSCRIPTION_ID,
     cancellation,
     endpoint_tasks,
@@ -16,7 +16,6 @@ from tests.support.wire import (
     request,
     stateless,
     tool,
-    until,
 )
 
 
@@ -120,7 +119,7 @@ async def test_the_caps(start_lively, limit, wanted, failure):
 
     async with live.listen(notes("a")):
         refused = await live.ask("subscriptions/listen", {"notifications": wanted})
-    await until(lambda: live.catalogue.resource_topics.count == 0)
+    await eventually(lambda: live.catalogue.resource_topics.count == 0)
 
     assert refused.failure == failure
     assert limit.upper() in refused.error["message"]
@@ -133,8 +132,8 @@ async def test_a_client_that_vanishes_leaves_nothing(live):
         await events.next()
         assert endpoint_tasks()
 
-    await until(lambda: not endpoint_tasks())
-    await until(lambda: live.catalogue.resource_topics.count == 0)
+    await eventually(lambda: not endpoint_tasks())
+    await eventually(lambda: live.catalogue.resource_topics.count == 0)
 
 
 async def test_a_client_that_stops_reading_is_dropped(start_lively):
@@ -143,13 +142,13 @@ async def test_a_client_that_stops_reading_is_dropped(start_lively):
     wanted = notes(*(f"a?{n:08000}" for n in range(200)))
     message = stateless("subscriptions/listen", {"notifications": wanted})
     _, writer = await live.raw_post(message, mirrors(message))
-    await until(lambda: topics.count)
+    await eventually(lambda: topics.count)
 
     def dropped():
         live.catalogue.publish("a")
         return topics.count == 0
 
-    await until(dropped)
+    await eventually(dropped)
     assert (await live.ask("tools/list")).status == 200
     writer.close()
 
@@ -159,7 +158,7 @@ async def test_shutdown_closes_the_stream_with_its_result(live, ending):
     async with live.listen(notes("a"), id="s") as events:
         await events.next()
         stopping = live.runner.cleanup() if ending == "server" else live.endpoint.__aexit__()
-        await asyncio.wait_for(stopping, PATIENCE)
+        await asyncio.wait_for(stopping, TIMEOUT)
 
         (closing,) = await events.rest()
         assert closing["result"]["_meta"][SUBSCRIPTION_ID] == "s"

@@ -1,80 +1,14 @@
-import asyncio
-from contextlib import AsyncExitStack, suppress
+import time
+from functools import partial
 
-import aiohttp
 import pytest
-from argon2 import PasswordHasher, profiles
 
-from config.settings import Settings
-from config.values import ListenAddress
-from mddbd.database.election import SharedDatabase
-from mddbd.http.listeners import listening, serving
-from mddbd.http.monitoring import Monitor
-from mddbd.operations.base import Caller, EmptyRequest
-from mddbd.operations.status import get_health
-from mddbd.server.apps import open_mcp_app, open_rest_app
-from storage.auth import passwords
-from storage.errors import Indexing
-from tests.support.client import Client
-from tests.support.postgres import url_for
-from tests.support.storage import assert_consistent
-from tests.support.wire import PATIENCE
-
-
-@pytest.fixture(scope="session", autouse=True)
-def _quick_hashing():
-    """Hashing is slow by design. Daemons in processes of their own hash at the real cost."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(passwords, "_HASHER", PasswordHasher.from_parameters(profiles.CHEAPEST))
-        yield
-
-
-async def until_warm(database):
-    """Not over HTTP, where tests count requests."""
-    async with asyncio.timeout(PATIENCE):
-        while True:
-            with suppress(Indexing):
-                return await database.call(get_health, EmptyRequest(), Caller("cli", "wr"))
-            await asyncio.sleep(0.005)
+from mddbd.database import local
 
 
 @pytest.fixture
-async def start(tmp_path):
-    """Serves both ports. A second call makes a guest of the first."""
-    path = tmp_path / "test.db"
-    opened = set()
-    async with AsyncExitStack() as servers:
-
-        async def start(*, waits=True, **overrides):
-            stack = await servers.enter_async_context(AsyncExitStack())
-            url = url_for(overrides.get("path", path))
-            settings = Settings(**{"path": path, "database_url": url} | overrides)
-            database = await stack.enter_async_context(SharedDatabase.open(settings))
-            if settings.postgres_url == url:
-                opened.add(settings.path)
-            urls, monitor = [], Monitor(settings)
-            for open_app in (open_rest_app, open_mcp_app):
-                app = await stack.enter_async_context(open_app(database, settings, monitor))
-                sockets = stack.enter_context(listening(ListenAddress("127.0.0.1", 0), "TEST"))
-                await stack.enter_async_context(serving((app, sockets)))
-                urls.append(f"http://127.0.0.1:{sockets[0].getsockname()[1]}")
-            session = await stack.enter_async_context(aiohttp.ClientSession())
-            client = Client(session, *urls, stop=stack.aclose)
-            if settings.database_url and waits:
-                await until_warm(database)
-            return client
-
-        yield start
-    for each in opened.union(tmp_path.glob("*.db")):
-        assert_consistent(each)
-
-
-@pytest.fixture
-async def client(start):
-    return await start()
-
-
-@pytest.fixture(params=["owner", "guest"])
-async def either_client(request, start):
-    owner = await start()
-    return owner if request.param == "owner" else await start()
+def clock(monkeypatch):
+    """Stands still, at `clock[0]`."""
+    now = [time.time()]
+    monkeypatch.setattr(local, "StoreOptions", partial(local.StoreOptions, clock=lambda: now[0]))
+    return now

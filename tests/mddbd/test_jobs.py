@@ -11,40 +11,11 @@ from mddbd.operations.jobs import Job
 from mddbd.workers import jobs
 from storage.errors import Overloaded
 from storage.jobs import Jobs
-from tests.mddbd.auth.test_auth import AUTH, log_in, register
-from tests.mddbd.test_memory import clock  # noqa: F401
-from tests.support import wire
+from tests.support.accounts import AUTH, log_in, register
 from tests.support.client import ToolFailed
+from tests.support.jobs import STEP, cancel, documents, stored, submit, wait_for_job
 from tests.support.samples import JOB, call
-from tests.support.wire import PATIENCE
-
-STEP = 2
-
-
-def documents(count, text="text", prefix=""):
-    return [{"key": f"{prefix}{n}.md", "contentMd": text} for n in range(count)]
-
-
-async def submit(client, some, collection="notes", **fields):
-    body = {"collection": collection, "documents": some} | fields
-    answer = await client.rest("bulk-ingest-job", body)
-    assert answer.status == 202, answer.json
-    return answer.json
-
-
-async def until(client, job, has="completedAt"):
-    async with asyncio.timeout(wire.PATIENCE):
-        while has not in job:
-            job = await client.ok(f"bulk-ingest-job/{job['id']}")
-    return job
-
-
-def cancel(client, job):
-    return client.rest(f"bulk-ingest-job/{job['id']}", method="DELETE")
-
-
-async def stored(client):
-    return (await client.ok("stats"))["totalDocuments"]
+from tests.support.waiting import TIMEOUT
 
 
 class Brake:
@@ -75,7 +46,7 @@ async def test_a_job_writes_what_it_can_and_counts_the_rest(either_client, monke
     job = await submit(either_client, [*documents(4, "heron"), {"contentMd": "no key"}])
     assert re.fullmatch(r"bulk_\d{19}_[0-9a-f]{6}", job["id"])
     assert (job["status"], job["total"], job["processed"]) == ("pending", 5, 0)
-    job = await until(either_client, job)
+    job = await wait_for_job(either_client, job)
     counts = [job[name] for name in ("status", "processed", "added", "updated", "failed")]
     assert counts == ["completed", 5, 3, 1, 1]
     assert job["errors"] == ["documents[4] (): key must not be empty"]
@@ -84,7 +55,7 @@ async def test_a_job_writes_what_it_can_and_counts_the_rest(either_client, monke
 
 
 async def test_a_job_fails_if_every_document_does_and_keeps_the_first_errors(client):
-    job = await until(client, await submit(client, [{}] * 80))
+    job = await wait_for_job(client, await submit(client, [{}] * 80))
     assert (job["status"], job["failed"], len(job["errors"])) == ("failed", 80, 50)
 
 
@@ -120,7 +91,9 @@ async def test_a_watched_collection_refuses_at_once(start, tmp_path):
 async def test_the_tool_takes_either_spelling_and_no_other(start):
     client = await start(mcp_toolsets="all")
     both = [{"key": "a", "contentMd": "A"}, {"key": "b", "content_md": "B"}]
-    await until(client, await client.tool("bulk_ingest_submit", collection="notes", documents=both))
+    await wait_for_job(
+        client, await client.tool("bulk_ingest_submit", collection="notes", documents=both)
+    )
     for key in "ab":
         assert (await client.ok("get", collection="notes", key=key))["contentMd"] == key.upper()
     for bad in ({"content": "C"}, {"contentMd": "C", "content_md": ""}):
@@ -134,7 +107,7 @@ async def test_the_tool_takes_either_spelling_and_no_other(start):
 async def test_lists_are_newest_first_and_fit_the_budget(start):
     client = await start(mcp_toolsets="all", mcp_max_result_bytes=4096)
     ids = [(await submit(client, [{}] * 60, "ab"[n % 2]))["id"] for n in range(24)][::-1]
-    job = await until(client, {"id": ids[0]})
+    job = await wait_for_job(client, {"id": ids[0]})
     of_b = await client.ok("bulk-ingest-jobs?collection=b&limit=3")
     assert ([each["id"] for each in of_b["jobs"]], of_b["total"]) == (ids[:6:2], 12)
     page = await client.tool("bulk_ingest_list", limit=24)
@@ -149,14 +122,14 @@ async def test_a_job_that_waits_is_cancelled_at_once(either_client, brake):
     first = await submit(client, documents(9))
     second = await submit(client, documents(3, prefix="second"))
     third = await submit(client, documents(3, prefix="third"))
-    first = await until(client, first, "startedAt")
+    first = await wait_for_job(client, first, "startedAt")
     assert (first["status"], first["processed"]) == ("processing", STEP)
     second = (await cancel(client, second)).json
     assert (second["status"], second["processed"]) == ("cancelled", 0)
     assert (await client.ok(f"bulk-ingest-job/{third['id']}"))["status"] == "pending"
 
     brake.is_off.set()
-    await until(client, third)
+    await wait_for_job(client, third)
     assert await stored(client) == 12
 
 
@@ -183,7 +156,7 @@ async def test_a_step_that_was_read_before_a_cancel_is_not_written(client, monke
     await has_step.wait()
     assert (await cancel(client, job)).json["processed"] == 0
     is_cancelled.set()
-    await until(client, await submit(client, documents(1, prefix="next")))
+    await wait_for_job(client, await submit(client, documents(1, prefix="next")))
     assert await stored(client) == 1
 
 
@@ -195,28 +168,30 @@ async def test_the_next_to_open_the_database_goes_on_with_its_jobs(start, brake)
     brake.is_off.set()
     second = await start()
     for job in jobs:
-        job = await until(second, job)
+        job = await wait_for_job(second, job)
         assert (job["status"], job["added"], job["updated"]) == ("completed", 9, 0)
 
 
 async def test_a_step_keeps_every_field_of_its_documents(client):
     document = {"key": "a", "lang": "de", "contentMd": "\0é", "meta": {"n": 1}, "ttl": 500}
-    job = await until(client, await submit(client, [document, {"key": "b", "expectedRevision": 7}]))
+    job = await wait_for_job(
+        client, await submit(client, [document, {"key": "b", "expectedRevision": 7}])
+    )
     found = await client.ok("get", collection="notes", key="a")
     assert (found["lang"], found["contentMd"], found["meta"]) == ("de", "\0é", {"n": ["1"]})
     assert (found["expiresAt"] - found["addedAt"], job["failed"]) == (500, 1)
 
 
-async def test_a_job_outlasts_any_delay_and_expires_only_after_its_end(clock, start, brake):  # noqa: F811
+async def test_a_job_outlasts_any_delay_and_expires_only_after_its_end(clock, start, brake):
     client = await start(mcp_task_ttl=60)
     job = await submit(client, documents(9))
     await brake.is_reached.wait()
     clock[0] += 86400
     await submit(client, documents(1))  # A submission removes whatever has expired.
     brake.is_off.set()
-    job = await until(client, job)
+    job = await wait_for_job(client, job)
     assert (job["status"], job["added"]) == ("completed", 9)
-    async with asyncio.timeout(PATIENCE):
+    async with asyncio.timeout(TIMEOUT):
         while (await client.ok("bulk-ingest-jobs"))["total"]:
             clock[0] += 61
     assert (await client.rest(f"bulk-ingest-job/{job['id']}")).status == 404
@@ -230,7 +205,7 @@ async def test_a_full_queue_of_writes_only_delays_a_job(client, monkeypatch):
         raise Overloaded("too many writes are waiting")
 
     monkeypatch.setattr(Jobs, "take", refuse_once)
-    assert (await until(client, await submit(client, documents(3))))["added"] == 3
+    assert (await wait_for_job(client, await submit(client, documents(3))))["added"] == 3
 
 
 @pytest.mark.parametrize(
@@ -246,7 +221,7 @@ async def test_what_waits_is_bounded(start, brake, setting, value):
     refused = await client.rest("bulk-ingest-job", {"collection": "notes", "documents": batch})
     assert (refused.status, f"MDDB_{setting.upper()}" in refused.json["error"]) == (503, True)
     brake.is_off.set()
-    await until(client, second)
+    await wait_for_job(client, second)
     assert (await client.ok("bulk-ingest-jobs"))["total"] == 2
     if setting != "max_stored_tasks":
         await submit(client, batch)
@@ -280,7 +255,7 @@ async def test_a_job_stops_when_its_submitter_may_no_longer_write(start, brake, 
     else:
         await admin.ok("mcp/keys/disable", key=key)
     brake.is_off.set()
-    job = await until(ann if loss == "grant" else admin, job)
+    job = await wait_for_job(ann if loss == "grant" else admin, job)
     assert (job["status"], job["added"], await stored(admin)) == ("failed", STEP, STEP)
     assert ("no grant to write" if loss == "grant" else "revoked") in job["error"]
 
@@ -290,7 +265,7 @@ async def test_a_key_from_the_settings_can_submit(start):
     job = await client.using("secret").tool(
         "bulk_ingest_submit", collection="notes", documents=documents(2)
     )
-    assert (await until(client, job))["added"] == 2
+    assert (await wait_for_job(client, job))["added"] == 2
 
 
 @pytest.fixture
@@ -312,10 +287,10 @@ async def test_the_callback_is_tried_until_it_is_taken(start, receiver):
     statuses.append(500)
     client = await start(outbound_allow_private=True)
     url = url.replace("//", "//ann:hunter2@") + "?a=b"
-    job = await until(client, await submit(client, documents(2), callbackUrl=url))
+    job = await wait_for_job(client, await submit(client, documents(2), callbackUrl=url))
     assert job["callbackUrl"] == url.replace("hunter2", "***")
     for _ in range(2):
-        headers, query, body = await asyncio.wait_for(calls.get(), wire.PATIENCE)
+        headers, query, body = await asyncio.wait_for(calls.get(), TIMEOUT)
         assert (headers["X-MDDB-Event"], query, body) == ("bulk_ingest.completed", "a=b", job)
 
 
@@ -323,7 +298,9 @@ async def test_a_callback_that_fails_is_told_of(start, receiver):
     url, calls, statuses = receiver
     statuses += [302] * 3
     client = await start(outbound_allow_private=True)
-    job = await until(client, await submit(client, documents(2), callbackUrl=url), "callbackError")
+    job = await wait_for_job(
+        client, await submit(client, documents(2), callbackUrl=url), "callbackError"
+    )
     assert (job["status"], job["callbackError"]) == ("completed", "the receiver answered 302")
     assert calls.qsize() == 3
 

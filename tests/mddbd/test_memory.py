@@ -1,42 +1,19 @@
 import asyncio
-import time
-from functools import partial
 
 import pytest
 
 from config.settings import Settings
-from mddbd.database import local
 from mddbd.database.election import SharedDatabase
 from mddbd.operations import memory
 from mddbd.operations.base import Caller
-from tests.mddbd.auth.test_auth import AUTH, log_in, register
+from tests.support.accounts import AUTH, log_in, register
+from tests.support.memory import begin, recall, say
 from tests.support.samples import call, lay_session
-
-
-async def begin(client, user="ann", **fields):
-    return (await client.ok("memory/session", userId=user, **fields))["sessionId"]
-
-
-def say(client, session, content, role="user", **fields):
-    return client.ok("memory/message", sessionId=session, role=role, content=content, **fields)
-
-
-async def recall(client, query, **fields):
-    found = await client.ok("memory/recall", query=query, **fields)
-    return [each["document"]["contentMd"] for each in found["results"]]
 
 
 async def history(client, session, **fields):
     found = await client.ok("memory/history", sessionId=session, **fields)
     return [each["contentMd"] for each in found["messages"]]
-
-
-@pytest.fixture
-def clock(monkeypatch):
-    """Stands still, at `clock[0]`."""
-    now = [time.time()]
-    monkeypatch.setattr(local, "StoreOptions", partial(local.StoreOptions, clock=lambda: now[0]))
-    return now
 
 
 async def test_recall_keeps_to_a_user_a_session_a_role_or_meta(either_client):

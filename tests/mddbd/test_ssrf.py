@@ -12,7 +12,7 @@ from aiohttp.abc import AbstractResolver
 from config.settings import Settings
 from mddbd.outbound import guarded_session, is_public
 from storage.errors import Forbidden
-from tests.support.wire import PATIENCE
+from tests.support.waiting import TIMEOUT
 
 
 class Loopback(AbstractResolver):
@@ -95,7 +95,7 @@ async def test_a_name_that_hangs_holds_up_nothing_else(server, monkeypatch):
 
     def look_up(host, port, *_, **__):
         if host == "slow.test":
-            answered.wait(2 * PATIENCE)
+            answered.wait(2 * TIMEOUT)
         return [(socket.AF_INET, socket.SOCK_STREAM, 6, "", ("127.0.0.1", port))]
 
     async def status_of(host):
@@ -108,7 +108,7 @@ async def test_a_name_that_hangs_holds_up_nothing_else(server, monkeypatch):
     monkeypatch.setattr(socket, "getaddrinfo", look_up)
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
     slow = asyncio.create_task(status_of("slow.test"))
-    async with asyncio.timeout(PATIENCE):
+    async with asyncio.timeout(TIMEOUT):
         assert await asyncio.create_task(status_of("quick.test")) == 200
         await asyncio.to_thread(answered.set)
     with pytest.raises(Forbidden):

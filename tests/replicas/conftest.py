@@ -1,3 +1,5 @@
+from itertools import count
+
 import pytest
 
 from tests.support.fleet import Fleet
@@ -7,3 +9,12 @@ from tests.support.fleet import Fleet
 def fleet(tmp_path, postgres):
     with Fleet(tmp_path, postgres.url()) as fleet:
         yield fleet
+
+
+@pytest.fixture
+def replica(postgres, start, tmp_path):
+    """Starts one more replica of the same database, in this process, on every call."""
+    url, numbers = postgres.url(), count()
+    return lambda **settings: start(
+        path=tmp_path / f"replica-{next(numbers)}", database_url=url, **settings
+    )

@@ -6,10 +6,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.conformance import suite
-from tests.support import wire
+from tests.support import conformance, wire
 from tests.support.fleet import health_of
-from tests.support.random_writers import wait_until
+from tests.support.waiting import TIMEOUT, eventually_sync
 
 DEPLOY = Path(__file__).parents[2] / "deploy" / "replicas"
 
@@ -20,11 +19,11 @@ def served(daemon, secret=None):
 
 
 def test_three_replicas_in_turn_pass_the_stateless_scenarios(fleet, tmp_path):
-    if reason := suite.what_is_missing():
+    if reason := conformance.what_is_missing():
         pytest.skip(reason)
-    replicas = fleet.start(1, 2, 3, **suite.SETTINGS)
+    replicas = fleet.start(1, 2, 3, **conformance.SETTINGS)
 
-    report = suite.judge(fleet.proxy().mcp_url, [wire.STATELESS], tmp_path / "results")
+    report = conformance.judge(fleet.proxy().mcp_url, [wire.STATELESS], tmp_path / "results")
 
     assert report.faults == []
     assert report.scenarios >= 40
@@ -46,7 +45,7 @@ def test_the_compose_files_settings_and_proxy_keep_a_collection_together(fleet):
         headers = wire.mirrors(message) | {"Mcp-Param-Collection": collection}
         headers |= {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
         request = urllib.request.Request(proxy.mcp_url, json.dumps(message).encode(), headers)
-        with direct.open(request, timeout=wire.PATIENCE) as response:
+        with direct.open(request, timeout=TIMEOUT) as response:
             assert not json.load(response)["result"].get("isError")
         return [served(each, token) for each in replicas]
 
@@ -55,7 +54,7 @@ def test_the_compose_files_settings_and_proxy_keep_a_collection_together(fleet):
 
     assert replicas[0].stop() == 0
     assert "WARNING" not in replicas[0].log.read_text()
-    wait_until(lambda: health_of(proxy)["status"] == "healthy")
+    eventually_sync(lambda: health_of(proxy)["status"] == "healthy")
     del replicas[0]
     [[before], *_, [after]] = [count(f"team-{n}") for n in range(12)]
     assert after == before + 11

@@ -2,8 +2,6 @@
 
 import pytest
 
-from tests.support.processes import Workspace
-
 
 @pytest.fixture
 def length(request):
@@ -21,9 +19,3 @@ def figures(record_property):
             record_property(name, value)
 
     return record
-
-
-@pytest.fixture
-def workspace(tmp_path):
-    with Workspace(tmp_path) as workspace:
-        yield workspace

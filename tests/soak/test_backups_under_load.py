@@ -15,10 +15,10 @@ from tests.support.random_writers import (
     search,
     team,
     wait_for_writes,
-    wait_until,
     writing,
 )
 from tests.support.storage import assert_consistent
+from tests.support.waiting import eventually_sync
 
 BATCH = 3
 
@@ -67,7 +67,9 @@ def test_a_backup_under_load_holds_one_moment_of_it(workspace, length, figures):
             during += sum(after) - sum(before)
             assert_consistent(Path(made["backup"]))
             for writer, first, last in zip(writers, before, after, strict=True):
-                wait_until(lambda w=writer, last=last: len(w.states) > last)  # One was on its way.
+                eventually_sync(
+                    lambda w=writer, last=last: len(w.states) > last
+                )  # One was on its way.
                 held = fingerprint(texts_in(made["backup"], writer.name))
                 assert held in writer.states[first - 1 : last + 1]
             Path(made["backup"]).unlink()

@@ -18,9 +18,9 @@ from tests.support.random_writers import (
     check_everything,
     team,
     wait_for_writes,
-    wait_until,
     writing,
 )
+from tests.support.waiting import eventually_sync
 
 ON_THE_DISK = {"MDDB_PATH": "disk/mddb.db"}
 MOUNT = "mount -t tmpfs -o size=192m tmpfs disk && echo mounted && exec cat"
@@ -105,7 +105,7 @@ def test_a_full_disk_refuses_writes_serves_reads_and_needs_only_room(
             each.write(daemon)
             each.check_search(daemon)
         slowest = max(slowest, time.monotonic() - freed)
-        wait_until(lambda daemon=daemon: ask(daemon, "health")["status"] == "healthy")
+        eventually_sync(lambda daemon=daemon: ask(daemon, "health")["status"] == "healthy")
         check_everything(workspace, daemon, writers, **ON_THE_DISK)
     figures(
         times_full=rounds,

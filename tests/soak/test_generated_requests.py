@@ -17,6 +17,7 @@ from tests.support.client import Client
 from tests.support.request_generator import ODD_TEXTS, Generator, as_json
 from tests.support.samples import PASSWORD, PROVIDER_VARIABLES, fill, lay_job, lay_session
 from tests.support.storage import assert_consistent
+from tests.support.waiting import TIMEOUT
 
 VARIABLES = {
     "MDDB_AUTH_ENABLED": "true",
@@ -39,7 +40,7 @@ async def served(workspace):
     path = workspace.folder / "mddb.db"
     token = daemon.rest("auth/login", username="admin", password=PASSWORD)["token"]
     key = daemon.rest("auth/api-key", token, description="outlives the password")["key"]
-    timeout = aiohttp.ClientTimeout(total=wire.PATIENCE)
+    timeout = aiohttp.ClientTimeout(total=TIMEOUT)
     async with (
         aiohttp.ClientSession(timeout=timeout) as session,
         SharedDatabase.open(Settings(path=path, webhook_delivery=False)) as database,
@@ -183,7 +184,7 @@ async def test_bytes_that_are_no_request(served, length, figures):
         writer.write(request)
         writer.write_eof()
         try:
-            answer = await asyncio.wait_for(reader.read(), wire.PATIENCE)
+            answer = await asyncio.wait_for(reader.read(), TIMEOUT)
         except ConnectionResetError:  # It hung up before it had read everything.
             answer = b""
         writer.close()

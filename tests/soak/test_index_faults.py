@@ -11,9 +11,9 @@ from tests.support.random_writers import (
     search,
     team,
     wait_for_writes,
-    wait_until,
     writing,
 )
+from tests.support.waiting import eventually_sync
 
 
 def delete_the_folder(folder, chance):
@@ -40,7 +40,7 @@ def garble(folder, chance):
 def any_file(folder, chance):
     """Mostly a segment, which is what a running daemon reads."""
     pattern = chance.choice(["*.arrays", "*.arrays", "*"])
-    return chance.choice(wait_until(lambda: sorted(folder.glob(pattern))))
+    return chance.choice(eventually_sync(lambda: sorted(folder.glob(pattern))))
 
 
 HARMS = [delete_the_folder, delete_a_file, truncate, garble]
@@ -53,9 +53,9 @@ def harm(workspace, number, chance):
             return HARMS[number % len(HARMS)](folder, chance)
 
 
-def until_there_are_files(workspace):
-    wait_until(lambda: any(workspace.folder.glob("mddb.db.derived/text/checkpoint.json")))
-    wait_until(lambda: any(workspace.folder.glob("mddb.db.derived/text/*.arrays")))
+def wait_for_index_files(workspace):
+    eventually_sync(lambda: any(workspace.folder.glob("mddb.db.derived/text/checkpoint.json")))
+    eventually_sync(lambda: any(workspace.folder.glob("mddb.db.derived/text/*.arrays")))
 
 
 def test_an_index_harmed_in_use_comes_back_and_fails_no_write(workspace, length, figures):
@@ -63,7 +63,7 @@ def test_an_index_harmed_in_use_comes_back_and_fails_no_write(workspace, length,
     rounds, slowest = length(quick=4, full=100), 0
     for number in range(rounds):
         with writing(daemon, writers):
-            until_there_are_files(workspace)
+            wait_for_index_files(workspace)
             harm(workspace, number, chance)
             harmed = time.monotonic()
             search(daemon, "writer0", "common")
@@ -82,7 +82,7 @@ def test_an_index_harmed_while_stopped_is_rebuilt(workspace, length, figures):
     for number in range(rounds):
         with writing(daemon, writers):
             wait_for_writes(writers, 20)
-            until_there_are_files(workspace)
+            wait_for_index_files(workspace)
         assert daemon.stop() == 0
         harm(workspace, 3 * number, chance)
         daemon = workspace.serve()
@@ -95,7 +95,7 @@ def test_killing_the_builder_fails_no_write_and_loses_no_word(workspace, length,
     kills = length(quick=2, full=100)
     for _ in range(kills):
         with writing(daemon, writers):
-            builder, *_ = wait_until(psutil.Process(daemon.process.pid).children)
+            builder, *_ = eventually_sync(psutil.Process(daemon.process.pid).children)
             time.sleep(chance.uniform(0, 0.4))
             with suppress(psutil.NoSuchProcess):
                 builder.kill()

@@ -12,6 +12,7 @@ import psutil
 from tests.support import wire
 from tests.support.client import Client
 from tests.support.storage import assert_consistent
+from tests.support.waiting import TIMEOUT
 
 CLIENTS = 200
 DOCUMENTS = 10
@@ -81,7 +82,7 @@ def client_of(daemon, session):
 
 
 def unlimited_session():
-    timeout = aiohttp.ClientTimeout(total=2 * wire.PATIENCE)
+    timeout = aiohttp.ClientTimeout(total=2 * TIMEOUT)
     return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), timeout=timeout)
 
 

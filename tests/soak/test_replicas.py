@@ -7,9 +7,9 @@ import time
 import psutil
 import pytest
 
-from benchmarks.postgres import running_postgres
 from tests.support.fleet import Fleet, health_of
 from tests.support.postgres import installed_postgres
+from tests.support.postgres_cluster import running_postgres
 from tests.support.random_writers import (
     Refused,
     Unanswered,
@@ -17,9 +17,9 @@ from tests.support.random_writers import (
     ask,
     team,
     wait_for_writes,
-    wait_until,
     writing,
 )
+from tests.support.waiting import eventually_sync
 
 
 @pytest.fixture(scope="module")
@@ -37,8 +37,10 @@ def fleet(tmp_path, postgres):
         assert "Traceback" not in log
 
 
-def wait_until_all_are(status, fleet):
-    wait_until(lambda: all(health_of(each)["status"] == status for each in fleet.replicas.values()))
+def wait_for_fleet_status(status, fleet):
+    eventually_sync(
+        lambda: all(health_of(each)["status"] == status for each in fleet.replicas.values())
+    )
 
 
 def check_that_all_agree(fleet, writers):
@@ -77,7 +79,7 @@ def test_no_acknowledged_write_is_lost_with_a_replica_or_postgres(fleet, cluster
             fleet.start(victim)
         else:
             cluster.start()
-        wait_until_all_are("healthy", fleet)
+        wait_for_fleet_status("healthy", fleet)
         made += check_that_all_agree(fleet, writers)
     assert fleet.workspace(1).json("check", **fleet.variables) == {"faults": []}
     figures(
@@ -96,7 +98,7 @@ def test_while_postgres_is_down_requests_are_refused_and_health_says_why(fleet, 
 
     cluster.stop()
     try:
-        wait_until(lambda: "connection refused" in health_of(replica).get("error", ""))
+        eventually_sync(lambda: "connection refused" in health_of(replica).get("error", ""))
         for route, body in [("add", {"key": "b", "contentMd": "x"}), ("fts", {"query": "before"})]:
             with pytest.raises(Refused, match="PostgreSQL cannot be reached") as raised:
                 ask(replica, route, collection="notes", **body)
@@ -107,7 +109,7 @@ def test_while_postgres_is_down_requests_are_refused_and_health_says_why(fleet, 
     finally:
         cluster.start()
 
-    wait_until_all_are("healthy", fleet)
+    wait_for_fleet_status("healthy", fleet)
     ask(replica, "add", collection="notes", key="c", contentMd="after")
     assert ask(replica, "fts", query="before after x")["totalMatches"] == 2
 
@@ -125,4 +127,4 @@ def test_a_postgres_that_hangs_counts_as_down(fleet, cluster):
     finally:
         for each in processes:
             each.send_signal(signal.SIGCONT)
-    wait_until_all_are("healthy", fleet)
+    wait_for_fleet_status("healthy", fleet)

@@ -1,4 +1,4 @@
-"""What bounds the stored sessions. Their use is tested in tests/mddbd/replicas."""
+"""What bounds the stored sessions. Their use is tested in tests/replicas."""
 
 import pytest
 

@@ -5,6 +5,7 @@ import pytest
 from storage import supervisor
 from storage.errors import Unavailable, Unreachable
 from storage.supervisor import Supervisor, supervise, supervised
+from tests.support.waiting import eventually
 
 
 @pytest.fixture(autouse=True)
@@ -44,8 +45,7 @@ async def test_a_failed_worker_is_logged_restarted_and_reported_until_it_recover
         async with asyncio.timeout(10), supervised("flaky", work):
             await work.is_running.wait()
             assert supervisor.failing == ["flaky"]
-            while supervisor.failing:
-                await asyncio.sleep(0.01)
+            await eventually(lambda: not supervisor.failing)
     [record] = caplog.records
     assert "'flaky' failed" in record.message
     assert bool(record.exc_info) == has_traceback

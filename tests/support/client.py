@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 import aiohttp
 
 from tests.support import wire
+from tests.support.waiting import TIMEOUT
 
 
 class ToolFailed(Exception):
@@ -85,7 +86,7 @@ class Client:
                 subscription = wire.request("resources/subscribe", {"uri": uri})
                 await self.send("POST", url, subscription, headers=headers)
         opening = self.session.request(verb, url, json=message, headers=self.headers | headers)
-        async with opening as response, asyncio.timeout(wire.PATIENCE):
+        async with opening as response, asyncio.timeout(TIMEOUT):
             events = wire.Events(response)
             if message:
                 assert (await events.next())["method"].endswith("acknowledged")
@@ -93,3 +94,7 @@ class Client:
                 yield events
             finally:
                 response.close()
+
+
+async def restore(client, name, **fields):
+    return await client.ok("restore", **{"from": name}, **fields)

@@ -3,7 +3,7 @@ from urllib.parse import urlencode, urlsplit
 
 from playwright.sync_api import expect
 
-from tests.support.wire import PATIENCE
+from tests.support.waiting import TIMEOUT
 
 PHONE = {"width": 360, "height": 740}
 _AUDIT = """async () => (await axe.run({ resultTypes: ["violations"] })).violations
@@ -18,7 +18,7 @@ class Visit:
         self.faults = []
         self._axe = axe
         self._expected = []
-        page.set_default_timeout(PATIENCE * 1000)
+        page.set_default_timeout(TIMEOUT * 1000)
         page.on("console", self._on_message)
         page.on("pageerror", lambda error: self.faults.append(error))
         page.on("dialog", lambda dialog: (self.faults.append(dialog.message), dialog.dismiss()))

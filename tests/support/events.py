@@ -4,7 +4,7 @@ from contextlib import asynccontextmanager
 
 from aiohttp import web
 
-from tests.support.wire import PATIENCE
+from tests.support.waiting import TIMEOUT, eventually
 
 AUTH = {"auth_enabled": True, "auth_jwt_secret": "s" * 32, "auth_admin_password": "correct horse"}
 ALL = ["doc.added", "doc.updated", "doc.deleted"]
@@ -32,7 +32,7 @@ async def following(client, last_id=None, url=None, **params):
     opening = client.session.get(
         url or f"{client.rest_url}/v1/events", params=params, headers=headers
     )
-    async with asyncio.timeout(PATIENCE), opening as response:
+    async with asyncio.timeout(TIMEOUT), opening as response:
         assert response.status == 200, await response.text()
         stream = Stream(response)
         stream.greeting = await stream.next()
@@ -59,11 +59,11 @@ class Receiver:
         return self
 
     async def next(self):
-        self.headers, self.body = await asyncio.wait_for(self.taken.get(), PATIENCE)
+        self.headers, self.body = await asyncio.wait_for(self.taken.get(), TIMEOUT)
         return json.loads(self.body)
 
     async def attempt(self):
-        return await asyncio.wait_for(self.attempts.get(), PATIENCE)
+        return await asyncio.wait_for(self.attempts.get(), TIMEOUT)
 
     async def _let_go(self, app):
         self._is_stopping.set()
@@ -80,13 +80,12 @@ class Receiver:
 
 
 async def listed(client, **wanted):
-    """The first webhook that is so, as soon as there is one."""
-    async with asyncio.timeout(PATIENCE):
-        while True:
-            for each in await client.ok("webhooks"):
-                if wanted.items() <= each.items():
-                    return each
-            await asyncio.sleep(0.02)
+    """Waits until a webhook has the `wanted` fields, and returns the first that does."""
+
+    def find(webhooks):
+        return next((webhook for webhook in webhooks if wanted.items() <= webhook.items()), None)
+
+    return find(await eventually(lambda: client.ok("webhooks"), find))
 
 
 async def sign_in(client, name="admin"):

@@ -8,9 +8,10 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from benchmarks.processes import free_port
+from tests.support.ports import free_port
 from tests.support.processes import Daemon, Workspace
-from tests.support.random_writers import Refused, Unanswered, ask, wait_until
+from tests.support.random_writers import Refused, Unanswered, ask
+from tests.support.waiting import eventually_sync
 
 _ROUND_ROBIN = """
 defaults
@@ -49,7 +50,7 @@ class Fleet(ExitStack):
                 ports["MDDB_HTTP_PORT"] = str(urlsplit(earlier.rest_url).port)
                 ports["MDDB_MCP_PORT"] = str(urlsplit(earlier.mcp_url).port)
             daemon = self.workspace(number).serve(**self.variables | variables | ports)
-            wait_until(lambda: health_of(daemon)["status"] == "healthy")
+            eventually_sync(lambda: health_of(daemon)["status"] == "healthy")
             self.replicas[number] = daemon
             return daemon
 
@@ -81,7 +82,9 @@ class Fleet(ExitStack):
         self.callback(process.terminate)
         urls = f"http://{addresses['REST']}/v1", f"http://{addresses['MCP']}/mcp"
         proxy = Daemon(process, *urls, log)
-        wait_until(lambda: process.poll() is not None or health_of(proxy)["status"] == "healthy")
+        eventually_sync(
+            lambda: process.poll() is not None or health_of(proxy)["status"] == "healthy"
+        )
         assert process.poll() is None, log.read_text()
         return proxy
 

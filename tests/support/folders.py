@@ -1,11 +1,10 @@
-import asyncio
 from contextlib import asynccontextmanager
 
 from storage.documents import Author
 from storage.read.documents import Selection, Sort
 from storage.store import Store, StoreOptions
 from tests.support.storage import assert_consistent, at
-from tests.support.wire import PATIENCE
+from tests.support.waiting import eventually
 
 EDITOR = Author("tester", "python", writes_files=True)
 
@@ -22,12 +21,6 @@ def files_in(root):
     return {path.relative_to(root).as_posix(): path.read_bytes().decode() for path in paths}
 
 
-async def until(condition):
-    async with asyncio.timeout(PATIENCE):
-        while not condition():
-            await asyncio.sleep(0.01)
-
-
 async def texts_in(store):
     page = await store.documents.page(
         Selection(["notes"]), Sort.KEY, ascending=True, limit=10_000, offset=0
@@ -36,17 +29,8 @@ async def texts_in(store):
     return {each.key: each.body.decode() for each in read}
 
 
-async def until_it_holds(store, texts):
-    found = None
-    try:
-        async with asyncio.timeout(PATIENCE):
-            while True:
-                head = store.log.head
-                if (found := await texts_in(store)) == texts:
-                    return
-                await store.log.wait_past(head)
-    except TimeoutError:
-        assert found == texts
+async def wait_for_texts(store, texts):
+    await eventually(lambda: texts_in(store), lambda found: found == texts)
 
 
 async def kinds_in(store):

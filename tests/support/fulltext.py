@@ -62,7 +62,7 @@ class Library:
     def worker(self):
         return self.index._follower._builder._child._process
 
-    async def until_ready(self):
+    async def wait_for_index(self):
         await self.index._follower._progress.until(lambda: self.index.status.ready)
 
     async def commit(self, *writes):
@@ -76,7 +76,7 @@ class Library:
         await self.index.wait_until_indexed(await self.commit(*writes))
 
     async def write_to_disk(self, *writes):
-        await self.until_ready()  # until it is ready, the index makes no writer wait
+        await self.wait_for_index()  # until it is ready, the index makes no writer wait
         await self.write(*writes, *filler())
 
     async def add(self, **texts):

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.samples import PASSWORD
-from tests.support.wire import PATIENCE
+from tests.support.waiting import TIMEOUT, eventually
 
 CLOSED = {"auth_enabled": True, "auth_jwt_secret": "s" * 32, "auth_admin_password": PASSWORD}
 
@@ -31,10 +31,11 @@ async def scrape(client):
     }
 
 
-async def until_in_flight(client, port, count):
-    async with asyncio.timeout(PATIENCE):
-        while (await scrape(client))["mddb_http_requests_in_flight", port] != count:
-            pass
+async def wait_for_in_flight(client, port, count):
+    async def in_flight():
+        return (await scrape(client))["mddb_http_requests_in_flight", port]
+
+    await eventually(in_flight, lambda found: found == count)
 
 
 @asynccontextmanager
@@ -42,7 +43,7 @@ async def connected(url):
     parts = urlsplit(url)
     reader, writer = await asyncio.open_connection(parts.hostname, parts.port)
     try:
-        async with asyncio.timeout(PATIENCE):
+        async with asyncio.timeout(TIMEOUT):
             yield reader, writer
     finally:
         writer.close()

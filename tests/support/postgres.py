@@ -7,7 +7,7 @@ from importlib.util import find_spec
 
 import pytest
 
-from benchmarks.postgres import postgres_programs, running_postgres
+from tests.support.postgres_cluster import postgres_programs, running_postgres
 
 _in_place_of_sqlite = None
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from itertools import dropwhile, islice
 from pathlib import Path
 
-from tests.support.wire import PATIENCE
+from tests.support.waiting import TIMEOUT
 
 COMMAND = str(Path(sys.executable).with_name("mddbd"))
 FREE_PORTS = {"MDDB_HTTP_PORT": "0", "MDDB_MCP_PORT": "0"}
@@ -30,12 +30,12 @@ class Daemon:
         data = json.dumps(body).encode() if body else None
         headers = {"Authorization": f"Bearer {secret}"} if secret else {}
         request = urllib.request.Request(f"{self.rest_url}/{route}", data, headers)
-        with _direct.open(request, timeout=PATIENCE) as response:
+        with _direct.open(request, timeout=TIMEOUT) as response:
             return json.load(response)
 
     def stop(self):
         self.process.terminate()
-        return self.process.wait(PATIENCE)
+        return self.process.wait(TIMEOUT)
 
 
 class Workspace(ExitStack):
@@ -61,7 +61,7 @@ class Workspace(ExitStack):
             env=self.environment(**FREE_PORTS | variables),
             input=stdin,
             capture_output=True,
-            timeout=4 * PATIENCE,
+            timeout=4 * TIMEOUT,
         )
 
     def json(self, *arguments, **variables):

@@ -5,12 +5,11 @@ import itertools
 import json
 import random
 import threading
-import time
 import urllib.error
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
-from tests.support.wire import PATIENCE
+from tests.support.waiting import eventually_sync
 
 KEYS = 300
 """Each writer stays within so many, so that all of them can be compared after every fault."""
@@ -154,17 +153,9 @@ def writing(daemon, writers, *, until=()):
                 each.result()
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + 4 * PATIENCE
-    while not (met := condition()):
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.01)
-    return met
-
-
 def wait_for_writes(writers, count):
     wanted = acknowledged(writers) + count
-    wait_until(lambda: acknowledged(writers) >= wanted)
+    eventually_sync(lambda: acknowledged(writers) >= wanted)
 
 
 def search(daemon, collection, query):
@@ -178,7 +169,7 @@ def search(daemon, collection, query):
                 raise
         return None
 
-    return [hit["document"] for hit in wait_until(attempt)["results"]]
+    return [hit["document"] for hit in eventually_sync(attempt)["results"]]
 
 
 def check_everything(workspace, daemon, writers, **variables):

@@ -1,6 +1,4 @@
-import asyncio
-
-from tests.support.wire import PATIENCE
+from tests.support.waiting import eventually
 
 
 async def add_all(client, texts, collection="notes", **fields):
@@ -22,8 +20,5 @@ def keys(hits):
     return [hit["document"]["key"] for hit in hits]
 
 
-async def until_stats(client, holds):
-    async with asyncio.timeout(PATIENCE):
-        while not holds(stats := await client.ok("vector-stats")):
-            await asyncio.sleep(0.01)
-    return stats
+async def wait_for_vector_stats(client, condition):
+    return await eventually(lambda: client.ok("vector-stats"), condition)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tests.support import sample_server
+from tests.support.waiting import TIMEOUT
 
 STATELESS = "2026-07-28"
 HANDSHAKE = "2025-11-25"
@@ -26,8 +27,6 @@ RELATED_TASK = "io.modelcontextprotocol/related-task"
 ASKABLE = {"elicitation": {}, "sampling": {}, "roots": {}}
 TASKS_EXTENSION = {"extensions": {"io.modelcontextprotocol/tasks": {}}}
 
-PATIENCE = 30
-"""Seconds after which a condition that never came fails its test, so that nothing hangs."""
 
 PROJECT_ROOT = Path(sample_server.__file__).parents[2]
 
@@ -93,18 +92,6 @@ def without_nones(mapping):
 
 def as_bytes(message):
     return message if isinstance(message, bytes) else json.dumps(message).encode()
-
-
-async def eventually(event):
-    """True, once the event is set."""
-    return await asyncio.wait_for(event.wait(), PATIENCE)
-
-
-async def until(condition):
-    """For a condition that has no event to wait on."""
-    async with asyncio.timeout(PATIENCE):
-        while not condition():
-            await asyncio.sleep(0.005)
 
 
 def endpoint_tasks():
@@ -257,7 +244,7 @@ class StdioPeer:
         self.process.stdin.write(b"".join(as_bytes(each) + b"\n" for each in messages))
 
     async def receive(self):
-        return json.loads(await asyncio.wait_for(self.process.stdout.readline(), PATIENCE))
+        return json.loads(await asyncio.wait_for(self.process.stdout.readline(), TIMEOUT))
 
     async def ask(self, message):
         self.send(message)
@@ -266,6 +253,6 @@ class StdioPeer:
     async def finish(self):
         """Close stdin, and return the messages that were still to come, and stderr."""
         self.process.stdin.close()
-        out, err = await asyncio.wait_for(self.process.communicate(), PATIENCE)
+        out, err = await asyncio.wait_for(self.process.communicate(), TIMEOUT)
         assert self.process.returncode == 0, err.decode()
         return [json.loads(line) for line in out.splitlines()], err.decode()

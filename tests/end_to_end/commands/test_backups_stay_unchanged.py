@@ -6,7 +6,7 @@ import urllib.error
 import pytest
 
 from storage.db.schema import MIGRATIONS, for_postgres
-from tests.formats.make_sample import NOTES, SECOND, sample_of
+from tests.support.format_samples import NOTES, SECOND, sample_of
 from tests.support.postgres import ask_postgres
 from tests.support.storage import query
 

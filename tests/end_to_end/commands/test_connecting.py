@@ -1,6 +1,5 @@
 """What `mddbd connect` prints is read by a real parser, and then used by a real client."""
 
-import asyncio
 import json
 import os
 import subprocess
@@ -12,7 +11,7 @@ import pytest
 from mcp import Client, StdioServerParameters
 
 from tests.support.processes import COMMAND
-from tests.support.wire import PATIENCE
+from tests.support.waiting import eventually
 
 CLIENTS = ["claude-code", "claude-desktop", "cursor", "vscode", "codex"]
 ODD = """-my "nötes" 🌱 'n' \\ $HOME `id` #1, a=b; *"""
@@ -135,9 +134,8 @@ async def test_a_folder_is_served_from_a_database_of_its_own_out_of_the_way(
     assert database(entry).parent == home / ".local/share/mddbd"
     assert database(moved).parent == home / "data/mddbd"
     assert set(workspace.folder.rglob("*")) == files
-    async with started(entry, home) as agent, asyncio.timeout(PATIENCE):
-        while not (keys := await keys_found(agent)):  # The first scan may still be going.
-            pass
+    async with started(entry, home) as agent:
+        keys = await eventually(lambda: keys_found(agent))  # The first scan may still be going.
     assert keys == ["boiler.md"]
     assert database(entry).exists()
 

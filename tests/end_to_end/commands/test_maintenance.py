@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.formats.make_sample import sample_of
 from tests.support.embedding_provider import Provider
+from tests.support.format_samples import sample_of
 from tests.support.processes import Workspace
 from tests.support.storage import assert_consistent, query
 

@@ -5,7 +5,6 @@ import json
 import resource
 import socket
 import ssl
-import time
 from contextlib import chdir
 from urllib.parse import urlsplit
 
@@ -13,7 +12,7 @@ import pytest
 import trustme
 
 from tests.support.processes import COMMAND
-from tests.support.wire import PATIENCE
+from tests.support.waiting import TIMEOUT, eventually_sync
 
 TEXT = "word " * 400_000
 
@@ -48,10 +47,10 @@ def test_idle_and_stalled_clients_do_not_take_a_port_down(workspace, kind):
     def connect():
         if kind == "tls":
             address = ("localhost", urlsplit(daemon.rest_url).port)
-            return workspace.enter_context(socket.create_connection(address, PATIENCE))
+            return workspace.enter_context(socket.create_connection(address, TIMEOUT))
         peer = workspace.enter_context(socket.socket(socket.AF_UNIX))
         peer.connect("rest.sock")
-        peer.settimeout(PATIENCE)
+        peer.settimeout(TIMEOUT)
         return peer
 
     def post(route, **body):
@@ -70,10 +69,7 @@ def test_idle_and_stalled_clients_do_not_take_a_port_down(workspace, kind):
     assert post("add", collection="notes", key="a.md", contentMd=TEXT).read()
     unread = post("get", collection="notes", key="a.md")
     assert json.load(post("get", collection="notes", key="a.md"))["contentMd"] == TEXT
-    deadline = time.monotonic() + PATIENCE
-    while "MDDB_SEND_TIMEOUT" not in daemon.log.read_text():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
+    eventually_sync(daemon.log.read_text, lambda log: "MDDB_SEND_TIMEOUT" in log)
     with pytest.raises((http.client.IncompleteRead, OSError)):
         unread.read()
     assert daemon.stop() == 0

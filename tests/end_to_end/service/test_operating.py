@@ -15,8 +15,9 @@ import pytest
 
 from tests.support import wire
 from tests.support.client import Client
-from tests.support.http import connected, half_sent, signed_in, until_in_flight
+from tests.support.http import connected, half_sent, signed_in, wait_for_in_flight
 from tests.support.samples import PASSWORD
+from tests.support.waiting import TIMEOUT, eventually
 
 FAILING_PLUGIN = """
 from mcp_endpoint import Tool
@@ -147,11 +148,12 @@ def test_the_health_command_fails_without_a_daemon_and_makes_no_file(workspace):
     assert list(workspace.folder.iterdir()) == []
 
 
-async def until_refused(url):
-    with suppress(ConnectionError):
-        while True:
-            async with connected(url):
-                await asyncio.sleep(0.01)
+async def is_refused(url):
+    try:
+        async with connected(url):
+            return False
+    except ConnectionError:
+        return True
 
 
 async def test_a_stop_under_load_finishes_what_it_began_and_does_nothing_else(serve, workspace):
@@ -180,18 +182,18 @@ async def test_a_stop_under_load_finishes_what_it_began_and_does_nothing_else(se
         half_sent(f"{daemon.rest_url}/add", b'{"collection":"notes","key":"slow.md"}') as finish,
         connected(daemon.rest_url) as (probe_reader, probe),
     ):
-        await until_in_flight(client, "rest", 1)
+        await wait_for_in_flight(client, "rest", 1)
         writers = asyncio.gather(*(keep_writing(n % 2) for n in range(32)))
-        await wire.until(lambda: len(acknowledged) > 200)
+        await eventually(lambda: len(acknowledged) > 200)
         daemon.process.terminate()
         await writers
-        await until_refused(daemon.rest_url)
+        await eventually(lambda: is_refused(daemon.rest_url))
         probe.write(b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n")
         assert b" 503 " in await probe_reader.readuntil(b'"status":"stopping"')
         assert "200 OK" in await finish()
         while "result" not in await events.next():
             pass
-        assert await asyncio.to_thread(daemon.process.wait, wire.PATIENCE) == 0
+        assert await asyncio.to_thread(daemon.process.wait, TIMEOUT) == 0
     assert daemon.log.read_text() == ""
     assert not (workspace.folder / "mddb.db-wal").exists()
     with closing(sqlite3.connect(workspace.folder / "mddb.db")) as database:
@@ -201,7 +203,7 @@ async def test_a_stop_under_load_finishes_what_it_began_and_does_nothing_else(se
 async def test_a_request_that_never_ends_does_not_hold_up_a_stop(serve):
     daemon, client = serve(MDDB_SHUTDOWN_TIMEOUT="100ms", MDDB_BODY_TIMEOUT="1h")
     async with half_sent(f"{daemon.rest_url}/add", b"{}"):
-        await until_in_flight(client, "rest", 1)
+        await wait_for_in_flight(client, "rest", 1)
         assert await asyncio.to_thread(daemon.stop) == 0
     [line] = daemon.log.read_text().splitlines()
     assert "cut off after MDDB_SHUTDOWN_TIMEOUT: 1" in line

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from tests.support import wire
 from tests.support.storage import assert_consistent
+from tests.support.waiting import TIMEOUT
 
 LOG = {"collection": "notes", "key": "log.md"}
 
@@ -73,7 +74,7 @@ def test_when_owners_are_killed_each_write_in_flight_is_made_once(workspace):
     def kill_among_writes(process):
         while progress.acquire(blocking=False):
             pass
-        assert all(progress.acquire(timeout=wire.PATIENCE) for _ in range(20))
+        assert all(progress.acquire(timeout=TIMEOUT) for _ in range(20))
         process.kill()
 
     with ThreadPoolExecutor() as pool:

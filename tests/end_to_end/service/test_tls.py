@@ -15,6 +15,7 @@ from config.settings import Settings
 from config.sources import BadSettings
 from mddbd.http.listeners import tls_context
 from tests.support import wire
+from tests.support.waiting import TIMEOUT
 
 TLS = {"MDDB_TLS_ENABLED": "true", "MDDB_TLS_CERT": "cert.pem", "MDDB_TLS_KEY": "key.pem"}
 MUTUAL = TLS | {"MDDB_TLS_CLIENT_CA": "ca.pem"}
@@ -54,7 +55,7 @@ def ports_that_answer(daemon, authority, signer=None, scheme="https"):
     answers = 0
     ping = wire.as_bytes(wire.request("ping"))
     for url, body in ((f"{daemon.rest_url}/health", None), (daemon.mcp_url, ping)):
-        with suppress(OSError), opener.open(url.replace("https", scheme), body, wire.PATIENCE) as r:
+        with suppress(OSError), opener.open(url.replace("https", scheme), body, TIMEOUT) as r:
             answers += bool(json.load(r))
     return answers
 
@@ -111,7 +112,7 @@ def test_a_missing_file_stops_start_up(workspace):
 def test_a_connection_that_stalls_is_dropped(workspace, authority, variables, beginning):
     daemon = workspace.serve(**variables, MDDB_IDLE_TIMEOUT="100ms")
     for url, sent in itertools.product((daemon.rest_url, daemon.mcp_url), (b"", beginning)):
-        with socket.create_connection(("localhost", urlsplit(url).port), wire.PATIENCE) as stalled:
+        with socket.create_connection(("localhost", urlsplit(url).port), TIMEOUT) as stalled:
             stalled.sendall(sent)
             with suppress(ConnectionResetError):
                 assert stalled.recv(1) == b""

@@ -5,19 +5,18 @@ import asyncio
 import pytest
 
 from tests.support.interactive_client import DECLARED, TaskClient, connect, job
+from tests.support.waiting import eventually
 from tests.support.wire import (
     RELATED_TASK,
     TASKS_EXTENSION,
     accept,
     cancellation,
     endpoint_tasks,
-    eventually,
     initialize,
     request,
     response,
     text_of,
     tool,
-    until,
 )
 
 
@@ -186,7 +185,7 @@ async def test_the_other_era_cannot_see_the_task(live, client):
 
 async def test_shutdown_does_not_wait_for_a_result(live, client):
     waiting = asyncio.create_task(client.send("tasks/result", taskId=await client.begin("hold")))
-    await until(lambda: "TaskMethods._see_through" in endpoint_tasks())
+    await eventually(lambda: "TaskMethods._see_through" in endpoint_tasks())
 
     await live.stop()
 

@@ -17,21 +17,19 @@ from tests.support.interactive_client import (
     reaches,
 )
 from tests.support.sample_server import Gate
+from tests.support.waiting import TIMEOUT, eventually
 from tests.support.wire import (
     CAPABILITIES,
     LOG_LEVEL,
-    PATIENCE,
     SUBSCRIPTION_ID,
     TASKS_EXTENSION,
     accept,
     cancellation,
-    eventually,
     mirrors,
     request,
     stateless,
     text_of,
     tool,
-    until,
 )
 
 HELD = ("detach", "hold")
@@ -215,7 +213,7 @@ async def test_cancelling_comes_too_late_for_a_task_that_has_committed(live):
 @pytest.mark.parametrize(("finishes", "status"), [(True, "completed"), (False, "failed")])
 async def test_shutdown_waits_a_while_for_a_committed_task(start_lively, finishes, status):
     store = Store()
-    patience = PATIENCE if finishes else 0.05
+    patience = TIMEOUT if finishes else 0.05
     before = await start_lively(task_store=store, task_stop_seconds=float(patience))
     committed = await begin(before, "detach", "commit", "hold")
     await eventually(before.gates["main"].entered)
@@ -246,7 +244,7 @@ async def test_a_handler_that_asks_after_its_cancellation_does_not_hold_up_shutd
     await begin(live, "detach", tool("wait", stubborn=True), tool("greet"))
     await eventually(live.gates["main"].entered)
 
-    await asyncio.wait_for(live.stop(), PATIENCE)
+    await asyncio.wait_for(live.stop(), TIMEOUT)
 
     assert live.gates["main"].passed.is_set()
 
@@ -280,9 +278,7 @@ async def test_an_expired_task_is_forgotten_and_makes_room(start_lively):
     live = await start_lively(task_seconds=0.05, task_grace_seconds=0.0, stored_task_bytes=1)
     task_id = await begin(live, "detach")
 
-    async with asyncio.timeout(PATIENCE):
-        while (answer := await about(live, task_id)).status == 200:
-            pass
+    answer = await eventually(lambda: about(live, task_id), lambda answer: answer.status != 200)
 
     assert answer.failure == (400, -32602)
     assert await begin(live, "detach") != task_id
@@ -417,7 +413,7 @@ async def test_an_ending_that_the_store_refused_is_kept_and_saved_later(start_li
     store.broken = False
 
     assert completed["status"] == "completed"
-    await until(lambda: store.last_saved.finished)
+    await eventually(lambda: store.last_saved.finished)
 
 
 async def test_on_stdio_cancelling_the_request_leaves_its_task_running(live_stdio):

@@ -10,17 +10,8 @@ from mcp_endpoint import Limit, Limits
 from mcp_endpoint.errors import UnknownSession
 from mcp_endpoint.protocol.session import Session
 from mcp_endpoint.transports.http.sessions import SessionTable
-from tests.support.wire import (
-    LOG_LEVEL,
-    PATIENCE,
-    as_bytes,
-    eventually,
-    initialize,
-    mirrors,
-    request,
-    stateless,
-    tool,
-)
+from tests.support.waiting import TIMEOUT, eventually
+from tests.support.wire import LOG_LEVEL, as_bytes, initialize, mirrors, request, stateless, tool
 
 PING = request("ping")
 
@@ -153,7 +144,7 @@ async def test_a_client_that_stops_reading_is_dropped(start_http):
 
 async def test_shutdown_ends_a_standing_stream_cleanly(http):
     async with http.client.get(http.url, headers=await http.open_session()) as stream:
-        await asyncio.wait_for(http.runner.cleanup(), PATIENCE)
+        await asyncio.wait_for(http.runner.cleanup(), TIMEOUT)
 
         assert await stream.read() == b": keep-alive\n\n"
 
@@ -170,7 +161,7 @@ async def test_shutdown_does_not_wait_for_a_streaming_request(http, era):
 
     async with http.client.post(http.url, json=message, headers=headers) as stream:
         await eventually(http.gates["main"].entered)
-        await asyncio.wait_for(http.runner.cleanup(), PATIENCE)
+        await asyncio.wait_for(http.runner.cleanup(), TIMEOUT)
 
         assert http.gates["main"].cancelled.is_set()
         with pytest.raises(aiohttp.ClientPayloadError):

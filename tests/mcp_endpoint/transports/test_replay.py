@@ -5,7 +5,8 @@ import pytest
 from mcp_endpoint import Limits
 from mcp_endpoint.transports.http.sessions import ReplayLog, Stream, Streams
 from tests.support.interactive_client import job, subscribe, updated
-from tests.support.wire import ASKABLE, accept, eventually, request, response, text_of, tool
+from tests.support.waiting import eventually
+from tests.support.wire import ASKABLE, accept, request, response, text_of, tool
 
 
 def call(*steps, id=1):

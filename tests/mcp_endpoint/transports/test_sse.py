@@ -7,6 +7,7 @@ from mcp import Client
 from mcp.client.sse import sse_client
 
 from tests.support.interactive_client import subscribe, updated
+from tests.support.waiting import eventually
 from tests.support.wire import (
     ASKABLE,
     STATELESS,
@@ -14,14 +15,12 @@ from tests.support.wire import (
     accept,
     as_bytes,
     cancellation,
-    eventually,
     initialize,
     request,
     response,
     stateless,
     text_of,
     tool,
-    until,
 )
 
 WAIT = request("tools/call", tool("wait"), id="waiting")
@@ -94,7 +93,7 @@ async def test_the_session_ends_with_its_connection(live):
         await eventually(live.gates["main"].entered)
 
     assert await eventually(live.gates["main"].cancelled)
-    await until(lambda: live.catalogue.list_topics.count == 0)
+    await eventually(lambda: live.catalogue.list_topics.count == 0)
     assert (await connection.post(request("ping"))).failure == (404, -32600)
 
 

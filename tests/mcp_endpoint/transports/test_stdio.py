@@ -11,10 +11,10 @@ import termios
 
 import pytest
 
+from tests.support.waiting import TIMEOUT
 from tests.support.wire import (
     CAPABILITIES,
     HANDSHAKE,
-    PATIENCE,
     PROJECT_ROOT,
     STATELESS,
     SUBSCRIPTION_ID,
@@ -172,7 +172,7 @@ async def test_large_messages_stay_whole_and_in_utf8_in_any_locale(start_stdio):
 
 
 async def test_a_burst_of_requests_is_paced_and_not_refused(start_stdio):
-    stdio = await start_stdio(stdio_requests=2, stdio_wait_seconds=PATIENCE)
+    stdio = await start_stdio(stdio_requests=2, stdio_wait_seconds=TIMEOUT)
 
     stdio.send(*[PING] * 500)
 
@@ -200,7 +200,7 @@ def test_files(tmp_path):
             stdin=stdin,
             stdout=stdout,
             cwd=PROJECT_ROOT,
-            timeout=PATIENCE,
+            timeout=TIMEOUT,
             check=True,
         )
 
@@ -220,11 +220,11 @@ async def test_a_terminal(blocking):
 
     os.write(keyboard, as_bytes(PING) + b"\n")
     with os.fdopen(keyboard, "rb") as screen:
-        assert select.select([screen], [], [], PATIENCE)[0]
+        assert select.select([screen], [], [], TIMEOUT)[0]
         answer = json.loads(screen.readline())
         left_blocking = os.get_blocking(terminal)
         os.write(keyboard, b"\x04")  # Ctrl-D
-        status = await asyncio.wait_for(process.wait(), PATIENCE)
+        status = await asyncio.wait_for(process.wait(), TIMEOUT)
     os.close(terminal)
 
     assert (answer, status) == (PONG, 0)
@@ -242,7 +242,7 @@ async def test_it_exits_when_nobody_reads_its_answers():
     for message in (request("tools/call", tool("wait")), PING):
         process.stdin.write(as_bytes(message) + b"\n")
 
-    assert await asyncio.wait_for(process.wait(), PATIENCE) == 0
+    assert await asyncio.wait_for(process.wait(), TIMEOUT) == 0
 
 
 def test_a_stdio_server_imports_no_web_framework():

@@ -4,61 +4,29 @@ There are two databases. They differ only in what is hidden, so a caller who is 
 get the same answers from both. What is on offer is not listed here, but taken from the product.
 """
 
-import asyncio
 import re
-import shutil
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
-from config.settings import Settings
-from mddbd.database.election import SharedDatabase
-from mddbd.http import jwt
-from mddbd.operations.base import Access, Caller
+from mddbd.operations.base import Access
 from mddbd.rest.routes import ROUTES
 from mddbd.tools.toolsets import DEFINITIONS
-from storage.auth.accounts import Credential
-from storage.backup.copy import copy
 from storage.backup.restore import RESTORE_POLICIES
-from storage.db.file_locks import beside
 from tests.support import wire
-from tests.support.postgres import ask_postgres, url_for
+from tests.support.access_databases import OWN, SETTINGS, each_route, laid
 from tests.support.samples import (
     COLLECTION,
-    PASSWORD,
-    PROVIDER,
-    REACHABLE,
     STORED_ONLY,
     VALUES,
-    call,
-    fill,
     lay_backup,
-    lay_job,
-    lay_session,
     sample,
     send,
 )
-from tests.support.storage import query, query_each
+from tests.support.storage import query_each
 
-SETTINGS = {
-    "auth_enabled": True,
-    "auth_jwt_secret": "s" * 32,
-    "mcp_toolsets": "all",
-    "mcp_subscriptions": True,
-    **PROVIDER,
-    **REACHABLE,
-}
-OWN = "wasps"
-GRANTS = {
-    "admin": {"collection": "*", "admin": True},
-    "reader": {"collection": COLLECTION, "read": True},
-    "blind writer": {"collection": COLLECTION, "write": True},
-    "other writer": {"collection": OWN, "read": True, "write": True},
-    "other admin": {"collection": OWN, "admin": True},
-    "spare": {"collection": OWN, "read": True},
-}
 STRANGERS = ["other writer", "other admin", "other key"]
 READERS = ["reader", "reading key"]
 DENIED = [None, *READERS, *STRANGERS]
@@ -69,69 +37,7 @@ _VARYING = re.compile(
     rb"|(?<=id: [0-9a-f]{8})[0-9a-f]{8}(?=-)"  # An event's ID holds its commit's random tag.
 )
 
-each_route = pytest.mark.parametrize("route", ROUTES, ids=lambda r: f"{r.method} {r.path}")
 each_tool = pytest.mark.parametrize("tool", DEFINITIONS, ids=lambda tool: tool.name)
-
-
-@dataclass
-class Worlds:
-    full: Path
-    """Has the collection that the samples name."""
-    bare: Path
-    """Has had as many writes, elsewhere."""
-    keys: dict
-    own_values: dict
-
-
-async def make_accounts(database):
-    keys = {None: None}
-    await call(database, "create_group", name=VALUES["group"])
-    for name, grant in GRANTS.items():
-        await call(database, "register", username=name, password=PASSWORD)
-        await call(database, "grant_to_user", username=name, **grant)
-        user = await call(database, "login", username=name, password=PASSWORD)
-        found = await call(database, "admit", credentials=[Credential("", name, user.stamp)])
-        caller = Caller("python", "wr", found.admissions[0].principal)
-        keys[name] = (await call(database, "create_api_key", caller)).key
-        if name == "admin":  # Only a token may do everything.
-            keys[name] = jwt.issue(user, Settings(**SETTINGS)).text
-            spare_hash = (await call(database, "create_api_key", caller)).key_hash
-    model = {"provider": "voyage", "api_url": PROVIDER["embedding_api_url"], "api_key": STORED_ONLY}
-    await call(database, "create_embedding_config", id="spare", **model)
-    reading = await call(database, "create_key", name="r", collections=[COLLECTION], read_only=True)
-    other = await call(database, "create_key", name="o", collections=[OWN])
-    spare = {"key": (await call(database, "create_key", name="spare")).fingerprint}
-    own_values = {"delete_api_key": {"key_hash": spare_hash}, "delete_key": spare}
-    keys |= {"reading key": reading.key, "other key": other.key}
-    return keys, own_values | {"disable_key": spare}
-
-
-async def make_worlds(folder):
-    full, bare = folder / "full.db", folder / "bare.db"
-    async with SharedDatabase.open(Settings(path=full)) as database:
-        keys, own_values = await make_accounts(database)
-    shutil.copy(full, bare)
-    async with SharedDatabase.open(Settings(path=full)) as database:
-        await fill(database)
-        await lay_job(database)
-        await lay_session(database)
-        head = (await call(database, "list_changes")).head
-        await call(database, "add_document", collection=OWN, key="a.md", content_md="A swarm.")
-    async with SharedDatabase.open(Settings(path=bare)) as database:
-        for _ in range(head):
-            await call(database, "add_document", collection="elsewhere", key="other.md")
-        await call(database, "add_document", collection=OWN, key="a.md", content_md="A swarm.")
-    for path in (full, bare):  # Or embedding would change them while they are compared.
-        async with SharedDatabase.open(Settings(path=path, **PROVIDER)) as database:
-            for each in (await call(database, "get_stats")).collections:
-                await call(database, "vector_reindex", collection=each.name)
-            await call(database, "full_text_search", query="swarm")  # Waits for the index.
-    return Worlds(full, bare, keys, own_values)
-
-
-@pytest.fixture(scope="module")
-def worlds(tmp_path_factory):
-    return asyncio.run(make_worlds(tmp_path_factory.mktemp("worlds")))
 
 
 @dataclass
@@ -159,19 +65,6 @@ class Served:
                 assert STORED_ONLY.encode() not in full, name
                 assert comparable(full) == comparable(bare), name
         assert (self.contents(), self.files()) == before
-
-
-async def laid(world, folder):
-    """A copy with its index, on the engine that is being tested."""
-    path = folder / world.name
-    shutil.copytree(beside(world, ".derived") / "text", beside(path, ".derived") / "text")
-    if url := url_for(path):
-        await copy(world, url)
-        [(identity,)] = query(world, "SELECT identity FROM store")
-        ask_postgres(url, f"UPDATE store SET identity = '{identity}'")
-    else:
-        shutil.copy(world, path)
-    return path
 
 
 @pytest.fixture

@@ -8,26 +8,12 @@ import pytest
 
 from storage.auth import passwords
 from tests.support import wire
+from tests.support.accounts import AUTH, PASSWORD, SECRET, log_in, register
 from tests.support.client import ToolFailed
+from tests.support.waiting import TIMEOUT, eventually
 
-SECRET = "0123456789abcdef" * 2
-PASSWORD = "correct horse"
-AUTH = {"auth_enabled": True, "auth_jwt_secret": SECRET, "auth_admin_password": PASSWORD}
 A = {"collection": "notes", "key": "a.md"}
 NOTES = "mddb-search://notes"
-
-
-async def log_in(client, username="admin", password=PASSWORD):
-    return client.using(
-        (await client.ok("auth/login", username=username, password=password))["token"]
-    )
-
-
-async def register(admin, username="ann", **grant):
-    await admin.ok("auth/register", username=username, password=PASSWORD)
-    if grant:
-        await admin.ok("auth/permissions", username=username, collection="notes", **grant)
-    return await log_in(admin, username)
 
 
 async def status(client, route="get", body=A, **options):
@@ -262,9 +248,10 @@ async def test_a_task_that_waits_for_a_yes_does_not_outlive_the_rights_it_began_
     await admin.ok("auth/permissions", username="ann", collection="*", admin=True)
     restore = wire.tool("restore_backup", **{"from": (await admin.tool("create_backup"))["name"]})
     task = (await in_a_new_session("tools/call", **restore, task={}))["result"]["task"]
-    async with asyncio.timeout(wire.PATIENCE):
-        while task["status"] != "input_required":
-            task = (await in_a_new_session("tasks/get", taskId=task["taskId"]))["result"]
+    await eventually(
+        lambda: in_a_new_session("tasks/get", taskId=task["taskId"]),
+        lambda response: response["result"]["status"] == "input_required",
+    )
 
     await admin.ok("auth/permissions", username="ann", collection="*", read=True)
     for method in ("tasks/get", "tasks/result"):
@@ -286,7 +273,7 @@ async def test_a_body_that_is_held_back_is_no_way_past_a_revocation(lone_admin):
     writer.write(head.encode() + b"\r\n\r\n" + body[:1])
     await lone_admin.using(key).ok("auth/me")
     await lone_admin.rest("mcp/keys", {"key": key}, method="DELETE")
-    assert await asyncio.wait_for(reader.read(), wire.PATIENCE) == b""
+    assert await asyncio.wait_for(reader.read(), TIMEOUT) == b""
     writer.close()
 
 

@@ -1,16 +1,10 @@
 import pytest
 
 from tests.support import wire
+from tests.support.client import restore
+from tests.support.searching import found
 
 FIREFOX = "Mozilla/5.0 (X11; Linux x86_64; rv:140.0) Gecko/20100101 Firefox/140.0"
-
-
-async def found(client, query):
-    return [hit["document"]["key"] for hit in (await client.ok("fts", query=query))["results"]]
-
-
-async def restore(client, name, **fields):
-    return await client.ok("restore", **{"from": name}, **fields)
 
 
 async def test_backing_up_and_restoring_as_mddb_s_clients_do(either_client, tmp_path):

@@ -7,21 +7,10 @@ import pytest
 from storage.fulltext.indexer.disk import DiskIndex
 from tests.support.events import ALL, Receiver
 from tests.support.fulltext import Library, filler, put
+from tests.support.searching import fill, matches
 from tests.support.storage import tamper
 
 pytestmark = pytest.mark.sqlite_only("it copies the database's file")
-
-
-async def fill(client, word, count):
-    documents = [{"key": f"{word}{n}.md", "contentMd": word} for n in range(count)]
-    await client.ok("add-batch", collection="notes", documents=documents)
-    assert await matches(client, word) == count
-
-
-async def matches(client, word):
-    found = await client.ok("fts", collection="notes", query=word, limit=300)
-    assert all(hit["document"]["key"].startswith(word) for hit in found["results"])
-    return len(found["results"])
 
 
 @pytest.fixture
@@ -86,7 +75,7 @@ async def test_an_index_of_the_same_history_is_kept(tmp_path, rebuilds, is_trimm
         if is_trimmed:
             await tamper(library.database, "DELETE FROM changes")
         await library.reopen_index()
-        await library.until_ready()
+        await library.wait_for_index()
         await library.add(a="amber")
         await library.reopen_index()
         assert await library.keys("amber") == ["a"]

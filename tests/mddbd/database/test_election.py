@@ -16,7 +16,7 @@ from storage.db.file_locks import is_owned
 from storage.errors import Unavailable
 from tests.support.processes import Workspace
 from tests.support.samples import CALLER, REACHABLE, fill, lay_job, lay_session, sample
-from tests.support.wire import until
+from tests.support.waiting import eventually
 
 
 @pytest.fixture
@@ -87,7 +87,7 @@ async def test_a_guest_takes_over_without_being_called(tmp_path):
     async with AsyncExitStack() as stack:
         async with SharedDatabase.open(settings):
             await stack.enter_async_context(SharedDatabase.open(settings))
-        await until(lambda: is_owned(settings.path))
+        await eventually(lambda: is_owned(settings.path))
 
 
 async def test_an_owner_gives_way_to_a_daemon_and_its_calls_carry_on(tmp_path):

@@ -11,7 +11,7 @@ from mddbd.operations.status import get_owner_settings
 from storage.errors import Unavailable
 from tests.support.processes import Workspace
 from tests.support.samples import CALLER
-from tests.support.wire import until
+from tests.support.waiting import eventually
 
 REMOTE = {"embedding_provider": "openai", "embedding_api_url": "http://127.0.0.1:1"}
 
@@ -102,6 +102,6 @@ async def test_a_later_owner_is_checked_too(tmp_path):
         async with SharedDatabase.open(Settings(path=path), is_daemon=True):
             with pytest.raises(Unavailable, match="MDDB_WEBHOOK_DELIVERY"):
                 await first.call(get_owner_settings, EmptyRequest(), CALLER)
-        await until(lambda: not isinstance(first._current, Exception))
+        await eventually(lambda: not isinstance(first._current, Exception))
         owner = await first.call(get_owner_settings, EmptyRequest(), CALLER)
     assert owner.values["webhook_delivery"] is False

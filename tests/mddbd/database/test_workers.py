@@ -1,7 +1,5 @@
 """An unexpected exception in any background worker is logged, reported and recovered from."""
 
-import asyncio
-
 import pytest
 
 from mddbd.http.auth import OpenRequests
@@ -12,11 +10,11 @@ from storage.fulltext.indexer.disk import DiskIndex
 from storage.jobs import Jobs
 from storage.semantic.tables import VectorTables
 from storage.webhooks import Webhooks
-from tests.mddbd.test_jobs import documents, submit, until
 from tests.support.embedding_provider import Provider
 from tests.support.events import ALL, AUTH, Receiver, listed
-from tests.support.semantic import until_stats
-from tests.support.wire import PATIENCE
+from tests.support.jobs import documents, submit, wait_for_job
+from tests.support.semantic import wait_for_vector_stats
+from tests.support.waiting import eventually
 
 CALLED_BY = {
     "jobs": (Jobs, "orders"),
@@ -40,11 +38,8 @@ def bug(*_, **__):
     raise RuntimeError("an injected bug")
 
 
-async def until_health(client, condition):
-    async with asyncio.timeout(PATIENCE):
-        while not condition(health := await client.ok("health")):
-            await asyncio.sleep(0.01)
-    return health
+async def wait_for_health(client, condition):
+    return await eventually(lambda: client.ok("health"), condition)
 
 
 async def failing_workers(client):
@@ -75,17 +70,21 @@ async def test_a_bug_in_a_worker_is_reported_and_its_work_is_done_afterwards(
             settings = provider.settings() | {"fts_default_lang": "de"}
             client = await start(outbound_allow_private=True, **settings)
             job = await submit(client, documents(1, "amber"))
-            health = await until_health(client, lambda h: "worker_failing" in h.get("problems", ()))
+            health = await wait_for_health(
+                client, lambda h: "worker_failing" in h.get("problems", ())
+            )
             assert health["status"] == "degraded"
             assert f"{worker!r} failed" in caplog.text
             assert "RuntimeError: an injected bug" in caplog.text
 
-        await until_health(client, lambda health: health["status"] == "healthy")
-        assert (await until(client, job))["status"] == "completed"
+        await wait_for_health(client, lambda health: health["status"] == "healthy")
+        assert (await wait_for_job(client, job))["status"] == "completed"
         assert (await receiver.next())["key"] == "0.md"
         await listed(client, position=1, state="active")
         assert (await client.ok("fts", collection="notes", query="amber"))["total"] == 1
-        await until_stats(client, lambda stats: stats["index_ready"] and not stats["backlog"])
+        await wait_for_vector_stats(
+            client, lambda stats: stats["index_ready"] and not stats["backlog"]
+        )
         assert await failing_workers(client) == []
 
 
@@ -94,7 +93,7 @@ async def test_a_failure_shows_in_its_own_daemon_and_no_other(start, tmp_path, m
     monkeypatch.setattr(retention, "sweep", bug)
     broken = await start(path=tmp_path / "other.db")
 
-    await until_health(broken, lambda health: health["status"] == "degraded")
+    await wait_for_health(broken, lambda health: health["status"] == "degraded")
     assert await failing_workers(broken) == ["expiry"]
     assert (await sound.ok("health"))["status"] == "healthy"
     assert await failing_workers(sound) == []
@@ -105,6 +104,6 @@ async def test_a_guest_reports_its_own_workers_and_the_owner_does_not(start, mon
     monkeypatch.setattr(OpenRequests, "_watch", bug)
     guest = await start(**AUTH)
 
-    health = await until_health(guest, lambda health: health["status"] == "degraded")
+    health = await wait_for_health(guest, lambda health: health["status"] == "degraded")
     assert health["problems"] == ["worker_failing"]
     assert (await owner.ok("health"))["status"] == "healthy"

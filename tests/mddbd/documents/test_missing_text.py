@@ -1,12 +1,10 @@
 """A write that gives no text never erases one."""
 
-import asyncio
-
 import pytest
 from aiohttp import web
 
 from tests.support.client import ToolFailed
-from tests.support.wire import PATIENCE
+from tests.support.jobs import wait_for_job
 
 A = {"collection": "notes", "key": "a.md"}
 ROUTES = ["add", "add-batch", "ingest", "bulk-ingest-job"]
@@ -16,9 +14,8 @@ async def write(client, route, **fields):
     """Returns the error, if the write failed."""
     documents = {"collection": "notes", "documents": [{"key": "a.md", **fields}]}
     answer = (await client.rest(route, A | fields if route == "add" else documents)).json
-    async with asyncio.timeout(PATIENCE):
-        while answer.get("status") in ("pending", "processing"):
-            answer = await client.ok(f"{route}/{answer['id']}")
+    if answer.get("status") in ("pending", "processing"):
+        answer = await wait_for_job(client, answer)
     return "".join(answer.get("errors", ())) or answer.get("error")
 
 

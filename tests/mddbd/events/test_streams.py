@@ -10,7 +10,7 @@ from mddbd.operations.changes import PAGE
 from storage.changelog import ChangeLog
 from tests.support.events import AUTH, following, grant, new_user, sign_in
 from tests.support.storage import tamper
-from tests.support.wire import PATIENCE
+from tests.support.waiting import eventually
 
 
 async def add_many(client, count, prefix=""):
@@ -129,9 +129,9 @@ async def test_a_cap_counts_both_ports_and_frees_its_place(start, setting):
     async with following(client, url=f"{client.mcp_url}/events"):
         refused = await client.rest("events")
         assert (refused.status, setting.upper() in refused.json["error"]) == (429, True)
-    async with asyncio.timeout(PATIENCE):
-        while (await client.rest("events?follow=false")).status != 200:
-            pass
+    await eventually(
+        lambda: client.rest("events?follow=false"), lambda response: response.status == 200
+    )
 
 
 async def test_streams_can_be_turned_off(start):
@@ -150,8 +150,9 @@ async def test_a_client_that_stops_reading_is_dropped(start, monkeypatch):
     long = "k" * 900
     await add_many(client, 2000, long)
     async with following(client, after=0):
-        while (await client.rest("events?follow=false")).status != 200:
-            await asyncio.sleep(0.02)
+        await eventually(
+            lambda: client.rest("events?follow=false"), lambda response: response.status == 200
+        )
 
 
 @pytest.mark.parametrize("has_a_slow_gate", [False, True])

@@ -1,4 +1,3 @@
-import asyncio
 import os
 import threading
 
@@ -10,7 +9,7 @@ from mddbd.operations.folders import bind_as_set
 from storage.folders.scan import Tree
 from tests.support.client import ToolFailed
 from tests.support.folders import files_in, write
-from tests.support.wire import PATIENCE
+from tests.support.waiting import TIMEOUT, eventually
 
 pytestmark = pytest.mark.sqlite_only("only SQLite follows folders")
 
@@ -37,18 +36,17 @@ def start(start, tmp_path):
     return start_and_bind
 
 
-async def until_state(client, state):
-    async with asyncio.timeout(PATIENCE):
-        while True:
-            [collection] = (await client.tool("get_stats"))["collections"]
-            if collection["folder"]["state"] == state:
-                return collection["folder"]
-            await asyncio.sleep(0.01)
+async def wait_for_state(client, state):
+    async def get_folder():
+        [collection] = (await client.tool("get_stats"))["collections"]
+        return collection["folder"]
+
+    return await eventually(get_folder, lambda folder: folder["state"] == state)
 
 
 async def test_answers_say_when_they_may_be_behind_the_folder(start, root, monkeypatch):
     may_list, list_files = threading.Event(), Tree.list
-    monkeypatch.setattr(Tree, "list", lambda *a: may_list.wait(PATIENCE) and list_files(*a))
+    monkeypatch.setattr(Tree, "list", lambda *a: may_list.wait(TIMEOUT) and list_files(*a))
     client = await start(watch={"notes": root})
 
     async def hints():
@@ -63,15 +61,15 @@ async def test_answers_say_when_they_may_be_behind_the_folder(start, root, monke
     assert all("still being read" in each for each in await hints())
     with pytest.raises(ToolFailed, match="still being read"):
         await client.tool("get_document", **A)
-    await until_state(client, "scanning")
+    await wait_for_state(client, "scanning")
 
     may_list.set()
-    await until_state(client, "watching")
+    await wait_for_state(client, "watching")
     assert not any(await hints())
     assert "hint" not in await client.tool("get_document", **A)
 
     root.rename(root.with_name("away"))
-    await until_state(client, "missing")
+    await wait_for_state(client, "missing")
     assert all("missing" in each for each in await hints())
     assert "missing" in (await client.tool("get_document", **A))["hint"]
 
@@ -79,7 +77,7 @@ async def test_answers_say_when_they_may_be_behind_the_folder(start, root, monke
 async def test_stats_name_the_first_skipped_files(start, root):
     write(root, {f"bad{n:02}.md": b"\xff" for n in range(30)} | {os.fsdecode(b"a\xff.md"): ""})
     client = await start(watch={"notes": root}, mode="read")
-    folder = await until_state(client, "watching")
+    folder = await wait_for_state(client, "watching")
     with pytest.raises(ToolFailed, match="its file is skipped, since its encoding"):
         await client.tool("get_document", collection="notes", key="bad29.md")
     assert (folder["skipped_count"], len(folder["skipped"])) == (31, 10)
@@ -90,11 +88,11 @@ async def test_stats_name_the_first_skipped_files(start, root):
 
 async def test_a_document_that_has_fallen_behind_its_file_says_why(start, root):
     client = await start(watch={"notes": root}, write_back=True, max_document_bytes=100)
-    await until_state(client, "watching")
+    await wait_for_state(client, "watching")
     write(root, {"a.md": ("潮" * 40).encode("utf-16")})  # Too long only as UTF-8.
-    async with asyncio.timeout(PATIENCE):
-        while "hint" not in (document := await client.tool("get_document", **A)):
-            await asyncio.sleep(0.01)
+    document = await eventually(
+        lambda: client.tool("get_document", **A), lambda document: "hint" in document
+    )
     assert "MDDB_MAX_DOCUMENT_BYTES" in document["hint"]
     with pytest.raises(ToolFailed, match=r"mended on disk.*MDDB_MAX_DOCUMENT_BYTES"):
         await client.tool("edit_document", **A, edits=[APPEND])
@@ -104,7 +102,7 @@ async def test_a_dry_run_is_refused_as_its_write_would_be(start, root):
     (root / "link.md").symlink_to("a.md")
     owner = await start()
     guest = await start(watch={"notes": root}, write_back=True)
-    await until_state(owner, "watching")
+    await wait_for_state(owner, "watching")
     dry_run = {"collection": "notes", "edits": [APPEND], "dry_run": True}
     with pytest.raises(ToolFailed, match="--write-back"):
         await owner.tool("edit_document", key="a.md", **dry_run)
@@ -117,7 +115,7 @@ async def test_a_dry_run_is_refused_as_its_write_would_be(start, root):
 async def test_a_move_corrects_a_linked_file_through_its_target(start, root):
     (root / "link.md").symlink_to("b.md")
     client = await start(watch={"notes": root}, write_back=True)
-    await until_state(client, "watching")
+    await wait_for_state(client, "watching")
     await client.tool("move_document", **A, new_key="c.md")
     assert (root / "link.md").is_symlink()
     assert (root / "link.md").read_text() == "See [tides](c.md)."
@@ -126,7 +124,7 @@ async def test_a_move_corrects_a_linked_file_through_its_target(start, root):
 async def test_only_the_process_with_write_back_may_write(start, root):
     owner = await start()
     guest = await start(watch={"notes": root}, write_back=True)
-    await until_state(owner, "watching")
+    await wait_for_state(owner, "watching")
     for route, body in {
         "add": A,
         "add-batch": {"collection": "notes", "documents": [{"key": "c.md"}]},

@@ -1,6 +1,5 @@
 """While a watched file is ignored, nothing returns its text, its meta or its history."""
 
-import asyncio
 from contextlib import suppress
 
 import pytest
@@ -12,7 +11,7 @@ from mddbd.operations.folders import bind_as_set
 from storage.errors import Failure
 from tests.support import samples
 from tests.support.folders import write
-from tests.support.wire import PATIENCE
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.sqlite_only("only SQLite follows folders")
 
@@ -45,19 +44,18 @@ async def client(start, tmp_path, root):
     settings = Settings(path=tmp_path / "test.db", watch={"notes": root})
     async with SharedDatabase.open(settings) as client.database:
         await bind_as_set(client.database, settings)
-        await until_history(client, 1)
+        await wait_for_history(client, 1)
         write(root, {"bees.md": f"{TEXT} More.", "a.md": "A swarm of [[bees]]."})
-        await until_history(client, 2)
+        await wait_for_history(client, 2)
         yield client
 
 
-async def until_history(client, length, deleted=False, key="bees.md"):
-    async with asyncio.timeout(PATIENCE):
-        while True:
-            answer = (await client.rest("revisions", NOTES | {"key": key})).json
-            if (answer.get("total", 0), answer.get("deleted", deleted)) == (length, deleted):
-                return
-            await asyncio.sleep(0.01)
+async def wait_for_history(client, length, deleted=False, key="bees.md"):
+    async def get_history():
+        history = (await client.rest("revisions", NOTES | {"key": key})).json
+        return history.get("total", 0), history.get("deleted", deleted)
+
+    await eventually(get_history, lambda found: found == (length, deleted))
 
 
 async def operations_that_leak(client):
@@ -85,9 +83,9 @@ async def test_nothing_returns_the_text_until_the_rule_goes(client, root, was_de
     assert SECRET in str(await client.rpc("resources/read", uri=uri))
     if was_deleted:
         (root / "bees.md").unlink()
-        await until_history(client, 2, deleted=True)
+        await wait_for_history(client, 2, deleted=True)
     write(root, {".gitignore": "bees.md"})
-    await until_history(client, 0)
+    await wait_for_history(client, 0)
 
     assert await operations_that_leak(client) == set()
     answers = [
@@ -101,18 +99,18 @@ async def test_nothing_returns_the_text_until_the_rule_goes(client, root, was_de
     assert SECRET not in repr(answers)
 
     write(root, {".gitignore": ""})
-    await until_history(client, 2 if was_deleted else 3, deleted=was_deleted)
+    await wait_for_history(client, 2 if was_deleted else 3, deleted=was_deleted)
     assert {"get_document", "list_revisions"} <= await operations_that_leak(client)
 
 
 async def test_an_ignored_file_can_be_purged_without_write_back(client, root):
     write(root, {".gitignore": "bees.md"})
-    await until_history(client, 0)
+    await wait_for_history(client, 0)
     batch = [{"key": "bees.md"}, {"key": "a.md"}]
     answer = await client.ok("delete-batch", **NOTES, documents=batch, purge=True)
     assert (answer["deleted"], answer["failed"]) == (1, 1)
     write(root, {".gitignore": ""})
-    await until_history(client, 1)
+    await wait_for_history(client, 1)
 
 
 async def test_a_history_stays_hidden_when_the_rule_goes_only_with_its_folder_or_link(client, root):
@@ -120,12 +118,12 @@ async def test_a_history_stays_hidden_when_the_rule_goes_only_with_its_folder_or
     (root / "link.md").symlink_to("target.txt")
     keys = ("x/b.md", "link.md")
     for key in keys:
-        await until_history(client, 1, key=key)
+        await wait_for_history(client, 1, key=key)
     write(root, {"x/.gitignore": "b.md", ".gitignore": "target.txt"})
     for key in keys:
-        await until_history(client, 0, key=key)
+        await wait_for_history(client, 0, key=key)
     (root / "x").rename(root.with_name("away"))
     (root / "link.md").unlink()
     write(root, {".gitignore": "bees.md"})
-    await until_history(client, 0)
+    await wait_for_history(client, 0)
     assert not (await client.tool("search_documents", **NOTES, deleted=True))["documents"]

@@ -7,7 +7,7 @@ import pytest
 from storage.fulltext.search.searcher import Ranker
 from storage.fulltext.types import Algorithm, Mode
 from storage.read.documents import DocumentReader
-from tests.support.wire import PATIENCE
+from tests.support.waiting import TIMEOUT
 
 PIECES = [
     *'""“”()()**??~~-+\\[]:/._#\'%\0\n\t\u0301\u00ad\u200d\ufdd0',
@@ -39,7 +39,7 @@ async def test_no_query_text_breaks_or_hangs_a_search(client, mode):
             "fuzzy": chance.randint(0, 2),
             "highlight": True,
         }
-        async with asyncio.timeout(PATIENCE):
+        async with asyncio.timeout(TIMEOUT):
             answer = await client.rest("fts", request)
             completed = await client.rest("autocomplete", {"collection": "a", "q": text(3)})
         never_refuses = mode in (Mode.AUTO, Mode.SIMPLE) and request["query"].strip()
@@ -58,14 +58,14 @@ async def test_a_query_past_its_deadline_fails_while_other_requests_carry_on(sta
     def rank_when_released(*arguments):
         if threading.current_thread() is not threading.main_thread():
             loop.call_soon_threadsafe(held.set)
-            released.wait(PATIENCE)
+            released.wait(TIMEOUT)
         return rank(*arguments)
 
     # A query this long is always sent to a thread, where it is held to stand for a slow one.
     monkeypatch.setattr(Ranker, "rank", rank_when_released)
     slow = asyncio.create_task(client.rest("fts", {"query": "kiln " * 3000}))
     try:
-        await asyncio.wait_for(held.wait(), PATIENCE)
+        await asyncio.wait_for(held.wait(), TIMEOUT)
         await client.add("b.md", "glaze")
         assert (await client.ok("fts", query="glaze"))["totalMatches"] == 1
         answer = await slow
@@ -91,5 +91,5 @@ async def test_counting_past_its_deadline_is_ended_in_the_database(
         patch.setattr(DocumentReader, "condition", lambda *_: (endless, []))
         answer = await client.rest(route, fields)
     assert (answer.status, "MDDB_FTS_TIMEOUT" in answer.json["error"]) == (504, True)
-    async with asyncio.timeout(PATIENCE):
+    async with asyncio.timeout(TIMEOUT):
         assert (await client.ok("get", collection="notes", key="a.md"))["key"] == "a.md"

@@ -4,13 +4,14 @@ from contextlib import AsyncExitStack
 import pytest
 
 from tests.support import wire
-from tests.support.http import connected, half_sent, until_in_flight
+from tests.support.http import connected, half_sent, wait_for_in_flight
+from tests.support.waiting import TIMEOUT, eventually
 
 
 async def test_a_full_rest_port_refuses_at_once_and_health_still_answers(start):
     client = await start(max_requests=1)
     async with half_sent(f"{client.rest_url}/v1/add", b'{"collection":"c","key":"k"}') as finish:
-        await until_in_flight(client, "rest", 1)
+        await wait_for_in_flight(client, "rest", 1)
         refused = await client.rest("stats")
         assert (refused.status, refused.headers["Retry-After"]) == (503, "1")
         assert (refused.json["code"], "MDDB_MAX_REQUESTS" in refused.json["error"]) == (
@@ -27,11 +28,11 @@ async def test_a_full_mcp_port_refuses_until_a_client_leaves(start):
     client = await start(max_requests=1)
     url, ping = f"{client.mcp_url}/mcp", wire.request("ping")
     async with half_sent(url, wire.as_bytes(ping)):
-        await until_in_flight(client, "mcp", 1)
+        await wait_for_in_flight(client, "mcp", 1)
         refused = await client.send("POST", url, ping)
         assert (refused.status, refused.headers["Retry-After"]) == (503, "1")
         assert "MDDB_MAX_REQUESTS" in refused.json["error"]["message"]
-    await until_in_flight(client, "mcp", 0)
+    await wait_for_in_flight(client, "mcp", 0)
     assert "result" in await client.rpc("ping")
 
 
@@ -75,7 +76,7 @@ async def test_streams_of_every_kind_share_half_of_the_connections(start):
         lambda: client.session.get(f"{client.mcp_url}/events"),
         lambda: client.session.get(events),
     ]
-    async with AsyncExitStack() as stack, asyncio.timeout(wire.PATIENCE):
+    async with AsyncExitStack() as stack, asyncio.timeout(TIMEOUT):
         streams = [await stack.enter_async_context(opener()) for opener in openers]
         assert [stream.status for stream in streams] == [200] * 5
         for opener in openers:
@@ -85,5 +86,7 @@ async def test_streams_of_every_kind_share_half_of_the_connections(start):
         await client.ok("stats")
         assert "result" in await client.rpc("ping")
         streams[0].close()
-        while (await stack.enter_async_context(client.session.get(events))).status != 200:
-            pass
+        await eventually(
+            lambda: stack.enter_async_context(client.session.get(events)),
+            lambda response: response.status == 200,
+        )

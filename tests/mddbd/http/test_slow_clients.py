@@ -10,7 +10,8 @@ import pytest
 from mddbd.http import connections
 from mddbd.operations.response_budget import Reservation
 from tests.support import wire
-from tests.support.http import half_sent, until_in_flight
+from tests.support.http import half_sent, wait_for_in_flight
+from tests.support.waiting import TIMEOUT, eventually
 
 TEXT = "word " * 400_000
 A = {"collection": "notes", "key": "a.md"}
@@ -58,7 +59,7 @@ def ask(connect):
 async def receive(peer, size=65536):
     """Returns nothing once the server has disconnected."""
     with suppress(ConnectionResetError):
-        async with asyncio.timeout(wire.PATIENCE):
+        async with asyncio.timeout(TIMEOUT):
             return await asyncio.get_running_loop().sock_recv(peer, size)
     return b""
 
@@ -77,7 +78,7 @@ async def test_a_client_that_stops_reading_is_disconnected(start, ask, kind):
     await client.add(text=TEXT)
     peer = ask(client, kind)
     assert await receive(peer, 12) == b"HTTP/1.1 200"
-    await until_in_flight(client, LARGE_REQUESTS[kind][0], 0)
+    await wait_for_in_flight(client, LARGE_REQUESTS[kind][0], 0)
     assert await bytes_until_disconnected(peer) < len(TEXT)
 
 
@@ -86,10 +87,8 @@ async def test_an_unread_response_counts_as_a_request_and_gives_way_to_another(s
     await client.add(text=TEXT)
     peer = ask(client)
     await receive(peer, 1)
-    await until_in_flight(client, "rest", 1)
-    async with asyncio.timeout(wire.PATIENCE):
-        while (await client.rest("stats")).status != 200:
-            await asyncio.sleep(0.02)
+    await wait_for_in_flight(client, "rest", 1)
+    await eventually(lambda: client.rest("stats"), lambda response: response.status == 200)
     assert await bytes_until_disconnected(peer) < len(TEXT)
 
 
@@ -132,7 +131,7 @@ async def test_responses_stay_within_the_budget_and_a_reader_is_served(
 
 
 async def test_readers_take_turns_when_the_budget_is_smaller_than_a_response(start, monkeypatch):
-    monkeypatch.setattr(connections, "STALL_SECONDS", wire.PATIENCE)
+    monkeypatch.setattr(connections, "STALL_SECONDS", TIMEOUT)
     client = await start(max_unsent_bytes=1000)
     await client.add(text=TEXT)
     documents = await asyncio.gather(*(client.ok("get", **A) for _ in range(5)))
@@ -153,7 +152,7 @@ async def test_busy_connections_leave_room_for_health(start):
     async with AsyncExitStack() as stack:
         url = f"{client.rest_url}/v1/search"
         finishers = [await stack.enter_async_context(half_sent(url, b"{}")) for _ in range(9)]
-        await until_in_flight(client, "rest", 9)
+        await wait_for_in_flight(client, "rest", 9)
         refused = await client.rest("stats")
         assert (refused.status, "MDDB_MAX_CONNECTIONS" in refused.json["error"]) == (503, True)
         assert (await client.ok("health"))["status"] == "healthy"

@@ -1,17 +1,7 @@
 import pytest
 
 from storage.links.extract import MAX_LINKS
-
-NOTES = {"collection": "notes"}
-
-
-async def add_all(client, texts):
-    documents = [{"key": key, "contentMd": text} for key, text in texts.items()]
-    await client.ok("add-batch", **NOTES, documents=documents)
-
-
-async def links(client, key=None, **arguments):
-    return await client.tool("get_links", **NOTES, **({"key": key} if key else {}), **arguments)
+from tests.support.links import NOTES, add_all, links
 
 
 async def test_a_document_has_outgoing_links_and_backlinks(either_client):

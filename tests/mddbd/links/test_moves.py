@@ -6,8 +6,8 @@ from config.settings import Settings
 from mddbd.database.election import SharedDatabase
 from mddbd.operations.base import Caller
 from mddbd.operations.links import MoveDocument, move_document
-from tests.mddbd.links.test_links import NOTES, add_all, links
 from tests.support.client import ToolFailed
+from tests.support.links import NOTES, add_all, links
 
 
 async def move(client, key, new_key, **arguments):

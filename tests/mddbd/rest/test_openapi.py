@@ -6,11 +6,10 @@ from mddbd.operations.base import Access, EmptyRequest, OperationContext, Result
 from mddbd.rest.openapi import document
 from mddbd.rest.route import JSON, Route
 from mddbd.rest.routes import ROUTES
-from tests.mddbd.auth.test_access_matrix import (
+from tests.support.access_databases import (
     SETTINGS,
     each_route,
     laid,
-    worlds,  # noqa: F401
 )
 from tests.support.samples import lay_backup, sample, send
 
@@ -65,7 +64,7 @@ def test_fields_have_their_names_and_places(whole):
 
 
 @each_route
-async def test_what_a_route_takes_and_gives_is_as_described(route, whole, worlds, start, tmp_path):  # noqa: F811
+async def test_what_a_route_takes_and_gives_is_as_described(route, whole, worlds, start, tmp_path):
     client = await start(path=await laid(worlds.full, tmp_path), **SETTINGS)
     lay_backup(worlds.full, tmp_path)
     admin, sent = client.using(worlds.keys["admin"]), []

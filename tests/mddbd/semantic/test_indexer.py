@@ -10,12 +10,11 @@ from mddbd.embedding.manager import Embeddings
 from storage.semantic import chunking
 from storage.semantic.tables import EmbeddingConfig
 from storage.store import Store, StoreOptions
-from tests.mddbd.test_memory import clock  # noqa: F401
 from tests.support.embedding_provider import CRASH, POISON
 from tests.support.samples import call
-from tests.support.semantic import add_all, keys, near, settled, until_stats
+from tests.support.semantic import add_all, keys, near, settled, wait_for_vector_stats
 from tests.support.storage import query, tamper
-from tests.support.wire import eventually
+from tests.support.waiting import eventually
 
 SECTIONS = "# Page\n" + "".join(f"\n## Part {n}\n\nText {n}.\n" for n in range(5))
 LARGE = "".join(f"## Part {n}\n\n{'text ' * 50}\n\n" for n in range(400))
@@ -66,7 +65,7 @@ async def test_an_expired_document_is_not_found_and_takes_no_place(client, tmp_p
     assert keys(await near(client, "car", topK=1)) == ["b"]
 
 
-async def test_a_search_learns_of_each_new_expiry_and_sees_it_pass(clock, client):  # noqa: F811
+async def test_a_search_learns_of_each_new_expiry_and_sees_it_pass(clock, client):
     await add_all(client, {"a": "car", "b": "car and tax", "c": "car, tax and law"})
     for key in "ab":
         assert keys(await near(client, "car", topK=1)) == [key]
@@ -149,22 +148,22 @@ async def test_a_model_that_changes_under_its_name_is_noticed(client, provider):
 async def test_a_failing_provider_shows_and_needs_no_help_to_recover(client, provider):
     provider.is_down = True
     await client.add("a", "car")
-    stats = await until_stats(client, lambda each: "error" in each)
+    stats = await wait_for_vector_stats(client, lambda each: "error" in each)
     assert (stats["backlog"], "404" in stats["error"]) == (1, True)
     assert (await client.ok("health"))["problems"] == ["embedding_failing"]
     metrics = (await client.send("GET", f"{client.rest_url}/metrics")).body
     assert b"mddb_embedding_queue_size 1.0" in metrics
     provider.is_down = False
-    await until_stats(client, lambda each: not each["backlog"] and "error" not in each)
+    await wait_for_vector_stats(client, lambda each: not each["backlog"] and "error" not in each)
     assert (await client.ok("health"))["status"] == "healthy"
 
 
 async def test_nothing_fails_any_more_once_the_document_is_gone(client, provider):
     provider.is_down = True
     await client.add("a", "car")
-    await until_stats(client, lambda each: "error" in each)
+    await wait_for_vector_stats(client, lambda each: "error" in each)
     await client.ok("delete", **NOTES, key="a")
-    await until_stats(client, lambda each: "error" not in each)
+    await wait_for_vector_stats(client, lambda each: "error" not in each)
 
 
 async def test_a_document_that_is_refused_is_named_and_holds_up_no_other(client, monkeypatch):
@@ -193,7 +192,7 @@ async def test_a_document_that_crashes_the_provider_holds_up_no_other(
 async def test_a_provider_that_refuses_everything_blames_no_document(client, provider):
     provider.answers = [web.HTTPBadRequest() for _ in range(2)]
     await client.add("a", "car")
-    stats = await until_stats(client, lambda each: not each["backlog"])
+    stats = await wait_for_vector_stats(client, lambda each: not each["backlog"])
     assert stats["collections"]["notes"]["embedded_documents"] == 1
 
 

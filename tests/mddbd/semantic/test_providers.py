@@ -5,7 +5,7 @@ from mddbd.embedding import providers, remote
 from mddbd.embedding.providers import APIS
 from storage.errors import Invalid
 from tests.support.embedding_provider import Provider
-from tests.support.semantic import add_all, keys, near, settled, until_stats
+from tests.support.semantic import add_all, keys, near, settled, wait_for_vector_stats
 
 each_api = pytest.mark.parametrize("name", APIS)
 KEY = "sk-secret"
@@ -111,7 +111,7 @@ async def test_the_key_is_in_no_answer_or_log(provider, start, caplog):
     provider.key = "another"
     client = await start(**provider.settings(), embedding_api_key=KEY)
     await client.add()
-    stats = await until_stats(client, lambda each: "error" in each)
+    stats = await wait_for_vector_stats(client, lambda each: "error" in each)
     assert "answered 401: check its key" in stats["error"]
     provider.key, provider.answers = None, [web.HTTPNotFound(text=KEY) for _ in range(9)]
     said = [stats, (await client.rest("vector-search", {"query": "a"})).json, caplog.text]

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.mddbd.test_memory import begin, recall, say
+from tests.support.memory import begin, recall, say
 
 
 @pytest.mark.parametrize("strategy", ["hybrid", "semantic"])

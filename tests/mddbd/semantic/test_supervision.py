@@ -9,7 +9,7 @@ from mddbd.embedding.providers import spec_of
 from storage.semantic.types import ModelFailed
 from storage.supervisor import Supervisor
 from storage.worker_process import WorkerProcess
-from tests.support.wire import PATIENCE, until
+from tests.support.waiting import TIMEOUT, eventually
 
 
 @pytest.mark.needs_extra("embeddings")
@@ -20,8 +20,8 @@ async def test_the_local_model_s_worker_is_restarted(monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr(WorkerProcess, "ask", lambda *_: 1 / 0)
             with pytest.raises(ModelFailed, match="ZeroDivisionError"):
-                await asyncio.wait_for(encoder.embed(["car"]), PATIENCE)
-        await until(lambda: supervisor.failing == ["local embedding model"])
+                await asyncio.wait_for(encoder.embed(["car"]), TIMEOUT)
+        await eventually(lambda: supervisor.failing == ["local embedding model"])
         assert (await encoder.embed(["car"])).shape == (1, 384)
     finally:
         await encoder.close()

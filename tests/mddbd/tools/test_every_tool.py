@@ -16,6 +16,7 @@ from tests.support import samples, wire
 from tests.support.client import Client
 from tests.support.postgres import url_for
 from tests.support.storage import query
+from tests.support.waiting import TIMEOUT
 
 WRITING = [tool for tool in DEFINITIONS if tool.operation.writes]
 UNDONE_BY_RESTORE_REVISION = {
@@ -111,7 +112,7 @@ async def test_each_long_tool_runs_as_a_task_and_no_other_does(serve):
         call = await server.call_for(tool)
         state = (await server.ask("tools/call", call, wire.TASKS_EXTENSION))["result"]
         assert state["resultType"] == "task", tool.name
-        async with asyncio.timeout(wire.PATIENCE):
+        async with asyncio.timeout(TIMEOUT):
             while state["status"] == "working":
                 task = {"taskId": state["taskId"]}
                 state = (await server.ask("tasks/get", task, wire.TASKS_EXTENSION))["result"]
@@ -200,7 +201,7 @@ async def test_each_tool_that_changes_documents_notifies_their_subscribers(serve
     server = await serve(mcp_subscriptions=True)
     client, notifying = server.client, set()
 
-    async def until_updated(events):
+    async def wait_for_update(events):
         while (await events.next())["method"] != "notifications/resources/updated":
             pass
 
@@ -208,7 +209,7 @@ async def test_each_tool_that_changes_documents_notifies_their_subscribers(serve
         call = await server.call_for(tool)
         async with client.subscribed([f"mddb://last/{tool.name}"]) as events:
             await client.add(tool.name, collection="last")
-            await until_updated(events)  # So nothing written above is still to be announced.
+            await wait_for_update(events)  # So nothing written above is still to be announced.
         before = (await server.perform("list_changes")).head
         uri = f"mddb-search://{call['arguments'].get('collection', '')}"
         async with client.subscribed([uri]) as events:
@@ -216,7 +217,7 @@ async def test_each_tool_that_changes_documents_notifies_their_subscribers(serve
             while tool.name == "bulk_ingest_submit" and job["status"] != "completed":
                 job = await client.tool("bulk_ingest_status", id=job["id"])
             if (await server.perform("list_changes")).head != before:
-                await until_updated(events)
+                await wait_for_update(events)
                 notifying.add(tool.name)
     in_bulk = {tool.name for tool in WRITING if TOOLSET_OF[tool.name] == "bulk"}
     in_core = {tool.name for tool in WRITING if TOOLSET_OF[tool.name] == "core"}

@@ -9,7 +9,7 @@ import pytest
 
 from storage.errors import Unavailable
 from storage.read.documents import DocumentReader
-from tests.support.wire import until
+from tests.support.waiting import eventually
 
 NOTES = {"collection": "notes"}
 
@@ -116,7 +116,7 @@ async def test_a_client_that_stops_reading_is_dropped(start, caplog):
     caplog.set_level("INFO")
     await add_more_than_a_socket_holds(await start())
     async with exporting(await start(send_timeout="0.2s")) as response:
-        await until(lambda: "stopped reading" in caplog.text)
+        await eventually(lambda: "stopped reading" in caplog.text)
         with pytest.raises(aiohttp.ClientPayloadError):
             await response.read()
 

@@ -23,6 +23,7 @@ from storage.tasks import Task
 from tests.support.folders import EDITOR, files_in, opened, texts_in, watched, write
 from tests.support.postgres import url_for
 from tests.support.storage import AUTHOR, assert_consistent, at, open_store, put, query
+from tests.support.waiting import eventually
 
 
 @pytest.fixture
@@ -139,8 +140,7 @@ async def test_a_copy_that_is_not_sound_gets_no_name(store, path, folder):
 
 async def test_one_runs_at_a_time_and_a_cancelled_one_leaves_nothing(store, folder):
     running = asyncio.create_task(store.backups.create())
-    while not list(folder.glob(".*/draft")):
-        await asyncio.sleep(0)
+    await eventually(lambda: list(folder.glob(".*/draft")), interval=0)
     with pytest.raises(Overloaded, match="in progress"):
         await store.backups.create()
     running.cancel()

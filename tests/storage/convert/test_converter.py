@@ -10,6 +10,7 @@ from storage.convert.pool import ConversionLimits, Converter
 from storage.errors import Failure, Overloaded, TimedOut, TooLarge
 from tests.support import sample_files
 from tests.support.sample_files import LINK, SCANNED_PAGE, WRITTEN_PAGE, docx, odt, pdf
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.needs_extra("convert")
 
@@ -149,8 +150,7 @@ async def test_the_markdown_is_capped(converter_with):
 async def test_only_so_many_wait_and_one_that_is_given_up_frees_its_turn(converter_with):
     converter = converter_with(processes=1, waiting=1)
     running, waiting = (asyncio.create_task(converter.convert(each)) for each in (ENDLESS, PAGE))
-    while not workers():
-        await asyncio.sleep(0)
+    await eventually(workers, interval=0)
     with pytest.raises(Overloaded, match="MDDB_MAX_QUEUED_CONVERSIONS"):
         await converter.convert(PAGE)
     assert (await converter.convert(Source("md", b"text"))).markdown == "text"

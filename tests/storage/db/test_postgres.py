@@ -9,7 +9,7 @@ import trustme
 from storage.db.connect import open_engine
 from storage.errors import Unreachable
 from tests.support.postgres import ask_postgres
-from tests.support.wire import PATIENCE
+from tests.support.waiting import TIMEOUT
 
 
 async def test_text_keeps_its_characters_and_their_order(postgres):
@@ -38,7 +38,7 @@ async def test_a_duty_is_dropped_with_the_connection_and_taken_up_again(postgres
         finally:
             steps.put_nowait("dropped")
 
-    async with open_engine(postgres.url()) as engine, asyncio.timeout(PATIENCE):
+    async with open_engine(postgres.url()) as engine, asyncio.timeout(TIMEOUT):
         duty = asyncio.create_task(engine.cluster.run_as_leader("duty", work))
         assert await steps.get() == "begun"
         ask_postgres(

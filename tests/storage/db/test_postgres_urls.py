@@ -4,24 +4,23 @@ import os
 import shutil
 import socket
 import subprocess
-import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import pytest
 import trustme
 
 pytest.importorskip("asyncpg", reason="needs the `postgres` extra")
 
-from benchmarks.postgres import running_postgres
-from benchmarks.processes import free_port
 from storage.backup.copy import copy
 from storage.db.connect import open_engine
 from storage.db.postgres import connection
 from storage.errors import Unavailable
 from storage.store import Store
+from tests.support.ports import free_port, is_listening
 from tests.support.postgres import ask_postgres, installed_postgres
+from tests.support.postgres_cluster import running_postgres
 from tests.support.storage import at, put
-from tests.support.wire import PATIENCE
+from tests.support.waiting import eventually_sync
 
 USER = "nobody" if os.geteuid() == 0 else None
 USES_TLS = "SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()"
@@ -148,11 +147,7 @@ def pooled(postgres, mode, **settings):
     (file := cluster.folder / "pgbouncer.ini").write_text("\n".join(lines))
     with subprocess.Popen([program, "--quiet", file], user=USER) as process:
         try:
-            deadline = time.monotonic() + PATIENCE
-            while process.poll() is None and time.monotonic() < deadline:
-                with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
-                    break
-                time.sleep(0.01)
+            eventually_sync(lambda: process.poll() is not None or is_listening(port))
             yield postgres.url().replace(f":{cluster.port}/", f":{port}/")
         finally:
             process.kill()

@@ -10,7 +10,7 @@ import pytest
 
 from storage.errors import Invalid
 from storage.folders.scan import Tree
-from tests.support.folders import until_it_holds, watched, write
+from tests.support.folders import wait_for_texts, watched, write
 
 pytestmark = pytest.mark.skipif(not shutil.which("git"), reason="needs git")
 
@@ -226,11 +226,11 @@ async def test_a_watcher_notices_a_change_to_any_source_of_rules(repo, home, pat
     write(repo / "docs", files := {"a.md": "a", "b.md": "b"})
     async with watched(path, repo / "docs") as store:
         write(repo / "docs", files := files | {"a.md": "after the first scans"})
-        await until_it_holds(store, files)
+        await wait_for_texts(store, files)
         write(repo.parent, {source: text})
-        await until_it_holds(store, {"a.md": files["a.md"]})
+        await wait_for_texts(store, {"a.md": files["a.md"]})
         (repo.parent / source).unlink()
-        await until_it_holds(store, files)
+        await wait_for_texts(store, files)
 
 
 @pytest.mark.sqlite_only("only SQLite follows folders")
@@ -239,6 +239,6 @@ async def test_a_link_follows_the_rules_for_its_target(root, path):
     (root / "link.md").symlink_to("x/a.md")
     async with watched(path, root) as store:
         write(root, {"x/.gitignore": ""})
-        await until_it_holds(store, {"b.md": "b", "link.md": "a", "x/a.md": "a"})
+        await wait_for_texts(store, {"b.md": "b", "link.md": "a", "x/a.md": "a"})
         write(root, {"x/.gitignore": "a.md"})
-        await until_it_holds(store, {"b.md": "b"})
+        await wait_for_texts(store, {"b.md": "b"})

@@ -9,7 +9,7 @@ from storage.db.schema import MIGRATIONS, for_sqlite
 from storage.documents import KEEP, Author, Delete, Move, Put, SetExpiry, Times, Update
 from storage.errors import Conflict, NotFound
 from storage.folders.importer import Source, source_of
-from tests.support.folders import opened, texts_in, until_it_holds, watched, watching, write
+from tests.support.folders import opened, texts_in, wait_for_texts, watched, watching, write
 from tests.support.storage import AUTHOR, at, put, query
 
 IMPORT = Author("tester", "cli")
@@ -92,9 +92,9 @@ async def test_undoing_an_ignore_rule_restores_explicit_meta_and_age(path, root,
         await store.write_one(tagged, AUTHOR)
         async with watching(store, root):
             write(root, {".gitignore": "a.md"})
-            await until_it_holds(store, {"b.md": "b"})
+            await wait_for_texts(store, {"b.md": "b"})
             write(root, {".gitignore": ""})
-            await until_it_holds(store, files)
+            await wait_for_texts(store, files)
             document = await store.documents.get(at())
     assert (document.meta, document.added_at) == ({"by": ["me"]}, 1000)
     assert "ignore rules deleted 1 of its documents" in caplog.text
@@ -169,9 +169,9 @@ async def test_imported_documents_follow_their_files_once_watched(path, root):
         async with watching(store, root):
             assert await texts_in(store) == files | kept | copy
             (root / "changed.md").unlink()
-            await until_it_holds(store, {"edited.md": "new"} | kept | copy)
+            await wait_for_texts(store, {"edited.md": "new"} | kept | copy)
             write(root, {".gitignore": "edited.md"})
-            await until_it_holds(store, {"ignored.md": "old"} | kept)
+            await wait_for_texts(store, {"ignored.md": "old"} | kept)
             await store.write_one(Delete(at("other.md")), AUTHOR)
 
 
@@ -216,7 +216,7 @@ async def test_what_format_1_left_readable_is_gone_before_serving(path, root):
         await import_files(store, {"stuck.md": "imported"})
         async with watching(store, root):
             (root / "secret.md").unlink()
-            await until_it_holds(store, {"a.md": "file", "stuck.md": "file"})
+            await wait_for_texts(store, {"a.md": "file", "stuck.md": "file"})
     query(path, "DELETE FROM folder_files WHERE key = 'stuck.md'")
     (root / "stuck.md").unlink()
     write(root, {"secret.md": "file", ".gitignore": "secret.md"})

@@ -8,7 +8,7 @@ from tests.support.folders import (
     folder_of,
     opened,
     texts_in,
-    until_it_holds,
+    wait_for_texts,
     watching,
     write,
 )
@@ -28,4 +28,4 @@ async def test_a_file_that_does_not_fit_is_skipped_until_it_may_come_in(path, tm
                 await store.write_one(Update(at(), b"No owner."), EDITOR)
             assert files_in(root) == FILES
             await store.collection_configs.delete_schema("notes")
-            await until_it_holds(store, FILES)
+            await wait_for_texts(store, FILES)

@@ -18,25 +18,24 @@ from tests.support.folders import (
     number_of,
     opened,
     texts_in,
-    until,
-    until_it_holds,
+    wait_for_texts,
     watched,
     watching,
     write,
 )
 from tests.support.storage import put
-from tests.support.wire import PATIENCE
+from tests.support.waiting import eventually
 
 
 async def test_new_changed_and_deleted_files(path, root):
     async with watched(path, root) as store:
         for change in ({"a.md": "one"}, {"a.md": "two"}, {"x/y/b.md": "b"}, {"x/y/b.md": "c"}):
             write(root, change)
-            await until_it_holds(store, files_in(root))
+            await wait_for_texts(store, files_in(root))
         shutil.rmtree(root / "x")
-        await until_it_holds(store, {"a.md": "two"})
+        await wait_for_texts(store, {"a.md": "two"})
         (root / "a.md").unlink()
-        await until_it_holds(store, {})
+        await wait_for_texts(store, {})
 
 
 async def test_a_folder_that_is_made_again_is_heard_again(path, root):
@@ -46,17 +45,17 @@ async def test_a_folder_that_is_made_again_is_heard_again(path, root):
             shutil.rmtree(root / "x")
             for text in (f"made {turn}", f"saved {turn}", f"saved again {turn}"):
                 write(root, {"x/a.md": text})
-                await until_it_holds(store, {"x/a.md": text})
+                await wait_for_texts(store, {"x/a.md": text})
 
 
 async def test_a_change_to_one_folder_lists_no_other(path, root, monkeypatch):
     async def step(change, expected):
         change()
-        await until_it_holds(store, {"far/a.md": "far"} | expected)
+        await wait_for_texts(store, {"far/a.md": "far"} | expected)
         for key in expected:  # Only an event can tell of the second save.
             for text in ("saved", expected[key]):
                 write(root, {key: text})
-                await until_it_holds(store, {"far/a.md": "far"} | expected | {key: text})
+                await wait_for_texts(store, {"far/a.md": "far"} | expected | {key: text})
 
     write(root, {"far/a.md": "far", "x/y/b.md": "b", "x/bad.md": b"\xff"})
     async with watched(path, root) as store:
@@ -85,7 +84,7 @@ async def test_a_folder_that_takes_the_place_of_another_is_heard(path, root, oth
         root.with_name("next").rename(root / "x")
         for text in "123":
             write(root, {"x/y/a.md": text})
-            await until_it_holds(store, {"x/y/a.md": text})
+            await wait_for_texts(store, {"x/y/a.md": text})
 
 
 async def test_a_rename_keeps_the_history(path, root):
@@ -93,7 +92,7 @@ async def test_a_rename_keeps_the_history(path, root):
     async with watched(path, root) as store:
         numbers = [await number_of(store, key) for key in ("a.md", "x/1.md", "x/2.md")]
         (root / "x").rename(root / "y")
-        await until_it_holds(store, files_in(root))
+        await wait_for_texts(store, files_in(root))
     (root / "a.md").rename(root / "b.md")
     async with watched(path) as store:
         assert [await number_of(store, key) for key in ("b.md", "y/1.md", "y/2.md")] == numbers
@@ -123,7 +122,7 @@ async def test_saving_by_rename_is_an_update(path, root, aside):
             (root / "a.md").rename(root / aside)
         write(root, {"a.md.tmp": "new"})
         (root / "a.md.tmp").rename(root / "a.md")
-        await until_it_holds(store, {"a.md": "new"})
+        await wait_for_texts(store, {"a.md": "new"})
         assert await kinds_in(store) == ["added", "updated"]
 
 
@@ -133,14 +132,16 @@ async def test_a_burst_of_changes(path, root):
         shutil.rmtree(root / "0")
         (root / "1").rename(root / "moved")
         write(root, {f"{2 + n % 9}/{n}.md": f"new {n}" for n in range(900)})
-        await until_it_holds(store, files_in(root))
+        await wait_for_texts(store, files_in(root))
 
 
 async def test_a_restart_reads_only_what_changed(path, root, monkeypatch):
     write(root, {"same.md": "same", "sly.md": "old", "gone.md": "gone", "bad.md": b"\xff"})
-    async with watched(path, root) as store, asyncio.timeout(PATIENCE):
-        while not all(e.stamp for e in (await state.load(store.reader, "notes", None)).values()):
-            await asyncio.sleep(0.01)
+    async with watched(path, root) as store:
+        await eventually(
+            lambda: state.load(store.reader, "notes", None),
+            lambda files: all(file.stamp for file in files.values()),
+        )
     before = (root / "sly.md").stat()
     write(root, {"sly.md": "new"})
     os.utime(root / "sly.md", ns=(before.st_atime_ns, before.st_mtime_ns))
@@ -159,7 +160,7 @@ async def test_a_change_to_a_gitignore_takes_effect(path, root):
     async with watched(path, root) as store:
         assert await texts_in(store) == {"x/a.md": "a"}
         write(root, {"x/.gitignore": "a.md\n!b.md"})
-        await until_it_holds(store, {"x/b.md": "b"})
+        await wait_for_texts(store, {"x/b.md": "b"})
 
 
 async def test_a_folder_waits_for_a_gitignore_that_it_can_use(path, root):
@@ -171,7 +172,7 @@ async def test_a_folder_waits_for_a_gitignore_that_it_can_use(path, root):
         assert ".gitignore cannot be used" in folder_of(store).notice
         assert await texts_in(store) == {"a.md": "a"}
         write(root, {".gitignore": "private.md", "b.md": "b"})
-        await until_it_holds(store, {"a.md": "a", "b.md": "b"})
+        await wait_for_texts(store, {"a.md": "a", "b.md": "b"})
 
 
 async def test_a_document_says_which_gitignore_keeps_it_stale(path, root):
@@ -193,7 +194,7 @@ async def test_a_link_follows_its_target_only_within_the_folder(path, root):
     async with watched(path, root) as store:
         for text in "123":
             write(root, {"a.md": text})
-            await until_it_holds(store, {"a.md": text, "inner.md": text})
+            await wait_for_texts(store, {"a.md": text, "inner.md": text})
         assert folder_of(store).skipped == {"outer.md": "it is a link that leads out of the folder"}
 
 
@@ -203,13 +204,15 @@ async def test_a_file_that_cannot_be_read_is_named_and_stops_nothing(path, root)
     async with watched(path, root, max_document_bytes=100) as store:
         odd = os.fsdecode(b"\xff.md")
         write(root, {odd: "x", "a.md": b"caf\xe9", "b.md": "b"})
-        await until(lambda: folder_of(store).skipped.keys() == {odd, "a.md", "big.md", "pipe.md"})
-        await until_it_holds(store, {"a.md": "good", "b.md": "b"})
+        await eventually(
+            lambda: folder_of(store).skipped.keys() == {odd, "a.md", "big.md", "pipe.md"}
+        )
+        await wait_for_texts(store, {"a.md": "good", "b.md": "b"})
         write(root, {"a.md": "café"})
         for name in (odd, "big.md", "pipe.md"):
             (root / name).unlink()
-        await until_it_holds(store, {"a.md": "café", "b.md": "b"})
-        await until(lambda: not folder_of(store).skipped)
+        await wait_for_texts(store, {"a.md": "café", "b.md": "b"})
+        await eventually(lambda: not folder_of(store).skipped)
 
 
 async def test_a_folder_that_cannot_be_listed_keeps_its_documents(path, root, monkeypatch):
@@ -239,7 +242,7 @@ async def test_a_document_goes_with_its_file_and_no_text_from_the_api_is_lost(pa
             assert await texts_in(store) == files_in(root) | kept
             for file in root.iterdir():
                 file.unlink()
-            await until_it_holds(store, kept)
+            await wait_for_texts(store, kept)
 
 
 async def test_binding_takes_the_stored_spelling_of_the_language(path, root):
@@ -257,8 +260,8 @@ async def test_a_watcher_that_crashes_is_reported_and_restarted(path, root, monk
             with monkeypatch.context() as patch:
                 patch.setattr(Tree, "list", lambda *arguments: 1 / 0)
                 write(root, {"a.md": "a"})
-                await until(lambda: supervisor.failing == ["folder watcher"])
-            await until_it_holds(store, {"a.md": "a"})
+                await eventually(lambda: supervisor.failing == ["folder watcher"])
+            await wait_for_texts(store, {"a.md": "a"})
 
 
 @pytest.mark.parametrize("leaves_a_mount_point", [False, True])
@@ -268,17 +271,17 @@ async def test_a_folder_that_vanishes_deletes_nothing(path, root, how, leaves_a_
     shutil.copytree(root, copy := root.with_name("copy"))
     async with watched(path, root) as store:
         write(root, files := files | {"a.md": "heard"})
-        await until_it_holds(store, files)
+        await wait_for_texts(store, files)
         root.rename(root.with_name("away")) if how == "rename" else shutil.rmtree(root)
         if leaves_a_mount_point:
             root.mkdir()
-        await until(lambda: folder_of(store).state is State.MISSING)
+        await eventually(lambda: folder_of(store).state is State.MISSING)
     async with watched(path, root) as store:
         assert "missing" in store.folders.notice("notes")
         assert await texts_in(store) == files
         copy.rename(root)
-        await until_it_holds(store, files_in(root))
-        await until(lambda: store.folders.notice(None) is None)
+        await wait_for_texts(store, files_in(root))
+        await eventually(lambda: store.folders.notice(None) is None)
         assert await kinds_in(store) == ["added", "added", "updated", "updated"]
 
 
@@ -294,7 +297,7 @@ async def test_a_change_is_found_without_its_event(path, root, monkeypatch, faul
     async with watched(path, root, rescan_interval=interval) as store:
         for text in "123":
             write(root, {"a.md": text})
-            await until_it_holds(store, {"a.md": text})
+            await wait_for_texts(store, {"a.md": text})
 
 
 async def test_a_scan_that_is_cut_short_goes_on_at_the_next_start(path, root):
@@ -319,7 +322,7 @@ async def test_binding_anew_and_unbinding(path, root):
             await store.folders.bind({str(n): root for n in range(20)}, None)
         await store.folders.bind({"notes": root}, "de")
         await store.folders.bind({"notes": root.with_name("other")}, None)
-        await until_it_holds(store, {"a.md": "other"})
+        await wait_for_texts(store, {"a.md": "other"})
         assert (await store.documents.get(DocumentRef("notes", "a.md"))).lang == "de"
         await store.folders.bind({"notes": None}, None)
         await put(store, "a.md", "free", lang="de")

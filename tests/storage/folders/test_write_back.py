@@ -21,13 +21,13 @@ from tests.support.folders import (
     kinds_in,
     opened,
     texts_in,
-    until_it_holds,
+    wait_for_texts,
     watched,
     watching,
     write,
 )
 from tests.support.storage import AUTHOR, at, put, query
-from tests.support.wire import PATIENCE
+from tests.support.waiting import TIMEOUT
 
 
 @pytest.fixture
@@ -108,7 +108,7 @@ async def test_a_save_between_the_check_and_the_rename_wins(store, root, monkeyp
     assert not (await store.write_one(Update(at("a.md"), meta={"a": ["b"]}), EDITOR)).warning
     assert sorted(each.name for each in root.iterdir()) == [".gitignore", "Sub", "a.md"]
     async with watching(store):
-        await until_it_holds(store, {"a.md": "theirs", "Sub/b.md": "b"})
+        await wait_for_texts(store, {"a.md": "theirs", "Sub/b.md": "b"})
 
 
 @pytest.mark.parametrize("how", ["in place", "by rename"])
@@ -162,7 +162,7 @@ async def test_a_write_waits_for_the_scan_of_a_new_owner(path, root, monkeypatch
     async with watched(path, root):
         pass
     may_list, list_files = threading.Event(), Tree.list
-    monkeypatch.setattr(Tree, "list", lambda *a: may_list.wait(PATIENCE) and list_files(*a))
+    monkeypatch.setattr(Tree, "list", lambda *a: may_list.wait(TIMEOUT) and list_files(*a))
     async with opened(path) as store:
         writes = asyncio.gather(
             store.write_one(Put(at("b.md"), b"b"), EDITOR),
@@ -198,11 +198,11 @@ async def test_a_move_whose_file_cannot_be_put_in_place_is_taken_back(path, root
     async with watched(path, root) as store:
         for text in "123":  # By the last, nothing but an event would start a scan.
             write(root, {"a.md": text})
-            await until_it_holds(store, {"a.md": text})
+            await wait_for_texts(store, {"a.md": text})
         monkeypatch.setattr(outbox, "_rename", lambda *arguments: -1)
         monkeypatch.setattr(os, "replace", refuse)
         assert "busy" in (await store.write_one(Move(at("a.md"), "b.md"), EDITOR)).warning
-        await until_it_holds(store, {"a.md": "3"})
+        await wait_for_texts(store, {"a.md": "3"})
     assert files_in(root) == {"a.md": "3"}
 
 
@@ -322,15 +322,16 @@ AFTER = {"x/c.md": "a", "b.md": "[a](x/c.md)"}
 
 MOVE_UNTIL_KILLED = """
 import asyncio, itertools, os, pathlib, sys
-from storage.folders import swapping
-from storage.writes import Move, Update
-from tests.storage.folders.support import EDITOR, at, watched
+from storage.documents import Move, Update
+from storage.folders import outbox
+from tests.support.folders import EDITOR, watched
+from tests.support.storage import at
 
 path, root, fatal = sys.argv[1:]
 steps = itertools.count()
 
-rename = swapping._rename_with
-swapping._rename_with = lambda flag, *paths: sys.audit("os.rename", *paths) or rename(flag, *paths)
+rename = outbox._rename_with
+outbox._rename_with = lambda flag, *paths: sys.audit("os.rename", *paths) or rename(flag, *paths)
 
 def before_each_step(event, arguments):
     file = str(arguments[:1])

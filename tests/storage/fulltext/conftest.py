@@ -6,5 +6,5 @@ from tests.support.fulltext import Library
 @pytest.fixture
 async def library(tmp_path):
     async with Library(tmp_path) as library:
-        await library.until_ready()
+        await library.wait_for_index()
         yield library

@@ -267,7 +267,7 @@ async def test_a_long_rebuild_reports_progress_and_holds_up_no_write(library):
     await library.add(n="kiln")
     assert not library.index.status.ready
 
-    await library.until_ready()
+    await library.wait_for_index()
     assert await library.keys("kiln") == ["n"]
 
 
@@ -280,7 +280,7 @@ async def test_an_unusable_folder_is_reported_until_it_is_mended(tmp_path):
             await library.search("kiln")
 
         library.folder.unlink()
-        await library.until_ready()
+        await library.wait_for_index()
         assert await library.keys("kiln") == ["n"]
 
 

@@ -12,7 +12,7 @@ from tests.support.fulltext import filler, put
 
 OWNER = """
 import asyncio, pathlib, sys
-from tests.storage.search.library import Library
+from tests.support.fulltext import Library
 
 async def main():
     async with Library(pathlib.Path(sys.argv[1]), builder_idle_seconds=600) as library:

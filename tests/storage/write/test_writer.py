@@ -8,8 +8,8 @@ from storage.documents import Put
 from storage.errors import Overloaded, Unavailable, Unreachable
 from storage.store import StoreOptions
 from storage.write import commit
-from tests.support.folders import until
 from tests.support.storage import AUTHOR, DAY, at, open_store, put
+from tests.support.waiting import eventually
 
 
 async def test_writes_that_wait_together_share_a_commit(store, monkeypatch):
@@ -27,7 +27,7 @@ async def test_writes_that_wait_together_share_a_commit(store, monkeypatch):
     await has_begun.wait()
     writes = asyncio.gather(first, *(put(store, str(n)) for n in range(50)))
     try:
-        await until(lambda: len(store.writer._jobs) == 50)
+        await eventually(lambda: len(store.writer._jobs) == 50)
     finally:
         may_go_on.set()
     assert sorted(each.revision for each in await writes) == list(range(1, 52))

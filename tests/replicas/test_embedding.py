@@ -1,22 +1,15 @@
 import asyncio
 
-import pytest
-
 from storage.semantic.indexer import VectorIndexer
 from storage.semantic.tables import VectorTables
-from tests.support.embedding_provider import Provider
-from tests.support.semantic import keys, near, until_stats
+from tests.support.semantic import keys, near, wait_for_vector_stats
 
 
-@pytest.fixture
-async def provider():
-    async with Provider().serving() as provider:
-        yield provider
-
-
-async def until_embedded(*replicas):
+async def wait_for_embeddings(*replicas):
     for each in replicas:
-        await until_stats(each, lambda stats: stats["index_ready"] and not stats["backlog"])
+        await wait_for_vector_stats(
+            each, lambda stats: stats["index_ready"] and not stats["backlog"]
+        )
 
 
 async def test_each_text_is_embedded_once_and_found_on_every_replica(replica, provider):
@@ -24,7 +17,7 @@ async def test_each_text_is_embedded_once_and_found_on_every_replica(replica, pr
     texts = [f"word{n}" for n in range(30)]
     for n, text in enumerate(texts):
         await replicas[n % 3].add(f"{n}.md", text)
-    await until_embedded(*replicas)
+    await wait_for_embeddings(*replicas)
 
     assert sorted(each.split()[-1] for each in provider.texts) == sorted(texts)
     for each in replicas:
@@ -35,7 +28,7 @@ async def test_each_text_is_embedded_once_and_found_on_every_replica(replica, pr
 async def test_old_text_is_gone_at_once_and_another_replica_takes_over(replica, provider):
     first = await replica(**provider.settings())
     await first.add(text="automobile")
-    await until_embedded(first)
+    await wait_for_embeddings(first)
     second = await replica(**provider.settings())
     assert keys(await near(second, "car", threshold=0.3)) == ["a.md"]
 
@@ -46,7 +39,7 @@ async def test_old_text_is_gone_at_once_and_another_replica_takes_over(replica, 
     await first.stop()
     provider.gate.set()
 
-    await until_embedded(second)
+    await wait_for_embeddings(second)
     assert keys(await near(second, "doctor", threshold=0.3)) == ["a.md"]
 
 
@@ -57,8 +50,8 @@ async def test_a_stored_model_holds_on_every_replica(replica, provider):
     config = {"id": "a", "name": "a", "provider": "voyage", "apiUrl": url, "isDefault": True}
     assert (await one.rest("embedding-configs", config)).status < 300
 
-    await until_stats(two, lambda stats: stats["enabled"])
-    await until_embedded(two)
+    await wait_for_vector_stats(two, lambda stats: stats["enabled"])
+    await wait_for_embeddings(two)
     assert keys(await near(two, "sea")) == ["a.md"]
 
 
@@ -75,14 +68,14 @@ async def test_the_backlog_lasts_until_this_replica_can_find_it(replica, provide
     await embedder.add(text="ocean")
     await provider.held.wait()
     other = await replica(**provider.settings())
-    await until_stats(other, lambda stats: stats["index_ready"])
+    await wait_for_vector_stats(other, lambda stats: stats["index_ready"])
 
     provider.gate.set()
-    await until_embedded(embedder)
+    await wait_for_embeddings(embedder)
     assert (await other.ok("vector-stats"))["backlog"] == 1
 
     may_adopt.set()
-    await until_embedded(other)
+    await wait_for_embeddings(other)
     assert keys(await near(other, "sea")) == ["a.md"]
 
 
@@ -91,7 +84,7 @@ async def test_the_backlog_counts_a_write_that_this_replica_has_not_read(
 ):
     embedder = await replica(**provider.settings())
     await embedder.add("first.md")
-    await until_embedded(embedder)
+    await wait_for_embeddings(embedder)
     may_read, read = asyncio.Event(), VectorIndexer._read_the_log
 
     async def held_back(follower):
@@ -103,10 +96,10 @@ async def test_the_backlog_counts_a_write_that_this_replica_has_not_read(
         await asyncio.Future()
 
     other = await replica(**provider.settings())
-    await until_embedded(other)
+    await wait_for_embeddings(other)
     monkeypatch.setattr(VectorIndexer, "_read_the_log", held_back)
     await embedder.add(text="ocean")
-    await until_embedded(embedder)
+    await wait_for_embeddings(embedder)
     monkeypatch.setattr(VectorTables, "embedded_in", never)
 
     stats = asyncio.create_task(other.ok("vector-stats"))

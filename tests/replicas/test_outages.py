@@ -15,11 +15,11 @@ from storage.db.postgres.coordinator import Coordinator
 from storage.errors import Unreachable
 from storage.store import Store
 from storage.tasks import Task
-from tests.mddbd.replicas.test_consistency import found
 from tests.support.interactive_client import about, begin, reaches
 from tests.support.mcp_replicas import LIVELY, Peer, gates
 from tests.support.postgres import ask_postgres
-from tests.support.wire import PATIENCE
+from tests.support.searching import found_in_notes
+from tests.support.waiting import TIMEOUT
 
 _END_LIFELINES = """SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity
     WHERE application_name LIKE '% lifeline'"""
@@ -41,7 +41,7 @@ def cut_off(postgres, monkeypatch):
         assert ask_postgres(postgres.url(), _END_LIFELINES) == [[(True,)]]
         yield
         is_over.set()
-        await asyncio.wait_for(is_back.wait(), PATIENCE)
+        await asyncio.wait_for(is_back.wait(), TIMEOUT)
 
     monkeypatch.setattr(Coordinator, "_came_back", come_back_later)
     return cut_off
@@ -71,13 +71,17 @@ async def test_commits_lost_in_a_failover_are_forgotten(replica, postgres):
     one, two = await replica(), await replica()
     await one.add("kept", "word")
     lost = await one.add("lost", "word")
-    assert await found(two, "word") == ["kept", "lost"]
+    assert await found_in_notes(two, "word") == ["kept", "lost"]
 
     await lose(postgres, lost)
 
     assert (await two.add("new", "word"))["revision"] > lost["revision"]
-    async with asyncio.timeout(PATIENCE):
-        assert await found(one, "word") == await found(two, "word") == ["kept", "new"]
+    async with asyncio.timeout(TIMEOUT):
+        assert (
+            await found_in_notes(one, "word")
+            == await found_in_notes(two, "word")
+            == ["kept", "new"]
+        )
 
 
 async def test_a_loss_is_noticed_though_another_has_written_past_it(
@@ -85,7 +89,7 @@ async def test_a_loss_is_noticed_though_another_has_written_past_it(
 ):
     one = await replica()
     lost = await one.add("lost", "amber")
-    assert await found(one, "amber") == ["lost"]
+    assert await found_in_notes(one, "amber") == ["lost"]
 
     async with cut_off():
         await lose(postgres, lost)
@@ -94,8 +98,8 @@ async def test_a_loss_is_noticed_though_another_has_written_past_it(
         for key in "ab":
             await two.add(key, "birch")
 
-    assert await found(one, "birch") == await found(two, "birch") == ["a", "b"]
-    assert await found(one, "amber") == []
+    assert await found_in_notes(one, "birch") == await found_in_notes(two, "birch") == ["a", "b"]
+    assert await found_in_notes(one, "amber") == []
 
 
 async def test_a_failover_that_loses_nothing_keeps_the_log(replica, cut_off, monkeypatch):
@@ -117,7 +121,7 @@ async def test_a_task_that_was_said_to_have_failed_stays_so(replica, cut_off):
         await reaches(other, task_id, "failed")
 
     assert (await about(other, task_id)).result["status"] == "failed"
-    await asyncio.wait_for(gates["main"].cancelled.wait(), PATIENCE)
+    await asyncio.wait_for(gates["main"].cancelled.wait(), TIMEOUT)
     await reaches(runner, task_id, "failed")
 
 
@@ -153,7 +157,7 @@ async def test_a_writer_that_outlives_its_lifeline_holds_nobody_up(replica, post
         writer = await connection.connect_as(frozen._name, postgres.url())
         await writer.execute("SET idle_in_transaction_session_timeout = 0")
         await writer.execute(f"BEGIN; {frozen.lock_on_writing}")
-    async with asyncio.timeout(PATIENCE):
+    async with asyncio.timeout(TIMEOUT):
         await client.add()
     with pytest.raises(Unreachable):
         await connection.Connection(writer).execute("COMMIT")
@@ -166,7 +170,7 @@ async def test_a_silent_first_host_is_passed_over(start, postgres, monkeypatch):
         hosts = f"127.0.0.1:{silent.getsockname()[1]},{host}"
         client = await start(database_url=url.replace(host, hosts))
         await client.add(text="amber")
-        assert await found(client, "amber") == ["a.md"]
+        assert await found_in_notes(client, "amber") == ["a.md"]
 
 
 async def test_a_write_is_not_held_up_by_a_vacuum(replica, postgres):
@@ -174,7 +178,7 @@ async def test_a_write_is_not_held_up_by_a_vacuum(replica, postgres):
     vacuum = await connection.connect(postgres.url())
     await vacuum.execute("BEGIN; LOCK TABLE store IN SHARE UPDATE EXCLUSIVE MODE")
     try:
-        async with asyncio.timeout(PATIENCE):
+        async with asyncio.timeout(TIMEOUT):
             assert (await client.add())["revision"] == 1
     finally:
         vacuum.terminate()
@@ -186,10 +190,10 @@ async def test_a_loss_is_noticed_by_commit_id_when_the_counters_cannot_tell(
     """As after a second failover, or when a dump is loaded into the same server."""
     one = await replica()
     lost = await one.add("lost", "amber")
-    assert await found(one, "amber") == ["lost"]
+    assert await found_in_notes(one, "amber") == ["lost"]
 
     async with cut_off():
         await lose(postgres, lost)
         await (await replica()).add("new", "birch")
 
-    assert (await found(one, "birch"), await found(one, "amber")) == (["new"], [])
+    assert (await found_in_notes(one, "birch"), await found_in_notes(one, "amber")) == (["new"], [])

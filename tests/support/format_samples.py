@@ -1,4 +1,4 @@
-"""Makes the sample of the current format, once: `python -m tests.formats.make_sample`.
+"""Makes the sample of the current format, once: `python -m tests.support.format_samples`.
 
 A released sample is never made again. Its worth is that it was written by that release.
 """
@@ -15,6 +15,7 @@ from mddbd.operations.base import Caller
 from storage.auth.accounts import Credential
 from storage.db.schema import MIGRATIONS
 from tests.support.samples import call
+from tests.support.wire import PROJECT_ROOT
 
 CENTURY = "36500d"
 PASSWORD = "correct horse"
@@ -25,7 +26,7 @@ FAR_FUTURE = 4e9
 
 
 def sample_of(number):
-    return Path(__file__).with_name(f"format-{number}.db")
+    return PROJECT_ROOT / "tests" / "formats" / f"format-{number}.db"
 
 
 async def _add_documents(database):

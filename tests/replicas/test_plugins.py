@@ -1,6 +1,6 @@
 import asyncio
 
-from tests.support import wire
+from tests.support.waiting import TIMEOUT
 
 heard = []
 
@@ -17,4 +17,4 @@ async def test_a_plugin_follows_what_another_replica_writes(replica):
 
     await writer.ok("add", collection="other", key="a.md", contentMd="")
     await writer.add("b.md")
-    assert await asyncio.wait_for(keys.get(), wire.PATIENCE) == {"b.md"}
+    assert await asyncio.wait_for(keys.get(), TIMEOUT) == {"b.md"}

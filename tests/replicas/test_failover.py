@@ -3,9 +3,9 @@
 import shutil
 import subprocess
 
-from benchmarks.postgres import running_postgres
-from tests.mddbd.database.test_diverged_history import fill, matches
 from tests.support.postgres import installed_postgres
+from tests.support.postgres_cluster import running_postgres
+from tests.support.searching import fill, matches
 
 
 async def test_a_replica_that_was_down_during_a_lossy_failover_rebuilds(start, tmp_path):

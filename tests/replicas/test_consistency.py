@@ -7,12 +7,8 @@ import pytest
 
 from tests.support.events import ALL, AUTH, Receiver, following, sign_in
 from tests.support.postgres import ask_postgres
-from tests.support.wire import PATIENCE
-
-
-async def found(client, query):
-    answer = await client.ok("fts", collection="notes", query=query, limit=1000)
-    return sorted(hit["document"]["key"] for hit in answer["results"])
+from tests.support.searching import found_in_notes
+from tests.support.waiting import eventually
 
 
 @pytest.fixture(params=["notified", "not notified"])
@@ -27,11 +23,14 @@ async def test_the_next_search_anywhere_finds_a_write(replica):
     for n in range(10):
         one, two = two, one
         await one.add(text=f"word{n}x")
-        assert (await found(two, f"word{n}x"), await found(two, f"word{n - 1}x")) == (["a.md"], [])
+        assert (
+            await found_in_notes(two, f"word{n}x"),
+            await found_in_notes(two, f"word{n - 1}x"),
+        ) == (["a.md"], [])
 
     documents = [{"key": f"{n:03}", "contentMd": "many"} for n in range(300)]
     await one.ok("add-batch", collection="notes", documents=documents)
-    assert len(await found(two, "many")) == 300
+    assert len(await found_in_notes(two, "many")) == 300
 
 
 @pytest.mark.usefixtures("notification")
@@ -64,9 +63,9 @@ async def test_no_edit_is_lost_or_refused(replica):
 async def test_synonyms_hold_at_once(replica):
     one, two = await replica(), await replica()
     await one.add(text="automobile")
-    assert await found(two, "car") == []
+    assert await found_in_notes(two, "car") == []
     await one.ok("synonyms", collection="notes", term="car", synonyms=["automobile"])
-    assert await found(two, "car") == ["a.md"]
+    assert await found_in_notes(two, "car") == ["a.md"]
 
 
 async def test_a_revoked_key_is_refused_and_cut_off_everywhere(replica):
@@ -118,7 +117,5 @@ async def test_a_new_replica_is_ready_once_it_has_its_index(replica):
 
     assert (answer := await new.rest("health")).status == 503
     assert answer.json["status"] == "warming_up"
-    async with asyncio.timeout(PATIENCE):
-        while (await new.rest("health")).status != 200:
-            await asyncio.sleep(0.01)
+    await eventually(lambda: new.rest("health"), lambda response: response.status == 200)
     assert (await new.ok("stats"))["indexQueue"]["queueLen"] == 0

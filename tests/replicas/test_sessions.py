@@ -6,13 +6,14 @@ import pytest
 from mcp import Client
 from mcp.types import ElicitResult
 
-from benchmarks.postgres import running_postgres
 from mcp_endpoint.transports.http.shared_sessions import MESSAGE_BYTES
 from tests.support import client, wire
 from tests.support.interactive_client import BY_METHOD, SURVEY_RESULT, job
 from tests.support.mcp_replicas import LIVELY, Peer, alternating, document, gates
 from tests.support.postgres import ask_postgres, installed_postgres
+from tests.support.postgres_cluster import running_postgres
 from tests.support.processes import Workspace
+from tests.support.waiting import TIMEOUT, eventually
 
 GREET = wire.request("tools/call", wire.tool("greet"))
 HOLD = wire.request("tools/call", job("report", "hold", name="plain_job"), id="held")
@@ -34,7 +35,7 @@ def two(replica):
 
 
 async def next_of(events):
-    return await asyncio.wait_for(events.next(), wire.PATIENCE)
+    return await asyncio.wait_for(events.next(), TIMEOUT)
 
 
 async def next_update(events):
@@ -45,12 +46,6 @@ async def next_update(events):
 
 def stored(postgres, query):
     return ask_postgres(postgres.url(), query)[0]
-
-
-async def until_stored(postgres, query):
-    async with asyncio.timeout(wire.PATIENCE):
-        while not await asyncio.to_thread(stored, postgres, query):
-            await asyncio.sleep(0.05)
 
 
 async def test_what_was_agreed_on_one_holds_on_another(two):
@@ -151,11 +146,11 @@ async def test_delete_ends_it_everywhere(two, postgres):
     await a.post(DEBUG, session)
 
     async with a.stream(session) as standing, a.stream(session, HOLD) as running:
-        await wire.eventually(gates["main"].entered)
+        await eventually(gates["main"].entered)
         assert (await b.send("DELETE", session)).status == 204
 
         assert await next_of(standing) is None
-        assert await wire.eventually(gates["main"].cancelled)
+        assert await eventually(gates["main"].cancelled)
         assert not any("result" in each for each in await running.rest())
     assert [await a.ping(session), await b.ping(session)] == [404, 404]
     assert stored(postgres, "SELECT * FROM mcp_subscriptions") == []
@@ -201,7 +196,8 @@ async def test_an_open_stream_puts_off_expiry(two, postgres):
 
     async with b.stream(session):
         [(first,)] = stored(postgres, "SELECT expires_at FROM mcp_sessions")
-        await until_stored(postgres, f"SELECT 1 FROM mcp_sessions WHERE expires_at > {first + 0.1}")
+        extended = f"SELECT 1 FROM mcp_sessions WHERE expires_at > {first + 0.1}"
+        await eventually(lambda: asyncio.to_thread(stored, postgres, extended))
 
 
 async def test_it_outlives_the_replica_that_opened_it(replica, postgres, tmp_path):
@@ -234,7 +230,7 @@ async def test_a_guest_shares_sessions_too(start, postgres, tmp_path):
         await owner.rest.add("b.md")
         assert await next_update(events) == document("b.md")
         await owner.send("DELETE", session)
-        await asyncio.wait_for(events.rest(), wire.PATIENCE)
+        await asyncio.wait_for(events.rest(), TIMEOUT)
     assert await guest.ping(session) == 404
 
 
@@ -259,15 +255,18 @@ async def test_an_outage_is_503_and_loses_no_session(start, tmp_path):
                     assert "PostgreSQL" in answer.error["message"]
                     assert answer.headers["Retry-After"] == "1"
             await asyncio.to_thread(cluster.start)
-            async with asyncio.timeout(wire.PATIENCE):
-                while (statuses := {await a.ping(session), await b.ping(session)}) != {200}:
-                    assert statuses <= {200, 503}
-                    await asyncio.sleep(0.05)
+
+            async def ping_both():
+                statuses = {await a.ping(session), await b.ping(session)}
+                assert statuses <= {200, 503}
+                return statuses
+
+            await eventually(ping_both, lambda statuses: statuses == {200})
 
             await b.rest.add("a.md")
             assert await next_update(events) == document("a.md")
             await b.send("DELETE", session)
-            await asyncio.wait_for(events.rest(), wire.PATIENCE)
+            await asyncio.wait_for(events.rest(), TIMEOUT)
 
 
 async def test_answers_find_the_replica_that_asked(two):
@@ -315,10 +314,10 @@ async def test_a_cancellation_finds_the_replica_that_runs_its_request(two, batch
     cancellation = wire.cancellation("held")
 
     async with a.stream(session, HOLD) as events:
-        await wire.eventually(gates["main"].entered)
+        await eventually(gates["main"].entered)
         assert (await b.post([cancellation] if batched else cancellation, session)).status == 202
 
-        assert await wire.eventually(gates["main"].cancelled)
+        assert await eventually(gates["main"].cancelled)
         assert not any("result" in each for each in await events.rest())
 
 
@@ -329,7 +328,7 @@ async def test_an_old_cancellation_spares_a_later_request(two):
     await b.post(wire.cancellation("held"), session)
 
     async with a.stream(session, HOLD) as events:
-        await wire.eventually(gates["main"].entered)
+        await eventually(gates["main"].entered)
         await a.post(DEBUG, session)
         await a.ping(session)
         gates["main"].opened.set()
@@ -405,7 +404,7 @@ async def test_the_official_client_works_through_a_plain_balancer(two, postgres)
         await client.call_tool(
             "add_document", {"collection": "notes", "key": "a.md", "content_md": "Bees"}
         )
-        updated = await asyncio.wait_for(updates.get(), wire.PATIENCE)
+        updated = await asyncio.wait_for(updates.get(), TIMEOUT)
         texts = [(await client.read_resource(updated)).contents[0].text for _ in range(2)]
         asked = await client.call_tool("interview", {"keys": ["first", "last"]})
 

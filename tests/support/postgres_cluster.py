@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from benchmarks.processes import free_port
+from tests.support.ports import free_port
 
 _START_SECONDS = 60
 _USER = "nobody" if os.geteuid() == 0 else None  # It refuses to run as root.

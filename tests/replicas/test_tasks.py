@@ -1,7 +1,6 @@
 """A task is served by any process of its database: a replica, or a guest of the same file."""
 
 import asyncio
-from pathlib import Path
 
 import pytest
 
@@ -17,8 +16,8 @@ from tests.support.interactive_client import (
 )
 from tests.support.mcp_replicas import LIVELY, PLUGIN, Peer, gates
 from tests.support.processes import Workspace
+from tests.support.waiting import TIMEOUT
 
-ROOT = Path(__file__).parents[3]
 SURVEY = {"name": "survey", "arguments": {}}
 
 
@@ -53,7 +52,7 @@ async def test_another_cancels_it(pair):
     task_id = await begin(runner, "detach", "hold")
     await about(other, task_id, "tasks/cancel")
     assert (await about(other, task_id)).result["status"] == "cancelled"
-    await asyncio.wait_for(gates["main"].cancelled.wait(), wire.PATIENCE)
+    await asyncio.wait_for(gates["main"].cancelled.wait(), TIMEOUT)
 
 
 async def test_a_handshake_client_learns_from_another_whether_it_was_cancelled(replica):
@@ -77,7 +76,10 @@ async def test_it_fails_when_its_replica_is_killed(postgres, start, tmp_path):
     other = Peer(await start(database_url=url, **LIVELY))
     with Workspace(tmp_path) as workspace:
         daemon = await asyncio.to_thread(
-            workspace.serve, MDDB_DATABASE_URL=url, MDDB_MCP_PLUGINS=PLUGIN, PYTHONPATH=str(ROOT)
+            workspace.serve,
+            MDDB_DATABASE_URL=url,
+            MDDB_MCP_PLUGINS=PLUGIN,
+            PYTHONPATH=str(wire.PROJECT_ROOT),
         )
         runner = Peer(other.rest)
         runner.url = daemon.mcp_url

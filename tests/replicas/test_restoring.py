@@ -2,10 +2,11 @@ import asyncio
 from pathlib import Path
 
 from storage.backup import backups
-from tests.mddbd.backup.test_backups import found, restore
+from tests.support.client import restore
 from tests.support.postgres import ask_postgres
+from tests.support.searching import found
 from tests.support.storage import query
-from tests.support.wire import PATIENCE
+from tests.support.waiting import eventually
 
 
 async def test_another_replica_follows_a_restore(replica):
@@ -75,9 +76,7 @@ async def test_a_restore_is_not_silent_while_it_saves(replica, postgres, monkeyp
     heard = "SELECT 1 FROM pg_stat_activity WHERE query = 'SELECT 1' AND state LIKE 'idle in %'"
 
     async def save_once_heard(*arguments, **options):
-        async with asyncio.timeout(PATIENCE):
-            while await asyncio.to_thread(ask_postgres, postgres.url(), heard) == [[]]:
-                pass
+        await eventually(lambda: asyncio.to_thread(ask_postgres, postgres.url(), heard), any)
         return await save(*arguments, **options)
 
     client = await replica()

@@ -8,6 +8,7 @@ from mcp.types import ElicitResult
 
 from tests.support import wire
 from tests.support.mcp_replicas import LIVELY, Peer, alternating, document
+from tests.support.waiting import TIMEOUT
 
 ASKABLE = {wire.CAPABILITIES: wire.ASKABLE}
 CONFIRMING = {"mcp_confirm_destructive": True, "mcp_toolsets": "all"}
@@ -96,7 +97,7 @@ async def test_the_official_client_works_through_a_plain_balancer(replica):
             await client.call_tool(
                 "add_document", {"collection": "notes", "key": "a.md", "content_md": "Bees"}
             )
-            update = await asyncio.wait_for(anext(subscription), wire.PATIENCE)
+            update = await asyncio.wait_for(anext(subscription), TIMEOUT)
 
     assert asked.content[0].text == "What is the first? What is the last?"
     assert update.uri == document("a.md")

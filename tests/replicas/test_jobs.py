@@ -2,8 +2,8 @@
 
 import asyncio
 
-from tests.mddbd.test_jobs import STEP, cancel, documents, stored, submit, until
-from tests.support import wire
+from tests.support.jobs import STEP, cancel, documents, stored, submit, wait_for_job
+from tests.support.waiting import TIMEOUT
 
 
 async def test_jobs_share_one_line_and_any_replica_cancels(replica, brake):
@@ -16,7 +16,7 @@ async def test_jobs_share_one_line_and_any_replica_cancels(replica, brake):
 
     assert (await cancel(two, first)).json["status"] == "cancelled"
     brake.is_off.set()
-    await until(one, second)
+    await wait_for_job(one, second)
     assert await stored(two) == STEP + 3
 
 
@@ -29,6 +29,6 @@ async def test_another_goes_on_where_a_replica_stopped(replica, brake, receiver)
     await leaving.stop()
     brake.is_off.set()
 
-    *_, told = await asyncio.wait_for(calls.get(), wire.PATIENCE)
+    *_, told = await asyncio.wait_for(calls.get(), TIMEOUT)
     assert (told["status"], told["added"], told["updated"]) == ("completed", 9, 0)
     assert await stored(staying) == 9

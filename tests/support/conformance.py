@@ -18,10 +18,10 @@ from tests.support.installing import NPM_INSTALL, installed
 from tests.support.processes import Workspace
 from tests.support.wire import HANDSHAKE, PROJECT_ROOT, STATELESS
 
-HERE = Path(__file__).parent
+SUITE_FOLDER = PROJECT_ROOT / "tests" / "conformance"
 RESULTS = PROJECT_ROOT / ".run" / "conformance"
 
-SETTINGS = {"MDDB_MCP_PLUGINS": f"{HERE / 'fixtures.py'}:register"}
+SETTINGS = {"MDDB_MCP_PLUGINS": f"{SUITE_FOLDER / 'fixtures.py'}:register"}
 
 NEVER_RUN = {"tasks-status-notifications"}
 """The suite skips it for every server."""
@@ -83,7 +83,7 @@ def judge(url, revisions, results):
 
 
 def _package():
-    folder = installed("conformance", HERE / "package.json", NPM_INSTALL)
+    folder = installed("conformance", SUITE_FOLDER / "package.json", NPM_INSTALL)
     return folder / "node_modules" / "@modelcontextprotocol" / "conformance"
 
 

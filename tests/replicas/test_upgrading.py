@@ -12,9 +12,9 @@ from storage.db.connect import open_engine
 from storage.db.engine import placeholders
 from storage.db.postgres.connection import Connection, connect
 from storage.db.schema import MIGRATIONS, for_postgres
-from tests.formats.make_sample import CENTURY, NOTES, SECOND, sample_of
-from tests.mddbd.replicas.test_consistency import found
+from tests.support.format_samples import CENTURY, NOTES, SECOND, sample_of
 from tests.support.postgres import ask_postgres
+from tests.support.searching import found_in_notes
 
 
 @pytest.fixture
@@ -56,9 +56,9 @@ async def test_every_row_survives_when_two_replicas_migrate_at_once(postgres, ol
 async def test_the_migrated_database_is_read_searched_and_written(replica, old_rows):
     client = await replica(deleted_retention=CENTURY, change_retention=CENTURY)
     assert (await client.ok("get", **NOTES, key="hives.md", lang="en"))["contentMd"] == SECOND
-    assert await found(client, "colony") == ["hives.md"]
+    assert await found_in_notes(client, "colony") == ["hives.md"]
     await client.add("new.md", "amber")
-    assert await found(client, "amber") == ["new.md"]
+    assert await found_in_notes(client, "amber") == ["new.md"]
 
 
 async def test_commits_of_a_replica_that_is_not_yet_upgraded_are_no_divergence(replica, postgres):

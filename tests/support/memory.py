@@ -1,0 +1,14 @@
+"""Calls to the conversation memory routes."""
+
+
+async def begin(client, user="ann", **fields):
+    return (await client.ok("memory/session", userId=user, **fields))["sessionId"]
+
+
+def say(client, session, content, role="user", **fields):
+    return client.ok("memory/message", sessionId=session, role=role, content=content, **fields)
+
+
+async def recall(client, query, **fields):
+    found = await client.ok("memory/recall", query=query, **fields)
+    return [each["document"]["contentMd"] for each in found["results"]]
