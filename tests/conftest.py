@@ -16,6 +16,7 @@ pytest.register_assert_rewrite("tests.support")
 pytest_plugins = [
     "tests.support.access_databases",
     "tests.support.fixtures",
+    "tests.support.jobs",
     "tests.support.postgres",
 ]
 

@@ -2,7 +2,6 @@ import asyncio
 import re
 
 import pytest
-from aiohttp import web
 
 from config.settings import Settings
 from mddbd.database.election import SharedDatabase
@@ -16,28 +15,6 @@ from tests.support.client import ToolFailed
 from tests.support.jobs import STEP, cancel, documents, stored, submit, wait_for_job
 from tests.support.samples import JOB, call
 from tests.support.waiting import TIMEOUT
-
-
-class Brake:
-    """Holds every job after its first step."""
-
-    def __init__(self):
-        self.is_reached, self.is_off = asyncio.Event(), asyncio.Event()
-
-
-@pytest.fixture
-async def brake(monkeypatch, start):
-    brake, take = Brake(), Jobs.take
-
-    async def held(*arguments):
-        await take(*arguments)
-        brake.is_reached.set()
-        await brake.is_off.wait()
-
-    monkeypatch.setattr(operations_jobs, "STEP_DOCUMENTS", STEP)
-    monkeypatch.setattr(Jobs, "take", held)
-    yield brake
-    brake.is_off.set()
 
 
 async def test_a_job_writes_what_it_can_and_counts_the_rest(either_client, monkeypatch):
@@ -268,22 +245,8 @@ async def test_a_key_from_the_settings_can_submit(start):
     assert (await wait_for_job(client, job))["added"] == 2
 
 
-@pytest.fixture
-async def receiver(aiohttp_server, monkeypatch):
-    monkeypatch.setattr(jobs, "PAUSES", (0, 0, 0))
-    calls, statuses = asyncio.Queue(), []
-
-    async def take(request):
-        calls.put_nowait((request.headers, request.query_string, await request.json()))
-        return web.Response(status=statuses.pop() if statuses else 200)
-
-    app = web.Application()
-    app.router.add_post("/done", take)
-    return str((await aiohttp_server(app)).make_url("/done")), calls, statuses
-
-
-async def test_the_callback_is_tried_until_it_is_taken(start, receiver):
-    url, calls, statuses = receiver
+async def test_the_callback_is_tried_until_it_is_taken(start, callback_receiver):
+    url, calls, statuses = callback_receiver
     statuses.append(500)
     client = await start(outbound_allow_private=True)
     url = url.replace("//", "//ann:hunter2@") + "?a=b"
@@ -294,8 +257,8 @@ async def test_the_callback_is_tried_until_it_is_taken(start, receiver):
         assert (headers["X-MDDB-Event"], query, body) == ("bulk_ingest.completed", "a=b", job)
 
 
-async def test_a_callback_that_fails_is_told_of(start, receiver):
-    url, calls, statuses = receiver
+async def test_a_callback_that_fails_is_told_of(start, callback_receiver):
+    url, calls, statuses = callback_receiver
     statuses += [302] * 3
     client = await start(outbound_allow_private=True)
     job = await wait_for_job(
@@ -305,8 +268,8 @@ async def test_a_callback_that_fails_is_told_of(start, receiver):
     assert calls.qsize() == 3
 
 
-async def test_a_private_callback_is_refused_at_once_and_on_connecting(client, receiver):
-    url, calls, _ = receiver
+async def test_a_private_callback_is_refused_at_once_and_on_connecting(client, callback_receiver):
+    url, calls, _ = callback_receiver
     body = {"collection": "notes", "documents": documents(1), "callbackUrl": url}
     assert (await client.rest("bulk-ingest-job", body)).status == 403
     job = Job(id=JOB, collection="notes", total=1, submitted_at=1)

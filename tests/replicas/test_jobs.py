@@ -20,8 +20,8 @@ async def test_jobs_share_one_line_and_any_replica_cancels(replica, brake):
     assert await stored(two) == STEP + 3
 
 
-async def test_another_goes_on_where_a_replica_stopped(replica, brake, receiver):
-    url, calls, _ = receiver
+async def test_another_goes_on_where_a_replica_stopped(replica, brake, callback_receiver):
+    url, calls, _ = callback_receiver
     leaving = await replica(outbound_allow_private=True)
     await submit(leaving, documents(9), callbackUrl=url)
     await brake.is_reached.wait()

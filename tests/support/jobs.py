@@ -1,5 +1,13 @@
 """Submitting and following bulk ingest jobs over REST."""
 
+import asyncio
+
+import pytest
+from aiohttp import web
+
+from mddbd.operations import jobs as operations_jobs
+from mddbd.workers import jobs
+from storage.jobs import Jobs
 from tests.support.waiting import eventually
 
 STEP = 2
@@ -28,3 +36,39 @@ async def wait_for_job(client, job, field="completedAt"):
     """Returns the job's status once it has `field`."""
     route = f"bulk-ingest-job/{job['id']}"
     return await eventually(lambda: client.ok(route), lambda status: field in status)
+
+
+class Brake:
+    """Holds every job after its first step."""
+
+    def __init__(self):
+        self.is_reached, self.is_off = asyncio.Event(), asyncio.Event()
+
+
+@pytest.fixture
+async def brake(monkeypatch, start):
+    brake, take = Brake(), Jobs.take
+
+    async def held(*arguments):
+        await take(*arguments)
+        brake.is_reached.set()
+        await brake.is_off.wait()
+
+    monkeypatch.setattr(operations_jobs, "STEP_DOCUMENTS", STEP)
+    monkeypatch.setattr(Jobs, "take", held)
+    yield brake
+    brake.is_off.set()
+
+
+@pytest.fixture
+async def callback_receiver(aiohttp_server, monkeypatch):
+    monkeypatch.setattr(jobs, "PAUSES", (0, 0, 0))
+    calls, statuses = asyncio.Queue(), []
+
+    async def take(request):
+        calls.put_nowait((request.headers, request.query_string, await request.json()))
+        return web.Response(status=statuses.pop() if statuses else 200)
+
+    app = web.Application()
+    app.router.add_post("/done", take)
+    return str((await aiohttp_server(app)).make_url("/done")), calls, statuses
