@@ -66,31 +66,31 @@ class Restored(Result):
 
 
 @operation(Access.ADMIN, repeatable=False)
-async def create_backup(request: CreateBackup, scope: OperationContext) -> BackupView:
+async def create_backup(request: CreateBackup, context: OperationContext) -> BackupView:
     """Make a checked copy of the whole database in the backup folder, while writes go on."""
-    return _view(await scope.store.backups.create(request.to, folder=_folder(scope)))
+    return _view(await context.store.backups.create(request.to, folder=_folder(context)))
 
 
 @operation(Access.ADMIN, writes=False)
-async def list_backups(request: ListBackups, scope: OperationContext) -> BackupList:
+async def list_backups(request: ListBackups, context: OperationContext) -> BackupList:
     """List the files in the backup folder, newest first."""
-    check_page_size(request.limit, scope)
-    return page_of(await scope.store.backups.every(folder=_folder(scope)), request)
+    check_page_size(request.limit, context)
+    return page_of(await context.store.backups.every(folder=_folder(context)), request)
 
 
 @operation(Access.ADMIN, writes=False)
-async def preview_restore(request: RestoreBackup, scope: OperationContext) -> BackupView:
+async def preview_restore(request: RestoreBackup, context: OperationContext) -> BackupView:
     """Find the backup that a restore would take."""
-    return _view(await scope.store.backups.find(request.source, folder=_folder(scope)))
+    return _view(await context.store.backups.find(request.source, folder=_folder(context)))
 
 
 @operation(Access.ADMIN, repeatable=False)
-async def restore_backup(request: RestoreBackup, scope: OperationContext) -> Restored:
+async def restore_backup(request: RestoreBackup, context: OperationContext) -> Restored:
     """Replace every collection with a backup's, and keep what is replaced as another backup."""
-    kept = await scope.store.backups.restore(
-        request.source, with_accounts=request.accounts, folder=_folder(scope)
+    kept = await context.store.backups.restore(
+        request.source, with_accounts=request.accounts, folder=_folder(context)
     )
-    await scope.store.folders.until_scanned()
+    await context.store.folders.until_scanned()
     return Restored(restored=request.source, kept=as_text(kept.path))
 
 
@@ -104,9 +104,9 @@ def as_text(path: object) -> str:
     return str(path).encode(errors="backslashreplace").decode()
 
 
-def _folder(scope: OperationContext) -> Path | None:
+def _folder(context: OperationContext) -> Path | None:
     """Return the backup folder of the guest process that sent the call, if it has set one."""
-    quoted = scope.caller.backup_folder
+    quoted = context.caller.backup_folder
     return Path(os.fsdecode(unquote_to_bytes(quoted))) if quoted else None
 
 
@@ -127,26 +127,26 @@ class Checked(Result):
 
 
 @operation(Access.ADMIN, writes=False)
-async def check_database(request: EmptyRequest, scope: OperationContext) -> Checked:
+async def check_database(request: EmptyRequest, context: OperationContext) -> Checked:
     """Check the file, every text, what is derived from the texts, and the index."""
-    faults = await scope.store.checker.faults()
+    faults = await context.store.checker.faults()
     if _are_mendable(faults):
-        faults += await scope.index.faults()
+        faults += await context.index.faults()
     return _checked(faults)
 
 
 @operation(Access.ADMIN, repeatable=False)
-async def repair_database(request: EmptyRequest, scope: OperationContext) -> Checked:
+async def repair_database(request: EmptyRequest, context: OperationContext) -> Checked:
     """Check, rebuild what is derived and wrong, and check again."""
-    in_tables = await scope.store.checker.faults()
+    in_tables = await context.store.checker.faults()
     if not _are_mendable(in_tables):
         return _checked(in_tables)
     if in_tables:
-        await scope.store.checker.mend()
-    if in_index := await scope.index.faults():
-        await scope.index.rebuild()
+        await context.store.checker.mend()
+    if in_index := await context.index.faults():
+        await context.index.rebuild()
     found = [each.description for each in (*in_tables, *in_index)]
-    after = await check_database.perform(request, scope) if found else _checked([])
+    after = await check_database.perform(request, context) if found else _checked([])
     left = {each.fault for each in after.faults}
     return Checked(faults=after.faults, repaired=[each for each in found if each not in left])
 

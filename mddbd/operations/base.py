@@ -138,9 +138,9 @@ class Operation(Generic[RequestT, ResultT]):
     result_type: type[ResultT]
     _run: Callable[[RequestT, OperationContext], Awaitable[ResultT]]
 
-    async def perform(self, request: RequestT, scope: OperationContext) -> ResultT:
-        self.permit(scope.caller, getattr(request, "collection", None))
-        return await self._run(request, scope)
+    async def perform(self, request: RequestT, context: OperationContext) -> ResultT:
+        self.permit(context.caller, getattr(request, "collection", None))
+        return await self._run(request, context)
 
     def permit(self, caller: Caller, collection: str | None) -> None:
         """Raises unless the caller may do this in that collection."""

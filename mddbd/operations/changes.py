@@ -78,16 +78,16 @@ class Changes(Result):
 
 
 @operation(Access.READ)
-async def list_changes(request: ListChanges, scope: OperationContext) -> Changes:
+async def list_changes(request: ListChanges, context: OperationContext) -> Changes:
     """List what changed, when and by whom, newest first."""
-    check_page_size(request.limit, scope)
+    check_page_size(request.limit, context)
     if request.collection is not None:
         check_name("collection", request.collection)
-    log = scope.store.log
+    log = context.store.log
     head, is_newest_first = log.head, request.after is None
     end = head + 1 if request.before is None else min(request.before, head + 1)
     found = await log.page(
-        Selection(scope.readable(request.collection), key_prefix=request.key_prefix),
+        Selection(context.readable(request.collection), key_prefix=request.key_prefix),
         range((request.after or 0) + 1, end),
         newest_first=is_newest_first,
         limit=request.limit + 1,
@@ -101,7 +101,7 @@ async def list_changes(request: ListChanges, scope: OperationContext) -> Changes
         next_before=go_on if is_newest_first else None,
         next_after=None if is_newest_first else go_on,
         warnings=_gap(request.after, await log.first_position(), head),
-        hint=await hint_if_unknown(request.collection, scope) if is_unknown else None,
+        hint=await hint_if_unknown(request.collection, context) if is_unknown else None,
     )
 
 
@@ -194,39 +194,39 @@ class Changed(Result):
 
 
 @operation(Access.READ)
-async def follow_events(request: FollowEvents, scope: OperationContext) -> LogEnd:
+async def follow_events(request: FollowEvents, context: OperationContext) -> LogEnd:
     """Stream each change as it is made, as server-sent events. `Last-Event-ID` resumes."""
     if request.collection is not None:
         check_name("collection", request.collection)
-    return LogEnd(identity=scope.store.log.identity, head=scope.store.log.head)
+    return LogEnd(identity=context.store.log.identity, head=context.store.log.head)
 
 
 @operation(Access.ADMIN, writes=False)
-async def await_events(request: AwaitEvents, scope: OperationContext) -> Events:
+async def await_events(request: AwaitEvents, context: OperationContext) -> Events:
     """The next events of every collection, as soon as there are any."""
-    log = scope.store.log
+    log = context.store.log
     if request.identity != log.identity or request.after > log.head:
         raise Conflict("the database has been replaced by another")
     events, position = await next_events(log, request.after)
     return Events(
         events=events,
         position=position,
-        access_version=scope.store.accounts.version,
+        access_version=context.store.accounts.version,
         commit_tags=await _commit_tags(log, events[0].position if events else position, position),
     )
 
 
 @operation(Access.ADMIN, writes=False)
-async def get_commit_tag(request: GetCommitTag, scope: OperationContext) -> CommitTag:
+async def get_commit_tag(request: GetCommitTag, context: OperationContext) -> CommitTag:
     """The short form of the commit ID at a position of the log."""
-    tags = await _commit_tags(scope.store.log, request.position, request.position)
+    tags = await _commit_tags(context.store.log, request.position, request.position)
     return CommitTag(tag=tags.get(request.position, ""))
 
 
 @operation(Access.ADMIN, writes=False)
-async def await_changes(request: AwaitChanges, scope: OperationContext) -> Changed:
+async def await_changes(request: AwaitChanges, context: OperationContext) -> Changed:
     """The next documents that were written, as soon as there are any."""
-    log = scope.store.log
+    log = context.store.log
     changes, position = (
         ([], log.head)
         if request.after is None

@@ -116,9 +116,9 @@ class SetupChanged(Result):
 
 
 @operation(Access.READ)
-async def get_collection_config(request: OfCollection, scope: OperationContext) -> FoundConfig:
+async def get_collection_config(request: OfCollection, context: OperationContext) -> FoundConfig:
     """Show a collection's config."""
-    config = (await scope.store.collection_configs.of(request.collection)).config
+    config = (await context.store.collection_configs.of(request.collection)).config
     return FoundConfig(
         collection=request.collection,
         config=ConfigView(**config or {}),
@@ -127,7 +127,7 @@ async def get_collection_config(request: OfCollection, scope: OperationContext) 
 
 
 @operation(Access.WRITE, repeatable=False)
-async def set_collection_config(request: SetConfig, scope: OperationContext) -> SetupChanged:
+async def set_collection_config(request: SetConfig, context: OperationContext) -> SetupChanged:
     """Replace a collection's config."""
     given = request.model_dump(include=set(ConfigView.model_fields), exclude_none=True)
 
@@ -135,38 +135,42 @@ async def set_collection_config(request: SetConfig, scope: OperationContext) -> 
         merged = {**old, **given} if old and request.merge else given
         return {name: value for name, value in merged.items() if value}
 
-    await scope.store.collection_configs.configure(request.collection, revise)
+    await context.store.collection_configs.configure(request.collection, revise)
     warnings = without_effect([request], dict.fromkeys(UNSUPPORTED, "it was not stored"))
     warnings += without_effect([request], {"quantization": "it is stored, and nothing reads it"})
     return SetupChanged(collection=request.collection, warnings=warnings or None)
 
 
 @operation(Access.WRITE, repeatable=False)
-async def delete_collection_config(request: OfCollection, scope: OperationContext) -> SetupChanged:
+async def delete_collection_config(
+    request: OfCollection, context: OperationContext
+) -> SetupChanged:
     """Delete a collection's config."""
-    await scope.store.collection_configs.configure(request.collection, lambda old: None)
+    await context.store.collection_configs.configure(request.collection, lambda old: None)
     return SetupChanged(collection=request.collection)
 
 
 @operation(Access.READ)
-async def list_collection_configs(request: ListSetups, scope: OperationContext) -> Configs:
+async def list_collection_configs(request: ListSetups, context: OperationContext) -> Configs:
     """List the collections that have a config, each with it."""
-    names, total, next_offset = await page_of_names("config", request, scope)
+    names, total, next_offset = await page_of_names("config", request, context)
     configs = [
         CollectionConfig(collection=name, config=ConfigView(**config))
-        for name, config in (await scope.store.collection_configs.configs(names)).items()
+        for name, config in (await context.store.collection_configs.configs(names)).items()
     ]
     return Configs(configs=configs, total=total, next_offset=next_offset)
 
 
 async def page_of_names(
-    part: Literal["config", "meta_schema"], request: ListSetups, scope: OperationContext
+    part: Literal["config", "meta_schema"], request: ListSetups, context: OperationContext
 ) -> tuple[list[str], int, int | None]:
     """Of the readable collections that have it. Then their total, and the next page's offset."""
     names = list(
-        filter(scope.caller.rights.may_read, await scope.store.collection_configs.names_with(part))
+        filter(
+            context.caller.rights.may_read, await context.store.collection_configs.names_with(part)
+        )
     )
-    end = request.offset + scope.settings.max_page_size
+    end = request.offset + context.settings.max_page_size
     return names[request.offset : end], len(names), end if end < len(names) else None
 
 
@@ -216,9 +220,9 @@ class Validated(Result):
 
 
 @operation(Access.WRITE, repeatable=False)
-async def set_schema(request: SetSchema, scope: OperationContext) -> SetupChanged:
+async def set_schema(request: SetSchema, context: OperationContext) -> SetupChanged:
     """Set the schema that the meta of later writes to a collection must fit."""
-    schema = await scope.store.collection_configs.set_schema(request.collection, request.schema)
+    schema = await context.store.collection_configs.set_schema(request.collection, request.schema)
     changed = SetupChanged(collection=request.collection)
     if schema.unenforced:
         named = ", ".join(repr(each[:40]) for each in schema.unenforced[:_NAMED_KEYWORDS])
@@ -229,36 +233,36 @@ async def set_schema(request: SetSchema, scope: OperationContext) -> SetupChange
 
 
 @operation(Access.READ)
-async def get_schema(request: OfCollection, scope: OperationContext) -> FoundSchema:
+async def get_schema(request: OfCollection, context: OperationContext) -> FoundSchema:
     """Show a collection's schema, as JSON text."""
-    text = (await scope.store.collection_configs.of(request.collection)).meta_schema
+    text = (await context.store.collection_configs.of(request.collection)).meta_schema
     return FoundSchema(collection=request.collection, text=text or "", enabled=text is not None)
 
 
 @operation(Access.WRITE, repeatable=False)
-async def delete_schema(request: OfCollection, scope: OperationContext) -> SetupChanged:
+async def delete_schema(request: OfCollection, context: OperationContext) -> SetupChanged:
     """Delete a collection's schema."""
-    await scope.store.collection_configs.delete_schema(request.collection)
+    await context.store.collection_configs.delete_schema(request.collection)
     return SetupChanged(collection=request.collection)
 
 
 @operation(Access.READ)
-async def list_schemas(request: ListSetups, scope: OperationContext) -> Schemas:
+async def list_schemas(request: ListSetups, context: OperationContext) -> Schemas:
     """List the collections that have a schema, each with it."""
-    names, total, next_offset = await page_of_names("meta_schema", request, scope)
-    texts = await scope.store.collection_configs.schemas(names)
+    names, total, next_offset = await page_of_names("meta_schema", request, context)
+    texts = await context.store.collection_configs.schemas(names)
     schemas = [CollectionSchema(collection=name, text=text) for name, text in texts.items()]
     return Schemas(schemas=schemas, total=total, next_offset=next_offset)
 
 
 @operation(Access.READ)
-async def validate_document(request: ValidateDocument, scope: OperationContext) -> Validated:
+async def validate_document(request: ValidateDocument, context: OperationContext) -> Validated:
     """Check meta against a collection's schema, and write nothing."""
-    text = (await scope.store.collection_configs.of(request.collection)).meta_schema
+    text = (await context.store.collection_configs.of(request.collection)).meta_schema
 
     def validate() -> Validated:
         put = Put(DocumentRef(request.collection, "any"), request.content_md.encode(), request.meta)
-        draft = prepare.draft(put, scope.caller.author, scope.store.options)
+        draft = prepare.draft(put, context.caller.author, context.store.options)
         if isinstance(draft, Failure):
             raise draft
         assert draft.content is not None
@@ -291,23 +295,23 @@ class CollectionHeld(Result):
 
 @operation(Access.WRITE)
 async def delete_collection(
-    request: DeleteCollection, scope: OperationContext
+    request: DeleteCollection, context: OperationContext
 ) -> CollectionDeleted:
     """Erase a collection for good, with its config and the history of its documents."""
-    count = await scope.store.purge_collection(
-        request.collection, scope.caller.author, request.expected_revision
+    count = await context.store.purge_collection(
+        request.collection, context.caller.author, request.expected_revision
     )
     return CollectionDeleted(collection=request.collection, deleted_count=count)
 
 
 @operation(Access.READ)
 async def preview_delete_collection(
-    request: DeleteCollection, scope: OperationContext
+    request: DeleteCollection, context: OperationContext
 ) -> CollectionHeld:
     """Count what deleting a collection would erase."""
     check_name("collection", request.collection)
-    revisions, latest = await scope.store.extent_of(request.collection)
-    documents = await scope.store.documents.count(Selection([request.collection]))
+    revisions, latest = await context.store.extent_of(request.collection)
+    documents = await context.store.documents.count(Selection([request.collection]))
     return CollectionHeld(documents=documents, revisions=revisions, latest_revision=latest)
 
 
@@ -339,29 +343,29 @@ class Excess(Result):
 
 
 @operation(Access.WRITE)
-async def truncate_revisions(request: Truncate, scope: OperationContext) -> Truncated:
+async def truncate_revisions(request: Truncate, context: OperationContext) -> Truncated:
     """Erase the older revisions in a collection for good. No document's current state is lost."""
     warnings = without_effect([request], {"drop_cache": "there is no cache to drop"})
     erased = 0
     if request.keep_revs < 0:
         warnings.append("a negative number keeps every revision")
     else:
-        erased = await scope.store.truncate(
-            request.collection, request.keep_revs, scope.caller.author, request.expected_revision
+        erased = await context.store.truncate(
+            request.collection, request.keep_revs, context.caller.author, request.expected_revision
         )
     return Truncated(
         collection=request.collection,
         erased_revisions=erased,
         warnings=warnings or None,
-        hint=None if erased else await hint_if_unknown(request.collection, scope),
+        hint=None if erased else await hint_if_unknown(request.collection, context),
     )
 
 
 @operation(Access.READ)
-async def preview_truncate(request: Truncate, scope: OperationContext) -> Excess:
+async def preview_truncate(request: Truncate, context: OperationContext) -> Excess:
     """Count what truncating would erase."""
     # In this order, a write that comes between makes the truncation fail and not erase more.
-    latest = (await scope.store.extent_of(request.collection)).latest
+    latest = (await context.store.extent_of(request.collection)).latest
     keep = request.keep_revs
-    excess = 0 if keep < 0 else await scope.store.excess_of(request.collection, keep)
+    excess = 0 if keep < 0 else await context.store.excess_of(request.collection, keep)
     return Excess(revisions=excess, latest_revision=latest)

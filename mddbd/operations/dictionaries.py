@@ -84,9 +84,9 @@ class StopWordsDeleted(DictionaryChanged):
 
 
 @operation(Access.READ)
-async def list_synonyms(request: ListSynonyms, scope: OperationContext) -> SynonymGroups:
+async def list_synonyms(request: ListSynonyms, context: OperationContext) -> SynonymGroups:
     """List a collection's terms, each with its synonyms."""
-    groups = scope.store.dictionaries.of(request.collection).synonyms
+    groups = context.store.dictionaries.of(request.collection).synonyms
 
     def entries() -> list[SynonymGroup]:
         terms = sorted(groups)[request.offset :]
@@ -97,25 +97,27 @@ async def list_synonyms(request: ListSynonyms, scope: OperationContext) -> Synon
 
 
 @operation(Access.WRITE, repeatable=False)
-async def add_synonym(request: AddSynonym, scope: OperationContext) -> DictionaryChanged:
+async def add_synonym(request: AddSynonym, context: OperationContext) -> DictionaryChanged:
     """Set a term's synonyms, replacing any it had. A search for one of them finds them all."""
-    await scope.store.dictionaries.set_synonyms(request.collection, request.term, request.synonyms)
+    await context.store.dictionaries.set_synonyms(
+        request.collection, request.term, request.synonyms
+    )
     return DictionaryChanged()
 
 
 @operation(Access.WRITE, repeatable=False)
-async def delete_synonym(request: DeleteSynonym, scope: OperationContext) -> DictionaryChanged:
+async def delete_synonym(request: DeleteSynonym, context: OperationContext) -> DictionaryChanged:
     """Delete a term with its synonyms."""
-    await scope.store.dictionaries.delete_synonyms(request.collection, request.term)
+    await context.store.dictionaries.delete_synonyms(request.collection, request.term)
     return DictionaryChanged()
 
 
 @operation(Access.READ)
-async def list_stopwords(request: ListStopWords, scope: OperationContext) -> StopWords:
+async def list_stopwords(request: ListStopWords, context: OperationContext) -> StopWords:
     """List a collection's own stop words, and then the defaults of a language."""
-    lang = request.lang or scope.settings.fts_default_lang
-    custom = scope.store.dictionaries.of(request.collection).stop_words
-    defaults = stop_words(language_of(lang, scope.settings.fts_default_lang)) - custom
+    lang = request.lang or context.settings.fts_default_lang
+    custom = context.store.dictionaries.of(request.collection).stop_words
+    defaults = stop_words(language_of(lang, context.settings.fts_default_lang)) - custom
 
     def entries() -> list[StopWord]:
         words = [*sorted(custom), *sorted(defaults)][request.offset :]
@@ -132,16 +134,16 @@ async def list_stopwords(request: ListStopWords, scope: OperationContext) -> Sto
 
 
 @operation(Access.WRITE, repeatable=False)
-async def add_stopwords(request: ChangeStopWords, scope: OperationContext) -> StopWordsAdded:
+async def add_stopwords(request: ChangeStopWords, context: OperationContext) -> StopWordsAdded:
     """Add stop words to a collection. A search ignores them, unless it has no other words."""
-    added = await scope.store.dictionaries.add_stop_words(request.collection, request.words)
+    added = await context.store.dictionaries.add_stop_words(request.collection, request.words)
     return StopWordsAdded(added=added)
 
 
 @operation(Access.WRITE, repeatable=False)
-async def delete_stopwords(request: ChangeStopWords, scope: OperationContext) -> StopWordsDeleted:
+async def delete_stopwords(request: ChangeStopWords, context: OperationContext) -> StopWordsDeleted:
     """Delete stop words that were added to a collection. The defaults cannot be deleted."""
-    dictionaries = scope.store.dictionaries
+    dictionaries = context.store.dictionaries
     deleted, absent = await dictionaries.delete_stop_words(request.collection, request.words)
     errors = [f"{word!r} was never added, and defaults cannot be deleted" for word in absent]
     return StopWordsDeleted(deleted=deleted, errors=errors or None)

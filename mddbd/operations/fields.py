@@ -168,8 +168,8 @@ class DocumentView(Result):
         return cls(**fields | overrides)
 
 
-def check_page_size(limit: int, scope: OperationContext, name: str = "limit") -> None:
-    if limit > (most := scope.settings.max_page_size):
+def check_page_size(limit: int, context: OperationContext, name: str = "limit") -> None:
+    if limit > (most := context.settings.max_page_size):
         raise Invalid(
             f"{name} is {limit:,}, and a page holds {most:,} at most (MDDB_MAX_PAGE_SIZE)"
         )
@@ -177,22 +177,22 @@ def check_page_size(limit: int, scope: OperationContext, name: str = "limit") ->
 
 async def page_of_views(
     documents: Sequence[Document],
-    scope: OperationContext,
+    context: OperationContext,
     *,
     include_content: bool,
     content_budget: int | None,
     meta_names: Sequence[str] | None,
 ) -> list[DocumentView]:
     """Views of documents that may have been read without their text."""
-    wanted = _wanted_in_full(documents, content_budget, scope) if include_content else []
+    wanted = _wanted_in_full(documents, content_budget, context) if include_content else []
     await reserve(sum(document.size for document in wanted))
     bodies = {each.revision: each.body for each in wanted}
     if unread := [revision for revision, body in bodies.items() if body is None]:
-        read = await scope.store.documents.at_revisions(unread)
+        read = await context.store.documents.at_revisions(unread)
         bodies |= {each.revision: each.body for each in read}
         # Where history is bounded, a write since then may have erased the revision.
         if erased := [each.number for each in wanted if bodies[each.revision] is None]:
-            newer = {each.number: each for each in await scope.store.documents.by_number(erased)}
+            newer = {each.number: each for each in await context.store.documents.by_number(erased)}
             documents = [newer.get(each.number, each) for each in documents]
             bodies |= {each.revision: each.body for each in newer.values()}
 
@@ -207,12 +207,12 @@ async def page_of_views(
 
 
 def _wanted_in_full(
-    documents: Sequence[Document], budget: int | None, scope: OperationContext
+    documents: Sequence[Document], budget: int | None, context: OperationContext
 ) -> Sequence[Document]:
     totals = list(accumulate(each.size for each in documents))
     if budget is not None:
         return [each for each, total in zip(documents, totals, strict=True) if total <= budget]
-    if len(totals) > 1 and totals[-1] > (most := scope.settings.max_page_bytes):
+    if len(totals) > 1 and totals[-1] > (most := context.settings.max_page_bytes):
         raise TooLarge(
             f"this page holds {totals[-1]:,} bytes of text, and the limit is {most:,} "
             "(MDDB_MAX_PAGE_BYTES): ask for fewer results, or leave out the content"

@@ -30,20 +30,20 @@ class BindFolders(Request):
 
 
 @operation(Access.ADMIN)
-async def bind_folders(request: BindFolders, scope: OperationContext) -> Result:
+async def bind_folders(request: BindFolders, context: OperationContext) -> Result:
     """Have collections follow folders, or stop."""
     paths = {
         os.fsdecode(name): Path(os.fsdecode(path)) if path else None
         for name, path in request.paths.items()
     }
-    await scope.store.folders.bind(paths, request.lang)
+    await context.store.folders.bind(paths, request.lang)
     return Result()
 
 
 @operation(Access.ADMIN, writes=False)
-async def wait_for_folders(request: EmptyRequest, scope: OperationContext) -> Result:
+async def wait_for_folders(request: EmptyRequest, context: OperationContext) -> Result:
     """Wait for the first scan of every folder to end."""
-    await scope.store.folders.until_scanned()
+    await context.store.folders.until_scanned()
     return Result()
 
 

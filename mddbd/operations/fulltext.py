@@ -163,16 +163,16 @@ class Hits(Result):
 
 
 @operation(Access.READ)
-async def full_text_search(request: FullTextSearch, scope: OperationContext) -> Hits:
+async def full_text_search(request: FullTextSearch, context: OperationContext) -> Hits:
     """Find the documents that best match some words."""
-    check_page_size(request.limit, scope)
-    check_query(request.query, scope)
+    check_page_size(request.limit, context)
+    check_query(request.query, context)
     started = time.perf_counter()
-    query = _query(request, scope)
-    hint = folder_notice(request.collection, scope)  # Before, since the scan may end.
-    found = await scope.index.search(query)
+    query = _query(request, context)
+    hint = folder_notice(request.collection, context)  # Before, since the scan may end.
+    found = await context.index.search(query)
     if not (hint or found.total_matches):
-        hint = await hint_if_unknown(request.collection, scope)
+        hint = await hint_if_unknown(request.collection, context)
     is_bm25f = request.algorithm is Algorithm.BM25F
     stats = SearchStats(
         duration_ms=round((time.perf_counter() - started) * 1000, 3),
@@ -181,40 +181,40 @@ async def full_text_search(request: FullTextSearch, scope: OperationContext) -> 
         total_tokens=len(found.query_terms),
     )
     return Hits(
-        results=await _hits(found, request, scope),
+        results=await _hits(found, request, context),
         total=len(found.hits),
         total_matches=found.total_matches,
         algorithm=request.algorithm,
         mode=found.mode,
         fuzzy=query.fuzzy,
         lang=request.lang,
-        stemming_active=query.stemming and scope.settings.fts_stemming,
-        synonyms_active=query.synonyms and scope.settings.fts_synonyms,
+        stemming_active=query.stemming and context.settings.fts_stemming,
+        synonyms_active=query.synonyms and context.settings.fts_synonyms,
         field_weights={**DEFAULT_FIELD_WEIGHTS, **request.field_weights} if is_bm25f else None,
         facets=_facets(found) if request.facet_by else None,
-        search_stats=stats if scope.settings.search_stats else None,
+        search_stats=stats if context.settings.search_stats else None,
         suggestion=found.suggestion,
         warnings=list(found.notices) or None,
         hint=hint,
     )
 
 
-def check_query(query: str, scope: OperationContext, name: str = "query") -> None:
+def check_query(query: str, context: OperationContext, name: str = "query") -> None:
     if not query.strip():
         raise Invalid(f"missing {name}: give some words to search for")
-    check_query_size(query, scope)
+    check_query_size(query, context)
 
 
-def check_query_size(query: str, scope: OperationContext) -> None:
-    if (size := len(query.encode())) > (most := scope.settings.max_query_bytes):
+def check_query_size(query: str, context: OperationContext) -> None:
+    if (size := len(query.encode())) > (most := context.settings.max_query_bytes):
         raise TooLarge(
             f"the query is {size:,} bytes long, and the limit is {most:,} (MDDB_MAX_QUERY_BYTES)"
         )
 
 
-def _query(request: FullTextSearch, scope: OperationContext) -> Query:
+def _query(request: FullTextSearch, context: OperationContext) -> Query:
     return replace(
-        query_of(request, scope),
+        query_of(request, context),
         limit=request.limit,
         offset=request.offset,
         mode=request.mode,
@@ -223,13 +223,13 @@ def _query(request: FullTextSearch, scope: OperationContext) -> Query:
     )
 
 
-def query_of(request: WordSearch, scope: OperationContext) -> Query:
+def query_of(request: WordSearch, context: OperationContext) -> Query:
     passages = HighlightOptions(
         request.highlight_tag, request.max_highlights, request.fragment_size
     )
     return Query(
         text=request.query,
-        collections=scope.readable(request.collection),
+        collections=context.readable(request.collection),
         algorithm=request.algorithm,
         fuzzy=min(max(request.fuzzy, 0), 2),
         lang=request.lang and fold_lang(request.lang),
@@ -245,10 +245,12 @@ def query_of(request: WordSearch, scope: OperationContext) -> Query:
     )
 
 
-async def _hits(found: SearchResult, request: FullTextSearch, scope: OperationContext) -> list[Hit]:
+async def _hits(
+    found: SearchResult, request: FullTextSearch, context: OperationContext
+) -> list[Hit]:
     views = await page_of_views(
         [hit.document for hit in found.hits],
-        scope,
+        context,
         include_content=request.include_content,
         content_budget=request.content_budget,
         meta_names=request.fields,
@@ -322,34 +324,36 @@ class Reindexed(Result):
 
 
 @operation(Access.READ)
-async def autocomplete(request: Autocomplete, scope: OperationContext) -> Completions:
+async def autocomplete(request: Autocomplete, context: OperationContext) -> Completions:
     """Complete a word from those in a collection, the one in the most documents first."""
     check_name("collection", request.collection)
-    check_page_size(request.top_n, scope, "topN")
-    check_query_size(request.q, scope)
-    found = await scope.index.complete(request.collection, request.q, request.field, request.top_n)
+    check_page_size(request.top_n, context, "topN")
+    check_query_size(request.q, context)
+    found = await context.index.complete(
+        request.collection, request.q, request.field, request.top_n
+    )
     return Completions(
         items=[Completion(term=word, field=request.field, doc_count=n) for word, n in found],
         total=len(found),
         query=request.q,
         field=request.field,
-        hint=None if found else await hint_if_unknown(request.collection, scope),
+        hint=None if found else await hint_if_unknown(request.collection, context),
     )
 
 
 @operation(Access.READ)
-async def fts_languages(request: EmptyRequest, scope: OperationContext) -> Languages:
+async def fts_languages(request: EmptyRequest, context: OperationContext) -> Languages:
     """List the languages that have a stemmer, each with its number of default stop words."""
     languages = [
         Language(code=code, name=name.capitalize(), stop_words=len(stop_words(name)))
         for code, name in stemmed_languages().items()
     ]
-    return Languages(languages=languages, default_lang=scope.settings.fts_default_lang)
+    return Languages(languages=languages, default_lang=context.settings.fts_default_lang)
 
 
 @operation(Access.WRITE)
-async def fts_reindex(request: Reindex, scope: OperationContext) -> Reindexed:
+async def fts_reindex(request: Reindex, context: OperationContext) -> Reindexed:
     """Index a collection afresh, while searches and writes carry on. Writes never need this."""
-    count = await scope.index.reindex(request.collection)
-    hint = None if count else await hint_if_unknown(request.collection, scope)
+    count = await context.index.reindex(request.collection)
+    hint = None if count else await hint_if_unknown(request.collection, context)
     return Reindexed(reindexed=count, hint=hint)

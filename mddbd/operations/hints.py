@@ -19,29 +19,29 @@ _INLINE_KEYS = 500
 _MIN_LIKENESS = 70
 
 
-async def current(address: DocumentRef, scope: OperationContext) -> Document:
+async def current(address: DocumentRef, context: OperationContext) -> Document:
     try:
-        return await scope.store.documents.get(address)
+        return await context.store.documents.get(address)
     except NotFound as missing:
-        raise await with_suggestion(missing, address, scope) from None
+        raise await with_suggestion(missing, address, context) from None
 
 
-async def history_of(address: DocumentRef, scope: OperationContext) -> History:
+async def history_of(address: DocumentRef, context: OperationContext) -> History:
     try:
-        return await scope.store.histories.of(address)
+        return await context.store.histories.of(address)
     except NotFound as missing:
-        raise await with_suggestion(missing, address, scope) from None
+        raise await with_suggestion(missing, address, context) from None
 
 
 async def with_suggestion(
-    missing: NotFound, address: DocumentRef, scope: OperationContext
+    missing: NotFound, address: DocumentRef, context: OperationContext
 ) -> NotFound:
     """The error, with what became of the document or which may have been meant."""
-    if not scope.caller.rights.may_read(address.collection):
+    if not context.caller.rights.may_read(address.collection):
         return missing
-    hint = await _fate(address, scope) or await hint_if_unknown(address.collection, scope)
+    hint = await _fate(address, context) or await hint_if_unknown(address.collection, context)
     if hint is None:
-        keys = await scope.store.documents.keys_around(address, _COMPARED_KEYS)
+        keys = await context.store.documents.keys_around(address, _COMPARED_KEYS)
         if address.key in keys:  # Only the language is wrong, as the error already says.
             return missing
         near = await offload_if(len(keys) > _INLINE_KEYS, lambda: _near_keys(address.key, keys))
@@ -49,17 +49,17 @@ async def with_suggestion(
     return NotFound(f"{missing}: {hint}")
 
 
-async def hint_if_unknown(collection: str | None, scope: OperationContext) -> str | None:
+async def hint_if_unknown(collection: str | None, context: OperationContext) -> str | None:
     """What to tell a caller whose search found nothing."""
     if collection is not None:
         check_name("collection", collection)
-    if notice := folder_notice(collection, scope):
+    if notice := folder_notice(collection, context):
         return notice
-    names = await scope.collection_names()
-    if collection and collection not in names and collection in scope.store.folders:
+    names = await context.collection_names()
+    if collection and collection not in names and collection in context.store.folders:
         return f"the folder of {collection!r} has no Markdown file that can be read: see get_stats"
     if not names:
-        if not scope.caller.rights.may_read():
+        if not context.caller.rights.may_read():
             return "the collections that you may read are empty"
         return "the database is empty: add or import some documents"
     if collection is None or collection in names:
@@ -71,18 +71,18 @@ async def hint_if_unknown(collection: str | None, scope: OperationContext) -> st
     return f"there is no collection {collection!r}; try {', '.join(map(repr, nearest))}"
 
 
-def folder_notice(collection: str | None, scope: OperationContext) -> str | None:
-    return scope.store.folders.notice(scope.readable(collection))
+def folder_notice(collection: str | None, context: OperationContext) -> str | None:
+    return context.store.folders.notice(context.readable(collection))
 
 
-async def _fate(address: DocumentRef, scope: OperationContext) -> str | None:
-    if reason := scope.store.folders.why_skipped(address):
+async def _fate(address: DocumentRef, context: OperationContext) -> str | None:
+    if reason := context.store.folders.why_skipped(address):
         return f"its file is skipped, since {reason}"
     with suppress(Failure):
-        history = await scope.store.histories.of(address)
+        history = await context.store.histories.of(address)
         if history.is_deleted:
             return f"it is deleted, and restoring revision {history.latest.revision} brings it back"
-    new_key = await scope.store.log.moved_to(address)
+    new_key = await context.store.log.moved_to(address)
     return new_key and f"it was moved to {new_key!r}"
 
 

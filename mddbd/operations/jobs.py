@@ -134,17 +134,17 @@ class SubmitJob(Request):
 
 
 @operation(Access.WRITE_ONLY, repeatable=False)
-async def submit_job(request: SubmitJob, scope: OperationContext) -> Job:
+async def submit_job(request: SubmitJob, context: OperationContext) -> Job:
     """Add or replace many documents in the background."""
-    store, collection, url = scope.store, request.collection, request.callback_url
-    write.check_batch(collection, len(request.documents), scope)
+    store, collection, url = context.store, request.collection, request.callback_url
+    write.check_batch(collection, len(request.documents), context)
     if not request.documents:
         raise Invalid("missing documents: list those to add")
     if url:
-        check_url(url, scope.settings)
+        check_url(url, context.settings)
     for folder in store.folders:
         if folder.collection == collection:
-            folder.check_open_to(scope.caller.author)
+            folder.check_open_to(context.caller.author)
     job = Job(
         id=f"bulk_{time.time_ns()}_{secrets.token_hex(3)}",
         collection=collection,
@@ -154,13 +154,13 @@ async def submit_job(request: SubmitJob, scope: OperationContext) -> Job:
         submitted_at=int(store.options.clock()),
     )
     terms = JobParams(
-        caller=replace(scope.caller, receipt=None),  # That is for the submission.
-        credential=await _stored_credential(scope),
+        caller=replace(context.caller, receipt=None),  # That is for the submission.
+        credential=await _stored_credential(context),
         callback_url=url,
     )
-    task = job.stored_in(Task(job.id, owner_of(scope.caller), NEVER, False, "", collection))
+    task = job.stored_in(Task(job.id, owner_of(context.caller), NEVER, False, "", collection))
     steps = list(_in_steps(await map_cooperatively(_json_of, request.documents)))
-    await store.jobs.add(task, terms.model_dump_json(), steps, most=scope.settings.mcp_max_tasks)
+    await store.jobs.add(task, terms.model_dump_json(), steps, most=context.settings.mcp_max_tasks)
     return job
 
 
@@ -169,14 +169,14 @@ def owner_of(caller: Caller) -> str:
     return f"job:{caller.principal.account if caller.principal else 'local'}"
 
 
-async def _stored_credential(scope: OperationContext) -> Credential | None:
+async def _stored_credential(context: OperationContext) -> Credential | None:
     """None on an open port, and for a key that the settings give."""
-    if (principal := scope.caller.principal) is None:
+    if (principal := context.caller.principal) is None:
         return None
     if principal.is_user:
         return Credential(user_name=principal.name, stamp=principal.account)
     key = Credential(key_hash=principal.account)
-    return key if await scope.store.accounts.admit(key) else None
+    return key if await context.store.accounts.admit(key) else None
 
 
 def _json_of(document: NewItem) -> bytes:
@@ -211,38 +211,38 @@ class Jobs(Result):
 
 
 @operation(Access.SIGNED_IN)
-async def get_job(request: NameJob, scope: OperationContext) -> Job:
+async def get_job(request: NameJob, context: OperationContext) -> Job:
     """Say how far a job has got."""
-    return await _find(request.id, scope)
+    return await _find(request.id, context)
 
 
 @operation(Access.SIGNED_IN)
-async def list_jobs(request: ListJobs, scope: OperationContext) -> Jobs:
+async def list_jobs(request: ListJobs, context: OperationContext) -> Jobs:
     """List the caller's jobs, or everybody's for an admin, newest first."""
-    check_page_size(request.limit, scope)
+    check_page_size(request.limit, context)
     if request.collection is not None:
         check_name("collection", request.collection)
-    owner = None if scope.caller.rights.is_admin else owner_of(scope.caller)
-    tasks, total = await scope.store.tasks.jobs(
+    owner = None if context.caller.rights.is_admin else owner_of(context.caller)
+    tasks, total = await context.store.tasks.jobs(
         owner, request.collection, limit=request.limit, offset=request.offset
     )
     return Jobs(jobs=list(map(Job.of, tasks)), total=total)
 
 
 @operation(Access.SIGNED_IN, writes=True)
-async def cancel_job(request: NameJob, scope: OperationContext) -> Job:
+async def cancel_job(request: NameJob, context: OperationContext) -> Job:
     """Stop a job that waits or runs. What it has written stays."""
-    await _find(request.id, scope)
-    await end_job(scope.store, request.id, "it was cancelled", "cancelled")
-    job = await _find(request.id, scope)
+    await _find(request.id, context)
+    await end_job(context.store, request.id, "it was cancelled", "cancelled")
+    job = await _find(request.id, context)
     if job.status != "cancelled":
         raise Invalid(f"the job cannot be cancelled: it has already {job.status}")
     return job
 
 
-async def _find(job_id: str, scope: OperationContext) -> Job:
-    for task in await scope.store.tasks.load(job_id):
-        is_visible = scope.caller.rights.is_admin or task.owner == owner_of(scope.caller)
-        if task.collection and is_visible and task.expires_at > scope.store.options.clock():
+async def _find(job_id: str, context: OperationContext) -> Job:
+    for task in await context.store.tasks.load(job_id):
+        is_visible = context.caller.rights.is_admin or task.owner == owner_of(context.caller)
+        if task.collection and is_visible and task.expires_at > context.store.options.clock():
             return Job.of(task)
     raise NotFound(f"there is no job {job_id[:80]!r}: it may have expired (MDDB_MCP_TASK_TTL)")

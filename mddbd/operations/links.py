@@ -67,15 +67,15 @@ class Links(Result):
 
 
 @operation(Access.READ)
-async def get_links(request: GetLinks, scope: OperationContext) -> Links:
+async def get_links(request: GetLinks, context: OperationContext) -> Links:
     """List the outgoing links, backlinks or broken links of a document or a collection."""
-    check_page_size(request.limit, scope)
-    notice = folder_notice(request.collection, scope)
-    subject = await _subject(request, scope)
+    check_page_size(request.limit, context)
+    notice = folder_notice(request.collection, context)
+    subject = await _subject(request, context)
     usual = [Kind.BROKEN] if request.key is None else [Kind.OUTGOING, Kind.BACKLINKS]
     kinds = [request.kind] if request.kind else usual
-    options = scope.store.options
-    reader = LinkReader(scope.store.reader, request.collection, options)
+    options = context.store.options
+    reader = LinkReader(context.store.reader, request.collection, options)
     found, has_more = await queries.page(reader, subject, kinds, request.limit, request.offset)
     is_only_page = not request.offset and not has_more
     lists = {
@@ -88,16 +88,16 @@ async def get_links(request: GetLinks, scope: OperationContext) -> Links:
         collection=request.collection,
         next_offset=request.offset + request.limit if has_more else None,
         hint=notice
-        or (await hint_if_unknown(request.collection, scope) if may_be_unknown else None),
+        or (await hint_if_unknown(request.collection, context) if may_be_unknown else None),
         **lists,
     )
 
 
-async def _subject(request: GetLinks, scope: OperationContext) -> Subject:
+async def _subject(request: GetLinks, context: OperationContext) -> Subject:
     if request.key is not None:
         if request.key_prefix:
             raise Invalid("give a key or a key prefix, not both")
-        return await current(DocumentRef(request.collection, request.key, request.lang), scope)
+        return await current(DocumentRef(request.collection, request.key, request.lang), context)
     if request.lang is not None:
         raise Invalid("lang chooses a translation of one document: give its key too")
     check_name("collection", request.collection)
@@ -141,9 +141,9 @@ class Moved(Result):
 
 
 @operation(Access.WRITE)
-async def move_document(request: MoveDocument, scope: OperationContext) -> Moved:
+async def move_document(request: MoveDocument, context: OperationContext) -> Moved:
     """Give a document another key, with its history, and correct the links that this affects."""
-    store = scope.store
+    store = context.store
     move = Move(request.address, request.new_key, expected_revision=request.expected_revision)
 
     async def compose(database: Reader) -> list[Write]:
@@ -152,9 +152,9 @@ async def move_document(request: MoveDocument, scope: OperationContext) -> Moved
         return await writes_for(move, database, store.options, linked)
 
     try:
-        outcomes = await store.write_together(request.collection, compose, scope.caller.author)
+        outcomes = await store.write_together(request.collection, compose, context.caller.author)
     except NotFound as missing:
-        raise await with_suggestion(missing, request.address, scope) from None
+        raise await with_suggestion(missing, request.address, context) from None
 
     # The outcomes alone make the answer, since they are all that a receipt keeps.
     moved, *others = outcomes

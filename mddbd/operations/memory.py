@@ -86,9 +86,9 @@ def messages_of(session_id: str) -> Selection:
     return Selection([MESSAGES], key_prefix=f"{session_id}/")
 
 
-def require_read(collection: str, scope: OperationContext) -> None:
+def require_read(collection: str, context: OperationContext) -> None:
     """For a collection that an operation uses besides its request's own."""
-    get_document.permit(scope.caller, collection)
+    get_document.permit(context.caller, collection)
 
 
 async def find_session(session_id: str, documents: DocumentReader) -> Document:
@@ -102,13 +102,13 @@ async def find_session(session_id: str, documents: DocumentReader) -> Document:
 
 
 async def append(
-    collection: str, session: Document, text: str, meta: Meta, scope: OperationContext
+    collection: str, session: Document, text: str, meta: Meta, context: OperationContext
 ) -> WriteResult:
     """Add a document that sorts after the session's others, and expires with it."""
     prefix = f"{session.key}/"
 
     async def compose(transaction: Reader) -> list[Put]:
-        place = int(scope.store.options.clock() * 1e9)
+        place = int(context.store.options.clock() * 1e9)
         # Chosen inside the transaction and past the last, so that no clock decides the order.
         last = await aggregates.last_key(transaction, collection, f"{prefix}0", f"{prefix}:")
         if digits := _PLACE.match(last or "", len(prefix)):
@@ -117,18 +117,18 @@ async def append(
         times = Times(expires_at=session.expires_at)
         return [Put(DocumentRef(collection, key, LANG), text.encode(), meta, times=times)]
 
-    [outcome] = await scope.store.write_together(collection, compose, scope.caller.author)
+    [outcome] = await context.store.write_together(collection, compose, context.caller.author)
     return outcome
 
 
 async def with_texts(
-    messages: Sequence[Document], budget: int | None, scope: OperationContext
+    messages: Sequence[Document], budget: int | None, context: OperationContext
 ) -> list[DocumentView]:
     """The first has its text whatever the budget, so that a tool can show how it begins."""
     if budget is not None and messages:
         budget = max(budget, messages[0].size)
     return await page_of_views(
-        messages, scope, include_content=True, content_budget=budget, meta_names=None
+        messages, context, include_content=True, content_budget=budget, meta_names=None
     )
 
 
@@ -186,7 +186,7 @@ class Sessions(Result):
 
 
 @operation(Access.WRITE_ONLY)
-async def start_memory_session(request: StartSession, scope: OperationContext) -> Session:
+async def start_memory_session(request: StartSession, context: OperationContext) -> Session:
     """Start a session, to which messages can be added."""
     session_id = secrets.token_hex(16)
     title = request.title or f"Session {session_id[:8]}"
@@ -199,20 +199,20 @@ async def start_memory_session(request: StartSession, scope: OperationContext) -
         title=title,
     )
     address = DocumentRef(SESSIONS, session_id, LANG)
-    outcome = await write_one(Put(address, f"# {title}\n".encode(), meta, request.ttl), scope)
+    outcome = await write_one(Put(address, f"# {title}\n".encode(), meta, request.ttl), context)
     return _session(outcome.document)
 
 
 @operation(Access.READ)
-async def list_memory_sessions(request: ListSessions, scope: OperationContext) -> Sessions:
+async def list_memory_sessions(request: ListSessions, context: OperationContext) -> Sessions:
     """List sessions, newest first, with how many messages each has."""
-    require_read(MESSAGES, scope)
-    check_page_size(request.limit, scope)
+    require_read(MESSAGES, context)
+    check_page_size(request.limit, context)
     wanted = as_meta(userId=request.user_id, scenario=request.scenario)
     selection = Selection([SESSIONS], wanted)
     page = await aggregates.page(
-        scope.store.reader,
-        scope.store.documents,
+        context.store.reader,
+        context.store.documents,
         selection,
         MESSAGES,
         by_activity=request.sort is SessionSort.UPDATED_AT,
@@ -224,7 +224,7 @@ async def list_memory_sessions(request: ListSessions, scope: OperationContext) -
         ListedSession(**dict(_session(head)), updated_at=updated_at, message_count=count)
         for head, count, updated_at in page
     ]
-    return Sessions(sessions=sessions, total=await scope.store.documents.count(selection))
+    return Sessions(sessions=sessions, total=await context.store.documents.count(selection))
 
 
 def _session(document: Document) -> Session:
@@ -272,41 +272,41 @@ class History(Result):
 
 
 @operation(Access.WRITE_ONLY)
-async def add_memory_message(request: AddMessage, scope: OperationContext) -> MessageAdded:
+async def add_memory_message(request: AddMessage, context: OperationContext) -> MessageAdded:
     """Add a message to the end of a session."""
-    require_read(SESSIONS, scope)
-    session = await find_session(request.session_id, scope.store.documents)
+    require_read(SESSIONS, context)
+    session = await find_session(request.session_id, context.store.documents)
     meta = filed(
         request.meta,
         type="message",
         sessionId=session.key,
         userId=first(session.meta, "userId") or "",
         role=request.role.value,
-        timestamp=str(int(scope.store.options.clock())),
+        timestamp=str(int(context.store.options.clock())),
     )
-    outcome = await append(MESSAGES, session, request.content, meta, scope)
+    outcome = await append(MESSAGES, session, request.content, meta, context)
     return MessageAdded(
         message_id=outcome.document.id,
         session_id=session.key,
         role=request.role,
         created_at=outcome.document.added_at,
-        embedded=scope.embeddings.index is not None,
+        embedded=context.embeddings.index is not None,
         warnings=warnings_of(outcome),
     )
 
 
 @operation(Access.READ)
-async def get_memory_history(request: GetHistory, scope: OperationContext) -> History:
+async def get_memory_history(request: GetHistory, context: OperationContext) -> History:
     """List a session's messages, oldest first."""
-    check_page_size(request.limit, scope)
-    documents, selection = scope.store.documents, messages_of(request.session_id)
+    check_page_size(request.limit, context)
+    documents, selection = context.store.documents, messages_of(request.session_id)
     page = await documents.page(
         selection, Sort.KEY, ascending=True, limit=request.limit, offset=request.offset
     )
     total = await documents.count(selection)
-    if not total and scope.caller.rights.may_read(SESSIONS):
+    if not total and context.caller.rights.may_read(SESSIONS):
         await find_session(request.session_id, documents)
-    views = await with_texts(page, request.content_budget, scope)
+    views = await with_texts(page, request.content_budget, context)
     return History(session_id=request.session_id, messages=views, total=total)
 
 
@@ -371,15 +371,15 @@ class _Found(NamedTuple):
 
 
 @operation(Access.READ)
-async def recall_memory(request: Recall, scope: OperationContext) -> Recalled:
+async def recall_memory(request: Recall, context: OperationContext) -> Recalled:
     """Find messages by their words and their meaning. Without a model, by words."""
-    check_page_size(request.offset + request.top_k, scope, "offset plus topK")
-    check_query(request.query, scope)
-    found = await _search(request, scope)
+    check_page_size(request.offset + request.top_k, context, "offset plus topK")
+    check_query(request.query, context)
+    found = await _search(request, context)
     wanted = list(found.scores)[request.offset :]
-    messages = await scope.store.documents.at_revisions(wanted, with_body=False)
+    messages = await context.store.documents.at_revisions(wanted, with_body=False)
     if request.include_content:
-        views = await with_texts(messages, request.content_budget, scope)
+        views = await with_texts(messages, request.content_budget, context)
     else:
         views = [DocumentView.of(each) for each in messages]
     results = [
@@ -405,7 +405,7 @@ async def recall_memory(request: Recall, scope: OperationContext) -> Recalled:
     )
 
 
-async def _search(request: Recall, scope: OperationContext) -> _Found:
+async def _search(request: Recall, context: OperationContext) -> _Found:
     depth, warnings = request.offset + request.top_k, []
     wanted: dict[str, Any] = {
         "collection": MESSAGES,
@@ -419,21 +419,21 @@ async def _search(request: Recall, scope: OperationContext) -> _Found:
             hybrid.HybridSearch(
                 **wanted, **nearness, **_WORD_OPTIONS, strategy=hybrid.Strategy.RRF
             ),
-            scope,
+            context,
         )
         scores = {hit.document.revision: hit.combined_score for hit in both.results}
         used = RecallStrategy.HYBRID if both.vector_algorithm else RecallStrategy.KEYWORD
         return _Found(used, scores, both.warnings, both.suggestion)
     if request.strategy is RecallStrategy.SEMANTIC:
         try:
-            near = await vector_search.perform(VectorSearch(**wanted, **nearness), scope)
+            near = await vector_search.perform(VectorSearch(**wanted, **nearness), context)
         except Failure as failure:
             warnings.append(f"searched by words alone, since {failure}")
         else:
             scores = {hit.document.revision: hit.score for hit in near.results}
             return _Found(RecallStrategy.SEMANTIC, scores, near.warnings)
     hits = await full_text_search.perform(
-        FullTextSearch(**wanted, **_WORD_OPTIONS, limit=depth), scope
+        FullTextSearch(**wanted, **_WORD_OPTIONS, limit=depth), context
     )
     scores = {hit.document.revision: hit.score for hit in hits.results}
     return _Found(RecallStrategy.KEYWORD, scores, warnings + (hits.warnings or []), hits.suggestion)
@@ -469,11 +469,11 @@ class Summary(Result):
 
 
 @operation(Access.WRITE_ONLY)
-async def summarize_memory_session(request: Summarize, scope: OperationContext) -> Summary:
+async def summarize_memory_session(request: Summarize, context: OperationContext) -> Summary:
     """Store a short transcript of a session: the opening of each message."""
-    require_read(SESSIONS, scope)
-    require_read(MESSAGES, scope)
-    documents = scope.store.documents
+    require_read(SESSIONS, context)
+    require_read(MESSAGES, context)
+    documents = context.store.documents
     session = await find_session(request.session_id, documents)
     user_id = first(session.meta, "userId")
     if request.user_id not in (None, user_id):
@@ -482,7 +482,7 @@ async def summarize_memory_session(request: Summarize, scope: OperationContext) 
     latest = await documents.page(
         selection, Sort.KEY, ascending=False, limit=MAX_MESSAGES, offset=0
     )
-    if not (lines := await _lines(latest[::-1], scope)):
+    if not (lines := await _lines(latest[::-1], context)):
         raise Invalid("the session has no messages to summarize: add some first")
     warnings = []
     if len(latest) == MAX_MESSAGES and (total := await documents.count(selection)) > MAX_MESSAGES:
@@ -492,10 +492,10 @@ async def summarize_memory_session(request: Summarize, scope: OperationContext) 
         type="summary",
         sessionId=session.key,
         userId=user_id,
-        timestamp=str(int(scope.store.options.clock())),
+        timestamp=str(int(context.store.options.clock())),
         messages=str(len(lines)),
     )
-    stored = (await append(SUMMARIES, session, text, meta, scope)).document
+    stored = (await append(SUMMARIES, session, text, meta, context)).document
     # From what is stored, which for a request that was sent again may have fewer messages.
     return Summary(
         summary_id=stored.id,
@@ -508,12 +508,14 @@ async def summarize_memory_session(request: Summarize, scope: OperationContext) 
     )
 
 
-async def _lines(messages: Sequence[Document], scope: OperationContext) -> list[str]:
+async def _lines(messages: Sequence[Document], context: OperationContext) -> list[str]:
     """Texts are read a few at a time, since each may be as large as any document."""
     lines: list[str] = []
     totals = zip(messages, accumulate(each.size for each in messages), strict=True)
     for _, some in groupby(totals, lambda pair: pair[1] // _READ_BYTES):
-        lines += map(_line, await scope.store.documents.by_number(each.number for each, _ in some))
+        lines += map(
+            _line, await context.store.documents.by_number(each.number for each, _ in some)
+        )
     return lines
 
 

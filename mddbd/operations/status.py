@@ -82,13 +82,13 @@ class Stats(Result):
 
 
 @operation(Access.READ)
-async def get_stats(request: GetStats, scope: OperationContext) -> Stats:
+async def get_stats(request: GetStats, context: OperationContext) -> Stats:
     """List the collections, with how much each holds."""
-    rights = scope.caller.rights
-    folders = {each.collection: _folder_stats(each, scope) for each in scope.store.folders}
+    rights = context.caller.rights
+    folders = {each.collection: _folder_stats(each, context) for each in context.store.folders}
     held = {name: documents.CollectionStats(name, 0, 0, 0, 0) for name in folders}
-    held |= {each.name: each for each in await scope.store.documents.collection_stats()}
-    configs = await scope.store.collection_configs.configs(list(filter(rights.may_read, held)))
+    held |= {each.name: each for each in await context.store.documents.collection_stats()}
+    configs = await context.store.collection_configs.configs(list(filter(rights.may_read, held)))
     collections = [
         CollectionStats(
             name=each.name,
@@ -102,10 +102,10 @@ async def get_stats(request: GetStats, scope: OperationContext) -> Stats:
         for each in sorted(held.values())
         if rights.may_read(each.name)
     ]
-    index = scope.index.status
-    minutes, seconds = divmod(int(time.monotonic() - scope.opened_at), 60)
+    index = context.index.status
+    minutes, seconds = divmod(int(time.monotonic() - context.opened_at), 60)
     stats = Stats(
-        mode=scope.caller.mode,
+        mode=context.caller.mode,
         collections=collections[request.offset :],
         total_documents=sum(each.document_count for each in collections),
         total_revisions=sum(each.revision_count for each in collections),
@@ -114,8 +114,8 @@ async def get_stats(request: GetStats, scope: OperationContext) -> Stats:
     )
     if rights.may_read():
         stats.database_path, stats.database_size = (
-            scope.settings.database_name,
-            await scope.store.size(),
+            context.settings.database_name,
+            await context.store.size(),
         )
         stats.index_queue = IndexQueue(
             ready=index.ready, processed=index.documents, queue_len=index.backlog
@@ -124,11 +124,11 @@ async def get_stats(request: GetStats, scope: OperationContext) -> Stats:
 
 
 @operation(Access.ADMIN, writes=False, uses_store=False)
-async def get_owner_settings(request: EmptyRequest, scope: OperationContext) -> OwnerSettings:
+async def get_owner_settings(request: EmptyRequest, context: OperationContext) -> OwnerSettings:
     """The settings that belong to the process that owns the database, and bind its guests."""
-    values = owner_settings(scope.settings)
+    values = owner_settings(context.settings)
     for name in ("deleted_retention", "change_retention"):
-        if getattr(scope.store.options, name) != values[name]:  # This owner erases no history.
+        if getattr(context.store.options, name) != values[name]:  # This owner erases no history.
             del values[name]
     return OwnerSettings(values=values)
 
@@ -153,12 +153,12 @@ def _labels(config: Config | None) -> dict[str, str | None]:
     return labels | {"type": config.get("type", "default")}
 
 
-def _folder_stats(folder: Folder, scope: OperationContext) -> FolderStats:
+def _folder_stats(folder: Folder, context: OperationContext) -> FolderStats:
     first = heapq.nsmallest(_NAMED_FILES, folder.skipped.items())
     return FolderStats(
         path=_as_text(str(folder.tree.root)),
         state=folder.state,
-        takes_writes=scope.caller.write_back and scope.caller.mode != "read",
+        takes_writes=context.caller.write_back and context.caller.mode != "read",
         skipped_count=len(folder.skipped),
         skipped={_as_text(path)[-_NAME_LENGTH:]: why[-_NAME_LENGTH:] for path, why in first},
         hint=folder.notice,
@@ -203,47 +203,47 @@ class Vitals(Result):
 
 
 @operation(Access.ANYONE)
-async def get_health(request: EmptyRequest, scope: OperationContext) -> Health:
+async def get_health(request: EmptyRequest, context: OperationContext) -> Health:
     """Check that the database can be read, and say what else does not work."""
-    vitals = await _vitals(scope)
+    vitals = await _vitals(context)
     # Only at first. After a restore all of them rebuild, and must go on serving the rest.
-    if scope.store.cluster and not scope.index.is_warm:
+    if context.store.cluster and not context.index.is_warm:
         raise Indexing("this replica is building its index, and will then take requests")
     problems: list[Problem] = []
     if vitals.writes_are_failing:
         problems.append("writes_failing")
     # Nor is it ready while it is checked at start-up, but a search waits that out.
-    if not vitals.index_is_ready and (vitals.index_backlog or scope.index.is_failing):
+    if not vitals.index_is_ready and (vitals.index_backlog or context.index.is_failing):
         problems.append("indexing")
     if vitals.embedding and vitals.embedding.trouble:
         problems.append("embedding_failing")
     if vitals.failing_workers:
         problems.append("worker_failing")
     status: Literal["healthy", "degraded"] = "degraded" if problems else "healthy"
-    return Health(status=status, mode=scope.caller.mode, problems=problems or None)
+    return Health(status=status, mode=context.caller.mode, problems=problems or None)
 
 
 @operation(Access.ADMIN, writes=False)
-async def get_vitals(request: EmptyRequest, scope: OperationContext) -> Vitals:
+async def get_vitals(request: EmptyRequest, context: OperationContext) -> Vitals:
     """The figures behind the health check."""
-    return await _vitals(scope)
+    return await _vitals(context)
 
 
 @operation(Access.ANYONE, uses_store=False)
-async def require_nothing(request: EmptyRequest, scope: OperationContext) -> Result:
+async def require_nothing(request: EmptyRequest, context: OperationContext) -> Result:
     """Stands in for the guard of a page that the settings open to anyone."""
     return Result()
 
 
-async def _vitals(scope: OperationContext) -> Vitals:
-    await scope.store.secret()  # From a table, since the size is known without reading one.
-    size, index = await scope.store.size(), scope.index.status
+async def _vitals(context: OperationContext) -> Vitals:
+    await context.store.secret()  # From a table, since the size is known without reading one.
+    size, index = await context.store.size(), context.index.status
     return Vitals(
         database_size=size,
-        writes_are_failing=scope.store.write_failure is not None,
+        writes_are_failing=context.store.write_failure is not None,
         index_is_ready=index.ready,
         index_backlog=index.backlog,
-        embedding=vectors.status if (vectors := scope.embeddings.index) else None,
+        embedding=vectors.status if (vectors := context.embeddings.index) else None,
         failing_workers=current_supervisor().failing,
     )
 
@@ -264,7 +264,7 @@ class ClientConfigs(Result):
 
 
 @operation(Access.SIGNED_IN)
-async def get_client_configs(request: GetClientConfigs, scope: OperationContext) -> ClientConfigs:
+async def get_client_configs(request: GetClientConfigs, context: OperationContext) -> ClientConfigs:
     """Give the configuration that connects each of the common MCP clients to a URL."""
     return ClientConfigs(configs=[_config(*each, request.url) for each in CLIENTS.items()])
 

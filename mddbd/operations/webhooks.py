@@ -26,29 +26,29 @@ if TYPE_CHECKING:
     from storage.store import Store
 
 
-async def sponsor_of(scope: OperationContext) -> WebhookOwner:
-    principal, name = scope.caller.principal, scope.caller.author.name
+async def sponsor_of(context: OperationContext) -> WebhookOwner:
+    principal, name = context.caller.principal, context.caller.author.name
     if principal is None:
-        return WebhookOwner("local" if scope.settings.auth_enabled else "anyone", name, "")
+        return WebhookOwner("local" if context.settings.auth_enabled else "anyone", name, "")
     if principal.api_key_hash:  # The webhook is suspended when that key expires or is deleted.
         return WebhookOwner("key", name, principal.api_key_hash)
-    return await _account_sponsor(principal, scope)
+    return await _account_sponsor(principal, context)
 
 
-async def own_sponsors(scope: OperationContext) -> set[WebhookOwner]:
+async def own_sponsors(context: OperationContext) -> set[WebhookOwner]:
     """Return the sponsors of the caller's webhooks. A user also owns those of their API keys."""
-    principal = scope.caller.principal
+    principal = context.caller.principal
     if principal is None or not principal.is_user:
-        return {await sponsor_of(scope)}
-    api_keys = await auth_api_keys.of_user(scope.store.reader, principal.name)
+        return {await sponsor_of(context)}
+    api_keys = await auth_api_keys.of_user(context.store.reader, principal.name)
     through_keys = {WebhookOwner("key", principal.name, key.hash) for key in api_keys}
-    return {await _account_sponsor(principal, scope), *through_keys}
+    return {await _account_sponsor(principal, context), *through_keys}
 
 
-async def _account_sponsor(principal: Principal, scope: OperationContext) -> WebhookOwner:
+async def _account_sponsor(principal: Principal, context: OperationContext) -> WebhookOwner:
     name = principal.name
     if principal.is_user:  # Not by their stamp, which goes with each change of password.
-        return WebhookOwner("user", name, str((await own_user(scope)).created_at))
+        return WebhookOwner("user", name, str((await own_user(context)).created_at))
     return WebhookOwner("key", name, principal.account)
 
 
@@ -126,13 +126,13 @@ class WebhookView(Result):
     warnings: list[str] | None
 
     @classmethod
-    def of(cls, webhook: Webhook, scope: OperationContext) -> Self:
+    def of(cls, webhook: Webhook, context: OperationContext) -> Self:
         warnings = [
             f"{name} is never sent: alert on /metrics instead"
             for name in webhook.events
             if name in get_args(Incident)
         ]
-        if not scope.settings.webhook_delivery:
+        if not context.settings.webhook_delivery:
             warnings.append("nothing is sent while MDDB_WEBHOOK_DELIVERY is off")
         return cls(
             id=webhook.id,
@@ -158,13 +158,13 @@ class WebhookDeleted(Result):
 
 
 @operation(Access.WRITE, repeatable=False)
-async def register_webhook(request: RegisterWebhook, scope: OperationContext) -> WebhookView:
+async def register_webhook(request: RegisterWebhook, context: OperationContext) -> WebhookView:
     """Have each later change posted to a URL, in order and at least once."""
     if request.collection is not None:
         check_name("collection", request.collection)
-    elif not scope.caller.rights.may_read():
+    elif not context.caller.rights.may_read():
         raise Forbidden("forbidden: without a grant to read every collection, name one")
-    check_url(request.url, scope.settings)
+    check_url(request.url, context.settings)
     if request.secret is not None:
         key_of(request.secret)
     webhook = Webhook(
@@ -173,32 +173,32 @@ async def register_webhook(request: RegisterWebhook, scope: OperationContext) ->
         events=tuple(dict.fromkeys(request.events)),
         collection=request.collection,
         secret=request.secret,
-        created_at=int(scope.store.options.clock()),
-        sponsor=await sponsor_of(scope),
+        created_at=int(context.store.options.clock()),
+        sponsor=await sponsor_of(context),
     )
-    added = await scope.store.webhooks.add(webhook, scope.settings.max_webhooks)
-    return WebhookView.of(added, scope)
+    added = await context.store.webhooks.add(webhook, context.settings.max_webhooks)
+    return WebhookView.of(added, context)
 
 
 @operation(Access.SIGNED_IN)
-async def list_webhooks(request: ListWebhooks, scope: OperationContext) -> WebhookList:
+async def list_webhooks(request: ListWebhooks, context: OperationContext) -> WebhookList:
     """List your webhooks, each with its state and last error. An admin sees everyone's."""
-    webhooks = (await _visible(scope))[request.offset :]
-    return WebhookList(webhooks=[WebhookView.of(each, scope) for each in webhooks])
+    webhooks = (await _visible(context))[request.offset :]
+    return WebhookList(webhooks=[WebhookView.of(each, context) for each in webhooks])
 
 
 @operation(Access.SIGNED_IN, writes=True, repeatable=False)
-async def delete_webhook(request: DeleteWebhook, scope: OperationContext) -> WebhookDeleted:
+async def delete_webhook(request: DeleteWebhook, context: OperationContext) -> WebhookDeleted:
     """Delete one of your webhooks, and drop what it has yet to deliver."""
-    if request.id not in {each.id for each in await _visible(scope)}:
+    if request.id not in {each.id for each in await _visible(context)}:
         return WebhookDeleted(id=request.id, warnings=["you have no such webhook: list them"])
-    await scope.store.webhooks.delete(request.id)
+    await context.store.webhooks.delete(request.id)
     return WebhookDeleted(id=request.id, warnings=None)
 
 
-async def _visible(scope: OperationContext) -> list[Webhook]:
-    webhooks = await scope.store.webhooks.every()
-    if scope.caller.rights.is_admin:
+async def _visible(context: OperationContext) -> list[Webhook]:
+    webhooks = await context.store.webhooks.every()
+    if context.caller.rights.is_admin:
         return webhooks
-    sponsors = await own_sponsors(scope)
+    sponsors = await own_sponsors(context)
     return [webhook for webhook in webhooks if webhook.sponsor in sponsors]

@@ -76,35 +76,35 @@ class Keys(Result):
 
 
 @operation(Access.SIGNED_IN, writes=True, repeatable=False)
-async def create_api_key(request: CreateApiKey, scope: OperationContext) -> ApiKeyView:
+async def create_api_key(request: CreateApiKey, context: OperationContext) -> ApiKeyView:
     """Make a key that has your rights. It is shown only this once. This needs a login's token."""
     # Or a key could outlast its own expiry or revocation, through another.
-    principal = scope.caller.principal
+    principal = context.caller.principal
     if principal is None or not principal.is_user or principal.api_key_hash:
         raise Forbidden("forbidden: a key cannot make keys: use a token from POST /v1/auth/login")
 
     async def create(transaction: Transaction, now: int) -> api_keys.NewKey:
         # Within the transaction, or a key could outlive a user who is being deleted.
-        name = (await own_user(scope, transaction)).name
+        name = (await own_user(context, transaction)).name
         return await api_keys.create_for_user(
             transaction, name, request.description, now, request.expires_at
         )
 
-    secret, key = await scope.store.accounts.change(create)
+    secret, key = await context.store.accounts.change(create)
     return _api_key_view(key, secret)
 
 
 @operation(Access.SIGNED_IN)
-async def list_api_keys(request: EmptyRequest, scope: OperationContext) -> ApiKeys:
+async def list_api_keys(request: EmptyRequest, context: OperationContext) -> ApiKeys:
     """List your own API keys."""
-    found = await api_keys.of_user(scope.store.reader, (await own_user(scope)).name)
+    found = await api_keys.of_user(context.store.reader, (await own_user(context)).name)
     return ApiKeys(keys=list(map(_api_key_view, found)))
 
 
 @operation(Access.SIGNED_IN, writes=True, repeatable=False)
-async def delete_api_key(request: DeleteApiKey, scope: OperationContext) -> Done:
+async def delete_api_key(request: DeleteApiKey, context: OperationContext) -> Done:
     """Revoke one of your own API keys, and the keys that it created."""
-    name = (await own_user(scope)).name
+    name = (await own_user(context)).name
 
     async def find(transaction: Transaction, key_hash: str) -> api_keys.Key:
         key = await api_keys.find(transaction, key_hash)
@@ -119,17 +119,17 @@ async def delete_api_key(request: DeleteApiKey, scope: OperationContext) -> Done
             if successor == key or 0 < successor.expires_at <= now:
                 raise Invalid("the successor must be another API key, which has not expired")
             # Otherwise a leaked key could move the keys that it created out of revocation's reach.
-            if await own_api_key(scope, transaction) not in (None, successor):
+            if await own_api_key(context, transaction) not in (None, successor):
                 raise Forbidden("forbidden: to name a successor, use that key or a login's token")
             await api_keys.transfer_children(transaction, key, successor)
         await api_keys.delete(transaction, key)
 
-    await scope.store.accounts.change(delete)
+    await context.store.accounts.change(delete)
     return Done(status="deleted")
 
 
 @operation(Access.ADMIN, repeatable=False)
-async def create_key(request: CreateKey, scope: OperationContext) -> KeyView:
+async def create_key(request: CreateKey, context: OperationContext) -> KeyView:
     """Make a key that has no user, and is never an admin. It is shown only this once."""
     if request.collections == []:
         raise Invalid("collections is empty: name some, or leave it out for every collection")
@@ -137,39 +137,39 @@ async def create_key(request: CreateKey, scope: OperationContext) -> KeyView:
     given = [Grant(name, read=True, write=not request.read_only) for name in names]
 
     async def create(transaction: Transaction, now: int) -> api_keys.NewKey:
-        parent = await own_api_key(scope, transaction)
+        parent = await own_api_key(context, transaction)
         return await api_keys.create_own(
             transaction, request.name, given, now, request.expires_at, parent
         )
 
-    secret, key = await scope.store.accounts.change(create)
+    secret, key = await context.store.accounts.change(create)
     return _key_view(key, Rights.of(given), secret)
 
 
 @operation(Access.ADMIN, writes=False)
-async def list_own_keys(request: EmptyRequest, scope: OperationContext) -> Keys:
+async def list_own_keys(request: EmptyRequest, context: OperationContext) -> Keys:
     """List the keys that have no user."""
-    found = await api_keys.every_own(scope.store.reader)
-    held = await permissions.of_every_key(scope.store.reader)
+    found = await api_keys.every_own(context.store.reader)
+    held = await permissions.of_every_key(context.store.reader)
     views = [_key_view(key, Rights.of(held.get(key.hash, ()))) for key in found]
     return Keys(keys=views, total=len(views))
 
 
 @operation(Access.ADMIN, repeatable=False)
-async def disable_key(request: OfKey, scope: OperationContext) -> Done:
+async def disable_key(request: OfKey, context: OperationContext) -> Done:
     """Stop a key from working, and keep it in the list."""
-    key = await api_keys.get_own(scope.store.reader, request.key)
-    await scope.store.accounts.change(lambda transaction, _: api_keys.disable(transaction, key))
+    key = await api_keys.get_own(context.store.reader, request.key)
+    await context.store.accounts.change(lambda transaction, _: api_keys.disable(transaction, key))
     return Done(status="disabled")
 
 
 @operation(Access.ADMIN, repeatable=False)
-async def delete_key(request: OfKey, scope: OperationContext) -> Done:
+async def delete_key(request: OfKey, context: OperationContext) -> Done:
     """Revoke a key. Given whole, it may also be any user's API key."""
-    database = scope.store.reader
+    database = context.store.reader
     key = await api_keys.find(database, api_keys.hash_of(request.key))
     key = key or await api_keys.get_own(database, request.key)
-    await scope.store.accounts.change(lambda transaction, _: api_keys.delete(transaction, key))
+    await context.store.accounts.change(lambda transaction, _: api_keys.delete(transaction, key))
     return Done(status="deleted")
 
 

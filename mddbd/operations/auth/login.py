@@ -71,83 +71,85 @@ class Admins(Result):
 
 
 @operation(Access.ANYONE)
-async def login(request: Login, scope: OperationContext) -> SignedIn:
+async def login(request: Login, context: OperationContext) -> SignedIn:
     """Exchange a name and a password for a token."""
-    user = await _check_password(request.username, request.password, scope)
-    rights = await permissions.rights_of_user(scope.store.reader, user.name)
+    user = await _check_password(request.username, request.password, context)
+    rights = await permissions.rights_of_user(context.store.reader, user.name)
     return SignedIn(username=user.name, stamp=user.stamp, admin=rights.is_admin)
 
 
 @operation(Access.SIGNED_IN)
-async def get_me(request: EmptyRequest, scope: OperationContext) -> Me:
+async def get_me(request: EmptyRequest, context: OperationContext) -> Me:
     """Say who you are, and which collections you may read and write."""
-    principal, rights = scope.caller.principal, scope.caller.rights
+    principal, rights = context.caller.principal, context.caller.rights
     is_user = principal is not None and principal.is_user
     return Me(
-        username=scope.caller.author.name,
+        username=context.caller.author.name,
         admin=rights.is_admin,
-        created_at=(await own_user(scope)).created_at if is_user else None,
+        created_at=(await own_user(context)).created_at if is_user else None,
         may_read=sorted(rights.reads),
         may_write=sorted(rights.writes),
     )
 
 
 @operation(Access.SIGNED_IN, writes=True, repeatable=False)
-async def change_password(request: ChangePassword, scope: OperationContext) -> Done:
+async def change_password(request: ChangePassword, context: OperationContext) -> Done:
     """Set a password. Every token of that user stops working, and their API keys go on."""
-    own_name = (await own_user(scope)).name
+    own_name = (await own_user(context)).name
     name = request.username or own_name
     if name != own_name:
-        if not scope.caller.rights.is_admin:
+        if not context.caller.rights.is_admin:
             raise Forbidden("admin access required to set another user's password")
     elif request.current_password is None:
         raise Invalid("missing field currentPassword")
     else:
-        await _check_password(name, request.current_password, scope)
-    hashed = await scope.store.accounts.passwords.hash(request.password)
+        await _check_password(name, request.current_password, context)
+    hashed = await context.store.accounts.passwords.hash(request.password)
 
     async def change(transaction: Transaction, now: int) -> None:
         # Hashing takes a while, and the caller's password may have been reset meanwhile.
-        await own_user(scope, transaction)
+        await own_user(context, transaction)
         if name != own_name:
-            await refuse_expiring_key(scope, transaction, "set another user's password")
+            await refuse_expiring_key(context, transaction, "set another user's password")
         await users.set_password(transaction, name, hashed)
 
-    await scope.store.accounts.change(change)
+    await context.store.accounts.change(change)
     return Done()
 
 
 @operation(Access.SIGNED_IN, uses_store=False)
-async def require_sign_in(request: EmptyRequest, scope: OperationContext) -> Result:
+async def require_sign_in(request: EmptyRequest, context: OperationContext) -> Result:
     """Guards what a process says of itself."""
     return Result()
 
 
 @operation(Access.ADMIN, writes=False, uses_store=False)
-async def inspect_server(request: EmptyRequest, scope: OperationContext) -> Result:
+async def inspect_server(request: EmptyRequest, context: OperationContext) -> Result:
     """Guards what a process says of itself to admins."""
     return Result()
 
 
 @operation(Access.ADMIN, writes=False)
-async def admit(request: Admit, scope: OperationContext) -> Admissions:
+async def admit(request: Admit, context: OperationContext) -> Admissions:
     """Who holds each credential, if it is good."""
     return Admissions(
-        admissions=[await scope.store.accounts.admit(each) for each in request.credentials]
+        admissions=[await context.store.accounts.admit(each) for each in request.credentials]
     )
 
 
 @operation(Access.ADMIN, writes=False)
-async def await_access_change(request: AwaitAccessChange, scope: OperationContext) -> AccessVersion:
+async def await_access_change(
+    request: AwaitAccessChange, context: OperationContext
+) -> AccessVersion:
     """The version of the accounts, as soon as it is not the one given."""
-    await scope.store.accounts.wait_past(request.version)
-    return AccessVersion(version=scope.store.accounts.version)
+    await context.store.accounts.wait_past(request.version)
+    return AccessVersion(version=context.store.accounts.version)
 
 
 @operation(Access.ADMIN, repeatable=False)
-async def ensure_admin(request: EnsureAdmin, scope: OperationContext) -> Admins:
+async def ensure_admin(request: EnsureAdmin, context: OperationContext) -> Admins:
     """Create an admin, given a password, unless there is a user of that name."""
-    store, name = scope.store, request.username
+    store, name = context.store, request.username
     if request.password is not None and not await users.find(store.reader, name):
         hashed = await store.accounts.passwords.hash(request.password)
 
@@ -161,19 +163,19 @@ async def ensure_admin(request: EnsureAdmin, scope: OperationContext) -> Admins:
     return Admins(count=len(await permissions.admins(store.reader)))
 
 
-async def own_user(scope: OperationContext, transaction: Transaction | None = None) -> users.User:
-    principal = scope.caller.principal
+async def own_user(context: OperationContext, transaction: Transaction | None = None) -> users.User:
+    principal = context.caller.principal
     if principal is None or not principal.is_user:
         raise Forbidden("forbidden: this is for users, and this key has none")
-    user = await users.find(transaction or scope.store.reader, principal.name)
+    user = await users.find(transaction or context.store.reader, principal.name)
     if user is None or user.stamp != principal.account:
         raise Unauthorized("invalid token: the account has changed, so log in again")
     return user
 
 
-async def own_api_key(scope: OperationContext, database: Reader) -> api_keys.Key | None:
+async def own_api_key(context: OperationContext, database: Reader) -> api_keys.Key | None:
     """Return the API key that the caller authenticated with, or None for any other credential."""
-    principal = scope.caller.principal
+    principal = context.caller.principal
     if principal is None or not principal.api_key_hash:
         return None
     if key := await api_keys.find(database, principal.api_key_hash):
@@ -181,20 +183,20 @@ async def own_api_key(scope: OperationContext, database: Reader) -> api_keys.Key
     raise Unauthorized("invalid api key: it is unknown, revoked or expired")
 
 
-async def refuse_expiring_key(scope: OperationContext, database: Reader, action: str) -> None:
+async def refuse_expiring_key(context: OperationContext, database: Reader, action: str) -> None:
     """Raise `Forbidden` if the caller's key expires. Call it before giving access that does not."""
-    if (key := await own_api_key(scope, database)) and key.expires_at:
+    if (key := await own_api_key(context, database)) and key.expires_at:
         raise Forbidden(
             f"forbidden: an API key that expires cannot {action}, since that access would outlast "
             "the key: use a token from POST /v1/auth/login, or an API key that does not expire"
         )
 
 
-async def _check_password(name: str, password: str, scope: OperationContext) -> users.User:
-    user = await users.find(scope.store.reader, name)
+async def _check_password(name: str, password: str, context: OperationContext) -> users.User:
+    user = await users.find(context.store.reader, name)
     hashed = user.password_hash if user else None
-    is_right = await scope.store.accounts.passwords.matches(
-        password, hashed, name, scope.caller.address
+    is_right = await context.store.accounts.passwords.matches(
+        password, hashed, name, context.caller.address
     )
     if user is None or not is_right:
         raise Unauthorized("invalid credentials")

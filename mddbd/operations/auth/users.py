@@ -106,15 +106,15 @@ class Permissions(Result):
 
 
 @_changing
-async def register(request: Register, scope: OperationContext) -> Registered:
+async def register(request: Register, context: OperationContext) -> Registered:
     """Create a user, who has no grants yet."""
     if request.tenant is not None:
         raise Invalid("mddbd has no tenants: leave it out, and give the user grants on collections")
-    accounts = scope.store.accounts
+    accounts = context.store.accounts
     hashed = await accounts.passwords.hash(request.password)
 
     async def create(transaction: Transaction, now: int) -> users.User:
-        await refuse_expiring_key(scope, transaction, "create a user")
+        await refuse_expiring_key(context, transaction, "create a user")
         return await users.create_user(transaction, request.username, hashed, now)
 
     user = await accounts.change(create)
@@ -122,9 +122,9 @@ async def register(request: Register, scope: OperationContext) -> Registered:
 
 
 @_reading
-async def list_users(request: EmptyRequest, scope: OperationContext) -> Users:
+async def list_users(request: EmptyRequest, context: OperationContext) -> Users:
     """List the users."""
-    database = scope.store.reader
+    database = context.store.reader
     admins = await permissions.admins(database)
     groups_of: dict[str, list[str]] = {}
     for group in await users.list_groups(database):
@@ -144,112 +144,112 @@ async def list_users(request: EmptyRequest, scope: OperationContext) -> Users:
 
 
 @_changing
-async def delete_user(request: OfUser, scope: OperationContext) -> Done:
+async def delete_user(request: OfUser, context: OperationContext) -> Done:
     """Delete a user, with their keys and grants."""
     await _keeping_an_admin(
-        scope, lambda transaction, _: users.delete_user(transaction, request.username)
+        context, lambda transaction, _: users.delete_user(transaction, request.username)
     )
     return Done(status="deleted")
 
 
 @_changing
-async def grant_to_user(request: GrantToUser, scope: OperationContext) -> Done:
+async def grant_to_user(request: GrantToUser, context: OperationContext) -> Done:
     """Replace a user's grant on a collection. One that allows nothing removes it."""
 
     async def give(transaction: Transaction, now: int) -> None:
         await users.get_user(transaction, request.username)
-        await _set_grant(scope, transaction, Holder("user", request.username), request.grant)
+        await _set_grant(context, transaction, Holder("user", request.username), request.grant)
 
-    await _keeping_an_admin(scope, give)
+    await _keeping_an_admin(context, give)
     return Done()
 
 
 @_reading
-async def list_user_grants(request: OfUser, scope: OperationContext) -> Permissions:
+async def list_user_grants(request: OfUser, context: OperationContext) -> Permissions:
     """List a user's own grants, without those of their groups."""
-    name = (await users.get_user(scope.store.reader, request.username)).name
-    held = await permissions.held_by(scope.store.reader, Holder("user", name))
+    name = (await users.get_user(context.store.reader, request.username)).name
+    held = await permissions.held_by(context.store.reader, Holder("user", name))
     return Permissions(permissions=[GrantView(username=name, **each._asdict()) for each in held])
 
 
 @_changing
-async def create_group(request: SetGroup, scope: OperationContext) -> GroupView:
+async def create_group(request: SetGroup, context: OperationContext) -> GroupView:
     """Create a group."""
 
     async def create(transaction: Transaction, now: int) -> users.Group:
         if request.members:
-            await refuse_expiring_key(scope, transaction, "add a user to a group")
+            await refuse_expiring_key(context, transaction, "add a user to a group")
         await users.create_group(transaction, request.name, now)
         return await users.update(transaction, request.name, request.description, request.members)
 
-    return GroupView(**(await scope.store.accounts.change(create))._asdict())
+    return GroupView(**(await context.store.accounts.change(create))._asdict())
 
 
 @_reading
-async def list_groups(request: EmptyRequest, scope: OperationContext) -> Groups:
+async def list_groups(request: EmptyRequest, context: OperationContext) -> Groups:
     """List the groups, with their members."""
-    every = await users.list_groups(scope.store.reader)
+    every = await users.list_groups(context.store.reader)
     return Groups(groups=[GroupView(**each._asdict()) for each in every])
 
 
 @_reading
-async def get_group(request: NamedGroup, scope: OperationContext) -> GroupView:
+async def get_group(request: NamedGroup, context: OperationContext) -> GroupView:
     """Show a group."""
-    return GroupView(**(await users.get_group(scope.store.reader, request.name))._asdict())
+    return GroupView(**(await users.get_group(context.store.reader, request.name))._asdict())
 
 
 @_changing
-async def update_group(request: SetGroup, scope: OperationContext) -> GroupView:
+async def update_group(request: SetGroup, context: OperationContext) -> GroupView:
     """Replace a group's description or members. What is left out stays."""
 
     async def update(transaction: Transaction, now: int) -> users.Group:
         current = await users.get_group(transaction, request.name)
         if set(request.members or ()) - set(current.members):
-            await refuse_expiring_key(scope, transaction, "add a user to a group")
+            await refuse_expiring_key(context, transaction, "add a user to a group")
         return await users.update(transaction, request.name, request.description, request.members)
 
-    return GroupView(**(await _keeping_an_admin(scope, update))._asdict())
+    return GroupView(**(await _keeping_an_admin(context, update))._asdict())
 
 
 @_changing
-async def delete_group(request: NamedGroup, scope: OperationContext) -> Done:
+async def delete_group(request: NamedGroup, context: OperationContext) -> Done:
     """Delete a group, with its grants."""
     await _keeping_an_admin(
-        scope, lambda transaction, _: users.delete_group(transaction, request.name)
+        context, lambda transaction, _: users.delete_group(transaction, request.name)
     )
     return Done(status="deleted")
 
 
 @_changing
-async def grant_to_group(request: GrantToGroup, scope: OperationContext) -> Done:
+async def grant_to_group(request: GrantToGroup, context: OperationContext) -> Done:
     """Replace a group's grant on a collection. One that allows nothing removes it."""
 
     async def give(transaction: Transaction, now: int) -> None:
         await users.get_group(transaction, request.group_name)
-        await _set_grant(scope, transaction, Holder("group", request.group_name), request.grant)
+        await _set_grant(context, transaction, Holder("group", request.group_name), request.grant)
 
-    await _keeping_an_admin(scope, give)
+    await _keeping_an_admin(context, give)
     return Done(status="permission set")
 
 
 @_reading
-async def list_group_grants(request: OfGroup, scope: OperationContext) -> Permissions:
+async def list_group_grants(request: OfGroup, context: OperationContext) -> Permissions:
     """List a group's grants."""
-    name = (await users.get_group(scope.store.reader, request.group)).name
-    held = await permissions.held_by(scope.store.reader, Holder("group", name))
+    name = (await users.get_group(context.store.reader, request.group)).name
+    held = await permissions.held_by(context.store.reader, Holder("group", name))
     return Permissions(permissions=[GrantView(group_name=name, **each._asdict()) for each in held])
 
 
 async def _set_grant(
-    scope: OperationContext, transaction: Transaction, holder: Holder, grant: Grant
+    context: OperationContext, transaction: Transaction, holder: Holder, grant: Grant
 ) -> None:
     if grant.read or grant.write or grant.admin:
-        await refuse_expiring_key(scope, transaction, "give a grant")
+        await refuse_expiring_key(context, transaction, "give a grant")
     await permissions.give(transaction, holder, grant)
 
 
 async def _keeping_an_admin(
-    scope: OperationContext, procedure: Callable[[Transaction, int], Awaitable[_Result]]
+    context: OperationContext, procedure: Callable[[Transaction, int], Awaitable[_Result]]
 ) -> _Result:
     """Makes a change, unless it would leave nobody who could undo it."""
 
@@ -259,4 +259,4 @@ async def _keeping_an_admin(
             raise Conflict("that would leave no admin: first give another user `admin` on `*`")
         return result
 
-    return await scope.store.accounts.change(change)
+    return await context.store.accounts.change(change)

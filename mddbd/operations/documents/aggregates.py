@@ -74,20 +74,20 @@ class MetaKeys(Result):
 
 
 @operation(Access.READ)
-async def aggregate(request: Aggregate, scope: OperationContext) -> Aggregation:
+async def aggregate(request: Aggregate, context: OperationContext) -> Aggregation:
     """Count a collection's documents by the values of their meta, or by date."""
-    check_page_size(request.max_facet_size, scope, "maxFacetSize")
+    check_page_size(request.max_facet_size, context, "maxFacetSize")
     _check_distinct("facets", [each.field for each in request.facets])
     _check_distinct("histograms", [each.field for each in request.histograms])
     started = time.perf_counter()
     selection = Selection([request.collection], request.filter_meta)
-    async with _in_time("ask for fewer facets, or filter by meta", scope):
-        total = await scope.store.documents.count(selection)
+    async with _in_time("ask for fewer facets, or filter by meta", context):
+        total = await context.store.documents.count(selection)
         facets = {
-            each.field: await _values(each, selection, request, scope) for each in request.facets
+            each.field: await _values(each, selection, request, context) for each in request.facets
         }
         histograms = {
-            each.field.value: (await _buckets(each, selection, scope))[request.offset :]
+            each.field.value: (await _buckets(each, selection, context))[request.offset :]
             for each in request.histograms
         }
     return Aggregation(
@@ -96,16 +96,16 @@ async def aggregate(request: Aggregate, scope: OperationContext) -> Aggregation:
         facets=facets or None,
         histograms=histograms or None,
         duration_ms=round((time.perf_counter() - started) * 1000, 3),
-        hint=None if total else await hint_if_unknown(request.collection, scope),
+        hint=None if total else await hint_if_unknown(request.collection, context),
     )
 
 
 @operation(Access.READ)
-async def get_meta_keys(request: GetMetaKeys, scope: OperationContext) -> MetaKeys:
+async def get_meta_keys(request: GetMetaKeys, context: OperationContext) -> MetaKeys:
     """List the names of meta in a collection, each with its values."""
-    page_size = scope.settings.max_page_size
-    selection, aggregates = Selection([request.collection]), scope.store.aggregates
-    async with _in_time("aggregate one name of meta", scope):
+    page_size = context.settings.max_page_size
+    selection, aggregates = Selection([request.collection]), context.store.aggregates
+    async with _in_time("aggregate one name of meta", context):
         counts = await aggregates.meta_names(selection, limit=page_size + 1, offset=request.offset)
         names = list(counts)[:page_size]
         limit = min(request.limit, _share([counts[name] for name in names]))
@@ -114,13 +114,13 @@ async def get_meta_keys(request: GetMetaKeys, scope: OperationContext) -> MetaKe
         meta=values,
         value_counts={name: counts[name] for name in names if counts[name] > limit} or None,
         next_offset=request.offset + page_size if len(counts) > page_size else None,
-        hint=None if names else await hint_if_unknown(request.collection, scope),
+        hint=None if names else await hint_if_unknown(request.collection, context),
     )
 
 
 @asynccontextmanager
-async def _in_time(way_out: str, scope: OperationContext) -> AsyncIterator[None]:
-    seconds = scope.settings.fts_timeout
+async def _in_time(way_out: str, context: OperationContext) -> AsyncIterator[None]:
+    seconds = context.settings.fts_timeout
     try:
         async with asyncio.timeout(seconds):
             yield
@@ -146,16 +146,18 @@ def _check_distinct(name: str, fields: list[str]) -> None:
 
 
 async def _values(
-    facet: Facet, selection: Selection, request: Aggregate, scope: OperationContext
+    facet: Facet, selection: Selection, request: Aggregate, context: OperationContext
 ) -> list[FacetValue]:
-    counts = await scope.store.aggregates.facet(
+    counts = await context.store.aggregates.facet(
         selection, facet.field, facet.order_by, limit=request.max_facet_size, offset=request.offset
     )
     return [FacetValue(value=value, count=count) for value, count in counts]
 
 
 async def _buckets(
-    histogram: Histogram, selection: Selection, scope: OperationContext
+    histogram: Histogram, selection: Selection, context: OperationContext
 ) -> list[Bucket]:
-    counts = await scope.store.aggregates.histogram(selection, histogram.field, histogram.interval)
+    counts = await context.store.aggregates.histogram(
+        selection, histogram.field, histogram.interval
+    )
     return [Bucket(**period._asdict(), count=count) for period, count in counts]

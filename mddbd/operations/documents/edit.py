@@ -51,19 +51,19 @@ class Edited(Result):
 
 
 @operation(Access.WRITE)
-async def edit_document(request: EditDocument, scope: OperationContext) -> Edited:
+async def edit_document(request: EditDocument, context: OperationContext) -> Edited:
     """Change parts of a document, and leave every other byte as it is."""
     if not request.edits:
         raise Invalid("edits is empty: give at least one")
-    if outcome := await earlier_attempt(scope):
-        before = await scope.store.histories.before(outcome.document) or outcome.document
+    if outcome := await earlier_attempt(context):
+        before = await context.store.histories.before(outcome.document) or outcome.document
         text = outcome.document.body or b""
     else:
-        async with scope.store.editing.of(DocumentRef(request.collection, request.key)):
-            before, text, outcome = await _edit(request, scope)
+        async with context.store.editing.of(DocumentRef(request.collection, request.key)):
+            before, text, outcome = await _edit(request, context)
     warnings = outcome and warnings_of(outcome)
     if request.dry_run and text != before.body:
-        warnings = await _rehearse(before.address, text, scope)
+        warnings = await _rehearse(before.address, text, context)
     diff = partial(edits.unified, before.body or b"", text, _CONTEXT_LINES)
     return Edited(
         collection=before.collection,
@@ -78,39 +78,45 @@ async def edit_document(request: EditDocument, scope: OperationContext) -> Edite
 
 
 async def _edit(
-    request: EditDocument, scope: OperationContext
+    request: EditDocument, context: OperationContext
 ) -> tuple[Document, bytes, WriteResult | None]:
     """Another write may come between reading and writing. The second try leaves it no room."""
-    before, text = await _edited(request, scope)
+    before, text = await _edited(request, context)
     if request.dry_run or text == before.body:
         return before, text, None
     with suppress(Conflict):
         update = Update(before.address, text, expected_revision=before.revision)
-        return before, text, await write_one(update, scope)
+        return before, text, await write_one(update, context)
 
     async def compose(database: Reader) -> list[Update]:
         nonlocal before, text
-        before, text = await _edited(request, scope)
+        before, text = await _edited(request, context)
         return [] if text == before.body else [Update(before.address, text)]
 
-    outcomes = await scope.store.write_together(request.collection, compose, scope.caller.author)
+    outcomes = await context.store.write_together(
+        request.collection, compose, context.caller.author
+    )
     return before, text, next(iter(outcomes), None)
 
 
-async def _edited(request: EditDocument, scope: OperationContext) -> tuple[Document, bytes]:
+async def _edited(request: EditDocument, context: OperationContext) -> tuple[Document, bytes]:
     steps = [edits.Edit(**dict(each)) for each in request.edits]
-    before = await current(request.address, scope)
+    before = await current(request.address, context)
     expect_revision(request.expected_revision, request.address, before.revision)
     added = sum(len(each.text or "") for each in steps)
     is_long = (before.size + added) * len(steps) > _INLINE_BYTES
     return before, await offload_if(is_long, partial(edits.apply, before.body or b"", steps))
 
 
-async def _rehearse(address: DocumentRef, text: bytes, scope: OperationContext) -> list[str] | None:
+async def _rehearse(
+    address: DocumentRef, text: bytes, context: OperationContext
+) -> list[str] | None:
     """A dry run meets the refusals and the warnings that writing its text would."""
-    check = partial(prepare.draft, Update(address, text), scope.caller.author, scope.store.options)
+    check = partial(
+        prepare.draft, Update(address, text), context.caller.author, context.store.options
+    )
     draft = await offload_if(len(text) > _INLINE_BYTES, check)
     if isinstance(draft, Failure):
         raise draft
-    await scope.store.folders.dry_run(draft)
+    await context.store.folders.dry_run(draft)
     return [f"{address.key}: {draft.warning}"] if draft.warning else None

@@ -70,13 +70,13 @@ class Revisions(Result):
 
 
 @operation(Access.READ)
-async def list_revisions(request: ListRevisions, scope: OperationContext) -> Revisions:
+async def list_revisions(request: ListRevisions, context: OperationContext) -> Revisions:
     """List a document's revisions, newest first, also after it was deleted."""
-    check_page_size(request.limit, scope)
-    latest, is_deleted, total = await history_of(request.address, scope)
-    page = await scope.store.histories.page(latest, request.limit, request.offset)
+    check_page_size(request.limit, context)
+    latest, is_deleted, total = await history_of(request.address, context)
+    page = await context.store.histories.page(latest, request.limit, request.offset)
     if request.diff or request.include_content:
-        views = await _with_texts(page, request, scope)
+        views = await _with_texts(page, request, context)
     else:
         views = list(map(_view, page))
     reached = request.offset + len(views)
@@ -92,37 +92,37 @@ async def list_revisions(request: ListRevisions, scope: OperationContext) -> Rev
 
 
 @operation(Access.WRITE)
-async def restore_revision(request: RestoreRevision, scope: OperationContext) -> Written:
+async def restore_revision(request: RestoreRevision, context: OperationContext) -> Written:
     """Write a past revision's text and meta as a new revision. This also undoes a delete."""
-    if outcome := await earlier_attempt(scope):
+    if outcome := await earlier_attempt(context):
         return written(outcome)
-    past = await _chosen(request, scope)
+    past = await _chosen(request, context)
     expected = request.expected_revision
     if expected is None and request.revision is None and request.timestamp is None:
         expected = 0  # Undoing a delete must not replace what has been added meanwhile.
     put = Put(past.address, past.body or b"", past.meta, None, expected, verbatim=True)
-    return written(await write_one(put, scope))
+    return written(await write_one(put, context))
 
 
-async def _chosen(request: RestoreRevision, scope: OperationContext) -> Document:
+async def _chosen(request: RestoreRevision, context: OperationContext) -> Document:
     if request.revision is not None and request.timestamp is not None:
         raise Invalid("give revision or timestamp, not both")
-    latest, is_deleted, _ = await history_of(request.address, scope)
+    latest, is_deleted, _ = await history_of(request.address, context)
     if request.timestamp is not None:
-        return await scope.store.histories.at_time(latest, request.timestamp)
+        return await context.store.histories.at_time(latest, request.timestamp)
     if request.revision is None and not is_deleted:
         raise Invalid(
             f"missing field revision: {request.address} is not deleted, so list its revisions "
             "and choose one"
         )
-    return await scope.store.histories.at_revision(latest, request.revision or latest.revision)
+    return await context.store.histories.at_revision(latest, request.revision or latest.revision)
 
 
 async def _with_texts(
-    page: list[history.Revision], request: ListRevisions, scope: OperationContext
+    page: list[history.Revision], request: ListRevisions, context: OperationContext
 ) -> list[RevisionView]:
     """The page ends early once it has read, or holds, as much as a page may."""
-    most = scope.settings.max_page_bytes
+    most = context.settings.max_page_bytes
     read = accumulate(each.document.size for each in page)
     room = request.content_budget or most
     await reserve(min(sum(revision.document.size for revision in page), room))
@@ -131,14 +131,14 @@ async def _with_texts(
     for revision, total in zip(page, read, strict=True):
         if views and (total > most or room <= 0):
             break
-        document = older or await scope.store.histories.at_revision(
+        document = older or await context.store.histories.at_revision(
             revision.document, revision.document.revision
         )
         view, body = _view(revision), document.body or b""
         if request.include_content:
             view.meta, view.content_md = document.meta, body.decode()
         if request.diff:
-            older = await scope.store.histories.before(document)
+            older = await context.store.histories.before(document)
             old = (older and older.body) or b""
             diff = partial(edits.unified, old, body, _CONTEXT_LINES)
             view.diff = await offload_if(len(old) + len(body) > _INLINE_BYTES, diff)

@@ -63,47 +63,50 @@ class Names(Result):
 
 
 @operation(Access.READ)
-async def search_documents(request: SearchDocuments, scope: OperationContext) -> Documents:
+async def search_documents(request: SearchDocuments, context: OperationContext) -> Documents:
     """List documents by their meta or the start of their key."""
-    check_page_size(request.limit, scope)
-    notice = folder_notice(request.collection, scope)
+    check_page_size(request.limit, context)
+    notice = folder_notice(request.collection, context)
     selection = Selection(
-        scope.readable(request.collection), request.filter_meta, request.key_prefix, request.deleted
+        context.readable(request.collection),
+        request.filter_meta,
+        request.key_prefix,
+        request.deleted,
     )
-    page = await scope.store.documents.page(
+    page = await context.store.documents.page(
         selection,
         request.sort or Sort.KEY,
         ascending=request.asc or request.sort is None,
         limit=request.limit,
         offset=request.offset,
     )
-    total = await scope.store.documents.count(selection)
+    total = await context.store.documents.count(selection)
     views = await page_of_views(
         page,
-        scope,
+        context,
         include_content=request.include_content,
         content_budget=request.content_budget,
         meta_names=request.fields,
     )
-    hint = notice or (None if total else await hint_if_unknown(request.collection, scope))
+    hint = notice or (None if total else await hint_if_unknown(request.collection, context))
     folders = {}
     if request.max_folders and not request.offset and total > len(page):
-        folders = await scope.store.documents.folders(selection, request.max_folders)
+        folders = await context.store.documents.folders(selection, request.max_folders)
     return Documents(documents=views, total=total, folders=folders, hint=hint)
 
 
 @operation(Access.READ)
-async def list_collections(request: EmptyRequest, scope: OperationContext) -> Names:
+async def list_collections(request: EmptyRequest, context: OperationContext) -> Names:
     """The names of the collections, in order."""
-    return Names(names=await scope.collection_names())
+    return Names(names=await context.collection_names())
 
 
 @operation(Access.READ)
-async def list_keys(request: ListKeys, scope: OperationContext) -> Names:
+async def list_keys(request: ListKeys, context: OperationContext) -> Names:
     """The first keys that start with a prefix, each once however many translations it has."""
-    check_page_size(request.limit, scope)
-    selection = Selection(scope.readable(request.collection), key_prefix=request.key_prefix)
-    return Names(names=await scope.store.documents.keys(selection, request.limit))
+    check_page_size(request.limit, context)
+    selection = Selection(context.readable(request.collection), key_prefix=request.key_prefix)
+    return Names(names=await context.store.documents.keys(selection, request.limit))
 
 
 class Browse(Request):
@@ -127,10 +130,10 @@ class Level(Result):
 
 
 @operation(Access.READ)
-async def browse(request: Browse, scope: OperationContext) -> Level:
+async def browse(request: Browse, context: OperationContext) -> Level:
     """List the folders in a folder of keys, and then the documents that are directly in it."""
-    check_page_size(request.limit, scope)
-    reader, caller, name = scope.store.documents, scope.caller, request.collection
+    check_page_size(request.limit, context)
+    reader, caller, name = context.store.documents, context.caller, request.collection
     end = request.offset + request.limit
     every = await reader.folders(Selection([name], key_prefix=request.key_prefix), end + 1)
     folders = list(every.items())[request.offset : end]
@@ -147,5 +150,5 @@ async def browse(request: Browse, scope: OperationContext) -> Level:
         folders=[FolderView(key_prefix=prefix, document_count=count) for prefix, count in folders],
         documents=list(map(DocumentView.of, documents[:room])),
         next_offset=end if len(every) > end or len(documents) > room else None,
-        takes_writes=may_write and (caller.write_back or name not in scope.store.folders),
+        takes_writes=may_write and (caller.write_back or name not in context.store.folders),
     )

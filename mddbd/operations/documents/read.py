@@ -87,30 +87,30 @@ class Excerpt(DocumentView):
 
 
 @operation(Access.READ)
-async def get_document(request: GetDocument, scope: OperationContext) -> Excerpt:
+async def get_document(request: GetDocument, context: OperationContext) -> Excerpt:
     """Read a document, or its outline, a section, a range of its lines or a past revision."""
-    notice = folder_notice(request.collection, scope)
-    document = await _load(request, scope)
+    notice = folder_notice(request.collection, context)
+    document = await _load(request, context)
     if not try_reserve(size := document.size):
         del document  # A request that waits for memory must not hold the text meanwhile.
         await reserve(size)
-        document = await _load(request, scope)
+        document = await _load(request, context)
     may_parse = request.section or request.outline or request.content_budget
     is_long = document.size > (_INLINE_PARSED_BYTES if may_parse else _INLINE_BYTES)
-    excerpt = await offload_if(is_long, lambda: _excerpt(request, document, scope))
-    skipped = scope.store.folders.why_skipped(document.address)
+    excerpt = await offload_if(is_long, lambda: _excerpt(request, document, context))
+    skipped = context.store.folders.why_skipped(document.address)
     excerpt.hint = notice or (skipped and f"its file may differ, and is skipped since {skipped}")
     return excerpt
 
 
-async def _load(request: GetDocument, scope: OperationContext) -> Document:
+async def _load(request: GetDocument, context: OperationContext) -> Document:
     if request.revision is None:
-        return await current(request.address, scope)
-    history = await history_of(request.address, scope)
-    return await scope.store.histories.at_revision(history.latest, request.revision)
+        return await current(request.address, context)
+    history = await history_of(request.address, context)
+    return await context.store.histories.at_revision(history.latest, request.revision)
 
 
-def _excerpt(request: GetDocument, document: Document, scope: OperationContext) -> Excerpt:
+def _excerpt(request: GetDocument, document: Document, context: OperationContext) -> Excerpt:
     body = document.body or b""
     total = parser.count(body)
     every = sections.sections(body) if request.section or request.outline else None
@@ -132,7 +132,7 @@ def _excerpt(request: GetDocument, document: Document, scope: OperationContext) 
         return [each for each in found if first <= each.start_line <= last]
 
     if request.outline:
-        listed, most = in_span(), scope.settings.max_page_size
+        listed, most = in_span(), context.settings.max_page_size
         excerpt.outline = list(map(_heading, listed[:most]))
         if len(listed) > most:
             excerpt.next_line = listed[most].start_line
@@ -145,7 +145,7 @@ def _excerpt(request: GetDocument, document: Document, scope: OperationContext) 
     wanted = body[parser.start_of(body, first) if start is None else start : end]
     text = _from_column(wanted.decode(), request.start_column)
     if request.env:
-        text = _fill(text, request.env, scope.settings.max_document_bytes)
+        text = _fill(text, request.env, context.settings.max_document_bytes)
     excerpt.content_md = text
     budget = request.content_budget
     if budget and len(wanted) > budget // 2 and request.start_line is None:
@@ -220,24 +220,24 @@ class Checksum(Result):
 
 
 @operation(Access.READ)
-async def get_document_meta(request: DocumentRequest, scope: OperationContext) -> DocumentView:
+async def get_document_meta(request: DocumentRequest, context: OperationContext) -> DocumentView:
     """Show a document's meta, revision, size and times, without its text."""
     try:
-        return DocumentView.of(await scope.store.documents.get(request.address, with_body=False))
+        return DocumentView.of(await context.store.documents.get(request.address, with_body=False))
     except NotFound as missing:
-        raise await with_suggestion(missing, request.address, scope) from None
+        raise await with_suggestion(missing, request.address, context) from None
 
 
 @operation(Access.READ)
-async def get_checksum(request: OfCollection, scope: OperationContext) -> Checksum:
+async def get_checksum(request: OfCollection, context: OperationContext) -> Checksum:
     """Sum up every key, language, text and meta of a collection in 8 hex digits."""
-    held = await scope.store.documents.collection_stats(Selection([request.collection]))
+    held = await context.store.documents.collection_stats(Selection([request.collection]))
     checksum, count = (held[0].checksum, held[0].documents) if held else (0, 0)
     return Checksum(
         collection=request.collection,
         checksum=f"{checksum:08x}",
         document_count=count,
-        hint=None if held else await hint_if_unknown(request.collection, scope),
+        hint=None if held else await hint_if_unknown(request.collection, context),
     )
 
 
@@ -260,9 +260,9 @@ class Html(Result):
 
 
 @operation(Access.SIGNED_IN)
-async def render(request: Render, scope: OperationContext) -> Html:
+async def render(request: Render, context: OperationContext) -> Html:
     """Turn Markdown into sanitised HTML, with its headings. Links stay as they are written."""
-    html, sections = await scope.renderer.render(request.content_md.encode())
+    html, sections = await context.renderer.render(request.content_md.encode())
     headings = [
         RenderedHeading(
             level=each.level,

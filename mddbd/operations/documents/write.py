@@ -86,7 +86,7 @@ class Deleted(Result):
 
 
 @operation(Access.WRITE_ONLY)
-async def add_document(request: AddDocument, scope: OperationContext) -> Written:
+async def add_document(request: AddDocument, context: OperationContext) -> Written:
     """Add a document, or replace the whole of one that exists."""
     put = Put(
         request.address,
@@ -96,12 +96,12 @@ async def add_document(request: AddDocument, scope: OperationContext) -> Written
         request.expected_revision,
         text_omitted=request.content_md is None,
     )
-    outcome = await write_one(put, scope)
+    outcome = await write_one(put, context)
     return Written.of(outcome.document, replaced=replaced(outcome), warnings=warnings_of(outcome))
 
 
 @operation(Access.WRITE)
-async def update_document(request: UpdateDocument, scope: OperationContext) -> Written:
+async def update_document(request: UpdateDocument, context: OperationContext) -> Written:
     """Replace a document's text, meta or TTL. What is left out stays as it is."""
     if request.content_md is None and request.meta is None and request.ttl is None:
         raise Invalid("no fields to update: give the content, meta or ttl")
@@ -112,36 +112,36 @@ async def update_document(request: UpdateDocument, scope: OperationContext) -> W
         KEEP if request.ttl is None else lifetime(request.ttl),
         request.expected_revision,
     )
-    return written(await write_one(update, scope))
+    return written(await write_one(update, context))
 
 
 @operation(Access.WRITE)
-async def set_ttl(request: SetTtl, scope: OperationContext) -> Written:
+async def set_ttl(request: SetTtl, context: OperationContext) -> Written:
     """Set or clear a document's expiry, without making a revision."""
     retime = SetExpiry(request.address, lifetime(request.ttl), request.expected_revision)
-    return written(await write_one(retime, scope))
+    return written(await write_one(retime, context))
 
 
 @operation(Access.WRITE_ONLY)
-async def delete_document(request: DeleteDocument, scope: OperationContext) -> Deleted:
+async def delete_document(request: DeleteDocument, context: OperationContext) -> Deleted:
     """Delete a document."""
     outcome = await write_one(
-        Delete(request.address, request.purge, request.expected_revision), scope
+        Delete(request.address, request.purge, request.expected_revision), context
     )
     return Deleted(collection=request.collection, key=request.key, lang=outcome.document.lang)
 
 
-async def write_one(write: Write, scope: OperationContext) -> WriteResult:
+async def write_one(write: Write, context: OperationContext) -> WriteResult:
     try:
-        outcome = await scope.store.write_one(write, scope.caller.author)
+        outcome = await context.store.write_one(write, context.caller.author)
     except NotFound as missing:
-        raise await with_suggestion(missing, write.address, scope) from None
+        raise await with_suggestion(missing, write.address, context) from None
     return outcome
 
 
-async def earlier_attempt(scope: OperationContext) -> WriteResult | None:
+async def earlier_attempt(context: OperationContext) -> WriteResult | None:
     """For an operation that reads before it writes, and would be misled by its own write."""
-    outcomes = await scope.store.already_made(scope.caller.author)
+    outcomes = await context.store.already_made(context.caller.author)
     return all_made(outcomes)[0] if outcomes else None
 
 
@@ -204,11 +204,11 @@ class BatchDeleted(Result):
 
 
 @operation(Access.WRITE_ONLY)
-async def add_batch(request: AddBatch, scope: OperationContext) -> BatchAdded:
+async def add_batch(request: AddBatch, context: OperationContext) -> BatchAdded:
     """Add or replace many documents."""
-    check_batch(request.collection, len(request.documents), scope)
+    check_batch(request.collection, len(request.documents), context)
     puts = await map_cooperatively(partial(put_of, request.collection), request.documents)
-    outcomes = await write_each(puts, scope)
+    outcomes = await write_each(puts, context)
     errors = errors_of(puts, outcomes)
     if errors and len(errors) == len(puts):
         raise Invalid(f"all documents failed: {'; '.join(errors[:_QUOTED_ERRORS])}")
@@ -224,9 +224,9 @@ async def add_batch(request: AddBatch, scope: OperationContext) -> BatchAdded:
 
 
 @operation(Access.WRITE_ONLY)
-async def delete_batch(request: DeleteBatch, scope: OperationContext) -> BatchDeleted:
+async def delete_batch(request: DeleteBatch, context: OperationContext) -> BatchDeleted:
     """Delete many documents."""
-    check_batch(request.collection, len(request.documents), scope)
+    check_batch(request.collection, len(request.documents), context)
     if not request.documents:
         raise Invalid("missing documents: list the keys to delete")
     deletes = [
@@ -237,7 +237,7 @@ async def delete_batch(request: DeleteBatch, scope: OperationContext) -> BatchDe
         )
         for item in request.documents
     ]
-    outcomes = await write_each(deletes, scope)
+    outcomes = await write_each(deletes, context)
     errors = errors_of(deletes, outcomes, excused=(NotFound,))
     deleted = kinds_of(outcomes).total()
     return BatchDeleted(
@@ -248,9 +248,9 @@ async def delete_batch(request: DeleteBatch, scope: OperationContext) -> BatchDe
     )
 
 
-def check_batch(collection: str, size: int, scope: OperationContext) -> None:
+def check_batch(collection: str, size: int, context: OperationContext) -> None:
     check_name("collection", collection)
-    check_batch_size(size, scope.settings.max_batch_documents)
+    check_batch_size(size, context.settings.max_batch_documents)
 
 
 def put_of(collection: str, item: NewItem) -> Put:
@@ -269,11 +269,11 @@ def batch_warnings(items: Sequence[NewItem]) -> list[str]:
 
 
 async def write_each(
-    writes: Sequence[Write | Failure], scope: OperationContext
+    writes: Sequence[Write | Failure], context: OperationContext
 ) -> list[WriteResult | Failure]:
     """A `Failure` in the place of a write is its own outcome."""
     sound = [each for each in writes if not isinstance(each, Failure)]
-    made = iter(await scope.store.write(sound, scope.caller.author))
+    made = iter(await context.store.write(sound, context.caller.author))
     outcomes = [each if isinstance(each, Failure) else next(made) for each in writes]
     refusal = next((each for each in outcomes if isinstance(each, Watched)), None)
     # A watched collection refuses everything but deleting the documents that have no file.

@@ -92,43 +92,45 @@ class DefaultSet(Result):
 
 @operation(Access.ADMIN, writes=False)
 async def list_embedding_configs(
-    request: EmptyRequest, scope: OperationContext
+    request: EmptyRequest, context: OperationContext
 ) -> EmbeddingConfigList:
     """List the stored choices of an embedding model."""
-    configs = await scope.embeddings.configs.every()
+    configs = await context.embeddings.configs.every()
     return EmbeddingConfigList(configs=list(map(EmbeddingConfigView.of, configs.values())))
 
 
 @operation(Access.ADMIN, writes=False)
 async def get_embedding_config(
-    request: OfEmbeddingConfig, scope: OperationContext
+    request: OfEmbeddingConfig, context: OperationContext
 ) -> EmbeddingConfigView:
     """Show a stored choice of an embedding model."""
-    return EmbeddingConfigView.of(_find(await scope.embeddings.configs.every(), request.id))
+    return EmbeddingConfigView.of(_find(await context.embeddings.configs.every(), request.id))
 
 
 @operation(Access.ADMIN, repeatable=False)
 async def create_embedding_config(
-    request: CreateEmbeddingConfig, scope: OperationContext
+    request: CreateEmbeddingConfig, context: OperationContext
 ) -> EmbeddingConfigView:
     """Store a choice of an embedding model. The default one comes before the settings."""
-    await _check_destination(request, scope)
-    config = _config(request, request.id or secrets.token_hex(8), int(scope.store.options.clock()))
+    await _check_destination(request, context)
+    config = _config(
+        request, request.id or secrets.token_hex(8), int(context.store.options.clock())
+    )
 
     def create(configs: ById) -> ById:
         if config.id in configs:
             raise Conflict(f"the embedding config {config.id!r} exists: change it with PUT")
         return _with(configs, config)
 
-    return EmbeddingConfigView.of((await _change(create, scope))[config.id])
+    return EmbeddingConfigView.of((await _change(create, context))[config.id])
 
 
 @operation(Access.ADMIN, repeatable=False)
 async def update_embedding_config(
-    request: UpdateEmbeddingConfig, scope: OperationContext
+    request: UpdateEmbeddingConfig, context: OperationContext
 ) -> EmbeddingConfigView:
     """Replace a stored choice. If the model in use changes, every document is embedded again."""
-    await _check_destination(request, scope)
+    await _check_destination(request, context)
 
     def update(configs: ById) -> ById:
         old = _find(configs, request.id)
@@ -138,20 +140,20 @@ async def update_embedding_config(
         is_default = old.is_default if request.is_default is None else request.is_default
         return _with(configs, new._replace(is_default=is_default))
 
-    return EmbeddingConfigView.of((await _change(update, scope))[request.id])
+    return EmbeddingConfigView.of((await _change(update, context))[request.id])
 
 
 @operation(Access.ADMIN, repeatable=False)
 async def set_default_embedding_config(
-    request: OfEmbeddingConfig, scope: OperationContext
+    request: OfEmbeddingConfig, context: OperationContext
 ) -> DefaultSet:
     """Embed with this stored choice of a model from now on."""
-    await _change(lambda old: _with(old, _find(old, request.id)._replace(is_default=True)), scope)
+    await _change(lambda old: _with(old, _find(old, request.id)._replace(is_default=True)), context)
     return DefaultSet(message=f"{request.id!r} is the default embedding config")
 
 
 @operation(Access.ADMIN, repeatable=False)
-async def delete_embedding_config(request: OfEmbeddingConfig, scope: OperationContext) -> Result:
+async def delete_embedding_config(request: OfEmbeddingConfig, context: OperationContext) -> Result:
     """Delete a stored choice of an embedding model, unless it is the default."""
 
     def delete(configs: ById) -> ById:
@@ -159,21 +161,21 @@ async def delete_embedding_config(request: OfEmbeddingConfig, scope: OperationCo
             raise Invalid("the default config cannot be deleted: first PUT it with isDefault false")
         return {name: each for name, each in configs.items() if name != request.id}
 
-    await _change(delete, scope)
+    await _change(delete, context)
     return Result()
 
 
-async def _check_destination(choice: _Choice, scope: OperationContext) -> None:
+async def _check_destination(choice: _Choice, context: OperationContext) -> None:
     """Whoever owns the provider's URL or account receives every document from then on."""
     if choice.api_url or choice.api_key:
-        await refuse_expiring_key(scope, scope.store.reader, "set an embedding URL or key")
+        await refuse_expiring_key(context, context.store.reader, "set an embedding URL or key")
 
 
-async def _change(revise: Callable[[ById], ById], scope: OperationContext) -> ById:
+async def _change(revise: Callable[[ById], ById], context: OperationContext) -> ById:
     try:
-        return await scope.embeddings.configs.change(revise)
+        return await context.embeddings.configs.change(revise)
     finally:
-        await scope.embeddings.reconsider()
+        await context.embeddings.reconsider()
 
 
 def _config(request: _Choice, config_id: str, created_at: int) -> EmbeddingConfig:
@@ -249,9 +251,9 @@ class VectorStats(ModelInUse):
 
 
 @operation(Access.WRITE, repeatable=False)
-async def vector_reindex(request: VectorReindex, scope: OperationContext) -> VectorsReindexed:
+async def vector_reindex(request: VectorReindex, context: OperationContext) -> VectorsReindexed:
     """Embed what is waiting or has failed in a collection, and answer when that is done."""
-    done = await scope.embeddings.required().reindex(request.collection, is_forced=request.force)
+    done = await context.embeddings.required().reindex(request.collection, is_forced=request.force)
     is_empty = not (done.embedded or done.skipped or done.problems)
     return VectorsReindexed(
         embedded=done.embedded,
@@ -259,32 +261,32 @@ async def vector_reindex(request: VectorReindex, scope: OperationContext) -> Vec
         failed=len(done.problems),
         total_chunks=done.chunks,
         errors=list(done.problems[:_NAMED_PROBLEMS]),
-        hint=await hint_if_unknown(request.collection, scope) if is_empty else None,
+        hint=await hint_if_unknown(request.collection, context) if is_empty else None,
     )
 
 
 @operation(Access.SIGNED_IN)
-async def get_model(request: EmptyRequest, scope: OperationContext) -> ModelInUse:
+async def get_model(request: EmptyRequest, context: OperationContext) -> ModelInUse:
     """Say which model embeds the documents, if any."""
-    return _model(scope)
+    return _model(context)
 
 
 @operation(Access.READ)
-async def vector_stats(request: GetStats, scope: OperationContext) -> VectorStats:
+async def vector_stats(request: GetStats, context: OperationContext) -> VectorStats:
     """Say which model is in use, and how much of each collection it has embedded."""
-    if index := scope.embeddings.index:
+    if index := context.embeddings.index:
         coverage = await index.coverage()
     else:
-        held = await scope.store.documents.collection_stats()
+        held = await context.store.documents.collection_stats()
         coverage = {each.name: Coverage(each.documents, 0, 0, 0) for each in held}
-    readable = [each for each in coverage.items() if scope.caller.rights.may_read(each[0])]
+    readable = [each for each in coverage.items() if context.caller.rights.may_read(each[0])]
     return VectorStats(
-        **dict(_model(scope)),
+        **dict(_model(context)),
         index_ready=bool(index and index.status.is_ready),
         backlog=_backlog(index, dict(readable)) if index else 0,
         error=index.status.trouble if index else None,
         chunking=Chunking(
-            chunk_size=scope.settings.embedding_chunk_size,
+            chunk_size=context.settings.embedding_chunk_size,
             max_tokens=index.model.max_tokens if index else None,
         ),
         collections={
@@ -305,8 +307,8 @@ def _backlog(index: "VectorIndex", coverage: dict[str, Coverage]) -> int:
     return max(unstored, index.pending(list(coverage)))
 
 
-def _model(scope: OperationContext) -> ModelInUse:
-    if (index := scope.embeddings.index) is None:
+def _model(context: OperationContext) -> ModelInUse:
+    if (index := context.embeddings.index) is None:
         return ModelInUse(enabled=False)
     spec, dimensions = index.model, index.status.dimensions
     return ModelInUse(enabled=True, provider=spec.provider, model=spec.name, dimensions=dimensions)

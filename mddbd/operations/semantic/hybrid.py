@@ -120,29 +120,29 @@ class _ByMeaning(NamedTuple):
 
 
 @operation(Access.READ)
-async def hybrid_search(request: HybridSearch, scope: OperationContext) -> HybridHits:
+async def hybrid_search(request: HybridSearch, context: OperationContext) -> HybridHits:
     """Find documents by their words and their meaning together. Without a model, by words."""
     started = time.perf_counter()
-    depth = max(_CANDIDATES, check_depth(request.offset, request.top_k, scope))
-    check_query(request.query, scope)
-    hint = folder_notice(request.collection, scope)
-    query = query_of(request, scope)
-    embedding = asyncio.create_task(_meaning_or_failure(request.query, scope))
+    depth = max(_CANDIDATES, check_depth(request.offset, request.top_k, context))
+    check_query(request.query, context)
+    hint = folder_notice(request.collection, context)
+    query = query_of(request, context)
+    embedding = asyncio.create_task(_meaning_or_failure(request.query, context))
     try:
-        by_words = await scope.index.search(
+        by_words = await context.index.search(
             replace(query, limit=depth, highlight=None, facet_by=(), with_restriction=True)
         )
         restriction = by_words.restriction
         if restriction and restriction.plain_text.strip():
             # An excluded word would pull the query's vector towards the subject that it rules out.
-            meaning = await _meaning_or_failure(restriction.plain_text, scope)
+            meaning = await _meaning_or_failure(restriction.plain_text, context)
         else:
             meaning = await embedding
     finally:
         embedding.cancel()
     word_hits = {hit.document.number: hit for hit in by_words.hits}
-    by_meaning = await _by_meaning(request, meaning, list(word_hits), restriction, depth, scope)
-    results, facets = await _best(request, query, word_hits, by_meaning, scope)
+    by_meaning = await _by_meaning(request, meaning, list(word_hits), restriction, depth, context)
+    results, facets = await _best(request, query, word_hits, by_meaning, context)
     is_alpha = request.strategy is Strategy.ALPHA
     ignored = without_effect([request], NO_OVERSAMPLING)
     return HybridHits(
@@ -155,10 +155,10 @@ async def hybrid_search(request: HybridSearch, scope: OperationContext) -> Hybri
         vector_algorithm=by_meaning.method,
         distance_metric=request.distance_metric,
         facets=facets,
-        search_stats=timing_since(started, scope),
+        search_stats=timing_since(started, context),
         suggestion=None if results else by_words.suggestion,
         warnings=[*by_meaning.warnings, *by_words.notices, *ignored] or None,
-        hint=hint or (None if results else await hint_if_unknown(request.collection, scope)),
+        hint=hint or (None if results else await hint_if_unknown(request.collection, context)),
     )
 
 
@@ -167,7 +167,7 @@ async def _best(
     query: Query,
     word_hits: Mapping[int, Hit],
     by_meaning: _ByMeaning,
-    scope: OperationContext,
+    context: OperationContext,
 ) -> tuple[list[HybridHit], dict[str, list[FacetValue]] | None]:
     """The hits of both halves together, and their facets."""
     word_scores = {number: hit.score for number, hit in word_hits.items()}
@@ -178,10 +178,10 @@ async def _best(
 
     found = await by_meaning.read(best)
     documents = [each.document for n in best if (each := found.get(n) or word_hits.get(n))]
-    highlights = await _highlights(query, [n for n in best if n in word_hits], scope)
+    highlights = await _highlights(query, [n for n in best if n in word_hits], context)
     views = await page_of_views(
         documents,
-        scope,
+        context,
         include_content=request.include_content,
         content_budget=request.content_budget,
         meta_names=request.fields,
@@ -202,9 +202,9 @@ async def _best(
     return results, _facets(request, [each.meta for each in documents])
 
 
-async def _meaning_or_failure(query: str, scope: OperationContext) -> QueryEmbedding | Failure:
+async def _meaning_or_failure(query: str, context: OperationContext) -> QueryEmbedding | Failure:
     try:
-        return await meaning_of(query, None, scope)
+        return await meaning_of(query, None, context)
     except Failure as failure:
         return failure
 
@@ -215,7 +215,7 @@ async def _by_meaning(
     found_by_words: Sequence[int],
     restriction: Restriction | None,
     depth: int,
-    scope: OperationContext,
+    context: OperationContext,
 ) -> _ByMeaning:
     """The nearest documents, and how near those are that the words found."""
     try:
@@ -224,7 +224,9 @@ async def _by_meaning(
         vector, index = meaning.vector, meaning.index
         question = VectorQuery(
             vector,
-            Selection(scope.readable(request.collection), request.filter_meta, request.key_prefix),
+            Selection(
+                context.readable(request.collection), request.filter_meta, request.key_prefix
+            ),
             depth,
             least_score=request.distance_metric.cosine(request.threshold),
             is_exact=request.vector_algorithm is VectorAlgorithm.FLAT,
@@ -261,12 +263,14 @@ def _fused(
 
 
 async def _highlights(
-    query: Query, numbers: Sequence[int], scope: OperationContext
+    query: Query, numbers: Sequence[int], context: OperationContext
 ) -> dict[int, Sequence[Highlight]]:
     """By revision. Only the hits that are returned are worth reading for them."""
     if not (query.highlight and numbers):
         return {}
-    found = await scope.index.search(replace(query, among=numbers, limit=len(numbers), facet_by=()))
+    found = await context.index.search(
+        replace(query, among=numbers, limit=len(numbers), facet_by=())
+    )
     return {hit.document.revision: hit.highlights for hit in found.hits}
 
 

@@ -122,11 +122,11 @@ class QueryEmbedding:
 
 
 async def meaning_of(
-    query: str, given: Sequence[float] | None, scope: OperationContext
+    query: str, given: Sequence[float] | None, context: OperationContext
 ) -> QueryEmbedding:
-    index = scope.embeddings.required()
+    index = context.embeddings.required()
     if not given:
-        check_query(query, scope)
+        check_query(query, context)
         [vector] = await index.meanings_of([query])
         return QueryEmbedding(vector, index)
     if not any(given):
@@ -134,9 +134,9 @@ async def meaning_of(
     return QueryEmbedding(given, index)
 
 
-def check_depth(offset: int, top_k: int, scope: OperationContext) -> int:
+def check_depth(offset: int, top_k: int, context: OperationContext) -> int:
     """Returns how many hits must be ranked to fill the page."""
-    check_page_size(offset + top_k, scope, "offset plus topK" if offset else "topK")
+    check_page_size(offset + top_k, context, "offset plus topK" if offset else "topK")
     return offset + top_k
 
 
@@ -229,34 +229,36 @@ class CrossSearchResult(VectorSearchResult):
 
 
 @operation(Access.READ)
-async def vector_search(request: VectorSearch, scope: OperationContext) -> VectorSearchResult:
+async def vector_search(request: VectorSearch, context: OperationContext) -> VectorSearchResult:
     """Find the passages that are nearest in meaning to a query."""
     started = time.perf_counter()
-    check_depth(request.offset, request.top_k, scope)
-    meaning = await meaning_of(request.query, request.query_vector, scope)
-    hits = await _search(request, meaning, scope.readable(request.collection), None, started, scope)
+    check_depth(request.offset, request.top_k, context)
+    meaning = await meaning_of(request.query, request.query_vector, context)
+    hits = await _search(
+        request, meaning, context.readable(request.collection), None, started, context
+    )
     if not hits.results:
-        hits.hint = await hint_if_unknown(request.collection, scope)
+        hits.hint = await hint_if_unknown(request.collection, context)
     return hits
 
 
 @operation(Access.READ)
-async def cross_search(request: CrossSearch, scope: OperationContext) -> CrossSearchResult:
+async def cross_search(request: CrossSearch, context: OperationContext) -> CrossSearchResult:
     """Search several collections by meaning, with a query or with a document."""
     started = time.perf_counter()
-    check_depth(request.offset, request.top_k, scope)
+    check_depth(request.offset, request.top_k, context)
     for name in request.target_collections:
         check_name("collection", name)
-        vector_search.permit(scope.caller, name)
+        vector_search.permit(context.caller, name)
     source = None
     if request.source_collection or request.source_doc_id:
-        source, index = await _source(request, scope), scope.embeddings.required()
+        source, index = await _source(request, context), context.embeddings.required()
         meaning = QueryEmbedding(await index.meaning_of(source), index)
     else:
-        meaning = await meaning_of(request.query, request.query_vector, scope)
-    hits = await _search(request, meaning, request.target_collections, source, started, scope)
-    if unknown := set(request.target_collections).difference(await scope.collection_names()):
-        hits.hint = await hint_if_unknown(min(unknown), scope)
+        meaning = await meaning_of(request.query, request.query_vector, context)
+    hits = await _search(request, meaning, request.target_collections, source, started, context)
+    if unknown := set(request.target_collections).difference(await context.collection_names()):
+        hits.hint = await hint_if_unknown(min(unknown), context)
     return CrossSearchResult(
         **dict(hits),
         target_collections=request.target_collections,
@@ -265,16 +267,16 @@ async def cross_search(request: CrossSearch, scope: OperationContext) -> CrossSe
     )
 
 
-async def _source(request: CrossSearch, scope: OperationContext) -> Document:
+async def _source(request: CrossSearch, context: OperationContext) -> Document:
     collection, name = request.source_collection, request.source_doc_id
     if not (collection and name):
         raise Invalid("a document to search with needs both its collection and its id or key")
-    vector_search.permit(scope.caller, collection)
+    vector_search.permit(context.caller, collection)
     address = DocumentRef(collection, name)
     if parts := _ID.fullmatch(name):
         own, key, lang = (re.sub(r"\\(.)", r"\1", each) for each in parts.groups())
         address = DocumentRef(collection, key, lang) if own == collection else address
-    return await current(address, scope)
+    return await current(address, context)
 
 
 async def _search(
@@ -283,7 +285,7 @@ async def _search(
     collections: Sequence[str] | None,
     source: Document | None,
     started: float,
-    scope: OperationContext,
+    context: OperationContext,
 ) -> VectorSearchResult:
     vector, index, metric = meaning.vector, meaning.index, request.distance_metric
     matches = await index.nearest(
@@ -302,7 +304,7 @@ async def _search(
     found = await index.read(matches.best[request.offset :], around)
     views = await page_of_views(
         [each.document for each in found],
-        scope,
+        context,
         include_content=request.include_content,
         content_budget=request.content_budget,
         meta_names=request.fields,
@@ -322,12 +324,12 @@ async def _search(
         dimensions=len(vector),
         algorithm=matches.method,
         distance_metric=metric,
-        search_stats=timing_since(started, scope),
+        search_stats=timing_since(started, context),
         warnings=about_pending(matches.pending) + without_effect([request], NO_OVERSAMPLING)
         or None,
     )
 
 
-def timing_since(started: float, scope: OperationContext) -> Timing | None:
+def timing_since(started: float, context: OperationContext) -> Timing | None:
     milliseconds = round((time.perf_counter() - started) * 1000, 3)
-    return Timing(duration_ms=milliseconds) if scope.settings.search_stats else None
+    return Timing(duration_ms=milliseconds) if context.settings.search_stats else None

@@ -64,17 +64,19 @@ class Classified(Result):
 
 
 @operation(Access.READ)
-async def classify(request: Classify, scope: OperationContext) -> Classified:
+async def classify(request: Classify, context: OperationContext) -> Classified:
     """Rank labels by how near in meaning each is to a text or a document."""
-    index = scope.embeddings.required()
-    check_query_size("".join(request.labels), scope)
+    index = context.embeddings.required()
+    check_query_size("".join(request.labels), context)
     for label in request.labels:
-        check_query(label, scope, "label")
+        check_query(label, context, "label")
     if request.text is not None and request.key is None:
-        check_query(request.text, scope, "text")
+        check_query(request.text, context, "text")
         [vector] = await index.meanings_of([request.text])
     elif request.text is None and request.collection and request.key:
-        document = await current(DocumentRef(request.collection, request.key, request.lang), scope)
+        document = await current(
+            DocumentRef(request.collection, request.key, request.lang), context
+        )
         vector = await index.meaning_of(document)
     else:
         raise Invalid("give either text, or a document's collection and key")
@@ -150,9 +152,9 @@ class Duplicates(Result):
 
 
 @operation(Access.READ)
-async def find_duplicates(request: FindDuplicates, scope: OperationContext) -> Duplicates:
+async def find_duplicates(request: FindDuplicates, context: OperationContext) -> Duplicates:
     """Group a collection's documents that have the same text, or nearly the same meaning."""
-    started, store, metric = time.perf_counter(), scope.store, request.distance_metric
+    started, store, metric = time.perf_counter(), context.store, request.distance_metric
     numbers = await store.documents.numbers(Selection([request.collection]))
     warnings: list[str] = []
     copies = []
@@ -162,7 +164,7 @@ async def find_duplicates(request: FindDuplicates, scope: OperationContext) -> D
         )
         if sum(len(each.documents) for each in copies) == request.max_docs < len(numbers):
             warnings.append(f"exact copies are listed only up to {request.max_docs:,} (maxDocs)")
-    likeness = await _likeness(request, numbers, warnings, scope)
+    likeness = await _likeness(request, numbers, warnings, context)
 
     every: list[tuple[str | None, dict[int, float]]] = [
         *((digest.hex(), dict.fromkeys(members, 1.0)) for digest, members in copies),
@@ -174,7 +176,7 @@ async def find_duplicates(request: FindDuplicates, scope: OperationContext) -> D
     )
     views = await page_of_views(
         documents,
-        scope,
+        context,
         include_content=request.include_content,
         content_budget=request.content_budget,
         meta_names=None,
@@ -211,21 +213,21 @@ async def find_duplicates(request: FindDuplicates, scope: OperationContext) -> D
         similar_groups=[each for each in groups if each.type == "similar"],
         exact_duplicates=sum(len(each.documents) for each in copies),
         similar_pairs=likeness.pairs,
-        search_stats=timing_since(started, scope),
+        search_stats=timing_since(started, context),
         warnings=warnings or None,
-        hint=None if numbers else await hint_if_unknown(request.collection, scope),
+        hint=None if numbers else await hint_if_unknown(request.collection, context),
     )
 
 
 async def _likeness(
-    request: FindDuplicates, numbers: Sequence[int], warnings: list[str], scope: OperationContext
+    request: FindDuplicates, numbers: Sequence[int], warnings: list[str], context: OperationContext
 ) -> Clusters:
     if request.mode is DuplicateMode.EXACT:
         return Clusters([], 0, 0)
-    if request.mode is DuplicateMode.BOTH and scope.embeddings.index is None:
+    if request.mode is DuplicateMode.BOTH and context.embeddings.index is None:
         warnings.append("only exact copies were sought, since no embedding provider is configured")
         return Clusters([], 0, 0)
-    index, least = scope.embeddings.required(), request.distance_metric.cosine(request.threshold)
+    index, least = context.embeddings.required(), request.distance_metric.cosine(request.threshold)
     if len(numbers) > request.max_docs:
         warnings.append(f"only the first {request.max_docs:,} documents were compared (maxDocs)")
     likeness = await index.alike(request.collection, numbers[: request.max_docs], least)

@@ -62,9 +62,9 @@ class ExportPage(Result):
 
 
 @operation(Access.READ)
-async def export_documents(request: Export, scope: OperationContext) -> ExportPage:
+async def export_documents(request: Export, context: OperationContext) -> ExportPage:
     """Stream a collection's documents, in the order in which they were first added."""
-    reader, room = scope.store.documents, request.content_budget or _PAGE_BYTES
+    reader, room = context.store.documents, request.content_budget or _PAGE_BYTES
     sizes = await reader.sizes_after(
         request.cursor, request.collection, request.filter_meta, _PAGE_DOCUMENTS
     )
@@ -81,9 +81,9 @@ async def export_documents(request: Export, scope: OperationContext) -> ExportPa
         documents=await map_cooperatively(DocumentView.of, documents),
         cursors=[each.number for each in documents],
         next_cursor=numbers[-1] if has_more else None,
-        hint=await hint_if_unknown(request.collection, scope)
+        hint=await hint_if_unknown(request.collection, context)
         if is_empty
-        else folder_notice(request.collection, scope),
+        else folder_notice(request.collection, context),
     )
 
 

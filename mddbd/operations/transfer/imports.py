@@ -115,9 +115,9 @@ class PrunedImports(Result):
 
 
 @operation(Access.WRITE)
-async def import_files(request: ImportFiles, scope: OperationContext) -> Imported:
+async def import_files(request: ImportFiles, context: OperationContext) -> Imported:
     """Bring documents up to date with their files, keeping their explicit meta and their TTL."""
-    write.check_batch(request.collection, len(request.texts), scope)
+    write.check_batch(request.collection, len(request.texts), context)
     puts = [
         Put(
             DocumentRef(request.collection, key, request.lang),
@@ -128,17 +128,17 @@ async def import_files(request: ImportFiles, scope: OperationContext) -> Importe
         )
         for key, text in request.texts.items()
     ]
-    return await _imported(request, puts, scope)
+    return await _imported(request, puts, context)
 
 
 @operation(Access.WRITE)
-async def import_documents(request: ImportDocuments, scope: OperationContext) -> Imported:
+async def import_documents(request: ImportDocuments, context: OperationContext) -> Imported:
     """Make documents as an export has them, with their times."""
     collection = request.collection
-    write.check_batch(collection, len(request.documents), scope)
+    write.check_batch(collection, len(request.documents), context)
 
     def put_of(each: Exported) -> Put | Failure:
-        if each.expires_at and collection in scope.store.folders:
+        if each.expires_at and collection in context.store.folders:
             return Invalid(
                 f"a document in {collection!r} lasts as its file does, and cannot expire"
             )
@@ -151,33 +151,33 @@ async def import_documents(request: ImportDocuments, scope: OperationContext) ->
             address, text, each.meta, skip_unchanged=True, times=times, verbatim=bool(each.lang)
         )
 
-    return await _imported(request, await map_cooperatively(put_of, request.documents), scope)
+    return await _imported(request, await map_cooperatively(put_of, request.documents), context)
 
 
 @operation(Access.READ)
-async def list_imported(request: ListImported, scope: OperationContext) -> ImportedPage:
+async def list_imported(request: ListImported, context: OperationContext) -> ImportedPage:
     """List the documents that were imported from a source, or from an unrecorded one."""
     check_name("collection", request.collection)
-    page, next_after = await scope.store.folders.importer.page(request.as_source(), request.after)
+    page, next_after = await context.store.folders.importer.page(request.as_source(), request.after)
     documents = [ImportedDocument(**imported._asdict()) for imported in page]
     return ImportedPage(documents=documents, next_after=next_after)
 
 
 @operation(Access.WRITE)
-async def prune_imported(request: PruneImported, scope: OperationContext) -> PrunedImports:
+async def prune_imported(request: PruneImported, context: OperationContext) -> PrunedImports:
     """Delete imported documents whose files are gone or ignored, and hide the latter's history."""
     lost = dict.fromkeys(request.gone, False) | dict.fromkeys(request.ignored, True)
-    write.check_batch(request.collection, len(lost), scope)
-    importer = scope.store.folders.importer
-    deleted, edited, shared = await importer.prune(request.as_source(), lost, scope.caller.author)
+    write.check_batch(request.collection, len(lost), context)
+    importer = context.store.folders.importer
+    deleted, edited, shared = await importer.prune(request.as_source(), lost, context.caller.author)
     return PrunedImports(deleted=deleted, edited=edited, shared=shared)
 
 
 async def _imported(
-    request: FromSource, puts: Sequence[Put | Failure], scope: OperationContext
+    request: FromSource, puts: Sequence[Put | Failure], context: OperationContext
 ) -> Imported:
-    results = await scope.store.folders.importer.store(
-        request.as_source(), puts, scope.caller.author
+    results = await context.store.folders.importer.store(
+        request.as_source(), puts, context.caller.author
     )
     written = [stored for stored in results if not (stored.error or stored.is_kept)]
     kinds, placed = Counter(stored.kind for stored in written), list(enumerate(results))
@@ -247,21 +247,21 @@ class Ingested(Result):
 
 
 @operation(Access.WRITE_ONLY)
-async def ingest_documents(request: Ingest, scope: OperationContext) -> Ingested:
+async def ingest_documents(request: Ingest, context: OperationContext) -> Ingested:
     """Add or replace many scraped pages, with where and when each was fetched as meta."""
     started = time.perf_counter()
     collection, options = request.collection, request.options or IngestOptions()
-    write.check_batch(collection, len(request.documents), scope)
-    if options.skip_duplicates and not scope.caller.rights.may_read(collection):
+    write.check_batch(collection, len(request.documents), context)
+    if options.skip_duplicates and not context.caller.rights.may_read(collection):
         raise Forbidden(
             "forbidden: skipping duplicates tells what is stored, so it needs a grant to read"
         )
-    puts = await _puts(request.documents, collection, options, scope)
-    outcomes = await write.write_each(puts, scope)
+    puts = await _puts(request.documents, collection, options, context)
+    outcomes = await write.write_each(puts, context)
     kinds = write.kinds_of(outcomes)
     if options.auto_configure_collection and kinds:
         scraping = {"type": "scraping"}
-        await scope.store.collection_configs.configure(
+        await context.store.collection_configs.configure(
             collection, lambda old: scraping if old is None else old
         )
     errors = [
@@ -287,14 +287,14 @@ async def ingest_documents(request: Ingest, scope: OperationContext) -> Ingested
 
 
 async def _puts(
-    pages: Sequence[Page], collection: str, options: IngestOptions, scope: OperationContext
+    pages: Sequence[Page], collection: str, options: IngestOptions, context: OperationContext
 ) -> list[Put | Failure]:
     urls: dict[tuple[str, str], str] = {}
 
     def put_of(page: Page) -> Put | Failure:
         if not (key := page.key or key_in(page.url)):
             return Invalid("cannot derive key (provide key or url)")
-        first_url = urls.setdefault((key, page.lang or scope.settings.fts_default_lang), page.url)
+        first_url = urls.setdefault((key, page.lang or context.settings.fts_default_lang), page.url)
         if not page.key and first_url != page.url:
             return Conflict(
                 f"its URL gives the key {key[:_QUOTED_LENGTH]!r}, which an earlier page of the "

@@ -96,17 +96,19 @@ class Uploads(Result):
 
 
 @operation(Access.WRITE_ONLY)
-async def upload_file(request: UploadFile, scope: OperationContext) -> Uploaded:
+async def upload_file(request: UploadFile, context: OperationContext) -> Uploaded:
     """Store a file that is given in base64."""
     is_long = len(request.content) > _INLINE_BYTES
     content = await offload_if(is_long, lambda: _from_base64(request.content))
-    uploads = await _store([File(filename=request.filename, content=content)], request, None, scope)
+    uploads = await _store(
+        [File(filename=request.filename, content=content)], request, None, context
+    )
     [uploaded] = uploads.results or []
     return uploaded
 
 
 @operation(Access.WRITE_ONLY)
-async def upload_files(request: UploadFiles, scope: OperationContext) -> Uploads:
+async def upload_files(request: UploadFiles, context: OperationContext) -> Uploads:
     """Store files as Markdown, converting other formats. They are sent as multipart/form-data."""
     if not request.files:
         raise Invalid(
@@ -114,16 +116,16 @@ async def upload_files(request: UploadFiles, scope: OperationContext) -> Uploads
         )
     if request.key and len(request.files) > 1:
         raise Invalid("key names one document: leave it out, or upload one file at a time")
-    return await _store(request.files, request, request.max_size, scope)
+    return await _store(request.files, request, request.max_size, context)
 
 
 async def _store(
-    files: Sequence[File], request: _Upload, max_size: int | None, scope: OperationContext
+    files: Sequence[File], request: _Upload, max_size: int | None, context: OperationContext
 ) -> Uploads:
     """The failure of a file that comes alone is raised."""
-    write.check_batch(request.collection, len(files), scope)
-    puts, warnings = await _puts(files, request, max_size, scope)
-    outcomes = await write.write_each(puts, scope)
+    write.check_batch(request.collection, len(files), context)
+    puts, warnings = await _puts(files, request, max_size, context)
+    outcomes = await write.write_each(puts, context)
     failures = [
         type(outcome)(f"{file.filename[:_QUOTED_LENGTH]}: {outcome}")
         for file, outcome in zip(files, outcomes, strict=True)
@@ -137,7 +139,7 @@ async def _store(
         if isinstance(put, Put) and isinstance(outcome, WriteResult)
     ]
     # Encoding a longer answer would hold up every other request.
-    with_texts = sum(len(text) for text, _, _ in stored) <= scope.settings.max_document_bytes
+    with_texts = sum(len(text) for text, _, _ in stored) <= context.settings.max_document_bytes
     results = await map_cooperatively(lambda each: _uploaded(*each, with_text=with_texts), stored)
     kinds = write.kinds_of(outcomes)
     return Uploads(
@@ -150,15 +152,15 @@ async def _store(
 
 
 async def _puts(
-    files: Sequence[File], request: _Upload, max_size: int | None, scope: OperationContext
+    files: Sequence[File], request: _Upload, max_size: int | None, context: OperationContext
 ) -> tuple[list[Put | Failure], dict[DocumentRef, _Warnings]]:
     """One file is converted at a time, so that an upload of many takes turns with others."""
     puts: list[Put | Failure] = []
     warnings: dict[DocumentRef, _Warnings] = {}
-    room = scope.settings.max_upload_bytes
+    room = context.settings.max_upload_bytes
     for file in files:
         try:
-            put, noted = await _put_of(file, request, max_size, scope)
+            put, noted = await _put_of(file, request, max_size, context)
             if put.address in warnings:
                 raise Conflict(
                     f"an earlier file has the key {put.address.key!r}: rename one of them"
@@ -166,7 +168,7 @@ async def _puts(
             if puts and len(put.text) > room:
                 raise TooLarge(
                     "as Markdown, it and the earlier files are larger than the limit of "
-                    f"{scope.settings.max_upload_bytes:,} bytes (MDDB_MAX_UPLOAD_BYTES)"
+                    f"{context.settings.max_upload_bytes:,} bytes (MDDB_MAX_UPLOAD_BYTES)"
                 )
         except Overloaded:
             raise  # Nothing is written, so the whole upload can be sent again.
@@ -181,7 +183,7 @@ async def _puts(
 
 
 async def _put_of(
-    file: File, request: _Upload, max_size: int | None, scope: OperationContext
+    file: File, request: _Upload, max_size: int | None, context: OperationContext
 ) -> tuple[Put, _Warnings]:
     if max_size and len(file.content) > max_size:
         raise TooLarge(f"it is {len(file.content):,} bytes long, and maxSize is {max_size:,}")
@@ -190,7 +192,7 @@ async def _put_of(
     key = request.key or path.stem.strip().lower().replace(" ", "-")
     if not (request.key or key.strip(".")):
         raise Invalid("its name gives no key: set key")
-    converted = await scope.converter.convert(Source(format_name, file.content))
+    converted = await context.converter.convert(Source(format_name, file.content))
     meta = {"upload_format": [format_name], "upload_filename": [path.name]}
     if is_converted(format_name):
         meta["upload_converted"] = ["true"]
@@ -241,7 +243,7 @@ class ImportUrl(Request):
 
 
 @operation(Access.WRITE_ONLY)
-async def import_url(request: ImportUrl, scope: OperationContext) -> Written:
+async def import_url(request: ImportUrl, context: OperationContext) -> Written:
     """Fetch a page or a file, and store it as Markdown."""
     url = checked_url(request.url)
     key = request.key or key_in(str(url))
@@ -249,11 +251,11 @@ async def import_url(request: ImportUrl, scope: OperationContext) -> Written:
         raise Invalid("cannot derive key: the URL has no path, so set key")
     address = DocumentRef(request.collection, key, request.lang)
     address.check()
-    if made := await earlier_attempt(scope):  # The page may have changed or gone since.
+    if made := await earlier_attempt(context):  # The page may have changed or gone since.
         return written(made)
-    converter = scope.converter
+    converter = context.converter
     with converter.place():
-        source = await outbound.fetch(url, scope.settings)
+        source = await outbound.fetch(url, context.settings)
     try:
         converted = await converter.convert(source)
     except Failure as failure:
@@ -262,7 +264,7 @@ async def import_url(request: ImportUrl, scope: OperationContext) -> Written:
     text, ttl = converted.markdown.encode(), lifetime(request.ttl)
     # An empty response is far more often a server's fault than a wish to erase the document.
     put = Put(address, text, meta, ttl, request.expected_revision, text_omitted=not text.strip())
-    outcome = await write_one(put, scope)
+    outcome = await write_one(put, context)
     warnings = [*converted.warnings, *(warnings_of(outcome) or ())]
     return Written.of(
         outcome.document,
