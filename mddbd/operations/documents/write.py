@@ -5,8 +5,9 @@ Writing many documents in one commit. The good ones go in though others fail.
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
@@ -203,6 +204,33 @@ class BatchDeleted(Result):
     errors: list[str]
 
 
+@dataclass(frozen=True, slots=True)
+class BatchSummary:
+    """The counts and warnings of a batch's write results."""
+
+    succeeded: int
+    added: int
+    updated: int
+    unchanged: int
+    failed: int
+    warnings: list[str]
+    """At most one warning per key, however often the batch wrote that key."""
+
+    @classmethod
+    def from_results(cls, results: Sequence[WriteResult | Failure]) -> Self:
+        succeeded = [result for result in results if isinstance(result, WriteResult)]
+        kinds = Counter(result.kind for result in succeeded)
+        warnings = {result.document.key: result.warning for result in succeeded if result.warning}
+        return cls(
+            succeeded=len(succeeded),
+            added=kinds[ChangeKind.ADDED],
+            updated=kinds[ChangeKind.UPDATED],
+            unchanged=kinds[None],
+            failed=len(results) - len(succeeded),
+            warnings=[f"{key}: {warning}" for key, warning in warnings.items()],
+        )
+
+
 @operation(Access.WRITE_ONLY)
 async def add_batch(request: AddBatch, context: OperationContext) -> BatchAdded:
     """Add or replace many documents."""
@@ -212,12 +240,12 @@ async def add_batch(request: AddBatch, context: OperationContext) -> BatchAdded:
     errors = errors_of(puts, outcomes)
     if errors and len(errors) == len(puts):
         raise Invalid(f"all documents failed: {'; '.join(errors[:_QUOTED_ERRORS])}")
-    warnings = batch_write_warnings(outcomes) + batch_warnings(request.documents)
-    kinds = kinds_of(outcomes)
+    summary = BatchSummary.from_results(outcomes)
+    warnings = summary.warnings + batch_warnings(request.documents)
     return BatchAdded(
-        added=kinds[ChangeKind.ADDED],
-        updated=kinds[ChangeKind.UPDATED],
-        failed=len(errors),
+        added=summary.added,
+        updated=summary.updated,
+        failed=summary.failed,
         errors=errors or None,
         warnings=warnings or None,
     )
@@ -239,7 +267,7 @@ async def delete_batch(request: DeleteBatch, context: OperationContext) -> Batch
     ]
     outcomes = await write_each(deletes, context)
     errors = errors_of(deletes, outcomes, excused=(NotFound,))
-    deleted = kinds_of(outcomes).total()
+    deleted = BatchSummary.from_results(outcomes).succeeded
     return BatchDeleted(
         deleted=deleted,
         not_found=len(deletes) - deleted - len(errors),
@@ -277,7 +305,7 @@ async def write_each(
     outcomes = [each if isinstance(each, Failure) else next(made) for each in writes]
     refusal = next((each for each in outcomes if isinstance(each, Watched)), None)
     # A watched collection refuses everything but deleting the documents that have no file.
-    if refusal and not kinds_of(outcomes):
+    if refusal and not BatchSummary.from_results(outcomes).succeeded:
         raise refusal
     return outcomes
 

@@ -258,8 +258,8 @@ async def ingest_documents(request: Ingest, context: OperationContext) -> Ingest
         )
     puts = await _puts(request.documents, collection, options, context)
     outcomes = await write.write_each(puts, context)
-    kinds = write.kinds_of(outcomes)
-    if options.auto_configure_collection and kinds:
+    summary = write.BatchSummary.from_results(outcomes)
+    if options.auto_configure_collection and summary.succeeded:
         scraping = {"type": "scraping"}
         await context.store.collection_configs.configure(
             collection, lambda old: scraping if old is None else old
@@ -272,13 +272,13 @@ async def ingest_documents(request: Ingest, context: OperationContext) -> Ingest
     warnings = [
         *without_effect([options], _OPTIONS_WITHOUT_EFFECT),
         *without_effect(request.documents, _FIELDS_WITHOUT_EFFECT),
-        *write.batch_write_warnings(outcomes),
+        *summary.warnings,
     ]
     return Ingested(
-        added=kinds[ChangeKind.ADDED],
-        updated=kinds[ChangeKind.UPDATED],
-        skipped=kinds[None],
-        failed=len(errors),
+        added=summary.added,
+        updated=summary.updated,
+        skipped=summary.unchanged,
+        failed=summary.failed,
         errors=errors or None,
         warnings=warnings or None,
         collection=collection,

@@ -35,7 +35,7 @@ from mddbd.operations.fields import (
 from mddbd.outbound import checked_url, key_in
 from storage.concurrency import map_cooperatively, offload_if
 from storage.convert.formats import Source, format_of_file, is_converted
-from storage.documents import ChangeKind, DocumentRef, Put, WriteResult
+from storage.documents import DocumentRef, Put, WriteResult
 from storage.errors import Conflict, Failure, Invalid, Overloaded, TooLarge
 
 _INLINE_BYTES = 64 * 1024
@@ -141,11 +141,11 @@ async def _store(
     # Encoding a longer answer would hold up every other request.
     with_texts = sum(len(text) for text, _, _ in stored) <= context.settings.max_document_bytes
     results = await map_cooperatively(lambda each: _uploaded(*each, with_text=with_texts), stored)
-    kinds = write.kinds_of(outcomes)
+    summary = write.BatchSummary.from_results(outcomes)
     return Uploads(
-        added=kinds[ChangeKind.ADDED],
-        updated=kinds[ChangeKind.UPDATED],
-        failed=len(failures),
+        added=summary.added,
+        updated=summary.updated,
+        failed=summary.failed,
         errors=list(map(str, failures)) or None,
         results=results or None,
     )
