@@ -14,8 +14,8 @@ from pydantic import ValidationError
 from pydantic.alias_generators import to_camel
 from pydantic_core import ErrorDetails
 
-from mddbd.operations.base import Request, RequestT
-from mddbd.operations.fields import Mark, check_batch_size
+from mddbd.operations.base import Mark, Request, RequestT
+from mddbd.operations.fields import check_batch_size
 from storage.errors import Invalid
 
 _MAX_FAULTS = 5

@@ -10,8 +10,16 @@ from urllib.parse import unquote_to_bytes
 
 from pydantic import Field, create_model
 
-from mddbd.operations.base import Access, EmptyRequest, OperationContext, Request, Result, operation
-from mddbd.operations.fields import Limit, Mark, Offset, check_page_size
+from mddbd.operations.base import (
+    Access,
+    EmptyRequest,
+    Mark,
+    OperationContext,
+    Request,
+    Result,
+    operation,
+)
+from mddbd.operations.fields import Limit, Offset
 from storage.backup.backups import Backup
 
 if TYPE_CHECKING:
@@ -74,7 +82,6 @@ async def create_backup(request: CreateBackup, context: OperationContext) -> Bac
 @operation(Access.ADMIN, writes=False)
 async def list_backups(request: ListBackups, context: OperationContext) -> BackupList:
     """List the files in the backup folder, newest first."""
-    check_page_size(request.limit, context)
     return page_of(await context.store.backups.every(folder=_folder(context)), request)
 
 

@@ -11,13 +11,26 @@ from pydantic.alias_generators import to_camel
 from config.settings import Mode, Settings
 from storage.auth.permissions import ALL_RIGHTS, EVERY_COLLECTION, NOBODY, Principal, Rights
 from storage.documents import Author
-from storage.errors import Failure, Forbidden, Unauthorized
+from storage.errors import Failure, Forbidden, Invalid, Unauthorized
 
 if TYPE_CHECKING:
     from mddbd.embedding.manager import Embeddings
     from storage.convert.pool import Converter
     from storage.fulltext.index import TextIndex
     from storage.store import Store
+
+
+class Mark(Enum):
+    """An annotation on a request field that controls how the field is parsed or checked."""
+
+    BLANK_IS_ABSENT = auto()
+    """As in MDDB, an empty string or a number below 1 selects the default."""
+    INTERNAL = auto()
+    """The field is set by a transport, never by a client."""
+    SHORTHAND = auto()
+    """A bare string in place of the whole object sets this field."""
+    PAGE_SIZE = auto()
+    """`Operation.perform` rejects a value above `MDDB_MAX_PAGE_SIZE`."""
 
 
 class Request(BaseModel):
@@ -136,10 +149,13 @@ class Operation(Generic[RequestT, ResultT]):
     """One that does not is still answered while the database is down."""
     request_type: type[RequestT]
     result_type: type[ResultT]
+    _page_size_fields: tuple[str, ...]
     _run: Callable[[RequestT, OperationContext], Awaitable[ResultT]]
 
     async def perform(self, request: RequestT, context: OperationContext) -> ResultT:
         self.permit(context.caller, getattr(request, "collection", None))
+        for name in self._page_size_fields:
+            check_page_size(getattr(request, name), context, to_camel(name))
         return await self._run(request, context)
 
     def permit(self, caller: Caller, collection: str | None) -> None:
@@ -158,6 +174,13 @@ class Operation(Generic[RequestT, ResultT]):
         must_read = collection is not None and access in (Access.READ, Access.WRITE)
         if must_read and not rights.may_read(collection or EVERY_COLLECTION):
             raise _no_grant(caller, "read", collection)
+
+
+def check_page_size(size: int, context: OperationContext, name: str) -> None:
+    if size > (limit := context.settings.max_page_size):
+        raise Invalid(
+            f"{name} is {size:,}, and a page holds {limit:,} at most (MDDB_MAX_PAGE_SIZE)"
+        )
 
 
 def _no_grant(caller: Caller, verb: str, collection: str | None) -> Forbidden:
@@ -190,6 +213,11 @@ def operation(
         types = get_type_hints(run)
         summary = " ".join((run.__doc__ or "").split())
         request_type, result_type = types["request"], types["return"]
+        page_size_fields = tuple(
+            name
+            for name, field in request_type.model_fields.items()
+            if Mark.PAGE_SIZE in field.metadata
+        )
         return Operation(
             run.__name__,
             summary,
@@ -199,6 +227,7 @@ def operation(
             uses_store,
             request_type,
             result_type,
+            page_size_fields,
             run,
         )
 

@@ -8,15 +8,15 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
 
-from mddbd.operations.base import Access, OperationContext, Request, Result, operation
-from mddbd.operations.fields import (
-    MAX_INTEGER,
-    AnyCollection,
-    KeyPrefix,
-    Limit,
+from mddbd.operations.base import (
+    Access,
     Mark,
-    check_page_size,
+    OperationContext,
+    Request,
+    Result,
+    operation,
 )
+from mddbd.operations.fields import MAX_INTEGER, AnyCollection, KeyPrefix, Limit
 from mddbd.operations.hints import hint_if_unknown
 from storage.changelog import ChangeLog
 from storage.documents import Change, ChangeKind, DocumentRef, check_name
@@ -80,7 +80,6 @@ class Changes(Result):
 @operation(Access.READ)
 async def list_changes(request: ListChanges, context: OperationContext) -> Changes:
     """List what changed, when and by whom, newest first."""
-    check_page_size(request.limit, context)
     if request.collection is not None:
         check_name("collection", request.collection)
     log = context.store.log

@@ -14,12 +14,11 @@ from typing import Annotated, Any, Literal
 import orjson
 from pydantic import BeforeValidator, Field
 
-from mddbd.operations.base import Access, OperationContext, Request, Result, operation
+from mddbd.operations.base import Access, Mark, OperationContext, Request, Result, operation
 from mddbd.operations.fields import (
     MAX_INTEGER,
     Collection,
     EmptyListIsEmptyObject,
-    Mark,
     MetaField,
     Offset,
     TextByName,

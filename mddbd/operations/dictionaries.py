@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from mddbd.operations.base import Access, OperationContext, Request, Result, operation
-from mddbd.operations.fields import Collection, Mark, Offset, OneIsAList, Texts
+from mddbd.operations.base import Access, Mark, OperationContext, Request, Result, operation
+from mddbd.operations.fields import Collection, Offset, OneIsAList, Texts
 from storage.analysis.languages import language_of, stop_words
 from storage.concurrency import offload_if
 

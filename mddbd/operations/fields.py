@@ -4,7 +4,6 @@ Documents as operations return them.
 """
 
 from collections.abc import Mapping, Sequence
-from enum import Enum, auto
 from itertools import accumulate
 from typing import Annotated, Any, Self
 
@@ -12,24 +11,13 @@ import orjson
 from pydantic import BeforeValidator, Field, WithJsonSchema
 from pydantic.alias_generators import to_camel
 
-from mddbd.operations.base import OperationContext, Request, Result
+from mddbd.operations.base import Mark, OperationContext, Request, Result
 from mddbd.operations.response_budget import reserve
 from storage.documents import Document, DocumentRef, Meta
-from storage.errors import Invalid, TooLarge
+from storage.errors import TooLarge
 
 MAX_INTEGER = 2**53 - 1
 _CENTURY = 100 * 365 * 86400
-
-
-class Mark(Enum):
-    """Tells `arguments` how to read a field."""
-
-    BLANK_IS_ABSENT = auto()
-    """As in MDDB, an empty string or a number below 1 stands for the default."""
-    INTERNAL = auto()
-    """Set by a transport, and never by its client."""
-    SHORTHAND = auto()
-    """A bare string, in the place of an object, stands for this field."""
 
 
 def _as_meta(value: object) -> object:
@@ -92,7 +80,12 @@ FilterMeta = Annotated[
     MetaField, Field(description="Keep documents that have one of the values of every name.")
 ]
 KeyPrefix = Annotated[str, Field(description="Keep keys that start with this, such as guides/.")]
-Limit = Annotated[int, Mark.BLANK_IS_ABSENT, Field(ge=1, description="The most results to return.")]
+Limit = Annotated[
+    int,
+    Mark.BLANK_IS_ABSENT,
+    Mark.PAGE_SIZE,
+    Field(ge=1, description="The most results to return."),
+]
 Offset = Annotated[int, Field(ge=0, le=MAX_INTEGER, description="How many results to skip.")]
 IncludeContent = Annotated[bool, Field(description="Return each document's whole text.")]
 MetaFields = Annotated[
@@ -166,13 +159,6 @@ class DocumentView(Result):
         if "content_md" not in overrides:
             overrides["content_md"] = None if document.body is None else document.body.decode()
         return cls(**fields | overrides)
-
-
-def check_page_size(limit: int, context: OperationContext, name: str = "limit") -> None:
-    if limit > (most := context.settings.max_page_size):
-        raise Invalid(
-            f"{name} is {limit:,}, and a page holds {most:,} at most (MDDB_MAX_PAGE_SIZE)"
-        )
 
 
 async def page_of_views(

@@ -10,7 +10,15 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from mddbd.operations.base import Access, EmptyRequest, OperationContext, Request, Result, operation
+from mddbd.operations.base import (
+    Access,
+    EmptyRequest,
+    Mark,
+    OperationContext,
+    Request,
+    Result,
+    operation,
+)
 from mddbd.operations.fields import (
     AnyCollection,
     Collection,
@@ -21,13 +29,11 @@ from mddbd.operations.fields import (
     IncludeContent,
     KeyPrefix,
     Limit,
-    Mark,
     MetaFields,
     NumberIsText,
     Offset,
     OneIsAList,
     Texts,
-    check_page_size,
     page_of_views,
 )
 from mddbd.operations.hints import folder_notice, hint_if_unknown
@@ -165,7 +171,6 @@ class Hits(Result):
 @operation(Access.READ)
 async def full_text_search(request: FullTextSearch, context: OperationContext) -> Hits:
     """Find the documents that best match some words."""
-    check_page_size(request.limit, context)
     check_query(request.query, context)
     started = time.perf_counter()
     query = _query(request, context)
@@ -327,7 +332,6 @@ class Reindexed(Result):
 async def autocomplete(request: Autocomplete, context: OperationContext) -> Completions:
     """Complete a word from those in a collection, the one in the most documents first."""
     check_name("collection", request.collection)
-    check_page_size(request.top_n, context, "topN")
     check_query_size(request.q, context)
     found = await context.index.complete(
         request.collection, request.q, request.field, request.top_n

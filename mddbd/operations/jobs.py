@@ -16,10 +16,18 @@ from pydantic.alias_generators import to_camel
 from pydantic_core import PydanticCustomError
 
 from mddbd.operations.arguments import Dialect, given_fields, validate
-from mddbd.operations.base import Access, Caller, OperationContext, Request, Result, operation
+from mddbd.operations.base import (
+    Access,
+    Caller,
+    Mark,
+    OperationContext,
+    Request,
+    Result,
+    operation,
+)
 from mddbd.operations.documents import write
 from mddbd.operations.documents.write import NewItem
-from mddbd.operations.fields import AnyCollection, Collection, Limit, Mark, Offset, check_page_size
+from mddbd.operations.fields import AnyCollection, Collection, Limit, Offset
 from mddbd.outbound import check_url, without_secret
 from storage.auth.accounts import Credential
 from storage.concurrency import map_cooperatively
@@ -219,7 +227,6 @@ async def get_job(request: NameJob, context: OperationContext) -> Job:
 @operation(Access.SIGNED_IN)
 async def list_jobs(request: ListJobs, context: OperationContext) -> Jobs:
     """List the caller's jobs, or everybody's for an admin, newest first."""
-    check_page_size(request.limit, context)
     if request.collection is not None:
         check_name("collection", request.collection)
     owner = None if context.caller.rights.is_admin else owner_of(context.caller)

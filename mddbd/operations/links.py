@@ -7,7 +7,14 @@ from typing import Annotated
 
 from pydantic import Field
 
-from mddbd.operations.base import Access, OperationContext, Request, Result, operation
+from mddbd.operations.base import (
+    Access,
+    Mark,
+    OperationContext,
+    Request,
+    Result,
+    operation,
+)
 from mddbd.operations.documents.write import warnings_of
 from mddbd.operations.fields import (
     Collection,
@@ -16,9 +23,7 @@ from mddbd.operations.fields import (
     KeyPrefix,
     Lang,
     Limit,
-    Mark,
     Offset,
-    check_page_size,
 )
 from mddbd.operations.hints import current, folder_notice, hint_if_unknown, with_suggestion
 from storage.concurrency import map_cooperatively
@@ -69,7 +74,6 @@ class Links(Result):
 @operation(Access.READ)
 async def get_links(request: GetLinks, context: OperationContext) -> Links:
     """List the outgoing links, backlinks or broken links of a document or a collection."""
-    check_page_size(request.limit, context)
     notice = folder_notice(request.collection, context)
     subject = await _subject(request, context)
     usual = [Kind.BROKEN] if request.key is None else [Kind.OUTGOING, Kind.BACKLINKS]

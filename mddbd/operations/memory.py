@@ -18,7 +18,14 @@ from typing import Annotated, Any, ClassVar, NamedTuple
 
 from pydantic import Field
 
-from mddbd.operations.base import Access, OperationContext, Request, Result, operation
+from mddbd.operations.base import (
+    Access,
+    Mark,
+    OperationContext,
+    Request,
+    Result,
+    operation,
+)
 from mddbd.operations.documents.read import get_document
 from mddbd.operations.documents.write import warnings_of, write_one
 from mddbd.operations.fields import (
@@ -27,16 +34,20 @@ from mddbd.operations.fields import (
     FilterMeta,
     IncludeContent,
     Limit,
-    Mark,
     MetaField,
     Offset,
     Ttl,
-    check_page_size,
     page_of_views,
 )
 from mddbd.operations.fulltext import FullTextSearch, check_query, full_text_search
 from mddbd.operations.semantic import hybrid
-from mddbd.operations.semantic.search import Threshold, TopK, VectorSearch, vector_search
+from mddbd.operations.semantic.search import (
+    Threshold,
+    TopK,
+    VectorSearch,
+    check_depth,
+    vector_search,
+)
 from storage.db.engine import Reader
 from storage.documents import Document, DocumentRef, Meta, Put, Times, WriteResult, check_name
 from storage.errors import Failure, Invalid, NotFound
@@ -207,7 +218,6 @@ async def start_memory_session(request: StartSession, context: OperationContext)
 async def list_memory_sessions(request: ListSessions, context: OperationContext) -> Sessions:
     """List sessions, newest first, with how many messages each has."""
     require_read(MESSAGES, context)
-    check_page_size(request.limit, context)
     wanted = as_meta(userId=request.user_id, scenario=request.scenario)
     selection = Selection([SESSIONS], wanted)
     page = await aggregates.page(
@@ -298,7 +308,6 @@ async def add_memory_message(request: AddMessage, context: OperationContext) -> 
 @operation(Access.READ)
 async def get_memory_history(request: GetHistory, context: OperationContext) -> History:
     """List a session's messages, oldest first."""
-    check_page_size(request.limit, context)
     documents, selection = context.store.documents, messages_of(request.session_id)
     page = await documents.page(
         selection, Sort.KEY, ascending=True, limit=request.limit, offset=request.offset
@@ -373,7 +382,7 @@ class _Found(NamedTuple):
 @operation(Access.READ)
 async def recall_memory(request: Recall, context: OperationContext) -> Recalled:
     """Find messages by their words and their meaning. Without a model, by words."""
-    check_page_size(request.offset + request.top_k, context, "offset plus topK")
+    check_depth(request.offset, request.top_k, context)
     check_query(request.query, context)
     found = await _search(request, context)
     wanted = list(found.scores)[request.offset :]

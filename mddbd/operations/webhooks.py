@@ -10,9 +10,9 @@ from pydantic import Field
 
 from config.settings import Settings
 from mddbd.operations.auth.login import own_user
-from mddbd.operations.base import Access, OperationContext, Request, Result, operation
+from mddbd.operations.base import Access, Mark, OperationContext, Request, Result, operation
 from mddbd.operations.changes import DocumentEventName
-from mddbd.operations.fields import AnyCollection, FirstFaultOnly, Mark, Offset, OneIsAList
+from mddbd.operations.fields import AnyCollection, FirstFaultOnly, Offset, OneIsAList
 from mddbd.outbound import check_url, key_of, without_secret
 from storage.auth import api_keys as auth_api_keys
 from storage.auth import users

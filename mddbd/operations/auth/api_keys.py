@@ -5,8 +5,16 @@ from typing import Annotated
 from pydantic import Field
 
 from mddbd.operations.auth.login import Done, own_api_key, own_user
-from mddbd.operations.base import Access, EmptyRequest, OperationContext, Request, Result, operation
-from mddbd.operations.fields import MAX_INTEGER, Mark, OneIsAList, Texts
+from mddbd.operations.base import (
+    Access,
+    EmptyRequest,
+    Mark,
+    OperationContext,
+    Request,
+    Result,
+    operation,
+)
+from mddbd.operations.fields import MAX_INTEGER, OneIsAList, Texts
 from storage.auth import api_keys, permissions
 from storage.auth.permissions import EVERY_COLLECTION, Grant, Rights
 from storage.db.engine import Transaction

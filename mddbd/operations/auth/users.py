@@ -6,8 +6,16 @@ from typing import Annotated, TypeVar
 from pydantic import Field
 
 from mddbd.operations.auth.login import Done, refuse_expiring_key
-from mddbd.operations.base import Access, EmptyRequest, OperationContext, Request, Result, operation
-from mddbd.operations.fields import Mark, Texts
+from mddbd.operations.base import (
+    Access,
+    EmptyRequest,
+    Mark,
+    OperationContext,
+    Request,
+    Result,
+    operation,
+)
+from mddbd.operations.fields import Texts
 from storage.auth import permissions, users
 from storage.auth.permissions import Grant, Holder
 from storage.db.engine import Transaction

@@ -8,8 +8,15 @@ from typing import Annotated
 
 from pydantic import Field
 
-from mddbd.operations.base import Access, OperationContext, Request, Result, operation
-from mddbd.operations.fields import Collection, FilterMeta, Limit, Mark, Offset, check_page_size
+from mddbd.operations.base import (
+    Access,
+    Mark,
+    OperationContext,
+    Request,
+    Result,
+    operation,
+)
+from mddbd.operations.fields import Collection, FilterMeta, Limit, Offset
 from mddbd.operations.fulltext import FacetValue
 from mddbd.operations.hints import hint_if_unknown
 from storage.errors import Invalid, TimedOut
@@ -45,7 +52,9 @@ class Aggregate(Request):
 
 class GetMetaKeys(Request):
     collection: Collection
-    limit: Limit = Field(1000, description="The most values of each name.")
+    limit: Annotated[int, Mark.BLANK_IS_ABSENT] = Field(
+        1000, ge=1, description="The most values of each name."
+    )
     offset: Offset = Field(0, description="How many names to skip.")
 
 
@@ -76,7 +85,6 @@ class MetaKeys(Result):
 @operation(Access.READ)
 async def aggregate(request: Aggregate, context: OperationContext) -> Aggregation:
     """Count a collection's documents by the values of their meta, or by date."""
-    check_page_size(request.max_facet_size, context, "maxFacetSize")
     _check_distinct("facets", [each.field for each in request.facets])
     _check_distinct("histograms", [each.field for each in request.histograms])
     started = time.perf_counter()

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from mddbd.operations.base import Access, OperationContext, Result, operation
+from mddbd.operations.base import Access, Mark, OperationContext, Result, operation
 from mddbd.operations.documents.write import Written, earlier_attempt, write_one, written
 from mddbd.operations.fields import (
     MAX_INTEGER,
@@ -14,10 +14,8 @@ from mddbd.operations.fields import (
     DocumentRequest,
     ExpectedRevision,
     Limit,
-    Mark,
     Offset,
     Revision,
-    check_page_size,
 )
 from mddbd.operations.hints import history_of
 from mddbd.operations.response_budget import reserve
@@ -72,7 +70,6 @@ class Revisions(Result):
 @operation(Access.READ)
 async def list_revisions(request: ListRevisions, context: OperationContext) -> Revisions:
     """List a document's revisions, newest first, also after it was deleted."""
-    check_page_size(request.limit, context)
     latest, is_deleted, total = await history_of(request.address, context)
     page = await context.store.histories.page(latest, request.limit, request.offset)
     if request.diff or request.include_content:

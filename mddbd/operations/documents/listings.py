@@ -7,7 +7,15 @@ from typing import Annotated
 
 from pydantic import Field
 
-from mddbd.operations.base import Access, EmptyRequest, OperationContext, Request, Result, operation
+from mddbd.operations.base import (
+    Access,
+    EmptyRequest,
+    Mark,
+    OperationContext,
+    Request,
+    Result,
+    operation,
+)
 from mddbd.operations.fields import (
     AnyCollection,
     Collection,
@@ -17,10 +25,8 @@ from mddbd.operations.fields import (
     IncludeContent,
     KeyPrefix,
     Limit,
-    Mark,
     MetaFields,
     Offset,
-    check_page_size,
     page_of_views,
 )
 from mddbd.operations.hints import folder_notice, hint_if_unknown
@@ -65,7 +71,6 @@ class Names(Result):
 @operation(Access.READ)
 async def search_documents(request: SearchDocuments, context: OperationContext) -> Documents:
     """List documents by their meta or the start of their key."""
-    check_page_size(request.limit, context)
     notice = folder_notice(request.collection, context)
     selection = Selection(
         context.readable(request.collection),
@@ -104,7 +109,6 @@ async def list_collections(request: EmptyRequest, context: OperationContext) -> 
 @operation(Access.READ)
 async def list_keys(request: ListKeys, context: OperationContext) -> Names:
     """The first keys that start with a prefix, each once however many translations it has."""
-    check_page_size(request.limit, context)
     selection = Selection(context.readable(request.collection), key_prefix=request.key_prefix)
     return Names(names=await context.store.documents.keys(selection, request.limit))
 
@@ -132,7 +136,6 @@ class Level(Result):
 @operation(Access.READ)
 async def browse(request: Browse, context: OperationContext) -> Level:
     """List the folders in a folder of keys, and then the documents that are directly in it."""
-    check_page_size(request.limit, context)
     reader, caller, name = context.store.documents, context.caller, request.collection
     end = request.offset + request.limit
     every = await reader.folders(Selection([name], key_prefix=request.key_prefix), end + 1)

@@ -13,13 +13,12 @@ from typing import Annotated
 
 from pydantic import Field
 
-from mddbd.operations.base import Access, OperationContext, Request, Result, operation
+from mddbd.operations.base import Access, Mark, OperationContext, Request, Result, operation
 from mddbd.operations.collections import OfCollection
 from mddbd.operations.fields import (
     ContentBudget,
     DocumentRequest,
     DocumentView,
-    Mark,
     Revision,
     SectionName,
     TextByName,

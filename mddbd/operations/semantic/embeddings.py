@@ -11,8 +11,16 @@ from pydantic import Field
 
 from mddbd.embedding.providers import spec_of
 from mddbd.operations.auth.login import refuse_expiring_key
-from mddbd.operations.base import Access, EmptyRequest, OperationContext, Request, Result, operation
-from mddbd.operations.fields import Collection, Mark
+from mddbd.operations.base import (
+    Access,
+    EmptyRequest,
+    Mark,
+    OperationContext,
+    Request,
+    Result,
+    operation,
+)
+from mddbd.operations.fields import Collection
 from mddbd.operations.hints import hint_if_unknown
 from mddbd.operations.status import GetStats
 from storage.errors import Conflict, Invalid, NotFound

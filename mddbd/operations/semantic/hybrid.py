@@ -10,11 +10,10 @@ from typing import Annotated, NamedTuple
 
 from pydantic import Field
 
-from mddbd.operations.base import Access, OperationContext, Result, operation
+from mddbd.operations.base import Access, Mark, OperationContext, Result, operation
 from mddbd.operations.fields import (
     DocumentView,
     IncludeContent,
-    Mark,
     Offset,
     page_of_views,
     without_effect,

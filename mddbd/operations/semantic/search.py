@@ -13,7 +13,15 @@ from typing import TYPE_CHECKING, Annotated, Self
 
 from pydantic import Field
 
-from mddbd.operations.base import Access, OperationContext, Request, Result, operation
+from mddbd.operations.base import (
+    Access,
+    Mark,
+    OperationContext,
+    Request,
+    Result,
+    check_page_size,
+    operation,
+)
 from mddbd.operations.fields import (
     AnyCollection,
     ContentBudget,
@@ -21,12 +29,10 @@ from mddbd.operations.fields import (
     FilterMeta,
     IncludeContent,
     KeyPrefix,
-    Mark,
     MetaFields,
     Offset,
     OneIsAList,
     Texts,
-    check_page_size,
     page_of_views,
     without_effect,
 )

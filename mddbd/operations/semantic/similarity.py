@@ -8,13 +8,12 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from mddbd.operations.base import Access, OperationContext, Request, Result, operation
+from mddbd.operations.base import Access, Mark, OperationContext, Request, Result, operation
 from mddbd.operations.fields import (
     Collection,
     ContentBudget,
     IncludeContent,
     Lang,
-    Mark,
     Offset,
     Texts,
     page_of_views,

@@ -18,19 +18,13 @@ from mddbd.operations.base import (
     Access,
     Caller,
     Database,
+    Mark,
     OperationContext,
     Request,
     Result,
     operation,
 )
-from mddbd.operations.fields import (
-    MAX_INTEGER,
-    Collection,
-    ContentBudget,
-    DocumentView,
-    FilterMeta,
-    Mark,
-)
+from mddbd.operations.fields import MAX_INTEGER, Collection, ContentBudget, DocumentView, FilterMeta
 from mddbd.operations.hints import folder_notice, hint_if_unknown
 from mddbd.operations.response_budget import reserve
 from storage.concurrency import map_cooperatively

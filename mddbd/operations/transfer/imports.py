@@ -11,7 +11,7 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field
 from pydantic_core import PydanticCustomError
 
-from mddbd.operations.base import Access, OperationContext, Request, Result, operation
+from mddbd.operations.base import Access, Mark, OperationContext, Request, Result, operation
 from mddbd.operations.documents import write
 from mddbd.operations.fields import (
     MAX_INTEGER,
@@ -20,7 +20,6 @@ from mddbd.operations.fields import (
     ExpectedRevision,
     Key,
     Lang,
-    Mark,
     MetaField,
     Ttl,
     lifetime,

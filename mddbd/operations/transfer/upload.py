@@ -12,7 +12,7 @@ from typing import Annotated
 from pydantic import ConfigDict, Field
 
 from mddbd import outbound
-from mddbd.operations.base import Access, OperationContext, Request, Result, operation
+from mddbd.operations.base import Access, Mark, OperationContext, Request, Result, operation
 from mddbd.operations.documents import write
 from mddbd.operations.documents.write import (
     Written,
@@ -27,7 +27,6 @@ from mddbd.operations.fields import (
     DocumentView,
     ExpectedRevision,
     Lang,
-    Mark,
     MetaField,
     Ttl,
     lifetime,
