@@ -49,7 +49,11 @@ class Result(BaseModel):
     """An operation's output. Its aliases are REST's names, and `None` is left out."""
 
     model_config = ConfigDict(
-        alias_generator=to_camel, validate_by_name=True, validate_by_alias=False, defer_build=True
+        alias_generator=to_camel,
+        validate_by_name=True,
+        validate_by_alias=False,
+        from_attributes=True,
+        defer_build=True,
     )
 
 

@@ -272,7 +272,7 @@ async def _hits(
 
 
 def passages_of(highlights: Sequence[Highlight]) -> list[Passage] | None:
-    return [Passage.model_validate(each, from_attributes=True) for each in highlights] or None
+    return list(map(Passage.model_validate, highlights)) or None
 
 
 def _facets(found: SearchResult) -> dict[str, list[FacetValue]]:

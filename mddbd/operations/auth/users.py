@@ -190,20 +190,20 @@ async def create_group(request: SetGroup, context: OperationContext) -> GroupVie
         await users.create_group(transaction, request.name, now)
         return await users.update(transaction, request.name, request.description, request.members)
 
-    return GroupView(**(await context.store.accounts.change(create))._asdict())
+    return GroupView.model_validate(await context.store.accounts.change(create))
 
 
 @_reading
 async def list_groups(request: EmptyRequest, context: OperationContext) -> Groups:
     """List the groups, with their members."""
-    every = await users.list_groups(context.store.reader)
-    return Groups(groups=[GroupView(**each._asdict()) for each in every])
+    groups = await users.list_groups(context.store.reader)
+    return Groups(groups=list(map(GroupView.model_validate, groups)))
 
 
 @_reading
 async def get_group(request: NamedGroup, context: OperationContext) -> GroupView:
     """Show a group."""
-    return GroupView(**(await users.get_group(context.store.reader, request.name))._asdict())
+    return GroupView.model_validate(await users.get_group(context.store.reader, request.name))
 
 
 @_changing
@@ -216,7 +216,7 @@ async def update_group(request: SetGroup, context: OperationContext) -> GroupVie
             await refuse_expiring_key(context, transaction, "add a user to a group")
         return await users.update(transaction, request.name, request.description, request.members)
 
-    return GroupView(**(await _keeping_an_admin(context, update))._asdict())
+    return GroupView.model_validate(await _keeping_an_admin(context, update))
 
 
 @_changing

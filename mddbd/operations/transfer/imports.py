@@ -158,7 +158,7 @@ async def list_imported(request: ListImported, context: OperationContext) -> Imp
     """List the documents that were imported from a source, or from an unrecorded one."""
     check_name("collection", request.collection)
     page, next_after = await context.store.folders.importer.page(request.as_source(), request.after)
-    documents = [ImportedDocument(**imported._asdict()) for imported in page]
+    documents = list(map(ImportedDocument.model_validate, page))
     return ImportedPage(documents=documents, next_after=next_after)
 
 
