@@ -7,7 +7,6 @@ Following and cancelling jobs. Each is its submitter's alone, and an admin's.
 
 import secrets
 import time
-from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Literal, Self
 
@@ -30,7 +29,7 @@ from mddbd.operations.documents.write import NewItem
 from mddbd.operations.fields import AnyCollection, Collection, Limit, Offset
 from mddbd.outbound import check_url, without_secret
 from storage.auth.accounts import Credential
-from storage.concurrency import map_cooperatively
+from storage.concurrency import batched, map_cooperatively
 from storage.documents import check_name
 from storage.errors import Invalid, NotFound
 from storage.tasks import NEVER, Task
@@ -167,7 +166,10 @@ async def submit_job(request: SubmitJob, context: OperationContext) -> Job:
         callback_url=url,
     )
     task = job.stored_in(Task(job.id, owner_of(context.caller), NEVER, False, "", collection))
-    steps = list(_in_steps(await map_cooperatively(_json_of, request.documents)))
+    documents = await map_cooperatively(_json_of, request.documents)
+    steps = [
+        b"[%b]" % b",".join(batch) for batch in batched(documents, len, STEP_BYTES, STEP_DOCUMENTS)
+    ]
     await store.jobs.add(task, terms.model_dump_json(), steps, most=context.settings.mcp_max_tasks)
     return job
 
@@ -189,18 +191,6 @@ async def _stored_credential(context: OperationContext) -> Credential | None:
 
 def _json_of(document: NewItem) -> bytes:
     return document.model_dump_json(exclude_unset=True).encode()
-
-
-def _in_steps(documents: Iterable[bytes]) -> Iterator[bytes]:
-    step: list[bytes] = []
-    size = 0
-    for document in documents:
-        if len(step) >= STEP_DOCUMENTS or size >= STEP_BYTES:
-            yield b"[%b]" % b",".join(step)
-            step, size = [], 0
-        step.append(document)
-        size += len(document)
-    yield b"[%b]" % b",".join(step)
 
 
 class NameJob(Request):

@@ -13,7 +13,6 @@ import re
 import secrets
 from collections.abc import Sequence
 from enum import StrEnum
-from itertools import accumulate, groupby
 from typing import Annotated, Any, ClassVar, NamedTuple
 
 from pydantic import Field
@@ -48,6 +47,7 @@ from mddbd.operations.semantic.search import (
     check_depth,
     vector_search,
 )
+from storage.concurrency import batched
 from storage.db.engine import Reader
 from storage.documents import Document, DocumentRef, Meta, Put, Times, WriteResult, check_name
 from storage.errors import Failure, Invalid, NotFound
@@ -520,11 +520,9 @@ async def summarize_memory_session(request: Summarize, context: OperationContext
 async def _lines(messages: Sequence[Document], context: OperationContext) -> list[str]:
     """Texts are read a few at a time, since each may be as large as any document."""
     lines: list[str] = []
-    totals = zip(messages, accumulate(each.size for each in messages), strict=True)
-    for _, some in groupby(totals, lambda pair: pair[1] // _READ_BYTES):
-        lines += map(
-            _line, await context.store.documents.by_number(each.number for each, _ in some)
-        )
+    for batch in batched(messages, lambda message: message.size, _READ_BYTES):
+        numbers = [message.number for message in batch]
+        lines += map(_line, await context.store.documents.by_number(numbers))
     return lines
 
 

@@ -1,12 +1,12 @@
 """The revisions of a document, and going back to one."""
 
-from functools import partial
 from itertools import accumulate
 from typing import Annotated
 
 from pydantic import Field
 
 from mddbd.operations.base import Access, Mark, OperationContext, Result, operation
+from mddbd.operations.documents.edit import unified_diff
 from mddbd.operations.documents.write import Written, earlier_attempt, write_one, written
 from mddbd.operations.fields import (
     MAX_INTEGER,
@@ -19,14 +19,11 @@ from mddbd.operations.fields import (
 )
 from mddbd.operations.hints import history_of
 from mddbd.operations.response_budget import reserve
-from storage.concurrency import offload_if
 from storage.documents import Document, Meta, Put
 from storage.errors import Invalid
-from storage.markdown import edits
 from storage.read import history
 
 _CONTEXT_LINES = 2
-_INLINE_BYTES = 16 * 1024
 
 
 class ListRevisions(DocumentRequest):
@@ -136,9 +133,7 @@ async def _with_texts(
             view.meta, view.content_md = document.meta, body.decode()
         if request.diff:
             older = await context.store.histories.before(document)
-            old = (older and older.body) or b""
-            diff = partial(edits.unified, old, body, _CONTEXT_LINES)
-            view.diff = await offload_if(len(old) + len(body) > _INLINE_BYTES, diff)
+            view.diff = await unified_diff((older and older.body) or b"", body, _CONTEXT_LINES)
         room -= len(view.content_md or "") + len(view.diff or "")
         views.append(view)
     return views
