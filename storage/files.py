@@ -1,9 +1,4 @@
-"""One file: whether it has changed, its bytes as text, and flushing it to disk.
-
-Bytes as text, and text as Markdown that shows it unchanged.
-
-Temporary folders whose paths are short enough for Unix sockets and SQLite.
-"""
+"""File helpers: text decoding, file signatures, fsync and temporary folders."""
 
 import errno
 import fcntl
@@ -19,29 +14,43 @@ import webencodings
 from storage.errors import Invalid
 
 NO_STAMP = ""
-"""Of a file that is absent, or that must be read to be known."""
+"""The signature of a file that is absent, or that must be read to tell whether it has changed."""
 
-_MARK = "\ufeff"
-_SECOND = 1_000_000_000
-_FINE_TICK = _SECOND // 20
-_COARSE_TICK = 2 * _SECOND
-_UNSUPPORTED = (errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOTTY, errno.EINVAL)
+
+SOCKET_PATH_BYTES = 103
+"""The longest path of a Unix socket on macOS. Linux allows 107."""
+SQLITE_PATH_BYTES = 504
+"""The longest path of a database. SQLite allows 512, including the suffix `-journal`."""
+
+_BOM = "\ufeff"
+_BACKTICKS = re.compile("`{3,}")
+_SECOND_NS = 1_000_000_000
+_FINE_TICK_NS = _SECOND_NS // 20
+_COARSE_TICK_NS = 2 * _SECOND_NS
+_UNSUPPORTED_ERRNOS = (errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOTTY, errno.EINVAL)
+_TEMPORARY_PREFIX = "mddbd-"
+_RESERVED_BYTES = 32
+"""The part of a path reserved for a temporary folder's name and the name of a file in it."""
 
 
 class Undecodable(Invalid):
-    """Reading the file again is no use until it changes."""
+    """The bytes are not text in a supported encoding, so a retry fails until the file changes."""
 
 
 class Encoding(NamedTuple):
+    """A file's character encoding and byte order mark (BOM), which write-back preserves."""
+
     name: str = "utf-8"
-    has_mark: bool = False
+    has_bom: bool = False
 
     def encode(self, text: str) -> bytes:
-        needs_mark = self.has_mark and not text.startswith(_MARK)
-        return (_MARK + text if needs_mark else text).encode(self.name)
+        needs_bom = self.has_bom and not text.startswith(_BOM)
+        return (_BOM + text if needs_bom else text).encode(self.name)
 
 
 class File(NamedTuple):
+    """A decoded text file, with the digest of its bytes and its `stat` result."""
+
     text: str
     encoding: Encoding
     digest: bytes
@@ -49,38 +58,66 @@ class File(NamedTuple):
 
 
 def file_of(data: bytes, status: os.stat_result) -> File:
+    """Decode a file's bytes, and keep what is needed to detect a change and to write it back."""
+    text, name = _decode(data)
+    has_bom = data.startswith(_BOM.encode(name))
+    return File(text, Encoding(name, has_bom), digest_of(data), status)
+
+
+def text_of(data: bytes, charset: str | None = None) -> str:
+    """Decode bytes by their byte order mark, else in the declared charset, else as UTF-8."""
+    text, _ = _decode(data, charset)
+    return text
+
+
+def _decode(data: bytes, charset: str | None = None) -> tuple[str, str]:
+    """Return the text and the name of its encoding. Raises `Undecodable`."""
+    if charset and not webencodings.lookup(charset):
+        raise Undecodable(f"it declares the unknown charset {charset[:40]!r}: save it as UTF-8")
     try:
-        text, encoding = webencodings.decode(data, "utf-8", errors="strict")
+        text, encoding = webencodings.decode(data, charset or "utf-8", errors="strict")
     except UnicodeDecodeError as error:
+        name = charset if charset and error.encoding == "charmap" else error.encoding
         raise Undecodable(
-            f"its encoding is not {error.encoding.upper()} (see byte {error.start:,}): "
-            "save it as UTF-8"
+            f"its encoding is not {name.upper()} (see byte {error.start:,}): save it as UTF-8"
         ) from None
-    if "\0" in text[:2]:  # Such bytes decode without an error, into nonsense.
+    check_start(text)
+    return text, encoding.name
+
+
+def check_start(text: str) -> None:
+    """Reject UTF-32, and UTF-16 without a byte order mark, which decode silently into nonsense."""
+    if "\0" in text[:2]:
         raise Undecodable(
             "its encoding seems to be UTF-32, or UTF-16 without a byte order mark: save it as UTF-8"
         )
-    has_mark = data.startswith(_MARK.encode(encoding.name))
-    return File(text, Encoding(encoding.name, has_mark), digest_of(data), status)
 
 
 def digest_of(data: bytes) -> bytes:
+    """Return the first 128 bits of the SHA-256 hash."""
     return hashlib.sha256(data).digest()[:16]
 
 
 def stamp_of(status: os.stat_result) -> str:
-    """Differs once the file does. A program can set `mtime` back, but not `ctime`."""
+    """Return the file signature: inode, size and times, which change whenever the file does.
+
+    It includes `ctime` because a program can set `mtime` back.
+    """
     return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
-def before_renaming(stamp: str) -> str:
-    """The part of a stamp that renaming the file leaves alone."""
-    return stamp.rpartition(" ")[0]
+def before_renaming(signature: str) -> str:
+    """Return the part of a signature that survives a rename, which changes only `ctime`."""
+    return signature.rpartition(" ")[0]
 
 
 def lasting_stamp_of(status: os.stat_result) -> str:
-    """A file that changed in this tick of its clock could change again under the same stamp."""
-    tick = _FINE_TICK if status.st_ctime_ns % _SECOND else _COARSE_TICK
+    """Return the file signature, or `NO_SIGNATURE` if the file changed too recently to trust it.
+
+    A file that changed in the current tick of the file system's clock could change again and keep
+    its signature. Git calls such a file racily clean.
+    """
+    tick = _FINE_TICK_NS if status.st_ctime_ns % _SECOND_NS else _COARSE_TICK_NS
     return NO_STAMP if abs(time.time_ns() - status.st_ctime_ns) < tick else stamp_of(status)
 
 
@@ -94,56 +131,22 @@ def fsync(descriptor: int) -> None:
         try:
             fcntl.fcntl(descriptor, full_fsync)
         except OSError as error:
-            if error.errno not in _UNSUPPORTED:
+            if error.errno not in _UNSUPPORTED_ERRNOS:
                 raise
         else:
             return
     os.fsync(descriptor)
 
 
-_BACKTICKS = re.compile("`{3,}")
-
-
-def text_of(data: bytes, charset: str | None = None) -> str:
-    """By its byte order mark, else in the declared charset, else UTF-8."""
-    if charset and not webencodings.lookup(charset):
-        raise Invalid(f"it declares the unknown charset {charset[:40]!r}: save it as UTF-8")
-    try:
-        text: str = webencodings.decode(data, charset or "utf-8", errors="strict")[0]
-    except UnicodeDecodeError as error:
-        name = charset if charset and error.encoding == "charmap" else error.encoding
-        raise Invalid(
-            f"its encoding is not {name.upper()} (see byte {error.start:,}): save it as UTF-8"
-        ) from None
-    check_start(text)
-    return text
-
-
-def check_start(text: str) -> None:
-    if "\0" in text[:2]:  # Such bytes decode without an error, into nonsense.
-        raise Invalid(
-            "its encoding seems to be UTF-32, or UTF-16 without a byte order mark: save it as UTF-8"
-        )
-
-
 def fenced(language: str, text: str) -> str:
+    """Wrap text in a Markdown code fence that is longer than any run of backticks in it."""
     longest = max((len(run[0]) for run in _BACKTICKS.finditer(text)), default=2)
     fence, last_line_end = "`" * (longest + 1), "" if text.endswith("\n") else "\n"
     return f"{fence}{language}\n{text}{last_line_end}{fence}\n"
-
-
-SOCKET_PATH_BYTES = 103
-"""The limit on macOS. Linux allows 107."""
-SQLITE_PATH_BYTES = 504
-"""SQLite allows 512, and needs room for the suffix `-journal`."""
-
-_PREFIX = "mddbd-"
-_RESERVED_BYTES = 32
-"""For the folder's own name, and that of a file in it."""
 
 
 def temporary_folder(max_path_bytes: int) -> tempfile.TemporaryDirectory[str]:
     """Create an owner-only folder in `TMPDIR`, or in `/tmp` if that path is too long. Blocks."""
     parent = os.path.realpath(tempfile.gettempdir())
     fits = len(os.fsencode(parent)) + _RESERVED_BYTES <= max_path_bytes
-    return tempfile.TemporaryDirectory(prefix=_PREFIX, dir=parent if fits else "/tmp")
+    return tempfile.TemporaryDirectory(prefix=_TEMPORARY_PREFIX, dir=parent if fits else "/tmp")
