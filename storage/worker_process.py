@@ -1,6 +1,7 @@
-"""Child processes, for work that in a thread would hold up every request through the GIL.
+"""Worker processes, for CPU-bound work that in a thread would stall requests through the GIL.
 
-A child is a module with a `main`. Messages go both ways as pickles, each after its length.
+A worker is a module whose `main` calls `serve`. Messages travel over its stdin and stdout as
+length-prefixed pickles.
 """
 
 import asyncio
@@ -17,11 +18,11 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 _LENGTH = struct.Struct("<Q")
-_BOOTSTRAP = "import sys; sys.path[:] = sys.argv[1:]; import {} as child; child.main()"
+_BOOTSTRAP = "import sys; sys.path[:] = sys.argv[1:]; import {} as worker; worker.main()"
 
 
 class WorkerDied(Exception):
-    """The child ended without an answer. The next message starts another."""
+    """The worker process exited without responding. The next message starts a new one."""
 
     def __init__(self, status: int) -> None:
         how = f"with status {status}" if status >= 0 else f"by signal {-status}"
@@ -30,38 +31,52 @@ class WorkerDied(Exception):
 
 
 class WorkerProcess:
-    """Is started when there is a message for it. For one task at a time."""
+    """A handle on a worker process, which starts on demand. Only one task may use it at a time."""
 
     def __init__(self, module: str) -> None:
         self._module = module
         self._process: Process | None = None
 
     async def tell(self, message: object) -> None:
-        """For a message that has no answer."""
+        """Send a message that has no response."""
         if self._process is None:
             self._process = await _spawn(self._module)
         requests = self._process.stdin
         assert requests is not None
-        with suppress(ConnectionError):  # The next answer says what happened.
+        with suppress(ConnectionError):  # The next request raises `WorkerDied`.
             if not requests.is_closing():
                 requests.write(_frame(message))
                 await requests.drain()
 
     async def ask(self, message: object) -> Any:
-        """Raises `WorkerDied`. If the caller is cancelled, the child is stopped."""
+        """Send a message and return its response. Raises `WorkerDied`.
+
+        Cancelling the caller stops the process.
+        """
         try:
             await self.tell(message)
             assert self._process is not None
-            process, answers = self._process, self._process.stdout
-            assert answers is not None
-            (length,) = _LENGTH.unpack(await answers.readexactly(_LENGTH.size))
-            return pickle.loads(await answers.readexactly(length))
+            process, responses = self._process, self._process.stdout
+            assert responses is not None
+            (length,) = _LENGTH.unpack(await responses.readexactly(_LENGTH.size))
+            return pickle.loads(await responses.readexactly(length))
         except asyncio.IncompleteReadError:
             self._process = None
             raise WorkerDied(await process.wait()) from None
         except BaseException:
             await self.stop()
             raise
+
+    async def request_with_retry(self, message: object) -> Any:
+        """Make a request that does not depend on earlier messages, and return the response.
+
+        A process that was already running may have been killed while idle, so its death is
+        retried once, in a new process. Only the death of a new process raises `WorkerDied`.
+        """
+        if self._process is not None:
+            with suppress(WorkerDied):
+                return await self.ask(message)
+        return await self.ask(message)
 
     async def stop(self) -> None:
         process, self._process = self._process, None
@@ -71,15 +86,15 @@ class WorkerProcess:
             await process.communicate()
 
 
-def serve(answer: Callable[[Any], object]) -> NoReturn:
-    """In the child: answers each message, unless `answer` gives None."""
-    answers = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
+def serve(handle: Callable[[Any], object]) -> NoReturn:
+    """Run a worker's main loop: respond to each message, unless `handle` returns None."""
+    responses = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # A library may print.
     try:
-        for message in _messages():
-            if (result := answer(message)) is not None:
-                answers.write(_frame(result))
-                answers.flush()
+        for message in _read_messages():
+            if (result := handle(message)) is not None:
+                responses.write(_frame(result))
+                responses.flush()
     except BrokenPipeError:
         pass  # The parent has gone.
     except Exception:
@@ -87,11 +102,11 @@ def serve(answer: Callable[[Any], object]) -> NoReturn:
     os._exit(1)
 
 
-def _messages() -> Iterator[Any]:
+def _read_messages() -> Iterator[Any]:
     inbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()  # The parent sends one job at a time.
 
     def listen() -> None:
-        """Ends the process as soon as the pipe closes, as it does however the parent dies."""
+        """Queue messages, and exit when the pipe closes, as it does however the parent dies."""
         try:
             while len(header := sys.stdin.buffer.read(_LENGTH.size)) == _LENGTH.size:
                 inbox.put(sys.stdin.buffer.read(*_LENGTH.unpack(header)))
@@ -114,15 +129,17 @@ async def _spawn(module: str) -> Process:
         stdin=PIPE,
         stdout=PIPE,
         env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
-        start_new_session=True,  # Ctrl-C is for the parent, which then stops the child.
+        start_new_session=True,  # Ctrl-C is for the parent, which then stops the worker.
     )
 
 
 def _import_path() -> list[str]:
-    """Our own path, less the working directory, which may hold someone else's `storage`."""
-    home = str(Path(__file__).parents[__name__.count(".")])
-    path = [entry for entry in sys.path if entry == home or not _is_working_directory(entry)]
-    return path if home in path else [home, *path]
+    """Return `sys.path` without the working directory, which may hold an unrelated `storage`."""
+    package_root = str(Path(__file__).parents[__name__.count(".")])
+    path = [
+        entry for entry in sys.path if entry == package_root or not _is_working_directory(entry)
+    ]
+    return path if package_root in path else [package_root, *path]
 
 
 def _is_working_directory(entry: str) -> bool:
