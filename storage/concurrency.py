@@ -12,15 +12,25 @@ from storage.errors import Overloaded
 
 _Key = TypeVar("_Key")
 _Value = TypeVar("_Value")
+_Item = TypeVar("_Item")
+_LockKey = TypeVar("_LockKey", bound=Hashable)
+_Result = TypeVar("_Result")
 
 INLINE_BYTES = 32 * 1024
 """The most text that is parsed on the event loop. Anything larger goes to a thread."""
 
-_MAX_GROUP = 64
+_MAX_COALESCED_KEYS = 64
+_TIME_SLICE_SECONDS = 0.002
+"""How long cooperative work runs before it yields to the event loop."""
+_PAUSE_SECONDS = 0.001
+"""The pause between time slices. At 0, the loop retakes the GIL before SQLite's threads wake."""
 
 
 class Coalescer(Generic[_Key, _Value]):
-    """A lookup never joins a call that has begun, so it sees all that was committed before it."""
+    """Request coalescing: concurrent lookups are batched into one call of `fetch`.
+
+    A lookup never joins a call that has begun, so it sees everything committed before it.
+    """
 
     def __init__(self, fetch: Callable[[Sequence[_Key]], Awaitable[Mapping[_Key, _Value]]]) -> None:
         self._fetch = fetch
@@ -28,44 +38,43 @@ class Coalescer(Generic[_Key, _Value]):
         self._draining: asyncio.Task[None] | None = None
 
     async def get(self, key: _Key) -> _Value | None:
-        answer = asyncio.get_running_loop().create_future()
-        self._waiting.append((key, answer))
+        future = asyncio.get_running_loop().create_future()
+        self._waiting.append((key, future))
         if self._draining is None or self._draining.done():
             self._draining = asyncio.create_task(self._drain())
-        value: _Value | None = await answer
+        value: _Value | None = await future
         return value
 
     async def _drain(self) -> None:
         while self._waiting:
-            group = [self._waiting.popleft() for _ in range(min(len(self._waiting), _MAX_GROUP))]
+            batch = [
+                self._waiting.popleft() for _ in range(min(len(self._waiting), _MAX_COALESCED_KEYS))
+            ]
             try:
-                found = await self._fetch([key for key, _ in group])
+                values = await self._fetch([key for key, _ in batch])
             except Exception as error:
-                for _, answer in group:
-                    if not answer.cancelled():
-                        answer.set_exception(error)
+                for _, future in batch:
+                    if not future.cancelled():
+                        future.set_exception(error)
             else:
-                for key, answer in group:
-                    if not answer.cancelled():
-                        answer.set_result(found.get(key))
-
-
-_Result = TypeVar("_Result")
+                for key, future in batch:
+                    if not future.cancelled():
+                        future.set_result(values.get(key))
 
 
 async def run_shielded(work: Awaitable[_Result]) -> _Result:
-    """A caller that is cancelled waits for the work all the same."""
-    running = asyncio.ensure_future(work)
+    """Run work to completion. A cancelled caller waits for it, and only then is cancelled."""
+    task = asyncio.ensure_future(work)
     try:
-        return await asyncio.shield(running)
+        return await asyncio.shield(task)
     except asyncio.CancelledError:
-        await asyncio.gather(running, return_exceptions=True)
+        await asyncio.gather(task, return_exceptions=True)
         raise
 
 
-async def wait_any(*waits: Awaitable[object], seconds: float | None = None) -> bool:
-    """The others are cancelled. False if the time ran out first."""
-    tasks = [asyncio.ensure_future(each) for each in waits]
+async def wait_any(*awaitables: Awaitable[object], seconds: float | None = None) -> bool:
+    """Wait for the first awaitable to finish, and cancel the rest. Return False on timeout."""
+    tasks = [asyncio.ensure_future(awaitable) for awaitable in awaitables]
     try:
         done, _ = await asyncio.wait(tasks, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
     finally:
@@ -74,29 +83,18 @@ async def wait_any(*waits: Awaitable[object], seconds: float | None = None) -> b
     return bool(done)
 
 
-_Name = TypeVar("_Name", bound=Hashable)
-
-
-class Locks(Generic[_Name]):
-    """A lock lasts only while somebody holds it or waits for it."""
+class Locks(Generic[_LockKey]):
+    """One lock per key. A lock exists only while a task holds it or waits for it."""
 
     def __init__(self) -> None:
-        self._locks = WeakValueDictionary[_Name, asyncio.Lock]()
+        self._locks = WeakValueDictionary[_LockKey, asyncio.Lock]()
 
-    def of(self, name: _Name) -> asyncio.Lock:
-        return self._locks.setdefault(name, asyncio.Lock())
-
-
-_Item = TypeVar("_Item")
-
-
-_TURN_SECONDS = 0.002
-_PAUSE_SECONDS = 0.001
-"""Not 0: a loop that never waits takes the GIL back before SQLite's threads can wake to it."""
+    def of(self, key: _LockKey) -> asyncio.Lock:
+        return self._locks.setdefault(key, asyncio.Lock())
 
 
 async def offload_if(is_long: bool, work: Callable[[], _Result]) -> _Result:
-    """For work that cannot be cut into pieces."""
+    """Run indivisible work in a thread if it is long, and otherwise on the event loop."""
     return await asyncio.to_thread(work) if is_long else work()
 
 
@@ -105,23 +103,24 @@ async def map_cooperatively(
     items: Iterable[_Item],
     is_long: Callable[[_Item], bool] = lambda item: False,
 ) -> list[_Result]:
-    """For many small pieces of work: they run on the loop, and pause now and then.
+    """Map over many small items on the event loop, yielding to other tasks between time slices.
 
-    A thread would be worse. Each time that a request let go of the GIL, for a socket or inside
-    NumPy, it would wait 5 ms to get it back.
+    Only items for which `is_long` is true go to a thread. A thread would be worse for the rest:
+    whenever a request released the GIL, for a socket or inside NumPy, it would wait 5 ms to get it
+    back.
     """
     results = []
-    turn_ends = time.perf_counter() + _TURN_SECONDS
+    slice_end = time.perf_counter() + _TIME_SLICE_SECONDS
     for item in items:
         results.append(await asyncio.to_thread(work, item) if is_long(item) else work(item))
-        if time.perf_counter() > turn_ends:
+        if time.perf_counter() > slice_end:
             await asyncio.sleep(_PAUSE_SECONDS)
-            turn_ends = time.perf_counter() + _TURN_SECONDS
+            slice_end = time.perf_counter() + _TIME_SLICE_SECONDS
     return results
 
 
 class Signal:
-    """Unlike with `asyncio.Condition`, announcing takes no lock, so plain functions can do it."""
+    """A condition variable without a lock, so that synchronous code can wake its waiters."""
 
     def __init__(self) -> None:
         self._event = asyncio.Event()
@@ -131,7 +130,7 @@ class Signal:
         self._event.clear()
 
     async def wait(self) -> None:
-        """Wait for the next announcement."""
+        """Wait for the next notification."""
         await self._event.wait()
 
     async def until(self, condition: Callable[[], bool]) -> None:

@@ -24,11 +24,13 @@ Work = Callable[[], Awaitable[object]]
 FIRST_BACKOFF_SECONDS = 0.1
 MAX_BACKOFF_SECONDS = 30.0
 MAX_EXPECTED_BACKOFF_SECONDS = 1.0
-"""The limit after a `Failure`, such as an outage or a full disk, which may end at any moment."""
+"""The longest backoff after a `Failure`: an outage or a full disk may end at any moment."""
 RECOVERY_SECONDS = 3.0
 """A restarted worker counts as failing until it has run for this long."""
 BACKOFF_RESET_SECONDS = 60.0
 """A failure after a run of this length counts as the first."""
+
+_current = ContextVar["Supervisor | None"]("supervisor", default=None)
 
 
 class Supervisor:
@@ -51,9 +53,6 @@ class Supervisor:
             yield self
         finally:
             _current.set(previous)  # `reset` would fail if another task closed the block.
-
-
-_current = ContextVar[Supervisor | None]("supervisor", default=None)
 
 
 def current_supervisor() -> Supervisor:
@@ -100,7 +99,7 @@ class _Worker:
                 if error is None:
                     return
                 failures = 1 if loop.time() - started > BACKOFF_RESET_SECONDS else failures + 1
-                causes = _causes_of(error)
+                causes = _leaf_exceptions(error)
                 # Health reports an outage of the database by itself, and only while it lasts.
                 if not all(isinstance(cause, Unreachable) for cause in causes):
                     self._failing.add(self)
@@ -138,7 +137,7 @@ class _Worker:
             return leaked
 
     def _log(self, event: str, error: BaseException) -> None:
-        reason = "; ".join(str(cause) or type(cause).__name__ for cause in _causes_of(error))
+        reason = "; ".join(str(cause) or type(cause).__name__ for cause in _leaf_exceptions(error))
         if _is_expected(error):
             logger.warning("the background worker %r %s: %s", self.name, event, reason)
         else:
@@ -147,11 +146,11 @@ class _Worker:
             )
 
 
-def _causes_of(error: BaseException) -> list[BaseException]:
+def _leaf_exceptions(error: BaseException) -> list[BaseException]:
     if isinstance(error, BaseExceptionGroup):
-        return [cause for member in error.exceptions for cause in _causes_of(member)]
+        return [cause for member in error.exceptions for cause in _leaf_exceptions(member)]
     return [error]
 
 
 def _is_expected(error: BaseException) -> bool:
-    return all(isinstance(cause, Failure) for cause in _causes_of(error))
+    return all(isinstance(cause, Failure) for cause in _leaf_exceptions(error))
