@@ -38,7 +38,7 @@ async def test_a_kill_loses_no_event_and_a_stop_repeats_none(serve, aiohttp_serv
     async with following(client) as stream:
         await client.add("d")
         await stream.next()
-        while not (await hook.attempt())["webhook-id"].endswith("_4"):
+        while "_4_" not in (await hook.attempt())["webhook-id"]:
             pass
         assert await asyncio.to_thread(daemon.stop) == 0
         assert await stream.response.read() == b""
