@@ -5,13 +5,17 @@ Results that a tool returns as REST does, but for cutting one list.
 
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import orjson
 
 from mddbd.operations.base import Result
 
 Json = dict[str, Any]
+Cursor = Callable[[int], Json]
+"""Maps the number of items returned to the fields that say where the next page starts."""
+
+_Item = TypeVar("_Item")
 
 LIST_IS_CUT = "the list is cut: call again with next_offset as offset"
 
@@ -44,28 +48,58 @@ def marked(result: Json, hint: str) -> Json:
     return result | {"truncated": True, "hint": earlier + hint}
 
 
+def longest_prefix(items: Sequence[_Item], budget: int) -> Sequence[_Item]:
+    """Return as many leading items as fit in the budget, for a caller that marks the cut itself."""
+    return items[: most_that_fit(len(items), lambda count: items[:count], budget)]
+
+
+def fit(result: Json, *fields: str, hint: str, budget: int, cursor: Cursor | None = None) -> Json:
+    """Truncate the named fields to the greatest length at which the result fits, and mark the cut.
+
+    A field holds a string, a list, or a mapping of lists. All are cut to the same length, and an
+    absent field is ignored. With a `cursor`, one item is always kept, so that paging advances.
+    """
+    values = {name: result[name] for name in fields if name in result}
+
+    def build(length: int) -> Json:
+        return result | {name: _prefix(value, length) for name, value in values.items()}
+
+    return _fit(build, max(map(_length, values.values()), default=0), hint, budget, cursor)
+
+
 def fit_page(
     build: Callable[[Sequence[Json]], Json], items: Sequence[Json], offset: int, budget: int
 ) -> Json:
-    """A result that holds the leading items. It holds one at least, so that paging moves on."""
-
-    def page(count: int) -> Json:
-        if count >= len(items):
-            return build(items)
-        cut = build(items[:count]) | {"next_offset": offset + count}
-        return marked(cut, LIST_IS_CUT)
-
-    return page(max(1, most_that_fit(len(items), page, budget)))
+    """Build a page from as many leading items as fit, with `next_offset` if any are left out."""
+    cursor = offset_cursor(offset)
+    return _fit(lambda count: build(items[:count]), len(items), LIST_IS_CUT, budget, cursor)
 
 
-def fit_list(result: Json, name: str, hint: str, budget: int) -> Json:
-    """The result with as much of one list as fits."""
-    items = result.get(name, [])
+def offset_cursor(offset: int) -> Cursor:
+    return lambda count: {"next_offset": offset + count}
 
-    def leading(count: int) -> Json:
-        return result if count == len(items) else marked(result | {name: items[:count]}, hint)
 
-    return leading(most_that_fit(len(items), leading, budget))
+def _fit(
+    build: Callable[[int], Json], full_length: int, hint: str, budget: int, cursor: Cursor | None
+) -> Json:
+    def candidate(length: int) -> Json:
+        if length >= full_length:
+            return build(full_length)
+        return marked(build(length) | (cursor(length) if cursor else {}), hint)
+
+    # An item takes at least one byte, so a huge value is never serialized whole.
+    length = most_that_fit(min(full_length, budget), candidate, budget)
+    return candidate(max(1, length) if cursor else length)
+
+
+def _length(value: Any) -> int:
+    return max(map(len, value.values()), default=0) if isinstance(value, dict) else len(value)
+
+
+def _prefix(value: Any, length: int) -> Any:
+    if isinstance(value, dict):
+        return {name: items[:length] for name, items in value.items()}
+    return value[:length]
 
 
 def cut_to_fit(result: Json, budget: int) -> Json:
@@ -127,4 +161,4 @@ def paged(name: str) -> Callable[[_Paging, Result, int], Json]:
 
 def leading(name: str, hint: str) -> Callable[[object, Result, int], Json]:
     """For a result whose list has no next page."""
-    return lambda request, result, budget: fit_list(as_json(result), name, hint, budget)
+    return lambda request, result, budget: fit(as_json(result), name, hint=hint, budget=budget)

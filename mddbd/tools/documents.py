@@ -26,7 +26,9 @@ from mddbd.tools.budget import (
     LIST_IS_CUT,
     Json,
     as_json,
+    fit,
     fit_page,
+    longest_prefix,
     marked,
     most_that_fit,
     present,
@@ -153,9 +155,9 @@ def _outline(frame: Json, headings: list[Json], next_line: int | None, budget: i
 def _with_guide(frame: Json, headings: list[Json], depth: int | None, budget: int) -> Json:
     """The outline of a long text takes a third of the room at most."""
     room = (budget - size_of(frame)) // 3
-    count = most_that_fit(len(headings), lambda n: headings[:n], room)
-    guided = frame | {"outline": headings[:count]} if count else frame
-    if count == len(headings) and depth is None:
+    shown = longest_prefix(headings, room)
+    guided = frame | {"outline": shown} if shown else frame
+    if len(shown) == len(headings) and depth is None:
         return guided
     return marked(guided, "the outline is partial: outline true gives it all")
 
@@ -217,15 +219,13 @@ def changes(request: ListChanges, result: Changes, budget: int) -> Json:
     summary = result.model_dump(exclude={"changes"}, exclude_none=True)
     listed = [present(dict(each) | {"at": rfc_3339(each.at)}) for each in result.changes]
     cursor = "before" if request.after is None else "after"
-
-    def page(count: int) -> Json:
-        built = {"changes": listed[:count]} | summary
-        if count >= len(listed):
-            return built
-        cut = built | {f"next_{cursor}": listed[count - 1]["position"]}
-        return marked(cut, f"the list is cut: call again with next_{cursor} as {cursor}")
-
-    return page(max(1, most_that_fit(len(listed), page, budget)))
+    return fit(
+        {"changes": listed} | summary,
+        "changes",
+        hint=f"the list is cut: call again with next_{cursor} as {cursor}",
+        budget=budget,
+        cursor=lambda count: {f"next_{cursor}": listed[count - 1]["position"]},
+    )
 
 
 def _revision(view: RevisionView, room: int, *, is_alone: bool) -> Json:
@@ -278,15 +278,9 @@ def moved(request: object, result: Moved, budget: int) -> Json:
     total = len(result.rewritten)
     room = min(budget, _SHORT_LIST_BYTES)
     listed = [present(dict(each)) for each in result.rewritten[:room]]
-
-    def page(count: int) -> Json:
-        built = summary | {"rewritten": listed[:count]}
-        if count == total:
-            return built
-        rest = f"list_changes after {result.revision} has them all"
-        return marked(built, f"links were corrected in {total:,} other documents: {rest}")
-
-    return page(most_that_fit(len(listed), page, room))
+    rest = f"list_changes after {result.revision} has them all"
+    hint = f"links were corrected in {total:,} other documents: {rest}"
+    return fit(summary | {"rewritten": listed}, "rewritten", hint=hint, budget=room)
 
 
 def _link(view: LinkView, kind: str, request: GetLinks) -> Json:
@@ -312,13 +306,5 @@ def jobs(request: ListJobs, result: Jobs, budget: int) -> Json:
 
 
 def _with_first_messages(result: Result, way_out: str, budget: int) -> Json:
-    whole = result.model_dump(exclude_none=True)
-    lists = {name: whole[name] for name in ("errors", "warnings") if name in whole}
-    longest = max(map(len, lists.values()), default=0)
-
-    def with_first(count: int) -> Json:
-        cut = whole | {name: messages[:count] for name, messages in lists.items()}
-        hint = f"only the first errors and warnings are listed: {way_out}"
-        return cut if count == longest else marked(cut, hint)
-
-    return with_first(most_that_fit(longest, with_first, budget))
+    hint = f"only the first errors and warnings are listed: {way_out}"
+    return fit(result.model_dump(exclude_none=True), "errors", "warnings", hint=hint, budget=budget)

@@ -18,10 +18,12 @@ from mddbd.operations.status import CollectionStats, GetStats, Stats
 from mddbd.tools.budget import (
     Json,
     as_json,
-    fit_list,
+    fit,
     fit_page,
+    longest_prefix,
     marked,
     most_that_fit,
+    offset_cursor,
     present,
     size_of,
 )
@@ -47,17 +49,15 @@ def _collection(stats: CollectionStats, budget: int) -> Json:
         collection["description"] = clipped(stats.description)
     if stats.folder:
         skipped = list(stats.folder.skipped.items())
-        count = most_that_fit(len(skipped), lambda n: skipped[:n], budget)
-        collection["folder"]["skipped"] = dict(skipped[:count])
+        collection["folder"]["skipped"] = dict(longest_prefix(skipped, budget))
     return collection
 
 
 def documents(request: SearchDocuments, result: Documents, budget: int) -> Json:
     summary = present({"total": result.total, "hint": result.hint})
     if folders := list(result.folders.items()):
-        count = most_that_fit(len(folders), lambda n: folders[:n], budget // 4)
-        summary["folders"] = dict(folders[:count])
-        if count < len(folders) or count == request.max_folders:
+        summary["folders"] = shown = dict(longest_prefix(folders, budget // 4))
+        if len(shown) < len(folders) or len(shown) == request.max_folders:
             summary = marked(summary, "there are more folders: lengthen key_prefix")
 
     def build(some: Sequence[Json]) -> Json:
@@ -79,7 +79,8 @@ def documents(request: SearchDocuments, result: Documents, budget: int) -> Json:
 
 def completions(request: object, result: Completions, budget: int) -> Json:
     found = as_json(result) | {"query": clipped(result.query)}
-    return fit_list(found, "items", "the rarest words are left out: give more letters", budget)
+    hint = "the rarest words are left out: give more letters"
+    return fit(found, "items", hint=hint, budget=budget)
 
 
 def hits(request: FullTextSearch, result: Hits, budget: int) -> Json:
@@ -124,14 +125,8 @@ def _summary(result: Hits, budget: int) -> Json:
     if result.facets is None:
         return summary
     facets = {name: list(map(dict, values)) for name, values in result.facets.items()}
-    longest = max(map(len, facets.values()), default=0)
-
-    def with_facets(count: int) -> Json:
-        cut = summary | {"facets": {name: values[:count] for name, values in facets.items()}}
-        hint = "facets are cut to their commonest values: narrow the search to see the others"
-        return cut if count == longest else marked(cut, hint)
-
-    return with_facets(most_that_fit(longest, with_facets, budget))
+    hint = "facets are cut to their commonest values: narrow the search to see the others"
+    return fit(summary | {"facets": facets}, "facets", hint=hint, budget=budget)
 
 
 def _finding(hit: Hit, budget: int, *, with_offsets: bool) -> Json:
@@ -139,13 +134,8 @@ def _finding(hit: Hit, budget: int, *, with_offsets: bool) -> Json:
     if hit.highlights is None:
         return finding
     passages = [as_passage(each, with_offsets=with_offsets) for each in hit.highlights]
-
-    def with_passages(count: int) -> Json:
-        cut = finding | {"highlights": passages[:count]}
-        hint = "some highlights are left out: lower fragment_size, or use get_document"
-        return cut if count == len(passages) else marked(cut, hint)
-
-    return with_passages(most_that_fit(len(passages), with_passages, budget))
+    hint = "some highlights are left out: lower fragment_size, or use get_document"
+    return fit(finding | {"highlights": passages}, "highlights", hint=hint, budget=budget)
 
 
 def as_passage(passage: Passage, *, with_offsets: bool) -> Json:
@@ -175,20 +165,14 @@ def aggregation(request: Aggregate, result: Aggregation, budget: int) -> Json:
     histograms = {
         name: list(map(_bucket, each)) for name, each in (result.histograms or {}).items()
     }
-    longest = max(map(len, (*facets.values(), *histograms.values())), default=0)
-
-    def page(count: int) -> Json:
-        cut = summary | {
-            kind: {name: items[:count] for name, items in lists.items()}
-            for kind, lists in (("facets", facets), ("histograms", histograms))
-            if lists
-        }
-        if count >= longest:
-            return cut
-        hint = "the lists are cut: call again with next_offset as offset"
-        return marked(cut | {"next_offset": request.offset + count}, hint)
-
-    return page(max(1, most_that_fit(longest, page, budget)))
+    return fit(
+        summary | present({"facets": facets or None, "histograms": histograms or None}),
+        "facets",
+        "histograms",
+        hint="the lists are cut: call again with next_offset as offset",
+        budget=budget,
+        cursor=offset_cursor(request.offset),
+    )
 
 
 def meta_keys(request: GetMetaKeys, result: MetaKeys, budget: int) -> Json:

@@ -22,7 +22,7 @@ from mddbd.operations.memory import (
     Summary,
     first,
 )
-from mddbd.tools.budget import Json, as_json, fit_page, marked, most_that_fit, present, size_of
+from mddbd.tools.budget import Json, as_json, fit, fit_page, present, size_of
 from mddbd.tools.documents import clipped, rfc_3339, rounded
 from mddbd.tools.spec import ToolSpec
 
@@ -97,15 +97,8 @@ def _page(rest: Json, name: str, messages: Sequence[Json], offset: int, budget: 
 
 
 def _within(budget: int, item: Json, name: str, collection: str) -> Json:
-    text = item.get(name, "")[: budget + 1]
-
-    def with_first(count: int) -> Json:
-        if count == len(item.get(name, "")):
-            return item
-        hint = f"{name} is cut: get_document has it whole, by this key in {collection}"
-        return marked(item | {name: text[:count]}, hint)
-
-    return with_first(most_that_fit(len(text), with_first, budget))
+    hint = f"{name} is cut: get_document has it whole, by this key in {collection}"
+    return fit(item, name, hint=hint, budget=budget)
 
 
 TOOLS: tuple[ToolSpec[Any, Any], ...] = (

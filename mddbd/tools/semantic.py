@@ -25,6 +25,7 @@ from mddbd.tools.budget import (
     Json,
     as_json,
     fit_page,
+    longest_prefix,
     marked,
     most_that_fit,
     present,
@@ -156,9 +157,9 @@ def _group(group: Group, budget: int) -> Json:
     if size_of(whole) <= budget:
         return whole
     members = [{"key": each.key, "lang": each.lang} for each in group.documents]
-    count = most_that_fit(len(members), lambda n: members[:n], budget - _HINT_BYTES)
-    hint = f"the keys of {count:,} of its {len(members):,} documents are given: REST gives all"
-    return marked(whole | {"documents": members[:count]}, hint)
+    shown = longest_prefix(members, budget - _HINT_BYTES)
+    hint = f"the keys of {len(shown):,} of its {len(members):,} documents are given: REST gives all"
+    return marked(whole | {"documents": shown}, hint)
 
 
 _OF_VECTORS = ("distance_metric", "oversample")
