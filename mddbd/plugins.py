@@ -1,4 +1,4 @@
-"""Tools, resources and prompts written in Python, by whoever runs the server."""
+"""Plugins: Python functions named in `MDDB_MCP_PLUGINS` that add tools, resources and prompts."""
 
 import importlib
 import inspect
@@ -24,66 +24,68 @@ from storage.errors import Failure
 
 __all__ = ["Server"]
 
-_BUILT_IN = {tool.name: tool for tool in DEFINITIONS}
+_TOOLS_BY_NAME = {tool.name: tool for tool in DEFINITIONS}
 
 
 class Server:
-    """What a plugin's function is given, once, before any request is served."""
+    """The plugin API, passed to each plugin's function once, before any request is served."""
 
     def __init__(
-        self, catalogue: Catalogue, gateway: ToolRunner, followers: list[ChangeHandler]
+        self, catalogue: Catalogue, runner: ToolRunner, change_handlers: list[ChangeHandler]
     ) -> None:
         self.catalogue = catalogue
-        self._gateway = gateway
-        self._followers = followers
+        self._runner = runner
+        self._change_handlers = change_handlers
 
     def follow(self, collection: str, react: Callable[[Set[str] | None], Awaitable[None]]) -> None:
-        """`react` gets the keys that any process has written or deleted in the collection.
+        """Call `react` with the keys that any process writes or deletes in the collection.
 
-        It gets `None` when any may have changed, as before the first request. If it raises, it is
-        given them again a second later.
+        It gets `None` when any key may have changed, as before the first request. If it raises,
+        the call is retried with backoff.
         """
 
-        async def follower(changed: Changed) -> None:
-            keys = {each.key for each in changed.addresses if each.collection == collection}
+        async def handle_change(changed: Changed) -> None:
+            keys = {ref.key for ref in changed.addresses if ref.collection == collection}
             if keys or not changed.is_complete:
                 await react(keys or None)
 
-        self._followers.append(follower)
+        self._change_handlers.append(handle_change)
 
     async def call(self, tool: str, context: Context, /, **arguments: Any) -> dict[str, Any]:
         """Call a built-in tool of any toolset, with the rights of the request's client.
 
         A failure is a `ToolError`, which the model reads unless the plugin catches it.
         """
-        if tool not in _BUILT_IN:
-            raise ValueError(f"no built-in tool is named {tool!r}: try {', '.join(_BUILT_IN)}")
+        if tool not in _TOOLS_BY_NAME:
+            raise ValueError(f"no built-in tool is named {tool!r}: try {', '.join(_TOOLS_BY_NAME)}")
         try:
-            answer = await self._gateway.call(_BUILT_IN[tool], arguments, context)
+            encoded = await self._runner.call(_TOOLS_BY_NAME[tool], arguments, context)
         except Failure as failure:
             raise ToolError(str(failure)) from None
-        result: dict[str, Any] = orjson.loads(answer)
+        result: dict[str, Any] = orjson.loads(encoded)
         return result
 
 
 def install(entry: str, server: Server) -> None:
-    """Run one entry of `MDDB_MCP_PLUGINS`."""
+    """Import and run one entry of `MDDB_MCP_PLUGINS`. Raises `BadSettings` if it fails."""
     source, _, name = entry.rpartition(":")
     if not source or not name.isidentifier():
-        raise _bad(entry, "it should be module:function, or file.py:function")
+        raise _load_error(entry, "it should be module:function, or file.py:function")
     try:
-        with redirect_stdout(sys.stderr):  # On stdio, stdout is the protocol's.
-            register = getattr(_module(source), name, None)
+        with redirect_stdout(sys.stderr):  # On stdio, stdout carries the protocol.
+            register = getattr(_import_source(source), name, None)
             if not callable(register) or inspect.iscoroutinefunction(register):
-                raise _bad(entry, f"{source} has no plain function {name}")
+                raise _load_error(entry, f"{source} has no plain function {name}")
             register(server)
     except BadSettings:
         raise
     except (Exception, SystemExit) as error:
-        raise _bad(entry, f"{type(error).__name__}: {error}{_place_of(error)}") from error
+        raise _load_error(
+            entry, f"{type(error).__name__}: {error}{_error_location(error)}"
+        ) from error
 
 
-def _module(source: str) -> ModuleType:
+def _import_source(source: str) -> ModuleType:
     if not source.endswith(".py"):
         return importlib.import_module(source)
     name = f"mddbd_plugin_{zlib.crc32(bytes(Path(source).resolve()))}"
@@ -94,13 +96,15 @@ def _module(source: str) -> ModuleType:
     return sys.modules[name]
 
 
-def _place_of(error: BaseException) -> str:
-    """The plugin's own line, since its author has no traceback to go by."""
+def _error_location(error: BaseException) -> str:
+    """Return the plugin's file and line that raised, since its author is shown no traceback."""
     frames = traceback.extract_tb(error.__traceback__)
-    ours = (__file__, importlib.__file__)
-    own = [each for each in frames if each.filename not in ours and each.filename[0] != "<"]
-    return f" ({own[0].filename}, line {own[0].lineno})" if own else ""
+    loader_files = (__file__, importlib.__file__)
+    for frame in frames:
+        if frame.filename not in loader_files and not frame.filename.startswith("<"):
+            return f" ({frame.filename}, line {frame.lineno})"
+    return ""
 
 
-def _bad(entry: str, reason: str) -> BadSettings:
+def _load_error(entry: str, reason: str) -> BadSettings:
     return BadSettings(f"cannot load the plugin {entry!r} of MDDB_MCP_PLUGINS: {reason}")

@@ -1,15 +1,13 @@
-"""Fitting a result into its bytes. Whatever is cut is marked, with the way to the rest.
+"""Truncation of tool results to a byte budget.
 
-Results that a tool returns as REST does, but for cutting one list.
+Every truncated result is marked, and carries a hint that says how to get the rest.
 """
 
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 import orjson
-
-from mddbd.operations.base import Result
 
 Json = dict[str, Any]
 Cursor = Callable[[int], Json]
@@ -17,40 +15,36 @@ Cursor = Callable[[int], Json]
 
 _Item = TypeVar("_Item")
 
-LIST_IS_CUT = "the list is cut: call again with next_offset as offset"
+NEXT_PAGE_HINT = "the list is cut: call again with next_offset as offset"
 
-_OVERSIZED = "the longest values are cut: ask for less, or use the REST API to get them whole"
-_NEVER_CUT = frozenset({"collection", "key", "lang", "hint", "next_cursor"})
-"""A client needs these whole to make its next call."""
-_SHORTEST_CUT = 16
-_RECORD_FIELDS = 32
-"""An object with more names than this is a mapping of user data, whose entries may be dropped."""
+_OVERSIZED_HINT = "the longest values are cut: ask for less, or use the REST API to get them whole"
+_NEVER_TRUNCATED = frozenset({"collection", "key", "lang", "hint", "next_cursor"})
+"""Fields that a client needs intact to make its next call."""
+_MIN_HALVED_LENGTH = 16
+_MAX_RECORD_FIELDS = 32
+"""An object with more fields than this is a mapping of user data, whose entries may be dropped."""
 
 
-def size_of(value: object) -> int:
+def json_size(value: object) -> int:
     return len(orjson.dumps(value))
 
 
-def present(fields: Json) -> Json:
-    return {name: value for name, value in fields.items() if value is not None}
-
-
-def most_that_fit(count: int, build: Callable[[int], object], budget: int) -> int:
-    """The largest n, up to `count`, whose `build(n)` is within the budget. 0 if there is none."""
-    if size_of(build(count)) <= budget:
-        return count
-    return bisect_right(range(1, count), budget, key=lambda n: size_of(build(n)))
-
-
-def marked(result: Json, hint: str) -> Json:
-    """The result, saying that it is cut and what to do about it."""
+def mark_truncated(result: Json, hint: str) -> Json:
+    """Return the result with `truncated` set, and the hint appended to any that it has."""
     earlier = f"{result['hint']}; " if "hint" in result else ""
     return result | {"truncated": True, "hint": earlier + hint}
 
 
+def max_fitting(limit: int, build: Callable[[int], object], budget: int) -> int:
+    """Binary-search for the largest n up to `limit` whose `build(n)` fits. Return 0 if none."""
+    if json_size(build(limit)) <= budget:
+        return limit
+    return bisect_right(range(1, limit), budget, key=lambda n: json_size(build(n)))
+
+
 def longest_prefix(items: Sequence[_Item], budget: int) -> Sequence[_Item]:
     """Return as many leading items as fit in the budget, for a caller that marks the cut itself."""
-    return items[: most_that_fit(len(items), lambda count: items[:count], budget)]
+    return items[: max_fitting(len(items), lambda count: items[:count], budget)]
 
 
 def fit(result: Json, *fields: str, hint: str, budget: int, cursor: Cursor | None = None) -> Json:
@@ -72,11 +66,27 @@ def fit_page(
 ) -> Json:
     """Build a page from as many leading items as fit, with `next_offset` if any are left out."""
     cursor = offset_cursor(offset)
-    return _fit(lambda count: build(items[:count]), len(items), LIST_IS_CUT, budget, cursor)
+    return _fit(lambda count: build(items[:count]), len(items), NEXT_PAGE_HINT, budget, cursor)
 
 
 def offset_cursor(offset: int) -> Cursor:
     return lambda count: {"next_offset": offset + count}
+
+
+def force_fit(result: Json, budget: int) -> Json:
+    """Halve the largest value until the result fits: the last resort for one oversized item."""
+    result = mark_truncated(orjson.loads(orjson.dumps(result)), _OVERSIZED_HINT)
+    while json_size(result) > budget and (smaller := _halve_largest(result)):
+        result = smaller
+    return result
+
+
+def truncate_text(text: str, budget: int) -> str:
+    """Cut plain text to the budget in UTF-8, ending it with an ellipsis."""
+    encoded = text.encode(errors="replace")
+    if len(encoded) <= budget:
+        return text
+    return encoded[: budget - len("…".encode())].decode(errors="ignore") + "…"
 
 
 def _fit(
@@ -85,10 +95,10 @@ def _fit(
     def candidate(length: int) -> Json:
         if length >= full_length:
             return build(full_length)
-        return marked(build(length) | (cursor(length) if cursor else {}), hint)
+        return mark_truncated(build(length) | (cursor(length) if cursor else {}), hint)
 
     # An item takes at least one byte, so a huge value is never serialized whole.
-    length = most_that_fit(min(full_length, budget), candidate, budget)
+    length = max_fitting(min(full_length, budget), candidate, budget)
     return candidate(max(1, length) if cursor else length)
 
 
@@ -102,63 +112,19 @@ def _prefix(value: Any, length: int) -> Any:
     return value[:length]
 
 
-def cut_to_fit(result: Json, budget: int) -> Json:
-    """Halves the largest value until the result fits, for when one item is too large alone."""
-    result = marked(orjson.loads(orjson.dumps(result)), _OVERSIZED)
-    while size_of(result) > budget and (smaller := _with_largest_halved(result)):
-        result = smaller
-    return result
-
-
-def cut_text(text: str, budget: int) -> str:
-    encoded = text.encode(errors="replace")
-    if len(encoded) <= budget:
-        return text
-    return encoded[: budget - len("…".encode())].decode(errors="ignore") + "…"
-
-
-def _with_largest_halved(value: Any) -> Any:
-    """None if nothing in the value can be cut."""
+def _halve_largest(value: Any) -> Any:
+    """Return the value with its largest part halved, or None if nothing in it can be cut."""
     if isinstance(value, str):
-        return value[: len(value) // 2] + "…" if len(value) > _SHORTEST_CUT else None
+        return value[: len(value) // 2] + "…" if len(value) > _MIN_HALVED_LENGTH else None
     if isinstance(value, list):
         if len(value) > 1:
             return value[: len(value) // 2]
-        halved = _with_largest_halved(value[0]) if value else None
+        halved = _halve_largest(value[0]) if value else None
         return None if halved is None else [halved]
     if isinstance(value, dict):
-        if len(value) > _RECORD_FIELDS:
+        if len(value) > _MAX_RECORD_FIELDS:
             return dict(list(value.items())[: len(value) // 2])
-        for name in sorted(value, key=lambda name: size_of(value[name]), reverse=True):
-            if name not in _NEVER_CUT and (halved := _with_largest_halved(value[name])):
+        for name in sorted(value, key=lambda name: json_size(value[name]), reverse=True):
+            if name not in _NEVER_TRUNCATED and (halved := _halve_largest(value[name])):
                 return value | {name: halved}
     return None
-
-
-class _Paging(Protocol):
-    @property
-    def offset(self) -> int: ...
-
-
-def as_json(result: Result, *left_out: str) -> Json:
-    return result.model_dump(mode="json", by_alias=True, exclude=set(left_out), exclude_none=True)
-
-
-def whole(request: object, result: Result, budget: int) -> Json:
-    """For a result that is always small."""
-    return as_json(result)
-
-
-def paged(name: str) -> Callable[[_Paging, Result, int], Json]:
-    """For a result whose list goes on at `next_offset`."""
-
-    def shape(request: _Paging, result: Result, budget: int) -> Json:
-        listing = as_json(result)
-        return fit_page(lambda some: listing | {name: some}, listing[name], request.offset, budget)
-
-    return shape
-
-
-def leading(name: str, hint: str) -> Callable[[object, Result, int], Json]:
-    """For a result whose list has no next page."""
-    return lambda request, result, budget: fit(as_json(result), name, hint=hint, budget=budget)

@@ -1,250 +1,297 @@
-"""The toolset `admin`: collections' configs and history, and backups.
+"""Tools for collections: statistics, deletion, revision retention, configs and meta schemas."""
 
-The toolset `schema`: what meta a collection takes.
-
-Configs, schemas, uploads and pages of an export as tools return them.
-"""
-
+import asyncio
+import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
-from mddbd.operations import backup, collections
+from mddbd.operations import collections, status
+from mddbd.operations.base import Caller, Database, Result
 from mddbd.operations.collections import (
-    Configs,
-    ConfigView,
-    FoundConfig,
-    FoundSchema,
+    DeleteCollection,
     ListSetups,
-    Schemas,
+    OfCollection,
+    SetConfig,
+    SetSchema,
+    Truncate,
 )
-from mddbd.operations.documents import read, write
-from mddbd.operations.fields import DocumentView
-from mddbd.operations.transfer.export import Export, ExportPage
-from mddbd.operations.transfer.upload import Uploaded
-from mddbd.tools import budget, confirmations, documents
-from mddbd.tools.budget import Json, fit_page, marked, most_that_fit, present, size_of
-from mddbd.tools.documents import in_full
+from mddbd.tools.budget import Json, fit_page, json_size, longest_prefix, mark_truncated
+from mddbd.tools.confirmations import Confirmation, content_version, pluralize
+from mddbd.tools.presenters import fit_errors, present_whole, shorten, without_none
 from mddbd.tools.spec import ToolSpec
+from storage.write import meta_schema
 
-_ROOM_FOR_THE_REST = 600
-_NO_ARCHIVE = "format has no effect: for an archive, use POST /v1/export or `mddbd export`"
-
-
-def config(request: object, result: FoundConfig, budget: int) -> Json:
-    shown = _config(result.config, budget)
-    return {"collection": result.collection, "config": shown, "configured": result.configured}
+_ENVELOPE_BYTES = 600
+"""The part of the budget that is kept for the fields around a config or a schema."""
 
 
-def configs(request: ListSetups, result: Configs, budget: int) -> Json:
-    def build(some: Sequence[Json]) -> Json:
-        return {"configs": {name: shown for each in some for name, shown in each.items()}}
-
-    listed = [{each.collection: _config(each.config, budget)} for each in result.configs]
-    return _page(build, listed, request, result, budget)
-
-
-def schema(request: object, result: FoundSchema, budget: int) -> Json:
-    return _schema(result.collection, result.text, budget) | {"enabled": result.enabled}
+def _present_stats(request: status.GetStats, result: status.Stats, budget: int) -> Json:
+    totals = result.model_dump(exclude={"collections", "index_queue", "uptime"}, exclude_none=True)
+    if result.index_queue and not result.index_queue.ready:
+        totals["hint"] = "the text index is being built, and full_text_search must wait for it"
+    entries = [_format_stats(stats, budget // 4) for stats in result.collections]
+    return fit_page(lambda items: {"collections": items} | totals, entries, request.offset, budget)
 
 
-def schemas(request: ListSetups, result: Schemas, budget: int) -> Json:
-    listed = [_schema(each.collection, each.text, budget) for each in result.schemas]
-    return _page(lambda some: {"schemas": some}, listed, request, result, budget)
+def _format_stats(stats: status.CollectionStats, budget: int) -> Json:
+    collection = stats.model_dump(exclude={"checksum", "icon", "color"}, exclude_none=True)
+    if stats.description:
+        collection["description"] = shorten(stats.description)
+    if stats.folder:
+        skipped = list(stats.folder.skipped.items())
+        collection["folder"]["skipped"] = dict(longest_prefix(skipped, budget))
+    return collection
 
 
-def document_meta(request: object, result: DocumentView, budget: int) -> Json:
-    """As in MDDB, this tool has REST's names and times."""
-    shown = {name: each for name, each in in_full(result, budget).items() if "_at" not in name}
-    times = {"added_at", "updated_at", "expires_at", "size"}
-    return shown | result.model_dump(include=times, by_alias=True, exclude_none=True)
+GET_STATS = ToolSpec(
+    name="get_stats",
+    description="List the collections, with how many documents each holds.",
+    operation=status.get_stats,
+    present=_present_stats,
+)
 
 
-def uploaded(request: object, result: Uploaded, budget: int) -> Json:
-    summary = result.model_dump(exclude={"document"}, exclude_none=True)
-    return summary | {"document": in_full(result.document, budget // 2)}
+async def _confirm_delete_collection(
+    request: DeleteCollection, database: Database, caller: Caller
+) -> Confirmation[DeleteCollection]:
+    preview = await database.call(collections.preview_delete_collection, request, caller)
+    question = (
+        f"Permanently erase the collection {request.collection!r}? That loses "
+        f"{pluralize(preview.documents, 'document')} and "
+        f"{pluralize(preview.revisions, 'revision')}, "
+        "counting those of documents already deleted. It cannot be undone."
+    )
+    pinned = request.model_copy(update={"expected_revision": preview.latest_revision})
+    return Confirmation(question if preview.revisions else None, preview.latest_revision, pinned)
 
 
-def export_page(request: Export, result: ExportPage, budget: int) -> Json:
-    notes = {"hint": result.hint, "warnings": [_NO_ARCHIVE] if request.format == "zip" else None}
-    whole = [in_full(each, budget) | {"content_md": each.content_md} for each in result.documents]
-
-    def page(documents: Sequence[Json]) -> Json:
-        is_cut = len(documents) < len(whole)
-        cursor = result.cursors[len(documents) - 1] if is_cut else result.next_cursor
-        shown = present({"documents": documents, "next_cursor": cursor} | notes)
-        return (
-            marked(shown, "there are more: call again with next_cursor as cursor")
-            if cursor
-            else shown
-        )
-
-    if not whole:
-        return page(whole)
-    count = most_that_fit(len(whole), lambda count: page(whole[:count]), budget)
-    if count and whole[0]["content_md"] is not None:
-        return page(whole[:count])
-    textless = in_full(result.documents[0], budget // 2)
-    return page([marked(textless, "its text does not fit in a result: read it with get_document")])
+DELETE_COLLECTION = ToolSpec(
+    name="delete_collection",
+    description="Permanently erase a collection, with every revision of its documents.",
+    operation=collections.delete_collection,
+    present=present_whole,
+    destructive=True,
+    long_running=True,
+    confirm=_confirm_delete_collection,
+)
 
 
-def _page(
-    build: Callable[[Sequence[Json]], Json],
-    listed: Sequence[Json],
-    request: ListSetups,
-    result: Configs | Schemas,
-    budget: int,
-) -> Json:
-    summary = present({"total": result.total, "next_offset": result.next_offset})
-    return fit_page(lambda some: build(some) | summary, listed, request.offset, budget)
+async def _confirm_truncate(
+    request: Truncate, database: Database, caller: Caller
+) -> Confirmation[Truncate]:
+    preview = await database.call(collections.preview_truncate, request, caller)
+    kept = (
+        f"Each document keeps its newest {pluralize(request.keep_revs, 'revision')}"
+        if request.keep_revs
+        else "Each document keeps only its current state, and deleted ones are erased"
+    )
+    question = (
+        f"Permanently erase {pluralize(preview.revisions, 'revision')} in the collection "
+        f"{request.collection!r}? {kept}. It cannot be undone."
+    )
+    pinned = request.model_copy(update={"expected_revision": preview.latest_revision})
+    return Confirmation(question if preview.revisions else None, preview.latest_revision, pinned)
 
 
-def _config(view: ConfigView, budget: int) -> Json:
+TRUNCATE_REVISIONS = ToolSpec(
+    name="truncate_revisions",
+    description="Permanently erase a collection's older revisions. Current documents are kept.",
+    operation=collections.truncate_revisions,
+    present=present_whole,
+    destructive=True,
+    idempotent=False,
+    long_running=True,
+    confirm=_confirm_truncate,
+    required=("keep_revs",),
+    unlisted=("drop_cache",),
+)
+
+
+def _present_config(request: object, result: collections.FoundConfig, budget: int) -> Json:
+    config = _fit_config(result.config, budget)
+    return {"collection": result.collection, "config": config, "configured": result.configured}
+
+
+def _present_configs(request: ListSetups, result: collections.Configs, budget: int) -> Json:
+    def build(items: Sequence[Json]) -> Json:
+        return {"configs": {name: item[name] for item in items for name in item}}
+
+    entries = [{entry.collection: _fit_config(entry.config, budget)} for entry in result.configs]
+    return _fit_listing(build, entries, request, result, budget)
+
+
+def _fit_config(view: collections.ConfigView, budget: int) -> Json:
     whole = view.model_dump(by_alias=True, exclude_none=True)
-    if size_of(whole) <= budget - _ROOM_FOR_THE_REST:
+    if json_size(whole) <= budget - _ENVELOPE_BYTES:
         return whole
     kept = view.model_dump(include={"type", "max_revisions"}, by_alias=True, exclude_none=True)
-    return marked(kept, "the rest does not fit in a result: see GET /v1/collection-config")
+    return mark_truncated(kept, "the rest does not fit in a result: see GET /v1/collection-config")
 
 
-def _schema(collection: str, text: str, budget: int) -> Json:
-    if size_of(text) <= budget - _ROOM_FOR_THE_REST:
-        return {"collection": collection, "schema": text}
-    hint = "the schema does not fit in a result: see POST /v1/schema/get"
-    return marked({"collection": collection}, hint)
+def _fit_listing(
+    build: Callable[[Sequence[Json]], Json],
+    entries: Sequence[Json],
+    request: ListSetups,
+    result: collections.Configs | collections.Schemas,
+    budget: int,
+) -> Json:
+    summary = without_none({"total": result.total, "next_offset": result.next_offset})
+    return fit_page(lambda items: build(items) | summary, entries, request.offset, budget)
 
 
-ADMIN_TOOLS: tuple[ToolSpec[Any, Any], ...] = (
-    ToolSpec(
-        name="delete_collection",
-        description="Erase a collection for good, with every revision of its documents.",
-        operation=collections.delete_collection,
-        present=budget.whole,
-        destructive=True,
-        is_long=True,
-        loss=confirmations.of_a_collection,
-    ),
-    ToolSpec(
-        name="set_ttl",
-        description="Set or clear a document's expiry, without making a revision.",
-        operation=write.set_ttl,
-        present=documents.written,
-        destructive=True,
-        required=("ttl",),
-    ),
-    ToolSpec(
-        name="get_checksum",
-        description="Sum up a collection's contents in 8 hex digits, to tell whether they changed.",
-        operation=read.get_checksum,
-        present=budget.whole,
-    ),
-    ToolSpec(
-        name="truncate_revisions",
-        description=(
-            "Erase the older revisions in a collection for good. Every current state stays."
-        ),
-        operation=collections.truncate_revisions,
-        present=budget.whole,
-        destructive=True,
-        idempotent=False,
-        is_long=True,
-        loss=confirmations.of_a_truncation,
-        required=("keep_revs",),
-        unlisted=("drop_cache",),
-    ),
-    ToolSpec(
-        name="get_collection_config",
-        description="Show how a collection is described, and how much history it keeps.",
-        operation=collections.get_collection_config,
-        present=config,
-    ),
-    ToolSpec(
-        name="set_collection_config",
-        description=(
-            "Change a collection's config. What is left out stays; an empty value or 0 clears."
-        ),
-        operation=collections.set_collection_config,
-        present=budget.whole,
-        destructive=True,
-        loss=confirmations.of_a_config,
-        defaults={"merge": True},
-        hidden=[name for name in collections.UNSUPPORTED if name != "wordpress"],
-        unlisted=("quantization", "wordpress"),
-    ),
-    ToolSpec(
-        name="list_collection_configs",
-        description="List the collections that have a config, each with it.",
-        operation=collections.list_collection_configs,
-        present=configs,
-    ),
-    ToolSpec(
-        name="create_backup",
-        description="Make a checked copy of the whole database, while writes go on.",
-        operation=backup.create_backup,
-        present=budget.whole,
-        idempotent=False,
-        is_long=True,
-    ),
-    ToolSpec(
-        name="list_backups",
-        description="List the backups, newest first.",
-        operation=backup.list_backups,
-        present=budget.paged("backups"),
-    ),
-    ToolSpec(
-        name="restore_backup",
-        description="Replace every collection with a backup's. What it replaces is kept as one.",
-        operation=backup.restore_backup,
-        present=budget.whole,
-        destructive=True,
-        idempotent=False,
-        is_long=True,
-        loss=confirmations.of_a_restore,
-    ),
+GET_COLLECTION_CONFIG = ToolSpec(
+    name="get_collection_config",
+    description="Get a collection's config: its description, and how many revisions it keeps.",
+    operation=collections.get_collection_config,
+    present=_present_config,
+)
+
+LIST_COLLECTION_CONFIGS = ToolSpec(
+    name="list_collection_configs",
+    description="List the configs of all collections that have one.",
+    operation=collections.list_collection_configs,
+    present=_present_configs,
 )
 
 
-SCHEMA_TOOLS: tuple[ToolSpec[Any, Any], ...] = (
-    ToolSpec(
-        name="get_document_meta",
-        description="Show a document's meta, revision, size and times, without its text.",
-        operation=read.get_document_meta,
-        present=document_meta,
+async def _confirm_set_config(
+    request: SetConfig, database: Database, caller: Caller
+) -> Confirmation[SetConfig]:
+    """Ask before a value is overwritten, since a config has no history.
+
+    Also ask before `max_revisions` is lowered, which lets any later write erase revisions.
+    """
+    collection = OfCollection(collection=request.collection)
+    old = (await database.call(collections.get_collection_config, collection, caller)).config
+    questions = []
+    if request.max_revisions and request.max_revisions < (old.max_revisions or math.inf):
+        questions.append(
+            f"Keep only the newest {pluralize(request.max_revisions, 'revision')} of each document "
+            f"in the collection {request.collection!r}? From then on, writing to a document "
+            "permanently erases its older ones."
+        )
+    stored = old.model_dump(exclude={"max_revisions"}, exclude_defaults=True)
+    lost = [
+        f"{name} {shorten(str(value))!r}"
+        for name, value in stored.items()
+        if _overwrites(getattr(request, name), value)
+    ]
+    if lost:
+        questions.append(
+            f"Permanently overwrite these settings of the collection {request.collection!r}? "
+            f"They are {', '.join(lost)}."
+        )
+    version = content_version(old.model_dump_json())
+    return Confirmation(" ".join(questions) or None, version, request)
+
+
+def _overwrites(new: object, old: object) -> bool:
+    if isinstance(new, dict) and isinstance(old, dict):
+        return not old.items() <= new.items()
+    return new is not None and new != old
+
+
+SET_COLLECTION_CONFIG = ToolSpec(
+    name="set_collection_config",
+    description=(
+        "Change a collection's config. Omitted fields are kept; an empty value or 0 clears one."
     ),
-    ToolSpec(
-        name="set_schema",
-        description=(
-            "Set the schema that the meta of later writes to a collection must fit, front matter "
-            "included. It replaces any other."
-        ),
-        operation=collections.set_schema,
-        present=budget.whole,
-        destructive=True,
-        loss=confirmations.of_a_replaced_schema,
+    operation=collections.set_collection_config,
+    present=present_whole,
+    destructive=True,
+    confirm=_confirm_set_config,
+    defaults={"merge": True},
+    hidden=[name for name in collections.UNSUPPORTED if name != "wordpress"],
+    unlisted=("quantization", "wordpress"),
+)
+
+
+def _present_schema(request: object, result: collections.FoundSchema, budget: int) -> Json:
+    return _fit_schema(result.collection, result.text, budget) | {"enabled": result.enabled}
+
+
+def _present_schemas(request: ListSetups, result: collections.Schemas, budget: int) -> Json:
+    entries = [_fit_schema(schema.collection, schema.text, budget) for schema in result.schemas]
+    return _fit_listing(lambda items: {"schemas": items}, entries, request, result, budget)
+
+
+def _fit_schema(collection: str, text: str, budget: int) -> Json:
+    if json_size(text) <= budget - _ENVELOPE_BYTES:
+        return {"collection": collection, "schema": text}
+    hint = "the schema does not fit in a result: see POST /v1/schema/get"
+    return mark_truncated({"collection": collection}, hint)
+
+
+GET_SCHEMA = ToolSpec(
+    name="get_schema",
+    description="Get the schema that a collection's meta must match.",
+    operation=collections.get_schema,
+    present=_present_schema,
+)
+
+LIST_SCHEMAS = ToolSpec(
+    name="list_schemas",
+    description="List the schemas of all collections that have one.",
+    operation=collections.list_schemas,
+    present=_present_schemas,
+)
+
+
+async def _confirm_set_schema(
+    request: SetSchema, database: Database, caller: Caller
+) -> Confirmation[SetSchema]:
+    # An invalid schema replaces nothing, so it is refused before the user is asked.
+    await asyncio.to_thread(meta_schema.parse, request.schema)
+    collection = OfCollection(collection=request.collection)
+    old = await database.call(collections.get_schema, collection, caller)
+    question = (
+        f"Replace the schema of the collection {request.collection!r} with "
+        f"{shorten(request.schema)}? That permanently erases this one: {shorten(old.text)}"
+    )
+    is_lost = old.enabled and old.text != request.schema
+    return Confirmation(question if is_lost else None, content_version(old.text), request)
+
+
+SET_SCHEMA = ToolSpec(
+    name="set_schema",
+    description=(
+        "Set or replace the schema that the meta of later writes to a collection must match, "
+        "front matter included."
     ),
-    ToolSpec(
-        name="get_schema",
-        description="Show the schema that a collection's meta must fit.",
-        operation=collections.get_schema,
-        present=schema,
-    ),
-    ToolSpec(
-        name="delete_schema",
-        description="Delete a collection's schema, so that it takes any meta.",
-        operation=collections.delete_schema,
-        present=budget.whole,
-        destructive=True,
-        loss=confirmations.of_a_schema,
-    ),
-    ToolSpec(
-        name="list_schemas",
-        description="List the collections that have a schema, each with it.",
-        operation=collections.list_schemas,
-        present=schemas,
-    ),
-    ToolSpec(
-        name="validate_document",
-        description="Check meta against a collection's schema, and write nothing.",
-        operation=collections.validate_document,
-        present=documents.verdict,
-    ),
+    operation=collections.set_schema,
+    present=present_whole,
+    destructive=True,
+    confirm=_confirm_set_schema,
+)
+
+
+async def _confirm_delete_schema(
+    request: OfCollection, database: Database, caller: Caller
+) -> Confirmation[OfCollection]:
+    schema = await database.call(collections.get_schema, request, caller)
+    question = (
+        f"Permanently erase the schema of the collection {request.collection!r}? "
+        f"It is {shorten(schema.text)}"
+    )
+    return Confirmation(question if schema.enabled else None, content_version(schema.text), request)
+
+
+DELETE_SCHEMA = ToolSpec(
+    name="delete_schema",
+    description="Delete a collection's schema, so that it accepts any meta.",
+    operation=collections.delete_schema,
+    present=present_whole,
+    destructive=True,
+    confirm=_confirm_delete_schema,
+)
+
+
+def _present_validation(request: object, result: Result, budget: int) -> Json:
+    return fit_errors(result, "fix these, and validate again", budget)
+
+
+VALIDATE_DOCUMENT = ToolSpec(
+    name="validate_document",
+    description="Validate meta against a collection's schema, without writing.",
+    operation=collections.validate_document,
+    present=_present_validation,
 )

@@ -1,4 +1,4 @@
-"""MDDB's custom tools: a search under a name of its own, with some of its arguments settled."""
+"""Custom tools from `MDDB_MCP_CONFIG`: a built-in read tool, renamed, with preset arguments."""
 
 import re
 from collections.abc import Iterator
@@ -15,48 +15,51 @@ from config.sources import BadSettings
 from mddbd.operations.arguments import Dialect, given_fields, offered_fields, validate
 from mddbd.operations.base import Access, Request
 from mddbd.tools.spec import ToolSpec
-from mddbd.tools.toolsets import DEFINITIONS
+from mddbd.tools.toolsets import DEFINITIONS, TOOLSET_OF
 from storage.errors import Failure, Invalid
 
 _ACTIONS = {tool.name: tool for tool in DEFINITIONS if tool.operation.access is Access.READ}
-_LOCKED_BY_A_DEFAULT = {"collection", "filter_meta", "key_prefix", "include_content", "fields"}
+_LOCKED_WHEN_PRESET = {"collection", "filter_meta", "key_prefix", "include_content", "fields"}
+"""Arguments that limit what a tool reveals, so a model may not override their presets."""
 _DIALECT = Dialect(spell=to_camel, fold=lambda name: name.replace("_", "").lower())
-_NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")
+_TOOL_NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")
 _MAX_ITEMS = 100
 
 
-class _Parameter(Request):
+class _ParameterConfig(Request):
     name: str
     type: Literal["string", "integer", "number", "boolean", "object", "array"] = "string"
-    """Only checked. The schema gives the type that the action really takes."""
+    """Validated but unused: the input schema gives the type that the action really takes."""
     required: bool = False
     description: str = ""
 
 
-class _Entry(Request):
+class _CustomToolConfig(Request):
     model_config = ConfigDict(str_strip_whitespace=True)
 
     name: str
     description: str = Field(min_length=1)
     action: str
     defaults: dict[str, Any] = {}
-    parameters: list[_Parameter] = []
+    parameters: list[_ParameterConfig] = []
 
 
 def load(file: Path) -> list[ToolSpec[Any, Any]]:
-    """Raises `BadSettings`, naming the line of the first entry that is wrong."""
+    """Load the tools from a YAML file. Raises `BadSettings` with the line of the first error."""
     tools: dict[str, ToolSpec[Any, Any]] = {}
-    for node in _entries(file):
-        with _blaming(file, node):
-            given = given_fields(_Entry, _plain(node), _DIALECT, max_items=_MAX_ITEMS)
-            tool = _definition(validate(_Entry, given, _DIALECT, from_text=True))
-            if tool.name in tools or any(tool.name == each.name for each in DEFINITIONS):
+    for node in _read_tool_nodes(file):
+        with _with_line_number(file, node):
+            given = given_fields(
+                _CustomToolConfig, _to_python(node), _DIALECT, max_items=_MAX_ITEMS
+            )
+            tool = _build_spec(validate(_CustomToolConfig, given, _DIALECT, from_text=True))
+            if tool.name in tools or tool.name in TOOLSET_OF:
                 raise Invalid(f"the name {tool.name!r} is taken")
         tools[tool.name] = tool
     return list(tools.values())
 
 
-def _entries(file: Path) -> list[yaml.Node]:
+def _read_tool_nodes(file: Path) -> list[yaml.Node]:
     try:
         with file.open("rb") as stream:
             root = yaml.compose(stream, Loader=yaml.BaseLoader)
@@ -68,7 +71,7 @@ def _entries(file: Path) -> list[yaml.Node]:
         if name.value == "custom_tools":
             if _is_null(value):
                 return []
-            with _blaming(file, name):
+            with _with_line_number(file, name):
                 if not isinstance(value, yaml.SequenceNode):
                     raise Invalid("custom_tools should be a list")
             return list(value.value)
@@ -76,19 +79,19 @@ def _entries(file: Path) -> list[yaml.Node]:
 
 
 @contextmanager
-def _blaming(file: Path, node: yaml.Node) -> Iterator[None]:
+def _with_line_number(file: Path, node: yaml.Node) -> Iterator[None]:
     try:
         yield
     except (Failure, RecursionError) as error:
         raise BadSettings(f"{file}, line {node.start_mark.line + 1}: {error}") from None
 
 
-def _plain(node: yaml.Node) -> object:
-    """Scalars stay text, so that `1.10` is not 1.1, until a field's type says what they are."""
+def _to_python(node: yaml.Node) -> object:
+    """Convert a YAML node. Scalars stay text until validated, so `1.10` does not become 1.1."""
     if isinstance(node, yaml.MappingNode):
-        return {str(name.value): _plain(value) for name, value in node.value}
+        return {str(name.value): _to_python(value) for name, value in node.value}
     if isinstance(node, yaml.SequenceNode):
-        return [_plain(item) for item in node.value]
+        return [_to_python(item) for item in node.value]
     return None if _is_null(node) else node.value or None
 
 
@@ -97,40 +100,46 @@ def _is_null(node: yaml.Node) -> bool:
     return is_unquoted and node.value in ("", "~", "null", "Null", "NULL")
 
 
-def _definition(entry: _Entry) -> ToolSpec[Any, Any]:
-    if not _NAME.fullmatch(entry.name):
-        raise Invalid(f"the name {entry.name!r} may hold only letters, digits and _ . -")
-    if entry.action not in _ACTIONS:
-        raise Invalid(f"there is no action {entry.action!r}: choose from {', '.join(_ACTIONS)}")
-    action = _ACTIONS[entry.action]
-    offered = action.schema(in_full=True)
-    defaults = _defaults(entry, action.operation.request_type, offered.get("required", []))
-    parameters = {each.name: each for each in entry.parameters}
-    if unknown := sorted(parameters.keys() - offered["properties"].keys()):
+def _build_spec(config: _CustomToolConfig) -> ToolSpec[Any, Any]:
+    if not _TOOL_NAME.fullmatch(config.name):
+        raise Invalid(f"the name {config.name!r} may hold only letters, digits and _ . -")
+    if config.action not in _ACTIONS:
+        raise Invalid(f"there is no action {config.action!r}: choose from {', '.join(_ACTIONS)}")
+    action = _ACTIONS[config.action]
+    schema = action.schema(in_full=True)
+    defaults = _parse_defaults(config, action.operation.request_type, schema.get("required", []))
+    parameters = {parameter.name: parameter for parameter in config.parameters}
+    if unknown := sorted(parameters.keys() - schema["properties"].keys()):
         raise Invalid(
-            f"{entry.action} has no parameter {unknown[0]!r}: "
-            f"choose from {', '.join(offered['properties'])}"
+            f"{config.action} has no parameter {unknown[0]!r}: "
+            f"choose from {', '.join(schema['properties'])}"
         )
-    for name in offered.get("required", ()):
+    for name in schema.get("required", ()):
         if name not in defaults and name not in parameters:
-            raise Invalid(f"{entry.action} needs {name}: make it a default or a parameter")
+            raise Invalid(f"{config.action} needs {name}: make it a default or a parameter")
 
-    locked = _LOCKED_BY_A_DEFAULT & defaults.keys()
-    free = {name: each for name, each in parameters.items() if name not in locked}
+    locked = _LOCKED_WHEN_PRESET & defaults.keys()
+    exposed = {name: parameter for name, parameter in parameters.items() if name not in locked}
     return replace(
         action,
-        name=entry.name,
-        description=entry.description,
+        name=config.name,
+        description=config.description,
         defaults={**action.defaults, **defaults},
-        required=[name for name, each in free.items() if each.required],
-        hidden={name for name in offered_fields(action.operation.request_type) if name not in free},
+        required=[name for name, parameter in exposed.items() if parameter.required],
+        hidden=set(offered_fields(action.operation.request_type)) - exposed.keys(),
         unlisted=(),
-        descriptions={name: each.description for name, each in free.items() if each.description},
+        descriptions={
+            name: parameter.description
+            for name, parameter in exposed.items()
+            if parameter.description
+        },
     )
 
 
-def _defaults(entry: _Entry, request_type: type[Request], needed: list[str]) -> dict[str, object]:
-    given = given_fields(request_type, entry.defaults, _DIALECT, max_items=_MAX_ITEMS)
-    stand_ins = dict.fromkeys(needed, "a parameter")
-    typed = validate(request_type, stand_ins | given, _DIALECT, from_text=True)
-    return typed.model_dump(mode="json", include=set(given))
+def _parse_defaults(
+    config: _CustomToolConfig, request_type: type[Request], required: list[str]
+) -> dict[str, object]:
+    given = given_fields(request_type, config.defaults, _DIALECT, max_items=_MAX_ITEMS)
+    placeholders = dict.fromkeys(required, "a parameter")
+    request = validate(request_type, placeholders | given, _DIALECT, from_text=True)
+    return request.model_dump(mode="json", include=set(given))

@@ -1,62 +1,51 @@
-"""The toolset `memory`: conversations to recall.
-
-Sessions, messages and summaries as tools return them.
-"""
+"""Tools for agent memory: sessions, their messages and summaries, and recall across them."""
 
 from collections.abc import Sequence
 from itertools import takewhile
-from typing import Any
 
 from mddbd.operations import memory
 from mddbd.operations.base import Result
 from mddbd.operations.fields import DocumentView
-from mddbd.operations.memory import (
-    MESSAGES,
-    SUMMARIES,
-    GetHistory,
-    History,
-    ListSessions,
-    Recall,
-    Recalled,
-    Sessions,
-    Summary,
-    first,
-)
-from mddbd.tools.budget import Json, as_json, fit, fit_page, present, size_of
-from mddbd.tools.documents import clipped, rfc_3339, rounded
+from mddbd.tools.budget import Json, fit, fit_page, json_size
+from mddbd.tools.presenters import as_json, format_time, round_score, shorten, without_none
 from mddbd.tools.spec import ToolSpec
 
-_TIMES = ("createdAt", "updatedAt", "expiresAt")
-_LABELS = ("title", "scenario", "userId", "status")
-_MARK_BYTES = 128
-"""What a page grows by when it says that it is cut."""
+_TIME_FIELDS = ("createdAt", "updatedAt", "expiresAt")
+_LABEL_FIELDS = ("title", "scenario", "userId", "status")
+_TRUNCATION_MARK_BYTES = 128
+"""How much a page grows when it is marked as truncated."""
 
 
-def dated(request: object, result: Result, budget: int) -> Json:
-    fields = as_json(result)
-    times = {name: rfc_3339(fields[name]) for name in _TIMES if name in fields}
-    return fields | times | {name: clipped(fields[name]) for name in _LABELS if name in fields}
+def _present_record(request: object, result: Result, budget: int) -> Json:
+    """Present a session, message or summary with RFC 3339 times and shortened labels."""
+    record = as_json(result)
+    times = {name: format_time(record[name]) for name in _TIME_FIELDS if name in record}
+    labels = {name: shorten(record[name]) for name in _LABEL_FIELDS if name in record}
+    return record | times | labels
 
 
-def sessions(request: ListSessions, result: Sessions, budget: int) -> Json:
-    listed = [dated(request, each, budget) for each in result.sessions]
-    return fit_page(
-        lambda some: {"total": result.total, "sessions": some}, listed, request.offset, budget
-    )
+MEMORY_START_SESSION = ToolSpec(
+    name="memory_start_session",
+    description=(
+        "Start a memory session for a conversation. Pass the result's sessionId to "
+        "memory_add_message as session_id."
+    ),
+    operation=memory.start_memory_session,
+    present=_present_record,
+    idempotent=False,
+)
+
+MEMORY_ADD_MESSAGE = ToolSpec(
+    name="memory_add_message",
+    description="Append a message to a memory session.",
+    operation=memory.add_memory_message,
+    present=_present_record,
+    idempotent=False,
+)
 
 
-def summary(request: object, result: Summary, budget: int) -> Json:
-    return _within(budget, dated(request, result, budget), "summary", SUMMARIES)
-
-
-def history(request: GetHistory, result: History, budget: int) -> Json:
-    rest = {"sessionId": result.session_id, "total": result.total}
-    messages = [_message(view) for view in result.messages]
-    return _page(rest, "messages", messages, request.offset, budget)
-
-
-def recalled(request: Recall, result: Recalled, budget: int) -> Json:
-    rest = present(
+def _present_recall(request: memory.Recall, result: memory.Recalled, budget: int) -> Json:
+    summary = without_none(
         {
             "strategy": result.strategy,
             "total": result.total,
@@ -65,90 +54,99 @@ def recalled(request: Recall, result: Recalled, budget: int) -> Json:
         }
     )
     hits = [
-        present({"rank": hit.rank, "score": rounded(hit.score), "sessionId": hit.session_id})
-        | _message(hit.document)
+        without_none(
+            {"rank": hit.rank, "score": round_score(hit.score), "sessionId": hit.session_id}
+        )
+        | _format_message(hit.document)
         for hit in result.results
     ]
     if request.include_content:
-        return _page(rest, "results", hits, request.offset, budget)
-    return fit_page(lambda some: rest | {"results": some}, hits, request.offset, budget)
+        return _fit_messages(summary, "results", hits, request.offset, budget)
+    return fit_page(lambda items: summary | {"results": items}, hits, request.offset, budget)
 
 
-def _message(view: DocumentView) -> Json:
-    role = first(view.meta, "role")
-    return present(
+MEMORY_RECALL = ToolSpec(
+    name="memory_recall",
+    description=(
+        "Search the messages of all sessions, best match first, with each message's text. "
+        "Pass user_id to search only one user's."
+    ),
+    operation=memory.recall_memory,
+    present=_present_recall,
+    open_world=True,
+)
+
+
+def _present_summary(request: object, result: memory.Summary, budget: int) -> Json:
+    return _fit_text(_present_record(request, result, budget), "summary", memory.SUMMARIES, budget)
+
+
+MEMORY_SUMMARIZE = ToolSpec(
+    name="memory_summarize",
+    description=(
+        "Store and return a short transcript of a session: the start of each message. "
+        "No model is used."
+    ),
+    operation=memory.summarize_memory_session,
+    present=_present_summary,
+    idempotent=False,
+)
+
+
+def _present_sessions(request: memory.ListSessions, result: memory.Sessions, budget: int) -> Json:
+    sessions = [_present_record(request, session, budget) for session in result.sessions]
+    return fit_page(
+        lambda items: {"total": result.total, "sessions": items}, sessions, request.offset, budget
+    )
+
+
+MEMORY_LIST_SESSIONS = ToolSpec(
+    name="memory_list_sessions",
+    description="List sessions, newest first, with their message counts.",
+    operation=memory.list_memory_sessions,
+    present=_present_sessions,
+)
+
+
+def _present_history(request: memory.GetHistory, result: memory.History, budget: int) -> Json:
+    summary = {"sessionId": result.session_id, "total": result.total}
+    messages = [_format_message(view) for view in result.messages]
+    return _fit_messages(summary, "messages", messages, request.offset, budget)
+
+
+MEMORY_SESSION_HISTORY = ToolSpec(
+    name="memory_session_history",
+    description="Read a session's messages, oldest first.",
+    operation=memory.get_memory_history,
+    present=_present_history,
+)
+
+
+def _format_message(view: DocumentView) -> Json:
+    role = memory.first(view.meta, "role")
+    return without_none(
         {
-            "role": role and clipped(role),
+            "role": role and shorten(role),
             "content": view.content_md,
-            "createdAt": rfc_3339(view.added_at),
+            "createdAt": format_time(view.added_at),
             "key": view.key,
         }
     )
 
 
-def _page(rest: Json, name: str, messages: Sequence[Json], offset: int, budget: int) -> Json:
-    """Only messages that have their text. The first is cut if it would not fit alone."""
-    room = budget - size_of(rest | {name: []}) - _MARK_BYTES
-    leading = [_within(room, each, "content", MESSAGES) for each in messages[:1]]
-    leading += takewhile(lambda each: "content" in each, messages[1:])
-    if len(leading) < len(messages):
-        leading.append({"content": " " * budget})  # Stands for the texts too long to be read.
-    return fit_page(lambda some: rest | {name: some}, leading, offset, budget)
+def _fit_messages(
+    summary: Json, field: str, messages: Sequence[Json], offset: int, budget: int
+) -> Json:
+    """Build a page of the messages whose text was loaded. The first is cut if it is too long."""
+    remaining = budget - json_size(summary | {field: []}) - _TRUNCATION_MARK_BYTES
+    loaded = [_fit_text(first, "content", memory.MESSAGES, remaining) for first in messages[:1]]
+    loaded += takewhile(lambda message: "content" in message, messages[1:])
+    if len(loaded) < len(messages):
+        # A placeholder that cannot fit stands for the rest, so the page gets a `next_offset`.
+        loaded.append({"content": " " * budget})
+    return fit_page(lambda items: summary | {field: items}, loaded, offset, budget)
 
 
-def _within(budget: int, item: Json, name: str, collection: str) -> Json:
-    hint = f"{name} is cut: get_document has it whole, by this key in {collection}"
-    return fit(item, name, hint=hint, budget=budget)
-
-
-TOOLS: tuple[ToolSpec[Any, Any], ...] = (
-    ToolSpec(
-        name="memory_start_session",
-        description=(
-            "Start remembering a conversation. Pass the result's sessionId to memory_add_message "
-            "as session_id."
-        ),
-        operation=memory.start_memory_session,
-        present=dated,
-        idempotent=False,
-    ),
-    ToolSpec(
-        name="memory_add_message",
-        description="Remember a message, at the end of its session.",
-        operation=memory.add_memory_message,
-        present=dated,
-        idempotent=False,
-    ),
-    ToolSpec(
-        name="memory_recall",
-        description=(
-            "Search what was said in any session, best match first, with each message's text. "
-            "Give user_id to keep to one user's."
-        ),
-        operation=memory.recall_memory,
-        present=recalled,
-        open_world=True,
-    ),
-    ToolSpec(
-        name="memory_summarize",
-        description=(
-            "Store and return a short transcript of a session: the opening of each message. "
-            "No model is used."
-        ),
-        operation=memory.summarize_memory_session,
-        present=summary,
-        idempotent=False,
-    ),
-    ToolSpec(
-        name="memory_list_sessions",
-        description="List sessions, newest first, with how many messages each has.",
-        operation=memory.list_memory_sessions,
-        present=sessions,
-    ),
-    ToolSpec(
-        name="memory_session_history",
-        description="Read a session's messages, oldest first.",
-        operation=memory.get_memory_history,
-        present=history,
-    ),
-)
+def _fit_text(record: Json, field: str, collection: str, budget: int) -> Json:
+    hint = f"{field} is cut: get_document has it whole, by this key in {collection}"
+    return fit(record, field, hint=hint, budget=budget)

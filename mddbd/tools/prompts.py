@@ -1,7 +1,4 @@
-"""Prompts for a user to start from.
-
-What a model is told of the server, before it reads the list of tools.
-"""
+"""MCP prompts, and the server instructions that a model reads before the list of tools."""
 
 from collections.abc import Container, Mapping
 
@@ -11,14 +8,14 @@ from mcp_endpoint import Completions, Context, InvalidParams, Prompt, PromptArgu
 from mddbd.tools.resources import Completer
 from mddbd.tools.runner import ToolRunner
 
-_COLLECTION = PromptArgument("collection", "The collection's name.", required=True)
+_COLLECTION_ARGUMENT = PromptArgument("collection", "The collection's name.", required=True)
 
 _ANALYZE = """\
 Tell me what the collection {collection} holds, and what state it is in.
 
 1. Call get_stats for its size.
 2. Call search_documents without content to see how keys are organised and which meta is in use.
-3. Read a few unlike documents with get_document.
+3. Read a few varied documents with get_document.
 
 Report its subjects, its structure, where meta is missing or inconsistent, and what looks stale or \
 duplicated. Name the keys that you rely on."""
@@ -62,33 +59,41 @@ get_document; how answers cite keys and lines; and what to say when nothing rele
 End with a short working example."""
 
 
-def prompts(gateway: ToolRunner) -> list[Prompt]:
+def prompts(runner: ToolRunner) -> list[Prompt]:
+    """Build the built-in prompts, with completion of their arguments."""
     completions: Completions = {
-        "collection": Completer(gateway).collections,
+        "collection": Completer(runner).complete_collection,
         "source": ("api", "file", "scraping", "url", "wordpress"),
         "model": ("claude", "deepseek", "gpt4", "ollama"),
     }
 
     def prompt(
-        name: str, description: str, text: str, *arguments: PromptArgument, **defaults: str
+        name: str, description: str, template: str, *arguments: PromptArgument, **defaults: str
     ) -> Prompt:
-        async def fill(given: Mapping[str, str], context: Context) -> str:
+        async def render(given: Mapping[str, str], context: Context) -> str:
             values = defaults | {name: value for name, value in given.items() if value}
-            if empty := [each.name for each in arguments if each.name not in values]:
+            if empty := [argument.name for argument in arguments if argument.name not in values]:
                 raise InvalidParams(f"the argument {empty[0]} must not be empty")
-            return text.format_map({name: _quoted(value) for name, value in values.items()})
+            return template.format_map({name: _quote(value) for name, value in values.items()})
 
         return Prompt(
             name=name,
             description=description,
             arguments=arguments,
-            handler=fill,
-            completions={a.name: completions[a.name] for a in arguments if a.name in completions},
+            handler=render,
+            completions={
+                argument.name: completions[argument.name]
+                for argument in arguments
+                if argument.name in completions
+            },
         )
 
     return [
         prompt(
-            "analyze-collection", "Survey a collection's subjects and state.", _ANALYZE, _COLLECTION
+            "analyze-collection",
+            "Survey a collection's subjects and state.",
+            _ANALYZE,
+            _COLLECTION_ARGUMENT,
         ),
         prompt(
             "search-help",
@@ -100,8 +105,8 @@ def prompts(gateway: ToolRunner) -> list[Prompt]:
             "summarize-collection",
             "Summarise a collection from a sample of its documents.",
             _SUMMARIZE,
-            _COLLECTION,
-            PromptArgument("limit", "The most documents to read. 20 by default."),
+            _COLLECTION_ARGUMENT,
+            PromptArgument("limit", "Maximum documents to read. 20 by default."),
             limit="20",
         ),
         prompt(
@@ -114,19 +119,19 @@ def prompts(gateway: ToolRunner) -> list[Prompt]:
             "rag-pipeline",
             "Design question answering over a collection.",
             _RAG_PIPELINE,
-            _COLLECTION,
+            _COLLECTION_ARGUMENT,
             PromptArgument("model", "The model that will answer. claude by default."),
             model="claude",
         ),
     ]
 
 
-def _quoted(value: str) -> str:
+def _quote(value: str) -> str:
     return value if value.isdecimal() else orjson.dumps(value).decode()
 
 
 def instructions_for(tools: Container[str], *, has_embeddings: bool) -> str | None:
-    """They name only tools that are there, and are none without the core ones."""
+    """Return instructions that name only the listed tools, or None without the core toolset."""
     if "full_text_search" not in tools:
         return None
     sentences = [

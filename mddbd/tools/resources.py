@@ -1,7 +1,4 @@
-"""Documents, searches and the server's state, by URI.
-
-Completing the names of collections and keys.
-"""
+"""MCP resources: documents, searches and server status by URI, and completion of their parts."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -22,71 +19,73 @@ from mddbd.operations.base import EmptyRequest
 from mddbd.operations.documents.listings import ListKeys, list_collections, list_keys
 from mddbd.operations.documents.read import GetDocument, get_document
 from mddbd.operations.status import get_health
-from mddbd.tools.core import FULL_TEXT_SEARCH, GET_STATS, SEARCH_DOCUMENTS
+from mddbd.tools.collections import GET_STATS
+from mddbd.tools.documents.listings import SEARCH_DOCUMENTS
+from mddbd.tools.fulltext import FULL_TEXT_SEARCH
 from mddbd.tools.runner import ToolRunner
 from storage.documents import DocumentRef
 from storage.errors import Failure, Forbidden, Invalid, NotFound, TooLarge
-
-_ONE_MORE_THAN_IS_SENT = 101
-
-
-@dataclass(frozen=True, slots=True)
-class Completer:
-    """A suggestion is a courtesy, so where the database refuses there are simply none."""
-
-    _gateway: ToolRunner
-
-    async def collections(
-        self, typed: str, settled: Mapping[str, str], context: Context
-    ) -> Sequence[str]:
-        caller = self._gateway.caller(context)
-        try:
-            found = await self._gateway.database.call(list_collections, EmptyRequest(), caller)
-        except Failure:
-            return []
-        return [name for name in found.names if name.casefold().startswith(typed.casefold())]
-
-    async def keys(self, typed: str, settled: Mapping[str, str], context: Context) -> Sequence[str]:
-        request = ListKeys(
-            collection=settled.get("collection") or None,
-            key_prefix=typed,
-            limit=_ONE_MORE_THAN_IS_SENT,
-        )
-        caller = self._gateway.caller(context)
-        try:
-            return (await self._gateway.database.call(list_keys, request, caller)).names
-        except Failure:
-            return []
-
 
 _DOCUMENT_SCHEME = "mddb://"
 _SEARCH_SCHEME = "mddb-search://"
 _JSON = "application/json"
 
+_COMPLETION_LIMIT = 101
+"""One more than MCP sends, so that the endpoint can tell the client that there are more."""
 
-class Topic(NamedTuple):
-    """What a subscriber follows. The less it names, the more changes concern it."""
+
+class ResourceTopic(NamedTuple):
+    """The pub/sub topic of a resource. A field that is None matches any value."""
 
     collection: str | None = None
     key: str | None = None
     lang: str | None = None
 
 
-def topics_of(changed: DocumentRef) -> list[Hashable]:
-    return [Topic(*changed[:parts]) for parts in range(len(changed) + 1)]
+def affected_topics(changed: DocumentRef) -> list[Hashable]:
+    """Return every topic that matches the document, from the whole database to the document."""
+    return [ResourceTopic(*changed[:parts]) for parts in range(len(changed) + 1)]
 
 
-def resources(gateway: ToolRunner, *, live: bool) -> list[Resource]:
+@dataclass(frozen=True, slots=True)
+class Completer:
+    """Completes collection names and keys. It is best-effort: a failure gives no completions."""
+
+    _runner: ToolRunner
+
+    async def complete_collection(
+        self, prefix: str, arguments: Mapping[str, str], context: Context
+    ) -> Sequence[str]:
+        caller = self._runner.caller(context)
+        try:
+            listing = await self._runner.database.call(list_collections, EmptyRequest(), caller)
+        except Failure:
+            return []
+        return [name for name in listing.names if name.casefold().startswith(prefix.casefold())]
+
+    async def complete_key(
+        self, prefix: str, arguments: Mapping[str, str], context: Context
+    ) -> Sequence[str]:
+        collection = arguments.get("collection") or None
+        request = ListKeys(collection=collection, key_prefix=prefix, limit=_COMPLETION_LIMIT)
+        caller = self._runner.caller(context)
+        try:
+            return (await self._runner.database.call(list_keys, request, caller)).names
+        except Failure:
+            return []
+
+
+def resources(runner: ToolRunner, *, live: bool) -> list[Resource]:
+    """Build the fixed resources. With `live`, a client may subscribe to `stats`."""
+
     async def read_health(context: Context) -> str:
         with _as_protocol_errors():
-            health = await gateway.database.call(
-                get_health, EmptyRequest(), gateway.caller(context)
-            )
+            health = await runner.database.call(get_health, EmptyRequest(), runner.caller(context))
         return health.with_local_workers().model_dump_json(exclude_none=True)
 
     async def read_stats(context: Context) -> str:
         with _as_protocol_errors():
-            return (await gateway.call(GET_STATS, {}, context)).decode()
+            return (await runner.call(GET_STATS, {}, context)).decode()
 
     return [
         Resource(
@@ -96,35 +95,38 @@ def resources(gateway: ToolRunner, *, live: bool) -> list[Resource]:
             description=description,
             mime_type=_JSON,
             handler=handler,
-            topic=Topic() if live and handler is read_stats else None,
+            topic=ResourceTopic() if live and handler is read_stats else None,
         )
         for name, description, handler in (
-            ("health", "Whether the database answers, and whether it takes writes.", read_health),
+            ("health", "Whether the database is reachable, and accepts writes.", read_health),
             ("stats", "The collections, with how many documents each holds.", read_stats),
         )
     ]
 
 
-def collection_resource(name: str, gateway: ToolRunner) -> Resource:
+def collection_resource(name: str, runner: ToolRunner) -> Resource:
+    """Build the resource that lists a collection's documents."""
     uri = _SEARCH_SCHEME + quote(name, safe="")
     return Resource(
         uri=uri,
         name=name,
         description="The documents of this collection.",
         mime_type=_JSON,
-        handler=partial(_read_search, gateway, uri),
-        topic=Topic(name),
+        handler=partial(_read_search, runner, uri),
+        topic=ResourceTopic(name),
     )
 
 
-def templates(gateway: ToolRunner, *, live: bool) -> list[ResourceTemplate]:
+def templates(runner: ToolRunner, *, live: bool) -> list[ResourceTemplate]:
+    """Build the URI templates for documents and searches. With `live`, clients may subscribe."""
+
     async def read_document(uri: str, context: Context) -> str:
         with _as_protocol_errors():
-            request = _document_request(uri)
-            document = await gateway.database.call(get_document, request, gateway.caller(context))
+            request = _parse_document_uri(uri)
+            document = await runner.database.call(get_document, request, runner.caller(context))
         return document.content_md or ""
 
-    completer = Completer(gateway)
+    completer = Completer(runner)
     return [
         ResourceTemplate(
             uri_template=_DOCUMENT_SCHEME + "{collection}/{key}?lang={lang}",
@@ -133,8 +135,11 @@ def templates(gateway: ToolRunner, *, live: bool) -> list[ResourceTemplate]:
             mime_type="text/markdown",
             matches=lambda uri: uri.startswith(_DOCUMENT_SCHEME),
             handler=read_document,
-            topic_of=_topic_of_document if live else None,
-            completions={"collection": completer.collections, "key": completer.keys},
+            topic_of=_document_topic if live else None,
+            completions={
+                "collection": completer.complete_collection,
+                "key": completer.complete_key,
+            },
         ),
         ResourceTemplate(
             uri_template=_SEARCH_SCHEME + "{collection}?q={query}",
@@ -145,38 +150,38 @@ def templates(gateway: ToolRunner, *, live: bool) -> list[ResourceTemplate]:
             ),
             mime_type=_JSON,
             matches=lambda uri: uri.startswith(_SEARCH_SCHEME),
-            handler=partial(_read_search, gateway),
-            topic_of=_topic_of_search if live else None,
-            completions={"collection": completer.collections},
+            handler=partial(_read_search, runner),
+            topic_of=_search_topic if live else None,
+            completions={"collection": completer.complete_collection},
         ),
     ]
 
 
-async def _read_search(gateway: ToolRunner, uri: str, context: Context) -> str:
+async def _read_search(runner: ToolRunner, uri: str, context: Context) -> str:
     with _as_protocol_errors():
-        arguments = _search_arguments(uri)
+        arguments = _parse_search_uri(uri)
         if "query" in arguments:
-            return (await gateway.call(FULL_TEXT_SEARCH, arguments, context)).decode()
-        return (await gateway.call(SEARCH_DOCUMENTS, arguments, context)).decode()
+            return (await runner.call(FULL_TEXT_SEARCH, arguments, context)).decode()
+        return (await runner.call(SEARCH_DOCUMENTS, arguments, context)).decode()
 
 
-async def _topic_of_document(uri: str, context: Context) -> Hashable | None:
-    """The document need not exist: its subscriber then hears of its arrival."""
+async def _document_topic(uri: str, context: Context) -> Hashable | None:
+    """Return a document's topic. If it does not exist yet, subscribers hear when it is added."""
     with suppress(Failure):
-        address = _document_request(uri).address
-        address.check()
-        return Topic(*address)
+        ref = _parse_document_uri(uri).address
+        ref.check()
+        return ResourceTopic(*ref)
     return None
 
 
-async def _topic_of_search(uri: str, context: Context) -> Hashable | None:
+async def _search_topic(uri: str, context: Context) -> Hashable | None:
     with suppress(Failure):
-        return Topic(_search_arguments(uri)["collection"] or None)
+        return ResourceTopic(_parse_search_uri(uri)["collection"] or None)
     return None
 
 
-def _document_request(uri: str) -> GetDocument:
-    path, parameters = _split(uri, _DOCUMENT_SCHEME)
+def _parse_document_uri(uri: str) -> GetDocument:
+    path, parameters = _split_uri(uri, _DOCUMENT_SCHEME)
     collection, _, key = path.partition("/")
     if not collection or not key:
         raise NotFound("resource not found: a document's URI is mddb://{collection}/{key}")
@@ -191,8 +196,8 @@ def _document_request(uri: str) -> GetDocument:
     return GetDocument(collection=unquote(collection), key=unquote(key), lang=lang, env=env)
 
 
-def _search_arguments(uri: str) -> dict[str, Any]:
-    path, parameters = _split(uri, _SEARCH_SCHEME)
+def _parse_search_uri(uri: str) -> dict[str, Any]:
+    path, parameters = _split_uri(uri, _SEARCH_SCHEME)
     arguments: dict[str, Any] = {"collection": unquote(path.removesuffix("/")), "filter_meta": {}}
     for name, value in parameters:
         if name.startswith("meta."):
@@ -206,14 +211,15 @@ def _search_arguments(uri: str) -> dict[str, Any]:
     return arguments
 
 
-def _split(uri: str, scheme: str) -> tuple[str, list[tuple[str, str]]]:
-    # Not urlsplit, which would take the # in a key for the start of a fragment.
+def _split_uri(uri: str, scheme: str) -> tuple[str, list[tuple[str, str]]]:
+    # `urlsplit` is not used, since it would take a # in a key for the start of a fragment.
     path, _, query = uri.removeprefix(scheme).removeprefix("/").partition("?")
     return path, parse_qsl(query, keep_blank_values=True)
 
 
 @contextmanager
 def _as_protocol_errors() -> Iterator[None]:
+    """Translate a storage `Failure` into the matching JSON-RPC error."""
     try:
         yield
     except NotFound as failure:

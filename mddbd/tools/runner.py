@@ -1,7 +1,4 @@
-"""From a model's arguments, through an operation, to the JSON that the model reads.
-
-A definition as a tool of the endpoint, with as much of the protocol as the settings turn on.
-"""
+"""Tool execution: parse a model's arguments, perform the operation, and present the result."""
 
 import re
 from collections.abc import Mapping
@@ -26,41 +23,41 @@ from mcp_endpoint import (
 from mddbd.limits import limits_of
 from mddbd.operations.arguments import Dialect, Schema, given_fields, input_schema, validate
 from mddbd.operations.base import Caller, Database, Request, RequestT, ResultT
-from mddbd.tools.budget import cut_text, cut_to_fit, size_of
-from mddbd.tools.confirmations import Confirmation
+from mddbd.tools.budget import force_fit, json_size, truncate_text
+from mddbd.tools.confirmations import ask_user
 from mddbd.tools.spec import ToolSpec
 from storage.auth.permissions import Principal
-from storage.concurrency import offload_if
+from storage.concurrency import INLINE_BYTES, offload_if
 from storage.errors import Failure, Invalid
 
-DIALECT = Dialect(spell=str)
+_SNAKE_CASE = Dialect(spell=str)
 
-_INLINE_BYTES = 64 * 1024
-_CAMEL = r"[a-z]+(?:[A-Z][a-z]+)+"
-_FIELD_IN_A_WARNING = re.compile(rf"^{_CAMEL}(?= has no effect: )|(?<= \(){_CAMEL}(?=\)$)")
-_CAMEL_OR_QUOTED = re.compile(r"""['"].*|\b[a-z]+(?:[A-Z][a-z]*)+\b""", re.S)
-_WORDS_FOR_FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
-
+_CAMEL_CASE = r"[a-z]+(?:[A-Z][a-z]+)+"
+_FIELD_IN_WARNING = re.compile(rf"^{_CAMEL_CASE}(?= has no effect: )|(?<= \(){_CAMEL_CASE}(?=\)$)")
+_CAMEL_CASE_OR_QUOTED = re.compile(r"""['"].*|\b[a-z]+(?:[A-Z][a-z]*)+\b""", re.S)
+_BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 # VS Code shows the model a file's path instead of any result over 8,192 UTF-16 code units, and its
-# Copilot CLI sessions do so over 8,192 bytes. It serialises the JSON again, hence the margin.
-_VS_CODE_BYTES = 8000
-_VS_CODE = re.compile(r"^(visual studio code|code - oss|code-server|vscod)|copilot", re.I)
+# Copilot CLI sessions do so over 8,192 bytes. It serializes the JSON again, hence the margin.
+_VS_CODE_BUDGET = 8000
+_VS_CODE_CLIENT = re.compile(r"^(visual studio code|code - oss|code-server|vscod)|copilot", re.I)
 """Matches the `clientInfo.name` of VS Code's builds and of Copilot."""
 
-_schema_of = cache(input_schema)
+_cached_input_schema = cache(input_schema)
 
 
 class ToolRunner:
-    """The database as MCP's clients reach it."""
+    """Runs tools against the database, with the permissions and result budget of an MCP client."""
 
     def __init__(self, database: Database, settings: Settings, budget: int | None = None) -> None:
-        """`budget` is the most bytes in a result for any client, in place of the setting."""
+        """`budget`, if given, replaces `MDDB_MCP_MAX_RESULT_BYTES` for every client."""
         self.database = database
         self.mode = settings.mcp_mode or settings.mode
         self._write_back = settings.write_back
         self._budget = budget or settings.mcp_max_result_bytes
-        self._fits_client = not budget and "mcp_max_result_bytes" not in settings.model_fields_set
+        self._budget_is_default = (
+            not budget and "mcp_max_result_bytes" not in settings.model_fields_set
+        )
         self._max_items = settings.max_batch_documents
         self._limits = limits_of(settings)
 
@@ -70,44 +67,47 @@ class ToolRunner:
         return Caller(transport, self.mode, principal, self._write_back)
 
     def budget(self, context: Context) -> int:
-        """The most bytes in a result for this request's client."""
-        if self._fits_client and context.client and _VS_CODE.search(context.client.name):
-            return min(self._budget, _VS_CODE_BYTES)
+        """Return the maximum size in bytes of a result for this request's client."""
+        client = context.client
+        if self._budget_is_default and client and _VS_CODE_CLIENT.search(client.name):
+            return min(self._budget, _VS_CODE_BUDGET)
         return self._budget
 
     async def call(
         self, tool: ToolSpec[RequestT, ResultT], arguments: Mapping[str, Any], context: Context
     ) -> bytes:
-        """Raises `Failure`, as do the two steps that it is made of."""
-        return await self.perform(tool, await self.read(tool, arguments, context), context)
+        """Parse the arguments, perform the tool, and return its JSON. Raises `Failure`."""
+        return await self.perform(tool, await self.parse(tool, arguments, context), context)
 
-    async def read(
+    async def parse(
         self, tool: ToolSpec[RequestT, ResultT], arguments: Mapping[str, Any], context: Context
     ) -> RequestT:
-        is_long = size_of(arguments) > _INLINE_BYTES
+        """Validate the arguments as the operation's request. Raises `Failure`."""
+        is_large = json_size(arguments) > INLINE_BYTES
         return await offload_if(
-            is_long, lambda: self._request(tool, arguments, self.budget(context))
+            is_large, lambda: self._build_request(tool, arguments, self.budget(context))
         )
 
     async def perform(
         self, tool: ToolSpec[RequestT, ResultT], request: RequestT, context: Context
     ) -> bytes:
+        """Perform the operation, and return its result as JSON in the budget. Raises `Failure`."""
         try:
             result = await self.database.call(tool.operation, request, self.caller(context))
         except Invalid as invalid:
-            raise _naming_arguments(invalid, request) from None
+            raise _snake_case_error(invalid, request) from None
         budget = self.budget(context)
-        shaped = tool.present(request, _respelt(result), budget)
-        encoded = orjson.dumps(shaped)
-        return encoded if len(encoded) <= budget else orjson.dumps(cut_to_fit(shaped, budget))
+        presented = tool.present(request, _snake_case_warnings(result), budget)
+        encoded = orjson.dumps(presented)
+        return encoded if len(encoded) <= budget else orjson.dumps(force_fit(presented, budget))
 
-    def _request(
+    def _build_request(
         self, tool: ToolSpec[RequestT, ResultT], arguments: Mapping[str, Any], budget: int
     ) -> RequestT:
         request_type = tool.operation.request_type
-        mended = _mend(dict(arguments), _schema_of(request_type), self._limits)
+        coerced = _coerce(dict(arguments), _cached_input_schema(request_type), self._limits)
         given = given_fields(
-            request_type, mended, DIALECT, max_items=self._max_items, hidden=tool.hidden
+            request_type, coerced, _SNAKE_CASE, max_items=self._max_items, hidden=tool.hidden
         )
         for name in tool.required:
             if name not in given:
@@ -117,85 +117,28 @@ class ToolRunner:
             given["content_budget"] = budget
         if given.get("fields"):
             given.setdefault("include_content", False)
-        return validate(request_type, given, DIALECT)
+        return validate(request_type, given, _SNAKE_CASE)
 
 
-def _respelt(result: ResultT) -> ResultT:
-    """An operation's warnings name a field as REST does, and a model knows it as an argument."""
-    if not (warnings := getattr(result, "warnings", None)):
-        return result
-    respelt = [_FIELD_IN_A_WARNING.sub(lambda name: to_snake(name[0]), each) for each in warnings]
-    return result.model_copy(update={"warnings": respelt})
-
-
-def _naming_arguments(failure: Failure, request: Request) -> Failure:
-    """The failure, with REST's field names in snake case. From its first quote on, it is data."""
-
-    def respell(found: re.Match[str]) -> str:
-        name = to_snake(found[0])
-        return name if name in type(request).model_fields else found[0]
-
-    message = _CAMEL_OR_QUOTED.sub(respell, str(failure))
-    return failure if message == str(failure) else type(failure)(message)
-
-
-def _mend(value: object, schema: Schema, limits: Limits) -> object:
-    """Undo what clients do to a value on its way here, where the meaning is beyond doubt."""
-    wanted = schema.get("type")
-    if wanted in ("object", "array") and isinstance(value, str):
-        value = _decoded(value, schema, limits)
-    if wanted == "object" and isinstance(value, dict):
-        named, others = schema.get("properties", {}), schema.get("additionalProperties", {})
-        return {name: _mend(item, named.get(name, others), limits) for name, item in value.items()}
-    if wanted == "array" and isinstance(value, list) and "properties" in schema["items"]:
-        return [_mend(item, schema["items"], limits) for item in value]
-    if wanted == "integer" and isinstance(value, float) and value.is_integer():
-        return int(value)
-    if wanted == "boolean" and isinstance(value, str | int):
-        return _WORDS_FOR_FLAGS.get(str(value).lower(), value)
-    return value
-
-
-def _decoded(text: str, schema: Schema, limits: Limits) -> object:
-    """The object or list that the text spells in JSON, if the schema takes it. Else the text."""
-    if text.lstrip()[:1] not in ("{", "["):
-        return text
-    with suppress(BadInput):
-        decoded = parse_json(text.encode(), limits)
-        is_flat = isinstance(decoded, list) and all(
-            isinstance(item, str | int | float) for item in decoded
-        )
-        if is_flat or schema.get("items", {}).get("type") != "string":
-            return decoded
-    return text
-
-
-_CONFIRMATION = {
-    "type": "object",
-    "properties": {"confirm": {"type": "boolean", "title": "Go ahead"}},
-    "required": ["confirm"],
-}
-
-
-def tool_for(tool: ToolSpec[RequestT, ResultT], gateway: ToolRunner, settings: Settings) -> Tool:
-    describe_loss = tool.loss if settings.mcp_confirm_destructive else None
-    runs_as_task = tool.is_long and settings.mcp_tasks
+def tool_for(tool: ToolSpec[RequestT, ResultT], runner: ToolRunner, settings: Settings) -> Tool:
+    """Build the endpoint's `Tool`, with the optional protocol features that the settings enable."""
+    confirm = tool.confirm if settings.mcp_confirm_destructive else None
+    runs_as_task = tool.long_running and settings.mcp_tasks
 
     async def handle(arguments: dict[str, Any], context: Context) -> ToolResult:
         try:
-            request = await gateway.read(tool, arguments, context)
-            if describe_loss:
-                caller = gateway.caller(context)
-                # Nobody is asked to agree to what would then be refused.
+            request = await runner.parse(tool, arguments, context)
+            if confirm:
+                caller = runner.caller(context)
+                # Permissions come first, so that nobody confirms what would then be refused.
                 tool.operation.permit(caller, getattr(request, "collection", None))
-                loss = await describe_loss(request, gateway.database, caller)
-                request = await _confirmed(loss, context)
+                request = await ask_user(await confirm(request, runner.database, caller), context)
             if runs_as_task:
                 await context.detach()
-                context.commit()  # A write cannot be called back once it is queued.
-            return ToolResult.json(await gateway.perform(tool, request, context))
+                context.commit()  # A write cannot be cancelled once it is queued.
+            return ToolResult.json(await runner.perform(tool, request, context))
         except Failure as failure:
-            raise ToolError(cut_text(str(failure), gateway.budget(context))) from None
+            raise ToolError(truncate_text(str(failure), runner.budget(context))) from None
 
     schema = tool.schema()
     if settings.mcp_mirror_collection and "collection" in schema["properties"]:
@@ -215,11 +158,53 @@ def tool_for(tool: ToolSpec[RequestT, ResultT], gateway: ToolRunner, settings: S
     )
 
 
-async def _confirmed(loss: Confirmation[RequestT], context: Context) -> RequestT:
-    """A client that cannot ask its user is refused by `elicit`, and so erases nothing."""
-    if loss.question is not None:
-        # The key names the revision, so a yes never counts for what was written after it.
-        answer = await context.elicit(f"erase-{loss.revision}", loss.question, _CONFIRMATION)
-        if not (answer.accepted and answer.content.get("confirm") is True):
-            raise ToolError("the user did not confirm, so nothing was erased")
-    return loss.request
+def _snake_case_warnings(result: ResultT) -> ResultT:
+    """Rewrite REST's field names in a result's warnings as the tool's argument names."""
+    if not (warnings := getattr(result, "warnings", None)):
+        return result
+    rewritten = [_FIELD_IN_WARNING.sub(lambda name: to_snake(name[0]), text) for text in warnings]
+    return result.model_copy(update={"warnings": rewritten})
+
+
+def _snake_case_error(failure: Failure, request: Request) -> Failure:
+    """Rewrite REST's field names in an error, up to its first quote, after which it is data."""
+
+    def rewrite(match: re.Match[str]) -> str:
+        name = to_snake(match[0])
+        return name if name in type(request).model_fields else match[0]
+
+    message = _CAMEL_CASE_OR_QUOTED.sub(rewrite, str(failure))
+    return failure if message == str(failure) else type(failure)(message)
+
+
+def _coerce(value: object, schema: Schema, limits: Limits) -> object:
+    """Convert a value that a client sent as the wrong JSON type, where the intent is clear."""
+    expected = schema.get("type")
+    if expected in ("object", "array") and isinstance(value, str):
+        value = _decode_json_string(value, schema, limits)
+    if expected == "object" and isinstance(value, dict):
+        named, others = schema.get("properties", {}), schema.get("additionalProperties", {})
+        return {
+            name: _coerce(item, named.get(name, others), limits) for name, item in value.items()
+        }
+    if expected == "array" and isinstance(value, list) and "properties" in schema["items"]:
+        return [_coerce(item, schema["items"], limits) for item in value]
+    if expected == "integer" and isinstance(value, float) and value.is_integer():
+        return int(value)
+    if expected == "boolean" and isinstance(value, str | int):
+        return _BOOLEANS.get(str(value).lower(), value)
+    return value
+
+
+def _decode_json_string(text: str, schema: Schema, limits: Limits) -> object:
+    """Return the object or list that the text encodes if the schema accepts it, else the text."""
+    if text.lstrip()[:1] not in ("{", "["):
+        return text
+    with suppress(BadInput):
+        decoded = parse_json(text.encode(), limits)
+        is_flat = isinstance(decoded, list) and all(
+            isinstance(item, str | int | float) for item in decoded
+        )
+        if is_flat or schema.get("items", {}).get("type") != "string":
+            return decoded
+    return text

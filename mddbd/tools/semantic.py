@@ -1,143 +1,174 @@
-"""The part of the toolset `search` that deals in meaning.
-
-What search by meaning finds, as tools return it.
-"""
+"""Tools for semantic search: vector and hybrid search, classification, and duplicate detection."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from mddbd.operations.fields import DocumentView
 from mddbd.operations.semantic import embeddings, hybrid, search, similarity
-from mddbd.operations.semantic.embeddings import VectorStats
-from mddbd.operations.semantic.hybrid import HybridHit, HybridHits, HybridSearch
-from mddbd.operations.semantic.search import (
-    ChunkView,
-    CrossSearch,
-    Retrieval,
-    VectorSearch,
-    VectorSearchResult,
-)
-from mddbd.operations.semantic.similarity import Duplicates, FindDuplicates, Group
 from mddbd.operations.status import GetStats
-from mddbd.tools import budget
 from mddbd.tools.budget import (
-    LIST_IS_CUT,
+    NEXT_PAGE_HINT,
     Json,
-    as_json,
     fit_page,
+    json_size,
     longest_prefix,
-    marked,
-    most_that_fit,
-    present,
-    size_of,
+    mark_truncated,
+    max_fitting,
 )
-from mddbd.tools.documents import brief, clipped, in_full, rounded
-from mddbd.tools.listings import as_passage
+from mddbd.tools.fulltext import format_snippet
+from mddbd.tools.presenters import (
+    TEXT_OMITTED_HINT,
+    as_json,
+    count_loaded_texts,
+    document_details,
+    document_summary,
+    round_score,
+    shorten,
+    truncating_presenter,
+    without_none,
+)
 from mddbd.tools.spec import ToolSpec
 
-_GLIMPSE_LENGTH = 300
-"""Of a chunk's text, in characters, unless chunks are what was asked for."""
-_HINT_BYTES = 300
-_LEAST_GROUP_BYTES = 40
+_CHUNK_PREVIEW_LENGTH = 300
+"""How many characters of a chunk are shown, unless the request retrieves chunks."""
+_MAX_MATCHED_TERMS = 20
+_GROUP_OVERHEAD_BYTES = 300
+"""What a truncated group of duplicates needs besides its members, mostly for its hint."""
+_MIN_GROUP_BYTES = 40
+
+_VECTOR_TUNING = ("distance_metric", "oversample")
+_UNLISTED_IN_VECTOR_SEARCH = (*_VECTOR_TUNING, "algorithm", "window_size", "mmr_lambda", "fields")
 
 
-def near_hits(request: VectorSearch | CrossSearch, result: VectorSearchResult, budget: int) -> Json:
-    is_glimpse = request.retrieval_mode is Retrieval.PARENT
-    findings = [
-        {"score": rounded(hit.score), "rank": hit.rank}
-        | (_chunk(hit, _GLIMPSE_LENGTH) if is_glimpse else _chunk_within(hit, budget // 2))
-        for hit in result.results
-    ]
-    return _hits(request, result, [hit.document for hit in result.results], findings, budget)
-
-
-def hybrid_hits(request: HybridSearch, result: HybridHits, budget: int) -> Json:
-    findings = list(map(_hybrid_finding, result.results))
-    return _hits(request, result, [hit.document for hit in result.results], findings, budget)
-
-
-def duplicates(request: FindDuplicates, result: Duplicates, budget: int) -> Json:
-    summary = as_json(result, "exact_groups", "similar_groups", "search_stats")
-    every = [*result.exact_groups, *result.similar_groups]
-    # No more than this can fit, and there may be thousands.
-    groups = [_group(each, budget // 2) for each in every[: budget // _LEAST_GROUP_BYTES]]
-
-    def build(some: Sequence[Json]) -> Json:
-        kinds = ("exact", "similar")
-        page = summary | {f"{k}Groups": [each for each in some if each["type"] == k] for k in kinds}
-        members = (member for each in some for member in each["documents"])
-        if request.include_content and any("contentMd" not in each for each in members):
-            return marked(page, "where contentMd is left out, read it with get_document")
-        return page
-
-    return fit_page(build, groups, request.offset, budget)
-
-
-def vector_stats(request: GetStats, result: VectorStats, budget: int) -> Json:
-    summary = as_json(result, "collections")
-    collections = [{name: each.model_dump()} for name, each in result.collections.items()]
-
-    def build(some: Sequence[Json]) -> Json:
-        return summary | {"collections": {n: v for each in some for n, v in each.items()}}
-
-    return fit_page(build, collections, request.offset, budget)
-
-
-def _hits(
-    request: VectorSearch | CrossSearch | HybridSearch,
-    result: VectorSearchResult | HybridHits,
-    views: Sequence[DocumentView],
-    findings: Sequence[Json],
-    budget: int,
+def _present_hybrid_hits(
+    request: hybrid.HybridSearch, result: hybrid.HybridHits, budget: int
 ) -> Json:
-    summary = as_json(result, "results", "search_stats")
-    for name in ("facets", "targetCollections"):
-        if size_of(summary.get(name)) > budget // 4:
-            summary = marked(summary | {name: type(summary[name])()}, f"{name} is left out")
-    is_full = request.include_content or request.fields
-    documents = [in_full(view, budget // 4) if is_full else brief(view) for view in views]
-    loaded = next((n for n, view in enumerate(views) if view.content_md is None), len(views))
-
-    def build(count: int, with_texts: int) -> Json:
-        texts = [{"content_md": view.content_md} for view in views[:with_texts]]
-        results = [
-            {"document": documents[n] | (texts[n] if n < with_texts else {})} | findings[n]
-            for n in range(count)
-        ]
-        page = {"results": results} | summary | {"total": count}
-        if any("truncated" in each for each in findings[:count]):
-            page = marked(page, "where chunkText is cut, read its lines with get_document")
-        if request.include_content and with_texts < count:
-            page = marked(page, "where content_md is left out, read it with get_document")
-        if count == len(views):
-            return page
-        return marked(page | {"next_offset": request.offset + count}, LIST_IS_CUT)
-
-    count = min(len(views), max(1, most_that_fit(len(views), lambda n: build(n, 0), budget)))
-    return build(count, most_that_fit(min(loaded, count), lambda n: build(count, n), budget))
+    matches = list(map(_format_hybrid_match, result.results))
+    return _fit_hits(request, result, [hit.document for hit in result.results], matches, budget)
 
 
-def _hybrid_finding(hit: HybridHit) -> Json:
+def _format_hybrid_match(hit: hybrid.HybridHit) -> Json:
     scores = {
-        "combinedScore": rounded(hit.combined_score),
-        "ftsScore": rounded(hit.fts_score),
-        "vectorScore": rounded(hit.vector_score),
-        "matchedTerms": hit.matched_terms[:20] or None,
+        "combinedScore": round_score(hit.combined_score),
+        "ftsScore": round_score(hit.fts_score),
+        "vectorScore": round_score(hit.vector_score),
+        "matchedTerms": hit.matched_terms[:_MAX_MATCHED_TERMS] or None,
         "rank": hit.rank,
     }
-    chunk = _chunk(hit, _GLIMPSE_LENGTH)
-    passages = [as_passage(each, with_offsets=False) for each in hit.highlights or ()]
-    return present(scores | chunk | {"highlights": passages or None})
+    chunk = _format_chunk(hit, _CHUNK_PREVIEW_LENGTH)
+    snippets = [format_snippet(snippet, with_offsets=False) for snippet in hit.highlights or ()]
+    return without_none(scores | chunk | {"highlights": snippets or None})
 
 
-def _chunk(hit: ChunkView, length: int) -> Json:
+HYBRID_SEARCH = ToolSpec(
+    name="hybrid_search",
+    description=(
+        "Combine full-text and semantic search: the best choice for a question. Each hit has its "
+        "key and a snippet. To read more, pass its heading or lines to get_document."
+    ),
+    operation=hybrid.hybrid_search,
+    present=_present_hybrid_hits,
+    is_core_with_embeddings=True,
+    open_world=True,
+    defaults={"highlight": True, "max_highlights": 1},
+    unlisted=(
+        *_VECTOR_TUNING,
+        *("algorithm", "vector_algorithm", "strategy", "rrf_k", "threshold", "lang", "boost"),
+        *("disable_stem", "disable_synonyms", "field_weights", "facet_by", "facet_max_values"),
+        *("highlight", "highlight_tag", "max_highlights", "fragment_size", "fields"),
+    ),
+)
+
+
+def _present_vector_hits(
+    request: search.VectorSearch | search.CrossSearch,
+    result: search.VectorSearchResult,
+    budget: int,
+) -> Json:
+    def format_match(hit: search.VectorSearchHit) -> Json:
+        scores = {"score": round_score(hit.score), "rank": hit.rank}
+        if request.retrieval_mode is search.Retrieval.PARENT:
+            return scores | _format_chunk(hit, _CHUNK_PREVIEW_LENGTH)
+        return scores | _fit_chunk(hit, budget // 2)
+
+    matches = list(map(format_match, result.results))
+    return _fit_hits(request, result, [hit.document for hit in result.results], matches, budget)
+
+
+SEMANTIC_SEARCH = ToolSpec(
+    name="semantic_search",
+    description=(
+        "Search by embedding similarity alone, which finds passages that use other words. For "
+        "exact names or error messages, use full_text_search."
+    ),
+    operation=search.vector_search,
+    present=_present_vector_hits,
+    is_core_with_embeddings=True,
+    open_world=True,
+    required=("query",),
+    hidden=("query_vector",),
+    unlisted=_UNLISTED_IN_VECTOR_SEARCH,
+)
+
+CROSS_SEARCH = ToolSpec(
+    name="cross_search",
+    description=(
+        "Run a semantic search across several collections. Give a query or, to find similar "
+        "documents, source_collection and source_doc_id."
+    ),
+    operation=search.cross_search,
+    present=_present_vector_hits,
+    open_world=True,
+    hidden=("query_vector",),
+    unlisted=_UNLISTED_IN_VECTOR_SEARCH,
+)
+
+
+def _fit_hits(
+    request: search.VectorSearch | search.CrossSearch | hybrid.HybridSearch,
+    result: search.VectorSearchResult | hybrid.HybridHits,
+    views: Sequence[DocumentView],
+    matches: Sequence[Json],
+    budget: int,
+) -> Json:
+    """Fit as many hits as possible without their texts, then add texts with what remains."""
+    summary = as_json(result, "results", "search_stats")
+    for name in ("facets", "targetCollections"):
+        if json_size(summary.get(name)) > budget // 4:
+            summary = mark_truncated(summary | {name: type(summary[name])()}, f"{name} is left out")
+    with_details = request.include_content or request.fields
+    documents = [
+        document_details(view, budget // 4) if with_details else document_summary(view)
+        for view in views
+    ]
+
+    def build(hit_count: int, text_count: int) -> Json:
+        texts = [{"content_md": view.content_md} for view in views[:text_count]]
+        hits = [
+            {"document": documents[n] | (texts[n] if n < text_count else {})} | matches[n]
+            for n in range(hit_count)
+        ]
+        page = {"results": hits} | summary | {"total": hit_count}
+        if any("truncated" in match for match in matches[:hit_count]):
+            page = mark_truncated(page, "where chunkText is cut, read its lines with get_document")
+        if request.include_content and text_count < hit_count:
+            page = mark_truncated(page, TEXT_OMITTED_HINT)
+        if hit_count == len(views):
+            return page
+        return mark_truncated(page | {"next_offset": request.offset + hit_count}, NEXT_PAGE_HINT)
+
+    hit_count = min(len(views), max(1, max_fitting(len(views), lambda n: build(n, 0), budget)))
+    max_texts = min(count_loaded_texts(views), hit_count)
+    return build(hit_count, max_fitting(max_texts, lambda n: build(hit_count, n), budget))
+
+
+def _format_chunk(hit: search.ChunkView, max_length: int) -> Json:
     if hit.chunk_text is None:
         return {}
-    path = list(map(clipped, hit.heading_path or ()))
-    return present(
+    path = list(map(shorten, hit.heading_path or ()))
+    return without_none(
         {
             "chunkIndex": hit.chunk_index,
-            "chunkText": hit.chunk_text[:length] + "…" * (len(hit.chunk_text) > length),
+            "chunkText": hit.chunk_text[:max_length] + "…" * (len(hit.chunk_text) > max_length),
             "heading": path[-1] if path else None,
             "headingPath": path if len(path) > 1 else None,
             "startLine": hit.start_line,
@@ -146,95 +177,84 @@ def _chunk(hit: ChunkView, length: int) -> Json:
     )
 
 
-def _chunk_within(hit: ChunkView, budget: int) -> Json:
-    whole = len(hit.chunk_text or "")
-    length = most_that_fit(whole, lambda length: _chunk(hit, length), budget)
-    return _chunk(hit, length) | ({"truncated": True} if length < whole else {})
+def _fit_chunk(hit: search.ChunkView, budget: int) -> Json:
+    """Truncate a chunk's text. The page gives one hint for all of its truncated chunks."""
+    full_length = len(hit.chunk_text or "")
+    length = max_fitting(full_length, lambda length: _format_chunk(hit, length), budget)
+    return _format_chunk(hit, length) | ({"truncated": True} if length < full_length else {})
 
 
-def _group(group: Group, budget: int) -> Json:
+CLASSIFY_DOCUMENT = ToolSpec(
+    name="classify_document",
+    description="Rank labels by their semantic similarity to a text or a document.",
+    operation=similarity.classify,
+    present=truncating_presenter("results", "the lower labels are left out"),
+    open_world=True,
+    unlisted=("multi",),
+)
+
+
+def _present_duplicates(
+    request: similarity.FindDuplicates, result: similarity.Duplicates, budget: int
+) -> Json:
+    summary = as_json(result, "exact_groups", "similar_groups", "search_stats")
+    # There may be thousands of groups, so only those that could fit are formatted.
+    candidates = [*result.exact_groups, *result.similar_groups][: budget // _MIN_GROUP_BYTES]
+
+    def build(groups: Sequence[Json]) -> Json:
+        page = summary | {
+            f"{kind}Groups": [group for group in groups if group["type"] == kind]
+            for kind in ("exact", "similar")
+        }
+        members = (member for group in groups for member in group["documents"])
+        if request.include_content and any("contentMd" not in member for member in members):
+            return mark_truncated(page, "where contentMd is left out, read it with get_document")
+        return page
+
+    formatted = [_fit_group(group, budget // 2) for group in candidates]
+    return fit_page(build, formatted, request.offset, budget)
+
+
+def _fit_group(group: similarity.Group, budget: int) -> Json:
     whole = as_json(group)
-    if size_of(whole) <= budget:
+    if json_size(whole) <= budget:
         return whole
-    members = [{"key": each.key, "lang": each.lang} for each in group.documents]
-    shown = longest_prefix(members, budget - _HINT_BYTES)
+    members = [{"key": member.key, "lang": member.lang} for member in group.documents]
+    shown = longest_prefix(members, budget - _GROUP_OVERHEAD_BYTES)
     hint = f"the keys of {len(shown):,} of its {len(members):,} documents are given: REST gives all"
-    return marked(whole | {"documents": shown}, hint)
+    return mark_truncated(whole | {"documents": shown}, hint)
 
 
-_OF_VECTORS = ("distance_metric", "oversample")
+FIND_DUPLICATES = ToolSpec(
+    name="find_duplicates",
+    description="Group exact duplicates, and near-duplicates by semantic similarity.",
+    operation=similarity.find_duplicates,
+    present=_present_duplicates,
+)
 
-TOOLS: tuple[ToolSpec[Any, Any], ...] = (
-    ToolSpec(
-        name="hybrid_search",
-        description=(
-            "Search by words and by meaning at once: the best choice for a question. Each hit has "
-            "its key and a passage. To read on, give get_document its heading or its lines."
-        ),
-        operation=hybrid.hybrid_search,
-        present=hybrid_hits,
-        is_core_with_embeddings=True,
-        open_world=True,
-        defaults={"highlight": True, "max_highlights": 1},
-        unlisted=(
-            *_OF_VECTORS,
-            *("algorithm", "vector_algorithm", "strategy", "rrf_k", "threshold", "lang", "boost"),
-            *("disable_stem", "disable_synonyms", "field_weights", "facet_by", "facet_max_values"),
-            *("highlight", "highlight_tag", "max_highlights", "fragment_size", "fields"),
-        ),
-    ),
-    ToolSpec(
-        name="semantic_search",
-        description=(
-            "Search by meaning alone, which finds passages that use other words. For exact names "
-            "or error messages, use full_text_search."
-        ),
-        operation=search.vector_search,
-        present=near_hits,
-        is_core_with_embeddings=True,
-        open_world=True,
-        required=("query",),
-        hidden=("query_vector",),
-        unlisted=(*_OF_VECTORS, "algorithm", "window_size", "mmr_lambda", "fields"),
-    ),
-    ToolSpec(
-        name="cross_search",
-        description=(
-            "Search several collections by meaning. Give a query or, to find what is like a "
-            "document, source_collection and source_doc_id."
-        ),
-        operation=search.cross_search,
-        present=near_hits,
-        open_world=True,
-        hidden=("query_vector",),
-        unlisted=(*_OF_VECTORS, "algorithm", "window_size", "mmr_lambda", "fields"),
-    ),
-    ToolSpec(
-        name="classify_document",
-        description="Rank labels by how near in meaning each is to a text or a document.",
-        operation=similarity.classify,
-        present=budget.leading("results", "the lower labels are left out"),
-        open_world=True,
-        unlisted=("multi",),
-    ),
-    ToolSpec(
-        name="find_duplicates",
-        description="Group documents that have the same text, or nearly the same meaning.",
-        operation=similarity.find_duplicates,
-        present=duplicates,
-    ),
-    ToolSpec(
-        name="vector_stats",
-        description="Say which model embeds the documents, and how far it has got.",
-        operation=embeddings.vector_stats,
-        present=vector_stats,
-    ),
-    ToolSpec(
-        name="vector_reindex",
-        description="Wait until a collection is embedded, and retry the documents that failed.",
-        operation=embeddings.vector_reindex,
-        present=budget.leading("errors", "more errors are left out"),
-        open_world=True,
-        is_long=True,
-    ),
+
+def _present_vector_stats(request: GetStats, result: embeddings.VectorStats, budget: int) -> Json:
+    summary = as_json(result, "collections")
+    entries = [{name: stats.model_dump()} for name, stats in result.collections.items()]
+
+    def build(items: Sequence[Json]) -> Json:
+        return summary | {"collections": {name: item[name] for item in items for name in item}}
+
+    return fit_page(build, entries, request.offset, budget)
+
+
+VECTOR_STATS = ToolSpec(
+    name="vector_stats",
+    description="Show the embedding model, and the progress of embedding in each collection.",
+    operation=embeddings.vector_stats,
+    present=_present_vector_stats,
+)
+
+VECTOR_REINDEX = ToolSpec(
+    name="vector_reindex",
+    description="Wait until a collection is embedded, and retry the documents that failed.",
+    operation=embeddings.vector_reindex,
+    present=truncating_presenter("errors", "more errors are left out"),
+    open_world=True,
+    long_running=True,
 )

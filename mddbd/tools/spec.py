@@ -1,4 +1,4 @@
-"""How an operation is offered as a tool."""
+"""The declaration of a tool: an operation, and how it is shown to a model."""
 
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass, field
@@ -12,35 +12,42 @@ from mddbd.tools.confirmations import Confirmation
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ToolSpec(Generic[RequestT, ResultT]):
+    """How one operation is exposed as an MCP tool."""
+
     name: str
     description: str
     operation: Operation[RequestT, ResultT]
     present: Callable[[RequestT, ResultT, int], Json]
-    """Shapes the result, within a budget of bytes."""
+    """The presenter, which turns the result into JSON within a budget of bytes."""
     is_core_with_embeddings: bool = False
+    """Whether the tool joins the `core` toolset when an embedding model is configured."""
     destructive: bool = False
-    """Whether it can replace or remove anything, even if that can be undone. As in MCP, a tool
-    that is not destructive only adds.
+    """Whether the tool can replace or remove anything, even if that can be undone. As in MCP, a
+    tool that is not destructive only adds.
     """
     idempotent: bool = True
     open_world: bool = False
-    """Whether it may reach another service."""
-    is_long: bool = False
-    """Whether it runs as a task, under `MDDB_MCP_TASKS`."""
-    loss: Callable[[RequestT, Database, Caller], Awaitable[Confirmation[RequestT]]] | None = None
-    """Says what a call would erase for good, under `MDDB_MCP_CONFIRM_DESTRUCTIVE`."""
+    """Whether the tool may reach another service."""
+    long_running: bool = False
+    """Whether the tool runs as a task, under `MDDB_MCP_TASKS`."""
+    confirm: Callable[[RequestT, Database, Caller], Awaitable[Confirmation[RequestT]]] | None = None
+    """Describes what a call would erase permanently, under `MDDB_MCP_CONFIRM_DESTRUCTIVE`."""
     defaults: Mapping[str, object] = field(default_factory=dict)
+    """Argument defaults that override the request type's."""
     required: Collection[str] = ()
+    """Arguments that the tool requires, although the request type does not."""
     hidden: Collection[str] = ()
+    """Request fields that the tool neither lists nor accepts."""
     unlisted: Collection[str] = ()
-    """Taken, as MDDB takes them, but not worth their place in every model's context.
+    """Arguments that are accepted, as in MDDB, but omitted from the schema to save model context.
 
-    A dot leads into an object, or into the objects of a list.
+    A dotted name refers to a field of a nested object, or of the objects in a list.
     """
     descriptions: Mapping[str, str] = field(default_factory=dict)
-    """Replace those of the request's fields."""
+    """Argument descriptions that override the request type's."""
 
     def schema(self, *, in_full: bool = False) -> Schema:
+        """Return the input schema. With `in_full`, it includes the unlisted arguments."""
         schema = input_schema(
             self.operation.request_type,
             hidden=self.hidden,
@@ -50,7 +57,7 @@ class ToolSpec(Generic[RequestT, ResultT]):
         for name, description in self.descriptions.items():
             schema["properties"][name]["description"] = description
         for path in () if in_full else self.unlisted:
-            outer, _, name = path.rpartition(".")
-            holder = schema["properties"][outer] if outer else schema
-            del holder.get("items", holder)["properties"][name]
+            parent_name, _, name = path.rpartition(".")
+            parent = schema["properties"][parent_name] if parent_name else schema
+            del parent.get("items", parent)["properties"][name]
         return schema

@@ -1,9 +1,4 @@
-"""Live resources: listing each collection, and telling subscribers of every change.
-
-Acting on what is written to the database, by whichever process or replica.
-
-What a client of a closed port is shown: only what it may use.
-"""
+"""Resource subscriptions: following the change log, notifying subscribers, and who may see what."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterable
 from contextlib import asynccontextmanager
@@ -14,63 +9,67 @@ from mddbd.operations.base import Caller, Database, EmptyRequest
 from mddbd.operations.changes import AwaitChanges, Changed, await_changes
 from mddbd.operations.documents.listings import list_collections
 from mddbd.operations.mcp_state import ENDPOINT
-from mddbd.tools.resources import Topic, collection_resource, topics_of
+from mddbd.tools.resources import ResourceTopic, affected_topics, collection_resource
 from mddbd.tools.runner import ToolRunner
 from mddbd.tools.spec import ToolSpec
 from storage.auth.permissions import Principal
 from storage.supervisor import supervised
 
-
-class Publisher:
-    def __init__(self, catalogue: Catalogue, gateway: ToolRunner) -> None:
-        catalogue.may_change("resources")
-        self._catalogue = catalogue
-        self._gateway = gateway
-        self._listed: dict[str, Resource] = {}
-
-    async def publish(self, changed: Changed) -> None:
-        await self._relist()
-        if not changed.is_complete:
-            self._catalogue.publish_all()
-        for topic in {topic for address in changed.addresses for topic in topics_of(address)}:
-            self._catalogue.publish(topic)
-
-    async def _relist(self) -> None:
-        names = (
-            await self._gateway.database.call(list_collections, EmptyRequest(), ENDPOINT)
-        ).names
-        for gone in self._listed.keys() - names:
-            self._catalogue.remove(self._listed.pop(gone))
-        for name in names:
-            if name not in self._listed:
-                self._listed[name] = collection_resource(name, self._gateway)
-                self._catalogue.add(self._listed[name])
-
-
 ChangeHandler = Callable[[Changed], Awaitable[None]]
 
 
-@asynccontextmanager
-async def following(database: Database, react: ChangeHandler) -> AsyncIterator[None]:
-    """It reacts once before the block begins. What it fails on, it is given again."""
+class Publisher:
+    """Keeps a resource listed for each collection, and notifies subscribers of every change."""
 
-    async def step(after: int | None) -> int:
+    def __init__(self, catalogue: Catalogue, runner: ToolRunner) -> None:
+        catalogue.may_change("resources")
+        self._catalogue = catalogue
+        self._runner = runner
+        self._resources: dict[str, Resource] = {}
+
+    async def publish(self, changed: Changed) -> None:
+        await self._sync_collection_resources()
+        if not changed.is_complete:
+            self._catalogue.publish_all()
+        for topic in {topic for ref in changed.addresses for topic in affected_topics(ref)}:
+            self._catalogue.publish(topic)
+
+    async def _sync_collection_resources(self) -> None:
+        names = (await self._runner.database.call(list_collections, EmptyRequest(), ENDPOINT)).names
+        for removed in self._resources.keys() - names:
+            self._catalogue.remove(self._resources.pop(removed))
+        for name in names:
+            if name not in self._resources:
+                self._resources[name] = collection_resource(name, self._runner)
+                self._catalogue.add(self._resources[name])
+
+
+@asynccontextmanager
+async def following(database: Database, handler: ChangeHandler) -> AsyncIterator[None]:
+    """Call the handler with the changes made by any process or replica, until the block ends.
+
+    It is called once before the block begins. If it raises, it gets the same changes again.
+    """
+
+    async def handle_next(after: int | None) -> int:
         changed = await database.call(await_changes, AwaitChanges(after=after), ENDPOINT)
-        await react(changed)
+        await handler(changed)
         return changed.position
 
-    position = await step(None)
+    position = await handle_next(None)
 
     async def run() -> None:
         nonlocal position
         while True:
-            position = await step(position)
+            position = await handle_next(position)
 
     async with supervised("change notifications", run):
         yield
 
 
 class ByRights:
+    """The catalogue's audience when authentication is required: a client sees what it may use."""
+
     def __init__(self, tools: Iterable[ToolSpec[Any, Any]]) -> None:
         self._operations = {tool.name: tool.operation for tool in tools}
 
@@ -80,24 +79,27 @@ class ByRights:
         match entry:
             case Tool(name=name) if operation := self._operations.get(name):
                 return Caller("mcp", "wr", principal).could(operation)
-            case Resource(topic=Topic(collection=str(collection))):
+            case Resource(topic=ResourceTopic(collection=str(collection))):
                 return principal.rights.may_read(collection)
         return True
 
     def may_follow(self, topic: Hashable, principal: object) -> bool:
-        """That something has changed is news too, so the whole needs a grant on the whole."""
+        """Require a grant on all that the topic covers, since a notification leaks information."""
         if not isinstance(principal, Principal):
             return True
         match topic:
-            case Topic(collection=str(collection)):
+            case ResourceTopic(collection=str(collection)):
                 return principal.rights.may_read(collection)
-            case Topic() | "resources":
+            case ResourceTopic() | "resources":
                 return principal.rights.may_read()
         return True
 
 
 def owner_of(principal: object) -> str:
-    """A task goes on with the rights that it began with, so only one who has them may steer it."""
+    """Return the owner of a client's tasks: its account, with a digest of its rights.
+
+    A task keeps the rights that it started with, so only a caller who has them may control it.
+    """
     if not isinstance(principal, Principal):
         return "local"
     return f"{principal.account}:{principal.rights.digest}"

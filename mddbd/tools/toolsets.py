@@ -1,20 +1,108 @@
-"""Every built-in tool, in the order in which they are listed."""
+"""The built-in tools of each toolset, in the order of `tools/list`."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from config.settings import Toolset
-from mddbd.tools import collections, core, fulltext, memory, semantic, transfer, webhooks
+from mddbd.tools import (
+    backup,
+    collections,
+    dictionaries,
+    fulltext,
+    jobs,
+    links,
+    memory,
+    semantic,
+    transfer,
+    webhooks,
+)
+from mddbd.tools.documents import history, listings, read, write
 from mddbd.tools.spec import ToolSpec
 
 TOOLSETS: Mapping[Toolset, Sequence[ToolSpec[Any, Any]]] = {
-    "core": core.TOOLS,
-    "search": semantic.TOOLS + fulltext.TOOLS,
-    "bulk": transfer.TOOLS,
-    "schema": collections.SCHEMA_TOOLS,
-    "memory": memory.TOOLS,
-    "events": webhooks.TOOLS,
-    "admin": collections.ADMIN_TOOLS,
+    "core": (
+        # Some clients probe a server by calling its first tool, so it must need no arguments and
+        # be harmless.
+        collections.GET_STATS,
+        fulltext.FULL_TEXT_SEARCH,
+        listings.SEARCH_DOCUMENTS,
+        read.GET_DOCUMENT,
+        write.ADD_DOCUMENT,
+        write.UPDATE_DOCUMENT,
+        write.EDIT_DOCUMENT,
+        links.MOVE_DOCUMENT,
+        write.DELETE_DOCUMENT,
+        links.GET_LINKS,
+        history.LIST_CHANGES,
+        history.LIST_REVISIONS,
+        history.RESTORE_REVISION,
+        listings.GET_META_KEYS,
+        listings.AGGREGATE,
+    ),
+    "search": (
+        semantic.HYBRID_SEARCH,
+        semantic.SEMANTIC_SEARCH,
+        semantic.CROSS_SEARCH,
+        semantic.CLASSIFY_DOCUMENT,
+        semantic.FIND_DUPLICATES,
+        semantic.VECTOR_STATS,
+        semantic.VECTOR_REINDEX,
+        fulltext.AUTOCOMPLETE,
+        dictionaries.LIST_SYNONYMS,
+        dictionaries.ADD_SYNONYM,
+        dictionaries.DELETE_SYNONYM,
+        dictionaries.LIST_STOPWORDS,
+        dictionaries.ADD_STOPWORDS,
+        dictionaries.DELETE_STOPWORDS,
+        fulltext.FTS_LANGUAGES,
+        fulltext.FTS_REINDEX,
+    ),
+    "bulk": (
+        write.ADD_DOCUMENTS_BATCH,
+        write.DELETE_DOCUMENTS_BATCH,
+        transfer.INGEST_DOCUMENTS,
+        transfer.UPLOAD_FILE,
+        transfer.IMPORT_URL,
+        transfer.EXPORT_DOCUMENTS,
+        jobs.BULK_INGEST_SUBMIT,
+        jobs.BULK_INGEST_STATUS,
+        jobs.BULK_INGEST_LIST,
+        jobs.BULK_INGEST_CANCEL,
+    ),
+    "schema": (
+        read.GET_DOCUMENT_META,
+        collections.SET_SCHEMA,
+        collections.GET_SCHEMA,
+        collections.DELETE_SCHEMA,
+        collections.LIST_SCHEMAS,
+        collections.VALIDATE_DOCUMENT,
+    ),
+    "memory": (
+        memory.MEMORY_START_SESSION,
+        memory.MEMORY_ADD_MESSAGE,
+        memory.MEMORY_RECALL,
+        memory.MEMORY_SUMMARIZE,
+        memory.MEMORY_LIST_SESSIONS,
+        memory.MEMORY_SESSION_HISTORY,
+    ),
+    "events": (
+        webhooks.REGISTER_WEBHOOK,
+        webhooks.LIST_WEBHOOKS,
+        webhooks.DELETE_WEBHOOK,
+    ),
+    "admin": (
+        collections.DELETE_COLLECTION,
+        write.SET_TTL,
+        read.GET_CHECKSUM,
+        collections.TRUNCATE_REVISIONS,
+        collections.GET_COLLECTION_CONFIG,
+        collections.SET_COLLECTION_CONFIG,
+        collections.LIST_COLLECTION_CONFIGS,
+        backup.CREATE_BACKUP,
+        backup.LIST_BACKUPS,
+        backup.RESTORE_BACKUP,
+    ),
 }
+
 DEFINITIONS = tuple(tool for tools in TOOLSETS.values() for tool in tools)
 TOOLSET_OF = {tool.name: toolset for toolset, tools in TOOLSETS.items() for tool in tools}

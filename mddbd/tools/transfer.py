@@ -1,120 +1,100 @@
-"""The toolset `bulk`: many documents or whole files, at once or as a job."""
+"""Tools for import and export: scraped pages, uploaded files, URLs, and whole collections."""
 
-from typing import Any
+from collections.abc import Sequence
 
-from mddbd.operations import jobs
-from mddbd.operations.documents import write
 from mddbd.operations.transfer import export, imports, upload
-from mddbd.tools import collections, documents
+from mddbd.tools.budget import Json, mark_truncated, max_fitting
+from mddbd.tools.presenters import document_details, present_batch, present_written, without_none
 from mddbd.tools.spec import ToolSpec
 
-TOOLS: tuple[ToolSpec[Any, Any], ...] = (
-    ToolSpec(
-        name="add_documents_batch",
-        description=(
-            "Add or replace many documents in one commit. The good ones go in although others fail."
-        ),
-        operation=write.add_batch,
-        present=documents.counts,
-        destructive=True,
-        is_long=True,
-        required=("documents",),
-        unlisted=("documents.save_revision",),
+_NO_ARCHIVE_WARNING = "format has no effect: for an archive, use POST /v1/export or `mddbd export`"
+
+INGEST_DOCUMENTS = ToolSpec(
+    name="ingest_documents",
+    description=(
+        "Add or replace many scraped pages in one commit. Each gets its source as meta, and "
+        "takes its key from its URL if it has none."
     ),
-    ToolSpec(
-        name="delete_documents_batch",
-        description="Delete many documents in one commit. restore_revision brings one back.",
-        operation=write.delete_batch,
-        present=documents.counts,
-        destructive=True,
-        is_long=True,
-        hidden=("purge",),
+    operation=imports.ingest_documents,
+    present=present_batch,
+    destructive=True,
+    idempotent=False,
+    long_running=True,
+    required=("documents",),
+    unlisted=(
+        "documents.extract_frontmatter",
+        *("options.skip_embeddings", "options.skip_fts", "options.skip_webhooks"),
+        "options.save_revision",
     ),
-    ToolSpec(
-        name="ingest_documents",
-        description=(
-            "Add or replace many scraped pages in one commit. Each gains its source as meta, and "
-            "takes its key from its URL if it has none."
-        ),
-        operation=imports.ingest_documents,
-        present=documents.counts,
-        destructive=True,
-        idempotent=False,
-        is_long=True,
-        required=("documents",),
-        unlisted=(
-            "documents.extract_frontmatter",
-            *("options.skip_embeddings", "options.skip_fts", "options.skip_webhooks"),
-            "options.save_revision",
-        ),
+)
+
+
+def _present_upload(request: object, result: upload.Uploaded, budget: int) -> Json:
+    summary = result.model_dump(exclude={"document"}, exclude_none=True)
+    return summary | {"document": document_details(result.document, budget // 2)}
+
+
+UPLOAD_FILE = ToolSpec(
+    name="upload_file",
+    description=(
+        "Store a base64 file: Markdown or text as it is, YAML or a log in a code fence, and "
+        "HTML, PDF, DOCX, ODT, RTF or LaTeX converted to Markdown."
     ),
-    ToolSpec(
-        name="upload_file",
-        description=(
-            "Store a base64 file: Markdown or text as it is, YAML or a log in a code fence, and "
-            "HTML, PDF, DOCX, ODT, RTF or LaTeX converted to Markdown."
-        ),
-        operation=upload.upload_file,
-        present=collections.uploaded,
-        destructive=True,
-        idempotent=False,
-        is_long=True,
+    operation=upload.upload_file,
+    present=_present_upload,
+    destructive=True,
+    idempotent=False,
+    long_running=True,
+)
+
+IMPORT_URL = ToolSpec(
+    name="import_url",
+    description=(
+        "Fetch a web page or a file, and store it as a document. HTML, PDF, DOCX, ODT, RTF "
+        "and LaTeX are converted to Markdown."
     ),
-    ToolSpec(
-        name="import_url",
-        description=(
-            "Fetch a web page or a file, and store it as a document. HTML, PDF, DOCX, ODT, RTF "
-            "and LaTeX are converted to Markdown."
-        ),
-        operation=upload.import_url,
-        present=documents.written,
-        destructive=True,
-        idempotent=False,
-        open_world=True,
-        is_long=True,
+    operation=upload.import_url,
+    present=present_written,
+    destructive=True,
+    idempotent=False,
+    open_world=True,
+    long_running=True,
+)
+
+
+def _present_export(request: export.Export, result: export.ExportPage, budget: int) -> Json:
+    warnings = [_NO_ARCHIVE_WARNING] if request.format == "zip" else None
+    notes = {"hint": result.hint, "warnings": warnings}
+    documents = [
+        document_details(view, budget) | {"content_md": view.content_md}
+        for view in result.documents
+    ]
+
+    def build(items: Sequence[Json]) -> Json:
+        is_truncated = len(items) < len(documents)
+        cursor = result.cursors[len(items) - 1] if is_truncated else result.next_cursor
+        page = without_none({"documents": items, "next_cursor": cursor} | notes)
+        hint = "there are more: call again with next_cursor as cursor"
+        return mark_truncated(page, hint) if cursor else page
+
+    if not documents:
+        return build(documents)
+    count = max_fitting(len(documents), lambda count: build(documents[:count]), budget)
+    if count and documents[0]["content_md"] is not None:
+        return build(documents[:count])
+    without_text = document_details(result.documents[0], budget // 2)
+    hint = "its text does not fit in a result: read it with get_document"
+    return build([mark_truncated(without_text, hint)])
+
+
+EXPORT_DOCUMENTS = ToolSpec(
+    name="export_documents",
+    description=(
+        "Read a whole collection a page at a time, with texts. Pass next_cursor as cursor "
+        "until there is none."
     ),
-    ToolSpec(
-        name="export_documents",
-        description=(
-            "Read a whole collection a page at a time, with texts. Pass next_cursor as cursor "
-            "until there is none."
-        ),
-        operation=export.export_documents,
-        present=collections.export_page,
-        descriptions={"format": "No effect.", "cursor": "The last page's next_cursor."},
-        unlisted=("format",),
-    ),
-    ToolSpec(
-        name="bulk_ingest_submit",
-        description=(
-            "Add or replace many documents in the background. Returns a job at once: follow it "
-            "with bulk_ingest_status."
-        ),
-        operation=jobs.submit_job,
-        present=documents.counts,
-        destructive=True,
-        idempotent=False,
-        open_world=True,
-        unlisted=("documents.save_revision",),
-    ),
-    ToolSpec(
-        name="bulk_ingest_status",
-        description="Say how far a job has got, with its first errors and warnings.",
-        operation=jobs.get_job,
-        present=documents.counts,
-    ),
-    ToolSpec(
-        name="bulk_ingest_list",
-        description="List your jobs, newest first. bulk_ingest_status has each one's errors.",
-        operation=jobs.list_jobs,
-        present=documents.jobs,
-        defaults={"limit": 20},
-    ),
-    ToolSpec(
-        name="bulk_ingest_cancel",
-        description="Stop a job that waits or runs. What it has written stays.",
-        operation=jobs.cancel_job,
-        present=documents.counts,
-        destructive=True,
-    ),
+    operation=export.export_documents,
+    present=_present_export,
+    descriptions={"format": "No effect.", "cursor": "The previous page's next_cursor."},
+    unlisted=("format",),
 )

@@ -2,7 +2,7 @@ import pytest
 
 from config.sources import BadSettings
 from mddbd.tools import custom
-from mddbd.tools.core import SEARCH_DOCUMENTS
+from mddbd.tools.documents.listings import SEARCH_DOCUMENTS
 from tests.support.client import ToolFailed
 
 RUNBOOKS = """\

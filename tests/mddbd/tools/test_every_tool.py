@@ -191,7 +191,7 @@ async def test_nobody_is_asked_to_agree_to_what_would_be_refused(serve):
     key = await server.perform("create_key", name="outsider", collections=["elsewhere"])
     server.client = server.client.using(key.key)
     for tool in WRITING:
-        if tool.loss and "collection" in tool.operation.request_type.model_fields:
+        if tool.confirm and "collection" in tool.operation.request_type.model_fields:
             answer = await server.ask("tools/call", await server.call_for(tool), wire.ASKABLE)
             assert answer["result"]["resultType"] == "complete", tool.name
             assert "has no grant to write" in wire.text_of(answer["result"])

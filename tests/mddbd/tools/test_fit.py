@@ -2,7 +2,7 @@
 
 import pytest
 
-from mddbd.tools.budget import fit, offset_cursor, size_of
+from mddbd.tools.budget import fit, json_size, offset_cursor
 
 MARK = {"truncated": True, "hint": "more"}
 
@@ -10,18 +10,18 @@ MARK = {"truncated": True, "hint": "more"}
 @pytest.mark.parametrize("value", ['語"a' * 40, list(range(120))], ids=["string", "list"])
 def test_the_longest_prefix_that_fits_is_kept(value):
     result = {"key": "a.md", "value": value}
-    for budget in range(size_of(result | {"value": value[:0]} | MARK), size_of(result)):
+    for budget in range(json_size(result | {"value": value[:0]} | MARK), json_size(result)):
         fitted = fit(result, "value", hint="more", budget=budget)
         kept = len(fitted["value"])
         assert fitted == result | {"value": value[:kept]} | MARK
-        assert size_of(fitted) <= budget < size_of(fitted | {"value": value[: kept + 1]})
-    assert fit(result, "value", hint="more", budget=size_of(result)) == result
+        assert json_size(fitted) <= budget < json_size(fitted | {"value": value[: kept + 1]})
+    assert fit(result, "value", hint="more", budget=json_size(result)) == result
 
 
 def test_all_named_lists_are_cut_to_one_length():
     result = {"errors": ["e"] * 50, "facets": {"tag": ["t"] * 50, "year": ["y"]}}
     expected = {"errors": ["e"] * 3, "facets": {"tag": ["t"] * 3, "year": ["y"]}} | MARK
-    fitted = fit(result, "errors", "facets", "absent", hint="more", budget=size_of(expected))
+    fitted = fit(result, "errors", "facets", "absent", hint="more", budget=json_size(expected))
     assert fitted == expected
 
 

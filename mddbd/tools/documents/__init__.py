@@ -1,0 +1,1 @@
+"""Tools that read, list and write documents, and show their history."""

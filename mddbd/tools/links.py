@@ -1,0 +1,71 @@
+"""Tools for links: listing links and backlinks, and moving a document with its links rewritten."""
+
+from collections.abc import Sequence
+
+from mddbd.operations import links
+from mddbd.tools.budget import Json, fit, fit_page
+from mddbd.tools.presenters import shorten, without_none
+from mddbd.tools.spec import ToolSpec
+from storage.links.queries import Kind
+
+_MOVE_RESULT_BYTES = 4 * 1024
+"""The budget for a move's result, since a model seldom needs every rewritten document's name."""
+
+
+def _present_links(request: links.GetLinks, result: links.Links, budget: int) -> Json:
+    by_kind = without_none({kind.value: getattr(result, kind) for kind in Kind})
+    summary = result.model_dump(exclude=set(by_kind), exclude_none=True)
+    kinds = [kind for kind, views in by_kind.items() for _ in views]
+    all_links = [_format_link(view, kind, request) for kind in by_kind for view in by_kind[kind]]
+
+    def build(items: Sequence[Json]) -> Json:
+        # In a truncated page, an empty list would wrongly say that there are no such links.
+        grouped: Json = {kind: [] for kind in by_kind} if len(items) == len(all_links) else {}
+        for kind, link in zip(kinds, items, strict=False):
+            grouped.setdefault(kind, []).append(link)
+        return grouped | summary
+
+    return fit_page(build, all_links, request.offset, budget)
+
+
+def _format_link(view: links.LinkView, kind: str, request: links.GetLinks) -> Json:
+    """Format a link without the end of it that the request has already named."""
+    named = {"to_key", "to_lang"} if kind == Kind.BACKLINKS else {"key", "lang"}
+    link = view.model_dump(exclude=named if request.key else None, exclude_none=True)
+    return link | {"target": shorten(view.target)}
+
+
+GET_LINKS = ToolSpec(
+    name="get_links",
+    description=(
+        "List the outgoing links, backlinks or broken links of a document or a collection, "
+        "with their lines. Covers Markdown links and [[wikilinks]]."
+    ),
+    operation=links.get_links,
+    present=_present_links,
+    defaults={"limit": 50},
+)
+
+
+def _present_move(request: object, result: links.Moved, budget: int) -> Json:
+    summary = result.model_dump(exclude={"rewritten"}, exclude_none=True)
+    budget = min(budget, _MOVE_RESULT_BYTES)
+    rewritten = [without_none(dict(document)) for document in result.rewritten[:budget]]
+    hint = (
+        f"links were corrected in {len(result.rewritten):,} other documents: "
+        f"list_changes after {result.revision} has them all"
+    )
+    return fit(summary | {"rewritten": rewritten}, "rewritten", hint=hint, budget=budget)
+
+
+MOVE_DOCUMENT = ToolSpec(
+    name="move_document",
+    description=(
+        "Rename or move a document, with its history. Links to it and from it are rewritten. "
+        "It never overwrites."
+    ),
+    operation=links.move_document,
+    present=_present_move,
+    destructive=True,
+    idempotent=False,
+)
