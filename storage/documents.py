@@ -1,7 +1,4 @@
-"""Documents and the record of their changes, as plain values.
-
-The writes that a store takes, and what comes of them.
-"""
+"""The value types of storage: documents, changes, writes and their results."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
@@ -18,7 +15,10 @@ MAX_NAME_BYTES = {"collection": 256, "key": 2048, "lang": 64}
 
 
 class DocumentRef(NamedTuple):
-    """Names a document. Without `lang`, its only translation or the default language's."""
+    """A reference to a document.
+
+    Without `lang`, it refers to the key's only translation, or else to the default language's.
+    """
 
     collection: str
     key: str
@@ -29,7 +29,7 @@ class DocumentRef(NamedTuple):
         return f"{self.key!r}{lang} in collection {self.collection!r}"
 
     def check(self) -> None:
-        """Raise unless a document could have this address."""
+        """Raise unless the collection, key and lang are valid names."""
         check_name("collection", self.collection)
         check_name("key", self.key)
         if self.lang is not None:
@@ -40,7 +40,7 @@ class Document(NamedTuple):
     """One revision of a document."""
 
     number: int
-    """Stays with the document through every revision, and is never given to another."""
+    """The document's internal ID, which is stable across revisions and never reused."""
     collection: str
     key: str
     lang: str
@@ -72,22 +72,22 @@ class ChangeKind(StrEnum):
     UPDATED = "updated"
     MOVED = "moved"
     RETIMED = "retimed"
-    """Only the time of expiry changed, so there is no new revision."""
+    """Only the expiry time changed, so there is no new revision."""
     DELETED = "deleted"
     EXPIRED = "expired"
     PURGED = "purged"
-    """Deleted together with its history."""
+    """The document was deleted together with its history."""
 
 
 class Author(NamedTuple):
-    """Who makes a change, by which way in, and on what terms. Only the first two are kept."""
+    """Who makes a write, and how. Only `name` and `transport` are stored with the revision."""
 
     name: str
     transport: str
     writes_files: bool = False
-    """Whether a write to a watched collection goes to its file. If not, it is refused."""
+    """Whether write-back is on. Without it, a write to a watched collection is rejected."""
     receipt: str | None = None
-    """Names a request that may be sent twice: see `storage.write.idempotency`."""
+    """The idempotency key of a request that may be resent: see `storage.write.idempotency`."""
 
 
 class Change(NamedTuple):
@@ -102,11 +102,11 @@ class Change(NamedTuple):
     lang: str
     author: Author
     old_key: str | None = None
-    """The key that a move left."""
+    """The document's key before a move."""
 
 
 def title_of(key: str, meta: Meta, heading: str | None) -> str:
-    """The meta `title`, else the first level-1 heading, else the name that ends the key."""
+    """Return the meta `title`, else the first level-1 heading, else the key's file name."""
     for title in (*meta.get("title", ()), heading):
         if title and not title.isspace():
             return title
@@ -116,7 +116,7 @@ def title_of(key: str, meta: Meta, heading: str | None) -> str:
 
 
 def has_expired(expires_at: int | None, now: float) -> bool:
-    """A document lasts through its second of expiry, so it never gets less than its TTL."""
+    """Whether the expiry second is over. A document lasts through it, so it gets its full TTL."""
     return expires_at is not None and expires_at < int(now)
 
 
@@ -134,35 +134,37 @@ def check_name(part: str, name: str) -> None:
         raise TooLarge(f"{part} is {size:,} bytes long, and the limit is {MAX_NAME_BYTES[part]:,}")
 
 
-def choose_language(address: DocumentRef, languages: Collection[str], default: str) -> str:
-    """Which of a key's translations an address means."""
-    if address.lang is not None:
-        if address.lang in languages:
-            return address.lang
+def choose_language(ref: DocumentRef, languages: Collection[str], default: str) -> str:
+    """Return the language that a ref selects among its key's translations, or raise."""
+    if ref.lang is not None:
+        if ref.lang in languages:
+            return ref.lang
     elif len(languages) == 1:
         return next(iter(languages))
     elif default in languages:
         return default
     elif languages:
-        raise Invalid(f"{address} has several translations: set lang to {_either(languages)}")
-    others = f"; it exists with lang {_either(languages)}" if languages else ""
-    raise NotFound(f"document not found: {address}{others}")
+        raise Invalid(f"{ref} has several translations: set lang to {_join_with_or(languages)}")
+    others = f"; it exists with lang {_join_with_or(languages)}" if languages else ""
+    raise NotFound(f"document not found: {ref}{others}")
 
 
-def _either(languages: Collection[str]) -> str:
+def _join_with_or(languages: Collection[str]) -> str:
     return " or ".join(map(repr, sorted(languages)))
 
 
 class Keep(Enum):
+    """The type of the sentinel `KEEP`."""
+
     KEEP = "keep"
 
 
 KEEP: Final = Keep.KEEP
-"""Leaves a part of the document as it is."""
+"""The sentinel that leaves a field of the document unchanged."""
 
 
 class Times(NamedTuple):
-    """Those of a document that comes from another database. What is None is left to the write."""
+    """Timestamps to preserve, as for an imported document. The write sets those that are None."""
 
     added_at: int | None = None
     updated_at: int | None = None
@@ -178,20 +180,21 @@ class Put:
     meta: Meta | Keep = field(default_factory=dict)
     ttl: int | Keep | None = None
     expected_revision: int | None = None
-    """The write fails unless this is the current revision. 0: the document must not exist."""
+    """Optimistic concurrency: fail unless this is the current revision. 0 means no document."""
     skip_unchanged: bool = False
+    """Whether to skip the write if its text, meta and timestamps equal the stored ones."""
     skip_same_text: bool = False
-    """Skips it even if its meta or its TTL differs."""
+    """Whether to skip the write if its text is unchanged, even if its meta or TTL differs."""
     times: Times | None = None
     text_omitted: bool = False
-    """The caller gave no text, so the write fails rather than erase a text that is stored."""
+    """Whether the caller gave no text. The write then fails rather than erase a stored text."""
     verbatim: bool = False
-    """Stores the address and the meta exactly as given, as for a past revision or an export."""
+    """Whether to store the ref and meta exactly as given, as for a past revision or an export."""
 
 
 @dataclass(frozen=True, slots=True)
 class Update:
-    """Replace some parts of a document that exists."""
+    """Replace some fields of an existing document."""
 
     address: DocumentRef
     text: bytes | Keep = KEEP
@@ -215,7 +218,7 @@ class Move:
 
 @dataclass(frozen=True, slots=True)
 class SetExpiry:
-    """Set or clear the time of expiry, without making a revision."""
+    """Set or clear the expiry time, without creating a revision."""
 
     address: DocumentRef
     ttl: int | None
@@ -224,8 +227,9 @@ class SetExpiry:
 
 @dataclass(frozen=True, slots=True)
 class Delete:
-    """Remove a document. `purge` erases its history too, even of one already deleted,
-    if its language is named.
+    """Delete a document.
+
+    `purge` erases its history too. Purging a document that is already deleted needs its `lang`.
     """
 
     address: DocumentRef
@@ -235,7 +239,7 @@ class Delete:
 
 @dataclass(frozen=True, slots=True)
 class Expire:
-    """Remove a document whose time has passed."""
+    """Delete a document whose TTL has run out."""
 
     address: DocumentRef
 
@@ -244,23 +248,25 @@ Write = Put | Update | Move | SetExpiry | Delete | Expire
 
 
 class WriteResult(NamedTuple):
+    """The result of one successful write."""
+
     kind: ChangeKind | None
-    """None if no reader could tell the difference, and so nothing was logged."""
+    """The change that was logged, or None if the write had no visible effect."""
     document: Document
-    """As the write left it or, if it was removed, as it last stood and without its body."""
+    """The document after the write. A deleted one is given as it last was, without its body."""
     position: int
-    """A follower that has reached this position has seen the write."""
+    """A consumer of the change log that has reached this position has seen the write."""
     warning: str | None = None
 
 
-def all_made(outcomes: Sequence[WriteResult | Failure]) -> list[WriteResult]:
-    """Raises the first failure."""
-    for each in outcomes:
-        if isinstance(each, Failure):
-            raise each
-    return [each for each in outcomes if isinstance(each, WriteResult)]
+def all_made(results: Sequence[WriteResult | Failure]) -> list[WriteResult]:
+    """Return the results if every write succeeded, and otherwise raise the first `Failure`."""
+    for result in results:
+        if isinstance(result, Failure):
+            raise result
+    return [result for result in results if isinstance(result, WriteResult)]
 
 
-def positions_of(outcomes: Sequence[WriteResult | Failure]) -> list[int]:
-    """The log positions of the writes that were made."""
-    return [outcome.position for outcome in outcomes if isinstance(outcome, WriteResult)]
+def positions_of(results: Sequence[WriteResult | Failure]) -> list[int]:
+    """Return the change log positions of the successful writes."""
+    return [result.position for result in results if isinstance(result, WriteResult)]

@@ -1,4 +1,4 @@
-"""What can go wrong, and whose fault it is. Each message names the cause and the way out."""
+"""The errors that callers see. Each message names the cause and the fix."""
 
 from typing import ClassVar
 
@@ -11,13 +11,13 @@ class Failure(Exception):
     def __init__(self, message: str, retry_after: int | None = None) -> None:
         super().__init__(message)
         self.retry_after = retry_after
-        """The seconds to wait before trying again, if they are known."""
+        """The number of seconds to wait before retrying, if known."""
 
 
 def failure_of(code: str, message: str, retry_after: int | None = None) -> Failure:
-    """The failure that was stored or sent with that code."""
-    kinds = {kind.code: kind for kind in Failure.__subclasses__()}
-    return kinds.get(code, Unavailable)(message, retry_after)
+    """Rebuild a `Failure` from its code, after it was stored or sent over RPC."""
+    classes = {subclass.code: subclass for subclass in Failure.__subclasses__()}
+    return classes.get(code, Unavailable)(message, retry_after)
 
 
 class Invalid(Failure):
@@ -27,43 +27,43 @@ class Invalid(Failure):
 
 
 class Unauthorized(Failure):
-    """The caller has shown no credential, or one that is not good."""
+    """The caller's credential is missing or invalid."""
 
     code = "unauthorized"
 
 
 class Forbidden(Failure):
-    """The caller is known, and may not do this."""
+    """The caller is authenticated, but lacks permission."""
 
     code = "forbidden"
 
 
 class RateLimited(Failure):
-    """This caller has asked too often."""
+    """The caller has exceeded a rate limit."""
 
     code = "rate_limited"
 
 
 class Watched(Failure):
-    """The collection follows a folder, and the author may not change its files."""
+    """The collection mirrors a watched folder, and the author may not change its files."""
 
     code = "watched"
 
 
 class NotFound(Failure):
-    """There is no such document."""
+    """The document or other resource does not exist."""
 
     code = "not_found"
 
 
 class Conflict(Failure):
-    """The write does not fit the document as it now is."""
+    """The write conflicts with the current state, as when its expected revision is stale."""
 
     code = "conflict"
 
 
 class TooLarge(Failure):
-    """The input is past a limit, which the message names."""
+    """The input exceeds a limit, which the message names."""
 
     code = "too_large"
 
@@ -75,7 +75,7 @@ class TimedOut(Failure):
 
 
 class Overloaded(Failure):
-    """Too much work is already waiting. The same request may succeed later."""
+    """A queue is full. The same request may succeed later."""
 
     code = "overloaded"
 
@@ -93,11 +93,14 @@ class Unavailable(Failure):
 
 
 class Unreachable(Unavailable):
-    """The database's server does not answer. The message names no host, so anyone may see it."""
+    """The database server is not responding. The message names no host, so anyone may see it."""
 
 
 def needs_extra(feature: str, extra: str) -> str:
-    """It gives no bare package name, which pip would look for in an index."""
+    """Return the message for a feature whose optional dependencies are not installed.
+
+    The command installs from a clone, since pip would look a bare package name up in an index.
+    """
     return (
         f"{feature} needs the `{extra}` extra: run pip install '.[{extra}]' in a clone of mddbd, "
         "with the pip of its environment"

@@ -1,4 +1,4 @@
-"""How a store behaves."""
+"""The limits, retention periods and other options of a `Store`."""
 
 import time
 from collections.abc import Callable
@@ -10,19 +10,22 @@ _DAY = 24 * 60 * 60
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class StoreOptions:
+    """A store's configuration. Durations are in seconds."""
+
     default_language: str = "en"
     max_document_bytes: int = 16 * 1024 * 1024
     max_front_matter_bytes: int = 256 * 1024
-    """Bounds explicit meta too."""
+    """The limit on front matter, and separately on explicit meta as JSON."""
     max_queued_writes: int = 50_000
     max_queued_bytes: int = 256 * 1024 * 1024
     max_stored_tasks: int = 10_000
     deleted_retention: float = 30 * _DAY
-    """The seconds for which a deleted document keeps its history."""
+    """How long a deleted document keeps its history."""
     change_retention: float = 30 * _DAY
+    """How long a change stays in the change log."""
     sweep_interval: float = 30
     rescan_interval: float = 30
-    """The seconds between scans of a watched folder, for changes of which no event told."""
+    """The time between full scans of a watched folder, which find changes that sent no event."""
     backup_folder: Path | None = None
-    """None is `backups`, beside the database."""
+    """Where backups are kept. The default is `backups`, beside the database."""
     clock: Callable[[], float] = time.time

@@ -1,8 +1,9 @@
-"""The way into storage.
+"""`Store`, which opens a database and holds its readers, its writer and its other components.
 
+ref = DocumentRef("notes", "hello.md")
 async with Store.open(Path("mddb.db")) as store:
-    await store.write_one(Put(Address("notes", "hello.md"), b"# Hello"), Author("me", "python"))
-    document = await store.documents.get(Address("notes", "hello.md"))
+    await store.write_one(Put(ref, b"# Hello"), Author("me", "python"))
+    document = await store.documents.get(ref)
 """
 
 import asyncio
@@ -49,18 +50,18 @@ __all__ = ["Store", "StoreOptions"]
 
 
 class Store:
-    """Documents, their revisions, and the log of their changes."""
+    """An open database: documents, their revisions, the change log and all other tables."""
 
     def __init__(self, path: Path, engine: Engine, log: ChangeLog, options: StoreOptions) -> None:
         self.options = options
         self.log = log
         self.reader: Reader = engine
-        """Sees what is committed."""
+        """Runs SQL against the committed state."""
         self.documents = DocumentReader(engine, options)
         self.aggregates = Aggregates(engine, self.documents)
         self.histories = Histories(engine, options)
         self.editing = Locks[DocumentRef]()
-        """Held from reading a document to writing it back, so that editors take turns."""
+        """Per-document locks that serialize read-modify-write edits within this process."""
         self._engine = engine
         self.writer = Writer(engine, log, options)
         self.caches = self.writer.caches
@@ -82,9 +83,10 @@ class Store:
     async def open(
         cls, path: Path, options: StoreOptions | None = None, *, url: str | None = None
     ) -> AsyncIterator[Self]:
-        """Own the database at `path`, creating it if need be. Raises `AlreadyOwned`.
+        """Open the database at `path` as its owner, creating it if needed.
 
-        With the `url` of PostgreSQL, be a replica of that, and keep only derived files by `path`.
+        Raises `AlreadyOwned` if another process has it. Given a PostgreSQL `url`, run as a replica
+        of that database, and keep only derived files beside `path`.
         """
         with owning(path):
             async with open_engine(url or path) as engine:
@@ -102,7 +104,7 @@ class Store:
                         supervised(
                             "expiry",
                             lambda: store.run_as_leader(
-                                MAINTENANCE_LEADER_LOCK, store._keep_sweeping
+                                MAINTENANCE_LEADER_LOCK, store._sweep_periodically
                             ),
                         ),
                     ):
@@ -113,21 +115,22 @@ class Store:
 
     @property
     def write_failure(self) -> str | None:
-        """Why the last commit failed, as on a full disk, until one succeeds. It names no path."""
+        """The reason that the last commit failed, until one succeeds. It reveals no path."""
         return self._engine.write_failure
 
     async def write(self, writes: Sequence[Write], author: Author) -> list[WriteResult | Failure]:
-        """Make the writes in order, in one commit that is on disk when this returns.
+        """Apply the writes in order, in one commit that is durable when this returns.
 
-        A write that cannot be made gives its `Failure`, and the others go ahead. If the commit
+        A rejected write has its `Failure` as its result, and the others go ahead. If the commit
         itself fails, this raises and nothing was written.
         """
-        await self.writer.hook.before_write((each.address.collection for each in writes), author)
+        await self.writer.hook.before_write((write.address.collection for write in writes), author)
         return await self.already_made(author) or await self.writer.write(writes, author)
 
     async def write_one(self, write: Write, author: Author) -> WriteResult:
-        [outcome] = all_made(await self.write([write], author))
-        return outcome
+        """Apply one write, and raise its `Failure` if it is rejected."""
+        [result] = all_made(await self.write([write], author))
+        return result
 
     async def write_together(
         self,
@@ -135,9 +138,9 @@ class Store:
         compose: Callable[[Reader], Awaitable[Sequence[Write]]],
         author: Author,
     ) -> list[WriteResult]:
-        """Make all of some writes to one collection, or none. Raises the first `Failure`.
+        """Apply writes to one collection, all or nothing. Raises the first `Failure`.
 
-        `compose` chooses them from within the transaction, so nothing changes in between.
+        `compose` builds the writes inside the transaction, so what it reads cannot change.
         """
 
         async def procedure(transaction: Transaction) -> list[WriteResult]:
@@ -146,27 +149,30 @@ class Store:
             )
 
         await self.writer.hook.before_write([collection], author)
-        if earlier := await self.already_made(author):
-            return all_made(earlier)
+        if previous := await self.already_made(author):
+            return all_made(previous)
         return self.writer.hook.with_warnings(await self.writer.run(procedure))
 
     async def already_made(self, author: Author) -> list[WriteResult | Failure] | None:
-        """What came of the request with the author's receipt, if it has been committed before."""
-        outcomes = await idempotency.find_outcomes(self._engine, self.documents, author)
-        await self.writer.wait_until_searchable(positions_of(outcomes or ()))
-        return outcomes
+        """Return the results saved under the author's idempotency key, if there are any."""
+        results = await idempotency.find_results(self._engine, self.documents, author)
+        await self.writer.wait_until_searchable(positions_of(results or ()))
+        return results
 
     async def extent_of(self, collection: str) -> retention.Extent:
         return await retention.extent_of(self._engine, collection)
 
     async def excess_of(self, collection: str, keep: int) -> int:
-        """How many revisions `truncate` would erase."""
+        """Count the revisions that `truncate` would erase."""
         return await retention.excess_of(self.reader, collection, keep, int(self.options.clock()))
 
     async def truncate(
         self, collection: str, keep: int, author: Author, expected_revision: int | None = None
     ) -> int:
-        """Erase older revisions, unless the collection's latest is not that expected."""
+        """Erase all but each document's newest `keep` revisions, and return how many went.
+
+        Raises `Conflict` if the collection's latest revision is not `expected_revision`.
+        """
         check_name("collection", collection)
         return await retention.truncate(
             self.writer, collection, keep, author, expected_revision, self.options
@@ -175,32 +181,38 @@ class Store:
     async def purge_collection(
         self, name: str, author: Author, expected_revision: int | None = None
     ) -> int:
-        """Erase a collection and its history, unless its latest revision is not that expected."""
+        """Erase a collection and its history, and return how many documents it had.
+
+        Raises `Conflict` if the collection's latest revision is not `expected_revision`.
+        """
         check_name("collection", name)
         return await retention.purge_collection(
             self.writer, name, author, expected_revision, self.options
         )
 
     async def sweep(self) -> None:
-        """Remove what has outlived its TTL or retention. An open store does this by itself."""
+        """Remove whatever is past its TTL or retention. An open store does this periodically."""
         await retention.sweep(self._engine, self.writer, self.options)
         await self.tasks.sweep()
         await self.mcp_sessions.sweep()
 
     async def secret(self) -> str:
-        """Random, and made with the database."""
+        """Return the random secret that was generated when the database was created."""
         [(secret,)] = await self._engine.fetch("SELECT secret FROM store")
         return str(secret)
 
     async def size(self) -> int:
-        """The bytes that the database takes."""
+        """Return the size of the database in bytes."""
         return await self._engine.size()
 
     async def run_as_leader(self, name: str, work: Callable[[], Awaitable[None]]) -> None:
-        """Work that one replica does at a time. It may be cancelled, and begun again later."""
+        """Run work on one replica at a time, by leader election on the leader lock `name`.
+
+        The work is cancelled if this replica loses the lock, and may be started again later.
+        """
         await (self.cluster.run_as_leader(name, work) if self.cluster else work())
 
-    async def _keep_sweeping(self) -> None:
+    async def _sweep_periodically(self) -> None:
         while True:
             await self.sweep()
             await asyncio.sleep(self.options.sweep_interval)

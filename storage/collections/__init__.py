@@ -1,1 +1,1 @@
-"""What is set for a whole collection, and what is removed from one by the set."""
+"""Per-collection configuration, search dictionaries, retention and bulk deletion."""

@@ -1,4 +1,4 @@
-"""Each collection's config and schema. Either may be set before it has a document."""
+"""Each collection's config and meta schema. Either may be set before it has any documents."""
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
@@ -16,16 +16,20 @@ from storage.write.writer import Writer
 MAX_CONFIG_BYTES = 16 * 1024
 
 Config = Mapping[str, Any]
-"""Storage acts on its `max_revisions`, and only keeps the rest."""
+"""A collection's settings. Storage enforces `max_revisions`, and only stores the rest."""
 
 
 class CollectionConfig(NamedTuple):
+    """One collection's row of the table `collection_setup`."""
+
     config: Config | None = None
     meta_schema: str | None = None
-    """As it was given."""
+    """The schema's JSON text, exactly as it was given."""
 
 
 class CollectionConfigs:
+    """Reads and writes the configs and meta schemas of collections."""
+
     def __init__(self, database: Reader, writer: Writer) -> None:
         self._database = database
         self._writer = writer
@@ -34,55 +38,60 @@ class CollectionConfigs:
         check_name("collection", collection)
         return await _read(self._database, collection)
 
-    async def names_with(self, part: Literal["config", "meta_schema"]) -> list[str]:
+    async def names_with(self, column: Literal["config", "meta_schema"]) -> list[str]:
+        """List the collections that have a config, or those that have a schema."""
         rows = await self._database.fetch(
-            f"SELECT collection FROM collection_setup WHERE {part} IS NOT NULL ORDER BY collection"
+            f"""SELECT collection FROM collection_setup
+            WHERE {column} IS NOT NULL ORDER BY collection"""
         )
         return [name for (name,) in rows]
 
     async def configs(self, collections: Sequence[str]) -> dict[str, Config]:
-        texts = await self._texts("config", collections)
+        texts = await self._read_column("config", collections)
         return {name: orjson.loads(text) for name, text in texts.items()}
 
     async def schemas(self, collections: Sequence[str]) -> dict[str, str]:
-        return await self._texts("meta_schema", collections)
+        return await self._read_column("meta_schema", collections)
 
     async def configure(
         self, collection: str, revise: Callable[[Config | None], Config | None]
     ) -> None:
-        await self._change(collection, lambda old: old._replace(config=revise(old.config)))
+        """Replace the config with a function of the current one, atomically. None deletes it."""
+        await self._update(collection, lambda old: old._replace(config=revise(old.config)))
 
     async def set_schema(self, collection: str, text: str) -> MetaSchema:
-        """It binds the writes that follow. The documents that are there are not checked."""
+        """Set the schema for future writes. Existing documents are not validated."""
         schema = await asyncio.to_thread(meta_schema.parse, text)
-        await self._change(collection, lambda old: old._replace(meta_schema=text))
+        await self._update(collection, lambda old: old._replace(meta_schema=text))
         return schema
 
     async def delete_schema(self, collection: str) -> None:
-        await self._change(collection, lambda old: old._replace(meta_schema=None))
+        await self._update(collection, lambda old: old._replace(meta_schema=None))
 
-    async def _change(
+    async def _update(
         self, collection: str, revise: Callable[[CollectionConfig], CollectionConfig]
     ) -> None:
         check_name("collection", collection)
-        await self._writer.run(lambda transaction: change(transaction, collection, revise))
+        await self._writer.run(lambda transaction: update_config(transaction, collection, revise))
 
-    async def _texts(self, part: str, collections: Sequence[str]) -> dict[str, str]:
+    async def _read_column(self, column: str, collections: Sequence[str]) -> dict[str, str]:
         rows = []
         for chunk in in_chunks(collections):
             rows += await self._database.fetch(
-                f"""SELECT collection, {part} FROM collection_setup
-                WHERE {part} IS NOT NULL AND collection IN ({placeholders(chunk)}) ORDER BY collection""",
+                f"""SELECT collection, {column} FROM collection_setup
+                WHERE {column} IS NOT NULL AND collection IN ({placeholders(chunk)})
+                ORDER BY collection""",
                 chunk,
             )
         return dict(rows)
 
 
-async def change(
+async def update_config(
     transaction: Transaction,
     collection: str,
     revise: Callable[[CollectionConfig], CollectionConfig],
 ) -> None:
+    """Apply `revise` to a collection's row, inside the caller's transaction."""
     old = await _read(transaction, collection)
     if (new := revise(old)) == old:
         return

@@ -1,4 +1,4 @@
-"""Each collection's synonyms and stop words. They outlive its documents."""
+"""Search dictionaries: each collection's synonyms and stop words, which outlive its documents."""
 
 import asyncio
 from collections import defaultdict
@@ -17,13 +17,15 @@ MAX_SYNONYMS_OF_TERM = 50
 MAX_WORDS_AT_ONCE = 1000
 MAX_COLLECTION_ENTRIES = 10_000
 MAX_ENTRIES = 100_000
-"""Bounds the copy in memory. Each stop word, term and synonym is an entry."""
+"""The limit across all collections, which bounds the cache. A word, term or synonym counts 1."""
 
 
 @dataclass(frozen=True, eq=False)
 class Dictionary:
+    """One collection's synonyms and stop words."""
+
     synonyms: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """A term and its synonyms all stand for one another."""
+    """The synonyms of each term. A term and its synonyms are all interchangeable."""
     stop_words: frozenset[str] = frozenset()
 
     @property
@@ -35,13 +37,13 @@ _EMPTY = Dictionary()
 
 
 class Dictionaries:
-    """All of them are kept in memory, so that a search asks the database nothing."""
+    """Every collection's dictionary, cached in memory so that a search needs no query."""
 
     def __init__(self, writer: Writer) -> None:
         self._writer = writer
         self._size = 0
         self.by_collection: Mapping[str, Dictionary] = {}
-        """Replaced and never changed, so any thread may read it. It holds no empty ones."""
+        """The non-empty dictionaries. It is copy-on-write, so any thread may read it."""
         writer.caches.follow(CacheName.DICTIONARIES, self._load)
 
     def of(self, collection: str) -> Dictionary:
@@ -49,13 +51,15 @@ class Dictionaries:
         return self.by_collection.get(collection, _EMPTY)
 
     async def set_synonyms(self, collection: str, term: str, synonyms: Sequence[str]) -> None:
-        """Replaces those that the term had."""
+        """Replace the synonyms of a term."""
         _check_count("synonyms", synonyms, MAX_SYNONYMS_OF_TERM)
         term = normalise_phrase(term)
-        others = [each for each in dict.fromkeys(map(normalise_phrase, synonyms)) if each != term]
+        others = [
+            phrase for phrase in dict.fromkeys(map(normalise_phrase, synonyms)) if phrase != term
+        ]
         if not others:
             raise Invalid(f"give {term!r} a synonym other than itself")
-        await self._change(
+        await self._update(
             collection, lambda old: replace(old, synonyms={**old.synonyms, term: others})
         )
 
@@ -65,14 +69,16 @@ class Dictionaries:
         def without_term(old: Dictionary) -> Dictionary:
             if term not in old.synonyms:
                 raise NotFound(f"{term!r} is not a term in {collection!r}: list the synonyms")
-            return replace(old, synonyms={t: s for t, s in old.synonyms.items() if t != term})
+            remaining = dict(old.synonyms)
+            del remaining[term]
+            return replace(old, synonyms=remaining)
 
-        await self._change(collection, without_term)
+        await self._update(collection, without_term)
 
     async def add_stop_words(self, collection: str, words: Sequence[str]) -> int:
-        """Returns how many were new."""
-        added = await _stop_words(words)
-        before = await self._change(
+        """Add stop words, and return how many were new."""
+        added = await _normalize_stop_words(words)
+        before = await self._update(
             collection, lambda old: replace(old, stop_words=old.stop_words | added)
         )
         return len(added - before.stop_words)
@@ -80,9 +86,9 @@ class Dictionaries:
     async def delete_stop_words(
         self, collection: str, words: Sequence[str]
     ) -> tuple[int, list[str]]:
-        """Returns how many were deleted, and those that the collection did not have."""
-        unwanted = await _stop_words(words)
-        before = await self._change(
+        """Delete stop words. Return how many were deleted, and the words that were not found."""
+        unwanted = await _normalize_stop_words(words)
+        before = await self._update(
             collection, lambda old: replace(old, stop_words=old.stop_words - unwanted)
         )
         return len(unwanted & before.stop_words), sorted(unwanted - before.stop_words)
@@ -97,32 +103,34 @@ class Dictionaries:
         for collection, word in await database.fetch("SELECT collection, word FROM stop_words"):
             words[collection].append(word)
         names = {*synonyms, *words}
-        self.by_collection = {n: Dictionary(synonyms[n], frozenset(words[n])) for n in names}
-        self._size = sum(each.size for each in self.by_collection.values())
+        self.by_collection = {
+            name: Dictionary(synonyms[name], frozenset(words[name])) for name in names
+        }
+        self._size = sum(dictionary.size for dictionary in self.by_collection.values())
 
-    async def _change(
+    async def _update(
         self, collection: str, revise: Callable[[Dictionary], Dictionary]
     ) -> Dictionary:
-        """Returns the dictionary as it was."""
+        """Apply `revise` to a collection's dictionary, and return the previous dictionary."""
 
-        # The copy is read and replaced in the writer's turn, so it never differs from the tables.
-        async def change(transaction: Transaction) -> Dictionary:
+        # The cache is read and replaced under the writer's lock, so it always matches the tables.
+        async def update(transaction: Transaction) -> Dictionary:
             old = self.of(collection)
             new = revise(old)
             size = self._size - old.size + new.size
-            _check_room(new.size, size)
+            _check_capacity(new.size, size)
             await _save(transaction, collection, old, new)
 
-            async def remember() -> None:
+            async def update_cache() -> None:
                 by_collection = {**self.by_collection, collection: new}
                 if not new.size:
                     del by_collection[collection]
                 self.by_collection, self._size = by_collection, size
 
-            await self._writer.caches.announce(transaction, CacheName.DICTIONARIES, remember)
+            await self._writer.caches.announce(transaction, CacheName.DICTIONARIES, update_cache)
             return old
 
-        return await self._writer.run(change)
+        return await self._writer.run(update)
 
 
 async def _save(
@@ -131,11 +139,16 @@ async def _save(
     before, after = old.synonyms, new.synonyms
     terms = [term for term in {*before, *after} if before.get(term) != after.get(term)]
     await transaction.execute_many(
-        "DELETE FROM synonyms WHERE collection = ? AND term = ?", [(collection, t) for t in terms]
+        "DELETE FROM synonyms WHERE collection = ? AND term = ?",
+        [(collection, term) for term in terms],
     )
     await transaction.execute_many(
         "INSERT INTO synonyms VALUES (?, ?, ?, ?)",
-        [(collection, t, *each) for t in terms for each in enumerate(after.get(t, ()))],
+        [
+            (collection, term, position, synonym)
+            for term in terms
+            for position, synonym in enumerate(after.get(term, ()))
+        ],
     )
     await transaction.execute_many(
         "DELETE FROM stop_words WHERE collection = ? AND word = ?",
@@ -147,7 +160,7 @@ async def _save(
     )
 
 
-def _check_room(in_collection: int, in_all: int) -> None:
+def _check_capacity(in_collection: int, in_all: int) -> None:
     if in_collection > MAX_COLLECTION_ENTRIES or in_all > MAX_ENTRIES:
         raise TooLarge(
             f"a collection holds at most {MAX_COLLECTION_ENTRIES:,} stop words, terms and "
@@ -155,14 +168,15 @@ def _check_room(in_collection: int, in_all: int) -> None:
         )
 
 
-def _check_count(name: str, texts: Sequence[str], most: int) -> None:
+def _check_count(name: str, texts: Sequence[str], limit: int) -> None:
     if not texts:
         raise Invalid(f"{name} must not be empty")
-    if len(texts) > most:
-        raise TooLarge(f"there are {len(texts):,} {name}, and the limit is {most:,} at a time")
+    if len(texts) > limit:
+        raise TooLarge(f"there are {len(texts):,} {name}, and the limit is {limit:,} at a time")
 
 
 def normalise_phrase(text: str) -> str:
+    """Normalize a term or synonym as the tokenizer would. Raises if it is not searchable."""
     if len(text) > MAX_ENTRY_LENGTH:
         raise TooLarge(
             f"{text[:20]!r}… is {len(text):,} characters long, and the limit is {MAX_ENTRY_LENGTH}"
@@ -173,12 +187,12 @@ def normalise_phrase(text: str) -> str:
     return phrase
 
 
-async def _stop_words(texts: Sequence[str]) -> frozenset[str]:
+async def _normalize_stop_words(texts: Sequence[str]) -> frozenset[str]:
     _check_count("words", texts, MAX_WORDS_AT_ONCE)
-    return await asyncio.to_thread(frozenset, map(_stop_word, texts))
+    return await asyncio.to_thread(frozenset, map(_normalize_stop_word, texts))
 
 
-def _stop_word(text: str) -> str:
+def _normalize_stop_word(text: str) -> str:
     run, *others = tokenizer.runs(normalise_phrase(text))
     if others or run.spelling is None:
         raise Invalid(

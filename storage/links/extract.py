@@ -1,8 +1,7 @@
-"""The links in a text, with the bytes that spell each one's path.
+"""Link extraction: the Markdown links, wikilinks and anchors in a text.
 
-How a path is written in each kind of link.
-
-The places in a document that a link may name after its `#`.
+Each link has the byte span and the escaping style of its path, so that a move can rewrite the path
+and nothing else.
 """
 
 import html
@@ -20,73 +19,14 @@ import yaml
 
 from storage.markdown import front_matter, parser, sections
 
+MAX_LINKS = 50_000
+MAX_TARGET_BYTES = 8192
+
 _ESCAPE = re.compile(r"\\([!-/:-@\[-`{-~])|&#?\w{1,32};")
 _SPECIAL = re.compile(r"""[\x00-\x1f\x7f"#%:<>?\[\\\]^`{|}]|&(?=\w+;)""")
 _ENCODED_LETTER = re.compile(r"%[89a-f][0-9a-f]", re.I)
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
 _NOT_IN_WIKILINKS = re.compile(r"[\x00-\x1f#|\[\]^`]")
-
-
-class Syntax(Enum):
-    WIKI = auto()
-    """`[[a b]]`"""
-    BARE = auto()
-    """`[text](a%20b.md)`"""
-    ANGLED = auto()
-    """`[text](<a b.md>)`"""
-
-
-class Spelling(NamedTuple):
-    """A path as one link has it."""
-
-    text: str
-    syntax: Syntax
-    quote: str = ""
-    """That of the YAML string which holds the link. `text` has none of YAML's escapes."""
-
-    @property
-    def path(self) -> str:
-        return self.text if self.syntax is Syntax.WIKI else decode(self.text)
-
-    def of(self, path: str) -> bytes | None:
-        """Another path in the same manner, or None if this kind of link cannot hold it."""
-        if self.syntax is not Syntax.WIKI:
-            # A colon is safe only where it was: further forward it would end a URL's scheme.
-            kept = {decode(each): each for each in self.text.split("/") if ":" not in each}
-            text = "/".join(kept.get(each) or self._encode(each) for each in path.split("/"))
-        elif _NOT_IN_WIKILINKS.search(path):
-            return None
-        else:
-            text = path
-        if self.quote == '"':
-            text = text.replace("\\", "\\\\").replace('"', '\\"')
-        elif self.quote:
-            text = text.replace("'", "''")
-        return text.encode()
-
-    def _encode(self, segment: str) -> str:
-        text = _SPECIAL.sub(_percent_encoded, segment)
-        if self.syntax is Syntax.BARE or "%20" in self.text or text != text.strip(" "):
-            text = text.replace(" ", "%20")
-        if self.syntax is Syntax.BARE:
-            opening, closing = ("\\(", "\\)") if "\\(" in self.text else ("%28", "%29")
-            text = text.replace("(", opening).replace(")", closing)
-        if _ENCODED_LETTER.search(self.text):
-            text = _NOT_ASCII.sub(_percent_encoded, text)
-        return text
-
-
-def decode(text: str) -> str:
-    """A part of a Markdown destination, without its escapes, entities and percent-encoding."""
-    return unquote(_ESCAPE.sub(lambda escape: escape[1] or html.unescape(escape[0]), text))
-
-
-def _percent_encoded(found: re.Match[str]) -> str:
-    return quote(found[0], safe="")
-
-
-MAX_LINKS = 50_000
-MAX_TARGET_BYTES = 8192
 
 # Without footnotes, `[^1]: word` would define a link.
 _OPTIONS = parser.OPTIONS | pyromark.Options.ENABLE_FOOTNOTES
@@ -99,7 +39,7 @@ _WIKILINK = re.compile(
     rb"\[\[[ \t]*+(?P<path>[^\[\]|#\r\n]*+)(?:#(?P<anchor>[^\[\]|\r\n]*+))?"
     rb"(?:\|(?:(?!\[\[|\]\])[^\r\n])*+)?\]\]"
 )
-# What comes before a destination may run over a line, and so over the marks of a block quote.
+# The whitespace before a destination may span lines, and so include block quote markers.
 _GAP = re.compile(rb"[ \t]*+(?:[\r\n][\s>]*+)?")
 _LABEL = re.compile(rb"\[(?:\\.|[^\\\]])*+\]:", re.S)
 _ANGLED = re.compile(rb"<((?:\\.|[^\\>])*+)>")
@@ -109,53 +49,122 @@ _BLANK_LINE = re.compile(rb"\n\r?\n")
 _CODE_TAG = re.compile(rb"<(?P<closes>/?)(?:code|pre|samp|kbd|tt)[\s>]", re.I)
 _PROPERTY_LINK = re.compile(rb"\[[^\[\]]*+\]\((<[^<>]*+>|[^\s<>]+)\)")
 
+_WORD = re.compile(r"[^\W_]+")
+_BLOCK = re.compile(rb"\^([A-Za-z0-9-]++)[ \t]*+(?=[\r\n]|\Z)")
+_HTML_ID = re.compile(rb"""[ \t](?:id|name)=["']?([^\s"'<>]{1,256})""")
+_ATTRIBUTE = re.compile(rb"\{:?[ ]?#([^\s{}]{1,256})")
+
 _Span = tuple[int, int]
 
 
+class Syntax(Enum):
+    """How a link delimits its path."""
+
+    WIKI = auto()
+    """`[[a b]]`"""
+    BARE = auto()
+    """`[text](a%20b.md)`"""
+    ANGLED = auto()
+    """`[text](<a b.md>)`"""
+
+
+class Spelling(NamedTuple):
+    """A path as it is written in one link, with its escapes."""
+
+    text: str
+    syntax: Syntax
+    quote: str = ""
+    """The quote character of the YAML string around the link. `text` has no YAML escapes."""
+
+    @property
+    def path(self) -> str:
+        return self.text if self.syntax is Syntax.WIKI else decode(self.text)
+
+    def encode_path(self, path: str) -> bytes | None:
+        """Encode another path in this link's style. Return None if the syntax cannot express it."""
+        if self.syntax is not Syntax.WIKI:
+            # A colon is safe only where it was: any earlier, it would end a URL's scheme.
+            kept = {decode(part): part for part in self.text.split("/") if ":" not in part}
+            text = "/".join(
+                kept.get(part) or self._encode_segment(part) for part in path.split("/")
+            )
+        elif _NOT_IN_WIKILINKS.search(path):
+            return None
+        else:
+            text = path
+        if self.quote == '"':
+            text = text.replace("\\", "\\\\").replace('"', '\\"')
+        elif self.quote:
+            text = text.replace("'", "''")
+        return text.encode()
+
+    def _encode_segment(self, segment: str) -> str:
+        text = _SPECIAL.sub(_percent_encode, segment)
+        if self.syntax is Syntax.BARE or "%20" in self.text or text != text.strip(" "):
+            text = text.replace(" ", "%20")
+        if self.syntax is Syntax.BARE:
+            opening, closing = ("\\(", "\\)") if "\\(" in self.text else ("%28", "%29")
+            text = text.replace("(", opening).replace(")", closing)
+        if _ENCODED_LETTER.search(self.text):
+            text = _NOT_ASCII.sub(_percent_encode, text)
+        return text
+
+
+def decode(text: str) -> str:
+    """Decode the backslash escapes, entities and percent-encoding in part of a destination."""
+    return unquote(_ESCAPE.sub(lambda escape: escape[1] or html.unescape(escape[0]), text))
+
+
+def _percent_encode(match: re.Match[str]) -> str:
+    return quote(match[0], safe="")
+
+
 class Link(NamedTuple):
+    """An internal link in a text."""
+
     start: int
     end: int
-    """The span is that of the path alone. It is empty in a link within the document."""
+    """The end of the span, which covers only the path. It is empty in a same-document link."""
     spelling: Spelling
     anchor: str
 
 
 def find(body: bytes) -> list[Link]:
-    """In order, up to `MAX_LINKS`. URLs and the targets of templates are left out.
+    """Return the first `MAX_LINKS` internal links, in order. URLs and templates are left out.
 
-    A reference link is found where it is defined.
+    A reference link is reported at its definition.
     """
     if not _may_have_links(body):
         return []
-    found = (each for each in _candidates(body) if each and (each.spelling.text or each.anchor))
-    return list(islice(found, MAX_LINKS))
+    links = (link for link in _iter_links(body) if link and (link.spelling.text or link.anchor))
+    return list(islice(links, MAX_LINKS))
 
 
 def _may_have_links(text: bytes) -> bool:
     return bool(_MAY_BE_INTERNAL.search(text) or _WIKILINK.search(text))
 
 
-def _candidates(body: bytes) -> Iterator[Link | None]:
+def _iter_links(body: bytes) -> Iterator[Link | None]:
     if block := front_matter.locate(body):
-        yield from _in_properties(body[block.yaml_start : block.yaml_end], block.yaml_start)
-    for window in parser.windows(body, parser.body_start(body), _past_links(body), _OPTIONS):
-        links = sorted(filter(None, _in_window(window)), key=lambda link: link.start)
-        code = _html_code(window)
+        yield from _links_in_front_matter(body[block.yaml_start : block.yaml_end], block.yaml_start)
+    for window in parser.windows(body, parser.body_start(body), _end_of_links(body), _OPTIONS):
+        links = sorted(filter(None, _links_in_window(window)), key=lambda link: link.start)
+        code = _html_code_spans(window)
         yield from (link for link in links if not _overlaps(code, link.start, link.start + 1))
 
 
-def _past_links(body: bytes) -> int:
-    """An offset after which nothing needs parsing: no link runs over a blank line."""
+def _end_of_links(body: bytes) -> int:
+    """Return an offset after which nothing needs parsing, since no link spans a blank line."""
     last = body.rfind(b"]:")
     for pattern in (_MAY_BE_INTERNAL, _WIKILINK):
-        for found in pattern.finditer(body):
-            last = max(last, found.start())
+        for match in pattern.finditer(body):
+            last = max(last, match.start())
     blank = _BLANK_LINE.search(body, last + 1)
     return blank.end() if blank else len(body)
 
 
-def _html_code(window: parser.Window) -> list[_Span]:
-    """What lies between `<code>` and `</code>` within a line of prose, where Markdown goes on."""
+def _html_code_spans(window: parser.Window) -> list[_Span]:
+    """Return the spans inside inline `<code>` tags, whose content Markdown still parses."""
     if not _CODE_TAG.search(window.source):
         return []
     spans = []
@@ -169,7 +178,7 @@ def _html_code(window: parser.Window) -> list[_Span]:
     return spans
 
 
-def _in_window(window: parser.Window) -> Iterator[Link | None]:
+def _links_in_window(window: parser.Window) -> Iterator[Link | None]:
     base, source, events = window
     opaque: list[_Span] = []
     are_inline: list[bool] = []
@@ -186,28 +195,30 @@ def _in_window(window: parser.Window) -> Iterator[Link | None]:
         elif (ended := event.get("End")) in ("Link", "Image") and are_inline.pop():
             middle = source.index(b"](", reached)
             opaque.append((middle, span["end"]))
-            yield _at_destination(source, middle + len(b"]("), span["end"] - len(b")"), base)
+            yield _parse_destination(source, middle + len(b"]("), span["end"] - len(b")"), base)
         elif ended in ("CodeBlock", "HtmlBlock") or "Code" in event or "InlineHtml" in event:
             opaque.append((span["start"], span["end"]))
         reached = span["end"]
 
     if b"]:" in source:
-        for each in pyromark.reference_definitions(source.decode(), options=_OPTIONS).values():
-            start, end = each["span"]["start"], each["span"]["end"]
+        for definition in pyromark.reference_definitions(
+            source.decode(), options=_OPTIONS
+        ).values():
+            start, end = definition["span"]["start"], definition["span"]["end"]
             opaque.append((start, end))
             if label := _LABEL.search(source, start, end):
-                yield _at_destination(source, label.end(), end, base)
+                yield _parse_destination(source, label.end(), end, base)
 
     opaque.sort()
-    for found in _WIKILINK.finditer(source):
-        start, end = found.span()
-        is_hidden = _overlaps(opaque, start, found.end("path")) or _overlaps(opaque, end - 2, end)
+    for match in _WIKILINK.finditer(source):
+        start, end = match.span()
+        is_hidden = _overlaps(opaque, start, match.end("path")) or _overlaps(opaque, end - 2, end)
         if not is_hidden and not _is_escaped(source, start):
-            yield _wikilink(found, base)
+            yield _parse_wikilink(match, base)
 
 
-def _in_properties(source: bytes, base: int) -> list[Link | None]:
-    """As in Obsidian, a value is a link if it is quoted and holds nothing else."""
+def _links_in_front_matter(source: bytes, base: int) -> list[Link | None]:
+    """Find links in front matter. As in Obsidian, a link must be a whole quoted value."""
     if not _may_have_links(source):
         return []
     text = source.decode()
@@ -217,31 +228,33 @@ def _in_properties(source: bytes, base: int) -> list[Link | None]:
         for event in yaml.parse(text, Loader=yaml.CBaseLoader):
             depth += isinstance(event, yaml.CollectionStartEvent)
             depth -= isinstance(event, yaml.CollectionEndEvent)
-            if depth > front_matter.MAX_DEPTH:  # The parser's time grows with its square.
+            if depth > front_matter.MAX_DEPTH:  # Parsing time is quadratic in the depth.
                 return []
             if isinstance(event, yaml.ScalarEvent) and event.style in ("'", '"'):
                 first, last = event.start_mark.index + 1, event.end_mark.index - 1  # type: ignore[union-attr]
                 base += len(text[counted:first].encode())
                 counted, value = first, text[first:last].encode()
-                if found := _WIKILINK.fullmatch(value):
-                    links.append(_wikilink(found, base, event.style))
-                elif found := _PROPERTY_LINK.fullmatch(value):
-                    links.append(_at_destination(value, *found.span(1), base, event.style))
+                if match := _WIKILINK.fullmatch(value):
+                    links.append(_parse_wikilink(match, base, event.style))
+                elif match := _PROPERTY_LINK.fullmatch(value):
+                    links.append(_parse_destination(value, *match.span(1), base, event.style))
         return links
     return []
 
 
-def _wikilink(found: re.Match[bytes], base: int, quote: str = "") -> Link | None:
-    # In a table, a backslash comes before the alias's bar.
-    path, anchor = (part.rstrip(b" \t\\") for part in (found["path"], found["anchor"] or b""))
+def _parse_wikilink(match: re.Match[bytes], base: int, quote: str = "") -> Link | None:
+    # In a table, a backslash comes before the alias's pipe.
+    path, anchor = (part.rstrip(b" \t\\") for part in (match["path"], match["anchor"] or b""))
     if b"://" in path or not _is_literal(path + anchor):
         return None
-    start = base + found.start("path")
-    spelling = Spelling(_unquoted(path, quote), Syntax.WIKI, quote)
-    return Link(start, start + len(path), spelling, _unquoted(anchor, quote).strip())
+    start = base + match.start("path")
+    spelling = Spelling(_unescape_yaml(path, quote), Syntax.WIKI, quote)
+    return Link(start, start + len(path), spelling, _unescape_yaml(anchor, quote).strip())
 
 
-def _at_destination(source: bytes, start: int, end: int, base: int, quote: str = "") -> Link | None:
+def _parse_destination(
+    source: bytes, start: int, end: int, base: int, quote: str = ""
+) -> Link | None:
     gap = _GAP.match(source, start, end)
     start = gap.end() if gap else start
     if angled := _ANGLED.match(source, start, end):
@@ -252,8 +265,8 @@ def _at_destination(source: bytes, start: int, end: int, base: int, quote: str =
     if _EXTERNAL.match(target) or not _is_literal(target):
         return None
     path = _PATH_END.split(target, maxsplit=1)[0]
-    anchor = decode(_unquoted(target[len(path) :].partition(b"#")[2], quote))
-    spelling = Spelling(_unquoted(path, quote), syntax, quote)
+    anchor = decode(_unescape_yaml(target[len(path) :].partition(b"#")[2], quote))
+    spelling = Spelling(_unescape_yaml(path, quote), syntax, quote)
     return Link(base + start, base + start + len(path), spelling, anchor)
 
 
@@ -261,7 +274,7 @@ def _is_literal(target: bytes) -> bool:
     return len(target) <= MAX_TARGET_BYTES and not _TEMPLATE.search(target)
 
 
-def _unquoted(part: bytes, quote: str) -> str:
+def _unescape_yaml(part: bytes, quote: str) -> str:
     text = part.decode()
     if quote == '"' and "\\" in text:
         with suppress(yaml.YAMLError):
@@ -270,8 +283,8 @@ def _unquoted(part: bytes, quote: str) -> str:
 
 
 def _overlaps(spans: Sequence[_Span], start: int, end: int) -> bool:
-    place = bisect_right(spans, (end, 0))
-    return place > 0 and spans[place - 1][1] > start
+    index = bisect_right(spans, (end, 0))
+    return index > 0 and spans[index - 1][1] > start
 
 
 def _is_escaped(source: bytes, offset: int) -> bool:
@@ -281,29 +294,28 @@ def _is_escaped(source: bytes, offset: int) -> bool:
     return (offset - first) % 2 == 1
 
 
-_WORD = re.compile(r"[^\W_]+")
-_BLOCK = re.compile(rb"\^([A-Za-z0-9-]++)[ \t]*+(?=[\r\n]|\Z)")
-_HTML_ID = re.compile(rb"""[ \t](?:id|name)=["']?([^\s"'<>]{1,256})""")
-_ATTRIBUTE = re.compile(rb"\{:?[ ]?#([^\s{}]{1,256})")
-
-
-def anchors_in(body: bytes) -> frozenset[str]:
-    """Headings by text and by slug, blocks' `^ids`, and ids given in HTML or by `{#id}`."""
+def find_anchors(body: bytes) -> frozenset[str]:
+    """Return a text's anchors: headings by text and slug, `^block` IDs, HTML IDs and `{#id}`."""
     names = ["top"]  # Browsers give every page this one.
     for section in sections.sections(body):
         names += (section.heading, *section.anchors)
-    names += (found[1].decode(errors="ignore") for found in _HTML_ID.finditer(body))
-    names += (found[1].decode(errors="ignore") for found in _ATTRIBUTE.finditer(body))
-    blocks = (f"^{found[1].decode().lower()}" for found in _BLOCK.finditer(body))
-    return frozenset((*map(_words, names), *blocks))
+    names += (match[1].decode(errors="ignore") for match in _HTML_ID.finditer(body))
+    names += (match[1].decode(errors="ignore") for match in _ATTRIBUTE.finditer(body))
+    blocks = (f"^{match[1].decode().lower()}" for match in _BLOCK.finditer(body))
+    return frozenset((*map(_normalize_anchor, names), *blocks))
 
 
-def is_among(anchor: str, anchors: frozenset[str]) -> bool:
-    """Case and punctuation aside. Obsidian names a subheading as `Install#Linux`."""
+def has_anchor(anchor: str, anchors: frozenset[str]) -> bool:
+    """Whether the anchor exists, ignoring case and punctuation.
+
+    Obsidian writes the anchor of a subheading as `Install#Linux`.
+    """
     if anchor.startswith("^"):
         return anchor.lower() in anchors
-    return _words(anchor) in anchors or all(_words(part) in anchors for part in anchor.split("#"))
+    return _normalize_anchor(anchor) in anchors or all(
+        _normalize_anchor(part) in anchors for part in anchor.split("#")
+    )
 
 
-def _words(text: str) -> str:
+def _normalize_anchor(text: str) -> str:
     return " ".join(_WORD.findall(text.casefold()))

@@ -1,8 +1,7 @@
-"""Reading a collection's links, a page at a time, and finding where each leads.
+"""The `links` table: queries for outgoing links, backlinks and broken links, and its upkeep.
 
-The outgoing links, backlinks and broken links of a document or of a folder.
-
-Keeping the table of links in step with documents, in the commit that changes them.
+Rows are saved in the commit that changes their document. They hold paths as written, and are
+resolved when read, since adding or moving another document can change a link's target.
 """
 
 from collections.abc import AsyncGenerator, AsyncIterator, Collection, Iterable, Sequence
@@ -10,28 +9,35 @@ from contextlib import aclosing
 from enum import StrEnum
 from typing import Literal, NamedTuple
 
-from storage.concurrency import map_cooperatively
+from storage.concurrency import INLINE_BYTES, batched, map_cooperatively
 from storage.db.engine import Parameters, Reader, Row, Transaction, in_chunks, placeholders
 from storage.documents import Document
 from storage.links import extract, resolve
 from storage.links.extract import Syntax
-from storage.links.resolve import LinkTarget, Resolver, could_be_a_document
+from storage.links.resolve import LinkTarget, Resolver, could_be_document
 from storage.options import StoreOptions
 from storage.read.documents import DocumentReader, Selection, key_range
 from storage.read.records import LinkRow, Record, key_variants
 
 Missing = Literal["document", "anchor"]
+"""The part of a broken link's target that does not exist."""
+Subject = Document | str
+"""The scope of a query: one document, or a key prefix."""
+_Pages = AsyncIterator[list["StoredLink"]]
 
-_PAGE = 1000
-_MAX_REMEMBERED = 100_000
-_BYTES_AT_ONCE = 4 * 1024 * 1024
-_INLINE_BYTES = 32 * 1024
+_PAGE_SIZE = 1000
+_MAX_CACHED = 100_000
+_BATCH_BYTES = 4 * 1024 * 1024
+_INSERT_BATCH_ROWS = 5000
 _COLUMNS = "d.number, d.key, d.lang, l.place, l.line, l.is_wiki, l.path, l.anchor"
 
 
 class StoredLink(NamedTuple):
+    """A row of `links`, with the document that contains it."""
+
     source: LinkTarget
     place: int
+    """The link's index within its document."""
     line: int
     is_wiki: bool
     path: str
@@ -39,16 +45,18 @@ class StoredLink(NamedTuple):
 
 
 class Followed(NamedTuple):
+    """A stored link with its resolved target, and what is missing if it is broken."""
+
     link: StoredLink
     to: LinkTarget | None
     missing: Missing | None
 
 
-Pages = AsyncIterator[list[StoredLink]]
-
-
 class LinkReader:
-    """Serves one request: it remembers the names and anchors that it has looked up."""
+    """Reads and resolves one collection's links, with keyset pagination.
+
+    It caches the link names and anchors that it looks up, so use one for a single request.
+    """
 
     def __init__(self, database: Reader, collection: str, options: StoreOptions) -> None:
         self.documents = DocumentReader(database, options)
@@ -60,9 +68,10 @@ class LinkReader:
         self._anchors: dict[int, frozenset[str]] = {}
         self._anchor_count = 0
 
-    async def links_in(self, number: int) -> Pages:
+    async def links_in(self, number: int) -> _Pages:
+        """Yield pages of the links in one document."""
         place = -1
-        while page := await self._page(
+        while page := await self._fetch_page(
             """links l JOIN documents d ON d.number = l.document
             WHERE l.document = ? AND l.place > ? ORDER BY l.place""",
             (number, place),
@@ -70,14 +79,14 @@ class LinkReader:
             yield page
             place = page[-1].place
 
-    async def links_under(self, key_prefix: str) -> Pages:
-        """Those of every document whose key has the prefix, in the order of keys."""
+    async def links_under(self, key_prefix: str) -> _Pages:
+        """Yield pages of the links in every document whose key has the prefix, in key order."""
         visible, parameters = self.documents.condition(Selection([self._collection]))
         after = ("", "", 0)
         for first, beyond in sorted(map(key_range, key_variants(key_prefix))):
             after = max(after, (first, "", 0))
             # CROSS JOIN keeps documents outermost, so that their index gives the order.
-            while page := await self._page(
+            while page := await self._fetch_page(
                 f"""documents d CROSS JOIN links l WHERE l.document = d.number
                 AND {visible} AND d.key >= ? AND d.key < ? AND (d.key, d.lang, l.place) > (?, ?, ?)
                 ORDER BY d.key, d.lang, l.place""",
@@ -86,11 +95,11 @@ class LinkReader:
                 yield page
                 after = (page[-1].source.key, page[-1].source.lang, page[-1].place)
 
-    async def links_named(self, name: str) -> Pages:
-        """Those that could lead to a document with that name, from the oldest document on."""
+    async def links_named(self, name: str) -> _Pages:
+        """Yield pages of the links with that link name, starting with the oldest document's."""
         visible, parameters = self.documents.condition(Selection())
         after = (0, 0)
-        while page := await self._page(
+        while page := await self._fetch_page(
             f"""links l CROSS JOIN documents d WHERE d.number = l.document
             AND {visible} AND l.collection = ? AND l.name = ? AND (l.document, l.place) > (?, ?)
             ORDER BY l.document, l.place""",
@@ -100,8 +109,8 @@ class LinkReader:
             after = (page[-1].source.number, page[-1].place)
 
     async def resolver_for(self, targets: Iterable[str]) -> Resolver:
-        """One that knows every document to which any of the paths could lead."""
-        if len(self._resolver) + len(self._names) > _MAX_REMEMBERED:
+        """Return a resolver that holds every document to which any of the paths could resolve."""
+        if len(self._resolver) + len(self._names) > _MAX_CACHED:
             self._resolver, self._names = Resolver(self._options.default_language), set()
         names = set(await map_cooperatively(resolve.name_of, set(targets))) - self._names
         visible, parameters = self.documents.condition(Selection())
@@ -115,66 +124,63 @@ class LinkReader:
         self._names |= names
         return self._resolver
 
-    async def follow(self, links: Sequence[StoredLink]) -> list[Followed]:
-        """Those that lead to a document, or should. Anchors are left for `check_anchors`."""
+    async def resolve_links(self, links: Sequence[StoredLink]) -> list[Followed]:
+        """Resolve links, dropping those to attachments and folders. Anchors are not checked."""
         resolver = await self.resolver_for(link.path for link in links)
 
-        def followed(link: StoredLink) -> Followed | None:
+        def resolve_link(link: StoredLink) -> Followed | None:
             if found := resolver.resolve(link.source, link.path, is_wiki=link.is_wiki):
-                return Followed(link, found.entry, None)
-            is_broken = could_be_a_document(link.source, link.path, is_wiki=link.is_wiki)
+                return Followed(link, found.target, None)
+            is_broken = could_be_document(link.source, link.path, is_wiki=link.is_wiki)
             return Followed(link, None, "document") if is_broken else None
 
-        return list(filter(None, await map_cooperatively(followed, links)))
+        return list(filter(None, await map_cooperatively(resolve_link, links)))
 
-    async def broken(self, links: Sequence[StoredLink]) -> list[Followed]:
+    async def find_broken(self, links: Sequence[StoredLink]) -> list[Followed]:
+        """Return the links whose document or anchor does not exist."""
         resolver = await self.resolver_for(link.path for link in links)
-        doubtful = [each for each in links if each.anchor or not resolver.is_a_name(each.path)]
-        followed = await self.check_anchors(await self.follow(doubtful))
-        return [each for each in followed if each.missing]
+        suspects = [link for link in links if link.anchor or not resolver.is_bare_name(link.path)]
+        resolved = await self.check_anchors(await self.resolve_links(suspects))
+        return [link for link in resolved if link.missing]
 
     async def check_anchors(self, links: Sequence[Followed]) -> list[Followed]:
-        if self._anchor_count > _MAX_REMEMBERED:
+        """Mark the links whose anchor does not exist in their target."""
+        if self._anchor_count > _MAX_CACHED:
             self._anchors, self._anchor_count = {}, 0
         unread = {to.number for link, to, _ in links if to and link.anchor} - self._anchors.keys()
 
-        def remember(document: Document) -> None:
-            self._anchors[document.number] = found = extract.anchors_in(document.body or b"")
+        def cache_anchors(document: Document) -> None:
+            self._anchors[document.number] = found = extract.find_anchors(document.body or b"")
             self._anchor_count += len(found)
 
-        async for documents in self.in_batches(await self.documents.sizes(unread)):
-            await map_cooperatively(remember, documents, is_long)
+        async for documents in self.read_in_batches(await self.documents.sizes(unread)):
+            await map_cooperatively(cache_anchors, documents, is_long)
 
-        def checked(followed: Followed) -> Followed:
-            link, to, _ = followed
+        def check_anchor(resolved: Followed) -> Followed:
+            link, to, _ = resolved
             known = self._anchors.get(to.number) if to and link.anchor else None
-            if known is None or extract.is_among(link.anchor, known):
-                return followed
-            return followed._replace(missing="anchor")
+            if known is None or extract.has_anchor(link.anchor, known):
+                return resolved
+            return resolved._replace(missing="anchor")
 
-        return await map_cooperatively(checked, links)
+        return await map_cooperatively(check_anchor, links)
 
-    async def in_batches(self, sizes: dict[int, int]) -> AsyncIterator[list[Document]]:
-        """The documents with those numbers and sizes, a few megabytes at a time."""
-        batches: dict[int, list[int]] = {}
-        total = 0
-        for number, size in sizes.items():
-            batches.setdefault(total // _BYTES_AT_ONCE, []).append(number)
-            total += size
-        for numbers in batches.values():
+    async def read_in_batches(self, sizes: dict[int, int]) -> AsyncIterator[list[Document]]:
+        """Yield documents a few megabytes at a time, given their sizes by number."""
+        for numbers in batched(sizes, sizes.__getitem__, _BATCH_BYTES):
             yield await self.documents.by_number(numbers)
 
-    async def _page(self, source: str, parameters: Sequence[object]) -> list[StoredLink]:
-        sql = f"SELECT {_COLUMNS} FROM {source} LIMIT {_PAGE}"
-        return list(map(_stored, await self._database.fetch(sql, parameters)))
+    async def _fetch_page(self, source: str, parameters: Sequence[object]) -> list[StoredLink]:
+        sql = f"SELECT {_COLUMNS} FROM {source} LIMIT {_PAGE_SIZE}"
+        return list(map(_link_from_row, await self._database.fetch(sql, parameters)))
 
 
 def is_long(document: Document) -> bool:
-    """Whether parsing it belongs in a thread."""
-    return document.size > _INLINE_BYTES
+    """Whether the document is too large to parse on the event loop."""
+    return document.size > INLINE_BYTES
 
 
-def _stored(row: Row) -> StoredLink:
+def _link_from_row(row: Row) -> StoredLink:
     number, key, lang, place, line, is_wiki, path, anchor = row
     return StoredLink(LinkTarget(number, key, lang), place, line, bool(is_wiki), path, anchor)
 
@@ -185,65 +191,60 @@ class Kind(StrEnum):
     BROKEN = "broken"
 
 
-Subject = Document | str
-"""One document, or those whose keys have a prefix."""
+class LinkPage(NamedTuple):
+    """One page of links, grouped by kind."""
 
-
-class Page(NamedTuple):
     links: dict[Kind, list[Followed]]
     has_more: bool
 
 
 async def page(
-    reader: LinkReader, subject: Subject, kinds: Sequence[Kind], limit: int, offset: int
-) -> Page:
-    """A part of the sequence that has each kind in turn. It reads no further than it must."""
+    reader: LinkReader, scope: Subject, kinds: Sequence[Kind], limit: int, offset: int
+) -> LinkPage:
+    """Return one page of the links of those kinds, taken in order. It stops reading when full."""
     links: dict[Kind, list[Followed]] = {}
     passed, end = 0, offset + limit
     for kind in kinds:
         links[kind] = []
-        async with aclosing(_of_kind(reader, subject, kind)) as batches:
+        async with aclosing(_iter_links_of_kind(reader, scope, kind)) as batches:
             async for batch in batches:
                 wanted = batch[max(offset - passed, 0) : end - passed]
                 links[kind] += await reader.check_anchors(wanted)
                 passed += len(batch)
                 if passed > end:
-                    return Page(links, has_more=True)
-    return Page(links, has_more=False)
+                    return LinkPage(links, has_more=True)
+    return LinkPage(links, has_more=False)
 
 
-async def _of_kind(
-    reader: LinkReader, subject: Subject, kind: Kind
+async def _iter_links_of_kind(
+    reader: LinkReader, scope: Subject, kind: Kind
 ) -> AsyncGenerator[list[Followed], None]:
-    async for stored in _candidates(reader, subject, kind):
+    async for stored in _candidate_pages(reader, scope, kind):
         if kind is Kind.BROKEN:
-            yield await reader.broken(stored)
+            yield await reader.find_broken(stored)
         elif kind is Kind.BACKLINKS:
-            yield [each for each in await reader.follow(stored) if _is_backlink(each, subject)]
+            yield [link for link in await reader.resolve_links(stored) if _is_backlink(link, scope)]
         else:
-            yield await reader.follow(stored)
+            yield await reader.resolve_links(stored)
 
 
-def _candidates(reader: LinkReader, subject: Subject, kind: Kind) -> Pages:
-    if isinstance(subject, str):
-        return reader.links_under("" if kind is Kind.BACKLINKS else subject)
+def _candidate_pages(reader: LinkReader, scope: Subject, kind: Kind) -> _Pages:
+    if isinstance(scope, str):
+        return reader.links_under("" if kind is Kind.BACKLINKS else scope)
     if kind is Kind.BACKLINKS:
-        return reader.links_named(resolve.name_of(subject.key))
-    return reader.links_in(subject.number)
+        return reader.links_named(resolve.name_of(scope.key))
+    return reader.links_in(scope.number)
 
 
-def _is_backlink(followed: Followed, subject: Subject) -> bool:
-    link, to, _ = followed
+def _is_backlink(resolved: Followed, scope: Subject) -> bool:
+    link, to, _ = resolved
     if to is None or to == link.source:
         return False
-    return to.key.startswith(subject) if isinstance(subject, str) else to.number == subject.number
-
-
-_ROWS_AT_ONCE = 5000
+    return to.key.startswith(scope) if isinstance(scope, str) else to.number == scope.number
 
 
 def rows_of(text: bytes) -> tuple[list[LinkRow], str | None]:
-    """A text's links, and a warning if it has too many."""
+    """Return the rows for a text's links, and a warning if it has too many."""
     links = extract.find(text)
     rows = []
     line, counted_to = 1, 0
@@ -264,12 +265,13 @@ def rows_of(text: bytes) -> tuple[list[LinkRow], str | None]:
 async def save(
     transaction: Transaction, touched: Collection[Record], purged: Sequence[int], old_head: int
 ) -> None:
+    """Replace the link rows of the documents that a commit changed or purged."""
     gone = [(number,) for number in purged]
     stale = [
-        (each.number,)
-        for each in touched
-        if each.number <= old_head
-        and (each.content.links is not None or each.deleted_at is not None)
+        (record.number,)
+        for record in touched
+        if record.number <= old_head
+        and (record.content.links is not None or record.deleted_at is not None)
     ]
     await transaction.execute_many("DELETE FROM links WHERE document = ?", stale + gone)
 
@@ -278,8 +280,10 @@ async def save(
     for record in touched:
         if record.content.links and record.deleted_at is None:
             number, collection = record.number, record.collection
-            rows += [(number, n, collection, *row) for n, row in enumerate(record.content.links)]
-            if len(rows) >= _ROWS_AT_ONCE:
+            rows += [
+                (number, index, collection, *row) for index, row in enumerate(record.content.links)
+            ]
+            if len(rows) >= _INSERT_BATCH_ROWS:
                 await transaction.execute_many(insert, rows)
                 rows = []
     await transaction.execute_many(insert, rows)

@@ -1,7 +1,4 @@
-"""Which document a link leads to. No I/O happens here.
-
-Keys and the targets of links, as paths.
-"""
+"""Link resolution: path arithmetic, and finding a link's target document, without I/O."""
 
 import posixpath
 import re
@@ -16,10 +13,14 @@ from storage.read.records import fold_lang
 
 _EXTENSION = re.compile(f"(?:{'|'.join(map(re.escape, MARKDOWN_EXTENSIONS))})\\Z", re.I)
 _DOTS = (".", "..")
+_OPTIONAL_EXTENSIONS = ("", *MARKDOWN_EXTENSIONS)
+_ATTACHMENT = re.compile(r"\.(?!\d+\Z)[a-z\d]{1,12}\Z", re.I)
+# A note's name often has a dot, as in `project.ideas`, so fewer extensions count here.
+_WIKI_ATTACHMENT = re.compile(r"\.(?:(?!\d+\Z)[a-z\d]{1,4}|canvas|drawio|excalidraw)\Z", re.I)
 
 
 def fold(path: str) -> str:
-    """Without case, and with accents composed, since macOS may store a name either way."""
+    """Case-fold a path and normalize it to NFC, since macOS may store a name in either form."""
     return unicodedata.normalize("NFC", path.casefold())
 
 
@@ -28,7 +29,10 @@ def without_extension(path: str) -> str:
 
 
 def name_of(path: str) -> str:
-    """What a key shares with every target that could lead to it."""
+    """Return the link name: the folded file name without its Markdown extension.
+
+    A key has the same link name as every path that could resolve to it.
+    """
     return without_extension(fold(path.rpartition("/")[2]))
 
 
@@ -36,8 +40,8 @@ def folder_of(key: str) -> str:
     return key.rpartition("/")[0].lstrip("/")
 
 
-def is_dotted(path: str) -> bool:
-    """Whether the path says that it starts from its document's folder."""
+def has_dot_prefix(path: str) -> bool:
+    """Whether the path is explicitly relative: it starts with `.` or `..`."""
     return path.partition("/")[0] in _DOTS
 
 
@@ -45,139 +49,155 @@ def is_folder(path: str) -> bool:
     return bool(path) and path.rpartition("/")[2] in ("", *_DOTS)
 
 
-def joined(folder: str, path: str) -> str:
-    """From the root. It starts with `..` if it leads out of the collection."""
+def join(folder: str, path: str) -> str:
+    """Join a path to a folder and normalize it. It starts with `..` if it leaves the collection."""
     return posixpath.normpath(posixpath.join(folder, path))
 
 
-def relative(path: str, folder: str) -> str:
-    """The way from a folder to a path, both from the root."""
-    here, there = (each.split("/") if each not in ("", ".") else [] for each in (folder, path))
+def relative_path(path: str, folder: str) -> str:
+    """Return the relative path from a folder to a path, both given from the collection's root."""
+    origin, destination = (
+        location.split("/") if location not in ("", ".") else [] for location in (folder, path)
+    )
     shared = 0
-    while shared < min(len(here), len(there) - 1) and here[shared] == there[shared]:
+    while shared < min(len(origin), len(destination) - 1) and origin[shared] == destination[shared]:
         shared += 1
-    return "/".join([".."] * (len(here) - shared) + there[shared:]) or "."
+    return "/".join([".."] * (len(origin) - shared) + destination[shared:]) or "."
 
 
-def dotted(path: str) -> str:
-    return path if is_dotted(path) else f"./{path}"
-
-
-_ENDINGS = ("", *MARKDOWN_EXTENSIONS)
-_FILE = re.compile(r"\.(?!\d+\Z)[a-z\d]{1,12}\Z", re.I)
-# A note's name often has a dot, as in `project.ideas`, so fewer endings count in a wikilink.
-_WIKI_FILE = re.compile(r"\.(?:(?!\d+\Z)[a-z\d]{1,4}|canvas|drawio|excalidraw)\Z", re.I)
+def with_dot_prefix(path: str) -> str:
+    return path if has_dot_prefix(path) else f"./{path}"
 
 
 class LinkTarget(NamedTuple):
-    """A document, as links see it."""
+    """The identity of a document at either end of a link."""
 
     number: int
     key: str
     lang: str
 
 
-class Way(IntEnum):
-    """How a path was read. The earlier ways are the ones that more programs understand."""
+class MatchMode(IntEnum):
+    """How a path was matched to a key. Lower values are understood by more programs."""
 
     FROM_SOURCE = 0
     FROM_ROOT = 1
-    BY_ENDING = 2
+    BY_SUFFIX = 2
 
 
-class Found(NamedTuple):
-    entry: LinkTarget
-    way: Way
+class Resolution(NamedTuple):
+    """The document that a link resolves to, and how it was matched."""
+
+    target: LinkTarget
+    mode: MatchMode
     is_exact: bool
-    """Whether the case agrees."""
+    """Whether the path matches the key in case too."""
 
 
 class Resolver:
-    """Knows some of a collection's documents: for each name, all or none."""
+    """An in-memory index of link targets. For each link name it holds all documents or none."""
 
-    def __init__(self, default_lang: str, entries: Iterable[LinkTarget] = ()) -> None:
+    def __init__(self, default_lang: str, targets: Iterable[LinkTarget] = ()) -> None:
         self._default_lang = default_lang
         self._by_path: dict[str, list[LinkTarget]] = {}
         self._by_tail: dict[str, list[str]] = {}
-        """Sorted, under both `name` and `folder/name`, since thousands may be called `index`."""
-        for entry in entries:
-            self.add(entry)
+        """Sorted paths by both `name` and `folder/name`, since thousands may be named `index`."""
+        for target in targets:
+            self.add(target)
 
     def __len__(self) -> int:
         return len(self._by_path)
 
     def __iter__(self) -> Iterator[LinkTarget]:
-        return (entry for entries in self._by_path.values() for entry in entries)
+        return (target for targets in self._by_path.values() for target in targets)
 
-    def add(self, entry: LinkTarget) -> None:
-        path = fold(entry.key).lstrip("/")
+    def add(self, target: LinkTarget) -> None:
+        path = fold(target.key).lstrip("/")
         if path not in self._by_path:
             for tail in {name_of(path), _tail(path)}:
                 insort(self._by_tail.setdefault(tail, []), path)
-        self._by_path.setdefault(path, []).append(entry)
+        self._by_path.setdefault(path, []).append(target)
 
-    def resolve(self, source: LinkTarget, path: str, *, is_wiki: bool) -> Found | None:
-        """In Obsidian's order, but a Markdown link first looks beside its source, as URLs do."""
+    def resolve(self, source: LinkTarget, path: str, *, is_wiki: bool) -> Resolution | None:
+        """Resolve a path in Obsidian's order, but try a Markdown link first as a relative URL."""
         if not path:
-            return Found(source, Way.FROM_SOURCE, True)
+            return Resolution(source, MatchMode.FROM_SOURCE, True)
         if is_folder(path) or name_of(path) not in self._by_tail:
             return None
         folder = folder_of(source.key)
         if path.startswith("/"):
-            return self._at(joined("", path.lstrip("/")), source, Way.FROM_ROOT)
-        if is_dotted(path):
-            return self._at(joined(folder, path), source, Way.FROM_SOURCE)
-        beside = None if is_wiki else self._at(joined(folder, path), source, Way.FROM_SOURCE)
-        return beside or self._at(path, source, Way.FROM_ROOT) or self._ending_with(path, source)
+            return self._match_path(join("", path.lstrip("/")), source, MatchMode.FROM_ROOT)
+        if has_dot_prefix(path):
+            return self._match_path(join(folder, path), source, MatchMode.FROM_SOURCE)
+        beside = (
+            None if is_wiki else self._match_path(join(folder, path), source, MatchMode.FROM_SOURCE)
+        )
+        return (
+            beside
+            or self._match_path(path, source, MatchMode.FROM_ROOT)
+            or self._match_suffix(path, source)
+        )
 
-    def is_a_name(self, path: str) -> bool:
-        """A document's bare name leads somewhere from any source, and this is quick to tell."""
+    def is_bare_name(self, path: str) -> bool:
+        """Whether the path is a document's bare name: a fast test that it always resolves."""
         return (name := name_of(path)) in self._by_tail and name == fold(path)
 
-    def _at(self, path: str, source: LinkTarget, way: Way) -> Found | None:
+    def _match_path(self, path: str, source: LinkTarget, mode: MatchMode) -> Resolution | None:
         folded = fold(path)
-        entries = [entry for end in _ENDINGS for entry in self._by_path.get(folded + end, ())]
-        entries = [each for each in entries if name_of(each.key) == name_of(path)]
-        return self._best(entries, path, source, way) if entries else None
+        targets = [
+            target
+            for extension in _OPTIONAL_EXTENSIONS
+            for target in self._by_path.get(folded + extension, ())
+        ]
+        targets = [target for target in targets if name_of(target.key) == name_of(path)]
+        return self._choose_best(targets, path, source, mode) if targets else None
 
-    def _ending_with(self, path: str, source: LinkTarget) -> Found | None:
+    def _match_suffix(self, path: str, source: LinkTarget) -> Resolution | None:
+        """Match by path suffix. Prefer the source's own folder, and then the shortest path."""
         folded = fold(path)
-        endings = tuple(f"/{folded}{end}" for end in _ENDINGS)
-        alike = self._by_tail.get(_tail(folded), [])
-        if len(alike) == 1 and alike[0].endswith(endings):
-            return self._best(self._by_path[alike[0]], path, source, Way.BY_ENDING)
+        suffixes = tuple(f"/{folded}{extension}" for extension in _OPTIONAL_EXTENSIONS)
+        same_tail = self._by_tail.get(_tail(folded), [])
+        if len(same_tail) == 1 and same_tail[0].endswith(suffixes):
+            return self._choose_best(self._by_path[same_tail[0]], path, source, MatchMode.BY_SUFFIX)
         folder = fold(folder_of(source.key))
         # "0" is the character after "/".
-        below = alike[bisect_left(alike, f"{folder}/") : bisect_left(alike, f"{folder}0")]
-        for candidates in (below, alike):
-            if fitting := [each for each in candidates if each.endswith(endings)]:
-                shortest = min(map(len, fitting))
-                entries = [
-                    e for each in fitting if len(each) == shortest for e in self._by_path[each]
+        below = same_tail[
+            bisect_left(same_tail, f"{folder}/") : bisect_left(same_tail, f"{folder}0")
+        ]
+        for candidates in (below, same_tail):
+            if matching := [candidate for candidate in candidates if candidate.endswith(suffixes)]:
+                shortest = min(map(len, matching))
+                targets = [
+                    target
+                    for candidate in matching
+                    if len(candidate) == shortest
+                    for target in self._by_path[candidate]
                 ]
-                return self._best(entries, path, source, Way.BY_ENDING)
+                return self._choose_best(targets, path, source, MatchMode.BY_SUFFIX)
         return None
 
-    def _best(self, entries: list[LinkTarget], path: str, source: LinkTarget, way: Way) -> Found:
-        def is_exact(entry: LinkTarget) -> bool:
-            return entry.key.endswith(path) or without_extension(entry.key).endswith(path)
+    def _choose_best(
+        self, targets: list[LinkTarget], path: str, source: LinkTarget, mode: MatchMode
+    ) -> Resolution:
+        def is_exact(target: LinkTarget) -> bool:
+            return target.key.endswith(path) or without_extension(target.key).endswith(path)
 
-        def rank(entry: LinkTarget) -> tuple[object, ...]:
-            is_other_lang = fold_lang(entry.lang) != fold_lang(source.lang)
-            language = (is_other_lang, entry.lang != self._default_lang, entry.lang)
-            return not is_exact(entry), len(entry.key), entry.key, language
+        def rank(target: LinkTarget) -> tuple[object, ...]:
+            is_other_lang = fold_lang(target.lang) != fold_lang(source.lang)
+            language = (is_other_lang, target.lang != self._default_lang, target.lang)
+            return not is_exact(target), len(target.key), target.key, language
 
-        best = min(entries, key=rank) if len(entries) > 1 else entries[0]
-        return Found(best, way, is_exact(best))
+        best = min(targets, key=rank) if len(targets) > 1 else targets[0]
+        return Resolution(best, mode, is_exact(best))
 
 
 def _tail(folded: str) -> str:
     return without_extension("/".join(folded.rsplit("/", 2)[-2:]))
 
 
-def could_be_a_document(source: LinkTarget, path: str, *, is_wiki: bool) -> bool:
-    """False for an attachment, a folder, and whatever lies outside the collection."""
-    if is_folder(path) or joined(folder_of(source.key), path).startswith("../"):
+def could_be_document(source: LinkTarget, path: str, *, is_wiki: bool) -> bool:
+    """Whether the path could name a document: not an attachment, a folder or an outside path."""
+    if is_folder(path) or join(folder_of(source.key), path).startswith("../"):
         return False
     is_markdown = without_extension(path) != path
-    return is_markdown or not (_WIKI_FILE if is_wiki else _FILE).search(path)
+    return is_markdown or not (_WIKI_ATTACHMENT if is_wiki else _ATTACHMENT).search(path)

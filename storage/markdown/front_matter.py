@@ -1,4 +1,4 @@
-"""The YAML block that may open a document, read as meta."""
+"""YAML front matter: locating the block at the start of a document, and parsing it into meta."""
 
 import re
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ _NULLS = ("~", "null", "Null", "NULL")
 
 
 class Block(NamedTuple):
-    """Where front matter lies, in bytes. The closing fence runs from `yaml_end` to `end`."""
+    """The byte offsets of front matter. The closing fence runs from `yaml_end` to `end`."""
 
     yaml_start: int
     yaml_end: int
@@ -28,16 +28,18 @@ class Block(NamedTuple):
 
 
 class FrontMatter(NamedTuple):
+    """Parsed front matter. If it is invalid, the meta is empty and the warning says why."""
+
     meta: Meta
     warning: str | None = None
 
 
-class _Unusable(Exception):
-    """Valid YAML that cannot become meta."""
+class _UnsupportedYaml(Exception):
+    """The YAML is valid, but cannot be represented as meta."""
 
 
 def locate(body: bytes) -> Block | None:
-    """The front matter's place. Prose between two horizontal rules is not front matter."""
+    """Find the front matter, if any. Prose between two horizontal rules is not front matter."""
     opening = _OPENING.match(body)
     closing = opening and _CLOSING.search(body, opening.end() - 1)
     if not opening or not closing:
@@ -48,7 +50,7 @@ def locate(body: bytes) -> Block | None:
 
 
 def read(body: bytes, max_bytes: int) -> FrontMatter:
-    """Scalars come spelt as written, and nested names joined by dots."""
+    """Parse front matter into meta. Scalars stay as written, and dots join nested names."""
     block = locate(body)
     if block is None:
         return FrontMatter({}, _unclosed_warning(body))
@@ -62,20 +64,20 @@ def read(body: bytes, max_bytes: int) -> FrontMatter:
     except yaml.MarkedYAMLError as error:
         first_line = body.count(b"\n", 0, block.yaml_start) + 1
         line = first_line + (error.problem_mark.line if error.problem_mark else 0)
-        return _ignored(f"it is not valid YAML at line {line} ({error.problem})")
+        return _empty_with_warning(f"it is not valid YAML at line {line} ({error.problem})")
     except yaml.YAMLError:
-        return _ignored("it holds a control character")
-    except _Unusable as reason:
-        return _ignored(str(reason))
+        return _empty_with_warning("it holds a control character")
+    except _UnsupportedYaml as reason:
+        return _empty_with_warning(str(reason))
 
 
 def _look_like_fields(lines: list[bytes]) -> bool:
-    filled = [line for line in lines if line.strip()]
-    if not filled:
+    non_blank = [line for line in lines if line.strip()]
+    if not non_blank:
         return True
     if not lines[0].strip():  # After a blank line, "# Words" is a heading and not a comment.
-        return bool(_FIELD.match(filled[0]))
-    uncommented = [line for line in filled if not line.lstrip().startswith(b"#")]
+        return bool(_FIELD.match(non_blank[0]))
+    uncommented = [line for line in non_blank if not line.lstrip().startswith(b"#")]
     return not uncommented or any(map(_FIELD.match, uncommented))
 
 
@@ -83,11 +85,11 @@ def _unclosed_warning(body: bytes) -> str | None:
     opening = _OPENING.match(body)
     first_lines = body[opening.end() : _SNIFFED_BYTES].splitlines() if opening else []
     if first_lines and _FIELD.match(first_lines[0]):
-        return _ignored("no line of --- closes it").warning
+        return _empty_with_warning("no line of --- closes it").warning
     return None
 
 
-def _ignored(reason: str) -> FrontMatter:
+def _empty_with_warning(reason: str) -> FrontMatter:
     return FrontMatter({}, f"front matter gave no meta: {reason}")
 
 
@@ -99,17 +101,19 @@ def _flatten(source: bytes) -> Meta:
         if isinstance(event, yaml.MappingStartEvent):
             _read_mapping(events, "", meta, depth=1)
         elif isinstance(event, yaml.NodeEvent):
-            raise _Unusable("it is not a set of `name: value` fields")
+            raise _UnsupportedYaml("it is not a set of `name: value` fields")
     return meta
 
 
 def _read_mapping(events: Iterator[yaml.Event], prefix: str, meta: Meta, depth: int) -> None:
     while not isinstance(key := next(events), yaml.MappingEndEvent):
         if not isinstance(key, yaml.ScalarEvent):
-            raise _Unusable("a field's name is not plain text; quote any value that starts with {{")
+            raise _UnsupportedYaml(
+                "a field's name is not plain text; quote any value that starts with {{"
+            )
         name = prefix + key.value
         if len(name) > MAX_NAME_LENGTH:
-            raise _Unusable(f"a field's name is longer than {MAX_NAME_LENGTH} characters")
+            raise _UnsupportedYaml(f"a field's name is longer than {MAX_NAME_LENGTH} characters")
         _read_value(next(events), events, name, meta, depth)
 
 
@@ -117,7 +121,7 @@ def _read_value(
     event: yaml.Event, events: Iterator[yaml.Event], name: str, meta: Meta, depth: int
 ) -> None:
     if depth > MAX_DEPTH:
-        raise _Unusable(f"it nests deeper than {MAX_DEPTH} levels")
+        raise _UnsupportedYaml(f"it nests deeper than {MAX_DEPTH} levels")
     if isinstance(event, yaml.ScalarEvent):
         is_bare, _ = event.implicit
         if event.value and not (is_bare and event.value in _NULLS):
@@ -128,4 +132,4 @@ def _read_value(
         while not isinstance(item := next(events), yaml.SequenceEndEvent):
             _read_value(item, events, name, meta, depth + 1)
     else:
-        raise _Unusable("YAML aliases (*name) are not supported")
+        raise _UnsupportedYaml("YAML aliases (*name) are not supported")

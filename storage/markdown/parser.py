@@ -1,6 +1,6 @@
-"""The structure of a Markdown body. Offsets are bytes of its UTF-8.
+"""Markdown parsing: headings, the title, line numbers, and events in bounded windows.
 
-Lines of a body. A line ends with LF, so CRLF counts once, and lines count from 1.
+Offsets count bytes of UTF-8. Lines count from 1 and end with LF, so CRLF counts once.
 """
 
 import re
@@ -22,9 +22,13 @@ _TITLE_LINE = re.compile(rb"(?<![^\s>])(?:#[ \t][^\r\n]*|=+[ \t]*(?=[\r\n]|\Z))"
 _EXPLICIT_ANCHOR = re.compile(r"\s\{#([^\s{}]+)\}\Z")
 _WINDOW_BYTES = 128 * 1024
 _MAX_BLOCK_BYTES = 512 * 1024
+_LINE_SCAN_BYTES = 16 * 1024
+"""The number of bytes in which line ends are counted at a time when seeking a line."""
 
 
 class Window(NamedTuple):
+    """A slice of the body, with the parser's events for it."""
+
     base: int
     """The offset in the body from which the events' spans count."""
     source: bytes
@@ -32,43 +36,45 @@ class Window(NamedTuple):
 
 
 class Heading(NamedTuple):
+    """A heading, with its byte span and line number."""
+
     level: int
     text: str
-    """Without markup."""
+    """The heading's text without markup."""
     start: int
     end: int
     line: int
     anchor: str | None = None
-    """Given by `{#anchor}` after the text."""
+    """The explicit anchor, given by `{#anchor}` after the text."""
 
 
 def body_start(body: bytes) -> int:
-    """Where the Markdown begins: past the byte order mark and the front matter."""
+    """Return the offset at which Markdown begins, after the byte order mark and front matter."""
     if block := front_matter.locate(body):
         return block.end
     return len(BYTE_ORDER_MARK) if body.startswith(BYTE_ORDER_MARK) else 0
 
 
 def headings(body: bytes) -> list[Heading]:
-    """Every heading, in order. Those in code and front matter are not headings."""
-    return list(_headings(body, body_start(body), len(body)))
+    """Return every heading in order. Lines in code and front matter are not headings."""
+    return list(_iter_headings(body, body_start(body), len(body)))
 
 
 def first_title(body: bytes) -> str | None:
-    """The text of the first level-1 heading that has any."""
+    """Return the text of the first non-empty level-1 heading."""
     start = body_start(body)
     candidate = _TITLE_LINE.search(body[start:])
     if candidate is None:
         return None
     # The first candidate is nearly always the one, and then the rest needs no parsing.
     for end in (start + candidate.end(), len(body)):
-        for heading in _headings(body, start, end):
+        for heading in _iter_headings(body, start, end):
             if heading.level == 1 and heading.text:
                 return heading.text
     return None
 
 
-def _headings(body: bytes, start: int, end: int) -> Iterator[Heading]:
+def _iter_headings(body: bytes, start: int, end: int) -> Iterator[Heading]:
     line, counted_to = 1, 0
     for base, _, window in windows(body, start, end):
         events = iter(window)
@@ -78,7 +84,7 @@ def _headings(body: bytes, start: int, end: int) -> Iterator[Heading]:
                     offset = base + span["start"]
                     line += body.count(b"\n", counted_to, offset)
                     counted_to = offset
-                    text, anchor, *_ = *_EXPLICIT_ANCHOR.split(_text(events)), None
+                    text, anchor, *_ = *_EXPLICIT_ANCHOR.split(_read_heading_text(events)), None
                     yield Heading(
                         int(level[1]), text.strip(), offset, base + span["end"], line, anchor
                     )
@@ -87,20 +93,21 @@ def _headings(body: bytes, start: int, end: int) -> Iterator[Heading]:
 def windows(
     body: bytes, start: int, end: int, options: pyromark.Options = OPTIONS
 ) -> Iterator[Window]:
-    """Some whole blocks at a time. A huge one comes in pieces, unless it is code or HTML.
+    """Parse a few whole blocks at a time. A huge block is split, unless it is code or HTML.
 
-    The parser holds the GIL, so a long text in one piece would stall every other request.
+    The parser holds the GIL, so parsing a long text at once would stall every other request.
     """
     size = _WINDOW_BYTES
     while start < end:
         stop = _break_after(body, start + size, end)
         source = _LONE_CARRIAGE_RETURN.sub(b"\n", body[start:stop])
         parsed = pyromark.events_with_range(source.decode(), options=options)
-        events: list[Event] = [each for each in parsed]  # noqa: C416  (`list` would keep the GIL)
+        # `list(parsed)` would hold the GIL until the end.
+        events: list[Event] = [event for event in parsed]  # noqa: C416
         if stop == end:
             yield Window(start, source, events)
             return
-        last = _last_block(events) or _last_item(events)
+        last = _last_block_index(events) or _last_item_index(events)
         if whole := last and source.rfind(b"\n", 0, events[last][1]["start"]) + 1:
             yield Window(start, source[:whole], events[:last])
             start, size = start + whole, _WINDOW_BYTES
@@ -112,7 +119,7 @@ def windows(
 
 
 def _break_after(body: bytes, offset: int, end: int) -> int:
-    """The end of the line or, in a huge one, of a word or a character."""
+    """Return the next line end or, in a huge line, the next word or character boundary."""
     limit = offset + _MAX_BLOCK_BYTES
     if limit >= end:
         return body.find(b"\n", offset, end) + 1 or end
@@ -122,11 +129,11 @@ def _break_after(body: bytes, offset: int, end: int) -> int:
     return found or offset
 
 
-def _last_item(events: Sequence[Event]) -> int:
-    """The place of the event that starts the last of several items, if a list ends the window."""
+def _last_item_index(events: Sequence[Event]) -> int:
+    """If a list of several items ends the window, return the index of its last item's start."""
     match events[-1:]:
-        case [({"End": {"List": _}}, _)] if (place := _last_block(events[:-1])) > 1:
-            return place
+        case [({"End": {"List": _}}, _)] if (index := _last_block_index(events[:-1])) > 1:
+            return index
     return 0
 
 
@@ -141,18 +148,19 @@ def _ends_verbatim(events: Sequence[Event]) -> bool:
     return False
 
 
-def _last_block(events: Sequence[Event]) -> int:
-    """The place of the event that starts the last block, which the window may have cut."""
+def _last_block_index(events: Sequence[Event]) -> int:
+    """Return the index of the event that starts the last block, which the window may have cut."""
     depth = 0
-    for place in reversed(range(len(events))):
-        if isinstance(event := events[place][0], dict):
+    for index in reversed(range(len(events))):
+        if isinstance(event := events[index][0], dict):
             depth += ("End" in event) - ("Start" in event)
         if depth == 0:
-            return place
+            return index
     return 0
 
 
-def _text(events: Iterator[Event]) -> str:
+def _read_heading_text(events: Iterator[Event]) -> str:
+    """Consume the events up to the end of a heading, and return its plain text."""
     pieces = []
     for event, _ in events:
         match event:
@@ -165,21 +173,19 @@ def _text(events: Iterator[Event]) -> str:
     return "".join(pieces)
 
 
-_STRIDE = 16 * 1024
-
-
 def count(body: bytes) -> int:
-    """A final line needs no line end, and a final line end starts no further line."""
+    """Count the lines. The last line needs no line end, and a final line end starts no new line."""
     return body.count(b"\n") + (not body.endswith(b"\n") and bool(body))
 
 
 def start_of(body: bytes, line: int) -> int:
-    """The offset at which a line starts, or the body's length if it has fewer lines."""
+    """Return the offset at which a line starts, or the body's length if it has fewer lines."""
     offset, remaining = 0, line - 1
     while (
-        offset < len(body) and (passed := body.count(b"\n", offset, offset + _STRIDE)) < remaining
+        offset < len(body)
+        and (passed := body.count(b"\n", offset, offset + _LINE_SCAN_BYTES)) < remaining
     ):
-        offset += _STRIDE
+        offset += _LINE_SCAN_BYTES
         remaining -= passed
     if offset >= len(body):
         return len(body)

@@ -1,9 +1,4 @@
-"""Counting documents by their meta and their dates.
-
-Documents whose texts are the same, byte for byte.
-
-Documents that each head a folder in another collection, as a session does its messages.
-"""
+"""Aggregate queries: facets, date histograms, exact duplicates and memory session activity."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -38,18 +33,22 @@ class Interval(StrEnum):
     YEAR = "year"
 
 
-_ORDERS = {Order.COUNT: "count(*) DESC, m.value", Order.VALUE: "m.value"}
-_COLUMNS = {Moment.ADDED_AT: "d.added_at", Moment.UPDATED_AT: "d.updated_at"}
+_FACET_ORDER_BY = {Order.COUNT: "count(*) DESC, m.value", Order.VALUE: "m.value"}
+_DATE_COLUMNS = {Moment.ADDED_AT: "d.added_at", Moment.UPDATED_AT: "d.updated_at"}
 
 
 class Period(NamedTuple):
+    """One bucket of a date histogram."""
+
     start: int
     end: int
-    """Unix seconds. The end is exclusive."""
+    """The exclusive end. Both bounds are Unix seconds."""
     key: str
 
 
 class Aggregates:
+    """Counts documents by their meta and their dates."""
+
     def __init__(self, database: Reader, documents: DocumentReader) -> None:
         self._database = database
         self._documents = documents
@@ -57,31 +56,31 @@ class Aggregates:
     async def facet(
         self, selection: Selection, name: str, order: Order, *, limit: int, offset: int
     ) -> list[tuple[str, int]]:
-        """Values of a name of meta, each with how many documents have it."""
+        """Return the values of a meta field, each with the number of documents that have it."""
         condition, parameters = self._documents.condition(selection)
         rows = await self._database.fetch(
             f"""SELECT m.value, count(*) FROM {_WITH_META} WHERE {condition} AND m.name = ?
-            GROUP BY m.value ORDER BY {_ORDERS[order]} LIMIT ? OFFSET ?""",
+            GROUP BY m.value ORDER BY {_FACET_ORDER_BY[order]} LIMIT ? OFFSET ?""",
             (*parameters, name, limit, offset),
         )
         return [(value, count) for value, count in rows]
 
     async def histogram(
-        self, selection: Selection, moment: Moment, interval: Interval
+        self, selection: Selection, date_field: Moment, interval: Interval
     ) -> list[tuple[Period, int]]:
-        """The periods, in UTC, that have any documents, oldest first."""
+        """Count documents per period in UTC, oldest first. Empty periods are left out."""
         condition, parameters = self._documents.condition(selection)
         totals: Counter[Period] = Counter()
         for days, count in await self._database.fetch(
-            f"""SELECT {_COLUMNS[moment]} / {_DAY}, count(*) FROM documents d
+            f"""SELECT {_DATE_COLUMNS[date_field]} / {_DAY}, count(*) FROM documents d
             WHERE {condition} GROUP BY 1""",
             parameters,
         ):
-            totals[_period(_EPOCH + timedelta(days), interval)] += count
+            totals[_period_containing(_EPOCH + timedelta(days), interval)] += count
         return sorted(totals.items())
 
     async def meta_names(self, selection: Selection, *, limit: int, offset: int) -> dict[str, int]:
-        """Names of meta in order, each with how many different values it has."""
+        """Return the meta field names in order, each with its number of distinct values."""
         condition, parameters = self._documents.condition(selection)
         rows = await self._database.fetch(
             f"""SELECT m.name, count(DISTINCT m.value) FROM {_WITH_META} WHERE {condition}
@@ -93,7 +92,7 @@ class Aggregates:
     async def meta_values(
         self, selection: Selection, names: Sequence[str], *, limit: int
     ) -> dict[str, list[str]]:
-        """The first values of each name, in order."""
+        """Return the first `limit` values of each meta field, in sorted order."""
         condition, parameters = self._documents.condition(selection)
         values: dict[str, list[str]] = {name: [] for name in names}
         for chunk in in_chunks(names):
@@ -110,7 +109,7 @@ class Aggregates:
         return values
 
 
-def _period(day: date, interval: Interval) -> Period:
+def _period_containing(day: date, interval: Interval) -> Period:
     match interval:
         case Interval.DAY:
             start, end, key = day, day + timedelta(1), "%Y-%m-%d"
@@ -126,6 +125,8 @@ def _period(day: date, interval: Interval) -> Period:
 
 
 class Copies(NamedTuple):
+    """The numbers of documents whose texts are identical, byte for byte."""
+
     digest: bytes
     documents: list[int]
 
@@ -133,7 +134,10 @@ class Copies(NamedTuple):
 async def copies_in(
     database: Reader, documents: DocumentReader, collection: str, limit: int
 ) -> list[Copies]:
-    """The largest groups first, of `limit` documents in all. The last may be cut."""
+    """Find exact duplicates by digest, largest group first.
+
+    At most `limit` documents are returned in all, so the last group may be incomplete.
+    """
     condition, parameters = documents.condition(Selection([collection]))
     rows = await database.fetch(
         f"""SELECT digest, number FROM (
@@ -149,51 +153,60 @@ async def copies_in(
 
 
 class Conversation(NamedTuple):
+    """A memory session's document, with the number of its messages."""
+
     head: Document
     messages: int
     updated_at: int
-    """When the head was written or the last message added, whichever was later."""
+    """When the session was written or its last message was added, whichever was later."""
 
 
 async def page(
     database: Reader,
     documents: DocumentReader,
-    heads: Selection,
-    messages: str,
+    sessions: Selection,
+    message_collection: str,
     *,
     by_activity: bool,
     ascending: bool,
     limit: int,
     offset: int,
 ) -> list[Conversation]:
-    """`messages` is the collection in which a head's key, and a `/`, begin its messages' keys."""
-    is_head, of_heads = documents.condition(heads)
-    is_message, of_messages = documents.condition(Selection([messages]))
-    own = f"FROM documents d WHERE {is_message} AND d.key >= h.key || ? AND d.key < h.key || ?"
-    of_own = (*of_messages, *key_range("/"))
+    """List memory sessions with their message counts.
+
+    A session's messages are the documents in `message_collection` whose keys start with the
+    session's key and a `/`.
+    """
+    is_session, session_parameters = documents.condition(sessions)
+    is_message, message_parameters = documents.condition(Selection([message_collection]))
+    own_messages = (
+        f"FROM documents d WHERE {is_message} AND d.key >= h.key || ? AND d.key < h.key || ?"
+    )
+    own_parameters = (*message_parameters, *key_range("/"))
     direction = "ASC" if ascending else "DESC"
     # Times are whole seconds, and revisions rise with every write.
     order = ("active_at", "latest") if by_activity else ("added_at", "number")
     ordering = ", ".join(f"{column} {direction}" for column in order)
     rows = await database.fetch(
-        f"""SELECT number, (SELECT count(*) {own}), active_at FROM (
+        f"""SELECT number, (SELECT count(*) {own_messages}), active_at FROM (
             SELECT h.number AS number, h.key AS key, h.added_at AS added_at,
                 CASE WHEN m.added_at > h.updated_at THEN m.added_at ELSE h.updated_at END
                     AS active_at,
                 CASE WHEN m.number > h.revision THEN m.number ELSE h.revision END AS latest
-            FROM (SELECT d.* FROM documents d WHERE {is_head}) AS h
-            LEFT JOIN documents m ON m.number = (SELECT d.number {own} ORDER BY d.key DESC LIMIT 1)
+            FROM (SELECT d.* FROM documents d WHERE {is_session}) AS h
+            LEFT JOIN documents m
+                ON m.number = (SELECT d.number {own_messages} ORDER BY d.key DESC LIMIT 1)
             ORDER BY {ordering} LIMIT ? OFFSET ?
         ) AS h ORDER BY {ordering}""",
-        (*of_own, *of_heads, *of_own, limit, offset),
+        (*own_parameters, *session_parameters, *own_parameters, limit, offset),
     )
-    facts = {number: rest for number, *rest in rows}
-    found = await documents.by_number(facts, with_body=False)
-    return [Conversation(head, *facts[head.number]) for head in found]
+    activity = {number: rest for number, *rest in rows}
+    found = await documents.by_number(activity, with_body=False)
+    return [Conversation(session, *activity[session.number]) for session in found]
 
 
 async def last_key(database: Reader, collection: str, start: str, end: str) -> str | None:
-    """The greatest from `start` and before `end`, even of a deleted document."""
+    """Return the greatest key in the half-open range, counting deleted documents too."""
     rows = await database.fetch(
         """SELECT key FROM documents WHERE collection = ? AND key >= ? AND key < ?
         ORDER BY key DESC LIMIT 1""",

@@ -1,20 +1,20 @@
-"""Reading documents."""
+"""Document queries: lookup by ref, filtered listings, counts, and bulk reads for the indexers."""
 
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import partial
-from itertools import accumulate, chain, takewhile
+from itertools import chain
 from typing import NamedTuple
 
-from storage.concurrency import Coalescer
+from storage.concurrency import Coalescer, batched
 from storage.db.engine import Reader, Row, in_chunks, placeholders
 from storage.documents import MAX_NAME_BYTES, Document, DocumentRef, check_name, choose_language
 from storage.errors import Invalid, TooLarge
 from storage.options import StoreOptions
 from storage.read import records
-from storage.read.records import AddressResolver, Record, key_variants
+from storage.read.records import Record, RefResolver, key_variants
 
 MAX_FILTER_NAMES = 100
 MAX_FILTER_VALUES = 10_000
@@ -39,42 +39,49 @@ _SORT_COLUMNS = {
 
 @dataclass(frozen=True, slots=True)
 class Selection:
+    """A filter on documents. The default selects every live document."""
+
     collections: Sequence[str] | None = None
-    """None selects from them all."""
+    """The collections to select from, or None for all of them."""
     filter_meta: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """A document must have one of the values of every name."""
+    """The allowed values of meta fields: AND across fields, and OR within one."""
     key_prefix: str = ""
     deleted: bool = False
-    """Selects the deleted and the expired, whose history is still kept, and no others."""
+    """Whether to select deleted and expired documents that have history, instead of live ones."""
     is_shallow: bool = False
-    """Leaves out keys with a `/` after the prefix."""
+    """Whether to leave out keys that have a `/` after the prefix."""
 
 
 class CollectionStats(NamedTuple):
+    """Totals over the selected documents of one collection."""
+
     name: str
     documents: int
     revisions: int
     meta_values: int
     checksum: int
-    """32 bits that depend on every key, lang, text and meta, and not on the order of writing."""
+    """A 32-bit checksum of every key, lang, text and meta, independent of the write order."""
 
 
 class DocumentReader:
+    """Queries the current revisions of documents."""
+
     def __init__(self, database: Reader, options: StoreOptions) -> None:
         self._database = database
         self._options = options
-        self._lookups = Coalescer(partial(self._at_addresses, with_body=True))
-        self._bodiless_lookups = Coalescer(partial(self._at_addresses, with_body=False))
+        self._lookups = Coalescer(partial(self._fetch_by_refs, with_body=True))
+        self._lookups_without_body = Coalescer(partial(self._fetch_by_refs, with_body=False))
 
-    async def get(self, address: DocumentRef, *, with_body: bool = True) -> Document:
-        address.check()
-        lookups = self._lookups if with_body else self._bodiless_lookups
+    async def get(self, ref: DocumentRef, *, with_body: bool = True) -> Document:
+        """Return a live document, or raise `NotFound`. Concurrent lookups share one query."""
+        ref.check()
+        lookups = self._lookups if with_body else self._lookups_without_body
         default = self._options.default_language
         # One lookup serves nearly every read. Only for the rest are the translations listed.
-        stored = DocumentRef(address.collection, address.key, address.lang or default)
+        stored = DocumentRef(ref.collection, ref.key, ref.lang or default)
         while not (document := await lookups.get(stored)):
-            resolver = await AddressResolver.load(self._database, [address], self._options)
-            stored = resolver.resolve(address)
+            resolver = await RefResolver.load(self._database, [ref], self._options)
+            stored = resolver.resolve(ref)
             lang = choose_language(stored, resolver.live_languages(stored), default)
             stored = stored._replace(lang=lang)
         return document
@@ -82,7 +89,7 @@ class DocumentReader:
     async def page(
         self, selection: Selection, sort: Sort, *, ascending: bool, limit: int, offset: int
     ) -> list[Document]:
-        """Some of the selected documents, without their bodies."""
+        """Return one page of the selected documents, without their bodies."""
         condition, parameters = self.condition(selection)
         direction = "ASC" if ascending else "DESC"
         order = ", ".join(f"{column} {direction}" for column in _SORT_COLUMNS[sort])
@@ -92,21 +99,25 @@ class DocumentReader:
             ) ORDER BY {order}""",
             (*parameters, limit, offset),
         )
-        return _documents(rows)
+        return _documents_from_rows(rows)
 
     async def sizes_after(
         self, number: int, collection: str, filter_meta: Mapping[str, Sequence[str]], limit: int
     ) -> dict[int, int]:
-        """The sizes of the next documents by number: an order that no write or move disturbs."""
+        """Return the sizes of the next documents after `number`.
+
+        This is keyset pagination by document number, an order that no write or move disturbs.
+        """
         check_name("collection", collection)
         _check_filter(filter_meta)
-        # Each term is put so that no index suits it, or every page would sort all that match.
+        # `|| ''` rules out the indexes, with which every page would have to sort all matches.
         terms = ["d.collection || '' = ?"]
         parameters: list[object] = [collection]
         for name, values in filter_meta.items():
             terms.append(
                 f"""EXISTS (SELECT 1 FROM document_meta
-                WHERE document = d.number AND name = ? AND value || '' IN ({placeholders(values)}))"""
+                WHERE document = d.number AND name = ?
+                AND value || '' IN ({placeholders(values)}))"""
             )
             parameters += (name, *values)
         rows = await self._database.fetch(
@@ -132,18 +143,18 @@ class DocumentReader:
         )
         return [key for (key,) in rows]
 
-    async def keys_around(self, address: DocumentRef, limit: int) -> list[str]:
-        """Up to `limit` keys on each side of the address's own, in the order of keys."""
+    async def keys_around(self, ref: DocumentRef, limit: int) -> list[str]:
+        """Return up to `limit` keys on each side of the ref's key, in key order."""
         side = f"SELECT DISTINCT key FROM documents d WHERE collection = ? AND {_VISIBLE} AND key"
-        parameters = (address.collection, self._now(), address.key, limit)
+        parameters = (ref.collection, self._now(), ref.key, limit)
         before = await self._database.fetch(f"{side} < ? ORDER BY key DESC LIMIT ?", parameters)
         after = await self._database.fetch(f"{side} >= ? ORDER BY key LIMIT ?", parameters)
         return [key for (key,) in chain(reversed(before), after)]
 
     async def folders(self, selection: Selection, limit: int) -> dict[str, int]:
-        """The key prefixes one `/` deeper than the selection's, with how many each selects."""
+        """Count the documents under each key prefix that is one `/` deeper than the selection's."""
         condition, parameters = self.condition(selection)
-        rest, prefixes = _key_after(selection.key_prefix)
+        rest, prefixes = _key_suffix_sql(selection.key_prefix)
         rows = await self._database.fetch(
             f"""SELECT substr(rest, 1, instr(rest, '/')) AS folder, count(*)
             FROM (SELECT {rest} AS rest FROM documents d WHERE {condition}) AS selected
@@ -153,7 +164,7 @@ class DocumentReader:
         return {selection.key_prefix + folder: count for folder, count in rows}
 
     async def collection_names(self) -> list[str]:
-        # Steps from name to name along the index, where DISTINCT would read all of it.
+        # A loose index scan: it skips from name to name, where DISTINCT would read every entry.
         first = f"SELECT d.collection FROM documents d WHERE {_VISIBLE}"
         only = "ORDER BY d.collection LIMIT 1"
         rows = await self._database.fetch(
@@ -184,7 +195,7 @@ class DocumentReader:
         return [number for (number,) in rows]
 
     async def expired(self) -> list[int]:
-        """The numbers of those that have expired, and are not yet swept."""
+        """Return the numbers of the documents that have expired but are not yet swept."""
         rows = await self._database.fetch(
             "SELECT number FROM documents WHERE expires_at < ? AND deleted_at IS NULL",
             (self._now(),),
@@ -192,7 +203,7 @@ class DocumentReader:
         return [number for (number,) in rows]
 
     def condition(self, selection: Selection) -> tuple[str, list[object]]:
-        """The SQL that picks the selected rows of `documents d`, and its parameters."""
+        """Return the WHERE condition on `documents d` for a selection, and its parameters."""
         _check_filter(selection.filter_meta)
         if selection.deleted and selection.filter_meta:
             raise Invalid("deleted documents cannot be filtered by meta: use a key prefix")
@@ -208,7 +219,7 @@ class DocumentReader:
             terms.append(term)
             parameters += bounds
         if selection.is_shallow:
-            rest, prefixes = _key_after(prefix)
+            rest, prefixes = _key_suffix_sql(prefix)
             terms.append(f"instr({rest}, '/') = 0")
             parameters += prefixes
         for name, values in selection.filter_meta.items():
@@ -219,29 +230,34 @@ class DocumentReader:
             parameters += (name, *values)
         return " AND ".join(terms), parameters
 
-    # The rest serve followers of the log. They include documents that have expired and are not
-    # yet swept, since the log has not told of their end.
+    # The methods below serve consumers of the change log. They include documents that have
+    # expired but are not yet swept, since the log has no record of that expiry yet.
 
     async def by_number(self, numbers: Iterable[int], *, with_body: bool = True) -> list[Document]:
-        """Those that are not deleted, in the order asked for."""
+        """Return the documents with those numbers, in the same order, skipping deleted ones."""
         select = f"{records.select(with_body=with_body)} WHERE d.deleted_at IS NULL AND d.number"
         wanted = list(numbers)
-        found = {each.number: each for each in _documents(await self._among(select, wanted))}
+        found = {
+            document.number: document
+            for document in _documents_from_rows(await self._fetch_in_chunks(select, wanted))
+        }
         return [found[number] for number in wanted if number in found]
 
     async def at_revisions(
         self, revisions: Iterable[int], *, with_body: bool = True
     ) -> list[Document]:
-        """Those that are not purged, truncated or hidden as ignored, in the order asked for."""
+        """Return those revisions in the same order, skipping purged, truncated or hidden ones."""
         select = records.select(with_body=with_body, revision="r.document = d.number")
         wanted = list(revisions)
-        rows = await self._among(f"{select} WHERE d.is_ignored = 0 AND r.revision", wanted)
-        found = {each.revision: each for each in _documents(rows)}
+        rows = await self._fetch_in_chunks(
+            f"{select} WHERE d.is_ignored = 0 AND r.revision", wanted
+        )
+        found = {document.revision: document for document in _documents_from_rows(rows)}
         return [found[revision] for revision in wanted if revision in found]
 
     async def sizes(self, numbers: Iterable[int]) -> dict[int, int]:
-        """The size of each document that is not deleted, by number."""
-        rows = await self._among(
+        """Return the size of each document by its number, skipping deleted ones."""
+        rows = await self._fetch_in_chunks(
             """SELECT d.number, r.size FROM documents d JOIN revisions r ON r.revision = d.revision
             WHERE d.deleted_at IS NULL AND d.number""",
             list(numbers),
@@ -249,33 +265,30 @@ class DocumentReader:
         return dict(rows)
 
     async def scan(self, after_number: int, max_count: int, max_bytes: int) -> list[Document]:
-        """The next documents by number, with their bodies. Empty only at the end."""
+        """Return the next batch of documents by number, with bodies, or [] at the end."""
         while rows := await self._database.fetch(
             """SELECT d.number, r.size FROM documents d JOIN revisions r ON r.revision = d.revision
             WHERE d.deleted_at IS NULL AND d.number > ? ORDER BY d.number LIMIT ?""",
             (after_number, max_count),
         ):
-            totals = accumulate(size for _, size in rows)
-            fitting = max(1, len(list(takewhile(lambda total: total <= max_bytes, totals))))
-            if documents := await self.by_number(number for number, _ in rows[:fitting]):
+            batch = next(batched(rows, lambda row: row[1], max_bytes))
+            if documents := await self.by_number(number for number, _ in batch):
                 return documents
         return []
 
-    async def _at_addresses(
-        self, addresses: Sequence[DocumentRef], *, with_body: bool
+    async def _fetch_by_refs(
+        self, refs: Sequence[DocumentRef], *, with_body: bool
     ) -> dict[DocumentRef, Document]:
-        wanted = ",".join(["(?, ?, ?)"] * len(addresses))
+        wanted = ",".join(["(?, ?, ?)"] * len(refs))
         rows = await self._database.fetch(
             f"""WITH wanted (collection, key, lang) AS (VALUES {wanted})
             {records.select(with_body=with_body)} WHERE {_VISIBLE} AND d.number IN
                 (SELECT number FROM wanted JOIN documents USING (collection, key, lang))""",
-            (*chain.from_iterable(addresses), self._now()),
+            (*chain.from_iterable(refs), self._now()),
         )
-        return {
-            DocumentRef(each.collection, each.key, each.lang): each for each in _documents(rows)
-        }
+        return {document.address: document for document in _documents_from_rows(rows)}
 
-    async def _among(self, select: str, values: Sequence[int]) -> list[Row]:
+    async def _fetch_in_chunks(self, select: str, values: Sequence[int]) -> list[Row]:
         rows = []
         for chunk in in_chunks(values):
             rows += await self._database.fetch(f"{select} IN ({placeholders(chunk)})", chunk)
@@ -286,19 +299,19 @@ class DocumentReader:
 
 
 def key_range(prefix: str) -> tuple[str, str]:
-    """Keys with the prefix are at least the first, and less than the second."""
+    """Return the half-open range of the keys that start with the prefix."""
     return prefix, prefix + _AFTER_ANY_KEY
 
 
 def has_prefix(column: str, prefix: str) -> tuple[str, list[str]]:
-    """The SQL condition that a key starts with the prefix in any normal form, and its values."""
+    """Return the SQL condition that a key has the prefix in any normal form, and its parameters."""
     variants = key_variants(prefix)
     ranges = " OR ".join([f"{column} >= ? AND {column} < ?"] * len(variants))
     return f"({ranges})", list(chain.from_iterable(map(key_range, variants)))
 
 
-def _key_after(prefix: str) -> tuple[str, list[object]]:
-    """The SQL for what follows the prefix in a key that has it, and its parameters."""
+def _key_suffix_sql(prefix: str) -> tuple[str, list[object]]:
+    """Return the SQL expression for the part of a key after the prefix, and its parameters."""
     variants = key_variants(prefix)
     case = "WHEN substr(d.key, 1, CAST(? AS INT)) = ? THEN substr(d.key, CAST(? AS INT) + 1)"
     parameters: list[object] = [
@@ -315,5 +328,5 @@ def _check_filter(filter_meta: Mapping[str, Sequence[str]]) -> None:
         )
 
 
-def _documents(rows: Iterable[Row]) -> list[Document]:
+def _documents_from_rows(rows: Iterable[Row]) -> list[Document]:
     return [Record.from_row(row).document() for row in rows]

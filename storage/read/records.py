@@ -1,10 +1,8 @@
-"""A document as its tables hold it.
+"""Document records as the tables store them, and resolving a ref to its stored spelling.
 
-Resolving an address to the spelling under which its document is stored.
-
-Keys and languages are stored as they were first written, since a key may be a file's name. Two
-keys are equivalent if they differ only in Unicode normalization (NFC or NFD), and two languages
-if they differ only in case, surrounding spaces or separator. An exact match always comes first.
+Keys and languages are stored as they were first written, since a key may be a file's name. Two keys
+are equivalent if they differ only in Unicode normalization (NFC or NFD), and two languages if they
+differ only in case, surrounding spaces or separator. An exact match always comes first.
 """
 
 import unicodedata
@@ -25,8 +23,13 @@ _COLUMNS = """d.number, d.collection, d.key, d.lang, r.revision, d.added_at, r.a
     d.deleted_at, d.revision_count, r.given_meta, r.body, r.size, r.digest, r.heading,
     r.front_meta, d.is_ignored, d.is_deleted_by_rule, d.last_front_meta"""
 
+_MAX_VARIANTS = 32
+"""Above this many spellings of a key, only its fully NFC and fully NFD forms are tried."""
+
 
 class LinkRow(NamedTuple):
+    """A link as the table `links` stores it. `name` is the link name of its path."""
+
     name: str
     line: int
     is_wiki: bool
@@ -35,21 +38,23 @@ class LinkRow(NamedTuple):
 
 
 class Content(NamedTuple):
-    """A text, and what is worked out from it once, as it is written."""
+    """A document's text, with the values that are derived from it once, at write time."""
 
     size: int
     digest: bytes
     heading: str | None
     front_meta: Meta
     text: bytes | None
-    """None if it was not read."""
+    """The text in UTF-8, or None if it was not read."""
     links: Sequence[LinkRow] | None = None
-    """Present only while the text is being written."""
+    """The text's links. They are set only while the text is being written."""
     has_invalid_front_matter: bool = False
-    """Known only while the text is being written."""
+    """Whether the front matter failed to parse. It is set only while the text is written."""
 
 
 class Record(NamedTuple):
+    """A row of `documents` joined with one of its revisions."""
+
     number: int
     collection: str
     key: str
@@ -61,6 +66,7 @@ class Record(NamedTuple):
     deleted_at: int | None
     revision_count: int
     given_meta: Meta
+    """The explicit meta, which overrides the front matter field by field."""
     body: int
     """The row of `bodies` that holds the text."""
     content: Content
@@ -69,7 +75,7 @@ class Record(NamedTuple):
     is_deleted_by_rule: bool = False
     """Whether an ignore rule deleted it, even if that rule has since been removed."""
     last_front_meta: Meta | None = None
-    """While the text is empty or its front matter is invalid, the meta of the last valid text."""
+    """The last valid front matter, kept while the text is empty or its front matter invalid."""
 
     @classmethod
     def from_row(cls, row: Row) -> Self:
@@ -108,21 +114,18 @@ class Record(NamedTuple):
 
 
 def select(*, with_body: bool, revision: str = "r.revision = d.revision", also: str = "") -> str:
-    """The start of a query whose rows suit `Record.from_row`. It names `documents` d."""
+    """Return the SELECT and FROM clauses for `Record.from_row`. `documents` has the alias `d`."""
     text = "(SELECT text FROM bodies b WHERE b.body = r.body)" if with_body else "NULL"
     return f"SELECT {_COLUMNS}, {text}{also} FROM documents d JOIN revisions r ON {revision}"
 
 
-_MAX_VARIANTS = 32
-
-
 def fold_lang(lang: str) -> str:
-    """The form that equivalent language tags share: ` en_US` and `en-us` give `en-us`."""
+    """Return the form that equivalent language tags share: ` en_US` and `en-us` give `en-us`."""
     return lang.strip().lower().replace("_", "-")
 
 
 def key_variants(key: str) -> list[str]:
-    """The key, and then its equivalents. Each folder in a path may be in either normal form."""
+    """Return the key and then its equivalents. Each path segment may be in either normal form."""
     if key.isascii():
         return [key]
     segments = [_normal_forms(segment) for segment in key.split("/")]
@@ -136,9 +139,9 @@ def _normal_forms(text: str) -> list[str]:
     return list(dict.fromkeys(forms))
 
 
-def has_equivalents(address: DocumentRef) -> bool:
-    """Whether the address's document could be stored under another spelling."""
-    return address.lang is not None or len(key_variants(address.key)) > 1
+def has_equivalents(ref: DocumentRef) -> bool:
+    """Whether the ref's document could be stored under another spelling."""
+    return ref.lang is not None or len(key_variants(ref.key)) > 1
 
 
 class _Translation(NamedTuple):
@@ -147,8 +150,8 @@ class _Translation(NamedTuple):
     is_live: bool
 
 
-class AddressResolver:
-    """The stored spellings of some addresses, read in one pass."""
+class RefResolver:
+    """Resolves refs to their stored spellings, which it loads in one pass."""
 
     def __init__(self, default_lang: str) -> None:
         self._default_lang = default_lang
@@ -156,7 +159,7 @@ class AddressResolver:
 
     @classmethod
     async def load(
-        cls, database: Reader, addresses: Iterable[DocumentRef], options: StoreOptions
+        cls, database: Reader, refs: Iterable[DocumentRef], options: StoreOptions
     ) -> Self:
         resolver, now = cls(options.default_language), options.clock()
         keys: dict[str, set[str]] = defaultdict(set)
@@ -167,7 +170,7 @@ class AddressResolver:
             resolver._equivalent_to(collection, key).append(_Translation(key, lang, is_live))
 
         await map_cooperatively(
-            lambda address: keys[address.collection].update(key_variants(address.key)), addresses
+            lambda ref: keys[ref.collection].update(key_variants(ref.key)), refs
         )
         for collection, wanted in keys.items():
             for chunk in in_chunks(list(wanted)):
@@ -179,13 +182,13 @@ class AddressResolver:
                 await map_cooperatively(add_row, rows)
         return resolver
 
-    def resolve(self, address: DocumentRef, *, prefer_live: bool = True) -> DocumentRef:
-        """The stored spelling of the address or, if there is none, the spelling to store.
+    def resolve(self, ref: DocumentRef, *, prefer_live: bool = True) -> DocumentRef:
+        """Return the ref's stored spelling or, if there is none, the spelling to store.
 
-        Without `prefer_live`, a deleted document that matches exactly comes before a live one
-        that is only equivalent.
+        Without `prefer_live`, a deleted document that matches exactly comes before a live one that
+        is only equivalent.
         """
-        collection, key, given = address
+        collection, key, given = ref
         lang = (given and given.strip()) or None
         wanted = fold_lang(lang or self._default_lang)
         if lang and wanted == fold_lang(self._default_lang):
@@ -209,17 +212,15 @@ class AddressResolver:
             lang = best.lang
         return DocumentRef(collection, best.key, lang)
 
-    def live_languages(self, address: DocumentRef) -> list[str]:
-        """The languages in which a resolved address's key exists."""
-        equivalent = self._equivalent_to(address.collection, address.key)
-        return [
-            stored.lang for stored in equivalent if stored.key == address.key and stored.is_live
-        ]
+    def live_languages(self, ref: DocumentRef) -> list[str]:
+        """List the languages in which a resolved ref's key has a live document."""
+        equivalent = self._equivalent_to(ref.collection, ref.key)
+        return [stored.lang for stored in equivalent if stored.key == ref.key and stored.is_live]
 
-    def add(self, address: DocumentRef) -> None:
-        """Record a document that is about to be written, so that later addresses resolve to it."""
-        equivalent = self._equivalent_to(address.collection, address.key)
-        translation = _Translation(address.key, address.lang or self._default_lang, is_live=True)
+    def add(self, ref: DocumentRef) -> None:
+        """Record a document that is about to be written, so that later refs resolve to it."""
+        equivalent = self._equivalent_to(ref.collection, ref.key)
+        translation = _Translation(ref.key, ref.lang or self._default_lang, is_live=True)
         if translation not in equivalent:
             equivalent.append(translation)
 

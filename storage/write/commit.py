@@ -1,6 +1,7 @@
-"""The one write path: documents, their revisions and the log change here and nowhere else.
+"""The commit step: load the documents that writes refer to, plan the changes, and save them.
 
-What a collection asks of the writes to it: meta that fits a schema, and a bounded history.
+This is the only code that writes documents, revisions and the change log. It also enforces each
+collection's meta schema and revision limit.
 """
 
 import asyncio
@@ -26,31 +27,6 @@ from storage.write.meta_schema import MetaSchema
 from storage.write.plan import Plan
 from storage.write.prepare import PreparedWrite
 
-
-class Rules(NamedTuple):
-    """By collection. One that has no such rule is not listed."""
-
-    schemas: dict[str, MetaSchema]
-    max_revisions: dict[str, int]
-
-
-async def with_head(database: Reader, collections: Iterable[str]) -> tuple[Rules, int]:
-    """The rules come in the call that a commit makes anyway, so having none costs nothing."""
-    rules, rows = Rules({}, {}), []
-    for chunk in in_chunks(list(collections) or [""]):
-        rows += await database.fetch(
-            f"""SELECT head, collection, meta_schema, max_revisions
-            FROM store LEFT JOIN collection_setup ON collection IN ({placeholders(chunk)})""",
-            chunk,
-        )
-    for _, collection, schema, max_revisions in rows:
-        if schema is not None:  # Its patterns may have yet to be compiled.
-            rules.schemas[collection] = await asyncio.to_thread(meta_schema.parse, schema)
-        if max_revisions:
-            rules.max_revisions[collection] = max_revisions
-    return rules, int(rows[0][0])
-
-
 _SAVE_DOCUMENT = """INSERT INTO documents VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, 0, ?)
     ON CONFLICT (number) DO UPDATE SET
         key = excluded.key, lang = excluded.lang, link_name = excluded.link_name,
@@ -61,7 +37,7 @@ _SAVE_DOCUMENT = """INSERT INTO documents VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 
         is_deleted_by_rule = 0, last_front_meta = excluded.last_front_meta"""
 
 # No lang is empty, so this frees a moved document's key whichever row is saved first.
-_VACATE = "UPDATE documents SET key = CAST(number AS TEXT), lang = '' WHERE number = ?"
+_RELEASE_KEY = "UPDATE documents SET key = CAST(number AS TEXT), lang = '' WHERE number = ?"
 
 _PURGE = (
     "DELETE FROM bodies WHERE body IN (SELECT body FROM revisions WHERE document = ?)",
@@ -74,41 +50,78 @@ _PURGE = (
     "DELETE FROM documents WHERE number = ?",
 )
 
-_CUT = "(SELECT revision FROM revisions WHERE document = ? ORDER BY revision DESC LIMIT 1 OFFSET ?)"
-_BEFORE_THE_CUT = f"document = ? AND revision < {_CUT}"
+_OLDEST_KEPT = (
+    "(SELECT revision FROM revisions WHERE document = ? ORDER BY revision DESC LIMIT 1 OFFSET ?)"
+)
+_IS_TRIMMED = f"document = ? AND revision < {_OLDEST_KEPT}"
 # A revision that stays may share the body of one that goes.
 _TRIM_BODIES = f"""DELETE FROM bodies WHERE body IN (
-    SELECT body FROM revisions WHERE {_BEFORE_THE_CUT}
-    EXCEPT SELECT body FROM revisions WHERE document = ? AND revision >= {_CUT})"""
+    SELECT body FROM revisions WHERE {_IS_TRIMMED}
+    EXCEPT SELECT body FROM revisions WHERE document = ? AND revision >= {_OLDEST_KEPT})"""
 
 _INLINE_META_CHARACTERS = 1000
+"""The most meta that is validated on the event loop. More than this goes to a thread."""
+
+
+class _CollectionRules(NamedTuple):
+    """Meta schemas and revision limits by collection. A collection without one is absent."""
+
+    schemas: dict[str, MetaSchema]
+    max_revisions: dict[str, int]
+
+
+async def _read_rules_and_head(
+    database: Reader, collections: Iterable[str]
+) -> tuple[_CollectionRules, int]:
+    """Read the collections' rules and the log's head.
+
+    A commit needs the head anyway, so one query for both makes the rules cost no round trip.
+    """
+    rules, rows = _CollectionRules({}, {}), []
+    for chunk in in_chunks(list(collections) or [""]):
+        rows += await database.fetch(
+            f"""SELECT head, collection, meta_schema, max_revisions
+            FROM store LEFT JOIN collection_setup ON collection IN ({placeholders(chunk)})""",
+            chunk,
+        )
+    for _, collection, schema, max_revisions in rows:
+        if schema is not None:  # In a thread, since its patterns may need compiling.
+            rules.schemas[collection] = await asyncio.to_thread(meta_schema.parse, schema)
+        if max_revisions:
+            rules.max_revisions[collection] = max_revisions
+    return rules, int(rows[0][0])
 
 
 async def apply(
-    transaction: Transaction, drafts: Sequence[PreparedWrite | Failure], options: StoreOptions
+    transaction: Transaction,
+    prepared_writes: Sequence[PreparedWrite | Failure],
+    options: StoreOptions,
 ) -> list[WriteResult | Failure]:
-    """Make every write that can be made, in a few statements however many there are."""
-    sound = [each for each in drafts if isinstance(each, PreparedWrite)]
-    collections = {each.write.address.collection for each in sound}
-    (schemas, max_revisions), head = await with_head(transaction, collections)
-    named = await _named_by(transaction, sound)
-    plan = Plan(named, head, int(options.clock()), options.default_language, schemas)
-    outcomes = await map_cooperatively(
-        lambda each: plan.take(each) if isinstance(each, PreparedWrite) else each,
-        drafts,
-        is_long=lambda each: bool(schemas) and _has_much_to_check(each, schemas),
+    """Apply every valid write, in a few bulk statements however many writes there are."""
+    valid = [prepared for prepared in prepared_writes if isinstance(prepared, PreparedWrite)]
+    collections = {prepared.write.address.collection for prepared in valid}
+    (schemas, max_revisions), head = await _read_rules_and_head(transaction, collections)
+    existing = await _load_records(transaction, valid)
+    plan = Plan(existing, head, int(options.clock()), options.default_language, schemas)
+    results = await map_cooperatively(
+        lambda prepared: plan.apply(prepared) if isinstance(prepared, PreparedWrite) else prepared,
+        prepared_writes,
+        is_long=lambda prepared: bool(schemas) and _is_slow_to_validate(prepared, schemas),
     )
     await _save(transaction, plan, head)
     if max_revisions:
-        await trim_histories(transaction, _overgrown(plan, max_revisions))
-    return outcomes
+        await trim_histories(transaction, _over_revision_limit(plan, max_revisions))
+    return results
 
 
 async def trim_histories(transaction: Transaction, lengths: Sequence[tuple[int, int]]) -> None:
-    """Cut each document, by its number, to its newest revisions: 1 or more, and fewer than now."""
-    cuts = [(number, number, length - 1) for number, length in lengths]
-    await transaction.execute_many(_TRIM_BODIES, [cut * 2 for cut in cuts])
-    await transaction.execute_many(f"DELETE FROM revisions WHERE {_BEFORE_THE_CUT}", cuts)
+    """Keep only the newest revisions of some documents.
+
+    `lengths` pairs a document's number with how many to keep: at least 1, and fewer than it has.
+    """
+    cutoffs = [(number, number, length - 1) for number, length in lengths]
+    await transaction.execute_many(_TRIM_BODIES, [cutoff * 2 for cutoff in cutoffs])
+    await transaction.execute_many(f"DELETE FROM revisions WHERE {_IS_TRIMMED}", cutoffs)
     await transaction.execute_many(
         "UPDATE documents SET revision_count = ? WHERE number = ?",
         [(length, number) for number, length in lengths],
@@ -116,33 +129,36 @@ async def trim_histories(transaction: Transaction, lengths: Sequence[tuple[int, 
 
 
 async def head_in(transaction: Transaction) -> int:
+    """Read the head of the change log as the transaction sees it."""
     [(head,)] = await transaction.fetch("SELECT head FROM store")
     return int(head)
 
 
-def _has_much_to_check(draft: PreparedWrite | Failure, collections: Container[str]) -> bool:
-    if isinstance(draft, Failure) or draft.write.address.collection not in collections:
+def _is_slow_to_validate(prepared: PreparedWrite | Failure, collections: Container[str]) -> bool:
+    if isinstance(prepared, Failure) or prepared.write.address.collection not in collections:
         return False
-    write = draft.write
+    write = prepared.write
     given = write.meta if isinstance(write, Put | Update) and write.meta is not KEEP else {}
-    front = draft.content.front_meta if draft.content else {}
+    front = prepared.content.front_meta if prepared.content else {}
     values = chain(*given.values(), *front.values())
     return sum(map(len, values)) > _INLINE_META_CHARACTERS
 
 
-def _overgrown(plan: Plan, max_revisions: Mapping[str, int]) -> list[tuple[int, int]]:
+def _over_revision_limit(plan: Plan, max_revisions: Mapping[str, int]) -> list[tuple[int, int]]:
     return [
-        (record.number, most)
+        (record.number, limit)
         for record in plan.touched.values()
-        if 0 < (most := max_revisions.get(record.collection, 0)) < record.revision_count
+        if 0 < (limit := max_revisions.get(record.collection, 0)) < record.revision_count
     ]
 
 
-async def _named_by(transaction: Transaction, drafts: Sequence[PreparedWrite]) -> list[Record]:
-    """Every translation of the keys that the drafts name, deleted ones included."""
+async def _load_records(
+    transaction: Transaction, prepared_writes: Sequence[PreparedWrite]
+) -> list[Record]:
+    """Load every translation of the keys that the writes refer to, including deleted ones."""
     needs_text: dict[tuple[str, str], bool] = defaultdict(bool)
-    for write, _, content, _ in drafts:
-        # A write that keeps the text still answers with the whole document.
+    for write, _, content, _ in prepared_writes:
+        # A write that keeps the text still returns the whole document.
         keeps_text = content is None and isinstance(write, Update | Move | SetExpiry)
         needs_text[write.address[:2]] |= keeps_text
         if isinstance(write, Move):
@@ -170,7 +186,9 @@ async def _save(transaction: Transaction, plan: Plan, old_head: int) -> None:
     revisions = await map_cooperatively(_revision_row, plan.revisions)
     await save("INSERT INTO revisions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", revisions)
     await save("UPDATE revisions SET document = ? WHERE document = ?", plan.inherited)
-    await save(_VACATE, [(each.document,) for each in plan.changes if each.old_key is not None])
+    await save(
+        _RELEASE_KEY, [(change.document,) for change in plan.changes if change.old_key is not None]
+    )
     for statement in _PURGE:
         await save(statement, [(number,) for number in plan.purged])
     await save(_SAVE_DOCUMENT, await map_cooperatively(_document_row, plan.touched.values()))
@@ -194,13 +212,13 @@ async def _save(transaction: Transaction, plan: Plan, old_head: int) -> None:
 def _revision_row(revision: tuple[Record, Author]) -> Parameters:
     record, author = revision
     size, digest, heading, front_meta, *_ = record.content
-    meta = (orjson.dumps(each).decode() for each in (front_meta, record.given_meta))
+    meta = (orjson.dumps(fields).decode() for fields in (front_meta, record.given_meta))
     written = (record.revision, record.number, record.updated_at, author.name, author.transport)
     return *written, record.body, size, digest, heading, *meta
 
 
 def _document_row(record: Record) -> Parameters:
-    described = orjson.dumps((record.key, record.lang, record.meta), option=orjson.OPT_SORT_KEYS)
+    serialized = orjson.dumps((record.key, record.lang, record.meta), option=orjson.OPT_SORT_KEYS)
     return (
         record.number,
         record.collection,
@@ -213,7 +231,7 @@ def _document_row(record: Record) -> Parameters:
         record.deleted_at,
         record.revision_count,
         len(_meta_rows(record)),
-        zlib.crc32(record.content.digest + described),
+        zlib.crc32(record.content.digest + serialized),
         resolve.name_of(record.key),
         None if record.last_front_meta is None else orjson.dumps(record.last_front_meta).decode(),
     )
@@ -231,5 +249,16 @@ def _meta_rows(record: Record) -> list[Parameters]:
 
 def _change_row(change: Change, commit_id: int) -> Parameters:
     position, at, kind, document, collection, key, lang, author, old_key = change
-    who = (author.name, author.transport)
-    return position, at, kind.value, document, collection, key, lang, *who, old_key, commit_id
+    written_by = (author.name, author.transport)
+    return (
+        position,
+        at,
+        kind.value,
+        document,
+        collection,
+        key,
+        lang,
+        *written_by,
+        old_key,
+        commit_id,
+    )

@@ -1,7 +1,8 @@
-"""What a request did, saved in the commit that did it.
+"""Idempotency keys: a request's results are saved in the same commit as its writes.
 
-A process whose request was cut off by the owner's death sends it again, under the same receipt.
-If the first was committed, the second gets its answer, and nothing is written twice.
+A guest process whose request was cut off by the owner's death sends it again with the same
+idempotency key. If the first attempt was committed, the second gets its saved results, and nothing
+is written twice. The keys are kept in the table `receipts`.
 """
 
 from collections.abc import Sequence
@@ -17,61 +18,67 @@ from storage.options import StoreOptions
 from storage.read.documents import DocumentReader
 
 LIFETIME_SECONDS = 600
-"""Far longer than a process waits for a new owner."""
+"""How long an idempotency key is kept: far longer than a guest waits for a new owner."""
 
-Outcomes = Sequence[WriteResult | Failure]
+_Results = Sequence[WriteResult | Failure]
 
 
 async def save(
-    transaction: Transaction, answers: Sequence[tuple[Author, object]], options: StoreOptions
+    transaction: Transaction, responses: Sequence[tuple[Author, object]], options: StoreOptions
 ) -> None:
+    """Save each response under its author's idempotency key, if the author has one."""
     now = int(options.clock())
-    rows = [(who.receipt, now, orjson.dumps(answer)) for who, answer in answers if who.receipt]
+    rows = [
+        (author.receipt, now, orjson.dumps(response))
+        for author, response in responses
+        if author.receipt
+    ]
     await transaction.execute_many("INSERT INTO receipts VALUES (?, ?, ?)", rows)
 
 
 async def find(database: Reader, author: Author) -> Any:
-    """The answer that was saved, or None."""
+    """Return the response saved under the author's idempotency key, or None."""
     if author.receipt is None:
         return None
     rows = await database.fetch("SELECT answer FROM receipts WHERE id = ?", (author.receipt,))
     return orjson.loads(rows[0][0]) if rows else None
 
 
-async def save_outcomes(
-    transaction: Transaction, requests: Sequence[tuple[Author, Outcomes]], options: StoreOptions
+async def save_results(
+    transaction: Transaction, requests: Sequence[tuple[Author, _Results]], options: StoreOptions
 ) -> None:
-    """A request that changed nothing needs no receipt: it can simply be made again."""
-    answers = [
-        (author, await map_cooperatively(_plain, outcomes))
-        for author, outcomes in requests
-        if author.receipt and any(isinstance(each, WriteResult) for each in outcomes)
+    """Save write results. A request whose writes all failed is skipped: it is safe to repeat."""
+    responses = [
+        (author, await map_cooperatively(_serialize, results))
+        for author, results in requests
+        if author.receipt and any(isinstance(result, WriteResult) for result in results)
     ]
-    await save(transaction, answers, options)
+    await save(transaction, responses, options)
 
 
-async def find_outcomes(
+async def find_results(
     database: Reader, documents: DocumentReader, author: Author
 ) -> list[WriteResult | Failure] | None:
-    if (answer := await find(database, author)) is None:
+    """Return the write results saved under the author's idempotency key, or None."""
+    if (response := await find(database, author)) is None:
         return None
-    outcomes = await map_cooperatively(_outcome, answer)
-    # Only the answer to a single write holds its text.
-    if isinstance(first := outcomes[0], WriteResult) and first.document.deleted_at is None:
+    results = await map_cooperatively(_deserialize, response)
+    # Bodies are not saved. Only the response to a single write needs one, so reload the first.
+    if isinstance(first := results[0], WriteResult) and first.document.deleted_at is None:
         for stored in await documents.at_revisions([first.document.revision]):
-            outcomes[0] = first._replace(document=first.document._replace(body=stored.body))
-    return outcomes
+            results[0] = first._replace(document=first.document._replace(body=stored.body))
+    return results
 
 
-def _plain(outcome: WriteResult | Failure) -> object:
-    if isinstance(outcome, Failure):
-        return outcome.code, str(outcome)
-    kind, document, position, warning = outcome
+def _serialize(result: WriteResult | Failure) -> object:
+    if isinstance(result, Failure):
+        return result.code, str(result)
+    kind, document, position, warning = result
     return kind, tuple(document._replace(body=None)), position, warning
 
 
-def _outcome(plain: list[Any]) -> WriteResult | Failure:
-    if len(plain) == 2:
-        return failure_of(*plain)
-    kind, document, position, warning = plain
+def _deserialize(fields: list[Any]) -> WriteResult | Failure:
+    if len(fields) == 2:
+        return failure_of(*fields)
+    kind, document, position, warning = fields
     return WriteResult(kind and ChangeKind(kind), Document(*document), position, warning)

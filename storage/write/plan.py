@@ -1,4 +1,7 @@
-"""What a group of writes does to the documents that it names. No I/O happens here."""
+"""The plan step: compute what a group of writes does to its documents, without I/O.
+
+Optimistic concurrency is enforced here, by `check_expected_revision`.
+"""
 
 import time
 from collections import defaultdict
@@ -27,16 +30,18 @@ from storage.read.records import Content, Record
 from storage.write.meta_schema import MetaSchema
 from storage.write.prepare import PreparedWrite
 
-CLOCK = Author("mddbd", "expiry")
+EXPIRY_AUTHOR = Author("mddbd", "expiry")
+"""The author of the changes that expiry and retention make."""
 
 _CHECKING_SECONDS = 2
-"""The processor time for which one collection's schema may hold up a commit."""
+"""The CPU time for which validation against one collection's schema may delay a commit."""
 
 
 class Plan:
-    """Takes writes in order, each seeing those before it, and collects what must be saved.
+    """Applies writes in memory and in order, and collects the rows that must be saved.
 
-    A write makes all its checks before its first change, so one that fails leaves no trace.
+    Each write sees those before it. A write runs all its checks before its first change, so one
+    that fails leaves no trace.
     """
 
     def __init__(
@@ -54,40 +59,42 @@ class Plan:
         """The final state of each document that changed, by number."""
         self.purged: list[int] = []
         self.inherited: list[tuple[int, int]] = []
-        """Each document that was moved onto a deleted one, and that one."""
+        """Pairs of numbers: a moved document, and the deleted one whose history it takes over."""
         self._now = now
         self._default_lang = default_lang
         self._schemas = schemas
-        self._checking_seconds: dict[str, float] = defaultdict(float)
+        self._validation_seconds: dict[str, float] = defaultdict(float)
         self._translations: dict[tuple[str, str], dict[str, Record]] = {}
         for record in records:
             self._translations.setdefault((record.collection, record.key), {})[record.lang] = record
 
-    def take(self, draft: PreparedWrite) -> WriteResult | Failure:
+    def apply(self, prepared: PreparedWrite) -> WriteResult | Failure:
+        """Apply one write to the plan, and return its result or the reason for rejecting it."""
         try:
-            match write := draft.write:
+            match write := prepared.write:
                 case Put():
-                    kind, record = self._put(write, draft)
+                    kind, record = self._put(write, prepared)
                 case Update():
-                    kind, record = self._update(write, draft)
+                    kind, record = self._update(write, prepared)
                 case Move():
-                    kind, record = self._move(write, draft)
+                    kind, record = self._move(write, prepared)
                 case SetExpiry():
-                    kind, record = self._retime(write, draft.author)
+                    kind, record = self._set_expiry(write, prepared.author)
                 case Delete():
-                    kind, record = self._delete(write, draft.author)
+                    kind, record = self._delete(write, prepared.author)
                 case Expire():
                     kind, record = self._expire(write)
         except Failure as failure:
             return failure
-        # A follower may pass the head while the large write that made this revision is pending.
+        # An indexer may reach the head while the large write of this revision is still pending,
+        # so an unchanged put waits for that revision.
         unchanged = kind is None and isinstance(write, Put)
         position = record.revision if unchanged else self.head
-        return WriteResult(kind, record.document(), position, draft.warning)
+        return WriteResult(kind, record.document(), position, prepared.warning)
 
-    def _put(self, put: Put, draft: PreparedWrite) -> tuple[ChangeKind | None, Record]:
+    def _put(self, put: Put, prepared: PreparedWrite) -> tuple[ChangeKind | None, Record]:
         collection, key, lang = put.address
-        live = self._live(put.address)
+        live = self._live_translations(put.address)
         if lang is None:
             lang = self._default_lang
             if live and lang not in live:
@@ -98,7 +105,7 @@ class Plan:
                 )
         revision = live[lang].revision if lang in live else 0
         expect_revision(put.expected_revision, put.address, revision)
-        assert draft.content is not None
+        assert prepared.content is not None
 
         if current := live.get(lang):
             if put.text_omitted and current.content.size:
@@ -106,22 +113,24 @@ class Plan:
                     f"missing text: this write would erase the text of {put.address}. Send the "
                     "text, or an empty string to erase it; to change only meta, use an update"
                 )
-            revised = self._revised(current, put, draft.content)
+            revised = self._next_revision(current, put, prepared.content)
             if _is_skipped(put, current, revised):
                 return None, current
             self._check_schema(revised)
-            return self._add_revision(ChangeKind.UPDATED, _dated(revised, put), draft.author)
+            return self._add_revision(
+                ChangeKind.UPDATED, _with_timestamps(revised, put), prepared.author
+            )
 
-        removed = self._all(put.address).get(lang)
+        removed = self._translations_of(put.address).get(lang)
         if removed and removed.is_deleted_by_rule and put.meta is KEEP:
-            return self._reinstate(removed, put, draft)
+            return self._reinstate(removed, put, prepared)
         if collection in self._schemas:
             given = {} if put.meta is KEEP else put.meta
-            self._check_meta(collection, draft.content.front_meta | given)
+            self._check_meta(collection, prepared.content.front_meta | given)
         if removed:
             _check_not_ignored(removed)
             if removed.deleted_at is None:
-                self._remove(ChangeKind.EXPIRED, removed, CLOCK)
+                self._remove(ChangeKind.EXPIRED, removed, EXPIRY_AUTHOR)
             blank = removed._replace(
                 added_at=self._now,
                 expires_at=None,
@@ -135,136 +144,146 @@ class Plan:
             number = self.head + 1
             blank = Record(
                 number, collection, key, lang, 0, self._now, self._now, None, None, 0, {}, number,
-                draft.content,
+                prepared.content,
             )  # fmt: skip
-        revised = self._revised(blank, put, draft.content)
-        return self._add_revision(ChangeKind.ADDED, _dated(revised, put), draft.author)
+        revised = self._next_revision(blank, put, prepared.content)
+        return self._add_revision(ChangeKind.ADDED, _with_timestamps(revised, put), prepared.author)
 
     def _reinstate(
-        self, removed: Record, put: Put, draft: PreparedWrite
+        self, removed: Record, put: Put, prepared: PreparedWrite
     ) -> tuple[ChangeKind, Record]:
-        """Bring back the document of a file that is no longer ignored, with what the API set."""
-        assert draft.content is not None
+        """Restore the document of a file that is no longer ignored, with what the API had set."""
+        assert prepared.content is not None
         _check_not_ignored(removed)
         expires_at = None if has_expired(removed.expires_at, self._now) else removed.expires_at
         live = removed._replace(deleted_at=None, expires_at=expires_at, is_deleted_by_rule=False)
-        revised = self._revised(live, put, draft.content)
+        revised = self._next_revision(live, put, prepared.content)
         self._check_schema(revised)
-        return self._add_revision(ChangeKind.ADDED, revised, draft.author)
+        return self._add_revision(ChangeKind.ADDED, revised, prepared.author)
 
-    def _update(self, update: Update, draft: PreparedWrite) -> tuple[ChangeKind, Record]:
-        current = self._existing(update.address, update.expected_revision)
-        revised = self._revised(current, update, draft.content or current.content)
-        self._check_schema(revised, since=current if update.meta is KEEP else None)
-        return self._add_revision(ChangeKind.UPDATED, revised, draft.author)
+    def _update(self, update: Update, prepared: PreparedWrite) -> tuple[ChangeKind, Record]:
+        current = self._require_live(update.address, update.expected_revision)
+        revised = self._next_revision(current, update, prepared.content or current.content)
+        self._check_schema(revised, previous=current if update.meta is KEEP else None)
+        return self._add_revision(ChangeKind.UPDATED, revised, prepared.author)
 
-    def _move(self, move: Move, draft: PreparedWrite) -> tuple[ChangeKind, Record]:
-        current = self._existing(move.address, move.expected_revision)
+    def _move(self, move: Move, prepared: PreparedWrite) -> tuple[ChangeKind, Record]:
+        current = self._require_live(move.address, move.expected_revision)
         target = DocumentRef(current.collection, move.new_key, current.lang)
-        if current.lang in self._live(target):
-            raise occupied(target)
-        if draft.content:
-            self._check_schema(current._replace(content=draft.content), since=current)
-        if removed := self._all(target).get(current.lang):
+        if current.lang in self._live_translations(target):
+            raise key_in_use_error(target)
+        if prepared.content:
+            self._check_schema(current._replace(content=prepared.content), previous=current)
+        if removed := self._translations_of(target).get(current.lang):
             _check_not_ignored(removed)
             if removed.deleted_at is None:
-                self._remove(ChangeKind.EXPIRED, removed, CLOCK)
-            self._forget(removed)
+                self._remove(ChangeKind.EXPIRED, removed, EXPIRY_AUTHOR)
+            self._purge(removed)
             self.inherited.append((current.number, removed.number))
             revisions = current.revision_count + removed.revision_count
             current = current._replace(revision_count=revisions)
-        del self._all(move.address)[current.lang]
-        moved = self._revised(current, Update(move.address), draft.content or current.content)
+        del self._translations_of(move.address)[current.lang]
+        moved = self._next_revision(
+            current, Update(move.address), prepared.content or current.content
+        )
         moved = moved._replace(key=move.new_key)
-        self.revisions.append((moved, draft.author))
-        return self._log(ChangeKind.MOVED, moved, draft.author, old_key=current.key)
+        self.revisions.append((moved, prepared.author))
+        return self._log_change(ChangeKind.MOVED, moved, prepared.author, old_key=current.key)
 
-    def _retime(self, retime: SetExpiry, author: Author) -> tuple[ChangeKind, Record]:
-        current = self._existing(retime.address, retime.expected_revision)
-        retimed = current._replace(expires_at=self._expiry(retime.ttl, current))
-        return self._log(ChangeKind.RETIMED, retimed, author)
+    def _set_expiry(self, write: SetExpiry, author: Author) -> tuple[ChangeKind, Record]:
+        current = self._require_live(write.address, write.expected_revision)
+        updated = current._replace(expires_at=self._expiry_time(write.ttl, current))
+        return self._log_change(ChangeKind.RETIMED, updated, author)
 
     def _delete(self, delete: Delete, author: Author) -> tuple[ChangeKind | None, Record]:
         if not delete.purge:
-            current = self._existing(delete.address, delete.expected_revision)
+            current = self._require_live(delete.address, delete.expected_revision)
             return self._remove(ChangeKind.DELETED, current, author)
 
-        every = self._all(delete.address)
-        live = self._live(delete.address)
-        if delete.address.lang is None and every and not live:
-            # Or repeating a purge would erase the history of one translation after another.
-            deleted = " or ".join(map(repr, sorted(every)))
+        translations = self._translations_of(delete.address)
+        live = self._live_translations(delete.address)
+        if delete.address.lang is None and translations and not live:
+            # Otherwise a repeated purge would erase the history of one translation after another.
+            deleted = " or ".join(map(repr, sorted(translations)))
             raise NotFound(
                 f"{delete.address} is already deleted: to erase its history, set lang to {deleted}"
             )
-        among = every if delete.address.lang else live
-        record = among[choose_language(delete.address, among, self._default_lang)]
+        candidates = translations if delete.address.lang else live
+        record = candidates[choose_language(delete.address, candidates, self._default_lang)]
         expect_revision(delete.expected_revision, delete.address, record.revision)
         kind = ChangeKind.PURGED if record.deleted_at is None else None
         if kind:
             _, record = self._remove(kind, record, author)
-        self._forget(record)
+        self._purge(record)
         return kind, record
 
-    def _forget(self, record: Record) -> None:
+    def _purge(self, record: Record) -> None:
         del self._translations[record.collection, record.key][record.lang]
         self.touched.pop(record.number, None)
         self.purged.append(record.number)
 
     def _expire(self, expire: Expire) -> tuple[ChangeKind, Record]:
-        record = self._all(expire.address).get(expire.address.lang or "")
+        record = self._translations_of(expire.address).get(expire.address.lang or "")
         if record is None or record.deleted_at is not None or self._is_live(record):
             raise NotFound(f"{expire.address} is not waiting to expire")
-        return self._remove(ChangeKind.EXPIRED, record, CLOCK)
+        return self._remove(ChangeKind.EXPIRED, record, EXPIRY_AUTHOR)
 
-    def _all(self, address: DocumentRef) -> dict[str, Record]:
-        return self._translations.setdefault((address.collection, address.key), {})
+    def _translations_of(self, ref: DocumentRef) -> dict[str, Record]:
+        return self._translations.setdefault((ref.collection, ref.key), {})
 
-    def _live(self, address: DocumentRef) -> dict[str, Record]:
-        return {lang: each for lang, each in self._all(address).items() if self._is_live(each)}
+    def _live_translations(self, ref: DocumentRef) -> dict[str, Record]:
+        return {
+            lang: record
+            for lang, record in self._translations_of(ref).items()
+            if self._is_live(record)
+        }
 
     def _is_live(self, record: Record) -> bool:
         return record.deleted_at is None and not has_expired(record.expires_at, self._now)
 
-    def _existing(self, address: DocumentRef, expected_revision: int | None) -> Record:
-        live = self._live(address)
-        record = live[choose_language(address, live, self._default_lang)]
-        expect_revision(expected_revision, address, record.revision)
+    def _require_live(self, ref: DocumentRef, expected_revision: int | None) -> Record:
+        live = self._live_translations(ref)
+        record = live[choose_language(ref, live, self._default_lang)]
+        expect_revision(expected_revision, ref, record.revision)
         return record
 
-    def _check_schema(self, record: Record, since: Record | None = None) -> None:
-        """A write that names no meta answers only for what it changes `since` the last."""
+    def _check_schema(self, record: Record, previous: Record | None = None) -> None:
+        """Validate a record's meta. Given `previous`, validate only the fields that changed.
+
+        A write that sets no meta is not rejected for violations that were already there.
+        """
         if record.collection in self._schemas:
             new, changed = record.meta, None
-            if since:
-                old = since.meta
+            if previous:
+                old = previous.meta
                 changed = {name for name in old | new if old.get(name) != new.get(name)}
             self._check_meta(record.collection, new, changed)
 
-    def _check_meta(self, collection: str, meta: Meta, among: set[str] | None = None) -> None:
-        if self._checking_seconds[collection] > _CHECKING_SECONDS:
+    def _check_meta(self, collection: str, meta: Meta, fields: set[str] | None = None) -> None:
+        if self._validation_seconds[collection] > _CHECKING_SECONDS:
             raise TooLarge(
                 "checking this batch against the schema takes too long: send fewer documents at "
                 "once, or simplify its patterns"
             )
         started = time.thread_time()
         try:
-            self._schemas[collection].check(meta, among)
+            self._schemas[collection].check(meta, fields)
         finally:
-            self._checking_seconds[collection] += time.thread_time() - started
+            self._validation_seconds[collection] += time.thread_time() - started
 
-    def _expiry(self, ttl: int | Keep | None, current: Record) -> int | None:
+    def _expiry_time(self, ttl: int | Keep | None, current: Record) -> int | None:
         if ttl is KEEP:
             return current.expires_at
         return None if ttl is None else self._now + ttl
 
-    def _revised(self, current: Record, write: Put | Update, content: Content) -> Record:
+    def _next_revision(self, current: Record, write: Put | Update, content: Content) -> Record:
+        """Return the record's next revision. An unchanged text keeps its row of `bodies`."""
         revision = self.head + 1
         return current._replace(
             revision=revision,
             revision_count=current.revision_count + 1,
             updated_at=self._now,
-            expires_at=self._expiry(write.ttl, current),
+            expires_at=self._expiry_time(write.ttl, current),
             given_meta=_explicit_meta(current, write, content),
             body=current.body if content.digest == current.content.digest else revision,
             content=content,
@@ -275,15 +294,17 @@ class Plan:
         self, kind: ChangeKind, record: Record, author: Author
     ) -> tuple[ChangeKind, Record]:
         self.revisions.append((record, author))
-        return self._log(kind, record, author)
+        return self._log_change(kind, record, author)
 
     def _remove(
         self, kind: ChangeKind, record: Record, author: Author
     ) -> tuple[ChangeKind, Record]:
-        bodiless = record.content._replace(text=None)
-        return self._log(kind, record._replace(deleted_at=self._now, content=bodiless), author)
+        without_text = record.content._replace(text=None)
+        return self._log_change(
+            kind, record._replace(deleted_at=self._now, content=without_text), author
+        )
 
-    def _log(
+    def _log_change(
         self, kind: ChangeKind, record: Record, author: Author, old_key: str | None = None
     ) -> tuple[ChangeKind, Record]:
         self.head += 1
@@ -297,40 +318,45 @@ class Plan:
         return kind, record
 
 
-def expect_revision(expected: int | None, address: DocumentRef, revision: int) -> None:
-    """A document that does not exist is at revision 0."""
+def expect_revision(expected: int | None, ref: DocumentRef, revision: int) -> None:
+    """Optimistic concurrency check: raise `Conflict` unless the revision is the expected one.
+
+    A document that does not exist is at revision 0. None expects nothing.
+    """
     if expected is None or expected == revision:
         return
     if revision == 0:
-        raise Conflict(f"expected revision {expected}, but {address} does not exist (revision 0)")
+        raise Conflict(f"expected revision {expected}, but {ref} does not exist (revision 0)")
     wanted = f"revision {expected}" if expected else "no document"
     raise Conflict(
-        f"expected {wanted}, but {address} is at revision {revision}: read it again, then retry"
+        f"expected {wanted}, but {ref} is at revision {revision}: read it again, then retry"
     )
 
 
-def occupied(target: DocumentRef) -> Conflict:
+def key_in_use_error(target: DocumentRef) -> Conflict:
+    """Return the error for a move to a key that is in use."""
     return Conflict(f"{target} exists, and a move never replaces: choose another key")
 
 
 def _check_not_ignored(removed: Record) -> None:
-    """A document that takes a deleted one's key takes its history, which would reveal it."""
+    """Refuse to reuse an ignored file's key, which would inherit and reveal its hidden history."""
     if removed.is_ignored:
+        ref = DocumentRef(removed.collection, removed.key, removed.lang)
         raise Conflict(
-            f"{DocumentRef(removed.collection, removed.key, removed.lang)} holds the hidden history of "
-            "an ignored file: choose another key, or delete it with purge first"
+            f"{ref} holds the hidden history of an ignored file: choose another key, or delete it "
+            "with purge first"
         )
 
 
 def _last_front_meta(current: Record, content: Content) -> Meta | None:
-    """The front matter to remember while a file is half saved, or has a typo in its YAML."""
+    """Return the front matter to remember while a file is half saved or has invalid YAML."""
     if content.has_invalid_front_matter or not content.size:
         return current.valid_front_meta
     return current.last_front_meta if content.digest == current.content.digest else None
 
 
 def _explicit_meta(current: Record, write: Put | Update, content: Content) -> Meta:
-    """The meta to store beside the front matter. For each name, the later change wins."""
+    """Return the meta to store beside the front matter. For each field, the last write wins."""
     old, new = current.valid_front_meta, content.front_meta
     if write.meta is KEEP:
         if _last_front_meta(current, content) is not None:
@@ -348,7 +374,7 @@ def _explicit_meta(current: Record, write: Put | Update, content: Content) -> Me
     }
 
 
-def _dated(record: Record, put: Put) -> Record:
+def _with_timestamps(record: Record, put: Put) -> Record:
     if put.times is None:
         return record
     added_at, updated_at, expires_at = put.times
@@ -364,7 +390,7 @@ def _is_skipped(put: Put, current: Record, revised: Record) -> bool:
         return False
     if not put.skip_unchanged:
         return put.skip_same_text
-    revised = _dated(revised._replace(updated_at=current.updated_at), put)
+    revised = _with_timestamps(revised._replace(updated_at=current.updated_at), put)
     return all(
         getattr(current, part) == getattr(revised, part)
         for part in ("meta", "added_at", "updated_at", "expires_at")

@@ -1,4 +1,4 @@
-"""Checking and parsing a write before it is queued, so that the transaction stays short."""
+"""The prepare step: validate and parse a write before it is queued, to keep transactions short."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -26,20 +26,23 @@ from storage.files import digest_of
 from storage.links import queries
 from storage.markdown import front_matter, parser
 from storage.options import StoreOptions
-from storage.read.records import AddressResolver, Content, has_equivalents
+from storage.read.records import Content, RefResolver, has_equivalents
 
 MAX_TITLE_LENGTH = 1000
 
 
 class PreparedWrite(NamedTuple):
+    """A validated write, with everything that was parsed from its text."""
+
     write: Write
     author: Author
     content: Content | None = None
-    """Present if the write brings a text."""
+    """The parsed text, or None if the write has no text."""
     warning: str | None = None
 
 
 def draft(write: Write, author: Author, options: StoreOptions) -> PreparedWrite | Failure:
+    """Validate and parse a write. A `Failure` is returned as its result, and not raised."""
     try:
         write.address.check()
         if not isinstance(write, Put | Update | Move):
@@ -56,13 +59,13 @@ def draft(write: Write, author: Author, options: StoreOptions) -> PreparedWrite 
 
 
 async def resolve_addresses(
-    database: Reader, drafts: Sequence[PreparedWrite | Failure], options: StoreOptions
+    database: Reader, prepared_writes: Sequence[PreparedWrite | Failure], options: StoreOptions
 ) -> Sequence[PreparedWrite | Failure]:
-    """The drafts, each addressed to its document's stored spelling of the key and language."""
-    addresses = await map_cooperatively(_ambiguous_addresses, drafts)
-    if not any(addresses):
-        return drafts
-    resolver = await AddressResolver.load(database, chain.from_iterable(addresses), options)
+    """Rewrite each write's ref to the spelling of key and language that its document has."""
+    refs = await map_cooperatively(_ambiguous_refs, prepared_writes)
+    if not any(refs):
+        return prepared_writes
+    resolver = await RefResolver.load(database, chain.from_iterable(refs), options)
 
     def resolve(pair: tuple[PreparedWrite | Failure, list[DocumentRef]]) -> PreparedWrite | Failure:
         prepared, ambiguous = pair
@@ -70,22 +73,22 @@ async def resolve_addresses(
             return prepared
         write = prepared.write
         is_purge = isinstance(write, Delete) and write.purge
-        address = resolver.resolve(write.address, prefer_live=not is_purge)
+        ref = resolver.resolve(write.address, prefer_live=not is_purge)
         if isinstance(write, Put):
-            resolver.add(address)
+            resolver.add(ref)
         elif isinstance(write, Move):
             # A document may move to another normal form of its own key, but not of another's.
-            target = resolver.resolve(address._replace(key=write.new_key))
-            if target.key != address.key:
+            target = resolver.resolve(ref._replace(key=write.new_key))
+            if target.key != ref.key:
                 write = replace(write, new_key=target.key)
-        if address != write.address:
-            write = replace(write, address=address)
+        if ref != write.address:
+            write = replace(write, address=ref)
         return prepared._replace(write=write)
 
-    return await map_cooperatively(resolve, zip(drafts, addresses, strict=True))
+    return await map_cooperatively(resolve, zip(prepared_writes, refs, strict=True))
 
 
-def _ambiguous_addresses(prepared: PreparedWrite | Failure) -> list[DocumentRef]:
+def _ambiguous_refs(prepared: PreparedWrite | Failure) -> list[DocumentRef]:
     if isinstance(prepared, Failure):
         return []
     write = prepared.write
@@ -96,6 +99,7 @@ def _ambiguous_addresses(prepared: PreparedWrite | Failure) -> list[DocumentRef]
 
 
 def text_size(write: Write) -> int:
+    """Return the size in bytes of the write's text, or 0 if it has none."""
     text = write.text if isinstance(write, Put | Update | Move) else KEEP
     return 0 if text is KEEP else len(text)
 
@@ -120,9 +124,9 @@ def _parse(text: bytes, options: StoreOptions) -> tuple[Content, str | None]:
         text.decode()
     except UnicodeDecodeError as error:
         raise Invalid(f"the text is not valid UTF-8 at byte {error.start}") from None
-    meta, bad_meta = front_matter.read(text, options.max_front_matter_bytes)
+    meta, meta_warning = front_matter.read(text, options.max_front_matter_bytes)
     heading = parser.first_title(text)
-    links, too_many_links = queries.rows_of(text)
+    links, links_warning = queries.rows_of(text)
     title = heading and heading[:MAX_TITLE_LENGTH]
-    content = Content(len(text), digest_of(text), title, meta, text, links, bool(bad_meta))
-    return content, "; ".join(filter(None, (bad_meta, too_many_links))) or None
+    content = Content(len(text), digest_of(text), title, meta, text, links, bool(meta_warning))
+    return content, "; ".join(filter(None, (meta_warning, links_warning))) or None

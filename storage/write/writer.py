@@ -1,4 +1,4 @@
-"""The queue in front of the write path. Writes that wait together share one commit."""
+"""The single writer, with group commit: writes that queue up together share one transaction."""
 
 import asyncio
 from collections import deque
@@ -9,7 +9,7 @@ from itertools import islice
 from typing import TypeVar
 
 from storage.changelog import ChangeLog
-from storage.concurrency import map_cooperatively
+from storage.concurrency import INLINE_BYTES, map_cooperatively
 from storage.db.engine import Engine, Transaction
 from storage.documents import Author, Write, WriteResult, positions_of
 from storage.errors import Failure, Overloaded, Unavailable, Unreachable
@@ -19,54 +19,58 @@ from storage.write.invalidation import CacheVersions, TransactionHooks
 from storage.write.prepare import PreparedWrite, draft, resolve_addresses, text_size
 
 _Result = TypeVar("_Result")
-
-_Answer = TypeVar("_Answer", bound=WriteResult | Failure)
+_ResultOrFailure = TypeVar("_ResultOrFailure", bound=WriteResult | Failure)
 
 IndexBarrier = Callable[..., Awaitable[None]]
-"""Takes the log positions of a write, and returns once a search would see them."""
+"""A function that takes a write's log positions, and returns once a search would see them."""
 
-_INLINE_BYTES = 32 * 1024
-_GROUP_WRITES = 2000
+_MAX_GROUP_COMMIT_WRITES = 2000
+"""A group commit takes no further request once it holds this many writes."""
 
 
 @dataclass(frozen=True, slots=True)
-class _Job:
-    drafts: Sequence[PreparedWrite | Failure]
+class _WriteRequest:
+    """One caller's writes, waiting for the next group commit."""
+
+    prepared_writes: Sequence[PreparedWrite | Failure]
     author: Author
     done: asyncio.Future[list[WriteResult | Failure]]
 
 
 class WriteHook:
-    """The points at which a higher layer takes part in writes. This default only commits them.
+    """The extension points of the write path. This default only commits the writes.
 
-    Watched folders replace it with one that refuses a write, or also makes it in the file.
+    Watched folders install a subclass that rejects a write or writes it back to the file.
     """
 
     def __init__(self, options: StoreOptions) -> None:
         self._options = options
 
     async def before_write(self, collections: Iterable[str], author: Author) -> None:
-        """Called in the caller's task, before a write to those collections is queued."""
+        """Run in the caller's task, before a write to those collections is queued."""
 
     async def apply(
-        self, transaction: Transaction, drafts: Sequence[PreparedWrite | Failure]
+        self, transaction: Transaction, prepared_writes: Sequence[PreparedWrite | Failure]
     ) -> list[WriteResult | Failure]:
-        """Make the writes in the transaction."""
-        return await commit.apply(transaction, drafts, self._options)
+        """Apply the writes in the transaction."""
+        return await commit.apply(transaction, prepared_writes, self._options)
 
-    def with_warnings(self, outcomes: list[_Answer]) -> list[_Answer]:
-        """Add to committed outcomes whatever went wrong after their commit."""
-        return outcomes
+    def with_warnings(self, results: list[_ResultOrFailure]) -> list[_ResultOrFailure]:
+        """Add a warning to each committed result for which a post-commit step failed."""
+        return results
 
     async def before_purge(self, transaction: Transaction, collection: str, author: Author) -> None:
-        """Called before a whole collection is erased. Raises a `Failure` to refuse that."""
+        """Run before a whole collection is erased. Raise a `Failure` to prevent that."""
 
     async def after_restore(self) -> None:
-        """Called once a restore has replaced the tables."""
+        """Run after a restore has replaced the tables."""
 
 
 class Writer:
-    """Commits run in tasks of its own, so a caller that is cancelled never cuts one short."""
+    """Runs every write transaction, behind a bounded queue.
+
+    Commits run in the writer's own tasks, so cancelling a caller never interrupts one.
+    """
 
     def __init__(self, engine: Engine, log: ChangeLog, options: StoreOptions) -> None:
         self._engine = engine
@@ -76,10 +80,10 @@ class Writer:
         self.caches = CacheVersions(engine, log, self.transaction_hooks, options)
         self.hook = WriteHook(options)
         self.index_barrier: IndexBarrier | None = None
-        """Awaited before a write is acknowledged, in its caller's task and outside any lock."""
+        """The barrier awaited before a write is acknowledged, in the caller's task and unlocked."""
         self._positions: list[int] = []
         """The log positions that the transaction in progress must wait for."""
-        self._jobs: deque[_Job] = deque()
+        self._queue: deque[_WriteRequest] = deque()
         self._tasks: set[asyncio.Task[object]] = set()
         self._is_draining = False
         self._is_closed = False
@@ -87,30 +91,33 @@ class Writer:
         self._admitted_bytes = 0
 
     async def write(self, writes: Sequence[Write], author: Author) -> list[WriteResult | Failure]:
+        """Prepare the writes, queue them for the next group commit, and return their results."""
         size = sum(map(text_size, writes))
-        with self._admitted(len(writes), size):
-            drafts = await self.draft(writes, author)
+        with self._admit(len(writes), size):
+            prepared_writes = await self.draft(writes, author)
             self._check_open()
-            job = _Job(drafts, author, asyncio.get_running_loop().create_future())
-            self._jobs.append(job)
+            request = _WriteRequest(
+                prepared_writes, author, asyncio.get_running_loop().create_future()
+            )
+            self._queue.append(request)
             if not self._is_draining:
                 self._is_draining = True
                 self._start(self._drain())
-            outcomes = await job.done
-        await self.wait_until_searchable(positions_of(outcomes))
-        return outcomes
+            results = await request.done
+        await self.wait_until_searchable(positions_of(results))
+        return results
 
     async def run(self, procedure: Callable[[Transaction], Awaitable[_Result]]) -> _Result:
-        """Give a procedure a transaction to itself, for writes that depend on what it reads."""
+        """Run a procedure in a transaction of its own, for writes that depend on what it reads."""
         positions: list[int] = []
 
-        async def run_alone() -> _Result:
+        async def run_in_transaction() -> _Result:
             async with self._transaction(positions) as transaction:
                 return await procedure(transaction)
 
         self._check_open()
-        with self._admitted(1, 0):
-            result = await asyncio.shield(self._start(run_alone()))
+        with self._admit(1, 0):
+            result = await asyncio.shield(self._start(run_in_transaction()))
         await self.wait_until_searchable(positions)
         return result
 
@@ -122,37 +129,40 @@ class Writer:
         *,
         exact_addresses: bool = False,
     ) -> list[WriteResult | Failure]:
-        """Make writes from within a procedure. Keys that name files need `exact_addresses`."""
-        drafts: Sequence[PreparedWrite | Failure] = await self.draft(writes, author)
+        """Apply writes from inside a procedure.
+
+        `exact_refs` skips resolving refs to their stored spelling, for keys that name files.
+        """
+        prepared_writes: Sequence[PreparedWrite | Failure] = await self.draft(writes, author)
         if not exact_addresses:
-            drafts = await resolve_addresses(transaction, drafts, self._options)
-        outcomes = await self.apply_drafts(transaction, drafts)
-        await idempotency.save_outcomes(transaction, [(author, outcomes)], self._options)
-        return outcomes
+            prepared_writes = await resolve_addresses(transaction, prepared_writes, self._options)
+        results = await self.apply_drafts(transaction, prepared_writes)
+        await idempotency.save_results(transaction, [(author, results)], self._options)
+        return results
 
     async def apply_drafts(
-        self, transaction: Transaction, drafts: Sequence[PreparedWrite | Failure]
+        self, transaction: Transaction, prepared_writes: Sequence[PreparedWrite | Failure]
     ) -> list[WriteResult | Failure]:
-        """Make writes that are already prepared, from within a procedure."""
-        outcomes = await self.hook.apply(transaction, drafts)
-        self._positions += positions_of(outcomes)
-        return outcomes
+        """Apply prepared writes from inside a procedure."""
+        results = await self.hook.apply(transaction, prepared_writes)
+        self._positions += positions_of(results)
+        return results
 
     async def wait_until_searchable(self, positions: Sequence[int]) -> None:
         if self.index_barrier and positions:
             await self.index_barrier(*positions)
 
     async def close(self) -> None:
-        """Finish what is queued, and refuse the rest."""
+        """Finish the queued writes, and reject new ones."""
         self._is_closed = True
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     async def draft(self, writes: Sequence[Write], author: Author) -> list[PreparedWrite | Failure]:
-        """Check and parse writes, without blocking the event loop."""
+        """Validate and parse writes without blocking the event loop."""
         return await map_cooperatively(
             lambda write: draft(write, author, self._options),
             writes,
-            is_long=lambda write: text_size(write) > _INLINE_BYTES,
+            is_long=lambda write: text_size(write) > INLINE_BYTES,
         )
 
     def _check_open(self) -> None:
@@ -166,8 +176,9 @@ class Writer:
         return task
 
     @contextmanager
-    def _admitted(self, writes: int, size: int) -> Iterator[None]:
-        # A job larger than the queue is let in alone, or it could never be written.
+    def _admit(self, writes: int, size: int) -> Iterator[None]:
+        """Count a request against the queue's limits, or raise `Overloaded` as backpressure."""
+        # An empty queue admits a request of any size, or a large one could never be written.
         if self._admitted_writes and (
             self._admitted_writes + writes > self._options.max_queued_writes
             or self._admitted_bytes + size > self._options.max_queued_bytes
@@ -186,47 +197,52 @@ class Writer:
 
     async def _drain(self) -> None:
         try:
-            while self._jobs:
+            while self._queue:
                 if group := self._next_group():
-                    await self._commit(group)
+                    await self._commit_group(group)
         finally:
             self._is_draining = False
 
-    def _next_group(self) -> list[_Job]:
-        group: list[_Job] = []
+    def _next_group(self) -> list[_WriteRequest]:
+        group: list[_WriteRequest] = []
         writes = 0
-        while self._jobs and writes < _GROUP_WRITES:
-            job = self._jobs.popleft()
-            if not job.done.cancelled():
-                group.append(job)
-                writes += len(job.drafts)
+        while self._queue and writes < _MAX_GROUP_COMMIT_WRITES:
+            request = self._queue.popleft()
+            if not request.done.cancelled():
+                group.append(request)
+                writes += len(request.prepared_writes)
         return group
 
-    async def _commit(self, group: Sequence[_Job]) -> None:
-        drafts = [each for job in group for each in job.drafts]
+    async def _commit_group(self, group: Sequence[_WriteRequest]) -> None:
+        """Commit a group of requests in one transaction. If that fails, retry them one by one."""
+        prepared_writes = [write for request in group for write in request.prepared_writes]
         try:
             async with self._transaction([]) as transaction:
-                resolved = await resolve_addresses(transaction, drafts, self._options)
-                outcomes = iter(await self.hook.apply(transaction, resolved))
-                answers = [(job.author, list(islice(outcomes, len(job.drafts)))) for job in group]
-                await idempotency.save_outcomes(transaction, answers, self._options)
+                resolved = await resolve_addresses(transaction, prepared_writes, self._options)
+                results = iter(await self.hook.apply(transaction, resolved))
+                results_by_request = [
+                    (request.author, list(islice(results, len(request.prepared_writes))))
+                    for request in group
+                ]
+                await idempotency.save_results(transaction, results_by_request, self._options)
         except Exception as error:
-            # One job may be to blame, as when it alone overfills the disk. But a commit that
-            # lost its server may have been made, and must not be made twice.
+            # One request may be the cause, as when it alone fills the disk. But a commit whose
+            # connection was lost may have succeeded, and must not be repeated.
             is_retried = len(group) > 1 and not isinstance(error, Unreachable)
-            for job in group:
+            for request in group:
                 if is_retried:
-                    await self._commit([job])
-                elif not job.done.cancelled():
-                    job.done.set_exception(error)
+                    await self._commit_group([request])
+                elif not request.done.cancelled():
+                    request.done.set_exception(error)
             return
-        for job, (_, own_outcomes) in zip(group, answers, strict=True):
-            if not job.done.cancelled():
-                job.done.set_result(self.hook.with_warnings(own_outcomes))
+        for request, (_, own_results) in zip(group, results_by_request, strict=True):
+            if not request.done.cancelled():
+                request.done.set_result(self.hook.with_warnings(own_results))
 
     @asynccontextmanager
     async def _transaction(self, positions: list[int]) -> AsyncIterator[Transaction]:
-        async with self.transaction_hooks.following():
+        """Open a transaction with its hooks, and publish the log's new head once it commits."""
+        async with self.transaction_hooks.around_transaction():
             async with self._engine.transaction() as transaction:
                 await self.caches.catch_up_in(transaction)
                 self._positions, old_head = positions, self._log.head
