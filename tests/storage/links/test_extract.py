@@ -5,16 +5,16 @@ from hypothesis import strategies as st
 from storage.links import extract
 
 
-def found(text):
+def links_in(text):
     body = text.encode()
     return [
-        (body[each.start : each.end].decode(), each.spelling.path, each.anchor)
-        for each in extract.find(body)
+        (body[link.start : link.end].decode(), link.spelling.path, link.anchor)
+        for link in extract.find(body)
     ]
 
 
 @pytest.mark.parametrize(
-    ("text", "spelt", "path", "anchor"),
+    ("text", "written", "path", "anchor"),
     [
         ("[x](a.md)", "a.md", "a.md", ""),
         ("[](a.md)", "a.md", "a.md", ""),
@@ -40,8 +40,8 @@ def found(text):
         ('---\nup: "[x](a.md)"\n---\n', "a.md", "a.md", ""),
     ],
 )
-def test_a_link_knows_the_bytes_of_its_path(text, spelt, path, anchor):
-    assert found(text) == [(spelt, path, anchor)]
+def test_a_link_has_the_byte_span_of_its_path(text, written, path, anchor):
+    assert links_in(text) == [(written, path, anchor)]
 
 
 @pytest.mark.parametrize(
@@ -65,14 +65,14 @@ def test_a_link_knows_the_bytes_of_its_path(text, spelt, path, anchor):
     ],
 )
 def test_these_are_not_links(text):
-    assert found(text) == []
+    assert links_in(text) == []
 
 
 @pytest.mark.parametrize("line", ["[[a]] `[[b]]`\n\n", "- [[a]] `[[b]]`\n", "[[a]] `[[b]]`\n"])
 def test_a_long_text_has_the_same_links_throughout(line):
     padded = line.replace(" ", " " + "x" * 200)
     fence = "\n```\n" + "[[b]]\n" * 100_000 + "```\n"
-    assert found(padded * 3000 + fence + "[[z]]") == [("a", "a", "")] * 3000 + [("z", "z", "")]
+    assert links_in(padded * 3000 + fence + "[[z]]") == [("a", "a", "")] * 3000 + [("z", "z", "")]
 
 
 PIECES = [*"[]()<>!#|`\\\"' :\n\r\0é^", "[[", "]]", "](", "]: ", "a.md", "> ", "\n\n", "---\n"]

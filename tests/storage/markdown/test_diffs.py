@@ -19,20 +19,20 @@ def lines_of(text):
 
 
 def patched(old, diff):
-    """As strict as `patch` with no fuzz: every number and every line of context must be right."""
+    """Apply a diff as strictly as `patch` with no fuzz: all numbers and context must match."""
     source, result, copied = lines_of(old), [], 0
     _, *hunks = re.split(r"(?m)^@@ -(\d+),(\d+) \+(\d+),(\d+) @@\n", diff)
     for *numbers, hunk in zip(*[iter(hunks)] * 5, strict=True):
         old_line, old_count, new_line, new_count = map(int, numbers)
         rows = re.findall(r"([ +-])([^\n]*)(?:\n\\ No newline at end of file\n|(\n))", hunk)
-        taken = [text + end for mark, text, end in rows if mark != "+"]
-        put = [text + end for mark, text, end in rows if mark != "-"]
+        old_lines = [text + end for prefix, text, end in rows if prefix != "+"]
+        new_lines = [text + end for prefix, text, end in rows if prefix != "-"]
         start = old_line - bool(old_count)
         assert start >= copied
-        assert source[start : start + old_count] == taken
+        assert source[start : start + old_count] == old_lines
         result += source[copied:start]
-        assert (len(result), len(put)) == (new_line - bool(new_count), new_count)
-        result += put
+        assert (len(result), len(new_lines)) == (new_line - bool(new_count), new_count)
+        result += new_lines
         copied = start + old_count
     return "".join(result + source[copied:])
 
@@ -44,7 +44,7 @@ def test_a_diff_applied_to_the_old_text_gives_the_new(old, new, context):
     assert (diff == "") == (old == new)
 
 
-def test_its_form():
+def test_the_unified_diff_format():
     assert unified(b"a\nb\nc\nd\ne", b"a\nb\nc\nD\nE\n", 1) == (
         "@@ -3,3 +3,3 @@\n c\n-d\n-e\n\\ No newline at end of file\n+D\n+E\n"
     )
@@ -59,6 +59,6 @@ def test_two_changes_far_apart_make_a_short_diff():
 
 
 @pytest.mark.parametrize("frame", ["", "same\n" * 3])
-def test_long_texts_with_nothing_in_common_still_get_a_true_diff(frame):
-    old, new = (frame + "".join(f"{w}{n}\n" for n in range(21_000)) + frame for w in "ab")
+def test_long_texts_with_nothing_in_common_still_get_a_correct_diff(frame):
+    old, new = (frame + "".join(f"{letter}{n}\n" for n in range(21_000)) + frame for letter in "ab")
     assert patched(old, unified(old.encode(), new.encode(), 2)) == new

@@ -17,23 +17,25 @@ def edited(old, action, **fields):
 
 
 def between(before, text, after):
-    """What lies between the bytes that had to stay."""
+    """Assert that the text keeps its prefix and suffix, and return what lies between them."""
     assert text.startswith(before)
     assert text[len(before) :].endswith(after)
     return text[len(before) : len(text) - len(after)]
 
 
 def outline(text):
-    return [(each.level, each.heading) for each in sections(text)]
+    return [(section.level, section.heading) for section in sections(text)]
 
 
 @given(bodies(), st.data())
-def test_a_section_s_edit_changes_only_its_own_bytes(body, data):
+def test_a_section_edit_changes_only_that_section(body, data):
     number = data.draw(st.integers(0, len(body.headings) - 1))
-    action = data.draw(st.sampled_from([each for each in Action if each is not Action.REPLACE]))
+    action = data.draw(
+        st.sampled_from([action for action in Action if action is not Action.REPLACE])
+    )
     _, top, under = body.headings[number]
     bottom = body.end_of(number)
-    filled = [place for place in range(under, bottom) if body.lines[place].strip()]
+    filled = [index for index in range(under, bottom) if body.lines[index].strip()]
     first, last = (filled[0], filled[-1] + 1) if filled else (under, under)
     start, end = {
         Action.DELETE_SECTION: (top, bottom),
@@ -46,10 +48,10 @@ def test_a_section_s_edit_changes_only_its_own_bytes(body, data):
     old = body.text
     new = edits.apply(old, [Edit(action, sections(old)[number].name, text=text)])
 
-    put = between(old[: body.offset(start)], new, old[body.offset(end) :])
-    assert put.replace(b"\r\n", b"\n").strip(b"\n").decode() == (text or "")
+    inserted = between(old[: body.offset(start)], new, old[body.offset(end) :])
+    assert inserted.replace(b"\r\n", b"\n").strip(b"\n").decode() == (text or "")
     pairs = zip(outline(old), body.headings, strict=True)
-    assert outline(new) == [each for each, (_, at, _) in pairs if not start <= at < end]
+    assert outline(new) == [heading for heading, (_, at, _) in pairs if not start <= at < end]
 
 
 @given(bodies(), st.booleans())
@@ -112,7 +114,7 @@ def test_a_section_sent_back_as_it_was_read_changes_nothing(body):
         ("a\r\nb\r\n", "replace", {"find": "\nb", "text": ""}, "a\r\n"),
     ],
 )
-def test_edge(old, action, fields, new):
+def test_edge_cases(old, action, fields, new):
     assert edited(old, action, **fields) == new
 
 
@@ -130,17 +132,17 @@ def test_edge(old, action, fields, new):
         ("append", {"find": "one", "text": "x"}, "append takes no find"),
     ],
 )
-def test_a_refusal_names_the_cause_and_the_candidates(action, fields, message):
+def test_an_error_names_the_cause_and_the_candidates(action, fields, message):
     with pytest.raises(Invalid, match=message):
         edited(PAGE, action, **fields)
 
 
-def test_matches_that_overlap_are_several():
+def test_overlapping_matches_are_ambiguous():
     with pytest.raises(Invalid, match="2 times"):
         edited("aaa", "replace", find="aa", text="b")
 
 
-def test_each_edit_sees_those_before_it():
+def test_edits_apply_in_order():
     rename = Edit(Action.REPLACE, find="## B", text="## C")
     assert edits.apply(PAGE.encode(), [rename, Edit(Action.DELETE_SECTION, "C")]).endswith(
         b"two\n\n"

@@ -32,7 +32,7 @@ def read(text):
         ("标题: 周会", {"标题": ["周会"]}),
     ],
 )
-def test_fields_become_meta_as_they_are_spelt(fields, meta):
+def test_fields_become_meta_exactly_as_written(fields, meta):
     assert read(f"---\n{fields}\n---\nText") == (meta, None)
 
 

@@ -34,20 +34,28 @@ def test_sections_lie_where_their_headings_were_put(body):
     ]
     found = sections(body.text)
     assert [
-        (s.level, s.start_line, s.end_line, s.start, s.body_start, s.end) for s in found
+        (
+            section.level,
+            section.start_line,
+            section.end_line,
+            section.start,
+            section.body_start,
+            section.end,
+        )
+        for section in found
     ] == expected
 
 
 @given(bodies())
-def test_every_name_leads_back_to_its_own_section(body):
+def test_section_names_are_unique_and_find_their_section(body):
     outline = sections(body.text)
-    assert [find(each.name, outline) for each in outline] == outline
-    assert all(0 < len(each.name) < 200 for each in outline)
+    assert [find(section.name, outline) for section in outline] == outline
+    assert all(0 < len(section.name) < 200 for section in outline)
 
 
-def test_a_count_is_never_the_name_of_another_heading():
+def test_a_numbered_name_never_collides_with_another_heading():
     outline = sections(b"#\n# (1)\n# A\n# A (1)\n# A\n")
-    assert [each.name for each in outline] == ["(2)", "(1)", "A (2)", "A (1)", "A (3)"]
+    assert [section.name for section in outline] == ["(2)", "(1)", "A (2)", "A (1)", "A (3)"]
 
 
 @pytest.mark.parametrize(
@@ -77,7 +85,7 @@ def test_a_count_is_never_the_name_of_another_heading():
         ("Options", 14),
     ],
 )
-def test_a_section_answers_to(name, line):
+def test_a_section_is_found_by_heading_path_or_anchor(name, line):
     assert find(name, GUIDE).start_line == line
 
 
@@ -86,37 +94,40 @@ def test_a_section_answers_to(name, line):
     ["C++", "C", "1.1.", "### Install", "Upgrade > Notes", "Inst", "Inst…", "", "> >", "x" * 9999],
     ids=lambda name: name[:20],
 )
-def test_a_name_that_is_only_like_a_heading_finds_nothing(name):
+def test_a_name_that_only_resembles_a_heading_is_not_found(name):
     with pytest.raises(NotFound, match=r"the nearest are '.+' \(line \d+"):
         find(name, GUIDE)
 
 
-def test_a_clipped_heading_is_found_by_its_start():
+def test_a_truncated_heading_is_found_by_its_prefix():
     heading = "A long heading " * 30
     outline = sections(f"# Short\n# {heading}one\n# Not {heading}\n".encode())
     assert find(heading[:200] + "…", outline).start_line == 2
 
 
 def test_an_ambiguous_name_lists_the_candidates_unless_a_line_chooses():
-    with pytest.raises(Invalid) as refusal:
+    with pytest.raises(Invalid) as raised:
         find("Linux", GUIDE)
-    assert str(refusal.value).endswith(
+    assert str(raised.value).endswith(
         "'Linux (1)' (line 3, under 'Install'), 'Linux (2)' (line 7, under 'Upgrade')"
     )
     assert [find("Linux", GUIDE, line).start_line for line in (4, 7)] == [3, 7]
 
 
-def test_a_refusal_is_short_however_many_candidates_there_are():
-    with pytest.raises(Invalid, match="990 more in the outline") as refusal:
+def test_an_error_is_short_however_many_candidates_there_are():
+    with pytest.raises(Invalid, match="990 more in the outline") as raised:
         find("Same", sections(b"# Same\n" * 1000))
-    assert len(str(refusal.value)) < 400
+    assert len(str(raised.value)) < 400
     with pytest.raises(NotFound, match="has no headings"):
         find("Same", sections(b"Same"))
 
 
 def test_sections_do_not_overlap_where_lines_end_in_a_lone_cr():
     body = b"# A\rone\r# B\rtwo\r"
-    assert [(body[s.start : s.end], s.start_line, s.end_line) for s in sections(body)] == [
+    assert [
+        (body[section.start : section.end], section.start_line, section.end_line)
+        for section in sections(body)
+    ] == [
         (b"# A\rone\r", 1, 1),
         (b"# B\rtwo\r", 1, 1),
     ]
@@ -124,8 +135,8 @@ def test_sections_do_not_overlap_where_lines_end_in_a_lone_cr():
 
 @given(st.lists(st.sampled_from([0, 1, 16_382, 16_383, 16_384, 40_000]), max_size=6), st.booleans())
 def test_lines_are_counted_and_found_at_any_length(lengths, is_unfinished):
-    each_line = [b"x" * length + b"\n" for length in lengths] + [b"last"] * is_unfinished
-    body = b"".join(each_line)
-    assert parser.count(body) == len(each_line)
-    for place in range(len(each_line) + 2):
-        assert parser.start_of(body, place + 1) == sum(map(len, each_line[:place]))
+    lines = [b"x" * length + b"\n" for length in lengths] + [b"last"] * is_unfinished
+    body = b"".join(lines)
+    assert parser.count(body) == len(lines)
+    for index in range(len(lines) + 2):
+        assert parser.start_of(body, index + 1) == sum(map(len, lines[:index]))

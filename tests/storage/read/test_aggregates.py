@@ -7,8 +7,8 @@ from storage.read.documents import Selection
 from tests.support.fulltext import Library, put
 
 
-def at(moment):
-    return int(datetime.fromisoformat(f"{moment}+00:00").timestamp())
+def unix_seconds(iso_time):
+    return int(datetime.fromisoformat(f"{iso_time}+00:00").timestamp())
 
 
 @pytest.mark.parametrize(
@@ -20,12 +20,15 @@ def at(moment):
         (Interval.YEAR, {"2026": 1, "2027": 2}, "01-01", "01-01"),
     ],
 )
-async def test_a_histogram_across_the_turn_of_a_year(tmp_path, interval, counts, start, end):
+async def test_a_histogram_across_a_year_boundary(tmp_path, interval, counts, start, end):
     async with Library(tmp_path) as library:
-        for moment in ("2026-12-31T23:59:59", "2027-01-01T00:00", "2027-01-04T00:00"):
-            library.now = at(moment)
-            await library.commit(put(moment, "text"))
+        for iso_time in ("2026-12-31T23:59:59", "2027-01-01T00:00", "2027-01-04T00:00"):
+            library.now = unix_seconds(iso_time)
+            await library.commit(put(iso_time, "text"))
         buckets = await library.store.aggregates.histogram(Selection(), Moment.ADDED_AT, interval)
     assert {period.key: count for period, count in buckets} == counts
     first, _ = buckets[0]
-    assert (first.start, first.end) == (at(f"2026-{start}T00:00"), at(f"2027-{end}T00:00"))
+    assert (first.start, first.end) == (
+        unix_seconds(f"2026-{start}T00:00"),
+        unix_seconds(f"2027-{end}T00:00"),
+    )

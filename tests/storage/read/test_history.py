@@ -6,10 +6,12 @@ from storage.read.documents import Selection
 from tests.support.storage import AUTHOR, DAY, at, put
 
 
-async def texts(store, address):
-    latest = (await store.histories.of(address)).latest
+async def texts(store, ref):
+    latest = (await store.histories.of(ref)).latest
     page = await store.histories.page(latest, 100, 0)
-    return [(await store.histories.at_revision(latest, e.document.revision)).body for e in page]
+    return [
+        (await store.histories.at_revision(latest, document.revision)).body for document, _ in page
+    ]
 
 
 async def test_writes_in_one_second_each_keep_a_revision(store, clock):
@@ -23,7 +25,7 @@ async def test_writes_in_one_second_each_keep_a_revision(store, clock):
         await store.histories.at_time(latest, first.updated_at + 1)
 
 
-async def test_another_document_s_revision_is_not_this_one_s(store):
+async def test_a_revision_of_another_document_is_not_found(store):
     first = await put(store)
     other = await put(store, "b.md")
     latest = await put(store)
@@ -48,7 +50,7 @@ async def test_history_outlives_a_delete_until_its_retention_ends(store, clock):
         await store.histories.of(at())
 
 
-async def test_a_live_translation_goes_before_a_deleted_one(store):
+async def test_a_live_translation_is_preferred_to_a_deleted_one(store):
     for lang in ("en", "de"):
         await put(store, text=lang, lang=lang)
     await store.write_one(Delete(at(lang="en")), AUTHOR)
@@ -65,13 +67,13 @@ async def test_history_and_the_log_follow_a_move(store):
     assert await store.log.moved_to(at("old/a.md")) == "c.md"
     in_old = Selection(["notes"], key_prefix="old/")
     changes = await store.log.page(in_old, range(1, 100), newest_first=False, limit=10)
-    assert [(each.kind, each.key, each.old_key) for each in changes] == [
+    assert [(change.kind, change.key, change.old_key) for change in changes] == [
         ("added", "old/a.md", None),
         ("moved", "b.md", "old/a.md"),
     ]
 
 
-async def test_the_log_knows_where_it_starts_once_trimmed(store, clock):
+async def test_first_position_advances_when_the_change_log_is_trimmed(store, clock):
     await put(store)
     assert await store.log.first_position() == 1
     clock.now += 31 * DAY

@@ -12,7 +12,7 @@ async def keys(store, sort=Sort.KEY, *, ascending=True, limit=99, offset=0, **se
     page = await store.documents.page(
         Selection(**selection), sort, ascending=ascending, limit=limit, offset=offset
     )
-    return [each.key for each in page]
+    return [document.key for document in page]
 
 
 @pytest.mark.parametrize(
@@ -66,19 +66,19 @@ async def test_a_checksum_follows_content_and_not_history(store):
     assert (await store.documents.collection_stats())[1].checksum != one.checksum
 
 
-async def test_a_scan_keeps_to_its_bytes_but_always_moves_on(store):
+async def test_a_scan_respects_its_byte_limit_but_always_advances(store):
     for key in "abc":
         await put(store, key, "x" * 100)
-    assert [each.key for each in await store.documents.scan(0, 10, 250)] == ["a", "b"]
-    assert [each.key for each in await store.documents.scan(2, 10, 1)] == ["c"]
+    assert [document.key for document in await store.documents.scan(0, 10, 250)] == ["a", "b"]
+    assert [document.key for document in await store.documents.scan(2, 10, 1)] == ["c"]
     assert await store.documents.scan(3, 10, 250) == []
 
 
-async def test_reads_that_wait_together_each_get_their_own_answer(store):
+async def test_coalesced_reads_get_their_own_results(store):
     await store.write([Put(at(str(n)), b"%d" % n) for n in range(100)], AUTHOR)
     reads = [asyncio.create_task(store.documents.get(at(str(n % 101)))) for n in range(150)]
     await store.documents.count()
     reads.pop().cancel()
-    answers = await asyncio.gather(*reads, return_exceptions=True)
-    assert isinstance(answers.pop(100), NotFound)
-    assert [int(each.body) for each in answers] == [*range(100), *range(48)]
+    results = await asyncio.gather(*reads, return_exceptions=True)
+    assert isinstance(results.pop(100), NotFound)
+    assert [int(document.body) for document in results] == [*range(100), *range(48)]

@@ -1,4 +1,4 @@
-"""Random batches of writes, with time passing and the store reopened, beside a plain dict."""
+"""Model-based test: random batches of writes, expiry and reopening, compared with a dict."""
 
 import random
 
@@ -11,26 +11,26 @@ from storage.store import StoreOptions
 from tests.support.storage import AUTHOR, assert_consistent, at, open_store
 
 
-def random_write(chance):
-    address = at(chance.choice("abc"), chance.choice(["en", "de"]))
-    text = chance.choice([b"one", b"two", b""])
-    meta = chance.choice([{}, {"tag": ["x"]}, {"tag": ["y", "z"]}])
-    ttl = chance.choice([None, None, 3])
-    return chance.choice(
+def random_write(rng):
+    ref = at(rng.choice("abc"), rng.choice(["en", "de"]))
+    text = rng.choice([b"one", b"two", b""])
+    meta = rng.choice([{}, {"tag": ["x"]}, {"tag": ["y", "z"]}])
+    ttl = rng.choice([None, None, 3])
+    return rng.choice(
         [
-            Put(address, text, meta, ttl),
-            Put(address, text, meta, ttl),
-            Update(address, text=text),
-            Update(address, meta=meta),
-            SetExpiry(address, ttl),
-            Delete(address),
-            Delete(address, purge=True),
+            Put(ref, text, meta, ttl),
+            Put(ref, text, meta, ttl),
+            Update(ref, text=text),
+            Update(ref, meta=meta),
+            SetExpiry(ref, ttl),
+            Delete(ref),
+            Delete(ref, purge=True),
         ]
     )
 
 
 def apply(model, write, now):
-    """Whether the write found its document."""
+    """Apply a write to the model, and return whether it found its document."""
     old = model.get(write.address)
     expiry = now + ttl if isinstance(ttl := getattr(write, "ttl", None), int) else None
     if isinstance(write, Put):
@@ -49,25 +49,28 @@ def apply(model, write, now):
 
 async def contents(store):
     page = await store.documents.page(Selection(), Sort.KEY, ascending=True, limit=99, offset=0)
-    documents = [await store.documents.get(at(each.key, each.lang)) for each in page]
-    return {at(d.key, d.lang): (d.body, d.meta, d.expires_at) for d in documents}
+    documents = [await store.documents.get(at(listed.key, listed.lang)) for listed in page]
+    return {
+        at(document.key, document.lang): (document.body, document.meta, document.expires_at)
+        for document in documents
+    }
 
 
 @pytest.mark.parametrize("seed", range(6))
 async def test_the_store_agrees_with_a_dict(path, clock, seed):
-    chance, model = random.Random(seed), {}
+    rng, model = random.Random(seed), {}
     for _ in range(3):
         async with open_store(path, StoreOptions(clock=clock, deleted_retention=5)) as store:
             for _ in range(20):
-                clock.now += chance.randrange(3)
+                clock.now += rng.randrange(3)
                 now = int(clock.now)
-                model = {a: each for a, each in model.items() if (each[2] or now) >= now}
-                if chance.random() < 0.3:
+                model = {ref: state for ref, state in model.items() if (state[2] or now) >= now}
+                if rng.random() < 0.3:
                     await store.sweep()
-                writes = [random_write(chance) for _ in range(chance.randrange(1, 8))]
-                for write, outcome in zip(writes, await store.write(writes, AUTHOR), strict=True):
+                writes = [random_write(rng) for _ in range(rng.randrange(1, 8))]
+                for write, result in zip(writes, await store.write(writes, AUTHOR), strict=True):
                     found = apply(model, write, now)
                     if not getattr(write, "purge", False):  # A purge also finds the deleted.
-                        assert isinstance(outcome, NotFound) != found
+                        assert isinstance(result, NotFound) != found
                 assert await contents(store) == model
         assert_consistent(path)

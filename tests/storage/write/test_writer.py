@@ -12,68 +12,68 @@ from tests.support.storage import AUTHOR, DAY, at, open_store, put
 from tests.support.waiting import eventually
 
 
-async def test_writes_that_wait_together_share_a_commit(store, monkeypatch):
+async def test_group_commit_puts_queued_writes_in_one_transaction(store, monkeypatch):
     apply, commits = commit.apply, []
-    has_begun, may_go_on = asyncio.Event(), asyncio.Event()
+    has_begun, may_continue = asyncio.Event(), asyncio.Event()
 
-    async def held(transaction, drafts, options):
-        commits.append(len(drafts))
+    async def blocked_apply(transaction, prepared_writes, options):
+        commits.append(len(prepared_writes))
         has_begun.set()
-        await may_go_on.wait()
-        return await apply(transaction, drafts, options)
+        await may_continue.wait()
+        return await apply(transaction, prepared_writes, options)
 
-    monkeypatch.setattr(commit, "apply", held)
+    monkeypatch.setattr(commit, "apply", blocked_apply)
     first = asyncio.create_task(put(store))
     await has_begun.wait()
     writes = asyncio.gather(first, *(put(store, str(n)) for n in range(50)))
     try:
-        await eventually(lambda: len(store.writer._jobs) == 50)
+        await eventually(lambda: len(store.writer._queue) == 50)
     finally:
-        may_go_on.set()
-    assert sorted(each.revision for each in await writes) == list(range(1, 52))
+        may_continue.set()
+    assert sorted(document.revision for document in await writes) == list(range(1, 52))
     assert commits == [1, 50]
 
 
-async def test_of_writers_that_expect_one_revision_only_one_wins(store):
+async def test_optimistic_concurrency_lets_only_one_racing_writer_win(store):
     await put(store)
     racers = (put(store, text=str(n), expected_revision=1) for n in range(20))
-    outcomes = await asyncio.gather(*racers, return_exceptions=True)
-    assert sum(not isinstance(each, Exception) for each in outcomes) == 1
+    results = await asyncio.gather(*racers, return_exceptions=True)
+    assert sum(not isinstance(result, Exception) for result in results) == 1
 
 
 @pytest.mark.sqlite_only("only SQLite can be told how large to grow")
-async def test_a_write_that_fills_the_disk_fails_whole_and_alone(store):
+async def test_a_request_that_fills_the_disk_fails_atomically_and_spares_its_group(store):
     async with store._engine.transaction() as transaction:
         await transaction.execute("PRAGMA max_page_count = 100")
     too_much = store.write([Put(at("small"), b""), Put(at("big"), b"x" * 2**20)], AUTHOR)
-    failure, *neighbours = await asyncio.gather(
+    failure, *others = await asyncio.gather(
         too_much, *(put(store, str(n), "x" * 40_000) for n in range(3)), return_exceptions=True
     )
     assert isinstance(failure, Unavailable)
     assert "full" in str(failure)
-    assert sorted(each.revision for each in neighbours) == [1, 2, 3]
+    assert sorted(document.revision for document in others) == [1, 2, 3]
     assert await store.documents.count() == 3
 
 
-async def test_a_commit_whose_answer_was_lost_is_not_made_again(store, monkeypatch):
+async def test_a_commit_whose_response_was_lost_is_not_retried(store, monkeypatch):
     transaction, commits = store._engine.transaction, []
 
     @asynccontextmanager
-    async def unanswered():
+    async def lose_response():
         async with transaction() as begun:
             commits.append(begun)
             yield begun
         raise Unreachable("the server went away")
 
     with monkeypatch.context() as patch:
-        patch.setattr(store._engine, "transaction", unanswered)
-        outcomes = await asyncio.gather(*(put(store, key) for key in "abc"), return_exceptions=True)
-    assert [type(each) for each in outcomes] == [Unreachable] * 3
+        patch.setattr(store._engine, "transaction", lose_response)
+        results = await asyncio.gather(*(put(store, key) for key in "abc"), return_exceptions=True)
+    assert [type(result) for result in results] == [Unreachable] * 3
     assert len(commits) == 1
     assert (await put(store, "later")).revision == 4
 
 
-async def test_a_cancelled_caller_harms_no_other(store):
+async def test_cancelling_one_caller_does_not_affect_the_others(store):
     writes = [asyncio.create_task(put(store, str(n))) for n in range(10)]
     await asyncio.wait([asyncio.create_task(store.documents.count())])
     writes[0].cancel()
@@ -83,9 +83,11 @@ async def test_a_cancelled_caller_harms_no_other(store):
 
 async def test_a_full_queue_refuses_and_then_recovers(path):
     async with open_store(path, StoreOptions(max_queued_writes=3)) as store:
-        outcomes = await asyncio.gather(*(put(store, k) for k in "abcde"), return_exceptions=True)
-        assert [isinstance(each, Overloaded) for each in outcomes] == [False] * 3 + [True] * 2
-        assert len(await store.write([Put(at(k), b"") for k in "vwxyz"], AUTHOR)) == 5
+        results = await asyncio.gather(
+            *(put(store, key) for key in "abcde"), return_exceptions=True
+        )
+        assert [isinstance(result, Overloaded) for result in results] == [False] * 3 + [True] * 2
+        assert len(await store.write([Put(at(key), b"") for key in "vwxyz"], AUTHOR)) == 5
 
 
 async def test_a_closed_store_refuses_writes(path):
@@ -95,7 +97,7 @@ async def test_a_closed_store_refuses_writes(path):
         await put(store)
 
 
-async def test_the_log_says_who_changed_what(store):
+async def test_the_change_log_records_the_author_and_the_document(store):
     document = await put(store)
     [change] = await store.log.read(0, 10)
     assert (change.position, change.document) == (document.revision, document.number)
@@ -103,7 +105,7 @@ async def test_the_log_says_who_changed_what(store):
     assert await store.log.read(1, 10) == []
 
 
-async def test_a_follower_that_falls_off_the_log_is_told(store, clock):
+async def test_reading_from_outside_the_change_log_raises_log_truncated(store, clock):
     await put(store)
     clock.now += 31 * DAY
     await put(store)

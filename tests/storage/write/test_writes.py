@@ -14,7 +14,9 @@ async def test_text_comes_back_byte_for_byte(store, text):
 async def test_identity_is_exact(store):
     names = [("a|b", "c"), ("a", "b|c"), ("a", "B|c"), ("a\\", "b|c"), ("a", "b|c ")]
     documents = [await put(store, key, collection=collection) for collection, key in names]
-    assert len({each.id for each in documents}) == await store.documents.count() == len(names)
+    assert (
+        len({document.id for document in documents}) == await store.documents.count() == len(names)
+    )
     assert documents[0].id == r"a\|b|c|en"
 
 
@@ -42,13 +44,16 @@ async def test_a_bad_write_fails_alone(store, write, kind):
     assert (before.position, after.position, await store.documents.count()) == (1, 2, 2)
 
 
-async def test_replacing_keeps_only_the_time_of_adding(store, clock):
+async def test_replacing_keeps_only_added_at(store, clock):
     first = await put(store, meta={"a": ["1"]}, ttl=500)
     clock.now += 10
     second = await put(store, text="new")
     assert (second.added_at, second.updated_at) == (first.added_at, first.added_at + 10)
     assert (second.meta, second.expires_at, second.number) == ({}, None, first.number)
-    assert [d.body for d in await store.documents.at_revisions([1, 2])] == [b"text", b"new"]
+    assert [document.body for document in await store.documents.at_revisions([1, 2])] == [
+        b"text",
+        b"new",
+    ]
 
 
 async def test_a_stale_revision_is_a_conflict_that_names_the_current_one(store):
@@ -131,7 +136,7 @@ async def test_an_unchanged_text_can_be_skipped(store):
     await put(store, meta={"a": ["1"]}, ttl=60)
     same = Put(at(), b"text", KEEP, KEEP, skip_unchanged=True)
     other = Put(at(), b"other", KEEP, KEEP, skip_unchanged=True)
-    kinds = [each.kind for each in await store.write([same, other], AUTHOR)]
+    kinds = [result.kind for result in await store.write([same, other], AUTHOR)]
     assert (kinds, store.log.head) == ([None, ChangeKind.UPDATED], 2)
 
 
@@ -150,12 +155,12 @@ async def test_a_document_lasts_through_its_ttl_and_no_longer(store, clock):
 async def test_a_ttl_that_was_cleared_deletes_nothing(store, clock):
     await put(store, "replaced", ttl=5)
     await put(store, "replaced")
-    retimed = await put(store, "retimed", ttl=5)
-    outcome = await store.write_one(SetExpiry(at("retimed"), None), AUTHOR)
+    cleared = await put(store, "cleared", ttl=5)
+    result = await store.write_one(SetExpiry(at("cleared"), None), AUTHOR)
     clock.now += 60
     await store.sweep()
     assert await store.documents.count() == 2
-    assert outcome.document.revision == retimed.revision
+    assert result.document.revision == cleared.revision
 
 
 async def test_adding_over_an_expired_document_starts_afresh(store, clock):
@@ -163,7 +168,7 @@ async def test_adding_over_an_expired_document_starts_afresh(store, clock):
     clock.now += 60
     new = await put(store, meta=KEEP, ttl=KEEP, expected_revision=0)
     assert (new.added_at, new.meta, new.expires_at) == (old.added_at + 60, {}, None)
-    assert [each.kind for each in await store.log.read(0, 9)] == ["added", "expired", "added"]
+    assert [change.kind for change in await store.log.read(0, 9)] == ["added", "expired", "added"]
 
 
 async def test_deleting_keeps_the_history_until_its_retention_ends(store, clock):
@@ -195,7 +200,7 @@ async def test_purging_a_collection_spares_the_others(store, path):
     assert query(path, "SELECT count(*) FROM revisions") == [(1,)]
 
 
-async def test_documents_already_stored_under_equivalent_addresses_stay_distinct(store):
+async def test_documents_already_stored_under_equivalent_refs_stay_distinct(store):
     nfc, nfd = "caf\u00e9.md", "cafe\u0301.md"
     spellings = [(nfc, "en"), (nfc, "EN"), (nfd, "en")]
     for key, lang in spellings:

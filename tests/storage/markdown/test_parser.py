@@ -25,9 +25,12 @@ def test_the_title_is_the_first_level_one_heading(text, title):
     assert parser.first_title(text.encode()) == title
 
 
-def test_headings_know_their_bytes_and_lines():
+def test_headings_have_byte_spans_and_line_numbers():
     body = "---\na: b\n---\n# Café\n\ntext\n\n## Two\n".encode()
-    found = [(h.level, h.text, body[h.start : h.end], h.line) for h in parser.headings(body)]
+    found = [
+        (heading.level, heading.text, body[heading.start : heading.end], heading.line)
+        for heading in parser.headings(body)
+    ]
     assert found == [(1, "Café", "# Café\n".encode(), 4), (2, "Two", b"## Two\n", 8)]
 
 
@@ -35,8 +38,12 @@ PIECES = st.sampled_from(["# a", "## b", "c", "===", "```", "> ", "- ", "    ", 
 
 
 @given(st.lists(PIECES, max_size=14).map("".join))
-def test_the_quick_way_to_the_title_agrees_with_a_full_parse(text):
-    titles = [h.text for h in parser.headings(text.encode()) if h.level == 1 and h.text]
+def test_the_title_fast_path_agrees_with_a_full_parse(text):
+    titles = [
+        heading.text
+        for heading in parser.headings(text.encode())
+        if heading.level == 1 and heading.text
+    ]
     assert parser.first_title(text.encode()) == next(iter(titles), None)
 
 
