@@ -1,6 +1,8 @@
-"""Reading a client's JSON as a request, with errors in the client's own spelling.
+"""Request parsing and input schemas.
 
-Input schemas of the plain kind that every model vendor takes: no `$ref`, union or null.
+A client's JSON is validated into a request, with errors that spell field names as the client does.
+Input schemas use only the subset of JSON Schema that every model vendor accepts: no `$ref`, union
+or null.
 """
 
 import difflib
@@ -14,45 +16,51 @@ from pydantic import ValidationError
 from pydantic.alias_generators import to_camel
 from pydantic_core import ErrorDetails
 
-from mddbd.operations.base import Mark, Request, RequestT
+from mddbd.operations.base import FieldMark, Request, RequestT
 from mddbd.operations.fields import check_batch_size
 from storage.errors import Invalid
 
-_MAX_FAULTS = 5
-_MAX_QUOTED = 80
+_MAX_ERRORS = 5
+_MAX_QUOTED_LENGTH = 80
+
+_KEPT_KEYWORDS = ("type", "description", "enum")
+
+Schema = dict[str, Any]
 
 _Path = Sequence[str | int]
 
 
 @dataclass(frozen=True, slots=True)
 class Dialect:
-    """How a transport names fields."""
+    """A transport's naming convention for fields, such as camelCase."""
 
     spell: Callable[[str], str]
+    """Converts a Python field name to the name that clients use."""
     fold: Callable[[str], str] = str
-    """Two names are the same if they fold to the same."""
+    """Normalizes a name for comparison: two names match if they fold to the same string."""
 
 
 CAMEL_CASE = Dialect(spell=to_camel, fold=str.lower)
-"""MDDB's, in REST and in an export."""
+"""MDDB's naming convention, which REST and exports use."""
 
 
-class _Field(NamedTuple):
+class _FieldSpec(NamedTuple):
     name: str
     blank_is_absent: bool
     item_type: type[Request] | None
-    """Of the object that it holds, or of those in its list."""
+    """The request type of the field's nested object, or of the objects in its list."""
 
 
 def from_camel_case(request_type: type[RequestT], data: object, *, max_items: int = 0) -> RequestT:
-    """`max_items` bounds each list of objects."""
+    """Parse camelCase JSON into a request. `max_items` limits each list of objects."""
     given = given_fields(request_type, data, CAMEL_CASE, max_items=max_items)
     return validate(request_type, given, CAMEL_CASE)
 
 
 def offered_fields(request_type: type[Request]) -> list[str]:
+    """Return the names of the fields that a client may set."""
     fields = request_type.model_fields
-    return [name for name, field in fields.items() if Mark.INTERNAL not in field.metadata]
+    return [name for name, field in fields.items() if FieldMark.INTERNAL not in field.metadata]
 
 
 def given_fields(
@@ -64,35 +72,45 @@ def given_fields(
     hidden: Collection[str] = (),
     path: _Path = (),
 ) -> dict[str, Any]:
-    """The client's values by field name. Null is absent, and an unknown name is an error."""
+    """Return the client's values by Python field name.
+
+    A null counts as absent, and an unknown name is an error.
+    """
     if isinstance(data, str):
         declared = request_type.model_fields.items()
-        if shorthand := {name: data for name, each in declared if Mark.SHORTHAND in each.metadata}:
+        if shorthand := {
+            name: data for name, info in declared if FieldMark.SHORTHAND in info.metadata
+        }:
             return shorthand
     if not isinstance(data, dict):
-        raise Invalid(f"{_describe(path) or 'the request'} should be a JSON object")
-    fields = _fields(request_type, dialect)
+        raise Invalid(f"{_format_path(path) or 'the request'} should be a JSON object")
+    fields = _field_specs(request_type, dialect)
     given: dict[str, Any] = {}
-    for sent, value in data.items():
-        field = fields.get(dialect.fold(sent))
+    for client_name, value in data.items():
+        field = fields.get(dialect.fold(client_name))
         if field is None or field.name in hidden:
             known = [
-                dialect.spell(each.name) for each in fields.values() if each.name not in hidden
+                dialect.spell(spec.name) for spec in fields.values() if spec.name not in hidden
             ]
-            raise Invalid(_unknown(sent, known, path))
+            raise Invalid(_unknown_field_message(client_name, known, path))
         if field.name in given:
-            raise Invalid(f"{_describe((*path, sent))} is given twice, in different spellings")
+            raise Invalid(
+                f"{_format_path((*path, client_name))} is given twice, in different spellings"
+            )
         if value is None or (field.blank_is_absent and _is_blank(value)):
             continue
         if field.item_type and isinstance(value, list):
-            check_batch_size(len(value), max_items)  # Now, since each item takes time to read.
+            check_batch_size(len(value), max_items)  # First, since parsing each item takes time.
             read_item = partial(given_fields, field.item_type, max_items=max_items)
             value = [
-                read_item(item, dialect, path=(*path, sent, n)) for n, item in enumerate(value)
+                read_item(item, dialect, path=(*path, client_name, index))
+                for index, item in enumerate(value)
             ]
         elif field.item_type and isinstance(value, dict):
-            within = (*path, sent)
-            value = given_fields(field.item_type, value, dialect, max_items=max_items, path=within)
+            nested_path = (*path, client_name)
+            value = given_fields(
+                field.item_type, value, dialect, max_items=max_items, path=nested_path
+            )
         given[field.name] = value
     return given
 
@@ -104,21 +122,26 @@ def validate(
     *,
     from_text: bool = False,
 ) -> RequestT:
-    """`from_text` is for a source in which numbers and booleans are text too."""
+    """Build a request from parsed values, or raise `Invalid` with the first few errors.
+
+    Set `from_text` for a source, such as a query string, that gives numbers and booleans as text.
+    """
     try:
         return request_type.model_validate(given, strict=False if from_text else None)
     except ValidationError as error:
-        faults = error.errors(include_url=False, include_input=False)[:_MAX_FAULTS]
-        raise Invalid("; ".join(_explain(each, request_type, dialect) for each in faults)) from None
+        errors = error.errors(include_url=False, include_input=False)[:_MAX_ERRORS]
+        raise Invalid(
+            "; ".join(_format_error(details, request_type, dialect) for details in errors)
+        ) from None
 
 
 @cache
-def _fields(request_type: type[Request], dialect: Dialect) -> dict[str, _Field]:
+def _field_specs(request_type: type[Request], dialect: Dialect) -> dict[str, _FieldSpec]:
     fields = {}
     for name in offered_fields(request_type):
         info = request_type.model_fields[name]
-        items = (each for each in get_args(info.annotation) if _is_request_type(each))
-        field = _Field(name, Mark.BLANK_IS_ABSENT in info.metadata, next(items, None))
+        items = (argument for argument in get_args(info.annotation) if _is_request_type(argument))
+        field = _FieldSpec(name, FieldMark.BLANK_IS_ABSENT in info.metadata, next(items, None))
         fields[dialect.fold(dialect.spell(name))] = field
     return fields
 
@@ -131,43 +154,40 @@ def _is_blank(value: object) -> bool:
     return value == "" or (type(value) is int and value < 1)
 
 
-def _unknown(sent: str, known: list[str], path: _Path) -> str:
-    sent = sent[:_MAX_QUOTED]
-    where = f" in {_describe(path)}" if path else ""
+def _unknown_field_message(client_name: str, known: list[str], path: _Path) -> str:
+    client_name = client_name[:_MAX_QUOTED_LENGTH]
+    where = f" in {_format_path(path)}" if path else ""
     if not known:
-        return f"unknown field {sent!r}{where}: there are no fields"
+        return f"unknown field {client_name!r}{where}: there are no fields"
     lowered = {name.lower(): name for name in known}
-    [nearest] = difflib.get_close_matches(sent.lower(), lowered, n=1, cutoff=0)
+    [nearest] = difflib.get_close_matches(client_name.lower(), lowered, n=1, cutoff=0)
     return (
-        f"unknown field {sent!r}{where}: the nearest is {lowered[nearest]!r}. "
+        f"unknown field {client_name!r}{where}: the nearest is {lowered[nearest]!r}. "
         f"The fields are {', '.join(known)}"
     )
 
 
-def _explain(fault: ErrorDetails, request_type: type[Request], dialect: Dialect) -> str:
+def _format_error(error: ErrorDetails, request_type: type[Request], dialect: Dialect) -> str:
     path: list[str | int] = []
-    within: type[Request] | None = request_type
-    for step in fault["loc"]:
+    model: type[Request] | None = request_type
+    for part in error["loc"]:
         # Past the last model come the client's own names, such as those of meta.
-        if within and isinstance(step, str):
-            path.append(dialect.spell(step))
-            within = _fields(within, dialect)[dialect.fold(dialect.spell(step))].item_type
+        if model and isinstance(part, str):
+            path.append(dialect.spell(part))
+            model = _field_specs(model, dialect)[dialect.fold(dialect.spell(part))].item_type
         else:
-            path.append(step)
-    if fault["type"] == "missing":
-        return f"missing field {_describe(path)}"
-    rule = fault["msg"].replace("valid dictionary", "JSON object").replace("a valid i", "an i")
-    return f"{_describe(path)} {rule.removeprefix('Input ').replace('valid ', '')}"
+            path.append(part)
+    if error["type"] == "missing":
+        return f"missing field {_format_path(path)}"
+    rule = error["msg"].replace("valid dictionary", "JSON object").replace("a valid i", "an i")
+    return f"{_format_path(path)} {rule.removeprefix('Input ').replace('valid ', '')}"
 
 
-def _describe(path: _Path) -> str:
-    steps = (f"[{step}]" if isinstance(step, int) else f".{step[:_MAX_QUOTED]}" for step in path)
-    return "".join(steps).removeprefix(".")
-
-
-Schema = dict[str, Any]
-
-_KEPT = ("type", "description", "enum")
+def _format_path(path: _Path) -> str:
+    parts = (
+        f"[{part}]" if isinstance(part, int) else f".{part[:_MAX_QUOTED_LENGTH]}" for part in path
+    )
+    return "".join(parts).removeprefix(".")
 
 
 def input_schema(
@@ -177,6 +197,7 @@ def input_schema(
     required: Collection[str] = (),
     defaults: Mapping[str, object] | None = None,
 ) -> Schema:
+    """Return a request's simplified JSON Schema, without its internal and `hidden` fields."""
     full = deepcopy(_full_schema(request_type))
     offered = [name for name in offered_fields(request_type) if name not in hidden]
     full["properties"] = {name: full["properties"][name] for name in offered}
@@ -185,16 +206,16 @@ def input_schema(
         full["properties"][name]["default"] = defaults[name]
     needed = [name for name in full.get("required", ()) if name not in defaults]
     full["required"] = list(dict.fromkeys([*needed, *required]))
-    schema = _plain(full, full.get("$defs", {}))
+    schema = _simplify(full, full.get("$defs", {}))
     schema.pop("description", None)
     return schema
 
 
 @cache
 def json_types(request_type: type[Request]) -> Mapping[str, str]:
-    """The type that each field has in JSON."""
+    """Return the JSON type of each field."""
     properties = input_schema(request_type).get("properties", {})
-    return {name: each["type"] for name, each in properties.items()}
+    return {name: field["type"] for name, field in properties.items()}
 
 
 @cache
@@ -202,23 +223,26 @@ def _full_schema(request_type: type[Request]) -> Schema:
     return request_type.model_json_schema()
 
 
-def _plain(schema: Schema, definitions: Mapping[str, Schema]) -> Schema:
+def _simplify(schema: Schema, definitions: Mapping[str, Schema]) -> Schema:
+    """Inline references, drop null from unions, and keep only the portable keywords."""
     if "anyOf" in schema:
-        [choice] = (each for each in schema["anyOf"] if each.get("type") != "null")
+        [choice] = (option for option in schema["anyOf"] if option.get("type") != "null")
         schema = choice | schema
     if "$ref" in schema:
         schema = definitions[schema["$ref"].rpartition("/")[2]] | schema
 
-    plain = {keyword: schema[keyword] for keyword in _KEPT if keyword in schema}
+    simple = {keyword: schema[keyword] for keyword in _KEPT_KEYWORDS if keyword in schema}
     if schema.get("default"):  # An empty, zero or false default goes without saying.
-        plain["default"] = schema["default"]
+        simple["default"] = schema["default"]
     for keyword in ("items", "additionalProperties"):
         if isinstance(schema.get(keyword), dict):
-            plain[keyword] = _plain(schema[keyword], definitions)
+            simple[keyword] = _simplify(schema[keyword], definitions)
     if "properties" in schema:
         properties = schema["properties"]
-        plain["properties"] = {name: _plain(each, definitions) for name, each in properties.items()}
-        marked = [name for name, each in properties.items() if each.get("x-required")]
+        simple["properties"] = {
+            name: _simplify(field, definitions) for name, field in properties.items()
+        }
+        marked = [name for name, field in properties.items() if field.get("x-required")]
         if required := [*schema.get("required", ()), *marked]:
-            plain["required"] = required
-    return plain
+            simple["required"] = required
+    return simple

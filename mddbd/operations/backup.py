@@ -1,7 +1,4 @@
-"""Backing up the database, and restoring it.
-
-Checking the database and its index, and mending what is derived.
-"""
+"""Backup and restore, and the integrity check and repair of the database and its index."""
 
 import os
 from pathlib import Path
@@ -13,7 +10,7 @@ from pydantic import Field, create_model
 from mddbd.operations.base import (
     Access,
     EmptyRequest,
-    Mark,
+    FieldMark,
     OperationContext,
     Request,
     Result,
@@ -27,7 +24,7 @@ if TYPE_CHECKING:
 
 
 class CreateBackup(Request):
-    to: Annotated[str | None, Mark.BLANK_IS_ABSENT] = Field(
+    to: Annotated[str | None, FieldMark.BLANK_IS_ABSENT] = Field(
         None, description="A new file's name in the backup folder. Default: backup-<time>.db."
     )
 
@@ -37,15 +34,15 @@ class ListBackups(Request):
     offset: Offset = 0
 
 
-_FROM = Field(min_length=1, description="A backup's name, or the path that creating it gave.")
+_FROM_FIELD = Field(min_length=1, description="A backup's name, or the path that creating it gave.")
 
 # A class statement cannot declare a field whose name is a keyword.
-_From = create_model("_From", __base__=Request, **{"from": (str, _FROM)})  # type: ignore[call-overload]
+_From = create_model("_From", __base__=Request, **{"from": (str, _FROM_FIELD)})  # type: ignore[call-overload]
 
 
 class RestoreBackup(_From):
     accounts: bool = Field(
-        False, description="Take the backup's users, groups, keys and grants, and not today's."
+        False, description="Also restore the backup's users, groups, keys and grants."
     )
 
     @property
@@ -55,7 +52,7 @@ class RestoreBackup(_From):
 
 class BackupView(Result):
     backup: str
-    """Its absolute path."""
+    """The backup's absolute path."""
     name: str
     size: int
     created_at: int
@@ -69,63 +66,70 @@ class BackupList(Result):
 class Restored(Result):
     restored: str
     kept: str | None
-    """The path of what it replaced."""
+    """The path of the backup that holds the replaced data."""
     warnings: list[str] | None = None
 
 
 @operation(Access.ADMIN, repeatable=False)
 async def create_backup(request: CreateBackup, context: OperationContext) -> BackupView:
-    """Make a checked copy of the whole database in the backup folder, while writes go on."""
-    return _view(await context.store.backups.create(request.to, folder=_folder(context)))
+    """Write a verified backup of the database to the backup folder, while writes continue."""
+    return _to_view(
+        await context.store.backups.create(request.to, folder=_guest_backup_folder(context))
+    )
 
 
 @operation(Access.ADMIN, writes=False)
 async def list_backups(request: ListBackups, context: OperationContext) -> BackupList:
     """List the files in the backup folder, newest first."""
-    return page_of(await context.store.backups.every(folder=_folder(context)), request)
+    return page_of(await context.store.backups.every(folder=_guest_backup_folder(context)), request)
 
 
 @operation(Access.ADMIN, writes=False)
 async def preview_restore(request: RestoreBackup, context: OperationContext) -> BackupView:
-    """Find the backup that a restore would take."""
-    return _view(await context.store.backups.find(request.source, folder=_folder(context)))
+    """Find the backup that a restore would use."""
+    return _to_view(
+        await context.store.backups.find(request.source, folder=_guest_backup_folder(context))
+    )
 
 
 @operation(Access.ADMIN, repeatable=False)
 async def restore_backup(request: RestoreBackup, context: OperationContext) -> Restored:
-    """Replace every collection with a backup's, and keep what is replaced as another backup."""
+    """Restore every collection from a backup, and keep the replaced data as another backup."""
     kept = await context.store.backups.restore(
-        request.source, with_accounts=request.accounts, folder=_folder(context)
+        request.source, with_accounts=request.accounts, folder=_guest_backup_folder(context)
     )
     await context.store.folders.until_scanned()
     return Restored(restored=request.source, kept=as_text(kept.path))
 
 
-def page_of(every: list[Backup], request: ListBackups) -> BackupList:
-    page = every[request.offset : request.offset + request.limit]
-    return BackupList(backups=list(map(_view, page)), total=len(every))
+def page_of(backups: list[Backup], request: ListBackups) -> BackupList:
+    """Return the requested page of a list of backups."""
+    page = backups[request.offset : request.offset + request.limit]
+    return BackupList(backups=list(map(_to_view, page)), total=len(backups))
 
 
 def as_text(path: object) -> str:
-    """A path need not be UTF-8."""
+    """Convert a path to text, escaping the bytes that are not UTF-8."""
     return str(path).encode(errors="backslashreplace").decode()
 
 
-def _folder(context: OperationContext) -> Path | None:
+def _guest_backup_folder(context: OperationContext) -> Path | None:
     """Return the backup folder of the guest process that sent the call, if it has set one."""
     quoted = context.caller.backup_folder
     return Path(os.fsdecode(unquote_to_bytes(quoted))) if quoted else None
 
 
-def _view(backup: Backup) -> BackupView:
-    path, size, made_at = backup
-    return BackupView(backup=as_text(path), name=as_text(path.name), size=size, created_at=made_at)
+def _to_view(backup: Backup) -> BackupView:
+    path, size, created_at = backup
+    return BackupView(
+        backup=as_text(path), name=as_text(path.name), size=size, created_at=created_at
+    )
 
 
 class FaultView(Result):
     fault: str
     repairable: bool
-    """If not, only a restore can mend it."""
+    """Whether a repair can fix the problem. If not, only a restore can."""
 
 
 class Checked(Result):
@@ -135,32 +139,40 @@ class Checked(Result):
 
 @operation(Access.ADMIN, writes=False)
 async def check_database(request: EmptyRequest, context: OperationContext) -> Checked:
-    """Check the file, every text, what is derived from the texts, and the index."""
-    faults = await context.store.checker.faults()
-    if _are_mendable(faults):
-        faults += await context.index.faults()
-    return _checked(faults)
+    """Check the integrity of the database, every text, the derived tables and the index."""
+    problems = await context.store.checker.faults()
+    if _are_repairable(problems):
+        problems += await context.index.faults()
+    return _to_report(problems)
 
 
 @operation(Access.ADMIN, repeatable=False)
 async def repair_database(request: EmptyRequest, context: OperationContext) -> Checked:
-    """Check, rebuild what is derived and wrong, and check again."""
-    in_tables = await context.store.checker.faults()
-    if not _are_mendable(in_tables):
-        return _checked(in_tables)
-    if in_tables:
+    """Run the integrity check, rebuild any derived data that is wrong, and check again."""
+    table_problems = await context.store.checker.faults()
+    if not _are_repairable(table_problems):
+        return _to_report(table_problems)
+    if table_problems:
         await context.store.checker.mend()
-    if in_index := await context.index.faults():
+    if index_problems := await context.index.faults():
         await context.index.rebuild()
-    found = [each.description for each in (*in_tables, *in_index)]
-    after = await check_database.perform(request, context) if found else _checked([])
-    left = {each.fault for each in after.faults}
-    return Checked(faults=after.faults, repaired=[each for each in found if each not in left])
+    found = [problem.description for problem in (*table_problems, *index_problems)]
+    after = await check_database.perform(request, context) if found else _to_report([])
+    remaining = {problem.fault for problem in after.faults}
+    return Checked(
+        faults=after.faults,
+        repaired=[description for description in found if description not in remaining],
+    )
 
 
-def _are_mendable(faults: "list[Fault]") -> bool:
-    return all(each.is_mendable for each in faults)
+def _are_repairable(problems: "list[Fault]") -> bool:
+    return all(problem.is_mendable for problem in problems)
 
 
-def _checked(faults: "list[Fault]") -> Checked:
-    return Checked(faults=[FaultView(fault=what, repairable=can) for what, can in faults])
+def _to_report(problems: "list[Fault]") -> Checked:
+    return Checked(
+        faults=[
+            FaultView(fault=description, repairable=is_repairable)
+            for description, is_repairable in problems
+        ]
+    )

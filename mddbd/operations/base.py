@@ -1,11 +1,15 @@
-"""What an operation is, and the one place where it is performed."""
+"""The operation framework: requests, results, callers and the access check.
+
+Every transport runs an operation through `Operation.perform`, which checks authentication,
+read-only mode, permissions and page sizes.
+"""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, get_type_hints
+from typing import TYPE_CHECKING, Annotated, Any, Generic, Protocol, TypeVar, get_type_hints
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field, with_config
 from pydantic.alias_generators import to_camel
 
 from config.settings import Mode, Settings
@@ -19,8 +23,11 @@ if TYPE_CHECKING:
     from storage.fulltext.index import TextIndex
     from storage.store import Store
 
+RequestT = TypeVar("RequestT", bound="Request")
+ResultT = TypeVar("ResultT", bound="Result")
 
-class Mark(Enum):
+
+class FieldMark(Enum):
     """An annotation on a request field that controls how the field is parsed or checked."""
 
     BLANK_IS_ABSENT = auto()
@@ -42,7 +49,7 @@ class Request(BaseModel):
 
 
 class EmptyRequest(Request):
-    """The input of an operation that takes none."""
+    """A request with no fields."""
 
 
 class Result(BaseModel):
@@ -57,44 +64,44 @@ class Result(BaseModel):
     )
 
 
-RequestT = TypeVar("RequestT", bound=Request)
-ResultT = TypeVar("ResultT", bound=Result)
-
-
-class Access(Enum):
-    """What a caller needs. A grant is needed on the request's `collection`."""
-
-    ANYONE = auto()
-    SIGNED_IN = auto()
-    READ = auto()
-    """If the request names no collection, the operation keeps to `Scope.readable`."""
-    WRITE_ONLY = auto()
-    """For a write whose answer shows nothing that was stored before."""
-    WRITE = auto()
-    """Grants to write and to read."""
-    ADMIN = auto()
-
-
-_WRITING = (Access.WRITE_ONLY, Access.WRITE)
-
-
 class ReadOnly(Failure):
-    """The caller came by a way in that is in read mode."""
+    """A write was sent through a transport that is in read-only mode."""
 
     code = "read_only"
 
 
+class Access(Enum):
+    """The access class of an operation. Grants are checked on the request's `collection`."""
+
+    ANYONE = auto()
+    SIGNED_IN = auto()
+    READ = auto()
+    """A read grant. With no collection named, the operation keeps to `context.readable`."""
+    WRITE_ONLY = auto()
+    """A write grant alone, for a write whose response reveals nothing stored earlier."""
+    WRITE = auto()
+    """Both a write grant and a read grant."""
+    ADMIN = auto()
+
+
+_WRITE_ACCESS = (Access.WRITE_ONLY, Access.WRITE)
+
+
+@with_config(ConfigDict(serialize_by_alias=True))
 @dataclass(frozen=True, slots=True)
 class Caller:
+    """Who sent a request, and how. Job rows store it as JSON, so its keys must not change."""
+
     transport: str
     mode: Mode
     principal: Principal | None = None
-    """None where nobody is asked for a credential, which gives every right."""
+    """The authenticated user or key. None if authentication is off, which allows everything."""
     write_back: bool = False
-    """Whether its process lets writes reach the files of a watched folder."""
-    receipt: str | None = None
+    """Whether the caller's process allows write-back to the files of a watched folder."""
+    receipt: Annotated[str | None, Field(alias="receipt")] = None
+    """The idempotency key, which makes a write safe to send again."""
     address: str = ""
-    """Of the client, on the network."""
+    """The client's network address."""
     backup_folder: str | None = None
     """A guest process's own `MDDB_BACKUP_DIR`, percent-encoded since it need not be UTF-8."""
 
@@ -108,62 +115,65 @@ class Caller:
         return ALL_RIGHTS if self.principal is None else self.principal.rights
 
     def could(self, operation: "Operation[Any, Any]") -> bool:
-        """Whether there is any request of that operation which it might make."""
+        """Return whether the caller could perform the operation in at least one collection."""
         if operation.writes and self.mode == "read":
             return False
         if operation.access is Access.ADMIN:
             return self.rights.is_admin
-        return bool(self.rights.writes) or operation.access not in _WRITING
+        return bool(self.rights.writes) or operation.access not in _WRITE_ACCESS
 
 
 @dataclass(frozen=True, slots=True)
 class OperationContext:
-    """What an operation works with, in the process that owns the database."""
+    """The services that an operation uses in the owner process, and its caller."""
 
     store: "Store"
     index: "TextIndex"
     embeddings: "Embeddings"
     converter: "Converter"
     renderer: "Converter"
-    """Separate from `converter`, so that a reader does not wait behind an upload."""
+    """A pool separate from `converter`, so that rendering does not wait behind an upload."""
     settings: Settings
     opened_at: float
     caller: Caller
 
     def readable(self, collection: str | None) -> list[str] | None:
-        """The collections to look in, if a request names one or none. None is all of them."""
+        """Return the named collection, or else those that the caller may read. None means all."""
         return self.caller.rights.readable if collection is None else [collection]
 
     async def collection_names(self) -> list[str]:
-        """Of those that the caller may read."""
+        """Return the names of the existing collections that the caller may read."""
         names = await self.store.documents.collection_names()
         return list(filter(self.caller.rights.may_read, names))
 
 
 @dataclass(frozen=True, slots=True)
 class Operation(Generic[RequestT, ResultT]):
+    """An operation's function, with its types and the rules for calling it."""
+
     name: str
     summary: str
     access: Access
     writes: bool
-    """Whether it changes anything, and so is refused in read mode."""
+    """Whether the operation changes anything, and so is refused in read-only mode."""
     is_repeatable: bool
-    """Whether a call that was cut off may be sent again, as a write with a receipt may."""
+    """Whether an interrupted call may be retried, as a write with an idempotency key may."""
     uses_store: bool
-    """One that does not is still answered while the database is down."""
+    """Whether the operation needs the database. If not, it works while the database is down."""
     request_type: type[RequestT]
     result_type: type[ResultT]
     _page_size_fields: tuple[str, ...]
     _run: Callable[[RequestT, OperationContext], Awaitable[ResultT]]
 
     async def perform(self, request: RequestT, context: OperationContext) -> ResultT:
+        """Check the caller's access and the request's page sizes, then run the operation."""
         self.permit(context.caller, getattr(request, "collection", None))
         for name in self._page_size_fields:
             check_page_size(getattr(request, name), context, to_camel(name))
         return await self._run(request, context)
 
     def permit(self, caller: Caller, collection: str | None) -> None:
-        """Raises unless the caller may do this in that collection."""
+        """Raise unless the caller may perform this operation in the collection."""
         access, rights = self.access, caller.rights
         if caller.principal == NOBODY and access is not Access.ANYONE:
             raise Unauthorized("missing authentication")
@@ -173,27 +183,27 @@ class Operation(Generic[RequestT, ResultT]):
             )
         if access is Access.ADMIN and not rights.is_admin:
             raise Forbidden(f"admin access required for {self.name}")
-        if access in _WRITING and not rights.may_write(collection or EVERY_COLLECTION):
-            raise _no_grant(caller, "write", collection)
+        if access in _WRITE_ACCESS and not rights.may_write(collection or EVERY_COLLECTION):
+            raise _missing_grant(caller, "write", collection)
         must_read = collection is not None and access in (Access.READ, Access.WRITE)
         if must_read and not rights.may_read(collection or EVERY_COLLECTION):
-            raise _no_grant(caller, "read", collection)
+            raise _missing_grant(caller, "read", collection)
 
 
 def check_page_size(size: int, context: OperationContext, name: str) -> None:
     if size > (limit := context.settings.max_page_size):
         raise Invalid(
-            f"{name} is {size:,}, and a page holds {limit:,} at most (MDDB_MAX_PAGE_SIZE)"
+            f"{name} is {size:,}, and the maximum page size is {limit:,} (MDDB_MAX_PAGE_SIZE)"
         )
 
 
-def _no_grant(caller: Caller, verb: str, collection: str | None) -> Forbidden:
+def _missing_grant(caller: Caller, verb: str, collection: str | None) -> Forbidden:
     where = "every collection" if collection is None else f"the collection {collection[:200]!r}"
     return Forbidden(f"forbidden: {caller.author.name!r} has no grant to {verb} {where}")
 
 
 class Database(Protocol):
-    """Performs operations, here or in the process that owns the file."""
+    """Performs operations, either in this process or by RPC to the owner process."""
 
     async def call(
         self, operation: Operation[RequestT, ResultT], request: RequestT, caller: Caller
@@ -205,11 +215,11 @@ def operation(
 ) -> Callable[
     [Callable[[RequestT, OperationContext], Awaitable[ResultT]]], Operation[RequestT, ResultT]
 ]:
-    """Make an operation of a function, from its name, its docstring and its annotations.
+    """Declare an operation, from a function's name, docstring and annotations.
 
-    Unless `writes` says otherwise, it writes if it needs a grant to write, or an admin.
+    By default, an operation counts as a write if it needs a write grant or an admin.
     """
-    changes = access in (*_WRITING, Access.ADMIN) if writes is None else writes
+    is_write = access in (*_WRITE_ACCESS, Access.ADMIN) if writes is None else writes
 
     def declare(
         run: Callable[[RequestT, OperationContext], Awaitable[ResultT]],
@@ -220,13 +230,13 @@ def operation(
         page_size_fields = tuple(
             name
             for name, field in request_type.model_fields.items()
-            if Mark.PAGE_SIZE in field.metadata
+            if FieldMark.PAGE_SIZE in field.metadata
         )
         return Operation(
             run.__name__,
             summary,
             access,
-            changes,
+            is_write,
             repeatable,
             uses_store,
             request_type,

@@ -1,6 +1,6 @@
-"""Listing the change log, a page at a time.
+"""The change log: listing it by page, and long-polling it as it grows.
 
-Following the change log as it grows, for streams, webhooks and subscriptions.
+Event streams, webhooks and MCP subscriptions all follow the log through this module.
 """
 
 from collections.abc import Mapping
@@ -8,14 +8,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
 
-from mddbd.operations.base import (
-    Access,
-    Mark,
-    OperationContext,
-    Request,
-    Result,
-    operation,
-)
+from mddbd.operations.base import Access, FieldMark, OperationContext, Request, Result, operation
 from mddbd.operations.fields import MAX_INTEGER, AnyCollection, KeyPrefix, Limit
 from mddbd.operations.hints import hint_if_unknown
 from storage.changelog import ChangeLog
@@ -23,17 +16,32 @@ from storage.documents import Change, ChangeKind, DocumentRef, check_name
 from storage.errors import Conflict
 from storage.read.documents import Selection
 
-_MAKING_A_REVISION = (ChangeKind.ADDED, ChangeKind.UPDATED, ChangeKind.MOVED)
+_KINDS_WITH_REVISION = (ChangeKind.ADDED, ChangeKind.UPDATED, ChangeKind.MOVED)
+
+PAGE = 200
+_REF_PAGE_SIZE = 500
+
+DocumentEventName = Literal["doc.added", "doc.updated", "doc.deleted"]
+
+EVENT_NAMES: Mapping[ChangeKind, DocumentEventName] = {
+    ChangeKind.ADDED: "doc.added",
+    ChangeKind.UPDATED: "doc.updated",
+    ChangeKind.MOVED: "doc.updated",
+    ChangeKind.RETIMED: "doc.updated",
+    ChangeKind.DELETED: "doc.deleted",
+    ChangeKind.EXPIRED: "doc.deleted",
+    ChangeKind.PURGED: "doc.deleted",
+}
 
 
 class ListChanges(Request):
     collection: AnyCollection = None
     key_prefix: KeyPrefix = ""
     after: int | None = Field(
-        None, ge=0, le=MAX_INTEGER, description="Only those after this position, oldest first."
+        None, ge=0, le=MAX_INTEGER, description="Only changes after this position, oldest first."
     )
-    before: Annotated[int | None, Mark.BLANK_IS_ABSENT] = Field(
-        None, ge=1, le=MAX_INTEGER, description="Only those before this position."
+    before: Annotated[int | None, FieldMark.BLANK_IS_ABSENT] = Field(
+        None, ge=1, le=MAX_INTEGER, description="Only changes before this position."
     )
     limit: Limit = 50
 
@@ -51,7 +59,7 @@ class ChangeView(Result):
     transport: str
 
     @classmethod
-    def of(cls, change: Change, **more: Any) -> Self:
+    def of(cls, change: Change, **extra: Any) -> Self:
         return cls(
             position=change.position,
             at=change.at,
@@ -60,72 +68,21 @@ class ChangeView(Result):
             key=change.key,
             lang=change.lang,
             old_key=change.old_key,
-            revision=change.position if change.kind in _MAKING_A_REVISION else None,
+            revision=change.position if change.kind in _KINDS_WITH_REVISION else None,
             author=change.author.name,
             transport=change.author.transport,
-            **more,
+            **extra,
         )
 
 
 class Changes(Result):
     changes: list[ChangeView]
     head: int
-    """The position of the latest change of all."""
+    """The position of the latest change in the whole log."""
     next_after: int | None = None
     next_before: int | None = None
     warnings: list[str] | None
     hint: str | None
-
-
-@operation(Access.READ)
-async def list_changes(request: ListChanges, context: OperationContext) -> Changes:
-    """List what changed, when and by whom, newest first."""
-    if request.collection is not None:
-        check_name("collection", request.collection)
-    log = context.store.log
-    head, is_newest_first = log.head, request.after is None
-    end = head + 1 if request.before is None else min(request.before, head + 1)
-    found = await log.page(
-        Selection(context.readable(request.collection), key_prefix=request.key_prefix),
-        range((request.after or 0) + 1, end),
-        newest_first=is_newest_first,
-        limit=request.limit + 1,
-    )
-    page = found[: request.limit]
-    go_on = page[-1].position if len(found) > len(page) else None
-    is_unknown = not page and request.collection is not None
-    return Changes(
-        changes=list(map(ChangeView.of, page)),
-        head=head,
-        next_before=go_on if is_newest_first else None,
-        next_after=None if is_newest_first else go_on,
-        warnings=_gap(request.after, await log.first_position(), head),
-        hint=await hint_if_unknown(request.collection, context) if is_unknown else None,
-    )
-
-
-def _gap(after: int | None, first: int, head: int) -> list[str] | None:
-    if after is not None and after > head:
-        return [f"position {after} is past the latest change, {head}: it is not of this database"]
-    if after is not None and after + 1 < first:
-        return [f"the changes before position {first} are no longer kept (MDDB_CHANGE_RETENTION)"]
-    return None
-
-
-PAGE = 200
-_PAGE_OF_ADDRESSES = 500
-
-DocumentEventName = Literal["doc.added", "doc.updated", "doc.deleted"]
-
-EVENT_NAMES: Mapping[ChangeKind, DocumentEventName] = {
-    ChangeKind.ADDED: "doc.added",
-    ChangeKind.UPDATED: "doc.updated",
-    ChangeKind.MOVED: "doc.updated",
-    ChangeKind.RETIMED: "doc.updated",
-    ChangeKind.DELETED: "doc.deleted",
-    ChangeKind.EXPIRED: "doc.deleted",
-    ChangeKind.PURGED: "doc.deleted",
-}
 
 
 class DocumentEvent(ChangeView):
@@ -134,11 +91,13 @@ class DocumentEvent(ChangeView):
 
 
 class GapEvent(Result):
+    """An event that tells a client that it has missed changes."""
+
     event: Literal["gap"] = "gap"
     position: int
-    """Events go on from here."""
+    """The position from which events resume."""
     detail: str = (
-        "some changes cannot be told, since a backup was restored, the log no longer keeps them "
+        "some changes cannot be sent, since a backup was restored, the log no longer keeps them "
         "(MDDB_CHANGE_RETENTION), or this is another database: read again what you rely on"
     )
 
@@ -146,12 +105,14 @@ class GapEvent(Result):
 class FollowEvents(Request):
     collection: AnyCollection = None
     after: int | None = Field(
-        None, ge=0, le=MAX_INTEGER, description="Begin after this position, and not from now."
+        None, ge=0, le=MAX_INTEGER, description="Start after this position. Default: from now."
     )
     follow: bool = Field(True, description="If false, end at the latest change.")
 
 
 class LogEnd(Result):
+    """The identity of the change log, and its latest position."""
+
     identity: str
     head: int
 
@@ -163,12 +124,12 @@ class AwaitEvents(Request):
 
 class Events(Result):
     events: list[DocumentEvent]
-    """With none, there is a gap."""
+    """The next events. An empty list means a gap in the log."""
     position: int
     access_version: str
-    """That of the accounts, once these changes had been made."""
+    """The version of the accounts after these changes."""
     commit_tags: dict[int, str]
-    """By position, for the IDs of events."""
+    """The commit tag of each position, for building event IDs."""
 
 
 class GetCommitTag(Request):
@@ -177,19 +138,48 @@ class GetCommitTag(Request):
 
 class CommitTag(Result):
     tag: str
-    """Empty if the log no longer has the position."""
+    """The tag, or an empty string if the log no longer has the position."""
 
 
 class AwaitChanges(Request):
     after: int | None = None
-    """Without it, the answer comes at once and gives the position to go on from."""
+    """The position to wait past. If None, the call returns the latest position at once."""
 
 
 class Changed(Result):
+    """The documents that were written up to a position of the change log."""
+
     position: int
     addresses: list[DocumentRef]
     is_complete: bool
     """False if the log cannot say what changed, so that anything may have."""
+
+
+@operation(Access.READ)
+async def list_changes(request: ListChanges, context: OperationContext) -> Changes:
+    """List what changed, when and by whom, newest first."""
+    if request.collection is not None:
+        check_name("collection", request.collection)
+    log = context.store.log
+    head, is_newest_first = log.head, request.after is None
+    end = head + 1 if request.before is None else min(request.before, head + 1)
+    changes = await log.page(
+        Selection(context.readable(request.collection), key_prefix=request.key_prefix),
+        range((request.after or 0) + 1, end),
+        newest_first=is_newest_first,
+        limit=request.limit + 1,
+    )
+    page = changes[: request.limit]
+    next_position = page[-1].position if len(changes) > len(page) else None
+    is_unknown = not page and request.collection is not None
+    return Changes(
+        changes=list(map(ChangeView.of, page)),
+        head=head,
+        next_before=next_position if is_newest_first else None,
+        next_after=None if is_newest_first else next_position,
+        warnings=_gap_warnings(request.after, await log.first_position(), head),
+        hint=await hint_if_unknown(request.collection, context) if is_unknown else None,
+    )
 
 
 @operation(Access.READ)
@@ -202,7 +192,7 @@ async def follow_events(request: FollowEvents, context: OperationContext) -> Log
 
 @operation(Access.ADMIN, writes=False)
 async def await_events(request: AwaitEvents, context: OperationContext) -> Events:
-    """The next events of every collection, as soon as there are any."""
+    """Wait for the next events of any collection (long poll)."""
     log = context.store.log
     if request.identity != log.identity or request.after > log.head:
         raise Conflict("the database has been replaced by another")
@@ -217,19 +207,17 @@ async def await_events(request: AwaitEvents, context: OperationContext) -> Event
 
 @operation(Access.ADMIN, writes=False)
 async def get_commit_tag(request: GetCommitTag, context: OperationContext) -> CommitTag:
-    """The short form of the commit ID at a position of the log."""
+    """Get the short form of the commit ID at a position of the log."""
     tags = await _commit_tags(context.store.log, request.position, request.position)
     return CommitTag(tag=tags.get(request.position, ""))
 
 
 @operation(Access.ADMIN, writes=False)
 async def await_changes(request: AwaitChanges, context: OperationContext) -> Changed:
-    """The next documents that were written, as soon as there are any."""
+    """Wait for the next writes, and return which documents they touched (long poll)."""
     log = context.store.log
     changes, position = (
-        ([], log.head)
-        if request.after is None
-        else await log.follow(request.after, _PAGE_OF_ADDRESSES)
+        ([], log.head) if request.after is None else await log.follow(request.after, _REF_PAGE_SIZE)
     )
     addresses = dict.fromkeys(
         DocumentRef(change.collection, key, change.lang)
@@ -240,11 +228,21 @@ async def await_changes(request: AwaitChanges, context: OperationContext) -> Cha
 
 
 async def next_events(log: ChangeLog, after: int) -> tuple[list[DocumentEvent], int]:
-    """As `ChangeLog.follow`."""
+    """Wait for changes as `ChangeLog.follow` does, and return them as events with a position."""
     changes, position = await log.follow(after, PAGE)
-    return [DocumentEvent.of(each, event=EVENT_NAMES[each.kind]) for each in changes], position
+    return [
+        DocumentEvent.of(change, event=EVENT_NAMES[change.kind]) for change in changes
+    ], position
 
 
 async def _commit_tags(log: ChangeLog, first: int, last: int) -> dict[int, str]:
     commit_ids = await log.commit_ids(first, last)
     return {position: f"{commit_id % 2**32:08x}" for position, commit_id in commit_ids.items()}
+
+
+def _gap_warnings(after: int | None, first: int, head: int) -> list[str] | None:
+    if after is not None and after > head:
+        return [f"position {after} is past the latest change, {head}: it is from another database"]
+    if after is not None and after + 1 < first:
+        return [f"the changes before position {first} are no longer kept (MDDB_CHANGE_RETENTION)"]
+    return None

@@ -1,10 +1,6 @@
-"""A collection's config: how it is described, and how much history it keeps.
+"""Collection management: config, meta schema, deletion, and truncation of history.
 
-The schema that a collection's meta must fit.
-
-Erasing a whole collection.
-
-Erasing the older revisions of a collection's documents.
+A config describes a collection and limits its history. A schema constrains its documents' meta.
 """
 
 import asyncio
@@ -14,15 +10,15 @@ from typing import Annotated, Any, Literal
 import orjson
 from pydantic import BeforeValidator, Field
 
-from mddbd.operations.base import Access, Mark, OperationContext, Request, Result, operation
+from mddbd.operations.base import Access, FieldMark, OperationContext, Request, Result, operation
 from mddbd.operations.fields import (
     MAX_INTEGER,
     Collection,
-    EmptyListIsEmptyObject,
+    EmptyListAsObject,
     MetaField,
     Offset,
-    TextByName,
-    without_effect,
+    StringMap,
+    no_effect_warnings,
 )
 from mddbd.operations.hints import hint_if_unknown
 from storage.collections.config import Config
@@ -31,49 +27,57 @@ from storage.errors import Failure
 from storage.read.documents import Selection
 from storage.write import meta_schema, prepare
 
+_MAX_LISTED_KEYWORDS = 10
+
 _NO_EFFECT = "No effect, and not stored."
-_Switch = Annotated[bool | None, Field(description=_NO_EFFECT)]
-_Name = Annotated[str | None, Field(description=_NO_EFFECT)]
-_Group = Annotated[dict[str, Any] | None, EmptyListIsEmptyObject, Field(description=_NO_EFFECT)]
+_IgnoredFlag = Annotated[bool | None, Field(description=_NO_EFFECT)]
+_IgnoredString = Annotated[str | None, Field(description=_NO_EFFECT)]
+_IgnoredObject = Annotated[dict[str, Any] | None, EmptyListAsObject, Field(description=_NO_EFFECT)]
+
+_ObjectAsString = BeforeValidator(
+    lambda value: orjson.dumps(value).decode() if isinstance(value, dict) else value
+)
 
 
 class OfCollection(Request):
+    """A request that names one collection."""
+
     collection: Collection
 
 
 class ListSetups(Request):
-    offset: Offset = Field(0, description="How many collections to skip.")
+    offset: Offset = Field(0, description="Number of collections to skip.")
 
 
 class SetConfig(OfCollection):
     type: str | None = Field(
-        None, max_length=64, description="A kind, such as website or documents."
+        None, max_length=64, description="The kind of collection, such as website or documents."
     )
-    description: str | None = Field(None, max_length=2000, description="What it holds.")
+    description: str | None = Field(None, max_length=2000, description="What the collection holds.")
     icon: str | None = Field(None, max_length=200, description="An emoji, or an icon's name.")
     color: str | None = Field(None, max_length=64, description="A colour, such as #3366ff.")
-    custom_meta: TextByName | None = Field(None, description="Names and texts of your own.")
+    custom_meta: StringMap | None = Field(None, description="Your own names and string values.")
     max_revisions: int | None = Field(
         None,
         ge=0,
         le=MAX_INTEGER,
-        description="A write erases all but so many of its document's revisions. 0 keeps all.",
+        description="Revisions to keep per document; a write erases older ones. 0 keeps all.",
     )
-    quantization: Annotated[Literal["float32", "int8", "int4"] | None, Mark.BLANK_IS_ABSENT] = (
-        Field(None, description="Stored, with no effect.")
-    )
-    wordpress: _Group = None
-    encrypted: _Switch = None
-    storage_backend: _Name = None
-    storage_config: _Group = None
-    disk_only_vectors: _Switch = None
-    retrieval: _Group = None
-    track_access: _Switch = None
-    track_hot: _Switch = None
-    spell_correct: _Switch = None
-    spell_lang: _Name = None
-    merge: Annotated[bool, Mark.INTERNAL] = False
-    """Whether what is left out stays as it is."""
+    quantization: Annotated[
+        Literal["float32", "int8", "int4"] | None, FieldMark.BLANK_IS_ABSENT
+    ] = Field(None, description="Stored, with no effect.")
+    wordpress: _IgnoredObject = None
+    encrypted: _IgnoredFlag = None
+    storage_backend: _IgnoredString = None
+    storage_config: _IgnoredObject = None
+    disk_only_vectors: _IgnoredFlag = None
+    retrieval: _IgnoredObject = None
+    track_access: _IgnoredFlag = None
+    track_hot: _IgnoredFlag = None
+    spell_correct: _IgnoredFlag = None
+    spell_lang: _IgnoredString = None
+    merge: Annotated[bool, FieldMark.INTERNAL] = False
+    """Whether omitted fields keep their stored values."""
 
 
 class ConfigView(Result):
@@ -91,6 +95,7 @@ UNSUPPORTED = [
     for name in SetConfig.model_fields
     if name not in (*ConfigView.model_fields, "collection", "merge")
 ]
+"""The MDDB config fields that are accepted with a warning, and not stored."""
 
 
 class CollectionConfig(Result):
@@ -116,7 +121,7 @@ class SetupChanged(Result):
 
 @operation(Access.READ)
 async def get_collection_config(request: OfCollection, context: OperationContext) -> FoundConfig:
-    """Show a collection's config."""
+    """Get a collection's config."""
     config = (await context.store.collection_configs.of(request.collection)).config
     return FoundConfig(
         collection=request.collection,
@@ -130,13 +135,15 @@ async def set_collection_config(request: SetConfig, context: OperationContext) -
     """Replace a collection's config."""
     given = request.model_dump(include=set(ConfigView.model_fields), exclude_none=True)
 
-    def revise(old: Config | None) -> Config:
+    def update(old: Config | None) -> Config:
         merged = {**old, **given} if old and request.merge else given
         return {name: value for name, value in merged.items() if value}
 
-    await context.store.collection_configs.configure(request.collection, revise)
-    warnings = without_effect([request], dict.fromkeys(UNSUPPORTED, "it was not stored"))
-    warnings += without_effect([request], {"quantization": "it is stored, and nothing reads it"})
+    await context.store.collection_configs.configure(request.collection, update)
+    warnings = no_effect_warnings([request], dict.fromkeys(UNSUPPORTED, "it was not stored"))
+    warnings += no_effect_warnings(
+        [request], {"quantization": "it is stored, and nothing reads it"}
+    )
     return SetupChanged(collection=request.collection, warnings=warnings or None)
 
 
@@ -151,8 +158,8 @@ async def delete_collection_config(
 
 @operation(Access.READ)
 async def list_collection_configs(request: ListSetups, context: OperationContext) -> Configs:
-    """List the collections that have a config, each with it."""
-    names, total, next_offset = await page_of_names("config", request, context)
+    """List the configs of the collections that have one."""
+    names, total, next_offset = await _list_names_with("config", request, context)
     configs = [
         CollectionConfig(collection=name, config=ConfigView(**config))
         for name, config in (await context.store.collection_configs.configs(names)).items()
@@ -160,30 +167,11 @@ async def list_collection_configs(request: ListSetups, context: OperationContext
     return Configs(configs=configs, total=total, next_offset=next_offset)
 
 
-async def page_of_names(
-    part: Literal["config", "meta_schema"], request: ListSetups, context: OperationContext
-) -> tuple[list[str], int, int | None]:
-    """Of the readable collections that have it. Then their total, and the next page's offset."""
-    names = list(
-        filter(
-            context.caller.rights.may_read, await context.store.collection_configs.names_with(part)
-        )
-    )
-    end = request.offset + context.settings.max_page_size
-    return names[request.offset : end], len(names), end if end < len(names) else None
-
-
-_NAMED_KEYWORDS = 10
-
-_ObjectIsText = BeforeValidator(
-    lambda value: orjson.dumps(value).decode() if isinstance(value, dict) else value
-)
-
 # The field hides a method that pydantic has deprecated.
 with warnings.catch_warnings(action="ignore", category=UserWarning):
 
     class SetSchema(OfCollection):
-        schema: Annotated[str, _ObjectIsText] = Field(  # type: ignore[assignment]
+        schema: Annotated[str, _ObjectAsString] = Field(  # type: ignore[assignment]
             description=(
                 'JSON, as text or as an object: {"required": [NAME], "properties": {NAME: {"type", '
                 '"enum", "pattern", "minItems", "maxItems"}}}. type is string, number, integer or '
@@ -193,8 +181,8 @@ with warnings.catch_warnings(action="ignore", category=UserWarning):
 
 
 class ValidateDocument(OfCollection):
-    meta: MetaField = Field({}, description="The meta that would be given.")
-    content_md: str = Field("", description="The text, if its front matter is to count too.")
+    meta: MetaField = Field({}, description="The meta to validate.")
+    content_md: str = Field("", description="The text, to validate its front matter too.")
 
 
 class CollectionSchema(Result):
@@ -220,20 +208,22 @@ class Validated(Result):
 
 @operation(Access.WRITE, repeatable=False)
 async def set_schema(request: SetSchema, context: OperationContext) -> SetupChanged:
-    """Set the schema that the meta of later writes to a collection must fit."""
+    """Set the schema that the meta of later writes to a collection must match."""
     schema = await context.store.collection_configs.set_schema(request.collection, request.schema)
     changed = SetupChanged(collection=request.collection)
     if schema.unenforced:
-        named = ", ".join(repr(each[:40]) for each in schema.unenforced[:_NAMED_KEYWORDS])
+        listed = ", ".join(
+            repr(keyword[:40]) for keyword in schema.unenforced[:_MAX_LISTED_KEYWORDS]
+        )
         changed.warnings = [
-            f"only required, type, enum, pattern, minItems and maxItems are enforced, not {named}"
+            f"only required, type, enum, pattern, minItems and maxItems are enforced, not {listed}"
         ]
     return changed
 
 
 @operation(Access.READ)
 async def get_schema(request: OfCollection, context: OperationContext) -> FoundSchema:
-    """Show a collection's schema, as JSON text."""
+    """Get a collection's schema, as JSON text."""
     text = (await context.store.collection_configs.of(request.collection)).meta_schema
     return FoundSchema(collection=request.collection, text=text or "", enabled=text is not None)
 
@@ -247,8 +237,8 @@ async def delete_schema(request: OfCollection, context: OperationContext) -> Set
 
 @operation(Access.READ)
 async def list_schemas(request: ListSetups, context: OperationContext) -> Schemas:
-    """List the collections that have a schema, each with it."""
-    names, total, next_offset = await page_of_names("meta_schema", request, context)
+    """List the schemas of the collections that have one."""
+    names, total, next_offset = await _list_names_with("meta_schema", request, context)
     texts = await context.store.collection_configs.schemas(names)
     schemas = [CollectionSchema(collection=name, text=text) for name, text in texts.items()]
     return Schemas(schemas=schemas, total=total, next_offset=next_offset)
@@ -256,28 +246,28 @@ async def list_schemas(request: ListSetups, context: OperationContext) -> Schema
 
 @operation(Access.READ)
 async def validate_document(request: ValidateDocument, context: OperationContext) -> Validated:
-    """Check meta against a collection's schema, and write nothing."""
+    """Validate meta against a collection's schema, without writing."""
     text = (await context.store.collection_configs.of(request.collection)).meta_schema
 
     def validate() -> Validated:
         put = Put(DocumentRef(request.collection, "any"), request.content_md.encode(), request.meta)
-        draft = prepare.draft(put, context.caller.author, context.store.options)
-        if isinstance(draft, Failure):
-            raise draft
-        assert draft.content is not None
-        noted = [draft.warning] if draft.warning else []
+        prepared = prepare.draft(put, context.caller.author, context.store.options)
+        if isinstance(prepared, Failure):
+            raise prepared
+        assert prepared.content is not None
+        write_warnings = [prepared.warning] if prepared.warning else []
         if text is None:
             unchecked = f"{request.collection!r} has no schema, so any meta is valid"
-            return Validated(valid=True, errors=[], warnings=[unchecked, *noted])
-        faults = meta_schema.parse(text).faults(draft.content.front_meta | request.meta)
-        return Validated(valid=not faults, errors=faults, warnings=noted or None)
+            return Validated(valid=True, errors=[], warnings=[unchecked, *write_warnings])
+        errors = meta_schema.parse(text).faults(prepared.content.front_meta | request.meta)
+        return Validated(valid=not errors, errors=errors, warnings=write_warnings or None)
 
     return await asyncio.to_thread(validate)
 
 
 class DeleteCollection(Request):
     collection: Collection
-    expected_revision: Annotated[int | None, Mark.INTERNAL] = None
+    expected_revision: Annotated[int | None, FieldMark.INTERNAL] = None
 
 
 class CollectionDeleted(Result):
@@ -296,7 +286,7 @@ class CollectionHeld(Result):
 async def delete_collection(
     request: DeleteCollection, context: OperationContext
 ) -> CollectionDeleted:
-    """Erase a collection for good, with its config and the history of its documents."""
+    """Permanently erase a collection, with its config and its documents' history."""
     count = await context.store.purge_collection(
         request.collection, context.caller.author, request.expected_revision
     )
@@ -325,7 +315,7 @@ class Truncate(Request):
         ),
     )
     drop_cache: bool | None = Field(None, description="No effect.")
-    expected_revision: Annotated[int | None, Mark.INTERNAL] = None
+    expected_revision: Annotated[int | None, FieldMark.INTERNAL] = None
 
 
 class Truncated(Result):
@@ -343,8 +333,8 @@ class Excess(Result):
 
 @operation(Access.WRITE)
 async def truncate_revisions(request: Truncate, context: OperationContext) -> Truncated:
-    """Erase the older revisions in a collection for good. No document's current state is lost."""
-    warnings = without_effect([request], {"drop_cache": "there is no cache to drop"})
+    """Permanently erase a collection's older revisions. No document's current state is lost."""
+    warnings = no_effect_warnings([request], {"drop_cache": "there is no cache to drop"})
     erased = 0
     if request.keep_revs < 0:
         warnings.append("a negative number keeps every revision")
@@ -363,8 +353,22 @@ async def truncate_revisions(request: Truncate, context: OperationContext) -> Tr
 @operation(Access.READ)
 async def preview_truncate(request: Truncate, context: OperationContext) -> Excess:
     """Count what truncating would erase."""
-    # In this order, a write that comes between makes the truncation fail and not erase more.
+    # Read the latest revision first, so that a concurrent write makes the truncation fail
+    # instead of erasing more than was counted.
     latest = (await context.store.extent_of(request.collection)).latest
     keep = request.keep_revs
     excess = 0 if keep < 0 else await context.store.excess_of(request.collection, keep)
     return Excess(revisions=excess, latest_revision=latest)
+
+
+async def _list_names_with(
+    part: Literal["config", "meta_schema"], request: ListSetups, context: OperationContext
+) -> tuple[list[str], int, int | None]:
+    """Return a page of the readable collections with that part, their total and the next offset."""
+    names = list(
+        filter(
+            context.caller.rights.may_read, await context.store.collection_configs.names_with(part)
+        )
+    )
+    end = request.offset + context.settings.max_page_size
+    return names[request.offset : end], len(names), end if end < len(names) else None

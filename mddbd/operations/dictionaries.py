@@ -1,11 +1,11 @@
-"""A collection's synonyms and stop words."""
+"""A collection's search dictionaries: synonyms and custom stop words."""
 
 from typing import Annotated, Literal
 
 from pydantic import Field
 
-from mddbd.operations.base import Access, Mark, OperationContext, Request, Result, operation
-from mddbd.operations.fields import Collection, Offset, OneIsAList, Texts
+from mddbd.operations.base import Access, FieldMark, OperationContext, Request, Result, operation
+from mddbd.operations.fields import Collection, Offset, StringAsList, StringList
 from storage.analysis.languages import language_of, stop_words
 from storage.concurrency import offload_if
 
@@ -22,7 +22,7 @@ class ListSynonyms(Request):
 class AddSynonym(Request):
     collection: Collection
     term: _Term
-    synonyms: Annotated[Texts, OneIsAList] = Field(
+    synonyms: Annotated[StringList, StringAsList] = Field(
         description="Words or phrases that mean the same as the term."
     )
 
@@ -34,15 +34,17 @@ class DeleteSynonym(Request):
 
 class ListStopWords(Request):
     collection: Collection
-    lang: Annotated[str | None, Mark.BLANK_IS_ABSENT] = Field(
-        None, max_length=64, description="Whose defaults to list, if not the default language's."
+    lang: Annotated[str | None, FieldMark.BLANK_IS_ABSENT] = Field(
+        None,
+        max_length=64,
+        description="List this language's default stop words. Default: the default language.",
     )
     offset: Offset = 0
 
 
 class ChangeStopWords(Request):
     collection: Collection
-    words: Annotated[Texts, OneIsAList] = Field(description="Single words.")
+    words: Annotated[StringList, StringAsList] = Field(description="Single words.")
 
 
 class DictionaryChanged(Result):
@@ -88,17 +90,17 @@ async def list_synonyms(request: ListSynonyms, context: OperationContext) -> Syn
     """List a collection's terms, each with its synonyms."""
     groups = context.store.dictionaries.of(request.collection).synonyms
 
-    def entries() -> list[SynonymGroup]:
+    def build_entries() -> list[SynonymGroup]:
         terms = sorted(groups)[request.offset :]
         return [SynonymGroup(term=term, synonyms=list(groups[term])) for term in terms]
 
-    listed = await offload_if(len(groups) > _INLINE_ENTRIES, entries)
+    listed = await offload_if(len(groups) > _INLINE_ENTRIES, build_entries)
     return SynonymGroups(collection=request.collection, entries=listed, total=len(groups))
 
 
 @operation(Access.WRITE, repeatable=False)
 async def add_synonym(request: AddSynonym, context: OperationContext) -> DictionaryChanged:
-    """Set a term's synonyms, replacing any it had. A search for one of them finds them all."""
+    """Set or replace a term's synonyms. A search for any one of them matches them all."""
     await context.store.dictionaries.set_synonyms(
         request.collection, request.term, request.synonyms
     )
@@ -114,19 +116,19 @@ async def delete_synonym(request: DeleteSynonym, context: OperationContext) -> D
 
 @operation(Access.READ)
 async def list_stopwords(request: ListStopWords, context: OperationContext) -> StopWords:
-    """List a collection's own stop words, and then the defaults of a language."""
+    """List a collection's custom stop words, then the defaults of a language."""
     lang = request.lang or context.settings.fts_default_lang
     custom = context.store.dictionaries.of(request.collection).stop_words
     defaults = stop_words(language_of(lang, context.settings.fts_default_lang)) - custom
 
-    def entries() -> list[StopWord]:
+    def build_entries() -> list[StopWord]:
         words = [*sorted(custom), *sorted(defaults)][request.offset :]
         return [StopWord(word=word, is_default=word in defaults) for word in words]
 
     return StopWords(
         collection=request.collection,
         lang=lang,
-        entries=await offload_if(len(custom) > _INLINE_ENTRIES, entries),
+        entries=await offload_if(len(custom) > _INLINE_ENTRIES, build_entries),
         total=len(custom) + len(defaults),
         defaults=len(defaults),
         custom=len(custom),

@@ -1,7 +1,4 @@
-"""Fields that several requests share.
-
-Documents as operations return them.
-"""
+"""Field types that several requests share, and `DocumentView`, a document as clients see it."""
 
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
@@ -11,43 +8,43 @@ import orjson
 from pydantic import BeforeValidator, Field, WithJsonSchema
 from pydantic.alias_generators import to_camel
 
-from mddbd.operations.base import Mark, OperationContext, Request, Result
+from mddbd.operations.base import FieldMark, OperationContext, Request, Result
 from mddbd.operations.response_budget import reserve
 from storage.documents import Document, DocumentRef, Meta
 from storage.errors import TooLarge
 
 MAX_INTEGER = 2**53 - 1
-_CENTURY = 100 * 365 * 86400
+_MAX_TTL_SECONDS = 100 * 365 * 86400
 
 
-def _as_meta(value: object) -> object:
+def _coerce_meta(value: object) -> object:
     if value == []:  # PHP cannot tell an empty object from an empty list.
         return {}
     if not isinstance(value, dict):
         return value
     return {
-        name: [_as_text(item) for item in (each if isinstance(each, list) else [each])]
-        for name, each in value.items()
-        if each is not None
+        name: [_coerce_string(item) for item in (values if isinstance(values, list) else [values])]
+        for name, values in value.items()
+        if values is not None
     }
 
 
-def _as_text(value: object) -> object:
+def _coerce_string(value: object) -> object:
     return orjson.dumps(value).decode() if isinstance(value, int | float) else value
 
 
-EmptyListIsEmptyObject = BeforeValidator(lambda value: {} if value == [] else value)
-NumberIsText = BeforeValidator(_as_text)
-OneIsAList = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+EmptyListAsObject = BeforeValidator(lambda value: {} if value == [] else value)
+NumberAsString = BeforeValidator(_coerce_string)
+StringAsList = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 
-# Without it, a million bad items make a million errors while every other request waits.
-FirstFaultOnly = Field(fail_fast=True)
-Texts = Annotated[list[str], FirstFaultOnly]
-TextByName = Annotated[dict[str, str], FirstFaultOnly, EmptyListIsEmptyObject]
+# Stops at the first bad item. Building a million errors would block every other request.
+FailFast = Field(fail_fast=True)
+StringList = Annotated[list[str], FailFast]
+StringMap = Annotated[dict[str, str], FailFast, EmptyListAsObject]
 MetaField = Annotated[
-    dict[str, Texts],
-    FirstFaultOnly,
-    BeforeValidator(_as_meta),
+    dict[str, StringList],
+    FailFast,
+    BeforeValidator(_coerce_meta),
     WithJsonSchema(
         {"type": "object", "additionalProperties": {"type": "array", "items": {"type": "string"}}}
     ),
@@ -55,47 +52,53 @@ MetaField = Annotated[
 
 Collection = Annotated[str, Field(description="The collection's name.")]
 AnyCollection = Annotated[
-    str | None, Mark.BLANK_IS_ABSENT, Field(description="Leave out for every collection.")
+    str | None,
+    FieldMark.BLANK_IS_ABSENT,
+    Field(description="The collection's name. Omit for all collections."),
 ]
 Key = Annotated[str, Field(description="The document's key, such as guides/install.md.")]
 Lang = Annotated[
     str | None,
-    Mark.BLANK_IS_ABSENT,
-    Field(description="The translation. Needed only if the key has several."),
+    FieldMark.BLANK_IS_ABSENT,
+    Field(description="The translation's language. Needed only if the key has several."),
 ]
 ExpectedRevision = Annotated[
     int | None,
     Field(ge=0, description="Fail unless the document is at this revision. 0: it must not exist."),
 ]
-Revision = Annotated[int | None, Mark.BLANK_IS_ABSENT, Field(ge=1, le=MAX_INTEGER)]
+Revision = Annotated[int | None, FieldMark.BLANK_IS_ABSENT, Field(ge=1, le=MAX_INTEGER)]
 SectionName = Annotated[
     str | None,
-    Mark.BLANK_IS_ABSENT,
+    FieldMark.BLANK_IS_ABSENT,
     Field(description="A heading, a path like Install > Linux, or #anchor; with subsections."),
 ]
 Ttl = Annotated[
-    int | None, Field(le=_CENTURY, description="Seconds until the document expires. 0: never.")
+    int | None,
+    Field(le=_MAX_TTL_SECONDS, description="Seconds until the document expires. 0: never."),
 ]
 FilterMeta = Annotated[
-    MetaField, Field(description="Keep documents that have one of the values of every name.")
+    MetaField,
+    Field(description="Keep documents whose meta has one of these values for every name."),
 ]
 KeyPrefix = Annotated[str, Field(description="Keep keys that start with this, such as guides/.")]
 Limit = Annotated[
     int,
-    Mark.BLANK_IS_ABSENT,
-    Mark.PAGE_SIZE,
-    Field(ge=1, description="The most results to return."),
+    FieldMark.BLANK_IS_ABSENT,
+    FieldMark.PAGE_SIZE,
+    Field(ge=1, description="Maximum number of results."),
 ]
-Offset = Annotated[int, Field(ge=0, le=MAX_INTEGER, description="How many results to skip.")]
+Offset = Annotated[int, Field(ge=0, le=MAX_INTEGER, description="Number of results to skip.")]
 IncludeContent = Annotated[bool, Field(description="Return each document's whole text.")]
 MetaFields = Annotated[
-    Texts | None, OneIsAList, Field(description="Return only these names of meta.")
+    StringList | None, StringAsList, Field(description="Return only these meta fields.")
 ]
-ContentBudget = Annotated[int | None, Mark.INTERNAL]
-"""Documents come with their text, in order, for as long as its bytes total no more than this."""
+ContentBudget = Annotated[int | None, FieldMark.INTERNAL]
+"""Documents include their text, in order, while its total stays within this many bytes."""
 
 
 class DocumentRequest(Request):
+    """A request that names one document."""
+
     collection: Collection
     key: Key
     lang: Lang = None
@@ -105,27 +108,30 @@ class DocumentRequest(Request):
         return DocumentRef(self.collection, self.key, self.lang)
 
 
-def lifetime(ttl: int | None) -> int | None:
+def normalize_ttl(ttl: int | None) -> int | None:
+    """Return a TTL in seconds, or None for no expiry, which clients give as 0 or less."""
     return ttl if ttl is not None and ttl > 0 else None
 
 
-def without_effect(requests: Sequence[Request], reasons: Mapping[str, str]) -> list[str]:
-    """A warning for each of those fields of MDDB's that any of the requests gives."""
+def no_effect_warnings(requests: Sequence[Request], reasons: Mapping[str, str]) -> list[str]:
+    """Return a warning for each MDDB field in `reasons` that is ignored but that a request sets."""
     return [
         f"{to_camel(name)} has no effect: {reason}"
         for name, reason in reasons.items()
-        if any(getattr(each, name) is not None for each in requests)
+        if any(getattr(request, name) is not None for request in requests)
     ]
 
 
-def check_batch_size(size: int, most: int) -> None:
-    if size > most:
+def check_batch_size(size: int, limit: int) -> None:
+    if size > limit:
         raise TooLarge(
-            f"the batch has {size:,} items, and the limit is {most:,} (MDDB_MAX_BATCH_DOCUMENTS)"
+            f"the batch has {size:,} items, and the limit is {limit:,} (MDDB_MAX_BATCH_DOCUMENTS)"
         )
 
 
 class DocumentView(Result):
+    """A document, with its text if that was requested."""
+
     id: str
     collection: str
     key: str
@@ -161,7 +167,7 @@ class DocumentView(Result):
         return cls(**fields | overrides)
 
 
-async def page_of_views(
+async def load_views(
     documents: Sequence[Document],
     context: OperationContext,
     *,
@@ -169,38 +175,46 @@ async def page_of_views(
     content_budget: int | None,
     meta_names: Sequence[str] | None,
 ) -> list[DocumentView]:
-    """Views of documents that may have been read without their text."""
-    wanted = _wanted_in_full(documents, content_budget, context) if include_content else []
+    """Build the views of a page of documents, loading any text that is wanted but not yet read."""
+    wanted = _select_for_content(documents, content_budget, context) if include_content else []
     await reserve(sum(document.size for document in wanted))
-    bodies = {each.revision: each.body for each in wanted}
+    bodies = {document.revision: document.body for document in wanted}
     if unread := [revision for revision, body in bodies.items() if body is None]:
-        read = await context.store.documents.at_revisions(unread)
-        bodies |= {each.revision: each.body for each in read}
-        # Where history is bounded, a write since then may have erased the revision.
-        if erased := [each.number for each in wanted if bodies[each.revision] is None]:
-            newer = {each.number: each for each in await context.store.documents.by_number(erased)}
-            documents = [newer.get(each.number, each) for each in documents]
-            bodies |= {each.revision: each.body for each in newer.values()}
+        loaded = await context.store.documents.at_revisions(unread)
+        bodies |= {document.revision: document.body for document in loaded}
+        # If the collection limits its history, a later write may have erased the revision.
+        if erased := [document.number for document in wanted if bodies[document.revision] is None]:
+            newer = {
+                document.number: document
+                for document in await context.store.documents.by_number(erased)
+            }
+            documents = [newer.get(document.number, document) for document in documents]
+            bodies |= {document.revision: document.body for document in newer.values()}
 
     views = []
     names = set(meta_names or ())
     for document in documents:
         body = bodies.get(document.revision)
-        meta = {name: each for name, each in document.meta.items() if not names or name in names}
+        meta = {
+            name: values for name, values in document.meta.items() if not names or name in names
+        }
         text = None if body is None else body.decode()
         views.append(DocumentView.of(document, meta=meta, content_md=text))
     return views
 
 
-def _wanted_in_full(
+def _select_for_content(
     documents: Sequence[Document], budget: int | None, context: OperationContext
 ) -> Sequence[Document]:
-    totals = list(accumulate(each.size for each in documents))
+    """Return the documents whose text fits the budget. Without one, enforce the page's limit."""
+    totals = list(accumulate(document.size for document in documents))
     if budget is not None:
-        return [each for each, total in zip(documents, totals, strict=True) if total <= budget]
-    if len(totals) > 1 and totals[-1] > (most := context.settings.max_page_bytes):
+        return [
+            document for document, total in zip(documents, totals, strict=True) if total <= budget
+        ]
+    if len(totals) > 1 and totals[-1] > (limit := context.settings.max_page_bytes):
         raise TooLarge(
-            f"this page holds {totals[-1]:,} bytes of text, and the limit is {most:,} "
+            f"this page holds {totals[-1]:,} bytes of text, and the limit is {limit:,} "
             "(MDDB_MAX_PAGE_BYTES): ask for fewer results, or leave out the content"
         )
     return documents

@@ -1,4 +1,4 @@
-"""Watched folders. A process calls these as it starts, and no client can."""
+"""Internal operations for watched folders. A process calls them at startup, and no client can."""
 
 import os
 from pathlib import Path
@@ -17,21 +17,21 @@ from mddbd.operations.base import (
     operation,
 )
 
-_START_UP = Caller("start-up", "wr")
-"""Read mode binds a process's clients, and not the folder that its user tells it to serve."""
+_STARTUP_CALLER = Caller("start-up", "wr")
+"""Read-only mode restricts a process's clients, not the folder that it is told to watch."""
 
 
 class BindFolders(Request):
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
     paths: dict[bytes, bytes | None]
-    """By collection. They are bytes, since what a command line gives need not be UTF-8."""
+    """The folder of each collection, as bytes, since command-line arguments need not be UTF-8."""
     lang: str | None
 
 
 @operation(Access.ADMIN)
 async def bind_folders(request: BindFolders, context: OperationContext) -> Result:
-    """Have collections follow folders, or stop."""
+    """Start watching a folder for each collection, or stop where the path is None."""
     paths = {
         os.fsdecode(name): Path(os.fsdecode(path)) if path else None
         for name, path in request.paths.items()
@@ -48,12 +48,12 @@ async def wait_for_folders(request: EmptyRequest, context: OperationContext) -> 
 
 
 async def bind_as_set(database: Database, settings: Settings) -> None:
-    """Returns before the folders are read."""
+    """Watch the folders that the settings name. Returns before their first scan ends."""
     if settings.watch:
         paths = {
             os.fsencode(name): os.fsencode(path) if path else None
             for name, path in settings.watch.items()
         }
         await database.call(
-            bind_folders, BindFolders(paths=paths, lang=settings.watch_lang), _START_UP
+            bind_folders, BindFolders(paths=paths, lang=settings.watch_lang), _STARTUP_CALLER
         )

@@ -1,7 +1,4 @@
-"""Searching the text of documents.
-
-The text index itself: its words, its languages, and building it afresh.
-"""
+"""Full-text search, autocomplete, the supported languages, and reindexing."""
 
 import time
 from collections.abc import Sequence
@@ -13,7 +10,7 @@ from pydantic import BeforeValidator, Field
 from mddbd.operations.base import (
     Access,
     EmptyRequest,
-    Mark,
+    FieldMark,
     OperationContext,
     Request,
     Result,
@@ -24,17 +21,17 @@ from mddbd.operations.fields import (
     Collection,
     ContentBudget,
     DocumentView,
-    EmptyListIsEmptyObject,
+    EmptyListAsObject,
     FilterMeta,
     IncludeContent,
     KeyPrefix,
     Limit,
     MetaFields,
-    NumberIsText,
+    NumberAsString,
     Offset,
-    OneIsAList,
-    Texts,
-    page_of_views,
+    StringAsList,
+    StringList,
+    load_views,
 )
 from mddbd.operations.hints import folder_notice, hint_if_unknown
 from storage.analysis.languages import stemmed_languages, stop_words
@@ -55,24 +52,26 @@ from storage.read.records import fold_lang
 _MAX_CLAUSES = 100
 
 _Bound = Annotated[
-    str | None, NumberIsText, BeforeValidator(lambda text: None if text == "" else text)
+    str | None, NumberAsString, BeforeValidator(lambda text: None if text == "" else text)
 ]
-_Count = Annotated[int, Mark.BLANK_IS_ABSENT]
+_Count = Annotated[int, FieldMark.BLANK_IS_ABSENT]
 _Factors = Annotated[
-    dict[str, float], Field(max_length=_MAX_CLAUSES, fail_fast=True), EmptyListIsEmptyObject
+    dict[str, float], Field(max_length=_MAX_CLAUSES, fail_fast=True), EmptyListAsObject
 ]
 
 
 class MetaRange(Request):
-    field: str = Field(description="addedAt, updatedAt or a name of meta.")
+    """A range filter on a timestamp or a meta field."""
+
+    field: str = Field(description="addedAt, updatedAt or a meta field.")
     gte: _Bound = Field(None, description="At least this number, date or text.")
     gt: _Bound = Field(None, description="More than this.")
     lte: _Bound = Field(None, description="At most this.")
     lt: _Bound = Field(None, description="Less than this.")
 
 
-class WordSearch(Request):
-    """What a search by words takes, alone or as half of a hybrid one."""
+class FullTextOptions(Request):
+    """The fields that full-text search and hybrid search share."""
 
     query: str = Field(
         description='Words or a question. "Quoted phrases" are required. prefix*, -word, AND, OR '
@@ -81,11 +80,11 @@ class WordSearch(Request):
     collection: AnyCollection = None
     key_prefix: KeyPrefix = ""
     filter_meta: FilterMeta = {}
-    algorithm: Annotated[Algorithm, Mark.BLANK_IS_ABSENT] = Field(
-        Algorithm.BM25F, strict=False, description="How matches are ranked."
+    algorithm: Annotated[Algorithm, FieldMark.BLANK_IS_ABSENT] = Field(
+        Algorithm.BM25F, strict=False, description="The ranking function."
     )
-    fuzzy: int = Field(0, description="Typing errors to forgive in a word: 0, 1 or 2.")
-    lang: Annotated[str | None, Mark.BLANK_IS_ABSENT] = Field(
+    fuzzy: int = Field(0, description="Typos allowed per word (edit distance): 0, 1 or 2.")
+    lang: Annotated[str | None, FieldMark.BLANK_IS_ABSENT] = Field(
         None, max_length=64, description="Stem the query in this language. It is not a filter."
     )
     disable_stem: bool = Field(False, description="Match only the words as typed.")
@@ -96,32 +95,34 @@ class WordSearch(Request):
     field_weights: _Factors = Field(
         {}, description="Weights of title, headings, content, meta and meta.NAME."
     )
-    facet_by: Annotated[Texts, OneIsAList] = Field(
-        [], max_length=_MAX_CLAUSES, description="Count the matches by these names of meta."
+    facet_by: Annotated[StringList, StringAsList] = Field(
+        [], max_length=_MAX_CLAUSES, description="Count the matches by these meta fields."
     )
-    facet_max_values: _Count = Field(0, description="The most values of each facet. 0: all.")
-    highlight: bool = Field(False, description="Return the best passages of each hit.")
+    facet_max_values: _Count = Field(0, description="Maximum values per facet. 0: all.")
+    highlight: bool = Field(False, description="Return the best snippets of each hit.")
     highlight_tag: str = Field("<mark>", max_length=200, description="Marks the matching words.")
-    max_highlights: _Count = Field(3, le=100, description="The most passages of each hit.")
-    fragment_size: _Count = Field(150, le=10_000, description="A passage's rough size in bytes.")
+    max_highlights: _Count = Field(3, le=100, description="Maximum snippets per hit.")
+    fragment_size: _Count = Field(150, le=10_000, description="Approximate snippet size in bytes.")
     include_content: IncludeContent = True
     fields: MetaFields = None
     content_budget: ContentBudget = None
 
 
-class FullTextSearch(WordSearch):
+class FullTextSearch(FullTextOptions):
     limit: Limit = 50
     offset: Offset = 0
     range_meta: list[MetaRange] = Field(
         [], max_length=_MAX_CLAUSES, description="Keep documents within all these bounds."
     )
-    mode: Annotated[Mode, Mark.BLANK_IS_ABSENT] = Field(
-        Mode.AUTO, strict=False, description="How the query is read."
+    mode: Annotated[Mode, FieldMark.BLANK_IS_ABSENT] = Field(
+        Mode.AUTO, strict=False, description="How the query is parsed."
     )
-    distance: _Count = Field(5, le=10_000, description="How far apart, in mode proximity.")
+    distance: _Count = Field(5, le=10_000, description="Maximum word distance, in proximity mode.")
 
 
 class Passage(Result):
+    """A fragment of a hit's text, with the matching words highlighted."""
+
     fragment: str
     heading: str | None
     start_line: int
@@ -168,124 +169,10 @@ class Hits(Result):
     hint: str | None
 
 
-@operation(Access.READ)
-async def full_text_search(request: FullTextSearch, context: OperationContext) -> Hits:
-    """Find the documents that best match some words."""
-    check_query(request.query, context)
-    started = time.perf_counter()
-    query = _query(request, context)
-    hint = folder_notice(request.collection, context)  # Before, since the scan may end.
-    found = await context.index.search(query)
-    if not (hint or found.total_matches):
-        hint = await hint_if_unknown(request.collection, context)
-    is_bm25f = request.algorithm is Algorithm.BM25F
-    stats = SearchStats(
-        duration_ms=round((time.perf_counter() - started) * 1000, 3),
-        query_terms=list(found.query_terms),
-        index_size=len(found.hits),
-        total_tokens=len(found.query_terms),
-    )
-    return Hits(
-        results=await _hits(found, request, context),
-        total=len(found.hits),
-        total_matches=found.total_matches,
-        algorithm=request.algorithm,
-        mode=found.mode,
-        fuzzy=query.fuzzy,
-        lang=request.lang,
-        stemming_active=query.stemming and context.settings.fts_stemming,
-        synonyms_active=query.synonyms and context.settings.fts_synonyms,
-        field_weights={**DEFAULT_FIELD_WEIGHTS, **request.field_weights} if is_bm25f else None,
-        facets=_facets(found) if request.facet_by else None,
-        search_stats=stats if context.settings.search_stats else None,
-        suggestion=found.suggestion,
-        warnings=list(found.notices) or None,
-        hint=hint,
-    )
-
-
-def check_query(query: str, context: OperationContext, name: str = "query") -> None:
-    if not query.strip():
-        raise Invalid(f"missing {name}: give some words to search for")
-    check_query_size(query, context)
-
-
-def check_query_size(query: str, context: OperationContext) -> None:
-    if (size := len(query.encode())) > (most := context.settings.max_query_bytes):
-        raise TooLarge(
-            f"the query is {size:,} bytes long, and the limit is {most:,} (MDDB_MAX_QUERY_BYTES)"
-        )
-
-
-def _query(request: FullTextSearch, context: OperationContext) -> Query:
-    return replace(
-        query_of(request, context),
-        limit=request.limit,
-        offset=request.offset,
-        mode=request.mode,
-        distance=request.distance,
-        ranges=[Range(**dict(each)) for each in request.range_meta],
-    )
-
-
-def query_of(request: WordSearch, context: OperationContext) -> Query:
-    passages = HighlightOptions(
-        request.highlight_tag, request.max_highlights, request.fragment_size
-    )
-    return Query(
-        text=request.query,
-        collections=context.readable(request.collection),
-        algorithm=request.algorithm,
-        fuzzy=min(max(request.fuzzy, 0), 2),
-        lang=request.lang and fold_lang(request.lang),
-        stemming=not request.disable_stem,
-        synonyms=not request.disable_synonyms,
-        filter_meta=request.filter_meta,
-        key_prefix=request.key_prefix,
-        boost=request.boost,
-        field_weights=request.field_weights,
-        facet_by=request.facet_by,
-        facet_max_values=request.facet_max_values,
-        highlight=passages if request.highlight else None,
-    )
-
-
-async def _hits(
-    found: SearchResult, request: FullTextSearch, context: OperationContext
-) -> list[Hit]:
-    views = await page_of_views(
-        [hit.document for hit in found.hits],
-        context,
-        include_content=request.include_content,
-        content_budget=request.content_budget,
-        meta_names=request.fields,
-    )
-    return [
-        Hit(
-            document=view,
-            score=hit.score,
-            matched_terms=list(hit.matched_terms),
-            highlights=passages_of(hit.highlights),
-        )
-        for hit, view in zip(found.hits, views, strict=True)
-    ]
-
-
-def passages_of(highlights: Sequence[Highlight]) -> list[Passage] | None:
-    return list(map(Passage.model_validate, highlights)) or None
-
-
-def _facets(found: SearchResult) -> dict[str, list[FacetValue]]:
-    return {
-        name: [FacetValue(value=value, count=count) for value, count in counts]
-        for name, counts in found.facets.items()
-    }
-
-
 class Autocomplete(Request):
     collection: Collection
-    q: str = Field("", description="What has been typed. Its last word is completed.")
-    field: Annotated[str | None, Mark.BLANK_IS_ABSENT] = Field(
+    q: str = Field("", description="The text typed so far. Its last word is completed.")
+    field: Annotated[str | None, FieldMark.BLANK_IS_ABSENT] = Field(
         None, description="Take words only from title, headings, content, meta or meta.NAME."
     )
     top_n: Limit = 10
@@ -324,24 +211,63 @@ class Reindexed(Result):
     status: Literal["ok"] = "ok"
     reindexed: int
     skipped: Literal[0] = 0
-    """MDDB's clients read this. Here every document can be indexed."""
+    """Always 0, since every document can be indexed. MDDB's clients read this field."""
     hint: str | None
 
 
 @operation(Access.READ)
+async def full_text_search(request: FullTextSearch, context: OperationContext) -> Hits:
+    """Run a full-text search, and return the best matching documents."""
+    check_query(request.query, context)
+    started = time.perf_counter()
+    query = _build_paged_query(request, context)
+    hint = folder_notice(request.collection, context)  # First, since the scan may end.
+    result = await context.index.search(query)
+    if not (hint or result.total_matches):
+        hint = await hint_if_unknown(request.collection, context)
+    is_bm25f = request.algorithm is Algorithm.BM25F
+    stats = SearchStats(
+        duration_ms=round((time.perf_counter() - started) * 1000, 3),
+        query_terms=list(result.query_terms),
+        index_size=len(result.hits),
+        total_tokens=len(result.query_terms),
+    )
+    return Hits(
+        results=await _load_hits(result, request, context),
+        total=len(result.hits),
+        total_matches=result.total_matches,
+        algorithm=request.algorithm,
+        mode=result.mode,
+        fuzzy=query.fuzzy,
+        lang=request.lang,
+        stemming_active=query.stemming and context.settings.fts_stemming,
+        synonyms_active=query.synonyms and context.settings.fts_synonyms,
+        field_weights={**DEFAULT_FIELD_WEIGHTS, **request.field_weights} if is_bm25f else None,
+        facets=_to_facets(result) if request.facet_by else None,
+        search_stats=stats if context.settings.search_stats else None,
+        suggestion=result.suggestion,
+        warnings=list(result.notices) or None,
+        hint=hint,
+    )
+
+
+@operation(Access.READ)
 async def autocomplete(request: Autocomplete, context: OperationContext) -> Completions:
-    """Complete a word from those in a collection, the one in the most documents first."""
+    """Complete a word from a collection's terms, by descending document frequency."""
     check_name("collection", request.collection)
     check_query_size(request.q, context)
-    found = await context.index.complete(
+    completions = await context.index.complete(
         request.collection, request.q, request.field, request.top_n
     )
     return Completions(
-        items=[Completion(term=word, field=request.field, doc_count=n) for word, n in found],
-        total=len(found),
+        items=[
+            Completion(term=word, field=request.field, doc_count=count)
+            for word, count in completions
+        ],
+        total=len(completions),
         query=request.q,
         field=request.field,
-        hint=None if found else await hint_if_unknown(request.collection, context),
+        hint=None if completions else await hint_if_unknown(request.collection, context),
     )
 
 
@@ -357,7 +283,87 @@ async def fts_languages(request: EmptyRequest, context: OperationContext) -> Lan
 
 @operation(Access.WRITE)
 async def fts_reindex(request: Reindex, context: OperationContext) -> Reindexed:
-    """Index a collection afresh, while searches and writes carry on. Writes never need this."""
+    """Rebuild a collection's index while searches and writes continue. Writes never need this."""
     count = await context.index.reindex(request.collection)
     hint = None if count else await hint_if_unknown(request.collection, context)
     return Reindexed(reindexed=count, hint=hint)
+
+
+def check_query(query: str, context: OperationContext, name: str = "query") -> None:
+    """Reject a query that is blank or too long. `name` is the field that the error names."""
+    if not query.strip():
+        raise Invalid(f"missing {name}: give some words to search for")
+    check_query_size(query, context)
+
+
+def check_query_size(query: str, context: OperationContext) -> None:
+    if (size := len(query.encode())) > (limit := context.settings.max_query_bytes):
+        raise TooLarge(
+            f"the query is {size:,} bytes long, and the limit is {limit:,} (MDDB_MAX_QUERY_BYTES)"
+        )
+
+
+def _build_paged_query(request: FullTextSearch, context: OperationContext) -> Query:
+    return replace(
+        build_query(request, context),
+        limit=request.limit,
+        offset=request.offset,
+        mode=request.mode,
+        distance=request.distance,
+        ranges=[Range(**dict(meta_range)) for meta_range in request.range_meta],
+    )
+
+
+def build_query(request: FullTextOptions, context: OperationContext) -> Query:
+    """Convert the fields that full-text and hybrid search share into an index query."""
+    highlight = HighlightOptions(
+        request.highlight_tag, request.max_highlights, request.fragment_size
+    )
+    return Query(
+        text=request.query,
+        collections=context.readable(request.collection),
+        algorithm=request.algorithm,
+        fuzzy=min(max(request.fuzzy, 0), 2),
+        lang=request.lang and fold_lang(request.lang),
+        stemming=not request.disable_stem,
+        synonyms=not request.disable_synonyms,
+        filter_meta=request.filter_meta,
+        key_prefix=request.key_prefix,
+        boost=request.boost,
+        field_weights=request.field_weights,
+        facet_by=request.facet_by,
+        facet_max_values=request.facet_max_values,
+        highlight=highlight if request.highlight else None,
+    )
+
+
+async def _load_hits(
+    result: SearchResult, request: FullTextSearch, context: OperationContext
+) -> list[Hit]:
+    views = await load_views(
+        [hit.document for hit in result.hits],
+        context,
+        include_content=request.include_content,
+        content_budget=request.content_budget,
+        meta_names=request.fields,
+    )
+    return [
+        Hit(
+            document=view,
+            score=hit.score,
+            matched_terms=list(hit.matched_terms),
+            highlights=to_snippets(hit.highlights),
+        )
+        for hit, view in zip(result.hits, views, strict=True)
+    ]
+
+
+def to_snippets(highlights: Sequence[Highlight]) -> list[Passage] | None:
+    return list(map(Passage.model_validate, highlights)) or None
+
+
+def _to_facets(result: SearchResult) -> dict[str, list[FacetValue]]:
+    return {
+        name: [FacetValue(value=value, count=count) for value, count in counts]
+        for name, counts in result.facets.items()
+    }

@@ -1,4 +1,4 @@
-"""Looking up what a request names, and saying what may have been meant if it is not there."""
+"""Document lookups whose "not found" errors carry a suggestion, and hints for empty results."""
 
 import difflib
 from collections.abc import Sequence
@@ -12,45 +12,49 @@ from storage.documents import Document, DocumentRef, check_name
 from storage.errors import Failure, NotFound
 from storage.read.history import History
 
-_HINTED_NAMES = 5
+_MAX_SUGGESTIONS = 5
 _COMPARED_KEYS = 2000
-"""On each side of the missing one, so that a miss costs the same in a collection of any size."""
+"""Keys compared on each side of a missing one, so a miss costs the same in any collection."""
 _INLINE_KEYS = 500
-_MIN_LIKENESS = 70
+_MIN_SIMILARITY = 70
 
 
-async def current(address: DocumentRef, context: OperationContext) -> Document:
+async def get_current_document(ref: DocumentRef, context: OperationContext) -> Document:
+    """Return a document's current revision, or raise `NotFound` with a suggestion."""
     try:
-        return await context.store.documents.get(address)
-    except NotFound as missing:
-        raise await with_suggestion(missing, address, context) from None
+        return await context.store.documents.get(ref)
+    except NotFound as error:
+        raise await with_suggestion(error, ref, context) from None
 
 
-async def history_of(address: DocumentRef, context: OperationContext) -> History:
+async def get_history(ref: DocumentRef, context: OperationContext) -> History:
+    """Return a document's history, or raise `NotFound` with a suggestion."""
     try:
-        return await context.store.histories.of(address)
-    except NotFound as missing:
-        raise await with_suggestion(missing, address, context) from None
+        return await context.store.histories.of(ref)
+    except NotFound as error:
+        raise await with_suggestion(error, ref, context) from None
 
 
-async def with_suggestion(
-    missing: NotFound, address: DocumentRef, context: OperationContext
-) -> NotFound:
-    """The error, with what became of the document or which may have been meant."""
-    if not context.caller.rights.may_read(address.collection):
-        return missing
-    hint = await _fate(address, context) or await hint_if_unknown(address.collection, context)
+async def with_suggestion(error: NotFound, ref: DocumentRef, context: OperationContext) -> NotFound:
+    """Extend the error with what happened to the document, or with similar keys."""
+    if not context.caller.rights.may_read(ref.collection):
+        return error
+    hint = await _explain_absence(ref, context) or await hint_if_unknown(ref.collection, context)
     if hint is None:
-        keys = await context.store.documents.keys_around(address, _COMPARED_KEYS)
-        if address.key in keys:  # Only the language is wrong, as the error already says.
-            return missing
-        near = await offload_if(len(keys) > _INLINE_KEYS, lambda: _near_keys(address.key, keys))
-        hint = f"try {', '.join(map(repr, near))}" if near else "search or list to find its key"
-    return NotFound(f"{missing}: {hint}")
+        keys = await context.store.documents.keys_around(ref, _COMPARED_KEYS)
+        if ref.key in keys:  # Only the language is wrong, as the error already says.
+            return error
+        similar = await offload_if(
+            len(keys) > _INLINE_KEYS, lambda: _find_similar_keys(ref.key, keys)
+        )
+        hint = (
+            f"try {', '.join(map(repr, similar))}" if similar else "search or list to find its key"
+        )
+    return NotFound(f"{error}: {hint}")
 
 
 async def hint_if_unknown(collection: str | None, context: OperationContext) -> str | None:
-    """What to tell a caller whose search found nothing."""
+    """Explain an empty result whose cause is an unknown, empty or still loading collection."""
     if collection is not None:
         check_name("collection", collection)
     if notice := folder_notice(collection, context):
@@ -65,36 +69,44 @@ async def hint_if_unknown(collection: str | None, context: OperationContext) -> 
     if collection is None or collection in names:
         return None
     nearest = await offload_if(
-        len(names) > _HINTED_NAMES,
-        lambda: difflib.get_close_matches(collection, names, n=_HINTED_NAMES, cutoff=0),
+        len(names) > _MAX_SUGGESTIONS,
+        lambda: difflib.get_close_matches(collection, names, n=_MAX_SUGGESTIONS, cutoff=0),
     )
     return f"there is no collection {collection!r}; try {', '.join(map(repr, nearest))}"
 
 
 def folder_notice(collection: str | None, context: OperationContext) -> str | None:
+    """Return a notice if a watched folder's state may make results incomplete or stale."""
     return context.store.folders.notice(context.readable(collection))
 
 
-async def _fate(address: DocumentRef, context: OperationContext) -> str | None:
-    if reason := context.store.folders.why_skipped(address):
+async def _explain_absence(ref: DocumentRef, context: OperationContext) -> str | None:
+    """Return a hint if the document's file is skipped, or if it was deleted or moved."""
+    if reason := context.store.folders.why_skipped(ref):
         return f"its file is skipped, since {reason}"
     with suppress(Failure):
-        history = await context.store.histories.of(address)
+        history = await context.store.histories.of(ref)
         if history.is_deleted:
             return f"it is deleted, and restoring revision {history.latest.revision} brings it back"
-    new_key = await context.store.log.moved_to(address)
+    new_key = await context.store.log.moved_to(ref)
     return new_key and f"it was moved to {new_key!r}"
 
 
-def _near_keys(key: str, keys: Sequence[str]) -> list[str]:
-    """Those that begin with it, then those most like it, whole or by their file's name."""
-    scores = dict.fromkeys([each for each in keys if each.startswith(key)][:_HINTED_NAMES], 101.0)
-    for part, handicap in ((str.casefold, 0), (_file_name, 5)):
-        for each, score, _ in process.extract(
-            key, keys, scorer=fuzz.ratio, processor=part, score_cutoff=_MIN_LIKENESS + handicap
+def _find_similar_keys(key: str, keys: Sequence[str]) -> list[str]:
+    """Return the keys that start with `key`, then fuzzy matches on the whole key or file name."""
+    scores = dict.fromkeys(
+        [candidate for candidate in keys if candidate.startswith(key)][:_MAX_SUGGESTIONS], 101.0
+    )
+    for processor, penalty in ((str.casefold, 0), (_file_name, 5)):
+        for candidate, score, _ in process.extract(
+            key,
+            keys,
+            scorer=fuzz.ratio,
+            processor=processor,
+            score_cutoff=_MIN_SIMILARITY + penalty,
         ):
-            scores[each] = max(scores.get(each, 0), score - handicap)
-    return sorted(scores, key=scores.__getitem__, reverse=True)[:_HINTED_NAMES]
+            scores[candidate] = max(scores.get(candidate, 0), score - penalty)
+    return sorted(scores, key=scores.__getitem__, reverse=True)[:_MAX_SUGGESTIONS]
 
 
 def _file_name(key: str) -> str:

@@ -1,8 +1,6 @@
-"""Making a job of a batch.
+"""Background jobs for bulk writes: the job record, submission, status and cancellation.
 
-A job at one moment, as it is shown and as it is stored.
-
-Following and cancelling jobs. Each is its submitter's alone, and an admin's.
+A job is visible only to its submitter and to admins. `mddbd.workers.jobs` runs them.
 """
 
 import secrets
@@ -18,7 +16,7 @@ from mddbd.operations.arguments import Dialect, given_fields, validate
 from mddbd.operations.base import (
     Access,
     Caller,
-    Mark,
+    FieldMark,
     OperationContext,
     Request,
     Result,
@@ -37,24 +35,31 @@ from storage.tasks import NEVER, Task
 if TYPE_CHECKING:
     from storage.store import Store
 
+STEP_DOCUMENTS = 500
+BATCH_BYTES = 2 * 1024 * 1024
+"""The size limit of a job batch, which other writers and a cancellation must wait for."""
 
 Status = Literal["pending", "processing", "completed", "failed", "cancelled"]
 
 STEP = TypeAdapter(list[NewItem], config=ConfigDict(defer_build=True))
-"""The documents of one commit, as they are stored until then."""
+"""The stored form of a job batch: the documents of one commit."""
+
+_EITHER_CASE = Dialect(spell=to_camel, fold=lambda name: name.replace("_", "").lower())
 
 
 class JobParams(Result):
-    """What is stored of a job, and never shown."""
+    """The stored parameters of a job, which are never shown to clients."""
 
     caller: Caller
     credential: Credential | None
-    """By which the submitter's rights are looked up again, if they can change."""
+    """The credential for rechecking the submitter's permissions, if those can change."""
     callback_url: str | None
 
 
 class Job(Result):
-    # MDDB spells it one way in REST, in its tools and in a callback.
+    """A background job's status and progress."""
+
+    # MDDB uses camelCase for a job everywhere: in REST, in its tools and in a callback.
     model_config = ConfigDict(serialize_by_alias=True, validate_by_alias=True)
 
     id: str
@@ -62,7 +67,7 @@ class Job(Result):
     status: Status = "pending"
     total: int
     processed: int = 0
-    """Always the first so many of the documents."""
+    """The number of documents processed, which are always the first ones submitted."""
     added: int = 0
     updated: int = 0
     failed: int = 0
@@ -88,7 +93,7 @@ class Job(Result):
         return self.model_copy(update=changes)
 
     def ended(self, reason: str, status: Status = "failed") -> Self:
-        """The reason counts only if some documents were never reached."""
+        """Return the job in its final state. `reason` applies only if documents were left over."""
         if self.processed == self.total:
             if self.failed == self.total:
                 return self.but(status="failed", error="all documents failed")
@@ -100,27 +105,12 @@ class Job(Result):
         return self.but(status=status, error=error)
 
     def stored_in(self, task: Task) -> Task:
+        """Return the task row with this job as its data."""
         return task._replace(finished=self.is_finished, data=self.model_dump_json())
 
 
-async def end_job(store: "Store", job_id: str, reason: str, status: Status = "failed") -> None:
-    """With the counts as they are between two steps."""
-    now = int(store.options.clock())
-    await store.jobs.end(
-        job_id,
-        lambda task: Job.of(task).ended(reason, status).but(completed_at=now).stored_in(task),
-    )
-
-
-_EITHER_CASE = Dialect(spell=to_camel, fold=lambda name: name.replace("_", "").lower())
-
-STEP_DOCUMENTS = 500
-STEP_BYTES = 2 * 1024 * 1024
-"""Other writers wait for a step, and so does a cancel."""
-
-
-def _in_either_case(document: object) -> object:
-    """MDDB's tool spells these fields as REST does, and its other tools do not."""
+def _parse_either_case(document: object) -> object:
+    """Accept camelCase or snake_case. MDDB's job tool uses the first, unlike its other tools."""
     if not isinstance(document, dict):
         return document
     try:
@@ -132,12 +122,27 @@ def _in_either_case(document: object) -> object:
 
 class SubmitJob(Request):
     collection: Collection
-    documents: list[Annotated[NewItem, BeforeValidator(_in_either_case)]] = Field(
+    documents: list[Annotated[NewItem, BeforeValidator(_parse_either_case)]] = Field(
         fail_fast=True, description="The documents to add or replace."
     )
-    callback_url: Annotated[str | None, Mark.BLANK_IS_ABSENT] = Field(
-        None, description="The job is posted to this URL when it ends."
+    callback_url: Annotated[str | None, FieldMark.BLANK_IS_ABSENT] = Field(
+        None, description="A URL to which the job is posted when it ends."
     )
+
+
+class NameJob(Request):
+    id: str = Field(description="The job's id.")
+
+
+class ListJobs(Request):
+    collection: AnyCollection = None
+    limit: Limit = 100
+    offset: Offset = 0
+
+
+class Jobs(Result):
+    jobs: list[Job]
+    total: int
 
 
 @operation(Access.WRITE_ONLY, repeatable=False)
@@ -156,70 +161,38 @@ async def submit_job(request: SubmitJob, context: OperationContext) -> Job:
         id=f"bulk_{time.time_ns()}_{secrets.token_hex(3)}",
         collection=collection,
         total=len(request.documents),
-        warnings=write.batch_warnings(request.documents) or None,
+        warnings=write.ignored_field_warnings(request.documents) or None,
         callback_url=url and without_secret(url),
         submitted_at=int(store.options.clock()),
     )
-    terms = JobParams(
-        caller=replace(context.caller, receipt=None),  # That is for the submission.
+    params = JobParams(
+        caller=replace(context.caller, receipt=None),  # The key covers only the submission.
         credential=await _stored_credential(context),
         callback_url=url,
     )
-    task = job.stored_in(Task(job.id, owner_of(context.caller), NEVER, False, "", collection))
-    documents = await map_cooperatively(_json_of, request.documents)
-    steps = [
-        b"[%b]" % b",".join(batch) for batch in batched(documents, len, STEP_BYTES, STEP_DOCUMENTS)
+    task = job.stored_in(Task(job.id, _job_owner(context.caller), NEVER, False, "", collection))
+    documents = await map_cooperatively(_serialize, request.documents)
+    batches = [
+        b"[%b]" % b",".join(batch) for batch in batched(documents, len, BATCH_BYTES, STEP_DOCUMENTS)
     ]
-    await store.jobs.add(task, terms.model_dump_json(), steps, most=context.settings.mcp_max_tasks)
+    await store.jobs.add(
+        task, params.model_dump_json(), batches, most=context.settings.mcp_max_tasks
+    )
     return job
-
-
-def owner_of(caller: Caller) -> str:
-    """Unlike a task's, it outlasts a change of rights: a job that one stops must say so."""
-    return f"job:{caller.principal.account if caller.principal else 'local'}"
-
-
-async def _stored_credential(context: OperationContext) -> Credential | None:
-    """None on an open port, and for a key that the settings give."""
-    if (principal := context.caller.principal) is None:
-        return None
-    if principal.is_user:
-        return Credential(user_name=principal.name, stamp=principal.account)
-    key = Credential(key_hash=principal.account)
-    return key if await context.store.accounts.admit(key) else None
-
-
-def _json_of(document: NewItem) -> bytes:
-    return document.model_dump_json(exclude_unset=True).encode()
-
-
-class NameJob(Request):
-    id: str = Field(description="The job's id.")
-
-
-class ListJobs(Request):
-    collection: AnyCollection = None
-    limit: Limit = 100
-    offset: Offset = 0
-
-
-class Jobs(Result):
-    jobs: list[Job]
-    total: int
 
 
 @operation(Access.SIGNED_IN)
 async def get_job(request: NameJob, context: OperationContext) -> Job:
-    """Say how far a job has got."""
-    return await _find(request.id, context)
+    """Get a job's status and progress."""
+    return await _get_visible_job(request.id, context)
 
 
 @operation(Access.SIGNED_IN)
 async def list_jobs(request: ListJobs, context: OperationContext) -> Jobs:
-    """List the caller's jobs, or everybody's for an admin, newest first."""
+    """List your jobs, newest first. An admin sees everyone's."""
     if request.collection is not None:
         check_name("collection", request.collection)
-    owner = None if context.caller.rights.is_admin else owner_of(context.caller)
+    owner = None if context.caller.rights.is_admin else _job_owner(context.caller)
     tasks, total = await context.store.tasks.jobs(
         owner, request.collection, limit=request.limit, offset=request.offset
     )
@@ -228,18 +201,50 @@ async def list_jobs(request: ListJobs, context: OperationContext) -> Jobs:
 
 @operation(Access.SIGNED_IN, writes=True)
 async def cancel_job(request: NameJob, context: OperationContext) -> Job:
-    """Stop a job that waits or runs. What it has written stays."""
-    await _find(request.id, context)
+    """Cancel a pending or running job. Documents already written stay."""
+    await _get_visible_job(request.id, context)
     await end_job(context.store, request.id, "it was cancelled", "cancelled")
-    job = await _find(request.id, context)
+    job = await _get_visible_job(request.id, context)
     if job.status != "cancelled":
         raise Invalid(f"the job cannot be cancelled: it has already {job.status}")
     return job
 
 
-async def _find(job_id: str, context: OperationContext) -> Job:
+async def end_job(store: "Store", job_id: str, reason: str, status: Status = "failed") -> None:
+    """End a job, with its counts as they stand between two batches."""
+    now = int(store.options.clock())
+    await store.jobs.end(
+        job_id,
+        lambda task: Job.of(task).ended(reason, status).but(completed_at=now).stored_in(task),
+    )
+
+
+def _job_owner(caller: Caller) -> str:
+    """Return the caller's owner ID for jobs.
+
+    Unlike an MCP task's owner, it survives a change of permissions, so that the submitter can still
+    see why such a change stopped the job.
+    """
+    return f"job:{caller.principal.account if caller.principal else 'local'}"
+
+
+async def _stored_credential(context: OperationContext) -> Credential | None:
+    """Return the caller's credential, or None if auth is off or the key comes from the settings."""
+    if (principal := context.caller.principal) is None:
+        return None
+    if principal.is_user:
+        return Credential(user_name=principal.name, stamp=principal.account)
+    key = Credential(key_hash=principal.account)
+    return key if await context.store.accounts.admit(key) else None
+
+
+def _serialize(document: NewItem) -> bytes:
+    return document.model_dump_json(exclude_unset=True).encode()
+
+
+async def _get_visible_job(job_id: str, context: OperationContext) -> Job:
     for task in await context.store.tasks.load(job_id):
-        is_visible = context.caller.rights.is_admin or task.owner == owner_of(context.caller)
+        is_visible = context.caller.rights.is_admin or task.owner == _job_owner(context.caller)
         if task.collection and is_visible and task.expires_at > context.store.options.clock():
             return Job.of(task)
     raise NotFound(f"there is no job {job_id[:80]!r}: it may have expired (MDDB_MCP_TASK_TTL)")

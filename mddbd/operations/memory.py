@@ -1,12 +1,7 @@
-"""Where memory is kept, and how it is filed.
+"""Agent memory: sessions, their messages, recall by search, and summaries made without a model.
 
-Starting and listing sessions.
-
-Adding a session's messages, and reading them in order.
-
-Searching what was said.
-
-Summing a session up, without a model.
+All three kinds of record are ordinary documents, each kind in its own collection. The key of a
+message or summary is its session's ID, then a sequence number that keeps them in order.
 """
 
 import re
@@ -17,16 +12,9 @@ from typing import Annotated, Any, ClassVar, NamedTuple
 
 from pydantic import Field
 
-from mddbd.operations.base import (
-    Access,
-    Mark,
-    OperationContext,
-    Request,
-    Result,
-    operation,
-)
+from mddbd.operations.base import Access, FieldMark, OperationContext, Request, Result, operation
 from mddbd.operations.documents.read import get_document
-from mddbd.operations.documents.write import warnings_of, write_one
+from mddbd.operations.documents.write import format_warnings, write_one
 from mddbd.operations.fields import (
     ContentBudget,
     DocumentView,
@@ -36,7 +24,7 @@ from mddbd.operations.fields import (
     MetaField,
     Offset,
     Ttl,
-    page_of_views,
+    load_views,
 )
 from mddbd.operations.fulltext import FullTextSearch, check_query, full_text_search
 from mddbd.operations.semantic import hybrid
@@ -60,8 +48,21 @@ SUMMARIES = "memory_summaries"
 LANG = "en"
 
 MAX_LABEL_LENGTH = 500
-_PLACE_DIGITS = 20
-_PLACE = re.compile(rf"[0-9]{{1,{_PLACE_DIGITS}}}")
+_SEQUENCE_DIGITS = 20
+_SEQUENCE = re.compile(rf"[0-9]{{1,{_SEQUENCE_DIGITS}}}")
+
+DEFAULT_TTL = 30 * 86400
+
+MAX_MESSAGES = 500
+EXCERPT_BYTES = 200
+_READ_BYTES = 4 * 1024 * 1024
+
+# These get weight 0, or a word such as "user" or "message" would match every message's meta.
+_RESERVED_META = ("type", "sessionId", "userId", "role", "timestamp")
+_FULLTEXT_OPTIONS: dict[str, Any] = {
+    "fuzzy": 1,
+    "field_weights": {f"meta.{name}": 0 for name in _RESERVED_META},
+}
 
 
 class Role(StrEnum):
@@ -71,90 +72,24 @@ class Role(StrEnum):
     TOOL = "tool"
 
 
-Label = Annotated[str | None, Mark.BLANK_IS_ABSENT, Field(max_length=MAX_LABEL_LENGTH)]
-SessionId = Annotated[
+_Label = Annotated[str | None, FieldMark.BLANK_IS_ABSENT, Field(max_length=MAX_LABEL_LENGTH)]
+_SessionId = Annotated[
     str, Field(min_length=1, max_length=MAX_LABEL_LENGTH, description="The session's id.")
 ]
-OwnMeta = Annotated[MetaField, Field(description="Names and values of your own.")]
-
-
-def first(meta: Meta, name: str) -> str | None:
-    return next(iter(meta.get(name, ())), None)
-
-
-def as_meta(**values: str | None) -> Meta:
-    return {name: [value] for name, value in values.items() if value is not None}
-
-
-def filed(own: Meta, **bookkeeping: str | None) -> Meta:
-    """The caller's meta and memory's. A name that is None here is reserved all the same."""
-    if taken := [name for name in bookkeeping if name in own]:
-        raise Invalid(f"meta must not have the name {taken[0]!r}, which memory sets: rename it")
-    return own | as_meta(**bookkeeping)
-
-
-def messages_of(session_id: str) -> Selection:
-    return Selection([MESSAGES], key_prefix=f"{session_id}/")
-
-
-def require_read(collection: str, context: OperationContext) -> None:
-    """For a collection that an operation uses besides its request's own."""
-    get_document.permit(context.caller, collection)
-
-
-async def find_session(session_id: str, documents: DocumentReader) -> Document:
-    check_name("key", session_id)
-    try:
-        return await documents.get(DocumentRef(SESSIONS, session_id, LANG), with_body=False)
-    except NotFound:
-        raise NotFound(
-            f"session not found: {session_id!r} may have expired, so list the sessions or start one"
-        ) from None
-
-
-async def append(
-    collection: str, session: Document, text: str, meta: Meta, context: OperationContext
-) -> WriteResult:
-    """Add a document that sorts after the session's others, and expires with it."""
-    prefix = f"{session.key}/"
-
-    async def compose(transaction: Reader) -> list[Put]:
-        place = int(context.store.options.clock() * 1e9)
-        # Chosen inside the transaction and past the last, so that no clock decides the order.
-        last = await aggregates.last_key(transaction, collection, f"{prefix}0", f"{prefix}:")
-        if digits := _PLACE.match(last or "", len(prefix)):
-            place = max(place, int(digits[0].ljust(_PLACE_DIGITS, "0")) + 1)
-        key = f"{prefix}{place:0{_PLACE_DIGITS}}-{secrets.token_hex(12)}"
-        times = Times(expires_at=session.expires_at)
-        return [Put(DocumentRef(collection, key, LANG), text.encode(), meta, times=times)]
-
-    [outcome] = await context.store.write_together(collection, compose, context.caller.author)
-    return outcome
-
-
-async def with_texts(
-    messages: Sequence[Document], budget: int | None, context: OperationContext
-) -> list[DocumentView]:
-    """The first has its text whatever the budget, so that a tool can show how it begins."""
-    if budget is not None and messages:
-        budget = max(budget, messages[0].size)
-    return await page_of_views(
-        messages, context, include_content=True, content_budget=budget, meta_names=None
-    )
-
-
-DEFAULT_TTL = 30 * 86400
+_CustomMeta = Annotated[MetaField, Field(description="Your own meta names and values.")]
 
 
 class StartSession(Request):
     collection: ClassVar[str] = SESSIONS
     user_id: str = Field(
-        min_length=1, max_length=MAX_LABEL_LENGTH, description="Whose memory it is."
+        min_length=1,
+        max_length=MAX_LABEL_LENGTH,
+        description="The user whom the memory belongs to.",
     )
-    scenario: Label = Field(None, description="What kind of conversation it is.")
-    title: Label = Field(None, description="A name for it.")
-    meta: OwnMeta = {}
-    ttl: Annotated[Ttl, Mark.BLANK_IS_ABSENT] = Field(
+    scenario: _Label = Field(None, description="The kind of conversation.")
+    title: _Label = Field(None, description="The session's title.")
+    meta: _CustomMeta = {}
+    ttl: Annotated[Ttl, FieldMark.BLANK_IS_ABSENT] = Field(
         DEFAULT_TTL, description="Seconds until it expires, with its messages and summaries."
     )
 
@@ -166,11 +101,11 @@ class SessionSort(StrEnum):
 
 class ListSessions(Request):
     collection: ClassVar[str] = SESSIONS
-    user_id: Label = Field(None, description="Keep this user's.")
-    scenario: Label = Field(None, description="Keep those of this scenario.")
+    user_id: _Label = Field(None, description="Keep this user's sessions.")
+    scenario: _Label = Field(None, description="Keep sessions of this scenario.")
     limit: Limit = 50
     offset: Offset = 0
-    sort: Annotated[SessionSort, Mark.BLANK_IS_ABSENT] = Field(
+    sort: Annotated[SessionSort, FieldMark.BLANK_IS_ABSENT] = Field(
         SessionSort.CREATED_AT, strict=False, description="A new message counts as an update."
     )
     asc: bool = Field(False, description="Oldest first.")
@@ -196,70 +131,17 @@ class Sessions(Result):
     total: int
 
 
-@operation(Access.WRITE_ONLY)
-async def start_memory_session(request: StartSession, context: OperationContext) -> Session:
-    """Start a session, to which messages can be added."""
-    session_id = secrets.token_hex(16)
-    title = request.title or f"Session {session_id[:8]}"
-    meta = filed(
-        request.meta,
-        type="session",
-        userId=request.user_id,
-        status="active",
-        scenario=request.scenario,
-        title=title,
-    )
-    address = DocumentRef(SESSIONS, session_id, LANG)
-    outcome = await write_one(Put(address, f"# {title}\n".encode(), meta, request.ttl), context)
-    return _session(outcome.document)
-
-
-@operation(Access.READ)
-async def list_memory_sessions(request: ListSessions, context: OperationContext) -> Sessions:
-    """List sessions, newest first, with how many messages each has."""
-    require_read(MESSAGES, context)
-    wanted = as_meta(userId=request.user_id, scenario=request.scenario)
-    selection = Selection([SESSIONS], wanted)
-    page = await aggregates.page(
-        context.store.reader,
-        context.store.documents,
-        selection,
-        MESSAGES,
-        by_activity=request.sort is SessionSort.UPDATED_AT,
-        ascending=request.asc,
-        limit=request.limit,
-        offset=request.offset,
-    )
-    sessions = [
-        ListedSession(**dict(_session(head)), updated_at=updated_at, message_count=count)
-        for head, count, updated_at in page
-    ]
-    return Sessions(sessions=sessions, total=await context.store.documents.count(selection))
-
-
-def _session(document: Document) -> Session:
-    return Session(
-        session_id=document.key,
-        user_id=first(document.meta, "userId"),
-        scenario=first(document.meta, "scenario"),
-        title=document.title,
-        status=first(document.meta, "status"),
-        created_at=document.added_at,
-        expires_at=document.expires_at,
-    )
-
-
 class AddMessage(Request):
     collection: ClassVar[str] = MESSAGES
-    session_id: SessionId
-    role: Role = Field(strict=False, description="Who said it.")
-    content: str = Field(min_length=1, description="What was said.")
-    meta: OwnMeta = {}
+    session_id: _SessionId
+    role: Role = Field(strict=False, description="The speaker's role.")
+    content: str = Field(min_length=1, description="The message's text.")
+    meta: _CustomMeta = {}
 
 
 class GetHistory(Request):
     collection: ClassVar[str] = MESSAGES
-    session_id: SessionId
+    session_id: _SessionId
     limit: Limit = 100
     offset: Offset = 0
     content_budget: ContentBudget = None
@@ -271,7 +153,7 @@ class MessageAdded(Result):
     role: Role
     created_at: int
     embedded: bool
-    """Whether a provider is set, and so will embed it in the background."""
+    """Whether an embedding provider is configured, which embeds the message in the background."""
     warnings: list[str] | None
 
 
@@ -279,52 +161,6 @@ class History(Result):
     session_id: str
     messages: list[DocumentView]
     total: int
-
-
-@operation(Access.WRITE_ONLY)
-async def add_memory_message(request: AddMessage, context: OperationContext) -> MessageAdded:
-    """Add a message to the end of a session."""
-    require_read(SESSIONS, context)
-    session = await find_session(request.session_id, context.store.documents)
-    meta = filed(
-        request.meta,
-        type="message",
-        sessionId=session.key,
-        userId=first(session.meta, "userId") or "",
-        role=request.role.value,
-        timestamp=str(int(context.store.options.clock())),
-    )
-    outcome = await append(MESSAGES, session, request.content, meta, context)
-    return MessageAdded(
-        message_id=outcome.document.id,
-        session_id=session.key,
-        role=request.role,
-        created_at=outcome.document.added_at,
-        embedded=context.embeddings.index is not None,
-        warnings=warnings_of(outcome),
-    )
-
-
-@operation(Access.READ)
-async def get_memory_history(request: GetHistory, context: OperationContext) -> History:
-    """List a session's messages, oldest first."""
-    documents, selection = context.store.documents, messages_of(request.session_id)
-    page = await documents.page(
-        selection, Sort.KEY, ascending=True, limit=request.limit, offset=request.offset
-    )
-    total = await documents.count(selection)
-    if not total and context.caller.rights.may_read(SESSIONS):
-        await find_session(request.session_id, documents)
-    views = await with_texts(page, request.content_budget, context)
-    return History(session_id=request.session_id, messages=views, total=total)
-
-
-# Otherwise a word such as "user" or "message" would find every message, by how it is filed.
-_BOOKKEEPING = ("type", "sessionId", "userId", "role", "timestamp")
-_WORD_OPTIONS: dict[str, Any] = {
-    "fuzzy": 1,
-    "field_weights": {f"meta.{name}": 0 for name in _BOOKKEEPING},
-}
 
 
 class RecallStrategy(StrEnum):
@@ -336,16 +172,18 @@ class RecallStrategy(StrEnum):
 class Recall(Request):
     collection: ClassVar[str] = MESSAGES
     query: str = Field(description="A question, or words.")
-    user_id: Label = Field(None, description="Keep this user's messages.")
-    session_id: Label = Field(None, description="Keep this session's.")
-    role: Annotated[Annotated[Role, Field(strict=False)] | None, Mark.BLANK_IS_ABSENT] = Field(
-        None, description="Keep those of this role."
+    user_id: _Label = Field(None, description="Keep this user's messages.")
+    session_id: _Label = Field(None, description="Keep this session's messages.")
+    role: Annotated[Annotated[Role, Field(strict=False)] | None, FieldMark.BLANK_IS_ABSENT] = Field(
+        None, description="Keep messages with this role."
     )
     top_k: TopK = 10
     offset: Offset = 0
     threshold: Threshold = 0
-    strategy: Annotated[RecallStrategy, Mark.BLANK_IS_ABSENT] = Field(
-        RecallStrategy.HYBRID, strict=False, description="By words, by meaning, or by both."
+    strategy: Annotated[RecallStrategy, FieldMark.BLANK_IS_ABSENT] = Field(
+        RecallStrategy.HYBRID,
+        strict=False,
+        description="Full-text search (keyword), semantic search, or both.",
     )
     include_content: IncludeContent = True
     filter_meta: FilterMeta = {}
@@ -365,106 +203,24 @@ class Recalled(Result):
     results: list[Recollection]
     total: int
     strategy: RecallStrategy
-    """The one that was really used."""
+    """The strategy actually used, which is `keyword` if semantic search was unavailable."""
     query: str
     suggestion: str | None
     warnings: list[str] | None
 
 
-class _Found(NamedTuple):
+class _Ranking(NamedTuple):
     strategy: RecallStrategy
     scores: dict[int, float]
-    """By revision, the best first."""
+    """The scores by revision, best first."""
     warnings: Sequence[str] | None
     suggestion: str | None = None
 
 
-@operation(Access.READ)
-async def recall_memory(request: Recall, context: OperationContext) -> Recalled:
-    """Find messages by their words and their meaning. Without a model, by words."""
-    check_depth(request.offset, request.top_k, context)
-    check_query(request.query, context)
-    found = await _search(request, context)
-    wanted = list(found.scores)[request.offset :]
-    messages = await context.store.documents.at_revisions(wanted, with_body=False)
-    if request.include_content:
-        views = await with_texts(messages, request.content_budget, context)
-    else:
-        views = [DocumentView.of(each) for each in messages]
-    results = [
-        Recollection(
-            document=view,
-            score=found.scores[message.revision],
-            rank=rank,
-            session_id=first(view.meta, "sessionId"),
-            role=first(view.meta, "role"),
-            match_strategy=found.strategy,
-        )
-        for rank, (message, view) in enumerate(
-            zip(messages, views, strict=True), request.offset + 1
-        )
-    ]
-    return Recalled(
-        results=results,
-        total=len(results),
-        strategy=found.strategy,
-        query=request.query,
-        suggestion=found.suggestion,
-        warnings=list(found.warnings or ()) or None,
-    )
-
-
-async def _search(request: Recall, context: OperationContext) -> _Found:
-    depth, warnings = request.offset + request.top_k, []
-    wanted: dict[str, Any] = {
-        "collection": MESSAGES,
-        "query": request.query,
-        "filter_meta": _filter(request),
-        "include_content": False,
-    }
-    nearness: dict[str, Any] = {"top_k": depth, "threshold": request.threshold}
-    if request.strategy is RecallStrategy.HYBRID:
-        both = await hybrid.hybrid_search.perform(
-            hybrid.HybridSearch(
-                **wanted, **nearness, **_WORD_OPTIONS, strategy=hybrid.Strategy.RRF
-            ),
-            context,
-        )
-        scores = {hit.document.revision: hit.combined_score for hit in both.results}
-        used = RecallStrategy.HYBRID if both.vector_algorithm else RecallStrategy.KEYWORD
-        return _Found(used, scores, both.warnings, both.suggestion)
-    if request.strategy is RecallStrategy.SEMANTIC:
-        try:
-            near = await vector_search.perform(VectorSearch(**wanted, **nearness), context)
-        except Failure as failure:
-            warnings.append(f"searched by words alone, since {failure}")
-        else:
-            scores = {hit.document.revision: hit.score for hit in near.results}
-            return _Found(RecallStrategy.SEMANTIC, scores, near.warnings)
-    hits = await full_text_search.perform(
-        FullTextSearch(**wanted, **_WORD_OPTIONS, limit=depth), context
-    )
-    scores = {hit.document.revision: hit.score for hit in hits.results}
-    return _Found(RecallStrategy.KEYWORD, scores, warnings + (hits.warnings or []), hits.suggestion)
-
-
-def _filter(request: Recall) -> dict[str, list[str]]:
-    role = request.role and request.role.value
-    named = as_meta(userId=request.user_id, sessionId=request.session_id, role=role)
-    if twice := [name for name in named if name in request.filter_meta]:
-        raise Invalid(f"{twice[0]} is given twice: take it out of the filter on meta")
-    return request.filter_meta | named
-
-
-MAX_MESSAGES = 500
-OPENING_BYTES = 200
-_READ_BYTES = 4 * 1024 * 1024
-
-
 class Summarize(Request):
     collection: ClassVar[str] = SUMMARIES
-    session_id: SessionId
-    user_id: Label = Field(None, description="Fail unless the session is this user's.")
+    session_id: _SessionId
+    user_id: _Label = Field(None, description="Fail unless the session is this user's.")
 
 
 class Summary(Result):
@@ -478,34 +234,148 @@ class Summary(Result):
 
 
 @operation(Access.WRITE_ONLY)
+async def start_memory_session(request: StartSession, context: OperationContext) -> Session:
+    """Start a session, to which messages can be added."""
+    session_id = secrets.token_hex(16)
+    title = request.title or f"Session {session_id[:8]}"
+    meta = _merge_meta(
+        request.meta,
+        type="session",
+        userId=request.user_id,
+        status="active",
+        scenario=request.scenario,
+        title=title,
+    )
+    ref = DocumentRef(SESSIONS, session_id, LANG)
+    result = await write_one(Put(ref, f"# {title}\n".encode(), meta, request.ttl), context)
+    return _to_session(result.document)
+
+
+@operation(Access.READ)
+async def list_memory_sessions(request: ListSessions, context: OperationContext) -> Sessions:
+    """List sessions, newest first, with how many messages each has."""
+    _require_read(MESSAGES, context)
+    filter_meta = _to_meta(userId=request.user_id, scenario=request.scenario)
+    selection = Selection([SESSIONS], filter_meta)
+    page = await aggregates.page(
+        context.store.reader,
+        context.store.documents,
+        selection,
+        MESSAGES,
+        by_activity=request.sort is SessionSort.UPDATED_AT,
+        ascending=request.asc,
+        limit=request.limit,
+        offset=request.offset,
+    )
+    sessions = [
+        ListedSession(**dict(_to_session(document)), updated_at=updated_at, message_count=count)
+        for document, count, updated_at in page
+    ]
+    return Sessions(sessions=sessions, total=await context.store.documents.count(selection))
+
+
+@operation(Access.WRITE_ONLY)
+async def add_memory_message(request: AddMessage, context: OperationContext) -> MessageAdded:
+    """Add a message to the end of a session."""
+    _require_read(SESSIONS, context)
+    session = await _get_session(request.session_id, context.store.documents)
+    meta = _merge_meta(
+        request.meta,
+        type="message",
+        sessionId=session.key,
+        userId=first(session.meta, "userId") or "",
+        role=request.role.value,
+        timestamp=str(int(context.store.options.clock())),
+    )
+    result = await _append(MESSAGES, session, request.content, meta, context)
+    return MessageAdded(
+        message_id=result.document.id,
+        session_id=session.key,
+        role=request.role,
+        created_at=result.document.added_at,
+        embedded=context.embeddings.index is not None,
+        warnings=format_warnings(result),
+    )
+
+
+@operation(Access.READ)
+async def get_memory_history(request: GetHistory, context: OperationContext) -> History:
+    """List a session's messages, oldest first."""
+    documents, selection = context.store.documents, _select_messages(request.session_id)
+    page = await documents.page(
+        selection, Sort.KEY, ascending=True, limit=request.limit, offset=request.offset
+    )
+    total = await documents.count(selection)
+    if not total and context.caller.rights.may_read(SESSIONS):
+        await _get_session(request.session_id, documents)
+    views = await _load_with_text(page, request.content_budget, context)
+    return History(session_id=request.session_id, messages=views, total=total)
+
+
+@operation(Access.READ)
+async def recall_memory(request: Recall, context: OperationContext) -> Recalled:
+    """Search messages with hybrid search. Without an embedding model, use full-text only."""
+    check_depth(request.offset, request.top_k, context)
+    check_query(request.query, context)
+    ranking = await _search(request, context)
+    revisions = list(ranking.scores)[request.offset :]
+    messages = await context.store.documents.at_revisions(revisions, with_body=False)
+    if request.include_content:
+        views = await _load_with_text(messages, request.content_budget, context)
+    else:
+        views = [DocumentView.of(message) for message in messages]
+    results = [
+        Recollection(
+            document=view,
+            score=ranking.scores[message.revision],
+            rank=rank,
+            session_id=first(view.meta, "sessionId"),
+            role=first(view.meta, "role"),
+            match_strategy=ranking.strategy,
+        )
+        for rank, (message, view) in enumerate(
+            zip(messages, views, strict=True), request.offset + 1
+        )
+    ]
+    return Recalled(
+        results=results,
+        total=len(results),
+        strategy=ranking.strategy,
+        query=request.query,
+        suggestion=ranking.suggestion,
+        warnings=list(ranking.warnings or ()) or None,
+    )
+
+
+@operation(Access.WRITE_ONLY)
 async def summarize_memory_session(request: Summarize, context: OperationContext) -> Summary:
-    """Store a short transcript of a session: the opening of each message."""
-    require_read(SESSIONS, context)
-    require_read(MESSAGES, context)
+    """Store a short transcript of a session: the start of each message."""
+    _require_read(SESSIONS, context)
+    _require_read(MESSAGES, context)
     documents = context.store.documents
-    session = await find_session(request.session_id, documents)
+    session = await _get_session(request.session_id, documents)
     user_id = first(session.meta, "userId")
     if request.user_id not in (None, user_id):
         raise Invalid(f"the session is not that of {request.user_id!r}: leave the user out")
-    selection = messages_of(session.key)
+    selection = _select_messages(session.key)
     latest = await documents.page(
         selection, Sort.KEY, ascending=False, limit=MAX_MESSAGES, offset=0
     )
-    if not (lines := await _lines(latest[::-1], context)):
+    if not (lines := await _summarize_messages(latest[::-1], context)):
         raise Invalid("the session has no messages to summarize: add some first")
     warnings = []
     if len(latest) == MAX_MESSAGES and (total := await documents.count(selection)) > MAX_MESSAGES:
         warnings.append(f"only the last {MAX_MESSAGES} of {total:,} messages are in it")
     text = "\n\n".join([f"# Summary of {_one_line(session.title)}", *warnings, *lines]) + "\n"
-    meta = as_meta(
+    meta = _to_meta(
         type="summary",
         sessionId=session.key,
         userId=user_id,
         timestamp=str(int(context.store.options.clock())),
         messages=str(len(lines)),
     )
-    stored = (await append(SUMMARIES, session, text, meta, context)).document
-    # From what is stored, which for a request that was sent again may have fewer messages.
+    stored = (await _append(SUMMARIES, session, text, meta, context)).document
+    # Built from the stored summary, which may cover fewer messages if this request is a retry.
     return Summary(
         summary_id=stored.id,
         key=stored.key,
@@ -517,22 +387,149 @@ async def summarize_memory_session(request: Summarize, context: OperationContext
     )
 
 
-async def _lines(messages: Sequence[Document], context: OperationContext) -> list[str]:
-    """Texts are read a few at a time, since each may be as large as any document."""
+def first(meta: Meta, name: str) -> str | None:
+    """Return the first value of a meta field, if any."""
+    return next(iter(meta.get(name, ())), None)
+
+
+def _to_meta(**values: str | None) -> Meta:
+    return {name: [value] for name, value in values.items() if value is not None}
+
+
+def _merge_meta(custom: Meta, **reserved: str | None) -> Meta:
+    """Merge the caller's meta with memory's own. A name is reserved even if its value is None."""
+    if taken := [name for name in reserved if name in custom]:
+        raise Invalid(f"meta must not have the name {taken[0]!r}, which memory sets: rename it")
+    return custom | _to_meta(**reserved)
+
+
+def _select_messages(session_id: str) -> Selection:
+    return Selection([MESSAGES], key_prefix=f"{session_id}/")
+
+
+def _require_read(collection: str, context: OperationContext) -> None:
+    """Check read access to a collection that an operation uses besides its request's own."""
+    get_document.permit(context.caller, collection)
+
+
+async def _get_session(session_id: str, documents: DocumentReader) -> Document:
+    check_name("key", session_id)
+    try:
+        return await documents.get(DocumentRef(SESSIONS, session_id, LANG), with_body=False)
+    except NotFound:
+        raise NotFound(
+            f"session not found: {session_id!r} may have expired, so list the sessions or start one"
+        ) from None
+
+
+async def _append(
+    collection: str, session: Document, text: str, meta: Meta, context: OperationContext
+) -> WriteResult:
+    """Add a document that sorts after the session's others, and expires with it."""
+    prefix = f"{session.key}/"
+
+    async def compose(transaction: Reader) -> list[Put]:
+        sequence = int(context.store.options.clock() * 1e9)
+        # Chosen in the transaction and above the last one, so that order does not rely on clocks.
+        last = await aggregates.last_key(transaction, collection, f"{prefix}0", f"{prefix}:")
+        if digits := _SEQUENCE.match(last or "", len(prefix)):
+            sequence = max(sequence, int(digits[0].ljust(_SEQUENCE_DIGITS, "0")) + 1)
+        key = f"{prefix}{sequence:0{_SEQUENCE_DIGITS}}-{secrets.token_hex(12)}"
+        times = Times(expires_at=session.expires_at)
+        return [Put(DocumentRef(collection, key, LANG), text.encode(), meta, times=times)]
+
+    [result] = await context.store.write_together(collection, compose, context.caller.author)
+    return result
+
+
+async def _load_with_text(
+    messages: Sequence[Document], budget: int | None, context: OperationContext
+) -> list[DocumentView]:
+    """Load messages' text. The first ignores the budget, so a tool can show how it begins."""
+    if budget is not None and messages:
+        budget = max(budget, messages[0].size)
+    return await load_views(
+        messages, context, include_content=True, content_budget=budget, meta_names=None
+    )
+
+
+def _to_session(document: Document) -> Session:
+    return Session(
+        session_id=document.key,
+        user_id=first(document.meta, "userId"),
+        scenario=first(document.meta, "scenario"),
+        title=document.title,
+        status=first(document.meta, "status"),
+        created_at=document.added_at,
+        expires_at=document.expires_at,
+    )
+
+
+async def _search(request: Recall, context: OperationContext) -> _Ranking:
+    depth, warnings = request.offset + request.top_k, []
+    common_options: dict[str, Any] = {
+        "collection": MESSAGES,
+        "query": request.query,
+        "filter_meta": _build_filter(request),
+        "include_content": False,
+    }
+    semantic_options: dict[str, Any] = {"top_k": depth, "threshold": request.threshold}
+    if request.strategy is RecallStrategy.HYBRID:
+        fused = await hybrid.hybrid_search.perform(
+            hybrid.HybridSearch(
+                **common_options,
+                **semantic_options,
+                **_FULLTEXT_OPTIONS,
+                strategy=hybrid.Strategy.RRF,
+            ),
+            context,
+        )
+        scores = {hit.document.revision: hit.combined_score for hit in fused.results}
+        used = RecallStrategy.HYBRID if fused.vector_algorithm else RecallStrategy.KEYWORD
+        return _Ranking(used, scores, fused.warnings, fused.suggestion)
+    if request.strategy is RecallStrategy.SEMANTIC:
+        try:
+            semantic = await vector_search.perform(
+                VectorSearch(**common_options, **semantic_options), context
+            )
+        except Failure as failure:
+            warnings.append(f"used only full-text search, since {failure}")
+        else:
+            scores = {hit.document.revision: hit.score for hit in semantic.results}
+            return _Ranking(RecallStrategy.SEMANTIC, scores, semantic.warnings)
+    fulltext = await full_text_search.perform(
+        FullTextSearch(**common_options, **_FULLTEXT_OPTIONS, limit=depth), context
+    )
+    scores = {hit.document.revision: hit.score for hit in fulltext.results}
+    return _Ranking(
+        RecallStrategy.KEYWORD, scores, warnings + (fulltext.warnings or []), fulltext.suggestion
+    )
+
+
+def _build_filter(request: Recall) -> dict[str, list[str]]:
+    role = request.role and request.role.value
+    named = _to_meta(userId=request.user_id, sessionId=request.session_id, role=role)
+    if twice := [name for name in named if name in request.filter_meta]:
+        raise Invalid(f"{twice[0]} is given twice: take it out of the filter on meta")
+    return request.filter_meta | named
+
+
+async def _summarize_messages(messages: Sequence[Document], context: OperationContext) -> list[str]:
+    """Return a line per message. Texts are read in batches, since each may be large."""
     lines: list[str] = []
     for batch in batched(messages, lambda message: message.size, _READ_BYTES):
         numbers = [message.number for message in batch]
-        lines += map(_line, await context.store.documents.by_number(numbers))
+        lines += map(_summarize_message, await context.store.documents.by_number(numbers))
     return lines
 
 
-def _line(message: Document) -> str:
-    opening = (message.body or b"")[:OPENING_BYTES].decode(errors="ignore")
-    cut = "…" if message.size > OPENING_BYTES else ""
-    role = (first(message.meta, "role") or "unknown")[:OPENING_BYTES]
-    return f"**{_one_line(role)}**: {_one_line(opening)}{cut}"
+def _summarize_message(message: Document) -> str:
+    excerpt = (message.body or b"")[:EXCERPT_BYTES].decode(errors="ignore")
+    ellipsis = "…" if message.size > EXCERPT_BYTES else ""
+    role = (first(message.meta, "role") or "unknown")[:EXCERPT_BYTES]
+    return f"**{_one_line(role)}**: {_one_line(excerpt)}{ellipsis}"
 
 
 def _one_line(text: str) -> str:
-    """So that no message can pass for another's line."""
+    """Collapse whitespace, so that no message can forge another message's line."""
     return " ".join(text.split())

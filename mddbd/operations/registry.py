@@ -1,4 +1,4 @@
-"""Every operation that this package declares, by name."""
+"""The registry of every operation in this package, by name."""
 
 import importlib
 import pkgutil
@@ -9,8 +9,8 @@ from mddbd import operations
 from mddbd.operations.base import Operation
 
 OPERATIONS: Mapping[str, Operation[Any, Any]] = {
-    each.name: each
+    member.name: member
     for module in pkgutil.walk_packages(operations.__path__, f"{operations.__name__}.")
-    for each in vars(importlib.import_module(module.name)).values()
-    if isinstance(each, Operation)
+    for member in vars(importlib.import_module(module.name)).values()
+    if isinstance(member, Operation)
 }

@@ -1,4 +1,4 @@
-"""A bound on the memory of responses, from before they are built until they are sent.
+"""Admission control for response memory, from before a response is built until it is sent.
 
 A server gives each request a `Reservation`. An operation calls `reserve` before it loads much
 text, and waits there while the budget is full. Outside a request, `reserve` does nothing.
@@ -11,15 +11,17 @@ from contextvars import ContextVar
 from storage.errors import Overloaded
 
 SMALL_BYTES = 64 * 1024
-"""A response with no more text than this never waits. The limit on requests bounds those."""
+"""A response with at most this much text never waits. The request limit bounds their total."""
 
 _COPIES_WHILE_BUILDING = 3  # The stored bytes, the decoded text, and the JSON.
 _RECLAIM_INTERVAL_SECONDS = 0.1
 
 
 class ResponseBudget:
+    """The memory limit that a process's responses share, with a queue of waiting requests."""
+
     def __init__(self, limit: int, wait_seconds: float, drop_slow_reader: Callable[[], bool]):
-        """`drop_slow_reader` releases one slow client's reservation, and says if it found one."""
+        """`drop_slow_reader` releases a slow client's reservation, and returns whether it did."""
         self.limit = limit
         self.used = 0
         self._wait_seconds = wait_seconds
@@ -32,8 +34,8 @@ class ResponseBudget:
     def can_admit(self, size: int) -> bool:
         return not self._waiting and self._fits(size)
 
-    async def wait_for_room(self, reservation: "Reservation", size: int) -> None:
-        """Return once the reservation holds `size` bytes. Raises `Overloaded`."""
+    async def wait_for_memory(self, reservation: "Reservation", size: int) -> None:
+        """Wait until the reservation holds `size` bytes. Raises `Overloaded` on timeout."""
         admitted = asyncio.get_running_loop().create_future()
         self._waiting[reservation] = size, admitted
         self.rebalance_soon()
@@ -56,7 +58,7 @@ class ResponseBudget:
             asyncio.get_running_loop().call_later(0, self._rebalance)
 
     def _rebalance(self) -> None:
-        """Admit those that wait, dropping slow readers for as long as memory is short."""
+        """Admit waiting requests, dropping slow readers for as long as memory is short."""
         self._is_rebalance_due = False
         if self._retry:
             self._retry.cancel()
@@ -65,12 +67,12 @@ class ResponseBudget:
                 loop = asyncio.get_running_loop()
                 self._retry = loop.call_later(_RECLAIM_INTERVAL_SECONDS, self._rebalance)
                 return
-            # Adaptive LIFO: a new client must not queue behind a crowd that does not read.
+            # Adaptive LIFO: a new client must not queue behind many slow readers.
             self._serves_newest_first = True
         self._serves_newest_first = False
 
     def _admit_waiting(self) -> bool:
-        """Return whether nobody is left waiting."""
+        """Admit the waiting requests that fit, and return whether that was all of them."""
         waiting = self._waiting.items()
         for reservation, (size, admitted) in (
             reversed(waiting) if self._serves_newest_first else waiting
@@ -83,7 +85,7 @@ class ResponseBudget:
         return True
 
     def _fits(self, size: int) -> bool:
-        """A response that is larger than the whole budget is served alone."""
+        """Return whether `size` bytes fit. A response above the whole limit is served alone."""
         return self.used + size <= self.limit or not self.used
 
 
@@ -106,7 +108,7 @@ class Reservation:
             self._budget.rebalance_soon()
 
     def close(self) -> None:
-        """A task that the request started may outlive it, and must not reserve in its name."""
+        """Release the memory for good, since a task that outlives the request must reserve none."""
         self.resize(0)
         self._is_closed = True
 
@@ -122,7 +124,7 @@ class Reservation:
         async with self._reserving:
             if not self.try_reserve(size):
                 self.resize(0)  # Two requests that held memory while waiting would deadlock.
-                await self._budget.wait_for_room(self, size)
+                await self._budget.wait_for_memory(self, size)
 
 
 RESERVATION = ContextVar[Reservation | None]("reservation", default=None)

@@ -1,6 +1,6 @@
-"""Registering, listing and deleting webhooks.
+"""Webhooks: registering, listing and deleting them, and checking their owners' access.
 
-On whose rights a webhook rests, and whether those still reach its collection.
+A webhook's owner is the account whose read permission is checked before each delivery.
 """
 
 import secrets
@@ -9,13 +9,12 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self, get_args
 from pydantic import Field
 
 from config.settings import Settings
-from mddbd.operations.auth.login import own_user
-from mddbd.operations.base import Access, Mark, OperationContext, Request, Result, operation
+from mddbd.operations.auth.login import get_caller_user
+from mddbd.operations.base import Access, FieldMark, OperationContext, Request, Result, operation
 from mddbd.operations.changes import DocumentEventName
-from mddbd.operations.fields import AnyCollection, FirstFaultOnly, Offset, OneIsAList
+from mddbd.operations.fields import AnyCollection, FailFast, Offset, StringAsList
 from mddbd.outbound import check_url, key_of, without_secret
-from storage.auth import api_keys as auth_api_keys
-from storage.auth import users
+from storage.auth import api_keys, users
 from storage.auth.accounts import Credential
 from storage.auth.permissions import EVERY_COLLECTION, Principal
 from storage.documents import check_name
@@ -25,78 +24,23 @@ from storage.webhooks import State, Webhook, WebhookOwner
 if TYPE_CHECKING:
     from storage.store import Store
 
-
-async def sponsor_of(context: OperationContext) -> WebhookOwner:
-    principal, name = context.caller.principal, context.caller.author.name
-    if principal is None:
-        return WebhookOwner("local" if context.settings.auth_enabled else "anyone", name, "")
-    if principal.api_key_hash:  # The webhook is suspended when that key expires or is deleted.
-        return WebhookOwner("key", name, principal.api_key_hash)
-    return await _account_sponsor(principal, context)
-
-
-async def own_sponsors(context: OperationContext) -> set[WebhookOwner]:
-    """Return the sponsors of the caller's webhooks. A user also owns those of their API keys."""
-    principal = context.caller.principal
-    if principal is None or not principal.is_user:
-        return {await sponsor_of(context)}
-    api_keys = await auth_api_keys.of_user(context.store.reader, principal.name)
-    through_keys = {WebhookOwner("key", principal.name, key.hash) for key in api_keys}
-    return {await _account_sponsor(principal, context), *through_keys}
-
-
-async def _account_sponsor(principal: Principal, context: OperationContext) -> WebhookOwner:
-    name = principal.name
-    if principal.is_user:  # Not by their stamp, which goes with each change of password.
-        return WebhookOwner("user", name, str((await own_user(context)).created_at))
-    return WebhookOwner("key", name, principal.account)
-
-
-async def objection_to(webhook: Webhook, store: "Store", settings: Settings) -> str | None:
-    """Why it may be told nothing at this moment."""
-    kind, name, account = webhook.sponsor
-    credential = None
-    match kind:
-        case "local" | "anyone":
-            return None
-        case "lapsed":
-            return "it was registered before MDDB_AUTH_ENABLED was on: register it again"
-        case "key":
-            if any(
-                auth_api_keys.hash_of(k.get_secret_value()) == account
-                for k, _ in settings.mcp_api_keys
-            ):
-                return None
-            credential = Credential(account)
-        case "user":
-            user = await users.find(store.reader, name)
-            if user and str(user.created_at) == account:
-                credential = Credential("", name, user.stamp)
-    admission = await store.accounts.admit(credential) if credential else None
-    if admission is None:
-        return f"{name!r}, who registered it, can no longer sign in: register it again"
-    if not admission.principal.rights.may_read(webhook.collection or EVERY_COLLECTION):
-        return f"{name!r}, who registered it, has lost the grant to read: it waits for that"
-    return None
-
-
-Incident = Literal[
+IncidentEventName = Literal[
     "security.auth_failure_burst",
     "security.rate_limit_exceeded",
     "ops.replication_lag_high",
     "ops.panic_recovered",
     "ops.disk_usage_high",
 ]
-"""MDDB's, which are accepted and never sent."""
+"""MDDB's incident events, which are accepted but never sent."""
 
 
 class RegisterWebhook(Request):
-    url: str = Field(repr=False, description="Where each event is posted.")
-    events: Annotated[list[Literal[DocumentEventName, Incident]], FirstFaultOnly, OneIsAList] = (
-        Field(min_length=1, description="Which to send. Only those of documents ever occur.")
-    )
+    url: str = Field(repr=False, description="The URL to which each event is posted.")
+    events: Annotated[
+        list[Literal[DocumentEventName, IncidentEventName]], FailFast, StringAsList
+    ] = Field(min_length=1, description="The events to send. Only doc.* events ever occur.")
     collection: AnyCollection = None
-    secret: Annotated[str | None, Mark.BLANK_IS_ABSENT] = Field(
+    secret: Annotated[str | None, FieldMark.BLANK_IS_ABSENT] = Field(
         None, repr=False, description="Signs each event: whsec_ and 24 to 64 bytes in base64."
     )
 
@@ -130,7 +74,7 @@ class WebhookView(Result):
         warnings = [
             f"{name} is never sent: alert on /metrics instead"
             for name in webhook.events
-            if name in get_args(Incident)
+            if name in get_args(IncidentEventName)
         ]
         if not context.settings.webhook_delivery:
             warnings.append("nothing is sent while MDDB_WEBHOOK_DELIVERY is off")
@@ -159,7 +103,7 @@ class WebhookDeleted(Result):
 
 @operation(Access.WRITE, repeatable=False)
 async def register_webhook(request: RegisterWebhook, context: OperationContext) -> WebhookView:
-    """Have each later change posted to a URL, in order and at least once."""
+    """Register a URL to which each later change is posted, in order and at least once."""
     if request.collection is not None:
         check_name("collection", request.collection)
     elif not context.caller.rights.may_read():
@@ -174,7 +118,7 @@ async def register_webhook(request: RegisterWebhook, context: OperationContext) 
         collection=request.collection,
         secret=request.secret,
         created_at=int(context.store.options.clock()),
-        sponsor=await sponsor_of(context),
+        sponsor=await _get_owner(context),
     )
     added = await context.store.webhooks.add(webhook, context.settings.max_webhooks)
     return WebhookView.of(added, context)
@@ -183,22 +127,77 @@ async def register_webhook(request: RegisterWebhook, context: OperationContext) 
 @operation(Access.SIGNED_IN)
 async def list_webhooks(request: ListWebhooks, context: OperationContext) -> WebhookList:
     """List your webhooks, each with its state and last error. An admin sees everyone's."""
-    webhooks = (await _visible(context))[request.offset :]
-    return WebhookList(webhooks=[WebhookView.of(each, context) for each in webhooks])
+    webhooks = (await _list_visible(context))[request.offset :]
+    return WebhookList(webhooks=[WebhookView.of(webhook, context) for webhook in webhooks])
 
 
 @operation(Access.SIGNED_IN, writes=True, repeatable=False)
 async def delete_webhook(request: DeleteWebhook, context: OperationContext) -> WebhookDeleted:
-    """Delete one of your webhooks, and drop what it has yet to deliver."""
-    if request.id not in {each.id for each in await _visible(context)}:
+    """Delete one of your webhooks, and drop its undelivered events."""
+    if request.id not in {webhook.id for webhook in await _list_visible(context)}:
         return WebhookDeleted(id=request.id, warnings=["you have no such webhook: list them"])
     await context.store.webhooks.delete(request.id)
     return WebhookDeleted(id=request.id, warnings=None)
 
 
-async def _visible(context: OperationContext) -> list[Webhook]:
+async def objection_to(webhook: Webhook, store: "Store", settings: Settings) -> str | None:
+    """Return why delivery is suspended, or None if the webhook's owner may read its events."""
+    kind, name, account = webhook.sponsor
+    credential = None
+    match kind:
+        case "local" | "anyone":
+            return None
+        case "lapsed":
+            return "it was registered before MDDB_AUTH_ENABLED was on: register it again"
+        case "key":
+            if any(
+                api_keys.hash_of(key.get_secret_value()) == account
+                for key, _ in settings.mcp_api_keys
+            ):
+                return None
+            credential = Credential(account)
+        case "user":
+            user = await users.find(store.reader, name)
+            if user and str(user.created_at) == account:
+                credential = Credential("", name, user.stamp)
+    verified = await store.accounts.admit(credential) if credential else None
+    if verified is None:
+        return f"its owner {name!r} can no longer sign in: register it again"
+    if not verified.principal.rights.may_read(webhook.collection or EVERY_COLLECTION):
+        return f"its owner {name!r} no longer has read access: delivery resumes if that is granted"
+    return None
+
+
+async def _get_owner(context: OperationContext) -> WebhookOwner:
+    """Return the owner to record for a webhook that the caller registers."""
+    principal, name = context.caller.principal, context.caller.author.name
+    if principal is None:
+        return WebhookOwner("local" if context.settings.auth_enabled else "anyone", name, "")
+    if principal.api_key_hash:  # The webhook is suspended when that key expires or is deleted.
+        return WebhookOwner("key", name, principal.api_key_hash)
+    return await _get_account_owner(principal, context)
+
+
+async def _list_caller_owners(context: OperationContext) -> set[WebhookOwner]:
+    """Return the owners of the caller's webhooks. A user also owns those of their API keys."""
+    principal = context.caller.principal
+    if principal is None or not principal.is_user:
+        return {await _get_owner(context)}
+    keys = await api_keys.of_user(context.store.reader, principal.name)
+    through_keys = {WebhookOwner("key", principal.name, key.hash) for key in keys}
+    return {await _get_account_owner(principal, context), *through_keys}
+
+
+async def _get_account_owner(principal: Principal, context: OperationContext) -> WebhookOwner:
+    name = principal.name
+    if principal.is_user:  # Identified by creation time, which survives a password change.
+        return WebhookOwner("user", name, str((await get_caller_user(context)).created_at))
+    return WebhookOwner("key", name, principal.account)
+
+
+async def _list_visible(context: OperationContext) -> list[Webhook]:
     webhooks = await context.store.webhooks.every()
     if context.caller.rights.is_admin:
         return webhooks
-    sponsors = await own_sponsors(context)
-    return [webhook for webhook in webhooks if webhook.sponsor in sponsors]
+    owners = await _list_caller_owners(context)
+    return [webhook for webhook in webhooks if webhook.sponsor in owners]

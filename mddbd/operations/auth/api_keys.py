@@ -1,20 +1,20 @@
-"""API keys, which act for a user, and MCP keys, which have grants of their own."""
+"""Key management: API keys, which act for a user, and MCP keys, which have their own grants."""
 
 from typing import Annotated
 
 from pydantic import Field
 
-from mddbd.operations.auth.login import Done, own_api_key, own_user
+from mddbd.operations.auth.login import Done, get_caller_api_key, get_caller_user
 from mddbd.operations.base import (
     Access,
     EmptyRequest,
-    Mark,
+    FieldMark,
     OperationContext,
     Request,
     Result,
     operation,
 )
-from mddbd.operations.fields import MAX_INTEGER, OneIsAList, Texts
+from mddbd.operations.fields import MAX_INTEGER, StringAsList, StringList
 from storage.auth import api_keys, permissions
 from storage.auth.permissions import EVERY_COLLECTION, Grant, Rights
 from storage.db.engine import Transaction
@@ -31,8 +31,8 @@ class CreateApiKey(Request):
 
 
 class DeleteApiKey(Request):
-    key_hash: str = Field(description="As the list gives it.")
-    successor: Annotated[str | None, Mark.BLANK_IS_ABSENT] = Field(
+    key_hash: str = Field(description="The key's hash, from the list of your API keys.")
+    successor: Annotated[str | None, FieldMark.BLANK_IS_ABSENT] = Field(
         None,
         description="The hash of another of your API keys, which takes over the keys that this "
         "one created. Without it, they are revoked too.",
@@ -40,12 +40,12 @@ class DeleteApiKey(Request):
 
 
 class CreateKey(Request):
-    name: str = Field(description="Its writes are recorded as key:NAME.")
+    name: str = Field(description="The key's name. Its writes are recorded as key:NAME.")
     expires_at: _ExpiresAt = 0
-    collections: Annotated[Texts | None, OneIsAList] = Field(
-        None, max_length=_MAX_COLLECTIONS, description="The only ones that it may use."
+    collections: Annotated[StringList | None, StringAsList] = Field(
+        None, max_length=_MAX_COLLECTIONS, description="Restrict the key to these collections."
     )
-    read_only: bool = Field(False, description="It may not write.")
+    read_only: bool = Field(False, description="Do not allow writes.")
 
 
 class OfKey(Request):
@@ -54,7 +54,7 @@ class OfKey(Request):
 
 class ApiKeyView(Result):
     key: str | None = Field(None, repr=False)
-    """Shown once, when it is made."""
+    """The secret, which is returned only when the key is created."""
     key_hash: str
     description: str
     created_at: int
@@ -67,7 +67,7 @@ class ApiKeys(Result):
 
 class KeyView(Result):
     key: str | None = Field(None, repr=False)
-    """Shown once, when it is made."""
+    """The secret, which is returned only when the key is created."""
     key_prefix: str = api_keys.OWN_PREFIX
     fingerprint: str
     name: str
@@ -85,34 +85,34 @@ class Keys(Result):
 
 @operation(Access.SIGNED_IN, writes=True, repeatable=False)
 async def create_api_key(request: CreateApiKey, context: OperationContext) -> ApiKeyView:
-    """Make a key that has your rights. It is shown only this once. This needs a login's token."""
-    # Or a key could outlast its own expiry or revocation, through another.
+    """Create an API key with your permissions. It is shown only once. Requires a login token."""
+    # Otherwise a key could outlast its own expiry or revocation by creating another.
     principal = context.caller.principal
     if principal is None or not principal.is_user or principal.api_key_hash:
         raise Forbidden("forbidden: a key cannot make keys: use a token from POST /v1/auth/login")
 
     async def create(transaction: Transaction, now: int) -> api_keys.NewKey:
-        # Within the transaction, or a key could outlive a user who is being deleted.
-        name = (await own_user(context, transaction)).name
+        # Checked inside the transaction, or a key could outlive a user who is being deleted.
+        name = (await get_caller_user(context, transaction)).name
         return await api_keys.create_for_user(
             transaction, name, request.description, now, request.expires_at
         )
 
     secret, key = await context.store.accounts.change(create)
-    return _api_key_view(key, secret)
+    return _to_api_key_view(key, secret)
 
 
 @operation(Access.SIGNED_IN)
 async def list_api_keys(request: EmptyRequest, context: OperationContext) -> ApiKeys:
     """List your own API keys."""
-    found = await api_keys.of_user(context.store.reader, (await own_user(context)).name)
-    return ApiKeys(keys=list(map(_api_key_view, found)))
+    keys = await api_keys.of_user(context.store.reader, (await get_caller_user(context)).name)
+    return ApiKeys(keys=list(map(_to_api_key_view, keys)))
 
 
 @operation(Access.SIGNED_IN, writes=True, repeatable=False)
 async def delete_api_key(request: DeleteApiKey, context: OperationContext) -> Done:
     """Revoke one of your own API keys, and the keys that it created."""
-    name = (await own_user(context)).name
+    name = (await get_caller_user(context)).name
 
     async def find(transaction: Transaction, key_hash: str) -> api_keys.Key:
         key = await api_keys.find(transaction, key_hash)
@@ -127,7 +127,7 @@ async def delete_api_key(request: DeleteApiKey, context: OperationContext) -> Do
             if successor == key or 0 < successor.expires_at <= now:
                 raise Invalid("the successor must be another API key, which has not expired")
             # Otherwise a leaked key could move the keys that it created out of revocation's reach.
-            if await own_api_key(context, transaction) not in (None, successor):
+            if await get_caller_api_key(context, transaction) not in (None, successor):
                 raise Forbidden("forbidden: to name a successor, use that key or a login's token")
             await api_keys.transfer_children(transaction, key, successor)
         await api_keys.delete(transaction, key)
@@ -138,34 +138,34 @@ async def delete_api_key(request: DeleteApiKey, context: OperationContext) -> Do
 
 @operation(Access.ADMIN, repeatable=False)
 async def create_key(request: CreateKey, context: OperationContext) -> KeyView:
-    """Make a key that has no user, and is never an admin. It is shown only this once."""
+    """Create an MCP key, which has no user and is never an admin. It is shown only once."""
     if request.collections == []:
         raise Invalid("collections is empty: name some, or leave it out for every collection")
     names = dict.fromkeys(request.collections or [EVERY_COLLECTION])
-    given = [Grant(name, read=True, write=not request.read_only) for name in names]
+    grants = [Grant(name, read=True, write=not request.read_only) for name in names]
 
     async def create(transaction: Transaction, now: int) -> api_keys.NewKey:
-        parent = await own_api_key(context, transaction)
+        parent = await get_caller_api_key(context, transaction)
         return await api_keys.create_own(
-            transaction, request.name, given, now, request.expires_at, parent
+            transaction, request.name, grants, now, request.expires_at, parent
         )
 
     secret, key = await context.store.accounts.change(create)
-    return _key_view(key, Rights.of(given), secret)
+    return _to_mcp_key_view(key, Rights.of(grants), secret)
 
 
 @operation(Access.ADMIN, writes=False)
 async def list_own_keys(request: EmptyRequest, context: OperationContext) -> Keys:
-    """List the keys that have no user."""
-    found = await api_keys.every_own(context.store.reader)
-    held = await permissions.of_every_key(context.store.reader)
-    views = [_key_view(key, Rights.of(held.get(key.hash, ()))) for key in found]
+    """List the MCP keys, which have no user."""
+    keys = await api_keys.every_own(context.store.reader)
+    grants_by_key = await permissions.of_every_key(context.store.reader)
+    views = [_to_mcp_key_view(key, Rights.of(grants_by_key.get(key.hash, ()))) for key in keys]
     return Keys(keys=views, total=len(views))
 
 
 @operation(Access.ADMIN, repeatable=False)
 async def disable_key(request: OfKey, context: OperationContext) -> Done:
-    """Stop a key from working, and keep it in the list."""
+    """Disable an MCP key, and keep it in the list."""
     key = await api_keys.get_own(context.store.reader, request.key)
     await context.store.accounts.change(lambda transaction, _: api_keys.disable(transaction, key))
     return Done(status="disabled")
@@ -173,7 +173,7 @@ async def disable_key(request: OfKey, context: OperationContext) -> Done:
 
 @operation(Access.ADMIN, repeatable=False)
 async def delete_key(request: OfKey, context: OperationContext) -> Done:
-    """Revoke a key. Given whole, it may also be any user's API key."""
+    """Revoke an MCP key, or any user's API key if the whole key is given."""
     database = context.store.reader
     key = await api_keys.find(database, api_keys.hash_of(request.key))
     key = key or await api_keys.get_own(database, request.key)
@@ -181,7 +181,7 @@ async def delete_key(request: OfKey, context: OperationContext) -> Done:
     return Done(status="deleted")
 
 
-def _api_key_view(key: api_keys.Key, secret: str | None = None) -> ApiKeyView:
+def _to_api_key_view(key: api_keys.Key, secret: str | None = None) -> ApiKeyView:
     return ApiKeyView(
         key=secret,
         key_hash=key.hash,
@@ -191,7 +191,7 @@ def _api_key_view(key: api_keys.Key, secret: str | None = None) -> ApiKeyView:
     )
 
 
-def _key_view(key: api_keys.Key, rights: Rights, secret: str | None = None) -> KeyView:
+def _to_mcp_key_view(key: api_keys.Key, rights: Rights, secret: str | None = None) -> KeyView:
     return KeyView(
         key=secret,
         fingerprint=key.fingerprint,

@@ -1,4 +1,4 @@
-"""Finding out who a caller is, and what users do with their own accounts."""
+"""Authentication: login, credential checks, password changes and the initial admin."""
 
 from contextlib import suppress
 
@@ -15,15 +15,22 @@ from storage.errors import Conflict, Forbidden, Invalid, Unauthorized
 
 class Login(Request):
     username: str = Field(max_length=MAX_NAME_LENGTH, description="The user's name.")
-    password: str = Field(max_length=MAX_PASSWORD_LENGTH, repr=False, description="Their password.")
+    password: str = Field(
+        max_length=MAX_PASSWORD_LENGTH, repr=False, description="The user's password."
+    )
 
 
 class ChangePassword(Request):
     password: str = Field(repr=False, description="The new password.")
     current_password: str | None = Field(
-        None, max_length=MAX_PASSWORD_LENGTH, repr=False, description="Needed to change your own."
+        None,
+        max_length=MAX_PASSWORD_LENGTH,
+        repr=False,
+        description="Required to change your own password.",
     )
-    username: str | None = Field(None, description="An admin may set another user's.")
+    username: str | None = Field(
+        None, description="The user whose password an admin sets. Default: yourself."
+    )
 
 
 class Admit(Request):
@@ -49,12 +56,14 @@ class Me(Result):
     username: str
     admin: bool
     created_at: int | None
-    """A key that has no user has none."""
+    """When the user was created. None for a key that has no user."""
     may_read: list[str]
     may_write: list[str]
 
 
 class Done(Result):
+    """The status of a change that returns no data."""
+
     status: str = "ok"
 
 
@@ -72,7 +81,7 @@ class Admins(Result):
 
 @operation(Access.ANYONE)
 async def login(request: Login, context: OperationContext) -> SignedIn:
-    """Exchange a name and a password for a token."""
+    """Exchange a username and password for a token."""
     user = await _check_password(request.username, request.password, context)
     rights = await permissions.rights_of_user(context.store.reader, user.name)
     return SignedIn(username=user.name, stamp=user.stamp, admin=rights.is_admin)
@@ -80,13 +89,13 @@ async def login(request: Login, context: OperationContext) -> SignedIn:
 
 @operation(Access.SIGNED_IN)
 async def get_me(request: EmptyRequest, context: OperationContext) -> Me:
-    """Say who you are, and which collections you may read and write."""
+    """Get your identity, and the collections that you may read and write."""
     principal, rights = context.caller.principal, context.caller.rights
     is_user = principal is not None and principal.is_user
     return Me(
         username=context.caller.author.name,
         admin=rights.is_admin,
-        created_at=(await own_user(context)).created_at if is_user else None,
+        created_at=(await get_caller_user(context)).created_at if is_user else None,
         may_read=sorted(rights.reads),
         may_write=sorted(rights.writes),
     )
@@ -94,10 +103,10 @@ async def get_me(request: EmptyRequest, context: OperationContext) -> Me:
 
 @operation(Access.SIGNED_IN, writes=True, repeatable=False)
 async def change_password(request: ChangePassword, context: OperationContext) -> Done:
-    """Set a password. Every token of that user stops working, and their API keys go on."""
-    own_name = (await own_user(context)).name
-    name = request.username or own_name
-    if name != own_name:
+    """Set a password. This revokes the user's tokens, but not their API keys."""
+    caller_name = (await get_caller_user(context)).name
+    name = request.username or caller_name
+    if name != caller_name:
         if not context.caller.rights.is_admin:
             raise Forbidden("admin access required to set another user's password")
     elif request.current_password is None:
@@ -108,8 +117,8 @@ async def change_password(request: ChangePassword, context: OperationContext) ->
 
     async def change(transaction: Transaction, now: int) -> None:
         # Hashing takes a while, and the caller's password may have been reset meanwhile.
-        await own_user(context, transaction)
-        if name != own_name:
+        await get_caller_user(context, transaction)
+        if name != caller_name:
             await refuse_expiring_key(context, transaction, "set another user's password")
         await users.set_password(transaction, name, hashed)
 
@@ -119,21 +128,23 @@ async def change_password(request: ChangePassword, context: OperationContext) ->
 
 @operation(Access.SIGNED_IN, uses_store=False)
 async def require_sign_in(request: EmptyRequest, context: OperationContext) -> Result:
-    """Guards what a process says of itself."""
+    """Check that the caller is authenticated, for a route that its own process answers."""
     return Result()
 
 
 @operation(Access.ADMIN, writes=False, uses_store=False)
 async def inspect_server(request: EmptyRequest, context: OperationContext) -> Result:
-    """Guards what a process says of itself to admins."""
+    """Check that the caller is an admin, for a route that its own process answers."""
     return Result()
 
 
 @operation(Access.ADMIN, writes=False)
 async def admit(request: Admit, context: OperationContext) -> Admissions:
-    """Who holds each credential, if it is good."""
+    """Verify credentials, and return the principal of each valid one."""
     return Admissions(
-        admissions=[await context.store.accounts.admit(each) for each in request.credentials]
+        admissions=[
+            await context.store.accounts.admit(credential) for credential in request.credentials
+        ]
     )
 
 
@@ -141,39 +152,42 @@ async def admit(request: Admit, context: OperationContext) -> Admissions:
 async def await_access_change(
     request: AwaitAccessChange, context: OperationContext
 ) -> AccessVersion:
-    """The version of the accounts, as soon as it is not the one given."""
+    """Wait until the version of the accounts differs from the given one, and return it."""
     await context.store.accounts.wait_past(request.version)
     return AccessVersion(version=context.store.accounts.version)
 
 
 @operation(Access.ADMIN, repeatable=False)
 async def ensure_admin(request: EnsureAdmin, context: OperationContext) -> Admins:
-    """Create an admin, given a password, unless there is a user of that name."""
+    """Create an admin if a password is given and no user has that name. Count the admins."""
     store, name = context.store, request.username
     if request.password is not None and not await users.find(store.reader, name):
         hashed = await store.accounts.passwords.hash(request.password)
 
         async def create(transaction: Transaction, now: int) -> None:
             await users.create_user(transaction, name, hashed, now)
-            everything = Grant(EVERY_COLLECTION, read=True, write=True, admin=True)
-            await permissions.give(transaction, permissions.Holder("user", name), everything)
+            admin_grant = Grant(EVERY_COLLECTION, read=True, write=True, admin=True)
+            await permissions.give(transaction, permissions.Holder("user", name), admin_grant)
 
-        with suppress(Conflict):  # Another daemon was quicker.
+        with suppress(Conflict):  # Another daemon created the user first.
             await store.accounts.change(create)
     return Admins(count=len(await permissions.admins(store.reader)))
 
 
-async def own_user(context: OperationContext, transaction: Transaction | None = None) -> users.User:
+async def get_caller_user(
+    context: OperationContext, transaction: Transaction | None = None
+) -> users.User:
+    """Return the caller's user account. Raises if there is none, or it changed since login."""
     principal = context.caller.principal
     if principal is None or not principal.is_user:
-        raise Forbidden("forbidden: this is for users, and this key has none")
+        raise Forbidden("forbidden: this operation needs a user, and this key has none")
     user = await users.find(transaction or context.store.reader, principal.name)
     if user is None or user.stamp != principal.account:
         raise Unauthorized("invalid token: the account has changed, so log in again")
     return user
 
 
-async def own_api_key(context: OperationContext, database: Reader) -> api_keys.Key | None:
+async def get_caller_api_key(context: OperationContext, database: Reader) -> api_keys.Key | None:
     """Return the API key that the caller authenticated with, or None for any other credential."""
     principal = context.caller.principal
     if principal is None or not principal.api_key_hash:
@@ -184,8 +198,8 @@ async def own_api_key(context: OperationContext, database: Reader) -> api_keys.K
 
 
 async def refuse_expiring_key(context: OperationContext, database: Reader, action: str) -> None:
-    """Raise `Forbidden` if the caller's key expires. Call it before giving access that does not."""
-    if (key := await own_api_key(context, database)) and key.expires_at:
+    """Raise `Forbidden` if the caller's key expires. Call it before granting lasting access."""
+    if (key := await get_caller_api_key(context, database)) and key.expires_at:
         raise Forbidden(
             f"forbidden: an API key that expires cannot {action}, since that access would outlast "
             "the key: use a token from POST /v1/auth/login, or an API key that does not expire"
@@ -195,9 +209,9 @@ async def refuse_expiring_key(context: OperationContext, database: Reader, actio
 async def _check_password(name: str, password: str, context: OperationContext) -> users.User:
     user = await users.find(context.store.reader, name)
     hashed = user.password_hash if user else None
-    is_right = await context.store.accounts.passwords.matches(
+    matches = await context.store.accounts.passwords.matches(
         password, hashed, name, context.caller.address
     )
-    if user is None or not is_right:
+    if user is None or not matches:
         raise Unauthorized("invalid credentials")
     return user

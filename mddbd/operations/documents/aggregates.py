@@ -1,4 +1,4 @@
-"""What meta a collection has, and how its documents divide by meta and by date."""
+"""Aggregations: facet counts by meta, date histograms, and the meta names in a collection."""
 
 import asyncio
 import time
@@ -8,14 +8,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from mddbd.operations.base import (
-    Access,
-    Mark,
-    OperationContext,
-    Request,
-    Result,
-    operation,
-)
+from mddbd.operations.base import Access, FieldMark, OperationContext, Request, Result, operation
 from mddbd.operations.fields import Collection, FilterMeta, Limit, Offset
 from mddbd.operations.fulltext import FacetValue
 from mddbd.operations.hints import hint_if_unknown
@@ -28,16 +21,18 @@ _MAX_LISTED_VALUES = 20_000
 
 
 class Facet(Request):
-    field: Annotated[str, Mark.SHORTHAND] = Field(description="A name of meta.")
-    order_by: Annotated[Order, Mark.BLANK_IS_ABSENT] = Field(
+    field: Annotated[str, FieldMark.SHORTHAND] = Field(description="A meta field.")
+    order_by: Annotated[Order, FieldMark.BLANK_IS_ABSENT] = Field(
         Order.COUNT, strict=False, description="The order of its values."
     )
 
 
 class Histogram(Request):
-    field: Annotated[Moment, Mark.SHORTHAND] = Field(strict=False, description="Which date.")
-    interval: Annotated[Interval, Mark.BLANK_IS_ABSENT] = Field(
-        Interval.MONTH, strict=False, description="A bucket's span."
+    field: Annotated[Moment, FieldMark.SHORTHAND] = Field(
+        strict=False, description="The timestamp to count by."
+    )
+    interval: Annotated[Interval, FieldMark.BLANK_IS_ABSENT] = Field(
+        Interval.MONTH, strict=False, description="The width of a bucket."
     )
 
 
@@ -46,16 +41,16 @@ class Aggregate(Request):
     filter_meta: FilterMeta = {}
     facets: list[Facet] = Field([], max_length=_MAX_FACETS, description="Counts by meta.")
     histograms: list[Histogram] = Field([], max_length=len(Moment), description="Counts by date.")
-    max_facet_size: Limit = Field(50, description="The most values of a facet.")
-    offset: Offset = Field(0, description="How many values and buckets to skip.")
+    max_facet_size: Limit = Field(50, description="Maximum values per facet.")
+    offset: Offset = Field(0, description="Number of values and buckets to skip.")
 
 
 class GetMetaKeys(Request):
     collection: Collection
-    limit: Annotated[int, Mark.BLANK_IS_ABSENT] = Field(
-        1000, ge=1, description="The most values of each name."
+    limit: Annotated[int, FieldMark.BLANK_IS_ABSENT] = Field(
+        1000, ge=1, description="Maximum values per name."
     )
-    offset: Offset = Field(0, description="How many names to skip.")
+    offset: Offset = Field(0, description="Number of names to skip.")
 
 
 class Bucket(Result):
@@ -77,7 +72,7 @@ class Aggregation(Result):
 class MetaKeys(Result):
     meta: dict[str, list[str]]
     value_counts: dict[str, int] | None
-    """How many values there are, for each name whose list is cut."""
+    """The total number of values of each name whose list is truncated."""
     next_offset: int | None
     hint: str | None
 
@@ -85,18 +80,21 @@ class MetaKeys(Result):
 @operation(Access.READ)
 async def aggregate(request: Aggregate, context: OperationContext) -> Aggregation:
     """Count a collection's documents by the values of their meta, or by date."""
-    _check_distinct("facets", [each.field for each in request.facets])
-    _check_distinct("histograms", [each.field for each in request.histograms])
+    _check_distinct("facets", [facet.field for facet in request.facets])
+    _check_distinct("histograms", [histogram.field for histogram in request.histograms])
     started = time.perf_counter()
     selection = Selection([request.collection], request.filter_meta)
-    async with _in_time("ask for fewer facets, or filter by meta", context):
+    async with _timeout("ask for fewer facets, or filter by meta", context):
         total = await context.store.documents.count(selection)
         facets = {
-            each.field: await _values(each, selection, request, context) for each in request.facets
+            facet.field: await _count_facet(facet, selection, request, context)
+            for facet in request.facets
         }
         histograms = {
-            each.field.value: (await _buckets(each, selection, context))[request.offset :]
-            for each in request.histograms
+            histogram.field.value: (await _count_histogram(histogram, selection, context))[
+                request.offset :
+            ]
+            for histogram in request.histograms
         }
     return Aggregation(
         collection=request.collection,
@@ -110,13 +108,13 @@ async def aggregate(request: Aggregate, context: OperationContext) -> Aggregatio
 
 @operation(Access.READ)
 async def get_meta_keys(request: GetMetaKeys, context: OperationContext) -> MetaKeys:
-    """List the names of meta in a collection, each with its values."""
+    """List the meta field names in a collection, each with its values."""
     page_size = context.settings.max_page_size
     selection, aggregates = Selection([request.collection]), context.store.aggregates
-    async with _in_time("aggregate one name of meta", context):
+    async with _timeout("aggregate one meta field", context):
         counts = await aggregates.meta_names(selection, limit=page_size + 1, offset=request.offset)
         names = list(counts)[:page_size]
-        limit = min(request.limit, _share([counts[name] for name in names]))
+        limit = min(request.limit, _fair_share([counts[name] for name in names]))
         values = await aggregates.meta_values(selection, names, limit=limit)
     return MetaKeys(
         meta=values,
@@ -127,33 +125,33 @@ async def get_meta_keys(request: GetMetaKeys, context: OperationContext) -> Meta
 
 
 @asynccontextmanager
-async def _in_time(way_out: str, context: OperationContext) -> AsyncIterator[None]:
+async def _timeout(suggestion: str, context: OperationContext) -> AsyncIterator[None]:
     seconds = context.settings.fts_timeout
     try:
         async with asyncio.timeout(seconds):
             yield
     except TimeoutError:
         raise TimedOut(
-            f"counting took more than {seconds:g} seconds: {way_out}, or raise MDDB_FTS_TIMEOUT"
+            f"counting took more than {seconds:g} seconds: {suggestion}, or raise MDDB_FTS_TIMEOUT"
         ) from None
 
 
-def _share(counts: list[int]) -> int:
-    """The most values that one name may list, once those with fewer have had their part."""
-    room = _MAX_LISTED_VALUES
+def _fair_share(counts: list[int]) -> int:
+    """Return the most values that one name may list, by max-min fair sharing of the total."""
+    remaining = _MAX_LISTED_VALUES
     for served, count in enumerate(sorted(counts)):
-        if count > (share := room // (len(counts) - served)):
+        if count > (share := remaining // (len(counts) - served)):
             return share
-        room -= count
+        remaining -= count
     return _MAX_LISTED_VALUES
 
 
 def _check_distinct(name: str, fields: list[str]) -> None:
     if len(set(fields)) < len(fields):
-        raise Invalid(f"{name} names a field twice, and the answer has one list for each field")
+        raise Invalid(f"{name} names a field twice, and the response has one list for each field")
 
 
-async def _values(
+async def _count_facet(
     facet: Facet, selection: Selection, request: Aggregate, context: OperationContext
 ) -> list[FacetValue]:
     counts = await context.store.aggregates.facet(
@@ -162,7 +160,7 @@ async def _values(
     return [FacetValue(value=value, count=count) for value, count in counts]
 
 
-async def _buckets(
+async def _count_histogram(
     histogram: Histogram, selection: Selection, context: OperationContext
 ) -> list[Bucket]:
     counts = await context.store.aggregates.histogram(

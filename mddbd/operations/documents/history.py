@@ -1,13 +1,18 @@
-"""The revisions of a document, and going back to one."""
+"""A document's revision history: listing revisions and restoring one."""
 
 from itertools import accumulate
 from typing import Annotated
 
 from pydantic import Field
 
-from mddbd.operations.base import Access, Mark, OperationContext, Result, operation
+from mddbd.operations.base import Access, FieldMark, OperationContext, Result, operation
 from mddbd.operations.documents.edit import unified_diff
-from mddbd.operations.documents.write import Written, earlier_attempt, write_one, written
+from mddbd.operations.documents.write import (
+    Written,
+    find_previous_result,
+    to_written_document,
+    write_one,
+)
 from mddbd.operations.fields import (
     MAX_INTEGER,
     ContentBudget,
@@ -17,7 +22,7 @@ from mddbd.operations.fields import (
     Offset,
     Revision,
 )
-from mddbd.operations.hints import history_of
+from mddbd.operations.hints import get_history
 from mddbd.operations.response_budget import reserve
 from storage.documents import Document, Meta, Put
 from storage.errors import Invalid
@@ -30,14 +35,17 @@ class ListRevisions(DocumentRequest):
     limit: Limit = 50
     offset: Offset = 0
     diff: bool = Field(False, description="Show what each revision changed.")
-    include_content: bool = Field(False, description="Return each one's whole text and meta.")
+    include_content: bool = Field(False, description="Return each revision's whole text and meta.")
     content_budget: ContentBudget = None
 
 
 class RestoreRevision(DocumentRequest):
-    revision: Revision = Field(None, description="Leave out to undo a delete.")
-    timestamp: Annotated[int | None, Mark.BLANK_IS_ABSENT] = Field(
-        None, ge=1, le=MAX_INTEGER, description="Instead: the last revision of that Unix second."
+    revision: Revision = Field(None, description="The revision to restore. Omit to undo a delete.")
+    timestamp: Annotated[int | None, FieldMark.BLANK_IS_ABSENT] = Field(
+        None,
+        ge=1,
+        le=MAX_INTEGER,
+        description="Instead of revision: the last one of this Unix second.",
     )
     expected_revision: ExpectedRevision = None
 
@@ -66,14 +74,14 @@ class Revisions(Result):
 
 @operation(Access.READ)
 async def list_revisions(request: ListRevisions, context: OperationContext) -> Revisions:
-    """List a document's revisions, newest first, also after it was deleted."""
-    latest, is_deleted, total = await history_of(request.address, context)
+    """List a document's revisions, newest first, even if it is deleted."""
+    latest, is_deleted, total = await get_history(request.address, context)
     page = await context.store.histories.page(latest, request.limit, request.offset)
     if request.diff or request.include_content:
-        views = await _with_texts(page, request, context)
+        views = await _load_views_with_text(page, request, context)
     else:
-        views = list(map(_view, page))
-    reached = request.offset + len(views)
+        views = list(map(_to_view, page))
+    end = request.offset + len(views)
     return Revisions(
         collection=latest.collection,
         key=latest.key,
@@ -81,27 +89,27 @@ async def list_revisions(request: ListRevisions, context: OperationContext) -> R
         deleted=is_deleted,
         revisions=views,
         total=total,
-        next_offset=reached if reached < total else None,
+        next_offset=end if end < total else None,
     )
 
 
 @operation(Access.WRITE)
 async def restore_revision(request: RestoreRevision, context: OperationContext) -> Written:
     """Write a past revision's text and meta as a new revision. This also undoes a delete."""
-    if outcome := await earlier_attempt(context):
-        return written(outcome)
-    past = await _chosen(request, context)
+    if result := await find_previous_result(context):
+        return to_written_document(result)
+    past = await _find_revision(request, context)
     expected = request.expected_revision
     if expected is None and request.revision is None and request.timestamp is None:
         expected = 0  # Undoing a delete must not replace what has been added meanwhile.
     put = Put(past.address, past.body or b"", past.meta, None, expected, verbatim=True)
-    return written(await write_one(put, context))
+    return to_written_document(await write_one(put, context))
 
 
-async def _chosen(request: RestoreRevision, context: OperationContext) -> Document:
+async def _find_revision(request: RestoreRevision, context: OperationContext) -> Document:
     if request.revision is not None and request.timestamp is not None:
         raise Invalid("give revision or timestamp, not both")
-    latest, is_deleted, _ = await history_of(request.address, context)
+    latest, is_deleted, _ = await get_history(request.address, context)
     if request.timestamp is not None:
         return await context.store.histories.at_time(latest, request.timestamp)
     if request.revision is None and not is_deleted:
@@ -112,34 +120,34 @@ async def _chosen(request: RestoreRevision, context: OperationContext) -> Docume
     return await context.store.histories.at_revision(latest, request.revision or latest.revision)
 
 
-async def _with_texts(
+async def _load_views_with_text(
     page: list[history.Revision], request: ListRevisions, context: OperationContext
 ) -> list[RevisionView]:
-    """The page ends early once it has read, or holds, as much as a page may."""
-    most = context.settings.max_page_bytes
-    read = accumulate(each.document.size for each in page)
-    room = request.content_budget or most
-    await reserve(min(sum(revision.document.size for revision in page), room))
+    """Build views with text or diffs. The page ends early at the byte limit, read or returned."""
+    max_bytes = context.settings.max_page_bytes
+    totals = accumulate(revision.document.size for revision in page)
+    remaining = request.content_budget or max_bytes
+    await reserve(min(sum(revision.document.size for revision in page), remaining))
     views: list[RevisionView] = []
     older = None
-    for revision, total in zip(page, read, strict=True):
-        if views and (total > most or room <= 0):
+    for revision, total in zip(page, totals, strict=True):
+        if views and (total > max_bytes or remaining <= 0):
             break
         document = older or await context.store.histories.at_revision(
             revision.document, revision.document.revision
         )
-        view, body = _view(revision), document.body or b""
+        view, body = _to_view(revision), document.body or b""
         if request.include_content:
             view.meta, view.content_md = document.meta, body.decode()
         if request.diff:
             older = await context.store.histories.before(document)
             view.diff = await unified_diff((older and older.body) or b"", body, _CONTEXT_LINES)
-        room -= len(view.content_md or "") + len(view.diff or "")
+        remaining -= len(view.content_md or "") + len(view.diff or "")
         views.append(view)
     return views
 
 
-def _view(revision: history.Revision) -> RevisionView:
+def _to_view(revision: history.Revision) -> RevisionView:
     document, author = revision
     return RevisionView(
         revision=document.revision,

@@ -1,7 +1,4 @@
-"""Listing documents by their meta and keys, and listing names.
-
-One level of a collection's tree of keys.
-"""
+"""Listings: documents by meta or key prefix, collection names, keys, and one folder of keys."""
 
 from typing import Annotated
 
@@ -10,7 +7,7 @@ from pydantic import Field
 from mddbd.operations.base import (
     Access,
     EmptyRequest,
-    Mark,
+    FieldMark,
     OperationContext,
     Request,
     Result,
@@ -27,7 +24,7 @@ from mddbd.operations.fields import (
     Limit,
     MetaFields,
     Offset,
-    page_of_views,
+    load_views,
 )
 from mddbd.operations.hints import folder_notice, hint_if_unknown
 from storage.read.documents import Selection, Sort
@@ -37,9 +34,9 @@ class SearchDocuments(Request):
     collection: AnyCollection = None
     filter_meta: FilterMeta = {}
     key_prefix: KeyPrefix = ""
-    deleted: bool = Field(False, description="List the deleted ones, which can be restored.")
-    sort: Annotated[Annotated[Sort, Field(strict=False)] | None, Mark.BLANK_IS_ABSENT] = Field(
-        None, description="Descending, unless asc. Without it, keys come in ascending order."
+    deleted: bool = Field(False, description="List deleted documents, which can be restored.")
+    sort: Annotated[Annotated[Sort, Field(strict=False)] | None, FieldMark.BLANK_IS_ABSENT] = Field(
+        None, description="Sorts descending unless asc. Default: by key, ascending."
     )
     asc: bool = Field(False, description="Sort in ascending order.")
     limit: Limit = 50
@@ -47,14 +44,14 @@ class SearchDocuments(Request):
     include_content: IncludeContent = True
     fields: MetaFields = None
     content_budget: ContentBudget = None
-    max_folders: Annotated[int, Mark.INTERNAL] = 0
+    max_folders: Annotated[int, FieldMark.INTERNAL] = 0
 
 
 class Documents(Result):
     documents: list[DocumentView]
     total: int
     folders: dict[str, int]
-    """If there is more than this first page: the folders in `key_prefix`, and what each holds."""
+    """Document counts of the folders in `key_prefix`, on the first of several pages."""
     hint: str | None
 
 
@@ -66,51 +63,6 @@ class ListKeys(Request):
 
 class Names(Result):
     names: list[str]
-
-
-@operation(Access.READ)
-async def search_documents(request: SearchDocuments, context: OperationContext) -> Documents:
-    """List documents by their meta or the start of their key."""
-    notice = folder_notice(request.collection, context)
-    selection = Selection(
-        context.readable(request.collection),
-        request.filter_meta,
-        request.key_prefix,
-        request.deleted,
-    )
-    page = await context.store.documents.page(
-        selection,
-        request.sort or Sort.KEY,
-        ascending=request.asc or request.sort is None,
-        limit=request.limit,
-        offset=request.offset,
-    )
-    total = await context.store.documents.count(selection)
-    views = await page_of_views(
-        page,
-        context,
-        include_content=request.include_content,
-        content_budget=request.content_budget,
-        meta_names=request.fields,
-    )
-    hint = notice or (None if total else await hint_if_unknown(request.collection, context))
-    folders = {}
-    if request.max_folders and not request.offset and total > len(page):
-        folders = await context.store.documents.folders(selection, request.max_folders)
-    return Documents(documents=views, total=total, folders=folders, hint=hint)
-
-
-@operation(Access.READ)
-async def list_collections(request: EmptyRequest, context: OperationContext) -> Names:
-    """The names of the collections, in order."""
-    return Names(names=await context.collection_names())
-
-
-@operation(Access.READ)
-async def list_keys(request: ListKeys, context: OperationContext) -> Names:
-    """The first keys that start with a prefix, each once however many translations it has."""
-    selection = Selection(context.readable(request.collection), key_prefix=request.key_prefix)
-    return Names(names=await context.store.documents.keys(selection, request.limit))
 
 
 class Browse(Request):
@@ -130,28 +82,73 @@ class Level(Result):
     documents: list[DocumentView]
     next_offset: int | None
     takes_writes: bool
-    """From this caller, given its grants, the mode, and any watched folder."""
+    """Whether the caller can write here, given its grants, the mode and any watched folder."""
+
+
+@operation(Access.READ)
+async def search_documents(request: SearchDocuments, context: OperationContext) -> Documents:
+    """List documents, filtered by meta or key prefix."""
+    notice = folder_notice(request.collection, context)
+    selection = Selection(
+        context.readable(request.collection),
+        request.filter_meta,
+        request.key_prefix,
+        request.deleted,
+    )
+    page = await context.store.documents.page(
+        selection,
+        request.sort or Sort.KEY,
+        ascending=request.asc or request.sort is None,
+        limit=request.limit,
+        offset=request.offset,
+    )
+    total = await context.store.documents.count(selection)
+    views = await load_views(
+        page,
+        context,
+        include_content=request.include_content,
+        content_budget=request.content_budget,
+        meta_names=request.fields,
+    )
+    hint = notice or (None if total else await hint_if_unknown(request.collection, context))
+    folders = {}
+    if request.max_folders and not request.offset and total > len(page):
+        folders = await context.store.documents.folders(selection, request.max_folders)
+    return Documents(documents=views, total=total, folders=folders, hint=hint)
+
+
+@operation(Access.READ)
+async def list_collections(request: EmptyRequest, context: OperationContext) -> Names:
+    """List the names of the collections, in order."""
+    return Names(names=await context.collection_names())
+
+
+@operation(Access.READ)
+async def list_keys(request: ListKeys, context: OperationContext) -> Names:
+    """List the first keys with a prefix, once each, however many translations they have."""
+    selection = Selection(context.readable(request.collection), key_prefix=request.key_prefix)
+    return Names(names=await context.store.documents.keys(selection, request.limit))
 
 
 @operation(Access.READ)
 async def browse(request: Browse, context: OperationContext) -> Level:
-    """List the folders in a folder of keys, and then the documents that are directly in it."""
+    """List the subfolders of a key prefix, then the documents directly under it."""
     reader, caller, name = context.store.documents, context.caller, request.collection
     end = request.offset + request.limit
-    every = await reader.folders(Selection([name], key_prefix=request.key_prefix), end + 1)
-    folders = list(every.items())[request.offset : end]
-    room = request.limit - len(folders)
+    all_folders = await reader.folders(Selection([name], key_prefix=request.key_prefix), end + 1)
+    folders = list(all_folders.items())[request.offset : end]
+    remaining = request.limit - len(folders)
     documents = await reader.page(
         Selection([name], key_prefix=request.key_prefix, is_shallow=True),
         Sort.KEY,
         ascending=True,
-        limit=room + 1,
-        offset=max(0, request.offset - len(every)),
+        limit=remaining + 1,
+        offset=max(0, request.offset - len(all_folders)),
     )
     may_write = caller.mode != "read" and caller.rights.may_write(name)
     return Level(
         folders=[FolderView(key_prefix=prefix, document_count=count) for prefix, count in folders],
-        documents=list(map(DocumentView.of, documents[:room])),
-        next_offset=end if len(every) > end or len(documents) > room else None,
+        documents=list(map(DocumentView.of, documents[:remaining])),
+        next_offset=end if len(all_folders) > end or len(documents) > remaining else None,
         takes_writes=may_write and (caller.write_back or name not in context.store.folders),
     )

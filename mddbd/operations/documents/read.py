@@ -1,8 +1,7 @@
-"""Reading one document: all of it, a section, some lines, or its outline.
+"""Reading one document: its text, a section, a line range, its outline or only its meta.
 
-Telling whether something has changed, without reading its text.
-
-Markdown as HTML.
+Collection checksums, which show whether anything changed without reading text, and the rendering of
+Markdown as HTML are here too.
 """
 
 import re
@@ -13,7 +12,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from mddbd.operations.base import Access, Mark, OperationContext, Request, Result, operation
+from mddbd.operations.base import Access, FieldMark, OperationContext, Request, Result, operation
 from mddbd.operations.collections import OfCollection
 from mddbd.operations.fields import (
     ContentBudget,
@@ -21,13 +20,13 @@ from mddbd.operations.fields import (
     DocumentView,
     Revision,
     SectionName,
-    TextByName,
+    StringMap,
 )
 from mddbd.operations.hints import (
-    current,
     folder_notice,
+    get_current_document,
+    get_history,
     hint_if_unknown,
-    history_of,
     with_suggestion,
 )
 from mddbd.operations.response_budget import reserve, try_reserve
@@ -38,131 +37,151 @@ from storage.markdown import parser, sections
 from storage.markdown.sections import Section
 from storage.read.documents import Selection
 
-_Position = Annotated[int | None, Mark.BLANK_IS_ABSENT, Field(ge=1)]
-
+_Position = Annotated[int | None, FieldMark.BLANK_IS_ABSENT, Field(ge=1)]
 _PLACEHOLDER = re.compile(r"%%(?=([^%\n]{1,256})%%)")
-
 _INLINE_UNPARSED_BYTES = 256 * 1024
 """Counting lines and decoding cost far less than parsing, so this exceeds `INLINE_BYTES`."""
-
 _BUDGET_PER_HEADING = 256
 
 
 class GetDocument(DocumentRequest):
     section: SectionName = None
-
     start_line: _Position = Field(None, description="The first line to return, counting from 1.")
-
     end_line: _Position = Field(None, description="The last line to return.")
-
-    start_column: _Position = Field(None, description="Where to start in the first line.")
-
+    start_column: _Position = Field(
+        None, description="The column at which to start in the first line."
+    )
     outline: bool = Field(
         False, description="Return the headings, with their lines and sizes, and no text."
     )
-
     revision: Revision = Field(None, description="Read this past revision.")
-
-    env: TextByName = Field(
+    env: StringMap = Field(
         {}, description="Each %%name%% in the text is replaced by the value of that name."
     )
-
     content_budget: ContentBudget = None
-
-    """A text that may not fit in it comes with its outline."""
+    """If the text may not fit in this many bytes, the result includes its outline too."""
 
 
 class Heading(Result):
     level: int
-
     heading: str
-
-    """Names its section and no other."""
-
+    """A name that identifies this section uniquely."""
     start_line: int
-
     end_line: int
-
     size: int
 
 
 class Excerpt(DocumentView):
-    """`content_md` holds, or `outline` covers, the lines from `start_line` to `end_line`."""
+    """A document or part of one. The text or outline covers `startLine` to `endLine`."""
 
     section: str | None
-
     start_line: int
-
     end_line: int
-
     total_lines: int
-
     outline: list[Heading] | None = None
-
     outline_depth: int | None = None
-
-    """Set if the outline leaves out the levels below this one."""
-
+    """The deepest level in the outline, if deeper levels were left out."""
     next_line: int | None = None
-
-    """Set if the outline is longer than a page, and goes on from this line."""
-
+    """The line at which the outline continues, if it is longer than a page."""
     hint: str | None = None
+
+
+class Checksum(Result):
+    collection: str
+    checksum: str
+    document_count: int
+    hint: str | None = None
+
+
+class Render(Request):
+    content_md: str = Field("", description="The Markdown to render. Its front matter is left out.")
+
+
+class RenderedHeading(Result):
+    level: int
+    text: str
+    name: str
+    """The name of the heading's section."""
+    anchors: list[str]
+    line: int
+
+
+class Html(Result):
+    html: str
+    headings: list[RenderedHeading]
 
 
 @operation(Access.READ)
 async def get_document(request: GetDocument, context: OperationContext) -> Excerpt:
     """Read a document, or its outline, a section, a range of its lines or a past revision."""
-
     notice = folder_notice(request.collection, context)
-
     document = await _load(request, context)
-
     if not try_reserve(size := document.size):
         del document  # A request that waits for memory must not hold the text meanwhile.
-
         await reserve(size)
-
         document = await _load(request, context)
-
     may_parse = request.section or request.outline or request.content_budget
-
     is_long = document.size > (INLINE_BYTES if may_parse else _INLINE_UNPARSED_BYTES)
-
-    excerpt = await offload_if(is_long, lambda: _excerpt(request, document, context))
-
+    excerpt = await offload_if(is_long, lambda: _build_excerpt(request, document, context))
     skipped = context.store.folders.why_skipped(document.address)
-
     excerpt.hint = notice or (skipped and f"its file may differ, and is skipped since {skipped}")
-
     return excerpt
 
 
+@operation(Access.READ)
+async def get_document_meta(request: DocumentRequest, context: OperationContext) -> DocumentView:
+    """Get a document's meta, revision, size and timestamps, without its text."""
+    try:
+        return DocumentView.of(await context.store.documents.get(request.address, with_body=False))
+    except NotFound as error:
+        raise await with_suggestion(error, request.address, context) from None
+
+
+@operation(Access.READ)
+async def get_checksum(request: OfCollection, context: OperationContext) -> Checksum:
+    """Get an 8-digit hex checksum of a collection's keys, languages, texts and meta."""
+    stats = await context.store.documents.collection_stats(Selection([request.collection]))
+    checksum, count = (stats[0].checksum, stats[0].documents) if stats else (0, 0)
+    return Checksum(
+        collection=request.collection,
+        checksum=f"{checksum:08x}",
+        document_count=count,
+        hint=None if stats else await hint_if_unknown(request.collection, context),
+    )
+
+
+@operation(Access.SIGNED_IN)
+async def render(request: Render, context: OperationContext) -> Html:
+    """Render Markdown as sanitised HTML, and list its headings. Links are not rewritten."""
+    html, outline = await context.renderer.render(request.content_md.encode())
+    headings = [
+        RenderedHeading(
+            level=section.level,
+            text=section.heading,
+            name=section.name,
+            anchors=list(section.anchors),
+            line=section.start_line,
+        )
+        for section in outline
+    ]
+    return Html(html=html, headings=headings)
+
+
 async def _load(request: GetDocument, context: OperationContext) -> Document:
-
     if request.revision is None:
-        return await current(request.address, context)
-
-    history = await history_of(request.address, context)
-
+        return await get_current_document(request.address, context)
+    history = await get_history(request.address, context)
     return await context.store.histories.at_revision(history.latest, request.revision)
 
 
-def _excerpt(request: GetDocument, document: Document, context: OperationContext) -> Excerpt:
-
+def _build_excerpt(request: GetDocument, document: Document, context: OperationContext) -> Excerpt:
     body = document.body or b""
-
     total = parser.count(body)
-
-    every = sections.sections(body) if request.section or request.outline else None
-
+    all_sections = sections.sections(body) if request.section or request.outline else None
     section = None
-
     if request.section:
-        section = sections.find(request.section, every or [], request.start_line)
-
-    first, last = _span(request, section, total)
-
+        section = sections.find(request.section, all_sections or [], request.start_line)
+    first, last = _line_range(request, section, total)
     excerpt = Excerpt.of(
         document,
         content_md=None,
@@ -172,85 +191,63 @@ def _excerpt(request: GetDocument, document: Document, context: OperationContext
         total_lines=total,
     )
 
-    def in_span() -> list[Section]:
-
-        found = sections.sections(body) if every is None else every
-
-        return [each for each in found if first <= each.start_line <= last]
+    def sections_in_range() -> list[Section]:
+        parsed = sections.sections(body) if all_sections is None else all_sections
+        return [candidate for candidate in parsed if first <= candidate.start_line <= last]
 
     if request.outline:
-        listed, most = in_span(), context.settings.max_page_size
-
-        excerpt.outline = list(map(_heading, listed[:most]))
-
-        if len(listed) > most:
-            excerpt.next_line = listed[most].start_line
-
+        in_range, limit = sections_in_range(), context.settings.max_page_size
+        excerpt.outline = list(map(_to_heading, in_range[:limit]))
+        if len(in_range) > limit:
+            excerpt.next_line = in_range[limit].start_line
             excerpt.end_line = excerpt.next_line - 1
-
         return excerpt
 
     start = section.start if section and first == section.start_line else None
-
     end = len(body) if last == total else parser.start_of(body, last + 1)
-
-    end = min(end, section.end) if section else end  # A lone CR can end one within a line.
-
+    end = min(end, section.end) if section else end  # A lone CR can end a section within a line.
     wanted = body[parser.start_of(body, first) if start is None else start : end]
-
-    text = _from_column(wanted.decode(), request.start_column)
-
+    text = _slice_from_column(wanted.decode(), request.start_column)
     if request.env:
-        text = _fill(text, request.env, context.settings.max_document_bytes)
-
+        text = _substitute_placeholders(text, request.env, context.settings.max_document_bytes)
     excerpt.content_md = text
-
     budget = request.content_budget
-
     if budget and len(wanted) > budget // 2 and request.start_line is None:
-        upper, excerpt.outline_depth = _upper_levels(in_span(), budget // _BUDGET_PER_HEADING)
-
-        excerpt.outline = list(map(_heading, upper[:budget]))
-
+        upper, excerpt.outline_depth = _limit_depth(
+            sections_in_range(), budget // _BUDGET_PER_HEADING
+        )
+        excerpt.outline = list(map(_to_heading, upper[:budget]))
     return excerpt
 
 
-def _span(request: GetDocument, section: Section | None, total: int) -> tuple[int, int]:
-    """The first and last of the lines that were asked for."""
-
+def _line_range(request: GetDocument, section: Section | None, total: int) -> tuple[int, int]:
+    """Return the first and last line that the request selects."""
     top, bottom = (section.start_line, section.end_line) if section else (1, total)
-
     first = max(request.start_line or top, top)
-
     if first > max(bottom, 1):
         end = f"the section ends at line {bottom:,}" if section else None
-
         raise Invalid(
             f"line {first:,} is past the end: {end or f'{request.address} has {total:,} lines'}"
         )
-
     if request.end_line is not None and request.end_line < first:
         raise Invalid(f"the range ends at line {request.end_line}, before its start at {first}")
-
     return first, min(request.end_line or bottom, bottom)
 
 
-def _upper_levels(found: Sequence[Section], most: int) -> tuple[Sequence[Section], int | None]:
-    """As many levels as come to about `most` headings, and the last of them if any is left out."""
+def _limit_depth(outline: Sequence[Section], limit: int) -> tuple[Sequence[Section], int | None]:
+    """Keep the top levels that total about `limit` headings.
 
-    counts = sorted(Counter(each.level for each in found).items())
-
+    Also return the deepest level kept, or None if no heading was dropped.
+    """
+    counts = sorted(Counter(section.level for section in outline).items())
     totals = list(accumulate(count for _, count in counts))
-
     for (level, _), total, with_next in zip(counts, totals, totals[1:], strict=False):
-        if with_next > most and total > 1:
-            return [each for each in found if each.level <= level], level
+        if with_next > limit and total > 1:
+            return [section for section in outline if section.level <= level], level
+    return outline, None
 
-    return found, None
 
-
-def _heading(section: Section) -> Heading:
-
+def _to_heading(section: Section) -> Heading:
     return Heading(
         level=section.level,
         heading=section.name,
@@ -260,116 +257,25 @@ def _heading(section: Section) -> Heading:
     )
 
 
-def _from_column(text: str, column: int | None) -> str:
-
+def _slice_from_column(text: str, column: int | None) -> str:
     if column is None or column == 1:
         return text
-
     if column > len(text) or "\n" in text[: column - 1]:
         raise Invalid(f"column {column:,} is past the end of the first line")
-
     return text[column - 1 :]
 
 
-def _fill(text: str, values: Mapping[str, str], max_length: int) -> str:
-    """One pass, so that a value which looks like a placeholder stays as it is."""
-
+def _substitute_placeholders(text: str, values: Mapping[str, str], max_length: int) -> str:
+    """Replace each %%name%% in one pass, so a value that looks like a placeholder is kept."""
     pieces: list[str] = []
-
     copied, length = 0, len(text)
-
     for match in _PLACEHOLDER.finditer(text):
         if match.start() >= copied and (value := values.get(match[1])) is not None:
             pieces += (text[copied : match.start()], value)
-
             copied = match.end(1) + len("%%")
-
             length += len(value) - (copied - match.start())
-
             if length > max_length:
                 raise TooLarge(
                     f"env makes the text longer than {max_length:,} (MDDB_MAX_DOCUMENT_BYTES)"
                 )
-
     return "".join(pieces) + text[copied:]
-
-
-class Checksum(Result):
-    collection: str
-
-    checksum: str
-
-    document_count: int
-
-    hint: str | None = None
-
-
-@operation(Access.READ)
-async def get_document_meta(request: DocumentRequest, context: OperationContext) -> DocumentView:
-    """Show a document's meta, revision, size and times, without its text."""
-
-    try:
-        return DocumentView.of(await context.store.documents.get(request.address, with_body=False))
-
-    except NotFound as missing:
-        raise await with_suggestion(missing, request.address, context) from None
-
-
-@operation(Access.READ)
-async def get_checksum(request: OfCollection, context: OperationContext) -> Checksum:
-    """Sum up every key, language, text and meta of a collection in 8 hex digits."""
-
-    held = await context.store.documents.collection_stats(Selection([request.collection]))
-
-    checksum, count = (held[0].checksum, held[0].documents) if held else (0, 0)
-
-    return Checksum(
-        collection=request.collection,
-        checksum=f"{checksum:08x}",
-        document_count=count,
-        hint=None if held else await hint_if_unknown(request.collection, context),
-    )
-
-
-class Render(Request):
-    content_md: str = Field("", description="Markdown. Its front matter is left out.")
-
-
-class RenderedHeading(Result):
-    level: int
-
-    text: str
-
-    name: str
-
-    """Of its section."""
-
-    anchors: list[str]
-
-    line: int
-
-
-class Html(Result):
-    html: str
-
-    headings: list[RenderedHeading]
-
-
-@operation(Access.SIGNED_IN)
-async def render(request: Render, context: OperationContext) -> Html:
-    """Turn Markdown into sanitised HTML, with its headings. Links stay as they are written."""
-
-    html, sections = await context.renderer.render(request.content_md.encode())
-
-    headings = [
-        RenderedHeading(
-            level=each.level,
-            text=each.heading,
-            name=each.name,
-            anchors=list(each.anchors),
-            line=each.start_line,
-        )
-        for each in sections
-    ]
-
-    return Html(html=html, headings=headings)

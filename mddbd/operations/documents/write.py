@@ -1,6 +1,6 @@
-"""Writing one document.
+"""Adding, updating and deleting documents, singly or in batches.
 
-Writing many documents in one commit. The good ones go in though others fail.
+A batch is one commit. Its valid documents are written even if others fail.
 """
 
 from collections import Counter
@@ -22,8 +22,8 @@ from mddbd.operations.fields import (
     MetaField,
     Ttl,
     check_batch_size,
-    lifetime,
-    without_effect,
+    no_effect_warnings,
+    normalize_ttl,
 )
 from mddbd.operations.hints import with_suggestion
 from storage.concurrency import map_cooperatively
@@ -42,7 +42,10 @@ from storage.documents import (
 )
 from storage.errors import Failure, Invalid, NotFound, Watched
 
-_Meta = Annotated[MetaField, Field(description="Names and values to file it under.")]
+_QUOTED_KEY_LENGTH = 200
+_QUOTED_ERRORS = 5
+
+_Meta = Annotated[MetaField, Field(description="Meta: names, each with its values.")]
 
 
 class AddDocument(DocumentRequest):
@@ -69,13 +72,15 @@ class SetTtl(DocumentRequest):
 
 
 class DeleteDocument(DocumentRequest):
-    purge: bool = Field(False, description="Erase its history too, for good.")
+    purge: bool = Field(False, description="Also erase its history, permanently.")
     expected_revision: ExpectedRevision = None
 
 
 class Written(DocumentView):
+    """A document as it is after a write."""
+
     replaced: bool | None = None
-    """True if adding the document replaced one that existed. That one stays in its revisions."""
+    """True if the write replaced an existing document, which remains in the revision history."""
     warnings: list[str] | None
 
 
@@ -84,82 +89,6 @@ class Deleted(Result):
     collection: str
     key: str
     lang: str
-
-
-@operation(Access.WRITE_ONLY)
-async def add_document(request: AddDocument, context: OperationContext) -> Written:
-    """Add a document, or replace the whole of one that exists."""
-    put = Put(
-        request.address,
-        (request.content_md or "").encode(),
-        request.meta,
-        lifetime(request.ttl),
-        request.expected_revision,
-        text_omitted=request.content_md is None,
-    )
-    outcome = await write_one(put, context)
-    return Written.of(outcome.document, replaced=replaced(outcome), warnings=warnings_of(outcome))
-
-
-@operation(Access.WRITE)
-async def update_document(request: UpdateDocument, context: OperationContext) -> Written:
-    """Replace a document's text, meta or TTL. What is left out stays as it is."""
-    if request.content_md is None and request.meta is None and request.ttl is None:
-        raise Invalid("no fields to update: give the content, meta or ttl")
-    update = Update(
-        request.address,
-        KEEP if request.content_md is None else request.content_md.encode(),
-        KEEP if request.meta is None else request.meta,
-        KEEP if request.ttl is None else lifetime(request.ttl),
-        request.expected_revision,
-    )
-    return written(await write_one(update, context))
-
-
-@operation(Access.WRITE)
-async def set_ttl(request: SetTtl, context: OperationContext) -> Written:
-    """Set or clear a document's expiry, without making a revision."""
-    retime = SetExpiry(request.address, lifetime(request.ttl), request.expected_revision)
-    return written(await write_one(retime, context))
-
-
-@operation(Access.WRITE_ONLY)
-async def delete_document(request: DeleteDocument, context: OperationContext) -> Deleted:
-    """Delete a document."""
-    outcome = await write_one(
-        Delete(request.address, request.purge, request.expected_revision), context
-    )
-    return Deleted(collection=request.collection, key=request.key, lang=outcome.document.lang)
-
-
-async def write_one(write: Write, context: OperationContext) -> WriteResult:
-    try:
-        outcome = await context.store.write_one(write, context.caller.author)
-    except NotFound as missing:
-        raise await with_suggestion(missing, write.address, context) from None
-    return outcome
-
-
-async def earlier_attempt(context: OperationContext) -> WriteResult | None:
-    """For an operation that reads before it writes, and would be misled by its own write."""
-    outcomes = await context.store.already_made(context.caller.author)
-    return all_made(outcomes)[0] if outcomes else None
-
-
-def written(outcome: WriteResult) -> Written:
-    return Written.of(outcome.document, warnings=warnings_of(outcome))
-
-
-def replaced(outcome: WriteResult) -> bool | None:
-    return outcome.kind is ChangeKind.UPDATED or None
-
-
-def warnings_of(outcome: WriteResult) -> list[str] | None:
-    return [f"{outcome.document.key}: {outcome.warning}"] if outcome.warning else None
-
-
-_QUOTED_KEY_LENGTH = 200
-_QUOTED_ERRORS = 5
 
 
 class Item(Request):
@@ -171,7 +100,7 @@ class Item(Request):
 
 class NewItem(Item):
     content_md: str | None = Field(None, description="The whole Markdown text.")
-    meta: MetaField = Field(default_factory=dict, description="Names and values to file it under.")
+    meta: MetaField = Field(default_factory=dict, description="Meta: names, each with its values.")
     ttl: Ttl = None
     save_revision: bool | None = Field(None, description="No effect: revisions are always saved.")
 
@@ -186,7 +115,7 @@ class AddBatch(Request):
 class DeleteBatch(Request):
     collection: Collection
     documents: list[Item] = Field(fail_fast=True, description="The documents to delete.")
-    purge: bool = Field(False, description="Erase their history too, for good.")
+    purge: bool = Field(False, description="Also erase their history, permanently.")
 
 
 class BatchAdded(Result):
@@ -232,16 +161,64 @@ class BatchSummary:
 
 
 @operation(Access.WRITE_ONLY)
+async def add_document(request: AddDocument, context: OperationContext) -> Written:
+    """Add a document, or replace the whole of one that exists."""
+    put = Put(
+        request.address,
+        (request.content_md or "").encode(),
+        request.meta,
+        normalize_ttl(request.ttl),
+        request.expected_revision,
+        text_omitted=request.content_md is None,
+    )
+    result = await write_one(put, context)
+    return Written.of(
+        result.document, replaced=was_replaced(result), warnings=format_warnings(result)
+    )
+
+
+@operation(Access.WRITE)
+async def update_document(request: UpdateDocument, context: OperationContext) -> Written:
+    """Replace a document's text, meta or TTL. Omitted fields are unchanged."""
+    if request.content_md is None and request.meta is None and request.ttl is None:
+        raise Invalid("no fields to update: give the content, meta or ttl")
+    update = Update(
+        request.address,
+        KEEP if request.content_md is None else request.content_md.encode(),
+        KEEP if request.meta is None else request.meta,
+        KEEP if request.ttl is None else normalize_ttl(request.ttl),
+        request.expected_revision,
+    )
+    return to_written_document(await write_one(update, context))
+
+
+@operation(Access.WRITE)
+async def set_ttl(request: SetTtl, context: OperationContext) -> Written:
+    """Set or clear a document's expiry, without creating a revision."""
+    write = SetExpiry(request.address, normalize_ttl(request.ttl), request.expected_revision)
+    return to_written_document(await write_one(write, context))
+
+
+@operation(Access.WRITE_ONLY)
+async def delete_document(request: DeleteDocument, context: OperationContext) -> Deleted:
+    """Delete a document."""
+    result = await write_one(
+        Delete(request.address, request.purge, request.expected_revision), context
+    )
+    return Deleted(collection=request.collection, key=request.key, lang=result.document.lang)
+
+
+@operation(Access.WRITE_ONLY)
 async def add_batch(request: AddBatch, context: OperationContext) -> BatchAdded:
     """Add or replace many documents."""
     check_batch(request.collection, len(request.documents), context)
     puts = await map_cooperatively(partial(put_of, request.collection), request.documents)
-    outcomes = await write_each(puts, context)
-    errors = errors_of(puts, outcomes)
+    results = await write_batch(puts, context)
+    errors = errors_of(puts, results)
     if errors and len(errors) == len(puts):
         raise Invalid(f"all documents failed: {'; '.join(errors[:_QUOTED_ERRORS])}")
-    summary = BatchSummary.from_results(outcomes)
-    warnings = summary.warnings + batch_warnings(request.documents)
+    summary = BatchSummary.from_results(results)
+    warnings = summary.warnings + ignored_field_warnings(request.documents)
     return BatchAdded(
         added=summary.added,
         updated=summary.updated,
@@ -265,9 +242,9 @@ async def delete_batch(request: DeleteBatch, context: OperationContext) -> Batch
         )
         for item in request.documents
     ]
-    outcomes = await write_each(deletes, context)
-    errors = errors_of(deletes, outcomes, excused=(NotFound,))
-    deleted = BatchSummary.from_results(outcomes).succeeded
+    results = await write_batch(deletes, context)
+    errors = errors_of(deletes, results, ignored=(NotFound,))
+    deleted = BatchSummary.from_results(results).succeeded
     return BatchDeleted(
         deleted=deleted,
         not_found=len(deletes) - deleted - len(errors),
@@ -276,7 +253,38 @@ async def delete_batch(request: DeleteBatch, context: OperationContext) -> Batch
     )
 
 
+async def write_one(write: Write, context: OperationContext) -> WriteResult:
+    """Make one write as the caller. A `NotFound` error gets a suggestion."""
+    try:
+        return await context.store.write_one(write, context.caller.author)
+    except NotFound as error:
+        raise await with_suggestion(error, write.address, context) from None
+
+
+async def find_previous_result(context: OperationContext) -> WriteResult | None:
+    """Return the result of an earlier attempt with the same idempotency key, if any.
+
+    An operation that reads before it writes needs this, or a retry would see its own write.
+    """
+    results = await context.store.already_made(context.caller.author)
+    return all_made(results)[0] if results else None
+
+
+def to_written_document(result: WriteResult) -> Written:
+    return Written.of(result.document, warnings=format_warnings(result))
+
+
+def was_replaced(result: WriteResult) -> bool | None:
+    """Return True if the write replaced a document, or else None, so that JSON omits the field."""
+    return result.kind is ChangeKind.UPDATED or None
+
+
+def format_warnings(result: WriteResult) -> list[str] | None:
+    return [f"{result.document.key}: {result.warning}"] if result.warning else None
+
+
 def check_batch(collection: str, size: int, context: OperationContext) -> None:
+    """Check a batch's collection name and size."""
     check_name("collection", collection)
     check_batch_size(size, context.settings.max_batch_documents)
 
@@ -286,49 +294,54 @@ def put_of(collection: str, item: NewItem) -> Put:
         DocumentRef(collection, item.key, item.lang),
         (item.content_md or "").encode(),
         item.meta,
-        lifetime(item.ttl),
+        normalize_ttl(item.ttl),
         item.expected_revision,
         text_omitted=item.content_md is None,
     )
 
 
-def batch_warnings(items: Sequence[NewItem]) -> list[str]:
-    return without_effect(items, {"save_revision": "every write saves a revision"})
+def ignored_field_warnings(items: Sequence[NewItem]) -> list[str]:
+    """Return a warning for each MDDB field that an item sets and that has no effect."""
+    return no_effect_warnings(items, {"save_revision": "every write saves a revision"})
 
 
-async def write_each(
+async def write_batch(
     writes: Sequence[Write | Failure], context: OperationContext
 ) -> list[WriteResult | Failure]:
-    """A `Failure` in the place of a write is its own outcome."""
-    sound = [each for each in writes if not isinstance(each, Failure)]
-    made = iter(await context.store.write(sound, context.caller.author))
-    outcomes = [each if isinstance(each, Failure) else next(made) for each in writes]
-    refusal = next((each for each in outcomes if isinstance(each, Watched)), None)
+    """Make the writes in one commit, and return a result for each.
+
+    A `Failure` in place of a write is passed through as that item's result.
+    """
+    valid = [write for write in writes if not isinstance(write, Failure)]
+    committed = iter(await context.store.write(valid, context.caller.author))
+    results = [write if isinstance(write, Failure) else next(committed) for write in writes]
+    refusal = next((result for result in results if isinstance(result, Watched)), None)
     # A watched collection refuses everything but deleting the documents that have no file.
-    if refusal and not BatchSummary.from_results(outcomes).succeeded:
+    if refusal and not BatchSummary.from_results(results).succeeded:
         raise refusal
-    return outcomes
+    return results
 
 
-def kinds_of(outcomes: Sequence[WriteResult | Failure]) -> Counter[ChangeKind | None]:
-    return Counter(each.kind for each in outcomes if isinstance(each, WriteResult))
+def kinds_of(results: Sequence[WriteResult | Failure]) -> Counter[ChangeKind | None]:
+    return Counter(each.kind for each in results if isinstance(each, WriteResult))
 
 
-def batch_write_warnings(outcomes: Sequence[WriteResult | Failure]) -> list[str]:
+def batch_write_warnings(results: Sequence[WriteResult | Failure]) -> list[str]:
     """One for each key, however often it was written."""
-    written = (each for each in outcomes if isinstance(each, WriteResult))
+    written = (each for each in results if isinstance(each, WriteResult))
     by_key = {each.document.key: each.warning for each in written if each.warning}
     return [f"{key}: {warning}" for key, warning in by_key.items()]
 
 
 def errors_of(
     writes: Sequence[Write],
-    outcomes: Sequence[WriteResult | Failure],
-    excused: tuple[type[Failure], ...] = (),
+    results: Sequence[WriteResult | Failure],
+    ignored: tuple[type[Failure], ...] = (),
     start: int = 0,
 ) -> list[str]:
+    """Format the failures of a batch, except for `ignored` types, numbering items from `start`."""
     return [
-        f"documents[{index}] ({write.address.key[:_QUOTED_KEY_LENGTH]}): {outcome}"
-        for index, (write, outcome) in enumerate(zip(writes, outcomes, strict=True), start)
-        if isinstance(outcome, Failure) and not isinstance(outcome, excused)
+        f"documents[{index}] ({write.address.key[:_QUOTED_KEY_LENGTH]}): {result}"
+        for index, (write, result) in enumerate(zip(writes, results, strict=True), start)
+        if isinstance(result, Failure) and not isinstance(result, ignored)
     ]

@@ -1,6 +1,6 @@
-"""Stored choices of an embedding model. A key goes in, and never comes out.
+"""Embedding configs, embedding statistics and re-embedding.
 
-How far embedding has got, and having it done now.
+An embedding config is a stored choice of provider and model. Its API key is never returned.
 """
 
 import secrets
@@ -14,7 +14,7 @@ from mddbd.operations.auth.login import refuse_expiring_key
 from mddbd.operations.base import (
     Access,
     EmptyRequest,
-    Mark,
+    FieldMark,
     OperationContext,
     Request,
     Result,
@@ -29,41 +29,51 @@ from storage.semantic.types import Coverage
 
 if TYPE_CHECKING:
     from storage.semantic.index import VectorIndex
+_MAX_LISTED_ERRORS = 100
 
-
-_Text = Annotated[str | None, Mark.BLANK_IS_ABSENT, Field(max_length=2000)]
-_Number = Annotated[int | None, Mark.BLANK_IS_ABSENT]
+_Text = Annotated[str | None, FieldMark.BLANK_IS_ABSENT, Field(max_length=2000)]
+_Number = Annotated[int | None, FieldMark.BLANK_IS_ABSENT]
 _Id = Annotated[str, Field(min_length=1, max_length=200, description="The config's id.")]
 
 
-class _Choice(Request):
-    name: str = Field("", max_length=200, description="A label for people.")
+class _EmbeddingConfigFields(Request):
+    name: str = Field("", max_length=200, description="A display name.")
     provider: Literal["local", "openai", "ollama", "voyage", "cohere"] = Field(
-        description="Who runs the model."
+        description="The embedding provider."
     )
-    model: _Text = Field(None, description="Without it, the provider's usual one.")
-    dimensions: _Number = Field(None, le=16_384, description="Without it, the model's own number.")
-    max_tokens: _Number = Field(None, ge=128, le=1_000_000, description="The model's limit.")
-    api_url: _Text = Field(None, description="Without it, the provider's own.")
-    api_key: _Text = Field(None, description="Left out of a change, it stays if the URL does.")
+    model: _Text = Field(
+        None, description="The model's name. Default: the provider's default model."
+    )
+    dimensions: _Number = Field(
+        None, le=16_384, description="The vector size. Default: the model's own."
+    )
+    max_tokens: _Number = Field(
+        None, ge=128, le=1_000_000, description="The model's input limit, in tokens."
+    )
+    api_url: _Text = Field(None, description="The API's URL. Default: the provider's own.")
+    api_key: _Text = Field(
+        None, description="The API key. An update that omits it keeps it, if provider and URL stay."
+    )
     query_prefix: str | None = Field(
-        None, max_length=2000, description="Put before each query. Without it, the model's own."
+        None, max_length=2000, description="Prepended to each query. Default: the model's own."
     )
     document_prefix: str | None = Field(
-        None, max_length=2000, description="Put before each chunk. Without it, the model's own."
+        None, max_length=2000, description="Prepended to each chunk. Default: the model's own."
     )
-    is_default: bool | None = Field(None, description="Embed with this one.")
+    is_default: bool | None = Field(None, description="Use this config for embedding.")
     created_at: int | None = Field(None, description="Ignored, so that a config can be sent back.")
-    has_api_key: bool | None = Field(None, description="Ignored too.")
-
-
-class CreateEmbeddingConfig(_Choice):
-    id: Annotated[str | None, Mark.BLANK_IS_ABSENT] = Field(
-        None, max_length=200, description="Without it, one is made."
+    has_api_key: bool | None = Field(
+        None, description="Ignored, so that a config can be sent back."
     )
 
 
-class UpdateEmbeddingConfig(_Choice):
+class CreateEmbeddingConfig(_EmbeddingConfigFields):
+    id: Annotated[str | None, FieldMark.BLANK_IS_ABSENT] = Field(
+        None, max_length=200, description="The config's id. Default: a generated one."
+    )
+
+
+class UpdateEmbeddingConfig(_EmbeddingConfigFields):
     id: _Id
 
 
@@ -98,120 +108,6 @@ class DefaultSet(Result):
     message: str
 
 
-@operation(Access.ADMIN, writes=False)
-async def list_embedding_configs(
-    request: EmptyRequest, context: OperationContext
-) -> EmbeddingConfigList:
-    """List the stored choices of an embedding model."""
-    configs = await context.embeddings.configs.every()
-    return EmbeddingConfigList(configs=list(map(EmbeddingConfigView.of, configs.values())))
-
-
-@operation(Access.ADMIN, writes=False)
-async def get_embedding_config(
-    request: OfEmbeddingConfig, context: OperationContext
-) -> EmbeddingConfigView:
-    """Show a stored choice of an embedding model."""
-    return EmbeddingConfigView.of(_find(await context.embeddings.configs.every(), request.id))
-
-
-@operation(Access.ADMIN, repeatable=False)
-async def create_embedding_config(
-    request: CreateEmbeddingConfig, context: OperationContext
-) -> EmbeddingConfigView:
-    """Store a choice of an embedding model. The default one comes before the settings."""
-    await _check_destination(request, context)
-    config = _config(
-        request, request.id or secrets.token_hex(8), int(context.store.options.clock())
-    )
-
-    def create(configs: ById) -> ById:
-        if config.id in configs:
-            raise Conflict(f"the embedding config {config.id!r} exists: change it with PUT")
-        return _with(configs, config)
-
-    return EmbeddingConfigView.of((await _change(create, context))[config.id])
-
-
-@operation(Access.ADMIN, repeatable=False)
-async def update_embedding_config(
-    request: UpdateEmbeddingConfig, context: OperationContext
-) -> EmbeddingConfigView:
-    """Replace a stored choice. If the model in use changes, every document is embedded again."""
-    await _check_destination(request, context)
-
-    def update(configs: ById) -> ById:
-        old = _find(configs, request.id)
-        new = _config(request, old.id, old.created_at)
-        if not new.api_key and (new.provider, new.api_url) == (old.provider, old.api_url):
-            new = new._replace(api_key=old.api_key)
-        is_default = old.is_default if request.is_default is None else request.is_default
-        return _with(configs, new._replace(is_default=is_default))
-
-    return EmbeddingConfigView.of((await _change(update, context))[request.id])
-
-
-@operation(Access.ADMIN, repeatable=False)
-async def set_default_embedding_config(
-    request: OfEmbeddingConfig, context: OperationContext
-) -> DefaultSet:
-    """Embed with this stored choice of a model from now on."""
-    await _change(lambda old: _with(old, _find(old, request.id)._replace(is_default=True)), context)
-    return DefaultSet(message=f"{request.id!r} is the default embedding config")
-
-
-@operation(Access.ADMIN, repeatable=False)
-async def delete_embedding_config(request: OfEmbeddingConfig, context: OperationContext) -> Result:
-    """Delete a stored choice of an embedding model, unless it is the default."""
-
-    def delete(configs: ById) -> ById:
-        if _find(configs, request.id).is_default:
-            raise Invalid("the default config cannot be deleted: first PUT it with isDefault false")
-        return {name: each for name, each in configs.items() if name != request.id}
-
-    await _change(delete, context)
-    return Result()
-
-
-async def _check_destination(choice: _Choice, context: OperationContext) -> None:
-    """Whoever owns the provider's URL or account receives every document from then on."""
-    if choice.api_url or choice.api_key:
-        await refuse_expiring_key(context, context.store.reader, "set an embedding URL or key")
-
-
-async def _change(revise: Callable[[ById], ById], context: OperationContext) -> ById:
-    try:
-        return await context.embeddings.configs.change(revise)
-    finally:
-        await context.embeddings.reconsider()
-
-
-def _config(request: _Choice, config_id: str, created_at: int) -> EmbeddingConfig:
-    given = request.model_dump(include=set(EmbeddingConfig._fields))
-    own: dict[str, Any] = {
-        "id": config_id,
-        "created_at": created_at,
-        "is_default": bool(request.is_default),
-    }
-    return EmbeddingConfig(**given | own)
-
-
-def _with(configs: ById, config: EmbeddingConfig) -> ById:
-    spec_of(*config.choice)
-    if config.is_default:
-        configs = {name: each._replace(is_default=False) for name, each in configs.items()}
-    return configs | {config.id: config}
-
-
-def _find(configs: ById, config_id: str) -> EmbeddingConfig:
-    if config_id not in configs:
-        raise NotFound(f"there is no embedding config {config_id!r}: see GET /v1/embedding-configs")
-    return configs[config_id]
-
-
-_NAMED_PROBLEMS = 100
-
-
 class VectorReindex(Request):
     collection: Collection
     force: bool = Field(False, description="Embed every chunk again, even if it has not changed.")
@@ -223,7 +119,7 @@ class VectorsReindexed(Result):
     failed: int
     total_chunks: int
     errors: list[str]
-    """Of the first that failed."""
+    """The errors of the first documents that failed."""
     hint: str | None
 
 
@@ -234,7 +130,7 @@ class Chunking(Result):
 
 
 class CollectionVectors(Result):
-    """MDDB spells these with underscores."""
+    """A collection's embedding counts. The names are in snake_case, as in MDDB."""
 
     total_documents: int = Field(serialization_alias="total_documents")
     embedded_documents: int = Field(serialization_alias="embedded_documents")
@@ -252,46 +148,129 @@ class ModelInUse(Result):
 class VectorStats(ModelInUse):
     index_ready: bool = Field(serialization_alias="index_ready")
     backlog: int
-    """Documents that wait to be embedded, or for this daemon to take up their vectors."""
+    """Documents that are not embedded yet, or whose vectors this daemon has not loaded."""
     error: str | None
     chunking: Chunking
     collections: dict[str, CollectionVectors]
 
 
+@operation(Access.ADMIN, writes=False)
+async def list_embedding_configs(
+    request: EmptyRequest, context: OperationContext
+) -> EmbeddingConfigList:
+    """List the embedding configs."""
+    configs = await context.embeddings.configs.every()
+    return EmbeddingConfigList(configs=list(map(EmbeddingConfigView.of, configs.values())))
+
+
+@operation(Access.ADMIN, writes=False)
+async def get_embedding_config(
+    request: OfEmbeddingConfig, context: OperationContext
+) -> EmbeddingConfigView:
+    """Get an embedding config."""
+    return EmbeddingConfigView.of(_get_config(await context.embeddings.configs.every(), request.id))
+
+
+@operation(Access.ADMIN, repeatable=False)
+async def create_embedding_config(
+    request: CreateEmbeddingConfig, context: OperationContext
+) -> EmbeddingConfigView:
+    """Create an embedding config. The default config takes precedence over the settings."""
+    await _check_destination(request, context)
+    config = _build_config(
+        request, request.id or secrets.token_hex(8), int(context.store.options.clock())
+    )
+
+    def create(configs: ById) -> ById:
+        if config.id in configs:
+            raise Conflict(f"the embedding config {config.id!r} exists: change it with PUT")
+        return _put_config(configs, config)
+
+    return EmbeddingConfigView.of((await _change_configs(create, context))[config.id])
+
+
+@operation(Access.ADMIN, repeatable=False)
+async def update_embedding_config(
+    request: UpdateEmbeddingConfig, context: OperationContext
+) -> EmbeddingConfigView:
+    """Replace an embedding config. If the model in use changes, every document is re-embedded."""
+    await _check_destination(request, context)
+
+    def update(configs: ById) -> ById:
+        old = _get_config(configs, request.id)
+        new = _build_config(request, old.id, old.created_at)
+        if not new.api_key and (new.provider, new.api_url) == (old.provider, old.api_url):
+            new = new._replace(api_key=old.api_key)
+        is_default = old.is_default if request.is_default is None else request.is_default
+        return _put_config(configs, new._replace(is_default=is_default))
+
+    return EmbeddingConfigView.of((await _change_configs(update, context))[request.id])
+
+
+@operation(Access.ADMIN, repeatable=False)
+async def set_default_embedding_config(
+    request: OfEmbeddingConfig, context: OperationContext
+) -> DefaultSet:
+    """Make an embedding config the default, which is used from now on."""
+
+    await _change_configs(
+        lambda old: _put_config(old, _get_config(old, request.id)._replace(is_default=True)),
+        context,
+    )
+    return DefaultSet(message=f"{request.id!r} is the default embedding config")
+
+
+@operation(Access.ADMIN, repeatable=False)
+async def delete_embedding_config(request: OfEmbeddingConfig, context: OperationContext) -> Result:
+    """Delete an embedding config, unless it is the default."""
+
+    def delete(configs: ById) -> ById:
+        if _get_config(configs, request.id).is_default:
+            raise Invalid("the default config cannot be deleted: first PUT it with isDefault false")
+        return {name: config for name, config in configs.items() if name != request.id}
+
+    await _change_configs(delete, context)
+    return Result()
+
+
 @operation(Access.WRITE, repeatable=False)
 async def vector_reindex(request: VectorReindex, context: OperationContext) -> VectorsReindexed:
-    """Embed what is waiting or has failed in a collection, and answer when that is done."""
-    done = await context.embeddings.required().reindex(request.collection, is_forced=request.force)
-    is_empty = not (done.embedded or done.skipped or done.problems)
+    """Embed a collection's pending and failed documents, and return when that is done."""
+    result = await context.embeddings.required().reindex(
+        request.collection, is_forced=request.force
+    )
+    is_empty = not (result.embedded or result.skipped or result.problems)
     return VectorsReindexed(
-        embedded=done.embedded,
-        skipped=done.skipped,
-        failed=len(done.problems),
-        total_chunks=done.chunks,
-        errors=list(done.problems[:_NAMED_PROBLEMS]),
+        embedded=result.embedded,
+        skipped=result.skipped,
+        failed=len(result.problems),
+        total_chunks=result.chunks,
+        errors=list(result.problems[:_MAX_LISTED_ERRORS]),
         hint=await hint_if_unknown(request.collection, context) if is_empty else None,
     )
 
 
 @operation(Access.SIGNED_IN)
 async def get_model(request: EmptyRequest, context: OperationContext) -> ModelInUse:
-    """Say which model embeds the documents, if any."""
-    return _model(context)
+    """Get the embedding model in use, if any."""
+    return _describe_model(context)
 
 
 @operation(Access.READ)
 async def vector_stats(request: GetStats, context: OperationContext) -> VectorStats:
-    """Say which model is in use, and how much of each collection it has embedded."""
+    """Get the embedding model in use, and how much of each collection is embedded."""
     if index := context.embeddings.index:
         coverage = await index.coverage()
     else:
-        held = await context.store.documents.collection_stats()
-        coverage = {each.name: Coverage(each.documents, 0, 0, 0) for each in held}
-    readable = [each for each in coverage.items() if context.caller.rights.may_read(each[0])]
+        collections = await context.store.documents.collection_stats()
+        coverage = {stats.name: Coverage(stats.documents, 0, 0, 0) for stats in collections}
+    readable = [
+        (name, counts) for name, counts in coverage.items() if context.caller.rights.may_read(name)
+    ]
     return VectorStats(
-        **dict(_model(context)),
+        **dict(_describe_model(context)),
         index_ready=bool(index and index.status.is_ready),
-        backlog=_backlog(index, dict(readable)) if index else 0,
+        backlog=_count_backlog(index, dict(readable)) if index else 0,
         error=index.status.trouble if index else None,
         chunking=Chunking(
             chunk_size=context.settings.embedding_chunk_size,
@@ -299,23 +278,67 @@ async def vector_stats(request: GetStats, context: OperationContext) -> VectorSt
         ),
         collections={
             name: CollectionVectors(
-                total_documents=each.documents,
-                embedded_documents=each.embedded,
-                failed_documents=each.failed,
-                total_chunks=each.chunks,
+                total_documents=counts.documents,
+                embedded_documents=counts.embedded,
+                failed_documents=counts.failed,
+                total_chunks=counts.chunks,
             )
-            for name, each in readable[request.offset :]
+            for name, counts in readable[request.offset :]
         },
     )
 
 
-def _backlog(index: "VectorIndex", coverage: dict[str, Coverage]) -> int:
-    """A vector is stored a moment before searches find it, and longer before on another replica."""
-    unstored = sum(each.documents - each.embedded - each.failed for each in coverage.values())
+async def _check_destination(request: _EmbeddingConfigFields, context: OperationContext) -> None:
+    """Refuse an expiring key, since whoever owns the URL or account gets every later document."""
+    if request.api_url or request.api_key:
+        await refuse_expiring_key(context, context.store.reader, "set an embedding URL or key")
+
+
+async def _change_configs(update: Callable[[ById], ById], context: OperationContext) -> ById:
+    try:
+        return await context.embeddings.configs.change(update)
+    finally:
+        await context.embeddings.reconsider()
+
+
+def _build_config(
+    request: _EmbeddingConfigFields, config_id: str, created_at: int
+) -> EmbeddingConfig:
+    given = request.model_dump(include=set(EmbeddingConfig._fields))
+    overrides: dict[str, Any] = {
+        "id": config_id,
+        "created_at": created_at,
+        "is_default": bool(request.is_default),
+    }
+    return EmbeddingConfig(**given | overrides)
+
+
+def _put_config(configs: ById, config: EmbeddingConfig) -> ById:
+    """Validate a config and add it. A new default clears the flag on the others."""
+    spec_of(*config.choice)
+    if config.is_default:
+        configs = {name: other._replace(is_default=False) for name, other in configs.items()}
+    return configs | {config.id: config}
+
+
+def _get_config(configs: ById, config_id: str) -> EmbeddingConfig:
+    if config_id not in configs:
+        raise NotFound(f"there is no embedding config {config_id!r}: see GET /v1/embedding-configs")
+    return configs[config_id]
+
+
+def _count_backlog(index: "VectorIndex", coverage: dict[str, Coverage]) -> int:
+    """Count the documents that searches cannot find yet.
+
+    A vector is stored shortly before it becomes searchable, and longer before on another replica.
+    """
+    unstored = sum(
+        counts.documents - counts.embedded - counts.failed for counts in coverage.values()
+    )
     return max(unstored, index.pending(list(coverage)))
 
 
-def _model(context: OperationContext) -> ModelInUse:
+def _describe_model(context: OperationContext) -> ModelInUse:
     if (index := context.embeddings.index) is None:
         return ModelInUse(enabled=False)
     spec, dimensions = index.model, index.status.dimensions

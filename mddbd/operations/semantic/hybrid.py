@@ -1,4 +1,7 @@
-"""Searching by words and by meaning at once."""
+"""Hybrid search: full-text and semantic search, fused into one ranking.
+
+The fusion is either a weighted sum of min-max normalized scores, or reciprocal rank fusion (RRF).
+"""
 
 import asyncio
 import time
@@ -10,21 +13,21 @@ from typing import Annotated, NamedTuple
 
 from pydantic import Field
 
-from mddbd.operations.base import Access, Mark, OperationContext, Result, operation
+from mddbd.operations.base import Access, FieldMark, OperationContext, Result, operation
 from mddbd.operations.fields import (
     DocumentView,
     IncludeContent,
     Offset,
-    page_of_views,
-    without_effect,
+    load_views,
+    no_effect_warnings,
 )
 from mddbd.operations.fulltext import (
     FacetValue,
+    FullTextOptions,
     Passage,
-    WordSearch,
+    build_query,
     check_query,
-    passages_of,
-    query_of,
+    to_snippets,
 )
 from mddbd.operations.hints import folder_notice, hint_if_unknown
 from mddbd.operations.semantic.search import (
@@ -39,36 +42,42 @@ from mddbd.operations.semantic.search import (
     Timing,
     TopK,
     VectorAlgorithm,
-    about_pending,
     check_depth,
-    meaning_of,
-    timing_since,
+    embed_query,
+    measure_since,
+    pending_warnings,
 )
 from storage.errors import Failure
 from storage.fulltext.types import Algorithm, Highlight, Hit, Query, Restriction
 from storage.read.documents import Selection
 from storage.semantic.types import ChunkHit, Match, Method, VectorQuery
 
-_CANDIDATES = 100
-"""From each half, at least."""
+_MIN_CANDIDATES = 100
+"""The fewest candidates to request from each of the two searches."""
 
 
 class Strategy(StrEnum):
+    """How rankings are fused: `alpha` is a weighted sum of scores, `rrf` reciprocal rank fusion."""
+
     ALPHA = "alpha"
     RRF = "rrf"
 
 
-class HybridSearch(WordSearch):
+class HybridSearch(FullTextOptions):
     query: str = Field(
         description='A question, or words. "Quoted phrases" are required, and -word excludes.'
     )
     top_k: TopK = 10
     offset: Offset = 0
-    strategy: Annotated[Strategy, Mark.BLANK_IS_ABSENT] = Field(
-        Strategy.ALPHA, strict=False, description="alpha blends the scores, and rrf the ranks."
+    strategy: Annotated[Strategy, FieldMark.BLANK_IS_ABSENT] = Field(
+        Strategy.ALPHA,
+        strict=False,
+        description="alpha: weighted sum of scores. rrf: reciprocal rank fusion.",
     )
-    alpha: float = Field(0.5, ge=0, le=1, description="The weight of meaning: 0 is words alone.")
-    rrf_k: Annotated[int, Mark.BLANK_IS_ABSENT] = Field(
+    alpha: float = Field(
+        0.5, ge=0, le=1, description="The weight of semantic search. 0: full-text only."
+    )
+    rrf_k: Annotated[int, FieldMark.BLANK_IS_ABSENT] = Field(
         60, le=10_000, description="For rrf: higher evens out the ranks."
     )
     threshold: Threshold = 0
@@ -96,7 +105,7 @@ class HybridHits(Result):
     rrf_k: int | None
     fts_algorithm: Algorithm
     vector_algorithm: Method | None
-    """None if meaning had no part, and then a warning says why."""
+    """None if semantic search was not used, in which case a warning says why."""
     distance_metric: Metric
     facets: dict[str, list[FacetValue]] | None
     search_stats: Timing | None
@@ -105,45 +114,49 @@ class HybridHits(Result):
     hint: str | None
 
 
-class _ByMeaning(NamedTuple):
+class _SemanticResult(NamedTuple):
+    """The semantic half of a hybrid search. If that failed, it holds only a warning."""
+
     matches: Mapping[int, Match]
-    """By document, the best first."""
+    """The matches by document number, best first."""
     method: Method | None
     warnings: list[str]
-    meaning: QueryEmbedding | None = None
+    embedding: QueryEmbedding | None = None
 
     async def read(self, numbers: Sequence[int]) -> dict[int, ChunkHit]:
         chosen = [self.matches[number] for number in numbers if number in self.matches]
-        read = await self.meaning.index.read(chosen) if self.meaning else []
-        return {each.document.number: each for each in read}
+        hits = await self.embedding.index.read(chosen) if self.embedding else []
+        return {hit.document.number: hit for hit in hits}
 
 
 @operation(Access.READ)
 async def hybrid_search(request: HybridSearch, context: OperationContext) -> HybridHits:
-    """Find documents by their words and their meaning together. Without a model, by words."""
+    """Combine full-text and semantic search. Without an embedding model, use full-text only."""
     started = time.perf_counter()
-    depth = max(_CANDIDATES, check_depth(request.offset, request.top_k, context))
+    depth = max(_MIN_CANDIDATES, check_depth(request.offset, request.top_k, context))
     check_query(request.query, context)
     hint = folder_notice(request.collection, context)
-    query = query_of(request, context)
-    embedding = asyncio.create_task(_meaning_or_failure(request.query, context))
+    query = build_query(request, context)
+    embedding_task = asyncio.create_task(_try_embed(request.query, context))
     try:
-        by_words = await context.index.search(
+        fulltext = await context.index.search(
             replace(query, limit=depth, highlight=None, facet_by=(), with_restriction=True)
         )
-        restriction = by_words.restriction
+        restriction = fulltext.restriction
         if restriction and restriction.plain_text.strip():
             # An excluded word would pull the query's vector towards the subject that it rules out.
-            meaning = await _meaning_or_failure(restriction.plain_text, context)
+            embedding = await _try_embed(restriction.plain_text, context)
         else:
-            meaning = await embedding
+            embedding = await embedding_task
     finally:
-        embedding.cancel()
-    word_hits = {hit.document.number: hit for hit in by_words.hits}
-    by_meaning = await _by_meaning(request, meaning, list(word_hits), restriction, depth, context)
-    results, facets = await _best(request, query, word_hits, by_meaning, context)
+        embedding_task.cancel()
+    fulltext_hits = {hit.document.number: hit for hit in fulltext.hits}
+    semantic = await _search_semantic(
+        request, embedding, list(fulltext_hits), restriction, depth, context
+    )
+    results, facets = await _build_page(request, query, fulltext_hits, semantic, context)
     is_alpha = request.strategy is Strategy.ALPHA
-    ignored = without_effect([request], NO_OVERSAMPLING)
+    ignored = no_effect_warnings([request], NO_OVERSAMPLING)
     return HybridHits(
         results=results,
         total=len(results),
@@ -151,77 +164,89 @@ async def hybrid_search(request: HybridSearch, context: OperationContext) -> Hyb
         alpha=request.alpha if is_alpha else None,
         rrf_k=None if is_alpha else request.rrf_k,
         fts_algorithm=request.algorithm,
-        vector_algorithm=by_meaning.method,
+        vector_algorithm=semantic.method,
         distance_metric=request.distance_metric,
         facets=facets,
-        search_stats=timing_since(started, context),
-        suggestion=None if results else by_words.suggestion,
-        warnings=[*by_meaning.warnings, *by_words.notices, *ignored] or None,
+        search_stats=measure_since(started, context),
+        suggestion=None if results else fulltext.suggestion,
+        warnings=[*semantic.warnings, *fulltext.notices, *ignored] or None,
         hint=hint or (None if results else await hint_if_unknown(request.collection, context)),
     )
 
 
-async def _best(
+async def _build_page(
     request: HybridSearch,
     query: Query,
-    word_hits: Mapping[int, Hit],
-    by_meaning: _ByMeaning,
+    fulltext_hits: Mapping[int, Hit],
+    semantic: _SemanticResult,
     context: OperationContext,
 ) -> tuple[list[HybridHit], dict[str, list[FacetValue]] | None]:
-    """The hits of both halves together, and their facets."""
-    word_scores = {number: hit.score for number, hit in word_hits.items()}
+    """Fuse the two rankings, and return the requested page of hits with its facets."""
+    fulltext_scores = {number: hit.score for number, hit in fulltext_hits.items()}
     metric = request.distance_metric
-    vector_scores = {n: metric.score(match.score) for n, match in by_meaning.matches.items()}
-    scores = _fused(request, word_scores, vector_scores)
-    best = sorted(scores, key=scores.__getitem__, reverse=True)[request.offset :][: request.top_k]
+    vector_scores = {
+        number: metric.score(match.score) for number, match in semantic.matches.items()
+    }
+    scores = _fuse_scores(request, fulltext_scores, vector_scores)
+    page = sorted(scores, key=scores.__getitem__, reverse=True)[request.offset :][: request.top_k]
 
-    found = await by_meaning.read(best)
-    documents = [each.document for n in best if (each := found.get(n) or word_hits.get(n))]
-    highlights = await _highlights(query, [n for n in best if n in word_hits], context)
-    views = await page_of_views(
+    chunk_hits = await semantic.read(page)
+    documents = [
+        hit.document
+        for number in page
+        if (hit := chunk_hits.get(number) or fulltext_hits.get(number))
+    ]
+    highlights = await _load_highlights(
+        query, [number for number in page if number in fulltext_hits], context
+    )
+    views = await load_views(
         documents,
         context,
         include_content=request.include_content,
         content_budget=request.content_budget,
         meta_names=request.fields,
     )
-    results = [
-        HybridHit.with_chunk(
-            found[each.number].excerpt if each.number in found else None,
-            document=view,
-            combined_score=scores[each.number],
-            fts_score=word_scores.get(each.number, 0),
-            vector_score=vector_scores.get(each.number, 0),
-            matched_terms=word_hits[each.number].matched_terms if each.number in word_hits else [],
-            highlights=passages_of(highlights.get(each.revision, ())),
-            rank=rank,
+    results = []
+    for rank, (document, view) in enumerate(zip(documents, views, strict=True), request.offset + 1):
+        number = document.number
+        results.append(
+            HybridHit.with_chunk(
+                chunk_hits[number].excerpt if number in chunk_hits else None,
+                document=view,
+                combined_score=scores[number],
+                fts_score=fulltext_scores.get(number, 0),
+                vector_score=vector_scores.get(number, 0),
+                matched_terms=fulltext_hits[number].matched_terms
+                if number in fulltext_hits
+                else [],
+                highlights=to_snippets(highlights.get(document.revision, ())),
+                rank=rank,
+            )
         )
-        for rank, (each, view) in enumerate(zip(documents, views, strict=True), request.offset + 1)
-    ]
-    return results, _facets(request, [each.meta for each in documents])
+    return results, _count_facets(request, [document.meta for document in documents])
 
 
-async def _meaning_or_failure(query: str, context: OperationContext) -> QueryEmbedding | Failure:
+async def _try_embed(query: str, context: OperationContext) -> QueryEmbedding | Failure:
     try:
-        return await meaning_of(query, None, context)
+        return await embed_query(query, None, context)
     except Failure as failure:
         return failure
 
 
-async def _by_meaning(
+async def _search_semantic(
     request: HybridSearch,
-    meaning: QueryEmbedding | Failure,
-    found_by_words: Sequence[int],
+    embedding: QueryEmbedding | Failure,
+    fulltext_numbers: Sequence[int],
     restriction: Restriction | None,
     depth: int,
     context: OperationContext,
-) -> _ByMeaning:
-    """The nearest documents, and how near those are that the words found."""
+) -> _SemanticResult:
+    """Find the nearest documents, and also score those that full-text search found."""
     try:
-        if isinstance(meaning, Failure):
-            raise meaning
-        vector, index = meaning.vector, meaning.index
-        question = VectorQuery(
+        if isinstance(embedding, Failure):
+            raise embedding
+        vector, index = embedding.vector, embedding.index
+        vector_query = VectorQuery(
             vector,
             Selection(
                 context.readable(request.collection), request.filter_meta, request.key_prefix
@@ -231,29 +256,37 @@ async def _by_meaning(
             is_exact=request.vector_algorithm is VectorAlgorithm.FLAT,
             excluded=restriction.excluded if restriction else (),
         )
-        nearest = await index.nearest(question)
-        others = await index.nearest(replace(question, among=found_by_words, excluded=()))
+        nearest = await index.nearest(vector_query)
+        others = await index.nearest(replace(vector_query, among=fulltext_numbers, excluded=()))
     except Failure as failure:
-        return _ByMeaning({}, None, [f"searched by words alone, since {failure}"])
-    every = sorted([*nearest.best, *others.best], key=lambda match: match.score)
+        return _SemanticResult({}, None, [f"used only full-text search, since {failure}"])
+    candidates = sorted([*nearest.best, *others.best], key=lambda match: match.score)
     if restriction:
-        every = [match for match in every if match.revision <= restriction.newest_revision]
-    matches = {match.document: match for match in every}
-    ranked = sorted(matches.items(), key=lambda each: each[1].score, reverse=True)
-    return _ByMeaning(dict(ranked), nearest.method, about_pending(nearest.pending), meaning)
+        candidates = [
+            match for match in candidates if match.revision <= restriction.newest_revision
+        ]
+    matches = {match.document: match for match in candidates}
+    ranked = sorted(matches.items(), key=lambda item: item[1].score, reverse=True)
+    return _SemanticResult(
+        dict(ranked), nearest.method, pending_warnings(nearest.pending), embedding
+    )
 
 
-def _fused(
-    request: HybridSearch, by_words: Mapping[int, float], by_meaning: Mapping[int, float]
+def _fuse_scores(
+    request: HybridSearch, fulltext: Mapping[int, float], semantic: Mapping[int, float]
 ) -> dict[int, float]:
-    """Each half has its documents in order, the best first."""
-    scores = dict.fromkeys([*by_words, *by_meaning], 0.0)
-    for half, weight in ((by_words, 1 - request.alpha), (by_meaning, request.alpha)):
-        # Both are scaled, or any shared word would outweigh the nearest meaning. A list that was
-        # not cut goes on down to 0.
-        low = min(half.values()) if len(half) >= _CANDIDATES else min([0, *half.values()])
-        span = max(half.values(), default=0) - low
-        for rank, (number, score) in enumerate(half.items(), 1):
+    """Return each document's combined score, by reciprocal rank fusion or by weighted sum.
+
+    Both mappings must be in rank order, best first.
+    """
+    scores = dict.fromkeys([*fulltext, *semantic], 0.0)
+    for ranking, weight in ((fulltext, 1 - request.alpha), (semantic, request.alpha)):
+        # Min-max normalization, or any shared word would outweigh the best semantic match. A list
+        # that was not truncated is scaled from 0.
+        is_truncated = len(ranking) >= _MIN_CANDIDATES
+        low = min(ranking.values() if is_truncated else [0, *ranking.values()])
+        span = max(ranking.values(), default=0) - low
+        for rank, (number, score) in enumerate(ranking.items(), 1):
             if request.strategy is Strategy.RRF:
                 scores[number] += 1 / (request.rrf_k + rank)
             else:
@@ -261,26 +294,26 @@ def _fused(
     return scores
 
 
-async def _highlights(
+async def _load_highlights(
     query: Query, numbers: Sequence[int], context: OperationContext
 ) -> dict[int, Sequence[Highlight]]:
-    """By revision. Only the hits that are returned are worth reading for them."""
+    """Return snippets by revision. They need the text, so only returned hits get them."""
     if not (query.highlight and numbers):
         return {}
-    found = await context.index.search(
+    result = await context.index.search(
         replace(query, among=numbers, limit=len(numbers), facet_by=())
     )
-    return {hit.document.revision: hit.highlights for hit in found.hits}
+    return {hit.document.revision: hit.highlights for hit in result.hits}
 
 
-def _facets(
+def _count_facets(
     request: HybridSearch, metas: Sequence[Mapping[str, list[str]]]
 ) -> dict[str, list[FacetValue]] | None:
-    """Over the hits, since by meaning every document matches a little."""
+    """Count facets over the returned hits, since every document matches semantically a little."""
     facets = {}
     for name in request.facet_by:
         counts = Counter(value for meta in metas for value in set(meta.get(name, ())))
-        ranked = sorted(counts.items(), key=lambda each: (-each[1], each[0]))
+        ranked = sorted(counts.items(), key=lambda item: (-item[1], item[0]))
         shown = ranked[: request.facet_max_values or None]
         facets[name] = [FacetValue(value=value, count=count) for value, count in shown]
     return facets or None

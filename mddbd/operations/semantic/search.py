@@ -1,6 +1,6 @@
-"""Finding the passages that are nearest in meaning.
+"""Semantic search: the chunks whose embeddings are nearest to a query's or a document's.
 
-What the requests and results of search by meaning share.
+The fields and helpers that hybrid search and similarity share with it are here too.
 """
 
 import math
@@ -15,7 +15,7 @@ from pydantic import Field
 
 from mddbd.operations.base import (
     Access,
-    Mark,
+    FieldMark,
     OperationContext,
     Request,
     Result,
@@ -31,13 +31,13 @@ from mddbd.operations.fields import (
     KeyPrefix,
     MetaFields,
     Offset,
-    OneIsAList,
-    Texts,
-    page_of_views,
-    without_effect,
+    StringAsList,
+    StringList,
+    load_views,
+    no_effect_warnings,
 )
 from mddbd.operations.fulltext import check_query
-from mddbd.operations.hints import current, hint_if_unknown
+from mddbd.operations.hints import get_current_document, hint_if_unknown
 from storage.documents import Document, DocumentRef, check_name
 from storage.errors import Invalid
 from storage.read.documents import Selection
@@ -46,26 +46,30 @@ from storage.semantic.types import Excerpt, Method, VectorQuery
 if TYPE_CHECKING:
     from storage.semantic.index import VectorIndex
 
+_ID_PART = r"((?:[^|\\]|\\.)+)"
+_DOCUMENT_ID = re.compile(rf"{_ID_PART}\|{_ID_PART}\|{_ID_PART}", re.S)
+
 
 class Metric(StrEnum):
-    """Every vector has length 1, so all three give the same order."""
+    """The scale of the scores. Vectors have unit length, so all three give the same order."""
 
     COSINE = "cosine"
     DOT_PRODUCT = "dot_product"
     EUCLIDEAN = "euclidean"
 
     def score(self, cosine: float) -> float:
+        """Convert a cosine similarity to this metric's scale."""
         return 1 / (1 + math.sqrt(2 - 2 * cosine)) if self is Metric.EUCLIDEAN else cosine
 
     def cosine(self, threshold: float) -> float:
-        """The least that reaches the threshold. 0 sets none."""
+        """Return the lowest cosine similarity that reaches the threshold. 0 means no threshold."""
         if self is Metric.EUCLIDEAN and threshold > 0:
             return 1 - (1 / max(threshold, 1 / 4) - 1) ** 2 / 2
         return -2 if self is Metric.EUCLIDEAN else threshold or -2
 
 
 class VectorAlgorithm(StrEnum):
-    """All but `flat` allow the one approximate method that there is."""
+    """`flat` is exact. Every other value allows the one approximate method, binary quantization."""
 
     AUTO = "auto"
     FLAT = "flat"
@@ -78,19 +82,32 @@ class VectorAlgorithm(StrEnum):
     QUANTIZED = "quantized"
 
 
+class Retrieval(StrEnum):
+    """What a hit represents: a document, a chunk, or a chunk with its neighbours."""
+
+    PARENT = "parent"
+    CHUNK = "chunk"
+    WINDOW = "window"
+
+
 MetricField = Annotated[
-    Metric, Mark.BLANK_IS_ABSENT, Field(strict=False, description="The scale of the scores.")
+    Metric, FieldMark.BLANK_IS_ABSENT, Field(strict=False, description="The scale of the scores.")
 ]
 AlgorithmField = Annotated[
     VectorAlgorithm,
-    Mark.BLANK_IS_ABSENT,
-    Field(strict=False, description="flat is always exact. The others are faster on much text."),
+    FieldMark.BLANK_IS_ABSENT,
+    Field(
+        strict=False,
+        description="flat is always exact. The others are faster on large collections.",
+    ),
 ]
-Threshold = Annotated[float, Field(ge=-1, le=1, description="The least score by meaning, up to 1.")]
-TopK = Annotated[int, Mark.BLANK_IS_ABSENT, Field(ge=1, description="The most results to return.")]
+Threshold = Annotated[float, Field(ge=-1, le=1, description="Minimum similarity score, up to 1.")]
+TopK = Annotated[
+    int, FieldMark.BLANK_IS_ABSENT, Field(ge=1, description="Maximum number of results.")
+]
 QueryVector = Annotated[
     list[Annotated[float, Field(ge=-1e30, le=1e30)]] | None,
-    Field(max_length=16_384, description="The query as a vector of the same model."),
+    Field(max_length=16_384, description="The query's embedding, from the same model."),
 ]
 Oversample = Annotated[float | None, Field(description="Has no effect.")]
 
@@ -98,6 +115,8 @@ NO_OVERSAMPLING = {"oversample": "enough candidates are always compared"}
 
 
 class ChunkView(Result):
+    """The best matching chunk of a hit, and where it is in the document."""
+
     chunk_index: int | None = None
     chunk_text: str | None = None
     heading: str | None = None
@@ -121,47 +140,17 @@ class ChunkView(Result):
 
 @dataclass(frozen=True, slots=True)
 class QueryEmbedding:
-    """A vector means nothing to another model, which may take this one's place at any time."""
+    """A query's vector, with the index of the model that it belongs to.
+
+    The two stay together because the model may change at any time, and the vector is meaningless to
+    another.
+    """
 
     vector: Sequence[float]
     index: "VectorIndex"
 
 
-async def meaning_of(
-    query: str, given: Sequence[float] | None, context: OperationContext
-) -> QueryEmbedding:
-    index = context.embeddings.required()
-    if not given:
-        check_query(query, context)
-        [vector] = await index.meanings_of([query])
-        return QueryEmbedding(vector, index)
-    if not any(given):
-        raise Invalid("queryVector is all zeros, and so points nowhere")
-    return QueryEmbedding(given, index)
-
-
-def check_depth(offset: int, top_k: int, context: OperationContext) -> int:
-    """Returns how many hits must be ranked to fill the page."""
-    check_page_size(offset + top_k, context, "offset plus topK" if offset else "topK")
-    return offset + top_k
-
-
-def about_pending(count: int) -> list[str]:
-    what = "1 document is" if count == 1 else f"{count:,} documents are"
-    return [f"{what} not embedded yet, and so not found by meaning"] if count else []
-
-
-_ID_PART = r"((?:[^|\\]|\\.)+)"
-_ID = re.compile(rf"{_ID_PART}\|{_ID_PART}\|{_ID_PART}", re.S)
-
-
-class Retrieval(StrEnum):
-    PARENT = "parent"
-    CHUNK = "chunk"
-    WINDOW = "window"
-
-
-class _Search(Request):
+class _VectorSearchOptions(Request):
     query: str = Field("", description="A question, or a description of what is wanted.")
     query_vector: QueryVector = None
     top_k: TopK = 5
@@ -172,35 +161,37 @@ class _Search(Request):
     algorithm: AlgorithmField = VectorAlgorithm.AUTO
     distance_metric: MetricField = Metric.COSINE
     oversample: Oversample = None
-    retrieval_mode: Annotated[Retrieval, Mark.BLANK_IS_ABSENT] = Field(
+    retrieval_mode: Annotated[Retrieval, FieldMark.BLANK_IS_ABSENT] = Field(
         Retrieval.PARENT,
         strict=False,
-        description="parent: a hit for each document. chunk: for each passage, in full. "
-        "window: with its neighbours too.",
+        description="parent: one hit per document. chunk: one per chunk, in full. window: with "
+        "its neighbours too.",
     )
-    window_size: Annotated[int, Mark.BLANK_IS_ABSENT] = Field(
-        1, le=10, description="Neighbours on each side, for window."
+    window_size: Annotated[int, FieldMark.BLANK_IS_ABSENT] = Field(
+        1, le=10, description="Neighbouring chunks on each side, for window."
     )
-    mmr: bool = Field(False, description="Prefer hits that are unlike one another.")
-    mmr_lambda: float = Field(0.5, ge=0, le=1, description="For mmr: 1 is all nearness, 0 variety.")
+    mmr: bool = Field(False, description="Diversify the hits by maximal marginal relevance (MMR).")
+    mmr_lambda: float = Field(
+        0.5, ge=0, le=1, description="For mmr: 1 is only relevance, 0 only diversity."
+    )
     include_content: IncludeContent = False
     fields: MetaFields = None
     content_budget: ContentBudget = None
 
 
-class VectorSearch(_Search):
+class VectorSearch(_VectorSearchOptions):
     collection: AnyCollection = None
 
 
-class CrossSearch(_Search):
+class CrossSearch(_VectorSearchOptions):
     top_k: TopK = 10
-    target_collections: Annotated[Texts, OneIsAList] = Field(
+    target_collections: Annotated[StringList, StringAsList] = Field(
         min_length=1, max_length=1000, description="The collections to search."
     )
-    source_collection: Annotated[str | None, Mark.BLANK_IS_ABSENT] = Field(
-        None, description="The collection of a document to search with, in the place of a query."
+    source_collection: Annotated[str | None, FieldMark.BLANK_IS_ABSENT] = Field(
+        None, description="The collection of a document to use as the query."
     )
-    source_doc_id: Annotated[str | None, Mark.BLANK_IS_ABSENT] = Field(
+    source_doc_id: Annotated[str | None, FieldMark.BLANK_IS_ABSENT] = Field(
         None, max_length=5000, description="That document's id or key."
     )
 
@@ -236,21 +227,21 @@ class CrossSearchResult(VectorSearchResult):
 
 @operation(Access.READ)
 async def vector_search(request: VectorSearch, context: OperationContext) -> VectorSearchResult:
-    """Find the passages that are nearest in meaning to a query."""
+    """Run a semantic search: find the chunks most similar to a query."""
     started = time.perf_counter()
     check_depth(request.offset, request.top_k, context)
-    meaning = await meaning_of(request.query, request.query_vector, context)
-    hits = await _search(
-        request, meaning, context.readable(request.collection), None, started, context
+    embedding = await embed_query(request.query, request.query_vector, context)
+    result = await _search(
+        request, embedding, context.readable(request.collection), None, started, context
     )
-    if not hits.results:
-        hits.hint = await hint_if_unknown(request.collection, context)
-    return hits
+    if not result.results:
+        result.hint = await hint_if_unknown(request.collection, context)
+    return result
 
 
 @operation(Access.READ)
 async def cross_search(request: CrossSearch, context: OperationContext) -> CrossSearchResult:
-    """Search several collections by meaning, with a query or with a document."""
+    """Run a semantic search across several collections, with a query or a document."""
     started = time.perf_counter()
     check_depth(request.offset, request.top_k, context)
     for name in request.target_collections:
@@ -258,42 +249,42 @@ async def cross_search(request: CrossSearch, context: OperationContext) -> Cross
         vector_search.permit(context.caller, name)
     source = None
     if request.source_collection or request.source_doc_id:
-        source, index = await _source(request, context), context.embeddings.required()
-        meaning = QueryEmbedding(await index.meaning_of(source), index)
+        source, index = await _get_source_document(request, context), context.embeddings.required()
+        embedding = QueryEmbedding(await index.meaning_of(source), index)
     else:
-        meaning = await meaning_of(request.query, request.query_vector, context)
-    hits = await _search(request, meaning, request.target_collections, source, started, context)
+        embedding = await embed_query(request.query, request.query_vector, context)
+    result = await _search(request, embedding, request.target_collections, source, started, context)
     if unknown := set(request.target_collections).difference(await context.collection_names()):
-        hits.hint = await hint_if_unknown(min(unknown), context)
+        result.hint = await hint_if_unknown(min(unknown), context)
     return CrossSearchResult(
-        **dict(hits),
+        **dict(result),
         target_collections=request.target_collections,
         source_collection=request.source_collection,
         source_doc_id=request.source_doc_id,
     )
 
 
-async def _source(request: CrossSearch, context: OperationContext) -> Document:
+async def _get_source_document(request: CrossSearch, context: OperationContext) -> Document:
     collection, name = request.source_collection, request.source_doc_id
     if not (collection and name):
         raise Invalid("a document to search with needs both its collection and its id or key")
     vector_search.permit(context.caller, collection)
-    address = DocumentRef(collection, name)
-    if parts := _ID.fullmatch(name):
-        own, key, lang = (re.sub(r"\\(.)", r"\1", each) for each in parts.groups())
-        address = DocumentRef(collection, key, lang) if own == collection else address
-    return await current(address, context)
+    ref = DocumentRef(collection, name)
+    if parts := _DOCUMENT_ID.fullmatch(name):
+        id_collection, key, lang = (re.sub(r"\\(.)", r"\1", part) for part in parts.groups())
+        ref = DocumentRef(collection, key, lang) if id_collection == collection else ref
+    return await get_current_document(ref, context)
 
 
 async def _search(
-    request: _Search,
-    meaning: QueryEmbedding,
+    request: _VectorSearchOptions,
+    embedding: QueryEmbedding,
     collections: Sequence[str] | None,
     source: Document | None,
     started: float,
     context: OperationContext,
 ) -> VectorSearchResult:
-    vector, index, metric = meaning.vector, meaning.index, request.distance_metric
+    vector, index, metric = embedding.vector, embedding.index, request.distance_metric
     matches = await index.nearest(
         VectorQuery(
             vector,
@@ -306,10 +297,10 @@ async def _search(
             excluded=[source.number] if source else [],
         )
     )
-    around = request.window_size if request.retrieval_mode is Retrieval.WINDOW else 0
-    found = await index.read(matches.best[request.offset :], around)
-    views = await page_of_views(
-        [each.document for each in found],
+    window = request.window_size if request.retrieval_mode is Retrieval.WINDOW else 0
+    hits = await index.read(matches.best[request.offset :], window)
+    views = await load_views(
+        [hit.document for hit in hits],
         context,
         include_content=request.include_content,
         content_budget=request.content_budget,
@@ -320,7 +311,7 @@ async def _search(
             excerpt, collection=view.collection, document=view, score=metric.score(score), rank=rank
         )
         for rank, ((_, score, excerpt), view) in enumerate(
-            zip(found, views, strict=True), request.offset + 1
+            zip(hits, views, strict=True), request.offset + 1
         )
     ]
     return VectorSearchResult(
@@ -330,12 +321,39 @@ async def _search(
         dimensions=len(vector),
         algorithm=matches.method,
         distance_metric=metric,
-        search_stats=timing_since(started, context),
-        warnings=about_pending(matches.pending) + without_effect([request], NO_OVERSAMPLING)
+        search_stats=measure_since(started, context),
+        warnings=pending_warnings(matches.pending) + no_effect_warnings([request], NO_OVERSAMPLING)
         or None,
     )
 
 
-def timing_since(started: float, context: OperationContext) -> Timing | None:
+async def embed_query(
+    query: str, query_vector: Sequence[float] | None, context: OperationContext
+) -> QueryEmbedding:
+    """Embed the query text, unless the client gave a vector."""
+    index = context.embeddings.required()
+    if not query_vector:
+        check_query(query, context)
+        [vector] = await index.meanings_of([query])
+        return QueryEmbedding(vector, index)
+    if not any(query_vector):
+        raise Invalid("queryVector is all zeros, so it has no direction")
+    return QueryEmbedding(query_vector, index)
+
+
+def check_depth(offset: int, top_k: int, context: OperationContext) -> int:
+    """Check the page size, and return how many hits must be ranked to fill the page."""
+    check_page_size(offset + top_k, context, "offset plus topK" if offset else "topK")
+    return offset + top_k
+
+
+def pending_warnings(count: int) -> list[str]:
+    """Return a warning if any documents are still waiting to be embedded."""
+    what = "1 document is" if count == 1 else f"{count:,} documents are"
+    return [f"{what} not embedded yet, and so not found by semantic search"] if count else []
+
+
+def measure_since(started: float, context: OperationContext) -> Timing | None:
+    """Return the time elapsed since `started`, or None if search statistics are off."""
     milliseconds = round((time.perf_counter() - started) * 1000, 3)
     return Timing(duration_ms=milliseconds) if context.settings.search_stats else None

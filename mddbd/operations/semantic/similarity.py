@@ -1,4 +1,4 @@
-"""Comparing a text with labels, and documents with one another."""
+"""Similarity by embedding: zero-shot classification and duplicate detection."""
 
 import operator
 import time
@@ -8,26 +8,26 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from mddbd.operations.base import Access, Mark, OperationContext, Request, Result, operation
+from mddbd.operations.base import Access, FieldMark, OperationContext, Request, Result, operation
 from mddbd.operations.fields import (
     Collection,
     ContentBudget,
     IncludeContent,
     Lang,
     Offset,
-    Texts,
-    page_of_views,
-    without_effect,
+    StringList,
+    load_views,
+    no_effect_warnings,
 )
 from mddbd.operations.fulltext import check_query, check_query_size
-from mddbd.operations.hints import current, hint_if_unknown
+from mddbd.operations.hints import get_current_document, hint_if_unknown
 from mddbd.operations.semantic.search import (
     Metric,
     MetricField,
     Threshold,
     Timing,
-    about_pending,
-    timing_since,
+    measure_since,
+    pending_warnings,
 )
 from storage.concurrency import map_cooperatively
 from storage.documents import DocumentRef
@@ -36,16 +36,22 @@ from storage.read.aggregates import copies_in
 from storage.read.documents import Selection
 from storage.semantic.types import Clusters
 
-_Optional = Annotated[str | None, Mark.BLANK_IS_ABSENT]
+_OptionalString = Annotated[str | None, FieldMark.BLANK_IS_ABSENT]
 
 
 class Classify(Request):
-    labels: Texts = Field(min_length=1, max_length=100, description="Words or short descriptions.")
-    text: _Optional = Field(None, description="The text to label, unless a document is named.")
-    collection: _Optional = Field(None, description="The document's collection.")
-    key: _Optional = Field(None, description="The document's key.")
+    labels: StringList = Field(
+        min_length=1, max_length=100, description="Words or short descriptions."
+    )
+    text: _OptionalString = Field(
+        None, description="The text to label, unless a document is named."
+    )
+    collection: _OptionalString = Field(None, description="The document's collection.")
+    key: _OptionalString = Field(None, description="The document's key.")
     lang: Lang = None
-    top_k: Annotated[int, Mark.BLANK_IS_ABSENT] = Field(0, description="The most labels. 0: all.")
+    top_k: Annotated[int, FieldMark.BLANK_IS_ABSENT] = Field(
+        0, description="Maximum number of labels. 0: all."
+    )
     threshold: Threshold = 0
     multi: bool | None = Field(None, description="Has no effect.")
 
@@ -62,36 +68,6 @@ class Classified(Result):
     warnings: list[str] | None
 
 
-@operation(Access.READ)
-async def classify(request: Classify, context: OperationContext) -> Classified:
-    """Rank labels by how near in meaning each is to a text or a document."""
-    index = context.embeddings.required()
-    check_query_size("".join(request.labels), context)
-    for label in request.labels:
-        check_query(label, context, "label")
-    if request.text is not None and request.key is None:
-        check_query(request.text, context, "text")
-        [vector] = await index.meanings_of([request.text])
-    elif request.text is None and request.collection and request.key:
-        document = await current(
-            DocumentRef(request.collection, request.key, request.lang), context
-        )
-        vector = await index.meaning_of(document)
-    else:
-        raise Invalid("give either text, or a document's collection and key")
-    meanings = await index.meanings_of(request.labels)
-    scores = await map_cooperatively(lambda each: sum(map(operator.mul, each, vector)), meanings)
-    ranked = sorted(zip(request.labels, scores, strict=True), key=lambda each: -each[1])
-    least = Metric.COSINE.cosine(request.threshold)
-    labels = [Label(label=label, score=min(score, 1)) for label, score in ranked if score >= least]
-    return Classified(
-        results=labels[: request.top_k or None],
-        model=index.model.name,
-        dimensions=len(vector),
-        warnings=without_effect([request], {"multi": "every label gets its own score"}) or None,
-    )
-
-
 class DuplicateMode(StrEnum):
     BOTH = "both"
     EXACT = "exact"
@@ -100,18 +76,18 @@ class DuplicateMode(StrEnum):
 
 class FindDuplicates(Request):
     collection: Collection
-    mode: Annotated[DuplicateMode, Mark.BLANK_IS_ABSENT] = Field(
+    mode: Annotated[DuplicateMode, FieldMark.BLANK_IS_ABSENT] = Field(
         DuplicateMode.BOTH,
         strict=False,
-        description="exact: the same text. similar: nearly that meaning.",
+        description="exact: identical text. similar: near-duplicates by embedding.",
     )
-    threshold: Annotated[float, Mark.BLANK_IS_ABSENT] = Field(
-        0.9, gt=0, le=1, description="The least score of a similar pair."
+    threshold: Annotated[float, FieldMark.BLANK_IS_ABSENT] = Field(
+        0.9, gt=0, le=1, description="Minimum similarity of a similar pair."
     )
-    max_docs: Annotated[int, Mark.BLANK_IS_ABSENT] = Field(
-        5000, le=20_000, description="The most documents to compare by meaning, or list as exact."
+    max_docs: Annotated[int, FieldMark.BLANK_IS_ABSENT] = Field(
+        5000, le=20_000, description="Maximum documents to compare by embedding, or list as exact."
     )
-    offset: Offset = Field(0, description="How many groups to skip, the exact ones first.")
+    offset: Offset = Field(0, description="Number of groups to skip. Exact groups come first.")
     distance_metric: MetricField = Metric.COSINE
     include_content: IncludeContent = False
     content_budget: ContentBudget = None
@@ -143,7 +119,7 @@ class Duplicates(Result):
     exact_groups: list[Group]
     similar_groups: list[Group]
     exact_duplicates: int
-    """Documents that are in an exact group."""
+    """The number of documents in exact groups."""
     similar_pairs: int
     search_stats: Timing | None
     warnings: list[str] | None
@@ -151,8 +127,42 @@ class Duplicates(Result):
 
 
 @operation(Access.READ)
+async def classify(request: Classify, context: OperationContext) -> Classified:
+    """Rank labels by their semantic similarity to a text or a document (zero-shot)."""
+    index = context.embeddings.required()
+    check_query_size("".join(request.labels), context)
+    for label in request.labels:
+        check_query(label, context, "label")
+    if request.text is not None and request.key is None:
+        check_query(request.text, context, "text")
+        [vector] = await index.meanings_of([request.text])
+    elif request.text is None and request.collection and request.key:
+        document = await get_current_document(
+            DocumentRef(request.collection, request.key, request.lang), context
+        )
+        vector = await index.meaning_of(document)
+    else:
+        raise Invalid("give either text, or a document's collection and key")
+    label_vectors = await index.meanings_of(request.labels)
+    scores = await map_cooperatively(
+        lambda label_vector: sum(map(operator.mul, label_vector, vector)), label_vectors
+    )
+    ranked = sorted(zip(request.labels, scores, strict=True), key=lambda pair: -pair[1])
+    min_cosine = Metric.COSINE.cosine(request.threshold)
+    labels = [
+        Label(label=label, score=min(score, 1)) for label, score in ranked if score >= min_cosine
+    ]
+    return Classified(
+        results=labels[: request.top_k or None],
+        model=index.model.name,
+        dimensions=len(vector),
+        warnings=no_effect_warnings([request], {"multi": "every label gets its own score"}) or None,
+    )
+
+
+@operation(Access.READ)
 async def find_duplicates(request: FindDuplicates, context: OperationContext) -> Duplicates:
-    """Group a collection's documents that have the same text, or nearly the same meaning."""
+    """Group a collection's documents that have identical text or very similar embeddings."""
     started, store, metric = time.perf_counter(), context.store, request.distance_metric
     numbers = await store.documents.numbers(Selection([request.collection]))
     warnings: list[str] = []
@@ -161,28 +171,30 @@ async def find_duplicates(request: FindDuplicates, context: OperationContext) ->
         copies = await copies_in(
             store.reader, store.documents, request.collection, request.max_docs
         )
-        if sum(len(each.documents) for each in copies) == request.max_docs < len(numbers):
+        if sum(len(group.documents) for group in copies) == request.max_docs < len(numbers):
             warnings.append(f"exact copies are listed only up to {request.max_docs:,} (maxDocs)")
-    likeness = await _likeness(request, numbers, warnings, context)
+    clusters = await _cluster_similar(request, numbers, warnings, context)
 
-    every: list[tuple[str | None, dict[int, float]]] = [
+    all_groups: list[tuple[str | None, dict[int, float]]] = [
         *((digest.hex(), dict.fromkeys(members, 1.0)) for digest, members in copies),
-        *((None, group) for group in likeness.groups),
+        *((None, group) for group in clusters.groups),
     ]
-    shown = every[request.offset :]
+    page = all_groups[request.offset :]
     documents = await store.documents.by_number(
-        dict.fromkeys(number for _, group in shown for number in group), with_body=False
+        dict.fromkeys(number for _, group in page for number in group), with_body=False
     )
-    views = await page_of_views(
+    views = await load_views(
         documents,
         context,
         include_content=request.include_content,
         content_budget=request.content_budget,
         meta_names=None,
     )
-    view_of = {each.number: view for each, view in zip(documents, views, strict=True)}
+    views_by_number = {
+        document.number: view for document, view in zip(documents, views, strict=True)
+    }
 
-    def described(numbered: tuple[int, tuple[str | None, dict[int, float]]]) -> Group:
+    def build_group(numbered: tuple[int, tuple[str | None, dict[int, float]]]) -> Group:
         group_id, (digest, scores) = numbered
         members = [
             Member(
@@ -194,41 +206,45 @@ async def find_duplicates(request: FindDuplicates, context: OperationContext) ->
                 score=None if digest else metric.score(score),
             )
             for number, score in scores.items()
-            if (view := view_of.get(number))
+            if (view := views_by_number.get(number))
         ]
         mean = None if digest else metric.score(sum(scores.values()) / len(scores))
         kind: Literal["exact", "similar"] = "exact" if digest else "similar"
         return Group(group_id=group_id, type=kind, score=mean, documents=members)
 
-    groups = await map_cooperatively(described, enumerate(shown, request.offset + 1))
+    groups = await map_cooperatively(build_group, enumerate(page, request.offset + 1))
     return Duplicates(
         collection=request.collection,
         mode=request.mode,
         threshold=request.threshold,
         distance_metric=metric,
         total_documents=len(numbers),
-        total_embedded=likeness.compared,
-        exact_groups=[each for each in groups if each.type == "exact"],
-        similar_groups=[each for each in groups if each.type == "similar"],
-        exact_duplicates=sum(len(each.documents) for each in copies),
-        similar_pairs=likeness.pairs,
-        search_stats=timing_since(started, context),
+        total_embedded=clusters.compared,
+        exact_groups=[group for group in groups if group.type == "exact"],
+        similar_groups=[group for group in groups if group.type == "similar"],
+        exact_duplicates=sum(len(group.documents) for group in copies),
+        similar_pairs=clusters.pairs,
+        search_stats=measure_since(started, context),
         warnings=warnings or None,
         hint=None if numbers else await hint_if_unknown(request.collection, context),
     )
 
 
-async def _likeness(
+async def _cluster_similar(
     request: FindDuplicates, numbers: Sequence[int], warnings: list[str], context: OperationContext
 ) -> Clusters:
+    """Cluster near-duplicates, and append to `warnings` whatever was not compared."""
     if request.mode is DuplicateMode.EXACT:
         return Clusters([], 0, 0)
     if request.mode is DuplicateMode.BOTH and context.embeddings.index is None:
         warnings.append("only exact copies were sought, since no embedding provider is configured")
         return Clusters([], 0, 0)
-    index, least = context.embeddings.required(), request.distance_metric.cosine(request.threshold)
+    index, min_cosine = (
+        context.embeddings.required(),
+        request.distance_metric.cosine(request.threshold),
+    )
     if len(numbers) > request.max_docs:
         warnings.append(f"only the first {request.max_docs:,} documents were compared (maxDocs)")
-    likeness = await index.alike(request.collection, numbers[: request.max_docs], least)
-    warnings += about_pending(index.pending([request.collection]))
-    return likeness
+    clusters = await index.alike(request.collection, numbers[: request.max_docs], min_cosine)
+    warnings += pending_warnings(index.pending([request.collection]))
+    return clusters

@@ -1,1 +1,1 @@
-"""Bringing documents in from elsewhere, and taking them out."""
+"""Import and export: file uploads, URL imports, bulk imports, and NDJSON or zip exports."""

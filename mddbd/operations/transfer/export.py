@@ -1,7 +1,4 @@
-"""Taking a collection out a page at a time.
-
-An export as bytes, for whoever sends them on: NDJSON, or a zip archive.
-"""
+"""Export: reading a collection page by page, and streaming it as NDJSON or a zip archive."""
 
 import asyncio
 import re
@@ -18,7 +15,7 @@ from mddbd.operations.base import (
     Access,
     Caller,
     Database,
-    Mark,
+    FieldMark,
     OperationContext,
     Request,
     Result,
@@ -32,17 +29,24 @@ from storage.concurrency import map_cooperatively
 _PAGE_DOCUMENTS = 500
 _PAGE_BYTES = 2 * 1024 * 1024
 
+_UNSAFE_CHARACTERS = re.compile(r"[^A-Za-z0-9_-]")
+_WINDOWS_DEVICE = re.compile(r"con|prn|aux|nul|(com|lpt)[0-9]", re.IGNORECASE)
+_STEM_LENGTH = 160
+"""With the longest language and a count, a name stays within the 255 bytes that disks allow."""
+_EARLIEST, _LATEST = (1980, 1, 1, 0, 0, 0), (2107, 12, 31, 23, 59, 58)
+_REGULAR_FILE_MODE = 0o100644 << 16
+
 Format = Literal["ndjson", "zip"]
 
 
 class Export(Request):
     collection: Collection
     filter_meta: FilterMeta = {}
-    format: Annotated[Format, Mark.BLANK_IS_ABSENT] = Field(
-        "ndjson", description="A document on each line, or an archive of the texts alone."
+    format: Annotated[Format, FieldMark.BLANK_IS_ABSENT] = Field(
+        "ndjson", description="ndjson: one document per line. zip: an archive of the texts alone."
     )
     cursor: int = Field(
-        0, ge=0, le=MAX_INTEGER, description="The tool's next_cursor, to go on from there."
+        0, ge=0, le=MAX_INTEGER, description="The tool's next_cursor, to continue from there."
     )
     content_budget: ContentBudget = None
 
@@ -50,7 +54,7 @@ class Export(Request):
 class ExportPage(Result):
     documents: list[DocumentView]
     cursors: list[int]
-    """For each document, the one that goes on after it."""
+    """For each document, the cursor that continues after it."""
     next_cursor: int | None
     hint: str | None
 
@@ -58,12 +62,12 @@ class ExportPage(Result):
 @operation(Access.READ)
 async def export_documents(request: Export, context: OperationContext) -> ExportPage:
     """Stream a collection's documents, in the order in which they were first added."""
-    reader, room = context.store.documents, request.content_budget or _PAGE_BYTES
+    reader, max_bytes = context.store.documents, request.content_budget or _PAGE_BYTES
     sizes = await reader.sizes_after(
         request.cursor, request.collection, request.filter_meta, _PAGE_DOCUMENTS
     )
     totals = zip(sizes, accumulate(sizes.values()), strict=True)
-    fitting = [number for number, total in totals if total <= room]
+    fitting = [number for number, total in totals if total <= max_bytes]
     numbers = fitting or list(sizes)[:1]
     await reserve(sum(sizes[number] for number in numbers))
     documents = await reader.by_number(
@@ -73,7 +77,7 @@ async def export_documents(request: Export, context: OperationContext) -> Export
     is_empty = not sizes and not request.cursor
     return ExportPage(
         documents=await map_cooperatively(DocumentView.of, documents),
-        cursors=[each.number for each in documents],
+        cursors=[document.number for document in documents],
         next_cursor=numbers[-1] if has_more else None,
         hint=await hint_if_unknown(request.collection, context)
         if is_empty
@@ -81,16 +85,8 @@ async def export_documents(request: Export, context: OperationContext) -> Export
     )
 
 
-_UNSAFE = re.compile(r"[^A-Za-z0-9_-]")
-_WINDOWS_DEVICE = re.compile(r"con|prn|aux|nul|(com|lpt)[0-9]", re.IGNORECASE)
-_STEM_LENGTH = 160
-"""With the longest language and a count, a name stays within the 255 bytes that disks allow."""
-_EARLIEST, _LATEST = (1980, 1, 1, 0, 0, 0), (2107, 12, 31, 23, 59, 58)
-_PLAIN_FILE = 0o100644 << 16
-
-
 class Exporter:
-    """Holds one page of documents at a time."""
+    """Streams an export as bytes, holding one page of documents at a time."""
 
     def __init__(self, request: Export, database: Database, caller: Caller) -> None:
         self.documents = 0
@@ -99,14 +95,14 @@ class Exporter:
         self._caller = caller
 
     async def chunks(self, first: ExportPage) -> AsyncIterator[bytes]:
-        """If it raises, an archive is left without its directory, and so does not open."""
-        archive = _Archive() if self._request.format == "zip" else None
+        """Yield the export's bytes. After an error a zip lacks its directory, and will not open."""
+        archive = _ZipStream() if self._request.format == "zip" else None
         async for documents in self._pages(first):
             self.documents += len(documents)
             if archive:
                 yield await asyncio.to_thread(archive.add, documents)
             else:
-                yield b"".join(await map_cooperatively(_line, documents))
+                yield b"".join(await map_cooperatively(_to_ndjson_line, documents))
         if archive:
             yield await asyncio.to_thread(archive.finish)
 
@@ -118,13 +114,13 @@ class Exporter:
             yield page.documents
 
 
-def _line(document: DocumentView) -> bytes:
+def _to_ndjson_line(document: DocumentView) -> bytes:
     serializer = document.__pydantic_serializer__
     return serializer.to_json(document, by_alias=True, exclude_none=True) + b"\n"
 
 
-class _Spout:
-    """A file that cannot seek, so that `zipfile` never goes back to what has been sent."""
+class _StreamBuffer:
+    """An unseekable file, so that `zipfile` never goes back to bytes that were already sent."""
 
     def __init__(self) -> None:
         self._pieces: list[bytes] = []
@@ -134,38 +130,39 @@ class _Spout:
         return len(data)
 
     def flush(self) -> None: ...
-
     def close(self) -> None: ...
-
     def drain(self) -> bytes:
         pieces, self._pieces = self._pieces, []
         return b"".join(pieces)
 
 
-class _Archive:
-    """Its methods block, and return the bytes that come next."""
+class _ZipStream:
+    """A streaming zip writer. Its methods block, and return the archive's next bytes."""
 
     def __init__(self) -> None:
-        self._spout = _Spout()
-        self._zip = zipfile.ZipFile(self._spout, "w")
-        self._uses = Counter[str]()
+        self._buffer = _StreamBuffer()
+        self._zip = zipfile.ZipFile(self._buffer, "w")
+        self._name_counts = Counter[str]()
 
     def add(self, documents: Sequence[DocumentView]) -> bytes:
         for document in documents:
-            changed = min(max(time.gmtime(document.updated_at)[:6], _EARLIEST), _LATEST)
-            entry = zipfile.ZipInfo(self._name_of(document), changed)
-            entry.comment, entry.external_attr = document.id.encode(), _PLAIN_FILE
+            modified = min(max(time.gmtime(document.updated_at)[:6], _EARLIEST), _LATEST)
+            entry = zipfile.ZipInfo(self._unique_name(document), modified)
+            entry.comment, entry.external_attr = document.id.encode(), _REGULAR_FILE_MODE
             self._zip.writestr(entry, document.content_md or "", zipfile.ZIP_DEFLATED)
-        return self._spout.drain()
+        return self._buffer.drain()
 
     def finish(self) -> bytes:
         self._zip.close()
-        return self._spout.drain()
+        return self._buffer.drain()
 
-    def _name_of(self, document: DocumentView) -> str:
-        """No key leaves a `~` in a name, so one with a count can be no other document's."""
-        stem, lang = _UNSAFE.sub("-", document.key[:_STEM_LENGTH]), _UNSAFE.sub("-", document.lang)
-        self._uses[folded := f"{stem}.{lang}".lower()] += 1
-        if self._uses[folded] > 1 or _WINDOWS_DEVICE.fullmatch(stem):
-            stem += f"~{self._uses[folded]}"
+    def _unique_name(self, document: DocumentView) -> str:
+        """Return a safe, unique file name. Keys lose any `~`, so a `~N` suffix cannot collide."""
+        stem, lang = (
+            _UNSAFE_CHARACTERS.sub("-", document.key[:_STEM_LENGTH]),
+            _UNSAFE_CHARACTERS.sub("-", document.lang),
+        )
+        self._name_counts[folded := f"{stem}.{lang}".lower()] += 1
+        if self._name_counts[folded] > 1 or _WINDOWS_DEVICE.fullmatch(stem):
+            stem += f"~{self._name_counts[folded]}"
         return f"{stem}.{lang}.md"

@@ -1,7 +1,4 @@
-"""Bringing documents up to date with files, or with an export.
-
-Taking in the pages that a scraper has fetched.
-"""
+"""Bulk imports: syncing documents with files or an export, and ingesting scraped pages."""
 
 import time
 from collections import Counter
@@ -11,19 +8,19 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field
 from pydantic_core import PydanticCustomError
 
-from mddbd.operations.base import Access, Mark, OperationContext, Request, Result, operation
+from mddbd.operations.base import Access, FieldMark, OperationContext, Request, Result, operation
 from mddbd.operations.documents import write
 from mddbd.operations.fields import (
     MAX_INTEGER,
     Collection,
-    EmptyListIsEmptyObject,
+    EmptyListAsObject,
     ExpectedRevision,
     Key,
     Lang,
     MetaField,
     Ttl,
-    lifetime,
-    without_effect,
+    no_effect_warnings,
+    normalize_ttl,
 )
 from mddbd.outbound import key_in
 from storage.concurrency import map_cooperatively
@@ -31,21 +28,37 @@ from storage.documents import KEEP, ChangeKind, DocumentRef, Put, Times, check_n
 from storage.errors import Conflict, Failure, Forbidden, Invalid
 from storage.folders.importer import UNKNOWN_SOURCE, Source
 
-_YEAR_5138 = 10**11
+_MAX_TIMESTAMP = 10**11
+"""The year 5138 in seconds. A larger timestamp is taken to be in milliseconds."""
+
+_QUOTED_LENGTH = 200
+_OPTIONS_WITHOUT_EFFECT = {
+    "skip_embeddings": "no write waits for an embedding",
+    "skip_fts": "every write is indexed",
+    "skip_webhooks": "every write is in the change log",
+    "save_revision": "every write saves a revision",
+}
+_FIELDS_WITHOUT_EFFECT = {
+    "extract_frontmatter": "front matter always becomes meta, and stays in the text"
+}
 
 
-def _as_seconds(value: object) -> object:
+def _check_seconds(value: object) -> object:
     if not isinstance(value, int | float):
         return value
-    if value >= _YEAR_5138:
+    if value >= _MAX_TIMESTAMP:
         raise PydanticCustomError("time", "should be Unix seconds, and seems to be milliseconds")
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-_Time = Annotated[int | None, Mark.BLANK_IS_ABSENT, Field(ge=1), BeforeValidator(_as_seconds)]
+_Timestamp = Annotated[
+    int | None, FieldMark.BLANK_IS_ABSENT, Field(ge=1), BeforeValidator(_check_seconds)
+]
 
 
 class FromSource(Request):
+    """The fields that identify an import's source and its target collection."""
+
     collection: Collection
     source: str = Field(UNKNOWN_SOURCE, description="Names the folder or file being imported.")
     lang: Lang = None
@@ -60,15 +73,15 @@ class ImportFiles(FromSource):
 
 
 class Exported(Request):
-    """A line of an export."""
+    """One document of an NDJSON export."""
 
     key: Key
     lang: Lang = None
     content_md: str
     meta: MetaField = Field(default_factory=dict)
-    added_at: _Time = None
-    updated_at: _Time = None
-    expires_at: _Time = None
+    added_at: _Timestamp = None
+    updated_at: _Timestamp = None
+    expires_at: _Timestamp = None
 
 
 class ImportDocuments(FromSource):
@@ -89,9 +102,9 @@ class Imported(Result):
     updated: int
     unchanged: int
     kept: list[int]
-    """The places in the request of the documents whose changes through the API stand."""
+    """The request indexes of the documents that were kept because of edits through the API."""
     errors: dict[int, str]
-    """By the document's place in the request, as are the warnings."""
+    """The errors by request index. Warnings are keyed the same way."""
     warnings: dict[int, str]
 
 
@@ -113,103 +126,16 @@ class PrunedImports(Result):
     """The keys that another source also has, each with that source."""
 
 
-@operation(Access.WRITE)
-async def import_files(request: ImportFiles, context: OperationContext) -> Imported:
-    """Bring documents up to date with their files, keeping their explicit meta and their TTL."""
-    write.check_batch(request.collection, len(request.texts), context)
-    puts = [
-        Put(
-            DocumentRef(request.collection, key, request.lang),
-            text.encode(),
-            meta=KEEP,
-            ttl=KEEP,
-            skip_unchanged=True,
-        )
-        for key, text in request.texts.items()
-    ]
-    return await _imported(request, puts, context)
-
-
-@operation(Access.WRITE)
-async def import_documents(request: ImportDocuments, context: OperationContext) -> Imported:
-    """Make documents as an export has them, with their times."""
-    collection = request.collection
-    write.check_batch(collection, len(request.documents), context)
-
-    def put_of(each: Exported) -> Put | Failure:
-        if each.expires_at and collection in context.store.folders:
-            return Invalid(
-                f"a document in {collection!r} lasts as its file does, and cannot expire"
-            )
-        times = Times(each.added_at or each.updated_at, each.updated_at, each.expires_at)
-        address, text = (
-            DocumentRef(collection, each.key, each.lang or request.lang),
-            each.content_md.encode(),
-        )
-        return Put(
-            address, text, each.meta, skip_unchanged=True, times=times, verbatim=bool(each.lang)
-        )
-
-    return await _imported(request, await map_cooperatively(put_of, request.documents), context)
-
-
-@operation(Access.READ)
-async def list_imported(request: ListImported, context: OperationContext) -> ImportedPage:
-    """List the documents that were imported from a source, or from an unrecorded one."""
-    check_name("collection", request.collection)
-    page, next_after = await context.store.folders.importer.page(request.as_source(), request.after)
-    documents = list(map(ImportedDocument.model_validate, page))
-    return ImportedPage(documents=documents, next_after=next_after)
-
-
-@operation(Access.WRITE)
-async def prune_imported(request: PruneImported, context: OperationContext) -> PrunedImports:
-    """Delete imported documents whose files are gone or ignored, and hide the latter's history."""
-    lost = dict.fromkeys(request.gone, False) | dict.fromkeys(request.ignored, True)
-    write.check_batch(request.collection, len(lost), context)
-    importer = context.store.folders.importer
-    deleted, edited, shared = await importer.prune(request.as_source(), lost, context.caller.author)
-    return PrunedImports(deleted=deleted, edited=edited, shared=shared)
-
-
-async def _imported(
-    request: FromSource, puts: Sequence[Put | Failure], context: OperationContext
-) -> Imported:
-    results = await context.store.folders.importer.store(
-        request.as_source(), puts, context.caller.author
-    )
-    written = [stored for stored in results if not (stored.error or stored.is_kept)]
-    kinds, placed = Counter(stored.kind for stored in written), list(enumerate(results))
-    return Imported(
-        added=kinds[ChangeKind.ADDED],
-        updated=kinds[ChangeKind.UPDATED],
-        unchanged=kinds[None],
-        kept=[index for index, stored in placed if stored.is_kept],
-        errors={index: stored.error for index, stored in placed if stored.error},
-        warnings={index: stored.warning for index, stored in placed if stored.warning},
-    )
-
-
-_QUOTED_LENGTH = 200
-_OPTIONS_WITHOUT_EFFECT = {
-    "skip_embeddings": "no write waits for an embedding",
-    "skip_fts": "every write is indexed",
-    "skip_webhooks": "every write is in the change log",
-    "save_revision": "every write saves a revision",
-}
-_FIELDS_WITHOUT_EFFECT = {
-    "extract_frontmatter": "front matter always becomes meta, and stays in the text"
-}
-
-
 class Page(Request):
-    url: str = Field("", description="Where it came from. It is never fetched.")
+    url: str = Field("", description="The page's source URL. It is never fetched.")
     key: str = Field("", description="Default: the URL's last segment, without its extension.")
     lang: Lang = None
     content_md: str | None = Field(None, description="The whole Markdown text.")
-    meta: MetaField = Field(default_factory=dict, description="Names and values to file it under.")
-    scraped_at: int = Field(0, le=MAX_INTEGER, description="When, in Unix seconds.")
-    scraper: str = Field("", description="What fetched it.")
+    meta: MetaField = Field(default_factory=dict, description="Meta: names, each with its values.")
+    scraped_at: int = Field(
+        0, le=MAX_INTEGER, description="When the page was fetched, in Unix seconds."
+    )
+    scraper: str = Field("", description="The name of the scraper.")
     ttl: Ttl = None
     expected_revision: ExpectedRevision = None
     extract_frontmatter: bool | None = Field(None, description="No effect: it is always read.")
@@ -229,7 +155,7 @@ class IngestOptions(Request):
 class Ingest(Request):
     collection: Collection
     documents: list[Page] = Field([], fail_fast=True, description="The pages to add or replace.")
-    options: Annotated[IngestOptions | None, EmptyListIsEmptyObject] = Field(
+    options: Annotated[IngestOptions | None, EmptyListAsObject] = Field(
         None, description="Whether to skip duplicates, and to configure the collection."
     )
 
@@ -245,32 +171,93 @@ class Ingested(Result):
     duration_ms: int
 
 
+@operation(Access.WRITE)
+async def import_files(request: ImportFiles, context: OperationContext) -> Imported:
+    """Update documents from their files, keeping their explicit meta and their TTL."""
+    write.check_batch(request.collection, len(request.texts), context)
+    puts = [
+        Put(
+            DocumentRef(request.collection, key, request.lang),
+            text.encode(),
+            meta=KEEP,
+            ttl=KEEP,
+            skip_unchanged=True,
+        )
+        for key, text in request.texts.items()
+    ]
+    return await _import(request, puts, context)
+
+
+@operation(Access.WRITE)
+async def import_documents(request: ImportDocuments, context: OperationContext) -> Imported:
+    """Write the documents of an export, with their timestamps."""
+    collection = request.collection
+    write.check_batch(collection, len(request.documents), context)
+
+    def to_put(document: Exported) -> Put | Failure:
+        if document.expires_at and collection in context.store.folders:
+            return Invalid(
+                f"a document in {collection!r} lasts as its file does, and cannot expire"
+            )
+        times = Times(
+            document.added_at or document.updated_at, document.updated_at, document.expires_at
+        )
+        ref = DocumentRef(collection, document.key, document.lang or request.lang)
+        text = document.content_md.encode()
+        return Put(
+            ref, text, document.meta, skip_unchanged=True, times=times, verbatim=bool(document.lang)
+        )
+
+    return await _import(request, await map_cooperatively(to_put, request.documents), context)
+
+
+@operation(Access.READ)
+async def list_imported(request: ListImported, context: OperationContext) -> ImportedPage:
+    """List the documents that were imported from a source, or from an unrecorded one."""
+    check_name("collection", request.collection)
+    page, next_after = await context.store.folders.importer.page(request.as_source(), request.after)
+    documents = list(map(ImportedDocument.model_validate, page))
+    return ImportedPage(documents=documents, next_after=next_after)
+
+
+@operation(Access.WRITE)
+async def prune_imported(request: PruneImported, context: OperationContext) -> PrunedImports:
+    """Delete imported documents whose files are gone or ignored, and hide the latter's history."""
+    ignored_by_key = dict.fromkeys(request.gone, False) | dict.fromkeys(request.ignored, True)
+    write.check_batch(request.collection, len(ignored_by_key), context)
+    importer = context.store.folders.importer
+    deleted, edited, shared = await importer.prune(
+        request.as_source(), ignored_by_key, context.caller.author
+    )
+    return PrunedImports(deleted=deleted, edited=edited, shared=shared)
+
+
 @operation(Access.WRITE_ONLY)
 async def ingest_documents(request: Ingest, context: OperationContext) -> Ingested:
-    """Add or replace many scraped pages, with where and when each was fetched as meta."""
+    """Add or replace many scraped pages, recording each one's source URL and time as meta."""
     started = time.perf_counter()
     collection, options = request.collection, request.options or IngestOptions()
     write.check_batch(collection, len(request.documents), context)
     if options.skip_duplicates and not context.caller.rights.may_read(collection):
         raise Forbidden(
-            "forbidden: skipping duplicates tells what is stored, so it needs a grant to read"
+            "forbidden: skipping duplicates reveals what is stored, so it needs a grant to read"
         )
-    puts = await _puts(request.documents, collection, options, context)
-    outcomes = await write.write_each(puts, context)
-    summary = write.BatchSummary.from_results(outcomes)
+    puts = await _build_puts(request.documents, collection, options, context)
+    results = await write.write_batch(puts, context)
+    summary = write.BatchSummary.from_results(results)
     if options.auto_configure_collection and summary.succeeded:
         scraping = {"type": "scraping"}
         await context.store.collection_configs.configure(
             collection, lambda old: scraping if old is None else old
         )
     errors = [
-        f"doc[{index}]{_naming(put)}: {outcome}"
-        for index, (put, outcome) in enumerate(zip(puts, outcomes, strict=True))
-        if isinstance(outcome, Failure)
+        f"doc[{index}]{_format_key(put)}: {result}"
+        for index, (put, result) in enumerate(zip(puts, results, strict=True))
+        if isinstance(result, Failure)
     ]
     warnings = [
-        *without_effect([options], _OPTIONS_WITHOUT_EFFECT),
-        *without_effect(request.documents, _FIELDS_WITHOUT_EFFECT),
+        *no_effect_warnings([options], _OPTIONS_WITHOUT_EFFECT),
+        *no_effect_warnings(request.documents, _FIELDS_WITHOUT_EFFECT),
         *summary.warnings,
     ]
     return Ingested(
@@ -285,12 +272,30 @@ async def ingest_documents(request: Ingest, context: OperationContext) -> Ingest
     )
 
 
-async def _puts(
+async def _import(
+    request: FromSource, puts: Sequence[Put | Failure], context: OperationContext
+) -> Imported:
+    results = await context.store.folders.importer.store(
+        request.as_source(), puts, context.caller.author
+    )
+    written = [stored for stored in results if not (stored.error or stored.is_kept)]
+    kinds, indexed = Counter(stored.kind for stored in written), list(enumerate(results))
+    return Imported(
+        added=kinds[ChangeKind.ADDED],
+        updated=kinds[ChangeKind.UPDATED],
+        unchanged=kinds[None],
+        kept=[index for index, stored in indexed if stored.is_kept],
+        errors={index: stored.error for index, stored in indexed if stored.error},
+        warnings={index: stored.warning for index, stored in indexed if stored.warning},
+    )
+
+
+async def _build_puts(
     pages: Sequence[Page], collection: str, options: IngestOptions, context: OperationContext
 ) -> list[Put | Failure]:
     urls: dict[tuple[str, str], str] = {}
 
-    def put_of(page: Page) -> Put | Failure:
+    def to_put(page: Page) -> Put | Failure:
         if not (key := page.key or key_in(page.url)):
             return Invalid("cannot derive key (provide key or url)")
         first_url = urls.setdefault((key, page.lang or context.settings.fts_default_lang), page.url)
@@ -305,14 +310,14 @@ async def _puts(
             DocumentRef(collection, key, page.lang),
             (page.content_md or "").encode(),
             page.meta | {name: [value] for name, value in source.items() if value},
-            lifetime(page.ttl),
+            normalize_ttl(page.ttl),
             page.expected_revision,
             skip_same_text=options.skip_duplicates,
             text_omitted=page.content_md is None,
         )
 
-    return await map_cooperatively(put_of, pages)
+    return await map_cooperatively(to_put, pages)
 
 
-def _naming(put: Put | Failure) -> str:
+def _format_key(put: Put | Failure) -> str:
     return f" ({put.address.key[:_QUOTED_LENGTH]})" if isinstance(put, Put) else ""

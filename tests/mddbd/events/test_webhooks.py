@@ -178,7 +178,7 @@ async def test_nothing_is_sent_without_the_grant_or_the_user(start, receiver):
 
     await grant(admin, "ann", read=False)
     await admin.add("held.md")
-    assert "lost the grant" in (await listed(ann, state="suspended"))["lastError"]
+    assert "no longer has read access" in (await listed(ann, state="suspended"))["lastError"]
     assert hook.attempts.empty()
     await admin.ok("auth/password", username="ann", password="battery staple")
     await grant(admin, "ann", read=True)
