@@ -1,1 +1,1 @@
-"""The models that turn text into vectors, here or behind an API."""
+"""Embedding providers: the models that turn text into vectors, locally or behind an HTTP API."""

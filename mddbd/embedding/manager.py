@@ -1,4 +1,4 @@
-"""Which model the database's owner embeds with, if any."""
+"""Choose the embedding model, from the stored configs or the settings, and run its index."""
 
 import asyncio
 import logging
@@ -23,14 +23,17 @@ logger = logging.getLogger(__name__)
 
 
 class Embeddings:
+    """Owns the vector index of the chosen model, and replaces it when the choice changes."""
+
     def __init__(self, store: Store, settings: Settings) -> None:
         self.index: VectorIndex | None = None
+        """The open vector index. None while no model is configured."""
         self.configs = EmbeddingConfigs(store.reader, store.writer)
         self._store = store
         self._chunk_bytes = settings.embedding_chunk_size
-        self._of_the_settings = _spec_in(settings)
+        self._spec_from_settings = _read_spec(settings)
         self._open_index = AsyncExitStack()
-        self._choosing = asyncio.Lock()
+        self._reload_lock = asyncio.Lock()
         self._is_closed = False
 
     @classmethod
@@ -42,11 +45,12 @@ class Embeddings:
                 await embeddings.reconsider()
                 yield embeddings
             finally:
-                embeddings._is_closed = True  # From here, no change of model opens an index.
-                async with embeddings._choosing:  # One may be under way.
+                embeddings._is_closed = True  # No later change of model opens an index.
+                async with embeddings._reload_lock:  # A change of model may be in progress.
                     await embeddings._open_index.aclose()
 
     def required(self) -> VectorIndex:
+        """Return the vector index. Raises `Invalid` if no model is configured."""
         if self.index is None:
             raise Invalid(
                 "no embedding provider configured: set MDDB_EMBEDDING_PROVIDER, which with the "
@@ -55,42 +59,44 @@ class Embeddings:
         return self.index
 
     async def reconsider(self) -> None:
-        """Call when the stored configs have changed."""
-        await run_shielded(self._reconsider())
+        """Choose the model again, and reopen the index if it differs. Call when configs change."""
+        await run_shielded(self._reload())
 
     async def _follow_other_replicas(self) -> None:
-        topics, version = self._store.caches, 0
+        caches, version = self._store.caches, 0
         while self._store.cluster:
-            await topics.wait_past(CacheName.EMBEDDING_CONFIGS, version)
-            await topics.until_caught_up()
-            version = topics.version(CacheName.EMBEDDING_CONFIGS)
+            await caches.wait_past(CacheName.EMBEDDING_CONFIGS, version)
+            await caches.until_caught_up()
+            version = caches.version(CacheName.EMBEDDING_CONFIGS)
             await self.reconsider()
 
-    async def _reconsider(self) -> None:
-        async with self._choosing:
-            spec = None if self._is_closed else await self._chosen()
+    async def _reload(self) -> None:
+        async with self._reload_lock:
+            spec = None if self._is_closed else await self._choose_spec()
             if spec == (self.index and self.index.model):
                 return
             await self._open_index.aclose()
             self.index = None
             if spec:
-                opening = VectorIndex.open(self._store, _model_of(spec), self._chunk_bytes)
+                opening = VectorIndex.open(self._store, _create_model(spec), self._chunk_bytes)
                 self.index = await self._open_index.enter_async_context(opening)
 
-    async def _chosen(self) -> PrefixedSpec | None:
-        for each in (await self.configs.every()).values():
-            if each.is_default:
+    async def _choose_spec(self) -> PrefixedSpec | None:
+        for config in (await self.configs.every()).values():
+            if config.is_default:
                 try:
-                    return spec_of(*each.choice)
-                except Invalid as fault:  # The documents must stay within reach.
+                    return spec_of(*config.choice)
+                except Invalid as error:  # A bad config must not keep the database from opening.
                     logger.warning(
-                        "embedding is off, in spite of the config %r: %s", each.id, fault
+                        "embedding is off, because the default config %r is invalid: %s",
+                        config.id,
+                        error,
                     )
                     return None
-        return self._of_the_settings
+        return self._spec_from_settings
 
 
-def _spec_in(settings: Settings) -> PrefixedSpec | None:
+def _read_spec(settings: Settings) -> PrefixedSpec | None:
     if settings.embedding_provider == "none":
         return None
     key = settings.embedding_api_key
@@ -106,6 +112,6 @@ def _spec_in(settings: Settings) -> PrefixedSpec | None:
     )
 
 
-def _model_of(spec: PrefixedSpec) -> Model:
+def _create_model(spec: PrefixedSpec) -> Model:
     encoder = LocalEncoder if spec.provider == LOCAL else RemoteEncoder
     return Model(spec, encoder(spec, "document"), encoder(spec, "query"))

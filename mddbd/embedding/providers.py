@@ -1,7 +1,4 @@
-"""What each provider calls things, and what it takes.
-
-The task prefixes and token limits of open and hosted models, whichever provider serves them.
-"""
+"""The embedding providers' request formats and limits, and the task prefixes of known models."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -14,13 +11,15 @@ from yarl import URL
 from storage.errors import Invalid, needs_extra
 from storage.semantic.types import ModelSpec
 
+Purpose = Literal["document", "query"]
+Json = dict[str, Any]
 
-class KnownModel(NamedTuple):
-    query_prefix: str = ""
-    document_prefix: str = ""
-    max_tokens: int | None = None
-    """None leaves the limit to the provider's table."""
-
+LOCAL = "local"
+LOCAL_MODEL = "Xenova/all-MiniLM-L6-v2"
+_LOCAL_MAX_TOKENS = 256
+"""The limit that the model's authors set. It accepts 512, but was trained on shorter texts."""
+_LOCAL_PACKAGES = ("onnxruntime", "tokenizers", "huggingface_hub")
+_DEFAULT_MAX_TOKENS = 512
 
 _GOOGLE = ("task: search result | query: ", "title: none | text: ")
 _BGE_QUERY = "Represent this sentence for searching relevant passages: "
@@ -28,7 +27,17 @@ _QWEN_QUERY = (
     "Instruct: Given a web search query, retrieve relevant passages that answer the query\nQuery:"
 )
 
-_BY_PATTERN = {
+
+class KnownModel(NamedTuple):
+    """The task prefixes and token limit of a model, whichever provider serves it."""
+
+    query_prefix: str = ""
+    document_prefix: str = ""
+    max_tokens: int | None = None
+    """The model's token limit. None leaves it to the provider's table."""
+
+
+_KNOWN_MODELS = {
     r"nomic-embed-text": KnownModel("search_query: ", "search_document: "),
     r"embeddinggemma": KnownModel(*_GOOGLE, 2048),
     r"gemini-embedding-2": KnownModel(*_GOOGLE, 8192),
@@ -38,42 +47,37 @@ _BY_PATTERN = {
     r"snowflake-arctic-embed|mxbai-embed-large|bge-(small|base|large)-en": KnownModel(_BGE_QUERY),
     r"\be5-(small|base|large)(?!.*instruct)": KnownModel("query: ", "passage: "),
 }
-"""The first match counts. Servers add to a name on both sides, as in `text-embedding-…:q8_0`."""
+"""Known models by name pattern. The first match wins.
+
+Patterns are not anchored, since servers add to both ends of a name, as in `text-embedding-…:q8_0`.
+"""
 
 
-def known_model(name: str) -> KnownModel:
+def find_known_model(name: str) -> KnownModel:
     """Look up a model by its name, ignoring case and any publisher or folder before it."""
     base_name = name.rstrip("/").rpartition("/")[2].lower()
-    matches = (model for pattern, model in _BY_PATTERN.items() if re.search(pattern, base_name))
+    matches = (model for pattern, model in _KNOWN_MODELS.items() if re.search(pattern, base_name))
     return next(matches, KnownModel())
 
 
-Purpose = Literal["document", "query"]
-Json = dict[str, Any]
-
-LOCAL = "local"
-LOCAL_MODEL = "Xenova/all-MiniLM-L6-v2"
-_LOCAL_TOKENS = 256
-"""Its makers' limit. It accepts 512, and was trained on shorter texts."""
-_LOCAL_PACKAGES = ("onnxruntime", "tokenizers", "huggingface_hub")
-_USUAL_TOKENS = 512
-
-
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Api:
+class ProviderApi:
+    """The HTTP API of one embedding provider."""
+
     url: str
     path: str
     model: str
     needs_key: bool = True
-    """At its own URL."""
+    """Whether the provider's default URL requires an API key."""
     max_texts: int
     max_request_tokens: int
     max_tokens: Mapping[str, int]
-    """Of one text, by the start of the model's name."""
-    request: Callable[[list[str], Purpose], Json]
-    """Where it can, it asks for an error in the place of a text cut short."""
+    """The token limit of one text, by prefix of the model's name."""
+    build_request: Callable[[list[str], Purpose], Json]
+    """Builds the request body. Where the API allows, it asks for an error instead of truncation."""
     dimensions_field: str
-    vectors: Callable[[Any], Any]
+    parse_vectors: Callable[[Any], Any]
+    """Extracts the vectors from a parsed response, in the order of the texts."""
     token_ceiling: int = 1_000_000
     """The most tokens that the provider reads of one text, even if the model takes more."""
 
@@ -90,9 +94,10 @@ class PrefixedSpec(ModelSpec):
 
     @property
     def identity(self) -> bytes:
-        """Another document prefix makes other vectors. A query prefix changes none that is stored.
+        """The model's identity, extended by its document prefix, which changes the vectors.
 
-        Stored identities that name no prefix imply Nomic's for its models, and none for the rest.
+        The query prefix is omitted, since it changes no stored vector. Stored identities that name
+        no prefix imply Nomic's for its models, and none for the rest.
         """
         is_nomic = self.name.rpartition("/")[2].startswith("nomic-embed-text")
         implied = "search_document: " if is_nomic and self.provider in ("openai", "ollama") else ""
@@ -100,18 +105,21 @@ class PrefixedSpec(ModelSpec):
         return super().identity + suffix.encode()
 
 
-def _by_index(answer: Any) -> Any:
-    """Gemini omits an index of 0, and some other servers omit them all and keep the order."""
-    indexes = [item.get("index") for item in answer["data"]]
-    vectors = [item["embedding"] for item in answer["data"]]
+def _parse_indexed_vectors(response: Any) -> Any:
+    """Extract the vectors of an OpenAI-style response, ordered by their `index`.
+
+    Gemini omits an index of 0, and some other servers omit them all and keep the order.
+    """
+    indexes = [item.get("index") for item in response["data"]]
+    vectors = [item["embedding"] for item in response["data"]]
     if not any(indexes):
         return vectors
     by_index = {index or 0: vector for index, vector in zip(indexes, vectors, strict=True)}
     return [by_index[index] for index in range(len(vectors))]
 
 
-APIS: Mapping[str, Api] = {
-    "openai": Api(
+APIS: Mapping[str, ProviderApi] = {
+    "openai": ProviderApi(
         url="https://api.openai.com/v1",
         path="/embeddings",
         model="text-embedding-3-small",
@@ -119,50 +127,54 @@ APIS: Mapping[str, Api] = {
         max_texts=32,
         max_request_tokens=300_000,
         max_tokens={"text-embedding-3": 8192, "text-embedding-ada": 8192},
-        request=lambda texts, _: {"input": texts, "encoding_format": "float"},
+        build_request=lambda texts, _: {"input": texts, "encoding_format": "float"},
         dimensions_field="dimensions",
-        vectors=_by_index,
+        parse_vectors=_parse_indexed_vectors,
     ),
-    "ollama": Api(
+    "ollama": ProviderApi(
         url="http://localhost:11434",
         path="/api/embed",
         model="nomic-embed-text",
         needs_key=False,
-        # It states no limits. These keep a request short on a machine without a GPU.
+        # Ollama documents no limits. These keep a request short on a machine without a GPU.
         max_texts=32,
         max_request_tokens=50_000,
         max_tokens={"nomic-embed-text-v2": 512, "nomic-embed-text": 2048, "all-minilm": 256},
-        token_ceiling=2048,  # Its default batch size, which one text must fit.
-        request=lambda texts, _: {"input": texts, "truncate": False},
+        token_ceiling=2048,  # Ollama's default batch size, which one text must fit.
+        build_request=lambda texts, _: {"input": texts, "truncate": False},
         dimensions_field="dimensions",
-        vectors=lambda answer: answer["embeddings"],
+        parse_vectors=lambda response: response["embeddings"],
     ),
-    "voyage": Api(
+    "voyage": ProviderApi(
         url="https://api.voyageai.com/v1",
         path="/embeddings",
         model="voyage-4",
         max_texts=128,
         max_request_tokens=120_000,
         max_tokens={"voyage-4": 32_000, "voyage": 4000},
-        request=lambda texts, purpose: {"input": texts, "input_type": purpose, "truncation": False},
+        build_request=lambda texts, purpose: {
+            "input": texts,
+            "input_type": purpose,
+            "truncation": False,
+        },
         dimensions_field="output_dimension",
-        vectors=_by_index,
+        parse_vectors=_parse_indexed_vectors,
     ),
-    "cohere": Api(
+    "cohere": ProviderApi(
         url="https://api.cohere.com/v2",
         path="/embed",
         model="embed-english-v3.0",
         max_texts=96,
         max_request_tokens=128_000,
         max_tokens={"embed-v4": 128_000},
-        request=lambda texts, purpose: {
+        build_request=lambda texts, purpose: {
             "texts": texts,
             "input_type": f"search_{purpose}",
             "embedding_types": ["float"],
             "truncate": "NONE",
         },
         dimensions_field="output_dimension",
-        vectors=lambda answer: answer["embeddings"]["float"],
+        parse_vectors=lambda response: response["embeddings"]["float"],
     ),
 }
 
@@ -177,11 +189,16 @@ def spec_of(
     query_prefix: str | None = None,
     document_prefix: str | None = None,
 ) -> PrefixedSpec:
-    """Fill in the provider's and the model's defaults. Raises `Invalid` if they cannot work."""
+    """Fill in the provider's and the model's defaults. Raises `Invalid` for unusable values."""
     if provider == LOCAL:
         if not all(map(find_spec, _LOCAL_PACKAGES)):
             raise Invalid(needs_extra("the embedding provider local", "embeddings"))
-        model, max_tokens, url, key = model or LOCAL_MODEL, max_tokens or _LOCAL_TOKENS, None, None
+        model, max_tokens, url, key = (
+            model or LOCAL_MODEL,
+            max_tokens or _LOCAL_MAX_TOKENS,
+            None,
+            None,
+        )
     else:
         api = APIS[provider]
         model, url = model or api.model, (url or api.url).rstrip("/")
@@ -189,27 +206,34 @@ def spec_of(
         if api.needs_key and url == api.url and not key:
             raise Invalid(f"the embedding provider {provider} needs a key (MDDB_EMBEDDING_API_KEY)")
         if key and not (key.isascii() and key.isprintable()):
-            raise Invalid("the embedding provider's key holds a character that no key has")
+            raise Invalid(
+                "the embedding provider's key contains a character that is not printable ASCII"
+            )
         max_tokens = max_tokens or _token_limit(api, model)
-    known = known_model(model)
+    known = find_known_model(model)
     return PrefixedSpec(
         *(provider, model, max_tokens, url, dimensions, key),
-        query_prefix=_prefix("query", query_prefix, known.query_prefix, max_tokens),
-        document_prefix=_prefix("document", document_prefix, known.document_prefix, max_tokens),
+        query_prefix=_resolve_prefix("query", query_prefix, known.query_prefix, max_tokens),
+        document_prefix=_resolve_prefix(
+            "document", document_prefix, known.document_prefix, max_tokens
+        ),
     )
 
 
-def _token_limit(api: Api, model: str) -> int:
+def _token_limit(api: ProviderApi, model: str) -> int:
     listed = (tokens for start, tokens in api.max_tokens.items() if model.startswith(start))
-    return min(next(listed, known_model(model).max_tokens or _USUAL_TOKENS), api.token_ceiling)
+    return min(
+        next(listed, find_known_model(model).max_tokens or _DEFAULT_MAX_TOKENS), api.token_ceiling
+    )
 
 
-def _prefix(purpose: Purpose, given: str | None, default: str, max_tokens: int) -> str:
-    """A custom prefix may take a quarter of the limit, leaving room for the headings and text.
+def _resolve_prefix(purpose: Purpose, custom: str | None, default: str, max_tokens: int) -> str:
+    """Return the custom prefix, or else the model's default. Raises `Invalid` if it is too long.
 
-    The model's own prefix is always accepted: each fits the lowest limit that can be set.
+    A custom prefix may take a quarter of the token limit, leaving the rest for the headings and
+    text. The model's own prefix is always accepted: each fits the lowest limit that can be set.
     """
-    prefix = default if given is None else given
+    prefix = default if custom is None else custom
     if prefix != default and (size := len(prefix.encode())) > max_tokens // 4:
         raise Invalid(
             f"the {purpose} prefix has {size:,} bytes, which needs a limit of {4 * size:,} tokens: "

@@ -1,7 +1,4 @@
-"""The formats that can become documents, and how to tell them by name.
-
-A file's link as the destination of a Markdown link.
-"""
+"""The file formats that can become documents, their detection by name, and link sanitizing."""
 
 import re
 from collections.abc import Mapping
@@ -11,18 +8,19 @@ from urllib.parse import quote, urljoin, urlsplit
 from storage.documents import MARKDOWN_EXTENSIONS
 from storage.errors import Invalid
 
-AS_THEY_ARE = (*(each.lstrip(".") for each in MARKDOWN_EXTENSIONS), "txt", "text")
+_VERBATIM = (*(extension.lstrip(".") for extension in MARKDOWN_EXTENSIONS), "txt", "text")
+"""The formats that are stored without conversion."""
 FENCED: Mapping[str, str] = {"yaml": "yaml", "yml": "yaml", "log": "log", "lex": "lex"}
-"""With the language that the fence is given."""
+"""The formats that are wrapped in a code fence, each with the fence's language."""
 PARSED: Mapping[str, str] = {
     "html": "html",
     "pdf": "pdf",
     **dict.fromkeys(("docx", "odt", "rtf"), "office"),
     **dict.fromkeys(("tex", "latex"), "latex"),
 }
-"""With the module of this package whose `convert` reads it."""
+"""The formats that need a parser, each with the module of this package that converts it."""
 
-_FORMATS = (*AS_THEY_ARE, *FENCED, *PARSED)
+_FORMATS = (*_VERBATIM, *FENCED, *PARSED)
 _ALIASES = {"": "md", "htm": "html"}
 _MEDIA_TYPES = {
     "application/pdf": "pdf",
@@ -41,64 +39,74 @@ _MEDIA_TYPES = {
     "text/x-tex": "tex",
     "text/yaml": "yaml",
 }
+_UNSAFE_SCHEMES = ("data", "javascript", "vbscript")
+_NEEDS_ESCAPING = re.compile(r"[\x00-\x20()<>\\|]")
 
 
 class Source(NamedTuple):
+    """A file to convert."""
+
     format: str
     data: bytes
     charset: str | None = None
-    """As its server declared it."""
+    """The charset that the file's server declared."""
     url: str | None = None
-    """What its relative links start from."""
+    """The base URL of the file's relative links."""
 
 
 class Converted(NamedTuple):
+    """The Markdown that a file was converted to."""
+
     markdown: str
     warnings: tuple[str, ...] = ()
-    """What was left out."""
+    """Descriptions of the content that was omitted."""
 
 
 def format_named(extension: str) -> str | None:
+    """Return the format with that file extension, or None if it is unsupported."""
     name = _ALIASES.get(extension.lower(), extension.lower())
     return name if name in _FORMATS else None
 
 
 def format_of_file(extension: str) -> str:
+    """Return the format with that file extension. Raises `Invalid` if it is unsupported."""
     if name := format_named(extension):
         return name
-    raise _unsupported(extension.lower())
+    raise _unsupported_error(extension.lower())
 
 
 def format_of_download(media_type: str, extension: str) -> str:
-    """Servers call what they do not know plain text or a stream of bytes."""
+    """Detect a download's format by its media type, or else by its extension.
+
+    Servers label unknown files `text/plain` or `application/octet-stream`, so those come last.
+    """
     if name := _MEDIA_TYPES.get(media_type) or (extension and format_named(extension)):
         return name
     if media_type == "text/plain":
         return "txt"
     if media_type == "application/octet-stream":
         return format_of_file(extension)
-    raise _unsupported(media_type)
+    raise _unsupported_error(media_type)
 
 
 def is_converted(format_name: str) -> bool:
-    return format_name not in AS_THEY_ARE
+    return format_name not in _VERBATIM
 
 
-def _unsupported(name: str) -> Invalid:
+def _unsupported_error(name: str) -> Invalid:
     return Invalid(f"unsupported file format: {name[:80]!r} is not one of {', '.join(_FORMATS)}")
 
 
-_NOT_PLACES = ("data", "javascript", "vbscript")
-_BREAKS_A_LINK = re.compile(r"[\x00-\x20()<>\\|]")
+def resolve_link(url: str, base: str = "") -> str | None:
+    """Resolve and escape a URL as the destination of a Markdown link.
 
-
-def destination(url: str, base: str = "") -> str | None:
-    """None if it is malformed, or holds code or data instead of leading somewhere."""
+    Returns None if the URL is malformed, or holds a script or inline data.
+    """
     try:
-        # A link to a part of the page leads to that part of the document.
-        whole = urljoin("" if url.lstrip().startswith("#") else base, url.strip())
-        if urlsplit(whole).scheme in _NOT_PLACES:
+        # A fragment link stays relative, so that it points into the converted document.
+        absolute = urljoin("" if url.lstrip().startswith("#") else base, url.strip())
+        if urlsplit(absolute).scheme in _UNSAFE_SCHEMES:
             return None
     except ValueError:
         return None
-    return _BREAKS_A_LINK.sub(lambda found: quote(found[0]), whole)
+    return _NEEDS_ESCAPING.sub(lambda match: quote(match[0]), absolute)

@@ -1,7 +1,4 @@
-"""HTML. Nothing that a page refers to is loaded.
-
-An HTML table as the plain grid that Markdown can hold.
-"""
+"""Convert HTML to Markdown. No resource that a page refers to is loaded."""
 
 import re
 import textwrap
@@ -13,66 +10,21 @@ from bs4.dammit import EncodingDetector
 from bs4.element import PreformattedString
 from markdownify import ATX, MarkdownConverter
 
-from storage.convert.formats import Converted, Source, destination
+from storage.convert.formats import Converted, Source, resolve_link
 from storage.errors import Invalid
 from storage.files import fenced, text_of
 
-_TOO_MUCH_FOR_A_CELL = ["table", "pre", "h1", "h2", "h3", "h4", "h5", "h6"]
-_PARTS = ["thead", "tbody", "tfoot", "tr", "td", "th"]
+_LAYOUT_TABLE_TAGS = ["table", "pre", "h1", "h2", "h3", "h4", "h5", "h6"]
+_TABLE_PARTS = ["thead", "tbody", "tfoot", "tr", "td", "th"]
 _MAX_SPAN = 1000
-"""As in browsers, for columns."""
-
-
-def straighten(table: Tag, page: BeautifulSoup) -> None:
-    """Every value stays under its heading. A table that only lays out a page becomes blocks."""
-    rows = table.find_all("tr")
-    if not rows or table.find(_TOO_MUCH_FOR_A_CELL):
-        own = [each for each in table.find_all(_PARTS) if each.find_parent("table") is table]
-        for each in (table, *own):
-            each.name = "div"
-        return
-    grid = _grid(rows)
-    width = max(map(len, grid))
-    body = page.new_tag("table")
-    for cells in filter(None, grid):
-        row = page.new_tag("tr")
-        # Markdown fills a short row, and cuts one that is longer than the first.
-        padding = [None] * (0 if body.contents else width - len(cells))
-        row.extend([cell or page.new_tag("td") for cell in (*cells, *padding)])
-        body.append(row)
-    for row in rows:
-        row.name = "div"
-    table.name = "div"  # With what is left in it, such as its caption.
-    table.insert_after(body)
-
-
-def _grid(rows: list[Tag]) -> list[list[Tag | None]]:
-    grid = []
-    covered_until: dict[int, int] = {}
-    for number, row in enumerate(rows):
-        cells: list[Tag | None] = []
-        for cell in row.find_all(["td", "th"]):
-            while covered_until.get(len(cells), 0) > number:
-                cells.append(None)
-            columns, end = _span(cell, "colspan"), number + _span(cell, "rowspan")
-            covered_until |= dict.fromkeys(range(len(cells), len(cells) + columns), end)
-            cells += [cell, *[None] * (columns - 1)]
-        grid.append(cells)
-    return grid
-
-
-def _span(cell: Tag, name: str) -> int:
-    value = str(cell.attrs.pop(name, "")).strip()
-    return min(max(int(value[:9]), 1), _MAX_SPAN) if value.isdecimal() else 1
-
-
-_UNSEEN = ["script", "style", "template", "title", "svg", "iframe", "noembed", "noframes"]
-_BLOCKS = [
+"""The largest `colspan` or `rowspan`. Browsers have the same limit for columns."""
+_INVISIBLE_TAGS = ["script", "style", "template", "title", "svg", "iframe", "noembed", "noframes"]
+_BLOCK_TAGS = [
     *("address", "aside", "center", "dd", "details", "dt", "fieldset", "figure", "footer"),
     *("form", "header", "legend", "main", "nav", "option", "summary"),
 ]
 _MARKER = "list marker"
-"""No attribute of a page can have a space in its name."""
+"""The attribute that holds a list item's number. The space keeps a page from setting it."""
 _PERMALINKS = ("¶", "#", "§", "🔗")
 _LANGUAGE = re.compile(r"\blang(?:uage)?-([\w+#-]+)")
 _MARKUP = re.compile(r"[\\`*\[\]]|~(?=~)|<(?=\S|$)|&(?=#?\w+;)|(?<![^\W_])_|_(?![^\W_])")
@@ -84,25 +36,26 @@ def convert(source: Source) -> Converted:
     text = text_of(source.data, source.charset or _declared_charset(source.data))
     if "\0" in text:
         raise Invalid("it holds binary data, not html")
-    return Converted(markdown_of(text, source.url or ""))
+    return Converted(to_markdown(text, source.url or ""))
 
 
-def markdown_of(html: str, url: str = "") -> str:
+def to_markdown(html: str, url: str = "") -> str:
+    """Convert an HTML page to Markdown, resolving its relative links against `url`."""
     page = BeautifulSoup(html, "lxml", huge_tree=True)
     title = page.head and page.head.title and page.head.title.get_text().strip()
-    for each in page.find_all(_UNSEEN):
-        each.extract()
-    for comment in [each for each in page.descendants if isinstance(each, PreformattedString)]:
+    for tag in page.find_all(_INVISIBLE_TAGS):
+        tag.extract()
+    for comment in [node for node in page.descendants if isinstance(node, PreformattedString)]:
         comment.extract()
     if title and page.body and page.body.get_text(strip=True) and not page.h1:
         page.body.insert(0, page.new_tag("h1", string=title))
-    for each in page.find_all(_BLOCKS):
-        each.name = "div"
+    for tag in page.find_all(_BLOCK_TAGS):
+        tag.name = "div"
     for table in page.find_all("table"):
-        straighten(table, page)
+        _flatten_table(table, page)
     _number_items(page)
-    _settle_links(page, url)
-    writer = _Writer(heading_style=ATX, table_infer_header=True)
+    _resolve_links(page, url)
+    writer = _MarkdownWriter(heading_style=ATX, table_infer_header=True)
     return writer.convert_soup(page)
 
 
@@ -112,33 +65,81 @@ def _declared_charset(data: bytes) -> str | None:
     return None if label and label.startswith(("utf-16", "unicode")) else label
 
 
+def _flatten_table(table: Tag, page: BeautifulSoup) -> None:
+    """Rewrite a table as the plain grid that Markdown can hold, each value under its heading.
+
+    A table that is used only for page layout becomes blocks.
+    """
+    rows = table.find_all("tr")
+    if not rows or table.find(_LAYOUT_TABLE_TAGS):
+        parts = [tag for tag in table.find_all(_TABLE_PARTS) if tag.find_parent("table") is table]
+        for tag in (table, *parts):
+            tag.name = "div"
+        return
+    grid = _build_grid(rows)
+    width = max(map(len, grid))
+    body = page.new_tag("table")
+    for cells in filter(None, grid):
+        row = page.new_tag("tr")
+        # Markdown pads a short row, and truncates one that is longer than the first.
+        padding = [None] * (0 if body.contents else width - len(cells))
+        row.extend([cell or page.new_tag("td") for cell in (*cells, *padding)])
+        body.append(row)
+    for row in rows:
+        row.name = "div"
+    table.name = "div"  # This keeps the remaining content, such as the caption.
+    table.insert_after(body)
+
+
+def _build_grid(rows: list[Tag]) -> list[list[Tag | None]]:
+    """Expand the row and column spans, with None for each cell that a span covers."""
+    grid = []
+    covered_until: dict[int, int] = {}
+    for number, row in enumerate(rows):
+        cells: list[Tag | None] = []
+        for cell in row.find_all(["td", "th"]):
+            while covered_until.get(len(cells), 0) > number:
+                cells.append(None)
+            columns, end = _pop_span(cell, "colspan"), number + _pop_span(cell, "rowspan")
+            covered_until |= dict.fromkeys(range(len(cells), len(cells) + columns), end)
+            cells += [cell, *[None] * (columns - 1)]
+        grid.append(cells)
+    return grid
+
+
+def _pop_span(cell: Tag, name: str) -> int:
+    value = str(cell.attrs.pop(name, "")).strip()
+    return min(max(int(value[:9]), 1), _MAX_SPAN) if value.isdecimal() else 1
+
+
 def _number_items(page: BeautifulSoup) -> None:
-    """The library would count an item's siblings anew for each."""
+    """Number the items of ordered lists in one pass. markdownify would take quadratic time."""
     for numbered in page.find_all("ol"):
-        number = _number_in(numbered, "start", 1)
+        number = _read_number(numbered, "start", 1)
         for item in numbered.find_all("li", recursive=False):
-            number = _number_in(item, "value", number)
+            number = _read_number(item, "value", number)
             item[_MARKER], number = f"{number}.", number + 1
 
 
-def _number_in(tag: Tag, name: str, default: int) -> int:
+def _read_number(tag: Tag, name: str, default: int) -> int:
     value = str(tag.get(name, "")).strip()
     return int(value) if value.isdecimal() and len(value) < 9 else default
 
 
-def _settle_links(page: BeautifulSoup, url: str) -> None:
+def _resolve_links(page: BeautifulSoup, url: str) -> None:
+    """Make links absolute, and remove permalink anchors and unsafe URLs."""
     if base := page.find("base", href=True):
-        url = destination(str(base["href"]), url) or url
+        url = resolve_link(str(base["href"]), url) or url
     for tag in page.find_all(["a", "img", "video", "source"]):
         if str(tag.get("href")).startswith("#") and tag.get_text(strip=True) in _PERMALINKS:
             tag.extract()
         tag.attrs.pop("title", None)
         for name in {"href", "src", "poster"} & tag.attrs.keys():
-            tag[name] = destination(str(tag[name]), url) or ""
+            tag[name] = resolve_link(str(tag[name]), url) or ""
 
 
-class _Writer(MarkdownConverter):
-    """Text stays text, with no more backslashes than that takes."""
+class _MarkdownWriter(MarkdownConverter):
+    """A Markdown writer that escapes text with as few backslashes as keep it from being markup."""
 
     def escape(self, text: str, parent_tags: Set[str]) -> str:
         text = _MARKUP.sub(r"\\\g<0>", text)
@@ -176,5 +177,5 @@ class _Writer(MarkdownConverter):
     convert_th = convert_td
 
     def convert_formula(self, el: Tag, text: str, **_: Any) -> str:
-        """The tag in which `latex` passes mathematics through."""
+        """Convert the `<formula>` tag, in which the `latex` module passes mathematics through."""
         return el.get_text().replace("<", r"\lt ")

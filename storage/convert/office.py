@@ -1,4 +1,4 @@
-"""DOCX, ODT and RTF, and telling a file's format by its bytes."""
+"""Convert DOCX, ODT and RTF to Markdown, and detect a file's format by its content."""
 
 import anydoc
 
@@ -7,11 +7,11 @@ from storage.errors import Invalid, TooLarge
 
 
 def convert(source: Source) -> Converted:
-    # The library would give the text as far as it goes.
+    # anydoc would silently convert a truncated RTF file.
     if source.data.startswith(rb"{\rtf") and not _is_closed(source.data):
         raise Invalid("it is cut short: its last brace is missing")
     try:
-        # Its other choice of `ocr` would send the file to a service.
+        # The other value of `ocr` would send the file to an external service.
         format_name = anydoc.format_from_extension(source.format)
         return Converted(anydoc.to_markdown_bytes(source.data, format_name, ocr="reject"))
     except anydoc.EncryptedError:
@@ -29,9 +29,10 @@ def _is_closed(rtf: bytes) -> bool:
 
 
 def check_format(source: Source) -> None:
-    found = anydoc.format_from_bytes(source.data)
-    if found == "pdf" and not source.data.startswith(b"%PDF"):
+    """Raise `Invalid` if the file's content is of another format than its name says."""
+    detected = anydoc.format_from_bytes(source.data)
+    if detected == "pdf" and not source.data.startswith(b"%PDF"):
         return  # A text may quote a PDF's header.
-    if found and found != source.format:
-        way_out = f"name it .{found}" if found in PARSED else "save it as DOCX or PDF"
-        raise Invalid(f"it holds {found}, not {source.format}: {way_out}")
+    if detected and detected != source.format:
+        suggestion = f"name it .{detected}" if detected in PARSED else "save it as DOCX or PDF"
+        raise Invalid(f"it holds {detected}, not {source.format}: {suggestion}")

@@ -1,4 +1,4 @@
-"""Markdown as HTML that is safe to put in a page."""
+"""Render Markdown as sanitized HTML, which is safe to embed in a page."""
 
 import re
 from typing import NamedTuple
@@ -22,8 +22,8 @@ _OPTIONS = (
 _ALIGNMENT = re.compile(r'<(t[hd]) style="text-align: (\w+)">')
 _CHECKBOX = re.compile(r'<input disabled="" type="checkbox"( checked="")?/>')
 _EXPLICIT_ANCHOR = re.compile(r"\s\{#[^\s{}<>]+\}(?=</h[1-6]>)")
-_CLEANER = nh3.Cleaner(
-    # Without those that would pass for a part of the page around it.
+_SANITIZER = nh3.Cleaner(
+    # Omit the tags with which a document could imitate the page around it.
     tags=nh3.ALLOWED_TAGS - {"area", "article", "aside", "footer", "header", "map", "nav"},
     attributes=nh3.ALLOWED_ATTRIBUTES | {"*": {"id", "title"}},
     url_schemes={"http", "https", "mailto"},
@@ -31,7 +31,9 @@ _CLEANER = nh3.Cleaner(
 )
 
 
-class Page(NamedTuple):
+class RenderRequest(NamedTuple):
+    """A request to render a Markdown body."""
+
     body: bytes
 
 
@@ -40,11 +42,11 @@ class Rendered(NamedTuple):
     sections: list[sections.Section]
 
 
-def render(page: Page) -> Rendered:
-    """For a child process: the time to clean HTML grows as the square of its depth."""
-    html = pyromark.html(page.body[parser.body_start(page.body) :].decode(), options=_OPTIONS)
-    # Styles and form controls do not get past the cleaner.
+def render(request: RenderRequest) -> Rendered:
+    """Render and sanitize a body. Run it in a worker: sanitizing is quadratic in nesting depth."""
+    html = pyromark.html(request.body[parser.body_start(request.body) :].decode(), options=_OPTIONS)
+    # The sanitizer removes styles and form controls, so replace them first.
     html = _ALIGNMENT.sub(r'<\1 align="\2">', html)
     html = _CHECKBOX.sub(lambda box: "☑" if box[1] else "☐", html)
     html = _EXPLICIT_ANCHOR.sub("", html)
-    return Rendered(_CLEANER.clean(html), sections.sections(page.body)[:_MAX_HEADINGS])
+    return Rendered(_SANITIZER.clean(html), sections.sections(request.body)[:_MAX_HEADINGS])

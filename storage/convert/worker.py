@@ -1,4 +1,4 @@
-"""The child process that parses other people's files. It is given their bytes, and no path."""
+"""The worker process that parses untrusted files. It receives their bytes, and never a path."""
 
 import importlib
 import logging
@@ -13,7 +13,7 @@ from types import ModuleType
 from storage import worker_process
 from storage.convert.formats import PARSED, Converted, Source
 from storage.convert.pool import ConversionLimits
-from storage.convert.render import Page, Rendered, render
+from storage.convert.render import Rendered, RenderRequest, render
 from storage.errors import Failure, Invalid, TooLarge, needs_extra
 
 _RECURSION_LIMIT = 5000
@@ -24,20 +24,20 @@ _GRACE_SECONDS = 5
 def main() -> None:
     os.environ["RAYON_NUM_THREADS"] = "1"
     sys.setrecursionlimit(_RECURSION_LIMIT)
-    # A library's complaints would quote the file in the daemon's log.
+    # A library's warnings would quote the file in the daemon's log.
     logging.disable()
     warnings.simplefilter("ignore")
-    worker_process.serve(lambda job: _answer(*job))
+    worker_process.serve(lambda job: _handle_request(*job))
 
 
-def _answer(
-    source: Source | Page, limits: ConversionLimits, max_bytes: int
+def _handle_request(
+    source: Source | RenderRequest, limits: ConversionLimits, max_bytes: int
 ) -> Converted | Rendered | Failure:
-    _confine(limits)
+    _set_resource_limits(limits)
     try:
-        if isinstance(source, Page):
+        if isinstance(source, RenderRequest):
             return render(source)
-        return _checked(_convert(source), max_bytes)
+        return _validate(_convert(source), max_bytes)
     except Failure as failure:
         return failure
     except MemoryError:
@@ -55,33 +55,34 @@ def _answer(
     )
 
 
-def _confine(limits: ConversionLimits) -> None:
-    # The parent keeps the time. Should it die, native code would not notice.
+def _set_resource_limits(limits: ConversionLimits) -> None:
+    # The parent enforces the timeout. The alarm stops native code if the parent has died.
     signal.alarm(min(math.ceil(limits.seconds) + _GRACE_SECONDS, 2**31 - 1))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if sys.platform == "linux":  # Elsewhere this limit leaves mapped memory out.
-        _, most = resource.getrlimit(resource.RLIMIT_DATA)
-        ceiling = sys.maxsize if most == resource.RLIM_INFINITY else most
-        resource.setrlimit(resource.RLIMIT_DATA, (min(limits.memory_bytes, ceiling), most))
+        _, hard_limit = resource.getrlimit(resource.RLIMIT_DATA)
+        ceiling = sys.maxsize if hard_limit == resource.RLIM_INFINITY else hard_limit
+        resource.setrlimit(resource.RLIMIT_DATA, (min(limits.memory_bytes, ceiling), hard_limit))
 
 
 def _convert(source: Source) -> Converted:
     if not source.data:
         raise Invalid("it is empty")
-    reader = _module(PARSED[source.format], source)
-    _module("office", source).check_format(source)
-    converted: Converted = reader.convert(source)
+    converter = _import_converter(PARSED[source.format], source)
+    _import_converter("office", source).check_format(source)
+    converted: Converted = converter.convert(source)
     return converted
 
 
-def _module(name: str, source: Source) -> ModuleType:
+def _import_converter(name: str, source: Source) -> ModuleType:
     try:
         return importlib.import_module(f"{__package__}.{name}")
     except ModuleNotFoundError:
         raise Invalid(needs_extra(f"converting {source.format}", "convert")) from None
 
 
-def _checked(converted: Converted, max_bytes: int) -> Converted:
+def _validate(converted: Converted, max_bytes: int) -> Converted:
+    """Normalize the converted text. Raises a `Failure` if it is empty or too large."""
     text = converted.markdown.replace("\0", "").strip()
     if not text:
         raise Invalid("; ".join(("it has no text", *converted.warnings)))

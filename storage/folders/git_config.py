@@ -18,7 +18,7 @@ from storage.folders import wildmatch
 GIT_NAME = ".git"
 
 ReadFile = Callable[[Path], bytes | None]
-"""Returns None if there is no such regular file, and raises a `Failure` if it is unreadable."""
+"""Reads a regular file, or returns None if there is none. Raises a `Failure` if unreadable."""
 
 _Setting = tuple[str, str | None]
 """A full name, such as `core.ignorecase`, and its value. A name without `=` has None."""
@@ -32,26 +32,30 @@ _ESCAPES = {"\n": "", "n": "\n", "t": "\t", "b": "\b", '"': '"', "\\": "\\"}
 
 
 class Repository(NamedTuple):
+    """The locations of a git repository or of one of its worktrees."""
+
     top: Path
     """The top folder of the working tree."""
     git_dir: Path
     common_dir: Path
-    """The folder that all its worktrees share, which holds `config` and `info/exclude`."""
+    """The folder that all worktrees share, which holds `config` and `info/exclude`."""
 
     @property
     def is_linked_worktree(self) -> bool:
-        # The name still tells when the main repository is not mounted, as in a container.
+        # The name shows this even if the main repository is not mounted, as in a container.
         return self.git_dir != self.common_dir or self.git_dir.parent.name == "worktrees"
 
 
 class IgnoreSettings(NamedTuple):
+    """The git settings that affect which files are ignored."""
+
     exclude_files: tuple[Path, ...] = ()
     """The rule files besides `.gitignore`, from the lowest precedence to the highest."""
     ignore_case: bool = False
     precompose_unicode: bool = False
 
 
-def repository_at(folder: Path, read: ReadFile) -> Repository | None:
+def find_repository(folder: Path, read: ReadFile) -> Repository | None:
     """Return the repository whose working tree has exactly this folder as its top."""
     git_dir = folder / GIT_NAME
     if (pointer := read(git_dir)) and pointer.startswith(b"gitdir: "):
@@ -62,9 +66,9 @@ def repository_at(folder: Path, read: ReadFile) -> Repository | None:
     return Repository(folder, git_dir, _resolve(git_dir, common) if common else git_dir)
 
 
-def ignore_settings(repository: Repository, read: ReadFile) -> IgnoreSettings:
-    """Raises a `Failure` if a configuration file is unreadable or malformed."""
-    settings = _Config(repository, read).load()
+def read_ignore_settings(repository: Repository, read: ReadFile) -> IgnoreSettings:
+    """Read a repository's ignore settings. Raises a `Failure` for an unusable config file."""
+    settings = _ConfigLoader(repository, read).load()
     default = str(_xdg_folder() / "ignore")
     excludes = settings.get("core.excludesfile", default)
     global_file = (repository.top / _expand_home(excludes),) if excludes else ()
@@ -75,7 +79,7 @@ def ignore_settings(repository: Repository, read: ReadFile) -> IgnoreSettings:
     )
 
 
-class _Config:
+class _ConfigLoader:
     """The system, global, repository and environment configuration, with their includes."""
 
     def __init__(self, repository: Repository, read: ReadFile) -> None:
@@ -85,32 +89,32 @@ class _Config:
         self._includes = 0
 
     def load(self) -> dict[str, str | None]:
-        settings = list(self._all())
+        settings = list(self._read_all())
         # An include may depend on a remote that a later file defines, which takes a second pass.
         self._remote_urls = [
             url for name, url in settings if url and re.fullmatch(r"remote\..*\.url", name)
         ]
-        return dict(self._all() if self._remote_urls else settings)
+        return dict(self._read_all() if self._remote_urls else settings)
 
-    def _all(self) -> Iterator[_Setting]:
+    def _read_all(self) -> Iterator[_Setting]:
         environment = os.environ
         if not _is_true(environment.get("GIT_CONFIG_NOSYSTEM", "")):
-            yield from self._file(Path(environment.get("GIT_CONFIG_SYSTEM", "/etc/gitconfig")))
+            yield from self._read_file(Path(environment.get("GIT_CONFIG_SYSTEM", "/etc/gitconfig")))
         if "GIT_CONFIG_GLOBAL" in environment:
-            yield from self._file(Path(environment["GIT_CONFIG_GLOBAL"]))
+            yield from self._read_file(Path(environment["GIT_CONFIG_GLOBAL"]))
         else:
-            yield from self._file(_xdg_folder() / "config")
-            yield from self._file(_expand_home("~/.gitconfig"))
-        local = list(self._file(self._repository.common_dir / "config"))
+            yield from self._read_file(_xdg_folder() / "config")
+            yield from self._read_file(_expand_home("~/.gitconfig"))
+        local = list(self._read_file(self._repository.common_dir / "config"))
         yield from local
         if _is_true(dict(local).get("extensions.worktreeconfig", "")):
-            yield from self._file(self._repository.git_dir / "config.worktree")
+            yield from self._read_file(self._repository.git_dir / "config.worktree")
         with suppress(ValueError, KeyError):
             for index in range(int(environment.get("GIT_CONFIG_COUNT", "0"))):
                 name = environment[f"GIT_CONFIG_KEY_{index}"].lower()
                 yield name, environment[f"GIT_CONFIG_VALUE_{index}"]
 
-    def _file(self, path: Path, depth: int = 0) -> Iterator[_Setting]:
+    def _read_file(self, path: Path, depth: int = 0) -> Iterator[_Setting]:
         if (data := self._read(path)) is None:
             return
         self._includes += bool(depth)
@@ -124,11 +128,12 @@ class _Config:
             yield name, value
             conditional = re.fullmatch(r"includeif\.(.*)\.path", name)
             if value and (
-                name == "include.path" or (conditional and self._holds(conditional[1], path))
+                name == "include.path"
+                or (conditional and self._is_condition_met(conditional[1], path))
             ):
-                yield from self._file(path.parent / _expand_home(value), depth + 1)
+                yield from self._read_file(path.parent / _expand_home(value), depth + 1)
 
-    def _holds(self, condition: str, config_file: Path) -> bool:
+    def _is_condition_met(self, condition: str, config_file: Path) -> bool:
         """Evaluate the condition of an `includeIf` section."""
         kind, _, glob = condition.partition(":")
         git_dir = self._repository.git_dir
@@ -155,25 +160,27 @@ class _Config:
 def _parse(text: str) -> Iterator[_Setting]:
     """Parse git's configuration syntax. Raises `ValueError` if it is malformed."""
     text = text.removeprefix("\ufeff").replace("\r\n", "\n") + "\n\n"
-    section, at = "", 0
-    while (blank := _BLANK.match(text, at)) and (at := blank.end()) < len(text):
-        if header := _SECTION.match(text, at):
-            section, at = header[1].lower(), header.end()
+    section, position = "", 0
+    while (blank := _BLANK.match(text, position)) and (position := blank.end()) < len(text):
+        if header := _SECTION.match(text, position):
+            section, position = header[1].lower(), header.end()
             if header[2] is not None:
                 section += "." + re.sub(r"\\(.)", r"\1", header[2])
-        elif variable := _VARIABLE.match(text, at):
-            value, at = _value(text, variable.end()) if variable[2] else (None, variable.end())
+        elif variable := _VARIABLE.match(text, position):
+            value, position = (
+                _parse_value(text, variable.end()) if variable[2] else (None, variable.end())
+            )
             yield f"{section}.{variable[1].lower()}", value
         else:
             raise ValueError("expected a section or a variable")
 
 
-def _value(text: str, at: int) -> tuple[str, int]:
+def _parse_value(text: str, position: int) -> tuple[str, int]:
     """Parse a value from after its `=`. Return it, and the position where it ends."""
     characters: list[str] = []
     length, is_quoted = 0, False
-    while (character := text[at]) != "\n" and (is_quoted or character not in "#;"):
-        at += 1
+    while (character := text[position]) != "\n" and (is_quoted or character not in "#;"):
+        position += 1
         if character in " \t\r" and not is_quoted:
             if length:
                 characters.append(character)
@@ -182,15 +189,15 @@ def _value(text: str, at: int) -> tuple[str, int]:
             is_quoted = not is_quoted
         elif character != "\\":
             characters.append(character)
-        elif text[at] in _ESCAPES:
-            characters += _ESCAPES[text[at]]
-            at += 1
+        elif text[position] in _ESCAPES:
+            characters += _ESCAPES[text[position]]
+            position += 1
         else:
             raise ValueError("unknown escape sequence")
         length = len(characters)
     if is_quoted:
         raise ValueError("unclosed quotation")
-    return "".join(characters[:length]).partition("\0")[0], at
+    return "".join(characters[:length]).partition("\0")[0], position
 
 
 def _matches(glob: str, text: str, *, ignore_case: bool = False) -> bool:

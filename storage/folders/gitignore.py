@@ -1,4 +1,4 @@
-"""Decide which paths under a folder are ignored: by git's rules, and by a few of our own."""
+"""Decide which paths under a folder are ignored: by gitignore rules, and a few built-in ones."""
 
 import codecs
 import os
@@ -18,7 +18,7 @@ from storage.folders import git_config, wildmatch
 from storage.folders.git_config import GIT_NAME, IgnoreSettings, Repository
 
 FILE_NAME = ".gitignore"
-_DEPENDENCIES = "node_modules"
+_NODE_MODULES = "node_modules"
 _MAX_MATCHER_BYTES = 64 * 2**20
 _ARBITRARY_NAME = "\x01" * 32
 """A file name that only a catch-all pattern matches."""
@@ -27,10 +27,15 @@ _LITERAL_EXTENSION = re.compile(rb"\.\w+\Z")
 
 
 class Ignored(NamedTuple):
+    """Why a path is ignored."""
+
     reason: str
     depth: int = 0
-    """How many leading parts of the path name what holds the cause: the folder with the rule,
-    the worktree or the link. It is 0 for a rule in the root or outside it."""
+    """How many leading parts of the path name the location of the cause.
+
+    That location is the folder with the rule, the worktree or the link. The depth is 0 for a rule
+    in the root or outside it.
+    """
 
 
 class _Rule(NamedTuple):
@@ -45,15 +50,15 @@ class _RuleFile:
     def __init__(self, data: bytes, settings: IgnoreSettings, base: str) -> None:
         self.base = base
         """The prefix of the paths that the patterns apply to."""
-        self.lead = ""
-        """For patterns from above the root, the prefix that leads from their folder to it."""
+        self.root_prefix = ""
+        """For a rule file above the root, the path from its folder to the root."""
         self._settings = settings
         options = wildmatch.options()
         options.max_mem = _MAX_MATCHER_BYTES
         self._patterns = re2.Set.FullMatchSet(options)
         self._rules: dict[int, _Rule] = {}
         try:
-            for line in _lines(data):
+            for line in _parse_patterns(data):
                 with suppress(ValueError):  # To git, a malformed pattern matches nothing.
                     regex, rule = _translate(line, settings.ignore_case)
                     self._rules[self._patterns.Add(regex)] = rule
@@ -61,7 +66,7 @@ class _RuleFile:
         except re2.error:
             raise TooLarge("it has too many patterns") from None
 
-    def rule_for(self, path: str, *, is_folder: bool) -> _Rule | None:
+    def find_rule(self, path: str, *, is_folder: bool) -> _Rule | None:
         last_first = (self._rules[index] for index in sorted(self._matches(path), reverse=True))
         return next((rule for rule in last_first if is_folder or not rule.is_for_folders), None)
 
@@ -86,11 +91,11 @@ class _RuleFile:
         if extension and extension[0].decode() not in MARKDOWN_EXTENSIONS:
             return False
         literal = _LITERAL_PREFIX.match(glob.removeprefix(b"/")) if b"/" in glob else None
-        prefix, lead = literal[0] if literal else b"", os.fsencode(self.lead).lower()
-        return prefix.startswith(lead) or lead.startswith(prefix)
+        prefix, root_prefix = literal[0] if literal else b"", os.fsencode(self.root_prefix).lower()
+        return prefix.startswith(root_prefix) or root_prefix.startswith(prefix)
 
     def _matches(self, path: str) -> list[int]:
-        path = self.lead + path.removeprefix(self.base)
+        path = self.root_prefix + path.removeprefix(self.base)
         if self._settings.precompose_unicode:
             path = unicodedata.normalize("NFC", path)
         subject = os.fsencode(path).lower() if self._settings.ignore_case else os.fsencode(path)
@@ -101,12 +106,12 @@ class _Rules(NamedTuple):
     """The rules in force in one folder."""
 
     files: tuple[_RuleFile, ...] = ()
-    """From the lowest precedence to the highest."""
+    """The rule files, from the lowest precedence to the highest."""
     settings: IgnoreSettings = IgnoreSettings()
 
     def match(self, path: str, *, is_folder: bool) -> Ignored | None:
         for file in reversed(self.files):
-            if rule := file.rule_for(path, is_folder=is_folder):
+            if rule := file.find_rule(path, is_folder=is_folder):
                 return (
                     Ignored("a gitignore rule matches it", file.base.count("/"))
                     if rule.ignores
@@ -126,14 +131,15 @@ class _Rules(NamedTuple):
 
 
 class IgnoreRules:
-    """The rules for one pass over a folder, each file of them read once. Every method blocks.
+    """The ignore rules for one pass over a folder. Each rule file is read once.
 
-    Paths are relative to the root. Methods raise a `Failure` if a rule file cannot be used.
+    Paths are relative to the root. Every method blocks, and raises a `Failure` if a rule file
+    cannot be used.
     """
 
     def __init__(self, root: Path, read: Callable[[Path], bytes]) -> None:
         self.sources: dict[Path, str] = {}
-        """The stamps of the files that decided the rules and that no folder event reports."""
+        """The signatures of the files that affect the rules but cause no event in the folder."""
         self._root = Path(os.path.realpath(root))
         self._read = read
         self._rules: dict[str, _Rules | Failure] = {}
@@ -147,8 +153,8 @@ class IgnoreRules:
     def match_name(self, path: str, *, is_folder: bool) -> Ignored | None:
         """Check the last part of a path, whose parent folders are known not to be ignored."""
         parent, _, name = path.rpartition("/")
-        if is_folder and name == _DEPENDENCIES:
-            return Ignored(f"it is in {_DEPENDENCIES}")
+        if is_folder and name == _NODE_MODULES:
+            return Ignored(f"it is in {_NODE_MODULES}")
         if ignored := self._rules_in(parent).match(path, is_folder=is_folder):
             return ignored
         if is_folder and (nested := self._repository_in(path)) and nested.is_linked_worktree:
@@ -203,7 +209,7 @@ class IgnoreRules:
 
     def _rules_above_root(self) -> _Rules:
         tops = (self._root, *self._root.parents)
-        found = (git_config.repository_at(top, self._read_source) for top in tops)
+        found = (git_config.find_repository(top, self._read_source) for top in tops)
         if not (repository := next(filter(None, found), None)):
             return _Rules()
         rules = self._with_repository(_Rules(), repository, "")
@@ -213,7 +219,7 @@ class IgnoreRules:
             folder /= name
             is_root_ignored |= rules.match(name, is_folder=True) is not None
             for file in rules.files:
-                file.lead += f"{name}/"
+                file.root_prefix += f"{name}/"
         if self._root != repository.top:  # `notes/*` ignores a folder without matching its name.
             is_root_ignored |= rules.ignores_every_document()
         if is_root_ignored:
@@ -223,16 +229,18 @@ class IgnoreRules:
         return rules
 
     def _with_repository(self, outer: _Rules, repository: Repository, base: str) -> _Rules:
-        rules = outer._replace(settings=git_config.ignore_settings(repository, self._read_source))
+        rules = outer._replace(
+            settings=git_config.read_ignore_settings(repository, self._read_source)
+        )
         for path in rules.settings.exclude_files:
-            self.sources.setdefault(path, _source_stamp(path))
+            self.sources.setdefault(path, _read_signature(path))
             rules = self._with_file(rules, path, base)
         return rules
 
     def _with_gitignore(self, rules: _Rules, folder: Path, base: str) -> _Rules:
         path = folder / FILE_NAME
         if not base:
-            self.sources.setdefault(path, _source_stamp(path))
+            self.sources.setdefault(path, _read_signature(path))
         is_link = os.path.islink(path)  # noqa: PTH114 - it never raises
         return rules if is_link else self._with_file(rules, path, base)  # Git follows no such link.
 
@@ -242,33 +250,33 @@ class IgnoreRules:
         try:
             file = _RuleFile(self._read(path), rules.settings, base)
         except Failure as failure:
-            raise self._unusable(path, failure) from None
+            raise self._unusable_error(path, failure) from None
         return rules._replace(files=(*rules.files, file))
 
     def _repository_in(self, folder: str) -> Repository | None:
         if folder not in self._repositories:
             top = self._root / folder
             is_top = os.path.lexists(top / GIT_NAME)
-            found = git_config.repository_at(top, self._read_source) if is_top else None
+            found = git_config.find_repository(top, self._read_source) if is_top else None
             self._repositories[folder] = found
         return self._repositories[folder]
 
     def _read_source(self, path: Path) -> bytes | None:
-        self.sources.setdefault(path, _source_stamp(path))
+        self.sources.setdefault(path, _read_signature(path))
         try:
             return self._read(path) if os.path.isfile(path) else None  # noqa: PTH113
         except Failure as failure:
-            raise self._unusable(path, failure) from None
+            raise self._unusable_error(path, failure) from None
 
-    def _unusable(self, path: Path, failure: Failure) -> Failure:
+    def _unusable_error(self, path: Path, failure: Failure) -> Failure:
         shown = path.relative_to(self._root) if path.is_relative_to(self._root) else path
         name = bytes(shown).decode(errors="replace")
         return type(failure)(f"{name} cannot be used: {failure}")
 
 
 def have_changed(sources: dict[Path, str]) -> bool:
-    """Whether any of an `IgnoreRules`' sources has changed, appeared or gone. Blocks."""
-    return any(_source_stamp(path) != stamp for path, stamp in sources.items())
+    """Whether any of `IgnoreRules.sources` has changed, appeared or disappeared. Blocks."""
+    return any(_read_signature(path) != signature for path, signature in sources.items())
 
 
 def is_hidden(key: str) -> bool:
@@ -276,7 +284,7 @@ def is_hidden(key: str) -> bool:
     return any(name[:1] in ("", ".") for name in key.split("/"))
 
 
-def _source_stamp(path: Path) -> str:
+def _read_signature(path: Path) -> str:
     with suppress(OSError):
         if path.is_file():
             return stamp_of(path.stat())
@@ -288,13 +296,13 @@ def _folders_down_to(folder: str) -> Iterator[str]:
     return ("/".join(names[:count]) for count in range(1, len(names) + 1))
 
 
-def _lines(data: bytes) -> Iterator[bytes]:
+def _parse_patterns(data: bytes) -> Iterator[bytes]:
     """Yield the patterns of a rule file, without comments and unescaped trailing spaces."""
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         # PowerShell writes UTF-16. Git cannot read it, but its author meant the rules to apply.
         data = data.decode("utf-16", errors="replace").encode()
-    for whole in data.removeprefix(codecs.BOM_UTF8).split(b"\n"):
-        line = whole.removesuffix(b"\r").partition(b"\0")[0]
+    for raw_line in data.removeprefix(codecs.BOM_UTF8).split(b"\n"):
+        line = raw_line.removesuffix(b"\r").partition(b"\0")[0]
         trimmed = line.rstrip(b" ")
         backslashes = len(trimmed) - len(trimmed.rstrip(b"\\"))
         if trimmed and not line.startswith(b"#"):
@@ -310,8 +318,10 @@ def _translate(line: bytes, ignore_case: bool) -> tuple[bytes, _Rule]:
         return b"(?:.*/)?" + name, rule
     glob = glob.removeprefix(b"/")
     # Git matches the literal prefix apart from the rest, so `a**/b` also matches `a/x/b`. Newer
-    # versions do not. A file is left out if either reading ignores it.
+    # versions do not. A file is ignored if either interpretation ignores it.
     prefix = _LITERAL_PREFIX.match(glob)
-    cut = prefix.end() if prefix and rule.ignores else 0
-    parts = (wildmatch.to_regex(part, ignore_case=ignore_case) for part in (glob[:cut], glob[cut:]))
+    split = prefix.end() if prefix and rule.ignores else 0
+    parts = (
+        wildmatch.to_regex(part, ignore_case=ignore_case) for part in (glob[:split], glob[split:])
+    )
     return b"".join(parts), rule

@@ -1,4 +1,4 @@
-"""Delete and hide the documents whose files are ignored, and reveal them when no longer so."""
+"""Delete and hide the documents whose files are ignored, and reveal them when that ends."""
 
 import asyncio
 import os
@@ -13,7 +13,7 @@ from storage.errors import Failure
 from storage.folders import state
 from storage.folders.gitignore import IgnoreRules
 from storage.folders.state import WATCHER, Folder
-from storage.folders.sync import original_of
+from storage.folders.sync import strip_conflict_suffix
 from storage.write.writer import Writer
 
 _HAS_FILE = """EXISTS (SELECT 1 FROM folder_files f
@@ -29,81 +29,84 @@ class _Document(NamedTuple):
     key: str
     lang: str
     mark: int
+    """The value of `documents.is_ignored`, which `storage.folders.state` explains."""
     is_live: bool
-    is_in_ledger: bool
-    came_from_a_file: bool
+    has_file_state: bool
+    is_from_file: bool
 
 
 class IgnoredDocuments:
+    """Applies the ignore rules of one folder to the documents of its collection."""
+
     def __init__(self, folder: Folder, writer: Writer) -> None:
         self._folder = folder
         self._writer = writer
 
-    async def outdated(
-        self, database: Reader, unlisted: Iterable[str], *, rules_may_differ: bool
+    async def find_outdated(
+        self, database: Reader, unlisted: Iterable[str], *, rules_may_have_changed: bool
     ) -> list[str]:
         """Return the keys that `update` would change.
 
-        `unlisted` are the ledger's keys that a listing lacks. If the rules may have changed, the
-        documents that are deleted or have no file are checked as well.
+        `unlisted` are the keys that have a file state but are missing from a listing. If the rules
+        may have changed, the documents that are deleted or have no file are checked as well.
         """
-        rows = await self._rows(database, unlisted)
-        if rules_may_differ:
+        rows = await self._fetch_rows(database, unlisted)
+        if rules_may_have_changed:
             rows += await database.fetch(
                 f"{_SELECT} AND (deleted_at IS NOT NULL OR NOT {_HAS_FILE})",
                 (self._folder.collection,),
             )
-        return sorted({document.key for document in await self._new_marks(rows)})
+        return sorted({document.key for document in await self._find_changed_marks(rows)})
 
     async def update(
         self, keys: Sequence[str], transaction: Transaction
     ) -> list[WriteResult | Failure]:
-        """Delete and hide in one commit, so that no read comes between the two."""
+        """Delete and hide those documents in one commit, so that no read comes between the two."""
         collection = self._folder.collection
         if not self._folder.is_bound:
             return []
-        new_marks = await self._new_marks(await self._rows(transaction, keys))
+        new_marks = await self._find_changed_marks(await self._fetch_rows(transaction, keys))
         live = [document for document in new_marks if document.is_live]
         deletes = [
             Delete(DocumentRef(collection, document.key, document.lang)) for document in live
         ]
-        outcomes = await self._writer.apply(transaction, deletes, WATCHER, exact_addresses=True)
+        results = await self._writer.apply(transaction, deletes, WATCHER, exact_addresses=True)
         await state.save(transaction, collection, {document.key: None for document in live})
         await state.mark_deleted_by_rule(transaction, (document.number for document in live))
         await state.set_hidden(
             transaction, {document.number: mark for document, mark in new_marks.items()}
         )
-        return outcomes
+        return results
 
-    async def _rows(self, database: Reader, keys: Iterable[str]) -> list[Row]:
+    async def _fetch_rows(self, database: Reader, keys: Iterable[str]) -> list[Row]:
         rows = []
         for chunk in in_chunks(list(keys)):
             sql = f"{_SELECT} AND key IN ({placeholders(chunk)})"
             rows += await database.fetch(sql, (self._folder.collection, *chunk))
         return rows
 
-    async def _new_marks(self, rows: Sequence[Row]) -> dict[_Document, int]:
+    async def _find_changed_marks(self, rows: Sequence[Row]) -> dict[_Document, int]:
         documents = await map_cooperatively(_Document._make, rows)
 
         def decide() -> dict[_Document, int]:
             rules = self._folder.tree.ignore_rules()
             new_marks = {}
             for document in documents:
-                with suppress(Failure):  # While its rules cannot be read, it stays as it is.
-                    if (mark := self._mark_of(document, rules)) != document.mark:
+                with suppress(Failure):  # A document keeps its mark while its rules are unreadable.
+                    if (mark := self._compute_mark(document, rules)) != document.mark:
                         new_marks[document] = mark
             return new_marks if self._folder.is_present() else {}
 
         return await asyncio.to_thread(decide) if documents else {}
 
-    def _mark_of(self, document: _Document, rules: IgnoreRules) -> int:
+    def _compute_mark(self, document: _Document, rules: IgnoreRules) -> int:
         root = self._folder.tree.root
         key = document.key
         if not os.path.lexists(root / key):
-            key = original_of(key)
+            key = strip_conflict_suffix(key)
         if document.is_live:
-            has_file = document.is_in_ledger and document.lang == self._folder.lang
-            if not (has_file or (document.came_from_a_file and os.path.lexists(root / key))):
+            has_file = document.has_file_state and document.lang == self._folder.lang
+            if not (has_file or (document.is_from_file and os.path.lexists(root / key))):
                 return state.NOT_HIDDEN
         if document.mark and not self._exists(state.path_of_cause(key, document.mark)):
             return document.mark
@@ -111,7 +114,7 @@ class IgnoredDocuments:
         return state.mark_for(ignored) if ignored else state.NOT_HIDDEN
 
     def _exists(self, path: str) -> bool:
-        """An empty root counts as gone, since it may be a mount point."""
+        """Whether the path exists. An empty root does not count, since it may be a mount point."""
         root = self._folder.tree.root
         if path:
             return os.path.lexists(root / path)

@@ -1,8 +1,8 @@
-"""Import documents from a source without overwriting edits, and prune those that it has lost.
+"""Import documents without overwriting edits, and prune those that their source no longer has.
 
-The provenance of documents: which sources they were imported from, and what each supplied.
-
-Whatever a document holds that no source supplied was written through the API.
+Both rest on provenance: the table `import_origins` records which sources a document was imported
+from, and what each supplied. Whatever a document holds that no source supplied was written through
+the API.
 """
 
 import unicodedata
@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import orjson
 
-from storage.concurrency import map_cooperatively
+from storage.concurrency import INLINE_BYTES, map_cooperatively
 from storage.db.engine import Reader, Row, Transaction, in_chunks, placeholders
 from storage.documents import (
     KEEP,
@@ -39,8 +39,10 @@ from storage.write.writer import Writer
 UNKNOWN_SOURCE = ""
 """The source of the documents that were imported before sources were recorded."""
 
-_MAX_PER_DOCUMENT = 16
+_MAX_ORIGINS_PER_DOCUMENT = 16
 """Bounds the rows that pile up when every import comes from a new temporary folder."""
+
+_PAGE_SIZE = 1000
 
 _SELECT = """SELECT d.number, d.key, d.lang, d.expires_at, d.deleted_at, d.is_ignored, r.revision,
         r.digest, r.given_meta, d.is_deleted_by_rule,
@@ -73,23 +75,23 @@ class Provenance(NamedTuple):
     is_ignored: bool
     is_deleted_by_rule: bool
     is_expired: bool
-    """Whether its time ran out before anything deleted it."""
+    """Whether the document expired before anything deleted it."""
     revision: int
     digest: bytes
     given_meta: Meta
     expires_at: int | None
     is_text_from_watcher: bool
     origins: dict[str, Origin]
-    """By source. A document that was moved through the API has none."""
+    """The origins under the current key, by source. A document moved through the API has none."""
     former_origins: dict[str, Origin]
-    """By source, the origins under the keys that it had before it was moved."""
+    """The origins under the keys that the document had before it was moved, by source."""
 
     @property
     def all_origins(self) -> dict[str, Origin]:
         return self.former_origins | self.origins
 
     def origin_in(self, source: str) -> Origin | None:
-        """Return its origin in that source, else in an unrecorded one, under any key."""
+        """Return the origin in that source, or else in the unknown source, under any key."""
         return self.all_origins.get(source, self.all_origins.get(UNKNOWN_SOURCE))
 
     def is_moved_from(self, origin: Origin) -> bool:
@@ -131,102 +133,8 @@ class Provenance(NamedTuple):
         return sorted(sources - {source, UNKNOWN_SOURCE})
 
 
-def source_of(real_path: Path) -> str:
-    """Return the name under which imports from a folder or a file are recorded."""
-    return bytes(real_path).decode(errors="backslashreplace")
-
-
-async def load(
-    database: Reader, collection: str, keys: Iterable[str], now: float
-) -> dict[DocumentRef, Provenance]:
-    """Return every translation with one of those exact keys, deleted ones included."""
-    found: dict[DocumentRef, Provenance] = {}
-
-    def add(row: Row) -> None:
-        number, key, lang, expires_at, deleted_at, is_ignored, revision, digest = row[:8]
-        given_meta, is_deleted_by_rule, is_from_watcher = row[8:11]
-        if (address := DocumentRef(collection, key, lang)) not in found:
-            found[address] = Provenance(
-                number=number,
-                address=address,
-                is_live=deleted_at is None and not has_expired(expires_at, now),
-                is_ignored=bool(is_ignored),
-                is_deleted_by_rule=bool(is_deleted_by_rule),
-                is_expired=has_expired(expires_at, now if deleted_at is None else deleted_at),
-                revision=revision,
-                digest=digest,
-                given_meta=orjson.loads(given_meta),
-                expires_at=expires_at,
-                is_text_from_watcher=bool(is_from_watcher),
-                origins={},
-                former_origins={},
-            )
-        source, spelling, at_revision, supplied, meta, expiry = row[11:]
-        if source is not None:
-            origin = Origin(source, spelling, at_revision, supplied, orjson.loads(meta), expiry)
-            document, is_current = found[address], normalized(spelling) == normalized(key)
-            (document.origins if is_current else document.former_origins)[source] = origin
-
-    for chunk in in_chunks(list(set(keys))):
-        sql = f"{_SELECT} AND d.key IN ({placeholders(chunk)})"
-        await map_cooperatively(add, await database.fetch(sql, (collection, *chunk)))
-    return found
-
-
-async def current_keys(database: Reader, collection: str, keys: Iterable[str]) -> list[str]:
-    """Return the keys of the documents that were imported under those keys and now have others."""
-    found: list[str] = []
-    for chunk in in_chunks(list(set(keys))):
-        # The subquery makes the lookup start from the origins, and not scan the collection.
-        rows = await database.fetch(
-            f"""SELECT (SELECT d.key FROM documents d
-                WHERE d.number = o.document AND d.collection = ? AND d.key != o.key)
-            FROM import_origins o WHERE o.key IN ({placeholders(chunk)})""",
-            (collection, *chunk),
-        )
-        found += (key for (key,) in rows if key is not None)
-    return found
-
-
-async def keys_from(
-    database: Reader, collection: str, sources: Sequence[str], after: str, limit: int
-) -> list[str]:
-    """Return, in order, the next keys that have an origin in one of the sources."""
-    rows = await database.fetch(
-        f"""SELECT DISTINCT d.key FROM documents d WHERE d.collection = ? AND d.key > ? AND EXISTS
-        (SELECT 1 FROM import_origins WHERE document = d.number AND source IN ({placeholders(sources)}))
-        ORDER BY d.key LIMIT ?""",
-        (collection, after, *sources, limit),
-    )
-    return [key for (key,) in rows]
-
-
-async def save(transaction: Transaction, origins: Mapping[int, Iterable[Origin]]) -> None:
-    """Replace all the origins of each document, given by its number."""
-    await transaction.execute_many(
-        "DELETE FROM import_origins WHERE document = ?", [(number,) for number in origins]
-    )
-    await transaction.execute_many(
-        "INSERT INTO import_origins VALUES (?, ?, ?, ?, ?, ?, ?)",
-        [
-            (number, *origin[:4], orjson.dumps(origin.given_meta).decode(), origin.expires_at)
-            for number, own in origins.items()
-            for origin in sorted(own, key=lambda origin: origin.revision)[-_MAX_PER_DOCUMENT:]
-        ],
-    )
-
-
-def normalized(key: str) -> str:
-    """Return the form that all Unicode spellings of a key share."""
-    return unicodedata.normalize("NFC", key)
-
-
-_INLINE_BYTES = 32 * 1024
-_PAGE = 1000
-
-
 class Source(NamedTuple):
-    """Where an import comes from and goes to."""
+    """The source of an import, and the collection and language that it goes to."""
 
     name: str
     collection: str
@@ -235,17 +143,19 @@ class Source(NamedTuple):
     """Whether edits made through the API may be replaced or deleted."""
 
 
-class Stored(NamedTuple):
-    """What became of one document of a batch."""
+class ImportResult(NamedTuple):
+    """The result of importing one document of a batch."""
 
     kind: ChangeKind | None = None
     is_kept: bool = False
-    """Whether it was left as it is, because importing it would undo an edit, delete or move."""
+    """Whether the document was skipped, because importing it would undo an edit, delete or move."""
     error: str | None = None
     warning: str | None = None
 
 
 class ImportedKey(NamedTuple):
+    """A document that came from a source, as listed for pruning."""
+
     key: str
     """The key as the source spells it, which a moved document no longer has."""
     is_live: bool
@@ -253,7 +163,9 @@ class ImportedKey(NamedTuple):
     is_source_known: bool
 
 
-class Pruned(NamedTuple):
+class PruneResult(NamedTuple):
+    """The keys that a prune deleted, and those that it kept."""
+
     deleted: list[str]
     edited: list[str]
     """The keys that were kept because they were edited through the API."""
@@ -262,6 +174,8 @@ class Pruned(NamedTuple):
 
 
 class Importer:
+    """Stores, lists and prunes imported documents, and maintains their provenance."""
+
     def __init__(
         self, database: Reader, writer: Writer, bindings: Bindings, options: StoreOptions
     ) -> None:
@@ -272,143 +186,152 @@ class Importer:
 
     async def store(
         self, source: Source, puts: Sequence[Put | Failure], author: Author
-    ) -> list[Stored]:
+    ) -> list[ImportResult]:
         """Make the writes that overwrite no edit, and record their origins, in one commit."""
         if (earlier := await idempotency.find(self._database, author)) is not None:
-            return [Stored(kind and ChangeKind(kind), *rest) for kind, *rest in earlier]
+            return [ImportResult(kind and ChangeKind(kind), *rest) for kind, *rest in earlier]
         await self._writer.hook.before_write([source.collection], author)
-        drafts = await map_cooperatively(
+        prepared_writes = await map_cooperatively(
             lambda put: draft(put, author, self._options) if isinstance(put, Put) else put,
             puts,
-            is_long=lambda put: isinstance(put, Put) and text_size(put) > _INLINE_BYTES,
+            is_long=lambda put: isinstance(put, Put) and text_size(put) > INLINE_BYTES,
         )
 
         async def procedure(
             transaction: Transaction,
-        ) -> tuple[list[Stored], dict[int, WriteResult]]:
+        ) -> tuple[list[ImportResult], dict[int, WriteResult]]:
             if folder := self._bindings.get(source.collection):
-                folder.check_open_to(author)
-            results, outcomes = await self._store(transaction, source, drafts)
+                folder.check_writable(author)
+            summaries, results = await self._store(transaction, source, prepared_writes)
             await idempotency.save(
-                transaction, [(author, list(map(tuple, results)))], self._options
+                transaction, [(author, list(map(tuple, summaries)))], self._options
             )
-            return results, outcomes
+            return summaries, results
 
-        results, outcomes = await self._writer.run(procedure)
-        written_back = self._writer.hook.with_warnings(list(outcomes.values()))
-        for index, outcome in zip(outcomes, written_back, strict=True):
-            if outcome.warning:
-                results[index] = results[index]._replace(warning=outcome.warning)
-        return results
+        summaries, results = await self._writer.run(procedure)
+        written_back = self._writer.hook.with_warnings(list(results.values()))
+        for index, result in zip(results, written_back, strict=True):
+            if result.warning:
+                summaries[index] = summaries[index]._replace(warning=result.warning)
+        return summaries
 
     async def page(self, source: Source, after: str) -> tuple[list[ImportedKey], str | None]:
-        """List the documents that came from the source or from an unknown one, but for the hidden.
+        """List the documents that came from the source or from an unknown one, unless hidden.
 
-        Returns a page of them, and the key to go on after. A watched collection has none.
+        Returns one page, and the cursor of the next. A watched collection has none.
         """
         if self._bindings.get(source.collection):
             return [], None
         names = (source.name, UNKNOWN_SOURCE)
-        keys = await keys_from(self._database, source.collection, names, after, _PAGE)
+        keys = await list_imported_keys(self._database, source.collection, names, after, _PAGE_SIZE)
         page = [
             ImportedKey(
                 origin.key,
                 document.is_live and not document.is_moved_from(origin),
                 origin.source == source.name,
             )
-            for document, origin in await self._imported(self._database, source, keys)
+            for document, origin in await self._load_imported(self._database, source, keys)
             if not document.is_ignored
         ]
-        return page, keys[-1] if len(keys) == _PAGE else None
+        return page, keys[-1] if len(keys) == _PAGE_SIZE else None
 
-    async def prune(self, source: Source, lost: Mapping[str, bool], author: Author) -> Pruned:
+    async def prune(
+        self, source: Source, removed: Mapping[str, bool], author: Author
+    ) -> PruneResult:
         """Delete the source's documents with those keys, unless edited or shared with another.
 
-        `lost` says for each key whether its file is ignored, so that its history must be hidden.
+        `removed` says for each key whether its file is ignored, so that its history must be hidden.
         Such a document is deleted even if it was edited or moved.
         """
 
-        async def procedure(transaction: Transaction) -> Pruned:
+        async def procedure(transaction: Transaction) -> PruneResult:
             if earlier := await idempotency.find(transaction, author):
-                return Pruned(*earlier)
+                return PruneResult(*earlier)
             if self._bindings.get(source.collection):
-                raise Invalid(f"{source.collection!r} follows a folder, so it cannot be pruned")
-            pruned = await self._prune(transaction, source, lost, author)
+                raise Invalid(
+                    f"{source.collection!r} is a watched collection, so it cannot be pruned"
+                )
+            pruned = await self._prune(transaction, source, removed, author)
             await idempotency.save(transaction, [(author, tuple(pruned))], self._options)
             return pruned
 
         return await self._writer.run(procedure)
 
     async def _store(
-        self, transaction: Transaction, source: Source, drafts: Sequence[PreparedWrite | Failure]
-    ) -> tuple[list[Stored], dict[int, WriteResult]]:
+        self,
+        transaction: Transaction,
+        source: Source,
+        prepared_writes: Sequence[PreparedWrite | Failure],
+    ) -> tuple[list[ImportResult], dict[int, WriteResult]]:
         folder = self._bindings.get(source.collection)
         default_lang = folder.lang if folder else self._options.default_language
-        resolved = await resolve_addresses(transaction, drafts, self._options)
+        resolved = await resolve_addresses(transaction, prepared_writes, self._options)
         writes = [prepared for prepared in resolved if isinstance(prepared, PreparedWrite)]
         keys = [prepared.write.address.key for prepared in writes]
-        moved = {} if folder else await self._moved(transaction, source, keys)
+        moved = {} if folder else await self._find_moved(transaction, source, keys)
         moved_back = await self._move_back(transaction, moved, writes) if source.overwrite else ()
-        known = await load(transaction, source.collection, keys, self._options.clock())
+        known = await load_provenance(transaction, source.collection, keys, self._options.clock())
 
-        results = [Stored()] * len(drafts)
-        admitted: dict[int, _Replacement] = {}
+        summaries = [ImportResult()] * len(prepared_writes)
+        admitted: dict[int, _ImportWrite] = {}
         revealed = []
-        for index, (given, prepared) in enumerate(zip(drafts, resolved, strict=True)):
-            if isinstance(given, Failure) or isinstance(prepared, Failure):
-                results[index] = Stored(error=str(prepared))
+        for index, (original, prepared) in enumerate(zip(prepared_writes, resolved, strict=True)):
+            if isinstance(original, Failure) or isinstance(prepared, Failure):
+                summaries[index] = ImportResult(error=str(prepared))
                 continue
             address = prepared.write.address
             old = known.get(address._replace(lang=address.lang or default_lang))
             if old and folder:  # The user wrote that text in the watched file.
                 old = old._replace(is_text_from_watcher=False)
-            elsewhere = moved.get(self._identity_of(address))
+            elsewhere = moved.get(self._canonical_ref(address))
             if elsewhere and not (old and (old.is_live or source.name in old.origins)):
-                if elsewhere.is_deleted_by_rule:  # It returns to the key that it was moved to.
+                if elsewhere.is_deleted_by_rule:  # Restore it under the key it was moved to.
                     old = elsewhere
                     prepared = prepared._replace(write=replace(prepared.write, address=old.address))
                 elif elsewhere.is_removed_through_api(source.name) and not source.overwrite:
                     old = elsewhere
-            write = _Replacement(prepared, _origin_of(given, source), old)
+            write = _ImportWrite(prepared, _build_origin(original, source), old)
             if old and write.reveals:
                 revealed.append(old.number)
-            undoes_a_removal = not folder and write.undoes_a_removal
-            if (write.loses_an_edit or undoes_a_removal) and not source.overwrite:
-                results[index] = Stored(is_kept=True)
+            undoes_removal = not folder and write.undoes_removal
+            if (write.overwrites_edit or undoes_removal) and not source.overwrite:
+                summaries[index] = ImportResult(is_kept=True)
             else:
                 admitted[index] = write
 
         hidden = [write.old.number for write in admitted.values() if write.old and write.reveals]
         await state.set_hidden(transaction, dict.fromkeys(revealed, state.NOT_HIDDEN))
-        made = await self._writer.apply_drafts(
-            transaction, [write.draft for write in admitted.values()]
+        applied = await self._writer.apply_drafts(
+            transaction, [write.prepared for write in admitted.values()]
         )
         # This reaches only the documents whose write failed, since the rest are no longer deleted.
         await state.set_hidden(transaction, dict.fromkeys(hidden, state.UNTIL_THE_FILE_RETURNS))
 
-        outcomes, new_origins = {}, {}
-        for (index, write), outcome in zip(admitted.items(), made, strict=True):
-            if isinstance(outcome, Failure):
-                results[index] = Stored(error=str(outcome))
+        results, new_origins = {}, {}
+        for (index, write), result in zip(admitted.items(), applied, strict=True):
+            if isinstance(result, Failure):
+                summaries[index] = ImportResult(error=str(result))
                 continue
-            outcomes[index] = outcome
-            kind = ChangeKind.UPDATED if outcome.document.number in moved_back else outcome.kind
-            results[index] = Stored(kind, warning=write.warning)
-            if changed := write.origins_at(outcome.document.revision):
-                new_origins[outcome.document.number] = changed
-        await save(transaction, new_origins)
-        return results, outcomes
+            results[index] = result
+            kind = ChangeKind.UPDATED if result.document.number in moved_back else result.kind
+            summaries[index] = ImportResult(kind, warning=write.warning)
+            if changed := write.origins_at(result.document.revision):
+                new_origins[result.document.number] = changed
+        await _save_origins(transaction, new_origins)
+        return summaries, results
 
-    async def _moved(
+    async def _find_moved(
         self, database: Reader, source: Source, keys: Iterable[str]
     ) -> dict[DocumentRef, Provenance]:
         """Return the source's documents that were moved from those keys, by their old identity."""
         variants = (variant for key in keys for variant in key_variants(key))
-        new_keys = await current_keys(database, source.collection, variants)
-        found = await load(database, source.collection, new_keys, self._options.clock())
+        new_keys = await _find_moved_keys(database, source.collection, variants)
+        documents = await load_provenance(
+            database, source.collection, new_keys, self._options.clock()
+        )
         return {
-            self._identity_of(address._replace(key=origin.key)): document
-            for address, document in sorted(found.items(), key=lambda pair: pair[1].number)
+            self._canonical_ref(address._replace(key=origin.key)): document
+            for address, document in sorted(documents.items(), key=lambda pair: pair[1].number)
             if (origin := document.origin_in(source.name)) and document.is_moved_from(origin)
         }
 
@@ -422,27 +345,27 @@ class Importer:
         moves = [
             PreparedWrite(Move(document.address, prepared.write.address.key), prepared.author)
             for prepared in writes
-            if (document := moved.get(self._identity_of(prepared.write.address)))
+            if (document := moved.get(self._canonical_ref(prepared.write.address)))
         ]
-        made = await self._writer.apply_drafts(transaction, moves) if moves else []
-        return {outcome.document.number for outcome in made if isinstance(outcome, WriteResult)}
+        applied = await self._writer.apply_drafts(transaction, moves) if moves else []
+        return {result.document.number for result in applied if isinstance(result, WriteResult)}
 
-    def _identity_of(self, address: DocumentRef) -> DocumentRef:
+    def _canonical_ref(self, address: DocumentRef) -> DocumentRef:
         """Return the form that all the spellings of an address share."""
         lang = fold_lang(address.lang or self._options.default_language)
         return DocumentRef(address.collection, normalized(address.key), lang)
 
     async def _prune(
-        self, transaction: Transaction, source: Source, lost: Mapping[str, bool], author: Author
-    ) -> Pruned:
+        self, transaction: Transaction, source: Source, removed: Mapping[str, bool], author: Author
+    ) -> PruneResult:
         deletes: list[tuple[Provenance, str]] = []
         edited, shared, hidden, new_origins = [], {}, [], {}
-        keys = [variant for key in lost for variant in key_variants(key)]
-        keys += await current_keys(transaction, source.collection, keys)
-        for document, origin in await self._imported(transaction, source, keys):
-            if origin.key not in lost:
+        keys = [variant for key in removed for variant in key_variants(key)]
+        keys += await _find_moved_keys(transaction, source.collection, keys)
+        for document, origin in await self._load_imported(transaction, source, keys):
+            if origin.key not in removed:
                 continue
-            is_ignored = lost[origin.key]
+            is_ignored = removed[origin.key]
             if document.is_moved_from(origin) and not is_ignored:
                 continue
             others = [other for other in document.all_origins.values() if other is not origin]
@@ -462,19 +385,21 @@ class Importer:
             digest = None if document.is_live else origin.digest
             tombstone = origin._replace(source=source.name, digest=digest)
             new_origins[document.number] = [*others, tombstone]
-        drafts = [PreparedWrite(Delete(document.address), author) for document, _ in deletes]
-        await self._writer.apply_drafts(transaction, drafts)
-        by_rule = (document.number for document, key in deletes if lost[key])
+        prepared_writes = [
+            PreparedWrite(Delete(document.address), author) for document, _ in deletes
+        ]
+        await self._writer.apply_drafts(transaction, prepared_writes)
+        by_rule = (document.number for document, key in deletes if removed[key])
         await state.mark_deleted_by_rule(transaction, by_rule)
         await state.set_hidden(transaction, dict.fromkeys(hidden, state.UNTIL_THE_FILE_RETURNS))
-        await save(transaction, new_origins)
-        return Pruned([key for _, key in deletes], edited, shared)
+        await _save_origins(transaction, new_origins)
+        return PruneResult([key for _, key in deletes], edited, shared)
 
-    async def _imported(
+    async def _load_imported(
         self, database: Reader, source: Source, keys: Iterable[str]
     ) -> list[tuple[Provenance, Origin]]:
         lang = fold_lang(source.lang or self._options.default_language)
-        known = await load(database, source.collection, keys, self._options.clock())
+        known = await load_provenance(database, source.collection, keys, self._options.clock())
         return [
             (document, origin)
             for address, document in sorted(known.items())
@@ -485,21 +410,24 @@ class Importer:
         ]
 
 
-class _Replacement(NamedTuple):
-    """One write of an import, beside the document that it would replace."""
+class _ImportWrite(NamedTuple):
+    """One write of an import, with the document that it would replace."""
 
-    draft: PreparedWrite
+    prepared: PreparedWrite
     origin: Origin
     old: Provenance | None
 
     @property
     def is_file(self) -> bool:
-        """A file supplies only the text. A line of an export also sets the meta and the expiry."""
-        return isinstance(self.draft.write, Put) and self.draft.write.meta is KEEP
+        """Whether the write comes from a file, which supplies only the text.
+
+        A line of an export also sets the meta and the expiry.
+        """
+        return isinstance(self.prepared.write, Put) and self.prepared.write.meta is KEEP
 
     @property
     def changes(self) -> list[bool]:
-        """For each part of a live document that it changes, whether that part had been edited."""
+        """A flag for each part of a live document that the write changes: whether it was edited."""
         old, origin = self.old, self.origin
         if not (old and old.is_live):
             return []
@@ -510,12 +438,12 @@ class _Replacement(NamedTuple):
         return [is_edited for differs, is_edited in parts if differs]
 
     @property
-    def loses_an_edit(self) -> bool:
+    def overwrites_edit(self) -> bool:
         return any(self.changes)
 
     @property
-    def undoes_a_removal(self) -> bool:
-        """Whether it would bring back a key that the API deleted, or moved a document from."""
+    def undoes_removal(self) -> bool:
+        """Whether the write would restore a key that the API deleted, or moved a document from."""
         old, source = self.old, self.origin.source
         if not (old and old.is_removed_through_api(source)):
             return False
@@ -525,7 +453,7 @@ class _Replacement(NamedTuple):
 
     @property
     def reveals(self) -> bool:
-        """Whether it is the file of a hidden document, which is therefore no longer ignored."""
+        """Whether the write is a hidden document's file, which is therefore no longer ignored."""
         if not (self.old and self.old.is_ignored and self.is_file):
             return False
         sources = self.old.all_origins.keys() - {UNKNOWN_SOURCE}
@@ -542,7 +470,7 @@ class _Replacement(NamedTuple):
 
     @property
     def _parent_source(self) -> str:
-        """For a file that is named although it is ignored, the source of its folder."""
+        """The source of the file's folder, for an ignored file that was imported by name."""
         return self.origin.source.removesuffix(f"/{self.origin.key}")
 
     def origins_at(self, revision: int) -> list[Origin] | None:
@@ -552,7 +480,7 @@ class _Replacement(NamedTuple):
             return [origin]
         is_known = old.suppliers or old.is_text_from_watcher or origin.source in old.former_origins
         if old.is_live and not (self.changes or is_known):
-            return None  # It was added through the API, and only happens to be the same.
+            return None  # The document came through the API, and is equal only by chance.
         if old.origins.get(origin.source) == origin:
             return None
         replaced = (origin.source, UNKNOWN_SOURCE)
@@ -560,7 +488,100 @@ class _Replacement(NamedTuple):
         return [*others, origin]
 
 
-def _origin_of(prepared: PreparedWrite, source: Source) -> Origin:
+def source_of(real_path: Path) -> str:
+    """Return the name under which imports from a folder or a file are recorded."""
+    return bytes(real_path).decode(errors="backslashreplace")
+
+
+def normalized(key: str) -> str:
+    """Return the form that all Unicode spellings of a key share."""
+    return unicodedata.normalize("NFC", key)
+
+
+async def load_provenance(
+    database: Reader, collection: str, keys: Iterable[str], now: float
+) -> dict[DocumentRef, Provenance]:
+    """Return every translation with one of those exact keys, deleted ones included."""
+    documents: dict[DocumentRef, Provenance] = {}
+
+    def add(row: Row) -> None:
+        number, key, lang, expires_at, deleted_at, is_ignored, revision, digest = row[:8]
+        given_meta, is_deleted_by_rule, is_from_watcher = row[8:11]
+        if (address := DocumentRef(collection, key, lang)) not in documents:
+            documents[address] = Provenance(
+                number=number,
+                address=address,
+                is_live=deleted_at is None and not has_expired(expires_at, now),
+                is_ignored=bool(is_ignored),
+                is_deleted_by_rule=bool(is_deleted_by_rule),
+                is_expired=has_expired(expires_at, now if deleted_at is None else deleted_at),
+                revision=revision,
+                digest=digest,
+                given_meta=orjson.loads(given_meta),
+                expires_at=expires_at,
+                is_text_from_watcher=bool(is_from_watcher),
+                origins={},
+                former_origins={},
+            )
+        source, spelling, at_revision, supplied, meta, expiry = row[11:]
+        if source is not None:
+            origin = Origin(source, spelling, at_revision, supplied, orjson.loads(meta), expiry)
+            document, is_current = documents[address], normalized(spelling) == normalized(key)
+            (document.origins if is_current else document.former_origins)[source] = origin
+
+    for chunk in in_chunks(list(set(keys))):
+        sql = f"{_SELECT} AND d.key IN ({placeholders(chunk)})"
+        await map_cooperatively(add, await database.fetch(sql, (collection, *chunk)))
+    return documents
+
+
+async def _find_moved_keys(database: Reader, collection: str, keys: Iterable[str]) -> list[str]:
+    """Return the keys of the documents that were imported under those keys and now have others."""
+    moved_keys: list[str] = []
+    for chunk in in_chunks(list(set(keys))):
+        # The subquery makes the lookup start from the origins, and not scan the collection.
+        rows = await database.fetch(
+            f"""SELECT (SELECT d.key FROM documents d
+                WHERE d.number = o.document AND d.collection = ? AND d.key != o.key)
+            FROM import_origins o WHERE o.key IN ({placeholders(chunk)})""",
+            (collection, *chunk),
+        )
+        moved_keys += (key for (key,) in rows if key is not None)
+    return moved_keys
+
+
+async def list_imported_keys(
+    database: Reader, collection: str, sources: Sequence[str], after: str, limit: int
+) -> list[str]:
+    """Return, in order, the next keys that have an origin in one of the sources."""
+    rows = await database.fetch(
+        f"""SELECT DISTINCT d.key FROM documents d WHERE d.collection = ? AND d.key > ? AND EXISTS
+        (SELECT 1 FROM import_origins WHERE document = d.number
+            AND source IN ({placeholders(sources)}))
+        ORDER BY d.key LIMIT ?""",
+        (collection, after, *sources, limit),
+    )
+    return [key for (key,) in rows]
+
+
+async def _save_origins(transaction: Transaction, origins: Mapping[int, Iterable[Origin]]) -> None:
+    """Replace all the origins of each document, given by its number."""
+    await transaction.execute_many(
+        "DELETE FROM import_origins WHERE document = ?", [(number,) for number in origins]
+    )
+    await transaction.execute_many(
+        "INSERT INTO import_origins VALUES (?, ?, ?, ?, ?, ?, ?)",
+        [
+            (number, *origin[:4], orjson.dumps(origin.given_meta).decode(), origin.expires_at)
+            for number, document_origins in origins.items()
+            for origin in sorted(document_origins, key=lambda origin: origin.revision)[
+                -_MAX_ORIGINS_PER_DOCUMENT:
+            ]
+        ],
+    )
+
+
+def _build_origin(prepared: PreparedWrite, source: Source) -> Origin:
     put, content = prepared.write, prepared.content
     assert isinstance(put, Put)
     assert content is not None

@@ -1,12 +1,13 @@
-"""Binding folders, and running a watcher for each."""
+"""Bind collections to folders, and run a watcher for each binding."""
 
 import asyncio
 import os
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence, Set
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
 
+from storage.concurrency import wait_at_most
 from storage.db.engine import Engine, Transaction
 from storage.documents import Delete, DocumentRef, check_name
 from storage.errors import Invalid, TooLarge
@@ -25,12 +26,14 @@ from storage.write.prepare import PreparedWrite
 from storage.write.writer import Writer
 
 MAX_FOLDERS = 20
-"""Each takes up to two of the 40 threads that `watchfiles` has to wait in."""
+"""Each watched folder takes up to two of the 40 threads in which `watchfiles` waits."""
 _RULES_TIMEOUT_SECONDS = 5
 _KEYS_PER_PAGE = 1000
 
 
 class FolderManager:
+    """The watched folders of one database. Creating it installs the write-back hook."""
+
     def __init__(
         self, path: Path, database: Engine, writer: Writer, identity: str, options: StoreOptions
     ) -> None:
@@ -38,14 +41,14 @@ class FolderManager:
         self._writer = writer
         self._bindings = Bindings(path, writer.transaction_hooks, options)
         self._options = options
-        self._gate = WriteBackHook(
+        self._write_back_hook = WriteBackHook(
             database, writer, self._bindings, Outbox(database, identity), options
         )
-        writer.hook = self._gate
+        writer.hook = self._write_back_hook
         self.importer = Importer(database, writer, self._bindings, options)
 
     async def load(self) -> None:
-        """Read which collections follow a folder."""
+        """Load the stored bindings."""
         await self._bindings.load(self._database)
 
     def __iter__(self) -> Iterator[Folder]:
@@ -55,11 +58,14 @@ class FolderManager:
         return self._bindings.get(collection) is not None
 
     def notice(self, collections: Sequence[str] | None) -> str | None:
-        """Why an answer about those collections, or about all, may be behind the files."""
-        folders = (each for each in self if collections is None or each.collection in collections)
+        """Return a warning if those collections, or any if None, may lag behind their files."""
+        folders = (
+            folder for folder in self if collections is None or folder.collection in collections
+        )
         return next(filter(None, (folder.notice for folder in folders)), None)
 
     def why_skipped(self, address: DocumentRef) -> str | None:
+        """Return why the watcher skips the document's file, or None if it does not."""
         folder = self._bindings.get(address.collection)
         if not folder or not folder.skipped:
             return None
@@ -70,15 +76,20 @@ class FolderManager:
         folder = self._bindings.get(collection)
         return folder.linked_files if folder else frozenset()
 
-    async def dry_run(self, draft: PreparedWrite) -> None:
-        """Raises the `Failure` with which a folder would refuse the write."""
-        if (collection := draft.write.address.collection) in self:
-            await self._gate.before_write([collection], draft.author)
-            await self._writer.run(partial(self._gate.dry_run, draft))
+    async def dry_run(self, prepared: PreparedWrite) -> None:
+        """Raise the `Failure` with which write-back would reject the write, if any."""
+        if (collection := prepared.write.address.collection) in self:
+            await self._write_back_hook.before_write([collection], prepared.author)
+            await self._writer.run(partial(self._write_back_hook.dry_run, prepared))
 
     async def bind(self, paths: Mapping[str, Path | None], lang: str | None) -> None:
-        """None unbinds a collection. Without `lang`, a bound one keeps its language."""
-        wanted = {name: await self._folder_for(name, path, lang) for name, path in paths.items()}
+        """Bind each collection to its folder, or unbind it if the path is None.
+
+        Without `lang`, a collection that is already bound keeps its language.
+        """
+        wanted = {
+            name: await self._resolve_folder(name, path, lang) for name, path in paths.items()
+        }
 
         async def save(transaction: Transaction) -> None:
             kept = [folder for folder in self if folder.collection not in wanted]
@@ -88,10 +99,10 @@ class FolderManager:
                 )
             for name, new in wanted.items():
                 old = self._bindings.get(name)
-                if _terms_of(old) == _terms_of(new):
+                if _path_and_lang(old) == _path_and_lang(new):
                     continue
                 if old and new and old.lang != new.lang:
-                    await self._remove_own_documents(transaction, old)
+                    await self._delete_synced_documents(transaction, old)
                 if old and not (new and new.lang == old.lang):
                     await self._bindings.drop(transaction, name)
                 if new:
@@ -100,32 +111,39 @@ class FolderManager:
                 if old and not (new and new.tree.root == old.tree.root):
                     await state.keep_hidden(transaction, name)
 
-        # Asked first, so that starting as before need not wait its turn behind a scan.
-        if any(_terms_of(self._bindings.get(name)) != _terms_of(wanted[name]) for name in wanted):
+        # Checked first, so that a restart with the same bindings does not queue behind a scan.
+        if any(
+            _path_and_lang(self._bindings.get(name)) != _path_and_lang(wanted[name])
+            for name in wanted
+        ):
             await self._writer.run(save)
 
     async def until_scanned(self) -> None:
-        """Only while `watching`."""
+        """Wait for the first scan of every folder. Call it only inside `watching`."""
         for folder in self:
             await folder.scanned.wait()
 
     @asynccontextmanager
     async def watching(self) -> AsyncIterator[None]:
-        """Run the watchers. Leaving waits for the batch in hand at most.
+        """Run the watchers. Leaving the block waits at most for the current batch.
 
         Entering waits briefly for the ignore rules to be applied, so that a file that became
         ignored while mddbd was stopped is not served at the start.
         """
+
+        async def wait_for_rules() -> None:
+            for folder in self:
+                await folder.rules_applied.wait()
+
         async with supervised("folder bindings", self._run_watchers):
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_RULES_TIMEOUT_SECONDS):
-                    for folder in self:
-                        await folder.rules_applied.wait()
+            await wait_at_most(_RULES_TIMEOUT_SECONDS, wait_for_rules())
             yield
 
     async def _run_watchers(self) -> None:
         async def watch(folder: Folder) -> None:
-            await Watcher(folder, self._database, self._writer, self._gate, self._options).run()
+            await Watcher(
+                folder, self._database, self._writer, self._write_back_hook, self._options
+            ).run()
 
         running: dict[Folder, asyncio.Task[None]] = {}
         async with asyncio.TaskGroup() as group:
@@ -138,7 +156,9 @@ class FolderManager:
                     running[folder] = group.create_task(work)
                 await self._bindings.changed.wait()
 
-    async def _folder_for(self, name: str, path: Path | None, lang: str | None) -> Folder | None:
+    async def _resolve_folder(
+        self, name: str, path: Path | None, lang: str | None
+    ) -> Folder | None:
         check_name("collection", name)
         if path is None:
             return None
@@ -153,14 +173,14 @@ class FolderManager:
         if old and fold_lang(old.lang) == fold_lang(lang):
             lang = old.lang
         else:
-            lang = await self._stored_spelling(name, lang)
+            lang = await self._choose_lang_tag(name, lang)
         tree = self._bindings.tree_at(Path(await asyncio.to_thread(os.path.realpath, path)))
-        # One that is bound already may only be unmounted.
+        # A folder that is already bound may be missing only because it is unmounted.
         if not (old and old.tree.root == tree.root) and not await asyncio.to_thread(tree.identity):
             raise Invalid(f"cannot watch {str(path)!a} as {name!r}: there is no such folder")
         return Folder(name, lang, tree)
 
-    async def _stored_spelling(self, collection: str, lang: str) -> str:
+    async def _choose_lang_tag(self, collection: str, lang: str) -> str:
         """Return the equivalent language tag that the collection uses most, else the default's."""
         rows = await self._database.fetch(
             """SELECT lang FROM documents WHERE collection = ? AND deleted_at IS NULL
@@ -171,30 +191,38 @@ class FolderManager:
         return next(spelling for spelling in spellings if fold_lang(spelling) == fold_lang(lang))
 
     async def _adopt_imported(self, transaction: Transaction, folder: Folder) -> None:
-        """Enter the unedited imports from this folder in the ledger, so that they follow files."""
+        """Record a file state for each unedited import from this folder, so that it is synced."""
         collection, source = folder.collection, importer.source_of(folder.tree.root)
         keys = [""]
-        while keys := await importer.keys_from(
+        while keys := await importer.list_imported_keys(
             transaction, collection, [source], keys[-1], _KEYS_PER_PAGE
         ):
             known = await state.load(transaction, collection, keys)
             unknown = (key for key in keys if is_markdown(key) and key not in known)
-            found = await importer.load(transaction, collection, unknown, self._options.clock())
-            entries = {
+            documents = await importer.load_provenance(
+                transaction, collection, unknown, self._options.clock()
+            )
+            file_states = {
                 address.key: state.FileState(NO_STAMP, document.digest)
-                for address, document in found.items()
+                for address, document in documents.items()
                 if address.lang == folder.lang
                 and document.is_live
                 and not document.is_edited
                 and [origin.source for origin in document.suppliers] == [source]
             }
-            await state.save(transaction, collection, entries)
+            await state.save(transaction, collection, file_states)
 
-    async def _remove_own_documents(self, transaction: Transaction, folder: Folder) -> None:
-        entries = await state.load(transaction, folder.collection, None)
-        own = [DocumentRef(folder.collection, k, folder.lang) for k in entries if entries[k].digest]
-        await self._writer.apply(transaction, list(map(Delete, own)), WATCHER, exact_addresses=True)
+    async def _delete_synced_documents(self, transaction: Transaction, folder: Folder) -> None:
+        file_states = await state.load(transaction, folder.collection, None)
+        refs = [
+            DocumentRef(folder.collection, key, folder.lang)
+            for key, file_state in file_states.items()
+            if file_state.digest
+        ]
+        await self._writer.apply(
+            transaction, list(map(Delete, refs)), WATCHER, exact_addresses=True
+        )
 
 
-def _terms_of(folder: Folder | None) -> tuple[Path, str] | None:
+def _path_and_lang(folder: Folder | None) -> tuple[Path, str] | None:
     return (folder.tree.root, folder.lang) if folder else None

@@ -1,13 +1,14 @@
-"""Changing files so that they agree with a commit, whenever the process may die.
+"""A transactional outbox for files, so that they agree with a commit even after a crash.
 
-A new text is first *staged*: written and synced under a hidden name, so that a full disk fails the
-write. The commit lists what is left to do, which is only to rename and remove. That follows the
-commit, or the next start, and doing it twice does no harm.
+New content is first staged: written and synced under a hidden name, so that a full disk fails the
+write. The commit records the remaining operations, which are only renames and removals. They run
+after the commit, or at the next start, and are idempotent.
 
-Replacing or removing a file that an editor may save at any instant. It all blocks.
+Each is an atomic replace or removal that is safe against an editor saving at the same instant.
+Checking the file first is not enough, since the save may come after the check. So the file is moved
+to a hidden name, checked again there, and put back if it has changed.
 
-Checking first is not enough, since the save may come after the check. So the file is taken out
-under a hidden name, checked again there, and put back if it has changed.
+Every function that is not a coroutine blocks.
 """
 
 import asyncio
@@ -24,10 +25,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from storage.db.engine import Engine, Transaction
+from storage.db.files import sync
 from storage.errors import Conflict, Failure
 from storage.files import NO_STAMP, before_renaming, fsync, stamp_of
 from storage.folders.scan import STAGED_PREFIX, parents_of, prefix_of
 from storage.folders.state import Folder
+
+logger = logging.getLogger(__name__)
 
 _RENAME = "renameatx_np" if sys.platform == "darwin" else "renameat2"
 _rename = getattr(ctypes.CDLL(None), _RENAME, None)
@@ -37,104 +41,43 @@ _NO_REPLACE = 4 if sys.platform == "darwin" else 1
 """macOS's RENAME_EXCL, and Linux's RENAME_NOREPLACE."""
 
 
-def replace(path: Path, stamp: str, staged: Path) -> None:
-    """Raises `Conflict` unless the file has that stamp. Doing it twice does no harm."""
-    found = _stamp_at(path)
-    if found not in (NO_STAMP, stamp) and (not staged.exists() or _came_out(staged, stamp)):
-        return  # It was done before a crash.
-    if found != stamp:
-        raise changed_meanwhile()
-    if stamp == NO_STAMP:
-        _move_to_free_name(staged, path)
-    elif _swap(path, staged):
-        if not _came_out(staged, stamp):
-            _swap(path, staged)
-            raise changed_meanwhile()
-    elif _stamp_at(path) == stamp:
-        staged.replace(path)
-    else:
-        raise changed_meanwhile()
-
-
-def remove(path: Path, stamp: str, aside: Path) -> None:
-    """Raises `Conflict` unless the file has that stamp, or is gone."""
-    if (found := _stamp_at(path)) == NO_STAMP:
-        return
-    if found != stamp:
-        raise changed_meanwhile()
-    path.replace(aside)
-    if not _came_out(aside, stamp):
-        _move_to_free_name(aside, path)
-        raise changed_meanwhile()
-
-
-def changed_meanwhile() -> Conflict:
-    return Conflict("another program changed it meanwhile")
-
-
-def _move_to_free_name(hidden: Path, path: Path) -> None:
-    """Raises `Conflict` if a file has taken the name."""
-    if not _rename_with(_NO_REPLACE, hidden, path):
-        if _stamp_at(path) != NO_STAMP:
-            raise changed_meanwhile()
-        hidden.replace(path)
-
-
-def _swap(one: Path, other: Path) -> bool:
-    return _rename_with(_SWAP, one, other)
-
-
-def _rename_with(flag: int, source: Path, target: Path) -> bool:
-    """False if it failed, as it does on network shares. The paths must be absolute."""
-    return bool(_rename and _rename(-1, bytes(source), -1, bytes(target), flag) == 0)
-
-
-def _came_out(hidden: Path, stamp: str) -> bool:
-    return before_renaming(_stamp_at(hidden)) == before_renaming(stamp)
-
-
-def _stamp_at(path: Path) -> str:
-    try:
-        return stamp_of(os.lstat(path))
-    except (FileNotFoundError, NotADirectoryError):
-        return NO_STAMP
-
-
-logger = logging.getLogger(__name__)
-
-
 class FileOperation(NamedTuple):
+    """A replacement or removal of a file that a commit requires: one row of the outbox."""
+
     key: str
-    stamp: str
-    """The file is left alone unless it still has this stamp."""
+    signature: str
+    """The expected file signature. A file with any other is left unchanged."""
     staged: str | None = None
-    """The path of what replaces it. None removes it."""
+    """The path of the staged file that replaces the file. None removes the file."""
     moved_to: str | None = None
-    """It is removed only if that file has been put in place."""
+    """For a move, the new key. The file is removed only once the new file is in place."""
 
 
 class Outbox:
+    """Records file operations in a transaction, and runs them after its commit."""
+
     def __init__(self, engine: Engine, identity: str) -> None:
         self._engine = engine
         self._identity = identity
 
-    def hidden_path(self, folder: Folder, within: str) -> str:
+    def new_hidden_path(self, folder: Folder, within: str) -> str:
+        """Return a new, unique path for a staged file in the subfolder `within`."""
         return prefix_of(within) + self._prefix(folder) + secrets.token_hex(8)
 
-    def own(self, folder: Folder, staged: Iterable[str]) -> list[str]:
-        """Another database or collection may be writing to the same folder."""
+    def filter_own(self, folder: Folder, staged: Iterable[str]) -> list[str]:
+        """Keep the staged files of this database and collection. Others may share the folder."""
         prefix = self._prefix(folder)
         return [path for path in staged if Path(path).name.startswith(prefix)]
 
     async def add(
-        self, transaction: Transaction, folder: Folder, chores: list[FileOperation]
+        self, transaction: Transaction, folder: Folder, operations: list[FileOperation]
     ) -> None:
         await transaction.execute_many(
             "INSERT INTO folder_outbox VALUES (?, ?, ?, ?, ?)",
-            [(folder.collection, *chore) for chore in chores],
+            [(folder.collection, *operation) for operation in operations],
         )
 
-    async def pending(self, folder: Folder) -> list[FileOperation]:
+    async def list_pending(self, folder: Folder) -> list[FileOperation]:
         rows = await self._engine.fetch(
             """SELECT key, stamp, staged, moved_to FROM folder_outbox WHERE collection = ?
             ORDER BY staged IS NULL, key""",
@@ -142,54 +85,59 @@ class Outbox:
         )
         return [FileOperation(*row) for row in rows]
 
-    async def finish(self, folder: Folder, strays: Sequence[str] = ()) -> dict[str, str]:
-        """Run between transactions. Returns why each file that was left alone was.
+    async def flush(self, folder: Folder, strays: Sequence[str] = ()) -> dict[str, str]:
+        """Run the pending operations, and return by key why any was skipped.
 
-        `strays` are staged files to remove if they turn out to be no commit's.
+        Call it between transactions. `strays` are staged files that a scan found, which are removed
+        if no operation used them.
         """
-        dropped: dict[str, str] = {}
+        skipped: dict[str, str] = {}
         try:
-            chores = await self.pending(folder)
+            operations = await self.list_pending(folder)
             if not await asyncio.to_thread(folder.is_present):
-                return {each.key: "its folder is missing" for each in chores}
-            dropped = await asyncio.to_thread(self._run, folder, chores)
+                return {operation.key: "its folder is missing" for operation in operations}
+            skipped = await asyncio.to_thread(self._run, folder, operations)
             async with self._engine.transaction() as transaction:
                 await transaction.execute(
                     "DELETE FROM folder_outbox WHERE collection = ?", (folder.collection,)
                 )
-            staged = [each.staged for each in chores if each.staged]
+            staged = [operation.staged for operation in operations if operation.staged]
             await asyncio.to_thread(discard, folder.tree.root, [*staged, *strays])
         except (Failure, OSError) as error:
-            logger.warning("the files of %a will be finished later: %s", folder.collection, error)
-        for key, reason in dropped.items():
-            logger.warning("%a: the file %a was left as it is: %s", folder.collection, key, reason)
-        if dropped:
-            folder.events.ask_for_a_scan()
-        return dropped
+            logger.warning(
+                "write-back to the files of %a will be retried later: %s", folder.collection, error
+            )
+        for key, reason in skipped.items():
+            logger.warning("%a: the file %a was left unchanged: %s", folder.collection, key, reason)
+        if skipped:
+            folder.events.request_scan()
+        return skipped
 
-    def _run(self, folder: Folder, chores: Sequence[FileOperation]) -> dict[str, str]:
-        dropped: dict[str, str] = {}
+    def _run(self, folder: Folder, operations: Sequence[FileOperation]) -> dict[str, str]:
+        skipped: dict[str, str] = {}
         root = Path(os.path.realpath(folder.tree.root))
-        for key, stamp, staged, moved_to in chores:
+        for key, signature, staged, moved_to in operations:
             path = root / key
             try:
-                if moved_to and (moved_to in dropped or not (root / moved_to).exists()):
-                    raise Conflict(f"{moved_to!a} could not take its place")
+                if moved_to and (moved_to in skipped or not (root / moved_to).exists()):
+                    raise Conflict(f"{moved_to!a} could not be created in its place")
                 if Path(os.path.realpath(path)) != path:
-                    raise changed_meanwhile()
+                    raise _conflict_error()
                 if staged:
                     path.parent.mkdir(parents=True, exist_ok=True)
-                    replace(path, stamp, root / staged)
+                    replace(path, signature, root / staged)
                 else:
-                    aside = self.hidden_path(folder, key.rpartition("/")[0])
-                    remove(path, stamp, root / aside)
+                    aside = self.new_hidden_path(folder, key.rpartition("/")[0])
+                    remove(path, signature, root / aside)
                     discard(root, [aside])
             except OSError as error:
-                dropped[key] = str(error.strerror)
+                skipped[key] = str(error.strerror)
             except Conflict as conflict:
-                dropped[key] = str(conflict)
-        sync_folders(root, (parent for each in chores for parent in parents_of(each.key)))
-        return dropped
+                skipped[key] = str(conflict)
+        sync_folders(
+            root, (parent for operation in operations for parent in parents_of(operation.key))
+        )
+        return skipped
 
     def _prefix(self, folder: Folder) -> str:
         owner = hashlib.sha256(f"{self._identity} {folder.collection}".encode()).hexdigest()
@@ -197,40 +145,105 @@ class Outbox:
 
 
 def stage(
-    path: Path, data: bytes, like: os.stat_result | None, attributes: Mapping[str, bytes]
+    path: Path, data: bytes, original: os.stat_result | None, attributes: Mapping[str, bytes]
 ) -> None:
-    """Blocks. The new file gets the permissions of the one that it is `like`."""
-    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if like else 0o666)
+    """Write and sync a staged file, with the owner and permissions of the `original`, if any."""
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if original else 0o666)
     with os.fdopen(descriptor, "wb") as file:
-        if like:
+        if original:
             # Only root can give a file away, and some file systems have neither owners nor modes.
-            for owner in ((-1, like.st_gid), (like.st_uid, -1)):
+            for owner in ((-1, original.st_gid), (original.st_uid, -1)):
                 with suppress(OSError):
                     os.fchown(descriptor, *owner)
             if sys.platform == "linux":
                 for name, value in attributes.items():
-                    with suppress(OSError):  # Some namespaces are root's alone.
+                    with suppress(OSError):  # Only root can write some namespaces.
                         os.setxattr(descriptor, name, value)
             with suppress(OSError):
-                os.fchmod(descriptor, stat.S_IMODE(like.st_mode))
+                os.fchmod(descriptor, stat.S_IMODE(original.st_mode))
         file.write(data)
         file.flush()
         fsync(descriptor)
 
 
 def discard(root: Path, staged: Iterable[str]) -> None:
-    """Blocks. What cannot be removed now is tried again by a later scan."""
+    """Remove staged files. A later scan retries any that cannot be removed now."""
     for path in staged:
         with suppress(OSError):
             (root / path).unlink()
 
 
 def sync_folders(root: Path, folders: Iterable[str]) -> None:
-    """Blocks. A file's name is safe from a power cut only once its folder is synced."""
+    """Sync folders to disk, without which a new file name may not survive a power failure."""
     for folder in set(folders):
-        with suppress(OSError):  # Not every file system can.
-            descriptor = os.open(root / folder, os.O_RDONLY | os.O_DIRECTORY)
-            try:
-                fsync(descriptor)
-            finally:
-                os.close(descriptor)
+        with suppress(OSError):  # Not every file system can sync a folder.
+            sync(root / folder)
+
+
+def replace(path: Path, signature: str, staged: Path) -> None:
+    """Atomically replace a file with a staged one. Idempotent.
+
+    Raises `Conflict` unless the file still has the expected signature.
+    """
+    current = _stamp_at(path)
+    if current not in (NO_STAMP, signature) and (
+        not staged.exists() or _is_same_file(staged, signature)
+    ):
+        return  # The file was already replaced, before a crash.
+    if current != signature:
+        raise _conflict_error()
+    if signature == NO_STAMP:
+        _move_to_free_name(staged, path)
+    elif _swap(path, staged):
+        if not _is_same_file(staged, signature):
+            _swap(path, staged)
+            raise _conflict_error()
+    elif _stamp_at(path) == signature:
+        staged.replace(path)
+    else:
+        raise _conflict_error()
+
+
+def remove(path: Path, signature: str, aside: Path) -> None:
+    """Move a file to `aside`, if it exists. Raises `Conflict` if its signature has changed."""
+    if (current := _stamp_at(path)) == NO_STAMP:
+        return
+    if current != signature:
+        raise _conflict_error()
+    path.replace(aside)
+    if not _is_same_file(aside, signature):
+        _move_to_free_name(aside, path)
+        raise _conflict_error()
+
+
+def _conflict_error() -> Conflict:
+    return Conflict("another program changed it meanwhile")
+
+
+def _move_to_free_name(hidden: Path, path: Path) -> None:
+    """Rename a hidden file into place. Raises `Conflict` if another file has taken the name."""
+    if not _rename_with(_NO_REPLACE, hidden, path):
+        if _stamp_at(path) != NO_STAMP:
+            raise _conflict_error()
+        hidden.replace(path)
+
+
+def _swap(path: Path, staged: Path) -> bool:
+    return _rename_with(_SWAP, path, staged)
+
+
+def _rename_with(flag: int, source: Path, target: Path) -> bool:
+    """Rename between absolute paths with a flag. False if that fails, as on network shares."""
+    return bool(_rename and _rename(-1, bytes(source), -1, bytes(target), flag) == 0)
+
+
+def _is_same_file(hidden: Path, signature: str) -> bool:
+    """Whether the hidden file is the one that had that signature before it was renamed."""
+    return before_renaming(_stamp_at(hidden)) == before_renaming(signature)
+
+
+def _stamp_at(path: Path) -> str:
+    try:
+        return stamp_of(os.lstat(path))
+    except (FileNotFoundError, NotADirectoryError):
+        return NO_STAMP

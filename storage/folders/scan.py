@@ -1,4 +1,4 @@
-"""Finding the files under a folder, Markdown by default, and reading them. Every method blocks."""
+"""List and read the files under a folder, Markdown by default. Every method blocks."""
 
 import os
 import stat
@@ -16,9 +16,10 @@ from storage.folders import gitignore
 from storage.folders.gitignore import IgnoreRules
 
 STAGED_PREFIX = ".mddbd-"
-"""Starts the name of a file that is waiting to take another's place."""
+"""The prefix of a staged file: one that is waiting to replace another."""
 
 Identity = tuple[int, int]
+"""The device and inode of a folder."""
 
 _MAX_GIT_FILE_BYTES = 16 * 2**20
 
@@ -28,19 +29,19 @@ _DATABASE_SUFFIXES = ("", *SIDE_SUFFIXES)
 
 @dataclass(slots=True)
 class Listing:
-    """Paths are from the root, with `/`. A file's path is its key."""
+    """The result of a scan. Paths are relative to the root, with `/`. A file's path is its key."""
 
     stamps: dict[str, str] = field(default_factory=dict)
-    """Of each file that is wanted."""
+    """The file signature of each selected file."""
     errors: dict[str, str] = field(default_factory=dict)
-    """Why a path could not be looked at. Nothing is known of what lies under it."""
+    """Why each of these paths could not be examined. Nothing is known about what is under it."""
     folders: set[str] = field(default_factory=set)
     linked_files: set[str] = field(default_factory=set)
-    """Includes links that are ignored for their target, since that can change."""
+    """The symbolic links, including those ignored for their target, since that can change."""
     linked_folders: list[str] = field(default_factory=list)
     staged: list[str] = field(default_factory=list)
     ignored_count: int = 0
-    """How many folders and wanted files were ignored."""
+    """How many folders and selected files were ignored."""
     rule_sources: dict[Path, str] = field(default_factory=dict)
     """See `IgnoreRules.sources`."""
 
@@ -56,6 +57,8 @@ def is_markdown(path: str) -> bool:
 
 
 class Tree:
+    """The files under one root folder, subject to its ignore rules and a size limit."""
+
     def __init__(
         self,
         root: Path,
@@ -73,28 +76,31 @@ class Tree:
         self._database_files = [beside(database, suffix) for suffix in _DATABASE_SUFFIXES]
 
     def identity(self) -> Identity | None:
-        """Changes if the root is replaced, mounted or unmounted. None if it is not there."""
+        """Return the root's identity, or None if it is missing.
+
+        The identity changes when the root is replaced, mounted or unmounted.
+        """
         with suppress(OSError):
             if stat.S_ISDIR((status := self.root.stat()).st_mode):
                 return status.st_dev, status.st_ino
         return None
 
     def list(self, only: Set[str] | None = None, stop: Event | None = None) -> Listing:
-        """Names that start with a dot are passed over, and links to folders are not followed.
+        """Scan the folder. Names that start with a dot are skipped, and so are links to folders.
 
-        `only` keeps the walk to those paths, what is under them, and the folders on the way.
+        `only` limits the scan to those paths, what is under them, and their parent folders.
         """
-        wanted = only and {each for path in only for each in (*parents_of(path), path)}
+        wanted = only and {part for path in only for part in (*parents_of(path), path)}
         rules = self.ignore_rules()
         listing = Listing(rule_sources=rules.sources)
-        waiting = [""]
-        while waiting and not (stop and stop.is_set()):
-            folder = waiting.pop()
-            is_whole = only is not None and is_within(folder, only)
+        pending = [""]
+        while pending and not (stop and stop.is_set()):
+            folder = pending.pop()
+            is_selected = only is not None and is_within(folder, only)
             try:
-                waiting += self._visit(folder, rules, None if is_whole else wanted, listing)
+                pending += self._visit(folder, rules, None if is_selected else wanted, listing)
             except FileNotFoundError:
-                continue  # It went during the walk.
+                continue  # The folder was removed during the scan.
             except OSError as error:
                 listing.errors[folder] = f"it cannot be listed: {error.strerror}"
         return listing
@@ -104,11 +110,11 @@ class Tree:
         return IgnoreRules(self.root, self._read_rule_file)
 
     def read(self, key: str) -> File:
-        """Raises a `Failure` that says why the file cannot become a document."""
+        """Read and decode a file. Raises a `Failure` that says why it cannot become a document."""
         return file_of(*self._read(key))
 
     def read_bytes(self, key: str) -> bytes:
-        """Raises a `Failure` that says why the file cannot be read."""
+        """Read a file without decoding it. Raises a `Failure` that says why it cannot be read."""
         return self._read(key)[0]
 
     def _visit(
@@ -116,29 +122,31 @@ class Tree:
     ) -> Iterator[str]:
         prefix = prefix_of(folder)
         with os.scandir(self.root / folder) as entries:
-            found = [each for each in entries if wanted is None or prefix + each.name in wanted]
+            children = [
+                entry for entry in entries if wanted is None or prefix + entry.name in wanted
+            ]
         listing.folders.add(folder)
         try:
             rules.load(folder)
         except Failure as failure:
-            # Without its rules, files that were meant to stay out would be taken.
+            # Without the folder's rules, files that should be ignored would be listed.
             listing.errors[folder] = str(failure)
             return
-        for entry in found:
+        for entry in children:
             path = prefix + entry.name
             if entry.name.startswith(STAGED_PREFIX):
                 listing.staged.append(path)
             elif entry.name.startswith("."):
                 continue
             elif entry.is_dir(follow_symlinks=False):
-                if self._admits(entry, path, rules, listing) and _can_be_named(path, listing):
+                if self._is_included(entry, path, rules, listing) and _is_valid_key(path, listing):
                     yield path
-            elif (self._wants(path) or entry.is_symlink()) and self._admits(
+            elif (self._wants(path) or entry.is_symlink()) and self._is_included(
                 entry, path, rules, listing
             ):
-                _note(entry, path, listing, is_wanted=self._wants(path))
+                _record_file(entry, path, listing, is_wanted=self._wants(path))
 
-    def _admits(
+    def _is_included(
         self, entry: os.DirEntry[str], path: str, rules: IgnoreRules, listing: Listing
     ) -> bool:
         try:
@@ -172,19 +180,19 @@ class Tree:
     def _read_real(self, real: Path, limit: int, limit_name: str) -> tuple[bytes, os.stat_result]:
         try:
             status = real.stat()
-            self._check(status, limit, limit_name)
-            # The flags are for a link or a pipe that has taken the file's place meanwhile.
+            self._check_readable(status, limit, limit_name)
+            # The flags guard against a link or a pipe that has replaced the file meanwhile.
             with os.fdopen(
                 os.open(real, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb"
             ) as file:
                 opened = os.fstat(file.fileno())
                 if stamp_of(opened) != stamp_of(status):
-                    self._check(opened, limit, limit_name)
+                    self._check_readable(opened, limit, limit_name)
                 return file.read(opened.st_size), opened
         except OSError as error:
             raise Invalid(f"it cannot be read: {error.strerror}") from None
 
-    def _check(self, status: os.stat_result, limit: int, limit_name: str) -> None:
+    def _check_readable(self, status: os.stat_result, limit: int, limit_name: str) -> None:
         if not stat.S_ISREG(status.st_mode):
             raise Invalid("it is not a regular file")
         for path in self._database_files:
@@ -198,14 +206,14 @@ class Tree:
 
 
 def parents_of(path: str) -> Iterator[str]:
-    """The folders that hold it, from the nearest to the root, whose path is empty."""
+    """Yield a path's parent folders, from the nearest to the root, whose path is empty."""
     while path:
         path = path.rpartition("/")[0]
         yield path
 
 
 def is_within(path: str, tops: Set[str]) -> bool:
-    """Whether it is one of them, or under one."""
+    """Whether the path is one of `tops`, or is under one of them."""
     return path in tops or not tops.isdisjoint(parents_of(path))
 
 
@@ -213,18 +221,18 @@ def prefix_of(folder: str) -> str:
     return folder and f"{folder}/"
 
 
-def _note(entry: os.DirEntry[str], path: str, listing: Listing, *, is_wanted: bool) -> None:
+def _record_file(entry: os.DirEntry[str], path: str, listing: Listing, *, is_wanted: bool) -> None:
     try:
         status = entry.stat()
     except OSError:
-        status = None  # Reading it will say why.
+        status = None  # Reading the file will report the error.
     if status and stat.S_ISDIR(status.st_mode):
         listing.linked_folders.append(path)
-    elif is_wanted and _can_be_named(path, listing):
+    elif is_wanted and _is_valid_key(path, listing):
         listing.stamps[path] = stamp_of(status) if status else NO_STAMP
 
 
-def _can_be_named(path: str, listing: Listing) -> bool:
+def _is_valid_key(path: str, listing: Listing) -> bool:
     try:
         check_name("key", path)
     except Failure as failure:

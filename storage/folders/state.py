@@ -1,12 +1,12 @@
-"""Which collections follow a folder, and how each folder is.
+"""The state of watched folders: bindings, file states, and the marks of hidden documents.
 
-What each file was when it was last read or written. It changes in its document's commit.
+A file state records what a file was when it was last read or written. It changes in the same commit
+as the file's document.
 
-Hide the history of a deleted document while its file is ignored.
-
-`documents.is_ignored` is 0 for a document that is not hidden. Otherwise it is 1 plus the number of
-leading parts of the key that name what holds the cause, such as the folder with the `.gitignore`.
-While that path is gone, the rule may only have gone with it, so the history stays hidden.
+The history of a deleted document is hidden while its file is ignored. The document's mark,
+`documents.is_ignored`, is 0 if it is not hidden. Otherwise it is 1 plus the number of leading parts
+of the key that name the location of the cause, such as the folder with the `.gitignore`. While that
+path is missing, the rule may only have disappeared with it, so the history stays hidden.
 """
 
 import asyncio
@@ -24,17 +24,26 @@ from storage.documents import MAX_NAME_BYTES, Author
 from storage.errors import Watched
 from storage.files import NO_STAMP
 from storage.folders.gitignore import Ignored
-from storage.folders.notify import Events
+from storage.folders.notify import FolderEvents
 from storage.folders.scan import Identity, Tree, prefix_of
 from storage.options import StoreOptions
 from storage.read.documents import key_range
 from storage.write.invalidation import TransactionHooks
 
 WATCHER = Author("mddbd", "watch")
-"""Makes the changes that come from files."""
+"""The author of the changes that come from files."""
+
+
+NOT_HIDDEN = 0
+HIDDEN_UNTIL_FILE_RETURNS = MAX_NAME_BYTES["key"]
+"""A mark with more parts than any key has, so that the path that must exist is the file's own."""
+
+_SELECT = "SELECT key, stamp, digest, problem FROM folder_files WHERE collection = ?"
 
 
 class State(StrEnum):
+    """What the watcher of a folder is doing."""
+
     SCANNING = "scanning"
     WATCHING = "watching"
     MISSING = "missing"
@@ -43,52 +52,56 @@ class State(StrEnum):
 
 @dataclass(eq=False, slots=True)
 class Folder:
-    """One binding. Binding the collection anew makes another."""
+    """One binding and its live status. Binding the collection again creates a new instance."""
 
     collection: str
     lang: str
     tree: Tree
     state: State = State.SCANNING
     identity: Identity | None = None
-    """That of the root, once it is known to be the folder itself and not a bare mount point."""
+    """The root's identity, once it is known to be the folder and not an empty mount point."""
     is_bound: bool = True
     """False once the binding has been dropped or replaced."""
     unread: int = 0
     """How many files the scan in progress has yet to read."""
-    trouble: str | None = None
+    error: str | None = None
+    """The last error, while the state is `FAILING`."""
     skipped: dict[str, str] = field(default_factory=dict)
-    """Why each path is left out."""
+    """Why each of these paths is skipped."""
     linked_files: Set[str] = frozenset()
-    """Those that are links, and so change with their targets."""
+    """The files that are symbolic links, and so change with their targets."""
     scanned: asyncio.Event = field(default_factory=asyncio.Event)
-    """Set once the first scan has ended, however it did."""
+    """Set once the first scan has ended, successfully or not."""
     rules_applied: asyncio.Event = field(default_factory=asyncio.Event)
     """Set once the first scan has hidden the documents of ignored files, or has ended."""
-    known_since: float = field(default_factory=time.monotonic)
-    events: Events = field(init=False)
+    bound_at: float = field(default_factory=time.monotonic)
+    events: FolderEvents = field(init=False)
 
     def __post_init__(self) -> None:
-        self.events = Events(self.tree.root)
+        self.events = FolderEvents(self.tree.root)
 
     @property
     def notice(self) -> str | None:
-        """Why the collection may be behind its folder."""
+        """A warning that says why the collection may lag behind its folder, or None."""
         name = f"the folder of {self.collection!r}"
         match self.state:
             case State.SCANNING:
-                left = f" ({self.unread:,} files to go)" if self.unread else ""
-                return f"{name} is still being read{left}, so this may be incomplete: ask again"
+                remaining = f" ({self.unread:,} files to go)" if self.unread else ""
+                return (
+                    f"{name} is still being read{remaining}, so this may be incomplete: ask again"
+                )
             case State.MISSING:
-                return f"{name} is missing or empty, so its documents are as they last were"
+                return f"{name} is missing or empty, so its documents are as last synced"
             case State.FAILING:
-                return f"{name} cannot be followed for now: {self.trouble}"
+                return f"{name} cannot be synced at the moment: {self.error}"
         return None
 
     def is_present(self) -> bool:
-        """Blocks."""
+        """Whether the root is still the folder that was scanned. Blocks."""
         return self.identity is not None and self.identity == self.tree.identity()
 
-    def check_open_to(self, author: Author) -> None:
+    def check_writable(self, author: Author) -> None:
+        """Raise `Watched` unless write-back is enabled for the author."""
         if not author.writes_files:
             raise Watched(
                 f"collection {self.collection!r} follows a folder, so nothing was changed: change "
@@ -97,11 +110,11 @@ class Folder:
 
 
 class Bindings:
-    """What is committed, kept in memory."""
+    """An in-memory cache of the committed bindings."""
 
-    def __init__(self, database: Path, aftermath: TransactionHooks, options: StoreOptions) -> None:
+    def __init__(self, database: Path, hooks: TransactionHooks, options: StoreOptions) -> None:
         self._database = database
-        self._aftermath = aftermath
+        self._hooks = hooks
         self._options = options
         self._folders: dict[str, Folder] = {}
         self.changed = asyncio.Event()
@@ -119,7 +132,7 @@ class Bindings:
         return Tree(path, self._database, self._options.max_document_bytes)
 
     async def load(self, database: Reader) -> None:
-        """Binds each anew, so that after a restore its folder is scanned from the start."""
+        """Load every binding as a new `Folder`, so that after a restore it is scanned again."""
         for collection, path, lang in await database.fetch("SELECT * FROM folders"):
             if old := self.get(collection):
                 old.is_bound = False
@@ -134,15 +147,15 @@ class Bindings:
             ON CONFLICT (collection) DO UPDATE SET path = excluded.path, lang = excluded.lang""",
             (folder.collection, os.fsencode(folder.tree.root), folder.lang),
         )
-        self._replace_once_committed(folder.collection, folder)
+        self._replace_on_commit(folder.collection, folder)
 
     async def drop(self, transaction: Transaction, collection: str) -> None:
-        """The documents and the files both stay."""
+        """Unbind a collection. Its documents and its files both stay."""
         for table in ("folders", "folder_files", "folder_outbox"):
             await transaction.execute(f"DELETE FROM {table} WHERE collection = ?", (collection,))
-        self._replace_once_committed(collection, None)
+        self._replace_on_commit(collection, None)
 
-    def _replace_once_committed(self, collection: str, folder: Folder | None) -> None:
+    def _replace_on_commit(self, collection: str, folder: Folder | None) -> None:
         async def replace() -> None:
             if old := self._folders.pop(collection, None):
                 old.is_bound = False
@@ -151,24 +164,23 @@ class Bindings:
                 self._folders[collection] = folder
             self.changed.set()
 
-        self._aftermath.on_commit(replace)
-
-
-_SELECT = "SELECT key, stamp, digest, problem FROM folder_files WHERE collection = ?"
+        self._hooks.on_commit(replace)
 
 
 class FileState(NamedTuple):
-    stamp: str = NO_STAMP
+    """What is known of a file as of its last sync."""
+
+    signature: str = NO_STAMP
     digest: bytes | None = None
-    """Of the bytes that the document holds as text. None if there is no document."""
+    """SHA-256 prefix of the file as last synced. None if the file has no document."""
     problem: str | None = None
-    """Why the file with that stamp was skipped."""
+    """Why the file with that signature was skipped."""
 
 
 async def load(
     database: Reader, collection: str, keys: Iterable[str] | None
 ) -> dict[str, FileState]:
-    """The entries of those keys, or all."""
+    """Load the file states of those keys, or of the whole collection if `keys` is None."""
     if keys is None:
         rows = await database.fetch(_SELECT, (collection,))
     else:
@@ -176,13 +188,14 @@ async def load(
         for chunk in in_chunks(list(keys)):
             sql = f"{_SELECT} AND key IN ({placeholders(chunk)})"
             rows += await database.fetch(sql, (collection, *chunk))
-    return dict(await map_cooperatively(_keyed, rows))
+    return dict(await map_cooperatively(_parse_row, rows))
 
 
 async def load_under(database: Reader, collection: str, folder: str) -> dict[str, FileState]:
+    """Load the file states under a subfolder."""
     sql = f"{_SELECT} AND key >= ? AND key < ?"
     rows = await database.fetch(sql, (collection, *key_range(prefix_of(folder))))
-    return dict(await map_cooperatively(_keyed, rows))
+    return dict(await map_cooperatively(_parse_row, rows))
 
 
 async def has_any(database: Reader, collection: str) -> bool:
@@ -190,35 +203,32 @@ async def has_any(database: Reader, collection: str) -> bool:
 
 
 async def save(
-    transaction: Transaction, collection: str, entries: Mapping[str, FileState | None]
+    transaction: Transaction, collection: str, file_states: Mapping[str, FileState | None]
 ) -> None:
-    """None forgets a file."""
+    """Save file states, by key. None deletes a state."""
     await transaction.execute_many(
         "DELETE FROM folder_files WHERE collection = ? AND key = ?",
-        [(collection, key) for key in entries],
+        [(collection, key) for key in file_states],
     )
     # `is_own` is always 1, since every document that has a file is deleted with it.
     await transaction.execute_many(
         "INSERT INTO folder_files VALUES (?, ?, ?, ?, 1, ?)",
-        [(collection, key, *entry) for key, entry in entries.items() if entry],
+        [(collection, key, *file_state) for key, file_state in file_states.items() if file_state],
     )
 
 
-def _keyed(row: Row) -> tuple[str, FileState]:
-    key, stamp, digest, problem = row
-    return key, FileState(stamp, digest, problem)
-
-
-NOT_HIDDEN = 0
-UNTIL_THE_FILE_RETURNS = MAX_NAME_BYTES["key"]
-"""Counts more parts than any key has, so the path that must exist is the file's own."""
+def _parse_row(row: Row) -> tuple[str, FileState]:
+    key, signature, digest, problem = row
+    return key, FileState(signature, digest, problem)
 
 
 def mark_for(ignored: Ignored) -> int:
+    """Return the mark of a document that is hidden for that cause."""
     return 1 + ignored.depth
 
 
 def path_of_cause(key: str, mark: int) -> str:
+    """Return the path that must exist before a document with that mark can be revealed."""
     return "/".join(key.split("/")[: mark - 1])
 
 
@@ -239,8 +249,8 @@ async def mark_deleted_by_rule(transaction: Transaction, numbers: Iterable[int])
 
 
 async def keep_hidden(transaction: Transaction, collection: str) -> None:
-    """Stop rules from revealing what is hidden, when the collection leaves their folder."""
+    """Stop rules from revealing hidden documents, for a collection that leaves its folder."""
     await transaction.execute(
         "UPDATE documents SET is_ignored = ? WHERE collection = ? AND is_ignored != 0",
-        (UNTIL_THE_FILE_RETURNS, collection),
+        (HIDDEN_UNTIL_FILE_RETURNS, collection),
     )

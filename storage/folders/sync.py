@@ -1,6 +1,7 @@
-"""Bringing documents into step with files that differ, a batch to a transaction.
+"""Sync documents from the files that changed, one batch per transaction.
 
-Files are read within the transaction. No write-back is then half done, so none is undone.
+Files are read inside the transaction, so no write-back is ever half done and then undone by a stale
+read.
 """
 
 import asyncio
@@ -27,17 +28,19 @@ logger = logging.getLogger(__name__)
 
 BATCH_FILES = 256
 _BATCH_BYTES = 2 * 1024 * 1024
-_OF_NO_BYTES = digest_of(b"")
-_CONFLICT_MARK = re.compile(r"\.conflict-\d+(?=\.\w+\Z)")
+_EMPTY_DIGEST = digest_of(b"")
+_CONFLICT_SUFFIX = re.compile(r"\.conflict-\d+(?=\.\w+\Z)")
 
 
-class _Reading(NamedTuple):
-    stamp: str
+class _FileRead(NamedTuple):
+    """A file as read, or why it could not be, with the signature that it had just before."""
+
+    signature: str
     file: File | Failure
 
 
 class SyncPass:
-    """One pass over the files that have `changed`, or are `gone`."""
+    """One pass over the files that have changed or been removed."""
 
     def __init__(
         self,
@@ -45,83 +48,95 @@ class SyncPass:
         writer: Writer,
         options: StoreOptions,
         changed: Iterable[str],
-        gone: Mapping[str, FileState],
+        removed: Mapping[str, FileState],
     ) -> None:
         self.unread = deque(sorted(changed))
         self._changed = frozenset(self.unread)
-        self.gone = set(gone)
-        """Less those that turn out to have moved."""
+        self.removed = set(removed)
+        """The keys of the removed files, less those that turn out to have been renamed."""
         self.skipped: dict[str, str] = {}
         self.unsettled: set[str] = set()
-        """Read so soon after a change that they must be read again."""
+        """The files that were read so soon after a change that they must be read again."""
         self._folder = folder
         self._writer = writer
         self._options = options
-        self._gone_by_digest: dict[bytes | None, set[str]] = defaultdict(set)
-        self._gone_by_name: dict[tuple[bytes | None, str], set[str]] = defaultdict(set)
-        for key, entry in gone.items():
-            self._gone_by_name[entry.digest, _name_of(key)].add(key)
-            if entry.digest != _OF_NO_BYTES:
-                self._gone_by_digest[entry.digest].add(key)
+        self._removed_by_digest: dict[bytes | None, set[str]] = defaultdict(set)
+        self._removed_by_name: dict[tuple[bytes | None, str], set[str]] = defaultdict(set)
+        for key, file_state in removed.items():
+            self._removed_by_name[file_state.digest, _basename(key)].add(key)
+            if file_state.digest != _EMPTY_DIGEST:
+                self._removed_by_digest[file_state.digest].add(key)
 
-    async def read_some(self, transaction: Transaction) -> list[WriteResult | Failure]:
+    async def sync_batch(self, transaction: Transaction) -> list[WriteResult | Failure]:
+        """Read the next batch of changed files, and write their documents and file states."""
         if not await self._is_current():
             self.unread.clear()
             return []
-        readings = await asyncio.to_thread(self._read_batch)
-        stored = await state.load(transaction, self._folder.collection, readings)
+        reads = await asyncio.to_thread(self._read_batch)
+        stored = await state.load(transaction, self._folder.collection, reads)
         known = dict(stored)
-        files = {key: each.file for key, each in readings.items() if isinstance(each.file, File)}
-        entries: dict[str, FileState | None] = {}
+        files = {
+            key: file_read.file
+            for key, file_read in reads.items()
+            if isinstance(file_read.file, File)
+        }
+        file_states: dict[str, FileState | None] = {}
         new = {key: file for key, file in files.items() if not known.get(key, FileState()).digest}
-        earlier = await self._earlier_documents(transaction, new)
+        existing = await self._find_existing(transaction, new)
         # These files were listed, so they are not ignored.
-        hidden = [document.number for document in earlier.values() if document.is_ignored]
+        hidden = [document.number for document in existing.values() if document.is_ignored]
         await state.set_hidden(transaction, dict.fromkeys(hidden, state.NOT_HIDDEN))
-        vacant = [key for key in new if not (key in earlier and earlier[key].is_live)]
-        equivalent = await self._equivalent_documents(transaction, vacant)
-        copies = await self._copy_edited(transaction, earlier | equivalent, files)
-        outcomes: dict[str, WriteResult | Failure] = {
+        vacant = [key for key in new if not (key in existing and existing[key].is_live)]
+        equivalent = await self._find_equivalent(transaction, vacant)
+        copies = await self._save_conflict_copies(transaction, existing | equivalent, files)
+        results: dict[str, WriteResult | Failure] = {
             key: failure for key, failure in copies.items() if isinstance(failure, Failure)
         }
         respellings = [
             Move(document.address, key)
             for key, document in equivalent.items()
-            if key not in outcomes
+            if key not in results
         ]
         moves = await self._apply(transaction, respellings)
-        moves += await self._move(transaction, files, known, entries)
+        moves += await self._apply_renames(transaction, files, known, file_states)
 
         puts = {
             key: Put(self._address(key), file.text.encode(), KEEP, skip_unchanged=True)
             for key, file in files.items()
-            if key not in outcomes
+            if key not in results
         }
-        outcomes.update(zip(puts, await self._apply(transaction, list(puts.values())), strict=True))
-        for key, reading in readings.items():
-            entry = self._entry_of(key, reading, outcomes.get(key), known.get(key, FileState()))
-            if entry != stored.get(key):
-                entries[key] = entry
-        await state.save(transaction, self._folder.collection, entries)
-        return [*copies.values(), *moves, *outcomes.values()]
+        results.update(zip(puts, await self._apply(transaction, list(puts.values())), strict=True))
+        for key, file_read in reads.items():
+            file_state = self._build_file_state(
+                key, file_read, results.get(key), known.get(key, FileState())
+            )
+            if file_state != stored.get(key):
+                file_states[key] = file_state
+        await state.save(transaction, self._folder.collection, file_states)
+        return [*copies.values(), *moves, *results.values()]
 
     async def remove(
         self, keys: Sequence[str], transaction: Transaction
     ) -> list[WriteResult | Failure]:
-        gone = await self._still_gone(transaction, keys)
-        await state.save(transaction, self._folder.collection, dict.fromkeys(gone))
-        stored = [key for key, entry in gone.items() if entry.digest]
+        """Delete the documents and file states of those files, if they are still missing."""
+        removed = await self._load_still_removed(transaction, keys)
+        await state.save(transaction, self._folder.collection, dict.fromkeys(removed))
+        stored = [key for key, file_state in removed.items() if file_state.digest]
         return await self._apply(transaction, [Delete(self._address(key)) for key in stored])
 
-    async def _earlier_documents(
+    async def _find_existing(
         self, transaction: Transaction, keys: Iterable[str]
     ) -> dict[str, Provenance]:
         """Return the documents, live or deleted, that already have the keys of new files."""
         folder = self._folder
-        found = await importer.load(transaction, folder.collection, keys, self._options.clock())
-        return {address.key: found[address] for address in found if address.lang == folder.lang}
+        documents = await importer.load_provenance(
+            transaction, folder.collection, keys, self._options.clock()
+        )
+        return {
+            address.key: documents[address] for address in documents if address.lang == folder.lang
+        }
 
-    async def _equivalent_documents(
+    async def _find_equivalent(
         self, transaction: Transaction, keys: Iterable[str]
     ) -> dict[str, Provenance]:
         """Return, by key, a live document with no file that has it in another Unicode form."""
@@ -131,21 +146,24 @@ class SyncPass:
             for variant in key_variants(key)
             if variant not in self._changed
         }
-        found = await self._earlier_documents(transaction, key_by_variant)
-        with_files = await state.load(transaction, self._folder.collection, found)
+        documents = await self._find_existing(transaction, key_by_variant)
+        with_files = await state.load(transaction, self._folder.collection, documents)
         return {
             key_by_variant[variant]: document
-            for variant, document in found.items()
+            for variant, document in documents.items()
             if document.is_live and variant not in with_files
         }
 
-    async def _copy_edited(
-        self, transaction: Transaction, earlier: Mapping[str, Provenance], files: Mapping[str, File]
+    async def _save_conflict_copies(
+        self,
+        transaction: Transaction,
+        existing: Mapping[str, Provenance],
+        files: Mapping[str, File],
     ) -> dict[str, WriteResult | Failure]:
         """Save a conflict copy of each text from the API that a new file is about to replace."""
         reader = DocumentReader(transaction, self._options)
-        outcomes = {}
-        for key, document in earlier.items():
+        results = {}
+        for key, document in existing.items():
             if not document.is_live or not document.is_text_edited:
                 continue
             if document.digest == digest_of(files[key].text.encode()):
@@ -154,87 +172,91 @@ class SyncPass:
             stem, _, extension = key.rpartition(".")
             copy = self._address(f"{stem}.conflict-{document.revision}.{extension}")
             put = Put(copy, edited.body or b"", document.given_meta, skip_unchanged=True)
-            [outcomes[key]] = await self._apply(transaction, [put])
-            if isinstance(outcome := outcomes[key], WriteResult) and outcome.kind:
+            [results[key]] = await self._apply(transaction, [put])
+            if isinstance(result := results[key], WriteResult) and result.kind:
                 logger.warning(
                     "%a: the file %a replaces a text written through the API, which is kept as %a",
                     copy.collection,
                     key,
                     copy.key,
                 )
-        return outcomes
+        return results
 
-    def _read_batch(self) -> dict[str, _Reading]:
+    def _read_batch(self) -> dict[str, _FileRead]:
         tree = self._folder.tree
-        readings: dict[str, _Reading] = {}
+        reads: dict[str, _FileRead] = {}
         size = 0
-        while self.unread and len(readings) < BATCH_FILES and size < _BATCH_BYTES:
+        while self.unread and len(reads) < BATCH_FILES and size < _BATCH_BYTES:
             key = self.unread.popleft()
             try:
-                # The stamp comes first, so that a change during the reading shows later.
-                stamp = lasting_stamp_of((tree.root / key).stat())
+                # Take the signature first, so that a change during the read is detected later.
+                signature = lasting_stamp_of((tree.root / key).stat())
             except OSError:
-                stamp = NO_STAMP
+                signature = NO_STAMP
             try:
-                readings[key] = _Reading(stamp, file := tree.read(key))
+                reads[key] = _FileRead(signature, file := tree.read(key))
                 size += file.status.st_size
             except Failure as failure:
                 if os.path.lexists(tree.root / key):
-                    readings[key] = _Reading(stamp, failure)
-        return readings
+                    reads[key] = _FileRead(signature, failure)
+        return reads
 
-    def _entry_of(
-        self, key: str, reading: _Reading, outcome: WriteResult | Failure | None, old: FileState
+    def _build_file_state(
+        self, key: str, file_read: _FileRead, result: WriteResult | Failure | None, old: FileState
     ) -> FileState:
-        stamp, file = reading
-        if isinstance(file, File | Undecodable) and stamp == NO_STAMP:
+        signature, file = file_read
+        if isinstance(file, File | Undecodable) and signature == NO_STAMP:
             self.unsettled.add(key)
-        if not (isinstance(file, File) and isinstance(outcome, WriteResult)):
-            self.skipped[key] = problem = str(outcome or file)
-            # Any other failure may pass, or depends on a setting.
-            lasting = stamp if isinstance(file, Undecodable) else NO_STAMP
-            return old._replace(stamp=lasting, problem=problem)
-        if outcome.kind and outcome.warning:
-            logger.warning("%a: %a: %a", self._folder.collection, key, outcome.warning)
-        return FileState(stamp, file.digest)
+        if not (isinstance(file, File) and isinstance(result, WriteResult)):
+            self.skipped[key] = problem = str(result or file)
+            # Any other failure may be transient or depend on a setting, so the file is read again.
+            stable_signature = signature if isinstance(file, Undecodable) else NO_STAMP
+            return old._replace(signature=stable_signature, problem=problem)
+        if result.kind and result.warning:
+            logger.warning("%a: %a: %a", self._folder.collection, key, result.warning)
+        return FileState(signature, file.digest)
 
-    async def _move(
+    async def _apply_renames(
         self,
         transaction: Transaction,
         files: Mapping[str, File],
         known: dict[str, FileState],
-        entries: dict[str, FileState | None],
+        file_states: dict[str, FileState | None],
     ) -> list[WriteResult | Failure]:
-        """A new file with the bytes of one that has gone is that file, renamed."""
+        """Detect renames: a new file with the content of a removed one moves its document."""
         new = {key: file for key, file in files.items() if key not in known}
-        new_keys = {old: key for key in new if (old := self._origin_of(key, new[key].digest))}
-        gone = await self._still_gone(transaction, list(new_keys))
-        moves = [Move(self._address(old), new_keys[old]) for old in gone]
-        outcomes = await self._apply(transaction, moves)
-        for old, outcome in zip(gone, outcomes, strict=True):
-            if isinstance(outcome, WriteResult):
-                known[new_keys[old]], entries[old] = gone[old], None
-                self.gone.remove(old)
-        return outcomes
+        new_keys = {
+            old: key for key in new if (old := self._claim_rename_source(key, new[key].digest))
+        }
+        removed = await self._load_still_removed(transaction, list(new_keys))
+        moves = [Move(self._address(old), new_keys[old]) for old in removed]
+        results = await self._apply(transaction, moves)
+        for old, result in zip(removed, results, strict=True):
+            if isinstance(result, WriteResult):
+                known[new_keys[old]], file_states[old] = removed[old], None
+                self.removed.remove(old)
+        return results
 
-    def _origin_of(self, key: str, digest: bytes) -> str | None:
-        """Each is given out once. Among equal files, one of the same name comes first."""
-        alike = self._gone_by_name.get((digest, _name_of(key))) or self._gone_by_digest.get(digest)
-        if not alike:
+    def _claim_rename_source(self, key: str, digest: bytes) -> str | None:
+        """Claim a removed file with that digest, preferring one of the same name."""
+        candidates = self._removed_by_name.get(
+            (digest, _basename(key))
+        ) or self._removed_by_digest.get(digest)
+        if not candidates:
             return None
-        origin = alike.pop()
-        self._gone_by_digest[digest].discard(origin)
-        self._gone_by_name[digest, _name_of(origin)].discard(origin)
+        origin = candidates.pop()
+        self._removed_by_digest[digest].discard(origin)
+        self._removed_by_name[digest, _basename(origin)].discard(origin)
         return origin
 
-    async def _still_gone(
+    async def _load_still_removed(
         self, transaction: Transaction, keys: Sequence[str]
     ) -> dict[str, FileState]:
         if not keys:
             return {}
         listing = await asyncio.to_thread(self._folder.tree.list, set(keys))
-        lacking = filter(listing.lacks, keys) if await self._is_current() else ()
-        return await state.load(transaction, self._folder.collection, lacking)
+        missing = filter(listing.lacks, keys) if await self._is_current() else ()
+        return await state.load(transaction, self._folder.collection, missing)
 
     async def _is_current(self) -> bool:
         folder = self._folder
@@ -253,10 +275,10 @@ class SyncPass:
         return DocumentRef(self._folder.collection, key, self._folder.lang)
 
 
-def original_of(key: str) -> str:
+def strip_conflict_suffix(key: str) -> str:
     """Return the key that a conflict copy was made from. Any other key is returned unchanged."""
-    return _CONFLICT_MARK.sub("", key)
+    return _CONFLICT_SUFFIX.sub("", key)
 
 
-def _name_of(key: str) -> str:
+def _basename(key: str) -> str:
     return key.rpartition("/")[2]

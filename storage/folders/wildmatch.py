@@ -26,10 +26,10 @@ _CLASSES = {
 
 def options() -> re2.Options:
     """Return the RE2 options that the translated expressions need."""
-    chosen = re2.Options()
-    chosen.encoding = re2.Options.Encoding.LATIN1  # To git, `?` is one byte.
-    chosen.dot_nl, chosen.log_errors = True, False
-    return chosen
+    re2_options = re2.Options()
+    re2_options.encoding = re2.Options.Encoding.LATIN1  # To git, `?` is one byte.
+    re2_options.dot_nl, re2_options.log_errors = True, False
+    return re2_options
 
 
 def to_regex(glob: bytes, *, ignore_case: bool, globstar: bool = True) -> bytes:
@@ -39,28 +39,30 @@ def to_regex(glob: bytes, *, ignore_case: bool, globstar: bool = True) -> bytes:
     the same as `*`. Raises `ValueError` if the glob is malformed or can match nothing.
     """
     parts = []
-    at = 0
-    while at < len(glob):
-        start, character = at, glob[at : at + 1]
-        at += 1
+    position = 0
+    while position < len(glob):
+        start, character = position, glob[position : position + 1]
+        position += 1
         if character == b"*":
-            while glob.startswith(b"*", at):
-                at += 1
-            is_globstar = globstar and at - start > 1 and (not start or glob[start - 1] == _SLASH)
-            if is_globstar and glob.startswith(b"/", at):
+            while glob.startswith(b"*", position):
+                position += 1
+            is_globstar = (
+                globstar and position - start > 1 and (not start or glob[start - 1] == _SLASH)
+            )
+            if is_globstar and glob.startswith(b"/", position):
                 parts.append(b"(?:.*/)?")
-                at += 1
-            elif is_globstar and (at == len(glob) or glob.startswith(b"\\/", at)):
+                position += 1
+            elif is_globstar and (position == len(glob) or glob.startswith(b"\\/", position)):
                 parts.append(b".*")
             else:
                 parts.append(b"[^/]*")
         elif character == b"?":
             parts.append(b"[^/]")
         elif character == b"[":
-            members, at = _bracket(glob, at, ignore_case)
+            members, position = _parse_bracket(glob, position, ignore_case)
             parts.append(b"[%b]" % escape(bytes(sorted(members))))
         elif character == b"\\":
-            byte, at = _next_byte(glob, start)
+            byte, position = _next_byte(glob, start)
             parts.append(escape(bytes([byte])))
         else:
             parts.append(escape(character.lower() if ignore_case else character))
@@ -71,39 +73,43 @@ def escape(literal: bytes) -> bytes:
     return b"".join(b"\\x%02x" % byte for byte in literal)
 
 
-def _bracket(glob: bytes, at: int, ignore_case: bool) -> tuple[set[int], int]:
+def _parse_bracket(glob: bytes, position: int, ignore_case: bool) -> tuple[set[int], int]:
     """Parse a bracket expression from after its `[`. Return the bytes it matches, and its end."""
-    if is_negated := glob.startswith((b"!", b"^"), at):
-        at += 1
+    if is_negated := glob.startswith((b"!", b"^"), position):
+        position += 1
     members: set[int] = set()
-    first, range_start, closing = at, None, -1
-    while at == first or not glob.startswith(b"]", at):
-        if closing < at and (closing := glob.find(b"]", at)) < 0:
+    first, range_start, closing = position, None, -1
+    while position == first or not glob.startswith(b"]", position):
+        if closing < position and (closing := glob.find(b"]", position)) < 0:
             raise ValueError("a bracket expression is not closed")
-        if range_start is not None and glob.startswith(b"-", at) and closing != at + 1:
-            range_end, at = _next_byte(glob, at + 1)
-            several = bytes(range(range_start, range_end + 1))
-        elif glob.startswith(b"[:", at) and closing > at + 2 and glob.startswith(b":", closing - 1):
-            if (name := glob[at + 2 : closing - 1]) not in _CLASSES:
+        if range_start is not None and glob.startswith(b"-", position) and closing != position + 1:
+            range_end, position = _next_byte(glob, position + 1)
+            expanded = bytes(range(range_start, range_end + 1))
+        elif (
+            glob.startswith(b"[:", position)
+            and closing > position + 2
+            and glob.startswith(b":", closing - 1)
+        ):
+            if (name := glob[position + 2 : closing - 1]) not in _CLASSES:
                 raise ValueError("a character class is unknown")
-            several, at = _CLASSES[name], closing + 1
+            expanded, position = _CLASSES[name], closing + 1
         else:
             # Git does not fold the case of a single member, only of ranges and classes.
-            range_start, at = _next_byte(glob, at)
+            range_start, position = _next_byte(glob, position)
             members.add(range_start)
             continue
-        members.update(several.lower() if ignore_case else several)
+        members.update(expanded.lower() if ignore_case else expanded)
         range_start = None
     members = (set(range(256)) - members if is_negated else members) - {_SLASH}
     if not members:
         raise ValueError("a bracket expression matches nothing")
-    return members, at + 1
+    return members, position + 1
 
 
-def _next_byte(glob: bytes, at: int) -> tuple[int, int]:
+def _next_byte(glob: bytes, position: int) -> tuple[int, int]:
     """Read one byte, which a backslash may escape. Return it, and the position after it."""
-    if glob.startswith(b"\\", at):
-        at += 1
-    if at >= len(glob):
+    if glob.startswith(b"\\", position):
+        position += 1
+    if position >= len(glob):
         raise ValueError("the glob ends in a backslash")
-    return glob[at], at + 1
+    return glob[position], position + 1

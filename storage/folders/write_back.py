@@ -1,8 +1,7 @@
-"""Every write passes here. One to a watched collection is refused, or goes to its file as well.
+"""Write-back: a write to a watched collection is rejected, or is applied to its file as well.
 
-Whether a document may be written to its file, and what that file is like. It all blocks.
-
-What one commit's writes come to for the files of a folder.
+`WriteBackHook` takes part in every commit. It has `PathChecker` validate each target file, and
+`WriteBack` stage the new contents. The transactional outbox then puts them in place.
 """
 
 import asyncio
@@ -19,6 +18,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+from storage.concurrency import wait_at_most
 from storage.db.engine import Reader, Transaction
 from storage.documents import (
     KEEP,
@@ -44,14 +44,19 @@ from storage.write import commit
 from storage.write.prepare import PreparedWrite
 from storage.write.writer import WriteHook, Writer
 
+_Result = TypeVar("_Answer", bound=WriteResult | Failure)
+
 _MAX_NAME_BYTES = 255
+_PATIENCE_SECONDS = 10
 
 
 class TargetFile(NamedTuple):
+    """The file that a write would replace or create, as it is now."""
+
     folder: str
-    """The nearest one on the way that exists."""
+    """The file's nearest parent folder that exists."""
     status: os.stat_result | None = None
-    """None if there is no file yet."""
+    """The file's status. None if the file does not exist yet."""
     encoding: Encoding = Encoding()
     digest: bytes | None = None
     attributes: Mapping[str, bytes] = {}
@@ -59,49 +64,57 @@ class TargetFile(NamedTuple):
 
 
 class PathChecker:
-    """For one commit. It remembers the names that it allows, so that no two collide."""
+    """Checks that the documents of one commit can be written to their files. It blocks.
 
-    def __init__(self, tree: Tree, entries: Mapping[str, FileState]) -> None:
-        self.places: dict[str, TargetFile] = {}
+    It remembers the names that it has allowed, so that no two of them collide.
+    """
+
+    def __init__(self, tree: Tree, file_states: Mapping[str, FileState]) -> None:
+        self.targets: dict[str, TargetFile] = {}
         self._tree = tree
-        self._entries = entries
+        self._file_states = file_states
         self._spellings: dict[str, defaultdict[str, set[str]]] = {}
-        self._on_the_way: set[str] = set()
+        self._parent_folders: set[str] = set()
 
     @cached_property
     def _rules(self) -> IgnoreRules:
         return self._tree.ignore_rules()
 
-    def inspect(self, key: str, *, leaving: str | None = None) -> None:
-        """Raises a `Failure` that says why not. `leaving` is the key that a move frees."""
+    def check(self, key: str, *, moved_from: str | None = None) -> None:
+        """Add a key to `targets`, or raise a `Failure` that says why it cannot be written.
+
+        `moved_from` is the key that a move frees.
+        """
         try:
-            if key not in self.places:
-                self.places[key] = self._place_of(key, leaving)
+            if key not in self.targets:
+                self.targets[key] = self._check_path(key, moved_from)
         except OSError as error:
             raise Invalid(f"the file {key!r} cannot be written: {error.strerror}") from None
         except Failure as failure:
             raise type(failure)(f"the file {key!r} cannot be written: {failure}") from None
 
-    def _place_of(self, key: str, leaving: str | None) -> TargetFile:
-        _check_spelling(key)
+    def _check_path(self, key: str, moved_from: str | None) -> TargetFile:
+        _check_key(key)
         folder, nearest, status = "", "", None
         for name in key.split("/"):
             path = prefix_of(folder) + name
             if ignored := self._rules.match_name(path, is_folder=path != key):
                 raise Invalid(f"{ignored.reason}, so choose another key")
             status = self._status_of(path)
-            self._claim(folder, name, exists=folder == nearest, is_new=not status, leaving=leaving)
+            self._claim(
+                folder, name, exists=folder == nearest, is_new=not status, moved_from=moved_from
+            )
             if path != key:
-                if path in self.places or (status and not stat.S_ISDIR(status.st_mode)):
+                if path in self.targets or (status and not stat.S_ISDIR(status.st_mode)):
                     raise Invalid(f"{path!r} is not a folder")
-                self._on_the_way.add(path)
+                self._parent_folders.add(path)
                 folder, nearest = path, path if status else nearest
-        if key in self._on_the_way:
+        if key in self._parent_folders:
             raise Invalid("it is a folder")
         for path in (nearest, key) if status else (nearest,):
             if not os.access(self._tree.root / path, os.W_OK):
                 raise Invalid("it or its folder is read-only")
-        return self._as_last_read(key, nearest, exists=status is not None)
+        return self._read_unchanged(key, nearest, exists=status is not None)
 
     def _status_of(self, path: str) -> os.stat_result | None:
         try:
@@ -113,27 +126,33 @@ class PathChecker:
         return status
 
     def _claim(
-        self, folder: str, name: str, *, exists: bool, is_new: bool, leaving: str | None
+        self, folder: str, name: str, *, exists: bool, is_new: bool, moved_from: str | None
     ) -> None:
+        """Reserve a name in a folder, unless it matches another but for case or Unicode form."""
         if folder not in self._spellings:
             self._spellings[folder] = defaultdict(set)
-            for each in (self._tree.root / folder).iterdir() if exists else ():
-                self._spellings[folder][_folded(each.name)].add(each.name)
-        alike = self._spellings[folder][_folded(name)]
-        # Where the file system takes both for one name, not even a move can go between them.
-        others = {prefix_of(folder) + each for each in alike} - {leaving if is_new else None}
-        if others and name not in alike:
+            for child in (self._tree.root / folder).iterdir() if exists else ():
+                self._spellings[folder][_fold_name(child.name)].add(child.name)
+        variants = self._spellings[folder][_fold_name(name)]
+        # If the file system treats both as one name, even a move between them is impossible.
+        others = {prefix_of(folder) + other for other in variants} - {
+            moved_from if is_new else None
+        }
+        if others and name not in variants:
             raise Conflict(
                 f"{min(others)!a} exists, and some systems cannot tell the two names apart"
             )
-        alike.add(name)
+        variants.add(name)
 
-    def _as_last_read(self, key: str, nearest: str, *, exists: bool) -> TargetFile:
+    def _read_unchanged(self, key: str, nearest: str, *, exists: bool) -> TargetFile:
+        """Describe the target file. Raises `Conflict` if it has changed since its last sync."""
         file = self._tree.read(key) if exists else None
-        entry = self._entries.get(key, FileState())
-        if (file and file.digest) != entry.digest:
-            if file and entry.problem:
-                raise Conflict(f"it is skipped until it is mended on disk, since {entry.problem}")
+        file_state = self._file_states.get(key, FileState())
+        if (file and file.digest) != file_state.digest:
+            if file and file_state.problem:
+                raise Conflict(
+                    f"it is skipped until it is repaired on disk, since {file_state.problem}"
+                )
             raise Conflict(
                 "it has changed on disk since it was read, and nothing was changed here: "
                 "read the document again in a moment, then retry"
@@ -144,103 +163,87 @@ class PathChecker:
         return TargetFile(nearest, file.status, file.encoding, file.digest, attributes)
 
 
-def _extended_attributes(path: Path) -> dict[str, bytes]:
-    attributes = {}
-    if sys.platform == "linux":  # Python offers them nowhere else.
-        with suppress(OSError):
-            for name in os.listxattr(path):
-                attributes[name] = os.getxattr(path, name)
-    return attributes
+class _NewContent(NamedTuple):
+    """The new content of a file."""
 
-
-def _check_spelling(key: str) -> None:
-    names = key.split("/")
-    if is_hidden(key):
-        raise Invalid(
-            "a key is a path within the folder, no part of which is empty or starts with ."
-        )
-    if not is_markdown(key):
-        raise Invalid(f"its name must end in one of {', '.join(MARKDOWN_EXTENSIONS)}")
-    if any(len(name.encode()) > _MAX_NAME_BYTES for name in names):
-        raise Invalid(f"a part of its path is longer than {_MAX_NAME_BYTES} bytes")
-
-
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFD", name).casefold()
-
-
-class _Text(NamedTuple):
     body: bytes
-    like: TargetFile
-    """The file whose encoding and permissions it keeps."""
+    original: TargetFile
+    """The file whose encoding and permissions the new one keeps."""
 
 
 class WriteBack:
-    """Only the last state of each key matters, however many writes led to it."""
+    """The file changes that one commit makes in one folder.
+
+    Only the last state of each key matters, however many writes led to it.
+    """
 
     def __init__(
         self,
         folder: Folder,
-        places: Mapping[str, TargetFile],
+        targets: Mapping[str, TargetFile],
         outbox: Outbox,
     ) -> None:
         self.staged: list[str] = []
         self.positions: dict[str, list[int]] = defaultdict(list)
-        """Of the changes that concern each file."""
+        """The change log positions of the changes to each file."""
         self._folder = folder
-        self._places = places
+        self._targets = targets
         self._outbox = outbox
-        self._texts: dict[str, _Text | None] = {}
+        self._contents: dict[str, _NewContent | None] = {}
         self._moved_to: dict[str, str] = {}
 
-    def take(self, write: Write, outcome: WriteResult) -> None:
-        if outcome.kind is None:
+    def record(self, write: Write, result: WriteResult) -> None:
+        if result.kind is None:
             return
-        old_key, key = write.address.key, outcome.document.key
-        for each in {old_key, key}:
-            self.positions[each].append(outcome.position)
-        before = self._texts.get(old_key) or _Text(b"", self._places.get(old_key) or TargetFile(""))
-        if isinstance(write, Delete | Move) and old_key in self._places:
-            self._texts[old_key] = None
+        old_key, key = write.address.key, result.document.key
+        for affected in {old_key, key}:
+            self.positions[affected].append(result.position)
+        before = self._contents.get(old_key) or _NewContent(
+            b"", self._targets.get(old_key) or TargetFile("")
+        )
+        if isinstance(write, Delete | Move) and old_key in self._targets:
+            self._contents[old_key] = None
         if isinstance(write, Move):
             self._moved_to[old_key] = key
         if not isinstance(write, Delete):
-            assert outcome.document.body is not None
-            self._texts[key] = before._replace(body=outcome.document.body)
+            assert result.document.body is not None
+            self._contents[key] = before._replace(body=result.document.body)
 
     def stage(self) -> tuple[list[FileOperation], dict[str, FileState | None]]:
-        """Blocks. Returns what is left to do after the commit, and the ledger's new entries."""
+        """Stage the new files, and return the outbox operations and new file states. Blocks."""
         root = self._folder.tree.root
-        chores: list[FileOperation] = []
-        entries: dict[str, FileState | None] = {}
-        for key, text in self._texts.items():
-            place = self._places[key]
-            stamp = stamp_of(place.status) if place.status else NO_STAMP
+        operations: list[FileOperation] = []
+        file_states: dict[str, FileState | None] = {}
+        for key, text in self._contents.items():
+            target = self._targets[key]
+            signature = stamp_of(target.status) if target.status else NO_STAMP
             if text is None:
-                entries[key] = None
-                chores.append(FileOperation(key, stamp, moved_to=self._successor_of(key)))
+                file_states[key] = None
+                operations.append(FileOperation(key, signature, moved_to=self._successor_of(key)))
                 continue
-            data = text.like.encoding.encode(text.body.decode())
-            if (digest := digest_of(data)) != place.digest:
-                self.staged.append(staged := self._outbox.hidden_path(self._folder, place.folder))
-                stage(root / staged, data, text.like.status, text.like.attributes)
-                chores.append(FileOperation(key, stamp, staged))
-                # With no stamp the watcher reads the file back, so whatever is there wins.
-                entries[key] = FileState(NO_STAMP, digest)
-        sync_folders(root, (self._places[each.key].folder for each in chores if each.staged))
-        return chores, entries
+            data = text.original.encoding.encode(text.body.decode())
+            if (digest := digest_of(data)) != target.digest:
+                self.staged.append(
+                    staged := self._outbox.new_hidden_path(self._folder, target.folder)
+                )
+                stage(root / staged, data, text.original.status, text.original.attributes)
+                operations.append(FileOperation(key, signature, staged))
+                # With no signature the watcher reads the file again, so the file on disk wins.
+                file_states[key] = FileState(NO_STAMP, digest)
+        sync_folders(
+            root,
+            (self._targets[operation.key].folder for operation in operations if operation.staged),
+        )
+        return operations, file_states
 
     def _successor_of(self, key: str) -> str | None:
         new_key = self._moved_to.get(key)
-        return new_key if new_key and self._texts.get(new_key) else None
-
-
-_Answer = TypeVar("_Answer", bound=WriteResult | Failure)
-
-_PATIENCE_SECONDS = 10
+        return new_key if new_key and self._contents.get(new_key) else None
 
 
 class WriteBackHook(WriteHook):
+    """The write hook that guards watched collections and writes their changes to the files."""
+
     def __init__(
         self,
         database: Reader,
@@ -254,132 +257,167 @@ class WriteBackHook(WriteHook):
         self._writer = writer
         self._bindings = bindings
         self._outbox = outbox
-        self._aftermath = writer.transaction_hooks
+        self._transaction_hooks = writer.transaction_hooks
         self._warnings: dict[int, str] = {}
-        """By position, until they are given out: why a change did not reach its file."""
+        """Why a change was not written to its file, by position, until its result is returned."""
 
     async def before_write(self, collections: Iterable[str], author: Author) -> None:
-        """Gives a first scan a while to end, since every change of owner brings one."""
+        """Wait briefly for a folder's first scan, which every new owner process must make."""
         if author.writes_files and not all(folder.scanned.is_set() for folder in self._bindings):
             for folder in filter(None, map(self._bindings.get, set(collections))):
-                left = folder.known_since + _PATIENCE_SECONDS - time.monotonic()
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(left):
-                        await folder.scanned.wait()
+                remaining = folder.bound_at + _PATIENCE_SECONDS - time.monotonic()
+                await wait_at_most(remaining, folder.scanned.wait())
 
     async def before_purge(self, transaction: Transaction, collection: str, author: Author) -> None:
         if folder := self._bindings.get(collection):
-            folder.check_open_to(author)
+            folder.check_writable(author)
             await self._bindings.drop(transaction, collection)
 
     async def after_restore(self) -> None:
         await self._bindings.load(self._database)
 
-    async def finish_files(self, folder: Folder, staged: Sequence[str]) -> bool:
-        """Finish or clear away what a crash left in a folder. True if there was anything."""
-        strays = self._outbox.own(folder, staged)
+    async def recover(self, folder: Folder, staged: Sequence[str]) -> bool:
+        """Run pending operations and remove stray staged files. Return whether there were any."""
+        strays = self._outbox.filter_own(folder, staged)
 
-        async def finish_next(transaction: Transaction) -> None:
-            self._aftermath.on_commit(partial(self._outbox.finish, folder, strays))
+        async def flush_after_commit(transaction: Transaction) -> None:
+            self._transaction_hooks.on_commit(partial(self._outbox.flush, folder, strays))
 
-        if is_needed := bool(strays or await self._outbox.pending(folder)):
-            await self._writer.run(finish_next)
+        if is_needed := bool(strays or await self._outbox.list_pending(folder)):
+            await self._writer.run(flush_after_commit)
         return is_needed
 
     async def apply(
-        self, transaction: Transaction, drafts: Sequence[PreparedWrite | Failure]
+        self, transaction: Transaction, writes: Sequence[PreparedWrite | Failure]
     ) -> list[WriteResult | Failure]:
         if not self._bindings:
-            return await commit.apply(transaction, drafts, self._options)
-        admitted, watched = await self._admit(transaction, drafts)
-        outcomes = await commit.apply(transaction, admitted, self._options)
-        for folder, (own, write_back) in watched.items():
-            for index, draft in own.items():
-                if isinstance(outcome := outcomes[index], WriteResult):
-                    write_back.take(draft.write, outcome)
+            return await commit.apply(transaction, writes, self._options)
+        admitted, watched = await self._admit(transaction, writes)
+        results = await commit.apply(transaction, admitted, self._options)
+        for folder, (folder_writes, write_back) in watched.items():
+            for index, prepared in folder_writes.items():
+                if isinstance(result := results[index], WriteResult):
+                    write_back.record(prepared.write, result)
             await self._prepare(transaction, folder, write_back)
-        return outcomes
+        return results
 
-    async def dry_run(self, draft: PreparedWrite, transaction: Transaction) -> None:
-        """Raises the `Failure` with which its folder would refuse the write."""
-        [admitted], _ = await self._admit(transaction, [draft])
+    async def dry_run(self, prepared: PreparedWrite, transaction: Transaction) -> None:
+        """Raise the `Failure` with which write-back would reject the write, if any."""
+        [admitted], _ = await self._admit(transaction, [prepared])
         if isinstance(admitted, Failure):
             raise admitted
 
-    def with_warnings(self, outcomes: list[_Answer]) -> list[_Answer]:
-        """For outcomes that have just been committed."""
-        return list(map(self._with_warning, outcomes)) if self._warnings else outcomes
+    def with_warnings(self, results: list[_Result]) -> list[_Result]:
+        """Add a warning to each committed result whose change was not written to its file."""
+        return list(map(self._with_warning, results)) if self._warnings else results
 
-    def _with_warning(self, outcome: _Answer) -> _Answer:
-        if isinstance(outcome, WriteResult) and outcome.kind and outcome.position in self._warnings:
-            return outcome._replace(warning=self._warnings.pop(outcome.position))
-        return outcome
+    def _with_warning(self, result: _Result) -> _Result:
+        if isinstance(result, WriteResult) and result.kind and result.position in self._warnings:
+            return result._replace(warning=self._warnings.pop(result.position))
+        return result
 
     async def _admit(
-        self, transaction: Transaction, drafts: Sequence[PreparedWrite | Failure]
+        self, transaction: Transaction, writes: Sequence[PreparedWrite | Failure]
     ) -> tuple[
         list[PreparedWrite | Failure], dict[Folder, tuple[dict[int, PreparedWrite], WriteBack]]
     ]:
-        """The drafts or their refusals and, by folder and index, those that may change a file."""
-        admitted = list(drafts)
+        """Check the writes to watched collections.
+
+        Returns all the writes, with a `Failure` in place of each rejected one, and by folder and
+        index the writes that may change a file.
+        """
+        admitted = list(writes)
         watched: dict[Folder, dict[int, PreparedWrite]] = defaultdict(dict)
-        for index, draft in enumerate(drafts):
-            if isinstance(draft, Failure) or draft.author is WATCHER:
+        for index, prepared in enumerate(writes):
+            if isinstance(prepared, Failure) or prepared.author is WATCHER:
                 continue
-            if folder := self._bindings.get(draft.write.address.collection):
-                if await _needs_no_write_back(transaction, draft, folder):
-                    admitted[index] = _in_language_of(folder, draft)
+            if folder := self._bindings.get(prepared.write.address.collection):
+                if await _needs_no_write_back(transaction, prepared, folder):
+                    admitted[index] = _with_folder_language(folder, prepared)
                     continue
                 try:
-                    admitted[index] = draft = _fitted(draft, folder)
+                    admitted[index] = prepared = _adapt_to_folder(prepared, folder)
                 except Failure as failure:
                     admitted[index] = failure
                 else:
-                    if draft.write.address.lang == folder.lang and _keys_of(draft.write):
-                        watched[folder][index] = draft
+                    if prepared.write.address.lang == folder.lang and _affected_keys(
+                        prepared.write
+                    ):
+                        watched[folder][index] = prepared
 
         write_backs = {}
-        for folder, own in watched.items():
-            keys = {key for draft in own.values() for key in _keys_of(draft.write)}
-            entries = await state.load(transaction, folder.collection, keys)
-            inspector = PathChecker(folder.tree, entries)
-            refusals = await asyncio.to_thread(_refusals, own, folder, entries, inspector)
-            for index, refusal in refusals.items():
-                admitted[index] = refusal
-            write_backs[folder] = own, WriteBack(folder, inspector.places, self._outbox)
+        for folder, folder_writes in watched.items():
+            keys = {
+                key for prepared in folder_writes.values() for key in _affected_keys(prepared.write)
+            }
+            file_states = await state.load(transaction, folder.collection, keys)
+            checker = PathChecker(folder.tree, file_states)
+            failures = await asyncio.to_thread(
+                _check_targets, folder_writes, folder, file_states, checker
+            )
+            for index, failure in failures.items():
+                admitted[index] = failure
+            write_backs[folder] = folder_writes, WriteBack(folder, checker.targets, self._outbox)
         return admitted, write_backs
 
     async def _prepare(
         self, transaction: Transaction, folder: Folder, write_back: WriteBack
     ) -> None:
-        async def finish() -> None:
-            for key, reason in (await self._outbox.finish(folder)).items():
-                warning = f"this did not reach the file {key!r}, which has the last word: {reason}"
+        async def flush() -> None:
+            for key, reason in (await self._outbox.flush(folder)).items():
+                warning = f"not written to {key!r}: the file on disk takes precedence: {reason}"
                 for position in write_back.positions.get(key, ()):
                     self._warnings.setdefault(position, warning)
 
-        self._aftermath.on_rollback(
+        self._transaction_hooks.on_rollback(
             partial(asyncio.to_thread, outbox.discard, folder.tree.root, write_back.staged)
         )
         try:
-            chores, entries = await asyncio.to_thread(write_back.stage)
+            operations, file_states = await asyncio.to_thread(write_back.stage)
         except OSError as error:
             raise Unavailable(
                 f"cannot write in the folder of {folder.collection!r}, and nothing was changed: "
                 f"{error.strerror}"
             ) from None
-        await state.save(transaction, folder.collection, entries)
-        await self._outbox.add(transaction, folder, chores)
-        if chores:
-            self._aftermath.on_commit(finish)
+        await state.save(transaction, folder.collection, file_states)
+        await self._outbox.add(transaction, folder, operations)
+        if operations:
+            self._transaction_hooks.on_commit(flush)
 
 
-def _fitted(draft: PreparedWrite, folder: Folder) -> PreparedWrite:
-    """The draft in the folder's language. Raises a `Failure` if no file could hold it."""
-    write = draft.write
-    folder.check_open_to(draft.author)
+def _extended_attributes(path: Path) -> dict[str, bytes]:
+    attributes = {}
+    if sys.platform == "linux":  # Python has extended attributes only on Linux.
+        with suppress(OSError):
+            for name in os.listxattr(path):
+                attributes[name] = os.getxattr(path, name)
+    return attributes
+
+
+def _check_key(key: str) -> None:
+    names = key.split("/")
+    if is_hidden(key):
+        raise Invalid(
+            "a key is a path within the folder, no part of which is empty or starts with ."
+        )
+    if not is_markdown(key):
+        raise Invalid(f"its name must end in one of {', '.join(MARKDOWN_EXTENSIONS)}")
+    if any(len(name.encode()) > _MAX_NAME_BYTES for name in names):
+        raise Invalid(f"a part of its path is longer than {_MAX_NAME_BYTES} bytes")
+
+
+def _fold_name(name: str) -> str:
+    return unicodedata.normalize("NFD", name).casefold()
+
+
+def _adapt_to_folder(prepared: PreparedWrite, folder: Folder) -> PreparedWrite:
+    """Return the write in the folder's language. Raises a `Failure` if no file could hold it."""
+    write = prepared.write
+    folder.check_writable(prepared.author)
     if isinstance(write, Put | Update | SetExpiry) and isinstance(write.ttl, int):
-        raise Invalid(f"a document in {folder.collection!r} lasts as its file does: leave out ttl")
+        raise Invalid(
+            f"a document in {folder.collection!r} lasts as long as its file: leave out ttl"
+        )
     if isinstance(write, Move) and folder.state is State.SCANNING:
         raise Unavailable(
             f"the folder of {folder.collection!r} is still being read, so a move would miss links "
@@ -387,31 +425,31 @@ def _fitted(draft: PreparedWrite, folder: Folder) -> PreparedWrite:
         )
     if isinstance(write, Put) and write.address.lang not in (None, folder.lang):
         raise Invalid(f"the files of {folder.collection!r} are in {folder.lang!r}: leave out lang")
-    return _in_language_of(folder, draft)
+    return _with_folder_language(folder, prepared)
 
 
-def _in_language_of(folder: Folder, draft: PreparedWrite) -> PreparedWrite:
-    if draft.write.address.lang is not None:
-        return draft
-    address = draft.write.address._replace(lang=folder.lang)
-    return draft._replace(write=replace(draft.write, address=address))
+def _with_folder_language(folder: Folder, prepared: PreparedWrite) -> PreparedWrite:
+    if prepared.write.address.lang is not None:
+        return prepared
+    address = prepared.write.address._replace(lang=folder.lang)
+    return prepared._replace(write=replace(prepared.write, address=address))
 
 
 async def _needs_no_write_back(
-    transaction: Transaction, draft: PreparedWrite, folder: Folder
+    transaction: Transaction, prepared: PreparedWrite, folder: Folder
 ) -> bool:
-    """Whether it deletes or purges a document that has no file, which no change on disk could."""
-    if draft.author.writes_files or not isinstance(draft.write, Delete):
+    """Whether the write deletes or purges a document with no file, as no file change could."""
+    if prepared.author.writes_files or not isinstance(prepared.write, Delete):
         return False
-    _, key, lang = draft.write.address
+    _, key, lang = prepared.write.address
     if lang not in (None, folder.lang):
         return True
-    entries = await state.load(transaction, folder.collection, [key])
-    return entries.get(key, state.FileState()).digest is None
+    file_states = await state.load(transaction, folder.collection, [key])
+    return file_states.get(key, state.FileState()).digest is None
 
 
-def _keys_of(write: Write) -> tuple[str, ...]:
-    """Those whose files it may change."""
+def _affected_keys(write: Write) -> tuple[str, ...]:
+    """Return the keys whose files the write may change."""
     if isinstance(write, Move):
         return write.address.key, write.new_key
     if isinstance(write, Delete) or (isinstance(write, Put | Update) and write.text is not KEEP):
@@ -419,25 +457,25 @@ def _keys_of(write: Write) -> tuple[str, ...]:
     return ()
 
 
-def _refusals(
-    drafts: dict[int, PreparedWrite],
+def _check_targets(
+    writes: dict[int, PreparedWrite],
     folder: Folder,
-    entries: dict[str, state.FileState],
-    inspector: PathChecker,
+    file_states: dict[str, state.FileState],
+    checker: PathChecker,
 ) -> dict[int, Failure]:
     if not folder.is_present():
         absent = f"the folder of {folder.collection!r} is missing, or has yet to be read"
-        return dict.fromkeys(drafts, Unavailable(f"{absent}, and nothing was changed"))
-    refusals: dict[int, Failure] = {}
-    for index, draft in drafts.items():
-        write, key = draft.write, draft.write.address.key
+        return dict.fromkeys(writes, Unavailable(f"{absent}, and nothing was changed"))
+    failures: dict[int, Failure] = {}
+    for index, prepared in writes.items():
+        write, key = prepared.write, prepared.write.address.key
         # A document from before the binding may have no file, nor a key that could name one.
-        has_file = entries.get(key, state.FileState()).digest is not None
+        has_file = file_states.get(key, state.FileState()).digest is not None
         try:
             if has_file or isinstance(write, Put | Update):
-                inspector.inspect(key)
+                checker.check(key)
             if isinstance(write, Move):
-                inspector.inspect(write.new_key, leaving=key)
+                checker.check(write.new_key, moved_from=key)
         except Failure as failure:
-            refusals[index] = failure
-    return refusals
+            failures[index] = failure
+    return failures

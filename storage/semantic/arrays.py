@@ -1,4 +1,4 @@
-"""Vectors as NumPy holds them, and as they are stored."""
+"""NumPy helpers for vectors: normalization, mean pooling, top-k selection and serialization."""
 
 from collections.abc import Sequence
 
@@ -8,38 +8,38 @@ from numpy.typing import ArrayLike, NDArray
 Vectors = NDArray[np.float32]
 Ints = NDArray[np.int64]
 
-_STORED = np.dtype("<f2")
-"""Half the size, for an error in a score of about 0.0001."""
+_STORED_DTYPE = np.dtype("<f2")
+"""Vectors are stored as float16: half the size, for an error in a score of about 0.0001."""
 
 
 def unit(values: ArrayLike) -> Vectors:
-    """Each of length 1, so that a dot product is a cosine. Zero stays zero."""
+    """Scale each vector to length 1, so that a dot product is a cosine. Zero stays zero."""
     vectors = np.asarray(values, np.float64)
     lengths = np.linalg.norm(vectors, axis=-1, keepdims=True)
     return np.asarray(vectors / np.where(lengths > 0, lengths, 1), np.float32)
 
 
-def means(batches: Sequence[Vectors], counts: Sequence[int] | Ints) -> Vectors:
-    """The direction of each run of rows, given how many rows each has."""
+def mean_pool(batches: Sequence[Vectors], counts: Sequence[int] | Ints) -> Vectors:
+    """Return the normalized mean of each run of consecutive rows, given the runs' lengths."""
     starts = np.cumsum(counts) - counts
     return unit(np.add.reduceat(np.concatenate(batches), starts))
 
 
-def packed(vectors: Vectors) -> list[bytes]:
-    return [row.tobytes() for row in vectors.astype(_STORED)]
+def serialize(vectors: Vectors) -> list[bytes]:
+    return [row.tobytes() for row in vectors.astype(_STORED_DTYPE)]
 
 
-def unpacked(rows: Sequence[bytes]) -> Vectors:
-    return np.frombuffer(b"".join(rows), _STORED).reshape(len(rows), -1).astype(np.float32)
+def deserialize(rows: Sequence[bytes]) -> Vectors:
+    return np.frombuffer(b"".join(rows), _STORED_DTYPE).reshape(len(rows), -1).astype(np.float32)
 
 
-def dimensions_of(row: bytes) -> int:
-    return len(row) // _STORED.itemsize
+def count_dimensions(row: bytes) -> int:
+    return len(row) // _STORED_DTYPE.itemsize
 
 
-def highest(scores: Vectors, count: int) -> Ints:
-    """The places of the highest scores, the best first."""
-    places = np.arange(len(scores))
+def top_k(scores: Vectors, count: int) -> Ints:
+    """Return the indexes of the `count` highest scores, best first."""
+    indexes = np.arange(len(scores))
     if count < len(scores):
-        places = np.sort(np.argpartition(-scores, count)[:count])
-    return places[np.argsort(-scores[places], kind="stable")]
+        indexes = np.sort(np.argpartition(-scores, count)[:count])
+    return indexes[np.argsort(-scores[indexes], kind="stable")]

@@ -1,8 +1,8 @@
-"""On which side of the centre each vector lies in each dimension: a rough guide to what is near.
+"""Binary quantization: one sign bit per dimension, to shortlist vectors by Hamming distance.
 
-The bits are kept by dimension, so a search reads only those dimensions in which its own vector is
-furthest from the centre. That is less to read than all of them, and says more, since the others'
-signs are mostly chance.
+A bit says on which side of the centroid a vector lies in one dimension. The bits are stored by
+dimension, so a search reads only the dimensions in which the query is furthest from the centroid.
+That is less to read, and more accurate, since the signs in the other dimensions are mostly noise.
 """
 
 import numpy as np
@@ -12,40 +12,42 @@ from storage.semantic.arrays import Ints, Vectors
 
 _Bits = NDArray[np.uint8]
 
-_BLOCK = 512
-"""In bytes of a dimension, each of which stands for eight rows."""
+_BLOCK_BYTES = 512
+"""How many bytes of each dimension are updated at once. A byte holds the bits of eight rows."""
 
 
 class BinaryCodes:
-    def __init__(self, centre: Vectors) -> None:
-        self._centre = centre
-        self._bits: _Bits = np.zeros((len(centre), 0), np.uint8)
-        self._compared = 1 << (len(centre) // 4).bit_length() - 1
-        """A power of two, from an eighth to a quarter of the dimensions."""
+    """The binary codes of the rows of one vector matrix."""
+
+    def __init__(self, centroid: Vectors) -> None:
+        self._centroid = centroid
+        self._bits: _Bits = np.zeros((len(centroid), 0), np.uint8)
+        self._compared_dimensions = 1 << (len(centroid) // 4).bit_length() - 1
+        """How many dimensions a search compares: a power of two, from an eighth to a quarter."""
 
     def resize(self, capacity: int) -> None:
-        bits = np.zeros((len(self._centre), -(-capacity // 8)), np.uint8)
+        bits = np.zeros((len(self._centroid), -(-capacity // 8)), np.uint8)
         kept = min(bits.shape[1], self._bits.shape[1])
         bits[:, :kept] = self._bits[:, :kept]
         self._bits = bits
 
     def update(self, vectors: Vectors, changed: Ints) -> None:
-        """`vectors` are all that there are, and `changed` the rows of them that are new."""
-        places = np.unique(changed // 8)
-        for start in range(0, len(places), _BLOCK):
-            block = places[start : start + _BLOCK]
+        """Quantize the `changed` rows again. `vectors` is the whole matrix."""
+        byte_indexes = np.unique(changed // 8)
+        for start in range(0, len(byte_indexes), _BLOCK_BYTES):
+            block = byte_indexes[start : start + _BLOCK_BYTES]
             rows = (8 * block[:, None] + np.arange(8)).ravel()
-            is_above = vectors.take(rows, axis=0, mode="clip") > self._centre
+            is_above = vectors.take(rows, axis=0, mode="clip") > self._centroid
             self._bits[:, block] = np.packbits(is_above, axis=0).T
 
     def distances(self, vector: Vectors, count: int) -> NDArray[np.unsignedinteger]:
-        """In how many of the compared signs each of the first `count` rows differs."""
-        offset = vector - self._centre
-        telling = np.argsort(-np.abs(offset))[: self._compared]
-        above, below = telling[offset[telling] > 0], telling[offset[telling] <= 0]
+        """Return the Hamming distance of the first `count` rows, over the compared dimensions."""
+        offset = vector - self._centroid
+        strongest = np.argsort(-np.abs(offset))[: self._compared_dimensions]
+        above, below = strongest[offset[strongest] > 0], strongest[offset[strongest] <= 0]
         differs = self._bits[np.concatenate([above, below])]
         np.invert(differs[: len(above)], out=differs[: len(above)])
-        distances = np.zeros(count, np.min_scalar_type(self._compared))
+        distances = np.zeros(count, np.min_scalar_type(self._compared_dimensions))
         for digit in reversed(_column_sums(differs)):
             distances += distances
             distances += np.unpackbits(digit, count=count)
@@ -53,10 +55,10 @@ class BinaryCodes:
 
 
 def _column_sums(bits: _Bits) -> list[_Bits]:
-    """How many rows have each bit set, as binary digits from the lowest. It overwrites `bits`.
+    """Count the set bits in each column, as binary digits from the lowest. Overwrites `bits`.
 
-    One half of the rows is added to the other until one is left, as by a circuit of adders, so
-    each instruction serves hundreds of columns.
+    This is a bit-sliced adder tree: one half of the rows is added to the other until one row is
+    left, so each instruction serves hundreds of columns.
     """
     digits = [bits]
     while half := len(digits[0]) // 2:
@@ -67,14 +69,14 @@ def _column_sums(bits: _Bits) -> list[_Bits]:
     return digits
 
 
-def _add(one: _Bits, other: _Bits, carry: _Bits | None = None) -> _Bits:
-    """Leaves the sum in `one`, and returns what is carried, in the place of `other`."""
-    one ^= other
+def _add(left: _Bits, right: _Bits, carry: _Bits | None = None) -> _Bits:
+    """Add bitwise, as a full adder. The sum replaces `left`, and the returned carry `right`."""
+    left ^= right
     if carry is None:
-        other |= one
+        right |= left
     else:
-        other ^= carry
-        other |= one
-        one ^= carry
-    other ^= one
-    return other
+        right ^= carry
+        right |= left
+        left ^= carry
+    right ^= left
+    return right

@@ -1,4 +1,4 @@
-"""Cutting a document into the pieces that are embedded. Offsets are bytes of its body."""
+"""Chunking: split a document into the pieces that are embedded. Offsets are bytes of its body."""
 
 import re
 import zlib
@@ -9,40 +9,44 @@ from typing import NamedTuple
 from storage.markdown import parser, sections
 
 VERSION = 1
-"""Raised when the cuts change, so that every document is cut again."""
+"""Raise this when chunk boundaries change, so that every document is chunked again."""
 
 MAX_CHUNKS = 50_000
-"""Of one document. Without a limit, a million short headings would take gigabytes."""
+"""The limit per document. Without one, a million short headings would take gigabytes."""
 
 _MAX_CONTEXT_BYTES = 200
 _BREAKS = [
     re.compile(pattern)
     for pattern in (rb"\n[ \t\r]*\n", rb"\n", r"[.!?] |。|！|？".encode(), rb"[ \t\r]")
 ]
-"""Between paragraphs, lines, sentences and words."""
+"""Chunk boundaries, strongest first: between paragraphs, lines, sentences and words."""
 _TEXT = re.compile(rb"\S")
-_MEANINGLESS = re.compile(r"\b[0-9a-f][0-9a-f-]{15,}\b", re.IGNORECASE)
-"""A UUID, hash or timestamp. Keys, and so titles, often are one, which drowns a short text."""
+_OPAQUE_ID = re.compile(r"\b[0-9a-f][0-9a-f-]{15,}\b", re.IGNORECASE)
+"""Matches a UUID, hash or timestamp, which as a title would dominate a short chunk's embedding."""
 
 
 class Source(NamedTuple):
+    """The title and body of a text to chunk."""
+
     title: str
     body: bytes
 
 
 class Chunk(NamedTuple):
+    """A span of a document that is embedded as one text."""
+
     start: int
     end: int
     start_line: int
     end_line: int
     headings: tuple[str, ...]
-    """The names of its section and of those around it, the outermost first."""
+    """The names of the chunk's section and of its ancestors, outermost first."""
     input: str
-    """What the model is given: the title and the headings, and then the text."""
+    """The model's input: the title and the headings, followed by the text."""
 
 
 class ChunkLimits(NamedTuple):
-    """How large a chunk may be."""
+    """The maximum size of a chunk, in bytes of text and in tokens of input."""
 
     text_bytes: int
     tokens: int
@@ -50,7 +54,7 @@ class ChunkLimits(NamedTuple):
 
 
 class _Region(NamedTuple):
-    """A heading, and the text up to the next."""
+    """A heading and the text up to the next heading."""
 
     start: int
     text_start: int
@@ -58,21 +62,21 @@ class _Region(NamedTuple):
     path: Sequence[sections.Section]
 
 
-def chunks_of(source: Source, room: ChunkLimits) -> list[Chunk]:
-    """No chunk spans a heading. It stops at one more than `MAX_CHUNKS`."""
-    return list(islice(_chunks(source, room), MAX_CHUNKS + 1))
+def chunks_of(source: Source, limits: ChunkLimits) -> list[Chunk]:
+    """Split a text into chunks, none of which spans a heading. Stops at `MAX_CHUNKS` + 1."""
+    return list(islice(_iter_chunks(source, limits), MAX_CHUNKS + 1))
 
 
-def _chunks(source: Source, room: ChunkLimits) -> Iterator[Chunk]:
+def _iter_chunks(source: Source, limits: ChunkLimits) -> Iterator[Chunk]:
     body, line, counted_to = source.body, 1, 0
-    title = _MEANINGLESS.sub("", source.title[: 2 * _MAX_CONTEXT_BYTES]).strip()
-    for region in _regions(body):
-        context = _context(title, region.path, room)
+    title = _OPAQUE_ID.sub("", source.title[: 2 * _MAX_CONTEXT_BYTES]).strip()
+    for region in _split_regions(body):
+        context = _build_context(title, region.path, limits)
         names = tuple(section.name for section in region.path)
-        spans = _spans(body, region.text_start, region.end, context, room)
-        for place, (start, end) in enumerate(spans):
+        spans = _split_spans(body, region.text_start, region.end, context, limits)
+        for index, (start, end) in enumerate(spans):
             text = body[start:end].decode()
-            if place == 0 and region.path:
+            if index == 0 and region.path:
                 start = region.start
             line += body.count(b"\n", counted_to, start)
             counted_to = start
@@ -80,12 +84,12 @@ def _chunks(source: Source, room: ChunkLimits) -> Iterator[Chunk]:
             yield Chunk(start, end, line, last_line, names, context + text)
 
 
-def _regions(body: bytes) -> Iterator[_Region]:
-    found = sections.sections(body)
-    starts = [*(section.start for section in found), len(body)]
+def _split_regions(body: bytes) -> Iterator[_Region]:
+    all_sections = sections.sections(body)
+    starts = [*(section.start for section in all_sections), len(body)]
     preamble = parser.body_start(body)
     yield _Region(preamble, preamble, starts[0], ())
-    for section, end in zip(found, starts[1:], strict=True):
+    for section, end in zip(all_sections, starts[1:], strict=True):
         path = [section]
         while parent := path[0].parent:
             path.insert(0, parent)
@@ -94,57 +98,66 @@ def _regions(body: bytes) -> Iterator[_Region]:
         yield _Region(section.start, section.start if is_bare else section.body_start, end, path)
 
 
-def _context(title: str, path: Sequence[sections.Section], room: ChunkLimits) -> str:
+def _build_context(title: str, path: Sequence[sections.Section], limits: ChunkLimits) -> str:
+    """Return the `title > heading > ...` line that precedes a chunk's text in the model's input."""
     labels = dict.fromkeys(filter(None, [title, *(section.heading for section in path)]))
-    most = min(_MAX_CONTEXT_BYTES, room.tokens // 2)
-    joined = " > ".join(label[:most] for label in labels).encode()[-most:]
+    max_bytes = min(_MAX_CONTEXT_BYTES, limits.tokens // 2)
+    joined = " > ".join(label[:max_bytes] for label in labels).encode()[-max_bytes:]
     return joined.decode(errors="ignore") + "\n\n" if joined else ""
 
 
-def _spans(
-    body: bytes, start: int, end: int, context: str, room: ChunkLimits
+def _split_spans(
+    body: bytes, start: int, end: int, context: str, limits: ChunkLimits
 ) -> Iterator[tuple[int, int]]:
-    """Without white space at either end."""
+    """Yield the offsets of a region's chunks, without white space at either end."""
     while first := _TEXT.search(body, start, end):
         start = first.start()
-        stop = _reach(body, start, end, context, room)
+        stop = _estimate_end(body, start, end, context, limits)
         while True:
             if _TEXT.search(body, stop, end):
-                stop = _best_break(body, start, min(stop, end - (stop - start) // 4))
+                stop = _choose_break(body, start, min(stop, end - (stop - start) // 4))
             stop = start + len(body[start:stop].rstrip())
-            # A cut within a word can make more tokens of it.
-            if _tokens(body, start, stop, context, room) <= room.tokens or stop - start <= 4:
+            # Splitting a word can increase its token count.
+            if (
+                _count_tokens(body, start, stop, context, limits) <= limits.tokens
+                or stop - start <= 4
+            ):
                 break
-            stop = _character_start(body, start, stop - 1)
+            stop = _align_to_character(body, start, stop - 1)
         yield start, stop
         start = stop
 
 
-def _reach(body: bytes, start: int, end: int, context: str, room: ChunkLimits) -> int:
-    """About as far as a chunk may go."""
-    stop = _character_start(body, start, min(end, start + room.text_bytes))
-    while (tokens := _tokens(body, start, stop, context, room)) > room.tokens and stop - start > 4:
-        stop = _character_start(body, start, start + (stop - start) * room.tokens // tokens)
+def _estimate_end(body: bytes, start: int, end: int, context: str, limits: ChunkLimits) -> int:
+    """Estimate the furthest offset at which a chunk can end within the limits."""
+    stop = _align_to_character(body, start, min(end, start + limits.text_bytes))
+    while (
+        tokens := _count_tokens(body, start, stop, context, limits)
+    ) > limits.tokens and stop - start > 4:
+        stop = _align_to_character(body, start, start + (stop - start) * limits.tokens // tokens)
     return stop
 
 
-def _tokens(body: bytes, start: int, stop: int, context: str, room: ChunkLimits) -> int:
-    return room.count_tokens(context + body[start:stop].decode())
+def _count_tokens(body: bytes, start: int, stop: int, context: str, limits: ChunkLimits) -> int:
+    return limits.count_tokens(context + body[start:stop].decode())
 
 
-def _best_break(body: bytes, start: int, limit: int) -> int:
-    """Of the strongest breaks in the later half, the one whose next bytes hash lowest.
+def _choose_break(body: bytes, start: int, limit: int) -> int:
+    """Choose a chunk boundary: the strongest kind of break in the second half of the span.
 
-    So the text and not its offset decides, and soon after an edit the cuts are the old ones again.
+    Among equally strong breaks, the one whose next bytes hash lowest wins. This is content-defined
+    chunking: the text decides, not its offset, so the old boundaries return soon after an edit.
     """
     for pattern in _BREAKS:
-        if found := [each.end() for each in pattern.finditer(body, (start + limit) // 2, limit)]:
-            return min(found, key=lambda offset: zlib.crc32(body[offset : offset + 32]))
-    return _character_start(body, start, limit)
+        if offsets := [
+            match.end() for match in pattern.finditer(body, (start + limit) // 2, limit)
+        ]:
+            return min(offsets, key=lambda offset: zlib.crc32(body[offset : offset + 32]))
+    return _align_to_character(body, start, limit)
 
 
-def _character_start(body: bytes, start: int, offset: int) -> int:
-    """That at or before the offset, but at least one character past `start`."""
+def _align_to_character(body: bytes, start: int, offset: int) -> int:
+    """Round an offset down to a UTF-8 boundary, but to at least one character past `start`."""
     step = -1 if offset - start > 4 else 1
     offset = max(offset, start + 1)
     while offset < len(body) and body[offset] & 0xC0 == 0x80:

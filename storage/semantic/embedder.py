@@ -1,110 +1,136 @@
-"""Takes documents to their stored vectors, asking the model only for what it has not given."""
+"""Chunk and embed documents, sending the model only the chunks that have no stored vector."""
 
 import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
 
 from storage.concurrency import map_cooperatively
 from storage.documents import Document
 from storage.semantic import arrays, chunking
 from storage.semantic.chunking import Chunk, Source
-from storage.semantic.tables import Layout, Row, VectorTables
+from storage.semantic.tables import Layout, VectorRow, VectorTables
 from storage.semantic.types import Model, ModelFailed, Rejected
 
-_Vectors = dict[tuple[int, bytes], bytes]
-_TOO_MANY = f"it has more than {chunking.MAX_CHUNKS:,} chunks: split it into several documents"
+_StoredVectors = dict[tuple[int, bytes], bytes]
+"""Serialized vectors, by document number and chunk digest."""
+_TOO_MANY_CHUNKS = (
+    f"it has more than {chunking.MAX_CHUNKS:,} chunks: split it into several documents"
+)
 
 
-class Job(NamedTuple):
+class EmbeddingJob(NamedTuple):
+    """The options of one call of `Embedder.embed`."""
+
     forced: Collection[int]
-    """The documents whose unchanged chunks go to the model too."""
+    """The documents whose unchanged chunks are embedded again too."""
     is_wanted: Callable[[], bool]
-    """False once its documents have changed or gone, and then no more of them is sent."""
+    """Returns False once the documents have changed or been deleted, which stops the job."""
 
 
 class Embedder:
+    """Embeds documents and queries with one model, and stores the documents' vectors."""
+
     def __init__(self, model: Model, tables: VectorTables, chunk_bytes: int) -> None:
         self._model = model
         self._tables = tables
         self._chunk_bytes = chunk_bytes
         self._identity = model.spec.identity
-        self.recipe = self._digest(
+        self.fingerprint = self._digest(
             f"{chunking.VERSION} {chunk_bytes} {model.spec.max_tokens}"
         ).hex()
-        """Names the model and the way of cutting."""
+        """Identifies the model and the chunking parameters. If it changes, all is chunked again."""
         self.dimensions = model.spec.dimensions
-        """Known once there is any vector."""
+        """The length of the vectors. None until it is configured or a vector has been seen."""
 
-    async def embed(self, documents: Sequence[Document], job: Job) -> list[Row]:
-        """Returns their chunks' vectors, once stored. Raises `ModelFailed`."""
+    async def embed(self, documents: Sequence[Document], job: EmbeddingJob) -> list[VectorRow]:
+        """Embed the documents, store their vectors and return them. Raises `ModelFailed`.
+
+        A group that the model rejects is bisected, to find the document that causes it.
+        """
         try:
             return await self._embed(documents, job)
         except Rejected:
-            # If it takes nothing at all, no document is to blame.
+            # Probe the model: if it rejects every input, no document is the cause.
             await self._model.for_documents.embed(["text"])
         if len(documents) == 1:
-            return await self._embed_or_blame(documents[0], job)
+            return await self._embed_or_record_failure(documents[0], job)
         halves = documents[: len(documents) // 2], documents[len(documents) // 2 :]
         return [row for half in halves for row in await self.embed(half, job)]
 
-    async def meanings_of(self, texts: Sequence[str]) -> arrays.Vectors:
-        """As queries. One that is too long for the model is the mean of its parts."""
+    async def embed_queries(self, texts: Sequence[str]) -> arrays.Vectors:
+        """Embed query texts. A text that is too long for the model gets the mean of its chunks."""
         encoder = self._model.for_queries
         parts = [[text] for text in texts]
-        for place, text in enumerate(texts):
+        for index, text in enumerate(texts):
             if len(body := text.encode()) > self._model.spec.max_tokens // 2:
                 [chunks] = await encoder.cut([Source("", body)], self._chunk_bytes)
-                parts[place] = [chunk.input for chunk in chunks] or [text.strip()[:100]]
-        every, size = [part for some in parts for part in some], encoder.batch_size
-        batches = [await encoder.embed(every[at : at + size]) for at in range(0, len(every), size)]
-        return arrays.means(list(map(self._checked, batches)), list(map(len, parts)))
+                parts[index] = [chunk.input for chunk in chunks] or [text.strip()[:100]]
+        inputs, size = list(chain.from_iterable(parts)), encoder.batch_size
+        batches = [
+            await encoder.embed(inputs[start : start + size])
+            for start in range(0, len(inputs), size)
+        ]
+        return arrays.mean_pool(
+            list(map(self._check_and_normalize, batches)), list(map(len, parts))
+        )
 
-    async def _embed_or_blame(self, document: Document, job: Job) -> list[Row]:
-        """Once more, since the model may only just have recovered."""
+    async def _embed_or_record_failure(
+        self, document: Document, job: EmbeddingJob
+    ) -> list[VectorRow]:
+        """Retry once, since the model may have just recovered, and record a second rejection."""
         try:
             return await self._embed([document], job)
         except Rejected as rejection:
             failed = Layout(document.number, document.revision, (), (), str(rejection))
-            await self._tables.save({}, [failed], self.recipe)
+            await self._tables.save({}, [failed], self.fingerprint)
             return []
 
-    async def _embed(self, documents: Sequence[Document], job: Job) -> list[Row]:
+    async def _embed(self, documents: Sequence[Document], job: EmbeddingJob) -> list[VectorRow]:
         encoder = self._model.for_documents
-        sources = [Source(each.title, each.body or b"") for each in documents]
-        cuts = await encoder.cut(sources, self._chunk_bytes)
-        layouts = [await self._layout(*each) for each in zip(documents, cuts, strict=True)]
-        known = await self._tables.vectors_of(
-            [each.number for each in documents if each.number not in job.forced]
+        sources = [Source(document.title, document.body or b"") for document in documents]
+        chunk_lists = await encoder.cut(sources, self._chunk_bytes)
+        layouts = [
+            await self._build_layout(document, chunks)
+            for document, chunks in zip(documents, chunk_lists, strict=True)
+        ]
+        known = await self._tables.load_vectors(
+            [document.number for document in documents if document.number not in job.forced]
         )
-        missing = _missing(layouts, known)
+        missing = _find_missing(layouts, known)
         texts = iter(missing)
-        fresh: _Vectors = {}
+        fresh: _StoredVectors = {}
         while batch := list(islice(texts, encoder.batch_size)):
-            if fresh:  # Each batch is kept, whatever becomes of the next.
-                await self._tables.save(fresh, [], self.recipe)
+            if fresh:  # Save each batch, so that a later failure does not lose it.
+                await self._tables.save(fresh, [], self.fingerprint)
             if not job.is_wanted():
                 return []
-            vectors = arrays.packed(self._checked(await encoder.embed(batch)))
+            vectors = arrays.serialize(self._check_and_normalize(await encoder.embed(batch)))
             pairs = zip(batch, vectors, strict=True)
             fresh = {owner: vector for text, vector in pairs for owner in missing[text]}
             known |= fresh
         rows = [
-            Row(each.collection, each.number, each.revision, place, known[each.number, digest])
-            for each, layout in zip(documents, layouts, strict=True)
-            for place, digest in enumerate(layout.digests)
+            VectorRow(
+                document.collection,
+                document.number,
+                document.revision,
+                index,
+                known[document.number, digest],
+            )
+            for document, layout in zip(documents, layouts, strict=True)
+            for index, digest in enumerate(layout.digests)
         ]
-        self.expect(rows)
-        await self._tables.save(fresh, layouts, self.recipe)
+        self.check_dimensions(rows)
+        await self._tables.save(fresh, layouts, self.fingerprint)
         return rows
 
-    def expect(self, rows: Sequence[Row]) -> None:
-        """Raises unless their vectors are as long as all the others."""
-        for length in {arrays.dimensions_of(row.vector) for row in rows}:
-            self._expect_length(length)
+    def check_dimensions(self, rows: Sequence[VectorRow]) -> None:
+        """Raise `ModelFailed` unless the rows' vectors have the same length as all others."""
+        for length in {arrays.count_dimensions(row.vector) for row in rows}:
+            self._check_length(length)
 
-    def _expect_length(self, length: int) -> None:
+    def _check_length(self, length: int) -> None:
         self.dimensions = self.dimensions or length
         if length != self.dimensions:
             raise ModelFailed(
@@ -113,22 +139,28 @@ class Embedder:
                 "its new number, and every document is embedded again"
             )
 
-    def _checked(self, vectors: arrays.Vectors) -> arrays.Vectors:
-        self._expect_length(vectors.shape[1])
+    def _check_and_normalize(self, vectors: arrays.Vectors) -> arrays.Vectors:
+        self._check_length(vectors.shape[1])
         return arrays.unit(vectors)
 
-    async def _layout(self, document: Document, chunks: Sequence[Chunk]) -> Layout:
+    async def _build_layout(self, document: Document, chunks: Sequence[Chunk]) -> Layout:
         if len(chunks) > chunking.MAX_CHUNKS:
-            return Layout(document.number, document.revision, (), (), _TOO_MANY)
+            return Layout(document.number, document.revision, (), (), _TOO_MANY_CHUNKS)
         digests = await map_cooperatively(lambda chunk: self._digest(chunk.input), chunks)
         return Layout(document.number, document.revision, chunks, digests)
 
     def _digest(self, text: str) -> bytes:
+        """Hash a text with the model's identity.
+
+        The result is stored, so any change here makes every database embed its documents again.
+        """
         return hashlib.blake2b(self._identity + text.encode(), digest_size=16).digest()
 
 
-def _missing(layouts: Sequence[Layout], known: _Vectors) -> dict[str, list[tuple[int, bytes]]]:
-    """Each text that has no vector yet, with the documents and digests that need it."""
+def _find_missing(
+    layouts: Sequence[Layout], known: _StoredVectors
+) -> dict[str, list[tuple[int, bytes]]]:
+    """Map each input that has no stored vector to the documents and digests that need it."""
     missing = defaultdict(list)
     for layout in layouts:
         for chunk, digest in zip(layout.chunks, layout.digests, strict=True):

@@ -1,9 +1,9 @@
-"""The way into search by meaning.
+"""The vector index: the entry point of semantic search.
 
 async with VectorIndex.open(store, model, 1500) as index:
-    [vector] = await index.meanings_of(["how are writes made durable?"])
-    matches = await index.nearest(Question(vector, Selection(), 5))
-    found = await index.read(matches.best)
+    [vector] = await index.embed_queries(["how are writes made durable?"])
+    matches = await index.nearest(VectorQuery(vector, Selection(), 5))
+    hits = await index.read_hits(matches.best)
 """
 
 import asyncio
@@ -34,103 +34,120 @@ from storage.store import Store
 
 
 class VectorIndex:
-    """One model's view of the documents. Any method may raise `ModelFailed` or `Indexing`."""
+    """Semantic search with one model. Any method may raise `ModelFailed` or `Indexing`."""
 
     def __init__(self, store: Store, model: Model, chunk_bytes: int) -> None:
         self.model = model.spec
         self._store = store
         self._tables = VectorTables(store.reader, store.writer)
         self._embedder = Embedder(model, self._tables, chunk_bytes)
-        self._follower = VectorIndexer(store, self._tables, self._embedder)
-        self._comparing = asyncio.Lock()
+        self._indexer = VectorIndexer(store, self._tables, self._embedder)
+        self._clustering_lock = asyncio.Lock()
         self._first_expiry: tuple[int | None, int | None] = (None, None)
-        """A position in the log, and when the first document was to expire as of then."""
+        """A change log position, and the earliest expiry of any document as of that position."""
 
     @classmethod
     @asynccontextmanager
     async def open(cls, store: Store, model: Model, chunk_bytes: int) -> AsyncIterator[Self]:
-        """Returns at once, and closes the model at the end."""
+        """Start indexing in the background, without waiting. The model is closed on exit."""
         index = cls(store, model, chunk_bytes)
         try:
-            async with index._follower.running():
+            async with index._indexer.running():
                 yield index
         finally:
             await asyncio.gather(model.for_documents.close(), model.for_queries.close())
 
     @property
     def status(self) -> Status:
-        return self._follower.status
+        return self._indexer.status
 
     def pending(self, collections: Sequence[str] | None) -> int:
-        return self._follower.backlog.unshelved(collections)
+        """Count the documents that searches miss because they are not embedded yet."""
+        return self._indexer.backlog.count_unsearchable(collections)
 
     async def coverage(self) -> dict[str, Coverage]:
-        """Also reads the log to its head, so that `pending` then counts every earlier write."""
+        """Count the embedded and failed documents of each collection.
+
+        This also reads the change log to its head, so `count_pending` then sees every earlier
+        write.
+        """
         if self.status.is_ready:
             with suppress(Failure):  # `status` gives the reason.
-                await self._follower.catch_up()
+                await self._indexer.catch_up()
         now = int(self._store.options.clock())
-        return await self._tables.coverage(self._embedder.recipe, now)
+        return await self._tables.coverage(self._embedder.fingerprint, now)
 
     async def meanings_of(self, texts: Sequence[str]) -> list[list[float]]:
-        """Of queries or labels, each of length 1."""
-        meanings: list[list[float]] = (await self._embedder.meanings_of(texts)).tolist()
-        return meanings
+        """Embed queries or labels as vectors of length 1."""
+        vectors: list[list[float]] = (await self._embedder.embed_queries(texts)).tolist()
+        return vectors
 
     async def meaning_of(self, document: Document) -> list[float]:
-        """The mean of its chunks."""
-        await self._follower.await_recent([document.collection])
-        is_pending = self._follower.backlog.entry_of(document.number)
-        _, means = await self._follower.shelves.meanings(document.collection, [document.number])
+        """Return a document's embedding: the normalized mean of its chunks' vectors."""
+        await self._indexer.wait_for_recent_writes([document.collection])
+        is_pending = self._indexer.backlog.get(document.number)
+        _, means = await self._indexer.vector_store.mean_vectors(
+            document.collection, [document.number]
+        )
         if len(means):
             return list(means[0].tolist())
         if is_pending:
             raise Indexing(f"{document.address} is not embedded yet: try again shortly")
         raise Invalid(f"{document.address} has no text, or could not be embedded")
 
-    async def nearest(self, question: VectorQuery) -> Matches:
-        selection, documents = question.selection, self._store.documents
-        if question.among is None:
-            await self._follower.await_recent(selection.collections)
-        if (dimensions := self._embedder.dimensions) not in (None, len(question.vector)):
+    async def nearest(self, query: VectorQuery) -> Matches:
+        """Find the nearest neighbors of the query's vector, by cosine similarity."""
+        selection, documents = query.selection, self._store.documents
+        if query.among is None:
+            await self._indexer.wait_for_recent_writes(selection.collections)
+        if (dimensions := self._embedder.dimensions) not in (None, len(query.vector)):
             raise Invalid(
-                f"the vector has {len(question.vector):,} dimensions, and those of "
+                f"the vector has {len(query.vector):,} dimensions, and those of "
                 f"{self.model.name!r} have {dimensions:,}"
             )
-        if question.among is None:
+        if query.among is None:
             if selection.filter_meta or selection.key_prefix:
-                question = replace(question, among=await documents.numbers(selection))
-            elif expired := await self._expired():
-                question = replace(question, excluded=[*question.excluded, *expired])
+                query = replace(query, among=await documents.numbers(selection))
+            elif expired := await self._find_expired():
+                query = replace(query, excluded=[*query.excluded, *expired])
         pending = self.pending(selection.collections)
-        return Matches(*await self._follower.shelves.nearest(question), pending)
+        return Matches(*await self._indexer.vector_store.nearest(query), pending)
 
-    async def read(self, matches: Sequence[Match], around: int = 0) -> list[ChunkHit]:
-        """Leaves out a match whose document has changed since it was found."""
-        return await self._tables.found(matches, around, self._embedder.recipe)
+    async def read(self, matches: Sequence[Match], context_chunks: int = 0) -> list[ChunkHit]:
+        """Load the document and text of each match, with `context_chunks` more on each side.
 
-    async def alike(self, collection: str, numbers: Sequence[int], least_score: float) -> Clusters:
-        await self._follower.await_recent([collection])
-        async with self._comparing:  # Its time and memory grow as the square of their number.
-            documents, means = await self._follower.shelves.meanings(collection, numbers)
-            return await asyncio.to_thread(matrix.alike, documents, means, least_score)
+        A match whose document has changed since the search is omitted.
+        """
+        return await self._tables.found(matches, context_chunks, self._embedder.fingerprint)
+
+    async def alike(self, collection: str, numbers: Sequence[int], min_score: float) -> Clusters:
+        """Group the documents whose embeddings are at least `min_score` similar."""
+        await self._indexer.wait_for_recent_writes([collection])
+        async with self._clustering_lock:  # Time and memory are quadratic in the documents.
+            documents, means = await self._indexer.vector_store.mean_vectors(collection, numbers)
+            return await asyncio.to_thread(matrix.cluster, documents, means, min_score)
 
     async def reindex(self, collection: str, *, is_forced: bool) -> Reindexed:
-        """Embeds what is pending or has failed, or else everything, and waits for that."""
-        tables, recipe = self._tables, self._embedder.recipe
-        every = await self._store.documents.numbers(Selection([collection]))
-        failed = [number for number, *_ in await tables.problems(collection, recipe)]
-        await self._follower.catch_up()
-        count = await self._follower.embed_now(
-            collection, every if is_forced else failed, is_forced=is_forced
+        """Embed the pending and failed documents, or all if forced, and wait until that is done."""
+        tables, fingerprint = self._tables, self._embedder.fingerprint
+        all_numbers = await self._store.documents.numbers(Selection([collection]))
+        failed = [number for number, *_ in await tables.problems(collection, fingerprint)]
+        await self._indexer.catch_up()
+        count = await self._indexer.embed_now(
+            collection, all_numbers if is_forced else failed, is_forced=is_forced
         )
-        problems = [f"{key}: {why}" for _, key, why in await tables.problems(collection, recipe)]
-        now = (await self.coverage()).get(collection, Coverage(0, 0, 0, 0))
+        problems = [
+            f"{key}: {reason}" for _, key, reason in await tables.problems(collection, fingerprint)
+        ]
+        coverage = (await self.coverage()).get(collection, Coverage(0, 0, 0, 0))
         embedded = max(0, count - len(problems))
-        return Reindexed(embedded, max(0, now.embedded - embedded), now.chunks, problems)
+        return Reindexed(embedded, max(0, coverage.embedded - embedded), coverage.chunks, problems)
 
-    async def _expired(self) -> list[int]:
-        """Most searches need no call for this, since the log tells of every change of an expiry."""
+    async def _find_expired(self) -> list[int]:
+        """Return the documents that have expired but are not deleted yet.
+
+        Most searches need no query for this: the earliest expiry is cached until the log advances.
+        """
         head, (known_at, first) = self._store.log.head, self._first_expiry
         if known_at != head:
             first = await self._tables.first_expiry()

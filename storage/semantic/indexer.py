@@ -1,9 +1,8 @@
-"""Keeps one model's vectors up with the change log.
+"""The vector indexer: keeps one model's vectors up to date with the change log.
 
-A changed document leaves the shelves at once, and comes back when it has been embedded. Among
-replicas one embeds, and the others take up what it has stored.
-
-The documents that wait to be embedded.
+A changed document's vectors are removed from memory as soon as the change is read, and return once
+the document has been embedded. Among replicas, leader election picks one to embed, and the others
+load the vectors that it stores.
 """
 
 import asyncio
@@ -11,16 +10,16 @@ import logging
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import accumulate, islice
 
 from storage.changelog import LogTruncated
-from storage.concurrency import Signal, map_cooperatively, wait_any
+from storage.concurrency import Signal, map_cooperatively, wait_any, wait_at_most
 from storage.documents import ChangeKind
 from storage.errors import Failure, Indexing, Unavailable, Unreachable
-from storage.semantic.embedder import Embedder, Job
+from storage.semantic.embedder import Embedder, EmbeddingJob
 from storage.semantic.matrix import VectorStore
 from storage.semantic.tables import VectorTables
 from storage.semantic.types import ModelFailed, Status
@@ -28,180 +27,203 @@ from storage.store import Store
 from storage.supervisor import supervised
 from storage.write.invalidation import CacheName
 
+logger = logging.getLogger(__name__)
+
+_LOG_PAGE_SIZE = 1000
+_MAX_BATCHES_PER_LOAD = 8
+_GROUP_DOCUMENTS = 128
+_GROUP_BYTES = 64 * 1024
+"""The most text that is embedded as one group. A larger document is queued separately."""
+_MAX_BACKOFF_SECONDS = 60.0
+_LOAD_TIMEOUT_SECONDS = 10.0
+_RECENT_SECONDS = 2.0
+_RECENT_DOCUMENTS = 32
+"""A search waits for the writes of the last `_RECENT_SECONDS`, if there are at most this many."""
+_REMOVAL_KINDS = (ChangeKind.DELETED, ChangeKind.EXPIRED, ChangeKind.PURGED)
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class PendingEmbedding:
-    """Stands for one change, so a later change of the document is not taken for done."""
+    """A backlog entry for one change of a document.
+
+    Entries compare by identity, so finishing one does not mark a later change as done.
+    """
 
     document: int
     collection: str
     is_forced: bool = False
-    """Whether even its unchanged chunks go to the model."""
-    is_shelved: bool = False
-    """Whether searches find it meanwhile, as they do if it is only forced."""
-    at: float = field(default_factory=time.monotonic)
+    """Whether the document's unchanged chunks are embedded again too."""
+    is_searchable: bool = False
+    """Whether the document's vectors stay in memory meanwhile, as they do in a forced reindex."""
+    queued_at: float = field(default_factory=time.monotonic)
 
 
 class Backlog:
-    """The latest change comes first, so a new write does not wait behind an import.
+    """The documents that wait to be embedded.
 
-    Large documents wait apart, since one can take minutes.
+    The latest change comes first, so a new write does not wait behind an import. Large documents
+    have a queue of their own, since one can take minutes.
     """
 
     def __init__(self) -> None:
-        self._lanes: dict[bool, dict[int, PendingEmbedding]] = {False: {}, True: {}}
-        self._unshelved = Counter[str]()
+        self._queues: dict[bool, dict[int, PendingEmbedding]] = {False: {}, True: {}}
+        """The two queues, keyed by whether their documents are large."""
+        self._unsearchable = Counter[str]()
 
     def __contains__(self, entry: PendingEmbedding) -> bool:
-        return self.entry_of(entry.document) is entry
+        return self.get(entry.document) is entry
 
-    def entry_of(self, document: int) -> PendingEmbedding | None:
-        return self._lanes[False].get(document) or self._lanes[True].get(document)
+    def get(self, document: int) -> PendingEmbedding | None:
+        return self._queues[False].get(document) or self._queues[True].get(document)
 
     def __len__(self) -> int:
-        return sum(map(len, self._lanes.values()))
+        return sum(map(len, self._queues.values()))
 
-    def unshelved(self, collections: Collection[str] | None) -> int:
+    def count_unsearchable(self, collections: Collection[str] | None) -> int:
+        """Count the entries that searches miss, in those collections or in all."""
         if collections is None:
-            return self._unshelved.total()
-        return sum(self._unshelved[name] for name in set(collections))
+            return self._unsearchable.total()
+        return sum(self._unsearchable[name] for name in set(collections))
 
-    def of(self, collection: str) -> list[PendingEmbedding]:
-        every = (entry for lane in self._lanes.values() for entry in lane.values())
-        return [entry for entry in every if entry.collection == collection]
+    def list_entries(self, collection: str) -> list[PendingEmbedding]:
+        entries = (entry for queue in self._queues.values() for entry in queue.values())
+        return [entry for entry in entries if entry.collection == collection]
 
     def add(self, entry: PendingEmbedding, *, is_large: bool = False) -> None:
         self.discard(entry.document)
-        self._lanes[is_large][entry.document] = entry
-        if not entry.is_shelved:
-            self._unshelved[entry.collection] += 1
+        self._queues[is_large][entry.document] = entry
+        if not entry.is_searchable:
+            self._unsearchable[entry.collection] += 1
 
     def discard(self, document: int) -> None:
-        for lane in self._lanes.values():
-            if (entry := lane.pop(document, None)) and not entry.is_shelved:
-                self._unshelved[entry.collection] -= 1
-                if not self._unshelved[entry.collection]:
-                    del self._unshelved[entry.collection]
+        for queue in self._queues.values():
+            if (entry := queue.pop(document, None)) and not entry.is_searchable:
+                self._unsearchable[entry.collection] -= 1
+                if not self._unsearchable[entry.collection]:
+                    del self._unsearchable[entry.collection]
 
     def newest(self, count: int, *, is_large: bool = False) -> list[PendingEmbedding]:
-        return list(islice(reversed(self._lanes[is_large].values()), count))
-
-
-logger = logging.getLogger(__name__)
-
-_LOG_PAGE = 1000
-_BATCHES_AT_ONCE = 8
-_GROUP_DOCUMENTS = 128
-_GROUP_BYTES = 64 * 1024
-"""A document past this is a large one."""
-_LONGEST_RETRY_SECONDS = 60.0
-_LOAD_PATIENCE_SECONDS = 10.0
-_RECENT_SECONDS = 2.0
-_RECENT_DOCUMENTS = 32
-"""A search waits for writes that young, if there are no more of them than this."""
-_GONE = (ChangeKind.DELETED, ChangeKind.EXPIRED, ChangeKind.PURGED)
+        return list(islice(reversed(self._queues[is_large].values()), count))
 
 
 class VectorIndexer:
+    """Follows the change log, embeds the backlog, and maintains the in-memory vectors."""
+
     def __init__(self, store: Store, tables: VectorTables, embedder: Embedder) -> None:
         self._store = store
         self._tables = tables
         self._embedder = embedder
-        self.shelves = VectorStore()
+        self.vector_store = VectorStore()
         self.backlog = Backlog()
         self._position: int | None = None
-        """None until the stored vectors are on the shelves."""
+        """The last change log position applied. None until the stored vectors are loaded."""
         self._batch = 0
-        """What any replica stored up to this commit is on the shelves."""
+        """The batch number up to which the vectors stored by any replica are loaded."""
         self._reasons_to_embed = 0
-        self._troubles: dict[str, Failure] = {}
+        """This process embeds while positive: it is the leader, or a reindex is running here."""
+        self._errors: dict[str, Failure] = {}
+        """The current error of each failing loop, by the loop's name."""
         self._is_closed = False
         self._progress = Signal()
         self._retry_now = Signal()
 
     @property
     def status(self) -> Status:
-        trouble = next(map(str, self._troubles.values()), None)
+        error = next(map(str, self._errors.values()), None)
         # Unread changes may need embedding too. They are capped, since a restore skips many.
         unread = 0 if self._position is None else self._store.log.head - self._position
-        backlog = len(self.backlog) + min(unread, _LOG_PAGE)
-        return Status(self._position is not None, self._embedder.dimensions, backlog, trouble)
+        backlog = len(self.backlog) + min(unread, _LOG_PAGE_SIZE)
+        return Status(self._position is not None, self._embedder.dimensions, backlog, error)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        lead = partial(self._store.run_as_leader, "embedding", self._be_the_embedder)
+        lead = partial(self._store.run_as_leader, "embedding", self._embed_as_leader)
         small, large = partial(self._embed_next, False), partial(self._embed_next, True)
         try:
             async with (
-                supervised("vector index", partial(self._keep_at, "log", self._follow)),
+                supervised("vector index", partial(self._retry_forever, "log", self._follow)),
                 supervised("embedding leader", lead),
-                supervised("embedding", partial(self._keep_at, "small", small)),
-                supervised("embedding", partial(self._keep_at, "large", large)),
+                supervised("embedding", partial(self._retry_forever, "small", small)),
+                supervised("embedding", partial(self._retry_forever, "large", large)),
             ):
                 yield
         finally:
             self._is_closed = True
             self._progress.announce()
-            self.shelves.close()
+            self.vector_store.close()
 
     async def catch_up(self) -> None:
-        """Returns once the shelves hold no text that an acknowledged write has replaced."""
+        """Wait until memory holds no vector of a text that an acknowledged write has replaced."""
         head = self._store.log.head
         try:
-            async with asyncio.timeout(_LOAD_PATIENCE_SECONDS):
-                await self._until(lambda: self._position is not None and self._position >= head)
+            async with asyncio.timeout(_LOAD_TIMEOUT_SECONDS):
+                await self._wait_until(
+                    lambda: self._position is not None and self._position >= head
+                )
         except TimeoutError:
             loading = Indexing("the stored vectors are being loaded: try again shortly")
-            raise self._troubles.get("log", loading) from None
+            raise self._errors.get("log", loading) from None
 
-    async def await_recent(self, collections: Collection[str] | None) -> None:
-        """So that an agent finds what it has just written, without waiting out an import."""
+    async def wait_for_recent_writes(self, collections: Collection[str] | None) -> None:
+        """Wait briefly for the latest writes to be embedded.
+
+        This gives read-your-writes to an agent, without making it wait for a whole import.
+        """
         await self.catch_up()
         since = time.monotonic() - _RECENT_SECONDS
-        recent = [each for each in self.backlog.newest(_RECENT_DOCUMENTS + 1) if each.at > since]
-        own = [each for each in recent if collections is None or each.collection in collections]
-        if own and len(recent) <= _RECENT_DOCUMENTS:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(own[0].at - since):
-                    await self._until(
-                        lambda: bool(self._troubles) or not any(e in self.backlog for e in own)
-                    )
+        recent = [
+            entry for entry in self.backlog.newest(_RECENT_DOCUMENTS + 1) if entry.queued_at > since
+        ]
+        relevant = [
+            entry for entry in recent if collections is None or entry.collection in collections
+        ]
+        if relevant and len(recent) <= _RECENT_DOCUMENTS:
+
+            def is_done() -> bool:
+                return bool(self._errors) or not any(entry in self.backlog for entry in relevant)
+
+            await wait_at_most(relevant[0].queued_at - since, self._wait_until(is_done))
             await self.catch_up()
 
     async def embed_now(self, collection: str, numbers: Iterable[int], *, is_forced: bool) -> int:
-        """Those, and the rest of the collection's backlog. Returns how many, or raises."""
+        """Embed those documents and the rest of the collection's backlog, and return how many.
+
+        Raises the error that stalls embedding, if there is one.
+        """
 
         def enqueue(number: int) -> None:
-            earlier = self.backlog.entry_of(number)
-            is_shelved = earlier.is_shelved if earlier else is_forced
-            entries[number] = PendingEmbedding(number, collection, is_forced, is_shelved, at=0)
+            earlier = self.backlog.get(number)
+            is_searchable = earlier.is_searchable if earlier else is_forced
+            entries[number] = PendingEmbedding(
+                number, collection, is_forced, is_searchable, queued_at=0
+            )
             self.backlog.add(entries[number])
 
-        entries = {each.document: each for each in self.backlog.of(collection)}
+        entries = {entry.document: entry for entry in self.backlog.list_entries(collection)}
         await map_cooperatively(enqueue, numbers)
         waiting = list(entries.values())
         count = len(waiting)
-        self._troubles.clear()
+        self._errors.clear()
         self._retry_now.announce()
         self._progress.announce()
 
-        def is_over() -> bool:
+        def is_done() -> bool:
             while waiting and waiting[-1] not in self.backlog:
                 waiting.pop()
-            return not waiting or bool(self._troubles)
+            return not waiting or bool(self._errors)
 
-        with self._embedding():
-            await self._until(is_over)
+        with self._embedding_enabled():
+            await self._wait_until(is_done)
         if waiting:
-            raise next(iter(self._troubles.values())).with_traceback(None)
+            raise next(iter(self._errors.values())).with_traceback(None)
         return count
 
-    async def _be_the_embedder(self) -> None:
-        with self._embedding():
+    async def _embed_as_leader(self) -> None:
+        with self._embedding_enabled():
             await asyncio.Event().wait()
 
     @contextmanager
-    def _embedding(self) -> Iterator[None]:
+    def _embedding_enabled(self) -> Iterator[None]:
         self._reasons_to_embed += 1
         self._progress.announce()
         try:
@@ -209,8 +231,8 @@ class VectorIndexer:
         finally:
             self._reasons_to_embed -= 1
 
-    async def _keep_at(self, job: str, step: Callable[[], Awaitable[None]]) -> None:
-        """Repeats the step, with backoff for a failing provider. Other errors are raised."""
+    async def _retry_forever(self, name: str, step: Callable[[], Awaitable[None]]) -> None:
+        """Repeat the step, with exponential backoff after a `Failure`. Other errors are raised."""
         failures = 0
         while True:
             try:
@@ -220,84 +242,88 @@ class VectorIndexer:
             except Failure as failure:
                 if not failures:
                     logger.warning("embedding will be retried: %s", failure)
-                self._troubles[job], failures = failure, failures + 1
+                self._errors[name], failures = failure, failures + 1
                 self._progress.announce()
-                pause = min(0.25 * 2 ** min(failures, 10), _LONGEST_RETRY_SECONDS)
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(max(pause, failure.retry_after or 0)):
-                        await self._retry_now.wait()
+                backoff = min(0.25 * 2 ** min(failures, 10), _MAX_BACKOFF_SECONDS)
+                await wait_at_most(max(backoff, failure.retry_after or 0), self._retry_now.wait())
             except Exception:
-                self._troubles[job] = ModelFailed("see the server's log")
+                self._errors[name] = ModelFailed("see the server's log")
                 self._progress.announce()
                 raise
             else:
                 failures = 0
-                self._troubles.pop(job, None)
+                self._errors.pop(name, None)
                 self._progress.announce()
 
     async def _follow(self) -> None:
+        """Wait for new changes or another replica's vectors, and apply them."""
         if self._position is None:
             return await self._load()
-        topics, log = self._store.caches, self._store.log
+        caches, log = self._store.caches, self._store.log
         if not self._store.cluster:
             await log.wait_past(self._position)
             return await self._read_the_log()
         await wait_any(
-            log.wait_past(self._position), topics.wait_past(CacheName.VECTORS, self._batch)
+            log.wait_past(self._position), caches.wait_past(CacheName.VECTORS, self._batch)
         )
-        # The log first, or a change would take off the shelves the vectors that were made for it.
-        batch, head = await self._latest()
+        # Read the log first, or a change would remove the vectors that were made for it.
+        batch, head = await self._read_latest_batch()
         while self._position < head:
             await self._read_the_log()
             self._progress.announce()
-        return await self._adopt(range(self._batch + 1, batch + 1)[:_BATCHES_AT_ONCE])
+        return await self._load_batches(range(self._batch + 1, batch + 1)[:_MAX_BATCHES_PER_LOAD])
 
-    async def _latest(self) -> tuple[int, int]:
-        """A batch, and a position of the log that no revision in it is past."""
+    async def _read_latest_batch(self) -> tuple[int, int]:
+        """Return the latest batch number, and a log position that covers every revision in it."""
         if (batch := self._store.caches.version(CacheName.VECTORS)) > self._batch:
             await self._store.caches.catch_up()
         return batch, self._store.log.head
 
-    async def _adopt(self, batches: range) -> None:
-        tables, recipe = self._tables, self._embedder.recipe
-        if batches and (documents := await tables.embedded_in(batches, recipe)):
-            rows = [row async for page in tables.current(recipe, [*documents]) for row in page]
-            self._embedder.expect(rows)
+    async def _load_batches(self, batches: range) -> None:
+        """Load into memory the vectors that any replica stored in those batches."""
+        tables, fingerprint = self._tables, self._embedder.fingerprint
+        if batches and (documents := await tables.embedded_in(batches, fingerprint)):
+            rows = [row async for page in tables.current(fingerprint, [*documents]) for row in page]
+            self._embedder.check_dimensions(rows)
             for number in documents:
-                if (entry := self.backlog.entry_of(number)) and not entry.is_forced:
+                if (entry := self.backlog.get(number)) and not entry.is_forced:
                     self.backlog.discard(number)
-            await self.shelves.replace([(name, number) for number, name in documents.items()], rows)
+            await self.vector_store.replace(
+                [(name, number) for number, name in documents.items()], rows
+            )
         self._batch = max([self._batch, *batches])
 
     async def _read_the_log(self) -> None:
         assert self._position is not None
         try:
-            changes = await self._store.log.read(self._position, _LOG_PAGE)
+            changes = await self._store.log.read(self._position, _LOG_PAGE_SIZE)
         except LogTruncated:
             return await self._load()
-        changed = [each for each in changes if each.kind is not ChangeKind.RETIMED]
-        removal = self.shelves.replace([(each.collection, each.document) for each in changed], [])
+        changed = [change for change in changes if change.kind is not ChangeKind.RETIMED]
+        removal = self.vector_store.replace(
+            [(change.collection, change.document) for change in changed], []
+        )
         for change in changed:
-            if change.kind in _GONE:
+            if change.kind in _REMOVAL_KINDS:
                 self.backlog.discard(change.document)
             else:
                 self.backlog.add(PendingEmbedding(change.document, change.collection))
         self._position = changes[-1].position
-        return await removal  # Or fast writes would queue without end for the shelves' thread.
+        return await removal  # Backpressure: fast writes must not flood the vector store's thread.
 
     async def _load(self) -> None:
-        """What changes meanwhile is put right afterwards, from the log."""
+        """Load all stored vectors. Changes made meanwhile are applied afterwards, from the log."""
         self._position = None
-        self._batch, head = await self._latest()
+        self._batch, head = await self._read_latest_batch()
         self.backlog = Backlog()
-        self.shelves.clear()
-        tables, recipe = self._tables, self._embedder.recipe
-        async for page in tables.unembedded(recipe):
+        self.vector_store.clear()
+        tables, fingerprint = self._tables, self._embedder.fingerprint
+        async for page in tables.unembedded(fingerprint):
             for number, collection in page:
-                self.backlog.add(PendingEmbedding(number, collection, at=0))
-        async for rows in tables.current(recipe):
-            self._embedder.expect(rows)
-            await self.shelves.replace([], rows)
+                self.backlog.add(PendingEmbedding(number, collection, queued_at=0))
+        async for rows in tables.current(fingerprint):
+            self._embedder.check_dimensions(rows)
+            await self.vector_store.replace([], rows)
         self._position = head
 
     async def _embed_next(self, is_large: bool) -> None:
@@ -308,25 +334,25 @@ class VectorIndexer:
             return self._position is not None and bool(self._reasons_to_embed and newest())
 
         if not has_work():
-            self._troubles.pop("large" if is_large else "small", None)
-            await self._until(has_work)
-        group = newest() if is_large else await self._small_ones(newest())
-        documents = await self._store.documents.by_number(each.document for each in group)
-        forced = {each.document for each in group if each.is_forced}
-        job = Job(forced, is_wanted=lambda: any(each in self.backlog for each in group))
+            self._errors.pop("large" if is_large else "small", None)
+            await self._wait_until(has_work)
+        group = newest() if is_large else await self._select_small_group(newest())
+        documents = await self._store.documents.by_number(entry.document for entry in group)
+        forced = {entry.document for entry in group if entry.is_forced}
+        job = EmbeddingJob(forced, is_wanted=lambda: any(entry in self.backlog for entry in group))
         rows = await self._embedder.embed(documents, job) if documents else []
 
-        done = {each.document: each.collection for each in group if each in self.backlog}
+        done = {entry.document: entry.collection for entry in group if entry in self.backlog}
         for number in done:
             self.backlog.discard(number)
-        await self.shelves.replace(
+        await self.vector_store.replace(
             [(collection, number) for number, collection in done.items()],
             [row for row in rows if row.document in done],
         )
 
-    async def _small_ones(self, entries: list[PendingEmbedding]) -> list[PendingEmbedding]:
-        """As many as make a group. The large ones change lanes."""
-        sizes = await self._store.documents.sizes(each.document for each in entries)
+    async def _select_small_group(self, entries: list[PendingEmbedding]) -> list[PendingEmbedding]:
+        """Return the small documents that fit in one group, and requeue the large ones."""
+        sizes = await self._store.documents.sizes(entry.document for entry in entries)
         small = []
         for entry in entries:
             if sizes.get(entry.document, 0) <= _GROUP_BYTES:
@@ -334,10 +360,10 @@ class VectorIndexer:
             elif entry in self.backlog:
                 self.backlog.add(entry, is_large=True)
                 self._progress.announce()
-        totals = accumulate(sizes.get(each.document, 0) for each in small)
-        return [each for each, total in zip(small, totals, strict=True) if total <= _GROUP_BYTES]
+        totals = accumulate(sizes.get(entry.document, 0) for entry in small)
+        return [entry for entry, total in zip(small, totals, strict=True) if total <= _GROUP_BYTES]
 
-    async def _until(self, condition: Callable[[], bool]) -> None:
+    async def _wait_until(self, condition: Callable[[], bool]) -> None:
         await self._progress.until(lambda: self._is_closed or condition())
         if self._is_closed:
             raise Unavailable("the embedding model is being changed or closed: try again")

@@ -1,11 +1,8 @@
-"""The vectors of one collection, in memory, and the search of them.
+"""In-memory vector search: a vector matrix per collection, MMR and clustering.
 
-A large shelf is first narrowed by `signs` alone. Unlike a graph, they need no building or repair,
-and any filter is exact.
-
-Every collection's shelf, behind one thread, which does things in the order asked.
-
-Comparing vectors with one another.
+A small matrix is searched exactly. A large one is shortlisted by the Hamming distance of its binary
+quantization, and the shortlist is rescored with the full vectors. Unlike a graph index such as
+HNSW, this needs no building or repair, and every filter is exact.
 """
 
 import asyncio
@@ -17,24 +14,35 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from storage.errors import Overloaded, Unavailable
+from storage.concurrency import QueueLimit
+from storage.errors import Unavailable
 from storage.semantic import arrays
-from storage.semantic.arrays import Ints, Vectors, highest
+from storage.semantic.arrays import Ints, Vectors, top_k
 from storage.semantic.binary_quantization import BinaryCodes
-from storage.semantic.tables import Row
+from storage.semantic.tables import VectorRow
 from storage.semantic.types import Clusters, Match, Method, VectorQuery
 
+_Result = TypeVar("_Result")
+
 EXACT_ROWS = 20_000
-"""Up to here, comparing every vector takes a few milliseconds."""
-_LEAST_SIGNS = 256
-"""Fewer dimensions than this say too little by their signs."""
-_LEAST_CANDIDATES = 600
+"""The most rows that are always searched exactly, which takes a few milliseconds."""
+_MIN_QUANTIZED_DIMENSIONS = 256
+"""Binary quantization of fewer dimensions than this is too inaccurate."""
+_MIN_CANDIDATES = 600
 _CANDIDATES_PER_MATCH = 30
 _SAMPLE_STEP = 8
-_BLOCK = 16_384
+_SUM_BLOCK_ROWS = 16_384
+_PAIRWISE_BLOCK_ROWS = 256
+_ROUNDING_ERROR = 1e-5
+"""A vector's similarity to itself can fall this far short of 1."""
+_MAX_QUEUED_SEARCHES = 256
+_MMR_CANDIDATES_PER_MATCH = 4
+"""MMR chooses among this many candidates per requested match."""
 
 
-class Nearest(NamedTuple):
+class NearestRows(NamedTuple):
+    """The best rows of one matrix, as parallel arrays."""
+
     labels: Ints
     scores: Vectors
     vectors: Vectors
@@ -42,17 +50,20 @@ class Nearest(NamedTuple):
 
 
 class VectorMatrix:
-    """For one thread. No view of its arrays gets out, so they can grow in place."""
+    """The chunk vectors of one collection. Not thread-safe.
+
+    No view of its arrays is returned, so they can be resized in place.
+    """
 
     def __init__(self, dimensions: int) -> None:
         self.size = 0
         self._documents: Ints = np.empty(0, np.int64)
         self._labels: Ints = np.empty((0, 3), np.int64)
-        """Each row's document, revision and place. The first is kept apart too, to be scanned."""
+        """Each row's document, revision and chunk index. `_documents` is a copy for scanning."""
         self._vectors: Vectors = np.empty((0, dimensions), np.float32)
-        self._signs: BinaryCodes | None = None
-        """None while the shelf is small."""
-        self._added_since_centring = 0
+        self._codes: BinaryCodes | None = None
+        """The binary codes of the rows. None while the matrix is small."""
+        self._added_since_centering = 0
 
     def add(self, labels: Ints, vectors: Vectors) -> None:
         documents = labels[:, 0]
@@ -61,65 +72,70 @@ class VectorMatrix:
             self._resize(self.size + self.size // 8)
         rows = slice(start, self.size)
         self._documents[rows], self._labels[rows], self._vectors[rows] = documents, labels, vectors
-        self._added_since_centring += len(documents)
-        is_large = self.size > EXACT_ROWS and self._vectors.shape[1] >= _LEAST_SIGNS
-        if is_large and self._added_since_centring > self.size // 2:
-            self._signs = BinaryCodes(self._vectors[: self.size].mean(axis=0))
-            self._signs.resize(len(self._documents))
-            self._added_since_centring = start = 0
-        if self._signs:
-            self._signs.update(self._vectors[: self.size], np.arange(start, self.size))
+        self._added_since_centering += len(documents)
+        is_large = self.size > EXACT_ROWS and self._vectors.shape[1] >= _MIN_QUANTIZED_DIMENSIONS
+        if is_large and self._added_since_centering > self.size // 2:
+            self._codes = BinaryCodes(self._vectors[: self.size].mean(axis=0))
+            self._codes.resize(len(self._documents))
+            self._added_since_centering = start = 0
+        if self._codes:
+            self._codes.update(self._vectors[: self.size], np.arange(start, self.size))
 
     def remove(self, documents: Collection[int]) -> None:
-        """The last rows fill the holes."""
-        is_gone = self._among(documents)
-        kept = self.size - int(np.count_nonzero(is_gone))
-        holes, fillers = np.flatnonzero(is_gone[:kept]), kept + np.flatnonzero(~is_gone[kept:])
+        """Remove the documents' rows, and fill the holes with the last rows."""
+        is_removed = self._mask_documents(documents)
+        kept = self.size - int(np.count_nonzero(is_removed))
+        holes, fillers = (
+            np.flatnonzero(is_removed[:kept]),
+            kept + np.flatnonzero(~is_removed[kept:]),
+        )
         for column in self._columns():
             column[holes] = column[fillers]
         self.size = kept
-        if self._signs:
-            self._signs.update(self._vectors[:kept], holes)
+        if self._codes:
+            self._codes.update(self._vectors[:kept], holes)
         if kept < len(self._documents) // 2:
             self._resize(kept)
 
-    def nearest(self, vector: Vectors, question: VectorQuery, count: int) -> Nearest:
+    def nearest(self, vector: Vectors, query: VectorQuery, count: int) -> NearestRows:
+        """Return the best `count` rows, by shortlisting and rescoring if the matrix is large."""
         rows = None
-        if question.among is not None or question.excluded:
-            is_allowed = ~self._among(question.excluded)
-            if question.among is not None:
-                is_allowed &= self._among(question.among)
+        if query.among is not None or query.excluded:
+            is_allowed = ~self._mask_documents(query.excluded)
+            if query.among is not None:
+                is_allowed &= self._mask_documents(query.among)
             rows = np.flatnonzero(is_allowed)
         total = self.size if rows is None else len(rows)
 
-        if self._signs and total > EXACT_ROWS and not question.is_exact:
-            distances = self._signs.distances(vector, self.size)
+        if self._codes and total > EXACT_ROWS and not query.is_exact:
+            distances = self._codes.distances(vector, self.size)
             distances = distances if rows is None else distances[rows]
-            wanted = max(_LEAST_CANDIDATES, _CANDIDATES_PER_MATCH * count)
-            while wanted < total // 8:
-                sample, place = distances[::_SAMPLE_STEP], wanted // _SAMPLE_STEP
-                near = np.flatnonzero(distances <= np.partition(sample, place)[place])
-                best, scores = self._best(
-                    near if rows is None else rows[near], vector, question, count
+            shortlist_size = max(_MIN_CANDIDATES, _CANDIDATES_PER_MATCH * count)
+            while shortlist_size < total // 8:
+                sample, rank = distances[::_SAMPLE_STEP], shortlist_size // _SAMPLE_STEP
+                shortlist = np.flatnonzero(distances <= np.partition(sample, rank)[rank])
+                best, scores = self._rescore(
+                    shortlist if rows is None else rows[shortlist], vector, query, count
                 )
-                if len(best) == count:  # Or else a few long documents fill the candidates.
-                    return self._found(best, scores, "bq")
-                wanted *= 4
-        return self._found(*self._best(rows, vector, question, count), "flat")
+                if len(best) == count:  # Otherwise a few long documents filled the shortlist.
+                    return self._gather(best, scores, "bq")
+                shortlist_size *= 4
+        return self._gather(*self._rescore(rows, vector, query, count), "flat")
 
-    def sums(self, documents: Collection[int]) -> tuple[Ints, Vectors]:
-        """Those of the documents that are here, and the sum of the vectors of each."""
-        rows = np.flatnonzero(self._among(documents))
+    def sum_by_document(self, documents: Collection[int]) -> tuple[Ints, Vectors]:
+        """Return those of the documents that have rows, and the sum of each one's vectors."""
+        rows = np.flatnonzero(self._mask_documents(documents))
         numbers, owners = np.unique(self._documents[rows], return_inverse=True)
         sums = np.zeros((len(numbers), self._vectors.shape[1]), np.float32)
-        for start in range(0, len(rows), _BLOCK):
-            block = slice(start, start + _BLOCK)
+        for start in range(0, len(rows), _SUM_BLOCK_ROWS):
+            block = slice(start, start + _SUM_BLOCK_ROWS)
             np.add.at(sums, owners[block], self._vectors[rows[block]])
         return numbers, sums
 
-    def _best(
-        self, rows: Ints | None, vector: Vectors, question: VectorQuery, count: int
+    def _rescore(
+        self, rows: Ints | None, vector: Vectors, query: VectorQuery, count: int
     ) -> tuple[Ints, Vectors]:
+        """Score those rows, or all, with the full vectors. Return the best, and their scores."""
         if rows is None:
             rows, scores = np.arange(self.size), self._vectors[: self.size] @ vector
         elif len(rows) > self.size // 8:  # Gathering them would take longer than scoring all.
@@ -128,18 +144,18 @@ class VectorMatrix:
             scores = self._vectors[rows] @ vector
         depth = count
         while True:
-            best = highest(scores, depth)
-            if question.by_document:
+            best = top_k(scores, depth)
+            if query.by_document:
                 _, firsts = np.unique(self._documents[rows[best]], return_index=True)
                 best = best[np.sort(firsts)[:count]]
             if len(best) == count or depth >= len(rows):
                 return rows[best], scores[best]
             depth *= 8
 
-    def _found(self, rows: Ints, scores: Vectors, method: Method) -> Nearest:
-        return Nearest(self._labels[rows], scores, self._vectors[rows], method)
+    def _gather(self, rows: Ints, scores: Vectors, method: Method) -> NearestRows:
+        return NearestRows(self._labels[rows], scores, self._vectors[rows], method)
 
-    def _among(self, documents: Collection[int]) -> NDArray[np.bool_]:
+    def _mask_documents(self, documents: Collection[int]) -> NDArray[np.bool_]:
         numbers = np.fromiter(documents, np.int64, len(documents))
         return np.isin(self._documents[: self.size], numbers)
 
@@ -149,138 +165,138 @@ class VectorMatrix:
     def _resize(self, capacity: int) -> None:
         for column in self._columns():
             column.resize((capacity, *column.shape[1:]), refcheck=False)
-        if self._signs:
-            self._signs.resize(capacity)
-
-
-_PAIRWISE_BLOCK = 256
-_ROUNDING = 1e-5
-"""A vector's score with itself can fall this far short of 1."""
-
-
-def varied(vectors: Vectors, scores: Vectors, question: VectorQuery) -> list[int]:
-    """Maximal marginal relevance: each next is the best, less its likeness to those before."""
-    chosen: list[int] = []
-    relevance = (1 - question.diversity) * scores
-    overlap = np.zeros_like(scores)
-    for _ in range(min(question.count, len(scores))):
-        place = int(np.argmax(relevance - question.diversity * overlap))
-        chosen.append(place)
-        relevance[place] = -np.inf
-        overlap = np.maximum(overlap, vectors @ vectors[place])
-    return chosen
-
-
-def alike(documents: Ints, vectors: Vectors, least_score: float) -> Clusters:
-    """Two documents are in one group if a chain of like pairs joins them."""
-    count, least_score = len(documents), least_score - _ROUNDING
-    neighbours = np.zeros((count, (count + 7) // 8), np.uint8)  # A bit for each pair.
-    best = np.zeros(count, np.float32)
-    for start in range(0, count, _PAIRWISE_BLOCK):
-        scores = vectors[start : start + _PAIRWISE_BLOCK] @ vectors.T
-        np.fill_diagonal(scores[:, start:], -np.inf)
-        neighbours[start : start + _PAIRWISE_BLOCK] = np.packbits(scores >= least_score, axis=1)
-        best[start : start + _PAIRWISE_BLOCK] = scores.max(axis=1).clip(max=1)
-
-    groups = []
-    is_waiting = best >= least_score
-    for first in np.flatnonzero(is_waiting).tolist():
-        members = [first] if is_waiting[first] else []
-        is_waiting[first] = False
-        for member in members:  # It grows as it is walked.
-            joining = np.flatnonzero(np.unpackbits(neighbours[member], count=count) & is_waiting)
-            is_waiting[joining] = False
-            members += joining.tolist()
-        if len(members) > 1:
-            groups.append({int(documents[each]): float(best[each]) for each in sorted(members)})
-    return Clusters(groups, int(np.bitwise_count(neighbours).sum()) // 2, count)
-
-
-_Result = TypeVar("_Result")
-
-_MAX_WAITING = 256
-_CHOICE_FOR_DIVERSITY = 4
+        if self._codes:
+            self._codes.resize(capacity)
 
 
 class VectorStore:
+    """The matrices of all collections. One thread runs every operation, in the order requested."""
+
     def __init__(self) -> None:
-        self._shelves: dict[str, VectorMatrix] = {}
+        self._matrices: dict[str, VectorMatrix] = {}
         self._thread: ThreadPoolExecutor | None = ThreadPoolExecutor(1, "vectors")
-        self._waiting = 0
+        self._queue_limit = QueueLimit(
+            _MAX_QUEUED_SEARCHES, "too many semantic searches are queued: try again shortly"
+        )
 
-    def replace(self, gone: Iterable[tuple[str, int]], rows: Sequence[Row]) -> asyncio.Future[None]:
-        """Takes out documents, by collection and number, and puts in rows.
+    def replace(
+        self, stale: Iterable[tuple[str, int]], rows: Sequence[VectorRow]
+    ) -> asyncio.Future[None]:
+        """Remove documents, given by collection and number, and then add rows.
 
-        Every later search sees that, whether or not it is awaited.
+        Every later search sees the change, whether or not the result is awaited.
         """
-        return self._start(lambda: self._replace(gone, rows))
+        return self._submit(lambda: self._replace(stale, rows))
 
     def clear(self) -> None:
-        self._start(self._shelves.clear)
+        self._submit(self._matrices.clear)
 
-    async def nearest(self, question: VectorQuery) -> tuple[list[Match], Method]:
-        return await self._ask(lambda: self._nearest(question))
+    async def nearest(self, query: VectorQuery) -> tuple[list[Match], Method]:
+        return await self._run_bounded(lambda: self._nearest(query))
 
-    async def meanings(self, collection: str, documents: Collection[int]) -> tuple[Ints, Vectors]:
-        """Those of the documents that have chunks, and for each the mean of them."""
+    async def mean_vectors(
+        self, collection: str, documents: Collection[int]
+    ) -> tuple[Ints, Vectors]:
+        """Return those of the documents that have chunks, and each one's normalized mean vector."""
 
-        def meanings() -> tuple[Ints, Vectors]:
-            numbers, sums = self._shelves.get(collection, VectorMatrix(1)).sums(documents)
+        def compute() -> tuple[Ints, Vectors]:
+            numbers, sums = self._matrices.get(collection, VectorMatrix(1)).sum_by_document(
+                documents
+            )
             return numbers, arrays.unit(sums)
 
-        return await self._ask(meanings)
+        return await self._run_bounded(compute)
 
     def close(self) -> None:
         if self._thread:
             self._thread.shutdown(wait=False)
         self._thread = None
 
-    def _start(self, work: Callable[[], _Result]) -> asyncio.Future[_Result]:
+    def _submit(self, work: Callable[[], _Result]) -> asyncio.Future[_Result]:
         if self._thread is None:
             raise Unavailable("the embedding model is being changed or closed: try again")
         return asyncio.get_running_loop().run_in_executor(self._thread, work)
 
-    async def _ask(self, work: Callable[[], _Result]) -> _Result:
-        if self._waiting >= _MAX_WAITING:
-            raise Overloaded("too many searches by meaning are waiting: try again shortly")
-        self._waiting += 1
-        try:
-            return await self._start(work)
-        finally:
-            self._waiting -= 1
+    async def _run_bounded(self, work: Callable[[], _Result]) -> _Result:
+        with self._queue_limit.admit():
+            return await self._submit(work)
 
-    def _replace(self, gone: Iterable[tuple[str, int]], rows: Sequence[Row]) -> None:
+    def _replace(self, stale: Iterable[tuple[str, int]], rows: Sequence[VectorRow]) -> None:
         removed, added = defaultdict(list), defaultdict(list)
-        for collection, number in gone:
+        for collection, number in stale:
             removed[collection].append(number)
         for row in rows:
             added[row.collection].append(row)
-        for collection in removed.keys() & self._shelves.keys():
-            self._shelves[collection].remove(removed[collection])
-            if not self._shelves[collection].size:
-                del self._shelves[collection]
-        for collection, own in added.items():
-            vectors = arrays.unpacked([row.vector for row in own])
-            shelf = self._shelves.setdefault(collection, VectorMatrix(vectors.shape[1]))
-            shelf.add(np.array([(row.document, row.revision, row.place) for row in own]), vectors)
+        for collection in removed.keys() & self._matrices.keys():
+            self._matrices[collection].remove(removed[collection])
+            if not self._matrices[collection].size:
+                del self._matrices[collection]
+        for collection, new_rows in added.items():
+            vectors = arrays.deserialize([row.vector for row in new_rows])
+            matrix = self._matrices.setdefault(collection, VectorMatrix(vectors.shape[1]))
+            matrix.add(
+                np.array([(row.document, row.revision, row.place) for row in new_rows]), vectors
+            )
 
-    def _nearest(self, question: VectorQuery) -> tuple[list[Match], Method]:
-        vector = arrays.unit(question.vector)
-        names = question.selection.collections
-        wanted = self._shelves if names is None else dict.fromkeys(names)
-        shelves = [self._shelves[name] for name in wanted if name in self._shelves]
-        depth = question.count * (_CHOICE_FOR_DIVERSITY if question.diversity else 1)
-        found = [shelf.nearest(vector, question, depth) for shelf in shelves]
-        if not found:
+    def _nearest(self, query: VectorQuery) -> tuple[list[Match], Method]:
+        vector = arrays.unit(query.vector)
+        names = query.selection.collections
+        wanted = self._matrices if names is None else dict.fromkeys(names)
+        matrices = [self._matrices[name] for name in wanted if name in self._matrices]
+        depth = query.count * (_MMR_CANDIDATES_PER_MATCH if query.diversity else 1)
+        results = [matrix.nearest(vector, query, depth) for matrix in matrices]
+        if not results:
             return [], "flat"
-        *columns, methods = zip(*found, strict=True)
+        *columns, methods = zip(*results, strict=True)
         labels, scores, vectors = map(np.concatenate, columns)
-        best = arrays.highest(scores, depth)
-        best = best[scores[best] >= question.least_score]
-        if question.diversity:
-            best = best[varied(vectors[best], scores[best], question)]
+        best = arrays.top_k(scores, depth)
+        best = best[scores[best] >= query.least_score]
+        if query.diversity:
+            best = best[rerank_mmr(vectors[best], scores[best], query)]
         # Rounding in storage can take a score just past 1.
         pairs = zip(labels[best].tolist(), scores[best].clip(-1, 1).tolist(), strict=True)
-        return [
-            Match._make((*label, score)) for label, score in pairs
-        ], "bq" if "bq" in methods else "flat"
+        matches = [Match._make((*label, score)) for label, score in pairs]
+        return matches, "bq" if "bq" in methods else "flat"
+
+
+def rerank_mmr(vectors: Vectors, scores: Vectors, query: VectorQuery) -> list[int]:
+    """Rerank by maximal marginal relevance (MMR), and return the chosen indexes in order.
+
+    Each pick is the candidate with the best score less its similarity to the earlier picks.
+    """
+    chosen: list[int] = []
+    relevance = (1 - query.diversity) * scores
+    overlap = np.zeros_like(scores)
+    for _ in range(min(query.count, len(scores))):
+        index = int(np.argmax(relevance - query.diversity * overlap))
+        chosen.append(index)
+        relevance[index] = -np.inf
+        overlap = np.maximum(overlap, vectors @ vectors[index])
+    return chosen
+
+
+def cluster(documents: Ints, vectors: Vectors, min_score: float) -> Clusters:
+    """Cluster by single linkage: documents share a group if a chain of similar pairs joins them."""
+    count, min_score = len(documents), min_score - _ROUNDING_ERROR
+    neighbors = np.zeros((count, (count + 7) // 8), np.uint8)  # A bit for each pair.
+    best = np.zeros(count, np.float32)
+    for start in range(0, count, _PAIRWISE_BLOCK_ROWS):
+        scores = vectors[start : start + _PAIRWISE_BLOCK_ROWS] @ vectors.T
+        np.fill_diagonal(scores[:, start:], -np.inf)
+        neighbors[start : start + _PAIRWISE_BLOCK_ROWS] = np.packbits(scores >= min_score, axis=1)
+        best[start : start + _PAIRWISE_BLOCK_ROWS] = scores.max(axis=1).clip(max=1)
+
+    groups = []
+    is_unassigned = best >= min_score
+    for first in np.flatnonzero(is_unassigned).tolist():
+        members = [first] if is_unassigned[first] else []
+        is_unassigned[first] = False
+        for member in members:  # Breadth-first search: the list grows during the loop.
+            joining = np.flatnonzero(np.unpackbits(neighbors[member], count=count) & is_unassigned)
+            is_unassigned[joining] = False
+            members += joining.tolist()
+        if len(members) > 1:
+            groups.append(
+                {int(documents[member]): float(best[member]) for member in sorted(members)}
+            )
+    return Clusters(groups, int(np.bitwise_count(neighbors).sum()) // 2, count)

@@ -1,6 +1,6 @@
-"""What is asked of the vectors and what they give, as plain values that need no NumPy.
+"""The value types of semantic search, and the interface of an embedding model.
 
-What the index needs of a model, wherever that runs.
+NumPy is not imported here, so commands can use these types without loading it.
 """
 
 from collections.abc import Collection, Sequence
@@ -17,41 +17,48 @@ if TYPE_CHECKING:
 
 
 Method = Literal["flat", "bq"]
-"""Comparing every vector, or every vector's signs and then the nearest vectors."""
+"""The search method: exact (flat), or binary quantization with rescoring (bq)."""
 
 
 @dataclass(frozen=True, slots=True)
 class VectorQuery:
+    """A nearest-neighbor search for the `count` best matches."""
+
     vector: Sequence[float]
     selection: Selection
     count: int
     by_document: bool = True
-    """Whether each document counts once, by its nearest chunk."""
+    """Whether each document is returned at most once, with its nearest chunk."""
     least_score: float = -1
     is_exact: bool = False
     diversity: float = 0
-    """From 0 to 1: how much a match loses for being like a better one."""
+    """The MMR weight, from 0 to 1: how much a match loses for resembling a better one."""
     excluded: Collection[int] = ()
+    """The numbers of the documents to skip."""
     among: Collection[int] | None = None
-    """Both are documents, by number. This one stands in for the selection's filters."""
+    """The numbers of the only documents to search. If set, it replaces the selection's filters."""
 
 
 class Match(NamedTuple):
+    """A chunk that a search found, before its text is read."""
+
     document: int
     revision: int
     place: int
     score: float
-    """The cosine of the angle between the chunk and the question."""
+    """The cosine similarity of the chunk and the query."""
 
 
 class Matches(NamedTuple):
     best: Sequence[Match]
     method: Method
     pending: int
-    """The documents in those collections that were left out, as not yet embedded."""
+    """How many documents of the searched collections were missed, being not yet embedded."""
 
 
 class Excerpt(NamedTuple):
+    """The text of a matching chunk, with any neighboring chunks that were requested."""
+
     place: int
     headings: Sequence[str]
     start_line: int
@@ -60,13 +67,17 @@ class Excerpt(NamedTuple):
 
 
 class ChunkHit(NamedTuple):
+    """A match with its document and its text."""
+
     document: Document
-    """Without its body."""
+    """The document, loaded without its body."""
     score: float
     excerpt: Excerpt
 
 
 class Coverage(NamedTuple):
+    """How much of one collection is embedded."""
+
     documents: int
     embedded: int
     failed: int
@@ -75,11 +86,11 @@ class Coverage(NamedTuple):
 
 class Status(NamedTuple):
     is_ready: bool
-    """False while the stored vectors are being read."""
+    """False while the stored vectors are being loaded."""
     dimensions: int | None
     backlog: int
     trouble: str | None
-    """Why embedding is at a standstill."""
+    """The error that has stalled embedding, if any."""
 
 
 class Reindexed(NamedTuple):
@@ -90,55 +101,66 @@ class Reindexed(NamedTuple):
 
 
 class Clusters(NamedTuple):
+    """Groups of similar documents, with the counts of similar pairs and of compared documents."""
+
     groups: Sequence[dict[int, float]]
-    """In each, every document's number with the score of the one most like it."""
+    """Each group maps a document's number to its similarity to its nearest neighbor."""
     pairs: int
     compared: int
 
 
 class ModelFailed(Unavailable):
-    """The model cannot be reached or loaded, or its answer is of no use."""
+    """The model cannot be reached or loaded, or its response is unusable."""
 
 
 class Rejected(ModelFailed):
-    """The model would not take this request. It may take others."""
+    """The model rejected this input. Other inputs may succeed."""
 
 
 @dataclass(frozen=True, slots=True)
 class ModelSpec:
+    """An embedding model and how to reach it."""
+
     provider: str
     name: str
     max_tokens: int
     url: str | None = None
     dimensions: int | None = None
-    """None takes what the model gives."""
+    """The requested vector length. None accepts the model's default."""
     key: str | None = field(default=None, repr=False)
 
     @property
     def identity(self) -> bytes:
-        """Vectors are compared only if they share it. Some servers ignore the model's name."""
+        """The bytes that identify the vector space. They go into every stored digest.
+
+        Vectors are comparable only if they share an identity. The URL is part of it because some
+        servers ignore the model's name.
+        """
         return ascii((self.provider, self.name, self.url, self.dimensions)).encode()
 
 
 class Encoder(Protocol):
-    """Either method may raise `ModelFailed`."""
+    """Chunks and embeds texts for one model. Both operations may raise `ModelFailed`."""
 
     @property
     def batch_size(self) -> int:
-        """How many texts are best embedded in the next call."""
+        """The best number of texts for the next call of `embed`."""
         ...
 
     async def cut(self, sources: Sequence[Source], text_bytes: int) -> list[list[Chunk]]: ...
 
     async def embed(self, texts: Sequence[str]) -> "Vectors":
-        """A row for each text, of any length."""
+        """Return one vector for each text, not necessarily normalized."""
         ...
 
     async def close(self) -> None: ...
 
 
 class Model(NamedTuple):
-    """A query never waits behind documents, and some models read the two differently."""
+    """An embedding model, with separate encoders for documents and for queries.
+
+    A query then never waits behind documents, and some models embed the two differently.
+    """
 
     spec: ModelSpec
     for_documents: Encoder
