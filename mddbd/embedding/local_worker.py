@@ -9,7 +9,7 @@ import numpy as np
 
 from storage import worker_process
 from storage.semantic.arrays import Vectors
-from storage.semantic.chunking import ChunkLimits, Source, chunks_of
+from storage.semantic.chunking import ChunkLimits, Source, split_into_chunks
 
 _WEIGHTS = "onnx/model_quantized.onnx"
 _BACKGROUND_NICENESS = 19
@@ -107,7 +107,7 @@ def _handle_request(request: ChunkRequest | EmbedRequest) -> WorkerResponse:
         limits = ChunkLimits(
             request.text_bytes, request.model.max_tokens, lambda text: count_tokens(prefix + text)
         )
-        return WorkerResponse([chunks_of(source, limits) for source in request.sources])
+        return WorkerResponse([split_into_chunks(source, limits) for source in request.sources])
     except Exception as error:
         message = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
         return WorkerResponse(error=message, is_input_error=model is not None)

@@ -15,10 +15,10 @@ from yarl import URL
 from mddbd.embedding.providers import APIS, PrefixedSpec, Purpose
 from storage.concurrency import INLINE_BYTES, batched, map_cooperatively, offload_if
 from storage.semantic.arrays import Vectors
-from storage.semantic.chunking import Chunk, ChunkLimits, Source, chunks_of
+from storage.semantic.chunking import Chunk, ChunkLimits, Source, split_into_chunks
 from storage.semantic.types import ModelFailed, Rejected
 
-RENEWAL_SECONDS = 65
+RATE_LIMIT_WINDOW_SECONDS = 65
 """Rate limits are per minute, so a batch that is throttled for longer than this may never fit."""
 
 _ADDED_TOKENS = 16
@@ -68,7 +68,7 @@ class BatchSize:
     def record_throttled(self, count: int) -> None:
         if self._throttled_since is None:
             self._throttled_since = time.monotonic()
-        elif time.monotonic() - self._throttled_since >= RENEWAL_SECONDS:
+        elif time.monotonic() - self._throttled_since >= RATE_LIMIT_WINDOW_SECONDS:
             self.value = max(1, min(self.value, count) // 2)
         self._throttled_count = count
 
@@ -104,7 +104,7 @@ class RemoteEncoder:
     async def cut(self, sources: Sequence[Source], text_bytes: int) -> list[list[Chunk]]:
         limits = ChunkLimits(text_bytes, self._spec.max_tokens, self._estimate_tokens)
         return await map_cooperatively(
-            lambda source: chunks_of(source, limits),
+            lambda source: split_into_chunks(source, limits),
             sources,
             is_long=lambda source: len(source.body) > INLINE_BYTES,
         )

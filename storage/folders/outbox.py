@@ -185,7 +185,7 @@ def replace(path: Path, signature: str, staged: Path) -> None:
 
     Raises `Conflict` unless the file still has the expected signature.
     """
-    current = _stamp_at(path)
+    current = _read_signature(path)
     if current not in (NO_STAMP, signature) and (
         not staged.exists() or _is_same_file(staged, signature)
     ):
@@ -198,7 +198,7 @@ def replace(path: Path, signature: str, staged: Path) -> None:
         if not _is_same_file(staged, signature):
             _swap(path, staged)
             raise _conflict_error()
-    elif _stamp_at(path) == signature:
+    elif _read_signature(path) == signature:
         staged.replace(path)
     else:
         raise _conflict_error()
@@ -206,7 +206,7 @@ def replace(path: Path, signature: str, staged: Path) -> None:
 
 def remove(path: Path, signature: str, aside: Path) -> None:
     """Move a file to `aside`, if it exists. Raises `Conflict` if its signature has changed."""
-    if (current := _stamp_at(path)) == NO_STAMP:
+    if (current := _read_signature(path)) == NO_STAMP:
         return
     if current != signature:
         raise _conflict_error()
@@ -223,7 +223,7 @@ def _conflict_error() -> Conflict:
 def _move_to_free_name(hidden: Path, path: Path) -> None:
     """Rename a hidden file into place. Raises `Conflict` if another file has taken the name."""
     if not _rename_with(_NO_REPLACE, hidden, path):
-        if _stamp_at(path) != NO_STAMP:
+        if _read_signature(path) != NO_STAMP:
             raise _conflict_error()
         hidden.replace(path)
 
@@ -239,10 +239,10 @@ def _rename_with(flag: int, source: Path, target: Path) -> bool:
 
 def _is_same_file(hidden: Path, signature: str) -> bool:
     """Whether the hidden file is the one that had that signature before it was renamed."""
-    return before_renaming(_stamp_at(hidden)) == before_renaming(signature)
+    return before_renaming(_read_signature(hidden)) == before_renaming(signature)
 
 
-def _stamp_at(path: Path) -> str:
+def _read_signature(path: Path) -> str:
     try:
         return stamp_of(os.lstat(path))
     except (FileNotFoundError, NotADirectoryError):

@@ -33,7 +33,7 @@ _GRACE_SECONDS = 0.3
 _RETRY_SECONDS = 0.5
 _RULE_POLL_SECONDS = 0.5
 """How often to check the ignore rules that lie outside the folder or in `.git`."""
-_MAX_GONE_ON_THE_LOOP = 1000
+_MAX_INLINE_REMOVALS = 1000
 _POLL_PAUSE_FACTOR = 10
 """The pause between scans, as a multiple of a scan's duration, when there are no events."""
 _RESCAN_PAUSE_FACTOR = 100
@@ -185,7 +185,7 @@ class Watcher:
         rules_may_have_changed = paths is None or not listing.folders.isdisjoint(paths)
         for key in await self._apply_rules(known, rules_may_have_changed):
             known.pop(key, None)
-        sync_pass = await offload_if(len(known) > _MAX_GONE_ON_THE_LOOP, plan)
+        sync_pass = await offload_if(len(known) > _MAX_INLINE_REMOVALS, plan)
         while sync_pass.unread:
             folder.unread = len(sync_pass.unread)
             await self._writer.run(sync_pass.sync_batch)

@@ -47,7 +47,7 @@ from storage.write.writer import WriteHook, Writer
 _Result = TypeVar("_Answer", bound=WriteResult | Failure)
 
 _MAX_NAME_BYTES = 255
-_PATIENCE_SECONDS = 10
+_FIRST_SCAN_TIMEOUT_SECONDS = 10
 
 
 class TargetFile(NamedTuple):
@@ -265,7 +265,7 @@ class WriteBackHook(WriteHook):
         """Wait briefly for a folder's first scan, which every new owner process must make."""
         if author.writes_files and not all(folder.scanned.is_set() for folder in self._bindings):
             for folder in filter(None, map(self._bindings.get, set(collections))):
-                remaining = folder.bound_at + _PATIENCE_SECONDS - time.monotonic()
+                remaining = folder.bound_at + _FIRST_SCAN_TIMEOUT_SECONDS - time.monotonic()
                 await wait_at_most(remaining, folder.scanned.wait())
 
     async def before_purge(self, transaction: Transaction, collection: str, author: Author) -> None:

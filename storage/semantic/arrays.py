@@ -12,7 +12,7 @@ _STORED_DTYPE = np.dtype("<f2")
 """Vectors are stored as float16: half the size, for an error in a score of about 0.0001."""
 
 
-def unit(values: ArrayLike) -> Vectors:
+def normalize(values: ArrayLike) -> Vectors:
     """Scale each vector to length 1, so that a dot product is a cosine. Zero stays zero."""
     vectors = np.asarray(values, np.float64)
     lengths = np.linalg.norm(vectors, axis=-1, keepdims=True)
@@ -22,7 +22,7 @@ def unit(values: ArrayLike) -> Vectors:
 def mean_pool(batches: Sequence[Vectors], counts: Sequence[int] | Ints) -> Vectors:
     """Return the normalized mean of each run of consecutive rows, given the runs' lengths."""
     starts = np.cumsum(counts) - counts
-    return unit(np.add.reduceat(np.concatenate(batches), starts))
+    return normalize(np.add.reduceat(np.concatenate(batches), starts))
 
 
 def serialize(vectors: Vectors) -> list[bytes]:

@@ -62,7 +62,7 @@ class _Region(NamedTuple):
     path: Sequence[sections.Section]
 
 
-def chunks_of(source: Source, limits: ChunkLimits) -> list[Chunk]:
+def split_into_chunks(source: Source, limits: ChunkLimits) -> list[Chunk]:
     """Split a text into chunks, none of which spans a heading. Stops at `MAX_CHUNKS` + 1."""
     return list(islice(_iter_chunks(source, limits), MAX_CHUNKS + 1))
 

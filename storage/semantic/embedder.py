@@ -10,7 +10,7 @@ from storage.concurrency import map_cooperatively
 from storage.documents import Document
 from storage.semantic import arrays, chunking
 from storage.semantic.chunking import Chunk, Source
-from storage.semantic.tables import Layout, VectorRow, VectorTables
+from storage.semantic.tables import ChunkLayout, VectorRow, VectorTables
 from storage.semantic.types import Model, ModelFailed, Rejected
 
 _StoredVectors = dict[tuple[int, bytes], bytes]
@@ -83,7 +83,7 @@ class Embedder:
         try:
             return await self._embed([document], job)
         except Rejected as rejection:
-            failed = Layout(document.number, document.revision, (), (), str(rejection))
+            failed = ChunkLayout(document.number, document.revision, (), (), str(rejection))
             await self._tables.save({}, [failed], self.fingerprint)
             return []
 
@@ -141,13 +141,13 @@ class Embedder:
 
     def _check_and_normalize(self, vectors: arrays.Vectors) -> arrays.Vectors:
         self._check_length(vectors.shape[1])
-        return arrays.unit(vectors)
+        return arrays.normalize(vectors)
 
-    async def _build_layout(self, document: Document, chunks: Sequence[Chunk]) -> Layout:
+    async def _build_layout(self, document: Document, chunks: Sequence[Chunk]) -> ChunkLayout:
         if len(chunks) > chunking.MAX_CHUNKS:
-            return Layout(document.number, document.revision, (), (), _TOO_MANY_CHUNKS)
+            return ChunkLayout(document.number, document.revision, (), (), _TOO_MANY_CHUNKS)
         digests = await map_cooperatively(lambda chunk: self._digest(chunk.input), chunks)
-        return Layout(document.number, document.revision, chunks, digests)
+        return ChunkLayout(document.number, document.revision, chunks, digests)
 
     def _digest(self, text: str) -> bytes:
         """Hash a text with the model's identity.
@@ -158,7 +158,7 @@ class Embedder:
 
 
 def _find_missing(
-    layouts: Sequence[Layout], known: _StoredVectors
+    layouts: Sequence[ChunkLayout], known: _StoredVectors
 ) -> dict[str, list[tuple[int, bytes]]]:
     """Map each input that has no stored vector to the documents and digests that need it."""
     missing = defaultdict(list)

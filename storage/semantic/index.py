@@ -118,7 +118,7 @@ class VectorIndex:
 
         A match whose document has changed since the search is omitted.
         """
-        return await self._tables.found(matches, context_chunks, self._embedder.fingerprint)
+        return await self._tables.read_hits(matches, context_chunks, self._embedder.fingerprint)
 
     async def alike(self, collection: str, numbers: Sequence[int], min_score: float) -> Clusters:
         """Group the documents whose embeddings are at least `min_score` similar."""
@@ -131,13 +131,13 @@ class VectorIndex:
         """Embed the pending and failed documents, or all if forced, and wait until that is done."""
         tables, fingerprint = self._tables, self._embedder.fingerprint
         all_numbers = await self._store.documents.numbers(Selection([collection]))
-        failed = [number for number, *_ in await tables.problems(collection, fingerprint)]
+        failed = [number for number, *_ in await tables.list_failures(collection, fingerprint)]
         await self._indexer.catch_up()
         count = await self._indexer.embed_now(
             collection, all_numbers if is_forced else failed, is_forced=is_forced
         )
         problems = [
-            f"{key}: {reason}" for _, key, reason in await tables.problems(collection, fingerprint)
+            f"{key}: {reason}" for _, key, reason in await tables.list_failures(collection, fingerprint)
         ]
         coverage = (await self.coverage()).get(collection, Coverage(0, 0, 0, 0))
         embedded = max(0, count - len(problems))

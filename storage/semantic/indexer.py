@@ -283,7 +283,7 @@ class VectorIndexer:
         """Load into memory the vectors that any replica stored in those batches."""
         tables, fingerprint = self._tables, self._embedder.fingerprint
         if batches and (documents := await tables.embedded_in(batches, fingerprint)):
-            rows = [row async for page in tables.current(fingerprint, [*documents]) for row in page]
+            rows = [row async for page in tables.iter_vectors(fingerprint, [*documents]) for row in page]
             self._embedder.check_dimensions(rows)
             for number in documents:
                 if (entry := self.backlog.get(number)) and not entry.is_forced:
@@ -321,7 +321,7 @@ class VectorIndexer:
         async for page in tables.unembedded(fingerprint):
             for number, collection in page:
                 self.backlog.add(PendingEmbedding(number, collection, queued_at=0))
-        async for rows in tables.current(fingerprint):
+        async for rows in tables.iter_vectors(fingerprint):
             self._embedder.check_dimensions(rows)
             await self.vector_store.replace([], rows)
         self._position = head

@@ -203,7 +203,7 @@ class VectorStore:
             numbers, sums = self._matrices.get(collection, VectorMatrix(1)).sum_by_document(
                 documents
             )
-            return numbers, arrays.unit(sums)
+            return numbers, arrays.normalize(sums)
 
         return await self._run_bounded(compute)
 
@@ -239,7 +239,7 @@ class VectorStore:
             )
 
     def _nearest(self, query: VectorQuery) -> tuple[list[Match], Method]:
-        vector = arrays.unit(query.vector)
+        vector = arrays.normalize(query.vector)
         names = query.selection.collections
         wanted = self._matrices if names is None else dict.fromkeys(names)
         matrices = [self._matrices[name] for name in wanted if name in self._matrices]

@@ -44,7 +44,7 @@ class Span(NamedTuple):
     stop: int
 
 
-class Layout(NamedTuple):
+class ChunkLayout(NamedTuple):
     """The chunks of one revision with their digests, or the reason why it has none."""
 
     document: int
@@ -117,7 +117,7 @@ class VectorTables:
             yield rows
             after = rows[-1][0]
 
-    async def current(
+    async def iter_vectors(
         self, fingerprint: str, numbers: Sequence[int] | None = None
     ) -> AsyncIterator[list[VectorRow]]:
         """Yield pages of the current vectors of those documents, or of all documents."""
@@ -154,7 +154,7 @@ class VectorTables:
     async def save(
         self,
         vectors: Mapping[tuple[int, bytes], bytes],
-        layouts: Sequence[Layout],
+        layouts: Sequence[ChunkLayout],
         fingerprint: str,
     ) -> None:
         """Store vectors and chunk layouts in one transaction.
@@ -177,7 +177,7 @@ class VectorTables:
         # A cancelled save could otherwise commit after the next model has started.
         await run_shielded(self._writer.run(save))
 
-    async def found(
+    async def read_hits(
         self, matches: Sequence[Match], context_chunks: int, fingerprint: str
     ) -> list[ChunkHit]:
         """Read the matches that are still current, each with `context_chunks` on either side."""
@@ -204,7 +204,7 @@ class VectorTables:
                     *[context_chunks] * 4,
                 ),
             )
-        texts = await texts_of(
+        texts = await read_spans(
             self._database, [Span(*row[-4:-1]) for row in rows if row[-1] is None]
         )
         excerpts = {}
@@ -239,7 +239,7 @@ class VectorTables:
         )
         return {name: Coverage(*counts) for name, *counts in rows}
 
-    async def problems(self, collection: str, fingerprint: str) -> list[tuple[int, str, str]]:
+    async def list_failures(self, collection: str, fingerprint: str) -> list[tuple[int, str, str]]:
         """Return the number, key and error of each document that could not be embedded."""
         return await self._database.fetch(
             f"""SELECT d.number, d.key, e.problem FROM documents d JOIN embedded e ON {_IS_CURRENT}
@@ -276,7 +276,7 @@ class EmbeddingConfigs:
         return await self._writer.run(change)
 
 
-async def texts_of(database: Reader, spans: Iterable[Span]) -> dict[Span, str]:
+async def read_spans(database: Reader, spans: Iterable[Span]) -> dict[Span, str]:
     """Read the text of each span, omitting those whose body has been erased.
 
     SQLite loads a whole body to return any part of it, so each body is requested only once.
@@ -305,7 +305,7 @@ async def texts_of(database: Reader, spans: Iterable[Span]) -> dict[Span, str]:
     return texts
 
 
-async def _filter_current(database: Reader, layouts: Sequence[Layout]) -> list[Layout]:
+async def _filter_current(database: Reader, layouts: Sequence[ChunkLayout]) -> list[ChunkLayout]:
     """Keep the layouts whose revision is current and whose vectors are all stored.
 
     While the model worked, a write may have changed the text, or a restore removed vectors.
@@ -331,7 +331,7 @@ async def _filter_current(database: Reader, layouts: Sequence[Layout]) -> list[L
 
 
 async def _replace_chunks(
-    transaction: Transaction, layouts: Sequence[Layout], fingerprint: str, batch: int
+    transaction: Transaction, layouts: Sequence[ChunkLayout], fingerprint: str, batch: int
 ) -> None:
     run, numbers = transaction.execute_many, [(layout.document,) for layout in layouts]
     await run("DELETE FROM embedded WHERE document = ?", numbers)
@@ -361,7 +361,7 @@ async def _replace_chunks(
     )
 
 
-def _chunk_rows(layout: Layout) -> Iterator[tuple[object, ...]]:
+def _chunk_rows(layout: ChunkLayout) -> Iterator[tuple[object, ...]]:
     for chunk_index, (chunk, digest) in enumerate(zip(layout.chunks, layout.digests, strict=True)):
         yield (
             layout.document,

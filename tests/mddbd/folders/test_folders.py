@@ -44,21 +44,21 @@ async def wait_for_state(client, state):
     return await eventually(get_folder, lambda folder: folder["state"] == state)
 
 
-async def test_answers_say_when_they_may_be_behind_the_folder(start, root, monkeypatch):
+async def test_responses_say_when_they_may_lag_behind_the_folder(start, root, monkeypatch):
     may_list, list_files = threading.Event(), Tree.list
     monkeypatch.setattr(Tree, "list", lambda *a: may_list.wait(TIMEOUT) and list_files(*a))
     client = await start(watch={"notes": root})
 
     async def hints():
-        answers = [
+        responses = [
             await client.tool("full_text_search", query="estuary"),
             await client.tool("search_documents", collection="notes"),
             await client.tool("get_links", collection="notes", kind="outgoing"),
         ]
         header = (await client.rest("search", {"collection": "notes"})).headers.get("X-Hint", "")
-        return [*(each.get("hint", "") for each in answers), header]
+        return [*(response.get("hint", "") for response in responses), header]
 
-    assert all("still being read" in each for each in await hints())
+    assert all("still being read" in hint for hint in await hints())
     with pytest.raises(ToolFailed, match="still being read"):
         await client.tool("get_document", **A)
     await wait_for_state(client, "scanning")
@@ -70,7 +70,7 @@ async def test_answers_say_when_they_may_be_behind_the_folder(start, root, monke
 
     root.rename(root.with_name("away"))
     await wait_for_state(client, "missing")
-    assert all("missing" in each for each in await hints())
+    assert all("missing" in hint for hint in await hints())
     assert "missing" in (await client.tool("get_document", **A))["hint"]
 
 
@@ -94,7 +94,7 @@ async def test_a_document_that_has_fallen_behind_its_file_says_why(start, root):
         lambda: client.tool("get_document", **A), lambda document: "hint" in document
     )
     assert "MDDB_MAX_DOCUMENT_BYTES" in document["hint"]
-    with pytest.raises(ToolFailed, match=r"mended on disk.*MDDB_MAX_DOCUMENT_BYTES"):
+    with pytest.raises(ToolFailed, match=r"repaired on disk.*MDDB_MAX_DOCUMENT_BYTES"):
         await client.tool("edit_document", **A, edits=[APPEND])
 
 
@@ -134,8 +134,8 @@ async def test_only_the_process_with_write_back_may_write(start, root):
         "delete": A,
         "delete-collection": {"collection": "notes"},
     }.items():
-        answer = await owner.rest(route, body)
-        assert (answer.status, answer.json["code"]) == (403, "watched"), route
+        response = await owner.rest(route, body)
+        assert (response.status, response.json["code"]) == (403, "watched"), route
     assert files_in(root) == FILES
 
     edit = {"action": "replace", "find": "floods", "text": "ebbs"}

@@ -78,7 +78,7 @@ async def operations_that_leak(client):
 
 
 @pytest.mark.parametrize("was_deleted", [False, True])
-async def test_nothing_returns_the_text_until_the_rule_goes(client, root, was_deleted):
+async def test_nothing_returns_the_text_until_the_rule_is_removed(client, root, was_deleted):
     uri = "mddb://notes/bees.md"
     assert SECRET in str(await client.rpc("resources/read", uri=uri))
     if was_deleted:

@@ -59,7 +59,7 @@ async def test_a_search_waits_for_what_has_just_been_written(client):
     assert keys(await near(client, "automobile")) == ["a"]
 
 
-async def test_an_expired_document_is_not_found_and_takes_no_place(client, tmp_path):
+async def test_an_expired_document_is_not_found_and_does_not_count_towards_the_limit(client, tmp_path):
     await add_all(client, {"a": "car", "b": "car and tax"})
     await tamper(tmp_path / "test.db", "UPDATE documents SET expires_at = 1 WHERE key = 'a'")
     assert keys(await near(client, "car", topK=1)) == ["b"]
@@ -98,7 +98,7 @@ async def test_a_large_document_delays_no_other_and_resumes_after_a_restart(prov
 
 
 @pytest.mark.parametrize("batches_before", [0, 3])
-async def test_a_large_text_that_is_replaced_is_given_up(client, provider, batches_before):
+async def test_embedding_a_large_text_stops_when_it_is_replaced(client, provider, batches_before):
     provider.patience = batches_before
     await client.add("a", LARGE)
     await eventually(provider.held)
@@ -126,7 +126,7 @@ async def test_vectors_of_different_models_never_mix(client, provider):
     assert len(provider.requests[-2]["input"]) == 2
 
 
-async def test_a_change_of_model_that_meets_a_stop_leaves_nothing_running(provider, tmp_path):
+async def test_a_change_of_model_during_shutdown_leaves_nothing_running(provider, tmp_path):
     url = provider.settings()["embedding_api_url"]
     config = EmbeddingConfig("c", "", "voyage", None, None, None, url, None, True, 0)
     async with Store.open(tmp_path / "a.db", StoreOptions()) as store:
@@ -145,45 +145,45 @@ async def test_a_model_that_changes_under_its_name_is_noticed(client, provider):
         assert "64 dimensions, and not of 256" in (await client.rest(route, body)).json["error"]
 
 
-async def test_a_failing_provider_shows_and_needs_no_help_to_recover(client, provider):
+async def test_a_failing_provider_is_reported_and_recovers_by_itself(client, provider):
     provider.is_down = True
     await client.add("a", "car")
-    stats = await wait_for_vector_stats(client, lambda each: "error" in each)
+    stats = await wait_for_vector_stats(client, lambda stats: "error" in stats)
     assert (stats["backlog"], "404" in stats["error"]) == (1, True)
     assert (await client.ok("health"))["problems"] == ["embedding_failing"]
     metrics = (await client.send("GET", f"{client.rest_url}/metrics")).body
     assert b"mddb_embedding_queue_size 1.0" in metrics
     provider.is_down = False
-    await wait_for_vector_stats(client, lambda each: not each["backlog"] and "error" not in each)
+    await wait_for_vector_stats(client, lambda stats: not stats["backlog"] and "error" not in stats)
     assert (await client.ok("health"))["status"] == "healthy"
 
 
 async def test_nothing_fails_any_more_once_the_document_is_gone(client, provider):
     provider.is_down = True
     await client.add("a", "car")
-    await wait_for_vector_stats(client, lambda each: "error" in each)
+    await wait_for_vector_stats(client, lambda stats: "error" in stats)
     await client.ok("delete", **NOTES, key="a")
-    await wait_for_vector_stats(client, lambda each: "error" not in each)
+    await wait_for_vector_stats(client, lambda stats: "error" not in stats)
 
 
 async def test_a_document_that_is_refused_is_named_and_holds_up_no_other(client, monkeypatch):
     monkeypatch.setattr(chunking, "MAX_CHUNKS", 4)
     texts = {str(n): f"car {n}" for n in range(9)} | {"4": POISON, "long": SECTIONS, "empty": ""}
     done = await add_all(client, texts)
-    assert [each.split(": ")[0] for each in done["errors"]] == ["4", "long"]
+    assert [error.split(": ")[0] for error in done["errors"]] == ["4", "long"]
     assert "answered 400" in done["errors"][0]
     stats = (await client.ok("vector-stats"))["collections"]["notes"]
     assert list(stats.values()) == [11, 9, 2, 8]
-    await client.add("4", "mended")
+    await client.add("4", "repaired")
     assert (await settled(client))["failed"] == 1
 
 
 async def test_a_document_that_crashes_the_provider_holds_up_no_other(
     client, provider, monkeypatch
 ):
-    monkeypatch.setitem(remote._PATIENCE, "document", remote._Patience(300, (0,)))
+    monkeypatch.setattr(remote, "_BACKOFF_SECONDS", (0,))
     done = await add_all(client, {"a": "car", "b": CRASH, "c": "boat"})
-    assert (done["totalChunks"], [each[:2] for each in done["errors"]]) == (2, ["b:"])
+    assert (done["totalChunks"], [error[:2] for error in done["errors"]]) == (2, ["b:"])
 
     provider.answers = [web.HTTPInternalServerError() for _ in range(2)]
     assert (await add_all(client, {"d": "unlucky"}, "other"))["errors"] == []
@@ -192,7 +192,7 @@ async def test_a_document_that_crashes_the_provider_holds_up_no_other(
 async def test_a_provider_that_refuses_everything_blames_no_document(client, provider):
     provider.answers = [web.HTTPBadRequest() for _ in range(2)]
     await client.add("a", "car")
-    stats = await wait_for_vector_stats(client, lambda each: not each["backlog"])
+    stats = await wait_for_vector_stats(client, lambda stats: not stats["backlog"])
     assert stats["collections"]["notes"]["embedded_documents"] == 1
 
 
@@ -219,7 +219,7 @@ async def test_a_restore_brings_its_vectors(client, provider):
     assert provider.texts == ["boat"]
 
 
-async def test_what_was_with_the_model_does_not_undo_a_restore(client, provider):
+async def test_an_embedding_in_flight_does_not_undo_a_restore(client, provider):
     await add_all(client, {"a": "car"})
     backup = (await client.ok("backup", to="one.db"))["backup"]
     provider.gate.clear()

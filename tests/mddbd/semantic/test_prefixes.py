@@ -98,7 +98,7 @@ def test_an_empty_prefix_in_the_file_is_none_at_all(tmp_path):
     assert load({}, {}, file).settings.embedding_document_prefix == ""
 
 
-async def test_a_prefix_that_leaves_no_room_stops_start_up(provider, start):
+async def test_a_prefix_too_long_for_the_token_limit_stops_start_up(provider, start):
     with pytest.raises(Invalid, match="the document prefix has 130 bytes"):
         await start(**provider.settings("cohere"), embedding_document_prefix="é" * 65)
 

@@ -12,7 +12,7 @@ KEY = "sk-secret"
 
 
 @each_api
-async def test_many_and_long_documents_keep_within_its_limits(name, provider, start):
+async def test_many_and_long_documents_keep_within_the_provider_limits(name, provider, start):
     provider.key = KEY
     settings = {"embedding_api_key": KEY, "embedding_chunk_size": 20_000}
     client = await start(**provider.settings(name), **settings)
@@ -20,7 +20,7 @@ async def test_many_and_long_documents_keep_within_its_limits(name, provider, st
     done = await add_all(client, {str(n): f"w{n}" for n in range(300)} | {"l": long, "c": "a car"})
     assert done["errors"] == []
     assert keys(await near(client, "c automobile"))[0] == "c"
-    assert {each["model"] for each in provider.requests} == {APIS[name].model}
+    assert {request["model"] for request in provider.requests} == {APIS[name].model}
 
 
 @pytest.mark.parametrize(
@@ -32,28 +32,28 @@ async def test_many_and_long_documents_keep_within_its_limits(name, provider, st
         ("openai", "input", [["a\n\ncar"], ["boat"]]),
     ],
 )
-async def test_it_is_told_documents_from_queries(name, field, values, provider, start):
+async def test_the_provider_is_told_the_input_type(name, field, values, provider, start):
     client = await start(**provider.settings(name))
     await add_all(client, {"a": "car"})
     await near(client, "boat")
-    assert [each[field] for each in provider.requests] == values
+    assert [request[field] for request in provider.requests] == values
 
 
 @each_api
-async def test_other_dimensions_are_asked_for(name, provider, start):
+async def test_custom_dimensions_are_requested(name, provider, start):
     client = await start(**provider.settings(name), embedding_dimensions=64)
     await add_all(client, {"a": "car"})
     assert (await client.ok("vector-search", query="car"))["dimensions"] == 64
 
 
-async def test_a_model_of_one_size_is_not_asked_for_it(provider, start):
+async def test_dimensions_are_not_sent_to_a_model_of_fixed_size(provider, start):
     model = {"embedding_model": "text-embedding-ada-002", "embedding_dimensions": 256}
     client = await start(**provider.settings("openai"), **model)
     assert (await add_all(client, {"a": "car"}))["totalChunks"] == 1
 
 
 @each_api
-async def test_a_passing_failure_is_retried(name, provider, start):
+async def test_a_transient_failure_is_retried(name, provider, start):
     client = await start(**provider.settings(name))
     provider.answers = [web.HTTPTooManyRequests(headers={"Retry-After": "0"})]
     assert (await add_all(client, {"a": "car"}))["totalChunks"] == 1
@@ -63,29 +63,29 @@ async def test_a_passing_failure_is_retried(name, provider, start):
 
 async def test_a_long_retry_after_is_passed_on_and_not_waited_for(client, provider):
     provider.answers = [web.HTTPTooManyRequests(headers={"Retry-After": "20"})]
-    answer = await client.rest("vector-search", {"query": "car"})
-    assert (answer.status, answer.headers["Retry-After"]) == (503, "20")
+    response = await client.rest("vector-search", {"query": "car"})
+    assert (response.status, response.headers["Retry-After"]) == (503, "20")
 
 
 async def sizes_of_batches(client, provider, attempts):
-    """Of 40 texts of 100 bytes, where a minute's allowance is 1,200."""
+    """Return the request sizes for 40 texts of 100 bytes, under a limit of 1,200 per minute."""
     provider.allowance = 1200
     await client.add("a", "".join(f"# {n:02}\n\n{'x' * 90}\n\n" for n in range(40)))
     for _ in range(attempts):
         if (await client.rest("vector-reindex", {"collection": "notes"})).status == 200:
             break
-    return [len(each["input"]) for each in provider.requests]
+    return [len(request["input"]) for request in provider.requests]
 
 
-async def test_batches_shrink_to_fit_an_allowance_of_tokens(client, provider, monkeypatch):
-    monkeypatch.setattr(remote, "RENEWAL_SECONDS", 0)
+async def test_batches_shrink_to_fit_a_token_rate_limit(client, provider, monkeypatch):
+    monkeypatch.setattr(remote, "RATE_LIMIT_WINDOW_SECONDS", 0)
     sizes = await sizes_of_batches(client, provider, 30)
     assert list(dict.fromkeys(sizes))[:4] == [40, 20, 10, 12]
     stats = await client.ok("vector-stats")
     assert (stats["backlog"], stats["collections"]["notes"]["total_chunks"]) == (0, 40)
 
 
-async def test_batches_do_not_shrink_before_the_allowance_is_renewed(client, provider):
+async def test_batches_do_not_shrink_within_one_rate_limit_window(client, provider):
     sizes = await sizes_of_batches(client, provider, 4)
     assert (len(sizes) > 2, set(sizes)) == (True, {40})
 
@@ -101,24 +101,24 @@ async def test_batches_do_not_shrink_before_the_allowance_is_renewed(client, pro
         '{"data": [{"index": 0, "embedding": "AAAA"}]}',
     ],
 )
-async def test_an_answer_without_vectors(client, provider, text):
+async def test_a_response_without_vectors(client, provider, text):
     provider.answers = [web.HTTPOk(text=text)]
-    answer = await client.rest("vector-search", {"query": "car"})
-    assert "did not answer with a vector for each text" in answer.json["error"]
+    response = await client.rest("vector-search", {"query": "car"})
+    assert "did not answer with a vector for each text" in response.json["error"]
 
 
-async def test_the_key_is_in_no_answer_or_log(provider, start, caplog):
+async def test_the_key_is_in_no_response_or_log(provider, start, caplog):
     provider.key = "another"
     client = await start(**provider.settings(), embedding_api_key=KEY)
     await client.add()
-    stats = await wait_for_vector_stats(client, lambda each: "error" in each)
+    stats = await wait_for_vector_stats(client, lambda stats: "error" in stats)
     assert "answered 401: check its key" in stats["error"]
     provider.key, provider.answers = None, [web.HTTPNotFound(text=KEY) for _ in range(9)]
     said = [stats, (await client.rest("vector-search", {"query": "a"})).json, caplog.text]
     assert KEY not in str([*said, await client.ok("config")])
 
 
-async def test_a_netrc_file_has_no_say(provider, start, tmp_path, monkeypatch):
+async def test_a_netrc_file_is_ignored(provider, start, tmp_path, monkeypatch):
     (tmp_path / "netrc").write_text("default login anonymous password none")
     monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
     provider.key = KEY
@@ -127,7 +127,7 @@ async def test_a_netrc_file_has_no_say(provider, start, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("is_bypassed", [False, True])
-async def test_a_proxy_is_honoured(provider, start, monkeypatch, is_bypassed):
+async def test_a_proxy_is_honored(provider, start, monkeypatch, is_bypassed):
     async with Provider().serving() as proxy:
         monkeypatch.setenv("http_proxy", proxy.url)
         monkeypatch.setenv("no_proxy", "127.0.0.1" if is_bypassed else "localhost")
@@ -136,7 +136,7 @@ async def test_a_proxy_is_honoured(provider, start, monkeypatch, is_bypassed):
 
 
 @pytest.mark.parametrize(
-    ("settings", "fault"),
+    ("settings", "message"),
     [
         ({"embedding_provider": "openai"}, "needs a key"),
         ({"embedding_provider": "ollama", "embedding_api_url": "localhost:1"}, "http or https"),
@@ -144,9 +144,9 @@ async def test_a_proxy_is_honoured(provider, start, monkeypatch, is_bypassed):
         ({"embedding_provider": "local"}, "needs the `embeddings` extra"),
     ],
 )
-async def test_a_choice_that_cannot_work_stops_start_up(start, settings, fault, monkeypatch):
+async def test_invalid_provider_settings_stop_start_up(start, settings, message, monkeypatch):
     monkeypatch.setattr(providers, "_LOCAL_PACKAGES", ("a_package_that_is_absent",))
-    with pytest.raises(Invalid, match=fault):
+    with pytest.raises(Invalid, match=message):
         await start(**settings)
 
 

@@ -4,7 +4,7 @@ from tests.support.memory import begin, recall, say
 
 
 @pytest.mark.parametrize("strategy", ["hybrid", "semantic"])
-async def test_recall_goes_by_meaning_and_by_words_while_that_is_down(client, provider, strategy):
+async def test_recall_uses_semantic_search_and_falls_back_to_full_text(client, provider, strategy):
     ann, bob = await begin(client, "ann"), await begin(client, "bob")
     assert (await say(client, ann, "My car is red."))["embedded"]
     await say(client, ann, "I like the sea.")

@@ -39,7 +39,7 @@ async def test_a_hit_has_its_chunk_with_heading_and_lines(client):
     assert sorted(keys(found["results"])) == sorted(TEXTS)
 
 
-async def test_chunks_windows_and_variety(client):
+async def test_chunks_windows_and_mmr(client):
     await add_all(client, TEXTS)
     assert keys(await near(client, "travel", retrievalMode="chunk", topK=3)) == ["travel.md"] * 3
     for query, lines in (("automobile", (3, 9)), ("ocean", (3, 13)), ("planes", (7, 13))):
@@ -54,7 +54,7 @@ async def test_chunks_windows_and_variety(client):
     assert keys(await near(client, "car fuel", mmr=True, mmrLambda=0.4, **asked))[1] == "3"
 
 
-async def test_filters_apply_before_the_cut(client):
+async def test_filters_apply_before_top_k(client):
     await add_all(client, {f"near/{n}": "car" for n in range(150)}, meta={"kind": "near"})
     await add_all(client, {"far/a": "tax law and a car"}, meta={"kind": "far"})
     for route in ("vector-search", "hybrid-search"):
@@ -80,9 +80,9 @@ async def test_a_query_may_be_a_vector(client):
     await add_all(client, TEXTS)
     found = await client.ok("vector-search", queryVector=vector_of("doctor"), algorithm="hnsw")
     assert (keys(found["results"])[0], found["algorithm"]) == ("health.md", "flat")
-    for vector, fault in (([1, 2], "has 2 dimensions"), ([0] * 256, "all zeros"), ([], "missing")):
-        answer = await client.rest("vector-search", {"queryVector": vector})
-        assert (answer.status, fault in answer.json["error"]) == (400, True)
+    for vector, message in (([1, 2], "has 2 dimensions"), ([0] * 256, "all zeros"), ([], "missing")):
+        response = await client.rest("vector-search", {"queryVector": vector})
+        assert (response.status, message in response.json["error"]) == (400, True)
 
 
 async def test_the_end_of_a_long_query_counts(client, provider):
@@ -104,14 +104,14 @@ async def test_hybrid_finds_by_either_half_and_ranks_both_first(client, strategy
     assert halves == {"both": (1, 1, 1), "meaning": (0, 1, 0), "words": (1, 0, 1)}
 
 
-async def test_documents_that_share_a_word_do_not_bury_the_nearest_meaning(client):
+async def test_documents_that_share_a_word_do_not_bury_the_best_semantic_match(client):
     others = {f"n{n}": f"Visit {'w ' * n}" for n in range(150)}
     await add_all(client, others | {"answer": "doctor sea " + "one two three four five six"})
     found = await client.ok("hybrid-search", query="visit physician ocean physician ocean")
     assert "answer" in keys(found["results"])
 
 
-async def test_alpha_runs_from_words_to_meaning(client):
+async def test_alpha_weights_full_text_against_semantic_search(client):
     await add_all(client, {"meaning": "doctor", "words": "Physicians and more."}, meta={"a": "b"})
     for alpha, first in ((0, "words"), (1, "meaning")):
         found = await client.ok("hybrid-search", query="physician", alpha=alpha, facetBy="a")
@@ -119,7 +119,7 @@ async def test_alpha_runs_from_words_to_meaning(client):
         assert found["facets"] == {"a": [{"value": "b", "count": 2}]}
 
 
-async def test_with_the_provider_down_hybrid_uses_words_and_says_so(client, provider):
+async def test_with_the_provider_down_hybrid_falls_back_to_full_text_and_warns(client, provider):
     await add_all(client, TEXTS)
     provider.is_down = True
     found = await client.ok("hybrid-search", query="doctor")
@@ -148,7 +148,7 @@ async def test_with_no_provider(start):
 async def test_with_a_provider_core_has_seventeen_tools_in_20_kb(provider, start):
     client = await start(**provider.settings())
     tools = (await client.rpc("tools/list"))["result"]["tools"]
-    assert {"hybrid_search", "semantic_search"} <= {each["name"] for each in tools}
+    assert {"hybrid_search", "semantic_search"} <= {tool["name"] for tool in tools}
     assert len(tools) == 17
     assert len(json.dumps(tools, separators=(",", ":"))) <= 20_000
     assert (await client.tool("hybrid_search", query="a", rrf_k=5, strategy="rrf"))["rrfK"] == 5
@@ -193,8 +193,8 @@ async def test_a_change_of_model_does_not_fail_a_hybrid_search(client, provider,
     found = await client.ok("hybrid-search", query="doctor")
     assert (keys(found["results"]), "vectorAlgorithm" in found) == (["health.md"], False)
     for route, more in (("vector-search", {}), ("cross-search", {"targetCollections": "notes"})):
-        answer = await client.rest(route, {"query": "doctor", **more})
-        assert (answer.status, "being changed" in answer.json["error"]) == (503, True)
+        response = await client.rest(route, {"query": "doctor", **more})
+        assert (response.status, "being changed" in response.json["error"]) == (503, True)
 
 
 async def test_cross_search_by_query_and_by_document(client):
@@ -223,7 +223,7 @@ async def test_classify(client):
     assert by_text["results"] == [{"label": "automobile", "score": pytest.approx(0.5**0.5)}]
     named = {"collection": "notes", "key": "health.md", "threshold": 0.1}
     by_document = await client.ok("classify", labels=labels, **named)
-    assert [each["label"] for each in by_document["results"]] == ["physician"]
+    assert [result["label"] for result in by_document["results"]] == ["physician"]
     assert (await client.rest("classify", {"labels": labels, **named, "key": "no"})).status == 404
     assert (await client.rest("classify", {"labels": labels})).status == 400
 
@@ -235,7 +235,7 @@ async def test_duplicates(client):
     await settled(client)
     found = await client.ok("find-duplicates", collection="notes", includeContent=True)
     groups = [*found["exactGroups"], *found["similarGroups"]]
-    assert [[each["key"] for each in group["documents"]] for group in groups] == [[*"ab"], [*"abc"]]
+    assert [[document["key"] for document in group["documents"]] for group in groups] == [[*"ab"], [*"abc"]]
     assert groups[0]["documents"][0]["contentMd"] == text
     counts = ("totalDocuments", "totalEmbedded", "exactDuplicates", "similarPairs")
     assert [found[name] for name in counts] == [4, 4, 2, 3]
@@ -244,7 +244,7 @@ async def test_duplicates(client):
     assert "first 3" in later["warnings"][0]
 
 
-async def test_a_threshold_of_one_finds_the_same_meaning(client):
+async def test_a_threshold_of_one_finds_identical_embeddings(client):
     texts = {n: f"# {n}\n" + " ".join(f"w{n * m}" for m in range(n)) for n in range(2, 30)}
     await add_all(client, {f"{n}{copy}": text for n, text in texts.items() for copy in "ab"})
     found = await client.ok("find-duplicates", collection="notes", mode="similar", threshold=1)

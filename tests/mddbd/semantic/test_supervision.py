@@ -13,7 +13,7 @@ from tests.support.waiting import TIMEOUT, eventually
 
 
 @pytest.mark.needs_extra("embeddings")
-async def test_the_local_model_s_worker_is_restarted(monkeypatch):
+async def test_the_worker_of_the_local_model_is_restarted(monkeypatch):
     with Supervisor().as_current() as supervisor:
         encoder = LocalEncoder(spec_of("local", None, None, None, None, None), "document")
     try:

@@ -1,4 +1,4 @@
-"""Through the real child process."""
+"""File conversion, through real worker processes."""
 
 import asyncio
 
@@ -31,19 +31,19 @@ ENDLESS = Source("tex", rb"\def\a{\a\a\a\a\a\a\a\a\a\a}\a")
 
 @pytest.fixture
 async def converter_with():
-    made = []
+    converters = []
 
     def make(max_document_bytes=2**24, **limits):
-        made.append(Converter(ConversionLimits(**limits), max_document_bytes))
-        return made[-1]
+        converters.append(Converter(ConversionLimits(**limits), max_document_bytes))
+        return converters[-1]
 
     yield make
-    for each in made:
-        await each.stop_idle_workers()
+    for converter in converters:
+        await converter.stop_idle_workers()
 
 
 def workers():
-    return [each for each in psutil.Process().children() if "conversion" in str(each.cmdline())]
+    return [child for child in psutil.Process().children() if "storage.convert.worker" in str(child.cmdline())]
 
 
 async def test_every_format_keeps_its_structure(converter_with):
@@ -147,9 +147,9 @@ async def test_the_markdown_is_capped(converter_with):
         await converter_with(max_document_bytes=len(BEES.encode()) - 1).convert(PAGE)
 
 
-async def test_only_so_many_wait_and_one_that_is_given_up_frees_its_turn(converter_with):
+async def test_the_queue_is_bounded_and_a_cancelled_conversion_frees_its_worker(converter_with):
     converter = converter_with(processes=1, waiting=1)
-    running, waiting = (asyncio.create_task(converter.convert(each)) for each in (ENDLESS, PAGE))
+    running, waiting = (asyncio.create_task(converter.convert(source)) for source in (ENDLESS, PAGE))
     await eventually(workers, interval=0)
     with pytest.raises(Overloaded, match="MDDB_MAX_QUEUED_CONVERSIONS"):
         await converter.convert(PAGE)

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.needs_extra("convert")
 GRID = "| a | b |\n| --- | --- |\n"
 
 
-def of_html(data, **source):
+def convert_page(data, **source):
     from bs4 import UnusualUsageWarning
 
     from storage.convert import html as convert_html
@@ -26,7 +26,7 @@ def of_html(data, **source):
         return convert_html.convert(Source("html", data, **source)).markdown.strip()
 
 
-def of_latex(data):
+def convert_latex(data):
     from storage.convert import latex
 
     return latex.convert(Source("tex", data))
@@ -65,12 +65,12 @@ def of_latex(data):
     ],
 )
 def test_html(page, markdown):
-    assert of_html(page) == markdown
+    assert convert_page(page) == markdown
 
 
 @given(st.text("ab1 \n.)#>+-=*_`~[]()<&;!\\|:", max_size=12))
 def test_the_text_of_a_page_stays_text(text):
-    markdown = of_html(f"<p>{html.escape(text)}</p>")
+    markdown = convert_page(f"<p>{html.escape(text)}</p>")
     shown = re.sub("</?p>", "", pyromark.html(markdown))
     assert "<" not in shown
     assert html.unescape(shown).split() == text.split()
@@ -87,13 +87,13 @@ def test_the_text_of_a_page_stays_text(text):
         ("<meta charset=utf-8>", "iso-8859-2", "latin2"),
     ],
 )
-def test_the_charset_is_the_mark_s_the_server_s_or_the_page_s(declaration, encoding, header):
-    assert of_html(f"{declaration}<p>Żółć".encode(encoding), charset=header) == "Żółć"
+def test_the_charset_comes_from_the_bom_the_server_or_the_page(declaration, encoding, header):
+    assert convert_page(f"{declaration}<p>Żółć".encode(encoding), charset=header) == "Żółć"
 
 
-def test_links_start_from_the_page_s_base():
+def test_links_resolve_against_the_base_url():
     page = '<base href="/docs/"><a href="a.html">a</a>'
-    assert of_html(page, url="http://site.test/x") == "[a](http://site.test/docs/a.html)"
+    assert convert_page(page, url="http://site.test/x") == "[a](http://site.test/docs/a.html)"
 
 
 @pytest.mark.parametrize(
@@ -121,17 +121,17 @@ def test_links_start_from_the_page_s_base():
     ],
 )
 def test_latex(source, markdown):
-    converted = of_latex(source.encode())
+    converted = convert_latex(source.encode())
     assert (converted.markdown.strip(), converted.warnings) == (markdown, ())
 
 
 def test_latex_says_what_it_did_not_understand():
-    markdown, said = of_latex(b"\\shout{a}\n\\input{b}\nc} d")
+    markdown, warnings = convert_latex(b"\\shout{a}\n\\input{b}\nc} d")
     assert markdown.split() == ["a", "c", "d"]
-    assert [each.rpartition(": ")[2] for each in said] == ["check the text", "b", "\\shout"]
-    assert "line 3" in said[0]
+    assert [warning.rpartition(": ")[2] for warning in warnings] == ["check the text", "b", "\\shout"]
+    assert "line 3" in warnings[0]
 
 
 def test_latex_is_read_in_its_input_encoding():
     data = "\\usepackage[latin2]{inputenc}\nŻółć".encode("iso-8859-2")
-    assert of_latex(data).markdown.strip() == "Żółć"
+    assert convert_latex(data).markdown.strip() == "Żółć"

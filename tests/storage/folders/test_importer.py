@@ -129,7 +129,7 @@ async def test_a_moved_folder_updates_its_documents_and_origins_stay_bounded(sto
     assert query(path, "SELECT count(*) FROM import_origins") == [(0,)]
 
 
-async def test_a_request_that_is_sent_again_gets_its_first_answer(store):
+async def test_a_retry_with_the_same_idempotency_key_gets_the_first_result(store):
     author = IMPORT._replace(receipt="import")
     first = await import_files(store, {"a.md": "a", "": "bad"}, author=author)
     assert await import_files(store, {"a.md": "a", "": "bad"}, author=author) == first
@@ -196,7 +196,7 @@ def downgrade_to_format_1(path):
 
 
 @pytest.mark.sqlite_only("the old format is made in a file")
-async def test_imports_of_format_1_are_told_from_edits(path):
+async def test_imports_of_format_1_are_distinguished_from_edits(path):
     async with opened(path) as store:
         await import_files(store, dict.fromkeys(("a.md", "edited.md", "gone.md"), "old"))
         await put(store, "edited.md", "mine")

@@ -56,7 +56,7 @@ PATTERNS = [
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")
-def test_it_leaves_out_what_git_does(root, path):
+def test_the_scan_ignores_what_git_ignores(root, path):
     folders = ("", "a/", "b/", "a/a/", "a/b/", "b/a/", "a/b/a/")
     names = ("x.md", "y.md", "é.md", "é .md")
     write(root, {folder + name: "" for folder in folders for name in names})
@@ -83,7 +83,7 @@ def test_only_a_line_feed_ends_a_rule(root, path, rules, kept):
     assert list(Tree(root, path, 1000).list().stamps) == [kept]
 
 
-def test_a_rule_of_many_stars_is_decided(root, path):
+def test_a_rule_with_many_wildcards_does_not_backtrack(root, path):
     """An engine that backtracks would never finish."""
     kept, left_out = "a" * 200 + ".md", "a" * 200 + "b.md"
     write(root, {".gitignore": "*a" * 40 + "*b.md", kept: "", left_out: ""})
@@ -91,7 +91,7 @@ def test_a_rule_of_many_stars_is_decided(root, path):
 
 
 @pytest.mark.parametrize(("max_bytes", "cause"), [(10**6, "too many patterns"), (100, "100")])
-def test_a_folder_whose_gitignore_cannot_be_used_is_neither_taken_nor_dropped(
+def test_a_folder_with_an_unusable_gitignore_is_neither_synced_nor_deleted(
     root, path, monkeypatch, max_bytes, cause
 ):
     monkeypatch.setattr(gitignore, "_MAX_MATCHER_BYTES", 10_000)
@@ -147,7 +147,7 @@ def test_an_encoding_that_would_be_misread_is_named(root, path, encoding):
     ("changed_at", "is_trusted"),
     [(100.49, False), (100.25, True), (99, False), (97, True), (500.25, True)],
 )
-def test_a_stamp_is_not_trusted_within_a_tick_of_the_change(monkeypatch, changed_at, is_trusted):
+def test_a_file_signature_is_not_trusted_within_a_clock_tick_of_the_change(monkeypatch, changed_at, is_trusted):
     monkeypatch.setattr(time, "time_ns", lambda: int(100.5e9))
     status = SimpleNamespace(st_ino=1, st_size=1, st_mtime_ns=1, st_ctime_ns=int(changed_at * 1e9))
     assert lasting_stamp_of(status) == (stamp_of(status) if is_trusted else NO_STAMP)

@@ -17,7 +17,7 @@ from tests.support.storage import at
 FILES = {"a.md": "---\nowner: ops\n---\n", "b.md": "No owner."}
 
 
-async def test_a_file_that_does_not_fit_is_skipped_until_it_may_come_in(path, tmp_path):
+async def test_a_file_that_fails_the_schema_is_skipped_until_it_is_valid(path, tmp_path):
     write(root := tmp_path / "notes", FILES)
     async with opened(path, rescan_interval=0.05) as store:
         await store.collection_configs.set_schema("notes", '{"required": ["owner"]}')

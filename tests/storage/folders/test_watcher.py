@@ -38,7 +38,7 @@ async def test_new_changed_and_deleted_files(path, root):
         await wait_for_texts(store, {})
 
 
-async def test_a_folder_that_is_made_again_is_heard_again(path, root):
+async def test_a_recreated_folder_is_watched_again(path, root):
     write(root, {"x/a.md": "0"})
     async with watched(path, root) as store:
         for turn in range(2):
@@ -52,7 +52,7 @@ async def test_a_change_to_one_folder_lists_no_other(path, root, monkeypatch):
     async def step(change, expected):
         change()
         await wait_for_texts(store, {"far/a.md": "far"} | expected)
-        for key in expected:  # Only an event can tell of the second save.
+        for key in expected:  # Only an event can report the second save.
             for text in ("saved", expected[key]):
                 write(root, {key: text})
                 await wait_for_texts(store, {"far/a.md": "far"} | expected | {key: text})
@@ -74,8 +74,8 @@ async def test_a_change_to_one_folder_lists_no_other(path, root, monkeypatch):
         assert None not in scans
 
 
-@pytest.mark.parametrize("others", [0, notify._MAX_LATER_FOLDERS])
-async def test_a_folder_that_takes_the_place_of_another_is_heard(path, root, others):
+@pytest.mark.parametrize("others", [0, notify._MAX_ADDED_FOLDERS])
+async def test_a_folder_that_replaces_another_is_watched(path, root, others):
     write(root.parent, {"notes/x/y/a.md": "old", "next/y/a.md": "new"})
     for n in range(others):
         (root.parent / "next" / str(n)).mkdir()
@@ -99,13 +99,13 @@ async def test_a_rename_keeps_the_history(path, root):
         assert await kinds_in(store) == ["added"] * 4 + ["moved"] * 4
 
 
-async def test_many_files_that_went_are_sorted_out_off_the_loop(path, root, monkeypatch):
+async def test_many_removed_files_are_processed_off_the_event_loop(path, root, monkeypatch):
     write(root, {"x/1.md": "1", "x/2.md": "2"})
     async with watched(path, root):
         pass
     (root / "x").rename(root / "y")
     intake, threads = watcher.SyncPass, []
-    monkeypatch.setattr(watcher, "_MAX_GONE_ON_THE_LOOP", 1)
+    monkeypatch.setattr(watcher, "_MAX_INLINE_REMOVALS", 1)
     monkeypatch.setattr(
         watcher, "SyncPass", lambda *a: threads.append(threading.current_thread()) or intake(*a)
     )
@@ -140,7 +140,7 @@ async def test_a_restart_reads_only_what_changed(path, root, monkeypatch):
     async with watched(path, root) as store:
         await eventually(
             lambda: state.load(store.reader, "notes", None),
-            lambda files: all(file.stamp for file in files.values()),
+            lambda files: all(file.signature for file in files.values()),
         )
     before = (root / "sly.md").stat()
     write(root, {"sly.md": "new"})
@@ -232,7 +232,7 @@ async def test_a_folder_that_cannot_be_listed_keeps_its_documents(path, root, mo
         assert folder_of(store).skipped == {"shut": "it cannot be listed: Permission denied"}
 
 
-async def test_a_document_goes_with_its_file_and_no_text_from_the_api_is_lost(path, root):
+async def test_a_document_is_deleted_with_its_file_and_no_text_from_the_api_is_lost(path, root):
     write(root, {"differs.md": "file", "same.md": "same", "new.md": "new"})
     async with opened(path) as store:
         for key, text in {"differs.md": "mine", "by hand": "mine", "same.md": "same"}.items():
@@ -285,10 +285,10 @@ async def test_a_folder_that_vanishes_deletes_nothing(path, root, how, leaves_a_
         assert await kinds_in(store) == ["added", "added", "updated", "updated"]
 
 
-@pytest.mark.parametrize(("fault", "interval"), [("silent", 0.05), ("refused", 3600)])
-async def test_a_change_is_found_without_its_event(path, root, monkeypatch, fault, interval):
+@pytest.mark.parametrize(("failure", "interval"), [("silent", 0.05), ("refused", 3600)])
+async def test_a_change_is_found_without_its_event(path, root, monkeypatch, failure, interval):
     async def deaf(*paths, stop_event, **options):
-        if fault == "refused":
+        if failure == "refused":
             raise OSError("OS file watch limit reached")
         await stop_event.wait()
         yield set()
@@ -300,7 +300,7 @@ async def test_a_change_is_found_without_its_event(path, root, monkeypatch, faul
             await wait_for_texts(store, {"a.md": text})
 
 
-async def test_a_scan_that_is_cut_short_goes_on_at_the_next_start(path, root):
+async def test_an_interrupted_scan_resumes_at_the_next_start(path, root):
     write(root, files := {f"{n}.md": str(n) for n in range(600)})
     async with opened(path) as store:
         await store.folders.bind({"notes": root}, None)
@@ -313,7 +313,7 @@ async def test_a_scan_that_is_cut_short_goes_on_at_the_next_start(path, root):
         assert (await texts_in(store), store.log.head) == (files, 600)
 
 
-async def test_binding_anew_and_unbinding(path, root):
+async def test_rebinding_and_unbinding(path, root):
     write(root.parent, {"notes/a.md": "a", "notes/b.md": "b", "other/a.md": "other"})
     async with watched(path, root) as store:
         with pytest.raises(Invalid, match="no such folder"):

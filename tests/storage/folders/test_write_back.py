@@ -32,7 +32,7 @@ from tests.support.waiting import TIMEOUT
 
 @pytest.fixture
 async def store(path, root):
-    """Its watcher has stopped, so what changes on disk goes unnoticed."""
+    """A store whose watcher has stopped, so that changes on disk go unnoticed."""
     write(root, {"a.md": "a", "Sub/b.md": "b", ".gitignore": "private/\n*.draft.md"})
     async with opened(path) as store:
         async with watching(store, root):
@@ -49,7 +49,7 @@ async def together(store, writes, author=EDITOR):
 
 async def test_every_way_of_writing_is_refused_without_write_back(store):
     a = at("a.md")
-    for each in (
+    for attempt in (
         Put(a, b""),
         Update(a, meta={}),
         Move(a, "c.md"),
@@ -57,9 +57,9 @@ async def test_every_way_of_writing_is_refused_without_write_back(store):
         Delete(a, True),
     ):
         with pytest.raises(Watched, match="--write-back"):
-            await store.write_one(each, AUTHOR)
+            await store.write_one(attempt, AUTHOR)
         with pytest.raises(Watched):
-            await together(store, [each], AUTHOR)
+            await together(store, [attempt], AUTHOR)
     with pytest.raises(Watched):
         await store.purge_collection("notes", AUTHOR)
     assert store.log.head == 2
@@ -77,7 +77,7 @@ async def test_a_file_keeps_its_encoding_and_permissions(path, root, encoding):
     assert (root / "plain.md").read_bytes() == "né".encode()
     assert (root / "x/y/b.md").read_bytes() == "\ufeffné\r\n".encode(encoding)
     assert stat.S_IMODE((root / "x/y/b.md").stat().st_mode) == 0o640
-    assert sorted(each.name for each in root.iterdir()) == ["plain.md", "x"]
+    assert sorted(child.name for child in root.iterdir()) == ["plain.md", "x"]
     async with watched(path) as store:
         assert await kinds_in(store) == ["added", "added", "updated", "updated", "moved"]
 
@@ -103,10 +103,10 @@ async def test_a_file_that_has_changed_is_not_touched(store, root, change):
 async def test_a_save_between_the_check_and_the_rename_wins(store, root, monkeypatch):
     fsync = os.fsync
     monkeypatch.setattr(os, "fsync", lambda file: write(root, {"a.md": "theirs"}) or fsync(file))
-    outcome = await store.write_one(Update(at("a.md"), b"mine"), EDITOR)
-    assert "did not reach the file" in outcome.warning
+    result = await store.write_one(Update(at("a.md"), b"mine"), EDITOR)
+    assert "the file on disk takes precedence" in result.warning
     assert not (await store.write_one(Update(at("a.md"), meta={"a": ["b"]}), EDITOR)).warning
-    assert sorted(each.name for each in root.iterdir()) == [".gitignore", "Sub", "a.md"]
+    assert sorted(child.name for child in root.iterdir()) == [".gitignore", "Sub", "a.md"]
     async with watching(store):
         await wait_for_texts(store, {"a.md": "theirs", "Sub/b.md": "b"})
 
@@ -116,20 +116,20 @@ async def test_a_save_between_the_check_and_the_rename_wins(store, root, monkeyp
     "change", [Update(at("a.md"), b"mine"), Delete(at("a.md")), Move(at("a.md"), "c.md")]
 )
 async def test_a_save_just_after_the_last_check_wins(store, root, monkeypatch, change, how):
-    stamp_at, saves = outbox._stamp_at, ["theirs"]
+    read_signature, saves = outbox._read_signature, ["theirs"]
 
     def check_and_save(file):
-        stamp = stamp_at(file)
+        signature = read_signature(file)
         if file.name == "a.md" and saves:
             saved = file if how == "in place" else root / "a.tmp"
             saved.write_text(saves.pop())
             saved.rename(file)
-        return stamp
+        return signature
 
-    monkeypatch.setattr(outbox, "_stamp_at", check_and_save)
-    outcome = await store.write_one(change, EDITOR)
+    monkeypatch.setattr(outbox, "_read_signature", check_and_save)
+    result = await store.write_one(change, EDITOR)
     assert (root / "a.md").read_text() == "theirs"
-    assert "did not reach the file 'a.md'" in outcome.warning
+    assert "not written to 'a.md'" in result.warning
     assert not list(root.glob(".mddbd*"))
 
 
@@ -142,10 +142,10 @@ async def test_a_file_made_just_after_the_last_check_wins(store, root, monkeypat
         return rename(*arguments)
 
     monkeypatch.setattr(outbox, "_rename", save_and_rename)
-    outcome = await store.write_one(change, EDITOR)
+    result = await store.write_one(change, EDITOR)
     assert (root / "c.md").read_text() == "theirs"
     assert (root / "a.md").exists()
-    assert "did not reach the file 'c.md'" in outcome.warning
+    assert "not written to 'c.md'" in result.warning
     assert not list(root.glob(".mddbd*"))
 
 
@@ -176,7 +176,7 @@ async def test_a_write_waits_for_the_scan_of_a_new_owner(path, root, monkeypatch
 
 
 async def test_nothing_moves_until_every_link_has_been_read(path, root, monkeypatch):
-    monkeypatch.setattr(write_back, "_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(write_back, "_FIRST_SCAN_TIMEOUT_SECONDS", 0)
     write(root, {"a.md": "a"})
     async with opened(path) as store:
         await store.folders.bind({"notes": root}, None)
@@ -190,7 +190,7 @@ async def test_nothing_moves_until_every_link_has_been_read(path, root, monkeypa
     assert files_in(root) == {"a.md": "edited"}
 
 
-async def test_a_move_whose_file_cannot_be_put_in_place_is_taken_back(path, root, monkeypatch):
+async def test_a_move_whose_file_cannot_be_created_is_reverted(path, root, monkeypatch):
     def refuse(source, target):
         raise OSError(errno.EBUSY, "Device or resource busy")
 
@@ -233,9 +233,9 @@ async def test_a_key_that_the_folder_cannot_hold(store, root, key, cause):
     write(root, {"café.md": ""})
     before = sorted(root.parent.rglob("*"))
     key = key.format(outside=outside)
-    for each in (Put(at(key), b"text"), Move(at("Sub/b.md"), key)):
+    for attempt in (Put(at(key), b"text"), Move(at("Sub/b.md"), key)):
         with pytest.raises((Invalid, Conflict), match=cause):
-            await store.write_one(each, EDITOR)
+            await store.write_one(attempt, EDITOR)
     assert (sorted(root.parent.rglob("*")), store.log.head) == (before, 2)
 
 
@@ -251,30 +251,30 @@ async def test_the_writes_of_one_commit_see_each_other(store, root):
         Put(at("brief.md"), b"brief"),
         Delete(at("brief.md"), purge=True),
     ]
-    outcomes = await store.write(writes, EDITOR)
-    assert [n for n, each in enumerate(outcomes) if isinstance(each, Exception)] == [1, 2]
+    results = await store.write(writes, EDITOR)
+    assert [index for index, result in enumerate(results) if isinstance(result, Exception)] == [1, 2]
     (root / ".gitignore").unlink()
     expected = {"m.md": "n", "A.md": "a", "Sub/b.md": "again"}
     assert files_in(root) == await texts_in(store) == expected
 
 
-@pytest.mark.parametrize("fault", ["full disk", "a later write"])
-async def test_a_write_that_fails_leaves_nothing_behind(store, root, monkeypatch, fault):
+@pytest.mark.parametrize("failure", ["full disk", "a later write"])
+async def test_a_write_that_fails_leaves_nothing_behind(store, root, monkeypatch, failure):
     def full(file):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     before = sorted(root.rglob("*")), files_in(root)
     writes = [Move(at("a.md"), "new/c.md"), Update(at("Sub/b.md"), b"B")]
-    if fault == "full disk":
+    if failure == "full disk":
         monkeypatch.setattr(os, "fsync", full)
     else:
         writes.append(Update(at("Sub/b.md"), b"stale", expected_revision=1))
-    with pytest.raises(Unavailable if fault == "full disk" else Conflict):
+    with pytest.raises(Unavailable if failure == "full disk" else Conflict):
         await together(store, writes)
     assert (sorted(root.rglob("*")), files_in(root), store.log.head) == (*before, 2)
 
 
-async def test_nothing_is_written_into_a_bare_mount_point(store, root):
+async def test_nothing_is_written_into_an_empty_mount_point(store, root):
     root.rename(root.with_name("away"))
     root.mkdir()
     with pytest.raises(Unavailable, match="missing"):
@@ -352,7 +352,7 @@ asyncio.run(main())
 
 
 def kill_a_move(path, root, step, pytestconfig):
-    """Its steps are to stage two files, commit, swap one in and rename the other, take a third
+    """The move's steps: stage two files, commit, swap one in and rename the other, take a third
     out, and remove what came out.
     """
     write(root, BEFORE)
@@ -361,7 +361,7 @@ def kill_a_move(path, root, step, pytestconfig):
 
 
 @pytest.mark.parametrize("step", range(1, 7))
-async def test_a_move_that_is_killed_is_whole_or_absent(path, root, pytestconfig, caplog, step):
+async def test_a_killed_move_is_atomic(path, root, pytestconfig, caplog, step):
     expected = BEFORE if step < 2 else AFTER
     kill_a_move(path, root, step, pytestconfig)
     assert files_in(root) not in (BEFORE, AFTER)
@@ -379,7 +379,7 @@ async def test_a_move_that_is_killed_is_whole_or_absent(path, root, pytestconfig
         ({"x/c.md": "theirs"}, {"a.md": "a", "b.md": AFTER["b.md"]}),
     ],
 )
-async def test_finishing_a_move_spares_what_was_saved_since(
+async def test_recovering_a_move_from_the_outbox_keeps_later_saves(
     path, root, pytestconfig, saved, expected
 ):
     kill_a_move(path, root, 2, pytestconfig)

@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from storage.markdown import parser, sections
 from storage.semantic import chunking
-from storage.semantic.chunking import ChunkLimits, Source, chunks_of
+from storage.semantic.chunking import ChunkLimits, Source, split_into_chunks
 
-ROOMY = ChunkLimits(1500, 10_000, len)
+WIDE_LIMITS = ChunkLimits(1500, 10_000, len)
 
 GUIDE = """---
 tags: [a]
@@ -37,12 +37,12 @@ One.
 """
 
 
-def cut(text, room=ROOMY, title="Guide"):
-    return chunks_of(Source(title, text.encode()), room)
+def split(text, limits=WIDE_LIMITS, title="Guide"):
+    return split_into_chunks(Source(title, text.encode()), limits)
 
 
 def test_chunks_follow_headings_and_carry_their_path_and_lines():
-    assert [(each.headings, each.start_line, each.end_line, each.input) for each in cut(GUIDE)] == [
+    assert [(chunk.headings, chunk.start_line, chunk.end_line, chunk.input) for chunk in split(GUIDE)] == [
         ((), 4, 4, "Guide\n\nBefore any heading."),
         (
             ("Guide", "Install", "Linux"),
@@ -57,35 +57,35 @@ def test_chunks_follow_headings_and_carry_their_path_and_lines():
 
 
 def test_a_file_saved_on_windows_has_the_same_chunks():
-    def places(text):
-        return [(c.headings, c.start_line, c.end_line, c.input.split()) for c in cut(text)]
+    def describe(text):
+        return [(chunk.headings, chunk.start_line, chunk.end_line, chunk.input.split()) for chunk in split(text)]
 
-    assert places("\ufeff" + GUIDE.replace("\n", "\r\n")) == places(GUIDE)
-
-
-def test_a_document_without_text_has_none():
-    assert cut("") == cut("---\na: b\n---\n \n") == []
+    assert describe("\ufeff" + GUIDE.replace("\n", "\r\n")) == describe(GUIDE)
 
 
-def test_a_long_section_is_cut_between_paragraphs():
+def test_a_document_without_text_has_no_chunks():
+    assert split("") == split("---\na: b\n---\n \n") == []
+
+
+def test_a_long_section_is_split_between_paragraphs():
     paragraphs = [f"Paragraph {n} goes on. " * 8 + "End." for n in range(50)]
-    chunks = cut("\n\n".join(paragraphs), title="")
-    assert "\n\n".join(each.input for each in chunks).split("\n\n") == paragraphs
-    assert all(375 <= len(each.input) <= 1500 for each in chunks)
+    chunks = split("\n\n".join(paragraphs), title="")
+    assert "\n\n".join(chunk.input for chunk in chunks).split("\n\n") == paragraphs
+    assert all(375 <= len(chunk.input) <= 1500 for chunk in chunks)
 
 
-def test_an_insertion_leaves_most_cuts_of_a_long_section_where_they_were():
-    chance = random.Random(1)
-    lines = [f"line {chance.random()} " * chance.randint(1, 6) for _ in range(3000)]
-    before = {each.input for each in cut("\n".join(lines))}
-    after = {each.input for each in cut("\n".join([lines[0], "inserted " * 40, *lines[1:]]))}
+def test_an_insertion_keeps_most_chunk_boundaries_of_a_long_section():
+    rng = random.Random(1)
+    lines = [f"line {rng.random()} " * rng.randint(1, 6) for _ in range(3000)]
+    before = {chunk.input for chunk in split("\n".join(lines))}
+    after = {chunk.input for chunk in split("\n".join([lines[0], "inserted " * 40, *lines[1:]]))}
     assert len(before) > 150
     assert len(after - before) <= 8
 
 
-def test_it_stops_just_past_the_limit(monkeypatch):
+def test_chunking_stops_just_past_the_limit(monkeypatch):
     monkeypatch.setattr(chunking, "MAX_CHUNKS", 10)
-    assert len(cut("# a\n" * 100)) == 11
+    assert len(split("# a\n" * 100)) == 11
 
 
 PIECES = [
@@ -112,19 +112,19 @@ PIECES += ["\n## " + "é" * 150 + "\n", "\n```\n", "\n===\n", "\u00a0", "\0"]
 )
 def test_every_chunk_fits_and_no_text_is_left_out(text, size, tokens):
     body = text.encode()
-    room = ChunkLimits(size, tokens, lambda each: len(each.encode()) + 33)
-    chunks = cut(text, room, title="T" * 300)
-    covered, found = bytearray(body), sections.sections(body)
+    limits = ChunkLimits(size, tokens, lambda text: len(text.encode()) + 33)
+    chunks = split(text, limits, title="T" * 300)
+    covered, all_sections = bytearray(body), sections.sections(body)
     for chunk in chunks:
-        assert room.count_tokens(chunk.input) <= tokens
-        own = chunk.input.split("\n\n", 1)[1].encode()
-        assert 0 < len(own) <= size
-        assert body[chunk.start : chunk.end].endswith(own)
+        assert limits.count_tokens(chunk.input) <= tokens
+        chunk_text = chunk.input.split("\n\n", 1)[1].encode()
+        assert 0 < len(chunk_text) <= size
+        assert body[chunk.start : chunk.end].endswith(chunk_text)
         assert chunk.start_line == body.count(b"\n", 0, chunk.start) + 1
         assert chunk.end_line == body.count(b"\n", 0, chunk.end) + 1
-        assert not any(chunk.start < section.start < chunk.end for section in found)
+        assert not any(chunk.start < section.start < chunk.end for section in all_sections)
         covered[chunk.start : chunk.end] = b" " * (chunk.end - chunk.start)
-    for section in found:
+    for section in all_sections:
         covered[section.start : section.body_start] = b" " * (section.body_start - section.start)
     assert covered[parser.body_start(body) :].strip() == b""
 
@@ -140,6 +140,6 @@ def test_every_chunk_fits_and_no_text_is_left_out(text, size, tokens):
     ],
 )
 def test_the_model_is_not_given_an_id_for_a_title(title, context):
-    assert [each.input for each in cut("My car is red.", title=title)] == [
+    assert [chunk.input for chunk in split("My car is red.", title=title)] == [
         f"{context}My car is red."
     ]
