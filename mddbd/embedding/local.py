@@ -109,11 +109,8 @@ class LocalEncoder:
                 future.set_result(response)
 
     async def _send_to_worker(self, request: ChunkRequest | EmbedRequest) -> WorkerResponse:
-        response: WorkerResponse
-        for _ in range(2):  # The process may have been killed while it was idle.
-            try:
-                response = await self._worker.ask(request)
-                break
-            except (WorkerDied, OSError) as error:
-                response = WorkerResponse(error=str(error))
+        try:
+            response: WorkerResponse = await self._worker.request_with_retry(request)
+        except (WorkerDied, OSError) as error:
+            return WorkerResponse(error=str(error))
         return response

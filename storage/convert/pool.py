@@ -5,7 +5,6 @@ from collections.abc import AsyncIterator
 from contextlib import (
     AbstractContextManager,
     asynccontextmanager,
-    suppress,
 )
 from dataclasses import dataclass
 from typing import Any, Self
@@ -116,13 +115,8 @@ class Converter:
 
         Only the death of a new worker is blamed on the file: an idle one may have been killed.
         """
-        if self._idle:
-            with suppress(WorkerDied):
-                return await self._run_on(self._idle.pop(), job)
-        return await self._run_on(WorkerProcess("storage.convert.worker"), job)
-
-    async def _run_on(self, worker: WorkerProcess, job: object) -> Any:
-        result = await worker.ask(job)
+        worker = self._idle.pop() if self._idle else WorkerProcess("storage.convert.worker")
+        result = await worker.request_with_retry(job)
         self._idle.append(worker)
         return result
 

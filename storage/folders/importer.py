@@ -201,19 +201,19 @@ class Importer:
             transaction: Transaction,
         ) -> tuple[list[ImportResult], dict[int, WriteResult]]:
             if folder := self._bindings.get(source.collection):
-                folder.check_writable(author)
-            summaries, results = await self._store(transaction, source, prepared_writes)
+                folder.check_open_to(author)
+            import_results, write_results = await self._store(transaction, source, prepared_writes)
             await idempotency.save(
-                transaction, [(author, list(map(tuple, summaries)))], self._options
+                transaction, [(author, list(map(tuple, import_results)))], self._options
             )
-            return summaries, results
+            return import_results, write_results
 
-        summaries, results = await self._writer.run(procedure)
-        written_back = self._writer.hook.with_warnings(list(results.values()))
-        for index, result in zip(results, written_back, strict=True):
+        import_results, write_results = await self._writer.run(procedure)
+        written_back = self._writer.hook.with_warnings(list(write_results.values()))
+        for index, result in zip(write_results, written_back, strict=True):
             if result.warning:
-                summaries[index] = summaries[index]._replace(warning=result.warning)
-        return summaries
+                import_results[index] = import_results[index]._replace(warning=result.warning)
+        return import_results
 
     async def page(self, source: Source, after: str) -> tuple[list[ImportedKey], str | None]:
         """List the documents that came from the source or from an unknown one, unless hidden.
@@ -272,18 +272,18 @@ class Importer:
         moved_back = await self._move_back(transaction, moved, writes) if source.overwrite else ()
         known = await load_provenance(transaction, source.collection, keys, self._options.clock())
 
-        summaries = [ImportResult()] * len(prepared_writes)
+        import_results = [ImportResult()] * len(prepared_writes)
         admitted: dict[int, _ImportWrite] = {}
         revealed = []
         for index, (original, prepared) in enumerate(zip(prepared_writes, resolved, strict=True)):
             if isinstance(original, Failure) or isinstance(prepared, Failure):
-                summaries[index] = ImportResult(error=str(prepared))
+                import_results[index] = ImportResult(error=str(prepared))
                 continue
-            address = prepared.write.address
-            old = known.get(address._replace(lang=address.lang or default_lang))
+            ref = prepared.write.address
+            old = known.get(ref._replace(lang=ref.lang or default_lang))
             if old and folder:  # The user wrote that text in the watched file.
                 old = old._replace(is_text_from_watcher=False)
-            elsewhere = moved.get(self._canonical_ref(address))
+            elsewhere = moved.get(self._canonical_ref(ref))
             if elsewhere and not (old and (old.is_live or source.name in old.origins)):
                 if elsewhere.is_deleted_by_rule:  # Restore it under the key it was moved to.
                     old = elsewhere
@@ -295,7 +295,7 @@ class Importer:
                 revealed.append(old.number)
             undoes_removal = not folder and write.undoes_removal
             if (write.overwrites_edit or undoes_removal) and not source.overwrite:
-                summaries[index] = ImportResult(is_kept=True)
+                import_results[index] = ImportResult(is_kept=True)
             else:
                 admitted[index] = write
 
@@ -305,20 +305,20 @@ class Importer:
             transaction, [write.prepared for write in admitted.values()]
         )
         # This reaches only the documents whose write failed, since the rest are no longer deleted.
-        await state.set_hidden(transaction, dict.fromkeys(hidden, state.UNTIL_THE_FILE_RETURNS))
+        await state.set_hidden(transaction, dict.fromkeys(hidden, state.HIDDEN_UNTIL_FILE_RETURNS))
 
-        results, new_origins = {}, {}
+        write_results, new_origins = {}, {}
         for (index, write), result in zip(admitted.items(), applied, strict=True):
             if isinstance(result, Failure):
-                summaries[index] = ImportResult(error=str(result))
+                import_results[index] = ImportResult(error=str(result))
                 continue
-            results[index] = result
+            write_results[index] = result
             kind = ChangeKind.UPDATED if result.document.number in moved_back else result.kind
-            summaries[index] = ImportResult(kind, warning=write.warning)
+            import_results[index] = ImportResult(kind, warning=write.warning)
             if changed := write.origins_at(result.document.revision):
                 new_origins[result.document.number] = changed
         await _save_origins(transaction, new_origins)
-        return summaries, results
+        return import_results, write_results
 
     async def _find_moved(
         self, database: Reader, source: Source, keys: Iterable[str]
@@ -330,8 +330,8 @@ class Importer:
             database, source.collection, new_keys, self._options.clock()
         )
         return {
-            self._canonical_ref(address._replace(key=origin.key)): document
-            for address, document in sorted(documents.items(), key=lambda pair: pair[1].number)
+            self._canonical_ref(ref._replace(key=origin.key)): document
+            for ref, document in sorted(documents.items(), key=lambda pair: pair[1].number)
             if (origin := document.origin_in(source.name)) and document.is_moved_from(origin)
         }
 
@@ -350,10 +350,10 @@ class Importer:
         applied = await self._writer.apply_drafts(transaction, moves) if moves else []
         return {result.document.number for result in applied if isinstance(result, WriteResult)}
 
-    def _canonical_ref(self, address: DocumentRef) -> DocumentRef:
-        """Return the form that all the spellings of an address share."""
-        lang = fold_lang(address.lang or self._options.default_language)
-        return DocumentRef(address.collection, normalized(address.key), lang)
+    def _canonical_ref(self, ref: DocumentRef) -> DocumentRef:
+        """Return the form that all the spellings of a document ref share."""
+        lang = fold_lang(ref.lang or self._options.default_language)
+        return DocumentRef(ref.collection, normalized(ref.key), lang)
 
     async def _prune(
         self, transaction: Transaction, source: Source, removed: Mapping[str, bool], author: Author
@@ -391,7 +391,7 @@ class Importer:
         await self._writer.apply_drafts(transaction, prepared_writes)
         by_rule = (document.number for document, key in deletes if removed[key])
         await state.mark_deleted_by_rule(transaction, by_rule)
-        await state.set_hidden(transaction, dict.fromkeys(hidden, state.UNTIL_THE_FILE_RETURNS))
+        await state.set_hidden(transaction, dict.fromkeys(hidden, state.HIDDEN_UNTIL_FILE_RETURNS))
         await _save_origins(transaction, new_origins)
         return PruneResult([key for _, key in deletes], edited, shared)
 
@@ -402,8 +402,8 @@ class Importer:
         known = await load_provenance(database, source.collection, keys, self._options.clock())
         return [
             (document, origin)
-            for address, document in sorted(known.items())
-            if fold_lang(address.lang or "") == lang
+            for ref, document in sorted(known.items())
+            if fold_lang(ref.lang or "") == lang
             and (origin := document.origin_in(source.name))
             # A live document that this source had deleted was added again through the API.
             and (origin.digest or not document.is_live)
@@ -507,10 +507,10 @@ async def load_provenance(
     def add(row: Row) -> None:
         number, key, lang, expires_at, deleted_at, is_ignored, revision, digest = row[:8]
         given_meta, is_deleted_by_rule, is_from_watcher = row[8:11]
-        if (address := DocumentRef(collection, key, lang)) not in documents:
-            documents[address] = Provenance(
+        if (ref := DocumentRef(collection, key, lang)) not in documents:
+            documents[ref] = Provenance(
                 number=number,
-                address=address,
+                address=ref,
                 is_live=deleted_at is None and not has_expired(expires_at, now),
                 is_ignored=bool(is_ignored),
                 is_deleted_by_rule=bool(is_deleted_by_rule),
@@ -526,7 +526,7 @@ async def load_provenance(
         source, spelling, at_revision, supplied, meta, expiry = row[11:]
         if source is not None:
             origin = Origin(source, spelling, at_revision, supplied, orjson.loads(meta), expiry)
-            document, is_current = documents[address], normalized(spelling) == normalized(key)
+            document, is_current = documents[ref], normalized(spelling) == normalized(key)
             (document.origins if is_current else document.former_origins)[source] = origin
 
     for chunk in in_chunks(list(set(keys))):

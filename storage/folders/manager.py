@@ -64,12 +64,12 @@ class FolderManager:
         )
         return next(filter(None, (folder.notice for folder in folders)), None)
 
-    def why_skipped(self, address: DocumentRef) -> str | None:
+    def why_skipped(self, ref: DocumentRef) -> str | None:
         """Return why the watcher skips the document's file, or None if it does not."""
-        folder = self._bindings.get(address.collection)
+        folder = self._bindings.get(ref.collection)
         if not folder or not folder.skipped:
             return None
-        reasons = map(folder.skipped.get, (address.key, *parents_of(address.key)))
+        reasons = map(folder.skipped.get, (ref.key, *parents_of(ref.key)))
         return next(filter(None, reasons), None)
 
     def linked_files(self, collection: str) -> Set[str]:
@@ -203,9 +203,9 @@ class FolderManager:
                 transaction, collection, unknown, self._options.clock()
             )
             file_states = {
-                address.key: state.FileState(NO_STAMP, document.digest)
-                for address, document in documents.items()
-                if address.lang == folder.lang
+                ref.key: state.FileState(NO_STAMP, document.digest)
+                for ref, document in documents.items()
+                if ref.lang == folder.lang
                 and document.is_live
                 and not document.is_edited
                 and [origin.source for origin in document.suppliers] == [source]

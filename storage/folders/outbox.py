@@ -177,7 +177,8 @@ def sync_folders(root: Path, folders: Iterable[str]) -> None:
     """Sync folders to disk, without which a new file name may not survive a power failure."""
     for folder in set(folders):
         with suppress(OSError):  # Not every file system can sync a folder.
-            sync(root / folder)
+            if (path := root / folder).is_dir():
+                sync(path)
 
 
 def replace(path: Path, signature: str, staged: Path) -> None:

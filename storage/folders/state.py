@@ -100,7 +100,7 @@ class Folder:
         """Whether the root is still the folder that was scanned. Blocks."""
         return self.identity is not None and self.identity == self.tree.identity()
 
-    def check_writable(self, author: Author) -> None:
+    def check_open_to(self, author: Author) -> None:
         """Raise `Watched` unless write-back is enabled for the author."""
         if not author.writes_files:
             raise Watched(

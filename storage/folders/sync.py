@@ -75,11 +75,7 @@ class SyncPass:
         reads = await asyncio.to_thread(self._read_batch)
         stored = await state.load(transaction, self._folder.collection, reads)
         known = dict(stored)
-        files = {
-            key: file_read.file
-            for key, file_read in reads.items()
-            if isinstance(file_read.file, File)
-        }
+        files = {key: read.file for key, read in reads.items() if isinstance(read.file, File)}
         file_states: dict[str, FileState | None] = {}
         new = {key: file for key, file in files.items() if not known.get(key, FileState()).digest}
         existing = await self._find_existing(transaction, new)
@@ -101,14 +97,14 @@ class SyncPass:
         moves += await self._apply_renames(transaction, files, known, file_states)
 
         puts = {
-            key: Put(self._address(key), file.text.encode(), KEEP, skip_unchanged=True)
+            key: Put(self._ref_for(key), file.text.encode(), KEEP, skip_unchanged=True)
             for key, file in files.items()
             if key not in results
         }
         results.update(zip(puts, await self._apply(transaction, list(puts.values())), strict=True))
-        for key, file_read in reads.items():
+        for key, read in reads.items():
             file_state = self._build_file_state(
-                key, file_read, results.get(key), known.get(key, FileState())
+                key, read, results.get(key), known.get(key, FileState())
             )
             if file_state != stored.get(key):
                 file_states[key] = file_state
@@ -122,7 +118,7 @@ class SyncPass:
         removed = await self._load_still_removed(transaction, keys)
         await state.save(transaction, self._folder.collection, dict.fromkeys(removed))
         stored = [key for key, file_state in removed.items() if file_state.digest]
-        return await self._apply(transaction, [Delete(self._address(key)) for key in stored])
+        return await self._apply(transaction, [Delete(self._ref_for(key)) for key in stored])
 
     async def _find_existing(
         self, transaction: Transaction, keys: Iterable[str]
@@ -132,9 +128,7 @@ class SyncPass:
         documents = await importer.load_provenance(
             transaction, folder.collection, keys, self._options.clock()
         )
-        return {
-            address.key: documents[address] for address in documents if address.lang == folder.lang
-        }
+        return {ref.key: documents[ref] for ref in documents if ref.lang == folder.lang}
 
     async def _find_equivalent(
         self, transaction: Transaction, keys: Iterable[str]
@@ -170,7 +164,7 @@ class SyncPass:
                 continue
             [edited] = await reader.at_revisions([document.revision])
             stem, _, extension = key.rpartition(".")
-            copy = self._address(f"{stem}.conflict-{document.revision}.{extension}")
+            copy = self._ref_for(f"{stem}.conflict-{document.revision}.{extension}")
             put = Put(copy, edited.body or b"", document.given_meta, skip_unchanged=True)
             [results[key]] = await self._apply(transaction, [put])
             if isinstance(result := results[key], WriteResult) and result.kind:
@@ -202,9 +196,9 @@ class SyncPass:
         return reads
 
     def _build_file_state(
-        self, key: str, file_read: _FileRead, result: WriteResult | Failure | None, old: FileState
+        self, key: str, read: _FileRead, result: WriteResult | Failure | None, old: FileState
     ) -> FileState:
-        signature, file = file_read
+        signature, file = read
         if isinstance(file, File | Undecodable) and signature == NO_STAMP:
             self.unsettled.add(key)
         if not (isinstance(file, File) and isinstance(result, WriteResult)):
@@ -229,7 +223,7 @@ class SyncPass:
             old: key for key in new if (old := self._claim_rename_source(key, new[key].digest))
         }
         removed = await self._load_still_removed(transaction, list(new_keys))
-        moves = [Move(self._address(old), new_keys[old]) for old in removed]
+        moves = [Move(self._ref_for(old), new_keys[old]) for old in removed]
         results = await self._apply(transaction, moves)
         for old, result in zip(removed, results, strict=True):
             if isinstance(result, WriteResult):
@@ -239,9 +233,8 @@ class SyncPass:
 
     def _claim_rename_source(self, key: str, digest: bytes) -> str | None:
         """Claim a removed file with that digest, preferring one of the same name."""
-        candidates = self._removed_by_name.get(
-            (digest, _basename(key))
-        ) or self._removed_by_digest.get(digest)
+        same_name = self._removed_by_name.get((digest, _basename(key)))
+        candidates = same_name or self._removed_by_digest.get(digest)
         if not candidates:
             return None
         origin = candidates.pop()
@@ -271,7 +264,7 @@ class SyncPass:
             else []
         )
 
-    def _address(self, key: str) -> DocumentRef:
+    def _ref_for(self, key: str) -> DocumentRef:
         return DocumentRef(self._folder.collection, key, self._folder.lang)
 
 

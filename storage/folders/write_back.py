@@ -44,7 +44,7 @@ from storage.write import commit
 from storage.write.prepare import PreparedWrite
 from storage.write.writer import WriteHook, Writer
 
-_Result = TypeVar("_Answer", bound=WriteResult | Failure)
+_Result = TypeVar("_Result", bound=WriteResult | Failure)
 
 _MAX_NAME_BYTES = 255
 _FIRST_SCAN_TIMEOUT_SECONDS = 10
@@ -270,7 +270,7 @@ class WriteBackHook(WriteHook):
 
     async def before_purge(self, transaction: Transaction, collection: str, author: Author) -> None:
         if folder := self._bindings.get(collection):
-            folder.check_writable(author)
+            folder.check_open_to(author)
             await self._bindings.drop(transaction, collection)
 
     async def after_restore(self) -> None:
@@ -355,8 +355,8 @@ class WriteBackHook(WriteHook):
             failures = await asyncio.to_thread(
                 _check_targets, folder_writes, folder, file_states, checker
             )
-            for index, failure in failures.items():
-                admitted[index] = failure
+            for index, rejection in failures.items():
+                admitted[index] = rejection
             write_backs[folder] = folder_writes, WriteBack(folder, checker.targets, self._outbox)
         return admitted, write_backs
 
@@ -413,7 +413,7 @@ def _fold_name(name: str) -> str:
 def _adapt_to_folder(prepared: PreparedWrite, folder: Folder) -> PreparedWrite:
     """Return the write in the folder's language. Raises a `Failure` if no file could hold it."""
     write = prepared.write
-    folder.check_writable(prepared.author)
+    folder.check_open_to(prepared.author)
     if isinstance(write, Put | Update | SetExpiry) and isinstance(write.ttl, int):
         raise Invalid(
             f"a document in {folder.collection!r} lasts as long as its file: leave out ttl"
@@ -431,8 +431,8 @@ def _adapt_to_folder(prepared: PreparedWrite, folder: Folder) -> PreparedWrite:
 def _with_folder_language(folder: Folder, prepared: PreparedWrite) -> PreparedWrite:
     if prepared.write.address.lang is not None:
         return prepared
-    address = prepared.write.address._replace(lang=folder.lang)
-    return prepared._replace(write=replace(prepared.write, address=address))
+    ref = prepared.write.address._replace(lang=folder.lang)
+    return prepared._replace(write=replace(prepared.write, address=ref))
 
 
 async def _needs_no_write_back(

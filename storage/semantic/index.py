@@ -137,7 +137,8 @@ class VectorIndex:
             collection, all_numbers if is_forced else failed, is_forced=is_forced
         )
         problems = [
-            f"{key}: {reason}" for _, key, reason in await tables.list_failures(collection, fingerprint)
+            f"{key}: {reason}"
+            for _, key, reason in await tables.list_failures(collection, fingerprint)
         ]
         coverage = (await self.coverage()).get(collection, Coverage(0, 0, 0, 0))
         embedded = max(0, count - len(problems))

@@ -283,7 +283,9 @@ class VectorIndexer:
         """Load into memory the vectors that any replica stored in those batches."""
         tables, fingerprint = self._tables, self._embedder.fingerprint
         if batches and (documents := await tables.embedded_in(batches, fingerprint)):
-            rows = [row async for page in tables.iter_vectors(fingerprint, [*documents]) for row in page]
+            rows = [
+                row async for page in tables.iter_vectors(fingerprint, [*documents]) for row in page
+            ]
             self._embedder.check_dimensions(rows)
             for number in documents:
                 if (entry := self.backlog.get(number)) and not entry.is_forced:
@@ -294,6 +296,7 @@ class VectorIndexer:
         self._batch = max([self._batch, *batches])
 
     async def _read_the_log(self) -> None:
+        """Apply one page of the change log: remove stale vectors, and queue their documents."""
         assert self._position is not None
         try:
             changes = await self._store.log.read(self._position, _LOG_PAGE_SIZE)

@@ -235,7 +235,8 @@ class VectorStore:
             vectors = arrays.deserialize([row.vector for row in new_rows])
             matrix = self._matrices.setdefault(collection, VectorMatrix(vectors.shape[1]))
             matrix.add(
-                np.array([(row.document, row.revision, row.place) for row in new_rows]), vectors
+                np.array([(row.document, row.revision, row.chunk_index) for row in new_rows]),
+                vectors,
             )
 
     def _nearest(self, query: VectorQuery) -> tuple[list[Match], Method]:

@@ -60,7 +60,7 @@ class VectorRow(NamedTuple):
     collection: str
     document: int
     revision: int
-    place: int
+    chunk_index: int
     vector: bytes
 
 

@@ -59,7 +59,9 @@ async def test_a_search_waits_for_what_has_just_been_written(client):
     assert keys(await near(client, "automobile")) == ["a"]
 
 
-async def test_an_expired_document_is_not_found_and_does_not_count_towards_the_limit(client, tmp_path):
+async def test_an_expired_document_is_not_found_and_does_not_count_towards_the_limit(
+    client, tmp_path
+):
     await add_all(client, {"a": "car", "b": "car and tax"})
     await tamper(tmp_path / "test.db", "UPDATE documents SET expires_at = 1 WHERE key = 'a'")
     assert keys(await near(client, "car", topK=1)) == ["b"]

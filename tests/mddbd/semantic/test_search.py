@@ -80,7 +80,11 @@ async def test_a_query_may_be_a_vector(client):
     await add_all(client, TEXTS)
     found = await client.ok("vector-search", queryVector=vector_of("doctor"), algorithm="hnsw")
     assert (keys(found["results"])[0], found["algorithm"]) == ("health.md", "flat")
-    for vector, message in (([1, 2], "has 2 dimensions"), ([0] * 256, "all zeros"), ([], "missing")):
+    for vector, message in (
+        ([1, 2], "has 2 dimensions"),
+        ([0] * 256, "all zeros"),
+        ([], "missing"),
+    ):
         response = await client.rest("vector-search", {"queryVector": vector})
         assert (response.status, message in response.json["error"]) == (400, True)
 
@@ -235,7 +239,10 @@ async def test_duplicates(client):
     await settled(client)
     found = await client.ok("find-duplicates", collection="notes", includeContent=True)
     groups = [*found["exactGroups"], *found["similarGroups"]]
-    assert [[document["key"] for document in group["documents"]] for group in groups] == [[*"ab"], [*"abc"]]
+    assert [[document["key"] for document in group["documents"]] for group in groups] == [
+        [*"ab"],
+        [*"abc"],
+    ]
     assert groups[0]["documents"][0]["contentMd"] == text
     counts = ("totalDocuments", "totalEmbedded", "exactDuplicates", "similarPairs")
     assert [found[name] for name in counts] == [4, 4, 2, 3]

@@ -43,7 +43,11 @@ async def converter_with():
 
 
 def workers():
-    return [child for child in psutil.Process().children() if "storage.convert.worker" in str(child.cmdline())]
+    return [
+        child
+        for child in psutil.Process().children()
+        if "storage.convert.worker" in str(child.cmdline())
+    ]
 
 
 async def test_every_format_keeps_its_structure(converter_with):
@@ -149,7 +153,9 @@ async def test_the_markdown_is_capped(converter_with):
 
 async def test_the_queue_is_bounded_and_a_cancelled_conversion_frees_its_worker(converter_with):
     converter = converter_with(processes=1, waiting=1)
-    running, waiting = (asyncio.create_task(converter.convert(source)) for source in (ENDLESS, PAGE))
+    running, waiting = (
+        asyncio.create_task(converter.convert(source)) for source in (ENDLESS, PAGE)
+    )
     await eventually(workers, interval=0)
     with pytest.raises(Overloaded, match="MDDB_MAX_QUEUED_CONVERSIONS"):
         await converter.convert(PAGE)

@@ -128,7 +128,11 @@ def test_latex(source, markdown):
 def test_latex_says_what_it_did_not_understand():
     markdown, warnings = convert_latex(b"\\shout{a}\n\\input{b}\nc} d")
     assert markdown.split() == ["a", "c", "d"]
-    assert [warning.rpartition(": ")[2] for warning in warnings] == ["check the text", "b", "\\shout"]
+    assert [warning.rpartition(": ")[2] for warning in warnings] == [
+        "check the text",
+        "b",
+        "\\shout",
+    ]
     assert "line 3" in warnings[0]
 
 

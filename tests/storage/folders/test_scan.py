@@ -147,7 +147,9 @@ def test_an_encoding_that_would_be_misread_is_named(root, path, encoding):
     ("changed_at", "is_trusted"),
     [(100.49, False), (100.25, True), (99, False), (97, True), (500.25, True)],
 )
-def test_a_file_signature_is_not_trusted_within_a_clock_tick_of_the_change(monkeypatch, changed_at, is_trusted):
+def test_a_file_signature_is_not_trusted_within_a_clock_tick_of_the_change(
+    monkeypatch, changed_at, is_trusted
+):
     monkeypatch.setattr(time, "time_ns", lambda: int(100.5e9))
     status = SimpleNamespace(st_ino=1, st_size=1, st_mtime_ns=1, st_ctime_ns=int(changed_at * 1e9))
     assert lasting_stamp_of(status) == (stamp_of(status) if is_trusted else NO_STAMP)

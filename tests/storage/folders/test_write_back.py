@@ -252,7 +252,10 @@ async def test_the_writes_of_one_commit_see_each_other(store, root):
         Delete(at("brief.md"), purge=True),
     ]
     results = await store.write(writes, EDITOR)
-    assert [index for index, result in enumerate(results) if isinstance(result, Exception)] == [1, 2]
+    assert [index for index, result in enumerate(results) if isinstance(result, Exception)] == [
+        1,
+        2,
+    ]
     (root / ".gitignore").unlink()
     expected = {"m.md": "n", "A.md": "a", "Sub/b.md": "again"}
     assert files_in(root) == await texts_in(store) == expected

@@ -42,7 +42,9 @@ def split(text, limits=WIDE_LIMITS, title="Guide"):
 
 
 def test_chunks_follow_headings_and_carry_their_path_and_lines():
-    assert [(chunk.headings, chunk.start_line, chunk.end_line, chunk.input) for chunk in split(GUIDE)] == [
+    assert [
+        (chunk.headings, chunk.start_line, chunk.end_line, chunk.input) for chunk in split(GUIDE)
+    ] == [
         ((), 4, 4, "Guide\n\nBefore any heading."),
         (
             ("Guide", "Install", "Linux"),
@@ -58,7 +60,10 @@ def test_chunks_follow_headings_and_carry_their_path_and_lines():
 
 def test_a_file_saved_on_windows_has_the_same_chunks():
     def describe(text):
-        return [(chunk.headings, chunk.start_line, chunk.end_line, chunk.input.split()) for chunk in split(text)]
+        return [
+            (chunk.headings, chunk.start_line, chunk.end_line, chunk.input.split())
+            for chunk in split(text)
+        ]
 
     assert describe("\ufeff" + GUIDE.replace("\n", "\r\n")) == describe(GUIDE)
 

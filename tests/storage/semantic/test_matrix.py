@@ -65,7 +65,10 @@ def test_long_documents_do_not_crowd_out_the_rest(clustered):
     vector_matrix = VectorMatrix(256)
     vector_matrix.add(labels([0] * 3000), np.tile(clustered[0], (3000, 1)))
     vector_matrix.add(labels(range(1, 48_000)), clustered[1:])
-    assert nearest(vector_matrix, clustered[0])[0] == nearest(vector_matrix, clustered[0], is_exact=True)[0]
+    assert (
+        nearest(vector_matrix, clustered[0])[0]
+        == nearest(vector_matrix, clustered[0], is_exact=True)[0]
+    )
 
 
 def test_a_chain_of_similar_pairs_is_one_cluster():
