@@ -44,7 +44,9 @@ async def test_a_stale_vector_never_returns_old_text(client, provider):
     await client.ok("delete", **NOTES, key="c", purge=True)
     found = await client.ok("vector-search", query="car")
     assert keys(found["results"]) == ["d"]
-    assert found["warnings"] == ["1 document is not embedded yet, and so not found by meaning"]
+    assert found["warnings"] == [
+        "1 document is not embedded yet, and so not found by semantic search"
+    ]
     assert keys((await client.ok("hybrid-search", query="boat"))["results"]) == ["a", "d"]
     assert (await client.ok("vector-stats"))["backlog"] == 1
 

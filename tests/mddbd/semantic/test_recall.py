@@ -18,4 +18,4 @@ async def test_recall_uses_semantic_search_and_falls_back_to_full_text(client, p
     provider.is_down = True
     found = await client.ok("memory/recall", query="red", **own)
     assert (found["strategy"], found["total"]) == ("keyword", 1)
-    assert found["warnings"][0].startswith("searched by words alone")
+    assert found["warnings"][0].startswith("used only full-text search")
