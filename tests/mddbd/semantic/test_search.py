@@ -129,7 +129,8 @@ async def test_with_the_provider_down_hybrid_falls_back_to_full_text_and_warns(c
     found = await client.ok("hybrid-search", query="doctor")
     assert (keys(found["results"]), "vectorAlgorithm" in found) == (["health.md"], False)
     assert found["warnings"] == [
-        "used only full-text search, since the embedding provider voyage answered 404: no such model"
+        "used only full-text search, since the embedding provider voyage "
+        "answered 404: no such model"
     ]
     assert (await client.rest("vector-search", {"query": "doctor"})).status == 503
 
