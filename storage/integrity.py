@@ -1,15 +1,15 @@
-"""Checking the live database, while reads and writes go on.
+"""Integrity checks and repair of a database. A check blocks neither reads nor writes.
 
-The rows that are worked out from a live document, for filters and for links.
-
-What holds in every sound database, as queries for the rows that break it.
+There are three levels: the structure of the pages and tables, the invariants between rows, and the
+derived rows (meta filters and links), which are recomputed from each document and compared.
 """
 
 from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
+from operator import itemgetter
 from typing import NamedTuple
 
-from storage.concurrency import map_cooperatively
+from storage.concurrency import INLINE_BYTES, batched, map_cooperatively
 from storage.db import sqlite
 from storage.db.engine import Engine, Reader, Row, Snapshot, Transaction, placeholders
 from storage.db.schema import MIGRATIONS
@@ -20,122 +20,54 @@ from storage.read import records
 from storage.read.records import Record
 from storage.write.writer import Writer
 
-_PAGE_DOCUMENTS = 250
-_PAGE_BYTES = 1 << 20
-_INLINE_BYTES = 32 * 1024
+LOST_COUNTER = "a missing or duplicated counter"
 
-
-class _Derived(NamedTuple):
-    link_name: str
-    meta: set[Row]
-    links: set[Row]
-
-
-async def stale_in(database: Reader) -> list[int]:
-    """The documents whose rows are not what their text and meta come to."""
-    sizes = await database.fetch(
-        """SELECT d.number, r.size FROM documents d JOIN revisions r ON r.revision = d.revision
-        WHERE d.deleted_at IS NULL ORDER BY d.number"""
-    )
-    stale = []
-    async for page in _pages(database, sizes):
-        stored = await _stored(database, list(page))
-        stale += [number for number in page if page[number] != stored[number]]
-    return stale
-
-
-async def rebuild(transaction: Transaction, numbers: Sequence[int]) -> None:
-    save = transaction.execute_many
-    async for page in _pages(transaction, [(number, _PAGE_BYTES) for number in numbers]):
-        for number, (link_name, meta, links) in page.items():
-            await save("DELETE FROM document_meta WHERE document = ?", [(number,)])
-            await save("INSERT INTO document_meta VALUES (?, ?, ?)", list(meta))
-            await save("DELETE FROM links WHERE document = ?", [(number,)])
-            await save("INSERT INTO links VALUES (?, ?, ?, ?, ?, ?, ?, ?)", list(links))
-            await save("UPDATE documents SET link_name = ? WHERE number = ?", [(link_name, number)])
-
-
-async def _pages(database: Reader, sizes: Sequence[Row]) -> AsyncIterator[dict[int, _Derived]]:
-    numbers, total = [], 0
-    for count, (number, size) in enumerate(sizes, 1):
-        numbers.append(number)
-        total += size
-        if total >= _PAGE_BYTES or len(numbers) == _PAGE_DOCUMENTS or count == len(sizes):
-            rows = await database.fetch(
-                f"""{records.select(with_body=True)}
-                WHERE d.deleted_at IS NULL AND d.number IN ({placeholders(numbers)})""",
-                numbers,
-            )
-            yield dict(
-                await map_cooperatively(_derive, rows, lambda row: len(row[-1]) > _INLINE_BYTES)
-            )
-            numbers, total = [], 0
-
-
-def _derive(row: Row) -> tuple[int, _Derived]:
-    record = Record.from_row(row)
-    number = record.number
-    links, _ = queries.rows_of(record.content.text or b"")
-    return number, _Derived(
-        resolve.name_of(record.key),
-        {(number, name, value) for name, values in record.meta.items() for value in values},
-        {(number, place, record.collection, *link) for place, link in enumerate(links)},
-    )
-
-
-async def _stored(database: Reader, numbers: Sequence[int]) -> dict[int, _Derived]:
-    async def by_document(table: str) -> dict[int, set[Row]]:
-        rows = defaultdict(set)
-        for row in await database.fetch(f"SELECT * FROM {table} WHERE document {among}", numbers):
-            rows[row[0]].add(row)
-        return rows
-
-    among = f"IN ({placeholders(numbers)})"
-    meta, links = await by_document("document_meta"), await by_document("links")
-    names = await database.fetch(
-        f"SELECT number, link_name FROM documents WHERE number {among}", numbers
-    )
-    return {number: _Derived(name, meta[number], links[number]) for number, name in names}
-
-
-LOST_COUNTER = "a missing or doubled counter"
-
-_NAMED = 3
+_BATCH_DOCUMENTS = 250
+_BATCH_BYTES = 1 << 20
+_MAX_EXAMPLES = 3
+"""How many of the affected documents the description of a problem names."""
 
 
 class Fault(NamedTuple):
+    """A problem that an integrity check found."""
+
     description: str
     is_mendable: bool
-    """Whether all that is wrong can be worked out again. If not, it takes a restore."""
+    """Whether the correct data can be recomputed. If not, only a restore fixes it."""
 
 
 class Invariant(NamedTuple):
+    """A rule that holds in every intact database, as a query for the rows that violate it."""
+
     fault: str
     breaches: str
-    """Selects a row for each: the number of the document concerned, or NULL."""
+    """A query with one row per violation: the affected document's number, or NULL."""
     mend: str | None = None
+    """A statement that repairs all violations, if they are repairable."""
 
 
-def _without(table: str, condition: str) -> str:
-    """On PostgreSQL, `NOT IN` takes quadratic time once its list outgrows memory."""
+def _not_exists(table: str, condition: str) -> str:
+    """Build an anti-join. On PostgreSQL, `NOT IN` is quadratic once its list outgrows memory."""
     return f"NOT EXISTS (SELECT 1 FROM {table} WHERE {condition})"
 
 
-def _stray(fault: str, table: str, condition: str) -> Invariant:
+def _no_orphans(problem: str, table: str, condition: str) -> Invariant:
+    """Build an invariant against orphaned rows, which a repair deletes."""
     where = f"FROM {table} WHERE {condition}"
-    return Invariant(fault, f"SELECT NULL {where}", f"DELETE {where}")
+    return Invariant(problem, f"SELECT NULL {where}", f"DELETE {where}")
 
 
-def _miscounted(fault: str, column: str, table: str) -> Invariant:
+def _count_matches(problem: str, column: str, table: str) -> Invariant:
+    """Build an invariant for a row count that `documents` caches, which a repair recomputes."""
     count = f"(SELECT count(*) FROM {table} WHERE document = documents.number)"
     where = f"WHERE {column} != {count}"
-    mend = f"UPDATE documents SET {column} = {count} {where}"
-    return Invariant(fault, f"SELECT number FROM documents {where}", mend)
+    repair_sql = f"UPDATE documents SET {column} = {count} {where}"
+    return Invariant(problem, f"SELECT number FROM documents {where}", repair_sql)
 
 
-_HAS_NO_DOCUMENT = _without("documents", "number = document")
-_HAS_NO_LIVE_DOCUMENT = _without("documents", "number = document AND deleted_at IS NULL")
-_HAS_A_HOLE = "(SELECT count(*) FROM changes) != head + 1 - (SELECT min(position) FROM changes)"
+_HAS_NO_DOCUMENT = _not_exists("documents", "number = document")
+_HAS_NO_LIVE_DOCUMENT = _not_exists("documents", "number = document AND deleted_at IS NULL")
+_LOG_HAS_GAP = "(SELECT count(*) FROM changes) != head + 1 - (SELECT min(position) FROM changes)"
 
 INVARIANTS = (
     Invariant(
@@ -153,7 +85,7 @@ INVARIANTS = (
     ),
     Invariant(
         "a revision without its text",
-        f"SELECT document FROM revisions WHERE {_without('bodies', 'body = revisions.body')}",
+        f"SELECT document FROM revisions WHERE {_not_exists('bodies', 'body = revisions.body')}",
     ),
     Invariant(
         "a text that does not match its digest",
@@ -165,98 +97,182 @@ INVARIANTS = (
         """SELECT document FROM revisions
         WHERE NOT json_valid(front_meta) OR NOT json_valid(given_meta)""",
     ),
-    _stray(
+    _no_orphans(
         "a text without a revision",
         "bodies",
         "body IN (SELECT body FROM bodies EXCEPT SELECT body FROM revisions)",
     ),
-    _stray("meta of no live document", "document_meta", _HAS_NO_LIVE_DOCUMENT),
-    _stray("a link of no live document", "links", _HAS_NO_LIVE_DOCUMENT),
+    _no_orphans("meta of no live document", "document_meta", _HAS_NO_LIVE_DOCUMENT),
+    _no_orphans("a link of no live document", "links", _HAS_NO_LIVE_DOCUMENT),
     *(
-        _stray(f"a row of {table} without its document", table, _HAS_NO_DOCUMENT)
+        _no_orphans(f"a row of {table} without its document", table, _HAS_NO_DOCUMENT)
         for table in ("embedded", "chunks", "vectors")
     ),
-    _stray(
+    _no_orphans(
         "a document that lacks some of its vectors",
         "embedded",
         """chunk_count != (SELECT count(*) FROM chunks c JOIN vectors USING (document, digest)
         WHERE c.document = embedded.document)""",
     ),
-    _miscounted("a miscounted history", "revision_count", "revisions"),
-    _miscounted("miscounted meta", "meta_count", "document_meta"),
+    _count_matches("a miscounted history", "revision_count", "revisions"),
+    _count_matches("miscounted meta", "meta_count", "document_meta"),
     Invariant(
-        "a hole in the change log",
-        f"SELECT NULL FROM store WHERE {_HAS_A_HOLE}",
-        f"DELETE FROM changes WHERE EXISTS (SELECT 1 FROM store WHERE {_HAS_A_HOLE})",
+        "a gap in the change log",
+        f"SELECT NULL FROM store WHERE {_LOG_HAS_GAP}",
+        f"DELETE FROM changes WHERE EXISTS (SELECT 1 FROM store WHERE {_LOG_HAS_GAP})",
     ),
 )
-"""On SQLite they need a connection that has `digest_of`: see `storage.db.sqlite.connected`."""
+"""The invariants. On SQLite they need `digest_of`, which `sqlite.open_connection` defines."""
 
 
-async def damage_in(database: Snapshot) -> str | None:
-    """The first thing that is wrong with its pages, indexes, tables or counter."""
-    if flaw := await database.flaw():
-        return flaw
-    version, found = await database.format(), await database.columns()
+class Checker:
+    """Checks and repairs a live database, for `mddbd check`."""
+
+    def __init__(self, engine: Engine, writer: Writer) -> None:
+        self._engine = engine
+        self._writer = writer
+
+    async def faults(self) -> list[Fault]:
+        """Check a snapshot. Each level runs only if the one before found nothing unrepairable."""
+        try:
+            async with self._engine.snapshot() as database:
+                if damage := await find_damage(database):
+                    if self._engine.cluster:
+                        return [Fault(f"the tables are damaged ({damage})", is_mendable=False)]
+                    raise self._engine.damaged(damage)
+                problems = await find_violations(database)
+                is_repairable = all(problem.is_mendable for problem in problems)
+                if is_repairable and (stale := await _find_stale_documents(database)):
+                    description = await describe(database, "stale filter rows or links", stale)
+                    problems.append(Fault(description, is_mendable=True))
+                return problems
+        except sqlite.Corrupt as corrupt:
+            return [Fault(f"the file {corrupt.problem}", is_mendable=False)]
+
+    async def mend(self) -> None:
+        """Repair the database. Call this only if every problem is repairable.
+
+        Otherwise, rows that look orphaned may be all that is left of a document.
+        """
+        async with self._engine.snapshot() as database:
+            stale = await _find_stale_documents(database)
+
+        async def repair(transaction: Transaction) -> None:
+            await _rebuild_derived(transaction, stale)
+            for statement in filter(None, (invariant.mend for invariant in INVARIANTS)):
+                await transaction.execute(statement)
+
+        await self._writer.run(repair)
+
+
+async def find_damage(database: Snapshot) -> str | None:
+    """Describe the first structural problem in the pages, indexes, tables or sequence row."""
+    if corruption := await database.find_corruption():
+        return corruption
+    version, actual_columns = await database.format_version(), await database.columns()
     for table, columns in (await columns_after(MIGRATIONS[:version])).items():
-        if found.get(table) != columns:
+        if actual_columns.get(table) != columns:
             return f"the table {table} is missing, or has other columns"
     if version and len(await database.fetch("SELECT 1 FROM store")) != 1:
         return LOST_COUNTER
     return None
 
 
-async def breaches_in(database: Reader) -> list[Fault]:
-    faults = []
-    for fault, breaches, mend in INVARIANTS:
-        if rows := await database.fetch(breaches):
-            described = await describe(database, fault, [number for (number,) in rows])
-            faults.append(Fault(described, is_mendable=mend is not None))
-    return faults
+async def find_violations(database: Reader) -> list[Fault]:
+    """Return a problem for each invariant that is violated."""
+    problems = []
+    for problem, violations_sql, repair_sql in INVARIANTS:
+        if rows := await database.fetch(violations_sql):
+            description = await describe(database, problem, [number for (number,) in rows])
+            problems.append(Fault(description, is_mendable=repair_sql is not None))
+    return problems
 
 
-async def describe(database: Reader, fault: str, numbers: Sequence[int | None]) -> str:
-    """Counts the breaches, and names the first documents."""
-    first = list(dict.fromkeys(filter(None, numbers)))[:_NAMED]
+async def describe(database: Reader, problem: str, numbers: Sequence[int | None]) -> str:
+    """Describe a problem with the count of its violations and the first affected documents."""
+    first = list(dict.fromkeys(filter(None, numbers)))[:_MAX_EXAMPLES]
     rows = await database.fetch(
         f"SELECT collection, key, lang FROM documents WHERE number IN ({placeholders(first)})",
         first,
     )
     times = f", {len(numbers):,} times" if len(numbers) > 1 else ""
     names = "; ".join(str(DocumentRef(*row)) for row in rows)
-    return f"{fault}{times}, as in {names}" if names else fault + times
+    return f"{problem}{times}, as in {names}" if names else problem + times
 
 
-class Checker:
-    def __init__(self, engine: Engine, writer: Writer) -> None:
-        self._engine = engine
-        self._writer = writer
+class _DerivedRows(NamedTuple):
+    """The rows that are derived from a live document's key, text and meta."""
 
-    async def faults(self) -> list[Fault]:
-        """Each step needs the one before it to have found nothing lost."""
-        try:
-            async with self._engine.frozen() as database:
-                if damage := await damage_in(database):
-                    if self._engine.cluster:
-                        return [Fault(f"the tables are damaged ({damage})", is_mendable=False)]
-                    raise self._engine.damaged(damage)
-                faults = await breaches_in(database)
-                is_whole = all(each.is_mendable for each in faults)
-                if is_whole and (stale := await stale_in(database)):
-                    fault = await describe(database, "stale filter rows or links", stale)
-                    faults.append(Fault(fault, is_mendable=True))
-                return faults
-        except sqlite.Corrupt as corrupt:
-            return [Fault(f"the file {corrupt.problem}", is_mendable=False)]
+    link_name: str
+    meta: set[Row]
+    links: set[Row]
 
-    async def mend(self) -> None:
-        """Only if every fault is mendable: otherwise what looks stray may be all that is left."""
-        async with self._engine.frozen() as database:
-            stale = await stale_in(database)
 
-        async def mend(transaction: Transaction) -> None:
-            await rebuild(transaction, stale)
-            for statement in filter(None, (each.mend for each in INVARIANTS)):
-                await transaction.execute(statement)
+async def _find_stale_documents(database: Reader) -> list[int]:
+    """Return the documents whose stored derived rows differ from recomputed ones."""
+    sizes = await database.fetch(
+        """SELECT d.number, r.size FROM documents d JOIN revisions r ON r.revision = d.revision
+        WHERE d.deleted_at IS NULL ORDER BY d.number"""
+    )
+    stale = []
+    async for batch in _derive_in_batches(database, sizes):
+        stored = await _load_derived(database, list(batch))
+        stale += [number for number in batch if batch[number] != stored[number]]
+    return stale
 
-        await self._writer.run(mend)
+
+async def _rebuild_derived(transaction: Transaction, numbers: Sequence[int]) -> None:
+    """Replace the derived rows of some documents with recomputed ones."""
+    execute_many = transaction.execute_many
+    sizes = [(number, _BATCH_BYTES) for number in numbers]  # Unknown, so one document per batch.
+    async for batch in _derive_in_batches(transaction, sizes):
+        for number, (link_name, meta, links) in batch.items():
+            await execute_many("DELETE FROM document_meta WHERE document = ?", [(number,)])
+            await execute_many("INSERT INTO document_meta VALUES (?, ?, ?)", list(meta))
+            await execute_many("DELETE FROM links WHERE document = ?", [(number,)])
+            await execute_many("INSERT INTO links VALUES (?, ?, ?, ?, ?, ?, ?, ?)", list(links))
+            await execute_many(
+                "UPDATE documents SET link_name = ? WHERE number = ?", [(link_name, number)]
+            )
+
+
+async def _derive_in_batches(
+    database: Reader, sizes: Sequence[Row]
+) -> AsyncIterator[dict[int, _DerivedRows]]:
+    """Recompute the derived rows of documents in batches, given each one's number and size."""
+    for batch in batched(sizes, itemgetter(1), _BATCH_BYTES, _BATCH_DOCUMENTS):
+        numbers = [number for number, _ in batch]
+        rows = await database.fetch(
+            f"""{records.select(with_body=True)}
+            WHERE d.deleted_at IS NULL AND d.number IN ({placeholders(numbers)})""",
+            numbers,
+        )
+        yield dict(await map_cooperatively(_derive, rows, lambda row: len(row[-1]) > INLINE_BYTES))
+
+
+def _derive(row: Row) -> tuple[int, _DerivedRows]:
+    record = Record.from_row(row)
+    number = record.number
+    links, _ = queries.rows_of(record.content.text or b"")
+    return number, _DerivedRows(
+        resolve.name_of(record.key),
+        {(number, name, value) for name, values in record.meta.items() for value in values},
+        {(number, ordinal, record.collection, *link) for ordinal, link in enumerate(links)},
+    )
+
+
+async def _load_derived(database: Reader, numbers: Sequence[int]) -> dict[int, _DerivedRows]:
+    async def by_document(table: str) -> dict[int, set[Row]]:
+        rows = defaultdict(set)
+        for row in await database.fetch(
+            f"SELECT * FROM {table} WHERE document {in_numbers}", numbers
+        ):
+            rows[row[0]].add(row)
+        return rows
+
+    in_numbers = f"IN ({placeholders(numbers)})"
+    meta, links = await by_document("document_meta"), await by_document("links")
+    names = await database.fetch(
+        f"SELECT number, link_name FROM documents WHERE number {in_numbers}", numbers
+    )
+    return {number: _DerivedRows(name, meta[number], links[number]) for number, name in names}

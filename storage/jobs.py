@@ -1,4 +1,4 @@
-"""The line of jobs. All of it is in the database, so any process can go on where one stopped."""
+"""The durable job queue. All its state is in the database, so any process can resume a job."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -7,29 +7,33 @@ from storage.db.engine import Reader, Transaction
 from storage.documents import Author, Write, WriteResult
 from storage.errors import Failure, Overloaded
 from storage.options import StoreOptions
-from storage.tasks import Task, Tasks, put_task, tasks_where
+from storage.tasks import Task, Tasks, put_task, select_tasks
 from storage.write.invalidation import CacheName
 from storage.write.writer import Writer
 
-Outcomes = Sequence[WriteResult | Failure]
+_Results = Sequence[WriteResult | Failure]
 
 
 class PendingJob(NamedTuple):
-    """A job that is not yet closed."""
+    """A job that still has batches to write or its callback to send."""
 
     id: str
     finished: bool
     terms: str
-    """Opaque here, as a step's documents are."""
+    """The job's serialized parameters, which storage does not interpret."""
 
 
 class JobBatch(NamedTuple):
+    """The serialized documents that a job writes in one commit."""
+
     job_id: str
     number: int
     documents: bytes
 
 
 class Jobs:
+    """The queue of jobs and their batches. A job's status is a row of `Tasks`."""
+
     def __init__(
         self,
         database: Reader,
@@ -42,30 +46,30 @@ class Jobs:
         self._writer = writer
         self._options = options
 
-    async def add(self, task: Task, terms: str, steps: Sequence[bytes], *, most: int) -> None:
-        """Raises `Overloaded` if that many are open, or their steps leave no room."""
+    async def add(self, task: Task, params: str, batches: Sequence[bytes], *, most: int) -> None:
+        """Enqueue a job. Raises `Overloaded` if `limit` jobs, or too many bytes, are pending."""
 
         async def add(transaction: Transaction) -> None:
-            await self._tasks.make_room(transaction)
-            await self._check_room(transaction, sum(map(len, steps)), most)
+            await self._tasks.ensure_capacity(transaction)
+            await self._check_capacity(transaction, sum(map(len, batches)), most)
             await put_task(transaction, task)
-            await transaction.execute("INSERT INTO job_orders VALUES (?, ?)", (task.id, terms))
+            await transaction.execute("INSERT INTO job_orders VALUES (?, ?)", (task.id, params))
             await transaction.execute_many(
                 "INSERT INTO job_steps VALUES (?, ?, ?, ?)",
-                [(task.id, number, len(step), step) for number, step in enumerate(steps)],
+                [(task.id, number, len(batch), batch) for number, batch in enumerate(batches)],
             )
             await self._writer.caches.announce(transaction, CacheName.JOBS)
 
         await self._writer.run(add)
 
-    async def orders(self) -> list[PendingJob]:
-        """By id."""
+    async def list_pending(self) -> list[PendingJob]:
+        """List the pending jobs in order of ID."""
         rows = await self._database.fetch(
             "SELECT id, finished, terms FROM job_orders JOIN tasks ON id = task_id ORDER BY id"
         )
-        return [PendingJob(job_id, bool(finished), terms) for job_id, finished, terms in rows]
+        return [PendingJob(job_id, bool(finished), params) for job_id, finished, params in rows]
 
-    async def next_step(self, job_id: str) -> JobBatch | None:
+    async def next_batch(self, job_id: str) -> JobBatch | None:
         rows = await self._database.fetch(
             "SELECT step, documents FROM job_steps WHERE task_id = ? ORDER BY step LIMIT 1",
             (job_id,),
@@ -74,42 +78,45 @@ class Jobs:
 
     async def take(
         self,
-        step: JobBatch,
+        batch: JobBatch,
         writes: Sequence[Write],
         author: Author,
-        progress: Callable[[Task, Outcomes], Task],
-    ) -> Outcomes:
-        """The step goes in the commit of its writes and their count, so it is taken only once.
+        record_progress: Callable[[Task, _Results], Task],
+    ) -> _Results:
+        """Apply a batch's writes exactly once, and record the job's progress.
 
-        Nothing is written if it has gone already.
+        The batch is deleted in the same commit. If it is already gone, nothing is written.
         """
-        row, key = "FROM job_steps WHERE task_id = ? AND step = ?", (step.job_id, step.number)
+        from_batch, key = (
+            "FROM job_steps WHERE task_id = ? AND step = ?",
+            (batch.job_id, batch.number),
+        )
 
-        async def take(transaction: Transaction) -> list[WriteResult | Failure]:
-            if not await transaction.fetch(f"SELECT 1 {row}", key):
+        async def commit(transaction: Transaction) -> list[WriteResult | Failure]:
+            if not await transaction.fetch(f"SELECT 1 {from_batch}", key):
                 return []
-            await transaction.execute(f"DELETE {row}", key)
-            outcomes = await self._writer.apply(transaction, writes, author)
-            [task] = await tasks_where(transaction, "id = ?", step.job_id)
-            await put_task(transaction, progress(task, outcomes))
-            return outcomes
+            await transaction.execute(f"DELETE {from_batch}", key)
+            results = await self._writer.apply(transaction, writes, author)
+            [task] = await select_tasks(transaction, "id = ?", batch.job_id)
+            await put_task(transaction, record_progress(task, results))
+            return results
 
-        await self._writer.hook.before_write({each.address.collection for each in writes}, author)
-        return self._writer.hook.with_warnings(await self._writer.run(take))
+        await self._writer.hook.before_write({write.address.collection for write in writes}, author)
+        return self._writer.hook.with_warnings(await self._writer.run(commit))
 
-    async def end(self, job_id: str, ending: Callable[[Task], Task]) -> None:
-        """Drops the steps that are left. A job that has finished stays as it is."""
+    async def end(self, job_id: str, finish: Callable[[Task], Task]) -> None:
+        """Finish a job early and drop its remaining batches. A finished job is left unchanged."""
 
         async def end(transaction: Transaction) -> None:
-            for task in await tasks_where(transaction, "id = ? AND finished = 0", job_id):
+            for task in await select_tasks(transaction, "id = ? AND finished = 0", job_id):
                 await transaction.execute("DELETE FROM job_steps WHERE task_id = ?", (job_id,))
-                await put_task(transaction, ending(task))
+                await put_task(transaction, finish(task))
                 await self._writer.caches.announce(transaction, CacheName.JOBS)
 
         await self._writer.run(end)
 
     async def close(self, task: Task) -> None:
-        """Saves the last word on a job that has finished, and forgets its terms."""
+        """Save the final status of a finished job, and remove the job from the queue."""
         row = "FROM job_orders WHERE task_id = ?"
 
         async def close(transaction: Transaction) -> None:
@@ -119,19 +126,19 @@ class Jobs:
 
         await self._writer.run(close)
 
-    async def _check_room(self, transaction: Transaction, size: int, most: int) -> None:
-        [(count, held)] = await transaction.fetch(
+    async def _check_capacity(self, transaction: Transaction, size: int, limit: int) -> None:
+        [(count, queued_bytes)] = await transaction.fetch(
             """SELECT (SELECT count(*) FROM job_orders),
             (SELECT CAST(coalesce(sum(size), 0) AS BIGINT) FROM job_steps)"""
         )
-        if count >= most:
+        if count >= limit:
             raise Overloaded(
-                f"{most:,} jobs are under way, which is the limit (MDDB_MCP_MAX_TASKS): "
+                f"{limit:,} jobs are pending, which is the limit (MDDB_MCP_MAX_TASKS): "
                 "try again when some have ended"
             )
-        # A job larger than the limit is let in alone, or it could never run.
-        if held and held + size > self._options.max_queued_bytes:
+        # A job larger than the limit is admitted to an empty queue, or it could never run.
+        if queued_bytes and queued_bytes + size > self._options.max_queued_bytes:
             raise Overloaded(
-                f"waiting jobs hold {held:,} bytes, and have no room for {size:,} more "
-                "(MDDB_MAX_QUEUED_BYTES): try again when some have ended"
+                f"pending jobs hold {queued_bytes:,} bytes, and {size:,} more would exceed the "
+                "limit (MDDB_MAX_QUEUED_BYTES): try again when some have ended"
             )

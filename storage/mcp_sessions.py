@@ -1,4 +1,4 @@
-"""MCP's handshake sessions, kept so that any replica can serve them."""
+"""MCP sessions in the database, so that any replica can serve any session."""
 
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
@@ -10,41 +10,46 @@ from storage.write.invalidation import CacheName
 from storage.write.writer import Writer
 
 Amendment = Literal["log level", "subscribe", "unsubscribe", "message"]
+"""The kinds of change to a stored session."""
 
-# A replica reads a message within a second, so only those that nobody wants are lost.
+# A replica reads a message within a second, so these limits drop only those that none wants.
 _MESSAGE_SECONDS = 60
-_MOST_MESSAGES = 1000
+_MAX_MESSAGES = 1000
 
-_LIVE = "FROM mcp_sessions WHERE id = ? AND expires_at > ?"
+_FROM_LIVE_SESSION = "FROM mcp_sessions WHERE id = ? AND expires_at > ?"
 
 
 class Stamp(NamedTuple):
+    """What a replica needs to validate its cached copy of a session."""
+
     owner: str
     version: int
     expires_at: float
 
 
 class StoredSession(NamedTuple):
+    """A session's stored state. Each update raises `version`."""
+
     version: int
     terms: str
-    """Opaque here, as messages are."""
+    """The serialized result of the handshake. Storage interprets neither it nor the messages."""
     log_level: str | None
     position: int
-    """Of the change log, when it was opened."""
+    """The position of the change log when the session was opened."""
     subscriptions: dict[str, int]
     """The position at which each URI was subscribed to."""
     messages: list[str]
 
 
 class SubscriptionLimits(NamedTuple):
-    """How many subscriptions there may be."""
+    """The maximum number of subscriptions, for one session and for all together."""
 
     in_one: int
     in_all: int
 
 
 class McpSessions:
-    """One that has expired is as one that has ended, whether or not its rows have gone."""
+    """The stored sessions. An expired one counts as ended even before its rows are deleted."""
 
     def __init__(self, database: Reader, writer: Writer, options: StoreOptions) -> None:
         self._database = database
@@ -52,9 +57,9 @@ class McpSessions:
         self._clock = options.clock
 
     async def open(
-        self, session_id: str, owner: str, terms: str, expires_at: float, *, most: int
+        self, session_id: str, owner: str, handshake: str, expires_at: float, *, most: int
     ) -> None:
-        """Raises `Overloaded` if there are that many already."""
+        """Store a new session. Raises `Overloaded` if there are `limit` already."""
 
         async def insert(transaction: Transaction) -> None:
             [(count,)] = await transaction.fetch("SELECT count(*) FROM mcp_sessions")
@@ -65,31 +70,36 @@ class McpSessions:
             await transaction.execute(
                 """INSERT INTO mcp_sessions VALUES (?, ?, 1, ?, ?, NULL, (SELECT head FROM store))
                 ON CONFLICT (id) DO NOTHING""",
-                (session_id, owner, expires_at, terms),
+                (session_id, owner, expires_at, handshake),
             )
 
         await self._writer.run(insert)
 
     async def stamps(self, ids: Sequence[str]) -> dict[str, Stamp]:
-        stamps: dict[str, Stamp] = {}
+        """Return the current version of each of these sessions that is still live."""
+        versions: dict[str, Stamp] = {}
         for chunk in in_chunks(ids):
             rows = await self._database.fetch(
                 f"""SELECT id, owner, version, expires_at FROM mcp_sessions
                 WHERE id IN ({placeholders(chunk)}) AND expires_at > ?""",
                 (*chunk, self._clock()),
             )
-            stamps |= {session_id: Stamp(*stamp) for session_id, *stamp in rows}
-        return stamps
+            versions |= {session_id: Stamp(*fields) for session_id, *fields in rows}
+        return versions
 
     async def load(self, session_id: str, after: int) -> StoredSession | None:
-        """With the messages that came after that version. Its subscriptions may be newer."""
+        """Load a session, with the messages that are newer than the version `after`.
+
+        The reads are not one snapshot, so the subscriptions may be newer than the returned version.
+        """
         fetch = self._database.fetch
-        found = await fetch(
-            f"SELECT version, terms, log_level, position {_LIVE}", (session_id, self._clock())
+        rows = await fetch(
+            f"SELECT version, terms, log_level, position {_FROM_LIVE_SESSION}",
+            (session_id, self._clock()),
         )
-        if not found:
+        if not rows:
             return None
-        [(version, terms, log_level, position)] = found
+        [(version, handshake, log_level, position)] = rows
         uris = await fetch(
             "SELECT uri, position FROM mcp_subscriptions WHERE session_id = ?", (session_id,)
         )
@@ -99,25 +109,27 @@ class McpSessions:
             (session_id, after, version),
         )
         texts = [text for (text,) in messages]
-        return StoredSession(version, terms, log_level, position, dict(uris), texts)
+        return StoredSession(version, handshake, log_level, position, dict(uris), texts)
 
     async def amend(
-        self, session_id: str, kind: Amendment, value: str, room: SubscriptionLimits
+        self, session_id: str, kind: Amendment, value: str, limits: SubscriptionLimits
     ) -> None:
-        """Raises `Overloaded` for a subscription that there is no room for."""
+        """Apply one change to a live session. Raises `Overloaded` for a subscription too many."""
 
-        async def amend(transaction: Transaction) -> None:
-            found = await transaction.fetch(f"SELECT version {_LIVE}", (session_id, self._clock()))
-            if not found:
+        async def update(transaction: Transaction) -> None:
+            rows = await transaction.fetch(
+                f"SELECT version {_FROM_LIVE_SESSION}", (session_id, self._clock())
+            )
+            if not rows:
                 return
-            version = found[0][0] + 1
+            version = rows[0][0] + 1
             match kind:
                 case "log level":
                     await transaction.execute(
                         "UPDATE mcp_sessions SET log_level = ? WHERE id = ?", (value, session_id)
                     )
                 case "subscribe":
-                    await _subscribe(transaction, session_id, value, room)
+                    await _subscribe(transaction, session_id, value, limits)
                 case "unsubscribe":
                     await transaction.execute(
                         "DELETE FROM mcp_subscriptions WHERE session_id = ? AND uri = ?",
@@ -134,9 +146,11 @@ class McpSessions:
             )
             await self._writer.caches.announce(transaction, CacheName.MCP_SESSIONS)
 
-        await self._writer.run(amend)
+        await self._writer.run(update)
 
     async def renew(self, ids: Sequence[str], expires_at: float) -> None:
+        """Extend the expiry of live sessions. It never moves back."""
+
         async def renew(transaction: Transaction) -> None:
             for chunk in in_chunks(ids):
                 await transaction.execute(
@@ -155,6 +169,8 @@ class McpSessions:
         await self._writer.run(end)
 
     async def sweep(self) -> None:
+        """Delete expired sessions and old messages."""
+
         async def sweep(transaction: Transaction) -> None:
             await self._delete_expired(transaction)
             await self._trim_messages(transaction)
@@ -178,24 +194,25 @@ class McpSessions:
     async def _trim_messages(self, transaction: Transaction) -> None:
         await transaction.execute(
             f"""DELETE FROM mcp_messages WHERE at <= ? OR at <=
-            (SELECT at FROM mcp_messages ORDER BY at DESC LIMIT 1 OFFSET {_MOST_MESSAGES})""",
+            (SELECT at FROM mcp_messages ORDER BY at DESC LIMIT 1 OFFSET {_MAX_MESSAGES})""",
             (self._clock() - _MESSAGE_SECONDS,),
         )
 
 
 async def _subscribe(
-    transaction: Transaction, session_id: str, uri: str, room: SubscriptionLimits
+    transaction: Transaction, session_id: str, uri: str, limits: SubscriptionLimits
 ) -> None:
-    own = "FROM mcp_subscriptions WHERE session_id = ?"
-    if await transaction.fetch(f"SELECT 1 {own} AND uri = ?", (session_id, uri)):
+    from_session = "FROM mcp_subscriptions WHERE session_id = ?"
+    if await transaction.fetch(f"SELECT 1 {from_session} AND uri = ?", (session_id, uri)):
         return
-    [(in_one, in_all)] = await transaction.fetch(
-        f"SELECT (SELECT count(*) {own}), (SELECT count(*) FROM mcp_subscriptions)", (session_id,)
+    [(session_count, total_count)] = await transaction.fetch(
+        f"SELECT (SELECT count(*) {from_session}), (SELECT count(*) FROM mcp_subscriptions)",
+        (session_id,),
     )
-    if in_one >= room.in_one:
-        raise Overloaded(f"the client is at the limit of {room.in_one:,} subscriptions")
-    if in_all >= room.in_all:
-        raise Overloaded(f"the server is at the limit of {room.in_all:,} subscriptions")
+    if session_count >= limits.in_one:
+        raise Overloaded(f"the client is at the limit of {limits.in_one:,} subscriptions")
+    if total_count >= limits.in_all:
+        raise Overloaded(f"the server is at the limit of {limits.in_all:,} subscriptions")
     await transaction.execute(
         "INSERT INTO mcp_subscriptions VALUES (?, ?, (SELECT head FROM store))", (session_id, uri)
     )

@@ -1,6 +1,7 @@
-"""The state of MCP's tasks and of jobs, kept so that it outlives their process.
+"""Durable state of MCP tasks and of jobs, and the queue of task commands.
 
-Carrying a client's wish to the process that runs its task, and the reply back.
+A task's state outlives the process that runs it. A task command (`tasks/update` or `tasks/cancel`)
+that reaches another process is relayed to the runner through a table, and so is the reply.
 """
 
 import asyncio
@@ -16,99 +17,45 @@ from storage.options import StoreOptions
 from storage.write.invalidation import CacheName, CacheVersions
 from storage.write.writer import Writer
 
-REPLY_SECONDS = 10
-
-_INSERT = "INSERT INTO errands VALUES (?, ?, ?, NULL)"
-
-
-class TaskCommandRow(NamedTuple):
-    id: str
-    task_id: str
-    wish: str
-    """Opaque here, as the reply is. An empty one says that the task has been given up for lost."""
-
-
-async def mark_abandoned(transaction: Transaction, topics: CacheVersions, task_id: str) -> None:
-    """For the task's runner, in case it comes back."""
-    await transaction.execute(_INSERT, TaskCommandRow(secrets.token_hex(16), task_id, ""))
-    await topics.announce(transaction, CacheName.ERRANDS)
-
-
-class TaskCommandQueue:
-    """A row lasts as long as its sender waits. If the sender dies, it goes with its task."""
-
-    def __init__(self, database: Reader, writer: Writer) -> None:
-        self._database = database
-        self._writer = writer
-
-    async def send(self, task_id: str, wish: str) -> str:
-        """Returns the reply. Raises `TimedOut`."""
-        errand = TaskCommandRow(secrets.token_hex(16), task_id, wish)
-        try:
-            await self._change(_INSERT, *errand)
-            async with asyncio.timeout(REPLY_SECONDS):
-                [(reply,)] = await self._until_found(
-                    "SELECT reply FROM errands WHERE id = ? AND reply IS NOT NULL", errand.id
-                )
-            return str(reply)
-        except TimeoutError:
-            raise TimedOut("the process that runs the task does not answer: try again") from None
-        finally:
-            with suppress(Failure):
-                await self._change("DELETE FROM errands WHERE id = ?", errand.id)
-
-    async def next_for(self, runner: int) -> TaskCommandRow:
-        """Waits for one that has no reply."""
-        [row] = await self._until_found(
-            """SELECT errands.id, task_id, wish FROM errands JOIN tasks ON tasks.id = task_id
-            WHERE runner = ? AND reply IS NULL LIMIT 1""",
-            runner,
-        )
-        return TaskCommandRow(*row)
-
-    async def reply(self, errand_id: str, reply: str) -> None:
-        await self._change("UPDATE errands SET wish = '', reply = ? WHERE id = ?", reply, errand_id)
-
-    async def _change(self, sql: str, *parameters: object) -> None:
-        async def change(transaction: Transaction) -> None:
-            await transaction.execute(sql, parameters)
-            await self._writer.caches.announce(transaction, CacheName.ERRANDS)
-
-        await self._writer.run(change)
-
-    async def _until_found(self, sql: str, *parameters: object) -> list[Row]:
-        topics = self._writer.caches
-        while True:
-            version = topics.version(CacheName.ERRANDS)
-            if rows := await self._database.fetch(sql, parameters):
-                return rows
-            await topics.wait_past(CacheName.ERRANDS, version)
-
-
+REPLY_TIMEOUT_SECONDS = 10
 NEVER = 1e18
 """The expiry of a job until it has ended, so that no delay or downtime loses its documents."""
 
+_INSERT_COMMAND = "INSERT INTO errands VALUES (?, ?, ?, NULL)"
 _DEPENDENT_TABLES = ("errands", "job_orders", "job_steps")
-_GIVEN_UP = 0
-"""In the place of a task's replica. No replica has this number."""
+_ABANDONED = 0
+"""The `replica` of a task whose runner was declared dead. No replica has this ID."""
 
 
 class Task(NamedTuple):
+    """A row of the `tasks` table. The field names are its column names."""
+
     id: str
     owner: str
     expires_at: float
     finished: bool
     data: str
-    """Opaque here."""
+    """The serialized state, which storage does not interpret."""
     collection: str | None = None
-    """The one that a job writes to. Only a job has one."""
+    """The collection that a job writes to. None for an MCP task."""
     runner: int | None = None
-    """The `presence` of the process that runs it. A job has none, since any can go on with it."""
+    """The liveness lock of the process that runs it. None for a job, which any can resume."""
     replica: int | None = None
-    """The one by which that process last saved it."""
+    """The ID of the replica through which the runner last saved the task."""
+
+
+class TaskCommandRow(NamedTuple):
+    """A queued command for a task."""
+
+    id: str
+    task_id: str
+    wish: str
+    """The serialized command, which storage does not interpret. Empty if the task is abandoned."""
 
 
 class Tasks:
+    """Stores tasks until they expire, and detects those whose runner has died."""
+
     def __init__(self, path: Path, engine: Engine, writer: Writer, options: StoreOptions) -> None:
         self._path = path
         self._database = engine
@@ -117,75 +64,79 @@ class Tasks:
         self._replica = engine.cluster.number if engine.cluster else None
 
     async def save(self, task: Task) -> None:
-        """Raises `Overloaded` for a new task if too many are kept."""
+        """Save a task, unless it is abandoned. Raises `Overloaded` for a new task too many."""
         task = task._replace(replica=self._replica)
 
         async def save(transaction: Transaction) -> None:
             saved_by = await transaction.fetch("SELECT replica FROM tasks WHERE id = ?", (task.id,))
             if not saved_by:
-                await self.make_room(transaction)
-            if saved_by != [(_GIVEN_UP,)]:
+                await self.ensure_capacity(transaction)
+            if saved_by != [(_ABANDONED,)]:
                 await put_task(transaction, task)
 
         await self._writer.run(save)
 
-    async def make_room(self, transaction: Transaction) -> None:
-        """For one more. Raises `Overloaded`."""
+    async def ensure_capacity(self, transaction: Transaction) -> None:
+        """Delete expired tasks, and raise `Overloaded` if one more would still exceed the limit."""
         await self._delete_expired(transaction)
         [(count,)] = await transaction.fetch("SELECT count(*) FROM tasks")
-        if count >= (most := self._options.max_stored_tasks):
+        if count >= (limit := self._options.max_stored_tasks):
             raise Overloaded(
-                f"{most:,} tasks are stored, which is the limit "
+                f"{limit:,} tasks are stored, which is the limit "
                 "(MDDB_MAX_STORED_TASKS): try again when some have expired"
             )
 
     async def load(self, task_id: str) -> list[Task]:
-        """That task, or none."""
-        return await tasks_where(self._database, "id = ?", task_id)
+        """Return a list that holds the task, or is empty if there is none."""
+        return await select_tasks(self._database, "id = ?", task_id)
 
     async def owned_by(self, owner: str, after: str, limit: int) -> list[Task]:
         condition = "owner = ? AND id > ? AND expires_at > ? ORDER BY id LIMIT ?"
         now = self._options.clock()
-        return await tasks_where(self._database, condition, owner, after, now, limit)
+        return await select_tasks(self._database, condition, owner, after, now, limit)
 
     async def is_abandoned(self, task: Task) -> bool:
-        """Once it is, it stays so, though a replica that was only cut off comes back."""
+        """Return whether the runner of an unfinished task has died.
+
+        The answer is final, even if a replica that was only disconnected comes back.
+        """
         if task.finished or task.runner is None:
             return False
-        if task.replica == _GIVEN_UP:
+        if task.replica == _ABANDONED:
             return True
-        if file_locks.is_present(self._path, task.runner):
+        if file_locks.is_runner_alive(self._path, task.runner):
             return False
-        peers = self._database.cluster
-        if not (peers and task.replica) or task.replica == peers.number:
-            return await self.load(task.id) == [task]  # Or it ended just before its runner did.
-        if await peers.is_present(task.replica):
+        cluster = self._database.cluster
+        if not (cluster and task.replica) or task.replica == cluster.number:
+            return await self.load(task.id) == [task]  # It may have finished as its runner exited.
+        if await cluster.is_alive(task.replica):
             return False
 
-        async def give_up(transaction: Transaction) -> bool:
-            if await tasks_where(transaction, "id = ?", task.id) != [task]:
+        async def abandon(transaction: Transaction) -> bool:
+            if await select_tasks(transaction, "id = ?", task.id) != [task]:
                 return False
-            await put_task(transaction, task._replace(replica=_GIVEN_UP))
+            await put_task(transaction, task._replace(replica=_ABANDONED))
             await mark_abandoned(transaction, self._writer.caches, task.id)
             return True
 
-        return await self._writer.run(give_up)
+        return await self._writer.run(abandon)
 
     async def jobs(
         self, owner: str | None, collection: str | None, *, limit: int, offset: int
     ) -> tuple[list[Task], int]:
-        """A page, by falling id, and how many there are. None stands for any."""
+        """Return a page of jobs by descending ID, and the total. A filter of None matches all."""
         condition = """collection = coalesce(?, collection) AND owner = coalesce(?, owner)
             AND expires_at > ?"""
         parameters = (collection, owner, self._options.clock())
         page = f"{condition} ORDER BY id DESC LIMIT ? OFFSET ?"
-        tasks = await tasks_where(self._database, page, *parameters, limit, offset)
+        tasks = await select_tasks(self._database, page, *parameters, limit, offset)
         [(total,)] = await self._database.fetch(
             f"SELECT count(*) FROM tasks WHERE {condition}", parameters
         )
         return tasks, total
 
     async def sweep(self) -> None:
+        """Delete expired tasks, with their commands and job rows."""
         expired = "SELECT 1 FROM tasks WHERE expires_at <= ? LIMIT 1"
         if await self._database.fetch(expired, (self._options.clock(),)):
             await self._writer.run(self._delete_expired)
@@ -200,6 +151,62 @@ class Tasks:
             await transaction.execute(f"DELETE {expired}", now)
 
 
+class TaskCommandQueue:
+    """Relays commands to the process that runs a task, and its replies back.
+
+    A row lasts while its sender waits. If the sender dies, the row is deleted with its task.
+    """
+
+    def __init__(self, database: Reader, writer: Writer) -> None:
+        self._database = database
+        self._writer = writer
+
+    async def send(self, task_id: str, command: str) -> str:
+        """Queue a command and return the runner's reply. Raises `TimedOut`."""
+        row = TaskCommandRow(secrets.token_hex(16), task_id, command)
+        try:
+            await self._execute(_INSERT_COMMAND, *row)
+            async with asyncio.timeout(REPLY_TIMEOUT_SECONDS):
+                [(reply,)] = await self._wait_for_rows(
+                    "SELECT reply FROM errands WHERE id = ? AND reply IS NOT NULL", row.id
+                )
+            return str(reply)
+        except TimeoutError:
+            raise TimedOut("the process that runs the task does not respond: try again") from None
+        finally:
+            with suppress(Failure):
+                await self._execute("DELETE FROM errands WHERE id = ?", row.id)
+
+    async def next_for(self, runner: int) -> TaskCommandRow:
+        """Wait for an unanswered command for any of a runner's tasks."""
+        [row] = await self._wait_for_rows(
+            """SELECT errands.id, task_id, wish FROM errands JOIN tasks ON tasks.id = task_id
+            WHERE runner = ? AND reply IS NULL LIMIT 1""",
+            runner,
+        )
+        return TaskCommandRow(*row)
+
+    async def reply(self, command_id: str, reply: str) -> None:
+        await self._execute(
+            "UPDATE errands SET wish = '', reply = ? WHERE id = ?", reply, command_id
+        )
+
+    async def _execute(self, sql: str, *parameters: object) -> None:
+        async def change(transaction: Transaction) -> None:
+            await transaction.execute(sql, parameters)
+            await self._writer.caches.announce(transaction, CacheName.ERRANDS)
+
+        await self._writer.run(change)
+
+    async def _wait_for_rows(self, sql: str, *parameters: object) -> list[Row]:
+        caches = self._writer.caches
+        while True:
+            version = caches.version(CacheName.ERRANDS)
+            if rows := await self._database.fetch(sql, parameters):
+                return rows
+            await caches.wait_past(CacheName.ERRANDS, version)
+
+
 async def put_task(transaction: Transaction, task: Task) -> None:
     await transaction.execute(
         """INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
@@ -209,8 +216,14 @@ async def put_task(transaction: Transaction, task: Task) -> None:
     )
 
 
-async def tasks_where(database: Reader, condition: str, *parameters: object) -> list[Task]:
+async def select_tasks(database: Reader, condition: str, *parameters: object) -> list[Task]:
     rows = await database.fetch(
         f"SELECT {', '.join(Task._fields)} FROM tasks WHERE {condition}", parameters
     )
     return [task._replace(finished=bool(task.finished)) for task in map(Task._make, rows)]
+
+
+async def mark_abandoned(transaction: Transaction, caches: CacheVersions, task_id: str) -> None:
+    """Queue an empty command, which tells the task's runner to stop if it comes back."""
+    await transaction.execute(_INSERT_COMMAND, TaskCommandRow(secrets.token_hex(16), task_id, ""))
+    await caches.announce(transaction, CacheName.ERRANDS)

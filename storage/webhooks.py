@@ -1,4 +1,4 @@
-"""Followers of the change log that live elsewhere, each with its own position."""
+"""Registered webhooks. Each is a consumer of the change log, with a stored position of its own."""
 
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
@@ -13,21 +13,27 @@ State = Literal["active", "retrying", "suspended"]
 
 
 class WebhookOwner(NamedTuple):
-    """Whose right to read a webhook rests on."""
+    """The account whose read permission is checked before each delivery."""
 
     kind: Literal["user", "key", "local", "anyone", "lapsed"]
-    """`local` had the file itself. `anyone` came by an open port, and is `lapsed` once it shuts."""
+    """How the webhook was registered.
+
+    `local` is a process with access to the database file. `anyone` is a client while authentication
+    was off, and becomes `lapsed` once authentication is required.
+    """
     name: str
     account: str
-    """Tells it from a later holder of the name."""
+    """Distinguishes the owner from a later account of the same name."""
 
 
 class Progress(NamedTuple):
+    """A webhook's delivery state. The field names are column names."""
+
     position: int = 0
-    """Everything up to here has been delivered, or was not wanted."""
+    """Every event up to this position has been delivered or filtered out."""
     state: State = "active"
     failures: int = 0
-    """In a row."""
+    """The number of consecutive failed attempts."""
     last_error: str | None = None
     last_error_at: int | None = None
     last_delivered_at: int | None = None
@@ -45,16 +51,18 @@ class Webhook(NamedTuple):
 
 
 class Webhooks:
+    """The table of webhooks. `mddbd.workers.webhooks` delivers them."""
+
     def __init__(self, database: Reader, writer: Writer) -> None:
         self._database = database
         self._writer = writer
 
     async def every(self) -> list[Webhook]:
         rows = await self._database.fetch("SELECT * FROM webhooks ORDER BY created_at, id")
-        return list(map(_webhook, rows))
+        return list(map(_from_row, rows))
 
     async def add(self, webhook: Webhook, most: int) -> Webhook:
-        """It starts at the end of the log."""
+        """Register a webhook at the head of the change log. Raises `TooLarge` beyond `limit`."""
 
         async def add(transaction: Transaction) -> Webhook:
             [(count,)] = await transaction.fetch("SELECT count(*) FROM webhooks")
@@ -62,7 +70,7 @@ class Webhooks:
                 raise TooLarge(f"the limit is {most:,} webhooks (MDDB_MAX_WEBHOOKS): delete one")
             added = webhook._replace(progress=Progress(await commit.head_in(transaction)))
             await transaction.execute(
-                f"INSERT INTO webhooks VALUES ({placeholders(_row(added))})", _row(added)
+                f"INSERT INTO webhooks VALUES ({placeholders(_to_row(added))})", _to_row(added)
             )
             await self._writer.caches.announce(transaction, CacheName.WEBHOOKS)
             return added
@@ -76,29 +84,32 @@ class Webhooks:
 
         await self._writer.run(delete)
 
-    async def save(self, progress: Mapping[str, Progress]) -> None:
-        """By id."""
+    async def save_progress(self, progress: Mapping[str, Progress]) -> None:
+        """Save the delivery progress of webhooks, by ID, in one commit."""
         columns = ", ".join(f"{name} = ?" for name in Progress._fields)
         sql = f"UPDATE webhooks SET {columns} WHERE id = ?"
-        rows = [(*each, webhook_id) for webhook_id, each in progress.items()]
+        rows = [(*fields, webhook_id) for webhook_id, fields in progress.items()]
         await self._writer.run(lambda transaction: transaction.execute_many(sql, rows))
 
-    async def lapse(self) -> None:
-        """For good, so that a process which is started without auth sends them nothing either."""
+    async def suspend_anonymous(self) -> None:
+        """Suspend the webhooks that were registered while authentication was off.
+
+        This is permanent, so that a process started without authentication does not deliver them.
+        """
         where = "WHERE sponsor_kind = 'anyone'"
         if await self._database.fetch(f"SELECT 1 FROM webhooks {where}"):
             sql = f"UPDATE webhooks SET sponsor_kind = 'lapsed' {where}"
             await self._writer.run(lambda transaction: transaction.execute(sql))
 
 
-def _row(webhook: Webhook) -> Row:
-    webhook_id, url, events, *plain, sponsor, progress = webhook
-    return (webhook_id, url, " ".join(events), *plain, *sponsor, *progress)
+def _to_row(webhook: Webhook) -> Row:
+    webhook_id, url, events, *plain, owner, progress = webhook
+    return (webhook_id, url, " ".join(events), *plain, *owner, *progress)
 
 
-def _webhook(row: Row) -> Webhook:
+def _from_row(row: Row) -> Webhook:
     webhook_id, url, events, collection, secret, created_at = row[:6]
-    sponsor, progress = WebhookOwner(*row[6:9]), Progress(*row[9:])
+    owner, progress = WebhookOwner(*row[6:9]), Progress(*row[9:])
     return Webhook(
-        webhook_id, url, tuple(events.split()), collection, secret, created_at, sponsor, progress
+        webhook_id, url, tuple(events.split()), collection, secret, created_at, owner, progress
     )

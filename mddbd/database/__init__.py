@@ -1,1 +1,10 @@
-"""Reaching the database: as the process that owns its file, or as a guest of that process."""
+"""Access to the database from any process: owner election, and RPC from guests to the owner.
+
+- owner process: the one process that holds the owner lock and has the database open (`local`).
+- guest process: any other process, which forwards its operations to the owner (`rpc`).
+- owner election: how processes decide which is the owner, and replace one that exits (`election`).
+- handover: an owner that is not a daemon closing the database, so that a daemon can own it.
+
+These roles are among the processes of one machine. Replicas on PostgreSQL coordinate through
+`storage.db.postgres.coordinator`.
+"""

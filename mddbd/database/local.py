@@ -1,4 +1,4 @@
-"""The database in the process that owns its file."""
+"""The database in the owner process: the store, its indexes and its background workers."""
 
 import time
 from collections.abc import AsyncIterator
@@ -9,8 +9,8 @@ from config.settings import Settings
 from mddbd.embedding.manager import Embeddings
 from mddbd.limits import conversion_limits
 from mddbd.operations.base import Caller, Operation, OperationContext, RequestT, ResultT
-from mddbd.workers.jobs import running_jobs
-from mddbd.workers.webhooks import delivering
+from mddbd.workers.jobs import run_jobs
+from mddbd.workers.webhooks import deliver_webhooks
 from storage.convert.pool import Converter
 from storage.db.file_locks import beside
 from storage.fulltext.index import TextIndex
@@ -23,24 +23,26 @@ _CENTURY = 100 * 365 * 24 * 60 * 60
 
 @dataclass(frozen=True, slots=True)
 class LocalDatabase:
-    _scope: OperationContext
+    """A `Database` that performs operations in this process."""
+
+    _context: OperationContext
     _supervisor: Supervisor
 
     async def call(
         self, operation: Operation[RequestT, ResultT], request: RequestT, caller: Caller
     ) -> ResultT:
         if operation.uses_store:
-            await self._scope.store.caches.catch_up()
+            await self._context.store.caches.catch_up()
         with self._supervisor.as_current():
-            return await operation.perform(request, replace(self._scope, caller=caller))
+            return await operation.perform(request, replace(self._context, caller=caller))
 
 
 @asynccontextmanager
 async def own(settings: Settings, *, is_command: bool) -> AsyncIterator[LocalDatabase]:
-    """Open the database and its index, and follow its folders. Raises `AlreadyOwned`.
+    """Open the store and its indexes, and start the workers. Raises `AlreadyOwned`.
 
-    A command may lack the server's settings, so it runs no job and erases nothing for its age.
-    A server in read mode erases nothing either.
+    A command may lack the server's settings, so it runs no jobs and applies no retention. A server
+    in read mode applies no retention either.
     """
     keeps_history = is_command or settings.is_read_only
     store_options = StoreOptions(
@@ -70,9 +72,9 @@ async def own(settings: Settings, *, is_command: bool) -> AsyncIterator[LocalDat
             store.folders.watching(),
             Converter(*converter_limits).running() as converter,
             Converter(*converter_limits).running() as renderer,
-            delivering(store, settings),
+            deliver_webhooks(store, settings),
         ):
-            scope = OperationContext(
+            context = OperationContext(
                 store,
                 index,
                 embeddings,
@@ -82,5 +84,5 @@ async def own(settings: Settings, *, is_command: bool) -> AsyncIterator[LocalDat
                 time.monotonic(),
                 Caller("job", "wr"),
             )
-            async with nullcontext() if is_command else running_jobs(scope):
-                yield LocalDatabase(scope, supervisor)
+            async with nullcontext() if is_command else run_jobs(context):
+                yield LocalDatabase(context, supervisor)

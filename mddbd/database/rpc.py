@@ -1,11 +1,11 @@
-"""What a guest and the owner say to each other: HTTP, on a socket beside the database.
+"""RPC from a guest process to the owner: the protocol, and the client.
 
-The guest posts two lines of JSON to `/<operation>`, the caller and the request. The answer is the
-result, or a `Refusal`.
+The transport is HTTP on a Unix socket next to the database, and `rpc_server` is the other end.
 
-A guest first gets `/`, which is its visit: the answer begins at once, and ends when the owner goes.
-
-The database as another process, its owner, serves it.
+- A guest first sends `GET /`, the watch request. The response starts at once and ends only when the
+  owner exits, which is how the guest learns of that.
+- A call is `POST /<operation>` with two lines of JSON: the caller and the request. The response is
+  the result, or status 400 with an `RpcError`.
 """
 
 import io
@@ -29,27 +29,29 @@ from storage.write import idempotency
 
 VERSION_HEADER = "Mddbd-Version"
 DAEMON_HEADER = "Mddbd-Daemon"
-"""On a visit, and on its answer: the sender is a daemon."""
+"""Marks the sender of a watch request, or of its response, as a daemon."""
 RESERVED_HEADER = "Mddbd-Reserved-Bytes"
-"""On a result: the memory that the owner reserved to build it, which the guest needs too."""
+"""The memory that the owner reserved to build a result, which the guest must reserve too."""
 
-CALLER = TypeAdapter(Caller)
+CALLER_ADAPTER = TypeAdapter(Caller)
 
 
 class OwnerAbsent(Exception):
-    """The owner has gone, or is still starting or stopping. The call may go to the next."""
+    """The owner has exited, or is starting or stopping. The call can be retried on the next one."""
 
 
-class Refusal(BaseModel):
+class RpcError(BaseModel):
+    """A `Failure` in the form in which it crosses the socket."""
+
     code: str
     message: str
     retry_after: int | None
 
     @classmethod
-    def of(cls, failure: Failure) -> Self:
+    def from_failure(cls, failure: Failure) -> Self:
         return cls(code=failure.code, message=str(failure), retry_after=failure.retry_after)
 
-    def failure(self) -> Failure:
+    def to_failure(self) -> Failure:
         return failure_of(self.code, self.message, self.retry_after)
 
 
@@ -59,57 +61,59 @@ def socket_path(database: Path) -> Path:
 
 @dataclass(frozen=True, slots=True)
 class RemoteDatabase:
+    """The RPC client: a `Database` that forwards operations to the owner process."""
+
     _session: aiohttp.ClientSession
-    _visit: aiohttp.ClientResponse
+    _watch_response: aiohttp.ClientResponse
     _path: Path
 
     @property
     def owner_is_daemon(self) -> bool:
-        return DAEMON_HEADER in self._visit.headers
+        return DAEMON_HEADER in self._watch_response.headers
 
-    async def until_the_owner_goes(self) -> None:
+    async def wait_for_owner_exit(self) -> None:
         with suppress(aiohttp.ClientError):
-            await self._visit.read()
+            await self._watch_response.read()
 
     async def call(
         self, operation: Operation[RequestT, ResultT], request: RequestT, caller: Caller
     ) -> ResultT:
         sent_at = time.time()
-        lines = b"%b\n%b" % (CALLER.dump_json(caller), request.model_dump_json().encode())
+        lines = b"%b\n%b" % (CALLER_ADAPTER.dump_json(caller), request.model_dump_json().encode())
         try:
-            reply = await self._post(operation.name, lines, may_repeat=not operation.writes)
-            return operation.result_type.model_validate_json(reply)
+            body = await self._post(operation.name, lines, may_retry=not operation.writes)
+            return operation.result_type.model_validate_json(body)
         except aiohttp.ClientConnectorError as error:
             raise OwnerAbsent from error
         except aiohttp.ClientError as error:
-            # A machine that slept in between may have outlived the receipt.
+            # The idempotency key may have expired, if the machine slept during the call.
             is_fresh = time.time() - sent_at < idempotency.LIFETIME_SECONDS / 2
             if not operation.writes or (operation.is_repeatable and is_fresh):
                 raise OwnerAbsent from error
             raise Unavailable(
                 f"the process that had {self._path} open stopped in the middle of this write, "
-                "which was made whole or not at all: check before you repeat it"
+                "which was applied whole or not at all: check before you repeat it"
             ) from error
 
-    async def _post(self, name: str, lines: bytes, *, may_repeat: bool) -> bytes:
-        """Read the owner's reply once this process's response budget has room for it."""
+    async def _post(self, name: str, lines: bytes, *, may_retry: bool) -> bytes:
+        """Post a call, and read the result once it fits this process's response budget."""
         reservation = RESERVATION.get()
         while True:
             async with self._session.post(
                 f"http://owner/{name}", data=aiohttp.BytesIOPayload(io.BytesIO(lines))
             ) as response:
-                await _check(response, self._path)
+                await _raise_for_status(response, self._path)
                 size = int(response.headers.get(RESERVED_HEADER, 0))
-                if reservation is None or reservation.try_reserve(size) or not may_repeat:
+                if reservation is None or reservation.try_reserve(size) or not may_retry:
                     return await response.read()
-            # A reply left unread during the wait would hold the owner's memory, so ask again.
+            # A response left unread during the wait would hold the owner's memory, so ask again.
             await reservation.reserve(size)
-            may_repeat = False
+            may_retry = False
 
 
 @asynccontextmanager
 async def visit(path: Path, *, is_daemon: bool) -> AsyncIterator[RemoteDatabase]:
-    """Raises `OwnerAbsent`. A daemon's visit asks an owner that is not one to give way."""
+    """Connect to the owner, or raise `OwnerAbsent`. A daemon also asks it to hand over."""
     async with aiohttp.ClientSession(
         connector=aiohttp.UnixConnector(_real_socket_path(path)),
         headers={VERSION_HEADER: __version__},
@@ -123,13 +127,13 @@ async def visit(path: Path, *, is_daemon: bool) -> AsyncIterator[RemoteDatabase]
                 raise Unavailable(f"another user's mddbd has {path} open") from error
             raise OwnerAbsent from error
         async with response:
-            await _check(response, path)
+            await _raise_for_status(response, path)
             yield RemoteDatabase(session, response, path)
 
 
-async def _check(response: aiohttp.ClientResponse, path: Path) -> None:
+async def _raise_for_status(response: aiohttp.ClientResponse, path: Path) -> None:
     if response.status == 400:
-        raise Refusal.model_validate_json(await response.read()).failure()
+        raise RpcError.model_validate_json(await response.read()).to_failure()
     if response.status != 200:
         raise Unavailable(f"the process that has {path} open failed: see its log")
 

@@ -1,4 +1,7 @@
-"""The owner's end of the socket, where it performs its guests' operations."""
+"""The RPC server, through which the owner process performs its guests' operations.
+
+`mddbd.database.rpc` describes the protocol.
+"""
 
 import asyncio
 import socket
@@ -23,51 +26,56 @@ from storage.files import SOCKET_PATH_BYTES, temporary_folder
 
 
 class _RpcServer:
-    def __init__(self, database: Database, path: Path, give_way: Callable[[], None] | None) -> None:
+    def __init__(
+        self, database: Database, path: Path, hand_over: Callable[[], None] | None
+    ) -> None:
         self._database = database
         self._path = path
-        self._give_way = give_way
+        self._hand_over = hand_over
         self._readers: set[asyncio.Transport | None] = set()
 
     @web.middleware
-    async def refusals(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+    async def handle_errors(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        """Refuse a guest of another version, and send any `Failure` as an `RpcError`."""
         try:
             if (version := request.headers.get(rpc.VERSION_HEADER)) != __version__:
                 raise Unavailable(
                     f"mddbd {__version__} has {self._path} open, and this is mddbd {version}: "
-                    "stop the one, or use the other"
+                    "stop that process, or use the same version"
                 )
             return await handler(request)
         except Failure as failure:
-            return web.Response(status=400, text=rpc.Refusal.of(failure).model_dump_json())
+            return web.Response(
+                status=400, text=rpc.RpcError.from_failure(failure).model_dump_json()
+            )
 
     async def perform(self, request: web.Request) -> web.Response:
         operation = OPERATIONS[request.match_info["operation"]]
-        first_line, _, second_line = (await request.read()).partition(b"\n")
-        caller = rpc.CALLER.validate_json(first_line)
-        arguments = operation.request_type.model_validate_json(second_line)
-        with nullcontext() if operation.writes else self._reading(request):
+        caller_json, _, request_json = (await request.read()).partition(b"\n")
+        caller = rpc.CALLER_ADAPTER.validate_json(caller_json)
+        arguments = operation.request_type.model_validate_json(request_json)
+        with nullcontext() if operation.writes else self._track_reader(request):
             result = await self._database.call(operation, arguments, caller)
         reservation = RESERVATION.get()
         headers = {rpc.RESERVED_HEADER: str(reservation.size if reservation else 0)}
         return web.Response(text=result.model_dump_json(), headers=headers)
 
-    async def welcome(self, request: web.Request) -> web.StreamResponse:
-        """Does not end while the connection lasts."""
-        headers = {} if self._give_way else {rpc.DAEMON_HEADER: "true"}
-        with self._reading(request):
+    async def watch(self, request: web.Request) -> web.StreamResponse:
+        """Serve a watch request. The response stays open for as long as the connection."""
+        headers = {} if self._hand_over else {rpc.DAEMON_HEADER: "true"}
+        with self._track_reader(request):
             await web.StreamResponse(headers=headers).prepare(request)
-            if self._give_way and rpc.DAEMON_HEADER in request.headers:
-                self._give_way()
+            if self._hand_over and rpc.DAEMON_HEADER in request.headers:
+                self._hand_over()
             return await asyncio.Future[web.StreamResponse]()
 
-    async def dismiss_readers(self, app: web.Application) -> None:
-        """Some wait without end, and any can ask the next owner."""
+    async def abort_readers(self, app: web.Application) -> None:
+        """Abort reads at shutdown. Some are long polls, and the next owner can serve any."""
         for connection in filter(None, self._readers):
             connection.abort()
 
     @contextmanager
-    def _reading(self, request: web.Request) -> Iterator[None]:
+    def _track_reader(self, request: web.Request) -> Iterator[None]:
         self._readers.add(connection := request.transport)
         try:
             yield
@@ -76,18 +84,21 @@ class _RpcServer:
 
 
 @asynccontextmanager
-async def receiving_guests(
-    database: Database, settings: Settings, give_way: Callable[[], None] | None
+async def serve_rpc(
+    database: Database, settings: Settings, hand_over: Callable[[], None] | None
 ) -> AsyncIterator[None]:
-    """`give_way` is called when a daemon visits. An owner that is a daemon has none."""
+    """Serve RPC until the block ends.
+
+    `hand_over` is called when a daemon connects. It is None if this process is itself a daemon.
+    """
     path = settings.local_path
-    reception = _RpcServer(database, path, give_way)
-    # A guest has limited its own clients, and could as well have opened the file itself.
-    app = web.Application(client_max_size=sys.maxsize, middlewares=[reception.refusals])
+    server = _RpcServer(database, path, hand_over)
+    # Requests have no size limit: a guest limits its own clients, and could open the file itself.
+    app = web.Application(client_max_size=sys.maxsize, middlewares=[server.handle_errors])
     app[CONNECTIONS] = Connections(Settings(max_unsent_bytes=settings.max_unsent_bytes))
-    app.router.add_get("/", reception.welcome)
-    app.router.add_post("/{operation}", reception.perform)
-    app.on_shutdown.append(reception.dismiss_readers)
+    app.router.add_get("/", server.watch)
+    app.router.add_post("/{operation}", server.perform)
+    app.on_shutdown.append(server.abort_readers)
     with _private_socket(rpc.socket_path(path)) as listener:
         async with serving((app, [listener])):
             yield
@@ -103,8 +114,8 @@ def _private_socket(path: Path) -> Iterator[socket.socket]:
             listener.bind(str(path))
         except OSError:
             # A socket's path must be short, and some shared folders cannot hold one at all.
-            elsewhere = Path(stack.enter_context(temporary_folder(SOCKET_PATH_BYTES)), "mddbd.sock")
-            listener.bind(str(elsewhere))
-            path.symlink_to(elsewhere)
+            fallback = Path(stack.enter_context(temporary_folder(SOCKET_PATH_BYTES)), "mddbd.sock")
+            listener.bind(str(fallback))
+            path.symlink_to(fallback)
         path.chmod(0o600)  # Nobody can connect yet, since it is not listening.
         yield listener

@@ -1,1 +1,1 @@
-"""Background workers of the database owner: the job runner and webhook delivery."""
+"""Background workers of the owner process: the job runner and webhook delivery."""

@@ -1,6 +1,6 @@
-"""Running jobs, one at a time in the order they came, and a commit at a time.
+"""The job runner. It runs jobs one at a time, in order, one commit per batch.
 
-Telling a URL that a job has ended.
+When a job has finished, the runner posts its status to the callback URL, if it has one.
 """
 
 import asyncio
@@ -15,139 +15,144 @@ from mddbd.operations.base import Caller, OperationContext
 from mddbd.operations.documents import write
 from mddbd.operations.jobs import STEP, Job, JobParams, end_job
 from mddbd.outbound import DeliveryFailed, Message, guarded_session, send
-from storage.documents import ChangeKind, Put, WriteResult
+from storage.documents import Put, WriteResult
 from storage.errors import Failure, Forbidden, Overloaded, Unreachable
 from storage.jobs import JobBatch, PendingJob
 from storage.supervisor import supervise, supervised
 from storage.tasks import Task
 from storage.write.invalidation import CacheName
 
-PAUSES = (0, 1, 5)
-"""The seconds before each attempt."""
-ATTEMPT_SECONDS = 10
-
-
-async def call_back(url: str, job: Job, settings: Settings) -> str | None:
-    """Returns why it failed, if it did."""
-    body = job.model_dump_json(exclude_none=True).encode()
-    message = Message(job.id, body, {"X-MDDB-Event": "bulk_ingest.completed"})
-    async with guarded_session(settings) as session:
-        for pause in PAUSES:
-            await asyncio.sleep(pause)
-            try:
-                await send(session, url, message, seconds=ATTEMPT_SECONDS)
-            except DeliveryFailed as undelivered:
-                error = str(undelivered)
-            else:
-                return None
-    return error
-
-
 logger = logging.getLogger(__name__)
 
-KEPT_MESSAGES = 50
-_MESSAGE_LENGTH = 500
+PAUSES = (0, 1, 5)
+"""The seconds to wait before each attempt of a callback."""
+_CALLBACK_TIMEOUT_SECONDS = 10
+_MAX_MESSAGES = 50
+_MAX_MESSAGE_LENGTH = 500
 
 
 @asynccontextmanager
-async def running_jobs(scope: OperationContext) -> AsyncIterator[None]:
-    """One replica does it at a time, and another goes on from where that one stopped."""
+async def run_jobs(context: OperationContext) -> AsyncIterator[None]:
+    """Run jobs in the background while this replica is the leader. The next leader resumes them."""
     async with supervised(
-        "jobs", partial(scope.store.run_as_leader, "jobs", lambda: _Runner(scope).run())
+        "jobs", partial(context.store.run_as_leader, "jobs", lambda: _JobRunner(context).run())
     ):
         yield
 
 
-class _Runner:
-    def __init__(self, scope: OperationContext) -> None:
-        self._scope = scope
-        self._store = scope.store
+class _JobRunner:
+    def __init__(self, context: OperationContext) -> None:
+        self._context = context
+        self._store = context.store
         self._closing: set[str] = set()
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
             # Restarted inside the group, so that a failure interrupts no callback in progress.
-            await supervise("jobs", partial(self._follow_orders, group))
+            await supervise("jobs", partial(self._process_queue, group))
 
-    async def _follow_orders(self, group: asyncio.TaskGroup) -> None:
-        topics = self._store.caches
+    async def _process_queue(self, group: asyncio.TaskGroup) -> None:
+        caches = self._store.caches
         while True:
-            await topics.catch_up()
-            version = topics.version(CacheName.JOBS)
-            if not await self._work(group):
-                await topics.wait_past(CacheName.JOBS, version)
+            await caches.catch_up()
+            version = caches.version(CacheName.JOBS)
+            if not await self._run_once(group):
+                await caches.wait_past(CacheName.JOBS, version)
 
-    async def _work(self, group: asyncio.TaskGroup) -> bool:
-        """False if there is nothing to write."""
-        closing = set(self._closing)  # One may end while the orders are read.
-        orders = await self._store.jobs.orders()
-        for order in orders:
-            if order.finished and order.id not in closing:
-                self._closing.add(order.id)
-                group.create_task(supervise("job callback", partial(self._close, order)))
-        if first := next((order for order in orders if not order.finished), None):
+    async def _run_once(self, group: asyncio.TaskGroup) -> bool:
+        """Start any due callbacks and write one batch. Return False if no job is unfinished."""
+        closing = set(self._closing)  # One may end while the pending jobs are read.
+        pending_jobs = await self._store.jobs.list_pending()
+        for pending in pending_jobs:
+            if pending.finished and pending.id not in closing:
+                self._closing.add(pending.id)
+                group.create_task(supervise("job callback", partial(self._close, pending)))
+        if first := next((pending for pending in pending_jobs if not pending.finished), None):
             await self._advance(first)
         return first is not None
 
-    async def _advance(self, order: PendingJob) -> None:
+    async def _advance(self, pending: PendingJob) -> None:
         reason = "its documents were lost"
         try:
-            if step := await self._store.jobs.next_step(order.id):
-                return await self._take(step, JobParams.model_validate_json(order.terms))
+            if batch := await self._store.jobs.next_batch(pending.id):
+                return await self._write_batch(batch, JobParams.model_validate_json(pending.terms))
         except (Overloaded, Unreachable):
-            raise  # These pass.
+            raise  # These are transient, so the supervisor retries the batch.
         except Failure as failure:
             reason = str(failure)
         except Exception:
-            logger.exception("the job %s failed", order.id)
+            logger.exception("the job %s failed", pending.id)
             reason = "internal server error: see the server's log"
-        return await end_job(self._store, order.id, reason)
+        return await end_job(self._store, pending.id, reason)
 
-    async def _take(self, step: JobBatch, terms: JobParams) -> None:
+    async def _write_batch(self, batch: JobBatch, params: JobParams) -> None:
         now = int(self._store.options.clock())
-        for task in await self._store.tasks.load(step.job_id):
+        for task in await self._store.tasks.load(batch.job_id):
             collection = Job.of(task).collection
-            write.add_batch.permit(await self._submitter(terms), collection)
-            puts = [write.put_of(collection, each) for each in STEP.validate_json(step.documents)]
-            progress = partial(_counted, puts, now)
-            await self._store.jobs.take(step, puts, terms.caller.author, progress)
+            write.add_batch.permit(await self._resolve_submitter(params), collection)
+            puts = [
+                write.put_of(collection, document)
+                for document in STEP.validate_json(batch.documents)
+            ]
+            progress = partial(_record_progress, puts, now)
+            await self._store.jobs.take(batch, puts, params.caller.author, progress)
 
-    async def _submitter(self, terms: JobParams) -> Caller:
-        if terms.credential is None:
-            return terms.caller
-        if admission := await self._store.accounts.admit(terms.credential):
-            return replace(terms.caller, principal=admission.principal)
+    async def _resolve_submitter(self, params: JobParams) -> Caller:
+        """Return the job's caller with its current rights, which may have changed since."""
+        if params.credential is None:
+            return params.caller
+        if verified := await self._store.accounts.admit(params.credential):
+            return replace(params.caller, principal=verified.principal)
         raise Forbidden("the submitter's account or key has been revoked or changed")
 
-    async def _close(self, order: PendingJob) -> None:
-        """Beside the next job, which a slow receiver must not hold up."""
-        url = JobParams.model_validate_json(order.terms).callback_url
-        for task in await self._store.tasks.load(order.id):
+    async def _close(self, pending: PendingJob) -> None:
+        """Send the callback and close the job, in a task of its own so that the next job runs."""
+        url = JobParams.model_validate_json(pending.terms).callback_url
+        for task in await self._store.tasks.load(pending.id):
             job = Job.of(task)
-            error = await call_back(url, job, self._scope.settings) if url else None
-            expires_at = self._store.options.clock() + self._scope.settings.mcp_task_ttl
+            error = await call_back(url, job, self._context.settings) if url else None
+            expires_at = self._store.options.clock() + self._context.settings.mcp_task_ttl
             closed = job.but(callback_error=error).stored_in(task._replace(expires_at=expires_at))
-            # Retried apart, so that a full disk does not repeat the callback.
+            # Retried separately, so that a full disk does not repeat the callback.
             await supervise("job callback", partial(self._store.jobs.close, closed))
-        self._closing.remove(order.id)
+        self._closing.remove(pending.id)
 
 
-def _counted(
-    puts: Sequence[Put], now: int, task: Task, outcomes: Sequence[WriteResult | Failure]
+async def call_back(url: str, job: Job, settings: Settings) -> str | None:
+    """Post a job's status to its callback URL, with retries. Return the error if all fail."""
+    body = job.model_dump_json(exclude_none=True).encode()
+    message = Message(job.id, body, {"X-MDDB-Event": "bulk_ingest.completed"})
+    async with guarded_session(settings) as session:
+        for delay in PAUSES:
+            await asyncio.sleep(delay)
+            try:
+                await send(session, url, message, seconds=_CALLBACK_TIMEOUT_SECONDS)
+            except DeliveryFailed as failure:
+                error = str(failure)
+            else:
+                return None
+    return error
+
+
+def _record_progress(
+    puts: Sequence[Put], now: int, task: Task, results: Sequence[WriteResult | Failure]
 ) -> Task:
-    job, kinds = Job.of(task), write.kinds_of(outcomes)
-    errors = write.errors_of(puts, outcomes, start=job.processed)
+    """Return the task with one batch's results added to its job's progress."""
+    job, summary = Job.of(task), write.BatchSummary.from_results(results)
+    errors = write.errors_of(puts, results, start=job.processed)
     return job.but(
         status="processing",
         started_at=job.started_at or now,
         processed=job.processed + len(puts),
-        added=job.added + kinds[ChangeKind.ADDED],
-        updated=job.updated + kinds[ChangeKind.UPDATED],
-        failed=job.failed + len(errors),
-        errors=_first(job.errors, errors),
-        warnings=_first(job.warnings, write.batch_write_warnings(outcomes)),
+        added=job.added + summary.added,
+        updated=job.updated + summary.updated,
+        failed=job.failed + summary.failed,
+        errors=_append_messages(job.errors, errors),
+        warnings=_append_messages(job.warnings, summary.warnings),
     ).stored_in(task)
 
 
-def _first(earlier: list[str] | None, later: list[str]) -> list[str] | None:
-    return [each[:_MESSAGE_LENGTH] for each in [*(earlier or ()), *later][:KEPT_MESSAGES]] or None
+def _append_messages(earlier: list[str] | None, later: list[str]) -> list[str] | None:
+    """Append messages to earlier ones, keeping the first few and truncating each."""
+    kept = [*(earlier or ()), *later][:_MAX_MESSAGES]
+    return [message[:_MAX_MESSAGE_LENGTH] for message in kept] or None

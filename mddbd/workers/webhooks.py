@@ -1,6 +1,7 @@
-"""Taking one webhook through the change log, an event at a time.
+"""Webhook delivery: at least once, in order, with exponential backoff.
 
-Delivering every webhook: a courier for each, and one commit for the progress of all.
+Each webhook has a `WebhookSender`, which follows the change log one event at a time. The dispatcher
+starts and stops the senders, and saves the progress of all of them in one commit.
 """
 
 import asyncio
@@ -28,151 +29,22 @@ from storage.write.invalidation import CacheName
 
 logger = logging.getLogger(__name__)
 
-LONGEST_WAIT_SECONDS = 300
+MAX_BACKOFF_SECONDS = 300
 MAX_TEXT_BYTES = 1024 * 1024
-MOST_REJECTIONS = 10
-"""Of one event, before a gap is offered in its place."""
-_TOO_LARGE = 413
-_REJECTIONS = (400, _TOO_LARGE, 422)
-"""These blame what was sent, and not the receiver or the way to it."""
-
-
-class WebhookSender:
-    def __init__(
-        self, webhook: Webhook, store: Store, settings: Settings, note: Callable[[Progress], None]
-    ) -> None:
-        self._webhook = webhook
-        self._store = store
-        self._settings = settings
-        self._note = note
-        self._progress = webhook.progress
-        self._rejections: Counter[int | None] = Counter()
-        """By status, since the last delivery."""
-
-    async def run(self) -> None:
-        """Each attempt reads the log afresh, so it never sends what has been erased meanwhile."""
-        async with guarded_session(self._settings) as session:
-            while True:
-                try:
-                    await self._until_allowed()
-                    await self._deliver_some(session)
-                except DeliveryFailed as undelivered:
-                    await self._back_off(str(undelivered), undelivered.retry_after)
-                except Exception:
-                    self._stall("retrying", "internal server error: see the server's log")
-                    raise
-
-    async def _until_allowed(self) -> None:
-        accounts = self._store.accounts
-        version = accounts.version
-        while objection := await objection_to(self._webhook, self._store, self._settings):
-            self._stall("suspended", objection)
-            await accounts.wait_past(version)
-            version = accounts.version
-        if self._progress.state == "suspended":
-            self._update(state="active")
-
-    async def _deliver_some(self, session: aiohttp.ClientSession) -> None:
-        webhook = self._webhook
-        events, position = await next_events(self._store.log, self._progress.position)
-        wanted: list[DocumentEvent | GapEvent] = [
-            each
-            for each in events
-            if each.event in webhook.events and webhook.collection in (None, each.collection)
-        ]
-        for event in wanted if events else [GapEvent(position=position)]:
-            message = await self._message(event)
-            if await objection_to(webhook, self._store, self._settings):
-                return
-            try:
-                await self._send(session, message)
-            except DeliveryFailed as undelivered:
-                if not self._is_hopeless(event, undelivered):
-                    raise
-                await self._pass_over(session, event.position, undelivered)
-            self._rejections.clear()
-            self._update(
-                position=event.position, state="active", failures=0, last_delivered_at=self._now()
-            )
-        self._update(position=position, state="active", failures=0)
-
-    async def _send(self, session: aiohttp.ClientSession, message: Message) -> None:
-        webhook, seconds = self._webhook, self._settings.webhook_timeout
-        await send(session, webhook.url, message, seconds=seconds, secret=webhook.secret)
-
-    def _is_hopeless(self, event: DocumentEvent | GapEvent, undelivered: DeliveryFailed) -> bool:
-        if isinstance(event, DocumentEvent) and undelivered.status in _REJECTIONS:
-            self._rejections[undelivered.status] += 1
-            return self._rejections.total() >= MOST_REJECTIONS
-        return False
-
-    async def _pass_over(
-        self, session: aiohttp.ClientSession, position: int, rejection: DeliveryFailed
-    ) -> None:
-        """Only if the receiver takes a gap for it, so one that rejects everything loses nothing."""
-        reason = f"the event at position {position} is passed over, since {rejection} each time"
-        gap = GapEvent(position=position, detail=f"{reason}: read again what you rely on")
-        await self._send(session, await self._message(gap))
-        logger.warning("webhook %s: %s", self._webhook.id, reason)
-        self._update(last_error=reason, last_error_at=self._now())
-
-    async def _message(self, event: DocumentEvent | GapEvent) -> Message:
-        fields = event.model_dump(by_alias=True, exclude_none=True)
-        # With the commit's ID, since a copied or failed-over database may reuse a position.
-        commit_ids = await self._store.log.commit_ids(event.position, event.position)
-        message_id = f"msg_{self._webhook.id}_{event.position}_{commit_ids.get(event.position, 0)}"
-        if isinstance(event, GapEvent):
-            fields["timestamp"] = self._now()
-            message_id += "_gap"
-        elif event.revision is not None:
-            fields |= await self._document(event)
-        headers = {"X-MDDB-Event": event.event, "X-MDDB-Webhook-ID": self._webhook.id}
-        return Message(message_id, orjson.dumps(fields), headers)
-
-    async def _document(self, event: DocumentEvent) -> dict[str, object]:
-        """As that change left it, unless its revision has been erased."""
-        read = self._store.documents.at_revisions
-        found = await read([event.position], with_body=False)
-        if found and found[0].size <= MAX_TEXT_BYTES and not self._rejections[_TOO_LARGE]:
-            found = await read([event.position])
-        if not found:
-            return {}
-        view = DocumentView.of(found[0]._replace(key=event.key, deleted_at=None))
-        cut = {"truncated": True} if view.content_md is None else {}
-        return {"document": view.model_dump(by_alias=True, exclude_none=True), **cut}
-
-    async def _back_off(self, reason: str, asked_for: int = 0) -> None:
-        doubled = self._settings.webhook_backoff * 2 ** min(self._progress.failures, 30)
-        self._stall("retrying", reason)
-        self._update(failures=self._progress.failures + 1)
-        await asyncio.sleep(
-            min(max(doubled * random.uniform(1, 1.2), asked_for), LONGEST_WAIT_SECONDS)
-        )
-
-    def _stall(self, state: State, reason: str) -> None:
-        if (state, reason) != (self._progress.state, self._progress.last_error):
-            logger.warning("webhook %s is %s: %s", self._webhook.id, state, reason)
-        elif state == "suspended":
-            return
-        self._update(state=state, last_error=reason, last_error_at=self._now())
-
-    def _update(self, **fields: Any) -> None:
-        self._progress = self._progress._replace(**fields)
-        self._note(self._progress)
-
-    def _now(self) -> int:
-        return int(self._store.options.clock())
-
-
+MAX_REJECTIONS = 10
+"""How many times one event may be rejected before a gap event is sent in its place."""
 _SAVE_SECONDS = 1
-"""Between commits of progress. What was delivered since the last is sent again after a crash."""
+"""The interval between saves of progress. After a crash, events since the last are sent again."""
+_TOO_LARGE = 413
+_REJECTION_STATUSES = (400, _TOO_LARGE, 422)
+"""The statuses that blame the event itself, and not the receiver or the network."""
 
 
 @asynccontextmanager
-async def delivering(store: Store, settings: Settings) -> AsyncIterator[None]:
-    """One replica does it at a time, and another goes on from where that one stopped."""
+async def deliver_webhooks(store: Store, settings: Settings) -> AsyncIterator[None]:
+    """Deliver webhooks while this replica is the leader. The next leader resumes delivery."""
     deliver = partial(_deliver, store, settings)
-    # One that delivers nothing must not keep the duty from the others.
+    # A replica with delivery turned off must not keep the leader lock from the others.
     work = (
         partial(store.run_as_leader, "webhooks", deliver) if settings.webhook_delivery else deliver
     )
@@ -184,63 +56,213 @@ async def _deliver(store: Store, settings: Settings) -> None:
     await _WebhookDispatcher(store, settings).run()
 
 
+class WebhookSender:
+    """Delivers one webhook's events, and reports each change of progress to `on_progress`."""
+
+    def __init__(
+        self,
+        webhook: Webhook,
+        store: Store,
+        settings: Settings,
+        on_progress: Callable[[Progress], None],
+    ) -> None:
+        self._webhook = webhook
+        self._store = store
+        self._settings = settings
+        self._on_progress = on_progress
+        self._progress = webhook.progress
+        self._rejections: Counter[int | None] = Counter()
+        """The rejections since the last delivery, by HTTP status."""
+
+    async def run(self) -> None:
+        """Deliver until cancelled. Each attempt rereads the log, so erased data is never sent."""
+        async with guarded_session(self._settings) as session:
+            while True:
+                try:
+                    await self._wait_until_permitted()
+                    await self._deliver_batch(session)
+                except DeliveryFailed as failure:
+                    await self._back_off(str(failure), failure.retry_after)
+                except Exception:
+                    self._record_error("retrying", "internal server error: see the server's log")
+                    raise
+
+    async def _wait_until_permitted(self) -> None:
+        """Stay suspended until the webhook's owner has permission to read its events."""
+        accounts = self._store.accounts
+        version = accounts.version
+        while reason := await objection_to(self._webhook, self._store, self._settings):
+            self._record_error("suspended", reason)
+            await accounts.wait_past(version)
+            version = accounts.version
+        if self._progress.state == "suspended":
+            self._update(state="active")
+
+    async def _deliver_batch(self, session: aiohttp.ClientSession) -> None:
+        webhook = self._webhook
+        events, position = await next_events(self._store.log, self._progress.position)
+        wanted: list[DocumentEvent | GapEvent] = [
+            event
+            for event in events
+            if event.event in webhook.events and webhook.collection in (None, event.collection)
+        ]
+        for event in wanted if events else [GapEvent(position=position)]:
+            message = await self._build_message(event)
+            if await objection_to(webhook, self._store, self._settings):
+                return
+            try:
+                await self._send(session, message)
+            except DeliveryFailed as failure:
+                if not self._should_skip(event, failure):
+                    raise
+                await self._skip_event(session, event.position, failure)
+            self._rejections.clear()
+            self._update(
+                position=event.position, state="active", failures=0, last_delivered_at=self._now()
+            )
+        self._update(position=position, state="active", failures=0)
+
+    async def _send(self, session: aiohttp.ClientSession, message: Message) -> None:
+        webhook, seconds = self._webhook, self._settings.webhook_timeout
+        await send(session, webhook.url, message, seconds=seconds, secret=webhook.secret)
+
+    def _should_skip(self, event: DocumentEvent | GapEvent, failure: DeliveryFailed) -> bool:
+        """Count a rejection, and return whether the event has had too many."""
+        if isinstance(event, DocumentEvent) and failure.status in _REJECTION_STATUSES:
+            self._rejections[failure.status] += 1
+            return self._rejections.total() >= MAX_REJECTIONS
+        return False
+
+    async def _skip_event(
+        self, session: aiohttp.ClientSession, position: int, rejection: DeliveryFailed
+    ) -> None:
+        """Skip an event by sending a gap in its place.
+
+        If the gap is rejected too, this raises, so a receiver that rejects everything loses
+        nothing.
+        """
+        reason = f"the event at position {position} is skipped, since {rejection} each time"
+        gap = GapEvent(position=position, detail=f"{reason}: read again what you rely on")
+        await self._send(session, await self._build_message(gap))
+        logger.warning("webhook %s: %s", self._webhook.id, reason)
+        self._update(last_error=reason, last_error_at=self._now())
+
+    async def _build_message(self, event: DocumentEvent | GapEvent) -> Message:
+        fields = event.model_dump(by_alias=True, exclude_none=True)
+        # The commit ID is included, since a copied or failed-over database may reuse a position.
+        commit_ids = await self._store.log.commit_ids(event.position, event.position)
+        message_id = f"msg_{self._webhook.id}_{event.position}_{commit_ids.get(event.position, 0)}"
+        if isinstance(event, GapEvent):
+            fields["timestamp"] = self._now()
+            message_id += "_gap"
+        elif event.revision is not None:
+            fields |= await self._document_fields(event)
+        headers = {"X-MDDB-Event": event.event, "X-MDDB-Webhook-ID": self._webhook.id}
+        return Message(message_id, orjson.dumps(fields), headers)
+
+    async def _document_fields(self, event: DocumentEvent) -> dict[str, object]:
+        """Return the document as the change left it, or nothing if that revision was erased."""
+        read = self._store.documents.at_revisions
+        documents = await read([event.position], with_body=False)
+        if documents and documents[0].size <= MAX_TEXT_BYTES and not self._rejections[_TOO_LARGE]:
+            documents = await read([event.position])
+        if not documents:
+            return {}
+        view = DocumentView.of(documents[0]._replace(key=event.key, deleted_at=None))
+        truncation = {"truncated": True} if view.content_md is None else {}
+        return {"document": view.model_dump(by_alias=True, exclude_none=True), **truncation}
+
+    async def _back_off(self, reason: str, retry_after: int = 0) -> None:
+        backoff = self._settings.webhook_backoff * 2 ** min(self._progress.failures, 30)
+        self._record_error("retrying", reason)
+        self._update(failures=self._progress.failures + 1)
+        await asyncio.sleep(
+            min(max(backoff * random.uniform(1, 1.2), retry_after), MAX_BACKOFF_SECONDS)
+        )
+
+    def _record_error(self, state: State, reason: str) -> None:
+        if (state, reason) != (self._progress.state, self._progress.last_error):
+            logger.warning("webhook %s is %s: %s", self._webhook.id, state, reason)
+        elif state == "suspended":
+            return
+        self._update(state=state, last_error=reason, last_error_at=self._now())
+
+    def _update(self, **fields: Any) -> None:
+        self._progress = self._progress._replace(**fields)
+        self._on_progress(self._progress)
+
+    def _now(self) -> int:
+        return int(self._store.options.clock())
+
+
 class _WebhookDispatcher:
+    """Runs a `WebhookSender` for each registered webhook, and saves their progress."""
+
     def __init__(self, store: Store, settings: Settings) -> None:
         self._store = store
         self._settings = settings
-        self._couriers: dict[str, asyncio.Task[None]] = {}
+        self._senders: dict[str, asyncio.Task[None]] = {}
         self._unsaved: dict[str, Progress] = {}
-        self._has_news = asyncio.Event()
+        self._is_dirty = asyncio.Event()
 
     async def run(self) -> None:
         try:
             async with asyncio.TaskGroup() as group:
-                # Supervised apart, so that one's failure interrupts no delivery in progress.
-                group.create_task(supervise("webhook progress", self._keep_saving))
-                group.create_task(supervise("webhook list", partial(self._follow_list, group)))
+                # Supervised separately, so that a failure in either interrupts no delivery.
+                group.create_task(supervise("webhook progress", self._save_periodically))
+                group.create_task(
+                    supervise("webhook list", partial(self._watch_registrations, group))
+                )
         finally:
             try:
                 await self._save()
             except Failure as failure:
                 logger.warning("the progress of webhooks was not saved: %s", failure)
 
-    async def _follow_list(self, group: asyncio.TaskGroup) -> None:
+    async def _watch_registrations(self, group: asyncio.TaskGroup) -> None:
         while True:
             version = self._store.caches.version(CacheName.WEBHOOKS)
-            await self._match_couriers(group)
+            await self._reconcile_senders(group)
             await self._store.caches.wait_past(CacheName.WEBHOOKS, version)
 
-    async def _match_couriers(self, group: asyncio.TaskGroup) -> None:
+    async def _reconcile_senders(self, group: asyncio.TaskGroup) -> None:
         webhooks = self._store.webhooks
         if self._settings.auth_enabled:
-            await webhooks.lapse()
+            await webhooks.suspend_anonymous()
         wanted = {
-            each.id: each
-            for each in await webhooks.every()
-            if self._settings.webhook_delivery and set(each.events) & set(EVENT_NAMES.values())
+            webhook.id: webhook
+            for webhook in await webhooks.every()
+            if self._settings.webhook_delivery and set(webhook.events) & set(EVENT_NAMES.values())
         }
-        await self._store.caches.catch_up()  # A position may be past the log as it was known.
-        for gone in self._couriers.keys() - wanted:
-            self._couriers.pop(gone).cancel()
-        for new in wanted.keys() - self._couriers:
-            courier = WebhookSender(
-                wanted[new], self._store, self._settings, partial(self._note, new)
+        await self._store.caches.catch_up()  # A position may be past the cached head of the log.
+        for webhook_id in self._senders.keys() - wanted:
+            self._senders.pop(webhook_id).cancel()
+        for webhook_id in wanted.keys() - self._senders:
+            sender = WebhookSender(
+                wanted[webhook_id],
+                self._store,
+                self._settings,
+                partial(self._record_progress, webhook_id),
             )
-            self._couriers[new] = group.create_task(supervise("webhook delivery", courier.run))
+            self._senders[webhook_id] = group.create_task(supervise("webhook delivery", sender.run))
 
-    def _note(self, webhook_id: str, progress: Progress) -> None:
+    def _record_progress(self, webhook_id: str, progress: Progress) -> None:
         self._unsaved[webhook_id] = progress
-        self._has_news.set()
+        self._is_dirty.set()
 
-    async def _keep_saving(self) -> None:
+    async def _save_periodically(self) -> None:
         while True:
-            await self._has_news.wait()
+            await self._is_dirty.wait()
             await self._save()
             await asyncio.sleep(_SAVE_SECONDS)
 
     async def _save(self) -> None:
         if saving := dict(self._unsaved):
-            await self._store.webhooks.save(saving)
-        self._unsaved = {k: each for k, each in self._unsaved.items() if each != saving.get(k)}
+            await self._store.webhooks.save_progress(saving)
+        self._unsaved = {
+            webhook_id: progress
+            for webhook_id, progress in self._unsaved.items()
+            if progress != saving.get(webhook_id)
+        }
         if not self._unsaved:
-            self._has_news.clear()
+            self._is_dirty.clear()

@@ -1,6 +1,5 @@
-"""Turning a credential into a principal, and the one way to change who may do what."""
+"""Verifying credentials, through a cache that every change to accounts invalidates."""
 
-import asyncio
 import secrets
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple, TypeVar
@@ -8,6 +7,7 @@ from typing import NamedTuple, TypeVar
 from storage.auth import api_keys, permissions, users
 from storage.auth.passwords import Passwords
 from storage.auth.permissions import Principal, Rights
+from storage.concurrency import Signal
 from storage.db.engine import Reader, Transaction
 from storage.options import StoreOptions
 from storage.write.invalidation import CacheName
@@ -15,11 +15,11 @@ from storage.write.writer import Writer
 
 _Result = TypeVar("_Result")
 
-_CACHED_GRANTS = 50_000
+_MAX_CACHED_GRANTS = 50_000
 
 
 class Credential(NamedTuple):
-    """A key's hash, or else the user and the stamp that a token names. It holds no secret."""
+    """A credential without its secret: an API key's hash, or the user and subject of a token."""
 
     key_hash: str = ""
     user_name: str = ""
@@ -27,26 +27,30 @@ class Credential(NamedTuple):
 
 
 class VerifiedCredential(NamedTuple):
+    """The principal that a valid credential stands for."""
+
     principal: Principal
     expires_at: int
-    """0 for never."""
+    """The Unix time at which the credential expires, or 0 for never."""
 
 
 class Accounts:
+    """Verifies credentials, and is the only way to change users, groups, keys and grants."""
+
     def __init__(self, database: Reader, writer: Writer, options: StoreOptions) -> None:
         self.passwords = Passwords(options.clock)
         self.version = secrets.token_hex(8)
-        """Replaced by every change, and by every opening of the store."""
+        """A random value that is replaced on every change, and each time the store is opened."""
         self._database = database
         self._writer = writer
         self._clock = options.clock
-        self._admissions: dict[Credential, VerifiedCredential] = {}
+        self._cache: dict[Credential, VerifiedCredential] = {}
         self._cached_grants = 0
-        self._has_changed = asyncio.Event()
-        writer.caches.follow(CacheName.ACCOUNTS, self._forget)
+        self._changed = Signal()
+        writer.caches.follow(CacheName.ACCOUNTS, self._invalidate)
 
     async def change(self, procedure: Callable[[Transaction, int], Awaitable[_Result]]) -> _Result:
-        """Run a procedure, which is given the time. What it does holds once this returns."""
+        """Run a procedure in a transaction, passing it the time. Its changes apply on return."""
 
         async def change(transaction: Transaction) -> _Result:
             await self._writer.caches.announce(transaction, CacheName.ACCOUNTS)
@@ -55,30 +59,30 @@ class Accounts:
         return await self._writer.run(change)
 
     async def wait_past(self, version: str) -> None:
+        """Wait until the accounts have changed since `version`."""
         if version == self.version:
-            await self._has_changed.wait()
+            await self._changed.wait()
 
     async def admit(self, credential: Credential) -> VerifiedCredential | None:
-        """None unless the credential is good at this moment."""
-        while not (admission := self._admissions.get(credential)):
+        """Verify a credential. Return None if it is unknown, revoked, disabled or expired."""
+        while not (verified := self._cache.get(credential)):
             version = self.version
-            if not (admission := await self._look_up(credential)):
+            if not (verified := await self._look_up(credential)):
                 return None
-            if version == self.version:
-                self._remember(credential, admission)
-        return None if 0 < admission.expires_at <= self._clock() else admission
+            if version == self.version:  # Otherwise the result may be stale: look it up again.
+                self._add_to_cache(credential, verified)
+        return None if 0 < verified.expires_at <= self._clock() else verified
 
-    async def _forget(self, database: Reader) -> None:
+    async def _invalidate(self, database: Reader) -> None:
         self.version = secrets.token_hex(8)
-        self._admissions, self._cached_grants = {}, 0
-        self._has_changed.set()
-        self._has_changed.clear()
+        self._cache, self._cached_grants = {}, 0
+        self._changed.announce()
 
-    def _remember(self, credential: Credential, admission: VerifiedCredential) -> None:
-        if self._cached_grants > _CACHED_GRANTS:
-            self._admissions, self._cached_grants = {}, 0
-        rights = admission.principal.rights
-        self._admissions[credential] = admission
+    def _add_to_cache(self, credential: Credential, verified: VerifiedCredential) -> None:
+        if self._cached_grants > _MAX_CACHED_GRANTS:
+            self._cache, self._cached_grants = {}, 0
+        rights = verified.principal.rights
+        self._cache[credential] = verified
         self._cached_grants += 5 + len(rights.reads) + len(rights.writes)
 
     async def _look_up(self, credential: Credential) -> VerifiedCredential | None:
@@ -86,14 +90,14 @@ class Accounts:
             user = await users.find(self._database, credential.user_name)
             if user is None or user.stamp != credential.stamp:
                 return None
-            return VerifiedCredential(await self._principal_of(user), 0)
+            return VerifiedCredential(await self._load_principal(user), 0)
         key = await api_keys.find(self._database, credential.key_hash)
         if key is None or key.disabled:
             return None
         if key.user_name is not None:
             user = await users.find(self._database, key.user_name)
             return user and VerifiedCredential(
-                await self._principal_of(user, key.hash), key.expires_at
+                await self._load_principal(user, key.hash), key.expires_at
             )
         rights = Rights.of(
             await permissions.held_by(self._database, permissions.Holder("key", key.hash))
@@ -102,6 +106,6 @@ class Accounts:
             Principal(users.KEY_PREFIX + key.label, key.hash, rights), key.expires_at
         )
 
-    async def _principal_of(self, user: users.User, api_key_hash: str = "") -> Principal:
+    async def _load_principal(self, user: users.User, api_key_hash: str = "") -> Principal:
         rights = await permissions.rights_of_user(self._database, user.name)
         return Principal(user.name, user.stamp, rights, is_user=True, api_key_hash=api_key_hash)

@@ -1,6 +1,6 @@
-"""Keys. A user's has that user's rights, and one with no user has grants of its own.
+"""API keys. A user's key has that user's rights, and a standalone key has grants of its own.
 
-Only a key's hash is kept. A plain one is enough, since a key is long and random.
+Only the hash of a key is stored. Unsalted SHA-256 is enough, since a key is long and random.
 """
 
 import hashlib
@@ -13,8 +13,8 @@ from storage.auth.permissions import Grant, check_account_name, check_count, che
 from storage.db.engine import Reader, Row, Transaction
 from storage.errors import Invalid, NotFound
 
-MAX_KEYS_OF_USER = 100
-MAX_OWN_KEYS = 10_000
+MAX_KEYS_PER_USER = 100
+MAX_STANDALONE_KEYS = 10_000
 OWN_PREFIX = "mcp_"
 USER_PREFIX = "mddb_live_"
 
@@ -24,23 +24,27 @@ _SELECT = f"SELECT {_COLUMNS} FROM access_keys"
 
 
 class Key(NamedTuple):
+    """A stored API key, without its secret. A standalone key has no `user_name`."""
+
     hash: str
     user_name: str | None
     label: str
     created_at: int
     expires_at: int
-    """0 for never."""
+    """The Unix time at which the key expires, or 0 for never."""
     parent_hash: str | None = None
     """The API key that created this key. Deleting that key deletes this one."""
     disabled: bool = False
 
     @property
     def fingerprint(self) -> str:
-        """Names a key that has no user, and no other such key."""
+        """A prefix of the hash, which is unique among standalone keys."""
         return self.hash[:_FINGERPRINT_LENGTH]
 
 
 class NewKey(NamedTuple):
+    """A key that was just created, with the secret that is shown only this once."""
+
     secret: str
     key: Key
 
@@ -55,31 +59,33 @@ async def create_for_user(
     check_description(label)
     secret = USER_PREFIX + secrets.token_hex(24)
     key = await _insert(transaction, Key(hash_of(secret), user_name, label, now, expires_at))
-    theirs = "access_keys WHERE user_name = ?"
-    await check_count(transaction, "keys for each user", MAX_KEYS_OF_USER, theirs, (user_name,))
+    user_keys = "access_keys WHERE user_name = ?"
+    await check_count(transaction, "keys for each user", MAX_KEYS_PER_USER, user_keys, (user_name,))
     return NewKey(secret, key)
 
 
 async def create_own(
     transaction: Transaction,
     label: str,
-    given: Sequence[Grant],
+    grants: Sequence[Grant],
     now: int,
     expires_at: int,
     parent: Key | None = None,
 ) -> NewKey:
-    """Create a key that has no user. It expires no later than the API key that creates it."""
+    """Create a standalone key. It expires no later than the API key that creates it."""
     check_account_name("name", label)
     if parent and parent.expires_at:
         expires_at = min(expires_at or parent.expires_at, parent.expires_at)
     while True:
         secret = OWN_PREFIX + secrets.token_hex(16)
         key = Key(hash_of(secret), None, label, now, expires_at, parent.hash if parent else None)
-        if not await _own(transaction, key.fingerprint):
+        if not await _find_by_fingerprint(transaction, key.fingerprint):
             break
     await _insert(transaction, key)
-    await check_count(transaction, "keys", MAX_OWN_KEYS, "access_keys WHERE user_name IS NULL")
-    for grant in given:
+    await check_count(
+        transaction, "keys", MAX_STANDALONE_KEYS, "access_keys WHERE user_name IS NULL"
+    )
+    for grant in grants:
         await permissions.give(transaction, permissions.Holder("key", key.hash), grant)
     return NewKey(secret, key)
 
@@ -89,11 +95,13 @@ async def disable(transaction: Transaction, key: Key) -> None:
 
 
 async def delete(transaction: Transaction, key: Key) -> None:
-    """Delete a key and the keys that it created. Those are never admins, so they have made none."""
-    family = "access_keys WHERE hash = ? OR parent_hash = ?"
-    for (key_hash,) in await transaction.fetch(f"SELECT hash FROM {family}", (key.hash, key.hash)):
-        await permissions.take_all(transaction, permissions.Holder("key", key_hash))
-    await transaction.execute(f"DELETE FROM {family}", (key.hash, key.hash))
+    """Delete a key and the keys that it created, which are never admins and so created none."""
+    key_and_children = "access_keys WHERE hash = ? OR parent_hash = ?"
+    for (key_hash,) in await transaction.fetch(
+        f"SELECT hash FROM {key_and_children}", (key.hash, key.hash)
+    ):
+        await permissions.revoke_all(transaction, permissions.Holder("key", key_hash))
+    await transaction.execute(f"DELETE FROM {key_and_children}", (key.hash, key.hash))
 
 
 async def transfer_children(transaction: Transaction, parent: Key, successor: Key) -> None:
@@ -112,12 +120,13 @@ async def transfer_children(transaction: Transaction, parent: Key, successor: Ke
 
 async def find(database: Reader, key_hash: str) -> Key | None:
     rows = await database.fetch(f"{_SELECT} WHERE hash = ?", (key_hash,))
-    return _key(rows[0]) if rows else None
+    return _key_from_row(rows[0]) if rows else None
 
 
 async def get_own(database: Reader, secret_or_fingerprint: str) -> Key:
+    """Return a standalone key, or raise `NotFound`."""
     if len(secret_or_fingerprint) == _FINGERPRINT_LENGTH:
-        key = await _own(database, secret_or_fingerprint)
+        key = await _find_by_fingerprint(database, secret_or_fingerprint)
     else:
         key = await find(database, hash_of(secret_or_fingerprint))
     if key is None or key.user_name is not None:
@@ -129,20 +138,20 @@ async def get_own(database: Reader, secret_or_fingerprint: str) -> Key:
 
 async def of_user(database: Reader, user_name: str) -> list[Key]:
     sql = f"{_SELECT} WHERE user_name = ? ORDER BY created_at, hash"
-    return list(map(_key, await database.fetch(sql, (user_name,))))
+    return list(map(_key_from_row, await database.fetch(sql, (user_name,))))
 
 
 async def every_own(database: Reader) -> list[Key]:
     sql = f"{_SELECT} WHERE user_name IS NULL ORDER BY created_at, hash"
-    return list(map(_key, await database.fetch(sql)))
+    return list(map(_key_from_row, await database.fetch(sql)))
 
 
-async def _own(database: Reader, fingerprint: str) -> Key | None:
+async def _find_by_fingerprint(database: Reader, fingerprint: str) -> Key | None:
     rows = await database.fetch(
         f"{_SELECT} WHERE user_name IS NULL AND substr(hash, 1, {_FINGERPRINT_LENGTH}) = ?",
         (fingerprint,),
     )
-    return _key(rows[0]) if rows else None
+    return _key_from_row(rows[0]) if rows else None
 
 
 async def _insert(transaction: Transaction, key: Key) -> Key:
@@ -154,5 +163,5 @@ async def _insert(transaction: Transaction, key: Key) -> Key:
     return key
 
 
-def _key(row: Row) -> Key:
+def _key_from_row(row: Row) -> Key:
     return Key(*row)._replace(disabled=bool(row[-1]))

@@ -1,6 +1,6 @@
-"""Hashing and checking passwords: slow by design, so off the event loop and rationed.
+"""Password hashing and verification with Argon2, and rate limiting of failed logins.
 
-Which addresses count as one client.
+Hashing is slow by design, so it runs on one thread of its own, behind a bounded queue.
 """
 
 import asyncio
@@ -8,53 +8,52 @@ import ipaddress
 import math
 import secrets
 import unicodedata
-from collections.abc import AsyncIterator, Callable, Hashable
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from argon2 import PasswordHasher
 from argon2.exceptions import VerifyMismatchError
 
-from storage.errors import Invalid, Overloaded, RateLimited
-
-
-def network_of(address: str | None) -> str:
-    """One machine may use any address of its IPv6 network."""
-    if address and ":" in address:
-        return ipaddress.IPv6Address(address).packed[:8].hex()
-    return address or ""
-
+from storage.auth.rate_limit import FixedWindowCounter
+from storage.concurrency import QueueLimit
+from storage.errors import Invalid, RateLimited
 
 MIN_PASSWORD_LENGTH = 8
 MAX_PASSWORD_LENGTH = 1024
 WINDOW_SECONDS = 300
 FAILURES_OF_USER_AT_ADDRESS = 5
-FAILURES_OF_ADDRESS = 25
-FAILURES_OF_USER = 100
-"""High, since anyone can use it up. It is there for guesses that come from many addresses."""
+MAX_FAILURES_PER_ADDRESS = 25
+MAX_FAILURES_PER_USER = 100
+"""The limit for guesses from many addresses. It is high, since anyone can use it up."""
 
 _MAX_WAITING = 32
-_MAX_TALLIES = 30_000
+_MAX_TRACKED_KEYS = 30_000
 _HASHER = PasswordHasher()
 
 _Result = TypeVar("_Result")
 
 
-class _Tally(NamedTuple):
-    ends_at: float
-    failures: int
+def network_of(address: str | None) -> str:
+    """Return the rate limit key of an address: for IPv6 its /64, all of which one host may use."""
+    if address and ":" in address:
+        return ipaddress.IPv6Address(address).packed[:8].hex()
+    return address or ""
 
 
 class Passwords:
+    """Hashes and verifies passwords. Raises `Overloaded` when too many are queued."""
+
     def __init__(self, clock: Callable[[], float]) -> None:
-        self._clock = clock
-        # Each hash takes 64 MiB, and goes on though its caller has left.
+        # Each hash takes 64 MiB, and runs to its end even if its caller is cancelled.
         self._thread = ThreadPoolExecutor(1, "passwords")
-        self._turn = asyncio.Lock()
-        self._waiting = 0
-        self._tallies: dict[Hashable, _Tally] = {}
-        self._decoy: str | None = None
+        self._lock = asyncio.Lock()
+        self._queue = QueueLimit(
+            _MAX_WAITING, "too many passwords are waiting to be checked: try again shortly"
+        )
+        self._failures = FixedWindowCounter(WINDOW_SECONDS, _MAX_TRACKED_KEYS, clock)
+        self._dummy_hash: str | None = None
 
     def close(self) -> None:
         self._thread.shutdown(wait=False, cancel_futures=True)
@@ -64,68 +63,56 @@ class Passwords:
             raise Invalid(
                 f"a password must have {MIN_PASSWORD_LENGTH} to {MAX_PASSWORD_LENGTH:,} characters"
             )
-        async with self._in_turn():
-            return await self._run(lambda: _HASHER.hash(_normal(password)))
+        async with self._acquire_thread():
+            return await self._run(lambda: _HASHER.hash(_normalize(password)))
 
     async def matches(self, password: str, hashed: str | None, user: str, address: str) -> bool:
-        """Without a hash it takes just as long, so that the time gives no user's name away."""
+        """Verify a password, or raise `RateLimited` after too many failures.
+
+        Without a hash it takes just as long, so that timing does not reveal which users exist.
+        """
         network = network_of(address)
-        allowances = {
+        limits = {
             ("both", user, network): FAILURES_OF_USER_AT_ADDRESS,
-            ("address", network): FAILURES_OF_ADDRESS,
-            ("user", user): FAILURES_OF_USER,
+            ("address", network): MAX_FAILURES_PER_ADDRESS,
+            ("user", user): MAX_FAILURES_PER_USER,
         }
-        self._check_allowances(allowances)
-        async with self._in_turn():
-            self._check_allowances(allowances)
-            # Counted first, so that hanging up is no way round it.
-            self._count(allowances, +1)
-            is_right = await self._run(lambda: self._verify(password, hashed))
-            if is_right:
-                self._count(allowances, -1)
-            return is_right
+        self._check_limits(limits)
+        async with self._acquire_thread():
+            self._check_limits(limits)
+            # The attempt counts as a failure until it succeeds, so disconnecting evades nothing.
+            for key in limits:
+                self._failures.increment(key)
+            is_correct = await self._run(lambda: self._verify(password, hashed))
+            if is_correct:
+                for key in limits:
+                    self._failures.decrement(key)
+            return is_correct
 
     def _verify(self, password: str, hashed: str | None) -> bool:
-        self._decoy = self._decoy or _HASHER.hash(secrets.token_bytes(16))
+        self._dummy_hash = self._dummy_hash or _HASHER.hash(secrets.token_bytes(16))
         try:
-            return _HASHER.verify(hashed or self._decoy, _normal(password))
+            return _HASHER.verify(hashed or self._dummy_hash, _normalize(password))
         except VerifyMismatchError:
             return False
 
-    def _check_allowances(self, allowances: dict[tuple[str, ...], int]) -> None:
-        now = self._clock()
-        while self._tallies and (
-            self._tallies[oldest := next(iter(self._tallies))].ends_at <= now
-            or len(self._tallies) > _MAX_TALLIES
-        ):
-            del self._tallies[oldest]
-        for subject, most in allowances.items():
-            if (tally := self._tallies.get(subject)) and tally.failures >= most:
-                seconds = math.ceil(tally.ends_at - now)
+    def _check_limits(self, limits: dict[tuple[str, ...], int]) -> None:
+        for key, limit in limits.items():
+            failures, seconds_left = self._failures.get(key)
+            if failures >= limit:
+                seconds = math.ceil(seconds_left)
                 raise RateLimited(f"too many failed logins: try again in {seconds} s", seconds)
 
-    def _count(self, subjects: dict[tuple[str, ...], int], step: int) -> None:
-        for subject in subjects:
-            ends_at, failures = self._tallies.get(subject) or (self._clock() + WINDOW_SECONDS, 0)
-            self._tallies[subject] = _Tally(ends_at, failures + step)
-            if failures + step <= 0:
-                del self._tallies[subject]
-
     @asynccontextmanager
-    async def _in_turn(self) -> AsyncIterator[None]:
-        if self._waiting >= _MAX_WAITING:
-            raise Overloaded("too many passwords are waiting to be checked: try again shortly")
-        self._waiting += 1
-        try:
-            async with self._turn:
+    async def _acquire_thread(self) -> AsyncIterator[None]:
+        with self._queue.admit():
+            async with self._lock:
                 yield
-        finally:
-            self._waiting -= 1
 
     async def _run(self, work: Callable[[], _Result]) -> _Result:
         return await asyncio.get_running_loop().run_in_executor(self._thread, work)
 
 
-def _normal(password: str) -> str:
-    """Keyboards differ in how they compose an accented letter."""
+def _normalize(password: str) -> str:
+    """Normalize to NFC, since keyboards differ in how they compose an accented letter."""
     return unicodedata.normalize("NFC", password)

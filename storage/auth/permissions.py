@@ -1,9 +1,4 @@
-"""What a caller may do, as plain values.
-
-The grants that users, groups and keys hold.
-
-The limits on accounts.
-"""
+"""Permissions: principals, their rights, the table of grants, and the limits on accounts."""
 
 import hashlib
 from collections.abc import Iterable
@@ -17,9 +12,19 @@ from storage.errors import Invalid, TooLarge
 
 EVERY_COLLECTION = "*"
 
+MAX_NAME_LENGTH = 128
+MAX_DESCRIPTION_LENGTH = 1000
+MAX_GRANTS = 20_000
+"""The limit that lets all the collections which a caller may read fit in one SQL statement."""
+
+_SELECT = "SELECT collection, may_read, may_write, may_admin FROM grants"
+
 
 class Grant(NamedTuple):
-    """Writing does not imply reading. `admin` implies both, and on `*` it makes an admin."""
+    """Permissions on one collection, or on all of them with `*`.
+
+    `write` does not imply `read`. `admin` implies both, and on `*` it makes a server admin.
+    """
 
     collection: str
     read: bool = False
@@ -27,20 +32,29 @@ class Grant(NamedTuple):
     admin: bool = False
 
 
+class Holder(NamedTuple):
+    """Who holds a grant. `name` is a user's name, a group's name or a key's hash."""
+
+    kind: Literal["user", "group", "key"]
+    name: str
+
+
 @dataclass(frozen=True)
 class Rights:
+    """The effective permissions of a principal: the collections that it may read and write."""
+
     reads: frozenset[str] = frozenset()
     writes: frozenset[str] = frozenset()
     is_admin: bool = False
 
     @classmethod
     def of(cls, grants: Iterable[Grant]) -> Self:
-        """Grants add up."""
+        """Return the union of some grants."""
         grants = list(grants)
         return cls(
-            frozenset(each.collection for each in grants if each.read or each.admin),
-            frozenset(each.collection for each in grants if each.write or each.admin),
-            any(each.admin and each.collection == EVERY_COLLECTION for each in grants),
+            frozenset(grant.collection for grant in grants if grant.read or grant.admin),
+            frozenset(grant.collection for grant in grants if grant.write or grant.admin),
+            any(grant.admin and grant.collection == EVERY_COLLECTION for grant in grants),
         )
 
     def may_read(self, collection: str = EVERY_COLLECTION) -> bool:
@@ -51,24 +65,24 @@ class Rights:
 
     @cached_property
     def readable(self) -> list[str] | None:
-        """None stands for every collection."""
+        """The collections that may be read, sorted, or None for all."""
         return None if self.may_read() else sorted(self.reads)
 
     @cached_property
     def digest(self) -> str:
-        """Equal rights have the same one, in every process."""
-        spelt = ascii((sorted(self.reads), sorted(self.writes), self.is_admin))
-        return hashlib.sha256(spelt.encode()).hexdigest()[:32]
+        """A hash of the rights, which is the same for equal rights in every process."""
+        canonical = ascii((sorted(self.reads), sorted(self.writes), self.is_admin))
+        return hashlib.sha256(canonical.encode()).hexdigest()[:32]
 
 
 @dataclass(frozen=True, slots=True)
 class Principal:
-    """Someone who has shown a credential, with the rights that they had at that moment."""
+    """An authenticated user or key, with the rights that it had when it was verified."""
 
     name: str
-    """As the change log records it."""
+    """The name that the change log records as the author."""
     account: str
-    """Unlike a name, it is never given to anyone else."""
+    """An opaque ID of the account. Unlike a name, it is never reused."""
     rights: Rights
     is_user: bool = False
     api_key_hash: str = field(default="", compare=False)
@@ -77,12 +91,8 @@ class Principal:
 
 ALL_RIGHTS = Rights.of([Grant(EVERY_COLLECTION, admin=True)])
 UNSCOPED = Grant(EVERY_COLLECTION, read=True, write=True)
-"""Of a key that names no collection."""
+"""The grant of a key that names no collection."""
 NOBODY = Principal("anonymous", "", Rights())
-
-
-MAX_NAME_LENGTH = 128
-MAX_DESCRIPTION_LENGTH = 1000
 
 
 def check_account_name(what: str, name: str) -> None:
@@ -98,69 +108,62 @@ def check_description(text: str) -> None:
 
 
 async def check_count(
-    database: Reader, what: str, most: int, rows: str, parameters: Parameters = ()
+    database: Reader, what: str, limit: int, rows: str, parameters: Parameters = ()
 ) -> None:
-    """Call it after adding, in the transaction that it then undoes."""
+    """Raise `TooLarge` if there are too many rows. Call it after the insert, to roll that back."""
     [(count,)] = await database.fetch(f"SELECT count(*) FROM {rows}", parameters)
-    if count > most:
-        raise TooLarge(f"the limit is {most:,} {what}: delete some first")
+    if count > limit:
+        raise TooLarge(f"the limit is {limit:,} {what}: delete some first")
 
 
-MAX_GRANTS = 20_000
-"""So that the collections which one caller may read fit in one statement."""
-
-_SELECT = "SELECT collection, may_read, may_write, may_admin FROM grants"
-
-
-class Holder(NamedTuple):
-    kind: Literal["user", "group", "key"]
-    name: str
-
-
-async def give(transaction: Transaction, holder: Holder, grant: Grant) -> None:
-    """Replaces what the holder had for that collection."""
+async def give(transaction: Transaction, grantee: Holder, grant: Grant) -> None:
+    """Set a grantee's permissions on a collection, replacing any that it had."""
     collection, *allowed = grant
     check_name("collection", collection)
     await transaction.execute(
-        "DELETE FROM grants WHERE kind = ? AND holder = ? AND collection = ?", (*holder, collection)
+        "DELETE FROM grants WHERE kind = ? AND holder = ? AND collection = ?",
+        (*grantee, collection),
     )
     if any(allowed):
         await transaction.execute(
             "INSERT INTO grants VALUES (?, ?, ?, ?, ?, ?)",
-            (*holder, collection, *map(int, allowed)),
+            (*grantee, collection, *map(int, allowed)),
         )
         await check_count(transaction, "grants", MAX_GRANTS, "grants")
 
 
-async def take_all(transaction: Transaction, holder: Holder) -> None:
-    await transaction.execute("DELETE FROM grants WHERE kind = ? AND holder = ?", holder)
+async def revoke_all(transaction: Transaction, grantee: Holder) -> None:
+    await transaction.execute("DELETE FROM grants WHERE kind = ? AND holder = ?", grantee)
 
 
-async def held_by(database: Reader, holder: Holder) -> list[Grant]:
+async def held_by(database: Reader, grantee: Holder) -> list[Grant]:
     sql = f"{_SELECT} WHERE kind = ? AND holder = ? ORDER BY collection"
-    return list(map(_grant, await database.fetch(sql, holder)))
+    return list(map(_grant_from_row, await database.fetch(sql, grantee)))
 
 
 async def of_every_key(database: Reader) -> dict[str, list[Grant]]:
-    found: dict[str, list[Grant]] = {}
-    for holder, *row in await database.fetch(
+    """Return the grants of all standalone keys, by the key's hash."""
+    grants_by_key: dict[str, list[Grant]] = {}
+    for grantee, *row in await database.fetch(
         """SELECT holder, collection, may_read, may_write, may_admin FROM grants
         WHERE kind = 'key' ORDER BY holder, collection"""
     ):
-        found.setdefault(holder, []).append(_grant(tuple(row)))
-    return found
+        grants_by_key.setdefault(grantee, []).append(_grant_from_row(tuple(row)))
+    return grants_by_key
 
 
 async def rights_of_user(database: Reader, name: str) -> Rights:
+    """Return the union of a user's own grants and those of the user's groups."""
     rows = await database.fetch(
         f"""{_SELECT} WHERE kind = 'user' AND holder = ? UNION ALL {_SELECT} WHERE kind = 'group'
         AND holder IN (SELECT group_name FROM members WHERE user_name = ?)""",
         (name, name),
     )
-    return Rights.of(map(_grant, rows))
+    return Rights.of(map(_grant_from_row, rows))
 
 
 async def admins(database: Reader) -> set[str]:
+    """Return the names of the users who are server admins, directly or through a group."""
     holders = "SELECT holder FROM grants WHERE collection = '*' AND may_admin = 1 AND kind ="
     rows = await database.fetch(
         f"""{holders} 'user'
@@ -169,5 +172,5 @@ async def admins(database: Reader) -> set[str]:
     return {name for (name,) in rows}
 
 
-def _grant(row: Row) -> Grant:
+def _grant_from_row(row: Row) -> Grant:
     return Grant(row[0], *map(bool, row[1:]))

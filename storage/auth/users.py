@@ -1,7 +1,4 @@
-"""The people who can sign in.
-
-Groups of users, whose grants their members share.
-"""
+"""Users, and groups whose members share their grants."""
 
 import secrets
 from collections.abc import Sequence
@@ -13,18 +10,27 @@ from storage.db.engine import Parameters, Reader, Transaction, in_chunks, placeh
 from storage.errors import Conflict, Invalid, NotFound
 
 MAX_USERS = 10_000
+MAX_GROUPS = 1000
+MAX_MEMBERSHIPS = 50_000
 KEY_PREFIX = "key:"
-"""Begins the name under which a key that has no user writes."""
+"""The prefix of the author name under which a standalone key writes."""
 
-_SELECT = "SELECT name, stamp, password_hash, created_at FROM users"
+_SELECT_USERS = "SELECT name, stamp, password_hash, created_at FROM users"
 
 
 class User(NamedTuple):
     name: str
     stamp: str
-    """Random, and replaced with the password. A token holds it, and dies with it."""
+    """The random `sub` claim of the user's tokens. A new password replaces it, revoking them."""
     password_hash: str
     created_at: int
+
+
+class Group(NamedTuple):
+    name: str
+    description: str
+    created_at: int
+    members: list[str]
 
 
 async def create_user(transaction: Transaction, name: str, password_hash: str, now: int) -> User:
@@ -42,6 +48,7 @@ async def create_user(transaction: Transaction, name: str, password_hash: str, n
 
 
 async def set_password(transaction: Transaction, name: str, password_hash: str) -> None:
+    """Set a user's password, which revokes that user's tokens."""
     await get_user(transaction, name)
     await transaction.execute(
         "UPDATE users SET stamp = ?, password_hash = ? WHERE name = ?",
@@ -50,17 +57,17 @@ async def set_password(transaction: Transaction, name: str, password_hash: str) 
 
 
 async def delete_user(transaction: Transaction, name: str) -> None:
-    """With their keys, grants and places in groups."""
+    """Delete a user, with their keys, grants and group memberships."""
     await get_user(transaction, name)
     await transaction.execute("DELETE FROM users WHERE name = ?", (name,))
     await transaction.execute("DELETE FROM members WHERE user_name = ?", (name,))
     for key in await api_keys.of_user(transaction, name):
         await api_keys.delete(transaction, key)
-    await permissions.take_all(transaction, permissions.Holder("user", name))
+    await permissions.revoke_all(transaction, permissions.Holder("user", name))
 
 
 async def find(database: Reader, name: str) -> User | None:
-    rows = await database.fetch(f"{_SELECT} WHERE name = ?", (name,))
+    rows = await database.fetch(f"{_SELECT_USERS} WHERE name = ?", (name,))
     return User(*rows[0]) if rows else None
 
 
@@ -71,23 +78,12 @@ async def get_user(database: Reader, name: str) -> User:
 
 
 async def list_users(database: Reader) -> list[User]:
-    return list(map(User._make, await database.fetch(f"{_SELECT} ORDER BY name")))
-
-
-MAX_GROUPS = 1000
-MAX_MEMBERSHIPS = 50_000
-
-
-class Group(NamedTuple):
-    name: str
-    description: str
-    created_at: int
-    members: list[str]
+    return list(map(User._make, await database.fetch(f"{_SELECT_USERS} ORDER BY name")))
 
 
 async def create_group(transaction: Transaction, name: str, now: int) -> None:
     check_account_name("name", name)
-    if await _select(transaction, "name = ?", (name,)):
+    if await _select_groups(transaction, "name = ?", (name,)):
         raise Conflict(f"group already exists: {name!r}")
     await transaction.execute("INSERT INTO user_groups VALUES (?, '', ?)", (name, now))
     await check_count(transaction, "groups", MAX_GROUPS, "user_groups")
@@ -96,7 +92,7 @@ async def create_group(transaction: Transaction, name: str, now: int) -> None:
 async def update(
     transaction: Transaction, name: str, description: str | None, members: Sequence[str] | None
 ) -> Group:
-    """What is `None` stays as it is."""
+    """Change a group's description or members. An argument of None leaves that part unchanged."""
     await get_group(transaction, name)
     if description is not None:
         check_description(description)
@@ -112,35 +108,35 @@ async def delete_group(transaction: Transaction, name: str) -> None:
     await get_group(transaction, name)
     await transaction.execute("DELETE FROM user_groups WHERE name = ?", (name,))
     await transaction.execute("DELETE FROM members WHERE group_name = ?", (name,))
-    await permissions.take_all(transaction, permissions.Holder("group", name))
+    await permissions.revoke_all(transaction, permissions.Holder("group", name))
 
 
 async def get_group(database: Reader, name: str) -> Group:
-    for group in await _select(database, "name = ?", (name,)):
+    for group in await _select_groups(database, "name = ?", (name,)):
         return group
     raise NotFound(f"there is no group {name[:80]!r}: create it first, or list the groups")
 
 
 async def list_groups(database: Reader) -> list[Group]:
-    return await _select(database, "TRUE", ())
+    return await _select_groups(database, "TRUE", ())
 
 
 async def _set_members(transaction: Transaction, name: str, members: Sequence[str]) -> None:
     # A name that is not yet a user's would give the group's rights to whoever took it later.
-    for some in in_chunks(members):
+    for names in in_chunks(members):
         rows = await transaction.fetch(
-            f"SELECT name FROM users WHERE name IN ({placeholders(some)})", some
+            f"SELECT name FROM users WHERE name IN ({placeholders(names)})", names
         )
-        if unknown := set(some).difference(user for (user,) in rows):
+        if unknown := set(names).difference(user for (user,) in rows):
             raise NotFound(f"there is no user {min(unknown)[:80]!r}: register them first")
     await transaction.execute("DELETE FROM members WHERE group_name = ?", (name,))
     await transaction.execute_many(
         "INSERT INTO members VALUES (?, ?)", [(name, user) for user in members]
     )
-    await check_count(transaction, "places in groups", MAX_MEMBERSHIPS, "members")
+    await check_count(transaction, "group memberships", MAX_MEMBERSHIPS, "members")
 
 
-async def _select(database: Reader, condition: str, parameters: Parameters) -> list[Group]:
+async def _select_groups(database: Reader, condition: str, parameters: Parameters) -> list[Group]:
     groups: dict[str, Group] = {}
     for name, description, created_at, member in await database.fetch(
         f"""SELECT name, description, created_at, user_name FROM user_groups

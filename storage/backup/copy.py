@@ -1,6 +1,6 @@
-"""Every row of one database into an empty one, which keeps them only once they are verified.
+"""Copying a whole database into an empty one, within or between SQLite and PostgreSQL.
 
-Opening the two ends of a copy. A path is SQLite's file, and text is the URL of PostgreSQL.
+The target commits only after its row counts and checksums match the source's.
 """
 
 import asyncio
@@ -21,80 +21,138 @@ from typing import NamedTuple
 
 from storage.concurrency import run_shielded
 from storage.db import files, sqlite
-from storage.db.connect import require_the_extra
-from storage.db.engine import Columns, Destination, Reader, Row, Snapshot, Source, load_all, quoted
+from storage.db.connect import require_postgres_extra
+from storage.db.engine import (
+    Columns,
+    CopySource,
+    CopyTarget,
+    Reader,
+    Row,
+    Snapshot,
+    load_table,
+    quote_columns,
+)
 from storage.db.file_locks import AlreadyOwned, beside, is_backup, owning
 from storage.db.files import create_private
 from storage.db.schema import MIGRATIONS
 from storage.db.sqlite import columns_after
 from storage.errors import Conflict, Invalid, NotFound, Unavailable
 from storage.files import SQLITE_PATH_BYTES, temporary_folder
-from storage.integrity import breaches_in, damage_in
+from storage.integrity import find_damage, find_violations
 
 Place = Path | str
+"""The path of an SQLite file, or the URL of a PostgreSQL database."""
+_RowCallback = Callable[[int], None]
+
+_COUNTER_TABLES = ("store", "topics")
+"""A database that has rows only in these tables counts as empty."""
+_FOLDER_TABLE_PREFIX = "folder"
+"""The name prefix of the tables that bind collections to this machine's folders."""
 
 
-def open_source(place: Place) -> AbstractAsyncContextManager[Source]:
-    """It is only read."""
-    if isinstance(place, Path):
-        return _source_file(place)
-    require_the_extra()
+class CopyResult(NamedTuple):
+    """The result of a copy."""
+
+    rows: dict[str, int]
+    """The number of rows that were copied, by table."""
+    warnings: list[str]
+
+
+async def copy(
+    source: Place, target: Place, progress: Callable[[float], None] = lambda fraction: None
+) -> CopyResult:
+    """Copy and verify every table. `progress` is called with the fraction that is done."""
+    async with (
+        _open_source(source) as (original, is_in_use),
+        _in_current_format(original) as snapshot,
+    ):
+        columns, warnings = await columns_after(MIGRATIONS), []
+        if is_in_use:
+            warnings.append(
+                "the source is in use, so this is a snapshot: later writes are not in the copy"
+            )
+        async with _open_target(target) as destination:
+            await _check_target(destination, columns)
+            if not isinstance(target, Path):
+                columns = {
+                    table: names
+                    for table, names in columns.items()
+                    if not table.startswith(_FOLDER_TABLE_PREFIX)
+                }
+                warnings += await _watched_folder_warnings(snapshot)
+            rows = await _count_rows(snapshot, columns)
+            on_rows = _track_progress(
+                3 * sum(rows.values()), progress
+            )  # Loaded, and read back twice.
+            await _load(snapshot, destination, columns, on_rows)
+            await _verify(snapshot, destination, columns, rows, on_rows)
+            warnings += await _check_invariants(destination)
+            # The databases diverge from here, so an index of one must not pass for the other's.
+            await destination.execute("UPDATE store SET identity = ?", (secrets.token_hex(16),))
+    return CopyResult(rows, warnings)
+
+
+def _open_source(location: Place) -> AbstractAsyncContextManager[CopySource]:
+    """Open a snapshot of the source, which is never written to."""
+    if isinstance(location, Path):
+        return _open_sqlite_source(location)
+    require_postgres_extra()
     from storage.db.postgres import engine
 
-    return engine.source(place)
+    return engine.open_source(location)
 
 
-def open_target(place: Place) -> AbstractAsyncContextManager[Destination]:
-    """In today's format, and to itself. What is loaded counts only if the block ends well."""
-    if isinstance(place, Path):
-        return _target_file(beside(place, ""))
-    require_the_extra()
+def _open_target(location: Place) -> AbstractAsyncContextManager[CopyTarget]:
+    """Open the target exclusively, in the current format. It commits only if the block succeeds."""
+    if isinstance(location, Path):
+        return _open_sqlite_target(beside(location, ""))
+    require_postgres_extra()
     from storage.db.postgres import engine
 
-    return engine.target(place)
+    return engine.open_target(location)
 
 
 @asynccontextmanager
-async def _source_file(path: Path) -> AsyncIterator[Source]:
+async def _open_sqlite_source(path: Path) -> AsyncIterator[CopySource]:
     if not await asyncio.to_thread(os.path.isfile, path):
         raise NotFound(f"there is no database at {path}")
-    with _alone(path, "stop that mddbd, or run `mddbd backup` and copy the backup"):
-        async with sqlite.frozen_at_rest(path) as snapshot:
-            await sqlite.format_of(snapshot, path)
-            yield Source(snapshot, is_in_use=False)
+    with _hold_existing_lock(path, "stop that mddbd, or run `mddbd backup` and copy the backup"):
+        async with sqlite.open_offline_snapshot(path) as snapshot:
+            await sqlite.read_format(snapshot, path)
+            yield CopySource(snapshot, is_in_use=False)
 
 
 @asynccontextmanager
-async def _target_file(path: Path) -> AsyncIterator[Destination]:
+async def _open_sqlite_target(path: Path) -> AsyncIterator[CopyTarget]:
     if await asyncio.to_thread(is_backup, path):
         raise Conflict(f"the target {path} is a backup, which is never changed: name a new file")
-    with _alone(path, "stop that mddbd first"):
-        if await asyncio.to_thread(_is_there, path):
-            async with _filling(path) as target:
+    with _hold_existing_lock(path, "stop that mddbd first"):
+        if await asyncio.to_thread(_target_exists, path):
+            async with _begin_load(path) as target:
                 yield target
             return
-        async with files.draft_in(path.parent) as draft:
-            async with _filling(draft) as target:
+        async with files.scratch_file(path.parent) as scratch:
+            async with _begin_load(scratch) as target:
                 yield target
             try:
-                await asyncio.to_thread(files.give_name, draft, path)
+                await asyncio.to_thread(files.publish, scratch, path)
             except FileExistsError:
-                raise Conflict(f"{path} has been made meanwhile, and is not replaced") from None
+                raise Conflict(f"{path} was created during the copy, and is not replaced") from None
 
 
 @asynccontextmanager
-async def _filling(path: Path) -> AsyncIterator[Destination]:
+async def _begin_load(path: Path) -> AsyncIterator[CopyTarget]:
     async with sqlite.connected(path, writes=True) as database:
-        version = await sqlite.format_of(database, path)
+        version = await sqlite.read_format(database, path)
         await asyncio.to_thread(sqlite.restrict_files, path)
         # One transaction, so that a target that is refused keeps its format.
         async with database.transaction():
             await sqlite.apply_migrations(database, version)
             yield database
-        await sqlite.put_in_service(database)
+        await sqlite.enable_wal(database)
 
 
-def _is_there(path: Path) -> bool:
+def _target_exists(path: Path) -> bool:
     if path.is_dir():
         raise Conflict(f"{path} is a folder: name a file")
     if path.exists():
@@ -106,60 +164,25 @@ def _is_there(path: Path) -> bool:
 
 
 @contextmanager
-def _alone(path: Path, way_out: str) -> Iterator[None]:
-    """Makes no lock file, since a backup's folder may be read-only, and lists what it holds."""
+def _hold_existing_lock(path: Path, suggestion: str) -> Iterator[None]:
+    """Hold the owner lock, if the database has a lock file.
+
+    None is created, since a backup's folder may be read-only, and its files are listed as backups.
+    """
     with ExitStack() as stack:
         if beside(path, ".lock").exists() and not is_backup(path):
             try:
                 stack.enter_context(owning(path))
             except AlreadyOwned as owned:
-                raise Conflict(f"{owned}: {way_out}") from None
+                raise Conflict(f"{owned}: {suggestion}") from None
         yield
 
 
-_COUNTERS = ("store", "topics")
-"""A database that has rows only here is empty."""
-_OF_FOLDERS = "folder"
-"""How the names of the tables that bind collections to this machine's folders start."""
-
-_Count = Callable[[int], None]
-
-
-class Copied(NamedTuple):
-    rows: dict[str, int]
-    """Of each table."""
-    warnings: list[str]
-
-
-async def copy(
-    source: Place, target: Place, progress: Callable[[float], None] = lambda share: None
-) -> Copied:
-    async with open_source(source) as (original, is_in_use), _migrated(original) as snapshot:
-        columns, warnings = await columns_after(MIGRATIONS), []
-        if is_in_use:
-            warnings.append(
-                "the source is in use, so this is a snapshot: later writes are not in the copy"
-            )
-        async with open_target(target) as destination:
-            await _check_target(destination, columns)
-            if not isinstance(target, Path):
-                columns = {k: v for k, v in columns.items() if not k.startswith(_OF_FOLDERS)}
-                warnings += await _bindings_left(snapshot)
-            rows = await _counts_in(snapshot, columns)
-            count = _counting(3 * sum(rows.values()), progress)  # Loaded, and read back twice.
-            await _load(snapshot, destination, columns, count)
-            await _verify(snapshot, destination, columns, rows, count)
-            warnings += await _mendable_faults_in(destination)
-            # From here the two go their own ways, so no index of one may pass for the other's.
-            await destination.execute("UPDATE store SET identity = ?", (secrets.token_hex(16),))
-    return Copied(rows, warnings)
-
-
 @asynccontextmanager
-async def _migrated(source: Snapshot) -> AsyncIterator[Snapshot]:
+async def _in_current_format(source: Snapshot) -> AsyncIterator[Snapshot]:
     """Check the source, and yield it in the current format: if need be, as a temporary copy."""
     await _check_source(source)
-    if (version := await source.format()) == len(MIGRATIONS):
+    if (version := await source.format_version()) == len(MIGRATIONS):
         yield source
         return
     columns = await columns_after(MIGRATIONS[:version])
@@ -170,7 +193,7 @@ async def _migrated(source: Snapshot) -> AsyncIterator[Snapshot]:
             async with staged.transaction():
                 await sqlite.apply_migrations(staged, 0, version)
                 await _load(source, staged, columns)
-                await _verify(source, staged, columns, await _counts_in(source, columns))
+                await _verify(source, staged, columns, await _count_rows(source, columns))
                 await sqlite.apply_migrations(staged, version)
             yield staged
     finally:
@@ -178,54 +201,61 @@ async def _migrated(source: Snapshot) -> AsyncIterator[Snapshot]:
 
 
 async def _load(
-    source: Snapshot, target: Destination, columns: Columns, count: _Count = lambda rows: None
+    source: Snapshot,
+    target: CopyTarget,
+    columns: Columns,
+    on_rows: _RowCallback = lambda rows: None,
 ) -> None:
     for table, names in columns.items():
         await target.execute(f"DELETE FROM {table}")
-        await load_all(source.batches(table, quoted(names)), target, table, names, count)
+        await load_table(
+            source.read_batches(table, quote_columns(names)), target, table, names, on_rows
+        )
 
 
 async def _check_source(source: Snapshot) -> None:
-    if not (version := await source.format()):
+    if not (version := await source.format_version()):
         raise Invalid("the source holds no database of mddbd")
     if version > len(MIGRATIONS):
         raise Invalid(f"the source is in format {version}, of a newer release: upgrade mddbd")
-    if damage := await damage_in(source):
+    if damage := await find_damage(source):
         raise Invalid(f"the source is damaged ({damage}): copy a backup of it")
 
 
-async def _check_target(target: Destination, tables: Iterable[str]) -> None:
-    if damage := await damage_in(target):
+async def _check_target(target: CopyTarget, tables: Iterable[str]) -> None:
+    if damage := await find_damage(target):
         raise Conflict(f"the target is damaged ({damage}): name a new one")
     for table in tables:
-        if table not in _COUNTERS and await target.fetch(f"SELECT 1 FROM {table} LIMIT 1"):
+        if table not in _COUNTER_TABLES and await target.fetch(f"SELECT 1 FROM {table} LIMIT 1"):
             raise Conflict(
                 f"the target holds data (in the table {table}), and is never overwritten: name a "
                 "new or empty one"
             )
 
 
-async def _bindings_left(source: Reader) -> list[str]:
+async def _watched_folder_warnings(source: Reader) -> list[str]:
     return [
-        f"{collection!r} follows a folder, which it cannot do on PostgreSQL: its documents are "
+        f"{collection!r} follows a folder, which PostgreSQL does not support: its documents are "
         "copied, and its files are no longer read or written"
         for (collection,) in await source.fetch("SELECT collection FROM folders ORDER BY 1")
     ]
 
 
-async def _counts_in(database: Reader, tables: Iterable[str]) -> dict[str, int]:
-    return {each: (await database.fetch(f"SELECT count(*) FROM {each}"))[0][0] for each in tables}
+async def _count_rows(database: Reader, tables: Iterable[str]) -> dict[str, int]:
+    return {
+        table: (await database.fetch(f"SELECT count(*) FROM {table}"))[0][0] for table in tables
+    }
 
 
-def _counting(total: int, progress: Callable[[float], None]) -> _Count:
+def _track_progress(total: int, progress: Callable[[float], None]) -> _RowCallback:
     done = 0
 
-    def count(rows: int) -> None:
+    def on_rows(rows: int) -> None:
         nonlocal done
         done += rows
         progress(done / total)
 
-    return count
+    return on_rows
 
 
 async def _verify(
@@ -233,38 +263,46 @@ async def _verify(
     target: Snapshot,
     columns: Columns,
     rows: dict[str, int],
-    count: _Count = lambda rows: None,
+    on_rows: _RowCallback = lambda rows: None,
 ) -> None:
-    arrived = await _counts_in(target, columns)
+    target_rows = await _count_rows(target, columns)
     for table, names in columns.items():
-        theirs, ours = [await _digest_of(each, table, names, count) for each in (source, target)]
-        if (rows[table], theirs) != (arrived[table], ours):
+        source_digest, target_digest = [
+            await _digest_table(database, table, names, on_rows) for database in (source, target)
+        ]
+        if (rows[table], source_digest) != (target_rows[table], target_digest):
             raise Unavailable(
-                f"the table {table} did not arrive as it left ({arrived[table]:,} rows of "
-                f"{rows[table]:,}), so nothing was copied"
+                f"the table {table} differs from the source after loading "
+                f"({target_rows[table]:,} rows of {rows[table]:,}), so nothing was copied"
             )
 
 
-async def _digest_of(database: Snapshot, table: str, columns: Sequence[str], count: _Count) -> int:
-    """A sum, since the engines keep rows in different orders."""
+async def _digest_table(
+    database: Snapshot, table: str, columns: Sequence[str], on_rows: _RowCallback
+) -> int:
+    """Return an order-independent checksum, since the engines store rows in different orders."""
     total = 0
-    async with aclosing(database.batches(table, quoted(columns))) as batches:
+    async with aclosing(database.read_batches(table, quote_columns(columns))) as batches:
         async for rows in batches:
-            total += await asyncio.to_thread(sum, map(_digest_of_row, rows))
-            count(len(rows))
+            total += await asyncio.to_thread(sum, map(_digest_row, rows))
+            on_rows(len(rows))
     return total
 
 
-def _digest_of_row(row: Row) -> int:
-    # Later versions of the format depend on which objects are shared.
+def _digest_row(row: Row) -> int:
+    # Version 2, since the output of later `marshal` versions depends on object identity.
     return int.from_bytes(hashlib.sha256(marshal.dumps(row, 2)).digest())
 
 
-async def _mendable_faults_in(target: Reader) -> list[str]:
-    faults = await breaches_in(target)
-    if loss := next((each for each in faults if not each.is_mendable), None):
+async def _check_invariants(target: Reader) -> list[str]:
+    """Return a warning for each repairable problem, and raise for any other."""
+    problems = await find_violations(target)
+    if loss := next((problem for problem in problems if not problem.is_mendable), None):
         raise Invalid(
-            f"the source is not sound ({loss.description}), so nothing was copied: run "
-            "`mddbd check` on it"
+            f"the source failed its integrity check ({loss.description}), so nothing was "
+            "copied: run `mddbd check` on it"
         )
-    return [f"both have {each.description}: run `mddbd check --repair`" for each in faults]
+    return [
+        f"both databases have {problem.description}: run `mddbd check --repair`"
+        for problem in problems
+    ]

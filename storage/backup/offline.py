@@ -1,6 +1,7 @@
-"""Restoring when the database is missing, or too damaged to write to: its file is replaced.
+"""Using a backup without a working database: offline restore, and a read-only view.
 
-Reading a backup as a database, without changing it.
+An offline restore replaces the file of a database that is missing, or too corrupt to write to. A
+view serves a backup as a database, without changing it.
 """
 
 import asyncio
@@ -24,41 +25,54 @@ from storage.db.files import copy_access, create_private
 from storage.db.schema import MIGRATIONS
 from storage.errors import Unavailable
 from storage.files import SQLITE_PATH_BYTES, temporary_folder
-from storage.integrity import damage_in
+from storage.integrity import find_damage
 from storage.options import StoreOptions
 
+_SIDE_EFFECT_TABLES = (
+    *("folders", "folder_files", "folder_outbox"),
+    *("webhooks", "embedding_configs"),
+    *("tasks", "errands", "job_orders", "job_steps"),
+)
+"""The tables whose rows would make a server read files, call other hosts or resume jobs."""
 
-class Rescued(NamedTuple):
+
+class OfflineRestoreResult(NamedTuple):
+    """The result of an offline restore."""
+
     kept: Path | None
-    """The damaged file, if there was one."""
+    """Where the corrupt file was moved, if there was one."""
     has_todays_accounts: bool
+    """Whether the accounts were salvaged from that file, and are not the backup's."""
 
 
 async def rescue(
     path: Path, name: str, options: StoreOptions, *, with_accounts: bool
-) -> Rescued | None:
-    """None if the database is sound, and so takes an ordinary restore. Raises `AlreadyOwned`."""
+) -> OfflineRestoreResult | None:
+    """Replace a missing or corrupt database with a backup. Raises `AlreadyOwned`.
+
+    Return None, having changed nothing, if the database is intact and can be restored online.
+    """
     with owning(path):
-        if await _is_sound(database := beside(path, "")):
+        if await _is_intact(database := beside(path, "")):
             return None
         backup = await asyncio.to_thread(BackupFolder(path, options.backup_folder).find, name)
-        async with backups.staged(backup.path, database) as copy:
-            await _leave_the_past(copy, options.clock())
+        async with backups.stage_backup(backup.path, database) as copy:
+            await _reset_transient_state(copy, options.clock())
             is_salvaged = await _salvage(copy, database, with_accounts)
-            async with sqlite.connected(copy, writes=True) as successor:
-                await sqlite.put_in_service(successor)
-            kept = await asyncio.to_thread(_replace, database, copy, int(options.clock()))
-            return Rescued(kept, has_todays_accounts=is_salvaged and not with_accounts)
+            async with sqlite.connected(copy, writes=True) as replacement:
+                await sqlite.enable_wal(replacement)
+            kept = await asyncio.to_thread(_replace_database, database, copy, int(options.clock()))
+            return OfflineRestoreResult(kept, has_todays_accounts=is_salvaged and not with_accounts)
 
 
-async def _is_sound(database: Path) -> bool:
-    """Raises for another program's database, or a newer release's."""
+async def _is_intact(database: Path) -> bool:
+    """Check a database's structure. Raises for another program's file, or a newer release's."""
     if not await asyncio.to_thread(_has_content, database):
         return False
     try:
         async with sqlite.connected(database) as live:
-            await sqlite.format_of(live, database)
-            return not await damage_in(live)
+            await sqlite.read_format(live, database)
+            return not await find_damage(live)
     except sqlite.Corrupt:
         return False
 
@@ -67,10 +81,11 @@ def _has_content(database: Path) -> bool:
     return database.exists() and database.stat().st_size > 0
 
 
-async def _leave_the_past(copy: Path, now: float) -> None:
+async def _reset_transient_state(copy: Path, now: float) -> None:
+    """Drop a backup's transient state, and advance its sequence past any number used since."""
     async with sqlite.connected(copy, writes=True) as database, database.transaction():
         for table in (
-            *restore.tables_that_are(RestorePolicy.EMPTIED),
+            *restore.tables_with_policy(RestorePolicy.EMPTIED),
             "receipts",
             "tasks",
             "folder_outbox",
@@ -82,24 +97,25 @@ async def _leave_the_past(copy: Path, now: float) -> None:
 
 
 async def _salvage(copy: Path, damaged: Path, with_accounts: bool) -> bool:
-    """Takes all that a restore keeps from the damaged file, if all of that can still be read."""
+    """Copy the tables that a restore keeps from the corrupt file. Return whether all were read."""
     if not await asyncio.to_thread(_has_content, damaged):
         return False
-    kept = restore.tables_that_are(
-        *([RestorePolicy.KEPT] if with_accounts else [RestorePolicy.KEPT, RestorePolicy.ACCOUNTS])
-    )
+    policies = [RestorePolicy.KEPT]
+    if not with_accounts:
+        policies.append(RestorePolicy.ACCOUNTS)
+    kept = restore.tables_with_policy(*policies)
     kept.remove("store")
     try:
         async with sqlite.connected(copy, writes=True) as database:
-            await database.execute("ATTACH ? AS other", (f"{sqlite.uri_of(damaged)}?mode=ro",))
+            await database.execute("ATTACH ? AS other", (f"{sqlite.file_uri(damaged)}?mode=ro",))
             async with database.transaction():
                 bindings = await database.fetch("SELECT collection, lang FROM other.folders")
-                await restore.forget_unbound_files(database, bindings)
+                await restore.delete_unshared_file_state(database, bindings)
                 # The damaged file may be of an older format, with fewer columns.
                 [(version,)] = await database.fetch("PRAGMA other.user_version")
                 columns = await sqlite.columns_after(MIGRATIONS[: version or None])
                 present = [table for table in kept if table in columns]
-                await restore.take(database, sqlite.pour_from_other, present, columns)
+                await restore.replace_tables(database, sqlite.copy_from_attached, present, columns)
                 await database.execute(
                     """UPDATE main.store SET secret = theirs.secret, head = max(store.head,
                     theirs.head + 1) FROM other.store theirs"""
@@ -109,14 +125,17 @@ async def _salvage(copy: Path, damaged: Path, with_accounts: bool) -> bool:
     return True
 
 
-def _replace(database: Path, copy: Path, now: int) -> Path | None:
-    """The damaged file's log goes first, or SQLite would apply it to the new file."""
+def _replace_database(database: Path, copy: Path, now: int) -> Path | None:
+    """Move the corrupt file aside, and put the copy in its place. Return the old file's path.
+
+    The old WAL and journal are moved first, or SQLite would apply them to the new file.
+    """
     names = (beside(database, f".damaged-{now + n}") for n in count())
-    kept = next(each for each in names if not os.path.lexists(each))
+    kept = next(name for name in names if not os.path.lexists(name))
     sqlite.restrict_files(database)
-    if was_there := database.exists():
+    if existed := database.exists():
         copy_access(database, copy)
-        files.give_name(database, kept)
+        files.publish(database, kept)
     files.sync(copy)
     for suffix in ("-wal", "-journal"):
         if (log := beside(database, suffix)).exists():
@@ -125,34 +144,26 @@ def _replace(database: Path, copy: Path, now: int) -> Path | None:
     files.sync(database.parent)
     copy.replace(database)
     files.sync(database.parent)
-    return kept if was_there else None
-
-
-_REACHING_OUT = (
-    *("folders", "folder_files", "folder_outbox"),
-    *("webhooks", "embedding_configs"),
-    *("tasks", "errands", "job_orders", "job_steps"),
-)
-"""The tables whose rows would make a server read files, call other hosts or resume jobs."""
+    return kept if existed else None
 
 
 @asynccontextmanager
 async def view_of(backup: Path) -> AsyncIterator[Path]:
-    """A private copy that follows no folder and calls nobody. It goes at the end."""
+    """Yield a temporary copy of a backup that watches no folder and calls no other host."""
     scratch = temporary_folder(SQLITE_PATH_BYTES)
     try:
         create_private(view := Path(scratch.name, "view.db"))
         await run_shielded(asyncio.to_thread(shutil.copyfile, backup, view))
         async with sqlite.connected(view, writes=True) as database:
-            version = await sqlite.format_of(database, view)
-            if damage := await damage_in(database):  # Emptying a table could hide it.
-                raise sqlite.damaged(view, damage)
+            version = await sqlite.read_format(database, view)
+            if damage := await find_damage(database):  # Emptying a table could hide it.
+                raise sqlite.corruption_error(view, damage)
             await sqlite.migrate(database, version)
-            for table in _REACHING_OUT:
+            for table in _SIDE_EFFECT_TABLES:
                 await database.execute(f"DELETE FROM {table}")
-            await sqlite.put_in_service(database)
+            await sqlite.enable_wal(database)
         yield view
-    except sqlite.Unusable as unusable:
-        raise unusable.of(backup) from None
+    except sqlite.UnusableFile as unusable:
+        raise unusable.for_original(backup) from None
     finally:
         await run_shielded(asyncio.to_thread(scratch.cleanup))

@@ -1,4 +1,4 @@
-"""What a restore does with each table, and with the counter."""
+"""Restoring tables from a backup: the policy for each table, and how the sequence advances."""
 
 from collections.abc import Collection, Mapping
 from contextlib import aclosing
@@ -9,10 +9,14 @@ from storage.db.engine import Columns, Reader, Row, Snapshot, TableCopier, Trans
 
 
 class RestorePolicy(Enum):
+    """What a restore does with a table."""
+
     RESTORED = auto()
+    """The backup's rows replace the current ones."""
     KEPT = auto()
+    """The current rows stay."""
     ACCOUNTS = auto()
-    """Kept, unless the backup's accounts are asked for."""
+    """The current rows stay, unless the caller asks for the backup's accounts."""
     EMPTIED = auto()
 
 
@@ -32,9 +36,9 @@ RESTORE_POLICIES: Mapping[str, RestorePolicy] = {
     "synonyms": RestorePolicy.RESTORED,
     "stop_words": RestorePolicy.RESTORED,
     "collection_setup": RestorePolicy.RESTORED,
-    # Followers find a gap and start over, and no event is told twice.
+    # Consumers of the change log find a gap and resynchronize, so no event is delivered twice.
     "changes": RestorePolicy.EMPTIED,
-    # A write that was made before the restore must not be made again after it.
+    # Idempotency keys: a write that was applied before the restore must not be repeated after it.
     "receipts": RestorePolicy.KEPT,
     "tasks": RestorePolicy.KEPT,
     "errands": RestorePolicy.KEPT,
@@ -51,48 +55,56 @@ RESTORE_POLICIES: Mapping[str, RestorePolicy] = {
     "grants": RestorePolicy.ACCOUNTS,
     "folders": RestorePolicy.KEPT,
     "folder_outbox": RestorePolicy.KEPT,
-    # It says which file each restored text came from, so a file that has changed since is read
-    # again, and is not written to until then.
+    # File state says which file each restored text came from, so a file that has changed since
+    # is read again, and is not written to until then.
     "folder_files": RestorePolicy.RESTORED,
 }
-"""Every table has one."""
+"""The policy of every table in the schema."""
 
-_COUNTED_COLUMNS = ("number", "document", "revision", "body")
-"""In any table, these hold numbers that the counter gave out."""
-
-
-def tables_that_are(*fates: RestorePolicy) -> list[str]:
-    return [table for table, fate in RESTORE_POLICIES.items() if fate in fates]
+_SEQUENCE_COLUMNS = ("number", "document", "revision", "body")
+"""The columns, in any table, whose values were allocated from the sequence (`store.head`)."""
 
 
-async def swap(
+def tables_with_policy(*policies: RestorePolicy) -> list[str]:
+    return [table for table, policy in RESTORE_POLICIES.items() if policy in policies]
+
+
+async def restore_tables(
     transaction: Transaction,
     backup: Snapshot,
-    pour: TableCopier,
+    copy_table: TableCopier,
     *,
     with_accounts: bool,
     now: float,
 ) -> None:
-    """Takes the tables of the backup, whose rows `pour` brings."""
+    """Replace the restorable tables with the backup's, and advance the sequence past both.
+
+    If the backup is not an ancestor of this database, its IDs and revisions are shifted, so that no
+    number comes to mean two things.
+    """
     [(identity, head)] = await transaction.fetch("SELECT identity, head FROM store")
-    [(their_identity, their_head)] = await backup.fetch("SELECT identity, head FROM store")
+    [(backup_identity, backup_head)] = await backup.fetch("SELECT identity, head FROM store")
     shift = 0
-    if identity == their_identity and head >= their_head and await _agree(transaction, backup):
+    if (
+        identity == backup_identity
+        and head >= backup_head
+        and await _histories_match(transaction, backup)
+    ):
         new_head = head + 1
     else:
-        new_head = head + their_head + sequence_gap(now)
-        if head:  # Its numbers have meant other texts here.
-            shift = new_head - their_head
+        new_head = head + backup_head + sequence_gap(now)
+        if head:  # This database has used the backup's numbers for other texts.
+            shift = new_head - backup_head
 
-    for table in tables_that_are(RestorePolicy.EMPTIED):
+    for table in tables_with_policy(RestorePolicy.EMPTIED):
         await transaction.execute(f"DELETE FROM {table}")
-    taken = (
-        [RestorePolicy.RESTORED, RestorePolicy.ACCOUNTS]
-        if with_accounts
-        else [RestorePolicy.RESTORED]
+    policies = [RestorePolicy.RESTORED]
+    if with_accounts:
+        policies.append(RestorePolicy.ACCOUNTS)
+    await replace_tables(
+        transaction, copy_table, tables_with_policy(*policies), await backup.columns(), shift
     )
-    await take(transaction, pour, tables_that_are(*taken), await backup.columns(), shift)
-    await forget_unbound_files(
+    await delete_unshared_file_state(
         transaction, await backup.fetch("SELECT collection, lang FROM folders")
     )
     await transaction.execute(
@@ -100,36 +112,49 @@ async def swap(
     )
 
 
-async def take(
-    transaction: Transaction, pour: TableCopier, tables: list[str], columns: Columns, shift: int = 0
+async def replace_tables(
+    transaction: Transaction,
+    copy_table: TableCopier,
+    tables: list[str],
+    columns: Columns,
+    shift: int = 0,
 ) -> None:
-    """Replaces their rows with those of the other database."""
+    """Replace the rows of some tables with those of the attached database."""
     for table in tables:
-        values = {
-            column: f'"{column}"' + (f" + {shift}" if column in _COUNTED_COLUMNS else "")
+        expressions = {
+            column: f'"{column}"' + (f" + {shift}" if column in _SEQUENCE_COLUMNS else "")
             for column in columns[table]
         }
         await transaction.execute(f"DELETE FROM {table}")
-        await pour(transaction, table, values)
+        await copy_table(transaction, table, expressions)
 
 
-async def forget_unbound_files(transaction: Transaction, their_bindings: Collection[Row]) -> None:
-    """Keeps the ledger of the collections that follow a folder in both databases."""
-    ours = await transaction.fetch("SELECT collection, lang FROM folders")
-    shared = [collection for collection, lang in ours if (collection, lang) in their_bindings]
-    unless = f"WHERE collection NOT IN ({placeholders(shared)})" if shared else ""
-    await transaction.execute(f"DELETE FROM folder_files {unless}", shared)
+async def delete_unshared_file_state(
+    transaction: Transaction, other_bindings: Collection[Row]
+) -> None:
+    """Delete file state, except for collections that are watched in both databases."""
+    current_rows = await transaction.fetch("SELECT collection, lang FROM folders")
+    shared = [
+        collection for collection, lang in current_rows if (collection, lang) in other_bindings
+    ]
+    where = f"WHERE collection NOT IN ({placeholders(shared)})" if shared else ""
+    await transaction.execute(f"DELETE FROM folder_files {where}", shared)
 
 
-async def _agree(database: Reader, backup: Snapshot) -> bool:
-    """A database that was copied as a file shares its identity, and not what came after."""
+async def _histories_match(database: Reader, backup: Snapshot) -> bool:
+    """Return whether each revision that both databases have is the same in both.
+
+    Equal identities do not prove it: a database that was copied as a file keeps its identity, and
+    then diverges.
+    """
     compared = ("revision", "digest", "at", "given_meta")
-    async with aclosing(backup.batches("revisions", compared)) as batches:
-        async for theirs in batches:
-            ours = await database.fetch(
-                f"SELECT {', '.join(compared)} FROM revisions WHERE revision IN ({placeholders(theirs)})",
-                [revision for revision, *_ in theirs],
+    async with aclosing(backup.read_batches("revisions", compared)) as batches:
+        async for backup_rows in batches:
+            current_rows = await database.fetch(
+                f"""SELECT {", ".join(compared)} FROM revisions
+                WHERE revision IN ({placeholders(backup_rows)})""",
+                [revision for revision, *_ in backup_rows],
             )
-            if not set(theirs).issuperset(ours):
+            if not set(backup_rows).issuperset(current_rows):
                 return False
     return True

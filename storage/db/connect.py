@@ -1,4 +1,4 @@
-"""Choosing the engine."""
+"""Opening the engine that a location calls for."""
 
 from contextlib import AbstractAsyncContextManager
 from importlib.util import find_spec
@@ -9,16 +9,17 @@ from storage.db.sqlite import SqliteEngine
 from storage.errors import Unavailable, needs_extra
 
 
-def open_engine(place: Path | str) -> AbstractAsyncContextManager[Engine]:
-    """A path is SQLite's file, which this process must own. Text is the URL of PostgreSQL."""
-    if isinstance(place, Path):
-        return SqliteEngine.open(place)
-    require_the_extra()
+def open_engine(location: Path | str) -> AbstractAsyncContextManager[Engine]:
+    """Open SQLite for a path, which this process must own, or PostgreSQL for a URL."""
+    if isinstance(location, Path):
+        return SqliteEngine.open(location)
+    require_postgres_extra()
     from storage.db.postgres.engine import PostgresEngine
 
-    return PostgresEngine.open(place)
+    return PostgresEngine.open(location)
 
 
-def require_the_extra() -> None:
+def require_postgres_extra() -> None:
+    """Raise `Unavailable` unless the `postgres` extra is installed."""
     if not find_spec("asyncpg"):
         raise Unavailable(needs_extra("PostgreSQL", "postgres"))

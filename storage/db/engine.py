@@ -1,9 +1,9 @@
-"""What the store needs of a database.
+"""The interface that both database engines implement, and helpers for SQL and bulk loading.
 
 Statements are in the SQL that SQLite and PostgreSQL share, with `?` for their parameters. A number
 that is compared with no column needs a `CAST`, or PostgreSQL takes it for text.
 
-Moving whole tables between databases of either engine, in bounded memory.
+Backups, restores and copies move whole tables between engines in batches, so memory stays bounded.
 """
 
 from collections.abc import (
@@ -23,162 +23,166 @@ from storage.errors import Unavailable
 
 Row = tuple[Any, ...]
 Parameters = Sequence[object]
+Columns = Mapping[str, Sequence[str]]
+"""The column names of each table."""
 
 MAINTENANCE_LEADER_LOCK = "expiry"
-"""Some replica has it for as long as any runs, which tells that the database is in use."""
+"""The leader lock of the expiry sweep. It is held whenever any replica has the database in use."""
+
+BATCH_ROWS = 1000
+BATCH_BYTES = 1 << 20
+"""A batch of `Snapshot.read_batches` holds at most this much, or one larger row."""
+
+_MAX_LIST_LENGTH = 1000
 
 _Item = TypeVar("_Item")
-_MAX_LIST_LENGTH = 1000
 
 
 class Reader(Protocol):
+    """Anything that can run a query: an engine, a transaction or a snapshot."""
+
     async def fetch(self, sql: str, parameters: Parameters = ()) -> list[Row]: ...
 
 
 class Transaction(Reader, Protocol):
+    """An open write transaction. The block that opened it commits or rolls back."""
+
     async def execute(self, sql: str, parameters: Parameters = ()) -> None: ...
 
     async def execute_many(self, sql: str, rows: Sequence[Parameters]) -> None: ...
 
 
 class Snapshot(Reader, Protocol):
-    """A database as one commit left it."""
+    """A consistent, read-only view of a database as of one commit."""
 
-    async def flaw(self) -> str | None:
-        """The first thing that is wrong with its pages or indexes."""
+    async def find_corruption(self) -> str | None:
+        """Describe the first corruption in the pages or indexes, or return None."""
         ...
 
-    async def format(self) -> int:
-        """How many migrations it has had."""
+    async def format_version(self) -> int:
+        """Return the number of migrations that the database has had."""
         ...
 
     async def columns(self) -> dict[str, list[str]]:
-        """Of each table, in their order."""
+        """Return the column names of each table, in their declared order."""
         ...
 
-    def batches(self, table: str, values: Sequence[str]) -> AsyncGenerator[list[Row], None]:
-        """What the expressions come to for every row, about a megabyte at a time."""
+    def read_batches(
+        self, table: str, expressions: Sequence[str]
+    ) -> AsyncGenerator[list[Row], None]:
+        """Evaluate the expressions for every row of a table, about a megabyte at a time."""
         ...
 
 
 TableCopier = Callable[[Transaction, str, Mapping[str, str]], Awaitable[None]]
-"""Adds to a table the rows of its namesake elsewhere, with an expression for each column."""
+"""Copies a table from an attached database, given an SQL expression for each column."""
 
 
 class Cluster(Protocol):
-    """The other replicas: processes that have the same database open."""
+    """The replicas that share a database, as one of them sees the rest."""
 
     number: int
-    """This replica's own."""
+    """The ID of this replica."""
     server: str
-    """Changes when the server starts again, or another takes its place."""
+    """Identifies a run of the database server. It changes after a restart or a failover."""
 
     async def wait_for_notify(self) -> None:
-        """Returns when another has committed, and after a second in any case."""
+        """Wait until another replica commits, or for one second at most."""
         ...
 
-    async def is_present(self, number: int) -> bool: ...
+    async def is_alive(self, replica_id: int) -> bool:
+        """Return whether the replica with this ID is still connected."""
+        ...
 
     async def run_as_leader(self, name: str, work: Callable[[], Awaitable[None]]) -> None:
-        """Does the work whenever no other replica does, and cancels it if another may."""
+        """Run `work` while this replica holds the named leader lock, and cancel it on losing it.
+
+        `storage.db.postgres.coordinator` implements the election.
+        """
         ...
 
 
 class Engine(Reader, Protocol):
-    """`fetch` sees what is committed. A database that fails raises `Unavailable`."""
+    """An open database. `fetch` sees committed data only, and any failure raises `Unavailable`."""
 
     write_failure: str | None
     """Why the last transaction failed, if the database was to blame. A later write clears it."""
 
     @property
     def cluster(self) -> Cluster | None:
-        """None if only one process can have the database open."""
+        """The other replicas, or None if only one process can have the database open."""
         ...
 
     def transaction(self) -> AbstractAsyncContextManager[Transaction]:
-        """The only way to write, and one at a time in all processes.
+        """Begin a write transaction. It is the only way to write, and excludes all others.
 
-        It is on disk when the block ends, or undone if that raises.
+        The transaction is durable when the block ends, and is rolled back if the block raises.
         """
         ...
 
-    def frozen(self) -> AbstractAsyncContextManager[Snapshot]:
-        """For one long job, which holds up no read or write."""
+    def snapshot(self) -> AbstractAsyncContextManager[Snapshot]:
+        """Open a snapshot for a long job. It blocks no other read or write."""
         ...
 
-    async def write_out(self, file: Path) -> None:
-        """Makes an SQLite database of an empty file, with all that one commit left."""
+    async def dump_to_sqlite(self, file: Path) -> None:
+        """Write a snapshot of the database into an empty file, as an SQLite database."""
         ...
 
-    def attached(self, file: Path) -> AbstractAsyncContextManager[TableCopier]:
-        """Lets transactions take rows from an SQLite database."""
+    def attach(self, file: Path) -> AbstractAsyncContextManager[TableCopier]:
+        """Attach an SQLite database, so that transactions can copy tables from it."""
         ...
 
-    def damaged(self, how: str) -> Unavailable:
-        """The failure that says so, and what to do."""
+    def damaged(self, detail: str) -> Unavailable:
+        """Build the error that reports corruption and says how to recover."""
         ...
 
     async def size(self) -> int:
-        """The bytes that the database takes."""
+        """Return the size of the database in bytes."""
         ...
 
 
-def placeholders(values: Sequence[object]) -> str:
-    """The placeholders of `IN (…)`. An empty list matches nothing, and so does its `NOT IN`."""
-    return ",".join("?" * len(values)) or "NULL"
+class CopySource(NamedTuple):
+    """The database that `mddbd copy` reads, and whether a server is still writing to it."""
 
-
-def in_chunks(values: Sequence[_Item]) -> Iterator[Sequence[_Item]]:
-    """Lists that are short enough for `IN (…)`."""
-    for start in range(0, len(values), _MAX_LIST_LENGTH):
-        yield values[start : start + _MAX_LIST_LENGTH]
-
-
-BATCH_ROWS = 1000
-_BATCH_BYTES = 1 << 20
-
-Columns = Mapping[str, Sequence[str]]
-"""Of each table."""
-
-
-class Source(NamedTuple):
     snapshot: Snapshot
     is_in_use: bool
 
 
-class Destination(Snapshot, Transaction, Protocol):
+class CopyTarget(Snapshot, Transaction, Protocol):
+    """A transaction that whole tables can be bulk loaded into."""
+
     async def load(self, table: str, columns: Sequence[str], rows: Sequence[Row]) -> None: ...
 
-    async def loaded(self, table: str) -> None:
-        """Follows the table's last rows."""
+    async def finish_load(self, table: str) -> None:
+        """Finish a table after its last batch."""
         ...
 
 
-async def load_all(
+def placeholders(values: Sequence[object]) -> str:
+    """Return the placeholders of `IN (…)`. An empty list matches nothing, even with `NOT IN`."""
+    return ",".join("?" * len(values)) or "NULL"
+
+
+def in_chunks(values: Sequence[_Item]) -> Iterator[Sequence[_Item]]:
+    """Split values into lists that are short enough for `IN (…)`."""
+    for start in range(0, len(values), _MAX_LIST_LENGTH):
+        yield values[start : start + _MAX_LIST_LENGTH]
+
+
+def quote_columns(columns: Iterable[str]) -> list[str]:
+    return [f'"{column}"' for column in columns]
+
+
+async def load_table(
     batches: AsyncGenerator[list[Row], None],
-    destination: Destination,
+    target: CopyTarget,
     table: str,
     columns: Sequence[str],
-    count: Callable[[int], object] = lambda rows: None,
+    on_rows: Callable[[int], object] = lambda rows: None,
 ) -> None:
+    """Bulk load batches into a table, and report the row count of each to `on_rows`."""
     async with aclosing(batches):
         async for rows in batches:
-            await destination.load(table, columns, rows)
-            count(len(rows))
-    await destination.loaded(table)
-
-
-def batches_by_size(rows: Iterable[Row]) -> Iterator[list[Row]]:
-    """Each row starts with the size of what it stands for. A large one ends its batch."""
-    batch, total = [], 0
-    for row in rows:
-        batch.append(row)
-        if (total := total + row[0]) >= _BATCH_BYTES:
-            yield batch
-            batch, total = [], 0
-    if batch:
-        yield batch
-
-
-def quoted(columns: Iterable[str]) -> list[str]:
-    return [f'"{column}"' for column in columns]
+            await target.load(table, columns, rows)
+            on_rows(len(rows))
+    await target.finish_load(table)

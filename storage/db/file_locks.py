@@ -1,9 +1,12 @@
-"""One process at a time owns a database file, and alone opens it. No process owns a backup.
+"""File locks: which process owns an SQLite database, and which task runners are alive.
 
-Telling whether whoever runs a task on this machine, in any process, is still there.
+The operating system releases each of these locks when its process dies.
 
-Each runner locks one byte of a shared, empty file, and the system unlocks it at its death. A
-process id would not do: it is reused, and in a container it is always the same.
+- The owner lock (`.lock`) is held by the one process that has the database open. No process ever
+  owns a backup.
+- The claim (`.claim`) is held by daemons, so that other processes leave the owner lock to them.
+- A liveness lock is one byte of the empty `.presence` file, held by a process that runs tasks. A
+  process ID would not do: it is reused, and in a container it is always the same.
 """
 
 import fcntl
@@ -19,7 +22,7 @@ from storage.db.files import make_private_folder, private_opener, remove_world_a
 from storage.errors import Unavailable
 
 SIDE_SUFFIXES = ("-wal", "-shm", "-journal", ".lock", ".claim", ".presence")
-"""Of the files beside a database that are held open while it is."""
+"""The suffixes of the side files that are held open along with a database."""
 
 APPLICATION_ID = int.from_bytes(b"mddb")
 
@@ -33,6 +36,18 @@ _DEFAULT_NAME = "mddb.db"
 
 _OWNED: set[Path] = set()
 """The databases that this process owns."""
+
+
+class _LivenessFile(NamedTuple):
+    """An open `.presence` file."""
+
+    file: IO[str]
+    runner_ids: set[int]
+    """The runners of this process, whose own POSIX locks are invisible to its probes."""
+
+
+_LIVENESS_FILES: dict[Path, _LivenessFile] = {}
+"""A process opens each file once, since closing any descriptor of it drops all its locks."""
 
 
 class AlreadyOwned(Unavailable):
@@ -50,7 +65,7 @@ class IsBackup(Unavailable):
 
 
 def is_backup(path: Path) -> bool:
-    """Whether the file is an mddbd backup. Blocks.
+    """Return whether the file is an mddbd backup. Blocks.
 
     A live database is always in WAL mode and a backup never is, as their headers record.
     """
@@ -87,23 +102,20 @@ def refuse_backup(path: Path) -> None:
     if (wal := beside(path, "-wal")).exists() and wal.stat().st_size:
         raise Unavailable(
             f"{path} is a copy of a backup, and {wal.name} belongs to the database that it "
-            "replaced. SQLite would corrupt the one with the other: move that file away"
+            "replaced. SQLite would apply it and corrupt the copy: move that file away"
         )
 
 
 def beside(database: Path, suffix: str) -> Path:
-    """The path of a file that goes with the database, the same by whichever link it is reached."""
+    """Return the path of a side file. It is the same through any symlink to the database."""
     real = Path(os.path.realpath(database))
     return real.with_name(real.name + suffix)
 
 
 @contextmanager
 def owning(database: Path) -> Iterator[None]:
-    """Hold the database's lock. The system releases it if the process dies.
-
-    Raises `AlreadyOwned` or `IsBackup`.
-    """
-    with _locked(database):
+    """Hold the owner lock of a database. Raises `AlreadyOwned` or `IsBackup`."""
+    with _lock_exclusively(database):
         _restrict_side_files(database)
         _OWNED.add(real := beside(database, ""))
         try:
@@ -113,22 +125,24 @@ def owning(database: Path) -> Iterator[None]:
 
 
 def is_owned(database: Path) -> bool:
+    """Return whether any process holds the owner lock."""
     try:
-        with _locked(database):
+        with _lock_exclusively(database):
             return False
     except AlreadyOwned:
         return True
 
 
 @contextmanager
-def claiming(database: Path) -> Iterator[None]:
-    """Ask others to leave the database's lock to this process, or to another that claims it."""
-    with _lock_file(database, ".claim") as claim:
-        fcntl.flock(claim, fcntl.LOCK_SH)  # Only `is_claimed` can be in the way, for an instant.
+def hold_claim(database: Path) -> Iterator[None]:
+    """Ask other processes to leave the owner lock to this one, or to another claimant."""
+    with _open_lock_file(database, ".claim") as claim:
+        fcntl.flock(claim, fcntl.LOCK_SH)  # Only `is_claimed` can block this, for an instant.
         yield
 
 
 def is_claimed(database: Path) -> bool:
+    """Return whether any process holds a claim on the database."""
     try:
         with beside(database, ".claim").open() as claim:
             fcntl.flock(claim, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -138,9 +152,36 @@ def is_claimed(database: Path) -> bool:
 
 
 @contextmanager
-def _locked(database: Path) -> Iterator[None]:
+def announced(database: Path) -> Iterator[int]:
+    """Hold a liveness lock for the length of the block, and yield its random runner ID."""
+    runner_id = secrets.randbits(53)
+    with _open_liveness_file(database) as liveness:
+        fcntl.lockf(liveness.file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, runner_id)
+        liveness.runner_ids.add(runner_id)
+        try:
+            yield runner_id
+        finally:
+            liveness.runner_ids.remove(runner_id)
+            fcntl.lockf(liveness.file, fcntl.LOCK_UN, 1, runner_id)
+
+
+def is_runner_alive(database: Path, runner_id: int) -> bool:
+    """Return whether any process on this machine holds the liveness lock of a runner."""
+    with _open_liveness_file(database) as liveness:
+        if runner_id in liveness.runner_ids:
+            return True
+        try:
+            fcntl.lockf(liveness.file, fcntl.LOCK_SH | fcntl.LOCK_NB, 1, runner_id)
+        except (BlockingIOError, PermissionError):
+            return True
+        fcntl.lockf(liveness.file, fcntl.LOCK_UN, 1, runner_id)
+        return False
+
+
+@contextmanager
+def _lock_exclusively(database: Path) -> Iterator[None]:
     # The lock is a file of its own, since closing the database's would drop SQLite's locks.
-    with _lock_file(database, ".lock") as lock:
+    with _open_lock_file(database, ".lock") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -161,7 +202,7 @@ def _restrict_side_files(database: Path) -> None:
                 remove_world_access(path)
 
 
-def _lock_file(database: Path, suffix: str) -> IO[str]:
+def _open_lock_file(database: Path, suffix: str) -> IO[str]:
     if os.path.isdir(database):  # noqa: PTH112 - unlike pathlib, it never raises
         raise Unavailable(f"{database} is a folder: the database's path must name a file")
     refuse_backup(database)
@@ -175,50 +216,14 @@ def _lock_file(database: Path, suffix: str) -> IO[str]:
         ) from error
 
 
-class _Board(NamedTuple):
-    file: IO[str]
-    numbers: set[int]
-    """Of this process, which its own locks never stand in the way of."""
-
-
-_BOARDS: dict[Path, _Board] = {}
-"""A process opens each file once, since closing any descriptor of it drops all its locks."""
-
-
 @contextmanager
-def announced(database: Path) -> Iterator[int]:
-    """A number that is present until the block ends."""
-    number = secrets.randbits(53)
-    with _board_of(database) as board:
-        fcntl.lockf(board.file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, number)
-        board.numbers.add(number)
-        try:
-            yield number
-        finally:
-            board.numbers.remove(number)
-            fcntl.lockf(board.file, fcntl.LOCK_UN, 1, number)
-
-
-def is_present(database: Path, number: int) -> bool:
-    with _board_of(database) as board:
-        if number in board.numbers:
-            return True
-        try:
-            fcntl.lockf(board.file, fcntl.LOCK_SH | fcntl.LOCK_NB, 1, number)
-        except (BlockingIOError, PermissionError):
-            return True
-        fcntl.lockf(board.file, fcntl.LOCK_UN, 1, number)
-        return False
-
-
-@contextmanager
-def _board_of(database: Path) -> Iterator[_Board]:
+def _open_liveness_file(database: Path) -> Iterator[_LivenessFile]:
     path = beside(database, ".presence")
-    if path not in _BOARDS:
-        _BOARDS[path] = _Board(open(path, "a+", opener=private_opener), set())  # noqa: SIM115
-    board = _BOARDS[path]
+    if path not in _LIVENESS_FILES:
+        _LIVENESS_FILES[path] = _LivenessFile(open(path, "a+", opener=private_opener), set())  # noqa: SIM115
+    liveness = _LIVENESS_FILES[path]
     try:
-        yield board
+        yield liveness
     finally:
-        if not board.numbers:
-            _BOARDS.pop(path).file.close()
+        if not liveness.runner_ids:
+            _LIVENESS_FILES.pop(path).file.close()

@@ -1,8 +1,8 @@
-"""Owner-only permissions for the files of a database. Every function blocks.
+"""Creating a database's files: owner-only permissions, scratch files and atomic publishing.
 
-The process's umask is left alone, since write-back and exports create files that belong to users.
-
-Making a file so that it has its name only once it is whole, and on disk.
+A new database or backup is built in a scratch file, and gets its final name only once it is
+complete and synced. The process's umask is left alone, since write-back and exports create files
+that belong to users. Every synchronous function here blocks.
 """
 
 import asyncio
@@ -22,6 +22,8 @@ from storage.concurrency import run_shielded
 from storage.files import fsync
 
 logger = logging.getLogger(__name__)
+
+_SCRATCH_PREFIX = ".mddbd-scratch-"
 
 
 def private_opener(path: str | Path, flags: int) -> int:
@@ -75,44 +77,47 @@ def copy_access(source: Path, replacement: Path) -> None:
         replacement.chmod(mode)
 
 
-_SCRATCH_PREFIX = ".mddbd-scratch-"
-
-
 @asynccontextmanager
-async def draft_in(folder: Path) -> AsyncIterator[Path]:
-    """An empty file that only this user can read. It goes at the end, or after a kill."""
+async def scratch_file(folder: Path) -> AsyncIterator[Path]:
+    """Yield an empty, owner-only scratch file in a folder.
+
+    The file is removed when the block ends or, if the process is killed, by `clear_scratch`.
+    """
     stack = ExitStack()
     try:
-        yield await run_shielded(asyncio.to_thread(stack.enter_context, _draft_in(folder)))
+        yield await run_shielded(
+            asyncio.to_thread(stack.enter_context, _create_scratch_file(folder))
+        )
     finally:
         await run_shielded(asyncio.to_thread(stack.close))
 
 
 def clear_scratch(folder: Path) -> None:
-    """Blocks. Removes the drafts of dead processes. Another database may share the folder."""
+    """Remove the scratch files of dead processes. A live one, of any database, keeps its own."""
     for scratch in folder.glob(f"{_SCRATCH_PREFIX}*"):
-        with suppress(OSError), _holding(scratch):
+        with suppress(OSError), _lock_scratch(scratch):
             shutil.rmtree(scratch)
 
 
-def give_name(file: Path, name: Path) -> None:
-    """Blocks. Raises `FileExistsError` rather than replace anything."""
+def publish(file: Path, target: Path) -> None:
+    """Sync a file and give it its final name. Raises `FileExistsError` rather than overwrite."""
     sync(file)
     try:
-        name.hardlink_to(file)
+        target.hardlink_to(file)
     except OSError as error:
-        # The disks that backups go to often have no links: FAT, and many network shares.
+        # The disks that backups go to often have no hard links: FAT, and many network shares.
         if error.errno not in (errno.EPERM, errno.ENOTSUP):
             raise
-        if os.path.lexists(name):
+        if os.path.lexists(target):
             raise FileExistsError from None
-        file.rename(name)
-    sync(name.parent)
+        file.rename(target)
+    sync(target.parent)
 
 
 def sync(path: Path) -> None:
-    """Blocks. Never for the live database, whose locks would go with the descriptor."""
-    descriptor = os.open(path, os.O_RDONLY)
+    """Sync a file or a folder. Never pass the live database: closing it here drops its locks."""
+    # O_NONBLOCK guards against a pipe that has replaced one of a user's folders.
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     try:
         fsync(descriptor)
     finally:
@@ -120,23 +125,23 @@ def sync(path: Path) -> None:
 
 
 @contextmanager
-def _draft_in(folder: Path) -> Iterator[Path]:
+def _create_scratch_file(folder: Path) -> Iterator[Path]:
     if not folder.is_dir():
         make_private_folder(folder)
         sync(folder.parent)
     clear_scratch(folder)
-    # A folder, since SQLite puts files of its own beside a database.
+    # The file gets a folder of its own, since SQLite creates side files next to a database.
     scratch = Path(tempfile.mkdtemp(prefix=_SCRATCH_PREFIX, dir=folder))
     try:
-        with _holding(scratch):
-            create_private(draft := scratch / "draft")
-            yield draft
+        with _lock_scratch(scratch):
+            create_private(file := scratch / "draft")
+            yield file
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
 @contextmanager
-def _holding(scratch: Path) -> Iterator[None]:
+def _lock_scratch(scratch: Path) -> Iterator[None]:
     with open(scratch / "lock", "a", opener=private_opener) as lock:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         yield

@@ -1,6 +1,7 @@
-"""The tables, as numbered migrations. A released migration is never edited: add another.
+"""The schema, as numbered migrations. A released migration is never edited: add another.
 
-They are written for SQLite, and PostgreSQL gets the same with its own names for the types.
+The statements are written for SQLite, and PostgreSQL gets the same with its own type names. Stored
+names cannot change, so where the code uses another term, a comment gives it.
 """
 
 import re
@@ -10,7 +11,7 @@ from typing import NamedTuple
 
 
 class PerEngine(NamedTuple):
-    """A statement that the engines need in different words, or that only one needs."""
+    """A statement that differs between the engines, or that only one of them needs."""
 
     sqlite: str = ""
     postgres: str = ""
@@ -19,8 +20,8 @@ class PerEngine(NamedTuple):
 Migration = Sequence[str | PerEngine]
 
 
-def _index_of_long(name: str, table: str, columns: str, *, long: str) -> PerEngine:
-    """PostgreSQL's usual index takes no row above 2.7 kB. Its radix tree takes any one text."""
+def _long_text_index(name: str, table: str, columns: str, *, long: str) -> PerEngine:
+    """Index unbounded text. PostgreSQL's B-tree refuses rows over 2.7 kB, so it uses SP-GiST."""
     return PerEngine(
         f"CREATE INDEX {name} ON {table} ({columns})",
         f"CREATE INDEX {name} ON {table} USING spgist ({long})",
@@ -30,7 +31,8 @@ def _index_of_long(name: str, table: str, columns: str, *, long: str) -> PerEngi
 _META_COLUMNS = "document INTEGER NOT NULL, name TEXT NOT NULL, value TEXT NOT NULL"
 _RANDOM_HEX = "upper(replace(CAST(gen_random_uuid() AS text), '-', ''))"
 
-_FUNCTIONS_OF_SQLITE = (
+# PostgreSQL versions of the SQLite functions that shared statements call.
+_SQLITE_FUNCTIONS = (
     "instr(text, text) RETURNS int IMMUTABLE RETURN strpos($1, $2)",
     "digest_of(bytea) RETURNS bytea IMMUTABLE RETURN substr(sha256($1), 1, 16)",
     """json_valid(text) RETURNS boolean IMMUTABLE LANGUAGE plpgsql AS $$
@@ -39,9 +41,9 @@ _FUNCTIONS_OF_SQLITE = (
 )
 
 _FORMAT_1: Migration = (
-    *(PerEngine(postgres=f"CREATE FUNCTION {each}") for each in _FUNCTIONS_OF_SQLITE),
+    *(PerEngine(postgres=f"CREATE FUNCTION {function}") for function in _SQLITE_FUNCTIONS),
     PerEngine(postgres="CREATE DOMAIN blob AS bytea"),
-    # One row. `head` is the counter that gives out revisions and log positions.
+    # One row. `head` is the sequence from which revisions and change log positions are allocated.
     """CREATE TABLE store (
         identity TEXT NOT NULL,
         secret TEXT NOT NULL,
@@ -51,15 +53,17 @@ _FORMAT_1: Migration = (
         "INSERT INTO store VALUES (hex(randomblob(16)), hex(randomblob(32)), 0)",
         f"INSERT INTO store VALUES ({_RANDOM_HEX}, {_RANDOM_HEX} || {_RANDOM_HEX}, 0)",
     ),
-    # Counts the changes to each thing that replicas keep in memory.
+    # Cache versions (`CacheVersions`): a counter for each `CacheName`, raised to invalidate it.
     """CREATE TABLE topics (
         name TEXT PRIMARY KEY,
         version INTEGER NOT NULL
     ) WITHOUT ROWID""",
-    # One row: the server's latest start, and what the counters came to before it took a write.
+    # One row, for failover detection: the server's latest start time, and the sum of the counters
+    # that it `inherited` before its first write.
     PerEngine(postgres="CREATE TABLE server (started TEXT NOT NULL, inherited INTEGER NOT NULL)"),
     PerEngine(postgres="INSERT INTO server VALUES ('', 0)"),
-    # A deleted document keeps its row, and so its history, until it is purged.
+    # `number` is the internal document ID. A deleted document keeps its row as a tombstone, and so
+    # its history, until it is purged.
     """CREATE TABLE documents (
         number INTEGER PRIMARY KEY,
         collection TEXT NOT NULL,
@@ -79,11 +83,12 @@ _FORMAT_1: Migration = (
     """CREATE INDEX documents_by_expiry ON documents (expires_at)
         WHERE expires_at IS NOT NULL AND deleted_at IS NULL""",
     "CREATE INDEX documents_by_deletion ON documents (deleted_at) WHERE deleted_at IS NOT NULL",
-    # A link can lead only to a document whose `link_name` is the link's `name`.
-    _index_of_long(
+    # A link can resolve only to a document whose `link_name` is the link's `name`.
+    _long_text_index(
         "documents_by_link_name", "documents", "link_name, collection", long="link_name"
     ),
-    # Front matter and explicit meta are kept apart, so that either can change without the other.
+    # Front matter (`front_meta`) and explicit meta (`given_meta`) are stored separately, so that
+    # either can change without the other.
     """CREATE TABLE revisions (
         revision INTEGER PRIMARY KEY,
         document INTEGER NOT NULL,
@@ -98,7 +103,7 @@ _FORMAT_1: Migration = (
         given_meta TEXT NOT NULL
     )""",
     "CREATE INDEX revisions_by_document ON revisions (document)",
-    # Numbered by the revision that brought the text. Later ones share it until it changes.
+    # `body` is the revision that introduced the text. Later revisions share it until it changes.
     """CREATE TABLE bodies (
         body INTEGER PRIMARY KEY,
         text BLOB NOT NULL
@@ -110,7 +115,8 @@ _FORMAT_1: Migration = (
         f"CREATE TABLE document_meta ({_META_COLUMNS})",
     ),
     PerEngine(postgres="CREATE INDEX document_meta_by_document ON document_meta (document)"),
-    _index_of_long("document_meta_by_value", "document_meta", "name, value", long="value"),
+    _long_text_index("document_meta_by_value", "document_meta", "name, value", long="value"),
+    # The change log.
     """CREATE TABLE changes (
         position INTEGER PRIMARY KEY,
         at INTEGER NOT NULL,
@@ -124,11 +130,13 @@ _FORMAT_1: Migration = (
         old_key TEXT
     )""",
     "CREATE INDEX changes_by_old_key ON changes (collection, old_key) WHERE old_key IS NOT NULL",
+    # Idempotency keys: `id` is the key, and `answer` holds the write results to replay.
     """CREATE TABLE receipts (
         id TEXT PRIMARY KEY,
         at INTEGER NOT NULL,
         answer BLOB NOT NULL
     )""",
+    # `place` is the synonym's ordinal in its term's list.
     """CREATE TABLE synonyms (
         collection TEXT NOT NULL,
         term TEXT NOT NULL,
@@ -141,13 +149,16 @@ _FORMAT_1: Migration = (
         word TEXT NOT NULL,
         PRIMARY KEY (collection, word)
     ) WITHOUT ROWID""",
-    # `max_revisions` repeats a part of the config, so that a commit need not read the rest.
+    # Collection configs (`CollectionConfig`). `max_revisions` duplicates a part of `config`, so
+    # that a commit need not parse the rest.
     """CREATE TABLE collection_setup (
         collection TEXT PRIMARY KEY,
         max_revisions INTEGER,
         meta_schema TEXT,
         config TEXT
     )""",
+    # MCP tasks and jobs (`Task`). `runner` is the ID of a liveness lock, and `replica` a replica
+    # ID.
     """CREATE TABLE tasks (
         id TEXT PRIMARY KEY,
         owner TEXT NOT NULL,
@@ -159,15 +170,18 @@ _FORMAT_1: Migration = (
         replica INTEGER
     )""",
     "CREATE INDEX tasks_by_expiry ON tasks (expires_at)",
-    # What clients ask of a task, on its way to the process that runs it, and the reply.
+    # Task commands (`TaskCommandQueue`), queued for the process that runs the task. `wish` is the
+    # command.
     """CREATE TABLE errands (
         id TEXT PRIMARY KEY,
         task_id TEXT NOT NULL,
         wish TEXT NOT NULL,
         reply TEXT
     )""",
-    # The jobs that have documents to write or a URL to call, and the documents.
+    # Pending jobs (`PendingJob`), which have documents to write or a callback to send. `terms`
+    # holds the job parameters (`JobParams`).
     "CREATE TABLE job_orders (task_id TEXT PRIMARY KEY, terms TEXT NOT NULL)",
+    # The unwritten batches of those jobs (`JobBatch`). `step` is the batch number.
     """CREATE TABLE job_steps (
         task_id TEXT NOT NULL,
         step INTEGER NOT NULL,
@@ -175,7 +189,8 @@ _FORMAT_1: Migration = (
         documents BLOB NOT NULL,
         PRIMARY KEY (task_id, step)
     )""",
-    # Only replicas keep handshake sessions here. A position is the change log's, at the time.
+    # MCP sessions, stored only by replicas. `terms` is the session's handshake. `position`, here
+    # and in the next table, is the head of the change log when the row was created.
     """CREATE TABLE mcp_sessions (
         id TEXT PRIMARY KEY,
         owner TEXT NOT NULL,
@@ -191,7 +206,7 @@ _FORMAT_1: Migration = (
         position INTEGER NOT NULL
     )""",
     "CREATE INDEX mcp_subscriptions_by_session ON mcp_subscriptions (session_id)",
-    # Answers and cancellations, on their way to the replica that has their request.
+    # Client responses and cancellations, queued for the replica that is serving their request.
     """CREATE TABLE mcp_messages (
         session_id TEXT NOT NULL,
         version INTEGER NOT NULL,
@@ -199,6 +214,8 @@ _FORMAT_1: Migration = (
         message TEXT NOT NULL,
         PRIMARY KEY (session_id, version)
     )""",
+    # The `sponsor_*` columns are the webhook's owner (`WebhookOwner`), and those after them are its
+    # `DeliveryProgress`.
     """CREATE TABLE webhooks (
         id TEXT PRIMARY KEY,
         url TEXT NOT NULL,
@@ -216,6 +233,7 @@ _FORMAT_1: Migration = (
         last_error_at INTEGER,
         last_delivered_at INTEGER
     )""",
+    # `stamp` is `User.token_subject`: replacing it revokes the tokens of a user.
     """CREATE TABLE users (
         name TEXT PRIMARY KEY,
         stamp TEXT NOT NULL,
@@ -233,6 +251,7 @@ _FORMAT_1: Migration = (
         PRIMARY KEY (group_name, user_name)
     ) WITHOUT ROWID""",
     "CREATE INDEX members_by_user ON members (user_name)",
+    # API keys (`ApiKey`). A standalone key has no `user_name`.
     """CREATE TABLE access_keys (
         hash TEXT PRIMARY KEY,
         user_name TEXT,
@@ -242,7 +261,7 @@ _FORMAT_1: Migration = (
         disabled INTEGER NOT NULL
     ) WITHOUT ROWID""",
     "CREATE INDEX access_keys_by_user ON access_keys (user_name)",
-    # The holder is a user's or a group's name, or a key's hash, as `kind` says.
+    # `kind` and `holder` are the `Grantee`: a user's name, a group's name, or a key's hash.
     """CREATE TABLE grants (
         kind TEXT NOT NULL,
         holder TEXT NOT NULL,
@@ -252,7 +271,8 @@ _FORMAT_1: Migration = (
         may_admin INTEGER NOT NULL,
         PRIMARY KEY (kind, holder, collection)
     ) WITHOUT ROWID""",
-    # The links of live documents, as written: where one leads depends on what else exists.
+    # The links of live documents, unresolved, since a target depends on which documents exist.
+    # `place` is the link's ordinal in its document.
     """CREATE TABLE links (
         document INTEGER NOT NULL,
         place INTEGER NOT NULL,
@@ -264,8 +284,9 @@ _FORMAT_1: Migration = (
         anchor TEXT NOT NULL,
         PRIMARY KEY (document, place)
     ) WITHOUT ROWID""",
-    _index_of_long("links_by_name", "links", "collection, name", long="name"),
-    # A document's chunks count only at this revision, and with this model and way of cutting.
+    _long_text_index("links_by_name", "links", "collection, name", long="name"),
+    # The embedding state of each document. Its chunks are valid only at `revision`, and only for
+    # `recipe`, which is the fingerprint of the model and the chunking settings.
     """CREATE TABLE embedded (
         document INTEGER PRIMARY KEY,
         revision INTEGER NOT NULL,
@@ -276,6 +297,7 @@ _FORMAT_1: Migration = (
     )""",
     # `batch` rises with each commit of vectors, so that a replica can find those that it lacks.
     PerEngine(postgres="CREATE INDEX embedded_by_batch ON embedded (batch)"),
+    # `place` is the chunk's ordinal in its document.
     """CREATE TABLE chunks (
         document INTEGER NOT NULL,
         place INTEGER NOT NULL,
@@ -287,7 +309,7 @@ _FORMAT_1: Migration = (
         headings TEXT NOT NULL,
         PRIMARY KEY (document, place)
     ) WITHOUT ROWID""",
-    # The digest is of the model and its input. The vector is little-endian 16-bit floats.
+    # `digest` hashes the model and its input. `vector` is little-endian 16-bit floats.
     """CREATE TABLE vectors (
         document INTEGER NOT NULL,
         digest BLOB NOT NULL,
@@ -306,13 +328,14 @@ _FORMAT_1: Migration = (
         is_default INTEGER NOT NULL,
         created_at INTEGER NOT NULL
     )""",
-    # The collections that follow a folder. A path is bytes, since it need not be UTF-8.
+    # Watched folders, each bound to a collection. `path` is bytes, since it need not be UTF-8.
     """CREATE TABLE folders (
         collection TEXT PRIMARY KEY,
         path BLOB NOT NULL,
         lang TEXT NOT NULL
     )""",
-    # What each of their files was when it was last read or written.
+    # File state (`FileState`): each watched file as last read or written. `stamp` is the file
+    # signature.
     """CREATE TABLE folder_files (
         collection TEXT NOT NULL,
         key TEXT NOT NULL,
@@ -322,7 +345,8 @@ _FORMAT_1: Migration = (
         problem TEXT,
         PRIMARY KEY (collection, key)
     ) WITHOUT ROWID""",
-    # Changes to those files that are committed, and may not have been made yet.
+    # The transactional outbox of write-back (`FileOperation`): file changes that are committed, and
+    # may not have been applied yet. `stamp` is the file signature.
     """CREATE TABLE folder_outbox (
         collection TEXT NOT NULL,
         key TEXT NOT NULL,
@@ -385,25 +409,27 @@ _FORMAT_2: Migration = (
 )
 
 MIGRATIONS = (_FORMAT_1, _FORMAT_2)
-"""A database of format N has had the first N."""
+"""All migrations, in order. A database of format N has had the first N."""
 
-_POSTGRES_WORDS = {
+_POSTGRES_KEYWORDS = {
     "INTEGER": "BIGINT",
     "REAL": "DOUBLE PRECISION",
     "BLOB": "BYTEA",
-    "TEXT": 'TEXT COLLATE "C"',  # The order of bytes, as in SQLite, whatever the server's locale.
+    "TEXT": 'TEXT COLLATE "C"',  # Byte order, as in SQLite, whatever the server's locale.
     "WITHOUT ROWID": "",
 }
-_SQLITE_WORD = re.compile(rf"\b({'|'.join(_POSTGRES_WORDS)})\b")
+_SQLITE_KEYWORD = re.compile(rf"\b({'|'.join(_POSTGRES_KEYWORDS)})\b")
 
 
 def for_sqlite(migrations: Iterable[Migration]) -> Iterator[str]:
-    for each in chain.from_iterable(migrations):
-        if statement := each.sqlite if isinstance(each, PerEngine) else each:
+    """Yield the statements of some migrations for SQLite."""
+    for step in chain.from_iterable(migrations):
+        if statement := step.sqlite if isinstance(step, PerEngine) else step:
             yield statement
 
 
 def for_postgres(migrations: Iterable[Migration]) -> Iterator[str]:
-    for each in chain.from_iterable(migrations):
-        if statement := each.postgres if isinstance(each, PerEngine) else each:
-            yield _SQLITE_WORD.sub(lambda word: _POSTGRES_WORDS[word[0]], statement)
+    """Yield the statements of some migrations for PostgreSQL, with its type names."""
+    for step in chain.from_iterable(migrations):
+        if statement := step.postgres if isinstance(step, PerEngine) else step:
+            yield _SQLITE_KEYWORD.sub(lambda word: _POSTGRES_KEYWORDS[word[0]], statement)

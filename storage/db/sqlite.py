@@ -1,4 +1,7 @@
-"""SQLite as the store's engine: one connection that writes, and a few that read."""
+"""The SQLite engine: one writer connection and a pool of readers, in WAL mode.
+
+The functions here also open, check and migrate files other than the live database, such as backups.
+"""
 
 import asyncio
 import sqlite3
@@ -11,20 +14,22 @@ from contextlib import (
     contextmanager,
     suppress,
 )
+from operator import itemgetter
 from pathlib import Path
 from typing import Self, cast
 
 import aiosqlite
 
+from storage.concurrency import batched
 from storage.db.engine import (
+    BATCH_BYTES,
     BATCH_ROWS,
     Parameters,
     Row,
     TableCopier,
     Transaction,
-    batches_by_size,
     placeholders,
-    quoted,
+    quote_columns,
 )
 from storage.db.file_locks import APPLICATION_ID, beside, is_backup
 from storage.db.files import create_private, remove_world_access
@@ -32,30 +37,32 @@ from storage.db.schema import MIGRATIONS, Migration, for_sqlite
 from storage.errors import Unavailable
 from storage.files import digest_of
 
-_READERS = 4
-_LENGTHS = {"BLOB": 'length("{}")', "TEXT": 'length(CAST("{}" AS BLOB))'}
-_RESTORING = "stop every mddbd that uses it, and run `mddbd restore` with a backup"
+_READER_COUNT = 4
+_BYTE_LENGTH_SQL = {"BLOB": 'length("{}")', "TEXT": 'length(CAST("{}" AS BLOB))'}
+_RESTORE_HINT = "stop every mddbd that uses it, and run `mddbd restore` with a backup"
 _JOURNAL_SIZE_LIMIT = 8 * 1024 * 1024
 
 
-class Unusable(Unavailable):
+class UnusableFile(Unavailable):
     """The file is not a database that this release can use."""
 
-    def __init__(self, path: Path, problem: str, way_out: str) -> None:
-        super().__init__(f"{path} {problem}: {way_out}")
+    def __init__(self, path: Path, problem: str, suggestion: str) -> None:
+        super().__init__(f"{path} {problem}: {suggestion}")
         self.problem = problem
-        self._way_out = way_out
+        self._suggestion = suggestion
 
-    def of(self, original: Path) -> Self:
-        """The same, said of the file that this one is a copy of."""
-        return type(self)(original, self.problem, self._way_out)
+    def for_original(self, original: Path) -> Self:
+        """Return the same error about the file that this one was copied from."""
+        return type(self)(original, self.problem, self._suggestion)
 
 
-class Corrupt(Unusable):
-    """SQLite can make no sense of the file, or of a part of it."""
+class Corrupt(UnusableFile):
+    """The file is corrupt, or is not an SQLite database."""
 
 
 class Connection:
+    """One SQLite connection, usable as a `Transaction`, a `Snapshot` or a `CopyTarget`."""
+
     def __init__(self, connection: aiosqlite.Connection) -> None:
         self._connection = connection
 
@@ -74,15 +81,15 @@ class Connection:
             await self._connection.executemany(sql, rows)
 
     async def interrupt(self) -> None:
-        """Ends the statement in progress, if there is one."""
+        """Abort the statement in progress, if there is one."""
         with suppress(ValueError, sqlite3.ProgrammingError):  # It is closed.
             await self._connection.interrupt()
 
-    async def flaw(self) -> str | None:
+    async def find_corruption(self) -> str | None:
         [(verdict,)] = await self.fetch("PRAGMA main.integrity_check(1)")
         return None if verdict == "ok" else str(verdict).splitlines()[-1]
 
-    async def format(self) -> int:
+    async def format_version(self) -> int:
         [(version,)] = await self.fetch("PRAGMA user_version")
         return int(version)
 
@@ -95,35 +102,39 @@ class Connection:
             columns[table].append(column)
         return dict(columns)
 
-    async def batches(self, table: str, values: Sequence[str]) -> AsyncGenerator[list[Row], None]:
-        """One cursor goes ahead, and tells the other how many rows to take."""
+    async def read_batches(
+        self, table: str, expressions: Sequence[str]
+    ) -> AsyncGenerator[list[Row], None]:
+        """Read a table in batches. A second cursor runs ahead and measures the rows."""
         sizes = [
-            f"coalesce({_LENGTHS[kind].format(column)}, 0)"
+            f"coalesce({_BYTE_LENGTH_SQL[kind].format(column)}, 0)"
             for column, kind in await self.fetch(
                 "SELECT name, type FROM pragma_table_info(?)", [table]
             )
-            if kind in _LENGTHS
+            if kind in _BYTE_LENGTH_SQL
         ]
         in_order = f"FROM {table} NOT INDEXED"
         async with (
-            self._connection.execute(f"SELECT {' + '.join(['0', *sizes])} {in_order}") as ahead,
-            self._connection.execute(f"SELECT {', '.join(values)} {in_order}") as rows,
+            self._connection.execute(
+                f"SELECT {' + '.join(['0', *sizes])} {in_order}"
+            ) as size_cursor,
+            self._connection.execute(f"SELECT {', '.join(expressions)} {in_order}") as rows,
         ):
-            while next_sizes := cast("list[Row]", await ahead.fetchmany(BATCH_ROWS)):
-                for batch in batches_by_size(next_sizes):
+            while next_sizes := cast("list[Row]", await size_cursor.fetchmany(BATCH_ROWS)):
+                for batch in batched(next_sizes, itemgetter(0), BATCH_BYTES):
                     yield cast("list[Row]", await rows.fetchmany(len(batch)))
 
     async def load(self, table: str, columns: Sequence[str], rows: Sequence[Row]) -> None:
-        names = ", ".join(quoted(columns))
+        names = ", ".join(quote_columns(columns))
         try:
             await self.execute_many(
                 f"INSERT INTO {table} ({names}) VALUES ({placeholders(columns)})", rows
             )
         except sqlite3.IntegrityError:
-            raise Unavailable(f"the table {table} has a row twice: run `mddbd check`") from None
+            raise Unavailable(f"the table {table} has a duplicate row: run `mddbd check`") from None
 
-    async def loaded(self, table: str) -> None:
-        """SQLite plans well without statistics."""
+    async def finish_load(self, table: str) -> None:
+        """Do nothing: SQLite plans well without statistics."""
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[Self]:
@@ -138,7 +149,7 @@ class Connection:
 
 
 class SqliteEngine:
-    """Only the process that owns the file may open it: see `storage.db.file_locks`."""
+    """The `Engine` on an SQLite file. Only the owner process may open it: see `file_locks`."""
 
     cluster = None
 
@@ -146,7 +157,7 @@ class SqliteEngine:
         self.write_failure: str | None = None
         self._path = path
         self._writer = writer
-        self._writing = asyncio.Lock()
+        self._write_lock = asyncio.Lock()
         # Last in, first out, so that a quiet server keeps using one warm page cache.
         self._idle_readers = asyncio.LifoQueue[Connection](len(readers))
         for reader in readers:
@@ -155,23 +166,23 @@ class SqliteEngine:
     @classmethod
     @asynccontextmanager
     async def open(cls, path: Path) -> AsyncIterator[Self]:
-        """Create or upgrade the database. A file that is not one of ours is left untouched."""
+        """Create or migrate the database. A file of another program is left untouched."""
         async with AsyncExitStack() as stack:
 
             async def connect() -> Connection:
-                return Connection(await stack.enter_async_context(_connect(uri_of(path))))
+                return Connection(await stack.enter_async_context(_connect(file_uri(path))))
 
-            with _explaining_failure(path):
+            with _translate_errors(path):
                 # SQLite gives the WAL and its other files the mode of the database.
                 await asyncio.to_thread(create_private, beside(path, ""))
                 writer = await connect()
-                version = await format_of(writer, path)
+                version = await read_format(writer, path)
                 await asyncio.to_thread(restrict_files, path)
                 await _make_durable(writer)
-                await put_in_service(writer)
+                await enable_wal(writer)
                 await writer.execute(f"PRAGMA journal_size_limit = {_JOURNAL_SIZE_LIMIT}")
                 await migrate(writer, version)
-                readers = [await connect() for _ in range(_READERS)]
+                readers = [await connect() for _ in range(_READER_COUNT)]
                 for reader in readers:
                     await reader.execute("PRAGMA query_only = ON")
             yield cls(path, writer, readers)
@@ -179,21 +190,21 @@ class SqliteEngine:
     async def fetch(self, sql: str, parameters: Parameters = ()) -> list[Row]:
         reader = await self._idle_readers.get()
         try:
-            with _explaining_failure(self._path):
+            with _translate_errors(self._path):
                 return await reader.fetch(sql, parameters)
         except asyncio.CancelledError:
-            await reader.interrupt()  # Or the next read would wait behind this one.
+            await reader.interrupt()  # Otherwise the next read would wait behind this one.
             raise
         finally:
             self._idle_readers.put_nowait(reader)
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[Transaction]:
-        # aiosqlite takes turns by statement, so without the lock transactions would mingle.
-        async with self._writing:
+        # aiosqlite serializes only statements, so without the lock transactions would interleave.
+        async with self._write_lock:
             rows_changed = self._writer.rows_changed
             try:
-                with _explaining_failure(self._path):
+                with _translate_errors(self._path):
                     async with self._writer.transaction() as transaction:
                         yield transaction
             except Unavailable as failure:
@@ -203,30 +214,30 @@ class SqliteEngine:
             if self._writer.rows_changed != rows_changed:
                 self.write_failure = None
 
-    def frozen(self) -> AbstractAsyncContextManager[Connection]:
-        return frozen(self._path)
+    def snapshot(self) -> AbstractAsyncContextManager[Connection]:
+        return open_snapshot(self._path)
 
-    async def write_out(self, file: Path) -> None:
+    async def dump_to_sqlite(self, file: Path) -> None:
         async with connected(self._path) as live:
             # Unlike a copy of the pages, this leaves out what was purged.
-            await live.execute("VACUUM INTO ?", (uri_of(file),))
+            await live.execute("VACUUM INTO ?", (file_uri(file),))
 
-    def damaged(self, how: str) -> Corrupt:
-        return damaged(self._path, how)
+    def damaged(self, detail: str) -> Corrupt:
+        return corruption_error(self._path, detail)
 
     @asynccontextmanager
-    async def attached(self, file: Path) -> AsyncIterator[TableCopier]:
-        async def between_transactions(sql: str, *parameters: object) -> None:
-            async with self._writing:
-                with _explaining_failure(file):
+    async def attach(self, file: Path) -> AsyncIterator[TableCopier]:
+        async def execute_between_transactions(sql: str, *parameters: object) -> None:
+            async with self._write_lock:
+                with _translate_errors(file):
                     await self._writer.execute(sql, parameters)
 
-        # Read-only, or a commit here would wait for whoever else is reading that file.
-        await between_transactions("ATTACH ? AS other", f"{uri_of(file)}?mode=ro")
+        # Attached read-only, or a commit here would wait for other readers of that file.
+        await execute_between_transactions("ATTACH ? AS other", f"{file_uri(file)}?mode=ro")
         try:
-            yield pour_from_other
+            yield copy_from_attached
         finally:
-            await between_transactions("DETACH other")
+            await execute_between_transactions("DETACH other")
 
     async def size(self) -> int:
         [(size,)] = await self.fetch(
@@ -237,43 +248,43 @@ class SqliteEngine:
 
 @asynccontextmanager
 async def connected(path: Path, *, writes: bool = False) -> AsyncIterator[Connection]:
-    """A connection for one long job, whose statement in progress ends if the job is cancelled.
+    """Open a connection for one long job. Cancelling the job aborts the statement in progress.
 
     On the live database it must only read, since a second writer or checkpointer is not safe.
     """
-    async with _cancellable(path, "mode=rw" if writes else "mode=ro") as connection:
+    async with _connect_cancellable(path, "mode=rw" if writes else "mode=ro") as connection:
         if writes:
             await _make_durable(connection)
         yield connection
 
 
 @asynccontextmanager
-async def frozen(path: Path) -> AsyncIterator[Connection]:
-    """The database as it is at the first read, however many reads follow."""
+async def open_snapshot(path: Path) -> AsyncIterator[Connection]:
+    """Open a snapshot: every read sees the database as it was at the first."""
     async with connected(path) as connection:
         await connection.execute("BEGIN")
         yield connection
 
 
 @asynccontextmanager
-async def frozen_at_rest(path: Path) -> AsyncIterator[Connection]:
-    """A snapshot of a backup, or of a database that no mddbd has open. It leaves no file behind."""
+async def open_offline_snapshot(path: Path) -> AsyncIterator[Connection]:
+    """Open a snapshot of a backup, or of a database that is not in use, leaving no side files."""
     if await asyncio.to_thread(is_backup, path):
         options = "mode=ro&immutable=1"  # A WAL beside it would be another database's.
     elif await asyncio.to_thread(beside(path, "-wal").exists):
         options = "mode=ro"  # Closing a writable connection would checkpoint it.
     else:
         options = "mode=rw"  # A read-only connection creates the WAL, and cannot delete it.
-    async with _cancellable(path, options) as connection:
+    async with _connect_cancellable(path, options) as connection:
         await connection.execute("PRAGMA query_only = ON")
         await connection.execute("BEGIN")
         yield connection
 
 
 @asynccontextmanager
-async def _cancellable(path: Path, options: str) -> AsyncIterator[Connection]:
-    with _explaining_failure(path):
-        async with _connect(f"{uri_of(path)}?{options}") as connection:
+async def _connect_cancellable(path: Path, options: str) -> AsyncIterator[Connection]:
+    with _translate_errors(path):
+        async with _connect(f"{file_uri(path)}?{options}") as connection:
             await connection.create_function("digest_of", 1, digest_of, deterministic=True)
             try:
                 yield Connection(connection)
@@ -282,17 +293,19 @@ async def _cancellable(path: Path, options: str) -> AsyncIterator[Connection]:
                 raise
 
 
-async def pour_from_other(transaction: Transaction, table: str, values: Mapping[str, str]) -> None:
-    """From the database that is attached as `other`."""
-    # Not `*`, with which SQLite would copy the other's indexes as they are.
+async def copy_from_attached(
+    transaction: Transaction, table: str, expressions: Mapping[str, str]
+) -> None:
+    """Copy a table from the database that is attached as `other`. This is a `TableCopier`."""
+    # The columns are named, since with `*` SQLite would copy the source's indexes verbatim.
     await transaction.execute(
-        f"""INSERT INTO main.{table} ({", ".join(quoted(values))})
-        SELECT {", ".join(values.values())} FROM other.{table}"""
+        f"""INSERT INTO main.{table} ({", ".join(quote_columns(expressions))})
+        SELECT {", ".join(expressions.values())} FROM other.{table}"""
     )
 
 
-def uri_of(path: Path) -> str:
-    """Unlike a path, it is always text, and is never taken for `:memory:`."""
+def file_uri(path: Path) -> str:
+    """Return a file URI. Unlike a path, it is always valid text and never means `:memory:`."""
     return path.absolute().as_uri()
 
 
@@ -311,19 +324,19 @@ def restrict_files(path: Path) -> None:
         remove_world_access(beside(path, suffix))
 
 
-async def format_of(connection: Connection, path: Path) -> int:
-    """0 for an empty database. Raises `Unusable`."""
+async def read_format(connection: Connection, path: Path) -> int:
+    """Return the format of a database, which is 0 if it is empty. Raises `UnusableFile`."""
     [(application, version, tables)] = await connection.fetch(
         """SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)
         FROM pragma_application_id, pragma_user_version"""
     )
     # SQLite takes a file of one byte for an empty database, and would overwrite it.
     if (await asyncio.to_thread(path.stat)).st_size == 1:
-        raise _not_a_database(path)
+        raise _not_a_database_error(path)
     if application != APPLICATION_ID and (application or version or tables):
-        raise Unusable(path, "is another program's SQLite database", "choose another path")
+        raise UnusableFile(path, "is another program's SQLite database", "choose another path")
     if version > len(MIGRATIONS):
-        raise Unusable(
+        raise UnusableFile(
             path,
             f"was written by a newer release of mddbd, in format {version}, and this one reads "
             f"formats up to {len(MIGRATIONS)}",
@@ -333,6 +346,7 @@ async def format_of(connection: Connection, path: Path) -> int:
 
 
 async def columns_after(migrations: Iterable[Migration]) -> dict[str, list[str]]:
+    """Return the columns that each table has after some migrations."""
     async with _connect("file::memory:") as empty:
         for statement in for_sqlite(migrations):
             await empty.execute_fetchall(statement)
@@ -340,9 +354,10 @@ async def columns_after(migrations: Iterable[Migration]) -> dict[str, list[str]]
 
 
 async def migrate(connection: Connection, version: int) -> None:
+    """Migrate from `version` to the current format in one transaction, and check writability."""
     async with connection.transaction():
         if version == len(MIGRATIONS):
-            # A read-only file refuses this now, not later. A full disk lets it by, and can be read.
+            # This no-op fails early on a read-only file. It passes on a full disk, so reads work.
             await connection.execute("UPDATE store SET head = head WHERE FALSE")
             return
         await apply_migrations(connection, version)
@@ -351,30 +366,31 @@ async def migrate(connection: Connection, version: int) -> None:
 async def apply_migrations(
     transaction: Transaction, version: int, until: int = len(MIGRATIONS)
 ) -> None:
-    """Take the tables from one format to a later one, within the caller's transaction."""
+    """Migrate the tables from one format to a later one, within the caller's transaction."""
     for statement in for_sqlite(MIGRATIONS[version:until]):
         await transaction.execute(statement)
     await transaction.execute(f"PRAGMA application_id = {APPLICATION_ID}")
     await transaction.execute(f"PRAGMA user_version = {until}")
 
 
-async def put_in_service(connection: Connection) -> None:
-    """Its journal mode is what tells a database from a backup."""
+async def enable_wal(connection: Connection) -> None:
+    """Switch to WAL mode, which is what distinguishes a live database from a backup."""
     await connection.execute("PRAGMA journal_mode = WAL")
 
 
 @contextmanager
-def _explaining_failure(path: Path) -> Iterator[None]:
+def _translate_errors(path: Path) -> Iterator[None]:
+    """Translate SQLite's errors into `Unavailable`."""
     try:
         yield
     except (sqlite3.IntegrityError, sqlite3.ProgrammingError):
-        raise  # A fault of ours, not of the file.
+        raise  # These are bugs in mddbd, not problems with the file.
     except sqlite3.DatabaseError as error:
-        code = getattr(error, "sqlite_errorcode", 0) & 0xFF  # The rest of it only adds detail.
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF  # The primary result code.
         if code == sqlite3.SQLITE_NOTADB:
-            raise _not_a_database(path) from error
+            raise _not_a_database_error(path) from error
         if code == sqlite3.SQLITE_CORRUPT:
-            raise damaged(path, str(error)) from error
+            raise corruption_error(path, str(error)) from error
         if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
             raise Unavailable(
                 f"cannot use the database {path}: {error}. Check its disk, and free some space"
@@ -382,10 +398,11 @@ def _explaining_failure(path: Path) -> Iterator[None]:
         raise Unavailable(f"cannot use the database {path}: {error}") from error
 
 
-def damaged(path: Path, how: str) -> Corrupt:
-    return Corrupt(path, f"is damaged or cut short ({how})", _RESTORING)
+def corruption_error(path: Path, detail: str) -> Corrupt:
+    """Build the error that reports a corrupt file and says how to recover."""
+    return Corrupt(path, f"is damaged or cut short ({detail})", _RESTORE_HINT)
 
 
-def _not_a_database(path: Path) -> Corrupt:
-    way_out = f"choose another path or, if it once was one, {_RESTORING}"
-    return Corrupt(path, "is not an mddbd database", way_out)
+def _not_a_database_error(path: Path) -> Corrupt:
+    suggestion = f"choose another path or, if it once was one, {_RESTORE_HINT}"
+    return Corrupt(path, "is not an mddbd database", suggestion)

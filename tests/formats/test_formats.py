@@ -1,4 +1,4 @@
-"""A database of every format opens whole, on both engines, and holds what was put in it."""
+"""A database of every format opens intact, on both engines, and holds what was put in it."""
 
 import hashlib
 import shutil
@@ -13,7 +13,7 @@ from tests.support.format_samples import CENTURY, FIRST, NOTES, PASSWORD, SECOND
 from tests.support.waiting import eventually
 
 DIGESTS = {1: "87b141c4ff5a3d66", 2: "d84358429c717071"}
-"""Of each format's statements. Databases that ran them exist, so they can never change."""
+"""The digest of each format's statements, which can never change once a database has run them."""
 HIVES = NOTES | {"key": "hives.md", "lang": "en"}
 
 pytestmark = pytest.mark.parametrize("number", range(1, len(MIGRATIONS) + 1))
@@ -57,13 +57,13 @@ async def test_documents_and_their_history(opened):
     [link] = (await client.tool("get_links", **NOTES, key="queen.md"))["backlinks"]
     assert link["key"] == "hives.md"
     changes = (await client.tool("list_changes", **NOTES, after=0))["changes"]
-    assert {"moved", "deleted"} <= {each["kind"] for each in changes}
+    assert {"moved", "deleted"} <= {change["kind"] for change in changes}
     restored = await client.ok("revisions/restore", **NOTES, key="gone.md", revision=6)
     assert restored["contentMd"] == "Deleted, and not purged."
-    assert restored["revision"] > max(each["position"] for each in changes)
+    assert restored["revision"] > max(change["position"] for change in changes)
 
 
-async def test_what_is_set_for_a_collection_and_for_the_server(opened):
+async def test_collection_and_server_config_survives(opened):
     client = await opened()
     [hit] = (await client.ok("fts", **NOTES, query="colony"))["results"]
     assert hit["document"]["key"] == "hives.md"
@@ -71,11 +71,13 @@ async def test_what_is_set_for_a_collection_and_for_the_server(opened):
     assert b"Of bees." in (await client.rest("collection-config", params=NOTES)).body
     refused = await client.rest("add", NOTES | {"key": "a.md", "meta": {"tags": ["1", "2"]}})
     assert (refused.status, "tags" in refused.json["error"]) == (400, True)
-    assert [each["url"] for each in await client.ok("webhooks")] == ["http://receiver.invalid/"]
+    assert [webhook["url"] for webhook in await client.ok("webhooks")] == [
+        "http://receiver.invalid/"
+    ]
     assert (await client.ok("embedding-configs/spare"))["provider"] == "ollama"
 
 
-async def test_a_job_that_was_in_line_is_done(opened):
+async def test_a_queued_job_is_completed(opened):
     client = await opened()
     await eventually(
         lambda: client.ok("bulk-ingest-jobs"),
@@ -90,14 +92,14 @@ async def test_passwords_keys_and_grants(opened):
     await client.stop()
     client = await opened(auth_enabled=True, auth_jwt_secret="s" * 32)
     token = (await client.ok("auth/login", username="keeper", password=PASSWORD))["token"]
-    for secret in (token, *(each["contentMd"] for each in keys)):
+    for secret in (token, *(key["contentMd"] for key in keys)):
         stats = await client.using(secret).tool("get_stats")
-        assert [each["name"] for each in stats["collections"]] == ["notes"]
+        assert [collection["name"] for collection in stats["collections"]] == ["notes"]
 
 
 @pytest.mark.needs_extra("embeddings")
 async def test_vectors(opened):
     client = await opened(embedding_provider="local")
     found = await client.ok("vector-search", **NOTES, query="royal insect reproduction", topK=1)
-    assert [each["document"]["key"] for each in found["results"]] == ["queen.md"]
+    assert [hit["document"]["key"] for hit in found["results"]] == ["queen.md"]
     assert (await client.ok("vector-reindex", **NOTES))["embedded"] == 0

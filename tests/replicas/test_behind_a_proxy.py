@@ -14,11 +14,11 @@ DEPLOY = Path(__file__).parents[2] / "deploy" / "replicas"
 
 
 def served(daemon, secret=None):
-    """How many MCP requests it has had."""
-    return sum(each["requests"] for each in daemon.rest("mcp/clients", secret)["clients"])
+    """Return how many MCP requests a daemon has served."""
+    return sum(client["requests"] for client in daemon.rest("mcp/clients", secret)["clients"])
 
 
-def test_three_replicas_in_turn_pass_the_stateless_scenarios(fleet, tmp_path):
+def test_three_round_robin_replicas_pass_the_stateless_scenarios(fleet, tmp_path):
     if reason := conformance.what_is_missing():
         pytest.skip(reason)
     replicas = fleet.start(1, 2, 3, **conformance.SETTINGS)
@@ -27,7 +27,7 @@ def test_three_replicas_in_turn_pass_the_stateless_scenarios(fleet, tmp_path):
 
     assert report.faults == []
     assert report.scenarios >= 40
-    counts = [served(each) for each in replicas]
+    counts = [served(replica) for replica in replicas]
     assert min(counts) > sum(counts) / 4
 
 
@@ -47,7 +47,7 @@ def test_the_compose_files_settings_and_proxy_keep_a_collection_together(fleet):
         request = urllib.request.Request(proxy.mcp_url, json.dumps(message).encode(), headers)
         with direct.open(request, timeout=TIMEOUT) as response:
             assert not json.load(response)["result"].get("isError")
-        return [served(each, token) for each in replicas]
+        return [served(replica, token) for replica in replicas]
 
     assert sorted([count("notes") for _ in range(6)][-1]) == [0, 6]
     assert min([count(f"team-{n}") for n in range(12)][-1]) > 0

@@ -1,4 +1,4 @@
-"""What one replica has acknowledged holds on every other."""
+"""A write that one replica has acknowledged is visible on every other."""
 
 import asyncio
 
@@ -14,7 +14,7 @@ from tests.support.waiting import eventually
 @pytest.fixture(params=["notified", "not notified"])
 def notification(request, postgres, monkeypatch):
     if request.param == "not notified":
-        monkeypatch.setattr("storage.db.postgres.coordinator.Lifeline.announcement", "SELECT 1")
+        monkeypatch.setattr("storage.db.postgres.coordinator.Coordinator.notify_sql", "SELECT 1")
 
 
 @pytest.mark.usefixtures("notification")
@@ -42,8 +42,8 @@ async def test_a_stream_has_every_change_in_order_and_resumes_elsewhere(replica)
     async with following(replicas[1], stream.last_id) as stream:
         events += [await stream.next() for _ in range(30)]
 
-    in_order = sorted(added, key=lambda each: each["revision"])
-    assert [each["key"] for each in events] == [each["key"] for each in in_order]
+    in_order = sorted(added, key=lambda document: document["revision"])
+    assert [event["key"] for event in events] == [document["key"] for document in in_order]
 
 
 async def test_no_edit_is_lost_or_refused(replica):
@@ -60,7 +60,7 @@ async def test_no_edit_is_lost_or_refused(replica):
     assert sorted(map(int, text.split())) == list(range(45))
 
 
-async def test_synonyms_hold_at_once(replica):
+async def test_synonyms_apply_at_once_on_every_replica(replica):
     one, two = await replica(), await replica()
     await one.add(text="automobile")
     assert await found_in_notes(two, "car") == []
@@ -100,7 +100,7 @@ async def test_one_replica_delivers_webhooks_and_another_takes_over(replica, aio
         assert key == "c"  # At least once.
 
 
-async def test_expiry_is_taken_over(replica, postgres):
+async def test_another_replica_takes_over_the_expiry_sweep(replica, postgres):
     first, second = await replica(), await replica()
     await second.add(ttl=1000)
     await asyncio.to_thread(ask_postgres, postgres.url(), "UPDATE documents SET expires_at = 1")
@@ -115,7 +115,7 @@ async def test_a_new_replica_is_ready_once_it_has_its_index(replica):
 
     new = await replica(waits=False)
 
-    assert (answer := await new.rest("health")).status == 503
-    assert answer.json["status"] == "warming_up"
+    assert (response := await new.rest("health")).status == 503
+    assert response.json["status"] == "warming_up"
     await eventually(lambda: new.rest("health"), lambda response: response.status == 200)
     assert (await new.ok("stats"))["indexQueue"]["queueLen"] == 0

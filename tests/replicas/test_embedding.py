@@ -6,9 +6,9 @@ from tests.support.semantic import keys, near, wait_for_vector_stats
 
 
 async def wait_for_embeddings(*replicas):
-    for each in replicas:
+    for client in replicas:
         await wait_for_vector_stats(
-            each, lambda stats: stats["index_ready"] and not stats["backlog"]
+            client, lambda stats: stats["index_ready"] and not stats["backlog"]
         )
 
 
@@ -19,10 +19,10 @@ async def test_each_text_is_embedded_once_and_found_on_every_replica(replica, pr
         await replicas[n % 3].add(f"{n}.md", text)
     await wait_for_embeddings(*replicas)
 
-    assert sorted(each.split()[-1] for each in provider.texts) == sorted(texts)
-    for each in replicas:
-        assert len(await near(each, "word7", topK=100)) == 30
-        assert keys(await near(each, "word7", topK=1)) == ["7.md"]
+    assert sorted(text.split()[-1] for text in provider.texts) == sorted(texts)
+    for client in replicas:
+        assert len(await near(client, "word7", topK=100)) == 30
+        assert keys(await near(client, "word7", topK=1)) == ["7.md"]
 
 
 async def test_old_text_is_gone_at_once_and_another_replica_takes_over(replica, provider):
@@ -43,7 +43,7 @@ async def test_old_text_is_gone_at_once_and_another_replica_takes_over(replica, 
     assert keys(await near(second, "doctor", threshold=0.3)) == ["a.md"]
 
 
-async def test_a_stored_model_holds_on_every_replica(replica, provider):
+async def test_a_stored_model_applies_on_every_replica(replica, provider):
     one, two = await replica(), await replica()
     await one.add(text="ocean")
     url = provider.settings()["embedding_api_url"]
@@ -87,10 +87,10 @@ async def test_the_backlog_counts_a_write_that_this_replica_has_not_read(
     await wait_for_embeddings(embedder)
     may_read, read = asyncio.Event(), VectorIndexer._read_the_log
 
-    async def held_back(follower):
-        if not follower._reasons_to_embed:
+    async def held_back(indexer):
+        if not indexer._reasons_to_embed:
             await may_read.wait()
-        await read(follower)
+        await read(indexer)
 
     async def never(*_):
         await asyncio.Future()

@@ -1,4 +1,4 @@
-"""Jobs are run by one replica at a time, whichever took them."""
+"""Jobs are run by one replica at a time, whichever accepted them."""
 
 import asyncio
 
@@ -6,7 +6,7 @@ from tests.support.jobs import STEP, cancel, documents, stored, submit, wait_for
 from tests.support.waiting import TIMEOUT
 
 
-async def test_jobs_share_one_line_and_any_replica_cancels(replica, brake):
+async def test_jobs_share_one_queue_and_any_replica_can_cancel(replica, brake):
     one, two = await replica(), await replica()
     first = await submit(one, documents(9))
     await brake.is_reached.wait()
@@ -20,7 +20,9 @@ async def test_jobs_share_one_line_and_any_replica_cancels(replica, brake):
     assert await stored(two) == STEP + 3
 
 
-async def test_another_goes_on_where_a_replica_stopped(replica, brake, callback_receiver):
+async def test_another_replica_resumes_the_job_of_one_that_stopped(
+    replica, brake, callback_receiver
+):
     url, calls, _ = callback_receiver
     leaving = await replica(outbound_allow_private=True)
     await submit(leaving, documents(9), callbackUrl=url)
@@ -29,6 +31,6 @@ async def test_another_goes_on_where_a_replica_stopped(replica, brake, callback_
     await leaving.stop()
     brake.is_off.set()
 
-    *_, told = await asyncio.wait_for(calls.get(), TIMEOUT)
-    assert (told["status"], told["added"], told["updated"]) == ("completed", 9, 0)
+    *_, callback = await asyncio.wait_for(calls.get(), TIMEOUT)
+    assert (callback["status"], callback["added"], callback["updated"]) == ("completed", 9, 0)
     assert await stored(staying) == 9

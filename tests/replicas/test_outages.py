@@ -21,34 +21,34 @@ from tests.support.postgres import ask_postgres
 from tests.support.searching import found_in_notes
 from tests.support.waiting import TIMEOUT
 
-_END_LIFELINES = """SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity
+_TERMINATE_COORDINATORS = """SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity
     WHERE application_name LIKE '% lifeline'"""
 
 
 @pytest.fixture
-def cut_off(postgres, monkeypatch):
-    """The one replica that runs has no connection until the block ends."""
-    is_over, is_back, came_back = asyncio.Event(), asyncio.Event(), Coordinator._came_back
+def disconnected(postgres, monkeypatch):
+    """A context manager that disconnects the only running replica until its block ends."""
+    is_over, is_back, try_reconnect = asyncio.Event(), asyncio.Event(), Coordinator._try_reconnect
 
-    async def come_back_later(self):
+    async def reconnect_later(self):
         await is_over.wait()
-        if has_come := await came_back(self):
+        if is_connected := await try_reconnect(self):
             is_back.set()
-        return has_come
+        return is_connected
 
     @asynccontextmanager
-    async def cut_off():
-        assert ask_postgres(postgres.url(), _END_LIFELINES) == [[(True,)]]
+    async def disconnected():
+        assert ask_postgres(postgres.url(), _TERMINATE_COORDINATORS) == [[(True,)]]
         yield
         is_over.set()
         await asyncio.wait_for(is_back.wait(), TIMEOUT)
 
-    monkeypatch.setattr(Coordinator, "_came_back", come_back_later)
-    return cut_off
+    monkeypatch.setattr(Coordinator, "_try_reconnect", reconnect_later)
+    return disconnected
 
 
-async def lose(postgres, document):
-    """As a standby that lacks the last commit."""
+async def lose_commit(postgres, document):
+    """Undo the last commit, as a failover to a lagging standby would."""
     revision = document["revision"]
     await asyncio.to_thread(
         ask_postgres,
@@ -73,7 +73,7 @@ async def test_commits_lost_in_a_failover_are_forgotten(replica, postgres):
     lost = await one.add("lost", "word")
     assert await found_in_notes(two, "word") == ["kept", "lost"]
 
-    await lose(postgres, lost)
+    await lose_commit(postgres, lost)
 
     assert (await two.add("new", "word"))["revision"] > lost["revision"]
     async with asyncio.timeout(TIMEOUT):
@@ -85,14 +85,14 @@ async def test_commits_lost_in_a_failover_are_forgotten(replica, postgres):
 
 
 async def test_a_loss_is_noticed_though_another_has_written_past_it(
-    replica, postgres, cut_off, monkeypatch
+    replica, postgres, disconnected, monkeypatch
 ):
     one = await replica()
     lost = await one.add("lost", "amber")
     assert await found_in_notes(one, "amber") == ["lost"]
 
-    async with cut_off():
-        await lose(postgres, lost)
+    async with disconnected():
+        await lose_commit(postgres, lost)
         fail_over(monkeypatch)
         two = await replica()
         for key in "ab":
@@ -102,21 +102,21 @@ async def test_a_loss_is_noticed_though_another_has_written_past_it(
     assert await found_in_notes(one, "amber") == []
 
 
-async def test_a_failover_that_loses_nothing_keeps_the_log(replica, cut_off, monkeypatch):
+async def test_a_failover_that_loses_nothing_keeps_the_log(replica, disconnected, monkeypatch):
     one = await replica()
     await one.add("a")
-    async with cut_off():
+    async with disconnected():
         fail_over(monkeypatch)
         await (await replica()).add("b")
 
     assert (await one.add("c"))["revision"] == 3
 
 
-async def test_a_task_that_was_said_to_have_failed_stays_so(replica, cut_off):
+async def test_a_task_that_was_reported_as_failed_stays_failed(replica, disconnected):
     gates.clear()
     runner = Peer(await replica(**LIVELY))
     task_id = await begin(runner, "detach", "hold")
-    async with cut_off():
+    async with disconnected():
         other = Peer(await replica(**LIVELY))
         await reaches(other, task_id, "failed")
 
@@ -125,7 +125,7 @@ async def test_a_task_that_was_said_to_have_failed_stays_so(replica, cut_off):
     await reaches(runner, task_id, "failed")
 
 
-async def test_a_result_that_comes_after_the_verdict_is_not_kept(postgres, tmp_path):
+async def test_a_result_for_an_abandoned_task_is_not_saved(postgres, tmp_path):
     task, url = Task("a", "owner", math.inf, False, "working", runner=1), postgres.url()
     async with Store.open(tmp_path / "one", url=url) as store:
         await store.tasks.save(task)
@@ -138,11 +138,11 @@ async def test_a_result_that_comes_after_the_verdict_is_not_kept(postgres, tmp_p
         assert (kept.data, await store.tasks.is_abandoned(kept)) == ("working", True)
 
 
-async def test_a_task_that_nobody_missed_goes_on(replica, cut_off):
+async def test_a_task_continues_after_an_outage_that_nobody_noticed(replica, disconnected):
     gates.clear()
     runner = Peer(await replica(**LIVELY))
     task_id = await begin(runner, "detach", "hold")
-    async with cut_off():
+    async with disconnected():
         other = Peer(await replica(**LIVELY))
 
     assert (await about(other, task_id)).result["status"] == "working"
@@ -150,21 +150,21 @@ async def test_a_task_that_nobody_missed_goes_on(replica, cut_off):
     await reaches(other, task_id, "completed")
 
 
-async def test_a_writer_that_outlives_its_lifeline_holds_nobody_up(replica, postgres):
-    """As when a machine stops in the middle of a batch, which no timeout of PostgreSQL ends."""
+async def test_a_writer_that_outlives_its_coordinator_connection_is_terminated(replica, postgres):
+    """This simulates a machine that stops in mid-batch, which no PostgreSQL timeout detects."""
     client = await replica()
-    async with Coordinator.open(postgres.url()) as frozen:
-        writer = await connection.connect_as(frozen._name, postgres.url())
+    async with Coordinator.open(postgres.url()) as stalled:
+        writer = await connection.connect_as(stalled._application_name, postgres.url())
         await writer.execute("SET idle_in_transaction_session_timeout = 0")
-        await writer.execute(f"BEGIN; {frozen.lock_on_writing}")
+        await writer.execute(f"BEGIN; {stalled.write_lock_sql}")
     async with asyncio.timeout(TIMEOUT):
         await client.add()
     with pytest.raises(Unreachable):
         await connection.Connection(writer).execute("COMMIT")
 
 
-async def test_a_silent_first_host_is_passed_over(start, postgres, monkeypatch):
-    monkeypatch.setattr(connection, "PATIENCE_SECONDS", 1)
+async def test_a_silent_first_host_is_skipped(start, postgres, monkeypatch):
+    monkeypatch.setattr(connection, "TIMEOUT_SECONDS", 1)
     host = urlsplit(url := postgres.url()).netloc.rpartition("@")[2]
     with socket.create_server(("127.0.0.1", 0)) as silent:
         hosts = f"127.0.0.1:{silent.getsockname()[1]},{host}"
@@ -173,7 +173,7 @@ async def test_a_silent_first_host_is_passed_over(start, postgres, monkeypatch):
         assert await found_in_notes(client, "amber") == ["a.md"]
 
 
-async def test_a_write_is_not_held_up_by_a_vacuum(replica, postgres):
+async def test_a_write_is_not_blocked_by_a_vacuum(replica, postgres):
     client = await replica()
     vacuum = await connection.connect(postgres.url())
     await vacuum.execute("BEGIN; LOCK TABLE store IN SHARE UPDATE EXCLUSIVE MODE")
@@ -185,15 +185,15 @@ async def test_a_write_is_not_held_up_by_a_vacuum(replica, postgres):
 
 
 async def test_a_loss_is_noticed_by_commit_id_when_the_counters_cannot_tell(
-    replica, postgres, cut_off
+    replica, postgres, disconnected
 ):
-    """As after a second failover, or when a dump is loaded into the same server."""
+    """This happens after a second failover, or when a dump is loaded into the same server."""
     one = await replica()
     lost = await one.add("lost", "amber")
     assert await found_in_notes(one, "amber") == ["lost"]
 
-    async with cut_off():
-        await lose(postgres, lost)
+    async with disconnected():
+        await lose_commit(postgres, lost)
         await (await replica()).add("new", "birch")
 
     assert (await found_in_notes(one, "birch"), await found_in_notes(one, "amber")) == (["new"], [])

@@ -21,12 +21,12 @@ async def test_another_replica_follows_a_restore(replica):
     await other.rest("mcp/keys", {"key": old["fingerprint"]}, method="DELETE")
 
     async def seen():
-        is_admitted = "result" in await other.using(old["key"]).rpc("tools/list")
+        is_accepted = "result" in await other.using(old["key"]).rpc("tools/list")
         searches = [
             await other.ok("fts", collection="notes", query=word)
             for word in ("amber", "birch", "resin")
         ]
-        return [each["totalMatches"] for each in searches], is_admitted
+        return [result["totalMatches"] for result in searches], is_accepted
 
     assert await seen() == ([0, 2, 2], False)
     await restore(one, backup, accounts=True)
@@ -36,7 +36,7 @@ async def test_another_replica_follows_a_restore(replica):
     assert await found(one, "cedar") == ["c.md"]
 
 
-async def test_another_replica_s_subscribers_hear_of_it(replica):
+async def test_another_replica_s_subscribers_are_notified_of_a_restore(replica):
     one, other = await replica(), await replica(mcp_subscriptions=True)
     await one.add("a.md", "old")
     backup = (await one.ok("backup"))["name"]
@@ -64,23 +64,23 @@ async def test_a_restore_that_fails_half_way_changes_nothing(replica):
     query(Path(backup), "UPDATE links SET line = 'first'")
     await one.add("a.md", "birch")
 
-    answer = await one.rest("restore", {"from": backup})
+    response = await one.rest("restore", {"from": backup})
 
-    assert (answer.status, b"the table links" in answer.body) == (400, True)
-    assert [await found(each, "birch") for each in (one, other)] == [["a.md"]] * 2
+    assert (response.status, b"the table links" in response.body) == (400, True)
+    assert [await found(client, "birch") for client in (one, other)] == [["a.md"]] * 2
     assert (await other.ok("get", collection="notes", key="a.md"))["contentMd"] == "birch"
 
 
-async def test_a_restore_is_not_silent_while_it_saves(replica, postgres, monkeypatch):
-    """PostgreSQL would end its transaction, and no large database could be restored."""
-    heard = "SELECT 1 FROM pg_stat_activity WHERE query = 'SELECT 1' AND state LIKE 'idle in %'"
+async def test_a_restore_sends_heartbeats_while_it_backs_up(replica, postgres, monkeypatch):
+    """Without them PostgreSQL would end the transaction, and a large restore would fail."""
+    heartbeat = "SELECT 1 FROM pg_stat_activity WHERE query = 'SELECT 1' AND state LIKE 'idle in %'"
 
-    async def save_once_heard(*arguments, **options):
-        await eventually(lambda: asyncio.to_thread(ask_postgres, postgres.url(), heard), any)
-        return await save(*arguments, **options)
+    async def write_after_heartbeat(*arguments, **options):
+        await eventually(lambda: asyncio.to_thread(ask_postgres, postgres.url(), heartbeat), any)
+        return await write_backup(*arguments, **options)
 
     client = await replica()
-    backup, save = (await client.ok("backup"))["name"], backups.save
+    backup, write_backup = (await client.ok("backup"))["name"], backups.write_backup
     monkeypatch.setattr(backups, "_HEARTBEAT_SECONDS", 0.01)
-    monkeypatch.setattr(backups, "save", save_once_heard)
+    monkeypatch.setattr(backups, "write_backup", write_after_heartbeat)
     assert (await restore(client, backup))["restored"] == backup

@@ -1,4 +1,4 @@
-"""Stateless requests whose rounds, or whose news, cross from one replica to another."""
+"""Stateless requests whose round trips or notifications cross from one replica to another."""
 
 import asyncio
 
@@ -40,7 +40,7 @@ async def test_each_round_may_reach_another_replica(replica, settings):
     assert wire.text_of(third.result) == "Ada Lovelace"
 
 
-async def test_a_state_serves_its_own_caller_alone_on_any_replica(replica):
+async def test_a_request_state_is_bound_to_its_caller_on_every_replica(replica):
     a, b = await peers(replica, mcp_api_key_enabled=True, mcp_api_keys="one:ann,two:bob")
     ann, bob, greet = {"X-API-Key": "one"}, {"X-API-Key": "two"}, wire.tool("greet")
     answered = answering(greet, await call(a, greet, headers=ann), name="Ann")
@@ -58,7 +58,7 @@ async def test_a_state_of_another_database_is_refused(replica, start, postgres, 
     assert (await call(ours, answered)).failure == (400, -32602)
 
 
-async def test_a_yes_erases_on_any_replica_and_never_what_came_later(replica):
+async def test_a_confirmation_works_on_any_replica_and_spares_later_writes(replica):
     a, b = await peers(replica, **CONFIRMING)
     await a.rest.add()
     confirmed = answering(ERASE, await call(a, ERASE), confirm=True)
@@ -72,16 +72,16 @@ async def test_a_yes_erases_on_any_replica_and_never_what_came_later(replica):
     assert (await a.rest.ok("stats"))["totalDocuments"] == 1
 
 
-async def test_a_listener_hears_of_a_write_on_another_replica(replica):
+async def test_a_listener_is_notified_of_a_write_on_another_replica(replica):
     a, b = await peers(replica)
 
     async with a.rest.subscribed([document("a.md")]) as events:
         await b.rest.add("a.md")
-        heard = {(await events.next())["method"] for _ in range(2)}
+        methods = {(await events.next())["method"] for _ in range(2)}
 
-    assert heard == {"notifications/resources/updated", "notifications/resources/list_changed"}
+    assert methods == {"notifications/resources/updated", "notifications/resources/list_changed"}
     listed = (await a.ask("resources/list")).result["resources"]
-    assert "notes" in [each["name"] for each in listed]
+    assert "notes" in [resource["name"] for resource in listed]
 
 
 async def test_the_official_client_works_through_a_plain_balancer(replica):

@@ -48,7 +48,7 @@ def stored(postgres, query):
     return ask_postgres(postgres.url(), query)[0]
 
 
-async def test_what_was_agreed_on_one_holds_on_another(two):
+async def test_the_handshake_applies_on_every_replica(two):
     a, b = await two()
     capabilities = {"roots": {}, "experimental": {"odd\0name": "日本語"}}
 
@@ -75,7 +75,7 @@ async def test_the_latest_log_level_holds_everywhere(two):
             assert len((await peer.call("chatter", session)).notifications) == lines
 
 
-async def test_it_serves_only_the_credential_that_opened_it(two):
+async def test_a_session_serves_only_the_credential_that_opened_it(two):
     a, b = await two(mcp_api_key_enabled=True, mcp_api_keys="one:ann,two:bob")
     session = await a.open_session(headers={"X-API-Key": "one"})
     stolen = session | {"X-API-Key": "two"}
@@ -131,7 +131,7 @@ async def test_a_change_waits_for_a_stream_on_a_replica_that_never_saw_the_sessi
             assert uri == document("changed.md")
 
 
-async def test_a_stream_elsewhere_hears_of_a_new_collection(two):
+async def test_a_stream_elsewhere_is_notified_of_a_new_collection(two):
     a, b = await two()
 
     async with b.stream(await a.open_session()) as events:
@@ -139,7 +139,7 @@ async def test_a_stream_elsewhere_hears_of_a_new_collection(two):
         assert (await next_of(events))["method"] == "notifications/resources/list_changed"
 
 
-async def test_delete_ends_it_everywhere(two, postgres):
+async def test_delete_ends_a_session_on_every_replica(two, postgres):
     a, b = await two()
     session = await a.open_session()
     await a.subscribe("a.md", session)
@@ -151,46 +151,46 @@ async def test_delete_ends_it_everywhere(two, postgres):
 
         assert await next_of(standing) is None
         assert await eventually(gates["main"].cancelled)
-        assert not any("result" in each for each in await running.rest())
+        assert not any("result" in message for message in await running.rest())
     assert [await a.ping(session), await b.ping(session)] == [404, 404]
     assert stored(postgres, "SELECT * FROM mcp_subscriptions") == []
 
 
-async def test_the_cap_counts_the_sessions_of_all(two):
+async def test_the_session_limit_counts_all_replicas(two):
     a, b = await two(mcp_max_sessions=3)
 
-    answers = await asyncio.gather(*(peer.post(wire.initialize()) for peer in (a, b) * 4))
+    responses = await asyncio.gather(*(peer.post(wire.initialize()) for peer in (a, b) * 4))
 
-    assert sorted(each.status for each in answers) == [200] * 3 + [503] * 5
-    assert "MDDB_MCP_MAX_SESSIONS" in str([each.last for each in answers])
-    ids = [each.headers["Mcp-Session-Id"] for each in answers if each.status == 200]
-    first, *others = ({"Mcp-Session-Id": each} for each in ids)
-    assert [await a.ping(each) for each in (first, *others)] == [200] * 3
+    assert sorted(response.status for response in responses) == [200] * 3 + [503] * 5
+    assert "MDDB_MCP_MAX_SESSIONS" in str([response.last for response in responses])
+    ids = [response.headers["Mcp-Session-Id"] for response in responses if response.status == 200]
+    first, *others = ({"Mcp-Session-Id": session_id} for session_id in ids)
+    assert [await a.ping(session) for session in (first, *others)] == [200] * 3
     await b.send("DELETE", first)
     others.append(await a.open_session())
-    assert [await peer.ping(each) for peer in (a, b) for each in others] == [200] * 6
+    assert [await peer.ping(session) for peer in (a, b) for session in others] == [200] * 6
 
 
-async def test_use_anywhere_puts_off_expiry_with_a_write_now_and_then(two, postgres):
+async def test_use_on_any_replica_renews_a_session_with_few_writes(two, postgres):
     a, b = await two(mcp_max_sessions=2)
     used, idle = await a.open_session(), await a.open_session()
     writes = "SELECT CAST(xmin AS text) FROM mcp_sessions ORDER BY id"
     untouched = stored(postgres, writes)
 
-    def let_pass(minutes):
+    def advance_clock(minutes):
         stored(postgres, f"UPDATE mcp_sessions SET expires_at = expires_at - {minutes * 60}")
 
     assert [await peer.ping(used) for peer in (a, b) * 3] == [200] * 6
     assert stored(postgres, writes) == untouched
-    let_pass(59)
+    advance_clock(59)
     assert await b.ping(used) == 200
-    let_pass(59)
+    advance_clock(59)
 
     assert [await a.ping(used), await a.ping(idle), await b.ping(idle)] == [200, 404, 404]
     assert await a.ping(await b.open_session()) == 200
 
 
-async def test_an_open_stream_puts_off_expiry(two, postgres):
+async def test_an_open_stream_renews_its_session(two, postgres):
     a, b = await two(mcp_session_timeout="10s")
     session = await a.open_session()
 
@@ -200,7 +200,7 @@ async def test_an_open_stream_puts_off_expiry(two, postgres):
         await eventually(lambda: asyncio.to_thread(stored, postgres, extended))
 
 
-async def test_it_outlives_the_replica_that_opened_it(replica, postgres, tmp_path):
+async def test_a_session_outlives_the_replica_that_opened_it(replica, postgres, tmp_path):
     survivor = Peer(await replica(**LIVELY))
     with Workspace(tmp_path) as workspace:
         doomed = await asyncio.to_thread(
@@ -244,16 +244,16 @@ async def test_an_outage_is_503_and_loses_no_session(start, tmp_path):
         async with a.stream(session) as events:
             await asyncio.to_thread(cluster.stop)
             for peer in (a, b):
-                for answer in (
+                for reply in (
                     await peer.post(wire.request("ping"), session),
                     await peer.post(wire.cancellation(1), session),
                     await peer.post(wire.initialize()),
                     await peer.send("GET", session),
                     await peer.send("DELETE", session),
                 ):
-                    assert answer.failure == (503, -32603)
-                    assert "PostgreSQL" in answer.error["message"]
-                    assert answer.headers["Retry-After"] == "1"
+                    assert reply.failure == (503, -32603)
+                    assert "PostgreSQL" in reply.error["message"]
+                    assert reply.headers["Retry-After"] == "1"
             await asyncio.to_thread(cluster.start)
 
             async def ping_both():
@@ -269,40 +269,43 @@ async def test_an_outage_is_503_and_loses_no_session(start, tmp_path):
             await asyncio.wait_for(events.rest(), TIMEOUT)
 
 
-async def test_answers_find_the_replica_that_asked(two):
+async def test_input_responses_reach_the_replica_that_asked(two):
     a, b = await two()
     session = await a.open_session(capabilities=wire.ASKABLE)
 
     async with a.stream(session, wire.request("tools/call", wire.tool("survey"))) as events:
         for peer in (b, a, b):
             question = await next_of(events)
-            answer = wire.response(question, BY_METHOD[question["method"]])
-            assert (await peer.post(answer, session)).status == 202
+            reply = wire.response(question, BY_METHOD[question["method"]])
+            assert (await peer.post(reply, session)).status == 202
 
         assert (await next_of(events))["result"]["structuredContent"] == SURVEY_RESULT
 
 
-async def test_questions_of_two_replicas_are_not_confused(two):
+async def test_input_requests_of_two_replicas_are_not_confused(two):
     a, b = await two()
     session = await a.open_session(capabilities=wire.ASKABLE)
 
-    async with a.stream(session, GREET) as of_a, b.stream(session, GREET | {"id": 2}) as of_b:
-        from_a, from_b = await next_of(of_a), await next_of(of_b)
+    async with (
+        a.stream(session, GREET) as events_a,
+        b.stream(session, GREET | {"id": 2}) as events_b,
+    ):
+        from_a, from_b = await next_of(events_a), await next_of(events_b)
         await b.post(wire.response(from_a, wire.accept(name="Ann")), session)
         await a.post(wire.response(from_b, wire.accept(name="Bob")), session)
 
-        assert wire.text_of((await next_of(of_a))["result"]) == "Hello, Ann"
-        assert wire.text_of((await next_of(of_b))["result"]) == "Hello, Bob"
+        assert wire.text_of((await next_of(events_a))["result"]) == "Hello, Ann"
+        assert wire.text_of((await next_of(events_b))["result"]) == "Hello, Bob"
 
 
-async def test_an_answer_too_large_to_pass_on_fails_its_request(two):
+async def test_a_response_too_large_to_relay_fails_its_request(two):
     a, b = await two()
     session = await a.open_session(capabilities=wire.ASKABLE)
 
     async with a.stream(session, GREET) as events:
-        answer = wire.response(await next_of(events), wire.accept(name="x" * MESSAGE_BYTES))
+        reply = wire.response(await next_of(events), wire.accept(name="x" * MESSAGE_BYTES))
 
-        assert (await b.post(answer, session)).status == 413
+        assert (await b.post(reply, session)).status == 413
         assert "sticky routing" in wire.text_of((await next_of(events))["result"])
 
 
@@ -318,7 +321,7 @@ async def test_a_cancellation_finds_the_replica_that_runs_its_request(two, batch
         assert (await b.post([cancellation] if batched else cancellation, session)).status == 202
 
         assert await eventually(gates["main"].cancelled)
-        assert not any("result" in each for each in await events.rest())
+        assert not any("result" in message for message in await events.rest())
 
 
 async def test_an_old_cancellation_spares_a_later_request(two):
@@ -364,12 +367,12 @@ async def test_a_standing_stream_resumed_elsewhere_notifies_each_subscription(tw
         assert await next_update(resumed) == document("a.md")
 
 
-async def test_no_client_is_sent_away_to_come_back(replica):
+async def test_a_client_is_never_told_to_reconnect_and_poll(replica):
     peer = Peer(await replica(**LIVELY))
 
-    answer = await peer.call("plain_job", await peer.open_session(), steps=["release"])
+    reply = await peer.call("plain_job", await peer.open_session(), steps=["release"])
 
-    assert wire.text_of(answer.result) == "done"
+    assert wire.text_of(reply.result) == "done"
 
 
 async def test_the_older_transport_says_that_it_needs_sticky_routing(two):

@@ -3,7 +3,7 @@ import pytest
 from tests.support.postgres import ask_postgres
 
 
-def refusal(fleet, *arguments, **variables):
+def startup_error(fleet, *arguments, **variables):
     finished = fleet.workspace(1).run(*arguments, **fleet.variables | variables)
     assert finished.returncode
     assert b"Traceback" not in finished.stderr
@@ -34,14 +34,14 @@ def test_commands_work_without_a_daemon_and_beside_one(fleet):
 )
 def test_a_bad_url_is_explained_and_not_quoted(fleet, postgres, change, cause):
     secret = postgres.cluster.password
-    message = refusal(fleet, MDDB_DATABASE_URL=change(postgres.url(), secret))
+    message = startup_error(fleet, MDDB_DATABASE_URL=change(postgres.url(), secret))
     assert cause in message
     assert secret not in message
 
 
 def test_other_tables_are_left_alone(fleet, postgres):
     ask_postgres(postgres.url(), "CREATE TABLE users (id int)")
-    assert "another program has tables" in refusal(fleet)
+    assert "another program has tables" in startup_error(fleet)
     tables = "SELECT CAST(tablename AS text) FROM pg_tables WHERE schemaname = current_schema()"
     assert ask_postgres(postgres.url(), tables) == [[("users",)]]
 
@@ -49,9 +49,9 @@ def test_other_tables_are_left_alone(fleet, postgres):
 def test_a_newer_format_is_refused(fleet, postgres):
     fleet.workspace(1).json("keys", "list", **fleet.variables)
     ask_postgres(postgres.url(), "INSERT INTO mddbd_format VALUES (99)")
-    assert "upgrade mddbd" in refusal(fleet)
+    assert "upgrade mddbd" in startup_error(fleet)
 
 
 def test_a_folder_cannot_be_watched(fleet, tmp_path):
     (notes := tmp_path / "notes").mkdir()
-    assert "cannot watch" in refusal(fleet, "--watch", f"notes={notes}")
+    assert "cannot watch" in startup_error(fleet, "--watch", f"notes={notes}")

@@ -23,14 +23,14 @@ SURVEY = {"name": "survey", "arguments": {}}
 
 @pytest.fixture(params=["replicas", "owner runs", "guest runs"])
 async def pair(request, start):
-    """The one that runs the task, and another."""
+    """The process that runs the task, and another process."""
     gates.clear()
     starter = request.getfixturevalue("replica") if request.param == "replicas" else start
     peers = [Peer(await starter(**LIVELY)) for _ in range(2)]
     return peers[::-1] if request.param == "guest runs" else peers
 
 
-async def test_another_answers_its_questions(pair):
+async def test_another_process_answers_a_task_s_input_requests(pair):
     runner, other = pair
     task_id = await begin(runner, "detach", SURVEY)
     asked = await reaches(other, task_id, "input_required")
@@ -47,7 +47,7 @@ async def test_another_answers_its_questions(pair):
     assert completed["result"]["structuredContent"] == SURVEY_RESULT
 
 
-async def test_another_cancels_it(pair):
+async def test_another_process_cancels_a_task(pair):
     runner, other = pair
     task_id = await begin(runner, "detach", "hold")
     await about(other, task_id, "tasks/cancel")
@@ -71,7 +71,7 @@ async def test_a_handshake_client_learns_from_another_whether_it_was_cancelled(r
     assert wire.text_of((await there.send("tasks/result", taskId=committed)).result) == "done"
 
 
-async def test_it_fails_when_its_replica_is_killed(postgres, start, tmp_path):
+async def test_a_task_fails_when_its_replica_is_killed(postgres, start, tmp_path):
     url = postgres.url()
     other = Peer(await start(database_url=url, **LIVELY))
     with Workspace(tmp_path) as workspace:

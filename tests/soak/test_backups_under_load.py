@@ -33,8 +33,8 @@ def texts_in(path, collection):
         return {key: text.decode() for key, text in rows}
 
 
-class Numberer:
-    """Only adds, so its writes are good whatever a restore does. Their texts are their numbers."""
+class SequenceWriter:
+    """A writer that only adds numbered documents, so its writes are valid after any restore."""
 
     def __init__(self, name):
         self.name = name
@@ -54,22 +54,22 @@ class Numberer:
         return numbers[::BATCH]
 
 
-def test_a_backup_under_load_holds_one_moment_of_it(workspace, length, figures):
-    chance, writers, daemon = random.Random(6), team(seed=6), workspace.serve()
+def test_a_backup_under_load_is_a_consistent_snapshot(workspace, length, figures):
+    rng, writers, daemon = random.Random(6), team(seed=6), workspace.serve()
     rounds, during, slowest = length(quick=3, full=50), 0, 0
     with writing(daemon, writers):
         for _ in range(rounds):
-            wait_for_writes(writers, chance.randrange(10, 40))
-            before, started = [len(each.states) for each in writers], time.monotonic()
+            wait_for_writes(writers, rng.randrange(10, 40))
+            before, started = [len(writer.states) for writer in writers], time.monotonic()
             made = ask(daemon, "backup")
             slowest = max(slowest, time.monotonic() - started)
-            after = [len(each.states) for each in writers]
+            after = [len(writer.states) for writer in writers]
             during += sum(after) - sum(before)
             assert_consistent(Path(made["backup"]))
             for writer, first, last in zip(writers, before, after, strict=True):
                 eventually_sync(
                     lambda w=writer, last=last: len(w.states) > last
-                )  # One was on its way.
+                )  # One write was in flight.
                 held = fingerprint(texts_in(made["backup"], writer.name))
                 assert held in writer.states[first - 1 : last + 1]
             Path(made["backup"]).unlink()
@@ -86,71 +86,74 @@ def test_a_backup_under_load_holds_one_moment_of_it(workspace, length, figures):
 def backed_up_and_then_changed(daemon, writers):
     with writing(daemon, writers):
         wait_for_writes(writers, 60)
-    backup, then = ask(daemon, "backup")["backup"], [each.texts for each in writers]
+    backup, old_texts = ask(daemon, "backup")["backup"], [writer.texts for writer in writers]
     with writing(daemon, writers):
         wait_for_writes(writers, 20)
-    return backup, then
+    return backup, old_texts
 
 
-def go_back(writers, then):
-    for writer, texts in zip(writers, then, strict=True):
+def reset_texts(writers, old_texts):
+    for writer, texts in zip(writers, old_texts, strict=True):
         writer.texts = texts
 
 
 def test_each_write_during_a_restore_is_in_the_kept_copy_or_after_it(workspace, length, figures):
     writers, daemon = team(seed=7, size=2), workspace.serve()
-    backup, then = backed_up_and_then_changed(daemon, writers)
-    go_back(writers, then)
+    backup, old_texts = backed_up_and_then_changed(daemon, writers)
+    reset_texts(writers, old_texts)
     rounds, writes, slowest = length(quick=4, full=50), 0, 0
     for number in range(rounds):
-        numberers = [Numberer(f"round{number}n{n}") for n in range(3)]
+        sequence_writers = [SequenceWriter(f"round{number}n{n}") for n in range(3)]
         head = ask(daemon, "changes")["head"]
-        with writing(daemon, numberers):
-            wait_for_writes(numberers, 10)
+        with writing(daemon, sequence_writers):
+            wait_for_writes(sequence_writers, 10)
             kept = ask(daemon, "restore", **{"from": backup})["kept"]
-            for each in writers:
-                each.settle(daemon)
-                each.check_search(daemon)
-            wait_for_writes(numberers, 10)
+            for writer in writers:
+                writer.settle(daemon)
+                writer.check_search(daemon)
+            wait_for_writes(sequence_writers, 10)
         assert_consistent(Path(kept))
-        for each in numberers:
-            earlier, later = each.numbers_in(kept), each.numbers_in(workspace.folder / "mddb.db")
-            assert earlier + later == each.states[1:]
+        for writer in sequence_writers:
+            earlier, later = (
+                writer.numbers_in(kept),
+                writer.numbers_in(workspace.folder / "mddb.db"),
+            )
+            assert earlier + later == writer.states[1:]
             if later:
-                hits = search(daemon, each.name, str(later[-1]))
+                hits = search(daemon, writer.name, str(later[-1]))
                 assert [hit["revision"] > head for hit in hits] == [True] * BATCH
-            slowest = max(slowest, each.slowest)
-        writes += acknowledged(numberers)
+            slowest = max(slowest, writer.slowest)
+        writes += acknowledged(sequence_writers)
         Path(kept).unlink()
     check_everything(workspace, daemon, writers)
     figures(restores=rounds, writes=writes, longest_wait_of_a_write=f"{slowest:.2f} s")
 
 
-def test_a_kill_in_a_backup_or_a_restore_leaves_all_whole(workspace, length, figures):
-    chance, writers, daemon = random.Random(8), team(seed=8, size=2), workspace.serve()
-    backup, then = backed_up_and_then_changed(daemon, writers)
+def test_a_kill_during_a_backup_or_a_restore_is_atomic(workspace, length, figures):
+    rng, writers, daemon = random.Random(8), team(seed=8, size=2), workspace.serve()
+    backup, old_texts = backed_up_and_then_changed(daemon, writers)
     requests = {"restore": {"from": backup}, "backup": {}}
     seconds = {}
     for route, body in requests.items():
         started = time.monotonic()
         ask(daemon, route, **body)
         seconds[route] = time.monotonic() - started
-    go_back(writers, then)
+    reset_texts(writers, old_texts)
 
     kills, cut_off, swapped = length(quick=2, full=60), 0, 0
     for route in itertools.islice(itertools.cycle(["restore", "backup", "restore"]), kills):
-        for each in writers * 5:
-            each.write(daemon)
+        for writer in writers * 5:
+            writer.write(daemon)
         with ThreadPoolExecutor(1) as pool:
             asked = pool.submit(ask, daemon, route, **requests[route])
-            time.sleep(seconds[route] * chance.random())
+            time.sleep(seconds[route] * rng.random())
             daemon.process.kill()
         daemon.process.wait()
         assert isinstance(asked.exception(), Unanswered | None)
         cut_off += bool(asked.exception())
         daemon = workspace.serve()
-        if texts_in(workspace.folder / "mddb.db", writers[0].name) == then[0]:
-            go_back(writers, then)
+        if texts_in(workspace.folder / "mddb.db", writers[0].name) == old_texts[0]:
+            reset_texts(writers, old_texts)
             swapped += 1
         else:
             assert route == "backup" or asked.exception(), "an acknowledged restore was lost"

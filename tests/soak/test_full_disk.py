@@ -28,7 +28,7 @@ MOUNT = "mount -t tmpfs -o size=192m tmpfs disk && echo mounted && exec cat"
 
 @pytest.fixture
 def disk(workspace):
-    """Its path from outside. The workspace's commands run inside, where it is `disk`."""
+    """The disk's path from outside its namespace. The workspace's commands see it as `disk`."""
     if not (shutil.which("unshare") and shutil.which("nsenter")):
         pytest.skip("needs unshare and nsenter")
     (workspace.folder / "disk").mkdir()
@@ -51,9 +51,9 @@ def disk(workspace):
 
 def fill(disk, leaving):
     with suppress(OSError), (disk / "ballast").open("ab", buffering=0) as ballast:
-        room = shutil.disk_usage(disk).free - leaving
-        while room > 0:
-            room -= ballast.write(bytes(min(room, 1 << 20)))
+        remaining = shutil.disk_usage(disk).free - leaving
+        while remaining > 0:
+            remaining -= ballast.write(bytes(min(remaining, 1 << 20)))
 
 
 def write_until_refused(daemon, writer):
@@ -65,24 +65,24 @@ def write_until_refused(daemon, writer):
 
 
 def check_reads(daemon, writers):
-    for each in writers:
-        each.settle(daemon)
-        hits = ask(daemon, "fts", collection=each.name, query="common", limit=1)
-        assert hits["totalMatches"] == len(each.texts)
+    for writer in writers:
+        writer.settle(daemon)
+        hits = ask(daemon, "fts", collection=writer.name, query="common", limit=1)
+        assert hits["totalMatches"] == len(writer.texts)
 
 
-def test_a_full_disk_refuses_writes_serves_reads_and_needs_only_room(
+def test_a_full_disk_refuses_writes_serves_reads_and_recovers_with_free_space(
     workspace, disk, length, figures
 ):
-    chance, writers = random.Random(5), team(seed=5, size=2)
+    rng, writers = random.Random(5), team(seed=5, size=2)
     rounds, slowest = length(quick=1, full=20), 0
     daemon = workspace.serve(**ON_THE_DISK)
     for _ in range(rounds):
         with writing(daemon, writers, until=Refused):
             wait_for_writes(writers, 40)
-            fill(disk, leaving=chance.randrange(1 << 20))
-        for each in writers:
-            refused = write_until_refused(daemon, each)
+            fill(disk, leaving=rng.randrange(1 << 20))
+        for writer in writers:
+            refused = write_until_refused(daemon, writer)
             assert (refused.status, refused.body["code"]) == (503, "unavailable")
             assert "disk is full" in refused.body["error"]
         assert "writes_failing" in ask(daemon, "health")["problems"]
@@ -101,9 +101,9 @@ def test_a_full_disk_refuses_writes_serves_reads_and_needs_only_room(
 
         (disk / "ballast").unlink()
         freed = time.monotonic()
-        for each in writers:
-            each.write(daemon)
-            each.check_search(daemon)
+        for writer in writers:
+            writer.write(daemon)
+            writer.check_search(daemon)
         slowest = max(slowest, time.monotonic() - freed)
         eventually_sync(lambda daemon=daemon: ask(daemon, "health")["status"] == "healthy")
         check_everything(workspace, daemon, writers, **ON_THE_DISK)

@@ -1,4 +1,4 @@
-"""Requests made from the OpenAPI document and the tools' schemas, whole and malformed."""
+"""Requests made from the OpenAPI document and the tools' schemas, valid and malformed."""
 
 import asyncio
 import json
@@ -29,7 +29,7 @@ VARIABLES = {
     **PROVIDER_VARIABLES,
 }
 INTERNAL_ERROR = b'"code":-32603'
-# A failure of SQLite is 503 too, and only this one is owed to no fault.
+# A failure of SQLite is 503 too, and only this 503 is expected.
 EXCUSED = b'"code":"indexing"'
 
 
@@ -68,8 +68,8 @@ def as_text(value):
 def as_form(fields, generator):
     form = aiohttp.MultipartWriter("form-data")
     for name, value in fields.items() if isinstance(fields, dict) else ():
-        for each in value if isinstance(value, list) else [value]:
-            text = each if isinstance(each, str) else json.dumps(each)
+        for item in value if isinstance(value, list) else [value]:
+            text = item if isinstance(item, str) else json.dumps(item)
             part = form.append(text.encode(errors="surrogatepass"))
             file_name = generator.random.choice(["a.md", "b.txt", "c.yaml", "d.pdf", *ODD_TEXTS])
             is_file = name.startswith("file")
@@ -112,7 +112,9 @@ async def test_rest(served, length, figures):
     for _ in range(length(quick=6, full=300)):
         await refill()
         routes = [
-            (p, *each) for p, methods in document["paths"].items() for each in methods.items()
+            (path, method, described)
+            for path, methods in document["paths"].items()
+            for method, described in methods.items()
         ]
         for path, method, described in generator.random.sample(routes, len(routes)):
             request = rest_request(client, path, described, generator)
@@ -153,16 +155,16 @@ async def test_tools(served, length, figures):
         await refill()
         for tool in generator.random.sample(tools, len(tools)):
             body, headers = mcp_request(tool, generator)
-            answer = await client.send("POST", f"{client.mcp_url}/mcp", body, headers=headers)
-            assert answer.status < 500, (body, answer.body)
-            assert INTERNAL_ERROR not in answer.body, (body, answer.body)
-            is_done = b'"structuredContent":' in answer.body
+            response = await client.send("POST", f"{client.mcp_url}/mcp", body, headers=headers)
+            assert response.status < 500, (body, response.body)
+            assert INTERNAL_ERROR not in response.body, (body, response.body)
+            is_done = b'"structuredContent":' in response.body
             outcomes["done" if is_done else "refused"] += 1
     figures(tool_calls=outcomes.total(), by_outcome=dict(outcomes))
     assert outcomes["done"] > outcomes.total() / 4, "most never got past the first check"
 
 
-async def test_bytes_that_are_no_request(served, length, figures):
+async def test_malformed_http_is_never_a_server_error(served, length, figures):
     client, _ = served
     generator = Generator(random.Random(6))
     rounds = length(quick=100, full=5000)
@@ -184,9 +186,9 @@ async def test_bytes_that_are_no_request(served, length, figures):
         writer.write(request)
         writer.write_eof()
         try:
-            answer = await asyncio.wait_for(reader.read(), TIMEOUT)
+            response = await asyncio.wait_for(reader.read(), TIMEOUT)
         except ConnectionResetError:  # It hung up before it had read everything.
-            answer = b""
+            response = b""
         writer.close()
-        assert b" 500 " not in answer[:20], request
+        assert b" 500 " not in response[:20], request
     figures(malformed_requests=rounds)

@@ -27,19 +27,19 @@ def kill_while_it_starts(workspace, seconds):
 
 
 def test_no_acknowledged_write_is_lost_to_kill_9_and_none_is_half_made(workspace, length, figures):
-    chance, writers = random.Random(1), team(seed=1)
+    rng, writers = random.Random(1), team(seed=1)
     kills, early_kills, in_doubt, made = length(quick=3, full=200), 0, 0, 0
     daemon = workspace.serve()
     start_seconds = 0
     for _ in range(kills):
         with writing(daemon, writers, until=Unanswered):
-            wait_for_writes(writers, chance.randrange(1, 100))
-            time.sleep(chance.uniform(0, 0.05))
+            wait_for_writes(writers, rng.randrange(1, 100))
+            time.sleep(rng.uniform(0, 0.05))
             daemon.process.kill()
         daemon.process.wait()
-        in_doubt += sum(each.in_doubt is not None for each in writers)
-        if start_seconds and chance.random() < 0.25:
-            kill_while_it_starts(workspace, start_seconds * chance.uniform(0.7, 1.2))
+        in_doubt += sum(writer.in_doubt is not None for writer in writers)
+        if start_seconds and rng.random() < 0.25:
+            kill_while_it_starts(workspace, start_seconds * rng.uniform(0.7, 1.2))
             early_kills += 1
         started = time.monotonic()
         daemon = workspace.serve()

@@ -1,4 +1,4 @@
-"""Two hundred clients at once: all are served, or told when to come back."""
+"""Two hundred clients at once: all are served, or told when to retry."""
 
 import asyncio
 import random
@@ -16,13 +16,13 @@ from tests.support.waiting import TIMEOUT
 
 CLIENTS = 200
 DOCUMENTS = 10
-"""For each client."""
+"""The number of documents per client."""
 WORDS = [f"word{n}" for n in range(5000)]
 MIB = 1024 * 1024
 
 
 class Worker:
-    """Works on documents of its own, so it knows what each must hold."""
+    """A client that works on documents of its own, so it knows what each must hold."""
 
     def __init__(self, client, number):
         self.client = client
@@ -61,8 +61,8 @@ class Worker:
         opened = await self.client.send("POST", url, wire.initialize())
         session = {"Mcp-Session-Id": opened.headers["Mcp-Session-Id"]}
         call = wire.request("tools/call", wire.tool("full_text_search", query=self.words(2)))
-        answer = await self.client.send("POST", url, call, headers=session)
-        assert not answer.json["result"].get("isError"), answer.json
+        response = await self.client.send("POST", url, call, headers=session)
+        assert not response.json["result"].get("isError"), response.json
         assert (await self.client.send("DELETE", url, headers=session)).status == 204
 
     async def browse(self, key):
@@ -118,19 +118,22 @@ async def test_all_are_served_and_memory_stays_flat(workspace, length, figures):
         assert quarters[3] <= 1.1 * quarters[1]
 
 
-async def test_overload_is_refused_with_a_time_to_come_back(workspace, length, figures):
+async def test_overload_is_refused_with_retry_after(workspace, length, figures):
     daemon = workspace.serve(MDDB_MAX_REQUESTS="20", MDDB_MAX_QUEUED_WRITES="10")
     stored, statuses = set(), Counter()
 
     async def flood(client, number):
         for n in range(length(quick=3, full=100)):
             document = {"collection": "notes", "key": f"{number}/{n}.md", "contentMd": "text"}
-            answer = await client.rest("add", document)
-            statuses[answer.status] += 1
-            if answer.status == 200:
+            response = await client.rest("add", document)
+            statuses[response.status] += 1
+            if response.status == 200:
                 stored.add(document["key"])
             else:
-                assert (answer.json["code"], answer.headers["Retry-After"]) == ("overloaded", "1")
+                assert (response.json["code"], response.headers["Retry-After"]) == (
+                    "overloaded",
+                    "1",
+                )
 
     async with unlimited_session() as session:
         client = client_of(daemon, session)

@@ -32,14 +32,14 @@ def cluster():
 def fleet(tmp_path, postgres):
     with Fleet(tmp_path, postgres.url()) as fleet:
         yield fleet
-    for each in fleet.replicas.values():
-        assert postgres.cluster.password not in (log := each.log.read_text())
+    for replica in fleet.replicas.values():
+        assert postgres.cluster.password not in (log := replica.log.read_text())
         assert "Traceback" not in log
 
 
 def wait_for_fleet_status(status, fleet):
     eventually_sync(
-        lambda: all(health_of(each)["status"] == status for each in fleet.replicas.values())
+        lambda: all(health_of(replica)["status"] == status for replica in fleet.replicas.values())
     )
 
 
@@ -51,7 +51,8 @@ def check_that_all_agree(fleet, writers):
         for replica in replicas:
             writer.check_search(replica)
     first, *others = (
-        ask(each, "fts", query="word1 word22 word333", limit=30)["results"] for each in replicas
+        ask(replica, "fts", query="word1 word22 word333", limit=30)["results"]
+        for replica in replicas
     )
     assert first
     assert others == [first] * len(others)
@@ -59,22 +60,22 @@ def check_that_all_agree(fleet, writers):
 
 
 def test_no_acknowledged_write_is_lost_with_a_replica_or_postgres(fleet, cluster, length, figures):
-    chance, writers = random.Random(2), team(seed=2)
+    rng, writers = random.Random(2), team(seed=2)
     rounds, in_doubt, made = length(quick=1, full=40), 0, 0
     fleet.start(1, 2, 3)
     proxy = fleet.proxy()
-    for fault in ("replica", "postgres") * rounds:
-        victim = chance.choice([1, 2, 3])
+    for target in ("replica", "postgres") * rounds:
+        victim = rng.choice([1, 2, 3])
         with writing(proxy, writers, until=(Unanswered, Refused)):
-            wait_for_writes(writers, chance.randrange(20, 100))
-            time.sleep(chance.uniform(0, 0.05))
-            if fault == "replica":
+            wait_for_writes(writers, rng.randrange(20, 100))
+            time.sleep(rng.uniform(0, 0.05))
+            if target == "replica":
                 fleet.replicas[victim].process.kill()
-                time.sleep(chance.uniform(0, 0.3))  # The others write on without it.
+                time.sleep(rng.uniform(0, 0.3))  # The others write on without it.
             else:
                 cluster.stop()
-        in_doubt += sum(each.in_doubt is not None for each in writers)
-        if fault == "replica":
+        in_doubt += sum(writer.in_doubt is not None for writer in writers)
+        if target == "replica":
             fleet.replicas[victim].process.wait()
             fleet.start(victim)
         else:
@@ -118,13 +119,13 @@ def test_a_postgres_that_hangs_counts_as_down(fleet, cluster):
     [replica] = fleet.start(1)
     server = psutil.Process(cluster.process.pid)
     processes = [server, *server.children()]
-    for each in processes:
-        each.send_signal(signal.SIGSTOP)
+    for process in processes:
+        process.send_signal(signal.SIGSTOP)
     try:
         with pytest.raises(Refused, match="PostgreSQL cannot be reached"):
             ask(replica, "get", collection="notes", key="a")
-        assert "no answer" in health_of(replica)["error"]
+        assert "did not respond" in health_of(replica)["error"]
     finally:
-        for each in processes:
-            each.send_signal(signal.SIGCONT)
+        for process in processes:
+            process.send_signal(signal.SIGCONT)
     wait_for_fleet_status("healthy", fleet)

@@ -1,4 +1,4 @@
-"""What bounds the stored sessions. Their use is tested in tests/replicas."""
+"""The limits on stored sessions. Their use is tested in tests/replicas."""
 
 import pytest
 
@@ -6,7 +6,7 @@ from storage import mcp_sessions
 from storage.errors import Overloaded
 from storage.mcp_sessions import SubscriptionLimits
 
-ROOM = SubscriptionLimits(in_one=2, in_all=3)
+LIMITS = SubscriptionLimits(in_one=2, in_all=3)
 TABLES = ("mcp_sessions", "mcp_subscriptions", "mcp_messages")
 
 
@@ -18,27 +18,27 @@ async def sessions(store, clock):
 
 
 async def counts(store):
-    return [(await store.reader.fetch(f"SELECT count(*) FROM {each}"))[0][0] for each in TABLES]
+    return [(await store.reader.fetch(f"SELECT count(*) FROM {table}"))[0][0] for table in TABLES]
 
 
 async def test_subscriptions_are_bounded_for_each_session_and_for_all(sessions):
-    long = "".join(chr(0x4E00 + each * 7919 % 20_000) for each in range(8192))
+    long = "".join(chr(0x4E00 + index * 7919 % 20_000) for index in range(8192))
     for name, uri in (("brief", "a"), ("brief", long), ("brief", "a"), ("lasting", "a")):
-        await sessions.amend(name, "subscribe", uri, ROOM)
+        await sessions.amend(name, "subscribe", uri, LIMITS)
 
     with pytest.raises(Overloaded, match="the client is at the limit of 2"):
-        await sessions.amend("brief", "subscribe", "c", ROOM)
+        await sessions.amend("brief", "subscribe", "c", LIMITS)
     with pytest.raises(Overloaded, match="the server is at the limit of 3"):
-        await sessions.amend("lasting", "subscribe", "c", ROOM)
+        await sessions.amend("lasting", "subscribe", "c", LIMITS)
     assert (await sessions.load("brief", 0)).subscriptions.keys() == {"a", long}
 
 
 async def test_only_the_newest_messages_are_kept(sessions, clock, monkeypatch):
-    monkeypatch.setattr(mcp_sessions, "_MOST_MESSAGES", 2)
+    monkeypatch.setattr(mcp_sessions, "_MAX_MESSAGES", 2)
 
     for message in "abc":
         clock.now += 1
-        await sessions.amend("lasting", "message", message, ROOM)
+        await sessions.amend("lasting", "message", message, LIMITS)
 
     assert (await sessions.load("lasting", 0)).messages == ["b", "c"]
     assert (await sessions.load("lasting", 3)).messages == ["c"]
@@ -46,12 +46,12 @@ async def test_only_the_newest_messages_are_kept(sessions, clock, monkeypatch):
 
 async def test_an_expired_session_stays_ended_and_is_swept_away(sessions, store, clock):
     for name in ("brief", "lasting"):
-        await sessions.amend(name, "subscribe", "a", ROOM)
-        await sessions.amend(name, "message", "hello", ROOM)
+        await sessions.amend(name, "subscribe", "a", LIMITS)
+        await sessions.amend(name, "message", "hello", LIMITS)
 
     clock.now += 100
     await sessions.renew(["brief"], clock.now + 100)
-    await sessions.amend("brief", "subscribe", "b", ROOM)
+    await sessions.amend("brief", "subscribe", "b", LIMITS)
 
     assert (await sessions.stamps(["brief", "lasting"])).keys() == {"lasting"}
     assert await sessions.load("brief", 0) is None

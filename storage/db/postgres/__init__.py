@@ -1,1 +1,1 @@
-"""The PostgreSQL engine, with leader election between replicas."""
+"""The PostgreSQL engine, which several replicas can share. `coordinator` coordinates them."""

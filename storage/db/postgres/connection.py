@@ -1,8 +1,7 @@
-"""A connection on which PostgreSQL takes and gives the same values as SQLite.
+"""PostgreSQL connections: finding the primary, session setup, error translation and migration.
 
-PostgreSQL's errors, as the store's failures. No message names a host, a user or a password.
-
-Creating or upgrading the tables, once however many replicas start together.
+A `Connection` takes the same SQL and values as SQLite, and returns the same values. No error
+message names a host, a user or a password.
 """
 
 import asyncio
@@ -30,118 +29,137 @@ if TYPE_CHECKING:
     from asyncpg.pool import PoolConnectionProxy
 
 
-PATIENCE_SECONDS = 5
-"""A server that takes longer to connect, or to answer the lifeline, counts as gone."""
+TIMEOUT_SECONDS = 5
+"""A server that takes longer to connect, or to answer a heartbeat, counts as unreachable."""
+MIN_SERVER_VERSION = 15
 
-_LOST = "the connection was lost"
-_REASONS: dict[type[Exception], str] = {
-    TimeoutError: f"it gave no answer within {PATIENCE_SECONDS} seconds",
-    socket.gaierror: "its host's name is not known",
-    ssl.SSLError: "its TLS does not meet the URL's sslmode",
-    asyncpg.InvalidAuthorizationSpecificationError: "it refuses the URL's user or password",
-    asyncpg.InvalidCatalogNameError: "it has no database of the URL's name",
-    asyncpg.TooManyConnectionsError: "it has no connection to spare (max_connections)",
-    asyncpg.TargetServerAttributeNotMatched: "only a standby answers",
-    asyncpg.QueryCanceledError: "it cancelled the statement",
-    asyncpg.OperatorInterventionError: "it is starting or stopping",
-    asyncpg.IdleInTransactionSessionTimeoutError: _LOST,
-    asyncpg.PostgresConnectionError: _LOST,
-    asyncpg.InternalClientError: _LOST,
-    asyncpg.InterfaceError: _LOST,
-}
-_FAULTS_OF_THE_SERVER: tuple[type[Exception], ...] = (OSError, asyncpg.PostgresError, *_REASONS)
-_FAULTS_OF_OURS = (asyncpg.DataError, asyncpg.IntegrityConstraintViolationError, ValueError)
+RawConnection: TypeAlias = "asyncpg.Connection[asyncpg.Record]"
 
+_FORMAT_TABLE = "mddbd_format"
+_MAX_CACHED_SQL_LENGTH = 4000
 
-@contextmanager
-def explaining_failure() -> Iterator[None]:
-    try:
-        yield
-    except _FAULTS_OF_OURS:
-        raise
-    except _FAULTS_OF_THE_SERVER as error:
-        raise _failure_of(error) from error
-
-
-def unreachable(reason: str = _LOST) -> Unreachable:
-    return Unreachable(f"PostgreSQL cannot be reached: {reason}", retry_after=1)
-
-
-def _failure_of(error: Exception) -> Failure:
-    for kind, reason in _REASONS.items():
-        if isinstance(error, kind):
-            return unreachable(reason)
-    if isinstance(error, OSError):
-        return unreachable(os.strerror(error.errno).lower() if error.errno else "no host answers")
-    if isinstance(error, asyncpg.ProgramLimitExceededError):
-        return TooLarge("a name is too long for PostgreSQL to index: shorten it")
-    # The rest of its text may quote a row.
-    return Unavailable(f"PostgreSQL refuses: {str(error).splitlines()[0]}")
-
-
-Raw: TypeAlias = "asyncpg.Connection[asyncpg.Record]"
-
-# Not as parameters of the connection, most of which PgBouncer refuses.
-_SETTINGS = """
+# These are set after connecting, since PgBouncer refuses most startup parameters.
+_SESSION_SETTINGS = """
     SET jit = off; -- Compiling takes longer than any statement of ours.
     SET idle_in_transaction_session_timeout = '30s'; -- In case one connection alone is cut off.
     SET default_transaction_isolation = 'read committed';
     SELECT set_config('synchronous_commit', 'on', false)
         WHERE current_setting('synchronous_commit') = 'off';"""
-_CACHED_STATEMENT_LENGTH = 4000
+
+_CONNECTION_LOST = "the connection was lost"
+_UNREACHABLE_REASONS: dict[type[Exception], str] = {
+    TimeoutError: f"it did not respond within {TIMEOUT_SECONDS} seconds",
+    socket.gaierror: "its host name cannot be resolved",
+    ssl.SSLError: "its TLS does not meet the URL's sslmode",
+    asyncpg.InvalidAuthorizationSpecificationError: "it refuses the URL's user or password",
+    asyncpg.InvalidCatalogNameError: "it has no database of the URL's name",
+    asyncpg.TooManyConnectionsError: "it has too many connections (max_connections)",
+    asyncpg.TargetServerAttributeNotMatched: "only a standby responds",
+    asyncpg.QueryCanceledError: "it cancelled the statement",
+    asyncpg.OperatorInterventionError: "it is starting or stopping",
+    asyncpg.IdleInTransactionSessionTimeoutError: _CONNECTION_LOST,
+    asyncpg.PostgresConnectionError: _CONNECTION_LOST,
+    asyncpg.InternalClientError: _CONNECTION_LOST,
+    asyncpg.InterfaceError: _CONNECTION_LOST,
+}
+_SERVER_ERRORS: tuple[type[Exception], ...] = (
+    OSError,
+    asyncpg.PostgresError,
+    *_UNREACHABLE_REASONS,
+)
+_PROGRAMMING_ERRORS = (asyncpg.DataError, asyncpg.IntegrityConstraintViolationError, ValueError)
+
+
+@contextmanager
+def translate_errors() -> Iterator[None]:
+    """Translate server and network errors into `Failure`. Errors that mean a bug pass through."""
+    try:
+        yield
+    except _PROGRAMMING_ERRORS:
+        raise
+    except _SERVER_ERRORS as error:
+        raise _translate_error(error) from error
+
+
+def unreachable_error(reason: str = _CONNECTION_LOST) -> Unreachable:
+    return Unreachable(f"PostgreSQL cannot be reached: {reason}", retry_after=1)
+
+
+def _translate_error(error: Exception) -> Failure:
+    for kind, reason in _UNREACHABLE_REASONS.items():
+        if isinstance(error, kind):
+            return unreachable_error(reason)
+    if isinstance(error, OSError):
+        reason = os.strerror(error.errno).lower() if error.errno else "no host responds"
+        return unreachable_error(reason)
+    if isinstance(error, asyncpg.ProgramLimitExceededError):
+        return TooLarge("a name is too long for PostgreSQL to index: shorten it")
+    # The rest of its text may quote a row.
+    return Unavailable(f"PostgreSQL returned an error: {str(error).splitlines()[0]}")
 
 
 class Connection:
-    def __init__(self, raw: "Raw | PoolConnectionProxy[asyncpg.Record]") -> None:
+    """An asyncpg connection as a `Transaction`, with `?` placeholders and translated errors."""
+
+    def __init__(self, raw: "RawConnection | PoolConnectionProxy[asyncpg.Record]") -> None:
         self.raw = raw
 
     async def fetch(self, sql: str, parameters: Parameters = ()) -> list[Row]:
-        with explaining_failure():
-            return list(map(tuple, await self.raw.fetch(_numbered(sql), *parameters)))
+        with translate_errors():
+            return list(map(tuple, await self.raw.fetch(_translate_placeholders(sql), *parameters)))
 
     async def execute(self, sql: str, parameters: Parameters = ()) -> None:
-        """Without parameters, it takes several statements in one round trip."""
-        with explaining_failure():
-            await self.raw.execute(_numbered(sql), *parameters)
+        """Run a statement or, if there are no parameters, several in one round trip."""
+        with translate_errors():
+            await self.raw.execute(_translate_placeholders(sql), *parameters)
 
     async def execute_many(self, sql: str, rows: Sequence[Parameters]) -> None:
         if rows:
-            with explaining_failure():
-                await self.raw.executemany(_numbered(sql), rows)
+            with translate_errors():
+                await self.raw.executemany(_translate_placeholders(sql), rows)
 
 
-async def connect(url: str) -> Raw:
+async def connect(url: str) -> RawConnection:
+    """Connect to the primary among the hosts of a URL."""
     return (await find_primary(url))[0]
 
 
-async def find_primary(url: str) -> tuple[Raw, str]:
-    """Also its own URL. asyncpg would spend all its time on a first host that is silent."""
+async def find_primary(url: str) -> tuple[RawConnection, str]:
+    """Connect to the primary, and return the connection and that one host's URL.
+
+    The hosts are tried one by one, since asyncpg would spend its whole timeout on a silent first
+    host.
+    """
     hosts = urlsplit(url).netloc.rpartition("@")[2]
     start = url.index("://") + len("://") + len(urlsplit(url).netloc) - len(hosts)
-    *earlier, last = (url[:start] + each + url[start + len(hosts) :] for each in hosts.split(","))
+    *earlier, last = (url[:start] + host + url[start + len(hosts) :] for host in hosts.split(","))
     for candidate in earlier:
         with suppress(Unreachable):
             return await connect_as("mddbd", candidate, checks_pooler=True), candidate
     return await connect_as("mddbd", last, checks_pooler=True), last
 
 
-async def connect_as(name: str, url: str, *, checks_pooler: bool = False) -> Raw:
-    """The name is the one that `pg_stat_activity` shows."""
+async def connect_as(name: str, url: str, *, checks_pooler: bool = False) -> RawConnection:
+    """Connect and set up the session. `name` is the `application_name` in `pg_stat_activity`."""
     options = parse_url(url)
-    with explaining_failure():
+    with translate_errors():
         raw = await _open(name, options)
         try:
-            # Before any setting, which would stay on a connection that a pooler shares.
+            # Probe first: a setting would stay on a server connection that a pooler shares.
             if checks_pooler and await _is_proxied(raw):
                 await _refuse_transaction_pooling(options)
-            async with asyncio.timeout(PATIENCE_SECONDS):
-                await raw.execute(_SETTINGS)
+            async with asyncio.timeout(TIMEOUT_SECONDS):
+                await raw.execute(_SESSION_SETTINGS)
                 if path := options.search_path:
                     await raw.execute("SELECT set_config('search_path', $1, false)", path)
             await raw.set_type_codec(
-                "text", schema="pg_catalog", format="binary", encoder=_escaped, decoder=_unescaped
+                "text",
+                schema="pg_catalog",
+                format="binary",
+                encoder=_encode_text,
+                decoder=_decode_text,
             )
-            # A sum of integers is of this type, and we ask for no fractions.
+            # `sum` of integers returns `numeric`, and no query here yields a fraction.
             await raw.set_type_codec("numeric", schema="pg_catalog", encoder=str, decoder=int)
         except BaseException:
             raw.terminate()
@@ -149,8 +167,10 @@ async def connect_as(name: str, url: str, *, checks_pooler: bool = False) -> Raw
     return raw
 
 
-async def _open(name: str, options: ConnectOptions, *, statement_cache_size: int = 100) -> Raw:
-    seconds = options.timeout or PATIENCE_SECONDS
+async def _open(
+    name: str, options: ConnectOptions, *, statement_cache_size: int = 100
+) -> RawConnection:
+    seconds = options.timeout or TIMEOUT_SECONDS
     role = SessionAttribute.read_write if options.needs_read_write else SessionAttribute.primary
     try:
         return await asyncpg.connect(
@@ -161,34 +181,36 @@ async def _open(name: str, options: ConnectOptions, *, statement_cache_size: int
             server_settings={"application_name": name},
         )
     except TimeoutError:
-        raise unreachable(f"it gave no answer within {seconds} seconds (connect_timeout)") from None
+        raise unreachable_error(
+            f"it did not respond within {seconds} seconds (connect_timeout)"
+        ) from None
     except ssl.SSLCertVerificationError:  # It is a `ValueError` too.
         if options.replaces_channel_binding:
-            raise unreachable(
+            raise unreachable_error(
                 "its certificate cannot be verified, which is how mddbd meets "
                 "channel_binding=require: set sslrootcert to the file of its certificate authority"
             ) from None
-        raise unreachable("its certificate does not meet the URL's sslmode") from None
+        raise unreachable_error("its certificate does not meet the URL's sslmode") from None
     except ValueError:  # Its text may quote the password.
         raise Unavailable("the URL of PostgreSQL is malformed: check its options") from None
 
 
-async def _is_proxied(raw: Raw) -> bool:
-    """A pooler greets its clients with a process ID of its own making."""
+async def _is_proxied(raw: RawConnection) -> bool:
+    """Detect a pooler by the fake process ID that it reports to its clients."""
     same_process = f"SELECT WHERE pg_backend_pid() = {raw.get_server_pid()}"
-    return await raw.execute(same_process, timeout=PATIENCE_SECONDS) != "SELECT 1"
+    return await raw.execute(same_process, timeout=TIMEOUT_SECONDS) != "SELECT 1"
 
 
 async def _refuse_transaction_pooling(options: ConnectOptions) -> None:
-    """Tests that an idle client keeps its session: only then does it receive a notification."""
-    channel, is_heard = f"mddbd_probe_{secrets.token_hex(8)}", asyncio.Event()
+    """Raise unless an idle client keeps its session: only then does it receive a notification."""
+    channel, notified = f"mddbd_probe_{secrets.token_hex(8)}", asyncio.Event()
     async with AsyncExitStack() as stack:
         listener = await _open("mddbd", options, statement_cache_size=0)
-        stack.push_async_callback(listener.close, timeout=PATIENCE_SECONDS)
+        stack.push_async_callback(listener.close, timeout=TIMEOUT_SECONDS)
         sender = await _open("mddbd", options, statement_cache_size=0)
-        stack.push_async_callback(sender.close, timeout=PATIENCE_SECONDS)
-        async with asyncio.timeout(PATIENCE_SECONDS):
-            await listener.add_listener(channel, lambda *_: is_heard.set())
+        stack.push_async_callback(sender.close, timeout=TIMEOUT_SECONDS)
+        async with asyncio.timeout(TIMEOUT_SECONDS):
+            await listener.add_listener(channel, lambda *_: notified.set())
             # If the sender is given the listener's session, there is no need to wait.
             status = await sender.execute(
                 f"""NOTIFY {channel};
@@ -196,8 +218,8 @@ async def _refuse_transaction_pooling(options: ConnectOptions) -> None:
             )
         is_shared = status == "SELECT 1"
         if not is_shared:
-            await wait_any(is_heard.wait(), seconds=PATIENCE_SECONDS)
-        if is_shared or not is_heard.is_set():
+            await wait_any(notified.wait(), seconds=TIMEOUT_SECONDS)
+        if is_shared or not notified.is_set():
             raise Unavailable(
                 "PostgreSQL is behind a pooler in transaction mode, where the advisory locks and "
                 "LISTEN that mddbd needs cannot work: use the direct URL, or a pooler in session "
@@ -206,41 +228,20 @@ async def _refuse_transaction_pooling(options: ConnectOptions) -> None:
 
 
 def lock_key(schema: str, name: str) -> int:
-    """Advisory locks and channels belong to a database, whose schemas may each hold a store."""
+    """Derive an advisory lock key. Locks span a database, whose schemas may each hold a store."""
     return int.from_bytes(hashlib.sha256(f"mddbd/{schema}/{name}".encode()).digest()[:8]) >> 1
 
 
-def _escaped(text: str) -> bytes:
-    """PostgreSQL's text cannot hold NUL. This spelling keeps the order of texts, and prefixes."""
-    return text.encode().replace(b"\1", b"\1\2").replace(b"\0", b"\1\1")
-
-
-def _unescaped(data: bytes) -> str:
-    return data.replace(b"\1\1", b"\0").replace(b"\1\2", b"\1").decode()
-
-
-def _numbered(sql: str) -> str:
-    return (_cached if len(sql) <= _CACHED_STATEMENT_LENGTH else _with_numbers)(sql)
-
-
-def _with_numbers(sql: str) -> str:
-    first, *rest = sql.split("?")
-    return first + "".join(f"${number}{part}" for number, part in enumerate(rest, 1))
-
-
-_cached = lru_cache(maxsize=1024)(_with_numbers)
-
-
-OLDEST_SERVER = 15
-
-_FORMAT = "mddbd_format"
-
-
 async def migrate(connection: Connection) -> str:
-    """Returns the name of the schema, which is the first of the search path."""
-    schema = await _usable_schema(connection)
-    await connection.execute(f"BEGIN; SELECT pg_advisory_xact_lock({lock_key(schema, _FORMAT)})")
-    if (version := await _format_of(connection)) > len(MIGRATIONS):
+    """Create or migrate the tables, and return their schema: the first of the search path.
+
+    An advisory lock makes it happen once, however many replicas start together.
+    """
+    schema = await _check_server(connection)
+    await connection.execute(
+        f"BEGIN; SELECT pg_advisory_xact_lock({lock_key(schema, _FORMAT_TABLE)})"
+    )
+    if (version := await _read_format(connection)) > len(MIGRATIONS):
         raise Unavailable(
             f"the tables in PostgreSQL were written by a newer release of mddbd, in format "
             f"{version}, and this one reads formats up to {len(MIGRATIONS)}: upgrade mddbd"
@@ -251,35 +252,39 @@ async def migrate(connection: Connection) -> str:
     return schema
 
 
-async def _usable_schema(connection: Connection) -> str:
-    [(schema, encoding, release)] = await connection.fetch(
+async def _check_server(connection: Connection) -> str:
+    """Check the server's version and encoding, and return the current schema."""
+    [(schema, encoding, major_version)] = await connection.fetch(
         """SELECT current_schema(), current_setting('server_encoding'),
         CAST(current_setting('server_version_num') AS int) / 10000"""
     )
-    if release < OLDEST_SERVER:
-        raise Unavailable(f"PostgreSQL is of release {release}: {OLDEST_SERVER} is the oldest")
+    if major_version < MIN_SERVER_VERSION:
+        raise Unavailable(
+            f"PostgreSQL {major_version} is too old: use {MIN_SERVER_VERSION} or later"
+        )
     if encoding != "UTF8":
         raise Unavailable(f"PostgreSQL's database is in {encoding}: create one with ENCODING UTF8")
     if schema is None:
-        raise Unavailable("no schema of the search_path is open to PostgreSQL's user: create one")
+        raise Unavailable("the PostgreSQL user can use no schema in the search_path: create one")
     return str(schema)
 
 
-async def _format_of(connection: Connection) -> int:
-    """0 if there are no tables of ours."""
+async def _read_format(connection: Connection) -> int:
+    """Return the format of mddbd's tables, which is 0 if there are none."""
     if not await connection.fetch(
-        f"SELECT 1 FROM pg_tables WHERE schemaname = current_schema() AND tablename = '{_FORMAT}'"
+        f"""SELECT 1 FROM pg_tables
+        WHERE schemaname = current_schema() AND tablename = '{_FORMAT_TABLE}'"""
     ):
         return 0
-    [(version,)] = await connection.fetch(f"SELECT max(version) FROM {_FORMAT}")
+    [(version,)] = await connection.fetch(f"SELECT max(version) FROM {_FORMAT_TABLE}")
     return int(version)
 
 
 async def _upgrade(connection: Connection, version: int, schema: str) -> None:
     statements = (
-        f"CREATE TABLE IF NOT EXISTS {_FORMAT} (version int PRIMARY KEY)",
+        f"CREATE TABLE IF NOT EXISTS {_FORMAT_TABLE} (version int PRIMARY KEY)",
         *for_postgres(MIGRATIONS[version:]),
-        f"INSERT INTO {_FORMAT} VALUES ({len(MIGRATIONS)})",
+        f"INSERT INTO {_FORMAT_TABLE} VALUES ({len(MIGRATIONS)})",
     )
     try:
         await connection.execute(";".join(statements))
@@ -290,3 +295,27 @@ async def _upgrade(connection: Connection, version: int, schema: str) -> None:
                 f"({failure.__cause__}): give mddbd a database or a schema of its own"
             ) from None
         raise
+
+
+def _encode_text(text: str) -> bytes:
+    """Escape NUL, which PostgreSQL's text cannot hold, preserving sort order and prefixes."""
+    return text.encode().replace(b"\1", b"\1\2").replace(b"\0", b"\1\1")
+
+
+def _decode_text(data: bytes) -> str:
+    return data.replace(b"\1\1", b"\0").replace(b"\1\2", b"\1").decode()
+
+
+def _translate_placeholders(sql: str) -> str:
+    """Replace each `?` placeholder with `$1`, `$2` and so on."""
+    return (
+        _number_placeholders_cached if len(sql) <= _MAX_CACHED_SQL_LENGTH else _number_placeholders
+    )(sql)
+
+
+def _number_placeholders(sql: str) -> str:
+    first, *rest = sql.split("?")
+    return first + "".join(f"${number}{part}" for number, part in enumerate(rest, 1))
+
+
+_number_placeholders_cached = lru_cache(maxsize=1024)(_number_placeholders)

@@ -1,62 +1,66 @@
-"""PostgreSQL behind the interface of `storage.db.engine`.
-
-Reading and loading whole tables of PostgreSQL.
-
-PostgreSQL at either end of a copy.
-"""
+"""The PostgreSQL engine: connection pools, serialized write transactions, bulk load and dump."""
 
 import asyncio
 from collections import defaultdict
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
 from typing import Self, TypeAlias
 
 import asyncpg
 
+from storage.concurrency import batched
 from storage.db import sqlite
 from storage.db.engine import (
+    BATCH_BYTES,
     BATCH_ROWS,
     MAINTENANCE_LEADER_LOCK,
-    Destination,
+    CopySource,
+    CopyTarget,
     Parameters,
     Reader,
     Row,
-    Source,
     TableCopier,
     Transaction,
-    batches_by_size,
-    load_all,
-    quoted,
+    load_table,
+    quote_columns,
 )
 from storage.db.postgres.connection import (
     Connection,
-    Raw,
+    RawConnection,
     connect,
-    explaining_failure,
     lock_key,
     migrate,
+    translate_errors,
 )
 from storage.db.postgres.coordinator import Coordinator
 from storage.errors import Conflict, Failure, Invalid, Unavailable, Unreachable
 
-# Long jobs work elsewhere between their statements, and hold up no write meanwhile.
-PATIENTLY = "SET LOCAL idle_in_transaction_session_timeout = '1h'"
+_READER_COUNT = 8
 
-_COLUMNS = """FROM pg_attribute a JOIN pg_class c ON c.oid = a.attrelid
+# A long job may idle between statements while it works elsewhere. It blocks no write meanwhile.
+_ALLOW_LONG_IDLE = "SET LOCAL idle_in_transaction_session_timeout = '1h'"
+
+_FROM_COLUMNS = """FROM pg_attribute a JOIN pg_class c ON c.oid = a.attrelid
     JOIN pg_namespace n ON n.oid = c.relnamespace
     WHERE n.nspname = current_schema() AND c.relkind = 'r' AND attnum > 0 AND NOT attisdropped"""
-_MISFITS = (asyncpg.DataError, asyncpg.NotNullViolationError, TypeError, AttributeError)
+_TYPE_ERRORS = (asyncpg.DataError, asyncpg.NotNullViolationError, TypeError, AttributeError)
+
+_Pool: TypeAlias = "asyncpg.Pool[asyncpg.Record]"
 
 
 class WholeTables(Connection):
-    """Within a transaction, during which the tables change by no other hand."""
+    """Bulk reads and loads, as a `Snapshot` or a `CopyTarget`.
 
-    async def flaw(self) -> None:
-        """PostgreSQL sees to its own pages."""
+    Use it within a transaction during which no other session can change what it sees.
+    """
 
-    async def format(self) -> int:
+    async def find_corruption(self) -> None:
+        """Report nothing: PostgreSQL checks its own pages."""
+
+    async def format_version(self) -> int:
         if "mddbd_format" not in await self.columns():
             return 0
         [(version,)] = await self.fetch("SELECT max(version) FROM mddbd_format")
@@ -65,129 +69,106 @@ class WholeTables(Connection):
     async def columns(self) -> dict[str, list[str]]:
         columns = defaultdict(list)
         for table, column in await self.fetch(
-            f"SELECT relname, attname {_COLUMNS} ORDER BY attnum"
+            f"SELECT relname, attname {_FROM_COLUMNS} ORDER BY attnum"
         ):
             columns[table].append(column)
         return dict(columns)
 
-    async def batches(self, table: str, values: Sequence[str]) -> AsyncGenerator[list[Row], None]:
-        long = await self.fetch(
-            f"SELECT attname {_COLUMNS} AND attlen < 0 AND relname = ?", [table]
+    async def read_batches(
+        self, table: str, expressions: Sequence[str]
+    ) -> AsyncGenerator[list[Row], None]:
+        """Read a table in batches. A cursor measures the rows, which are then fetched by `ctid`."""
+        variable_length = await self.fetch(
+            f"SELECT attname {_FROM_COLUMNS} AND attlen < 0 AND relname = ?", [table]
         )
-        sizes = [f"coalesce(octet_length({each}), 0)" for each in quoted(name for (name,) in long)]
+        sizes = [
+            f"coalesce(octet_length({column}), 0)"
+            for column in quote_columns(name for (name,) in variable_length)
+        ]
         await self.execute(
             f"""CLOSE ALL; DECLARE sizes NO SCROLL CURSOR FOR
             SELECT {" + ".join(["0", *sizes])}, ctid FROM {table} ORDER BY ctid"""
         )
-        while places := await self.fetch(f"FETCH {BATCH_ROWS} FROM sizes"):
-            for batch in batches_by_size(places):
+        while row_sizes := await self.fetch(f"FETCH {BATCH_ROWS} FROM sizes"):
+            for batch in batched(row_sizes, itemgetter(0), BATCH_BYTES):
                 yield await self.fetch(
-                    f"SELECT {', '.join(values)} FROM {table} WHERE ctid BETWEEN ? AND ?",
+                    f"SELECT {', '.join(expressions)} FROM {table} WHERE ctid BETWEEN ? AND ?",
                     (batch[0][1], batch[-1][1]),
                 )
 
     async def load(self, table: str, columns: Sequence[str], rows: Sequence[Row]) -> None:
         try:
-            with explaining_failure():
+            with translate_errors():
                 await self.raw.copy_records_to_table(table, columns=columns, records=rows)
-        except _MISFITS:
+        except _TYPE_ERRORS:
             # SQLite lets any column hold any value. The error's text may quote it.
             raise Invalid(f"a value in the table {table} is not of its column's type") from None
 
-    async def loaded(self, table: str) -> None:
-        """Until then, plans are made for the rows that it had before."""
+    async def finish_load(self, table: str) -> None:
+        """Refresh the planner's statistics, which still describe the table's old rows."""
         await self.execute(f"ANALYZE {table}")
 
 
-@asynccontextmanager
-async def frozen(connecting: Awaitable[Raw]) -> AsyncIterator[WholeTables]:
-    raw = await connecting
-    try:
-        snapshot = WholeTables(raw)
-        await snapshot.execute(f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {PATIENTLY}")
-        yield snapshot
-    finally:
-        raw.terminate()
-
-
-async def write_out(snapshot: WholeTables, file: Path) -> None:
-    async with sqlite.connected(file, writes=True) as copy:
-        await copy.execute("PRAGMA synchronous = OFF")  # It is synced before it gets its name.
-        await sqlite.migrate(copy, 0)
-        async with copy.transaction():
-            for table, columns in (await copy.columns()).items():
-                await copy.execute(f"DELETE FROM {table}")
-                await load_all(snapshot.batches(table, quoted(columns)), copy, table, columns)
-
-
-async def pour(
-    file: sqlite.Connection, transaction: Transaction, table: str, values: Mapping[str, str]
-) -> None:
-    assert isinstance(transaction, Connection)
-    batches = file.batches(table, list(values.values()))
-    await load_all(batches, WholeTables(transaction.raw), table, list(values))
-
-
-READERS = 8
-
-_Pool: TypeAlias = "asyncpg.Pool[asyncpg.Record]"
-
-
 class PostgresEngine:
-    def __init__(self, lifeline: Coordinator, readers: _Pool, writer: _Pool) -> None:
+    """The `Engine` of one replica. An advisory lock serializes the writes of all replicas."""
+
+    def __init__(self, coordinator: Coordinator, readers: _Pool, writer: _Pool) -> None:
         self.write_failure: str | None = None
-        self.cluster = lifeline
+        self.cluster = coordinator
         self._readers = readers
         self._writer = writer
-        self._writing = asyncio.Lock()
+        self._write_lock = asyncio.Lock()
 
     @classmethod
     @asynccontextmanager
     async def open(cls, url: str) -> AsyncIterator[Self]:
-        """Creates or upgrades the tables."""
-        async with Coordinator.open(url) as lifeline:
-            readers, writer = await _pool(lifeline, READERS), await _pool(lifeline, 1)
+        """Connect, and create or migrate the tables."""
+        async with Coordinator.open(url) as coordinator:
+            readers, writer = (
+                await _create_pool(coordinator, _READER_COUNT),
+                await _create_pool(coordinator, 1),
+            )
             try:
-                yield cls(lifeline, readers, writer)
+                yield cls(coordinator, readers, writer)
             finally:
                 readers.terminate()
                 writer.terminate()
 
     async def fetch(self, sql: str, parameters: Parameters = ()) -> list[Row]:
-        async with self._borrowed(self._readers) as connection:
+        async with self._acquire(self._readers) as connection:
             return await connection.fetch(sql, parameters)
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[Transaction]:
-        async with self._writing, self._borrowed(self._writer) as connection:
+        async with self._write_lock, self._acquire(self._writer) as connection:
             try:
-                # Positions are given out under the lock, so they commit in order.
-                await connection.execute(f"BEGIN; {self.cluster.lock_on_writing}")
+                # Positions are allocated under the lock, so they commit in order.
+                await connection.execute(f"BEGIN; {self.cluster.write_lock_sql}")
                 yield connection
                 await self._commit(connection)
             except BaseException as error:
-                if isinstance(error.__cause__, asyncpg.PostgresError) and _is_lasting(error):
+                if isinstance(error.__cause__, asyncpg.PostgresError) and _is_write_failure(error):
                     self.write_failure = str(error)
-                with suppress(Failure):  # The server undoes what a lost connection began.
+                with suppress(Failure):  # The server rolls back by itself after a disconnect.
                     await connection.execute("ROLLBACK")
                 raise
             self.write_failure = None
 
-    def frozen(self) -> AbstractAsyncContextManager[WholeTables]:
-        return frozen(self.cluster.connect())
+    def snapshot(self) -> AbstractAsyncContextManager[WholeTables]:
+        return _open_snapshot(self.cluster.connect())
 
-    async def write_out(self, file: Path) -> None:
-        async with self.frozen() as snapshot:
-            await write_out(snapshot, file)
+    async def dump_to_sqlite(self, file: Path) -> None:
+        async with self.snapshot() as snapshot:
+            await _dump(snapshot, file)
 
     @asynccontextmanager
-    async def attached(self, file: Path) -> AsyncIterator[TableCopier]:
-        async with sqlite.frozen(file) as other:
-            yield partial(pour, other)
+    async def attach(self, file: Path) -> AsyncIterator[TableCopier]:
+        async with sqlite.open_snapshot(file) as other:
+            yield partial(_copy_from_sqlite, other)
 
-    def damaged(self, how: str) -> Unavailable:
+    def damaged(self, detail: str) -> Unavailable:
         return Unavailable(
-            f"the tables in PostgreSQL are damaged ({how}): fill a new database from a backup "
+            f"the tables in PostgreSQL are damaged ({detail}): fill a new database from a backup "
             "with `mddbd copy`"
         )
 
@@ -201,55 +182,93 @@ class PostgresEngine:
 
     async def _commit(self, connection: Connection) -> None:
         try:
-            await connection.execute(f"{self.cluster.announcement}; COMMIT")
+            await connection.execute(f"{self.cluster.notify_sql}; COMMIT")
         except Unreachable as failure:
             raise Unreachable(
-                "PostgreSQL went away in the middle of this write, which was made whole or not "
-                "at all: check before you repeat it"
+                "the connection to PostgreSQL was lost during this write, which was applied whole "
+                "or not at all: check before you repeat it"
             ) from failure
 
     @asynccontextmanager
-    async def _borrowed(self, pool: _Pool) -> AsyncIterator[Connection]:
-        self.cluster.check()
-        with explaining_failure():
+    async def _acquire(self, pool: _Pool) -> AsyncIterator[Connection]:
+        self.cluster.raise_if_unreachable()
+        with translate_errors():
             raw = await pool.acquire()
         try:
             yield Connection(raw)
         finally:
-            with suppress(Failure), explaining_failure():
+            with suppress(Failure), translate_errors():
                 await pool.release(raw)
 
 
-def _is_lasting(error: BaseException) -> bool:
-    """Health tells of an outage by itself, and stops when that is over."""
+def _is_write_failure(error: BaseException) -> bool:
+    """Return whether an error is a write failure. An outage is not: health reports it apart."""
     return isinstance(error, Unavailable) and not isinstance(error, Unreachable)
 
 
-async def _pool(lifeline: Coordinator, size: int) -> _Pool:
-    async def keep_as_it_is(connection: object) -> None:
-        """The default would spend a round trip on each release."""
+async def _create_pool(coordinator: Coordinator, size: int) -> _Pool:
+    async def skip_reset(connection: object) -> None:
+        """Do nothing: asyncpg's default reset would cost a round trip on each release."""
 
     return await asyncpg.create_pool(
-        min_size=0, max_size=size, connect=lifeline.connect, reset=keep_as_it_is
+        min_size=0, max_size=size, connect=coordinator.connect, reset=skip_reset
     )
 
 
 @asynccontextmanager
-async def source(url: str) -> AsyncIterator[Source]:
-    async with frozen(connect(url)) as snapshot:
-        yield Source(snapshot, await _is_in_use(snapshot))
+async def _open_snapshot(connecting: Awaitable[RawConnection]) -> AsyncIterator[WholeTables]:
+    """Open a repeatable-read snapshot on a connection of its own."""
+    raw = await connecting
+    try:
+        snapshot = WholeTables(raw)
+        await snapshot.execute(
+            f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {_ALLOW_LONG_IDLE}"
+        )
+        yield snapshot
+    finally:
+        raw.terminate()
+
+
+async def _dump(snapshot: WholeTables, file: Path) -> None:
+    """Dump a snapshot into an empty file, as an SQLite database."""
+    async with sqlite.connected(file, writes=True) as copy:
+        await copy.execute("PRAGMA synchronous = OFF")  # It is synced before it gets its name.
+        await sqlite.migrate(copy, 0)
+        async with copy.transaction():
+            for table, columns in (await copy.columns()).items():
+                await copy.execute(f"DELETE FROM {table}")
+                await load_table(
+                    snapshot.read_batches(table, quote_columns(columns)), copy, table, columns
+                )
+
+
+async def _copy_from_sqlite(
+    file: sqlite.Connection, transaction: Transaction, table: str, expressions: Mapping[str, str]
+) -> None:
+    """Copy a table from an SQLite database. With `file` bound, this is a `TableCopier`."""
+    assert isinstance(transaction, Connection)
+    batches = file.read_batches(table, list(expressions.values()))
+    await load_table(batches, WholeTables(transaction.raw), table, list(expressions))
 
 
 @asynccontextmanager
-async def target(url: str) -> AsyncIterator[Destination]:
+async def open_source(url: str) -> AsyncIterator[CopySource]:
+    """Open a database as the source of `mddbd copy`."""
+    async with _open_snapshot(connect(url)) as snapshot:
+        yield CopySource(snapshot, await _is_in_use(snapshot))
+
+
+@asynccontextmanager
+async def open_target(url: str) -> AsyncIterator[CopyTarget]:
+    """Open a database as the target of `mddbd copy`, and commit if the block succeeds."""
     raw = await connect(url)
     try:
         await migrate(tables := WholeTables(raw))
-        await tables.execute(f"BEGIN; {PATIENTLY}")
+        await tables.execute(f"BEGIN; {_ALLOW_LONG_IDLE}")
         # A replica would go on with the secret and the index of the empty database.
         if await _is_in_use(tables):
             raise Conflict("the target is in use: stop its replicas first")
-        await tables.execute("LOCK TABLE store")  # One that starts now waits for the whole copy.
+        await tables.execute("LOCK TABLE store")  # A replica that starts now waits for the copy.
         yield tables
         await tables.execute("COMMIT")
     finally:
@@ -257,6 +276,7 @@ async def target(url: str) -> AsyncIterator[Destination]:
 
 
 async def _is_in_use(database: Reader) -> bool:
+    """Return whether any replica is running, as the maintenance leader lock shows."""
     [(schema,)] = await database.fetch("SELECT current_schema()")
     key = lock_key(schema, MAINTENANCE_LEADER_LOCK)
     [(is_free,)] = await database.fetch(

@@ -1,4 +1,4 @@
-"""Translates a PostgreSQL URL, as libpq and managed services write it, into one for asyncpg.
+"""Translating a PostgreSQL URL, as libpq and managed services write it, into one for asyncpg.
 
 asyncpg sends any parameter that it does not know to the server as a setting. So each known client
 parameter is translated here, ignored if it only tunes another client, or refused by name.
@@ -42,9 +42,9 @@ _SUPPORTED_VALUES: dict[str, tuple[str, ...]] = {
     "sslsni": ("1",),
     "target_session_attrs": ("any", "primary", "read-write", "prefer-standby"),
 }
-"""Parameters that are not passed on. Any other value is a requirement that cannot be met."""
+"""The accepted values of parameters that are handled here, and not passed on to asyncpg."""
 
-_VARIABLES = {
+_ENVIRONMENT_VARIABLES = {
     "channel_binding": "PGCHANNELBINDING",
     "connect_timeout": "PGCONNECT_TIMEOUT",
     "gssencmode": "PGGSSENCMODE",
@@ -62,59 +62,61 @@ _SSL_MODES = ("disable", "allow", "prefer", "require", "verify-ca", "verify-full
 
 
 class ConnectOptions(NamedTuple):
+    """A parsed URL: the DSN for asyncpg, and the options that mddbd applies itself."""
+
     dsn: str
     timeout: int | None
     search_path: str | None
-    """Set after connecting, since PgBouncer refuses it as a startup parameter."""
+    """The search path. It is set after connecting, since PgBouncer refuses it at startup."""
     needs_read_write: bool
     replaces_channel_binding: bool
     """Whether the certificate is verified in place of channel binding, which asyncpg lacks."""
 
 
 def parse_url(url: str) -> ConnectOptions:
-    """Raises `Unavailable`. No message quotes a value, which might be part of a password."""
+    """Parse a URL, or raise `Unavailable`. No message quotes a value, which might be a password."""
     base, _, query = url.partition("?")
     given = dict(parse_qsl(query))
-    parameters = _defaults(given.get("service")) | given
+    parameters = _load_defaults(given.get("service")) | given
     for name in _IGNORED:
         parameters.pop(name, None)
-    own = {name: parameters.pop(name) for name in _SUPPORTED_VALUES if name in parameters}
-    for name, value in own.items():
+    handled = {name: parameters.pop(name) for name in _SUPPORTED_VALUES if name in parameters}
+    for name, value in handled.items():
         if value not in (supported := _SUPPORTED_VALUES[name]):
-            remedy = f"use {' or '.join(supported)}" if supported else "remove it"
-            raise Unavailable(f"mddbd cannot honour the PostgreSQL parameter {name}: {remedy}")
+            suggestion = f"use {' or '.join(supported)}" if supported else "remove it"
+            raise Unavailable(f"mddbd cannot honour the PostgreSQL parameter {name}: {suggestion}")
 
-    binds_channel = own.get("channel_binding") == "require"
+    binds_channel = handled.get("channel_binding") == "require"
     if binds_channel and _may_use_a_socket(base, parameters):
         raise Unavailable("channel_binding=require needs TLS: name a host, not a Unix socket")
     if (
         binds_channel
-        or own.get("sslaccept") == "strict"
+        or handled.get("sslaccept") == "strict"
         or parameters.get("sslrootcert") == "system"
     ):
         _require_mode(parameters, "verify-full")
-    elif own.get("requiressl") == "1" or own.get("ssl") in ("1", "true", "require"):
+    elif handled.get("requiressl") == "1" or handled.get("ssl") in ("1", "true", "require"):
         _require_mode(parameters, "require")
     _choose_authorities(parameters)
 
-    timeout = _seconds(parameters.pop("connect_timeout", "0"))
+    timeout = _parse_timeout(parameters.pop("connect_timeout", "0"))
     schema = parameters.pop("schema", "").replace('"', '""')
     search_path = parameters.pop("search_path", f'"{schema}"' if schema else None)
     dsn = f"{base}?{urlencode(parameters)}" if parameters else base
-    needs_read_write = own.get("target_session_attrs") == "read-write"
+    needs_read_write = handled.get("target_session_attrs") == "read-write"
     return ConnectOptions(dsn, timeout, search_path, needs_read_write, binds_channel)
 
 
-def _defaults(service: str | None) -> dict[str, str]:
-    found = {name: os.environ.get(variable) for name, variable in _VARIABLES.items()}
+def _load_defaults(service: str | None) -> dict[str, str]:
+    defaults = {name: os.environ.get(variable) for name, variable in _ENVIRONMENT_VARIABLES.items()}
     if service:
         services = configparser.ConfigParser(interpolation=None)
         try:
-            services.read(os.environ.get("PGSERVICEFILE") or _in_home(".pg_service.conf"))
+            services.read(os.environ.get("PGSERVICEFILE") or _home_path(".pg_service.conf"))
         except (configparser.Error, UnicodeError):
             raise Unavailable("the PostgreSQL service file is malformed") from None
-        found = {name: services.get(service, name, fallback=found[name]) for name in found}
-    return {name: value for name, value in found.items() if value}
+        defaults = {name: services.get(service, name, fallback=defaults[name]) for name in defaults}
+    return {name: value for name, value in defaults.items() if value}
 
 
 def _may_use_a_socket(base: str, parameters: dict[str, str]) -> bool:
@@ -123,21 +125,23 @@ def _may_use_a_socket(base: str, parameters: dict[str, str]) -> bool:
     return any(host[:1] in ("", "/") for host in hosts.split(","))
 
 
-def _require_mode(parameters: dict[str, str], least: str) -> None:
+def _require_mode(parameters: dict[str, str], minimum: str) -> None:
     mode = parameters.get("sslmode", "prefer")
     if mode == "disable":
         raise Unavailable(
             "the URL of PostgreSQL has sslmode=disable and a parameter that needs TLS: remove one"
         )
     if mode in _SSL_MODES:  # asyncpg refuses any other.
-        parameters["sslmode"] = max(mode, least, key=_SSL_MODES.index)
+        parameters["sslmode"] = max(mode, minimum, key=_SSL_MODES.index)
 
 
 def _choose_authorities(parameters: dict[str, str]) -> None:
-    """Falls back on the system's certificate authorities, if the host name is verified too."""
+    """Fall back on the system's certificate authorities, if the host name is verified too."""
     mode, authorities = parameters.get("sslmode"), parameters.get("sslrootcert")
-    lacks_any = not authorities and not os.access(_in_home(".postgresql/root.crt"), os.F_OK)
-    if mode in ("verify-ca", "verify-full") and (lacks_any or authorities == "system"):
+    has_no_authorities = not authorities and not os.access(
+        _home_path(".postgresql/root.crt"), os.F_OK
+    )
+    if mode in ("verify-ca", "verify-full") and (has_no_authorities or authorities == "system"):
         system = ssl.get_default_verify_paths().cafile
         if mode == "verify-ca" or not system:
             raise Unavailable(
@@ -151,8 +155,11 @@ def _choose_authorities(parameters: dict[str, str]) -> None:
                 raise Unavailable(f"the file in the PostgreSQL parameter {name} cannot be read")
 
 
-def _seconds(text: str) -> int | None:
-    """libpq waits forever for 0 or less. That would keep a replica from its other hosts."""
+def _parse_timeout(text: str) -> int | None:
+    """Parse `connect_timeout`. For 0 or less, return None, which selects the default timeout.
+
+    libpq would wait forever, which would keep a replica from trying its other hosts.
+    """
     try:
         return max(int(text), 0) or None
     except ValueError:
@@ -161,5 +168,5 @@ def _seconds(text: str) -> int | None:
         ) from None
 
 
-def _in_home(name: str) -> Path:
+def _home_path(name: str) -> Path:
     return Path(os.path.expanduser("~")) / name  # noqa: PTH111 (`Path.home` raises without one)

@@ -20,7 +20,7 @@ async def test_backing_up_and_restoring_as_mddb_s_clients_do(either_client, tmp_
     assert restored["restored"] == made["backup"]
     assert (await found(client, "amber"), await found(client, "birch")) == (["a.md"], [])
     listed = (await client.ok("backups"))["backups"]
-    assert {each["backup"] for each in listed} == {made["backup"], restored["kept"]}
+    assert {backup["backup"] for backup in listed} == {made["backup"], restored["kept"]}
     changes = (await client.rest("changes", params={"after": "2"})).json
     assert (changes["changes"], len(changes["warnings"])) == ([], 1)
 
@@ -30,7 +30,7 @@ async def test_openapi_says_where_each_method_takes_the_name(client):
     route = api["paths"]["/v1/backup"]
     body = route["post"]["requestBody"]["content"]["application/json"]["schema"]
     fields = api["components"]["schemas"][body["$ref"].rpartition("/")[2]]["properties"]
-    assert list(fields) == [each["name"] for each in route["get"]["parameters"]] == ["to"]
+    assert list(fields) == [parameter["name"] for parameter in route["get"]["parameters"]] == ["to"]
 
 
 async def test_the_folder_is_a_setting(start, tmp_path):
@@ -53,29 +53,29 @@ async def test_the_folder_is_a_setting(start, tmp_path):
         ("GET", {"User-Agent": "Mozilla/5.0 (Windows NT 10.0) PowerShell/7.5.0"}, 200),
     ],
 )
-async def test_a_page_on_another_site_makes_no_backup(client, method, headers, status):
+async def test_a_cross_site_request_makes_no_backup(client, method, headers, status):
     assert (await client.rest("backup", method=method, headers=headers)).status == status
     assert (await client.ok("backups"))["total"] == (status == 200)
 
 
-async def test_today_s_keys_hold_unless_the_backup_s_are_asked_for(start):
+async def test_current_keys_are_kept_unless_accounts_are_restored(start):
     client = await start(mcp_api_key_enabled=True)
     old = await client.ok("mcp/keys", name="old")
     backup = (await client.ok("backup"))["name"]
     await client.rest("mcp/keys", {"key": old["fingerprint"]}, method="DELETE")
     new = await client.ok("mcp/keys", name="new")
 
-    async def admitted():
-        answers = [await client.using(each["key"]).rpc("tools/list") for each in (old, new)]
-        return ["result" in each for each in answers]
+    async def accepted():
+        responses = [await client.using(key["key"]).rpc("tools/list") for key in (old, new)]
+        return ["result" in response for response in responses]
 
     await restore(client, backup)
-    assert await admitted() == [False, True]
+    assert await accepted() == [False, True]
     await restore(client, backup, accounts=True)
-    assert await admitted() == [True, False]
+    assert await accepted() == [True, False]
 
 
-async def test_subscribers_hear_of_a_restore(start):
+async def test_subscribers_are_notified_of_a_restore(start):
     client = await start(mcp_subscriptions=True)
     await client.add("a.md", "old")
     backup = (await client.ok("backup"))["name"]
@@ -85,7 +85,7 @@ async def test_subscribers_hear_of_a_restore(start):
         assert (await events.next())["params"]["uri"] == uri
 
 
-async def test_a_database_with_a_leap_in_its_counter_is_searched_and_edited(start, tmp_path):
+async def test_a_database_with_a_sequence_gap_is_searched_and_edited(start, tmp_path):
     lost = await start(path=tmp_path / "lost.db")
     await lost.add("a.md", "amber")
     backup = (await lost.ok("backup"))["name"]

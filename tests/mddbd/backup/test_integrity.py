@@ -19,10 +19,10 @@ REPAIRABLE = {
     "a document that lacks some of its vectors": "INSERT INTO embedded VALUES (1,1,'',2,NULL,1)",
     "a miscounted history": "UPDATE documents SET revision_count = 9",
     "miscounted meta": "DELETE FROM document_meta",
-    "a hole in the change log": "DELETE FROM changes WHERE position = 2",
+    "a gap in the change log": "DELETE FROM changes WHERE position = 2",
     "stale filter rows or links": "UPDATE links SET path = 'elsewhere'",
 }
-LOST = {
+UNREPAIRABLE = {
     LOST_COUNTER: "INSERT INTO store SELECT * FROM store",
     "a revision past the counter": "UPDATE revisions SET revision = 99 WHERE revision = 1",
     "a document without its revision": "DELETE FROM revisions WHERE revision = 1",
@@ -45,39 +45,45 @@ def path(tmp_path):
 async def database(path):
     async with SharedDatabase.open(Settings(path=path, database_url=url_for(path))) as database:
         await fill(database)
-        assert await faults(database) == []
+        assert await find_problems(database) == []
         yield database
 
 
-async def faults(database, operation="check_database"):
-    return [(each.fault, each.repairable) for each in (await call(database, operation)).faults]
+async def find_problems(database, operation="check_database"):
+    result = await call(database, operation)
+    return [(problem.fault, problem.repairable) for problem in result.faults]
 
 
-def test_every_invariant_is_broken_here():
-    assert {each.fault for each in INVARIANTS} <= {*REPAIRABLE, *LOST}
+def test_every_invariant_has_a_case_here():
+    assert {invariant.fault for invariant in INVARIANTS} <= {*REPAIRABLE, *UNREPAIRABLE}
 
 
-@pytest.mark.parametrize("fault", REPAIRABLE)
-async def test_what_is_derived_is_repaired(database, path, fault):
+@pytest.mark.parametrize("problem", REPAIRABLE)
+async def test_derived_data_is_repaired(database, path, problem):
     tables = ("documents", "bodies", "links", "document_meta")
     before = [sorted(query(path, f"SELECT * FROM {table}")) for table in tables]
-    await tamper(path, REPAIRABLE[fault])
-    assert any(each.startswith(fault) and can for each, can in await faults(database))
+    await tamper(path, REPAIRABLE[problem])
+    assert any(
+        description.startswith(problem) and is_repairable
+        for description, is_repairable in await find_problems(database)
+    )
 
     repair = await call(database, "repair_database")
 
     assert repair.faults == []
-    assert any(each.startswith(fault) for each in repair.repaired)
+    assert any(description.startswith(problem) for description in repair.repaired)
     assert [sorted(query(path, f"SELECT * FROM {table}")) for table in tables] == before
 
 
-@pytest.mark.parametrize("fault", LOST)
-async def test_what_is_lost_is_named_and_left_alone(database, path, fault):
-    await tamper(path, LOST[fault])
+@pytest.mark.parametrize("problem", UNREPAIRABLE)
+async def test_data_loss_is_reported_and_left_alone(database, path, problem):
+    await tamper(path, UNREPAIRABLE[problem])
     before = query(path, "SELECT * FROM bodies")
     for operation in ("check_database", "repair_database"):
-        found = await faults(database, operation)
-        assert any(fault in each and not can for each, can in found)
+        reported = await find_problems(database, operation)
+        assert any(
+            problem in description and not is_repairable for description, is_repairable in reported
+        )
     assert query(path, "SELECT * FROM bodies") == before
 
 
@@ -89,13 +95,13 @@ async def put_on_disk(database, collection):
 async def test_an_index_that_differs_is_rebuilt(database, path):
     await put_on_disk(database, "notes")
     await tamper(path, "UPDATE documents SET deleted_at = 4e9 WHERE key = '7'")
-    [(fault, _)] = await faults(database)
-    assert fault.startswith("the text index differs from the database, as in '7'")
-    assert await faults(database, "repair_database") == []
+    [(problem, _)] = await find_problems(database)
+    assert problem.startswith("the text index differs from the database, as in '7'")
+    assert await find_problems(database, "repair_database") == []
     assert (await call(database, "full_text_search", query="amber")).total_matches == 199
 
 
-async def test_an_index_that_rots_unseen_is_rebuilt(database, path):
+async def test_a_silently_corrupted_index_is_rebuilt(database, path):
     await put_on_disk(database, "notes")
     [segment] = path.parent.rglob("*.arrays")
     status = segment.stat()
@@ -103,9 +109,9 @@ async def test_an_index_that_rots_unseen_is_rebuilt(database, path):
         file.seek(status.st_size // 2)
         file.write(b"rot")
     os.utime(segment, ns=(status.st_atime_ns, status.st_mtime_ns))
-    [(fault, _)] = await faults(database)
-    assert "does not match its checksum" in fault
-    assert await faults(database, "repair_database") == []
+    [(problem, _)] = await find_problems(database)
+    assert "does not match its checksum" in problem
+    assert await find_problems(database, "repair_database") == []
 
 
 @pytest.mark.parametrize("change", ["text", "key", "meta"])
@@ -128,6 +134,6 @@ async def test_an_index_with_other_content_at_the_same_revisions_is_rebuilt(data
     for statement in statements[change]:
         await tamper(path, statement)
 
-    assert any("the text index differs" in fault for fault, _ in await faults(database))
-    assert await faults(database, "repair_database") == []
+    assert any("the text index differs" in problem for problem, _ in await find_problems(database))
+    assert await find_problems(database, "repair_database") == []
     assert (await call(database, "full_text_search", query="birch")).total_matches == 1

@@ -26,7 +26,7 @@ def rebuilds(monkeypatch):
 
 
 @pytest.mark.parametrize("count", [150, 200, 250])
-async def test_a_copy_that_is_copied_back_is_indexed_afresh(start, tmp_path, count):
+async def test_a_copy_that_is_copied_back_is_reindexed(start, tmp_path, count):
     original, copy = tmp_path / "test.db", tmp_path / "copy.db"
     client = await start()
     await fill(client, "shared", 1)
@@ -44,7 +44,7 @@ async def test_a_copy_that_is_copied_back_is_indexed_afresh(start, tmp_path, cou
 
 
 async def test_an_index_that_read_ahead_of_its_position_is_not_trusted(tmp_path, monkeypatch):
-    """Its position is one that both histories share, but a document in it is of the lost one."""
+    """Both histories share the index's position, but one of its documents is from the lost one."""
     async with Library(tmp_path) as library:
         await library.close_index()
         await library.commit(put("a", "amber"))

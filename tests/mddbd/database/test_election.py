@@ -41,17 +41,17 @@ async def test_a_guest_writes_through_a_socket_that_only_its_user_can_open(tmp_p
     assert not rpc.socket_path(settings.path).exists()
 
 
-async def test_when_the_owner_has_gone_one_guest_opens_the_file(tmp_path):
+async def test_when_the_owner_exits_one_guest_is_elected(tmp_path):
     settings = Settings(path=tmp_path / "a.db")
     async with AsyncExitStack() as stack:
         async with SharedDatabase.open(settings):
             guests = [await stack.enter_async_context(SharedDatabase.open(settings)) for _ in "ab"]
-        writes = (add(each, f"{n}") for n in range(3) for each in guests)
+        writes = (add(guest, f"{n}") for n in range(3) for guest in guests)
         assert sorted(await asyncio.gather(*writes)) == [1, 2, 3, 4, 5, 6]
-        assert sorted(each.is_guest for each in guests) == [False, True]
+        assert sorted(guest.is_guest for guest in guests) == [False, True]
 
 
-async def test_a_guest_of_another_version_is_turned_away(tmp_path, monkeypatch):
+async def test_a_guest_of_another_version_is_refused(tmp_path, monkeypatch):
     settings = Settings(path=tmp_path / "a.db")
     monkeypatch.setattr(rpc, "__version__", "0.0.0")
     async with SharedDatabase.open(settings):
@@ -70,12 +70,12 @@ async def test_a_guest_is_warned_of_settings_that_the_owner_decides(tmp_path, ca
     assert warning.startswith("MDDB_FTS_DEFAULT_LANG is de here")
 
 
-async def test_an_owner_that_does_not_answer_is_given_up_on(workspace_with_owner, monkeypatch):
+async def test_an_unresponsive_owner_times_out(workspace_with_owner, monkeypatch):
     path, owner = workspace_with_owner
-    monkeypatch.setattr(election, "_PATIENCE_SECONDS", 0.2)
+    monkeypatch.setattr(election, "_OWNER_TIMEOUT_SECONDS", 0.2)
     owner.send_signal(signal.SIGSTOP)
     try:
-        with pytest.raises(Unavailable, match="does not answer"):
+        with pytest.raises(Unavailable, match="does not respond"):
             async with SharedDatabase.open(Settings(path=path)):
                 pass
     finally:
@@ -90,18 +90,18 @@ async def test_a_guest_takes_over_without_being_called(tmp_path):
         await eventually(lambda: is_owned(settings.path))
 
 
-async def test_an_owner_gives_way_to_a_daemon_and_its_calls_carry_on(tmp_path):
+async def test_an_owner_hands_over_to_a_daemon_and_its_calls_continue(tmp_path):
     settings = Settings(path=tmp_path / "a.db")
     async with SharedDatabase.open(settings) as first, SharedDatabase.open(settings) as other:
         waiting = asyncio.create_task(first.call(await_changes, AwaitChanges(after=0), CALLER))
         async with SharedDatabase.open(settings, is_daemon=True) as daemon:
             assert await add(other, "a") == 1
             assert (await waiting).position == 1
-            assert [each.is_guest for each in (first, other, daemon)] == [True, True, False]
+            assert [database.is_guest for database in (first, other, daemon)] == [True, True, False]
         assert await add(first, "b") == 2
 
 
-async def test_writes_go_on_while_the_file_changes_hands(tmp_path):
+async def test_writes_continue_during_handovers(tmp_path):
     settings = Settings(path=tmp_path / "a.db")
     revisions, is_over = [], asyncio.Event()
 
@@ -124,7 +124,7 @@ async def test_writes_go_on_while_the_file_changes_hands(tmp_path):
     assert sorted(revisions) == list(range(1, len(revisions) + 1))
 
 
-async def test_a_daemon_does_not_give_way_to_another(tmp_path):
+async def test_a_daemon_does_not_hand_over_to_another(tmp_path):
     settings = Settings(path=tmp_path / "a.db")
     async with (
         SharedDatabase.open(settings, is_daemon=True) as first,
@@ -136,12 +136,14 @@ async def test_a_daemon_does_not_give_way_to_another(tmp_path):
 
 @pytest.mark.parametrize(
     "operation",
-    [each for each in OPERATIONS.values() if each.writes and each.is_repeatable],
+    [
+        operation
+        for operation in OPERATIONS.values()
+        if operation.writes and operation.is_repeatable
+    ],
     ids=lambda operation: operation.name,
 )
-async def test_a_write_sent_again_to_the_next_owner_is_answered_alike_and_made_once(
-    tmp_path, operation
-):
+async def test_a_write_retried_on_the_next_owner_is_idempotent(tmp_path, operation):
     settings = Settings(path=tmp_path / "a.db", **REACHABLE)
     caller = Caller("python", "wr", receipt="r")
     request = operation.request_type.model_validate(sample(operation))
@@ -149,11 +151,11 @@ async def test_a_write_sent_again_to_the_next_owner_is_answered_alike_and_made_o
         await fill(database)
         await lay_session(database)
         await lay_job(database)
-        answer = await database.call(operation, request, caller)
+        result = await database.call(operation, request, caller)
         latest = await add(database, "a")
     async with SharedDatabase.open(settings) as database:
-        again = await database.call(operation, request, caller)
-        assert again.model_dump(exclude={"duration_ms"}) == answer.model_dump(
+        replayed = await database.call(operation, request, caller)
+        assert replayed.model_dump(exclude={"duration_ms"}) == result.model_dump(
             exclude={"duration_ms"}
         )
         assert await add(database, "a") == latest + 1

@@ -1,4 +1,4 @@
-"""A server in read mode erases no history for its age."""
+"""A server in read mode applies no retention."""
 
 import pytest
 
@@ -27,7 +27,7 @@ async def test_retention_applies_only_if_a_transport_can_write(tmp_path, modes, 
     query(path, "UPDATE changes SET at = at - 100 * 86400")
 
     async with own(Settings(path=path, **modes), is_command=False) as owner:
-        await owner._scope.store.sweep()
+        await owner._context.store.sweep()
 
     assert bool(query(path, "SELECT 1 FROM bodies")) == is_kept
     assert bool(query(path, "SELECT 1 FROM changes WHERE position = 1")) == is_kept

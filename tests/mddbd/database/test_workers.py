@@ -17,10 +17,10 @@ from tests.support.semantic import wait_for_vector_stats
 from tests.support.waiting import eventually
 
 CALLED_BY = {
-    "jobs": (Jobs, "orders"),
+    "jobs": (Jobs, "list_pending"),
     "job callback": (Jobs, "close"),
     "webhook list": (Webhooks, "every"),
-    "webhook progress": (Webhooks, "save"),
+    "webhook progress": (Webhooks, "save_progress"),
     "webhook delivery": (webhooks, "next_events"),
     "expiry": (retention, "sweep"),
     "text index": (DiskIndex, "rebuild"),
@@ -71,7 +71,7 @@ async def test_a_bug_in_a_worker_is_reported_and_its_work_is_done_afterwards(
             client = await start(outbound_allow_private=True, **settings)
             job = await submit(client, documents(1, "amber"))
             health = await wait_for_health(
-                client, lambda h: "worker_failing" in h.get("problems", ())
+                client, lambda health: "worker_failing" in health.get("problems", ())
             )
             assert health["status"] == "degraded"
             assert f"{worker!r} failed" in caplog.text
@@ -89,14 +89,14 @@ async def test_a_bug_in_a_worker_is_reported_and_its_work_is_done_afterwards(
 
 
 async def test_a_failure_shows_in_its_own_daemon_and_no_other(start, tmp_path, monkeypatch):
-    sound = await start()
+    healthy = await start()
     monkeypatch.setattr(retention, "sweep", bug)
     broken = await start(path=tmp_path / "other.db")
 
     await wait_for_health(broken, lambda health: health["status"] == "degraded")
     assert await failing_workers(broken) == ["expiry"]
-    assert (await sound.ok("health"))["status"] == "healthy"
-    assert await failing_workers(sound) == []
+    assert (await healthy.ok("health"))["status"] == "healthy"
+    assert await failing_workers(healthy) == []
 
 
 async def test_a_guest_reports_its_own_workers_and_the_owner_does_not(start, monkeypatch):

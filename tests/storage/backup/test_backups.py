@@ -31,7 +31,7 @@ def folder(path):
     return path.with_name("backups")
 
 
-async def test_every_table_has_a_fate():
+async def test_every_table_has_a_restore_policy():
     assert (await sqlite.columns_after(MIGRATIONS)).keys() == RESTORE_POLICIES.keys()
 
 
@@ -43,7 +43,7 @@ async def test_a_backup_is_one_private_file_without_what_was_purged(store, folde
     backup = await store.backups.create()
 
     assert list(folder.iterdir()) == [backup.path]
-    assert [stat.S_IMODE(each.stat().st_mode) for each in (folder, backup.path)] == [0o700, 0o600]
+    assert [stat.S_IMODE(path.stat().st_mode) for path in (folder, backup.path)] == [0o700, 0o600]
     assert b"confidential" not in backup.path.read_bytes()
     async with view_of(backup.path) as view, Store.open(view) as copy:
         assert await texts_in(copy) == {"kept.md": "stays"}
@@ -57,7 +57,7 @@ async def test_a_backup_is_never_opened_as_a_store(store, folder):
     assert list(folder.iterdir()) == [backup.path]
 
 
-async def test_a_backup_amid_writes_is_of_one_moment(store):
+async def test_a_backup_during_writes_is_a_consistent_snapshot(store):
     await store.write([Put(at(f"{n}"), b"[[a]]") for n in range(1500)], AUTHOR)
     saving, before = asyncio.create_task(store.backups.create()), store.log.head
     while not saving.done():
@@ -70,9 +70,9 @@ async def test_a_backup_amid_writes_is_of_one_moment(store):
 async def test_tables_are_read_in_batches_of_bounded_size(store):
     texts = [b"x" * 700_000 + bytes([n]) for n in range(5)] + [b"%d" % n for n in range(1200)]
     await store.write([Put(at(f"{n}"), text) for n, text in enumerate(texts)], AUTHOR)
-    async with store._engine.frozen() as snapshot:
+    async with store._engine.snapshot() as snapshot:
         batches = [
-            [text for (text,) in rows] async for rows in snapshot.batches("bodies", ["text"])
+            [text for (text,) in rows] async for rows in snapshot.read_batches("bodies", ["text"])
         ]
     assert sorted(text for batch in batches for text in batch) == sorted(texts)
     assert max(map(len, batches)) <= 1000
@@ -95,8 +95,8 @@ def test_a_name_taken_at_the_last_moment_is_not_replaced(tmp_path, monkeypatch, 
         monkeypatch.setattr(Path, "hardlink_to", refuse)
     write(tmp_path, {"draft": "new", "taken": "old"})
     with pytest.raises(FileExistsError):
-        files.give_name(tmp_path / "draft", tmp_path / "taken")
-    files.give_name(tmp_path / "draft", tmp_path / "free")
+        files.publish(tmp_path / "draft", tmp_path / "taken")
+    files.publish(tmp_path / "draft", tmp_path / "free")
     assert [(tmp_path / name).read_text() for name in ("taken", "free")] == ["old", "new"]
 
 
@@ -105,7 +105,7 @@ def test_a_name_taken_at_the_last_moment_is_not_replaced(tmp_path, monkeypatch, 
     ["../x.db", "{outside}", "sub/x.db", "link.db", "out/x.db", ".", ".x", "a\0b", "x" * 255],
     ids=lambda name: ascii(name[:12]),
 )
-async def test_no_name_leads_out_of_the_folder(store, folder, tmp_path, name):
+async def test_no_name_escapes_the_backup_folder(store, folder, tmp_path, name):
     outside = shutil.copy((await store.backups.create()).path, tmp_path / "x.db")
     (folder / "link.db").symlink_to(outside)
     (folder / "out").symlink_to(tmp_path)
@@ -117,7 +117,7 @@ async def test_no_name_leads_out_of_the_folder(store, folder, tmp_path, name):
     assert len(await store.backups.every()) == 1
 
 
-@pytest.mark.sqlite_only("of the files beside SQLite's")
+@pytest.mark.sqlite_only("it tests SQLite's side files")
 async def test_the_live_files_are_never_taken_for_backups(path):
     async with opened(path, backup_folder=path.parent) as store:
         await put(store)
@@ -129,7 +129,7 @@ async def test_the_live_files_are_never_taken_for_backups(path):
             await store.backups.create(f"{path.name}-journal")
 
 
-async def test_a_copy_that_is_not_sound_gets_no_name(store, path, folder):
+async def test_a_copy_that_fails_its_check_is_not_published(store, path, folder):
     await put(store, text="sound")
     query(path, "UPDATE bodies SET text = CAST('wrong' AS BLOB)")
     with pytest.raises(Unavailable, match=r"no backup was made.*digest.*'a\.md'"):
@@ -149,7 +149,7 @@ async def test_one_runs_at_a_time_and_a_cancelled_one_leaves_nothing(store, fold
     assert list(folder.iterdir()) == [backup.path]
 
 
-async def test_a_draft_that_is_cancelled_while_it_is_made_is_removed(folder, monkeypatch):
+async def test_a_scratch_file_is_removed_if_its_creation_is_cancelled(folder, monkeypatch):
     loop, begun, go_on = asyncio.get_running_loop(), asyncio.Event(), threading.Event()
 
     def hold_up(_):
@@ -157,7 +157,7 @@ async def test_a_draft_that_is_cancelled_while_it_is_made_is_removed(folder, mon
         go_on.wait()
 
     monkeypatch.setattr(files, "clear_scratch", hold_up)
-    making = asyncio.create_task(files.draft_in(folder).__aenter__())
+    making = asyncio.create_task(files.scratch_file(folder).__aenter__())
     await begun.wait()
     making.cancel()
     _, waiting = await asyncio.wait([making], timeout=0.1)
@@ -167,11 +167,11 @@ async def test_a_draft_that_is_cancelled_while_it_is_made_is_removed(folder, mon
     assert list(folder.iterdir()) == []
 
 
-async def test_only_the_drafts_of_the_dead_are_cleared(folder):
-    async with files.draft_in(folder) as draft:
-        shutil.copytree(draft.parent, f"{draft.parent}-dead")
+async def test_only_the_scratch_files_of_dead_processes_are_cleared(folder):
+    async with files.scratch_file(folder) as scratch:
+        shutil.copytree(scratch.parent, f"{scratch.parent}-dead")
         files.clear_scratch(folder)
-        assert list(folder.iterdir()) == [draft.parent]
+        assert list(folder.iterdir()) == [scratch.parent]
 
 
 async def test_a_restore_goes_back_and_can_be_undone(store):
@@ -241,7 +241,7 @@ def garble_a_page(path):
         file.write(b"\xff" * 4096)
 
 
-SPOILERS = {
+CORRUPTIONS = {
     "is empty": lambda path: path.write_bytes(b""),
     "is not an mddbd database": lambda path: path.write_text("# Notes\n" * 1000),
     "another program": lambda path: query(path, "PRAGMA application_id = 7"),
@@ -254,11 +254,11 @@ SPOILERS = {
 }
 
 
-@pytest.mark.parametrize("problem", SPOILERS)
+@pytest.mark.parametrize("problem", CORRUPTIONS)
 async def test_a_bad_file_is_refused_and_changes_nothing(store, path, problem):
     await put(store, text="precious")
     backup = await store.backups.create()
-    SPOILERS[problem](backup.path)
+    CORRUPTIONS[problem](backup.path)
     await put(store, text="newer")
     before = await store.backups.every()
     with pytest.raises(Invalid, match=f"{problem}.*nothing was restored"):
@@ -289,7 +289,7 @@ async def test_an_older_format_is_migrated_on_a_copy(path, monkeypatch):
     assert_consistent(path)
 
 
-@pytest.mark.sqlite_only("only SQLite follows folders")
+@pytest.mark.sqlite_only("only SQLite watches folders")
 async def test_a_watched_folder_wins_and_is_not_changed(path, tmp_path):
     write(root := tmp_path / "notes", {"same.md": "same", "edited.md": "old", "gone.md": "gone"})
     async with watched(path, root) as store:
@@ -303,7 +303,7 @@ async def test_a_watched_folder_wins_and_is_not_changed(path, tmp_path):
         assert await texts_in(store) == files_in(root) == now
 
 
-@pytest.mark.sqlite_only("only SQLite follows folders")
+@pytest.mark.sqlite_only("only SQLite watches folders")
 async def test_a_restored_text_is_not_written_over_a_newer_file(path, tmp_path):
     write(root := tmp_path / "notes", {"a.md": "old"})
     async with watched(path, root) as store:

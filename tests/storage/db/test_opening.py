@@ -5,10 +5,10 @@ from storage.errors import Unavailable
 from storage.store import Store
 from tests.support.storage import at, put, query
 
-pytestmark = pytest.mark.sqlite_only("of the database's file")
+pytestmark = pytest.mark.sqlite_only("it tests the database's file")
 
 
-async def refusal(path):
+async def open_error(path):
     with pytest.raises(Unavailable) as refused:
         async with Store.open(path):
             pass
@@ -42,25 +42,25 @@ async def test_a_newer_format_is_refused_untouched(path):
         pass
     query(path, "PRAGMA user_version = 999")
     before = path.read_bytes()
-    assert "newer release" in await refusal(path)
+    assert "newer release" in await open_error(path)
     assert path.read_bytes() == before
 
 
 async def test_another_program_s_database_is_refused_untouched(path):
     query(path, "CREATE TABLE theirs (a)")
     before = path.read_bytes()
-    assert "another program" in await refusal(path)
+    assert "another program" in await open_error(path)
     assert path.read_bytes() == before
 
 
 @pytest.mark.parametrize("content", [b"x", b"# Notes\n", b"# Notes\n" * 1000], ids=len)
 async def test_a_file_that_is_no_database_is_refused_untouched(path, content):
     path.write_bytes(content)
-    assert "not an mddbd database" in await refusal(path)
+    assert "not an mddbd database" in await open_error(path)
     assert path.read_bytes() == content
 
 
 async def test_a_path_that_cannot_hold_a_database_is_named(path):
     path.write_text("")
-    assert str(path) in await refusal(path / "under-a-file.db")
-    assert "is a folder" in await refusal(path.parent)
+    assert str(path) in await open_error(path / "under-a-file.db")
+    assert "is a folder" in await open_error(path.parent)

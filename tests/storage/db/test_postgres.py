@@ -28,7 +28,7 @@ async def test_a_commit_is_at_least_synced(postgres, given, used):
         assert await transaction.fetch("SHOW synchronous_commit") == [(used,)]
 
 
-async def test_a_duty_is_dropped_with_the_connection_and_taken_up_again(postgres):
+async def test_leadership_is_lost_with_the_connection_and_regained(postgres):
     steps = asyncio.Queue()
 
     async def work():
@@ -39,15 +39,15 @@ async def test_a_duty_is_dropped_with_the_connection_and_taken_up_again(postgres
             steps.put_nowait("dropped")
 
     async with open_engine(postgres.url()) as engine, asyncio.timeout(TIMEOUT):
-        duty = asyncio.create_task(engine.cluster.run_as_leader("duty", work))
+        leader = asyncio.create_task(engine.cluster.run_as_leader("test", work))
         assert await steps.get() == "begun"
         ask_postgres(
             postgres.url(),
             "SELECT pg_terminate_backend(pid) FROM pg_locks WHERE locktype = 'advisory'",
         )
         assert [await steps.get(), await steps.get()] == ["dropped", "begun"]
-        duty.cancel()
-        await asyncio.wait([duty])
+        leader.cancel()
+        await asyncio.wait([leader])
 
 
 @pytest.mark.needs_extra("postgres")

@@ -28,7 +28,7 @@ USES_TLS = "SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()"
 
 @pytest.fixture(scope="module")
 def secured():
-    """Its URL without parameters, and the file of the authority that signed its certificate."""
+    """A TLS server's URL without parameters, and the file of its certificate authority."""
     with running_postgres(installed_postgres(), syncs=False) as cluster:
         authority, key = trustme.CA(), cluster.folder / "server.pem"
         authority.cert_pem.write_to_path(trusted := cluster.folder / "authority.pem")
@@ -45,17 +45,17 @@ def secured():
 
 @pytest.fixture
 def system_authorities(monkeypatch, tmp_path):
-    """The file that stands for the system's, with an authority that signed nothing."""
+    """A stand-in for the system's CA file, with an authority that signed nothing."""
     trustme.CA().cert_pem.write_to_path(file := tmp_path / "system.pem")
     monkeypatch.setenv("SSL_CERT_FILE", str(file))
     monkeypatch.setenv("HOME", str(tmp_path))
     return file
 
 
-async def ask(url, sql):
+async def fetch_value(url, sql):
     async with open_engine(url) as engine:
-        [(answer,)] = await engine.fetch(sql)
-        return answer
+        [(value,)] = await engine.fetch(sql)
+        return value
 
 
 @pytest.mark.parametrize(
@@ -74,7 +74,7 @@ async def ask(url, sql):
 async def test_a_managed_services_url_connects_over_tls(secured, system_authorities, query):
     url, trusted = secured
     shutil.copy(trusted, system_authorities)
-    assert await ask(f"{url}?{query.format(trusted=trusted)}", USES_TLS) is True
+    assert await fetch_value(f"{url}?{query.format(trusted=trusted)}", USES_TLS) is True
 
 
 @pytest.mark.parametrize(
@@ -96,16 +96,16 @@ async def test_a_managed_services_url_connects_over_tls(secured, system_authorit
 )
 async def test_a_requirement_that_is_not_met_is_refused(secured, system_authorities, query, cause):
     with pytest.raises(Unavailable, match=cause):
-        await ask(f"{secured[0]}?{query}", "SELECT 1")
+        await fetch_value(f"{secured[0]}?{query}", "SELECT 1")
 
 
 async def test_channel_binding_checks_the_host_name(secured):
     url, trusted = secured
     query = f"?sslmode=verify-ca&sslrootcert={trusted}"
     misnamed = url.replace("127.0.0.1", "localhost") + query
-    assert await ask(misnamed, USES_TLS)
+    assert await fetch_value(misnamed, USES_TLS)
     with pytest.raises(Unavailable, match="its certificate cannot be verified"):
-        await ask(f"{misnamed}&channel_binding=require", USES_TLS)
+        await fetch_value(f"{misnamed}&channel_binding=require", USES_TLS)
 
 
 @pytest.mark.parametrize("source", ["environment", "service file"])
@@ -117,19 +117,19 @@ async def test_a_requirement_from_outside_the_url_counts(
     else:
         (tmp_path / ".pg_service.conf").write_text("[ours]\nchannel_binding=require\n")
     with pytest.raises(Unavailable, match="its certificate cannot be verified"):
-        await ask(f"{secured[0]}?service=ours", USES_TLS)
+        await fetch_value(f"{secured[0]}?service=ours", USES_TLS)
 
 
 async def test_prismas_schema_chooses_the_schema(postgres):
     url, _, schema = postgres.url().rpartition("&search_path=")
-    assert await ask(f"{url}&schema={schema}", "SELECT current_schema()") == schema
+    assert await fetch_value(f"{url}&schema={schema}", "SELECT current_schema()") == schema
 
 
 async def test_connect_timeout_is_used():
     with socket.create_server(("127.0.0.1", 0)) as silent:
         url = f"postgresql://me@127.0.0.1:{silent.getsockname()[1]}/db?connect_timeout=1"
         with pytest.raises(Unavailable, match="within 1 s"):
-            await ask(url, "SELECT 1")
+            await fetch_value(url, "SELECT 1")
 
 
 @contextmanager
@@ -159,7 +159,7 @@ def pooled(postgres, mode, **settings):
 async def test_a_pooler_that_shares_sessions_is_refused(
     postgres, tmp_path, monkeypatch, mode, round_robin
 ):
-    monkeypatch.setattr(connection, "PATIENCE_SECONDS", 2)
+    monkeypatch.setattr(connection, "TIMEOUT_SECONDS", 2)
     async with Store.open(tmp_path / "source.db"):
         pass
     with pooled(postgres, mode, server_round_robin=round_robin) as url:
@@ -171,7 +171,7 @@ async def test_a_pooler_that_shares_sessions_is_refused(
             for client in busy:
                 await client.close()
         with pytest.raises(Unavailable, match="pooler in transaction mode"):
-            await ask(url, "SELECT 1")
+            await fetch_value(url, "SELECT 1")
         with pytest.raises(Unavailable, match="pooler in transaction mode"):
             await copy(tmp_path / "source.db", url)
     tables = "SELECT 1 FROM pg_tables WHERE schemaname = current_schema()"
