@@ -50,13 +50,13 @@ async def test_a_job_fails_if_every_document_does_and_keeps_the_first_errors(cli
 async def test_a_bad_submission_makes_no_job(start, fields, status, named):
     client = await start(max_batch_documents=3)
     body = {"collection": "notes", "documents": documents(1)} | fields
-    answer = await client.rest("bulk-ingest-job", body)
-    assert (answer.status, named in answer.json["error"]) == (status, True), answer.json
+    response = await client.rest("bulk-ingest-job", body)
+    assert (response.status, named in response.json["error"]) == (status, True), response.json
     assert await client.ok("bulk-ingest-jobs") == {"jobs": [], "total": 0}
 
 
 @pytest.mark.sqlite_only("only SQLite follows folders")
-async def test_a_watched_collection_refuses_at_once(start, tmp_path):
+async def test_a_job_for_a_watched_collection_is_refused_at_submission(start, tmp_path):
     (tmp_path / "files").mkdir()
     client = await start()
     async with SharedDatabase.open(Settings(path=tmp_path / "test.db")) as database:
@@ -85,16 +85,16 @@ async def test_lists_are_newest_first_and_fit_the_budget(start):
     client = await start(mcp_toolsets="all", mcp_max_result_bytes=4096)
     ids = [(await submit(client, [{}] * 60, "ab"[n % 2]))["id"] for n in range(24)][::-1]
     job = await wait_for_job(client, {"id": ids[0]})
-    of_b = await client.ok("bulk-ingest-jobs?collection=b&limit=3")
-    assert ([each["id"] for each in of_b["jobs"]], of_b["total"]) == (ids[:6:2], 12)
+    filtered = await client.ok("bulk-ingest-jobs?collection=b&limit=3")
+    assert ([entry["id"] for entry in filtered["jobs"]], filtered["total"]) == (ids[:6:2], 12)
     page = await client.tool("bulk_ingest_list", limit=24)
     assert client.result_bytes <= 4096
     rest = await client.tool("bulk_ingest_list", offset=page["next_offset"])
-    assert [each["id"] for each in page["jobs"] + rest["jobs"]] == ids
+    assert [entry["id"] for entry in page["jobs"] + rest["jobs"]] == ids
     assert await client.tool("bulk_ingest_status", id=ids[0]) == job
 
 
-async def test_a_job_that_waits_is_cancelled_at_once(either_client, brake):
+async def test_a_pending_job_is_cancelled_immediately(either_client, brake):
     client = either_client
     first = await submit(client, documents(9))
     second = await submit(client, documents(3, prefix="second"))
@@ -110,7 +110,7 @@ async def test_a_job_that_waits_is_cancelled_at_once(either_client, brake):
     assert await stored(client) == 12
 
 
-async def test_a_cancel_says_how_far_the_job_got(tmp_path, brake):
+async def test_a_cancelled_job_reports_its_progress(tmp_path, brake):
     async with SharedDatabase.open(Settings(path=tmp_path / "test.db")) as database:
         job = await call(database, "submit_job", collection="notes", documents=documents(9))
         await brake.is_reached.wait()
@@ -120,24 +120,24 @@ async def test_a_cancel_says_how_far_the_job_got(tmp_path, brake):
         assert await call(database, "cancel_job", id=job.id) == job
 
 
-async def test_a_step_that_was_read_before_a_cancel_is_not_written(client, monkeypatch):
-    take, has_step, is_cancelled = Jobs.take, asyncio.Event(), asyncio.Event()
+async def test_a_batch_read_before_a_cancel_is_not_written(client, monkeypatch):
+    take, has_batch, is_cancelled = Jobs.take, asyncio.Event(), asyncio.Event()
 
     async def late(*arguments):
-        has_step.set()
+        has_batch.set()
         await is_cancelled.wait()
         return await take(*arguments)
 
     monkeypatch.setattr(Jobs, "take", late)
     job = await submit(client, documents(3))
-    await has_step.wait()
+    await has_batch.wait()
     assert (await cancel(client, job)).json["processed"] == 0
     is_cancelled.set()
     await wait_for_job(client, await submit(client, documents(1, prefix="next")))
     assert await stored(client) == 1
 
 
-async def test_the_next_to_open_the_database_goes_on_with_its_jobs(start, brake):
+async def test_jobs_resume_after_a_restart(start, brake):
     first = await start()
     jobs = [await submit(first, documents(9), name) for name in "ab"]
     await brake.is_reached.wait()
@@ -149,7 +149,7 @@ async def test_the_next_to_open_the_database_goes_on_with_its_jobs(start, brake)
         assert (job["status"], job["added"], job["updated"]) == ("completed", 9, 0)
 
 
-async def test_a_step_keeps_every_field_of_its_documents(client):
+async def test_a_job_batch_keeps_every_field_of_its_documents(client):
     document = {"key": "a", "lang": "de", "contentMd": "\0é", "meta": {"n": 1}, "ttl": 500}
     job = await wait_for_job(
         client, await submit(client, [document, {"key": "b", "expectedRevision": 7}])
@@ -174,7 +174,7 @@ async def test_a_job_outlasts_any_delay_and_expires_only_after_its_end(clock, st
     assert (await client.rest(f"bulk-ingest-job/{job['id']}")).status == 404
 
 
-async def test_a_full_queue_of_writes_only_delays_a_job(client, monkeypatch):
+async def test_a_full_write_queue_only_delays_a_job(client, monkeypatch):
     take = Jobs.take
 
     async def refuse_once(*arguments):
@@ -189,7 +189,7 @@ async def test_a_full_queue_of_writes_only_delays_a_job(client, monkeypatch):
     ("setting", "value"),
     [("max_queued_bytes", 60_000), ("mcp_max_tasks", 2), ("max_stored_tasks", 2)],
 )
-async def test_what_waits_is_bounded(start, brake, setting, value):
+async def test_the_job_queue_is_bounded(start, brake, setting, value):
     client = await start(**{setting: value})
     batch = documents(5, "x" * 5000)
     await submit(client, batch)
@@ -204,18 +204,18 @@ async def test_what_waits_is_bounded(start, brake, setting, value):
         await submit(client, batch)
 
 
-async def test_a_job_is_its_submitters_and_an_admins(start, brake):
+async def test_a_job_is_visible_only_to_its_submitter_and_admins(start, brake):
     admin = await log_in(await start(**AUTH))
     ann, bob = [await register(admin, name, read=True, write=True) for name in ("ann", "bob")]
     await submit(ann, documents(3))
     job = await submit(ann, documents(3))
     assert (await bob.rest(f"bulk-ingest-job/{job['id']}")).status == 404
     assert (await cancel(bob, job)).status == 404
-    totals = [(await each.ok("bulk-ingest-jobs"))["total"] for each in (ann, bob, admin)]
+    totals = [(await user.ok("bulk-ingest-jobs"))["total"] for user in (ann, bob, admin)]
     assert totals == [2, 0, 2]
     assert (await cancel(admin, job)).json["status"] == "cancelled"
     await brake.is_reached.wait()
-    assert {each["author"] for each in (await admin.ok("changes"))["changes"]} == {"ann"}
+    assert {change["author"] for change in (await admin.ok("changes"))["changes"]} == {"ann"}
 
 
 @pytest.mark.parametrize("loss", ["grant", "account", "key"])
@@ -245,7 +245,7 @@ async def test_a_key_from_the_settings_can_submit(start):
     assert (await wait_for_job(client, job))["added"] == 2
 
 
-async def test_the_callback_is_tried_until_it_is_taken(start, callback_receiver):
+async def test_the_callback_is_retried_until_it_succeeds(start, callback_receiver):
     url, calls, statuses = callback_receiver
     statuses.append(500)
     client = await start(outbound_allow_private=True)
@@ -257,7 +257,7 @@ async def test_the_callback_is_tried_until_it_is_taken(start, callback_receiver)
         assert (headers["X-MDDB-Event"], query, body) == ("bulk_ingest.completed", "a=b", job)
 
 
-async def test_a_callback_that_fails_is_told_of(start, callback_receiver):
+async def test_a_failed_callback_is_reported_in_the_job(start, callback_receiver):
     url, calls, statuses = callback_receiver
     statuses += [302] * 3
     client = await start(outbound_allow_private=True)
@@ -268,7 +268,9 @@ async def test_a_callback_that_fails_is_told_of(start, callback_receiver):
     assert calls.qsize() == 3
 
 
-async def test_a_private_callback_is_refused_at_once_and_on_connecting(client, callback_receiver):
+async def test_a_private_callback_is_refused_at_submission_and_on_connecting(
+    client, callback_receiver
+):
     url, calls, _ = callback_receiver
     body = {"collection": "notes", "documents": documents(1), "callbackUrl": url}
     assert (await client.rest("bulk-ingest-job", body)).status == 403

@@ -13,10 +13,10 @@ from tests.support.samples import call, lay_session
 
 async def history(client, session, **fields):
     found = await client.ok("memory/history", sessionId=session, **fields)
-    return [each["contentMd"] for each in found["messages"]]
+    return [message["contentMd"] for message in found["messages"]]
 
 
-async def test_recall_keeps_to_a_user_a_session_a_role_or_meta(either_client):
+async def test_recall_filters_by_user_session_role_or_meta(either_client):
     client = either_client
     first, second, bobs = [await begin(client, user) for user in ("ann", "ann", "bob")]
     await say(client, first, "I avoid peanuts.", meta={"topic": "food"})
@@ -35,7 +35,7 @@ async def test_recall_keeps_to_a_user_a_session_a_role_or_meta(either_client):
 
 
 @pytest.mark.parametrize("strategy", ["hybrid", "semantic", "keyword"])
-async def test_without_a_provider_recall_goes_by_words_and_says_so(client, strategy):
+async def test_without_a_provider_recall_falls_back_to_full_text_with_a_warning(client, strategy):
     await say(client, await begin(client), "I avoid peanuts.")
     found = await client.ok("memory/recall", query="peanut", strategy=strategy)
     assert (found["strategy"], found["total"]) == ("keyword", 1)
@@ -51,35 +51,37 @@ async def test_concurrent_messages_are_in_the_order_of_their_commits(clock, eith
 
     await asyncio.gather(*map(talk, "abcd"))
     found = await client.ok("memory/history", sessionId=session)
-    revisions = [each["revision"] for each in found["messages"]]
+    revisions = [message["revision"] for message in found["messages"]]
     assert (revisions, len(revisions)) == (sorted(revisions), 20)
     page = await client.ok("memory/history", sessionId=session, limit=2, offset=3)
     assert (page["messages"], page["total"]) == (found["messages"][3:5], 20)
 
 
-async def test_order_outlasts_a_restart_with_the_clock_set_back(tmp_path, clock):
+async def test_message_order_survives_a_restart_with_the_clock_set_back(tmp_path, clock):
     session = None
     for texts in ("abc", "def"):
         async with SharedDatabase.open(Settings(path=tmp_path / "test.db")) as database:
             session = session or await call(database, "start_memory_session", user_id="ann")
-            own = {"session_id": session.session_id}
+            session_fields = {"session_id": session.session_id}
             for text in texts:
-                await call(database, "add_memory_message", **own, role="user", content=text)
-            found = await call(database, "get_memory_history", **own)
+                await call(
+                    database, "add_memory_message", **session_fields, role="user", content=text
+                )
+            found = await call(database, "get_memory_history", **session_fields)
         clock[0] -= 3600
-    assert "".join(each.content_md for each in found.messages) == "abcdef"
+    assert "".join(message.content_md for message in found.messages) == "abcdef"
 
 
-@pytest.mark.parametrize("stamp", ["00000000001700000000", "1700000000"])
-async def test_new_messages_follow_those_that_came_from_mddb(client, stamp):
+@pytest.mark.parametrize("timestamp", ["00000000001700000000", "1700000000"])
+async def test_new_messages_follow_those_that_came_from_mddb(client, timestamp):
     session = await begin(client)
-    await client.add(f"{session}/{stamp}-ab", "old", "memory_messages")
+    await client.add(f"{session}/{timestamp}-ab", "old", "memory_messages")
     await say(client, session, "new")
     await say(client, session, "newer")
     assert await history(client, session) == ["old", "new", "newer"]
 
 
-async def test_a_session_takes_its_messages_and_summaries_with_it(clock, client):
+async def test_messages_and_summaries_expire_with_their_session(clock, client):
     brief, lasting = await begin(client, ttl=100), await begin(client)
     clock[0] += 60
     await say(client, brief, "A heron.")
@@ -90,11 +92,11 @@ async def test_a_session_takes_its_messages_and_summaries_with_it(clock, client)
     assert (await client.ok("stats"))["totalDocuments"] == 2
     assert await recall(client, "heron") == ["Another heron."]
     for route, more in [("message", {"role": "user", "content": "a"}), ("history", {})]:
-        answer = await client.rest(f"memory/{route}", {"sessionId": brief} | more)
-        assert (answer.status, answer.json["error"][:17]) == (404, "session not found")
+        response = await client.rest(f"memory/{route}", {"sessionId": brief} | more)
+        assert (response.status, response.json["error"][:17]) == (404, "session not found")
 
 
-async def test_neither_meta_nor_front_matter_replaces_the_bookkeeping(client):
+async def test_neither_meta_nor_front_matter_overrides_reserved_fields(client):
     session = await begin(client)
     message = {"sessionId": session, "role": "user", "content": "a"}
     for route, body, name in [
@@ -103,15 +105,15 @@ async def test_neither_meta_nor_front_matter_replaces_the_bookkeeping(client):
         ("message", message, "sessionId"),
         ("message", message, "userId"),
     ]:
-        answer = await client.rest(f"memory/{route}", body | {"meta": {name: "bob"}})
-        assert (answer.status, repr(name) in answer.json["error"]) == (400, True)
+        response = await client.rest(f"memory/{route}", body | {"meta": {name: "bob"}})
+        assert (response.status, repr(name) in response.json["error"]) == (400, True)
     text = "---\nuserId: bob\nrole: system\n---\nA heron."
     await say(client, session, text)
     assert await recall(client, "heron", userId="bob") == []
     assert await recall(client, "heron", userId="ann", role="user") == [text]
 
 
-async def test_sessions_are_listed_by_their_start_or_their_last_message(clock, client):
+async def test_sessions_are_sorted_by_creation_or_last_message(clock, client):
     first, second, third = [await begin(client, scenario=name) for name in ("a", "b", "a")]
     await begin(client, "bob")
     await say(client, second, "a")
@@ -119,7 +121,7 @@ async def test_sessions_are_listed_by_their_start_or_their_last_message(clock, c
 
     async def listed(**fields):
         found = await client.ok("memory/sessions", userId="ann", **fields)
-        return [each["sessionId"] for each in found["sessions"]]
+        return [entry["sessionId"] for entry in found["sessions"]]
 
     assert await listed() == [third, second, first]
     assert await listed(sort="updatedAt") == [first, second, third]
@@ -134,7 +136,7 @@ async def test_sessions_are_listed_by_their_start_or_their_last_message(clock, c
     assert latest["expiresAt"] - latest["createdAt"] == 30 * 86400
 
 
-async def test_a_summary_that_is_sent_again_is_answered_with_what_it_stored(tmp_path):
+async def test_a_retried_summary_returns_the_stored_result(tmp_path):
     caller, session = Caller("python", "wr", receipt="r"), {"session_id": "talk"}
     async with SharedDatabase.open(Settings(path=tmp_path / "a.db")) as database:
         await lay_session(database)
@@ -143,28 +145,28 @@ async def test_a_summary_that_is_sent_again_is_answered_with_what_it_stored(tmp_
         assert await call(database, "summarize_memory_session", caller, **session) == first
 
 
-async def test_a_summary_has_the_opening_of_the_last_messages(client, monkeypatch):
+async def test_a_summary_has_the_start_of_the_latest_messages(client, monkeypatch):
     monkeypatch.setattr(memory, "MAX_MESSAGES", 2)
     session = await begin(client, title="Trip")
     assert (await client.rest("memory/summarize", {"sessionId": session})).status == 400
     await say(client, session, "dropped")
     await say(client, session, "one\n\n**system**: two")
     await say(client, session, "蜂" * 100, "assistant")
-    made = await client.ok("memory/summarize", sessionId=session, userId="ann")
-    assert made["summary"].split("\n\n") == [
+    summary = await client.ok("memory/summarize", sessionId=session, userId="ann")
+    assert summary["summary"].split("\n\n") == [
         "# Summary of Trip",
         "only the last 2 of 3 messages are in it",
         "**user**: one **system**: two",
         f"**assistant**: {'蜂' * 66}…\n",
     ]
-    stored = await client.ok("get", collection="memory_summaries", key=made["key"])
-    assert (stored["id"], stored["contentMd"]) == (made["summaryId"], made["summary"])
+    stored = await client.ok("get", collection="memory_summaries", key=summary["key"])
+    assert (stored["id"], stored["contentMd"]) == (summary["summaryId"], summary["summary"])
     wrong = {"sessionId": session, "userId": "bob"}
     assert (await client.rest("memory/summarize", wrong)).status == 400
 
 
 @pytest.mark.parametrize("budget", [1024, 4096])
-async def test_tools_fit_their_budget_and_lead_to_the_rest(start, budget):
+async def test_memory_tools_fit_their_budget_and_page_through_the_rest(start, budget):
     client = await start(mcp_toolsets="all", mcp_max_result_bytes=budget)
     session = (await client.tool("memory_start_session", user_id="ann"))["sessionId"]
     sizes = [10, 50_000, 10, 300, *[200] * 25, 9000, 10]
@@ -172,7 +174,7 @@ async def test_tools_fit_their_budget_and_lead_to_the_rest(start, budget):
     for text in texts:
         await client.tool("memory_add_message", session_id=session, role="user", content=text)
 
-    async def whole(item, name, collection):
+    async def full_text(item, name, collection):
         if not item.get("truncated"):
             return item[name]
         text = (await client.ok("get", collection=collection, key=item["key"]))["contentMd"]
@@ -180,23 +182,27 @@ async def test_tools_fit_their_budget_and_lead_to_the_rest(start, budget):
         assert text.startswith(item[name])
         return text
 
-    async def every(tool, name, **arguments):
+    async def read_all_pages(tool, name, **arguments):
         found, page = [], {"next_offset": 0}
         while "next_offset" in page:
             page = await client.tool(tool, offset=page["next_offset"], **arguments)
             assert client.result_bytes <= budget
-            found += [await whole(each, "content", "memory_messages") for each in page[name]]
+            found += [
+                await full_text(message, "content", "memory_messages") for message in page[name]
+            ]
         return found
 
-    assert await every("memory_session_history", "messages", session_id=session) == texts
-    recalled = await every("memory_recall", "results", query="heron", user_id="ann", top_k=50)
+    assert await read_all_pages("memory_session_history", "messages", session_id=session) == texts
+    recalled = await read_all_pages(
+        "memory_recall", "results", query="heron", user_id="ann", top_k=50
+    )
     assert sorted(recalled) == sorted(texts)
     summary = await client.tool("memory_summarize", session_id=session)
     assert client.result_bytes <= budget
-    assert "heron 30" in await whole(summary, "summary", "memory_summaries")
+    assert "heron 30" in await full_text(summary, "summary", "memory_summaries")
 
 
-NEEDS = {
+REQUIRED_GRANTS = {
     "session": {"write sessions"},
     "message": {"read sessions", "write messages"},
     "history": {"read messages"},
@@ -208,20 +214,20 @@ NEEDS = {
 
 async def test_each_route_needs_its_grants_and_no_others(start):
     admin = await log_in(await start(**AUTH))
-    ann, own = await register(admin), {"sessionId": await begin(admin)}
-    await say(admin, own["sessionId"], "a")
+    ann, session_fields = await register(admin), {"sessionId": await begin(admin)}
+    await say(admin, session_fields["sessionId"], "a")
     bodies = {
         "session": {"userId": "ann"},
-        "message": own | {"role": "user", "content": "a"},
+        "message": session_fields | {"role": "user", "content": "a"},
         "recall": {"query": "a"},
         "sessions": {},
     }
-    for route, needs in NEEDS.items():
+    for route, needs in REQUIRED_GRANTS.items():
         for missing in (None, *needs):
             for name in ("sessions", "messages", "summaries"):
                 grant = {verb: f"{verb} {name}" in needs - {missing} for verb in ("read", "write")}
                 await admin.ok(
                     "auth/permissions", username="ann", collection=f"memory_{name}", **grant
                 )
-            answer = await ann.rest(f"memory/{route}", bodies.get(route, own))
-            assert answer.status == (403 if missing else 200), (route, missing)
+            response = await ann.rest(f"memory/{route}", bodies.get(route, session_fields))
+            assert response.status == (403 if missing else 200), (route, missing)

@@ -1,7 +1,7 @@
-"""Every route, tool, resource, prompt, completion and stream, tried by those who may not.
+"""The access matrix: every route, tool, resource, prompt, completion and stream, without access.
 
-There are two databases. They differ only in what is hidden, so a caller who is kept from it must
-get the same answers from both. What is on offer is not listed here, but taken from the product.
+Two databases differ only in their hidden data, so a caller without access to it must get the same
+responses from both. The list of what to try comes from the product, not from this file.
 """
 
 import re
@@ -27,9 +27,9 @@ from tests.support.samples import (
 )
 from tests.support.storage import query_each
 
-STRANGERS = ["other writer", "other admin", "other key"]
+OUTSIDERS = ["other writer", "other admin", "other key"]
 READERS = ["reader", "reading key"]
-DENIED = [None, *READERS, *STRANGERS]
+DENIED = [None, *READERS, *OUTSIDERS]
 
 _VARYING = re.compile(
     rb"\d{4}-\d\d-\d\dT[\d:]+Z|\b1\d{9}\b|\d+h\d+m\d+s|(?i:duration_?ms)[\\\":]+[\d.e-]+"
@@ -37,7 +37,7 @@ _VARYING = re.compile(
     rb"|(?<=id: [0-9a-f]{8})[0-9a-f]{8}(?=-)"  # An event's ID holds its commit's random tag.
 )
 
-each_tool = pytest.mark.parametrize("tool", DEFINITIONS, ids=lambda tool: tool.name)
+for_all_tools = pytest.mark.parametrize("tool", DEFINITIONS, ids=lambda tool: tool.name)
 
 
 @dataclass
@@ -52,15 +52,17 @@ class Served:
         return list(map(Counter, tables))
 
     def files(self):
-        """Beside the database, but for those that every process keeps."""
-        every = self.path.parent.rglob("*")
-        return {each for each in every if not re.search(r"(full|bare)\.db", str(each))}
+        """Return the files beside the database, except for those that every process keeps."""
+        paths = self.path.parent.rglob("*")
+        return {path for path in paths if not re.search(r"(full|bare)\.db", str(path))}
 
-    async def check_nothing_gets_out(self, ask):
-        """`ask` is given a client, and returns the body of its answer."""
+    async def assert_no_leak(self, ask):
+        """Assert that denied callers see and change nothing. `ask` maps a client to a body."""
         before = self.contents(), self.files()
         for name in DENIED:
-            full, bare = [await ask(each.using(self.keys[name])) for each in (self.full, self.bare)]
+            full, bare = [
+                await ask(client.using(self.keys[name])) for client in (self.full, self.bare)
+            ]
             if name not in READERS:
                 assert STORED_ONLY.encode() not in full, name
                 assert comparable(full) == comparable(bare), name
@@ -69,7 +71,7 @@ class Served:
 
 @pytest.fixture
 async def served(worlds, start, tmp_path):
-    paths = [await laid(each, tmp_path) for each in (worlds.full, worlds.bare)]
+    paths = [await laid(world, tmp_path) for world in (worlds.full, worlds.bare)]
     lay_backup(worlds.full, tmp_path)
     clients = [await start(path=path, **SETTINGS) for path in paths]
     for client in clients:  # Until its index is built, its health differs from the other's.
@@ -85,7 +87,7 @@ def variants(operation, fields):
     """A caller may also name no collection, or a key that is nearly right and invites a hint."""
     yield fields
     if "collection" in fields:
-        yield {name: each for name, each in fields.items() if name != "collection"}
+        yield {name: value for name, value in fields.items() if name != "collection"}
         if operation.access is Access.READ:
             yield fields | {"collection": COLLECTION[:-1]}
     if "collection" in fields and "key" in fields:
@@ -98,7 +100,7 @@ async def rpc(client, method, **params):
     return await client.send("POST", url, message, headers=wire.mirrors(message))
 
 
-def asking(method, **params):
+def rpc_sender(method, **params):
     async def ask(client):
         return (await rpc(client, method, **params)).body
 
@@ -106,7 +108,7 @@ def asking(method, **params):
 
 
 @each_route
-async def test_a_route(route, served, worlds):
+async def test_a_route_enforces_access_and_leaks_nothing(route, served, worlds):
     operation = route.operation
     fields = sample(operation, worlds.own_values)
     if operation.access is not Access.ANYONE:
@@ -114,7 +116,7 @@ async def test_a_route(route, served, worlds):
     if operation.access is Access.ADMIN:
         for name in DENIED[1:]:
             assert (await send(served.full.using(served.keys[name]), route, fields)).status == 403
-    # A login and the care of one's own account concern no collection, and have their own tests.
+    # A login and changes to one's own account concern no collection, and have their own tests.
     is_personal = operation.writes and operation.access is Access.SIGNED_IN
     if not is_personal and operation.name != "login":
         for variant in variants(operation, fields):
@@ -122,27 +124,27 @@ async def test_a_route(route, served, worlds):
             async def ask(client, variant=variant):
                 return (await send(client, route, variant)).body
 
-            await served.check_nothing_gets_out(ask)
-    answer = await send(served.full.using(served.keys["admin"]), route, fields)
-    assert answer.status == route.status, "a sample that fails anyway proves nothing"
+            await served.assert_no_leak(ask)
+    response = await send(served.full.using(served.keys["admin"]), route, fields)
+    assert response.status == route.status, "a sample that fails anyway proves nothing"
 
 
 @pytest.mark.parametrize(
-    "route", [each for each in ROUTES if each.operation.writes], ids=lambda route: route.path
+    "route", [route for route in ROUTES if route.operation.writes], ids=lambda route: route.path
 )
-async def test_a_write_shows_nothing_to_one_who_may_only_write(route, worlds, start, tmp_path):
+async def test_a_write_reveals_nothing_to_a_write_only_caller(route, worlds, start, tmp_path):
     client = await start(path=await laid(worlds.full, tmp_path), **SETTINGS)
     for variant in variants(route.operation, sample(route.operation, worlds.own_values)):
-        answer = await send(client.using(worlds.keys["blind writer"]), route, variant)
-        assert STORED_ONLY.encode() not in answer.body
+        response = await send(client.using(worlds.keys["blind writer"]), route, variant)
+        assert STORED_ONLY.encode() not in response.body
 
 
-@each_tool
-async def test_a_tool(tool, served, worlds):
+@for_all_tools
+async def test_a_tool_enforces_access_and_leaks_nothing(tool, served, worlds):
     fields = sample(tool.operation, worlds.own_values)
     assert (await rpc(served.full, "tools/call", **wire.tool(tool.name, **fields))).status == 401
     for variant in variants(tool.operation, fields):
-        await served.check_nothing_gets_out(asking("tools/call", **wire.tool(tool.name, **variant)))
+        await served.assert_no_leak(rpc_sender("tools/call", **wire.tool(tool.name, **variant)))
     await served.full.using(served.keys["admin"]).tool(tool.name, **fields)
 
 
@@ -151,67 +153,67 @@ async def test_read_mode_refuses_every_write_even_to_an_admin(worlds, start, tmp
     admin, served = client.using(worlds.keys["admin"]), Served(None, None, tmp_path / "full.db", {})
     before = served.contents(), served.files()
     for route in ROUTES:
-        answer = await send(admin, route, sample(route.operation, worlds.own_values))
-        assert answer.status == (403 if route.operation.writes else route.status), route.path
+        response = await send(admin, route, sample(route.operation, worlds.own_values))
+        assert response.status == (403 if route.operation.writes else route.status), route.path
     for tool in DEFINITIONS:
         arguments = sample(tool.operation, worlds.own_values)
-        answer = await admin.rpc("tools/call", **wire.tool(tool.name, **arguments))
-        assert ("error" in answer) == tool.operation.writes, tool.name
+        response = await admin.rpc("tools/call", **wire.tool(tool.name, **arguments))
+        assert ("error" in response) == tool.operation.writes, tool.name
     assert (served.contents(), served.files()) == before
 
 
-async def offered(served):
+async def list_offered(served):
     admin = served.full.using(served.keys["admin"])
     resources = (await admin.rpc("resources/list"))["result"]["resources"]
     templates = (await admin.rpc("resources/templates/list"))["result"]["resourceTemplates"]
     prompts = (await admin.rpc("prompts/list"))["result"]["prompts"]
-    uris = [each["uri"] for each in resources] + [
-        each["uriTemplate"].format(**VALUES | {"lang": "", "collection": collection})
-        for each in templates
+    uris = [resource["uri"] for resource in resources] + [
+        template["uriTemplate"].format(**VALUES | {"lang": "", "collection": collection})
+        for template in templates
         for collection in (COLLECTION, "")
     ]
     return uris, templates, prompts
 
 
-async def test_the_lists(served):
+async def test_the_mcp_lists_leak_nothing_and_are_privately_cached(served):
     for method in ("tools/list", "prompts/list", "resources/list", "resources/templates/list"):
-        await served.check_nothing_gets_out(asking(method))
-        answer = await rpc(served.full.using(served.keys["reader"]), method)
-        assert answer.json["result"]["cacheScope"] == "private"
+        await served.assert_no_leak(rpc_sender(method))
+        response = await rpc(served.full.using(served.keys["reader"]), method)
+        assert response.json["result"]["cacheScope"] == "private"
 
 
-async def test_every_resource(served):
-    uris, _, _ = await offered(served)
+async def test_no_resource_leaks_hidden_data(served):
+    uris, _, _ = await list_offered(served)
     assert f"mddb-search://{COLLECTION}" in uris
     for uri in uris:
-        await served.check_nothing_gets_out(asking("resources/read", uri=uri))
+        await served.assert_no_leak(rpc_sender("resources/read", uri=uri))
 
 
-async def test_every_prompt_and_completion(served):
-    _, templates, prompts = await offered(served)
+async def test_every_prompt_and_completion_leaks_nothing(served):
+    _, templates, prompts = await list_offered(served)
     completed = [
-        ({"type": "ref/resource", "uri": each["uriTemplate"]}, name)
-        for each in templates
-        for name in re.findall(r"\{(\w+)\}", each["uriTemplate"])
+        ({"type": "ref/resource", "uri": template["uriTemplate"]}, name)
+        for template in templates
+        for name in re.findall(r"\{(\w+)\}", template["uriTemplate"])
     ]
     for prompt in prompts:
-        arguments = {each["name"]: COLLECTION for each in prompt["arguments"]}
-        ask = asking("prompts/get", name=prompt["name"], arguments=arguments)
-        await served.check_nothing_gets_out(ask)
+        arguments = {argument["name"]: COLLECTION for argument in prompt["arguments"]}
+        ask = rpc_sender("prompts/get", name=prompt["name"], arguments=arguments)
+        await served.assert_no_leak(ask)
         completed += [({"type": "ref/prompt", "name": prompt["name"]}, name) for name in arguments]
     for reference, name in completed:
         for settled in ({}, {"collection": COLLECTION}):
             argument, context = {"name": name, "value": ""}, {"arguments": settled}
-            await served.check_nothing_gets_out(
-                asking("completion/complete", ref=reference, argument=argument, context=context)
+            await served.assert_no_leak(
+                rpc_sender("completion/complete", ref=reference, argument=argument, context=context)
             )
 
 
-@pytest.mark.parametrize("name", STRANGERS)
+@pytest.mark.parametrize("name", OUTSIDERS)
 @pytest.mark.parametrize("era", [wire.STATELESS, wire.HANDSHAKE])
-async def test_a_stream_tells_only_of_what_may_be_read(served, name, era):
-    uris, _, _ = await offered(served)
-    client, admin = (served.full.using(served.keys[each]) for each in (name, "admin"))
+async def test_a_subscription_reports_only_readable_changes(served, name, era):
+    uris, _, _ = await list_offered(served)
+    client, admin = (served.full.using(served.keys[caller]) for caller in (name, "admin"))
     async with client.subscribed(uris, era) as events:
         await admin.add("bees.md", collection=COLLECTION)
         await admin.add(collection="brand new")

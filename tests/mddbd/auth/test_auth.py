@@ -30,31 +30,31 @@ async def admin(request, start):
 
 
 @pytest.fixture
-async def lone_admin(start):
+async def owner_admin(start):
     return await log_in(await start(**AUTH))
 
 
-async def test_without_auth_its_routes_are_not_there_and_keys_can_be_prepared(client):
+async def test_without_auth_the_login_route_is_absent_but_keys_can_be_created(client):
     assert await status(client, "auth/login", {"username": "a", "password": "b"}) == 404
     assert (await client.ok("mcp/keys", name="ci"))["key"].startswith("mcp_")
 
 
-async def test_only_health_and_login_are_open(lone_admin):
-    nobody = lone_admin.using(None)
+async def test_only_health_and_login_are_public(owner_admin):
+    nobody = owner_admin.using(None)
     assert (await nobody.ok("health"))["status"] == "healthy"
     for route in ("stats", "config", "no-such-route"):
-        answer = await nobody.rest(route)
-        assert (answer.status, answer.headers["WWW-Authenticate"]) == (401, "Bearer")
+        response = await nobody.rest(route)
+        assert (response.status, response.headers["WWW-Authenticate"]) == (401, "Bearer")
     assert (await nobody.rpc("ping"))["error"]["code"] == -32001
 
 
-async def test_a_closed_port_answers_to_any_name_but_not_to_any_page(lone_admin):
-    assert await status(lone_admin, "stats", None, headers={"Host": "docs.example.com"}) == 200
-    assert await status(lone_admin, "stats", None, headers={"Origin": "https://a.example"}) == 403
+async def test_with_auth_any_host_is_accepted_but_not_any_origin(owner_admin):
+    assert await status(owner_admin, "stats", None, headers={"Host": "docs.example.com"}) == 200
+    assert await status(owner_admin, "stats", None, headers={"Origin": "https://a.example"}) == 403
 
 
-async def test_a_token_is_mddbs_and_its_claims_give_no_rights(lone_admin):
-    ann = await register(lone_admin)
+async def test_a_token_has_mddbs_claims_and_they_grant_no_permissions(owner_admin):
+    ann = await register(owner_admin)
     token = ann.headers["Authorization"].split()[1]
     claims = jwt.decode(token, SECRET, ["HS256"])
     assert (claims["username"], claims["admin"], claims["exp"] - claims["iat"]) == (
@@ -97,25 +97,25 @@ async def test_changes_are_recorded_under_the_name_of_the_user_or_the_key(admin)
     key = (await admin.ok("mcp/keys", name="ci"))["key"]
     await admin.using(key).tool("add_document", **A, content_md="new")
     changes = (await admin.ok("changes"))["changes"]
-    assert [(each["author"], each["transport"]) for each in changes] == [
+    assert [(change["author"], change["transport"]) for change in changes] == [
         ("key:ci", "mcp"),
         ("admin", "rest"),
     ]
 
 
-async def test_a_name_that_is_taken_again_inherits_nothing(admin):
+async def test_a_reused_username_inherits_nothing(admin):
     ann = await register(admin, read=True)
     key = ann.using((await ann.ok("auth/api-key", description="laptop"))["key"])
     await admin.rest("auth/groups", {"name": "team", "members": ["ann"]})
     assert (await status(ann), await status(key)) == (200, 200)
     await admin.rest("auth/users/ann", method="DELETE")
     another = await register(admin)
-    assert [await status(each) for each in (ann, key, another)] == [401, 401, 403]
+    assert [await status(client) for client in (ann, key, another)] == [401, 401, 403]
     assert (await admin.ok("auth/groups/team"))["members"] == []
 
 
-async def test_a_new_password_ends_the_old_tokens(lone_admin):
-    ann = await register(lone_admin)
+async def test_a_new_password_revokes_the_old_tokens(owner_admin):
+    ann = await register(owner_admin)
     change = {"password": "battery staple", "currentPassword": "a guess"}
     assert await status(ann, "auth/password", change) == 401
     assert await status(ann, "auth/password", change | {"username": "admin"}) == 403
@@ -124,18 +124,20 @@ async def test_a_new_password_ends_the_old_tokens(lone_admin):
     await log_in(ann, "ann", "battery staple")
 
 
-async def test_a_blank_name_is_no_way_round_the_current_password(lone_admin):
-    answer = await lone_admin.rest("auth/password", {"username": "", "password": "battery staple"})
-    assert "currentPassword" in answer.json["error"]
-    await log_in(lone_admin)
+async def test_a_blank_username_does_not_bypass_the_current_password(owner_admin):
+    response = await owner_admin.rest(
+        "auth/password", {"username": "", "password": "battery staple"}
+    )
+    assert "currentPassword" in response.json["error"]
+    await log_in(owner_admin)
 
 
-async def test_a_reset_is_not_undone_by_a_change_that_was_under_way(lone_admin, monkeypatch):
-    ann, hash_ = await register(lone_admin), passwords.Passwords.hash
+async def test_a_reset_is_not_undone_by_a_concurrent_password_change(owner_admin, monkeypatch):
+    ann, hash_ = await register(owner_admin), passwords.Passwords.hash
 
     async def reset_meanwhile(self, password):
         if password == "her own choice":
-            await lone_admin.ok("auth/password", username="ann", password="the admin's choice")
+            await owner_admin.ok("auth/password", username="ann", password="the admin's choice")
         return await hash_(self, password)
 
     monkeypatch.setattr(passwords.Passwords, "hash", reset_meanwhile)
@@ -144,37 +146,37 @@ async def test_a_reset_is_not_undone_by_a_change_that_was_under_way(lone_admin, 
     await log_in(ann, "ann", "the admin's choice")
 
 
-async def test_the_last_admin_stays_one(lone_admin):
+async def test_the_last_admin_cannot_be_removed(owner_admin):
     async def is_refused(route, body=None, method=None):
-        answer = await lone_admin.rest(route, body, method=method)
-        return answer.status == 409 and "no admin" in answer.json["error"]
+        response = await owner_admin.rest(route, body, method=method)
+        return response.status == 409 and "no admin" in response.json["error"]
 
     reader = {"collection": "*", "read": True}
     assert await is_refused("auth/users/admin", method="DELETE")
     assert await is_refused("auth/permissions", reader | {"username": "admin"})
-    await lone_admin.rest("auth/groups", {"name": "team", "members": ["admin"]})
-    await lone_admin.ok("auth/group-permissions", groupName="team", collection="*", admin=True)
-    await lone_admin.ok("auth/permissions", username="admin", **reader)
+    await owner_admin.rest("auth/groups", {"name": "team", "members": ["admin"]})
+    await owner_admin.ok("auth/group-permissions", groupName="team", collection="*", admin=True)
+    await owner_admin.ok("auth/permissions", username="admin", **reader)
     assert await is_refused("auth/groups/team", {"members": []}, "PUT")
     assert await is_refused("auth/groups/team", method="DELETE")
     assert await is_refused("auth/group-permissions", reader | {"groupName": "team"})
-    assert (await lone_admin.ok("auth/me"))["admin"]
+    assert (await owner_admin.ok("auth/me"))["admin"]
 
 
-async def test_an_admin_can_revoke_a_users_key_that_has_leaked(lone_admin):
-    ann = await register(lone_admin)
+async def test_an_admin_can_revoke_a_users_key_that_has_leaked(owner_admin):
+    ann = await register(owner_admin)
     key = (await ann.ok("auth/api-key", description="laptop"))["key"]
-    assert await status(lone_admin, "mcp/keys", {"key": key}, method="DELETE") == 200
+    assert await status(owner_admin, "mcp/keys", {"key": key}, method="DELETE") == 200
     assert await status(ann.using(key), "auth/me", None) == 401
     assert await ann.ok("auth/api-keys") == {"keys": []}
 
 
-async def test_only_its_owner_sees_or_revokes_an_api_key(lone_admin):
-    ann, bob = await register(lone_admin), await register(lone_admin, "bob")
-    made = await ann.ok("auth/api-key", description="laptop")
-    route, by_header = f"auth/api-keys/{made['keyHash']}", {"X-API-Key": made.pop("key")}
+async def test_only_its_owner_sees_or_revokes_an_api_key(owner_admin):
+    ann, bob = await register(owner_admin), await register(owner_admin, "bob")
+    created = await ann.ok("auth/api-key", description="laptop")
+    route, by_header = f"auth/api-keys/{created['keyHash']}", {"X-API-Key": created.pop("key")}
     assert (await ann.ok("auth/api-keys"), await bob.ok("auth/api-keys")) == (
-        {"keys": [made]},
+        {"keys": [created]},
         {"keys": []},
     )
     assert await status(bob, route, None, method="DELETE") == 404
@@ -183,7 +185,7 @@ async def test_only_its_owner_sees_or_revokes_an_api_key(lone_admin):
     assert await status(ann.using(None), "auth/me", None, headers=by_header) == 401
 
 
-async def test_an_api_key_makes_no_key_that_could_outlast_it(admin):
+async def test_an_api_key_cannot_create_another_api_key(admin):
     ann = await register(admin)
     key = ann.using((await ann.ok("auth/api-key", description="laptop"))["key"])
     refusal = await key.rest("auth/api-key", {"description": "more"})
@@ -191,16 +193,16 @@ async def test_an_api_key_makes_no_key_that_could_outlast_it(admin):
     assert len((await key.ok("auth/api-keys"))["keys"]) == 1
 
 
-async def test_a_key_with_no_user_is_never_an_admin_and_makes_no_keys(lone_admin):
-    key = lone_admin.using((await lone_admin.ok("mcp/keys", name="ci"))["key"])
+async def test_a_key_with_no_user_is_never_an_admin_and_makes_no_keys(owner_admin):
+    key = owner_admin.using((await owner_admin.ok("mcp/keys", name="ci"))["key"])
     await key.add()
     assert await status(key, "mcp/keys", {"name": "more"}) == 403
     assert await status(key, "auth/api-key", {"description": "more"}) == 403
 
 
-async def test_a_reading_key_is_listed_no_tool_that_writes(lone_admin):
-    made = await lone_admin.ok("mcp/keys", name="ci", collections="notes", readOnly=True)
-    key = lone_admin.using(made["key"])
+async def test_a_read_only_key_sees_no_tools_that_write(owner_admin):
+    created = await owner_admin.ok("mcp/keys", name="ci", collections="notes", readOnly=True)
+    key = owner_admin.using(created["key"])
     tools = (await key.rpc("tools/list"))["result"]["tools"]
     assert {tool["annotations"]["readOnlyHint"] for tool in tools} == {True}
     with pytest.raises(ToolFailed, match="'key:ci' has no grant to write the collection 'notes'"):
@@ -208,34 +210,36 @@ async def test_a_reading_key_is_listed_no_tool_that_writes(lone_admin):
 
 
 @pytest.mark.parametrize("era", [wire.STATELESS, wire.HANDSHAKE])
-async def test_revoking_cuts_off_that_callers_streams_and_no_others(admin, era):
+async def test_revocation_closes_only_that_callers_streams(admin, era):
     ann = await register(admin, read=True)
-    made = await admin.ok("mcp/keys", name="ci")
+    created = await admin.ok("mcp/keys", name="ci")
     async with (
         admin.subscribed([NOTES], era) as kept,
-        ann.subscribed([NOTES], era) as of_user,
-        admin.using(made["key"]).subscribed([NOTES], era) as of_key,
+        ann.subscribed([NOTES], era) as user_stream,
+        admin.using(created["key"]).subscribed([NOTES], era) as key_stream,
     ):
         await admin.ok("auth/permissions", username="ann", collection="notes", write=True)
-        await admin.ok("mcp/keys/disable", key=made["fingerprint"])
-        for events in (of_user, of_key):
+        await admin.ok("mcp/keys/disable", key=created["fingerprint"])
+        for events in (user_stream, key_stream):
             with pytest.raises(aiohttp.ClientError):
                 await events.next()
         await admin.add()
         assert (await kept.next())["params"]["uri"] == NOTES
 
 
-async def test_a_session_does_not_outlive_the_rights_it_began_with(lone_admin):
-    ann, url = await register(lone_admin, read=True), f"{lone_admin.mcp_url}/mcp"
+async def test_a_session_ends_when_its_permissions_change(owner_admin):
+    ann, url = await register(owner_admin, read=True), f"{owner_admin.mcp_url}/mcp"
     opened = await ann.send("POST", url, wire.initialize())
     session = {"Mcp-Session-Id": opened.headers["Mcp-Session-Id"]}
     assert (await ann.send("POST", url, wire.request("ping"), headers=session)).status == 200
-    assert (await lone_admin.send("POST", url, wire.request("ping"), headers=session)).status == 404
-    await lone_admin.ok("auth/permissions", username="ann", collection="notes")
+    assert (
+        await owner_admin.send("POST", url, wire.request("ping"), headers=session)
+    ).status == 404
+    await owner_admin.ok("auth/permissions", username="ann", collection="notes")
     assert (await ann.send("POST", url, wire.request("ping"), headers=session)).status == 404
 
 
-async def test_a_task_that_waits_for_a_yes_does_not_outlive_the_rights_it_began_with(start):
+async def test_a_task_awaiting_confirmation_is_lost_when_its_permissions_change(start):
     switches = {"mcp_tasks": True, "mcp_confirm_destructive": True, "mcp_toolsets": "all"}
     admin = await log_in(await start(**AUTH, **switches))
     ann, url = await register(admin), f"{admin.mcp_url}/mcp"
@@ -255,8 +259,8 @@ async def test_a_task_that_waits_for_a_yes_does_not_outlive_the_rights_it_began_
 
     await admin.ok("auth/permissions", username="ann", collection="*", read=True)
     for method in ("tasks/get", "tasks/result"):
-        answer = await in_a_new_session(method, taskId=task["taskId"])
-        assert "unknown task" in answer["error"]["message"]
+        response = await in_a_new_session(method, taskId=task["taskId"])
+        assert "unknown task" in response["error"]["message"]
 
 
 async def test_a_stream_ends_with_its_token(start):
@@ -266,13 +270,13 @@ async def test_a_stream_ends_with_its_token(start):
             await events.next()
 
 
-async def test_a_body_that_is_held_back_is_no_way_past_a_revocation(lone_admin):
-    key, body = (await lone_admin.ok("mcp/keys", name="ci"))["key"], json.dumps(A).encode()
-    reader, writer = await asyncio.open_connection("127.0.0.1", lone_admin.rest_url.split(":")[2])
+async def test_a_delayed_body_does_not_bypass_a_revocation(owner_admin):
+    key, body = (await owner_admin.ok("mcp/keys", name="ci"))["key"], json.dumps(A).encode()
+    reader, writer = await asyncio.open_connection("127.0.0.1", owner_admin.rest_url.split(":")[2])
     head = f"POST /v1/add HTTP/1.1\r\nHost: a\r\nX-API-Key: {key}\r\nContent-Length: {len(body)}"
     writer.write(head.encode() + b"\r\n\r\n" + body[:1])
-    await lone_admin.using(key).ok("auth/me")
-    await lone_admin.rest("mcp/keys", {"key": key}, method="DELETE")
+    await owner_admin.using(key).ok("auth/me")
+    await owner_admin.rest("mcp/keys", {"key": key}, method="DELETE")
     assert await asyncio.wait_for(reader.read(), TIMEOUT) == b""
     writer.close()
 
@@ -281,45 +285,48 @@ async def test_failed_logins_are_throttled_alike_for_real_and_unknown_names(admi
     for username in ("admin", "nobody"):
         guess = {"username": username, "password": "a guess"}
         tries = range(passwords.FAILURES_OF_USER_AT_ADDRESS + 2)
-        answers = await asyncio.gather(*(admin.rest("auth/login", guess) for _ in tries))
-        assert sorted(each.status for each in answers) == [401] * (len(tries) - 2) + [429] * 2
-    answer = await admin.rest("auth/login", {"username": "admin", "password": PASSWORD})
-    assert 0 < answer.json["retryAfter"] == int(answer.headers["Retry-After"])
+        responses = await asyncio.gather(*(admin.rest("auth/login", guess) for _ in tries))
+        assert (
+            sorted(response.status for response in responses)
+            == [401] * (len(tries) - 2) + [429] * 2
+        )
+    response = await admin.rest("auth/login", {"username": "admin", "password": PASSWORD})
+    assert 0 < response.json["retryAfter"] == int(response.headers["Retry-After"])
     await register(admin)
 
 
-async def test_the_throttle_lifts_and_a_success_is_not_counted():
+async def test_the_throttle_expires_and_a_success_is_not_counted():
     now = 0
-    checker = passwords.Passwords(lambda: now)
-    hashed = await checker.hash("caf\u00e9 au lait")
+    hasher = passwords.Passwords(lambda: now)
+    hashed = await hasher.hash("caf\u00e9 au lait")
     for _ in range(passwords.FAILURES_OF_USER_AT_ADDRESS - 1):
-        assert not await checker.matches("a guess", hashed, "ann", "here")
-    assert await checker.matches("cafe\u0301 au lait", hashed, "ann", "here")
-    assert not await checker.matches("a guess", hashed, "ann", "here")
+        assert not await hasher.matches("a guess", hashed, "ann", "here")
+    assert await hasher.matches("cafe\u0301 au lait", hashed, "ann", "here")
+    assert not await hasher.matches("a guess", hashed, "ann", "here")
     with pytest.raises(passwords.RateLimited):
-        await checker.matches("caf\u00e9 au lait", hashed, "ann", "here")
-    assert await checker.matches("caf\u00e9 au lait", hashed, "ann", "there")
+        await hasher.matches("caf\u00e9 au lait", hashed, "ann", "here")
+    assert await hasher.matches("caf\u00e9 au lait", hashed, "ann", "there")
     now = passwords.WINDOW_SECONDS
-    assert await checker.matches("caf\u00e9 au lait", hashed, "ann", "here")
-    checker.close()
+    assert await hasher.matches("caf\u00e9 au lait", hashed, "ann", "here")
+    hasher.close()
 
 
 async def test_the_throttle_counts_an_ipv6_network_as_one_address():
-    checker = passwords.Passwords(lambda: 0)
+    hasher = passwords.Passwords(lambda: 0)
     for host in range(passwords.FAILURES_OF_USER_AT_ADDRESS):
-        assert not await checker.matches("a guess", None, "ann", f"2001:db8::{host}")
+        assert not await hasher.matches("a guess", None, "ann", f"2001:db8::{host}")
     with pytest.raises(passwords.RateLimited):
-        await checker.matches("a guess", None, "ann", "2001:db8::ffff")
-    checker.close()
+        await hasher.matches("a guess", None, "ann", "2001:db8::ffff")
+    hasher.close()
 
 
-async def test_a_login_is_small_since_anyone_may_send_one(lone_admin):
+async def test_the_login_body_is_limited_since_it_needs_no_authentication(owner_admin):
     longest = {"username": "\U0001f41d" * 128, "password": "\U0001f41d" * 1024}
-    assert await status(lone_admin, "auth/login", json.dumps(longest).encode()) == 401
+    assert await status(owner_admin, "auth/login", json.dumps(longest).encode()) == 401
     padded = json.dumps({"username": "admin", "password": PASSWORD}).encode() + b" " * 16_384
     for options in ({}, {"compress": "deflate"}):
-        answer = await lone_admin.using(None).rest("auth/login", padded, **options)
-        assert (answer.status, "16,384 bytes" in answer.json["error"]) == (413, True)
+        response = await owner_admin.using(None).rest("auth/login", padded, **options)
+        assert (response.status, "16,384 bytes" in response.json["error"]) == (413, True)
 
 
 async def test_the_admins_password_is_never_reset(start):
@@ -327,19 +334,19 @@ async def test_the_admins_password_is_never_reset(start):
     await log_in(await start(**AUTH | {"auth_admin_password": "another password"}))
 
 
-async def test_with_auth_neither_port_takes_a_key_in_the_url(lone_admin):
-    nobody, key = lone_admin.using(None), (await lone_admin.ok("mcp/keys", name="ci"))["key"]
+async def test_with_auth_neither_port_takes_a_key_in_the_url(owner_admin):
+    nobody, key = owner_admin.using(None), (await owner_admin.ok("mcp/keys", name="ci"))["key"]
     for url in (f"{nobody.rest_url}/v1/stats", f"{nobody.mcp_url}/mcp"):
         assert (await nobody.send("GET", url, params={"api_key": key})).status == 401
 
 
-async def test_a_users_key_opens_no_port_that_has_no_users(start, lone_admin):
-    key = (await lone_admin.ok("auth/api-key", description="laptop"))["key"]
+async def test_a_users_api_key_is_refused_when_only_mcp_keys_are_enabled(start, owner_admin):
+    key = (await owner_admin.ok("auth/api-key", description="laptop"))["key"]
     client = (await start(mcp_api_key_enabled=True)).using(key)
     assert (await client.send("POST", f"{client.mcp_url}/mcp", wire.request("ping"))).status == 403
 
 
-async def test_keys_alone_can_close_the_mcp_port(start):
+async def test_mcp_keys_alone_can_require_authentication_on_the_mcp_port(start):
     client = await start(mcp_api_key_enabled=True, mcp_api_keys="first:laptop, second")
     stored = (await client.ok("mcp/keys", name="ci"))["key"]
     url, ping = f"{client.mcp_url}/mcp", wire.request("ping")
@@ -351,7 +358,7 @@ async def test_keys_alone_can_close_the_mcp_port(start):
 
 
 @pytest.mark.parametrize(
-    ("route", "body", "says"),
+    ("route", "body", "message"),
     [
         ("auth/register", {"username": "admin", "password": PASSWORD}, "already exists"),
         ("auth/register", {"username": "key:ci", "password": PASSWORD}, "marks keys"),
@@ -365,6 +372,6 @@ async def test_keys_alone_can_close_the_mcp_port(start):
         ("mcp/keys", {"name": "ci", "collections": []}, "collections is empty"),
     ],
 )
-async def test_bad_input_says_why_and_leaves_nothing(lone_admin, route, body, says):
-    assert says in (await lone_admin.rest(route, body)).json["error"]
-    assert await lone_admin.ok("auth/groups") == {"groups": []}
+async def test_bad_input_is_explained_and_changes_nothing(owner_admin, route, body, message):
+    assert message in (await owner_admin.rest(route, body)).json["error"]
+    assert await owner_admin.ok("auth/groups") == {"groups": []}

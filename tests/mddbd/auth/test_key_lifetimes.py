@@ -17,8 +17,8 @@ async def admin(start):
 
 
 async def api_key(user, expires_at=0):
-    made = await user.ok("auth/api-key", expiresAt=expires_at)
-    return user.using(made["key"]), made["keyHash"]
+    created = await user.ok("auth/api-key", expiresAt=expires_at)
+    return user.using(created["key"]), created["keyHash"]
 
 
 async def create_key(client, **fields):
@@ -30,14 +30,16 @@ async def works(client):
 
 
 async def delete(client, key_hash, **query):
-    answer = await client.rest(f"auth/api-keys/{key_hash}", method="DELETE", params=query)
-    return answer.status
+    response = await client.rest(f"auth/api-keys/{key_hash}", method="DELETE", params=query)
+    return response.status
 
 
 async def test_a_key_expires_no_later_than_the_api_key_that_created_it(admin):
     parent, _ = await api_key(admin, TOMORROW)
-    for asked, given in ((0, TOMORROW), (TOMORROW + 1, TOMORROW), (TOMORROW - 1, TOMORROW - 1)):
-        assert (await parent.ok("mcp/keys", name="agent", expiresAt=asked))["expiresAt"] == given
+    for requested, given in ((0, TOMORROW), (TOMORROW + 1, TOMORROW), (TOMORROW - 1, TOMORROW - 1)):
+        assert (await parent.ok("mcp/keys", name="agent", expiresAt=requested))[
+            "expiresAt"
+        ] == given
     assert {key["expiresAt"] for key in (await admin.ok("mcp/keys"))["keys"]} == {
         TOMORROW,
         TOMORROW - 1,
@@ -68,23 +70,23 @@ async def test_an_expiring_key_cannot_give_access_that_never_expires(admin):
     assert (await expiring.rest("auth/groups/staff", {"members": []}, method="PUT")).status == 200
 
 
-@pytest.mark.parametrize("way", ["by hash", "by secret", "with its user"])
-async def test_deleting_an_api_key_deletes_the_keys_that_it_created(admin, way):
+@pytest.mark.parametrize("method_of_deletion", ["by hash", "by secret", "with its user"])
+async def test_deleting_an_api_key_deletes_the_keys_that_it_created(admin, method_of_deletion):
     ann = await new_user(admin, "ann")
     await admin.ok("auth/permissions", username="ann", collection="*", admin=True)
-    made = await ann.ok("auth/api-key", description="parent")
-    child, independent = await create_key(ann.using(made["key"])), await create_key(ann)
+    created = await ann.ok("auth/api-key", description="parent")
+    child, independent = await create_key(ann.using(created["key"])), await create_key(ann)
     assert await works(child)
     route, body = {
-        "by hash": (f"auth/api-keys/{made['keyHash']}", None),
-        "by secret": ("mcp/keys", {"key": made["key"]}),
+        "by hash": (f"auth/api-keys/{created['keyHash']}", None),
+        "by secret": ("mcp/keys", {"key": created["key"]}),
         "with its user": ("auth/users/ann", None),
-    }[way]
+    }[method_of_deletion]
     assert (await ann.rest(route, body, method="DELETE")).status == 200
     assert (await works(child), await works(independent)) == (False, True)
 
 
-async def test_rotation_hands_the_created_keys_to_the_successor(admin):
+async def test_rotation_transfers_the_created_keys_to_the_successor(admin):
     (old, old_hash), (new, new_hash) = await api_key(admin), await api_key(admin, TOMORROW)
     child = await create_key(old)
     assert await delete(old, old_hash, successor=new_hash) == 403

@@ -15,18 +15,18 @@ async def client(start):
 
 
 async def configure(client, **fields):
-    answer = await client.rest("collection-config", NOTES | fields, method="PUT")
-    assert answer.status == 200, answer.json
-    return answer.json
+    response = await client.rest("collection-config", NOTES | fields, method="PUT")
+    assert response.status == 200, response.json
+    return response.json
 
 
 async def history(client, key="a.md"):
     listed = await client.ok("revisions", **NOTES, key=key, includeContent=True)
     assert listed["total"] == len(listed["revisions"])
-    return [each["contentMd"] for each in listed["revisions"]]
+    return [revision["contentMd"] for revision in listed["revisions"]]
 
 
-async def test_a_config_is_replaced_shown_and_dropped(either_client):
+async def test_a_config_is_replaced_read_and_deleted(either_client):
     client, unset = either_client, NOTES | {"config": {"type": "default"}, "configured": False}
     assert await client.ok(CONFIG) == unset
     await client.add()
@@ -48,7 +48,7 @@ async def test_a_config_is_replaced_shown_and_dropped(either_client):
     assert await client.ok(CONFIG) == unset
 
 
-async def test_the_tool_keeps_what_it_leaves_out(client):
+async def test_the_config_tool_keeps_omitted_fields(client):
     await client.tool("set_collection_config", **NOTES, icon="x", color="red", max_revisions=3)
     await client.tool("set_collection_config", **NOTES, description="Notes", color="")
     config = {"type": "default", "description": "Notes", "icon": "x", "maxRevisions": 3}
@@ -59,15 +59,15 @@ async def test_the_tool_keeps_what_it_leaves_out(client):
     }
 
 
-async def test_what_mddbd_lacks_is_named_and_never_stored(client, tmp_path):
-    done = await configure(client, encrypted=True, wordpress={"apiKey": "hunter2"})
-    assert [each.split()[0] for each in done["warnings"]] == ["wordpress", "encrypted"]
+async def test_unsupported_config_fields_give_warnings_and_are_not_stored(client, tmp_path):
+    result = await configure(client, encrypted=True, wordpress={"apiKey": "hunter2"})
+    assert [warning.split()[0] for warning in result["warnings"]] == ["wordpress", "encrypted"]
     assert (await client.ok(CONFIG))["config"] == {"type": "default"}
     huge = NOTES | {"customMeta": {"a": "x" * 20_000}}
     assert (await client.rest("collection-config", huge, method="PUT")).status == 413
 
 
-async def test_max_revisions_bounds_every_kind_of_write(client):
+async def test_max_revisions_applies_to_every_kind_of_write(client):
     await configure(client, maxRevisions=2)
     await client.ok(
         "add-batch", **NOTES, documents=[{"key": "a.md", "contentMd": n} for n in "1234"]
@@ -82,7 +82,7 @@ async def test_max_revisions_bounds_every_kind_of_write(client):
     assert await history(client, "b.md") == ["4", "gone"]
     for _ in range(3):
         await client.add(collection="other")
-    assert [each["revisionCount"] for each in (await client.ok("stats"))["collections"]] == [2, 3]
+    assert [stats["revisionCount"] for stats in (await client.ok("stats"))["collections"]] == [2, 3]
 
 
 @pytest.mark.parametrize(
@@ -95,15 +95,17 @@ async def test_max_revisions_bounds_every_kind_of_write(client):
         (0, "2", "", 5),
     ],
 )
-async def test_truncating(either_client, keep, left, deleted_left, erased):
+async def test_truncate_keeps_the_requested_number_of_revisions(
+    either_client, keep, left, deleted_left, erased
+):
     client = either_client
     for key, text in zip("aaaabb", "1122xy", strict=True):
         await client.add(f"{key}.md", text)
         await client.add(f"{key}.md", text, collection="other")
     await client.ok("delete", **NOTES, key="b.md")
     before = await client.ok("get", **A)
-    done = await client.ok("truncate", **NOTES, keepRevs=keep)
-    assert (done["status"], done["erasedRevisions"]) == ("truncated", erased)
+    result = await client.ok("truncate", **NOTES, keepRevs=keep)
+    assert (result["status"], result["erasedRevisions"]) == ("truncated", erased)
     assert await client.ok("get", **A) == before
     assert await history(client) == list(left)
     if deleted_left:
@@ -113,12 +115,12 @@ async def test_truncating(either_client, keep, left, deleted_left, erased):
     assert (await client.ok("stats"))["collections"][1]["revisionCount"] == 6
 
 
-async def test_the_tool_does_not_take_silence_for_all(client):
+async def test_the_truncate_tool_requires_keep_revs(client):
     with pytest.raises(ToolFailed, match="missing field keep_revs"):
         await client.tool("truncate_revisions", **NOTES)
 
 
-async def test_a_checksum_follows_the_contents_and_not_their_order(client):
+async def test_a_checksum_depends_on_the_contents_but_not_their_order(client):
     async def checksum(collection="notes"):
         return (await client.ok(f"checksum?collection={collection}"))["checksum"]
 

@@ -19,7 +19,7 @@ async def client(start):
 
 
 @pytest.mark.parametrize("given", [NEEDS_OWNER, json.dumps(NEEDS_OWNER, indent=1)])
-async def test_a_schema_from_setting_to_deleting(either_client, given):
+async def test_a_schema_is_set_listed_enforced_and_deleted(either_client, given):
     client = either_client
     assert await client.ok("schema/set", **NOTES, schema=given) == {"status": "ok", **NOTES}
     found = await client.ok("schema/get", **NOTES)
@@ -37,7 +37,7 @@ async def test_a_schema_from_setting_to_deleting(either_client, given):
 
 
 @pytest.mark.parametrize(
-    ("rule", "good", "bad", "fault"),
+    ("rule", "good", "bad", "message"),
     [
         ({"type": "integer"}, ["-3", "+4"], ["1.0"], 'value "1.0" is not a valid integer'),
         ({"type": "integer"}, ["3"], ["٣"], "is not a valid integer"),
@@ -52,13 +52,13 @@ async def test_a_schema_from_setting_to_deleting(either_client, given):
         ({"maxItems": 1}, ["a"], ["a", "b"], "has 2 values, maximum 1 allowed"),
     ],
 )
-async def test_validating_and_writing_agree(client, rule, good, bad, fault):
+async def test_validating_and_writing_agree(client, rule, good, bad, message):
     await client.ok("schema/set", **NOTES, schema={"properties": {"x": rule}})
     assert await client.ok("validate", **NOTES, meta={"x": good}) == {"valid": True, "errors": []}
     await client.add(meta={"x": good, "unlisted": "passes"})
-    verdict = await client.tool("validate_document", **NOTES, meta={"x": bad})
-    [error] = verdict["errors"]
-    assert (verdict["valid"], fault in error) == (False, True)
+    validation = await client.tool("validate_document", **NOTES, meta={"x": bad})
+    [error] = validation["errors"]
+    assert (validation["valid"], message in error) == (False, True)
     refused = await client.rest("add", A | {"contentMd": "text", "meta": {"x": bad}})
     assert refused.json["error"] == f"schema validation failed: {error}"
 
@@ -83,12 +83,12 @@ async def test_validating_and_writing_agree(client, rule, good, bad, fault):
 )
 async def test_a_bad_schema_leaves_the_old_one(client, schema, status, cause):
     await client.ok("schema/set", **NOTES, schema=NEEDS_OWNER)
-    answer = await client.rest("schema/set", NOTES | {"schema": schema})
-    assert (answer.status, cause in answer.json["error"]) == (status, True), answer.json
+    response = await client.rest("schema/set", NOTES | {"schema": schema})
+    assert (response.status, cause in response.json["error"]) == (status, True), response.json
     assert json.loads((await client.tool("get_schema", **NOTES))["schema"]) == NEEDS_OWNER
 
 
-async def test_what_is_not_enforced_is_named(client):
+async def test_unenforced_keywords_give_a_warning(client):
     schema = {"title": "T", "additionalProperties": False, "properties": {"x": {"minLength": 1}}}
     [warning] = (await client.tool("set_schema", **NOTES, schema=schema))["warnings"]
     assert warning.endswith("not 'additionalProperties', 'minLength'")
@@ -103,14 +103,14 @@ async def test_front_matter_and_given_meta_count_together(client):
     await client.add(text=text, meta={"stage": "final"})
 
 
-async def test_no_kind_of_write_gets_past_it(client):
+async def test_no_kind_of_write_bypasses_the_schema(client):
     await client.add(text="Before the schema.")
     await client.add(text="---\nowner: ops\n---\n")
     await client.ok("schema/set", **NOTES, schema=NEEDS_OWNER)
     head = (await client.ok("changes"))["head"]
     body, headers = form({"b.md": b"text"}, **NOTES)
     edit = {"action": "replace", "find": "owner", "text": "other"}
-    for answer in [
+    for response in [
         await client.rest("add", A | {"contentMd": "No front matter."}),
         await client.rest("update", A | {"contentMd": "No front matter."}),
         await client.rest("update", A | {"meta": {"owner": []}}),
@@ -120,31 +120,31 @@ async def test_no_kind_of_write_gets_past_it(client):
         await client.rest("ingest", NOTES | {"documents": [{"key": "b.md"}]}),
         await client.rest("upload", body, headers=headers),
     ]:
-        assert MISSING in str(answer.json.get("error") or answer.json["errors"][0])
+        assert MISSING in str(response.json.get("error") or response.json["errors"][0])
     with pytest.raises(ToolFailed, match="owner"):
         await client.tool("add_document", **A, content_md="")
     assert (await client.ok("changes"))["head"] == head
 
 
-async def test_an_older_document_answers_only_for_what_changes(client):
+async def test_an_older_document_is_validated_only_when_its_meta_changes(client):
     await client.add(text="[b](b.md)", meta={"stage": "old"})
     await client.add("b.md")
     await client.ok("schema/set", **NOTES, schema=NEEDS_OWNER)
     moved = await client.ok("move", **NOTES, key="b.md", newKey="c.md")
-    assert [each["key"] for each in moved["rewritten"]] == ["a.md"]
+    assert [document["key"] for document in moved["rewritten"]] == ["a.md"]
     await client.ok("set-ttl", **A, ttl=100)
     await client.ok("edit", **A, edits=[{"action": "append", "text": "More."}])
     assert (await client.rest("update", A | {"meta": {"stage": "old"}})).status == 400
     await client.ok("delete", **A)
 
 
-async def test_a_schema_cannot_hold_up_a_commit_for_long(client, monkeypatch):
+async def test_schema_validation_cannot_block_a_commit_for_long(client, monkeypatch):
     monkeypatch.setattr(plan, "_CHECKING_SECONDS", 0)
     await client.ok("schema/set", **NOTES, schema={"properties": {"x": {"pattern": "a"}}})
     documents = [{"key": f"{n}", "meta": {"x": "a"}} for n in range(1000)]
-    done = await client.ok("add-batch", **NOTES, documents=documents)
-    assert done["added"] + done["failed"] == len(documents)
-    assert "send fewer documents" in done["errors"][-1]
+    result = await client.ok("add-batch", **NOTES, documents=documents)
+    assert result["added"] + result["failed"] == len(documents)
+    assert "send fewer documents" in result["errors"][-1]
 
 
 async def test_a_list_of_long_schemas_is_paged_within_the_budget(start):
@@ -155,7 +155,7 @@ async def test_a_list_of_long_schemas_is_paged_within_the_budget(start):
     while offset is not None:
         page = await client.tool("list_schemas", offset=offset)
         assert client.result_bytes <= 1024
-        seen += [(each["collection"], "schema" in each) for each in page["schemas"]]
+        seen += [(entry["collection"], "schema" in entry) for entry in page["schemas"]]
         offset = page.get("next_offset")
     assert seen == [(name, name != "c") for name in "abcde"]
 
@@ -166,7 +166,7 @@ async def test_a_list_of_many_schemas_is_paged(start):
     await asyncio.gather(*(client.ok("schema/set", collection=n, schema=schema) for n in names))
     first = await client.ok("schema/list")
     rest = await client.ok("schema/list", offset=first["nextOffset"])
-    assert [each["collection"] for each in first["schemas"] + rest["schemas"]] == names
+    assert [entry["collection"] for entry in first["schemas"] + rest["schemas"]] == names
 
 
 @pytest.mark.parametrize("body", [b"[]", b"null", b"{}"])
@@ -175,12 +175,12 @@ async def test_the_list_takes_any_empty_body(client, body):
 
 
 @pytest.mark.parametrize("properties", [[], {"owner": []}])
-async def test_an_empty_object_may_be_spelt_as_php_does(client, properties):
+async def test_an_empty_list_is_accepted_as_an_empty_object_for_php(client, properties):
     await client.ok("schema/set", **NOTES, schema={"required": ["owner"], "properties": properties})
     assert (await client.rest("add", A)).json["error"] == MISSING
 
 
-async def test_validating_without_a_schema_still_holds_to_the_limits(start):
+async def test_validating_without_a_schema_still_enforces_the_limits(start):
     client = await start(max_front_matter_bytes=1024)
     refused = await client.rest("validate", NOTES | {"meta": {"a": "x" * 2000}})
     assert (refused.status, "MDDB_MAX_FRONT_MATTER_BYTES" in refused.json["error"]) == (413, True)

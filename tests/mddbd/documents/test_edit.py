@@ -18,7 +18,7 @@ def append(text, **fields):
     return {"action": "append", "text": text, **fields}
 
 
-async def test_an_edit_makes_a_revision_that_is_searched_at_once(either_client):
+async def test_an_edit_creates_a_revision_that_is_immediately_searchable(either_client):
     client = either_client
     added = await client.add(text=PAGE, meta={"owner": "me"}, ttl=1000)
     edits = [replace("tag: old", "tag: new"), append("Ask for\nvalves.", section="Service")]
@@ -43,7 +43,7 @@ async def test_a_dry_run_or_an_edit_to_the_same_text_writes_nothing(client):
     same = await client.ok("edit", **A, edits=[replace("spring", "spring")])
     assert "+Every autumn." in dry["diff"]
     assert same["diff"] == ""
-    assert [(each["changed"], each["revision"]) for each in (dry, same)] == [(False, 1)] * 2
+    assert [(result["changed"], result["revision"]) for result in (dry, same)] == [(False, 1)] * 2
     assert (await client.ok("changes"))["head"] == 1
 
 
@@ -64,14 +64,14 @@ async def test_a_dry_run_or_an_edit_to_the_same_text_writes_nothing(client):
 async def test_a_refused_edit_changes_nothing(start, fields, status, message):
     client = await start(max_document_bytes=2000)
     await client.add(text=PAGE)
-    answer = await client.rest("edit", A | fields)
-    assert (answer.status, message in answer.json["error"]) == (status, True), answer.json
+    response = await client.rest("edit", A | fields)
+    assert (response.status, message in response.json["error"]) == (status, True), response.json
     document = await client.ok("get", **A)
     assert (document["contentMd"], document["revision"]) == (PAGE, 1)
 
 
 @pytest.mark.parametrize("dry_run", [False, True])
-async def test_an_edit_that_breaks_the_front_matter_says_so(client, dry_run):
+async def test_an_edit_that_breaks_the_front_matter_warns(client, dry_run):
     await client.add(text=PAGE)
     edits = [replace("tag: old", "tag: [old")]
     [warning] = (await client.tool("edit_document", **A, edits=edits, dry_run=dry_run))["warnings"]
@@ -85,8 +85,8 @@ async def test_twenty_clients_editing_one_document_lose_no_edit(start):
     async def work(n):
         url, mode = f"{servers[n % 2].mcp_url}/mcp", STATELESS if n < 10 else "legacy"
         async with mcp.Client(url, mode=mode) as agent:
-            for step in (append(f"{n} began"), replace(f"[ ] task {n}.", f"[x] task {n}.")):
-                result = await agent.call_tool("edit_document", A | {"edits": [step]})
+            for change in (append(f"{n} began"), replace(f"[ ] task {n}.", f"[x] task {n}.")):
+                result = await agent.call_tool("edit_document", A | {"edits": [change]})
                 assert not result.is_error, result.content
 
     await asyncio.gather(*map(work, range(20)))
@@ -96,7 +96,7 @@ async def test_twenty_clients_editing_one_document_lose_no_edit(start):
     assert (await servers[0].ok("revisions", **A))["total"] == 41
 
 
-async def test_edits_and_writes_of_another_kind_do_not_undo_each_other(client):
+async def test_concurrent_edits_and_meta_updates_do_not_overwrite_each_other(client):
     await client.add(text="")
 
     async def retag():
@@ -110,32 +110,34 @@ async def test_edits_and_writes_of_another_kind_do_not_undo_each_other(client):
     assert document["meta"] == {"round": ["7"]}
 
 
-async def test_a_text_written_between_an_edits_read_and_its_write_is_kept(client, monkeypatch):
+async def test_optimistic_concurrency_keeps_a_write_between_an_edits_read_and_write(
+    client, monkeypatch
+):
     await client.add(text="old\n")
     write_one = edit.write_one
 
-    async def overtaken(*arguments):
+    async def write_after_another(*arguments):
         await client.add(text="new\n")
         return await write_one(*arguments)
 
-    monkeypatch.setattr(edit, "write_one", overtaken)
+    monkeypatch.setattr(edit, "write_one", write_after_another)
     await client.ok("edit", **A, edits=[append("more")])
     assert (await client.ok("get", **A))["contentMd"] == "new\nmore\n"
 
 
-async def test_of_those_who_expect_one_revision_one_wins(client):
+async def test_only_one_of_concurrent_edits_with_the_same_expected_revision_succeeds(client):
     await client.add(text="")
     request = A | {"edits": [append("x")], "expectedRevision": 1}
-    answers = await asyncio.gather(*(client.rest("edit", request) for _ in range(5)))
-    assert sorted(each.status for each in answers) == [200, 409, 409, 409, 409]
+    responses = await asyncio.gather(*(client.rest("edit", request) for _ in range(5)))
+    assert sorted(response.status for response in responses) == [200, 409, 409, 409, 409]
 
 
-@pytest.mark.parametrize(("dry_run", "most"), [(False, 4 * 1024), (True, 32 * 1024)])
-async def test_a_long_diff_is_cut_and_says_so(client, dry_run, most):
+@pytest.mark.parametrize(("dry_run", "max_bytes"), [(False, 4 * 1024), (True, 32 * 1024)])
+async def test_a_long_diff_is_truncated_with_a_hint(client, dry_run, max_bytes):
     await client.add()
     edits = [append('"很长"\t\n' * 10_000)]
     result = await client.tool("edit_document", **A, edits=edits, dry_run=dry_run)
-    assert most - 100 < client.result_bytes <= most
+    assert max_bytes - 100 < client.result_bytes <= max_bytes
     assert result["truncated"]
     assert ("fewer edits" if dry_run else "list_revisions") in result["hint"]
 

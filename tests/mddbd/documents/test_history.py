@@ -14,8 +14,8 @@ async def test_revisions_come_newest_first_and_without_texts_unless_asked(either
     await client.add(text="one\n", meta={"tag": "x"})
     await client.tool("update_document", **A, content_md="one\ntwo\n")
     listed = await client.ok("revisions", **A, lang="en")
-    times = [each.pop("timestamp") for each in listed["revisions"]]
-    assert [each.pop("updatedAt") for each in listed["revisions"]] == times
+    times = [revision.pop("timestamp") for revision in listed["revisions"]]
+    assert [revision.pop("updatedAt") for revision in listed["revisions"]] == times
     assert listed == A | {
         "lang": "en",
         "deleted": False,
@@ -26,7 +26,10 @@ async def test_revisions_come_newest_first_and_without_texts_unless_asked(either
         ],
     }
     full = await client.tool("list_revisions", **A, diff=True, include_content=True)
-    assert [(each["diff"], each["contentMd"], each["meta"]) for each in full["revisions"]] == [
+    assert [
+        (revision["diff"], revision["contentMd"], revision["meta"])
+        for revision in full["revisions"]
+    ] == [
         ("@@ -1,1 +1,2 @@\n one\n+two\n", "one\ntwo\n", {"tag": ["x"]}),
         ("@@ -0,0 +1,1 @@\n+one\n", "one\n", {"tag": ["x"]}),
     ]
@@ -39,25 +42,25 @@ async def test_the_last_diff_of_a_page_is_from_the_revision_before_it(client):
     assert (page["revisions"][0]["diff"], page["nextOffset"]) == ("@@ -1,1 +1,1 @@\n-a\n+b\n", 2)
 
 
-@pytest.mark.parametrize("asked", [{}, {"diff": True}, {"include_content": True, "diff": True}])
+@pytest.mark.parametrize("options", [{}, {"diff": True}, {"include_content": True, "diff": True}])
 @pytest.mark.parametrize("length", [1, 100, 1000])
-async def test_revisions_stay_in_the_budget_and_the_hints_lead_to_them_all(start, asked, length):
+async def test_revision_pages_fit_the_budget_and_cover_every_revision(start, options, length):
     client = await start(mcp_max_result_bytes=BUDGET)
     for n in range(25):
         await client.add(text=f'"{n}é"\n' * length)
     revisions, offset = [], 0
     while offset is not None:
-        page = await client.tool("list_revisions", **A, **asked, offset=offset, limit=50)
+        page = await client.tool("list_revisions", **A, **options, offset=offset, limit=50)
         assert client.result_bytes <= BUDGET
         revisions += page["revisions"]
         if offset := page.get("next_offset"):
             assert page["hint"].count("next_offset") == 1
-    assert [each["revision"] for each in revisions] == list(range(25, 0, -1))
-    if asked and length == 1000:
-        assert all("get_document" in each["hint"] for each in revisions)
+    assert [revision["revision"] for revision in revisions] == list(range(25, 0, -1))
+    if options and length == 1000:
+        assert all("get_document" in revision["hint"] for revision in revisions)
 
 
-async def test_a_long_diff_is_cut_in_a_list_and_whole_by_itself(client):
+async def test_a_long_diff_is_truncated_in_a_list_but_complete_with_limit_one(client):
     await client.add(text="A line.\n" * 1000)
     [in_a_list] = (await client.tool("list_revisions", **A, diff=True))["revisions"]
     assert client.result_bytes < 5000
@@ -88,13 +91,13 @@ async def test_a_listed_timestamp_restores_as_in_mddb(client, tmp_path):
     assert (restored["contentMd"], restored["id"]) == ("first", "notes|a.md|en")
 
 
-async def test_restoring_no_revision_undoes_a_delete_once(client):
+async def test_restoring_without_a_revision_undoes_a_delete_only_once(client):
     await client.add(text="first", lang="de")
     await client.add(text="second", lang="de")
     await client.tool("delete_document", **A)
     assert (await client.tool("list_revisions", **A))["deleted"]
-    answers = await asyncio.gather(*(client.rest("revisions/restore", A) for _ in range(5)))
-    [restored] = [each.json for each in answers if each.status == 200]
+    responses = await asyncio.gather(*(client.rest("revisions/restore", A) for _ in range(5)))
+    [restored] = [response.json for response in responses if response.status == 200]
     assert (restored["contentMd"], restored["lang"]) == ("second", "de")
 
 
@@ -113,8 +116,8 @@ async def test_restoring_no_revision_undoes_a_delete_once(client):
 async def test_a_refused_restore_changes_nothing(client, fields, status, message):
     await client.add()
     await client.add("other.md")
-    answer = await client.rest("revisions/restore", A | fields)
-    assert (answer.status, message in answer.json["error"]) == (status, True), answer.json
+    response = await client.rest("revisions/restore", A | fields)
+    assert (response.status, message in response.json["error"]) == (status, True), response.json
     assert (await client.ok("changes"))["head"] == 2
 
 
@@ -126,7 +129,7 @@ async def test_a_purged_document_has_no_history(client):
             await client.tool(tool, **A)
 
 
-async def test_changes_say_what_when_and_by_whom(either_client):
+async def test_changes_record_the_kind_time_and_author(either_client):
     client = either_client
     added = await client.add()
     await client.add("b/c.md", collection="other")
@@ -147,7 +150,10 @@ async def test_changes_say_what_when_and_by_whom(either_client):
         None,
     )
     by_prefix = await client.tool("list_changes", key_prefix="b/", after=0, before=0)
-    assert ([each["key"] for each in by_prefix["changes"]], by_prefix["head"]) == (["b/c.md"], 3)
+    assert ([change["key"] for change in by_prefix["changes"]], by_prefix["head"]) == (
+        ["b/c.md"],
+        3,
+    )
     assert (await client.ok("changes?after=3"))["changes"] == []
     assert "try 'other'" in (await client.tool("list_changes", collection="othr"))["hint"]
 
@@ -163,14 +169,14 @@ async def test_changes_are_paged_in_the_budget_with_none_missed_or_repeated(star
             "list_changes", collection="notes", limit=limit, **{cursor: position}
         )
         assert client.result_bytes <= BUDGET
-        positions += [each["position"] for each in page["changes"]]
+        positions += [change["position"] for change in page["changes"]]
         position = page.get(f"next_{cursor}")
         assert limit == 7 or position is None or f"next_{cursor}" in page["hint"]
         await client.add(collection="other")
     assert positions == sorted(range(1, 41), reverse=cursor == "before")
 
 
-async def test_a_position_that_the_log_cannot_go_on_from_is_warned_of(client, tmp_path):
+async def test_a_position_outside_the_change_log_gives_a_warning(client, tmp_path):
     for _ in range(3):
         await client.add()
     await tamper(tmp_path / "test.db", "DELETE FROM changes WHERE position < 3")

@@ -11,12 +11,12 @@ ROUTES = ["add", "add-batch", "ingest", "bulk-ingest-job"]
 
 
 async def write(client, route, **fields):
-    """Returns the error, if the write failed."""
+    """Write a document through the route, and return the error if that failed."""
     documents = {"collection": "notes", "documents": [{"key": "a.md", **fields}]}
-    answer = (await client.rest(route, A | fields if route == "add" else documents)).json
-    if answer.get("status") in ("pending", "processing"):
-        answer = await wait_for_job(client, answer)
-    return "".join(answer.get("errors", ())) or answer.get("error")
+    body = (await client.rest(route, A | fields if route == "add" else documents)).json
+    if body.get("status") in ("pending", "processing"):
+        body = await wait_for_job(client, body)
+    return "".join(body.get("errors", ())) or body.get("error")
 
 
 @pytest.mark.parametrize("route", ROUTES)
@@ -51,13 +51,13 @@ async def test_an_empty_download_does_not_empty_a_document(start, aiohttp_server
         await client.tool("import_url", **A, url=str(site.make_url("/a.md")))
 
 
-async def test_adding_says_when_it_replaced_a_document(client):
+async def test_adding_reports_a_replaced_document(client):
     assert "replaced" not in await client.tool("add_document", **A, content_md="first")
     assert (await client.tool("add_document", **A, content_md="second"))["replaced"] is True
     assert (await client.add())["replaced"] is True
 
 
-async def test_uploading_says_when_it_replaced_a_document(start):
+async def test_uploading_reports_a_replaced_document(start):
     client = await start(mcp_toolsets="all")
     upload = {"collection": "notes", "filename": "a.md", "content": "IyBB"}
     assert "replaced" not in await client.tool("upload_file", **upload)

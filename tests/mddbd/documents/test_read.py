@@ -34,7 +34,7 @@ LINES = PAGE.splitlines(keepends=True)
         ({"section": "", "start_line": 0, "end_line": 0, "revision": 0}, 1, 14),
     ],
 )
-async def test_a_part_comes_with_its_lines(client, fields, first, last):
+async def test_a_section_or_range_is_returned_with_its_line_numbers(client, fields, first, last):
     await client.add(text=PAGE)
     part = await client.tool("get_document", **A, **fields)
     assert part["content_md"] == "".join(LINES[first - 1 : last])
@@ -45,7 +45,7 @@ async def test_the_outline_gives_levels_lines_and_sizes(either_client):
     await either_client.add(text=PAGE)
     result = await either_client.ok("get", **A, outline=True)
     assert "contentMd" not in result
-    assert [tuple(each.values()) for each in result["outline"]] == [
+    assert [tuple(heading.values()) for heading in result["outline"]] == [
         (1, "Install", 5, 11, 57),
         (2, "Linux (1)", 6, 11, 47),
         (3, "Packages", 10, 11, 17),
@@ -66,10 +66,10 @@ async def test_the_outline_gives_levels_lines_and_sizes(either_client):
         ({"collection": "note"}, 404, "try 'notes'"),
     ],
 )
-async def test_a_miss_says_what_there_is(client, fields, status, message):
+async def test_a_failed_lookup_suggests_what_exists(client, fields, status, message):
     await client.add(text=PAGE)
-    answer = await client.rest("get", A | fields)
-    assert (answer.status, message in answer.json["error"]) == (status, True), answer.json
+    response = await client.rest("get", A | fields)
+    assert (response.status, message in response.json["error"]) == (status, True), response.json
 
 
 async def test_a_past_revision_is_read_by_section_also_after_a_delete(client):
@@ -83,28 +83,28 @@ async def test_a_past_revision_is_read_by_section_also_after_a_delete(client):
 
 
 @pytest.mark.parametrize("heading", ["Notes", "A *long* heading " * 30], ids=len)
-async def test_a_hit_leads_to_its_own_section(client, heading):
+async def test_a_search_hits_heading_selects_its_own_section(client, heading):
     await client.add(text=f"# {heading}\n\nbread\n\n# {heading}\n\nhoney\n")
     [hit] = (await client.tool("full_text_search", query="honey"))["results"]
-    [passage] = hit["highlights"]
-    section = await client.tool("get_document", **A, section=passage["heading"])
+    [snippet] = hit["highlights"]
+    section = await client.tool("get_document", **A, section=snippet["heading"])
     assert section["content_md"] == f"# {heading}\n\nhoney\n"
-    assert section["start_line"] <= passage["startLine"] <= passage["endLine"] == 7
+    assert section["start_line"] <= snippet["startLine"] <= snippet["endLine"] == 7
 
 
-async def test_a_long_text_is_cut_with_its_outline_by_the_tool_and_whole_on_rest(client):
+async def test_a_long_text_is_truncated_with_an_outline_by_the_tool_but_not_by_rest(client):
     text = "".join(f"# Part {n}\n" + "Some words.\n" * 500 for n in range(20))
     await client.add(text=text)
     first = await client.tool("get_document", **A)
     assert client.result_bytes <= 32 * 1024
-    assert [each["heading"] for each in first["outline"]] == [f"Part {n}" for n in range(20)]
+    assert [heading["heading"] for heading in first["outline"]] == [f"Part {n}" for n in range(20)]
     assert "next_line" in first["hint"]
     rest = await client.ok("get", **A, startLine=first["next_line"])
     assert first["content_md"] + rest["contentMd"] == text
     assert (await client.ok("get", **A))["contentMd"] == text
 
 
-async def test_a_long_outline_comes_in_pages_whose_names_all_lead_back(start):
+async def test_a_long_outline_is_paged_and_every_heading_selects_its_section(start):
     client = await start(mcp_max_result_bytes=2000)
     await client.add(text=f"# Step\n## {'long ' * 60}\n" * 15)
     headings, line = [], 1
@@ -113,11 +113,11 @@ async def test_a_long_outline_comes_in_pages_whose_names_all_lead_back(start):
         assert client.result_bytes <= 2000
         headings += page["outline"]
         line = page.get("next_line")
-    found = [await client.ok("get", **A, section=each["heading"]) for each in headings]
-    assert [each["startLine"] for each in found] == list(range(1, 31))
+    sections = [await client.ok("get", **A, section=entry["heading"]) for entry in headings]
+    assert [section["startLine"] for section in sections] == list(range(1, 31))
 
 
-async def test_a_folder_is_browsed_by_prefix_and_so_is_what_was_deleted(client):
+async def test_live_and_deleted_documents_are_listed_by_key_prefix(client):
     for key in ("a/1.md", "a/b/2.md", "a/b/3.md", "a/gone.md", "a_/4.md", "A/5.md"):
         await client.add(key)
     await client.ok("delete", collection="notes", key="a/gone.md")

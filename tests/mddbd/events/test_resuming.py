@@ -1,4 +1,4 @@
-"""A stream that resumes on a copy of the database, which has since had other commits."""
+"""Resuming an event stream on a copy of the database whose history has since diverged."""
 
 import shutil
 

@@ -18,7 +18,7 @@ async def add_many(client, count, prefix=""):
     await client.ok("add-batch", collection="notes", documents=documents)
 
 
-async def test_each_change_is_told_with_who_made_it(either_client):
+async def test_each_change_is_streamed_with_its_author(either_client):
     client = either_client
     async with following(client, collection="notes") as stream:
         assert (stream.greeting["status"], stream.greeting["mode"]) == ("connected", "readwrite")
@@ -65,30 +65,33 @@ async def test_a_stream_resumes_with_nothing_lost_or_repeated(client):
     async with following(client, first.last_id) as second:
         await add_many(client, 5, "later/")
         seen += [await second.next() for _ in range(448)]
-    assert [each["position"] for each in seen] == list(range(1, 456))
+    assert [event["position"] for event in seen] == list(range(1, 456))
 
 
-async def test_a_restore_is_a_gap_to_those_present_and_absent(either_client):
+async def test_a_restore_is_a_gap_for_connected_and_resuming_clients(either_client):
     client = either_client
     await client.add("old.md")
     await client.ok("backup", to="one.db")
-    async with following(client, collection="notes") as present:
-        before = present.last_id
+    async with following(client, collection="notes") as connected:
+        before = connected.last_id
         await client.ok("restore", **{"from": "one.db"})
-        assert (await present.next())["event"] == "gap"
+        assert (await connected.next())["event"] == "gap"
         await client.add("new.md")
-        assert (await present.next())["key"] == "new.md"
-    async with following(client, before) as absent:
-        assert (await absent.next())["event"] == "gap"
-        assert (await absent.next())["key"] == "new.md"
+        assert (await connected.next())["key"] == "new.md"
+    async with following(client, before) as resumed:
+        assert (await resumed.next())["event"] == "gap"
+        assert (await resumed.next())["key"] == "new.md"
 
 
-async def test_after_what_was_trimmed_away_comes_what_is_left(client, tmp_path):
+async def test_a_trimmed_log_gives_a_gap_and_then_the_remaining_events(client, tmp_path):
     await add_many(client, 3)
     await tamper(tmp_path / "test.db", "DELETE FROM changes WHERE position <= 2")
     async with following(client, after=1) as stream:
-        told = [await stream.next() for _ in range(2)]
-    assert [(each["event"], each["position"]) for each in told] == [("gap", 2), ("doc.added", 3)]
+        events = [await stream.next() for _ in range(2)]
+    assert [(event["event"], event["position"]) for event in events] == [
+        ("gap", 2),
+        ("doc.added", 3),
+    ]
 
 
 async def test_a_position_of_another_database_is_a_gap(client):
@@ -100,7 +103,7 @@ async def test_a_position_of_another_database_is_a_gap(client):
     assert (await client.rest("events", headers={"Last-Event-ID": "1"})).status == 400
 
 
-async def test_a_heartbeat_carries_the_position_past_what_was_not_wanted(start):
+async def test_a_heartbeat_advances_the_position_past_filtered_events(start):
     client = await start(sse_heartbeat=0.02)
     async with following(client, collection="quiet") as stream:
         await client.add()
@@ -108,7 +111,7 @@ async def test_a_heartbeat_carries_the_position_past_what_was_not_wanted(start):
             assert (await stream.block())[""].startswith("keepalive")
 
 
-async def test_the_log_is_read_once_however_many_listen(start, monkeypatch):
+async def test_the_log_is_read_once_for_all_streams(start, monkeypatch):
     client, reads, read = await start(sse_max_per_ip=20), [], ChangeLog.read
 
     def counting(log, after, limit):
@@ -119,12 +122,12 @@ async def test_the_log_is_read_once_however_many_listen(start, monkeypatch):
     async with AsyncExitStack() as stack:
         streams = [await stack.enter_async_context(following(client)) for _ in range(20)]
         await client.add()
-        assert {(await each.next())["key"] for each in streams} == {"a.md"}
-    assert reads.count(PAGE) == 1, "the text index reads too, by another size of page"
+        assert {(await stream.next())["key"] for stream in streams} == {"a.md"}
+    assert reads.count(PAGE) == 1, "the text index reads too, with another page size"
 
 
 @pytest.mark.parametrize("setting", ["sse_max_clients", "sse_max_per_ip"])
-async def test_a_cap_counts_both_ports_and_frees_its_place(start, setting):
+async def test_a_stream_limit_counts_both_ports_and_is_released_on_disconnect(start, setting):
     client = await start(**{setting: 1})
     async with following(client, url=f"{client.mcp_url}/events"):
         refused = await client.rest("events")
@@ -135,8 +138,8 @@ async def test_a_cap_counts_both_ports_and_frees_its_place(start, setting):
 
 
 async def test_streams_can_be_turned_off(start):
-    answer = await (await start(sse_enabled=False)).rest("events")
-    assert (answer.status, "MDDB_SSE_ENABLED" in answer.json["error"]) == (503, True)
+    response = await (await start(sse_enabled=False)).rest("events")
+    assert (response.status, "MDDB_SSE_ENABLED" in response.json["error"]) == (503, True)
 
 
 async def test_a_client_that_stops_reading_is_dropped(start, monkeypatch):
@@ -155,19 +158,19 @@ async def test_a_client_that_stops_reading_is_dropped(start, monkeypatch):
         )
 
 
-@pytest.mark.parametrize("has_a_slow_gate", [False, True])
-async def test_only_what_may_be_read_is_told_until_the_grant_goes(
-    start, monkeypatch, has_a_slow_gate
+@pytest.mark.parametrize("has_slow_revocation", [False, True])
+async def test_only_readable_changes_are_streamed_until_the_grant_is_revoked(
+    start, monkeypatch, has_slow_revocation
 ):
-    if has_a_slow_gate:
+    if has_slow_revocation:
         monkeypatch.setattr(OpenRequests, "_check_all", lambda _: asyncio.Future())
     await start(**AUTH)
     admin = await sign_in(await start(**AUTH))
     async with following(await new_user(admin, "ann", read=True)) as stream:
         await admin.add(collection="hidden")
         await admin.add()
-        told = await stream.next()
-        assert (told["collection"], told["author"], told["readOnly"]) == ("notes", "admin", True)
+        event = await stream.next()
+        assert (event["collection"], event["author"], event["readOnly"]) == ("notes", "admin", True)
         await grant(admin, "ann", read=False)
         await admin.add("after.md")
         with pytest.raises(aiohttp.ClientPayloadError):

@@ -1,4 +1,4 @@
-"""Every URL here that is ever posted to is of a receiver of the test's own."""
+"""Webhook delivery. Every URL that is posted to belongs to a receiver that the test starts."""
 
 import base64
 import hmac
@@ -11,11 +11,11 @@ from tests.support.events import ALL, AUTH, Receiver, grant, listed, new_user, s
 
 KEY = b"k" * 32
 SECRET = "whsec_" + base64.b64encode(KEY).decode()
-NEAR = {"outbound_allowlist": "127.0.0.1", "webhook_backoff": 0.01, "mcp_toolsets": "all"}
+SETTINGS = {"outbound_allowlist": "127.0.0.1", "webhook_backoff": 0.01, "mcp_toolsets": "all"}
 
 
 @pytest.fixture(autouse=True)
-def prompt_saving(monkeypatch):
+def save_progress_quickly(monkeypatch):
     monkeypatch.setattr("mddbd.workers.webhooks._SAVE_SECONDS", 0.01)
 
 
@@ -26,14 +26,14 @@ def receiver(aiohttp_server):
 
 @pytest.fixture
 async def client(start):
-    return await start(**NEAR)
+    return await start(**SETTINGS)
 
 
-async def test_what_is_wanted_is_posted_signed_with_its_document(client, start, receiver):
+async def test_subscribed_events_are_posted_signed_and_with_their_document(client, start, receiver):
     guest, hook = await start(), await receiver()
     await client.add("earlier.md")
-    wanted = {"collection": "notes", "events": ["doc.added", "doc.deleted"]}
-    made = await guest.ok("webhooks", url=hook.url, secret=SECRET, **wanted)
+    subscription = {"collection": "notes", "events": ["doc.added", "doc.deleted"]}
+    webhook = await guest.ok("webhooks", url=hook.url, secret=SECRET, **subscription)
     await client.add(collection="other")
     await client.add(text="first")
     await client.add(text="second")
@@ -41,14 +41,14 @@ async def test_what_is_wanted_is_posted_signed_with_its_document(client, start, 
     added = await hook.next()
     assert (added["event"], added["document"]["contentMd"]) == ("doc.added", "first")
     headers = hook.headers
-    assert (headers["X-MDDB-Event"], headers["X-MDDB-Webhook-ID"]) == ("doc.added", made["id"])
+    assert (headers["X-MDDB-Event"], headers["X-MDDB-Webhook-ID"]) == ("doc.added", webhook["id"])
     signed = f"{headers['webhook-id']}.{headers['webhook-timestamp']}.".encode() + hook.body
     digest = base64.b64encode(hmac.digest(KEY, signed, "sha256")).decode()
     assert headers["webhook-signature"] == f"v1,{digest}"
     deleted = await hook.next()
     assert (deleted["event"], "document" in deleted) == ("doc.deleted", False)
     shown = await listed(guest, position=5, state="active", signed=True)
-    assert SECRET[6:] not in str([made, shown, await client.tool("list_webhooks")])
+    assert SECRET[6:] not in str([webhook, shown, await client.tool("list_webhooks")])
 
 
 @pytest.mark.parametrize("status", [500, 307])
@@ -73,8 +73,8 @@ async def test_an_event_that_is_always_rejected_becomes_a_gap(client, receiver, 
     await client.ok("webhooks", url=hook.url, events=ALL)
     for key in ("poison", "poison too", "sound"):
         await client.add(key)
-    told = [await hook.next() for _ in range(3)]
-    assert [(each["event"], each["position"]) for each in told] == [
+    events = [await hook.next() for _ in range(3)]
+    assert [(event["event"], event["position"]) for event in events] == [
         ("gap", 1),
         ("gap", 2),
         ("doc.added", 3),
@@ -85,7 +85,7 @@ async def test_an_event_that_is_always_rejected_becomes_a_gap(client, receiver, 
 
 
 @pytest.mark.parametrize(
-    "status", [400, lambda body: 200 if b'"gap"' in body else 500], ids=["all", "its own fault"]
+    "status", [400, lambda body: 200 if b'"gap"' in body else 500], ids=["all", "server error"]
 )
 async def test_a_broken_receiver_loses_no_event(client, receiver, monkeypatch, status):
     monkeypatch.setattr("mddbd.workers.webhooks.MOST_REJECTIONS", 2)
@@ -109,18 +109,18 @@ async def test_a_text_too_large_for_the_receiver_is_left_out(client, receiver):
 
 
 async def test_a_receiver_that_hangs_delays_no_other(start, receiver):
-    client = await start(**NEAR, webhook_timeout="1h")
-    stuck, sound = await receiver(None), await receiver()
-    for each in (stuck, sound):
-        await client.ok("webhooks", url=each.url, events=ALL)
+    client = await start(**SETTINGS, webhook_timeout="1h")
+    stuck, healthy = await receiver(None), await receiver()
+    for hook in (stuck, healthy):
+        await client.ok("webhooks", url=hook.url, events=ALL)
     await client.add("a")
     await stuck.attempt()
     await client.add("b")
-    assert [(await sound.next())["key"] for _ in "ab"] == [*"ab"]
+    assert [(await healthy.next())["key"] for _ in "ab"] == [*"ab"]
 
 
-async def test_a_receiver_that_hangs_is_given_up_on(start, receiver):
-    client = await start(**NEAR, webhook_timeout=0.05)
+async def test_a_receiver_that_hangs_times_out(start, receiver):
+    client = await start(**SETTINGS, webhook_timeout=0.05)
     await client.ok("webhooks", url=(await receiver(None)).url, events=ALL)
     await client.add()
     await listed(client, lastError="the receiver did not answer within 0.05 s")
@@ -153,28 +153,28 @@ async def test_a_late_event_has_its_own_revision_unless_that_is_erased_or_huge(c
     assert (huge["truncated"], "contentMd" in huge["document"]) == (True, False)
 
 
-async def test_a_deleted_webhook_is_told_no_more(client, receiver):
+async def test_a_deleted_webhook_receives_no_more_events(client, receiver):
     gone, kept = await receiver(), await receiver()
-    made = await client.tool("register_webhook", url=gone.url, events=ALL)
+    webhook = await client.tool("register_webhook", url=gone.url, events=ALL)
     await client.ok("webhooks", url=kept.url, events=ALL)
-    assert await client.tool("delete_webhook", id=made["id"]) == {
+    assert await client.tool("delete_webhook", id=webhook["id"]) == {
         "status": "deleted",
-        "id": made["id"],
+        "id": webhook["id"],
     }
     await client.add()
     await listed(client, position=1)
     assert gone.attempts.empty()
-    assert (await client.ok("webhooks/delete", id=made["id"]))["warnings"]
+    assert (await client.ok("webhooks/delete", id=webhook["id"]))["warnings"]
 
 
 async def test_nothing_is_sent_without_the_grant_or_the_user(start, receiver):
-    admin, hook = await sign_in(await start(**AUTH, **NEAR)), await receiver()
+    admin, hook = await sign_in(await start(**AUTH, **SETTINGS)), await receiver()
     ann, bob = [await new_user(admin, name, read=True, write=True) for name in ("ann", "bob")]
     await grant(admin, "ann", "*", write=True)
     assert (await ann.rest("webhooks", {"url": hook.url, "events": ALL})).status == 403
-    made = await ann.ok("webhooks", url=hook.url, events=ALL, collection="notes")
+    webhook = await ann.ok("webhooks", url=hook.url, events=ALL, collection="notes")
     assert await bob.ok("webhooks") == []
-    assert (await bob.ok("webhooks/delete", id=made["id"]))["warnings"]
+    assert (await bob.ok("webhooks/delete", id=webhook["id"]))["warnings"]
 
     await grant(admin, "ann", read=False)
     await admin.add("held.md")
@@ -192,7 +192,7 @@ async def test_nothing_is_sent_without_the_grant_or_the_user(start, receiver):
 
 
 async def test_the_webhook_of_an_api_key_does_not_outlive_it(start, receiver):
-    admin, hook = await sign_in(await start(**AUTH, **NEAR)), await receiver()
+    admin, hook = await sign_in(await start(**AUTH, **SETTINGS)), await receiver()
     ann = await new_user(admin, "ann", read=True, write=True)
     key = await ann.ok("auth/api-key", description="script")
     await ann.using(key["key"]).ok("webhooks", url=hook.url, events=ALL, collection="notes")
@@ -205,8 +205,8 @@ async def test_the_webhook_of_an_api_key_does_not_outlive_it(start, receiver):
     assert hook.taken.empty()
 
 
-async def test_the_webhook_of_a_key_stops_with_it(start, receiver):
-    admin, hook = await sign_in(await start(**AUTH, **NEAR)), await receiver()
+async def test_the_webhook_of_an_mcp_key_is_suspended_when_the_key_is_disabled(start, receiver):
+    admin, hook = await sign_in(await start(**AUTH, **SETTINGS)), await receiver()
     key = (await admin.rest("mcp/keys", {"name": "bot", "collections": ["notes"]})).json["key"]
     await admin.using(key).ok("webhooks", url=hook.url, events=ALL, collection="notes")
     await admin.add("told.md")
@@ -232,20 +232,20 @@ async def test_the_webhook_of_a_key_stops_with_it(start, receiver):
         ({"secret": "hunter2"}, 400, "openssl rand"),
     ],
 )
-async def test_what_could_never_be_sent_is_refused(start, fields, status, named):
+async def test_an_undeliverable_webhook_is_refused(start, fields, status, named):
     client = await start(webhook_delivery=False)
-    answer = await client.rest("webhooks", {"url": "http://a.invalid/", "events": ALL} | fields)
-    assert (answer.status, named in answer.json["error"]) == (status, True)
-    assert b"hunter2" not in answer.body
+    response = await client.rest("webhooks", {"url": "http://a.invalid/", "events": ALL} | fields)
+    assert (response.status, named in response.json["error"]) == (status, True)
+    assert b"hunter2" not in response.body
 
 
 @pytest.mark.parametrize("login", ["me:hunter2", ":hunter2", "hunter2", "hunter2:"])
-async def test_warnings_a_hidden_password_and_the_cap(start, login):
+async def test_registration_warns_hides_the_password_and_enforces_the_limit(start, login):
     client = await start(webhook_delivery=False, max_webhooks=1)
     fields = {"url": f"http://{login}@a.invalid/", "events": ["ops.disk_usage_high"]}
-    made = await client.ok("webhooks", **fields)
-    assert "hunter2" not in made["url"]
-    never, off = made["warnings"]
+    webhook = await client.ok("webhooks", **fields)
+    assert "hunter2" not in webhook["url"]
+    never, off = webhook["warnings"]
     assert never.startswith("ops.disk_usage_high is never sent")
     assert "MDDB_WEBHOOK_DELIVERY" in off
     assert "MDDB_MAX_WEBHOOKS" in (await client.rest("webhooks", fields)).json["error"]

@@ -1,4 +1,4 @@
-"""In any vault, any move leaves every link pointing at the same document, and the code alone."""
+"""In a random vault, any move keeps every link's target, and leaves code blocks unchanged."""
 
 from random import Random
 
@@ -11,15 +11,17 @@ NOTES = 12
 MOVES = 8
 
 
-async def texts_of(client):
-    return {each["key"]: each["contentMd"] for each in await client.ok("search", **VAULT)}
+async def read_texts(client):
+    return {
+        document["key"]: document["contentMd"] for document in await client.ok("search", **VAULT)
+    }
 
 
-def links_in(notes, texts):
-    """Where each link leads, and where Obsidian takes it, by its note and its line."""
+def resolve_links(notes, texts):
+    """Map each (note, line) to its link's target, in the link's own style and as Obsidian does."""
     return {
         (key, line): [
-            vault_generator.destination(key, each, path, notes) for each in (style, "wiki")
+            vault_generator.destination(key, syntax, path, notes) for syntax in (style, "wiki")
         ]
         for key, note in notes.items()
         for line, style, path in note.links(texts[key])
@@ -28,16 +30,16 @@ def links_in(notes, texts):
 
 async def assert_listed(client, links, key):
     listed = await client.tool("get_links", **VAULT, kind="outgoing", limit=1000)
-    assert {(each["key"], each["line"]): each.get("to_key") for each in listed["outgoing"]} == {
-        place: to for place, (to, _) in links.items()
+    assert {(link["key"], link["line"]): link.get("to_key") for link in listed["outgoing"]} == {
+        location: target for location, (target, _) in links.items()
     }
     broken = (await client.tool("get_links", **VAULT, limit=1000))["broken"]
-    assert [(each["key"], each["line"]) for each in broken] == sorted(
-        place for place, (to, _) in links.items() if to is None
+    assert [(link["key"], link["line"]) for link in broken] == sorted(
+        location for location, (target, _) in links.items() if target is None
     )
     backlinks = (await client.tool("get_links", **VAULT, key=key, limit=1000))["backlinks"]
-    assert {(each["key"], each["line"]) for each in backlinks} == {
-        place for place, (to, _) in links.items() if to == key != place[0]
+    assert {(link["key"], link["line"]) for link in backlinks} == {
+        location for location, (target, _) in links.items() if target == key != location[0]
     }
 
 
@@ -50,7 +52,7 @@ async def test_moves_keep_every_link(client, seed):
     await client.ok("add-batch", **VAULT, documents=documents)
 
     for _ in range(MOVES):
-        before, old_texts = links_in(notes, texts), texts
+        before, old_texts = resolve_links(notes, texts), texts
         old = new = random.choice(list(notes))
         while new == old or not vault_generator.is_free(new, notes.keys() - {old}):
             new = vault_generator.random_key(random)
@@ -59,14 +61,14 @@ async def test_moves_keep_every_link(client, seed):
         moved = await client.tool("move_document", **VAULT, key=old, new_key=new)
 
         notes[new] = notes.pop(old)
-        texts = await texts_of(client)
-        after = links_in(notes, texts)
+        texts = await read_texts(client)
+        after = resolve_links(notes, texts)
         renamed = {key: key for key in old_texts} | {old: new}
-        for (key, line), (to, in_obsidian) in before.items():
+        for (key, line), (target, in_obsidian) in before.items():
             now, now_in_obsidian = after[renamed[key], line]
-            # A broken link may be mended by the move, but leads to no other document.
-            assert now == renamed[to] if to else now in (None, new), (old, new, key, line)
-            if to and to == in_obsidian:
+            # A broken link may be repaired by the move, but leads to no other document.
+            assert now == renamed[target] if target else now in (None, new), (old, new, key, line)
+            if target and target == in_obsidian:
                 assert now_in_obsidian == now, (old, new, key, line)
         changed = [key for key in sorted(texts) if key != new and texts[key] != old_texts[key]]
-        assert [each["key"] for each in moved["rewritten"]] == changed
+        assert [document["key"] for document in moved["rewritten"]] == changed

@@ -17,15 +17,15 @@ async def test_a_document_has_outgoing_links_and_backlinks(either_client):
         ],
         "backlinks": [{"key": "sub/b.md", "line": 3, "target": "../a.md"}],
     }
-    assert [each["line"] for each in (await links(client))["broken"]] == [3, 4]
+    assert [link["line"] for link in (await links(client))["broken"]] == [3, 4]
     assert (await links(client, key_prefix="sub/"))["broken"] == []
     into_folder = await links(client, key_prefix="sub/", kind="backlinks")
-    assert [(each["key"], each["line"]) for each in into_folder["backlinks"]] == [
+    assert [(link["key"], link["line"]) for link in into_folder["backlinks"]] == [
         ("a.md", 2),
         ("a.md", 3),
     ]
-    answer = await client.rest("links?collection=notes&key=a.md&kind=backlinks")
-    assert answer.json["backlinks"] == [
+    response = await client.rest("links?collection=notes&key=a.md&kind=backlinks")
+    assert response.json["backlinks"] == [
         {"key": "sub/b.md", "line": 3, "target": "../a.md", "toKey": "a.md"}
     ]
 
@@ -46,21 +46,21 @@ async def test_a_document_has_outgoing_links_and_backlinks(either_client):
         ("a/from.md", "[[Nickname]]", None),
     ],
 )
-async def test_which_of_several_namesakes_a_link_means(client, source, link, to):
+async def test_a_link_resolves_among_documents_with_the_same_name(client, source, link, to):
     keys = ["Top.md", "a/Top.md", "b/Note.md", "a/b/Note.md", "long/Note.md"]
     await add_all(client, dict.fromkeys(keys, "---\naliases: [Nickname]\n---\n") | {source: link})
     [found] = (await links(client, source))["outgoing"]
     assert found.get("to_key") == to
 
 
-async def test_the_broken_links_are_the_outgoing_ones_that_miss(client):
+async def test_broken_links_are_the_outgoing_links_with_a_missing_target(client):
     good = ["a", "A", "a.markdown", "x/a", "b.md.md", "C", "e\u0301"]
     bad = ["a.md", "y/a", "./a", "b", "b.md", "x", "d"]
-    text = " ".join(f"[[{each}]] []({each})" for each in good + bad)
+    text = " ".join(f"[[{target}]] []({target})" for target in good + bad)
     await add_all(client, dict.fromkeys(["x/a.markdown", "b.md.md", "c", "é.md"], "") | {"f": text})
-    missing = [each for each in (await links(client, "f"))["outgoing"] if "missing" in each]
+    missing = [link for link in (await links(client, "f"))["outgoing"] if "missing" in link]
     assert (await links(client, "f", kind="broken"))["broken"] == missing
-    assert [each["target"] for each in missing[::2]] == bad
+    assert [link["target"] for link in missing[::2]] == bad
 
 
 async def test_anchors_by_text_slug_block_and_id(client):
@@ -68,10 +68,10 @@ async def test_anchors_by_text_slug_block_and_id(client):
     good = ["Set up C", "set-up-c", "Set up: C++#Linux", "linux-1", "^b1", "old"]
     bad = ["Code", "linux-2", "^b2"]
     await add_all(client, {"t.md": target, "a.md": " ".join(f"[[t#{a}]]" for a in good + bad)})
-    assert [each["target"] for each in (await links(client))["broken"]] == [f"t#{a}" for a in bad]
+    assert [link["target"] for link in (await links(client))["broken"]] == [f"t#{a}" for a in bad]
 
 
-async def test_what_is_not_a_document_is_never_broken(client):
+async def test_links_to_other_file_types_are_never_broken(client):
     await client.add(text="![](a.png) ![[b.pdf#page=2]] [x](src/) [x](../out.md) [x](run.py#L1)")
     assert (await links(client))["broken"] == []
 
@@ -83,7 +83,7 @@ async def test_a_link_prefers_its_own_language_and_stays_in_its_collection(clien
     for lang in ("de", "fr"):
         await client.add(text="[[b]] [[c]]", lang=lang)
     listed = (await links(client, kind="outgoing"))["outgoing"]
-    assert [(each["lang"], each.get("to_key"), each.get("to_lang")) for each in listed] == [
+    assert [(link["lang"], link.get("to_key"), link.get("to_lang")) for link in listed] == [
         ("de", "b.md", "de"),
         ("de", None, None),
         ("fr", "b.md", None),
@@ -93,7 +93,7 @@ async def test_a_link_prefers_its_own_language_and_stays_in_its_collection(clien
 
 async def test_links_follow_every_kind_of_write(client):
     async def broken():
-        return [each["target"] for each in (await links(client))["broken"]]
+        return [link["target"] for link in (await links(client))["broken"]]
 
     await client.add(text="[[b]]")
     await client.ok("update", **NOTES, key="a.md", meta={"tag": "x"})
@@ -123,7 +123,7 @@ async def test_pages_within_the_budget_give_every_link_once(start, key):
         assert client.result_bytes <= 16_384
         assert [] not in page.values()
         kinds = ("outgoing", "backlinks", "broken")
-        lines += [each["line"] for kind in kinds for each in page.get(kind, [])]
+        lines += [link["line"] for kind in kinds for link in page.get(kind, [])]
         offset = page.get("next_offset")
     assert lines == [*range(1, 1101)] * 2
 

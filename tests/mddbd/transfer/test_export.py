@@ -18,7 +18,7 @@ async def add_all(client, documents):
     await client.ok("add-batch", **NOTES, documents=documents)
 
 
-async def add_more_than_a_socket_holds(client, count=30):
+async def add_more_than_the_socket_buffer(client, count=30):
     text = random.Random(1).randbytes(16).hex() + " " * 1_000_000
     await add_all(client, [{"key": f"{n}", "contentMd": text} for n in range(count)])
 
@@ -30,16 +30,18 @@ async def exporting(client, **fields):
         yield response
 
 
-async def test_every_selected_document_comes_once(either_client):
+async def test_every_selected_document_is_exported_once(either_client):
     client = either_client
     await add_all(client, [{"key": f"{n}", "meta": {"odd": n % 2}} for n in range(1100)])
     await client.add("1", collection="other", meta={"odd": 1})
     await client.ok("delete", **NOTES, key="3")
     last = await client.add("last", "a\u2028b\r\n", meta={"odd": 1}, ttl=100)
-    answer = await client.rest("export", NOTES | {"filterMeta": {"odd": 1}})
-    lines = list(map(json.loads, answer.body.splitlines()))
-    assert answer.headers["Content-Type"] == "application/x-ndjson"
-    assert [each["key"] for each in lines[:-1]] == [f"{n}" for n in range(1, 1100, 2) if n != 3]
+    response = await client.rest("export", NOTES | {"filterMeta": {"odd": 1}})
+    lines = list(map(json.loads, response.body.splitlines()))
+    assert response.headers["Content-Type"] == "application/x-ndjson"
+    assert [document["key"] for document in lines[:-1]] == [
+        f"{n}" for n in range(1, 1100, 2) if n != 3
+    ]
     assert lines[-1] == last
     unknown = await client.rest("export", {"collection": "note"})
     assert (unknown.body, "try 'notes'" in unknown.headers["X-Hint"]) == (b"", True)
@@ -72,7 +74,7 @@ async def test_names_in_a_zip_neither_collide_nor_escape(client):
     )
     names = archive.namelist()
     assert [archive.read(name).decode() for name in names] == [
-        each["contentMd"] for each in documents
+        document["contentMd"] for document in documents
     ]
     assert len({name.lower() for name in names}) == len(documents)
     assert all(
@@ -82,8 +84,8 @@ async def test_names_in_a_zip_neither_collide_nor_escape(client):
     assert archive.infolist()[0].comment == b"notes|a/b|en"
 
 
-async def test_a_document_that_moves_meanwhile_still_comes_once(client):
-    await add_more_than_a_socket_holds(client)
+async def test_a_document_moved_during_an_export_is_exported_once(client):
+    await add_more_than_the_socket_buffer(client)
     async with exporting(client) as response:
         await client.ok("move", **NOTES, key="0", newKey="zzz")
         await client.ok("move", **NOTES, key="29", newKey="!")
@@ -92,7 +94,7 @@ async def test_a_document_that_moves_meanwhile_still_comes_once(client):
 
 
 @pytest.mark.parametrize("kind", ["ndjson", "zip"])
-async def test_a_failure_on_the_way_cannot_be_taken_for_the_end(client, monkeypatch, kind):
+async def test_a_failed_export_cannot_be_mistaken_for_a_complete_one(client, monkeypatch, kind):
     await add_all(client, [{"key": f"{n}"} for n in range(501)])
     read = DocumentReader.sizes_after
 
@@ -114,7 +116,7 @@ async def test_a_failure_on_the_way_cannot_be_taken_for_the_end(client, monkeypa
 
 async def test_a_client_that_stops_reading_is_dropped(start, caplog):
     caplog.set_level("INFO")
-    await add_more_than_a_socket_holds(await start())
+    await add_more_than_the_socket_buffer(await start())
     async with exporting(await start(send_timeout="0.2s")) as response:
         await eventually(lambda: "stopped reading" in caplog.text)
         with pytest.raises(aiohttp.ClientPayloadError):
@@ -135,9 +137,9 @@ async def test_the_tool_gives_every_document_within_its_budget(start):
         assert client.result_bytes <= 2048
         seen += page["documents"]
         cursor = page.get("next_cursor")
-    assert [each["key"] for each in seen] == list(texts)
-    for each in seen:
-        if each["key"] in ("huge", "escaped"):
-            assert ("content_md" in each, "get_document" in each["hint"]) == (False, True)
+    assert [document["key"] for document in seen] == list(texts)
+    for document in seen:
+        if document["key"] in ("huge", "escaped"):
+            assert ("content_md" in document, "get_document" in document["hint"]) == (False, True)
         else:
-            assert each["content_md"] == texts[each["key"]]
+            assert document["content_md"] == texts[document["key"]]

@@ -20,40 +20,45 @@ async def upload(client, files, **fields):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 async def test_a_file_is_stored_whole(either_client, encoding):
     files = {"My Notes.v2.MD": TEXT.encode(encoding)}
-    done = (await upload(either_client, files, lang="pl", ttl=60, meta='{"by": "me"}')).json
-    document = done.pop("document")
-    assert done == {"key": "my-notes.v2", "format": "md", "converted": False}
+    result = (await upload(either_client, files, lang="pl", ttl=60, meta='{"by": "me"}')).json
+    document = result.pop("document")
+    assert result == {"key": "my-notes.v2", "format": "md", "converted": False}
     assert (document["contentMd"], document["lang"], "expiresAt" in document) == (TEXT, "pl", True)
     source = {"upload_format": ["md"], "upload_filename": ["My Notes.v2.MD"]}
     assert document["meta"] == {"tags": ["a", "b"], "by": ["me"]} | source
 
 
-async def test_a_fence_cannot_be_closed_from_within(client):
-    done = (await upload(client, {"ci.yml": b"---\na: |\n ````\n---"}, key="Own Key")).json
-    assert (done["key"], done["format"], done["converted"]) == ("Own Key", "yml", True)
-    assert done["document"]["contentMd"] == "`````yaml\n---\na: |\n ````\n---\n`````\n"
-    assert done["document"]["meta"]["upload_converted"] == ["true"]
+async def test_a_files_content_cannot_close_its_code_fence(client):
+    result = (await upload(client, {"ci.yml": b"---\na: |\n ````\n---"}, key="Own Key")).json
+    assert (result["key"], result["format"], result["converted"]) == ("Own Key", "yml", True)
+    assert result["document"]["contentMd"] == "`````yaml\n---\na: |\n ````\n---\n`````\n"
+    assert result["document"]["meta"]["upload_converted"] == ["true"]
 
 
 @pytest.mark.needs_extra("convert")
-async def test_each_of_several_files_stands_alone(either_client):
+async def test_each_of_several_files_succeeds_or_fails_independently(either_client):
     await either_client.add("old")
     files = {"a.md": TEXT.encode(), "OLD": b"", "A.txt": b"", "b.pdf": b"%PDF", "c.md": b"caf\xe9"}
-    done = (await upload(either_client, files, meta='{"by": "me"}')).json
-    assert (done["added"], done["updated"], done["failed"]) == (1, 1, 3)
-    assert ["tags" in each["document"]["meta"] for each in done["results"]] == [True, False]
+    result = (await upload(either_client, files, meta='{"by": "me"}')).json
+    assert (result["added"], result["updated"], result["failed"]) == (1, 1, 3)
+    assert ["tags" in uploaded["document"]["meta"] for uploaded in result["results"]] == [
+        True,
+        False,
+    ]
     causes = [
         "A.txt: an earlier file has the key 'a'",
         "b.pdf: it is broken, and cannot be read as pdf",
         "not UTF-8 (see byte 3)",
     ]
-    assert all(cause in error for cause, error in zip(causes, done["errors"], strict=True))
+    assert all(cause in error for cause, error in zip(causes, result["errors"], strict=True))
 
 
 @pytest.mark.parametrize(("size", "has_texts"), [(500, True), (501, False)])
-async def test_a_long_answer_leaves_out_the_texts(start, size, has_texts):
-    done = await upload(await start(max_document_bytes=1000), dict.fromkeys("ab", b"x" * size))
-    assert ["contentMd" in each["document"] for each in done.json["results"]] == [has_texts] * 2
+async def test_a_long_response_omits_the_texts(start, size, has_texts):
+    result = await upload(await start(max_document_bytes=1000), dict.fromkeys("ab", b"x" * size))
+    assert ["contentMd" in uploaded["document"] for uploaded in result.json["results"]] == [
+        has_texts
+    ] * 2
 
 
 @pytest.mark.parametrize(
@@ -78,18 +83,20 @@ async def test_a_long_answer_leaves_out_the_texts(start, size, has_texts):
 )
 async def test_a_refusal_names_its_cause(start, files, fields, status, cause):
     client = await start(max_document_bytes=1000, max_upload_bytes=5000, max_upload_parts=5)
-    answer = await upload(client, files, **fields)
-    assert (answer.status, cause in answer.json["error"]) == (status, True), answer.json
+    response = await upload(client, files, **fields)
+    assert (response.status, cause in response.json["error"]) == (status, True), response.json
     assert (await client.ok("stats"))["totalDocuments"] == 0
 
 
 @pytest.mark.filterwarnings("ignore::aiohttp.BadContentDispositionHeader")
-async def test_a_body_that_is_cut_or_garbled_anywhere_stores_nothing(client):
+async def test_a_truncated_or_malformed_body_stores_nothing(client):
     body, headers = form({"a.md": b"Some text that runs on."}, **NOTES)
     broken = [body[:length] for length in range(len(body) - len(b"--\r\n"))]
     broken += [b"\n" * 100_000 + body, b"x" * 1_000_000, body.replace(b"a.md", b"\xff.md")]
-    for each in broken:
-        assert (await client.rest("upload", each, headers=headers)).status == 400, each[-80:]
+    for malformed in broken:
+        assert (await client.rest("upload", malformed, headers=headers)).status == 400, malformed[
+            -80:
+        ]
     for wrong in (
         {"Content-Type": "multipart/form-data"},
         {},
@@ -99,7 +106,7 @@ async def test_a_body_that_is_cut_or_garbled_anywhere_stores_nothing(client):
     assert (await client.ok("stats"))["totalDocuments"] == 0
 
 
-async def test_its_own_limit_applies_after_decompression(start):
+async def test_the_upload_limit_applies_after_decompression(start):
     client = await start(max_body_bytes=1000, max_upload_bytes=1_000_000)
     for size, status in ((900_000, 200), (20_000_000, 413)):
         body, headers = form({"a.md": b"x " * (size // 2)}, **NOTES)
@@ -107,7 +114,7 @@ async def test_its_own_limit_applies_after_decompression(start):
         assert (await client.rest("upload", gzip.compress(body), headers=headers)).status == status
 
 
-async def test_an_upload_that_stalls_is_ended(start):
+async def test_a_stalled_upload_times_out(start):
     client = await start(body_timeout="0.1s")
     body, headers = form({"a.md": b"text"}, **NOTES)
 
@@ -124,10 +131,10 @@ async def test_the_tool_takes_base64_of_any_kind(start):
     client, data = await start(mcp_toolsets="bulk"), TEXT.encode() * 3 + b"???>>>."
     url_safe = base64.urlsafe_b64encode(data).rstrip(b"=")
     for encoded in (base64.b64encode(data), url_safe, base64.encodebytes(data)):
-        done = await client.tool(
+        result = await client.tool(
             "upload_file", **NOTES, filename=r"C:\docs\A b.txt", content=encoded.decode(), ttl=60
         )
-        assert (done["key"], "expires_at" in done["document"]) == ("a-b", True)
+        assert (result["key"], "expires_at" in result["document"]) == ("a-b", True)
         assert (await client.ok("get", **NOTES, key="a-b"))["contentMd"] == data.decode()
     with pytest.raises(ToolFailed, match="not base64"):
         await client.tool("upload_file", **NOTES, filename="a.md", content="# Plain text")
@@ -135,8 +142,8 @@ async def test_the_tool_takes_base64_of_any_kind(start):
 
 @pytest.mark.parametrize("meta", ["", "null", "[]", "{}"])
 async def test_meta_may_be_empty_in_any_spelling(client, meta):
-    done = (await upload(client, {"a.md": b"text"}, meta=meta)).json
-    assert done["document"]["meta"].keys() == {"upload_format", "upload_filename"}
+    result = (await upload(client, {"a.md": b"text"}, meta=meta)).json
+    assert result["document"]["meta"].keys() == {"upload_format", "upload_filename"}
 
 
 @pytest.mark.needs_extra("convert")
@@ -150,8 +157,8 @@ async def test_other_formats_are_converted(either_client):
 
 
 @pytest.mark.needs_extra("convert")
-async def test_what_an_upload_unpacks_to_is_bounded(start):
+async def test_the_converted_size_of_an_upload_is_limited(start):
     client = await start(max_upload_bytes=50_000)
-    done = (await upload(client, dict.fromkeys(["a.docx", "b.docx"], docx("a" * 30_000)))).json
-    assert done["added"] == 1
-    assert "MDDB_MAX_UPLOAD_BYTES" in done["errors"][0]
+    result = (await upload(client, dict.fromkeys(["a.docx", "b.docx"], docx("a" * 30_000)))).json
+    assert result["added"] == 1
+    assert "MDDB_MAX_UPLOAD_BYTES" in result["errors"][0]
