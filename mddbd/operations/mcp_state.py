@@ -1,12 +1,21 @@
-"""What MCP keeps in the database. The endpoint calls these for itself, and no client can.
+"""Internal operations on MCP's stored state: tasks, task commands and shared sessions.
 
-The handshake sessions that replicas share. The endpoint calls these, and no client can.
+The MCP endpoint calls these for itself, by RPC if it runs in a guest process. No route or tool
+exposes them, so their request and result types are derived from the functions' signatures.
 """
+
+import inspect
+from collections.abc import Awaitable, Callable
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+
+from pydantic import create_model
 
 from mddbd.operations.base import (
     Access,
     Caller,
+    Database,
     EmptyRequest,
+    Operation,
     OperationContext,
     Request,
     Result,
@@ -16,200 +25,168 @@ from storage.mcp_sessions import Amendment, Stamp, StoredSession, SubscriptionLi
 from storage.tasks import Task, TaskCommandRow
 from storage.write.invalidation import CacheName
 
+Params = ParamSpec("Params")
+ValueT = TypeVar("ValueT")
+
 ENDPOINT = Caller("endpoint", "wr")
-"""Read mode binds its clients, and not its own bookkeeping."""
+"""The server as a caller. Read-only mode restricts its clients, and not its own bookkeeping."""
 
 
-class SaveTask(Request):
-    task: Task
+class _ReturnValue(Result):
+    value: Any
 
 
-class LoadTask(Request):
-    task_id: str
+class InternalOperation(Operation[Request, _ReturnValue], Generic[Params, ValueT]):
+    """An admin-only operation that is called like the function that declares it."""
+
+    async def call(
+        self, database: Database, /, *args: Params.args, **kwargs: Params.kwargs
+    ) -> ValueT:
+        """Perform the operation as `ENDPOINT`, in whichever process owns the database."""
+        positional = dict(zip(self.request_type.model_fields, args, strict=False))
+        request = self.request_type(**positional, **kwargs)
+        value: ValueT = (await database.call(self, request, ENDPOINT)).value
+        return value
 
 
-class ListTasks(Request):
-    owner: str
-    after: str
-    limit: int
+def _internal(
+    *, writes: bool, repeatable: bool = True
+) -> Callable[
+    [Callable[Concatenate[OperationContext, Params], Awaitable[ValueT]]],
+    InternalOperation[Params, ValueT],
+]:
+    """Declare an internal operation. Its parameters after the context are its request's fields."""
 
+    def declare(function: Callable[..., Awaitable[ValueT]]) -> InternalOperation[Params, ValueT]:
+        name, signature = function.__name__, inspect.signature(function)
+        _, *parameters = signature.parameters.values()
+        fields: dict[str, Any] = {parameter.name: parameter.annotation for parameter in parameters}
+        request_type = create_model(f"{name}_request", __base__=Request, **fields)
+        result_type = create_model(
+            f"{name}_result", __base__=_ReturnValue, value=(signature.return_annotation, ...)
+        )
 
-class StoredTasks(Result):
-    tasks: list[Task]
-    abandoned: list[str]
-    """The ids of those whose runner has gone."""
+        async def run(request: Request, context: OperationContext) -> _ReturnValue:
+            return result_type(value=await function(context, **dict(request)))
 
+        return InternalOperation(
+            name=name,
+            summary=inspect.getdoc(function) or "",
+            access=Access.ADMIN,
+            writes=writes,
+            is_repeatable=repeatable,
+            uses_store=True,
+            request_type=request_type,
+            result_type=result_type,
+            _page_size_fields=(),
+            _run=run,
+        )
 
-class SendErrand(Request):
-    task_id: str
-    wish: str
-
-
-class AwaitErrand(Request):
-    runner: int
-
-
-class ReplyToErrand(Request):
-    errand_id: str
-    reply: str
-
-
-class NextErrand(Result):
-    errand: TaskCommandRow
-
-
-class ErrandReply(Result):
-    reply: str
+    return declare
 
 
 class StateKey(Result):
     key: str
 
 
-@operation(Access.ADMIN)
-async def save_task(request: SaveTask, scope: OperationContext) -> Result:
-    """Store a task's state."""
-    await scope.store.tasks.save(request.task)
-    return Result()
-
-
 @operation(Access.ADMIN, writes=False)
-async def load_task(request: LoadTask, scope: OperationContext) -> StoredTasks:
-    """The task with that id, or none."""
-    return await _stored(await scope.store.tasks.load(request.task_id), scope)
+async def get_state_key(request: EmptyRequest, context: OperationContext) -> StateKey:
+    """Get the secret that was created with the database, which signs state held by clients."""
+    return StateKey(key=await context.store.secret())
 
 
-@operation(Access.ADMIN, writes=False)
-async def list_tasks(request: ListTasks, scope: OperationContext) -> StoredTasks:
-    """A page of one owner's tasks, by id."""
-    tasks = await scope.store.tasks.owned_by(request.owner, request.after, request.limit)
-    return await _stored(tasks, scope)
+@_internal(writes=True)
+async def save_task(context: OperationContext, task: Task) -> None:
+    await context.store.tasks.save(task)
 
 
-@operation(Access.ADMIN, repeatable=False)
-async def send_errand(request: SendErrand, scope: OperationContext) -> ErrandReply:
-    """Pass a client's wish to the process that runs its task, and wait for the reply."""
-    return ErrandReply(reply=await scope.store.task_commands.send(request.task_id, request.wish))
+@_internal(writes=False)
+async def load_task(context: OperationContext, task_id: str) -> list[tuple[Task, bool]]:
+    """Return the task, if it exists, with whether its runner has abandoned it."""
+    tasks = context.store.tasks
+    return [(task, await tasks.is_abandoned(task)) for task in await tasks.load(task_id)]
 
 
-@operation(Access.ADMIN, writes=False)
-async def await_errand(request: AwaitErrand, scope: OperationContext) -> NextErrand:
-    """A wish for one of the runner's tasks, as soon as there is one."""
-    return NextErrand(errand=await scope.store.task_commands.next_for(request.runner))
+@_internal(writes=False)
+async def list_tasks(
+    context: OperationContext, owner: str, after: str, limit: int
+) -> list[tuple[Task, bool]]:
+    """Return a page of an owner's tasks by ID, each with whether its runner has abandoned it."""
+    tasks = context.store.tasks
+    page = await tasks.owned_by(owner, after, limit)
+    return [(task, await tasks.is_abandoned(task)) for task in page]
 
 
-@operation(Access.ADMIN)
-async def reply_to_errand(request: ReplyToErrand, scope: OperationContext) -> Result:
-    """Answer a wish."""
-    await scope.store.task_commands.reply(request.errand_id, request.reply)
-    return Result()
+@_internal(writes=True, repeatable=False)
+async def send_task_command(context: OperationContext, task_id: str, command: str) -> str:
+    """Relay a command to the process that runs the task, and return its reply."""
+    return await context.store.task_commands.send(task_id, command)
 
 
-@operation(Access.ADMIN, writes=False)
-async def get_state_key(request: EmptyRequest, scope: OperationContext) -> StateKey:
-    """The secret that was made with the database, for signing what clients hand back."""
-    return StateKey(key=await scope.store.secret())
+@_internal(writes=False)
+async def await_task_command(context: OperationContext, runner: int) -> TaskCommandRow:
+    """Wait for the next command for one of the runner's tasks."""
+    return await context.store.task_commands.next_for(runner)
 
 
-async def _stored(tasks: list[Task], scope: OperationContext) -> StoredTasks:
-    gone = [task.id for task in tasks if await scope.store.tasks.is_abandoned(task)]
-    return StoredTasks(tasks=tasks, abandoned=gone)
+@_internal(writes=True)
+async def reply_to_task_command(context: OperationContext, command_id: str, reply: str) -> None:
+    await context.store.task_commands.reply(command_id, reply)
 
 
-class OneMcpSession(Request):
-    session_id: str
+@_internal(writes=True)
+async def open_mcp_session(
+    context: OperationContext,
+    session_id: str,
+    owner: str,
+    terms: str,
+    expires_at: float,
+    limit: int,
+) -> None:
+    """Store a new handshake session, unless there are `limit` sessions already."""
+    await context.store.mcp_sessions.open(session_id, owner, terms, expires_at, most=limit)
 
 
-class OpenMcpSession(OneMcpSession):
-    owner: str
-    terms: str
-    expires_at: float
-    most: int
+@_internal(writes=False)
+async def check_mcp_sessions(context: OperationContext, ids: list[str]) -> dict[str, Stamp]:
+    """Return the owner, version and expiry of each of the sessions that has not ended."""
+    return await context.store.mcp_sessions.stamps(ids)
 
 
-class LoadMcpSession(OneMcpSession):
-    after: int
+@_internal(writes=False)
+async def load_mcp_session(
+    context: OperationContext, session_id: str, after: int
+) -> StoredSession | None:
+    """Return the session with its messages after that version, or None if it has ended."""
+    return await context.store.mcp_sessions.load(session_id, after)
 
 
-class AmendMcpSession(OneMcpSession):
-    kind: Amendment
-    value: str
-    room: SubscriptionLimits
+@_internal(writes=True)
+async def amend_mcp_session(
+    context: OperationContext,
+    session_id: str,
+    kind: Amendment,
+    value: str,
+    limits: SubscriptionLimits,
+) -> None:
+    """Change a session's log level or subscriptions, or queue a message in it."""
+    await context.store.mcp_sessions.amend(session_id, kind, value, limits)
 
 
-class McpSessionIds(Request):
-    ids: list[str]
+@_internal(writes=True)
+async def renew_mcp_sessions(context: OperationContext, ids: list[str], expires_at: float) -> None:
+    await context.store.mcp_sessions.renew(ids, expires_at)
 
 
-class RenewMcpSessions(McpSessionIds):
-    expires_at: float
+@_internal(writes=True)
+async def end_mcp_session(context: OperationContext, session_id: str) -> None:
+    await context.store.mcp_sessions.end(session_id)
 
 
-class AwaitMcpSessions(Request):
-    after: int | None = None
-    """Without it, the answer comes at once."""
-
-
-class Stamps(Result):
-    stamps: dict[str, Stamp]
-
-
-class LoadedSession(Result):
-    session: StoredSession | None = None
-
-
-class SessionsVersion(Result):
-    version: int
-
-
-@operation(Access.ADMIN)
-async def open_mcp_session(request: OpenMcpSession, scope: OperationContext) -> Result:
-    """Store a new handshake session, if there is room."""
-    await scope.store.mcp_sessions.open(
-        request.session_id, request.owner, request.terms, request.expires_at, most=request.most
-    )
-    return Result()
-
-
-@operation(Access.ADMIN, writes=False)
-async def stamp_mcp_sessions(request: McpSessionIds, scope: OperationContext) -> Stamps:
-    """The owner, version and expiry of each that has not ended."""
-    return Stamps(stamps=await scope.store.mcp_sessions.stamps(request.ids))
-
-
-@operation(Access.ADMIN, writes=False)
-async def load_mcp_session(request: LoadMcpSession, scope: OperationContext) -> LoadedSession:
-    """The session, unless it has ended."""
-    sessions = scope.store.mcp_sessions
-    return LoadedSession(session=await sessions.load(request.session_id, request.after))
-
-
-@operation(Access.ADMIN)
-async def amend_mcp_session(request: AmendMcpSession, scope: OperationContext) -> Result:
-    """Change a session's log level or subscriptions, or leave a message in it."""
-    sessions = scope.store.mcp_sessions
-    await sessions.amend(request.session_id, request.kind, request.value, request.room)
-    return Result()
-
-
-@operation(Access.ADMIN)
-async def renew_mcp_sessions(request: RenewMcpSessions, scope: OperationContext) -> Result:
-    """Put off their expiry."""
-    await scope.store.mcp_sessions.renew(request.ids, request.expires_at)
-    return Result()
-
-
-@operation(Access.ADMIN)
-async def end_mcp_session(request: OneMcpSession, scope: OperationContext) -> Result:
-    """End it on every replica."""
-    await scope.store.mcp_sessions.end(request.session_id)
-    return Result()
-
-
-@operation(Access.ADMIN, writes=False)
-async def await_mcp_sessions(request: AwaitMcpSessions, scope: OperationContext) -> SessionsVersion:
-    """The version of all sessions together, as soon as it is past the one given."""
-    topics = scope.store.caches
-    if request.after is not None:
-        await topics.wait_past(CacheName.MCP_SESSIONS, request.after)
-    return SessionsVersion(version=topics.version(CacheName.MCP_SESSIONS))
+@_internal(writes=False)
+async def await_mcp_sessions(context: OperationContext, after: int | None) -> int:
+    """Return the sessions' cache version once it is past `after`, or at once if that is None."""
+    caches = context.store.caches
+    if after is not None:
+        await caches.wait_past(CacheName.MCP_SESSIONS, after)
+    return caches.version(CacheName.MCP_SESSIONS)

@@ -1,18 +1,17 @@
-"""The endpoint's tasks, kept in the database so that any process answers for them.
+"""The MCP endpoint's task and session stores, backed by the database.
 
-The endpoint's handshake sessions, kept in the database so that any replica serves them.
+With them, any process can answer for a task, and any replica can serve a handshake session.
 """
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from mcp_endpoint import InternalError, Limits, Overloaded, SessionRecord, SessionStamp, TaskRecord
 from mddbd.operations import mcp_state
-from mddbd.operations.base import Database, Operation, RequestT, ResultT
+from mddbd.operations.base import Database
 from mddbd.operations.changes import AwaitChanges, await_changes
-from mddbd.operations.mcp_state import ENDPOINT
 from storage import errors
-from storage.errors import Failure
 from storage.mcp_sessions import Amendment, SubscriptionLimits
 from storage.supervisor import supervise
 from storage.tasks import Task
@@ -20,118 +19,120 @@ from storage.tasks import Task
 
 @dataclass(frozen=True, slots=True)
 class DatabaseTaskStore:
-    """A `TaskStore` and a `TaskRelay`."""
+    """Implements the endpoint's `TaskStore` and `TaskRelay`."""
 
     _database: Database
-    _runner: int
+    _runner_id: int
+    """Identifies this process as the runner of the tasks that it saves."""
 
     async def save(self, record: TaskRecord) -> None:
-        data = record.data.decode()
+        data, runner = record.data.decode(), self._runner_id
         task = Task(
-            record.id, record.owner, record.expires_at, record.finished, data, runner=self._runner
+            record.id, record.owner, record.expires_at, record.finished, data, runner=runner
         )
-        await self._call(mcp_state.save_task, mcp_state.SaveTask(task=task))
+        with _as_task_store_errors():
+            await mcp_state.save_task.call(self._database, task)
 
     async def load(self, task_id: str) -> TaskRecord | None:
-        found = await self._call(mcp_state.load_task, mcp_state.LoadTask(task_id=task_id))
-        return next(iter(_records(found)), None)
+        with _as_task_store_errors():
+            tasks = await mcp_state.load_task.call(self._database, task_id)
+        return _to_record(*tasks[0]) if tasks else None
 
     async def owned_by(self, owner: str, *, after: str, limit: int) -> Sequence[TaskRecord]:
-        request = mcp_state.ListTasks(owner=owner, after=after, limit=limit)
-        return _records(await self._call(mcp_state.list_tasks, request))
+        with _as_task_store_errors():
+            tasks = await mcp_state.list_tasks.call(self._database, owner, after, limit)
+        return [_to_record(task, is_abandoned) for task, is_abandoned in tasks]
 
     async def send(self, task_id: str, wish: str) -> str:
-        request = mcp_state.SendErrand(task_id=task_id, wish=wish)
-        return (await self._call(mcp_state.send_errand, request)).reply
+        with _as_task_store_errors():
+            return await mcp_state.send_task_command.call(self._database, task_id, wish)
 
     async def attend(self, grant: Callable[[str, str], Awaitable[str]]) -> None:
-        call = self._database.call
-
         async def relay_commands() -> None:
             while True:
-                request = mcp_state.AwaitErrand(runner=self._runner)
-                found = await call(mcp_state.await_errand, request, mcp_state.ENDPOINT)
-                errand_id, task_id, wish = found.errand
-                reply = mcp_state.ReplyToErrand(
-                    errand_id=errand_id, reply=await grant(task_id, wish)
-                )
-                await call(mcp_state.reply_to_errand, reply, mcp_state.ENDPOINT)
+                row = await mcp_state.await_task_command.call(self._database, self._runner_id)
+                command_id, task_id, command = row
+                reply = await grant(task_id, command)
+                await mcp_state.reply_to_task_command.call(self._database, command_id, reply)
 
         await supervise("task commands", relay_commands)
-
-    async def _call(self, operation: Operation[RequestT, ResultT], request: RequestT) -> ResultT:
-        try:
-            return await self._database.call(operation, request, mcp_state.ENDPOINT)
-        except errors.Overloaded as failure:
-            raise Overloaded(str(failure)) from None
-        except errors.Failure as failure:
-            raise InternalError(str(failure)) from None
-
-
-def _records(found: mcp_state.StoredTasks) -> list[TaskRecord]:
-    return [
-        TaskRecord(
-            id=task.id,
-            owner=task.owner,
-            expires_at=task.expires_at,
-            finished=task.finished,
-            data=task.data.encode(),
-            abandoned=task.id in found.abandoned,
-        )
-        for task in found.tasks
-    ]
 
 
 @dataclass(frozen=True, slots=True)
 class DatabaseSessionStore:
+    """Implements the endpoint's `SessionStore`."""
+
     _database: Database
     _limits: Limits
 
     async def open(self, session_id: str, owner: str, terms: str, expires_at: float) -> None:
-        most = self._limits.sessions.value
-        request = mcp_state.OpenMcpSession(
-            session_id=session_id, owner=owner, terms=terms, expires_at=expires_at, most=most
-        )
-        await self._call(mcp_state.open_mcp_session, request)
+        with _as_session_store_errors():
+            await mcp_state.open_mcp_session.call(
+                self._database, session_id, owner, terms, expires_at, self._limits.sessions.value
+            )
 
     async def stamps(self, ids: Sequence[str]) -> Mapping[str, SessionStamp]:
         if not ids:
             return {}
-        found = await self._call(
-            mcp_state.stamp_mcp_sessions, mcp_state.McpSessionIds(ids=list(ids))
-        )
-        return {session_id: SessionStamp(*stamp) for session_id, stamp in found.stamps.items()}
+        with _as_session_store_errors():
+            sessions = await mcp_state.check_mcp_sessions.call(self._database, list(ids))
+        return {session_id: SessionStamp(*session) for session_id, session in sessions.items()}
 
     async def load(self, session_id: str, after: int) -> SessionRecord | None:
-        request = mcp_state.LoadMcpSession(session_id=session_id, after=after)
-        found = await self._call(mcp_state.load_mcp_session, request)
-        return SessionRecord(*found.session) if found.session else None
+        with _as_session_store_errors():
+            session = await mcp_state.load_mcp_session.call(self._database, session_id, after)
+        return SessionRecord(*session) if session else None
 
     async def amend(self, session_id: str, kind: Amendment, value: str) -> None:
-        room = SubscriptionLimits(
+        limits = SubscriptionLimits(
             self._limits.client_subscriptions.value, self._limits.subscriptions.value
         )
-        request = mcp_state.AmendMcpSession(
-            session_id=session_id, kind=kind, value=value, room=room
-        )
-        await self._call(mcp_state.amend_mcp_session, request)
+        with _as_session_store_errors():
+            await mcp_state.amend_mcp_session.call(self._database, session_id, kind, value, limits)
 
     async def renew(self, ids: Sequence[str], expires_at: float) -> None:
-        request = mcp_state.RenewMcpSessions(ids=list(ids), expires_at=expires_at)
-        await self._call(mcp_state.renew_mcp_sessions, request)
+        with _as_session_store_errors():
+            await mcp_state.renew_mcp_sessions.call(self._database, list(ids), expires_at)
 
     async def end(self, session_id: str) -> None:
-        await self._call(mcp_state.end_mcp_session, mcp_state.OneMcpSession(session_id=session_id))
+        with _as_session_store_errors():
+            await mcp_state.end_mcp_session.call(self._database, session_id)
 
     async def position(self) -> int:
-        return (await self._call(await_changes, AwaitChanges())).position
+        with _as_session_store_errors():
+            changed = await self._database.call(await_changes, AwaitChanges(), mcp_state.ENDPOINT)
+        return changed.position
 
     async def until_changed(self, mark: int | None) -> int:
-        request = mcp_state.AwaitMcpSessions(after=mark)
-        return (await self._call(mcp_state.await_mcp_sessions, request)).version
+        with _as_session_store_errors():
+            return await mcp_state.await_mcp_sessions.call(self._database, mark)
 
-    async def _call(self, operation: Operation[RequestT, ResultT], request: RequestT) -> ResultT:
-        try:
-            return await self._database.call(operation, request, ENDPOINT)
-        except Failure as failure:
-            raise Overloaded(str(failure)) from None
+
+def _to_record(task: Task, is_abandoned: bool) -> TaskRecord:
+    return TaskRecord(
+        id=task.id,
+        owner=task.owner,
+        expires_at=task.expires_at,
+        finished=task.finished,
+        data=task.data.encode(),
+        abandoned=is_abandoned,
+    )
+
+
+@contextmanager
+def _as_task_store_errors() -> Iterator[None]:
+    try:
+        yield
+    except errors.Overloaded as failure:
+        raise Overloaded(str(failure)) from None
+    except errors.Failure as failure:
+        raise InternalError(str(failure)) from None
+
+
+@contextmanager
+def _as_session_store_errors() -> Iterator[None]:
+    """Raise `Overloaded` for any failure, so that a client retries and keeps its session."""
+    try:
+        yield
+    except errors.Failure as failure:
+        raise Overloaded(str(failure)) from None
