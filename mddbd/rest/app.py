@@ -1,4 +1,4 @@
-"""From the table of routes to aiohttp's handlers."""
+"""Registration of the route table as aiohttp handlers."""
 
 import re
 from dataclasses import replace
@@ -12,55 +12,59 @@ from mddbd.http.auth import principal_of
 from mddbd.operations.base import Access, Caller, Database, RequestT, ResultT
 from mddbd.operations.status import require_nothing
 from mddbd.rest import parsing
-from mddbd.rest.openapi import PUBLISHED, Published
-from mddbd.rest.route import OFFERED, Call, Route
+from mddbd.rest.openapi import OPENAPI_CACHE, OpenApiCache
+from mddbd.rest.route import ENABLED_ROUTES, Route, RouteCall
 from mddbd.rest.routes import ROUTES
 
 
 def offered_routes(settings: Settings) -> list[Route[Any, Any]]:
+    """Return the routes that the settings enable, without the access check of any made public."""
     return [
-        replace(each, operation=require_nothing)
-        if each.opened_by and getattr(settings, each.opened_by)
-        else each
-        for each in ROUTES
-        if each.is_offered(settings)
+        replace(route, operation=require_nothing)
+        if route.made_public_by and getattr(settings, route.made_public_by)
+        else route
+        for route in ROUTES
+        if route.is_enabled(settings)
     ]
 
 
 def switched_off(settings: Settings) -> dict[str, str]:
-    """By the pattern of its path, how to turn on each route that is not offered."""
+    """Map the path pattern of each disabled route to a hint that names the setting it needs."""
     return {
-        re.sub(r"{\w+}", "*", each.path): f"it needs {variable_of(each.switch)}"
-        for each in ROUTES
-        if each.switch and not each.is_offered(settings)
+        re.sub(r"{\w+}", "*", route.path): f"it needs {variable_of(route.enabled_by)}"
+        for route in ROUTES
+        if route.enabled_by and not route.is_enabled(settings)
     }
 
 
 def add_routes(
     app: web.Application, routes: list[Route[Any, Any]], database: Database, settings: Settings
 ) -> None:
-    app[OFFERED], app[PUBLISHED] = routes, Published()
-    # By default a part of a path could not hold braces.
-    paths = {each.path: each.path.replace("}", ":[^/]+}") for each in routes}
-    resources = {path: app.router.add_resource(pattern) for path, pattern in paths.items()}
+    """Register a handler for each route. Paths are matched in the order given."""
+    app[ENABLED_ROUTES], app[OPENAPI_CACHE] = routes, OpenApiCache()
+    # aiohttp's default pattern for a path parameter would not match a value with braces.
+    patterns = {route.path: route.path.replace("}", ":[^/]+}") for route in routes}
+    resources = {path: app.router.add_resource(pattern) for path, pattern in patterns.items()}
     for route in routes:
-        for method in _methods(route):
-            resources[route.path].add_route(method, _handler(route, database, settings))
+        for method in _allowed_methods(route):
+            resources[route.path].add_route(method, _make_handler(route, database, settings))
 
 
-def _methods(route: Route[RequestT, ResultT]) -> set[str]:
-    """MDDB takes any method. Here only a read, which is harmless, takes more than its own."""
+def _allowed_methods(route: Route[RequestT, ResultT]) -> set[str]:
+    """Return a route's methods. MDDB accepts any, but here only a harmless read accepts several."""
     operation = route.operation
     if operation.writes or (route.method != "GET" and operation.access is not Access.READ):
         return {route.method}
-    taken = {each.method for each in ROUTES if each.path == route.path} - {route.method}
+    taken = {other.method for other in ROUTES if other.path == route.path} - {route.method}
     return ({"GET", "HEAD", "POST"} if route.method == "GET" else {"GET", "POST"}) - taken
 
 
-def _handler(route: Route[RequestT, ResultT], database: Database, settings: Settings) -> Handler:
+def _make_handler(
+    route: Route[RequestT, ResultT], database: Database, settings: Settings
+) -> Handler:
     mode = settings.api_mode or settings.mode
-    read = route.read or parsing.reader(
-        route.operation.request_type, settings, takes_a_url=route.method in ("GET", "DELETE")
+    read = route.read or parsing.json_reader(
+        route.operation.request_type, settings, accepts_query=route.method in ("GET", "DELETE")
     )
 
     async def handle(http: web.Request) -> web.StreamResponse:
@@ -69,9 +73,9 @@ def _handler(route: Route[RequestT, ResultT], database: Database, settings: Sett
         )
         request = await read(http, settings)
         result = await database.call(route.operation, request, caller)
-        response = await route.respond(result, Call(http, request, caller, database, settings))
+        response = await route.respond(result, RouteCall(http, request, caller, database, settings))
         if route.status != 200:
             response.set_status(route.status)
         return response
 
-    return route.around(handle) if route.around else handle
+    return route.middleware(handle) if route.middleware else handle

@@ -1,4 +1,4 @@
-"""The OpenAPI document, which derives from the routes and the types of their operations."""
+"""The OpenAPI document, generated from the routes and the types of their operations."""
 
 import asyncio
 import re
@@ -18,21 +18,21 @@ from mddbd.http.auth import KEY_HEADER
 from mddbd.http.errors import STATUSES, json_response
 from mddbd.operations.arguments import Schema, offered_fields
 from mddbd.operations.base import Access, Request
-from mddbd.rest.route import JSON, OFFERED, Call, Content, Route
+from mddbd.rest.route import ENABLED_ROUTES, JSON, Content, Route, RouteCall
 
-_SCHEMAS = "#/components/schemas/"
+_SCHEMA_REF_PREFIX = "#/components/schemas/"
 _NULL = {"type": "null"}
-_FITS_IN_A_URL = ("string", "integer", "boolean")
-_CREDENTIALS = {
-    "bearer": {"type": "http", "scheme": "bearer", "description": "A token, or a key."},
+_QUERY_TYPES = ("string", "integer", "boolean")
+_SECURITY_SCHEMES = {
+    "bearer": {"type": "http", "scheme": "bearer", "description": "A JWT or an API key."},
     "key": {"type": "apiKey", "in": "header", "name": KEY_HEADER},
 }
-_ERROR = {
+_ERROR_SCHEMA = {
     "type": "object",
     "properties": {
-        "error": {"type": "string", "description": "The cause, and the way out."},
+        "error": {"type": "string", "description": "The cause, and how to fix it."},
         "code": {"type": "string", "enum": list(STATUSES)},
-        "retryAfter": {"type": "integer", "description": "The seconds to wait."},
+        "retryAfter": {"type": "integer", "description": "Seconds to wait before a retry."},
     },
     "required": ["error", "code"],
 }
@@ -40,50 +40,53 @@ _RETRY_AFTER = {str(hdrs.RETRY_AFTER): {"required": True, "schema": {"type": "in
 _ERROR_HEADERS = {429: _RETRY_AFTER, 503: _RETRY_AFTER}
 
 
-class Published:
-    """The document of one application, made when it is first asked for."""
+class OpenApiCache:
+    """One application's serialized OpenAPI document, generated on the first request."""
 
     def __init__(self) -> None:
-        self.making = asyncio.Lock()
+        self.lock = asyncio.Lock()
         self.body = b""
 
 
-PUBLISHED = web.AppKey("published", Published)
+OPENAPI_CACHE = web.AppKey("openapi_cache", OpenApiCache)
 
 
-async def respond(_: object, call: Call[Any]) -> web.Response:
-    published, routes = call.http.app[PUBLISHED], call.http.app[OFFERED]
-    async with published.making:
-        if not published.body:
-            made = await asyncio.to_thread(
+async def openapi_response(_: object, call: RouteCall[Any]) -> web.Response:
+    cache, routes = call.http.app[OPENAPI_CACHE], call.http.app[ENABLED_ROUTES]
+    async with cache.lock:
+        if not cache.body:
+            generated = await asyncio.to_thread(
                 document, routes, requires_auth=call.settings.auth_enabled
             )
-            published.body = orjson.dumps(made)
-    return json_response(published.body)
+            cache.body = orjson.dumps(generated)
+    return json_response(cache.body)
 
 
 def document(routes: Sequence[Route[Any, Any]], *, requires_auth: bool) -> Schema:
-    types = _Types(routes)
+    """Generate the OpenAPI 3.1 document of the routes."""
+    types = _SchemaRegistry(routes)
     paths: dict[str, Schema] = {}
     for route in routes:
-        paths.setdefault(route.path, {})[route.method.lower()] = _operation(
+        paths.setdefault(route.path, {})[route.method.lower()] = _describe_operation(
             route, types, requires_auth
         )
     return {
         "openapi": "3.1.0",
         "info": {"title": "mddbd", "version": __version__},
         "paths": paths,
-        "security": [{name: []} for name in _CREDENTIALS] if requires_auth else [],
+        "security": [{name: []} for name in _SECURITY_SCHEMES] if requires_auth else [],
         "components": {
-            "schemas": types.definitions | {"Error": _ERROR},
-            "responses": {str(status): _failure(status) for status in _failures(requires_auth)},
-            "securitySchemes": _CREDENTIALS if requires_auth else {},
+            "schemas": types.definitions | {"Error": _ERROR_SCHEMA},
+            "responses": {
+                str(status): _describe_error(status) for status in _error_statuses(requires_auth)
+            },
+            "securitySchemes": _SECURITY_SCHEMES if requires_auth else {},
         },
     }
 
 
-class _AsOnTheWire(GenerateJsonSchema):
-    """REST spells names in camelCase, and leaves out what is None."""
+class _WireSchemaGenerator(GenerateJsonSchema):
+    """Describes models as REST sends them: with camelCase names, and without null values."""
 
     def field_title_should_be_set(self, schema: object) -> bool:
         return False
@@ -92,35 +95,37 @@ class _AsOnTheWire(GenerateJsonSchema):
         described, model = super().model_schema(schema), schema["cls"]
         fields = described["properties"]
         required = set(described.pop("required", ()))
-        required |= {name for name, each in fields.items() if each.pop("x-required", False)}
+        required |= {name for name, field in fields.items() if field.pop("x-required", False)}
         if issubclass(model, Request):
             fields = {to_camel(name): fields[name] for name in offered_fields(model)}
             required = set(map(to_camel, required))
         else:
-            required = {name for name, each in fields.items() if _NULL not in each.get("anyOf", ())}
-        described["properties"] = {name: _never_null(each) for name, each in fields.items()}
+            required = {
+                name for name, field in fields.items() if _NULL not in field.get("anyOf", ())
+            }
+        described["properties"] = {name: _without_null(field) for name, field in fields.items()}
         if required:
             described["required"] = [name for name in fields if name in required]
         return described
 
 
-def _never_null(field: Schema) -> Schema:
+def _without_null(field: Schema) -> Schema:
     field = {keyword: value for keyword, value in field.items() if value is not None}
-    choices = [each for each in field.pop("anyOf", ()) if each != _NULL]
+    choices = [choice for choice in field.pop("anyOf", ()) if choice != _NULL]
     if len(choices) > 1:
         return field | {"anyOf": choices}
     return choices[0] | field if choices else field
 
 
-class _Types:
-    """The schemas of every type that the routes take and give, with their shared definitions."""
+class _SchemaRegistry:
+    """The schemas of all request and response types of the routes, with shared definitions."""
 
     def __init__(self, routes: Sequence[Route[Any, Any]]) -> None:
-        wanted = dict.fromkeys(each for route in routes for each in _types_of(route))
+        types_and_modes = dict.fromkeys(pair for route in routes for pair in _route_types(route))
         self._schemas, shared = TypeAdapter.json_schemas(
-            [(kind, mode, TypeAdapter(kind)) for kind, mode in wanted],
-            ref_template=_SCHEMAS + "{model}",
-            schema_generator=_AsOnTheWire,
+            [(kind, mode, TypeAdapter(kind)) for kind, mode in types_and_modes],
+            ref_template=_SCHEMA_REF_PREFIX + "{model}",
+            schema_generator=_WireSchemaGenerator,
         )
         self.definitions: Schema = shared["$defs"]
         # pydantic tells apart two classes of one name by their module paths.
@@ -134,54 +139,70 @@ class _Types:
         }
 
     def request(self, request_type: type[Request]) -> Schema:
-        return self.resolved(self._schemas[request_type, "validation"])
+        return self.resolve(self._schemas[request_type, "validation"])
 
-    def resolved(self, schema: Schema) -> Schema:
-        name = schema.get("$ref", "").removeprefix(_SCHEMAS)
+    def resolve(self, schema: Schema) -> Schema:
+        name = schema.get("$ref", "").removeprefix(_SCHEMA_REF_PREFIX)
         return dict(self.definitions[name] if name else schema)
 
 
-def _types_of(route: Route[Any, Any]) -> Iterator[tuple[Any, JsonSchemaMode]]:
-    taken = [route.operation.request_type, *(route.takes or {}).values()]
-    yield from ((each, "validation") for each in taken if not isinstance(each, Mapping))
-    given = _answer_of(route).values()
-    yield from ((each, "serialization") for each in given if not isinstance(each, Mapping))
+def _route_types(route: Route[Any, Any]) -> Iterator[tuple[Any, JsonSchemaMode]]:
+    requests = [route.operation.request_type, *(route.takes or {}).values()]
+    yield from ((kind, "validation") for kind in requests if not isinstance(kind, Mapping))
+    responses = _response_content(route).values()
+    yield from ((kind, "serialization") for kind in responses if not isinstance(kind, Mapping))
 
 
-def _answer_of(route: Route[Any, Any]) -> Content:
-    return {JSON: route.operation.result_type} if route.gives is None else route.gives
+def _response_content(route: Route[Any, Any]) -> Content:
+    return (
+        {JSON: route.operation.result_type}
+        if route.response_content is None
+        else route.response_content
+    )
 
 
-def _operation(route: Route[Any, Any], types: _Types, is_closed: bool) -> Schema:
-    answer = {
+def _describe_operation(
+    route: Route[Any, Any], types: _SchemaRegistry, requires_auth: bool
+) -> Schema:
+    success = {
         "description": HTTPStatus(route.status).phrase,
-        "content": types.content(_answer_of(route), "serialization"),
+        "content": types.content(_response_content(route), "serialization"),
     }
-    failures = {str(n): {"$ref": f"#/components/responses/{n}"} for n in _failures(is_closed)}
+    errors = {
+        str(status): {"$ref": f"#/components/responses/{status}"}
+        for status in _error_statuses(requires_auth)
+    }
     described = {
         "operationId": "_".join([route.method.lower(), *re.findall("[A-Za-z0-9]+", route.path)]),
         "summary": route.summary,
-        **_inputs(route, types),
-        "responses": {str(route.status): answer} | failures,
+        **_describe_inputs(route, types),
+        "responses": {str(route.status): success} | errors,
     }
     return described | {"security": []} if route.operation.access is Access.ANYONE else described
 
 
-def _inputs(route: Route[Any, Any], types: _Types) -> Schema:
+def _describe_inputs(route: Route[Any, Any], types: _SchemaRegistry) -> Schema:
     request_type = route.operation.request_type
     request = types.request(request_type)
     fields, required = dict(request["properties"]), request.get("required", ())
     in_path = re.findall(r"\{(\w+)\}", route.path)
-    parameters = [_parameter(name, fields.pop(name), "path", True) for name in in_path]
-    simple = {n: f for n, f in fields.items() if types.resolved(f).get("type") in _FITS_IN_A_URL}
+    parameters = [_describe_parameter(name, fields.pop(name), "path", True) for name in in_path]
+    scalars = {
+        name: field
+        for name, field in fields.items()
+        if types.resolve(field).get("type") in _QUERY_TYPES
+    }
     body: Content | None = None
     if route.takes:
         body = route.takes
-    elif route.method == "GET" or (route.method == "DELETE" and simple == fields):
-        parameters += [_parameter(n, each, "query", n in required) for n, each in simple.items()]
+    elif route.method == "GET" or (route.method == "DELETE" and scalars == fields):
+        parameters += [
+            _describe_parameter(name, field, "query", name in required)
+            for name, field in scalars.items()
+        ]
     elif in_path:
-        left = [name for name in required if name in fields]
-        body = {JSON: request | {"properties": fields, "required": left}}
+        required_in_body = [name for name in required if name in fields]
+        body = {JSON: request | {"properties": fields, "required": required_in_body}}
     elif fields:
         body = {JSON: request_type}
     inputs: Schema = {"parameters": parameters} if parameters else {}
@@ -190,20 +211,25 @@ def _inputs(route: Route[Any, Any], types: _Types) -> Schema:
     return inputs
 
 
-def _parameter(name: str, field: Schema, place: str, is_required: bool) -> Schema:
-    parameter: Schema = {"name": name, "in": place, "required": is_required, "schema": dict(field)}
+def _describe_parameter(name: str, field: Schema, location: str, is_required: bool) -> Schema:
+    parameter: Schema = {
+        "name": name,
+        "in": location,
+        "required": is_required,
+        "schema": dict(field),
+    }
     return parameter | {"description": parameter["schema"].pop("description", "")}
 
 
-def _failures(is_closed: bool) -> list[int]:
-    impossible = {405} if is_closed else {401, 405}
+def _error_statuses(requires_auth: bool) -> list[int]:
+    impossible = {405} if requires_auth else {401, 405}
     return sorted(set(STATUSES.values()) - impossible)
 
 
-def _failure(status: int) -> Schema:
-    codes = ", ".join(f"`{code}`" for code, each in STATUSES.items() if each == status)
+def _describe_error(status: int) -> Schema:
+    codes = ", ".join(f"`{code}`" for code in STATUSES if STATUSES[code] == status)
     return {
         "description": f"{HTTPStatus(status).phrase}: {codes}.",
         "headers": _ERROR_HEADERS.get(status, {}),
-        "content": {JSON: {"schema": {"$ref": f"{_SCHEMAS}Error"}}},
+        "content": {JSON: {"schema": {"$ref": f"{_SCHEMA_REF_PREFIX}Error"}}},
     }

@@ -1,8 +1,6 @@
-"""Reading a request from its JSON body and its URL.
+"""Readers: parsing an HTTP request's JSON body, query string, path or multipart form.
 
-Reading a URL's parameters as the JSON object that they stand for.
-
-Reading the body of `POST /v1/upload`, which may be huge, slow or broken.
+Every reader bounds the size of the body and the time that it may take to arrive.
 """
 
 import asyncio
@@ -20,124 +18,178 @@ from mcp_endpoint import BadInput, BodyTimedOut, Limit, parse_json, read_body
 from mddbd.limits import limits_of
 from mddbd.operations.arguments import (
     CAMEL_CASE,
+    Schema,
     from_camel_case,
     given_fields,
+    input_schema,
     json_types,
     validate,
 )
-from mddbd.operations.base import Request, RequestT
+from mddbd.operations.auth.login import Login
+from mddbd.operations.backup import CreateBackup
+from mddbd.operations.base import EmptyRequest, Request, RequestT
+from mddbd.operations.changes import FollowEvents
 from mddbd.operations.transfer.upload import UploadFiles
-from storage.concurrency import offload_if
-from storage.errors import Invalid, TooLarge
+from mddbd.rest.route import BINARY_SCHEMA
+from storage.concurrency import INLINE_BYTES, offload_if
+from storage.errors import Forbidden, Invalid, TooLarge
+
+MEDIA_TYPE = "multipart/form-data"
+
+_MAX_LOGIN_BYTES = 16 * 1024
+"""Anyone may send a login, so its limit only just fits the longest name and password, escaped."""
 
 _INTEGER = re.compile(r"-?[0-9]{1,30}")
-_FLAGS = {"true": True, "1": True, "false": False, "0": False}
+_BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
+
+_FILE_PART_NAMES = ("file", "files", "files[]")
+_CHUNK_BYTES = 64 * 1024
+"""The size of each read of an upload, and the least that must arrive within each timeout."""
+_MAX_LINES_PER_PART = 8
+_UPLOAD_EXAMPLE = "as in: curl -F collection=notes -F file=@a.md"
+
+# Python would print each malformed header that a client sends verbatim, and remember it forever.
+warnings.filterwarnings("ignore", category=BadContentDispositionHeader)
+warnings.filterwarnings("ignore", category=BadContentDispositionParam)
 
 
-def with_parameters(
-    body: object, parameters: Iterable[tuple[str, str]], request_type: type[Request]
-) -> object:
-    """The body's fields and the URL's. A value of the wrong type is left for validation to name."""
-    fold, spell = CAMEL_CASE.fold, CAMEL_CASE.spell
-    types = {fold(spell(n)): each for n, each in json_types(request_type).items()}
-    # With no fields there is nothing to misspell, and probes add parameters to get past caches.
-    if not types or not isinstance(body, dict):
-        return body
-    fields = dict(body)
-    for name, text in parameters:
-        if name in fields:
-            raise Invalid(f"the field {name[:80]!r} is given twice")
-        fields[name] = _typed(text, types.get(fold(name)))
-    return fields
-
-
-def with_path(fields: dict[str, object], parts: Mapping[str, str]) -> dict[str, object]:
-    """A client may send back the whole object that it was given, with its name."""
-    for name, text in parts.items():
-        if fields.get(name, text) != text:
-            raise Invalid(f"{name} is not the same in the path and in the body")
-    return fields | dict(parts)
-
-
-def _typed(text: str, json_type: str | None) -> object:
-    if not text:
-        return None
-    if json_type == "integer" and _INTEGER.fullmatch(text):
-        return int(text)
-    return _FLAGS.get(text.lower(), text) if json_type == "boolean" else text
-
-
-_INLINE_BYTES = 64 * 1024
-
-
-def reader(
+def json_reader(
     request_type: type[RequestT],
     settings: Settings,
     *,
-    takes_a_url: bool,
+    accepts_query: bool,
     max_bytes: Limit[int] | None = None,
 ) -> Callable[[web.Request, Settings], Awaitable[RequestT]]:
-    """With `takes_a_url`, fields may be in the query string, and the body may be left out."""
+    """Make the default reader, which takes a request's fields from the JSON body and the path.
+
+    With `accepts_query`, fields may also be in the query string, and the body is optional.
+    """
     limits = limits_of(settings)
 
     def parse(body: bytes, http: web.Request) -> RequestT:
-        if not body and not takes_a_url and request_type.model_fields:
+        if not body and not accepts_query and request_type.model_fields:
             raise Invalid(f"{http.path} takes a JSON object as its body, and there is none")
         data = parse_json(body, limits) if body else {}
         if http.query_string:
-            data = with_parameters(data, http.query.items(), request_type)
+            data = _merge_query(data, http.query.items(), request_type)
         if http.match_info and isinstance(data, dict):
-            data = with_path(data, http.match_info)
+            data = _merge_path(data, http.match_info)
         return from_camel_case(request_type, data, max_items=settings.max_batch_documents)
 
     async def read(http: web.Request, _: Settings) -> RequestT:
-        if http.query_string and not takes_a_url:
+        if http.query_string and not accepts_query:
             raise Invalid(f"{http.path} takes its fields in a JSON body, not in the URL")
         body = await read_body(http, max_bytes or limits.message_bytes, limits.body_seconds)
-        return await offload_if(len(body) > _INLINE_BYTES, lambda: parse(body, http))
+        return await offload_if(len(body) > INLINE_BYTES, lambda: parse(body, http))
 
     return read
 
 
-async def read_optional(
+async def read_optional_body(
     request_type: type[RequestT], http: web.Request, settings: Settings
 ) -> RequestT:
-    """For a route whose body MDDB ignores, so that its clients send any or none.
+    """Read a route whose body MDDB ignores, so that its clients send an empty one or none.
 
-    PHP spells an empty object `[]`, and Go `null`.
+    PHP encodes an empty object as `[]`, and Go as `null`.
     """
     limits = limits_of(settings)
     body = await read_body(http, limits.message_bytes, limits.body_seconds)
 
     def parse() -> RequestT:
         sent = parse_json(body, limits) if body else None
-        data = with_parameters({} if sent in (None, []) else sent, http.query.items(), request_type)
+        data = _merge_query({} if sent in (None, []) else sent, http.query.items(), request_type)
         return from_camel_case(request_type, data)
 
-    return await offload_if(len(body) > _INLINE_BYTES, parse)
+    return await offload_if(len(body) > INLINE_BYTES, parse)
 
 
-MEDIA_TYPE = "multipart/form-data"
+async def ignore_body(http: web.Request, settings: Settings) -> EmptyRequest:
+    """Read nothing. A route that is exempt from all limits must not wait for a body or keep one."""
+    return EmptyRequest()
 
-_FILE_PARTS = ("file", "files", "files[]")
-_CHUNK_BYTES = 64 * 1024
-"""Also what must arrive within the timeout."""
-_LINES_OF_A_PART = 8
-_HOW = "as in: curl -F collection=notes -F file=@a.md"
 
-# Python would print each such header of a client's as it is, and remember it for good.
-warnings.filterwarnings("ignore", category=BadContentDispositionHeader)
-warnings.filterwarnings("ignore", category=BadContentDispositionParam)
+async def read_login(http: web.Request, settings: Settings) -> Login:
+    """Read a login, under a much lower size limit than other requests."""
+    read = json_reader(Login, settings, accepts_query=False, max_bytes=Limit(_MAX_LOGIN_BYTES))
+    return await read(http, settings)
+
+
+async def read_events_query(http: web.Request, settings: Settings) -> FollowEvents:
+    """Read an event stream's query string on the MCP port, where it may also hold an API key."""
+    parameters = [(name, text) for name, text in http.query.items() if name != "api_key"]
+    return from_camel_case(FollowEvents, _merge_query({}, parameters, FollowEvents))
+
+
+async def read_backup(http: web.Request, settings: Settings) -> CreateBackup:
+    """Read a backup request, for which MDDB takes the name in the URL by any method, and no body.
+
+    Since a GET then writes, a cross-site one is refused to prevent request forgery (CSRF).
+    """
+    if http.method == hdrs.METH_GET and _may_be_cross_site(http):
+        raise Forbidden("a web page on another site may not make a backup: use POST /v1/backup")
+    return await read_optional_body(CreateBackup, http, settings)
+
+
+def _may_be_cross_site(http: web.Request) -> bool:
+    """Detect a GET from an image or a link, which has no `Origin` for the CORS check to refuse."""
+    if hdrs.ORIGIN in http.headers:
+        return False
+    if site := http.headers.get("Sec-Fetch-Site"):
+        return site not in ("same-origin", "none")
+    # Browsers send that header only to loopback and over TLS. All have "Gecko" in `User-Agent`.
+    return hdrs.REFERER in http.headers or "Gecko" in http.headers.get(hdrs.USER_AGENT, "")
+
+
+def _merge_query(
+    body: object, parameters: Iterable[tuple[str, str]], request_type: type[Request]
+) -> object:
+    """Add query parameters to the body's fields. A mistyped value is left for validation."""
+    fold, spell = CAMEL_CASE.fold, CAMEL_CASE.spell
+    types = {fold(spell(name)): json_type for name, json_type in json_types(request_type).items()}
+    # A request without fields has none to misspell, and probes add cache-busting parameters.
+    if not types or not isinstance(body, dict):
+        return body
+    fields = dict(body)
+    for name, text in parameters:
+        if name in fields:
+            raise Invalid(f"the field {name[:80]!r} is given twice")
+        fields[name] = _parse_parameter(text, types.get(fold(name)))
+    return fields
+
+
+def _merge_path(fields: dict[str, object], parameters: Mapping[str, str]) -> dict[str, object]:
+    """Add path parameters. The body may repeat one, as when a client sends back what it read."""
+    for name, text in parameters.items():
+        if fields.get(name, text) != text:
+            raise Invalid(f"{name} is not the same in the path and in the body")
+    return fields | dict(parameters)
+
+
+def _parse_parameter(text: str, json_type: str | None) -> object:
+    if not text:
+        return None
+    if json_type == "integer" and _INTEGER.fullmatch(text):
+        return int(text)
+    return _BOOLEANS.get(text.lower(), text) if json_type == "boolean" else text
+
+
+def upload_form_schema() -> Schema:
+    """Return the JSON Schema of the multipart form that `read_upload` reads, for OpenAPI."""
+    form = input_schema(UploadFiles)
+    form["properties"]["files"]["items"] = BINARY_SCHEMA
+    fields = {CAMEL_CASE.spell(name): field for name, field in form["properties"].items()}
+    return form | {"properties": fields}
 
 
 async def read_upload(http: web.Request, settings: Settings) -> UploadFiles:
+    """Read the multipart body of `POST /v1/upload`, which may be huge, slow or malformed."""
     if http.content_type != MEDIA_TYPE:
-        raise Invalid(f"{http.path} takes {MEDIA_TYPE}, {_HOW}")
-    _check_size(http.content_length or 0, settings)
+        raise Invalid(f"{http.path} takes {MEDIA_TYPE}, {_UPLOAD_EXAMPLE}")
+    _check_upload_size(http.content_length or 0, settings)
     try:
         async with asyncio.timeout(settings.body_timeout) as deadline:
-            body = cast(StreamReader, _Metered(http.content, deadline, settings))
-            fields, files = await _parts(MultipartReader(http.headers, body), settings)
+            body = cast(StreamReader, _LimitedBody(http.content, deadline, settings))
+            fields, files = await _read_parts(MultipartReader(http.headers, body), settings)
     except TimeoutError:
         raise BodyTimedOut(
             f"the upload stalled for {settings.body_timeout:g} seconds (MDDB_BODY_TIMEOUT)"
@@ -151,40 +203,42 @@ async def read_upload(http: web.Request, settings: Settings) -> UploadFiles:
             f"the upload is not whole, well-formed {MEDIA_TYPE}: {str(error)[:200]!a}"
         ) from None
     fields += http.query.items()
-    return await asyncio.to_thread(_request, fields, files, settings)
+    return await asyncio.to_thread(_build_upload, fields, files, settings)
 
 
-class _Metered:
-    """The body as `MultipartReader` uses it. aiohttp bounds neither its size nor its time."""
+class _LimitedBody:
+    """Wraps the body that `MultipartReader` reads, with the size and time limits that it lacks."""
 
     def __init__(self, body: StreamReader, deadline: asyncio.Timeout, settings: Settings) -> None:
         self.at_eof, self.unread_data = body.at_eof, body.unread_data
         self._body = body
         self._deadline = deadline
         self._settings = settings
-        self._credited = 0
+        self._bytes_at_last_renewal = 0
         self._lines = 0
 
     async def read(self, size: int) -> bytes:
-        return await self._counted(await self._body.read(size))
+        return await self._enforce_limits(await self._body.read(size))
 
     async def readline(self, *, max_line_length: int | None = None) -> bytes:
-        self._lines += 1  # Only what lies between the parts' contents is read by the line.
-        if self._lines > _LINES_OF_A_PART * (self._settings.max_upload_parts + 2):
+        self._lines += 1  # Only boundaries and headers are read line by line.
+        if self._lines > _MAX_LINES_PER_PART * (self._settings.max_upload_parts + 2):
             raise ValueError("too many lines are outside its parts")
-        return await self._counted(await self._body.readline(max_line_length=max_line_length))
+        return await self._enforce_limits(
+            await self._body.readline(max_line_length=max_line_length)
+        )
 
-    async def _counted(self, data: bytes) -> bytes:
-        _check_size(arrived := self._body.total_bytes, self._settings)
-        if arrived - self._credited >= _CHUNK_BYTES:
-            self._credited = arrived
+    async def _enforce_limits(self, data: bytes) -> bytes:
+        _check_upload_size(received := self._body.total_bytes, self._settings)
+        if received - self._bytes_at_last_renewal >= _CHUNK_BYTES:
+            self._bytes_at_last_renewal = received
             now = asyncio.get_running_loop().time()
             self._deadline.reschedule(now + self._settings.body_timeout)
-        await asyncio.sleep(0)  # Compressed data never has to be waited for.
+        await asyncio.sleep(0)  # Yield, since decompressing buffered data never waits.
         return data
 
 
-async def _parts(
+async def _read_parts(
     reader: MultipartReader, settings: Settings
 ) -> tuple[list[tuple[str, str]], list[dict[str, object]]]:
     fields: list[tuple[str, str]] = []
@@ -196,7 +250,7 @@ async def _parts(
                 "(MDDB_MAX_UPLOAD_PARTS)"
             )
         if not isinstance(part, BodyPartReader):
-            raise Invalid(f"a part cannot hold parts: send each file in its own, {_HOW}")
+            raise Invalid(f"a part cannot hold parts: send each file in its own, {_UPLOAD_EXAMPLE}")
         if part.name is None:
             header = part.headers.get(hdrs.CONTENT_DISPOSITION, "")
             raise Invalid(
@@ -207,16 +261,18 @@ async def _parts(
         while not part.at_eof():
             chunks.append(await part.read_chunk(_CHUNK_BYTES))
         data = bytes(part.decode(b"".join(chunks)))
-        if part.name not in _FILE_PARTS:
-            fields.append((part.name, _text_of(part.name, data, settings)))
+        if part.name not in _FILE_PART_NAMES:
+            fields.append((part.name, _decode_field(part.name, data, settings)))
         elif part.filename is None:
-            raise Invalid(f"the part {part.name!r} has no file name: send a file, {_HOW}")
+            raise Invalid(
+                f"the part {part.name!r} has no file name: send a file, {_UPLOAD_EXAMPLE}"
+            )
         elif part.filename or data:  # A browser sends an empty part if no file was chosen.
-            files.append({"filename": _checked(part.filename), "content": data})
+            files.append({"filename": _validate_filename(part.filename), "content": data})
     return fields, files
 
 
-def _text_of(name: str, data: bytes, settings: Settings) -> str:
+def _decode_field(name: str, data: bytes, settings: Settings) -> str:
     if len(data) > settings.max_front_matter_bytes:
         raise TooLarge(
             f"the field {name[:80]!a} is longer than {settings.max_front_matter_bytes:,} bytes "
@@ -228,7 +284,7 @@ def _text_of(name: str, data: bytes, settings: Settings) -> str:
         raise Invalid(f"the field {name[:80]!a} is not valid UTF-8") from None
 
 
-def _checked(filename: str) -> str:
+def _validate_filename(filename: str) -> str:
     try:
         filename.encode()
     except UnicodeEncodeError:
@@ -236,22 +292,22 @@ def _checked(filename: str) -> str:
     return filename
 
 
-def _request(
+def _build_upload(
     fields: list[tuple[str, str]], files: list[dict[str, object]], settings: Settings
 ) -> UploadFiles:
-    data = cast(dict[str, object], with_parameters({"files": files}, fields, UploadFiles))
+    data = cast(dict[str, object], _merge_query({"files": files}, fields, UploadFiles))
     given = given_fields(UploadFiles, data, CAMEL_CASE, max_items=settings.max_batch_documents)
     if "meta" in given:
         try:
             given["meta"] = parse_json(given["meta"].encode(), limits_of(settings))
-        except BadInput as bad:
-            raise Invalid(f"meta should be a JSON object: {bad.message}") from None
+        except BadInput as error:
+            raise Invalid(f"meta should be a JSON object: {error.message}") from None
         if given["meta"] is None:
             del given["meta"]
     return validate(UploadFiles, given, CAMEL_CASE)
 
 
-def _check_size(size: int, settings: Settings) -> None:
+def _check_upload_size(size: int, settings: Settings) -> None:
     if size > settings.max_upload_bytes:
         raise TooLarge(
             f"the upload is larger than the limit of {settings.max_upload_bytes:,} bytes "

@@ -1,10 +1,9 @@
-"""How an operation is offered as a route."""
+"""The declaration of a route: an operation, with how its request and response look in HTTP."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Generic, get_type_hints
 
-import orjson
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
@@ -13,14 +12,15 @@ from mddbd.http.errors import json_response
 from mddbd.operations.base import Caller, Database, Operation, RequestT, Result, ResultT
 
 JSON = "application/json"
+BINARY_SCHEMA = {"type": "string", "format": "binary"}
 
 Content = Mapping[str, object]
-"""By media type, what a body holds: a Python type, or a JSON Schema."""
+"""Describes a body for OpenAPI: maps each media type to a Python type or a JSON Schema."""
 
 
 @dataclass(frozen=True, slots=True)
-class Call(Generic[RequestT]):
-    """A request whose operation has been performed."""
+class RouteCall(Generic[RequestT]):
+    """The context that a responder gets, once the route's operation has been performed."""
 
     http: web.Request
     request: RequestT
@@ -29,68 +29,69 @@ class Call(Generic[RequestT]):
     settings: Settings
 
 
-async def as_object(result: Result, call: Call[Any]) -> web.Response:
+async def object_response(result: Result, call: RouteCall[Any]) -> web.Response:
+    """Respond with the result as a JSON object. This is the default responder."""
     serializer = result.__pydantic_serializer__
     return json_response(serializer.to_json(result, by_alias=True, exclude_none=True))
 
 
-def as_array(field: str) -> Callable[[Result, Call[Any]], Awaitable[web.Response]]:
-    """Answers with one list of the result, bare."""
-
-    async def respond(result: Result, call: Call[Any]) -> web.Response:
-        dumped = result.model_dump(include={field}, by_alias=True, exclude_none=True)
-        return json_response(orjson.dumps(*dumped.values()))
-
-    return respond
-
-
 @dataclass(frozen=True, slots=True)
 class Route(Generic[RequestT, ResultT]):
+    """How one operation is exposed at an HTTP method and path."""
+
     method: str
     path: str
-    """`{name}` in it is a field of the request."""
+    """The path, in which each `{name}` is a field of the request."""
     operation: Operation[RequestT, ResultT]
-    """Is performed first, so its access class guards whatever `respond` goes on to do."""
-    respond: Callable[[ResultT, Call[RequestT]], Awaitable[web.StreamResponse]] = as_object
+    """The operation runs first, so its access check also guards whatever `respond` does."""
+    respond: Callable[[ResultT, RouteCall[RequestT]], Awaitable[web.StreamResponse]] = (
+        object_response
+    )
     status: int = 200
     read: Callable[[web.Request, Settings], Awaitable[RequestT]] | None = None
-    """For a body that is not JSON."""
-    switch: str | None = None
+    """The reader, for a request that the default JSON reader cannot parse."""
+    enabled_by: str | None = None
     """The setting that must be on for the route to exist."""
-    opened_by: str | None = None
-    """The setting that lets anyone call a page, in spite of its guard."""
-    around: Callable[[Handler], Handler] | None = None
-    """For a route that has its own answer when its operation fails."""
-    own_summary: str | None = None
+    made_public_by: str | None = None
+    """The setting that lets anyone call a route whose operation is only an access check."""
+    middleware: Callable[[Handler], Handler] | None = None
+    """Wraps the handler, for a route that has its own response when its operation fails."""
+    summary_override: str | None = None
     takes: Content | None = None
-    """What `read` reads, for OpenAPI."""
-    gives: Content | None = None
-    """What `respond` answers with, if that is not the operation's result."""
+    """The request body for OpenAPI, if the route has its own reader."""
+    response_content: Content | None = None
+    """The response body for OpenAPI, if it is not the operation's result."""
 
     @property
     def summary(self) -> str:
-        return self.own_summary or self.operation.summary
+        return self.summary_override or self.operation.summary
 
-    def is_offered(self, settings: Settings) -> bool:
-        return self.switch is None or bool(getattr(settings, self.switch))
+    def is_enabled(self, settings: Settings) -> bool:
+        return self.enabled_by is None or bool(getattr(settings, self.enabled_by))
 
 
-OFFERED = web.AppKey[list[Route[Any, Any]]]("offered")
+ENABLED_ROUTES = web.AppKey[list[Route[Any, Any]]]("enabled_routes")
 """The routes that an application serves."""
 
 
-def page(
-    path: str,
-    guard: Operation[Any, Any],
-    describe: Callable[[Call[Any]], Result],
-    switch: str | None = None,
+def only_if(setting: str, *routes: Route[Any, Any]) -> list[Route[Any, Any]]:
+    """Return the routes, made to exist only while the setting is on."""
+    return [replace(route, enabled_by=setting) for route in routes]
+
+
+def process_route(
+    path: str, access_check: Operation[Any, Any], describe: Callable[[RouteCall[Any]], Result]
 ) -> Route[Any, Any]:
-    """A route about this process, from a function's docstring and annotations."""
+    """Make a GET route about this process, documented by the docstring and type of `describe`."""
 
-    async def respond(_: Result, call: Call[Any]) -> web.Response:
-        return await as_object(describe(call), call)
+    async def respond(_: Result, call: RouteCall[Any]) -> web.Response:
+        return await object_response(describe(call), call)
 
-    gives = {JSON: get_type_hints(describe)["return"]}
     return Route(
-        "GET", path, guard, respond, switch=switch, own_summary=describe.__doc__, gives=gives
+        "GET",
+        path,
+        access_check,
+        respond,
+        summary_override=describe.__doc__,
+        response_content={JSON: get_type_hints(describe)["return"]},
     )

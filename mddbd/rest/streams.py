@@ -1,7 +1,4 @@
-"""The answer of `GET /v1/events`.
-
-The answer of `POST /v1/export`, sent as it is read.
-"""
+"""Streamed responses: Server-Sent Events (SSE) for `GET /v1/events`, and `POST /v1/export`."""
 
 import asyncio
 import logging
@@ -18,26 +15,32 @@ from mddbd.http.change_feed import Feed, Page
 from mddbd.http.monitoring import MONITOR
 from mddbd.operations.changes import FollowEvents, GapEvent, LogEnd
 from mddbd.operations.transfer.export import Export, Exporter, ExportPage, Format
-from mddbd.rest.route import Call
+from mddbd.rest.responses import set_hint_header
+from mddbd.rest.route import RouteCall
 from storage.errors import Failure, Invalid
 
 logger = logging.getLogger(__name__)
 
-MEDIA_TYPE = "text/event-stream"
+EVENT_STREAM = "text/event-stream"
+EXPORT_MEDIA_TYPES: Mapping[Format, str] = {
+    "ndjson": "application/x-ndjson",
+    "zip": "application/zip",
+}
 
-_HEADERS = {
-    hdrs.CONTENT_TYPE: MEDIA_TYPE,
+_SSE_HEADERS = {
+    hdrs.CONTENT_TYPE: EVENT_STREAM,
     hdrs.CACHE_CONTROL: "no-store",
     "X-Accel-Buffering": "no",
 }
-_ID = re.compile(r"((?:[0-9a-f]{8}){1,2})-([0-9]{1,16})")
+_EVENT_ID = re.compile(r"((?:[0-9a-f]{8}){1,2})-([0-9]{1,16})")
 
 
-async def stream_events(end: LogEnd, call: Call[FollowEvents]) -> web.StreamResponse:
+async def stream_events(end: LogEnd, call: RouteCall[FollowEvents]) -> web.StreamResponse:
+    """Stream changes as events, from `Last-Event-ID`, `after` or the head of the change log."""
     monitor = call.http.app[MONITOR]
     with monitor.event_streams.joining(call.http, call.database, end) as feed:
         monitor.connections.admit_stream(call.http)
-        stream = _Stream(feed, end.head, call)
+        stream = _EventStream(feed, end.head, call)
         await stream.find_start()
         try:
             await stream.run()
@@ -48,13 +51,16 @@ async def stream_events(end: LogEnd, call: Call[FollowEvents]) -> web.StreamResp
         return stream.response
 
 
-class _Stream:
-    def __init__(self, feed: Feed, head: int, call: Call[FollowEvents]) -> None:
-        self.response = web.StreamResponse(headers=_HEADERS)
+class _EventStream:
+    """One client's SSE stream, and its position in the change log."""
+
+    def __init__(self, feed: Feed, head: int, call: RouteCall[FollowEvents]) -> None:
+        self.response = web.StreamResponse(headers=_SSE_HEADERS)
         self._feed = feed
         self._head = head
         self._call = call
         self._start: int | None = None
+        """The position to resume from, or None if the stream must begin with a `gap` event."""
         self._position = head
         self._last_id = ""
         """The event ID of `_position`."""
@@ -62,7 +68,7 @@ class _Stream:
         self._heartbeat_at = 0.0
 
     async def find_start(self) -> None:
-        self._start = await self._asked_for()
+        self._start = await self._requested_position()
         self._position = self._head if self._start is None else self._start
         self._last_id = await self._feed.id_of(self._position)
 
@@ -70,29 +76,33 @@ class _Stream:
         await self.response.prepare(self._call.http)
         if self._call.http.method == hdrs.METH_HEAD:
             return
-        opening = self._gap(self._head, self._last_id) if self._start is None else b""
-        await self._write(self._greeting() + opening)
+        gap = self._gap_event(self._head, self._last_id) if self._start is None else b""
+        await self._write(self._connected_event() + gap)
         while self._call.request.follow or self._position < self._head:
             if not (page := await self._next_page()):
                 break
             if data := self._render(page):
-                await self._confirm_rights(page.access_version)
+                await self._recheck_access(page.access_version)
                 await self._write(data)
             self._position, self._last_id = page.position, page.last_id
         await self.response.write_eof()
 
-    async def _asked_for(self) -> int | None:
-        """None for a position that this database never had."""
+    async def _requested_position(self) -> int | None:
+        """Return the position that the client asks for, or None if this database never had it."""
         after = self._call.request.after
-        if last := self._call.http.headers.get("Last-Event-ID"):
-            if not (parts := _ID.fullmatch(last)):
+        if last_id := self._call.http.headers.get("Last-Event-ID"):
+            if not (parts := _EVENT_ID.fullmatch(last_id)):
                 raise Invalid("Last-Event-ID is not an event's id: for a position, use ?after=")
-            theirs, after = parts[1], int(parts[2])
-            ours = (await self._feed.id_of(after)).partition("-")[0]
-            # Either lacks the commit's tag if the position had left the log when it was made.
-            if not (ours.startswith(theirs) or theirs.startswith(ours)):
+            client_prefix, after = parts[1], int(parts[2])
+            server_prefix = (await self._feed.id_of(after)).partition("-")[0]
+            # An ID lacks the commit's tag if it was made after its position had left the log.
+            if not (
+                server_prefix.startswith(client_prefix) or client_prefix.startswith(server_prefix)
+            ):
                 return None
-        return self._head if after is None else after if after <= self._head else None
+        if after is None:
+            return self._head
+        return after if after <= self._head else None
 
     async def _next_page(self) -> Page | None:
         while True:
@@ -100,11 +110,12 @@ class _Stream:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(self._heartbeat_at - time.monotonic()):
                         return await self._feed.page_after(self._position)
-            # With an id, so that a stream of a quiet collection does not fall off the log's end.
-            beat = f": keepalive {int(time.time())}\nid: {self._last_id}\n\n"
-            await self._write(beat.encode())
+            # The heartbeat has an ID, so that a client of a quiet collection can still resume
+            # after the change log has been trimmed.
+            heartbeat = f": keepalive {int(time.time())}\nid: {self._last_id}\n\n"
+            await self._write(heartbeat.encode())
 
-    def _greeting(self) -> bytes:
+    def _connected_event(self) -> bytes:
         collection, principal = self._call.request.collection, self._call.caller.principal
         fields = {
             "status": "connected",
@@ -113,30 +124,34 @@ class _Stream:
             "user": principal.name if principal else "",
         }
         frame = self._feed.frame(self._last_id, "connected", fields)
-        # Before a gap it has no id, or a client that left in between would never hear of that.
+        # Before a gap event it has no ID, or a client that disconnected in between would miss
+        # the gap.
         return frame.partition(b"\n")[2] if self._start is None else frame
 
-    def _gap(self, position: int, event_id: str) -> bytes:
+    def _gap_event(self, position: int, event_id: str) -> bytes:
         return self._feed.frame(event_id, "gap", GapEvent(position=position).model_dump())
 
     def _render(self, page: Page) -> bytes:
         if not page.entries:
-            return self._gap(page.position, page.last_id)
+            return self._gap_event(page.position, page.last_id)
         wanted, may_read = self._call.request.collection, self._call.caller.rights.may_read
         return b"".join(
-            each.for_writers if self._may_write(each.collection) else each.for_readers
-            for each in page.entries
-            if each.position > self._position
-            and (each.collection == wanted if wanted else may_read(each.collection))
+            event.for_writers if self._may_write(event.collection) else event.for_readers
+            for event in page.entries
+            if event.position > self._position
+            and (event.collection == wanted if wanted else may_read(event.collection))
         )
 
     def _may_write(self, collection: str) -> bool:
         return self._call.caller.mode != "read" and self._call.caller.rights.may_write(collection)
 
-    async def _confirm_rights(self, version: str) -> None:
-        """The gate cuts off a revoked stream soon, but a change could get here sooner."""
+    async def _recheck_access(self, version: str) -> None:
+        """Recheck the credential if permissions have changed.
+
+        A revoked stream is disconnected soon anyway, but an event could get here sooner.
+        """
         if version != self._access_version and not await is_still_admitted(self._call.http):
-            raise ConnectionAbortedError("its rights have changed")
+            raise ConnectionAbortedError("its permissions have changed")
         self._access_version = version
 
     async def _write(self, data: bytes) -> None:
@@ -144,37 +159,33 @@ class _Stream:
         self._heartbeat_at = time.monotonic() + self._call.settings.sse_heartbeat
 
 
-MEDIA_TYPES: Mapping[Format, str] = {"ndjson": "application/x-ndjson", "zip": "application/zip"}
-
-
-async def stream_export(first: ExportPage, call: Call[Export]) -> web.StreamResponse:
-    """The status is sent first, so a failure shows as a body that lacks its last chunk."""
-    kind, connection = call.request.format, call.http.transport
+async def stream_export(first_page: ExportPage, call: RouteCall[Export]) -> web.StreamResponse:
+    """Stream an export. Its status is sent first, so a failure shows as a missing final chunk."""
+    export_format, connection = call.request.format, call.http.transport
     response = web.StreamResponse()
-    response.content_type = MEDIA_TYPES[kind]
-    response.headers[hdrs.CONTENT_DISPOSITION] = f'attachment; filename="export.{kind}"'
-    if first.hint:
-        response.headers["X-Hint"] = first.hint.encode("unicode_escape").decode()
+    response.content_type = EXPORT_MEDIA_TYPES[export_format]
+    response.headers[hdrs.CONTENT_DISPOSITION] = f'attachment; filename="export.{export_format}"'
+    set_hint_header(response, first_page.hint)
 
-    async def tell(message: str, code: str) -> None:
-        """For a client behind a proxy that speaks HTTP/1.0, which has no last chunk to miss."""
-        if kind == "ndjson":
+    async def write_error(message: str, code: str) -> None:
+        """End with an error line, since behind an HTTP/1.0 proxy there is no final chunk."""
+        if export_format == "ndjson":
             with suppress(ConnectionError):
                 await response.write(orjson.dumps({"error": message, "code": code}) + b"\n")
 
     try:
         await response.prepare(call.http)
-        async for chunk in Exporter(call.request, call.database, call.caller).chunks(first):
+        async for chunk in Exporter(call.request, call.database, call.caller).chunks(first_page):
             await response.write(chunk)
         await response.write_eof()
     except ConnectionError:
-        logger.info("an export was dropped: its client left")
+        logger.info("an export was dropped: its client disconnected")
     except Failure as failure:
-        logger.warning("an export was cut short: %s", failure)
-        await tell(str(failure), failure.code)
+        logger.warning("an export was aborted: %s", failure)
+        await write_error(str(failure), failure.code)
     except Exception:
-        logger.exception("an export was cut short")
-        await tell("internal server error: see the server's log", "internal")
+        logger.exception("an export was aborted")
+        await write_error("internal server error: see the server's log", "internal")
     else:
         return response
     if connection:
