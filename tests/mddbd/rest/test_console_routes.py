@@ -1,15 +1,13 @@
-"""What the server does for the console, all of it open to any client."""
+"""The console's static files, and the routes that it uses, which any client may call."""
 
 import pytest
 
 from tests.support.samples import PASSWORD
 
 
-async def test_the_files_need_no_credential_and_are_cached_by_tag(start):
-    closed = {"auth_enabled": True, "auth_jwt_secret": "s" * 32, "auth_admin_password": PASSWORD}
-    client = await start(
-        **closed, rate_limit_enabled=True, rate_limit_requests=1, rate_limit_burst=0
-    )
+async def test_the_files_need_no_credential_and_are_cached_by_etag(start):
+    auth = {"auth_enabled": True, "auth_jwt_secret": "s" * 32, "auth_admin_password": PASSWORD}
+    client = await start(**auth, rate_limit_enabled=True, rate_limit_requests=1, rate_limit_burst=0)
     page = await client.send("GET", f"{client.rest_url}/")
     assert b'data-sign-in="true"' in page.body
     policy = page.headers["Content-Security-Policy"]
@@ -22,12 +20,12 @@ async def test_the_files_need_no_credential_and_are_cached_by_tag(start):
     assert (script.status, again.status) == (200, 304)
 
 
-async def test_nothing_else_is_served_and_it_can_be_switched_off(start):
+async def test_only_the_consoles_files_are_served_and_it_can_be_disabled(start):
     client = await start()
     for path in ("/console/../serving.py", "/console/%2e%2e/serving.py", "/console/types.d.ts"):
         assert (await client.send("GET", client.rest_url + path)).status == 404
-    without = await start(console_enabled=False)
-    assert (await without.send("GET", f"{without.rest_url}/")).status == 404
+    disabled = await start(console_enabled=False)
+    assert (await disabled.send("GET", f"{disabled.rest_url}/")).status == 404
 
 
 async def test_browsing_pages_through_folders_and_then_documents(client):
@@ -38,18 +36,18 @@ async def test_browsing_pages_through_folders_and_then_documents(client):
         found, offset = [], 0
         while offset is not None:
             page = await client.ok("browse", collection="notes", limit=limit, offset=offset)
-            found += [(each["keyPrefix"], each["documentCount"]) for each in page["folders"]]
-            found += [each["key"] for each in page["documents"]]
+            found += [(folder["keyPrefix"], folder["documentCount"]) for folder in page["folders"]]
+            found += [document["key"] for document in page["documents"]]
             offset = page.get("nextOffset")
         assert found == [("a/", 2), ("b/", 2), ("é/", 1), "x", "x", "y", "z"]
     inner = await client.ok("browse", collection="notes", keyPrefix="b/")
     assert (inner["folders"][0]["keyPrefix"], inner["documents"][0]["key"]) == ("b/c/", "b/d")
 
 
-@pytest.mark.parametrize("spelt", [str, lambda text: "\ufeff" + text.replace("\n", "\r\n")])
-async def test_rendering(client, spelt):
+@pytest.mark.parametrize("encode", [str, lambda text: "\ufeff" + text.replace("\n", "\r\n")])
+async def test_rendering(client, encode):
     text = "---\na: b\n---\n# One {#first}\n\n[[a b|c]] <b onclick=x>d</b>[^1]\n\n[^1]: e\n"
-    rendered = await client.ok("render", contentMd=spelt(text))
+    rendered = await client.ok("render", contentMd=encode(text))
     assert rendered["html"].startswith(
         '<h1>One</h1>\n<p><a href="a%20b" rel="noopener noreferrer">c</a> <b>d</b>'
     )
@@ -58,6 +56,6 @@ async def test_rendering(client, spelt):
     assert rendered["headings"] == [heading]
 
 
-async def test_a_text_that_takes_too_long_to_render_is_given_up_on(start):
+async def test_a_slow_render_times_out(start):
     client = await start(convert_timeout="200ms")
     assert (await client.rest("render", {"contentMd": "<div>" * 400_000})).status == 504

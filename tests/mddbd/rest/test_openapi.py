@@ -1,3 +1,5 @@
+"""The OpenAPI document is valid, and describes what the routes really accept and return."""
+
 import pytest
 from jsonschema import Draft202012Validator
 from openapi_spec_validator import OpenAPIV31SpecValidator
@@ -15,20 +17,20 @@ from tests.support.samples import lay_backup, sample, send
 
 
 @pytest.fixture(scope="module")
-def whole():
+def full_api():
     return document(ROUTES, requires_auth=True)
 
 
-def check(value, schema, api):
+def validate(value, schema, api):
     Draft202012Validator(schema | {"components": api["components"]}).validate(value)
 
 
-def test_the_document_is_valid(whole):
-    OpenAPIV31SpecValidator(whole).validate()
+def test_the_document_is_valid(full_api):
+    OpenAPIV31SpecValidator(full_api).validate()
 
 
-def test_schema_names_hold_no_python_paths(whole):
-    assert all(name.isalnum() for name in whole["components"]["schemas"])
+def test_schema_names_hold_no_python_paths(full_api):
+    assert all(name.isalnum() for name in full_api["components"]["schemas"])
 
 
 def test_two_schemas_of_one_name_are_refused():
@@ -37,34 +39,38 @@ def test_two_schemas_of_one_name_are_refused():
 
     @operation(Access.READ)
     async def clash(request: EmptyRequest, scope: OperationContext) -> Hits:
-        """Has the result's name of another operation."""
+        """Return a result whose class name another operation uses too."""
 
     with pytest.raises(TypeError, match="Hits"):
         document([*ROUTES, Route("GET", "/v1/clash", clash)], requires_auth=True)
 
 
-async def test_an_open_port_describes_only_what_it_serves(client):
+async def test_with_authentication_off_only_the_enabled_routes_are_described(client):
     api = await client.ok("openapi.json")
     assert "/v1/add" in api["paths"]
     assert "/v1/auth/login" not in api["paths"]
     assert api["security"] == []
 
 
-def test_fields_have_their_names_and_places(whole):
-    paths, schemas = whole["paths"], whole["components"]["schemas"]
-    links = {each["name"]: each for each in paths["/v1/links"]["get"]["parameters"]}
+def test_fields_have_their_names_and_locations(full_api):
+    paths, schemas = full_api["paths"], full_api["components"]["schemas"]
+    links = {parameter["name"]: parameter for parameter in paths["/v1/links"]["get"]["parameters"]}
     assert (links["collection"]["in"], links["collection"]["required"]) == ("query", True)
     group = paths["/v1/auth/groups/{name}"]["put"]
-    assert [(each["name"], each["in"]) for each in group["parameters"]] == [("name", "path")]
+    assert [(parameter["name"], parameter["in"]) for parameter in group["parameters"]] == [
+        ("name", "path")
+    ]
     assert "name" not in group["requestBody"]["content"][JSON]["schema"]["properties"]
     assert "contentMd" in schemas["AddDocument"]["properties"]
     assert "contentBudget" not in str(schemas)
     assert paths["/v1/auth/login"]["post"]["security"] == []
-    assert whole["security"] == [{"bearer": []}, {"key": []}]
+    assert full_api["security"] == [{"bearer": []}, {"key": []}]
 
 
 @each_route
-async def test_what_a_route_takes_and_gives_is_as_described(route, whole, worlds, start, tmp_path):
+async def test_a_routes_request_and_response_match_their_schemas(
+    route, full_api, worlds, start, tmp_path
+):
     client = await start(path=await laid(worlds.full, tmp_path), **SETTINGS)
     lay_backup(worlds.full, tmp_path)
     admin, sent = client.using(worlds.keys["admin"]), []
@@ -75,21 +81,21 @@ async def test_what_a_route_takes_and_gives_is_as_described(route, whole, worlds
         return await real_send(method, url, body, **options)
 
     admin.send = recording
-    answer = await send(admin, route, sample(route.operation, worlds.own_values))
-    described = whole["paths"][route.path][route.method.lower()]
-    if taken := described.get("requestBody", {}).get("content", {}).get(JSON):
-        check(sent[-1], taken["schema"], whole)
-    if answer.status == 204:
-        assert (answer.body, described["responses"]["204"]["content"]) == (b"", {})
+    response = await send(admin, route, sample(route.operation, worlds.own_values))
+    described = full_api["paths"][route.path][route.method.lower()]
+    if request_content := described.get("requestBody", {}).get("content", {}).get(JSON):
+        validate(sent[-1], request_content["schema"], full_api)
+    if response.status == 204:
+        assert (response.body, described["responses"]["204"]["content"]) == (b"", {})
         return
-    media_type = answer.headers["Content-Type"].partition(";")[0]
-    given = described["responses"][str(answer.status)]["content"][media_type]
+    media_type = response.headers["Content-Type"].partition(";")[0]
+    response_content = described["responses"][str(response.status)]["content"][media_type]
     if media_type == JSON:
-        check(answer.json, given["schema"], whole)
+        validate(response.json, response_content["schema"], full_api)
 
 
-async def test_an_error_is_as_described(client, whole):
-    answer = await client.rest("get", {"collection": "notes", "key": "absent.md"})
-    described = whole["components"]["responses"][str(answer.status)]
-    check(answer.json, described["content"][JSON]["schema"], whole)
-    assert f"`{answer.json['code']}`" in described["description"]
+async def test_an_error_matches_its_schema(client, full_api):
+    response = await client.rest("get", {"collection": "notes", "key": "absent.md"})
+    described = full_api["components"]["responses"][str(response.status)]
+    validate(response.json, described["content"][JSON]["schema"], full_api)
+    assert f"`{response.json['code']}`" in described["description"]

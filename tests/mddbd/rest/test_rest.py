@@ -1,3 +1,5 @@
+"""The main REST routes, with the request and response shapes that MDDB's clients expect."""
+
 import pytest
 
 A = {"collection": "notes", "key": "a.md"}
@@ -83,16 +85,16 @@ async def test_search_is_a_bare_array_with_the_count_in_a_header(either_client):
         await either_client.add(key, meta={"kind": "odd" if key != "b" else "even", "x": "y"})
 
     async def keys(**options):
-        answer = await either_client.rest("search", {"collection": "notes", **options})
-        return [each["key"] for each in answer.json], answer.headers["X-Total-Count"]
+        response = await either_client.rest("search", {"collection": "notes", **options})
+        return [document["key"] for document in response.json], response.headers["X-Total-Count"]
 
     assert await keys() == (["a", "b", "c"], "3")
     assert await keys(sort="key") == (["c", "b", "a"], "3")
     assert await keys(sort="addedAt", asc=True, limit=1, offset=1) == (["a"], "3")
     assert await keys(filterMeta={"kind": "odd"}) == (["a", "c"], "2")
     assert await keys(collection="unknown") == ([], "0")
-    [lean] = await either_client.ok("search", limit=1, includeContent=False, fields=["kind"])
-    assert (lean["meta"], "contentMd" in lean) == ({"kind": ["odd"]}, False)
+    [projected] = await either_client.ok("search", limit=1, includeContent=False, fields=["kind"])
+    assert (projected["meta"], "contentMd" in projected) == ({"kind": ["odd"]}, False)
 
 
 async def test_fts_finds_a_write_as_soon_as_it_is_acknowledged(either_client):
@@ -118,7 +120,7 @@ async def test_fts_finds_a_write_as_soon_as_it_is_acknowledged(either_client):
     assert (await either_client.ok("fts", query="replication"))["results"] == []
 
 
-async def test_the_good_items_of_a_batch_go_in(either_client):
+async def test_the_valid_items_of_a_batch_are_written(either_client):
     documents = [{"key": "a"}, {"key": "a", "saveRevision": False}, {}, {"key": "b", "lang": "de"}]
     result = await either_client.ok("add-batch", collection="notes", documents=documents)
     assert result == {
@@ -166,7 +168,7 @@ async def test_health_and_stats(client):
         ("2026-07-28", {"supportedRevisions": ["2026-07-28"]}),
     ],
 )
-async def test_config_tells_which_revisions_are_served(start, pin, revisions):
+async def test_config_reports_which_revisions_are_served(start, pin, revisions):
     client = await start(mcp_protocol_version=pin)
     assert (await client.ok("config"))["protocols"]["mcp"] == {
         "enabled": True,

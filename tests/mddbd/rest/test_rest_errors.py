@@ -1,3 +1,5 @@
+"""Invalid REST requests get the right status and an error that names the cause."""
+
 import asyncio
 import gzip
 import json
@@ -23,7 +25,7 @@ LIMITS = {
 
 
 @pytest.mark.parametrize(
-    ("route", "body", "status", "says"),
+    ("route", "body", "status", "message"),
     [
         ("add", b"", 400, "JSON object"),
         ("add", b"{", 400, "invalid JSON"),
@@ -91,14 +93,16 @@ LIMITS = {
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-async def test_bad_input_gets_a_clear_error_and_changes_nothing(start, route, body, status, says):
+async def test_bad_input_gets_a_clear_error_and_changes_nothing(
+    start, route, body, status, message
+):
     client = await start(**LIMITS)
     await client.add(text="%%x%%")
     await client.add("b.md")
     before = (await client.ok("stats"))["collections"]
-    answer = await client.rest(route, body)
-    assert (answer.status, sorted(answer.json)) == (status, ["code", "error"])
-    assert says in answer.json["error"]
+    response = await client.rest(route, body)
+    assert (response.status, sorted(response.json)) == (status, ["code", "error"])
+    assert message in response.json["error"]
     assert (await client.ok("stats"))["collections"] == before
 
 
@@ -113,7 +117,7 @@ async def test_bad_input_gets_a_clear_error_and_changes_nothing(start, route, bo
         ("fts", {"query": "x", "boost": {"a": "x", "b": "y"}}),
     ],
 )
-async def test_reading_a_list_or_an_object_stops_at_its_first_fault(client, route, body):
+async def test_reading_a_list_or_an_object_stops_at_its_first_error(client, route, body):
     assert (await client.rest(route, body)).json["error"].count("should be") == 1
 
 
@@ -122,19 +126,19 @@ WRITES = [route for route in ROUTES if route.operation.access in (Access.WRITE, 
 
 async def test_a_write_needs_its_own_method(client):
     for route in WRITES:
-        own = {each.method for each in ROUTES if each.path == route.path}
+        own = {other.method for other in ROUTES if other.path == route.path}
         allowed, wrong = (own | {"HEAD", "POST"}, "PATCH") if "GET" in own else (own, "GET")
-        answer = await client.send(wrong, client.rest_url + route.path, A)
-        assert (answer.status, set(answer.headers["Allow"].split(", "))) == (405, allowed)
+        response = await client.send(wrong, client.rest_url + route.path, A)
+        assert (response.status, set(response.headers["Allow"].split(", "))) == (405, allowed)
 
 
 @pytest.mark.parametrize("settings", [{"mode": "read"}, {"api_mode": "read"}])
-async def test_read_mode_refuses_every_write(start, settings):
+async def test_read_only_mode_refuses_every_write(start, settings):
     await (await start()).add()
     reader = await start(**settings)
     for route in WRITES:
-        answer = await send(reader, route, sample(route.operation))
-        assert (answer.status, answer.json["code"]) == (403, "read_only")
+        response = await send(reader, route, sample(route.operation))
+        assert (response.status, response.json["code"]) == (403, "read_only")
     assert (await reader.ok("get", **A))["revision"] == 1
 
 
@@ -147,8 +151,8 @@ async def test_commas_and_brackets_within_a_text_are_not_values(start):
 async def test_a_compressed_body_is_measured_after_decompression(start):
     client = await start(**LIMITS)
     bomb = gzip.compress(b" " * 1_000_000)
-    answer = await client.rest("add", bomb, headers={"Content-Encoding": "gzip"})
-    assert answer.status == 413
+    response = await client.rest("add", bomb, headers={"Content-Encoding": "gzip"})
+    assert response.status == 413
 
 
 @pytest.mark.parametrize("route", ["add", "upload", "nowhere"])
@@ -158,7 +162,7 @@ async def test_the_request_after_a_broken_body_is_served(client, route):
     await client.add()
 
 
-async def test_a_stalled_body_is_given_up_on(start):
+async def test_a_stalled_body_times_out(start):
     client = await start(body_timeout="50ms")
     reader, writer = await asyncio.open_connection("127.0.0.1", client.rest_url.split(":")[2])
     writer.write(b"POST /v1/add HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n{")
@@ -166,7 +170,7 @@ async def test_a_stalled_body_is_given_up_on(start):
     writer.close()
 
 
-async def test_a_request_to_the_wrong_port_is_told_of_the_other(client):
+async def test_a_request_to_the_wrong_port_is_pointed_to_the_other(client):
     to_rest = await client.send("POST", f"{client.rest_url}/mcp", {})
     to_mcp = await client.send("GET", f"{client.mcp_url}/v1/stats")
     assert (to_rest.status, to_mcp.status) == (404, 404)
@@ -175,14 +179,14 @@ async def test_a_request_to_the_wrong_port_is_told_of_the_other(client):
 
 
 @pytest.mark.parametrize(
-    ("headers", "says"),
+    ("headers", "message"),
     [
         ({"Content-Encoding": "br"}, "Content-Encoding"),
         ({"X-Long": "x" * 40_000}, "too long"),
         ({"Content-Length": "2", "Transfer-Encoding": "chunked"}, "not valid HTTP"),
     ],
 )
-async def test_what_cannot_be_parsed_as_http_is_refused_in_json(client, headers, says):
+async def test_malformed_http_is_refused_in_json(client, headers, message):
     reader, writer = await asyncio.open_connection("127.0.0.1", client.rest_url.split(":")[2])
     fields = {"Host": "localhost", "Content-Length": "2"} | headers
     lines = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
@@ -190,10 +194,10 @@ async def test_what_cannot_be_parsed_as_http_is_refused_in_json(client, headers,
     head, _, body = (await reader.read()).partition(b"\r\n\r\n")
     writer.close()
     assert b" 400 " in head
-    assert says in json.loads(body)["error"]
+    assert message in json.loads(body)["error"]
 
 
-async def test_no_default_is_past_the_smallest_page_that_can_be_set(start):
+async def test_no_default_page_size_exceeds_the_lowest_allowed_maximum(start):
     client = await start(max_page_size=LARGEST_DEFAULT_PAGE)
     await client.add()
     assert (await client.rest("browse?collection=notes")).status == 200
@@ -203,6 +207,6 @@ async def test_no_default_is_past_the_smallest_page_that_can_be_set(start):
         for name, field in operation.request_type.model_fields.items()
         if name in ("limit", "top_k", "top_n", "max_facet_size")
         and isinstance(field.default, int)
-        and operation is not get_meta_keys  # Its limit is of values, and is no page.
+        and operation is not get_meta_keys  # Its limit counts values, and is not a page size.
     }
     assert max(defaults) == LARGEST_DEFAULT_PAGE

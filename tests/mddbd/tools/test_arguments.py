@@ -1,4 +1,4 @@
-"""Arguments as models send them, and errors that name them as models know them."""
+"""Coercion of tool arguments, and errors that use the tool's argument names."""
 
 import json
 
@@ -52,5 +52,5 @@ async def test_an_error_names_the_argument_that_was_sent(
 ):
     with pytest.raises(ToolFailed, match=f"^{argument} is 5,000"):
         await client.tool(tool, **others, **{argument: 5000})
-    answer = await client.rest(route, others | {field: 5000})
-    assert answer.json["error"].startswith(f"{field} is 5,000")
+    response = await client.rest(route, others | {field: 5000})
+    assert response.json["error"].startswith(f"{field} is 5,000")

@@ -49,11 +49,13 @@ async def test_a_list_is_read_whole_in_pages(client, include_content):
     for key in keys:
         await client.add(key, "word " * 100)
     listing = pages(client, "search_documents", include_content=include_content)
-    assert [each["key"] async for page in listing for each in page["documents"]] == keys
+    assert [document["key"] async for page in listing for document in page["documents"]] == keys
     hits = pages(
         client, "full_text_search", query="word", limit=30, include_content=include_content
     )
-    assert sorted([hit["document"]["key"] async for p in hits for hit in p["results"]]) == keys
+    assert (
+        sorted([hit["document"]["key"] async for page in hits for hit in page["results"]]) == keys
+    )
 
 
 async def test_texts_that_do_not_all_fit_come_only_when_asked_for(client):
@@ -61,8 +63,8 @@ async def test_texts_that_do_not_all_fit_come_only_when_asked_for(client):
         await client.add(key, "x" * 900)
     unasked = await client.tool("search_documents")
     asked = await client.tool("search_documents", include_content=True)
-    assert ["content_md" in each for each in unasked["documents"]] == [False, False]
-    assert ["content_md" in each for each in asked["documents"]] == [True, False]
+    assert ["content_md" in document for document in unasked["documents"]] == [False, False]
+    assert ["content_md" in document for document in asked["documents"]] == [True, False]
     assert "get_document" in unasked["hint"]
     assert "get_document" in asked["hint"]
 
@@ -73,7 +75,7 @@ async def test_collections_are_listed_in_pages(client):
     assert sum([len(page["collections"]) async for page in pages(client, "get_stats")]) == 40
 
 
-async def test_huge_meta_facets_and_passages_are_cut_and_marked(client):
+async def test_huge_meta_facets_and_snippets_are_truncated_and_marked(client):
     meta = {"title": "t" * 9000, "tag": [f"tag{n}" for n in range(500)], "small": "kept"}
     await client.add(text="word " * 3000, meta=meta)
     [document] = [page async for page in pages(client, "get_document", **A, start_column=14_990)]

@@ -40,13 +40,13 @@ async def test_vs_code_reads_a_long_page_in_pieces_that_it_shows(client, era):
     assert json.loads(await call(client, "other", "get_document", era, **A))["content_md"] == TEXT
 
 
-async def test_a_limit_that_is_set_holds_for_vs_code_too(start):
+async def test_an_explicit_limit_holds_for_vs_code_too(start):
     client = await start(mcp_max_result_bytes=32 * 1024)
     await client.add(text=TEXT)
     assert json.loads(await call(client, VS_CODE, "get_document", **A))["content_md"] == TEXT
 
 
-async def test_one_oversized_item_or_error_is_cut_too(start):
+async def test_one_oversized_item_or_error_is_truncated_too(start):
     client = await start(mcp_toolsets="all")
     await client.add(text=" ".join(f"word{n}" for n in range(3000)))
     synonyms = [f"{n}" + "語" * 95 for n in range(50)]

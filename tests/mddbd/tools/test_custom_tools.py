@@ -1,3 +1,5 @@
+"""Custom tools from a YAML file: preset arguments, and errors that give the line."""
+
 import pytest
 
 from config.sources import BadSettings
@@ -27,7 +29,7 @@ def file(tmp_path):
     return write
 
 
-async def test_a_custom_tool_is_its_action_with_some_arguments_settled(start, file):
+async def test_a_custom_tool_is_its_action_with_preset_arguments(start, file):
     client = await start(mcp_config=file(RUNBOOKS))
     for collection, key, version in [
         ("ops", "a", "1.10"),
@@ -61,7 +63,7 @@ async def test_a_custom_tool_is_its_action_with_some_arguments_settled(start, fi
         ("fields", "[title]"),
     ],
 )
-async def test_a_default_that_narrows_what_is_shown_is_no_parameter(start, file, name, value):
+async def test_a_default_that_restricts_results_cannot_be_overridden(start, file, name, value):
     entry = f"{{{LISTING}, defaults: {{{name}: {value}}}, parameters: [{{name: {name}}}]}}"
     client = await start(mcp_config=file(f"custom_tools: [{entry}]"))
     listed = (await client.rpc("tools/list"))["result"]["tools"][-1]
@@ -71,12 +73,12 @@ async def test_a_default_that_narrows_what_is_shown_is_no_parameter(start, file,
 
 async def test_built_in_tools_can_be_turned_off(start, file):
     client = await start(mcp_config=file(RUNBOOKS), mcp_builtin_tools=False, mode="read")
-    assert [t["name"] for t in (await client.rpc("tools/list"))["result"]["tools"]] == [
+    assert [tool["name"] for tool in (await client.rpc("tools/list"))["result"]["tools"]] == [
         "find_runbook"
     ]
     assert (await client.tool("find_runbook", query="x"))["results"] == []
-    refusal = await client.rpc("tools/call", name="get_stats")
-    assert "MDDB_MCP_BUILTIN_TOOLS" in refusal["error"]["message"]
+    response = await client.rpc("tools/call", name="get_stats")
+    assert "MDDB_MCP_BUILTIN_TOOLS" in response["error"]["message"]
     assert "instructions" not in (await client.rpc("initialize"))["result"]
 
 
@@ -84,7 +86,7 @@ LISTING = "name: b, description: d, action: search_documents"
 
 
 @pytest.mark.parametrize(
-    ("entry", "says"),
+    ("entry", "message"),
     [
         ("just text", "should be a JSON object"),
         ("{name: b, action: get_stats}", "missing field description"),
@@ -101,18 +103,18 @@ LISTING = "name: b, description: d, action: search_documents"
         ("&loop [*loop]", "recursion"),
     ],
 )
-def test_a_bad_entry_is_named_by_its_line(file, entry, says):
+def test_a_bad_entry_is_named_by_its_line(file, entry, message):
     with pytest.raises(BadSettings, match=r"tools\.yaml, line 10: ") as refused:
         custom.load(file(f"{RUNBOOKS}  - {entry}\n"))
-    assert says in str(refused.value)
+    assert message in str(refused.value)
 
 
 @pytest.mark.parametrize(
-    ("text", "says"),
+    ("text", "message"),
     [("custom_tools: [", "line 1"), ("tools: []", "no list"), ("custom_tools: x", "be a list")],
 )
-def test_a_bad_file_is_refused(file, text, says):
-    with pytest.raises(BadSettings, match=says):
+def test_a_bad_file_is_refused(file, text, message):
+    with pytest.raises(BadSettings, match=message):
         custom.load(file(text))
 
 

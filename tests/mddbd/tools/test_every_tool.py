@@ -1,4 +1,4 @@
-"""What must hold of each tool in the table, whichever are added to it."""
+"""Invariants that hold for every built-in tool, including any that is added later."""
 
 import asyncio
 import copy
@@ -31,14 +31,14 @@ ONLY_ADDING = {
 MANUAL = (wire.PROJECT_ROOT / "docs/extending.md").read_text("utf-8")
 
 
-def takes_long(tool):
-    """It writes in bulk and is no job already, or its work grows with the database."""
+def is_long_running(tool):
+    """Whether the tool writes in bulk without being a job, or takes longer as the data grows."""
     is_bulk = TOOLSET_OF[tool.name] == "bulk" and not tool.name.startswith("bulk_ingest_")
     grows = re.search("reindex|backup|truncate|delete_collection", tool.name)
     return tool.operation.writes and bool(is_bulk or grows)
 
 
-def named_under(heading):
+def tools_documented_under(heading):
     section = MANUAL.partition(f"## {heading}\n")[2].partition("\n## ")[0]
     tables = "".join(re.findall(r"^\|.*", section, re.M))
     return set(re.findall(r"`(\w+)`", tables)) & TOOLSET_OF.keys()
@@ -50,8 +50,8 @@ class Server:
     database: SharedDatabase
     path: object
 
-    async def ask(self, method, params, declaring=None, headers=None):
-        message = wire.stateless(method, params, meta={wire.CAPABILITIES: declaring or {}})
+    async def rpc(self, method, params, capabilities=None, headers=None):
+        message = wire.stateless(method, params, meta={wire.CAPABILITIES: capabilities or {}})
         headers = wire.mirrors(message) | (headers or {})
         url = f"{self.client.mcp_url}/mcp"
         return (await self.client.send("POST", url, message, headers=headers)).json
@@ -59,8 +59,8 @@ class Server:
     async def perform(self, operation, /, **fields):
         return await samples.call(self.database, operation, **fields)
 
-    async def call_for(self, tool):
-        """One that succeeds, and has something to work on in a collection of its own."""
+    async def sample_call(self, tool):
+        """Return a call of the tool that succeeds, on data in a collection of its own."""
         revision = await samples.fill(self.database, tool.name)
         own = {"restore_revision": {"revision": revision}}
         if tool.name == "restore_backup":
@@ -80,7 +80,7 @@ class Server:
             arguments["collection"] = tool.name
         return wire.tool(tool.name, **arguments)
 
-    def stored(self):
+    def count_revisions(self):
         return query(self.path, "SELECT count(*) FROM revisions")[0][0]
 
 
@@ -104,42 +104,46 @@ async def serve(start, tmp_path):
 
 async def test_each_long_tool_runs_as_a_task_and_no_other_does(serve):
     server = await serve(mcp_tasks=True)
-    long = {tool.name for tool in DEFINITIONS if takes_long(tool)}
+    long = {tool.name for tool in DEFINITIONS if is_long_running(tool)}
     listed = (await server.client.rpc("tools/list"))["result"]["tools"]
-    assert {tool["name"] for tool in listed if "execution" in tool} == long == named_under("Tasks")
+    assert (
+        {tool["name"] for tool in listed if "execution" in tool}
+        == long
+        == tools_documented_under("Tasks")
+    )
 
-    for tool in filter(takes_long, DEFINITIONS):
-        call = await server.call_for(tool)
-        state = (await server.ask("tools/call", call, wire.TASKS_EXTENSION))["result"]
+    for tool in filter(is_long_running, DEFINITIONS):
+        call = await server.sample_call(tool)
+        state = (await server.rpc("tools/call", call, wire.TASKS_EXTENSION))["result"]
         assert state["resultType"] == "task", tool.name
         async with asyncio.timeout(TIMEOUT):
             while state["status"] == "working":
                 task = {"taskId": state["taskId"]}
-                state = (await server.ask("tasks/get", task, wire.TASKS_EXTENSION))["result"]
+                state = (await server.rpc("tasks/get", task, wire.TASKS_EXTENSION))["result"]
         assert "structuredContent" in state["result"], (tool.name, state)
 
 
-async def test_each_tool_that_erases_for_good_asks_and_no_other_erases(serve):
+async def test_each_tool_that_erases_permanently_asks_and_no_other_erases(serve):
     server = await serve(mcp_confirm_destructive=True)
     asking = set()
     for tool in WRITING:
-        call = await server.call_for(tool)
-        before = server.stored()
-        result = (await server.ask("tools/call", call, wire.ASKABLE))["result"]
-        assert server.stored() >= before, tool.name
+        call = await server.sample_call(tool)
+        before = server.count_revisions()
+        result = (await server.rpc("tools/call", call, wire.ASKABLE))["result"]
+        assert server.count_revisions() >= before, tool.name
         if result["resultType"] == "input_required":
             asking.add(tool.name)
             call["requestState"], [key] = result["requestState"], result["inputRequests"]
             for agrees in (False, True):
                 call["inputResponses"] = {key: wire.accept(confirm=agrees)}
-                assert server.stored() == before, tool.name
-                result = (await server.ask("tools/call", call, wire.ASKABLE))["result"]
+                assert server.count_revisions() == before, tool.name
+                result = (await server.rpc("tools/call", call, wire.ASKABLE))["result"]
                 assert ("isError" in result) != agrees, (tool.name, result)
         assert "structuredContent" in result, (tool.name, result)
 
     destructive = {tool.name for tool in DEFINITIONS if tool.destructive}
     unasked = UNDONE_BY_RESTORE_REVISION | {"bulk_ingest_cancel"}  # It erases nothing stored.
-    assert asking == destructive - unasked == named_under("Confirmation")
+    assert asking == destructive - unasked == tools_documented_under("Confirmation")
 
 
 async def test_each_tool_that_can_replace_or_remove_anything_is_marked_destructive(serve):
@@ -149,7 +153,7 @@ async def test_each_tool_that_can_replace_or_remove_anything_is_marked_destructi
     assert {name for name in writing if not hints[name]["destructiveHint"]} == ONLY_ADDING
 
 
-async def test_a_setting_is_confirmed_only_if_something_of_it_is_lost(serve):
+async def test_a_config_change_is_confirmed_only_if_it_loses_something(serve):
     server = await serve(mcp_confirm_destructive=True)
     schema = {"required": ["tag"]}
     for tool, arguments, named in [
@@ -165,7 +169,7 @@ async def test_a_setting_is_confirmed_only_if_something_of_it_is_lost(serve):
         ("set_collection_config", {"custom_meta": {"a": "1"}}, "custom_meta"),
     ]:
         call = wire.tool(tool, collection="fresh", **arguments)
-        result = (await server.ask("tools/call", call, wire.ASKABLE))["result"]
+        result = (await server.rpc("tools/call", call, wire.ASKABLE))["result"]
         if named:
             [question] = result["inputRequests"].values()
             assert named in question["params"]["message"]
@@ -173,28 +177,28 @@ async def test_a_setting_is_confirmed_only_if_something_of_it_is_lost(serve):
             assert "structuredContent" in result, (tool, arguments, result)
 
 
-async def test_a_yes_does_not_restore_another_backup_of_the_same_name(serve):
+async def test_a_confirmation_does_not_restore_another_backup_of_the_same_name(serve):
     server = await serve(mcp_confirm_destructive=True)
     backup = await server.perform("create_backup")
     call = wire.tool("restore_backup", **{"from": backup.name})
-    asked = (await server.ask("tools/call", call, wire.ASKABLE))["result"]
+    asked = (await server.rpc("tools/call", call, wire.ASKABLE))["result"]
     os.utime(backup.backup, (86400, 86400))
     call["requestState"] = asked["requestState"]
     call["inputResponses"] = dict.fromkeys(asked["inputRequests"], wire.accept(confirm=True))
-    again = (await server.ask("tools/call", call, wire.ASKABLE))["result"]
+    again = (await server.rpc("tools/call", call, wire.ASKABLE))["result"]
     [question] = again["inputRequests"].values()
     assert "1970-01-02" in question["params"]["message"]
 
 
-async def test_nobody_is_asked_to_agree_to_what_would_be_refused(serve):
+async def test_nobody_is_asked_to_confirm_what_would_be_refused(serve):
     server = await serve(mcp_confirm_destructive=True, mcp_api_key_enabled=True)
     key = await server.perform("create_key", name="outsider", collections=["elsewhere"])
     server.client = server.client.using(key.key)
     for tool in WRITING:
         if tool.confirm and "collection" in tool.operation.request_type.model_fields:
-            answer = await server.ask("tools/call", await server.call_for(tool), wire.ASKABLE)
-            assert answer["result"]["resultType"] == "complete", tool.name
-            assert "has no grant to write" in wire.text_of(answer["result"])
+            response = await server.rpc("tools/call", await server.sample_call(tool), wire.ASKABLE)
+            assert response["result"]["resultType"] == "complete", tool.name
+            assert "has no grant to write" in wire.text_of(response["result"])
 
 
 async def test_each_tool_that_changes_documents_notifies_their_subscribers(serve):
@@ -206,7 +210,7 @@ async def test_each_tool_that_changes_documents_notifies_their_subscribers(serve
             pass
 
     for tool in WRITING:
-        call = await server.call_for(tool)
+        call = await server.sample_call(tool)
         async with client.subscribed([f"mddb://last/{tool.name}"]) as events:
             await client.add(tool.name, collection="last")
             await wait_for_update(events)  # So nothing written above is still to be announced.
@@ -232,9 +236,9 @@ async def test_each_tool_that_takes_a_collection_has_it_mirrored(serve):
             call = wire.tool(tool.name, collection="a", unknown=1)
             for header, member in [(None, "error"), ("b", "error"), ("a", "result")]:
                 headers = wire.without_nones({"Mcp-Param-Collection": header})
-                answer = await server.ask("tools/call", call, headers=headers)
-                assert member in answer, (tool.name, answer)
-                assert member == "result" or answer["error"]["code"] == -32020
+                response = await server.rpc("tools/call", call, headers=headers)
+                assert member in response, (tool.name, response)
+                assert member == "result" or response["error"]["code"] == -32020
 
 
 def arguments_of(schema, path=()):
@@ -244,7 +248,11 @@ def arguments_of(schema, path=()):
 
 
 def without_effect(schema):
-    return [each for each in arguments_of(schema) if "no effect" in each[1]["description"].lower()]
+    return [
+        (path, field)
+        for path, field in arguments_of(schema)
+        if "no effect" in field["description"].lower()
+    ]
 
 
 async def test_an_argument_without_effect_is_not_listed_and_a_warning_spells_it_as_given(serve):
@@ -254,17 +262,17 @@ async def test_an_argument_without_effect_is_not_listed_and_a_warning_spells_it_
     for tool in DEFINITIONS:
         assert without_effect(tool.schema()) == [], tool.name
         for (*outer, name), field in without_effect(tool.schema(in_full=True)):
-            arguments = copy.deepcopy((await server.call_for(tool))["arguments"])
-            holder = arguments.setdefault(*outer, {}) if outer else arguments
-            holder = holder[0] if isinstance(holder, list) else holder
-            holder[name] = field["enum"][-1] if "enum" in field else values[field["type"]]
+            arguments = copy.deepcopy((await server.sample_call(tool))["arguments"])
+            parent = arguments.setdefault(*outer, {}) if outer else arguments
+            parent = parent[0] if isinstance(parent, list) else parent
+            parent[name] = field["enum"][-1] if "enum" in field else values[field["type"]]
             warnings = (await server.client.tool(tool.name, **arguments))["warnings"]
-            assert any(each.startswith(f"{name} has no effect") for each in warnings), warnings
+            assert any(text.startswith(f"{name} has no effect") for text in warnings), warnings
             warned.add(name)
     assert warned >= {"save_revision", "skip_fts", "drop_cache"}
 
     found = await server.client.tool("find_duplicates", collection="ingest_documents", max_docs=1)
-    assert any(each.endswith("(max_docs)") for each in found["warnings"])
+    assert any(text.endswith("(max_docs)") for text in found["warnings"])
 
 
 @pytest.mark.parametrize("settings", [{}, {"mcp_mode": "read"}, samples.PROVIDER])

@@ -1,3 +1,5 @@
+"""MCP resources, prompts and argument completion."""
+
 import json
 from urllib.parse import quote
 
@@ -44,7 +46,7 @@ async def test_a_document_is_read_as_markdown(client, uri, text):
         ("mddb-search://notes?q=&meta.kind=guide&meta.kind=other&sort=key&limit=5", "total", 1),
     ],
 )
-async def test_the_rest_is_read_as_json(client, uri, field, value):
+async def test_other_resources_are_read_as_json(client, uri, field, value):
     mime_type, text = await read(client, uri)
     assert (mime_type, json.loads(text)[field]) == ("application/json", value)
 
@@ -68,7 +70,11 @@ async def test_every_prompt_takes_its_arguments_as_text(client):
     prompts = (await client.rpc("prompts/list"))["result"]["prompts"]
     assert len(prompts) == 5
     for prompt in prompts:
-        required = {each["name"]: "{odd}" for each in prompt["arguments"] if each.get("required")}
+        required = {
+            argument["name"]: "{odd}"
+            for argument in prompt["arguments"]
+            if argument.get("required")
+        }
         got = await client.rpc("prompts/get", name=prompt["name"], arguments=required)
         assert '"{odd}"' in got["result"]["messages"][0]["content"]["text"]
 
@@ -77,7 +83,7 @@ DOCUMENT = {"type": "ref/resource", "uri": "mddb://{collection}/{key}?lang={lang
 
 
 @pytest.mark.parametrize(
-    ("ref", "name", "typed", "values"),
+    ("ref", "name", "prefix", "values"),
     [
         (DOCUMENT, "collection", "n", ["Numbers", "notes"]),
         (DOCUMENT, "key", "gu", ["guides/a.md"]),
@@ -86,11 +92,11 @@ DOCUMENT = {"type": "ref/resource", "uri": "mddb://{collection}/{key}?lang={lang
         ({"type": "ref/prompt", "name": "import-guide"}, "source", "w", ["wordpress"]),
     ],
 )
-async def test_completion(client, ref, name, typed, values):
-    answer = await client.rpc(
+async def test_completion(client, ref, name, prefix, values):
+    response = await client.rpc(
         "completion/complete",
         ref=ref,
-        argument={"name": name, "value": typed},
+        argument={"name": name, "value": prefix},
         context={"arguments": {"collection": "notes"}},
     )
-    assert answer["result"]["completion"]["values"] == values
+    assert response["result"]["completion"]["values"] == values

@@ -1,3 +1,5 @@
+"""The core tools: their list, their results and their errors."""
+
 import json
 import re
 
@@ -11,9 +13,9 @@ A = {"collection": "notes", "key": "a.md"}
 
 def schemas_within(schema):
     yield schema
-    for each in schema.get("properties", {}).values():
-        assert each["description"]
-        yield from schemas_within(each)
+    for field in schema.get("properties", {}).values():
+        assert field["description"]
+        yield from schemas_within(field)
     for keyword in ("items", "additionalProperties"):
         if keyword in schema:
             yield from schemas_within(schema[keyword])
@@ -53,9 +55,9 @@ async def test_a_hit_leads_straight_to_its_lines(client):
     await client.add(text=f"# Guide\n\n{filler}## Copies\n\nShards replicate.\n\n{filler}")
     [hit] = (await client.tool("full_text_search", query="replication"))["results"]
     assert hit["document"] == {**A, "lang": "en", "title": "Guide"}
-    [passage] = hit["highlights"]
-    assert passage["heading"] == "Copies"
-    lines = {"start_line": passage["startLine"], "end_line": passage["endLine"]}
+    [snippet] = hit["highlights"]
+    assert snippet["heading"] == "Copies"
+    lines = {"start_line": snippet["startLine"], "end_line": snippet["endLine"]}
     assert "Shards replicate." in (await client.tool("get_document", **A, **lines))["content_md"]
 
 
@@ -67,7 +69,7 @@ async def test_an_unknown_collection_is_empty_with_a_hint(client, tool):
     assert (found["total"], found["hint"]) == (0, "there is no collection 'note'; try 'notes'")
 
 
-async def test_arguments_that_a_client_has_mangled_are_mended(client):
+async def test_arguments_that_a_client_has_mangled_are_coerced(client):
     await client.tool("add_document", **A, content_md="x", meta='{"tag": ["a"], "other": "b"}')
     [listed] = (await client.tool("search_documents", fields="tag", limit=5.0))["documents"]
     assert (listed["meta"], "content_md" in listed) == ({"tag": ["a"]}, False)
@@ -76,7 +78,7 @@ async def test_arguments_that_a_client_has_mangled_are_mended(client):
 
 
 @pytest.mark.parametrize(
-    ("tool", "arguments", "says"),
+    ("tool", "arguments", "message"),
     [
         ("add_document", A, "missing field content_md"),
         ("add_document", A | {"contentMd": "x"}, "the nearest is 'content_md'"),
@@ -88,24 +90,24 @@ async def test_arguments_that_a_client_has_mangled_are_mended(client):
         ("full_text_search", {}, "missing field query"),
     ],
 )
-async def test_bad_arguments_are_an_error_that_a_model_can_mend(client, tool, arguments, says):
+async def test_bad_arguments_are_an_error_that_a_model_can_fix(client, tool, arguments, message):
     await client.add()
-    with pytest.raises(ToolFailed, match=says):
+    with pytest.raises(ToolFailed, match=message):
         await client.tool(tool, **arguments)
     assert (await client.tool("get_document", **A))["revision"] == 1
 
 
 @pytest.mark.parametrize(
-    ("settings", "listed", "says"),
+    ("settings", "listed", "message"),
     [
         ({"mcp_mode": "read"}, {True}, "read-only"),
         ({"mcp_toolsets": "memory"}, {True, False}, "toolset core"),
     ],
 )
-async def test_a_tool_that_is_not_listed_cannot_be_called(start, settings, listed, says):
+async def test_a_tool_that_is_not_listed_cannot_be_called(start, settings, listed, message):
     client = await start(**settings)
     tools = (await client.rpc("tools/list"))["result"]["tools"]
     assert {tool["annotations"]["readOnlyHint"] for tool in tools} == listed
-    refusal = await client.rpc("tools/call", name="add_document", arguments=A | {"content_md": ""})
-    assert says in refusal["error"]["message"]
+    response = await client.rpc("tools/call", name="add_document", arguments=A | {"content_md": ""})
+    assert message in response["error"]["message"]
     assert (await client.ok("stats"))["totalDocuments"] == 0
