@@ -68,7 +68,7 @@ async def test_a_failure_is_shown_and_retried_and_order_is_kept(client, receiver
 
 
 async def test_an_event_that_is_always_rejected_becomes_a_gap(client, receiver, monkeypatch):
-    monkeypatch.setattr("mddbd.workers.webhooks.MOST_REJECTIONS", 3)
+    monkeypatch.setattr("mddbd.workers.webhooks.MAX_REJECTIONS", 3)
     hook = await receiver(lambda body: 422 if b"poison" in body else 200)
     await client.ok("webhooks", url=hook.url, events=ALL)
     for key in ("poison", "poison too", "sound"):
@@ -81,14 +81,14 @@ async def test_an_event_that_is_always_rejected_becomes_a_gap(client, receiver, 
     ]
     ids = [(await hook.attempt())["webhook-id"] for _ in range(9)]
     assert list(Counter(ids).values()) == [3, 1, 3, 1, 1]
-    assert "position 2 is passed over" in (await listed(client, position=3))["lastError"]
+    assert "position 2 is skipped" in (await listed(client, position=3))["lastError"]
 
 
 @pytest.mark.parametrize(
     "status", [400, lambda body: 200 if b'"gap"' in body else 500], ids=["all", "server error"]
 )
 async def test_a_broken_receiver_loses_no_event(client, receiver, monkeypatch, status):
-    monkeypatch.setattr("mddbd.workers.webhooks.MOST_REJECTIONS", 2)
+    monkeypatch.setattr("mddbd.workers.webhooks.MAX_REJECTIONS", 2)
     hook = await receiver(status)
     await client.ok("webhooks", url=hook.url, events=ALL)
     await client.add()
