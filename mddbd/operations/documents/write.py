@@ -322,17 +322,6 @@ async def write_batch(
     return results
 
 
-def kinds_of(results: Sequence[WriteResult | Failure]) -> Counter[ChangeKind | None]:
-    return Counter(each.kind for each in results if isinstance(each, WriteResult))
-
-
-def batch_write_warnings(results: Sequence[WriteResult | Failure]) -> list[str]:
-    """One for each key, however often it was written."""
-    written = (each for each in results if isinstance(each, WriteResult))
-    by_key = {each.document.key: each.warning for each in written if each.warning}
-    return [f"{key}: {warning}" for key, warning in by_key.items()]
-
-
 def errors_of(
     writes: Sequence[Write],
     results: Sequence[WriteResult | Failure],
