@@ -12,14 +12,25 @@ from storage.db.connect import open_engine
 from storage.db.engine import placeholders
 from storage.db.postgres.connection import Connection, connect
 from storage.db.schema import MIGRATIONS, for_postgres
+from storage.tasks import NEVER
 from tests.support.format_samples import CENTURY, NOTES, SECOND, sample_of
 from tests.support.postgres import ask_postgres
 from tests.support.searching import found_in_notes
 
 
+def without_job_expiry(tasks, sample):
+    """Format 2 changes one old value: a pending job no longer expires."""
+    pending = {task_id for (task_id,) in sample.execute("SELECT task_id FROM job_orders")}
+    assert pending
+    return [
+        (task_id, owner, NEVER if task_id in pending else expires_at, *rest)
+        for task_id, owner, expires_at, *rest in tasks
+    ]
+
+
 @pytest.fixture
 async def old_rows(postgres):
-    """Loads the format 1 sample. Returns its rows by the query that selects them."""
+    """Load the format 1 sample. Return the rows expected after migration, by their query."""
     database, rows = Connection(raw := await connect(postgres.url())), {}
     await database.execute(";".join(for_postgres(MIGRATIONS[:1])))
     await database.execute("CREATE TABLE mddbd_format (version int PRIMARY KEY)")
@@ -30,7 +41,10 @@ async def old_rows(postgres):
                 continue
             cursor = sample.execute(f"SELECT * FROM {table}")
             columns = [f'"{name}"' for name, *_ in cursor.description]
-            rows[f"SELECT {', '.join(columns)} FROM {table}"] = held = cursor.fetchall()
+            expected = held = cursor.fetchall()
+            if table == "tasks":
+                expected = without_job_expiry(held, sample)
+            rows[f"SELECT {', '.join(columns)} FROM {table}"] = expected
             await database.execute(f"DELETE FROM {table}")
             await database.execute_many(
                 f"INSERT INTO {table} VALUES ({placeholders(columns)})", held
