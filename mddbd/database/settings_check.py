@@ -32,10 +32,10 @@ def check_against_owner(settings: Settings, owner: OwnerSettings) -> list[str]:
     for name, wanted in owner_settings(settings).items():
         if name not in settings.model_fields_set or owner.values.get(name, wanted) == wanted:
             continue
-        ours, theirs = ("set", "another value") if is_secret(name) else (wanted, owner.values[name])
+        here, there = ("set", "another value") if is_secret(name) else (wanted, owner.values[name])
         message = (
-            f"{variable_of(name)} is {ours} here, but the process that has "
-            f"{settings.database_name} open decides it, and has {theirs}"
+            f"{variable_of(name)} is {here} here, but the process that has "
+            f"{settings.database_name} open decides it, and has {there}"
         )
         if name in _IS_UNSAFE and _IS_UNSAFE[name](owner.values, wanted):
             raise Unavailable(f"{message}: restart that process with this value, or unset it here")

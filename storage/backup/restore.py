@@ -22,7 +22,7 @@ class RestorePolicy(Enum):
 
 RESTORE_POLICIES: Mapping[str, RestorePolicy] = {
     "store": RestorePolicy.KEPT,
-    "topics": RestorePolicy.KEPT,
+    "topics": RestorePolicy.KEPT,  # Cache versions.
     "documents": RestorePolicy.RESTORED,
     "revisions": RestorePolicy.RESTORED,
     "bodies": RestorePolicy.RESTORED,
@@ -41,7 +41,7 @@ RESTORE_POLICIES: Mapping[str, RestorePolicy] = {
     # Idempotency keys: a write that was applied before the restore must not be repeated after it.
     "receipts": RestorePolicy.KEPT,
     "tasks": RestorePolicy.KEPT,
-    "errands": RestorePolicy.KEPT,
+    "errands": RestorePolicy.KEPT,  # Task commands.
     "job_orders": RestorePolicy.KEPT,
     "job_steps": RestorePolicy.KEPT,
     "mcp_sessions": RestorePolicy.KEPT,

@@ -29,7 +29,7 @@ def test_commands_work_without_a_daemon_and_beside_one(fleet):
         (lambda url, secret: url.replace(secret, f"{secret}/#"), "percent-encoded"),
         (lambda url, _: url.replace("/postgres?", "/other?"), "no database of the URL's name"),
         (lambda url, _: url.replace("=disable", "=perhaps"), "malformed"),
-        (lambda url, _: f"{url}x", "no schema of the search_path"),
+        (lambda url, _: f"{url}x", "no schema in the search_path"),
     ],
 )
 def test_a_bad_url_is_explained_and_not_quoted(fleet, postgres, change, cause):
