@@ -1,13 +1,29 @@
-"""MCP in both eras, serving any catalogue of tools, resources and prompts.
+"""A Model Context Protocol (MCP) server library, for any catalogue of tools, resources and prompts.
 
-async def greet(arguments: dict[str, Any], context: Context) -> ToolResult:
-    return ToolResult.json({"greeting": f"Hello, {arguments.get('name', 'you')}"})
+    async def greet(arguments: dict[str, Any], context: Context) -> ToolResult:
+        return ToolResult.json({"greeting": f"Hello, {arguments.get('name', 'you')}"})
 
-tool = Tool(name="greet", description="Greets", input_schema={"type": "object"}, handler=greet)
-endpoint = Endpoint(Catalogue(tools=[tool]), ServerInfo("greeter", "1.0"))
+    tool = Tool(name="greet", description="Greets", input_schema={"type": "object"}, handler=greet)
+    endpoint = Endpoint(Catalogue(tools=[tool]), ServerInfo("greeter", "1.0"))
 
-async with endpoint:
-    await serve_stdio(endpoint)  # or add_routes(app, endpoint), and run the aiohttp application
+    async with endpoint:
+        await serve_stdio(endpoint)  # or add_routes(app, endpoint), and run the aiohttp application
+
+Glossary:
+
+- revision: a protocol version, such as 2025-11-25.
+- era: a group of revisions with one lifecycle. In the *handshake* era (up to 2025-11-25) a client
+  opens a session with `initialize`. In the *stateless* era (2026-07-28) every request carries its
+  protocol version and the client's capabilities in `_meta`.
+- pin: a setting that restricts the server to one era.
+- catalogue: the tools, resources, resource templates and prompts that an application serves.
+- principal: the authenticated caller, as the application identifies it. Its *owner* name is the
+  string that binds a task, a stored session or a `requestState` to it.
+- input request: a server-to-client request for elicitation, sampling or roots. The handler API
+  calls it a `Question`.
+- task: a tool call that outlives its request. A handler *detaches* to become one.
+- topic: the publish/subscribe key under which the changes to a resource or a list are announced.
+- standalone stream: a session's `GET` SSE stream, for notifications that belong to no request.
 """
 
 from importlib import import_module
@@ -70,11 +86,11 @@ from mcp_endpoint.versions import PINNABLE_REVISIONS, ServedRevisions
 
 if TYPE_CHECKING:
     from mcp_endpoint.transports.http.io import read_body
-    from mcp_endpoint.transports.http.streamable import add_routes
+    from mcp_endpoint.transports.http.routes import add_routes
 else:
-    # Importing aiohttp takes longer than all the rest, and a stdio server never needs it.
+    # Lazy imports: aiohttp loads slower than this whole package, and stdio never needs it.
     _NEEDS_AIOHTTP = {
-        "add_routes": "mcp_endpoint.transports.http.streamable",
+        "add_routes": "mcp_endpoint.transports.http.routes",
         "read_body": "mcp_endpoint.transports.http.io",
     }
 

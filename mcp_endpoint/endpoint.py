@@ -1,8 +1,7 @@
-"""One catalogue, served in every revision.
+"""The MCP endpoint: request dispatch for one catalogue, in every protocol version.
 
-A transport reads a message, has the endpoint `admit` it, and sends back what `answer` returns.
-
-What an application is told of each request, for its metrics and its log.
+A transport parses a message, validates it with `Endpoint.admit`, and sends back the response
+that `Endpoint.answer` returns.
 """
 
 import asyncio
@@ -14,73 +13,84 @@ from dataclasses import dataclass
 from typing import Literal, Self, get_args
 
 from mcp_endpoint.api.catalogue import Catalogue
-from mcp_endpoint.api.context import UNLINKED, ClientInfo, Context
+from mcp_endpoint.api.context import NULL_CHANNEL, ClientInfo, Context
 from mcp_endpoint.api.types import Capability, ServerInfo
 from mcp_endpoint.errors import (
     Overloaded,
     ProtocolError,
     ResourceNotFound,
     UnsupportedVersion,
+    masked_internal_error,
     quote,
-    unexplained,
 )
 from mcp_endpoint.input_requests import SessionInput, StatelessInput, StateSigner
 from mcp_endpoint.limits import Limits
-from mcp_endpoint.methods import SERVER_INFO, Methods
+from mcp_endpoint.methods import SERVER_INFO, MethodTable
 from mcp_endpoint.protocol import jsonrpc
-from mcp_endpoint.protocol.jsonrpc import JsonObject, Reply, Request, encode_error, encode_result
+from mcp_endpoint.protocol.jsonrpc import (
+    EncodedResponse,
+    JsonObject,
+    Request,
+    encode_error,
+    encode_result,
+)
 from mcp_endpoint.protocol.session import (
-    Channel,
     Invocation,
     Method,
     OwnerOf,
-    RequestLink,
+    RequestChannel,
     SessionStore,
+    TransportChannel,
 )
-from mcp_endpoint.protocol.validation import Admission, Call, Headers
+from mcp_endpoint.protocol.validation import Headers, RequestValidator, ValidatedRequest
 from mcp_endpoint.subscriptions import Subscriptions
-from mcp_endpoint.tasks.registry import Tasks
+from mcp_endpoint.tasks.registry import TaskRegistry
 from mcp_endpoint.tasks.runner import TaskRelay
 from mcp_endpoint.tasks.state import MemoryTaskStore, TaskStore
 from mcp_endpoint.versions import Era, Revision, ServedRevisions
 
+logger = logging.getLogger(__name__)
+
+_METHODS_WITH_INPUT = frozenset({"tools/call", "prompts/get", "resources/read"})
+_INPUT_CAPABILITIES = frozenset(get_args(Capability))
+
 
 @dataclass(slots=True)
 class Served:
-    """A request that was admitted and has ended. Only `client` is text of the client's choosing."""
+    """A record of one finished request, for metrics and logs.
+
+    Only `client` holds client-controlled text, so the other strings are safe as metric labels.
+    """
 
     revision: str
     principal: object
     method: str | None = None
-    """None unless the revision has it."""
+    """The method's name, or `None` if the revision has no such method."""
     tool: str | None = None
-    """None unless the catalogue has it."""
+    """The called tool's name, or `None` if the catalogue has no such tool."""
     client: ClientInfo | None = None
     outcome: Literal["ok", "tool_error", "error", "cancelled"] = "cancelled"
     seconds: float = 0.0
 
 
 Observer = Callable[[Served], None]
-"""Runs in the request's task, so it must be quick and must not raise."""
-
-
-logger = logging.getLogger(__name__)
-
-_ASKING_METHODS = frozenset({"tools/call", "prompts/get", "resources/read"})
-_ASKABLE = frozenset(get_args(Capability))
+"""A callback for finished requests. It runs inline, so it must be fast and must not raise."""
 
 
 class Endpoint:
-    """A catalogue ready to be served: hand it to `add_routes` or `serve_stdio`.
+    """An MCP server for one catalogue. Pass it to `add_routes` or `serve_stdio`.
 
-    Serve it inside `async with`, whose end stops its tasks and subscriptions.
+    Serve it inside `async with`, which stops its tasks and subscriptions on exit.
 
-    `state_key` signs `requestState`, and endpoints that share it can finish each other's round
-    trips. By default it is random, and tasks are kept in memory. `owner_of` names a principal,
-    in the same way in every process: a task or a state serves only the name it was made for.
-    Endpoints that share a `session_store` serve each other's Streamable HTTP sessions, and those
-    that share a `task_store` and a `task_relay` update and cancel each other's tasks.
-    `observer` is told of each request as it ends. An unknown pin is a `ValueError`.
+    - `pin` restricts the server to one era. An unknown pin raises `ValueError`.
+    - `state_key` signs `requestState`, and is random by default. Endpoints that share it can
+      finish each other's multi round-trip requests.
+    - `task_store` is in memory by default. Endpoints that share it and a `task_relay` can update
+      and cancel each other's tasks.
+    - `session_store` lets the endpoints that share it serve each other's Streamable HTTP sessions.
+    - `owner_of` maps a principal to a name that is the same in every process. A task or a
+      `requestState` is valid only for the name that it was created for.
+    - `observer` is called as each request finishes.
     """
 
     def __init__(
@@ -100,7 +110,7 @@ class Endpoint:
     ) -> None:
         self.revisions = ServedRevisions(pin)
         self.limits = limits or Limits()
-        self.admission = Admission(self.revisions, catalogue, self.limits.batch_messages)
+        self.admission = RequestValidator(self.revisions, catalogue, self.limits.batch_messages)
         self.catalogue = catalogue
         self.session_store = session_store
         self.owner_of = owner_of
@@ -109,9 +119,9 @@ class Endpoint:
             secrets.token_bytes(32) if state_key is None else state_key, self.limits.answer_seconds
         )
         store = MemoryTaskStore(self.limits) if task_store is None else task_store
-        self._tasks = Tasks(store, task_relay, self.limits, owner_of)
+        self._tasks = TaskRegistry(store, task_relay, self.limits, owner_of)
         self.subscriptions = Subscriptions(catalogue, self._tasks, self.limits)
-        self._methods = Methods(
+        self._methods = MethodTable(
             catalogue,
             info,
             instructions=instructions,
@@ -120,7 +130,7 @@ class Endpoint:
             subscriptions=self.subscriptions,
             limits=self.limits,
         )
-        self._signature = {SERVER_INFO: {"name": info.name, "version": info.version}}
+        self._result_meta = {SERVER_INFO: {"name": info.name, "version": info.version}}
 
     async def __aenter__(self) -> Self:
         return self
@@ -131,102 +141,107 @@ class Endpoint:
         finally:
             self.subscriptions.close()
 
-    def admit(self, request: Request, headers: Headers | None = None) -> Call:
-        """Choose the request's revision, or raise the `ProtocolError` that refuses it."""
+    def admit(self, request: Request, headers: Headers | None = None) -> ValidatedRequest:
+        """Validate a request and choose its revision. Raises a `ProtocolError` to reject it."""
         try:
             return self.admission.admit(request, headers)
         except UnsupportedVersion as error:
-            # Some handshake clients hide the body of a refusal, which leaves only this line.
+            # Some handshake clients hide the error body, so this log line is the only clue.
             if not self.revisions.handshake:
                 logger.warning("Refused %s. %s", quote(request.method), error.message)
             raise
 
-    async def answer(self, call: Call, channel: Channel) -> Reply:
-        """Run an admitted request. Whatever goes wrong becomes a reply, except cancellation."""
+    async def answer(self, call: ValidatedRequest, channel: TransportChannel) -> EncodedResponse:
+        """Run a validated request. Every exception but cancellation becomes an error response."""
         request, era = call.request, call.revision.era
         revision = (channel.session.revision if era.has_sessions else None) or call.revision
         served, started = Served(revision.name, channel.principal), time.perf_counter()
         try:
-            return await self._run(request, revision, channel, served)
+            return await self._dispatch(request, revision, channel, served)
         except (Exception, SystemExit, asyncio.CancelledError) as error:
-            # A handler may also let slip the cancellation of something that it waited for.
-            if isinstance(error, asyncio.CancelledError) and _being_cancelled():
+            # A handler may also leak the CancelledError of another task that it awaited.
+            if isinstance(error, asyncio.CancelledError) and _is_being_cancelled():
                 raise
             logger.exception("%s failed", request.method)
             served.outcome = "error"
-            return _failure(request, era, unexplained())
+            return _method_error_response(request, era, masked_internal_error())
         finally:
-            if era.has_sessions:  # Only now has `initialize` settled them.
+            if era.has_sessions:  # Read these last, because `initialize` sets them.
                 served.client = channel.session.client
                 served.revision = (channel.session.revision or revision).name
             served.seconds = time.perf_counter() - started
             self._observer(served)
 
-    async def _run(
-        self, request: Request, revision: Revision, channel: Channel, served: Served
-    ) -> Reply:
+    async def _dispatch(
+        self, request: Request, revision: Revision, channel: TransportChannel, served: Served
+    ) -> EncodedResponse:
         try:
             method = self._methods.find(request.method, revision)
-            served.method, served.tool = request.method, self._tool_of(request)
-            context = _context_for(request, revision, channel)
+            served.method, served.tool = request.method, self._find_tool_name(request)
+            context = _create_context(request, revision, channel)
             served.client = context.client
             call = Invocation(request, revision, channel, context)
             try:
-                result = await (self._let_ask(method, call) if _may_ask(call) else method(call))
+                result = await (
+                    self._run_with_input(method, call) if _may_request_input(call) else method(call)
+                )
             finally:
-                context.link = UNLINKED  # Work that outlives the request may hold the context.
+                context.link = NULL_CHANNEL  # Work that outlives the request may hold the context.
         except ProtocolError as error:
             served.outcome = "error"
-            return _failure(request, revision.era, error)
+            return _method_error_response(request, revision.era, error)
         served.outcome = "tool_error" if result.get("isError") else "ok"
-        labelled = self._label(result, request.method, revision.era)
-        return Reply(encode_result(request.id, labelled), afterword=call.afterword)
+        result = self._add_era_members(result, request.method, revision.era)
+        return EncodedResponse(
+            encode_result(request.id, result), trailing_message=call.trailing_message
+        )
 
-    def _tool_of(self, request: Request) -> str | None:
+    def _find_tool_name(self, request: Request) -> str | None:
         name = request.params.get("name") if request.method == "tools/call" else None
         return name if isinstance(name, str) and self.catalogue.tools.find(name) else None
 
-    def _let_ask(self, method: Method, call: Invocation) -> Awaitable[JsonObject]:
-        if call.revision.era.asks_by_retry:
-            trip = call.context.link = StatelessInput(call, self._signer, self.owner_of)
-            return trip.run(method)
+    def _run_with_input(self, method: Method, call: Invocation) -> Awaitable[JsonObject]:
+        if call.revision.era.uses_round_trips:
+            round_trip = call.context.link = StatelessInput(call, self._signer, self.owner_of)
+            return round_trip.run(method)
         call.context.link = SessionInput(call, self.limits.answer_seconds)
         return method(call)
 
-    def _label(self, result: JsonObject, method: str, era: Era) -> JsonObject:
-        if not era.labels_results:
+    def _add_era_members(self, result: JsonObject, method: str, era: Era) -> JsonObject:
+        if not era.has_result_type:
             return result
         is_complete = "resultType" not in result
         return {
             "resultType": "complete",
             **(era.cache_hints.get(method, {}) if is_complete else {}),
             **result,
-            "_meta": self._signature | result.get("_meta", {}),
+            "_meta": self._result_meta | result.get("_meta", {}),
         }
 
 
-def _may_ask(call: Invocation) -> bool:
-    """Most clients can be asked nothing, and their requests are spared the preparation."""
-    return call.request.method in _ASKING_METHODS and (
-        not _ASKABLE.isdisjoint(call.context.client_capabilities) or "requestState" in call.params
+def _may_request_input(call: Invocation) -> bool:
+    """Return whether input requests are possible. Most clients allow none, and skip the setup."""
+    return call.request.method in _METHODS_WITH_INPUT and (
+        not _INPUT_CAPABILITIES.isdisjoint(call.context.client_capabilities)
+        or "requestState" in call.params
     )
 
 
-def _being_cancelled() -> bool:
+def _is_being_cancelled() -> bool:
     task = asyncio.current_task()
     return task is not None and task.cancelling() > 0
 
 
-def _context_for(request: Request, revision: Revision, channel: Channel) -> Context:
+def _create_context(request: Request, revision: Revision, channel: TransportChannel) -> Context:
     meta = jsonrpc.optional_object(request.params, "_meta")
     if revision.era.has_sessions:
         session = channel.session
         client, capabilities, log_level = session.client, session.capabilities, session.log_level
     else:
-        client = jsonrpc.client_info(meta, jsonrpc.CLIENT_INFO)
+        client = jsonrpc.parse_client_info(meta, jsonrpc.CLIENT_INFO)
         capabilities = meta[jsonrpc.CLIENT_CAPABILITIES]
         wants_logs = meta.get(jsonrpc.LOG_LEVEL) is not None
-        log_level = jsonrpc.log_level(meta, jsonrpc.LOG_LEVEL) if wants_logs else None
+        log_level = jsonrpc.parse_log_level(meta, jsonrpc.LOG_LEVEL) if wants_logs else None
     return Context(
         revision=revision.name,
         transport=channel.transport,
@@ -234,13 +249,13 @@ def _context_for(request: Request, revision: Revision, channel: Channel) -> Cont
         client=client,
         client_capabilities=capabilities,
         log_level=log_level,
-        progress_token=jsonrpc.progress_token(meta),
-        link=RequestLink(channel),
+        progress_token=jsonrpc.parse_progress_token(meta),
+        link=RequestChannel(channel),
     )
 
 
-def _failure(request: Request, era: Era, error: ProtocolError) -> Reply:
+def _method_error_response(request: Request, era: Era, error: ProtocolError) -> EncodedResponse:
     code = era.resource_not_found_code if isinstance(error, ResourceNotFound) else error.code
     body = encode_error(request.id, code, error.message, error.data)
     status = error.status if era.errors_set_status else 200
-    return Reply(body, status, is_overload=isinstance(error, Overloaded))
+    return EncodedResponse(body, status, is_overload=isinstance(error, Overloaded))

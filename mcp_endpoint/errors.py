@@ -1,14 +1,14 @@
-"""What can go wrong: in a handler, in the protocol, and in bytes that are not yet a message."""
+"""Exceptions, with their JSON-RPC error codes and HTTP statuses."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
-_LONGEST_QUOTE = 120
+_MAX_QUOTE_LENGTH = 120
 
 
 def quote(text: str) -> str:
-    """A client's text, made short and printable enough for an error message or a log."""
-    return repr(text[:_LONGEST_QUOTE]) + ("..." if len(text) > _LONGEST_QUOTE else "")
+    """Truncate and escape untrusted text for an error message or a log line."""
+    return repr(text[:_MAX_QUOTE_LENGTH]) + ("..." if len(text) > _MAX_QUOTE_LENGTH else "")
 
 
 class ToolError(Exception):
@@ -16,7 +16,7 @@ class ToolError(Exception):
 
 
 class ProtocolError(Exception):
-    """Answered as a JSON-RPC error. `status` is the HTTP status that suits it."""
+    """An error sent as a JSON-RPC error response. `status` is the matching HTTP status."""
 
     code: int
     status: ClassVar[int] = 400
@@ -28,7 +28,7 @@ class ProtocolError(Exception):
 
 
 class InvalidRequest(ProtocolError):
-    """The JSON is not a message that may be sent here."""
+    """The JSON is not a valid JSON-RPC message, or is not allowed in this context."""
 
     code = -32600
 
@@ -41,29 +41,29 @@ class MethodNotFound(ProtocolError):
 
 
 class InvalidParams(ProtocolError):
-    """A parameter is missing or wrong. Resource, prompt and completion handlers may raise it."""
+    """A parameter is missing or invalid. Resource, prompt and completion handlers may raise it."""
 
     code = -32602
 
 
 class ResourceNotFound(InvalidParams):
-    """Raised by a resource handler. The endpoint adds the URI, and the code its era uses."""
+    """Raised by a resource handler. The endpoint adds the URI and the era's error code."""
 
 
 class InternalError(ProtocolError):
-    """The request was fine, and the server could not serve it. Any handler may raise it."""
+    """The server failed to process a valid request. Any handler may raise it."""
 
     code = -32603
     status = 500
 
 
-def unexplained() -> InternalError:
-    """For a failure whose details are for the log alone."""
+def masked_internal_error() -> InternalError:
+    """Return the error that clients get for an unexpected exception, whose details are logged."""
     return InternalError("Internal error: see the server's log")
 
 
-class RecordedError(ProtocolError):
-    """The JSON-RPC error that a task ended with, raised again."""
+class StoredTaskError(ProtocolError):
+    """The JSON-RPC error that a task failed with, rebuilt from its stored state."""
 
     def __init__(self, error: Mapping[str, Any]) -> None:
         super().__init__(error["message"], error.get("data"))
@@ -71,7 +71,7 @@ class RecordedError(ProtocolError):
 
 
 class Unanswered(InternalError):
-    """A handshake client met a question with an error or with nonsense, or took too long."""
+    """An input request got an error response, an invalid response, or no response in time."""
 
 
 class HeaderMismatch(ProtocolError):
@@ -81,7 +81,7 @@ class HeaderMismatch(ProtocolError):
 
 
 class MissingCapability(ProtocolError):
-    """The request needs something of the client that it has not declared."""
+    """The request needs a capability that the client has not declared."""
 
     code = -32021
 
@@ -95,52 +95,52 @@ class MissingCapability(ProtocolError):
 
 
 class UnsupportedVersion(ProtocolError):
-    """The revision that the request declares is not served."""
+    """The server does not support the request's protocol version."""
 
     code = -32022
 
     def __init__(self, message: str, *, requested: str, supported: Sequence[str]) -> None:
-        # It may come from a header, whose stray bytes JSON cannot carry.
-        requested = requested[:_LONGEST_QUOTE].encode(errors="replace").decode()
+        # The version may come from a header, with invalid UTF-8 that JSON cannot encode.
+        requested = requested[:_MAX_QUOTE_LENGTH].encode(errors="replace").decode()
         super().__init__(message, {"supported": supported, "requested": requested})
 
 
 class UnknownSession(InvalidRequest):
-    """The session has ended, never existed, or is someone else's."""
+    """The session has ended, never existed, or belongs to another principal."""
 
     status = 404
 
 
-class VerbRemoved(InvalidRequest):
-    """A GET or DELETE in the stateless era, which has only POST."""
+class HttpMethodNotAllowed(InvalidRequest):
+    """The request is an HTTP GET or DELETE in the stateless era, which has only POST."""
 
     status = 405
 
 
 class Overloaded(InternalError):
-    """A cap, such as that on sessions, is reached. The same request may succeed later."""
+    """A limit, such as the session limit, is reached. The same request may succeed later."""
 
     status = 503
 
 
 class BadInput(ProtocolError):
-    """Bytes that never became JSON: the family that `read_body` and `parse_json` raise."""
+    """Base class of the errors that `read_body` and `parse_json` raise for unusable input."""
 
     code = -32600
 
 
 class MalformedJson(BadInput):
-    """The bytes are not JSON."""
+    """The input is not valid JSON."""
 
     code = -32700
 
 
 class JsonTooDeep(BadInput):
-    """The JSON nests past the limit."""
+    """The JSON is nested deeper than the limit."""
 
 
 class BodyTooLarge(BadInput):
-    """There are more bytes than the limit allows."""
+    """The input exceeds the limit on bytes or on JSON values."""
 
     status = 413
 
@@ -152,6 +152,6 @@ class BodyTimedOut(BadInput):
 
 
 class BodyUnreadable(BadInput):
-    """The body's compression or chunking is broken."""
+    """The body's compression or chunked encoding is invalid."""
 
     code = -32700

@@ -1,4 +1,4 @@
-"""What a client may ask of the endpoint, and the setting that would allow it more."""
+"""The endpoint's resource limits and timeouts."""
 
 from dataclasses import dataclass
 from typing import Generic, TypeVar
@@ -8,84 +8,86 @@ Amount = TypeVar("Amount", int, float)
 
 @dataclass(frozen=True, slots=True)
 class Limit(Generic[Amount]):
-    """A bound, with the name of the application's setting for a refusal to point to."""
+    """A limit's value, and the name of the application setting that error messages cite."""
 
     value: Amount
     setting: str | None = None
 
     def describe(self, unit: str) -> str:
-        """For a refusal, as in "the limit of 64 levels (MAX_JSON_DEPTH)"."""
+        """Format the limit for an error, as in "the limit of 64 levels (MAX_JSON_DEPTH)"."""
         amount = f"{self.value:g}" if isinstance(self.value, float) else f"{self.value:,}"
         return f"the limit of {amount} {unit}" + (f" ({self.setting})" if self.setting else "")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Limits:
-    """Every bound of the endpoint."""
+    """The endpoint's size limits, count limits and timeouts."""
 
     message_bytes: Limit[int] = Limit(32 * 1024 * 1024)
-    """One HTTP body after decompression, or one line on stdio."""
+    """Maximum size of an HTTP body after decompression, or of a line on stdio."""
 
     json_depth: Limit[int] = Limit(64)
+    """Maximum nesting depth of a message."""
 
     json_values: Limit[int] = Limit(1_000_000)
-    """Handlers work by the value, and a few megabytes can hold millions of them."""
+    """Maximum values in a message. Each costs a handler time, and a few MB can hold millions."""
 
     body_seconds: Limit[float] = Limit(30.0)
-    """How long an HTTP body may take to arrive."""
+    """Timeout for receiving an HTTP body."""
 
     send_seconds: Limit[float] = Limit(30.0)
-    """How long a client may take to read one event from a stream."""
+    """Timeout for a client to read one event from an SSE stream."""
 
     batch_messages: Limit[int] = Limit(100)
-    """Members of a JSON-RPC batch, which only revision 2025-03-26 has."""
+    """Maximum messages in a JSON-RPC batch, which only revision 2025-03-26 has."""
 
     sessions: Limit[int] = Limit(10_000)
+    """Maximum HTTP sessions held by this process."""
 
     session_idle_seconds: Limit[float] = Limit(3600.0)
-    """A session with no request and no open stream for this long is ended."""
+    """Idle timeout of a session that has no request in flight and no open stream."""
 
     streams: Limit[int] = Limit(1000)
-    """Standing event streams open at once, and as many of `subscriptions/listen`."""
+    """Maximum open standalone SSE streams and, counted separately, `subscriptions/listen` calls."""
 
     handshake_requests: Limit[int] = Limit(10_000)
-    """Handshake requests in flight over HTTP, where they outlive a lost connection."""
+    """Maximum handshake-era requests in flight over HTTP, where they outlive their connection."""
 
     stdio_requests: Limit[int] = Limit(256)
-    """Requests in flight on stdio."""
+    """Maximum requests in flight on stdio."""
 
     stdio_wait_seconds: Limit[float] = Limit(5.0)
-    """How long one request more than that waits for a place before it is refused."""
+    """How long a request over `stdio_requests` waits for a free slot before it is rejected."""
 
     page_entries: Limit[int] = Limit(1000)
-    """Tools, prompts, resources or templates on one page of a list."""
+    """Page size of the lists of tools, prompts, resources and resource templates."""
 
     answer_seconds: Limit[float] = Limit(600.0)
-    """How long a client has to answer a question: the life of a `requestState`."""
+    """Timeout for a response to an input request, and the lifetime of a `requestState`."""
 
     tasks: Limit[int] = Limit(256)
-    """Tasks running at once."""
+    """Maximum tasks running at once."""
 
     task_seconds: Limit[float] = Limit(3600.0)
-    """A task's time to live, from its creation. One that has not finished by then fails."""
+    """A task's time to live (TTL), from its creation. A task still unfinished by then fails."""
 
     task_grace_seconds: Limit[float] = Limit(300.0)
-    """How much longer a task is kept, so that a client can learn how it ended."""
+    """How long a task is kept after its TTL, so that a client can still read its outcome."""
 
     task_stop_seconds: Limit[float] = Limit(3.0)
-    """How long shutdown waits for a committed task to finish, and then for any to stop."""
+    """How long shutdown waits for a committed task to finish, and then for all tasks to stop."""
 
     stored_task_bytes: Limit[int] = Limit(64 * 1024 * 1024)
-    """What the default task store holds before it refuses new tasks."""
+    """Capacity of the in-memory task store, beyond which it rejects new tasks."""
 
     subscriptions: Limit[int] = Limit(100_000)
-    """Subscriptions to resources, of all clients together."""
+    """Maximum resource subscriptions across all clients."""
 
     client_subscriptions: Limit[int] = Limit(1000)
-    """Resources and tasks that one `subscriptions/listen` or one session may follow."""
+    """Maximum resources or tasks that one `subscriptions/listen` or session may subscribe to."""
 
     replay_events: Limit[int] = Limit(256)
-    """The latest events of one stream that are kept for `Last-Event-ID`."""
+    """How many of a stream's latest events are kept for resumption with `Last-Event-ID`."""
 
     replay_bytes: Limit[int] = Limit(32 * 1024 * 1024)
-    """The events kept of all streams together."""
+    """Maximum size of the events kept for resumption, across all streams."""

@@ -1,161 +1,13 @@
-"""Everything that differs between the two eras of MCP, as one table.
+"""MCP protocol versions (revisions), version negotiation, and the differences between them.
 
-Other modules ask an `Era` what to do. None of them compares revisions.
-
-The revisions of MCP, what each one added, and which of them a server serves.
+The differences are two tables: an `Era` for the stateless and the handshake lifecycle, and the
+revision that introduced each `Feature`. Other modules read these tables, and never compare
+protocol versions themselves.
 """
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
-
-TASKS_EXTENSION = "io.modelcontextprotocol/tasks"
-
-
-@dataclass(frozen=True, slots=True, kw_only=True, eq=False)
-class TaskRules:
-    methods: frozenset[str]
-    """Served if some tool supports tasks."""
-
-    server_decides: bool
-    """Whether a handler detaches for a client that declares the extension, or a client asks
-    for a task in `params.task`."""
-
-    ttl_member: str
-    poll_member: str
-
-    inlines_outcome: bool
-    """Whether a task shows its questions and its outcome, or `tasks/result` brings them."""
-
-    tool_error_fails: bool
-    """Whether a result with `isError` fails its task, or completes it."""
-
-    cancel_reports: bool
-    """Whether `tasks/cancel` returns the task and refuses a finished one, or only acknowledges."""
-
-    notification: str
-
-    notifies_session: bool
-    """Whether a change goes to the session that began the task, or to whoever listens for it."""
-
-
-@dataclass(frozen=True, slots=True, kw_only=True, eq=False)
-class Era:
-    name: str
-
-    methods: frozenset[str]
-
-    subscription_methods: frozenset[str]
-    """Served if some resource has a topic."""
-
-    replacements: Mapping[str, str]
-    """What to tell a client that calls a method of another era."""
-
-    has_sessions: bool
-    """Whether a client describes itself once, in `initialize`, or in each request's `_meta`."""
-
-    labels_results: bool
-    """Whether a result carries `resultType` and the server's name."""
-
-    cache_hints: Mapping[str, Mapping[str, int | str]]
-    """What the result of each cacheable method says about caching."""
-
-    changing_list_hints: Mapping[str, int]
-    """What a list that may change says instead."""
-
-    personal_list_hints: Mapping[str, int | str]
-    """What a list that depends on its reader says instead."""
-
-    asks_by_retry: bool
-    """Whether a question ends the request, to be sent again, or is a request from the server."""
-
-    tasks: TaskRules
-
-    resource_not_found_code: int
-
-    errors_set_status: bool
-    """Whether a method's error shows in the HTTP status, or rides on 200."""
-
-    disconnect_cancels: bool
-    """Whether closing the HTTP connection cancels its request."""
-
-
-_LISTS = ("tools/list", "prompts/list", "resources/list", "resources/templates/list")
-_SHARED_METHODS = frozenset(
-    {*_LISTS, "tools/call", "prompts/get", "resources/read", "completion/complete"}
-)
-
-_SAME_FOR_EVERYONE: Mapping[str, int | str] = {"ttlMs": 3_600_000, "cacheScope": "public"}
-_LIVE_AND_PRIVATE: Mapping[str, int | str] = {"ttlMs": 0, "cacheScope": "private"}
-
-_NO_HANDSHAKE = "send the request you want, with _meta; server/discover describes the server"
-
-STATELESS = Era(
-    name="stateless",
-    methods=_SHARED_METHODS | {"server/discover", "subscriptions/listen"},
-    subscription_methods=frozenset(),
-    replacements={
-        "initialize": _NO_HANDSHAKE,
-        "notifications/initialized": _NO_HANDSHAKE,
-        "ping": "nothing replaces it, so send the request you want, or server/discover",
-        "logging/setLevel": "set io.modelcontextprotocol/logLevel in the _meta of each request",
-        "resources/subscribe": "use subscriptions/listen",
-        "resources/unsubscribe": "use subscriptions/listen, and cancel it to unsubscribe",
-        "tasks/result": "use tasks/get, which carries the result",
-        "tasks/list": "keep the id of each task, and use tasks/get",
-    },
-    has_sessions=False,
-    labels_results=True,
-    cache_hints={
-        **dict.fromkeys(("server/discover", *_LISTS), _SAME_FOR_EVERYONE),
-        "resources/read": _LIVE_AND_PRIVATE,
-    },
-    changing_list_hints={"ttlMs": 5000},
-    personal_list_hints={"ttlMs": 60_000, "cacheScope": "private"},
-    asks_by_retry=True,
-    tasks=TaskRules(
-        methods=frozenset({"tasks/get", "tasks/update", "tasks/cancel"}),
-        server_decides=True,
-        ttl_member="ttlMs",
-        poll_member="pollIntervalMs",
-        inlines_outcome=True,
-        tool_error_fails=False,
-        cancel_reports=False,
-        notification="notifications/tasks",
-        notifies_session=False,
-    ),
-    resource_not_found_code=-32602,
-    errors_set_status=True,
-    disconnect_cancels=True,
-)
-
-HANDSHAKE = Era(
-    name="handshake",
-    methods=_SHARED_METHODS | {"initialize", "ping", "logging/setLevel"},
-    subscription_methods=frozenset({"resources/subscribe", "resources/unsubscribe"}),
-    replacements={},
-    has_sessions=True,
-    labels_results=False,
-    cache_hints={},
-    changing_list_hints={},
-    personal_list_hints={},
-    asks_by_retry=False,
-    tasks=TaskRules(
-        methods=frozenset({"tasks/get", "tasks/result", "tasks/list", "tasks/cancel"}),
-        server_decides=False,
-        ttl_member="ttl",
-        poll_member="pollInterval",
-        inlines_outcome=False,
-        tool_error_fails=True,
-        cancel_reports=True,
-        notification="notifications/tasks/status",
-        notifies_session=True,
-    ),
-    resource_not_found_code=-32002,
-    errors_set_status=False,  # These clients take a 404 to mean that their session has ended.
-    disconnect_cancels=False,
-)
-
 
 STATELESS_REVISION = "2026-07-28"
 HANDSHAKE_REVISION = "2025-11-25"
@@ -177,7 +29,7 @@ Feature = Literal[
     "server details",
 ]
 
-_INTRODUCED: Mapping[Feature, str] = {
+_INTRODUCED_IN: Mapping[Feature, str] = {
     "audio": "2025-03-26",
     "completions": "2025-03-26",
     "tool annotations": "2025-03-26",
@@ -190,14 +42,177 @@ _INTRODUCED: Mapping[Feature, str] = {
     "stream polling": "2025-11-25",
 }
 
+TASKS_EXTENSION = "io.modelcontextprotocol/tasks"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, eq=False)
+class TaskRules:
+    """How tasks behave in one era."""
+
+    methods: frozenset[str]
+    """The `tasks/` methods, which are available only if a tool supports tasks."""
+
+    server_decides: bool
+    """Whether the handler starts a task, for a client that declares the tasks extension.
+    Otherwise the client requests one in `params.task`."""
+
+    ttl_member: str
+    poll_member: str
+
+    inlines_outcome: bool
+    """Whether `tasks/get` includes input requests and the outcome. Otherwise `tasks/result`
+    delivers them."""
+
+    tool_error_fails: bool
+    """Whether a result with `isError` makes its task `failed` rather than `completed`."""
+
+    cancel_returns_task: bool
+    """Whether `tasks/cancel` returns the task, and is an error for a finished task.
+    Otherwise its result is empty."""
+
+    notification: str
+    """The method of a task status notification."""
+
+    notifies_session: bool
+    """Whether status notifications go to the session that created the task.
+    Otherwise they go to `subscriptions/listen` streams."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, eq=False)
+class Era:
+    """The behavior shared by the stateless revisions, or by the handshake revisions."""
+
+    name: str
+    """The era's name, which is stored as part of each task's owner."""
+
+    methods: frozenset[str]
+
+    subscription_methods: frozenset[str]
+    """Methods that are available only if a resource supports subscriptions."""
+
+    removed_method_hints: Mapping[str, str]
+    """Hints for the methods that this era removed, by method name."""
+
+    has_sessions: bool
+    """Whether a client sends its capabilities once, in `initialize`, rather than per request."""
+
+    has_result_type: bool
+    """Whether a result carries `resultType` and the server's name."""
+
+    cache_hints: Mapping[str, Mapping[str, int | str]]
+    """The `ttlMs` and `cacheScope` of each cacheable method's result."""
+
+    changing_list_hints: Mapping[str, int]
+    """Overrides of the cache hints for a list with `listChanged`."""
+
+    filtered_list_hints: Mapping[str, int | str]
+    """Overrides of the cache hints for a list that is filtered by principal."""
+
+    uses_round_trips: bool
+    """Whether an input request ends the request with `input_required`, for the client to retry.
+    Otherwise it is a server-to-client JSON-RPC request."""
+
+    tasks: TaskRules
+
+    resource_not_found_code: int
+
+    errors_set_status: bool
+    """Whether a method's error sets the HTTP status. Otherwise the status is 200."""
+
+    disconnect_cancels: bool
+    """Whether closing the HTTP connection cancels its request."""
+
+
+_LIST_METHODS = ("tools/list", "prompts/list", "resources/list", "resources/templates/list")
+_SHARED_METHODS = frozenset(
+    {*_LIST_METHODS, "tools/call", "prompts/get", "resources/read", "completion/complete"}
+)
+
+_CACHE_PUBLICLY: Mapping[str, int | str] = {"ttlMs": 3_600_000, "cacheScope": "public"}
+_DO_NOT_CACHE: Mapping[str, int | str] = {"ttlMs": 0, "cacheScope": "private"}
+
+_NO_HANDSHAKE_HINT = "send your request directly, with _meta; server/discover describes the server"
+
+STATELESS = Era(
+    name="stateless",
+    methods=_SHARED_METHODS | {"server/discover", "subscriptions/listen"},
+    subscription_methods=frozenset(),
+    removed_method_hints={
+        "initialize": _NO_HANDSHAKE_HINT,
+        "notifications/initialized": _NO_HANDSHAKE_HINT,
+        "ping": "nothing replaces it, so send your request directly, or server/discover",
+        "logging/setLevel": "set io.modelcontextprotocol/logLevel in the _meta of each request",
+        "resources/subscribe": "use subscriptions/listen",
+        "resources/unsubscribe": "use subscriptions/listen, and cancel it to unsubscribe",
+        "tasks/result": "use tasks/get, which carries the result",
+        "tasks/list": "keep the id of each task, and use tasks/get",
+    },
+    has_sessions=False,
+    has_result_type=True,
+    cache_hints={
+        **dict.fromkeys(("server/discover", *_LIST_METHODS), _CACHE_PUBLICLY),
+        "resources/read": _DO_NOT_CACHE,
+    },
+    changing_list_hints={"ttlMs": 5000},
+    filtered_list_hints={"ttlMs": 60_000, "cacheScope": "private"},
+    uses_round_trips=True,
+    tasks=TaskRules(
+        methods=frozenset({"tasks/get", "tasks/update", "tasks/cancel"}),
+        server_decides=True,
+        ttl_member="ttlMs",
+        poll_member="pollIntervalMs",
+        inlines_outcome=True,
+        tool_error_fails=False,
+        cancel_returns_task=False,
+        notification="notifications/tasks",
+        notifies_session=False,
+    ),
+    resource_not_found_code=-32602,
+    errors_set_status=True,
+    disconnect_cancels=True,
+)
+
+HANDSHAKE = Era(
+    name="handshake",
+    methods=_SHARED_METHODS | {"initialize", "ping", "logging/setLevel"},
+    subscription_methods=frozenset({"resources/subscribe", "resources/unsubscribe"}),
+    removed_method_hints={},
+    has_sessions=True,
+    has_result_type=False,
+    cache_hints={},
+    changing_list_hints={},
+    filtered_list_hints={},
+    uses_round_trips=False,
+    tasks=TaskRules(
+        methods=frozenset({"tasks/get", "tasks/result", "tasks/list", "tasks/cancel"}),
+        server_decides=False,
+        ttl_member="ttl",
+        poll_member="pollInterval",
+        inlines_outcome=False,
+        tool_error_fails=True,
+        cancel_returns_task=True,
+        notification="notifications/tasks/status",
+        notifies_session=True,
+    ),
+    resource_not_found_code=-32002,
+    errors_set_status=False,  # These clients take a 404 to mean that their session has ended.
+    disconnect_cancels=False,
+)
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Revision:
+    """A protocol version. Its name is a date, so names sort from oldest to newest."""
+
     name: str
     era: Era
 
     def has(self, feature: Feature) -> bool:
-        return self.name >= _INTRODUCED[feature]
+        return self.name >= _INTRODUCED_IN[feature]
+
+    @property
+    def has_batches(self) -> bool:
+        return self.name == BATCH_REVISION
 
 
 REVISIONS: Mapping[str, Revision] = {
@@ -212,15 +227,20 @@ REVISIONS: Mapping[str, Revision] = {
 }
 
 
+def is_stateless_version(name: str) -> bool:
+    """Return whether the name is that of a known revision of the stateless era."""
+    return name in REVISIONS and REVISIONS[name].era is STATELESS
+
+
 def negotiate(requested: object) -> Revision:
-    """What `initialize` agrees to: the revision asked for, if it has a handshake."""
+    """Choose a session's version: the requested handshake revision, or else the newest one."""
     revision = REVISIONS.get(requested) if isinstance(requested, str) else None
     return revision if revision and revision.era is HANDSHAKE else REVISIONS[HANDSHAKE_REVISION]
 
 
 @dataclass(frozen=True, slots=True)
 class ServedRevisions:
-    """Which revisions a server serves. An unknown pin is a `ValueError` naming the known ones."""
+    """The protocol versions that a server supports. An unknown pin raises `ValueError`."""
 
     pin: str | None = None
 
@@ -244,9 +264,9 @@ class ServedRevisions:
 
     @property
     def handshake(self) -> str | None:
-        """The newest revision that `initialize` agrees to. `None` if it is refused."""
+        """The newest revision that `initialize` negotiates, or `None` if the pin rules it out."""
         return HANDSHAKE_REVISION if HANDSHAKE_REVISION in self.supported else None
 
     def serves(self, era: Era) -> bool:
-        """A pin chooses an era, so the handshake pin still serves that era's older revisions."""
+        """Return whether the era is enabled. A pin enables all of its era's revisions."""
         return self.pin is None or REVISIONS[self.pin].era is era

@@ -1,1 +1,1 @@
-"""The API for applications: the catalogue of tools, resources and prompts, and their context."""
+"""The handler API: the catalogue of tools, resources and prompts, and the request context."""

@@ -1,6 +1,7 @@
-"""Everything that an application offers, and the news that some of it has changed.
+"""The catalogue: a server's tools, resources and prompts, and notifications of their changes.
 
-The `x-mcp-header` marks in a tool's schema, which ask clients to mirror an argument.
+Adding a tool also validates the `x-mcp-header` annotations in its input schema, which ask clients
+to mirror an argument in an HTTP header.
 """
 
 import re
@@ -8,73 +9,37 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, Protocol, TypeVar, get_args
 
-from mcp_endpoint.api.entries import Entry, Prompt, Resource, ResourceTemplate, Tool
-from mcp_endpoint.api.pubsub import Topics
+from mcp_endpoint.api.entries import CatalogueEntry, Prompt, Resource, ResourceTemplate, Tool
+from mcp_endpoint.api.pubsub import SubscriptionIndex
 
-_ANNOTATION = "x-mcp-header"
+_HEADER_ANNOTATION = "x-mcp-header"
 _MIRRORABLE_TYPES = ("string", "integer", "boolean")
 _KEYWORDS_HOLDING_DATA = ("const", "default", "enum", "examples")
-_TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_HEADER_TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+
+
+ListName = Literal["tools", "prompts", "resources"]
+"""The lists that have `list_changed` notifications. Templates count as resources."""
+
+EntryT = TypeVar("EntryT", bound=CatalogueEntry)
 
 
 @dataclass(frozen=True, slots=True)
 class MirroredArgument:
-    """A tool argument that clients repeat in a header. `path` leads to it through objects."""
+    """A tool argument that clients copy into an HTTP header. `path` is its property path."""
 
     header: str
     path: tuple[str, ...]
 
 
-def mirrored_arguments(tool: str, input_schema: Mapping[str, Any]) -> Sequence[MirroredArgument]:
-    """The arguments that a tool marks with `x-mcp-header`. A bad mark is a `ValueError`."""
-    found: dict[str, MirroredArgument] = {}
-    for path, schema in _marked_schemas(input_schema, ()):
-        suffix = schema[_ANNOTATION]
-        subject = f"{_ANNOTATION} {suffix!r} of the tool {tool!r}"
-        if not path:
-            raise ValueError(f"{subject} must be on a property reached through properties alone")
-        if not isinstance(suffix, str) or not _TOKEN.fullmatch(suffix):
-            raise ValueError(f"{subject} cannot be part of a header's name")
-        if schema.get("type") not in _MIRRORABLE_TYPES:
-            raise ValueError(f"{subject} must be on a string, an integer or a boolean")
-        if suffix.lower() in found:
-            raise ValueError(f"{subject} is used twice")
-        found[suffix.lower()] = MirroredArgument(f"Mcp-Param-{suffix}", path)
-    return tuple(found.values())
-
-
-def _marked_schemas(
-    schema: object, path: tuple[str, ...] | None
-) -> Iterator[tuple[tuple[str, ...] | None, Mapping[str, Any]]]:
-    """Each marked schema with its path, which is `None` off the chain of `properties`."""
-    if isinstance(schema, list | tuple):
-        for member in schema:
-            yield from _marked_schemas(member, None)
-    elif isinstance(schema, Mapping):
-        if _ANNOTATION in schema:
-            yield path, schema
-        for keyword, value in schema.items():
-            if keyword == "properties" and isinstance(value, Mapping):
-                for name, member in value.items():
-                    yield from _marked_schemas(member, None if path is None else (*path, name))
-            elif keyword not in _KEYWORDS_HOLDING_DATA:
-                yield from _marked_schemas(value, None)
-
-
-ListName = Literal["tools", "prompts", "resources"]
-"""The lists whose changes MCP announces. Templates count as resources."""
-
-EntryT = TypeVar("EntryT", bound=Entry)
-
-
 class Registry(Mapping[str, EntryT], Generic[EntryT]):
-    """Entries of one kind by name, in the order they were added."""
+    """The catalogue entries of one kind by name, in insertion order."""
 
     def __init__(self, kind: str, list_name: ListName) -> None:
         self.kind = kind
         self.list_name = list_name
         self.version = 0
-        """Rises with each change."""
+        """A counter that increases with each change. List cursors are values of it."""
         self._entries: dict[str, tuple[int, EntryT]] = {}
 
     def __getitem__(self, name: str) -> EntryT:
@@ -91,16 +56,16 @@ class Registry(Mapping[str, EntryT], Generic[EntryT]):
         return len(self._entries)
 
     def added_after(self, version: int) -> Iterator[tuple[int, EntryT]]:
-        """Each entry that came later, with the version that it made."""
-        return (each for each in self._entries.values() if each[0] > version)
+        """Yield the entries added after a version, each with the version at which it was added."""
+        return ((added, entry) for added, entry in self._entries.values() if added > version)
 
-    def put(self, name: str, entry: EntryT) -> None:
+    def add(self, name: str, entry: EntryT) -> None:
         if name in self._entries:
             raise ValueError(f"the {self.kind} {name!r} is defined twice")
         self.version += 1
         self._entries[name] = (self.version, entry)
 
-    def take(self, name: str) -> EntryT:
+    def remove(self, name: str) -> EntryT:
         if name not in self._entries:
             raise ValueError(f"the {self.kind} {name!r} is not in the catalogue")
         self.version += 1
@@ -108,20 +73,27 @@ class Registry(Mapping[str, EntryT], Generic[EntryT]):
 
 
 class Audience(Protocol):
-    """What each principal is shown. A handler must still check who calls it."""
+    """A filter on what each principal can list and subscribe to.
 
-    def lists(self, entry: Entry, principal: object) -> bool: ...
+    It does not authorize calls: a handler must still check its caller.
+    """
+
+    def lists(self, entry: CatalogueEntry, principal: object) -> bool:
+        """Return whether the entry appears in the principal's lists."""
+        ...
 
     def may_follow(self, topic: Hashable, principal: object) -> bool:
-        """The topic is a resource's, or the name of a list."""
+        """Return whether the principal may subscribe to a resource's topic or a list's name."""
         ...
 
 
 class Catalogue:
-    """Everything on offer, listed in the order given. Use it from the event loop's thread.
+    """The tools, resources, resource templates and prompts of a server, in the order added.
+
+    A catalogue is not thread-safe: use it only from the event loop's thread.
 
     `explain_unknown_tool` gets the name of a tool that was called and is not listed. It returns
-    the whole message of the error (-32602), or `None` for the usual one.
+    the whole error message (code -32602), or `None` for the default message.
     """
 
     def __init__(
@@ -142,90 +114,91 @@ class Catalogue:
         self.explain_unknown_tool = explain_unknown_tool
         self.mirrored_arguments: dict[str, Sequence[MirroredArgument]] = {}
         self.changing_lists: set[ListName] = set()
-        self.list_topics = Topics()
-        self.resource_topics = Topics()
-        # Neither is ever unset: a capability that a client was told of has to last.
+        self.list_topics = SubscriptionIndex()
+        self.resource_topics = SubscriptionIndex()
+        # These flags are never cleared, because an advertised capability must remain valid.
         self.has_tasks = False
         self.has_topics = False
         self._resources_by_uri: dict[str, Resource] = {}
-        entries: list[Entry] = [*tools, *resources, *templates, *prompts]
+        entries: list[CatalogueEntry] = [*tools, *resources, *templates, *prompts]
         for entry in entries:
             self.add(entry)
 
-    def add(self, entry: Entry) -> None:
-        """A name or URI used twice, or a misused `x-mcp-header`, is a `ValueError`."""
+    def add(self, entry: CatalogueEntry) -> None:
+        """Add an entry. Raises `ValueError` for a duplicate name or URI, or bad `x-mcp-header`."""
         match entry:
             case Tool():
-                mirrored = mirrored_arguments(entry.name, entry.input_schema)
-                self.tools.put(entry.name, entry)
+                mirrored = find_mirrored_arguments(entry.name, entry.input_schema)
+                self.tools.add(entry.name, entry)
                 self.mirrored_arguments[entry.name] = mirrored
                 self.has_tasks |= entry.task_support is not None
             case Resource():
                 self._add_resource(entry)
                 self.has_topics |= entry.topic is not None
             case ResourceTemplate():
-                self.templates.put(entry.uri_template, entry)
+                self.templates.add(entry.uri_template, entry)
                 self.has_topics |= entry.topic_of is not None
             case Prompt():
-                self.prompts.put(entry.name, entry)
-        self.list_topics.publish(_list_of(entry))
+                self.prompts.add(entry.name, entry)
+        self.list_topics.publish(_list_name(entry))
 
-    def remove(self, entry: Entry) -> None:
-        """Remove the entry of this name or URI, or raise `ValueError`. Its calls run on."""
+    def remove(self, entry: CatalogueEntry) -> None:
+        """Remove the entry with this name or URI, or raise `ValueError`. Running calls finish."""
         match entry:
             case Tool():
-                self.tools.take(entry.name)
+                self.tools.remove(entry.name)
                 del self.mirrored_arguments[entry.name]
             case Resource():
-                for uri in _uris_of(self.resources.take(entry.uri)):
+                for uri in _all_uris(self.resources.remove(entry.uri)):
                     del self._resources_by_uri[uri]
             case ResourceTemplate():
-                self.templates.take(entry.uri_template)
+                self.templates.remove(entry.uri_template)
             case Prompt():
-                self.prompts.take(entry.name)
-        self.list_topics.publish(_list_of(entry))
+                self.prompts.remove(entry.name)
+        self.list_topics.publish(_list_name(entry))
 
     def may_change(self, *lists: ListName) -> None:
-        """Declare, before serving, that these lists can change, so that clients hear of it."""
+        """Advertise `listChanged` for these lists. Call this before serving."""
         for name in lists:
             if name not in get_args(ListName):
                 raise ValueError(f"{name!r} is not one of {', '.join(get_args(ListName))}")
             self.changing_lists.add(name)
 
     def publish(self, topic: Hashable) -> None:
-        """Tell the subscribers of every URI with this topic that it has changed.
+        """Notify the subscribers of every URI with this topic that the resource has changed.
 
-        It only leaves a mark for each, and marks that are not yet sent count as one.
+        The notifications are only queued here, and unsent duplicates are coalesced.
         """
         self.resource_topics.publish(topic)
 
     def publish_all(self) -> None:
-        """Tell the subscribers of every resource that it may have changed."""
+        """Notify the subscribers of every resource that it may have changed."""
         self.resource_topics.publish_all()
 
     def may_follow(self, topic: Hashable, principal: object) -> bool:
         return self.audience is None or self.audience.may_follow(topic, principal)
 
     def source_of(self, uri: str) -> Resource | ResourceTemplate | None:
-        """What answers a read of this URI."""
+        """Return the resource or resource template that serves this URI."""
         if resource := self._resources_by_uri.get(uri):
             return resource
-        return next((each for each in self.templates.values() if each.matches(uri)), None)
+        matching = (template for template in self.templates.values() if template.matches(uri))
+        return next(matching, None)
 
     def _add_resource(self, resource: Resource) -> None:
-        uris = _uris_of(resource)
+        uris = _all_uris(resource)
         for uri in uris:
             if uri in self._resources_by_uri or uris.count(uri) > 1:
                 raise ValueError(f"the resource {uri!r} is defined twice")
-        self.resources.put(resource.uri, resource)
+        self.resources.add(resource.uri, resource)
         self._resources_by_uri |= dict.fromkeys(uris, resource)
 
 
-def _uris_of(resource: Resource) -> Sequence[str]:
+def _all_uris(resource: Resource) -> Sequence[str]:
     return (resource.uri, *resource.aliases)
 
 
-def _list_of(entry: Entry) -> ListName:
+def _list_name(entry: CatalogueEntry) -> ListName:
     match entry:
         case Tool():
             return "tools"
@@ -235,3 +208,43 @@ def _list_of(entry: Entry) -> ListName:
             return "resources"
         case _:
             raise TypeError(f"a catalogue cannot hold {entry!r}")
+
+
+def find_mirrored_arguments(
+    tool: str, input_schema: Mapping[str, Any]
+) -> Sequence[MirroredArgument]:
+    """Return the arguments annotated with `x-mcp-header`. Raises `ValueError` for a misuse."""
+    by_suffix: dict[str, MirroredArgument] = {}
+    for path, schema in _find_annotated_schemas(input_schema, ()):
+        suffix = schema[_HEADER_ANNOTATION]
+        subject = f"{_HEADER_ANNOTATION} {suffix!r} of the tool {tool!r}"
+        if not path:
+            raise ValueError(f"{subject} must be on a property reached through properties alone")
+        if not isinstance(suffix, str) or not _HEADER_TOKEN.fullmatch(suffix):
+            raise ValueError(f"{subject} cannot be part of a header's name")
+        if schema.get("type") not in _MIRRORABLE_TYPES:
+            raise ValueError(f"{subject} must be on a string, an integer or a boolean")
+        if suffix.lower() in by_suffix:
+            raise ValueError(f"{subject} is used twice")
+        by_suffix[suffix.lower()] = MirroredArgument(f"Mcp-Param-{suffix}", path)
+    return tuple(by_suffix.values())
+
+
+def _find_annotated_schemas(
+    schema: object, path: tuple[str, ...] | None
+) -> Iterator[tuple[tuple[str, ...] | None, Mapping[str, Any]]]:
+    """Yield each annotated subschema with its path, or `None` if not reached by `properties`."""
+    if isinstance(schema, list | tuple):
+        for member in schema:
+            yield from _find_annotated_schemas(member, None)
+    elif isinstance(schema, Mapping):
+        if _HEADER_ANNOTATION in schema:
+            yield path, schema
+        for keyword, value in schema.items():
+            if keyword == "properties" and isinstance(value, Mapping):
+                for name, member in value.items():
+                    yield from _find_annotated_schemas(
+                        member, None if path is None else (*path, name)
+                    )
+            elif keyword not in _KEYWORDS_HOLDING_DATA:
+                yield from _find_annotated_schemas(value, None)

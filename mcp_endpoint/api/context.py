@@ -1,4 +1,4 @@
-"""What a handler knows of its request, and how it speaks to the client before it answers."""
+"""The request context: logging, progress, elicitation, sampling and tasks for a handler."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -28,14 +28,17 @@ Answer = TypeVar("Answer")
 
 @dataclass(frozen=True, slots=True)
 class ClientInfo:
-    """What a client calls itself. Nothing vouches for it: use it for logs and display."""
+    """A client's self-reported name and version. They are unverified: use them only for display."""
 
     name: str
     version: str
 
 
 class ClientChannel:
-    """A context's way to its client. This one leads nowhere, and subclasses add what they can."""
+    """The interface through which a `Context` reaches its client.
+
+    This base class is a null object. Subclasses override the operations that they support.
+    """
 
     __slots__ = ()
 
@@ -46,7 +49,7 @@ class ClientChannel:
         pass
 
     async def ask(self, questions: Mapping[str, Question[Any]]) -> Mapping[str, Any]:
-        raise RuntimeError("only a tool, prompt or resource handler can ask, and while it runs")
+        raise RuntimeError("only a running tool, prompt or resource handler can request input")
 
     async def detach(self) -> bool:
         return False
@@ -58,28 +61,28 @@ class ClientChannel:
         pass
 
 
-UNLINKED = ClientChannel()
+NULL_CHANNEL = ClientChannel()
 
 
 @dataclass(slots=True, kw_only=True)
 class Context:
-    """One request, as its handler sees it."""
+    """A handler's view of its request: the caller, the client, and ways to reach that client."""
 
     revision: str
     transport: Transport
     principal: object = None
-    """Who is calling, exactly as the application told the transport."""
+    """The caller, exactly as the application identified it to the transport."""
     client: ClientInfo | None = None
     client_capabilities: Mapping[str, Any] = field(default_factory=dict)
     log_level: LogLevel | None = None
-    """The least severe log message that the client wants. `None`: it wants none."""
+    """The minimum level of log messages that the client wants, or `None` for no messages."""
     progress_token: str | int | None = None
-    link: ClientChannel = field(default=UNLINKED, repr=False)
-    _progress: float = field(default=-math.inf, init=False, repr=False)
-    _keys: set[str] | None = field(default=None, init=False, repr=False)
+    link: ClientChannel = field(default=NULL_CHANNEL, repr=False)
+    _last_progress: float = field(default=-math.inf, init=False, repr=False)
+    _used_keys: set[str] | None = field(default=None, init=False, repr=False)
 
     async def log(self, level: LogLevel, data: Any, *, logger: str | None = None) -> None:
-        """Send the client text or any JSON value, if it asked for messages this severe."""
+        """Send a log message, as text or any JSON value, if the client enabled this level."""
         if self.log_level is None or SEVERITY[level] < SEVERITY[self.log_level]:
             return
         params = {"level": level, "data": data}
@@ -90,15 +93,15 @@ class Context:
     async def progress(
         self, done: float, total: float | None = None, message: str | None = None
     ) -> None:
-        """Report progress, if the client asked for it and `done` has risen.
+        """Send a progress notification, if the request has a token and `done` has increased.
 
         In a task, the message becomes the task's `statusMessage` instead.
         """
         if message is not None:
             self.link.set_status(message)
-        if self.progress_token is None or not self._progress < done < math.inf:
+        if self.progress_token is None or not self._last_progress < done < math.inf:
             return
-        self._progress = done
+        self._last_progress = done
         params: dict[str, Any] = {"progressToken": self.progress_token, "progress": done}
         if total is not None and math.isfinite(total):
             params["total"] = total
@@ -119,35 +122,35 @@ class Context:
         return self.declares("roots")
 
     def declares(self, capability: Capability) -> bool:
-        """Whether the client can answer the questions that need this capability."""
+        """Return whether the client declared the capability. Elicitation must allow form mode."""
         declared = self.client_capabilities.get(capability)
         if not isinstance(declared, dict):
             return False
         if capability != "elicitation":
             return True
-        takes_forms = "form" in declared or "url" not in declared
-        return takes_forms and REVISIONS[self.revision].has("elicitation")
+        supports_forms = "form" in declared or "url" not in declared
+        return supports_forms and REVISIONS[self.revision].has("elicitation")
 
     async def elicit(self, key: str, message: str, schema: Mapping[str, Any]) -> Elicited:
-        """Have the user fill in a form. See `ask`."""
+        """Send an elicitation request: a form for the user to fill in. See `ask`."""
         return (await self.ask({key: Elicit(message, schema)}))[key]
 
     async def sample(
         self, key: str, prompt: str, *, max_tokens: int, system_prompt: str | None = None
     ) -> Sampled:
-        """Have the client's model reply to a prompt. See `ask`, and `Sample` for more options."""
+        """Send a sampling request to the client's model. See `ask`, and `Sample` for options."""
         question = Sample(prompt, max_tokens=max_tokens, system_prompt=system_prompt)
         return (await self.ask({key: question}))[key]
 
     async def list_roots(self, key: str) -> Sequence[Root]:
-        """The folders and files that the client works in. See `ask`."""
+        """Request the client's roots: the folders and files that it works in. See `ask`."""
         return (await self.ask({key: ListRoots()}))[key]
 
     async def ask(self, questions: Mapping[str, Question[Answer]]) -> dict[str, Answer]:
-        """Put several questions at once, and return the answers under the same keys.
+        """Send several input requests at once, and return the results under the same keys.
 
         A stateless request ends here, and the handler runs again from its start when the client
-        comes back with the answers. So ask before changing anything, and use the same keys in
+        retries with the responses. So ask before changing anything, and use the same keys in
         each run. Raises `MissingCapability` or `Unanswered`.
         """
         needed = (question.capability for question in questions.values())
@@ -155,40 +158,40 @@ class Context:
             raise MissingCapability.of(missing)
         if not questions:
             return {}
-        sent_as = {key: self._unused(key) for key in questions}
-        answers = await self.link.ask({sent_as[key]: questions[key] for key in questions})
-        return {key: answers[sent_as[key]] for key in questions}
+        wire_keys = {key: self._make_unique(key) for key in questions}
+        answers = await self.link.ask({wire_keys[key]: questions[key] for key in questions})
+        return {key: answers[wire_keys[key]] for key in questions}
 
     async def detach(self) -> bool:
-        """Answer the request with a task now, and carry on as that task.
+        """Respond to the request with a task now, and continue running as that task.
 
-        `False`, and the call carries on as it was, if the tool has no `task_support` or the
-        client does not take tasks. A task is cancelled by `tasks/cancel`, when its time is up
-        and when the server stops. Raises `InternalError` if there is no room for another.
+        Returns `False`, and the call continues normally, if the tool has no `task_support` or the
+        client does not support tasks. A task is cancelled by `tasks/cancel`, when its TTL expires
+        and when the server stops. Raises `InternalError` if the task limit is reached.
         """
         return await self.link.detach()
 
     def commit(self) -> None:
-        """Say that a task is about to do what cannot be taken back, so that it reports the truth.
+        """Make the task uncancellable before an irreversible step, so its status stays accurate.
 
-        From here on, cancellation and expiry come too late, and a server that is stopping waits
-        a few seconds for it. Raises `InternalError` if the task has already been ended.
+        Afterwards, cancellation and expiry are ignored, and a stopping server waits a few seconds
+        for the task. Raises `InternalError` if the task has already ended.
         """
         self.link.commit()
 
     async def release_connection(self) -> None:
-        """Close the HTTP connection of a long call. The client comes back for the rest.
+        """Close the HTTP connection of a long call. The client resumes with `Last-Event-ID`.
 
-        It does nothing for a client that cannot: any but a 2025-11-25 session over HTTP.
+        Only a 2025-11-25 session over HTTP supports this. For other clients it does nothing.
         """
         await self.link.release_connection()
 
-    def _unused(self, key: str) -> str:
-        """A key used again is a new question, or a loop would get its first answer for ever."""
-        self._keys = self._keys or set()
-        unused, count = key, 1
-        while unused in self._keys:
+    def _make_unique(self, key: str) -> str:
+        """Add a suffix to a reused key. Otherwise a loop would get its first response forever."""
+        self._used_keys = self._used_keys or set()
+        unique, count = key, 1
+        while unique in self._used_keys:
             count += 1
-            unused = f"{key}#{count}"
-        self._keys.add(unused)
-        return unused
+            unique = f"{key}#{count}"
+        self._used_keys.add(unique)
+        return unique

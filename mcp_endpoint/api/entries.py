@@ -1,4 +1,4 @@
-"""What an application offers. Each handler is written once and serves every revision."""
+"""Catalogue entries: tools, resources, resource templates and prompts, with their handlers."""
 
 from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,21 +8,21 @@ from mcp_endpoint.api.context import Context
 from mcp_endpoint.api.types import PromptMessage, ResourceContents, ToolResult
 
 Completer = Callable[[str, Mapping[str, str], Context], Awaitable[Sequence[str]]]
-"""Takes the partial value and the arguments already settled, and returns matches, best first.
+"""A function from the partial value and the already resolved arguments to matches, best first.
 
-The first 100 are sent. Return more than that, and the client is told that there are more.
+The first 100 matches are sent, with `hasMore` set if there are others.
 """
 
 Completions = Mapping[str, Sequence[str] | Completer]
-"""Suggestions by argument name. A list is filtered by prefix, ignoring case."""
+"""Completion values by argument name. A list is filtered by prefix, ignoring case."""
 
 ResourceData = str | bytes | Sequence[ResourceContents]
-"""Bare text or bytes are labelled with the URI that was asked for and the declared MIME type."""
+"""A resource handler's result. Text or bytes get the requested URI and the declared MIME type."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ToolAnnotations:
-    """Hints on what a tool does. `None` is left unsaid."""
+    """Hints about a tool's behavior. A hint that is `None` is omitted."""
 
     read_only: bool | None = None
     destructive: bool | None = None
@@ -32,13 +32,13 @@ class ToolAnnotations:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Tool:
-    """Something a model can call.
+    """A function that a model can call.
 
-    The endpoint publishes the schemas and checks nothing against them: the handler validates
-    its own arguments, and raises `ToolError` for whatever the model should read. A handler is
-    cancelled with its request, so it shields work that must not stop half-way.
+    The endpoint publishes the schemas and validates nothing against them: the handler validates
+    its own arguments, and raises `ToolError` for errors the model should read. A handler is
+    cancelled with its request, so it should shield work that must not stop half-way.
 
-    With `task_support`, the handler may `detach`. "required" refuses a client without tasks.
+    With `task_support`, the handler may `detach`. "required" rejects a client without tasks.
     """
 
     name: str
@@ -53,7 +53,7 @@ class Tool:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Resource:
-    """Something to read at a fixed URI. `aliases` reach it too, and are not listed.
+    """Readable content at a fixed URI. `aliases` are further, unlisted URIs for it.
 
     With a `topic`, clients can subscribe to it, and `Catalogue.publish` notifies them.
     """
@@ -72,11 +72,11 @@ class Resource:
 class ResourceTemplate:
     """A family of resources. `uri_template` only describes it to clients.
 
-    A URI that is no `Resource` goes, as it was sent, to the handler of the first template that
+    A URI that names no `Resource` is passed unchanged to the handler of the first template that
     `matches` it. The handler may raise `ResourceNotFound` or `InvalidParams`.
 
-    `topic_of` is asked when a client subscribes to a URI. It gives the topic, or `None` if the
-    URI has none or this caller may not read it.
+    `topic_of` is called when a client subscribes to a URI. It returns the topic, or `None` if
+    the URI has none or the caller may not read it.
     """
 
     uri_template: str
@@ -99,9 +99,9 @@ class PromptArgument:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Prompt:
-    """Messages for a user to start from. A handler that returns text gives one user message.
+    """A template for messages. Text returned by the handler becomes one user message.
 
-    The handler gets strings, and every required argument is among them.
+    The handler's arguments are strings, and include every required argument.
     """
 
     name: str
@@ -112,4 +112,4 @@ class Prompt:
     completions: Completions = field(default_factory=dict)
 
 
-Entry = Tool | Resource | ResourceTemplate | Prompt
+CatalogueEntry = Tool | Resource | ResourceTemplate | Prompt

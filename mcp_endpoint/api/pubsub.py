@@ -1,69 +1,72 @@
-"""Who wants to hear of which change, and what each of them has yet to be told."""
+"""In-process publish/subscribe for MCP notifications, with one coalescing queue per client."""
 
 import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable, Hashable, Iterator
 from typing import Any, NamedTuple, NoReturn
 
-_PAUSE_SECONDS = 0.02
-_MOST_OFFERS = 100
+_DEBOUNCE_SECONDS = 0.02
+_MAX_PENDING_FOR_OFFER = 100
 
 
-class Notice(NamedTuple):
+class PendingNotification(NamedTuple):
+    """A notification that waits to be sent to a client."""
+
     method: str
     params: dict[str, Any]
 
 
-class Topics:
-    """The subscriptions of every mailbox, by topic."""
+class SubscriptionIndex:
+    """All clients' subscriptions, by topic."""
 
     def __init__(self) -> None:
         self.count = 0
-        self._counts = Counter[Mailbox]()
-        self._readers: dict[Hashable, set[tuple[Mailbox, Hashable]]] = {}
+        self._counts = Counter[NotificationQueue]()
+        self._subscribers: dict[Hashable, set[tuple[NotificationQueue, Hashable]]] = {}
 
-    def count_of(self, mailbox: "Mailbox") -> int:
-        return self._counts[mailbox]
+    def count_for(self, queue: "NotificationQueue") -> int:
+        return self._counts[queue]
 
     def publish(self, topic: Hashable) -> None:
-        for mailbox, key in self._readers.get(topic, ()):
-            mailbox.mark(key)
+        for queue, key in self._subscribers.get(topic, ()):
+            queue.trigger(key)
 
     def publish_all(self) -> None:
-        for topic in self._readers:
+        for topic in self._subscribers:
             self.publish(topic)
 
-    def add(self, topic: Hashable, mailbox: "Mailbox", key: Hashable) -> None:
-        self._readers.setdefault(topic, set()).add((mailbox, key))
+    def add(self, topic: Hashable, queue: "NotificationQueue", key: Hashable) -> None:
+        self._subscribers.setdefault(topic, set()).add((queue, key))
         self.count += 1
-        self._counts[mailbox] += 1
+        self._counts[queue] += 1
 
-    def remove(self, topic: Hashable, mailbox: "Mailbox", key: Hashable) -> None:
-        self._readers[topic].remove((mailbox, key))
+    def remove(self, topic: Hashable, queue: "NotificationQueue", key: Hashable) -> None:
+        self._subscribers[topic].remove((queue, key))
         self.count -= 1
-        self._counts[mailbox] -= 1
-        if not self._counts[mailbox]:
-            del self._counts[mailbox]
-        if not self._readers[topic]:
-            del self._readers[topic]
+        self._counts[queue] -= 1
+        if not self._counts[queue]:
+            del self._counts[queue]
+        if not self._subscribers[topic]:
+            del self._subscribers[topic]
 
 
 class _Subscription(NamedTuple):
-    topics: Topics
+    topics: SubscriptionIndex
     topic: Hashable
-    notice: Notice
+    notification: PendingNotification
 
 
-class Mailbox:
-    """One client's subscriptions, and the notices that wait for it.
+class NotificationQueue:
+    """One client's subscriptions and its pending notifications.
 
-    At most one notice waits under each key, so no burst of changes can make it grow.
+    Notifications are coalesced: at most one is pending per key, so a burst of changes cannot
+    grow the queue.
     """
 
     def __init__(self) -> None:
         self._subscriptions: dict[Hashable, _Subscription] = {}
-        self._waiting: dict[Hashable, Notice] = {}
-        self._readers: list[asyncio.Event] = []
+        self._pending: dict[Hashable, PendingNotification] = {}
+        self._consumers: list[asyncio.Event] = []
         self._closed = False
 
     def __len__(self) -> int:
@@ -75,63 +78,72 @@ class Mailbox:
     def __contains__(self, key: Hashable) -> bool:
         return key in self._subscriptions
 
-    def subscribe(self, key: Hashable, topics: Topics, topic: Hashable, notice: Notice) -> None:
-        """Receive the notice whenever the topic is published."""
+    def subscribe(
+        self,
+        key: Hashable,
+        topics: SubscriptionIndex,
+        topic: Hashable,
+        notification: PendingNotification,
+    ) -> None:
+        """Queue the notification whenever the topic is published."""
         if self._closed:
             return
-        self._leave_topic(key)
-        self._subscriptions[key] = _Subscription(topics, topic, notice)
+        self._remove_subscription(key)
+        self._subscriptions[key] = _Subscription(topics, topic, notification)
         topics.add(topic, self, key)
 
     def unsubscribe(self, key: Hashable) -> None:
-        self._leave_topic(key)
-        self._waiting.pop(key, None)
+        self._remove_subscription(key)
+        self._pending.pop(key, None)
 
-    def mark(self, key: Hashable) -> None:
-        self._put(key, self._subscriptions[key].notice)
+    def trigger(self, key: Hashable) -> None:
+        """Queue the notification of the subscription with this key."""
+        self._enqueue(key, self._subscriptions[key].notification)
 
-    def mark_all(self) -> None:
+    def trigger_all(self) -> None:
         for key in self._subscriptions:
-            self.mark(key)
+            self.trigger(key)
 
-    def offer(self, key: Hashable, notice: Notice) -> None:
-        """Leave a notice that a client can do without. It is dropped if many wait already."""
-        if not self._closed and (key in self._waiting or len(self._waiting) < _MOST_OFFERS):
-            self._put(key, notice)
+    def offer(self, key: Hashable, notification: PendingNotification) -> None:
+        """Queue a best-effort notification, which is dropped if too many are pending."""
+        if not self._closed and (
+            key in self._pending or len(self._pending) < _MAX_PENDING_FOR_OFFER
+        ):
+            self._enqueue(key, notification)
 
     async def deliver(self, send: Callable[[str, dict[str, Any]], Awaitable[None]]) -> NoReturn:
-        """Send each notice as it comes, until cancelled.
+        """Send notifications as they are queued, until cancelled.
 
-        Of several readers the newest gets them, since an older one's connection may be dead.
+        With several consumers, the newest gets them, since an older connection may be dead.
         """
-        self._readers.append(has_mail := asyncio.Event())
+        self._consumers.append(has_pending := asyncio.Event())
         try:
-            self._wake_reader()
+            self._wake_consumer()
             while True:
-                await has_mail.wait()
-                has_mail.clear()
-                for key in list(self._waiting):
-                    if notice := self._waiting.pop(key, None):
-                        await send(*notice)
-                await asyncio.sleep(_PAUSE_SECONDS)  # Lets a burst gather into one notice.
+                await has_pending.wait()
+                has_pending.clear()
+                for key in list(self._pending):
+                    if notification := self._pending.pop(key, None):
+                        await send(*notification)
+                await asyncio.sleep(_DEBOUNCE_SECONDS)  # Debounce, so that a burst coalesces.
         finally:
-            self._readers.remove(has_mail)
-            self._wake_reader()
+            self._consumers.remove(has_pending)
+            self._wake_consumer()
 
     def close(self) -> None:
         self._closed = True
         for key in list(self._subscriptions):
-            self._leave_topic(key)
-        self._waiting.clear()
+            self._remove_subscription(key)
+        self._pending.clear()
 
-    def _put(self, key: Hashable, notice: Notice) -> None:
-        self._waiting[key] = notice
-        self._wake_reader()
+    def _enqueue(self, key: Hashable, notification: PendingNotification) -> None:
+        self._pending[key] = notification
+        self._wake_consumer()
 
-    def _wake_reader(self) -> None:
-        if self._waiting and self._readers:
-            self._readers[-1].set()
+    def _wake_consumer(self) -> None:
+        if self._pending and self._consumers:
+            self._consumers[-1].set()
 
-    def _leave_topic(self, key: Hashable) -> None:
+    def _remove_subscription(self, key: Hashable) -> None:
         if subscription := self._subscriptions.pop(key, None):
             subscription.topics.remove(subscription.topic, self, key)

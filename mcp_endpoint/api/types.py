@@ -1,8 +1,6 @@
-"""What handlers return. None of it depends on the client's revision.
+"""Value types of the handler API: content blocks, results, input requests and server info.
 
-What a handler can ask of its client, and what comes back.
-
-How the server introduces itself.
+They are the same in every protocol version. `protocol.serialize` converts them for each client.
 """
 
 from collections.abc import Mapping, Sequence
@@ -10,6 +8,10 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Generic, Literal, Self, TypeVar
 
 import orjson
+
+Answer_co = TypeVar("Answer_co", covariant=True)
+
+Capability = Literal["elicitation", "sampling", "roots"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +33,7 @@ class Audio:
 
 @dataclass(frozen=True, slots=True)
 class ResourceLink:
-    """Points to a resource that the client may read."""
+    """A link to a resource that the client may read."""
 
     uri: str
     name: str
@@ -41,7 +43,7 @@ class ResourceLink:
 
 @dataclass(frozen=True, slots=True)
 class ResourceContents:
-    """The text or bytes of a resource: an answer to a read, or embedded as content."""
+    """The text or bytes of a resource, as a read result or as an embedded resource."""
 
     uri: str
     data: str | bytes
@@ -53,7 +55,7 @@ Content = Text | Image | Audio | ResourceLink | ResourceContents
 
 @dataclass(frozen=True, slots=True)
 class ToolResult:
-    """A tool's answer. `structured` is a JSON object, or one already serialised."""
+    """A tool's result. `structured` is a JSON object, which may be already serialized."""
 
     content: Sequence[Content]
     structured: Mapping[str, Any] | orjson.Fragment | None = None
@@ -61,14 +63,14 @@ class ToolResult:
 
     @classmethod
     def text(cls, text: str, *, is_error: bool = False) -> Self:
-        """One block of text."""
+        """Create a result with one text block."""
         return cls((Text(text),), is_error=is_error)
 
     @classmethod
     def json(cls, value: dict[str, Any] | bytes, *, is_error: bool = False) -> Self:
-        """One JSON object, the same in `structuredContent` and in the text block.
+        """Create a result with one JSON object, both in `structuredContent` and as text.
 
-        It is serialised once. Bytes are taken to be that object as compact JSON on one line.
+        The object is serialized only once. Bytes must be the object as compact, one-line JSON.
         """
         encoded = value if isinstance(value, bytes) else orjson.dumps(value)
         return cls((Text(encoded.decode()),), orjson.Fragment(encoded), is_error)
@@ -80,23 +82,18 @@ class PromptMessage:
     role: Literal["user", "assistant"] = "user"
 
 
-Answer_co = TypeVar("Answer_co", covariant=True)
-
-Capability = Literal["elicitation", "sampling", "roots"]
-
-
 class Question(Generic[Answer_co]):
-    """An `Elicit`, a `Sample` or a `ListRoots`."""
+    """An input request to the client: an `Elicit`, a `Sample` or a `ListRoots`."""
 
     capability: ClassVar[Capability]
-    """What a client declares if it can answer."""
+    """The client capability that this kind of input request needs."""
 
 
 @dataclass(frozen=True, slots=True)
 class Elicited:
-    """What the user did with a form. `content` is empty unless they accepted.
+    """The result of an elicitation. `content` is empty unless the user accepted.
 
-    Like a tool's arguments, it comes from the client and is not checked against the schema.
+    Like a tool's arguments, `content` is untrusted and is not validated against the schema.
     """
 
     action: Literal["accept", "decline", "cancel"]
@@ -109,7 +106,7 @@ class Elicited:
 
 @dataclass(frozen=True)
 class Elicit(Question[Elicited]):
-    """A form for the user. `schema` is the JSON Schema of a flat object."""
+    """A form-mode elicitation request. `schema` is the JSON Schema of a flat object."""
 
     capability = "elicitation"
 
@@ -119,7 +116,7 @@ class Elicit(Question[Elicited]):
 
 @dataclass(frozen=True, slots=True)
 class Sampled:
-    """What the client's model said."""
+    """The result of a sampling request: the message from the client's model."""
 
     content: Sequence[Text | Image | Audio]
     model: str
@@ -132,7 +129,7 @@ class Sampled:
 
 @dataclass(frozen=True)
 class Sample(Question[Sampled]):
-    """A turn of the client's model. Messages hold text, images or audio."""
+    """A sampling request to the client's model. Messages hold text, images or audio."""
 
     capability = "sampling"
 
@@ -154,14 +151,17 @@ class Root:
 
 @dataclass(frozen=True)
 class ListRoots(Question[Sequence[Root]]):
-    """The client's roots."""
+    """A request for the client's roots."""
 
     capability = "roots"
 
 
 @dataclass(frozen=True, slots=True)
 class ServerInfo:
-    """Every stateless result carries the name and version. `initialize` and discovery say all."""
+    """The server's identity, which `initialize` and `server/discover` return in full.
+
+    Every other stateless result carries only the name and version.
+    """
 
     name: str
     version: str

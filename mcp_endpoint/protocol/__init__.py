@@ -1,1 +1,1 @@
-"""Reading a client's messages and wording ours, in each revision. No I/O happens here."""
+"""Parsing, validation and serialization of MCP messages, in every revision. No I/O."""

@@ -1,8 +1,6 @@
-"""JSON-RPC as MCP restricts it: reading a client's messages, and writing ours.
+"""JSON-RPC 2.0 as MCP restricts it: message types, parsing, encoding and params validation.
 
-JSON from strangers.
-
-Reading the params of a request. Whatever is missing or mistyped is `InvalidParams`.
+Input is untrusted, so `parse_json` limits its nesting depth and its number of values.
 """
 
 import codecs
@@ -29,6 +27,14 @@ from mcp_endpoint.limits import Limits
 RequestId = str | int
 JsonObject = dict[str, Any]
 
+# Reserved keys in the `_meta` of a stateless request.
+PROTOCOL_VERSION = "io.modelcontextprotocol/protocolVersion"
+CLIENT_CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
+CLIENT_INFO = "io.modelcontextprotocol/clientInfo"
+LOG_LEVEL = "io.modelcontextprotocol/logLevel"
+
+_MAX_CLIENT_INFO_LENGTH = 200
+
 
 @dataclass(slots=True)
 class Request:
@@ -45,41 +51,89 @@ class Notification:
 
 @dataclass(slots=True)
 class Response:
-    """A client's answer to a request from the server."""
+    """A client's response to a server-to-client request.
+
+    The field names are a stored format: replicas relay responses through the session store.
+    """
 
     id: RequestId | None
     result: object
     error: str | None
-    """The message, if it is an error."""
+    """The error message, if this is an error response."""
 
 
 Message = Request | Notification | Response
 
 
 @dataclass(slots=True)
-class Reply:
-    """An answer as one line of JSON, with the status that it has over HTTP."""
+class EncodedResponse:
+    """The server's response as one line of JSON, with its HTTP status."""
 
     body: bytes
     status: int = 200
-    afterword: bytes | None = None
-    """A message to follow it where requests share one stream, whose end cannot speak for it."""
+    trailing_message: bytes | None = None
+    """A message to send after the response on a stream that many requests share.
+
+    Such a stream stays open, so its end cannot signal that the request is over.
+    """
     is_overload: bool = False
 
 
-def is_id(value: object) -> TypeGuard[RequestId]:
-    """Whether the value can be a request's id or a progress token. A boolean cannot."""
+def parse_json(data: bytes, limits: Limits) -> Any:
+    """Parse UTF-8 JSON, with or without a byte order mark.
+
+    Raises `MalformedJson`, `JsonTooDeep` or `BodyTooLarge`. `[]` is one level deep.
+    """
+    # Count before parsing: parsing millions of tiny lists holds the GIL for seconds.
+    if _has_too_many_values(data, limits.json_values.value):
+        raise BodyTooLarge(f"the JSON holds more than {limits.json_values.describe('values')}")
+    try:
+        value = orjson.loads(data.removeprefix(codecs.BOM_UTF8))
+    except orjson.JSONDecodeError as error:
+        raise MalformedJson(f"invalid JSON: {error}") from None
+    if _is_too_deep(value, limits.json_depth.value):
+        raise JsonTooDeep(f"the JSON nests deeper than {limits.json_depth.describe('levels')}")
+    return value
+
+
+def _has_too_many_values(data: bytes, limit: int) -> bool:
+    """Count values without parsing: each follows a comma or opening bracket outside a string."""
+    if len(data) <= limit or _count_delimiters(data) <= limit:
+        return False
+    unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")
+    if unescaped.count(b'"') > 4 * limit:  # Two for each value, and two for its name.
+        return True
+    return _count_delimiters(b"".join(unescaped.split(b'"')[::2])) > limit
+
+
+def _count_delimiters(data: bytes) -> int:
+    return data.count(b",") + data.count(b"[") + data.count(b"{")
+
+
+def _is_too_deep(value: Any, depth: int) -> bool:
+    level = [value]
+    for _ in range(depth):
+        # Lists the members of a whole level in C. A Python loop over so many values
+        # would hold the event loop several times longer than parsing them did.
+        level = gc.get_referents(*level)
+        if not level:
+            return False
+    return not {list, dict}.isdisjoint(map(type, level))
+
+
+def is_valid_id(value: object) -> TypeGuard[RequestId]:
+    """Return whether the value is a valid request id or progress token. A boolean is not."""
     return type(value) is int or type(value) is str
 
 
-def id_of(value: object) -> RequestId | None:
-    """The id of something that was meant as a request, if it has one that can be echoed."""
-    found = value.get("id") if isinstance(value, dict) else None
-    return found if is_id(found) else None
+def get_request_id(value: object) -> RequestId | None:
+    """Return the id of a possibly malformed request, if it is valid enough to echo."""
+    request_id = value.get("id") if isinstance(value, dict) else None
+    return request_id if is_valid_id(request_id) else None
 
 
-def read_message(value: object) -> Message:
-    """Raises `InvalidRequest` if the JSON value is not one JSON-RPC message."""
+def parse_message(value: object) -> Message:
+    """Parse a JSON value as one JSON-RPC message. Raises `InvalidRequest`."""
     if not isinstance(value, dict):
         raise InvalidRequest("a message must be a JSON object")
     if value.get("jsonrpc") != "2.0":
@@ -87,7 +141,9 @@ def read_message(value: object) -> Message:
     method = value.get("method")
     if not isinstance(method, str):
         if "method" not in value and ("result" in value or "error" in value):
-            return Response(id_of(value), value.get("result"), _message_of(value.get("error")))
+            return Response(
+                get_request_id(value), value.get("result"), _error_message(value.get("error"))
+            )
         raise InvalidRequest('a request must have a "method" that is a string')
     params = value.get("params")
     if params is None:
@@ -96,13 +152,13 @@ def read_message(value: object) -> Message:
         raise InvalidRequest('"params" must be an object')
     if "id" not in value:
         return Notification(method, params)
-    if not is_id(value["id"]):
+    if not is_valid_id(value["id"]):
         raise InvalidRequest('"id" must be a string or an integer that fits in 64 bits')
     return Request(value["id"], method, params)
 
 
 def encode(value: object) -> bytes:
-    """Compact JSON. Raises `TypeError` for what JSON cannot carry."""
+    """Serialize to compact JSON. Raises `TypeError` for a value that is not serializable."""
     return orjson.dumps(value, default=_as_dict)
 
 
@@ -129,13 +185,13 @@ def encode_error(
     return encode({"jsonrpc": "2.0", "id": request_id, "error": error})
 
 
-def refusal(error: ProtocolError, request_id: RequestId | None = None) -> Reply:
-    """The answer to a message that never reached a method. It is the same in both eras."""
+def error_response(error: ProtocolError, request_id: RequestId | None = None) -> EncodedResponse:
+    """Build the response to a message rejected before dispatch. It is the same in both eras."""
     body = encode_error(request_id, error.code, error.message, error.data)
-    return Reply(body, error.status, is_overload=isinstance(error, Overloaded))
+    return EncodedResponse(body, error.status, is_overload=isinstance(error, Overloaded))
 
 
-def _message_of(error: object) -> str | None:
+def _error_message(error: object) -> str | None:
     match error:
         case None:
             return None
@@ -151,72 +207,25 @@ def _as_dict(value: object) -> JsonObject:
     raise TypeError
 
 
-def parse_json(data: bytes, limits: Limits) -> Any:
-    """Parse UTF-8 JSON, with or without a byte order mark.
-
-    Raises `MalformedJson`, `JsonTooDeep` or `BodyTooLarge`. `[]` is one level deep.
-    """
-    # Counted before parsing, which for millions of tiny lists takes seconds and holds the GIL.
-    if _holds_more(data, limits.json_values.value):
-        raise BodyTooLarge(f"the JSON holds more than {limits.json_values.describe('values')}")
-    try:
-        value = orjson.loads(data.removeprefix(codecs.BOM_UTF8))
-    except orjson.JSONDecodeError as error:
-        raise MalformedJson(f"invalid JSON: {error}") from None
-    if _nests_deeper(value, limits.json_depth.value):
-        raise JsonTooDeep(f"the JSON nests deeper than {limits.json_depth.describe('levels')}")
-    return value
+# Accessors for a request's params. Each raises `InvalidParams` for a missing or mistyped value.
 
 
-def _holds_more(data: bytes, values: int) -> bool:
-    """Each value follows a comma or an opening bracket that is not in a string."""
-    if len(data) <= values or _count_openers(data) <= values:
-        return False
-    unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")
-    if unescaped.count(b'"') > 4 * values:  # Two for each value, and two for its name.
-        return True
-    return _count_openers(b"".join(unescaped.split(b'"')[::2])) > values
-
-
-def _count_openers(data: bytes) -> int:
-    return data.count(b",") + data.count(b"[") + data.count(b"{")
-
-
-def _nests_deeper(value: Any, depth: int) -> bool:
-    level = [value]
-    for _ in range(depth):
-        # Lists the members of a whole level in C. A Python loop over so many values
-        # would hold the event loop several times longer than parsing them did.
-        level = gc.get_referents(*level)
-        if not level:
-            return False
-    return not {list, dict}.isdisjoint(map(type, level))
-
-
-PROTOCOL_VERSION = "io.modelcontextprotocol/protocolVersion"
-CLIENT_CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
-CLIENT_INFO = "io.modelcontextprotocol/clientInfo"
-LOG_LEVEL = "io.modelcontextprotocol/logLevel"
-
-_LONGEST_CLIENT_NAME = 200
-
-
-def required_text(params: JsonObject, name: str) -> str:
+def required_string(params: JsonObject, name: str) -> str:
     value = params.get(name)
     if not isinstance(value, str):
         raise InvalidParams(f'"{name}" is required, and must be a string')
     return value
 
 
-def optional_text(params: JsonObject, name: str) -> str | None:
+def optional_string(params: JsonObject, name: str) -> str | None:
     value = params.get(name)
     if value is not None and not isinstance(value, str):
         raise InvalidParams(f'"{name}" must be a string')
     return value
 
 
-def optional_texts(params: JsonObject, name: str) -> Sequence[str]:
-    """A list that is absent or null reads as an empty one."""
+def optional_strings(params: JsonObject, name: str) -> Sequence[str]:
+    """Return a list of strings, which is empty if the param is absent or null."""
     values = params.get(name)
     if values is None:
         return ()
@@ -233,7 +242,7 @@ def required_object(params: JsonObject, name: str) -> JsonObject:
 
 
 def optional_object(params: JsonObject, name: str) -> JsonObject:
-    """An object that is absent or null reads as an empty one."""
+    """Return an object, which is empty if the param is absent or null."""
     value = params.get(name)
     if value is None:
         return {}
@@ -242,8 +251,8 @@ def optional_object(params: JsonObject, name: str) -> JsonObject:
     return value
 
 
-def text_arguments(params: JsonObject) -> Mapping[str, str]:
-    """The arguments of a prompt or a completion, which the protocol limits to strings."""
+def string_arguments(params: JsonObject) -> Mapping[str, str]:
+    """Return the arguments of a prompt or a completion, which the protocol limits to strings."""
     arguments = optional_object(params, "arguments")
     for name, value in arguments.items():
         if not isinstance(value, str):
@@ -251,27 +260,27 @@ def text_arguments(params: JsonObject) -> Mapping[str, str]:
     return arguments
 
 
-def log_level(params: JsonObject, name: str) -> LogLevel:
+def parse_log_level(params: JsonObject, name: str) -> LogLevel:
     value = params.get(name)
     if not isinstance(value, str) or value not in SEVERITY:
         raise InvalidParams(f'"{name}" must be one of {", ".join(SEVERITY)}')
     return cast(LogLevel, value)
 
 
-def progress_token(meta: JsonObject) -> RequestId | None:
+def parse_progress_token(meta: JsonObject) -> RequestId | None:
     token = meta.get("progressToken")
     if token is None:
         return None
-    if not is_id(token):
+    if not is_valid_id(token):
         raise InvalidParams('"progressToken" must be a string or an integer')
     return token
 
 
-def client_info(params: JsonObject, name: str) -> ClientInfo | None:
-    """It is only for display, so an incomplete one is no reason to refuse a request."""
+def parse_client_info(params: JsonObject, name: str) -> ClientInfo | None:
+    """Parse `clientInfo` leniently: it is only for display, so it may be incomplete."""
     info = optional_object(params, name)
     client, version = info.get("name"), info.get("version")
     if not isinstance(client, str):
         return None
     version = version if isinstance(version, str) else ""
-    return ClientInfo(client[:_LONGEST_CLIENT_NAME], version[:_LONGEST_CLIENT_NAME])
+    return ClientInfo(client[:_MAX_CLIENT_INFO_LENGTH], version[:_MAX_CLIENT_INFO_LENGTH])

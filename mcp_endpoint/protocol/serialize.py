@@ -1,4 +1,4 @@
-"""The JSON form of a catalogue and of what its handlers return, in a given revision."""
+"""Serialization of catalogue entries and handler results, for a given protocol version."""
 
 import base64
 from typing import assert_never
@@ -20,21 +20,23 @@ from mcp_endpoint.protocol.jsonrpc import JsonObject
 from mcp_endpoint.versions import TASKS_EXTENSION, Revision
 
 
-def server_info(info: ServerInfo, revision: Revision) -> JsonObject:
-    shape: JsonObject = {"name": info.name, "version": info.version}
+def serialize_server_info(info: ServerInfo, revision: Revision) -> JsonObject:
+    members: JsonObject = {"name": info.name, "version": info.version}
     if revision.has("server details"):
-        shape |= present(
+        members |= omit_none(
             description=info.description,
             vendor=info.vendor,
             homepage=info.homepage,
             websiteUrl=info.homepage,
         )
-    return shape
+    return members
 
 
-def capabilities(catalogue: Catalogue, revision: Revision, *, lists_tasks: bool) -> JsonObject:
+def serialize_capabilities(
+    catalogue: Catalogue, revision: Revision, *, lists_tasks: bool
+) -> JsonObject:
     changing = catalogue.changing_lists
-    shape = present(
+    members = omit_none(
         tools={"listChanged": "tools" in changing},
         resources={"subscribe": catalogue.has_topics, "listChanged": "resources" in changing},
         prompts={"listChanged": "prompts" in changing},
@@ -42,81 +44,87 @@ def capabilities(catalogue: Catalogue, revision: Revision, *, lists_tasks: bool)
         completions={} if revision.has("completions") else None,
     )
     if catalogue.has_tasks and revision.era.tasks.server_decides:
-        shape["extensions"] = {TASKS_EXTENSION: {}}
+        members["extensions"] = {TASKS_EXTENSION: {}}
     elif catalogue.has_tasks and revision.has("tasks"):
-        shape["tasks"] = present(
+        members["tasks"] = omit_none(
             list={} if lists_tasks else None, cancel={}, requests={"tools": {"call": {}}}
         )
-    return shape
+    return members
 
 
-def tool(tool: Tool, revision: Revision) -> JsonObject:
+def serialize_tool(tool: Tool, revision: Revision) -> JsonObject:
     hints = tool.annotations if revision.has("tool annotations") else None
     client_decides = revision.has("tasks") and not revision.era.tasks.server_decides
     task_support = tool.task_support if client_decides else None
-    return present(
-        **_heading(tool, revision),
+    return omit_none(
+        **_common_fields(tool, revision),
         inputSchema=tool.input_schema,
         outputSchema=tool.output_schema if revision.has("structured output") else None,
-        annotations=hints and _annotations(hints),
+        annotations=hints and _serialize_annotations(hints),
         execution=task_support and {"taskSupport": task_support},
     )
 
 
-def resource(resource: Resource, revision: Revision) -> JsonObject:
-    return present(uri=resource.uri, **_heading(resource, revision), mimeType=resource.mime_type)
+def serialize_resource(resource: Resource, revision: Revision) -> JsonObject:
+    return omit_none(
+        uri=resource.uri, **_common_fields(resource, revision), mimeType=resource.mime_type
+    )
 
 
-def template(template: ResourceTemplate, revision: Revision) -> JsonObject:
-    return present(
+def serialize_template(template: ResourceTemplate, revision: Revision) -> JsonObject:
+    return omit_none(
         uriTemplate=template.uri_template,
-        **_heading(template, revision),
+        **_common_fields(template, revision),
         mimeType=template.mime_type,
     )
 
 
-def prompt(prompt: Prompt, revision: Revision) -> JsonObject:
+def serialize_prompt(prompt: Prompt, revision: Revision) -> JsonObject:
     arguments = [
-        present(name=each.name, description=each.description, required=each.required)
-        for each in prompt.arguments
+        omit_none(name=argument.name, description=argument.description, required=argument.required)
+        for argument in prompt.arguments
     ]
-    return present(**_heading(prompt, revision), arguments=arguments)
+    return omit_none(**_common_fields(prompt, revision), arguments=arguments)
 
 
-def tool_result(result: ToolResult, revision: Revision) -> JsonObject:
-    shape: JsonObject = {"content": [content(block, revision) for block in result.content]}
+def serialize_tool_result(result: ToolResult, revision: Revision) -> JsonObject:
+    members: JsonObject = {
+        "content": [_serialize_content(block, revision) for block in result.content]
+    }
     if result.structured is not None and revision.has("structured output"):
-        shape["structuredContent"] = result.structured
+        members["structuredContent"] = result.structured
     if result.is_error:
-        shape["isError"] = True
-    return shape
+        members["isError"] = True
+    return members
 
 
-def prompt_message(message: PromptMessage, revision: Revision) -> JsonObject:
-    return {"role": message.role, "content": content(message.content, revision)}
+def serialize_prompt_message(message: PromptMessage, revision: Revision) -> JsonObject:
+    return {"role": message.role, "content": _serialize_content(message.content, revision)}
 
 
-def resource_contents(contents: ResourceContents) -> JsonObject:
+def serialize_resource_contents(contents: ResourceContents) -> JsonObject:
     if isinstance(contents.data, str):
-        return present(uri=contents.uri, mimeType=contents.mime_type, text=contents.data)
-    return present(uri=contents.uri, mimeType=contents.mime_type, blob=_base64(contents.data))
+        return omit_none(uri=contents.uri, mimeType=contents.mime_type, text=contents.data)
+    return omit_none(uri=contents.uri, mimeType=contents.mime_type, blob=_base64(contents.data))
 
 
-def content(block: Content, revision: Revision) -> JsonObject:
-    """A kind of content that the revision lacks becomes text, so that the gap shows."""
+def _serialize_content(block: Content, revision: Revision) -> JsonObject:
+    """Serialize a content block. A type that the revision lacks becomes text, so the gap shows."""
     match block:
         case Text():
-            return _text(block.text)
+            return _text_block(block.text)
         case Image():
             return {"type": "image", "data": _base64(block.data), "mimeType": block.mime_type}
         case Audio():
             if not revision.has("audio"):
-                return _text(f"[{block.mime_type} left out: MCP {revision.name} has no audio]")
+                return _text_block(
+                    f"[{block.mime_type} left out: MCP {revision.name} has no audio]"
+                )
             return {"type": "audio", "data": _base64(block.data), "mimeType": block.mime_type}
         case ResourceLink():
             if not revision.has("resource links"):
-                return _text(f"{block.name}: {block.uri}")
-            return present(
+                return _text_block(f"{block.name}: {block.uri}")
+            return omit_none(
                 type="resource_link",
                 uri=block.uri,
                 name=block.name,
@@ -124,23 +132,25 @@ def content(block: Content, revision: Revision) -> JsonObject:
                 mimeType=block.mime_type,
             )
         case ResourceContents():
-            return {"type": "resource", "resource": resource_contents(block)}
+            return {"type": "resource", "resource": serialize_resource_contents(block)}
         case _:
             assert_never(block)
 
 
-def present(**members: object) -> JsonObject:
-    """An object of the members that are not `None`."""
+def omit_none(**members: object) -> JsonObject:
+    """Build a JSON object from the members that are not `None`."""
     return {name: value for name, value in members.items() if value is not None}
 
 
-def _heading(entry: Tool | Resource | ResourceTemplate | Prompt, revision: Revision) -> JsonObject:
+def _common_fields(
+    entry: Tool | Resource | ResourceTemplate | Prompt, revision: Revision
+) -> JsonObject:
     title = entry.title if revision.has("titles") else None
     return {"name": entry.name, "title": title, "description": entry.description}
 
 
-def _annotations(hints: ToolAnnotations) -> JsonObject:
-    return present(
+def _serialize_annotations(hints: ToolAnnotations) -> JsonObject:
+    return omit_none(
         readOnlyHint=hints.read_only,
         destructiveHint=hints.destructive,
         idempotentHint=hints.idempotent,
@@ -148,7 +158,7 @@ def _annotations(hints: ToolAnnotations) -> JsonObject:
     )
 
 
-def _text(text: str) -> JsonObject:
+def _text_block(text: str) -> JsonObject:
     return {"type": "text", "text": text}
 
 

@@ -1,9 +1,4 @@
-"""What is known of the client at the other end of a request.
-
-Where handshake sessions are kept when several replicas serve them.
-
-What a method is given, and what it gives back.
-"""
+"""Session state, the session store interface, and the objects that a request is served with."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
@@ -12,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
 
 from mcp_endpoint.api.context import ClientChannel, ClientInfo, Context, LogLevel, Transport
-from mcp_endpoint.api.pubsub import Mailbox
+from mcp_endpoint.api.pubsub import NotificationQueue
 from mcp_endpoint.protocol.jsonrpc import (
     JsonObject,
     Request,
@@ -22,134 +17,146 @@ from mcp_endpoint.protocol.jsonrpc import (
 )
 from mcp_endpoint.versions import Revision
 
-Amendment = Literal["log level", "subscribe", "unsubscribe", "message"]
+SessionUpdate = Literal["log level", "subscribe", "unsubscribe", "message"]
+"""The kinds of update to a stored session."""
 
 
 class SessionStamp(NamedTuple):
-    """What every request asks of its session."""
+    """The summary of a stored session that every request checks: owner, version and expiry."""
 
     owner: str
     version: int
-    """Begins at 1, and rises with each amendment."""
+    """The session's version, which starts at 1 and increases with each update."""
     expires_at: float
 
 
 class SessionRecord(NamedTuple):
+    """The full state of a stored session."""
+
     version: int
     terms: str
-    """JSON that only the endpoint reads."""
+    """What `initialize` negotiated, as JSON that is opaque to the store."""
     log_level: str | None
     position: int
-    """The store's, when the session was opened."""
+    """The store's position when the session was opened."""
     subscriptions: Mapping[str, int]
-    """Each URI, with the store's position when it was subscribed to."""
+    """The subscribed URIs, each with the store's position at the time of subscribing."""
     messages: Sequence[str]
-    """Oldest first. The store need keep one only until every replica has had time to look."""
+    """Responses and cancellations relayed between replicas, oldest first.
+
+    The store may drop a message once every replica has had time to read it.
+    """
 
 
 class SessionStore(Protocol):
-    """Whatever a method has done on one replica when it returns, the next call on any finds.
+    """Shared storage that lets any replica serve a handshake session.
 
-    A session that has expired is as one that has ended. A store that is full, or that cannot
-    answer, raises `Overloaded`: it never says that a session is gone unless it is.
+    A write must be visible on every replica once its method returns. An expired session counts
+    as ended. A store that is full or unavailable raises `Overloaded`: it never reports a live
+    session as missing.
     """
 
     async def open(self, session_id: str, owner: str, terms: str, expires_at: float) -> None: ...
 
     async def stamps(self, ids: Sequence[str]) -> Mapping[str, SessionStamp]:
-        """Of those that have not ended."""
+        """Return the summaries of the given sessions, omitting any that have ended."""
 
     async def load(self, session_id: str, after: int) -> SessionRecord | None:
-        """With only the messages that came after that version."""
+        """Return a session, with only the messages added after version `after`."""
 
-    async def amend(self, session_id: str, kind: Amendment, value: str) -> None:
-        """Does nothing to a session that has ended."""
+    async def amend(self, session_id: str, kind: SessionUpdate, value: str) -> None:
+        """Apply an update and increment the version. Does nothing if the session has ended."""
 
     async def renew(self, ids: Sequence[str], expires_at: float) -> None: ...
 
     async def end(self, session_id: str) -> None: ...
 
     async def position(self) -> int:
-        """A number that rises with every change that a subscriber might be told of."""
+        """Return a counter that increases with every change that may notify a subscriber."""
 
     async def until_changed(self, mark: int | None) -> int:
-        """Waits until a session has been amended or ended since it gave that mark."""
+        """Wait until any session is updated or ended after `mark`, and return the next mark."""
 
 
 @dataclass(slots=True, eq=False)
 class Session:
-    """What a handshake client has settled, and what it is owed. A stateless request's is blank."""
+    """A handshake client's negotiated state, pending requests and queued notifications.
+
+    A stateless request gets an empty session.
+    """
 
     revision: Revision | None = None
     client: ClientInfo | None = None
     capabilities: JsonObject = field(default_factory=dict)
     log_level: LogLevel | None = None
-    amend: Callable[[Amendment, str], Awaitable[None]] | None = None
-    """Stores a change before it is made here, if other replicas share the session."""
+    store_update: Callable[[SessionUpdate, str], Awaitable[None]] | None = None
+    """A callback that stores an update before it is applied locally, if the session is shared."""
     requests_sent: int = 0
-    _mailbox: Mailbox | None = None
-    _awaited: dict[RequestId | None, asyncio.Future[Response | None]] = field(default_factory=dict)
+    _notifications: NotificationQueue | None = None
+    _pending_requests: dict[RequestId | None, asyncio.Future[Response | None]] = field(
+        default_factory=dict
+    )
     _ended: bool = False
 
     @property
-    def mailbox(self) -> Mailbox:
-        """Notices that belong to no request. It is made on first use, as most never need one."""
-        if self._mailbox is None:
-            self._mailbox = Mailbox()
+    def notifications(self) -> NotificationQueue:
+        """The queue of notifications outside any request. It is lazy: few sessions need one."""
+        if self._notifications is None:
+            self._notifications = NotificationQueue()
             if self._ended:
-                self._mailbox.close()
-        return self._mailbox
+                self._notifications.close()
+        return self._notifications
 
     @contextmanager
-    def expecting(self) -> Iterator[tuple[RequestId, asyncio.Future[Response | None]]]:
-        """An id for a request to the client, and its response: `None` if the session ends."""
+    def pending_request(self) -> Iterator[tuple[RequestId, asyncio.Future[Response | None]]]:
+        """Yield a request id and a future of the client's response (`None` if the session ends)."""
         self.requests_sent += 1
         request_id = f"server-{self.requests_sent}"
-        response = self._awaited[request_id] = asyncio.get_running_loop().create_future()
+        response = self._pending_requests[request_id] = asyncio.get_running_loop().create_future()
         if self._ended:
             response.set_result(None)
         try:
             yield request_id, response
         finally:
-            del self._awaited[request_id]
+            del self._pending_requests[request_id]
 
-    def awaits(self, request_id: RequestId) -> bool:
-        return request_id in self._awaited
+    def has_pending_request(self, request_id: RequestId) -> bool:
+        return request_id in self._pending_requests
 
     def receive(self, response: Response) -> None:
-        """A response that nothing waits for is dropped."""
-        awaited = self._awaited.get(response.id)
-        if awaited is not None and not awaited.done():
-            awaited.set_result(response)
+        """Resolve the pending request that a response belongs to. Any other is dropped."""
+        pending = self._pending_requests.get(response.id)
+        if pending is not None and not pending.done():
+            pending.set_result(response)
 
     def end(self) -> None:
         self._ended = True
-        if self._mailbox is not None:
-            self._mailbox.close()
-        for awaited in self._awaited.values():
-            if not awaited.done():
-                awaited.set_result(None)
+        if self._notifications is not None:
+            self._notifications.close()
+        for pending in self._pending_requests.values():
+            if not pending.done():
+                pending.set_result(None)
 
 
-async def _keep_connection() -> None:
+async def _keep_connection_open() -> None:
     pass
 
 
 @dataclass(slots=True)
-class Channel:
-    """How a request arrived, and the way back for whatever precedes its answer."""
+class TransportChannel:
+    """A request's transport, caller and session, and a sender for messages before its response."""
 
     transport: Transport
     principal: object
     session: Session
     send: Callable[[bytes], Awaitable[None]]
-    """Sends one encoded message. Once the client has gone, it does nothing."""
+    """A function that sends one encoded message, or does nothing if the client has disconnected."""
     closing: asyncio.Event
-    """Set when the transport is stopping, and a request that only waits should end."""
-    release_connection: Callable[[], Awaitable[None]] = _keep_connection
+    """An event set when the transport shuts down, to end the requests that only wait."""
+    release_connection: Callable[[], Awaitable[None]] = _keep_connection_open
 
-    def sending_by(self, send: Callable[[bytes], Awaitable[None]]) -> "Channel":
-        return Channel(
+    def with_sender(self, send: Callable[[bytes], Awaitable[None]]) -> "TransportChannel":
+        return TransportChannel(
             self.transport,
             self.principal,
             self.session,
@@ -162,12 +169,12 @@ class Channel:
         await self.send(encode_notification(method, params))
 
 
-class RequestLink(ClientChannel):
-    """The way back to the client while its request is open."""
+class RequestChannel(ClientChannel):
+    """The `ClientChannel` of a request that is still open. It sends through the transport."""
 
     __slots__ = ("channel",)
 
-    def __init__(self, channel: Channel) -> None:
+    def __init__(self, channel: TransportChannel) -> None:
         self.channel = channel
 
     async def notify(self, method: str, params: JsonObject) -> None:
@@ -179,14 +186,14 @@ class RequestLink(ClientChannel):
 
 @dataclass(slots=True)
 class Invocation:
-    """One request, as a method sees it."""
+    """A request being dispatched, with everything that a method needs to serve it."""
 
     request: Request
     revision: Revision
-    channel: Channel
+    channel: TransportChannel
     context: Context
-    afterword: bytes | None = None
-    """Left by the method, to become that of the `Reply`."""
+    trailing_message: bytes | None = None
+    """A message that the method may set, which becomes `EncodedResponse.trailing_message`."""
 
     @property
     def params(self) -> JsonObject:
@@ -194,7 +201,7 @@ class Invocation:
 
 
 Method = Callable[[Invocation], Awaitable[JsonObject]]
-"""Returns a fresh result, without the members that an era adds to all of them."""
+"""A method's implementation. It returns a new dict, to which the era adds its common members."""
 
 OwnerOf = Callable[[object], str]
-"""Names a principal, in the same way in every process."""
+"""A function that maps a principal to its owner name, which is the same in every process."""

@@ -1,1 +1,1 @@
-"""Tool calls that outlive their request: the tasks extension, and the tasks of 2025-11-25."""
+"""MCP tasks, which are tool calls that outlive their request, in both eras."""

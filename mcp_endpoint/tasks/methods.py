@@ -1,23 +1,20 @@
-"""The `tasks/` methods. The table of eras says which of them a client has.
-
-Calling a tool that may turn into a task.
-"""
+"""The `tasks/` methods, and tool calls that may become tasks."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 from typing import Any, NoReturn
 
-from mcp_endpoint.api.context import UNLINKED, ClientChannel, Context
+from mcp_endpoint.api.context import NULL_CHANNEL, ClientChannel, Context
 from mcp_endpoint.api.entries import Tool
 from mcp_endpoint.api.types import Question
-from mcp_endpoint.concurrency import first_of, stop
+from mcp_endpoint.concurrency import cancel_and_wait, first_of
 from mcp_endpoint.errors import (
     InternalError,
     InvalidParams,
     MethodNotFound,
     MissingCapability,
-    RecordedError,
+    StoredTaskError,
     Unanswered,
 )
 from mcp_endpoint.input_requests import NoResponse, SessionInput
@@ -25,12 +22,16 @@ from mcp_endpoint.limits import Limits
 from mcp_endpoint.protocol import jsonrpc
 from mcp_endpoint.protocol.jsonrpc import JsonObject
 from mcp_endpoint.protocol.session import Invocation, Method
-from mcp_endpoint.tasks.registry import RunsElsewhere, Tasks, could_be_id
-from mcp_endpoint.tasks.runner import OpenQuestion, RunningTask, TaskCommand
+from mcp_endpoint.tasks.registry import TaskNotLocal, TaskRegistry, is_valid_task_id
+from mcp_endpoint.tasks.runner import PendingInput, RunningTask, TaskCommand
 from mcp_endpoint.tasks.state import TaskState
 from mcp_endpoint.versions import TASKS_EXTENSION
 
-Work = Callable[[Context], Awaitable[JsonObject]]
+RELATED_TASK = "io.modelcontextprotocol/related-task"
+
+_PAGE_SIZE = 50
+
+BoundHandler = Callable[[Context], Awaitable[JsonObject]]
 
 
 def declares_extension(context: Context) -> bool:
@@ -47,43 +48,57 @@ def require_extension(context: Context, subject: str) -> None:
 
 
 def may_become_task(tool: Tool, call: Invocation) -> bool:
-    """Raises a `ProtocolError` if the tool and the client cannot agree."""
+    """Return whether a call may run as a task.
+
+    Raises a `ProtocolError` if the tool or the client requires a task and the other cannot.
+    """
     if call.revision.era.tasks.server_decides:
         if tool.task_support == "required":
             require_extension(call.context, f"the tool {tool.name!r}")
         return tool.task_support is not None and declares_extension(call.context)
-    wanted = call.revision.has("tasks") and call.params.get("task") is not None
-    if wanted and tool.task_support is None:
+    requested = call.revision.has("tasks") and call.params.get("task") is not None
+    if requested and tool.task_support is None:
         raise MethodNotFound(f'the tool {tool.name!r} does not run as a task: leave out "task"')
-    if not wanted and tool.task_support == "required":
-        advice = 'add "task"' if call.revision.has("tasks") else "this revision of MCP has none"
-        raise MethodNotFound(f"the tool {tool.name!r} runs only as a task: {advice}")
-    return wanted
+    if not requested and tool.task_support == "required":
+        hint = 'add "task"' if call.revision.has("tasks") else "this revision of MCP has none"
+        raise MethodNotFound(f"the tool {tool.name!r} runs only as a task: {hint}")
+    return requested
+
+
+def may_list_tasks(context: Context) -> bool:
+    """Return whether the caller may use `tasks/list`.
+
+    Anonymous HTTP callers may not: they share one owner, and only secret ids isolate them.
+    """
+    return context.principal is not None or context.transport == "stdio"
 
 
 class DetachableCall(ClientChannel):
-    """Runs the handler apart from its request, and speaks through the request until it detaches."""
+    """A tool call that may become a task.
 
-    def __init__(self, call: Invocation, tasks: Tasks, work: Work) -> None:
+    The handler runs in its own asyncio task, and uses the request's channel until it detaches.
+    """
+
+    def __init__(self, call: Invocation, tasks: TaskRegistry, work: BoundHandler) -> None:
         self._call = call
         self._tasks = tasks
         self._rules = call.revision.era.tasks
-        self._wanted_ttl_ms = None if self._rules.server_decides else _wanted_ttl_ms(call.params)
-        # The request's context is unlinked when the request ends, and this one has to last.
+        self._requested_ttl_ms = None if self._rules.server_decides else _parse_ttl_ms(call.params)
+        # Copy the context: the original loses its channel when the request ends.
         self._context = replace(call.context, link=self)
         self._task: RunningTask | None = None
         self._detached: asyncio.Future[JsonObject] = asyncio.get_running_loop().create_future()
-        self._work = asyncio.create_task(self._perform(work))
+        self._work = asyncio.create_task(self._run_handler(work))
 
-    async def outcome(self) -> JsonObject:
-        """The tool's result, or the news of its task."""
+    async def wait_for_result(self) -> JsonObject:
+        """Return the tool's result or, if the handler detaches first, the new task."""
         try:
             await asyncio.wait((self._work, self._detached), return_when=asyncio.FIRST_COMPLETED)
         except asyncio.CancelledError:
-            # Nobody will learn the task's id, so even one that has begun is of no use.
+            # The client will never get the task's id, so cancel even a task that has started.
             if self._task is not None:
                 self._task.cancel()
-            await stop(self._work)
+            await cancel_and_wait(self._work)
             raise
         if not self._detached.done():
             return self._work.result()
@@ -94,10 +109,10 @@ class DetachableCall(ClientChannel):
 
     async def detach(self) -> bool:
         task = self._task = self._task or self._tasks.start(
-            self._call, self._work, self._wanted_ttl_ms
+            self._call, self._work, self._requested_ttl_ms
         )
         try:
-            await task.created()
+            await task.wait_until_created()
         except Exception:
             self._task = None
             raise
@@ -112,34 +127,26 @@ class DetachableCall(ClientChannel):
     async def ask(self, questions: Mapping[str, Question[Any]]) -> Mapping[str, Any]:
         return await self._call.context.link.ask(questions)
 
-    async def _perform(self, work: Work) -> JsonObject:
+    async def _run_handler(self, work: BoundHandler) -> JsonObject:
         try:
             if not self._rules.server_decides:
                 await self.detach()
             return await work(self._context)
         finally:
-            self._context.link = UNLINKED
+            self._context.link = NULL_CHANNEL
 
 
-def _wanted_ttl_ms(call_params: JsonObject) -> float | None:
+def _parse_ttl_ms(call_params: JsonObject) -> float | None:
     ttl = jsonrpc.optional_object(call_params, "task").get("ttl")
     if ttl is not None and (type(ttl) not in (int, float) or ttl < 0):
         raise InvalidParams('the "ttl" of "task" must be a number of milliseconds')
     return ttl
 
 
-RELATED_TASK = "io.modelcontextprotocol/related-task"
-
-_PAGE_TASKS = 50
-
-
-def may_list_tasks(context: Context) -> bool:
-    """Anonymous HTTP callers are all one owner, and only the secrecy of ids keeps them apart."""
-    return context.principal is not None or context.transport == "stdio"
-
-
 class TaskMethods:
-    def __init__(self, tasks: Tasks, limits: Limits) -> None:
+    """The `tasks/` methods of both eras. `TaskRules.methods` says which an era has."""
+
+    def __init__(self, tasks: TaskRegistry, limits: Limits) -> None:
         self._tasks = tasks
         self._limits = limits
         self.by_name: Mapping[str, Method] = {
@@ -157,15 +164,15 @@ class TaskMethods:
         state = await self._find(call)
         responses = jsonrpc.required_object(call.params, "inputResponses")
         if not state.finished:
-            await self._tasks.grant(state.id, TaskCommand(responses))
+            await self._tasks.apply_command(state.id, TaskCommand(responses))
         return {}
 
     async def _cancel(self, call: Invocation) -> JsonObject:
         rules = call.revision.era.tasks
         before = await self._find(call)
         if not before.finished:
-            await self._tasks.grant(before.id, TaskCommand())
-        if not rules.cancel_reports:
+            await self._tasks.apply_command(before.id, TaskCommand())
+        if not rules.cancel_returns_task:
             return {}
         state = await self._find(call)
         if before.finished or state.status != "cancelled":
@@ -176,63 +183,70 @@ class TaskMethods:
     async def _result(self, call: Invocation) -> JsonObject:
         state = await self._find(call)
         if not state.finished:
-            state = await first_of(self._see_through(state, call), _refuse_on(call.channel.closing))
+            state = await first_of(
+                self._wait_until_finished(state, call), _fail_on_shutdown(call.channel.closing)
+            )
         if state.error is not None:
-            raise RecordedError(state.error)
+            raise StoredTaskError(state.error)
         if state.result is None:
             raise InvalidParams("the task was cancelled, and has no result")
-        return {**state.result, "_meta": _related_to(state.id)}
+        return {**state.result, "_meta": _related_task_meta(state.id)}
 
     async def _list(self, call: Invocation) -> JsonObject:
         if not may_list_tasks(call.context):
             raise MethodNotFound("tasks/list needs a caller with credentials: use tasks/get")
-        cursor = jsonrpc.optional_text(call.params, "cursor") or ""
-        if cursor and not could_be_id(cursor):
+        cursor = jsonrpc.optional_string(call.params, "cursor") or ""
+        if cursor and not is_valid_task_id(cursor):
             raise InvalidParams("unknown cursor: start again without one, and follow nextCursor")
-        states, last = await self._tasks.page(call, cursor, _PAGE_TASKS)
+        states, next_cursor = await self._tasks.list_page(call, cursor, _PAGE_SIZE)
         page = {"tasks": [state.summary(call.revision.era.tasks) for state in states]}
-        return page if last is None else {**page, "nextCursor": last}
+        return page if next_cursor is None else {**page, "nextCursor": next_cursor}
 
     async def _find(self, call: Invocation) -> TaskState:
         if call.revision.era.tasks.server_decides:
             require_extension(call.context, call.request.method)
-        return await self._tasks.find(jsonrpc.required_text(call.params, "taskId"), call)
+        return await self._tasks.find(jsonrpc.required_string(call.params, "taskId"), call)
 
-    async def _see_through(self, state: TaskState, call: Invocation) -> TaskState:
-        """Wait for the last state. Meanwhile the task's questions travel on this request."""
-        task = self._tasks.running(state.id, call)
-        async for latest in self._tasks.follow(state.id, call):
+    async def _wait_until_finished(self, state: TaskState, call: Invocation) -> TaskState:
+        """Wait for the terminal state, and send the task's input requests on this stream."""
+        task = self._tasks.find_local(state.id, call)
+        async for latest in self._tasks.watch(state.id, call):
             state = latest
             if task is not None:
-                await self._relay_questions(task, call)
+                await self._forward_input_requests(task, call)
             elif state.input_requests:
-                raise RunsElsewhere
+                raise TaskNotLocal
         return state
 
-    async def _relay_questions(self, task: RunningTask, call: Invocation) -> None:
-        for key, asked in list(task.questions.items()):
-            if not asked.answer.done():
-                settled_otherwise = asyncio.wait((asked.answer,))
-                await first_of(self._relay(key, asked, task, call), settled_otherwise)
+    async def _forward_input_requests(self, task: RunningTask, call: Invocation) -> None:
+        for key, pending in list(task.pending_inputs.items()):
+            if not pending.response.done():
+                resolved_elsewhere = asyncio.wait((pending.response,))
+                await first_of(
+                    self._forward_input_request(key, pending, task, call), resolved_elsewhere
+                )
 
-    async def _relay(
-        self, key: str, asked: OpenQuestion, task: RunningTask, call: Invocation
+    async def _forward_input_request(
+        self, key: str, pending: PendingInput, task: RunningTask, call: Invocation
     ) -> None:
-        if not call.context.declares(asked.question.capability):
-            raise MissingCapability.of([asked.question.capability])
-        bridge = SessionInput(call, self._limits.answer_seconds)
+        if not call.context.declares(pending.question.capability):
+            raise MissingCapability.of([pending.question.capability])
+        session_input = SessionInput(call, self._limits.answer_seconds)
         try:
-            task.answer({key: await bridge.put(asked.question, _related_to(task.state.id))})
+            result = await session_input.request_input(
+                pending.question, _related_task_meta(task.state.id)
+            )
+            task.resolve_inputs({key: result})
         except NoResponse:
-            raise  # The question stays open, for the next `tasks/result`.
+            raise  # The input request stays pending, for the next `tasks/result`.
         except Unanswered as error:
-            task.answer({key: error})
+            task.resolve_inputs({key: error})
 
 
-def _related_to(task_id: str) -> JsonObject:
+def _related_task_meta(task_id: str) -> JsonObject:
     return {RELATED_TASK: {"taskId": task_id}}
 
 
-async def _refuse_on(closing: asyncio.Event) -> NoReturn:
+async def _fail_on_shutdown(closing: asyncio.Event) -> NoReturn:
     await closing.wait()
     raise InternalError("the server is stopping: ask for the result again later")

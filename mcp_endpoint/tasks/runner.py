@@ -1,7 +1,4 @@
-"""A task while this process runs it.
-
-What a client may ask of a running task, and how that reaches the process that runs it.
-"""
+"""The lifecycle of a running task, and the commands that update or cancel it."""
 
 import asyncio
 import logging
@@ -15,8 +12,8 @@ import orjson
 
 from mcp_endpoint.api.context import ClientChannel
 from mcp_endpoint.api.types import Question
-from mcp_endpoint.errors import InternalError, ProtocolError, Unanswered, unexplained
-from mcp_endpoint.input_requests import read_answer, request_for
+from mcp_endpoint.errors import InternalError, ProtocolError, Unanswered, masked_internal_error
+from mcp_endpoint.input_requests import parse_input_response, serialize_input_request
 from mcp_endpoint.limits import Limits
 from mcp_endpoint.protocol.jsonrpc import JsonObject, encode
 from mcp_endpoint.tasks.state import POLL_SECONDS, TaskState, TaskStore
@@ -25,25 +22,27 @@ from mcp_endpoint.versions import Revision
 logger = logging.getLogger(__name__)
 
 
-class OpenQuestion(NamedTuple):
+class PendingInput(NamedTuple):
+    """An input request of a task that still awaits the client's response."""
+
     question: Question[Any]
     request: JsonObject
-    answer: asyncio.Future[object]
+    response: asyncio.Future[object]
 
 
 @dataclass(slots=True)
-class _Step:
-    """A link in the chain of a task's states. Only its followers keep the older links alive."""
+class _StateNode:
+    """A node in the linked list of a task's states. Only watchers keep older nodes alive."""
 
     state: TaskState
-    following: "_Step | None" = None
-    passed: asyncio.Event = field(default_factory=asyncio.Event)
+    next: "_StateNode | None" = None
+    superseded: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class RunningTask(ClientChannel):
-    """Watches the handler's `work`, and is its way to the client.
+    """A task running in this process. It supervises the handler, and is its `ClientChannel`.
 
-    `keep` alone saves the task and ends it, so saves are in order and an ending is final.
+    Only `run` saves and finishes the task, so saves are ordered and a terminal state is final.
     """
 
     def __init__(
@@ -55,180 +54,185 @@ class RunningTask(ClientChannel):
         revision: Revision,
         store: TaskStore,
         limits: Limits,
-        announce: Callable[[TaskState], None],
+        on_transition: Callable[[TaskState], None],
     ) -> None:
         self.owner = owner
-        self.questions: dict[str, OpenQuestion] = {}
-        self._step = _Step(state)
+        self.pending_inputs: dict[str, PendingInput] = {}
+        self._node = _StateNode(state)
         self._work = work
         self._revision = revision
         self._store = store
         self._limits = limits
-        self._announce = announce
-        self._ending: TaskState | None = None
+        self._on_transition = on_transition
+        self._forced_state: TaskState | None = None  # Set by cancellation, expiry or shutdown.
         self.is_committed = False
-        self._stirred = asyncio.Event()
+        self._changed = asyncio.Event()
         self._first_saved = asyncio.Event()
         self._is_saved = asyncio.Event()
         self._is_saved.set()
         self._interrupted = asyncio.Event()
-        self._refusal: ProtocolError | None = None
+        self._creation_error: ProtocolError | None = None
 
     @property
     def state(self) -> TaskState:
-        return self._step.state
+        return self._node.state
 
     async def states(self) -> AsyncIterator[TaskState]:
-        """The present state, and each one after it, to the last."""
-        step: _Step | None = self._step
-        while step is not None:
-            yield step.state
-            if not step.state.finished:
-                await step.passed.wait()
-            step = step.following
+        """Yield the current state and every later one, up to the terminal state."""
+        node: _StateNode | None = self._node
+        while node is not None:
+            yield node.state
+            if not node.state.finished:
+                await node.superseded.wait()
+            node = node.next
 
-    async def created(self) -> None:
-        """Return once the store has the task, or raise what kept it out."""
+    async def wait_until_created(self) -> None:
+        """Wait for the task's first save, and raise its error if it failed."""
         await self._first_saved.wait()
-        if self._refusal:
-            raise self._refusal
+        if self._creation_error:
+            raise self._creation_error
 
-    async def saved(self) -> None:
-        """Return once the store has been given the present state, or a later one."""
+    async def wait_until_saved(self) -> None:
+        """Wait until the current state, or a later one, has been passed to the store."""
         await self._is_saved.wait()
 
-    async def keep(self) -> None:
-        """Run from before the first save until the last is made and the handler has stopped."""
-        self._refusal = await self._save(self.state)
+    async def run(self) -> None:
+        """Save the task as it changes, until the terminal state is saved and the handler stops."""
+        self._creation_error = await self._save(self.state)
         self._first_saved.set()
-        if self._refusal:
+        if self._creation_error:
             return
-        ending = await self._watch()
+        final_state = await self._save_until_finished()
         self._work.cancel()
-        self._withdraw(list(self.questions))
-        # Saved before it is shown, so that no client sees an ending that a crash takes back.
-        failure = await self._save(ending)
-        self._move_to(ending)
+        self._cancel_inputs(list(self.pending_inputs))
+        # Save before publishing, so that no client sees a terminal state that a crash undoes.
+        save_error = await self._save(final_state)
+        self._transition_to(final_state)
         self._is_saved.set()
-        if failure:
-            await self._save_eventually(ending)
+        if save_error:
+            await self._retry_final_save(final_state)
         [outcome] = await asyncio.gather(self._work, return_exceptions=True)
         if (
-            self._ending
+            self._forced_state
             and isinstance(outcome, Exception)
             and not isinstance(outcome, ProtocolError)
         ):
             logger.error("A task failed as it was being stopped", exc_info=outcome)
 
     def cancel(self) -> None:
-        """It comes too late if the handler has committed or returned, or the task is ending."""
-        self._end_as(self.state.cancelled())
+        """Cancel the task, unless the handler has committed or returned, or it is finishing."""
+        self._force_finish(self.state.cancelled())
 
-    async def ended(self) -> TaskState:
+    async def wait_until_finished(self) -> TaskState:
         while not self.state.finished:
-            await self._step.passed.wait()
+            await self._node.superseded.wait()
         return self.state
 
     def interrupt(self, *, even_if_committed: bool = False) -> None:
+        """Fail the task because the server is stopping, or the task was reported abandoned."""
         self.is_committed &= not even_if_committed
-        self._end_as(self.state.interrupted())
+        self._force_finish(self.state.interrupted())
         self._interrupted.set()
 
-    def answer(self, answers: Mapping[str, object]) -> None:
-        """Settle those questions that are open. A `ProtocolError` is raised in the handler."""
-        for key, answer in answers.items():
-            asked = self.questions.pop(key, None)
-            if asked is not None and not asked.answer.done():
-                asked.answer.set_result(answer)
-        self._show_questions()
+    def resolve_inputs(self, results: Mapping[str, object]) -> None:
+        """Resolve pending input requests. A `ProtocolError` result is raised in the handler."""
+        for key, result in results.items():
+            pending = self.pending_inputs.pop(key, None)
+            if pending is not None and not pending.response.done():
+                pending.response.set_result(result)
+        self._publish_inputs()
 
     async def ask(self, questions: Mapping[str, Question[Any]]) -> Mapping[str, Any]:
-        if self._is_ending:  # A handler that ignored its cancellation would wait for ever.
-            raise Unanswered("the task has ended, and its client answers no more")
+        if self._is_finishing:  # A handler that ignored its cancellation would wait forever.
+            raise Unanswered("the task has ended, so it cannot request input")
         loop = asyncio.get_running_loop()
-        asked = {
-            key: OpenQuestion(
-                each, _frozen(request_for(each, self._revision)), loop.create_future()
+        added = {
+            key: PendingInput(
+                question,
+                _snapshot(serialize_input_request(question, self._revision)),
+                loop.create_future(),
             )
-            for key, each in questions.items()
+            for key, question in questions.items()
         }
-        self.questions |= asked
-        self._show_questions()
+        self.pending_inputs |= added
+        self._publish_inputs()
         try:
-            return {key: _unless_error(await each.answer) for key, each in asked.items()}
+            return {key: _raise_if_error(await pending.response) for key, pending in added.items()}
         finally:
-            self._withdraw(asked)
-            self._show_questions()
+            self._cancel_inputs(added)
+            self._publish_inputs()
 
     def set_status(self, message: str) -> None:
-        """Pollers see it. It is no change of state, so it is neither pushed nor saved."""
+        """Set the `statusMessage` for pollers. The change is neither notified nor saved."""
         if not self.state.finished:
-            self._step.state = replace(self.state, message=_frozen(message), updated=time.time())
+            self._node.state = replace(self.state, message=_snapshot(message), updated=time.time())
 
     async def detach(self) -> bool:
         return True
 
     def commit(self) -> None:
-        if self._is_ending:
+        if self._is_finishing:
             raise InternalError("the task has ended")
         self.is_committed = True
 
-    async def _watch(self) -> TaskState:
-        """Save each change until there is an ending, and return that."""
-        self._work.add_done_callback(lambda work: self._stirred.set())
+    async def _save_until_finished(self) -> TaskState:
+        """Save each change until the task reaches a terminal state, and return that state."""
+        self._work.add_done_callback(lambda work: self._changed.set())
         timer = asyncio.get_running_loop().call_later(self.state.ttl_ms / 1000, self._expire)
         try:
             while True:
-                await self._stirred.wait()
-                self._stirred.clear()
-                if self._ending or self._work.done():
-                    return self._ending or self._outcome()
+                await self._changed.wait()
+                self._changed.clear()
+                if self._forced_state or self._work.done():
+                    return self._forced_state or self._state_from_result()
                 await self._save(self.state)
-                if not self._stirred.is_set():
+                if not self._changed.is_set():
                     self._is_saved.set()
         finally:
             timer.cancel()
 
-    def _outcome(self) -> TaskState:
+    def _state_from_result(self) -> TaskState:
         try:
             try:
-                ending = self.state.returned(self._work.result(), self._revision.era.tasks)
+                final_state = self.state.with_result(self._work.result(), self._revision.era.tasks)
             except ProtocolError as error:
-                ending = self.state.failed(error)
-            encode(ending)  # What JSON cannot carry fails the task, as it would a request.
+                final_state = self.state.failed(error)
+            encode(final_state)  # An unserializable result fails the task, like a request.
         except (Exception, asyncio.CancelledError):
             logger.exception("A task failed")
-            return self.state.failed(unexplained())
-        return ending
+            return self.state.failed(masked_internal_error())
+        return final_state
 
     def _expire(self) -> None:
         limit = self._limits.task_seconds
         ttl = self.state.ttl_ms / 1000
         allowed = f"its ttl of {ttl:g} seconds" if ttl < limit.value else limit.describe("seconds")
-        self._end_as(self.state.failed(InternalError(f"the task did not finish within {allowed}")))
+        self._force_finish(
+            self.state.failed(InternalError(f"the task did not finish within {allowed}"))
+        )
 
-    def _end_as(self, ending: TaskState) -> None:
-        if self._ending is None and not self.is_committed and not self._work.done():
-            self._ending = ending
-            self._stirred.set()
+    def _force_finish(self, final_state: TaskState) -> None:
+        if self._forced_state is None and not self.is_committed and not self._work.done():
+            self._forced_state = final_state
+            self._changed.set()
 
-    def _withdraw(self, keys: Iterable[str]) -> None:
+    def _cancel_inputs(self, keys: Iterable[str]) -> None:
         for key in keys:
-            if asked := self.questions.pop(key, None):
-                asked.answer.cancel()
+            if pending := self.pending_inputs.pop(key, None):
+                pending.response.cancel()
 
-    def _show_questions(self) -> None:
-        requests = {key: each.request for key, each in self.questions.items()}
-        if not self._is_ending and requests.keys() != (self.state.input_requests or {}).keys():
-            self._move_to(self.state.waiting_for(requests))
+    def _publish_inputs(self) -> None:
+        requests = {key: pending.request for key, pending in self.pending_inputs.items()}
+        if not self._is_finishing and requests.keys() != (self.state.input_requests or {}).keys():
+            self._transition_to(self.state.with_input_requests(requests))
             self._is_saved.clear()
-            self._stirred.set()
+            self._changed.set()
 
-    def _move_to(self, state: TaskState) -> None:
-        earlier, self._step = self._step, _Step(state)
-        earlier.following = self._step
-        earlier.passed.set()
-        self._announce(state)
+    def _transition_to(self, state: TaskState) -> None:
+        previous, self._node = self._node, _StateNode(state)
+        previous.next = self._node
+        previous.superseded.set()
+        self._on_transition(state)
 
     async def _save(self, state: TaskState) -> ProtocolError | None:
         try:
@@ -238,69 +242,75 @@ class RunningTask(ClientChannel):
             return error
         except Exception:
             logger.exception("A task could not be saved")
-            return unexplained()
+            return masked_internal_error()
         return None
 
-    async def _save_eventually(self, ending: TaskState) -> None:
-        """Until the store has the ending, it is only here that a client can learn of it."""
-        expires_at = ending.to_record(self.owner, self._grace_seconds).expires_at
-        pause = POLL_SECONDS
-        while not self._interrupted.is_set() and (left := expires_at - time.time()) > 0:
+    async def _retry_final_save(self, final_state: TaskState) -> None:
+        """Retry a failed final save with backoff. Until then, only this process has the outcome."""
+        expires_at = final_state.to_record(self.owner, self._grace_seconds).expires_at
+        delay = POLL_SECONDS
+        while not self._interrupted.is_set() and (remaining := expires_at - time.time()) > 0:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._interrupted.wait(), min(pause, left))
-            if await self._save(ending) is None:
+                await asyncio.wait_for(self._interrupted.wait(), min(delay, remaining))
+            if await self._save(final_state) is None:
                 return
-            pause *= 2
+            delay *= 2
 
     @property
-    def _is_ending(self) -> bool:
-        return self._ending is not None or self.state.finished
+    def _is_finishing(self) -> bool:
+        return self._forced_state is not None or self.state.finished
 
     @property
     def _grace_seconds(self) -> float:
         return self._limits.task_grace_seconds.value
 
 
-def _frozen(value: object) -> Any:
-    """A copy that the handler cannot change. What JSON cannot carry is a `TypeError`."""
-    return orjson.loads(encode(value))
-
-
-def _unless_error(answer: object) -> object:
-    if isinstance(answer, ProtocolError):
-        raise answer
-    return answer
-
-
 @dataclass(frozen=True, slots=True)
 class TaskCommand:
-    responses: JsonObject | None = None
-    """To its questions. Without them, the wish is that it be cancelled."""
+    """A `tasks/update` or `tasks/cancel`. The field names are the format that a relay stores."""
 
-    async def grant(self, task: RunningTask) -> None:
-        """Returns once the store shows the effect. Raises `InvalidParams`."""
+    responses: JsonObject | None = None
+    """The responses to the task's input requests, or `None` to cancel the task."""
+
+    async def apply(self, task: RunningTask) -> None:
+        """Apply the command, and wait until its effect is saved. Raises `InvalidParams`."""
         if self.responses is not None:
-            # All are read before any is given, so that a refused update changes nothing.
-            answers = {
-                key: read_answer(asked.question, self.responses[key])
-                for key, asked in task.questions.items()
+            # Parse every response before resolving any, so a rejected update changes nothing.
+            results = {
+                key: parse_input_response(pending.question, self.responses[key])
+                for key, pending in task.pending_inputs.items()
                 if key in self.responses
             }
-            task.answer(answers)
-            await task.saved()
+            task.resolve_inputs(results)
+            await task.wait_until_saved()
         elif not task.is_committed:
             task.cancel()
-            await task.ended()
+            await task.wait_until_finished()
 
 
 class TaskRelay(Protocol):
-    """Joins the processes that share a `TaskStore`. A wish may be granted more than once."""
+    """Relays task commands between the processes that share a `TaskStore`.
+
+    A `wish` is a serialized `TaskCommand`. It may be delivered more than once.
+    """
 
     async def send(self, task_id: str, wish: str) -> str:
-        """Returns the reply of the process that runs the task. Raises `InternalError`."""
+        """Send a command to the task's process, and return the reply. Raises `InternalError`."""
 
     async def attend(self, grant: Callable[[str, str], Awaitable[str]]) -> None:
-        """Until it is cancelled, replies with `grant(task_id, wish)` for this process's tasks.
+        """Reply to commands for this process's tasks with `grant(task_id, wish)`, until cancelled.
 
-        An empty wish says that another process has found the task abandoned, and told its client.
+        An empty command means that another process has reported the task to its client as
+        abandoned.
         """
+
+
+def _snapshot(value: object) -> Any:
+    """Deep-copy a value so the handler cannot change it. Raises `TypeError` if it is not JSON."""
+    return orjson.loads(encode(value))
+
+
+def _raise_if_error(result: object) -> object:
+    if isinstance(result, ProtocolError):
+        raise result
+    return result

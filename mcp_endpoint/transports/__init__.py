@@ -1,1 +1,1 @@
-"""Moving messages between a client and the endpoint."""
+"""The MCP transports: stdio, Streamable HTTP and HTTP+SSE."""

@@ -1,4 +1,4 @@
-"""Requests that run as tasks of their own, so that a later message can cancel them."""
+"""In-flight requests. Each runs in its own asyncio task, so a later message can cancel it."""
 
 import asyncio
 from collections.abc import Sequence
@@ -7,106 +7,108 @@ from mcp_endpoint.endpoint import Endpoint
 from mcp_endpoint.errors import InvalidRequest, Overloaded
 from mcp_endpoint.limits import Limit
 from mcp_endpoint.protocol.jsonrpc import (
+    EncodedResponse,
     Notification,
-    Reply,
     Request,
     RequestId,
     Response,
-    id_of,
-    is_id,
-    read_message,
-    refusal,
+    error_response,
+    get_request_id,
+    is_valid_id,
+    parse_message,
 )
-from mcp_endpoint.protocol.session import Channel, Session
-from mcp_endpoint.protocol.validation import Call
+from mcp_endpoint.protocol.session import Session, TransportChannel
+from mcp_endpoint.protocol.validation import ValidatedRequest
 from mcp_endpoint.versions import Revision
 
 CANCELLED = "notifications/cancelled"
 
-Answering = asyncio.Task[Reply | None]
-"""Gives `None`, or is cancelled, when the client is owed no answer."""
+ResponseTask = asyncio.Task[EncodedResponse | None]
+"""An asyncio task that produces a response. If it is cancelled or returns `None`, none is sent."""
 
 
-class _Run:
-    """One request. Once cancelled it sends nothing more, even if its handler carries on."""
+class _RunningRequest:
+    """A request in flight. Once cancelled it sends nothing more, even if its handler continues."""
 
-    def __init__(self, endpoint: Endpoint, call: Call, channel: Channel) -> None:
-        self.request_id = call.request.id
+    def __init__(
+        self, endpoint: Endpoint, call: ValidatedRequest, channel: TransportChannel
+    ) -> None:
+        self.id = call.request.id
         self._channel = channel
         self._cancelled = False
-        self.task: Answering = asyncio.create_task(self._answer(endpoint, call))
+        self.task: ResponseTask = asyncio.create_task(self._serve(endpoint, call))
 
     def cancel(self) -> None:
         self._cancelled = True
         self.task.cancel()
 
-    async def _answer(self, endpoint: Endpoint, call: Call) -> Reply | None:
-        reply = await endpoint.answer(call, self._channel.sending_by(self._send))
-        return None if self._cancelled else reply
+    async def _serve(self, endpoint: Endpoint, call: ValidatedRequest) -> EncodedResponse | None:
+        response = await endpoint.answer(call, self._channel.with_sender(self._send))
+        return None if self._cancelled else response
 
     async def _send(self, message: bytes) -> None:
         if not self._cancelled:
             await self._channel.send(message)
 
 
-class InFlight:
-    """The requests of one transport. A session can cancel only its own."""
+class InFlightRequests:
+    """The requests in flight on one transport. A session can cancel only its own requests."""
 
     def __init__(self, endpoint: Endpoint, limit: Limit[int]) -> None:
         self._endpoint = endpoint
         self._limit = limit
-        self._by_session: dict[Session, set[_Run]] = {}
-        self._tasks: set[Answering] = set()
+        self._by_session: dict[Session, set[_RunningRequest]] = {}
+        self._tasks: set[ResponseTask] = set()
 
     def is_busy(self, session: Session) -> bool:
         return session in self._by_session
 
     def is_running(self, session: Session, request_id: RequestId) -> bool:
-        return any(run.request_id == request_id for run in self._by_session.get(session, ()))
+        return any(request.id == request_id for request in self._by_session.get(session, ()))
 
     def is_full(self) -> bool:
         return len(self._tasks) >= self._limit.value
 
-    def start(self, call: Call, channel: Channel) -> Answering:
-        """Raises `Overloaded`."""
-        self._require_room()
+    def start(self, call: ValidatedRequest, channel: TransportChannel) -> ResponseTask:
+        """Start serving a request. Raises `Overloaded`."""
+        self._check_limit()
         return self._start(call, channel)
 
     def start_batch(
-        self, members: Sequence[object], revision: Revision, channel: Channel
-    ) -> Answering:
-        """Run the members side by side, and answer with one array. Raises `Overloaded`."""
-        self._require_room()
-        parts: list[Reply | Answering] = []
+        self, members: Sequence[object], revision: Revision, channel: TransportChannel
+    ) -> ResponseTask:
+        """Run a batch's members concurrently, and respond with one array. Raises `Overloaded`."""
+        self._check_limit()
+        parts: list[EncodedResponse | ResponseTask] = []
         for member in members:
             try:
-                message = read_message(member)
+                message = parse_message(member)
             except InvalidRequest as error:
-                parts.append(refusal(error, id_of(member)))
+                parts.append(error_response(error, get_request_id(member)))
                 continue
             if isinstance(message, Request):
-                parts.append(self._start(Call(message, revision), channel))
+                parts.append(self._start(ValidatedRequest(message, revision), channel))
             else:
-                self.take_notice(message, channel.session)
-        return self._track(asyncio.create_task(_join(parts)))
+                self.handle_one_way(message, channel.session)
+        return self._track(asyncio.create_task(_join_batch(parts)))
 
-    def forward(self, answering: Answering, channel: Channel) -> None:
-        """Send the reply on the channel when it comes. Until then it counts as a request more."""
-        self._track(asyncio.create_task(deliver(answering, channel)))
+    def forward(self, response_task: ResponseTask, channel: TransportChannel) -> None:
+        """Send a response in the background. The delivery counts as one more request in flight."""
+        self._track(asyncio.create_task(send_response(response_task, channel)))
 
-    def take_notice(self, message: Notification | Response, session: Session) -> None:
-        """Act on a message that is never answered. Of notifications, only one has any effect."""
+    def handle_one_way(self, message: Notification | Response, session: Session) -> None:
+        """Handle a response or a notification. Only `notifications/cancelled` has an effect."""
         if isinstance(message, Response):
             session.receive(message)
         elif message.method == CANCELLED:
-            unwanted = message.params.get("requestId")
-            for run in self._by_session.get(session, ()):
-                if is_id(unwanted) and run.request_id == unwanted:
-                    run.cancel()
+            cancelled_id = message.params.get("requestId")
+            for request in self._by_session.get(session, ()):
+                if is_valid_id(cancelled_id) and request.id == cancelled_id:
+                    request.cancel()
 
     def cancel_session(self, session: Session) -> None:
-        for run in self._by_session.get(session, ()):
-            run.cancel()
+        for request in self._by_session.get(session, ()):
+            request.cancel()
 
     async def close(self) -> None:
         """Cancel every request, and wait until each has stopped."""
@@ -114,46 +116,49 @@ class InFlight:
             self.cancel_session(session)
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    def _require_room(self) -> None:
+    def _check_limit(self) -> None:
         if self.is_full():
             raise Overloaded(f"the server is at {self._limit.describe('requests in flight')}")
 
-    def _start(self, call: Call, channel: Channel) -> Answering:
-        run, session = _Run(self._endpoint, call, channel), channel.session
-        self._by_session.setdefault(session, set()).add(run)
-        run.task.add_done_callback(lambda task: self._forget(run, session))
-        return self._track(run.task)
+    def _start(self, call: ValidatedRequest, channel: TransportChannel) -> ResponseTask:
+        request, session = _RunningRequest(self._endpoint, call, channel), channel.session
+        self._by_session.setdefault(session, set()).add(request)
+        request.task.add_done_callback(lambda task: self._remove(request, session))
+        return self._track(request.task)
 
-    def _track(self, task: Answering) -> Answering:
+    def _track(self, task: ResponseTask) -> ResponseTask:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task
 
-    def _forget(self, run: _Run, session: Session) -> None:
-        self._by_session[session].remove(run)
+    def _remove(self, request: _RunningRequest, session: Session) -> None:
+        self._by_session[session].remove(request)
         if not self._by_session[session]:
             del self._by_session[session]
 
 
-async def outcome(task: Answering) -> Reply | None:
-    """The reply, if one is owed. The request carries on if the one who waits is cancelled."""
+async def wait_for_response(task: ResponseTask) -> EncodedResponse | None:
+    """Wait for the response, if there is one. Cancelling the wait does not cancel the request."""
     await asyncio.wait((task,))
-    return reply_of(task)
+    return get_response(task)
 
 
-def reply_of(ended: Answering) -> Reply | None:
-    return None if ended.cancelled() else ended.result()
+def get_response(finished: ResponseTask) -> EncodedResponse | None:
+    return None if finished.cancelled() else finished.result()
 
 
-async def deliver(answering: Answering, channel: Channel) -> None:
-    """Send the reply, if one is owed, on a channel that many requests share."""
-    if reply := await outcome(answering):
-        await channel.send(reply.body)
-        if reply.afterword:
-            await channel.send(reply.afterword)
+async def send_response(response_task: ResponseTask, channel: TransportChannel) -> None:
+    """Send the response, if there is one, on a channel that many requests share."""
+    if response := await wait_for_response(response_task):
+        await channel.send(response.body)
+        if response.trailing_message:
+            await channel.send(response.trailing_message)
 
 
-async def _join(parts: Sequence[Reply | Answering]) -> Reply | None:
-    replies = [part if isinstance(part, Reply) else await outcome(part) for part in parts]
-    bodies = [reply.body for reply in replies if reply is not None]
-    return Reply(b"[%b]" % b",".join(bodies)) if bodies else None
+async def _join_batch(parts: Sequence[EncodedResponse | ResponseTask]) -> EncodedResponse | None:
+    responses = [
+        part if isinstance(part, EncodedResponse) else await wait_for_response(part)
+        for part in parts
+    ]
+    bodies = [response.body for response in responses if response is not None]
+    return EncodedResponse(b"[%b]" % b",".join(bodies)) if bodies else None

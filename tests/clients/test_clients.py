@@ -18,7 +18,7 @@ REFUSED = None
 
 PINS = [None, STATELESS, HANDSHAKE]
 
-# A client, its mode, and the revision that it ends up in under each of the pins.
+# A client, its mode, and the revision that it negotiates under each of the pins.
 OUTCOMES = [
     ("python_1", None, HANDSHAKE, REFUSED, HANDSHAKE),
     ("python_2", "legacy", HANDSHAKE, REFUSED, HANDSHAKE),
@@ -54,7 +54,7 @@ def pinned(pin):
 
 @pytest.fixture(scope="module")
 def daemons(tmp_path_factory):
-    """One for each pin, on the same database."""
+    """Start one daemon for each pin, on the same database."""
     with Workspace(tmp_path_factory.mktemp("clients")) as workspace:
         workspace.write({f"notes/{key}": text for key, text in DOCUMENTS.items()})
         assert workspace.json("import", "notes", "--collection", "notes")["added"] == 3
@@ -113,7 +113,7 @@ def test_a_client_lists_searches_and_reads(drive, client, mode, pin, revision):
 @pytest.mark.parametrize(
     ("client", "mode", "pin"), [case[:-1] for case in CASES if case[-1] is REFUSED]
 )
-def test_a_client_of_the_other_era_is_refused(drive, transport, client, mode, pin):
+def test_a_client_of_the_other_era_is_rejected(drive, transport, client, mode, pin):
     report, log = drive(client, mode, pin)
 
     hides_the_reason = (client, transport) == ("python_1", "http")

@@ -1,4 +1,4 @@
-"""What the real daemon sends, checked against the published schema of each revision."""
+"""The real daemon's messages, validated against the published schema of each revision."""
 
 from dataclasses import dataclass, field
 
@@ -21,8 +21,8 @@ DOCUMENT_TEMPLATE = {"type": "ref/resource", "uri": "mddb://{collection}/{key}?l
 
 
 @dataclass
-class Checker:
-    """A client that checks each answer against the schema."""
+class ValidatingClient:
+    """A client that validates each response against the schema."""
 
     http: aiohttp.ClientSession
     url: str
@@ -41,20 +41,20 @@ class Checker:
         return await self.post(wire.request(method, params), self.session)
 
     async def result(self, method, definition, **params):
-        answer = await self.ask(method, params)
-        assert "result" in answer.last, (method, params, answer.last)
-        assert self.schema.faults_in(answer, definition) == [], (method, params)
-        return answer.result
+        reply = await self.ask(method, params)
+        assert "result" in reply.last, (method, params, reply.last)
+        assert self.schema.faults_in(reply, definition) == [], (method, params)
+        return reply.result
 
     async def open(self):
         if self.revision == wire.STATELESS:
             discovered = await self.result("server/discover", "DiscoverResult")
             assert self.revision in discovered["supportedVersions"]
             return
-        answer = await self.post(wire.initialize(self.revision), {})
-        assert self.schema.faults_in(answer, "InitializeResult") == []
-        assert answer.result["protocolVersion"] == self.revision
-        self.session = {"Mcp-Session-Id": answer.headers["Mcp-Session-Id"]}
+        reply = await self.post(wire.initialize(self.revision), {})
+        assert self.schema.faults_in(reply, "InitializeResult") == []
+        assert reply.result["protocolVersion"] == self.revision
+        self.session = {"Mcp-Session-Id": reply.headers["Mcp-Session-Id"]}
         await self.post(wire.notification("notifications/initialized"), self.session)
 
 
@@ -67,78 +67,86 @@ def daemon(outside_data, tmp_path_factory):
 
 
 @pytest.fixture(params=[wire.STATELESS, *wire.HANDSHAKE_REVISIONS])
-async def checker(request, daemon, outside_data):
+async def client(request, daemon, outside_data):
     daemon.rest("add", **DOCUMENT, contentMd=TEXT)
     async with aiohttp.ClientSession() as http:
-        checker = Checker(http, daemon.mcp_url, request.param, Schema(outside_data, request.param))
-        await checker.open()
-        yield checker
+        client = ValidatingClient(
+            http, daemon.mcp_url, request.param, Schema(outside_data, request.param)
+        )
+        await client.open()
+        yield client
 
 
-async def test_every_tool(checker, daemon):
-    tools = (await checker.result("tools/list", "ListToolsResult"))["tools"]
+async def test_every_tool(client, daemon):
+    tools = (await client.result("tools/list", "ListToolsResult"))["tools"]
 
-    assert [each["name"] for each in tools] == [each.name for each in DEFINITIONS]
+    assert [entry["name"] for entry in tools] == [entry.name for entry in DEFINITIONS]
     async with SharedDatabase.open(Settings(path=daemon.log.with_name("mddb.db"))) as database:
         await lay_job(database)
         await lay_session(database)
         for tool in DEFINITIONS:
-            collection = f"{tool.name} {checker.revision}"
-            own = {"restore_revision": {"revision": await fill(database, collection)}}
+            collection = f"{tool.name} {client.revision}"
+            overrides = {"restore_revision": {"revision": await fill(database, collection)}}
             if tool.name == "restore_backup":
-                own[tool.name] = {"from": (await perform(database, "create_backup")).name}
-            arguments = sample(tool.operation, own)
+                overrides[tool.name] = {"from": (await perform(database, "create_backup")).name}
+            arguments = sample(tool.operation, overrides)
             if "collection" in arguments:
                 arguments["collection"] = collection
             if tool.name == "classify_document":
                 await perform(database, "vector_reindex", collection=collection)
             call = wire.tool(tool.name, **arguments)
-            result = await checker.result("tools/call", "CallToolResult", **call)
+            result = await client.result("tools/call", "CallToolResult", **call)
             assert not result.get("isError"), (call, result)
 
 
-async def test_every_resource(checker):
-    listed = await checker.result("resources/list", "ListResourcesResult")
-    templates = await checker.result("resources/templates/list", "ListResourceTemplatesResult")
+async def test_every_resource(client):
+    listed = await client.result("resources/list", "ListResourcesResult")
+    templates = await client.result("resources/templates/list", "ListResourceTemplatesResult")
     values = DOCUMENT | {"lang": "", "query": "swarm"}
-    fixed = [each["uri"] for each in listed["resources"]]
-    filled = [each["uriTemplate"].format(**values) for each in templates["resourceTemplates"]]
+    fixed = [resource["uri"] for resource in listed["resources"]]
+    filled = [
+        template["uriTemplate"].format(**values) for template in templates["resourceTemplates"]
+    ]
 
     assert fixed
     assert filled
     for uri in fixed + filled:
-        assert (await checker.result("resources/read", "ReadResourceResult", uri=uri))["contents"]
+        assert (await client.result("resources/read", "ReadResourceResult", uri=uri))["contents"]
 
 
-async def test_every_prompt(checker):
-    prompts = (await checker.result("prompts/list", "ListPromptsResult"))["prompts"]
+async def test_every_prompt(client):
+    prompts = (await client.result("prompts/list", "ListPromptsResult"))["prompts"]
 
     assert prompts
     for prompt in prompts:
-        arguments = {each["name"]: "notes" for each in prompt["arguments"] if each.get("required")}
+        arguments = {
+            argument["name"]: "notes"
+            for argument in prompt["arguments"]
+            if argument.get("required")
+        }
         params = {"name": prompt["name"], "arguments": arguments}
-        assert (await checker.result("prompts/get", "GetPromptResult", **params))["messages"]
+        assert (await client.result("prompts/get", "GetPromptResult", **params))["messages"]
 
 
-async def test_completion(checker):
+async def test_completion(client):
     params = {"ref": DOCUMENT_TEMPLATE, "argument": {"name": "collection", "value": "n"}}
 
-    result = await checker.result("completion/complete", "CompleteResult", **params)
+    result = await client.result("completion/complete", "CompleteResult", **params)
 
     assert result["completion"]["values"] == ["notes"]
 
 
-async def test_errors(checker):
+async def test_errors(client):
     missing = wire.tool("get_document", collection="notes", key="missing.md")
-    not_found = -32602 if checker.revision == wire.STATELESS else -32002
+    not_found = -32602 if client.revision == wire.STATELESS else -32002
 
-    assert (await checker.result("tools/call", "CallToolResult", **missing))["isError"]
+    assert (await client.result("tools/call", "CallToolResult", **missing))["isError"]
     for method, params, code in [
         ("no/such/method", {}, -32601),
         ("tools/call", wire.tool("no_such_tool"), -32602),
         ("prompts/get", {"name": "no-such-prompt"}, -32602),
         ("resources/read", {"uri": "mddb://notes/missing.md"}, not_found),
     ]:
-        answer = await checker.ask(method, params)
-        assert answer.error["code"] == code, method
-        assert checker.schema.faults(answer.last, "JSONRPCMessage") == [], method
+        reply = await client.ask(method, params)
+        assert reply.error["code"] == code, method
+        assert client.schema.faults(reply.last, "JSONRPCMessage") == [], method

@@ -43,7 +43,7 @@ def form(**types):
 
 
 def as_tool(name, handler, schema=None, task_support=None):
-    """The handler may return plain text."""
+    """Wrap a handler as a tool. The handler may return plain text."""
 
     async def handle(arguments, context):
         result = await handler(arguments, context)
@@ -68,7 +68,9 @@ def tool(*names, **details):
 
 def prompt(name, *arguments, **details):
     def add(handler):
-        required = [PromptArgument(each, f"The {each}", required=True) for each in arguments]
+        required = [
+            PromptArgument(argument, f"The {argument}", required=True) for argument in arguments
+        ]
         description = f"The fixture {name}"
         PROMPTS.append(
             Prompt(
@@ -154,26 +156,26 @@ async def reconnection(arguments, context):
 
 
 def switches(server):
-    """Tools that change a list on every replica, by adding an entry or taking it away again."""
+    """Tools that change a list on every replica, by adding or removing an entry."""
     catalogue = server.catalogue
 
-    def switch(name, entry, shelf):
-        async def obey(keys):
-            if keys and ("on" in keys) != (entry.name in shelf):
+    def switch(name, entry, registry):
+        async def apply_change(keys):
+            if keys and ("on" in keys) != (entry.name in registry):
                 (catalogue.add if "on" in keys else catalogue.remove)(entry)
 
         async def toggle(arguments, context):
-            key = "off" if entry.name in shelf else "on"
+            key = "off" if entry.name in registry else "on"
             await server.call("add_document", context, collection=name, key=key, content_md="")
             return "Changed"
 
-        server.follow(name, obey)
+        server.follow(name, apply_change)
         return as_tool(name, toggle)
 
-    passing_prompt = Prompt(name="passing", description="Comes and goes", handler=simple_prompt)
+    toggled_prompt = Prompt(name="passing", description="Comes and goes", handler=simple_prompt)
     return [
         switch("test_trigger_tool_change", as_tool("passing", simple_text), catalogue.tools),
-        switch("test_trigger_prompt_change", passing_prompt, catalogue.prompts),
+        switch("test_trigger_prompt_change", toggled_prompt, catalogue.prompts),
     ]
 
 
@@ -209,7 +211,7 @@ async def echo(arguments, context):
     return ToolResult.json(arguments)
 
 
-# Questions
+# Input requests
 
 NAME = Elicit("What is your name?", form(name="string"))
 GREETING = Sample("Generate a greeting", max_tokens=50)
@@ -240,19 +242,21 @@ DEFAULTS = {
 }
 
 
-async def filled_in(context, properties):
-    answer = await context.elicit("form", "Check these", form() | {"properties": properties})
-    return f"Elicitation completed: action={answer.action}, content={json.dumps(answer.content)}"
+async def elicit_form(context, properties):
+    elicited = await context.elicit("form", "Check these", form() | {"properties": properties})
+    return (
+        f"Elicitation completed: action={elicited.action}, content={json.dumps(elicited.content)}"
+    )
 
 
 @tool("test_elicitation_sep1034_defaults")
 async def defaults(arguments, context):
-    return await filled_in(context, DEFAULTS)
+    return await elicit_form(context, DEFAULTS)
 
 
 @tool("test_elicitation_sep1330_enums")
 async def enums(arguments, context):
-    return await filled_in(context, ENUMS)
+    return await elicit_form(context, ENUMS)
 
 
 @tool("test_elicitation", schema=form(message="string"))
@@ -269,8 +273,8 @@ async def relay_prompt(arguments, context):
 
 @tool("test_input_required_result_elicitation", "test_streaming_elicitation")
 async def greet_user(arguments, context):
-    answer = await context.elicit("user_name", NAME.message, NAME.schema)
-    return f"Hello, {answer.content.get('name')}!"
+    elicited = await context.elicit("user_name", NAME.message, NAME.schema)
+    return f"Hello, {elicited.content.get('name')}!"
 
 
 @tool("test_input_required_result_sampling", "test_missing_capability")
@@ -286,8 +290,8 @@ async def roots(arguments, context):
 
 @tool("test_input_required_result_request_state", "test_input_required_result_tampered_state")
 async def confirm(arguments, context):
-    answer = await context.elicit("confirm", "Please confirm", form(ok="boolean"))
-    return f"state-ok: {answer.action}"
+    elicited = await context.elicit("confirm", "Please confirm", form(ok="boolean"))
+    return f"state-ok: {elicited.action}"
 
 
 @tool("test_input_required_result_multiple_inputs")
@@ -345,8 +349,8 @@ async def protocol_error_job(arguments, context):
 async def confirm_delete(arguments, context):
     await context.detach()
     message = f"Delete {arguments.get('filename')}?"
-    answer = await context.elicit("confirm", message, form(confirm="boolean"))
-    return "Deleted" if answer.content.get("confirm") else "Kept"
+    elicited = await context.elicit("confirm", message, form(confirm="boolean"))
+    return "Deleted" if elicited.content.get("confirm") else "Kept"
 
 
 @tool("multi_input", task_support="optional")
@@ -392,8 +396,8 @@ async def prompt_with_image(arguments, context):
 @prompt("test_input_required_result_prompt")
 async def prompt_that_asks(arguments, context):
     message = "What context should the prompt use?"
-    answer = await context.elicit("user_context", message, form(context="string"))
-    return f"Use this context: {answer.content.get('context')}"
+    elicited = await context.elicit("user_context", message, form(context="string"))
+    return f"Use this context: {elicited.content.get('context')}"
 
 
 # Resources

@@ -1,4 +1,4 @@
-"""A catalogue that changes, and its lists a page at a time."""
+"""Changes to a catalogue, and pagination of its lists."""
 
 from dataclasses import replace
 
@@ -12,11 +12,13 @@ NEW = sample_server.tool(sample_server.echo, name="new", input_schema=sample_ser
 GREETING = Resource(uri="a://1", name="a", handler=sample_server.read_greeting, aliases=["a://2"])
 
 
-async def listed(http, method, member, cursor=None):
-    """The name of every entry from the cursor on, page by page."""
+async def list_pages(http, method, member, cursor=None):
+    """Return the names on each page, from the cursor on."""
     page = (await http.ask(method, {"cursor": cursor})).result
-    later = await listed(http, method, member, page["nextCursor"]) if "nextCursor" in page else []
-    return [[each["name"] for each in page[member]], *later]
+    later = (
+        await list_pages(http, method, member, page["nextCursor"]) if "nextCursor" in page else []
+    )
+    return [[entry["name"] for entry in page[member]], *later]
 
 
 @pytest.mark.parametrize(
@@ -28,10 +30,10 @@ async def listed(http, method, member, cursor=None):
         ("resources/templates/list", "resourceTemplates"),
     ],
 )
-async def test_the_pages_make_up_the_list(http, start_http, method, member):
-    (whole,) = await listed(http, method, member)
+async def test_pagination_returns_the_whole_list(http, start_http, method, member):
+    (whole,) = await list_pages(http, method, member)
 
-    pages = await listed(await start_http(page_entries=1), method, member)
+    pages = await list_pages(await start_http(page_entries=1), method, member)
 
     assert pages == [[name] for name in whole]
 
@@ -44,30 +46,30 @@ async def test_a_change_between_pages_skips_and_repeats_nothing(start_http):
     http.catalogue.remove(http.catalogue.tools[names[1]])
     http.catalogue.add(NEW)
 
-    pages = await listed(http, "tools/list", "tools", cursor)
+    pages = await list_pages(http, "tools/list", "tools", cursor)
     assert [name for page in pages for name in page] == [*names[2:], "new"]
 
 
 @pytest.mark.parametrize("cursor", ["prompts-1", "tools-999", "tools-", "tools-²", 1, ["tools-1"]])
-async def test_a_cursor_that_was_never_given(http, cursor):
+async def test_an_invalid_cursor_is_rejected(http, cursor):
     assert (await http.ask("tools/list", {"cursor": cursor})).failure == (400, -32602)
 
 
-async def test_a_tool_comes_and_goes_while_serving(http):
+async def test_a_tool_can_be_added_and_removed_while_serving(http):
     call, mirrored = tool("new", region="eu"), {"Mcp-Param-Region": "eu"}
-    before = await listed(http, "tools/list", "tools")
+    before = await list_pages(http, "tools/list", "tools")
 
     http.catalogue.add(NEW)
-    assert await listed(http, "tools/list", "tools") == [[*before[0], "new"]]
+    assert await list_pages(http, "tools/list", "tools") == [[*before[0], "new"]]
     assert (await http.ask("tools/call", call)).failure == (400, -32020)
     assert (await http.ask("tools/call", call, headers=mirrored)).status == 200
 
     http.catalogue.remove(NEW)
-    assert await listed(http, "tools/list", "tools") == before
+    assert await list_pages(http, "tools/list", "tools") == before
     assert (await http.ask("tools/call", call)).failure == (400, -32602)
 
 
-def test_a_refused_change_changes_nothing():
+def test_a_rejected_change_leaves_the_catalogue_unchanged():
     catalogue = Catalogue(resources=[GREETING])
 
     with pytest.raises(ValueError, match="defined twice"):
@@ -81,7 +83,7 @@ def test_a_refused_change_changes_nothing():
     assert catalogue.source_of("a://3") is None
 
 
-def test_a_resource_takes_its_aliases_with_it():
+def test_removing_a_resource_removes_its_aliases():
     catalogue = Catalogue(resources=[GREETING])
 
     catalogue.remove(GREETING)

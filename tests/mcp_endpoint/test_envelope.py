@@ -1,4 +1,4 @@
-"""JSON-RPC itself: ids, notifications, batches, and input that is none of these."""
+"""JSON-RPC: ids, notifications, batches and invalid input."""
 
 import asyncio
 import gzip
@@ -23,25 +23,25 @@ PING = request("ping")
 
 @pytest.mark.parametrize("request_id", [0, -1, 2**63, "", "7", "naïve\n"])
 async def test_an_id_is_echoed_unchanged(http, request_id):
-    answer = await http.post(request("ping", id=request_id))
+    response = await http.post(request("ping", id=request_id))
 
-    assert answer.last == {"jsonrpc": "2.0", "id": request_id, "result": {}}
+    assert response.last == {"jsonrpc": "2.0", "id": request_id, "result": {}}
 
 
 @pytest.mark.parametrize("request_id", [None, True, 1.5, 2**64, [], {}])
-async def test_an_id_that_cannot_be_echoed_is_refused_and_left_out(http, request_id):
-    answer = await http.post(request("ping", id=request_id))
+async def test_an_invalid_id_is_rejected_and_omitted_from_the_response(http, request_id):
+    response = await http.post(request("ping", id=request_id))
 
-    assert answer.failure == (400, -32600)
-    assert "id" not in answer.last
+    assert response.failure == (400, -32600)
+    assert "id" not in response.last
 
 
 @pytest.mark.parametrize("body", [b"", b"{", b"NaN", b'"\xff"', b'"\\ud800"', b"{} {}"])
-async def test_broken_json(http, body):
-    answer = await http.post(body)
+async def test_malformed_json_is_a_parse_error(http, body):
+    response = await http.post(body)
 
-    assert answer.failure == (400, -32700)
-    assert "id" not in answer.last
+    assert response.failure == (400, -32700)
+    assert "id" not in response.last
 
 
 @pytest.mark.parametrize(
@@ -57,11 +57,11 @@ async def test_broken_json(http, body):
         ({"jsonrpc": "2.0", "id": 1}, 1),
     ],
 )
-async def test_json_that_is_no_message(http, message, request_id):
-    answer = await http.post(message)
+async def test_json_that_is_not_a_message_is_an_invalid_request(http, message, request_id):
+    response = await http.post(message)
 
-    assert answer.failure == (400, -32600)
-    assert answer.last.get("id") == request_id
+    assert response.failure == (400, -32600)
+    assert response.last.get("id") == request_id
 
 
 @pytest.mark.parametrize(
@@ -75,10 +75,10 @@ async def test_json_that_is_no_message(http, message, request_id):
     ],
 )
 @pytest.mark.parametrize("version", [STATELESS, HANDSHAKE, "unheard of"])
-async def test_what_is_owed_no_answer_is_accepted_and_never_run(http, message, version):
-    answer = await http.post(message, {"MCP-Protocol-Version": version, "Mcp-Method": "other"})
+async def test_notifications_and_responses_get_202_and_run_no_method(http, message, version):
+    response = await http.post(message, {"MCP-Protocol-Version": version, "Mcp-Method": "other"})
 
-    assert (answer.status, answer.messages) == (202, [])
+    assert (response.status, response.messages) == (202, [])
     assert not http.gates["main"].opened.is_set()
 
 
@@ -92,12 +92,12 @@ async def test_what_is_owed_no_answer_is_accepted_and_never_run(http, message, v
     ],
     ids=["curl", "mislabelled", "byte order mark", "gzip"],
 )
-async def test_any_json_body_is_taken(http, body, headers):
+async def test_any_json_body_is_accepted(http, body, headers):
     assert (await http.post(body, headers)).result == {}
 
 
-@pytest.mark.parametrize("in_session", [False, True], ids=["assumed", "agreed"])
-async def test_a_batch_is_answered_member_by_member(http, in_session):
+@pytest.mark.parametrize("in_session", [False, True], ids=["assumed", "negotiated"])
+async def test_a_batch_gets_one_response_per_request(http, in_session):
     headers = await http.open_session("2025-03-26") if in_session else {}
     batch = [
         request("tools/call", tool("wait"), id="waits"),
@@ -107,10 +107,10 @@ async def test_a_batch_is_answered_member_by_member(http, in_session):
         7,
     ]
 
-    answer = await http.post(batch, headers)
+    response = await http.post(batch, headers)
 
-    assert answer.status == 200
-    assert [(each.get("id"), each.get("error", {}).get("code")) for each in answer.last] == [
+    assert response.status == 200
+    assert [(item.get("id"), item.get("error", {}).get("code")) for item in response.last] == [
         ("waits", None),
         ("releases", None),
         ("unknown", -32601),
@@ -118,10 +118,10 @@ async def test_a_batch_is_answered_member_by_member(http, in_session):
     ]
 
 
-async def test_a_batch_of_notifications_is_only_accepted(http):
-    answer = await http.post([notification("notifications/initialized"), cancellation(1)])
+async def test_a_batch_of_notifications_gets_202(http):
+    response = await http.post([notification("notifications/initialized"), cancellation(1)])
 
-    assert (answer.status, answer.messages) == (202, [])
+    assert (response.status, response.messages) == (202, [])
 
 
 async def test_one_member_of_a_batch_can_be_cancelled(http):
@@ -132,11 +132,11 @@ async def test_one_member_of_a_batch_can_be_cancelled(http):
 
     await http.post(cancellation("slow"), session)
 
-    assert [each["id"] for each in (await waiting).last] == [1]
+    assert [item["id"] for item in (await waiting).last] == [1]
 
 
 @pytest.mark.parametrize(
-    ("batch", "agreed", "announced"),
+    ("batch", "negotiated", "header_version"),
     [
         ([], None, None),
         ([PING, initialize()], None, None),
@@ -148,9 +148,9 @@ async def test_one_member_of_a_batch_can_be_cancelled(http):
         ([PING], None, STATELESS),
     ],
 )
-async def test_a_batch_is_refused_whole(http, batch, agreed, announced):
-    headers = await http.open_session(agreed) if agreed else {}
-    if announced:
-        headers["MCP-Protocol-Version"] = announced
+async def test_an_invalid_batch_is_rejected_as_a_whole(http, batch, negotiated, header_version):
+    headers = await http.open_session(negotiated) if negotiated else {}
+    if header_version:
+        headers["MCP-Protocol-Version"] = header_version
 
     assert (await http.post(batch, headers)).failure == (400, -32600)

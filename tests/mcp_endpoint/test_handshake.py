@@ -1,4 +1,4 @@
-"""Sessions over HTTP."""
+"""Handshake sessions over Streamable HTTP."""
 
 import asyncio
 
@@ -20,32 +20,37 @@ from tests.support.wire import (
 
 
 @pytest.mark.parametrize(
-    ("asked", "agreed"),
+    ("requested", "negotiated"),
     [
         *((revision, revision) for revision in HANDSHAKE_REVISIONS),
         *((other, HANDSHAKE) for other in (STATELESS, "junk", None, [])),
     ],
 )
-async def test_initialize_agrees_to_a_revision_with_a_handshake(http, asked, agreed):
-    answer = await http.post(initialize(asked))
-    session = {"Mcp-Session-Id": answer.headers["Mcp-Session-Id"]}
+async def test_initialize_negotiates_a_handshake_revision(http, requested, negotiated):
+    response = await http.post(initialize(requested))
+    session = {"Mcp-Session-Id": response.headers["Mcp-Session-Id"]}
     caller = await http.post(request("tools/call", tool("whoami")), session)
 
-    assert answer.result.keys() == {"protocolVersion", "capabilities", "serverInfo", "instructions"}
-    assert answer.result["protocolVersion"] == agreed
-    assert answer.result["instructions"] == INSTRUCTIONS
-    assert agreed in caller.result["content"][0]["text"]
+    assert response.result.keys() == {
+        "protocolVersion",
+        "capabilities",
+        "serverInfo",
+        "instructions",
+    }
+    assert response.result["protocolVersion"] == negotiated
+    assert response.result["instructions"] == INSTRUCTIONS
+    assert negotiated in caller.result["content"][0]["text"]
 
 
 @pytest.mark.parametrize("capabilities", [[], {"experimental": {"x": "y" * 20_000}}])
 async def test_an_initialize_that_fails_opens_no_session(http, capabilities):
-    answer = await http.post(initialize(capabilities=capabilities))
+    response = await http.post(initialize(capabilities=capabilities))
 
-    assert answer.failure == (200, -32602)
-    assert "Mcp-Session-Id" not in answer.headers
+    assert response.failure == (200, -32602)
+    assert "Mcp-Session-Id" not in response.headers
 
 
-async def test_a_session_from_start_to_end(http):
+async def test_the_session_lifecycle(http):
     session = await http.open_session(capabilities={"roots": {}})
 
     ready = await http.post(notification("notifications/initialized"), session)
@@ -64,63 +69,63 @@ async def test_a_session_from_start_to_end(http):
 
 
 async def test_initialize_ignores_a_stale_session(http):
-    answer = await http.post(initialize(), {"Mcp-Session-Id": "stale"})
+    response = await http.post(initialize(), {"Mcp-Session-Id": "stale"})
 
-    assert len(answer.headers["Mcp-Session-Id"]) == 32
+    assert len(response.headers["Mcp-Session-Id"]) == 32
 
 
-@pytest.mark.parametrize("verb", ["POST", "GET", "DELETE"])
-async def test_another_callers_session_looks_like_an_unknown_one(http, verb):
+@pytest.mark.parametrize("http_method", ["POST", "GET", "DELETE"])
+async def test_another_callers_session_looks_like_an_unknown_one(http, http_method):
     session = await http.open_session(headers={"X-User": "ada"})
-    ping = b'{"jsonrpc": "2.0", "id": 1, "method": "ping"}' if verb == "POST" else None
+    ping = b'{"jsonrpc": "2.0", "id": 1, "method": "ping"}' if http_method == "POST" else None
 
-    borrowed = await http.send(verb, session | {"X-User": "bob"}, ping)
-    unknown = await http.send(verb, {"Mcp-Session-Id": "invented"}, ping)
+    borrowed = await http.send(http_method, session | {"X-User": "bob"}, ping)
+    unknown = await http.send(http_method, {"Mcp-Session-Id": "invented"}, ping)
 
     assert borrowed.failure == (404, -32600)
     assert borrowed.messages == unknown.messages
     assert (await http.post(request("ping"), session)).result == {}
 
 
-@pytest.mark.parametrize("verb", ["GET", "DELETE"])
-async def test_get_and_delete_need_a_session(http, verb):
-    answer = await http.send(verb)
+@pytest.mark.parametrize("http_method", ["GET", "DELETE"])
+async def test_get_and_delete_need_a_session(http, http_method):
+    response = await http.send(http_method)
 
-    assert answer.failure == (400, -32600)
-    assert "Mcp-Session-Id" in answer.error["message"]
+    assert response.failure == (400, -32600)
+    assert "Mcp-Session-Id" in response.error["message"]
 
 
 @pytest.mark.parametrize("revision", HANDSHAKE_REVISIONS)
 async def test_without_a_session_the_header_gives_the_revision(http, revision):
     headers = {"MCP-Protocol-Version": revision}
 
-    answer = await http.post(request("tools/call", tool("whoami")), headers)
+    response = await http.post(request("tools/call", tool("whoami")), headers)
 
-    assert revision in answer.result["content"][0]["text"]
+    assert revision in response.result["content"][0]["text"]
 
 
-async def test_an_unknown_version_header_is_refused(http):
+async def test_an_unknown_version_header_is_rejected(http):
     headers = await http.open_session() | {"MCP-Protocol-Version": "1999-01-01"}
 
-    answers = [
+    responses = [
         await http.post(request("ping"), headers),
         await http.send("GET", headers),
         await http.send("DELETE", headers),
     ]
 
-    assert [answer.failure for answer in answers] == [(400, -32022)] * 3
-    assert answers[0].error["data"]["requested"] == "1999-01-01"
+    assert [response.failure for response in responses] == [(400, -32022)] * 3
+    assert responses[0].error["data"]["requested"] == "1999-01-01"
 
 
-async def test_a_log_level_holds_for_its_own_session(http):
+async def test_a_log_level_applies_only_to_its_session(http):
     session, other = await http.open_session(), await http.open_session()
     chatter = request("tools/call", tool("chatter"))
 
     accepted = await http.post(request("logging/setLevel", {"level": "error"}), session)
-    refused = await http.post(request("logging/setLevel", {"level": "loud"}), session)
+    rejected = await http.post(request("logging/setLevel", {"level": "loud"}), session)
 
     assert accepted.result == {}
-    assert refused.failure == (200, -32602)
+    assert rejected.failure == (200, -32602)
     assert (await http.post(chatter, session)).notifications == [
         (
             "notifications/message",
@@ -131,7 +136,7 @@ async def test_a_log_level_holds_for_its_own_session(http):
     assert (await http.ask("tools/call", tool("chatter"), headers=session)).notifications == []
 
 
-async def test_the_standing_stream_lasts_as_long_as_its_session(http):
+async def test_the_standalone_stream_lasts_as_long_as_its_session(http):
     session = await http.open_session()
 
     async with http.client.get(http.url, headers=session) as stream:
@@ -160,7 +165,7 @@ async def test_a_disconnect_does_not_cancel_the_request(http):
 
 
 @pytest.mark.parametrize("stubborn", [False, True])
-async def test_a_cancelled_request_gets_no_answer(http, stubborn):
+async def test_a_cancelled_request_gets_no_response(http, stubborn):
     session = await http.open_session()
     call = request("tools/call", tool("wait", stubborn=stubborn), id="slow")
     waiting = asyncio.create_task(http.post(call, session))
@@ -168,9 +173,9 @@ async def test_a_cancelled_request_gets_no_answer(http, stubborn):
 
     accepted = await http.post(cancellation("slow"), session)
 
-    answer = await waiting
+    response = await waiting
     assert accepted.status == 202
-    assert (answer.status, answer.messages) == (200, [])
+    assert (response.status, response.messages) == (200, [])
     assert http.gates["main"].cancelled.is_set()
 
 

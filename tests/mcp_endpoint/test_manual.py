@@ -1,4 +1,4 @@
-"""The examples of the manual for handlers, run as the one plugin that they make up."""
+"""The examples in docs/handlers.md, run together as one plugin."""
 
 import re
 from types import SimpleNamespace
@@ -7,7 +7,7 @@ from tests.support.interactive_client import DECLARED, reaches
 from tests.support.wire import PROJECT_ROOT, accept, text_of, tool
 
 
-async def test_the_examples_work(http):
+async def test_the_handler_examples_work(http):
     page = (PROJECT_ROOT / "docs" / "handlers.md").read_text("utf-8")
     plugin = {}
     exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), plugin)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from mcp_endpoint import Catalogue
 from mcp_endpoint.protocol.jsonrpc import Request
-from mcp_endpoint.protocol.session import Channel, Session
+from mcp_endpoint.protocol.session import Session, TransportChannel
 from mcp_endpoint.versions import HANDSHAKE
 from tests.support import sample_server
 from tests.support.wire import request, tool
@@ -17,15 +17,15 @@ REPORT = {"type": "ref/prompt", "name": "report"}
 NOTE = {"type": "ref/resource", "uri": "note://{name}"}
 
 
-def completion(reference, name, value, **settled):
+def completion(reference, name, value, **resolved):
     argument = {"name": name, "value": value}
-    return {"ref": reference, "argument": argument, "context": {"arguments": settled}}
+    return {"ref": reference, "argument": argument, "context": {"arguments": resolved}}
 
 
 async def test_tools_are_listed_in_the_order_given(http):
     tools = (await http.ask("tools/list")).result["tools"]
 
-    assert [each["name"] for each in tools[:3]] == ["echo", "routed", "whoami"]
+    assert [entry["name"] for entry in tools[:3]] == ["echo", "routed", "whoami"]
     assert tools[0] == {
         "name": "echo",
         "title": "Echo",
@@ -37,33 +37,33 @@ async def test_tools_are_listed_in_the_order_given(http):
 
 
 async def test_a_json_result_is_the_same_as_text_and_as_structure(http):
-    answer = await http.post(request("tools/call", tool("echo", word="é")))
+    response = await http.post(request("tools/call", tool("echo", word="é")))
 
-    assert answer.result == {
+    assert response.result == {
         "content": [{"type": "text", "text": '{"word":"é"}'}],
         "structuredContent": {"word": "é"},
     }
 
 
 async def test_a_tool_error_is_a_result_for_the_model(http):
-    answer = await http.ask("tools/call", tool("fail", how="tool error"))
+    response = await http.ask("tools/call", tool("fail", how="tool error"))
 
-    assert answer.status == 200
-    assert answer.result["isError"] is True
-    assert answer.result["content"][0]["text"] == "the model can mend this"
+    assert response.status == 200
+    assert response.result["isError"] is True
+    assert response.result["content"][0]["text"] == "the model can mend this"
 
 
 @pytest.mark.parametrize("how", ["crash", "unserialisable", "stray cancellation", "exit"])
-async def test_a_faulty_handler_is_logged_and_gives_nothing_away(http, caplog, how):
-    answer = await http.ask("tools/call", tool("fail", how=how))
+async def test_an_unexpected_exception_is_logged_and_hidden_from_the_client(http, caplog, how):
+    response = await http.ask("tools/call", tool("fail", how=how))
 
-    assert answer.failure == (500, -32603)
-    assert answer.error["message"] == "Internal error: see the server's log"
+    assert response.failure == (500, -32603)
+    assert response.error["message"] == "Internal error: see the server's log"
     assert caplog.records[0].exc_info
 
 
 @pytest.mark.parametrize(
-    ("method", "params", "complaint"),
+    ("method", "params", "message_part"),
     [
         ("tools/call", {}, '"name"'),
         ("tools/call", tool("absent"), "unknown tool 'absent'"),
@@ -81,17 +81,17 @@ async def test_a_faulty_handler_is_logged_and_gives_nothing_away(http, caplog, h
         ("subscriptions/listen", {"notifications": []}, '"notifications"'),
     ],
 )
-async def test_bad_params_are_named(http, method, params, complaint):
-    answer = await http.ask(method, params)
+async def test_bad_params_are_named(http, method, params, message_part):
+    response = await http.ask(method, params)
 
-    assert answer.failure == (400, -32602)
-    assert complaint in answer.error["message"]
+    assert response.failure == (400, -32602)
+    assert message_part in response.error["message"]
 
 
 async def test_an_error_quotes_only_the_start_of_a_long_name(http):
-    answer = await http.post(request("tools/call", tool("x" * 100_000)))
+    response = await http.post(request("tools/call", tool("x" * 100_000)))
 
-    assert len(answer.error["message"]) < 200
+    assert len(response.error["message"]) < 200
 
 
 @pytest.mark.parametrize(
@@ -104,9 +104,9 @@ async def test_an_error_quotes_only_the_start_of_a_long_name(http):
     ],
 )
 async def test_reading_a_resource(http, uri, contents):
-    answer = await http.ask("resources/read", {"uri": uri})
+    response = await http.ask("resources/read", {"uri": uri})
 
-    assert answer.result["contents"] == [{"uri": uri} | contents]
+    assert response.result["contents"] == [{"uri": uri} | contents]
 
 
 @pytest.mark.parametrize("uri", ["other://x", "note://missing", "note://empty"])
@@ -115,9 +115,9 @@ async def test_a_missing_resource_is_named_in_the_data(http, uri):
 
 
 async def test_text_from_a_prompt_is_one_user_message(http):
-    answer = await http.post(request("prompts/get", tool("report", city="Oslo")))
+    response = await http.post(request("prompts/get", tool("report", city="Oslo")))
 
-    assert answer.result == {
+    assert response.result == {
         "description": "A city report",
         "messages": [{"role": "user", "content": {"type": "text", "text": "Report on Oslo"}}],
     }
@@ -149,7 +149,7 @@ async def test_completion(http, params, values, total, has_more):
         ("2024-11-05", "text image text text resource", ""),
     ],
 )
-async def test_what_a_revision_lacks_is_left_out(http, revision, kinds, tool_members):
+async def test_features_that_a_revision_lacks_are_omitted(http, revision, kinds, tool_members):
     session = await http.open_session(revision)
 
     result = (await http.post(request("tools/call", tool("every_kind")), session)).result
@@ -182,7 +182,7 @@ VALUES = st.recursive(
 @given(params=st.dictionaries(MEMBERS, VALUES))
 async def test_no_params_cause_an_internal_error(method, params):
     endpoint = sample_server.endpoint()
-    channel = Channel("stdio", None, Session(), send=None, closing=asyncio.Event())
+    channel = TransportChannel("stdio", None, Session(), send=None, closing=asyncio.Event())
 
     reply = await endpoint.answer(endpoint.admit(Request(1, method, params)), channel)
 

@@ -31,7 +31,7 @@ def connect(request, start_http):
         ("auto", STATELESS, STATELESS),
     ],
 )
-async def test_it_lists_calls_reads_and_completes(connect, mode, pin, revision):
+async def test_the_client_lists_calls_reads_and_completes(connect, mode, pin, revision):
     reports = []
 
     async def on_progress(done, total, message):
@@ -73,7 +73,7 @@ async def test_a_client_of_the_other_era_is_told_of_the_pin(connect, mode, pin):
             await client.list_tools()
 
 
-async def test_its_subscription_ends_cleanly_with_nothing_agreed(connect):
+async def test_a_subscription_ends_cleanly_when_nothing_is_accepted(connect):
     async with (
         await connect(STATELESS) as client,
         client.listen(tools_list_changed=True) as subscription,
@@ -85,7 +85,7 @@ async def test_its_subscription_ends_cleanly_with_nothing_agreed(connect):
 
 
 @pytest.mark.parametrize("mode", ["legacy", STATELESS])
-async def test_it_answers_the_questions_of_one_handler_in_either_era(connect, mode):
+async def test_one_handler_elicits_in_either_era(connect, mode):
     async def fill_in(context, params):
         return ElicitResult(action="accept", content={"name": params.message})
 
@@ -97,7 +97,7 @@ async def test_it_answers_the_questions_of_one_handler_in_either_era(connect, mo
     assert result.content[0].text == "What is the first? What is the last?"
 
 
-async def test_it_hears_of_an_update(connect):
+async def test_the_client_is_notified_of_a_resource_update(connect):
     async with (
         await connect(STATELESS, served=interactive_server) as client,
         client.listen(resource_subscriptions=["note://a"]) as subscription,
@@ -107,7 +107,7 @@ async def test_it_hears_of_an_update(connect):
         assert (await anext(subscription)).uri == "note://a"
 
 
-async def test_it_comes_back_for_a_reply(live):
+async def test_the_client_resumes_a_released_stream(live):
     async with Client(live.url, mode="legacy") as client:
         result = await client.call_tool("job", {"steps": ["release"]})
 

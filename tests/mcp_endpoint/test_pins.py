@@ -14,7 +14,7 @@ from tests.support.wire import HANDSHAKE, STATELESS, initialize, request
         (HANDSHAKE, HANDSHAKE, (HANDSHAKE,), HANDSHAKE),
     ],
 )
-def test_what_is_served(pin, newest, supported, handshake):
+def test_the_pin_selects_the_supported_versions(pin, newest, supported, handshake):
     served = ServedRevisions(pin)
 
     assert (served.newest, served.supported, served.handshake) == (newest, supported, handshake)
@@ -22,7 +22,7 @@ def test_what_is_served(pin, newest, supported, handshake):
 
 
 @pytest.mark.parametrize("pin", ["2025-06-18", "latest", ""])
-def test_an_unknown_pin_names_the_known_ones(pin):
+def test_the_error_for_an_unknown_pin_lists_the_valid_pins(pin):
     with pytest.raises(ValueError, match=f"{STATELESS} or {HANDSHAKE}"):
         ServedRevisions(pin)
 
@@ -35,16 +35,16 @@ def test_an_unknown_pin_names_the_known_ones(pin):
         ([request("ping")], "2025-03-26"),
     ],
 )
-async def test_the_stateless_pin_refuses_the_handshake_era(start_http, message, requested):
+async def test_the_stateless_pin_rejects_the_handshake_era(start_http, message, requested):
     http = await start_http(pin=STATELESS)
 
-    answer = await http.post(message, {"Mcp-Session-Id": "from-before-the-pin"})
+    response = await http.post(message, {"Mcp-Session-Id": "from-before-the-pin"})
 
-    assert answer.failure == (400, -32022)
-    assert answer.error["data"] == {"supported": [STATELESS], "requested": requested}
+    assert response.failure == (400, -32022)
+    assert response.error["data"] == {"supported": [STATELESS], "requested": requested}
 
 
-async def test_the_stateless_pin_logs_a_refusal_on_one_line(start_http, caplog):
+async def test_the_stateless_pin_logs_a_rejection_on_one_line(start_http, caplog):
     http = await start_http(pin=STATELESS)
 
     await http.post(request("two\nlines"))
@@ -54,7 +54,7 @@ async def test_the_stateless_pin_logs_a_refusal_on_one_line(start_http, caplog):
     assert "\n" not in line
 
 
-async def test_the_stateless_pin_advertises_itself_and_takes_only_post(start_http):
+async def test_the_stateless_pin_is_advertised_and_allows_only_post(start_http):
     http = await start_http(pin=STATELESS)
 
     assert (await http.ask("server/discover")).result["supportedVersions"] == [STATELESS]
@@ -62,19 +62,19 @@ async def test_the_stateless_pin_advertises_itself_and_takes_only_post(start_htt
     assert (await http.send("DELETE")).status == 405
 
 
-async def test_the_handshake_pin_refuses_the_stateless_era(start_http):
+async def test_the_handshake_pin_rejects_the_stateless_era(start_http):
     http = await start_http(pin=HANDSHAKE)
 
-    answers = [
+    responses = [
         await http.ask("server/discover"),
         await http.ask("tools/list"),
         await http.post(request("server/discover")),
         await http.post(request("tools/list"), {"MCP-Protocol-Version": STATELESS}),
     ]
 
-    for answer in answers:
-        assert answer.failure == (400, -32022)
-        assert answer.error["data"] == {"supported": [HANDSHAKE], "requested": STATELESS}
+    for response in responses:
+        assert response.failure == (400, -32022)
+        assert response.error["data"] == {"supported": [HANDSHAKE], "requested": STATELESS}
 
 
 @pytest.mark.parametrize("revision", [HANDSHAKE, "2024-11-05"])

@@ -1,4 +1,4 @@
-"""What the server sends, checked against the published schema of the revision in use."""
+"""The server's messages, validated against the published schema of each revision."""
 
 import pytest
 
@@ -49,7 +49,7 @@ RESULTS = [
 ]
 
 
-def test_the_check_can_fail(outside_data):
+def test_schema_validation_can_fail(outside_data):
     assert Schema(outside_data, STATELESS).faults({"tools": []}, "ListToolsResult")
 
 
@@ -62,9 +62,9 @@ def test_the_check_can_fail(outside_data):
     ],
 )
 async def test_stateless_results(http, outside_data, method, params, definition):
-    answer = await http.ask(method, params, meta={LOG_LEVEL: "debug", "progressToken": 1})
+    reply = await http.ask(method, params, meta={LOG_LEVEL: "debug", "progressToken": 1})
 
-    assert Schema(outside_data, STATELESS).faults_in(answer, definition) == []
+    assert Schema(outside_data, STATELESS).faults_in(reply, definition) == []
 
 
 @pytest.mark.parametrize("revision", HANDSHAKE_REVISIONS)
@@ -97,15 +97,15 @@ async def test_stateless_errors(http, outside_data):
 
     assert schema.faults(mismatch.last, "HeaderMismatchError") == []
     assert schema.faults(unsupported.last, "UnsupportedProtocolVersionError") == []
-    for definition, answer in standard.items():
-        assert schema.faults(answer.last, "JSONRPCErrorResponse") == []
-        assert schema.faults(answer.error, definition) == []
+    for definition, reply in standard.items():
+        assert schema.faults(reply.last, "JSONRPCErrorResponse") == []
+        assert schema.faults(reply.error, definition) == []
 
 
-async def test_stateless_questions_and_tasks(start_lively, outside_data):
+async def test_stateless_input_requests_and_tasks(start_lively, outside_data):
     schema, live = Schema(outside_data, STATELESS), await start_lively(page_entries=1)
     task_id = await begin(live, "detach", tool("survey"))
-    parked = await reaches(live, task_id, "input_required")
+    needs_input = await reaches(live, task_id, "input_required")
     completed = await reaches(live, await begin(live, "detach"), "completed")
     undeclared = await live.ask("tools/call", tool("survey"))
     results = {
@@ -115,31 +115,31 @@ async def test_stateless_questions_and_tasks(start_lively, outside_data):
         "EmptyResult": await about(live, task_id, "tasks/cancel"),
     }
 
-    for definition, answer in results.items():
-        assert schema.faults_in(answer, definition) == [], definition
-    assert schema.faults(parked["inputRequests"], "InputRequests") == []
+    for definition, reply in results.items():
+        assert schema.faults_in(reply, definition) == [], definition
+    assert schema.faults(needs_input["inputRequests"], "InputRequests") == []
     assert schema.faults(completed["result"], "CallToolResult") == []
     assert schema.faults(undeclared.last, "MissingRequiredClientCapabilityError") == []
 
 
 async def test_a_listen_stream(live, live_stdio, outside_data):
     schema = Schema(outside_data, STATELESS)
-    wanted = notes("a") | {"toolsListChanged": True, "resourcesListChanged": True}
-    async with live.listen(wanted) as events:
+    requested = notes("a") | {"toolsListChanged": True, "resourcesListChanged": True}
+    async with live.listen(requested) as events:
         live.catalogue.publish("a")
         live.catalogue.add(NEW_TOOL)
         live.catalogue.add(NEW_RESOURCE)
         notifications = [await events.next() for _ in range(4)]
-    await live_stdio.ask(stateless("subscriptions/listen", {"notifications": wanted}))
-    (closing, farewell), _ = await live_stdio.finish()
+    await live_stdio.ask(stateless("subscriptions/listen", {"notifications": requested}))
+    (closing, cancelled), _ = await live_stdio.finish()
 
-    for each in (*notifications, farewell):
-        assert schema.faults(each, "ServerNotification") == []
+    for message in (*notifications, cancelled):
+        assert schema.faults(message, "ServerNotification") == []
     assert schema.faults(closing["result"], "SubscriptionsListenResult") == []
 
 
 @pytest.mark.parametrize("revision", HANDSHAKE_REVISIONS)
-async def test_handshake_notices(live, outside_data, revision):
+async def test_handshake_notifications(live, outside_data, revision):
     schema = Schema(outside_data, revision)
     opening = await live.post(initialize(revision))
     session = {"Mcp-Session-Id": opening.headers["Mcp-Session-Id"]}
@@ -148,13 +148,13 @@ async def test_handshake_notices(live, outside_data, revision):
     assert schema.faults_in(await live.post(subscribe("a"), session), "EmptyResult") == []
     live.catalogue.publish("a")
     live.catalogue.add(NEW_TOOL)
-    async with live.stream(session) as standing:
+    async with live.stream(session) as standalone:
         for _ in range(2):
-            assert schema.faults(await standing.next(), "ServerNotification") == []
+            assert schema.faults(await standalone.next(), "ServerNotification") == []
 
 
 @pytest.mark.parametrize("revision", [HANDSHAKE, "2025-06-18"])
-async def test_handshake_questions(live, outside_data, revision):
+async def test_handshake_input_requests(live, outside_data, revision):
     schema = Schema(outside_data, revision)
     session = await live.open_session(revision, capabilities=ASKABLE)
 
@@ -167,10 +167,10 @@ async def test_handshake_tasks(live, outside_data):
     schema, client = Schema(outside_data, HANDSHAKE), await connect(live)
     created = await client.send("tools/call", **job(tool("greet")), task={})
     task_id = created.result["task"]["taskId"]
-    async with live.stream(client.session) as standing, client.awaiting(task_id) as events:
-        status, question = await standing.next(), await events.next()
-        await live.post(response(question, accept(name="Ada")), client.session)
-        reply = await events.next()
+    async with live.stream(client.session) as standalone, client.awaiting(task_id) as events:
+        status, input_request = await standalone.next(), await events.next()
+        await live.post(response(input_request, accept(name="Ada")), client.session)
+        outcome = await events.next()
     results = {
         "CreateTaskResult": created,
         "ListToolsResult": await client.send("tools/list"),
@@ -179,8 +179,8 @@ async def test_handshake_tasks(live, outside_data):
         "CancelTaskResult": await client.send("tasks/cancel", taskId=await client.begin("hold")),
     }
 
-    for definition, answer in results.items():
-        assert schema.faults_in(answer, definition) == [], definition
+    for definition, reply in results.items():
+        assert schema.faults_in(reply, definition) == [], definition
     assert schema.faults(status, "TaskStatusNotification") == []
-    assert schema.faults(question, "ElicitRequest") == []
-    assert schema.faults(reply["result"], "CallToolResult") == []
+    assert schema.faults(input_request, "ElicitRequest") == []
+    assert schema.faults(outcome["result"], "CallToolResult") == []

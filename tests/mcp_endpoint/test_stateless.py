@@ -20,44 +20,44 @@ from tests.support.wire import (
     tool,
 )
 
-SIGNATURE = {SERVER_INFO: {"name": "sample", "version": "1.2.3"}}
+RESULT_META = {SERVER_INFO: {"name": "sample", "version": "1.2.3"}}
 CITY = {"ref": {"type": "ref/prompt", "name": "report"}, "argument": {"name": "city", "value": ""}}
 
 
 async def test_the_eras_interleave_on_one_connection(http):
     session = await http.open_session()
 
-    answers = [
+    responses = [
         await http.ask("tools/call", tool("whoami")),
         await http.post(request("tools/call", tool("whoami")), session),
         await http.ask("tools/call", tool("whoami"), headers=session),
         await http.post(request("tools/call", tool("whoami"))),
     ]
 
-    callers = [answer.result["structuredContent"] for answer in answers]
+    callers = [response.result["structuredContent"] for response in responses]
     assert [caller["revision"] for caller in callers] == [STATELESS, HANDSHAKE] * 2
     assert [bool(caller["client"]) for caller in callers] == [False, True, False, False]
     assert len(http.runner.server.connections) == 1
 
 
 @pytest.mark.parametrize("method", ["server/discover", "subscriptions/listen"])
-async def test_a_method_of_this_era_alone_needs_its_meta(http, method):
-    answer = await http.post(request(method))
+async def test_a_stateless_only_method_requires_meta(http, method):
+    response = await http.post(request(method))
 
-    assert answer.failure == (400, -32602)
-    assert VERSION in answer.error["message"]
-
-
-async def test_the_version_header_cannot_stand_in_for_meta(http):
-    answer = await http.post(request("tools/list"), {"MCP-Protocol-Version": STATELESS})
-
-    assert answer.failure == (400, -32602)
+    assert response.failure == (400, -32602)
+    assert VERSION in response.error["message"]
 
 
-async def test_initialize_is_answered_whatever_era_its_header_names(http):
-    answer = await http.post(initialize(STATELESS), {"MCP-Protocol-Version": STATELESS})
+async def test_the_version_header_cannot_replace_meta(http):
+    response = await http.post(request("tools/list"), {"MCP-Protocol-Version": STATELESS})
 
-    assert answer.result["protocolVersion"] == HANDSHAKE
+    assert response.failure == (400, -32602)
+
+
+async def test_initialize_is_served_whatever_era_its_header_names(http):
+    response = await http.post(initialize(STATELESS), {"MCP-Protocol-Version": STATELESS})
+
+    assert response.result["protocolVersion"] == HANDSHAKE
 
 
 @pytest.mark.parametrize(
@@ -76,19 +76,19 @@ async def test_initialize_is_answered_whatever_era_its_header_names(http):
 async def test_missing_or_mistyped_meta_is_named(http, key, value):
     headers = {"MCP-Protocol-Version": STATELESS}
 
-    answer = await http.ask("tools/list", id="x", meta={key: value}, headers=headers)
+    response = await http.ask("tools/list", id="x", meta={key: value}, headers=headers)
 
-    assert answer.failure == (400, -32602)
-    assert key in answer.error["message"]
-    assert answer.last["id"] == "x"
+    assert response.failure == (400, -32602)
+    assert key in response.error["message"]
+    assert response.last["id"] == "x"
 
 
-async def test_a_handler_learns_who_calls_from_the_request(http):
+async def test_the_context_identifies_the_caller_and_client(http):
     meta = {CLIENT_INFO: {"name": "agent", "version": "2"}, CAPABILITIES: {"roots": {}}}
 
-    answer = await http.ask("tools/call", tool("whoami"), meta=meta, headers={"X-User": "ada"})
+    response = await http.ask("tools/call", tool("whoami"), meta=meta, headers={"X-User": "ada"})
 
-    assert answer.result["structuredContent"] == {
+    assert response.result["structuredContent"] == {
         "revision": STATELESS,
         "transport": "http",
         "principal": "ada",
@@ -98,9 +98,9 @@ async def test_a_handler_learns_who_calls_from_the_request(http):
 
 
 async def test_discovery(http):
-    answer = await http.ask("server/discover")
+    response = await http.ask("server/discover")
 
-    assert answer.result == {
+    assert response.result == {
         "resultType": "complete",
         "supportedVersions": [STATELESS, HANDSHAKE],
         "capabilities": {
@@ -139,32 +139,35 @@ async def test_discovery(http):
         ("completion/complete", CITY, None, None),
     ],
 )
-async def test_only_a_stateless_result_has_labels_and_cache_hints(http, method, params, ttl, scope):
-    answer = await http.ask(method, params)
+async def test_only_stateless_results_have_a_type_and_cache_hints(http, method, params, ttl, scope):
+    response = await http.ask(method, params)
     older = await http.post(request(method, params))
 
-    added = {name: value for name, value in answer.result.items() if name not in older.result}
+    added = {name: value for name, value in response.result.items() if name not in older.result}
     hints = {"ttlMs": ttl, "cacheScope": scope} if scope else {}
-    assert added == {"resultType": "complete", "_meta": SIGNATURE, **hints}
-    assert answer.headers["Content-Type"] == "application/json"
+    assert added == {"resultType": "complete", "_meta": RESULT_META, **hints}
+    assert response.headers["Content-Type"] == "application/json"
 
 
 async def test_a_subscription_is_acknowledged_empty_and_closed(http):
-    wanted = {"toolsListChanged": True, "resourceSubscriptions": ["sample://greeting"]}
+    requested = {"toolsListChanged": True, "resourceSubscriptions": ["sample://greeting"]}
 
-    answer = await http.ask(
-        "subscriptions/listen", {"notifications": wanted}, id=0, meta={LOG_LEVEL: "debug"}
+    response = await http.ask(
+        "subscriptions/listen", {"notifications": requested}, id=0, meta={LOG_LEVEL: "debug"}
     )
 
-    assert answer.headers["Content-Type"] == "text/event-stream"
-    assert answer.headers["X-Accel-Buffering"] == "no"
-    assert answer.notifications == [
+    assert response.headers["Content-Type"] == "text/event-stream"
+    assert response.headers["X-Accel-Buffering"] == "no"
+    assert response.notifications == [
         (
             "notifications/subscriptions/acknowledged",
             {"notifications": {}, "_meta": {SUBSCRIPTION_ID: 0}},
         )
     ]
-    assert answer.result == {"resultType": "complete", "_meta": SIGNATURE | {SUBSCRIPTION_ID: 0}}
+    assert response.result == {
+        "resultType": "complete",
+        "_meta": RESULT_META | {SUBSCRIPTION_ID: 0},
+    }
 
 
 @pytest.mark.parametrize(
@@ -181,30 +184,30 @@ async def test_a_subscription_is_acknowledged_empty_and_closed(http):
     ],
 )
 async def test_a_removed_method_names_its_replacement(http, method, replacement):
-    answer = await http.ask(method)
+    response = await http.ask(method)
 
-    assert answer.failure == (404, -32601)
-    assert replacement in answer.error["message"]
-    assert "Mcp-Session-Id" not in answer.headers
+    assert response.failure == (404, -32601)
+    assert replacement in response.error["message"]
+    assert "Mcp-Session-Id" not in response.headers
 
 
 @pytest.mark.parametrize(
-    ("verb", "advice"), [("GET", "subscriptions/listen"), ("DELETE", "no session")]
+    ("http_method", "hint"), [("GET", "subscriptions/listen"), ("DELETE", "no session")]
 )
-async def test_the_removed_verbs(http, verb, advice):
+async def test_get_and_delete_are_not_allowed(http, http_method, hint):
     session = await http.open_session()
 
-    answer = await http.send(verb, session | {"MCP-Protocol-Version": STATELESS})
+    response = await http.send(http_method, session | {"MCP-Protocol-Version": STATELESS})
 
-    assert (answer.status, answer.headers["Allow"]) == (405, "POST")
-    assert advice in answer.error["message"]
+    assert (response.status, response.headers["Allow"]) == (405, "POST")
+    assert hint in response.error["message"]
 
 
 async def test_session_and_resumption_headers_are_ignored(http):
-    answer = await http.ask("tools/list", headers={"Mcp-Session-Id": "x", "Last-Event-ID": "1"})
+    response = await http.ask("tools/list", headers={"Mcp-Session-Id": "x", "Last-Event-ID": "1"})
 
-    assert answer.status == 200
-    assert "Mcp-Session-Id" not in answer.headers
+    assert response.status == 200
+    assert "Mcp-Session-Id" not in response.headers
 
 
 @pytest.mark.parametrize(
@@ -222,23 +225,23 @@ async def test_session_and_resumption_headers_are_ignored(http):
 async def test_an_error_sets_the_status_in_this_era_only(
     http, method, params, status, code, handshake_code
 ):
-    answer = await http.ask(method, params)
+    response = await http.ask(method, params)
     older = await http.post(request(method, params))
 
-    assert answer.failure == (status, code)
+    assert response.failure == (status, code)
     assert older.failure == (200, handshake_code)
 
 
 @pytest.mark.parametrize(
-    ("version", "advice"),
+    ("version", "hint"),
     [("2099-01-01", STATELESS), (HANDSHAKE, "initialize"), ("2024-11-05", "initialize")],
 )
-async def test_a_version_that_is_not_served_statelessly(http, version, advice):
-    answer = await http.ask("tools/list", meta={VERSION: version})
+async def test_an_unsupported_version_in_meta_is_rejected(http, version, hint):
+    response = await http.ask("tools/list", meta={VERSION: version})
 
-    assert answer.failure == (400, -32022)
-    assert answer.error["data"] == {"supported": [STATELESS, HANDSHAKE], "requested": version}
-    assert advice in answer.error["message"]
+    assert response.failure == (400, -32022)
+    assert response.error["data"] == {"supported": [STATELESS, HANDSHAKE], "requested": version}
+    assert hint in response.error["message"]
 
 
 @pytest.mark.parametrize(
@@ -250,14 +253,14 @@ async def test_a_version_that_is_not_served_statelessly(http, version, advice):
         ({LOG_LEVEL: "loud"}, {}, -32601),
     ],
 )
-async def test_checks_go_meta_headers_version_method_params(http, meta, headers, code):
-    answer = await http.ask("no/such", meta=meta, headers=headers)
+async def test_validation_order_is_meta_headers_version_method_params(http, meta, headers, code):
+    response = await http.ask("no/such", meta=meta, headers=headers)
 
-    assert answer.error["code"] == code
+    assert response.error["code"] == code
 
 
 @pytest.mark.parametrize(
-    ("level", "heard"),
+    ("level", "expected_levels"),
     [
         ("debug", ["debug", "warning", "error"]),
         ("warning", ["warning", "error"]),
@@ -265,32 +268,34 @@ async def test_checks_go_meta_headers_version_method_params(http, meta, headers,
         (None, []),
     ],
 )
-async def test_a_log_level_holds_for_its_own_request(http, level, heard):
-    answer = await http.ask("tools/call", tool("chatter"), meta={LOG_LEVEL: level})
+async def test_a_log_level_applies_only_to_its_request(http, level, expected_levels):
+    response = await http.ask("tools/call", tool("chatter"), meta={LOG_LEVEL: level})
     following = await http.ask("tools/call", tool("chatter"))
 
-    assert [params["level"] for _, params in answer.notifications] == heard
-    assert answer.headers["Content-Type"] == ("text/event-stream" if heard else "application/json")
-    assert answer.result["content"][0]["text"] == "said"
+    assert [params["level"] for _, params in response.notifications] == expected_levels
+    assert response.headers["Content-Type"] == (
+        "text/event-stream" if expected_levels else "application/json"
+    )
+    assert response.result["content"][0]["text"] == "said"
     assert following.notifications == []
 
 
 @pytest.mark.parametrize("token", [0, "t"])
-async def test_progress_only_rises(http, token):
-    answer = await http.ask("tools/call", tool("chatter"), meta={"progressToken": token})
+async def test_progress_only_increases(http, token):
+    response = await http.ask("tools/call", tool("chatter"), meta={"progressToken": token})
 
     report = {"progressToken": token, "total": 2, "message": "working"}
-    assert answer.notifications == [
+    assert response.notifications == [
         ("notifications/progress", report | {"progress": 1}),
         ("notifications/progress", report | {"progress": 2}),
     ]
 
 
 async def test_an_error_after_a_notification_ends_the_stream(http):
-    answer = await http.ask("tools/call", tool("fail", how="late"), meta={LOG_LEVEL: "error"})
+    response = await http.ask("tools/call", tool("fail", how="late"), meta={LOG_LEVEL: "error"})
 
-    assert len(answer.notifications) == 1
-    assert answer.failure == (200, -32603)
+    assert len(response.notifications) == 1
+    assert response.failure == (200, -32603)
 
 
 @pytest.mark.parametrize("meta", [{}, {"progressToken": 1}], ids=["silent", "streaming"])

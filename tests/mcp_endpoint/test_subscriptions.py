@@ -1,4 +1,4 @@
-"""News of changes: on a listen stream, and in a session."""
+"""Subscriptions and change notifications, on `subscriptions/listen` and in a session."""
 
 import asyncio
 
@@ -23,9 +23,9 @@ async def next_uri(events):
     return (await events.next())["params"]["uri"]
 
 
-async def test_what_is_advertised(live):
+async def test_the_advertised_capabilities(live):
     capabilities = (await live.ask("server/discover")).result["capabilities"]
-    tools, prompts = [(await live.ask(f"{each}/list")).result for each in ("tools", "prompts")]
+    tools, prompts = [(await live.ask(f"{name}/list")).result for name in ("tools", "prompts")]
 
     assert capabilities["resources"] == {"subscribe": True, "listChanged": True}
     assert capabilities["tools"] == {"listChanged": True}
@@ -34,23 +34,23 @@ async def test_what_is_advertised(live):
 
 
 @pytest.mark.parametrize(("user", "secrets"), [("owner", ["note://secret"]), ("guest", [])])
-async def test_only_what_is_asked_advertised_and_readable_is_agreed(live, user, secrets):
+async def test_only_advertised_and_readable_subscriptions_are_accepted(live, user, secrets):
     uris = ["sample://asking", "sample://asking", "sample://bytes", "x://y", "note://secret"]
-    wanted = {
+    requested = {
         "toolsListChanged": True,
         "promptsListChanged": True,
         "resourcesListChanged": False,
         "resourceSubscriptions": [*uris, "note://" + "n" * 9000],
     }
 
-    async with live.listen(wanted, headers={"X-User": user}) as events:
+    async with live.listen(requested, headers={"X-User": user}) as events:
         assert (await events.next())["params"]["notifications"] == {
             "toolsListChanged": True,
             "resourceSubscriptions": ["sample://asking", *secrets],
         }
 
 
-async def test_each_subscriber_hears_the_uri_that_it_named(live):
+async def test_a_notification_has_the_uri_as_it_was_subscribed(live):
     async with (
         live.listen(notes("a"), id="one") as one,
         live.listen(notes("a?raw", "b"), id=2) as two,
@@ -66,7 +66,7 @@ async def test_each_subscriber_hears_the_uri_that_it_named(live):
         assert [await next_uri(two), await next_uri(two)] == ["note://b", "note://a?raw"]
 
 
-async def test_a_burst_becomes_one_notice_and_a_later_change_another(live):
+async def test_a_burst_is_coalesced_and_a_later_change_is_notified_again(live):
     async with live.listen(notes("a", "b")) as events:
         await events.next()
         for _ in range(10_000):
@@ -86,10 +86,10 @@ async def test_publish_all_reaches_every_resource_and_no_list(live):
         await live.stop()
 
         assert uris == {"note://a", "note://b"}
-        assert [each.get("method") for each in await events.rest()] == [None]
+        assert [message.get("method") for message in await events.rest()] == [None]
 
 
-async def test_only_the_chosen_list_is_announced(live):
+async def test_only_the_subscribed_list_is_notified(live):
     async with live.listen({"resourcesListChanged": True}) as events:
         await events.next()
         live.catalogue.add(NEW_TOOL)
@@ -100,34 +100,34 @@ async def test_only_the_chosen_list_is_announced(live):
 
 @pytest.mark.parametrize("member", ["resourceSubscriptions", "taskIds"])
 @pytest.mark.parametrize("value", ["note://a", [1], {}])
-async def test_a_malformed_filter(live, member, value):
-    answer = await live.ask("subscriptions/listen", {"notifications": {member: value}})
+async def test_a_malformed_filter_is_rejected(live, member, value):
+    response = await live.ask("subscriptions/listen", {"notifications": {member: value}})
 
-    assert answer.failure == (400, -32602)
+    assert response.failure == (400, -32602)
 
 
 @pytest.mark.parametrize(
-    ("limit", "wanted", "failure"),
+    ("limit", "requested", "failure"),
     [
         ("streams", notes("b"), (503, -32603)),
         ("subscriptions", notes("b"), (503, -32603)),
         ("client_subscriptions", notes("b", "c"), (400, -32602)),
     ],
 )
-async def test_the_caps(start_lively, limit, wanted, failure):
+async def test_the_subscription_limits(start_lively, limit, requested, failure):
     live = await start_lively(**{limit: 1})
 
     async with live.listen(notes("a")):
-        refused = await live.ask("subscriptions/listen", {"notifications": wanted})
+        rejected = await live.ask("subscriptions/listen", {"notifications": requested})
     await eventually(lambda: live.catalogue.resource_topics.count == 0)
 
-    assert refused.failure == failure
-    assert limit.upper() in refused.error["message"]
+    assert rejected.failure == failure
+    assert limit.upper() in rejected.error["message"]
     async with live.listen(notes("b")) as events:
         assert (await events.next())["params"]["notifications"] == notes("b")
 
 
-async def test_a_client_that_vanishes_leaves_nothing(live):
+async def test_a_disconnect_releases_all_subscriptions(live):
     async with live.listen(notes("a") | {"toolsListChanged": True}) as events:
         await events.next()
         assert endpoint_tasks()
@@ -139,8 +139,8 @@ async def test_a_client_that_vanishes_leaves_nothing(live):
 async def test_a_client_that_stops_reading_is_dropped(start_lively):
     live = await start_lively(send_seconds=0.05)
     topics = live.catalogue.resource_topics
-    wanted = notes(*(f"a?{n:08000}" for n in range(200)))
-    message = stateless("subscriptions/listen", {"notifications": wanted})
+    requested = notes(*(f"a?{n:08000}" for n in range(200)))
+    message = stateless("subscriptions/listen", {"notifications": requested})
     _, writer = await live.raw_post(message, mirrors(message))
     await eventually(lambda: topics.count)
 
@@ -153,11 +153,11 @@ async def test_a_client_that_stops_reading_is_dropped(start_lively):
     writer.close()
 
 
-@pytest.mark.parametrize("ending", ["server", "endpoint"])
-async def test_shutdown_closes_the_stream_with_its_result(live, ending):
+@pytest.mark.parametrize("stopped", ["server", "endpoint"])
+async def test_shutdown_closes_the_stream_with_its_result(live, stopped):
     async with live.listen(notes("a"), id="s") as events:
         await events.next()
-        stopping = live.runner.cleanup() if ending == "server" else live.endpoint.__aexit__()
+        stopping = live.runner.cleanup() if stopped == "server" else live.endpoint.__aexit__()
         await asyncio.wait_for(stopping, TIMEOUT)
 
         (closing,) = await events.rest()
@@ -171,12 +171,12 @@ async def test_listening_on_stdio(live_stdio):
     live_stdio.send(cancellation("dropped"), stateless("tools/call", tool("publish", topic="a")))
 
     messages = [await live_stdio.receive() for _ in range(2)]
-    (closing, farewell), _ = await live_stdio.finish()
+    (closing, cancelled), _ = await live_stdio.finish()
 
-    metas = [each["params"]["_meta"] for each in messages if "method" in each]
+    metas = [message["params"]["_meta"] for message in messages if "method" in message]
     assert metas == [{SUBSCRIPTION_ID: "kept"}]
-    assert closing["id"] == farewell["params"]["requestId"] == "kept"
-    assert farewell["method"] == "notifications/cancelled"
+    assert closing["id"] == cancelled["params"]["requestId"] == "kept"
+    assert cancelled["method"] == "notifications/cancelled"
 
 
 async def test_a_session_subscribes_and_unsubscribes(live):
@@ -185,21 +185,21 @@ async def test_a_session_subscribes_and_unsubscribes(live):
         assert (await live.post(subscribe(name), session)).result == {}
     live.catalogue.publish("a")
 
-    async with live.stream(session) as standing:
-        assert await standing.next() == updated("a")
+    async with live.stream(session) as standalone:
+        assert await standalone.next() == updated("a")
         await live.post(subscribe("a", "resources/unsubscribe"), session)
         live.catalogue.publish("a")
         live.catalogue.publish("b")
-        assert await standing.next() == updated("b")
+        assert await standalone.next() == updated("b")
 
         live.catalogue.add(NEW_TOOL)
-        assert await standing.next() == notification("notifications/tools/list_changed", {})
+        assert await standalone.next() == notification("notifications/tools/list_changed", {})
 
     await live.send("DELETE", session)
     assert live.catalogue.resource_topics.count == live.catalogue.list_topics.count == 0
 
 
-async def test_notices_go_only_to_the_newest_stream_of_a_session(live):
+async def test_notifications_go_only_to_the_newest_stream_of_a_session(live):
     session = await live.open_session()
     await live.post(subscribe("a"), session)
 
@@ -212,7 +212,7 @@ async def test_notices_go_only_to_the_newest_stream_of_a_session(live):
         assert not await older.next()
 
 
-async def test_what_a_session_cannot_subscribe_to(http, start_lively):
+async def test_invalid_session_subscriptions_are_rejected(http, start_lively):
     live = await start_lively(client_subscriptions=1)
     session = await live.open_session()
 
@@ -227,7 +227,7 @@ async def test_what_a_session_cannot_subscribe_to(http, start_lively):
     assert (await http.post(subscribe("a"), await http.open_session())).failure == (200, -32601)
 
 
-async def test_a_session_that_is_refused_leaves_nothing(start_lively):
+async def test_a_rejected_session_leaves_no_subscriptions(start_lively):
     live = await start_lively(sessions=0)
 
     assert (await live.post(initialize())).status == 503

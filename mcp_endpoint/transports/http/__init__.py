@@ -1,1 +1,1 @@
-"""MCP over HTTP: the Streamable transport, and the older one on SSE."""
+"""The HTTP transports: Streamable HTTP, and the deprecated HTTP+SSE."""

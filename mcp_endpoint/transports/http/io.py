@@ -1,7 +1,4 @@
-"""An HTTP response that is plain JSON, unless something has to be sent ahead of the answer.
-
-Reading an HTTP body that may be huge, slow or broken.
-"""
+"""HTTP I/O: writing JSON or server-sent event (SSE) responses, and reading bodies within limits."""
 
 import asyncio
 
@@ -10,31 +7,33 @@ from aiohttp.http import HttpProcessingError
 
 from mcp_endpoint.errors import BodyTimedOut, BodyTooLarge, BodyUnreadable
 from mcp_endpoint.limits import Limit
-from mcp_endpoint.protocol.jsonrpc import Reply
+from mcp_endpoint.protocol.jsonrpc import EncodedResponse
 
 _STREAM_HEADERS = {
     "Content-Type": "text/event-stream",
     "Cache-Control": "no-cache",
     "X-Accel-Buffering": "no",
 }
-_RETRY_SOON = {"Retry-After": "1"}
+_RETRY_AFTER_HEADER = {"Retry-After": "1"}
 KEEP_ALIVE = b": keep-alive\n\n"
 _KEEP_ALIVE_SECONDS = 15.0
 
 
-def event(data: bytes, name: bytes = b"message") -> bytes:
+def format_event(data: bytes, name: bytes = b"message") -> bytes:
+    """Frame one line of data as a server-sent event."""
     return b"event: %b\ndata: %b\n\n" % (name, data)
 
 
-class Responder:
-    """Becomes an event stream at the first write, and is among `streaming` until it closes.
+class ResponseWriter:
+    """Writes an HTTP response as plain JSON, or as an SSE stream if anything is sent before it.
 
-    Nothing is queued: a sender waits for the client, and a client that takes no event for
-    `write_seconds` is disconnected. Sending to a client that has gone does nothing.
+    The writer is in the `streaming` set from its first write until it closes. Nothing is queued:
+    senders feel the client's backpressure, and a client that reads no event for `write_seconds`
+    is disconnected. Sending to a disconnected client does nothing.
     """
 
     def __init__(
-        self, request: web.Request, write_seconds: float, streaming: set["Responder"]
+        self, request: web.Request, write_seconds: float, streaming: set["ResponseWriter"]
     ) -> None:
         self.headers: dict[str, str] = {}
         self._request = request
@@ -42,54 +41,56 @@ class Responder:
         self._streaming = streaming
         self._stream: web.StreamResponse | None = None
         self._heartbeat: asyncio.Task[None] | None = None
-        self._holding: asyncio.Future[None] | None = None
-        self._turn = asyncio.Lock()
-        self._is_let_go = False
+        self._release_waiter: asyncio.Future[None] | None = None
+        self._write_lock = asyncio.Lock()
+        self._is_released = False
         self._closed = False
 
     async def send(self, message: bytes) -> None:
-        await self.write(event(message))
+        await self.write(format_event(message))
 
     async def write(self, events: bytes) -> None:
         await self._write(events)
-        # A write that finds room never suspends, and a handler may send in a tight loop.
+        # Yield to the event loop: a buffered write never suspends, and a handler may loop on it.
         await asyncio.sleep(0)
 
-    async def hold(self) -> None:
-        """Wait until the response is let go, or its client is disconnected."""
-        if not self._is_let_go:
-            self._holding = asyncio.get_running_loop().create_future()
-            await self._holding
+    async def wait_until_released(self) -> None:
+        """Wait until `release` is called, or the client is disconnected."""
+        if not self._is_released:
+            self._release_waiter = asyncio.get_running_loop().create_future()
+            await self._release_waiter
 
-    def let_go(self) -> None:
-        self._is_let_go = True
-        if self._holding is not None and not self._holding.done():
-            self._holding.set_result(None)
+    def release(self) -> None:
+        self._is_released = True
+        if self._release_waiter is not None and not self._release_waiter.done():
+            self._release_waiter.set_result(None)
 
-    async def finish(self, reply: Reply | None) -> web.StreamResponse:
-        """Without a reply, as after a cancellation, the response is a stream that just ends."""
-        if reply is not None and self._stream is None:
+    async def finish(self, response: EncodedResponse | None) -> web.StreamResponse:
+        """Send the final response. Without one, as after a cancellation, just end the stream."""
+        if response is not None and self._stream is None:
             return web.Response(
-                body=reply.body,
-                status=reply.status,
+                body=response.body,
+                status=response.status,
                 content_type="application/json",
-                headers=self.headers | _RETRY_SOON if reply.is_overload else self.headers,
+                headers=self.headers | _RETRY_AFTER_HEADER
+                if response.is_overload
+                else self.headers,
             )
-        return await self.end(b"" if reply is None else event(reply.body))
+        return await self.end(b"" if response is None else format_event(response.body))
 
     async def end(self, events: bytes = b"") -> web.StreamResponse:
         await self._write(events, last=True)
         return self._open_stream()
 
     def accepted(self) -> web.StreamResponse:
-        """The response to messages that are owed no answer."""
+        """Return 202 Accepted, the HTTP response to notifications and client responses."""
         return web.Response(status=202, headers=self.headers)
 
     def close(self) -> None:
-        """Write nothing more: the connection may go on to serve another request."""
+        """Stop writing, because the connection may be reused for another request."""
         self._closed = True
         self._streaming.discard(self)
-        self.let_go()
+        self.release()
         if self._heartbeat is not None:
             self._heartbeat.cancel()
 
@@ -104,11 +105,11 @@ class Responder:
         return self._stream
 
     async def _write(self, data: bytes, *, last: bool = False) -> None:
-        async with self._turn:
+        async with self._write_lock:
             if self._closed:
                 return
             self._streaming.add(self)
-            self._heartbeat = self._heartbeat or asyncio.create_task(self._beat())
+            self._heartbeat = self._heartbeat or asyncio.create_task(self._send_keep_alives())
             stream = self._open_stream()
             try:
                 async with asyncio.timeout(self._write_seconds):
@@ -119,8 +120,8 @@ class Responder:
             if last:
                 self.close()
 
-    async def _beat(self) -> None:
-        """Comments keep a proxy from closing a quiet stream, and find a client that has gone."""
+    async def _send_keep_alives(self) -> None:
+        """Send SSE comments, to keep proxies from closing an idle stream and detect disconnects."""
         while not self._closed:
             await asyncio.sleep(_KEEP_ALIVE_SECONDS)
             await self._write(KEEP_ALIVE)
@@ -129,17 +130,17 @@ class Responder:
 async def read_body(
     request: web.BaseRequest, max_bytes: Limit[int], max_seconds: Limit[float]
 ) -> bytes:
-    """The body, decompressed. The application's `client_max_size` plays no part.
+    """Read and decompress a request body, within limits. aiohttp's `client_max_size` is ignored.
 
     Raises `BodyTooLarge`, `BodyTimedOut` or `BodyUnreadable`.
     """
     if (request.content_length or 0) > max_bytes.value:
-        raise _too_large(max_bytes)
+        raise _too_large_error(max_bytes)
     try:
         if request.content.is_eof():  # Most bodies arrive with their headers, and need no timer.
-            return await _read_capped(request, max_bytes)
+            return await _read_limited(request, max_bytes)
         async with asyncio.timeout(max_seconds.value):
-            return await _read_capped(request, max_bytes)
+            return await _read_limited(request, max_bytes)
     except TimeoutError:
         raise BodyTimedOut(
             f"the request body did not arrive within {max_seconds.describe('seconds')}"
@@ -150,16 +151,16 @@ async def read_body(
         ) from None
 
 
-async def _read_capped(request: web.BaseRequest, max_bytes: Limit[int]) -> bytes:
+async def _read_limited(request: web.BaseRequest, max_bytes: Limit[int]) -> bytes:
     chunks = []
     size = 0
     while chunk := await request.content.readany():
         size += len(chunk)
         if size > max_bytes.value:
-            raise _too_large(max_bytes)
+            raise _too_large_error(max_bytes)
         chunks.append(chunk)
     return b"".join(chunks)
 
 
-def _too_large(max_bytes: Limit[int]) -> BodyTooLarge:
+def _too_large_error(max_bytes: Limit[int]) -> BodyTooLarge:
     return BodyTooLarge(f"the request body is larger than {max_bytes.describe('bytes')}")

@@ -1,4 +1,4 @@
-"""Questions to a stateless client, and the state that it carries between rounds."""
+"""Input requests to a stateless client: multi round-trip requests and `requestState`."""
 
 import base64
 
@@ -12,15 +12,15 @@ GREET = tool("greet", greeting="Hi")
 ADA = {"name": accept(name="Ada")}
 
 
-async def send(http, params, *, method="tools/call", can=ASKABLE, **details):
-    return await http.ask(method, params, meta={CAPABILITIES: can}, **details)
+async def send(http, params, *, method="tools/call", capabilities=ASKABLE, **details):
+    return await http.ask(method, params, meta={CAPABILITIES: capabilities}, **details)
 
 
-def retry(params, asked, answers):
-    return params | {"inputResponses": answers, "requestState": asked.result["requestState"]}
+def retry(params, asked, responses):
+    return params | {"inputResponses": responses, "requestState": asked.result["requestState"]}
 
 
-async def test_a_question_ends_the_request_and_its_answer_completes_the_retry(live):
+async def test_an_input_request_ends_the_request_and_the_retry_completes_it(live):
     asked = await send(live, GREET)
     answered = await send(live, retry(GREET, asked, ADA), id=2)
 
@@ -34,7 +34,7 @@ async def test_a_question_ends_the_request_and_its_answer_completes_the_retry(li
     assert (answered.result["resultType"], text_of(answered.result)) == ("complete", "Hi, Ada")
 
 
-async def test_prompts_and_resources_ask_too(live):
+async def test_prompts_and_resources_can_request_input(live):
     prompt, resource = {"name": "asking"}, {"uri": "sample://asking"}
 
     asked = await send(live, prompt, method="prompts/get")
@@ -47,26 +47,26 @@ async def test_prompts_and_resources_ask_too(live):
     assert (read.result["contents"][0]["text"], read.result["ttlMs"]) == ("Ada", 0)
 
 
-async def test_a_completion_cannot_ask(live):
+async def test_a_completion_cannot_request_input(live):
     argument = {"name": "name", "value": ""}
     params = {"ref": {"type": "ref/prompt", "name": "asking"}, "argument": argument}
 
     assert (await send(live, params, method="completion/complete")).failure == (500, -32603)
 
 
-async def test_earlier_answers_travel_in_the_state_and_cannot_be_changed(live):
+async def test_earlier_responses_are_kept_in_the_state_and_cannot_be_changed(live):
     call = tool("interview", keys=["first", "last"])
 
     first = await send(live, call)
     second = await send(live, retry(call, first, {"first": accept(name="Ada")}))
-    answers = {"first": accept(name="Eve"), "last": accept(name="Lovelace")}
-    third = await send(live, retry(call, second, answers))
+    responses = {"first": accept(name="Eve"), "last": accept(name="Lovelace")}
+    third = await send(live, retry(call, second, responses))
 
     assert list(second.result["inputRequests"]) == ["last"]
     assert text_of(third.result) == "Ada Lovelace"
 
 
-async def test_a_key_used_again_is_a_new_question(live):
+async def test_a_reused_key_is_a_new_input_request(live):
     call = tool("interview", keys=["name", "name"])
 
     second = await send(live, retry(call, await send(live, call), ADA))
@@ -76,7 +76,7 @@ async def test_a_key_used_again_is_a_new_question(live):
     assert text_of(third.result) == "Ada Grace"
 
 
-async def test_of_several_questions_only_the_unanswered_are_asked_again(live):
+async def test_only_unanswered_input_requests_are_sent_again(live):
     call = tool("survey")
 
     first = await send(live, call)
@@ -89,7 +89,7 @@ async def test_of_several_questions_only_the_unanswered_are_asked_again(live):
     assert third.result["structuredContent"] == SURVEY_RESULT
 
 
-async def test_a_handler_cannot_swallow_its_own_question(live):
+async def test_except_exception_cannot_swallow_an_input_request(live):
     call = tool("careless")
 
     answered = await send(live, retry(call, await send(live, call), ADA))
@@ -116,13 +116,13 @@ async def test_content_counts_only_when_accepted(live):
         {"where": {"roots": ["file:///work"]}},
     ],
 )
-async def test_a_malformed_answer_is_named(live, wrong):
+async def test_a_malformed_input_response_is_named_in_the_error(live, wrong):
     call = tool("survey")
 
-    answer = await send(live, retry(call, await send(live, call), SURVEY_ANSWERS | wrong))
+    response = await send(live, retry(call, await send(live, call), SURVEY_ANSWERS | wrong))
 
-    assert answer.failure == (400, -32602)
-    assert f"inputResponses[{next(iter(wrong))!r}]" in answer.error["message"]
+    assert response.failure == (400, -32602)
+    assert f"inputResponses[{next(iter(wrong))!r}]" in response.error["message"]
 
 
 @pytest.mark.parametrize(
@@ -133,60 +133,60 @@ async def test_a_malformed_answer_is_named(live, wrong):
         (ASKABLE | {"elicitation": {"url": {}}}, ["elicitation"]),
     ],
 )
-async def test_only_what_is_declared_is_asked(live, declared, missing):
-    answer = await send(live, tool("survey"), can=declared)
-    abilities = await send(live, tool("abilities"), can=declared)
+async def test_input_requests_require_declared_capabilities(live, declared, missing):
+    response = await send(live, tool("survey"), capabilities=declared)
+    abilities = await send(live, tool("abilities"), capabilities=declared)
 
-    assert answer.failure == (400, -32021)
-    assert answer.error["data"] == {"requiredCapabilities": {name: {} for name in missing}}
+    assert response.failure == (400, -32021)
+    assert response.error["data"] == {"requiredCapabilities": {name: {} for name in missing}}
     assert abilities.result["structuredContent"]["can"] == [name not in missing for name in ASKABLE]
 
 
-def with_other_answers(state):
+def with_forged_responses(state):
     payload, _, signature = state.partition(".")
     forged = base64.urlsafe_b64decode(payload).replace(b"{}", b'{"name":{"action":"decline"}}')
     return f"{base64.urlsafe_b64encode(forged).decode()}.{signature}"
 
 
 @pytest.mark.parametrize(
-    "forge", [with_other_answers, lambda state: state[:-1], lambda state: "é", lambda state: 7]
+    "forge", [with_forged_responses, lambda state: state[:-1], lambda state: "é", lambda state: 7]
 )
-async def test_a_forged_state_is_refused(live, forge):
+async def test_a_forged_state_is_rejected(live, forge):
     again = retry(GREET, await send(live, GREET), ADA)
 
-    answer = await send(live, again | {"requestState": forge(again["requestState"])})
+    response = await send(live, again | {"requestState": forge(again["requestState"])})
 
-    assert answer.failure == (400, -32602)
-    assert "requestState" in answer.error["message"]
+    assert response.failure == (400, -32602)
+    assert "requestState" in response.error["message"]
 
 
-async def test_a_state_serves_only_its_caller_and_its_request(live):
+async def test_a_state_is_bound_to_its_caller_and_its_request(live):
     ann = {"X-User": "ann"}
     asked = await send(live, GREET, headers=ann)
 
-    refusals = [
+    rejections = [
         await send(live, retry(GREET, asked, ADA), headers={"X-User": "bob"}),
         await send(live, retry(GREET, asked, ADA)),
         await send(live, retry(tool("greet", greeting="Bye"), asked, ADA), headers=ann),
         await send(live, retry(GREET, asked, ADA), method="prompts/get", headers=ann),
-        await send(live, retry(tool("echo"), asked, ADA), headers=ann, can={}),
+        await send(live, retry(tool("echo"), asked, ADA), headers=ann, capabilities={}),
     ]
     reordered = dict(reversed(retry(GREET, asked, ADA).items()))
 
-    assert all("was not issued" in each.error["message"] for each in refusals)
+    assert all("was not issued" in rejection.error["message"] for rejection in rejections)
     assert text_of((await send(live, reordered, headers=ann)).result) == "Hi, Ada"
 
 
-async def test_an_expired_state_is_refused(start_lively):
+async def test_an_expired_state_is_rejected(start_lively):
     live = await start_lively(answer_seconds=0.0)
 
-    answer = await send(live, retry(GREET, await send(live, GREET), ADA))
+    response = await send(live, retry(GREET, await send(live, GREET), ADA))
 
-    assert answer.failure == (400, -32602)
-    assert "ANSWER_SECONDS" in answer.error["message"]
+    assert response.failure == (400, -32602)
+    assert "ANSWER_SECONDS" in response.error["message"]
 
 
-async def test_another_endpoint_finishes_the_trip_if_it_has_the_key(start_lively):
+async def test_another_endpoint_with_the_same_key_finishes_the_round_trip(start_lively):
     first, twin, stranger = [await start_lively(state_key=key) for key in (b"k", b"k", None)]
 
     again = retry(GREET, await send(first, GREET), ADA)

@@ -25,7 +25,7 @@ async def client(live):
     return await connect(live)
 
 
-async def test_what_is_advertised(live, client):
+async def test_the_advertised_capabilities(live, client):
     named = await live.post(initialize(), {"X-User": "ann"})
     anonymous = await live.post(initialize())
     older = await live.post(initialize("2025-06-18"))
@@ -35,14 +35,14 @@ async def test_what_is_advertised(live, client):
     assert named.result["capabilities"]["tasks"] == expected | {"list": {}}
     assert anonymous.result["capabilities"]["tasks"] == expected
     assert {"tasks", "extensions"}.isdisjoint(older.result["capabilities"])
-    assert {each["name"]: each["execution"] for each in tools if "execution" in each} == {
+    assert {entry["name"]: entry["execution"] for entry in tools if "execution" in entry} == {
         "job": {"taskSupport": "optional"},
         "long_job": {"taskSupport": "required"},
     }
-    assert not any("execution" in each for each in (await live.ask("tools/list")).result["tools"])
+    assert not any("execution" in entry for entry in (await live.ask("tools/list")).result["tools"])
 
 
-async def test_the_task_begins_at_once_and_its_result_waits_for_it(live, client):
+async def test_a_task_is_created_at_once_and_tasks_result_blocks_until_done(live, client):
     created = await client.send("tools/call", **job("hold", "detach"), task={"ttl": 60_000})
     task = created.result["task"]
     waiting = asyncio.create_task(client.send("tasks/result", taskId=task["taskId"]))
@@ -64,7 +64,7 @@ async def test_the_client_decides_within_what_the_tool_supports(live):
 
     plain = await client.send("tools/call", **job("detach"))
     ignored = await older.send("tools/call", **job("detach"), task={})
-    refusals = [
+    rejections = [
         await client.send("tools/call", **job(name="long_job")),
         await client.send("tools/call", **tool("echo"), task={}),
         await client.send("tasks/update", taskId="t"),
@@ -73,29 +73,29 @@ async def test_the_client_decides_within_what_the_tool_supports(live):
     ]
 
     assert text_of(plain.result) == text_of(ignored.result) == "detached: False"
-    assert {each.failure for each in refusals} == {(200, -32601)}
+    assert {reply.failure for reply in rejections} == {(200, -32601)}
 
 
 @pytest.mark.parametrize("task", [[], {"ttl": "1"}, {"ttl": -1}, {"ttl": True}])
-async def test_a_malformed_request_for_a_task(client, task):
+async def test_a_malformed_task_param_is_rejected(client, task):
     assert (await client.send("tools/call", **job(), task=task)).failure == (200, -32602)
 
 
-async def test_a_ttl_is_honoured_up_to_the_limit(client):
+async def test_a_ttl_is_honored_up_to_the_limit(client):
     brief, greedy = await client.begin("hold", ttl=20), await client.begin(ttl=1e300)
 
     assert "0.02 seconds" in (await client.send("tasks/result", taskId=brief)).error["message"]
     assert (await client.send("tasks/get", taskId=greedy)).result["ttl"] == 3_600_000
 
 
-async def test_both_kinds_of_error_fail_the_task_and_come_back_as_they_were(client):
-    mendable = await client.begin(tool("fail", how="tool error"))
+async def test_tool_and_protocol_errors_fail_the_task_and_are_returned_unchanged(client):
+    tool_error = await client.begin(tool("fail", how="tool error"))
     broken = await client.begin(tool("fail", how="internal error"))
 
-    assert (await client.send("tasks/result", taskId=mendable)).result["isError"] is True
+    assert (await client.send("tasks/result", taskId=tool_error)).result["isError"] is True
     error = (await client.send("tasks/result", taskId=broken)).error
     assert error == {"code": -32603, "message": "the disk is full"}
-    assert await client.status(mendable) == await client.status(broken) == "failed"
+    assert await client.status(tool_error) == await client.status(broken) == "failed"
 
 
 async def test_a_task_is_cancelled_once(live, client):
@@ -109,23 +109,26 @@ async def test_a_task_is_cancelled_once(live, client):
     assert "cancelled" in (await client.send("tasks/result", taskId=task_id)).error["message"]
 
 
-async def test_a_question_travels_on_the_wait_for_the_result(live, client):
-    async with live.stream(client.session) as standing:
+async def test_input_requests_are_sent_on_the_tasks_result_stream(live, client):
+    async with live.stream(client.session) as standalone:
         task_id = await client.begin(tool("interview", keys=["first", "last"]))
-        parked = await standing.next()
+        needs_input = await standalone.next()
         async with client.awaiting(task_id) as events:
             for name in ("Ada", "Lovelace"):
-                question = await events.next()
-                await live.post(response(question, accept(name=name)), client.session)
+                input_request = await events.next()
+                await live.post(response(input_request, accept(name=name)), client.session)
             reply = await events.next()
 
-    assert parked["method"] == "notifications/tasks/status"
-    assert (parked["params"]["taskId"], parked["params"]["status"]) == (task_id, "input_required")
-    assert question["params"]["_meta"] == {RELATED_TASK: {"taskId": task_id}}
+    assert needs_input["method"] == "notifications/tasks/status"
+    assert (needs_input["params"]["taskId"], needs_input["params"]["status"]) == (
+        task_id,
+        "input_required",
+    )
+    assert input_request["params"]["_meta"] == {RELATED_TASK: {"taskId": task_id}}
     assert text_of(reply["result"]) == "Ada Lovelace"
 
 
-async def test_a_question_outlasts_the_wait_and_the_session_that_first_carried_it(live, client):
+async def test_an_input_request_outlives_the_stream_and_session_that_first_sent_it(live, client):
     task_id = await client.begin(tool("greet"))
     async with client.awaiting(task_id) as events:
         await events.next()
@@ -141,15 +144,18 @@ async def test_a_question_outlasts_the_wait_and_the_session_that_first_carried_i
         assert text_of((await events.next())["result"]) == "Hello, Ada"
 
 
-async def test_a_refusal_to_answer_reaches_the_handler(live, client):
+async def test_an_error_response_to_an_input_request_reaches_the_handler(live, client):
     async with client.awaiting(await client.begin(tool("greet"))) as events:
-        refusal = {"id": (await events.next())["id"], "error": {"code": -1, "message": "Not now"}}
-        await live.post({"jsonrpc": "2.0"} | refusal, client.session)
+        error_response = {
+            "id": (await events.next())["id"],
+            "error": {"code": -1, "message": "Not now"},
+        }
+        await live.post({"jsonrpc": "2.0"} | error_response, client.session)
 
         assert "Not now" in text_of((await events.next())["result"])
 
 
-async def test_cancelling_a_parked_task_ends_the_wait(client):
+async def test_cancelling_a_task_that_needs_input_ends_tasks_result(client):
     task_id = await client.begin(tool("greet"))
 
     async with client.awaiting(task_id) as events:
@@ -167,7 +173,7 @@ async def test_a_caller_lists_its_own_tasks_of_this_era(live, client):
     first = (await client.send("tasks/list")).result
     second = (await client.send("tasks/list", cursor=first["nextCursor"])).result
 
-    assert sorted(each["taskId"] for each in first["tasks"] + second["tasks"]) == sorted(own)
+    assert sorted(task["taskId"] for task in first["tasks"] + second["tasks"]) == sorted(own)
     assert "nextCursor" not in second
     assert (await client.send("tasks/list", cursor="?")).failure == (200, -32602)
     assert (await (await connect(live, None)).send("tasks/list")).failure == (200, -32601)
@@ -178,14 +184,14 @@ async def test_a_caller_lists_its_own_tasks_of_this_era(live, client):
 async def test_the_other_era_cannot_see_the_task(live, client):
     params = {"taskId": await client.begin("hold")}
 
-    answer = await live.ask("tasks/get", params, meta=DECLARED, headers={"X-User": "ann"})
+    reply = await live.ask("tasks/get", params, meta=DECLARED, headers={"X-User": "ann"})
 
-    assert answer.failure == (400, -32602)
+    assert reply.failure == (400, -32602)
 
 
 async def test_shutdown_does_not_wait_for_a_result(live, client):
     waiting = asyncio.create_task(client.send("tasks/result", taskId=await client.begin("hold")))
-    await eventually(lambda: "TaskMethods._see_through" in endpoint_tasks())
+    await eventually(lambda: "TaskMethods._wait_until_finished" in endpoint_tasks())
 
     await live.stop()
 
@@ -201,5 +207,7 @@ async def test_on_stdio(live_stdio):
     messages = [await live_stdio.receive() for _ in range(2)]
     result = await live_stdio.ask(request("tasks/result", task, id=3))
 
-    assert [each["params"]["status"] for each in messages if "method" in each] == ["completed"]
+    assert [message["params"]["status"] for message in messages if "method" in message] == [
+        "completed"
+    ]
     assert text_of(result["result"]) == "passed"

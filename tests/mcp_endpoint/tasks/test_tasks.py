@@ -35,8 +35,8 @@ from tests.support.wire import (
 HELD = ("detach", "hold")
 
 
-class Store(MemoryTaskStore):
-    """One that a test can break, slow down, or have report a crash."""
+class FaultyTaskStore(MemoryTaskStore):
+    """A task store that a test can make fail, block, or report a crashed process."""
 
     def __init__(self):
         super().__init__(Limits())
@@ -89,15 +89,15 @@ async def test_only_a_tool_that_supports_tasks_detaches_and_only_for_a_client_th
         ("subscriptions/listen", {"notifications": {"taskIds": ["t"]}}),
     ],
 )
-async def test_what_needs_the_extension(live, method, params):
-    answer = await live.ask(method, params)
+async def test_task_requests_require_the_extension(live, method, params):
+    response = await live.ask(method, params)
 
-    assert answer.failure == (400, -32021)
-    assert answer.error["data"] == {"requiredCapabilities": TASKS_EXTENSION}
+    assert response.failure == (400, -32021)
+    assert response.error["data"] == {"requiredCapabilities": TASKS_EXTENSION}
 
 
-async def test_a_catalogue_without_tasks_has_none_of_this(http, live):
-    plain, lively = [(await each.ask("server/discover")).result for each in (http, live)]
+async def test_a_catalogue_without_task_support_has_no_task_methods(http, live):
+    plain, lively = [(await peer.ask("server/discover")).result for peer in (http, live)]
 
     assert "extensions" not in plain["capabilities"]
     assert lively["capabilities"]["extensions"] == TASKS_EXTENSION["extensions"]
@@ -121,14 +121,14 @@ async def test_a_tool_error_completes_the_task(live):
         ),
     ],
 )
-async def test_any_other_error_fails_it(live, how, message):
+async def test_any_other_error_fails_the_task(live, how, message):
     failed = await reaches(live, await begin(live, "detach", tool("fail", how=how)), "failed")
 
     assert failed["error"] == {"code": -32603, "message": message}
     assert "result" not in failed
 
 
-async def test_a_failure_before_detaching_is_that_of_the_request(live):
+async def test_an_error_before_detaching_fails_the_request(live):
     call = job(tool("fail", how="internal error"), "detach")
 
     assert (await live.ask("tools/call", call, meta=DECLARED)).failure == (500, -32603)
@@ -145,13 +145,13 @@ async def test_a_task_sends_no_logs_and_its_progress_is_its_status(live):
     assert (await about(live, after.result["taskId"])).result["statusMessage"] == "half-way"
 
 
-async def test_questions_are_answered_one_by_one(live):
+async def test_input_requests_can_be_answered_one_by_one(live):
     task_id = await begin(live, "detach", tool("survey"))
     asking = await reaches(live, task_id, "input_required")
 
     async def update(responses):
-        answer = await about(live, task_id, "tasks/update", inputResponses=responses)
-        return answer.status, list((await about(live, task_id)).result.get("inputRequests", ()))
+        response = await about(live, task_id, "tasks/update", inputResponses=responses)
+        return response.status, list((await about(live, task_id)).result.get("inputRequests", ()))
 
     assert list(asking["inputRequests"]) == ["who", "what", "where"]
     assert await update({"who": accept(name="Ada"), "never asked": 1}) == (200, ["what", "where"])
@@ -162,20 +162,20 @@ async def test_questions_are_answered_one_by_one(live):
     assert completed["result"]["structuredContent"] == SURVEY_RESULT
 
 
-async def test_asking_first_and_detaching_after(live):
+async def test_a_handler_can_request_input_before_and_after_detaching(live):
     call = job(tool("greet"), "detach", tool("greet"))
 
     asked = (await live.ask("tools/call", call, meta=DECLARED)).result
     again = {"inputResponses": {"name": accept(name="Ada")}, "requestState": asked["requestState"]}
     created = (await live.ask("tools/call", call | again, meta=DECLARED)).result
-    parked = await reaches(live, created["taskId"], "input_required")
+    needs_input = await reaches(live, created["taskId"], "input_required")
 
     assert "taskId" not in asked
     assert "requestState" not in created
-    assert parked["inputRequests"].keys().isdisjoint(asked["inputRequests"])
+    assert needs_input["inputRequests"].keys().isdisjoint(asked["inputRequests"])
 
 
-async def test_a_task_cannot_ask_what_its_client_did_not_declare(live):
+async def test_a_task_cannot_request_input_without_the_client_capability(live):
     call = job("detach", tool("greet"))
 
     created = await live.ask("tools/call", call, meta={CAPABILITIES: TASKS_EXTENSION})
@@ -188,7 +188,7 @@ async def test_cancelling_stops_the_handler_and_can_be_repeated(live):
 
     acknowledgements = [await about(live, task_id, "tasks/cancel") for _ in range(2)]
 
-    assert all(each.result.keys() == {"resultType", "_meta"} for each in acknowledgements)
+    assert all(ack.result.keys() == {"resultType", "_meta"} for ack in acknowledgements)
     assert (await about(live, task_id)).result["status"] == "cancelled"
     assert await eventually(live.gates["main"].cancelled)
 
@@ -199,7 +199,7 @@ async def test_a_tool_error_counts_from_within_a_task_group(live):
     assert (result["isError"], result["content"][0]["text"]) == (True, "mend this")
 
 
-async def test_cancelling_comes_too_late_for_a_task_that_has_committed(live):
+async def test_a_committed_task_cannot_be_cancelled(live):
     task_id = await begin(live, "detach", "commit", "hold")
     await eventually(live.gates["main"].entered)
 
@@ -211,10 +211,10 @@ async def test_cancelling_comes_too_late_for_a_task_that_has_committed(live):
 
 
 @pytest.mark.parametrize(("finishes", "status"), [(True, "completed"), (False, "failed")])
-async def test_shutdown_waits_a_while_for_a_committed_task(start_lively, finishes, status):
-    store = Store()
-    patience = TIMEOUT if finishes else 0.05
-    before = await start_lively(task_store=store, task_stop_seconds=float(patience))
+async def test_shutdown_waits_briefly_for_a_committed_task(start_lively, finishes, status):
+    store = FaultyTaskStore()
+    timeout = TIMEOUT if finishes else 0.05
+    before = await start_lively(task_store=store, task_stop_seconds=float(timeout))
     committed = await begin(before, "detach", "commit", "hold")
     await eventually(before.gates["main"].entered)
     other = await begin(before, *HELD)
@@ -226,7 +226,7 @@ async def test_shutdown_waits_a_while_for_a_committed_task(start_lively, finishe
     await stopping
 
     after = await start_lively(task_store=store)
-    statuses = [(await about(after, each)).result["status"] for each in (committed, other)]
+    statuses = [(await about(after, task_id)).result["status"] for task_id in (committed, other)]
     assert statuses == [status, "failed"]
 
 
@@ -240,7 +240,7 @@ async def test_a_cancelled_task_stays_cancelled_whatever_its_handler_does(live):
     assert (await about(live, task_id)).result["status"] == "cancelled"
 
 
-async def test_a_handler_that_asks_after_its_cancellation_does_not_hold_up_shutdown(live):
+async def test_an_input_request_after_cancellation_does_not_block_shutdown(live):
     await begin(live, "detach", tool("wait", stubborn=True), tool("greet"))
     await eventually(live.gates["main"].entered)
 
@@ -249,7 +249,7 @@ async def test_a_handler_that_asks_after_its_cancellation_does_not_hold_up_shutd
     assert live.gates["main"].passed.is_set()
 
 
-async def test_a_client_that_leaves_before_the_task_begins_cancels_the_call(live):
+async def test_a_disconnect_before_the_task_is_created_cancels_the_call(live):
     message = stateless("tools/call", job("hold", "detach"), meta=DECLARED)
     _, writer = await live.raw_post(message, mirrors(message))
     await eventually(live.gates["main"].entered)
@@ -259,7 +259,7 @@ async def test_a_client_that_leaves_before_the_task_begins_cancels_the_call(live
     assert await eventually(live.gates["main"].cancelled)
 
 
-async def test_a_parked_task_fails_when_its_time_is_up(start_lively):
+async def test_a_task_that_needs_input_fails_when_its_ttl_expires(start_lively):
     live = await start_lively(task_seconds=0.05)
 
     failed = await reaches(live, await begin(live, "detach", tool("greet")), "failed")
@@ -268,41 +268,43 @@ async def test_a_parked_task_fails_when_its_time_is_up(start_lively):
     assert "inputRequests" not in failed
 
 
-async def test_a_time_to_live_without_end_is_still_a_number_that_clients_can_read(start_lively):
+async def test_a_huge_ttl_is_capped_at_the_largest_safe_integer(start_lively):
     live = await start_lively(task_seconds=1e30)
 
     assert (await about(live, await begin(live, *HELD))).result["ttlMs"] == 2**53 - 1
 
 
-async def test_an_expired_task_is_forgotten_and_makes_room(start_lively):
+async def test_an_expired_task_is_deleted_and_frees_its_space(start_lively):
     live = await start_lively(task_seconds=0.05, task_grace_seconds=0.0, stored_task_bytes=1)
     task_id = await begin(live, "detach")
 
-    answer = await eventually(lambda: about(live, task_id), lambda answer: answer.status != 200)
+    response = await eventually(
+        lambda: about(live, task_id), lambda response: response.status != 200
+    )
 
-    assert answer.failure == (400, -32602)
+    assert response.failure == (400, -32602)
     assert await begin(live, "detach") != task_id
 
 
 @pytest.mark.parametrize("limit", ["tasks", "stored_task_bytes"])
-async def test_the_caps_on_tasks(start_lively, limit):
+async def test_the_task_limits(start_lively, limit):
     live = await start_lively(**{limit: 1})
     await begin(live, *HELD)
 
-    refused = await live.ask("tools/call", job("detach"), meta=DECLARED)
+    rejected = await live.ask("tools/call", job("detach"), meta=DECLARED)
 
-    assert refused.failure == (503, -32603)
-    assert limit.upper() in refused.error["message"]
+    assert rejected.failure == (503, -32603)
+    assert limit.upper() in rejected.error["message"]
 
 
 @pytest.mark.parametrize("steps", [HELD, ["detach"]], ids=["running", "stored"])
-async def test_nobody_else_knows_of_a_task(live, steps):
+async def test_a_task_is_hidden_from_other_callers(live, steps):
     ann, bob = {"X-User": "ann"}, {"X-User": "bob"}
     task_id = await begin(live, *steps, headers=ann)
 
     for method in ("tasks/get", "tasks/update", "tasks/cancel"):
-        answer = await about(live, task_id, method, bob, inputResponses={})
-        assert answer.failure == (400, -32602)
+        response = await about(live, task_id, method, bob, inputResponses={})
+        assert response.failure == (400, -32602)
     async with live.listen({"taskIds": [task_id]}, meta=DECLARED, headers=bob) as events:
         assert (await events.next())["params"]["notifications"] == {}
     other_era = await live.post(request("tasks/get", {"taskId": task_id}), ann)
@@ -311,28 +313,28 @@ async def test_nobody_else_knows_of_a_task(live, steps):
     assert (await about(live, task_id, headers=ann)).result["status"] != "cancelled"
 
 
-async def test_every_transition_is_pushed_whole(live):
+async def test_every_transition_is_notified_with_the_full_task(live):
     task_id = await begin(live, *HELD, tool("greet"))
 
     async with live.listen({"taskIds": [task_id, "unknown"]}, meta=DECLARED, id="s") as events:
         acknowledgement, first = await events.next(), await events.next()
         live.gates["main"].opened.set()
-        parked = await events.next()
+        needs_input = await events.next()
         await about(live, task_id, "tasks/update", inputResponses={"name": accept(name="Ada")})
         *later, closing = await events.rest()
 
-    pushes = [each["params"] for each in (first, parked, *later)]
+    updates = [message["params"] for message in (first, needs_input, *later)]
     polled = (await about(live, task_id)).result
     del polled["resultType"]
     assert acknowledgement["params"]["notifications"] == {"taskIds": [task_id]}
-    assert parked["method"] == "notifications/tasks"
-    statuses = [each["status"] for each in pushes]
+    assert needs_input["method"] == "notifications/tasks"
+    statuses = [params["status"] for params in updates]
     assert statuses == ["working", "input_required", "working", "completed"]
-    assert pushes[-1] == polled | {"_meta": {SUBSCRIPTION_ID: "s"}}
+    assert updates[-1] == polled | {"_meta": {SUBSCRIPTION_ID: "s"}}
     assert closing["result"]["_meta"][SUBSCRIPTION_ID] == "s"
 
 
-async def test_pushes_stop_when_the_caller_loses_its_name(start_lively):
+async def test_notifications_stop_when_the_caller_no_longer_owns_the_task(start_lively):
     names = {None: "ann"}
     live = await start_lively(owner_of=names.get)
     task_id = await begin(live, *HELD)
@@ -342,11 +344,11 @@ async def test_pushes_stop_when_the_caller_loses_its_name(start_lively):
         names[None] = "revoked"
         live.gates["main"].opened.set()
 
-        assert [each.get("method") for each in await events.rest()] == [None]
+        assert [message.get("method") for message in await events.rest()] == [None]
 
 
-async def test_after_a_restart_a_finished_task_answers_and_a_stopped_one_failed(start_lively):
-    store = Store()
+async def test_a_restart_keeps_finished_tasks_and_fails_interrupted_ones(start_lively):
+    store = FaultyTaskStore()
     before = await start_lively(task_store=store)
     finished = await reaches(before, await begin(before, "detach"), "completed")
     stopped = await begin(before, *HELD)
@@ -359,36 +361,38 @@ async def test_after_a_restart_a_finished_task_answers_and_a_stopped_one_failed(
     assert "server stopped" in (await about(after, stopped)).result["error"]["message"]
 
 
-async def test_a_task_of_another_process(start_lively):
-    store = Store()
+async def test_a_task_of_another_process_can_be_watched_but_not_cancelled_without_a_relay(
+    start_lively,
+):
+    store = FaultyTaskStore()
     here, there = await start_lively(task_store=store), await start_lively(task_store=store)
     task_id = await begin(there, *HELD)
 
-    refused = await about(here, task_id, "tasks/cancel")
+    rejected = await about(here, task_id, "tasks/cancel")
     async with here.listen({"taskIds": [task_id]}, meta=DECLARED) as events:
         _, alive = await events.next(), await events.next()
         store.crashed = True
         abandoned = await events.next()
 
-    assert "another process" in refused.error["message"]
+    assert "another process" in rejected.error["message"]
     assert (alive["params"]["status"], abandoned["params"]["status"]) == ("working", "failed")
 
 
-async def test_a_task_that_cannot_be_stored_is_refused(start_lively):
-    store = Store()
+async def test_a_task_that_cannot_be_stored_is_rejected(start_lively):
+    store = FaultyTaskStore()
     live = await start_lively(task_store=store, tasks=1)
 
     store.broken = True
-    refused = await live.ask("tools/call", job(*HELD), meta=DECLARED)
+    rejected = await live.ask("tools/call", job(*HELD), meta=DECLARED)
     store.broken = False
 
-    assert refused.error == {"code": -32603, "message": "the disk is full"}
+    assert rejected.error == {"code": -32603, "message": "the disk is full"}
     assert not live.gates["main"].entered.is_set()
     assert await begin(live, "detach")
 
 
-async def test_an_ending_is_shown_only_once_it_is_stored(start_lively):
-    store = Store()
+async def test_a_terminal_state_is_visible_only_once_it_is_stored(start_lively):
+    store = FaultyTaskStore()
     live = await start_lively(task_store=store)
     task_id = await begin(live, *HELD)
 
@@ -402,8 +406,8 @@ async def test_an_ending_is_shown_only_once_it_is_stored(start_lively):
     assert await reaches(live, task_id, "completed")
 
 
-async def test_an_ending_that_the_store_refused_is_kept_and_saved_later(start_lively):
-    store = Store()
+async def test_a_failed_save_of_a_terminal_state_is_retried(start_lively):
+    store = FaultyTaskStore()
     live = await start_lively(task_store=store)
     task_id = await begin(live, *HELD)
 

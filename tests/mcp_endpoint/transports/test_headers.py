@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mcp_endpoint import Catalogue, Endpoint
-from mcp_endpoint.protocol.jsonrpc import read_message
+from mcp_endpoint.protocol.jsonrpc import parse_message
 from tests.support import sample_server
 from tests.support.wire import HANDSHAKE, mirrors, request, stateless, tool
 
@@ -18,29 +18,29 @@ NAMED_REQUESTS = [
 ]
 
 
-def wrapped(text):
+def base64_header(text):
     return f"=?base64?{base64.b64encode(text.encode()).decode()}?="
 
 
 @pytest.mark.parametrize(("method", "params"), NAMED_REQUESTS)
 @pytest.mark.parametrize("header", ["MCP-Protocol-Version", "Mcp-Method", "Mcp-Name"])
 @pytest.mark.parametrize("value", [None, HANDSHAKE], ids=["missing", "different"])
-async def test_each_header_must_be_there_and_agree(http, method, params, header, value):
-    answer = await http.ask(method, params, headers={header: value})
+async def test_a_mirrored_header_must_be_present_and_match(http, method, params, header, value):
+    response = await http.ask(method, params, headers={header: value})
 
-    assert answer.failure == (400, -32020)
-    assert header in answer.error["message"]
-    assert answer.last["id"] == 1
+    assert response.failure == (400, -32020)
+    assert header in response.error["message"]
+    assert response.last["id"] == 1
 
 
 @pytest.mark.parametrize("header", ["MCP-Protocol-Version", "Mcp-Method", "Mcp-Name"])
-async def test_a_repeated_header_is_refused_even_if_it_agrees(http, header):
+async def test_a_repeated_header_is_rejected_even_if_it_matches(http, header):
     message = stateless("tools/call", tool("echo"))
     headers = mirrors(message)
 
-    answer = await http.post(message, [*headers.items(), (header, headers[header])])
+    response = await http.post(message, [*headers.items(), (header, headers[header])])
 
-    assert answer.failure == (400, -32020)
+    assert response.failure == (400, -32020)
 
 
 async def test_names_ignore_case_and_values_do_not(http):
@@ -52,28 +52,28 @@ async def test_names_ignore_case_and_values_do_not(http):
 
 
 @pytest.mark.parametrize(
-    ("uri", "header", "agrees"),
+    ("uri", "header", "matches"),
     [
         ("note://a", " note://a\t", True),
-        ("note://a", wrapped("note://a"), True),
-        ("note://naïve\n", wrapped("note://naïve\n"), True),
+        ("note://a", base64_header("note://a"), True),
+        ("note://naïve\n", base64_header("note://naïve\n"), True),
         ("note://a?=", "note://a?=", True),
         ("note://naïve", "note://naïve", False),
-        ("note://a", wrapped("note://b"), False),
-        ("note://a", wrapped("note://a").replace("base64", "BASE64"), False),
-        ("note://a", wrapped("note://a").replace("=?=", "?="), False),
-        ("note://a", wrapped("note://a").replace("bm90", "bm!90"), False),
-        ("note://a", wrapped("note://a").removesuffix("?="), False),
+        ("note://a", base64_header("note://b"), False),
+        ("note://a", base64_header("note://a").replace("base64", "BASE64"), False),
+        ("note://a", base64_header("note://a").replace("=?=", "?="), False),
+        ("note://a", base64_header("note://a").replace("bm90", "bm!90"), False),
+        ("note://a", base64_header("note://a").removesuffix("?="), False),
         ("note://a", "=?base64?/w==?=", False),
     ],
 )
-async def test_base64(http, uri, header, agrees):
-    answer = await http.ask("resources/read", {"uri": uri}, headers={"Mcp-Name": header})
+async def test_base64(http, uri, header, matches):
+    response = await http.ask("resources/read", {"uri": uri}, headers={"Mcp-Name": header})
 
-    if agrees:
-        assert answer.result["contents"][0]["uri"] == uri
+    if matches:
+        assert response.result["contents"][0]["uri"] == uri
     else:
-        assert answer.failure == (400, -32020)
+        assert response.failure == (400, -32020)
 
 
 @pytest.mark.parametrize("header", ["MCP-Protocol-Version", "Mcp-Method", "Mcp-Name"])
@@ -89,19 +89,19 @@ async def test_bytes_that_are_not_text_never_cause_a_crash(http, header, build):
 
 @pytest.mark.parametrize(("name", "code"), [(None, -32020), ("t2", -32020), ("t1", -32601)])
 async def test_the_name_of_a_task_request_is_its_task_id(http, name, code):
-    answer = await http.ask("tasks/get", {"taskId": "t1"}, headers={"Mcp-Name": name})
+    response = await http.ask("tasks/get", {"taskId": "t1"}, headers={"Mcp-Name": name})
 
-    assert answer.error["code"] == code
+    assert response.error["code"] == code
 
 
 @pytest.mark.parametrize(
-    ("arguments", "headers", "agrees"),
+    ("arguments", "headers", "matches"),
     [
         ({}, {}, True),
         ({"region": None}, {}, True),
         ({"region": "eu"}, {"Region": "eu"}, True),
         ({"region": ""}, {"Region": ""}, True),
-        ({"region": " é "}, {"Region": wrapped(" é ")}, True),
+        ({"region": " é "}, {"Region": base64_header(" é ")}, True),
         ({"region": "=?base64?eu"}, {"Region": "=?base64?eu"}, True),
         ({"region": "eu"}, {}, False),
         ({"region": "eu"}, {"Region": "EU"}, False),
@@ -119,53 +119,55 @@ async def test_the_name_of_a_task_request_is_its_task_id(http, name, code):
         ({}, {"Unknown": "x"}, True),
     ],
 )
-async def test_mirrored_arguments(http, arguments, headers, agrees):
+async def test_mirrored_arguments(http, arguments, headers, matches):
     headers = {f"Mcp-Param-{suffix}": value for suffix, value in headers.items()}
 
-    answer = await http.ask("tools/call", tool("routed", **arguments), headers=headers)
+    response = await http.ask("tools/call", tool("routed", **arguments), headers=headers)
 
-    if agrees:
-        assert answer.result["structuredContent"] == arguments
+    if matches:
+        assert response.result["structuredContent"] == arguments
     else:
-        assert answer.failure == (400, -32020)
+        assert response.failure == (400, -32020)
 
 
 async def test_a_handshake_request_mirrors_nothing(http):
-    answer = await http.post(request("tools/call", tool("routed", region="eu")), {"Mcp-Name": "x"})
+    response = await http.post(
+        request("tools/call", tool("routed", region="eu")), {"Mcp-Name": "x"}
+    )
 
-    assert answer.result["structuredContent"] == {"region": "eu"}
+    assert response.result["structuredContent"] == {"region": "eu"}
 
 
-def marked(suffix, kind="string"):
+def annotated(suffix, kind="string"):
     return {"type": kind, "x-mcp-header": suffix}
 
 
 @pytest.mark.parametrize(
-    ("properties", "complaint"),
+    ("properties", "message_part"),
     [
-        ({"a": marked("")}, "header's name"),
-        ({"a": marked("Two Words")}, "header's name"),
-        ({"a": marked("Zoné")}, "header's name"),
-        ({"a": marked("A", "number")}, "a string, an integer or a boolean"),
-        ({"a": marked("Zone"), "b": marked("ZONE")}, "twice"),
-        ({"a": {"type": "array", "items": marked("A")}}, "properties alone"),
-        ({"a": {"anyOf": [{"properties": {"b": marked("B")}}]}}, "properties alone"),
+        ({"a": annotated("")}, "header's name"),
+        ({"a": annotated("Two Words")}, "header's name"),
+        ({"a": annotated("Zoné")}, "header's name"),
+        ({"a": annotated("A", "number")}, "a string, an integer or a boolean"),
+        ({"a": annotated("Zone"), "b": annotated("ZONE")}, "twice"),
+        ({"a": {"type": "array", "items": annotated("A")}}, "properties alone"),
+        ({"a": {"anyOf": [{"properties": {"b": annotated("B")}}]}}, "properties alone"),
     ],
 )
-def test_a_bad_mark_is_refused_at_the_start(properties, complaint):
+def test_an_invalid_header_annotation_is_rejected_at_startup(properties, message_part):
     misused = sample_server.tool(
         sample_server.echo, input_schema={"type": "object", "properties": properties}
     )
 
-    with pytest.raises(ValueError, match=complaint):
+    with pytest.raises(ValueError, match=message_part):
         Endpoint(Catalogue(tools=[misused]), sample_server.INFO)
 
 
 @given(st.text())
 def test_any_text_can_be_mirrored(uri):
     body = stateless("resources/read", {"uri": uri})
-    sent = mirrors(body) | {"Mcp-Name": wrapped(uri)}
+    sent = mirrors(body) | {"Mcp-Name": base64_header(uri)}
 
-    call = sample_server.endpoint().admit(read_message(body), lambda name: [sent[name]])
+    call = sample_server.endpoint().admit(parse_message(body), lambda name: [sent[name]])
 
     assert call.request.params["uri"] == uri

@@ -1,4 +1,4 @@
-"""Every bound, and shutting down with streams open."""
+"""The transports' limits and timeouts, and shutdown with streams open."""
 
 import asyncio
 import gzip
@@ -24,27 +24,27 @@ PING = request("ping")
         ("json_depth", 3, request("ping", {"a": [[]]}), {}, 400),
         ("batch_messages", 2, [PING] * 3, {}, 400),
     ],
-    ids=["large", "large once unpacked", "deep", "long batch"],
+    ids=["large", "large once decompressed", "deep", "long batch"],
 )
-async def test_a_refusal_names_its_setting(start_http, limit, value, body, headers, status):
+async def test_a_limit_error_names_its_setting(start_http, limit, value, body, headers, status):
     http = await start_http(**{limit: value})
 
-    answer = await http.post(body, headers)
+    response = await http.post(body, headers)
 
-    assert answer.failure == (status, -32600)
-    assert limit.upper() in answer.error["message"]
+    assert response.failure == (status, -32600)
+    assert limit.upper() in response.error["message"]
     assert (await http.post(request("ping", {"a": []}))).result == {}
 
 
 async def test_a_body_of_several_megabytes_is_served(http):
     text = "é" * 500_000
 
-    answer = await http.client.post(http.url, json=request("tools/call", tool("echo", text=text)))
+    response = await http.client.post(http.url, json=request("tools/call", tool("echo", text=text)))
 
-    assert (await answer.json())["result"]["structuredContent"] == {"text": text}
+    assert (await response.json())["result"]["structuredContent"] == {"text": text}
 
 
-async def test_a_body_that_stalls(start_http):
+async def test_a_stalled_body_times_out(start_http):
     http = await start_http(body_seconds=0.01)
 
     reader, writer = await http.raw_post(b"{", {}, length=100)
@@ -53,50 +53,50 @@ async def test_a_body_that_stalls(start_http):
     writer.close()
 
 
-async def test_a_body_that_does_not_unpack(http):
-    answer = await http.post(b"not gzip", {"Content-Encoding": "gzip"})
+async def test_a_body_that_fails_to_decompress_is_rejected(http):
+    response = await http.post(b"not gzip", {"Content-Encoding": "gzip"})
 
-    assert answer.failure == (400, -32700)
+    assert response.failure == (400, -32700)
 
 
-async def test_the_cap_on_sessions(start_http):
+async def test_the_session_limit(start_http):
     http = await start_http(sessions=1)
     session = await http.open_session()
 
-    refused = await http.post(initialize())
+    rejected = await http.post(initialize())
     await http.send("DELETE", session)
 
-    assert refused.failure == (503, -32603)
-    assert "SESSIONS" in refused.error["message"]
+    assert rejected.failure == (503, -32603)
+    assert "SESSIONS" in rejected.error["message"]
     assert (await http.post(initialize())).status == 200
 
 
-async def test_the_cap_on_streams(start_http):
+async def test_the_stream_limit(start_http):
     http = await start_http(streams=1)
     first, second = await http.open_session(), await http.open_session()
 
     async with http.client.get(http.url, headers=first) as stream:
-        refused = await http.send("GET", second)
+        rejected = await http.send("GET", second)
         await http.send("DELETE", first)
         await stream.read()
 
-    assert refused.failure == (503, -32603)
-    assert "STREAMS" in refused.error["message"]
+    assert rejected.failure == (503, -32603)
+    assert "STREAMS" in rejected.error["message"]
     async with http.client.get(http.url, headers=second) as stream:
         assert stream.status == 200
 
 
-async def test_the_cap_on_requests_that_outlive_their_connection(start_http):
+async def test_the_limit_on_handshake_requests_in_flight(start_http):
     http = await start_http(handshake_requests=1)
     waiting = asyncio.create_task(http.post(request("tools/call", tool("wait"))))
     await eventually(http.gates["main"].entered)
 
-    refused = await http.post(PING)
+    rejected = await http.post(PING)
     http.gates["main"].opened.set()
     await waiting
 
-    assert refused.failure == (503, -32603)
-    assert "HANDSHAKE_REQUESTS" in refused.error["message"]
+    assert rejected.failure == (503, -32603)
+    assert "HANDSHAKE_REQUESTS" in rejected.error["message"]
     assert (await http.post(PING)).result == {}
 
 
@@ -116,11 +116,11 @@ def test_only_an_idle_session_expires():
         with pytest.raises(UnknownSession):
             table.find(idle.id, None)
 
-    for lease in (busy, streaming, used):
-        assert table.find(lease.id, None) is lease
+    for entry in (busy, streaming, used):
+        assert table.find(entry.id, None) is entry
 
 
-def test_an_expired_session_makes_room():
+def test_an_expired_session_frees_its_slot():
     now = 0
     limits = Limits(sessions=Limit(1), session_idle_seconds=Limit(10.0))
     table = SessionTable(limits, is_busy=lambda session: False, clock=lambda: now)
@@ -142,7 +142,7 @@ async def test_a_client_that_stops_reading_is_dropped(start_http):
     writer.close()
 
 
-async def test_shutdown_ends_a_standing_stream_cleanly(http):
+async def test_shutdown_ends_a_standalone_stream_cleanly(http):
     async with http.client.get(http.url, headers=await http.open_session()) as stream:
         await asyncio.wait_for(http.runner.cleanup(), TIMEOUT)
 

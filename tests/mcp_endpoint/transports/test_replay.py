@@ -1,9 +1,9 @@
-"""Taking up a session's stream again with `Last-Event-ID`."""
+"""Resumability: replaying a session's stream from `Last-Event-ID`."""
 
 import pytest
 
 from mcp_endpoint import Limits
-from mcp_endpoint.transports.http.sessions import ReplayLog, Stream, Streams
+from mcp_endpoint.transports.http.resumability import ReplayLog, ResumableStream, SessionStreams
 from tests.support.interactive_client import job, subscribe, updated
 from tests.support.waiting import eventually
 from tests.support.wire import ASKABLE, accept, request, response, text_of, tool
@@ -22,7 +22,7 @@ async def session(live):
     return await live.open_session(capabilities=ASKABLE)
 
 
-async def test_a_reply_waits_for_a_client_that_lost_its_connection(live, session):
+async def test_a_response_is_replayed_to_a_client_that_lost_its_connection(live, session):
     async with live.stream(session, call(tool("wait"), id="lost")) as lost:
         priming = await lost.event()
     await live.post(call("report", id="other"), session)
@@ -33,7 +33,7 @@ async def test_a_reply_waits_for_a_client_that_lost_its_connection(live, session
         *progress, reply = await resumed.rest()
 
     assert (priming["data"], priming["retry"]) == ("", "1000")
-    assert [each["params"] for each in progress] == [
+    assert [message["params"] for message in progress] == [
         {"progressToken": "lost", "progress": done} for done in (0, 1)
     ]
     assert (reply["id"], text_of(reply["result"])) == ("lost", "passed")
@@ -41,7 +41,7 @@ async def test_a_reply_waits_for_a_client_that_lost_its_connection(live, session
         assert await again.rest() == []
 
 
-async def test_a_handler_lets_its_connection_go_and_asks_on_the_next(live, session):
+async def test_a_handler_releases_its_connection_and_elicits_on_the_next(live, session):
     async with live.stream(session, call("release", "hold", tool("greet"))) as released:
         assert await released.rest() == []
 
@@ -53,15 +53,15 @@ async def test_a_handler_lets_its_connection_go_and_asks_on_the_next(live, sessi
     assert text_of(reply["result"]) == "Hello, Ada"
 
 
-async def test_a_client_that_cannot_come_back_keeps_its_connection(live):
+async def test_a_client_that_cannot_resume_keeps_its_connection(live):
     older = await live.open_session("2025-06-18")
 
-    for answer in (
+    for reply in (
         await live.post(call("release"), older),
         await live.post(call("release")),
         await live.ask("tools/call", job("release")),
     ):
-        assert answer.headers["Content-Type"] == "application/json"
+        assert reply.headers["Content-Type"] == "application/json"
     async with live.stream(older, call("report")) as events:
         assert (await events.event())["data"]
 
@@ -72,10 +72,10 @@ async def test_a_new_connection_takes_the_stream_from_the_old(live, session):
         async with live.stream(session | after(old)) as new:
             live.gates["main"].opened.set()
 
-            assert [each["id"] for each in await new.rest()] == [1]
+            assert [message["id"] for message in await new.rest()] == [1]
 
 
-async def test_another_session_cannot_take_the_stream(live, session):
+async def test_another_session_cannot_resume_the_stream(live, session):
     async with live.stream(session, call("report")) as events:
         await events.event()
 
@@ -84,7 +84,7 @@ async def test_another_session_cannot_take_the_stream(live, session):
     assert stolen.failure == (400, -32600)
 
 
-async def test_the_standing_stream_replays_what_was_missed(live, session):
+async def test_the_standalone_stream_replays_missed_events(live, session):
     await live.post(subscribe("a"), session)
     await live.post(subscribe("b"), session)
     async with live.stream(session) as lost:
@@ -99,11 +99,11 @@ async def test_the_standing_stream_replays_what_was_missed(live, session):
         assert [await resumed.next(), await resumed.next()] == [updated("a"), updated("b")]
 
 
-async def test_after_a_gap_every_subscription_is_announced(live, session):
+async def test_after_a_gap_every_subscription_is_notified(live, session):
     await live.post(subscribe("a"), session)
 
-    async with live.stream(session | {"Last-Event-ID": "s99-1"}) as standing:
-        assert updated("a") in [await standing.next() for _ in range(3)]
+    async with live.stream(session | {"Last-Event-ID": "s99-1"}) as standalone:
+        assert updated("a") in [await standalone.next() for _ in range(3)]
 
 
 async def test_only_the_latest_events_of_a_stream_are_kept(start_lively):
@@ -118,26 +118,26 @@ async def test_only_the_latest_events_of_a_stream_are_kept(start_lively):
     assert (await live.send("GET", session | start)).messages == sent[1:]
 
 
-async def test_the_oldest_stream_makes_room(start_lively):
+async def test_a_full_replay_log_evicts_the_oldest_stream(start_lively):
     live = await start_lively(replay_bytes=1)
     session = await live.open_session()
     async with live.stream(session, call("release")) as first:
         await first.rest()
     await live.post(call("report"), session)
 
-    answer = await live.send("GET", session | after(first))
+    reply = await live.send("GET", session | after(first))
 
-    assert "send its request again" in answer.error["message"]
+    assert "send its request again" in reply.error["message"]
 
 
-async def test_a_session_takes_its_events_with_it():
-    class Nobody:
+async def test_ending_a_session_discards_its_events():
+    class NullWriter:
         async def write(self, events):
             pass
 
     log = ReplayLog(Limits())
-    streams = Streams(log)
-    stream = Stream(streams, Nobody(), primes=True)
+    streams = SessionStreams(log)
+    stream = ResumableStream(streams, NullWriter(), send_priming=True)
     await stream.send(b"{}")
     assert log.size
 

@@ -55,11 +55,11 @@ async def test_the_official_client(http):
         assert (await client.call_tool("echo", {"a": 1})).structured_content == {"a": 1}
 
 
-async def test_replies_questions_and_notices_share_the_stream(live):
+async def test_responses_input_requests_and_notifications_share_the_stream(live):
     async with connect(live) as connection:
         await connection.ask(initialize(capabilities=ASKABLE))
-        question = await connection.ask(request("tools/call", tool("greet")))
-        reply = await connection.ask(response(question, accept(name="Ada")))
+        input_request = await connection.ask(request("tools/call", tool("greet")))
+        reply = await connection.ask(response(input_request, accept(name="Ada")))
         await connection.ask(subscribe("a"))
         live.catalogue.publish("a")
 
@@ -72,7 +72,7 @@ async def test_the_oldest_revision_and_a_batch(live):
         batch = await connection.ask([request("ping", id=1), request("ping", id=2)])
         opened = await connection.ask(initialize("2024-11-05"))
 
-    assert [each["id"] for each in batch] == [1, 2]
+    assert [item["id"] for item in batch] == [1, 2]
     assert opened["result"]["protocolVersion"] == "2024-11-05"
 
 
@@ -97,7 +97,7 @@ async def test_the_session_ends_with_its_connection(live):
     assert (await connection.post(request("ping"))).failure == (404, -32600)
 
 
-async def test_refusals_come_back_on_the_post(live):
+async def test_validation_errors_are_returned_on_the_post(live):
     async with connect(live) as connection:
         unaddressed = Connection(live, None, "/message")
 
@@ -107,12 +107,12 @@ async def test_refusals_come_back_on_the_post(live):
         assert (await unaddressed.post(WAIT)).failure == (400, -32600)
 
 
-async def test_the_cap_on_streams_and_the_pin(start_lively):
+async def test_the_stream_limit_and_the_stateless_pin_reject_the_stream(start_lively):
     full, pinned = await start_lively(streams=0, sessions=1), await start_lively(pin=STATELESS)
 
     for http, status in ((full, 503), (pinned, 405)):
-        async with http.client.get(urljoin(http.url, "/sse")) as refused:
-            assert refused.status == status
+        async with http.client.get(urljoin(http.url, "/sse")) as rejected:
+            assert rejected.status == status
     assert (await full.post(initialize())).status == 200
 
 

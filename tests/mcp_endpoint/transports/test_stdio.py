@@ -1,4 +1,4 @@
-"""A real server process on pipes, files and a terminal."""
+"""The stdio transport, with a real server process on pipes, files and a terminal."""
 
 import asyncio
 import json
@@ -33,7 +33,7 @@ PONG = {"jsonrpc": "2.0", "id": "ping", "result": {}}
 
 
 def by_id(messages):
-    return {each["id"]: each for each in messages if "id" in each}
+    return {message["id"]: message for message in messages if "id" in message}
 
 
 async def test_the_eras_interleave_in_one_process(stdio):
@@ -47,9 +47,9 @@ async def test_the_eras_interleave_in_one_process(stdio):
 
     messages, _ = await stdio.finish()
 
-    answers = by_id(messages)
+    responses = by_id(messages)
     before, in_session, after = (
-        answers[name]["result"]["structuredContent"] for name in ("before", "in session", "after")
+        responses[name]["result"]["structuredContent"] for name in ("before", "in session", "after")
     )
     assert len(messages) == 4
     assert before == after
@@ -58,13 +58,13 @@ async def test_the_eras_interleave_in_one_process(stdio):
     assert (after["transport"], after["principal"]) == ("stdio", "local")
 
 
-async def test_no_headers_are_asked_for(stdio):
-    answer = await stdio.ask(stateless("tools/call", tool("routed", region="eu")))
+async def test_no_headers_are_required(stdio):
+    response = await stdio.ask(stateless("tools/call", tool("routed", region="eu")))
 
-    assert answer["result"]["structuredContent"] == {"region": "eu"}
+    assert response["result"]["structuredContent"] == {"region": "eu"}
 
 
-async def test_bad_lines_are_answered_and_the_next_is_served(start_stdio):
+async def test_invalid_lines_get_errors_and_the_next_is_served(start_stdio):
     stdio = await start_stdio(message_bytes=1000)
     cases = [
         (b"{", -32700),
@@ -83,7 +83,7 @@ async def test_bad_lines_are_answered_and_the_next_is_served(start_stdio):
     assert await stdio.finish() == ([PONG], "")
 
 
-async def test_a_slow_request_does_not_hold_up_the_next(stdio):
+async def test_a_slow_request_does_not_block_the_next(stdio):
     stdio.send(request("tools/call", tool("wait"), id="slow"))
 
     assert await stdio.ask(PING) == PONG
@@ -103,16 +103,16 @@ async def test_nothing_more_is_sent_for_a_cancelled_request(stdio, stubborn):
     assert await stdio.finish() == ([PONG], "")
 
 
-async def test_a_task_group_that_fails_inside_a_handler_is_no_cancellation(stdio):
+async def test_a_task_group_that_fails_inside_a_handler_is_not_a_cancellation(stdio):
     stdio.send(stateless("tools/call", tool("recover"), meta={"progressToken": 1}))
 
-    (report, answer), _ = await stdio.finish()
+    (report, response), _ = await stdio.finish()
 
     assert report["method"] == "notifications/progress"
-    assert answer["result"]["content"][0]["text"] == "recovered"
+    assert response["result"]["content"][0]["text"] == "recovered"
 
 
-async def test_progress_stops_at_the_answer(stdio):
+async def test_progress_stops_after_the_response(stdio):
     await stdio.ask(stateless("tools/call", tool("keep_context"), meta={"progressToken": 1}))
 
     following = await stdio.ask(stateless("tools/call", tool("keep_context"), id=2))
@@ -120,7 +120,7 @@ async def test_progress_stops_at_the_answer(stdio):
     assert following.get("id") == 2
 
 
-async def test_a_log_level_governs_the_very_next_line(stdio):
+async def test_a_log_level_applies_to_the_very_next_line(stdio):
     stdio.send(
         request("logging/setLevel", {"level": "error"}),
         request("tools/call", tool("chatter"), id=2),
@@ -129,7 +129,7 @@ async def test_a_log_level_governs_the_very_next_line(stdio):
 
     messages, _ = await stdio.finish()
 
-    assert [each["params"]["level"] for each in messages if "method" in each] == ["error"]
+    assert [message["params"]["level"] for message in messages if "method" in message] == ["error"]
 
 
 async def test_a_subscription_is_acknowledged_then_closed(stdio):
@@ -141,13 +141,13 @@ async def test_a_subscription_is_acknowledged_then_closed(stdio):
     assert closing["result"]["_meta"][SUBSCRIPTION_ID] == "s"
 
 
-async def test_batches_follow_the_agreed_revision(stdio):
+async def test_batches_follow_the_negotiated_revision(stdio):
     assumed = await stdio.ask([PING, PING])
     await stdio.ask(initialize(HANDSHAKE))
-    refused = await stdio.ask([PING])
+    rejected = await stdio.ask([PING])
 
     assert assumed == [PONG, PONG]
-    assert refused["error"]["code"] == -32600
+    assert rejected["error"]["code"] == -32600
 
 
 async def test_stray_output_goes_to_stderr(stdio):
@@ -168,10 +168,10 @@ async def test_large_messages_stay_whole_and_in_utf8_in_any_locale(start_stdio):
     stdio.send(*(json.dumps(call, ensure_ascii=False).encode() for call in calls))
     messages = [await stdio.receive() for _ in calls]
 
-    assert [each["result"]["structuredContent"]["text"] for each in messages] == [text] * 4
+    assert [message["result"]["structuredContent"]["text"] for message in messages] == [text] * 4
 
 
-async def test_a_burst_of_requests_is_paced_and_not_refused(start_stdio):
+async def test_a_burst_of_requests_gets_backpressure_and_no_errors(start_stdio):
     stdio = await start_stdio(stdio_requests=2, stdio_wait_seconds=TIMEOUT)
 
     stdio.send(*[PING] * 500)
@@ -179,22 +179,22 @@ async def test_a_burst_of_requests_is_paced_and_not_refused(start_stdio):
     assert await stdio.finish() == ([PONG] * 500, "")
 
 
-async def test_a_full_server_refuses_and_still_takes_cancellations(start_stdio):
+async def test_a_full_server_rejects_requests_and_still_accepts_cancellations(start_stdio):
     stdio = await start_stdio(stdio_requests=1, stdio_wait_seconds=0.01)
     stdio.send(request("tools/call", tool("wait"), id="slow"))
 
-    refused = await stdio.ask(PING)
+    rejected = await stdio.ask(PING)
     stdio.send(cancellation("slow"))
 
-    assert "STDIO_REQUESTS" in refused["error"]["message"]
+    assert "STDIO_REQUESTS" in rejected["error"]["message"]
     assert await stdio.finish() == ([], "")
 
 
-def test_files(tmp_path):
-    requests, answers = tmp_path / "in", tmp_path / "out"
+def test_stdin_and_stdout_can_be_regular_files(tmp_path):
+    requests, responses = tmp_path / "in", tmp_path / "out"
     requests.write_bytes(as_bytes(PING) + b"\n" + as_bytes(PING))  # No newline at the end.
 
-    with requests.open("rb") as stdin, answers.open("wb") as stdout:
+    with requests.open("rb") as stdin, responses.open("wb") as stdout:
         subprocess.run(
             stdio_command(),
             stdin=stdin,
@@ -204,11 +204,11 @@ def test_files(tmp_path):
             check=True,
         )
 
-    assert [json.loads(line) for line in answers.read_bytes().splitlines()] == [PONG, PONG]
+    assert [json.loads(line) for line in responses.read_bytes().splitlines()] == [PONG, PONG]
 
 
 @pytest.mark.parametrize("blocking", [True, False])
-async def test_a_terminal(blocking):
+async def test_stdin_and_stdout_can_be_a_terminal(blocking):
     keyboard, terminal = pty.openpty()
     modes = termios.tcgetattr(terminal)
     modes[3] &= ~termios.ECHO
@@ -221,17 +221,17 @@ async def test_a_terminal(blocking):
     os.write(keyboard, as_bytes(PING) + b"\n")
     with os.fdopen(keyboard, "rb") as screen:
         assert select.select([screen], [], [], TIMEOUT)[0]
-        answer = json.loads(screen.readline())
+        response = json.loads(screen.readline())
         left_blocking = os.get_blocking(terminal)
         os.write(keyboard, b"\x04")  # Ctrl-D
         status = await asyncio.wait_for(process.wait(), TIMEOUT)
     os.close(terminal)
 
-    assert (answer, status) == (PONG, 0)
+    assert (response, status) == (PONG, 0)
     assert left_blocking == blocking
 
 
-async def test_it_exits_when_nobody_reads_its_answers():
+async def test_the_server_exits_when_stdout_is_closed():
     unread, stdout = os.pipe()
     os.close(unread)
     process = await asyncio.create_subprocess_exec(
