@@ -69,9 +69,9 @@ async def _collect_database_metrics(call: RouteCall[Any]) -> list[Metric]:
     failing_workers = set(current_supervisor().failing)
     with suppress(Failure, TimeoutError):
         async with asyncio.timeout(PATIENCE_SECONDS):
-            vitals = await call.database.call(get_vitals, EmptyRequest(), ENDPOINT)
-            failing_workers.update(vitals.failing_workers)
-            metrics += _vitals_gauges(vitals)
+            health = await call.database.call(get_vitals, EmptyRequest(), ENDPOINT)
+            failing_workers.update(health.failing_workers)
+            metrics += _health_gauges(health)
             metrics += _webhook_gauges(
                 await call.database.call(list_webhooks, ListWebhooks(), ENDPOINT)
             )
@@ -91,19 +91,19 @@ def _worker_gauge(failing: Iterable[str]) -> Metric:
     return family
 
 
-def _vitals_gauges(vitals: Vitals) -> Iterator[Metric]:
-    yield _gauge("database_size_bytes", "The database's size.", vitals.database_size)
-    yield _gauge("writes_failing", "Whether the last write failed.", vitals.writes_are_failing)
-    yield _gauge("text_index_ready", "Whether full-text search is ready.", vitals.index_is_ready)
+def _health_gauges(health: Vitals) -> Iterator[Metric]:
+    yield _gauge("database_size_bytes", "The database's size.", health.database_size)
+    yield _gauge("writes_failing", "Whether the last write failed.", health.writes_are_failing)
+    yield _gauge("text_index_ready", "Whether full-text search is ready.", health.index_is_ready)
     yield _gauge(
-        "text_index_backlog", "The backlog of the full-text indexer.", vitals.index_backlog
+        "text_index_backlog", "The backlog of the full-text indexer.", health.index_backlog
     )
     yield _gauge(
         "embedding_provider_configured",
         "Whether an embedding model is configured.",
-        bool(vitals.embedding),
+        bool(health.embedding),
     )
-    if embedding := vitals.embedding:
+    if embedding := health.embedding:
         yield _gauge("vector_index_ready", "Whether the vectors are loaded.", embedding.is_ready)
         yield _gauge("embedding_queue_size", "Documents still to be embedded.", embedding.backlog)
         yield _gauge(

@@ -34,14 +34,14 @@ def test_schema_names_hold_no_python_paths(full_api):
 
 
 def test_two_schemas_of_one_name_are_refused():
-    class Hits(Result):
+    class DocumentView(Result):
         other: int
 
     @operation(Access.READ)
-    async def clash(request: EmptyRequest, scope: OperationContext) -> Hits:
+    async def clash(request: EmptyRequest, context: OperationContext) -> DocumentView:
         """Return a result whose class name another operation uses too."""
 
-    with pytest.raises(TypeError, match="Hits"):
+    with pytest.raises(TypeError, match="DocumentView"):
         document([*ROUTES, Route("GET", "/v1/clash", clash)], requires_auth=True)
 
 
