@@ -15,7 +15,7 @@ from pydantic import Field
 
 from config.settings import Mode, Settings
 from mcp_endpoint import ServedRevisions
-from mcp_endpoint.versions import STATELESS_REVISION
+from mcp_endpoint.versions import is_stateless_version
 from mddbd import __version__
 from mddbd.http.errors import json_response
 from mddbd.http.monitoring import MONITOR
@@ -239,7 +239,7 @@ def list_mcp_clients(call: RouteCall[Any]) -> McpClients:
         clients=[
             McpClient(
                 **client._asdict(),
-                uses_handshake=client.revision != STATELESS_REVISION,
+                uses_handshake=not is_stateless_version(client.revision),
                 first_seen=int(visits.first_seen),
                 last_seen=int(visits.last_seen),
                 requests=visits.requests,
