@@ -1,48 +1,11 @@
-"""The languages that have a stemmer, and stemming in them.
-
-The function words of each language, which say little about a document.
-
-The accented endings that stemmers take off, and so miss in a word typed without accents.
-"""
+"""Per-language analysis: Snowball stemming and default stop words."""
 
 import re
 import threading
 
 import Stemmer
 
-from storage.analysis.tokenizer import fold, normalise
-
-_ENDINGS = {
-    "catalan": "ació ència ències ància àncies ió ós ès és à às í ís ïble ïbles",
-    "czech": "á é í ý ů ě ám ém ím ým ům ách ích ých ého ího ému ími ými ové ová ový",
-    "french": """é és ée ées èrent ière ières ièrement ément éments ité ités ivité ivités
-        abilité abilités ât âmes âtes ît îmes îtes""",
-    "hungarian": "ból ből ról ről tól től ért ként nál nél höz ön ök ét át ák ék ává évé ság ség",
-    "italian": "à ì ò ità ività abilità erà erò irà irò",
-    "polish": "ą ę ów ć ść ści ścią ać ić eć ał ała ało ały ił iła iło iły ący ąca ące ają",
-    "portuguese": """ão ões ães ção ções ação ações ução uções ável áveis ível íveis ância âncias
-        ência ências á ás ê ará arás arão erá erás erão irá irás irão ávamos íamos aríamos eríamos
-        iríamos""",
-    "romanian": "ă ări ării ărilor ție ția ții ției țiile țiilor ăți ății ăților ând ează ește ști",
-    "spanish": """ó é í ió ía ías ían íamos ábamos áis éis ación ución ión ará arás arán aré erá
-        erás erán eré irá irás irán iré aría arían ería erían iría irían logía logías""",
-    "turkish": "ı ü ın ün sı sü yı yü nın nün ları ların larını ımız ümüz dır dür mış miş muş müş",
-}
-
-_BARE_AND_ACCENTED = {
-    language: [(fold(ending), ending) for ending in dict.fromkeys(endings.split())]
-    for language, endings in _ENDINGS.items()
-}
-
-
-def with_accented_endings(word: str, language: str) -> list[str]:
-    """The ways that a word without accents may have been meant. Takes the name of a stemmer."""
-    return [
-        word.removesuffix(bare) + accented
-        for bare, accented in _BARE_AND_ACCENTED.get(language, ())
-        if word.endswith(bare)
-    ]
-
+from storage.analysis.tokenizer import fold_accents, normalise
 
 # fmt: off
 STEMMERS = {
@@ -63,58 +26,33 @@ _INSTALLED = frozenset(Stemmer.algorithms())
 # and without its hyphen `1-2` is another number.
 _JOINED = re.compile(r"[^\W_]++(?:(?>(?<!\d)[-_]|[-_](?!\d)|'(?=t\Z|[^\W_]{3}))[^\W_]++)++")
 _INITIALS = re.compile(r"[^\W\d_](?:\.[^\W\d_])+")
-_NO_JOINERS = str.maketrans("", "", "-_'.")
+_REMOVE_JOINERS = str.maketrans("", "", "-_'.")
+
+_ACCENTED_SUFFIXES = {
+    "catalan": "ació ència ències ància àncies ió ós ès és à às í ís ïble ïbles",
+    "czech": "á é í ý ů ě ám ém ím ým ům ách ích ých ého ího ému ími ými ové ová ový",
+    "french": """é és ée ées èrent ière ières ièrement ément éments ité ités ivité ivités
+        abilité abilités ât âmes âtes ît îmes îtes""",
+    "hungarian": "ból ből ról ről tól től ért ként nál nél höz ön ök ét át ák ék ává évé ság ség",
+    "italian": "à ì ò ità ività abilità erà erò irà irò",
+    "polish": "ą ę ów ć ść ści ścią ać ić eć ał ała ało ały ił iła iło iły ący ąca ące ają",
+    "portuguese": """ão ões ães ção ções ação ações ução uções ável áveis ível íveis ância âncias
+        ência ências á ás ê ará arás arão erá erás erão irá irás irão ávamos íamos aríamos eríamos
+        iríamos""",
+    "romanian": "ă ări ării ărilor ție ția ții ției țiile țiilor ăți ății ăților ând ează ește ști",
+    "spanish": """ó é í ió ía ías ían íamos ábamos áis éis ación ución ión ará arás arán aré erá
+        erás erán eré irá irás irán iré aría arían ería erían iría irían logía logías""",
+    "turkish": "ı ü ın ün sı sü yı yü nın nün ları ların larını ımız ümüz dır dür mış miş muş müş",
+}
+"""Accented suffixes that a stemmer removes, and so misses in a word typed without accents."""
+
+_FOLDED_AND_ACCENTED_SUFFIXES = {
+    language: [(fold_accents(suffix), suffix) for suffix in dict.fromkeys(suffixes.split())]
+    for language, suffixes in _ACCENTED_SUFFIXES.items()
+}
 
 
-class _Stemmers(threading.local):
-    """A Snowball stemmer keeps state as it works, so each thread has its own."""
-
-    def __init__(self) -> None:
-        self.by_language: dict[str, Stemmer.Stemmer] = {}
-
-
-_stemmers = _Stemmers()
-
-
-def stemmed_languages() -> dict[str, str]:
-    """The name of the stemmer for each code that has one."""
-    return {code: name for code, name in STEMMERS.items() if name in _INSTALLED}
-
-
-def language_of(tag: str, default: str = "en") -> str:
-    """The name of the stemmer for a tag such as `pt_BR`, else that for the default tag."""
-    for candidate in (tag, default):
-        name = STEMMERS.get(re.split("[-_]", candidate.lower())[0], "")
-        if name in _INSTALLED:
-            return name
-    return "english"
-
-
-def stem(word: str, language: str) -> str:
-    """Stems a normalised word. Accents go afterwards, since the stemmers' rules need them."""
-    if (word.isascii() and not word.isalpha()) or word.isupper():
-        return word
-    stemmer = _stemmers.by_language.get(language)
-    if stemmer is None:
-        stemmer = _stemmers.by_language[language] = Stemmer.Stemmer(language, 0)
-    return fold(stemmer.stemWord(word) or word)
-
-
-def root(word: str, language: str) -> str:
-    """What the index files a word under: its stem, which `wi-fi` shares with `wifi`."""
-    if not word.isalnum() and (_JOINED.fullmatch(word) or _INITIALS.fullmatch(word)):
-        word = word.translate(_NO_JOINERS)
-    return stem(word, language)
-
-
-def possible_roots(word: str, language: str) -> set[str]:
-    """The roots to search for, since accents may be missing from the query or the document."""
-    bare = fold(word)
-    others = with_accented_endings(word, language) if bare == word else [bare]
-    return {root(spelling, language) for spelling in (word, *others)}
-
-
-_LISTS = {
+_STOP_WORD_LISTS = {
     "arabic": """أن أو أي إذا إلى إن التي الذي الذين بعد بين تلك ثم حتى ذلك على عن عند في قبل قد
         كان كانت كل كيف لا لكن لم لماذا لن ما ماذا متى مع من هذا هذه هل هم هو هي و""",
     "danish": """af at blev da de dem den der det du efter eller en er et for fra han har havde hun
@@ -159,10 +97,73 @@ _LISTS = {
     "turkish": """ama ben bir biz bu çünkü da daha de değil diye en gibi hangi her için ile ise
         kadar ki kim mi mı mu mü nasıl ne neden nerede o olan olarak onlar sen siz şu ve veya ya""",
 }
+"""The function words of each language, which say little about a document."""
 
-_BY_LANGUAGE = {name: frozenset(map(normalise, words.split())) for name, words in _LISTS.items()}
+_STOP_WORDS = {
+    name: frozenset(map(normalise, words.split())) for name, words in _STOP_WORD_LISTS.items()
+}
+
+
+class _Stemmers(threading.local):
+    """Thread-local Snowball stemmers, since a stemmer keeps state while it works."""
+
+    def __init__(self) -> None:
+        self.by_language: dict[str, Stemmer.Stemmer] = {}
+
+
+_stemmers = _Stemmers()
+
+
+def stemmed_languages() -> dict[str, str]:
+    """Map each language code that has an installed stemmer to the stemmer's name."""
+    return {code: name for code, name in STEMMERS.items() if name in _INSTALLED}
+
+
+def language_of(tag: str, default: str = "en") -> str:
+    """Return the stemmer name for a tag such as `pt_BR`, falling back to that for `default`."""
+    for candidate in (tag, default):
+        name = STEMMERS.get(re.split("[-_]", candidate.lower())[0], "")
+        if name in _INSTALLED:
+            return name
+    return "english"
+
+
+def stem(word: str, language: str) -> str:
+    """Stem a normalized word.
+
+    Accents are folded afterwards, since the stemmers' rules need them.
+    """
+    if (word.isascii() and not word.isalpha()) or word.isupper():
+        return word
+    stemmer = _stemmers.by_language.get(language)
+    if stemmer is None:
+        stemmer = _stemmers.by_language[language] = Stemmer.Stemmer(language, 0)
+    return fold_accents(stemmer.stemWord(word) or word)
+
+
+def index_stem(word: str, language: str) -> str:
+    """Return the stem that a word is indexed under, which `wi-fi` shares with `wifi`."""
+    if not word.isalnum() and (_JOINED.fullmatch(word) or _INITIALS.fullmatch(word)):
+        word = word.translate(_REMOVE_JOINERS)
+    return stem(word, language)
+
+
+def query_stems(word: str, language: str) -> set[str]:
+    """Return the stems to search for, since the query or the document may lack accents."""
+    folded = fold_accents(word)
+    others = _restore_accents(word, language) if folded == word else [folded]
+    return {index_stem(spelling, language) for spelling in (word, *others)}
+
+
+def _restore_accents(word: str, language: str) -> list[str]:
+    """Return the accented spellings that a word typed without accents may stand for."""
+    return [
+        word.removesuffix(folded) + accented
+        for folded, accented in _FOLDED_AND_ACCENTED_SUFFIXES.get(language, ())
+        if word.endswith(folded)
+    ]
 
 
 def stop_words(language: str) -> frozenset[str]:
-    """Takes the name of a stemmer."""
-    return _BY_LANGUAGE.get(language, frozenset())
+    """Return the default stop words for a stemmer name. A language may have none."""
+    return _STOP_WORDS.get(language, frozenset())

@@ -1,7 +1,10 @@
-"""Turns text into tokens, the same way for documents and for queries.
+"""The tokenizer, which is the same for documents and for queries.
 
-Text is first cut into chunks at ASCII white space and punctuation, which is done on bytes at the
-speed of C. Only distinct chunks then go through the rules below.
+It emits words, compounds and their subwords, and character bigrams for scripts that are written
+without spaces (CJK, Thai and others).
+
+The segment builder first splits text into chunks at ASCII white space and punctuation, which is
+done on bytes at the speed of C. Only distinct chunks then go through the rules below.
 """
 
 import re
@@ -14,16 +17,20 @@ from itertools import pairwise
 from typing import NamedTuple
 
 MAX_WORD_LENGTH = 128
-_MAX_PARTS = 8
+_MAX_SUBWORDS = 8
 _MAX_RUN_WITH_NAMES = 512
-"""A longer one is data, which could take long to look through."""
+"""A longer run is encoded data, and scanning it for names and versions could be slow."""
 _ACRONYM_LENGTHS = range(2, 6)
 
-_IN_CHUNKS = (string.ascii_letters + string.digits + "-_./:@'\\+#").encode()
-SPACE_OUT = bytes(byte if byte > 127 or byte in _IN_CHUNKS else 32 for byte in range(256))
+_CHUNK_BYTES = (string.ascii_letters + string.digits + "-_./:@'\\+#").encode()
+SEPARATORS_TO_SPACES = bytes(
+    byte if byte > 127 or byte in _CHUNK_BYTES else 32 for byte in range(256)
+)
 """A table for `bytes.translate`, after which `split()` gives the chunks."""
 
-_MARKS = "".join(c for c in map(chr, range(0x300, 0xFE30)) if unicodedata.category(c)[0] == "M")
+_MARKS = "".join(
+    char for char in map(chr, range(0x300, 0xFE30)) if unicodedata.category(char)[0] == "M"
+)
 _UNSPACED = (
     "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff"  # Thai, Lao, Myanmar, Khmer
     "\u1100-\u11ff\u3130-\u318f\uac00-\ud7ff"  # Hangul
@@ -52,27 +59,29 @@ _ASCII_WORD = re.compile(rb"[A-Za-z0-9]++(?![\x80-\xff+#])")
 _NAME_AND_NUMBER = re.compile(r"([^\W\d]+)(\d+)|(\d+)([^\W\d]+)")
 
 _PLAIN_FORMS = str.maketrans("\u2019\u2010", "'-", _INVISIBLE)
-# Marks go only where writers leave them out. In й, が or कि they make another letter.
+# Only marks that writers omit are folded. In й, が or कि the mark makes another letter.
 _OPTIONAL_MARKS = re.compile(
     "(?<=[a-z\u03b1-\u03c9])[\u0300-\u036f]+|(?<=\u0435)\u0308|[\u0591-\u05c7\u064b-\u065f\u0640]"
 )
-_BARE_LETTERS = str.maketrans(
+_FOLDED_LETTERS = str.maketrans(
     {"ø": "o", "ł": "l", "đ": "d", "ð": "d", "ı": "i", "ħ": "h", "æ": "ae", "œ": "oe", "þ": "th"}
 )
 
 
-class Role(Enum):
+class TokenType(Enum):
+    """What a token represents. Several tokens of different types may share a position."""
+
     WORD = auto()
-    """Has a position of its own. Phrases are made of these."""
-    WHOLE = auto()
-    """Words joined by punctuation, as in `OPS-2217`, at the position of the first."""
-    PART = auto()
+    """A word or a bigram, which has a position of its own. Phrases are made of these."""
+    COMPOUND = auto()
+    """Words joined by punctuation, as in `OPS-2217`, at the position of the first word."""
+    SUBWORD = auto()
     """A piece of a word, as `retry` is of `maxRetry`, at the position of that word."""
     AFFIXED = auto()
     """A name with the punctuation at its ends, as in `_id`, `.env` and `--force`."""
     VERSION = auto()
     """A dotted number inside something longer, as `3.11.4` is in `v3.11.4`."""
-    SERIES = auto()
+    VERSION_PREFIX = auto()
     """The start of a dotted number, as `3.11` is of `3.11.4`."""
     ACRONYM = auto()
     """A short word in capitals. It keeps them, which tells `WHO` from `who`."""
@@ -80,74 +89,80 @@ class Role(Enum):
 
 class Token(NamedTuple):
     text: str
-    """Normalised and in lower case unless it is an acronym, with its accents."""
+    """The normalized text, with its accents. It is in lower case, except in an acronym."""
     position: int
-    role: Role
+    kind: TokenType
 
 
 class Run(NamedTuple):
-    """A word, a compound, or a stretch of a script that is written without spaces."""
+    """The tokens of a word, of a compound, or of consecutive characters of an unspaced script."""
 
     tokens: list[Token]
-    """Their positions count from the start of the run."""
+    """Token positions count from the start of the run."""
     starts: list[int]
-    """For each position, its offset in the text in bytes of UTF-8."""
+    """The UTF-8 byte offset in the text of each position."""
 
     @property
     def spelling(self) -> str | None:
         """The text of the token that covers the whole run, if one does."""
         first = self.tokens[0]
         width = 2 if is_unspaced(first.text) else 1
-        return first.text if first.role is Role.WHOLE or len(self.starts) <= width else None
+        return first.text if first.kind is TokenType.COMPOUND or len(self.starts) <= width else None
 
 
 def normalise(word: str) -> str:
+    """Apply NFKC and case folding, drop invisible characters, and truncate to the length limit."""
     if word.isascii():
         return word.lower()[:MAX_WORD_LENGTH]
     composed = unicodedata.normalize("NFKC", word.replace("İ", "i")).casefold()
     return "".join(composed.translate(_PLAIN_FORMS).split())[:MAX_WORD_LENGTH]
 
 
-def fold(word: str) -> str:
-    """A normalised word without its accents."""
+def fold_accents(word: str) -> str:
+    """Remove the accents from a normalized word."""
     if word.isascii():
         return word
-    bare = _OPTIONAL_MARKS.sub("", unicodedata.normalize("NFD", word))
-    return unicodedata.normalize("NFC", bare).translate(_BARE_LETTERS) or word
+    folded = _OPTIONAL_MARKS.sub("", unicodedata.normalize("NFD", word))
+    return unicodedata.normalize("NFC", folded).translate(_FOLDED_LETTERS) or word
 
 
 def is_unspaced(word: str) -> bool:
+    """Whether the word is in a script that is written without spaces."""
     return not word.isascii() and _CHARACTERS.match(word) is not None
 
 
 def is_one_character(word: str) -> bool:
-    """Whether the word is a single character of a script that is indexed in pairs."""
+    """Whether the word is a single character of a script that is indexed as bigrams."""
     return not word.isascii() and _CHARACTERS.fullmatch(word) is not None
 
 
-def first_character(pair: str) -> str:
-    """Of a token of an unspaced script, with its marks."""
-    character = _CHARACTERS.match(pair)
-    return character[0] if character else pair[:1]
+def first_character(bigram: str) -> str:
+    """Return the first character of a bigram, with its combining marks."""
+    character = _CHARACTERS.match(bigram)
+    return character[0] if character else bigram[:1]
 
 
 def runs(text: str) -> Iterator[Run]:
-    offset = read = 0
+    """Split text into runs of tokens, in reading order."""
+    offset = consumed = 0
     for run in _RUNS.finditer(text):
         pieces, starts = [], []
         for piece in (_CHARACTERS if run["unspaced"] else _WORDS).finditer(text, *run.span()):
-            offset += len(text[read : piece.start()].encode(errors="replace"))
-            read = piece.start()
+            offset += len(text[consumed : piece.start()].encode(errors="replace"))
+            consumed = piece.start()
             pieces.append(piece[0])
             starts.append(offset)
-        tokens = _pairs(pieces) if run["unspaced"] else _compound(run["joined"], pieces)
+        tokens = _bigrams(pieces) if run["unspaced"] else _word_tokens(run["joined"], pieces)
         if not run[0].isalnum() and len(run[0]) <= _MAX_RUN_WITH_NAMES:
-            tokens += _names(run[0], run["joined"])
+            tokens += _name_tokens(run[0], run["joined"])
         yield Run(tokens, starts)
 
 
-def word_end(body: bytes, start: int, characters: int) -> int:
-    """Where the word at byte `start` ends. In an unspaced script it has so many `characters`."""
+def find_word_end(body: bytes, start: int, characters: int) -> int:
+    """Return the byte offset at which the word that begins at byte `start` ends.
+
+    In an unspaced script, the word is taken to be `characters` long.
+    """
     if plain := _ASCII_WORD.match(body, start):
         return plain.end()
     text = body[start : start + 4 * MAX_WORD_LENGTH].decode(errors="ignore")
@@ -160,66 +175,73 @@ def word_end(body: bytes, start: int, characters: int) -> int:
     return start + len(text[:end].encode())
 
 
-def _pairs(characters: list[str]) -> list[Token]:
-    """Each character with the next, and the last alone, so that every one starts a token."""
+def _bigrams(characters: list[str]) -> list[Token]:
+    """Pair each character with the next, and emit the last alone, so that each starts a token."""
     return [
-        Token(normalise(first + second), position, Role.WORD)
+        Token(normalise(first + second), position, TokenType.WORD)
         for position, (first, second) in enumerate(pairwise([*characters, ""]))
     ]
 
 
-def _compound(whole: str, words: list[str]) -> list[Token]:
+def _word_tokens(compound: str, words: list[str]) -> list[Token]:
     tokens = []
-    if len(words) > 1 and len(whole) <= MAX_WORD_LENGTH:
-        tokens.append(Token(normalise(whole), 0, Role.WHOLE))
+    if len(words) > 1 and len(compound) <= MAX_WORD_LENGTH:
+        tokens.append(Token(normalise(compound), 0, TokenType.COMPOUND))
     for position, word in enumerate(words):
-        tokens.append(Token(normalise(word), position, Role.WORD))
+        tokens.append(Token(normalise(word), position, TokenType.WORD))
         if not (word.isalpha() and word[1:].islower()):
-            parts = dict.fromkeys(map(normalise, _parts(word)))
-            tokens += (Token(part, position, Role.PART) for part in parts if part)
+            subwords = dict.fromkeys(map(normalise, _split_subwords(word)))
+            tokens += (
+                Token(subword, position, TokenType.SUBWORD) for subword in subwords if subword
+            )
             if word.isupper() and word.isalpha() and len(word) in _ACRONYM_LENGTHS:
-                tokens.append(Token(normalise(word).upper(), position, Role.ACRONYM))
+                tokens.append(Token(normalise(word).upper(), position, TokenType.ACRONYM))
     return tokens
 
 
-def _names(text: str, whole: str | None) -> list[Token]:
-    """What punctuation makes of a run besides its `whole`. `text` has that at its ends too."""
-    found = [
-        (name[0], name.start(), Role.AFFIXED)
+def _name_tokens(text: str, compound: str | None) -> list[Token]:
+    """Return the affixed names and version numbers in a run.
+
+    `text` is the run with the punctuation at its ends, and `compound` is the run without it.
+    """
+    names = [
+        (name[0], name.start(), TokenType.AFFIXED)
         for name in _AFFIXED.finditer(text)
         if not _EMPHASIS.fullmatch(name[0])
     ]
     for version in _VERSION.finditer(text):
-        numbers = version[0].split(".", _MAX_PARTS)
-        series = (".".join(numbers[:count]) for count in range(2, len(numbers)))
-        found += ((each, version.start(), Role.SERIES) for each in series)
-        if version[0] != whole:
-            found.append((version[0], version.start(), Role.VERSION))
-    if not (found and whole):
+        numbers = version[0].split(".", _MAX_SUBWORDS)
+        prefixes = (".".join(numbers[:count]) for count in range(2, len(numbers)))
+        names += ((prefix, version.start(), TokenType.VERSION_PREFIX) for prefix in prefixes)
+        if version[0] != compound:
+            names.append((version[0], version.start(), TokenType.VERSION))
+    if not (names and compound):
         return []
     ends = [word.end() for word in _WORDS.finditer(text)]
-    return [Token(normalise(name), bisect_right(ends, start), role) for name, start, role in found]
+    return [Token(normalise(name), bisect_right(ends, start), kind) for name, start, kind in names]
 
 
-def _parts(word: str) -> list[str]:
+def _split_subwords(word: str) -> list[str]:
+    """Split a word at camelCase boundaries, between letters and digits, or before `++` or `#`."""
     if len(word) > MAX_WORD_LENGTH or word.isdigit():
         return []
     if word[-1] in "+#":
         return [word.rstrip("+#")]
-    cuts = [
-        at
-        for at in range(1, len(word))
-        if word[at].isupper() and (word[at - 1].islower() or _starts_capitalised(word, at))
+    boundaries = [
+        index
+        for index in range(1, len(word))
+        if word[index].isupper()
+        and (word[index - 1].islower() or _starts_capitalized_word(word, index))
     ]
-    if cuts:
-        # Many humps mean encoded data, not a name.
-        edges = [0, *cuts, len(word)] if len(cuts) < _MAX_PARTS else []
+    if boundaries:
+        # So many case changes mean encoded data, not a name.
+        edges = [0, *boundaries, len(word)] if len(boundaries) < _MAX_SUBWORDS else []
         return [word[start:end] for start, end in pairwise(edges)]
     numbered = _NAME_AND_NUMBER.fullmatch(word)
-    return [part for part in numbered.groups() if part] if numbered else []
+    return [subword for subword in numbered.groups() if subword] if numbered else []
 
 
-def _starts_capitalised(word: str, at: int) -> bool:
-    """True at the S of `HTTPServer`, but not at the L of `URLs`."""
-    following = word[at + 1 : at + 3]
+def _starts_capitalized_word(word: str, index: int) -> bool:
+    """Whether a capitalized word starts here: at the S of `HTTPServer`, not the L of `URLs`."""
+    following = word[index + 1 : index + 3]
     return len(following) == 2 and following.isalpha() and following.islower()

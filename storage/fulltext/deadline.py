@@ -1,4 +1,4 @@
-"""Keeps a search within its time, and off the event loop if it turns out to be long."""
+"""Search deadlines, and the executor that moves an expensive search off the event loop."""
 
 import asyncio
 import time
@@ -6,45 +6,48 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from storage.errors import Overloaded, TimedOut
+from storage.concurrency import QueueLimit
+from storage.errors import TimedOut
 
 _Result = TypeVar("_Result")
 
 PYTHON_STEP = 100
-"""What a turn of a Python loop costs, where NumPy handling one number costs 1."""
+"""The cost of one iteration of a Python loop, where NumPy handling one number costs 1."""
 
-_COST_ON_LOOP = 1_200_000  # a few milliseconds
+_MAX_INLINE_COST = 1_200_000  # a few milliseconds
 _THREADS = 4
 _MAX_WAITING = 256
 
 
-class _TooLongForLoop(Exception):
-    pass
+class _InlineCostExceeded(Exception):
+    """The work has exceeded the cost allowed on the event loop, and must restart in a thread."""
 
 
 class Deadline:
+    """A search's time limit, and its cost limit while it runs on the event loop."""
+
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds
-        self._deadline = time.monotonic() + seconds
-        self._allowance = float("inf")
+        self._expires_at = time.monotonic() + seconds
+        self._remaining_cost = float("inf")
 
     @property
     def remaining(self) -> float:
-        """In seconds."""
-        return self._deadline - time.monotonic()
+        """The seconds left until the deadline."""
+        return self._expires_at - time.monotonic()
 
-    def spend(self, cost: int) -> None:
-        """Call before a step, with roughly how many numbers it will handle."""
-        self._allowance -= cost
-        if self._allowance < 0:
-            raise _TooLongForLoop
-        if time.monotonic() >= self._deadline:
-            raise self.timed_out()
+    def charge(self, cost: int) -> None:
+        """Account for the next step, which handles about `cost` numbers. Raise if past a limit."""
+        self._remaining_cost -= cost
+        if self._remaining_cost < 0:
+            raise _InlineCostExceeded
+        if time.monotonic() >= self._expires_at:
+            raise self.timeout_error()
 
-    def allow(self, cost: float) -> None:
-        self._allowance = cost
+    def set_cost_limit(self, cost: float) -> None:
+        self._remaining_cost = cost
 
-    def timed_out(self) -> TimedOut:
+    def timeout_error(self) -> TimedOut:
         return TimedOut(
             f"the search took more than {self.seconds:g} seconds: "
             "use fewer or rarer words, or raise MDDB_FTS_TIMEOUT"
@@ -52,28 +55,25 @@ class Deadline:
 
 
 class SearchExecutor:
-    """Tries work on the event loop, which is quickest, and starts over in a thread if it is long.
+    """Runs work on the event loop, which is fastest, and restarts it in a thread if it is costly.
 
     The work must therefore be safe to abandon and repeat.
     """
 
     def __init__(self) -> None:
         self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="search")
-        self._waiting = 0
+        self._queue = QueueLimit(
+            _MAX_WAITING, "too many long searches are waiting: try again shortly"
+        )
 
-    async def run(self, work: Callable[[], _Result], budget: Deadline) -> _Result:
-        budget.allow(_COST_ON_LOOP)
+    async def run(self, work: Callable[[], _Result], deadline: Deadline) -> _Result:
+        deadline.set_cost_limit(_MAX_INLINE_COST)
         try:
             return work()
-        except _TooLongForLoop:
-            budget.allow(float("inf"))
-        if self._waiting >= _MAX_WAITING:
-            raise Overloaded("too many long searches are waiting: try again shortly")
-        self._waiting += 1
-        try:
+        except _InlineCostExceeded:
+            deadline.set_cost_limit(float("inf"))
+        with self._queue.admit():
             return await asyncio.get_running_loop().run_in_executor(self._threads, work)
-        finally:
-            self._waiting -= 1
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)

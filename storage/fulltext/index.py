@@ -1,11 +1,13 @@
-"""The way into search.
+"""The full-text index, which is the entry point to search.
 
-async with TextIndex.open(store, folder, IndexOptions()) as index:
-    result = await index.search(Query("write-ahead log"))
+`TextIndex.open` starts the indexer, and its methods search the latest snapshot:
+
+    async with TextIndex.open(store, folder, IndexOptions()) as index:
+        result = await index.search(Query("write-ahead log"))
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -13,22 +15,23 @@ from itertools import islice
 from pathlib import Path
 from typing import Self
 
+from storage.concurrency import batched
 from storage.documents import Document
 from storage.errors import Invalid, Overloaded, TimedOut, TooLarge
+from storage.fulltext.check import check_index
 from storage.fulltext.deadline import PYTHON_STEP, Deadline, SearchExecutor
-from storage.fulltext.indexer import indexer
 from storage.fulltext.indexer.indexer import TextIndexer
 from storage.fulltext.query.ast import Word
 from storage.fulltext.search import searcher
-from storage.fulltext.search.highlight import Marked, QueryTerms, highlight
-from storage.fulltext.search.searcher import Match, Ranker, Ranking
+from storage.fulltext.search.highlight import MatchedBody, QueryTerms, extract_snippets
+from storage.fulltext.search.searcher import RankedMatch, Ranker, Ranking
 from storage.fulltext.search.snapshot import Snapshot
 from storage.fulltext.search.suggest import (
     MAX_CORRECTED_WORDS,
-    can_be_misspelt,
-    completions,
-    corrected,
-    weights_of_field,
+    can_be_misspelled,
+    correct_spelling,
+    find_completions,
+    single_field_weights,
 )
 from storage.fulltext.segment.format import IndexCorrupt
 from storage.fulltext.types import (
@@ -46,35 +49,38 @@ from storage.integrity import Fault
 from storage.store import Store
 from storage.supervisor import supervised
 
-_GROUP_BYTES = 4 << 20
+_BODY_BATCH_BYTES = 4 << 20
+"""The most bytes of document bodies that are loaded at once for snippets."""
 _SUGGESTION_SHARE = 0.2
-"""How much of a search's time may go on correcting its spelling."""
+"""The fraction of a search's time limit that spelling correction may use."""
 
 
 class TextIndex:
-    def __init__(self, store: Store, follower: TextIndexer, options: IndexOptions) -> None:
+    """Full-text search over a store, kept up to date in the background."""
+
+    def __init__(self, store: Store, indexer: TextIndexer, options: IndexOptions) -> None:
         self._store = store
-        self._follower = follower
+        self._follower = indexer
         self._options = options
-        self._runner = SearchExecutor()
+        self._executor = SearchExecutor()
 
     @classmethod
     @asynccontextmanager
     async def open(
         cls, store: Store, folder: Path, options: IndexOptions | None = None
     ) -> AsyncIterator[Self]:
-        """Returns at once. The index is checked, and rebuilt if need be, in the background."""
+        """Open the index at once. It is verified, and rebuilt if necessary, in the background."""
         options = options or IndexOptions()
-        follower = TextIndexer(store, folder, options)
-        index = cls(store, follower, options)
+        indexer = TextIndexer(store, folder, options)
+        index = cls(store, indexer, options)
         store.writer.index_barrier = index.wait_until_indexed
         try:
-            async with supervised("text index", follower.run):
+            async with supervised("text index", indexer.run):
                 yield index
         finally:
             store.writer.index_barrier = None
-            index._runner.close()
-            follower.close()
+            index._executor.close()
+            indexer.close()
 
     @property
     def status(self) -> IndexStatus:
@@ -87,17 +93,18 @@ class TextIndex:
 
     @property
     def is_warm(self) -> bool:
+        """Whether the index has caught up with all that was written before it was opened."""
         return self._follower.is_warm
 
     async def wait_until_indexed(self, *positions: int) -> None:
-        """The writer's index barrier: return once a search would see the writes at those positions.
+        """Wait until a search would see the writes at these positions: the writer's index barrier.
 
-        Waits only if the write is large, or small writes are arriving faster than they are indexed.
+        It waits only if a write is large, or small writes arrive faster than they are indexed.
         """
         await self._follower.wait_until_indexed(positions)
 
     async def search(self, query: Query) -> SearchResult:
-        """Sees every write acknowledged before it began.
+        """Run a search, which sees every write that was acknowledged before it began.
 
         Raises `Indexing` while there is no usable index, `Invalid` and `TimedOut`.
         """
@@ -109,21 +116,22 @@ class TextIndex:
     async def complete(
         self, collection: str, text: str, field: str | None, limit: int
     ) -> list[Completion]:
-        """The collection's words that start with the text's last, the commonest first."""
+        """Autocomplete the text's last word from a collection, the most common word first."""
         async with self._searching() as search:
             return await search.complete(collection, text, field, limit)
 
     async def reindex(self, collection: str) -> int:
-        """Indexes a collection's documents afresh, while searches carry on. Returns how many."""
+        """Reindex a collection while searches continue, and return its number of documents."""
         await self._snapshot()
         return await self._follower.reindex(collection)
 
     async def faults(self) -> list[Fault]:
-        """Where the index and the database disagree. It waits for a rebuild in progress."""
-        return await indexer.faults_of(self._follower, self._store)
+        """Check the index against the database. This waits for a rebuild in progress."""
+        return await check_index(self._follower, self._store)
 
     async def rebuild(self) -> None:
-        self._follower.distrust()
+        """Rebuild the index from the database, and wait until it is ready."""
+        self._follower.force_rebuild()
         await self._follower.until_ready()
 
     async def _snapshot(self) -> Snapshot:
@@ -131,154 +139,168 @@ class TextIndex:
             async with asyncio.timeout(self._options.patience_seconds):
                 return await self._follower.snapshot()
         except TimeoutError:
-            raise self._follower.not_ready() from None
+            raise self._follower.not_ready_error() from None
 
     @asynccontextmanager
     async def _searching(self) -> AsyncIterator["_Search"]:
-        search = _Search(self._store, await self._snapshot(), self._options, self._runner)
+        search = _Search(self._store, await self._snapshot(), self._options, self._executor)
         try:
-            async with asyncio.timeout(search.budget.seconds):
+            async with asyncio.timeout(search.deadline.seconds):
                 yield search
         except TimeoutError:
-            raise search.budget.timed_out() from None
-        except (IndexCorrupt, OSError) as damage:
-            self._follower.report(damage)
-            raise self._follower.not_ready() from damage
+            raise search.deadline.timeout_error() from None
+        except (IndexCorrupt, OSError) as error:
+            self._follower.report_corruption(error)
+            raise self._follower.not_ready_error() from error
 
 
 class _Search:
-    """Joins the ranking of one snapshot to the documents that it names."""
+    """One search: ranks against a snapshot, then loads the documents and cuts their snippets."""
 
     def __init__(
-        self, store: Store, snapshot: Snapshot, options: IndexOptions, runner: SearchExecutor
+        self, store: Store, snapshot: Snapshot, options: IndexOptions, executor: SearchExecutor
     ) -> None:
         self._store = store
         self._snapshot = snapshot
         self._options = options
-        self._runner = runner
+        self._executor = executor
         self._dictionaries = store.dictionaries.by_collection
         self._now = int(store.options.clock())
-        self.budget = Deadline(options.query_seconds)
+        self.deadline = Deadline(options.query_seconds)
 
     async def run(self, query: Query) -> SearchResult:
-        related = await self._related(query) if query.algorithm is Algorithm.PMISPARSE else []
-        ranking = await self._runner.run(lambda: self._ranker(query).rank(related), self.budget)
-        respelt = None if ranking.total else await self._suggestion(query, ranking.words)
+        expansion = (
+            await self._find_expansion(query) if query.algorithm is Algorithm.PMISPARSE else []
+        )
+        ranking = await self._executor.run(
+            lambda: self._ranker(query).rank(expansion), self.deadline
+        )
+        correction = None if ranking.total else await self._suggest_spelling(query, ranking.words)
         return SearchResult(
-            hits=await self._hits(query, ranking),
+            hits=await self._load_hits(query, ranking),
             total_matches=ranking.total,
             mode=ranking.mode,
             query_terms=ranking.query_terms,
             facets=ranking.facets,
             notices=ranking.notices,
-            suggestion=respelt or ranking.suggestion,
+            suggestion=correction or ranking.suggestion,
             restriction=ranking.restriction,
         )
 
     async def complete(
         self, collection: str, text: str, field: str | None, limit: int
     ) -> list[Completion]:
-        weights = weights_of_field(field)
+        weights = single_field_weights(field)
 
         def complete() -> list[Completion]:
-            scope = self._snapshot.scope(
-                frozenset([collection]), weights, by_length=True, now=self._now, budget=self.budget
+            stats = self._snapshot.corpus_stats(
+                frozenset([collection]),
+                weights,
+                normalize_length=True,
+                now=self._now,
+                deadline=self.deadline,
             )
-            return completions(text, limit, self._snapshot, scope, self.budget)
+            return find_completions(text, limit, self._snapshot, stats, self.deadline)
 
-        return await self._runner.run(complete, self.budget)
+        return await self._executor.run(complete, self.deadline)
 
-    async def _suggestion(self, query: Query, words: Sequence[str]) -> str | None:
-        """The search has its answer by now, so it does not fail for want of this."""
-        budget = Deadline(min(self.budget.seconds * _SUGGESTION_SHARE, self.budget.remaining / 2))
+    async def _suggest_spelling(self, query: Query, words: Sequence[str]) -> str | None:
+        """Suggest a spelling correction. This is best effort, and never fails the search."""
+        deadline = Deadline(
+            min(self.deadline.seconds * _SUGGESTION_SHARE, self.deadline.remaining / 2)
+        )
 
         def suggest() -> str | None:
-            scorer = self._ranker(query, budget).scorer
-            candidates = filter(can_be_misspelt, words)
+            scorer = self._ranker(query, deadline).scorer
+            candidates = filter(can_be_misspelled, words)
             unknown = (word for word in candidates if not len(scorer.score(Word(word)).rows))
-            some = islice(unknown, MAX_CORRECTED_WORDS)
-            text = corrected(query.text, some, self._snapshot, scorer.scope, budget)
+            to_correct = islice(unknown, MAX_CORRECTED_WORDS)
+            text = correct_spelling(query.text, to_correct, self._snapshot, scorer.stats, deadline)
             if text is None:
                 return None
             trial = replace(query, text=text, limit=0, highlight=None, facet_by=())
-            return text if self._ranker(trial, budget).rank().total else None
+            return text if self._ranker(trial, deadline).rank().total else None
 
         # `Invalid` is for a correction that happens to spell an operator.
         with suppress(TimeoutError, TimedOut, TooLarge, Overloaded, Invalid):
-            async with asyncio.timeout(budget.seconds):
-                return await self._runner.run(suggest, budget)
+            async with asyncio.timeout(deadline.seconds):
+                return await self._executor.run(suggest, deadline)
         return None
 
-    def _ranker(self, query: Query, budget: Deadline | None = None) -> Ranker:
+    def _ranker(self, query: Query, deadline: Deadline | None = None) -> Ranker:
         return Ranker(
             query,
             self._snapshot,
             self._dictionaries,
             self._options,
             self._now,
-            budget or self.budget,
+            deadline or self.deadline,
         )
 
-    async def _related(self, query: Query) -> list[tuple[Word, float]]:
+    async def _find_expansion(self, query: Query) -> list[tuple[Word, float]]:
+        """Find expansion terms in the query's top matches (pseudo-relevance feedback)."""
         trial = replace(
-            query, offset=0, limit=searcher.SAMPLE_DOCUMENTS, highlight=None, facet_by=()
+            query, offset=0, limit=searcher.FEEDBACK_DOCUMENTS, highlight=None, facet_by=()
         )
-        best = await self._runner.run(lambda: self._ranker(trial).rank(), self.budget)
-        documents = await self._documents(best.matches, with_body=True)
+        best = await self._executor.run(lambda: self._ranker(trial).rank(), self.deadline)
+        documents = await self._load_documents(best.matches, with_body=True)
         bodies = [document.body or b"" for document in documents.values()]
-        return await self._runner.run(
-            lambda: searcher.related_words(
-                bodies, best.query_terms, self._ranker(trial), self.budget
+        return await self._executor.run(
+            lambda: searcher.find_expansion_terms(
+                bodies, best.query_terms, self._ranker(trial), self.deadline
             ),
-            self.budget,
+            self.deadline,
         )
 
-    async def _documents(self, matches: Sequence[Match], *, with_body: bool) -> dict[int, Document]:
-        """By row, the very revisions that were indexed, so that offsets fit their bodies."""
+    async def _load_documents(
+        self, matches: Sequence[RankedMatch], *, with_body: bool
+    ) -> dict[int, Document]:
+        """Load, by row, the exact revisions that were indexed, so that offsets fit their bodies."""
         rows = [match.row for match in matches]
         row_of = dict(zip(self._snapshot.revisions[rows].tolist(), rows, strict=True))
         documents = await self._store.documents.at_revisions(row_of, with_body=with_body)
         return {row_of[document.revision]: document for document in documents}
 
-    async def _hits(self, query: Query, ranking: Ranking) -> list[Hit]:
-        """Bodies are read a group at a time, and those of a page of several groups are let go."""
+    async def _load_hits(self, query: Query, ranking: Ranking) -> list[Hit]:
+        """Load the hits in batches. If there are several, bodies are dropped to bound memory."""
         options = query.highlight
-        groups = list(self._in_groups(ranking.matches)) if options else [ranking.matches]
+        batches = self._batch_by_size(ranking.matches) if options else [ranking.matches]
         hits: list[Hit] = []
-        for matches in groups:
-            documents = await self._documents(matches, with_body=options is not None)
-            passages = await self._runner.run(
-                partial(self._passages, matches, documents, ranking.kinds, options), self.budget
+        for matches in batches:
+            documents = await self._load_documents(matches, with_body=options is not None)
+            snippets = await self._executor.run(
+                partial(self._snippets, matches, documents, ranking.highlight_terms, options),
+                self.deadline,
             )
             for row, score, terms, _ in matches:
-                if document := documents.get(row):  # else it was purged a moment ago
-                    kept = document if len(groups) == 1 else document._replace(body=None)
-                    hits.append(Hit(kept, score, terms, passages.get(row, ())))
+                if document := documents.get(row):  # Otherwise it has just been purged.
+                    kept = document if len(batches) == 1 else document._replace(body=None)
+                    hits.append(Hit(kept, score, terms, snippets.get(row, ())))
         return hits
 
-    def _in_groups(self, matches: Sequence[Match]) -> Iterator[Sequence[Match]]:
-        start = total = 0
-        for end, size in enumerate(self._snapshot.sizes[[m.row for m in matches]].tolist(), 1):
-            total += size
-            if total >= _GROUP_BYTES or end == len(matches):
-                yield matches[start:end]
-                start, total = end, 0
+    def _batch_by_size(self, matches: Sequence[RankedMatch]) -> list[list[RankedMatch]]:
+        sizes = self._snapshot.sizes
+        return list(batched(matches, lambda match: int(sizes[match.row]), _BODY_BATCH_BYTES))
 
-    def _passages(
+    def _snippets(
         self,
-        matches: Sequence[Match],
+        matches: Sequence[RankedMatch],
         documents: Mapping[int, Document],
-        kinds: QueryTerms,
+        query_terms: QueryTerms,
         options: HighlightOptions | None,
     ) -> dict[int, list[Highlight]]:
-        marked = {}
-        for row, _, _, marks in matches:
-            if options and marks and row in documents and (body := documents[row].body):
-                count = len(marks.positions)
-                passages = min(options.max_count, count)
-                self.budget.spend(len(body) // 8 + PYTHON_STEP * (30 * passages + count // 2))
-                segment, place = self._snapshot.find(row)
-                marked[row] = Marked(body, segment.layout(place), marks)
-        if not options or not marked:
+        bodies = {}
+        for row, _, _, positions in matches:
+            if options and positions and row in documents and (body := documents[row].body):
+                count = len(positions.positions)
+                snippet_count = min(options.max_count, count)
+                self.deadline.charge(
+                    len(body) // 8 + PYTHON_STEP * (30 * snippet_count + count // 2)
+                )
+                segment, segment_row = self._snapshot.find(row)
+                bodies[row] = MatchedBody(body, segment.layout(segment_row), positions)
+        if not options or not bodies:
             return {}
-        return dict(zip(marked, highlight(list(marked.values()), kinds, options), strict=True))
+        return dict(
+            zip(bodies, extract_snippets(list(bodies.values()), query_terms, options), strict=True)
+        )

@@ -1,7 +1,4 @@
-"""What to search for, as plain values.
-
-What a search found, as plain values.
-"""
+"""The requests, options and results of full-text search, as plain values."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -22,11 +19,11 @@ DEFAULT_FIELD_WEIGHTS: Mapping[str, float] = MappingProxyType(
         "meta.description": 1.5,
     }
 )
-"""`meta` weighs each name that has no weight of its own. `meta.title` means `title`."""
+"""BM25F field weights. `meta` applies to every unlisted meta name. `meta.title` means `title`."""
 
 
 class Mode(StrEnum):
-    """How the text of a query is read."""
+    """The syntax in which the text of a query is parsed."""
 
     AUTO = "auto"
     SIMPLE = "simple"
@@ -48,7 +45,7 @@ class Algorithm(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Range:
-    """Bounds on `addedAt`, `updatedAt` or the first value of a meta name."""
+    """A range filter on `addedAt`, `updatedAt` or the first value of a meta name."""
 
     field: str
     gte: str | None = None
@@ -59,28 +56,32 @@ class Range:
 
 @dataclass(frozen=True, slots=True)
 class HighlightOptions:
+    """How many snippets to return for each hit, how long they are, and how matches are tagged."""
+
     tag: str = "<mark>"
-    """`<x …>` closes with `</x>`, and anything else with itself. Empty leaves the text unmarked."""
+    """The opening tag, which may be empty. `<x …>` closes with `</x>`, any other with itself."""
     max_count: int = 3
     fragment_size: int = 150
-    """Roughly the bytes of text in one passage."""
+    """The approximate size of a snippet, in bytes."""
 
 
 @dataclass(frozen=True, slots=True)
 class Query:
+    """A full-text search request."""
+
     text: str
     collections: Collection[str] | None = None
-    """None searches them all."""
+    """The collections to search, or None for all."""
     limit: int = 10
     offset: int = 0
     mode: Mode = Mode.AUTO
     algorithm: Algorithm = Algorithm.BM25F
     fuzzy: int = 0
-    """The typing errors forgiven in a word, clamped to 0 to 2."""
+    """The maximum edit distance of a fuzzy match, clamped to the range 0 to 2."""
     distance: int = 5
-    """How far apart the words of a proximity query may be, unless it says so itself."""
+    """The maximum span of a proximity query, in positions, unless its text has `~N`."""
     lang: str | None = None
-    """Stems the query in this language alone, instead of in each document's. Not a filter."""
+    """The language to stem the query in, instead of each document's own. It is not a filter."""
     stemming: bool = True
     synonyms: bool = True
     filter_meta: Mapping[str, Sequence[str]] = field(default_factory=dict)
@@ -88,14 +89,14 @@ class Query:
     ranges: Sequence[Range] = ()
     key_prefix: str = ""
     among: Sequence[int] | None = None
-    """Keeps only these documents, by number."""
+    """If given, only the documents with these numbers can match."""
     boost: Mapping[str, float] = field(default_factory=dict)
-    """`name:value` to a factor of the score. A negative factor divides."""
+    """Maps `name:value` to a score multiplier. A negative one divides."""
     field_weights: Mapping[str, float] = field(default_factory=dict)
-    """Laid over `DEFAULT_FIELD_WEIGHTS`. A field of weight 0 is not searched."""
+    """Overrides of `DEFAULT_FIELD_WEIGHTS`. A field of weight 0 is not searched."""
     facet_by: Sequence[str] = ()
     facet_max_values: int = 0
-    """0 lists every value."""
+    """The most values to list for a facet, or 0 for all."""
     highlight: HighlightOptions | None = None
     with_restriction: bool = False
     """Whether to fill in the result's `restriction`."""
@@ -103,10 +104,12 @@ class Query:
 
 @dataclass(frozen=True, slots=True)
 class IndexOptions:
+    """The settings of a full-text index."""
+
     stemming: bool = True
     synonyms: bool = True
     default_language: str = "en"
-    """Stems the documents whose own language has no stemmer."""
+    """The language tag used to stem documents whose own language has no stemmer."""
     query_seconds: float = 5.0
     builder_idle_seconds: float = 2.0
     """How long the process that builds segments waits for more work before it is stopped."""
@@ -115,10 +118,10 @@ class IndexOptions:
 
 
 class Highlight(NamedTuple):
-    """A passage of a document's body around some matches."""
+    """A snippet: an excerpt of a document's body around some matches."""
 
     fragment: str
-    """The passage with its matches tagged, and `…` on each side that was cut."""
+    """The snippet's text, with its matches tagged and `…` on each side that was cut."""
     matched_terms: Sequence[str]
     start_offset: int
     end_offset: int
@@ -127,15 +130,17 @@ class Highlight(NamedTuple):
     end_line: int
     """Lines count from 1. The end is inclusive."""
     heading: str | None
-    """The heading that the passage's first match comes under."""
+    """The heading above the snippet's first match."""
 
 
 class Hit(NamedTuple):
+    """A matching document, with its score and snippets."""
+
     document: Document
-    """It has its body only if that happened to be read for the highlights."""
+    """The document. It includes its body only if that was read for the snippets."""
     score: float
     matched_terms: Sequence[str]
-    """Stems. A fuzzy match reads `typed~found`."""
+    """The stems that matched. A fuzzy match is written `typed~found`."""
     highlights: Sequence[Highlight]
 
 
@@ -145,34 +150,38 @@ class FacetCount(NamedTuple):
 
 
 class Restriction(NamedTuple):
-    """What a query's phrases, operators and exclusions mean for a semantic search beside it."""
+    """A query's phrases, operators and exclusions, as a filter for hybrid search's vector half."""
 
     plain_text: str
     """The query without its quotes, operators and excluded words."""
     excluded: Sequence[int]
     """The numbers of the documents that must not be returned."""
     newest_revision: int
-    """Later revisions were not checked."""
+    """The newest revision in the index. Later ones were not checked against the query."""
 
 
 @dataclass(frozen=True, slots=True)
 class SearchResult:
+    """One page of hits, with totals and facets over all matches."""
+
     hits: Sequence[Hit]
     total_matches: int
     mode: Mode
-    """The mode asked for, or the one that `auto` came to."""
+    """The requested mode, or the one that `auto` resolved to."""
     query_terms: Sequence[str]
     facets: Mapping[str, Sequence[FacetCount]]
-    """Counted over all matches, the most common value first."""
+    """Value counts over all matches, the most common value first."""
     notices: Sequence[str]
-    """Where the search did other than the query said."""
+    """Warnings about how an ambiguous query was interpreted or relaxed."""
     suggestion: str | None = None
-    """If nothing was found, a respelt or less strict query that finds something."""
+    """If nothing matched, a spelling correction or a less strict query that has matches."""
     restriction: Restriction | None = None
-    """Given only on request, and only if the query rules out documents."""
+    """The restriction, if it was requested and the query rules out documents."""
 
 
 class Completion(NamedTuple):
+    """An autocomplete suggestion, and how many documents contain it."""
+
     word: str
     documents: int
 
@@ -182,6 +191,6 @@ class IndexStatus:
     ready: bool
     """False while the index is being built from the database."""
     documents: int
-    """How many are indexed so far."""
+    """How many documents are indexed so far."""
     backlog: int
-    """Changes not yet indexed or, while building, documents."""
+    """How many changes are not yet on disk or, during a rebuild, how many documents remain."""

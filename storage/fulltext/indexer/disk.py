@@ -1,14 +1,11 @@
-"""The part of the index that is on disk, and the steps that move it along the log.
-
-The files of the index, and the checkpoint that says which of them to believe.
-"""
+"""The on-disk index: its folder and checkpoint, and the steps that advance it along the log."""
 
 import asyncio
 import logging
 import secrets
 import unicodedata
 import zlib
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -17,104 +14,22 @@ import orjson
 
 from storage.analysis.languages import STEMMER_VERSION
 from storage.changelog import Commit
-from storage.concurrency import run_shielded
+from storage.concurrency import batched, run_shielded
 from storage.db.files import create_private, make_private_folder
 from storage.documents import Document
 from storage.errors import Unreachable
 from storage.fulltext.indexer import worker
-from storage.fulltext.indexer.memtable import cost_of, cost_with_meta
-from storage.fulltext.indexer.worker import Builder
+from storage.fulltext.indexer.memtable import document_cost, indexing_cost
+from storage.fulltext.indexer.worker import SegmentBuilder
 from storage.fulltext.segment import whoosh_codec
-from storage.fulltext.segment.format import IndexCorrupt, Part, read_segment, without
+from storage.fulltext.segment.format import IndexCorrupt, SegmentView, read_segment, with_tombstones
 from storage.fulltext.segment.merge import choose_merge
 from storage.store import Store
 
 FORMAT = 6
-"""Raise it with any change to analysis or to the arrays, so that old indexes are rebuilt."""
+"""The index format version. Raise it when analysis or the arrays change, to force a rebuild."""
 
 _CHECKPOINT = "checkpoint.json"
-
-
-class Checkpoint(NamedTuple):
-    """The parts that hold a database as it was at a position of its log, or later."""
-
-    identity: str
-    position: int
-    latest_commit: Commit
-    """The parts hold nothing newer than this. They suit any database whose history contains it."""
-    parts: Sequence[Part]
-
-
-class IndexFolder:
-    """Every method but `new_segment` and `segment_path` blocks on the disk."""
-
-    def __init__(self, path: Path, default_language: str) -> None:
-        self._path = path.absolute()
-        self._recipe = [FORMAT, STEMMER_VERSION, unicodedata.unidata_version, default_language]
-        self._generation = 0
-
-    def new_segment(self) -> str:
-        return secrets.token_hex(8)
-
-    def segment_path(self, name: str) -> Path:
-        return whoosh_codec.segment_path(self._path, name)
-
-    def open_segment(self, name: str) -> Part:
-        return Part.whole(read_segment(self.segment_path(name)), name)
-
-    def load(self) -> Checkpoint | None:
-        """None if there is no index, or it was made another way. Raises `IndexCorrupt`."""
-        try:
-            saved = (self._path / _CHECKPOINT).read_bytes()
-        except FileNotFoundError:
-            return None
-        try:
-            record = orjson.loads(saved)
-            if record["recipe"] != self._recipe:
-                return None
-            identity, position, latest_commit, generation = record["state"]
-            if self._checksum(record["state"], generation) != record["checksum"]:
-                raise IndexCorrupt("the table of contents does not match its checksum")
-            parts = whoosh_codec.read_contents(self._path, generation)
-        except Exception as error:  # Unpickling can raise anything, as when a class has moved.
-            raise IndexCorrupt(str(error)) from error
-        self._generation = generation
-        self._sweep(parts)
-        return Checkpoint(identity, position, Commit(*latest_commit), parts)
-
-    def save(self, checkpoint: Checkpoint) -> None:
-        """Replaces the checkpoint in one step, then deletes the files that it does not need."""
-        make_private_folder(self._path)
-        self._generation += 1
-        whoosh_codec.write_contents(self._path, self._generation, checkpoint.parts)
-        identity, position, latest_commit, _ = checkpoint
-        state = [identity, position, list(latest_commit), self._generation]
-        checksum = self._checksum(state, self._generation)
-        draft = self._path / f"{_CHECKPOINT}.new"
-        create_private(draft)
-        draft.write_bytes(
-            orjson.dumps({"recipe": self._recipe, "state": state, "checksum": checksum})
-        )
-        draft.replace(self._path / _CHECKPOINT)
-        self._sweep(checkpoint.parts)
-
-    def clear(self) -> None:
-        (self._path / _CHECKPOINT).unlink(missing_ok=True)
-        self._generation = 0
-        self._sweep([])
-
-    def _checksum(self, state: Sequence[object], generation: int) -> int:
-        contents = whoosh_codec.contents_path(self._path, generation).read_bytes()
-        return zlib.crc32(orjson.dumps(state) + contents)
-
-    def _sweep(self, parts: Sequence[Part]) -> None:
-        needed = {self.segment_path(part.name) for part in parts}
-        needed.add(whoosh_codec.contents_path(self._path, self._generation))
-        for path in self._path.glob(whoosh_codec.FILE_PATTERN):
-            if path not in needed:
-                with suppress(OSError):  # the next sweep tries again
-                    path.unlink()
-
 
 logger = logging.getLogger(__name__)
 
@@ -126,29 +41,116 @@ _PAGE_BYTES = 1 << 20
 _BATCH_BYTES = 12 << 20
 
 
+class Checkpoint(NamedTuple):
+    """The segments that index a database as of a position in its change log, or later."""
+
+    identity: str
+    position: int
+    latest_commit: Commit
+    """The newest commit indexed. The segments are valid for any database whose history has it."""
+    views: Sequence[SegmentView]
+
+
+class IndexFolder:
+    """The files of the index. Every method but `new_segment_name` and `segment_path` blocks."""
+
+    def __init__(self, path: Path, default_language: str) -> None:
+        self._path = path.absolute()
+        self._fingerprint = [FORMAT, STEMMER_VERSION, unicodedata.unidata_version, default_language]
+        self._generation = 0
+
+    def new_segment_name(self) -> str:
+        return secrets.token_hex(8)
+
+    def segment_path(self, name: str) -> Path:
+        return whoosh_codec.segment_path(self._path, name)
+
+    def open_segment(self, name: str) -> SegmentView:
+        return SegmentView.all_live(read_segment(self.segment_path(name)), name)
+
+    def load(self) -> Checkpoint | None:
+        """Read the checkpoint and open its segments. Raises `IndexCorrupt`.
+
+        Return None if there is no index, or if it has another format or other analysis settings.
+        """
+        try:
+            saved = (self._path / _CHECKPOINT).read_bytes()
+        except FileNotFoundError:
+            return None
+        try:
+            record = orjson.loads(saved)
+            if record["recipe"] != self._fingerprint:
+                return None
+            identity, position, latest_commit, generation = record["state"]
+            if self._checksum(record["state"], generation) != record["checksum"]:
+                raise IndexCorrupt("the table of contents does not match its checksum")
+            views = whoosh_codec.read_toc(self._path, generation)
+        except Exception as error:  # Unpickling can raise anything, as when a class has moved.
+            raise IndexCorrupt(str(error)) from error
+        self._generation = generation
+        self._delete_unreferenced(views)
+        return Checkpoint(identity, position, Commit(*latest_commit), views)
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        """Replace the checkpoint atomically, then delete the files that it does not reference."""
+        make_private_folder(self._path)
+        self._generation += 1
+        whoosh_codec.write_toc(self._path, self._generation, checkpoint.views)
+        identity, position, latest_commit, _ = checkpoint
+        state = [identity, position, list(latest_commit), self._generation]
+        checksum = self._checksum(state, self._generation)
+        temporary = self._path / f"{_CHECKPOINT}.new"
+        create_private(temporary)
+        temporary.write_bytes(
+            orjson.dumps({"recipe": self._fingerprint, "state": state, "checksum": checksum})
+        )
+        temporary.replace(self._path / _CHECKPOINT)
+        self._delete_unreferenced(checkpoint.views)
+
+    def clear(self) -> None:
+        (self._path / _CHECKPOINT).unlink(missing_ok=True)
+        self._generation = 0
+        self._delete_unreferenced([])
+
+    def _checksum(self, state: Sequence[object], generation: int) -> int:
+        toc = whoosh_codec.toc_path(self._path, generation).read_bytes()
+        return zlib.crc32(orjson.dumps(state) + toc)
+
+    def _delete_unreferenced(self, views: Sequence[SegmentView]) -> None:
+        needed = {self.segment_path(view.name) for view in views}
+        needed.add(whoosh_codec.toc_path(self._path, self._generation))
+        for path in self._path.glob(whoosh_codec.FILE_PATTERN):
+            if path not in needed:
+                with suppress(OSError):  # The next checkpoint tries again.
+                    path.unlink()
+
+
 class DiskIndex:
-    """For one task at a time. `parts` and `position` change together, as a step returns."""
+    """The segments on disk, and the change log position that they have reached.
+
+    Only one task may use it at a time. `views` and `position` change together, as a step returns.
+    """
 
     def __init__(
-        self, store: Store, folder: IndexFolder, builder: Builder, default_language: str
+        self, store: Store, folder: IndexFolder, builder: SegmentBuilder, default_language: str
     ) -> None:
         self._store = store
         self._folder = folder
         self._builder = builder
         self._default_language = default_language
-        self.parts: list[Part] = []
+        self.views: list[SegmentView] = []
         self.position = 0
         self._latest_commit = Commit(0, 0)
         self._server = ""
         """The PostgreSQL server against which the files were last verified."""
 
     async def load(self) -> bool:
-        """Whether there was a sound index of this database, and of its present history."""
+        """Load the index. Return whether it is intact and matches this database and its history."""
         self._server = self._current_server()
         try:
-            checkpoint = await _to_the_end(self._folder.load)
-        except IndexCorrupt as damage:
-            logger.warning("the text index is damaged, and will be rebuilt: %s", damage)
+            checkpoint = await _in_shielded_thread(self._folder.load)
+        except IndexCorrupt as error:
+            logger.warning("the text index is corrupt, and will be rebuilt: %s", error)
             return False
         log = self._store.log
         if not checkpoint or checkpoint.identity != log.identity or checkpoint.position > log.head:
@@ -156,37 +158,40 @@ class DiskIndex:
         if not await log.contains(checkpoint.latest_commit):
             logger.info("the database lacks the text index's last commit: it will be rebuilt")
             return False
-        self.parts, self.position = list(checkpoint.parts), checkpoint.position
+        self.views, self.position = list(checkpoint.views), checkpoint.position
         self._latest_commit = checkpoint.latest_commit
         return True
 
     def check_server(self) -> None:
-        """Raises after a failover, which may have lost documents that were already indexed."""
+        """Raise after a failover, which may have lost documents that were already indexed."""
         if self._server != self._current_server():
             raise Unreachable("PostgreSQL has restarted or failed over", retry_after=1)
 
     async def refresh_checkpoint(self) -> None:
-        """Names a newer commit if the log lacks the last, which spares the next start a rebuild.
+        """Checkpoint a newer commit if the log lacks the last, to spare the next start a rebuild.
 
         That happens with the first write after the log was emptied by a restore or by retention.
         """
         log, position = self._store.log, self._latest_commit.position
         if log.head > position > 0 and not await log.commit_ids(position, position):
             await self._store.caches.catch_up()  # If commits were lost, this leaves a gap.
-            await self._commit(self.parts, self.position)
+            await self._commit(self.views, self.position)
 
     async def rebuild(self) -> None:
-        """Documents that change during the scan are in the log past `position`."""
-        self.parts, self.position = [], self._store.log.head
+        """Index every document.
+
+        Those that change during the scan are in the log past `position`.
+        """
+        self.views, self.position = [], self._store.log.head
         self._server = self._current_server()
-        await _to_the_end(self._folder.clear)
+        await _in_shielded_thread(self._folder.clear)
         pages = self._every_document()
         while built := await self._build(pages):
-            self.parts = [*self.parts, *built]
-        await self._commit(self.parts, self.position)
+            self.views = [*self.views, *built]
+        await self._commit(self.views, self.position)
 
     async def advance(self) -> None:
-        """Indexes the next batch of changes. Raises `Gap` if the log no longer has them."""
+        """Index the next batch of changes. Raises `LogTruncated` if the log no longer has them."""
         position, total = self.position, 0
         costs: dict[int, int] = {}
         head = self._store.log.head
@@ -198,12 +203,12 @@ class DiskIndex:
                     break
                 position = change.position
                 if change.document not in costs:
-                    costs[change.document] = cost_of(sizes.get(change.document, 0))
+                    costs[change.document] = indexing_cost(sizes.get(change.document, 0))
                     total += costs[change.document]
         await self._replace(costs, position)
 
     async def reindex(self, numbers: Sequence[int]) -> int:
-        """Indexes the first batch of these documents afresh. Returns how many that was."""
+        """Reindex the first batch of these documents, and return how many that was."""
         costs: dict[int, int] = {}
         total = 0
         while total < _BATCH_BYTES and (page := numbers[len(costs) : len(costs) + _PAGE_DOCUMENTS]):
@@ -211,30 +216,32 @@ class DiskIndex:
             for number in page:
                 if total >= _BATCH_BYTES:
                     break
-                costs[number] = cost_of(sizes.get(number, 0))
+                costs[number] = indexing_cost(sizes.get(number, 0))
                 total += costs[number]
         await self._replace(costs, self.position)
         return len(costs)
 
     @property
     def can_merge(self) -> bool:
-        return bool(choose_merge(self.parts))
+        return bool(choose_merge(self.views))
 
     async def merge(self) -> None:
-        chosen, name = choose_merge(self.parts), self._folder.new_segment()
-        sources = [(self._folder.segment_path(part.name), part.alive) for part in chosen]
+        """Perform the segment merge that the merge policy chooses."""
+        chosen, name = choose_merge(self.views), self._folder.new_segment_name()
+        sources = [(self._folder.segment_path(view.name), view.live_docs) for view in chosen]
         await self._builder.send(worker.Merge(self._folder.segment_path(name), sources))
         merged = await asyncio.to_thread(self._folder.open_segment, name)
-        others = [part for part in self.parts if part not in chosen]
+        others = [view for view in self.views if view not in chosen]
         await self._commit([*others, merged], self.position)
 
     async def _replace(self, costs: Mapping[int, int], position: int) -> None:
-        """Puts these documents, as they now are, in the place of their indexed copies."""
-        pages = (await self._store.documents.by_number(page) for page in _paged(costs))
-        parts = without(self.parts, list(costs))
+        """Replace the indexed copies of these documents with their current revisions."""
+        batches = batched(costs, costs.__getitem__, _PAGE_BYTES, _PAGE_DOCUMENTS)
+        pages = (await self._store.documents.by_number(numbers) for numbers in batches)
+        views = with_tombstones(self.views, list(costs))
         while built := await self._build(pages):
-            parts += built
-        await self._commit(parts, position)
+            views += built
+        await self._commit(views, position)
 
     async def _every_document(self) -> AsyncIterator[list[Document]]:
         after = 0
@@ -242,45 +249,32 @@ class DiskIndex:
             yield page
             after = page[-1].number
 
-    async def _build(self, pages: AsyncIterator[list[Document]]) -> list[Part]:
-        """Makes a part of the next batch of pages, unless they have run out."""
+    async def _build(self, pages: AsyncIterator[list[Document]]) -> list[SegmentView]:
+        """Build a segment from the next batch of pages. Return an empty list if none is left."""
         total = 0
         while total < _BATCH_BYTES and (page := await anext(pages, None)) is not None:
             if page:
                 await self._builder.send(worker.Add(page))
-                total += sum(map(cost_with_meta, page))
+                total += sum(map(document_cost, page))
         if not total:
             return []
-        name = self._folder.new_segment()
+        name = self._folder.new_segment_name()
         target = self._folder.segment_path(name)
         await self._builder.send(worker.Build(target, self._default_language))
         return [await asyncio.to_thread(self._folder.open_segment, name)]
 
-    async def _commit(self, parts: list[Part], position: int) -> None:
-        # Documents are read as they are now, so the parts may be newer than `position`.
+    async def _commit(self, views: list[SegmentView], position: int) -> None:
+        # Documents are read as they are now, so the segments may be newer than `position`.
         latest_commit = await self._store.log.latest_commit()
         self.check_server()
-        checkpoint = Checkpoint(self._store.log.identity, position, latest_commit, parts)
-        await _to_the_end(lambda: self._folder.save(checkpoint))
-        self.parts, self.position, self._latest_commit = parts, position, latest_commit
+        checkpoint = Checkpoint(self._store.log.identity, position, latest_commit, views)
+        await _in_shielded_thread(lambda: self._folder.save(checkpoint))
+        self.views, self.position, self._latest_commit = views, position, latest_commit
 
     def _current_server(self) -> str:
         return self._store.cluster.server if self._store.cluster else ""
 
 
-def _paged(costs: Mapping[int, int]) -> Iterator[list[int]]:
-    page: list[int] = []
-    total = 0
-    for number, cost in costs.items():
-        page.append(number)
-        total += cost
-        if total >= _PAGE_BYTES or len(page) == _PAGE_DOCUMENTS:
-            yield page
-            page, total = [], 0
-    if page:
-        yield page
-
-
-async def _to_the_end(change_files: Callable[[], _Result]) -> _Result:
-    """Runs in a thread that even cancellation waits for, since the folder may get a new owner."""
+async def _in_shielded_thread(change_files: Callable[[], _Result]) -> _Result:
+    """Run in a thread that even cancellation waits for, since the folder may get a new owner."""
     return await run_shielded(asyncio.to_thread(change_files))

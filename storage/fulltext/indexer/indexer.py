@@ -1,14 +1,11 @@
-"""Keeps the index up with the change log.
+"""The full-text indexer, which keeps the index up to date with the change log.
 
-Every change reaches the disk in the order of the log. Until then a small write is searched in the
-tail. A large one is *deferred*: it stays unseen, and its writer waits, while searches carry on.
-
-Comparing the index with the database, while both go on changing.
+Every change reaches the disk in log order. Until then, a small write is searched in the memtable. A
+large write is *deferred*: it stays invisible, and its writer waits, while searches continue.
 """
 
 import asyncio
 import logging
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,22 +13,18 @@ from pathlib import Path
 
 from storage.changelog import LogTruncated
 from storage.concurrency import Signal, wait_any
-from storage.db.engine import Row
 from storage.errors import Failure, Indexing, Unavailable, Unreachable
 from storage.fulltext.indexer.disk import DiskIndex, IndexFolder
-from storage.fulltext.indexer.memtable import Memtable, cost_of
-from storage.fulltext.indexer.worker import Builder, BuildFailed
+from storage.fulltext.indexer.memtable import Memtable, indexing_cost
+from storage.fulltext.indexer.worker import BuildFailed, SegmentBuilder
 from storage.fulltext.search.snapshot import Snapshot
 from storage.fulltext.segment.format import (
     IndexCorrupt,
-    Part,
-    check_untouched,
-    fingerprint_of,
-    verify,
-    without,
+    SegmentView,
+    check_unmodified,
+    with_tombstones,
 )
 from storage.fulltext.types import IndexOptions, IndexStatus
-from storage.integrity import Fault, describe
 from storage.read.documents import Selection
 from storage.store import Store
 
@@ -40,144 +33,152 @@ logger = logging.getLogger(__name__)
 _SMALL_WRITE_CHANGES = 128
 _SMALL_WRITE_COST = 256 << 10
 _FLUSH_COST = 512 << 10
-_MAX_TAIL_COST = 4 << 20
-_MAX_PARTS_BEHIND = 24
-"""With this many parts, merging goes before new writes."""
+_MAX_MEMTABLE_COST = 4 << 20
+_MAX_UNMERGED_SEGMENTS = 24
+"""With this many segments, merging takes priority over indexing new writes."""
 
-_QUIET_SECONDS = 0.25
-"""After so long without a write, segments are merged."""
-_SETTLE_SECONDS = 30.0
-"""After so long without a write, even a short tail goes to disk."""
-_LONGEST_RETRY_SECONDS = 30.0
+_MERGE_IDLE_SECONDS = 0.25
+"""Segments are merged after this long without a write."""
+_FLUSH_IDLE_SECONDS = 30.0
+"""Even a small memtable is flushed after this long without a write."""
+_MAX_BACKOFF_SECONDS = 30.0
 _TOLERATED_FAILURES = 2
-"""After more in a row, searches fail at once instead of waiting."""
+"""After more consecutive failures than this, searches fail at once instead of waiting."""
 _SHORT_REBUILD_DOCUMENTS = 5000
+"""Searches wait for a rebuild of up to this many documents. During a longer one they fail."""
 
 
 @dataclass(slots=True)
-class _Deferred:
+class _DeferredWrite:
+    """The log positions of a write too large for the memtable: past `after`, up to `end`."""
+
     after: int
     end: int
     waiting_writers: int = 0
 
 
 class TextIndexer:
+    """Follows the change log in `run`, and gives searches their snapshots."""
+
     def __init__(self, store: Store, folder: Path, options: IndexOptions) -> None:
         self._store = store
         self._options = options
-        self._builder = Builder()
+        self._builder = SegmentBuilder()
         files = IndexFolder(folder, options.default_language)
         self._disk = DiskIndex(store, files, self._builder, options.default_language)
-        self._tail = Memtable(store.documents, options.default_language)
+        self._memtable = Memtable(store.documents, options.default_language)
 
         self.is_warm = False
-        """Whether it has ever held all that was written before it started."""
+        """Whether the index has ever included all that was written before it started."""
         self._ready = False
         self._failures = 0
-        self._trouble: str | None = None
-        self._rebuilding: int | None = None
+        self._error_message: str | None = None
+        self._rebuild_total: int | None = None
         """How many documents the rebuild in progress began with."""
-        self._damage: Exception | None = None
+        self._corruption: Exception | None = None
         self._trusts_files = True
-        self._is_stuck = False
-        self._reviewed = 0
-        """Each change up to here is on disk, in the tail or deferred."""
+        self._is_memory_only = False
+        self._routed = 0
+        """Every change up to this position is on disk, in the memtable or deferred."""
         self._acknowledged = 0
-        """Writers up to here were not made to wait, so searches wait for them."""
-        self._deferred: list[_Deferred] = []
+        """Writers up to this position were not made to wait, so searches wait for their writes."""
+        self._deferred: list[_DeferredWrite] = []
         self._to_reindex: list[int] = []
-        self._reindexing = asyncio.Lock()
-        self._reviewing = asyncio.Lock()
+        self._reindex_lock = asyncio.Lock()
+        self._routing_lock = asyncio.Lock()
         self._progress = Signal()
         self._snapshot = Snapshot([])
-        self._snapshot_sources: tuple[list[Part], list[Part]] = ([], [])
+        self._snapshot_sources: tuple[list[SegmentView], list[SegmentView]] = ([], [])
 
     @property
     def status(self) -> IndexStatus:
-        parts = self._current().parts if self._ready else self._disk.parts
-        documents = sum(part.live_count for part in parts)
+        views = self._current_snapshot().views if self._ready else self._disk.views
+        documents = sum(view.live_count for view in views)
         if not self._ready:
-            return IndexStatus(False, documents, max((self._rebuilding or 0) - documents, 0))
+            return IndexStatus(False, documents, max((self._rebuild_total or 0) - documents, 0))
         return IndexStatus(True, documents, self._store.log.head - self._disk.position)
 
     @property
     def is_failing(self) -> bool:
-        return self._trouble is not None
+        return self._error_message is not None
 
     @property
-    def settled(self) -> int:
-        """Every snapshot from now on has the changes up to this position."""
+    def flushed_position(self) -> int:
+        """The log position on disk. Every later snapshot includes the changes up to it."""
         return self._disk.position
 
     async def wait_until_indexed(self, positions: Sequence[int]) -> None:
-        if self._ready and max(positions, default=0) > self._reviewed:
-            await self._review()
+        """Wait until the deferred writes at these log positions, if any, are on disk."""
+        if self._ready and max(positions, default=0) > self._routed:
+            await self._route_changes()
         for span in reversed(self._deferred):
-            if within := [at for at in positions if span.after < at <= span.end]:
+            if within := [position for position in positions if span.after < position <= span.end]:
                 await self._wait_as_writer(span, max(within))
                 return
 
-    async def _wait_as_writer(self, span: _Deferred, position: int) -> None:
+    async def _wait_as_writer(self, span: _DeferredWrite, position: int) -> None:
         span.waiting_writers += 1
-        self._progress.announce()  # a search may have taken the span for one that it must see
+        self._progress.announce()  # A search that is waiting for this span no longer has to.
         try:
             await self._progress.until(lambda: self._disk.position >= position or not self._ready)
         finally:
             span.waiting_writers -= 1
 
     async def snapshot(self) -> Snapshot:
-        """The index with every write that has been acknowledged by now."""
+        """Return a snapshot that includes every write acknowledged so far."""
         head = self._store.log.head
         while True:
-            await self._progress.until(lambda: self._ready or self._is_long_wait())
+            await self._progress.until(lambda: self._ready or self._should_fail_fast())
             if not self._ready:
-                raise self.not_ready()
-            if head > self._reviewed:
-                await self._review()
+                raise self.not_ready_error()
+            if head > self._routed:
+                await self._route_changes()
             needed = max(
-                (span.end for span in self._deferred if self._is_owed(span, head)), default=0
+                (span.end for span in self._deferred if self._must_be_visible(span, head)),
+                default=0,
             )
             if self._disk.position < needed:
                 await self._progress.wait()
                 continue
-            tail = self._tail
-            await tail.refresh()
-            if self._ready and tail is self._tail and head <= self._reviewed:
+            memtable = self._memtable
+            await memtable.refresh()
+            if self._ready and memtable is self._memtable and head <= self._routed:
                 try:
                     self._disk.check_server()
-                    for part in self._disk.parts:
-                        check_untouched(part.segment)
-                    return self._current()
-                except (IndexCorrupt, Unreachable) as damage:
-                    self.report(damage)
+                    for view in self._disk.views:
+                        check_unmodified(view.segment)
+                    return self._current_snapshot()
+                except (IndexCorrupt, Unreachable) as error:
+                    self.report_corruption(error)
 
     async def reindex(self, collection: str) -> int:
-        """The work is done a batch at a time, between the steps that follow the log."""
-        async with self._reindexing:
+        """Reindex a collection a batch at a time, between the steps that follow the log."""
+        async with self._reindex_lock:
             self._to_reindex = await self._store.documents.numbers(Selection([collection]))
             count = len(self._to_reindex)
             self._progress.announce()
-            await self._progress.until(lambda: not self._to_reindex or bool(self._trouble))
+            await self._progress.until(lambda: not self._to_reindex or bool(self._error_message))
             if self._to_reindex:
                 self._to_reindex = []
-                raise self.not_ready()
+                raise self.not_ready_error()
             return count
 
     async def until_ready(self) -> None:
-        """However long a rebuild takes. Raises if it keeps failing."""
-        await self._progress.until(lambda: self._ready or bool(self._trouble))
+        """Wait for the index, however long a rebuild takes. Raise if it keeps failing."""
+        await self._progress.until(lambda: self._ready or bool(self._error_message))
         if not self._ready:
-            raise self.not_ready()
+            raise self.not_ready_error()
 
-    def distrust(self) -> None:
-        """Has the index rebuilt, however sound its files look."""
+    def force_rebuild(self) -> None:
+        """Force a rebuild, even if the files match their checksums."""
         self._trusts_files = False
-        self.report(IndexCorrupt("a rebuild was asked for"))
+        self.report_corruption(IndexCorrupt("a rebuild was requested"))
 
-    def not_ready(self) -> Failure:
-        if self._trouble:
+    def not_ready_error(self) -> Failure:
+        """Return the error that tells a client why the index cannot be searched."""
+        if self._error_message:
             return Unavailable(
-                f"the text index cannot be built, and is being retried: {self._trouble}"
+                f"the text index cannot be built, and is being retried: {self._error_message}"
             )
         status = self.status
         unit = "changes" if status.ready else "documents"
@@ -186,16 +187,16 @@ class TextIndexer:
             f"{status.backlog:,} {unit} remain; try again shortly"
         )
 
-    def report(self, damage: Exception) -> None:
-        """Has the index checked, and rebuilt if need be."""
-        self._damage = damage
+    def report_corruption(self, error: Exception) -> None:
+        """Report possible corruption, so that the index is verified and, if necessary, rebuilt."""
+        self._corruption = error
         self._ready = False
         self._progress.announce()
 
     async def run(self) -> None:
-        """Follows the log until cancelled. After any failure it starts again from the files.
+        """Follow the log until cancelled. After any failure, start again from the files.
 
-        It recovers from the failures that it knows, and leaves the rest to its supervisor.
+        It recovers from expected failures itself, and leaves the rest to its supervisor.
         """
         try:
             while True:
@@ -209,7 +210,7 @@ class TextIndexer:
             self._failures += 1
             if self._failures > _TOLERATED_FAILURES:
                 # The files may be the cause, though they match their checksums.
-                self._trusts_files, self._trouble = False, "see the server's log"
+                self._trusts_files, self._error_message = False, "see the server's log"
             raise
         finally:
             self._ready = False
@@ -217,8 +218,8 @@ class TextIndexer:
             await self._builder.stop()
 
     def close(self) -> None:
-        """Fails the searches that still wait. Call it once `run` has been cancelled."""
-        self._trouble = "the database is closing"
+        """Fail the searches that are still waiting. Call it once `run` has been cancelled."""
+        self._error_message = "the database is closing"
         self._progress.announce()
 
     async def _follow_until_interrupted(self) -> None:
@@ -226,12 +227,12 @@ class TextIndexer:
             await self._start()
             while True:
                 if await self._step():
-                    self._failures, self._trouble = 0, None
+                    self._failures, self._error_message = 0, None
         except (LogTruncated, IndexCorrupt, BuildFailed, Failure, OSError) as error:
             logger.warning("the text index is starting over: %s", error)
-            # No restore, outage or harm to the files says that a rebuild will fail.
-            is_from_outside = isinstance(error, LogTruncated | Unreachable) or error is self._damage
-            self._failures = 0 if is_from_outside else self._failures + 1
+            # A restore, an outage or corrupt files do not suggest that a rebuild will fail.
+            is_external = isinstance(error, LogTruncated | Unreachable) or error is self._corruption
+            self._failures = 0 if is_external else self._failures + 1
             self._ready = False
             self._progress.announce()
             await self._builder.stop()
@@ -239,49 +240,55 @@ class TextIndexer:
             await self._wait_to_retry(self._failures, error)
 
     async def _wait_to_retry(self, failures: int, error: Exception) -> None:
-        pause = min(0.05 * 2 ** min(failures, 10), _LONGEST_RETRY_SECONDS)
-        if failures and await self._served_from_memory(pause):
+        backoff = min(0.05 * 2 ** min(failures, 10), _MAX_BACKOFF_SECONDS)
+        if failures and await self._serve_from_memory(backoff):
             return
-        self._trouble = str(error) if failures > _TOLERATED_FAILURES else None
+        self._error_message = str(error) if failures > _TOLERATED_FAILURES else None
         self._progress.announce()
-        await asyncio.sleep(pause)
+        await asyncio.sleep(backoff)
 
-    async def _served_from_memory(self, seconds: float) -> bool:
-        """On a full disk the files cannot grow, but the tail may hold all that they lack."""
-        self._is_stuck = True
+    async def _serve_from_memory(self, seconds: float) -> bool:
+        """Serve searches for `seconds` without writing to disk. Return whether that worked.
+
+        On a full disk the files cannot grow, but the memtable may hold all that they lack.
+        """
+        self._is_memory_only = True
         try:
             if await self._load():
                 await self._become_ready()
                 async with asyncio.timeout(seconds):
-                    await self._progress.until(self._is_called_for)
+                    await self._progress.until(self._has_urgent_work)
         except TimeoutError:
             return True
         except (Failure, OSError):
-            pass  # The next start meets it again, and reports it.
+            pass  # The next attempt gets the same error, and reports it.
         finally:
-            self._is_stuck = self._ready = False
+            self._is_memory_only = self._ready = False
         return False
 
     async def _start(self) -> None:
         if not await self._load():
-            self._disk.parts = []
-            self._rebuilding = await self._store.documents.count()
+            self._disk.views = []
+            self._rebuild_total = await self._store.documents.count()
             self._progress.announce()
             await self._disk.rebuild()
             self._trusts_files = True
         await self._become_ready()
 
     async def _become_ready(self) -> None:
-        async with self._reviewing:
-            self._tail = Memtable(self._store.documents, self._options.default_language)
+        async with self._routing_lock:
+            self._memtable = Memtable(self._store.documents, self._options.default_language)
             self._deferred = []
-            self._reviewed, self._acknowledged = self._disk.position, self._store.log.head
-            self._ready, self._rebuilding, self._trouble = True, None, None
+            self._routed, self._acknowledged = self._disk.position, self._store.log.head
+            self._ready, self._rebuild_total, self._error_message = True, None, None
         self._progress.announce()
 
     async def _load(self) -> bool:
-        """Whether the files are sound, and the log goes on from where they end."""
-        self._damage = None
+        """Load the files.
+
+        Return whether they are intact and the log continues from their position.
+        """
+        self._corruption = None
         if not (self._trusts_files and await self._disk.load()):
             return False
         try:
@@ -291,22 +298,22 @@ class TextIndexer:
         return True
 
     async def _step(self) -> bool:
-        """Does the most pressing thing, or waits for one. True if the log was followed further."""
-        await self._review()
-        if self._damage:
-            raise self._damage
+        """Do the most urgent work, or wait for some. Return whether the log position advanced."""
+        await self._route_changes()
+        if self._corruption:
+            raise self._corruption
         self.is_warm |= all(span.after >= self._acknowledged for span in self._deferred)
-        pressed = bool(self._deferred) or self._tail.cost >= _FLUSH_COST
-        if self._disk.can_merge and len(self._disk.parts) >= _MAX_PARTS_BEHIND:
+        must_flush = bool(self._deferred) or self._memtable.cost >= _FLUSH_COST
+        if self._disk.can_merge and len(self._disk.views) >= _MAX_UNMERGED_SEGMENTS:
             await self._disk.merge()
             return False
         if numbers := self._to_reindex:
             del numbers[: await self._disk.reindex(numbers)]
             self._progress.announce()
-            if not pressed:
+            if not must_flush:
                 return False
-        if not pressed:
-            if await self._wait_for_work(_QUIET_SECONDS):
+        if not must_flush:
+            if await self._wait_for_work(_MERGE_IDLE_SECONDS):
                 return False
             if self._disk.can_merge:
                 await self._disk.merge()
@@ -314,120 +321,72 @@ class TextIndexer:
             if await self._wait_for_work(self._options.builder_idle_seconds):
                 return False
             await self._builder.stop()
-            if await self._wait_for_work(_SETTLE_SECONDS if self._tail.cost else None):
+            if await self._wait_for_work(_FLUSH_IDLE_SECONDS if self._memtable.cost else None):
                 return False
         await self._disk.advance()
-        self._tail.forget_through(self._disk.position)
+        self._memtable.discard_through(self._disk.position)
         self._deferred = [span for span in self._deferred if span.end > self._disk.position]
         self._progress.announce()
         return True
 
     async def _wait_for_work(self, seconds: float | None) -> bool:
-        news = self._store.log.wait_past(self._reviewed)
-        return await wait_any(news, self._progress.until(self._is_called_for), seconds=seconds)
+        new_changes = self._store.log.wait_past(self._routed)
+        return await wait_any(
+            new_changes, self._progress.until(self._has_urgent_work), seconds=seconds
+        )
 
-    async def _review(self) -> None:
-        """Sends the changes since the last review to the tail, or defers them."""
-        async with self._reviewing:
-            after, end = max(self._reviewed, self._disk.position), self._store.log.head
-            settled = after == end or await self._took_into_tail(after, end)
-            if not settled and end > self._disk.position:  # it may have got there meanwhile
-                self._deferred.append(_Deferred(after, end))
+    async def _route_changes(self) -> None:
+        """Route the changes since the last call to the memtable, or defer them."""
+        async with self._routing_lock:
+            after, end = max(self._routed, self._disk.position), self._store.log.head
+            is_routed = after == end or await self._try_memtable(after, end)
+            if not is_routed and end > self._disk.position:  # The disk may have caught up.
+                self._deferred.append(_DeferredWrite(after, end))
                 self._progress.announce()
-            self._reviewed = end
+            self._routed = end
 
-    async def _took_into_tail(self, after: int, end: int) -> bool:
-        most_changes, most_cost = _SMALL_WRITE_CHANGES, _SMALL_WRITE_COST
-        if self._is_stuck:
-            most_changes, most_cost = _MAX_TAIL_COST // cost_of(0), _MAX_TAIL_COST - self._tail.cost
-        if end - after > most_changes or self._tail.cost > _MAX_TAIL_COST:
+    async def _try_memtable(self, after: int, end: int) -> bool:
+        """Record the changes in the memtable if they are small enough. Return whether they were."""
+        max_changes, max_cost = _SMALL_WRITE_CHANGES, _SMALL_WRITE_COST
+        if self._is_memory_only:
+            max_changes, max_cost = (
+                _MAX_MEMTABLE_COST // indexing_cost(0),
+                _MAX_MEMTABLE_COST - self._memtable.cost,
+            )
+        if end - after > max_changes or self._memtable.cost > _MAX_MEMTABLE_COST:
             return False
         try:
             changes = await self._store.log.read(after, end - after)
             positions = {change.document: change.position for change in changes}
             sizes = await self._store.documents.sizes(positions)
         except (LogTruncated, Failure):
-            return False  # a committed write must not fail on this; the disk's step will report it
-        if sum(map(cost_of, sizes.values())) > most_cost:
+            return False  # A committed write must not fail here. The next step reports it.
+        if sum(map(indexing_cost, sizes.values())) > max_cost:
             return False
         on_disk = self._disk.position
-        self._tail.note({number: at for number, at in positions.items() if at > on_disk}, sizes)
+        self._memtable.record(
+            {number: position for number, position in positions.items() if position > on_disk},
+            sizes,
+        )
         return True
 
-    def _is_owed(self, span: _Deferred, head: int) -> bool:
-        """Whether a search that began at `head` has to see the span."""
+    def _must_be_visible(self, span: _DeferredWrite, head: int) -> bool:
+        """Whether a search that began at log position `head` must see the deferred write."""
         # Any span may hold a write that another replica has acknowledged.
-        unwatched = not span.waiting_writers or self._store.cluster is not None
-        return span.after < head and (unwatched or span.after < self._acknowledged)
+        may_be_acknowledged = not span.waiting_writers or self._store.cluster is not None
+        return span.after < head and (may_be_acknowledged or span.after < self._acknowledged)
 
-    def _is_called_for(self) -> bool:
-        return bool(self._damage or self._deferred or self._to_reindex)
+    def _has_urgent_work(self) -> bool:
+        return bool(self._corruption or self._deferred or self._to_reindex)
 
-    def _is_long_wait(self) -> bool:
-        return bool(self._trouble) or (self._rebuilding or 0) > _SHORT_REBUILD_DOCUMENTS
+    def _should_fail_fast(self) -> bool:
+        return bool(self._error_message) or (self._rebuild_total or 0) > _SHORT_REBUILD_DOCUMENTS
 
-    def _current(self) -> Snapshot:
-        disk, tail = self._snapshot_sources
-        if disk is not self._disk.parts or tail is not self._tail.parts:
-            self._snapshot_sources = disk, tail = self._disk.parts, self._tail.parts
-            self._snapshot = Snapshot([*without(disk, list(self._tail.overrides)), *tail])
+    def _current_snapshot(self) -> Snapshot:
+        disk, memtable = self._snapshot_sources
+        if disk is not self._disk.views or memtable is not self._memtable.views:
+            self._snapshot_sources = disk, memtable = self._disk.views, self._memtable.views
+            self._snapshot = Snapshot(
+                [*with_tombstones(disk, list(self._memtable.overrides)), *memtable]
+            )
         return self._snapshot
-
-
-_PAGE_DOCUMENTS = 250
-_PAGE_BYTES = 1 << 20
-
-
-async def faults_of(follower: TextIndexer, store: Store) -> list[Fault]:
-    differing = None
-    while differing is None:
-        try:
-            await follower.until_ready()
-            differing = await _differing(follower, store)
-        except Indexing:
-            continue
-        except (IndexCorrupt, OSError) as damage:
-            return [Fault(f"the text index is damaged: {damage}", is_mendable=True)]
-        except Unavailable as failure:
-            return [Fault(str(failure), is_mendable=True)]
-    if not differing:
-        return []
-    fault = await describe(store.reader, "the text index differs from the database", differing)
-    return [Fault(fault, is_mendable=True)]
-
-
-async def _differing(follower: TextIndexer, store: Store) -> list[int] | None:
-    """Leaves out what is still on its way to disk. None if the log cannot say what that is."""
-    settled = follower.settled
-    snapshot = await follower.snapshot()
-    stored = await _fingerprints_in(store)
-    differing = await asyncio.to_thread(_compare, snapshot, stored)
-    since = await store.reader.fetch(
-        "SELECT head, document FROM store LEFT JOIN changes ON position > ?", (settled,)
-    )
-    head, changed = since[0][0], [number for _, number in since if number]
-    if not differing or settled + len(changed) == head:
-        return sorted(differing.difference(changed))
-    return None if follower.settled != settled or not follower.status.ready else sorted(differing)
-
-
-async def _fingerprints_in(store: Store) -> list[Row]:
-    """The number and the fingerprint of every live document."""
-    found: list[Row] = []
-    after = 0
-    while page := await store.documents.scan(after, _PAGE_DOCUMENTS, _PAGE_BYTES):
-        fingerprints = await asyncio.to_thread(list, map(fingerprint_of, page))
-        found += zip([document.number for document in page], fingerprints, strict=True)
-        after = page[-1].number
-    return found
-
-
-def _compare(snapshot: Snapshot, stored: list[Row]) -> set[int]:
-    surplus = Counter[Row]()
-    for part in snapshot.parts:
-        verify(part.segment)
-        rows = part.segment.rows
-        numbers, fingerprints = rows.numbers[part.alive], rows.fingerprints[part.alive]
-        surplus.update(zip(numbers.tolist(), fingerprints.tolist(), strict=True))
-    surplus.subtract(stored)
-    return {number for (number, _), count in surplus.items() if count}

@@ -1,4 +1,4 @@
-"""The latest small writes, indexed in memory until they reach a segment on disk."""
+"""The memtable: recent small writes, indexed in memory until they are flushed to disk."""
 
 import asyncio
 from collections.abc import Mapping, Sequence
@@ -6,86 +6,95 @@ from typing import NamedTuple
 
 from storage.concurrency import offload_if
 from storage.documents import Document
-from storage.fulltext.segment.build import invert
-from storage.fulltext.segment.format import Part, without
-from storage.fulltext.segment.merge import choose_merge, merge
+from storage.fulltext.segment.build import build_segment
+from storage.fulltext.segment.format import SegmentView, with_tombstones
+from storage.fulltext.segment.merge import choose_merge, merge_segments
 from storage.read.documents import DocumentReader
 
-_BYTES_ON_LOOP = 8192
+_MAX_INLINE_COST = 8192
+"""The most text indexed on the event loop. Indexing is slower than parsing, so this is low."""
 _OVERHEAD_BYTES = 512
-"""What a document costs beside its body, in bytes of body."""
+"""The fixed cost of indexing a document, in equivalent bytes of body."""
 
 
-def cost_of(size: int) -> int:
-    """Roughly the work of indexing a body of that size."""
+def indexing_cost(size: int) -> int:
+    """Estimate the work of indexing a body of `size` bytes."""
     return size + _OVERHEAD_BYTES
 
 
-def cost_with_meta(document: Document) -> int:
+def document_cost(document: Document) -> int:
+    """Estimate the work of indexing a document, including its meta."""
     values = (value for values in document.meta.values() for value in values)
-    return cost_of(document.size) + sum(len(value) + 8 for value in values)
+    return indexing_cost(document.size) + sum(len(value) + 8 for value in values)
 
 
-class _Entry(NamedTuple):
+class _BufferedWrite(NamedTuple):
     position: int
     cost: int
 
 
 class Memtable:
-    """Noting a write is nearly free. Its document is read only when a search needs it."""
+    """Indexes lazily: recording a write is nearly free, and its document is read on a search."""
 
     def __init__(self, documents: DocumentReader, default_language: str) -> None:
         self._documents = documents
         self._default_language = default_language
-        self._entries: dict[int, _Entry] = {}
-        self._unread: set[int] = set()
-        self._reading = asyncio.Lock()
+        self._writes: dict[int, _BufferedWrite] = {}
+        self._unindexed: set[int] = set()
+        self._refresh_lock = asyncio.Lock()
         self.cost = 0
-        self.parts: list[Part] = []
+        self.views: list[SegmentView] = []
         self.overrides: set[int] = set()
         """The documents, deleted ones included, whose copies on disk are out of date."""
 
-    def note(self, positions: Mapping[int, int], sizes: Mapping[int, int]) -> None:
-        """Takes the position of each changed document's latest change."""
+    def record(self, positions: Mapping[int, int], sizes: Mapping[int, int]) -> None:
+        """Record changed documents, given the log position of each one's latest change."""
         for number, position in positions.items():
-            if earlier := self._entries.get(number):
+            if earlier := self._writes.get(number):
                 self.cost -= earlier.cost
-            self._entries[number] = entry = _Entry(position, cost_of(sizes.get(number, 0)))
-            self.cost += entry.cost
-        self._unread.update(positions)
+            self._writes[number] = write = _BufferedWrite(
+                position, indexing_cost(sizes.get(number, 0))
+            )
+            self.cost += write.cost
+        self._unindexed.update(positions)
 
-    def forget_through(self, position: int) -> None:
-        """The disk has caught up to that position."""
-        settled = [number for number, entry in self._entries.items() if entry.position <= position]
-        for number in settled:
-            self.cost -= self._entries.pop(number).cost
-        self._unread.difference_update(settled)
-        self.overrides.difference_update(settled)
-        self.parts = without(self.parts, settled)
+    def discard_through(self, position: int) -> None:
+        """Drop the writes up to a log position, which the segments on disk now include."""
+        flushed = [number for number, write in self._writes.items() if write.position <= position]
+        for number in flushed:
+            self.cost -= self._writes.pop(number).cost
+        self._unindexed.difference_update(flushed)
+        self.overrides.difference_update(flushed)
+        self.views = with_tombstones(self.views, flushed)
 
     async def refresh(self) -> None:
-        """Indexes what has been noted. If that changes anything, `parts` is a new list."""
-        async with self._reading:
-            if not self._unread:
+        """Index the recorded writes. If that changes anything, `views` becomes a new list."""
+        async with self._refresh_lock:
+            if not self._unindexed:
                 return
-            numbers, self._unread = list(self._unread), set()
+            numbers, self._unindexed = list(self._unindexed), set()
             try:
                 documents = await self._documents.by_number(numbers)
-                parts = without(self.parts, numbers)
-                cost = sum(map(cost_with_meta, documents))
-                is_long = cost > _BYTES_ON_LOOP or bool(choose_merge(parts))
-                parts = await offload_if(is_long, lambda: self._extended(parts, documents))
+                views = with_tombstones(self.views, numbers)
+                cost = sum(map(document_cost, documents))
+                is_long = cost > _MAX_INLINE_COST or bool(choose_merge(views))
+                views = await offload_if(is_long, lambda: self._add_segment(views, documents))
             except BaseException:
-                self._unread.update(self._entries.keys() & numbers)
+                self._unindexed.update(self._writes.keys() & numbers)
                 raise
             # The disk may have caught up meanwhile.
-            self.overrides.update(self._entries.keys() & numbers)
-            held = {number for part in parts for number in part.segment.rows.numbers.tolist()}
-            self.parts = without(parts, list(held - self.overrides))
+            self.overrides.update(self._writes.keys() & numbers)
+            held = {number for view in views for number in view.segment.doc_values.numbers.tolist()}
+            self.views = with_tombstones(views, list(held - self.overrides))
 
-    def _extended(self, parts: list[Part], documents: Sequence[Document]) -> list[Part]:
-        if chosen := choose_merge(parts):
-            parts = [*(part for part in parts if part not in chosen), Part.whole(merge(chosen))]
+    def _add_segment(
+        self, views: list[SegmentView], documents: Sequence[Document]
+    ) -> list[SegmentView]:
+        if chosen := choose_merge(views):
+            views = [
+                *(view for view in views if view not in chosen),
+                SegmentView.all_live(merge_segments(chosen)),
+            ]
         if documents:
-            parts = [*parts, Part.whole(invert(documents, self._default_language))]
-        return parts
+            views = [*views, SegmentView.all_live(build_segment(documents, self._default_language))]
+        return views

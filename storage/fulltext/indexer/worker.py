@@ -1,7 +1,4 @@
-"""The child process that builds and merges segments, and the messages that it takes.
-
-Has segments built and merged by the child process.
-"""
+"""The worker process that builds and merges segments, its messages, and its client."""
 
 import gc
 import os
@@ -12,27 +9,31 @@ from storage import worker_process
 from storage.db.files import make_private_folder
 from storage.documents import Document
 from storage.fulltext.segment.arrays import Mask
-from storage.fulltext.segment.build import Memory, invert
-from storage.fulltext.segment.format import Part, read_segment, write_segment
-from storage.fulltext.segment.merge import merge
+from storage.fulltext.segment.build import AnalysisCache, build_segment
+from storage.fulltext.segment.format import SegmentView, read_segment, write_segment
+from storage.fulltext.segment.merge import merge_segments
 from storage.worker_process import WorkerDied, WorkerProcess
 
 _NICENESS = 5
-"""Where cores are few, requests come first."""
+"""The worker runs at a lower priority, so that requests come first when cores are few."""
 
 
 class Add(NamedTuple):
-    """Documents for the next `Build`."""
+    """Buffer documents for the next `Build`."""
 
     documents: list[Document]
 
 
 class Build(NamedTuple):
+    """Write the buffered documents as a segment file."""
+
     target: Path
     default_language: str
 
 
 class Merge(NamedTuple):
+    """Merge segment files, each given with its live documents, into a new one."""
+
     target: Path
     sources: list[tuple[Path, Mask]]
 
@@ -40,67 +41,69 @@ class Merge(NamedTuple):
 Message = Add | Build | Merge
 
 
-class Report(NamedTuple):
-    """The answer to `Build` and `Merge`, once the file is written."""
+class _BuildResult(NamedTuple):
+    """The response to `Build` or `Merge`, sent once the file is written."""
 
-    failure: str | None = None
+    error_message: str | None = None
 
 
 class _Worker:
     def __init__(self) -> None:
         self._documents: list[Document] = []
-        self._memory = Memory()
+        self._cache = AnalysisCache()
 
-    def take(self, message: Message) -> Report | None:
+    def handle(self, message: Message) -> _BuildResult | None:
         if isinstance(message, Add):
             self._documents += message.documents
             return None
         try:
             self._write(message)
         except Exception as error:
-            return Report(f"{type(error).__name__}: {error}")
-        return Report()
+            return _BuildResult(f"{type(error).__name__}: {error}")
+        return _BuildResult()
 
     def _write(self, job: Build | Merge) -> None:
         make_private_folder(job.target.parent)
         if isinstance(job, Build):
-            write_segment(invert(self._documents, job.default_language, self._memory), job.target)
+            write_segment(
+                build_segment(self._documents, job.default_language, self._cache), job.target
+            )
             self._documents = []
-            if self._memory.is_full:
-                self._memory = Memory()
+            if self._cache.is_full:
+                self._cache = AnalysisCache()
         else:
-            parts = (Part(read_segment(path), alive) for path, alive in job.sources)
-            write_segment(merge(list(parts)), job.target)
+            views = (SegmentView(read_segment(path), live_docs) for path, live_docs in job.sources)
+            write_segment(merge_segments(list(views)), job.target)
 
 
 def main() -> None:
     os.nice(_NICENESS)
-    gc.disable()  # Nothing here makes cycles, and collections would walk all that is remembered.
-    worker_process.serve(_Worker().take)
+    gc.disable()  # Nothing here makes cycles, and collections would walk the whole cache.
+    worker_process.serve(_Worker().handle)
 
 
 class BuildFailed(Exception):
-    """The worker died or gave up. The next message starts another."""
+    """The worker died or reported an error. The next message starts a new worker."""
 
 
-class Builder:
-    """Starts the worker when there is work for it. For one task at a time."""
+class SegmentBuilder:
+    """The client of the worker, which it starts on demand. Only one task may use it at a time."""
 
     def __init__(self) -> None:
         self._child = WorkerProcess(__name__)
 
     async def send(self, message: Message) -> None:
-        """Returns once a `Build` or `Merge` has been carried out."""
+        """Send a message and, for `Build` or `Merge`, wait until the file is written."""
         if isinstance(message, Add):
             await self._child.tell(message)
             return
         try:
-            report: Report = await self._child.ask(message)
+            result: _BuildResult = await self._child.ask(message)
         except WorkerDied:
             raise BuildFailed("the index builder died") from None
-        if report.failure:
+        if result.error_message:
             await self.stop()
-            raise BuildFailed(report.failure)
+            raise BuildFailed(result.error_message)
 
     async def stop(self) -> None:
         await self._child.stop()

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from storage.analysis import tokenizer
 from storage.analysis.languages import stop_words
-from storage.analysis.tokenizer import Role
+from storage.analysis.tokenizer import TokenType
 from storage.fulltext.query import terms
 from storage.fulltext.query.ast import Clause, Near, Phrase, Term, Word
 
@@ -21,13 +21,15 @@ _CONTEXT_WORDS = 4
 
 @dataclass(frozen=True, slots=True)
 class Disambiguator:
+    """Resolves ambiguous syntax in mode `auto` by counting matches in the index."""
+
     count: Callable[[Clause], int]
     """Counts the documents that match a clause, in the collections searched."""
     stop_words: frozenset[str]
 
     def is_sentence(self, words: Sequence[str]) -> bool:
         """Whether the unquoted words of a query are natural language rather than keywords."""
-        ordinary = [word for word in words if not word.isupper() and terms.sequence(word)]
+        ordinary = [word for word in words if not word.isupper() and terms.positioned_terms(word)]
         is_question = bool(ordinary) and words[-1].endswith(("?", "\uff1f"))
         return is_question or sum(word.lower() in self.stop_words for word in ordinary) > 1
 
@@ -36,12 +38,12 @@ class Disambiguator:
         run = next(tokenizer.runs(text))
         if tokenizer.is_unspaced(run.tokens[0].text):
             return False  # Options are not written in such scripts, and no dash is indexed there.
-        names = [token.text for token in run.tokens if token.role is Role.AFFIXED]
+        names = [token.text for token in run.tokens if token.kind is TokenType.AFFIXED]
         if not names or len(names[0]) == len("-x") or "=" in text:
             return True
         option = Word(names[0])
         with_dash = self.count(option)
-        if 2 * with_dash >= self.count(terms.phrase(option.text)):
+        if 2 * with_dash >= self.count(terms.phrase_clause(option.text)):
             return True  # The documents have the word mostly as an option, or not at all.
         if not with_dash:
             return False
@@ -57,24 +59,24 @@ class Disambiguator:
 
     def follows(self, before: str, text: str) -> bool:
         """Whether a document has `text` right after `before`, with or without a dash."""
-        return self.count(terms.phrase(f"{before} {text}")) > 0
+        return self.count(terms.phrase_clause(f"{before} {text}")) > 0
 
     def is_word(self, before: str, operator: str, after: str, *, in_sentence: bool) -> bool:
         """Whether an operator between two unquoted words is itself a word. `before` may be ""."""
-        left = [term for _, term in terms.sequence(before)[-1:]]
-        right = [term for _, term in terms.sequence(after)[:1]]
+        left = [term for _, term in terms.positioned_terms(before)[-1:]]
+        right = [term for _, term in terms.positioned_terms(after)[:1]]
         has_capitals = before.isupper() or after.isupper()
         if operator != "NOT":
-            return has_capitals and self._occurs(*left, Word(operator), *right)
+            return has_capitals and self._has_phrase(*left, Word(operator), *right)
         if before.lower() in stop_words("english"):
             return True  # As in "why is it NOT working".
         if in_sentence or not before or (before.isupper() and after.isupper()):
-            return self._occurs(Word("not"), *right)
-        return has_capitals and self._occurs(Word(operator), *right)
+            return self._has_phrase(Word("not"), *right)
+        return has_capitals and self._has_phrase(Word(operator), *right)
 
     def _keywords(self, words: Sequence[str]) -> list[Term]:
-        firsts = (term for word in words for _, term in terms.sequence(word)[:1])
+        firsts = (term for word in words for _, term in terms.positioned_terms(word)[:1])
         return [term for term in firsts if term.text not in self.stop_words]
 
-    def _occurs(self, *terms: Term) -> bool:
-        return self.count(Phrase(tuple(enumerate(terms)))) > 0
+    def _has_phrase(self, *phrase_terms: Term) -> bool:
+        return self.count(Phrase(tuple(enumerate(phrase_terms)))) > 0

@@ -1,4 +1,4 @@
-"""What a query means, once its syntax is gone."""
+"""The abstract syntax tree of a query."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, slots=True)
 class Word:
-    """A normalised word in any of its forms, and the words within `edits` typing errors of it."""
+    """A normalized word in any of its forms, and the words within edit distance `edits` of it."""
 
     text: str
     edits: int = 0
@@ -14,7 +14,7 @@ class Word:
 
 @dataclass(frozen=True, slots=True)
 class Pattern:
-    """The words that fit a pattern, in which `*` is any run of characters and `?` is one."""
+    """A wildcard pattern over unstemmed words: `*` is any run of characters, and `?` is one."""
 
     text: str
 
@@ -24,13 +24,15 @@ Term = Word | Pattern
 
 @dataclass(frozen=True, slots=True)
 class Phrase:
+    """Terms at fixed positions relative to one another."""
+
     terms: tuple[tuple[int, Term], ...]
-    """Each with its distance from the first."""
+    """Each term, with its offset in positions from the first."""
 
 
 @dataclass(frozen=True, slots=True)
 class Near:
-    """Terms in any order, the first and last at most `distance` positions apart."""
+    """A proximity query: terms in any order, spanning at most `distance` positions."""
 
     terms: tuple[Term, ...]
     distance: int
@@ -41,20 +43,21 @@ Leaf = Term | Phrase | Near
 
 @dataclass(frozen=True, slots=True)
 class Group:
-    """Matches what has all of `must` or, if that is empty, any of `should`; less `must_not`.
+    """A boolean query, whose score is the sum of its clauses' scores.
 
-    With only `must_not`, it matches everything else. The score is the sum of the clauses' scores.
+    It matches documents that have all of `must` or, if that is empty, any of `should`, and none of
+    `must_not`. With only `must_not`, it matches every other document.
     """
 
     must: tuple["Clause", ...] = ()
     should: tuple[tuple["Clause", float], ...] = ()
-    """Each with a factor of its score."""
+    """Each optional clause, with the weight that multiplies its score."""
     must_not: tuple["Clause", ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class Synonyms:
-    """What was typed and its synonyms, which are scored as forms of one word."""
+    """A word or phrase of the query and its synonyms, which are scored as forms of one word."""
 
     typed: Leaf
     others: tuple[Leaf, ...]
@@ -70,21 +73,25 @@ def all_of(*clauses: Clause) -> Clause:
 
 
 def any_of(*clauses: Clause) -> Clause:
-    return clauses[0] if len(clauses) == 1 else Group(should=tuple((c, 1.0) for c in clauses))
+    return (
+        clauses[0]
+        if len(clauses) == 1
+        else Group(should=tuple((clause, 1.0) for clause in clauses))
+    )
 
 
-def sought(clause: Clause) -> Iterator[Leaf]:
-    """The leaves that count in a document's favour."""
+def positive_leaves(clause: Clause) -> Iterator[Leaf]:
+    """Yield the leaves that add to a document's score, which are those not under `must_not`."""
     if isinstance(clause, Group):
         for child in (*clause.must, *(child for child, _ in clause.should)):
-            yield from sought(child)
+            yield from positive_leaves(child)
     elif isinstance(clause, Synonyms):
         yield from (clause.typed, *clause.others)
     else:
         yield clause
 
 
-def terms_of(leaf: Leaf) -> tuple[Term, ...]:
+def leaf_terms(leaf: Leaf) -> tuple[Term, ...]:
     if isinstance(leaf, Phrase):
         return tuple(term for _, term in leaf.terms)
     return leaf.terms if isinstance(leaf, Near) else (leaf,)

@@ -1,4 +1,8 @@
-"""Reads the text of a query in each of the modes."""
+"""The query parser, for each of the query modes.
+
+Mode `auto` accepts any text and never reports a syntax error. Modes `boolean` and `expression` have
+a strict grammar, which `_Parser` parses by recursive descent.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -19,8 +23,8 @@ from storage.fulltext.query.ast import (
     Term,
     all_of,
     any_of,
-    sought,
-    terms_of,
+    leaf_terms,
+    positive_leaves,
 )
 from storage.fulltext.query.terms import MAX_EDITS, OPERATORS, TermOptions
 from storage.fulltext.types import Mode
@@ -30,11 +34,11 @@ MAX_DEPTH = 32
 _SUFFIX = r"(?:~(?P<number>[0-9]{1,6})(?![0-9]))?"
 _QUOTED = r'"(?P<quoted>(?:[^"\\]|\\.)*+)"' + _SUFFIX
 # A quote mark that touches a word from outside is an inch or a typing error, not a phrase.
-_AUTO_ITEMS = re.compile(
+_AUTO_LEXEMES = re.compile(
     rf'(?P<sign>(?<!\S)\(?-)?(?<![A-Za-z0-9])["“](?P<quoted>[^"“”]++)["”]{_SUFFIX}|\S[^\s"“]*'
 )
-_BOOLEAN_ITEMS = re.compile(rf'(?P<sign>[+-](?=[\w"*?]))?(?:{_QUOTED}|[^\s"]+|")', re.S)
-_EXPRESSION_ITEMS = re.compile(rf'(?P<sign>[+-](?=[\w"*?(]))?(?:{_QUOTED}|[^\s"()]+|["()])', re.S)
+_BOOLEAN_LEXEMES = re.compile(rf'(?P<sign>[+-](?=[\w"*?]))?(?:{_QUOTED}|[^\s"]+|")', re.S)
+_EXPRESSION_LEXEMES = re.compile(rf'(?P<sign>[+-](?=[\w"*?(]))?(?:{_QUOTED}|[^\s"()]+|["()])', re.S)
 _PROXIMITY = re.compile(rf"\s*{_QUOTED}\s*", re.S)
 _PREFIX = re.compile(r"[^*]*\w\*")
 # The bracket in `foo(bar)` follows a name, and so is text.
@@ -42,155 +46,168 @@ _OPENS_GROUP = re.compile(r"(?:[+-]|AND|OR|NOT)?\(")
 _DASHED_WORD = re.compile(r"-[^\W\d_]")
 
 _MAX_NOTICES = 4
-_QUOTED_LENGTH = 40
-_UNGROUPED = (
+_MAX_NOTICE_QUOTE = 40
+_UNGROUPED_NOTICE = (
     "Brackets were read as text. To group with them, balance them and use only keywords and "
     "operators."
 )
-_ONLY_EXCLUSIONS = "The query only excludes. Add a word to search for."
+_ONLY_EXCLUSIONS_NOTICE = "The query only excludes. Add a word to search for."
 
 
 class ParsedQuery(NamedTuple):
+    """A query's syntax tree, with what the parser learned about its text."""
+
     clause: Clause
     mode: Mode
     sequence: Sequence[Term] = ()
-    """Words that rank a document higher if it has them close together."""
+    """The plain terms in order, for the proximity boost."""
     can_relax: bool = False
     """Whether to search for the plain words if nothing matches. Only a sentence allows it."""
     notices: Sequence[str] = ()
-    """How each ambiguous part of the query was read, and how to get the other reading."""
+    """How each ambiguous part of the query was interpreted, and how to write the alternative."""
     restriction: Clause | None = None
-    """In mode `auto`, what the query's phrases, operators and exclusions demand of every hit."""
+    """In mode `auto`, the clause that phrases, operators and exclusions require of every hit."""
     plain_text: str = ""
-    """With a `restriction`, the query without its quotes, operators and excluded words."""
+    """The query without quotes, operators and excluded words. It is set with `restriction`."""
     literal_text: str = ""
-    """If an excluded word may be a command's option, the query that searches for it instead."""
+    """The query rewritten to search for an excluded word that may be a command's option."""
 
 
-class _Item(NamedTuple):
+class _Lexeme(NamedTuple):
+    """A word, quoted phrase, operator or bracket of the query text."""
+
     text: str
     column: int
     sign: str = ""
     quoted: bool = False
-    number: int | None = None
+    distance: int | None = None
+    """The N of a `~N` suffix."""
 
     @property
     def symbol(self) -> str:
         """The text, if it could be an operator or a bracket."""
         return "" if self.quoted else self.text
 
-    def phrase(self) -> Clause:
-        if self.number is None:
-            return terms.phrase(self.text)
-        return terms.near(self.text, self.number)
+    def to_clause(self) -> Clause:
+        if self.distance is None:
+            return terms.phrase_clause(self.text)
+        return terms.proximity_clause(self.text, self.distance)
 
 
-def read(
-    text: str, mode: Mode, words: TermOptions, distance: int, disambiguator: Disambiguator
+def parse(
+    text: str, mode: Mode, options: TermOptions, distance: int, disambiguator: Disambiguator
 ) -> ParsedQuery:
-    """Raises `Invalid` for bad syntax, except in the modes `auto` and `simple`, which have none."""
+    """Parse a query. Raises `Invalid` for bad syntax, except in modes `auto` and `simple`."""
     match mode:
         case Mode.AUTO:
-            return _read_auto(text, words, disambiguator)
+            return _parse_auto(text, options, disambiguator)
         case Mode.SIMPLE:
-            return _read_simple([text], words)
+            return _parse_simple([text], options)
         case Mode.PHRASE:
-            return ParsedQuery(terms.phrase(text), mode)
+            return ParsedQuery(terms.phrase_clause(text), mode)
         case Mode.PROXIMITY:
-            return ParsedQuery(_read_proximity(text, distance), mode)
+            return ParsedQuery(_parse_proximity(text, distance), mode)
         case Mode.WILDCARD:
-            return ParsedQuery(any_of(*map(terms.pattern, text.split())), mode)
+            return ParsedQuery(any_of(*map(terms.wildcard_pattern, text.split())), mode)
         case Mode.BOOLEAN:
-            return ParsedQuery(_Parser(_items(_BOOLEAN_ITEMS, text), words).boolean(), mode)
+            return ParsedQuery(_Parser(_lex(_BOOLEAN_LEXEMES, text), options).parse_boolean(), mode)
         case Mode.EXPRESSION:
-            return ParsedQuery(_Parser(_items(_EXPRESSION_ITEMS, text), words).expression(), mode)
+            return ParsedQuery(
+                _Parser(_lex(_EXPRESSION_LEXEMES, text), options).parse_expression(), mode
+            )
 
 
-def _read_simple(texts: Sequence[str], words: TermOptions) -> ParsedQuery:
-    return ParsedQuery(Group(should=tuple(words.loose(texts))), Mode.SIMPLE, _sequence(texts))
+def _parse_simple(texts: Sequence[str], options: TermOptions) -> ParsedQuery:
+    return ParsedQuery(
+        Group(should=tuple(options.optional_clauses(texts))), Mode.SIMPLE, _plain_terms(texts)
+    )
 
 
-def _items(grammar: re.Pattern[str], text: str) -> list[_Item]:
-    strict = grammar is not _AUTO_ITEMS
-    items = []
-    for found in grammar.finditer(text):
-        sign, quoted = found.groupdict().get("sign") or "", found["quoted"]
-        number = int(found["number"]) if found["number"] else None
-        body = found[0][len(sign) :] if quoted is None else quoted
+def _lex(grammar: re.Pattern[str], text: str) -> list[_Lexeme]:
+    strict = grammar is not _AUTO_LEXEMES
+    lexemes = []
+    for match in grammar.finditer(text):
+        sign, quoted = match.groupdict().get("sign") or "", match["quoted"]
+        distance = int(match["number"]) if match["number"] else None
+        body = match[0][len(sign) :] if quoted is None else quoted
         if strict and quoted is None and body == '"':
-            raise Invalid(f"the quote at character {found.end()} is never closed")
-        items.append(_Item(body, found.start() + 1, sign, quoted is not None, number))
-    return items
+            raise Invalid(f"the quote at character {match.end()} is never closed")
+        lexemes.append(_Lexeme(body, match.start() + 1, sign, quoted is not None, distance))
+    return lexemes
 
 
-def _sequence(texts: Sequence[str]) -> list[Term]:
-    return [term for text in texts for _, term in terms.sequence(text)]
+def _plain_terms(texts: Sequence[str]) -> list[Term]:
+    return [term for text in texts for _, term in terms.positioned_terms(text)]
 
 
-def _read_proximity(text: str, distance: int) -> Clause:
+def _parse_proximity(text: str, distance: int) -> Clause:
     if (quoted := _PROXIMITY.fullmatch(text)) and quoted["number"]:
         text, distance = quoted["quoted"], int(quoted["number"])
-    clause = terms.near(text, distance)
+    clause = terms.proximity_clause(text, distance)
     if not isinstance(clause, Near):
         raise Invalid('a proximity query needs two or more words, as in "backup restore"~5')
     return clause
 
 
-def _read_auto(text: str, words: TermOptions, disambiguator: Disambiguator) -> ParsedQuery:
-    items = _items(_AUTO_ITEMS, text)
-    is_sentence = disambiguator.is_sentence([item.text for item in items if not item.quoted])
+def _parse_auto(text: str, options: TermOptions, disambiguator: Disambiguator) -> ParsedQuery:
+    lexemes = _lex(_AUTO_LEXEMES, text)
+    is_sentence = disambiguator.is_sentence(
+        [lexeme.text for lexeme in lexemes if not lexeme.quoted]
+    )
     notices: list[str] = []
-    operands = list(_with_operators(items, disambiguator, notices, is_sentence=is_sentence))
-    has_operators = any(operator or item.symbol.startswith("-(") for operator, item in operands)
-    if has_operators and any(_OPENS_GROUP.match(item.symbol) for item in items):
+    operands = list(_with_operators(lexemes, disambiguator, notices, is_sentence=is_sentence))
+    has_operators = any(operator or lexeme.symbol.startswith("-(") for operator, lexeme in operands)
+    if has_operators and any(_OPENS_GROUP.match(lexeme.symbol) for lexeme in lexemes):
         if not is_sentence:
             with suppress(Invalid):
-                return _read_grouped(text, words)
-        notices.append(_UNGROUPED)
-    typed = [(operator, _without_brackets(item)) for operator, item in operands]
+                return _parse_grouped(text, options)
+        notices.append(_UNGROUPED_NOTICE)
+    typed = [(operator, _without_brackets(lexeme)) for operator, lexeme in operands]
     operands = list(_with_exclusions(typed, disambiguator, notices))
-    reading = _read_operands(operands, words)
+    parsed = _parse_operands(operands, options)
     if operands and all(operator == "NOT" for operator, _ in operands):
-        notices.insert(0, _ONLY_EXCLUSIONS)
-    return reading._replace(
-        can_relax=reading.can_relax and is_sentence,
+        notices.insert(0, _ONLY_EXCLUSIONS_NOTICE)
+    return parsed._replace(
+        can_relax=parsed.can_relax and is_sentence,
         notices=list(dict.fromkeys(notices))[:_MAX_NOTICES],
         literal_text=_literal_text(typed, operands, disambiguator),
     )
 
 
-def _without_brackets(item: _Item) -> _Item:
-    """Turns `(-word)` into `-word`."""
-    bare = item.symbol.lstrip("(").rstrip(")")
-    return item._replace(text=bare) if _DASHED_WORD.match(bare) else item
+def _without_brackets(lexeme: _Lexeme) -> _Lexeme:
+    """Turn `(-word)` into `-word`."""
+    bare = lexeme.symbol.lstrip("(").rstrip(")")
+    return lexeme._replace(text=bare) if _DASHED_WORD.match(bare) else lexeme
 
 
 def _literal_text(
-    typed: Sequence[tuple[str, _Item]],
-    operands: Sequence[tuple[str, _Item]],
+    typed: Sequence[tuple[str, _Lexeme]],
+    operands: Sequence[tuple[str, _Lexeme]],
     disambiguator: Disambiguator,
 ) -> str:
-    """`ps "-aux"` for `ps -aux`, if `-aux` excludes although a document says `ps aux`."""
+    """Return `ps "-aux"` for `ps -aux`, if `-aux` excludes although a document says `ps aux`."""
     texts: list[str] = []
     has_option = False
-    for (_, as_typed), (operator, item) in zip(typed, operands, strict=True):
+    for (_, as_typed), (operator, lexeme) in zip(typed, operands, strict=True):
         if operator != "NOT":
-            texts.append(item.text)
-        elif item != as_typed and texts and disambiguator.follows(texts[-1], item.text):
+            texts.append(lexeme.text)
+        elif lexeme != as_typed and texts and disambiguator.follows(texts[-1], lexeme.text):
             texts.append(f'"{as_typed.text}"')
             has_option = True
     return " ".join(texts) if has_option else ""
 
 
-def _read_grouped(text: str, words: TermOptions) -> ParsedQuery:
-    clause = _Parser(_items(_EXPRESSION_ITEMS, text), words).expression()
-    plain = dict.fromkeys(term.text for leaf in sought(clause) for term in terms_of(leaf))
+def _parse_grouped(text: str, options: TermOptions) -> ParsedQuery:
+    clause = _Parser(_lex(_EXPRESSION_LEXEMES, text), options).parse_expression()
+    plain = dict.fromkeys(
+        term.text for leaf in positive_leaves(clause) for term in leaf_terms(leaf)
+    )
     return ParsedQuery(clause, Mode.EXPRESSION, restriction=clause, plain_text=" ".join(plain))
 
 
-def _read_operands(operands: Sequence[tuple[str, _Item]], words: TermOptions) -> ParsedQuery:
-    exact = replace(words, edits=0)  # Excluding `java` must not exclude `lava`.
-    must_not = tuple(_excluded(item, exact) for operator, item in operands if operator == "NOT")
+def _parse_operands(operands: Sequence[tuple[str, _Lexeme]], options: TermOptions) -> ParsedQuery:
+    exact = replace(options, edits=0)  # Excluding `java` must not exclude `lava`.
+    must_not = tuple(_excluded(lexeme, exact) for operator, lexeme in operands if operator == "NOT")
     must: list[Clause] = []
     should: list[Clause] = []
     plain: list[str] = []
@@ -199,62 +216,67 @@ def _read_operands(operands: Sequence[tuple[str, _Item]], words: TermOptions) ->
         first = chain[0][1]
         if len(chain) > 1:
             modes.add(Mode.BOOLEAN)
-            required = any(operator == "AND" or item.quoted for operator, item in chain)
-            (must if required else should).append(_by_precedence(chain, words))
-        elif first.quoted and (clause := first.phrase()) != NOTHING:
+            required = any(operator == "AND" or lexeme.quoted for operator, lexeme in chain)
+            (must if required else should).append(_by_precedence(chain, options))
+        elif first.quoted and (clause := first.to_clause()) != NOTHING:
             must.append(clause)
-            modes.add(Mode.PHRASE if first.number is None else Mode.PROXIMITY)
+            modes.add(Mode.PHRASE if first.distance is None else Mode.PROXIMITY)
         elif _PREFIX.fullmatch(first.text):
-            should.append(terms.prefix(first.text))
+            should.append(terms.prefix_clause(first.text))
             modes.add(Mode.WILDCARD)
         else:
             plain.append(first.text)
             modes.add(Mode.SIMPLE)
-    weighted = (*words.loose(plain), *((clause, 1.0) for clause in should))
+    weighted = (*options.optional_clauses(plain), *((clause, 1.0) for clause in should))
     restriction = Group(tuple(must), (), must_not) if must or weighted else NOTHING
     return ParsedQuery(
         clause=Group(tuple(must), weighted, must_not) if must or weighted else NOTHING,
         mode=Mode.BOOLEAN if len(modes) > 1 else next(iter(modes), Mode.SIMPLE),
-        sequence=_sequence(plain),
+        sequence=_plain_terms(plain),
         can_relax=bool(must) and not any(operator for operator, _ in operands),
         restriction=restriction if must or must_not else None,
-        plain_text=" ".join(item.text for operator, item in operands if operator != "NOT"),
+        plain_text=" ".join(lexeme.text for operator, lexeme in operands if operator != "NOT"),
     )
 
 
-def _stretches(items: Sequence[_Item]) -> list[list[_Item]]:
-    """By turns, items that spell operators and items that do not."""
-    return [list(run) for _, run in groupby(items, lambda item: item.symbol in OPERATORS)]
+def _group_operators(lexemes: Sequence[_Lexeme]) -> list[list[_Lexeme]]:
+    """Split lexemes into alternating groups of operators and of operands."""
+    return [list(run) for _, run in groupby(lexemes, lambda lexeme: lexeme.symbol in OPERATORS)]
 
 
-def _operator(stretch: Sequence[_Item]) -> str:
-    spelling = " ".join(item.symbol for item in stretch)
-    return stretch[-1].text if spelling in (*OPERATORS, "AND NOT") else ""
+def _operator(group: Sequence[_Lexeme]) -> str:
+    """Return the operator that a group of lexemes spells, or "" if it spells none."""
+    spelling = " ".join(lexeme.symbol for lexeme in group)
+    return group[-1].text if spelling in (*OPERATORS, "AND NOT") else ""
 
 
-def _chains(operands: Sequence[tuple[str, _Item]]) -> list[list[tuple[str, _Item]]]:
-    """Groups the items that AND and OR join, each with the operator before it."""
-    chains: list[list[tuple[str, _Item]]] = []
-    for operator, item in operands:
+def _chains(operands: Sequence[tuple[str, _Lexeme]]) -> list[list[tuple[str, _Lexeme]]]:
+    """Group the operands that AND and OR join, each with the operator before it."""
+    chains: list[list[tuple[str, _Lexeme]]] = []
+    for operator, lexeme in operands:
         if operator == "NOT":
             continue
         if operator and chains:
-            chains[-1].append((operator, item))
+            chains[-1].append((operator, lexeme))
         else:
-            chains.append([("", item)])
+            chains.append([("", lexeme)])
     return chains
 
 
 def _with_operators(
-    items: Sequence[_Item], disambiguator: Disambiguator, notices: list[str], *, is_sentence: bool
-) -> Iterator[tuple[str, _Item]]:
-    """Yields each item with the operator before it, and adds to `notices`."""
-    stretches = _stretches(items)
+    lexemes: Sequence[_Lexeme],
+    disambiguator: Disambiguator,
+    notices: list[str],
+    *,
+    is_sentence: bool,
+) -> Iterator[tuple[str, _Lexeme]]:
+    """Yield each operand with the operator before it, and append to `notices`."""
+    groups = _group_operators(lexemes)
     operator = ""
-    for at, stretch in enumerate(stretches):
-        candidate = _operator(stretch)
-        if candidate and at + 1 < len(stretches) and (at or candidate == "NOT"):
-            before, after = stretches[at - 1][-1] if at else None, stretches[at + 1][0]
+    for index, group in enumerate(groups):
+        candidate = _operator(group)
+        if candidate and index + 1 < len(groups) and (index or candidate == "NOT"):
+            before, after = groups[index - 1][-1] if index else None, groups[index + 1][0]
             if _can_join(before, after):
                 left = before.text if before else ""
                 is_ambiguous = not (after.quoted or (before and before.quoted))
@@ -271,128 +293,134 @@ def _with_operators(
                     continue
                 notices.append(
                     f"{candidate} was read as a word. To use it as an operator, write "
-                    f'{candidate} "{after.text[:_QUOTED_LENGTH]}".'
+                    f'{candidate} "{after.text[:_MAX_NOTICE_QUOTE]}".'
                 )
-        for item in stretch:
-            yield operator, item
+        for lexeme in group:
+            yield operator, lexeme
             operator = ""
 
 
-def _can_join(before: _Item | None, after: _Item) -> bool:
-    """False next to punctuation, and inside an upper-case phrase such as `IS NOT NULL`."""
-    neighbours = [before, after] if before else [after]
-    if all(item.symbol.isupper() for item in neighbours) and any(
-        item.text.lower() in stop_words("english") for item in neighbours
+def _can_join(before: _Lexeme | None, after: _Lexeme) -> bool:
+    """Whether an operator can stand here: not by punctuation, nor inside `IS NOT NULL`."""
+    neighbors = [before, after] if before else [after]
+    if all(lexeme.symbol.isupper() for lexeme in neighbors) and any(
+        lexeme.text.lower() in stop_words("english") for lexeme in neighbors
     ):
         return False
-    return all(terms.sequence(item.text) for item in neighbours)
+    return all(terms.positioned_terms(lexeme.text) for lexeme in neighbors)
 
 
 def _with_exclusions(
-    operands: Sequence[tuple[str, _Item]], disambiguator: Disambiguator, notices: list[str]
-) -> Iterator[tuple[str, _Item]]:
-    """Turns `-"phrase"`, and each `-word` that is no option, into NOT. Adds to `notices`."""
+    operands: Sequence[tuple[str, _Lexeme]], disambiguator: Disambiguator, notices: list[str]
+) -> Iterator[tuple[str, _Lexeme]]:
+    """Turn `-"phrase"`, and each `-word` that is not an option, into NOT. Append to `notices`."""
     before: list[str] = []
-    after = [item.text for _, item in reversed(operands) if not item.text.startswith("-")]
-    for operator, item in operands:
-        if not item.text.startswith("-"):
+    after = [lexeme.text for _, lexeme in reversed(operands) if not lexeme.text.startswith("-")]
+    for operator, lexeme in operands:
+        if not lexeme.text.startswith("-"):
             before.append(after.pop())
-        if item.sign:
-            yield "NOT", item
-        elif operator in ("OR", "NOT") or not _DASHED_WORD.match(item.symbol):
-            yield operator, item
-        elif _PREFIX.fullmatch(item.text):
-            prefix = item.text[1:_QUOTED_LENGTH].rstrip("*")
+        if lexeme.sign:
+            yield "NOT", lexeme
+        elif operator in ("OR", "NOT") or not _DASHED_WORD.match(lexeme.symbol):
+            yield operator, lexeme
+        elif _PREFIX.fullmatch(lexeme.text):
+            prefix = lexeme.text[1:_MAX_NOTICE_QUOTE].rstrip("*")
             notices.append(
                 f"-{prefix}* excluded the documents with a word that starts with {prefix}. "
                 f"To search for such words, write {prefix}*."
             )
-            yield "NOT", item._replace(text=item.text[1:])
+            yield "NOT", lexeme._replace(text=lexeme.text[1:])
         else:
-            word = item.text[1:_QUOTED_LENGTH]
-            if disambiguator.is_option(item.text, before, after[::-1]):
+            word = lexeme.text[1:_MAX_NOTICE_QUOTE]
+            if disambiguator.is_option(lexeme.text, before, after[::-1]):
                 notices.append(
                     f"-{word} was searched for as text, like a command-line option. "
                     f'To exclude the word, write -"{word}".'
                 )
-                yield operator, item
+                yield operator, lexeme
             else:
                 notices.append(
                     f"-{word} excluded the documents that contain {word}. "
                     f'To search for it as text, write "-{word}".'
                 )
-                yield "NOT", item._replace(text=item.text[1:])
+                yield "NOT", lexeme._replace(text=lexeme.text[1:])
 
 
-def _excluded(item: _Item, words: TermOptions) -> Clause:
-    """Quotes only make an exclusion explicit, so `-"jav*"` is a prefix as `-jav*` is."""
-    if item.number is None and _PREFIX.fullmatch(item.text):
-        return terms.prefix(item.text)
-    return _auto_operand(item, words)
+def _excluded(lexeme: _Lexeme, options: TermOptions) -> Clause:
+    """Return the clause to exclude. Quotes only make that explicit, so `-"jav*"` is a prefix."""
+    if lexeme.distance is None and _PREFIX.fullmatch(lexeme.text):
+        return terms.prefix_clause(lexeme.text)
+    return _auto_operand(lexeme, options)
 
 
-def _auto_operand(item: _Item, words: TermOptions) -> Clause:
-    if item.quoted:
-        return item.phrase()
-    return terms.prefix(item.text) if _PREFIX.fullmatch(item.text) else words.strict(item.text)
+def _auto_operand(lexeme: _Lexeme, options: TermOptions) -> Clause:
+    if lexeme.quoted:
+        return lexeme.to_clause()
+    return (
+        terms.prefix_clause(lexeme.text)
+        if _PREFIX.fullmatch(lexeme.text)
+        else options.required_clause(lexeme.text)
+    )
 
 
-def _by_precedence(chain: Sequence[tuple[str, _Item]], words: TermOptions) -> Clause:
+def _by_precedence(chain: Sequence[tuple[str, _Lexeme]], options: TermOptions) -> Clause:
+    """Combine a chain of operands, with AND binding tighter than OR."""
     alternatives: list[list[Clause]] = []
-    for operator, item in chain:
+    for operator, lexeme in chain:
         if operator != "AND":
             alternatives.append([])
-        alternatives[-1].append(_auto_operand(item, words))
+        alternatives[-1].append(_auto_operand(lexeme, options))
     return any_of(*(all_of(*clauses) for clauses in alternatives))
 
 
 class _Parser:
-    """The modes `boolean` and `expression`, which say where their syntax is wrong."""
+    """The parser for modes `boolean` and `expression`. Its errors give the character position."""
 
-    def __init__(self, items: Sequence[_Item], words: TermOptions) -> None:
-        self._items = [item for item in items if not _is_punctuation(item)]
-        self._at = 0
-        self._words = words
+    def __init__(self, lexemes: Sequence[_Lexeme], options: TermOptions) -> None:
+        self._lexemes = [lexeme for lexeme in lexemes if not _is_punctuation(lexeme)]
+        self._index = 0
+        self._options = options
 
-    def boolean(self) -> Clause:
-        """Left to right, with what is negated taken away at the end."""
+    def parse_boolean(self) -> Clause:
+        """Parse left to right without precedence, and apply the negated operands last."""
         clauses: list[Clause] = []
         excluded: list[Clause] = []
         combine, depth = all_of, 0
-        while self._at < len(self._items):
-            joiner = self._take("AND", "OR") if self._at else ""
-            negated = self._take("NOT")
-            item = self._next()
-            if item.symbol in OPERATORS and not item.sign:
-                raise _misplaced(item)
-            if _OPENS_GROUP.match(item.symbol):
+        while self._index < len(self._lexemes):
+            joiner = self._accept("AND", "OR") if self._index else ""
+            negated = self._accept("NOT")
+            lexeme = self._next()
+            if lexeme.symbol in OPERATORS and not lexeme.sign:
+                raise _unexpected(lexeme)
+            if _OPENS_GROUP.match(lexeme.symbol):
                 raise Invalid(
-                    f"mode boolean cannot group with the bracket at character {item.column}: "
+                    f"mode boolean cannot group with the bracket at character {lexeme.column}: "
                     "use mode expression"
                 )
-            if negated or item.sign == "-":
-                excluded.append(self._operand(item))
+            if negated or lexeme.sign == "-":
+                excluded.append(self._operand(lexeme))
                 continue
-            wanted = any_of if joiner == "OR" else all_of
-            if wanted is not combine and len(clauses) > 1:
-                depth = _deeper(depth, item)
+            next_combine = any_of if joiner == "OR" else all_of
+            if next_combine is not combine and len(clauses) > 1:
+                depth = _increase_depth(depth, lexeme)
                 clauses = [combine(*clauses)]
-            combine = wanted
-            clauses.append(self._operand(item))
+            combine = next_combine
+            clauses.append(self._operand(lexeme))
         return Group(must=(combine(*clauses),), must_not=tuple(excluded)) if clauses else NOTHING
 
-    def expression(self) -> Clause:
-        if not self._items:
+    def parse_expression(self) -> Clause:
+        """Parse with brackets and precedence: NOT binds tightest, then AND, then OR."""
+        if not self._lexemes:
             return NOTHING
-        self._items = [_in_upper_case_if_operator(item) for item in self._items]
-        clause = self._alternatives(0)
-        if self._at < len(self._items):
-            raise _misplaced(self._next())
+        self._lexemes = [_in_upper_case_if_operator(lexeme) for lexeme in self._lexemes]
+        clause = self._disjunction(0)
+        if self._index < len(self._lexemes):
+            raise _unexpected(self._next())
         return clause
 
-    def _alternatives(self, depth: int) -> Clause:
+    def _disjunction(self, depth: int) -> Clause:
         clauses = [self._conjunction(depth)]
-        while self._take("OR"):
+        while self._accept("OR"):
             clauses.append(self._conjunction(depth))
         return any_of(*clauses)
 
@@ -401,68 +429,77 @@ class _Parser:
         must_not: list[Clause] = []
         while True:
             negated = False
-            while self._take("NOT"):
+            while self._accept("NOT"):
                 negated = not negated
-            item = self._next()
-            (must_not if negated != (item.sign == "-") else must).append(self._unit(item, depth))
-            if self._at == len(self._items) or self._items[self._at].symbol in ("OR", ")"):
+            lexeme = self._next()
+            (must_not if negated != (lexeme.sign == "-") else must).append(
+                self._primary(lexeme, depth)
+            )
+            if self._index == len(self._lexemes) or self._lexemes[self._index].symbol in (
+                "OR",
+                ")",
+            ):
                 return Group(must=tuple(must), must_not=tuple(must_not))
-            self._take("AND")
+            self._accept("AND")
 
-    def _unit(self, item: _Item, depth: int) -> Clause:
-        if item.symbol == "(":
-            clause = self._alternatives(_deeper(depth, item))
-            if not self._take(")"):
-                raise Invalid(f"the bracket at character {item.column} is never closed")
+    def _primary(self, lexeme: _Lexeme, depth: int) -> Clause:
+        if lexeme.symbol == "(":
+            clause = self._disjunction(_increase_depth(depth, lexeme))
+            if not self._accept(")"):
+                raise Invalid(f"the bracket at character {lexeme.column} is never closed")
             return clause
-        if item.symbol in (*OPERATORS, ")") and not item.sign:
-            raise _misplaced(item)
-        if fuzzy := re.fullmatch(r"(.+)~([0-9]*)", item.symbol):
+        if lexeme.symbol in (*OPERATORS, ")") and not lexeme.sign:
+            raise _unexpected(lexeme)
+        if fuzzy := re.fullmatch(r"(.+)~([0-9]*)", lexeme.symbol):
             if fuzzy[2] not in ("", "0", "1", "2"):
                 raise Invalid(
-                    f"{item.text!r} at character {item.column}: "
-                    f"at most {MAX_EDITS} typing errors can be forgiven"
+                    f"{lexeme.text!r} at character {lexeme.column}: "
+                    f"the edit distance can be at most {MAX_EDITS}"
                 )
-            return replace(self._words, edits=int(fuzzy[2] or 1)).strict(fuzzy[1])
-        return self._operand(item)
+            return replace(self._options, edits=int(fuzzy[2] or 1)).required_clause(fuzzy[1])
+        return self._operand(lexeme)
 
-    def _operand(self, item: _Item) -> Clause:
-        if item.quoted:
-            return item.phrase()
+    def _operand(self, lexeme: _Lexeme) -> Clause:
+        if lexeme.quoted:
+            return lexeme.to_clause()
         # A question mark that ends a word is far more often a question than a pattern.
-        if "*" in item.text or "?" in item.text.rstrip("?"):
-            return terms.pattern(item.text)
-        return self._words.strict(item.text)
+        if "*" in lexeme.text or "?" in lexeme.text.rstrip("?"):
+            return terms.wildcard_pattern(lexeme.text)
+        return self._options.required_clause(lexeme.text)
 
-    def _take(self, *symbols: str) -> str:
-        for item in self._items[self._at : self._at + 1]:
-            if item.symbol in symbols and not item.sign:
-                self._at += 1
-                return item.symbol
+    def _accept(self, *symbols: str) -> str:
+        """Consume and return the next lexeme's symbol if it is one of these.
+
+        Otherwise return "".
+        """
+        for lexeme in self._lexemes[self._index : self._index + 1]:
+            if lexeme.symbol in symbols and not lexeme.sign:
+                self._index += 1
+                return lexeme.symbol
         return ""
 
-    def _next(self) -> _Item:
-        if self._at == len(self._items):
-            last = self._items[-1]
+    def _next(self) -> _Lexeme:
+        if self._index == len(self._lexemes):
+            last = self._lexemes[-1]
             raise Invalid(f"a word must follow {last.text!r} at character {last.column}")
-        self._at += 1
-        return self._items[self._at - 1]
+        self._index += 1
+        return self._lexemes[self._index - 1]
 
 
-def _is_punctuation(item: _Item) -> bool:
-    return not item.quoted and not re.search(r"[^\W_]|[()*]", item.text)
+def _is_punctuation(lexeme: _Lexeme) -> bool:
+    return not lexeme.quoted and not re.search(r"[^\W_]|[()*]", lexeme.text)
 
 
-def _in_upper_case_if_operator(item: _Item) -> _Item:
-    upper = item.symbol.upper()
-    return item._replace(text=upper) if upper in OPERATORS else item
+def _in_upper_case_if_operator(lexeme: _Lexeme) -> _Lexeme:
+    upper = lexeme.symbol.upper()
+    return lexeme._replace(text=upper) if upper in OPERATORS else lexeme
 
 
-def _misplaced(item: _Item) -> Invalid:
-    return Invalid(f"unexpected {item.text!r} at character {item.column}")
+def _unexpected(lexeme: _Lexeme) -> Invalid:
+    return Invalid(f"unexpected {lexeme.text!r} at character {lexeme.column}")
 
 
-def _deeper(depth: int, item: _Item) -> int:
+def _increase_depth(depth: int, lexeme: _Lexeme) -> int:
     if depth == MAX_DEPTH:
-        raise Invalid(f"at character {item.column} the query nests more than {MAX_DEPTH} deep")
+        raise Invalid(f"at character {lexeme.column} the query nests more than {MAX_DEPTH} deep")
     return depth + 1

@@ -1,1 +1,1 @@
-"""Query execution: postings, BM25 scoring, filters, snippets and suggestions."""
+"""Query execution: postings, BM25F scoring, filters, snippets and suggestions."""

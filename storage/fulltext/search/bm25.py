@@ -1,4 +1,8 @@
-"""Finds the documents that match a clause, and scores them."""
+"""BM25F scoring: finds the documents that match a clause, and scores them.
+
+Phrase and proximity matching, and the proximity boost, are here too. Length normalization (B) is
+precomputed into each text's weight by `snapshot`.
+"""
 
 import math
 from collections import Counter
@@ -18,14 +22,14 @@ from storage.fulltext.query.ast import (
     Synonyms,
     Term,
     Word,
-    terms_of,
+    leaf_terms,
 )
 from storage.fulltext.search.postings import (
     NO_OCCURRENCES,
     POSITION_BITS,
     POSITION_MASK,
-    Lookup,
     Occurrences,
+    PostingsReader,
 )
 from storage.fulltext.search.snapshot import CorpusStats, Snapshot
 from storage.fulltext.segment.arrays import (
@@ -34,49 +38,54 @@ from storage.fulltext.segment.arrays import (
     Floats,
     Ints,
     Mask,
+    concat_ranges,
     join,
     locate,
-    spread,
-    sum_by,
+    sum_by_key,
 )
 
-_SATURATION = 2.0
-"""BM25's k1, at the top of its usual range because field weights inflate frequencies."""
-_NEARBY = 5
-"""The most positions between words that gain from being close."""
-_NEARBY_GAIN = 0.5
-_SYNONYM = 0.65
-"""What a synonym counts for: a little less than another form of the word typed."""
+K1 = 2.0
+"""BM25's term frequency saturation. It is high because field weights inflate frequencies."""
+_PROXIMITY_WINDOW = 5
+"""The most positions between two words that still earn a proximity boost."""
+_PROXIMITY_WEIGHT = 0.5
+_SYNONYM_WEIGHT = 0.65
+"""The weight of a synonym: a little less than that of another form of the query's word."""
 _FAR = 1 << 62
+"""A sentinel location, far from every real one."""
 
 
 class Scores(NamedTuple):
+    """The rows that match a clause, in ascending order, and the score of each."""
+
     rows: Ints
-    """In order."""
     values: Floats
 
 
 class Scorer:
-    """BM25F: a term's occurrences are weighed by field and length, added up, then saturated."""
+    """BM25F: a term's frequencies are weighted by field and length, summed, then saturated.
+
+    Without `saturate`, the sum is scaled by its logarithm instead, which gives TF-IDF.
+    """
 
     def __init__(
         self,
         snapshot: Snapshot,
-        scope: CorpusStats,
-        lookup: Lookup,
-        budget: Deadline,
+        stats: CorpusStats,
+        reader: PostingsReader,
+        deadline: Deadline,
         *,
         saturate: bool,
     ) -> None:
         self._snapshot = snapshot
-        self.scope = scope
-        self._lookup = lookup
-        self._budget = budget
+        self.stats = stats
+        self._reader = reader
+        self._deadline = deadline
         self._saturate = saturate
         self._scored: dict[Leaf, Scores] = {}
 
     def score(self, clause: Clause) -> Scores:
-        """The arrays may be shared, and must not be changed."""
+        """Score a clause. The returned arrays may be cached, and must not be modified."""
         if isinstance(clause, Group):
             return self._score_group(clause)
         if isinstance(clause, Synonyms):
@@ -85,186 +94,196 @@ class Scorer:
             scores = self._scored[clause] = self._score_leaf(clause)
         return scores
 
-    def rarity(self, leaf: Leaf) -> float:
-        """The inverse document frequency."""
-        return self._rarity_of_count(len(self.score(leaf).rows))
+    def idf(self, leaf: Leaf) -> float:
+        """Return the inverse document frequency (IDF) of a leaf."""
+        return self._idf_of_count(len(self.score(leaf).rows))
 
-    def texts_of(self, rows: Ints) -> Mask:
-        """The searched texts of a few rows."""
+    def searched_texts(self, rows: Ints) -> Mask:
+        """Return a mask of the searched texts that belong to a few rows."""
         starts = self._snapshot.text_rows.searchsorted(rows)
-        texts = spread(starts, self._snapshot.text_rows.searchsorted(rows, side="right") - starts)
-        mask = np.zeros(len(self.scope.text_weights), np.bool_)
-        mask[texts] = self.scope.text_weights[texts] > 0
+        texts = concat_ranges(
+            starts, self._snapshot.text_rows.searchsorted(rows, side="right") - starts
+        )
+        mask = np.zeros(len(self.stats.text_weights), np.bool_)
+        mask[texts] = self.stats.text_weights[texts] > 0
         return mask
 
-    def closeness(self, pairs: Sequence[tuple[Term, Term]], rows: Ints) -> Floats:
-        """What each of the rows, which are in order, gains from having the pairs close together."""
-        texts = self.texts_of(rows)
+    def proximity_boosts(self, pairs: Sequence[tuple[Term, Term]], rows: Ints) -> Floats:
+        """Return what each of the sorted rows gains from having the pairs close together."""
+        texts = self.searched_texts(rows)
         terms = {term for pair in pairs for term in pair}
-        places = {term: self._places(term, texts) for term in terms}
-        gains = np.zeros(len(rows))
+        locations = {term: self._locations(term, texts) for term in terms}
+        boosts = np.zeros(len(rows))
         for first, second in pairs:
-            if not (len(places[first]) and len(places[second])):
+            if not (len(locations[first]) and len(locations[second])):
                 continue
-            self._budget.spend(8 * len(places[first]) + 50 * PYTHON_STEP)
-            others = np.concatenate(([-_FAR], places[second], [_FAR]))
-            after = others.searchsorted(places[first])
+            self._deadline.charge(8 * len(locations[first]) + 50 * PYTHON_STEP)
+            others = np.concatenate(([-_FAR], locations[second], [_FAR]))
+            after = others.searchsorted(locations[first])
             # In the other order they count as one step further apart.
-            gaps = np.minimum(others[after] - places[first], places[first] - others[after - 1] + 1)
-            close = gaps <= _NEARBY
-            found = places[first][close] >> POSITION_BITS
-            amounts = self.scope.text_weights[found] / np.maximum(gaps[close], 1) ** 2
-            totals = np.bincount(
-                rows.searchsorted(self._snapshot.text_rows[found]), amounts, len(rows)
+            gaps = np.minimum(
+                others[after] - locations[first], locations[first] - others[after - 1] + 1
             )
-            rarity = min(self.rarity(first), self.rarity(second))
-            gains += _NEARBY_GAIN * rarity * _saturated(totals.astype(np.float64))
-        return gains
+            close = gaps <= _PROXIMITY_WINDOW
+            found = locations[first][close] >> POSITION_BITS
+            frequencies = self.stats.text_weights[found] / np.maximum(gaps[close], 1) ** 2
+            totals = np.bincount(
+                rows.searchsorted(self._snapshot.text_rows[found]), frequencies, len(rows)
+            )
+            pair_idf = min(self.idf(first), self.idf(second))
+            boosts += (
+                _PROXIMITY_WEIGHT * pair_idf * _saturate_frequencies(totals.astype(np.float64))
+            )
+        return boosts
 
-    def marks(self, leaf: Leaf, texts: Mask) -> list[tuple[Term, Ints]]:
-        """The places of each term in those texts, where it is part of a match of the leaf."""
+    def match_locations(self, leaf: Leaf, texts: Mask) -> list[tuple[Term, Ints]]:
+        """Return each term's locations in the texts, where it is part of a match of the leaf."""
         if isinstance(leaf, Phrase):
-            starts = self._phrase_occurrences(leaf, texts).places
+            starts = self._phrase_occurrences(leaf, texts).locations
             return [(term, starts + offset) for offset, term in leaf.terms]
         if isinstance(leaf, Near):
-            _, places = self._near_occurrences(leaf, texts)
-            return list(zip(dict.fromkeys(leaf.terms), places, strict=True))
-        return [(leaf, self._places(leaf, texts))]
+            _, locations = self._near_occurrences(leaf, texts)
+            return list(zip(dict.fromkeys(leaf.terms), locations, strict=True))
+        return [(leaf, self._locations(leaf, texts))]
 
     def _score_leaf(self, leaf: Leaf) -> Scores:
-        key = (self._lookup.key_of(leaf), self.scope.number)
-        scores: Scores | None = self._snapshot.terms.get(key)
+        key = (self._reader.cache_key(leaf), self.stats.cache_id)
+        scores: Scores | None = self._snapshot.term_cache.get(key)
         if scores is None:
             rows, frequencies = self._frequencies(leaf)
-            scores = Scores(rows, self._rarity_of_count(len(rows)) * self._damp(frequencies))
+            scores = Scores(
+                rows, self._idf_of_count(len(rows)) * self._scale_frequencies(frequencies)
+            )
             if isinstance(leaf, Word):
-                self._snapshot.terms.put(key, scores, rows.nbytes + scores.values.nbytes)
+                self._snapshot.term_cache.put(key, scores, rows.nbytes + scores.values.nbytes)
         return scores
 
     def _score_group(self, group: Group) -> Scores:
-        required, optional = Counter(group.must), _summed(group.should)
+        required, optional = Counter(group.must), _sum_weights(group.should)
         if len(optional) == 1 and not required and not group.must_not:
-            [(clause, factor)] = optional.items()
+            [(clause, weight)] = optional.items()
             rows, values = self.score(clause)
-            return Scores(rows, values * factor)
+            return Scores(rows, values * weight)
 
         row_count = self._snapshot.row_count
-        self._budget.spend(row_count // 2 + 10 * PYTHON_STEP)
+        self._deadline.charge(row_count // 2 + 10 * PYTHON_STEP)
         totals = np.zeros(row_count)
         matches = np.full(row_count, bool(required))
         for clause, times in required.items():
             present = np.zeros(row_count, np.bool_)
             present[self._add_to(totals, clause, times)] = True
             matches &= present
-        for clause, factor in optional.items():
-            rows = self._add_to(totals, clause, factor)
+        for clause, weight in optional.items():
+            rows = self._add_to(totals, clause, weight)
             if not required and isinstance(clause, Group):  # `NOT b` matches and scores nothing
                 matches[rows] = True
         if not required:
-            matches |= self.scope.rows if group.must_not and not optional else totals > 0
+            matches |= self.stats.rows if group.must_not and not optional else totals > 0
         for clause in group.must_not:
             matches[self.score(clause).rows] = False
         rows = matches.nonzero()[0]
         return Scores(rows, totals[rows])
 
-    def _add_to(self, totals: Floats, clause: Clause, factor: float) -> Ints:
-        """Adds the clause's scores, and returns the rows that it matches."""
+    def _add_to(self, totals: Floats, clause: Clause, weight: float) -> Ints:
+        """Add the clause's scores to `totals`, and return the rows that it matches."""
         rows, values = self.score(clause)
-        self._budget.spend(len(rows) + len(totals) // 16)
-        np.add.at(totals, rows, values if factor == 1 else values * factor)
+        self._deadline.charge(len(rows) + len(totals) // 16)
+        np.add.at(totals, rows, values if weight == 1 else values * weight)
         return rows
 
     def _score_synonyms(self, clause: Synonyms) -> Scores:
-        """They share one rarity, or a rare synonym would outrank the word typed."""
+        """Score a word and its synonyms with one IDF, or a rare synonym would outrank the word."""
         typed_rows, typed = self._frequencies(clause.typed)
         others = [self._frequencies(leaf) for leaf in clause.others]
-        rows, frequencies = sum_by(
+        rows, frequencies = sum_by_key(
             join([typed_rows, *(rows for rows, _ in others)]),
-            np.concatenate([typed, *(_SYNONYM * amounts for _, amounts in others)]),
+            np.concatenate([typed, *(_SYNONYM_WEIGHT * values for _, values in others)]),
             self._snapshot.row_count,
         )
-        return Scores(rows, self._rarity_of_count(len(rows)) * self._damp(frequencies))
+        return Scores(rows, self._idf_of_count(len(rows)) * self._scale_frequencies(frequencies))
 
     def _frequencies(self, leaf: Leaf) -> tuple[Ints, Floats]:
-        amounts: Floats
+        """Return the rows that match a leaf, and its weighted term frequency in each."""
+        frequencies: Floats
         if isinstance(leaf, Word | Pattern):
-            postings = self._lookup.postings(leaf, self._budget)
-            texts, amounts = postings.texts, postings.counts * postings.worth
+            postings = self._reader.postings(leaf, self._deadline)
+            texts, frequencies = postings.texts, postings.counts * postings.weights
         else:
-            candidates = self._texts_with_all(terms_of(leaf))
+            candidates = self._texts_with_all(leaf_terms(leaf))
             if not candidates.any():
                 return NO_INTS, NO_FLOATS
             if isinstance(leaf, Phrase):
-                places, amounts = self._phrase_occurrences(leaf, candidates)
+                locations, frequencies = self._phrase_occurrences(leaf, candidates)
             else:
-                (places, amounts), _ = self._near_occurrences(leaf, candidates)
-            texts = places >> POSITION_BITS
-        self._budget.spend(2 * len(texts) + 30 * PYTHON_STEP)
-        weighted = amounts * self.scope.text_weights[texts]
-        return sum_by(self._snapshot.text_rows[texts], weighted, self._snapshot.row_count)
+                (locations, frequencies), _ = self._near_occurrences(leaf, candidates)
+            texts = locations >> POSITION_BITS
+        self._deadline.charge(2 * len(texts) + 30 * PYTHON_STEP)
+        weighted = frequencies * self.stats.text_weights[texts]
+        return sum_by_key(self._snapshot.text_rows[texts], weighted, self._snapshot.row_count)
 
     def _texts_with_all(self, terms: Iterable[Term]) -> Mask:
-        candidates = self.scope.text_weights > 0
+        candidates = self.stats.text_weights > 0
         for term in dict.fromkeys(terms):
-            texts = self._lookup.postings(term, self._budget).texts
-            self._budget.spend(len(texts) + len(candidates) // 16)
+            texts = self._reader.postings(term, self._deadline).texts
+            self._deadline.charge(len(texts) + len(candidates) // 16)
             present = np.zeros(len(candidates), np.bool_)
             present[texts] = True
             candidates &= present
         return candidates
 
-    def _places(self, term: Term, texts: Mask) -> Ints:
-        return self._lookup.postings(term, self._budget).places(texts, self._budget)
+    def _locations(self, term: Term, texts: Mask) -> Ints:
+        return self._reader.postings(term, self._deadline).locations(texts, self._deadline)
 
     def _term_occurrences(self, term: Term, texts: Mask) -> Occurrences:
-        return self._lookup.postings(term, self._budget).occurrences(texts, self._budget)
+        return self._reader.postings(term, self._deadline).occurrences(texts, self._deadline)
 
     def _phrase_occurrences(self, phrase: Phrase, texts: Mask) -> Occurrences:
-        """Starts from the rarest term, and reads the others only in texts that still qualify."""
+        """Match a phrase from its rarest term, reading the rest only in texts that qualify."""
         (offset, term), *others = sorted(
-            phrase.terms, key=lambda each: len(self._lookup.postings(each[1], self._budget).texts)
+            phrase.terms, key=lambda pair: len(self._reader.postings(pair[1], self._deadline).texts)
         )
-        places, worth = self._term_occurrences(term, texts)
-        places = places - offset
+        locations, weights = self._term_occurrences(term, texts)
+        locations = locations - offset
         for other_offset, term in others:
-            if not len(places):
+            if not len(locations):
                 return NO_OCCURRENCES
             texts = np.zeros(len(texts), np.bool_)
-            texts[(places + offset) >> POSITION_BITS] = True
+            texts[(locations + offset) >> POSITION_BITS] = True
             other = self._term_occurrences(term, texts)
-            at, found = locate(places + other_offset, other.places)
-            places, worth = places[found], np.minimum(worth[found], other.worth[at[found]])
-        return Occurrences(places, worth)
+            indexes, found = locate(locations + other_offset, other.locations)
+            locations = locations[found]
+            weights = np.minimum(weights[found], other.weights[indexes[found]])
+        return Occurrences(locations, weights)
 
     def _near_occurrences(self, near: Near, texts: Mask) -> tuple[Occurrences, list[Ints]]:
-        """Where each window starts, and for each distinct term its place in each window."""
-        needed = Counter(near.terms)
-        places = [self._places(term, texts) for term in needed]
-        starts = np.unique(np.concatenate(places))
-        self._budget.spend(4 * len(starts) * len(places))
+        """Return where each matching window starts, and each distinct term's location in it."""
+        required = Counter(near.terms)
+        locations = [self._locations(term, texts) for term in required]
+        starts = np.unique(np.concatenate(locations))
+        self._deadline.charge(4 * len(starts) * len(locations))
         lasts = [
-            np.append(each, [_FAR] * times)[each.searchsorted(starts) + times - 1]
-            for each, times in zip(places, needed.values(), strict=True)
+            np.append(found, [_FAR] * times)[found.searchsorted(starts) + times - 1]
+            for found, times in zip(locations, required.values(), strict=True)
         ]
         spans = np.maximum.reduce(lasts) - starts
         close = spans <= min(near.distance, POSITION_MASK // 2)
-        worth = np.minimum((len(near.terms) - 1) / np.maximum(spans[close], 1), 1)
-        return Occurrences(starts[close], worth), [last[close] for last in lasts]
+        weights = np.minimum((len(near.terms) - 1) / np.maximum(spans[close], 1), 1)
+        return Occurrences(starts[close], weights), [last[close] for last in lasts]
 
-    def _rarity_of_count(self, count: int) -> float:
-        return math.log(1 + (self.scope.size - count + 0.5) / (count + 0.5))
+    def _idf_of_count(self, count: int) -> float:
+        return math.log(1 + (self.stats.document_count - count + 0.5) / (count + 0.5))
 
-    def _damp(self, frequencies: Floats) -> Floats:
-        return _saturated(frequencies) if self._saturate else np.log1p(frequencies)
-
-
-def _saturated(frequencies: Floats) -> Floats:
-    return frequencies * (_SATURATION + 1) / (frequencies + _SATURATION)
+    def _scale_frequencies(self, frequencies: Floats) -> Floats:
+        return _saturate_frequencies(frequencies) if self._saturate else np.log1p(frequencies)
 
 
-def _summed(weighted: Iterable[tuple[Clause, float]]) -> dict[Clause, float]:
-    """A word that is repeated counts each time, but is looked up once."""
-    factors: dict[Clause, float] = {}
-    for clause, factor in weighted:
-        factors[clause] = factors.get(clause, 0.0) + factor
-    return factors
+def _saturate_frequencies(frequencies: Floats) -> Floats:
+    return frequencies * (K1 + 1) / (frequencies + K1)
+
+
+def _sum_weights(weighted: Iterable[tuple[Clause, float]]) -> dict[Clause, float]:
+    """Sum the weights of repeated clauses, so that each counts every time but is scored once."""
+    weights: dict[Clause, float] = {}
+    for clause, weight in weighted:
+        weights[clause] = weights.get(clause, 0.0) + weight
+    return weights

@@ -1,4 +1,4 @@
-"""Cuts the best passages from a body, knowing from the index where its matches are."""
+"""Snippet extraction: cuts the best excerpts from a body, using match positions from the index."""
 
 import re
 from bisect import bisect_left, bisect_right
@@ -9,15 +9,15 @@ from typing import NamedTuple
 import numpy as np
 
 from storage.analysis import tokenizer
-from storage.fulltext.segment.arrays import Floats, Ints, bounds_of, join
-from storage.fulltext.segment.format import Layout
+from storage.fulltext.segment.arrays import Floats, Ints, cumulative_bounds, join
+from storage.fulltext.segment.format import BodyLayout
 from storage.fulltext.types import Highlight, HighlightOptions
 
-_CUT = "…"
+_ELLIPSIS = "…"
 _MAX_CANDIDATES = 20_000
-_MAX_KINDS = 32
-_OWNER_SHIFT = 40
-"""Sets the bodies so far apart that no window spans two."""
+_MAX_SCORED_TERMS = 32
+_BODY_SHIFT = 40
+"""Shifts the offsets of different bodies so far apart that no window spans two."""
 _SPACE = re.compile(rb"\s+")
 _UP_TO_LAST_SPACE = re.compile(rb".*\S(?=\s)", re.S)
 _JOINERS = b"-_./:@'\\"
@@ -26,130 +26,145 @@ _ELEMENT = re.compile(r"<([A-Za-z][^\s>/]*)[^>]*>")
 
 
 class QueryTerms(NamedTuple):
-    """The terms of a query, the most telling first."""
+    """The terms of a query, highest IDF first."""
 
     names: Sequence[str]
     weights: Floats
     characters: Sequence[int]
-    """How much each covers in a script without spaces."""
+    """How many characters each term covers in a script without spaces."""
 
 
 class MatchPositions(NamedTuple):
-    """The matches in one body, in order."""
+    """The matches in one body, in ascending order of position."""
 
     positions: Ints
-    kinds: Ints
+    term_ids: Ints
+    """The index in `QueryTerms` of the term at each position."""
 
 
-class Marked(NamedTuple):
+class MatchedBody(NamedTuple):
+    """A document's body, with its layout and its matches."""
+
     body: bytes
-    layout: Layout
-    marks: MatchPositions
+    layout: BodyLayout
+    matches: MatchPositions
 
 
-def highlight(
-    bodies: Sequence[Marked], kinds: QueryTerms, options: HighlightOptions
+def extract_snippets(
+    bodies: Sequence[MatchedBody], query_terms: QueryTerms, options: HighlightOptions
 ) -> list[list[Highlight]]:
-    """Takes several bodies at once, since NumPy costs more by the call than by the number."""
-    counts = [min(len(each.marks.positions), _MAX_CANDIDATES) for each in bodies]
-    owners = np.arange(len(bodies)).repeat(counts)
-    mark_kinds = join([each.marks.kinds[:_MAX_CANDIDATES] for each in bodies])
-    starts = _starts(bodies, owners)
-    windows = _Windows(starts + (owners << _OWNER_SHIFT), mark_kinds, kinds.weights, options)
-    all_starts, all_kinds = starts.tolist(), mark_kinds.tolist()
-    cutter = _Cutter(all_starts, all_kinds, kinds, options)
+    """Return the snippets of each body.
 
-    passages = []
+    It takes several bodies at once, since NumPy's cost per call outweighs its cost per element.
+    """
+    counts = [min(len(matched.matches.positions), _MAX_CANDIDATES) for matched in bodies]
+    body_ids = np.arange(len(bodies)).repeat(counts)
+    term_ids = join([matched.matches.term_ids[:_MAX_CANDIDATES] for matched in bodies])
+    starts = _match_offsets(bodies, body_ids)
+    windows = _Windows(starts + (body_ids << _BODY_SHIFT), term_ids, query_terms.weights, options)
+    all_starts, all_term_ids = starts.tolist(), term_ids.tolist()
+    cutter = _SnippetCutter(all_starts, all_term_ids, query_terms, options)
+
+    snippets = []
     spans = pairwise([0, *accumulate(counts)])
     for (body, layout, _), (first, end) in zip(bodies, spans, strict=True):
         # Front matter is shown only if nothing after it matches.
-        floor = layout.body_start if all_starts[end - 1] >= layout.body_start else 0
-        marks = range(bisect_left(all_starts, floor, first, end), end)
-        passages.append(cutter.cut_all(body, layout, marks, windows.best(marks), floor))
-    return passages
+        min_start = layout.body_start if all_starts[end - 1] >= layout.body_start else 0
+        matches = range(bisect_left(all_starts, min_start, first, end), end)
+        snippets.append(cutter.cut_all(body, layout, matches, windows.best(matches), min_start))
+    return snippets
 
 
-def _starts(bodies: Sequence[Marked], owners: Ints) -> Ints:
-    """The offset of each mark in its own body."""
-    gaps = [each.layout.word_gaps for each in bodies]
-    offsets = bounds_of(np.concatenate(gaps))
-    firsts = np.array([0, *accumulate(map(len, gaps))])[owners]
-    positions = join([each.marks.positions[:_MAX_CANDIDATES] for each in bodies])
+def _match_offsets(bodies: Sequence[MatchedBody], body_ids: Ints) -> Ints:
+    """Return the byte offset of each match in its own body."""
+    gaps = [matched.layout.word_gaps for matched in bodies]
+    offsets = cumulative_bounds(np.concatenate(gaps))
+    firsts = np.array([0, *accumulate(map(len, gaps))])[body_ids]
+    positions = join([matched.matches.positions[:_MAX_CANDIDATES] for matched in bodies])
     starts: Ints = offsets[firsts + positions + 1] - offsets[firsts]
     return starts
 
 
 class _Windows:
-    """A window starts at each mark, and scores by the marks in it. Variety beats repetition."""
+    """Scores a window that starts at each match. Distinct terms count for more than repeats."""
 
     def __init__(
-        self, starts: Ints, kinds: Ints, weights: Floats, options: HighlightOptions
+        self, starts: Ints, term_ids: Ints, weights: Floats, options: HighlightOptions
     ) -> None:
         self._max_count = options.max_count
         ends = starts.searchsorted(starts + max(options.fragment_size * 4 // 5, 1))
         self._ends: list[int] = ends.tolist()
         self._scores = np.zeros(len(starts))
-        for kind, weight in enumerate(weights[:_MAX_KINDS].tolist()):
-            running = bounds_of(kinds == kind)
+        for term_id, weight in enumerate(weights[:_MAX_SCORED_TERMS].tolist()):
+            running = cumulative_bounds(term_ids == term_id)
             counts = running[ends] - running[:-1]
             self._scores += counts / (counts + 0.25) * weight
 
-    def best(self, marks: range) -> list[tuple[int, int]]:
-        """The first and last marks of the best windows among those marks. None overlap."""
-        scores = self._scores[marks.start : marks.stop]
+    def best(self, matches: range) -> list[tuple[int, int]]:
+        """Return the first and last match of each of the best windows, none of which overlap."""
+        scores = self._scores[matches.start : matches.stop]
         chosen: list[tuple[int, int]] = []
         while len(chosen) < self._max_count:
             if scores[best := int(scores.argmax())] < 0:
                 break
-            first = marks.start + best
+            first = matches.start + best
             chosen.append((first, self._ends[first] - 1))
             self._scores[bisect_right(self._ends, first) : self._ends[first]] = -1
         return sorted(chosen)
 
 
-class _Cutter:
-    """Cuts the passages of one body after another, each from its start towards its end."""
+class _SnippetCutter:
+    """Cuts the snippets of one body after another, each body from its start to its end."""
 
     def __init__(
-        self, starts: list[int], mark_kinds: list[int], kinds: QueryTerms, options: HighlightOptions
+        self,
+        starts: list[int],
+        term_ids: list[int],
+        query_terms: QueryTerms,
+        options: HighlightOptions,
     ) -> None:
         self._starts = starts
-        self._mark_kinds = mark_kinds
-        self._kinds = kinds
+        self._term_ids = term_ids
+        self._query_terms = query_terms
         self._size = options.fragment_size
         self._opening = options.tag.encode()
         element = _ELEMENT.fullmatch(options.tag)
         self._closing = f"</{element[1]}>".encode() if element else self._opening
 
     def cut_all(
-        self, body: bytes, layout: Layout, marks: range, windows: list[tuple[int, int]], floor: int
+        self,
+        body: bytes,
+        layout: BodyLayout,
+        matches: range,
+        windows: list[tuple[int, int]],
+        min_start: int,
     ) -> list[Highlight]:
-        self._body, self._layout, self._marks = body, layout, marks
-        self._top = self._floor = floor
+        self._body, self._layout, self._marks = body, layout, matches
+        self._text_start = self._min_start = min_start
         self._line, self._counted_to = 1, 0
         limits = [self._starts[first] for first, _ in windows[1:]] + [len(body)]
         return [self._cut(*window, limit) for window, limit in zip(windows, limits, strict=False)]
 
     def _cut(self, first: int, last: int, limit: int) -> Highlight:
-        """The passage around those marks, ending by `limit`."""
+        """Return the snippet around the matches from `first` to `last`, ending by byte `limit`."""
         body, layout, starts = self._body, self._layout, self._starts
-        core_start, core_end = starts[first], min(self._end_of(last), limit)
+        core_start, core_end = starts[first], min(self._match_end(last), limit)
         section = bisect_right(layout.heading_starts, core_start) - 1
-        floor = max(self._floor, layout.heading_starts[section] if section >= 0 else 0)
+        min_start = max(self._min_start, layout.heading_starts[section] if section >= 0 else 0)
         spare = max(self._size - (core_end - core_start), 0)
-        start = self._widen_left(core_start, max(core_start - spare // 2, floor), floor)
+        start = self._widen_left(core_start, max(core_start - spare // 2, min_start), min_start)
         end = self._widen_right(core_end, min(core_end + spare - (core_start - start), limit))
-        self._floor = end
-        marks = range(
+        self._min_start = end
+        matches = range(
             bisect_left(starts, start, self._marks.start, first),
             bisect_left(starts, end, first, self._marks.stop),
         )
-        before = _CUT if _has_text(body, self._top, start) else ""
-        after = _CUT if _has_text(body, end, len(body)) else ""
-        kinds = dict.fromkeys(self._mark_kinds[marks.start : marks.stop])
+        before = _ELLIPSIS if _has_text(body, self._text_start, start) else ""
+        after = _ELLIPSIS if _has_text(body, end, len(body)) else ""
+        term_ids = dict.fromkeys(self._term_ids[matches.start : matches.stop])
         return Highlight(
-            fragment=before + self._tagged(start, end, marks) + after,
-            matched_terms=list({self._kinds.names[kind]: None for kind in kinds}),
+            fragment=before + self._tagged(start, end, matches) + after,
+            matched_terms=list({self._query_terms.names[term_id]: None for term_id in term_ids}),
             start_offset=start,
             end_offset=end,
             start_line=self._line_at(start),
@@ -157,16 +172,16 @@ class _Cutter:
             heading=layout.headings[section] if section >= 0 else None,
         )
 
-    def _end_of(self, mark: int) -> int:
-        kind, start = self._mark_kinds[mark], self._starts[mark]
-        end = tokenizer.word_end(self._body, start, self._kinds.characters[kind])
-        name = self._kinds.names[kind]
-        return end if end - start >= len(name) else _end_of_joined(self._body, start, end, name)
+    def _match_end(self, match: int) -> int:
+        term_id, start = self._term_ids[match], self._starts[match]
+        end = tokenizer.find_word_end(self._body, start, self._query_terms.characters[term_id])
+        name = self._query_terms.names[term_id]
+        return end if end - start >= len(name) else _compound_end(self._body, start, end, name)
 
-    def _widen_left(self, core: int, start: int, floor: int) -> int:
-        if start == floor and not self._body[start : start + 1].isspace():
+    def _widen_left(self, core: int, start: int, min_start: int) -> int:
+        if start == min_start and not self._body[start : start + 1].isspace():
             return start
-        if space := _SPACE.search(self._body, max(start - 1, floor), core):
+        if space := _SPACE.search(self._body, max(start - 1, min_start), core):
             return space.end()
         while _is_continuation(self._body, start):
             start += 1
@@ -181,17 +196,17 @@ class _Cutter:
             end -= 1
         return end
 
-    def _tagged(self, start: int, end: int, marks: range) -> str:
+    def _tagged(self, start: int, end: int, matches: range) -> str:
         body = self._body
         pieces: list[bytes] = []
-        for mark in marks:
-            mark_start, mark_end = self._starts[mark], min(self._end_of(mark), end)
-            between = body[start:mark_start]
-            if pieces and not between.strip(_JOINERS):  # One tag goes round a whole compound.
-                pieces[-1:-1] = [body[start:mark_end]]
+        for match in matches:
+            match_start, match_end = self._starts[match], min(self._match_end(match), end)
+            between = body[start:match_start]
+            if pieces and not between.strip(_JOINERS):  # One tag encloses a whole compound.
+                pieces[-1:-1] = [body[start:match_end]]
             else:
-                pieces += (between, self._opening, body[mark_start:mark_end], self._closing)
-            start = max(start, mark_end)
+                pieces += (between, self._opening, body[match_start:match_end], self._closing)
+            start = max(start, match_end)
         return (b"".join(pieces) + body[start:end]).decode()
 
     def _line_at(self, offset: int) -> int:
@@ -200,13 +215,13 @@ class _Cutter:
         return self._line
 
 
-def _end_of_joined(body: bytes, start: int, end: int, name: str) -> int:
-    """Takes in the pieces after a word that spell `name` with it, as `Fi` does `wifi` with `Wi`."""
-    wanted, spelt, reached = name.encode(errors="replace"), body[start:end].lower(), end
-    while len(spelt) < len(wanted) and (piece := _NEXT_PIECE.match(body, reached)):
-        spelt += piece[1].lower()
+def _compound_end(body: bytes, start: int, end: int, name: str) -> int:
+    """Extend a match over the pieces that spell `name` with it, as `Wi-Fi` spells `wifi`."""
+    wanted, spelled, reached = name.encode(errors="replace"), body[start:end].lower(), end
+    while len(spelled) < len(wanted) and (piece := _NEXT_PIECE.match(body, reached)):
+        spelled += piece[1].lower()
         reached = piece.end()
-    return reached if spelt.startswith(wanted) else end
+    return reached if spelled.startswith(wanted) else end
 
 
 def _has_text(body: bytes, start: int, end: int) -> bool:

@@ -1,6 +1,7 @@
-"""Finds the terms that a word or a pattern of a query stands for, and reads their postings.
+"""Term lookup: expands a query term in the term dictionary, and reads the postings.
 
-Finds the words of a vocabulary that are a few typing errors from a given one.
+A word expands to its stemmed forms and, in fuzzy search, to the words within an edit distance of
+it. A wildcard pattern expands to the words that match it.
 """
 
 import fnmatch
@@ -15,8 +16,8 @@ import numpy as np
 from rapidfuzz import process
 from rapidfuzz.distance import OSA
 
-from storage.analysis.languages import possible_roots
-from storage.analysis.tokenizer import fold
+from storage.analysis.languages import query_stems
+from storage.analysis.tokenizer import fold_accents
 from storage.errors import TooLarge
 from storage.fulltext.deadline import PYTHON_STEP, Deadline
 from storage.fulltext.query.ast import Leaf, Pattern, Term, Word
@@ -27,40 +28,57 @@ from storage.fulltext.segment.arrays import (
     Floats,
     Ints,
     Mask,
-    Strings,
-    bounds_of,
+    PackedStrings,
+    cumulative_bounds,
 )
-from storage.fulltext.segment.format import Segment, Vocabulary, stem_key
+from storage.fulltext.segment.format import Segment, TermDictionary, stem_key
+
+MAX_POSTINGS = 20_000_000
+"""The most postings that one search may read, which bounds its memory."""
+
+_OTHER_FORM_WEIGHT = 0.7
+"""The weight of `replicas` in a search for `replica`."""
+_WEIGHT_PER_EDIT = 0.3
+"""The factor by which each edit reduces the weight of a fuzzy match."""
+
+POSITION_BITS = 32
+POSITION_MASK = (1 << POSITION_BITS) - 1
 
 
-class CloseWord(NamedTuple):
+class FuzzyMatch(NamedTuple):
+    """A word of a term dictionary, with its row there and its edit distance from the query."""
+
     row: int
     word: str
     edits: int
 
 
-class Speller:
-    """One error adds at most one letter and drops at most one, which rules out most words."""
+class FuzzyMatcher:
+    """Finds the words of a term dictionary within an edit distance of a given word.
 
-    def __init__(self, words: Strings) -> None:
+    One edit adds at most one letter and drops at most one, so comparing bit sets of letters rules
+    out most words before any distance is computed.
+    """
+
+    def __init__(self, words: PackedStrings) -> None:
         self._words = words
         continuations = np.flatnonzero(np.frombuffer(words.packed, np.uint8) & 0xC0 == 0x80)
         starts = words.bounds[:-1] - continuations.searchsorted(words.bounds[:-1])
         self._letters = np.bitwise_or.reduceat(_letter_bits(words.packed.decode()), starts)
 
-    def close_to(self, word: str, edits: int, budget: Deadline) -> list[CloseWord]:
-        """Swapping two neighbouring letters is one error."""
-        budget.spend(len(self._letters))
+    def find_within(self, word: str, edits: int, deadline: Deadline) -> list[FuzzyMatch]:
+        """Find words by optimal string alignment distance, in which a transposition is one edit."""
+        deadline.charge(len(self._letters))
         typed = np.bitwise_or.reduce(_letter_bits(word))
         added = np.bitwise_count(self._letters & ~typed)
         dropped = np.bitwise_count(typed & ~self._letters)
         rows = np.flatnonzero(np.maximum(added, dropped) <= edits).tolist()
-        budget.spend(PYTHON_STEP * len(rows))
+        deadline.charge(PYTHON_STEP * len(rows))
         candidates = [self._words[row].decode() for row in rows]
         close = process.extract(
             word, candidates, scorer=OSA.distance, score_cutoff=edits, limit=None
         )
-        return [CloseWord(rows[at], found, int(distance)) for found, distance, at in close]
+        return [FuzzyMatch(rows[index], found, int(distance)) for found, distance, index in close]
 
 
 def _letter_bits(text: str) -> Ints:
@@ -68,34 +86,27 @@ def _letter_bits(text: str) -> Ints:
     return bits
 
 
-MAX_POSTINGS = 20_000_000
-"""Bounds the memory of one search."""
-
-_OTHER_FORM = 0.7
-"""What `replicas` counts for in a search for `replica`."""
-_PER_EDIT = 0.3
-
-POSITION_BITS = 32
-POSITION_MASK = (1 << POSITION_BITS) - 1
-
-
 class Occurrences(NamedTuple):
-    places: Ints
-    """Each is `text << POSITION_BITS | position`, and they are in order."""
-    worth: Floats
+    """The locations at which a term or phrase occurs, and the weight of each occurrence."""
+
+    locations: Ints
+    """Locations in ascending order. A location is `text << POSITION_BITS | position`."""
+    weights: Floats
 
 
 NO_OCCURRENCES = Occurrences(NO_INTS, NO_FLOATS)
 
 
-class _Match(NamedTuple):
-    worth: float
+class _Expansion(NamedTuple):
+    """One indexed term that a query term expands to."""
+
+    weight: float
     name: str = ""
-    """How to report it, if not as the query's own word."""
+    """The name to report in `matched_terms`, if it is not the query's own word."""
 
 
-class _Stretch(NamedTuple):
-    """Neighbouring terms of a segment, whose postings are read as one."""
+class _TermRange(NamedTuple):
+    """Adjacent terms of a segment, whose postings are read in one slice."""
 
     segment: Segment
     terms: range
@@ -103,169 +114,194 @@ class _Stretch(NamedTuple):
 
 @dataclass(frozen=True)
 class TermPostings:
-    """The postings, in every segment, of all that one term of a query stands for."""
+    """The postings, from every segment, of all the terms that one query term expands to."""
 
     texts: Ints
     counts: Ints
-    worth: Floats
-    _stretches: list[_Stretch]
-    _matches: list[_Match]
-    _match_sizes: list[int]
+    weights: Floats
+    _term_ranges: list[_TermRange]
+    _expansions: list[_Expansion]
+    _expansion_sizes: list[int]
 
     @property
     def nbytes(self) -> int:
-        """Roughly, and with the positions that may yet be read."""
-        return 18 * len(self.texts) + 2 * int(self.counts.sum()) + 200 * len(self._matches)
+        """The approximate memory used, including positions that have not been read yet."""
+        return 18 * len(self.texts) + 2 * int(self.counts.sum()) + 200 * len(self._expansions)
 
-    def places(self, wanted: Mask, budget: Deadline) -> Ints:
-        """Where the term occurs in the wanted texts, in order."""
-        _, places = self._chosen(wanted, budget)
-        places.sort(kind="stable")  # Each word of each segment is in order already.
-        return places
+    def locations(self, wanted: Mask, deadline: Deadline) -> Ints:
+        """Return the term's locations in the wanted texts, in ascending order."""
+        _, locations = self._select(wanted, deadline)
+        locations.sort(kind="stable")  # Each term's postings are already sorted.
+        return locations
 
-    def occurrences(self, wanted: Mask, budget: Deadline) -> Occurrences:
-        chosen, places = self._chosen(wanted, budget)
-        order = places.argsort(kind="stable")
-        return Occurrences(places[order], self.worth[chosen].repeat(self.counts[chosen])[order])
+    def occurrences(self, wanted: Mask, deadline: Deadline) -> Occurrences:
+        selected, locations = self._select(wanted, deadline)
+        order = locations.argsort(kind="stable")
+        return Occurrences(
+            locations[order], self.weights[selected].repeat(self.counts[selected])[order]
+        )
 
-    def _chosen(self, wanted: Mask, budget: Deadline) -> tuple[Ints, Ints]:
-        """The postings in the wanted texts, and their places."""
-        budget.spend(len(self.texts) + 10 * PYTHON_STEP * len(self._stretches))
-        chosen = wanted.take(self.texts).nonzero()[0]
-        if not len(chosen):
-            return chosen, chosen
+    def _select(self, wanted: Mask, deadline: Deadline) -> tuple[Ints, Ints]:
+        """Return the indexes of the postings in the wanted texts, and their locations."""
+        deadline.charge(len(self.texts) + 10 * PYTHON_STEP * len(self._term_ranges))
+        selected = wanted.take(self.texts).nonzero()[0]
+        if not len(selected):
+            return selected, selected
         positions, bounds = self._positions
-        counts = self.counts[chosen].astype(np.int64)
+        counts = self.counts[selected].astype(np.int64)
         ends = counts.cumsum()
-        budget.spend(4 * (total := int(ends[-1])))
-        places = (self.texts[chosen] << POSITION_BITS).repeat(counts)
-        places |= positions[(bounds[1:][chosen] - ends).repeat(counts) + np.arange(total)]
-        return chosen, places
+        deadline.charge(4 * (total := int(ends[-1])))
+        locations = (self.texts[selected] << POSITION_BITS).repeat(counts)
+        locations |= positions[(bounds[1:][selected] - ends).repeat(counts) + np.arange(total)]
+        return selected, locations
 
     @cached_property
     def _positions(self) -> tuple[Ints, Ints]:
-        """Them all, and where those of each posting start."""
-        positions = np.concatenate([_positions(stretch) for stretch in self._stretches])
-        return positions, bounds_of(self.counts).astype(np.uint32)
+        """The positions of all the postings, and the bounds of each posting's positions."""
+        positions = np.concatenate(
+            [_read_positions(term_range) for term_range in self._term_ranges]
+        )
+        return positions, cumulative_bounds(self.counts).astype(np.uint32)
 
-    def names(self, wanted: Mask, budget: Deadline) -> Iterator[tuple[int, str]]:
-        """Each wanted text that has the term, with the name of the match."""
-        chosen = wanted[self.texts].nonzero()[0]
-        budget.spend(len(self.texts) // 2 + PYTHON_STEP * len(chosen))
-        matches = np.cumsum(self._match_sizes).searchsorted(chosen, side="right").tolist()
-        names = (self._matches[match].name for match in matches)
-        return zip(self.texts[chosen].tolist(), names, strict=True)
+    def names(self, wanted: Mask, deadline: Deadline) -> Iterator[tuple[int, str]]:
+        """Yield each wanted text that has the term, with the name of the expansion found there."""
+        selected = wanted[self.texts].nonzero()[0]
+        deadline.charge(len(self.texts) // 2 + PYTHON_STEP * len(selected))
+        matches = np.cumsum(self._expansion_sizes).searchsorted(selected, side="right").tolist()
+        names = (self._expansions[match].name for match in matches)
+        return zip(self.texts[selected].tolist(), names, strict=True)
 
 
-def _positions(stretch: _Stretch) -> Ints:
-    postings = stretch.segment.postings
+def _read_positions(term_range: _TermRange) -> Ints:
+    postings = term_range.segment.postings
     bounds = postings.position_bounds
-    return postings.positions[int(bounds[stretch.terms.start]) : int(bounds[stretch.terms.stop])]
+    return postings.positions[
+        int(bounds[term_range.terms.start]) : int(bounds[term_range.terms.stop])
+    ]
 
 
-class Lookup:
-    """Serves one search, reading each term once."""
+class PostingsReader:
+    """Reads postings for one search. It reads each term once, and enforces `MAX_POSTINGS`."""
 
     def __init__(self, snapshot: Snapshot, *, stemming: bool, language: str | None) -> None:
         self._snapshot = snapshot
         self._stemming = stemming
         self._language = language
-        self._found: dict[Term, TermPostings] = {}
-        self._spellers: dict[Strings, Speller] = {}
+        self._by_term: dict[Term, TermPostings] = {}
+        self._fuzzy_matchers: dict[PackedStrings, FuzzyMatcher] = {}
         self._postings_read = 0
 
-    def postings(self, term: Term, budget: Deadline) -> TermPostings:
-        if found := self._found.get(term):
-            return found
-        key = self.key_of(term)
-        if not (found := self._snapshot.terms.get(key)):
-            found = self._read(term, budget)
-            self._snapshot.terms.put(key, found, found.nbytes)
-        self._found[term] = found
-        self._postings_read += len(found.texts)
-        return found
+    def postings(self, term: Term, deadline: Deadline) -> TermPostings:
+        if postings := self._by_term.get(term):
+            return postings
+        key = self.cache_key(term)
+        if not (postings := self._snapshot.term_cache.get(key)):
+            postings = self._read(term, deadline)
+            self._snapshot.term_cache.put(key, postings, postings.nbytes)
+        self._by_term[term] = postings
+        self._postings_read += len(postings.texts)
+        return postings
 
-    def key_of(self, leaf: Leaf) -> Hashable:
-        """All that decides which terms of a snapshot the leaf stands for."""
+    def cache_key(self, leaf: Leaf) -> Hashable:
+        """Return everything that determines which terms of a snapshot the leaf expands to."""
         return leaf, self._stemming, self._language
 
-    def _read(self, term: Term, budget: Deadline) -> TermPostings:
-        stretches: list[_Stretch] = []
-        matches: list[_Match] = []
+    def _read(self, term: Term, deadline: Deadline) -> TermPostings:
+        term_ranges: list[_TermRange] = []
+        matches: list[_Expansion] = []
         sizes: list[int] = []
         texts: list[Ints] = [NO_INTS]
         counts: list[Ints] = [np.empty(0, np.uint8)]
-        room = MAX_POSTINGS - self._postings_read
+        remaining = MAX_POSTINGS - self._postings_read
         stem_keys = self._stem_keys(term)
         for segment, base in zip(self._snapshot.segments, self._snapshot.text_bases, strict=False):
-            found = self._match(term, stem_keys, segment.vocabulary, budget)
-            for terms in consecutive(sorted(found)):
+            expansions = self._expand(term, stem_keys, segment.term_dictionary, deadline)
+            for terms in consecutive_ranges(sorted(expansions)):
                 bounds = segment.postings.term_bounds[terms.start : terms.stop + 1].tolist()
                 span = slice(bounds[0], bounds[-1])
-                budget.spend(span.stop - span.start + 20 * PYTHON_STEP)
-                if (room := room - (span.stop - span.start)) < 0:
+                deadline.charge(span.stop - span.start + 20 * PYTHON_STEP)
+                if (remaining := remaining - (span.stop - span.start)) < 0:
                     raise TooLarge("the query matches too many words: use fewer or longer ones")
                 texts.append(np.add(segment.postings.texts[span], base, dtype=np.int64))
                 counts.append(segment.postings.counts[span])
-                stretches.append(_Stretch(segment, terms))
-                matches += (found[each] for each in terms)
+                term_ranges.append(_TermRange(segment, terms))
+                matches += (expansions[term_id] for term_id in terms)
                 sizes += (end - start for start, end in pairwise(bounds))
-        worth = np.array([match.worth for match in matches], np.float32).repeat(sizes)
+        weights = np.array([match.weight for match in matches], np.float32).repeat(sizes)
         return TermPostings(
-            np.concatenate(texts), np.concatenate(counts), worth, stretches, matches, sizes
+            np.concatenate(texts), np.concatenate(counts), weights, term_ranges, matches, sizes
         )
 
     def _stem_keys(self, term: Term) -> list[bytes]:
         if isinstance(term, Pattern) or not self._stemming:
             return []
         return [
-            stem_key(language, root)
+            stem_key(language, stem)
             for language in self._snapshot.languages
-            for root in possible_roots(term.text, self._language or language)
+            for stem in query_stems(term.text, self._language or language)
         ]
 
-    def _match(
-        self, term: Term, stem_keys: list[bytes], vocabulary: Vocabulary, budget: Deadline
-    ) -> dict[int, _Match]:
-        budget.spend(20 * PYTHON_STEP * (1 + len(stem_keys)))
+    def _expand(
+        self,
+        term: Term,
+        stem_keys: list[bytes],
+        term_dictionary: TermDictionary,
+        deadline: Deadline,
+    ) -> dict[int, _Expansion]:
+        deadline.charge(20 * PYTHON_STEP * (1 + len(stem_keys)))
         if isinstance(term, Pattern):
-            return _fitting(term, vocabulary, budget)
-        found = self._misspelt(term, vocabulary, budget) if term.edits else {}
+            return _expand_pattern(term, term_dictionary, deadline)
+        expansions = self._expand_fuzzy(term, term_dictionary, deadline) if term.edits else {}
         for key in stem_keys:
-            found |= dict.fromkeys(vocabulary.terms_of_stem(key), _Match(_OTHER_FORM))
-        for row in vocabulary.words.equal_to(fold(term.text).encode()):
-            found[int(vocabulary.word_terms[row])] = _Match(1.0)
-        return found
+            expansions |= dict.fromkeys(
+                term_dictionary.terms_with_stem(key), _Expansion(_OTHER_FORM_WEIGHT)
+            )
+        for row in term_dictionary.words.equal_to(fold_accents(term.text).encode()):
+            expansions[int(term_dictionary.word_terms[row])] = _Expansion(1.0)
+        return expansions
 
-    def _misspelt(self, word: Word, vocabulary: Vocabulary, budget: Deadline) -> dict[int, _Match]:
-        words = vocabulary.words
-        if words not in self._spellers:
-            budget.spend(len(words.packed))
-            self._spellers[words] = Speller(words)
-        close = self._spellers[words].close_to(fold(word.text), word.edits, budget)
+    def _expand_fuzzy(
+        self, word: Word, term_dictionary: TermDictionary, deadline: Deadline
+    ) -> dict[int, _Expansion]:
+        words = term_dictionary.words
+        if words not in self._fuzzy_matchers:
+            deadline.charge(len(words.packed))
+            self._fuzzy_matchers[words] = FuzzyMatcher(words)
+        close = self._fuzzy_matchers[words].find_within(
+            fold_accents(word.text), word.edits, deadline
+        )
         return {
-            int(vocabulary.word_terms[row]): _Match(_PER_EDIT**edits, f"{word.text}~{found}")
+            int(term_dictionary.word_terms[row]): _Expansion(
+                _WEIGHT_PER_EDIT**edits, f"{word.text}~{found}"
+            )
             for row, found, edits in close
         }
 
 
-def _fitting(pattern: Pattern, vocabulary: Vocabulary, budget: Deadline) -> dict[int, _Match]:
-    rows = vocabulary.words.starting_with(
+def _expand_pattern(
+    pattern: Pattern, term_dictionary: TermDictionary, deadline: Deadline
+) -> dict[int, _Expansion]:
+    rows = term_dictionary.words.starting_with(
         re.split(r"[*?]", pattern.text)[0].encode(errors="replace")
     )
-    budget.spend(PYTHON_STEP * (len(rows) + 10 * len(pattern.text)))
+    deadline.charge(PYTHON_STEP * (len(rows) + 10 * len(pattern.text)))
     if not rows:
         return {}
     # fnmatch's expressions do not backtrack, however many stars there are.
-    fits = re.compile(fnmatch.translate(pattern.text.replace("[", "[[]"))).match
-    words = map(bytes.decode, vocabulary.words.to_list(rows))
-    terms = vocabulary.word_terms[rows.start : rows.stop].tolist()
-    return {term: _Match(1.0, word) for term, word in zip(terms, words, strict=True) if fits(word)}
+    is_match = re.compile(fnmatch.translate(pattern.text.replace("[", "[[]"))).match
+    words = map(bytes.decode, term_dictionary.words.to_list(rows))
+    terms = term_dictionary.word_terms[rows.start : rows.stop].tolist()
+    return {
+        term: _Expansion(1.0, word)
+        for term, word in zip(terms, words, strict=True)
+        if is_match(word)
+    }
 
 
-def consecutive(numbers: list[int]) -> Iterator[range]:
+def consecutive_ranges(numbers: list[int]) -> Iterator[range]:
+    """Group sorted numbers into ranges of consecutive ones."""
     start = 0
-    for at, number in enumerate(numbers, 1):
-        if at == len(numbers) or numbers[at] != number + 1:
+    for index, number in enumerate(numbers, 1):
+        if index == len(numbers) or numbers[index] != number + 1:
             yield range(numbers[start], number + 1)
-            start = at
+            start = index

@@ -1,11 +1,11 @@
-"""Carries out one search of a snapshot, as far as it can go without the documents themselves.
+"""The searcher: parses, scores, filters and pages one query against a snapshot.
 
-Divides the documents searched by what a query means to them.
+It reads only the index. `storage.fulltext.index` loads the documents for the hits.
 
-Stop words differ between languages and collections, and synonyms between collections. The query is
-read once for each audience, so that no list reaches past its own documents.
+Stop words differ between languages and collections, and synonyms between collections. A query is
+therefore parsed once for each *query variant*, so that each list affects only its own documents.
 
-Finds the words that go with a query, from the documents that match it best.
+Algorithm `pmisparse` adds query expansion by pseudo-relevance feedback: `find_expansion_terms`.
 """
 
 import difflib
@@ -20,18 +20,27 @@ import numpy as np
 
 from storage.analysis import tokenizer
 from storage.analysis.languages import language_of, stem, stop_words
-from storage.analysis.tokenizer import Role, fold, is_one_character
+from storage.analysis.tokenizer import TokenType, fold_accents, is_one_character
 from storage.collections.dictionaries import Dictionary
 from storage.errors import Invalid
 from storage.fulltext.deadline import PYTHON_STEP, Deadline
 from storage.fulltext.query import parser, terms
 from storage.fulltext.query.ambiguity import Disambiguator
-from storage.fulltext.query.ast import NOTHING, Clause, Group, Pattern, Term, Word, sought, terms_of
-from storage.fulltext.query.terms import MAX_EDITS, TermOptions, synonyms_in
+from storage.fulltext.query.ast import (
+    NOTHING,
+    Clause,
+    Group,
+    Pattern,
+    Term,
+    Word,
+    leaf_terms,
+    positive_leaves,
+)
+from storage.fulltext.query.terms import MAX_EDITS, TermOptions, find_synonyms
 from storage.fulltext.search import filters
 from storage.fulltext.search.bm25 import Scorer, Scores
 from storage.fulltext.search.highlight import MatchPositions, QueryTerms
-from storage.fulltext.search.postings import POSITION_BITS, POSITION_MASK, Lookup
+from storage.fulltext.search.postings import POSITION_BITS, POSITION_MASK, PostingsReader
 from storage.fulltext.search.snapshot import Snapshot
 from storage.fulltext.segment.arrays import Floats, Ints, Mask, join, locate
 from storage.fulltext.segment.format import CONTENT, META_PREFIX, TITLE, collection_label
@@ -45,95 +54,119 @@ from storage.fulltext.types import (
     Restriction,
 )
 
+_RERANK_DEPTH = 100
+"""How many of the top matches are reranked with the proximity boost."""
+_MAX_PAIRS = 32
+_SHORT_QUERY_TERMS = 4
+_MAX_FIELD_WEIGHT = 1e6
+
+FEEDBACK_DOCUMENTS = 5
+_FEEDBACK_BYTES = 8192
+_EXPANSION_CANDIDATES = 60
+_MAX_EXPANSION_TERMS = 10
+_MAX_EXPANSION_WEIGHT = 0.4
+
+_RELAXED_NOTICE = (
+    "Nothing matched the quotes and operators of this sentence, so its plain words were searched "
+    "for instead. To require them, search for them without the rest of the sentence."
+)
+
 
 class QueryVariant(NamedTuple):
-    wording: TermOptions
+    """The stop words and synonyms with which a query is parsed for some of the documents."""
+
+    options: TermOptions
     rows: Mask | None = None
-    """None if it is all the documents searched."""
+    """The documents that this variant applies to, or None for all those searched."""
 
 
-def audiences_of(
+def _partition_variants(
     query: Query,
     added_words: Collection[str],
     dictionaries: Mapping[str, Dictionary],
     snapshot: Snapshot,
     searched: Mask,
     language: str,
-    budget: Deadline,
+    deadline: Deadline,
 ) -> list[QueryVariant]:
-    """At least one. `language` is the query's if it names one, and otherwise the default."""
+    """Partition the searched documents by the stop words and synonyms that affect the query.
+
+    There is at least one variant. `language` is the query's if it names one, and otherwise the
+    default.
+    """
     edits = min(max(query.fuzzy, 0), MAX_EDITS)
     languages = [language] if query.lang else snapshot.languages or [language]
     if query.collections is not None:
-        dictionaries = {n: dictionaries[n] for n in query.collections if n in dictionaries}
+        dictionaries = {
+            name: dictionaries[name] for name in query.collections if name in dictionaries
+        }
     if len(languages) == 1 and not dictionaries:
         return [QueryVariant(TermOptions(edits, stop_words(languages[0])))]
 
-    # Only the entries that the query uses are kept, so that most documents share an audience.
-    budget.spend(4 * PYTHON_STEP * len(query.text))
-    tokens = {*added_words, *(t.text for run in tokenizer.runs(query.text) for t in run.tokens)}
-    words = [term.text for _, term in terms.sequence(query.text)]
-    audiences: dict[TermOptions, Mask] = {}
+    # Only the entries that the query uses are kept, so that most documents share a variant.
+    deadline.charge(4 * PYTHON_STEP * len(query.text))
+    tokens = {
+        *added_words,
+        *(token.text for run in tokenizer.runs(query.text) for token in run.tokens),
+    }
+    words = [term.text for _, term in terms.positioned_terms(query.text)]
+    rows_by_options: dict[TermOptions, Mask] = {}
 
-    def join(words: TermOptions, rows: Mask) -> None:
+    def add(options: TermOptions, rows: Mask) -> None:
         if rows.any():
-            audiences[words] = audiences[words] | rows if words in audiences else rows
+            rows_by_options[options] = (
+                rows_by_options[options] | rows if options in rows_by_options else rows
+            )
 
-    for each in languages:
-        budget.spend(snapshot.row_count // 4 + 10 * PYTHON_STEP)
-        rows = searched if len(languages) == 1 else searched & snapshot.rows_by_language[each]
+    for row_language in languages:
+        deadline.charge(snapshot.row_count // 4 + 10 * PYTHON_STEP)
+        rows = (
+            searched if len(languages) == 1 else searched & snapshot.rows_by_language[row_language]
+        )
         if not rows.any():
             continue
-        usual = TermOptions(edits, stop_words(each) & tokens)
+        default_options = TermOptions(edits, stop_words(row_language) & tokens)
         for collection, dictionary in dictionaries.items():
-            budget.spend(PYTHON_STEP + len(tokens))
-            own = TermOptions(
+            deadline.charge(PYTHON_STEP + len(tokens))
+            collection_options = TermOptions(
                 edits,
-                usual.stop_words | (dictionary.stop_words & tokens),
-                synonyms_in(words, dictionary, each if query.stemming else None, budget)
+                default_options.stop_words | (dictionary.stop_words & tokens),
+                find_synonyms(words, dictionary, row_language if query.stemming else None, deadline)
                 if query.synonyms and dictionary.synonyms
                 else (),
             )
-            if own != usual:
-                budget.spend(snapshot.row_count + 10 * PYTHON_STEP * len(snapshot.parts))
-                members = snapshot.rows_labelled([collection_label(collection)])
-                join(own, rows & members)
+            if collection_options != default_options:
+                deadline.charge(snapshot.row_count + 10 * PYTHON_STEP * len(snapshot.views))
+                members = snapshot.rows_with_labels([collection_label(collection)])
+                add(collection_options, rows & members)
                 rows = rows & ~members
-        join(usual, rows)
-    if len(audiences) > 1:
-        return [QueryVariant(*each) for each in audiences.items()]
-    return [QueryVariant(next(iter(audiences), TermOptions(edits, stop_words(language))))]
+        add(default_options, rows)
+    if len(rows_by_options) > 1:
+        return [QueryVariant(options, rows) for options, rows in rows_by_options.items()]
+    return [QueryVariant(next(iter(rows_by_options), TermOptions(edits, stop_words(language))))]
 
 
-_RERANKED = 100
-"""How many of the best matches are examined for words that are close together."""
-_MAX_PAIRS = 32
-_SHORT_QUERY = 4
-_MAX_FIELD_WEIGHT = 1e6
+class RankedMatch(NamedTuple):
+    """A row of the snapshot that matched, with its score, matched terms and match positions."""
 
-_RELAXED = (
-    "Nothing matched the quotes and operators of this sentence, so its plain words were searched "
-    "for instead. To require them, search for them without the rest of the sentence."
-)
-
-
-class Match(NamedTuple):
     row: int
     score: float
     terms: list[str]
-    marks: MatchPositions | None
+    positions: MatchPositions | None
 
 
 @dataclass(frozen=True, slots=True)
 class Ranking:
-    matches: list[Match]
-    """The page asked for."""
+    """The result of a search before its documents are loaded."""
+
+    matches: list[RankedMatch]
+    """The requested page of matches."""
     total: int
     mode: Mode
-    kinds: QueryTerms
+    highlight_terms: QueryTerms
     query_terms: list[str]
     words: list[str]
-    """Those that were searched for, unstemmed."""
+    """The words that were searched for, unstemmed."""
     facets: dict[str, list[FacetCount]]
     notices: list[str]
     suggestion: str | None
@@ -142,22 +175,28 @@ class Ranking:
 
 
 @dataclass(frozen=True, slots=True)
-class _Version:
-    """The query as it is read for one audience."""
+class _VariantQuery:
+    """The query as parsed for one variant."""
 
     clause: Clause
-    audience: Mask | None
+    rows_searched: Mask | None
     restriction: Clause | None
 
     @property
     def terms(self) -> list[Term]:
-        return list(dict.fromkeys(term for leaf in sought(self.clause) for term in terms_of(leaf)))
+        return list(
+            dict.fromkeys(
+                term for leaf in positive_leaves(self.clause) for term in leaf_terms(leaf)
+            )
+        )
 
-    def among(self, rows: Ints) -> Ints:
-        return rows if self.audience is None else rows[self.audience[rows]]
+    def select(self, rows: Ints) -> Ints:
+        return rows if self.rows_searched is None else rows[self.rows_searched[rows]]
 
 
 class Ranker:
+    """Ranks the documents of one snapshot for one query."""
+
     def __init__(
         self,
         query: Query,
@@ -165,7 +204,7 @@ class Ranker:
         dictionaries: Mapping[str, Dictionary],
         options: IndexOptions,
         now: int,
-        budget: Deadline,
+        deadline: Deadline,
     ) -> None:
         self._stemming = query.stemming and options.stemming
         synonyms = query.synonyms and options.synonyms
@@ -174,128 +213,138 @@ class Ranker:
         self._query = query
         self._dictionaries = dictionaries
         self._snapshot = snapshot
-        self._budget = budget
+        self._deadline = deadline
         self.language = language_of(query.lang or "", options.default_language)
-        self._lookup = Lookup(
+        self._reader = PostingsReader(
             snapshot, stemming=self._stemming, language=self.language if query.lang else None
         )
         saturate = query.algorithm is not Algorithm.TFIDF
-        scope = snapshot.scope(
+        stats = snapshot.corpus_stats(
             None if query.collections is None else frozenset(query.collections),
             _field_weights(query),
-            by_length=saturate,
+            normalize_length=saturate,
             now=now,
-            budget=budget,
+            deadline=deadline,
         )
-        self.scorer = Scorer(snapshot, scope, self._lookup, budget, saturate=saturate)
+        self.scorer = Scorer(snapshot, stats, self._reader, deadline, saturate=saturate)
 
-    def rank(self, related: Sequence[tuple[Word, float]] = ()) -> Ranking:
-        """`related` are words to search for besides the query's own."""
+    def rank(self, expansion: Sequence[tuple[Word, float]] = ()) -> Ranking:
+        """Run the query. `expansion` has weighted words to search for besides the query's own."""
         query = self._query
-        audiences = audiences_of(
+        variants = _partition_variants(
             query,
-            [word.text for word, _ in related],
+            [word.text for word, _ in expansion],
             self._dictionaries,
             self._snapshot,
-            self.scorer.scope.rows,
+            self.scorer.stats.rows,
             self.language,
-            self._budget,
+            self._deadline,
         )
-        reading, versions = self._read(query.text, query.mode, audiences, related)
-        rows, scores = self._filtered(versions)
-        notices = list(reading.notices)
-        if reading.can_relax and not len(rows):
-            reading, versions = self._read(reading.plain_text, Mode.SIMPLE, audiences, related)
-            rows, scores = self._filtered(versions)
-            notices.append(_RELAXED)
+        parsed, queries = self._parse(query.text, query.mode, variants, expansion)
+        rows, scores = self._score_and_filter(queries)
+        notices = list(parsed.notices)
+        if parsed.can_relax and not len(rows):
+            parsed, queries = self._parse(parsed.plain_text, Mode.SIMPLE, variants, expansion)
+            rows, scores = self._score_and_filter(queries)
+            notices.append(_RELAXED_NOTICE)
 
-        pairs = _pairs(reading.sequence, audiences) if _ranks_by_fields(query) else []
+        pairs = _proximity_pairs(parsed.sequence, variants) if _ranks_by_fields(query) else []
         page_rows, page_scores = self._page(rows, scores, pairs)
-        names = {term: self._name(term) for version in versions for term in version.terms}
-        kinds, marks = self._marks(versions, names, page_rows)
-        matched = self._matched_terms(versions, names, page_rows)
+        names = {term: self._display_name(term) for variant in queries for term in variant.terms}
+        highlight_terms, positions = self._match_positions(queries, names, page_rows)
+        matched = self._matched_terms(queries, names, page_rows)
         return Ranking(
             matches=[
-                Match(row, score, matched[row], marks.get(row))
+                RankedMatch(row, score, matched[row], positions.get(row))
                 for row, score in zip(page_rows.tolist(), page_scores.tolist(), strict=True)
             ],
             total=len(rows),
-            mode=reading.mode,
-            kinds=kinds,
+            mode=parsed.mode,
+            highlight_terms=highlight_terms,
             query_terms=list(dict.fromkeys(names.values())),
             words=[term.text for term in names if isinstance(term, Word)],
             facets={
-                name: filters.facet(
-                    name, rows, query.facet_max_values, self._snapshot, self._budget
+                name: filters.count_facet(
+                    name, rows, query.facet_max_values, self._snapshot, self._deadline
                 )
                 for name in query.facet_by
             },
             notices=notices,
-            suggestion=None if len(rows) else self._plain_suggestion(reading, audiences),
-            restriction=self._restriction(reading, versions) if query.with_restriction else None,
+            suggestion=None if len(rows) else self._plain_suggestion(parsed, variants),
+            restriction=self._restriction(parsed, queries) if query.with_restriction else None,
         )
 
     def _plain_suggestion(
-        self, reading: parser.ParsedQuery, audiences: Sequence[QueryVariant]
+        self, parsed: parser.ParsedQuery, variants: Sequence[QueryVariant]
     ) -> str | None:
-        if reading.restriction is None:
+        if parsed.restriction is None:
             return None
-        for text in filter(None, (reading.literal_text, reading.plain_text)):
-            _, versions = self._read(text, Mode.AUTO, audiences, ())
-            if len(self._filtered(versions).rows):
+        for text in filter(None, (parsed.literal_text, parsed.plain_text)):
+            _, variant_queries = self._parse(text, Mode.AUTO, variants, ())
+            if len(self._score_and_filter(variant_queries).rows):
                 return text
         return None
 
     def _restriction(
-        self, reading: parser.ParsedQuery, versions: Sequence[_Version]
+        self, parsed: parser.ParsedQuery, variant_queries: Sequence[_VariantQuery]
     ) -> Restriction | None:
-        if reading.restriction is None:
+        if parsed.restriction is None:
             return None
-        demands = [replace(version, clause=version.restriction or NOTHING) for version in versions]
-        excluded = self.scorer.scope.rows.copy()
-        excluded[self._scores(demands).rows] = False
-        self._budget.spend(4 * len(excluded))
+        restrictions = [
+            replace(variant_query, clause=variant_query.restriction or NOTHING)
+            for variant_query in variant_queries
+        ]
+        excluded = self.scorer.stats.rows.copy()
+        excluded[self._score(restrictions).rows] = False
+        self._deadline.charge(4 * len(excluded))
         return Restriction(
-            reading.plain_text,
+            parsed.plain_text,
             self._snapshot.numbers[excluded].tolist(),
             int(self._snapshot.revisions.max(initial=0)),
         )
 
-    def _read(
+    def _parse(
         self,
         text: str,
         mode: Mode,
-        audiences: Sequence[QueryVariant],
-        related: Sequence[tuple[Word, float]],
-    ) -> tuple[parser.ParsedQuery, list[_Version]]:
-        """The readings differ only in their clauses, so any one stands for them all."""
-        versions = []
+        variants: Sequence[QueryVariant],
+        expansion: Sequence[tuple[Word, float]],
+    ) -> tuple[parser.ParsedQuery, list[_VariantQuery]]:
+        """Parse the text once for each variant.
+
+        The results differ only in their clauses, so the one `ParsedQuery` returned stands for all.
+        """
+        variant_queries = []
         disambiguator = Disambiguator(
             count=lambda clause: len(self.scorer.score(clause).rows),
-            stop_words=frozenset().union(*(audience.wording.stop_words for audience in audiences)),
+            stop_words=frozenset().union(*(variant.options.stop_words for variant in variants)),
         )
-        for words, rows in audiences:
-            self._budget.spend(2 * PYTHON_STEP * len(self._query.text) * (1 + len(words.synonyms)))
-            reading = parser.read(text, mode, words, self._query.distance, disambiguator)
-            telling = [each for each in related if each[0].text not in words.stop_words]
-            versions.append(_Version(_expanded(reading, telling), rows, reading.restriction))
-        return reading, versions
+        for options, rows in variants:
+            self._deadline.charge(
+                2 * PYTHON_STEP * len(self._query.text) * (1 + len(options.synonyms))
+            )
+            parsed = parser.parse(text, mode, options, self._query.distance, disambiguator)
+            non_stop_words = [pair for pair in expansion if pair[0].text not in options.stop_words]
+            variant_queries.append(
+                _VariantQuery(_expand_clause(parsed, non_stop_words), rows, parsed.restriction)
+            )
+        return parsed, variant_queries
 
-    def _scores(self, versions: Sequence[_Version]) -> Scores:
-        if len(versions) == 1:
-            return self.scorer.score(versions[0].clause)
+    def _score(self, variant_queries: Sequence[_VariantQuery]) -> Scores:
+        if len(variant_queries) == 1:
+            return self.scorer.score(variant_queries[0].clause)
         totals = np.full(self._snapshot.row_count, np.nan)
-        for version in versions:
-            self._budget.spend(len(totals))
-            rows, scores = self.scorer.score(version.clause)
-            own = version.among(rows)
+        for variant_query in variant_queries:
+            self._deadline.charge(len(totals))
+            rows, scores = self.scorer.score(variant_query.clause)
+            own = variant_query.select(rows)
             totals[own] = scores[rows.searchsorted(own)]
         rows = np.flatnonzero(~np.isnan(totals))
         return Scores(rows, totals[rows])
 
-    def _filtered(self, versions: Sequence[_Version]) -> Scores:
-        rows, scores = self._scores(versions)
-        for mask in filters.filters_of(self._query, self._snapshot, self._budget):
+    def _score_and_filter(self, variant_queries: Sequence[_VariantQuery]) -> Scores:
+        rows, scores = self._score(variant_queries)
+        for mask in filters.filter_masks(self._query, self._snapshot, self._deadline):
             passing = mask[rows]
             rows, scores = rows[passing], scores[passing]
         return Scores(rows, scores)
@@ -303,104 +352,113 @@ class Ranker:
     def _page(
         self, rows: Ints, scores: Floats, pairs: Sequence[tuple[Term, Term]]
     ) -> tuple[Ints, Floats]:
+        """Apply the boosts, rerank the top matches by proximity, and return the requested page."""
         query = self._query
-        self._budget.spend(2 * len(rows))
+        self._deadline.charge(2 * len(rows))
         boosts = None
         if query.boost:
-            boosts = filters.boosts_of(query.boost, rows, self._snapshot, self._budget)
+            boosts = filters.boost_factors(query.boost, rows, self._snapshot, self._deadline)
             scores = scores * boosts
         end = query.offset + query.limit
-        best = self._best(rows, scores, max(end, _RERANKED if pairs else 1))
+        best = self._top_k(rows, scores, max(end, _RERANK_DEPTH if pairs else 1))
         rows, scores = rows[best], scores[best]
         if len(best) > 1 and pairs:
-            # These only gain, and are the same for every page, so pages never overlap.
-            leaders = rows[:_RERANKED].argsort()
-            gains = self.scorer.closeness(pairs, rows[leaders])
-            scores[leaders] += gains if boosts is None else gains * boosts[best[leaders]]
-            best = self._best(rows, scores, len(rows))
+            # The same rows are reranked for every page, and only gain, so pages never overlap.
+            top = rows[:_RERANK_DEPTH].argsort()
+            proximity = self.scorer.proximity_boosts(pairs, rows[top])
+            scores[top] += proximity if boosts is None else proximity * boosts[best[top]]
+            best = self._top_k(rows, scores, len(rows))
             rows, scores = rows[best], scores[best]
         return rows[query.offset : end], scores[query.offset : end]
 
-    def _best(self, rows: Ints, scores: Floats, count: int) -> Ints:
-        """Indexes the highest scores, best first. The older document wins a tie."""
-        scores = scores.astype(np.float32)  # hides the order in which they were added up
+    def _top_k(self, rows: Ints, scores: Floats, count: int) -> Ints:
+        """Return the indexes of the top `count` scores, best first. Older documents win ties."""
+        scores = scores.astype(np.float32)  # Rounding hides the order of summation.
         lowest = np.partition(scores, -count)[-count] if count < len(scores) else -math.inf
         best = (scores >= lowest).nonzero()[0]
-        self._budget.spend(8 * len(best))
+        self._deadline.charge(8 * len(best))
         return best[np.lexsort((self._snapshot.numbers[rows[best]], -scores[best]))[:count]]
 
-    def _name(self, term: Term) -> str:
+    def _display_name(self, term: Term) -> str:
         if isinstance(term, Pattern):
             return term.text
-        return stem(term.text, self.language) if self._stemming else fold(term.text)
+        return stem(term.text, self.language) if self._stemming else fold_accents(term.text)
 
     def _matched_terms(
-        self, versions: Sequence[_Version], names: Mapping[Term, str], rows: Ints
+        self, variant_queries: Sequence[_VariantQuery], names: Mapping[Term, str], rows: Ints
     ) -> dict[int, list[str]]:
         matched: dict[int, dict[str, None]] = {row: {} for row in rows.tolist()}
-        for version in versions:
-            for term in version.terms:
-                for row, variant in self._variants(term, version.among(rows)):
-                    matched[row][variant or names[term]] = None
-        return {row: list(of_row) for row, of_row in matched.items()}
+        for variant_query in variant_queries:
+            for term in variant_query.terms:
+                for row, found_word in self._rows_with_term(term, variant_query.select(rows)):
+                    matched[row][found_word or names[term]] = None
+        return {row: list(row_terms) for row, row_terms in matched.items()}
 
-    def _variants(self, term: Term, rows: Ints) -> Iterable[tuple[int, str]]:
-        """Each of the rows that has the term, with what was found if that is another word."""
+    def _rows_with_term(self, term: Term, rows: Ints) -> Iterable[tuple[int, str]]:
+        """Return each of the rows that has the term, with the word found if that differs."""
         if isinstance(term, Word) and not term.edits:
-            self._budget.spend(PYTHON_STEP * len(rows))
+            self._deadline.charge(PYTHON_STEP * len(rows))
             _, has_it = locate(rows, self.scorer.score(term).rows)
             return zip(rows[has_it].tolist(), repeat(""))
-        postings = self._lookup.postings(term, self._budget)
-        found = postings.names(self.scorer.texts_of(rows), self._budget)
-        return ((int(self._snapshot.text_rows[text]), variant) for text, variant in found)
+        postings = self._reader.postings(term, self._deadline)
+        found = postings.names(self.scorer.searched_texts(rows), self._deadline)
+        return ((int(self._snapshot.text_rows[text]), found_word) for text, found_word in found)
 
-    def _marks(
-        self, versions: Sequence[_Version], names: Mapping[Term, str], rows: Ints
+    def _match_positions(
+        self, variant_queries: Sequence[_VariantQuery], names: Mapping[Term, str], rows: Ints
     ) -> tuple[QueryTerms, dict[int, MatchPositions]]:
+        """Return the query's terms and, by row, their positions in the body, for the snippets."""
         if self._query.highlight is None or not len(rows):
             return QueryTerms([], np.empty(0), []), {}
         bodies = self._snapshot.text_rows.searchsorted(rows)
-        places: dict[Term, list[Ints]] = {}
-        for version in versions:
+        locations: dict[Term, list[Ints]] = {}
+        for variant_query in variant_queries:
             texts = np.zeros(len(self._snapshot.text_rows), np.bool_)
-            texts[self._snapshot.text_rows.searchsorted(version.among(rows))] = True
-            for leaf in dict.fromkeys(sought(version.clause)):
-                for term, found in self.scorer.marks(leaf, texts):
+            texts[self._snapshot.text_rows.searchsorted(variant_query.select(rows))] = True
+            for leaf in dict.fromkeys(positive_leaves(variant_query.clause)):
+                for term, found in self.scorer.match_locations(leaf, texts):
                     if len(found):
-                        places.setdefault(term, []).append(found)
-        terms = sorted(places, key=self.scorer.rarity, reverse=True)
-        kinds = QueryTerms(
+                        locations.setdefault(term, []).append(found)
+        terms = sorted(locations, key=self.scorer.idf, reverse=True)
+        highlight_terms = QueryTerms(
             names=[names[term] for term in terms],
-            weights=np.array([self.scorer.rarity(term) for term in terms]),
+            weights=np.array([self.scorer.idf(term) for term in terms]),
             characters=[1 if is_one_character(term.text.rstrip("*")) else 2 for term in terms],
         )
-        of_kind = [join(places[term]) for term in terms]
-        distinct, firsts = np.unique(join(of_kind), return_index=True)
-        mark_kinds = np.arange(len(terms)).repeat([len(each) for each in of_kind])[firsts]
+        by_term = [join(locations[term]) for term in terms]
+        distinct, firsts = np.unique(join(by_term), return_index=True)
+        term_ids = np.arange(len(terms)).repeat([len(found) for found in by_term])[firsts]
         starts = distinct.searchsorted(bodies << POSITION_BITS).tolist()
         ends = distinct.searchsorted((bodies + 1) << POSITION_BITS).tolist()
         positions = distinct & POSITION_MASK
-        return kinds, {
-            row: MatchPositions(positions[start:end], mark_kinds[start:end])
+        return highlight_terms, {
+            row: MatchPositions(positions[start:end], term_ids[start:end])
             for row, start, end in zip(rows.tolist(), starts, ends, strict=True)
             if start < end
         }
 
 
-def _expanded(reading: parser.ParsedQuery, related: Sequence[tuple[Word, float]]) -> Clause:
-    """Related words find further documents only for a query that is itself just words."""
-    if not related:
-        return reading.clause
-    if reading.mode is Mode.SIMPLE:
-        return Group(should=((reading.clause, 1.0), *related))
-    return Group(must=(reading.clause,), should=tuple(related))
+def _expand_clause(parsed: parser.ParsedQuery, expansion: Sequence[tuple[Word, float]]) -> Clause:
+    """Add the expansion terms. They match further documents only if the query is plain words."""
+    if not expansion:
+        return parsed.clause
+    if parsed.mode is Mode.SIMPLE:
+        return Group(should=((parsed.clause, 1.0), *expansion))
+    return Group(must=(parsed.clause,), should=tuple(expansion))
 
 
-def _pairs(sequence: Sequence[Term], audiences: Sequence[QueryVariant]) -> list[tuple[Term, Term]]:
-    """In a short query, such as `is not null`, even the stop words are part of the point."""
-    if len(sequence) > _SHORT_QUERY:
-        lists = [audience.wording.stop_words for audience in audiences]
-        sequence = [term for term in sequence if not all(term.text in each for each in lists)]
+def _proximity_pairs(
+    sequence: Sequence[Term], variants: Sequence[QueryVariant]
+) -> list[tuple[Term, Term]]:
+    """Return the adjacent terms for the proximity boost.
+
+    A short query, such as `is not null`, keeps its stop words, since they matter there.
+    """
+    if len(sequence) > _SHORT_QUERY_TERMS:
+        stop_lists = [variant.options.stop_words for variant in variants]
+        sequence = [
+            term for term in sequence if not all(term.text in stop_list for stop_list in stop_lists)
+        ]
     pairs = dict.fromkeys(pair for pair in pairwise(sequence) if pair[0] != pair[1])
     return list(pairs)[:_MAX_PAIRS]
 
@@ -415,7 +473,7 @@ def _field_weights(query: Query) -> dict[str, float]:
         if field not in DEFAULT_FIELD_WEIGHTS and not field.startswith(META_PREFIX):
             nearest = difflib.get_close_matches(field, DEFAULT_FIELD_WEIGHTS, 1)
             raise Invalid(
-                f"there is no field {field!r} to weigh: the fields are title, headings, content, "
+                f"there is no field {field!r} to weight: the fields are title, headings, content, "
                 f"meta and meta.<name>; did you mean {(nearest or [META_PREFIX + field])[0]!r}?"
             )
         if not 0 <= weight <= _MAX_FIELD_WEIGHT:
@@ -424,36 +482,37 @@ def _field_weights(query: Query) -> dict[str, float]:
     return weights
 
 
-SAMPLE_DOCUMENTS = 5
-_SAMPLE_BYTES = 8192
-_CANDIDATES = 60
-_RELATED_WORDS = 10
-_STRONGEST_WEIGHT = 0.4
-
-
-def related_words(
-    bodies: Sequence[bytes], query_terms: Iterable[str], ranker: Ranker, budget: Deadline
+def find_expansion_terms(
+    bodies: Sequence[bytes], query_terms: Iterable[str], ranker: Ranker, deadline: Deadline
 ) -> list[tuple[Word, float]]:
-    """Weighs words by pointwise mutual information: how much likelier they are in the sample."""
+    """Choose and weight expansion terms from the bodies of the top matches.
+
+    Words are ranked by pointwise mutual information (PMI): how much likelier they are in those
+    bodies than in the corpus.
+    """
     ignored = {*query_terms, *(stem(word, ranker.language) for word in stop_words(ranker.language))}
     spellings: dict[str, str] = {}
     shares: Counter[str] = Counter()
     for body in bodies:
-        sample = body[:_SAMPLE_BYTES].decode(errors="ignore")
-        budget.spend(PYTHON_STEP * len(sample))
-        stems = {stem(word, ranker.language): word for word in _words(sample)}
+        sample = body[:_FEEDBACK_BYTES].decode(errors="ignore")
+        deadline.charge(PYTHON_STEP * len(sample))
+        stems = {stem(word, ranker.language): word for word in _feedback_words(sample)}
         spellings = stems | spellings
-        shares.update(each for each in stems if each not in ignored)
+        shares.update(word_stem for word_stem in stems if word_stem not in ignored)
     strengths = {}
-    for each, count in shares.most_common(_CANDIDATES):
-        word, share = Word(spellings[each]), count / len(bodies)
-        information = math.log(share) + ranker.scorer.rarity(word)
-        if count >= min(2, len(bodies)) and information > 0:
-            strengths[word] = share * information
-    best = sorted(strengths, key=strengths.__getitem__, reverse=True)[:_RELATED_WORDS]
-    return [(word, _STRONGEST_WEIGHT * strengths[word] / strengths[best[0]]) for word in best]
+    for word_stem, count in shares.most_common(_EXPANSION_CANDIDATES):
+        word, share = Word(spellings[word_stem]), count / len(bodies)
+        pmi = math.log(share) + ranker.scorer.idf(word)
+        if count >= min(2, len(bodies)) and pmi > 0:
+            strengths[word] = share * pmi
+    best = sorted(strengths, key=strengths.__getitem__, reverse=True)[:_MAX_EXPANSION_TERMS]
+    return [(word, _MAX_EXPANSION_WEIGHT * strengths[word] / strengths[best[0]]) for word in best]
 
 
-def _words(text: str) -> Iterable[str]:
+def _feedback_words(text: str) -> Iterable[str]:
     tokens = (token for run in tokenizer.runs(text) for token in run.tokens)
-    return (t.text for t in tokens if t.role is Role.WORD and len(t.text) > 1 and t.text.isalpha())
+    return (
+        token.text
+        for token in tokens
+        if token.kind is TokenType.WORD and len(token.text) > 1 and token.text.isalpha()
+    )

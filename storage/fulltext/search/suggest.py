@@ -1,4 +1,4 @@
-"""Words to offer a person, as completions and corrections, from the documents in a scope alone."""
+"""Autocomplete and spelling correction, using only the words of the documents searched."""
 
 import heapq
 import re
@@ -8,15 +8,20 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from storage.analysis import tokenizer
-from storage.analysis.tokenizer import Role, Run
+from storage.analysis.tokenizer import Run, TokenType
 from storage.errors import Invalid, TooLarge
 from storage.fulltext.deadline import PYTHON_STEP, Deadline
 from storage.fulltext.query.ast import Phrase, Word
 from storage.fulltext.query.terms import MAX_EDITS
 from storage.fulltext.search.bm25 import Scorer
-from storage.fulltext.search.postings import MAX_POSTINGS, Lookup, Speller, consecutive
+from storage.fulltext.search.postings import (
+    MAX_POSTINGS,
+    FuzzyMatcher,
+    PostingsReader,
+    consecutive_ranges,
+)
 from storage.fulltext.search.snapshot import CorpusStats, Snapshot
-from storage.fulltext.segment.arrays import Mask, Strings, join, sort_distinct
+from storage.fulltext.segment.arrays import Mask, PackedStrings, join, sort_distinct
 from storage.fulltext.segment.format import META_PREFIX, TITLE, Segment
 from storage.fulltext.types import DEFAULT_FIELD_WEIGHTS, Completion
 
@@ -25,8 +30,8 @@ MAX_CORRECTED_WORDS = 8
 _WORD = re.compile(r"[^\W_]+")
 
 
-def weights_of_field(field: str | None) -> dict[str, float]:
-    """Weights that leave out every other field."""
+def single_field_weights(field: str | None) -> dict[str, float]:
+    """Return field weights that search only `field`, or the defaults if it is None."""
     if field is None:
         return dict(DEFAULT_FIELD_WEIGHTS)
     if field not in DEFAULT_FIELD_WEIGHTS and not field.startswith(META_PREFIX):
@@ -37,123 +42,138 @@ def weights_of_field(field: str | None) -> dict[str, float]:
     return {TITLE if field == META_PREFIX + TITLE else field: 1.0}
 
 
-def completions(
-    text: str, limit: int, snapshot: Snapshot, scope: CorpusStats, budget: Deadline
+def find_completions(
+    text: str, limit: int, snapshot: Snapshot, stats: CorpusStats, deadline: Deadline
 ) -> list[Completion]:
-    """The words that start with the text's last, those in the most documents first."""
-    budget.spend(2 * PYTHON_STEP * len(text))
+    """Return the words that start with the text's last word, by descending document frequency."""
+    deadline.charge(2 * PYTHON_STEP * len(text))
     if not (runs := list(tokenizer.runs(text))):
         return []
     tokens = runs[-1].tokens
     if tokenizer.is_unspaced(tokens[0].text):
-        counts = _continuations([token.text for token in tokens], snapshot, scope, budget)
+        counts = _count_continuations([token.text for token in tokens], snapshot, stats, deadline)
     else:
-        counts = _starting_with(_last_word(runs[-1]), snapshot, scope, budget)
+        counts = _count_with_prefix(_last_word(runs[-1]), snapshot, stats, deadline)
     best = heapq.nsmallest(limit, counts, key=lambda word: (-counts[word], word))
     return [Completion(word, counts[word]) for word in best]
 
 
 def _last_word(run: Run) -> str:
-    affixed = (token.text for token in run.tokens if token.role is Role.AFFIXED)
-    word = run.spelling or [token.text for token in run.tokens if token.role is Role.WORD][-1]
+    affixed = (token.text for token in run.tokens if token.kind is TokenType.AFFIXED)
+    word = run.spelling or [token.text for token in run.tokens if token.kind is TokenType.WORD][-1]
     return next((name for name in affixed if word in name), word)
 
 
-def _starting_with(
-    start: str, snapshot: Snapshot, scope: CorpusStats, budget: Deadline
+def _count_with_prefix(
+    start: str, snapshot: Snapshot, stats: CorpusStats, deadline: Deadline
 ) -> Counter[str]:
-    prefix = tokenizer.fold(start).encode()
-    return _document_counts(lambda words: words.starting_with(prefix), snapshot, scope, budget)
+    prefix = tokenizer.fold_accents(start).encode()
+    return _document_counts(lambda words: words.starting_with(prefix), snapshot, stats, deadline)
 
 
-def _continuations(
-    tokens: Sequence[str], snapshot: Snapshot, scope: CorpusStats, budget: Deadline
+def _count_continuations(
+    tokens: Sequence[str], snapshot: Snapshot, stats: CorpusStats, deadline: Deadline
 ) -> Counter[str]:
-    """A stretch without spaces, with each character that follows it. Takes its tokens."""
-    *pairs, last = tokens
-    endings = _starting_with(last, snapshot, scope, budget)
-    if not pairs:
+    """Count the ways to extend a run of an unspaced script, given as tokens, by one character."""
+    *bigrams, last = tokens
+    endings = _count_with_prefix(last, snapshot, stats, deadline)
+    if not bigrams:
         return endings
-    lookup = Lookup(snapshot, stemming=False, language=None)
-    scorer = Scorer(snapshot, scope, lookup, budget, saturate=True)
+    reader = PostingsReader(snapshot, stemming=False, language=None)
+    scorer = Scorer(snapshot, stats, reader, deadline, saturate=True)
 
     def count(*words: str) -> int:
         return len(scorer.score(Phrase(tuple(enumerate(map(Word, words))))).rows)
 
-    if not count(*pairs):
+    if not count(*bigrams):
         return Counter()
-    start = "".join(map(tokenizer.first_character, pairs))
-    return +Counter({start + ending: count(*pairs, ending) for ending in endings})
+    start = "".join(map(tokenizer.first_character, bigrams))
+    return +Counter({start + ending: count(*bigrams, ending) for ending in endings})
 
 
-def corrected(
-    text: str, unknown: Iterable[str], snapshot: Snapshot, scope: CorpusStats, budget: Deadline
+def correct_spelling(
+    text: str, unknown: Iterable[str], snapshot: Snapshot, stats: CorpusStats, deadline: Deadline
 ) -> str | None:
-    """The text with each unknown word replaced by the nearest, and then commonest, known one."""
-    spellers: dict[Strings, Speller] = {}
+    """Replace each unknown word with the nearest known one by edit distance, then the commonest.
+
+    Return None if that changes nothing.
+    """
+    matchers: dict[PackedStrings, FuzzyMatcher] = {}
 
     def nearest(word: str) -> str | None:
         distances: dict[str, int] = {}
 
-        def close_rows(words: Strings) -> list[int]:
-            if words not in spellers:
-                budget.spend(len(words.packed))
-                spellers[words] = Speller(words)
+        def close_rows(words: PackedStrings) -> list[int]:
+            if words not in matchers:
+                deadline.charge(len(words.packed))
+                matchers[words] = FuzzyMatcher(words)
             edits = min(MAX_EDITS, (len(word) - 1) // 2)
-            close = spellers[words].close_to(tokenizer.fold(word), edits, budget)
-            distances.update((each.word, each.edits) for each in close)
-            return [each.row for each in close]
+            close = matchers[words].find_within(tokenizer.fold_accents(word), edits, deadline)
+            distances.update((match.word, match.edits) for match in close)
+            return [match.row for match in close]
 
-        counts = _document_counts(close_rows, snapshot, scope, budget)
+        counts = _document_counts(close_rows, snapshot, stats, deadline)
         return min(
             counts,
-            key=lambda each: (distances[tokenizer.fold(each)], -counts[each], each),
+            key=lambda candidate: (
+                distances[tokenizer.fold_accents(candidate)],
+                -counts[candidate],
+                candidate,
+            ),
             default=None,
         )
 
     corrections = {word: found for word in unknown if (found := nearest(word))}
-    budget.spend(PYTHON_STEP * len(text))
-    mended = _WORD.sub(lambda word: corrections.get(tokenizer.normalise(word[0]), word[0]), text)
-    return None if mended == text else mended
+    deadline.charge(PYTHON_STEP * len(text))
+    corrected_text = _WORD.sub(
+        lambda word: corrections.get(tokenizer.normalise(word[0]), word[0]), text
+    )
+    return None if corrected_text == text else corrected_text
 
 
-def can_be_misspelt(word: str) -> bool:
-    """A number or an id that is nearly right is another one."""
+def can_be_misspelled(word: str) -> bool:
+    """Whether to try correcting a word.
+
+    A number or an id that is nearly right is a different one.
+    """
     return len(word) > 2 and word.isalpha() and not tokenizer.is_unspaced(word)
 
 
 def _document_counts(
-    choose: Callable[[Strings], Sequence[int]],
+    choose: Callable[[PackedStrings], Sequence[int]],
     snapshot: Snapshot,
-    scope: CorpusStats,
-    budget: Deadline,
+    stats: CorpusStats,
+    deadline: Deadline,
 ) -> Counter[str]:
-    """How many documents have each word chosen from the segments. Those with none are left out."""
+    """Return the document frequency of each word that `choose` selects, unless it is zero."""
     counts: Counter[str] = Counter()
     for segment, base in zip(snapshot.segments, snapshot.text_bases, strict=False):
-        budget.spend(len(segment.texts.rows) // 8 + 20 * PYTHON_STEP)
-        searched = scope.text_weights[base : base + len(segment.texts.rows)] > 0
-        if searched.any() and (rows := choose(segment.vocabulary.words)):
-            counts.update(_counts_in(segment, rows, searched, budget))
+        deadline.charge(len(segment.texts.rows) // 8 + 20 * PYTHON_STEP)
+        searched = stats.text_weights[base : base + len(segment.texts.rows)] > 0
+        if searched.any() and (rows := choose(segment.term_dictionary.words)):
+            counts.update(_count_in_segment(segment, rows, searched, deadline))
     return counts
 
 
-def _counts_in(
-    segment: Segment, word_rows: Sequence[int], searched: Mask, budget: Deadline
+def _count_in_segment(
+    segment: Segment, word_rows: Sequence[int], searched: Mask, deadline: Deadline
 ) -> dict[str, int]:
-    budget.spend(4 * PYTHON_STEP * len(word_rows))
-    vocabulary, bounds = segment.vocabulary, segment.postings.term_bounds
+    deadline.charge(4 * PYTHON_STEP * len(word_rows))
+    term_dictionary, bounds = segment.term_dictionary, segment.postings.term_bounds
     # A word has a term for each of its languages and stems.
-    words, word_ids = sort_distinct(vocabulary.spellings(word_rows))
-    terms = vocabulary.word_terms[np.array(word_rows)].astype(np.int64)
+    words, word_ids = sort_distinct(term_dictionary.spellings(word_rows))
+    terms = term_dictionary.word_terms[np.array(word_rows)].astype(np.int64)
     order = terms.argsort()
     sizes = (bounds[terms + 1] - bounds[terms])[order].astype(np.int64)
     if (total := int(sizes.sum())) > MAX_POSTINGS:
         raise TooLarge("too many words start that way: give more letters")
-    stretches = list(consecutive(terms[order].tolist()))
-    budget.spend(8 * total + 10 * PYTHON_STEP * len(stretches))
+    term_ranges = list(consecutive_ranges(terms[order].tolist()))
+    deadline.charge(8 * total + 10 * PYTHON_STEP * len(term_ranges))
     texts = join(
-        [segment.postings.texts[int(bounds[s.start]) : int(bounds[s.stop])] for s in stretches]
+        [
+            segment.postings.texts[int(bounds[term_range.start]) : int(bounds[term_range.stop])]
+            for term_range in term_ranges
+        ]
     )
     pairs = word_ids[order].astype(np.int64).repeat(sizes) * len(segment)
     pairs += segment.texts.rows[texts]

@@ -1,4 +1,4 @@
-"""Building blocks for tables that are kept as flat arrays."""
+"""NumPy helpers for tables that are stored as flat arrays."""
 
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ class Column(Protocol):
     def __getitem__(self, rows: slice, /) -> Ints: ...
 
 
-class Strings:
+class PackedStrings:
     """Byte strings packed end to end, at a fraction of the memory of a list."""
 
     def __init__(self, packed: bytes, bounds: Ints) -> None:
@@ -33,8 +33,8 @@ class Strings:
         self._bounds = bounds.data  # indexes several times faster than the array
 
     @classmethod
-    def of(cls, items: Sequence[bytes]) -> Self:
-        return cls(b"".join(items), narrow(bounds_of(lengths_of(items))))
+    def pack(cls, items: Sequence[bytes]) -> Self:
+        return cls(b"".join(items), narrow(cumulative_bounds(byte_lengths(items))))
 
     def __len__(self) -> int:
         return len(self._bounds) - 1
@@ -47,68 +47,68 @@ class Strings:
         return [self.packed[start:end] for start, end in pairwise(bounds)]
 
     def to_objects(self) -> NDArray[np.object_]:
-        """Them all, if they are UTF-8, which never has the byte that is put between them here."""
+        """Return all the strings as an object array. They must be UTF-8, which never has 0xFF."""
         ends = self.bounds[1:].astype(np.int64)
-        parted = np.insert(np.frombuffer(self.packed, np.uint8), ends, 0xFF)
-        return np.fromiter(parted.tobytes().split(b"\xff"), np.object_, len(self))
+        separated = np.insert(np.frombuffer(self.packed, np.uint8), ends, 0xFF)
+        return np.fromiter(separated.tobytes().split(b"\xff"), np.object_, len(self))
 
     def equal_to(self, item: bytes) -> range:
-        """The rows that hold `item`, if the strings are sorted."""
+        """Return the rows that hold `item`. The strings must be sorted."""
         return self.between(item, item + b"\0")
 
     def between(self, low: bytes, high: bytes) -> range:
-        """The few rows from `low` up to `high`, if the strings are sorted."""
+        """Return the few rows from `low` up to `high`. The strings must be sorted."""
         start = end = bisect_left(self, low)
         while end < len(self) and self[end] < high:
             end += 1
         return range(start, end)
 
     def starting_with(self, prefix: bytes) -> range:
-        """The rows that start with `prefix`, if the strings are sorted UTF-8."""
+        """Return the rows that start with `prefix`. The strings must be sorted UTF-8."""
         start = bisect_left(self, prefix)
         return range(start, bisect_left(self, prefix + b"\xff", start))
 
 
 def narrow(values: Ints) -> Ints:
-    """The same values, none negative, in the smallest type that holds them."""
+    """Convert non-negative values to the smallest integer type that holds them."""
     largest = int(values.max(initial=0))
     return values.astype(np.min_scalar_type(largest) if largest < 2**32 else np.int64, copy=False)
 
 
 def join(arrays: Sequence[Ints]) -> Ints:
-    """Concatenates into the type that NumPy indexes with."""
+    """Concatenate arrays as int64, the type that NumPy indexes with."""
     return np.concatenate(arrays, dtype=np.int64) if arrays else NO_INTS
 
 
-def lengths_of(items: Sequence[bytes]) -> Ints:
+def byte_lengths(items: Sequence[bytes]) -> Ints:
     return np.fromiter(map(len, items), np.int64, len(items))
 
 
-def bounds_of(lengths: Ints | Mask) -> Ints:
-    """Where each of consecutive groups starts, and then where the last one ends."""
+def cumulative_bounds(lengths: Ints | Mask) -> Ints:
+    """Return the start offset of each consecutive group, followed by the end of the last."""
     bounds = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, dtype=np.int64, out=bounds[1:])
     return bounds
 
 
-def spread(starts: Ints, lengths: Ints) -> Ints:
-    """`range(start, start + length)` for each pair, end to end."""
-    bounds = bounds_of(lengths)
+def concat_ranges(starts: Ints, lengths: Ints) -> Ints:
+    """Concatenate `range(start, start + length)` for each start and length."""
+    bounds = cumulative_bounds(lengths)
     rows: Ints = np.repeat(starts - bounds[:-1], lengths)
     rows += np.arange(len(rows))
     return rows
 
 
 def locate(needles: Ints, haystack: Ints) -> tuple[Ints, Mask]:
-    """For each needle, its row in a sorted haystack and whether it is really there."""
+    """Binary-search a sorted haystack. Return each needle's index, and whether it was found."""
     if not len(haystack):
         return np.zeros(len(needles), np.int64), np.zeros(len(needles), np.bool_)
     rows = np.minimum(haystack.searchsorted(needles), len(haystack) - 1)
     return rows, haystack[rows] == needles
 
 
-def sum_by(keys: Ints, values: Floats, key_count: int) -> tuple[Ints, Floats]:
-    """The keys whose values add up to more than zero, in order, and those sums."""
+def sum_by_key(keys: Ints, values: Floats, key_count: int) -> tuple[Ints, Floats]:
+    """Sum the values by key. Return the sorted keys whose sum is positive, and those sums."""
     if not len(keys):
         return NO_INTS, NO_FLOATS
     if len(keys) * 8 > key_count:
@@ -123,7 +123,7 @@ def sum_by(keys: Ints, values: Floats, key_count: int) -> tuple[Ints, Floats]:
 
 
 def sort_distinct(items: Sequence[bytes]) -> tuple[list[bytes], Ints]:
-    """The distinct items in order, and the row that each of the given ones has among them."""
+    """Return the sorted distinct items, and the index among them of each given item."""
     distinct = sorted(dict.fromkeys(items))
     row_of = {item: row for row, item in enumerate(distinct)}
     return distinct, np.fromiter(map(row_of.__getitem__, items), np.int32, len(items))

@@ -1,18 +1,17 @@
-"""An immutable inverted index of some documents, as flat arrays.
+"""The segment format: an immutable inverted index of some documents, as flat arrays.
 
-- A *row* is a document's place in the segment.
+- A *row* is a document's index within the segment, which Lucene calls its doc ID.
 - A *text* is one field of one document.
-- A *term* is a word with its language and stem. Terms are sorted by stem, so the postings of all
-  the forms of a word lie side by side, and yet each form can be told from the others.
-- A *posting* says how often a term occurs in a text. Its positions follow those of the one before.
-- A *label* is something that documents are filtered by, such as a collection or a meta value.
+- A *term* is a word with its language and stem. The *term dictionary* is sorted by stem, so the
+  postings of all forms of a word are adjacent, yet each form can be told from the others.
+- A *posting* says how often a term occurs in a text. Its positions follow the previous posting's.
+- A *label* is a value that documents are filtered by, such as a collection or a meta value.
 
 An array named `*_bounds` holds where each group starts in another array, then where the last ends.
 
-A segment on disk: a checksum, a table of contents, then its arrays end to end.
-
+A segment file is a checksum, a header that lists the arrays, and then the arrays end to end.
 Columns stay on disk and are read by the slice. Unlike a memory map, that adds nothing to resident
-memory, and a file cut short is an error instead of a fatal signal.
+memory, and a truncated file raises an error instead of a fatal signal.
 """
 
 import hashlib
@@ -34,8 +33,8 @@ from storage.fulltext.segment.arrays import (
     Column,
     Ints,
     Mask,
-    Strings,
-    bounds_of,
+    PackedStrings,
+    cumulative_bounds,
     narrow,
     sort_distinct,
 )
@@ -51,56 +50,67 @@ NEVER = 2**62
 _SEPARATOR = b"\x01"
 _BEFORE_SPELLING = b"\x02"
 
+_CHECKSUM = struct.Struct("<I")
+_LENGTH = struct.Struct("<I")
+_BLOCK_BYTES = 1 << 20
+
 
 def stem_key(language: str, stem: str) -> bytes:
+    """Return the prefix that the terms of a stem share in the term dictionary."""
     return f"{language}\x01{stem}\x01".encode()
 
 
-def term_of(language: str, stem: str, word: str, spelling: str) -> bytes:
-    """`spelling` is the word with its accents. If it has any, it has a key next to the stem's."""
+def encode_term(language: str, stem: str, word: str, spelling: str) -> bytes:
+    """Encode a term. `spelling` is the word with its accents, and `word` is without them.
+
+    An accented spelling gets a key of its own, which sorts next to the stem's.
+    """
     accented = "" if spelling == word else f"\x02{spelling}"
     return stem_key(language, stem + accented) + word.encode()
 
 
 @dataclass(frozen=True, slots=True)
-class Vocabulary:
-    languages: Strings
-    stems: Strings
-    """Sorted results of `stem_key`."""
+class TermDictionary:
+    """A segment's terms, which can be looked up by stem or by word."""
+
+    languages: PackedStrings
+    stems: PackedStrings
+    """The sorted results of `stem_key`."""
     stem_bounds: Ints
-    """The terms of each stem."""
-    words: Strings
-    """The word of every term, sorted."""
+    """The bounds of each stem's terms."""
+    words: PackedStrings
+    """The accent-folded word of every term, sorted."""
     word_terms: Ints
+    """The term of each row of `words`."""
 
     @classmethod
-    def of(cls, terms: Sequence[bytes]) -> Self:
-        """Takes distinct terms in order, each made by `term_of`."""
+    def from_terms(cls, terms: Sequence[bytes]) -> Self:
+        """Build the dictionary from sorted, distinct results of `encode_term`."""
         words = [term.rpartition(_SEPARATOR)[2] for term in terms]
         stems, stem_rows = sort_distinct(
             [term[: -len(word)] for term, word in zip(terms, words, strict=True)]
         )
         order = sorted(range(len(words)), key=words.__getitem__)
         return cls(
-            languages=Strings.of(sorted({stem.partition(_SEPARATOR)[0] for stem in stems})),
-            stems=Strings.of(stems),
-            stem_bounds=narrow(bounds_of(np.bincount(stem_rows))),
-            words=Strings.of([words[term] for term in order]),
+            languages=PackedStrings.pack(sorted({stem.partition(_SEPARATOR)[0] for stem in stems})),
+            stems=PackedStrings.pack(stems),
+            stem_bounds=narrow(cumulative_bounds(np.bincount(stem_rows))),
+            words=PackedStrings.pack([words[term] for term in order]),
             word_terms=narrow(np.array(order, np.int64)),
         )
 
     def terms(self) -> list[bytes]:
-        """The inverse of `of`."""
+        """Return the encoded terms. This is the inverse of `from_terms`."""
         words = np.empty(len(self.words), np.object_)
         words[self.word_terms] = self.words.to_objects()
         return list(self.stems.to_objects().repeat(np.diff(self.stem_bounds)) + words)
 
-    def terms_of_stem(self, key: bytes) -> range:
+    def terms_with_stem(self, key: bytes) -> range:
         rows = self.stems.between(key, key[:-1] + _BEFORE_SPELLING + b"\xff")
         return range(self.stem_bounds[rows.start], self.stem_bounds[rows.stop])
 
     def spellings(self, word_rows: Sequence[int]) -> list[bytes]:
-        """Those words with their accents."""
+        """Return the words at those rows, with their accents."""
         terms = self.word_terms[np.array(word_rows)]
         stem_rows = (self.stem_bounds.searchsorted(terms, side="right") - 1).tolist()
         return [
@@ -111,21 +121,25 @@ class Vocabulary:
 
 @dataclass(frozen=True, slots=True)
 class Postings:
+    """The postings lists of all terms, end to end: the text, frequency and positions of each."""
+
     term_bounds: Ints
     texts: Column
     counts: Column
     position_bounds: Ints
-    """The positions of each term."""
+    """The bounds of each term's positions."""
     positions: Column
 
 
 @dataclass(frozen=True, slots=True)
-class Texts:
-    fields: Strings
+class TextTable:
+    """The row, field and length of each text."""
+
+    fields: PackedStrings
     rows: Ints
     field_ids: Ints
     lengths: Ints
-    """In words."""
+    """The length of each text, in positions."""
 
 
 def collection_label(collection: str) -> bytes:
@@ -148,7 +162,8 @@ def first_value_label(name: str, value: str = "") -> bytes:
     return b"f%d:%s" % (len(name), _encode(name + value))
 
 
-def labels_of(document: Document, language: str) -> Iterator[bytes]:
+def document_labels(document: Document, language: str) -> Iterator[bytes]:
+    """Yield every label by which a document can be filtered."""
     yield language_label(language)
     yield collection_label(document.collection)
     yield key_label(document.key)
@@ -162,17 +177,21 @@ def _encode(text: str) -> bytes:
 
 
 @dataclass(frozen=True, slots=True)
-class Labels:
-    names: Strings
+class LabelIndex:
+    """An inverted index from each label to its rows, for filters, boosts and facets."""
+
+    names: PackedStrings
     row_bounds: Ints
     rows: Ints
 
     @classmethod
-    def of(cls, labels: Sequence[bytes], rows: Ints) -> Self:
-        """Gives `labels[i]` to `rows[i]`."""
+    def build(cls, labels: Sequence[bytes], rows: Ints) -> Self:
+        """Build the index in which `rows[i]` has the label `labels[i]`."""
         names, ids = sort_distinct(labels)
-        bounds = bounds_of(np.bincount(ids))
-        return cls(Strings.of(names), narrow(bounds), narrow(rows[ids.argsort(kind="stable")]))
+        bounds = cumulative_bounds(np.bincount(ids))
+        return cls(
+            PackedStrings.pack(names), narrow(bounds), narrow(rows[ids.argsort(kind="stable")])
+        )
 
     def rows_with(self, labels: range) -> Ints:
         return self.rows[self.row_bounds[labels.start] : self.row_bounds[labels.stop]]
@@ -181,14 +200,14 @@ class Labels:
         return np.diff(self.row_bounds[labels.start : labels.stop + 1])
 
 
-class Layout(NamedTuple):
-    """Where things are in a body, in bytes, so that passages are cut without parsing it again."""
+class BodyLayout(NamedTuple):
+    """The byte offsets of a body's headings and words, so that snippets need no parsing."""
 
     body_start: int
     heading_starts: list[int]
     headings: list[str]
     word_gaps: Ints
-    """For each position, how far it starts after the one before."""
+    """The start offset of each position, delta-encoded."""
 
     def pack(self) -> bytes:
         gaps = narrow(self.word_gaps)
@@ -202,7 +221,9 @@ class Layout(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Rows:
+class DocValues:
+    """Per-document columns, indexed by row."""
+
     numbers: Ints
     revisions: Ints
     sizes: Ints
@@ -212,8 +233,8 @@ class Rows:
     fingerprints: Ints
 
 
-def fingerprint_of(document: Document) -> int:
-    """A hash of all that is indexed for a document, by which `mddbd check` compares content."""
+def document_fingerprint(document: Document) -> int:
+    """Hash all that is indexed for a document, so that `mddbd check` can compare content."""
     digest = hashlib.sha256(
         orjson.dumps(tuple(document._replace(body=None)), option=orjson.OPT_SORT_KEYS)
     )
@@ -223,90 +244,95 @@ def fingerprint_of(document: Document) -> int:
 
 @dataclass(frozen=True, slots=True)
 class Segment:
-    rows: Rows
-    texts: Texts
-    vocabulary: Vocabulary
+    """An immutable inverted index. The order of the fields is that of the arrays in its file."""
+
+    doc_values: DocValues
+    texts: TextTable
+    term_dictionary: TermDictionary
     postings: Postings
-    labels: Labels
+    labels: LabelIndex
     layout_bounds: Ints
     layouts: Column
 
     def __len__(self) -> int:
-        return len(self.rows.numbers)
+        return len(self.doc_values.numbers)
 
-    def layout(self, row: int) -> Layout:
+    def layout(self, row: int) -> BodyLayout:
         start, end = self.layout_bounds[row : row + 2].tolist()
-        return Layout.unpack(self.layouts[start:end].tobytes())
+        return BodyLayout.unpack(self.layouts[start:end].tobytes())
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Part:
-    """A segment as it stands in the index: some of its documents have since changed or gone."""
+class SegmentView:
+    """A segment with its tombstones, which mark the documents since changed or deleted."""
 
     segment: Segment
-    alive: Mask
+    live_docs: Mask
+    """False for each row that has a tombstone."""
     name: str = ""
-    """Names its file, if it has one."""
+    """The name of the segment's file, or "" if the segment is in memory."""
 
     @classmethod
-    def whole(cls, segment: Segment, name: str = "") -> Self:
+    def all_live(cls, segment: Segment, name: str = "") -> Self:
         return cls(segment, np.ones(len(segment), np.bool_), name)
 
     @property
     def live_count(self) -> int:
-        return int(np.count_nonzero(self.alive))
+        return int(np.count_nonzero(self.live_docs))
 
     @property
     def live_size(self) -> int:
-        """About how many positions a merge would have to copy. An empty document counts as one."""
+        """Roughly how many positions a merge would copy. An empty document counts as one."""
         return (len(self.segment.postings.positions) // len(self.segment) + 1) * self.live_count
 
 
-def without(parts: Sequence[Part], numbers: Sequence[int]) -> list[Part]:
-    """The parts with these documents dead, leaving out any that then has none alive."""
+def with_tombstones(views: Sequence[SegmentView], numbers: Sequence[int]) -> list[SegmentView]:
+    """Add tombstones for these documents, and drop any segment that has no live document left."""
     if not numbers:
-        return list(parts)
-    gone = np.array(numbers, np.int64)
+        return list(views)
+    deleted = np.array(numbers, np.int64)
     remaining = (
-        Part(part.segment, part.alive & ~np.isin(part.segment.rows.numbers, gone), part.name)
-        for part in parts
+        SegmentView(
+            view.segment,
+            view.live_docs & ~np.isin(view.segment.doc_values.numbers, deleted),
+            view.name,
+        )
+        for view in views
     )
-    return [part for part in remaining if part.alive.any()]
-
-
-_CHECKSUM = struct.Struct("<I")
-_LENGTH = struct.Struct("<I")
-_BLOCK_BYTES = 1 << 20
+    return [view for view in remaining if view.live_docs.any()]
 
 
 class IndexCorrupt(Exception):
     """The files of the index are not as they were written."""
 
 
-class _File:
-    """Stays open, even if deleted, for as long as any search still holds its segment."""
+class _SegmentFile:
+    """An open segment file.
+
+    It stays readable, even if deleted, while a search holds its segment.
+    """
 
     def __init__(self, path: Path) -> None:
         self._name = path.name
         self._descriptor = os.open(path, os.O_RDONLY)
         weakref.finalize(self, os.close, self._descriptor)
-        self._stamp = self._current_stamp()
+        self._signature = self._read_signature()
 
-    def _current_stamp(self) -> tuple[int, int]:
+    def _read_signature(self) -> tuple[int, int]:
         status = os.fstat(self._descriptor)
         return status.st_size, status.st_mtime_ns
 
-    def check_untouched(self) -> None:
-        if self._current_stamp() != self._stamp:
+    def check_unmodified(self) -> None:
+        if self._read_signature() != self._signature:
             raise IndexCorrupt(f"{self._name} has been changed")
 
     def read(self, offset: int, size: int) -> bytes:
         data = os.pread(self._descriptor, size, offset)
         if len(data) < size:
-            raise IndexCorrupt(f"{self._name} is cut short")
+            raise IndexCorrupt(f"{self._name} is truncated")
         return data
 
-    def verify(self) -> None:
+    def verify_checksum(self) -> None:
         checksum, offset = 0, _CHECKSUM.size
         while block := os.pread(self._descriptor, _BLOCK_BYTES, offset):
             checksum = zlib.crc32(block, checksum)
@@ -316,7 +342,9 @@ class _File:
 
 
 class _FileColumn:
-    def __init__(self, file: _File, offset: int, dtype: str, length: int) -> None:
+    """A `Column` that reads its slices from a segment file."""
+
+    def __init__(self, file: _SegmentFile, offset: int, dtype: str, length: int) -> None:
         self.file = file
         self._offset = offset
         self._dtype = np.dtype(dtype)
@@ -333,10 +361,10 @@ class _FileColumn:
 
 
 def write_segment(segment: Segment, path: Path) -> None:
-    """Does not sync: after a power cut the checksum tells, and the index is rebuilt."""
+    """Write a segment without fsync. After a power loss its checksum fails, forcing a rebuild."""
     arrays = list(_flatten(segment))
-    contents = orjson.dumps([(array.dtype.str, len(array)) for array in arrays])
-    blocks = [memoryview(_LENGTH.pack(len(contents)) + contents), *(a.data for a in arrays)]
+    header = orjson.dumps([(array.dtype.str, len(array)) for array in arrays])
+    blocks = [memoryview(_LENGTH.pack(len(header)) + header), *(array.data for array in arrays)]
     checksum = 0
     for block in blocks:
         checksum = zlib.crc32(block, checksum)
@@ -345,25 +373,26 @@ def write_segment(segment: Segment, path: Path) -> None:
 
 
 def read_segment(path: Path) -> Segment:
-    file = _File(path)
-    file.verify()
-    segment: Segment = _assemble(Segment, _columns(file))
+    """Open a segment file and verify its checksum. Raises `IndexCorrupt`."""
+    file = _SegmentFile(path)
+    file.verify_checksum()
+    segment: Segment = _assemble(Segment, _read_columns(file))
     return segment
 
 
-def check_untouched(segment: Segment) -> None:
-    """Raises if the segment's file was written to after its checksum was verified."""
+def check_unmodified(segment: Segment) -> None:
+    """Raise `IndexCorrupt` if the segment's file was modified after it was opened."""
     if isinstance(segment.layouts, _FileColumn):
-        segment.layouts.file.check_untouched()
+        segment.layouts.file.check_unmodified()
 
 
-def verify(segment: Segment) -> None:
-    """Reads the segment's file again, and raises unless it still matches its checksum."""
+def verify_checksum(segment: Segment) -> None:
+    """Read the segment's file again, and raise `IndexCorrupt` unless it matches its checksum."""
     if isinstance(segment.layouts, _FileColumn):
-        segment.layouts.file.verify()
+        segment.layouts.file.verify_checksum()
 
 
-def _columns(file: _File) -> Iterator[_FileColumn]:
+def _read_columns(file: _SegmentFile) -> Iterator[_FileColumn]:
     (size,) = _LENGTH.unpack(file.read(_CHECKSUM.size, _LENGTH.size))
     start = _CHECKSUM.size + _LENGTH.size
     offset = start + size
@@ -373,11 +402,11 @@ def _columns(file: _File) -> Iterator[_FileColumn]:
 
 
 def _flatten(value: Any) -> Iterator[Ints]:
-    """The arrays of a segment, in the order in which its classes declare them."""
+    """Yield the arrays of a segment, in the order in which its classes declare them."""
     if is_dataclass(value):
         for field in fields(value):
             yield from _flatten(getattr(value, field.name))
-    elif isinstance(value, Strings):
+    elif isinstance(value, PackedStrings):
         yield np.frombuffer(value.packed, np.uint8)
         yield value.bounds
     else:
@@ -385,11 +414,11 @@ def _flatten(value: Any) -> Iterator[Ints]:
 
 
 def _assemble(kind: Any, columns: Iterator[_FileColumn]) -> Any:
-    """The inverse of `_flatten`. What is declared a `Column` is left on disk."""
+    """Rebuild a value from its arrays, inverting `_flatten`. A `Column` is left on disk."""
     if kind is Column:
         return next(columns)
-    if kind is Strings:
-        return Strings(next(columns)[:].tobytes(), next(columns)[:])
+    if kind is PackedStrings:
+        return PackedStrings(next(columns)[:].tobytes(), next(columns)[:])
     if isinstance(kind, type) and is_dataclass(kind):
         return kind(*(_assemble(field.type, columns) for field in fields(kind)))
     return next(columns)[:]

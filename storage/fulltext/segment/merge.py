@@ -1,4 +1,4 @@
-"""Chooses segments to merge, and merges their arrays without reading any text again."""
+"""Segment merges: the size-tiered merge policy, and the merge itself, which re-reads no text."""
 
 from collections.abc import Sequence
 from dataclasses import fields
@@ -9,101 +9,126 @@ import numpy as np
 from storage.fulltext.segment.arrays import (
     Ints,
     Mask,
-    Strings,
-    bounds_of,
+    PackedStrings,
+    concat_ranges,
+    cumulative_bounds,
     join,
     narrow,
     sort_distinct,
-    spread,
 )
-from storage.fulltext.segment.format import Labels, Part, Postings, Rows, Segment, Texts, Vocabulary
+from storage.fulltext.segment.format import (
+    DocValues,
+    LabelIndex,
+    Postings,
+    Segment,
+    SegmentView,
+    TermDictionary,
+    TextTable,
+)
 
 MAX_MERGED_SIZE = 8_000_000
-"""In positions. It bounds the time and the memory that one merge takes."""
-_MIN_MERGED_PARTS = 4
+"""The most positions in a merged segment, which bounds the time and memory of one merge."""
+_MIN_MERGED_SEGMENTS = 4
 
 
 class _ByTerm(NamedTuple):
-    """A column of postings, with the number that each of its terms has in the merged segment."""
+    """A postings column grouped by term, with each term's id in the merged segment."""
 
     terms: Ints
     bounds: Ints
     values: Ints
 
 
-def choose_merge(parts: Sequence[Part]) -> list[Part]:
-    """The parts most worth merging into one, or none.
+def choose_merge(views: Sequence[SegmentView]) -> list[SegmentView]:
+    """Return the segments to merge next, or an empty list.
 
-    A part joins a merge only if that at least doubles it, so no posting is copied many times.
+    A segment joins a merge only if that at least doubles it, so no posting is copied many times.
+    Failing that, a segment that is mostly tombstones is rewritten alone.
     """
-    by_size = sorted(parts, key=lambda part: part.live_size)
-    chosen: list[Part] = []
+    by_size = sorted(views, key=lambda view: view.live_size)
+    chosen: list[SegmentView] = []
     total = 0
-    for count, part in enumerate(by_size, 1):
-        total += part.live_size
+    for count, view in enumerate(by_size, 1):
+        total += view.live_size
         if total > MAX_MERGED_SIZE:
             break
-        if count >= _MIN_MERGED_PARTS and total >= 2 * part.live_size:
+        if count >= _MIN_MERGED_SEGMENTS and total >= 2 * view.live_size:
             chosen = by_size[:count]
-    return chosen or [part for part in by_size if 2 * part.live_count < len(part.segment)][:1]
+    return chosen or [view for view in by_size if 2 * view.live_count < len(view.segment)][:1]
 
 
-def merge(parts: Sequence[Part]) -> Segment:
-    """One segment of the parts' live documents, in the order given."""
-    segments = [part.segment for part in parts]
-    alive = np.concatenate([part.alive for part in parts])
-    row_bases = bounds_of(np.array([len(segment) for segment in segments]))[:-1]
-    new_rows = bounds_of(alive)
+def merge_segments(views: Sequence[SegmentView]) -> Segment:
+    """Merge the segments' live documents into one segment, in the order given."""
+    segments = [view.segment for view in views]
+    live_docs = np.concatenate([view.live_docs for view in views])
+    row_bases = cumulative_bounds(np.array([len(segment) for segment in segments]))[:-1]
+    new_rows = cumulative_bounds(live_docs)
 
-    text_rows = join([s.texts.rows + base for s, base in zip(segments, row_bases, strict=True)])
-    live_texts = alive[text_rows]
+    text_rows = join(
+        [segment.texts.rows + base for segment, base in zip(segments, row_bases, strict=True)]
+    )
+    live_texts = live_docs[text_rows]
     fields_in_use, field_ids = sort_distinct(_field_names(segments, live_texts))
     lengths = join([segment.texts.lengths for segment in segments])
-    vocabulary, postings = _merge_postings(segments, live_texts)
+    term_dictionary, postings = _merge_postings(segments, live_texts)
 
-    label_rows = join([s.labels.rows + base for s, base in zip(segments, row_bases, strict=True)])
-    live_labels = alive[label_rows]
+    label_rows = join(
+        [segment.labels.rows + base for segment, base in zip(segments, row_bases, strict=True)]
+    )
+    live_labels = live_docs[label_rows]
     layout_sizes = join([np.diff(segment.layout_bounds) for segment in segments])
     layouts = np.concatenate([segment.layouts[:] for segment in segments])
-    columns = (join([getattr(s.rows, column.name) for s in segments]) for column in fields(Rows))
+    columns = (
+        join([getattr(segment.doc_values, column.name) for segment in segments])
+        for column in fields(DocValues)
+    )
     return Segment(
-        rows=Rows(*(column[alive] for column in columns)),
-        texts=Texts(
-            fields=Strings.of(fields_in_use),
+        doc_values=DocValues(*(column[live_docs] for column in columns)),
+        texts=TextTable(
+            fields=PackedStrings.pack(fields_in_use),
             rows=narrow(new_rows[text_rows[live_texts]]),
             field_ids=narrow(field_ids),
             lengths=narrow(lengths[live_texts]),
         ),
-        vocabulary=vocabulary,
+        term_dictionary=term_dictionary,
         postings=postings,
-        labels=Labels.of(_label_names(segments, live_labels), new_rows[label_rows[live_labels]]),
-        layout_bounds=narrow(bounds_of(layout_sizes[alive])),
-        layouts=layouts[np.repeat(alive, layout_sizes)],
+        labels=LabelIndex.build(
+            _label_names(segments, live_labels), new_rows[label_rows[live_labels]]
+        ),
+        layout_bounds=narrow(cumulative_bounds(layout_sizes[live_docs])),
+        layouts=layouts[np.repeat(live_docs, layout_sizes)],
     )
 
 
 def _field_names(segments: Sequence[Segment], keep: Mask) -> list[bytes]:
-    names = [s.texts.fields.to_objects()[s.texts.field_ids] for s in segments]
+    names = [segment.texts.fields.to_objects()[segment.texts.field_ids] for segment in segments]
     return list(np.concatenate(names)[keep])
 
 
 def _label_names(segments: Sequence[Segment], keep: Mask) -> list[bytes]:
-    names = [s.labels.names.to_objects().repeat(np.diff(s.labels.row_bounds)) for s in segments]
+    names = [
+        segment.labels.names.to_objects().repeat(np.diff(segment.labels.row_bounds))
+        for segment in segments
+    ]
     return list(np.concatenate(names)[keep])
 
 
-def _merge_postings(segments: Sequence[Segment], live_texts: Mask) -> tuple[Vocabulary, Postings]:
-    spelt, term_ids = sort_distinct([term for s in segments for term in s.vocabulary.terms()])
-    new_texts = narrow(bounds_of(live_texts))
+def _merge_postings(
+    segments: Sequence[Segment], live_texts: Mask
+) -> tuple[TermDictionary, Postings]:
+    encoded, term_ids = sort_distinct(
+        [term for segment in segments for term in segment.term_dictionary.terms()]
+    )
+    new_texts = narrow(cumulative_bounds(live_texts))
     texts, counts, positions = [], [], []
     first_term = first_text = 0
     for segment in segments:
         postings = segment.postings
-        terms = term_ids[first_term:][: len(segment.vocabulary.words)]
+        terms = term_ids[first_term:][: len(segment.term_dictionary.words)]
         old_texts, old_counts = postings.texts[:], postings.counts[:]
         live = live_texts[first_text:].take(old_texts)
-        posting_bounds = bounds_of(live).take(postings.term_bounds)
-        position_bounds = bounds_of(old_counts[live]).take(posting_bounds)
+        posting_bounds = cumulative_bounds(live).take(postings.term_bounds)
+        position_bounds = cumulative_bounds(old_counts[live]).take(posting_bounds)
         texts.append(_ByTerm(terms, posting_bounds, new_texts[first_text:].take(old_texts[live])))
         counts.append(_ByTerm(terms, posting_bounds, old_counts[live]))
         live_positions = postings.positions[:][live.repeat(old_counts)]
@@ -112,9 +137,11 @@ def _merge_postings(segments: Sequence[Segment], live_texts: Mask) -> tuple[Voca
         first_text += len(segment.texts.rows)
 
     all_texts, all_counts, all_positions = (
-        _interleaved(column, len(spelt)) for column in (texts, counts, positions)
+        _interleave(column, len(encoded)) for column in (texts, counts, positions)
     )
-    return Vocabulary.of([spelt[term] for term in all_texts.terms.tolist()]), Postings(
+    return TermDictionary.from_terms(
+        [encoded[term] for term in all_texts.terms.tolist()]
+    ), Postings(
         term_bounds=narrow(all_texts.bounds),
         texts=all_texts.values,
         counts=narrow(all_counts.values),
@@ -123,16 +150,16 @@ def _merge_postings(segments: Sequence[Segment], live_texts: Mask) -> tuple[Voca
     )
 
 
-def _interleaved(pieces: Sequence[_ByTerm], term_count: int) -> _ByTerm:
-    """Each term's values from every piece in turn. A term that has none is left out."""
+def _interleave(pieces: Sequence[_ByTerm], term_count: int) -> _ByTerm:
+    """Concatenate each term's values from every piece. A term that has none is dropped."""
     sizes = np.zeros(term_count, np.int64)
     for piece in pieces:
         sizes[piece.terms] += np.diff(piece.bounds)
-    filled_to = bounds_of(sizes)
+    filled_to = cumulative_bounds(sizes)
     values = np.empty(filled_to[-1], np.result_type(*{piece.values.dtype for piece in pieces}))
     for piece in pieces:
         lengths = np.diff(piece.bounds)
-        values[spread(filled_to[piece.terms], lengths)] = piece.values
+        values[concat_ranges(filled_to[piece.terms], lengths)] = piece.values
         filled_to[piece.terms] += lengths
     in_use = np.flatnonzero(sizes)
-    return _ByTerm(in_use, bounds_of(sizes[in_use]), values)
+    return _ByTerm(in_use, cumulative_bounds(sizes[in_use]), values)

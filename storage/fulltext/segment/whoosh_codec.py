@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from storage.fulltext.segment.arrays import Ints, Mask, bounds_of
+from storage.fulltext.segment.arrays import Ints, Mask, cumulative_bounds
 from storage.fulltext.segment.format import (
     CONTENT,
     HEADINGS,
     META_PREFIX,
     TITLE,
-    Part,
     Segment,
+    SegmentView,
     read_segment,
 )
 
@@ -43,22 +43,22 @@ def segment_path(folder: Path, name: str) -> Path:
     return folder / f"{_INDEX_NAME}_{name}{_SEGMENT_EXTENSION}"
 
 
-def contents_path(folder: Path, generation: int) -> Path:
+def toc_path(folder: Path, generation: int) -> Path:
     return folder / str(index.TOC._filename(_INDEX_NAME, generation))
 
 
-def write_contents(folder: Path, generation: int, parts: Sequence[Part]) -> None:
+def write_toc(folder: Path, generation: int, views: Sequence[SegmentView]) -> None:
     """Writes Whoosh's table of contents, which lists the segments and their deletions."""
     text = fields.FieldType(formats.Positions(), analysis.IDTokenizer(), scorable=True)
     schema = fields.Schema(**{CONTENT: text, TITLE: text, HEADINGS: text}, number=fields.STORED)
     schema.add(META_PREFIX + "*", text, glob=True)
-    entries = [_Entry(part) for part in parts]
+    entries = [_Entry(view) for view in views]
     index.TOC(schema, entries, generation).write(FileStorage(str(folder)), _INDEX_NAME)
     # Whoosh creates the file under the umask. Until this, the owner-only folder protects it.
-    contents_path(folder, generation).chmod(0o600)
+    toc_path(folder, generation).chmod(0o600)
 
 
-def read_contents(folder: Path, generation: int) -> list[Part]:
+def read_toc(folder: Path, generation: int) -> list[SegmentView]:
     """Unpickles, so the caller must first know that the file is the one it wrote."""
     contents = index.TOC.read(FileStorage(str(folder)), _INDEX_NAME, generation)
     with ThreadPoolExecutor(_CHECKING_THREADS) as threads:
@@ -68,18 +68,20 @@ def read_contents(folder: Path, generation: int) -> list[Part]:
 class _Entry(base.Segment):  # type: ignore[misc]
     """A segment as the table of contents lists it."""
 
-    def __init__(self, part: Part) -> None:
+    def __init__(self, view: SegmentView) -> None:
         self.indexname = _INDEX_NAME
-        self.segid = part.name
-        self._count = len(part.alive)
-        self._alive_bits = np.packbits(part.alive).tobytes()
+        self.segid = view.name
+        self._count = len(view.live_docs)
+        self._alive_bits = np.packbits(view.live_docs).tobytes()
 
-    def alive(self) -> Mask:
+    def live_docs(self) -> Mask:
         bits = np.frombuffer(self._alive_bits, np.uint8)
         return np.unpackbits(bits, count=self._count).astype(np.bool_)
 
-    def open(self, folder: Path) -> Part:
-        return Part(read_segment(segment_path(folder, self.segid)), self.alive(), self.segid)
+    def open(self, folder: Path) -> SegmentView:
+        return SegmentView(
+            read_segment(segment_path(folder, self.segid)), self.live_docs(), self.segid
+        )
 
     def codec(self) -> "ArrayCodec":
         return ArrayCodec()
@@ -88,13 +90,13 @@ class _Entry(base.Segment):  # type: ignore[misc]
         return self._count
 
     def deleted_count(self) -> int:
-        return int(np.count_nonzero(~self.alive()))
+        return int(np.count_nonzero(~self.live_docs()))
 
     def deleted_docs(self) -> list[int]:
-        return [int(row) for row in np.flatnonzero(~self.alive())]
+        return [int(row) for row in np.flatnonzero(~self.live_docs())]
 
     def is_deleted(self, docnum: int) -> bool:
-        return not self.alive()[docnum]
+        return not self.live_docs()[docnum]
 
 
 class ArrayCodec(base.Codec):  # type: ignore[misc]
@@ -121,13 +123,13 @@ class _TermsReader(base.TermsReader):  # type: ignore[misc]
         self._segment = segment
 
     def _positions_by_row(self, field: str, word: bytes) -> dict[int, list[int]]:
-        vocabulary, postings = self._segment.vocabulary, self._segment.postings
+        term_dictionary, postings = self._segment.term_dictionary, self._segment.postings
         wanted = _texts_in(self._segment, field)
         found: dict[int, list[int]] = {}
-        for term in vocabulary.word_terms[vocabulary.words.equal_to(word)].tolist():
+        for term in term_dictionary.word_terms[term_dictionary.words.equal_to(word)].tolist():
             span = slice(*postings.term_bounds[term : term + 2].tolist())
             positions = postings.positions[slice(*postings.position_bounds[term:][:2].tolist())]
-            groups = np.split(positions, bounds_of(postings.counts[span])[1:-1])
+            groups = np.split(positions, cumulative_bounds(postings.counts[span])[1:-1])
             for text, group in zip(postings.texts[span], groups, strict=True):
                 if wanted[text]:
                     found.setdefault(int(self._segment.texts.rows[text]), []).extend(group.tolist())
@@ -144,7 +146,7 @@ class _TermsReader(base.TermsReader):  # type: ignore[misc]
             yield from self.terms_from(field, b"")
 
     def terms_from(self, fieldname: str, prefix: bytes) -> Iterator[tuple[str, bytes]]:
-        words = self._segment.vocabulary.words
+        words = self._segment.term_dictionary.words
         onwards = range(words.starting_with(prefix).start, len(words))
         terms = ((fieldname, word) for word in dict.fromkeys(words.to_list(onwards)))
         return (term for term in terms if term in self)
@@ -179,30 +181,30 @@ class _TermsReader(base.TermsReader):  # type: ignore[misc]
 
 
 class _DocumentReader(base.PerDocumentReader):  # type: ignore[misc]
-    def __init__(self, part: Part) -> None:
-        self._part = part
+    def __init__(self, view: SegmentView) -> None:
+        self._view = view
 
     def _lengths(self, field: str) -> Ints:
-        texts, wanted = self._part.segment.texts, _texts_in(self._part.segment, field)
-        lengths = np.zeros(len(self._part.segment), np.int64)
+        texts, wanted = self._view.segment.texts, _texts_in(self._view.segment, field)
+        lengths = np.zeros(len(self._view.segment), np.int64)
         lengths[texts.rows[wanted]] = texts.lengths[wanted]
         return lengths
 
     def doc_count(self) -> int:
-        return self._part.live_count
+        return self._view.live_count
 
     def doc_count_all(self) -> int:
-        return len(self._part.segment)
+        return len(self._view.segment)
 
     def has_deletions(self) -> bool:
-        return not self._part.alive.all()
+        return not self._view.live_docs.all()
 
     def is_deleted(self, docnum: int) -> bool:
         # Whoosh also asks about the row after the last.
-        return docnum < len(self._part.alive) and not self._part.alive[docnum]
+        return docnum < len(self._view.live_docs) and not self._view.live_docs[docnum]
 
     def deleted_docs(self) -> list[int]:
-        return [int(row) for row in np.flatnonzero(~self._part.alive)]
+        return [int(row) for row in np.flatnonzero(~self._view.live_docs)]
 
     def doc_field_length(self, docnum: int, fieldname: str, default: int = 0) -> int:
         return int(self._lengths(fieldname)[docnum]) or default
@@ -217,4 +219,4 @@ class _DocumentReader(base.PerDocumentReader):  # type: ignore[misc]
         return int(self._lengths(fieldname).max())
 
     def stored_fields(self, docnum: int) -> dict[str, int]:
-        return {"number": int(self._part.segment.rows.numbers[docnum])}
+        return {"number": int(self._view.segment.doc_values.numbers[docnum])}

@@ -49,7 +49,7 @@ async def test_no_query_text_breaks_or_hangs_a_search(client, mode):
     assert 200 in statuses
 
 
-async def test_a_query_past_its_deadline_fails_while_other_requests_carry_on(start, monkeypatch):
+async def test_a_query_past_its_deadline_fails_while_other_requests_continue(start, monkeypatch):
     client = await start(fts_timeout="1s")
     await client.add(text="kiln")
     loop, held, released = asyncio.get_running_loop(), asyncio.Event(), threading.Event()

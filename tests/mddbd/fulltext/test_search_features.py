@@ -42,7 +42,7 @@ async def test_stop_words_from_adding_to_deleting(client):
     gone = (
         await client.rest("stopwords", NOTES | {"words": ["acme", "the"]}, method="DELETE")
     ).json
-    assert (gone["deleted"], [each.split()[0] for each in gone["errors"]]) == (1, ["'the'"])
+    assert (gone["deleted"], [error.split()[0] for error in gone["errors"]]) == (1, ["'the'"])
     assert await search(client, "acme rocket") == (1, True)
 
 
@@ -63,7 +63,7 @@ async def test_seventeen_languages_have_stop_words(start):
     client = await start(mcp_toolsets="search")
     listed = await client.ok("fts-languages")
     assert listed == await client.tool("fts_languages")
-    codes = {each["code"] for each in listed["languages"] if each["stopWords"]}
+    codes = {language["code"] for language in listed["languages"] if language["stopWords"]}
     assert " ".join(sorted(codes)) == "ar da de en es fi fr hu it nb nl nn no pl pt ro ru sv tr"
 
 
@@ -89,7 +89,7 @@ async def test_meta_is_listed_and_counted_over_the_collections_live_documents(ei
     assert bucket["count"] == 1
 
 
-async def every_page(client, tool, items_of, **arguments):
+async def read_all_pages(client, tool, items_of, **arguments):
     items, offset = [], 0
     while offset is not None:
         page = await client.tool(tool, **NOTES, **arguments, offset=offset)
@@ -100,7 +100,7 @@ async def every_page(client, tool, items_of, **arguments):
     return items
 
 
-async def test_long_lists_are_cut_to_the_budget_and_the_rest_can_be_had(start):
+async def test_long_lists_are_cut_to_the_budget_and_can_be_paged(start):
     client = await start(**SMALL)
     words = [f"word{n:03}" for n in range(120)]
     await client.add(meta={"tag": words} | dict.fromkeys(words, "value"))
@@ -108,14 +108,14 @@ async def test_long_lists_are_cut_to_the_budget_and_the_rest_can_be_had(start):
     for word in words[:40]:
         await client.tool("add_synonym", **NOTES, term=word, synonyms=["same"])
 
-    assert await every_page(client, "get_meta_keys", lambda p: p["meta"]) == ["tag", *words]
+    assert await read_all_pages(client, "get_meta_keys", lambda p: p["meta"]) == ["tag", *words]
     counted = {"facets": ["tag"], "max_facet_size": 500}
-    values = await every_page(client, "aggregate", lambda p: p["facets"]["tag"], **counted)
-    assert [each["value"] for each in values] == words
-    stop_words = await every_page(client, "list_stopwords", lambda p: p["entries"])
-    assert [each["word"] for each in stop_words if not each["isDefault"]] == words
-    groups = await every_page(client, "list_synonyms", lambda p: p["entries"])
-    assert [each["term"] for each in groups] == words[:40]
+    values = await read_all_pages(client, "aggregate", lambda p: p["facets"]["tag"], **counted)
+    assert [facet["value"] for facet in values] == words
+    stop_words = await read_all_pages(client, "list_stopwords", lambda p: p["entries"])
+    assert [stop_word["word"] for stop_word in stop_words if not stop_word["isDefault"]] == words
+    groups = await read_all_pages(client, "list_synonyms", lambda p: p["entries"])
+    assert [group["term"] for group in groups] == words[:40]
     assert (await client.tool("autocomplete", **NOTES, q="w", top_n=100))["truncated"]
     assert client.result_bytes <= SMALL["mcp_max_result_bytes"]
 

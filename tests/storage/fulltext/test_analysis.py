@@ -1,4 +1,4 @@
-"""Which words are found in which text."""
+"""Tokenization, normalization and stemming: which queries match which text."""
 
 import sys
 
@@ -105,17 +105,17 @@ def test_language_has_its_own_stemmer(tag):
     assert language_of(tag) != language_of("en")
 
 
-def test_no_character_normalises_to_nothing():
+def test_no_character_normalizes_to_nothing():
     letters = filter(str.isalnum, map(chr, range(sys.maxunicode + 1)))
 
-    assert [c for c in letters if not tokenizer.fold(tokenizer.normalise(c))] == []
+    assert [c for c in letters if not tokenizer.fold_accents(tokenizer.normalise(c))] == []
 
 
 @given(st.text(st.characters(codec="utf-8") | st.sampled_from("aB1 -_.+#'猫\u0301")))
-def test_cutting_into_chunks_changes_no_token(text):
+def test_splitting_into_chunks_changes_no_token(text):
     def tokens(pieces):
         return [run.tokens for piece in pieces for run in tokenizer.runs(piece)]
 
-    chunks = text.encode().translate(tokenizer.SPACE_OUT).split()
+    chunks = text.encode().translate(tokenizer.SEPARATORS_TO_SPACES).split()
 
     assert tokens(chunk.decode() for chunk in chunks) == tokens([text])

@@ -93,4 +93,6 @@ async def test_changes_made_at_once_are_all_kept_up_to_the_limits(library, monke
     for collection, more in (("a", ["w"]), ("b", ["v", "w"])):
         with pytest.raises(TooLarge):
             await words.add_stop_words(collection, more)
-    assert {name: each.stop_words for name, each in words.by_collection.items()} == {"a": {*"xyz"}}
+    assert {name: dictionary.stop_words for name, dictionary in words.by_collection.items()} == {
+        "a": {*"xyz"}
+    }

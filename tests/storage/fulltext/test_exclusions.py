@@ -65,7 +65,7 @@ async def test_an_option_of_another_command_is_still_an_exclusion(library):
     assert await library.found("rust -jar") == {"rust", "both", "lava"}
 
 
-async def test_each_notice_spells_the_other_reading(library):
+async def test_each_notice_gives_the_syntax_for_the_alternative(library):
     assert 'write -"jar"' in (await read(library, "java -jar"))[1]
     assert await read(library, 'java -"jar"') == ({"both"}, "")
     assert 'write "-java"' in (await read(library, "rust -java"))[1]

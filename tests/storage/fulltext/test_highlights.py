@@ -1,4 +1,4 @@
-"""The passages that come with a hit."""
+"""Snippets: the highlighted excerpts that come with a hit."""
 
 import random
 import re
@@ -26,12 +26,12 @@ PADDING = "Nothing to see in this sentence. " * 10
         ("The kiln is the thing", "where is the kiln kept", "The [kiln] is the thing"),
     ],
 )
-async def test_marks_what_matched(library, text, query, fragment):
+async def test_tags_what_matched(library, text, query, fragment):
     await library.add(n=text)
 
-    [passage] = await library.passages(query)
+    [snippet] = await library.passages(query)
 
-    assert passage.fragment == fragment.replace("[", "<mark>").replace("]", "</mark>")
+    assert snippet.fragment == fragment.replace("[", "<mark>").replace("]", "</mark>")
 
 
 @pytest.mark.parametrize(
@@ -60,30 +60,30 @@ async def test_gives_bytes_lines_and_heading(library):
     ]
 
 
-async def test_prefers_the_passage_with_most_of_the_query(library):
+async def test_prefers_the_snippet_with_the_most_query_terms(library):
     await library.add(n=f"kiln kiln kiln. {PADDING} A kiln for glaze. {PADDING} glaze")
 
-    [passage] = await library.passages("kiln glaze", max_count=1, fragment_size=40, tag="*")
+    [snippet] = await library.passages("kiln glaze", max_count=1, fragment_size=40, tag="*")
 
-    assert passage.fragment == "…sentence.  A *kiln* for *glaze*. Nothing to…"
+    assert snippet.fragment == "…sentence.  A *kiln* for *glaze*. Nothing to…"
 
 
 async def test_shows_front_matter_only_if_the_rest_has_no_match(library):
     await library.add(n="---\ntitle: Kiln glaze\n---\nThe kiln is hot.\n")
 
-    assert [each.start_line for each in await library.passages("kiln glaze")] == [4]
-    assert [each.start_line for each in await library.passages("glaze")] == [1]
+    assert [snippet.start_line for snippet in await library.passages("kiln glaze")] == [4]
+    assert [snippet.start_line for snippet in await library.passages("glaze")] == [1]
 
 
 async def test_finds_a_match_at_the_end_of_a_long_document(library):
     await library.add(n="word\n" * 70_000 + " " * 70_000 + "kiln")
 
-    [passage] = await library.passages("kiln")
+    [snippet] = await library.passages("kiln")
 
-    assert (passage.fragment, passage.start_line) == ("…<mark>kiln</mark>", 70_001)
+    assert (snippet.fragment, snippet.start_line) == ("…<mark>kiln</mark>", 70_001)
 
 
-async def test_passages_are_always_the_text_at_their_offsets(library):
+async def test_snippets_are_always_the_text_at_their_offsets(library):
     chance = random.Random(5)
     pieces = [
         "kiln",
@@ -106,17 +106,17 @@ async def test_passages_are_always_the_text_at_their_offsets(library):
         await library.add(n=text)
         body, end = text.encode(), 0
 
-        passages = await library.passages(
+        snippets = await library.passages(
             "kiln 备份", tag="|", max_count=4, fragment_size=chance.choice([1, 9, 40, 150])
         )
 
-        assert 1 <= len(passages) <= 4
-        for passage in passages:
-            assert end <= passage.start_offset < passage.end_offset
-            start, end = passage.start_offset, passage.end_offset
-            assert passage.fragment.strip("…").replace("|", "") == body[start:end].decode()
-            marked = passage.fragment.split("|")[1::2]
+        assert 1 <= len(snippets) <= 4
+        for snippet in snippets:
+            assert end <= snippet.start_offset < snippet.end_offset
+            start, end = snippet.start_offset, snippet.end_offset
+            assert snippet.fragment.strip("…").replace("|", "") == body[start:end].decode()
+            marked = snippet.fragment.split("|")[1::2]
             assert marked
-            assert all(re.fullmatch("(kiln|备份)+", each) for each in marked)
-            assert passage.start_line == body[:start].count(b"\n") + 1
-            assert passage.end_line == body[: end - 1].count(b"\n") + 1
+            assert all(re.fullmatch("(kiln|备份)+", match) for match in marked)
+            assert snippet.start_line == body[:start].count(b"\n") + 1
+            assert snippet.end_line == body[: end - 1].count(b"\n") + 1

@@ -19,54 +19,54 @@ WORDS = ["amber", "birch", "cedar", "dune", "elm", "fern", "gorse", "heath"]
 
 @pytest.mark.parametrize("seed", range(3))
 async def test_random_operations_agree_with_a_dict(library, seed):
-    chance = random.Random(seed)
+    rng = random.Random(seed)
     model = {}
 
     def random_write():
-        key = f"n{chance.randrange(150)}"
-        if key in model and chance.random() < 0.3:
+        key = f"n{rng.randrange(150)}"
+        if key in model and rng.random() < 0.3:
             del model[key]
-            return delete(key, purge=chance.random() < 0.5)
-        model[key] = chance.choices(WORDS, k=chance.randint(0, 5))
+            return delete(key, purge=rng.random() < 0.5)
+        model[key] = rng.choices(WORDS, k=rng.randint(0, 5))
         return put(key, " ".join(model[key]), meta={"size": [str(len(model[key]))]})
 
     for _ in range(80):
-        [size] = chance.choices([0, 1, 10, LARGE], [1, 20, 6, 3])
+        [size] = rng.choices([0, 1, 10, LARGE], [1, 20, 6, 3])
         if size:
             await library.write(*(random_write() for _ in range(size)))
         else:
             await library.reopen_index()
-        if chance.random() < 0.6:
-            first, second = chance.sample(WORDS, 2)
+        if rng.random() < 0.6:
+            first, second = rng.sample(WORDS, 2)
             assert await library.found(first) == {k for k in model if first in model[k]}
             assert await library.found(f"{first} {second}", mode="phrase") == {
                 key for key in model if f"{first} {second}" in " ".join(model[key])
             }
 
     options = {"limit": 1000, "highlight": HighlightOptions(), "facet_by": ["size"]}
-    followed = await library.search("amber birch", **options)
+    incremental = await library.search("amber birch", **options)
     await library.close_index()
     shutil.rmtree(library.folder)
     await library.open_index()
     rebuilt = await library.search("amber birch", **options)
     assert library.index.status.documents == len(model)
-    assert followed.facets == rebuilt.facets
-    assert [(hit.document, hit.highlights, pytest.approx(hit.score)) for hit in followed.hits] == [
-        (hit.document, hit.highlights, hit.score) for hit in rebuilt.hits
-    ]
+    assert incremental.facets == rebuilt.facets
+    assert [
+        (hit.document, hit.highlights, pytest.approx(hit.score)) for hit in incremental.hits
+    ] == [(hit.document, hit.highlights, hit.score) for hit in rebuilt.hits]
 
 
 async def test_each_of_many_writers_finds_its_own_write(library):
     async def writer(name):
-        for turn in range(25):
-            await library.write(put(name, f"{name}x{turn}x " + "padding " * 500))
-            assert await library.keys(f"{name}x{turn}x") == [name]
-            assert await library.keys(f"{name}x{turn - 1}x", mode="phrase") == []
+        for step in range(25):
+            await library.write(put(name, f"{name}x{step}x " + "padding " * 500))
+            assert await library.keys(f"{name}x{step}x") == [name]
+            assert await library.keys(f"{name}x{step - 1}x", mode="phrase") == []
 
     async def bulk_writer():
-        for turn in range(5):
-            await library.write(*filler(prefix=f"bulk{turn}/", collection="notes"))
-            assert len(await library.found("padding", key_prefix=f"bulk{turn}/")) == LARGE
+        for step in range(5):
+            await library.write(*filler(prefix=f"bulk{step}/", collection="notes"))
+            assert len(await library.found("padding", key_prefix=f"bulk{step}/")) == LARGE
 
     await asyncio.gather(bulk_writer(), *(writer(name) for name in WORDS))
 
@@ -101,20 +101,20 @@ async def test_a_document_is_hidden_the_moment_it_expires(library):
 
 
 @pytest.mark.sqlite_only("on a replica, searches wait for every large write")
-async def test_a_large_write_holds_up_only_its_writer(library):
+async def test_a_large_write_blocks_only_its_writer(library):
     await library.write_to_disk(put("first", "kiln"))
     worker = library.worker
     worker.send_signal(signal.SIGSTOP)
     position = await library.commit(put("large", "kiln"), *filler())
-    absorbing = asyncio.create_task(library.index.wait_until_indexed(position))
+    waiting = asyncio.create_task(library.index.wait_until_indexed(position))
 
     assert await library.found("kiln") == {"first"}
     await library.add(small="kiln")
     assert await library.found("kiln") == {"first", "small"}
-    assert not absorbing.done()
+    assert not waiting.done()
 
     worker.send_signal(signal.SIGCONT)
-    await absorbing
+    await waiting
     assert await library.found("kiln") == {"first", "small", "large"}
 
 
@@ -124,7 +124,7 @@ async def test_a_write_that_changes_nothing_waits_for_the_large_one_that_it_repe
     worker = library.worker
     worker.send_signal(signal.SIGSTOP)
     large = await library.commit(put("large", "kiln"), *filler())
-    absorbing = asyncio.create_task(library.index.wait_until_indexed(large))
+    waiting = asyncio.create_task(library.index.wait_until_indexed(large))
     assert await library.found("kiln") == {"first"}
     await library.add(small="kiln")
 
@@ -138,7 +138,7 @@ async def test_a_write_that_changes_nothing_waits_for_the_large_one_that_it_repe
     worker.send_signal(signal.SIGCONT)
     await repeating
     assert await library.found("kiln") == {"first", "small", "large"}
-    await absorbing
+    await waiting
 
 
 async def test_writes_made_while_it_was_closed_are_found(library):
@@ -150,7 +150,7 @@ async def test_writes_made_while_it_was_closed_are_found(library):
     assert await library.keys("kiln") == ["new"]
 
 
-async def test_a_sound_index_is_not_rebuilt(library):
+async def test_an_intact_index_is_not_rebuilt(library):
     await library.write_to_disk(put("n", "kiln"))
     files = set(library.folder.iterdir())
 
@@ -170,7 +170,7 @@ def overwrite(path):
     path.write_bytes(b"\xff" * 100_000)
 
 
-def cut_short(path):
+def truncate(path):
     path.write_bytes(path.read_bytes()[:40])
 
 
@@ -178,13 +178,13 @@ def remove(path):
     path.unlink()
 
 
-@pytest.mark.parametrize("harm", [flip_a_bit, cut_short, remove])
+@pytest.mark.parametrize("corrupt", [flip_a_bit, truncate, remove])
 @pytest.mark.parametrize("pattern", ["*.arrays", "*.toc", "*.json"])
-async def test_damage_is_repaired_on_opening(library, pattern, harm):
+async def test_corruption_is_repaired_on_opening(library, pattern, corrupt):
     await library.write_to_disk(put("n", "kiln"))
     await library.close_index()
     [segment] = library.folder.glob("*.arrays")
-    harm(*library.folder.glob(pattern))
+    corrupt(*library.folder.glob(pattern))
 
     await library.open_index()
 
@@ -192,11 +192,11 @@ async def test_damage_is_repaired_on_opening(library, pattern, harm):
     assert not segment.exists()
 
 
-@pytest.mark.parametrize("harm", [overwrite, cut_short, remove])
-async def test_damage_is_repaired_while_open(library, harm):
+@pytest.mark.parametrize("corrupt", [overwrite, truncate, remove])
+async def test_corruption_is_repaired_while_open(library, corrupt):
     await library.write_to_disk(put("n", "kiln"))
 
-    harm(*library.folder.glob("*.arrays"))
+    corrupt(*library.folder.glob("*.arrays"))
 
     assert await library.keys("kiln") == ["n"]
 
@@ -238,7 +238,7 @@ async def test_an_index_ahead_of_its_database_is_not_used(tmp_path):
         assert await library.keys("kiln") == ["n"]
 
 
-async def test_an_index_that_fell_off_the_log_is_rebuilt(library):
+async def test_an_index_behind_a_truncated_log_is_rebuilt(library):
     await library.close_index()
     await library.commit(put("missed", "kiln"))
     library.now += 365 * 24 * 3600
@@ -256,7 +256,7 @@ async def test_a_new_default_language_rebuilds(library):
     assert await library.keys("Haus") == ["n"]
 
 
-async def test_a_long_rebuild_reports_progress_and_holds_up_no_write(library):
+async def test_a_long_rebuild_reports_progress_and_blocks_no_write(library):
     await library.close_index()
     await library.commit(*filler(6000))
     shutil.rmtree(library.folder)
@@ -271,7 +271,7 @@ async def test_a_long_rebuild_reports_progress_and_holds_up_no_write(library):
     assert await library.keys("kiln") == ["n"]
 
 
-async def test_an_unusable_folder_is_reported_until_it_is_mended(tmp_path):
+async def test_an_unusable_folder_is_reported_until_it_is_repaired(tmp_path):
     library = Library(tmp_path)
     library.folder.write_text("not a folder")
     async with library:
@@ -284,18 +284,16 @@ async def test_an_unusable_folder_is_reported_until_it_is_mended(tmp_path):
         assert await library.keys("kiln") == ["n"]
 
 
-@pytest.mark.parametrize(
-    "renamed", [(b"segments.codec", b"segments.moved"), (b"_Entry", b"_Other")]
-)
+@pytest.mark.parametrize("renamed", [(b"whoosh_codec", b"moved_module"), (b"_Entry", b"_Other")])
 async def test_an_index_that_cannot_be_unpickled_is_rebuilt(library, renamed):
     """As after an upgrade that has moved or renamed a class. The checksum still matches."""
     await library.write_to_disk(put("a", "amber"))
     await library.close_index()
-    [contents] = library.folder.glob("*.toc")
-    assert renamed[0] in contents.read_bytes()
-    contents.write_bytes(contents.read_bytes().replace(*renamed))
+    [toc] = library.folder.glob("*.toc")
+    assert renamed[0] in toc.read_bytes()
+    toc.write_bytes(toc.read_bytes().replace(*renamed))
     record = orjson.loads((checkpoint := library.folder / "checkpoint.json").read_bytes())
-    record["checksum"] = zlib.crc32(orjson.dumps(record["state"]) + contents.read_bytes())
+    record["checksum"] = zlib.crc32(orjson.dumps(record["state"]) + toc.read_bytes())
     checkpoint.write_bytes(orjson.dumps(record))
 
     await library.open_index()

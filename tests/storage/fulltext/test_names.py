@@ -54,7 +54,7 @@ async def test_the_nearest_spelling_comes_first(library, query, best, others):
         ("A plan I like", "A B I"),
     ],
 )
-async def test_what_does_not_tell_finds_nothing(library, query, text):
+async def test_an_insignificant_subword_matches_nothing(library, query, text):
     await library.add(other=text)
 
     assert await library.keys(query) == []
@@ -72,7 +72,7 @@ async def test_joined_forms_find_each_other(library, mode, one, other):
     assert await library.keys(other, mode=mode) == ["other", "one"]
 
 
-async def test_the_parts_of_an_id_count_together_or_if_they_tell(library):
+async def test_the_subwords_of_an_id_match_as_a_phrase_or_if_significant(library):
     await library.add(together="An EC 2 host", name="The SHA family", number="Only 1")
 
     assert await library.found("EC2 sha1") == {"together", "name"}
@@ -86,12 +86,12 @@ async def test_the_parts_of_an_id_count_together_or_if_they_tell(library):
         ("usa dont", "They *don’t* ship to the *U.S.A*."),
     ],
 )
-async def test_just_the_name_is_marked(library, query, marked):
+async def test_only_the_name_is_highlighted(library, query, marked):
     await library.add(n=marked.replace("*", ""))
 
-    [passage] = await library.passages(query, tag="*")
+    [snippet] = await library.passages(query, tag="*")
 
-    assert passage.fragment == marked
+    assert snippet.fragment == marked
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""What each mode makes of a query."""
+"""How each query mode parses a query."""
 
 import random
 
@@ -100,7 +100,7 @@ async def test_matches(library, mode, query, expected):
         ('"red apple" pie', BOOLEAN),
     ],
 )
-async def test_auto_reports_the_mode_it_came_to(library, query, mode):
+async def test_auto_reports_the_mode_it_resolved_to(library, query, mode):
     assert (await library.search(query)).mode is mode
 
 

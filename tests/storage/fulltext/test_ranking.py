@@ -39,7 +39,7 @@ async def test_ranks_higher(library, query, worse, better):
     assert await library.keys(query) == ["better", "worse"]
 
 
-async def test_fields_can_be_weighed_or_left_out(library):
+async def test_fields_can_be_weighted_or_left_out(library):
     await library.write(
         put("body", "kiln"),
         put("tagged", "text", meta={"tags": ["kiln"]}),
@@ -71,7 +71,7 @@ async def test_other_collections_change_no_score(library):
     assert (await library.search("kiln", collections=[])).total_matches == 0
 
 
-async def test_fuzzy_forgives_errors_and_prefers_none(library):
+async def test_fuzzy_matches_within_the_edit_distance_and_prefers_exact_words(library):
     await library.add(two="recieved", one="recieve", none="receive", far="relief")
 
     result = await library.search("receive", fuzzy=2)
@@ -90,7 +90,7 @@ async def test_fuzzy_counts_characters_and_not_bytes(library):
     assert await library.keys("библеотека AND ανθροπος AND zebar", fuzzy=1) == ["wanted"]
 
 
-async def test_pmisparse_finds_documents_by_related_words(library):
+async def test_pmisparse_finds_documents_by_query_expansion(library):
     await library.add(
         a="kiln glaze clay", b="kiln glaze fire", related="glaze", c="x", d="y", e="z"
     )
@@ -98,7 +98,7 @@ async def test_pmisparse_finds_documents_by_related_words(library):
     assert await library.keys("kiln", algorithm=Algorithm.PMISPARSE) == ["a", "b", "related"]
 
 
-async def test_pages_join_up(library):
+async def test_pages_have_no_gap_or_overlap(library):
     await library.write(*(put(f"n{n}", "cold " + "x " * (n % 7) + "start") for n in range(130)))
 
     whole = await library.keys("cold start", limit=130)
@@ -109,7 +109,7 @@ async def test_pages_join_up(library):
     assert {page.total_matches for page in pages} == {130}
 
 
-async def test_a_page_of_large_bodies_has_its_passages_and_does_not_hold_the_bodies(library):
+async def test_a_page_of_large_bodies_has_its_snippets_and_does_not_hold_the_bodies(library):
     await library.add(**{key: f"kiln {key}" + " " * 2**21 for key in "abc"})
 
     hits = (await library.search("kiln", highlight=HighlightOptions())).hits
@@ -151,7 +151,7 @@ async def shop(library):
     ],
     ids=str,
 )
-async def test_filters_and_boosts_apply_before_the_cut(shop, options, expected):
+async def test_filters_and_boosts_apply_before_paging(shop, options, expected):
     first = await shop.search("tea", limit=1, **options)
 
     assert await shop.keys("tea", **options) == expected
@@ -211,7 +211,9 @@ async def test_ranks_cranfield_better_than_bm25(library, outside_data):
     folder = outside_data / "relevance" / "cranfield"
     with gzip.open(folder / "corpus.jsonl.gz") as lines:
         corpus = list(map(json.loads, lines))
-    await library.add(**{each["_id"]: f"# {each['title']}\n\n{each['text']}" for each in corpus})
+    await library.add(
+        **{record["_id"]: f"# {record['title']}\n\n{record['text']}" for record in corpus}
+    )
     grades = defaultdict(dict)
     for line in (folder / "qrels.tsv").read_text().splitlines()[1:]:
         query, key, grade = line.split()

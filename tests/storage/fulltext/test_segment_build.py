@@ -1,4 +1,4 @@
-"""What the builder remembers from one segment to the next."""
+"""The analysis cache that the segment builder keeps from one segment to the next."""
 
 import pytest
 
@@ -6,12 +6,12 @@ from storage.fulltext.segment import build
 
 
 @pytest.mark.parametrize("chunk", ["0f" * 6000, "窯" * 800], ids=["long", "many tokens"])
-def test_a_few_large_chunks_fill_its_memory(monkeypatch, chunk):
-    monkeypatch.setattr(build, "_MAX_REMEMBERED_BYTES", 10_000)
-    memory = build.Memory()
-    memory.chunks[b"kiln"]
-    assert not memory.is_full
+def test_a_few_large_chunks_fill_the_cache(monkeypatch, chunk):
+    monkeypatch.setattr(build, "_MAX_CACHE_BYTES", 10_000)
+    cache = build.AnalysisCache()
+    cache.chunks[b"kiln"]
+    assert not cache.is_full
 
-    memory.chunks[chunk.encode()]
+    cache.chunks[chunk.encode()]
 
-    assert memory.is_full
+    assert cache.is_full

@@ -35,7 +35,7 @@ async def test_completions_are_whole_words_counted_over_the_collections_live_doc
         ("不均", []),
     ],
 )
-async def test_completions_are_spelt_as_in_the_documents(library, text, expected):
+async def test_completions_are_spelled_as_in_the_documents(library, text, expected):
     await library.write_to_disk(put("a", "Café crème 负载均衡"), put("b", "cafeteria 平均值"))
     await library.add(c="café _routing room 用负载均衡器")
 

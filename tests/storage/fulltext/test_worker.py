@@ -1,4 +1,4 @@
-"""The life of the process that builds segments."""
+"""The lifecycle of the worker process that builds segments."""
 
 import asyncio
 import signal
@@ -25,21 +25,21 @@ asyncio.run(main())
 
 
 @pytest.mark.sqlite_only("on a replica, searches wait for every large write")
-async def test_its_death_loses_nothing(library):
+async def test_killing_the_worker_loses_nothing(library):
     await library.write_to_disk(put("before", "kiln"))
     worker = library.worker
     worker.send_signal(signal.SIGSTOP)
     position = await library.commit(put("during", "kiln"), *filler())
-    absorbing = asyncio.create_task(library.index.wait_until_indexed(position))
+    waiting = asyncio.create_task(library.index.wait_until_indexed(position))
     assert await library.found("kiln") == {"before"}
 
     worker.kill()
-    await absorbing
+    await waiting
 
     assert await library.found("kiln") == {"before", "during"}
 
 
-async def test_it_does_not_linger(library):
+async def test_an_idle_worker_stops(library):
     await library.reopen_index(builder_idle_seconds=0)
     await library.write_to_disk(put("first", "kiln"))
 
@@ -49,7 +49,7 @@ async def test_it_does_not_linger(library):
     assert await library.found("kiln") == {"first", "second"}
 
 
-async def test_closing_the_index_ends_it(library):
+async def test_closing_the_index_stops_the_worker(library):
     await library.write_to_disk()
     worker = library.worker
 
@@ -58,7 +58,7 @@ async def test_closing_the_index_ends_it(library):
     assert worker.returncode is not None
 
 
-def test_it_dies_with_its_parent_and_prints_nothing(tmp_path):
+def test_the_worker_dies_with_its_parent_and_prints_nothing(tmp_path):
     with subprocess.Popen(
         [sys.executable, "-c", OWNER, tmp_path],
         cwd=Path(__file__).parents[3],
@@ -73,7 +73,9 @@ def test_it_dies_with_its_parent_and_prints_nothing(tmp_path):
     assert (first_line, *output) == (b"built\n", b"", b"")
 
 
-async def test_the_working_directory_cannot_shadow_its_imports(library, tmp_path, monkeypatch):
+async def test_the_working_directory_cannot_shadow_the_workers_imports(
+    library, tmp_path, monkeypatch
+):
     for name in ("storage", "config", "numpy"):
         (tmp_path / f"{name}.py").write_text("raise SystemExit('the wrong module')")
     monkeypatch.chdir(tmp_path)
