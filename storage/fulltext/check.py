@@ -1,6 +1,7 @@
 """The full-text part of `mddbd check`, which runs while the database goes on changing.
 
-It verifies each segment's checksum, and compares each document's fingerprint with the database.
+It verifies each segment's checksum, compares each document's fingerprint with the database, and
+then cross-checks some sampled queries through Whoosh.
 """
 
 import asyncio
@@ -33,13 +34,24 @@ async def _find_problems(indexer: TextIndexer, store: Store) -> list[str]:
             if differing:
                 problem = "the text index differs from the database"
                 return [await describe(store.reader, problem, differing)]
-            return []
+            return await _cross_check(await indexer.snapshot(), store)
         except Indexing:
             continue
         except (IndexCorrupt, OSError) as error:
-            return [f"the text index is damaged: {error}"]
+            return [f"the text index is corrupt: {error}"]
         except Unavailable as error:
             return [str(error)]
+
+
+async def _cross_check(snapshot: Snapshot, store: Store) -> list[str]:
+    # Imported late, since only a check needs Whoosh's query parser and searcher.
+    from storage.fulltext import crosscheck
+
+    rows = await asyncio.to_thread(crosscheck.sample_rows, snapshot)
+    documents = await store.documents.at_revisions(rows, with_body=True)
+    by_row = {rows[document.revision]: document for document in documents}
+    problem = await asyncio.to_thread(crosscheck.find_disagreement, snapshot, by_row)
+    return [problem] if problem else []
 
 
 async def _find_differing(indexer: TextIndexer, store: Store) -> list[int] | None:

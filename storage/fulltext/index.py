@@ -69,7 +69,10 @@ class TextIndex:
     async def open(
         cls, store: Store, folder: Path, options: IndexOptions | None = None
     ) -> AsyncIterator[Self]:
-        """Open the index at once. It is verified, and rebuilt if necessary, in the background."""
+        """Open the index at once. It is verified, and rebuilt if necessary, in the background.
+
+        Closing it flushes the memtable to disk.
+        """
         options = options or IndexOptions()
         indexer = TextIndexer(store, folder, options)
         index = cls(store, indexer, options)
@@ -77,6 +80,7 @@ class TextIndex:
         try:
             async with supervised("text index", indexer.run):
                 yield index
+                await indexer.catch_up_before_stop()
         finally:
             store.writer.index_barrier = None
             index._executor.close()

@@ -189,7 +189,7 @@ class Completion(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class IndexStatus:
     ready: bool
-    """False while the index is being built from the database."""
+    """Whether the index can be searched, which it cannot while it is being rebuilt."""
     documents: int
     """How many documents are indexed so far."""
     backlog: int

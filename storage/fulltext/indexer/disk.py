@@ -22,8 +22,14 @@ from storage.fulltext.indexer import worker
 from storage.fulltext.indexer.memtable import document_cost, indexing_cost
 from storage.fulltext.indexer.worker import SegmentBuilder
 from storage.fulltext.segment import whoosh_codec
-from storage.fulltext.segment.format import IndexCorrupt, SegmentView, read_segment, with_tombstones
-from storage.fulltext.segment.merge import choose_merge
+from storage.fulltext.segment.format import (
+    IndexCorrupt,
+    SegmentView,
+    read_segment,
+    with_tombstones,
+    write_segment,
+)
+from storage.fulltext.segment.merge import choose_merge, merge_segments
 from storage.store import Store
 
 FORMAT = 6
@@ -67,6 +73,12 @@ class IndexFolder:
 
     def open_segment(self, name: str) -> SegmentView:
         return SegmentView.all_live(read_segment(self.segment_path(name)), name)
+
+    def write_merged(self, views: Sequence[SegmentView]) -> SegmentView:
+        """Merge segments into a new file, and open it."""
+        name = self.new_segment_name()
+        write_segment(merge_segments(views), self.segment_path(name))
+        return self.open_segment(name)
 
     def load(self) -> Checkpoint | None:
         """Read the checkpoint and open its segments. Raises `IndexCorrupt`.
@@ -221,6 +233,18 @@ class DiskIndex:
         await self._replace(costs, self.position)
         return len(costs)
 
+    async def flush(
+        self, memtable: Sequence[SegmentView], replaced: Sequence[int], position: int
+    ) -> None:
+        """Write the memtable's segments as one file, in place of the `replaced` documents.
+
+        This runs in a thread, which for so little text is faster than starting the worker process.
+        """
+        views = with_tombstones(self.views, replaced)
+        if memtable:
+            views.append(await _in_shielded_thread(lambda: self._folder.write_merged(memtable)))
+        await self._commit(views, position)
+
     @property
     def can_merge(self) -> bool:
         return bool(choose_merge(self.views))
@@ -268,8 +292,18 @@ class DiskIndex:
         latest_commit = await self._store.log.latest_commit()
         self.check_server()
         checkpoint = Checkpoint(self._store.log.identity, position, latest_commit, views)
-        await _in_shielded_thread(lambda: self._folder.save(checkpoint))
-        self.views, self.position, self._latest_commit = views, position, latest_commit
+        is_saved = False
+
+        def save() -> None:
+            nonlocal is_saved
+            self._folder.save(checkpoint)
+            is_saved = True
+
+        try:
+            await _in_shielded_thread(save)
+        finally:
+            if is_saved:  # Even after a cancellation, since the old views' files may be deleted.
+                self.views, self.position, self._latest_commit = views, position, latest_commit
 
     def _current_server(self) -> str:
         return self._store.cluster.server if self._store.cluster else ""

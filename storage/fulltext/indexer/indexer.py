@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from storage.changelog import LogTruncated
-from storage.concurrency import Signal, wait_any
+from storage.concurrency import Signal, wait_any, wait_at_most
 from storage.errors import Failure, Indexing, Unavailable, Unreachable
 from storage.fulltext.indexer.disk import DiskIndex, IndexFolder
 from storage.fulltext.indexer.memtable import Memtable, indexing_cost
@@ -41,6 +41,8 @@ _MERGE_IDLE_SECONDS = 0.25
 """Segments are merged after this long without a write."""
 _FLUSH_IDLE_SECONDS = 30.0
 """Even a small memtable is flushed after this long without a write."""
+_STOP_SECONDS = 2.0
+"""How long a clean stop waits for the index to catch up with the latest writes."""
 _MAX_BACKOFF_SECONDS = 30.0
 _TOLERATED_FAILURES = 2
 """After more consecutive failures than this, searches fail at once instead of waiting."""
@@ -70,6 +72,7 @@ class TextIndexer:
 
         self.is_warm = False
         """Whether the index has ever included all that was written before it started."""
+        self._opening_position = store.log.head
         self._ready = False
         self._failures = 0
         self._error_message: str | None = None
@@ -203,6 +206,9 @@ class TextIndexer:
                 await self._follow_until_interrupted()
         except asyncio.CancelledError:
             if self._ready:
+                await self._builder.stop()
+                with suppress(Failure, IndexCorrupt, OSError):  # The log still has these writes.
+                    await self._flush_memtable()
                 with suppress(Failure, OSError):  # At worst, the next start rebuilds.
                     await self._disk.refresh_checkpoint()
             raise
@@ -217,10 +223,29 @@ class TextIndexer:
             self._progress.announce()
             await self._builder.stop()
 
+    async def catch_up_before_stop(self) -> None:
+        """Wait briefly for the latest writes, so that cancelling `run` leaves them on disk.
+
+        A short command may otherwise finish before the index has even been loaded.
+        """
+        if self._store.log.head > max(self._opening_position, self._disk.position):
+            with suppress(Failure):
+                await wait_at_most(_STOP_SECONDS, self.snapshot())
+
     def close(self) -> None:
         """Fail the searches that are still waiting. Call it once `run` has been cancelled."""
         self._error_message = "the database is closing"
         self._progress.announce()
+
+    async def _flush_memtable(self) -> None:
+        """Write the memtable to disk at a stop, so that Whoosh finds every document there."""
+        position, on_disk = self._routed, self._disk.position
+        if position <= on_disk or any(span.end > on_disk for span in self._deferred):
+            return
+        memtable = self._memtable
+        memtable.discard_through(on_disk)  # The last step may have been cancelled before it did.
+        await memtable.refresh()
+        await self._disk.flush(memtable.views, list(memtable.overrides), position)
 
     async def _follow_until_interrupted(self) -> None:
         try:

@@ -268,7 +268,7 @@ class SegmentView:
 
     segment: Segment
     live_docs: Mask
-    """False for each row that has a tombstone."""
+    """A mask of the rows that have no tombstone."""
     name: str = ""
     """The name of the segment's file, or "" if the segment is in memory."""
 

@@ -1,16 +1,28 @@
-"""The array codec: what makes the folder a Whoosh index, which Whoosh's own searcher can read.
+"""The Whoosh codec, which makes the index folder a Whoosh index that stock Whoosh can search.
 
-All use of Whoosh is in this module.
+Whoosh's table of contents (TOC) stores the schema, and lists the segments with their tombstones.
+The schema's analyzer tokenizes a query as mddbd does, and the codec reads postings from the
+segments' arrays. The codec is read-only: mddbd builds and merges the segments itself.
+
+Stemming depends on each document's language, which an analyzer cannot know. So the analyzer only
+marks a word with `_ANY_FORM`, and the codec expands a marked word to all its forms in each language
+of the segment. An unmarked term, as from a wildcard or `whoosh.query.Term`, is one exact word.
+
+The TOC pickles `TocSegment` and `QueryAnalyzer`. Raise `FORMAT` if either is moved or renamed.
 """
 
 import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from storage.analysis import tokenizer
+from storage.analysis.languages import query_stems
+from storage.analysis.tokenizer import TokenType
 from storage.fulltext.segment.arrays import Ints, Mask, cumulative_bounds
 from storage.fulltext.segment.format import (
     CONTENT,
@@ -19,7 +31,10 @@ from storage.fulltext.segment.format import (
     TITLE,
     Segment,
     SegmentView,
+    collection_label,
+    key_label,
     read_segment,
+    stem_key,
 )
 
 with warnings.catch_warnings():
@@ -32,11 +47,15 @@ with warnings.catch_warnings():
 
 _INDEX_NAME = "MAIN"
 _SEGMENT_EXTENSION = ".arrays"
-_CHECKING_THREADS = 4
+_OPENING_THREADS = 4
 """Opening a segment is mostly reading it for its checksum, which does not hold the GIL."""
+_ANY_FORM = "~"
+"""The prefix of a query term that stands for all forms of a word. No indexed word has it."""
+_CACHED_TERMS = 64
+"""Whoosh asks several times about each term of a query, so a reader caches a few postings."""
 
 FILE_PATTERN = f"*{_INDEX_NAME}_*"
-"""Matches segments, tables of contents and the drafts of those."""
+"""Matches segment files, TOC files and Whoosh's temporary TOC files."""
 
 
 def segment_path(folder: Path, name: str) -> Path:
@@ -48,40 +67,79 @@ def toc_path(folder: Path, generation: int) -> Path:
 
 
 def write_toc(folder: Path, generation: int, views: Sequence[SegmentView]) -> None:
-    """Writes Whoosh's table of contents, which lists the segments and their deletions."""
-    text = fields.FieldType(formats.Positions(), analysis.IDTokenizer(), scorable=True)
-    schema = fields.Schema(**{CONTENT: text, TITLE: text, HEADINGS: text}, number=fields.STORED)
-    schema.add(META_PREFIX + "*", text, glob=True)
-    entries = [_Entry(view) for view in views]
-    index.TOC(schema, entries, generation).write(FileStorage(str(folder)), _INDEX_NAME)
+    """Write Whoosh's table of contents: the schema, the segments and their tombstones."""
+    segments = [TocSegment(view) for view in views]
+    index.TOC(_make_schema(), segments, generation).write(FileStorage(str(folder)), _INDEX_NAME)
     # Whoosh creates the file under the umask. Until this, the owner-only folder protects it.
     toc_path(folder, generation).chmod(0o600)
 
 
 def read_toc(folder: Path, generation: int) -> list[SegmentView]:
-    """Unpickles, so the caller must first know that the file is the one it wrote."""
-    contents = index.TOC.read(FileStorage(str(folder)), _INDEX_NAME, generation)
-    with ThreadPoolExecutor(_CHECKING_THREADS) as threads:
-        return list(threads.map(lambda entry: entry.open(folder), contents.segments))
+    """Open the segments that a TOC lists. This unpickles it, so verify its checksum first."""
+    toc = index.TOC.read(FileStorage(str(folder)), _INDEX_NAME, generation)
+    with ThreadPoolExecutor(_OPENING_THREADS) as threads:
+        return list(threads.map(lambda segment: segment.open(folder), toc.segments))
 
 
-class _Entry(base.Segment):  # type: ignore[misc]
-    """A segment as the table of contents lists it."""
+def open_reader(view: SegmentView) -> Any:
+    """Return a Whoosh `IndexReader` of a segment that is already open, or is in the memtable."""
+    return reading.SegmentReader(None, _make_schema(), TocSegment(view), codec=ArrayCodec(view))
+
+
+def _make_schema() -> Any:
+    text = fields.FieldType(
+        formats.Positions(), QueryAnalyzer(), scorable=True, multitoken_query="phrase"
+    )
+    schema = fields.Schema(
+        **dict.fromkeys((CONTENT, TITLE, HEADINGS), text),
+        **dict.fromkeys(("collection", "key", "number"), fields.STORED),
+    )
+    schema.add(META_PREFIX + "*", text, glob=True)
+    return schema
+
+
+class QueryAnalyzer(analysis.Tokenizer):  # type: ignore[misc]
+    """The schema's analyzer, which splits and normalizes query text with mddbd's tokenizer."""
+
+    def __call__(self, value: str, *, tokenize: bool = True, **options: Any) -> Iterator[Any]:
+        if not tokenize:  # Whoosh passes a prefix, a wildcard pattern or a bound of a range.
+            pattern = tokenizer.fold_accents(tokenizer.normalise(value))
+            yield analysis.Token(text=pattern, pos=0, startchar=0, endchar=len(value), **options)
+            return
+        encoded = value.encode(errors="replace")
+        words = (
+            (token.text, run.starts[token.position])
+            for run in tokenizer.runs(value)
+            for token in run.tokens
+            if token.kind is TokenType.WORD
+        )
+        for position, (word, offset) in enumerate(words):
+            start = len(encoded[:offset].decode())
+            yield analysis.Token(
+                text=_ANY_FORM + word,
+                pos=position,
+                startchar=start,
+                endchar=start + len(word),
+                **options,
+            )
+
+
+class TocSegment(base.Segment):  # type: ignore[misc]
+    """A segment as the table of contents lists it: its name and its tombstones."""
 
     def __init__(self, view: SegmentView) -> None:
         self.indexname = _INDEX_NAME
         self.segid = view.name
         self._count = len(view.live_docs)
-        self._alive_bits = np.packbits(view.live_docs).tobytes()
+        self._live_bits = np.packbits(view.live_docs).tobytes()
 
     def live_docs(self) -> Mask:
-        bits = np.frombuffer(self._alive_bits, np.uint8)
+        bits = np.frombuffer(self._live_bits, np.uint8)
         return np.unpackbits(bits, count=self._count).astype(np.bool_)
 
     def open(self, folder: Path) -> SegmentView:
-        return SegmentView(
-            read_segment(segment_path(folder, self.segid)), self.live_docs(), self.segid
-        )
+        segment = read_segment(segment_path(folder, self.segid))
+        return SegmentView(segment, self.live_docs(), self.segid)
 
     def codec(self) -> "ArrayCodec":
         return ArrayCodec()
@@ -100,40 +158,81 @@ class _Entry(base.Segment):  # type: ignore[misc]
 
 
 class ArrayCodec(base.Codec):  # type: ignore[misc]
-    """Shows Whoosh each word, unstemmed, as a term of the fields that it occurs in."""
+    """Gives Whoosh the readers of one segment, whose file it opens unless it is given the view."""
 
-    def terms_reader(self, storage: Any, segment: _Entry) -> "_TermsReader":
-        return _TermsReader(segment.open(Path(storage.folder)).segment)
+    def __init__(self, view: SegmentView | None = None) -> None:
+        self._view = view
 
-    def per_document_reader(self, storage: Any, segment: _Entry) -> "_DocumentReader":
-        return _DocumentReader(segment.open(Path(storage.folder)))
+    def terms_reader(self, storage: Any, segment: TocSegment) -> "_TermsReader":
+        return _TermsReader(self._open(storage, segment))
+
+    def per_document_reader(self, storage: Any, segment: TocSegment) -> "_DocumentReader":
+        return _DocumentReader(self._open(storage, segment))
+
+    def _open(self, storage: Any, segment: TocSegment) -> SegmentView:
+        if self._view is None:
+            self._view = segment.open(Path(storage.folder))
+        return self._view
 
 
 def _field_names(segment: Segment) -> list[str]:
     return [name.decode() for name in segment.texts.fields.to_list()]
 
 
-def _texts_in(segment: Segment, field: str) -> Mask:
+def _texts_of_field(segment: Segment, field: str) -> Mask:
     is_field = np.array([name == field for name in _field_names(segment)])
     return is_field[segment.texts.field_ids]
 
 
 class _TermsReader(base.TermsReader):  # type: ignore[misc]
-    def __init__(self, segment: Segment) -> None:
-        self._segment = segment
+    """Presents each unstemmed word as a term of the fields in which live documents have it.
 
-    def _positions_by_row(self, field: str, word: bytes) -> dict[int, list[int]]:
-        term_dictionary, postings = self._segment.term_dictionary, self._segment.postings
-        wanted = _texts_in(self._segment, field)
-        found: dict[int, list[int]] = {}
-        for term in term_dictionary.word_terms[term_dictionary.words.equal_to(word)].tolist():
+    It shares no code with `search.postings`, so that each can check the other.
+    """
+
+    def __init__(self, view: SegmentView) -> None:
+        self._view = view
+        self._segment = view.segment
+        self._live_texts: dict[str, Mask] = {}
+        self._cache: dict[tuple[str, bytes], dict[int, list[int]]] = {}
+
+    def _expand(self, text: bytes) -> set[int]:
+        """Return the ids of the segment's terms that a Whoosh term stands for."""
+        dictionary = self._segment.term_dictionary
+        if not text.startswith(_ANY_FORM.encode()):
+            return set(dictionary.word_terms[dictionary.words.equal_to(text)].tolist())
+        word = text.decode().removeprefix(_ANY_FORM)
+        folded = tokenizer.fold_accents(word).encode()
+        if tokenizer.is_one_character(word):  # In a document it may start a bigram.
+            return set(dictionary.word_terms[dictionary.words.starting_with(folded)].tolist())
+        terms = self._expand(folded)
+        for language in map(bytes.decode, dictionary.languages.to_list()):
+            for stem in query_stems(word, language):
+                terms.update(dictionary.terms_with_stem(stem_key(language, stem)))
+        return terms
+
+    def _positions_by_row(self, field: str, text: bytes) -> dict[int, list[int]]:
+        if (field, text) not in self._cache:
+            if len(self._cache) == _CACHED_TERMS:
+                self._cache.clear()
+            self._cache[field, text] = self._read_postings(field, text)
+        return self._cache[field, text]
+
+    def _read_postings(self, field: str, text: bytes) -> dict[int, list[int]]:
+        postings, text_rows = self._segment.postings, self._segment.texts.rows
+        if field not in self._live_texts:
+            is_live = self._view.live_docs[text_rows]
+            self._live_texts[field] = _texts_of_field(self._segment, field) & is_live
+        by_row: dict[int, list[int]] = {}
+        for term in self._expand(text):
             span = slice(*postings.term_bounds[term : term + 2].tolist())
+            texts, bounds = postings.texts[span], cumulative_bounds(postings.counts[span])
             positions = postings.positions[slice(*postings.position_bounds[term:][:2].tolist())]
-            groups = np.split(positions, cumulative_bounds(postings.counts[span])[1:-1])
-            for text, group in zip(postings.texts[span], groups, strict=True):
-                if wanted[text]:
-                    found.setdefault(int(self._segment.texts.rows[text]), []).extend(group.tolist())
-        return {row: sorted(found[row]) for row in sorted(found)}
+            for posting in np.flatnonzero(self._live_texts[field][texts]).tolist():
+                row = int(text_rows[texts[posting]])
+                in_text = positions[bounds[posting] : bounds[posting + 1]]
+                by_row.setdefault(row, []).extend(in_text.tolist())
+        return {row: sorted(by_row[row]) for row in sorted(by_row)}
 
     def __contains__(self, term: tuple[str, bytes]) -> bool:
         return bool(self._positions_by_row(*term))
@@ -147,18 +246,21 @@ class _TermsReader(base.TermsReader):  # type: ignore[misc]
 
     def terms_from(self, fieldname: str, prefix: bytes) -> Iterator[tuple[str, bytes]]:
         words = self._segment.term_dictionary.words
-        onwards = range(words.starting_with(prefix).start, len(words))
-        terms = ((fieldname, word) for word in dict.fromkeys(words.to_list(onwards)))
-        return (term for term in terms if term in self)
+        previous = None
+        for row in range(words.starting_with(prefix).start, len(words)):
+            word = words[row]  # A word is repeated for each of its languages and stems.
+            if word != previous and (fieldname, word) in self:
+                yield fieldname, word
+            previous = word
 
     def term_info(self, fieldname: str, text: bytes) -> Any:
-        found = self._positions_by_row(fieldname, text)
-        if not found:
+        by_row = self._positions_by_row(fieldname, text)
+        if not by_row:
             raise reading.TermNotFound(f"{fieldname}:{text!r}")
-        counts = [len(positions) for positions in found.values()]
+        counts = [len(positions) for positions in by_row.values()]
         longest = int(self._segment.texts.lengths.max())
         return reading.TermInfo(
-            sum(counts), len(found), 1, longest, max(counts), min(found), max(found)
+            sum(counts), len(by_row), 1, longest, max(counts), min(by_row), max(by_row)
         )
 
     def frequency(self, fieldname: str, text: bytes) -> int:
@@ -168,11 +270,11 @@ class _TermsReader(base.TermsReader):  # type: ignore[misc]
         return len(self._positions_by_row(fieldname, text))
 
     def matcher(self, fieldname: str, text: bytes, format_: Any, scorer: Any = None) -> Any:
-        found = self._positions_by_row(fieldname, text)
+        by_row = self._positions_by_row(fieldname, text)
         return matching.ListMatcher(
-            ids=list(found),
-            weights=[float(len(positions)) for positions in found.values()],
-            values=[format_.encode(positions) for positions in found.values()],
+            ids=list(by_row),
+            weights=[float(len(positions)) for positions in by_row.values()],
+            values=[format_.encode(positions) for positions in by_row.values()],
             format=format_,
             scorer=scorer,
             term=(fieldname, text),
@@ -181,14 +283,36 @@ class _TermsReader(base.TermsReader):  # type: ignore[misc]
 
 
 class _DocumentReader(base.PerDocumentReader):  # type: ignore[misc]
+    """Presents a segment's tombstones, field lengths and stored fields."""
+
     def __init__(self, view: SegmentView) -> None:
         self._view = view
+        self._lengths_by_field: dict[str, Ints] = {}
 
     def _lengths(self, field: str) -> Ints:
-        texts, wanted = self._view.segment.texts, _texts_in(self._view.segment, field)
-        lengths = np.zeros(len(self._view.segment), np.int64)
-        lengths[texts.rows[wanted]] = texts.lengths[wanted]
-        return lengths
+        if field not in self._lengths_by_field:
+            segment = self._view.segment
+            wanted = _texts_of_field(segment, field)
+            lengths = np.zeros(len(segment), np.int64)
+            lengths[segment.texts.rows[wanted]] = segment.texts.lengths[wanted]
+            self._lengths_by_field[field] = lengths
+        return self._lengths_by_field[field]
+
+    @cached_property
+    def _deleted_rows(self) -> frozenset[int]:
+        return frozenset(np.flatnonzero(~self._view.live_docs).tolist())
+
+    @cached_property
+    def _stored_labels(self) -> dict[str, Ints]:
+        """The id of each row's collection label and key label."""
+        labels = self._view.segment.labels
+        ids_by_field: dict[str, Ints] = {}
+        for field, prefix in (("collection", collection_label("")), ("key", key_label(""))):
+            span = labels.names.starting_with(prefix)
+            ids = np.zeros(len(self._view.segment), np.int64)
+            ids[labels.rows_with(span)] = np.repeat(span, labels.sizes(span))
+            ids_by_field[field] = ids
+        return ids_by_field
 
     def doc_count(self) -> int:
         return self._view.live_count
@@ -197,14 +321,13 @@ class _DocumentReader(base.PerDocumentReader):  # type: ignore[misc]
         return len(self._view.segment)
 
     def has_deletions(self) -> bool:
-        return not self._view.live_docs.all()
+        return bool(self._deleted_rows)
 
     def is_deleted(self, docnum: int) -> bool:
-        # Whoosh also asks about the row after the last.
-        return docnum < len(self._view.live_docs) and not self._view.live_docs[docnum]
+        return docnum in self._deleted_rows
 
-    def deleted_docs(self) -> list[int]:
-        return [int(row) for row in np.flatnonzero(~self._view.live_docs)]
+    def deleted_docs(self) -> frozenset[int]:
+        return self._deleted_rows
 
     def doc_field_length(self, docnum: int, fieldname: str, default: int = 0) -> int:
         return int(self._lengths(fieldname)[docnum]) or default
@@ -218,5 +341,9 @@ class _DocumentReader(base.PerDocumentReader):  # type: ignore[misc]
     def max_field_length(self, fieldname: str) -> int:
         return int(self._lengths(fieldname).max())
 
-    def stored_fields(self, docnum: int) -> dict[str, int]:
-        return {"number": int(self._view.segment.doc_values.numbers[docnum])}
+    def stored_fields(self, docnum: int) -> dict[str, int | str]:
+        segment = self._view.segment
+        stored: dict[str, int | str] = {"number": int(segment.doc_values.numbers[docnum])}
+        for field, ids in self._stored_labels.items():
+            stored[field] = segment.labels.names[ids[docnum]][1:].decode()
+        return stored

@@ -1,4 +1,4 @@
-"""Whoosh's own searcher reads the same files, and must agree with the fast path."""
+"""Whoosh's own query parser and searcher read the same files, and must agree with mddbd."""
 
 import math
 import random
@@ -7,6 +7,7 @@ import pytest
 from whoosh import index as whoosh_index
 from whoosh import query as q
 from whoosh import scoring
+from whoosh.qparser import QueryParser
 
 from storage.fulltext.types import Algorithm, Mode
 from tests.support.fulltext import LARGE, delete, put
@@ -64,6 +65,67 @@ async def test_matches_are_the_same(library):
             result = await library.search(text, mode=Mode.EXPRESSION, **OPTIONS)
             found = {hit.document.number for hit in result.hits}
             assert found == {hit["number"] for hit in searcher.search(query, limit=None)}, text
+
+
+PARSED_QUERIES = {
+    "Backups": {"plural", "singular"},
+    "backup": {"plural", "singular"},
+    '"apple backup"': {"plural"},
+    '"backups apple"': set(),
+    "backup AND apple": {"plural", "singular"},
+    "backup NOT nightly": {"singular"},
+    "(nightly OR Haus) AND NOT apple": {"german"},
+    "BACK*": {"plural", "singular"},
+    "backups*": {"plural"},
+    "b?ckup": {"singular"},
+    "the": {"singular"},
+    "Haus": {"german"},
+    "securite": {"french"},
+    "CRÈM*": {"french"},
+    "OPS-2217": {"names"},
+    "retry": {"names"},
+    "wifi": {"names"},
+    "大阪府": {"japanese"},
+    "阪": {"japanese"},
+    '"大阪府 東京"': {"japanese"},
+    "deleted OR replaced": set(),
+}
+
+
+async def test_the_query_parser_finds_what_mddbd_finds(library):
+    await library.write_to_disk(put("gone", "deleted backups"), put("plural", "replaced"))
+    await library.write(
+        delete("gone"),
+        put("plural", "Nightly Apple Backups"),
+        put("singular", "The backup of an apple"),
+        put("german", "Häuser", lang="de"),
+        put("french", "Les sécurités de la crème", lang="fr"),
+        put("names", "OPS-2217 sets maxRetryDelay for Wi-Fi"),
+        put("decoy", "2217 ops"),
+        put("japanese", "大阪府、東京都", lang="ja"),
+    )
+    await library.reopen_index()
+
+    index = whoosh_index.open_dir(library.folder)
+    with index.searcher() as searcher:
+        for text, keys in PARSED_QUERIES.items():
+            hits = searcher.search(QueryParser("content", index.schema).parse(text))
+            assert {hit["key"] for hit in hits} == keys, text
+            assert all(hit["collection"] == "notes" for hit in hits)
+            assert await library.found(text, mode=Mode.EXPRESSION) == keys, text
+
+
+async def test_the_query_parser_searches_the_other_fields(library):
+    await library.write_to_disk(put("n", "# Kilns\n\n## Glazes", meta={"tags": ["Clays"]}))
+
+    index = whoosh_index.open_dir(library.folder)
+    parser = QueryParser("content", index.schema)
+    with index.searcher() as searcher:
+        for text in ("title:kiln", "headings:glaze"):
+            assert [hit["key"] for hit in searcher.search(parser.parse(text))] == ["n"], text
+        assert not searcher.search(parser.parse("clay OR title:glaze"))
+        [hit] = searcher.search(QueryParser("meta.tags", index.schema).parse("clay"))
+        assert hit["key"] == "n"
 
 
 async def test_scores_are_the_same(library):

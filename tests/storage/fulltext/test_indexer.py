@@ -160,6 +160,30 @@ async def test_an_intact_index_is_not_rebuilt(library):
     assert set(library.folder.iterdir()) == files
 
 
+async def test_closing_flushes_the_memtable(library):
+    await library.write_to_disk(put("gone", "kiln"), put("changed", "kiln"), put("kept", "kiln"))
+    await library.write(delete("gone"), put("changed", "glaze"), put("new", "kiln"))
+    assert library.index.status.backlog == 3
+    await library.close_index()
+    files = set(library.folder.iterdir())
+
+    await library.open_index()
+
+    assert await library.found("kiln") == {"kept", "new"}
+    assert await library.found("glaze") == {"changed"}
+    assert library.index.status.backlog == 0
+    assert set(library.folder.iterdir()) == files
+
+
+async def test_closing_flushes_a_write_made_before_the_index_was_ready(tmp_path):
+    async with Library(tmp_path) as library:
+        await library.add(n="kiln")
+
+    async with library:
+        assert await library.keys("kiln") == ["n"]
+        assert library.index.status.backlog == 0
+
+
 def flip_a_bit(path):
     data = bytearray(path.read_bytes())
     data[len(data) // 2] ^= 1
@@ -284,7 +308,9 @@ async def test_an_unusable_folder_is_reported_until_it_is_repaired(tmp_path):
         assert await library.keys("kiln") == ["n"]
 
 
-@pytest.mark.parametrize("renamed", [(b"whoosh_codec", b"moved_module"), (b"_Entry", b"_Other")])
+@pytest.mark.parametrize(
+    "renamed", [(b"whoosh_codec", b"moved_module"), (b"TocSegment", b"OtherClass")]
+)
 async def test_an_index_that_cannot_be_unpickled_is_rebuilt(library, renamed):
     """As after an upgrade that has moved or renamed a class. The checksum still matches."""
     await library.write_to_disk(put("a", "amber"))
