@@ -1,1 +1,1 @@
-"""Measures mddbd beside its peers, as real servers over HTTP. See docs/performance.md."""
+"""Benchmarks of mddbd and its peers, as real servers over HTTP. See docs/performance.md."""

@@ -1,4 +1,4 @@
-"""The measurements themselves."""
+"""Measurements of latency, throughput and relevance."""
 
 import asyncio
 import math
@@ -13,20 +13,21 @@ import aiohttp
 import orjson
 
 from benchmarks.clients import MddbClient, SearchClient
-from benchmarks.workloads import Document, Judged
+from benchmarks.workloads import Document, JudgedCollection
 
-_CLIENTS = 32
-_STATELESS = "2026-07-28"
+_CONCURRENCY = 32
+_STATELESS_REVISION = "2026-07-28"
 
 
 class Latency(NamedTuple):
+    """Latency percentiles, in milliseconds."""
+
     p50: float
     p99: float
     longest: float
-    """All in milliseconds."""
 
 
-def seconds_of(work: Callable[[], object]) -> float:
+def time_seconds(work: Callable[[], object]) -> float:
     started = time.perf_counter()
     work()
     return time.perf_counter() - started
@@ -34,18 +35,18 @@ def seconds_of(work: Callable[[], object]) -> float:
 
 def load_seconds(client: SearchClient, collection: str, documents: Sequence[Document]) -> float:
     batches = client.batches(collection, documents)
-    return seconds_of(lambda: client.load(collection, batches))
+    return time_seconds(lambda: client.load(collection, batches))
 
 
 def latency(client: SearchClient, collection: str, queries: Iterable[str]) -> Latency:
-    """One client, asking one query after another."""
-    milliseconds, answered = [], 0
+    """Measure search latency with one client that sends one query at a time."""
+    milliseconds, with_hits = [], 0
     for query in queries:
         started = time.perf_counter()
-        answered += bool(client.search(collection, query))
+        with_hits += bool(client.search(collection, query))
         milliseconds.append((time.perf_counter() - started) * 1000)
-    if answered < 0.9 * len(milliseconds):
-        raise RuntimeError(f"only {answered} of {len(milliseconds)} queries found anything")
+    if with_hits < 0.9 * len(milliseconds):
+        raise RuntimeError(f"only {with_hits} of {len(milliseconds)} queries found anything")
     p99 = statistics.quantiles(milliseconds, n=100)[98]
     return Latency(statistics.median(milliseconds), p99, max(milliseconds))
 
@@ -62,29 +63,29 @@ def latency_during_load(
 
 
 def writes_per_second(client: MddbClient, collection: str, documents: Sequence[Document]) -> float:
-    """The time includes a search that must find the last of them."""
+    """Measure single writes. The time includes a search that must find the last one."""
     bodies = [
         orjson.dumps({"collection": collection, "key": key, "lang": "en", "contentMd": text})
         for key, text in documents
     ]
 
     def write_and_find() -> None:
-        asyncio.run(_post_all(f"{client.url}/v1/add", bodies, {}, lambda answer: "key" in answer))
+        asyncio.run(_post_all(f"{client.url}/v1/add", bodies, {}, lambda result: "key" in result))
         last = documents[-1]
         if last.key not in client.search(collection, last.text[:200].replace("#", "")):
             raise RuntimeError("a write that was acknowledged is not found")
 
-    return len(documents) / seconds_of(write_and_find)
+    return len(documents) / time_seconds(write_and_find)
 
 
 def tool_calls_per_second(url: str, collection: str, keys: Sequence[str]) -> float:
     meta = {
-        "io.modelcontextprotocol/protocolVersion": _STATELESS,
+        "io.modelcontextprotocol/protocolVersion": _STATELESS_REVISION,
         "io.modelcontextprotocol/clientCapabilities": {},
     }
     headers = {
         "Accept": "application/json, text/event-stream",
-        "MCP-Protocol-Version": _STATELESS,
+        "MCP-Protocol-Version": _STATELESS_REVISION,
         "Mcp-Method": "tools/call",
         "Mcp-Name": "get_document",
     }
@@ -95,15 +96,17 @@ def tool_calls_per_second(url: str, collection: str, keys: Sequence[str]) -> flo
         message = {"jsonrpc": "2.0", "id": number, "method": "tools/call", "params": params}
         bodies.append(orjson.dumps(message))
 
-    def call(some: Sequence[bytes]) -> None:
-        asyncio.run(_post_all(url, some, headers, lambda each: not each["result"].get("isError")))
+    def call(batch: Sequence[bytes]) -> None:
+        asyncio.run(
+            _post_all(url, batch, headers, lambda reply: not reply["result"].get("isError"))
+        )
 
     warm_up = len(bodies) // 10
     call(bodies[:warm_up])
-    return (len(bodies) - warm_up) / seconds_of(lambda: call(bodies[warm_up:]))
+    return (len(bodies) - warm_up) / time_seconds(lambda: call(bodies[warm_up:]))
 
 
-def ndcg_at_10(search: Callable[[str], list[str]], judged: Judged) -> float:
+def ndcg_at_10(search: Callable[[str], list[str]], judged: JudgedCollection) -> float:
     def discounted(gains: Iterable[int]) -> float:
         return sum(gain / math.log2(rank + 1) for rank, gain in enumerate(gains, 1))
 
@@ -115,16 +118,18 @@ def ndcg_at_10(search: Callable[[str], list[str]], judged: Judged) -> float:
 
 
 async def _post_all(
-    url: str, bodies: Sequence[bytes], headers: Mapping[str, str], is_good: Callable[[Any], bool]
+    url: str, bodies: Sequence[bytes], headers: Mapping[str, str], is_success: Callable[[Any], bool]
 ) -> None:
-    waiting = iter(bodies)
+    pending = iter(bodies)
 
     async def keep_posting(session: aiohttp.ClientSession) -> None:
-        for body in waiting:
+        for body in pending:
             async with session.post(url, data=body) as response:
-                answer = await response.read()
-            if response.status != 200 or not is_good(orjson.loads(answer)):
-                raise RuntimeError(f"{url} answered {response.status}: {answer[:300]!r}")
+                content = await response.read()
+            if response.status != 200 or not is_success(orjson.loads(content)):
+                raise RuntimeError(f"{url} answered {response.status}: {content[:300]!r}")
 
-    async with aiohttp.ClientSession(headers={"Content-Type": "application/json", **headers}) as s:
-        await asyncio.gather(*(keep_posting(s) for _ in range(_CLIENTS)))
+    async with aiohttp.ClientSession(
+        headers={"Content-Type": "application/json", **headers}
+    ) as session:
+        await asyncio.gather(*(keep_posting(session) for _ in range(_CONCURRENCY)))

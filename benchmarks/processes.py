@@ -1,4 +1,4 @@
-"""A server in a process and a folder of its own, and what it takes of the machine."""
+"""A server process in a temporary directory, and its use of CPU, memory and disk."""
 
 import os
 import socket
@@ -12,8 +12,8 @@ from pathlib import Path
 import psutil
 
 _START_SECONDS = 60
-_REST_SECONDS = 3.0
-_BUSY_SHARE = 0.02
+_IDLE_SECONDS = 3.0
+_IDLE_CPU_FRACTION = 0.02
 
 
 class ServerProcess:
@@ -26,8 +26,12 @@ class ServerProcess:
         self._folder = folder
 
     def start(self) -> None:
-        """Returns once the port takes connections."""
-        environment = {k: v for k, v in os.environ.items() if not k.startswith(("MDDB_", "MEILI_"))}
+        """Start the server, and return once its port accepts connections."""
+        environment = {
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith(("MDDB_", "MEILI_"))
+        }
         # An installed package has its bytecode, where a checkout would be compiled at each start.
         environment.pop("PYTHONDONTWRITEBYTECODE", None)
         environment |= self._settings
@@ -47,27 +51,27 @@ class ServerProcess:
         self._process.terminate()
         self._process.wait()
 
-    def wait_until_at_rest(self) -> None:
+    def wait_until_idle(self) -> None:
         while True:
             before = self._cpu_seconds()
-            time.sleep(_REST_SECONDS)
-            if abs(self._cpu_seconds() - before) < _BUSY_SHARE * _REST_SECONDS:
+            time.sleep(_IDLE_SECONDS)
+            if abs(self._cpu_seconds() - before) < _IDLE_CPU_FRACTION * _IDLE_SECONDS:
                 return
 
     def resident_bytes(self) -> int:
-        return sum(each.memory_info().rss for each in self._family())
+        return sum(process.memory_info().rss for process in self._process_tree())
 
     def disk_bytes(self) -> int:
         return sum(path.stat().st_blocks * 512 for path in self._folder.rglob("*"))
 
     def _cpu_seconds(self) -> float:
         total = 0.0
-        for each in self._family():
+        for process in self._process_tree():
             with suppress(psutil.NoSuchProcess):
-                total += sum(each.cpu_times()[:4])  # its own, and its ended children's
+                total += sum(process.cpu_times()[:4])  # This includes children that have exited.
         return total
 
-    def _family(self) -> list[psutil.Process]:
+    def _process_tree(self) -> list[psutil.Process]:
         parent = psutil.Process(self._process.pid)
         return [parent, *parent.children(recursive=True)]
 
@@ -76,7 +80,7 @@ class ServerProcess:
 def running(
     command: Sequence[str], port: int, settings: Mapping[str, str] | None = None
 ) -> Iterator[ServerProcess]:
-    # In the project and not in /tmp, which may be memory, where syncing costs nothing.
+    # Use the project's directory: /tmp may be a tmpfs, where fsync costs nothing.
     (scratch := Path(__file__).parents[1] / ".run").mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
         process = ServerProcess(command, port, Path(folder), settings or {})

@@ -1,4 +1,4 @@
-"""The figures as Markdown tables, and how they stand against the targets."""
+"""Markdown tables of the measured figures, and of how they compare with the targets."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 from benchmarks.runs import Figures
 
 OURS, LARGE, MEILISEARCH, WHOOSH, SDK = "mddbd", "mddbd-10x", "meilisearch", "whoosh", "sdk"
-POSTGRES, MEANING, VECTORS = "mddbd-postgres", "meaning", "vectors"
+POSTGRES, SEMANTIC, VECTORS = "mddbd-postgres", "meaning", "vectors"
 
 _P50, _P99 = "search p50 ms", "search p99 ms"
 _HYBRID = "hybrid nDCG@10"
@@ -14,7 +14,7 @@ _HYBRID = "hybrid nDCG@10"
 
 class Target(NamedTuple):
     figure: tuple[str, str]
-    """A run, and a name among its figures."""
+    """The name of a run, and of one of its figures."""
     divisor: tuple[str, str] | None
     at_most: float | None = None
     at_least: float | None = None
@@ -39,10 +39,10 @@ TARGETS = (
     _ratio(LARGE, OURS, "memory MiB", at_most=3),
     *(Target((run, "restart s"), None, at_most=1.5) for run in (OURS, LARGE)),
     Target((OURS, "Cranfield nDCG@10"), None, at_least=0.385),
-    Target((MEANING, _HYBRID), None, at_least=0.41),
+    Target((SEMANTIC, _HYBRID), None, at_least=0.41),
     *(
-        Target((MEANING, _HYBRID), (MEANING, f"{half} nDCG@10"), at_least=1)
-        for half in ("words", "meaning")
+        Target((SEMANTIC, _HYBRID), (SEMANTIC, f"{method} nDCG@10"), at_least=1)
+        for method in ("words", "meaning")
     ),
     Target((VECTORS, "recall@10"), None, at_least=0.95),
     Target((VECTORS, "default p50 ms"), (VECTORS, "exact p50 ms"), at_most=0.2),

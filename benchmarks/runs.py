@@ -1,4 +1,4 @@
-"""What is measured of each server. A run gives figures by name."""
+"""The benchmark runs. Each measures one server, and returns its figures by name."""
 
 import secrets
 import sys
@@ -28,7 +28,7 @@ class Inputs:
     count: int
     query_count: int
     data: Path | None
-    """The folder of outside data. Without it, what needs that is not measured."""
+    """The directory of test data. Without it, the benchmarks that need it are skipped."""
 
     @cached_property
     def generated(self) -> list[Document]:
@@ -43,7 +43,7 @@ class Inputs:
 
     @property
     def keys_to_get(self) -> list[str]:
-        return [each.key for each in self.generated[: self.count // 2]]
+        return [document.key for document in self.generated[: self.count // 2]]
 
 
 class _Mddbd(NamedTuple):
@@ -60,7 +60,7 @@ def mddbd(inputs: Inputs) -> Figures:
 
 
 def mddbd_on_postgres(inputs: Inputs, programs: Path) -> Figures:
-    """One replica. Its memory is without PostgreSQL's, and its disk is with the tables."""
+    """Measure one replica. Memory excludes PostgreSQL's, and disk use includes its tables."""
     with running_postgres(programs) as cluster:
         return _on_generated_documents(inputs, {"MDDB_DATABASE_URL": cluster.url})
 
@@ -99,7 +99,7 @@ def sdk(inputs: Inputs) -> Figures:
 
 
 def at_url(inputs: Inputs, url: str) -> Figures:
-    """Works in collections of its own, and deletes them afterwards."""
+    """Measure a running server in new collections, which are deleted afterwards."""
     client, prefix = MddbClient(url.rstrip("/")), f"bench-{secrets.token_hex(4)}-"
     try:
         queries = inputs.queries(inputs.generated)
@@ -119,10 +119,10 @@ def serving_mddbd(settings: Mapping[str, str] | None = None) -> Iterator[_Mddbd]
     program = str(Path(sys.executable).with_name("mddbd"))
     with running(
         [program, f"--http-addr=127.0.0.1:{rest}", f"--mcp-addr=127.0.0.1:{mcp}"], rest, settings
-    ) as p:
+    ) as process:
         client = MddbClient(f"http://127.0.0.1:{rest}")
         client.call("/v1/stats", method="GET")
-        yield _Mddbd(p, client, f"http://127.0.0.1:{mcp}/mcp")
+        yield _Mddbd(process, client, f"http://127.0.0.1:{mcp}/mcp")
 
 
 def _on_generated_documents(inputs: Inputs, settings: Mapping[str, str]) -> Figures:
@@ -131,14 +131,14 @@ def _on_generated_documents(inputs: Inputs, settings: Mapping[str, str]) -> Figu
         figures = _load_and_search(client, "pages", inputs.generated, queries, process)
         if "MDDB_DATABASE_URL" in settings:
             tables = client.call("/v1/stats", method="GET")["databaseSize"]
-            figures["disk / text"] += tables / _size_of(inputs.generated)
+            figures["disk / text"] += tables / _text_bytes(inputs.generated)
         figures["restart s"] = _restart_seconds(process, client, queries[0])
         calls = measures.tool_calls_per_second(mcp_url, "pages", inputs.keys_to_get)
         return figures | {"tool calls/s": calls} | _under_writes(client, "pages", inputs)
 
 
-def _size_of(documents: Sequence[Document]) -> int:
-    return sum(len(each.text.encode()) for each in documents)
+def _text_bytes(documents: Sequence[Document]) -> int:
+    return sum(len(document.text.encode()) for document in documents)
 
 
 def _load_and_search(
@@ -151,16 +151,16 @@ def _load_and_search(
     client.reconnect()
     seconds = measures.load_seconds(client, collection, documents)
     if process:
-        process.wait_until_at_rest()
+        process.wait_until_idle()
     client.reconnect()
     measures.latency(client, collection, queries[:_WARM_UP_QUERIES])
     p50, p99, _ = measures.latency(client, collection, queries[_WARM_UP_QUERIES:])
     figures = {"load s": seconds, "load documents/s": len(documents) / seconds}
     figures |= {"search p50 ms": p50, "search p99 ms": p99}
     if process:
-        process.wait_until_at_rest()
+        process.wait_until_idle()
         figures["memory MiB"] = process.resident_bytes() / _MIB
-        figures["disk / text"] = process.disk_bytes() / _size_of(documents)
+        figures["disk / text"] = process.disk_bytes() / _text_bytes(documents)
     return figures
 
 
@@ -198,11 +198,11 @@ def _under_writes(client: MddbClient, collection: str, inputs: Inputs) -> Figure
 
 
 def _restart_seconds(process: ServerProcess, client: MddbClient, query: str) -> float:
-    def start_and_ask() -> None:
+    def start_and_search() -> None:
         process.start()
         if not client.search("pages", query):
             raise RuntimeError("the first search after a restart found nothing")
 
     process.stop()
     client.reconnect()
-    return measures.seconds_of(start_and_ask)
+    return measures.time_seconds(start_and_search)

@@ -1,4 +1,4 @@
-"""The documents that are loaded, and the queries that are asked of them. All are seeded."""
+"""The documents and queries of the benchmarks. All random choices are seeded."""
 
 import gzip
 import random
@@ -23,21 +23,23 @@ class Document(NamedTuple):
     text: str
 
 
-class Judged(NamedTuple):
+class JudgedCollection(NamedTuple):
+    """A test collection with relevance judgments."""
+
     documents: list[Document]
     queries: dict[str, str]
     gains: dict[str, dict[str, int]]
-    """By query, then by document."""
+    """The relevance grades, by query ID and then by document key."""
 
 
 def generated(count: int, seed: int = 1) -> list[Document]:
-    """Pages with a title and two sections, of invented words that follow Zipf's law."""
+    """Generate pages with a title and two sections, from invented words that follow Zipf's law."""
     words = _vocabulary()
     weights = list(accumulate(1 / rank for rank in range(1, len(words) + 1)))
-    chance = random.Random(seed)
+    rng = random.Random(seed)
 
     def page() -> str:
-        drawn = iter(chance.choices(words, cum_weights=weights, k=_DOCUMENT_BYTES // 4))
+        drawn = iter(rng.choices(words, cum_weights=weights, k=_DOCUMENT_BYTES // 4))
 
         def phrase(length: int) -> str:
             return " ".join([next(drawn) for _ in range(length)]).capitalize()
@@ -46,7 +48,7 @@ def generated(count: int, seed: int = 1) -> list[Document]:
         for end in (_DOCUMENT_BYTES // 2, _DOCUMENT_BYTES):
             text += f"\n\n## {phrase(2)}\n\n"
             while len(text) < end - 40:
-                text += f"{phrase(chance.randint(6, 18))}. "
+                text += f"{phrase(rng.randint(6, 18))}. "
         return text + "\n"
 
     return [Document(f"page-{seed}-{number}.md", page()) for number in range(count)]
@@ -61,7 +63,7 @@ def corpus(data: Path) -> list[Document]:
     return documents
 
 
-def cranfield(data: Path) -> Judged:
+def cranfield(data: Path) -> JudgedCollection:
     folder = data / "relevance" / "cranfield"
     abstracts = map(
         orjson.loads, gzip.decompress((folder / "corpus.jsonl.gz").read_bytes()).splitlines()
@@ -71,35 +73,37 @@ def cranfield(data: Path) -> Judged:
     for line in (folder / "qrels.tsv").read_text().splitlines()[1:]:
         query, document, gain = line.split("\t")
         gains[query][document] = int(gain)
-    return Judged(
-        [Document(each["_id"], f"# {each['title']}\n\n{each['text']}") for each in abstracts],
-        {each["_id"]: each["text"] for each in questions},
+    return JudgedCollection(
+        [Document(row["_id"], f"# {row['title']}\n\n{row['text']}") for row in abstracts],
+        {question["_id"]: question["text"] for question in questions},
         gains,
     )
 
 
 def queries(documents: Sequence[Document], count: int) -> list[str]:
-    """Distinct runs of one to three words of the text, so common words are often among them."""
-    chance = random.Random(2)
+    """Sample distinct queries of one to three adjacent words, so common words occur often."""
+    rng = random.Random(2)
     found: dict[str, None] = {}
     while len(found) < count:
-        if runs := _THREE_WORDS.findall(chance.choice(documents).text):
-            found[" ".join(chance.choice(runs).lower().split()[: chance.randint(1, 3)])] = None
-    asked = list(found)
-    chance.shuffle(asked)  # The commonest single words are drawn first.
-    return asked
+        if runs := _THREE_WORDS.findall(rng.choice(documents).text):
+            found[" ".join(rng.choice(runs).lower().split()[: rng.randint(1, 3)])] = None
+    shuffled = list(found)
+    rng.shuffle(shuffled)  # The commonest single words are drawn first.
+    return shuffled
 
 
 def phrases(documents: Sequence[Document], count: int) -> list[str]:
-    """Distinct runs of seven words that do not overlap, in a shuffled order."""
-    words = [word.lower() for each in documents for word in re.findall("[A-Za-z]+", each.text)]
-    runs = dict.fromkeys(" ".join(words[at : at + 7]) for at in range(0, len(words), 7))
+    """Sample distinct, non-overlapping phrases of seven words, in random order."""
+    words = [
+        word.lower() for document in documents for word in re.findall("[A-Za-z]+", document.text)
+    ]
+    runs = dict.fromkeys(" ".join(words[start : start + 7]) for start in range(0, len(words), 7))
     return random.Random(3).sample(list(runs), count)
 
 
 def _vocabulary() -> list[str]:
-    chance = random.Random(0)
+    rng = random.Random(0)
     words: dict[str, None] = {}
     while len(words) < _VOCABULARY:
-        words["".join(chance.choices(_SYLLABLES, k=chance.randint(2, 4)))] = None
+        words["".join(rng.choices(_SYLLABLES, k=rng.randint(2, 4)))] = None
     return list(words)

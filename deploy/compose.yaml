@@ -15,7 +15,7 @@ services:
       MDDB_MCP_RATE_LIMIT_ENABLED: "true"
       MDDB_MCP_RATE_LIMIT_BY: api_key
       MDDB_MCP_RATE_LIMIT_REQUESTS: "6000"
-      # The ports are published on loopback, for a proxy that does TLS. To publish them further,
+      # The ports are published on loopback, for a TLS-terminating proxy. To expose them,
       # mount a certificate, and set MDDB_TLS_ENABLED, MDDB_TLS_CERT and MDDB_TLS_KEY instead.
       MDDB_TLS_INSECURE_OK: "true"
     ports:

@@ -1,1 +1,1 @@
-"""Small servers that show what the obvious way of building mddbd would give."""
+"""Baselines: small servers built in the obvious way, on stock Whoosh and the MCP SDK."""

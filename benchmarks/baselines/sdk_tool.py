@@ -1,4 +1,4 @@
-"""A tool that does nothing, on the official MCP SDK in JSON mode. It takes its port."""
+"""A no-op tool on the official MCP SDK, in JSON mode. The only argument is the port."""
 
 import sys
 

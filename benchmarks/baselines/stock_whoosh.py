@@ -1,4 +1,4 @@
-"""Whoosh as it ships, behind the two routes of MDDB that are measured. It takes its port."""
+"""Stock Whoosh behind the two MDDB routes that are measured. The only argument is the port."""
 
 import sys
 from functools import cache

@@ -18,7 +18,7 @@ x-replica: &replica
     MDDB_AUTH_JWT_SECRET: "${MDDB_AUTH_JWT_SECRET:?make one with openssl rand -hex 32}"
     MDDB_AUTH_ADMIN_PASSWORD: "${MDDB_AUTH_ADMIN_PASSWORD:?choose one for the first admin}"
     MDDB_MCP_MIRROR_COLLECTION: "true"
-    # Each replica counts for itself.
+    # Rate limits are counted per replica.
     MDDB_RATE_LIMIT_ENABLED: "true"
     MDDB_RATE_LIMIT_BY: user
     MDDB_RATE_LIMIT_REQUESTS: "6000"
@@ -27,7 +27,7 @@ x-replica: &replica
     MDDB_MCP_RATE_LIMIT_REQUESTS: "6000"
     # All streams come from the proxy's address.
     MDDB_SSE_MAX_PER_IP: "1000"
-    # The ports are published on loopback. To publish them further, give HAProxy a certificate.
+    # The ports are published on loopback. To expose them, give HAProxy a certificate.
     MDDB_TLS_INSECURE_OK: "true"
   read_only: true
   tmpfs:

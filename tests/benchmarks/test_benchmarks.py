@@ -5,12 +5,12 @@ from tests.support.processes import Workspace
 
 def test_generated_documents_have_their_size_and_queries_are_distinct():
     documents = workloads.generated(200)
-    assert 1650 < sum(len(each.text) for each in documents) / 200 < 1750
+    assert 1650 < sum(len(document.text) for document in documents) / 200 < 1750
     assert len(set(workloads.queries(documents, 500))) == 500
     assert documents == workloads.generated(200)
 
 
-def test_a_miss_is_reported_and_a_missing_peer_is_not_judged():
+def test_a_missed_target_is_reported_and_a_target_without_figures_is_skipped():
     table = targets_table({"mddbd": {"search p50 ms": 3}, "meilisearch": {"search p50 ms": 2}})
     assert table.splitlines()[2:] == [
         "| search p50 ms: mddbd ÷ meilisearch | 1.5 | at most 1 | NO |"
