@@ -19,7 +19,7 @@ def node_modules(node):
     return installed("console", pins, NPM_INSTALL) / "node_modules"
 
 
-@pytest.fixture(scope="module")  # No longer: its event loop would be in the way of other tests'.
+@pytest.fixture(scope="module")  # In a wider scope, its event loop would block other tests'.
 def browser():
     if not (program := shutil.which("chromium")):
         pytest.skip("needs chromium on PATH")
@@ -29,7 +29,7 @@ def browser():
 
 @pytest.fixture
 def serve(browser, workspace, node_modules):
-    """Starts a daemon, and gives a browser's tab for it."""
+    """Start a daemon, and return a browser tab that points to it."""
     visits = []
 
     def serve(*arguments, **variables):

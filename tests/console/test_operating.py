@@ -15,7 +15,7 @@ WRITING = re.compile(r"^(Edit|Move|Delete|Restore|New \w+|Choose files|Create ke
 A = {"collection": "notes", "key": "a.md"}
 
 
-def check_nothing_offers_to_write(visit, *views):
+def assert_no_write_controls(visit, *views):
     for view in ("collection", "document", "history", *views):
         visit.open(view, **A)
         expect(visit.page.get_by_role("alert")).to_have_count(0)
@@ -24,7 +24,9 @@ def check_nothing_offers_to_write(visit, *views):
     visit.sees("cannot be changed here")
 
 
-def test_a_tool_is_tried_in_both_eras_and_its_curl_command_gives_the_same(serve, shell_tools):
+def test_a_tool_is_called_in_both_eras_and_its_curl_command_gives_the_same_result(
+    serve, shell_tools
+):
     visit = serve(MDDB_MCP_MIRROR_COLLECTION="true")
     page = visit.page
     visit.add("a.md", "It's a swarm.", collection="żółw")
@@ -63,7 +65,7 @@ def test_a_tool_is_tried_in_both_eras_and_its_curl_command_gives_the_same(serve,
 
 
 @pytest.mark.parametrize("pin", ["2025-11-25", "2026-07-28"])
-def test_a_pin_leaves_one_era(serve, pin):
+def test_a_pinned_protocol_version_leaves_one_era(serve, pin):
     visit = serve(MDDB_MCP_PROTOCOL_VERSION=pin)
     visit.open("mcp")
     visit.sees(f"{pin}, by MDDB_MCP_PROTOCOL_VERSION")
@@ -74,7 +76,7 @@ def test_a_pin_leaves_one_era(serve, pin):
     visit.sees("total_documents")
 
 
-def test_status_follows_sizes_and_traffic(serve):
+def test_the_status_page_tracks_sizes_and_traffic(serve):
     visit = serve()
     visit.open("status")
     for n in range(7):
@@ -88,7 +90,7 @@ def test_status_follows_sizes_and_traffic(serve):
     visit.audit()
 
 
-def test_a_draft_outlasts_a_session_for_its_own_user_alone(serve):
+def test_a_draft_outlives_a_session_and_only_its_user_sees_it(serve):
     visit = serve(**CLOSED)
     page, rest = visit.page, visit.daemon.rest
     visit.expect_failures(401)
@@ -169,7 +171,7 @@ def test_signing_in_keys_and_backups(serve):
     visit.button("Sign in").click()
     visit.sees("key:reader")
     expect(visit.link("Admin")).to_have_count(0)
-    check_nothing_offers_to_write(visit, "collections", "status", "mcp")
+    assert_no_write_controls(visit, "collections", "status", "mcp")
 
     visit.open("changes")
     visit.sees("Live")
@@ -201,20 +203,20 @@ def test_a_session_that_ends_during_an_edit_loses_nothing(serve):
     assert visit.daemon.rest("get", token, **A)["contentMd"] == "Typed."
 
 
-def test_read_mode_hides_what_would_write(serve, workspace):
+def test_read_mode_hides_write_controls(serve, workspace):
     for text in ("One.", "Two."):
         workspace.write({"in/a.md": text})
         workspace.run("import", "in", "--collection", "notes")
     workspace.run("backup")
     visit = serve(MDDB_API_MODE="read")
-    check_nothing_offers_to_write(visit, "collections", "admin")
+    assert_no_write_controls(visit, "collections", "admin")
     visit.sees("Read-only")
 
 
-def test_a_watched_folder_is_not_offered_for_writing(serve, workspace):
+def test_a_watched_folder_has_no_write_controls(serve, workspace):
     workspace.write({"in/a.md": "One."})
     workspace.run("search", "one", "--watch", "notes=in")
-    check_nothing_offers_to_write(serve("--watch", "notes=in"))
+    assert_no_write_controls(serve("--watch", "notes=in"))
 
 
 def test_tools_are_called_on_an_mcp_port_whose_origin_the_daemon_cannot_know(serve):

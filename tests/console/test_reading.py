@@ -98,7 +98,7 @@ def test_searching_as_you_type_with_the_keyboard_alone(serve):
     expect(titles).to_have_count(0)
 
 
-def test_more_hits_and_more_keys(serve):
+def test_hits_and_keys_are_paginated(serve):
     visit = serve()
     documents = [
         {"key": f"{n:03}.md", "contentMd": "word", "meta": {"shelf": "ab"[n % 2]}}
@@ -154,7 +154,7 @@ def test_hybrid_search_finds_other_words(serve):
     visit.sees("Up to date")
 
 
-def test_from_the_tree_through_a_document_and_its_links(serve):
+def test_navigating_from_the_tree_through_a_document_and_its_links(serve):
     visit = serve()
     page = visit.page
     fill(visit)
@@ -184,7 +184,7 @@ def test_from_the_tree_through_a_document_and_its_links(serve):
     visit.sees_heading("Bees")
 
 
-def test_what_is_missing_says_so(serve):
+def test_missing_things_show_a_not_found_message(serve):
     visit = serve()
     visit.expect_failures(404, 413)
     fill(visit)

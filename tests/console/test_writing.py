@@ -31,7 +31,7 @@ def test_an_edit_has_a_preview_and_keeps_meta_and_line_ends(serve):
     assert stored["meta"] == {"kind": ["x"]}
 
 
-def test_a_save_that_meets_another_shows_both_and_loses_neither(serve):
+def test_a_conflicting_save_shows_both_versions_and_loses_neither(serve):
     visit = serve()
     visit.expect_failures(409, 404)
     editor = editing(visit)
@@ -50,7 +50,11 @@ def test_a_save_that_meets_another_shows_both_and_loses_neither(serve):
     visit.button("Save mine, and keep theirs in the history").click()
     saved(visit)
     history = visit.daemon.rest("revisions", **A, includeContent=True)["revisions"]
-    assert [each["contentMd"] for each in history[:3]] == ["Mine.", "Theirs again.", "Theirs."]
+    assert [revision["contentMd"] for revision in history[:3]] == [
+        "Mine.",
+        "Theirs again.",
+        "Theirs.",
+    ]
 
     visit.link("Edit").click()
     editor.fill("Mine again.")
@@ -65,7 +69,7 @@ def test_a_save_that_meets_another_shows_both_and_loses_neither(serve):
     assert visit.text_of("a (copy).md") == "Mine again."
 
 
-def test_a_new_document_replaces_none(serve):
+def test_a_new_document_never_overwrites_an_existing_one(serve):
     visit = serve()
     visit.expect_failures(409)
     visit.add("a.md", "Old.")
@@ -95,7 +99,7 @@ def test_two_tabs_keep_a_draft_each(serve):
     expect(first.page.get_by_label("Markdown")).to_have_value("Second.")
 
 
-def test_text_outlasts_a_full_storage_and_a_slow_save(serve):
+def test_text_survives_full_browser_storage_and_a_slow_save(serve):
     visit = serve()
     page, editor = visit.page, editing(visit)
     page.evaluate("localStorage.setItem('x', 'x'.repeat(5 * 1024 * 1024 - 10))")
@@ -117,7 +121,7 @@ def test_text_outlasts_a_full_storage_and_a_slow_save(serve):
     assert visit.text_of("a.md") == "Longer."
 
 
-def test_a_server_that_has_gone_gives_a_message_and_the_text_is_kept(serve, workspace):
+def test_an_unreachable_server_gives_a_message_and_the_text_is_kept(serve, workspace):
     visit = serve()
     visit.expect_failures("ERR_")
     editor = editing(visit)

@@ -1,4 +1,4 @@
-// Shows the view that the address names.
+// The entry point and router: shows the view that the URL names.
 
 import { ApiError } from "./lib/api.js";
 import { byId, h } from "./lib/dom.js";
@@ -67,7 +67,7 @@ async function build(name, params, signal) {
 function failed(error) {
   if (!(error instanceof ApiError) && error.name !== "AbortError") reportError(error);
   const isMissing = error instanceof ApiError && error.code === "not_found";
-  const title = isMissing ? "Not found" : "That did not work";
+  const title = isMissing ? "Not found" : "Something went wrong";
   const parts = [h("h1", {}, title), notice("error", error.message), button("Try again", show)];
   return { title, node: h("div", { class: "page stack start" }, parts) };
 }
@@ -83,7 +83,7 @@ addEventListener("keydown", (event) => {
   if (box) box.focus();
   else location.hash = "#/";
 });
-// A file that misses its target would take the console's place in the tab.
+// A file dropped outside its target would otherwise replace the console in the tab.
 for (const name of /** @type {const} */ (["dragover", "drop"])) {
   addEventListener(name, (event) => {
     if (event.dataTransfer?.types.includes("Files")) event.preventDefault();

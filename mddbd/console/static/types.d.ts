@@ -1,14 +1,14 @@
-/** An answer of the API, whose shapes /v1/openapi.json gives. */
+/** A response of the API. /v1/openapi.json describes its shapes. */
 type Json = any;
 
 type Child = Node | string | number | false | null | undefined | Child[];
 
-/** Names a document. */
+/** A document ref: the collection, key and language of a document. */
 type Address = { collection: string; key: string; lang?: string };
 
 type Shown = { title: string; node: Node; onShown?: () => void };
 
-/** The signal tells that the user has left the view. */
+/** A view renders one page. Its signal aborts when the user navigates away. */
 type View = (params: URLSearchParams, signal: AbortSignal) => Promise<Shown>;
 
 declare var trustedTypes:

@@ -1,4 +1,4 @@
-// Calling the public REST API, which is all that the console can do.
+// The client of the public REST API. The console has no other access to the database.
 
 const CREDENTIAL = "mddbd.credential";
 
@@ -41,13 +41,13 @@ export function refusal(status, text) {
     const { code, error } = JSON.parse(text);
     if (error) return new ApiError(code, error);
   } catch {
-    // A proxy has answered in its own words.
+    // The error came from a proxy, and is not JSON.
   }
   return new ApiError("unreachable", `The server answered with the status ${status}.`);
 }
 
 /**
- * A response that is good. Paths are relative, so that a proxy may serve all under a prefix.
+ * Returns a successful response. Paths are relative, so that a proxy may add a path prefix.
  * @type {(path: string, options?: RequestInit) => Promise<Response>}
  */
 export async function request(path, options = {}) {
@@ -69,7 +69,7 @@ export const post = (route, body, signal) => send("POST", route, body, signal);
 export const get = (route, fields = {}, signal) =>
   send("GET", route + queryOf(fields), undefined, signal);
 
-/** @param {Record<string, unknown>} fields Those that are empty are left out. */
+/** @param {Record<string, unknown>} fields Empty fields are omitted. */
 export function queryOf(fields) {
   const query = new URLSearchParams();
   for (const [name, values] of Object.entries(fields)) {

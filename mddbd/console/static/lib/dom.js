@@ -1,4 +1,4 @@
-// Building elements. A string is always a text node, so other people's text stays text.
+// DOM helpers. A string always becomes a text node, which prevents cross-site scripting (XSS).
 
 /**
  * @template {keyof HTMLElementTagNameMap} Tag
@@ -17,7 +17,7 @@ export function svg(tag, attributes, ...children) {
 }
 
 /**
- * Replaces what the element holds.
+ * Replaces the element's children.
  * @template {Element} Kind
  * @param {Kind} element
  * @param {Child[]} children
@@ -30,7 +30,7 @@ export function fill(element, ...children) {
 
 /** @type {(element: Element, child: Child) => void} */
 export function append(element, child) {
-  if (Array.isArray(child)) for (const each of child) append(element, each);
+  if (Array.isArray(child)) for (const nested of child) append(element, nested);
   else if (child instanceof Node) element.append(child);
   else if (child || child === 0) element.append(String(child));
 }

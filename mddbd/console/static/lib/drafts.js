@@ -1,23 +1,23 @@
-// Unsaved text, kept in the browser until it is saved or discarded.
+// Drafts: unsaved text, kept in the browser until it is saved or discarded.
 
 import { session } from "./session.js";
 
 const LAST_OF_THIS_TAB = "mddbd.last-draft";
 
-/** A draft outlasts an expired session, and the next to sign in may be someone else. */
+/** Drafts are stored per user: one outlives its session, and someone else may sign in next. */
 const prefix = () => `mddbd.draft.${JSON.stringify(session.me?.username ?? "")}.`;
 
 /** @typedef {{text: string, revision: number, key: string}} Draft */
 
-/** By name, those for which the storage has no room. @type {Map<string, string>} */
+/** Drafts that did not fit in localStorage, by name. @type {Map<string, string>} */
 const overflow = new Map();
 addEventListener("beforeunload", (event) => overflow.size > 0 && event.preventDefault());
 
-/** What was on the screen when a credential ended goes on with any other, such as a new key. */
+/** The draft on screen when a credential expired. It resumes under any other, such as a new key. */
 let lastTyped = { name: "", page: "" };
 
 /**
- * Each editor writes under a name of its own, so that no tab loses what was typed in another.
+ * Opens a draft. Each editor stores under a unique name, so that tabs never overwrite each other.
  * @param {Address} address
  */
 export function draftOf(address, { resumes = true } = {}) {
@@ -31,7 +31,10 @@ export function draftOf(address, { resumes = true } = {}) {
     if (earlier && stored(earlier) === found) remove(earlier);
   }
 
-  /** False if it will not outlast this page. @param {Draft} draft */
+  /**
+   * Stores the draft. Returns false if it will be lost when this page closes.
+   * @param {Draft} draft
+   */
   function keep(draft) {
     const json = JSON.stringify(draft);
     drop();
@@ -48,15 +51,15 @@ export function draftOf(address, { resumes = true } = {}) {
   return { unsaved: /** @type {Draft | null} */ (JSON.parse(found ?? "null")), keep, drop };
 }
 
-/** Of each document with a draft. A new one has no key. @returns {Address[]} */
+/** Lists the documents that have a draft. A new document has no key. @returns {Address[]} */
 export function drafted() {
   const addresses = names().map(addressOf);
-  return [...new Map(addresses.map((each) => [JSON.stringify(each), each])).values()];
+  return [...new Map(addresses.map((ref) => [JSON.stringify(ref), ref])).values()];
 }
 
 export const dropDrafts = () => names().forEach(remove);
 
-/** This tab's own, or else the newest. @param {Address} address */
+/** Finds the draft to resume: this tab's own, or else the newest. @param {Address} address */
 function resumable({ collection, key, lang }) {
   if (lastTyped.page === location.href && stored(lastTyped.name)) return lastTyped.name;
   const start = prefix() + JSON.stringify([collection, key, lang]).replace(/]$/, ",");

@@ -1,4 +1,4 @@
-// Following /v1/events. EventSource cannot send a credential, so this reads the stream itself.
+// The SSE client of /v1/events. It parses the stream itself: EventSource cannot send a credential.
 
 import { ApiError, queryOf, request } from "./api.js";
 import { pause } from "./timing.js";
@@ -6,9 +6,9 @@ import { pause } from "./timing.js";
 const RETRY_MILLISECONDS = 2000;
 
 /**
- * Goes on until the signal, and resumes after any break.
+ * Streams events until the signal aborts, and resumes after any disconnection.
  * @param {{collection: string, after: number}} start
- * @param {(name: string, data: Json) => void} onEvent It is also told `broken`, with a message.
+ * @param {(name: string, data: Json) => void} onEvent Also gets `broken`, with a message.
  * @param {AbortSignal} signal
  */
 export async function follow({ collection, after }, onEvent, signal) {

@@ -1,4 +1,4 @@
-// Numbers and times, for people.
+// Human-readable formatting of numbers and times.
 
 import { h } from "./dom.js";
 
@@ -23,16 +23,16 @@ export function size(bytes) {
   return `${number(bytes / 1000 ** power)} ${["B", "kB", "MB", "GB"][power]}`;
 }
 
-/** @param {number} seconds Of Unix time. */
+/** @param {number} seconds A Unix time. */
 export function time(seconds) {
   const date = new Date(seconds * 1000);
   return h("time", { datetime: date.toISOString(), title: date.toLocaleString() }, inWords(date));
 }
 
-/** Or a page that is left open would say "just now" for ever. */
+/** Refreshes relative times, or a page left open would say "just now" forever. */
 export function refreshTimes() {
-  for (const each of document.querySelectorAll("time[datetime]")) {
-    each.textContent = inWords(new Date(each.getAttribute("datetime") ?? ""));
+  for (const element of document.querySelectorAll("time[datetime]")) {
+    element.textContent = inWords(new Date(element.getAttribute("datetime") ?? ""));
   }
 }
 

@@ -1,4 +1,4 @@
-// One request to the MCP port, in either era, and the same as a curl command.
+// A minimal MCP client for either era, which can also show its request as a curl command.
 
 import { ApiError, authorization, reaching, request } from "./api.js";
 import { eventsIn } from "./events.js";
@@ -9,7 +9,7 @@ export const STATELESS = "2026-07-28";
 /** @typedef {{headers: Record<string, string>, body: string}} Call */
 
 /**
- * mddbd serves the handshake era without a session too, so both eras take one request.
+ * Builds a call. mddbd also serves the handshake era without a session, so one request is enough.
  * @type {(revision: string, method: string, params: Json, tool?: Json) => Call}
  */
 export function callOf(revision, method, params, tool) {
@@ -36,7 +36,10 @@ export function callOf(revision, method, params, tool) {
   return { headers, body: JSON.stringify({ jsonrpc: "2.0", id: 1, method, params }) };
 }
 
-/** The result. @type {(port: Port, call: Call, signal: AbortSignal) => Promise<Json>} */
+/**
+ * Sends a call and returns its result.
+ * @type {(port: Port, call: Call, signal: AbortSignal) => Promise<Json>}
+ */
 export async function perform({ url, secret }, { headers, body }, signal) {
   const address = await withOriginToken(url, signal);
   let message;
@@ -57,7 +60,7 @@ export async function perform({ url, secret }, { headers, body }, signal) {
 }
 
 /**
- * The MCP port is another origin. The token shows it that this page is the daemon's own console.
+ * Adds a CSRF token, which proves to the MCP port (another origin) that this page is the console.
  * @type {(url: string, signal: AbortSignal) => Promise<string>}
  */
 async function withOriginToken(url, signal) {

@@ -1,9 +1,9 @@
-// Rates and latencies, from two readings of /metrics.
+// Request rates and latencies, computed from two scrapes of /metrics.
 
 import { request } from "./api.js";
 
 const SAMPLE = /^(\w+)(?:\{(.*)\})? (\S+)$/;
-/** Streams last for minutes, and the rest is what the console itself asks for. */
+/** Requests to exclude: streams, which last for minutes, and the console's own polling. */
 const UNCOUNTED =
   /path="\/(console\/.*|(v1\/)?(events|metrics|stats|vector-stats)|)"|method="GET",path="\/(mcp|sse)"/;
 
@@ -28,7 +28,10 @@ export async function readMetrics(signal) {
   return reading;
 }
 
-/** A latency is null if there was no request. @param {Reading} before @param {Reading} after */
+/**
+ * Compares two scrapes. A latency is null if there was no request.
+ * @param {Reading} before @param {Reading} after
+ */
 export function between(before, after) {
   const seconds = after.at - before.at;
   const buckets = [...after.buckets]
@@ -42,7 +45,7 @@ export function between(before, after) {
   };
 }
 
-/** In milliseconds, spreading each bucket's requests evenly over it. */
+/** Estimates a quantile in milliseconds, by linear interpolation within its bucket. */
 function quantile(/** @type {number[][]} */ buckets, /** @type {number} */ share) {
   const rank = share * (buckets.at(-1)?.[1] ?? 0);
   if (rank <= 0) return null;

@@ -1,4 +1,4 @@
-// The addresses of views. They are fragments, so the server needs to know none of them.
+// Client-side routes. They are URL fragments, so the server needs to know none of them.
 
 import { queryOf } from "./api.js";
 
@@ -21,7 +21,7 @@ export function addressIn(params) {
   return { collection, key, lang: lang || undefined };
 }
 
-/** Notes a view's state in the address, without showing the view anew. @param {string} address */
+/** Records a view's state in the URL without rendering the view again. @param {string} address */
 export const note = (address) => history.replaceState(null, "", address);
 
 export const reload = () => dispatchEvent(new Event("mddbd:reload"));

@@ -1,4 +1,4 @@
-// Who is using the console, and what they may do.
+// The console's session: the current user and their permissions.
 
 import { credential, get } from "./api.js";
 
@@ -20,7 +20,7 @@ export const session = {
     return Boolean(this.me?.admin);
   },
 
-  /** For each view, since rights and the model can change at any time. */
+  /** Loads the session for each view, since permissions and the model can change at any time. */
   async load() {
     const [config, health, me] = await Promise.all([
       get("config"),
@@ -30,7 +30,7 @@ export const session = {
     Object.assign(this, { config, me, isReadOnly: health.mode === "read" });
   },
 
-  /** @param {string} [collection] Without it, whether there is any. */
+  /** @param {string} [collection] If omitted, any collection counts. */
   mayWrite(collection) {
     /** @type {string[]} */
     const granted = this.isAdmin ? ["*"] : (this.me?.mayWrite ?? []);
@@ -40,7 +40,7 @@ export const session = {
   },
 
   /**
-   * Whether its documents can be changed, which those of a watched folder may not be.
+   * Returns whether a document can be changed. One in a watched folder may be read-only.
    * @param {Address} address
    */
   async mayChange({ collection, key }) {

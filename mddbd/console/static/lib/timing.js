@@ -1,4 +1,4 @@
-// Waiting, in ways that end when the user leaves.
+// Timing helpers that are cancelled when the user leaves the view.
 
 /** @type {(milliseconds: number, signal: AbortSignal) => Promise<void>} */
 export function pause(milliseconds, signal) {
@@ -14,8 +14,8 @@ export function pause(milliseconds, signal) {
 }
 
 /**
- * Gives a signal for each attempt, and ends the attempt before it.
- * @param {AbortSignal} signal Ends them all.
+ * Gives each attempt its own signal, and aborts the previous attempt.
+ * @param {AbortSignal} signal Aborts every attempt.
  */
 export function attempts(signal) {
   let latest = new AbortController();

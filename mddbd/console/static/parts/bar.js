@@ -1,4 +1,4 @@
-// The bar at the top: the pages, the colours, and who is signed in.
+// The top bar: navigation, the colour scheme and the signed-in user.
 
 import { credential } from "../lib/api.js";
 import { byId, fill, h } from "../lib/dom.js";

@@ -1,4 +1,4 @@
-// A small chart of the latest values of one figure.
+// A sparkline of one metric's latest values.
 
 import { fill, h, svg } from "../lib/dom.js";
 import { number } from "../lib/format.js";
@@ -21,11 +21,11 @@ export function chart(label, unit) {
   function add(value) {
     values.push(value);
     values.splice(0, values.length - POINTS);
-    const top = Math.max(...values.map((each) => each ?? 0));
-    // Stretched over the whole width, or the first minute would show next to nothing.
+    const top = Math.max(...values.map((sample) => sample ?? 0));
+    // Stretch the points over the full width, or the first minute would show almost nothing.
     const points = (values.length > 1 ? values : [value, value]).map(
-      (each, n, all) =>
-        `${(WIDTH * n) / (all.length - 1)},${HEIGHT * (1 - (each ?? 0) / (top || 1))}`,
+      (sample, n, all) =>
+        `${(WIDTH * n) / (all.length - 1)},${HEIGHT * (1 - (sample ?? 0) / (top || 1))}`,
     );
     line.setAttribute("points", points.join(" "));
     area.setAttribute("points", `0,${HEIGHT} ${points.join(" ")} ${WIDTH},${HEIGHT}`);

@@ -1,4 +1,4 @@
-// What an editor is shown when someone else has saved first.
+// The conflict panel, shown in the editor when someone else has saved first.
 
 import { post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
@@ -27,10 +27,10 @@ export async function conflictView(address, base, theirs, { overwrite, copy }) {
     limit: SHOWN_CHANGES,
   });
   /** @type {Json[]} */
-  const newer = revisions.filter((/** @type {Json} */ each) => each.revision > base);
-  const changes = newer.map((each) => [
-    h("p", {}, h("b", {}, authorOf(each)), ", ", time(each.timestamp)),
-    diffView(each.diff),
+  const newer = revisions.filter((/** @type {Json} */ entry) => entry.revision > base);
+  const changes = newer.map((entry) => [
+    h("p", {}, h("b", {}, authorOf(entry)), ", ", time(entry.timestamp)),
+    diffView(entry.diff),
   ]);
   const text = h("textarea", { readonly: true, rows: 10, class: "source" });
   text.value = theirs.contentMd;
@@ -40,7 +40,7 @@ export async function conflictView(address, base, theirs, { overwrite, copy }) {
     h(
       "p",
       {},
-      "Nothing is lost. Yours is in the editor below: take into it what you want of theirs.",
+      "Nothing is lost. Your version is in the editor below: merge in what you want from theirs.",
     ),
     h(
       "div",

@@ -1,4 +1,4 @@
-// Asking before something is done.
+// Confirmation and input dialogs.
 
 import { h } from "../lib/dom.js";
 import { button, field } from "./widgets.js";
@@ -22,7 +22,7 @@ export function confirmed(question, detail, action, kind = "danger") {
   });
 }
 
-/** A question does not outlast the view that asked it. */
+/** Closes any dialog, which must not outlive the view that opened it. */
 export function dismissDialogs() {
   for (const dialog of document.querySelectorAll("dialog")) dialog.close();
 }

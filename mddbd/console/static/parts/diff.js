@@ -1,4 +1,4 @@
-// A unified diff, in colour.
+// Display of a unified diff, in colour.
 
 import { h } from "../lib/dom.js";
 import { count } from "../lib/format.js";

@@ -1,4 +1,4 @@
-// Narrowing a search by meta.
+// Facets, which filter a search by meta values.
 
 import { get, post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
@@ -6,15 +6,18 @@ import { number } from "../lib/format.js";
 
 export const FACET_VALUES = 8;
 const SHOWN = 3;
-const WEIGHED = 32; // As many as one aggregation takes.
+const WEIGHED = 32; // The most facets that one aggregation accepts.
 export const USUAL = ["tags", "tag", "category"];
 const FIGURE_OR_FLAG = /^([\d.-]+|true|false)$/;
 
-/** Of being a facet. Nested names are mostly a page's own data. @param {string} name */
+/**
+ * Ranks how unlikely a name is to be a facet. Nested names are mostly one page's data.
+ * @param {string} name
+ */
 const unlikeliness = (name) => (USUAL.includes(name) ? 0 : name.includes(".") ? 2 : 1);
 
 /**
- * The names of meta that best divide a collection into groups.
+ * Chooses the meta names that best divide a collection into groups.
  * @param {string} collection
  * @param {AbortSignal} signal
  */
@@ -26,7 +29,10 @@ export async function facetNamesOf(collection, signal) {
     .slice(0, WEIGHED);
   const request = { collection, facets: names, maxFacetSize: FACET_VALUES };
   const { facets } = await post("aggregate", request, signal);
-  /** The documents in its groups, but for the largest. @param {string} name */
+  /**
+   * Scores a name by the documents in its groups, except the largest group.
+   * @param {string} name
+   */
   const worth = (name) => {
     /** @type {Json[]} */
     const values = facets[name] ?? [];

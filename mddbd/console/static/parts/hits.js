@@ -1,9 +1,9 @@
-// The hits of a search.
+// The list of search hits, with their snippets.
 
 import { h } from "../lib/dom.js";
 import { hrefOf } from "../lib/routes.js";
 
-/** Asked for in the place of a tag, so that a passage is never read as HTML. */
+/** The highlight marker, requested in place of a tag so that a snippet is never parsed as HTML. */
 export const MARK = "\ue000";
 const GLIMPSE_LENGTH = 240;
 
@@ -30,7 +30,7 @@ export function hitView(hit) {
   );
 }
 
-/** Without the noisiest of Markdown's signs. @param {string} fragment */
+/** Strips the most distracting Markdown syntax from a snippet. @param {string} fragment */
 function marked(fragment) {
   const plain = fragment
     .replace(/!?\[([^\]\n]*)\]\([^)\s]*(\)|…$)/g, "$1")

@@ -1,4 +1,4 @@
-// Showing Markdown. The server renders and sanitises it, and this is the only place that takes HTML.
+// Markdown display. The server renders and sanitises it, and only this module inserts HTML.
 
 import { post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
@@ -8,12 +8,12 @@ const QUERY = /^([^#]*?)\?\w+=[^#]*/;
 const policy = globalThis.trustedTypes?.createPolicy("sanitised", { createHTML: (html) => html });
 
 /** @typedef {{level: number, name: string, text: string, anchors: string[], line: number, element: Element}} Heading */
-/** @typedef {(path: string, anchor: string) => string | null} Resolve Where a link leads, if anywhere. */
+/** @typedef {(path: string, anchor: string) => string | null} Resolve Resolves a link. */
 
 /** @type {(text: string, resolve: Resolve, signal: AbortSignal) => Promise<{body: HTMLElement, headings: Heading[]}>} */
 export async function rendered(text, resolve, signal) {
   const { html, headings } = await post("render", { contentMd: text }, signal);
-  const inert = document.createElement("template"); // Nothing in it loads.
+  const inert = document.createElement("template"); // A template's content loads no resources.
   inert.innerHTML = policy?.createHTML(html) ?? html;
   const { content } = inert;
   for (const link of content.querySelectorAll("a[href]")) aim(link, resolve);
@@ -23,13 +23,13 @@ export async function rendered(text, resolve, signal) {
   return { body: h("div", { class: "markdown" }, content), headings: located };
 }
 
-/** The heading or other element that an anchor names. */
+/** Finds the heading or other element that an anchor names. */
 export function anchored(/** @type {string} */ anchor, /** @type {Heading[]} */ headings) {
   const fold = (/** @type {string} */ text) => text.toLowerCase().replace(/[^\p{L}\p{N}]/gu, "");
   const last = fold(anchor.split("#").at(-1) ?? "");
   const heading =
-    headings.find((each) => each.anchors.includes(anchor)) ??
-    headings.find((each) => fold(each.text) === last);
+    headings.find(({ anchors }) => anchors.includes(anchor)) ??
+    headings.find(({ text }) => fold(text) === last);
   return document.getElementById(ID_PREFIX + anchor) ?? heading?.element;
 }
 
@@ -49,7 +49,10 @@ function aim(link, resolve) {
     );
 }
 
-/** Loading an image would tell its host who is reading. @param {HTMLImageElement} image */
+/**
+ * Builds a placeholder for an image, since loading it would tell its host who is reading.
+ * @param {HTMLImageElement} image
+ */
 function inPlaceOf(image) {
   const source = image.getAttribute("src") ?? "";
   const label = `Image: ${image.alt || decoded(source.split("/").at(-1) ?? "")}`;
@@ -61,7 +64,7 @@ function inPlaceOf(image) {
   );
 }
 
-/** Headings written as HTML are elements too, but no sections. */
+/** Pairs headings with elements. A heading written in HTML has an element but no section. */
 function withElements(/** @type {Json[]} */ headings, /** @type {Element[]} */ elements) {
   const squeezed = (/** @type {string | null} */ text) => text?.replace(/\s/g, "");
   let next = 0;

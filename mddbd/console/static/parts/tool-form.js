@@ -1,4 +1,4 @@
-// A form to call one tool, made from its schema.
+// A form that calls one MCP tool, generated from its input schema.
 
 import { ApiError } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
@@ -65,9 +65,9 @@ export function toolForm(tool, port, revisions, signal) {
     const group = control.required || place < LEADING_FIELDS ? leading : others;
     group.push(field(label, control, properties[name].description));
   }
-  const eras = revisions.map((each) => [
-    each,
-    `${each} (${each === STATELESS ? "stateless" : "handshake"})`,
+  const eras = revisions.map((supported) => [
+    supported,
+    `${supported} (${supported === STATELESS ? "stateless" : "handshake"})`,
   ]);
   const more = h(
     "details",
@@ -92,7 +92,7 @@ export function toolForm(tool, port, revisions, signal) {
       "div",
       { class: "row" },
       submit("Call"),
-      choice("Revision", eras, revision, (each) => ((revision = each), showCurl())),
+      choice("Revision", eras, revision, (chosen) => ((revision = chosen), showCurl())),
     ),
     answer,
     curl,
@@ -110,7 +110,7 @@ function controlFor(name, schema) {
       "select",
       {},
       blank,
-      options.map((/** @type {string} */ each) => h("option", {}, each)),
+      options.map((/** @type {string} */ option) => h("option", {}, option)),
     );
   }
   if (["integer", "number"].includes(schema.type)) {
@@ -148,7 +148,7 @@ function valuesOf(controls, properties) {
 /** @param {Json} result @param {number} milliseconds */
 function resultView(result, milliseconds) {
   const said = result.content
-    ?.map((/** @type {Json} */ each) => each.text ?? `[${each.type}]`)
+    ?.map((/** @type {Json} */ block) => block.text ?? `[${block.type}]`)
     .join("\n");
   if (result.isError) return notice("error", said);
   const whole = result.structuredContent ?? result;

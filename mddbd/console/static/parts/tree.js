@@ -1,4 +1,4 @@
-// A collection's keys as folders, each of which is read when it is opened.
+// A collection's keys as a tree of folders, each loaded when it is opened.
 
 import { get } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
@@ -16,11 +16,11 @@ export function tree(collection, keyPrefix, signal) {
     offset = page.nextOffset;
     /** @type {Json[]} */
     const documents = page.documents;
-    const keys = documents.map((each) => each.key);
+    const keys = documents.map((doc) => doc.key);
     const isTranslated = (/** @type {string} */ key) => keys.indexOf(key) !== keys.lastIndexOf(key);
     const items = [
-      page.folders.map((/** @type {Json} */ each) => folder(collection, keyPrefix, each, signal)),
-      documents.map((each) => leaf(each, keyPrefix, isTranslated(each.key))),
+      page.folders.map((/** @type {Json} */ child) => folder(collection, keyPrefix, child, signal)),
+      documents.map((doc) => leaf(doc, keyPrefix, isTranslated(doc.key))),
     ];
     return { items, hasMore: Boolean(offset) };
   });

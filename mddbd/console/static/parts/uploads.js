@@ -1,4 +1,4 @@
-// Taking files and folders that are dropped or chosen, one request at a time.
+// Uploads of dropped or chosen files and folders, one request at a time.
 
 import { ApiError, authorization, refusal, unreachable } from "../lib/api.js";
 import { append, fill, h } from "../lib/dom.js";
@@ -32,7 +32,7 @@ export function dropZone(place, onStored) {
   /** @param {Promise<Picked[]>} picked */
   function take(picked) {
     const failed = () => void fill(summary, "The browser could not read those files.");
-    if (!waiting++) fill(list); // The failures of a drop that is under way stay in sight.
+    if (!waiting++) fill(list); // Keep the failures of an upload in progress visible.
     turn = turn.then(async () => {
       await picked.then((files) => storeAll(files, place, summary, list), failed);
       waiting--;
@@ -85,7 +85,7 @@ async function storeAll(files, { collection, prefix }, summary, list) {
 }
 
 /**
- * `fetch` cannot tell how much it has sent.
+ * Uploads with XMLHttpRequest, since `fetch` cannot report upload progress.
  * @type {(file: File, collection: string, key: string, onProgress: (share: number) => void) => Promise<Json>}
  */
 function upload(file, collection, key, onProgress) {
@@ -111,7 +111,10 @@ async function filesOf(item) {
   return file ? [{ file, path: file.name }] : [];
 }
 
-/** Leaves out what is hidden, such as `.git`. @type {(folder: FileSystemDirectoryEntry) => Promise<Picked[]>} */
+/**
+ * Lists a folder's files, except hidden ones such as `.git`.
+ * @type {(folder: FileSystemDirectoryEntry) => Promise<Picked[]>}
+ */
 async function filesIn(folder) {
   const reader = folder.createReader();
   /** @type {Picked[][]} */
@@ -119,7 +122,7 @@ async function filesIn(folder) {
   /** @type {() => Promise<Json[]>} */
   const next = () => new Promise((resolve, reject) => reader.readEntries(resolve, reject));
   for (let entries; (entries = await next()).length;) {
-    for (const entry of entries.filter((each) => !each.name.startsWith("."))) {
+    for (const entry of entries.filter((child) => !child.name.startsWith("."))) {
       if (entry.isDirectory) {
         found.push(await filesIn(entry));
       } else {

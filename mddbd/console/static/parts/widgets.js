@@ -1,4 +1,4 @@
-// The small pieces that every view uses.
+// Small widgets that the views share.
 
 import { ApiError } from "../lib/api.js";
 import { append, byId, h } from "../lib/dom.js";
@@ -24,7 +24,7 @@ export function toast(text, kind = "") {
   setTimeout(() => element.remove(), TOAST_MILLISECONDS * (kind ? 2 : 1));
 }
 
-/** What to tell the user, unless they have moved on. Any other error is a fault of ours. */
+/** Returns an error's message for the user, or null if aborted. Other errors are bugs: rethrown. */
 export function messageOf(/** @type {unknown} */ error) {
   if (error instanceof ApiError) return error.message;
   if (error instanceof DOMException && error.name === "AbortError") return null;
@@ -32,7 +32,7 @@ export function messageOf(/** @type {unknown} */ error) {
 }
 
 /**
- * A listener that ignores repeats while its work is under way, and tells of a failure.
+ * Wraps a listener to ignore repeats while it runs, and to report a failure.
  * @type {(work: () => unknown) => (event: Event) => Promise<void>}
  */
 export function acting(work) {
@@ -71,7 +71,7 @@ export function field(label, control, help) {
 }
 
 /**
- * One of a few values, as radio buttons.
+ * Builds a group of radio buttons.
  * @type {(label: string, options: string[][], chosen: string, onChange: (value: string) => void) => HTMLElement}
  */
 export function choice(label, options, chosen, onChange) {
@@ -127,7 +127,7 @@ export function facts(pairs) {
   return h("dl", { class: "facts" }, rows);
 }
 
-/** Text to copy. @param {string} text */
+/** Shows text with a copy button. @param {string} text */
 export function snippet(text) {
   const block = h("pre", { tabindex: 0 }, text);
   const copy = async () => {
@@ -142,7 +142,7 @@ export function snippet(text) {
   return h("div", { class: "snippet" }, block, button("Copy", copy, "small"));
 }
 
-/** Leads to the collection, and to each folder of the key. @param {Address} address */
+/** Builds breadcrumbs to the collection and to each folder of the key. @param {Address} address */
 export function breadcrumbs({ collection, key }) {
   const trail = h("nav", { class: "breadcrumbs", "aria-label": "Folders" });
   append(trail, h("a", { href: href("collection", { collection }) }, collection));
@@ -163,7 +163,7 @@ export function breadcrumbs({ collection, key }) {
 }
 
 /**
- * Adds pages to a list, with a button for each next one.
+ * Paginates a list, with a button that loads the next page.
  * @param {HTMLElement} list
  * @param {() => Promise<{items: Child[], hasMore: boolean}>} nextPage
  */

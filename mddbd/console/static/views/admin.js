@@ -1,4 +1,4 @@
-// Keys and backups.
+// The admin page: API keys and backups.
 
 import { get, post, send } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
@@ -43,7 +43,7 @@ async function keysCard(signal) {
       key.expiresAt ? time(key.expiresAt) : "Never",
       !session.isReadOnly && button("Revoke", () => revoke(key), "small"),
     ]);
-    const columns = ["Name", "Fingerprint", "Rights", "Expires", "Action"];
+    const columns = ["Name", "Fingerprint", "Permissions", "Expires", "Action"];
     fill(listing, rows.length ? table("Keys", columns, rows) : quiet("There are no keys."));
   }
 
@@ -64,7 +64,13 @@ async function keysCard(signal) {
 
   /** @param {Json} key */
   async function revoke(key) {
-    if (!(await confirmed(`Revoke ${key.name}?`, "Whoever uses it is cut off at once.", "Revoke")))
+    if (
+      !(await confirmed(
+        `Revoke ${key.name}?`,
+        "Clients that use it lose access at once.",
+        "Revoke",
+      ))
+    )
       return;
     await send("DELETE", "mcp/keys", { key: key.fingerprint });
     fill(made);
@@ -72,7 +78,7 @@ async function keysCard(signal) {
   }
 
   const [{ collections }] = await Promise.all([get("stats", {}, signal), list()]);
-  const names = collections.map((/** @type {Json} */ each) => each.name);
+  const names = collections.map((/** @type {Json} */ collection) => collection.name);
   const form = h(
     "form",
     { class: "row bottom", onsubmit: acting(create) },
@@ -85,7 +91,7 @@ async function keysCard(signal) {
     submit("Create key"),
   );
   const unused =
-    "REST is open to whoever reaches it. Keys count once MDDB_AUTH_ENABLED or MDDB_MCP_API_KEY_ENABLED is on.";
+    "Authentication is off, so anyone who reaches REST can use it. Keys take effect once MDDB_AUTH_ENABLED or MDDB_MCP_API_KEY_ENABLED is on.";
   return card(
     "Keys",
     !session.isClosed && quiet(unused),
@@ -107,7 +113,7 @@ async function backupsCard(signal) {
       time(backup.createdAt),
       !session.isReadOnly && button("Restore", () => restore(backup.name), "small"),
     ]);
-    const whole = table("Backups", ["File", "Size", "Made", "Action"], rows);
+    const whole = table("Backups", ["File", "Size", "Created", "Action"], rows);
     fill(
       listing,
       rows.length ? whole : quiet("There are no backups."),
@@ -116,7 +122,7 @@ async function backupsCard(signal) {
   }
 
   async function create() {
-    toast(`Made ${(await post("backup", {})).name}`);
+    toast(`Created ${(await post("backup", {})).name}`);
     await list();
   }
 

@@ -1,4 +1,4 @@
-// What has changed and who did it, as it happens.
+// The live change feed: what changed, and who changed it.
 
 import { get } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
@@ -18,7 +18,7 @@ export async function changesView(params, signal) {
   /** @type {number | undefined} */
   let head;
   const list = await paged(h("ol", { class: "feed plain" }), async () => {
-    // From the last row, since a busy feed drops its oldest.
+    // Continue from the last row shown, since a busy feed drops its oldest rows.
     const oldest = head === undefined ? null : [...list.querySelectorAll("[data-position]")].at(-1);
     const before = oldest?.getAttribute("data-position");
     /** @type {Json} */
@@ -26,15 +26,15 @@ export async function changesView(params, signal) {
     head ??= page.head;
     return { items: page.changes.map(row), hasMore: Boolean(page.nextBefore) };
   });
-  const [state, trouble] = [h("span", { role: "status" }), h("div")];
-  const empty = quiet("Nothing has changed lately. What does will appear here.");
+  const [state, errorBox] = [h("span", { role: "status" }), h("div")];
+  const empty = quiet("No recent changes. New changes will appear here.");
 
   /** @param {string} name @param {Json} data */
   function onEvent(name, data) {
     if (name === "gap") return reload();
     if (name === "connected" || name === "broken") {
       fill(state, name === "broken" ? badge("Reconnecting", "bad") : badge("Live", "good"));
-      return fill(trouble, name === "broken" && notice("error", data));
+      return fill(errorBox, name === "broken" && notice("error", data));
     }
     empty.remove();
     list.prepend(row(data));
@@ -45,14 +45,14 @@ export async function changesView(params, signal) {
   }
 
   follow({ collection, after: head ?? 0 }, onEvent, signal);
-  const names = collections.map((/** @type {Json} */ each) => each.name);
+  const names = collections.map((/** @type {Json} */ collection) => collection.name);
   const chooser = collectionChoice(names, collection, (name) =>
     go(href("changes", { collection: name })),
   );
   const feed = h("div", { class: "card flush" }, !list.childElementCount && empty, list);
   return {
     title: "Changes",
-    node: h("div", { class: "page stack" }, heading("Changes", state, chooser), trouble, feed),
+    node: h("div", { class: "page stack" }, heading("Changes", state, chooser), errorBox, feed),
   };
 }
 

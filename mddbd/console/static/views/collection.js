@@ -1,4 +1,4 @@
-// One collection or folder: its tree of keys, or its deleted documents.
+// The page of one collection or folder: its tree of keys, or its deleted documents.
 
 import { post } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
@@ -57,11 +57,14 @@ export async function collectionView(params, signal) {
   return { title, node };
 }
 
-/** The only way to the draft of a document that has been moved or deleted. @param {string} collection */
+/**
+ * Lists unsaved drafts. Nothing else links to the draft of a moved or deleted document.
+ * @param {string} collection
+ */
 function unsavedIn(collection) {
   const links = drafted()
-    .filter((each) => each.collection === collection)
-    .map((each) => h("a", { href: hrefOf("edit", each) }, each.key || "A new document"));
+    .filter((ref) => ref.collection === collection)
+    .map((ref) => h("a", { href: hrefOf("edit", ref) }, ref.key || "A new document"));
   return links.length > 0 && notice("warning", h("div", { class: "row" }, "Not saved yet:", links));
 }
 
@@ -80,13 +83,13 @@ function deleted(collection, keyPrefix, signal) {
     /** @type {Json[]} */
     const documents = await post("search", request, signal);
     offset += documents.length;
-    const items = documents.map((each) => {
+    const items = documents.map((doc) => {
       const parts = [
-        h("span", { class: "name" }, each.key),
-        h("span", { class: "title quiet" }, each.title),
-        h("span", { class: "figure quiet" }, time(each.deletedAt ?? each.expiresAt)),
+        h("span", { class: "name" }, doc.key),
+        h("span", { class: "title quiet" }, doc.title),
+        h("span", { class: "figure quiet" }, time(doc.deletedAt ?? doc.expiresAt)),
       ];
-      return h("li", {}, h("a", { href: hrefOf("history", each) }, parts));
+      return h("li", {}, h("a", { href: hrefOf("history", doc) }, parts));
     });
     return { items, hasMore: documents.length === PAGE };
   });

@@ -1,4 +1,4 @@
-// Every collection that the user may read.
+// The list of collections that the user may read.
 
 import { get } from "../lib/api.js";
 import { h } from "../lib/dom.js";
@@ -18,7 +18,7 @@ export async function collectionsView(_, signal) {
         "a",
         { class: "card tile", href: href("collection", { collection: name }) },
         h("h2", {}, name),
-        quiet(count(documentCount, "document"), folder && ", following a folder"),
+        quiet(count(documentCount, "document"), folder && ", watching a folder"),
         description && h("p", {}, description),
       ),
   );

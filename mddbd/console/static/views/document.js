@@ -1,4 +1,4 @@
-// Reading a document, with its outline and its links.
+// The document page, with the outline and the backlinks.
 
 import { ApiError, get, post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
@@ -42,7 +42,7 @@ export async function documentView(params, signal) {
     };
   });
 
-  /** A link within the document only scrolls. @param {MouseEvent} event */
+  /** Scrolls instead of navigating for a link within the document. @param {MouseEvent} event */
   const onclick = (event) => {
     const link = event.target instanceof Element && event.target.closest("a")?.getAttribute("href");
     if (!link || !link.startsWith(`${here("")}&anchor=`) || event.ctrlKey || event.metaKey) return;
@@ -88,14 +88,14 @@ export async function documentView(params, signal) {
   return { title: document.title, node, onShown: () => reveal(placeIn(params, headings)) };
 }
 
-/** Where each path that the document links to leads. */
+/** Resolves every path that the document links to. */
 async function targetsOf(/** @type {Address} */ address, /** @type {AbortSignal} */ signal) {
   /** @type {Map<string, Address>} */
   const targets = new Map();
   for (let offset = 0; offset < MAX_LINKS;) {
     const page = await get("links", { ...address, kind: "outgoing", limit: 200, offset }, signal);
     for (const { target, toKey, toLang } of page.outgoing ?? []) {
-      // If the key has a `#`, nothing tells where the path ends and an anchor begins.
+      // If the key contains `#`, the boundary between the path and an anchor is ambiguous.
       const path = toKey?.includes("#") ? target : target.split("#")[0];
       if (toKey) targets.set(path, { collection: address.collection, key: toKey, lang: toLang });
     }
@@ -108,8 +108,8 @@ async function targetsOf(/** @type {Address} */ address, /** @type {AbortSignal}
 function placeIn(params, headings) {
   const [anchor, section, line] = ["anchor", "section", "line"].map((name) => params.get(name));
   if (anchor) return anchored(anchor, headings);
-  const named = headings.find((each) => each.name === section);
-  return (named ?? headings.findLast((each) => each.line <= Number(line)))?.element;
+  const named = headings.find((heading) => heading.name === section);
+  return (named ?? headings.findLast((heading) => heading.line <= Number(line)))?.element;
 }
 
 /** @param {Element | undefined} element */
@@ -124,8 +124,8 @@ function reveal(element) {
 
 /** @param {Heading[]} headings @param {(anchor: string) => string} here */
 function outline(headings, here) {
-  const shown = headings.filter((each) => each.text).slice(0, MAX_OUTLINE);
-  const top = Math.min(...shown.map((each) => each.level));
+  const shown = headings.filter((heading) => heading.text).slice(0, MAX_OUTLINE);
+  const top = Math.min(...shown.map((heading) => heading.level));
   const items = shown.map(({ level, text, anchors }) =>
     h(
       "li",

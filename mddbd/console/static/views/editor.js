@@ -1,4 +1,4 @@
-// Editing a document, or writing a new one, beside its preview.
+// The editor for a new or existing document, with a live preview.
 
 import { ApiError, post, send } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
@@ -89,7 +89,7 @@ export async function editorView(params, signal) {
   }
 
   /**
-   * Gives the document if it has this text already, as when only the answer to a save was lost.
+   * Handles a save conflict. Returns the document if it has this text: only the response was lost.
    * @param {unknown} error @param {Address} to @param {string} contentMd
    */
   async function meet(error, to, contentMd) {
@@ -115,10 +115,10 @@ export async function editorView(params, signal) {
     return null;
   }
 
-  /** @param {Json} saved @param {string} typed What the editor held when it was sent. */
+  /** @param {Json} saved @param {string} typed The editor's text when the save was sent. */
   function finish(saved, typed) {
     draft.drop();
-    // Typing can go on until the next view is shown.
+    // The user can keep typing until the next view is shown.
     [draft, base] = [draftOf(saved, { resumes: false }), saved.revision];
     const hasMore = text.value !== typed;
     if (hasMore) draft.keep({ text: text.value, revision: base, key: saved.key });
@@ -190,10 +190,10 @@ function currentOrNull(address) {
   });
 }
 
-/** As a text area holds it. @param {string} text */
+/** Normalizes line endings as a textarea does. @param {string} text */
 const withLineFeeds = (text) => text.replace(/\r\n?/g, "\n");
 
-/** So that a file from Windows does not change in every line. */
+/** Restores the original line endings, so that a CRLF file does not change on every line. */
 function withLineEndsOf(/** @type {string} */ original, /** @type {string} */ text) {
   const isFromWindows = 2 * original.split("\r\n").length > original.split("\n").length + 1;
   return isFromWindows ? text.replaceAll("\n", "\r\n") : text;

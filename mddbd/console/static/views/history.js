@@ -1,4 +1,4 @@
-// A document's revisions as diffs, any of which can be restored.
+// The history page: a document's revisions as diffs, any of which can be restored.
 
 import { post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
@@ -37,12 +37,12 @@ export async function historyView(params, signal) {
     go(hrefOf("document", address));
   }
 
-  /** @param {Json} each */
-  function item(each) {
-    const { revision } = each;
+  /** @param {Json} entry */
+  function item(entry) {
+    const { revision } = entry;
     const isCurrent = revision === latest && !isDeleted;
     const title = [h("h2", {}, `Revision ${revision}`), isCurrent && badge("Current", "good")];
-    const origin = h("span", { class: "quiet" }, authorOf(each), ", ", time(each.timestamp));
+    const origin = h("span", { class: "quiet" }, authorOf(entry), ", ", time(entry.timestamp));
     const actions = [
       linkButton(
         "View",
@@ -61,7 +61,7 @@ export async function historyView(params, signal) {
       "li",
       { class: `card stack ${revision === wanted ? "aimed" : ""}` },
       top,
-      diffView(each.diff),
+      diffView(entry.diff),
     );
   }
 

@@ -1,4 +1,4 @@
-// What agents are offered, who has come, and how to connect one.
+// The MCP page: the tools, recent clients, and how to connect a client.
 
 import { credential, get } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
@@ -53,7 +53,7 @@ export async function mcpView(params, signal) {
       if (!attempt.aborted) fill(place, content);
     };
     fill(tools, quiet(mayCall ? "Connecting…" : UNAPPROVED));
-    // Not waited for, since a port that is not published may never answer.
+    // This is not awaited, since a port that is not published may never respond.
     if (mayCall) put(tools, toolsView(port, mcp.supportedRevisions, params.get("tool"), attempt));
     await put(configs, configsView(port, attempt));
   }
@@ -64,10 +64,10 @@ export async function mcpView(params, signal) {
   }
 
   const clients = session.isAdmin && clientsView((await get("mcp/clients", {}, signal)).clients);
-  // Behind a container or a tunnel, the likely port may be some other program's.
+  // Behind a container or a tunnel, the guessed port may belong to another program.
   await show(Boolean(approved) || !credential.get());
-  const revisions = mcp.supportedRevisions.map((/** @type {string} */ each) =>
-    badge(`${each} ${each === STATELESS ? "stateless" : "handshake"}`),
+  const revisions = mcp.supportedRevisions.map((/** @type {string} */ revision) =>
+    badge(`${revision} ${revision === STATELESS ? "stateless" : "handshake"}`),
   );
   const server = card(
     "Server",
@@ -88,7 +88,7 @@ export async function mcpView(params, signal) {
         "Key",
         key,
         session.isClosed
-          ? "Without one, your own rights are used."
+          ? "Without one, your own permissions are used."
           : "Only if the port asks for one.",
       ),
       submit("Connect"),
@@ -114,15 +114,15 @@ function likelyUrl(listensOn) {
 
 /** @param {Json[]} clients */
 function clientsView(clients) {
-  const rows = clients.map((each) => [
-    `${each.name} ${each.version}`.trim() || each.userAgent || "Unnamed",
-    badge(each.revision, each.usesHandshake ? "warning" : "good"),
-    [each.principal, each.address].filter(Boolean).join(" at "),
-    number(each.requests),
-    time(each.lastSeen),
+  const rows = clients.map((client) => [
+    `${client.name} ${client.version}`.trim() || client.userAgent || "Unnamed",
+    badge(client.revision, client.usesHandshake ? "warning" : "good"),
+    [client.principal, client.address].filter(Boolean).join(" at "),
+    number(client.requests),
+    time(client.lastSeen),
   ]);
   const columns = ["Client", "Revision", "From", "Requests", "Last seen"];
-  const none = quiet("No client has come to the MCP port since the daemon started.");
+  const none = quiet("No client has connected to the MCP port since the daemon started.");
   return card("Recent clients", rows.length ? table("Recent clients", columns, rows) : none);
 }
 
@@ -132,7 +132,7 @@ async function configsView({ url, secret }, signal) {
   const { configs } = await get("mcp/client-configs", { url }, signal);
   const shown = h("div", { class: "stack" });
   const show = (/** @type {string} */ client) => {
-    const { instructions, text } = configs.find((each) => each.client === client);
+    const { instructions, text } = configs.find((config) => config.client === client);
     const parts = instructions
       .split("`")
       .map((/** @type {string} */ part, /** @type {number} */ n) =>
@@ -144,7 +144,7 @@ async function configsView({ url, secret }, signal) {
   return [
     choice(
       "Client",
-      configs.map((each) => [each.client, each.title]),
+      configs.map((config) => [config.client, config.title]),
       configs[0].client,
       show,
     ),
@@ -163,7 +163,7 @@ async function toolsView(port, revisions, wanted, signal) {
       callOf(revisions[0], "tools/list", { cursor: page.nextCursor }),
       signal,
     );
-    if (!page.tools.length) return quiet("No tool is on offer to you.");
+    if (!page.tools.length) return quiet("No tools are available to you.");
     tools.push(...page.tools);
   }
   const form = h("div");
@@ -179,7 +179,7 @@ async function toolsView(port, revisions, wanted, signal) {
   show(
     Math.max(
       0,
-      tools.findIndex((each) => each.name === wanted),
+      tools.findIndex((tool) => tool.name === wanted),
     ),
   );
   return h("div", { class: "tools" }, h("nav", { "aria-label": "Tools" }, links), form);

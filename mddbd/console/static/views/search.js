@@ -1,4 +1,4 @@
-// Searching as you type.
+// The search page, which searches as the user types.
 
 import { ApiError, get, post } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
@@ -29,7 +29,7 @@ export async function searchView(params, signal) {
   const stats = await get("stats", {}, signal);
   if (!stats.collections.length) return welcome();
   /** @type {string[]} */
-  const names = stats.collections.map((/** @type {Json} */ each) => each.name);
+  const names = stats.collections.map((/** @type {Json} */ collection) => collection.name);
   const largest = stats.collections.reduce((/** @type {Json} */ a, /** @type {Json} */ b) =>
     b.documentCount > a.documentCount ? b : a,
   ).name;
@@ -87,7 +87,7 @@ export async function searchView(params, signal) {
     fill(results, list);
     const focused = /** @type {HTMLElement | null} */ (document.activeElement)?.dataset.facet;
     fill(facets, facetsView(first.facets ?? {}, filterOf(asked), toggle));
-    [...facets.querySelectorAll("input")].find((each) => each.dataset.facet === focused)?.focus();
+    [...facets.querySelectorAll("input")].find((input) => input.dataset.facet === focused)?.focus();
   }
 
   /** @param {AbortSignal} attempt */
@@ -121,7 +121,7 @@ export async function searchView(params, signal) {
   /** @param {string} name @param {string} value */
   function toggle(name, value) {
     const pair = JSON.stringify([name, value]);
-    const others = state.filter.filter((each) => each !== pair);
+    const others = state.filter.filter((other) => other !== pair);
     search({ filter: others.length < state.filter.length ? others : [...others, pair] });
   }
 
@@ -141,7 +141,7 @@ export async function searchView(params, signal) {
     { class: "search-form", role: "search", onsubmit: openFirst },
     box,
     collectionChoice(names, state.collection, (collection) => search({ collection, filter: [] })),
-    hasModel && choice("Kind of search", modes, state.mode, (mode) => search({ mode })),
+    hasModel && choice("Search mode", modes, state.mode, (mode) => search({ mode })),
   );
   const onkeydown = (/** @type {KeyboardEvent} */ event) => moveFocus(event, box, results);
   const columns = h(
@@ -187,7 +187,7 @@ function pagesOf(state, facetBy, signal) {
   };
 }
 
-/** The last word may be unfinished, so it also counts as a prefix. @param {string} query */
+/** Also matches the last word as a prefix, since it may be unfinished. @param {string} query */
 function asTyped(query) {
   const last = /(?:^|\s)([\p{L}\p{N}]{2,})$/u.exec(query)?.[1];
   return last && !/["*]|\b(AND|OR|NOT)\b/.test(query) ? `${query} ${last}*` : query;
@@ -234,7 +234,7 @@ function moveFocus(event, box, results) {
     ...results.querySelectorAll(".hit-title, button"),
   ]);
   const within = event.target instanceof Element ? event.target.closest("li, #query") : null;
-  const place = stops.findIndex((each) => within?.contains(each));
+  const place = stops.findIndex((stop) => within?.contains(stop));
   const to = { ArrowDown: place + 1, ArrowUp: place - 1, Escape: place ? 0 : -1 }[event.key];
   if (place < 0 || to === undefined || !stops[to]) return;
   event.preventDefault();

@@ -1,4 +1,4 @@
-// Signing in with a password or a key.
+// The sign-in form, for a password or an API key.
 
 import { ApiError, authorization, credential, post, request } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
@@ -31,7 +31,7 @@ export async function signInView() {
         .token;
     }
     const given = key.value.trim();
-    if (/[^!-~]/.test(given)) throw new ApiError("unauthorized", "That is not a key.");
+    if (/[^!-~]/.test(given)) throw new ApiError("unauthorized", "That is not an API key.");
     await request("v1/auth/me", { headers: authorization(given) });
     return given;
   }

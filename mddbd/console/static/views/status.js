@@ -1,4 +1,4 @@
-// Sizes, backlogs and traffic, refreshed while the page is open.
+// The status page: sizes, backlogs and traffic, refreshed while it is open.
 
 import { get, reaching } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
@@ -14,7 +14,7 @@ const REFRESH_MILLISECONDS = 2000;
 
 /** @type {View} */
 export async function statusView(_, signal) {
-  const [trouble, tiles, collections] = [h("div"), h("div", { class: "tiles" }), h("div")];
+  const [errorBox, tiles, collections] = [h("div"), h("div", { class: "tiles" }), h("div")];
   const seesTraffic = session.isAdmin && session.config.metricsEnabled;
   const charts = {
     rest: chart("REST requests", "/s"),
@@ -30,7 +30,7 @@ export async function statusView(_, signal) {
       get("stats", {}, signal),
       get("vector-stats", {}, signal),
     ]);
-    fill(trouble, vectors.error && notice("warning", `Embedding is held up: ${vectors.error}`));
+    fill(errorBox, vectors.error && notice("warning", `Embedding is stalled: ${vectors.error}`));
     fill(tiles, tilesOf(stats, vectors));
     if (!collections.contains(document.activeElement))
       fill(collections, collectionsOf(stats, vectors));
@@ -49,7 +49,7 @@ export async function statusView(_, signal) {
   async function keepRefreshing() {
     while (await pause(REFRESH_MILLISECONDS, signal).then(() => !signal.aborted)) {
       if (!document.hidden)
-        await refresh().catch((error) => fill(trouble, notice("error", messageOf(error))));
+        await refresh().catch((error) => fill(errorBox, notice("error", messageOf(error))));
     }
   }
 
@@ -60,12 +60,12 @@ export async function statusView(_, signal) {
       "div",
       { class: "row" },
       h("h2", {}, "Traffic"),
-      quiet("Of both ports, while this page is open: up to two minutes"),
+      quiet("REST and MCP requests while this page is open: up to two minutes"),
     ),
     h(
       "div",
       { class: "tiles" },
-      Object.values(charts).map((each) => each.node),
+      Object.values(charts).map((chart) => chart.node),
     ),
   ];
   const top = heading("Status", quiet(`mddbd ${session.config.version}`));
@@ -73,7 +73,7 @@ export async function statusView(_, signal) {
     "div",
     { class: "page stack" },
     top,
-    trouble,
+    errorBox,
     tiles,
     traffic,
     card("Collections", collections),
@@ -92,7 +92,7 @@ function tilesOf({ totalDocuments, totalRevisions, databaseSize, indexQueue, upt
       h("strong", {}, figure),
       h("small", { class: "quiet" }, detail),
     );
-  const waiting = vectors.backlog ? `${number(vectors.backlog)} to do` : "Up to date";
+  const waiting = vectors.backlog ? `${number(vectors.backlog)} pending` : "Up to date";
   return [
     tile("Documents", number(totalDocuments), count(totalRevisions, "revision")),
     databaseSize &&
@@ -105,7 +105,7 @@ function tilesOf({ totalDocuments, totalRevisions, databaseSize, indexQueue, upt
       tile(
         "Text index",
         indexQueue.ready ? "Ready" : "Building",
-        `${number(indexQueue.queueLen)} not yet in its files`,
+        `${number(indexQueue.queueLen)} not yet flushed to disk`,
       ),
     tile("Embedding", vectors.enabled ? waiting : "Off", vectors.model ?? "No provider is set"),
   ];
@@ -121,7 +121,7 @@ function collectionsOf({ collections }, vectors) {
       const share = h("progress", {
         value: embedded,
         max: documentCount || 1,
-        "aria-label": `Embedded of ${name}`,
+        "aria-label": `Embedded documents in ${name}`,
       });
       const skipped = folder?.skippedCount ? `, ${number(folder.skippedCount)} skipped` : "";
       return [

@@ -1,4 +1,4 @@
-// How to begin, for a database that shows nothing yet.
+// The getting-started page, shown when there are no documents.
 
 import { h } from "../lib/dom.js";
 import { go, href } from "../lib/routes.js";
@@ -26,7 +26,7 @@ export function welcome() {
     card(
       "Import a folder",
       quiet(
-        "Where the daemon runs. To follow the folder as it changes, start it with --watch notes=~/notes.",
+        "Run this on the daemon's machine. To keep the folder in sync, start the daemon with --watch notes=~/notes.",
       ),
       snippet("mddbd import ~/notes --collection notes"),
     ),

@@ -1,4 +1,4 @@
-"""Scripts in every place. A page that ran one would open a dialog, or be told off by its policy."""
+"""XSS: scripts in every field. A page that ran one would open a dialog, or violate its CSP."""
 
 import json
 import urllib.request
@@ -30,7 +30,7 @@ DANGERS = "main :is(script, img, iframe, style, base, svg[onload], [onerror], [o
 
 
 @pytest.mark.parametrize("name", [TAGS, LINK], ids=["tags", "link"])
-def test_it_stays_text_in_every_view(serve, name):
+def test_untrusted_markup_stays_text_in_every_view(serve, name):
     visit = serve()
     page, here = visit.page, {"collection": name, "key": f"{name}/{name}"}
     meta = {"title": name, "tags": name, name: name, "__proto__": "x", "constructor": "y"}
@@ -59,7 +59,7 @@ def test_it_stays_text_in_every_view(serve, name):
         expect(page.get_by_role("alert")).to_have_count(0)
         expect(page.locator(DANGERS)).to_have_count(0)
         targets = page.locator("main [href]").evaluate_all("(all) => all.map((a) => a.href)")
-        outside = {each for each in targets if not each.startswith(f"{visit.url}#/")}
+        outside = {target for target in targets if not target.startswith(f"{visit.url}#/")}
         assert outside <= {"https://images.invalid/a.png"}, view
 
     visit.open("document", **here)
@@ -69,7 +69,7 @@ def test_it_stays_text_in_every_view(serve, name):
         page.locator("article").get_by_text(word, exact=True).click()
 
 
-def test_the_policy_would_stop_what_got_through(serve):
+def test_the_content_security_policy_blocks_injected_scripts(serve):
     visit = serve()
     visit.open()
     visit.page.evaluate("document.body.setAttribute('style', 'display: none')")
