@@ -1,1 +1,1 @@
-"""Every setting, declared once in `settings` and gathered by `sources`."""
+"""Configuration: `settings` declares each setting, and `sources` loads their values."""

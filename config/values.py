@@ -1,4 +1,4 @@
-"""The kinds of value that settings take, beyond those that pydantic knows."""
+"""Value types for settings that pydantic lacks, such as listen addresses and durations."""
 
 import ipaddress
 import os
@@ -13,22 +13,24 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, Sec
 _HOST_NAME = r"(?:[A-Za-z0-9_-]{1,63}(?:\.|(?=:)))*"
 _ADDRESS = re.compile(rf"(?:\[(?P<ipv6>[0-9a-fA-F:.]+)\]|(?P<name>{_HOST_NAME})):(?P<port>[0-9]+)")
 _DURATION_PART = re.compile(r"([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d)")
-_BEFORE_A_NAME = re.compile(r"(?<!\\),(?=[^,=/]+=)")
+_FOLDER_SEPARATOR = re.compile(r"(?<!\\),(?=[^,=/]+=)")
 _POSTGRES_URL = re.compile(
     r"postgres(ql)?://([^@/?#\[\]]*@)?((\[[0-9a-fA-F:.]+\]|[\w.%-]*+)(:[0-9]++)?,?)*+([/?][^@#]*)?",
     re.ASCII,
 )
-_NAMING_OPTIONS = ("host", "port", "dbname", "database", "service", "search_path", "schema")
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_IDENTIFYING_OPTIONS = ("host", "port", "dbname", "database", "service", "search_path", "schema")
+_SECONDS_PER_UNIT = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _MAX_PORT = 65535
 _UNIX = "unix:"
 
 
 class ListenAddress(NamedTuple):
+    """A TCP host and port, or a Unix socket."""
+
     host: str
-    """Empty for all interfaces. `unix:` and a path name a socket, for which no port counts."""
+    """The host, empty for all interfaces. `unix:PATH` names a Unix socket, which has no port."""
     port: int
-    """0 for any free port."""
+    """The port, or 0 for any free port."""
 
     @classmethod
     def parse(cls, text: object) -> Self:
@@ -41,7 +43,7 @@ class ListenAddress(NamedTuple):
 
     @property
     def socket_path(self) -> Path | None:
-        return _from_home(self.host.removeprefix(_UNIX)) if self.host.startswith(_UNIX) else None
+        return _expand_home(self.host.removeprefix(_UNIX)) if self.host.startswith(_UNIX) else None
 
     @property
     def is_local(self) -> bool:
@@ -61,14 +63,15 @@ def is_loopback(host: str) -> bool:
 
 
 def without_credentials(url: str) -> str:
-    """A URL of PostgreSQL, cut down to what says which database it is."""
+    """Reduce a PostgreSQL URL to the parts that identify the database."""
     scheme, authority, path, query, _ = urlsplit(url)
-    options = urlencode([each for each in parse_qsl(query) if each[0] in _NAMING_OPTIONS], safe="/")
+    pairs = [(name, value) for name, value in parse_qsl(query) if name in _IDENTIFYING_OPTIONS]
+    options = urlencode(pairs, safe="/")
     return f"{scheme}://{authority.rpartition('@')[2]}{path}{options and '?'}{options}"
 
 
 def checked_postgres_url(url: str) -> str:
-    """No message quotes it."""
+    """Return a valid PostgreSQL URL. The error never quotes it, since it may hold a password."""
     if not _POSTGRES_URL.fullmatch(url):
         raise ValueError(
             "Input should be postgresql://user:password@host:port/database, with any of @ / ? # "
@@ -77,38 +80,40 @@ def checked_postgres_url(url: str) -> str:
     return url
 
 
-def _from_home(path: Path | str) -> Path:
-    """No shell expands the `~` in a file of settings, or in an MCP client's configuration."""
+def _expand_home(path: Path | str) -> Path:
+    """Expand `~`, which no shell does in a settings file or an MCP client's configuration."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
-def _port(value: object) -> int:
+def _parse_port(value: object) -> int:
     text = str(value).removeprefix(":")
     if not re.fullmatch("[0-9]{1,5}", text) or int(text) > _MAX_PORT:
         raise ValueError(f"Input should be a port from 0 to {_MAX_PORT}")
     return int(text)
 
 
-def _seconds(value: object) -> float:
+def _parse_duration(value: object) -> float:
     text = str(value)
     if not text[-1:].isalpha():
         text += "s"
     if _DURATION_PART.sub("", text):
         raise ValueError("Input should be seconds, or a duration such as 500ms, 1h30m or 7d")
-    return sum(float(count) * _SECONDS[unit] for count, unit in _DURATION_PART.findall(text))
+    return sum(
+        float(count) * _SECONDS_PER_UNIT[unit] for count, unit in _DURATION_PART.findall(text)
+    )
 
 
-def _split(value: object) -> object:
+def _split_commas(value: object) -> object:
     if isinstance(value, str):
         return [name.strip() for name in value.split(",") if name.strip()]
     return value
 
 
-def _named_folders(value: object) -> object:
+def _parse_named_folders(value: object) -> object:
     if isinstance(value, str):
-        value = [each.replace("\\,", ",").strip() for each in _BEFORE_A_NAME.split(value)]
+        value = [entry.replace("\\,", ",").strip() for entry in _FOLDER_SEPARATOR.split(value)]
     if isinstance(value, list | tuple):
-        pairs = [str(each).partition("=") for each in value]
+        pairs = [str(entry).partition("=") for entry in value]
         if not all(name and equals for name, equals, _ in pairs):
             raise ValueError("Input should be NAME=FOLDER, such as notes=~/notes")
         value = {name: folder for name, _, folder in pairs}
@@ -119,33 +124,34 @@ def _named_folders(value: object) -> object:
     return value
 
 
-def _named_keys(value: object) -> object:
-    entries = _split(value)
+def _parse_named_keys(value: object) -> object:
+    entries = _split_commas(value)
     if not isinstance(entries, list | tuple):
         return entries
-    parts = (str(each).partition(":") for each in entries)
+    parts = (str(entry).partition(":") for entry in entries)
     return [(key.strip(), name.strip() or f"key{n}") for n, (key, _, name) in enumerate(parts, 1)]
 
 
-def _prefix(value: str) -> str:
-    """An environment file can hold neither an empty value that counts, nor a line break."""
+def _parse_prefix(value: str) -> str:
+    """Decode `none` and escaped line breaks: an env file can hold no empty or multiline value."""
     return "" if value.strip() == "none" else value.replace("\\n", "\n")
 
 
-Prefix = Annotated[str, Field(max_length=2000), AfterValidator(_prefix)]
+Prefix = Annotated[str, Field(max_length=2000), AfterValidator(_parse_prefix)]
 Listen = Annotated[ListenAddress, PlainValidator(ListenAddress.parse)]
-Port = Annotated[int, PlainValidator(_port)]
-Duration = Annotated[float, BeforeValidator(_seconds), Field(ge=0, le=100 * 365 * 86400)]
+Port = Annotated[int, PlainValidator(_parse_port)]
+Duration = Annotated[float, BeforeValidator(_parse_duration), Field(ge=0, le=100 * 365 * 86400)]
 Timeout = Annotated[Duration, Field(gt=0)]
-CommaSeparated = BeforeValidator(_split)
-FilePath = Annotated[Path, AfterValidator(_from_home)]
+CommaSeparated = BeforeValidator(_split_commas)
+FilePath = Annotated[Path, AfterValidator(_expand_home)]
 PostgresUrl = Annotated[
     SecretStr, AfterValidator(lambda url: SecretStr(checked_postgres_url(url.get_secret_value())))
 ]
 NamedFolders = Annotated[
     Mapping[str, Annotated[FilePath, AfterValidator(Path.absolute)] | None],
-    BeforeValidator(_named_folders),
+    BeforeValidator(_parse_named_folders),
 ]
 NamedKeys = Annotated[
-    tuple[tuple[Annotated[SecretStr, Field(min_length=1)], str], ...], BeforeValidator(_named_keys)
+    tuple[tuple[Annotated[SecretStr, Field(min_length=1)], str], ...],
+    BeforeValidator(_parse_named_keys),
 ]

@@ -1,4 +1,4 @@
-"""What each MCP client must be told to reach a server, in its own format. No I/O happens here."""
+"""MCP client configuration, rendered in each client's own format. This module does no I/O."""
 
 import json
 import re
@@ -11,57 +11,64 @@ from storage.errors import Invalid
 
 DEFAULT_NAME = "mddbd"
 
-# What Claude Code allows, less a first dash, which its command would take for a flag.
+# The names that Claude Code allows, except for a leading dash, which it would parse as a flag.
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_-]*")
 _RESERVED_BY_CLAUDE_CODE = "workspace"
 _URL = re.compile(r"https?://[^\s/?#]+\S*")
-_NOT_TEXT = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 class Stdio(NamedTuple):
-    """A server that the client starts."""
+    """A server that the client launches as a subprocess."""
 
     command: str
     args: Sequence[str]
 
 
 class Http(NamedTuple):
-    """A server that is already running."""
+    """A server that is already running, reached over HTTP."""
 
     url: str
 
 
-Server = Stdio | Http
+ServerTarget = Stdio | Http
 
 
 class Client(NamedTuple):
+    """An MCP client application, and how to configure it."""
+
     title: str
     format: Literal["shell", "json", "toml"]
-    render: Callable[[str, Server], str]
+    render: Callable[[str, ServerTarget], str]
     instructions: str
-    """What to do with the text."""
+    """What the user should do with the rendered configuration."""
     takes_url: bool = True
     expands_variables: bool = True
-    """It replaces `${name}` in its configuration, and has no way to escape that."""
+    """Whether the client expands `${name}` in its configuration, with no way to escape it."""
 
 
-def _claude_code(name: str, server: Server) -> str:
+def _render_claude_code(name: str, server: ServerTarget) -> str:
     if isinstance(server, Http):
-        rest = ["http", name, server.url]
+        arguments = ["http", name, server.url]
     else:
-        rest = ["stdio", name, "--", server.command, *server.args]
-    return shlex.join(["claude", "mcp", "add", "--scope", "user", "--transport", *rest])
+        arguments = ["stdio", name, "--", server.command, *server.args]
+    return shlex.join(["claude", "mcp", "add", "--scope", "user", "--transport", *arguments])
 
 
-def _json(name: str, server: Server, *, under: str, typed: tuple[type[Server], ...]) -> str:
+def _render_json(
+    name: str, server: ServerTarget, *, root_key: str, with_type: tuple[type[ServerTarget], ...]
+) -> str:
     kind = {"type": "http" if isinstance(server, Http) else "stdio"}
-    entry = (kind if isinstance(server, typed) else {}) | server._asdict()
-    return json.dumps({under: {name: entry}}, indent=2, ensure_ascii=False)
+    entry = (kind if isinstance(server, with_type) else {}) | server._asdict()
+    return json.dumps({root_key: {name: entry}}, indent=2, ensure_ascii=False)
 
 
-def _codex(name: str, server: Server) -> str:
-    # JSON's strings and lists are TOML's too, unless they hold escaped surrogates.
-    fields = (f"{k} = {json.dumps(v, ensure_ascii=False)}" for k, v in server._asdict().items())
+def _render_codex(name: str, server: ServerTarget) -> str:
+    # JSON strings and lists are valid TOML, unless they hold escaped surrogates.
+    fields = (
+        f"{key} = {json.dumps(value, ensure_ascii=False)}"
+        for key, value in server._asdict().items()
+    )
     return "\n".join([f"[mcp_servers.{name}]", *fields])
 
 
@@ -69,14 +76,14 @@ CLIENTS: Mapping[str, Client] = {
     "claude-code": Client(
         "Claude Code",
         "shell",
-        _claude_code,
-        "Run this command, then start Claude Code. Without `--scope user`, it is for the current "
-        "project alone.",
+        _render_claude_code,
+        "Run this command, then start Claude Code. Without `--scope user`, it applies only to the "
+        "current project.",
     ),
     "claude-desktop": Client(
         "Claude Desktop",
         "json",
-        partial(_json, under="mcpServers", typed=()),
+        partial(_render_json, root_key="mcpServers", with_type=()),
         "Merge this into claude_desktop_config.json (Settings > Developer > Edit Config), then "
         "quit Claude Desktop and start it again.",
         takes_url=False,
@@ -85,28 +92,28 @@ CLIENTS: Mapping[str, Client] = {
     "cursor": Client(
         "Cursor",
         "json",
-        partial(_json, under="mcpServers", typed=(Stdio,)),
+        partial(_render_json, root_key="mcpServers", with_type=(Stdio,)),
         "Merge this into ~/.cursor/mcp.json, or into .cursor/mcp.json for one project.",
     ),
     "vscode": Client(
         "VS Code",
         "json",
-        partial(_json, under="servers", typed=(Stdio, Http)),
+        partial(_render_json, root_key="servers", with_type=(Stdio, Http)),
         "Merge this into the file that the command `MCP: Open User Configuration` opens, or into "
         ".vscode/mcp.json for one project.",
     ),
     "codex": Client(
         "Codex",
         "toml",
-        _codex,
+        _render_codex,
         "Add this to the end of ~/.codex/config.toml, then start Codex.",
         expands_variables=False,
     ),
 }
 
 
-def configuration(client: Client, name: str, server: Server) -> str:
-    """The text to paste or run. Raises `Invalid` if the client would not read it as meant."""
+def configuration(client: Client, name: str, server: ServerTarget) -> str:
+    """Render the text to paste or run. Raises `Invalid` if the client would misread it."""
     if not _NAME.fullmatch(name):
         raise Invalid(
             f"the server cannot be named {name!r}: use the letters A to Z, digits, _ and -, "
@@ -115,7 +122,7 @@ def configuration(client: Client, name: str, server: Server) -> str:
     if isinstance(server, Http):
         _check_url(server.url, client)
     for word in [server.url] if isinstance(server, Http) else [server.command, *server.args]:
-        if _NOT_TEXT.search(word):
+        if _UNPRINTABLE.search(word):
             raise Invalid(f"{word!r} holds a control character, or is not UTF-8: rename it")
         if client.expands_variables and "${" in word:
             raise Invalid(f"{client.title} would read a variable in {word!r}: rename it")
@@ -123,7 +130,7 @@ def configuration(client: Client, name: str, server: Server) -> str:
 
 
 def name_for(collections: Sequence[str]) -> str:
-    """A server is named after its only collection, if every client can take that name."""
+    """Return the default server name: the only collection's, if every client accepts it."""
     name = collections[0] if len(collections) == 1 else DEFAULT_NAME
     return name if _NAME.fullmatch(name) and name != _RESERVED_BY_CLAUDE_CODE else DEFAULT_NAME
 

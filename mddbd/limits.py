@@ -1,7 +1,4 @@
-"""The limits on what arrives, which REST and MCP share, each with the name of its setting.
-
-The settings that bound conversions, as storage takes them.
-"""
+"""Conversion of settings into the limits that the transports and the file converter take."""
 
 import sys
 from typing import Any
@@ -12,21 +9,23 @@ from storage.convert.pool import ConversionLimits
 
 
 def limits_of(settings: Settings) -> Limits:
-    def set_by(setting: str) -> Limit[Any]:
+    """Return the request limits that REST and MCP share, each with the name of its setting."""
+
+    def limit_from(setting: str) -> Limit[Any]:
         return Limit(getattr(settings, setting) or sys.maxsize, variable_of(setting))
 
     return Limits(
-        message_bytes=set_by("max_body_bytes"),
-        json_depth=set_by("max_json_depth"),
-        json_values=set_by("max_json_values"),
-        body_seconds=set_by("body_timeout"),
-        send_seconds=set_by("send_timeout"),
-        sessions=set_by("mcp_max_sessions"),
-        session_idle_seconds=set_by("mcp_session_timeout"),
-        streams=set_by("mcp_max_streams"),
-        answer_seconds=set_by("mcp_answer_timeout"),
-        tasks=set_by("mcp_max_tasks"),
-        task_seconds=set_by("mcp_task_ttl"),
+        message_bytes=limit_from("max_body_bytes"),
+        json_depth=limit_from("max_json_depth"),
+        json_values=limit_from("max_json_values"),
+        body_seconds=limit_from("body_timeout"),
+        send_seconds=limit_from("send_timeout"),
+        sessions=limit_from("mcp_max_sessions"),
+        session_idle_seconds=limit_from("mcp_session_timeout"),
+        streams=limit_from("mcp_max_streams"),
+        answer_seconds=limit_from("mcp_answer_timeout"),
+        tasks=limit_from("mcp_max_tasks"),
+        task_seconds=limit_from("mcp_task_ttl"),
     )
 
 

@@ -1,4 +1,4 @@
-"""The log: one line for each message, with the id of its request, and never a secret."""
+"""Logging as text or JSON: one line per message, with its request ID and with secrets redacted."""
 
 import json
 import logging
@@ -17,45 +17,45 @@ from config.settings import Settings
 from mcp_endpoint import Served
 from storage.auth.api_keys import OWN_PREFIX, USER_PREFIX
 
-_HIDDEN = "[hidden]"
-_SECRET_SHAPES = (
+_REDACTED = "[hidden]"
+_SECRET_PATTERNS = (
     rf"(?:{USER_PREFIX}|{OWN_PREFIX})[0-9a-f]{{32,}}",
     r"\beyJ[\w.-]{30,}",  # A JWT.
     r"(?<=api_key=)[^\s&'\"]+",
 )
-_SHORTEST_SECRET = 8  # A shorter one may be a word, and the gaps in the log would give it away.
+_MIN_SECRET_LENGTH = 8  # A shorter secret may be a word, and redacting it would reveal it.
 
-_requests = logging.getLogger("mddbd.requests")
+_request_logger = logging.getLogger("mddbd.requests")
 
 
 @dataclass(slots=True)
 class Trace:
-    """One request, as the log knows it."""
+    """The logging context of one request."""
 
     id: str
     address: str = ""
     user_agent: str = ""
     served: Served | None = None
-    """The MCP request that it carried."""
-    is_over: bool = False
-    """A task that the request started keeps its context, and may go on to work for others."""
+    """The MCP request that the HTTP request carried, if any."""
+    is_finished: bool = False
+    """Whether the request has ended. A task that it started keeps this context and may live on."""
 
 
 TRACE: ContextVar[Trace | None] = ContextVar("trace", default=None)
 
 
-def start(settings: Settings) -> None:
+def configure(settings: Settings) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(Formatter(settings))
-    handler.addFilter(_without_quoted_requests)
+    handler.addFilter(_filter_record)
     logging.basicConfig(level=settings.log_level.upper(), handlers=[handler])
     logging.captureWarnings(True)
-    logging.getLogger("aiosqlite").setLevel(logging.WARNING)  # It would quote all that is stored.
-    _requests.setLevel(logging.INFO)  # These lines have switches of their own.
+    logging.getLogger("aiosqlite").setLevel(logging.WARNING)  # Its debug log quotes stored data.
+    _request_logger.setLevel(logging.INFO)  # Request logging has its own settings.
 
 
 def as_json_line(message: str, settings: Settings) -> str:
-    """For what is printed and not logged, where the two will be read as one stream."""
+    """Format printed output as a log record, for when stdout and stderr are read as one stream."""
     return Formatter(settings).format(logging.makeLogRecord({"msg": message, "levelname": "INFO"}))
 
 
@@ -69,62 +69,71 @@ def log_request(seconds: float, served: Served | None, **fields: object) -> None
             "outcome": served.outcome,
             "client": served.client and served.client.name,
         }
-    known = {name: value for name, value in fields.items() if value not in (None, "")}
-    _requests.info("request", extra={"fields": known})
+    present = {name: value for name, value in fields.items() if value not in (None, "")}
+    _request_logger.info("request", extra={"fields": present})
 
 
 class Formatter(logging.Formatter):
+    """Formats records as text or JSON, redacts secrets, and prevents log injection."""
+
     def __init__(self, settings: Settings) -> None:
         super().__init__()
         self._is_json = settings.log_format == "json"
-        self._secrets = re.compile("|".join([*map(re.escape, _secrets(settings)), *_SECRET_SHAPES]))
+        self._secrets = re.compile(
+            "|".join([*map(re.escape, _list_secrets(settings)), *_SECRET_PATTERNS])
+        )
 
     def format(self, record: logging.LogRecord) -> str:
-        message, trace = self._hide(record.getMessage()), TRACE.get()
+        message, trace = self._redact(record.getMessage()), TRACE.get()
         fields = dict(getattr(record, "fields", {}))
-        if trace and not trace.is_over:
+        if trace and not trace.is_finished:
             fields["request_id"] = trace.id
-        fields = {n: self._hide(v) if isinstance(v, str) else v for n, v in fields.items()}
+        fields = {
+            name: self._redact(value) if isinstance(value, str) else value
+            for name, value in fields.items()
+        }
         error = record.exc_info and record.exc_info[1]
-        stack = [self._hide(part) for part in traceback.format_exception(error)] if error else []
+        stack = [self._redact(part) for part in traceback.format_exception(error)] if error else []
         time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
         if self._is_json:
             head = {"time": time, "level": record.levelname, "msg": message}
-            # Unlike orjson, it takes the stray bytes of a header or a file's name.
+            # Unlike orjson, `json` accepts the undecodable bytes of a header or a file name.
             return json.dumps(head | fields | ({"exception": "".join(stack)} if stack else {}))
         pairs = [f"{name}={json.dumps(value)}" for name, value in fields.items()]
-        line = " ".join([time, record.levelname, _on_one_line(message), *pairs])
-        return "\n  ".join([line, *_lines_of(stack)])
+        line = " ".join([time, record.levelname, _escape_unprintable(message), *pairs])
+        return "\n  ".join([line, *_traceback_lines(stack)])
 
-    def _hide(self, text: str) -> str:
-        return self._secrets.sub(_HIDDEN, text)
+    def _redact(self, text: str) -> str:
+        return self._secrets.sub(_REDACTED, text)
 
 
-def _secrets(settings: Settings) -> list[str]:
-    """The longest first, as one may begin with another."""
+def _list_secrets(settings: Settings) -> list[str]:
+    """Return the configured secrets, longest first, since one may be a prefix of another."""
     values = [*(value for _, value in settings), *(key for key, _ in settings.mcp_api_keys)]
-    texts = (each.get_secret_value() for each in values if isinstance(each, SecretStr))
-    return sorted((each for each in texts if len(each) >= _SHORTEST_SECRET), key=len, reverse=True)
+    texts = (value.get_secret_value() for value in values if isinstance(value, SecretStr))
+    return sorted(
+        (text for text in texts if len(text) >= _MIN_SECRET_LENGTH), key=len, reverse=True
+    )
 
 
-def _lines_of(stack: list[str]) -> Iterator[str]:
-    """A frame is the program's own text, and an exception's message may be anybody's."""
+def _traceback_lines(stack: list[str]) -> Iterator[str]:
+    """Yield a traceback's lines. A frame is trusted text, but an exception's message is not."""
     for part in stack:
         lines = part.splitlines() if part.startswith("  File ") else [part.strip("\n")]
-        yield from map(_on_one_line, lines)
+        yield from map(_escape_unprintable, lines)
 
 
-def _on_one_line(text: str) -> str:
+def _escape_unprintable(text: str) -> str:
     if text.isprintable():
         return text
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
-def _without_quoted_requests(record: logging.LogRecord) -> bool:
-    """aiohttp quotes the line that it could not parse, which may hold a credential."""
+def _filter_record(record: logging.LogRecord) -> bool:
+    """Apply the log level, and drop aiohttp's quote of a malformed line: it may hold a secret."""
     error = record.exc_info and record.exc_info[1]
     if isinstance(error, HttpProcessingError | RequestPayloadError):
         record.msg = f"{record.getMessage()}: it is malformed ({type(error).__name__})"
         record.args = record.exc_info = None
         record.levelno, record.levelname = logging.WARNING, "WARNING"
-    return record.levelno >= logging.root.level or record.name == _requests.name
+    return record.levelno >= logging.root.level or record.name == _request_logger.name

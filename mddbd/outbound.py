@@ -1,10 +1,11 @@
-"""Requests to URLs that callers chose, which must not reach what only this machine can.
+"""Outbound HTTP requests to caller-supplied URLs, with SSRF protection.
 
-URLs that callers give: reading and showing them, and saying why a request to one failed.
+Webhooks, job callbacks and `import-url` must not reach addresses that only this machine can reach
+(server-side request forgery). `_open_socket` is the SSRF check. It tests the resolved address just
+before each connection, so neither a redirect nor DNS rebinding can bypass it.
 
-Downloading a file that a caller names, whole or not at all.
-
-Posting one message to a caller's URL, signed as Standard Webhooks (v1) prescribes.
+`fetch` downloads a file, whole or not at all. `send` posts one message, signed as Standard Webhooks
+(v1) prescribes. No error quotes a URL, which may hold a secret.
 """
 
 import asyncio
@@ -22,23 +23,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
-from io import BytesIO
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from pathlib import PurePosixPath
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
 import aiohttp
-from aiohttp import (
-    AddrInfoType,
-    ClientConnectorError,
-    ClientRequest,
-    ClientSession,
-    ClientTimeout,
-    DummyCookieJar,
-    TCPConnector,
-    hdrs,
-)
+from aiohttp import hdrs
 from aiohttp.abc import AbstractResolver, ResolveResult
 from aiohttp.connector import Connection
 from aiohttp.tracing import Trace
@@ -49,34 +40,46 @@ from mddbd import __version__
 from storage.convert.formats import Source, format_of_download
 from storage.errors import Forbidden, Invalid, TooLarge
 
+MAX_URL_LENGTH = 2048
+
 _GLOBAL_UNICAST = ip_network("2000::/3")
 _NAT64 = ip_network("64:ff9b::/96")
 _NOT_PUBLIC = [
-    # Some versions of Python take these for global.
+    # Some versions of Python classify these as global.
     ip_network("192.0.0.0/24"),
     ip_network("192.88.99.0/24"),
     ip_network("2001::/23"),
     ip_network("2002::/16"),
     ip_network("3fff::/20"),
-    ip_network("168.63.129.16/32"),  # In Azure, the machine's own host.
+    ip_network("168.63.129.16/32"),  # Azure's address for the host of a virtual machine.
 ]
 
+_MAX_REDIRECTS = 10
+_CHUNK_BYTES = 64 * 1024
+_FETCH_HEADERS = {"Accept": "text/markdown, text/html;q=0.9, */*;q=0.8", "Accept-Encoding": "gzip"}
 
-def guarded_session(settings: Settings, resolver: AbstractResolver | None = None) -> ClientSession:
-    """A request raises `Forbidden` rather than connect to an address that is not public.
+_SECRET_PREFIX = "whsec_"
+_SECRET_BYTES = range(24, 65)
 
-    It uses no proxy and keeps no cookies. Its connections are not capped, so that no server can
-    make another wait: the caller bounds them, and sets the timeout.
+
+def guarded_session(
+    settings: Settings, resolver: AbstractResolver | None = None
+) -> aiohttp.ClientSession:
+    """Create a client session with SSRF protection: a non-public address raises `Forbidden`.
+
+    The session uses no proxy and keeps no cookies. Its connections are unlimited, so that one slow
+    server cannot delay requests to another: the caller bounds concurrency and sets the timeout.
     """
-    return ClientSession(
-        connector=_GuardedConnector(settings, resolver or _OwnThreadResolver()),
-        cookie_jar=DummyCookieJar(),
+    return aiohttp.ClientSession(
+        connector=_GuardedConnector(settings, resolver or _DedicatedThreadResolver()),
+        cookie_jar=aiohttp.DummyCookieJar(),
         trust_env=False,
         headers={"User-Agent": f"mddbd/{__version__}"},
     )
 
 
 def is_public(address: str) -> bool:
+    """Return whether an IP address is globally routable, and so passes the SSRF check."""
     try:
         parsed = ip_address(address)
     except ValueError:
@@ -86,65 +89,46 @@ def is_public(address: str) -> bool:
             parsed = IPv4Address(parsed.packed[-4:])
         elif parsed not in _GLOBAL_UNICAST:
             return False
-    is_special = parsed.is_multicast or any(parsed in each for each in _NOT_PUBLIC)
+    is_special = parsed.is_multicast or any(parsed in network for network in _NOT_PUBLIC)
     return parsed.is_global and not is_special
 
 
 def is_exempt(host: str, settings: Settings) -> bool:
-    """Whether a URL's host may lead to any address."""
-    listed = map(_plain, settings.outbound_allowlist)
-    return settings.outbound_allow_private or _plain(host) in listed
+    """Return whether the settings exempt a host from the SSRF check."""
+    listed = map(_normalize_host, settings.outbound_allowlist)
+    return settings.outbound_allow_private or _normalize_host(host) in listed
 
 
-def refusal(host: str) -> Forbidden:
-    """It does not name the address, which would tell a caller of the network."""
+def _ssrf_error(host: str) -> Forbidden:
+    """Build the error for a blocked host. It omits the address, which would reveal the network."""
     return Forbidden(
         f"{host[:253]!r} is not at a public address: list it in MDDB_OUTBOUND_ALLOWLIST, "
         "or set MDDB_OUTBOUND_ALLOW_PRIVATE"
     )
 
 
-def _plain(host: str) -> str:
+def _normalize_host(host: str) -> str:
     return host.lower().strip("[]").rstrip(".")
 
 
-class _OwnThreadResolver(AbstractResolver):
-    """aiohttp's uses the loop's few threads, where names that hang would hold up searches."""
-
-    def __init__(self) -> None:
-        self._thread = ThreadPoolExecutor(1, "resolver")
-
-    async def resolve(
-        self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_INET
-    ) -> list[ResolveResult]:
-        found = await asyncio.wrap_future(
-            self._thread.submit(socket.getaddrinfo, host, port, family, socket.SOCK_STREAM)
-        )
-        numeric = socket.AI_NUMERICHOST | socket.AI_NUMERICSERV
-        return [
-            ResolveResult(
-                hostname=host, host=str(at[0]), port=port, family=kind, proto=proto, flags=numeric
-            )
-            for kind, _, proto, _, at in found
-        ]
-
-    async def close(self) -> None:
-        """The thread ends when this is collected."""
-
-
 @dataclass(slots=True)
-class _Attempt:
+class _ConnectAttempt:
+    """The state of one connection attempt, which may try several addresses of a host."""
+
     is_exempt: bool
     refused: int = 0
     opened: int = 0
 
 
-# aiohttp tells a socket factory the address, and not the host that led to it.
-_ATTEMPT = ContextVar[_Attempt]("attempt")
+# aiohttp passes a socket factory the address, but not the host name that resolved to it.
+_ATTEMPT = ContextVar[_ConnectAttempt]("attempt")
 
 
-def _open_socket(target: AddrInfoType) -> socket.socket:
-    """The last step before connecting, so a name cannot change its address after the check."""
+def _open_socket(target: aiohttp.AddrInfoType) -> socket.socket:
+    """Create a socket if its address passes the SSRF check.
+
+    This is the last step before connecting, so DNS rebinding cannot change the address afterwards.
+    """
     family, kind, protocol, _, address = target
     attempt = _ATTEMPT.get()
     if not (attempt.is_exempt or is_public(str(address[0]))):
@@ -154,43 +138,96 @@ def _open_socket(target: AddrInfoType) -> socket.socket:
     return socket.socket(family, kind, protocol)
 
 
-class _GuardedConnector(TCPConnector):
+class _GuardedConnector(aiohttp.TCPConnector):
+    """A connector that applies the SSRF check to every connection, including each redirect's."""
+
     def __init__(self, settings: Settings, resolver: AbstractResolver) -> None:
         super().__init__(resolver=resolver, socket_factory=_open_socket, limit=0)
         self._settings = settings
 
     async def connect(
         self,
-        req: ClientRequest,
+        req: aiohttp.ClientRequest,
         traces: list[Trace],
-        timeout: ClientTimeout,  # noqa: ASYNC109
+        timeout: aiohttp.ClientTimeout,  # noqa: ASYNC109
     ) -> Connection:
-        """Is called for each redirect too."""
         host = req.url.host or ""
-        attempt = _Attempt(is_exempt(host, self._settings))
+        attempt = _ConnectAttempt(is_exempt(host, self._settings))
         token = _ATTEMPT.set(attempt)
         try:
             return await super().connect(req, traces, timeout)
-        except ClientConnectorError:
+        except aiohttp.ClientConnectorError:
             if attempt.refused and not attempt.opened:
-                raise refusal(host) from None
+                raise _ssrf_error(host) from None
             raise
         finally:
             _ATTEMPT.reset(token)
 
 
+class _DedicatedThreadResolver(AbstractResolver):
+    """A DNS resolver with a thread of its own.
+
+    aiohttp's resolver uses the event loop's small thread pool, where hanging lookups would delay
+    searches.
+    """
+
+    def __init__(self) -> None:
+        self._thread = ThreadPoolExecutor(1, "resolver")
+
+    async def resolve(
+        self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_INET
+    ) -> list[ResolveResult]:
+        addresses = await asyncio.wrap_future(
+            self._thread.submit(socket.getaddrinfo, host, port, family, socket.SOCK_STREAM)
+        )
+        numeric = socket.AI_NUMERICHOST | socket.AI_NUMERICSERV
+        return [
+            ResolveResult(
+                hostname=host,
+                host=str(address[0]),
+                port=port,
+                family=kind,
+                proto=proto,
+                flags=numeric,
+            )
+            for kind, _, proto, _, address in addresses
+        ]
+
+    async def close(self) -> None:
+        """Do nothing: the thread ends when the resolver is garbage collected."""
+
+
 def checked_url(text: str) -> URL:
-    """No failure quotes it, since it may hold a secret."""
+    """Parse an absolute HTTP or HTTPS URL. Raises `Invalid`."""
     with suppress(ValueError):
         url = URL(text.strip())
         if url.scheme in ("http", "https") and url.host:
-            _check_login(url.user or "", url.password or "")
+            _check_userinfo(url.user or "", url.password or "")
             return url
     raise Invalid("give a whole URL that starts with http:// or https://")
 
 
+def check_url(url: str, settings: Settings) -> None:
+    """Validate a webhook or callback URL when it is registered.
+
+    A host name is not resolved here, since its address may change before a request is sent.
+    """
+    if len(url) > MAX_URL_LENGTH or not url.isprintable() or " " in url:
+        raise Invalid(f"give a URL of {MAX_URL_LENGTH:,} characters at most, with no spaces")
+    host = checked_url(url).host or ""
+    if _is_known_private(host) and not is_exempt(host, settings):
+        raise _ssrf_error(host)
+
+
+def _is_known_private(host: str) -> bool:
+    try:
+        return not is_public(str(ip_address(host)))
+    except ValueError:
+        return host == "localhost"
+
+
 def without_secret(text: str) -> str:
-    """A user who has no password is a token."""
+    """Mask a URL's password, or its user name if it has no password, since that is a token."""
     url = URL(text)
     if url.password:
         return str(url.with_password("***"))
@@ -198,15 +235,15 @@ def without_secret(text: str) -> str:
 
 
 def key_in(url: str) -> str:
-    """The last segment of its path, without the extension. Empty if it has none."""
+    """Derive a document key from a URL: its last path segment without the extension, or ""."""
     with suppress(ValueError):
         segment = urlsplit(url).path.rstrip("/").rpartition("/")[2]
         return posixpath.splitext(unquote(segment, errors="strict"))[0]
     return ""
 
 
-def cause_of(error: Exception) -> str:
-    """Holds neither the URL nor any of the answer, as aiohttp's own words would."""
+def _describe_error(error: Exception) -> str:
+    """Describe a client error. aiohttp's own message would quote the URL or the response."""
     match error:
         case aiohttp.RedirectClientError():
             return "it is redirected to something other than an http or https URL"
@@ -215,48 +252,43 @@ def cause_of(error: Exception) -> str:
         case aiohttp.ClientConnectorCertificateError():
             return "the host's certificate is not trusted, or not for its name"
         case aiohttp.ClientSSLError():
-            return "no TLS connection could be agreed with the host"
+            return "the TLS handshake with the host failed"
         case aiohttp.ClientConnectorError():
             detail = f": {os.strerror(error.errno)}" if error.errno else ""
             return f"the host cannot be reached{detail}"
         case ValueError():
             return "the URL is malformed"
-    return "the host's answer is cut short or malformed"
+    return "the host's response is truncated or malformed"
 
 
-def _check_login(user: str, password: str) -> None:
-    """aiohttp sends them as Basic authentication, in Latin-1."""
-    if ":" in user or any(each > "\xff" for each in user + password):
+def _check_userinfo(user: str, password: str) -> None:
+    """Check that aiohttp can send the credentials as Basic authentication, which uses Latin-1."""
+    if ":" in user or any(char > "\xff" for char in user + password):
         raise Invalid(
             "the URL's user and password cannot be sent: keep them to Latin-1, "
             "with no colon in the user"
         )
 
 
-_MAX_REDIRECTS = 10
-_CHUNK_BYTES = 64 * 1024
-_HEADERS = {"Accept": "text/markdown, text/html;q=0.9, */*;q=0.8", "Accept-Encoding": "gzip"}
-
-
 async def fetch(url: URL, settings: Settings) -> Source:
-    """No failure quotes the URL, which may hold a secret."""
+    """Download a file within the limits on time, size and redirects, with SSRF protection."""
     try:
         async with (
             asyncio.timeout(settings.fetch_timeout),
             guarded_session(settings) as session,
             session.get(
                 url,
-                headers=_HEADERS,
-                auto_decompress=False,  # It would take half of a stream for the whole.
+                headers=_FETCH_HEADERS,
+                auto_decompress=False,  # aiohttp would accept a truncated gzip stream.
                 max_redirects=_MAX_REDIRECTS + 1,
                 timeout=aiohttp.ClientTimeout(),
             ) as response,
         ):
             if response.status != 200:
                 raise Invalid(f"fetch failed: the server answered {response.status}, and not 200")
-            format_name = format_of_download(response.content_type, _extension_of(response))
-            data = await _body(response, settings.max_fetch_bytes)
-            # Without the query, in which a redirect may have put a token.
+            format_name = format_of_download(response.content_type, _file_extension(response))
+            data = await _read_body(response, settings.max_fetch_bytes)
+            # The base URL omits the query, where a redirect may have put a token.
             base = response.url.with_user(None).with_query(None)
             return Source(format_name, data, response.charset, str(base))
     except TimeoutError:
@@ -267,34 +299,34 @@ async def fetch(url: URL, settings: Settings) -> Source:
     except aiohttp.TooManyRedirects:
         raise Invalid(f"fetch failed: it is redirected more than {_MAX_REDIRECTS} times") from None
     except (aiohttp.ClientError, ValueError, EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise Invalid(f"fetch failed: {cause_of(error)}") from None
+        raise Invalid(f"fetch failed: {_describe_error(error)}") from None
 
 
-def _extension_of(response: aiohttp.ClientResponse) -> str:
-    offered = response.content_disposition and response.content_disposition.filename
-    return PurePosixPath(offered or response.url.name).suffix.lstrip(".")
+def _file_extension(response: aiohttp.ClientResponse) -> str:
+    filename = response.content_disposition and response.content_disposition.filename
+    return PurePosixPath(filename or response.url.name).suffix.lstrip(".")
 
 
-async def _body(response: aiohttp.ClientResponse, max_bytes: int) -> bytes:
+async def _read_body(response: aiohttp.ClientResponse, max_bytes: int) -> bytes:
     chunks, size = [], 0
     _check_size(response.content_length or 0, max_bytes)
     async for chunk in response.content.iter_chunked(_CHUNK_BYTES):
         _check_size(size := size + len(chunk), max_bytes)
         chunks.append(chunk)
-    match response.headers.get(aiohttp.hdrs.CONTENT_ENCODING, "").lower():
+    match response.headers.get(hdrs.CONTENT_ENCODING, "").lower():
         case "" | "identity":
             return b"".join(chunks)
         case "gzip" | "x-gzip":
-            return await asyncio.to_thread(_unzipped, b"".join(chunks), max_bytes)
+            return await asyncio.to_thread(_gunzip, b"".join(chunks), max_bytes)
         case other:
             raise Invalid(f"fetch failed: it came encoded as {other[:40]!a}, and not as gzip")
 
 
-def _unzipped(data: bytes, max_bytes: int) -> bytes:
+def _gunzip(data: bytes, max_bytes: int) -> bytes:
     with gzip.open(io.BytesIO(data)) as file:
-        whole = file.read(max_bytes + 1)
-    _check_size(len(whole), max_bytes)
-    return whole
+        content = file.read(max_bytes + 1)
+    _check_size(len(content), max_bytes)
+    return content
 
 
 def _check_size(size: int, max_bytes: int) -> None:
@@ -305,22 +337,18 @@ def _check_size(size: int, max_bytes: int) -> None:
         )
 
 
-MAX_URL_LENGTH = 2048
-
-_SECRET_PREFIX = "whsec_"
-_SECRET_BYTES = range(24, 65)
-
-
 class Message(NamedTuple):
+    """The payload of a webhook delivery or a job callback."""
+
     id: str
-    """The same in every attempt, so that a receiver can drop a repeat. It holds no full stop."""
+    """The ID that lets a receiver deduplicate. It is the same in every attempt, and has no dot."""
     body: bytes
-    """JSON."""
+    """The payload as JSON."""
     headers: Mapping[str, str] = {}
 
 
 class DeliveryFailed(Exception):
-    """Its text holds neither the URL nor any of the answer, so it may be shown and logged."""
+    """A delivery failed. The message quotes neither URL nor response, so it is safe to log."""
 
     def __init__(self, reason: str, status: int | None = None, retry_after: int = 0) -> None:
         super().__init__(reason)
@@ -336,7 +364,7 @@ async def send(
     seconds: float,
     secret: str | None = None,
 ) -> None:
-    """One attempt, through a `guarded_session`. Raises `DeliveryFailed` for any answer but 2xx."""
+    """Make one delivery attempt through a `guarded_session`. Raises `DeliveryFailed` unless 2xx."""
     now = int(time.time())
     headers = {
         **message.headers,
@@ -345,32 +373,35 @@ async def send(
         "webhook-timestamp": str(now),
     }
     if secret:
-        headers["webhook-signature"] = signature(secret, message, now)
+        headers["webhook-signature"] = sign(secret, message, now)
     try:
         async with session.post(
             url,
-            data=BytesIO(message.body),
+            data=io.BytesIO(message.body),
             headers=headers,
-            allow_redirects=False,  # Most would turn the POST into a GET, and lose the message.
+            allow_redirects=False,  # Most redirects turn a POST into a GET, losing the body.
             timeout=aiohttp.ClientTimeout(total=seconds),
         ) as response:
             if not 200 <= (status := response.status) < 300:
-                raise DeliveryFailed(f"the receiver answered {status}", status, _wait_in(response))
+                raise DeliveryFailed(
+                    f"the receiver answered {status}", status, _parse_retry_after(response)
+                )
     except TimeoutError:
         raise DeliveryFailed(f"the receiver did not answer within {seconds:g} s") from None
-    except Forbidden as refused:
-        raise DeliveryFailed(str(refused)) from None
+    except Forbidden as blocked:
+        raise DeliveryFailed(str(blocked)) from None
     except (aiohttp.ClientError, ValueError) as error:
-        raise DeliveryFailed(cause_of(error)) from None
+        raise DeliveryFailed(_describe_error(error)) from None
 
 
-def signature(secret: str, message: Message, timestamp: int) -> str:
+def sign(secret: str, message: Message, timestamp: int) -> str:
+    """Return the `webhook-signature` header: an HMAC-SHA256 of the ID, timestamp and body."""
     signed = f"{message.id}.{timestamp}.".encode() + message.body
     return "v1," + base64.b64encode(hmac.digest(key_of(secret), signed, "sha256")).decode()
 
 
 def key_of(secret: str) -> bytes:
-    """Raises `Invalid` unless the secret has the form that receivers' libraries expect."""
+    """Decode a signing secret. Raises `Invalid` unless it is in the Standard Webhooks format."""
     with suppress(ValueError):
         key = base64.b64decode(secret.removeprefix(_SECRET_PREFIX), validate=True)
         if secret.startswith(_SECRET_PREFIX) and len(key) in _SECRET_BYTES:
@@ -381,22 +412,6 @@ def key_of(secret: str) -> bytes:
     )
 
 
-def check_url(url: str, settings: Settings) -> None:
-    """Raises if nothing could be sent there. A name is not looked up, as its address may change."""
-    if len(url) > MAX_URL_LENGTH or not url.isprintable() or " " in url:
-        raise Invalid(f"give a URL of {MAX_URL_LENGTH:,} characters at most, with no spaces")
-    host = checked_url(url).host or ""
-    if _is_known_private(host) and not is_exempt(host, settings):
-        raise refusal(host)
-
-
-def _is_known_private(host: str) -> bool:
-    try:
-        return not is_public(str(ip_address(host)))
-    except ValueError:
-        return host == "localhost"
-
-
-def _wait_in(response: aiohttp.ClientResponse) -> int:
-    asked = response.headers.get(hdrs.RETRY_AFTER, "")
-    return int(asked) if asked.isascii() and asked.isdigit() and len(asked) < 10 else 0
+def _parse_retry_after(response: aiohttp.ClientResponse) -> int:
+    header = response.headers.get(hdrs.RETRY_AFTER, "")
+    return int(header) if header.isascii() and header.isdigit() and len(header) < 10 else 0

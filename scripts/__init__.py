@@ -1,1 +1,1 @@
-"""Tools for those who work on mddbd. They are not installed with it."""
+"""Development tools. They are not installed with mddbd."""

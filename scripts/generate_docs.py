@@ -1,4 +1,4 @@
-"""Rewrites the parts of docs/ that derive from the settings, the routes and the tools."""
+"""Regenerate the reference tables in docs/ from the settings, the routes and the tools."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -16,18 +16,20 @@ DOCS = Path(__file__).parents[1] / "docs"
 _GENERATED = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
-def settings() -> str:
+def render_settings() -> str:
     rows = []
     for setting, field in Settings.model_fields.items():
         names = names_of(setting)
         variables = [variable_of(setting), *names.old_variables]
-        elsewhere = filter(None, [names.flag and f"--{names.flag}", names.file_key])
-        meaning = f"{field.description}{' †' if is_of_owner(setting) else ''}"
-        rows.append([_codes(variables), _codes(elsewhere), _default(field.default), meaning])
-    return _table(["Variable", "Flag, file key", "Default", "Meaning"], rows)
+        other_names = filter(None, [names.flag and f"--{names.flag}", names.file_key])
+        description = f"{field.description}{' †' if is_of_owner(setting) else ''}"
+        rows.append(
+            [_code_list(variables), _code_list(other_names), _default(field.default), description]
+        )
+    return _table(["Variable", "Flag, file key", "Default", "Description"], rows)
 
 
-def routes() -> str:
+def render_routes() -> str:
     return "\n".join(
         _section(
             f"{route.method} {route.path}",
@@ -39,7 +41,7 @@ def routes() -> str:
     )
 
 
-def tools() -> str:
+def render_tools() -> str:
     return "\n".join(
         _section(
             tool.name,
@@ -51,28 +53,33 @@ def tools() -> str:
     )
 
 
-_PARTS: Mapping[str, Callable[[], str]] = {"settings": settings, "routes": routes, "tools": tools}
+_RENDERERS: Mapping[str, Callable[[], str]] = {
+    "settings": render_settings,
+    "routes": render_routes,
+    "tools": render_tools,
+}
 
 
 def regenerated(page: str) -> str:
-    return _GENERATED.sub(lambda match: f"{match[1]}\n{_PARTS[match[2]]()}\n{match[3]}", page)
+    """Return a page with each `<!-- generated: NAME -->` block rendered afresh."""
+    return _GENERATED.sub(lambda match: f"{match[1]}\n{_RENDERERS[match[2]]()}\n{match[3]}", page)
 
 
 def _section(title: str, summary: str, schema: Schema, spell: Callable[[str], str]) -> str:
-    rows = list(_fields(schema, spell, ""))
-    table = "\n" + _table(["Field", "Type", "Default", "Meaning"], rows) if rows else ""
+    rows = list(_field_rows(schema, spell, ""))
+    table = "\n" + _table(["Field", "Type", "Default", "Description"], rows) if rows else ""
     return f"### {title}\n\n{summary}\n{table}"
 
 
-def _fields(schema: Schema, spell: Callable[[str], str], prefix: str) -> Iterable[list[str]]:
+def _field_rows(schema: Schema, spell: Callable[[str], str], prefix: str) -> Iterable[list[str]]:
     for name, field in schema.get("properties", {}).items():
         default = (
             "required" if name in schema.get("required", ()) else _default(field.get("default"))
         )
-        kind = _codes(field["enum"]) if "enum" in field else field["type"]
+        kind = _code_list(field["enum"]) if "enum" in field else field["type"]
         yield [f"`{prefix}{spell(name)}`", kind, default, field["description"].replace("*", r"\*")]
-        yield from _fields(field, spell, f"{prefix}{spell(name)}.")
-        yield from _fields(field.get("items", {}), spell, f"{prefix}{spell(name)}[].")
+        yield from _field_rows(field, spell, f"{prefix}{spell(name)}.")
+        yield from _field_rows(field.get("items", {}), spell, f"{prefix}{spell(name)}[].")
 
 
 def _default(value: object) -> str:
@@ -81,7 +88,7 @@ def _default(value: object) -> str:
     return f"`{value if isinstance(value, str) else orjson.dumps(value).decode()}`"
 
 
-def _codes(names: Iterable[str]) -> str:
+def _code_list(names: Iterable[str]) -> str:
     return ", ".join(f"`{name}`" for name in names)
 
 

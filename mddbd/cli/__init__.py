@@ -1,4 +1,4 @@
-"""The operations as commands."""
+"""The command-line interface. Each command is a thin client of the operations."""
 
 try:
     import fcntl  # noqa: F401
@@ -17,13 +17,14 @@ from mddbd.cli.admin import (
     backup_command,
     check_command,
     health_command,
-    keys_command,
     restore_command,
 )
-from mddbd.cli.common import serve, settings_of, settings_options
+from mddbd.cli.common import load_settings, serve, settings_options
 from mddbd.cli.connect import connect_command
-from mddbd.cli.export import copy_command, export_command
+from mddbd.cli.copy import copy_command
+from mddbd.cli.export import export_command
 from mddbd.cli.imports import import_command
+from mddbd.cli.keys import keys_command
 from mddbd.cli.read import get_command, search_command
 from mddbd.server.mcp import serve_on_stdio
 
@@ -38,7 +39,7 @@ def main(context: click.Context) -> None:
     Every setting can be given as an MDDB_* variable, or in a YAML file.
     """
     if context.invoked_subcommand is None:
-        settings = settings_of(context)
+        settings = load_settings(context)
         if settings.mcp_stdio:
             serve(settings, serve_on_stdio)
         else:
@@ -53,7 +54,7 @@ def main(context: click.Context) -> None:
 @click.pass_context
 def stdio(context: click.Context) -> None:
     """Serve MCP on stdin and stdout, and open no port."""
-    serve(settings_of(context).model_copy(update={"mcp_stdio": True}), serve_on_stdio)
+    serve(load_settings(context).model_copy(update={"mcp_stdio": True}), serve_on_stdio)
 
 
 main.add_command(import_command)

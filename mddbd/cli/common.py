@@ -1,8 +1,7 @@
-"""The flags that are settings. They may come before a command's name, or after it.
+"""What all commands share: flags for settings, running the event loop, and safe printing.
 
-Running a command's work: its event loop, its signals and its errors.
-
-Printing for people. A document's text must never reach a terminal as control sequences.
+A flag for a setting may come before or after the command's name. All output is escaped, so that a
+document's text never reaches a terminal as control sequences.
 """
 
 import asyncio
@@ -39,39 +38,18 @@ from storage.backup.offline import view_of
 from storage.db.file_locks import is_backup, refuse_backup
 from storage.errors import Failure
 
-_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
-_UNPRINTABLE_IN_TEXT = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]|\r(?!\n)")
-
-
-def printable(label: str) -> str:
-    """One line, with its control characters spelt out."""
-    return _UNPRINTABLE.sub(_spelt_out, label)
-
-
-def printable_text(text: str) -> str:
-    return _UNPRINTABLE_IN_TEXT.sub(_spelt_out, text)
-
-
-def warn(message: str) -> None:
-    click.echo(f"Warning: {printable(message)}", err=True)
-
-
-def print_json(result: Result) -> None:
-    """With the names that REST uses."""
-    click.echo(result.model_dump_json(by_alias=True, exclude_none=True).encode())
-
-
-def _spelt_out(match: re.Match[str]) -> str:
-    return ascii(match[0])[1:-1]
-
-
 logger = logging.getLogger(__name__)
 
 _Command = TypeVar("_Command", bound=Callable[..., None])
+_Result = TypeVar("_Result")
 
 _FLAGS = "mddbd.flags"
-_FOR_EVERY_COMMAND = ("path", "mode")
-_FOR_WATCHING = ("watch", "watch_lang", "write_back")
+_COMMON_SETTINGS = ("path", "mode")
+_WATCH_SETTINGS = ("watch", "watch_lang", "write_back")
+_FLAG_DIALECT = Dialect(spell=lambda name: name.replace("_", "-"))
+_BACKUP_OVERRIDES: dict[str, object] = {"watch": {}, "embedding_provider": "none"}
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+_UNPRINTABLE_IN_TEXT = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]|\r(?!\n)")
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
@@ -79,12 +57,14 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print the re
 def settings_options(
     *, serving: bool = False, watching: bool = False
 ) -> Callable[[_Command], _Command]:
-    """`watching` adds the flags for folders, and `serving` adds every flag."""
-    options = [_option("config", "-c", metavar="FILE", help_text="A YAML file of settings.")]
+    """Add flags for settings to a command: `watching` adds the folder flags, `serving` all."""
+    options = [
+        _option("config", "-c", metavar="FILE", help_text="Read settings from this YAML file.")
+    ]
     for setting, field in Settings.model_fields.items():
-        if setting in _FOR_WATCHING:
+        if setting in _WATCH_SETTINGS:
             continue
-        if (flag := names_of(setting).flag) and (serving or setting in _FOR_EVERY_COMMAND):
+        if (flag := names_of(setting).flag) and (serving or setting in _COMMON_SETTINGS):
             is_switch = field.annotation is bool
             default = str(field.default).lower() if is_switch else field.default
             options.append(
@@ -92,7 +72,7 @@ def settings_options(
                     flag,
                     metavar="BOOL" if is_switch else setting.rpartition("_")[2].upper(),
                     help_text=f"{field.description}  [default: {default}]",
-                    bare="true" if is_switch else None,
+                    implicit_value="true" if is_switch else None,
                 )
             )
     if serving or watching:
@@ -108,8 +88,8 @@ def settings_options(
     return decorate
 
 
-def settings_of(context: click.Context) -> Settings:
-    """The settings in force. It prints their warnings, and starts the log."""
+def load_settings(context: click.Context) -> Settings:
+    """Load the effective settings, configure logging, and print any warnings."""
     flags = dict(context.meta.get(_FLAGS, {}))
     file = flags.pop("config", None)
     try:
@@ -118,7 +98,7 @@ def settings_of(context: click.Context) -> Settings:
         raise click.ClickException(str(error)) from None
     if settings.watch_lang and not settings.watch:
         warnings.append("--lang (MDDB_WATCH_LANG) has no effect without --watch")
-    logs.start(settings)
+    logs.configure(settings)
     for warning in warnings:
         if settings.log_format == "json":
             logger.warning("%s", warning)
@@ -127,21 +107,35 @@ def settings_of(context: click.Context) -> Settings:
     return settings
 
 
+def load_settings_of_existing(context: click.Context) -> Settings:
+    """Load the settings for a command that should not create an empty database."""
+    settings = load_settings(context)
+    if not (settings.path.exists() or settings.watch or settings.database_url):
+        raise click.ClickException(
+            f"there is no database at {settings.path}: name one with --db or MDDB_PATH, or make "
+            "one with `mddbd import`"
+        )
+    return settings
+
+
 def settings_file_flag(context: click.Context) -> str | None:
+    """Return the value of `--config`, if it was given."""
     flag: str | None = context.meta.get(_FLAGS, {}).get("config")
     return flag
 
 
 def _watching_options() -> list[Callable[[Any], Any]]:
-    def remember_folders(context: click.Context, _: click.Parameter, more: tuple[str]) -> None:
-        if more:
-            context.meta.setdefault(_FLAGS, {}).setdefault("watch", []).extend(more)
+    def remember_folders(context: click.Context, _: click.Parameter, folders: tuple[str]) -> None:
+        if folders:
+            context.meta.setdefault(_FLAGS, {}).setdefault("watch", []).extend(folders)
 
     def remember_switch(context: click.Context, _: click.Parameter, is_on: bool | None) -> None:
         if is_on is not None:
             context.meta.setdefault(_FLAGS, {})["write-back"] = is_on
 
-    watch, lang, write_back = (Settings.model_fields[each].description for each in _FOR_WATCHING)
+    watch, lang, write_back = (
+        Settings.model_fields[setting].description for setting in _WATCH_SETTINGS
+    )
     return [
         click.option(
             "--watch",
@@ -152,7 +146,7 @@ def _watching_options() -> list[Callable[[Any], Any]]:
             callback=remember_folders,
         ),
         _option("lang", metavar="LANG", help_text=lang),
-        # It takes no value, or it would swallow the name of a command that follows it.
+        # This flag takes no value, or it would swallow the name of a command that follows it.
         click.option(
             "--write-back/--no-write-back",
             default=None,
@@ -168,7 +162,7 @@ def _option(
     *short: str,
     metavar: str | None = None,
     help_text: str | None = None,
-    bare: str | None = None,
+    implicit_value: str | None = None,
 ) -> Callable[[_Command], _Command]:
     def remember(context: click.Context, parameter: click.Parameter, value: str | None) -> None:
         if value == "":
@@ -176,7 +170,9 @@ def _option(
         if value is not None:
             context.meta.setdefault(_FLAGS, {})[flag] = value
 
-    without_value: dict[str, Any] = {"is_flag": False, "flag_value": bare} if bare else {}
+    without_value: dict[str, Any] = (
+        {"is_flag": False, "flag_value": implicit_value} if implicit_value else {}
+    )
 
     def option(*names: str, hidden: bool) -> Callable[[_Command], _Command]:
         return click.option(
@@ -195,27 +191,11 @@ def _option(
     return lambda command: two_dashes(one_dash(command))
 
 
-def settings_of_existing(context: click.Context) -> Settings:
-    settings = settings_of(context)
-    if not (settings.path.exists() or settings.watch or settings.database_url):
-        raise click.ClickException(
-            f"there is no database at {settings.path}: name one with --db or MDDB_PATH, or make "
-            "one with `mddbd import`"
-        )
-    return settings
-
-
-_Result = TypeVar("_Result")
-
-_FLAG_DIALECT = Dialect(spell=lambda name: name.replace("_", "-"))
-_FOR_A_BACKUP: dict[str, object] = {"watch": {}, "embedding_provider": "none"}
-
-
 def serve(settings: Settings, server: Callable[[Settings], Awaitable[None]]) -> None:
-    """Run a server, for which a signal is the usual way to end."""
+    """Run a server until SIGINT or SIGTERM, which is its normal way to stop."""
 
     async def open_and_serve() -> None:
-        async with _sparing_backups(settings, only_reads=settings.is_read_only) as effective:
+        async with _protect_backup(settings, read_only=settings.is_read_only) as effective:
             await server(effective)
 
     tune_process()
@@ -227,9 +207,13 @@ def with_database(
     settings: Settings,
     work: Callable[[Database, Caller], Awaitable[_Result]],
     *,
-    only_reads: bool = False,
+    read_only: bool = False,
 ) -> _Result:
-    """A command has no later chance to see the files, so it waits for a scan that it starts."""
+    """Open the database, run `work` on it, and close it.
+
+    If this starts a scan of watched folders, it waits for the scan, since a command has no later
+    chance to see the files.
+    """
 
     async def open_and_work(settings: Settings) -> _Result:
         # Under a command's settings a job could lose documents to a limit, or its callback.
@@ -240,21 +224,21 @@ def with_database(
                 await database.call(wait_for_folders, EmptyRequest(), caller)
             return await work(database, caller)
 
-    async def work_sparing_backups() -> _Result:
-        async with _sparing_backups(settings, only_reads=only_reads) as effective:
+    async def protect_and_work() -> _Result:
+        async with _protect_backup(settings, read_only=read_only) as effective:
             return await open_and_work(effective)
 
-    return run(work_sparing_backups())
+    return run(protect_and_work())
 
 
 @asynccontextmanager
-async def _sparing_backups(settings: Settings, *, only_reads: bool) -> AsyncIterator[Settings]:
+async def _protect_backup(settings: Settings, *, read_only: bool) -> AsyncIterator[Settings]:
     """Yield the settings to run with. A backup is read from a private copy, and never written."""
     if settings.database_url or not is_backup(settings.path):
         yield settings
         return
     backups = BackupFolder(settings.path, settings.backup_dir)
-    if not only_reads:
+    if not read_only:
         refuse_backup(settings.path)
         kept = await keep_original(settings.path, backups)
         logger.warning(
@@ -267,33 +251,35 @@ async def _sparing_backups(settings: Settings, *, only_reads: bool) -> AsyncIter
         return
     async with view_of(settings.path) as view:
         logger.warning(
-            "%s is a backup: a temporary copy is read, which follows no folder and embeds nothing",
+            "%s is a backup: a temporary copy is read, which watches no folder and embeds nothing",
             settings.path,
         )
-        yield settings.on_private_copy(view, _FOR_A_BACKUP | {"backup_dir": backups.path})
+        yield settings.on_private_copy(view, _BACKUP_OVERRIDES | {"backup_dir": backups.path})
 
 
 def call(settings: Settings, operation: Operation[RequestT, ResultT], request: RequestT) -> ResultT:
+    """Open the database and perform one operation."""
     return with_database(
         settings,
         lambda database, caller: database.call(operation, request, caller),
-        only_reads=not operation.writes,
+        read_only=not operation.writes,
     )
 
 
 def run(work: Coroutine[Any, Any, _Result]) -> _Result:
-    """A failure becomes the cause of a `ClickException`."""
+    """Run a command's coroutine. A failure is raised as the cause of a `ClickException`."""
     try:
         return _run(work)
     except asyncio.CancelledError:
         raise click.Abort from None
 
 
-def request_from(request_type: type[RequestT], given: Mapping[str, object]) -> RequestT:
-    if any(isinstance(each, str) and not _is_unicode(each) for each in given.values()):
+def build_request(request_type: type[RequestT], arguments: Mapping[str, object]) -> RequestT:
+    """Validate a command's arguments as an operation's request. Raises `click.UsageError`."""
+    if any(isinstance(value, str) and not _is_unicode(value) for value in arguments.values()):
         raise click.UsageError("an argument is not valid UTF-8")
     try:
-        present = {name: value for name, value in given.items() if value is not None}
+        present = {name: value for name, value in arguments.items() if value is not None}
         return validate(request_type, present, _FLAG_DIALECT)
     except Failure as failure:
         raise click.UsageError(str(failure)) from None
@@ -304,15 +290,38 @@ def _is_unicode(text: str) -> bool:
 
 
 def _run(work: Coroutine[Any, Any, _Result]) -> _Result:
-    async def until_signalled() -> _Result:
+    async def run_until_signal() -> _Result:
         loop = asyncio.get_running_loop()
         task = asyncio.create_task(work)
-        for number in (signal.SIGINT, signal.SIGTERM):
-            # Only once: a second signal must not cut short the closing of the database.
-            loop.add_signal_handler(number, lambda: task.cancelling() or task.cancel())
+        for signal_number in (signal.SIGINT, signal.SIGTERM):
+            # Cancel only once: a second signal must not interrupt the closing of the database.
+            loop.add_signal_handler(signal_number, lambda: task.cancelling() or task.cancel())
         return await task
 
     try:
-        return asyncio.run(until_signalled())
+        return asyncio.run(run_until_signal())
     except (Failure, BadSettings, OSError) as error:
         raise click.ClickException(printable(str(error))) from error
+
+
+def printable(label: str) -> str:
+    """Escape all control characters, including line breaks, so that the text fits on one line."""
+    return _UNPRINTABLE.sub(_escape, label)
+
+
+def printable_text(text: str) -> str:
+    """Escape control characters other than tabs and line breaks."""
+    return _UNPRINTABLE_IN_TEXT.sub(_escape, text)
+
+
+def warn(message: str) -> None:
+    click.echo(f"Warning: {printable(message)}", err=True)
+
+
+def print_json(result: Result) -> None:
+    """Print a result as JSON, with the field names that REST uses."""
+    click.echo(result.model_dump_json(by_alias=True, exclude_none=True).encode())
+
+
+def _escape(match: re.Match[str]) -> str:
+    return ascii(match[0])[1:-1]

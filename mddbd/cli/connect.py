@@ -1,4 +1,4 @@
-"""`mddbd connect`."""
+"""`mddbd connect`: print the configuration that connects an MCP client to a database."""
 
 import hashlib
 import os
@@ -14,21 +14,21 @@ from config.values import ListenAddress
 from mddbd import client_configs
 from mddbd.cli.common import (
     json_option,
+    load_settings,
     print_json,
     printable,
     settings_file_flag,
-    settings_of,
     settings_options,
     warn,
 )
-from mddbd.client_configs import CLIENTS, Http, Server, Stdio
+from mddbd.client_configs import CLIENTS, Http, ServerTarget, Stdio
 from mddbd.operations.base import Result
 from storage.errors import Failure
 
-_CARRIED = ("path", "mode", "watch", "watch_lang", "write_back")
+_SETTINGS_WITH_FLAGS = ("path", "mode", "watch", "watch_lang", "write_back")
 
 
-class Connection(Result):
+class ConnectReport(Result):
     client: str
     name: str
     format: str
@@ -39,13 +39,16 @@ class Connection(Result):
 
 @click.command("connect")
 @click.argument("client_name", metavar="CLIENT", type=click.Choice(CLIENTS, case_sensitive=False))
-@click.option("--name", help="The server's name.  [default: the watched collection's, or mddbd]")
+@click.option(
+    "--name", help="Server name in the client.  [default: the watched collection's name, or mddbd]"
+)
 @click.option(
     "--url",
     metavar="[URL]",
     is_flag=False,
     flag_value="",
-    help="Reach a running daemon, and start no server. Alone, it means this machine's.",
+    help="Connect to a running daemon instead of launching a server. Without a value, use the "
+    "daemon on this machine.",
 )
 @json_option
 @settings_options(watching=True)
@@ -53,26 +56,26 @@ class Connection(Result):
 def connect_command(
     context: click.Context, /, client_name: str, name: str | None, url: str | None, as_json: bool
 ) -> None:
-    """Print the configuration that connects an agent.
+    """Print the configuration that connects an MCP client.
 
-    CLIENT is claude-code, claude-desktop, cursor, vscode or codex. To give one a folder:
+    CLIENT is claude-code, claude-desktop, cursor, vscode or codex. For example, to serve a folder:
 
         mddbd connect claude-code --watch notes=~/notes
     """
-    client, settings, file = CLIENTS[client_name], settings_of(context), _settings_file(context)
-    folders = _folders(settings)
+    client, settings, file = CLIENTS[client_name], load_settings(context), _settings_file(context)
+    folders = _watched_folders(settings)
     name = client_configs.name_for([*folders]) if name is None else name
-    database = _database(settings, folders)
-    flags = _flags(settings, folders, database, file)
-    command, *leading = _this_program()
-    server: Server
+    database = _choose_database(settings, folders)
+    flags = _server_flags(settings, folders, database, file)
+    command, *leading = _launch_command()
+    server: ServerTarget
     if url is None:
         if not settings.database_url:
-            _check_what_is_served(database, folders)
-        _warn_of_variables_left_behind()
+            _check_database(database, folders)
+        _warn_of_omitted_variables()
         server = Stdio(command, [*leading, "stdio", *flags])
-        where = settings.database_name if settings.database_url else database
-        note = f"The database is {where}"
+        location = settings.database_name if settings.database_url else database
+        note = f"The database is {location}"
     else:
         server, database = Http(url or _daemon_url(settings)), None
         start = shlex.join([command, *leading, *flags])
@@ -89,7 +92,7 @@ def connect_command(
 
     if as_json:
         print_json(
-            Connection(
+            ConnectReport(
                 client=client_name,
                 name=name,
                 format=client.format,
@@ -103,11 +106,11 @@ def connect_command(
         click.echo(text.encode())
 
 
-def _this_program() -> list[str]:
-    """A client has neither the shell's PATH nor its working directory."""
+def _launch_command() -> list[str]:
+    """Return this program's absolute command: a client has its own PATH and working directory."""
     script = Path(sys.argv[0])
     if script.name == "__main__.py":
-        # -P, or a `config` or `storage` in the client's project would be imported for ours.
+        # Without -P, a `config` or `storage` package in the client's project would shadow ours.
         return [sys.executable, "-P", "-m", "mddbd"]
     return [str(script.parent.resolve() / script.name)]
 
@@ -118,7 +121,7 @@ def _settings_file(context: click.Context) -> Path | None:
     return Path(named).resolve() if named else None
 
 
-def _folders(settings: Settings) -> dict[str, Path]:
+def _watched_folders(settings: Settings) -> dict[str, Path]:
     folders = {name: folder for name, folder in settings.watch.items() if folder}
     for folder in folders.values():
         if not os.path.isdir(folder):  # noqa: PTH112  (`is_dir` raises if it may not look)
@@ -126,10 +129,11 @@ def _folders(settings: Settings) -> dict[str, Path]:
     return {name: folder.resolve() for name, folder in folders.items()}
 
 
-def _database(settings: Settings, folders: dict[str, Path]) -> Path | None:
-    """The one that other commands would use or, if there is none, one for just these folders.
+def _choose_database(settings: Settings, folders: dict[str, Path]) -> Path | None:
+    """Return the database that other commands would use, or else a new path for these folders.
 
-    That one is not made here, which may be the watched folder, a repository or a synced disk.
+    The new path is in the user's data directory, because the working directory may be the watched
+    folder, a repository or a synced disk.
     """
     if "path" in settings.model_fields_set or settings.path.exists() or settings.database_url:
         return settings.path.resolve()
@@ -143,25 +147,25 @@ def _database(settings: Settings, folders: dict[str, Path]) -> Path | None:
     return data / "mddbd" / f"{client_configs.name_for([*folders])}-{digest}.db"
 
 
-def _flags(
+def _server_flags(
     settings: Settings, folders: dict[str, Path], database: Path | None, file: Path | None
 ) -> list[str]:
-    """They hold the values in force, whether a flag, a variable or the file gave them."""
-    given = settings.model_fields_set
+    """Return flags that reproduce the effective settings, whichever source they came from."""
+    explicit = settings.model_fields_set
     values = [
         ("--config", file),
         ("--db", database),
-        ("--mode", settings.mode if "mode" in given else None),
+        ("--mode", settings.mode if "mode" in explicit else None),
         *(("--watch", f"{name}={folders.get(name, '')}") for name in settings.watch),
         ("--lang", settings.watch_lang),
     ]
     flags = [word for flag, value in values if value for word in (flag, str(value))]
-    if "write_back" in given:
+    if "write_back" in explicit:
         flags.append("--write-back" if settings.write_back else "--no-write-back")
     return flags
 
 
-def _check_what_is_served(database: Path | None, folders: dict[str, Path]) -> None:
+def _check_database(database: Path | None, folders: dict[str, Path]) -> None:
     if database is None:
         raise click.ClickException(
             "there is no database here: name a folder with --watch NAME=FOLDER, or a database "
@@ -175,11 +179,13 @@ def _check_what_is_served(database: Path | None, folders: dict[str, Path]) -> No
         warn(f"there is no database at {database} yet, so the agent will start with an empty one")
 
 
-def _warn_of_variables_left_behind() -> None:
-    """Their values are not printed, since one may be a secret."""
-    others = map(variable_of, Settings.model_fields.keys() - _CARRIED)
-    if left := sorted(filter(os.environ.get, others)):
-        warn(f"the configuration leaves out {', '.join(left)}: use a file of settings, or its env")
+def _warn_of_omitted_variables() -> None:
+    """Name the variables that the configuration omits, without their values: one may be secret."""
+    others = map(variable_of, Settings.model_fields.keys() - _SETTINGS_WITH_FLAGS)
+    if omitted := sorted(filter(os.environ.get, others)):
+        warn(
+            f"the configuration leaves out {', '.join(omitted)}: use a file of settings, or its env"
+        )
 
 
 def _daemon_url(settings: Settings) -> str:
@@ -193,6 +199,6 @@ def _daemon_url(settings: Settings) -> str:
         )
     if not port:
         raise click.ClickException("the daemon takes any free port: give --url the URL it prints")
-    is_everywhere = host in ("", "0.0.0.0", "::")
+    is_wildcard = host in ("", "0.0.0.0", "::")
     scheme = "https" if settings.tls_enabled else "http"
-    return f"{scheme}://{ListenAddress('localhost' if is_everywhere else host, port)}/mcp"
+    return f"{scheme}://{ListenAddress('localhost' if is_wildcard else host, port)}/mcp"

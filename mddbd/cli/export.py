@@ -1,10 +1,6 @@
-"""`mddbd export`.
-
-`mddbd copy`.
-"""
+"""`mddbd export`: write a collection as NDJSON or as a zip archive."""
 
 import asyncio
-import re
 import secrets
 import sys
 from collections.abc import Iterator
@@ -15,29 +11,25 @@ from typing import BinaryIO
 import click
 
 from config.settings import Settings
-from config.values import checked_postgres_url, without_credentials
 from mddbd.cli.common import (
+    build_request,
     json_option,
+    load_settings_of_existing,
     print_json,
     printable,
-    request_from,
-    run,
-    settings_of_existing,
     settings_options,
     warn,
     with_database,
 )
-from mddbd.operations.backup import as_text
 from mddbd.operations.base import Caller, Database, Result
 from mddbd.operations.transfer.export import Export, Exporter, export_documents
-from storage.backup.copy import Place, copy
 from storage.db.file_locks import SIDE_SUFFIXES, beside, is_backup
 from storage.db.files import copy_access, private_opener, sync
 from storage.errors import NotFound
 from storage.files import fsync
 
 
-class Report(Result):
+class ExportReport(Result):
     collection: str
     exported: int
 
@@ -49,12 +41,15 @@ class Report(Result):
 @click.option("--collection", required=True, help="The collection to export.")
 @click.option(
     "--format",
-    "kind",
+    "export_format",
     type=click.Choice(["ndjson", "zip"]),
-    help="Default: zip if FILE ends in .zip, else ndjson.",
+    help="Output format.  [default: zip if FILE ends in .zip, otherwise ndjson]",
 )
 @click.option(
-    "--meta", metavar="NAME=VALUE", multiple=True, help="Only documents with it. Repeatable."
+    "--meta",
+    metavar="NAME=VALUE",
+    multiple=True,
+    help="Export only documents with this meta value. Repeatable.",
 )
 @click.option("--force", is_flag=True, help="Replace FILE if it exists.")
 @json_option
@@ -64,56 +59,62 @@ def export_command(
     context: click.Context,
     file: Path,
     collection: str,
-    kind: str | None,
+    export_format: str | None,
     meta: tuple[str, ...],
     force: bool,
     as_json: bool,
 ) -> None:
-    """Write a collection to FILE, or to stdout.
+    """Export a collection to FILE, or to stdout.
 
-    NDJSON has each document's meta and times, and `mddbd import` reads it. A zip has only texts.
+    NDJSON includes each document's meta and timestamps, and `mddbd import` can read it. A zip
+    archive holds only the text.
     """
-    settings = settings_of_existing(context)
-    kind = kind or ("zip" if file.suffix.lower() == ".zip" else "ndjson")
-    request = request_from(
-        Export, {"collection": collection, "format": kind, "filter_meta": _filter_of(meta)}
+    settings = load_settings_of_existing(context)
+    export_format = export_format or ("zip" if file.suffix.lower() == ".zip" else "ndjson")
+    request = build_request(
+        Export,
+        {
+            "collection": collection,
+            "format": export_format,
+            "filter_meta": _parse_meta_filter(meta),
+        },
     )
     to_stdout = str(file) == "-"
     if not to_stdout:
         _check_target(file, settings, force=force)
-    elif as_json or (kind == "zip" and sys.stdout.isatty()):
+    elif as_json or (export_format == "zip" and sys.stdout.isatty()):
         raise click.UsageError("name a FILE to export to")
 
-    async def export(database: Database, caller: Caller) -> Report:
-        first = await database.call(export_documents, request, caller)
-        if first.hint and not first.documents:
-            raise NotFound(first.hint)
-        if first.hint:
-            warn(first.hint)
+    async def export(database: Database, caller: Caller) -> ExportReport:
+        first_page = await database.call(export_documents, request, caller)
+        if first_page.hint and not first_page.documents:
+            raise NotFound(first_page.hint)
+        if first_page.hint:
+            warn(first_page.hint)
         exporter = Exporter(request, database, caller)
-        with nullcontext(sys.stdout.buffer) if to_stdout else _whole_or_absent(file) as output:
-            async for chunk in exporter.chunks(first):
+        with nullcontext(sys.stdout.buffer) if to_stdout else _atomic_write(file) as output:
+            async for chunk in exporter.chunks(first_page):
                 await asyncio.to_thread(output.write, chunk)
                 if sys.stderr.isatty() and not to_stdout:
                     click.echo(f"{exporter.documents:,}\r", nl=False, err=True)
             output.flush()
-        return Report(collection=collection, exported=exporter.documents)
+        return ExportReport(collection=collection, exported=exporter.documents)
 
-    report = with_database(settings, export, only_reads=True)
+    report = with_database(settings, export, read_only=True)
     if as_json:
         print_json(report)
     elif not to_stdout:
         click.echo(printable(f"{collection}: {report.exported:,} exported to {file}"))
 
 
-def _filter_of(pairs: tuple[str, ...]) -> dict[str, list[str]]:
-    wanted: dict[str, list[str]] = {}
+def _parse_meta_filter(pairs: tuple[str, ...]) -> dict[str, list[str]]:
+    values_by_name: dict[str, list[str]] = {}
     for pair in pairs:
         name, equals, value = pair.partition("=")
         if not equals or pair != printable(pair):
             raise click.UsageError(f"--meta takes NAME=VALUE in UTF-8, not {pair!a}")
-        wanted.setdefault(name, []).append(value)
-    return wanted
+        values_by_name.setdefault(name, []).append(value)
+    return values_by_name
 
 
 def _check_target(file: Path, settings: Settings, *, force: bool) -> None:
@@ -133,7 +134,8 @@ def _check_target(file: Path, settings: Settings, *, force: bool) -> None:
 
 
 @contextmanager
-def _whole_or_absent(file: Path) -> Iterator[BinaryIO]:
+def _atomic_write(file: Path) -> Iterator[BinaryIO]:
+    """Write to a temporary file and rename it, so that a failure leaves no partial export."""
     real = file.resolve()
     partial = real.with_name(f".mddbd-export-{secrets.token_hex(4)}")
     is_replacing = real.exists()
@@ -149,62 +151,3 @@ def _whole_or_absent(file: Path) -> Iterator[BinaryIO]:
             sync(real.parent)
     finally:
         partial.unlink(missing_ok=True)
-
-
-# Whatever may hold a password must not be taken for a path, which errors quote.
-_MEANT_AS_URL = re.compile(r"://|^postgres(ql)?:|password=", re.IGNORECASE)
-_STEPS = 100
-
-
-class CopyReport(Result):
-    source: str
-    target: str
-    tables: dict[str, int]
-    """The rows of each."""
-    warnings: list[str] | None
-
-
-def _place(_context: click.Context, _parameter: click.Parameter, given: str) -> Place:
-    if not given:
-        raise click.BadParameter("it must not be empty")
-    if not _MEANT_AS_URL.search(given):
-        return Path(given)
-    try:
-        return checked_postgres_url(given)
-    except ValueError as error:
-        raise click.BadParameter(str(error)) from None
-
-
-@click.command("copy", context_settings={"allow_extra_args": True})
-@click.argument("source", metavar="FROM", callback=_place)
-@click.argument("target", metavar="TO", callback=_place)
-@json_option
-@click.pass_context
-def copy_command(context: click.Context, source: Place, target: Place, as_json: bool) -> None:
-    """Copy a whole database, between SQLite and PostgreSQL.
-
-    Each is a path or a postgresql:// URL, whose password may be left to PGPASSWORD or ~/.pgpass.
-    The target must be new, and is verified.
-    """
-    if context.args:  # click's own complaint would quote them.
-        raise click.UsageError("it takes only FROM and TO: put a URL in quotes")
-    with click.progressbar(length=_STEPS, file=sys.stderr, hidden=not sys.stderr.isatty()) as bar:
-        rows, warnings = run(
-            copy(source, target, lambda share: bar.update(int(share * _STEPS) - bar.pos))
-        )
-    report = CopyReport(
-        source=_shown(source), target=_shown(target), tables=rows, warnings=warnings or None
-    )
-    for warning in warnings:
-        warn(warning)
-    if as_json:
-        print_json(report)
-    else:
-        click.echo(
-            f"copied {rows['documents']:,} documents to {printable(report.target)}, and verified "
-            f"{sum(rows.values()):,} rows"
-        )
-
-
-def _shown(place: Place) -> str:
-    return as_text(place if isinstance(place, Path) else without_credentials(place))

@@ -1,7 +1,4 @@
-"""What `mddbd import` did, for people and as JSON.
-
-The last step of importing a folder: the documents whose files are gone or ignored.
-"""
+"""The report of `mddbd import`, and the pruning of documents whose files are gone or ignored."""
 
 import asyncio
 import os
@@ -29,7 +26,9 @@ from storage.folders.scan import Listing, Tree
 _MAX_MESSAGES = 10_000
 
 
-class Report(Result):
+class ImportReport(Result):
+    """The counts and messages of one import, printed as text or as JSON."""
+
     collection: str
     added: int = 0
     updated: int = 0
@@ -37,34 +36,34 @@ class Report(Result):
     expired: int | None = None
     deleted: int | None = None
     kept: int | None = None
-    """How many were left as they are, because they were changed through the API."""
+    """The number of documents left as they are, because they were changed through the API."""
     gone: int | None = None
-    """How many have lost their files, and were left for `--prune`."""
+    """The number of documents whose files are gone, which `--prune` would delete."""
     failed: int = 0
     errors: list[str] = []
     warnings: list[str] = []
 
     def warn(self, message: str) -> None:
-        _note(self.warnings, message)
+        _append_message(self.warnings, message)
 
     def skip(self, key: str, reason: str) -> None:
         self.failed += 1
-        _note(self.errors, f"{key}: skipped: {reason}")
+        _append_message(self.errors, f"{key}: skipped: {reason}")
 
     def keep(self, key: str, remedy: str) -> None:
         self.kept = (self.kept or 0) + 1
         self.warn(f"{key}: kept, since it was edited, moved or deleted through the API: {remedy}")
 
-    def count(self, batch: Imported, names: Sequence[str]) -> None:
+    def add_batch(self, batch: Imported, names: Sequence[str]) -> None:
         self.added += batch.added
         self.updated += batch.updated
         self.unchanged += batch.unchanged
-        for place in batch.kept:
-            self.keep(names[place], "add --overwrite to undo that")
-        for place, warning in batch.warnings.items():
-            self.warn(f"{names[place]}: {warning}")
-        for place, reason in batch.errors.items():
-            self.skip(names[place], reason)
+        for index in batch.kept:
+            self.keep(names[index], "add --overwrite to undo that")
+        for index, warning in batch.warnings.items():
+            self.warn(f"{names[index]}: {warning}")
+        for index, reason in batch.errors.items():
+            self.skip(names[index], reason)
 
     def show(self, as_json: bool) -> None:
         for warning in (*self.warnings, *self.errors):
@@ -77,7 +76,7 @@ class Report(Result):
         click.echo(f"{printable(self.collection)}: {summary}")
 
 
-def _note(messages: list[str], message: str) -> None:
+def _append_message(messages: list[str], message: str) -> None:
     if len(messages) < _MAX_MESSAGES:
         messages.append(printable(message))
     elif len(messages) == _MAX_MESSAGES:
@@ -85,9 +84,12 @@ def _note(messages: list[str], message: str) -> None:
 
 
 @dataclass(frozen=True, slots=True)
-class Pruning:
+class Pruner:
+    """Deletes the imported documents whose files are gone or ignored."""
+
     prune: bool
-    """Whether to delete the documents whose files are gone. Those of ignored files always go."""
+    """Whether to delete documents whose files are gone. Those of ignored files are always deleted.
+    """
     adopt: bool
     """Whether documents with no recorded source count as this folder's."""
     batch_size: int
@@ -97,13 +99,13 @@ class Pruning:
         source: FromSource,
         tree: Tree,
         listing: Listing,
-        report: Report,
+        report: ImportReport,
         database: Database,
         caller: Caller,
     ) -> None:
-        """The listing must hold the files of every format, whether or not they were imported."""
+        """Prune one source. `listing` must hold the files of every format, imported or not."""
         listed = set(map(normalized, listing.stamps))
-        of_unknown_source: list[str] = []
+        unsourced_keys: list[str] = []
         after: str | None = ""
         while after is not None:
             request = ListImported(**dict(source), after=after)
@@ -114,29 +116,31 @@ class Pruning:
                 for document in page.documents
                 if normalized(document.key) not in listed and listing.lacks(document.key)
             ]
-            lost = await asyncio.to_thread(self._lost, unlisted, tree, report, of_unknown_source)
-            keys = list(lost)
+            deletions = await asyncio.to_thread(
+                self._select_deletions, unlisted, tree, report, unsourced_keys
+            )
+            keys = list(deletions)
             # With --prune, even an empty request is sent: a watched collection refuses it.
             for start in range(0, max(len(keys), self.prune), self.batch_size):
-                batch = {key: lost[key] for key in keys[start : start + self.batch_size]}
-                await _delete(source, batch, report, database, caller)
-        if of_unknown_source:
+                batch = {key: deletions[key] for key in keys[start : start + self.batch_size]}
+                await _delete_batch(source, batch, report, database, caller)
+        if unsourced_keys:
             report.warn(
-                f"{len(of_unknown_source):,} with no file here, such as {of_unknown_source[0]}, "
+                f"{len(unsourced_keys):,} with no file here, such as {unsourced_keys[0]}, "
                 "were imported before sources were recorded: import the collection's other "
                 "sources again, then add --prune --adopt to delete the rest"
             )
 
-    def _lost(
+    def _select_deletions(
         self,
         unlisted: Sequence[ImportedDocument],
         tree: Tree,
-        report: Report,
-        of_unknown_source: list[str],
+        report: ImportReport,
+        unsourced_keys: list[str],
     ) -> dict[str, bool]:
-        """Return the keys to delete, each with whether it is ignored. Report the rest. Blocks."""
+        """Map each key to delete to whether it is ignored, and report the rest. This blocks."""
         rules = tree.ignore_rules()
-        lost = {}
+        deletions = {}
         for document in unlisted:
             key = document.key
             exists = not is_hidden(key) and os.path.lexists(tree.root / key)
@@ -147,25 +151,29 @@ class Pruning:
                 continue
             if not (document.is_source_known or self.adopt or (exists and is_ignored)):
                 if document.is_live:
-                    of_unknown_source.append(key)
+                    unsourced_keys.append(key)
             elif is_ignored or (document.is_live and self.prune):
-                lost[key] = is_ignored
+                deletions[key] = is_ignored
             elif document.is_live:
                 report.gone = (report.gone or 0) + 1
                 report.warn(f"{key}: its file is gone: add --prune to delete it")
-        return lost
+        return deletions
 
 
-async def _delete(
-    source: FromSource, lost: dict[str, bool], report: Report, database: Database, caller: Caller
+async def _delete_batch(
+    source: FromSource,
+    deletions: dict[str, bool],
+    report: ImportReport,
+    database: Database,
+    caller: Caller,
 ) -> None:
-    ignored = [key for key, is_ignored in lost.items() if is_ignored]
-    gone = [key for key, is_ignored in lost.items() if not is_ignored]
+    ignored = [key for key, is_ignored in deletions.items() if is_ignored]
+    gone = [key for key, is_ignored in deletions.items() if not is_ignored]
     request = PruneImported(**dict(source), gone=gone, ignored=ignored)
     pruned = await database.call(prune_imported, request, caller)
 
     def cause(key: str) -> str:
-        return "its file is ignored" if lost[key] else "its file is gone"
+        return "its file is ignored" if deletions[key] else "its file is gone"
 
     for key in pruned.deleted:
         report.deleted = (report.deleted or 0) + 1

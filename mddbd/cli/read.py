@@ -1,4 +1,4 @@
-"""`mddbd search` and `mddbd get`."""
+"""`mddbd search` and `mddbd get`: read documents from the terminal."""
 
 import asyncio
 import re
@@ -7,12 +7,12 @@ import sys
 import click
 
 from mddbd.cli.common import (
+    build_request,
     json_option,
+    load_settings_of_existing,
     print_json,
     printable,
     printable_text,
-    request_from,
-    settings_of_existing,
     settings_options,
     warn,
     with_database,
@@ -22,13 +22,13 @@ from mddbd.operations.documents.read import Excerpt, GetDocument, get_document
 from mddbd.operations.fulltext import FullTextSearch, Hit, Hits, full_text_search
 from storage.errors import Indexing
 
-_MARK = "\ufdd0"  # A noncharacter, which text does not hold.
+_HIGHLIGHT_MARKER = "\ufdd0"  # A Unicode noncharacter, which does not occur in text.
 _INDEX_POLL_SECONDS = 0.25
 _DASHED_WORD = re.compile(r'-[^\W\d]|-["(]')
 
 
 class _SearchCommand(click.Command):
-    """Takes the `-java` of `rust -java` as part of the query, and not as four short options."""
+    """Parses the `-java` of `rust -java` as part of the query, not as four short options."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         options = [param for param in self.get_params(ctx) if isinstance(param, click.Option)]
@@ -45,26 +45,32 @@ class _SearchCommand(click.Command):
 @click.command("search", cls=_SearchCommand)
 @click.argument("words", metavar="QUERY", nargs=-1, required=True)
 @click.option("--collection", help="Search only this collection.")
-@click.option("--key-prefix", help="Search only keys that start with this.")
-@click.option("--limit", type=int, default=10, show_default=True, help="The most hits to show.")
-@click.option("--offset", type=int, help="How many hits to skip.")
-@click.option("--fuzzy", type=click.IntRange(0, 2), help="Typing errors to forgive in a word.")
+@click.option("--key-prefix", help="Search only documents whose keys have this prefix.")
+@click.option(
+    "--limit", type=int, default=10, show_default=True, help="Maximum number of hits to show."
+)
+@click.option("--offset", type=int, help="Number of hits to skip.")
+@click.option(
+    "--fuzzy",
+    type=click.IntRange(0, 2),
+    help="Maximum edit distance for fuzzy matching of each word.",
+)
 @json_option
 @settings_options()
 @click.pass_context
 def search_command(
     context: click.Context, /, words: tuple[str, ...], as_json: bool, **options: object
 ) -> None:
-    """Search the documents, and show the best passages of each hit.
+    """Run a full-text search, and show snippets of each hit.
 
     Put -- before a query that has a long option in it, such as --dry-run.
     """
-    settings = settings_of_existing(context)
-    passages = {"highlight": True, "include_content": False}
-    for_people = {} if as_json else {"highlight_tag": _MARK, "max_highlights": 2}
-    request = request_from(
+    settings = load_settings_of_existing(context)
+    snippet_options = {"highlight": True, "include_content": False}
+    display_options = {} if as_json else {"highlight_tag": _HIGHLIGHT_MARKER, "max_highlights": 2}
+    request = build_request(
         FullTextSearch,
-        {"query": " ".join(map(str.strip, words)), **options, **passages, **for_people},
+        {"query": " ".join(map(str.strip, words)), **options, **snippet_options, **display_options},
     )
 
     async def search(database: Database, caller: Caller) -> Hits:
@@ -76,7 +82,7 @@ def search_command(
                     click.echo(f"{progress}\x1b[K\r", err=True, nl=False)
                 await asyncio.sleep(_INDEX_POLL_SECONDS)
 
-    hits = with_database(settings, search, only_reads=True)
+    hits = with_database(settings, search, read_only=True)
     for warning in (*(hits.warnings or ()), *filter(None, [hits.hint])):
         warn(warning)
     if as_json:
@@ -91,9 +97,11 @@ def search_command(
 
 @click.command("get")
 @click.argument("names", metavar="[COLLECTION] KEY", nargs=-1, required=True)
-@click.option("--collection", help="The collection, unless it comes before the key.")
-@click.option("--lang", help="The translation. Needed only if the key has several.")
-@click.option("--section", help="Print only this section: a heading, a path of them or an anchor.")
+@click.option("--collection", help="The collection, if it is not given before the key.")
+@click.option(
+    "--lang", help="Language of the document. Needed only if the key has several translations."
+)
+@click.option("--section", help="Print only this section: a heading, a heading path or an anchor.")
 @click.option("--outline", is_flag=True, help="Print the headings, with their lines and sizes.")
 @click.option("--revision", type=int, help="Print this past revision.")
 @click.option("--start-line", type=int, help="The first line to print, counting from 1.")
@@ -109,34 +117,39 @@ def get_command(
     as_json: bool,
     **options: object,
 ) -> None:
-    """Print a document. Into a file or a pipe, it comes byte for byte."""
-    address = names if collection is None else (collection, *names)
-    if len(address) != 2:
+    """Print a document.
+
+    Output to a file or a pipe is the exact text, byte for byte.
+    """
+    ref = names if collection is None else (collection, *names)
+    if len(ref) != 2:
         raise click.UsageError("give one collection and one key, as in: mddbd get docs index.md")
-    settings = settings_of_existing(context)
-    request = request_from(GetDocument, {"collection": address[0], "key": address[1], **options})
+    settings = load_settings_of_existing(context)
+    request = build_request(GetDocument, {"collection": ref[0], "key": ref[1], **options})
 
     async def get(database: Database, caller: Caller) -> Excerpt:
-        whole = await database.call(get_document, request, caller)
-        while whole.outline and whole.next_line:
-            rest = request.model_copy(
-                update={"start_line": whole.next_line, "revision": whole.revision}
+        document = await database.call(get_document, request, caller)
+        while document.outline and document.next_line:
+            next_request = request.model_copy(
+                update={"start_line": document.next_line, "revision": document.revision}
             )
-            page = await database.call(get_document, rest, caller)
-            whole.outline += page.outline or ()
-            whole.end_line, whole.next_line = page.end_line, page.next_line
-        return whole
+            page = await database.call(get_document, next_request, caller)
+            document.outline += page.outline or ()
+            document.end_line, document.next_line = page.end_line, page.next_line
+        return document
 
-    document = with_database(settings, get, only_reads=True)
+    document = with_database(settings, get, read_only=True)
     text = document.content_md or ""
     if document.hint:
         warn(document.hint)
     if as_json:
         print_json(document)
     elif request.outline:
-        for each in document.outline or ():
-            lines = click.style(f"{f'{each.start_line}-{each.end_line}':>11}", dim=True)
-            click.echo(f"{lines}  {'#' * each.level} {printable(each.heading)}  ({each.size:,} B)")
+        for entry in document.outline or ():
+            lines = click.style(f"{f'{entry.start_line}-{entry.end_line}':>11}", dim=True)
+            click.echo(
+                f"{lines}  {'#' * entry.level} {printable(entry.heading)}  ({entry.size:,} B)"
+            )
     elif sys.stdout.isatty():
         click.echo(printable_text(text), nl=not text.endswith("\n"))
     else:
@@ -145,10 +158,10 @@ def get_command(
 
 def _print_hit(hit: Hit) -> None:
     document = hit.document
-    place = click.style(printable(f"{document.collection} {document.key}"), fg="cyan")
-    click.echo(f"{click.style(printable(document.title), bold=True)}  {place}")
-    for passage in hit.highlights or ():
-        pieces = printable(" ".join(passage.fragment.split())).split(_MARK)
+    location = click.style(printable(f"{document.collection} {document.key}"), fg="cyan")
+    click.echo(f"{click.style(printable(document.title), bold=True)}  {location}")
+    for snippet in hit.highlights or ():
+        pieces = printable(" ".join(snippet.fragment.split())).split(_HIGHLIGHT_MARKER)
         pieces[1::2] = [click.style(match, fg="yellow", bold=True) for match in pieces[1::2]]
-        click.echo(f"{click.style(f'{passage.start_line:>6}', dim=True)}  {''.join(pieces)}")
+        click.echo(f"{click.style(f'{snippet.start_line:>6}', dim=True)}  {''.join(pieces)}")
     click.echo()

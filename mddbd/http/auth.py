@@ -1,8 +1,7 @@
-"""Closing a port to all but those with a credential.
+"""Authentication middleware: from a request's credential to its principal.
 
-From a request's headers to its principal.
-
-Cutting off the open requests of a caller whose rights are no longer what they were.
+Credentials are checked again whenever accounts change, and a stream is disconnected as soon as its
+credential is revoked, expires or has different permissions.
 """
 
 import asyncio
@@ -36,25 +35,36 @@ from storage.auth.permissions import NOBODY, UNSCOPED, Principal, Rights
 from storage.errors import Invalid, Unauthorized
 from storage.supervisor import supervised
 
+logger = logging.getLogger(__name__)
+
 KEY_HEADER = "X-API-Key"
+MIN_SECRET_BYTES = 32
+
+_MISSING_CREDENTIALS = (
+    f"missing authentication: send `Authorization: Bearer TOKEN`, or `{KEY_HEADER}: KEY`"
+)
+_MCP_AUTH_ERROR_CODE = -32001
+_PRINCIPAL = web.RequestKey("principal", Principal)
 
 
 class Authentication(NamedTuple):
+    """The result of authenticating a request."""
+
     principal: Principal
     credential: Credential | None
-    """None for a key from the settings, which nothing can revoke."""
+    """The stored credential, or None for a key from the settings, which cannot be revoked."""
     expires_at: int
-    """0 for never."""
+    """The Unix time at which the credential expires, or 0 if it never does."""
 
 
 @dataclass(frozen=True, slots=True)
 class Authenticator:
-    """The credentials that one port takes."""
+    """Verifies the tokens and API keys that one port accepts."""
 
     _database: Database
     _settings: Settings
-    _takes_keys_in_urls: bool
-    _configured: Mapping[str, Principal]
+    _accepts_key_in_query: bool
+    _static_keys: Mapping[str, Principal]
 
     @classmethod
     def for_rest(cls, database: Database, settings: Settings) -> Self:
@@ -62,94 +72,106 @@ class Authenticator:
 
     @classmethod
     def for_mcp(cls, database: Database, settings: Settings) -> Self:
-        configured = {}
+        static_keys = {}
         for secret, name in settings.mcp_api_keys:
             account = api_keys.hash_of(secret.get_secret_value())
-            configured[account] = Principal(users.KEY_PREFIX + name, account, Rights.of([UNSCOPED]))
-        return cls(database, settings, settings.mcp_api_key_enabled, configured)
+            static_keys[account] = Principal(
+                users.KEY_PREFIX + name, account, Rights.of([UNSCOPED])
+            )
+        return cls(database, settings, settings.mcp_api_key_enabled, static_keys)
 
-    def secret_in(self, request: web.Request) -> str:
+    def extract_secret(self, request: web.Request) -> str:
+        """Return the token or API key that a request carries, or an empty string."""
         scheme, _, bearer = request.headers.get(hdrs.AUTHORIZATION, "").partition(" ")
         return (
             request.headers.get(KEY_HEADER)
             or (bearer.strip() if scheme.lower() == "bearer" else "")
-            or (request.query.get("api_key", "") if self._takes_keys_in_urls else "")
+            or (request.query.get("api_key", "") if self._accepts_key_in_query else "")
         )
 
-    async def check(self, secret: str) -> Authentication:
-        """Raises `Unauthorized`."""
+    async def authenticate(self, secret: str) -> Authentication:
+        """Verify a token or an API key. Raises `Unauthorized`."""
         key_hash = api_keys.hash_of(secret)
-        if principal := self._configured.get(key_hash):
+        if principal := self._static_keys.get(key_hash):
             return Authentication(principal, None, 0)
         has_users = self._settings.auth_enabled
         if has_users and secret.isascii() and secret.count(".") == 2:
             # Imported late: PyJWT may load `cryptography`, and most servers have no users.
             from mddbd.http import jwt
 
-            credential, expires_at = jwt.read(secret, self._settings)
-            refusal = "invalid token: the account has changed, so log in again"
+            credential, expires_at = jwt.verify(secret, self._settings)
+            reason = "invalid token: the account has changed, so log in again"
         else:
             credential, expires_at = Credential(key_hash), 0
-            refusal = "invalid api key: it is unknown, revoked or expired"
-        found = await self._database.call(admit, Admit(credentials=[credential]), ENDPOINT)
-        [admission] = found.admissions
-        if admission is None or (admission.principal.is_user and not has_users):
-            raise Unauthorized(refusal)
-        return Authentication(admission.principal, credential, expires_at or admission.expires_at)
+            reason = "invalid api key: it is unknown, revoked or expired"
+        result = await self._database.call(admit, Admit(credentials=[credential]), ENDPOINT)
+        [verified] = result.admissions
+        if verified is None or (verified.principal.is_user and not has_users):
+            raise Unauthorized(reason)
+        return Authentication(verified.principal, credential, expires_at or verified.expires_at)
 
 
 @dataclass(slots=True)
-class _Visit:
+class _OpenRequest:
     request: web.Request
-    holds: Authentication
+    authentication: Authentication
     is_streaming: bool = False
     is_revoked: bool = False
     expiry: asyncio.TimerHandle | None = None
 
-    def cut_off(self) -> None:
+    def disconnect(self) -> None:
         if connection := self.request.transport:
             connection.abort()
 
 
 class OpenRequests:
-    """A request that has arrived whole may still get its one answer. A stream may not go on."""
+    """Tracks authenticated requests in flight, to enforce revocation.
+
+    After revocation, a request that has arrived in full still gets its response. A stream, or a
+    request whose body is still arriving, is disconnected.
+    """
 
     def __init__(self, database: Database) -> None:
-        self.rounds = 0
-        """Rises as each round of checks begins. A request that joins later has missed that one."""
+        self.generation = 0
+        """Counts revalidation passes. A request that is tracked after a pass began missed it."""
         self._database = database
-        self._visits: dict[int, _Visit] = {}
+        self._requests: dict[int, _OpenRequest] = {}
 
     @contextmanager
-    def holding(self, request: web.Request, held: Authentication) -> Iterator[None]:
-        visit = self._visits[id(request)] = _Visit(request, held)
+    def track(self, request: web.Request, authentication: Authentication) -> Iterator[None]:
+        tracked = self._requests[id(request)] = _OpenRequest(request, authentication)
         try:
             yield
         finally:
-            del self._visits[id(request)]
-            if visit.expiry:
-                visit.expiry.cancel()
+            del self._requests[id(request)]
+            if tracked.expiry:
+                tracked.expiry.cancel()
 
     async def on_response_prepare(self, request: web.Request, response: web.StreamResponse) -> None:
-        """Only a stream begins its response while its handler still runs."""
-        if visit := self._visits.get(id(request)):
-            visit.is_streaming = True
-            if visit.is_revoked:
-                visit.cut_off()
-            elif expires_at := visit.holds.expires_at:
+        """Detect a stream: no other response begins while its handler is still running."""
+        if tracked := self._requests.get(id(request)):
+            tracked.is_streaming = True
+            if tracked.is_revoked:
+                tracked.disconnect()
+            elif expires_at := tracked.authentication.expires_at:
                 loop = asyncio.get_running_loop()
-                visit.expiry = loop.call_later(expires_at - time.time(), visit.cut_off)
+                tracked.expiry = loop.call_later(expires_at - time.time(), tracked.disconnect)
 
-    async def is_still_good(self, request: web.Request) -> bool:
-        """Asks now, for a stream that cannot wait for the next round."""
-        held = self._visits[id(request)].holds
-        if held.credential is None:
+    async def revalidate(self, request: web.Request) -> bool:
+        """Check one request's credential now, for a stream that cannot wait for the next pass."""
+        authentication = self._requests[id(request)].authentication
+        if authentication.credential is None:
             return True
-        found = await self._database.call(admit, Admit(credentials=[held.credential]), ENDPOINT)
-        return any(each and each.principal == held.principal for each in found.admissions)
+        result = await self._database.call(
+            admit, Admit(credentials=[authentication.credential]), ENDPOINT
+        )
+        return any(
+            verified and verified.principal == authentication.principal
+            for verified in result.admissions
+        )
 
-    async def watching(self, app: web.Application) -> AsyncIterator[None]:
-        """For `cleanup_ctx`."""
+    async def watch_revocations(self, app: web.Application) -> AsyncIterator[None]:
+        """Revalidate open requests whenever accounts change. Register this in `cleanup_ctx`."""
         async with supervised("revocation", self._watch):
             yield
 
@@ -159,85 +181,85 @@ class OpenRequests:
             while True:
                 request = AwaitAccessChange(version=version)
                 changed = await self._database.call(await_access_change, request, ENDPOINT)
-                await self._check_all()
+                await self._revalidate_all()
                 version = changed.version
         except Exception:
             # Fail closed: a request whose credential cannot be checked may have been revoked.
-            for visit in list(self._visits.values()):
-                _revoke(visit)
+            for tracked in list(self._requests.values()):
+                _revoke(tracked)
             raise
 
-    async def _check_all(self) -> None:
-        self.rounds += 1
-        visits = [each for each in self._visits.values() if each.holds.credential]
-        credentials = list({each.holds.credential for each in visits if each.holds.credential})
-        found = await self._database.call(admit, Admit(credentials=credentials), ENDPOINT)
-        still_good = {
-            (credential, admission.principal)
-            for credential, admission in zip(credentials, found.admissions, strict=True)
-            if admission
+    async def _revalidate_all(self) -> None:
+        self.generation += 1
+        revocable = [
+            (tracked, credential)
+            for tracked in self._requests.values()
+            if (credential := tracked.authentication.credential)
+        ]
+        credentials = list({credential for _, credential in revocable})
+        result = await self._database.call(admit, Admit(credentials=credentials), ENDPOINT)
+        valid = {
+            (credential, verified.principal)
+            for credential, verified in zip(credentials, result.admissions, strict=True)
+            if verified
         }
-        for visit in visits:
-            is_open = self._visits.get(id(visit.request)) is visit
-            if is_open and (visit.holds.credential, visit.holds.principal) not in still_good:
-                _revoke(visit)
+        for tracked, credential in revocable:
+            is_open = self._requests.get(id(tracked.request)) is tracked
+            if is_open and (credential, tracked.authentication.principal) not in valid:
+                _revoke(tracked)
 
 
-def _revoke(visit: _Visit) -> None:
-    visit.is_revoked = True
-    if visit.is_streaming or not visit.request.content.is_eof():
-        visit.cut_off()
+def _revoke(tracked: _OpenRequest) -> None:
+    tracked.is_revoked = True
+    if tracked.is_streaming or not tracked.request.content.is_eof():
+        tracked.disconnect()
 
 
-logger = logging.getLogger(__name__)
-
-SECRET_BYTES = 32
-
-_PRINCIPAL = web.RequestKey("principal", Principal)
 _OPEN_REQUESTS = web.AppKey("open_requests", OpenRequests)
-_MISSING = f"missing authentication: send `Authorization: Bearer TOKEN`, or `{KEY_HEADER}: KEY`"
-_MCP_REFUSAL_CODE = -32001
 
 
 def principal_of(request: web.Request) -> Principal | None:
-    """None on a port that is open."""
+    """Return the request's principal, or None if authentication is off on its port."""
     return request.get(_PRINCIPAL)
 
 
 async def is_still_admitted(request: web.Request) -> bool:
-    """Whether its credential is good at this moment, for the rights that it came with."""
+    """Return whether a request's credential is still valid, with unchanged permissions."""
     open_requests = request.app.get(_OPEN_REQUESTS)
-    return open_requests is None or await open_requests.is_still_good(request)
+    return open_requests is None or await open_requests.revalidate(request)
 
 
 def require_rest_auth(
-    app: web.Application, database: Database, settings: Settings, open_paths: Container[str]
+    app: web.Application, database: Database, settings: Settings, public_paths: Container[str]
 ) -> None:
-    def refuse(reason: str) -> web.Response:
+    def reject(reason: str) -> web.Response:
         return error_response(Unauthorized.code, reason)
 
-    _close(app, database, Authenticator.for_rest(database, settings), open_paths, refuse)
+    _install_authentication(
+        app, database, Authenticator.for_rest(database, settings), public_paths, reject
+    )
 
 
 def require_mcp_auth(app: web.Application, database: Database, settings: Settings) -> None:
-    def refuse(reason: str) -> web.Response:
-        error = {"code": _MCP_REFUSAL_CODE, "message": reason}
+    def reject(reason: str) -> web.Response:
+        error = {"code": _MCP_AUTH_ERROR_CODE, "message": reason}
         body = orjson.dumps({"jsonrpc": "2.0", "error": error})
-        if settings.mcp_api_key_enabled and reason != _MISSING:  # As in MDDB.
+        if settings.mcp_api_key_enabled and reason != _MISSING_CREDENTIALS:  # As in MDDB.
             return json_response(body, 403)
         response = json_response(body, 401)
         response.headers[hdrs.WWW_AUTHENTICATE] = "Bearer"
         return response
 
-    _close(app, database, Authenticator.for_mcp(database, settings), (), refuse)
+    _install_authentication(app, database, Authenticator.for_mcp(database, settings), (), reject)
 
 
 async def prepare_accounts(database: Database, settings: Settings) -> None:
-    """Create the first admin, and warn of what an operator would want to know."""
+    """Create the initial admin, and warn if the JWT secret is weak or there is no admin."""
     secret, password = settings.auth_jwt_secret, settings.auth_admin_password
-    if secret and len(secret.get_secret_value()) < SECRET_BYTES:
+    if secret and len(secret.get_secret_value()) < MIN_SECRET_BYTES:
         logger.warning(
-            "MDDB_AUTH_JWT_SECRET is short enough to guess: give it %d random bytes", SECRET_BYTES
+            "MDDB_AUTH_JWT_SECRET is short enough to guess: give it %d random bytes",
+            MIN_SECRET_BYTES,
         )
     request = EnsureAdmin(
         username=settings.auth_admin_username,
@@ -251,38 +273,39 @@ async def prepare_accounts(database: Database, settings: Settings) -> None:
         ) from None
     if not admins.count:
         logger.warning(
-            "there is no admin: set MDDB_AUTH_ADMIN_PASSWORD, and a name that is free in "
+            "there is no admin: set MDDB_AUTH_ADMIN_PASSWORD, and an unused name in "
             "MDDB_AUTH_ADMIN_USERNAME"
         )
 
 
-def _close(
+def _install_authentication(
     app: web.Application,
     database: Database,
-    checker: Authenticator,
-    open_paths: Container[str],
-    refuse: Callable[[str], web.Response],
+    authenticator: Authenticator,
+    public_paths: Container[str],
+    reject: Callable[[str], web.Response],
 ) -> None:
     open_requests = app[_OPEN_REQUESTS] = OpenRequests(database)
 
     @web.middleware
-    async def gate(request: web.Request, handler: Handler) -> web.StreamResponse:
+    async def authenticate_request(request: web.Request, handler: Handler) -> web.StreamResponse:
         request[_PRINCIPAL] = NOBODY
-        if request.path in open_paths:
+        if request.path in public_paths:
             return await handler(request)
-        if not (secret := checker.secret_in(request)):
-            return refuse(_MISSING)
-        rounds = None
-        while rounds != open_requests.rounds:
-            rounds = open_requests.rounds
+        if not (secret := authenticator.extract_secret(request)):
+            return reject(_MISSING_CREDENTIALS)
+        # Repeat if a revalidation pass began meanwhile, since it did not see this request.
+        generation = None
+        while generation != open_requests.generation:
+            generation = open_requests.generation
             try:
-                held = await checker.check(secret)
-            except Unauthorized as refusal:
-                return refuse(str(refusal))
-        request[_PRINCIPAL] = held.principal
-        with open_requests.holding(request, held):
+                authentication = await authenticator.authenticate(secret)
+            except Unauthorized as error:
+                return reject(str(error))
+        request[_PRINCIPAL] = authentication.principal
+        with open_requests.track(request, authentication):
             return await handler(request)
 
-    app.middlewares.append(gate)
+    app.middlewares.append(authenticate_request)
     app.on_response_prepare.append(open_requests.on_response_prepare)
-    app.cleanup_ctx.append(open_requests.watching)
+    app.cleanup_ctx.append(open_requests.watch_revocations)

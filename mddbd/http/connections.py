@@ -1,4 +1,8 @@
-"""Client connections: a cap on their number, and bounds on the responses that they leave unread."""
+"""Client connections: the connection limit, load shedding and backpressure.
+
+At the connection limit, idle and stalled connections are closed to admit new ones. A response is
+written only as fast as its client reads it, and a client that stops reading is disconnected.
+"""
 
 import asyncio
 import logging
@@ -23,10 +27,10 @@ logger = logging.getLogger(__name__)
 STALL_SECONDS = 1.0
 """Under overload, a client that has read nothing for this long may be disconnected."""
 IDLE_GRACE_SECONDS = 0.5
-"""At the cap, a connection has this long to send a request before it may be closed for another."""
+"""At the connection limit, a connection that has been idle this long may be closed for another."""
 
-_PIECE_BYTES = 64 * 1024
-"""A response is written in pieces of this size, and a client must take each within the timeout."""
+_CHUNK_BYTES = 64 * 1024
+"""A response is written in chunks of this size, and a client must read each within the timeout."""
 _RESERVED_FILES = 256
 _LOG_INTERVAL_SECONDS = 60
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)  # SO_LINGER with no time to linger.
@@ -35,7 +39,7 @@ _Buffer: TypeAlias = "bytes | bytearray | memoryview[int] | memoryview[bytes]"
 
 
 class Connections:
-    """The connections of the ports that share these limits."""
+    """Tracks the connections of every port that shares one connection limit and response budget."""
 
     def __init__(self, settings: Settings) -> None:
         self.send_timeout = settings.send_timeout
@@ -43,7 +47,7 @@ class Connections:
             settings.max_unsent_bytes, settings.send_timeout, self._drop_slow_reader
         )
         self._max_connections = settings.max_connections
-        self._cap = settings.max_connections
+        self._limit = settings.max_connections
         self._open: set[Connection] = set()
         self._streaming: set[web.RequestHandler] = set()
         self._idle_since: OrderedDict[Connection, float] = OrderedDict()
@@ -51,26 +55,26 @@ class Connections:
         self._unlogged = Counter[str]()
         self._logged_at: dict[str, float] = {}
 
-    def has_room(self) -> bool:
-        """Return whether another connection is within the cap, and leaves files for the rest."""
+    def has_capacity(self) -> bool:
+        """Return whether one more connection fits the limit, with file descriptors to spare."""
         files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-        self._cap = self._max_connections
+        self._limit = self._max_connections
         if files != resource.RLIM_INFINITY:
             reserved = min(max(_RESERVED_FILES, files // 4), files // 2)
-            self._cap = min(self._cap, files - reserved)
-        return len(self._open) < self._cap
+            self._limit = min(self._limit, files - reserved)
+        return len(self._open) < self._limit
 
     @property
     def is_saturated(self) -> bool:
-        """Whether so many are busy that the rest must be kept for health checks and refusals."""
-        return len(self._open) - len(self._idle_since) > self._cap - self._cap // 10
+        """Whether so few connections are left that they are kept for health checks and 503s."""
+        return len(self._open) - len(self._idle_since) > self._limit - self._limit // 10
 
     def admit_stream(self, request: web.Request) -> None:
         """Count a request as a long-lived stream until its response ends. Raises `Overloaded`.
 
         Streams are never shed, so they may take only half of the connections.
         """
-        if len(self._streaming) >= (limit := self._cap // 2):
+        if len(self._streaming) >= (limit := self._limit // 2):
             raise Overloaded(
                 f"the server is at the limit of {limit:,} open streams, which is half of its "
                 "connections (MDDB_MAX_CONNECTIONS, or the open file limit)",
@@ -80,7 +84,7 @@ class Connections:
             self._streaming.add(request.protocol)
 
     def shed(self) -> bool:
-        """Close the connection that has been idle, or else stalled, for longest, if any."""
+        """Shed load: close the connection that has been idle, or else stalled, for longest."""
         for since, grace in (
             (self._idle_since, IDLE_GRACE_SECONDS),
             (self._blocked_since, STALL_SECONDS),
@@ -89,7 +93,7 @@ class Connections:
             if oldest is not None and time.monotonic() - since[oldest] >= grace:
                 self.drop(
                     oldest,
-                    f"idle connections closed at the limit of {self._cap:,} connections "
+                    f"idle connections closed at the limit of {self._limit:,} connections "
                     "(MDDB_MAX_CONNECTIONS, or the open file limit)",
                 )
                 return True
@@ -167,11 +171,11 @@ class Connection(JsonErrorProtocol):
         self._socket = accepted
         self._stream: asyncio.Transport | None = None  # aiohttp forgets its own while it closes.
         self._transfer: tuple[float, int, int] | None = None
-        """When the current large write began, and its bytes sent and left."""
-        # Otherwise the kernel takes megabytes, and hides a client's progress until they are read.
+        """The start time of the current large write, and its bytes sent and remaining."""
+        # By default the kernel buffers megabytes, which hides a client's progress in reading.
         if accepted.family != socket.AF_UNIX and hasattr(socket, "TCP_NOTSENT_LOWAT"):
             with suppress(OSError):
-                accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, 2 * _PIECE_BYTES)
+                accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, 2 * _CHUNK_BYTES)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._stream = cast(asyncio.Transport, transport)
@@ -220,18 +224,18 @@ class Connection(JsonErrorProtocol):
         """Estimate the time left for the current write from its rate, or 0 if too early to tell."""
         if self._transfer is None:
             return 0
-        started_at, sent, left = self._transfer
+        started_at, sent, remaining = self._transfer
         elapsed = time.monotonic() - started_at
-        return elapsed * left / max(sent, 1) if elapsed >= STALL_SECONDS else 0
+        return elapsed * remaining / max(sent, 1) if elapsed >= STALL_SECONDS else 0
 
-    async def send_in_pieces(self, data: memoryview, writer: StreamWriter) -> None:
+    async def send_in_chunks(self, data: memoryview, writer: StreamWriter) -> None:
         """Write without copying the whole into the transport's buffer, and account for it."""
         started_at = time.monotonic()
         self.reservation.resize(max(len(data), self.reservation.size))
         try:
-            for sent in range(0, len(data), _PIECE_BYTES):
+            for sent in range(0, len(data), _CHUNK_BYTES):
                 self._transfer = started_at, sent, len(data) - sent
-                await writer.write(bytes(data[sent : sent + _PIECE_BYTES]))
+                await writer.write(bytes(data[sent : sent + _CHUNK_BYTES]))
         finally:
             self._transfer = None
             self.reservation.resize(0)
@@ -250,18 +254,18 @@ class Connection(JsonErrorProtocol):
 
 
 class _PacedWriter(StreamWriter):
-    """Every response passes through here, whether it is whole or streamed."""
+    """Applies backpressure to every response, whether it is buffered or streamed."""
 
     _protocol: Connection
 
     async def write(self, chunk: _Buffer, *, drain: bool = True, LIMIT: int = 0) -> None:  # noqa: N803
-        if len(chunk) > _PIECE_BYTES:
-            await self._protocol.send_in_pieces(memoryview(chunk), self)
+        if len(chunk) > _CHUNK_BYTES:
+            await self._protocol.send_in_chunks(memoryview(chunk), self)
         else:
             await super().write(chunk, drain=drain, LIMIT=LIMIT)
 
     async def write_eof(self, chunk: bytes = b"") -> None:
-        if len(chunk) > _PIECE_BYTES:
+        if len(chunk) > _CHUNK_BYTES:
             # Unlike a stream's, this handler has returned, and only the body is left in memory.
             self._protocol.reservation.resize(len(chunk))
             await self.write(chunk)

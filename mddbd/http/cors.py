@@ -1,9 +1,8 @@
-"""Keeping web pages off both ports unless they are invited.
+"""Protection against web pages: CORS, and the checks that prevent CSRF and DNS rebinding.
 
-Any page can make a browser send a request here. `Origin` gives such a page away, unless its own
-name has been pointed at this machine, and then `Host` does.
-
-Recognize the daemon's own web origins.
+Any web page can make a browser send a request to either port. The `Origin` check rejects such a
+cross-site request (CSRF) unless CORS allows its origin. A page whose own host name resolves to this
+machine (DNS rebinding) passes that check, so the `Host` check rejects it.
 """
 
 import hmac
@@ -25,7 +24,20 @@ from storage.errors import Forbidden
 TOKEN_PATH = "/console/origin-token"
 
 _TOKEN_PARAMETER = "origin_token"  # Not a header, because a CORS preflight carries only the URL.
-_ALIASES = {"localhost": ("127.0.0.1", "::1"), "127.0.0.1": ("localhost",), "::1": ("localhost",)}
+_LOOPBACK_ALIASES = {
+    "localhost": ("127.0.0.1", "::1"),
+    "127.0.0.1": ("localhost",),
+    "::1": ("localhost",),
+}
+_PREFLIGHT_HEADERS = {
+    hdrs.ACCESS_CONTROL_ALLOW_METHODS: "GET, POST, PUT, PATCH, DELETE, OPTIONS",
+    hdrs.ACCESS_CONTROL_MAX_AGE: "86400",
+}
+_EXPOSED_HEADERS = (
+    "X-Total-Count, X-Hint, Mcp-Session-Id, Retry-After, X-Request-Id, "
+    "X-RateLimit-Limit, X-RateLimit-Remaining, X-RateLimit-Reset"
+)
+_ALLOWED_ORIGIN = web.RequestKey("allowed_origin", str)
 
 
 def is_same_origin(request: web.Request) -> bool:
@@ -53,7 +65,7 @@ def loopback_origins(settings: Settings) -> set[str]:
         f"{scheme}://{address._replace(host=host)}"
         for is_enabled, address in ports
         if is_enabled and address.is_local and not address.socket_path
-        for host in (address.host, *_ALIASES.get(address.host, ()))
+        for host in (address.host, *_LOOPBACK_ALIASES.get(address.host, ()))
     }
 
 
@@ -74,10 +86,10 @@ class OriginTokens:
         return json_response(orjson.dumps({"token": await self._token_for(request)}))
 
     async def is_valid(self, request: web.Request) -> bool:
-        given = request.query.get(_TOKEN_PARAMETER)
-        if not given or not given.isascii():
+        token = request.query.get(_TOKEN_PARAMETER)
+        if not token or not token.isascii():
             return False
-        return hmac.compare_digest(given, await self._token_for(request))
+        return hmac.compare_digest(token, await self._token_for(request))
 
     async def _token_for(self, request: web.Request) -> str:
         if self._key is None:
@@ -86,31 +98,21 @@ class OriginTokens:
         return hmac.digest(self._key, request.headers[hdrs.ORIGIN].encode(), "sha256").hex()
 
 
-_PREFLIGHT = {
-    hdrs.ACCESS_CONTROL_ALLOW_METHODS: "GET, POST, PUT, PATCH, DELETE, OPTIONS",
-    hdrs.ACCESS_CONTROL_MAX_AGE: "86400",
-}
-_EXPOSED = (
-    "X-Total-Count, X-Hint, Mcp-Session-Id, Retry-After, X-Request-Id, "
-    "X-RateLimit-Limit, X-RateLimit-Remaining, X-RateLimit-Reset"
-)
-_ALLOWED_ORIGIN = web.RequestKey("allowed_origin", str)
-
-
-def guard(
-    app: web.Application, settings: Settings, *, is_closed: bool, tokens: OriginTokens | None
+def install_cors(
+    app: web.Application, settings: Settings, *, requires_auth: bool, tokens: OriginTokens | None
 ) -> None:
-    """A port that is closed by credentials takes any host, since a page has none to send.
+    """Install CORS, the `Origin` check against CSRF and the `Host` check against DNS rebinding.
 
-    With `tokens`, the port also accepts a page that shows the token of its own origin.
+    A port that requires authentication accepts any host, since a rebinding page has no credential.
+    With `tokens`, the port also accepts a page that presents the CSRF token of its own origin.
     """
-    hosts = {_host_name(f"//{each}") or each for each in settings.allowed_hosts}
-    origins = {each.lower().rstrip("/") for each in settings.cors_origins}
+    hosts = {_host_name(f"//{host}") or host for host in settings.allowed_hosts}
+    origins = {origin.lower().rstrip("/") for origin in settings.cors_origins}
     own_origins = loopback_origins(settings)
 
     @lru_cache(maxsize=64)
     def allows_host(host: str | None) -> bool:
-        return is_closed or _is_allowed_host(_host_name(f"//{host or 'localhost'}"), hosts)
+        return requires_auth or _is_allowed_host(_host_name(f"//{host or 'localhost'}"), hosts)
 
     async def allows_origin(request: web.Request, origin: str) -> bool:
         if not origin.isascii():
@@ -123,7 +125,7 @@ def guard(
         return tokens is not None and await tokens.is_valid(request)
 
     @web.middleware
-    async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
+    async def check_host_and_origin(request: web.Request, handler: Handler) -> web.StreamResponse:
         if not allows_host(host := request.headers.get(hdrs.HOST)):
             reason = f"the host {host!a} is not allowed: add its name to MDDB_ALLOWED_HOSTS"
             return error_response("forbidden", reason)
@@ -133,23 +135,24 @@ def guard(
                 return error_response("forbidden", reason)
             request[_ALLOWED_ORIGIN] = origin
         if request.method == hdrs.METH_OPTIONS:
-            asked = request.headers.get(hdrs.ACCESS_CONTROL_REQUEST_HEADERS, "Content-Type")
-            allowed = {hdrs.ACCESS_CONTROL_ALLOW_HEADERS: asked if asked.isascii() else ""}
-            return web.Response(status=204, headers=_PREFLIGHT | allowed)
+            requested = request.headers.get(hdrs.ACCESS_CONTROL_REQUEST_HEADERS, "Content-Type")
+            allowed = {hdrs.ACCESS_CONTROL_ALLOW_HEADERS: requested if requested.isascii() else ""}
+            return web.Response(status=204, headers=_PREFLIGHT_HEADERS | allowed)
         return await handler(request)
 
-    # A signal and not the middleware, because a stream sends its headers before it returns.
-    async def invite(request: web.Request, response: web.StreamResponse) -> None:
+    # This is a signal handler because a stream sends its headers before the middleware returns.
+    async def add_cors_headers(request: web.Request, response: web.StreamResponse) -> None:
         if origin := request.get(_ALLOWED_ORIGIN):
             response.headers[hdrs.ACCESS_CONTROL_ALLOW_ORIGIN] = origin
-            response.headers[hdrs.ACCESS_CONTROL_EXPOSE_HEADERS] = _EXPOSED
+            response.headers[hdrs.ACCESS_CONTROL_EXPOSE_HEADERS] = _EXPOSED_HEADERS
             response.headers.add(hdrs.VARY, hdrs.ORIGIN)
 
-    app.middlewares.append(check)
-    app.on_response_prepare.append(invite)
+    app.middlewares.append(check_host_and_origin)
+    app.on_response_prepare.append(add_cors_headers)
 
 
 def _is_allowed_host(name: str | None, listed: Collection[str]) -> bool:
+    """Return whether a host is listed, or is one that public DNS cannot rebind."""
     if name is None:
         return False
     return "." not in name or name in listed or "*" in listed or _is_ip_address(name)

@@ -1,6 +1,6 @@
-"""Every failure as `{"error": text, "code": name}`, with its HTTP status.
+"""Error responses: every failure becomes `{"error": text, "code": name}` with an HTTP status.
 
-Turning a request away before it is read, in the words of its port.
+A request that is rejected before it is read gets its port's format: REST or JSON-RPC.
 """
 
 import difflib
@@ -17,6 +17,9 @@ from mcp_endpoint import BadInput
 from storage.errors import Failure, RateLimited
 
 logger = logging.getLogger(__name__)
+
+ErrorRenderer = Callable[[Failure], web.Response]
+"""Turns a failure into a response in one port's format."""
 
 STATUSES: Mapping[str, int] = {
     "invalid_request": 400,
@@ -36,16 +39,18 @@ STATUSES: Mapping[str, int] = {
     "unavailable": 503,
     "timeout": 504,
 }
-"""The status of each code."""
+"""The HTTP status of each error code."""
+
+ROUTE_HINTS = web.AppKey[Mapping[str, str]]("route_hints")
+"""Hints for 404 responses, keyed by glob patterns of paths that the application does not serve."""
 
 _BAD_INPUT_CODES = {400: "invalid_request", 408: "request_timeout", 413: "too_large"}
-_MALFORMED: Mapping[type, str] = {
+_MALFORMED_MESSAGES: Mapping[type, str] = {
     ContentEncodingError: "that Content-Encoding is not supported: use gzip, deflate or none",
     LineTooLong: "the URL or a header is too long: send long values in the body",
 }
-
-ELSEWHERE = web.AppKey[Mapping[str, str]]("elsewhere")
-"""By the pattern of a path that an application does not serve, what to do instead."""
+_JSON_RPC_RATE_LIMITED = -32429  # As in MDDB.
+_JSON_RPC_INTERNAL_ERROR = -32603
 
 
 def json_response(body: bytes, status: int = 200) -> web.Response:
@@ -62,18 +67,32 @@ def error_response(code: str, message: str, retry_after: int | None = None) -> w
     return response
 
 
+def rest_error(failure: Failure) -> web.Response:
+    return error_response(failure.code, str(failure), failure.retry_after)
+
+
+def json_rpc_error(failure: Failure) -> web.Response:
+    code = _JSON_RPC_RATE_LIMITED if isinstance(failure, RateLimited) else _JSON_RPC_INTERNAL_ERROR
+    error = {"code": code, "message": str(failure), "data": {"retryAfter": failure.retry_after}}
+    response = json_response(
+        orjson.dumps({"jsonrpc": "2.0", "error": error}), STATUSES[failure.code]
+    )
+    response.headers[hdrs.RETRY_AFTER] = str(failure.retry_after)
+    return response
+
+
 @web.middleware
 async def errors_as_json(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         return await handler(request)
     except Failure as failure:
-        return error_response(failure.code, str(failure), failure.retry_after)
-    except BadInput as bad:
-        return error_response(_BAD_INPUT_CODES[bad.status], bad.message)
+        return rest_error(failure)
+    except BadInput as error:
+        return error_response(_BAD_INPUT_CODES[error.status], error.message)
     except web.HTTPNotFound:
-        return error_response("not_found", _no_route(request))
-    except web.HTTPMethodNotAllowed as wrong:
-        allowed = ", ".join(sorted(wrong.allowed_methods))
+        return error_response("not_found", _not_found_message(request))
+    except web.HTTPMethodNotAllowed as error:
+        allowed = ", ".join(sorted(error.allowed_methods))
         response = error_response(
             "method_not_allowed", f"{request.path} takes {allowed}, not {request.method}"
         )
@@ -98,39 +117,19 @@ class JsonErrorProtocol(web.RequestHandler):
     ) -> web.StreamResponse:
         response = super().handle_error(request, status, exc, message)
         if status == 400:
-            reason = _MALFORMED.get(type(exc), "the request is not valid HTTP/1.1")
+            reason = _MALFORMED_MESSAGES.get(type(exc), "the request is not valid HTTP/1.1")
             response = error_response("invalid_request", reason)
             response.force_close()
         return response
 
 
-def _no_route(request: web.Request) -> str:
+def _not_found_message(request: web.Request) -> str:
     path = request.path[:200]
-    elsewhere = request.app.get(ELSEWHERE, {})
-    advice = next((text for each, text in elsewhere.items() if fnmatchcase(path, each)), None)
-    if advice is None:
-        every = (resource.canonical for resource in request.app.router.resources())
-        routes = [each for each in every if not each.startswith("/console/")]
+    hints = request.app.get(ROUTE_HINTS, {})
+    hint = next((text for pattern, text in hints.items() if fnmatchcase(path, pattern)), None)
+    if hint is None:
+        paths = (resource.canonical for resource in request.app.router.resources())
+        routes = [route for route in paths if not route.startswith("/console/")]
         [nearest] = difflib.get_close_matches(path, routes, n=1, cutoff=0)
-        advice = f"the nearest is {nearest}"
-    return f"there is no route {path!a} on this port: {advice}"
-
-
-Refuse = Callable[[Failure], web.Response]
-
-_RATE_LIMITED = -32429  # As in MDDB.
-_INTERNAL_ERROR = -32603
-
-
-def in_rest(failure: Failure) -> web.Response:
-    return error_response(failure.code, str(failure), failure.retry_after)
-
-
-def in_json_rpc(failure: Failure) -> web.Response:
-    code = _RATE_LIMITED if isinstance(failure, RateLimited) else _INTERNAL_ERROR
-    error = {"code": code, "message": str(failure), "data": {"retryAfter": failure.retry_after}}
-    response = json_response(
-        orjson.dumps({"jsonrpc": "2.0", "error": error}), STATUSES[failure.code]
-    )
-    response.headers[hdrs.RETRY_AFTER] = str(failure.retry_after)
-    return response
+        hint = f"the nearest is {nearest}"
+    return f"there is no route {path!a} on this port: {hint}"

@@ -1,4 +1,4 @@
-"""The tokens that a login gives. They name a user, whose rights are looked up at each use."""
+"""Login tokens (JWTs). A token names a user, whose permissions are looked up on every use."""
 
 import os
 import time
@@ -15,7 +15,7 @@ from storage.errors import Unauthorized
 
 _ALGORITHM = "HS256"
 
-warnings.simplefilter("ignore", InsecureKeyLengthWarning)  # Start-up says so, naming the setting.
+warnings.simplefilter("ignore", InsecureKeyLengthWarning)  # Startup has its own warning for this.
 
 
 class Token(NamedTuple):
@@ -27,15 +27,15 @@ def issue(user: SignedIn, settings: Settings) -> Token:
     now = int(time.time())
     expires_at = now + max(int(settings.auth_jwt_expiry), 1)
     claims = {"username": user.username, "admin": user.admin, "sub": user.stamp}
-    text = jwt.encode(claims | {"iat": now, "exp": expires_at}, _key(settings), _ALGORITHM)
+    text = jwt.encode(claims | {"iat": now, "exp": expires_at}, _signing_key(settings), _ALGORITHM)
     return Token(text, expires_at)
 
 
-def read(text: str, settings: Settings) -> tuple[Credential, int]:
-    """What the token names, and when it expires."""
+def verify(text: str, settings: Settings) -> tuple[Credential, int]:
+    """Return a valid token's credential and expiry time. Raises `Unauthorized`."""
     try:
         claims = jwt.decode(
-            text, _key(settings), [_ALGORITHM], {"require": ["exp", "sub", "username"]}
+            text, _signing_key(settings), [_ALGORITHM], {"require": ["exp", "sub", "username"]}
         )
     except jwt.ExpiredSignatureError:
         raise Unauthorized("invalid token: it has expired, so log in again") from None
@@ -44,6 +44,6 @@ def read(text: str, settings: Settings) -> tuple[Credential, int]:
     return Credential(user_name=str(claims["username"]), stamp=claims["sub"]), int(claims["exp"])
 
 
-def _key(settings: Settings) -> bytes:
+def _signing_key(settings: Settings) -> bytes:
     assert settings.auth_jwt_secret is not None
     return os.fsencode(settings.auth_jwt_secret.get_secret_value())

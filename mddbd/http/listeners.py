@@ -1,9 +1,4 @@
-"""Opening ports, and running aiohttp applications on them.
-
-The TLS that the settings ask for.
-
-Listening on a path that only this user can open.
-"""
+"""Listeners: binding TCP ports and Unix sockets, and running aiohttp applications on them."""
 
 import asyncio
 import errno
@@ -15,52 +10,15 @@ import stat
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
-from typing import NoReturn
 
 from aiohttp import StreamReader, web
 from aiohttp.abc import AbstractStreamWriter
 from aiohttp.http import RawRequestMessage
 
-from config.settings import Settings, variable_of
-from config.sources import BadSettings
+from config.settings import Settings
 from config.values import ListenAddress
 from mddbd.http.connections import CONNECTIONS, Connection, Connections
 from storage.errors import Unavailable
-
-
-@contextmanager
-def bound_to(path: Path) -> Iterator[socket.socket]:
-    """Raises `OSError` if anything is there but a socket that a dead process left."""
-    _remove_if_stale(path)
-    with socket.socket(socket.AF_UNIX) as listener:
-        listener.bind(str(path))
-        path.chmod(0o600)  # Nobody can connect yet, since it is not listening.
-        listener.listen()
-        made = _identity_of(path)
-        try:
-            yield listener
-        finally:
-            # A successor may have taken the path while this process finished its requests.
-            with suppress(FileNotFoundError):
-                if _identity_of(path) == made:
-                    path.unlink()
-
-
-def _remove_if_stale(path: Path) -> None:
-    if not os.path.lexists(path):
-        return
-    if not stat.S_ISSOCK(path.lstat().st_mode):
-        raise OSError("a file that is not a socket is there")
-    with socket.socket(socket.AF_UNIX) as probe:
-        probe.setblocking(False)
-        if probe.connect_ex(str(path)) == errno.ECONNREFUSED:
-            path.unlink()
-
-
-def _identity_of(path: Path) -> tuple[int, int]:
-    found = path.lstat()
-    return found.st_ino, found.st_mtime_ns
-
 
 logger = logging.getLogger(__name__)
 
@@ -69,26 +27,29 @@ _ACCEPT_BATCH = 128
 _ACCEPT_RETRY_SECONDS = 0.05
 _HANDSHAKE_SECONDS = 10
 _SHUTDOWN_SECONDS = 2  # aiohttp waits this long twice, and Docker kills after 10 seconds.
-_FAMILY_IS_OFF = (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT)
+_FAMILY_UNAVAILABLE = (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT)
 
 
 @contextmanager
 def listening(address: ListenAddress, setting: str) -> Iterator[list[socket.socket]]:
-    """A socket for each of the host's addresses, all on one port, or the one at its path."""
+    """Bind a socket for each of the host's addresses, all on one port, or one Unix socket.
+
+    `setting` is the prefix of the variables that an error names, such as `MDDB_HTTP`.
+    """
     path = address.socket_path
     with ExitStack() as stack:
         try:
             if path:
-                listeners = [stack.enter_context(bound_to(path))]
+                listeners = [stack.enter_context(bind_unix_socket(path))]
             else:
-                listeners = [stack.enter_context(each) for each in _bind(address)]
+                listeners = [stack.enter_context(listener) for listener in _bind_tcp(address)]
         except OSError as error:
             is_system_error = error.errno is not None and error.errno > 0
             reason = os.strerror(error.errno or 0) if is_system_error else error.strerror or error
-            or_port = "" if path else f", or another port with {setting}_PORT"
+            port_hint = "" if path else f", or another port with {setting}_PORT"
             raise Unavailable(
                 f"cannot listen on {address}: {reason}. Choose another address with "
-                f"{setting}_ADDR{or_port}"
+                f"{setting}_ADDR{port_hint}"
             ) from error
         yield listeners
 
@@ -100,11 +61,11 @@ async def serving(
     idle_seconds: float = 120,
     drain: Callable[[], Awaitable[object]] | None = None,
 ) -> AsyncIterator[None]:
-    """Run each application on its sockets. They stop together, so their grace does not add up.
+    """Run each application on its sockets. All stop together, within one grace period.
 
     `drain` runs once no more connections are accepted. It is the last chance for a request whose
     body is still arriving, since aiohttp reads no more when it begins to shut down.
-    An application without `CONNECTIONS` gets the default limits, for itself alone.
+    An application without `CONNECTIONS` gets its own, with the default limits.
     """
     runners, acceptors = [], []
     try:
@@ -146,9 +107,9 @@ def _pace_responses(server: web.Server) -> None:
 
 
 class _Acceptor:
-    """Accepts connections while there is room for them.
+    """Accepts connections up to the connection limit.
 
-    asyncio's own server accepts until the process has no files left, and does not show a
+    asyncio's own server accepts until the process has no file descriptors left, and hides a
     connection until its TLS handshake is over.
     """
 
@@ -178,21 +139,21 @@ class _Acceptor:
         self._loop.remove_reader(self._listener)
         self._listener.close()
         for handshake in self._handshakes:
-            # After the task's first step, which hands its socket to a transport that closes it.
+            # Cancel after the task's first step, which hands its socket to a transport to close.
             self._loop.call_soon(handshake.cancel)
 
     def _resume(self) -> None:
         self._loop.add_reader(self._listener, self._accept)
 
     def _pause(self) -> None:
-        """New clients wait in the listen backlog meanwhile."""
+        """Stop accepting for a moment. New clients wait in the listen backlog."""
         self._loop.remove_reader(self._listener)
         self._retry = self._loop.call_later(_ACCEPT_RETRY_SECONDS, self._resume)
 
     def _accept(self) -> None:
         connections = self._connections
         # Only the first of a batch is known to be waiting, so only it may displace another.
-        if not (connections.has_room() or connections.shed()):
+        if not (connections.has_capacity() or connections.shed()):
             self._pause()
             return
         for _ in range(_ACCEPT_BATCH):
@@ -206,7 +167,7 @@ class _Acceptor:
                 self._pause()
                 return
             self._start(accepted)
-            if not connections.has_room():
+            if not connections.has_capacity():
                 return
 
     def _start(self, accepted: socket.socket) -> None:
@@ -216,7 +177,7 @@ class _Acceptor:
             self._server,
             loop=self._loop,
             access_log=None,
-            keepalive_timeout=self._idle_seconds,  # It also runs until the first headers are whole.
+            keepalive_timeout=self._idle_seconds,  # This also covers the first request's headers.
             max_field_size=32 * 1024,  # Mcp-Name mirrors a resource's URI, which may be long.
         )
         self._connections.add(connection)
@@ -235,11 +196,11 @@ class _Acceptor:
             self._connections.remove(connection)
 
 
-def _bind(address: ListenAddress) -> Iterator[socket.socket]:
-    found = socket.getaddrinfo(
+def _bind_tcp(address: ListenAddress) -> Iterator[socket.socket]:
+    resolved = socket.getaddrinfo(
         address.host or None, address.port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE
     )
-    hosts = dict.fromkeys((family, str(where[0])) for family, *_, where in found)
+    hosts = dict.fromkeys((family, str(sockaddr[0])) for family, *_, sockaddr in resolved)
     port = address.port
     skipped = []
     for family, host in hosts:
@@ -248,61 +209,45 @@ def _bind(address: ListenAddress) -> Iterator[socket.socket]:
         except OSError as error:
             # `localhost` names an IPv6 address even on machines that have IPv6 turned off.
             skipped.append(error)
-            if error.errno not in _FAMILY_IS_OFF or len(skipped) == len(hosts):
+            if error.errno not in _FAMILY_UNAVAILABLE or len(skipped) == len(hosts):
                 raise
         else:
             port = listener.getsockname()[1]
             yield listener
 
 
-_FILES = ("tls_cert", "tls_key", "tls_client_ca")
-
-
-def tls_context(settings: Settings) -> ssl.SSLContext | None:
-    """Raises `BadSettings`, since a port must never be plain for want of a file."""
-    if not settings.tls_enabled:
-        named = [variable_of(each) for each in _FILES if getattr(settings, each)]
-        if named and "tls_enabled" not in settings.model_fields_set:
-            raise BadSettings(f"{named[0]} protects nothing without MDDB_TLS_ENABLED")
-        return None
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    certificate, key = _readable(settings, "tls_cert"), _readable(settings, "tls_key")
-    # Loaded by itself first, because OpenSSL does not say which file of a pair is bad.
-    with _blaming("tls_cert", certificate, "holds no certificate in PEM"):
-        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_verify_locations(certificate)
-    with _blaming("tls_key", key, f"is not the key of {certificate}, in PEM with no passphrase"):
-        context.load_cert_chain(certificate, key, password=_no_passphrase)
-    if settings.tls_client_ca or "tls_client_auth" in settings.model_fields_set:
-        authorities = _readable(settings, "tls_client_ca")
-        with _blaming("tls_client_ca", authorities, "holds no certificate in PEM"):
-            context.load_verify_locations(authorities)
-        is_required = settings.tls_client_auth == "require"
-        context.verify_mode = ssl.CERT_REQUIRED if is_required else ssl.CERT_OPTIONAL
-    return context
-
-
-def _readable(settings: Settings, setting: str) -> Path:
-    path: Path | None = getattr(settings, setting)
-    if path is None:
-        raise BadSettings(f"TLS needs {variable_of(setting)}, the path of a PEM file")
-    try:
-        path.open("rb").close()
-    except OSError as error:
-        raise BadSettings(
-            f"cannot read {path} ({variable_of(setting)}): {error.strerror}"
-        ) from None
-    return path
-
-
 @contextmanager
-def _blaming(setting: str, path: Path, fault: str) -> Iterator[None]:
-    try:
-        yield
-    except ssl.SSLError as error:
-        reason = f": {error.reason}" if getattr(error, "reason", None) else ""
-        raise BadSettings(f"{path} ({variable_of(setting)}) {fault}{reason}") from None
+def bind_unix_socket(path: Path) -> Iterator[socket.socket]:
+    """Listen on a Unix socket that only this user can open.
+
+    A stale socket that a dead process left is replaced. Anything else at the path raises `OSError`.
+    """
+    _remove_if_stale(path)
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(str(path))
+        path.chmod(0o600)  # Nobody can connect yet, since it is not listening.
+        listener.listen()
+        identity = _file_identity(path)
+        try:
+            yield listener
+        finally:
+            # A successor may have taken the path while this process finished its requests.
+            with suppress(FileNotFoundError):
+                if _file_identity(path) == identity:
+                    path.unlink()
 
 
-def _no_passphrase() -> NoReturn:
-    """Otherwise OpenSSL would wait for one at the terminal."""
-    raise ssl.SSLError
+def _remove_if_stale(path: Path) -> None:
+    if not os.path.lexists(path):
+        return
+    if not stat.S_ISSOCK(path.lstat().st_mode):
+        raise OSError("a file that is not a socket is there")
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.setblocking(False)
+        if probe.connect_ex(str(path)) == errno.ECONNREFUSED:
+            path.unlink()
+
+
+def _file_identity(path: Path) -> tuple[int, int]:
+    status = path.lstat()
+    return status.st_ino, status.st_mtime_ns

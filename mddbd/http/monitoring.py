@@ -1,9 +1,4 @@
-"""What a daemon notes of each request, on either port: an id, metrics and a line in the log.
-
-What is counted for Prometheus. No label takes its value from a request.
-
-The MCP clients that were seen lately, and the revision that each speaks.
-"""
+"""Request monitoring: request IDs, Prometheus metrics, the access log and recent MCP clients."""
 
 import asyncio
 import os
@@ -33,14 +28,24 @@ from mddbd.http.connections import Connections
 from mddbd.logs import TRACE, Trace, log_request
 from storage.auth.permissions import Principal
 
-OTHER = "other"
+REQUEST_ID_HEADER = "X-Request-Id"
+MAX_CLIENTS = 200
+OTHER_LABEL = "other"
 
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
+_VALID_REQUEST_ID = re.compile(r"[A-Za-z0-9._:=+/-]{1,128}")
+_CLIENT_CLOSED_REQUEST = 499  # The status that nginx logs when a client disconnects.
+_MAX_LOGGED_PATH = 200
+_MAX_CLIENT_FIELD = 80
+_UNKNOWN_CLIENT = ClientInfo("", "")
+
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
 
 
 class Metrics:
+    """Prometheus metrics of requests. No label holds client input, so cardinality is bounded."""
+
     def __init__(self) -> None:
         self.registry = registry = CollectorRegistry()
         self.process = ProcessCollector(registry=registry)
@@ -49,31 +54,31 @@ class Metrics:
         )
         requests = Counter(
             "mddb_http_requests_total",
-            "Requests to either port.",
+            "Requests to the REST and MCP ports.",
             ["method", "path", "status"],
             registry=registry,
         )
         request_seconds = Histogram(
             "mddb_http_request_duration_seconds",
-            "The time until an answer was ready, or a stream ended.",
+            "Time until a response was ready, or a stream ended.",
             ["method", "path"],
             buckets=_BUCKETS,
             registry=registry,
         )
         calls = Counter(
             "mddb_mcp_calls_total",
-            "Requests of MCP.",
+            "MCP requests.",
             ["revision", "method", "tool", "outcome"],
             registry=registry,
         )
         tool_seconds = Histogram(
             "mddb_mcp_tool_duration_seconds",
-            "The time that a tool took.",
+            "Duration of MCP tool calls.",
             ["tool"],
             buckets=_BUCKETS,
             registry=registry,
         )
-        # Finding a series by its labels costs more than counting in it.
+        # Looking up a series by its labels costs more than updating it, so lookups are cached.
         self._requests, self._request_seconds = (
             cache(requests.labels),
             cache(request_seconds.labels),
@@ -81,25 +86,20 @@ class Metrics:
         self._calls, self._tool_seconds = cache(calls.labels), cache(tool_seconds.labels)
 
     def count_request(self, method: str, route: str | None, status: int, seconds: float) -> None:
-        method = method if method in hdrs.METH_ALL else OTHER
-        self._requests(method, route or OTHER, status).inc()
-        self._request_seconds(method, route or OTHER).observe(seconds)
+        method = method if method in hdrs.METH_ALL else OTHER_LABEL
+        self._requests(method, route or OTHER_LABEL, status).inc()
+        self._request_seconds(method, route or OTHER_LABEL).observe(seconds)
 
     def count_call(self, served: Served) -> None:
         self._calls(
-            served.revision, served.method or OTHER, served.tool or "", served.outcome
+            served.revision, served.method or OTHER_LABEL, served.tool or "", served.outcome
         ).inc()
         if served.tool:
             self._tool_seconds(served.tool).observe(served.seconds)
 
 
-MAX_CLIENTS = 200
-
-_LONGEST_TEXT = 80
-
-
-class Client(NamedTuple):
-    """Nothing vouches for the name, the version or the user agent."""
+class McpClient(NamedTuple):
+    """An MCP client's identity. Its name, version and user agent are self-reported."""
 
     revision: str
     name: str
@@ -110,65 +110,67 @@ class Client(NamedTuple):
 
 
 @dataclass(slots=True)
-class Visits:
+class ClientActivity:
     first_seen: float
     last_seen: float
     requests: int = 0
 
 
 class RecentClients:
+    """The most recently seen MCP clients (an LRU list), with the protocol revision of each."""
+
     def __init__(self) -> None:
-        self._visits: OrderedDict[Client, Visits] = OrderedDict()
+        self._activity: OrderedDict[McpClient, ClientActivity] = OrderedDict()
 
-    def note(self, client: Client) -> None:
+    def record(self, client: McpClient) -> None:
         now = time.time()
-        if client not in self._visits:  # Most are, and are spared the clipping.
-            client = Client(*map(_clipped, client))
-            self._visits.setdefault(client, Visits(now, now))
-            if len(self._visits) > MAX_CLIENTS:
-                self._visits.popitem(last=False)
-        self._visits.move_to_end(client)
-        visits = self._visits[client]
-        visits.last_seen = now
-        visits.requests += 1
+        if client not in self._activity:  # A known client skips sanitizing.
+            client = McpClient(*map(_sanitize, client))
+            self._activity.setdefault(client, ClientActivity(now, now))
+            if len(self._activity) > MAX_CLIENTS:
+                self._activity.popitem(last=False)
+        self._activity.move_to_end(client)
+        activity = self._activity[client]
+        activity.last_seen = now
+        activity.requests += 1
 
-    def latest_first(self) -> list[tuple[Client, Visits]]:
-        return list(reversed(self._visits.items()))
-
-
-def _clipped(text: str) -> str:
-    text = text[:_LONGEST_TEXT]
-    return text if text.isprintable() else "".join(c if c.isprintable() else "?" for c in text)
+    def latest_first(self) -> list[tuple[McpClient, ClientActivity]]:
+        return list(reversed(self._activity.items()))
 
 
-REQUEST_ID_HEADER = "X-Request-Id"
-
-_SANE_ID = re.compile(r"[A-Za-z0-9._:=+/-]{1,128}")
-_CLIENT_LEFT = 499  # As nginx has it.
-_LONGEST_LOGGED = 200
-_UNNAMED = ClientInfo("", "")
+def _sanitize(text: str) -> str:
+    text = text[:_MAX_CLIENT_FIELD]
+    return (
+        text
+        if text.isprintable()
+        else "".join(char if char.isprintable() else "?" for char in text)
+    )
 
 
 class Monitor:
-    """One for each daemon, which its ports share."""
+    """The per-daemon state that both ports share: metrics, clients, connections and streams."""
 
     def __init__(self, settings: Settings) -> None:
         self.started_at = time.monotonic()
         self.cpu_at_start = time.process_time()
         self.metrics = Metrics()
         self.scraping = asyncio.Lock()
-        """No limit holds scrapers back, so they take turns."""
+        """Serializes metrics scrapes, which are exempt from the rate and concurrency limits."""
         self.clients = RecentClients()
         self.connections = Connections(settings)
         self.event_streams = EventStreams(settings)
         self.catalogue = Catalogue()
-        """What the MCP port offers."""
-        self._counts = settings.metrics
+        """The tools, resources and prompts that the MCP port serves."""
+        self._metrics_enabled = settings.metrics
 
     def install(self, app: web.Application, *, logs_requests: bool) -> None:
         @web.middleware
         async def observe(request: web.Request, handler: Handler) -> web.StreamResponse:
-            trace, started, status = _trace_of(request), time.perf_counter(), _CLIENT_LEFT
+            trace, started, status = (
+                _new_trace(request),
+                time.perf_counter(),
+                _CLIENT_CLOSED_REQUEST,
+            )
             TRACE.set(trace)
             try:
                 response = await handler(request)
@@ -177,56 +179,63 @@ class Monitor:
             finally:
                 seconds, resource = time.perf_counter() - started, request.match_info.route.resource
                 route = None if resource is None else resource.canonical
-                if self._counts:
+                if self._metrics_enabled:
                     self.metrics.count_request(request.method, route, status, seconds)
                 if logs_requests:
-                    _log(request, route, trace, status, seconds)
-                trace.is_over = True
+                    _log_http_request(request, route, trace, status, seconds)
+                trace.is_finished = True
 
         app[MONITOR] = self
         app.middlewares.append(observe)
-        app.on_response_prepare.append(_send_the_id_back)
+        app.on_response_prepare.append(_add_request_id_header)
 
     def observe_call(self, served: Served) -> None:
-        trace, named = TRACE.get() or Trace(""), served.client or _UNNAMED
+        trace, client = TRACE.get() or Trace(""), served.client or _UNKNOWN_CLIENT
         trace.served = served
         caller = served.principal.name if isinstance(served.principal, Principal) else ""
-        self.clients.note(
-            Client(
-                served.revision, named.name, named.version, trace.user_agent, trace.address, caller
+        self.clients.record(
+            McpClient(
+                served.revision,
+                client.name,
+                client.version,
+                trace.user_agent,
+                trace.address,
+                caller,
             )
         )
-        if self._counts:
+        if self._metrics_enabled:
             self.metrics.count_call(served)
 
 
 MONITOR = web.AppKey("monitor", Monitor)
 
 
-def _trace_of(request: web.Request) -> Trace:
-    given = request.headers.get(REQUEST_ID_HEADER)
+def _new_trace(request: web.Request) -> Trace:
+    request_id = request.headers.get(REQUEST_ID_HEADER)
     return Trace(
-        given if given and _SANE_ID.fullmatch(given) else os.urandom(8).hex(),
+        request_id
+        if request_id and _VALID_REQUEST_ID.fullmatch(request_id)
+        else os.urandom(8).hex(),
         request.remote or "",
         request.headers.get(hdrs.USER_AGENT, ""),
     )
 
 
-async def _send_the_id_back(request: web.Request, response: web.StreamResponse) -> None:
+async def _add_request_id_header(request: web.Request, response: web.StreamResponse) -> None:
     if trace := TRACE.get():
         response.headers[REQUEST_ID_HEADER] = trace.id
 
 
-def _log(
+def _log_http_request(
     request: web.Request, route: str | None, trace: Trace, status: int, seconds: float
 ) -> None:
-    """Never the query, nor a route's own parts: a client may have put a secret in either."""
+    """Log a request without its query string or path parameters, which may hold a secret."""
     principal = principal_of(request)
     log_request(
         seconds,
         trace.served,
         method=request.method,
-        path=route or request.path[:_LONGEST_LOGGED],
+        path=route or request.path[:_MAX_LOGGED_PATH],
         status=status,
         address=trace.address,
         principal=principal and principal.name,

@@ -1,15 +1,14 @@
-"""Backup and restore, and the integrity check and repair of the database and its index."""
+"""Backup and restore."""
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 from urllib.parse import unquote_to_bytes
 
 from pydantic import Field, create_model
 
 from mddbd.operations.base import (
     Access,
-    EmptyRequest,
     FieldMark,
     OperationContext,
     Request,
@@ -18,9 +17,6 @@ from mddbd.operations.base import (
 )
 from mddbd.operations.fields import Limit, Offset
 from storage.backup.backups import Backup
-
-if TYPE_CHECKING:
-    from storage.integrity import Fault
 
 
 class CreateBackup(Request):
@@ -123,56 +119,4 @@ def _to_view(backup: Backup) -> BackupView:
     path, size, created_at = backup
     return BackupView(
         backup=as_text(path), name=as_text(path.name), size=size, created_at=created_at
-    )
-
-
-class FaultView(Result):
-    fault: str
-    repairable: bool
-    """Whether a repair can fix the problem. If not, only a restore can."""
-
-
-class Checked(Result):
-    faults: list[FaultView]
-    repaired: list[str] | None = None
-
-
-@operation(Access.ADMIN, writes=False)
-async def check_database(request: EmptyRequest, context: OperationContext) -> Checked:
-    """Check the integrity of the database, every text, the derived tables and the index."""
-    problems = await context.store.checker.faults()
-    if _are_repairable(problems):
-        problems += await context.index.faults()
-    return _to_report(problems)
-
-
-@operation(Access.ADMIN, repeatable=False)
-async def repair_database(request: EmptyRequest, context: OperationContext) -> Checked:
-    """Run the integrity check, rebuild any derived data that is wrong, and check again."""
-    table_problems = await context.store.checker.faults()
-    if not _are_repairable(table_problems):
-        return _to_report(table_problems)
-    if table_problems:
-        await context.store.checker.mend()
-    if index_problems := await context.index.faults():
-        await context.index.rebuild()
-    found = [problem.description for problem in (*table_problems, *index_problems)]
-    after = await check_database.perform(request, context) if found else _to_report([])
-    remaining = {problem.fault for problem in after.faults}
-    return Checked(
-        faults=after.faults,
-        repaired=[description for description in found if description not in remaining],
-    )
-
-
-def _are_repairable(problems: "list[Fault]") -> bool:
-    return all(problem.is_mendable for problem in problems)
-
-
-def _to_report(problems: "list[Fault]") -> Checked:
-    return Checked(
-        faults=[
-            FaultView(fault=description, repairable=is_repairable)
-            for description, is_repairable in problems
-        ]
     )

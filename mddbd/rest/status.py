@@ -17,9 +17,9 @@ from config.settings import Mode, Settings
 from mcp_endpoint import ServedRevisions
 from mcp_endpoint.versions import is_stateless_version
 from mddbd import __version__
+from mddbd.http.concurrency_limit import TRAFFIC
 from mddbd.http.errors import json_response
 from mddbd.http.monitoring import MONITOR
-from mddbd.http.rate_limit import TRAFFIC
 from mddbd.operations.base import Access, Result
 from mddbd.operations.semantic.embeddings import Chunking, ModelInUse
 from mddbd.operations.status import (

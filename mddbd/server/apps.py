@@ -1,4 +1,4 @@
-"""The application on each port, and the layers that a request passes on its way in."""
+"""The aiohttp application of each port, and the order of its middleware."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Container
@@ -8,33 +8,45 @@ from typing import NamedTuple
 
 from aiohttp import web
 
+import mcp_endpoint
 from config.settings import Settings
-from mcp_endpoint import Overloaded as McpOverloaded
-from mcp_endpoint import add_routes as add_mcp_routes
 from mddbd.console.serving import add_console, read_files
 from mddbd.http import errors
 from mddbd.http.auth import prepare_accounts, principal_of, require_mcp_auth, require_rest_auth
+from mddbd.http.concurrency_limit import Traffic
 from mddbd.http.connections import CONNECTIONS
-from mddbd.http.cors import TOKEN_PATH, OriginTokens, guard
-from mddbd.http.errors import ELSEWHERE, errors_as_json
+from mddbd.http.cors import TOKEN_PATH, OriginTokens, install_cors
+from mddbd.http.errors import ROUTE_HINTS, errors_as_json
 from mddbd.http.monitoring import Monitor
-from mddbd.http.rate_limit import Rate, RateLimiter, Traffic
+from mddbd.http.rate_limit import RateLimit, RateLimiter
 from mddbd.operations.base import Access, Database
 from mddbd.rest.app import add_routes, offered_routes, switched_off
 from mddbd.rest.routes import EVENTS_ON_THE_MCP_PORT
 from mddbd.server.mcp import open_endpoint
 from storage.errors import Overloaded
 
-_UNLIMITED = frozenset({"/health", "/v1/health", "/metrics"})
-"""They matter most when the port is at its busiest."""
+_EXEMPT_PATHS = frozenset({"/health", "/v1/health", "/metrics"})
+"""Paths exempt from the rate and concurrency limits, since they matter most under overload."""
 
-_NOT_ON_THE_REST_PORT = {
+_REST_PORT_HINTS = {
     **dict.fromkeys(("/mcp", "/sse"), "MCP has a port of its own (MDDB_MCP_ADDR)"),
     **dict.fromkeys(("/v1", "/v1/"), "/v1/endpoints lists the routes"),
 }
-_NOT_ON_THE_MCP_PORT = dict.fromkeys(
-    ("/", "/v1*", *_UNLIMITED), "MCP is at /mcp, and REST has a port of its own (MDDB_HTTP_ADDR)"
+_MCP_PORT_HINTS = dict.fromkeys(
+    ("/", "/v1*", *_EXEMPT_PATHS), "MCP is at /mcp, and REST has a port of its own (MDDB_HTTP_ADDR)"
 )
+
+
+class _PortOptions(NamedTuple):
+    """What differs between the middleware of the REST port and that of the MCP port."""
+
+    name: str
+    render_error: errors.ErrorRenderer
+    logs_requests: bool
+    rate_limit: RateLimit | None
+    require_auth: Callable[[web.Application, Database, Settings], None] | None
+    exempt_paths: Container[str] = ()
+    origin_tokens: OriginTokens | None = None
 
 
 @asynccontextmanager
@@ -43,19 +55,24 @@ async def open_rest_app(
 ) -> AsyncIterator[web.Application]:
     routes = offered_routes(settings)
     console = await asyncio.to_thread(read_files, settings)
-    public = {*console, *(each.path for each in routes if each.operation.access is Access.ANYONE)}
+    public = {
+        *console,
+        *(route.path for route in routes if route.operation.access is Access.ANYONE),
+    }
     if settings.auth_enabled:
         await prepare_accounts(database, settings)
-    port = _Port(
+    port = _PortOptions(
         name="rest",
-        refuse=errors.in_rest,
+        render_error=errors.rest_error,
         logs_requests=settings.log_requests,
-        rate=Rate.of_rest(settings),
-        close=partial(require_rest_auth, open_paths=public) if settings.auth_enabled else None,
-        unlimited_paths={*_UNLIMITED, *console},
+        rate_limit=RateLimit.for_rest(settings),
+        require_auth=partial(require_rest_auth, public_paths=public)
+        if settings.auth_enabled
+        else None,
+        exempt_paths={*_EXEMPT_PATHS, *console},
     )
-    app = _layered(port, database, settings, monitor)
-    app[ELSEWHERE] = _NOT_ON_THE_REST_PORT | switched_off(settings)
+    app = _create_app(port, database, settings, monitor)
+    app[ROUTE_HINTS] = _REST_PORT_HINTS | switched_off(settings)
     add_routes(app, routes, database, settings)
     add_console(app, console)
     if console:
@@ -67,60 +84,56 @@ async def open_rest_app(
 async def open_mcp_app(
     database: Database, settings: Settings, monitor: Monitor
 ) -> AsyncIterator[web.Application]:
-    port = _Port(
+    port = _PortOptions(
         name="mcp",
-        refuse=errors.in_json_rpc,
+        render_error=errors.json_rpc_error,
         logs_requests=settings.log_requests or settings.mcp_logging_enabled,
-        rate=Rate.of_mcp(settings),
-        close=require_mcp_auth if settings.mcp_requires_auth else None,
+        rate_limit=RateLimit.for_mcp(settings),
+        require_auth=require_mcp_auth if settings.mcp_requires_auth else None,
         origin_tokens=OriginTokens(database) if settings.console_enabled else None,
     )
-    app = _layered(port, database, settings, monitor)
-    app[ELSEWHERE] = _NOT_ON_THE_MCP_PORT
-    in_its_mode = settings.model_copy(update={"api_mode": settings.mcp_mode})
-    add_routes(app, [EVENTS_ON_THE_MCP_PORT], database, in_its_mode)
+    app = _create_app(port, database, settings, monitor)
+    app[ROUTE_HINTS] = _MCP_PORT_HINTS
+    mcp_settings = settings.model_copy(update={"api_mode": settings.mcp_mode})
+    add_routes(app, [EVENTS_ON_THE_MCP_PORT], database, mcp_settings)
     async with open_endpoint(database, settings, monitor.observe_call) as endpoint:
         monitor.catalogue = endpoint.catalogue
-        add_mcp_routes(app, endpoint, identify=principal_of, admit_stream=_admit_mcp_stream)
+        mcp_endpoint.add_routes(
+            app, endpoint, identify=principal_of, admit_stream=_admit_mcp_stream
+        )
         yield app
 
 
 def _admit_mcp_stream(request: web.Request) -> None:
     try:
         request.app[CONNECTIONS].admit_stream(request)
-    except Overloaded as refusal:
-        raise McpOverloaded(str(refusal)) from None
+    except Overloaded as error:
+        raise mcp_endpoint.Overloaded(str(error)) from None
 
 
-class _Port(NamedTuple):
-    name: str
-    refuse: errors.Refuse
-    logs_requests: bool
-    rate: Rate | None
-    close: Callable[[web.Application, Database, Settings], None] | None
-    unlimited_paths: Container[str] = ()
-    origin_tokens: OriginTokens | None = None
-
-
-def _layered(
-    port: _Port, database: Database, settings: Settings, monitor: Monitor
+def _create_app(
+    port: _PortOptions, database: Database, settings: Settings, monitor: Monitor
 ) -> web.Application:
-    """From the outermost layer to the innermost."""
+    """Create an application, and install its middleware from the outermost to the innermost."""
     app = web.Application()
     app[CONNECTIONS] = monitor.connections
     monitor.install(app, logs_requests=port.logs_requests)
     app.on_shutdown.append(monitor.event_streams.on_shutdown)
-    traffic = Traffic(settings.max_requests, monitor.connections, port.refuse, port.unlimited_paths)
-    traffic.install(app)
-    monitor.metrics.in_flight.labels(port.name).set_function(traffic.__len__)
+    concurrency = Traffic(
+        settings.max_requests, monitor.connections, port.render_error, port.exempt_paths
+    )
+    concurrency.install(app)
+    monitor.metrics.in_flight.labels(port.name).set_function(concurrency.__len__)
     app.middlewares.append(errors_as_json)
-    guard(app, settings, is_closed=port.close is not None, tokens=port.origin_tokens)
-    limiter = port.rate and RateLimiter(port.rate, port.refuse, port.unlimited_paths)
+    install_cors(
+        app, settings, requires_auth=port.require_auth is not None, tokens=port.origin_tokens
+    )
+    limiter = port.rate_limit and RateLimiter(port.rate_limit, port.render_error, port.exempt_paths)
     if limiter:
-        app.middlewares.append(limiter.before_the_gate)
+        app.middlewares.append(limiter.before_auth)
         app.on_response_prepare.append(limiter.on_response_prepare)
-    if port.close:
-        port.close(app, database, settings)
+    if port.require_auth:
+        port.require_auth(app, database, settings)
     if limiter:
-        app.middlewares.append(limiter.after_the_gate)
+        app.middlewares.append(limiter.after_auth)
     return app

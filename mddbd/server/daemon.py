@@ -1,7 +1,4 @@
-"""Serving on ports.
-
-What `MDDB_PRODUCTION` insists on.
-"""
+"""The daemon: startup checks, then serving REST and MCP on their ports until shutdown."""
 
 import asyncio
 import gc
@@ -20,49 +17,33 @@ from config.values import ListenAddress
 from mddbd import __version__
 from mddbd.database import rpc
 from mddbd.database.election import SharedDatabase
-from mddbd.http.auth import SECRET_BYTES
-from mddbd.http.listeners import listening, serving, tls_context
+from mddbd.http.auth import MIN_SECRET_BYTES
+from mddbd.http.concurrency_limit import TRAFFIC
+from mddbd.http.listeners import listening, serving
 from mddbd.http.monitoring import Monitor
-from mddbd.http.rate_limit import TRAFFIC
+from mddbd.http.tls import tls_context
 from mddbd.logs import as_json_line
 from mddbd.operations.base import Database
 from mddbd.operations.folders import bind_as_set
 from mddbd.server.apps import open_mcp_app, open_rest_app
 
-
-def check_production(settings: Settings) -> None:
-    """Raises `BadSettings`, naming all that is missing."""
-    secret = settings.auth_jwt_secret.get_secret_value() if settings.auth_jwt_secret else ""
-    ports = [(settings.http_enabled, settings.http_addr), (settings.mcp_enabled, settings.mcp_addr)]
-    uses_tcp = any(is_on and not address.socket_path for is_on, address in ports)
-    is_met = {
-        "MDDB_AUTH_ENABLED": settings.auth_enabled,
-        f"MDDB_AUTH_JWT_SECRET of {SECRET_BYTES} bytes or more": len(secret) >= SECRET_BYTES,
-        "MDDB_TLS_ENABLED (or MDDB_TLS_INSECURE_OK, behind a proxy that does TLS)": (
-            settings.tls_enabled or settings.tls_insecure_ok or not uses_tcp
-        ),
-        "MDDB_RATE_LIMIT_ENABLED": settings.rate_limit_enabled or not settings.http_enabled,
-        "MDDB_MCP_RATE_LIMIT_ENABLED": settings.mcp_rate_limit_enabled or not settings.mcp_enabled,
-        "MDDB_CORS_ORIGINS without `*`": "*" not in settings.cors_origins,
-    }
-    if missing := [need for need, is_there in is_met.items() if not is_there]:
-        raise BadSettings(f"MDDB_PRODUCTION needs {'; '.join(missing)}")
-
-
 logger = logging.getLogger(__name__)
 
 
 class _Port(NamedTuple):
+    """One port to serve: REST or MCP."""
+
     label: str
     setting: str
+    """The prefix of the port's variables, such as `MDDB_HTTP`."""
     address: ListenAddress
     path: str
-    is_closed: bool
-    app: Callable[[Database, Settings, Monitor], AbstractAsyncContextManager[web.Application]]
+    requires_auth: bool
+    open_app: Callable[[Database, Settings, Monitor], AbstractAsyncContextManager[web.Application]]
 
 
 async def serve_ports(settings: Settings, announce: Callable[[str], None]) -> None:
-    """Runs until it is cancelled."""
+    """Serve until cancelled. `announce` gets the startup banner once the ports are open."""
     ports = _enabled_ports(settings)
     if settings.production:
         check_production(settings)
@@ -75,12 +56,15 @@ async def serve_ports(settings: Settings, announce: Callable[[str], None]) -> No
             "to give full access to anyone who can reach the port"
         )
     async with AsyncExitStack() as stack:
-        # The ports come first, so that one in use stops start-up before any file is made.
-        listeners = [stack.enter_context(listening(each.address, each.setting)) for each in ports]
-        settings = _with_ports_taken(settings, ports, listeners)
+        # Bind first, so that a port in use stops startup before any file is created.
+        listeners = [stack.enter_context(listening(port.address, port.setting)) for port in ports]
+        settings = _with_bound_ports(settings, ports, listeners)
         database = await stack.enter_async_context(SharedDatabase.open(settings, is_daemon=True))
         await bind_as_set(database, settings)
-        apps = [await stack.enter_async_context(p.app(database, settings, monitor)) for p in ports]
+        apps = [
+            await stack.enter_async_context(port.open_app(database, settings, monitor))
+            for port in ports
+        ]
 
         async def drain() -> None:
             await asyncio.gather(*(app[TRAFFIC].drain(settings.shutdown_timeout) for app in apps))
@@ -101,50 +85,72 @@ async def serve_ports(settings: Settings, announce: Callable[[str], None]) -> No
             )
         if settings.http_enabled and settings.console_enabled and not ports[0].address.socket_path:
             lines.append(f"  Web   {_url(ports[0]._replace(path='/'), listeners[0][0], settings)}")
-        lines += [f"  {n!r} follows {str(path)!r}" for n, path in settings.watch.items() if path]
+        lines += [
+            f"  {name!r} watches {str(path)!r}" for name, path in settings.watch.items() if path
+        ]
         if settings.log_format == "json":
             lines = [as_json_line(line.strip(), settings) for line in lines]
-        # What is loaded by now stays, and walking it in each full collection would stall requests.
+        # Startup objects live forever, and scanning them in each full GC would stall requests.
         gc.freeze()
         announce("\n".join(lines))
         await asyncio.Future()
 
 
+def check_production(settings: Settings) -> None:
+    """Enforce `MDDB_PRODUCTION`. Raises `BadSettings` with every unmet requirement."""
+    secret = settings.auth_jwt_secret.get_secret_value() if settings.auth_jwt_secret else ""
+    ports = [(settings.http_enabled, settings.http_addr), (settings.mcp_enabled, settings.mcp_addr)]
+    uses_tcp = any(is_enabled and not address.socket_path for is_enabled, address in ports)
+    has_long_secret = len(secret) >= MIN_SECRET_BYTES
+    requirements = {
+        "MDDB_AUTH_ENABLED": settings.auth_enabled,
+        f"MDDB_AUTH_JWT_SECRET of {MIN_SECRET_BYTES} bytes or more": has_long_secret,
+        "MDDB_TLS_ENABLED (or MDDB_TLS_INSECURE_OK, behind a proxy that does TLS)": (
+            settings.tls_enabled or settings.tls_insecure_ok or not uses_tcp
+        ),
+        "MDDB_RATE_LIMIT_ENABLED": settings.rate_limit_enabled or not settings.http_enabled,
+        "MDDB_MCP_RATE_LIMIT_ENABLED": settings.mcp_rate_limit_enabled or not settings.mcp_enabled,
+        "MDDB_CORS_ORIGINS without `*`": "*" not in settings.cors_origins,
+    }
+    if missing := [requirement for requirement, is_met in requirements.items() if not is_met]:
+        raise BadSettings(f"MDDB_PRODUCTION needs {'; '.join(missing)}")
+
+
 def _enabled_ports(settings: Settings) -> list[_Port]:
     ports = []
     if settings.http_enabled:
-        address, is_closed = settings.rest_address, settings.auth_enabled
-        ports.append(_Port("REST", "MDDB_HTTP", address, "/v1", is_closed, open_rest_app))
+        address, requires_auth = settings.rest_address, settings.auth_enabled
+        ports.append(_Port("REST", "MDDB_HTTP", address, "/v1", requires_auth, open_rest_app))
     if settings.mcp_enabled:
-        address, is_closed = settings.mcp_address, settings.mcp_requires_auth
-        ports.append(_Port("MCP", "MDDB_MCP", address, "/mcp", is_closed, open_mcp_app))
+        address, requires_auth = settings.mcp_address, settings.mcp_requires_auth
+        ports.append(_Port("MCP", "MDDB_MCP", address, "/mcp", requires_auth, open_mcp_app))
     if not ports:
         raise BadSettings("MDDB_HTTP_ENABLED and MDDB_MCP_ENABLED are both off: turn one on")
-    taken = os.path.realpath(rpc.socket_path(settings.local_path))
+    rpc_socket = os.path.realpath(rpc.socket_path(settings.local_path))
     for port in ports:
-        if (path := port.address.socket_path) and os.path.realpath(path) == taken:
+        if (path := port.address.socket_path) and os.path.realpath(path) == rpc_socket:
             raise BadSettings(f"{port.setting}_ADDR is the database's own socket: choose another")
     return ports
 
 
-def _with_ports_taken(
+def _with_bound_ports(
     settings: Settings, ports: list[_Port], listeners: list[list[socket.socket]]
 ) -> Settings:
-    """Where any free one was asked for, so that `/v1/config` can tell which."""
-    taken = {
+    """Replace port 0 with the port that was bound, so that `/v1/config` reports it."""
+    bound = {
         f"{port.setting.removeprefix('MDDB_').lower()}_port": sockets[0].getsockname()[1]
         for port, sockets in zip(ports, listeners, strict=True)
         if not (port.address.port or port.address.socket_path)
     }
-    return settings.model_copy(update=taken)
+    return settings.model_copy(update=bound)
 
 
 def _is_exposed(port: _Port, settings: Settings) -> bool:
     """Return whether other machines could use the port without any authentication."""
-    needs_a_certificate = (
+    requires_certificate = (
         settings.tls_enabled and settings.tls_client_ca and settings.tls_client_auth == "require"
     )
-    return not (port.address.is_local or port.is_closed or needs_a_certificate)
+    return not (port.address.is_local or port.requires_auth or requires_certificate)
 
 
 def _url(port: _Port, listener: socket.socket, settings: Settings) -> str:

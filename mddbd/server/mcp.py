@@ -1,7 +1,4 @@
-"""The MCP endpoint that the settings ask for.
-
-Serving MCP on stdin and stdout.
-"""
+"""Assembly of the MCP endpoint from the settings, and serving it on stdio."""
 
 import os
 from collections.abc import AsyncIterator
@@ -33,25 +30,26 @@ from storage.db import file_locks
 async def open_endpoint(
     database: Database, settings: Settings, observer: Observer
 ) -> AsyncIterator[Endpoint]:
-    gateway = ToolRunner(database, settings)
+    """Open the MCP endpoint with its tools, plugins, subscriptions and stores."""
+    runner = ToolRunner(database, settings)
     model = await database.call(get_model, EmptyRequest(), ENDPOINT)
-    catalogue = _catalogue(gateway, settings, has_embeddings=model.enabled)
-    followers = _install_plugins(catalogue, database, settings)
+    catalogue = _build_catalogue(runner, settings, has_embeddings=model.enabled)
+    change_handlers = _install_plugins(catalogue, database, settings)
     if settings.mcp_subscriptions:
-        followers.append(Publisher(catalogue, gateway).publish)
-    usual = instructions_for(catalogue.tools, has_embeddings=model.enabled)
+        change_handlers.append(Publisher(catalogue, runner).publish)
+    default_instructions = instructions_for(catalogue.tools, has_embeddings=model.enabled)
     async with AsyncExitStack() as stack:
-        for follower in followers:
-            await stack.enter_async_context(following(database, follower))
+        for handler in change_handlers:
+            await stack.enter_async_context(following(database, handler))
         tasks = None
         if catalogue.has_tasks:
-            runner = stack.enter_context(file_locks.announced(settings.local_path))
-            tasks = DatabaseTaskStore(database, runner)
+            runner_id = stack.enter_context(file_locks.announced(settings.local_path))
+            tasks = DatabaseTaskStore(database, runner_id)
         limits = limits_of(settings)
         async with Endpoint(
             catalogue,
             _server_info(settings),
-            instructions=settings.mcp_instructions or usual,
+            instructions=settings.mcp_instructions or default_instructions,
             pin=settings.mcp_protocol_version,
             limits=limits,
             state_key=await _state_key(database, settings),
@@ -62,6 +60,21 @@ async def open_endpoint(
             observer=observer,
         ) as endpoint:
             yield endpoint
+
+
+async def serve_on_stdio(settings: Settings) -> None:
+    """Serve MCP on stdin and stdout until cancelled, or until stdin is closed."""
+
+    def observe(served: Served) -> None:
+        if settings.mcp_logging_enabled:
+            log_request(served.seconds, served)
+
+    async with (
+        SharedDatabase.open(settings) as database,
+        open_endpoint(database, settings, observe) as endpoint,
+    ):
+        await bind_as_set(database, settings)
+        await serve_stdio(endpoint)
 
 
 def _server_info(settings: Settings) -> ServerInfo:
@@ -80,37 +93,38 @@ async def _state_key(database: Database, settings: Settings) -> bytes:
     return (await database.call(get_state_key, EmptyRequest(), ENDPOINT)).key.encode()
 
 
-def _catalogue(gateway: ToolRunner, settings: Settings, *, has_embeddings: bool) -> Catalogue:
+def _build_catalogue(runner: ToolRunner, settings: Settings, *, has_embeddings: bool) -> Catalogue:
     reasons = {
-        each.name: _why_withheld(each, gateway, settings, has_embeddings) for each in DEFINITIONS
+        spec.name: _disabled_reason(spec, runner, settings, has_embeddings) for spec in DEFINITIONS
     }
-    offered = [each for each in DEFINITIONS if reasons[each.name] is None]
+    enabled = [spec for spec in DEFINITIONS if reasons[spec.name] is None]
     if settings.mcp_config:
-        offered += custom.load(settings.mcp_config)
+        enabled += custom.load(settings.mcp_config)
     return Catalogue(
-        tools=[tool_for(each, gateway, settings) for each in offered],
-        resources=resources(gateway, live=settings.mcp_subscriptions),
-        templates=templates(gateway, live=settings.mcp_subscriptions),
-        prompts=prompts(gateway),
+        tools=[tool_for(spec, runner, settings) for spec in enabled],
+        resources=resources(runner, live=settings.mcp_subscriptions),
+        templates=templates(runner, live=settings.mcp_subscriptions),
+        prompts=prompts(runner),
         explain_unknown_tool=reasons.get,
-        audience=ByRights(offered) if settings.mcp_requires_auth else None,
+        audience=ByRights(enabled) if settings.mcp_requires_auth else None,
     )
 
 
 def _install_plugins(
     catalogue: Catalogue, database: Database, settings: Settings
 ) -> list[ChangeHandler]:
-    # A plugin has no context to spare, and might write back a result that had been cut.
-    uncut = ToolRunner(database, settings, settings.max_page_bytes)
-    followers: list[ChangeHandler] = []
+    # Results are not truncated for a plugin: it has no context window, and might write one back.
+    runner = ToolRunner(database, settings, settings.max_page_bytes)
+    change_handlers: list[ChangeHandler] = []
     for entry in settings.mcp_plugins:
-        plugins.install(entry, plugins.Server(catalogue, uncut, followers))
-    return followers
+        plugins.install(entry, plugins.Server(catalogue, runner, change_handlers))
+    return change_handlers
 
 
-def _why_withheld(
-    tool: ToolSpec[Any, Any], gateway: ToolRunner, settings: Settings, has_embeddings: bool
+def _disabled_reason(
+    tool: ToolSpec[Any, Any], runner: ToolRunner, settings: Settings, has_embeddings: bool
 ) -> str | None:
+    """Return why a built-in tool is not served, or None if it is."""
     if not settings.mcp_builtin_tools:
         return f"the tool {tool.name} is built in, and MDDB_MCP_BUILTIN_TOOLS is off"
     toolset = TOOLSET_OF[tool.name]
@@ -123,21 +137,6 @@ def _why_withheld(
             )
         if not has_embeddings:
             return f"the tool {tool.name} needs an embedding model: set MDDB_EMBEDDING_PROVIDER"
-    if not Caller("mcp", gateway.mode).could(tool.operation):
+    if not Caller("mcp", runner.mode).could(tool.operation):
         return f"the tool {tool.name} is not available in read-only mode (MDDB_MCP_MODE, MDDB_MODE)"
     return None
-
-
-async def serve_on_stdio(settings: Settings) -> None:
-    """Runs until it is cancelled, or stdin ends."""
-
-    def observe(served: Served) -> None:
-        if settings.mcp_logging_enabled:
-            log_request(served.seconds, served)
-
-    async with (
-        SharedDatabase.open(settings) as database,
-        open_endpoint(database, settings, observe) as endpoint,
-    ):
-        await bind_as_set(database, settings)
-        await serve_stdio(endpoint)

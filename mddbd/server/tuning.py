@@ -1,4 +1,4 @@
-"""What a server changes in the defaults of its own process."""
+"""Process tuning for a server: malloc arenas, garbage collection and the open file limit."""
 
 import ctypes
 import gc
@@ -12,18 +12,18 @@ _OPEN_FILE_LIMITS = (1024 * 1024, 10_240)  # macOS may refuse more than the last
 
 
 def tune_process() -> None:
-    """Call before any thread starts."""
-    # glibc gives each thread a heap, which keeps what was freed there from every other thread.
-    # Python's threads take turns anyway, so they gain little from having their own.
+    """Tune this process. Call it before any thread starts."""
+    # glibc gives each thread an arena, and memory freed there is unavailable to other threads.
+    # The GIL serializes Python's threads anyway, so separate arenas gain little.
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
-    # Python 3.11 collects after 700, which a few requests in flight reach with no garbage at all.
+    # Python 3.11 collects after 700 allocations, which a few requests reach with no garbage.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     _raise_open_file_limit()
 
 
 def _raise_open_file_limit() -> None:
-    """Each connection is a file, and the usual soft limit is 1,024, or 256 on macOS."""
+    """Raise the soft limit, usually 1,024 (256 on macOS), since each connection needs a file."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     for wanted in _OPEN_FILE_LIMITS:
         limit = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)

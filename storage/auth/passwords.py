@@ -4,7 +4,6 @@ Hashing is slow by design, so it runs on one thread of its own, behind a bounded
 """
 
 import asyncio
-import ipaddress
 import math
 import secrets
 import unicodedata
@@ -16,7 +15,7 @@ from typing import TypeVar
 from argon2 import PasswordHasher
 from argon2.exceptions import VerifyMismatchError
 
-from storage.auth.rate_limit import FixedWindowCounter
+from storage.auth.rate_limit import FixedWindowCounter, client_network
 from storage.concurrency import QueueLimit
 from storage.errors import Invalid, RateLimited
 
@@ -33,13 +32,6 @@ _MAX_TRACKED_KEYS = 30_000
 _HASHER = PasswordHasher()
 
 _Result = TypeVar("_Result")
-
-
-def network_of(address: str | None) -> str:
-    """Return the rate limit key of an address: for IPv6 its /64, all of which one host may use."""
-    if address and ":" in address:
-        return ipaddress.IPv6Address(address).packed[:8].hex()
-    return address or ""
 
 
 class Passwords:
@@ -71,7 +63,7 @@ class Passwords:
 
         Without a hash it takes just as long, so that timing does not reveal which users exist.
         """
-        network = network_of(address)
+        network = client_network(address)
         limits = {
             ("both", user, network): FAILURES_OF_USER_AT_ADDRESS,
             ("address", network): MAX_FAILURES_PER_ADDRESS,

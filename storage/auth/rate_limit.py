@@ -1,5 +1,6 @@
 """Fixed-window counters for rate limiting, of failed logins and of HTTP requests alike."""
 
+import ipaddress
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
@@ -57,3 +58,10 @@ class FixedWindowCounter:
             window.count -= 1
             if not window.count:
                 del self._windows[key]
+
+
+def client_network(address: str | None) -> str:
+    """Return the rate limit key of an address: for IPv6 its /64, all of which one host may use."""
+    if address and ":" in address:
+        return ipaddress.IPv6Address(address).packed[:8].hex()
+    return address or ""

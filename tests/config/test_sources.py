@@ -18,7 +18,7 @@ def file(tmp_path):
     return write
 
 
-def test_a_flag_beats_a_variable_which_beats_the_file(file):
+def test_a_flag_overrides_a_variable_which_overrides_the_file(file):
     path = file("database: {path: file.db, mode: read}\nmcp:\n  serverInfo: {name: filed}")
     variables = {"MDDB_PATH": "variable.db", "MDDB_MODE": "write", "MDDB_MCP_SERVER_NAME": " "}
     settings, warnings = load({"db": "flag.db"}, variables | {"MDDB_CONFIG": str(path)}, None)
@@ -64,14 +64,14 @@ def test_durations(text, seconds):
         ("MDDB_FTS_DEFAULT_LANG", "x" * 65, "at most"),
     ],
 )
-def test_a_bad_value_is_named_with_what_the_setting_takes(variable, value, takes):
+def test_a_bad_value_is_named_with_what_the_setting_accepts(variable, value, takes):
     with pytest.raises(BadSettings) as refused:
         load({}, {variable: value}, None)
     assert f"{variable} is {value!r}" in str(refused.value)
     assert takes in str(refused.value)
 
 
-def test_the_pins_are_those_that_the_endpoint_knows():
+def test_the_protocol_version_setting_accepts_the_revisions_that_the_endpoint_supports():
     pins, _ = get_args(Settings.model_fields["mcp_protocol_version"].annotation)
     assert get_args(pins) == PINNABLE_REVISIONS
 
@@ -87,12 +87,12 @@ def test_the_file_keeps_dates_as_text_and_takes_lists(file):
     ("text", "cause"),
     [("a: [", "not valid YAML"), ("- a", "name: value"), ("database: {mode: x}", "database.mode")],
 )
-def test_a_bad_file_stops_start_up(file, text, cause):
+def test_an_invalid_file_stops_startup(file, text, cause):
     with pytest.raises(BadSettings, match=cause):
         load({}, {}, file(text))
 
 
-def test_a_missing_file_stops_start_up(tmp_path):
+def test_a_missing_file_stops_startup(tmp_path):
     with pytest.raises(BadSettings, match="No such file"):
         load({}, {}, tmp_path / "absent.yaml")
 
@@ -111,10 +111,10 @@ def test_a_bad_secret_is_named_and_not_shown():
     assert "hunter2" not in str(refusal.value)
 
 
-def test_a_protection_that_is_not_there_is_never_ignored():
+def test_an_unsupported_security_setting_is_never_ignored():
     with pytest.raises(BadSettings, match="needs MDDB_AUTH_JWT_SECRET"):
         load({}, {"MDDB_AUTH_ENABLED": "true"}, None)
-    with pytest.raises(BadSettings, match="without MDDB_MCP_API_KEY_ENABLED"):
+    with pytest.raises(BadSettings, match="no effect unless MDDB_MCP_API_KEY_ENABLED"):
         load({}, {"MDDB_MCP_API_KEYS": "key"}, None)
     with pytest.raises(BadSettings, match="unset MDDB_ENCRYPTION_KEY, since"):
         load({}, {"MDDB_ENCRYPTION_KEY": "key"}, None)

@@ -20,7 +20,7 @@ def test_the_variable_lists_folders(variable, folders):
     assert load({}, {"MDDB_WATCH": variable}, None).settings.watch == expected
 
 
-def test_a_flag_is_taken_whole_and_a_file_gives_a_mapping(tmp_path):
+def test_a_flag_is_not_split_at_commas_and_a_file_gives_a_mapping(tmp_path):
     (file := tmp_path / "mddb.yaml").write_text("watch: {folders: {a.b: /x, c: ''}, lang: de}")
     settings, warnings = load({}, {}, file)
     assert (settings.watch, settings.watch_lang) == ({"a.b": Path("/x"), "c": None}, "de")

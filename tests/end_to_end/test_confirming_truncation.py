@@ -4,7 +4,7 @@ from mcp.types import ElicitResult
 A = {"collection": "notes", "key": "a"}
 
 
-async def test_history_is_cut_only_as_far_as_the_user_agreed(workspace):
+async def test_history_is_truncated_only_as_far_as_the_user_confirmed(workspace):
     daemon = workspace.serve(MDDB_MCP_CONFIRM_DESTRUCTIVE="true", MDDB_MCP_TOOLSETS="admin")
     for _ in range(3):
         daemon.rest("add", **A)
@@ -29,7 +29,9 @@ async def test_history_is_cut_only_as_far_as_the_user_agreed(workspace):
         "Erase 3 revisions",
         "Keep only the newest 1",
     ]
-    assert all(each.startswith(start) for each, start in zip(questions, starts, strict=True))
+    assert all(
+        question.startswith(start) for question, start in zip(questions, starts, strict=True)
+    )
     assert daemon.rest("collection-config?collection=notes")["config"] == {
         "type": "default",
         "icon": "x",

@@ -6,7 +6,7 @@ import pytest
 from tests.support.client import Client
 from tests.support.events import ALL, AUTH, Receiver, following, listed, sign_in
 
-NEAR = {"MDDB_OUTBOUND_ALLOWLIST": "127.0.0.1", "MDDB_WEBHOOK_BACKOFF": "10ms"}
+ALLOW_PRIVATE = {"MDDB_OUTBOUND_ALLOWLIST": "127.0.0.1", "MDDB_WEBHOOK_BACKOFF": "10ms"}
 
 
 @pytest.fixture
@@ -22,7 +22,7 @@ async def serve(workspace):
 
 async def test_a_kill_loses_no_event_and_a_stop_repeats_none(serve, aiohttp_server):
     hook = await Receiver(None).serve(aiohttp_server)
-    daemon, client = serve(**NEAR)
+    daemon, client = serve(**ALLOW_PRIVATE)
     await client.ok("webhooks", url=hook.url, events=ALL)
     for key in "abc":
         await client.add(key)
@@ -31,7 +31,7 @@ async def test_a_kill_loses_no_event_and_a_stop_repeats_none(serve, aiohttp_serv
     daemon.process.wait()
 
     hook.status = 200
-    daemon, client = serve(**NEAR)
+    daemon, client = serve(**ALLOW_PRIVATE)
     assert [(await hook.next())["key"] for _ in "abc"] == [*"abc"]
     assert (await hook.attempt())["webhook-id"] == cut_short["webhook-id"]
     hook.status = None
@@ -44,7 +44,7 @@ async def test_a_kill_loses_no_event_and_a_stop_repeats_none(serve, aiohttp_serv
         assert await stream.response.read() == b""
 
     hook.status = 200
-    daemon, client = serve(**NEAR)
+    daemon, client = serve(**ALLOW_PRIVATE)
     assert (await hook.next())["key"] == "d"
     await client.add("e")
     async with following(client, stream.last_id) as resumed:
@@ -52,9 +52,9 @@ async def test_a_kill_loses_no_event_and_a_stop_repeats_none(serve, aiohttp_serv
     assert "Traceback" not in daemon.log.read_text()
 
 
-async def test_later_settings_bind_a_webhook_that_is_already_there(serve, aiohttp_server):
+async def test_later_settings_apply_to_an_existing_webhook(serve, aiohttp_server):
     hook = await Receiver(200).serve(aiohttp_server)
-    daemon, client = serve(**NEAR)
+    daemon, client = serve(**ALLOW_PRIVATE)
     await client.ok("webhooks", url=hook.url, events=ALL)
     daemon.stop()
 
@@ -63,7 +63,9 @@ async def test_later_settings_bind_a_webhook_that_is_already_there(serve, aiohtt
     assert "MDDB_OUTBOUND_ALLOWLIST" in (await listed(client, state="retrying"))["lastError"]
     daemon.stop()
 
-    _, client = serve(**NEAR, **{f"MDDB_{name.upper()}": str(each) for name, each in AUTH.items()})
+    _, client = serve(
+        **ALLOW_PRIVATE, **{f"MDDB_{name.upper()}": str(value) for name, value in AUTH.items()}
+    )
     suspended = await listed(await sign_in(client), state="suspended")
     assert "MDDB_AUTH_ENABLED" in suspended["lastError"]
     assert hook.attempts.empty()

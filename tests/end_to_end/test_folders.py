@@ -5,7 +5,7 @@ from tests.support.waiting import eventually_sync
 TEXT = "# Tides\n\nIntro.\n\n## Spring\n\nThe estuary floods.\n"
 
 
-def test_a_daemon_follows_the_folder_that_holds_its_database(workspace):
+def test_a_daemon_watches_the_folder_that_holds_its_database(workspace):
     workspace.write({"a.md": TEXT})
     daemon = workspace.serve("--watch", "notes=.", "--lang", "de", "--write-back")
     eventually_sync(lambda: daemon.rest("fts", query="estuary")["total"])
@@ -36,7 +36,7 @@ def test_a_command_answers_from_the_files_as_they_are_now(workspace):
     assert not (workspace.folder / "notes/b.md").exists()
 
 
-def test_a_folder_that_does_not_exist_stops_start_up(workspace):
+def test_a_folder_that_does_not_exist_stops_startup(workspace):
     finished = workspace.run("stdio", "--watch", "notes=typo")
     assert (finished.returncode, finished.stdout) == (1, b"")
     assert b"no such folder" in finished.stderr

@@ -1,4 +1,4 @@
-"""The real model, which is downloaded the first time."""
+"""Semantic search with the real local model, which is downloaded on first use."""
 
 import psutil
 import pytest
@@ -55,10 +55,10 @@ async def test_a_question_finds_an_answer_that_shares_no_word_with_it(workspace,
     )
     children = psutil.Process(daemon.process.pid).children()
     assert daemon.stop() == 0
-    assert not any(each.is_running() for each in children)
+    assert not any(child.is_running() for child in children)
 
 
-async def test_chunks_fit_the_model_and_use_its_room(tokenizer):
+async def test_chunks_fit_the_model_and_fill_its_input(tokenizer):
     encoder = LocalEncoder(spec_of("local", None, None, None, None, None), "document")
     texts = ["a.b,c;" * 2000, "蜂蜜很甜。" * 1000, "Plain words go a long way. " * 500]
     cuts = await encoder.cut([Source("Title", text.encode()) for text in texts], 1500)
@@ -69,10 +69,10 @@ async def test_chunks_fit_the_model_and_use_its_room(tokenizer):
         assert sum(counts) / len(counts) > 128
 
 
-async def test_a_text_that_the_model_fails_on_is_blamed_alone(tokenizer):
+async def test_only_the_text_that_the_model_fails_on_is_rejected(tokenizer):
     encoder = LocalEncoder(spec_of("local", None, None, 1000, None, None), "document")
     with pytest.raises(Rejected, match="failed on this text"):
-        await encoder.embed(["a, " * 400])  # It has room for 512 tokens.
+        await encoder.embed(["a, " * 400])  # The model accepts 512 tokens.
     assert (await encoder.embed(["text"])).shape == (1, 384)
     await encoder.close()
     with pytest.raises(ModelFailed, match="being changed or closed"):

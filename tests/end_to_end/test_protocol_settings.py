@@ -1,4 +1,4 @@
-"""Each setting that turns on more of MCP, doing its work in the real daemon."""
+"""Each setting that enables an optional MCP feature, tested in the real daemon."""
 
 import json
 import re
@@ -171,7 +171,7 @@ async def test_the_user_is_asked_again_if_more_would_now_be_lost(workspace, ask)
     assert daemon.rest("stats")["totalDocuments"] == 2
 
 
-async def test_a_yes_does_not_erase_what_was_written_after_the_question(workspace, ask):
+async def test_a_confirmation_does_not_erase_what_was_written_after_the_question(workspace, ask):
     daemon = workspace.serve(**CONFIRMING)
     daemon.rest("add", collection="notes", key="a")
 
@@ -201,7 +201,9 @@ async def test_a_task_that_is_cancelled_in_mid_write_reports_the_write(workspace
     assert (await finished(ask, daemon, task))["result"]["structuredContent"]["added"] == 3000
 
 
-async def test_a_round_trip_begun_on_one_daemon_ends_on_another_with_the_same_key(workspace, ask):
+async def test_an_input_request_begun_on_one_daemon_ends_on_another_with_the_same_key(
+    workspace, ask
+):
     daemons = [
         workspace.serve(MDDB_PATH=f"{n}.db", MDDB_MCP_STATE_KEY=key, **CONFIRMING)
         for n, key in enumerate(["shared", "shared", "other"])
@@ -212,7 +214,7 @@ async def test_a_round_trip_begun_on_one_daemon_ends_on_another_with_the_same_ke
     retry = confirmed(asked)
     assert (await ask(daemons[2], "tools/call", retry, declaring=ASKS)).failure == (400, -32602)
     await ask(daemons[1], "tools/call", retry, declaring=ASKS)
-    assert [each.rest("stats")["totalDocuments"] for each in daemons] == [1, 0, 1]
+    assert [daemon.rest("stats")["totalDocuments"] for daemon in daemons] == [1, 0, 1]
 
 
 async def test_a_question_outlives_a_restart_and_its_answer_starts_a_task(workspace, ask):
@@ -307,7 +309,7 @@ async def test_the_manual_s_plugin_and_custom_tool_work(workspace, mode):
         ("plugin.py:register", "def register(", "line 1"),
     ],
 )
-def test_a_bad_plugin_stops_start_up(workspace, entry, source, says):
+def test_a_bad_plugin_stops_startup(workspace, entry, source, says):
     workspace.write({"plugin.py": source})
     finished = workspace.run(MDDB_MCP_PLUGINS=entry)
     [line] = finished.stderr.decode().splitlines()

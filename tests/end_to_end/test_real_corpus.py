@@ -1,4 +1,4 @@
-"""The main job: a real documentation folder, searched by real clients."""
+"""The main use case: a real documentation folder, searched by real clients."""
 
 import json
 import subprocess

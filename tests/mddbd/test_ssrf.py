@@ -1,4 +1,7 @@
-"""Every name here resolves to a server of the test's own, so a broken guard reaches no other."""
+"""SSRF protection.
+
+Every name here resolves to the test's own server, so a broken check would reach no other.
+"""
 
 import asyncio
 import socket
@@ -50,12 +53,12 @@ async def server(aiohttp_server):
     fe80::1%eth0 fec0::1 ff0e::1 127.1 2130706433 0x7f.0.0.1 name
     168.63.129.16 192.88.99.1 3fff::1""".split(),  # noqa: SIM905
 )
-def test_an_address_that_is_not_public(address):
+def test_a_special_or_private_address_is_not_public(address):
     assert not is_public(address)
 
 
 @pytest.mark.parametrize("address", ["8.8.8.8", "::ffff:8.8.8.8", "64:ff9b::8.8.8.8", "2600::1"])
-def test_a_public_address(address):
+def test_a_global_address_is_public(address):
     assert is_public(address)
 
 
@@ -77,9 +80,7 @@ async def test_a_listed_host_cannot_redirect_to_one_that_is_not(server, target):
     assert len(server.seen) == 1
 
 
-async def test_what_is_allowed_goes_by_no_proxy_and_with_no_cookie(
-    server, aiohttp_server, monkeypatch
-):
+async def test_an_allowed_request_uses_no_proxy_and_no_cookie(server, aiohttp_server, monkeypatch):
     proxy = await aiohttp_server(web.Application())
     monkeypatch.setenv("http_proxy", str(proxy.make_url("")))
     async with (
@@ -87,10 +88,10 @@ async def test_what_is_allowed_goes_by_no_proxy_and_with_no_cookie(
         session.get(f"http://inner.test:{server.port}/?to=inner.test") as response,
     ):
         assert response.status == 200
-    assert [dict(each.cookies) for each in server.seen] == [{}, {}]
+    assert [dict(request.cookies) for request in server.seen] == [{}, {}]
 
 
-async def test_a_name_that_hangs_holds_up_nothing_else(server, monkeypatch):
+async def test_a_hanging_dns_lookup_blocks_nothing_else(server, monkeypatch):
     answered = threading.Event()
 
     def look_up(host, port, *_, **__):

@@ -45,7 +45,7 @@ def backup(workspace):
         "keys revoke 1234abcd",
     ],
 )
-def test_whatever_could_write_is_refused(workspace, backup, command):
+def test_any_command_that_could_write_to_a_backup_is_refused(workspace, backup, command):
     refused = workspace.run(*command.split(), "--db", BACKUP)
     assert (refused.returncode, b"b1.db is a backup" in refused.stderr) == (1, True)
 
@@ -54,7 +54,7 @@ def test_one_writable_port_is_enough_to_be_refused(workspace, backup):
     assert b"is a backup" in workspace.run("--mode=read", "--db", BACKUP, MDDB_MCP_MODE="wr").stderr
 
 
-def test_a_backup_is_no_target(workspace, backup):
+def test_a_backup_cannot_be_an_output_target(workspace, backup):
     workspace.json("import", "notes", "--collection", "new")
     for command in (
         ("copy", "mddb.db", BACKUP),
@@ -92,7 +92,7 @@ def test_a_backup_is_read_under_a_long_tmpdir(workspace, backup, depth):
     assert workspace.run(*GET, "--db", BACKUP, TMPDIR=str(scratch)).stdout.decode() == SECOND
 
 
-def test_a_backup_that_was_archived_under_another_name_is_still_one(workspace, backup):
+def test_a_renamed_backup_is_still_recognized(workspace, backup):
     shutil.copy(backup, workspace.folder / "december.db")
     assert b"mddbd copy BACKUP NEW" in workspace.run("--db", "december.db").stderr
 

@@ -23,7 +23,7 @@ def loaded_cases(tmp_path_factory):
 
 
 @pytest.mark.parametrize("key", EXPECTED)
-def test_files_as_people_save_them(loaded_cases, key):
+def test_real_world_encodings_and_line_endings_are_imported(loaded_cases, key):
     daemon, warnings = loaded_cases
     expected = EXPECTED[key]
     warning = next((line for line in warnings if f" {key}: " in line), None)
@@ -72,7 +72,7 @@ def test_importing_again_keeps_explicit_meta(workspace):
     assert meta == {"from": ["file"], "mine": ["kept"]}
 
 
-def test_a_file_that_fails_is_named_and_the_rest_go_on(workspace):
+def test_a_file_that_fails_is_named_and_the_rest_are_imported(workspace):
     workspace.write({"notes/good.md": "ok", "notes/big.md": "x" * 101, "secret.md": "outside"})
     workspace.write({"notes/latin.md": b"caf\xe9", os.fsdecode(b"notes/\xff.md"): "x"})
     (workspace.folder / "notes/escape.md").symlink_to("../secret.md")
@@ -104,7 +104,7 @@ def test_a_document_cannot_send_control_sequences_to_the_terminal(workspace):
         (("get", "only-a-key"), "one collection and one key"),
     ],
 )
-def test_a_mistake_makes_no_database(workspace, arguments, says):
+def test_a_usage_error_creates_no_database(workspace, arguments, says):
     finished = workspace.run(*arguments)
     assert finished.returncode != 0
     assert says in finished.stderr.decode()
@@ -118,7 +118,7 @@ def test_an_outline_longer_than_a_page_is_printed_whole(workspace):
     assert [int(line.split()[2]) for line in printed.splitlines()] == list(range(201))
 
 
-def test_the_help_says_the_whole_of_what_each_command_does(workspace):
+def test_the_command_summaries_in_the_help_are_not_truncated(workspace):
     commands = workspace.run("--help").stdout.decode().partition("Commands:")[2]
     assert "import" in commands
     assert "..." not in commands

@@ -18,7 +18,7 @@ ODD = """-my "nötes" 🌱 'n' \\ $HOME `id` #1, a=b; *"""
 
 
 def parsed(client, text):
-    """The server's name, and its entry."""
+    """Return the server's name and its configuration entry."""
     if client == "claude-code":
         script = b"claude() { printf '%s\\0' \"$@\"; }\n" + text
         words = subprocess.check_output(["sh"], input=script).decode().split("\0")[:-1]
@@ -61,7 +61,7 @@ def connect(run):
 
 
 def started(entry, folder):
-    """As a client starts it: in a folder of its own choice, and with no PATH to speak of."""
+    """Start the server as a client does: in another directory, and with a minimal PATH."""
     command, args = entry["command"], entry["args"]
     return Client(StdioServerParameters(command=command, args=args, cwd=folder, env={"PATH": ""}))
 
@@ -103,7 +103,7 @@ def test_flags_carry_over_with_absolute_paths(workspace, connect, home, client):
     ]
 
 
-def test_what_variables_and_the_file_say_carries_over_too(workspace, run):
+def test_settings_from_variables_and_the_file_carry_over_too(workspace, run):
     workspace.write({"s.yaml": "watch: {folders: {notes: home/notes}, writeBack: true}"})
     variables = {"MDDB_CONFIG": "s.yaml", "MDDB_PATH": "v.db", "MDDB_MCP_STATE_KEY": "s3cret" * 8}
     finished = run("--no-write-back", "connect", "codex", **variables)
@@ -118,9 +118,7 @@ def test_what_variables_and_the_file_say_carries_over_too(workspace, run):
     assert b"s3cret" not in finished.stdout + finished.stderr
 
 
-async def test_a_folder_is_served_from_a_database_of_its_own_out_of_the_way(
-    workspace, connect, home
-):
+async def test_a_folder_gets_its_own_database_in_the_data_directory(workspace, connect, home):
     def database(entry):
         return Path(entry["args"][entry["args"].index("--db") + 1])
 
@@ -169,7 +167,7 @@ def test_a_bare_url_follows_the_settings_and_says_how_to_start_the_daemon(run, h
     assert f"--watch notes={home}/notes" in finished.stderr.decode()
 
 
-def test_a_bare_url_follows_tls_and_says_that_a_closed_port_needs_a_key(run):
+def test_a_bare_url_follows_tls_and_warns_that_authentication_needs_a_key(run):
     variables = {"MDDB_TLS_ENABLED": "true", "MDDB_MCP_API_KEY_ENABLED": "true"}
     finished = run("connect", "vscode", "--url", MDDB_MCP_PORT="9100", **variables)
     assert parsed("vscode", finished.stdout)[1]["url"] == "https://localhost:9100/mcp"
@@ -217,7 +215,7 @@ def test_json_holds_the_same_text_and_instructions(workspace, run):
         (["codex", "--url"], "takes any free port"),
     ],
 )
-def test_what_would_not_work_is_refused(run, arguments, message):
+def test_an_unusable_configuration_is_refused(run, arguments, message):
     finished = run("connect", *arguments)
     assert (finished.returncode != 0, finished.stdout) == (True, b"")
     assert message in finished.stderr.decode()

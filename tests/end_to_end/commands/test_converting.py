@@ -28,7 +28,7 @@ def test_a_folder_is_converted_only_if_asked(workspace):
     workspace.write(FOLDER)
     plain = workspace.json("import", "in", *INTO)
     assert (plain["added"], plain["failed"]) == (1, 0)
-    assert "passed over 4 " in plain["warnings"][0]
+    assert "skipped 4 " in plain["warnings"][0]
     (workspace.folder / "in/out.html").symlink_to(workspace.folder / "mddb.db")
     first, again = (workspace.json("import", "in", "--convert", *INTO) for _ in range(2))
     assert (first["added"], again["unchanged"]) == (3, 4)
@@ -50,12 +50,12 @@ def test_a_file_that_is_named_is_converted(workspace):
     assert b"MDDB_MAX_UPLOAD_BYTES" in refused.stderr
 
 
-def test_without_the_extra_the_rest_works_and_it_is_named(workspace):
+def test_without_the_extra_other_formats_work_and_the_error_names_it(workspace):
     absent = f"import sys; sys.modules.update(dict.fromkeys({EXTRA}))"
     workspace.write(FOLDER | {"site/sitecustomize.py": absent})
     report = workspace.json("import", "in", "--convert", *INTO, PYTHONPATH="site")
     assert (report["added"], report["failed"]) == (1, 4)
-    assert all("needs the `convert` extra" in each for each in report["errors"])
+    assert all("needs the `convert` extra" in error for error in report["errors"])
 
 
 def test_the_daemon_imports_none_of_the_extra():

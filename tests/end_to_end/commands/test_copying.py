@@ -27,7 +27,7 @@ TABLES = "SELECT name FROM sqlite_master WHERE type = 'table'"
 
 @pytest.fixture(scope="module")
 def used(tmp_path_factory):
-    """The files of a daemon that has had a few writes."""
+    """Create a database through a daemon that has had a few writes."""
     with Workspace(tmp_path_factory.mktemp("used")) as workspace:
         daemon = workspace.serve()
         for text in ("first", f"amber [[b]] {ODD}"):
@@ -61,33 +61,39 @@ def fill_every_table(path):
             query(path, f"INSERT INTO {table} VALUES ({', '.join(values)})")
 
 
-def contents(place, like):
-    """Every row of the tables that the other has, without the identity."""
+def contents(location, like):
+    """Read every row of the tables that both engines have, except the database identity."""
     tables = [name for (name,) in query(like, TABLES)]
-    asked = [f"SELECT {'secret, head' if each == 'store' else '*'} FROM {each}" for each in tables]
-    is_file = isinstance(place, Path)
-    rows = [query(place, each) for each in asked] if is_file else ask_postgres(place, *asked)
+    statements = [
+        f"SELECT {'secret, head' if table == 'store' else '*'} FROM {table}" for table in tables
+    ]
+    is_file = isinstance(location, Path)
+    rows = (
+        [query(location, sql) for sql in statements]
+        if is_file
+        else ask_postgres(location, *statements)
+    )
     return dict(zip(tables, map(Counter, rows), strict=True))
 
 
-def holds_nothing(target, source):
+def is_empty(target, source):
     if isinstance(target, Path):
         return not [*target.parent.glob(f"{target.name}*"), *target.parent.glob(".mddbd-*")]
     return [table for table, rows in contents(target, source).items() if rows] == ["store"]
 
 
-def settings_for(place):
-    return {"MDDB_PATH" if isinstance(place, Path) else "MDDB_DATABASE_URL": str(place)}
+def settings_for(location):
+    return {"MDDB_PATH" if isinstance(location, Path) else "MDDB_DATABASE_URL": str(location)}
 
 
-def refusal(workspace, *arguments):
+def copy_error(workspace, *arguments):
     finished = workspace.run("copy", *arguments)
     assert finished.returncode
     assert b"Traceback" not in finished.stderr
     return (finished.stdout + finished.stderr).decode()
 
 
-def test_every_row_goes_there_and_back(workspace, source, postgres):
+def test_every_row_survives_a_round_trip(workspace, source, postgres):
     fill_every_table(source)
     before, back = contents(source, source), workspace.folder / "back.db"
     assert all(before.values())
@@ -128,24 +134,24 @@ def test_no_index_of_an_earlier_copy_is_trusted(workspace, source, target):
 
 def test_a_target_must_be_out_of_use_and_empty(workspace, source, target):
     daemon = workspace.serve(**settings_for(target))
-    assert "stop" in refusal(workspace, source, target)
+    assert "stop" in copy_error(workspace, source, target)
     daemon.stop()
     assert b"copied 3 documents" in workspace.run("copy", source, target).stdout
 
     before = contents(target, source)
     query(source, "INSERT INTO stop_words VALUES ('notes', 'later')")
-    assert "holds data" in refusal(workspace, source, target)
+    assert "holds data" in copy_error(workspace, source, target)
     assert contents(target, source) == before
     assert workspace.json("check", **settings_for(target))["faults"] == []
 
 
-def test_a_source_in_use_is_refused_or_told_of(workspace, source, postgres):
+def test_a_source_in_use_is_refused_or_warned_about(workspace, source, postgres):
     workspace.json("copy", source, postgres.url())
     assert "warnings" not in workspace.json("copy", postgres.url(), "quiet.db")
-    for place in (source, postgres.url()):
-        workspace.serve(**settings_for(place))
+    for location in (source, postgres.url()):
+        workspace.serve(**settings_for(location))
 
-    assert "copy the backup" in refusal(workspace, source, "a.db")
+    assert "copy the backup" in copy_error(workspace, source, "a.db")
     backup = workspace.json("backup", "--db", source)["backup"]
     assert "warnings" not in workspace.json("copy", backup, "a.db")
     assert list(Path(backup).parent.iterdir()) == [Path(backup)]
@@ -153,22 +159,22 @@ def test_a_source_in_use_is_refused_or_told_of(workspace, source, postgres):
     assert "later writes are not in the copy" in warning
 
 
-def test_an_unsound_source_leaves_no_target(workspace, source, target):
+def test_a_corrupted_source_leaves_no_target(workspace, source, target):
     query(source, "UPDATE bodies SET text = x'00' WHERE body = 1")
-    assert "does not match its digest" in refusal(workspace, source, target)
-    assert holds_nothing(target, source)
+    assert "does not match its digest" in copy_error(workspace, source, target)
+    assert is_empty(target, source)
 
 
-def test_what_is_no_source_or_no_target_is_left_as_it_is(workspace, source, postgres):
+def test_an_invalid_source_or_target_is_left_unchanged(workspace, source, postgres):
     workspace.write({"notes.md": "# Notes\n" * 1000, "gone.db-wal": "frames"})
-    assert "no database at" in refusal(workspace, "missing.db", "new.db")
-    assert "holds no database" in refusal(workspace, postgres.url(), "new.db")
-    assert "not an mddbd database" in refusal(workspace, source, "notes.md")
-    assert "left from another" in refusal(workspace, source, "gone.db")
+    assert "no database at" in copy_error(workspace, "missing.db", "new.db")
+    assert "holds no database" in copy_error(workspace, postgres.url(), "new.db")
+    assert "not an mddbd database" in copy_error(workspace, source, "notes.md")
+    assert "left from another" in copy_error(workspace, source, "gone.db")
     query(source, "UPDATE documents SET added_at = 'soon'")
-    assert "not of its column's type" in refusal(workspace, source, postgres.url("other"))
+    assert "not of its column's type" in copy_error(workspace, source, postgres.url("other"))
 
-    assert [each.name for each in workspace.folder.glob("*.db")] == [source.name]
+    assert [path.name for path in workspace.folder.glob("*.db")] == [source.name]
     assert (workspace.folder / "notes.md").read_text() == "# Notes\n" * 1000
     tables = "SELECT 1 FROM pg_tables WHERE schemaname = current_schema()"
     assert ask_postgres(postgres.url(), tables) == [[]]
@@ -178,7 +184,7 @@ def test_a_password_is_neither_needed_in_the_command_nor_shown(workspace, source
     password = postgres.cluster.password
     wrong = postgres.url().replace(password, "hunter2")
     for rest in ([wrong], [wrong.replace("2@", "2@@")], ["a.db", wrong], ["password=hunter2"]):
-        assert "hunter2" not in refusal(workspace, source, *rest)
+        assert "hunter2" not in copy_error(workspace, source, *rest)
     bare = postgres.url().replace(f":{password}", "")
     assert workspace.json("copy", source, bare, PGPASSWORD=password)["tables"]["documents"] == 3
 
@@ -193,19 +199,21 @@ def test_a_terminal_is_shown_the_progress(workspace, source):
         assert b"100%" in screen.read(1 << 16)
 
 
-@pytest.mark.parametrize("harm", [lambda rows: rows[1:], lambda rows: [(n, b"") for n, _ in rows]])
-async def test_rows_that_go_astray_are_noticed(source, postgres, monkeypatch, harm):
+@pytest.mark.parametrize(
+    "corrupt", [lambda rows: rows[1:], lambda rows: [(n, b"") for n, _ in rows]]
+)
+async def test_verification_detects_lost_or_altered_rows(source, postgres, monkeypatch, corrupt):
     from storage.db.postgres import engine
 
     load = engine.WholeTables.load
 
     async def load_badly(self, table, columns, rows):
-        await load(self, table, columns, harm(rows) if table == "bodies" else rows)
+        await load(self, table, columns, corrupt(rows) if table == "bodies" else rows)
 
     monkeypatch.setattr(engine.WholeTables, "load", load_badly)
-    with pytest.raises(Unavailable, match="bodies did not arrive as it left"):
+    with pytest.raises(Unavailable, match="bodies differs from the source after loading"):
         await copy(source, postgres.url())
-    assert holds_nothing(postgres.url(), source)
+    assert is_empty(postgres.url(), source)
 
 
 async def test_an_interrupted_copy_leaves_nothing_and_can_be_repeated(source, target):
@@ -214,11 +222,11 @@ async def test_an_interrupted_copy_leaves_nothing_and_can_be_repeated(source, ta
     )
     await asyncio.wait([copying])
     assert copying.cancelled()
-    assert holds_nothing(target, source)
+    assert is_empty(target, source)
     assert (await copy(source, target)).rows["documents"] == 3
 
 
-async def test_a_copy_amid_writes_is_of_one_moment(tmp_path, postgres):
+async def test_a_copy_during_writes_is_a_consistent_snapshot(tmp_path, postgres):
     async with Store.open(tmp_path / "local", url=postgres.url()) as store:
         copying = asyncio.create_task(copy(postgres.url(), tmp_path / "copy.db"))
         while not copying.done():

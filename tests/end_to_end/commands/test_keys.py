@@ -1,4 +1,4 @@
-"""A closed daemon, its keys from the command line, and the official client."""
+"""API keys from the command line, used by the official client on a daemon that requires them."""
 
 import os
 import urllib.error
@@ -41,7 +41,7 @@ async def test_a_scoped_key_works_at_once_until_it_is_revoked_and_no_secret_is_k
         daemon.rest("stats", key)
 
     assert daemon.stop() == 0
-    kept = b"".join(each.read_bytes() for each in workspace.folder.rglob("*") if each.is_file())
+    kept = b"".join(path.read_bytes() for path in workspace.folder.rglob("*") if path.is_file())
     assert [secret for secret in (key, token, *SECRETS.values()) if secret.encode() in kept] == []
 
 
@@ -53,7 +53,7 @@ async def test_a_scoped_key_works_at_once_until_it_is_revoked_and_no_secret_is_k
         (["create", "--collection", os.fsdecode(b"\xff")], "not valid UTF-8"),
     ],
 )
-def test_a_mistake_is_named_and_makes_no_database(workspace, arguments, says):
+def test_a_usage_error_is_named_and_creates_no_database(workspace, arguments, says):
     finished = workspace.run("keys", *arguments)
     assert (finished.returncode != 0, says in finished.stderr.decode()) == (True, True)
     assert list(workspace.folder.iterdir()) == []

@@ -13,7 +13,7 @@ from tests.support.storage import assert_consistent, query
 
 @pytest.fixture(scope="module")
 def aged(tmp_path_factory):
-    """A folder whose database has had a write and a key since its backup."""
+    """Create a directory whose database has had a write and a new key since its backup."""
     with Workspace(tmp_path_factory.mktemp("aged")) as workspace:
         daemon = workspace.serve()
         daemon.rest("add", collection="notes", key="a.md", contentMd="amber")
@@ -31,7 +31,7 @@ def database(aged, workspace):
     return workspace.folder / "mddb.db"
 
 
-def garble(path, table):
+def corrupt_file(path, table):
     [(page,)] = query(path, f"SELECT rootpage FROM sqlite_master WHERE name = '{table}'")
     with path.open("r+b") as file:
         file.seek((page - 1) * 4096)
@@ -53,24 +53,26 @@ def test_a_restore_keeps_what_it_replaces(workspace, database, is_guest):
     )
 
 
-HARMS = {
-    "a page of texts": (lambda path: garble(path, "bodies"), True),
-    "a page of keys": (lambda path: garble(path, "access_keys"), False),
+CORRUPTIONS = {
+    "a page of texts": (lambda path: corrupt_file(path, "bodies"), True),
+    "a page of keys": (lambda path: corrupt_file(path, "access_keys"), False),
     "the counter": (lambda path: query(path, "DELETE FROM store"), True),
     "cut short": (lambda path: path.write_bytes(path.read_bytes()[:10_000]), False),
     "overwritten": (lambda path: path.write_bytes(b"\xff" * 10_000), False),
 }
 
 
-@pytest.mark.parametrize("name", HARMS)
+@pytest.mark.parametrize("name", CORRUPTIONS)
 def test_a_damaged_database_is_reported_restored_and_kept(workspace, database, name):
-    harm, are_keys_readable = HARMS[name]
-    harm(database)
+    corrupt, are_keys_readable = CORRUPTIONS[name]
+    corrupt(database)
     checked = workspace.run("check", "--repair", "--json")
     [fault] = json.loads(checked.stdout)["faults"]
     assert (checked.returncode, fault["repairable"]) == (1, False)
     damaged = database.read_bytes()
-    assert [each["name"] for each in workspace.json("backup", "--list")["backups"]] == ["first.db"]
+    assert [entry["name"] for entry in workspace.json("backup", "--list")["backups"]] == [
+        "first.db"
+    ]
 
     restored = workspace.json("restore", "first.db")
 
@@ -81,7 +83,7 @@ def test_a_damaged_database_is_reported_restored_and_kept(workspace, database, n
     assert_consistent(database)
 
 
-def test_a_lost_database_is_restored_and_gives_out_no_revision_again(workspace, database):
+def test_a_lost_database_is_restored_and_reuses_no_revision(workspace, database):
     database.unlink()
     for command in ("check", "backup"):
         assert b"there is no database" in workspace.run(command).stderr
@@ -96,7 +98,7 @@ def test_a_lost_database_is_restored_and_gives_out_no_revision_again(workspace, 
     assert daemon.rest("add", collection="notes", key="a.md", contentMd="new")["revision"] > 2
 
 
-def test_an_emptied_file_is_neither_called_sound_nor_backed_up(workspace, database):
+def test_an_emptied_file_neither_passes_the_check_nor_is_backed_up(workspace, database):
     database.write_bytes(b"")
     for command in ("check", "backup"):
         refused = workspace.run(command)
@@ -106,7 +108,7 @@ def test_an_emptied_file_is_neither_called_sound_nor_backed_up(workspace, databa
 
 
 def test_a_daemon_on_a_damaged_file_says_how_to_restore(workspace, database):
-    garble(database, "links")
+    corrupt_file(database, "links")
     workspace.serve()
     refused = workspace.run("restore", "first.db")
     assert refused.returncode == 1
@@ -120,13 +122,13 @@ def test_another_program_s_database_is_not_replaced(workspace, database):
     assert database.read_bytes() == before
 
 
-def test_check_exits_with_1_until_the_fault_is_repaired(workspace, database):
+def test_check_exits_with_1_until_the_problem_is_repaired(workspace, database):
     query(database, "UPDATE documents SET revision_count = 9")
     checked, repaired = workspace.run("check"), workspace.run("check", "--repair")
     assert (checked.returncode, repaired.returncode) == (1, 0)
     assert checked.stdout.decode().splitlines() == [
         "fault: a miscounted history, as in 'a.md' ('en') in collection 'notes'",
-        "no document is harmed: run `mddbd check --repair`",
+        "no document is damaged: run `mddbd check --repair`",
     ]
     assert repaired.stdout.startswith(b"repaired: a miscounted history")
 
@@ -147,7 +149,7 @@ def test_a_command_erases_no_history_that_the_server_would_keep(workspace, datab
 
 @pytest.fixture
 def backup_of_a_folder(workspace):
-    """Its file has changed since."""
+    """Back up a database with a watched folder, and then change the folder's file."""
     workspace.write({"notes/a.md": "amber"})
     workspace.run("get", "notes", "a.md", MDDB_WATCH="notes=notes")
     backup = Path(workspace.json("backup", "old.db")["backup"])
@@ -168,7 +170,7 @@ def test_reading_a_backup_gives_what_it_held_and_changes_nothing(workspace, back
 
     assert backup_of_a_folder.read_bytes() == before
     assert list(backup_of_a_folder.parent.iterdir()) == [backup_of_a_folder]
-    assert [each.name for each in (workspace.folder / "scratch").iterdir()] == [".keep"]
+    assert [path.name for path in (workspace.folder / "scratch").iterdir()] == [".keep"]
 
 
 def test_a_backup_is_checked_in_the_tables_that_reading_it_empties(workspace, backup_of_a_folder):
@@ -193,14 +195,16 @@ async def test_reading_a_backup_embeds_nothing(workspace, backup_of_a_folder, is
         assert provider.requests == []
 
 
-def test_a_backup_that_is_cut_short_is_named_as_such(workspace, backup_of_a_folder):
+def test_a_truncated_backup_is_reported_as_truncated(workspace, backup_of_a_folder):
     backup_of_a_folder.write_bytes(backup_of_a_folder.read_bytes()[:5000])
     refused = workspace.run("get", "notes", "a.md", "--db", backup_of_a_folder)
     assert b"old.db is damaged or cut short" in refused.stderr
 
 
 @pytest.mark.parametrize("command", [("restore", "old.db"), ("copy", "backups/old.db", "mddb.db")])
-def test_a_database_made_of_a_backup_follows_its_folder(workspace, backup_of_a_folder, command):
+def test_a_database_restored_from_a_backup_watches_its_folder(
+    workspace, backup_of_a_folder, command
+):
     (workspace.folder / "mddb.db").unlink()
     assert workspace.run(*command).returncode == 0
     assert workspace.run("get", "notes", "a.md").stdout == b"birch"
@@ -208,7 +212,7 @@ def test_a_database_made_of_a_backup_follows_its_folder(workspace, backup_of_a_f
 
 def test_the_side_files_of_a_backup_are_not_listed(workspace, backup_of_a_folder):
     workspace.write({f"backups/old.db{suffix}": "" for suffix in (".lock", ".claim", "-wal")})
-    assert [each["name"] for each in workspace.json("backup", "--list")["backups"]] == ["old.db"]
+    assert [entry["name"] for entry in workspace.json("backup", "--list")["backups"]] == ["old.db"]
 
 
 def test_a_damaged_database_of_an_older_format_keeps_its_keys_through_a_restore(workspace):

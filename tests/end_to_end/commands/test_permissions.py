@@ -81,7 +81,7 @@ def test_deliberate_group_access_stays(tmp_path, monkeypatch, before, is_own_gro
 
 
 async def test_restricting_a_database_keeps_its_locks(tmp_path):
-    """Without them, another process would take itself for the last and delete the WAL."""
+    """Without its locks, another process would assume it was the last and delete the WAL."""
     async with Store.open(path := tmp_path / "mddb.db"):
         pass
     path.chmod(0o644)

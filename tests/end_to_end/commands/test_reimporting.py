@@ -55,7 +55,7 @@ def test_an_edit_is_overwritten_only_on_request(workspace):
         assert daemon.rest("get", collection="c", key="a.md")["contentMd"] == text
 
 
-def test_a_newly_ignored_file_is_withdrawn_until_its_rule_goes(workspace):
+def test_a_newly_ignored_file_is_deleted_until_its_rule_is_removed(workspace):
     workspace.write({"notes/secret.md": "hunter2", "notes/named.md": "named"})
     workspace.write({"notes/.gitignore": "named.md"})
     workspace.serve()
@@ -71,7 +71,7 @@ def test_a_newly_ignored_file_is_withdrawn_until_its_rule_goes(workspace):
     assert workspace.run(*past).stdout == b"hunter2"
 
 
-def test_an_ignored_file_is_withdrawn_whatever_the_api_did_and_returns_as_it_was(workspace):
+def test_an_ignored_file_is_deleted_despite_api_edits_and_returns_as_it_was(workspace):
     names = ("tagged", "edited", "moved", "deleted")
     workspace.write({f"notes/{name}.md": name for name in names})
     daemon = workspace.serve()

@@ -20,7 +20,7 @@ BARE = {"key": "b", "lang": "de", "meta": None, "contentMd": "", "addedAt": 5.0,
 
 
 def ndjson(*documents, end="\n"):
-    return "".join(json.dumps(each, ensure_ascii=False) + end for each in documents)
+    return "".join(json.dumps(document, ensure_ascii=False) + end for document in documents)
 
 
 def exported(workspace, *arguments, **variables):
@@ -29,7 +29,7 @@ def exported(workspace, *arguments, **variables):
 
 
 @pytest.mark.parametrize(("encoding", "end"), [("utf-8-sig", "\n"), ("utf-16", "\r\n")])
-def test_an_export_of_mddb_comes_in_with_its_times(workspace, encoding, end):
+def test_an_export_of_mddb_is_imported_with_its_timestamps(workspace, encoding, end):
     past = BARE | {"key": "past", "expiresAt": 9}
     workspace.write({"blog.ndjson": ndjson(HELLO, BARE, past, end=end).encode(encoding)})
     first, again = (workspace.json("import", "blog.ndjson", *INTO) for _ in range(2))
@@ -39,7 +39,7 @@ def test_an_export_of_mddb_comes_in_with_its_times(workspace, encoding, end):
     assert bare.items() >= (BARE | {"meta": {}}).items()
 
 
-def test_a_bad_line_is_named_and_the_rest_go_on(workspace):
+def test_a_bad_line_is_named_and_the_rest_are_imported(workspace):
     causes = {
         b'{"key": "cut': "invalid JSON",
         b"[]": "not a JSON object",
@@ -61,7 +61,7 @@ def test_a_bad_line_is_named_and_the_rest_go_on(workspace):
         assert cause in error
 
 
-def test_an_empty_export_is_not_taken_for_a_success(workspace):
+def test_an_empty_export_is_an_error(workspace):
     finished = workspace.run("import", "-", *INTO)
     assert (finished.returncode, b"the export is empty" in finished.stderr) == (1, True)
 

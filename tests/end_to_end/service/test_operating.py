@@ -103,7 +103,7 @@ async def test_no_secret_reaches_the_log(serve, log_format):
     await asyncio.to_thread(daemon.stop)
     log = daemon.log.read_text()
     secrets = (key, token, PASSWORD, "$argon2", "opensesame", "mistyped")
-    assert [each for each in secrets if each in log] == []
+    assert [secret for secret in secrets if secret in log] == []
     assert (log.count("it is malformed"), "key:robot" in log) == (5, True)
 
 
@@ -126,7 +126,7 @@ def test_a_daemon_does_not_load_what_only_users_and_folders_need():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="limits a running process, as only Linux can")
-async def test_health_tells_of_failing_writes_until_one_succeeds(serve):
+async def test_health_reports_failing_writes_until_one_succeeds(serve):
     daemon, client = serve()
     process, unlimited = psutil.Process(daemon.process.pid), resource.RLIM_INFINITY
     process.rlimit(resource.RLIMIT_FSIZE, (1_000_000, unlimited))
@@ -156,7 +156,7 @@ async def is_refused(url):
         return True
 
 
-async def test_a_stop_under_load_finishes_what_it_began_and_does_nothing_else(serve, workspace):
+async def test_shutdown_under_load_finishes_admitted_requests_and_admits_no_more(serve, workspace):
     daemon, client = serve(MDDB_MCP_SUBSCRIPTIONS="true", MDDB_SHUTDOWN_TIMEOUT="1m")
     numbers, acknowledged = itertools.count(), {"slow.md"}
 
@@ -200,10 +200,10 @@ async def test_a_stop_under_load_finishes_what_it_began_and_does_nothing_else(se
         assert {key for (key,) in database.execute("SELECT key FROM documents")} == acknowledged
 
 
-async def test_a_request_that_never_ends_does_not_hold_up_a_stop(serve):
+async def test_a_request_that_never_ends_does_not_block_shutdown(serve):
     daemon, client = serve(MDDB_SHUTDOWN_TIMEOUT="100ms", MDDB_BODY_TIMEOUT="1h")
     async with half_sent(f"{daemon.rest_url}/add", b"{}"):
         await wait_for_in_flight(client, "rest", 1)
         assert await asyncio.to_thread(daemon.stop) == 0
     [line] = daemon.log.read_text().splitlines()
-    assert "cut off after MDDB_SHUTDOWN_TIMEOUT: 1" in line
+    assert "aborted after MDDB_SHUTDOWN_TIMEOUT: 1" in line

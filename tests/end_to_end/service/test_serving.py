@@ -6,7 +6,7 @@ import pytest
 from tests.support import wire
 
 
-def test_flags_take_one_dash_or_two_and_beat_the_file(workspace):
+def test_flags_take_one_dash_or_two_and_override_the_file(workspace):
     workspace.write({"mddb.yaml": "database: {path: file.db, mode: read}"})
     daemon = workspace.serve("-c", "mddb.yaml", "-db=flag.db", "--grpc-enabled", "false")
     config = daemon.rest("config")
@@ -59,7 +59,7 @@ def test_mcp_keys_allow_any_address_for_the_mcp_port(workspace):
         ({"MDDB_HTTP_ENABLED": "0", "MDDB_MCP_ENABLED": "0"}, "both off"),
     ],
 )
-def test_a_bad_start_is_one_clear_line(workspace, variables, says):
+def test_a_startup_error_is_one_clear_line(workspace, variables, says):
     workspace.write({"notes.md": "# Notes"})
     finished = workspace.run(**variables)
     [line] = finished.stderr.decode().splitlines()
@@ -84,7 +84,10 @@ def test_stdio_serves_both_eras_and_prints_only_protocol(workspace, arguments, v
     messages = [wire.initialize(), wire.stateless("tools/call", wire.tool("get_stats"), id=2)]
     lines = b"".join(wire.as_bytes(message) + b"\n" for message in messages)
     finished = workspace.run(*arguments, stdin=lines, MDDB_UNKNOWN="1", **variables)
-    results = {each["id"]: each["result"] for each in map(json.loads, finished.stdout.splitlines())}
+    results = {
+        response["id"]: response["result"]
+        for response in map(json.loads, finished.stdout.splitlines())
+    }
     assert results[1]["protocolVersion"] == wire.HANDSHAKE
     assert results[2]["resultType"] == "complete"
     assert finished.returncode == 0

@@ -53,12 +53,12 @@ def test_servers_commands_and_a_daemon_can_start_at_the_same_moment(workspace):
             )
             for key in "abc"
         ]
-    assert len({each.result()["revision"] for each in added}) == 3
+    assert len({future.result()["revision"] for future in added}) == 3
     assert imported.result()["added"] == 1
     assert daemon.result().rest("stats")["totalRevisions"] == 4
 
 
-def test_when_owners_are_killed_each_write_in_flight_is_made_once(workspace):
+def test_when_owners_are_killed_each_write_in_flight_is_applied_once(workspace):
     owner = Agent(workspace)
     owner.call("add_document", **LOG, content_md="start\n")
     agents = [Agent(workspace) for _ in range(3)]
@@ -78,7 +78,7 @@ def test_when_owners_are_killed_each_write_in_flight_is_made_once(workspace):
         process.kill()
 
     with ThreadPoolExecutor() as pool:
-        writers = [pool.submit(keep_appending, *each) for each in zip(agents, "abc", strict=True)]
+        writers = [pool.submit(keep_appending, *pair) for pair in zip(agents, "abc", strict=True)]
         try:
             kill_among_writes(owner.process)
             for _ in range(2):

@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives import serialization
 
 from config.settings import Settings
 from config.sources import BadSettings
-from mddbd.http.listeners import tls_context
+from mddbd.http.tls import tls_context
 from tests.support import wire
 from tests.support.waiting import TIMEOUT
 
@@ -44,7 +44,7 @@ def authority(workspace):
     return authority
 
 
-def ports_that_answer(daemon, authority, signer=None, scheme="https"):
+def responding_ports(daemon, authority, signer=None, scheme="https"):
     context = ssl.create_default_context()
     authority.configure_trust(context)
     if signer:
@@ -62,17 +62,17 @@ def ports_that_answer(daemon, authority, signer=None, scheme="https"):
 
 def test_both_ports_speak_only_tls(workspace, authority):
     daemon = workspace.serve(**TLS)
-    assert ports_that_answer(daemon, authority) == 2
-    assert ports_that_answer(daemon, authority, scheme="http") == 0
+    assert responding_ports(daemon, authority) == 2
+    assert responding_ports(daemon, authority, scheme="http") == 0
     assert (daemon.stop(), daemon.log.read_text()) == (0, "")
 
 
 @pytest.mark.parametrize(("mode", "without_one"), [("require", 0), ("request", 2)])
 def test_client_certificates(workspace, authority, mode, without_one):
     daemon = workspace.serve(**MUTUAL, MDDB_TLS_CLIENT_AUTH=mode)
-    assert ports_that_answer(daemon, authority, signer=authority) == 2
-    assert ports_that_answer(daemon, authority, signer=trustme.CA()) == 0
-    assert ports_that_answer(daemon, authority) == without_one
+    assert responding_ports(daemon, authority, signer=authority) == 2
+    assert responding_ports(daemon, authority, signer=trustme.CA()) == 0
+    assert responding_ports(daemon, authority) == without_one
     assert workspace.json("health")["status"] == "healthy"
 
 
@@ -88,7 +88,7 @@ def test_client_certificates(workspace, authority, mode, without_one):
         ({"tls_key": "other-key.pem"}, "other-key.pem (MDDB_TLS_KEY) is not the key"),
         ({"tls_key": "locked-key.pem"}, "no passphrase"),
         ({"tls_client_ca": "notes.md"}, "notes.md (MDDB_TLS_CLIENT_CA) holds no certificate"),
-        ({"tls_enabled": None}, "nothing without MDDB_TLS_ENABLED"),
+        ({"tls_enabled": None}, "nothing unless MDDB_TLS_ENABLED"),
     ],
 )
 def test_a_missing_or_bad_file_is_named(workspace, authority, monkeypatch, changes, says):
@@ -98,7 +98,7 @@ def test_a_missing_or_bad_file_is_named(workspace, authority, monkeypatch, chang
         tls_context(Settings(**wire.without_nones(given)))
 
 
-def test_a_missing_file_stops_start_up(workspace):
+def test_a_missing_file_stops_startup(workspace):
     finished = workspace.run(**TLS)
     assert (finished.returncode, b"cannot read cert.pem" in finished.stderr) == (1, True)
     assert list(workspace.folder.iterdir()) == []
@@ -134,13 +134,13 @@ def test_production_lists_all_that_is_missing(workspace):
 
 
 @pytest.mark.parametrize("transport", [TLS, {"MDDB_TLS_INSECURE_OK": "true"}])
-def test_production_starts_when_nothing_is(workspace, authority, transport):
+def test_production_starts_when_nothing_is_missing(workspace, authority, transport):
     switches = ("PRODUCTION", "AUTH_ENABLED", "RATE_LIMIT_ENABLED", "MCP_RATE_LIMIT_ENABLED")
-    variables = {f"MDDB_{each}": "true" for each in switches}
+    variables = {f"MDDB_{switch}": "true" for switch in switches}
     assert workspace.serve(**variables, **transport, MDDB_AUTH_JWT_SECRET="s" * 32).stop() == 0
 
 
-def test_silent_connections_do_not_hold_up_a_stop(workspace, authority):
+def test_silent_connections_do_not_block_shutdown(workspace, authority):
     daemon = workspace.serve(**TLS)
     address, context = ("localhost", urlsplit(daemon.rest_url).port), ssl.create_default_context()
     authority.configure_trust(context)
@@ -155,4 +155,4 @@ def test_only_a_required_client_certificate_allows_any_address(workspace, author
     exposed = MUTUAL | {"MDDB_HTTP_ADDR": ":0", "MDDB_MCP_ADDR": ":0"}
     refused = workspace.run(**exposed, MDDB_TLS_CLIENT_AUTH="request")
     assert b"without authentication" in refused.stderr
-    assert ports_that_answer(workspace.serve(**exposed), authority, signer=authority) == 2
+    assert responding_ports(workspace.serve(**exposed), authority, signer=authority) == 2

@@ -3,7 +3,7 @@ import subprocess
 from contextlib import ExitStack
 from pathlib import Path
 
-from mddbd.http.listeners import bound_to
+from mddbd.http.listeners import bind_unix_socket
 from tests.support import wire
 
 SOCKETS = {"MDDB_HTTP_ADDR": "unix:rest.sock", "MDDB_MCP_ADDR": "unix:mcp.sock"}
@@ -14,7 +14,7 @@ def ask(workspace, name, path, *more):
     return subprocess.check_output([*command, *more], cwd=workspace.folder, text=True)
 
 
-def test_both_ports_may_be_private_sockets_that_go_at_the_end(workspace, shell_tools):
+def test_both_ports_may_be_private_sockets_that_are_removed_at_shutdown(workspace, shell_tools):
     daemon = workspace.serve(**SOCKETS, MDDB_RATE_LIMIT_ENABLED="true")
     assert '"addr":"unix:rest.sock"' in ask(workspace, "rest.sock", "/v1/config")
     ping = wire.as_bytes(wire.request("ping"))
@@ -47,9 +47,9 @@ def test_a_successors_socket_is_left_alone(workspace, monkeypatch):
     monkeypatch.chdir(workspace.folder)
     path = Path("rest.sock")
     with ExitStack() as successor:
-        with bound_to(path) as listener:
+        with bind_unix_socket(path) as listener:
             listener.close()
-            successor.enter_context(bound_to(path))
+            successor.enter_context(bind_unix_socket(path))
         assert path.is_socket()
 
 

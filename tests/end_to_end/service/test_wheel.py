@@ -22,7 +22,7 @@ def test_the_wheel_works_away_from_the_checkout(tmp_path):
     Path(packages, "borrowed.pth").write_text(sysconfig.get_path("purelib"))
 
     with Workspace(tmp_path, command=home / "bin/mddbd") as workspace:
-        # Enough to need the index's child process, which these packages must not mislead.
+        # Enough to need the index's worker process, which must not import these packages.
         workspace.write({f"notes/{n}.md": f"word{n} " + "filler " * 500 for n in range(700)})
         workspace.write({f"{name}/__init__.py": "1 / 0" for name in ("config", "storage")})
         assert workspace.json("import", "notes", "--collection", "notes")["added"] == 700

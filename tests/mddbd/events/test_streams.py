@@ -163,7 +163,7 @@ async def test_only_readable_changes_are_streamed_until_the_grant_is_revoked(
     start, monkeypatch, has_slow_revocation
 ):
     if has_slow_revocation:
-        monkeypatch.setattr(OpenRequests, "_check_all", lambda _: asyncio.Future())
+        monkeypatch.setattr(OpenRequests, "_revalidate_all", lambda _: asyncio.Future())
     await start(**AUTH)
     admin = await sign_in(await start(**AUTH))
     async with following(await new_user(admin, "ann", read=True)) as stream:

@@ -34,7 +34,7 @@ LISTS = {"allowed_hosts": "Docs.example:8080", "cors_origins": "https://app.exam
         ("localhost", "null", "MDDB_CORS_ORIGINS"),
     ],
 )
-async def test_only_invited_pages_reach_either_port(start, host, origin, refused_by):
+async def test_only_allowed_origins_and_hosts_reach_either_port(start, host, origin, refused_by):
     client = await start(**LISTS)
     headers = wire.without_nones({"Host": host, "Origin": origin})
     for url, body in (
@@ -42,15 +42,15 @@ async def test_only_invited_pages_reach_either_port(start, host, origin, refused
         (f"{client.mcp_url}/mcp", wire.request("ping")),
     ):
         answer = await client.send("POST", url, body, headers=headers)
-        invited = answer.headers.get("Access-Control-Allow-Origin")
+        allowed_origin = answer.headers.get("Access-Control-Allow-Origin")
         if refused_by:
-            assert (answer.status, invited) == (403, None)
+            assert (answer.status, allowed_origin) == (403, None)
             assert refused_by in answer.json["error"]
         else:
-            assert (answer.status, invited) == (200, origin)
+            assert (answer.status, allowed_origin) == (200, origin)
 
 
-async def test_an_invited_page_passes_its_preflight(start):
+async def test_an_allowed_origin_passes_its_cors_preflight(start):
     client = await start(**LISTS)
     headers = {"Origin": "https://app.example", "Access-Control-Request-Headers": "mcp-method"}
     answer = await client.send("OPTIONS", f"{client.mcp_url}/mcp", headers=headers)
@@ -82,8 +82,6 @@ async def test_a_token_admits_only_the_console_to_an_mcp_port_published_elsewher
 
 
 @pytest.mark.parametrize(("site", "status"), [("same-origin", 200), ("same-site", 403)])
-async def test_the_browser_vouches_for_a_page_behind_a_proxy_that_rewrites_host(
-    client, site, status
-):
+async def test_sec_fetch_site_admits_a_page_behind_a_proxy_that_rewrites_host(client, site, status):
     headers = {"Origin": "https://docs.example:8443", "Sec-Fetch-Site": site}
     assert (await client.rest("search", {}, headers=headers)).status == status

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from mddbd.http.monitoring import MAX_CLIENTS, Client, RecentClients
+from mddbd.http.monitoring import MAX_CLIENTS, McpClient, RecentClients
 from mddbd.rest import status
 from storage.fulltext.indexer.indexer import TextIndexer
 from storage.fulltext.types import IndexStatus
@@ -45,7 +45,7 @@ async def test_mcp_calls_are_counted_by_revision_method_and_tool(client):
     assert samples["mddb_mcp_tool_duration_seconds_count", "get_stats"] == 2
 
 
-async def test_no_label_is_of_a_clients_choosing(start):
+async def test_no_metric_label_takes_client_input(start):
     admin = await signed_in(await start(**CLOSED))
     await admin.rest("invented")
     await admin.rest("auth/groups/invented")
@@ -88,24 +88,24 @@ async def test_an_operator_sees_who_still_uses_the_handshake(start):
 
 
 def test_only_the_latest_clients_are_kept():
-    clients, regular = RecentClients(), Client(wire.HANDSHAKE, "x" * 99, "", "\udcff", "", "")
+    clients, regular = RecentClients(), McpClient(wire.HANDSHAKE, "x" * 99, "", "\udcff", "", "")
     for number in range(2 * MAX_CLIENTS):
-        clients.note(regular._replace(name=str(number)))
-        clients.note(regular)
+        clients.record(regular._replace(name=str(number)))
+        clients.record(regular)
     (latest, visits), *others = clients.latest_first()
     assert (latest.user_agent, visits.requests) == ("?", 2 * MAX_CLIENTS)
     assert len(others) == MAX_CLIENTS - 1
 
 
-async def test_endpoints_are_those_on_offer_to_the_caller(start):
+async def test_endpoints_are_those_available_to_the_caller(start):
     admin = await signed_in(await start(**CLOSED))
     everything = await admin.ok("endpoints")
-    needs_auth = {each["path"]: each["requiresAuth"] for each in everything["http"]}
+    needs_auth = {route["path"]: route["requiresAuth"] for route in everything["http"]}
     assert (needs_auth["/v1/add"], needs_auth["/health"]) == (True, False)
     listed = (await admin.rpc("tools/list"))["result"]["tools"]
-    assert [each["name"] for each in everything["mcp"]] == [each["name"] for each in listed]
+    assert [tool["name"] for tool in everything["mcp"]] == [tool["name"] for tool in listed]
     few = await (await new_user(admin, "other")).ok("endpoints")
-    assert "add_document" not in [each["name"] for each in few["mcp"]]
+    assert "add_document" not in [tool["name"] for tool in few["mcp"]]
 
 
 async def test_system_info(client):
@@ -115,7 +115,7 @@ async def test_system_info(client):
 
 
 @pytest.mark.parametrize(("sent", "is_kept"), [("a-1.B", True), ("a b", False), ("a" * 129, False)])
-async def test_a_sane_request_id_comes_back_and_another_is_replaced(client, sent, is_kept):
+async def test_a_valid_request_id_is_echoed_and_an_invalid_one_is_replaced(client, sent, is_kept):
     for url in (f"{client.rest_url}/v1/stats", f"{client.mcp_url}/nowhere"):
         answer = await client.send("GET", url, headers={"X-Request-Id": sent})
         assert (answer.headers["X-Request-Id"] == sent) == is_kept

@@ -8,7 +8,7 @@ from tests.support.http import connected, half_sent, wait_for_in_flight
 from tests.support.waiting import TIMEOUT, eventually
 
 
-async def test_a_full_rest_port_refuses_at_once_and_health_still_answers(start):
+async def test_the_rest_concurrency_limit_sheds_load_and_health_still_responds(start):
     client = await start(max_requests=1)
     async with half_sent(f"{client.rest_url}/v1/add", b'{"collection":"c","key":"k"}') as finish:
         await wait_for_in_flight(client, "rest", 1)
@@ -24,7 +24,7 @@ async def test_a_full_rest_port_refuses_at_once_and_health_still_answers(start):
     assert (await client.ok("stats"))["totalDocuments"] == 1
 
 
-async def test_a_full_mcp_port_refuses_until_a_client_leaves(start):
+async def test_the_mcp_concurrency_limit_sheds_load_until_a_client_leaves(start):
     client = await start(max_requests=1)
     url, ping = f"{client.mcp_url}/mcp", wire.request("ping")
     async with half_sent(url, wire.as_bytes(ping)):
@@ -37,13 +37,13 @@ async def test_a_full_mcp_port_refuses_until_a_client_leaves(start):
 
 
 @pytest.mark.parametrize("era", [wire.STATELESS, wire.HANDSHAKE])
-async def test_an_event_stream_takes_no_place(start, era):
+async def test_an_event_stream_does_not_count_against_the_concurrency_limit(start, era):
     client = await start(max_requests=1, mcp_subscriptions=True)
     async with client.subscribed([], era):
         assert "result" in await client.rpc("ping")
 
 
-async def test_the_caps_of_mcp_itself_say_when_to_retry(start):
+async def test_the_limits_of_mcp_itself_say_when_to_retry(start):
     client = await start(mcp_max_sessions=1, mcp_max_streams=1, mcp_subscriptions=True)
     url = f"{client.mcp_url}/mcp"
     listen = wire.stateless("subscriptions/listen", {"notifications": {}})
@@ -55,7 +55,7 @@ async def test_the_caps_of_mcp_itself_say_when_to_retry(start):
 
 
 @pytest.mark.parametrize("path", ["/health", "/v1/health", "/metrics"])
-async def test_what_no_cap_holds_back_waits_for_no_body(client, path):
+async def test_a_path_exempt_from_the_limits_waits_for_no_body(client, path):
     async with connected(client.rest_url) as (reader, writer):
         head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: 30000000\r\n\r\n"
         writer.write(head.encode())

@@ -2,8 +2,7 @@ import time
 
 import pytest
 
-from mddbd.http.rate_limit import Windows
-from storage.auth.passwords import network_of
+from storage.auth.rate_limit import FixedWindowCounter, client_network
 from tests.support import wire
 from tests.support.http import CLOSED, new_user, signed_in
 
@@ -19,12 +18,17 @@ async def ping(client, **headers):
 
 async def test_rest_counts_down_and_then_refuses_whatever_a_header_claims(start):
     client = await start(**limited("rate_limit", 2, burst=1))
-    answers = [
+    responses = [
         await client.rest("stats", headers={"X-Forwarded-For": f"192.0.2.{n}"}) for n in range(4)
     ]
-    assert [each.status for each in answers] == [200, 200, 200, 429]
-    assert [each.headers["X-RateLimit-Remaining"] for each in answers] == ["2", "1", "0", "0"]
-    headers, body = answers[-1].headers, answers[-1].json
+    assert [response.status for response in responses] == [200, 200, 200, 429]
+    assert [response.headers["X-RateLimit-Remaining"] for response in responses] == [
+        "2",
+        "1",
+        "0",
+        "0",
+    ]
+    headers, body = responses[-1].headers, responses[-1].json
     assert (headers["X-RateLimit-Limit"], body["code"]) == ("2", "rate_limited")
     assert body["error"].startswith("rate limit exceeded")
     assert 0 < body["retryAfter"] == int(headers["Retry-After"]) <= 3600
@@ -36,14 +40,14 @@ async def test_rest_counts_down_and_then_refuses_whatever_a_header_claims(start)
 
 @pytest.mark.parametrize("by", ["ip", "user"])
 @pytest.mark.parametrize("path", ["v1/stats", "metrics", "nowhere"])
-async def test_invented_credentials_count_for_their_address(start, by, path):
+async def test_invalid_credentials_count_against_their_address(start, by, path):
     client = await start(**CLOSED, **limited("rate_limit", 2, by=by))
     url = f"{client.rest_url}/{path}"
     statuses = [(await client.using(f"guess{n}").send("GET", url)).status for n in range(3)]
     assert statuses == [401, 401, 429]
 
 
-async def test_each_user_has_an_allowance_that_nobody_else_can_spend(start):
+async def test_each_user_has_a_quota_that_nobody_else_can_spend(start):
     client = await start(**CLOSED, **limited("rate_limit", 3, by="user"))
     admin = await signed_in(client)
     other = await new_user(admin, "other")
@@ -56,39 +60,43 @@ async def test_mcp_counts_by_key_and_refuses_in_json_rpc(start):
     keys = {"mcp_api_key_enabled": True, "mcp_api_keys": "first,second"}
     client = await start(**keys, **limited("mcp_rate_limit", 1, by="api_key"))
     tried = ["first", "first", "second", "invented", "another"]
-    answers = [await ping(client.using(key)) for key in tried]
-    assert [each.status for each in answers] == [200, 429, 200, 403, 429]
-    assert answers[1].json["error"]["code"] == -32429
-    assert int(answers[1].headers["Retry-After"]) > 0
+    responses = [await ping(client.using(key)) for key in tried]
+    assert [response.status for response in responses] == [200, 429, 200, 403, 429]
+    assert responses[1].json["error"]["code"] == -32429
+    assert int(responses[1].headers["Retry-After"]) > 0
 
 
-async def test_a_key_that_nothing_checks_is_no_client(start):
+async def test_an_unverified_key_does_not_identify_a_client(start):
     client = await start(**limited("mcp_rate_limit", 1, by="api_key"))
     assert [(await ping(client.using(key))).status for key in "ab"] == [200, 429]
 
 
-async def test_only_a_session_that_was_opened_has_an_allowance(start):
+async def test_only_a_session_that_was_opened_has_a_quota(start):
     client = await start(**limited("mcp_rate_limit", 2, by="session"))
     opened = await client.send("POST", f"{client.mcp_url}/mcp", wire.initialize())
     tried = ["invented", "another", *[opened.headers["Mcp-Session-Id"]] * 3]
-    statuses = [(await ping(client, **{"Mcp-Session-Id": each})).status for each in tried]
+    statuses = [(await ping(client, **{"Mcp-Session-Id": session})).status for session in tried]
     assert statuses == [404, 429, 200, 200, 429]
 
 
 def test_a_window_ends_and_a_new_one_begins():
     times = iter([0, 59, 60])
-    windows = Windows(60, clock=lambda: next(times))
-    assert [windows.count("a") for _ in range(3)] == [(1, 60), (2, 1), (1, 60)]
+    windows = FixedWindowCounter(60, 10, clock=lambda: next(times))
+    assert [windows.increment("a") for _ in range(3)] == [(1, 60), (2, 1), (1, 60)]
 
 
 def test_windows_are_bounded():
-    windows = Windows(60, most=10)
+    windows = FixedWindowCounter(60, max_keys=10)
     for client in range(100):
-        windows.count(client)
-    assert (len(windows), windows.count(99)[0]) == (10, 2)
+        windows.increment(client)
+    assert (len(windows), windows.increment(99)[0]) == (10, 2)
 
 
 def test_an_ipv6_network_is_one_client():
-    assert network_of("2001:db8::1") == network_of("2001:db8::2:3") != network_of("2001:db8:1::1")
-    assert network_of("fe80::1%eth0") == network_of("fe80::2")
-    assert network_of("192.0.2.1") != network_of("192.0.2.2")
+    assert (
+        client_network("2001:db8::1")
+        == client_network("2001:db8::2:3")
+        != client_network("2001:db8:1::1")
+    )
+    assert client_network("fe80::1%eth0") == client_network("fe80::2")
+    assert client_network("192.0.2.1") != client_network("192.0.2.2")

@@ -1,4 +1,4 @@
-"""Clients that read slowly or never, and clients that only hold a connection."""
+"""Backpressure and load shedding: clients that read slowly or never, or only hold a connection."""
 
 import asyncio
 import socket
@@ -82,7 +82,7 @@ async def test_a_client_that_stops_reading_is_disconnected(start, ask, kind):
     assert await bytes_until_disconnected(peer) < len(TEXT)
 
 
-async def test_an_unread_response_counts_as_a_request_and_gives_way_to_another(start, ask):
+async def test_an_unread_response_counts_as_a_request_and_is_dropped_for_another(start, ask):
     client = await start(max_requests=1, send_timeout="1h")
     await client.add(text=TEXT)
     peer = ask(client)
@@ -130,7 +130,9 @@ async def test_responses_stay_within_the_budget_and_a_reader_is_served(
     assert caplog.text.count("MDDB_MAX_UNSENT_BYTES") == 1
 
 
-async def test_readers_take_turns_when_the_budget_is_smaller_than_a_response(start, monkeypatch):
+async def test_readers_are_served_in_sequence_when_the_budget_is_smaller_than_a_response(
+    start, monkeypatch
+):
     monkeypatch.setattr(connections, "STALL_SECONDS", TIMEOUT)
     client = await start(max_unsent_bytes=1000)
     await client.add(text=TEXT)
@@ -138,7 +140,7 @@ async def test_readers_take_turns_when_the_budget_is_smaller_than_a_response(sta
     assert {document["contentMd"] for document in documents} == {TEXT}
 
 
-async def test_idle_connections_make_room_on_either_port(start, connect, caplog):
+async def test_idle_connections_are_shed_on_either_port(start, connect, caplog):
     client = await start(max_connections=10)
     idle = [connect(client.rest_url) for _ in range(25)]
     assert (await client.ok("health"))["status"] == "healthy"
@@ -147,7 +149,7 @@ async def test_idle_connections_make_room_on_either_port(start, connect, caplog)
     assert caplog.text.count("MDDB_MAX_CONNECTIONS") == 1
 
 
-async def test_busy_connections_leave_room_for_health(start):
+async def test_busy_connections_leave_capacity_for_health_checks(start):
     client = await start(max_connections=10)
     async with AsyncExitStack() as stack:
         url = f"{client.rest_url}/v1/search"
