@@ -1,25 +1,28 @@
-"""PostgreSQL for the tests, and `--postgres`, which puts it in the place of SQLite."""
+"""A pytest plugin that provides PostgreSQL, and `--postgres`, which uses it in place of SQLite."""
 
 import asyncio
 import hashlib
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from importlib.util import find_spec
 
 import pytest
 
 from tests.support.postgres_cluster import postgres_programs, running_postgres
 
-_in_place_of_sqlite = None
+_substitute_schemas = None
+"""Under `--postgres`, the schemas that stand in for the current test's SQLite files."""
 
 
 class Schemas:
-    """Each is a database as far as mddbd can tell, and is quicker to make than one."""
+    """One test's PostgreSQL schemas. To mddbd a schema is a database, and it is faster to make."""
 
     def __init__(self, cluster):
         self.cluster = cluster
         self._names = set()
 
     def url(self, label="only"):
+        """Return the URL of the schema for `label`, creating the schema on first use."""
         name = "s" + hashlib.sha256(repr(label).encode()).hexdigest()[:16]
         if name not in self._names:
             ask_postgres(self.cluster.url, f"CREATE SCHEMA {name}")
@@ -32,26 +35,27 @@ class Schemas:
 
 
 def url_for(path):
-    """Of what stands in for that file under `--postgres`, or else None."""
-    return _in_place_of_sqlite and _in_place_of_sqlite.url(path)
+    """Return the URL that stands in for the SQLite file `path` under `--postgres`, or else None."""
+    return _substitute_schemas and _substitute_schemas.url(path)
 
 
 def ask_postgres(url, *statements):
-    """The rows of each. It blocks, so that tests ask in the same way with a loop or without."""
+    """Return each statement's rows. It blocks, so it works both in and outside an event loop."""
     from storage.db.postgres.connection import Connection, connect
 
-    async def ask():
+    async def run_statements():
         raw = await connect(url)
         try:
-            return [await Connection(raw).fetch(each) for each in statements]
+            return [await Connection(raw).fetch(statement) for statement in statements]
         finally:
             await raw.close()
 
     with ThreadPoolExecutor(1) as thread:
-        return thread.submit(asyncio.run, ask()).result()
+        return thread.submit(asyncio.run, run_statements()).result()
 
 
 def installed_postgres():
+    """Return the folder of PostgreSQL's programs, or skip the test."""
     if not ((programs := postgres_programs()) and find_spec("asyncpg")):
         pytest.skip("needs the `postgres` extra, and PostgreSQL 15 or later")
     return programs
@@ -59,22 +63,30 @@ def installed_postgres():
 
 @pytest.fixture(scope="session")
 def cluster():
-    """Shared, so a test that stops PostgreSQL runs one of its own."""
+    """The shared PostgreSQL server. A test that stops PostgreSQL must run its own."""
     with running_postgres(installed_postgres(), syncs=False) as cluster:
         yield cluster
 
 
+@pytest.fixture(autouse=True)
+def last_cleanups():
+    """Callbacks that run after the teardown of the test's other fixtures, as it is set up first."""
+    with ExitStack() as cleanups:
+        yield cleanups
+
+
 @pytest.fixture
-def postgres(cluster):
+def postgres(cluster, last_cleanups):
     schemas = Schemas(cluster)
-    yield schemas
-    schemas.drop()
+    # Dropping blocks the event loop, so it would deadlock with a server still in a transaction.
+    last_cleanups.callback(schemas.drop)
+    return schemas
 
 
 @pytest.fixture(autouse=True)
 def _engine(request, monkeypatch):
     if request.config.getoption("--postgres"):
-        monkeypatch.setitem(globals(), "_in_place_of_sqlite", request.getfixturevalue("postgres"))
+        monkeypatch.setitem(globals(), "_substitute_schemas", request.getfixturevalue("postgres"))
 
 
 def pytest_addoption(parser):
@@ -87,6 +99,6 @@ def pytest_configure(config):
 
 def pytest_collection_modifyitems(config, items):
     if config.getoption("--postgres"):
-        left_out = [each for each in items if each.get_closest_marker("sqlite_only")]
-        config.hook.pytest_deselected(items=left_out)
-        items[:] = [each for each in items if not each.get_closest_marker("sqlite_only")]
+        deselected = [item for item in items if item.get_closest_marker("sqlite_only")]
+        config.hook.pytest_deselected(items=deselected)
+        items[:] = [item for item in items if not item.get_closest_marker("sqlite_only")]
