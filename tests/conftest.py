@@ -1,3 +1,5 @@
+"""Options, markers and hooks of the whole suite, and fixtures for what it needs installed."""
+
 import gc
 import os
 import shutil
@@ -32,7 +34,7 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True)
 def _forget_applications():
-    """aiohttp's cache keeps up to 1,024 alive, and collecting garbage then takes seconds."""
+    """Clear aiohttp's cache of up to 1,024 applications, which slows garbage collection."""
     yield
     web_app._cached_build_middleware.cache_clear()
 
@@ -41,8 +43,8 @@ def _forget_applications():
 def outside_data():
     """The folder of other people's data: a corpus, relevance judgements and MCP's schemas."""
     folder = os.environ.get("MDDBD_TEST_DATA")
-    if not folder:
-        pytest.skip("MDDBD_TEST_DATA does not name the folder of outside data")
+    if not (folder and Path(folder).is_dir()):
+        pytest.skip("needs the outside data that ARCHITECTURE.md lists: set MDDBD_TEST_DATA to it")
     return Path(folder).resolve()
 
 
@@ -69,25 +71,27 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(config, items):
-    """By a mark, so that it skips before any fixture runs. Import an extra only inside a test."""
+    """Apply `needs_extra` before any fixture runs. A test must import an extra only in its body."""
     for item in items:
         for extra in [mark.args[0] for mark in item.iter_markers("needs_extra")]:
-            if absent := _absent_of(extra, config.inipath):
-                reason = f"needs the extra `{extra}`, and {absent[0]} is not installed"
+            if missing := _find_missing_packages(extra, config.inipath):
+                reason = f"needs the extra `{extra}`, and {missing[0]} is not installed"
                 item.add_marker(pytest.mark.skip(reason=reason))
 
 
 def pytest_collection_finish():
-    """As the daemon does, so that collecting garbage does not walk all that was imported."""
+    """Freeze imported objects, as the daemon does, so that garbage collection skips them."""
     gc.freeze()
     gc.set_threshold(10_000)
 
 
 @cache
-def _absent_of(extra, pyproject):
+def _find_missing_packages(extra, pyproject):
     wanted = tomllib.loads(pyproject.read_text())["project"]["optional-dependencies"][extra]
     return [
-        each.name for each in map(Requirement, wanted) if not any(distributions(name=each.name))
+        requirement.name
+        for requirement in map(Requirement, wanted)
+        if not any(distributions(name=requirement.name))
     ]
 
 
@@ -103,7 +107,7 @@ def pytest_addoption(parser):
 
 
 def pytest_terminal_summary(terminalreporter, config):
-    """Prints what tests have passed to `record_property`."""
+    """Print what tests have passed to `record_property`."""
     if config.getoption("--soak"):
         terminalreporter.section("figures")
         for report in terminalreporter.getreports("passed") + terminalreporter.getreports("failed"):

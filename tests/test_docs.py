@@ -19,40 +19,40 @@ ROOT = DOCS.parent
 BIN = Path(COMMAND).parent
 README = ROOT / "README.md"
 PAGES = [README, ROOT / "CHANGELOG.md", ROOT / "ARCHITECTURE.md", *sorted(DOCS.glob("*.md"))]
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
-def anchors(page):
+def list_anchors(page):
     headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
-    return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@each_page
+@every_page
 def test_generated_parts_are_current(page):
     text = page.read_text("utf-8")
     assert text == regenerated(text), "run `make docs`"
 
 
-@each_page
+@every_page
 def test_links_and_paths_lead_somewhere(page):
     text = page.read_text("utf-8")
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
         linked = page.parent / target if target else page
         assert linked.exists()
-        assert not anchor or anchor in anchors(linked)
+        assert not anchor or anchor in list_anchors(linked)
     for path in re.findall(r"`([\w/]+\.py)`", text):
         assert any(ROOT.glob(path)) or any(ROOT.glob(f"[a-z]*/**/{path}")), path
 
 
 def test_the_code_that_the_architecture_quotes_is_in_the_source():
-    def lines_of(text):
+    def strip_lines(text):
         return "\n".join(line.strip() for line in text.splitlines() if line.strip())
 
-    sources = [lines_of(path.read_text("utf-8")) for path in (ROOT / "mddbd").rglob("*.py")]
+    sources = [strip_lines(path.read_text("utf-8")) for path in (ROOT / "mddbd").rglob("*.py")]
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "ARCHITECTURE.md").read_text("utf-8"), re.S)
     assert blocks
     for definition in "\n\n".join(blocks).split("\n\n\n"):
-        assert any(lines_of(definition) in source for source in sources), definition
+        assert any(strip_lines(definition) in source for source in sources), definition
 
 
 def test_every_error_code_is_documented_with_its_status():
@@ -70,21 +70,21 @@ def test_every_setting_that_a_page_or_a_message_names_exists():
     assert named - others <= set(map(variable_of, Settings.model_fields))
 
 
-def blocks_of(page):
+def shell_blocks(page):
     return re.findall(r"```sh\n(.*?)```", page.read_text("utf-8"), re.S)
 
 
 def assert_curl_works(block, daemon):
     script = block.replace("localhost:8080/v1", daemon.rest_url)
     script = script.replace("localhost:9000/mcp", daemon.mcp_url)
-    answer = subprocess.check_output(["bash", "-ec", script], text=True)
-    assert answer.startswith(("{", "[")), block
+    output = subprocess.check_output(["bash", "-ec", script], text=True)
+    assert output.startswith(("{", "[")), block
     for failure in ('"error":', '"isError":true', '"results":[]'):
-        assert failure not in answer, block
+        assert failure not in output, block
 
 
 def test_every_curl_command_works_as_written(tmp_path, shell_tools):
-    blocks = [block for page in PAGES for block in blocks_of(page) if block.startswith("curl")]
+    blocks = [block for page in PAGES for block in shell_blocks(page) if block.startswith("curl")]
     with Workspace(tmp_path) as workspace:
         workspace.run("import", DOCS, "--collection", "docs")
         daemon = workspace.serve()
@@ -114,7 +114,7 @@ class Terminal(Workspace):
 
 def test_the_readmes_first_commands_serve_the_docs(tmp_path, shell_tools):
     """make is told that the environment of these tests is the one that it would install."""
-    first, search, *_ = blocks_of(README)
+    first, search, *_ = shell_blocks(README)
     run, test = (line.partition("#")[0].strip() for line in first.splitlines())
     assert test == "make test"  # Which is running.
     installed = f"-C {quote(str(ROOT))} --old-file=.venv/has-mddbd BIN={quote(str(BIN))}"
@@ -130,7 +130,7 @@ def test_the_readmes_other_commands_serve_a_users_notes(tmp_path):
     The wheel and the image have tests of their own.
     """
     left_out = ("python3 -m venv", "export PATH=", "docker ")
-    lines = [line for block in blocks_of(README)[2:] for line in block.splitlines()]
+    lines = [line for block in shell_blocks(README)[2:] for line in block.splitlines()]
     *commands, serve = (line for line in lines if line and not line.startswith(left_out))
     with Terminal(tmp_path) as terminal:
         terminal.write({"notes/boiler.md": "# Boiler\n\nIts service is due in spring.\n"})
@@ -155,7 +155,7 @@ def test_the_readmes_other_commands_serve_a_users_notes(tmp_path):
 
 
 def test_the_commands_for_a_team_give_a_key_and_a_user(tmp_path, shell_tools):
-    setting_up, adding_a_user = blocks_of(DOCS / "access.md")
+    setting_up, adding_a_user = shell_blocks(DOCS / "access.md")
     exports, making_a_key = setting_up.split("mddbd &\n")
     with Terminal(tmp_path) as terminal:
         daemon = terminal.start("mddbd", after=exports)

@@ -23,13 +23,13 @@ from mddbd.tools.toolsets import DEFINITIONS, TOOLSET_OF
 SNAPSHOT = Path(__file__).with_name("public_surface.jsonl")
 
 
-def without_prose(value):
+def strip_descriptions(value):
     if isinstance(value, list):
-        return list(map(without_prose, value))
+        return list(map(strip_descriptions, value))
     if not isinstance(value, dict):
         return value
     return {
-        name: without_prose(item)
+        name: strip_descriptions(item)
         for name, item in value.items()
         if not (name in ("description", "summary", "title") and isinstance(item, str))
     }
@@ -96,7 +96,7 @@ PARTS = (routes, schemas, tools, settings, commands, plugin_api)
 
 
 def current(part):
-    return {name: json.loads(json.dumps(without_prose(item))) for name, item in part().items()}
+    return {name: json.loads(json.dumps(strip_descriptions(item))) for name, item in part().items()}
 
 
 @pytest.mark.parametrize("part", PARTS)

@@ -41,7 +41,7 @@ async def http(start_http):
 
 @pytest.fixture
 async def start_lively(start_http):
-    """Once the servers have stopped, nothing of theirs may be left."""
+    """Starts interactive servers, and checks at teardown that they leak no task or subscriber."""
     peers = []
 
     async def start(**options):

@@ -8,7 +8,7 @@ from mddbd.database import local
 
 @pytest.fixture
 def clock(monkeypatch):
-    """Stands still, at `clock[0]`."""
+    """The store's clock, frozen at `clock[0]`."""
     now = [time.time()]
     monkeypatch.setattr(local, "StoreOptions", partial(local.StoreOptions, clock=lambda: now[0]))
     return now

@@ -12,7 +12,7 @@ def length(request):
 
 @pytest.fixture
 def figures(record_property):
-    """`figures(kills=200)` has them printed at the end of a soak."""
+    """`figures(kills=200)` prints those figures at the end of a soak."""
 
     def record(**values):
         for name, value in values.items():

@@ -53,9 +53,9 @@ each_route = pytest.mark.parametrize("route", ROUTES, ids=lambda r: f"{r.method}
 @dataclass
 class Worlds:
     full: Path
-    """Has the collection that the samples name."""
+    """The database with the collection that the samples name."""
     bare: Path
-    """Has had as many writes, elsewhere."""
+    """The database without it, which has had as many writes to another collection."""
     keys: dict
     own_values: dict
 
@@ -100,8 +100,8 @@ async def make_worlds(folder):
         await call(database, "add_document", collection=OWN, key="a.md", content_md="A swarm.")
     for path in (full, bare):  # Or embedding would change them while they are compared.
         async with SharedDatabase.open(Settings(path=path, **PROVIDER)) as database:
-            for each in (await call(database, "get_stats")).collections:
-                await call(database, "vector_reindex", collection=each.name)
+            for collection in (await call(database, "get_stats")).collections:
+                await call(database, "vector_reindex", collection=collection.name)
             await call(database, "full_text_search", query="swarm")  # Waits for the index.
     return Worlds(full, bare, keys, own_values)
 
@@ -111,14 +111,14 @@ def worlds(tmp_path_factory):
     return asyncio.run(make_worlds(tmp_path_factory.mktemp("worlds")))
 
 
-async def laid(world, folder):
-    """A copy with its index, on the engine that is being tested."""
-    path = folder / world.name
-    shutil.copytree(beside(world, ".derived") / "text", beside(path, ".derived") / "text")
+async def laid(source, folder):
+    """Copy a database with its index to the engine under test, and return its path."""
+    path = folder / source.name
+    shutil.copytree(beside(source, ".derived") / "text", beside(path, ".derived") / "text")
     if url := url_for(path):
-        await copy(world, url)
-        [(identity,)] = query(world, "SELECT identity FROM store")
+        await copy(source, url)
+        [(identity,)] = query(source, "SELECT identity FROM store")
         ask_postgres(url, f"UPDATE store SET identity = '{identity}'")
     else:
-        shutil.copy(world, path)
+        shutil.copy(source, path)
     return path

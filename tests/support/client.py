@@ -1,3 +1,5 @@
+"""A REST and MCP client of a server under test."""
+
 import asyncio
 import io
 import json
@@ -41,7 +43,7 @@ class Client:
             return Answer(response.status, response.headers, await response.read())
 
     def using(self, secret):
-        """The same ports, with a key or a token."""
+        """Return a client of the same ports that authenticates with a key or a token."""
         return replace(self, headers={"Authorization": f"Bearer {secret}"} if secret else {})
 
     async def rest(self, route, body=None, *, method=None, **options):
@@ -49,9 +51,9 @@ class Client:
         return await self.send(method, f"{self.rest_url}/v1/{route}", body, **options)
 
     async def ok(self, route, **body):
-        answer = await self.rest(route, body or None)
-        assert answer.status == 200, answer.json
-        return answer.json
+        response = await self.rest(route, body or None)
+        assert response.status == 200, response.json
+        return response.json
 
     async def add(self, key="a.md", text="text", collection="notes", **fields):
         return await self.ok("add", collection=collection, key=key, contentMd=text, **fields)
@@ -70,7 +72,7 @@ class Client:
 
     @asynccontextmanager
     async def subscribed(self, uris, era=wire.STATELESS):
-        """A stream that follows the list of resources, and those of the URIs that it may."""
+        """Yield a stream that is subscribed to the resource list and to the permitted URIs."""
         url, verb, message = f"{self.mcp_url}/mcp", "GET", None
         if era == wire.STATELESS:
             wanted = {"resourceSubscriptions": uris, "resourcesListChanged": True}

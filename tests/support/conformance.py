@@ -24,7 +24,7 @@ RESULTS = PROJECT_ROOT / ".run" / "conformance"
 SETTINGS = {"MDDB_MCP_PLUGINS": f"{SUITE_FOLDER / 'fixtures.py'}:register"}
 
 NEVER_RUN = {"tasks-status-notifications"}
-"""The suite skips it for every server."""
+"""Scenarios that the suite skips for every server."""
 
 _RESULT_FOLDER = re.compile(r"server-(.+)-\d{4}-\d\d-\d\dT[\d-]+Z")
 _SECONDS_FOR_A_REVISION = 600
@@ -58,7 +58,7 @@ class Report:
 
 
 def what_is_missing():
-    """Why the suite cannot run here, or `None`."""
+    """Return why the suite cannot run here, or `None`."""
     if not (shutil.which("node") and shutil.which("npm")):
         return "the conformance suite needs Node 22 and npm on PATH"
     version = subprocess.check_output(["node", "--version"], text=True).strip()
@@ -73,7 +73,7 @@ def run(results):
 
 
 def judge(url, revisions, results):
-    """Leaves the suite's files and its output in the folder `results`."""
+    """Run the suite against `url`, and leave its files and output in the folder `results`."""
     report = Report()
     for revision in revisions:
         checks = _run_revision(url, revision, results / revision)
@@ -88,14 +88,16 @@ def _package():
 
 
 def _scenarios_of(revision):
-    """From the suite's own list, so that a scenario which leaves no file counts as failed."""
+    """Read the suite's own list, so that a scenario which leaves no file counts as failed."""
     required = yaml.safe_load((_package() / "requirements" / f"{revision}.yaml").read_text())
-    unscored = [each["scenario"] for each in required["not_scored"] if each["leg"] == "server"]
-    return [each for each in (*required["server"], *unscored) if each not in NEVER_RUN]
+    unscored = [
+        scenario["scenario"] for scenario in required["not_scored"] if scenario["leg"] == "server"
+    ]
+    return [scenario for scenario in (*required["server"], *unscored) if scenario not in NEVER_RUN]
 
 
 def _run_revision(url, revision, folder):
-    """The checks of each scenario."""
+    """Run one revision's scenarios, and return the checks of each."""
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     options = ["--url", url, "--requirements", revision, "-o", folder]

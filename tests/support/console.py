@@ -1,3 +1,5 @@
+"""A browser tab on the web console, with short ways to drive and check it."""
+
 import re
 from urllib.parse import urlencode, urlsplit
 
@@ -7,11 +9,13 @@ from tests.support.waiting import TIMEOUT
 
 PHONE = {"width": 360, "height": 740}
 _AUDIT = """async () => (await axe.run({ resultTypes: ["violations"] })).violations
-    .filter((each) => ["serious", "critical"].includes(each.impact))
-    .map((each) => [each.id, each.nodes.map((node) => node.html)])"""
+    .filter((violation) => ["serious", "critical"].includes(violation.impact))
+    .map((violation) => [violation.id, violation.nodes.map((node) => node.html)])"""
 
 
 class Visit:
+    """A browser tab that records script errors, dialogs and requests to other hosts."""
+
     def __init__(self, page, daemon, axe):
         self.page, self.daemon = page, daemon
         self.url = daemon.rest_url.removesuffix("v1")
@@ -30,7 +34,7 @@ class Visit:
         return tab
 
     def expect_failures(self, *reasons):
-        """The browser itself logs each request that fails, however well the page takes it."""
+        """Allow failed requests, which the browser logs even if the page handles them."""
         self._expected += reasons
 
     def add(self, key, text, collection="notes", secret=None, **fields):
@@ -42,7 +46,7 @@ class Visit:
         return self.daemon.rest("get", collection="notes", key=key)["contentMd"]
 
     def open(self, view="", **fields):
-        """The console is loaded only once, which takes longer than showing a view."""
+        """Show a view, without reloading the console unless that view is already shown."""
         address = f"{self.url}#/{view}?{urlencode(fields)}"
         if self.page.url == address:
             self.page.reload()
@@ -50,8 +54,8 @@ class Visit:
             self.page.evaluate("document.querySelector('main > *')?.classList.add('left')")
             self.page.goto(address)
         self.page.wait_for_selector("main:not([aria-busy]) > :not(noscript, .left)")
-        late = self.page.locator(".preview:empty").or_(self.page.get_by_text("Connecting…"))
-        expect(late).to_have_count(0)
+        loading = self.page.locator(".preview:empty").or_(self.page.get_by_text("Connecting…"))
+        expect(loading).to_have_count(0)
 
     def button(self, name):
         return self.page.get_by_role("button", name=name, exact=True)
@@ -69,7 +73,7 @@ class Visit:
         expect(self.page.get_by_role("heading", name=name, exact=True)).to_be_visible()
 
     def audit(self):
-        """With axe: as it is, and then in the dark on a phone, where it must not overflow."""
+        """Check accessibility with axe, then again in dark mode on a phone, without overflow."""
         page, size = self.page, self.page.viewport_size
         if not page.evaluate("'axe' in window"):
             page.evaluate(self._axe.read_text())
@@ -83,7 +87,7 @@ class Visit:
 
     def _on_message(self, message):
         failure = re.match(r"Failed to load resource: (.*)", message.text)
-        is_expected = failure and any(str(each) in failure[1] for each in self._expected)
+        is_expected = failure and any(str(reason) in failure[1] for reason in self._expected)
         if message.type in ("error", "warning") and not is_expected:
             self.faults.append(message.text)
 

@@ -1,6 +1,6 @@
-"""A server that answers as each embedding provider's documents say, and refuses as they do.
+"""A fake embedding server, which accepts and rejects requests as each provider's API documents.
 
-Its vectors count words, so texts are near if they share some. `ALIKE` stands in for meaning.
+Its vectors are word counts, so texts that share words are similar. `ALIKE` adds a few synonyms.
 """
 
 import asyncio
@@ -33,20 +33,20 @@ class Provider:
         self.key = None
         self.dimensions = DIMENSIONS
         self.answers = []
-        """Given in the place of the next real ones."""
+        """HTTP errors to raise in place of the next responses."""
         self.is_down = False
         self.allowance = 1e9
-        """Of tokens in a minute, and so in any request."""
+        """The limit on tokens per minute, which also bounds a single request."""
         self.gate = asyncio.Event()
-        """While it is clear, requests for documents wait."""
+        """Requests to embed documents wait while this event is clear."""
         self.gate.set()
         self.held = asyncio.Event()
         self.patience = None
-        """The gate shuts after so many more requests."""
+        """How many more requests are served before `gate` is cleared."""
 
     @property
     def texts(self):
-        return [text for each in self.requests for text in each.get("input") or each["texts"]]
+        return [text for body in self.requests for text in body.get("input") or body["texts"]]
 
     def settings(self, provider="voyage"):
         path = {"ollama": "", "openai": "/v1", "voyage": "/voyage/v1", "cohere": "/v2"}[provider]
@@ -69,37 +69,37 @@ class Provider:
             self.gate.set()
             await runner.cleanup()
 
-    async def _openai(self, http):
-        body = await self._read(http, {"input", "encoding_format", "dimensions"})
-        _demand("dimensions" not in body or body["model"].startswith("text-embedding-3"))
+    async def _openai(self, request):
+        body = await self._read(request, {"input", "encoding_format", "dimensions"})
+        _require("dimensions" not in body or body["model"].startswith("text-embedding-3"))
         vectors = self._vectors(body["input"], 2048, 8192, 300_000, body.get("dimensions"))
-        return _indexed(vectors)
+        return _indexed_response(vectors)
 
-    async def _voyage(self, http):
-        body = await self._read(http, {"input", "input_type", "truncation", "output_dimension"})
-        _demand(body["input_type"] in ("query", "document") and body["truncation"] is False)
+    async def _voyage(self, request):
+        body = await self._read(request, {"input", "input_type", "truncation", "output_dimension"})
+        _require(body["input_type"] in ("query", "document") and body["truncation"] is False)
         size = body.get("output_dimension")
-        most_tokens = 32_000 if body["model"].startswith("voyage-4") else 4000
-        return _indexed(self._vectors(body["input"], 128, most_tokens, 120_000, size))
+        max_tokens = 32_000 if body["model"].startswith("voyage-4") else 4000
+        return _indexed_response(self._vectors(body["input"], 128, max_tokens, 120_000, size))
 
-    async def _ollama(self, http):
-        body = await self._read(http, {"input", "truncate", "dimensions"})
-        _demand(body["truncate"] is False)
+    async def _ollama(self, request):
+        body = await self._read(request, {"input", "truncate", "dimensions"})
+        _require(body["truncate"] is False)
         vectors = self._vectors(body["input"], 1e9, 2048, 1e9, body.get("dimensions"))
         return web.json_response({"model": body["model"], "embeddings": vectors})
 
-    async def _cohere(self, http):
+    async def _cohere(self, request):
         fields = {"texts", "input_type", "embedding_types", "truncate", "output_dimension"}
-        body = await self._read(http, fields)
-        _demand(body["input_type"] in ("search_query", "search_document"))
-        _demand(body["truncate"] == "NONE" and body["embedding_types"] == ["float"])
+        body = await self._read(request, fields)
+        _require(body["input_type"] in ("search_query", "search_document"))
+        _require(body["truncate"] == "NONE" and body["embedding_types"] == ["float"])
         vectors = self._vectors(body["texts"], 96, 512, 1e9, body.get("output_dimension"))
         return web.json_response({"id": "1", "embeddings": {"float": vectors}})
 
-    async def _read(self, http, fields):
-        body = await http.json()
-        _demand(http.content_type == "application/json" and body.keys() <= {"model", *fields})
-        if self.key and (sent := http.headers.get("Authorization")) != f"Bearer {self.key}":
+    async def _read(self, request, fields):
+        body = await request.json()
+        _require(request.content_type == "application/json" and body.keys() <= {"model", *fields})
+        if self.key and (sent := request.headers.get("Authorization")) != f"Bearer {self.key}":
             raise web.HTTPUnauthorized(text=f"Incorrect API key provided: {sent}")
         if self.is_down:
             raise web.HTTPNotFound(text="no such model")
@@ -115,32 +115,32 @@ class Provider:
         self.requests.append(body)
         return body
 
-    def _vectors(self, texts, most_texts, most_tokens, most_in_all, dimensions):
-        """Each byte is a token, which is the worst that a tokenizer can do."""
+    def _vectors(self, texts, max_texts, max_tokens, max_total_tokens, dimensions):
+        """Enforce the limits and embed. Every byte counts as a token, which is the worst case."""
         sizes = [len(text.encode()) for text in texts]
-        _demand(0 < len(texts) <= most_texts and sum(sizes) <= most_in_all)
-        _demand(all(0 < size <= most_tokens for size in sizes))
+        _require(0 < len(texts) <= max_texts and sum(sizes) <= max_total_tokens)
+        _require(all(0 < size <= max_tokens for size in sizes))
         if sum(sizes) > self.allowance:
             raise web.HTTPTooManyRequests(headers={"Retry-After": "20"})
-        _demand(not any(POISON in text for text in texts))
+        _require(not any(POISON in text for text in texts))
         if any(CRASH in text for text in texts):
             raise web.HTTPInternalServerError(text='{"error": "json: unsupported value: NaN"}')
         return [vector_of(text, dimensions or self.dimensions) for text in texts]
 
 
-def _demand(condition):
+def _require(condition):
     if not condition:
         raise web.HTTPBadRequest(text='{"error": "invalid input"}')
 
 
-def _indexed(vectors):
+def _indexed_response(vectors):
     data = [{"object": "embedding", "index": n, "embedding": v} for n, v in enumerate(vectors)]
     return web.json_response({"object": "list", "data": data[::-1]})
 
 
 @cache
 def shared_settings():
-    """Of a provider that lasts as long as the tests, since its URL names its vectors."""
+    """Return the settings of one process-wide provider, since its URL is in the fingerprint."""
     provider, is_up = Provider(), threading.Event()
 
     async def serve():

@@ -1,3 +1,5 @@
+"""A client of the event stream, and a webhook receiver."""
+
 import asyncio
 import json
 from contextlib import asynccontextmanager
@@ -43,7 +45,7 @@ async def following(client, last_id=None, url=None, **params):
 
 
 class Receiver:
-    """Answers with `status`, or never if that is None. It may be a function of the body."""
+    """A webhook receiver. `status` is a code, None to hang, or a function of the body to either."""
 
     def __init__(self, status):
         self.status = status
@@ -54,7 +56,7 @@ class Receiver:
     async def serve(self, aiohttp_server):
         app = web.Application(client_max_size=2**24)
         app.router.add_route("*", "/", self._receive)
-        app.on_shutdown.append(self._let_go)
+        app.on_shutdown.append(self._release_requests)
         self.url = str((await aiohttp_server(app)).make_url("/"))
         return self
 
@@ -65,7 +67,7 @@ class Receiver:
     async def attempt(self):
         return await asyncio.wait_for(self.attempts.get(), TIMEOUT)
 
-    async def _let_go(self, app):
+    async def _release_requests(self, app):
         self._is_stopping.set()
 
     async def _receive(self, request):
@@ -93,11 +95,11 @@ async def sign_in(client, name="admin"):
     return client.using(token["token"])
 
 
-async def grant(admin, name, collection="notes", **rights):
-    await admin.ok("auth/permissions", username=name, collection=collection, **rights)
+async def grant(admin, name, collection="notes", **permissions):
+    await admin.ok("auth/permissions", username=name, collection=collection, **permissions)
 
 
-async def new_user(admin, name, **rights):
+async def new_user(admin, name, **permissions):
     await admin.rest("auth/register", {"username": name, "password": AUTH["auth_admin_password"]})
-    await grant(admin, name, **rights)
+    await grant(admin, name, **permissions)
     return await sign_in(admin, name)

@@ -26,14 +26,14 @@ from tests.support.waiting import eventually
 
 @pytest.fixture(scope="session", autouse=True)
 def _quick_hashing():
-    """Hashing is slow by design. Daemons in processes of their own hash at the real cost."""
+    """Make password hashing cheap. Daemons in their own processes still pay the real cost."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(passwords, "_HASHER", PasswordHasher.from_parameters(profiles.CHEAPEST))
         yield
 
 
 async def _is_ready(database):
-    """Asks the database directly and not over HTTP, where tests count requests."""
+    """Ask the database directly and not over HTTP, where tests count requests."""
     try:
         await database.call(get_health, EmptyRequest(), Caller("cli", "wr"))
     except Indexing:
@@ -43,7 +43,7 @@ async def _is_ready(database):
 
 @pytest.fixture
 async def start(tmp_path):
-    """Serves both ports. A second call makes a guest of the first."""
+    """Serve REST and MCP in this process. A second call starts a guest of the first server."""
     path = tmp_path / "test.db"
     opened = set()
     async with AsyncExitStack() as servers:
@@ -68,8 +68,8 @@ async def start(tmp_path):
             return client
 
         yield start
-    for each in opened.union(tmp_path.glob("*.db")):
-        assert_consistent(each)
+    for database_path in opened.union(tmp_path.glob("*.db")):
+        assert_consistent(database_path)
 
 
 @pytest.fixture

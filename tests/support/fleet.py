@@ -1,4 +1,4 @@
-"""Daemons on one PostgreSQL, and HAProxy in front of them."""
+"""Replicas in their own processes on one PostgreSQL database, and HAProxy in front of them."""
 
 import shutil
 import subprocess
@@ -42,7 +42,7 @@ class Fleet(ExitStack):
         return self.enter_context(Workspace(folder))
 
     def start(self, *numbers, **variables):
-        """All at once. One that was started before comes back on its ports, with its index."""
+        """Start replicas concurrently. A restarted replica keeps its ports and its index."""
 
         def start(number):
             ports = {}
@@ -58,13 +58,13 @@ class Fleet(ExitStack):
             return list(pool.map(start, numbers))
 
     def proxy(self, configuration=None):
-        """Takes the replicas in turn, request by request, unless given a configuration's path."""
+        """Start HAProxy, with round-robin balancing unless given a configuration file."""
         if not (program := shutil.which("haproxy") or shutil.which("/usr/sbin/haproxy")):
             pytest.skip("needs HAProxy")
         addresses = {"REST": f"127.0.0.1:{free_port()}", "MCP": f"127.0.0.1:{free_port()}"}
-        for number, each in self.replicas.items():
-            addresses[f"REST_{number}"] = f"127.0.0.1:{urlsplit(each.rest_url).port}"
-            addresses[f"MCP_{number}"] = f"127.0.0.1:{urlsplit(each.mcp_url).port}"
+        for number, replica in self.replicas.items():
+            addresses[f"REST_{number}"] = f"127.0.0.1:{urlsplit(replica.rest_url).port}"
+            addresses[f"MCP_{number}"] = f"127.0.0.1:{urlsplit(replica.mcp_url).port}"
         if not configuration:
             rest, mcp = (
                 "\n".join(f'server replica-{n} "${port}_{n}"' for n in self.replicas)

@@ -1,3 +1,5 @@
+"""A store that watches a folder, and ways to read what each of them holds."""
+
 from contextlib import asynccontextmanager
 
 from storage.documents import Author
@@ -16,7 +18,7 @@ def write(root, files):
 
 
 def files_in(root):
-    """Hidden ones too."""
+    """Return the text of every file under `root`, hidden files included."""
     paths = (path for path in root.rglob("*") if path.is_file())
     return {path.relative_to(root).as_posix(): path.read_bytes().decode() for path in paths}
 
@@ -25,8 +27,8 @@ async def texts_in(store):
     page = await store.documents.page(
         Selection(["notes"]), Sort.KEY, ascending=True, limit=10_000, offset=0
     )
-    read = await store.documents.at_revisions([each.revision for each in page])
-    return {each.key: each.body.decode() for each in read}
+    read = await store.documents.at_revisions([document.revision for document in page])
+    return {document.key: document.body.decode() for document in read}
 
 
 async def wait_for_texts(store, texts):
@@ -48,7 +50,7 @@ def folder_of(store):
 
 @asynccontextmanager
 async def opened(path, **options):
-    """Scans come only of events, so a test cannot pass by waiting for the next."""
+    """Open a store without periodic rescans, so that a test cannot pass by waiting for one."""
     async with Store.open(path, StoreOptions(**{"rescan_interval": 3600} | options)) as store:
         yield store
     assert_consistent(path)

@@ -1,6 +1,6 @@
-"""Makes the sample of the current format, once: `python -m tests.support.format_samples`.
+"""Make the sample database of the current format, once: `python -m tests.support.format_samples`.
 
-A released sample is never made again. Its worth is that it was written by that release.
+Never regenerate a released sample: its value is that the release wrote it.
 """
 
 import asyncio
@@ -84,7 +84,7 @@ async def _fill(path):
     (files := path.with_name("files")).mkdir()
     (files / "file.md").write_text("# From a file")
     settings = Settings(path=path, embedding_provider="local")
-    async with own(settings, is_command=True) as database:  # So that the job stays in line.
+    async with own(settings, is_command=True) as database:  # So that the job stays queued.
         await _add_documents(database)
         await _add_accounts(database)
         await _add_work_in_progress(database)

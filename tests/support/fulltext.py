@@ -12,7 +12,7 @@ from tests.support.storage import open_store
 
 AUTHOR = Author("tester", "test")
 LARGE = 200
-"""So many documents in one write go straight to a segment on disk."""
+"""The number of documents in a write that skips the memtable for a segment on disk."""
 
 
 def put(key, text, *, collection="notes", lang="en", **options):
@@ -66,17 +66,17 @@ class Library:
         await self.index._follower._progress.until(lambda: self.index.status.ready)
 
     async def commit(self, *writes):
-        """Writes without waiting for the index."""
+        """Write without waiting for the index."""
         with patch.object(self.store.writer, "index_barrier", None):
-            outcomes = await self.store.write(writes, AUTHOR)
-        assert not [outcome for outcome in outcomes if isinstance(outcome, Failure)]
-        return max(outcome.position for outcome in outcomes)
+            results = await self.store.write(writes, AUTHOR)
+        assert not [result for result in results if isinstance(result, Failure)]
+        return max(result.position for result in results)
 
     async def write(self, *writes):
         await self.index.wait_until_indexed(await self.commit(*writes))
 
     async def write_to_disk(self, *writes):
-        await self.wait_for_index()  # until it is ready, the index makes no writer wait
+        await self.wait_for_index()  # An index that is not ready makes no writer wait.
         await self.write(*writes, *filler())
 
     async def add(self, **texts):

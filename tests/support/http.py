@@ -1,3 +1,5 @@
+"""Reading metrics, and raw HTTP connections."""
+
 import asyncio
 from contextlib import asynccontextmanager
 from urllib.parse import urlsplit
@@ -11,8 +13,8 @@ CLOSED = {"auth_enabled": True, "auth_jwt_secret": "s" * 32, "auth_admin_passwor
 
 
 async def signed_in(client, username="admin"):
-    answer = await client.ok("auth/login", username=username, password=PASSWORD)
-    return client.using(answer["token"])
+    response = await client.ok("auth/login", username=username, password=PASSWORD)
+    return client.using(response["token"])
 
 
 async def new_user(admin, username):
@@ -21,12 +23,12 @@ async def new_user(admin, username):
 
 
 async def scrape(client):
-    """Each sample's value, by its name and then its labels' values in the order of their names."""
-    answer = await client.send("GET", f"{client.rest_url}/metrics")
-    assert answer.status == 200, answer.body
+    """Return each metric's value, keyed by its name and its label values in label name order."""
+    response = await client.send("GET", f"{client.rest_url}/metrics")
+    assert response.status == 200, response.body
     return {
         (sample.name, *(value for _, value in sorted(sample.labels.items()))): sample.value
-        for family in text_string_to_metric_families(answer.body.decode())
+        for family in text_string_to_metric_families(response.body.decode())
         for sample in family.samples
     }
 
@@ -51,7 +53,7 @@ async def connected(url):
 
 @asynccontextmanager
 async def half_sent(url, body):
-    """Posts all but the last byte. What it gives sends that, and returns the answer's head."""
+    """Post all but the last byte. Yield a function that sends it and reads the response head."""
     async with connected(url) as (reader, writer):
         head = f"POST {urlsplit(url).path} HTTP/1.1\r\nHost: localhost\r\n"
         writer.write(f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body[:-1])

@@ -1,4 +1,4 @@
-"""What tests say to the lively server."""
+"""Requests and canned input responses for the interactive sample server."""
 
 from mcp_endpoint import Resource
 from tests.support import sample_server

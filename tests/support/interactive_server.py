@@ -1,4 +1,4 @@
-"""The sample catalogue, and entries that ask, detach and change. It too is a stdio server."""
+"""The sample catalogue plus input requests, tasks and subscriptions. Also a stdio server."""
 
 import asyncio
 import json
@@ -26,7 +26,7 @@ from tests.support.sample_server import tool
 FORM = {"type": "object", "properties": {"name": {"type": "string"}}}
 
 
-async def name_from(context, key):
+async def elicit_name(context, key):
     answer = await context.elicit(key, f"What is the {key}?", FORM)
     return answer.content["name"] if answer.accepted else answer.action
 
@@ -34,7 +34,7 @@ async def name_from(context, key):
 async def greet(arguments, context):
     greeting = arguments.pop("greeting", "Hello")
     try:
-        return ToolResult.text(f"{greeting}, {await name_from(context, 'name')}")
+        return ToolResult.text(f"{greeting}, {await elicit_name(context, 'name')}")
     except Unanswered as error:
         return ToolResult.text(error.message)
     except LookupError:
@@ -42,7 +42,7 @@ async def greet(arguments, context):
 
 
 async def interview(arguments, context):
-    names = [await name_from(context, key) for key in arguments["keys"]]
+    names = [await elicit_name(context, key) for key in arguments["keys"]]
     return ToolResult.text(" ".join(names))
 
 
@@ -50,7 +50,7 @@ async def careless(arguments, context):
     """Asks from a task group, and swallows every exception."""
     try:
         async with asyncio.TaskGroup() as group:
-            asking = group.create_task(name_from(context, "name"))
+            asking = group.create_task(elicit_name(context, "name"))
     except Exception:
         return ToolResult.text("swallowed")
     return ToolResult.text(asking.result())
@@ -78,15 +78,15 @@ async def abilities(arguments, context):
 
 
 async def ask_in_prompt(arguments, context):
-    return await name_from(context, "name")
+    return await elicit_name(context, "name")
 
 
 async def ask_in_resource(context):
-    return await name_from(context, "name")
+    return await elicit_name(context, "name")
 
 
 async def ask_in_completion(partial, settled, context):
-    return [await name_from(context, "name")]
+    return [await elicit_name(context, "name")]
 
 
 async def topic_of_note(uri, context):
@@ -94,9 +94,9 @@ async def topic_of_note(uri, context):
     return None if name == "secret" and context.principal != "owner" else name
 
 
-def acting_tools(catalogue, gates):
+def task_tools(catalogue, gates):
     async def job(arguments, context):
-        """Takes the steps in its arguments: each is a name here, or a call of another tool."""
+        """Run the given steps. A step is one of the names below, or a call of another tool."""
         result = ToolResult.text("done")
         for step in arguments["steps"]:
             match step:
@@ -143,7 +143,7 @@ def catalogue(gates):
     catalogue.remove(notes)
     for entry in (
         *map(tool, (greet, interview, careless, survey, abilities)),
-        *acting_tools(catalogue, gates),
+        *task_tools(catalogue, gates),
         replace(notes, topic_of=topic_of_note),
         Resource(uri="sample://asking", name="asking", handler=ask_in_resource, topic="asking"),
         Prompt(

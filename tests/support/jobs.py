@@ -17,11 +17,11 @@ def documents(count, text="text", prefix=""):
     return [{"key": f"{prefix}{n}.md", "contentMd": text} for n in range(count)]
 
 
-async def submit(client, some, collection="notes", **fields):
-    body = {"collection": collection, "documents": some} | fields
-    answer = await client.rest("bulk-ingest-job", body)
-    assert answer.status == 202, answer.json
-    return answer.json
+async def submit(client, items, collection="notes", **fields):
+    body = {"collection": collection, "documents": items} | fields
+    response = await client.rest("bulk-ingest-job", body)
+    assert response.status == 202, response.json
+    return response.json
 
 
 def cancel(client, job):
@@ -33,13 +33,13 @@ async def stored(client):
 
 
 async def wait_for_job(client, job, field="completedAt"):
-    """Returns the job's status once it has `field`."""
+    """Return the job's status once it has `field`."""
     route = f"bulk-ingest-job/{job['id']}"
     return await eventually(lambda: client.ok(route), lambda status: field in status)
 
 
 class Brake:
-    """Holds every job after its first step."""
+    """Pauses every job after its first batch."""
 
     def __init__(self):
         self.is_reached, self.is_off = asyncio.Event(), asyncio.Event()
@@ -49,13 +49,13 @@ class Brake:
 async def brake(monkeypatch, start):
     brake, take = Brake(), Jobs.take
 
-    async def held(*arguments):
+    async def write_then_pause(*arguments):
         await take(*arguments)
         brake.is_reached.set()
         await brake.is_off.wait()
 
     monkeypatch.setattr(operations_jobs, "STEP_DOCUMENTS", STEP)
-    monkeypatch.setattr(Jobs, "take", held)
+    monkeypatch.setattr(Jobs, "take", write_then_pause)
     yield brake
     brake.is_off.set()
 
@@ -65,10 +65,10 @@ async def callback_receiver(aiohttp_server, monkeypatch):
     monkeypatch.setattr(jobs, "PAUSES", (0, 0, 0))
     calls, statuses = asyncio.Queue(), []
 
-    async def take(request):
+    async def receive(request):
         calls.put_nowait((request.headers, request.query_string, await request.json()))
         return web.Response(status=statuses.pop() if statuses else 200)
 
     app = web.Application()
-    app.router.add_post("/done", take)
+    app.router.add_post("/done", receive)
     return str((await aiohttp_server(app)).make_url("/done")), calls, statuses

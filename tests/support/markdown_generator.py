@@ -19,22 +19,22 @@ FRONT_MATTER = ["---", "# a comment", "title: Setup", "---"]
 @dataclass
 class Body:
     lines: list[bytes]
-    """With their line ends."""
+    """The lines, with their line endings."""
     first: int
-    """The place of the first line after the front matter."""
+    """The index of the first line after the front matter."""
     headings: list[tuple[int, int, int]]
-    """Each one's level, the place of its first line, and that of the line after it."""
+    """Each heading's level, the index of its first line, and that of the line after it."""
     mark: bytes
 
     @property
     def text(self):
         return self.mark + b"".join(self.lines)
 
-    def offset(self, place):
-        return len(self.mark) + sum(map(len, self.lines[:place]))
+    def offset(self, index):
+        return len(self.mark) + sum(map(len, self.lines[:index]))
 
     def end_of(self, number):
-        """The place of the line after a heading's section."""
+        """Return the index of the line after a heading's section."""
         level = self.headings[number][0]
         later = (start for other, start, _ in self.headings[number + 1 :] if other <= level)
         return next(later, len(self.lines))

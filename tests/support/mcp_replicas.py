@@ -1,4 +1,4 @@
-"""A plugin with the lively tools, and ways to reach replicas: one by one, or in turn."""
+"""A plugin with the interactive tools, and MCP clients of one replica or of all by round robin."""
 
 from collections import defaultdict
 from contextlib import asynccontextmanager, suppress
@@ -14,9 +14,9 @@ PLUGIN = f"{__name__}:install"
 LIVELY = {"mcp_plugins": [PLUGIN], "mcp_subscriptions": True}
 
 gates = defaultdict(sample_server.Gate)
-"""Those of every replica in this process."""
+"""The gates that the tools of every replica in this process share."""
 
-_OF_ONE_CONNECTION = {"connection", "content-length", "transfer-encoding"}
+_HOP_BY_HOP_HEADERS = {"connection", "content-length", "transfer-encoding"}
 
 
 def install(server):
@@ -44,27 +44,29 @@ class Peer(wire.HttpPeer):
         return (await self.post(wire.request("ping"), session)).status
 
     async def subscribe(self, key, session, method="resources/subscribe"):
-        answer = await self.post(wire.request(method, {"uri": document(key)}), session)
-        assert answer.result == {}
+        response = await self.post(wire.request(method, {"uri": document(key)}), session)
+        assert response.result == {}
 
 
 @asynccontextmanager
 async def alternating(*peers):
-    """The URL of a forwarder that sends each request to the next replica."""
-    turns = cycle(peers)
+    """Run a round-robin proxy in front of the replicas, and yield its URL."""
+    rotation = cycle(peers)
 
-    def passed_on(headers):
-        return {k: v for k, v in headers.items() if k.lower() not in _OF_ONE_CONNECTION}
+    def forwarded_headers(headers):
+        return {k: v for k, v in headers.items() if k.lower() not in _HOP_BY_HOP_HEADERS}
 
     async def forward(request):
-        body, headers = await request.read(), passed_on(request.headers)
+        body, headers = await request.read(), forwarded_headers(request.headers)
         async with client.request(
-            request.method, next(turns).url, data=body, headers=headers
-        ) as answer:
-            response = web.StreamResponse(status=answer.status, headers=passed_on(answer.headers))
+            request.method, next(rotation).url, data=body, headers=headers
+        ) as upstream:
+            response = web.StreamResponse(
+                status=upstream.status, headers=forwarded_headers(upstream.headers)
+            )
             with suppress(ConnectionError):
                 await response.prepare(request)
-                async for chunk in answer.content.iter_any():
+                async for chunk in upstream.content.iter_any():
                     await response.write(chunk)
             return response
 

@@ -11,4 +11,4 @@ def say(client, session, content, role="user", **fields):
 
 async def recall(client, query, **fields):
     found = await client.ok("memory/recall", query=query, **fields)
-    return [each["document"]["contentMd"] for each in found["results"]]
+    return [hit["document"]["contentMd"] for hit in found["results"]]

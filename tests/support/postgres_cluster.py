@@ -1,4 +1,4 @@
-"""A PostgreSQL of one's own, in a temporary folder."""
+"""A private PostgreSQL server in a temporary folder, for the tests and the benchmarks."""
 
 import os
 import secrets
@@ -15,11 +15,11 @@ from typing import Any
 from tests.support.ports import free_port
 
 _START_SECONDS = 60
-_USER = "nobody" if os.geteuid() == 0 else None  # It refuses to run as root.
+_USER = "nobody" if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root.
 
 
 def postgres_programs() -> Path | None:
-    """Their folder. Debian keeps them off the path."""
+    """Return the folder of PostgreSQL's programs, which Debian keeps off the PATH."""
     if on_path := shutil.which("initdb"):
         return Path(on_path).resolve().parent
     return max(Path("/usr/lib/postgresql").glob("*/bin"), default=None)
@@ -38,7 +38,7 @@ class Cluster:
         return f"postgresql://mddbd:{self.password}@127.0.0.1:{self.port}/postgres?sslmode=disable"
 
     def create(self) -> None:
-        """With an order of text that is not SQLite's, as most servers have."""
+        """Run initdb with a collation that differs from SQLite's, as on most servers."""
         (password := self.folder / "password").write_text(self.password)
         options = ["--username=mddbd", f"--pwfile={password}", "--auth=password", "--no-sync"]
         locale = ["--encoding=UTF8", "--locale=C", "--locale-provider=icu", "--icu-locale=en-US"]
@@ -46,7 +46,7 @@ class Cluster:
             raise RuntimeError(f"initdb failed: {self._log.read_text()}")
 
     def start(self) -> None:
-        """Returns once it takes connections."""
+        """Start the server, and wait until it accepts connections."""
         options = [f"--port={self.port}", "--unix_socket_directories=", f"--fsync={self._syncs}"]
         self.process = self._launch("postgres", "-Ddata", "--listen_addresses=127.0.0.1", *options)
         deadline = time.monotonic() + _START_SECONDS
@@ -56,7 +56,7 @@ class Cluster:
             time.sleep(0.02)
 
     def stop(self) -> None:
-        """At once, so that the next start has to recover as after a crash."""
+        """Shut down immediately, so that the next start runs crash recovery."""
         self.process.send_signal(signal.SIGQUIT)
         self.process.wait()
 

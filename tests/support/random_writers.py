@@ -1,4 +1,4 @@
-"""Clients that write at random, and know what the daemon must then hold."""
+"""Clients that make random writes, and keep a model of what the daemon must then hold."""
 
 import http.client
 import itertools
@@ -12,10 +12,12 @@ from contextlib import contextmanager
 from tests.support.waiting import eventually_sync
 
 KEYS = 300
-"""Each writer stays within so many, so that all of them can be compared after every fault."""
+"""Keys per writer: few enough that every document can be compared after each injected fault."""
 
 
 class Refused(Exception):
+    """The daemon responded with an error."""
+
     def __init__(self, error):
         with error:
             self.status, self.body = error.code, json.load(error)
@@ -23,14 +25,14 @@ class Refused(Exception):
 
 
 class Unanswered(Exception):
-    pass
+    """The daemon did not respond, so a write may or may not have been committed."""
 
 
 def ask(daemon, route, **body):
     try:
         return daemon.rest(route, **body)
     except urllib.error.HTTPError as error:
-        if error.headers.get_content_type() != "application/json":  # A proxy's.
+        if error.headers.get_content_type() != "application/json":  # The proxy sent it.
             with error:
                 raise Unanswered(repr(error)) from None
         raise Refused(error) from None
@@ -39,45 +41,45 @@ def ask(daemon, route, **body):
 
 
 class Writer:
-    """Has a collection to itself, and sends one write at a time. No two leave the same state."""
+    """A client with its own collection, whose writes are sequential and never repeat a state."""
 
     def __init__(self, name, seed):
         self.name = name
         self.texts = {}
-        """As acknowledged."""
+        """The text of each key, according to the acknowledged writes."""
         self.in_doubt = None
-        """The texts, if the write that got no answer was made."""
+        """What `texts` would be if the write that got no response was committed."""
         self.states = [fingerprint({})]
-        """After each write."""
-        self._chance = random.Random(f"{seed} {name}")
-        self._marks = (f"{name}x{n}x" for n in itertools.count())
+        """The fingerprint of `texts` after each write."""
+        self._random = random.Random(f"{seed} {name}")
+        self._unique_words = (f"{name}x{n}x" for n in itertools.count())
 
     def write(self, daemon):
         route, body, self.in_doubt = self._next_write()
         try:
-            answer = ask(daemon, route, collection=self.name, **body)
+            response = ask(daemon, route, collection=self.name, **body)
         except Refused as refused:
             if "whole or not at all" in refused.body["error"]:
                 raise Unanswered(refused) from None
             self.in_doubt = None
             raise
-        assert not answer.get("failed"), answer
+        assert not response.get("failed"), response
         self._accept()
 
     def settle(self, daemon):
-        """Compares all that is stored and found. True if a write in doubt turns out to be made."""
+        """Compare the stored texts with the model. Return whether an in-doubt write committed."""
         documents = ask(daemon, "search", collection=self.name, limit=KEYS)
-        stored = {each["key"]: each["contentMd"] for each in documents}
-        if was_made := stored == self.in_doubt:
+        stored = {document["key"]: document["contentMd"] for document in documents}
+        if was_committed := stored == self.in_doubt:
             self._accept()
         self.in_doubt = None
         assert stored == self.texts
-        return was_made
+        return was_committed
 
     def check_search(self, daemon):
         hits = search(daemon, self.name, "common")
-        assert {each["key"]: each["contentMd"] for each in hits} == self.texts
-        for key in self._chance.sample(sorted(self.texts), min(3, len(self.texts))):
+        assert {hit["key"]: hit["contentMd"] for hit in hits} == self.texts
+        for key in self._random.sample(sorted(self.texts), min(3, len(self.texts))):
             [hit] = search(daemon, self.name, self.texts[key].split()[-1])
             assert hit["key"] == key
 
@@ -86,33 +88,33 @@ class Writer:
         self.states.append(fingerprint(self.texts))
 
     def _next_write(self):
-        chance, texts = self._chance, self.texts
+        rng, texts = self._random, self.texts
         kinds = ["add", "add-batch", "edit", "move", "delete", "delete-batch"]
-        [kind] = chance.choices(kinds, [6, 2, 5, 3, 3, 1]) if texts else ["add"]
-        keys = [f"{n}.md" for n in chance.sample(range(KEYS), KEYS)]
-        held = [key for key in keys if key in texts]
+        [kind] = rng.choices(kinds, [6, 2, 5, 3, 3, 1]) if texts else ["add"]
+        keys = [f"{n}.md" for n in rng.sample(range(KEYS), KEYS)]
+        used = [key for key in keys if key in texts]
         free = [key for key in keys if key not in texts]
         if kind == "add":
             text = self._text()
             return kind, {"key": keys[0], "contentMd": text}, texts | {keys[0]: text}
         if kind == "add-batch":  # The larger ones are indexed by the child process.
-            new = {key: self._text() for key in keys[: chance.choice([2, 20, 20, 150])]}
+            new = {key: self._text() for key in keys[: rng.choice([2, 20, 20, 150])]}
             documents = [{"key": key, "contentMd": text} for key, text in new.items()]
             return kind, {"documents": documents}, texts | new
         if kind == "edit":
-            key, line = held[0], f"{next(self._marks)}\n"
+            key, line = used[0], f"{next(self._unique_words)}\n"
             body = {"key": key, "edits": [{"action": "append", "text": line}]}
             return kind, body, texts | {key: texts[key] + line}
         if kind == "move" and free:
-            moved = _without(texts, held[:1]) | {free[0]: texts[held[0]]}
-            return kind, {"key": held[0], "newKey": free[0]}, moved
+            moved = _without(texts, used[:1]) | {free[0]: texts[used[0]]}
+            return kind, {"key": used[0], "newKey": free[0]}, moved
         if kind == "delete-batch":
-            return kind, {"documents": [{"key": k} for k in held[:20]]}, _without(texts, held[:20])
-        return "delete", {"key": held[0]}, _without(texts, held[:1])
+            return kind, {"documents": [{"key": k} for k in used[:20]]}, _without(texts, used[:20])
+        return "delete", {"key": used[0]}, _without(texts, used[:1])
 
     def _text(self):
-        words = (f"word{self._chance.randrange(500)}" for _ in range(self._chance.randrange(200)))
-        return f"common {' '.join(words)} {next(self._marks)}\n"
+        words = (f"word{self._random.randrange(500)}" for _ in range(self._random.randrange(200)))
+        return f"common {' '.join(words)} {next(self._unique_words)}\n"
 
 
 def _without(texts, keys):
@@ -128,12 +130,12 @@ def team(seed, size=4):
 
 
 def acknowledged(writers):
-    return sum(len(each.states) - 1 for each in writers)
+    return sum(len(writer.states) - 1 for writer in writers)
 
 
 @contextmanager
 def writing(daemon, writers, *, until=()):
-    """They write until the block ends, or until each meets one of those exceptions."""
+    """Run the writers until the block ends, or until each raises an exception in `until`."""
     is_over = threading.Event()
 
     def keep_writing(writer):
@@ -144,13 +146,13 @@ def writing(daemon, writers, *, until=()):
             return
 
     with ThreadPoolExecutor(len(writers)) as pool:
-        running = [pool.submit(keep_writing, each) for each in writers]
+        running = [pool.submit(keep_writing, writer) for writer in writers]
         try:
             yield
         finally:
             is_over.set()
-            for each in running:
-                each.result()
+            for future in running:
+                future.result()
 
 
 def wait_for_writes(writers, count):
@@ -159,13 +161,13 @@ def wait_for_writes(writers, count):
 
 
 def search(daemon, collection, query):
-    """Asks again while it is told that the index is being built, as a client would."""
+    """Search, and retry while the index is being built, as a client would."""
 
     def attempt():
         try:
             return ask(daemon, "fts", collection=collection, query=query, limit=KEYS)
         except Refused as refused:
-            if refused.status != 503 or "the text index" not in refused.body["error"]:
+            if refused.status != 503 or "text index" not in refused.body["error"]:
                 raise
         return None
 
@@ -173,9 +175,9 @@ def search(daemon, collection, query):
 
 
 def check_everything(workspace, daemon, writers, **variables):
-    """Returns how many of the writes in doubt were made."""
-    made = sum(each.settle(daemon) for each in writers)
-    for each in writers:
-        each.check_search(daemon)
+    """Check texts, search and integrity. Return how many in-doubt writes were committed."""
+    committed = sum(writer.settle(daemon) for writer in writers)
+    for writer in writers:
+        writer.check_search(daemon)
     assert workspace.json("check", **variables) == {"faults": []}
-    return made
+    return committed

@@ -1,4 +1,4 @@
-"""Values that fit a JSON Schema, values that nearly do, and bytes that are no request at all."""
+"""A request fuzzer: values that fit a JSON Schema, values that nearly do, and corrupt bodies."""
 
 import gzip
 import json
@@ -18,10 +18,10 @@ ODD_NUMBERS = [0, 1, 2, 3, -1, 10, 1000, 1001, 2**31, 2**53 - 1, 2**53, 2**63, 2
 ODD_FRACTIONS = [0.5, -0.5, 1e-320, 1e308, -1e308]
 ANYTHING = [None, True, 7, 1.5, "text", [], [[]], [None], {}, {"": {}}, {"a": [1, {"b": None}]}]
 WEBHOOK_URL = OWN_VALUES["register_webhook"]["url"]
-"""Given only to webhooks, whose delivery is off: any other taker would look it up."""
+"""A URL only for webhooks, whose delivery is off: any other operation would resolve its host."""
 
 
-def _key_of(name):
+def _normalize_name(name):
     return name.replace("_", "").lower()
 
 
@@ -31,12 +31,12 @@ def _known_values():
         for name, value in values.items():
             # `import_url` would fetch a URL, and a garbled one could lead anywhere.
             if isinstance(value, str) and name != "url":
-                known.setdefault(_key_of(name), []).append(value)
+                known.setdefault(_normalize_name(name), []).append(value)
     return known
 
 
 class Generator:
-    """Most values are those that the samples use, so that a request gets past the first check."""
+    """Generates requests, mostly from the samples' values so that they pass the first checks."""
 
     def __init__(self, random, definitions=None):
         self.random = random
@@ -58,7 +58,7 @@ class Generator:
                 items = schema.get("items", {})
                 return [self.fitting(items, name) for _ in range(random.choice([0, 1, 1, 2, 5]))]
             case "string":
-                known = self._known.get(_key_of(name))
+                known = self._known.get(_normalize_name(name))
                 return random.choice(known if known and random.random() < 0.8 else ODD_TEXTS)
             case "integer":
                 return random.choice(ODD_NUMBERS[:4] if random.random() < 0.6 else ODD_NUMBERS)
@@ -69,11 +69,11 @@ class Generator:
         return random.choice(ANYTHING)
 
     def spoilt(self, value):
-        """The same, with one thing wrong somewhere in it."""
+        """Return `value` with one random mutation."""
         random = self.random
         if isinstance(value, dict) and value and random.random() < 0.9:
             name = random.choice(sorted(value))
-            rest = {other: each for other, each in value.items() if other != name}
+            rest = {other: item for other, item in value.items() if other != name}
             renamed = {random.choice(ODD_TEXTS): value[name]}
             return rest | random.choice([{}, renamed, *[{name: self.spoilt(value[name])}] * 4])
         if isinstance(value, list) and value and random.random() < 0.7:
@@ -81,20 +81,20 @@ class Generator:
         return random.choice(ANYTHING + ODD_NUMBERS + ODD_FRACTIONS + ["\ud800"])
 
     def garbled(self, body):
-        """A body, and the headers to send it with."""
+        """Return a corrupt version of `body`, and the headers to send it with."""
         random = self.random
-        place = random.randrange(len(body) + 1)
+        offset = random.randrange(len(body) + 1)
         return random.choice(
             [
-                (body[:place], {}),
-                (body[:place] + random.randbytes(3) + body[place:], {}),
+                (body[:offset], {}),
+                (body[:offset] + random.randbytes(3) + body[offset:], {}),
                 (body + body, {}),
                 (body.decode("latin-1").encode("utf-16"), {}),
                 (b"[" * 5000 + body + b"]" * 5000, {}),
                 (body.replace(b"1", b"1" * 5000), {}),
                 (body, {"Content-Encoding": random.choice(["gzip", "deflate", "br", "other"])}),
                 (gzip.compress(body)[:-5], {"Content-Encoding": "gzip"}),
-                (body, {"Content-Type": "multipart/form-data; boundary=" + "-" * place}),
+                (body, {"Content-Type": "multipart/form-data; boundary=" + "-" * offset}),
             ]
         )
 
@@ -104,8 +104,8 @@ class Generator:
         needed = [*schema.get("required", ()), "collection"]
         share = random.choice([0, 0.2, 0.6])
         value = {
-            name: self.fitting(each, name)
-            for name, each in fields.items()
+            name: self.fitting(field, name)
+            for name, field in fields.items()
             if name in needed or random.random() < share
         }
         if {"url", "events"} <= value.keys() and random.random() < 0.8:

@@ -1,4 +1,4 @@
-"""One small document in each format, and ways to spoil it."""
+"""One small document in each format, and ways to corrupt it."""
 
 import io
 import struct
@@ -64,7 +64,7 @@ def docx(text="Żółć", prologue=""):
         return f"<w:p><w:pPr>{properties}</w:pPr>{run}{more}</w:p>"
 
     def row(*cells, properties=""):
-        cells = "".join(f"<w:tc>{paragraph(each)}</w:tc>" for each in cells)
+        cells = "".join(f"<w:tc>{paragraph(cell)}</w:tc>" for cell in cells)
         return f"<w:tr><w:trPr>{properties}</w:trPr>{cells}</w:tr>"
 
     link = '<w:hyperlink r:id="hyperlink"><w:r><w:t>queen</w:t></w:r></w:hyperlink>'
@@ -161,15 +161,15 @@ def pdf(*pages, trailer=""):
             stream(page),
         ]
     text, table = "%PDF-1.4\n", f"xref\n0 {len(objects) + 1}\n0000000000 65535 f \n"
-    for number, each in enumerate(objects, 1):
+    for number, body in enumerate(objects, 1):
         table += f"{len(text):010} 00000 n \n"
-        text += f"{number} 0 obj\n{each}\nendobj\n"
+        text += f"{number} 0 obj\n{body}\nendobj\n"
     ending = f"trailer\n<< /Size {len(objects) + 1} /Root 1 0 R {trailer} >>\nstartxref\n"
     return f"{text}{table}{ending}{len(text)}\n%%EOF\n".encode()
 
 
 def encrypted_docx():
-    """Word wraps one in a compound file, with two streams that are known by name."""
+    """Return an encrypted Word file: a compound file with two streams of well-known names."""
     end, none = 0xFFFFFFFE, 0xFFFFFFFF
 
     def entry(name, kind, right=none, child=none):

@@ -51,7 +51,7 @@ ROUTED_SCHEMA = {
 
 
 class Gate:
-    """Holds calls of the `wait` tool, and records how they end."""
+    """Blocks calls of the `wait` tool, and records how they end."""
 
     def __init__(self):
         self.entered = asyncio.Event()
@@ -257,7 +257,7 @@ def catalogue(gates):
 
 
 def named_limits(values):
-    """Each limit's setting is its own name in capitals."""
+    """Build limits whose setting names are their own names in capitals."""
     return Limits(**{name: Limit(value, name.upper()) for name, value in values.items()})
 
 

@@ -1,4 +1,4 @@
-"""A request that succeeds, for every operation, against the database that `fill` makes.
+"""A request that succeeds, for every operation, against a database with the sample data.
 
 Tests that must cover every operation, route or tool are generated from here. A new one fails them
 until it has its values.
@@ -30,7 +30,7 @@ PASSWORD = "correct horse"
 JOB = "bulk_1_000000"
 
 STORED_ONLY = "zyzzyva"
-"""In the texts, meta, keys and settings that `fill` stores, and in no request."""
+"""A word that is all over the sample data and in no request, so that a leak shows."""
 
 TEXT = f"""---
 tags: [{STORED_ONLY}]
@@ -40,7 +40,7 @@ tags: [{STORED_ONLY}]
 A swarm of {STORED_ONLY} leaves with the [old queen]({STORED_ONLY}.md).
 """
 
-# For each field that some operation requires.
+# A default for each field that some operation requires.
 VALUES = {
     "collection": COLLECTION,
     "content": "IyBVcGxvYWRlZA==",
@@ -69,7 +69,7 @@ VALUES = {
     "words": ["old"],
 }
 
-# By operation: what it needs besides, or instead.
+# The values that an operation needs in addition to the defaults, or in their place.
 OWN_VALUES = {
     "add_batch": {"documents": [{"key": "bees.md", "content_md": "# New"}, {"key": ""}]},
     "add_document": {"content_md": "# New"},
@@ -124,7 +124,7 @@ async def call(database, name, caller=CALLER, /, **fields):
 
 
 async def fill(database, collection=COLLECTION):
-    """Returns the revision of bees.md, which in an empty database is 1."""
+    """Store the sample data, and return the revision of bees.md: 1 in an empty database."""
     here = {"collection": collection}
     first = await call(database, "add_document", **here, key="bees.md", content_md=TEXT)
     await call(database, "add_document", **here, key=f"{STORED_ONLY}.md", content_md="[[bees]]")
@@ -138,27 +138,27 @@ async def fill(database, collection=COLLECTION):
 
 
 async def lay_session(database):
-    """The one that the samples name, with a message."""
+    """Create the memory session that the samples name, with one message."""
     session_id, meta = VALUES["session_id"], {"userId": "ann", "title": STORED_ONLY}
     await call(database, "add_document", collection="memory_sessions", key=session_id, meta=meta)
     await call(database, "add_memory_message", session_id=session_id, role="user", content=TEXT)
 
 
 async def lay_job(database):
-    """The one that the samples name. It is cancelled, which is the one end that can be repeated."""
+    """Create the job that the samples name, as cancelled: only then can it be cancelled again."""
     job = Job(id=JOB, collection=COLLECTION, total=2, errors=[STORED_ONLY], submitted_at=1)
     task = Task(JOB, "job:another", 4e9, False, "", COLLECTION)
     await call(database, "save_task", task=job.ended("", "cancelled").stored_in(task))
 
 
 def lay_backup(closed_database, folder):
-    """Gives the databases in that folder the backup that the samples name."""
+    """Create the backup that the samples name, for the databases in `folder`."""
     (folder / "backups").mkdir()
     shutil.copy(closed_database, folder / "backups" / VALUES["from"])
 
 
 def sample(operation, own_values=None):
-    """The fields of a request, by their names in Python."""
+    """Return the fields of an operation's sample request, by their names in Python."""
     fields = operation.request_type.model_fields
     own = (OWN_VALUES | (own_values or {})).get(operation.name, {})
     needed = [name for name, field in fields.items() if field.is_required() or name == "collection"]
@@ -166,15 +166,15 @@ def sample(operation, own_values=None):
 
 
 async def send(client, route, fields, **options):
-    """Send those fields as that route takes them."""
+    """Send `fields` in the path, query string or body, as `route` expects them."""
     offered = offered_fields(route.operation.request_type)
-    rest = _in_camel_case({name: each for name, each in fields.items() if name in offered})
+    rest = _in_camel_case({name: value for name, value in fields.items() if name in offered})
     path = route.path
     for name in [name for name in rest if f"{{{name}}}" in path]:
         path = path.replace(f"{{{name}}}", quote(rest.pop(name), safe=""))
     url = client.rest_url + path
     if parsing.MEDIA_TYPE in (route.takes or ()):
-        files = {each["filename"]: each["content"] for each in rest.pop("files")}
+        files = {file["filename"]: file["content"] for file in rest.pop("files")}
         body, headers = form(files, **rest)
         headers |= options.pop("headers", None) or {}
         return await client.send(route.method, url, body, headers=headers, **options)
@@ -184,7 +184,7 @@ async def send(client, route, fields, **options):
 
 
 def form(files, **fields):
-    """A multipart body of files by name and of fields, and its headers."""
+    """Return a multipart body with the files and fields, and its headers."""
     parts = [(f'name="{name}"', str(value).encode()) for name, value in fields.items()]
     parts += [(f'name="file"; filename="{name}"', data) for name, data in files.items()]
     body = b"".join(
@@ -195,8 +195,8 @@ def form(files, **fields):
 
 
 def _in_camel_case(fields):
-    def item(each):
-        return _in_camel_case(each) if isinstance(each, dict) else each
+    def item(element):
+        return _in_camel_case(element) if isinstance(element, dict) else element
 
     return {
         to_camel(name): list(map(item, value)) if isinstance(value, list) else value

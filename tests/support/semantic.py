@@ -1,8 +1,10 @@
+"""Embedding and searching documents over REST."""
+
 from tests.support.waiting import eventually
 
 
 async def add_all(client, texts, collection="notes", **fields):
-    """And waits until they are embedded."""
+    """Add documents, and wait until they are embedded."""
     documents = [{"key": key, "contentMd": text, **fields} for key, text in texts.items()]
     assert (await client.ok("add-batch", collection=collection, documents=documents))["failed"] == 0
     return await settled(client, collection)

@@ -1,3 +1,5 @@
+"""Opening, writing, querying and checking a store, on the engine under test."""
+
 import asyncio
 import sqlite3
 from contextlib import closing
@@ -38,7 +40,7 @@ def query_each(path, statements):
         return ask_postgres(url, *statements)
     with closing(sqlite3.connect(path)) as connection, connection:
         connection.create_function("digest_of", 1, digest_of)
-        return [connection.execute(each).fetchall() for each in statements]
+        return [connection.execute(sql).fetchall() for sql in statements]
 
 
 def query(path, sql):
@@ -46,12 +48,14 @@ def query(path, sql):
 
 
 async def tamper(path, sql):
-    """Changes an open database. In a thread: it may wait for a lock that this loop holds."""
+    """Run SQL on an open database, in a thread: it may wait for a lock that this loop holds."""
     await asyncio.to_thread(query, path, sql)
 
 
 def assert_consistent(path):
     if path.exists() or not url_for(path):
         assert query(path, "PRAGMA integrity_check") == [("ok",)]
-    found = query_each(path, [each.breaches for each in INVARIANTS])
-    assert [each.fault for each, rows in zip(INVARIANTS, found, strict=True) if rows] == []
+    found = query_each(path, [invariant.breaches for invariant in INVARIANTS])
+    assert [
+        invariant.fault for invariant, rows in zip(INVARIANTS, found, strict=True) if rows
+    ] == []

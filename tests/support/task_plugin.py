@@ -1,3 +1,5 @@
+"""A plugin with one tool, whose task never finishes."""
+
 import asyncio
 
 from mcp_endpoint import Tool

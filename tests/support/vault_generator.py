@@ -1,4 +1,4 @@
-"""Generated vaults, and an account of their links that shares no code with the product.
+"""Generated vaults, and a reference link resolver that shares no code with the product.
 
 A note is made of fixed text and of slots for paths. Reading it back by that pattern needs no
 Markdown parser, and fails if any byte outside a slot has changed.
@@ -44,7 +44,12 @@ CODE = [
     "<pre>\n\n@\n</pre>",
     "<!-- @ -->",
 ]
-NOT_OURS = ["[x](https://example.com/@)", "[x]({{site.url}}/@)", "[[{{folder}}/@]]", "\\[[@]]"]
+NON_DOCUMENT_LINKS = [
+    "[x](https://example.com/@)",
+    "[x]({{site.url}}/@)",
+    "[[{{folder}}/@]]",
+    "\\[[@]]",
+]
 
 
 @dataclass
@@ -54,11 +59,11 @@ class Note:
     styles: list
 
     def links(self, text):
-        """The line, style and path of each link in a later text of this note."""
+        """Return the line, style and path of each link in a later text of this note."""
         found = re.fullmatch(self.pattern, text)
         assert found, f"more than paths changed:\n{self.text}\n{text}"
         return [
-            (text.count("\n", 0, found.start(n)) + 1, style, _read(found[n], style))
+            (text.count("\n", 0, found.start(n)) + 1, style, _decode_path(found[n], style))
             for n, style in enumerate(self.styles, 1)
         ]
 
@@ -76,15 +81,15 @@ def generate(random, size):
 
 
 def is_free(key, keys):
-    """As on most desktops, names that differ only in case cannot share a folder."""
-    return _folded(key) not in map(_folded, keys)
+    """Return whether `key` is unused, ignoring case as most desktop file systems do."""
+    return _fold(key) not in map(_fold, keys)
 
 
 def destination(source, style, path, keys):
-    """The key that a link leads to, by the rules in the manual."""
-    by_path = {_folded(key): key for key in keys}
-    wanted = _folded(path if path.lower().endswith(".md") else f"{path}.md")
-    folder = posixpath.dirname(_folded(source))
+    """Return the key that a link leads to, by the rules in the manual."""
+    by_path = {_fold(key): key for key in keys}
+    wanted = _fold(path if path.lower().endswith(".md") else f"{path}.md")
+    folder = posixpath.dirname(_fold(source))
     beside = by_path.get(posixpath.normpath(posixpath.join(folder, wanted)))
     if wanted.startswith("/"):
         return by_path.get(wanted[1:])
@@ -92,12 +97,12 @@ def destination(source, style, path, keys):
         return beside
     if wanted in by_path:
         return by_path[wanted]
-    ending = [each for each in by_path if each.endswith(f"/{wanted}")]
-    ending.sort(key=lambda each: (not each.startswith(f"{folder}/"), len(each)))
+    ending = [candidate for candidate in by_path if candidate.endswith(f"/{wanted}")]
+    ending.sort(key=lambda candidate: (not candidate.startswith(f"{folder}/"), len(candidate)))
     tied = [
-        by_path[each]
-        for each in ending
-        if (each.startswith(f"{folder}/"), len(each))
+        by_path[candidate]
+        for candidate in ending
+        if (candidate.startswith(f"{folder}/"), len(candidate))
         == (ending[0].startswith(f"{folder}/"), len(ending[0]))
     ]
     same_case = [key for key in tied if key.endswith((path, f"{path}.md"))]
@@ -110,13 +115,13 @@ def _note(random, key, keys):
     for number in range(random.randint(2, 8)):
         style, template = random.choice(LINKS)
         blocks.append(template.replace("$", str(number)).replace("@", "\0"))
-        slots.append((style, _written(random, _path(random, key, keys), style)))
+        slots.append((style, _encode_path(random, _path(random, key, keys), style)))
         decoy = quote(_path(random, key, keys))
         if random.random() < 0.6:
             link = random.choice([f"[[{unquote(decoy)}]]", f"[x]({decoy})"])
             blocks.append(random.choice(CODE).replace("@", link))
         else:
-            blocks.append(random.choice(NOT_OURS).replace("@", decoy))
+            blocks.append(random.choice(NON_DOCUMENT_LINKS).replace("@", decoy))
     layout = "\n\n".join(blocks) + "\n"
     if random.random() < 0.3:
         layout = f'---\ntitle: Été\nup: "[[\0]]"\n---\n{layout}'
@@ -140,7 +145,7 @@ def _path(random, source, keys):
     return random.choice([path, path.removesuffix(".md")])
 
 
-def _written(random, path, style):
+def _encode_path(random, path, style):
     if style == "wiki":
         return path
     if random.random() < 0.3:
@@ -148,9 +153,9 @@ def _written(random, path, style):
     return re.sub("[% ()]" if style == "bare" else "%", lambda found: quote(found[0]), path)
 
 
-def _read(path, style):
+def _decode_path(path, style):
     return path if style == "wiki" else unquote(path)
 
 
-def _folded(path):
+def _fold(path):
     return unicodedata.normalize("NFC", path).lower()

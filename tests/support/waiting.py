@@ -14,7 +14,7 @@ _NO_VALUE = "<the probe never returned>"
 
 
 async def eventually(probe, condition=bool, *, timeout=TIMEOUT, interval=_POLL_SECONDS):
-    """Calls `probe` until its value satisfies `condition`, and returns that value.
+    """Call `probe` until its value satisfies `condition`, and return that value.
 
     `probe` is a plain or async function, or an `asyncio.Event`, which is awaited until it is set.
     """

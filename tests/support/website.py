@@ -20,7 +20,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 def serve_page():
-    """Its URL. It is served until the tests end."""
+    """Serve the page until the process ends, and return its URL."""
     server = ThreadingHTTPServer((HOST, 0), _Handler)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     return f"http://{HOST}:{server.server_port}/bees.md"

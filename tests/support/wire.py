@@ -1,4 +1,4 @@
-"""Messages, and clients that send exactly what a test tells them to."""
+"""Builders of MCP messages, and raw clients that send exactly what a test tells them to."""
 
 import asyncio
 import json
@@ -28,7 +28,7 @@ ASKABLE = {"elicitation": {}, "sampling": {}, "roots": {}}
 TASKS_EXTENSION = {"extensions": {"io.modelcontextprotocol/tasks": {}}}
 
 
-PROJECT_ROOT = Path(sample_server.__file__).parents[2]
+PROJECT_ROOT = Path(__file__).parents[2]
 
 
 def request(method, params=None, *, id=1):
@@ -43,7 +43,7 @@ def notification(method, params=None):
 
 
 def stateless(method, params=None, *, id=1, meta=None):
-    """A `None` in `meta` leaves that key out."""
+    """Build a stateless request. A `None` in `meta` leaves that key out."""
     meta = without_nones({VERSION: STATELESS, CAPABILITIES: {}} | (meta or {}))
     return request(method, (params or {}) | {"_meta": meta}, id=id)
 
@@ -58,8 +58,8 @@ def tool(name, **arguments):
     return {"name": name, "arguments": arguments}
 
 
-def response(question, result):
-    return {"jsonrpc": "2.0", "id": question["id"], "result": result}
+def response(server_request, result):
+    return {"jsonrpc": "2.0", "id": server_request["id"], "result": result}
 
 
 def accept(**content):
@@ -75,7 +75,7 @@ def cancellation(request_id):
 
 
 def mirrors(message):
-    """The headers that a stateless client sends with the message."""
+    """Return the headers that a stateless client sends with the message."""
     params = message["params"]
     return without_nones(
         {
@@ -95,7 +95,7 @@ def as_bytes(message):
 
 
 def endpoint_tasks():
-    """The asyncio tasks that run the endpoint's own code."""
+    """Return the names of the asyncio tasks that run the endpoint's own code."""
     package = str(PROJECT_ROOT / "mcp_endpoint")
     codes = (task.get_coro().cr_code for task in asyncio.all_tasks())
     return [code.co_qualname for code in codes if code.co_filename.startswith(package)]
@@ -120,7 +120,7 @@ class Answer:
             bodies = [line[6:] for line in body.splitlines() if line.startswith(b"data: ")]
         else:
             bodies = [body] if response.content_type == "application/json" else []
-        return cls(response.status, response.headers, [json.loads(each) for each in bodies])
+        return cls(response.status, response.headers, [json.loads(data) for data in bodies])
 
     @property
     def last(self):
@@ -140,18 +140,22 @@ class Answer:
 
     @property
     def notifications(self):
-        return [(each["method"], each["params"]) for each in self.messages if "method" in each]
+        return [
+            (message["method"], message["params"])
+            for message in self.messages
+            if "method" in message
+        ]
 
 
 class Events:
-    """An event stream, read as it comes. `last_id` is that of the last event read."""
+    """A reader of server-sent events. `last_id` is the ID of the last event read."""
 
     def __init__(self, response):
         self.response = response
         self.last_id = None
 
     async def event(self):
-        """The fields of the next event, or `None` at the end of the stream."""
+        """Return the fields of the next event, or `None` at the end of the stream."""
         while block := await self.response.content.readuntil(b"\n\n"):
             if not block.startswith(b":"):
                 lines = (line.partition(":") for line in block.decode().strip().split("\n"))
@@ -161,7 +165,7 @@ class Events:
         return None
 
     async def next(self):
-        """The next message, or `None` at the end of the stream."""
+        """Return the next message, or `None` at the end of the stream."""
         while event := await self.event():
             if event["data"]:
                 return json.loads(event["data"])
@@ -194,13 +198,13 @@ class HttpPeer:
         return await self.send("POST", headers, as_bytes(message))
 
     async def ask(self, method, params=None, *, headers=None, **details):
-        """A stateless request with its headers. A `None` in `headers` leaves that one out."""
+        """Send a stateless request. A `None` in `headers` leaves that header out."""
         message = stateless(method, params, **details)
         return await self.post(message, without_nones(mirrors(message) | (headers or {})))
 
     @asynccontextmanager
     async def stream(self, headers, message=None, *, url=None):
-        """A POST, or without a message a GET. Leaving the block drops the connection."""
+        """Open a stream by POST, or by GET without a message. Leaving the block disconnects."""
         verb = "GET" if message is None else "POST"
         opening = self.client.request(verb, url or self.url, headers=headers, json=message)
         async with opening as response:
@@ -215,14 +219,14 @@ class HttpPeer:
         return self.stream(mirrors(message) | (headers or {}), message)
 
     async def stop(self):
-        """In the order that an application keeps: the server, then the endpoint."""
+        """Stop the server and then the endpoint, in the order that an application would."""
         async with self.endpoint:
             await self.runner.cleanup()
 
     async def open_session(self, revision=HANDSHAKE, headers=None, **params):
-        """The headers of a request in the new session."""
-        answer = await self.post(initialize(revision, **params), headers)
-        return {"Mcp-Session-Id": answer.headers["Mcp-Session-Id"]} | (headers or {})
+        """Open a session, and return the headers for requests in it."""
+        opened = await self.post(initialize(revision, **params), headers)
+        return {"Mcp-Session-Id": opened.headers["Mcp-Session-Id"]} | (headers or {})
 
     async def raw_post(self, body, headers, *, length=None):
         """Send a request on a connection of its own, and return that connection's two ends."""
@@ -241,7 +245,7 @@ class StdioPeer:
         self.process = process
 
     def send(self, *messages):
-        self.process.stdin.write(b"".join(as_bytes(each) + b"\n" for each in messages))
+        self.process.stdin.write(b"".join(as_bytes(message) + b"\n" for message in messages))
 
     async def receive(self):
         return json.loads(await asyncio.wait_for(self.process.stdout.readline(), TIMEOUT))
