@@ -1,11 +1,24 @@
 PYTHON ?= python3
 SOAK ?= 1
 BIN := .venv/bin
-INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
+INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt $(PIP_FLAGS)
 MEILISEARCH := $(CURDIR)/.run/meilisearch
 RUN_DATABASE := .run/mddb.db
 PYTEST := $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
 SYSTEM_TESTS := $(addprefix tests/,clients conformance console end_to_end replicas soak)
+
+# The tests that run again on PostgreSQL: between them and the replica tests, they reach the SQL of
+# every storage module that runs there. `POSTGRES_TESTS="tests/storage tests/mddbd"` runs all.
+POSTGRES_TESTS := \
+	$(addprefix tests/storage/,backup read write test_accounts.py test_mcp_sessions.py \
+		folders/test_importer.py fulltext/test_dictionaries.py fulltext/test_reindexing.py \
+		semantic/test_tables.py) \
+	$(addprefix tests/mddbd/,test_jobs.py test_memory.py auth/test_auth.py \
+		auth/test_key_lifetimes.py backup/test_integrity.py collections/test_collections.py \
+		documents/test_equivalent_addresses.py documents/test_history.py documents/test_read.py \
+		events/test_webhooks.py fulltext/test_search_features.py links/test_links.py \
+		semantic/test_indexer.py tools/test_every_tool.py tools/test_resources.py \
+		transfer/test_export.py)
 
 # Tests start many processes, each of which would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
@@ -22,9 +35,8 @@ test: .venv/has-dev-tools
 test-system: .venv/has-dev-tools ## Run the slow tests: commands, clients, a browser and faults
 	$(PYTEST) $(SYSTEM_TESTS) $(PYTEST_FLAGS)
 
-test-postgres: .venv/has-dev-tools ## Run the tests of storage and operations again, on PostgreSQL
-	$(PYTEST) --postgres tests/storage tests/mddbd \
-		--ignore tests/storage/convert $(PYTEST_FLAGS)
+test-postgres: .venv/has-dev-tools ## Run the tests of SQL again, on PostgreSQL
+	$(PYTEST) --postgres $(POSTGRES_TESTS) $(PYTEST_FLAGS)
 
 soak: .venv/has-dev-tools ## Run the tests under faults at length: see docs/reliability.md
 	$(BIN)/pytest tests/soak --soak=$(SOAK) --override-ini=faulthandler_timeout=0 $(PYTEST_FLAGS)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.installing import NPM_INSTALL, installed
+from tests.support.installing import CREATE_VENV, NPM_INSTALL, PIP_INSTALL, installed
 
 HERE = Path(__file__).parent
 DRIVERS = HERE / "drivers"
@@ -20,8 +20,8 @@ def python_1():
     folder = installed(
         "python",
         HERE / "requirements.txt",
-        [sys.executable, "-m", "venv", "venv"],
-        ["venv/bin/python", "-m", "pip", "install", "--quiet", "-r", "requirements.txt"],
+        CREATE_VENV,
+        [*PIP_INSTALL, "--requirement", "requirements.txt"],
     )
     return [folder / "venv/bin/python", DRIVERS / "python_1.py"]
 

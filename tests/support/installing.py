@@ -2,12 +2,15 @@
 
 import shutil
 import subprocess
+import sys
 
 from filelock import FileLock
 
 from tests.support.wire import PROJECT_ROOT
 
 NPM_INSTALL = ["npm", "install", "--ignore-scripts", "--no-package-lock", "--no-audit", "--no-fund"]
+CREATE_VENV = [sys.executable, "-m", "venv", "--without-pip", "venv"]
+PIP_INSTALL = [sys.executable, "-m", "pip", "--python=venv", "install", "--quiet", "--no-compile"]
 
 
 def installed(name, pins, *commands):

@@ -87,7 +87,9 @@ async def test_grants_of_a_user_and_of_groups_add_up_and_writing_is_not_reading(
         ("admin", True, []),
         ("ann", False, ["a/{team}"]),
     ]
-    assert await status(admin, "auth/groups/a%2F{team}", {"members": []}, method="PUT") == 200
+    emptied = {"members": [], "description": "Disbanded"}
+    assert await status(admin, "auth/groups/a%2F{team}", emptied, method="PUT") == 200
+    assert (await admin.ok("auth/groups/a%2F{team}"))["description"] == "Disbanded"
     assert await status(ann) == 403
     await admin.ok("auth/permissions", username="ann", collection="notes")
     assert (await admin.rest("auth/permissions", params={"username": "ann"})).json == []
