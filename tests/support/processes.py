@@ -1,4 +1,4 @@
-"""The installed command, run as its users run it."""
+"""Running the `mddbd` command, and daemons, in a temporary working directory."""
 
 import json
 import os
@@ -8,9 +8,11 @@ import sys
 import urllib.request
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from itertools import dropwhile, islice
 from pathlib import Path
 
+from tests.support.fork_server import can_fork, run_forked
 from tests.support.waiting import TIMEOUT
 
 COMMAND = str(Path(sys.executable).with_name("mddbd"))
@@ -55,12 +57,13 @@ class Workspace(ExitStack):
             path.write_bytes(content if isinstance(content, bytes) else content.encode())
 
     def run(self, *arguments, stdin=b"", **variables):
-        return subprocess.run(
+        is_forked = self.command == COMMAND and can_fork(variables)
+        run = run_forked if is_forked else partial(subprocess.run, capture_output=True)
+        return run(
             [self.command, *arguments],
             cwd=self.folder,
             env=self.environment(**FREE_PORTS | variables),
             input=stdin,
-            capture_output=True,
             timeout=4 * TIMEOUT,
         )
 
