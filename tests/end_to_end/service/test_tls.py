@@ -88,7 +88,7 @@ def test_client_certificates(workspace, authority, mode, without_one):
         ({"tls_key": "other-key.pem"}, "other-key.pem (MDDB_TLS_KEY) is not the key"),
         ({"tls_key": "locked-key.pem"}, "no passphrase"),
         ({"tls_client_ca": "notes.md"}, "notes.md (MDDB_TLS_CLIENT_CA) holds no certificate"),
-        ({"tls_enabled": None}, "nothing unless MDDB_TLS_ENABLED"),
+        ({"tls_enabled": None}, "no effect unless MDDB_TLS_ENABLED"),
     ],
 )
 def test_a_missing_or_bad_file_is_named(workspace, authority, monkeypatch, changes, says):
