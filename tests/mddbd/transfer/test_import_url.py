@@ -125,11 +125,11 @@ async def test_a_failure_names_its_cause_and_stores_nothing(start, site):
     bomb = with_type(gzip.compress(b"a" * 20_000_000), "text/plain", Content_Encoding="gzip")
     for page, status, cause in [
         (None, 400, "fetch failed: the server answered 404"),
-        (cut_short, 400, "cut short"),
+        (cut_short, 400, "truncated"),
         (
             with_type(gzip.compress(TEXT.encode())[:-20], "text/plain", Content_Encoding="gzip"),
             400,
-            "cut short",
+            "truncated",
         ),
         (with_type(b"a" * 100_001, "text/plain"), 413, "MDDB_MAX_FETCH_BYTES"),
         (bomb, 413, "MDDB_MAX_FETCH_BYTES"),
