@@ -11,7 +11,13 @@ from mddbd.tools.toolsets import DEFINITIONS
 from tests.support import website, wire
 from tests.support.mcp_schema import Schema
 from tests.support.processes import Workspace
-from tests.support.samples import PROVIDER_VARIABLES, fill, lay_job, lay_session, sample
+from tests.support.samples import (
+    PROVIDER_VARIABLES,
+    create_sample_job,
+    create_sample_session,
+    fill,
+    sample,
+)
 from tests.support.samples import call as perform
 
 DOCUMENT = {"collection": "notes", "key": "bees.md"}
@@ -32,18 +38,18 @@ class ValidatingClient:
 
     async def post(self, message, headers):
         async with self.http.post(self.url, json=message, headers=headers) as response:
-            return await wire.Answer.read(response)
+            return await wire.McpResponse.read(response)
 
     async def ask(self, method, params):
         if self.revision == wire.STATELESS:
             message = wire.stateless(method, params)
-            return await self.post(message, wire.mirrors(message))
+            return await self.post(message, wire.mirrored_headers(message))
         return await self.post(wire.request(method, params), self.session)
 
     async def result(self, method, definition, **params):
         reply = await self.ask(method, params)
         assert "result" in reply.last, (method, params, reply.last)
-        assert self.schema.faults_in(reply, definition) == [], (method, params)
+        assert self.schema.errors_in(reply, definition) == [], (method, params)
         return reply.result
 
     async def open(self):
@@ -52,7 +58,7 @@ class ValidatingClient:
             assert self.revision in discovered["supportedVersions"]
             return
         reply = await self.post(wire.initialize(self.revision), {})
-        assert self.schema.faults_in(reply, "InitializeResult") == []
+        assert self.schema.errors_in(reply, "InitializeResult") == []
         assert reply.result["protocolVersion"] == self.revision
         self.session = {"Mcp-Session-Id": reply.headers["Mcp-Session-Id"]}
         await self.post(wire.notification("notifications/initialized"), self.session)
@@ -82,8 +88,8 @@ async def test_every_tool(client, daemon):
 
     assert [entry["name"] for entry in tools] == [entry.name for entry in DEFINITIONS]
     async with SharedDatabase.open(Settings(path=daemon.log.with_name("mddb.db"))) as database:
-        await lay_job(database)
-        await lay_session(database)
+        await create_sample_job(database)
+        await create_sample_session(database)
         for tool in DEFINITIONS:
             collection = f"{tool.name} {client.revision}"
             overrides = {"restore_revision": {"revision": await fill(database, collection)}}
@@ -149,4 +155,4 @@ async def test_errors(client):
     ]:
         reply = await client.ask(method, params)
         assert reply.error["code"] == code, method
-        assert client.schema.faults(reply.last, "JSONRPCMessage") == [], method
+        assert client.schema.errors(reply.last, "JSONRPCMessage") == [], method

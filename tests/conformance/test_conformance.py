@@ -4,12 +4,12 @@ from tests.support import conformance
 
 
 def test_every_scenario_of_the_official_suite_passes(tmp_path):
-    if reason := conformance.what_is_missing():
+    if reason := conformance.find_missing_requirement():
         pytest.skip(reason)
 
     report = conformance.run(tmp_path)
 
-    assert report.faults == []
+    assert report.failures == []
     assert str(report).startswith("82 of 82 scenarios")
 
 
@@ -17,8 +17,8 @@ def test_every_scenario_of_the_official_suite_passes(tmp_path):
     "statuses", [["SUCCESS", "FAILURE"], ["SUCCESS", "WARNING"], ["INFO", "SKIPPED"], []]
 )
 def test_a_scenario_can_fail(statuses):
-    report = conformance.Report()
+    report = conformance.ConformanceReport()
 
     report.judge("example", [{"id": "check", "status": status} for status in statuses])
 
-    assert (report.passed, report.scenarios, len(report.faults)) == (0, 1, 1)
+    assert (report.passed, report.scenarios, len(report.failures)) == (0, 1, 1)

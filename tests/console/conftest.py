@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.support.console import Visit
+from tests.support.console import ConsoleTab
 from tests.support.installing import NPM_INSTALL, installed
 from tests.support.waiting import TIMEOUT
 
@@ -35,11 +35,13 @@ def serve(browser, workspace, node_modules):
     def serve(*arguments, **variables):
         daemon = workspace.serve(*arguments, **variables)
         visits.append(
-            Visit(browser.new_context().new_page(), daemon, node_modules / "axe-core/axe.min.js")
+            ConsoleTab(
+                browser.new_context().new_page(), daemon, node_modules / "axe-core/axe.min.js"
+            )
         )
         return visits[-1]
 
     yield serve
     for visit in visits:
         visit.page.context.close()
-        assert visit.faults == []
+        assert visit.errors == []

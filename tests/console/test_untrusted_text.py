@@ -77,5 +77,5 @@ def test_the_content_security_policy_blocks_injected_scripts(serve):
     with pytest.raises(Exception, match="TrustedHTML"):
         visit.page.evaluate("document.body.innerHTML = '<b>x</b>'")
     visit.page.reload()
-    assert visit.faults
-    visit.faults.clear()
+    assert visit.errors
+    visit.errors.clear()

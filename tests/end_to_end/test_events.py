@@ -3,8 +3,9 @@ import asyncio
 import aiohttp
 import pytest
 
+from tests.support.accounts import AUTH, log_in
 from tests.support.client import Client
-from tests.support.events import ALL, AUTH, Receiver, following, listed, sign_in
+from tests.support.events import DOCUMENT_EVENTS, WebhookReceiver, following, wait_for_webhook
 
 ALLOW_PRIVATE = {"MDDB_OUTBOUND_ALLOWLIST": "127.0.0.1", "MDDB_WEBHOOK_BACKOFF": "10ms"}
 
@@ -21,9 +22,9 @@ async def serve(workspace):
 
 
 async def test_a_kill_loses_no_event_and_a_stop_repeats_none(serve, aiohttp_server):
-    hook = await Receiver(None).serve(aiohttp_server)
+    hook = await WebhookReceiver(None).serve(aiohttp_server)
     daemon, client = serve(**ALLOW_PRIVATE)
-    await client.ok("webhooks", url=hook.url, events=ALL)
+    await client.ok("webhooks", url=hook.url, events=DOCUMENT_EVENTS)
     for key in "abc":
         await client.add(key)
     cut_short = await hook.attempt()
@@ -53,19 +54,21 @@ async def test_a_kill_loses_no_event_and_a_stop_repeats_none(serve, aiohttp_serv
 
 
 async def test_later_settings_apply_to_an_existing_webhook(serve, aiohttp_server):
-    hook = await Receiver(200).serve(aiohttp_server)
+    hook = await WebhookReceiver(200).serve(aiohttp_server)
     daemon, client = serve(**ALLOW_PRIVATE)
-    await client.ok("webhooks", url=hook.url, events=ALL)
+    await client.ok("webhooks", url=hook.url, events=DOCUMENT_EVENTS)
     daemon.stop()
 
     daemon, client = serve()
     await client.add()
-    assert "MDDB_OUTBOUND_ALLOWLIST" in (await listed(client, state="retrying"))["lastError"]
+    assert (
+        "MDDB_OUTBOUND_ALLOWLIST" in (await wait_for_webhook(client, state="retrying"))["lastError"]
+    )
     daemon.stop()
 
     _, client = serve(
         **ALLOW_PRIVATE, **{f"MDDB_{name.upper()}": str(value) for name, value in AUTH.items()}
     )
-    suspended = await listed(await sign_in(client), state="suspended")
+    suspended = await wait_for_webhook(await log_in(client), state="suspended")
     assert "MDDB_AUTH_ENABLED" in suspended["lastError"]
     assert hook.attempts.empty()

@@ -43,9 +43,9 @@ async def http():
 def ask(http):
     async def ask(daemon, method, params=None, *, declaring=None, headers=None):
         message = wire.stateless(method, params, meta={wire.CAPABILITIES: declaring or {}})
-        headers = wire.mirrors(message) | (headers or {})
+        headers = wire.mirrored_headers(message) | (headers or {})
         async with http.post(daemon.mcp_url, json=message, headers=headers) as response:
-            return await wire.Answer.read(response)
+            return await wire.McpResponse.read(response)
 
     return ask
 
@@ -58,7 +58,9 @@ async def listen(http):
         """Returns what was acknowledged, and a function that awaits the next notification."""
         meta = {wire.CAPABILITIES: TAKES_TASKS}
         message = wire.stateless("subscriptions/listen", {"notifications": wanted}, meta=meta)
-        response = await http.post(daemon.mcp_url, json=message, headers=wire.mirrors(message))
+        response = await http.post(
+            daemon.mcp_url, json=message, headers=wire.mirrored_headers(message)
+        )
         responses.append(response)
 
         async def receive():

@@ -29,7 +29,7 @@ def assert_about_replication(found):
 
 def test_curl(served, shell_tools):
     message = wire.stateless("tools/call", wire.tool("full_text_search", **SEARCH))
-    headers = [f"-H{name}: {value}" for name, value in wire.mirrors(message).items()]
+    headers = [f"-H{name}: {value}" for name, value in wire.mirrored_headers(message).items()]
     answer = subprocess.check_output(
         ["curl", "-s", served[1].mcp_url, *headers, "-d", json.dumps(message)]
     )

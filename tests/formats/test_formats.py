@@ -9,7 +9,7 @@ import pytest
 
 from storage.backup.copy import copy
 from storage.db.schema import MIGRATIONS, for_postgres, for_sqlite
-from tests.support.format_samples import CENTURY, FIRST, NOTES, PASSWORD, SECOND, sample_of
+from tests.support.format_samples import CENTURY, FIRST, NOTES, PASSWORD, SECOND, sample_path
 from tests.support.waiting import eventually
 
 DIGESTS = {1: "87b141c4ff5a3d66", 2: "d84358429c717071"}
@@ -21,7 +21,7 @@ pytestmark = pytest.mark.parametrize("number", range(1, len(MIGRATIONS) + 1))
 
 @pytest.fixture(params=["sqlite", "postgres"])
 async def opened(request, number, start, tmp_path):
-    path = shutil.copy(sample_of(number), tmp_path / "sample.db")
+    path = shutil.copy(sample_path(number), tmp_path / "sample.db")
     with closing(sqlite3.connect(path)) as sample:
         sample.execute("PRAGMA journal_mode = WAL")  # Makes it a live database, and not a backup.
     settings = {"path": path, "deleted_retention": CENTURY, "change_retention": CENTURY}
@@ -38,7 +38,9 @@ def test_a_migration_is_never_edited(number):
 
 
 def test_the_sample_is_of_its_format_and_uses_every_table(number):
-    with closing(sqlite3.connect(f"{sample_of(number).as_uri()}?immutable=1", uri=True)) as sample:
+    with closing(
+        sqlite3.connect(f"{sample_path(number).as_uri()}?immutable=1", uri=True)
+    ) as sample:
         assert sample.execute("PRAGMA user_version").fetchone() == (number,)
         for (table,) in sample.execute("SELECT name FROM sqlite_master WHERE type = 'table'"):
             assert sample.execute(f"SELECT 1 FROM {table}").fetchone(), table

@@ -40,7 +40,7 @@ async def http(start_http):
 
 
 @pytest.fixture
-async def start_lively(start_http):
+async def start_interactive(start_http):
     """Starts interactive servers, and checks at teardown that they leak no task or subscriber."""
     peers = []
 
@@ -56,12 +56,12 @@ async def start_lively(start_http):
 
 
 @pytest.fixture
-async def live(start_lively):
-    return await start_lively()
+async def interactive(start_interactive):
+    return await start_interactive()
 
 
 @pytest.fixture
-async def live_stdio(start_stdio):
+async def interactive_stdio(start_stdio):
     return await start_stdio(server=interactive_server)
 
 

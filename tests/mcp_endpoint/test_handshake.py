@@ -10,7 +10,7 @@ from tests.support.wire import (
     HANDSHAKE,
     HANDSHAKE_REVISIONS,
     STATELESS,
-    Answer,
+    McpResponse,
     cancellation,
     initialize,
     notification,
@@ -142,7 +142,7 @@ async def test_the_standalone_stream_lasts_as_long_as_its_session(http):
     async with http.client.get(http.url, headers=session) as stream:
         first_line = await stream.content.readline()
         await http.send("DELETE", session)
-        rest = await Answer.read(stream)
+        rest = await McpResponse.read(stream)
 
     assert (stream.status, stream.content_type) == (200, "text/event-stream")
     assert first_line.startswith(b":")

@@ -3,7 +3,7 @@
 import re
 from types import SimpleNamespace
 
-from tests.support.interactive_client import DECLARED, reaches
+from tests.support.interactive_client import DECLARED, wait_for_task
 from tests.support.wire import PROJECT_ROOT, accept, text_of, tool
 
 
@@ -21,7 +21,7 @@ async def test_the_handler_examples_work(http):
     plain = await http.ask("tools/call", tool("read_aloud"))
     answered = tool("read_aloud") | {"inputResponses": {"voice": accept(voice="low")}}
     created = await http.ask("tools/call", answered, meta=DECLARED)
-    completed = await reaches(http, created.result["taskId"], "completed")
+    completed = await wait_for_task(http, created.result["taskId"], "completed")
 
     assert prompt.result["messages"][0]["content"]["text"].endswith("Ada:\nHi")
     assert text_of(plain.result) == "Read 1 in a plain voice"

@@ -107,8 +107,8 @@ async def test_the_client_is_notified_of_a_resource_update(connect):
         assert (await anext(subscription)).uri == "note://a"
 
 
-async def test_the_client_resumes_a_released_stream(live):
-    async with Client(live.url, mode="legacy") as client:
+async def test_the_client_resumes_a_released_stream(interactive):
+    async with Client(interactive.url, mode="legacy") as client:
         result = await client.call_tool("job", {"steps": ["release"]})
 
     assert result.content[0].text == "done"

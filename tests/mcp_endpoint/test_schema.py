@@ -7,19 +7,19 @@ from tests.support.interactive_client import (
     DECLARED,
     NEW_RESOURCE,
     NEW_TOOL,
-    about,
-    begin,
+    ask_about_task,
     connect,
     job,
     notes,
-    reaches,
+    start_task,
     subscribe,
+    wait_for_task,
 )
 from tests.support.mcp_schema import Schema
 from tests.support.wire import (
-    ASKABLE,
     HANDSHAKE,
     HANDSHAKE_REVISIONS,
+    INPUT_CAPABILITIES,
     LOG_LEVEL,
     STATELESS,
     VERSION,
@@ -50,7 +50,7 @@ RESULTS = [
 
 
 def test_schema_validation_can_fail(outside_data):
-    assert Schema(outside_data, STATELESS).faults({"tools": []}, "ListToolsResult")
+    assert Schema(outside_data, STATELESS).errors({"tools": []}, "ListToolsResult")
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def test_schema_validation_can_fail(outside_data):
 async def test_stateless_results(http, outside_data, method, params, definition):
     reply = await http.ask(method, params, meta={LOG_LEVEL: "debug", "progressToken": 1})
 
-    assert Schema(outside_data, STATELESS).faults_in(reply, definition) == []
+    assert Schema(outside_data, STATELESS).errors_in(reply, definition) == []
 
 
 @pytest.mark.parametrize("revision", HANDSHAKE_REVISIONS)
@@ -74,12 +74,12 @@ async def test_handshake_messages(http, outside_data, revision):
     session = {"Mcp-Session-Id": opening.headers["Mcp-Session-Id"]}
     setup = [("ping", {}, "EmptyResult"), ("logging/setLevel", {"level": "debug"}, "EmptyResult")]
 
-    assert schema.faults_in(opening, "InitializeResult") == []
+    assert schema.errors_in(opening, "InitializeResult") == []
     for method, params, definition in [*setup, *RESULTS]:
         message = request(method, params | {"_meta": {"progressToken": 1}})
-        assert schema.faults_in(await http.post(message, session), definition) == [], method
+        assert schema.errors_in(await http.post(message, session), definition) == [], method
     failure = await http.post(request("resources/read", {"uri": "note://missing"}), session)
-    assert schema.faults(failure.last, "JSONRPCMessage") == []
+    assert schema.errors(failure.last, "JSONRPCMessage") == []
 
 
 async def test_stateless_errors(http, outside_data):
@@ -95,81 +95,83 @@ async def test_stateless_errors(http, outside_data):
         "InternalError": await http.ask("tools/call", tool("fail", how="internal error")),
     }
 
-    assert schema.faults(mismatch.last, "HeaderMismatchError") == []
-    assert schema.faults(unsupported.last, "UnsupportedProtocolVersionError") == []
+    assert schema.errors(mismatch.last, "HeaderMismatchError") == []
+    assert schema.errors(unsupported.last, "UnsupportedProtocolVersionError") == []
     for definition, reply in standard.items():
-        assert schema.faults(reply.last, "JSONRPCErrorResponse") == []
-        assert schema.faults(reply.error, definition) == []
+        assert schema.errors(reply.last, "JSONRPCErrorResponse") == []
+        assert schema.errors(reply.error, definition) == []
 
 
-async def test_stateless_input_requests_and_tasks(start_lively, outside_data):
-    schema, live = Schema(outside_data, STATELESS), await start_lively(page_entries=1)
-    task_id = await begin(live, "detach", tool("survey"))
-    needs_input = await reaches(live, task_id, "input_required")
-    completed = await reaches(live, await begin(live, "detach"), "completed")
-    undeclared = await live.ask("tools/call", tool("survey"))
+async def test_stateless_input_requests_and_tasks(start_interactive, outside_data):
+    schema, interactive = Schema(outside_data, STATELESS), await start_interactive(page_entries=1)
+    task_id = await start_task(interactive, "detach", tool("survey"))
+    needs_input = await wait_for_task(interactive, task_id, "input_required")
+    completed = await wait_for_task(
+        interactive, await start_task(interactive, "detach"), "completed"
+    )
+    undeclared = await interactive.ask("tools/call", tool("survey"))
     results = {
-        "DiscoverResult": await live.ask("server/discover"),
-        "ListToolsResult": await live.ask("tools/list"),
-        "InputRequiredResult": await live.ask("tools/call", tool("survey"), meta=DECLARED),
-        "EmptyResult": await about(live, task_id, "tasks/cancel"),
+        "DiscoverResult": await interactive.ask("server/discover"),
+        "ListToolsResult": await interactive.ask("tools/list"),
+        "InputRequiredResult": await interactive.ask("tools/call", tool("survey"), meta=DECLARED),
+        "EmptyResult": await ask_about_task(interactive, task_id, "tasks/cancel"),
     }
 
     for definition, reply in results.items():
-        assert schema.faults_in(reply, definition) == [], definition
-    assert schema.faults(needs_input["inputRequests"], "InputRequests") == []
-    assert schema.faults(completed["result"], "CallToolResult") == []
-    assert schema.faults(undeclared.last, "MissingRequiredClientCapabilityError") == []
+        assert schema.errors_in(reply, definition) == [], definition
+    assert schema.errors(needs_input["inputRequests"], "InputRequests") == []
+    assert schema.errors(completed["result"], "CallToolResult") == []
+    assert schema.errors(undeclared.last, "MissingRequiredClientCapabilityError") == []
 
 
-async def test_a_listen_stream(live, live_stdio, outside_data):
+async def test_a_listen_stream(interactive, interactive_stdio, outside_data):
     schema = Schema(outside_data, STATELESS)
     requested = notes("a") | {"toolsListChanged": True, "resourcesListChanged": True}
-    async with live.listen(requested) as events:
-        live.catalogue.publish("a")
-        live.catalogue.add(NEW_TOOL)
-        live.catalogue.add(NEW_RESOURCE)
+    async with interactive.listen(requested) as events:
+        interactive.catalogue.publish("a")
+        interactive.catalogue.add(NEW_TOOL)
+        interactive.catalogue.add(NEW_RESOURCE)
         notifications = [await events.next() for _ in range(4)]
-    await live_stdio.ask(stateless("subscriptions/listen", {"notifications": requested}))
-    (closing, cancelled), _ = await live_stdio.finish()
+    await interactive_stdio.ask(stateless("subscriptions/listen", {"notifications": requested}))
+    (closing, cancelled), _ = await interactive_stdio.finish()
 
     for message in (*notifications, cancelled):
-        assert schema.faults(message, "ServerNotification") == []
-    assert schema.faults(closing["result"], "SubscriptionsListenResult") == []
+        assert schema.errors(message, "ServerNotification") == []
+    assert schema.errors(closing["result"], "SubscriptionsListenResult") == []
 
 
 @pytest.mark.parametrize("revision", HANDSHAKE_REVISIONS)
-async def test_handshake_notifications(live, outside_data, revision):
+async def test_handshake_notifications(interactive, outside_data, revision):
     schema = Schema(outside_data, revision)
-    opening = await live.post(initialize(revision))
+    opening = await interactive.post(initialize(revision))
     session = {"Mcp-Session-Id": opening.headers["Mcp-Session-Id"]}
 
-    assert schema.faults_in(opening, "InitializeResult") == []
-    assert schema.faults_in(await live.post(subscribe("a"), session), "EmptyResult") == []
-    live.catalogue.publish("a")
-    live.catalogue.add(NEW_TOOL)
-    async with live.stream(session) as standalone:
+    assert schema.errors_in(opening, "InitializeResult") == []
+    assert schema.errors_in(await interactive.post(subscribe("a"), session), "EmptyResult") == []
+    interactive.catalogue.publish("a")
+    interactive.catalogue.add(NEW_TOOL)
+    async with interactive.stream(session) as standalone:
         for _ in range(2):
-            assert schema.faults(await standalone.next(), "ServerNotification") == []
+            assert schema.errors(await standalone.next(), "ServerNotification") == []
 
 
 @pytest.mark.parametrize("revision", [HANDSHAKE, "2025-06-18"])
-async def test_handshake_input_requests(live, outside_data, revision):
+async def test_handshake_input_requests(interactive, outside_data, revision):
     schema = Schema(outside_data, revision)
-    session = await live.open_session(revision, capabilities=ASKABLE)
+    session = await interactive.open_session(revision, capabilities=INPUT_CAPABILITIES)
 
-    async with live.stream(session, request("tools/call", tool("survey"))) as events:
+    async with interactive.stream(session, request("tools/call", tool("survey"))) as events:
         for _ in BY_METHOD:
-            assert schema.faults(await events.next(), "ServerRequest") == []
+            assert schema.errors(await events.next(), "ServerRequest") == []
 
 
-async def test_handshake_tasks(live, outside_data):
-    schema, client = Schema(outside_data, HANDSHAKE), await connect(live)
+async def test_handshake_tasks(interactive, outside_data):
+    schema, client = Schema(outside_data, HANDSHAKE), await connect(interactive)
     created = await client.send("tools/call", **job(tool("greet")), task={})
     task_id = created.result["task"]["taskId"]
-    async with live.stream(client.session) as standalone, client.awaiting(task_id) as events:
+    async with interactive.stream(client.session) as standalone, client.awaiting(task_id) as events:
         status, input_request = await standalone.next(), await events.next()
-        await live.post(response(input_request, accept(name="Ada")), client.session)
+        await interactive.post(response(input_request, accept(name="Ada")), client.session)
         outcome = await events.next()
     results = {
         "CreateTaskResult": created,
@@ -180,7 +182,7 @@ async def test_handshake_tasks(live, outside_data):
     }
 
     for definition, reply in results.items():
-        assert schema.faults_in(reply, definition) == [], definition
-    assert schema.faults(status, "TaskStatusNotification") == []
-    assert schema.faults(input_request, "ElicitRequest") == []
-    assert schema.faults(outcome["result"], "CallToolResult") == []
+        assert schema.errors_in(reply, definition) == [], definition
+    assert schema.errors(status, "TaskStatusNotification") == []
+    assert schema.errors(input_request, "ElicitRequest") == []
+    assert schema.errors(outcome["result"], "CallToolResult") == []

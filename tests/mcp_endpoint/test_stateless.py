@@ -14,7 +14,7 @@ from tests.support.wire import (
     SUBSCRIPTION_ID,
     VERSION,
     initialize,
-    mirrors,
+    mirrored_headers,
     request,
     stateless,
     tool,
@@ -301,7 +301,7 @@ async def test_an_error_after_a_notification_ends_the_stream(http):
 @pytest.mark.parametrize("meta", [{}, {"progressToken": 1}], ids=["silent", "streaming"])
 async def test_a_disconnect_cancels_the_request(http, meta):
     message = stateless("tools/call", tool("wait"), meta=meta)
-    _, connection = await http.raw_post(message, mirrors(message))
+    _, connection = await http.raw_post(message, mirrored_headers(message))
     await eventually(http.gates["main"].entered)
 
     connection.close()

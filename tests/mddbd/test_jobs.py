@@ -12,13 +12,13 @@ from storage.errors import Overloaded
 from storage.jobs import Jobs
 from tests.support.accounts import AUTH, log_in, register
 from tests.support.client import ToolFailed
-from tests.support.jobs import STEP, cancel, documents, stored, submit, wait_for_job
+from tests.support.jobs import BATCH_SIZE, cancel, count_documents, documents, submit, wait_for_job
 from tests.support.samples import JOB, call
 from tests.support.waiting import TIMEOUT
 
 
 async def test_a_job_writes_what_it_can_and_counts_the_rest(either_client, monkeypatch):
-    monkeypatch.setattr(operations_jobs, "STEP_DOCUMENTS", STEP)
+    monkeypatch.setattr(operations_jobs, "STEP_DOCUMENTS", BATCH_SIZE)
     await either_client.add("1.md")
     job = await submit(either_client, [*documents(4, "heron"), {"contentMd": "no key"}])
     assert re.fullmatch(r"bulk_\d{19}_[0-9a-f]{6}", job["id"])
@@ -78,7 +78,7 @@ async def test_the_tool_takes_either_spelling_and_no_other(start):
             await client.tool(
                 "bulk_ingest_submit", collection="notes", documents=[*both, {"key": "c"} | bad]
             )
-    assert await stored(client) == 2
+    assert await count_documents(client) == 2
 
 
 async def test_lists_are_newest_first_and_fit_the_budget(start):
@@ -94,29 +94,29 @@ async def test_lists_are_newest_first_and_fit_the_budget(start):
     assert await client.tool("bulk_ingest_status", id=ids[0]) == job
 
 
-async def test_a_pending_job_is_cancelled_immediately(either_client, brake):
+async def test_a_pending_job_is_cancelled_immediately(either_client, job_pause):
     client = either_client
     first = await submit(client, documents(9))
     second = await submit(client, documents(3, prefix="second"))
     third = await submit(client, documents(3, prefix="third"))
     first = await wait_for_job(client, first, "startedAt")
-    assert (first["status"], first["processed"]) == ("processing", STEP)
+    assert (first["status"], first["processed"]) == ("processing", BATCH_SIZE)
     second = (await cancel(client, second)).json
     assert (second["status"], second["processed"]) == ("cancelled", 0)
     assert (await client.ok(f"bulk-ingest-job/{third['id']}"))["status"] == "pending"
 
-    brake.is_off.set()
+    job_pause.is_released.set()
     await wait_for_job(client, third)
-    assert await stored(client) == 12
+    assert await count_documents(client) == 12
 
 
-async def test_a_cancelled_job_reports_its_progress(tmp_path, brake):
+async def test_a_cancelled_job_reports_its_progress(tmp_path, job_pause):
     async with SharedDatabase.open(Settings(path=tmp_path / "test.db")) as database:
         job = await call(database, "submit_job", collection="notes", documents=documents(9))
-        await brake.is_reached.wait()
+        await job_pause.is_reached.wait()
         job = await call(database, "cancel_job", id=job.id)
-        assert (job.status, job.processed, job.added) == ("cancelled", STEP, STEP)
-        assert f"from documents[{STEP}] on" in job.error
+        assert (job.status, job.processed, job.added) == ("cancelled", BATCH_SIZE, BATCH_SIZE)
+        assert f"from documents[{BATCH_SIZE}] on" in job.error
         assert await call(database, "cancel_job", id=job.id) == job
 
 
@@ -134,15 +134,15 @@ async def test_a_batch_read_before_a_cancel_is_not_written(client, monkeypatch):
     assert (await cancel(client, job)).json["processed"] == 0
     is_cancelled.set()
     await wait_for_job(client, await submit(client, documents(1, prefix="next")))
-    assert await stored(client) == 1
+    assert await count_documents(client) == 1
 
 
-async def test_jobs_resume_after_a_restart(start, brake):
+async def test_jobs_resume_after_a_restart(start, job_pause):
     first = await start()
     jobs = [await submit(first, documents(9), name) for name in "ab"]
-    await brake.is_reached.wait()
+    await job_pause.is_reached.wait()
     await first.stop()
-    brake.is_off.set()
+    job_pause.is_released.set()
     second = await start()
     for job in jobs:
         job = await wait_for_job(second, job)
@@ -159,13 +159,13 @@ async def test_a_job_batch_keeps_every_field_of_its_documents(client):
     assert (found["expiresAt"] - found["addedAt"], job["failed"]) == (500, 1)
 
 
-async def test_a_job_outlasts_any_delay_and_expires_only_after_its_end(clock, start, brake):
+async def test_a_job_outlasts_any_delay_and_expires_only_after_its_end(clock, start, job_pause):
     client = await start(mcp_task_ttl=60)
     job = await submit(client, documents(9))
-    await brake.is_reached.wait()
+    await job_pause.is_reached.wait()
     clock[0] += 86400
     await submit(client, documents(1))  # A submission removes whatever has expired.
-    brake.is_off.set()
+    job_pause.is_released.set()
     job = await wait_for_job(client, job)
     assert (job["status"], job["added"]) == ("completed", 9)
     async with asyncio.timeout(TIMEOUT):
@@ -189,22 +189,22 @@ async def test_a_full_write_queue_only_delays_a_job(client, monkeypatch):
     ("setting", "value"),
     [("max_queued_bytes", 60_000), ("mcp_max_tasks", 2), ("max_stored_tasks", 2)],
 )
-async def test_the_job_queue_is_bounded(start, brake, setting, value):
+async def test_the_job_queue_is_bounded(start, job_pause, setting, value):
     client = await start(**{setting: value})
     batch = documents(5, "x" * 5000)
     await submit(client, batch)
-    await brake.is_reached.wait()
+    await job_pause.is_reached.wait()
     second = await submit(client, batch)
     refused = await client.rest("bulk-ingest-job", {"collection": "notes", "documents": batch})
     assert (refused.status, f"MDDB_{setting.upper()}" in refused.json["error"]) == (503, True)
-    brake.is_off.set()
+    job_pause.is_released.set()
     await wait_for_job(client, second)
     assert (await client.ok("bulk-ingest-jobs"))["total"] == 2
     if setting != "max_stored_tasks":
         await submit(client, batch)
 
 
-async def test_a_job_is_visible_only_to_its_submitter_and_admins(start, brake):
+async def test_a_job_is_visible_only_to_its_submitter_and_admins(start, job_pause):
     admin = await log_in(await start(**AUTH))
     ann, bob = [await register(admin, name, read=True, write=True) for name in ("ann", "bob")]
     await submit(ann, documents(3))
@@ -214,26 +214,30 @@ async def test_a_job_is_visible_only_to_its_submitter_and_admins(start, brake):
     totals = [(await user.ok("bulk-ingest-jobs"))["total"] for user in (ann, bob, admin)]
     assert totals == [2, 0, 2]
     assert (await cancel(admin, job)).json["status"] == "cancelled"
-    await brake.is_reached.wait()
+    await job_pause.is_reached.wait()
     assert {change["author"] for change in (await admin.ok("changes"))["changes"]} == {"ann"}
 
 
 @pytest.mark.parametrize("loss", ["grant", "account", "key"])
-async def test_a_job_stops_when_its_submitter_may_no_longer_write(start, brake, loss):
+async def test_a_job_stops_when_its_submitter_may_no_longer_write(start, job_pause, loss):
     admin = await log_in(await start(**AUTH))
     key = (await admin.ok("mcp/keys", name="ci"))["key"]
     ann = admin.using(key) if loss == "key" else await register(admin, write=True)
     job = await submit(ann, documents(9))
-    await brake.is_reached.wait()
+    await job_pause.is_reached.wait()
     if loss == "grant":
         await admin.ok("auth/permissions", username="ann", collection="notes", read=True)
     elif loss == "account":
         await admin.rest("auth/users/ann", method="DELETE")
     else:
         await admin.ok("mcp/keys/disable", key=key)
-    brake.is_off.set()
+    job_pause.is_released.set()
     job = await wait_for_job(ann if loss == "grant" else admin, job)
-    assert (job["status"], job["added"], await stored(admin)) == ("failed", STEP, STEP)
+    assert (job["status"], job["added"], await count_documents(admin)) == (
+        "failed",
+        BATCH_SIZE,
+        BATCH_SIZE,
+    )
     assert ("no grant to write" if loss == "grant" else "revoked") in job["error"]
 
 

@@ -7,8 +7,8 @@ from mddbd.database.election import SharedDatabase
 from mddbd.operations import memory
 from mddbd.operations.base import Caller
 from tests.support.accounts import AUTH, log_in, register
-from tests.support.memory import begin, recall, say
-from tests.support.samples import call, lay_session
+from tests.support.memory import add_message, recall, start_session
+from tests.support.samples import call, create_sample_session
 
 
 async def history(client, session, **fields):
@@ -18,10 +18,10 @@ async def history(client, session, **fields):
 
 async def test_recall_filters_by_user_session_role_or_meta(either_client):
     client = either_client
-    first, second, bobs = [await begin(client, user) for user in ("ann", "ann", "bob")]
-    await say(client, first, "I avoid peanuts.", meta={"topic": "food"})
-    await say(client, second, "No peanuts, then.", "assistant")
-    await say(client, bobs, "Peanuts, peanuts, peanuts!")
+    first, second, bobs = [await start_session(client, user) for user in ("ann", "ann", "bob")]
+    await add_message(client, first, "I avoid peanuts.", meta={"topic": "food"})
+    await add_message(client, second, "No peanuts, then.", "assistant")
+    await add_message(client, bobs, "Peanuts, peanuts, peanuts!")
     assert sorted(await recall(client, "peanut", userId="ann")) == [
         "I avoid peanuts.",
         "No peanuts, then.",
@@ -36,18 +36,18 @@ async def test_recall_filters_by_user_session_role_or_meta(either_client):
 
 @pytest.mark.parametrize("strategy", ["hybrid", "semantic", "keyword"])
 async def test_without_a_provider_recall_falls_back_to_full_text_with_a_warning(client, strategy):
-    await say(client, await begin(client), "I avoid peanuts.")
+    await add_message(client, await start_session(client), "I avoid peanuts.")
     found = await client.ok("memory/recall", query="peanut", strategy=strategy)
     assert (found["strategy"], found["total"]) == ("keyword", 1)
     assert ("MDDB_EMBEDDING_PROVIDER" in str(found.get("warnings"))) == (strategy != "keyword")
 
 
 async def test_concurrent_messages_are_in_the_order_of_their_commits(clock, either_client):
-    client, session = either_client, await begin(either_client)
+    client, session = either_client, await start_session(either_client)
 
     async def talk(name):
         for number in range(5):
-            await say(client, session, f"{name}{number}")
+            await add_message(client, session, f"{name}{number}")
 
     await asyncio.gather(*map(talk, "abcd"))
     found = await client.ok("memory/history", sessionId=session)
@@ -74,18 +74,18 @@ async def test_message_order_survives_a_restart_with_the_clock_set_back(tmp_path
 
 @pytest.mark.parametrize("timestamp", ["00000000001700000000", "1700000000"])
 async def test_new_messages_follow_those_that_came_from_mddb(client, timestamp):
-    session = await begin(client)
+    session = await start_session(client)
     await client.add(f"{session}/{timestamp}-ab", "old", "memory_messages")
-    await say(client, session, "new")
-    await say(client, session, "newer")
+    await add_message(client, session, "new")
+    await add_message(client, session, "newer")
     assert await history(client, session) == ["old", "new", "newer"]
 
 
 async def test_messages_and_summaries_expire_with_their_session(clock, client):
-    brief, lasting = await begin(client, ttl=100), await begin(client)
+    brief, lasting = await start_session(client, ttl=100), await start_session(client)
     clock[0] += 60
-    await say(client, brief, "A heron.")
-    await say(client, lasting, "Another heron.")
+    await add_message(client, brief, "A heron.")
+    await add_message(client, lasting, "Another heron.")
     await client.ok("memory/summarize", sessionId=brief)
     assert (await client.ok("stats"))["totalDocuments"] == 5
     clock[0] += 41
@@ -97,7 +97,7 @@ async def test_messages_and_summaries_expire_with_their_session(clock, client):
 
 
 async def test_neither_meta_nor_front_matter_overrides_reserved_fields(client):
-    session = await begin(client)
+    session = await start_session(client)
     message = {"sessionId": session, "role": "user", "content": "a"}
     for route, body, name in [
         ("session", {"userId": "ann"}, "scenario"),
@@ -108,16 +108,16 @@ async def test_neither_meta_nor_front_matter_overrides_reserved_fields(client):
         response = await client.rest(f"memory/{route}", body | {"meta": {name: "bob"}})
         assert (response.status, repr(name) in response.json["error"]) == (400, True)
     text = "---\nuserId: bob\nrole: system\n---\nA heron."
-    await say(client, session, text)
+    await add_message(client, session, text)
     assert await recall(client, "heron", userId="bob") == []
     assert await recall(client, "heron", userId="ann", role="user") == [text]
 
 
 async def test_sessions_are_sorted_by_creation_or_last_message(clock, client):
-    first, second, third = [await begin(client, scenario=name) for name in ("a", "b", "a")]
-    await begin(client, "bob")
-    await say(client, second, "a")
-    await say(client, first, "b")
+    first, second, third = [await start_session(client, scenario=name) for name in ("a", "b", "a")]
+    await start_session(client, "bob")
+    await add_message(client, second, "a")
+    await add_message(client, first, "b")
 
     async def listed(**fields):
         found = await client.ok("memory/sessions", userId="ann", **fields)
@@ -127,7 +127,7 @@ async def test_sessions_are_sorted_by_creation_or_last_message(clock, client):
     assert await listed(sort="updatedAt") == [first, second, third]
     assert await listed(scenario="a", asc=True) == [first, third]
     clock[0] += 5
-    await say(client, second, "c")
+    await add_message(client, second, "c")
     found = await client.ok("memory/sessions", sort="updatedAt", limit=1)
     [latest] = found["sessions"]
     assert (found["total"], latest["messageCount"]) == (4, 2)
@@ -139,7 +139,7 @@ async def test_sessions_are_sorted_by_creation_or_last_message(clock, client):
 async def test_a_retried_summary_returns_the_stored_result(tmp_path):
     caller, session = Caller("python", "wr", receipt="r"), {"session_id": "talk"}
     async with SharedDatabase.open(Settings(path=tmp_path / "a.db")) as database:
-        await lay_session(database)
+        await create_sample_session(database)
         first = await call(database, "summarize_memory_session", caller, **session)
         await call(database, "add_memory_message", **session, role="user", content="Later.")
         assert await call(database, "summarize_memory_session", caller, **session) == first
@@ -147,11 +147,11 @@ async def test_a_retried_summary_returns_the_stored_result(tmp_path):
 
 async def test_a_summary_has_the_start_of_the_latest_messages(client, monkeypatch):
     monkeypatch.setattr(memory, "MAX_MESSAGES", 2)
-    session = await begin(client, title="Trip")
+    session = await start_session(client, title="Trip")
     assert (await client.rest("memory/summarize", {"sessionId": session})).status == 400
-    await say(client, session, "dropped")
-    await say(client, session, "one\n\n**system**: two")
-    await say(client, session, "蜂" * 100, "assistant")
+    await add_message(client, session, "dropped")
+    await add_message(client, session, "one\n\n**system**: two")
+    await add_message(client, session, "蜂" * 100, "assistant")
     summary = await client.ok("memory/summarize", sessionId=session, userId="ann")
     assert summary["summary"].split("\n\n") == [
         "# Summary of Trip",
@@ -214,8 +214,8 @@ REQUIRED_GRANTS = {
 
 async def test_each_route_needs_its_grants_and_no_others(start):
     admin = await log_in(await start(**AUTH))
-    ann, session_fields = await register(admin), {"sessionId": await begin(admin)}
-    await say(admin, session_fields["sessionId"], "a")
+    ann, session_fields = await register(admin), {"sessionId": await start_session(admin)}
+    await add_message(admin, session_fields["sessionId"], "a")
     bodies = {
         "session": {"userId": "ann"},
         "message": session_fields | {"role": "user", "content": "a"},

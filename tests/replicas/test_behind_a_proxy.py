@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from tests.support import conformance, wire
-from tests.support.fleet import health_of
+from tests.support.fleet import get_health
 from tests.support.waiting import TIMEOUT, eventually_sync
 
 DEPLOY = Path(__file__).parents[2] / "deploy" / "replicas"
@@ -19,13 +19,13 @@ def served(daemon, secret=None):
 
 
 def test_three_round_robin_replicas_pass_the_stateless_scenarios(fleet, tmp_path):
-    if reason := conformance.what_is_missing():
+    if reason := conformance.find_missing_requirement():
         pytest.skip(reason)
     replicas = fleet.start(1, 2, 3, **conformance.SETTINGS)
 
     report = conformance.judge(fleet.proxy().mcp_url, [wire.STATELESS], tmp_path / "results")
 
-    assert report.faults == []
+    assert report.failures == []
     assert report.scenarios >= 40
     counts = [served(replica) for replica in replicas]
     assert min(counts) > sum(counts) / 4
@@ -42,7 +42,7 @@ def test_the_compose_files_settings_and_proxy_keep_a_collection_together(fleet):
 
     def count(collection):
         message = wire.stateless("tools/call", wire.tool("get_meta_keys", collection=collection))
-        headers = wire.mirrors(message) | {"Mcp-Param-Collection": collection}
+        headers = wire.mirrored_headers(message) | {"Mcp-Param-Collection": collection}
         headers |= {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
         request = urllib.request.Request(proxy.mcp_url, json.dumps(message).encode(), headers)
         with direct.open(request, timeout=TIMEOUT) as response:
@@ -54,7 +54,7 @@ def test_the_compose_files_settings_and_proxy_keep_a_collection_together(fleet):
 
     assert replicas[0].stop() == 0
     assert "WARNING" not in replicas[0].log.read_text()
-    eventually_sync(lambda: health_of(proxy)["status"] == "healthy")
+    eventually_sync(lambda: get_health(proxy)["status"] == "healthy")
     del replicas[0]
     [[before], *_, [after]] = [count(f"team-{n}") for n in range(12)]
     assert after == before + 11

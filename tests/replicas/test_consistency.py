@@ -5,9 +5,10 @@ import asyncio
 import aiohttp
 import pytest
 
-from tests.support.events import ALL, AUTH, Receiver, following, sign_in
-from tests.support.postgres import ask_postgres
-from tests.support.searching import found_in_notes
+from tests.support.accounts import AUTH, log_in
+from tests.support.events import DOCUMENT_EVENTS, WebhookReceiver, following
+from tests.support.postgres import query_postgres
+from tests.support.searching import search_notes
 from tests.support.waiting import eventually
 
 
@@ -24,13 +25,13 @@ async def test_the_next_search_anywhere_finds_a_write(replica):
         one, two = two, one
         await one.add(text=f"word{n}x")
         assert (
-            await found_in_notes(two, f"word{n}x"),
-            await found_in_notes(two, f"word{n - 1}x"),
+            await search_notes(two, f"word{n}x"),
+            await search_notes(two, f"word{n - 1}x"),
         ) == (["a.md"], [])
 
     documents = [{"key": f"{n:03}", "contentMd": "many"} for n in range(300)]
     await one.ok("add-batch", collection="notes", documents=documents)
-    assert len(await found_in_notes(two, "many")) == 300
+    assert len(await search_notes(two, "many")) == 300
 
 
 @pytest.mark.usefixtures("notification")
@@ -63,14 +64,14 @@ async def test_no_edit_is_lost_or_refused(replica):
 async def test_synonyms_apply_at_once_on_every_replica(replica):
     one, two = await replica(), await replica()
     await one.add(text="automobile")
-    assert await found_in_notes(two, "car") == []
+    assert await search_notes(two, "car") == []
     await one.ok("synonyms", collection="notes", term="car", synonyms=["automobile"])
-    assert await found_in_notes(two, "car") == ["a.md"]
+    assert await search_notes(two, "car") == ["a.md"]
 
 
 async def test_a_revoked_key_is_refused_and_cut_off_everywhere(replica):
     one, two = await asyncio.gather(replica(**AUTH), replica(**AUTH))
-    admin = await sign_in(one)
+    admin = await log_in(one)
     key = (await admin.rest("auth/api-key", {"description": "agent"})).json
     agent = two.using(key["key"])
 
@@ -83,9 +84,9 @@ async def test_a_revoked_key_is_refused_and_cut_off_everywhere(replica):
 
 
 async def test_one_replica_delivers_webhooks_and_another_takes_over(replica, aiohttp_server):
-    receiver = await Receiver(200).serve(aiohttp_server)
+    receiver = await WebhookReceiver(200).serve(aiohttp_server)
     first = await replica(outbound_allow_private=True)
-    await first.rest("webhooks", {"url": receiver.url, "events": ALL})
+    await first.rest("webhooks", {"url": receiver.url, "events": DOCUMENT_EVENTS})
     await first.add("first")
     assert (await receiver.next())["key"] == "first"
 
@@ -103,7 +104,7 @@ async def test_one_replica_delivers_webhooks_and_another_takes_over(replica, aio
 async def test_another_replica_takes_over_the_expiry_sweep(replica, postgres):
     first, second = await replica(), await replica()
     await second.add(ttl=1000)
-    await asyncio.to_thread(ask_postgres, postgres.url(), "UPDATE documents SET expires_at = 1")
+    await asyncio.to_thread(query_postgres, postgres.url(), "UPDATE documents SET expires_at = 1")
     async with following(second) as stream:
         await first.stop()
         assert (await stream.next())["event"] == "doc.deleted"

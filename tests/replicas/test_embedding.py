@@ -2,7 +2,7 @@ import asyncio
 
 from storage.semantic.indexer import VectorIndexer
 from storage.semantic.tables import VectorTables
-from tests.support.semantic import keys, near, wait_for_vector_stats
+from tests.support.semantic import keys, vector_search, wait_for_vector_stats
 
 
 async def wait_for_embeddings(*replicas):
@@ -21,8 +21,8 @@ async def test_each_text_is_embedded_once_and_found_on_every_replica(replica, pr
 
     assert sorted(text.split()[-1] for text in provider.texts) == sorted(texts)
     for client in replicas:
-        assert len(await near(client, "word7", topK=100)) == 30
-        assert keys(await near(client, "word7", topK=1)) == ["7.md"]
+        assert len(await vector_search(client, "word7", topK=100)) == 30
+        assert keys(await vector_search(client, "word7", topK=1)) == ["7.md"]
 
 
 async def test_old_text_is_gone_at_once_and_another_replica_takes_over(replica, provider):
@@ -30,17 +30,17 @@ async def test_old_text_is_gone_at_once_and_another_replica_takes_over(replica, 
     await first.add(text="automobile")
     await wait_for_embeddings(first)
     second = await replica(**provider.settings())
-    assert keys(await near(second, "car", threshold=0.3)) == ["a.md"]
+    assert keys(await vector_search(second, "car", threshold=0.3)) == ["a.md"]
 
     provider.gate.clear()
     await second.add(text="physician")
     await provider.held.wait()
-    assert await near(second, "car", threshold=0.3) == []
+    assert await vector_search(second, "car", threshold=0.3) == []
     await first.stop()
     provider.gate.set()
 
     await wait_for_embeddings(second)
-    assert keys(await near(second, "doctor", threshold=0.3)) == ["a.md"]
+    assert keys(await vector_search(second, "doctor", threshold=0.3)) == ["a.md"]
 
 
 async def test_a_stored_model_applies_on_every_replica(replica, provider):
@@ -52,7 +52,7 @@ async def test_a_stored_model_applies_on_every_replica(replica, provider):
 
     await wait_for_vector_stats(two, lambda stats: stats["enabled"])
     await wait_for_embeddings(two)
-    assert keys(await near(two, "sea")) == ["a.md"]
+    assert keys(await vector_search(two, "sea")) == ["a.md"]
 
 
 async def test_the_backlog_lasts_until_this_replica_can_find_it(replica, provider, monkeypatch):
@@ -76,7 +76,7 @@ async def test_the_backlog_lasts_until_this_replica_can_find_it(replica, provide
 
     may_adopt.set()
     await wait_for_embeddings(other)
-    assert keys(await near(other, "sea")) == ["a.md"]
+    assert keys(await vector_search(other, "sea")) == ["a.md"]
 
 
 async def test_the_backlog_counts_a_write_that_this_replica_has_not_read(

@@ -5,7 +5,7 @@ import subprocess
 
 from tests.support.postgres import installed_postgres
 from tests.support.postgres_cluster import running_postgres
-from tests.support.searching import fill, matches
+from tests.support.searching import count_matches, fill
 
 
 async def test_a_replica_that_was_down_during_a_lossy_failover_rebuilds(start, tmp_path):
@@ -29,6 +29,6 @@ async def test_a_replica_that_was_down_during_a_lossy_failover_rebuilds(start, t
         await write_on("other", "birch", 250)
 
         client = await start(path=tmp_path / "down", database_url=cluster.url)
-        found = [await matches(client, word) for word in ("shared", "amber", "birch")]
+        found = [await count_matches(client, word) for word in ("shared", "amber", "birch")]
         await client.stop()
     assert found == [1, 0, 250]

@@ -15,10 +15,10 @@ from storage.db.postgres.coordinator import Coordinator
 from storage.errors import Unreachable
 from storage.store import Store
 from storage.tasks import Task
-from tests.support.interactive_client import about, begin, reaches
-from tests.support.mcp_replicas import LIVELY, Peer, gates
-from tests.support.postgres import ask_postgres
-from tests.support.searching import found_in_notes
+from tests.support.interactive_client import ask_about_task, start_task, wait_for_task
+from tests.support.mcp_replicas import INTERACTIVE_SETTINGS, Peer, gates
+from tests.support.postgres import query_postgres
+from tests.support.searching import search_notes
 from tests.support.waiting import TIMEOUT
 
 _TERMINATE_COORDINATORS = """SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity
@@ -38,7 +38,7 @@ def disconnected(postgres, monkeypatch):
 
     @asynccontextmanager
     async def disconnected():
-        assert ask_postgres(postgres.url(), _TERMINATE_COORDINATORS) == [[(True,)]]
+        assert query_postgres(postgres.url(), _TERMINATE_COORDINATORS) == [[(True,)]]
         yield
         is_over.set()
         await asyncio.wait_for(is_back.wait(), TIMEOUT)
@@ -51,7 +51,7 @@ async def lose_commit(postgres, document):
     """Undo the last commit, as a failover to a lagging standby would."""
     revision = document["revision"]
     await asyncio.to_thread(
-        ask_postgres,
+        query_postgres,
         postgres.url(),
         "BEGIN",
         f"DELETE FROM documents WHERE revision = {revision}",
@@ -71,17 +71,13 @@ async def test_commits_lost_in_a_failover_are_forgotten(replica, postgres):
     one, two = await replica(), await replica()
     await one.add("kept", "word")
     lost = await one.add("lost", "word")
-    assert await found_in_notes(two, "word") == ["kept", "lost"]
+    assert await search_notes(two, "word") == ["kept", "lost"]
 
     await lose_commit(postgres, lost)
 
     assert (await two.add("new", "word"))["revision"] > lost["revision"]
     async with asyncio.timeout(TIMEOUT):
-        assert (
-            await found_in_notes(one, "word")
-            == await found_in_notes(two, "word")
-            == ["kept", "new"]
-        )
+        assert await search_notes(one, "word") == await search_notes(two, "word") == ["kept", "new"]
 
 
 async def test_a_loss_is_noticed_though_another_has_written_past_it(
@@ -89,7 +85,7 @@ async def test_a_loss_is_noticed_though_another_has_written_past_it(
 ):
     one = await replica()
     lost = await one.add("lost", "amber")
-    assert await found_in_notes(one, "amber") == ["lost"]
+    assert await search_notes(one, "amber") == ["lost"]
 
     async with disconnected():
         await lose_commit(postgres, lost)
@@ -98,8 +94,8 @@ async def test_a_loss_is_noticed_though_another_has_written_past_it(
         for key in "ab":
             await two.add(key, "birch")
 
-    assert await found_in_notes(one, "birch") == await found_in_notes(two, "birch") == ["a", "b"]
-    assert await found_in_notes(one, "amber") == []
+    assert await search_notes(one, "birch") == await search_notes(two, "birch") == ["a", "b"]
+    assert await search_notes(one, "amber") == []
 
 
 async def test_a_failover_that_loses_nothing_keeps_the_log(replica, disconnected, monkeypatch):
@@ -114,22 +110,22 @@ async def test_a_failover_that_loses_nothing_keeps_the_log(replica, disconnected
 
 async def test_a_task_that_was_reported_as_failed_stays_failed(replica, disconnected):
     gates.clear()
-    runner = Peer(await replica(**LIVELY))
-    task_id = await begin(runner, "detach", "hold")
+    runner = Peer(await replica(**INTERACTIVE_SETTINGS))
+    task_id = await start_task(runner, "detach", "hold")
     async with disconnected():
-        other = Peer(await replica(**LIVELY))
-        await reaches(other, task_id, "failed")
+        other = Peer(await replica(**INTERACTIVE_SETTINGS))
+        await wait_for_task(other, task_id, "failed")
 
-    assert (await about(other, task_id)).result["status"] == "failed"
+    assert (await ask_about_task(other, task_id)).result["status"] == "failed"
     await asyncio.wait_for(gates["main"].cancelled.wait(), TIMEOUT)
-    await reaches(runner, task_id, "failed")
+    await wait_for_task(runner, task_id, "failed")
 
 
 async def test_a_result_for_an_abandoned_task_is_not_saved(postgres, tmp_path):
     task, url = Task("a", "owner", math.inf, False, "working", runner=1), postgres.url()
     async with Store.open(tmp_path / "one", url=url) as store:
         await store.tasks.save(task)
-        ask_postgres(url, "UPDATE tasks SET replica = 1")  # As if this one could not be found.
+        query_postgres(url, "UPDATE tasks SET replica = 1")  # As if this one could not be found.
         assert await store.tasks.is_abandoned(*await store.tasks.load("a"))
 
         await store.tasks.save(task._replace(finished=True, data="completed"))
@@ -140,14 +136,14 @@ async def test_a_result_for_an_abandoned_task_is_not_saved(postgres, tmp_path):
 
 async def test_a_task_continues_after_an_outage_that_nobody_noticed(replica, disconnected):
     gates.clear()
-    runner = Peer(await replica(**LIVELY))
-    task_id = await begin(runner, "detach", "hold")
+    runner = Peer(await replica(**INTERACTIVE_SETTINGS))
+    task_id = await start_task(runner, "detach", "hold")
     async with disconnected():
-        other = Peer(await replica(**LIVELY))
+        other = Peer(await replica(**INTERACTIVE_SETTINGS))
 
-    assert (await about(other, task_id)).result["status"] == "working"
+    assert (await ask_about_task(other, task_id)).result["status"] == "working"
     gates["main"].opened.set()
-    await reaches(other, task_id, "completed")
+    await wait_for_task(other, task_id, "completed")
 
 
 async def test_a_writer_that_outlives_its_coordinator_connection_is_terminated(replica, postgres):
@@ -170,7 +166,7 @@ async def test_a_silent_first_host_is_skipped(start, postgres, monkeypatch):
         hosts = f"127.0.0.1:{silent.getsockname()[1]},{host}"
         client = await start(database_url=url.replace(host, hosts))
         await client.add(text="amber")
-        assert await found_in_notes(client, "amber") == ["a.md"]
+        assert await search_notes(client, "amber") == ["a.md"]
 
 
 async def test_a_write_is_not_blocked_by_a_vacuum(replica, postgres):
@@ -190,10 +186,10 @@ async def test_a_loss_is_noticed_by_commit_id_when_the_counters_cannot_tell(
     """This happens after a second failover, or when a dump is loaded into the same server."""
     one = await replica()
     lost = await one.add("lost", "amber")
-    assert await found_in_notes(one, "amber") == ["lost"]
+    assert await search_notes(one, "amber") == ["lost"]
 
     async with disconnected():
         await lose_commit(postgres, lost)
         await (await replica()).add("new", "birch")
 
-    assert (await found_in_notes(one, "birch"), await found_in_notes(one, "amber")) == (["new"], [])
+    assert (await search_notes(one, "birch"), await search_notes(one, "amber")) == (["new"], [])

@@ -3,8 +3,8 @@ from pathlib import Path
 
 from storage.backup import backups
 from tests.support.client import restore
-from tests.support.postgres import ask_postgres
-from tests.support.searching import found
+from tests.support.postgres import query_postgres
+from tests.support.searching import search_keys
 from tests.support.storage import query
 from tests.support.waiting import eventually
 
@@ -33,7 +33,7 @@ async def test_another_replica_follows_a_restore(replica):
     assert await seen() == ([1, 0, 1], True)
 
     await other.add("c.md", "cedar")
-    assert await found(one, "cedar") == ["c.md"]
+    assert await search_keys(one, "cedar") == ["c.md"]
 
 
 async def test_another_replica_s_subscribers_are_notified_of_a_restore(replica):
@@ -52,7 +52,7 @@ async def test_each_write_elsewhere_is_in_the_kept_copy_or_after_the_restore(rep
     while not restoring.done():
         written.append((await other.add(f"{len(written)}.md", "amber"))["key"])
     kept = query(Path((await restoring)["kept"]), "SELECT key FROM documents")
-    [live] = ask_postgres(postgres.url(), "SELECT key FROM documents")
+    [live] = query_postgres(postgres.url(), "SELECT key FROM documents")
     assert kept
     assert sorted(key for (key,) in kept + live) == sorted(written)
 
@@ -67,7 +67,7 @@ async def test_a_restore_that_fails_half_way_changes_nothing(replica):
     response = await one.rest("restore", {"from": backup})
 
     assert (response.status, b"the table links" in response.body) == (400, True)
-    assert [await found(client, "birch") for client in (one, other)] == [["a.md"]] * 2
+    assert [await search_keys(client, "birch") for client in (one, other)] == [["a.md"]] * 2
     assert (await other.ok("get", collection="notes", key="a.md"))["contentMd"] == "birch"
 
 
@@ -76,7 +76,7 @@ async def test_a_restore_sends_heartbeats_while_it_backs_up(replica, postgres, m
     heartbeat = "SELECT 1 FROM pg_stat_activity WHERE query = 'SELECT 1' AND state LIKE 'idle in %'"
 
     async def write_after_heartbeat(*arguments, **options):
-        await eventually(lambda: asyncio.to_thread(ask_postgres, postgres.url(), heartbeat), any)
+        await eventually(lambda: asyncio.to_thread(query_postgres, postgres.url(), heartbeat), any)
         return await write_backup(*arguments, **options)
 
     client = await replica()

@@ -7,16 +7,16 @@ from mcp import Client
 from mcp.types import ElicitResult
 
 from tests.support import wire
-from tests.support.mcp_replicas import LIVELY, Peer, alternating, document
+from tests.support.mcp_replicas import INTERACTIVE_SETTINGS, Peer, document, round_robin_proxy
 from tests.support.waiting import TIMEOUT
 
-ASKABLE = {wire.CAPABILITIES: wire.ASKABLE}
+ASKABLE = {wire.CAPABILITIES: wire.INPUT_CAPABILITIES}
 CONFIRMING = {"mcp_confirm_destructive": True, "mcp_toolsets": "all"}
 ERASE = wire.tool("delete_collection", collection="notes")
 
 
 async def peers(replica, **settings):
-    return [Peer(await replica(**LIVELY | settings)) for _ in range(2)]
+    return [Peer(await replica(**INTERACTIVE_SETTINGS | settings)) for _ in range(2)]
 
 
 def call(peer, params, **options):
@@ -50,8 +50,12 @@ async def test_a_request_state_is_bound_to_its_caller_on_every_replica(replica):
 
 
 async def test_a_state_of_another_database_is_refused(replica, start, postgres, tmp_path):
-    ours, greet = Peer(await replica(**LIVELY)), wire.tool("greet")
-    other = Peer(await start(path=tmp_path / "other", database_url=postgres.url("other"), **LIVELY))
+    ours, greet = Peer(await replica(**INTERACTIVE_SETTINGS)), wire.tool("greet")
+    other = Peer(
+        await start(
+            path=tmp_path / "other", database_url=postgres.url("other"), **INTERACTIVE_SETTINGS
+        )
+    )
 
     answered = answering(greet, await call(other, greet), name="Ann")
 
@@ -89,7 +93,7 @@ async def test_the_official_client_works_through_a_plain_balancer(replica):
         return ElicitResult(action="accept", content={"name": params.message})
 
     async with (
-        alternating(*await peers(replica)) as url,
+        round_robin_proxy(*await peers(replica)) as url,
         Client(url, mode=wire.STATELESS, elicitation_callback=fill_in) as client,
     ):
         asked = await client.call_tool("interview", {"keys": ["first", "last"]})

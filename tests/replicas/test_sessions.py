@@ -9,8 +9,14 @@ from mcp.types import ElicitResult
 from mcp_endpoint.transports.http.shared_sessions import MESSAGE_BYTES
 from tests.support import client, wire
 from tests.support.interactive_client import BY_METHOD, SURVEY_RESULT, job
-from tests.support.mcp_replicas import LIVELY, Peer, alternating, document, gates
-from tests.support.postgres import ask_postgres, installed_postgres
+from tests.support.mcp_replicas import (
+    INTERACTIVE_SETTINGS,
+    Peer,
+    document,
+    gates,
+    round_robin_proxy,
+)
+from tests.support.postgres import installed_postgres, query_postgres
 from tests.support.postgres_cluster import running_postgres
 from tests.support.processes import Workspace
 from tests.support.waiting import TIMEOUT, eventually
@@ -29,7 +35,7 @@ def _fresh_gates():
 @pytest.fixture
 def two(replica):
     async def two(**settings):
-        return [Peer(await replica(**LIVELY | settings)) for _ in range(2)]
+        return [Peer(await replica(**INTERACTIVE_SETTINGS | settings)) for _ in range(2)]
 
     return two
 
@@ -45,7 +51,7 @@ async def next_update(events):
 
 
 def stored(postgres, query):
-    return ask_postgres(postgres.url(), query)[0]
+    return query_postgres(postgres.url(), query)[0]
 
 
 async def test_the_handshake_applies_on_every_replica(two):
@@ -201,7 +207,7 @@ async def test_an_open_stream_renews_its_session(two, postgres):
 
 
 async def test_a_session_outlives_the_replica_that_opened_it(replica, postgres, tmp_path):
-    survivor = Peer(await replica(**LIVELY))
+    survivor = Peer(await replica(**INTERACTIVE_SETTINGS))
     with Workspace(tmp_path) as workspace:
         doomed = await asyncio.to_thread(
             workspace.serve,
@@ -220,7 +226,7 @@ async def test_a_session_outlives_the_replica_that_opened_it(replica, postgres, 
 
 
 async def test_a_guest_shares_sessions_too(start, postgres, tmp_path):
-    settings = LIVELY | {"path": tmp_path / "shared", "database_url": postgres.url()}
+    settings = INTERACTIVE_SETTINGS | {"path": tmp_path / "shared", "database_url": postgres.url()}
     owner, guest = Peer(await start(**settings)), Peer(await start(**settings))
     session = await guest.open_session()
     await guest.subscribe("a.md", session)
@@ -236,7 +242,7 @@ async def test_a_guest_shares_sessions_too(start, postgres, tmp_path):
 
 async def test_an_outage_is_503_and_loses_no_session(start, tmp_path):
     with running_postgres(installed_postgres(), syncs=False) as cluster:
-        settings = LIVELY | {"database_url": cluster.url}
+        settings = INTERACTIVE_SETTINGS | {"database_url": cluster.url}
         a, b = [Peer(await start(path=tmp_path / name, **settings)) for name in "ab"]
         session = await a.open_session()
         await a.subscribe("a.md", session)
@@ -271,7 +277,7 @@ async def test_an_outage_is_503_and_loses_no_session(start, tmp_path):
 
 async def test_input_responses_reach_the_replica_that_asked(two):
     a, b = await two()
-    session = await a.open_session(capabilities=wire.ASKABLE)
+    session = await a.open_session(capabilities=wire.INPUT_CAPABILITIES)
 
     async with a.stream(session, wire.request("tools/call", wire.tool("survey"))) as events:
         for peer in (b, a, b):
@@ -284,7 +290,7 @@ async def test_input_responses_reach_the_replica_that_asked(two):
 
 async def test_input_requests_of_two_replicas_are_not_confused(two):
     a, b = await two()
-    session = await a.open_session(capabilities=wire.ASKABLE)
+    session = await a.open_session(capabilities=wire.INPUT_CAPABILITIES)
 
     async with (
         a.stream(session, GREET) as events_a,
@@ -300,7 +306,7 @@ async def test_input_requests_of_two_replicas_are_not_confused(two):
 
 async def test_a_response_too_large_to_relay_fails_its_request(two):
     a, b = await two()
-    session = await a.open_session(capabilities=wire.ASKABLE)
+    session = await a.open_session(capabilities=wire.INPUT_CAPABILITIES)
 
     async with a.stream(session, GREET) as events:
         reply = wire.response(await next_of(events), wire.accept(name="x" * MESSAGE_BYTES))
@@ -368,7 +374,7 @@ async def test_a_standing_stream_resumed_elsewhere_notifies_each_subscription(tw
 
 
 async def test_a_client_is_never_told_to_reconnect_and_poll(replica):
-    peer = Peer(await replica(**LIVELY))
+    peer = Peer(await replica(**INTERACTIVE_SETTINGS))
 
     reply = await peer.call("plain_job", await peer.open_session(), steps=["release"])
 
@@ -402,7 +408,7 @@ async def test_the_official_client_works_through_a_plain_balancer(two, postgres)
             updates.put_nowait(str(message.params.uri))
 
     options = {"elicitation_callback": fill_in, "message_handler": on_message}
-    async with alternating(a, b) as url, Client(url, mode="legacy", **options) as client:
+    async with round_robin_proxy(a, b) as url, Client(url, mode="legacy", **options) as client:
         await client.subscribe_resource(document("a.md"))
         await client.call_tool(
             "add_document", {"collection": "notes", "key": "a.md", "content_md": "Bees"}

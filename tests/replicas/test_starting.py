@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.postgres import ask_postgres
+from tests.support.postgres import query_postgres
 
 
 def startup_error(fleet, *arguments, **variables):
@@ -40,15 +40,15 @@ def test_a_bad_url_is_explained_and_not_quoted(fleet, postgres, change, cause):
 
 
 def test_other_tables_are_left_alone(fleet, postgres):
-    ask_postgres(postgres.url(), "CREATE TABLE users (id int)")
+    query_postgres(postgres.url(), "CREATE TABLE users (id int)")
     assert "another program has tables" in startup_error(fleet)
     tables = "SELECT CAST(tablename AS text) FROM pg_tables WHERE schemaname = current_schema()"
-    assert ask_postgres(postgres.url(), tables) == [[("users",)]]
+    assert query_postgres(postgres.url(), tables) == [[("users",)]]
 
 
 def test_a_newer_format_is_refused(fleet, postgres):
     fleet.workspace(1).json("keys", "list", **fleet.variables)
-    ask_postgres(postgres.url(), "INSERT INTO mddbd_format VALUES (99)")
+    query_postgres(postgres.url(), "INSERT INTO mddbd_format VALUES (99)")
     assert "upgrade mddbd" in startup_error(fleet)
 
 

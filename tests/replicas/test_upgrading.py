@@ -13,9 +13,9 @@ from storage.db.engine import placeholders
 from storage.db.postgres.connection import Connection, connect
 from storage.db.schema import MIGRATIONS, for_postgres
 from storage.tasks import NEVER
-from tests.support.format_samples import CENTURY, NOTES, SECOND, sample_of
-from tests.support.postgres import ask_postgres
-from tests.support.searching import found_in_notes
+from tests.support.format_samples import CENTURY, NOTES, SECOND, sample_path
+from tests.support.postgres import query_postgres
+from tests.support.searching import search_notes
 
 
 def without_job_expiry(tasks, sample):
@@ -35,7 +35,7 @@ async def old_rows(postgres):
     await database.execute(";".join(for_postgres(MIGRATIONS[:1])))
     await database.execute("CREATE TABLE mddbd_format (version int PRIMARY KEY)")
     await database.execute("INSERT INTO mddbd_format VALUES (1)")
-    with closing(sqlite3.connect(f"{sample_of(1).as_uri()}?immutable=1", uri=True)) as sample:
+    with closing(sqlite3.connect(f"{sample_path(1).as_uri()}?immutable=1", uri=True)) as sample:
         for (table,) in sample.execute("SELECT name FROM sqlite_master WHERE type = 'table'"):
             if table.startswith("folder"):  # Only SQLite watches folders.
                 continue
@@ -70,9 +70,9 @@ async def test_every_row_survives_when_two_replicas_migrate_at_once(postgres, ol
 async def test_the_migrated_database_is_read_searched_and_written(replica, old_rows):
     client = await replica(deleted_retention=CENTURY, change_retention=CENTURY)
     assert (await client.ok("get", **NOTES, key="hives.md", lang="en"))["contentMd"] == SECOND
-    assert await found_in_notes(client, "colony") == ["hives.md"]
+    assert await search_notes(client, "colony") == ["hives.md"]
     await client.add("new.md", "amber")
-    assert await found_in_notes(client, "amber") == ["new.md"]
+    assert await search_notes(client, "amber") == ["new.md"]
 
 
 async def test_commits_of_a_replica_that_is_not_yet_upgraded_are_no_divergence(replica, postgres):
@@ -81,6 +81,6 @@ async def test_commits_of_a_replica_that_is_not_yet_upgraded_are_no_divergence(r
     old_commit = """BEGIN; UPDATE store SET head = head + 1;
         INSERT INTO changes SELECT position + 1, at, kind, document, collection, key, lang, author,
         transport, old_key FROM changes; COMMIT"""
-    await asyncio.to_thread(ask_postgres, postgres.url(), *old_commit.split(";"))
+    await asyncio.to_thread(query_postgres, postgres.url(), *old_commit.split(";"))
     await client.ok("stats")
     assert (await client.add("b.md"))["revision"] == 3

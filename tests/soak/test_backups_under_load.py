@@ -7,13 +7,13 @@ from contextlib import closing
 from pathlib import Path
 
 from tests.support.random_writers import (
-    Unanswered,
+    NoResponse,
     acknowledged,
     ask,
     check_everything,
     fingerprint,
+    make_writers,
     search,
-    team,
     wait_for_writes,
     writing,
 )
@@ -55,7 +55,7 @@ class SequenceWriter:
 
 
 def test_a_backup_under_load_is_a_consistent_snapshot(workspace, length, figures):
-    rng, writers, daemon = random.Random(6), team(seed=6), workspace.serve()
+    rng, writers, daemon = random.Random(6), make_writers(seed=6), workspace.serve()
     rounds, during, slowest = length(quick=3, full=50), 0, 0
     with writing(daemon, writers):
         for _ in range(rounds):
@@ -98,7 +98,7 @@ def reset_texts(writers, old_texts):
 
 
 def test_each_write_during_a_restore_is_in_the_kept_copy_or_after_it(workspace, length, figures):
-    writers, daemon = team(seed=7, size=2), workspace.serve()
+    writers, daemon = make_writers(seed=7, size=2), workspace.serve()
     backup, old_texts = backed_up_and_then_changed(daemon, writers)
     reset_texts(writers, old_texts)
     rounds, writes, slowest = length(quick=4, full=50), 0, 0
@@ -109,7 +109,7 @@ def test_each_write_during_a_restore_is_in_the_kept_copy_or_after_it(workspace, 
             wait_for_writes(sequence_writers, 10)
             kept = ask(daemon, "restore", **{"from": backup})["kept"]
             for writer in writers:
-                writer.settle(daemon)
+                writer.reconcile(daemon)
                 writer.check_search(daemon)
             wait_for_writes(sequence_writers, 10)
         assert_consistent(Path(kept))
@@ -130,7 +130,7 @@ def test_each_write_during_a_restore_is_in_the_kept_copy_or_after_it(workspace, 
 
 
 def test_a_kill_during_a_backup_or_a_restore_is_atomic(workspace, length, figures):
-    rng, writers, daemon = random.Random(8), team(seed=8, size=2), workspace.serve()
+    rng, writers, daemon = random.Random(8), make_writers(seed=8, size=2), workspace.serve()
     backup, old_texts = backed_up_and_then_changed(daemon, writers)
     requests = {"restore": {"from": backup}, "backup": {}}
     seconds = {}
@@ -149,7 +149,7 @@ def test_a_kill_during_a_backup_or_a_restore_is_atomic(workspace, length, figure
             time.sleep(seconds[route] * rng.random())
             daemon.process.kill()
         daemon.process.wait()
-        assert isinstance(asked.exception(), Unanswered | None)
+        assert isinstance(asked.exception(), NoResponse | None)
         cut_off += bool(asked.exception())
         daemon = workspace.serve()
         if texts_in(workspace.folder / "mddb.db", writers[0].name) == old_texts[0]:

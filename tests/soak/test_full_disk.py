@@ -12,11 +12,11 @@ import pytest
 
 from tests.support.processes import COMMAND
 from tests.support.random_writers import (
-    Refused,
+    ErrorResponse,
     acknowledged,
     ask,
     check_everything,
-    team,
+    make_writers,
     wait_for_writes,
     writing,
 )
@@ -60,13 +60,13 @@ def write_until_refused(daemon, writer):
     while True:
         try:
             writer.write(daemon)
-        except Refused as refused:
+        except ErrorResponse as refused:
             return refused
 
 
 def check_reads(daemon, writers):
     for writer in writers:
-        writer.settle(daemon)
+        writer.reconcile(daemon)
         hits = ask(daemon, "fts", collection=writer.name, query="common", limit=1)
         assert hits["totalMatches"] == len(writer.texts)
 
@@ -74,11 +74,11 @@ def check_reads(daemon, writers):
 def test_a_full_disk_refuses_writes_serves_reads_and_recovers_with_free_space(
     workspace, disk, length, figures
 ):
-    rng, writers = random.Random(5), team(seed=5, size=2)
+    rng, writers = random.Random(5), make_writers(seed=5, size=2)
     rounds, slowest = length(quick=1, full=20), 0
     daemon = workspace.serve(**ON_THE_DISK)
     for _ in range(rounds):
-        with writing(daemon, writers, until=Refused):
+        with writing(daemon, writers, until=ErrorResponse):
             wait_for_writes(writers, 40)
             fill(disk, leaving=rng.randrange(1 << 20))
         for writer in writers:
@@ -89,7 +89,9 @@ def test_a_full_disk_refuses_writes_serves_reads_and_recovers_with_free_space(
         check_reads(daemon, writers)
 
         fill(disk, leaving=0)
-        with pytest.raises(Refused, match=r"no backup was made.*(No space left|disk is full)"):
+        with pytest.raises(
+            ErrorResponse, match=r"no backup was made.*(No space left|disk is full)"
+        ):
             ask(daemon, "backup")
         assert not list(disk.glob("backups/*"))
 

@@ -13,9 +13,10 @@ from yarl import URL
 from config.settings import Settings
 from mddbd.database.election import SharedDatabase
 from tests.support import wire
+from tests.support.accounts import PASSWORD
 from tests.support.client import Client
-from tests.support.request_generator import ODD_TEXTS, Generator, as_json
-from tests.support.samples import PASSWORD, PROVIDER_VARIABLES, fill, lay_job, lay_session
+from tests.support.request_generator import ODD_TEXTS, RequestGenerator, as_json
+from tests.support.samples import PROVIDER_VARIABLES, create_sample_job, create_sample_session, fill
 from tests.support.storage import assert_consistent
 from tests.support.waiting import TIMEOUT
 
@@ -50,8 +51,8 @@ async def served(workspace):
             await client.rest("delete-collection", {"collection": "hives"})
             await client.rest("schema/delete", {"collection": "hives"})
             await fill(database)
-            await lay_job(database)
-            await lay_session(database)
+            await create_sample_job(database)
+            await create_sample_session(database)
 
         client = Client(session, daemon.rest_url[:-3], daemon.mcp_url[:-4]).using(key)
         yield client, refill
@@ -83,19 +84,19 @@ def rest_request(client, path, described, generator):
     query = []
     for parameter in described.get("parameters", ()):
         name = parameter["name"]
-        value = generator.fitting(parameter["schema"], name)
-        text = as_text(generator.spoilt(value) if chance() < 0.1 else value)[:6000]
+        value = generator.generate(parameter["schema"], name)
+        text = as_text(generator.mutate(value) if chance() < 0.1 else value)[:6000]
         if parameter["in"] == "path":
             path = path.replace(f"{{{name}}}", text)
         elif chance() < (0.95 if parameter["required"] or name == "collection" else 0.3):
             query.append(f"{name}={text}")
     body, headers = None, {}
     for media_type, content in described.get("requestBody", {}).get("content", {}).items():
-        value = generator.fitting(content["schema"])
-        value = generator.spoilt(value) if chance() < 0.25 else value
+        value = generator.generate(content["schema"])
+        value = generator.mutate(value) if chance() < 0.25 else value
         body = as_json(value)
         if chance() < 0.1:
-            body, headers = generator.garbled(body)
+            body, headers = generator.corrupt(body)
         elif media_type.startswith("multipart"):
             body = as_form(value, generator)
     url = URL(f"{client.rest_url}{path}?{'&'.join(query)}", encoded=True)
@@ -105,7 +106,7 @@ def rest_request(client, path, described, generator):
 async def test_rest(served, length, figures):
     client, refill = served
     document = await client.ok("openapi.json")
-    generator = Generator(random.Random(6), document["components"]["schemas"])
+    generator = RequestGenerator(random.Random(6), document["components"]["schemas"])
     # A generated config could aim the daemon at a real provider.
     del document["paths"]["/v1/embedding-configs"]["post"]
     statuses = Counter()
@@ -130,18 +131,18 @@ async def test_rest(served, length, figures):
 
 def mcp_request(tool, generator):
     chance = generator.random.random
-    arguments = generator.fitting(tool["inputSchema"])
+    arguments = generator.generate(tool["inputSchema"])
     if chance() < 0.25:
-        arguments = generator.spoilt(arguments)
+        arguments = generator.mutate(arguments)
     params = {"name": tool["name"], "arguments": arguments}
     if chance() < 0.5:
         message, headers = wire.request("tools/call", params), {}
     else:
         message = wire.stateless("tools/call", params)
-        headers = wire.mirrors(message)
-    body = as_json(generator.spoilt(message) if chance() < 0.1 else message)
+        headers = wire.mirrored_headers(message)
+    body = as_json(generator.mutate(message) if chance() < 0.1 else message)
     if chance() < 0.05:
-        body, more = generator.garbled(body)
+        body, more = generator.corrupt(body)
         headers |= more
     return body, headers
 
@@ -149,7 +150,7 @@ def mcp_request(tool, generator):
 async def test_tools(served, length, figures):
     client, refill = served
     tools = (await client.rpc("tools/list"))["result"]["tools"]
-    generator = Generator(random.Random(6))
+    generator = RequestGenerator(random.Random(6))
     outcomes = Counter()
     for _ in range(length(quick=10, full=500)):
         await refill()
@@ -166,7 +167,7 @@ async def test_tools(served, length, figures):
 
 async def test_malformed_http_is_never_a_server_error(served, length, figures):
     client, _ = served
-    generator = Generator(random.Random(6))
+    generator = RequestGenerator(random.Random(6))
     rounds = length(quick=100, full=5000)
     for _ in range(rounds):
         url, path = generator.random.choice(
@@ -181,7 +182,7 @@ async def test_malformed_http_is_never_a_server_error(served, length, figures):
                 "Transfer-Encoding: chunked\r\n\r\n2\r\n{}\r\n0\r\n\r\n",
             ]
         )
-        request, _ = generator.garbled(f"{head}\r\n{framing}".encode())
+        request, _ = generator.corrupt(f"{head}\r\n{framing}".encode())
         reader, writer = await asyncio.open_connection("127.0.0.1", URL(url).port)
         writer.write(request)
         writer.write_eof()

@@ -8,8 +8,8 @@ import psutil
 from tests.support.random_writers import (
     acknowledged,
     check_everything,
+    make_writers,
     search,
-    team,
     wait_for_writes,
     writing,
 )
@@ -59,7 +59,7 @@ def wait_for_index_files(workspace):
 
 
 def test_an_index_corrupted_in_use_recovers_and_fails_no_write(workspace, length, figures):
-    rng, writers, daemon = random.Random(2), team(seed=2, size=2), workspace.serve()
+    rng, writers, daemon = random.Random(2), make_writers(seed=2, size=2), workspace.serve()
     rounds, slowest = length(quick=4, full=100), 0
     for number in range(rounds):
         with writing(daemon, writers):
@@ -70,7 +70,7 @@ def test_an_index_corrupted_in_use_recovers_and_fails_no_write(workspace, length
             slowest = max(slowest, time.monotonic() - corrupted_at)
             wait_for_writes(writers, rng.randrange(1, 20))
         for writer in writers:
-            writer.settle(daemon)
+            writer.reconcile(daemon)
             writer.check_search(daemon)
     check_everything(workspace, daemon, writers)
     figures(
@@ -79,7 +79,7 @@ def test_an_index_corrupted_in_use_recovers_and_fails_no_write(workspace, length
 
 
 def test_an_index_corrupted_while_stopped_is_rebuilt(workspace, length, figures):
-    rng, writers, daemon = random.Random(3), team(seed=3, size=2), workspace.serve()
+    rng, writers, daemon = random.Random(3), make_writers(seed=3, size=2), workspace.serve()
     rounds = length(quick=2, full=40)
     for number in range(rounds):
         with writing(daemon, writers):
@@ -93,7 +93,7 @@ def test_an_index_corrupted_while_stopped_is_rebuilt(workspace, length, figures)
 
 
 def test_killing_the_builder_fails_no_write_and_loses_no_word(workspace, length, figures):
-    rng, writers, daemon = random.Random(4), team(seed=4, size=2), workspace.serve()
+    rng, writers, daemon = random.Random(4), make_writers(seed=4, size=2), workspace.serve()
     kills = length(quick=2, full=100)
     for _ in range(kills):
         with writing(daemon, writers):
@@ -103,7 +103,7 @@ def test_killing_the_builder_fails_no_write_and_loses_no_word(workspace, length,
                 builder.kill()
             wait_for_writes(writers, 10)
         for writer in writers:
-            writer.settle(daemon)
+            writer.reconcile(daemon)
             writer.check_search(daemon)
     check_everything(workspace, daemon, writers)
     figures(kills=kills, writes=acknowledged(writers))

@@ -4,10 +4,10 @@ import time
 
 from tests.support.processes import FREE_PORTS
 from tests.support.random_writers import (
-    Unanswered,
+    NoResponse,
     acknowledged,
     check_everything,
-    team,
+    make_writers,
     wait_for_writes,
     writing,
 )
@@ -27,12 +27,12 @@ def kill_while_it_starts(workspace, seconds):
 
 
 def test_no_acknowledged_write_is_lost_to_kill_9_and_none_is_half_made(workspace, length, figures):
-    rng, writers = random.Random(1), team(seed=1)
+    rng, writers = random.Random(1), make_writers(seed=1)
     kills, early_kills, in_doubt, made = length(quick=3, full=200), 0, 0, 0
     daemon = workspace.serve()
     start_seconds = 0
     for _ in range(kills):
-        with writing(daemon, writers, until=Unanswered):
+        with writing(daemon, writers, until=NoResponse):
             wait_for_writes(writers, rng.randrange(1, 100))
             time.sleep(rng.uniform(0, 0.05))
             daemon.process.kill()

@@ -71,7 +71,7 @@ class Worker:
 
     async def stateless(self, name, **arguments):
         message = wire.stateless("tools/call", wire.tool(name, **arguments))
-        url, headers = f"{self.client.mcp_url}/mcp", wire.mirrors(message)
+        url, headers = f"{self.client.mcp_url}/mcp", wire.mirrored_headers(message)
         result = (await self.client.send("POST", url, message, headers=headers)).json["result"]
         assert not result.get("isError"), result
         return result["structuredContent"]

@@ -7,15 +7,15 @@ import time
 import psutil
 import pytest
 
-from tests.support.fleet import Fleet, health_of
+from tests.support.fleet import Fleet, get_health
 from tests.support.postgres import installed_postgres
 from tests.support.postgres_cluster import running_postgres
 from tests.support.random_writers import (
-    Refused,
-    Unanswered,
+    ErrorResponse,
+    NoResponse,
     acknowledged,
     ask,
-    team,
+    make_writers,
     wait_for_writes,
     writing,
 )
@@ -39,14 +39,14 @@ def fleet(tmp_path, postgres):
 
 def wait_for_fleet_status(status, fleet):
     eventually_sync(
-        lambda: all(health_of(replica)["status"] == status for replica in fleet.replicas.values())
+        lambda: all(get_health(replica)["status"] == status for replica in fleet.replicas.values())
     )
 
 
 def check_that_all_agree(fleet, writers):
     """Returns how many of the writes in doubt were made."""
     replicas = list(fleet.replicas.values())
-    made = sum(writer.settle(replica) for replica in replicas for writer in writers)
+    made = sum(writer.reconcile(replica) for replica in replicas for writer in writers)
     for writer in writers:
         for replica in replicas:
             writer.check_search(replica)
@@ -60,13 +60,13 @@ def check_that_all_agree(fleet, writers):
 
 
 def test_no_acknowledged_write_is_lost_with_a_replica_or_postgres(fleet, cluster, length, figures):
-    rng, writers = random.Random(2), team(seed=2)
+    rng, writers = random.Random(2), make_writers(seed=2)
     rounds, in_doubt, made = length(quick=1, full=40), 0, 0
     fleet.start(1, 2, 3)
     proxy = fleet.proxy()
     for target in ("replica", "postgres") * rounds:
         victim = rng.choice([1, 2, 3])
-        with writing(proxy, writers, until=(Unanswered, Refused)):
+        with writing(proxy, writers, until=(NoResponse, ErrorResponse)):
             wait_for_writes(writers, rng.randrange(20, 100))
             time.sleep(rng.uniform(0, 0.05))
             if target == "replica":
@@ -99,9 +99,9 @@ def test_while_postgres_is_down_requests_are_refused_and_health_says_why(fleet, 
 
     cluster.stop()
     try:
-        eventually_sync(lambda: "connection refused" in health_of(replica).get("error", ""))
+        eventually_sync(lambda: "connection refused" in get_health(replica).get("error", ""))
         for route, body in [("add", {"key": "b", "contentMd": "x"}), ("fts", {"query": "before"})]:
-            with pytest.raises(Refused, match="PostgreSQL cannot be reached") as raised:
+            with pytest.raises(ErrorResponse, match="PostgreSQL cannot be reached") as raised:
                 ask(replica, route, collection="notes", **body)
             assert raised.value.status == 503
         refused = fleet.workspace(2).run(**fleet.variables)
@@ -122,9 +122,9 @@ def test_a_postgres_that_hangs_counts_as_down(fleet, cluster):
     for process in processes:
         process.send_signal(signal.SIGSTOP)
     try:
-        with pytest.raises(Refused, match="PostgreSQL cannot be reached"):
+        with pytest.raises(ErrorResponse, match="PostgreSQL cannot be reached"):
             ask(replica, "get", collection="notes", key="a")
-        assert "did not respond" in health_of(replica)["error"]
+        assert "did not respond" in get_health(replica)["error"]
     finally:
         for process in processes:
             process.send_signal(signal.SIGCONT)

@@ -15,18 +15,18 @@ from mddbd.rest.routes import ROUTES
 from storage.auth.accounts import Credential
 from storage.backup.copy import copy
 from storage.db.file_locks import beside
-from tests.support.postgres import ask_postgres, url_for
+from tests.support.accounts import PASSWORD
+from tests.support.postgres import query_postgres, url_for
 from tests.support.samples import (
     COLLECTION,
-    PASSWORD,
     PROVIDER,
     REACHABLE,
     STORED_ONLY,
     VALUES,
     call,
+    create_sample_job,
+    create_sample_session,
     fill,
-    lay_job,
-    lay_session,
 )
 from tests.support.storage import query
 
@@ -38,20 +38,20 @@ SETTINGS = {
     **PROVIDER,
     **REACHABLE,
 }
-OWN = "wasps"
+OTHER_COLLECTION = "wasps"
 GRANTS = {
     "admin": {"collection": "*", "admin": True},
     "reader": {"collection": COLLECTION, "read": True},
     "blind writer": {"collection": COLLECTION, "write": True},
-    "other writer": {"collection": OWN, "read": True, "write": True},
-    "other admin": {"collection": OWN, "admin": True},
-    "spare": {"collection": OWN, "read": True},
+    "other writer": {"collection": OTHER_COLLECTION, "read": True, "write": True},
+    "other admin": {"collection": OTHER_COLLECTION, "admin": True},
+    "spare": {"collection": OTHER_COLLECTION, "read": True},
 }
-each_route = pytest.mark.parametrize("route", ROUTES, ids=lambda r: f"{r.method} {r.path}")
+for_every_route = pytest.mark.parametrize("route", ROUTES, ids=lambda r: f"{r.method} {r.path}")
 
 
 @dataclass
-class Worlds:
+class AccessDatabases:
     full: Path
     """The database with the collection that the samples name."""
     bare: Path
@@ -76,49 +76,53 @@ async def make_accounts(database):
     model = {"provider": "voyage", "api_url": PROVIDER["embedding_api_url"], "api_key": STORED_ONLY}
     await call(database, "create_embedding_config", id="spare", **model)
     reading = await call(database, "create_key", name="r", collections=[COLLECTION], read_only=True)
-    other = await call(database, "create_key", name="o", collections=[OWN])
+    other = await call(database, "create_key", name="o", collections=[OTHER_COLLECTION])
     spare = {"key": (await call(database, "create_key", name="spare")).fingerprint}
     own_values = {"delete_api_key": {"key_hash": spare_hash}, "delete_key": spare}
     keys |= {"reading key": reading.key, "other key": other.key}
     return keys, own_values | {"disable_key": spare}
 
 
-async def make_worlds(folder):
+async def make_databases(folder):
     full, bare = folder / "full.db", folder / "bare.db"
     async with SharedDatabase.open(Settings(path=full)) as database:
         keys, own_values = await make_accounts(database)
     shutil.copy(full, bare)
     async with SharedDatabase.open(Settings(path=full)) as database:
         await fill(database)
-        await lay_job(database)
-        await lay_session(database)
+        await create_sample_job(database)
+        await create_sample_session(database)
         head = (await call(database, "list_changes")).head
-        await call(database, "add_document", collection=OWN, key="a.md", content_md="A swarm.")
+        await call(
+            database, "add_document", collection=OTHER_COLLECTION, key="a.md", content_md="A swarm."
+        )
     async with SharedDatabase.open(Settings(path=bare)) as database:
         for _ in range(head):
             await call(database, "add_document", collection="elsewhere", key="other.md")
-        await call(database, "add_document", collection=OWN, key="a.md", content_md="A swarm.")
+        await call(
+            database, "add_document", collection=OTHER_COLLECTION, key="a.md", content_md="A swarm."
+        )
     for path in (full, bare):  # Or embedding would change them while they are compared.
         async with SharedDatabase.open(Settings(path=path, **PROVIDER)) as database:
             for collection in (await call(database, "get_stats")).collections:
                 await call(database, "vector_reindex", collection=collection.name)
             await call(database, "full_text_search", query="swarm")  # Waits for the index.
-    return Worlds(full, bare, keys, own_values)
+    return AccessDatabases(full, bare, keys, own_values)
 
 
 @pytest.fixture(scope="session")
-def worlds(tmp_path_factory):
-    return asyncio.run(make_worlds(tmp_path_factory.mktemp("worlds")))
+def access_databases(tmp_path_factory):
+    return asyncio.run(make_databases(tmp_path_factory.mktemp("access")))
 
 
-async def laid(source, folder):
+async def copy_database(source, folder):
     """Copy a database with its index to the engine under test, and return its path."""
     path = folder / source.name
     shutil.copytree(beside(source, ".derived") / "text", beside(path, ".derived") / "text")
     if url := url_for(path):
         await copy(source, url)
         [(identity,)] = query(source, "SELECT identity FROM store")
-        ask_postgres(url, f"UPDATE store SET identity = '{identity}'")
+        query_postgres(url, f"UPDATE store SET identity = '{identity}'")
     else:
         shutil.copy(source, path)
     return path

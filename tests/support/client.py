@@ -18,7 +18,7 @@ class ToolFailed(Exception):
 
 
 @dataclass
-class Answer:
+class RestResponse:
     status: int
     headers: dict
     body: bytes
@@ -40,7 +40,7 @@ class Client:
         data = None if body is None else io.BytesIO(wire.as_bytes(body))
         options["headers"] = self.headers | dict(options.get("headers") or {})
         async with self.session.request(method, url, data=data, **options) as response:
-            return Answer(response.status, response.headers, await response.read())
+            return RestResponse(response.status, response.headers, await response.read())
 
     def using(self, secret):
         """Return a client of the same ports that authenticates with a key or a token."""
@@ -80,7 +80,7 @@ class Client:
                 "POST",
                 wire.stateless("subscriptions/listen", {"notifications": wanted}),
             )
-            headers = wire.mirrors(message)
+            headers = wire.mirrored_headers(message)
         else:
             opened = await self.send("POST", url, wire.initialize())
             headers = {"Mcp-Session-Id": opened.headers["Mcp-Session-Id"]}

@@ -31,33 +31,33 @@ _SECONDS_FOR_A_REVISION = 600
 
 
 @dataclass
-class Report:
+class ConformanceReport:
     scenarios: int = 0
     passed: int = 0
     checks: int = 0
-    faults: list[str] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)
 
     def judge(self, scenario, checks):
         """A scenario passes if some check succeeded, and none failed or warned."""
         successes = sum(check["status"] == "SUCCESS" for check in checks)
-        faults = [
+        failures = [
             f"{check['status']} {check['id']}: {check.get('errorMessage')}"
             for check in checks
             if check["status"] not in ("SUCCESS", "INFO", "SKIPPED")
         ]
-        if not faults and not successes:
-            faults = ["no check succeeded"]
+        if not failures and not successes:
+            failures = ["no check succeeded"]
         self.scenarios += 1
-        self.passed += not faults
+        self.passed += not failures
         self.checks += successes
-        self.faults += [f"{scenario}: {fault}" for fault in faults]
+        self.failures += [f"{scenario}: {fault}" for fault in failures]
 
     def __str__(self):
         summary = f"{self.passed} of {self.scenarios} scenarios, {self.checks} checks passed"
-        return "\n".join([*self.faults, summary])
+        return "\n".join([*self.failures, summary])
 
 
-def what_is_missing():
+def find_missing_requirement():
     """Return why the suite cannot run here, or `None`."""
     if not (shutil.which("node") and shutil.which("npm")):
         return "the conformance suite needs Node 22 and npm on PATH"
@@ -74,7 +74,7 @@ def run(results):
 
 def judge(url, revisions, results):
     """Run the suite against `url`, and leave its files and output in the folder `results`."""
-    report = Report()
+    report = ConformanceReport()
     for revision in revisions:
         checks = _run_revision(url, revision, results / revision)
         for scenario in _scenarios_of(revision):
@@ -115,11 +115,11 @@ def _run_revision(url, revision, folder):
 
 
 def main():
-    if reason := what_is_missing():
+    if reason := find_missing_requirement():
         sys.exit(reason)
     report = run(RESULTS)
     print(report)
-    if report.faults:
+    if report.failures:
         sys.exit(f"The suite's files are in {RESULTS}")
 
 

@@ -13,24 +13,24 @@ _AUDIT = """async () => (await axe.run({ resultTypes: ["violations"] })).violati
     .map((violation) => [violation.id, violation.nodes.map((node) => node.html)])"""
 
 
-class Visit:
+class ConsoleTab:
     """A browser tab that records script errors, dialogs and requests to other hosts."""
 
     def __init__(self, page, daemon, axe):
         self.page, self.daemon = page, daemon
         self.url = daemon.rest_url.removesuffix("v1")
-        self.faults = []
+        self.errors = []
         self._axe = axe
         self._expected = []
         page.set_default_timeout(TIMEOUT * 1000)
         page.on("console", self._on_message)
-        page.on("pageerror", lambda error: self.faults.append(error))
-        page.on("dialog", lambda dialog: (self.faults.append(dialog.message), dialog.dismiss()))
+        page.on("pageerror", lambda error: self.errors.append(error))
+        page.on("dialog", lambda dialog: (self.errors.append(dialog.message), dialog.dismiss()))
         page.on("request", self._on_request)
 
     def another_tab(self):
-        tab = Visit(self.page.context.new_page(), self.daemon, self._axe)
-        tab.faults, tab._expected = self.faults, self._expected
+        tab = ConsoleTab(self.page.context.new_page(), self.daemon, self._axe)
+        tab.errors, tab._expected = self.errors, self._expected
         return tab
 
     def expect_failures(self, *reasons):
@@ -89,8 +89,8 @@ class Visit:
         failure = re.match(r"Failed to load resource: (.*)", message.text)
         is_expected = failure and any(str(reason) in failure[1] for reason in self._expected)
         if message.type in ("error", "warning") and not is_expected:
-            self.faults.append(message.text)
+            self.errors.append(message.text)
 
     def _on_request(self, request):
         if urlsplit(request.url).hostname != urlsplit(self.url).hostname:
-            self.faults.append(request.url)
+            self.errors.append(request.url)

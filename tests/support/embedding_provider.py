@@ -1,6 +1,6 @@
 """A fake embedding server, which accepts and rejects requests as each provider's API documents.
 
-Its vectors are word counts, so texts that share words are similar. `ALIKE` adds a few synonyms.
+Its vectors are word counts, so texts that share words are similar. `SYNONYMS` adds a few synonyms.
 """
 
 import asyncio
@@ -13,20 +13,20 @@ from functools import cache
 from aiohttp import web
 
 DIMENSIONS = 256
-ALIKE = {"automobile": "car", "physician": "doctor", "ocean": "sea"}
+SYNONYMS = {"automobile": "car", "physician": "doctor", "ocean": "sea"}
 POISON = "unembeddable"
 CRASH = "overflowing"
 """Ollama answers 500 for a text whose vector is not a number."""
 
 
-def vector_of(text, dimensions=DIMENSIONS):
+def embed_text(text, dimensions=DIMENSIONS):
     vector = [0.0] * dimensions
     for word in re.findall(r"\w+", text.lower()):
-        vector[zlib.crc32(ALIKE.get(word, word).encode()) % dimensions] += 1
+        vector[zlib.crc32(SYNONYMS.get(word, word).encode()) % dimensions] += 1
     return vector
 
 
-class Provider:
+class FakeProvider:
     def __init__(self):
         self.url = None
         self.requests = []
@@ -35,13 +35,13 @@ class Provider:
         self.answers = []
         """HTTP errors to raise in place of the next responses."""
         self.is_down = False
-        self.allowance = 1e9
+        self.tokens_per_minute = 1e9
         """The limit on tokens per minute, which also bounds a single request."""
         self.gate = asyncio.Event()
         """Requests to embed documents wait while this event is clear."""
         self.gate.set()
         self.held = asyncio.Event()
-        self.patience = None
+        self.requests_before_pause = None
         """How many more requests are served before `gate` is cleared."""
 
     @property
@@ -106,9 +106,11 @@ class Provider:
         if self.answers:
             raise self.answers.pop(0)
         if "query" not in body.get("input_type", ""):
-            if self.patience == 0:
+            if self.requests_before_pause == 0:
                 self.gate.clear()
-            self.patience = self.patience - 1 if self.patience else None
+            self.requests_before_pause = (
+                self.requests_before_pause - 1 if self.requests_before_pause else None
+            )
             if not self.gate.is_set():
                 self.held.set()
                 await self.gate.wait()
@@ -120,12 +122,12 @@ class Provider:
         sizes = [len(text.encode()) for text in texts]
         _require(0 < len(texts) <= max_texts and sum(sizes) <= max_total_tokens)
         _require(all(0 < size <= max_tokens for size in sizes))
-        if sum(sizes) > self.allowance:
+        if sum(sizes) > self.tokens_per_minute:
             raise web.HTTPTooManyRequests(headers={"Retry-After": "20"})
         _require(not any(POISON in text for text in texts))
         if any(CRASH in text for text in texts):
             raise web.HTTPInternalServerError(text='{"error": "json: unsupported value: NaN"}')
-        return [vector_of(text, dimensions or self.dimensions) for text in texts]
+        return [embed_text(text, dimensions or self.dimensions) for text in texts]
 
 
 def _require(condition):
@@ -141,7 +143,7 @@ def _indexed_response(vectors):
 @cache
 def shared_settings():
     """Return the settings of one process-wide provider, since its URL is in the fingerprint."""
-    provider, is_up = Provider(), threading.Event()
+    provider, is_up = FakeProvider(), threading.Event()
 
     async def serve():
         async with provider.serving():

@@ -6,13 +6,13 @@ from contextlib import asynccontextmanager
 
 from aiohttp import web
 
+from tests.support.accounts import PASSWORD, log_in
 from tests.support.waiting import TIMEOUT, eventually
 
-AUTH = {"auth_enabled": True, "auth_jwt_secret": "s" * 32, "auth_admin_password": "correct horse"}
-ALL = ["doc.added", "doc.updated", "doc.deleted"]
+DOCUMENT_EVENTS = ["doc.added", "doc.updated", "doc.deleted"]
 
 
-class Stream:
+class EventStream:
     def __init__(self, response):
         self.response = response
         self.last_id = None
@@ -36,7 +36,7 @@ async def following(client, last_id=None, url=None, **params):
     )
     async with asyncio.timeout(TIMEOUT), opening as response:
         assert response.status == 200, await response.text()
-        stream = Stream(response)
+        stream = EventStream(response)
         stream.greeting = await stream.next()
         try:
             yield stream
@@ -44,13 +44,13 @@ async def following(client, last_id=None, url=None, **params):
             response.close()
 
 
-class Receiver:
+class WebhookReceiver:
     """A webhook receiver. `status` is a code, None to hang, or a function of the body to either."""
 
     def __init__(self, status):
         self.status = status
         self.attempts = asyncio.Queue()
-        self.taken = asyncio.Queue()
+        self.accepted = asyncio.Queue()
         self._is_stopping = asyncio.Event()
 
     async def serve(self, aiohttp_server):
@@ -61,7 +61,7 @@ class Receiver:
         return self
 
     async def next(self):
-        self.headers, self.body = await asyncio.wait_for(self.taken.get(), TIMEOUT)
+        self.headers, self.body = await asyncio.wait_for(self.accepted.get(), TIMEOUT)
         return json.loads(self.body)
 
     async def attempt(self):
@@ -77,11 +77,11 @@ class Receiver:
         if status is None:
             await self._is_stopping.wait()
         if status == 200:
-            self.taken.put_nowait((request.headers, body))
+            self.accepted.put_nowait((request.headers, body))
         return web.Response(status=status or 503, headers={"Location": "/"})
 
 
-async def listed(client, **wanted):
+async def wait_for_webhook(client, **wanted):
     """Waits until a webhook has the `wanted` fields, and returns the first that does."""
 
     def find(webhooks):
@@ -90,16 +90,11 @@ async def listed(client, **wanted):
     return find(await eventually(lambda: client.ok("webhooks"), find))
 
 
-async def sign_in(client, name="admin"):
-    token = await client.ok("auth/login", username=name, password=AUTH["auth_admin_password"])
-    return client.using(token["token"])
-
-
 async def grant(admin, name, collection="notes", **permissions):
     await admin.ok("auth/permissions", username=name, collection=collection, **permissions)
 
 
-async def new_user(admin, name, **permissions):
-    await admin.rest("auth/register", {"username": name, "password": AUTH["auth_admin_password"]})
+async def register_with_grant(admin, name, **permissions):
+    await admin.rest("auth/register", {"username": name, "password": PASSWORD})
     await grant(admin, name, **permissions)
-    return await sign_in(admin, name)
+    return await log_in(admin, name)

@@ -17,7 +17,7 @@ from mddbd.server.apps import open_mcp_app, open_rest_app
 from storage.auth import passwords
 from storage.errors import Indexing
 from tests.support.client import Client
-from tests.support.embedding_provider import Provider
+from tests.support.embedding_provider import FakeProvider
 from tests.support.postgres import url_for
 from tests.support.processes import Workspace
 from tests.support.storage import assert_consistent
@@ -91,5 +91,5 @@ def workspace(tmp_path):
 
 @pytest.fixture
 async def provider():
-    async with Provider().serving() as provider:
+    async with FakeProvider().serving() as provider:
         yield provider

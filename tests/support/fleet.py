@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.ports import free_port
 from tests.support.processes import Daemon, Workspace
-from tests.support.random_writers import Refused, Unanswered, ask
+from tests.support.random_writers import ErrorResponse, NoResponse, ask
 from tests.support.waiting import eventually_sync
 
 _ROUND_ROBIN = """
@@ -50,7 +50,7 @@ class Fleet(ExitStack):
                 ports["MDDB_HTTP_PORT"] = str(urlsplit(earlier.rest_url).port)
                 ports["MDDB_MCP_PORT"] = str(urlsplit(earlier.mcp_url).port)
             daemon = self.workspace(number).serve(**self.variables | variables | ports)
-            eventually_sync(lambda: health_of(daemon)["status"] == "healthy")
+            eventually_sync(lambda: get_health(daemon)["status"] == "healthy")
             self.replicas[number] = daemon
             return daemon
 
@@ -83,16 +83,16 @@ class Fleet(ExitStack):
         urls = f"http://{addresses['REST']}/v1", f"http://{addresses['MCP']}/mcp"
         proxy = Daemon(process, *urls, log)
         eventually_sync(
-            lambda: process.poll() is not None or health_of(proxy)["status"] == "healthy"
+            lambda: process.poll() is not None or get_health(proxy)["status"] == "healthy"
         )
         assert process.poll() is None, log.read_text()
         return proxy
 
 
-def health_of(daemon):
+def get_health(daemon):
     try:
         return ask(daemon, "health")
-    except Refused as refused:
+    except ErrorResponse as refused:
         return refused.body
-    except Unanswered:
+    except NoResponse:
         return {"status": "absent"}

@@ -39,11 +39,11 @@ async def kinds_in(store):
     return [change.kind.value for change in await store.log.read(0, 10_000)]
 
 
-async def number_of(store, key):
+async def get_revision_number(store, key):
     return (await store.documents.get(at(key))).number
 
 
-def folder_of(store):
+def get_folder(store):
     [folder] = store.folders
     return folder
 

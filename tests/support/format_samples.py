@@ -25,7 +25,7 @@ SECOND = FIRST + "\r\nThe keeper follows it.\r\n"
 FAR_FUTURE = 4e9
 
 
-def sample_of(number):
+def sample_path(number):
     return PROJECT_ROOT / "tests" / "formats" / f"format-{number}.db"
 
 
@@ -103,7 +103,7 @@ def make():
                 "INSERT INTO folder_outbox SELECT collection, key, stamp, NULL, NULL "
                 "FROM folder_files"
             )
-            database.execute("VACUUM INTO ?", (str(sample_of(len(MIGRATIONS))),))
+            database.execute("VACUUM INTO ?", (str(sample_path(len(MIGRATIONS))),))
 
 
 if __name__ == "__main__":

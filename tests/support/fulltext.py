@@ -27,7 +27,9 @@ def filler(count=LARGE, *, prefix="filler", collection="filler"):
     return [put(f"{prefix}{n}", f"padding {n}", collection=collection) for n in range(count)]
 
 
-class Library:
+class IndexedStore:
+    """A store and its full-text index, which can be reopened separately."""
+
     def __init__(self, path, **index_options):
         self.database = path / "mddb.db"
         self.folder = path / "index"

@@ -6,20 +6,7 @@ from urllib.parse import urlsplit
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support.samples import PASSWORD
 from tests.support.waiting import TIMEOUT, eventually
-
-CLOSED = {"auth_enabled": True, "auth_jwt_secret": "s" * 32, "auth_admin_password": PASSWORD}
-
-
-async def signed_in(client, username="admin"):
-    response = await client.ok("auth/login", username=username, password=PASSWORD)
-    return client.using(response["token"])
-
-
-async def new_user(admin, username):
-    await admin.ok("auth/register", username=username, password=PASSWORD)
-    return await signed_in(admin, username)
 
 
 async def scrape(client):

@@ -3,8 +3,8 @@
 from mcp_endpoint import Resource
 from tests.support import sample_server
 from tests.support.wire import (
-    ASKABLE,
     CAPABILITIES,
+    INPUT_CAPABILITIES,
     TASKS_EXTENSION,
     accept,
     notification,
@@ -29,7 +29,7 @@ BY_METHOD = {
 }
 NEW_TOOL = sample_server.tool(sample_server.echo, name="new")
 NEW_RESOURCE = Resource(uri="sample://new", name="new", handler=sample_server.read_greeting)
-DECLARED = {CAPABILITIES: TASKS_EXTENSION | ASKABLE}
+DECLARED = {CAPABILITIES: TASKS_EXTENSION | INPUT_CAPABILITIES}
 
 
 def notes(*names):
@@ -48,21 +48,21 @@ def job(*steps, name="job"):
     return tool(name, steps=steps)
 
 
-async def begin(http, *steps, **details):
+async def start_task(http, *steps, **details):
     created = await http.ask("tools/call", job(*steps), meta=DECLARED, **details)
     assert created.result["resultType"] == "task"
     return created.result["taskId"]
 
 
-async def about(http, task_id, method="tasks/get", headers=None, **params):
+async def ask_about_task(http, task_id, method="tasks/get", headers=None, **params):
     return await http.ask(method, {"taskId": task_id, **params}, meta=DECLARED, headers=headers)
 
 
-async def reaches(http, task_id, *statuses):
+async def wait_for_task(http, task_id, *statuses):
     async with http.listen({"taskIds": [task_id]}, meta=DECLARED) as events:
         while (await events.next())["params"].get("status") not in statuses:
             pass
-    return (await about(http, task_id)).result
+    return (await ask_about_task(http, task_id)).result
 
 
 class TaskClient:
@@ -85,6 +85,6 @@ class TaskClient:
         return self.http.stream(self.session, request("tasks/result", {"taskId": task_id}))
 
 
-async def connect(http, user="ann", capabilities=ASKABLE):
+async def connect(http, user="ann", capabilities=INPUT_CAPABILITIES):
     headers = {"X-User": user} if user else {}
     return TaskClient(http, await http.open_session(headers=headers, capabilities=capabilities))

@@ -10,7 +10,7 @@ from mddbd.workers import jobs
 from storage.jobs import Jobs
 from tests.support.waiting import eventually
 
-STEP = 2
+BATCH_SIZE = 2
 
 
 def documents(count, text="text", prefix=""):
@@ -28,7 +28,7 @@ def cancel(client, job):
     return client.rest(f"bulk-ingest-job/{job['id']}", method="DELETE")
 
 
-async def stored(client):
+async def count_documents(client):
     return (await client.ok("stats"))["totalDocuments"]
 
 
@@ -38,26 +38,26 @@ async def wait_for_job(client, job, field="completedAt"):
     return await eventually(lambda: client.ok(route), lambda status: field in status)
 
 
-class Brake:
+class JobPause:
     """Pauses every job after its first batch."""
 
     def __init__(self):
-        self.is_reached, self.is_off = asyncio.Event(), asyncio.Event()
+        self.is_reached, self.is_released = asyncio.Event(), asyncio.Event()
 
 
 @pytest.fixture
-async def brake(monkeypatch, start):
-    brake, take = Brake(), Jobs.take
+async def job_pause(monkeypatch, start):
+    job_pause, take = JobPause(), Jobs.take
 
     async def write_then_pause(*arguments):
         await take(*arguments)
-        brake.is_reached.set()
-        await brake.is_off.wait()
+        job_pause.is_reached.set()
+        await job_pause.is_released.wait()
 
-    monkeypatch.setattr(operations_jobs, "STEP_DOCUMENTS", STEP)
+    monkeypatch.setattr(operations_jobs, "STEP_DOCUMENTS", BATCH_SIZE)
     monkeypatch.setattr(Jobs, "take", write_then_pause)
-    yield brake
-    brake.is_off.set()
+    yield job_pause
+    job_pause.is_released.set()
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from aiohttp.test_utils import TestServer
 from tests.support import interactive_server, sample_server, wire
 
 PLUGIN = f"{__name__}:install"
-LIVELY = {"mcp_plugins": [PLUGIN], "mcp_subscriptions": True}
+INTERACTIVE_SETTINGS = {"mcp_plugins": [PLUGIN], "mcp_subscriptions": True}
 
 gates = defaultdict(sample_server.Gate)
 """The gates that the tools of every replica in this process share."""
@@ -49,7 +49,7 @@ class Peer(wire.HttpPeer):
 
 
 @asynccontextmanager
-async def alternating(*peers):
+async def round_robin_proxy(*peers):
     """Run a round-robin proxy in front of the replicas, and yield its URL."""
     rotation = cycle(peers)
 

@@ -11,14 +11,14 @@ class Schema:
         self._definitions = "$defs" if "$defs" in document else "definitions"
         self._validator = validator_for(document)(document)
 
-    def faults(self, value, definition):
+    def errors(self, value, definition):
         validator = self._validator.evolve(schema={"$ref": f"#/{self._definitions}/{definition}"})
         return [error.message for error in validator.iter_errors(value)]
 
-    def faults_in(self, answer, result_definition):
-        found = self.faults(answer.result, result_definition)
+    def errors_in(self, answer, result_definition):
+        found = self.errors(answer.result, result_definition)
         for message in answer.messages:
-            found += self.faults(message, "JSONRPCMessage")
+            found += self.errors(message, "JSONRPCMessage")
         for notification in answer.messages[:-1]:
-            found += self.faults(notification, "ServerNotification")
+            found += self.errors(notification, "ServerNotification")
         return found

@@ -1,11 +1,11 @@
 """Calls to the conversation memory routes."""
 
 
-async def begin(client, user="ann", **fields):
+async def start_session(client, user="ann", **fields):
     return (await client.ok("memory/session", userId=user, **fields))["sessionId"]
 
 
-def say(client, session, content, role="user", **fields):
+def add_message(client, session, content, role="user", **fields):
     return client.ok("memory/message", sessionId=session, role=role, content=content, **fields)
 
 

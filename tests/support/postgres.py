@@ -25,13 +25,13 @@ class Schemas:
         """Return the URL of the schema for `label`, creating the schema on first use."""
         name = "s" + hashlib.sha256(repr(label).encode()).hexdigest()[:16]
         if name not in self._names:
-            ask_postgres(self.cluster.url, f"CREATE SCHEMA {name}")
+            query_postgres(self.cluster.url, f"CREATE SCHEMA {name}")
             self._names.add(name)
         return f"{self.cluster.url}&search_path={name}"
 
     def drop(self):
         while self._names:
-            ask_postgres(self.cluster.url, f"DROP SCHEMA {self._names.pop()} CASCADE")
+            query_postgres(self.cluster.url, f"DROP SCHEMA {self._names.pop()} CASCADE")
 
 
 def url_for(path):
@@ -39,7 +39,7 @@ def url_for(path):
     return _substitute_schemas and _substitute_schemas.url(path)
 
 
-def ask_postgres(url, *statements):
+def query_postgres(url, *statements):
     """Return each statement's rows. It blocks, so it works both in and outside an event loop."""
     from storage.db.postgres.connection import Connection, connect
 

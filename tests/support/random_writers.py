@@ -15,7 +15,7 @@ KEYS = 300
 """Keys per writer: few enough that every document can be compared after each injected fault."""
 
 
-class Refused(Exception):
+class ErrorResponse(Exception):
     """The daemon responded with an error."""
 
     def __init__(self, error):
@@ -24,7 +24,7 @@ class Refused(Exception):
         super().__init__(self.status, self.body)
 
 
-class Unanswered(Exception):
+class NoResponse(Exception):
     """The daemon did not respond, so a write may or may not have been committed."""
 
 
@@ -34,10 +34,10 @@ def ask(daemon, route, **body):
     except urllib.error.HTTPError as error:
         if error.headers.get_content_type() != "application/json":  # The proxy sent it.
             with error:
-                raise Unanswered(repr(error)) from None
-        raise Refused(error) from None
+                raise NoResponse(repr(error)) from None
+        raise ErrorResponse(error) from None
     except (OSError, http.client.HTTPException) as error:
-        raise Unanswered(repr(error)) from None
+        raise NoResponse(repr(error)) from None
 
 
 class Writer:
@@ -58,15 +58,15 @@ class Writer:
         route, body, self.in_doubt = self._next_write()
         try:
             response = ask(daemon, route, collection=self.name, **body)
-        except Refused as refused:
+        except ErrorResponse as refused:
             if "whole or not at all" in refused.body["error"]:
-                raise Unanswered(refused) from None
+                raise NoResponse(refused) from None
             self.in_doubt = None
             raise
         assert not response.get("failed"), response
         self._accept()
 
-    def settle(self, daemon):
+    def reconcile(self, daemon):
         """Compare the stored texts with the model. Return whether an in-doubt write committed."""
         documents = ask(daemon, "search", collection=self.name, limit=KEYS)
         stored = {document["key"]: document["contentMd"] for document in documents}
@@ -125,7 +125,7 @@ def fingerprint(texts):
     return hash(frozenset(texts.items()))
 
 
-def team(seed, size=4):
+def make_writers(seed, size=4):
     return [Writer(f"writer{n}", seed) for n in range(size)]
 
 
@@ -166,7 +166,7 @@ def search(daemon, collection, query):
     def attempt():
         try:
             return ask(daemon, "fts", collection=collection, query=query, limit=KEYS)
-        except Refused as refused:
+        except ErrorResponse as refused:
             if refused.status != 503 or "text index" not in refused.body["error"]:
                 raise
         return None
@@ -176,7 +176,7 @@ def search(daemon, collection, query):
 
 def check_everything(workspace, daemon, writers, **variables):
     """Check texts, search and integrity. Return how many in-doubt writes were committed."""
-    committed = sum(writer.settle(daemon) for writer in writers)
+    committed = sum(writer.reconcile(daemon) for writer in writers)
     for writer in writers:
         writer.check_search(daemon)
     assert workspace.json("check", **variables) == {"faults": []}

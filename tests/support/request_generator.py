@@ -3,7 +3,7 @@
 import gzip
 import json
 
-from tests.support.samples import OWN_VALUES, TEXT, VALUES
+from tests.support.samples import TEXT, VALUES, VALUES_BY_OPERATION
 
 ODD_TEXTS = [
     *("", " ", "\0", "a\0b", "\n", "\r\n", "\ufeff", "\uffff", "\u202e", "İß", "蜂蜜", "🐝" * 300),
@@ -17,7 +17,7 @@ ODD_TEXTS = [
 ODD_NUMBERS = [0, 1, 2, 3, -1, 10, 1000, 1001, 2**31, 2**53 - 1, 2**53, 2**63, 2**64, -(2**63)]
 ODD_FRACTIONS = [0.5, -0.5, 1e-320, 1e308, -1e308]
 ANYTHING = [None, True, 7, 1.5, "text", [], [[]], [None], {}, {"": {}}, {"a": [1, {"b": None}]}]
-WEBHOOK_URL = OWN_VALUES["register_webhook"]["url"]
+WEBHOOK_URL = VALUES_BY_OPERATION["register_webhook"]["url"]
 """A URL only for webhooks, whose delivery is off: any other operation would resolve its host."""
 
 
@@ -27,7 +27,7 @@ def _normalize_name(name):
 
 def _known_values():
     known = {}
-    for values in (VALUES, *OWN_VALUES.values()):
+    for values in (VALUES, *VALUES_BY_OPERATION.values()):
         for name, value in values.items():
             # `import_url` would fetch a URL, and a garbled one could lead anywhere.
             if isinstance(value, str) and name != "url":
@@ -35,7 +35,7 @@ def _known_values():
     return known
 
 
-class Generator:
+class RequestGenerator:
     """Generates requests, mostly from the samples' values so that they pass the first checks."""
 
     def __init__(self, random, definitions=None):
@@ -43,12 +43,12 @@ class Generator:
         self._definitions = definitions or {}
         self._known = _known_values()
 
-    def fitting(self, schema, name=""):
+    def generate(self, schema, name=""):
         random = self.random
         if "$ref" in schema:
             schema = self._definitions[schema["$ref"].rpartition("/")[2]] | schema
         if choices := schema.get("anyOf") or schema.get("oneOf"):
-            return self.fitting(random.choice(choices), name)
+            return self.generate(random.choice(choices), name)
         if choices := schema.get("enum") or ("const" in schema and [schema["const"]]):
             return random.choice(choices)
         match schema.get("type"):
@@ -56,7 +56,7 @@ class Generator:
                 return self._object(schema)
             case "array":
                 items = schema.get("items", {})
-                return [self.fitting(items, name) for _ in range(random.choice([0, 1, 1, 2, 5]))]
+                return [self.generate(items, name) for _ in range(random.choice([0, 1, 1, 2, 5]))]
             case "string":
                 known = self._known.get(_normalize_name(name))
                 return random.choice(known if known and random.random() < 0.8 else ODD_TEXTS)
@@ -68,19 +68,19 @@ class Generator:
                 return random.random() < 0.5
         return random.choice(ANYTHING)
 
-    def spoilt(self, value):
+    def mutate(self, value):
         """Return `value` with one random mutation."""
         random = self.random
         if isinstance(value, dict) and value and random.random() < 0.9:
             name = random.choice(sorted(value))
             rest = {other: item for other, item in value.items() if other != name}
             renamed = {random.choice(ODD_TEXTS): value[name]}
-            return rest | random.choice([{}, renamed, *[{name: self.spoilt(value[name])}] * 4])
+            return rest | random.choice([{}, renamed, *[{name: self.mutate(value[name])}] * 4])
         if isinstance(value, list) and value and random.random() < 0.7:
-            return [*value[:-1], self.spoilt(value[-1])]
+            return [*value[:-1], self.mutate(value[-1])]
         return random.choice(ANYTHING + ODD_NUMBERS + ODD_FRACTIONS + ["\ud800"])
 
-    def garbled(self, body):
+    def corrupt(self, body):
         """Return a corrupt version of `body`, and the headers to send it with."""
         random = self.random
         offset = random.randrange(len(body) + 1)
@@ -104,7 +104,7 @@ class Generator:
         needed = [*schema.get("required", ()), "collection"]
         share = random.choice([0, 0.2, 0.6])
         value = {
-            name: self.fitting(field, name)
+            name: self.generate(field, name)
             for name, field in fields.items()
             if name in needed or random.random() < share
         }
@@ -112,7 +112,7 @@ class Generator:
             value["url"] = WEBHOOK_URL
         if isinstance(others := schema.get("additionalProperties"), dict):
             names = random.sample(["tags", "title", "tags:new", *ODD_TEXTS], random.randrange(3))
-            value |= {name: self.fitting(others) for name in names}
+            value |= {name: self.generate(others) for name in names}
         return value
 
 

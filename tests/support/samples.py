@@ -17,6 +17,7 @@ from mddbd.operations.registry import OPERATIONS
 from mddbd.rest import parsing
 from storage.tasks import Task
 from tests.support import website
+from tests.support.accounts import PASSWORD
 from tests.support.embedding_provider import shared_settings
 
 PROVIDER = shared_settings()
@@ -26,7 +27,6 @@ REACHABLE = {"outbound_allowlist": website.HOST}
 """The settings under which the samples' page may be fetched."""
 CALLER = Caller("python", "wr")
 COLLECTION = "hives"
-PASSWORD = "correct horse"
 JOB = "bulk_1_000000"
 
 STORED_ONLY = "zyzzyva"
@@ -70,7 +70,7 @@ VALUES = {
 }
 
 # The values that an operation needs in addition to the defaults, or in their place.
-OWN_VALUES = {
+VALUES_BY_OPERATION = {
     "add_batch": {"documents": [{"key": "bees.md", "content_md": "# New"}, {"key": ""}]},
     "add_document": {"content_md": "# New"},
     "aggregate": {"facets": [{"field": "tags"}]},
@@ -137,30 +137,30 @@ async def fill(database, collection=COLLECTION):
     return first.revision
 
 
-async def lay_session(database):
+async def create_sample_session(database):
     """Create the memory session that the samples name, with one message."""
     session_id, meta = VALUES["session_id"], {"userId": "ann", "title": STORED_ONLY}
     await call(database, "add_document", collection="memory_sessions", key=session_id, meta=meta)
     await call(database, "add_memory_message", session_id=session_id, role="user", content=TEXT)
 
 
-async def lay_job(database):
+async def create_sample_job(database):
     """Create the job that the samples name, as cancelled: only then can it be cancelled again."""
     job = Job(id=JOB, collection=COLLECTION, total=2, errors=[STORED_ONLY], submitted_at=1)
     task = Task(JOB, "job:another", 4e9, False, "", COLLECTION)
     await call(database, "save_task", task=job.ended("", "cancelled").stored_in(task))
 
 
-def lay_backup(closed_database, folder):
+def create_sample_backup(closed_database, folder):
     """Create the backup that the samples name, for the databases in `folder`."""
     (folder / "backups").mkdir()
     shutil.copy(closed_database, folder / "backups" / VALUES["from"])
 
 
-def sample(operation, own_values=None):
+def sample(operation, overrides=None):
     """Return the fields of an operation's sample request, by their names in Python."""
     fields = operation.request_type.model_fields
-    own = (OWN_VALUES | (own_values or {})).get(operation.name, {})
+    own = (VALUES_BY_OPERATION | (overrides or {})).get(operation.name, {})
     needed = [name for name, field in fields.items() if field.is_required() or name == "collection"]
     return {name: VALUES[name] for name in needed if name not in own} | own
 

@@ -4,19 +4,19 @@
 async def fill(client, word, count):
     documents = [{"key": f"{word}{n}.md", "contentMd": word} for n in range(count)]
     await client.ok("add-batch", collection="notes", documents=documents)
-    assert await matches(client, word) == count
+    assert await count_matches(client, word) == count
 
 
-async def matches(client, word):
+async def count_matches(client, word):
     found = await client.ok("fts", collection="notes", query=word, limit=300)
     assert all(hit["document"]["key"].startswith(word) for hit in found["results"])
     return len(found["results"])
 
 
-async def found_in_notes(client, query):
+async def search_notes(client, query):
     answer = await client.ok("fts", collection="notes", query=query, limit=1000)
     return sorted(hit["document"]["key"] for hit in answer["results"])
 
 
-async def found(client, query):
+async def search_keys(client, query):
     return [hit["document"]["key"] for hit in (await client.ok("fts", query=query))["results"]]

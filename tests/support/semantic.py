@@ -7,14 +7,14 @@ async def add_all(client, texts, collection="notes", **fields):
     """Add documents, and wait until they are embedded."""
     documents = [{"key": key, "contentMd": text, **fields} for key, text in texts.items()]
     assert (await client.ok("add-batch", collection=collection, documents=documents))["failed"] == 0
-    return await settled(client, collection)
+    return await embed_backlog(client, collection)
 
 
-async def settled(client, collection="notes"):
+async def embed_backlog(client, collection="notes"):
     return await client.ok("vector-reindex", collection=collection)
 
 
-async def near(client, query, **fields):
+async def vector_search(client, query, **fields):
     return (await client.ok("vector-search", query=query, **fields))["results"]
 
 

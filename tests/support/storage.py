@@ -8,7 +8,7 @@ from storage.documents import Author, DocumentRef, Put
 from storage.files import digest_of
 from storage.integrity import INVARIANTS
 from storage.store import Store
-from tests.support.postgres import ask_postgres, url_for
+from tests.support.postgres import query_postgres, url_for
 
 AUTHOR = Author("tester", "python")
 DAY = 86400
@@ -35,16 +35,16 @@ def open_store(path, options=None):
     return Store.open(path, options, url=url_for(path))
 
 
-def query_each(path, statements):
+def query_many(path, statements):
     if not path.exists() and (url := url_for(path)):
-        return ask_postgres(url, *statements)
+        return query_postgres(url, *statements)
     with closing(sqlite3.connect(path)) as connection, connection:
         connection.create_function("digest_of", 1, digest_of)
         return [connection.execute(sql).fetchall() for sql in statements]
 
 
 def query(path, sql):
-    return query_each(path, [sql])[0]
+    return query_many(path, [sql])[0]
 
 
 async def tamper(path, sql):
@@ -55,7 +55,7 @@ async def tamper(path, sql):
 def assert_consistent(path):
     if path.exists() or not url_for(path):
         assert query(path, "PRAGMA integrity_check") == [("ok",)]
-    found = query_each(path, [invariant.breaches for invariant in INVARIANTS])
+    found = query_many(path, [invariant.breaches for invariant in INVARIANTS])
     assert [
         invariant.fault for invariant, rows in zip(INVARIANTS, found, strict=True) if rows
     ] == []

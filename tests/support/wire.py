@@ -24,7 +24,7 @@ SUBSCRIPTION_ID = "io.modelcontextprotocol/subscriptionId"
 
 RELATED_TASK = "io.modelcontextprotocol/related-task"
 
-ASKABLE = {"elicitation": {}, "sampling": {}, "roots": {}}
+INPUT_CAPABILITIES = {"elicitation": {}, "sampling": {}, "roots": {}}
 TASKS_EXTENSION = {"extensions": {"io.modelcontextprotocol/tasks": {}}}
 
 
@@ -74,7 +74,7 @@ def cancellation(request_id):
     return notification("notifications/cancelled", {"requestId": request_id})
 
 
-def mirrors(message):
+def mirrored_headers(message):
     """Return the headers that a stateless client sends with the message."""
     params = message["params"]
     return without_nones(
@@ -106,7 +106,7 @@ def stdio_command(server=sample_server, **options):
 
 
 @dataclass
-class Answer:
+class McpResponse:
     """A whole HTTP response. `messages` holds its JSON body, or each event of its stream."""
 
     status: int
@@ -192,7 +192,7 @@ class HttpPeer:
 
     async def send(self, verb, headers=None, body=None):
         async with self.client.request(verb, self.url, headers=headers, data=body) as response:
-            return await Answer.read(response)
+            return await McpResponse.read(response)
 
     async def post(self, message, headers=None):
         return await self.send("POST", headers, as_bytes(message))
@@ -200,7 +200,7 @@ class HttpPeer:
     async def ask(self, method, params=None, *, headers=None, **details):
         """Send a stateless request. A `None` in `headers` leaves that header out."""
         message = stateless(method, params, **details)
-        return await self.post(message, without_nones(mirrors(message) | (headers or {})))
+        return await self.post(message, without_nones(mirrored_headers(message) | (headers or {})))
 
     @asynccontextmanager
     async def stream(self, headers, message=None, *, url=None):
@@ -216,7 +216,7 @@ class HttpPeer:
 
     def listen(self, wanted, *, headers=None, **details):
         message = stateless("subscriptions/listen", {"notifications": wanted}, **details)
-        return self.stream(mirrors(message) | (headers or {}), message)
+        return self.stream(mirrored_headers(message) | (headers or {}), message)
 
     async def stop(self):
         """Stop the server and then the endpoint, in the order that an application would."""

@@ -6,8 +6,8 @@ import urllib.error
 import pytest
 
 from storage.db.schema import MIGRATIONS, for_postgres
-from tests.support.format_samples import NOTES, SECOND, sample_of
-from tests.support.postgres import ask_postgres
+from tests.support.format_samples import NOTES, SECOND, sample_path
+from tests.support.postgres import query_postgres
 from tests.support.storage import query
 
 HIVES = NOTES | {"key": "hives.md", "lang": "en"}
@@ -25,7 +25,7 @@ def state_of(folder):
 @pytest.fixture
 def backup(workspace):
     """A backup in the first format, which must be the same after the test."""
-    workspace.write({BACKUP: sample_of(1).read_bytes(), "notes/new.md": "new"})
+    workspace.write({BACKUP: sample_path(1).read_bytes(), "notes/new.md": "new"})
     before = state_of(workspace.folder / "backups")
     yield workspace.folder / BACKUP
     workspace.close()
@@ -121,7 +121,7 @@ def test_copying_an_older_backup_or_a_copy_leaves_only_the_target(workspace, bac
 
 
 def test_a_live_database_of_an_older_format_is_not_migrated_by_a_copy(workspace):
-    workspace.write({"old.db": sample_of(1).read_bytes()})
+    workspace.write({"old.db": sample_path(1).read_bytes()})
     query(old := workspace.folder / "old.db", "PRAGMA journal_mode = WAL")
     before = old.read_bytes()
     workspace.json("copy", old, "new.db")
@@ -130,7 +130,7 @@ def test_a_live_database_of_an_older_format_is_not_migrated_by_a_copy(workspace)
 
 
 def test_postgres_of_an_older_format_is_copied_and_not_migrated(workspace, postgres):
-    ask_postgres(
+    query_postgres(
         postgres.url(),
         *for_postgres(MIGRATIONS[:1]),
         "CREATE TABLE mddbd_format (version int PRIMARY KEY)",
@@ -139,4 +139,4 @@ def test_postgres_of_an_older_format_is_copied_and_not_migrated(workspace, postg
     )
     workspace.json("copy", postgres.url(), "new.db")
     assert query(workspace.folder / "new.db", "SELECT * FROM stop_words") == [("notes", "buzz")]
-    assert ask_postgres(postgres.url(), "SELECT * FROM mddbd_format") == [[(1,)]]
+    assert query_postgres(postgres.url(), "SELECT * FROM mddbd_format") == [[(1,)]]

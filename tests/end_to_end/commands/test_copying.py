@@ -11,7 +11,7 @@ import pytest
 from storage.backup.copy import copy
 from storage.errors import Unavailable
 from storage.store import Store
-from tests.support.postgres import ask_postgres
+from tests.support.postgres import query_postgres
 from tests.support.processes import Workspace
 from tests.support.storage import put, query
 
@@ -71,7 +71,7 @@ def contents(location, like):
     rows = (
         [query(location, sql) for sql in statements]
         if is_file
-        else ask_postgres(location, *statements)
+        else query_postgres(location, *statements)
     )
     return dict(zip(tables, map(Counter, rows), strict=True))
 
@@ -110,7 +110,7 @@ def test_every_row_survives_a_round_trip(workspace, source, postgres):
     assert "follows a folder" in warning
     assert postgres.cluster.password not in str(there)
     planned = "SELECT reltuples FROM pg_class WHERE oid = CAST('documents' AS regclass)"
-    assert ask_postgres(postgres.url(), planned) == [[(3,)]]
+    assert query_postgres(postgres.url(), planned) == [[(3,)]]
 
 
 def test_no_index_of_an_earlier_copy_is_trusted(workspace, source, target):
@@ -128,7 +128,7 @@ def test_no_index_of_an_earlier_copy_is_trusted(workspace, source, target):
         target.unlink()
     else:
         schema = target.rpartition("=")[2]
-        ask_postgres(target, f"DROP SCHEMA {schema} CASCADE", f"CREATE SCHEMA {schema}")
+        query_postgres(target, f"DROP SCHEMA {schema} CASCADE", f"CREATE SCHEMA {schema}")
     assert found_after_copying("cedar") == 200
 
 
@@ -177,7 +177,7 @@ def test_an_invalid_source_or_target_is_left_unchanged(workspace, source, postgr
     assert [path.name for path in workspace.folder.glob("*.db")] == [source.name]
     assert (workspace.folder / "notes.md").read_text() == "# Notes\n" * 1000
     tables = "SELECT 1 FROM pg_tables WHERE schemaname = current_schema()"
-    assert ask_postgres(postgres.url(), tables) == [[]]
+    assert query_postgres(postgres.url(), tables) == [[]]
 
 
 def test_a_password_is_neither_needed_in_the_command_nor_shown(workspace, source, postgres):

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.embedding_provider import Provider
-from tests.support.format_samples import sample_of
+from tests.support.embedding_provider import FakeProvider
+from tests.support.format_samples import sample_path
 from tests.support.processes import Workspace
 from tests.support.storage import assert_consistent, query
 
@@ -181,7 +181,7 @@ def test_a_backup_is_checked_in_the_tables_that_reading_it_empties(workspace, ba
 
 @pytest.mark.parametrize("is_stored", [False, True])
 async def test_reading_a_backup_embeds_nothing(workspace, backup_of_a_folder, is_stored):
-    async with Provider().serving() as provider:
+    async with FakeProvider().serving() as provider:
         variables = {f"MDDB_{name.upper()}": value for name, value in provider.settings().items()}
         if is_stored:
             url, variables = variables["MDDB_EMBEDDING_API_URL"], {}
@@ -216,7 +216,7 @@ def test_the_side_files_of_a_backup_are_not_listed(workspace, backup_of_a_folder
 
 
 def test_a_damaged_database_of_an_older_format_keeps_its_keys_through_a_restore(workspace):
-    old = sample_of(1).read_bytes()
+    old = sample_path(1).read_bytes()
     workspace.write({"mddb.db": old, "backups/first.db": old})
     database = workspace.folder / "mddb.db"
     query(database, "PRAGMA journal_mode = WAL")

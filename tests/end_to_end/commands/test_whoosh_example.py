@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-MANUAL = Path(__file__).parents[3] / "docs" / "search.md"
+MANUAL = Path(__file__).parents[3] / "docs" / "fulltext-search.md"
 
 
 def run_example(workspace):

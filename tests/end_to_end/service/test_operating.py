@@ -14,9 +14,9 @@ import psutil
 import pytest
 
 from tests.support import wire
+from tests.support.accounts import PASSWORD, log_in
 from tests.support.client import Client
-from tests.support.http import connected, half_sent, signed_in, wait_for_in_flight
-from tests.support.samples import PASSWORD
+from tests.support.http import connected, half_sent, wait_for_in_flight
 from tests.support.waiting import TIMEOUT, eventually
 
 FAILING_PLUGIN = """
@@ -83,7 +83,7 @@ async def test_no_secret_reaches_the_log(serve, log_format):
         MDDB_MCP_API_KEY_ENABLED="true",
         MDDB_MCP_API_KEYS="opensesame:robot",
     )
-    admin = await signed_in(client)
+    admin = await log_in(client)
     token = admin.headers["Authorization"].removeprefix("Bearer ")
     key = (await admin.ok("auth/api-key", description="for a test"))["key"]
     for secret in (key, token, "opensesame"):

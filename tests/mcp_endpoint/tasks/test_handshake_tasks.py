@@ -21,14 +21,14 @@ from tests.support.wire import (
 
 
 @pytest.fixture
-async def client(live):
-    return await connect(live)
+async def client(interactive):
+    return await connect(interactive)
 
 
-async def test_the_advertised_capabilities(live, client):
-    named = await live.post(initialize(), {"X-User": "ann"})
-    anonymous = await live.post(initialize())
-    older = await live.post(initialize("2025-06-18"))
+async def test_the_advertised_capabilities(interactive, client):
+    named = await interactive.post(initialize(), {"X-User": "ann"})
+    anonymous = await interactive.post(initialize())
+    older = await interactive.post(initialize("2025-06-18"))
     tools = (await client.send("tools/list")).result["tools"]
 
     expected = {"cancel": {}, "requests": {"tools": {"call": {}}}}
@@ -39,15 +39,17 @@ async def test_the_advertised_capabilities(live, client):
         "job": {"taskSupport": "optional"},
         "long_job": {"taskSupport": "required"},
     }
-    assert not any("execution" in entry for entry in (await live.ask("tools/list")).result["tools"])
+    assert not any(
+        "execution" in entry for entry in (await interactive.ask("tools/list")).result["tools"]
+    )
 
 
-async def test_a_task_is_created_at_once_and_tasks_result_blocks_until_done(live, client):
+async def test_a_task_is_created_at_once_and_tasks_result_blocks_until_done(interactive, client):
     created = await client.send("tools/call", **job("hold", "detach"), task={"ttl": 60_000})
     task = created.result["task"]
     waiting = asyncio.create_task(client.send("tasks/result", taskId=task["taskId"]))
     assert await client.status(task["taskId"]) == "working"
-    live.gates["main"].opened.set()
+    interactive.gates["main"].opened.set()
 
     assert created.result.keys() == {"task"}
     assert (task["status"], task["ttl"], task["pollInterval"]) == ("working", 60_000, 1000)
@@ -58,9 +60,9 @@ async def test_a_task_is_created_at_once_and_tasks_result_blocks_until_done(live
     assert "result" not in (await client.send("tasks/get", taskId=task["taskId"])).result
 
 
-async def test_the_client_decides_within_what_the_tool_supports(live):
-    client = await connect(live, capabilities=TASKS_EXTENSION)
-    older = TaskClient(live, await live.open_session("2025-06-18"))
+async def test_the_client_decides_within_what_the_tool_supports(interactive):
+    client = await connect(interactive, capabilities=TASKS_EXTENSION)
+    older = TaskClient(interactive, await interactive.open_session("2025-06-18"))
 
     plain = await client.send("tools/call", **job("detach"))
     ignored = await older.send("tools/call", **job("detach"), task={})
@@ -98,25 +100,25 @@ async def test_tool_and_protocol_errors_fail_the_task_and_are_returned_unchanged
     assert await client.status(tool_error) == await client.status(broken) == "failed"
 
 
-async def test_a_task_is_cancelled_once(live, client):
+async def test_a_task_is_cancelled_once(interactive, client):
     task_id = await client.begin("hold")
 
     cancelled = await client.send("tasks/cancel", taskId=task_id)
 
     assert cancelled.result["status"] == "cancelled"
-    assert await eventually(live.gates["main"].cancelled)
+    assert await eventually(interactive.gates["main"].cancelled)
     assert (await client.send("tasks/cancel", taskId=task_id)).failure == (200, -32602)
     assert "cancelled" in (await client.send("tasks/result", taskId=task_id)).error["message"]
 
 
-async def test_input_requests_are_sent_on_the_tasks_result_stream(live, client):
-    async with live.stream(client.session) as standalone:
+async def test_input_requests_are_sent_on_the_tasks_result_stream(interactive, client):
+    async with interactive.stream(client.session) as standalone:
         task_id = await client.begin(tool("interview", keys=["first", "last"]))
         needs_input = await standalone.next()
         async with client.awaiting(task_id) as events:
             for name in ("Ada", "Lovelace"):
                 input_request = await events.next()
-                await live.post(response(input_request, accept(name=name)), client.session)
+                await interactive.post(response(input_request, accept(name=name)), client.session)
             reply = await events.next()
 
     assert needs_input["method"] == "notifications/tasks/status"
@@ -128,29 +130,31 @@ async def test_input_requests_are_sent_on_the_tasks_result_stream(live, client):
     assert text_of(reply["result"]) == "Ada Lovelace"
 
 
-async def test_an_input_request_outlives_the_stream_and_session_that_first_sent_it(live, client):
+async def test_an_input_request_outlives_the_stream_and_session_that_first_sent_it(
+    interactive, client
+):
     task_id = await client.begin(tool("greet"))
     async with client.awaiting(task_id) as events:
         await events.next()
-        await live.post(cancellation(1), client.session)
+        await interactive.post(cancellation(1), client.session)
     async with client.awaiting(task_id) as events:
         await events.next()
-        await live.send("DELETE", client.session)
-    unable, able = await connect(live, capabilities={}), await connect(live)
+        await interactive.send("DELETE", client.session)
+    unable, able = await connect(interactive, capabilities={}), await connect(interactive)
 
     assert (await unable.send("tasks/result", taskId=task_id)).failure == (200, -32021)
     async with able.awaiting(task_id) as events:
-        await live.post(response(await events.next(), accept(name="Ada")), able.session)
+        await interactive.post(response(await events.next(), accept(name="Ada")), able.session)
         assert text_of((await events.next())["result"]) == "Hello, Ada"
 
 
-async def test_an_error_response_to_an_input_request_reaches_the_handler(live, client):
+async def test_an_error_response_to_an_input_request_reaches_the_handler(interactive, client):
     async with client.awaiting(await client.begin(tool("greet"))) as events:
         error_response = {
             "id": (await events.next())["id"],
             "error": {"code": -1, "message": "Not now"},
         }
-        await live.post({"jsonrpc": "2.0"} | error_response, client.session)
+        await interactive.post({"jsonrpc": "2.0"} | error_response, client.session)
 
         assert "Not now" in text_of((await events.next())["result"])
 
@@ -165,10 +169,10 @@ async def test_cancelling_a_task_that_needs_input_ends_tasks_result(client):
         assert "cancelled" in (await events.next())["error"]["message"]
 
 
-async def test_a_caller_lists_its_own_tasks_of_this_era(live, client):
+async def test_a_caller_lists_its_own_tasks_of_this_era(interactive, client):
     own = {await client.begin() for _ in range(51)}
-    foreign = await (await connect(live, "bob")).begin()
-    await live.ask("tools/call", job("detach"), meta=DECLARED, headers={"X-User": "ann"})
+    foreign = await (await connect(interactive, "bob")).begin()
+    await interactive.ask("tools/call", job("detach"), meta=DECLARED, headers={"X-User": "ann"})
 
     first = (await client.send("tasks/list")).result
     second = (await client.send("tasks/list", cursor=first["nextCursor"])).result
@@ -176,36 +180,36 @@ async def test_a_caller_lists_its_own_tasks_of_this_era(live, client):
     assert sorted(task["taskId"] for task in first["tasks"] + second["tasks"]) == sorted(own)
     assert "nextCursor" not in second
     assert (await client.send("tasks/list", cursor="?")).failure == (200, -32602)
-    assert (await (await connect(live, None)).send("tasks/list")).failure == (200, -32601)
+    assert (await (await connect(interactive, None)).send("tasks/list")).failure == (200, -32601)
     for method in ("tasks/get", "tasks/result", "tasks/cancel"):
         assert (await client.send(method, taskId=foreign)).failure == (200, -32602)
 
 
-async def test_the_other_era_cannot_see_the_task(live, client):
+async def test_the_other_era_cannot_see_the_task(interactive, client):
     params = {"taskId": await client.begin("hold")}
 
-    reply = await live.ask("tasks/get", params, meta=DECLARED, headers={"X-User": "ann"})
+    reply = await interactive.ask("tasks/get", params, meta=DECLARED, headers={"X-User": "ann"})
 
     assert reply.failure == (400, -32602)
 
 
-async def test_shutdown_does_not_wait_for_a_result(live, client):
+async def test_shutdown_does_not_wait_for_a_result(interactive, client):
     waiting = asyncio.create_task(client.send("tasks/result", taskId=await client.begin("hold")))
     await eventually(lambda: "TaskMethods._wait_until_finished" in endpoint_tasks())
 
-    await live.stop()
+    await interactive.stop()
 
     assert "stopping" in (await waiting).error["message"]
 
 
-async def test_on_stdio(live_stdio):
-    await live_stdio.ask(initialize())
-    created = await live_stdio.ask(request("tools/call", job(tool("wait")) | {"task": {}}))
+async def test_on_stdio(interactive_stdio):
+    await interactive_stdio.ask(initialize())
+    created = await interactive_stdio.ask(request("tools/call", job(tool("wait")) | {"task": {}}))
     task = {"taskId": created["result"]["task"]["taskId"]}
 
-    live_stdio.send(request("tools/call", tool("release"), id=2))
-    messages = [await live_stdio.receive() for _ in range(2)]
-    result = await live_stdio.ask(request("tasks/result", task, id=3))
+    interactive_stdio.send(request("tools/call", tool("release"), id=2))
+    messages = [await interactive_stdio.receive() for _ in range(2)]
+    result = await interactive_stdio.ask(request("tasks/result", task, id=3))
 
     assert [message["params"]["status"] for message in messages if "method" in message] == [
         "completed"

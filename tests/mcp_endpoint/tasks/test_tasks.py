@@ -11,10 +11,10 @@ from tests.support.interactive_client import (
     DECLARED,
     SURVEY_ANSWERS,
     SURVEY_RESULT,
-    about,
-    begin,
+    ask_about_task,
     job,
-    reaches,
+    start_task,
+    wait_for_task,
 )
 from tests.support.sample_server import Gate
 from tests.support.waiting import TIMEOUT, eventually
@@ -25,7 +25,7 @@ from tests.support.wire import (
     TASKS_EXTENSION,
     accept,
     cancellation,
-    mirrors,
+    mirrored_headers,
     request,
     stateless,
     text_of,
@@ -58,11 +58,11 @@ class FaultyTaskStore(MemoryTaskStore):
         return record and replace(record, abandoned=self.crashed and not record.finished)
 
 
-async def test_a_task_outlives_its_request(live):
-    task_id = await begin(live, *HELD)
-    working = (await about(live, task_id)).result
-    live.gates["main"].opened.set()
-    completed = await reaches(live, task_id, "completed")
+async def test_a_task_outlives_its_request(interactive):
+    task_id = await start_task(interactive, *HELD)
+    working = (await ask_about_task(interactive, task_id)).result
+    interactive.gates["main"].opened.set()
+    completed = await wait_for_task(interactive, task_id, "completed")
 
     assert (working["resultType"], working["status"]) == ("complete", "working")
     assert (working["ttlMs"], working["pollIntervalMs"]) == (3_600_000, 1000)
@@ -70,10 +70,14 @@ async def test_a_task_outlives_its_request(live):
     assert text_of(completed["result"]) == "detached: True"
 
 
-async def test_only_a_tool_that_supports_tasks_detaches_and_only_for_a_client_that_does(live):
-    undeclared = await live.ask("tools/call", job("detach") | {"task": {}})
-    unsupported = await live.ask("tools/call", job("detach", name="plain_job"), meta=DECLARED)
-    unwilling = await live.ask("tools/call", job(), meta=DECLARED)
+async def test_only_a_tool_that_supports_tasks_detaches_and_only_for_a_client_that_does(
+    interactive,
+):
+    undeclared = await interactive.ask("tools/call", job("detach") | {"task": {}})
+    unsupported = await interactive.ask(
+        "tools/call", job("detach", name="plain_job"), meta=DECLARED
+    )
+    unwilling = await interactive.ask("tools/call", job(), meta=DECLARED)
 
     assert text_of(undeclared.result) == text_of(unsupported.result) == "detached: False"
     assert text_of(unwilling.result) == "done"
@@ -89,26 +93,26 @@ async def test_only_a_tool_that_supports_tasks_detaches_and_only_for_a_client_th
         ("subscriptions/listen", {"notifications": {"taskIds": ["t"]}}),
     ],
 )
-async def test_task_requests_require_the_extension(live, method, params):
-    response = await live.ask(method, params)
+async def test_task_requests_require_the_extension(interactive, method, params):
+    response = await interactive.ask(method, params)
 
     assert response.failure == (400, -32021)
     assert response.error["data"] == {"requiredCapabilities": TASKS_EXTENSION}
 
 
-async def test_a_catalogue_without_task_support_has_no_task_methods(http, live):
-    plain, lively = [(await peer.ask("server/discover")).result for peer in (http, live)]
+async def test_a_catalogue_without_task_support_has_no_task_methods(http, interactive):
+    plain, extended = [(await peer.ask("server/discover")).result for peer in (http, interactive)]
 
     assert "extensions" not in plain["capabilities"]
-    assert lively["capabilities"]["extensions"] == TASKS_EXTENSION["extensions"]
-    assert (await about(http, "t")).failure == (404, -32601)
+    assert extended["capabilities"]["extensions"] == TASKS_EXTENSION["extensions"]
+    assert (await ask_about_task(http, "t")).failure == (404, -32601)
     assert (await http.post(request("tools/call", tool("echo") | {"task": {}}))).result["content"]
 
 
-async def test_a_tool_error_completes_the_task(live):
-    task_id = await begin(live, "detach", tool("fail", how="tool error"))
+async def test_a_tool_error_completes_the_task(interactive):
+    task_id = await start_task(interactive, "detach", tool("fail", how="tool error"))
 
-    assert (await reaches(live, task_id, "completed"))["result"]["isError"] is True
+    assert (await wait_for_task(interactive, task_id, "completed"))["result"]["isError"] is True
 
 
 @pytest.mark.parametrize(
@@ -121,103 +125,117 @@ async def test_a_tool_error_completes_the_task(live):
         ),
     ],
 )
-async def test_any_other_error_fails_the_task(live, how, message):
-    failed = await reaches(live, await begin(live, "detach", tool("fail", how=how)), "failed")
+async def test_any_other_error_fails_the_task(interactive, how, message):
+    failed = await wait_for_task(
+        interactive, await start_task(interactive, "detach", tool("fail", how=how)), "failed"
+    )
 
     assert failed["error"] == {"code": -32603, "message": message}
     assert "result" not in failed
 
 
-async def test_an_error_before_detaching_fails_the_request(live):
+async def test_an_error_before_detaching_fails_the_request(interactive):
     call = job(tool("fail", how="internal error"), "detach")
 
-    assert (await live.ask("tools/call", call, meta=DECLARED)).failure == (500, -32603)
+    assert (await interactive.ask("tools/call", call, meta=DECLARED)).failure == (500, -32603)
 
 
-async def test_a_task_sends_no_logs_and_its_progress_is_its_status(live):
+async def test_a_task_sends_no_logs_and_its_progress_is_its_status(interactive):
     meta = DECLARED | {LOG_LEVEL: "debug", "progressToken": 1}
 
-    before = await live.ask("tools/call", job("report", "detach"), meta=meta)
-    after = await live.ask("tools/call", job("detach", "report", "hold"), meta=meta)
-    await eventually(live.gates["main"].entered)
+    before = await interactive.ask("tools/call", job("report", "detach"), meta=meta)
+    after = await interactive.ask("tools/call", job("detach", "report", "hold"), meta=meta)
+    await eventually(interactive.gates["main"].entered)
 
     assert (len(before.notifications), after.notifications) == (2, [])
-    assert (await about(live, after.result["taskId"])).result["statusMessage"] == "half-way"
+    assert (await ask_about_task(interactive, after.result["taskId"])).result[
+        "statusMessage"
+    ] == "half-way"
 
 
-async def test_input_requests_can_be_answered_one_by_one(live):
-    task_id = await begin(live, "detach", tool("survey"))
-    asking = await reaches(live, task_id, "input_required")
+async def test_input_requests_can_be_answered_one_by_one(interactive):
+    task_id = await start_task(interactive, "detach", tool("survey"))
+    asking = await wait_for_task(interactive, task_id, "input_required")
 
     async def update(responses):
-        response = await about(live, task_id, "tasks/update", inputResponses=responses)
-        return response.status, list((await about(live, task_id)).result.get("inputRequests", ()))
+        response = await ask_about_task(
+            interactive, task_id, "tasks/update", inputResponses=responses
+        )
+        return response.status, list(
+            (await ask_about_task(interactive, task_id)).result.get("inputRequests", ())
+        )
 
     assert list(asking["inputRequests"]) == ["who", "what", "where"]
     assert await update({"who": accept(name="Ada"), "never asked": 1}) == (200, ["what", "where"])
     assert await update({"who": accept(name="Eve")}) == (200, ["what", "where"])
     assert await update(SURVEY_ANSWERS | {"where": 1}) == (400, ["what", "where"])
     assert await update(SURVEY_ANSWERS) == (200, [])
-    completed = await reaches(live, task_id, "completed")
+    completed = await wait_for_task(interactive, task_id, "completed")
     assert completed["result"]["structuredContent"] == SURVEY_RESULT
 
 
-async def test_a_handler_can_request_input_before_and_after_detaching(live):
+async def test_a_handler_can_request_input_before_and_after_detaching(interactive):
     call = job(tool("greet"), "detach", tool("greet"))
 
-    asked = (await live.ask("tools/call", call, meta=DECLARED)).result
+    asked = (await interactive.ask("tools/call", call, meta=DECLARED)).result
     again = {"inputResponses": {"name": accept(name="Ada")}, "requestState": asked["requestState"]}
-    created = (await live.ask("tools/call", call | again, meta=DECLARED)).result
-    needs_input = await reaches(live, created["taskId"], "input_required")
+    created = (await interactive.ask("tools/call", call | again, meta=DECLARED)).result
+    needs_input = await wait_for_task(interactive, created["taskId"], "input_required")
 
     assert "taskId" not in asked
     assert "requestState" not in created
     assert needs_input["inputRequests"].keys().isdisjoint(asked["inputRequests"])
 
 
-async def test_a_task_cannot_request_input_without_the_client_capability(live):
+async def test_a_task_cannot_request_input_without_the_client_capability(interactive):
     call = job("detach", tool("greet"))
 
-    created = await live.ask("tools/call", call, meta={CAPABILITIES: TASKS_EXTENSION})
+    created = await interactive.ask("tools/call", call, meta={CAPABILITIES: TASKS_EXTENSION})
 
-    assert (await reaches(live, created.result["taskId"], "failed"))["error"]["code"] == -32021
+    assert (await wait_for_task(interactive, created.result["taskId"], "failed"))["error"][
+        "code"
+    ] == -32021
 
 
-async def test_cancelling_stops_the_handler_and_can_be_repeated(live):
-    task_id = await begin(live, *HELD)
+async def test_cancelling_stops_the_handler_and_can_be_repeated(interactive):
+    task_id = await start_task(interactive, *HELD)
 
-    acknowledgements = [await about(live, task_id, "tasks/cancel") for _ in range(2)]
+    acknowledgements = [
+        await ask_about_task(interactive, task_id, "tasks/cancel") for _ in range(2)
+    ]
 
     assert all(ack.result.keys() == {"resultType", "_meta"} for ack in acknowledgements)
-    assert (await about(live, task_id)).result["status"] == "cancelled"
-    assert await eventually(live.gates["main"].cancelled)
+    assert (await ask_about_task(interactive, task_id)).result["status"] == "cancelled"
+    assert await eventually(interactive.gates["main"].cancelled)
 
 
-async def test_a_tool_error_counts_from_within_a_task_group(live):
+async def test_a_tool_error_counts_from_within_a_task_group(interactive):
     call = tool("fail", how="grouped tool error")
-    result = (await live.ask("tools/call", call)).result
+    result = (await interactive.ask("tools/call", call)).result
     assert (result["isError"], result["content"][0]["text"]) == (True, "mend this")
 
 
-async def test_a_committed_task_cannot_be_cancelled(live):
-    task_id = await begin(live, "detach", "commit", "hold")
-    await eventually(live.gates["main"].entered)
+async def test_a_committed_task_cannot_be_cancelled(interactive):
+    task_id = await start_task(interactive, "detach", "commit", "hold")
+    await eventually(interactive.gates["main"].entered)
 
-    await about(live, task_id, "tasks/cancel")
-    assert (await about(live, task_id)).result["status"] == "working"
+    await ask_about_task(interactive, task_id, "tasks/cancel")
+    assert (await ask_about_task(interactive, task_id)).result["status"] == "working"
 
-    live.gates["main"].opened.set()
-    assert (await reaches(live, task_id, "completed", "cancelled"))["status"] == "completed"
+    interactive.gates["main"].opened.set()
+    assert (await wait_for_task(interactive, task_id, "completed", "cancelled"))[
+        "status"
+    ] == "completed"
 
 
 @pytest.mark.parametrize(("finishes", "status"), [(True, "completed"), (False, "failed")])
-async def test_shutdown_waits_briefly_for_a_committed_task(start_lively, finishes, status):
+async def test_shutdown_waits_briefly_for_a_committed_task(start_interactive, finishes, status):
     store = FaultyTaskStore()
     timeout = TIMEOUT if finishes else 0.05
-    before = await start_lively(task_store=store, task_stop_seconds=float(timeout))
-    committed = await begin(before, "detach", "commit", "hold")
+    before = await start_interactive(task_store=store, task_stop_seconds=float(timeout))
+    committed = await start_task(before, "detach", "commit", "hold")
     await eventually(before.gates["main"].entered)
-    other = await begin(before, *HELD)
+    other = await start_task(before, *HELD)
 
     stopping = asyncio.create_task(before.stop())
     await eventually(before.gates["main"].cancelled)
@@ -225,106 +243,118 @@ async def test_shutdown_waits_briefly_for_a_committed_task(start_lively, finishe
         before.gates["main"].opened.set()
     await stopping
 
-    after = await start_lively(task_store=store)
-    statuses = [(await about(after, task_id)).result["status"] for task_id in (committed, other)]
+    after = await start_interactive(task_store=store)
+    statuses = [
+        (await ask_about_task(after, task_id)).result["status"] for task_id in (committed, other)
+    ]
     assert statuses == [status, "failed"]
 
 
-async def test_a_cancelled_task_stays_cancelled_whatever_its_handler_does(live):
-    task_id = await begin(live, "detach", tool("wait", stubborn=True))
-    await eventually(live.gates["main"].entered)
+async def test_a_cancelled_task_stays_cancelled_whatever_its_handler_does(interactive):
+    task_id = await start_task(interactive, "detach", tool("wait", stubborn=True))
+    await eventually(interactive.gates["main"].entered)
 
-    await about(live, task_id, "tasks/cancel")
-    await eventually(live.gates["main"].passed)
+    await ask_about_task(interactive, task_id, "tasks/cancel")
+    await eventually(interactive.gates["main"].passed)
 
-    assert (await about(live, task_id)).result["status"] == "cancelled"
-
-
-async def test_an_input_request_after_cancellation_does_not_block_shutdown(live):
-    await begin(live, "detach", tool("wait", stubborn=True), tool("greet"))
-    await eventually(live.gates["main"].entered)
-
-    await asyncio.wait_for(live.stop(), TIMEOUT)
-
-    assert live.gates["main"].passed.is_set()
+    assert (await ask_about_task(interactive, task_id)).result["status"] == "cancelled"
 
 
-async def test_a_disconnect_before_the_task_is_created_cancels_the_call(live):
+async def test_an_input_request_after_cancellation_does_not_block_shutdown(interactive):
+    await start_task(interactive, "detach", tool("wait", stubborn=True), tool("greet"))
+    await eventually(interactive.gates["main"].entered)
+
+    await asyncio.wait_for(interactive.stop(), TIMEOUT)
+
+    assert interactive.gates["main"].passed.is_set()
+
+
+async def test_a_disconnect_before_the_task_is_created_cancels_the_call(interactive):
     message = stateless("tools/call", job("hold", "detach"), meta=DECLARED)
-    _, writer = await live.raw_post(message, mirrors(message))
-    await eventually(live.gates["main"].entered)
+    _, writer = await interactive.raw_post(message, mirrored_headers(message))
+    await eventually(interactive.gates["main"].entered)
 
     writer.close()
 
-    assert await eventually(live.gates["main"].cancelled)
+    assert await eventually(interactive.gates["main"].cancelled)
 
 
-async def test_a_task_that_needs_input_fails_when_its_ttl_expires(start_lively):
-    live = await start_lively(task_seconds=0.05)
+async def test_a_task_that_needs_input_fails_when_its_ttl_expires(start_interactive):
+    interactive = await start_interactive(task_seconds=0.05)
 
-    failed = await reaches(live, await begin(live, "detach", tool("greet")), "failed")
+    failed = await wait_for_task(
+        interactive, await start_task(interactive, "detach", tool("greet")), "failed"
+    )
 
     assert "TASK_SECONDS" in failed["error"]["message"]
     assert "inputRequests" not in failed
 
 
-async def test_a_huge_ttl_is_capped_at_the_largest_safe_integer(start_lively):
-    live = await start_lively(task_seconds=1e30)
+async def test_a_huge_ttl_is_capped_at_the_largest_safe_integer(start_interactive):
+    interactive = await start_interactive(task_seconds=1e30)
 
-    assert (await about(live, await begin(live, *HELD))).result["ttlMs"] == 2**53 - 1
+    assert (await ask_about_task(interactive, await start_task(interactive, *HELD))).result[
+        "ttlMs"
+    ] == 2**53 - 1
 
 
-async def test_an_expired_task_is_deleted_and_frees_its_space(start_lively):
-    live = await start_lively(task_seconds=0.05, task_grace_seconds=0.0, stored_task_bytes=1)
-    task_id = await begin(live, "detach")
+async def test_an_expired_task_is_deleted_and_frees_its_space(start_interactive):
+    interactive = await start_interactive(
+        task_seconds=0.05, task_grace_seconds=0.0, stored_task_bytes=1
+    )
+    task_id = await start_task(interactive, "detach")
 
     response = await eventually(
-        lambda: about(live, task_id), lambda response: response.status != 200
+        lambda: ask_about_task(interactive, task_id), lambda response: response.status != 200
     )
 
     assert response.failure == (400, -32602)
-    assert await begin(live, "detach") != task_id
+    assert await start_task(interactive, "detach") != task_id
 
 
 @pytest.mark.parametrize("limit", ["tasks", "stored_task_bytes"])
-async def test_the_task_limits(start_lively, limit):
-    live = await start_lively(**{limit: 1})
-    await begin(live, *HELD)
+async def test_the_task_limits(start_interactive, limit):
+    interactive = await start_interactive(**{limit: 1})
+    await start_task(interactive, *HELD)
 
-    rejected = await live.ask("tools/call", job("detach"), meta=DECLARED)
+    rejected = await interactive.ask("tools/call", job("detach"), meta=DECLARED)
 
     assert rejected.failure == (503, -32603)
     assert limit.upper() in rejected.error["message"]
 
 
 @pytest.mark.parametrize("steps", [HELD, ["detach"]], ids=["running", "stored"])
-async def test_a_task_is_hidden_from_other_callers(live, steps):
+async def test_a_task_is_hidden_from_other_callers(interactive, steps):
     ann, bob = {"X-User": "ann"}, {"X-User": "bob"}
-    task_id = await begin(live, *steps, headers=ann)
+    task_id = await start_task(interactive, *steps, headers=ann)
 
     for method in ("tasks/get", "tasks/update", "tasks/cancel"):
-        response = await about(live, task_id, method, bob, inputResponses={})
+        response = await ask_about_task(interactive, task_id, method, bob, inputResponses={})
         assert response.failure == (400, -32602)
-    async with live.listen({"taskIds": [task_id]}, meta=DECLARED, headers=bob) as events:
+    async with interactive.listen({"taskIds": [task_id]}, meta=DECLARED, headers=bob) as events:
         assert (await events.next())["params"]["notifications"] == {}
-    other_era = await live.post(request("tasks/get", {"taskId": task_id}), ann)
+    other_era = await interactive.post(request("tasks/get", {"taskId": task_id}), ann)
 
     assert other_era.failure == (200, -32602)
-    assert (await about(live, task_id, headers=ann)).result["status"] != "cancelled"
+    assert (await ask_about_task(interactive, task_id, headers=ann)).result["status"] != "cancelled"
 
 
-async def test_every_transition_is_notified_with_the_full_task(live):
-    task_id = await begin(live, *HELD, tool("greet"))
+async def test_every_transition_is_notified_with_the_full_task(interactive):
+    task_id = await start_task(interactive, *HELD, tool("greet"))
 
-    async with live.listen({"taskIds": [task_id, "unknown"]}, meta=DECLARED, id="s") as events:
+    async with interactive.listen(
+        {"taskIds": [task_id, "unknown"]}, meta=DECLARED, id="s"
+    ) as events:
         acknowledgement, first = await events.next(), await events.next()
-        live.gates["main"].opened.set()
+        interactive.gates["main"].opened.set()
         needs_input = await events.next()
-        await about(live, task_id, "tasks/update", inputResponses={"name": accept(name="Ada")})
+        await ask_about_task(
+            interactive, task_id, "tasks/update", inputResponses={"name": accept(name="Ada")}
+        )
         *later, closing = await events.rest()
 
     updates = [message["params"] for message in (first, needs_input, *later)]
-    polled = (await about(live, task_id)).result
+    polled = (await ask_about_task(interactive, task_id)).result
     del polled["resultType"]
     assert acknowledgement["params"]["notifications"] == {"taskIds": [task_id]}
     assert needs_input["method"] == "notifications/tasks"
@@ -334,41 +364,44 @@ async def test_every_transition_is_notified_with_the_full_task(live):
     assert closing["result"]["_meta"][SUBSCRIPTION_ID] == "s"
 
 
-async def test_notifications_stop_when_the_caller_no_longer_owns_the_task(start_lively):
+async def test_notifications_stop_when_the_caller_no_longer_owns_the_task(start_interactive):
     names = {None: "ann"}
-    live = await start_lively(owner_of=names.get)
-    task_id = await begin(live, *HELD)
+    interactive = await start_interactive(owner_of=names.get)
+    task_id = await start_task(interactive, *HELD)
 
-    async with live.listen({"taskIds": [task_id]}, meta=DECLARED) as events:
+    async with interactive.listen({"taskIds": [task_id]}, meta=DECLARED) as events:
         await events.next(), await events.next()
         names[None] = "revoked"
-        live.gates["main"].opened.set()
+        interactive.gates["main"].opened.set()
 
         assert [message.get("method") for message in await events.rest()] == [None]
 
 
-async def test_a_restart_keeps_finished_tasks_and_fails_interrupted_ones(start_lively):
+async def test_a_restart_keeps_finished_tasks_and_fails_interrupted_ones(start_interactive):
     store = FaultyTaskStore()
-    before = await start_lively(task_store=store)
-    finished = await reaches(before, await begin(before, "detach"), "completed")
-    stopped = await begin(before, *HELD)
+    before = await start_interactive(task_store=store)
+    finished = await wait_for_task(before, await start_task(before, "detach"), "completed")
+    stopped = await start_task(before, *HELD)
 
     await before.stop()
-    after = await start_lively(task_store=store)
+    after = await start_interactive(task_store=store)
 
     assert before.gates["main"].cancelled.is_set()
-    assert (await about(after, finished["taskId"])).result == finished
-    assert "server stopped" in (await about(after, stopped)).result["error"]["message"]
+    assert (await ask_about_task(after, finished["taskId"])).result == finished
+    assert "server stopped" in (await ask_about_task(after, stopped)).result["error"]["message"]
 
 
 async def test_a_task_of_another_process_can_be_watched_but_not_cancelled_without_a_relay(
-    start_lively,
+    start_interactive,
 ):
     store = FaultyTaskStore()
-    here, there = await start_lively(task_store=store), await start_lively(task_store=store)
-    task_id = await begin(there, *HELD)
+    here, there = (
+        await start_interactive(task_store=store),
+        await start_interactive(task_store=store),
+    )
+    task_id = await start_task(there, *HELD)
 
-    rejected = await about(here, task_id, "tasks/cancel")
+    rejected = await ask_about_task(here, task_id, "tasks/cancel")
     async with here.listen({"taskIds": [task_id]}, meta=DECLARED) as events:
         _, alive = await events.next(), await events.next()
         store.crashed = True
@@ -378,53 +411,53 @@ async def test_a_task_of_another_process_can_be_watched_but_not_cancelled_withou
     assert (alive["params"]["status"], abandoned["params"]["status"]) == ("working", "failed")
 
 
-async def test_a_task_that_cannot_be_stored_is_rejected(start_lively):
+async def test_a_task_that_cannot_be_stored_is_rejected(start_interactive):
     store = FaultyTaskStore()
-    live = await start_lively(task_store=store, tasks=1)
+    interactive = await start_interactive(task_store=store, tasks=1)
 
     store.broken = True
-    rejected = await live.ask("tools/call", job(*HELD), meta=DECLARED)
+    rejected = await interactive.ask("tools/call", job(*HELD), meta=DECLARED)
     store.broken = False
 
     assert rejected.error == {"code": -32603, "message": "the disk is full"}
-    assert not live.gates["main"].entered.is_set()
-    assert await begin(live, "detach")
+    assert not interactive.gates["main"].entered.is_set()
+    assert await start_task(interactive, "detach")
 
 
-async def test_a_terminal_state_is_visible_only_once_it_is_stored(start_lively):
+async def test_a_terminal_state_is_visible_only_once_it_is_stored(start_interactive):
     store = FaultyTaskStore()
-    live = await start_lively(task_store=store)
-    task_id = await begin(live, *HELD)
+    interactive = await start_interactive(task_store=store)
+    task_id = await start_task(interactive, *HELD)
 
     store.gate = Gate()
-    live.gates["main"].opened.set()
+    interactive.gates["main"].opened.set()
     await eventually(store.gate.entered)
-    meanwhile = await about(live, task_id)
+    meanwhile = await ask_about_task(interactive, task_id)
     store.gate.opened.set()
 
     assert meanwhile.result["status"] == "working"
-    assert await reaches(live, task_id, "completed")
+    assert await wait_for_task(interactive, task_id, "completed")
 
 
-async def test_a_failed_save_of_a_terminal_state_is_retried(start_lively):
+async def test_a_failed_save_of_a_terminal_state_is_retried(start_interactive):
     store = FaultyTaskStore()
-    live = await start_lively(task_store=store)
-    task_id = await begin(live, *HELD)
+    interactive = await start_interactive(task_store=store)
+    task_id = await start_task(interactive, *HELD)
 
     store.broken = True
-    live.gates["main"].opened.set()
-    completed = await reaches(live, task_id, "completed")
+    interactive.gates["main"].opened.set()
+    completed = await wait_for_task(interactive, task_id, "completed")
     store.broken = False
 
     assert completed["status"] == "completed"
     await eventually(lambda: store.last_saved.finished)
 
 
-async def test_on_stdio_cancelling_the_request_leaves_its_task_running(live_stdio):
-    created = await live_stdio.ask(stateless("tools/call", job(*HELD), meta=DECLARED))
+async def test_on_stdio_cancelling_the_request_leaves_its_task_running(interactive_stdio):
+    created = await interactive_stdio.ask(stateless("tools/call", job(*HELD), meta=DECLARED))
     asking = stateless("tasks/get", {"taskId": created["result"]["taskId"]}, meta=DECLARED, id=2)
 
-    live_stdio.send(cancellation(created["id"]))
+    interactive_stdio.send(cancellation(created["id"]))
 
-    assert (await live_stdio.ask(asking))["result"]["status"] == "working"
-    assert await live_stdio.finish() == ([], "")
+    assert (await interactive_stdio.ask(asking))["result"]["status"] == "working"
+    assert await interactive_stdio.finish() == ([], "")

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from mcp_endpoint import Catalogue, Endpoint
 from mcp_endpoint.protocol.jsonrpc import parse_message
 from tests.support import sample_server
-from tests.support.wire import HANDSHAKE, mirrors, request, stateless, tool
+from tests.support.wire import HANDSHAKE, mirrored_headers, request, stateless, tool
 
 NAMED_REQUESTS = [
     ("tools/call", tool("echo")),
@@ -36,7 +36,7 @@ async def test_a_mirrored_header_must_be_present_and_match(http, method, params,
 @pytest.mark.parametrize("header", ["MCP-Protocol-Version", "Mcp-Method", "Mcp-Name"])
 async def test_a_repeated_header_is_rejected_even_if_it_matches(http, header):
     message = stateless("tools/call", tool("echo"))
-    headers = mirrors(message)
+    headers = mirrored_headers(message)
 
     response = await http.post(message, [*headers.items(), (header, headers[header])])
 
@@ -45,7 +45,7 @@ async def test_a_repeated_header_is_rejected_even_if_it_matches(http, header):
 
 async def test_names_ignore_case_and_values_do_not(http):
     message = stateless("tools/call", tool("echo"))
-    headers = {name.upper(): value for name, value in mirrors(message).items()}
+    headers = {name.upper(): value for name, value in mirrored_headers(message).items()}
 
     assert (await http.post(message, headers)).status == 200
     assert (await http.post(message, headers | {"MCP-METHOD": "Tools/Call"})).status == 400
@@ -79,7 +79,7 @@ async def test_base64(http, uri, header, matches):
 @pytest.mark.parametrize("header", ["MCP-Protocol-Version", "Mcp-Method", "Mcp-Name"])
 @pytest.mark.parametrize("build", [stateless, request])
 async def test_bytes_that_are_not_text_never_cause_a_crash(http, header, build):
-    headers = mirrors(stateless("tools/call", tool("echo"))) | {header: "\udcff"}
+    headers = mirrored_headers(stateless("tools/call", tool("echo"))) | {header: "\udcff"}
 
     reader, writer = await http.raw_post(build("tools/call", tool("echo")), headers)
 
@@ -166,7 +166,7 @@ def test_an_invalid_header_annotation_is_rejected_at_startup(properties, message
 @given(st.text())
 def test_any_text_can_be_mirrored(uri):
     body = stateless("resources/read", {"uri": uri})
-    sent = mirrors(body) | {"Mcp-Name": base64_header(uri)}
+    sent = mirrored_headers(body) | {"Mcp-Name": base64_header(uri)}
 
     call = sample_server.endpoint().admit(parse_message(body), lambda name: [sent[name]])
 

@@ -11,7 +11,15 @@ from mcp_endpoint.errors import UnknownSession
 from mcp_endpoint.protocol.session import Session
 from mcp_endpoint.transports.http.sessions import SessionTable
 from tests.support.waiting import TIMEOUT, eventually
-from tests.support.wire import LOG_LEVEL, as_bytes, initialize, mirrors, request, stateless, tool
+from tests.support.wire import (
+    LOG_LEVEL,
+    as_bytes,
+    initialize,
+    mirrored_headers,
+    request,
+    stateless,
+    tool,
+)
 
 PING = request("ping")
 
@@ -136,7 +144,7 @@ async def test_a_client_that_stops_reading_is_dropped(start_http):
     http = await start_http(send_seconds=0.05)
     message = stateless("tools/call", tool("flood"), meta={LOG_LEVEL: "error"})
 
-    _, writer = await http.raw_post(message, mirrors(message))
+    _, writer = await http.raw_post(message, mirrored_headers(message))
 
     assert await eventually(http.gates["main"].cancelled)
     writer.close()
@@ -154,7 +162,7 @@ async def test_shutdown_does_not_wait_for_a_streaming_request(http, era):
     meta = {"progressToken": 1}
     if era == "stateless":
         message = stateless("tools/call", tool("wait"), meta=meta)
-        headers = mirrors(message)
+        headers = mirrored_headers(message)
     else:
         message = request("tools/call", tool("wait") | {"_meta": meta})
         headers = await http.open_session()

@@ -16,16 +16,21 @@ from mddbd.rest.routes import ROUTES
 from mddbd.tools.toolsets import DEFINITIONS
 from storage.backup.restore import RESTORE_POLICIES
 from tests.support import wire
-from tests.support.access_databases import OWN, SETTINGS, each_route, laid
+from tests.support.access_databases import (
+    OTHER_COLLECTION,
+    SETTINGS,
+    copy_database,
+    for_every_route,
+)
 from tests.support.samples import (
     COLLECTION,
     STORED_ONLY,
     VALUES,
-    lay_backup,
+    create_sample_backup,
     sample,
     send,
 )
-from tests.support.storage import query_each
+from tests.support.storage import query_many
 
 OUTSIDERS = ["other writer", "other admin", "other key"]
 READERS = ["reader", "reading key"]
@@ -48,7 +53,7 @@ class Served:
     keys: dict
 
     def contents(self):
-        tables = query_each(self.path, [f"SELECT * FROM {table}" for table in RESTORE_POLICIES])
+        tables = query_many(self.path, [f"SELECT * FROM {table}" for table in RESTORE_POLICIES])
         return list(map(Counter, tables))
 
     def files(self):
@@ -70,13 +75,16 @@ class Served:
 
 
 @pytest.fixture
-async def served(worlds, start, tmp_path):
-    paths = [await laid(world, tmp_path) for world in (worlds.full, worlds.bare)]
-    lay_backup(worlds.full, tmp_path)
+async def served(access_databases, start, tmp_path):
+    paths = [
+        await copy_database(world, tmp_path)
+        for world in (access_databases.full, access_databases.bare)
+    ]
+    create_sample_backup(access_databases.full, tmp_path)
     clients = [await start(path=path, **SETTINGS) for path in paths]
     for client in clients:  # Until its index is built, its health differs from the other's.
-        await client.using(worlds.keys["admin"]).ok("fts", query="swarm")
-    return Served(*clients, paths[0], worlds.keys)
+        await client.using(access_databases.keys["admin"]).ok("fts", query="swarm")
+    return Served(*clients, paths[0], access_databases.keys)
 
 
 def comparable(body):
@@ -97,7 +105,7 @@ def variants(operation, fields):
 async def rpc(client, method, **params):
     message = wire.stateless(method, params)
     url = f"{client.mcp_url}/mcp"
-    return await client.send("POST", url, message, headers=wire.mirrors(message))
+    return await client.send("POST", url, message, headers=wire.mirrored_headers(message))
 
 
 def rpc_sender(method, **params):
@@ -107,10 +115,10 @@ def rpc_sender(method, **params):
     return ask
 
 
-@each_route
-async def test_a_route_enforces_access_and_leaks_nothing(route, served, worlds):
+@for_every_route
+async def test_a_route_enforces_access_and_leaks_nothing(route, served, access_databases):
     operation = route.operation
-    fields = sample(operation, worlds.own_values)
+    fields = sample(operation, access_databases.own_values)
     if operation.access is not Access.ANYONE:
         assert (await send(served.full, route, fields)).status == 401
     if operation.access is Access.ADMIN:
@@ -132,31 +140,38 @@ async def test_a_route_enforces_access_and_leaks_nothing(route, served, worlds):
 @pytest.mark.parametrize(
     "route", [route for route in ROUTES if route.operation.writes], ids=lambda route: route.path
 )
-async def test_a_write_reveals_nothing_to_a_write_only_caller(route, worlds, start, tmp_path):
-    client = await start(path=await laid(worlds.full, tmp_path), **SETTINGS)
-    for variant in variants(route.operation, sample(route.operation, worlds.own_values)):
-        response = await send(client.using(worlds.keys["blind writer"]), route, variant)
+async def test_a_write_reveals_nothing_to_a_write_only_caller(
+    route, access_databases, start, tmp_path
+):
+    client = await start(path=await copy_database(access_databases.full, tmp_path), **SETTINGS)
+    for variant in variants(route.operation, sample(route.operation, access_databases.own_values)):
+        response = await send(client.using(access_databases.keys["blind writer"]), route, variant)
         assert STORED_ONLY.encode() not in response.body
 
 
 @for_all_tools
-async def test_a_tool_enforces_access_and_leaks_nothing(tool, served, worlds):
-    fields = sample(tool.operation, worlds.own_values)
+async def test_a_tool_enforces_access_and_leaks_nothing(tool, served, access_databases):
+    fields = sample(tool.operation, access_databases.own_values)
     assert (await rpc(served.full, "tools/call", **wire.tool(tool.name, **fields))).status == 401
     for variant in variants(tool.operation, fields):
         await served.assert_no_leak(rpc_sender("tools/call", **wire.tool(tool.name, **variant)))
     await served.full.using(served.keys["admin"]).tool(tool.name, **fields)
 
 
-async def test_read_mode_refuses_every_write_even_to_an_admin(worlds, start, tmp_path):
-    client = await start(path=await laid(worlds.full, tmp_path), **SETTINGS, mode="read")
-    admin, served = client.using(worlds.keys["admin"]), Served(None, None, tmp_path / "full.db", {})
+async def test_read_mode_refuses_every_write_even_to_an_admin(access_databases, start, tmp_path):
+    client = await start(
+        path=await copy_database(access_databases.full, tmp_path), **SETTINGS, mode="read"
+    )
+    admin, served = (
+        client.using(access_databases.keys["admin"]),
+        Served(None, None, tmp_path / "full.db", {}),
+    )
     before = served.contents(), served.files()
     for route in ROUTES:
-        response = await send(admin, route, sample(route.operation, worlds.own_values))
+        response = await send(admin, route, sample(route.operation, access_databases.own_values))
         assert response.status == (403 if route.operation.writes else route.status), route.path
     for tool in DEFINITIONS:
-        arguments = sample(tool.operation, worlds.own_values)
+        arguments = sample(tool.operation, access_databases.own_values)
         response = await admin.rpc("tools/call", **wire.tool(tool.name, **arguments))
         assert ("error" in response) == tool.operation.writes, tool.name
     assert (served.contents(), served.files()) == before
@@ -217,8 +232,8 @@ async def test_a_subscription_reports_only_readable_changes(served, name, era):
     async with client.subscribed(uris, era) as events:
         await admin.add("bees.md", collection=COLLECTION)
         await admin.add(collection="brand new")
-        await admin.add(collection=OWN)
+        await admin.add(collection=OTHER_COLLECTION)
         notice = await events.next()
-        assert notice["params"]["uri"] == f"mddb-search://{OWN}"
-        await admin.add(collection=OWN)
+        assert notice["params"]["uri"] == f"mddb-search://{OTHER_COLLECTION}"
+        await admin.add(collection=OTHER_COLLECTION)
         assert await events.next() == notice

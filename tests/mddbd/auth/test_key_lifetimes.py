@@ -4,8 +4,7 @@ import time
 
 import pytest
 
-from tests.support.http import CLOSED, new_user, signed_in
-from tests.support.samples import PASSWORD
+from tests.support.accounts import AUTH, PASSWORD, log_in, register
 
 TOMORROW = int(time.time()) + 24 * 3600
 
@@ -13,7 +12,7 @@ TOMORROW = int(time.time()) + 24 * 3600
 @pytest.fixture
 async def admin(start):
     await start()  # As a guest, so that the caller's key has to reach the owner.
-    return await signed_in(await start(**CLOSED))
+    return await log_in(await start(**AUTH))
 
 
 async def api_key(user, expires_at=0):
@@ -50,7 +49,7 @@ async def test_a_key_expires_no_later_than_the_api_key_that_created_it(admin):
 
 
 async def test_an_expiring_key_cannot_give_access_that_never_expires(admin):
-    await new_user(admin, "ann")
+    await register(admin, "ann")
     await admin.rest("auth/groups", {"name": "staff"})
     (expiring, _), (permanent, _) = await api_key(admin, TOMORROW), await api_key(admin)
     everything = {"collection": "*", "admin": True}
@@ -72,7 +71,7 @@ async def test_an_expiring_key_cannot_give_access_that_never_expires(admin):
 
 @pytest.mark.parametrize("method_of_deletion", ["by hash", "by secret", "with its user"])
 async def test_deleting_an_api_key_deletes_the_keys_that_it_created(admin, method_of_deletion):
-    ann = await new_user(admin, "ann")
+    ann = await register(admin, "ann")
     await admin.ok("auth/permissions", username="ann", collection="*", admin=True)
     created = await ann.ok("auth/api-key", description="parent")
     child, independent = await create_key(ann.using(created["key"])), await create_key(ann)

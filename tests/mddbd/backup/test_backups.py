@@ -2,7 +2,7 @@ import pytest
 
 from tests.support import wire
 from tests.support.client import restore
-from tests.support.searching import found
+from tests.support.searching import search_keys
 
 FIREFOX = "Mozilla/5.0 (X11; Linux x86_64; rv:140.0) Gecko/20100101 Firefox/140.0"
 
@@ -13,12 +13,15 @@ async def test_backing_up_and_restoring_as_mddb_s_clients_do(either_client, tmp_
     made = (await client.rest("backup", params={"to": "first.db"})).json
     assert made["backup"] == str(tmp_path / "backups" / "first.db")
     await client.add("a.md", "birch")
-    assert await found(client, "birch") == ["a.md"]
+    assert await search_keys(client, "birch") == ["a.md"]
 
     restored = await restore(client, made["backup"])
 
     assert restored["restored"] == made["backup"]
-    assert (await found(client, "amber"), await found(client, "birch")) == (["a.md"], [])
+    assert (await search_keys(client, "amber"), await search_keys(client, "birch")) == (
+        ["a.md"],
+        [],
+    )
     listed = (await client.ok("backups"))["backups"]
     assert {backup["backup"] for backup in listed} == {made["backup"], restored["kept"]}
     changes = (await client.rest("changes", params={"after": "2"})).json
@@ -99,7 +102,7 @@ async def test_a_database_with_a_sequence_gap_is_searched_and_edited(start, tmp_
     await client.add("b.md", "amber amber", expectedRevision=added["revision"])
 
     assert added["revision"] > unsaved["revision"]
-    assert sorted(await found(client, "amber")) == ["a.md", "b.md"]
+    assert sorted(await search_keys(client, "amber")) == ["a.md", "b.md"]
     assert (await client.ok("fts", query="cedar"))["totalMatches"] == 200
 
 
@@ -113,9 +116,9 @@ async def test_the_tool_asks_before_it_restores(start):
         meta = {wire.CAPABILITIES: {"elicitation": {"form": {}}}}
         message = wire.stateless("tools/call", params, meta=meta)
         url = f"{client.mcp_url}/mcp"
-        return (await client.send("POST", url, message, headers=wire.mirrors(message))).json[
-            "result"
-        ]
+        return (
+            await client.send("POST", url, message, headers=wire.mirrored_headers(message))
+        ).json["result"]
 
     asked = await call()
     [(name, question)] = asked["inputRequests"].items()

@@ -5,9 +5,9 @@ import shutil
 import pytest
 
 from storage.fulltext.indexer.disk import DiskIndex
-from tests.support.events import ALL, Receiver
-from tests.support.fulltext import Library, filler, put
-from tests.support.searching import fill, matches
+from tests.support.events import DOCUMENT_EVENTS, WebhookReceiver
+from tests.support.fulltext import IndexedStore, filler, put
+from tests.support.searching import count_matches, fill
 from tests.support.storage import tamper
 
 pytestmark = pytest.mark.sqlite_only("it copies the database's file")
@@ -40,52 +40,56 @@ async def test_a_copy_that_is_copied_back_is_reindexed(start, tmp_path, count):
 
     client = await start()
 
-    assert [await matches(client, word) for word in ("shared", "amber", "birch")] == [1, 0, count]
+    assert [await count_matches(client, word) for word in ("shared", "amber", "birch")] == [
+        1,
+        0,
+        count,
+    ]
 
 
 async def test_an_index_that_read_ahead_of_its_position_is_not_trusted(tmp_path, monkeypatch):
     """Both histories share the index's position, but one of its documents is from the lost one."""
-    async with Library(tmp_path) as library:
-        await library.close_index()
-        await library.commit(put("a", "amber"))
+    async with IndexedStore(tmp_path) as indexed:
+        await indexed.close_index()
+        await indexed.commit(put("a", "amber"))
         copy, rebuild = tmp_path / "copy", DiskIndex._every_document
-        await tamper(library.database, f"VACUUM INTO '{copy}'")
+        await tamper(indexed.database, f"VACUUM INTO '{copy}'")
         await tamper(copy, "PRAGMA journal_mode = WAL")  # Or it would be taken for a backup.
 
         async def after_a_write(index):
-            await library.commit(put("a", "birch"))
+            await indexed.commit(put("a", "birch"))
             async for page in rebuild(index):
                 yield page
 
         with monkeypatch.context() as patch:
             patch.setattr(DiskIndex, "_every_document", after_a_write)
-            shutil.rmtree(library.folder, ignore_errors=True)
-            await library.open_index()
-            assert await library.keys("birch") == ["a"]
-    shutil.copy(copy, library.database)
+            shutil.rmtree(indexed.folder, ignore_errors=True)
+            await indexed.open_index()
+            assert await indexed.keys("birch") == ["a"]
+    shutil.copy(copy, indexed.database)
 
-    async with Library(tmp_path) as library:
-        assert (await library.keys("amber"), await library.keys("birch")) == (["a"], [])
+    async with IndexedStore(tmp_path) as indexed:
+        assert (await indexed.keys("amber"), await indexed.keys("birch")) == (["a"], [])
 
 
 @pytest.mark.parametrize("is_trimmed", [False, True])
 async def test_an_index_of_the_same_history_is_kept(tmp_path, rebuilds, is_trimmed):
-    async with Library(tmp_path) as library:
-        await library.write_to_disk(*filler(1, prefix="first"))
+    async with IndexedStore(tmp_path) as indexed:
+        await indexed.write_to_disk(*filler(1, prefix="first"))
         if is_trimmed:
-            await tamper(library.database, "DELETE FROM changes")
-        await library.reopen_index()
-        await library.wait_for_index()
-        await library.add(a="amber")
-        await library.reopen_index()
-        assert await library.keys("amber") == ["a"]
+            await tamper(indexed.database, "DELETE FROM changes")
+        await indexed.reopen_index()
+        await indexed.wait_for_index()
+        await indexed.add(a="amber")
+        await indexed.reopen_index()
+        assert await indexed.keys("amber") == ["a"]
     assert len(rebuilds) == 1
 
 
 async def test_a_webhook_id_is_not_reused_for_another_event(start, tmp_path, aiohttp_server):
-    receiver = await Receiver(200).serve(aiohttp_server)
+    receiver = await WebhookReceiver(200).serve(aiohttp_server)
     client = await start(outbound_allow_private=True)
-    await client.ok("webhooks", url=receiver.url, events=ALL)
+    await client.ok("webhooks", url=receiver.url, events=DOCUMENT_EVENTS)
     await client.stop()
     shutil.copy(tmp_path / "test.db", tmp_path / "copy.db")
     ids = set()
@@ -108,8 +112,8 @@ async def test_copies_that_restored_different_backups_share_no_index(start, tmp_
     for name, backup, count in (("test.db", "empty.db", 0), ("copy.db", "full.db", 200)):
         client = await start(path=tmp_path / name)
         await client.ok("restore", **{"from": backup})
-        assert await matches(client, "amber") == count
+        assert await count_matches(client, "amber") == count
         await client.stop()
     shutil.copy(tmp_path / "copy.db", tmp_path / "test.db")
 
-    assert await matches(await start(), "amber") == 200
+    assert await count_matches(await start(), "amber") == 200

@@ -15,7 +15,14 @@ from mddbd.operations.registry import OPERATIONS
 from storage.db.file_locks import is_owned
 from storage.errors import Unavailable
 from tests.support.processes import Workspace
-from tests.support.samples import CALLER, REACHABLE, fill, lay_job, lay_session, sample
+from tests.support.samples import (
+    CALLER,
+    REACHABLE,
+    create_sample_job,
+    create_sample_session,
+    fill,
+    sample,
+)
 from tests.support.waiting import eventually
 
 
@@ -149,8 +156,8 @@ async def test_a_write_retried_on_the_next_owner_is_idempotent(tmp_path, operati
     request = operation.request_type.model_validate(sample(operation))
     async with SharedDatabase.open(settings) as database:
         await fill(database)
-        await lay_session(database)
-        await lay_job(database)
+        await create_sample_session(database)
+        await create_sample_job(database)
         result = await database.call(operation, request, caller)
         latest = await add(database, "a")
     async with SharedDatabase.open(settings) as database:

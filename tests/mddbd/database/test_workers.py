@@ -10,8 +10,9 @@ from storage.fulltext.indexer.disk import DiskIndex
 from storage.jobs import Jobs
 from storage.semantic.tables import VectorTables
 from storage.webhooks import Webhooks
-from tests.support.embedding_provider import Provider
-from tests.support.events import ALL, AUTH, Receiver, listed
+from tests.support.accounts import AUTH
+from tests.support.embedding_provider import FakeProvider
+from tests.support.events import DOCUMENT_EVENTS, WebhookReceiver, wait_for_webhook
 from tests.support.jobs import documents, submit, wait_for_job
 from tests.support.semantic import wait_for_vector_stats
 from tests.support.waiting import eventually
@@ -59,10 +60,10 @@ async def test_a_bug_in_a_worker_is_reported_and_its_work_is_done_afterwards(
         is_patched = getattr(*CALLED_BY[worker]) is buggy  # A worker may keep its bound method.
         return bug() if is_patched else original(*arguments)
 
-    receiver = await Receiver(200).serve(aiohttp_server)
-    async with Provider().serving() as provider:
+    receiver = await WebhookReceiver(200).serve(aiohttp_server)
+    async with FakeProvider().serving() as provider:
         client = await start(outbound_allow_private=True)
-        await client.ok("webhooks", url=receiver.url, events=ALL)
+        await client.ok("webhooks", url=receiver.url, events=DOCUMENT_EVENTS)
         await client.stop()
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(*CALLED_BY[worker], buggy)
@@ -80,7 +81,7 @@ async def test_a_bug_in_a_worker_is_reported_and_its_work_is_done_afterwards(
         await wait_for_health(client, lambda health: health["status"] == "healthy")
         assert (await wait_for_job(client, job))["status"] == "completed"
         assert (await receiver.next())["key"] == "0.md"
-        await listed(client, position=1, state="active")
+        await wait_for_webhook(client, position=1, state="active")
         assert (await client.ok("fts", collection="notes", query="amber"))["total"] == 1
         await wait_for_vector_stats(
             client, lambda stats: stats["index_ready"] and not stats["backlog"]

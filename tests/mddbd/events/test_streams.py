@@ -8,7 +8,8 @@ import pytest
 from mddbd.http.auth import OpenRequests
 from mddbd.operations.changes import PAGE
 from storage.changelog import ChangeLog
-from tests.support.events import AUTH, following, grant, new_user, sign_in
+from tests.support.accounts import AUTH, log_in
+from tests.support.events import following, grant, register_with_grant
 from tests.support.storage import tamper
 from tests.support.waiting import eventually
 
@@ -165,8 +166,8 @@ async def test_only_readable_changes_are_streamed_until_the_grant_is_revoked(
     if has_slow_revocation:
         monkeypatch.setattr(OpenRequests, "_revalidate_all", lambda _: asyncio.Future())
     await start(**AUTH)
-    admin = await sign_in(await start(**AUTH))
-    async with following(await new_user(admin, "ann", read=True)) as stream:
+    admin = await log_in(await start(**AUTH))
+    async with following(await register_with_grant(admin, "ann", read=True)) as stream:
         await admin.add(collection="hidden")
         await admin.add()
         event = await stream.next()

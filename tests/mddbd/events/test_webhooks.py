@@ -7,7 +7,14 @@ from collections import Counter
 import pytest
 
 from mddbd.workers.webhooks import MAX_TEXT_BYTES
-from tests.support.events import ALL, AUTH, Receiver, grant, listed, new_user, sign_in
+from tests.support.accounts import AUTH, log_in
+from tests.support.events import (
+    DOCUMENT_EVENTS,
+    WebhookReceiver,
+    grant,
+    register_with_grant,
+    wait_for_webhook,
+)
 
 KEY = b"k" * 32
 SECRET = "whsec_" + base64.b64encode(KEY).decode()
@@ -21,7 +28,7 @@ def save_progress_quickly(monkeypatch):
 
 @pytest.fixture
 def receiver(aiohttp_server):
-    return lambda status=200: Receiver(status).serve(aiohttp_server)
+    return lambda status=200: WebhookReceiver(status).serve(aiohttp_server)
 
 
 @pytest.fixture
@@ -47,30 +54,30 @@ async def test_subscribed_events_are_posted_signed_and_with_their_document(clien
     assert headers["webhook-signature"] == f"v1,{digest}"
     deleted = await hook.next()
     assert (deleted["event"], "document" in deleted) == ("doc.deleted", False)
-    shown = await listed(guest, position=5, state="active", signed=True)
+    shown = await wait_for_webhook(guest, position=5, state="active", signed=True)
     assert SECRET[6:] not in str([webhook, shown, await client.tool("list_webhooks")])
 
 
 @pytest.mark.parametrize("status", [500, 307])
 async def test_a_failure_is_shown_and_retried_and_order_is_kept(client, receiver, status):
     hook = await receiver(status)
-    await client.ok("webhooks", url=hook.url, events=ALL)
+    await client.ok("webhooks", url=hook.url, events=DOCUMENT_EVENTS)
     for key in "abc":
         await client.add(key)
     assert len({(await hook.attempt())["webhook-id"] for _ in range(3)}) == 1
-    await listed(client, state="retrying", lastError=f"the receiver answered {status}")
+    await wait_for_webhook(client, state="retrying", lastError=f"the receiver answered {status}")
     metrics = (await client.send("GET", f"{client.rest_url}/metrics")).body
     assert b"mddb_webhooks_total 1.0\n" in metrics
     assert b"mddb_webhooks_stalled 1.0\n" in metrics
     hook.status = 200
     assert [(await hook.next())["key"] for _ in "abc"] == [*"abc"]
-    await listed(client, state="active", failures=0)
+    await wait_for_webhook(client, state="active", failures=0)
 
 
 async def test_an_event_that_is_always_rejected_becomes_a_gap(client, receiver, monkeypatch):
     monkeypatch.setattr("mddbd.workers.webhooks.MAX_REJECTIONS", 3)
     hook = await receiver(lambda body: 422 if b"poison" in body else 200)
-    await client.ok("webhooks", url=hook.url, events=ALL)
+    await client.ok("webhooks", url=hook.url, events=DOCUMENT_EVENTS)
     for key in ("poison", "poison too", "sound"):
         await client.add(key)
     events = [await hook.next() for _ in range(3)]
@@ -81,7 +88,7 @@ async def test_an_event_that_is_always_rejected_becomes_a_gap(client, receiver, 
     ]
     ids = [(await hook.attempt())["webhook-id"] for _ in range(9)]
     assert list(Counter(ids).values()) == [3, 1, 3, 1, 1]
-    assert "position 2 is skipped" in (await listed(client, position=3))["lastError"]
+    assert "position 2 is skipped" in (await wait_for_webhook(client, position=3))["lastError"]
 
 
 @pytest.mark.parametrize(
@@ -90,7 +97,7 @@ async def test_an_event_that_is_always_rejected_becomes_a_gap(client, receiver, 
 async def test_a_broken_receiver_loses_no_event(client, receiver, monkeypatch, status):
     monkeypatch.setattr("mddbd.workers.webhooks.MAX_REJECTIONS", 2)
     hook = await receiver(status)
-    await client.ok("webhooks", url=hook.url, events=ALL)
+    await client.ok("webhooks", url=hook.url, events=DOCUMENT_EVENTS)
     await client.add()
     for _ in range(4):
         await hook.attempt()
@@ -100,7 +107,7 @@ async def test_a_broken_receiver_loses_no_event(client, receiver, monkeypatch, s
 
 async def test_a_text_too_large_for_the_receiver_is_left_out(client, receiver):
     hook = await receiver(lambda body: 413 if len(body) > 2000 else 200)
-    await client.ok("webhooks", url=hook.url, events=ALL)
+    await client.ok("webhooks", url=hook.url, events=DOCUMENT_EVENTS)
     await client.add("long.md", "x" * 2000)
     await client.add("short.md", "x")
     long, short = await hook.next(), await hook.next()
@@ -112,7 +119,7 @@ async def test_a_receiver_that_hangs_delays_no_other(start, receiver):
     client = await start(**SETTINGS, webhook_timeout="1h")
     stuck, healthy = await receiver(None), await receiver()
     for hook in (stuck, healthy):
-        await client.ok("webhooks", url=hook.url, events=ALL)
+        await client.ok("webhooks", url=hook.url, events=DOCUMENT_EVENTS)
     await client.add("a")
     await stuck.attempt()
     await client.add("b")
@@ -121,9 +128,9 @@ async def test_a_receiver_that_hangs_delays_no_other(start, receiver):
 
 async def test_a_receiver_that_hangs_times_out(start, receiver):
     client = await start(**SETTINGS, webhook_timeout=0.05)
-    await client.ok("webhooks", url=(await receiver(None)).url, events=ALL)
+    await client.ok("webhooks", url=(await receiver(None)).url, events=DOCUMENT_EVENTS)
     await client.add()
-    await listed(client, lastError="the receiver did not answer within 0.05 s")
+    await wait_for_webhook(client, lastError="the receiver did not answer within 0.05 s")
 
 
 async def test_a_restore_is_a_gap_and_replays_nothing(client, receiver):
@@ -155,66 +162,72 @@ async def test_a_late_event_has_its_own_revision_unless_that_is_erased_or_huge(c
 
 async def test_a_deleted_webhook_receives_no_more_events(client, receiver):
     gone, kept = await receiver(), await receiver()
-    webhook = await client.tool("register_webhook", url=gone.url, events=ALL)
-    await client.ok("webhooks", url=kept.url, events=ALL)
+    webhook = await client.tool("register_webhook", url=gone.url, events=DOCUMENT_EVENTS)
+    await client.ok("webhooks", url=kept.url, events=DOCUMENT_EVENTS)
     assert await client.tool("delete_webhook", id=webhook["id"]) == {
         "status": "deleted",
         "id": webhook["id"],
     }
     await client.add()
-    await listed(client, position=1)
+    await wait_for_webhook(client, position=1)
     assert gone.attempts.empty()
     assert (await client.ok("webhooks/delete", id=webhook["id"]))["warnings"]
 
 
 async def test_nothing_is_sent_without_the_grant_or_the_user(start, receiver):
-    admin, hook = await sign_in(await start(**AUTH, **SETTINGS)), await receiver()
-    ann, bob = [await new_user(admin, name, read=True, write=True) for name in ("ann", "bob")]
+    admin, hook = await log_in(await start(**AUTH, **SETTINGS)), await receiver()
+    ann, bob = [
+        await register_with_grant(admin, name, read=True, write=True) for name in ("ann", "bob")
+    ]
     await grant(admin, "ann", "*", write=True)
-    assert (await ann.rest("webhooks", {"url": hook.url, "events": ALL})).status == 403
-    webhook = await ann.ok("webhooks", url=hook.url, events=ALL, collection="notes")
+    assert (await ann.rest("webhooks", {"url": hook.url, "events": DOCUMENT_EVENTS})).status == 403
+    webhook = await ann.ok("webhooks", url=hook.url, events=DOCUMENT_EVENTS, collection="notes")
     assert await bob.ok("webhooks") == []
     assert (await bob.ok("webhooks/delete", id=webhook["id"]))["warnings"]
 
     await grant(admin, "ann", read=False)
     await admin.add("held.md")
-    assert "no longer has read access" in (await listed(ann, state="suspended"))["lastError"]
+    assert (
+        "no longer has read access" in (await wait_for_webhook(ann, state="suspended"))["lastError"]
+    )
     assert hook.attempts.empty()
     await admin.ok("auth/password", username="ann", password="battery staple")
     await grant(admin, "ann", read=True)
     assert (await hook.next())["key"] == "held.md"
-    await listed(admin, state="active")
+    await wait_for_webhook(admin, state="active")
 
     assert (await admin.rest("auth/users/ann", method="DELETE")).status == 200
     await admin.add("never.md")
-    await listed(admin, state="suspended")
-    assert hook.taken.empty()
+    await wait_for_webhook(admin, state="suspended")
+    assert hook.accepted.empty()
 
 
 async def test_the_webhook_of_an_api_key_does_not_outlive_it(start, receiver):
-    admin, hook = await sign_in(await start(**AUTH, **SETTINGS)), await receiver()
-    ann = await new_user(admin, "ann", read=True, write=True)
+    admin, hook = await log_in(await start(**AUTH, **SETTINGS)), await receiver()
+    ann = await register_with_grant(admin, "ann", read=True, write=True)
     key = await ann.ok("auth/api-key", description="script")
-    await ann.using(key["key"]).ok("webhooks", url=hook.url, events=ALL, collection="notes")
+    await ann.using(key["key"]).ok(
+        "webhooks", url=hook.url, events=DOCUMENT_EVENTS, collection="notes"
+    )
     await admin.add("told.md")
     assert (await hook.next())["key"] == "told.md"
-    await listed(ann, createdBy="ann")
+    await wait_for_webhook(ann, createdBy="ann")
     await ann.rest(f"auth/api-keys/{key['keyHash']}", method="DELETE")
     await admin.add("never.md")
-    await listed(admin, state="suspended")
-    assert hook.taken.empty()
+    await wait_for_webhook(admin, state="suspended")
+    assert hook.accepted.empty()
 
 
 async def test_the_webhook_of_an_mcp_key_is_suspended_when_the_key_is_disabled(start, receiver):
-    admin, hook = await sign_in(await start(**AUTH, **SETTINGS)), await receiver()
+    admin, hook = await log_in(await start(**AUTH, **SETTINGS)), await receiver()
     key = (await admin.rest("mcp/keys", {"name": "bot", "collections": ["notes"]})).json["key"]
-    await admin.using(key).ok("webhooks", url=hook.url, events=ALL, collection="notes")
+    await admin.using(key).ok("webhooks", url=hook.url, events=DOCUMENT_EVENTS, collection="notes")
     await admin.add("told.md")
     assert (await hook.next())["key"] == "told.md"
     await admin.ok("mcp/keys/disable", key=key)
     await admin.add("never.md")
-    await listed(admin, state="suspended", createdBy="key:bot")
-    assert hook.taken.empty()
+    await wait_for_webhook(admin, state="suspended", createdBy="key:bot")
+    assert hook.accepted.empty()
 
 
 @pytest.mark.parametrize(
@@ -234,7 +247,9 @@ async def test_the_webhook_of_an_mcp_key_is_suspended_when_the_key_is_disabled(s
 )
 async def test_an_undeliverable_webhook_is_refused(start, fields, status, named):
     client = await start(webhook_delivery=False)
-    response = await client.rest("webhooks", {"url": "http://a.invalid/", "events": ALL} | fields)
+    response = await client.rest(
+        "webhooks", {"url": "http://a.invalid/", "events": DOCUMENT_EVENTS} | fields
+    )
     assert (response.status, named in response.json["error"]) == (status, True)
     assert b"hunter2" not in response.body
 

@@ -8,14 +8,15 @@ from storage.fulltext.indexer.indexer import TextIndexer
 from storage.fulltext.types import IndexStatus
 from storage.store import Store
 from tests.support import wire
-from tests.support.http import CLOSED, new_user, scrape, signed_in
+from tests.support.accounts import AUTH, log_in, register
+from tests.support.http import scrape
 from tests.support.storage import tamper
 
 
 async def call(client, method, params=None, meta=None):
     message = wire.stateless(method, params, meta=meta)
     url = f"{client.mcp_url}/mcp"
-    return await client.send("POST", url, message, headers=wire.mirrors(message))
+    return await client.send("POST", url, message, headers=wire.mirrored_headers(message))
 
 
 async def test_requests_and_the_database_are_measured(either_client):
@@ -46,7 +47,7 @@ async def test_mcp_calls_are_counted_by_revision_method_and_tool(client):
 
 
 async def test_no_metric_label_takes_client_input(start):
-    admin = await signed_in(await start(**CLOSED))
+    admin = await log_in(await start(**AUTH))
     await admin.rest("invented")
     await admin.rest("auth/groups/invented")
     await admin.rest("stats", method="PROPFIND")
@@ -59,10 +60,10 @@ async def test_no_metric_label_takes_client_input(start):
 
 
 async def test_public_metrics_name_no_collection(start):
-    admin = await signed_in(await start(**CLOSED))
+    admin = await log_in(await start(**AUTH))
     await admin.add(collection="hidden")
     assert ("mddb_documents_total", "hidden") in await scrape(admin)
-    samples = await scrape(await start(**CLOSED, metrics_public=True))
+    samples = await scrape(await start(**AUTH, metrics_public=True))
     assert "hidden" not in str(samples)
     assert samples["mddb_database_up",] == 1
 
@@ -74,7 +75,7 @@ async def test_metrics_can_be_off(start):
 
 
 async def test_an_operator_sees_who_still_uses_the_handshake(start):
-    admin = await signed_in(await start(**CLOSED))
+    admin = await log_in(await start(**AUTH))
     url = f"{admin.mcp_url}/mcp"
     opened = await admin.send("POST", url, wire.initialize("2025-06-18"))
     session = {"Mcp-Session-Id": opened.headers["Mcp-Session-Id"]}
@@ -98,13 +99,13 @@ def test_only_the_latest_clients_are_kept():
 
 
 async def test_endpoints_are_those_available_to_the_caller(start):
-    admin = await signed_in(await start(**CLOSED))
+    admin = await log_in(await start(**AUTH))
     everything = await admin.ok("endpoints")
     needs_auth = {route["path"]: route["requiresAuth"] for route in everything["http"]}
     assert (needs_auth["/v1/add"], needs_auth["/health"]) == (True, False)
     listed = (await admin.rpc("tools/list"))["result"]["tools"]
     assert [tool["name"] for tool in everything["mcp"]] == [tool["name"] for tool in listed]
-    few = await (await new_user(admin, "other")).ok("endpoints")
+    few = await (await register(admin, "other")).ok("endpoints")
     assert "add_document" not in [tool["name"] for tool in few["mcp"]]
 
 

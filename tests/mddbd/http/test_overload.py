@@ -49,7 +49,7 @@ async def test_the_limits_of_mcp_itself_say_when_to_retry(start):
     listen = wire.stateless("subscriptions/listen", {"notifications": {}})
     await client.send("POST", url, wire.initialize())
     async with client.subscribed([]):
-        for message, headers in ((wire.initialize(), {}), (listen, wire.mirrors(listen))):
+        for message, headers in ((wire.initialize(), {}), (listen, wire.mirrored_headers(listen))):
             refused = await client.send("POST", url, message, headers=headers)
             assert (refused.status, refused.headers["Retry-After"]) == (503, "1")
 
@@ -71,7 +71,7 @@ async def test_streams_of_every_kind_share_half_of_the_connections(start):
     )
     openers = [
         lambda: client.session.get(mcp, headers={"Mcp-Session-Id": session}),
-        lambda: client.session.post(mcp, json=listen, headers=wire.mirrors(listen)),
+        lambda: client.session.post(mcp, json=listen, headers=wire.mirrored_headers(listen)),
         lambda: client.session.get(f"{client.mcp_url}/sse"),
         lambda: client.session.get(f"{client.mcp_url}/events"),
         lambda: client.session.get(events),

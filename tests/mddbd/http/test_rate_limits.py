@@ -4,7 +4,7 @@ import pytest
 
 from storage.auth.rate_limit import FixedWindowCounter, client_network
 from tests.support import wire
-from tests.support.http import CLOSED, new_user, signed_in
+from tests.support.accounts import AUTH, log_in, register
 
 
 def limited(prefix, requests, burst=0, by="ip"):
@@ -41,16 +41,16 @@ async def test_rest_counts_down_and_then_refuses_whatever_a_header_claims(start)
 @pytest.mark.parametrize("by", ["ip", "user"])
 @pytest.mark.parametrize("path", ["v1/stats", "metrics", "nowhere"])
 async def test_invalid_credentials_count_against_their_address(start, by, path):
-    client = await start(**CLOSED, **limited("rate_limit", 2, by=by))
+    client = await start(**AUTH, **limited("rate_limit", 2, by=by))
     url = f"{client.rest_url}/{path}"
     statuses = [(await client.using(f"guess{n}").send("GET", url)).status for n in range(3)]
     assert statuses == [401, 401, 429]
 
 
 async def test_each_user_has_a_quota_that_nobody_else_can_spend(start):
-    client = await start(**CLOSED, **limited("rate_limit", 3, by="user"))
-    admin = await signed_in(client)
-    other = await new_user(admin, "other")
+    client = await start(**AUTH, **limited("rate_limit", 3, by="user"))
+    admin = await log_in(client)
+    other = await register(admin, "other")
     assert [(await client.rest("stats")).status for _ in range(2)] == [401, 429]
     assert [(await admin.rest("stats")).status for _ in range(3)] == [200, 200, 429]
     assert (await other.rest("stats")).status == 200

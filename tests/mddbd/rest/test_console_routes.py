@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.samples import PASSWORD
+from tests.support.accounts import PASSWORD
 
 
 async def test_the_files_need_no_credential_and_are_cached_by_etag(start):

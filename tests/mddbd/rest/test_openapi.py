@@ -10,10 +10,10 @@ from mddbd.rest.route import JSON, Route
 from mddbd.rest.routes import ROUTES
 from tests.support.access_databases import (
     SETTINGS,
-    each_route,
-    laid,
+    copy_database,
+    for_every_route,
 )
-from tests.support.samples import lay_backup, sample, send
+from tests.support.samples import create_sample_backup, sample, send
 
 
 @pytest.fixture(scope="module")
@@ -67,13 +67,13 @@ def test_fields_have_their_names_and_locations(full_api):
     assert full_api["security"] == [{"bearer": []}, {"key": []}]
 
 
-@each_route
+@for_every_route
 async def test_a_routes_request_and_response_match_their_schemas(
-    route, full_api, worlds, start, tmp_path
+    route, full_api, access_databases, start, tmp_path
 ):
-    client = await start(path=await laid(worlds.full, tmp_path), **SETTINGS)
-    lay_backup(worlds.full, tmp_path)
-    admin, sent = client.using(worlds.keys["admin"]), []
+    client = await start(path=await copy_database(access_databases.full, tmp_path), **SETTINGS)
+    create_sample_backup(access_databases.full, tmp_path)
+    admin, sent = client.using(access_databases.keys["admin"]), []
     real_send = admin.send
 
     async def recording(method, url, body=None, **options):
@@ -81,7 +81,7 @@ async def test_a_routes_request_and_response_match_their_schemas(
         return await real_send(method, url, body, **options)
 
     admin.send = recording
-    response = await send(admin, route, sample(route.operation, worlds.own_values))
+    response = await send(admin, route, sample(route.operation, access_databases.own_values))
     described = full_api["paths"][route.path][route.method.lower()]
     if request_content := described.get("requestBody", {}).get("content", {}).get(JSON):
         validate(sent[-1], request_content["schema"], full_api)

@@ -4,7 +4,7 @@ import unicodedata
 
 import pytest
 
-from tests.support.semantic import add_all, keys, settled
+from tests.support.semantic import add_all, embed_backlog, keys
 
 TEXTS = {
     "rust": "rust on a car",
@@ -49,7 +49,7 @@ async def test_memory_recall(client, strategy):
     session = (await client.tool("memory_start_session", user_id="ann"))["sessionId"]
     for text in ("rust is fast", "rust beats java"):
         await client.tool("memory_add_message", session_id=session, role="user", content=text)
-    await settled(client, "memory_messages")
+    await embed_backlog(client, "memory_messages")
     found = await client.tool("memory_recall", query="rust -java", strategy=strategy)
     assert [hit["content"] for hit in found["results"]] == ["rust is fast"]
     assert "-java excluded" in found["warnings"][0]

@@ -12,7 +12,13 @@ from storage.semantic.tables import EmbeddingConfig
 from storage.store import Store, StoreOptions
 from tests.support.embedding_provider import CRASH, POISON
 from tests.support.samples import call
-from tests.support.semantic import add_all, keys, near, settled, wait_for_vector_stats
+from tests.support.semantic import (
+    add_all,
+    embed_backlog,
+    keys,
+    vector_search,
+    wait_for_vector_stats,
+)
 from tests.support.storage import query, tamper
 from tests.support.waiting import eventually
 
@@ -25,14 +31,14 @@ async def test_only_the_chunks_that_changed_go_to_the_model(client, provider):
     await add_all(client, {"a.md": SECTIONS})
     provider.requests.clear()
     await client.add("a.md", SECTIONS.replace("Text 1.", "A boat.\n\nTwo more lines."))
-    await settled(client)
+    await embed_backlog(client)
     await client.ok("update", **NOTES, key="a.md", meta={"new": "meta"})
     await client.ok("move", **NOTES, key="a.md", newKey="b.md")
     await client.ok("delete", **NOTES, key="b.md")
     await client.ok("revisions/restore", **NOTES, key="b.md")
-    await settled(client)
+    await embed_backlog(client)
     assert provider.texts == ["Page > Part 1\n\nA boat.\n\nTwo more lines."]
-    [hit] = await near(client, "text 4")
+    [hit] = await vector_search(client, "text 4")
     assert (hit["document"]["key"], hit["startLine"], hit["heading"]) == ("b.md", 21, "Part 4")
 
 
@@ -52,13 +58,16 @@ async def test_a_stale_vector_never_returns_old_text(client, provider):
 
     await client.add("a", "plane")  # While the model still has the boat.
     provider.gate.set()
-    await settled(client)
-    assert [hit["chunkText"] for hit in await near(client, "boat plane")] == ["plane", "tax"]
+    await embed_backlog(client)
+    assert [hit["chunkText"] for hit in await vector_search(client, "boat plane")] == [
+        "plane",
+        "tax",
+    ]
 
 
 async def test_a_search_waits_for_what_has_just_been_written(client):
     await client.add("a", "car")
-    assert keys(await near(client, "automobile")) == ["a"]
+    assert keys(await vector_search(client, "automobile")) == ["a"]
 
 
 async def test_an_expired_document_is_not_found_and_does_not_count_towards_the_limit(
@@ -66,24 +75,24 @@ async def test_an_expired_document_is_not_found_and_does_not_count_towards_the_l
 ):
     await add_all(client, {"a": "car", "b": "car and tax"})
     await tamper(tmp_path / "test.db", "UPDATE documents SET expires_at = 1 WHERE key = 'a'")
-    assert keys(await near(client, "car", topK=1)) == ["b"]
+    assert keys(await vector_search(client, "car", topK=1)) == ["b"]
 
 
 async def test_a_search_learns_of_each_new_expiry_and_sees_it_pass(clock, client):
     await add_all(client, {"a": "car", "b": "car and tax", "c": "car, tax and law"})
     for key in "ab":
-        assert keys(await near(client, "car", topK=1)) == [key]
+        assert keys(await vector_search(client, "car", topK=1)) == [key]
         await client.ok("set-ttl", **NOTES, key=key, ttl=10)
         clock[0] += 10
-        assert keys(await near(client, "car", topK=1)) == [key]
+        assert keys(await vector_search(client, "car", topK=1)) == [key]
         clock[0] += 1
-    assert keys(await near(client, "car", topK=1)) == ["c"]
+    assert keys(await vector_search(client, "car", topK=1)) == ["c"]
 
 
 async def test_a_large_document_delays_no_other_and_resumes_after_a_restart(provider, tmp_path):
     settings = Settings(path=tmp_path / "a.db", **provider.settings())
     large = LARGE + "sea " * 5  # The provider confuses some of the parts' numbers.
-    provider.patience = 2
+    provider.requests_before_pause = 2
     async with SharedDatabase.open(settings) as database:
         await call(database, "add_document", **NOTES, key="large", content_md=large)
         await eventually(provider.held)
@@ -103,7 +112,7 @@ async def test_a_large_document_delays_no_other_and_resumes_after_a_restart(prov
 
 @pytest.mark.parametrize("batches_before", [0, 3])
 async def test_embedding_a_large_text_stops_when_it_is_replaced(client, provider, batches_before):
-    provider.patience = batches_before
+    provider.requests_before_pause = batches_before
     await client.add("a", LARGE)
     await eventually(provider.held)
     held, provider.gate = provider.gate, asyncio.Event()
@@ -111,7 +120,7 @@ async def test_embedding_a_large_text_stops_when_it_is_replaced(client, provider
     await add_all(client, {"a": "car"})
     held.set()
     await add_all(client, {"next in its lane": "w " * 40_000}, "other")
-    assert [hit["chunkText"] for hit in await near(client, "car", **NOTES)] == ["car"]
+    assert [hit["chunkText"] for hit in await vector_search(client, "car", **NOTES)] == ["car"]
     assert sum("Part" in text for text in provider.texts) == min(400, 128 * (batches_before + 1))
 
 
@@ -125,8 +134,8 @@ async def test_vectors_of_different_models_never_mix(client, provider):
     assert (found["model"], found["results"]) == ("voyage-4-lite", [])
     assert found["warnings"][0].startswith("2 documents are not embedded")
     provider.gate.set()
-    await settled(client)
-    assert keys(await near(client, "car")) == ["a", "b"]
+    await embed_backlog(client)
+    assert keys(await vector_search(client, "car")) == ["a", "b"]
     assert len(provider.requests[-2]["input"]) == 2
 
 
@@ -179,7 +188,7 @@ async def test_a_document_that_is_refused_is_named_and_holds_up_no_other(client,
     stats = (await client.ok("vector-stats"))["collections"]["notes"]
     assert list(stats.values()) == [11, 9, 2, 8]
     await client.add("4", "repaired")
-    assert (await settled(client))["failed"] == 1
+    assert (await embed_backlog(client))["failed"] == 1
 
 
 async def test_a_document_that_crashes_the_provider_holds_up_no_other(
@@ -202,7 +211,7 @@ async def test_a_provider_that_refuses_everything_blames_no_document(client, pro
 
 async def test_a_forced_reindex_asks_again_while_searches_go_on(client, provider):
     await add_all(client, {"a": "car", "b": "boat"})
-    assert [(await settled(client))[name] for name in ("embedded", "skipped")] == [0, 2]
+    assert [(await embed_backlog(client))[name] for name in ("embedded", "skipped")] == [0, 2]
     provider.gate.clear()
     forcing = asyncio.create_task(client.ok("vector-reindex", **NOTES, force=True))
     await eventually(provider.held)
@@ -210,7 +219,7 @@ async def test_a_forced_reindex_asks_again_while_searches_go_on(client, provider
     assert (keys(found["results"]), found.get("warnings")) == (["a", "b"], None)
     provider.gate.set()
     assert [(await forcing)[name] for name in ("embedded", "skipped", "totalChunks")] == [2, 0, 2]
-    assert keys(await near(client, "car", retrievalMode="chunk")) == ["a", "b"]
+    assert keys(await vector_search(client, "car", retrievalMode="chunk")) == ["a", "b"]
 
 
 async def test_a_restore_brings_its_vectors(client, provider):
@@ -219,7 +228,7 @@ async def test_a_restore_brings_its_vectors(client, provider):
     await add_all(client, {"a": "boat", "b": "plane"})
     provider.requests.clear()
     await client.ok("restore", **{"from": backup})
-    assert [hit["chunkText"] for hit in await near(client, "boat")] == ["car"]
+    assert [hit["chunkText"] for hit in await vector_search(client, "boat")] == ["car"]
     assert provider.texts == ["boat"]
 
 
@@ -230,10 +239,10 @@ async def test_an_embedding_in_flight_does_not_undo_a_restore(client, provider):
     await client.add("a", "boat")
     await eventually(provider.held)
     await client.ok("restore", **{"from": backup})
-    assert keys(await near(client, "car")) == ["a"]
+    assert keys(await vector_search(client, "car")) == ["a"]
     provider.gate.set()
     await add_all(client, {"next in its lane": "plane"}, "other")
-    assert [hit["chunkText"] for hit in await near(client, "car", **NOTES)] == ["car"]
+    assert [hit["chunkText"] for hit in await vector_search(client, "car", **NOTES)] == ["car"]
 
 
 @pytest.mark.parametrize("is_in_flight", [False, True])

@@ -9,8 +9,8 @@ from config.sources import load
 from mddbd.embedding.providers import spec_of
 from storage.errors import Invalid
 from storage.semantic.types import ModelSpec
-from tests.support.embedding_provider import vector_of
-from tests.support.semantic import add_all, keys, near, settled
+from tests.support.embedding_provider import embed_text
+from tests.support.semantic import add_all, embed_backlog, keys, vector_search
 
 GEMMA = ("title: none | text: ", "task: search result | query: ")
 QWEN = (
@@ -33,7 +33,7 @@ async def test_a_known_model_gets_its_prefixes_and_whole_chunks(
     client = await start(**provider.settings(name), embedding_model=model)
     text = " ".join(["car"] * 350)
     await add_all(client, {"a": text})
-    await near(client, "boat")
+    await vector_search(client, "boat")
     assert provider.texts == [f"{prefixes[0]}a\n\n{text}", f"{prefixes[1]}boat"]
 
 
@@ -42,7 +42,7 @@ async def test_only_another_document_prefix_embeds_again(provider, start):
         provider.requests.clear()
         client = await start(**provider.settings("openai"), **prefixes)
         await add_all(client, {"a": "car"})
-        assert keys(await near(client, "car")) == ["a"]
+        assert keys(await vector_search(client, "car")) == ["a"]
         await client.stop()
         return provider.texts
 
@@ -56,8 +56,8 @@ async def test_a_stored_config_has_prefixes(provider, start):
     await client.add("a", "car")
     config = {"id": "c", "provider": "ollama", "apiUrl": provider.url, "isDefault": True}
     await client.rest("embedding-configs", config | {"queryPrefix": "q\n", "documentPrefix": ""})
-    await settled(client)
-    await near(client, "boat")
+    await embed_backlog(client)
+    await vector_search(client, "boat")
     assert provider.texts == ["a\n\ncar", "q\nboat"]
     stored = await client.ok("embedding-configs/c")
     assert (stored["queryPrefix"], stored["documentPrefix"]) == ("q\n", "")
@@ -115,18 +115,21 @@ async def test_a_prefix_too_long_for_the_token_limit_stops_start_up(provider, st
 )
 async def test_an_index_may_be_omitted_as_gemini_does(provider, start, items):
     client = await start(**provider.settings("openai"))
-    data = [{"embedding": vector_of(word), **index} for word, index in items]
+    data = [{"embedding": embed_text(word), **index} for word, index in items]
     provider.answers = [web.HTTPOk(text=json.dumps({"data": data}))]
     await add_all(client, {"a": "# One\n\ncar\n\n# Two\n\nboat"})
     assert provider.requests == []
-    assert [(await near(client, word))[0]["heading"] for word in ("car", "boat")] == ["One", "Two"]
+    assert [(await vector_search(client, word))[0]["heading"] for word in ("car", "boat")] == [
+        "One",
+        "Two",
+    ]
 
 
 @pytest.mark.needs_extra("embeddings")
 async def test_the_local_model_gets_prefixes(start):
     client = await start(embedding_provider="local", embedding_query_prefix="sailing boat: ")
     await add_all(client, {"a": "A car on the road.", "b": "A sailing boat."})
-    assert keys(await near(client, "car"))[0] == "b"
+    assert keys(await vector_search(client, "car"))[0] == "b"
 
 
 @pytest.mark.parametrize("max_tokens", [128, 256])
@@ -138,5 +141,5 @@ async def test_a_built_in_prefix_works_under_a_low_limit(provider, start, max_to
     )
     await add_all(client, {"a": "car"})
     for query in ("car", "car " * 100):
-        assert keys(await near(client, query)) == ["a"]
+        assert keys(await vector_search(client, query)) == ["a"]
         assert provider.texts[-1].startswith(f"{QWEN}car")

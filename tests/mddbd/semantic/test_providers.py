@@ -4,8 +4,14 @@ from aiohttp import web
 from mddbd.embedding import providers, remote
 from mddbd.embedding.providers import APIS
 from storage.errors import Invalid
-from tests.support.embedding_provider import Provider
-from tests.support.semantic import add_all, keys, near, settled, wait_for_vector_stats
+from tests.support.embedding_provider import FakeProvider
+from tests.support.semantic import (
+    add_all,
+    embed_backlog,
+    keys,
+    vector_search,
+    wait_for_vector_stats,
+)
 
 each_api = pytest.mark.parametrize("name", APIS)
 KEY = "sk-secret"
@@ -19,7 +25,7 @@ async def test_many_and_long_documents_keep_within_the_provider_limits(name, pro
     long = " ".join(f"蜂{n}" for n in range(17_000))
     done = await add_all(client, {str(n): f"w{n}" for n in range(300)} | {"l": long, "c": "a car"})
     assert done["errors"] == []
-    assert keys(await near(client, "c automobile"))[0] == "c"
+    assert keys(await vector_search(client, "c automobile"))[0] == "c"
     assert {request["model"] for request in provider.requests} == {APIS[name].model}
 
 
@@ -35,7 +41,7 @@ async def test_many_and_long_documents_keep_within_the_provider_limits(name, pro
 async def test_the_provider_is_told_the_input_type(name, field, values, provider, start):
     client = await start(**provider.settings(name))
     await add_all(client, {"a": "car"})
-    await near(client, "boat")
+    await vector_search(client, "boat")
     assert [request[field] for request in provider.requests] == values
 
 
@@ -58,7 +64,7 @@ async def test_a_transient_failure_is_retried(name, provider, start):
     provider.answers = [web.HTTPTooManyRequests(headers={"Retry-After": "0"})]
     assert (await add_all(client, {"a": "car"}))["totalChunks"] == 1
     provider.answers = [web.HTTPServiceUnavailable()]
-    assert keys(await near(client, "car")) == ["a"]
+    assert keys(await vector_search(client, "car")) == ["a"]
 
 
 async def test_a_long_retry_after_is_passed_on_and_not_waited_for(client, provider):
@@ -69,7 +75,7 @@ async def test_a_long_retry_after_is_passed_on_and_not_waited_for(client, provid
 
 async def sizes_of_batches(client, provider, attempts):
     """Return the request sizes for 40 texts of 100 bytes, under a limit of 1,200 per minute."""
-    provider.allowance = 1200
+    provider.tokens_per_minute = 1200
     await client.add("a", "".join(f"# {n:02}\n\n{'x' * 90}\n\n" for n in range(40)))
     for _ in range(attempts):
         if (await client.rest("vector-reindex", {"collection": "notes"})).status == 200:
@@ -128,7 +134,7 @@ async def test_a_netrc_file_is_ignored(provider, start, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("is_bypassed", [False, True])
 async def test_a_proxy_is_honored(provider, start, monkeypatch, is_bypassed):
-    async with Provider().serving() as proxy:
+    async with FakeProvider().serving() as proxy:
         monkeypatch.setenv("http_proxy", proxy.url)
         monkeypatch.setenv("no_proxy", "127.0.0.1" if is_bypassed else "localhost")
         await add_all(await start(**provider.settings()), {"a": "car"})
@@ -161,7 +167,7 @@ async def test_stored_configs(provider, start):
     assert (await client.ok("vector-stats"))["enabled"] is False
 
     await client.ok("embedding-configs/set-default", id="c")
-    await settled(client)
+    await embed_backlog(client)
     [listed] = (await client.ok("embedding-configs"))["configs"]
     assert listed == created.json | {"isDefault": True} == await client.ok("embedding-configs/c")
     assert (await client.rest("embedding-configs/c", method="DELETE")).status == 400
@@ -170,7 +176,7 @@ async def test_stored_configs(provider, start):
         return (await client.rest("embedding-configs/c", listed | changes, method="PUT")).json
 
     assert (await put(name="Ours"))["hasApiKey"] is True
-    assert keys(await near(client, "automobile")) == ["a"]
+    assert keys(await vector_search(client, "automobile")) == ["a"]
     assert (await put(apiUrl=f"{url}/other", isDefault=False))["hasApiKey"] is False
     assert (await client.ok("vector-stats"))["enabled"] is False
     assert (await client.rest("embedding-configs/c", method="DELETE")).status == 204

@@ -1,14 +1,14 @@
 import pytest
 
-from tests.support.memory import begin, recall, say
+from tests.support.memory import add_message, recall, start_session
 
 
 @pytest.mark.parametrize("strategy", ["hybrid", "semantic"])
 async def test_recall_uses_semantic_search_and_falls_back_to_full_text(client, provider, strategy):
-    ann, bob = await begin(client, "ann"), await begin(client, "bob")
-    assert (await say(client, ann, "My car is red."))["embedded"]
-    await say(client, ann, "I like the sea.")
-    await say(client, bob, "car")
+    ann, bob = await start_session(client, "ann"), await start_session(client, "bob")
+    assert (await add_message(client, ann, "My car is red."))["embedded"]
+    await add_message(client, ann, "I like the sea.")
+    await add_message(client, bob, "car")
     await client.ok("vector-reindex", collection="memory_messages")  # Waits for the backlog.
     own = {"userId": "ann", "strategy": strategy}
     assert await recall(client, "automobile", **own, threshold=0.1) == ["My car is red."]

@@ -4,8 +4,8 @@ import pytest
 
 from storage.semantic.index import VectorIndex
 from tests.support.client import ToolFailed
-from tests.support.embedding_provider import vector_of
-from tests.support.semantic import add_all, keys, near, settled
+from tests.support.embedding_provider import embed_text
+from tests.support.semantic import add_all, embed_backlog, keys, vector_search
 
 TRAVEL = """# Travel
 
@@ -41,17 +41,20 @@ async def test_a_hit_has_its_chunk_with_heading_and_lines(client):
 
 async def test_chunks_windows_and_mmr(client):
     await add_all(client, TEXTS)
-    assert keys(await near(client, "travel", retrievalMode="chunk", topK=3)) == ["travel.md"] * 3
+    assert (
+        keys(await vector_search(client, "travel", retrievalMode="chunk", topK=3))
+        == ["travel.md"] * 3
+    )
     for query, lines in (("automobile", (3, 9)), ("ocean", (3, 13)), ("planes", (7, 13))):
-        [hit] = await near(client, query, retrievalMode="window", topK=1)
+        [hit] = await vector_search(client, query, retrievalMode="window", topK=1)
         assert (hit["startLine"], hit["endLine"]) == lines
         assert hit["chunkText"].splitlines() == TRAVEL.splitlines()[lines[0] - 1 : lines[1]]
 
     twins = {"1": "# x\ncar fuel", "2": "# x\ncar fuel", "3": "# y\ncar wheels turn"}
     await add_all(client, twins, "twins")
     asked = {"collection": "twins", "topK": 2}
-    assert "3" not in keys(await near(client, "car fuel", **asked))
-    assert keys(await near(client, "car fuel", mmr=True, mmrLambda=0.4, **asked))[1] == "3"
+    assert "3" not in keys(await vector_search(client, "car fuel", **asked))
+    assert keys(await vector_search(client, "car fuel", mmr=True, mmrLambda=0.4, **asked))[1] == "3"
 
 
 async def test_filters_apply_before_top_k(client):
@@ -69,16 +72,16 @@ async def test_filters_apply_before_top_k(client):
 )
 async def test_a_threshold_is_on_the_scale_of_the_metric(client, metric, score):
     await add_all(client, {"a": "car fuel road", "b": "tax"})
-    [hit] = await near(client, "car", distanceMetric=metric, threshold=score - 0.01)
+    [hit] = await vector_search(client, "car", distanceMetric=metric, threshold=score - 0.01)
     assert hit["score"] == pytest.approx(score, abs=0.001)
-    assert await near(client, "car", distanceMetric=metric, threshold=score + 0.01) == []
-    [_, far] = await near(client, "car", distanceMetric=metric)
+    assert await vector_search(client, "car", distanceMetric=metric, threshold=score + 0.01) == []
+    [_, far] = await vector_search(client, "car", distanceMetric=metric)
     assert far["score"] == pytest.approx(1 / (1 + 2**0.5) if metric == "euclidean" else 0)
 
 
 async def test_a_query_may_be_a_vector(client):
     await add_all(client, TEXTS)
-    found = await client.ok("vector-search", queryVector=vector_of("doctor"), algorithm="hnsw")
+    found = await client.ok("vector-search", queryVector=embed_text("doctor"), algorithm="hnsw")
     assert (keys(found["results"])[0], found["algorithm"]) == ("health.md", "flat")
     for vector, message in (
         ([1, 2], "has 2 dimensions"),
@@ -91,7 +94,9 @@ async def test_a_query_may_be_a_vector(client):
 
 async def test_the_end_of_a_long_query_counts(client, provider):
     await add_all(client, TEXTS)
-    assert keys(await near(client, "zzz " * 1500 + "\n\nphysician " * 200))[0] == "health.md"
+    assert (
+        keys(await vector_search(client, "zzz " * 1500 + "\n\nphysician " * 200))[0] == "health.md"
+    )
 
 
 @pytest.mark.parametrize("strategy", ["alpha", "rrf"])
@@ -191,7 +196,7 @@ async def test_a_change_of_model_does_not_fail_a_hybrid_search(client, provider,
         config["model"] += "+"
         config["id"] += "+"
         await client.rest("embedding-configs", config)
-        await settled(client)
+        await embed_backlog(client)
         return meanings
 
     monkeypatch.setattr(VectorIndex, "meanings_of", then_change_the_model)
@@ -237,7 +242,7 @@ async def test_duplicates(client):
     text = "# Note\n" + " ".join(f"w{n}" for n in range(30))
     await add_all(client, {"a": text, "b": text, "c": text + " more", "d": "Tax.", "gone": text})
     await client.ok("delete", collection="notes", key="gone")
-    await settled(client)
+    await embed_backlog(client)
     found = await client.ok("find-duplicates", collection="notes", includeContent=True)
     groups = [*found["exactGroups"], *found["similarGroups"]]
     assert [[document["key"] for document in group["documents"]] for group in groups] == [

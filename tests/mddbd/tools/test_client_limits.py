@@ -18,7 +18,7 @@ async def call(client, name, tool, era=wire.STATELESS, /, **arguments):
         message = wire.stateless(
             "tools/call", wire.tool(tool, **arguments), meta={wire.CLIENT_INFO: info}
         )
-        headers = wire.mirrors(message)
+        headers = wire.mirrored_headers(message)
     else:
         opened = await client.send("POST", url, wire.initialize(clientInfo=info))
         headers = {"Mcp-Session-Id": opened.headers["Mcp-Session-Id"]}

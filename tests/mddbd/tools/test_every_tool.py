@@ -52,7 +52,7 @@ class Server:
 
     async def rpc(self, method, params, capabilities=None, headers=None):
         message = wire.stateless(method, params, meta={wire.CAPABILITIES: capabilities or {}})
-        headers = wire.mirrors(message) | (headers or {})
+        headers = wire.mirrored_headers(message) | (headers or {})
         url = f"{self.client.mcp_url}/mcp"
         return (await self.client.send("POST", url, message, headers=headers)).json
 
@@ -68,7 +68,7 @@ class Server:
             await self.perform("add_document", collection=tool.name, key="later.md")
         elif tool.name == "delete_webhook":
             webhook = await self.perform(
-                "register_webhook", **samples.OWN_VALUES["register_webhook"]
+                "register_webhook", **samples.VALUES_BY_OPERATION["register_webhook"]
             )
             own[tool.name] = {"id": webhook.id}
         elif tool.name == "bulk_ingest_submit":
@@ -94,8 +94,8 @@ async def serve(start, tmp_path):
         )
         opening = SharedDatabase.open(Settings(path=path, database_url=url_for(path)))
         database = await stack.enter_async_context(opening)
-        await samples.lay_job(database)
-        await samples.lay_session(database)
+        await samples.create_sample_job(database)
+        await samples.create_sample_session(database)
         return Server(client, database, path)
 
     async with AsyncExitStack() as stack:
@@ -129,7 +129,7 @@ async def test_each_tool_that_erases_permanently_asks_and_no_other_erases(serve)
     for tool in WRITING:
         call = await server.sample_call(tool)
         before = server.count_revisions()
-        result = (await server.rpc("tools/call", call, wire.ASKABLE))["result"]
+        result = (await server.rpc("tools/call", call, wire.INPUT_CAPABILITIES))["result"]
         assert server.count_revisions() >= before, tool.name
         if result["resultType"] == "input_required":
             asking.add(tool.name)
@@ -137,7 +137,7 @@ async def test_each_tool_that_erases_permanently_asks_and_no_other_erases(serve)
             for agrees in (False, True):
                 call["inputResponses"] = {key: wire.accept(confirm=agrees)}
                 assert server.count_revisions() == before, tool.name
-                result = (await server.rpc("tools/call", call, wire.ASKABLE))["result"]
+                result = (await server.rpc("tools/call", call, wire.INPUT_CAPABILITIES))["result"]
                 assert ("isError" in result) != agrees, (tool.name, result)
         assert "structuredContent" in result, (tool.name, result)
 
@@ -169,7 +169,7 @@ async def test_a_config_change_is_confirmed_only_if_it_loses_something(serve):
         ("set_collection_config", {"custom_meta": {"a": "1"}}, "custom_meta"),
     ]:
         call = wire.tool(tool, collection="fresh", **arguments)
-        result = (await server.rpc("tools/call", call, wire.ASKABLE))["result"]
+        result = (await server.rpc("tools/call", call, wire.INPUT_CAPABILITIES))["result"]
         if named:
             [question] = result["inputRequests"].values()
             assert named in question["params"]["message"]
@@ -181,11 +181,11 @@ async def test_a_confirmation_does_not_restore_another_backup_of_the_same_name(s
     server = await serve(mcp_confirm_destructive=True)
     backup = await server.perform("create_backup")
     call = wire.tool("restore_backup", **{"from": backup.name})
-    asked = (await server.rpc("tools/call", call, wire.ASKABLE))["result"]
+    asked = (await server.rpc("tools/call", call, wire.INPUT_CAPABILITIES))["result"]
     os.utime(backup.backup, (86400, 86400))
     call["requestState"] = asked["requestState"]
     call["inputResponses"] = dict.fromkeys(asked["inputRequests"], wire.accept(confirm=True))
-    again = (await server.rpc("tools/call", call, wire.ASKABLE))["result"]
+    again = (await server.rpc("tools/call", call, wire.INPUT_CAPABILITIES))["result"]
     [question] = again["inputRequests"].values()
     assert "1970-01-02" in question["params"]["message"]
 
@@ -196,7 +196,9 @@ async def test_nobody_is_asked_to_confirm_what_would_be_refused(serve):
     server.client = server.client.using(key.key)
     for tool in WRITING:
         if tool.confirm and "collection" in tool.operation.request_type.model_fields:
-            response = await server.rpc("tools/call", await server.sample_call(tool), wire.ASKABLE)
+            response = await server.rpc(
+                "tools/call", await server.sample_call(tool), wire.INPUT_CAPABILITIES
+            )
             assert response["result"]["resultType"] == "complete", tool.name
             assert "has no grant to write" in wire.text_of(response["result"])
 

@@ -11,7 +11,7 @@ from mddbd.operations.base import Caller
 from mddbd.outbound import checked_url
 from storage.errors import Invalid
 from tests.support.client import ToolFailed
-from tests.support.request_generator import Generator
+from tests.support.request_generator import RequestGenerator
 from tests.support.sample_files import WRITTEN_PAGE, docx, pdf
 from tests.support.samples import call
 
@@ -176,8 +176,8 @@ async def test_a_refused_request_fetches_nothing(client, site):
 
 
 def test_generated_requests_have_no_url_to_fetch():
-    generator = Generator(random.Random(1))
-    for text in {generator.fitting({"type": "string"}, "url") for _ in range(2000)}:
+    generator = RequestGenerator(random.Random(1))
+    for text in {generator.generate({"type": "string"}, "url") for _ in range(2000)}:
         with pytest.raises(Invalid):
             checked_url(text)
 

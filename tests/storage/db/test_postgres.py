@@ -8,7 +8,7 @@ import trustme
 
 from storage.db.connect import open_engine
 from storage.errors import Unreachable
-from tests.support.postgres import ask_postgres
+from tests.support.postgres import query_postgres
 from tests.support.waiting import TIMEOUT
 
 
@@ -41,7 +41,7 @@ async def test_leadership_is_lost_with_the_connection_and_regained(postgres):
     async with open_engine(postgres.url()) as engine, asyncio.timeout(TIMEOUT):
         leader = asyncio.create_task(engine.cluster.run_as_leader("test", work))
         assert await steps.get() == "begun"
-        ask_postgres(
+        query_postgres(
             postgres.url(),
             "SELECT pg_terminate_backend(pid) FROM pg_locks WHERE locktype = 'advisory'",
         )

@@ -17,7 +17,7 @@ from storage.db.postgres import connection
 from storage.errors import Unavailable
 from storage.store import Store
 from tests.support.ports import free_port, is_listening
-from tests.support.postgres import ask_postgres, installed_postgres
+from tests.support.postgres import installed_postgres, query_postgres
 from tests.support.postgres_cluster import running_postgres
 from tests.support.storage import at, put
 from tests.support.waiting import eventually_sync
@@ -175,7 +175,7 @@ async def test_a_pooler_that_shares_sessions_is_refused(
         with pytest.raises(Unavailable, match="pooler in transaction mode"):
             await copy(tmp_path / "source.db", url)
     tables = "SELECT 1 FROM pg_tables WHERE schemaname = current_schema()"
-    assert ask_postgres(postgres.url(), tables) == [[]]
+    assert query_postgres(postgres.url(), tables) == [[]]
 
 
 async def test_replicas_work_through_a_pooler_in_session_mode(postgres, tmp_path):
@@ -187,4 +187,4 @@ async def test_replicas_work_through_a_pooler_in_session_mode(postgres, tmp_path
             await put(one, text="amber")
             await two.log.wait_past(0)
             assert (await two.documents.get(at())).body == b"amber"
-    assert ask_postgres(postgres.url(), "SELECT key FROM documents") == [[("a.md",)]]
+    assert query_postgres(postgres.url(), "SELECT key FROM documents") == [[("a.md",)]]

@@ -5,7 +5,7 @@ from storage.errors import Invalid
 from tests.support.folders import (
     EDITOR,
     files_in,
-    folder_of,
+    get_folder,
     opened,
     texts_in,
     wait_for_texts,
@@ -23,7 +23,7 @@ async def test_a_file_that_fails_the_schema_is_skipped_until_it_is_valid(path, t
         await store.collection_configs.set_schema("notes", '{"required": ["owner"]}')
         async with watching(store, root):
             assert list(await texts_in(store)) == ["a.md"]
-            assert 'missing required field "owner"' in folder_of(store).skipped["b.md"]
+            assert 'missing required field "owner"' in get_folder(store).skipped["b.md"]
             with pytest.raises(Invalid, match="owner"):
                 await store.write_one(Update(at(), b"No owner."), EDITOR)
             assert files_in(root) == FILES

@@ -13,9 +13,9 @@ from storage.folders.state import State
 from storage.supervisor import Supervisor
 from tests.support.folders import (
     files_in,
-    folder_of,
+    get_folder,
+    get_revision_number,
     kinds_in,
-    number_of,
     opened,
     texts_in,
     wait_for_texts,
@@ -68,9 +68,9 @@ async def test_a_change_to_one_folder_lists_no_other(path, root, monkeypatch):
         await step(lambda: (root / "x").rename(root / "z"), {"z/y/b.md": "b"} | new)
         await step(lambda: write(root, {"z/.gitignore": "y/"}), new)
         await step((root / "z/.gitignore").unlink, {"z/y/b.md": "b"} | new)
-        assert list(folder_of(store).skipped) == ["z/bad.md"]
+        assert list(get_folder(store).skipped) == ["z/bad.md"]
         await step(lambda: (root / "z").rename(root.with_name("out")), new)
-        assert not folder_of(store).skipped
+        assert not get_folder(store).skipped
         assert None not in scans
 
 
@@ -90,12 +90,14 @@ async def test_a_folder_that_replaces_another_is_watched(path, root, others):
 async def test_a_rename_keeps_the_history(path, root):
     write(root, {"a.md": "a", "x/1.md": "same", "x/2.md": "same", "x/empty.md": ""})
     async with watched(path, root) as store:
-        numbers = [await number_of(store, key) for key in ("a.md", "x/1.md", "x/2.md")]
+        numbers = [await get_revision_number(store, key) for key in ("a.md", "x/1.md", "x/2.md")]
         (root / "x").rename(root / "y")
         await wait_for_texts(store, files_in(root))
     (root / "a.md").rename(root / "b.md")
     async with watched(path) as store:
-        assert [await number_of(store, key) for key in ("b.md", "y/1.md", "y/2.md")] == numbers
+        assert [
+            await get_revision_number(store, key) for key in ("b.md", "y/1.md", "y/2.md")
+        ] == numbers
         assert await kinds_in(store) == ["added"] * 4 + ["moved"] * 4
 
 
@@ -151,7 +153,7 @@ async def test_a_restart_reads_only_what_changed(path, root, monkeypatch):
     monkeypatch.setattr(Tree, "read", lambda tree, key: keys.add(key) or read(tree, key))
     async with watched(path) as store:
         assert await texts_in(store) == {"same.md": "same", "sly.md": "new"}
-        assert list(folder_of(store).skipped) == ["bad.md"]
+        assert list(get_folder(store).skipped) == ["bad.md"]
     assert keys == {"sly.md"}
 
 
@@ -169,7 +171,7 @@ async def test_a_folder_waits_for_a_gitignore_that_it_can_use(path, root):
         assert await texts_in(store) == {"a.md": "a"}
     write(root, {".gitignore": "private.md\n" * 100})
     async with watched(path, max_document_bytes=1000) as store:
-        assert ".gitignore cannot be used" in folder_of(store).notice
+        assert ".gitignore cannot be used" in get_folder(store).notice
         assert await texts_in(store) == {"a.md": "a"}
         write(root, {".gitignore": "private.md", "b.md": "b"})
         await wait_for_texts(store, {"a.md": "a", "b.md": "b"})
@@ -181,7 +183,7 @@ async def test_a_document_says_which_gitignore_keeps_it_stale(path, root):
         assert await texts_in(store) == {"x/y/a.md": "a"}
     write(root, {"x/.gitignore": "private.md\n" * 100})
     async with watched(path, max_document_bytes=1000) as store:
-        assert folder_of(store).state is State.WATCHING
+        assert get_folder(store).state is State.WATCHING
         why = store.folders.why_skipped(DocumentRef("notes", "x/y/a.md", None))
         assert why.startswith("x/.gitignore cannot be used")
 
@@ -195,7 +197,9 @@ async def test_a_link_follows_its_target_only_within_the_folder(path, root):
         for text in "123":
             write(root, {"a.md": text})
             await wait_for_texts(store, {"a.md": text, "inner.md": text})
-        assert folder_of(store).skipped == {"outer.md": "it is a link that leads out of the folder"}
+        assert get_folder(store).skipped == {
+            "outer.md": "it is a link that leads out of the folder"
+        }
 
 
 async def test_a_file_that_cannot_be_read_is_named_and_stops_nothing(path, root):
@@ -205,14 +209,14 @@ async def test_a_file_that_cannot_be_read_is_named_and_stops_nothing(path, root)
         odd = os.fsdecode(b"\xff.md")
         write(root, {odd: "x", "a.md": b"caf\xe9", "b.md": "b"})
         await eventually(
-            lambda: folder_of(store).skipped.keys() == {odd, "a.md", "big.md", "pipe.md"}
+            lambda: get_folder(store).skipped.keys() == {odd, "a.md", "big.md", "pipe.md"}
         )
         await wait_for_texts(store, {"a.md": "good", "b.md": "b"})
         write(root, {"a.md": "café"})
         for name in (odd, "big.md", "pipe.md"):
             (root / name).unlink()
         await wait_for_texts(store, {"a.md": "café", "b.md": "b"})
-        await eventually(lambda: not folder_of(store).skipped)
+        await eventually(lambda: not get_folder(store).skipped)
 
 
 async def test_a_folder_that_cannot_be_listed_keeps_its_documents(path, root, monkeypatch):
@@ -229,7 +233,7 @@ async def test_a_folder_that_cannot_be_listed_keeps_its_documents(path, root, mo
     monkeypatch.setattr(os, "scandir", refusing)
     async with watched(path) as store:
         assert await texts_in(store) == {"a.md": "a", "shut/b.md": "b"}
-        assert folder_of(store).skipped == {"shut": "it cannot be listed: Permission denied"}
+        assert get_folder(store).skipped == {"shut": "it cannot be listed: Permission denied"}
 
 
 async def test_a_document_is_deleted_with_its_file_and_no_text_from_the_api_is_lost(path, root):
@@ -251,7 +255,7 @@ async def test_binding_takes_the_stored_spelling_of_the_language(path, root):
         await put(store, "a.md", "a", lang="pt_BR")
         async with watching(store, root, "pt-br"):
             await store.folders.bind({"notes": root}, "PT-BR")
-            assert (folder_of(store).lang, store.log.head) == ("pt_BR", 1)
+            assert (get_folder(store).lang, store.log.head) == ("pt_BR", 1)
 
 
 async def test_a_watcher_that_crashes_is_reported_and_restarted(path, root, monkeypatch):
@@ -275,7 +279,7 @@ async def test_a_folder_that_vanishes_deletes_nothing(path, root, how, leaves_a_
         root.rename(root.with_name("away")) if how == "rename" else shutil.rmtree(root)
         if leaves_a_mount_point:
             root.mkdir()
-        await eventually(lambda: folder_of(store).state is State.MISSING)
+        await eventually(lambda: get_folder(store).state is State.MISSING)
     async with watched(path, root) as store:
         assert "missing" in store.folders.notice("notes")
         assert await texts_in(store) == files

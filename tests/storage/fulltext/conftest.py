@@ -1,10 +1,10 @@
 import pytest
 
-from tests.support.fulltext import Library
+from tests.support.fulltext import IndexedStore
 
 
 @pytest.fixture
-async def library(tmp_path):
-    async with Library(tmp_path) as library:
-        await library.wait_for_index()
-        yield library
+async def indexed(tmp_path):
+    async with IndexedStore(tmp_path) as indexed:
+        await indexed.wait_for_index()
+        yield indexed

@@ -53,16 +53,16 @@ def random_query(rng, depth=0):
     return f"({left} {kind} {right})", combined
 
 
-async def test_matches_are_the_same(library):
+async def test_matches_are_the_same(indexed):
     rng = random.Random(1)
-    await library.write(*documents(rng, range(LARGE)))
-    await library.write(*documents(rng, range(150, 300)), *(delete(f"n{n}") for n in range(20)))
+    await indexed.write(*documents(rng, range(LARGE)))
+    await indexed.write(*documents(rng, range(150, 300)), *(delete(f"n{n}") for n in range(20)))
 
-    with whoosh_index.open_dir(library.folder).searcher() as searcher:
+    with whoosh_index.open_dir(indexed.folder).searcher() as searcher:
         assert searcher.doc_count() == 280
         for _ in range(60):
             text, query = random_query(rng)
-            result = await library.search(text, mode=Mode.EXPRESSION, **OPTIONS)
+            result = await indexed.search(text, mode=Mode.EXPRESSION, **OPTIONS)
             found = {hit.document.number for hit in result.hits}
             assert found == {hit["number"] for hit in searcher.search(query, limit=None)}, text
 
@@ -92,9 +92,9 @@ PARSED_QUERIES = {
 }
 
 
-async def test_the_query_parser_finds_what_mddbd_finds(library):
-    await library.write_to_disk(put("gone", "deleted backups"), put("plural", "replaced"))
-    await library.write(
+async def test_the_query_parser_finds_what_mddbd_finds(indexed):
+    await indexed.write_to_disk(put("gone", "deleted backups"), put("plural", "replaced"))
+    await indexed.write(
         delete("gone"),
         put("plural", "Nightly Apple Backups"),
         put("singular", "The backup of an apple"),
@@ -104,21 +104,21 @@ async def test_the_query_parser_finds_what_mddbd_finds(library):
         put("decoy", "2217 ops"),
         put("japanese", "大阪府、東京都", lang="ja"),
     )
-    await library.reopen_index()
+    await indexed.reopen_index()
 
-    index = whoosh_index.open_dir(library.folder)
+    index = whoosh_index.open_dir(indexed.folder)
     with index.searcher() as searcher:
         for text, keys in PARSED_QUERIES.items():
             hits = searcher.search(QueryParser("content", index.schema).parse(text))
             assert {hit["key"] for hit in hits} == keys, text
             assert all(hit["collection"] == "notes" for hit in hits)
-            assert await library.found(text, mode=Mode.EXPRESSION) == keys, text
+            assert await indexed.found(text, mode=Mode.EXPRESSION) == keys, text
 
 
-async def test_the_query_parser_searches_the_other_fields(library):
-    await library.write_to_disk(put("n", "# Kilns\n\n## Glazes", meta={"tags": ["Clays"]}))
+async def test_the_query_parser_searches_the_other_fields(indexed):
+    await indexed.write_to_disk(put("n", "# Kilns\n\n## Glazes", meta={"tags": ["Clays"]}))
 
-    index = whoosh_index.open_dir(library.folder)
+    index = whoosh_index.open_dir(indexed.folder)
     parser = QueryParser("content", index.schema)
     with index.searcher() as searcher:
         for text in ("title:kiln", "headings:glaze"):
@@ -128,15 +128,15 @@ async def test_the_query_parser_searches_the_other_fields(library):
         assert hit["key"] == "n"
 
 
-async def test_scores_are_the_same(library):
+async def test_scores_are_the_same(indexed):
     rng = random.Random(2)
-    await library.write(*documents(rng, range(LARGE)))
-    await library.write(*documents(rng, range(LARGE, 2 * LARGE)))
+    await indexed.write(*documents(rng, range(LARGE)))
+    await indexed.write(*documents(rng, range(LARGE, 2 * LARGE)))
 
-    with whoosh_index.open_dir(library.folder).searcher(weighting=LuceneBM25(K1=2.0)) as searcher:
+    with whoosh_index.open_dir(indexed.folder).searcher(weighting=LuceneBM25(K1=2.0)) as searcher:
         for _ in range(40):
             query_words = rng.sample(WORDS, rng.randint(1, 4))
-            result = await library.search(" ".join(query_words), mode=Mode.SIMPLE, **OPTIONS)
+            result = await indexed.search(" ".join(query_words), mode=Mode.SIMPLE, **OPTIONS)
             hits = searcher.search(
                 q.Or([q.Term("content", word) for word in query_words]), limit=None
             )

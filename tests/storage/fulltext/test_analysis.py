@@ -48,10 +48,10 @@ from tests.support.fulltext import put
     ],
     ids=lambda value: value[:30],
 )
-async def test_finds(library, text, query):
-    await library.add(wanted=text, other="Something unrelated")
+async def test_finds(indexed, text, query):
+    await indexed.add(wanted=text, other="Something unrelated")
 
-    result = await library.search(query)
+    result = await indexed.search(query)
 
     assert [hit.document.key for hit in result.hits] == ["wanted"]
     assert not result.notices
@@ -66,10 +66,10 @@ async def test_finds(library, text, query):
         ("The cat", "the dog"),
     ],
 )
-async def test_does_not_confuse(library, text, query):
-    await library.add(other=text)
+async def test_does_not_confuse(indexed, text, query):
+    await indexed.add(other=text)
 
-    assert await library.keys(query, stemming=False) == []
+    assert await indexed.keys(query, stemming=False) == []
 
 
 @pytest.mark.parametrize(
@@ -86,18 +86,18 @@ async def test_does_not_confuse(library, text, query):
         ("tlh", "running", "runs"),
     ],
 )
-async def test_stems_by_the_language_of_the_document(library, lang, text, query):
-    await library.write(put("wanted", text, lang=lang), put("other", "unrelated"))
+async def test_stems_by_the_language_of_the_document(indexed, lang, text, query):
+    await indexed.write(put("wanted", text, lang=lang), put("other", "unrelated"))
 
-    assert await library.keys(query) == ["wanted"]
-    assert await library.keys(query, stemming=False) == []
+    assert await indexed.keys(query) == ["wanted"]
+    assert await indexed.keys(query, stemming=False) == []
 
 
-async def test_lang_chooses_the_stemmer_of_the_query_and_filters_nothing(library):
-    await library.write(put("de", "Haus", lang="de"), put("en", "Häusern"))
+async def test_lang_chooses_the_stemmer_of_the_query_and_filters_nothing(indexed):
+    await indexed.write(put("de", "Haus", lang="de"), put("en", "Häusern"))
 
-    assert await library.found("Häusern", lang="de") == {"de", "en"}
-    assert await library.found("Häusern", lang="en") == {"en"}
+    assert await indexed.found("Häusern", lang="de") == {"de", "en"}
+    assert await indexed.found("Häusern", lang="en") == {"en"}
 
 
 @pytest.mark.parametrize("tag", "pl de fr es it pt nl ru sv no da fi hu ro tr ar".split())  # noqa: SIM905

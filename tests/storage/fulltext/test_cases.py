@@ -11,10 +11,10 @@ LINES = Path(__file__).with_name("cases.jsonl").read_text(encoding="utf-8").spli
 
 
 @pytest.mark.parametrize("case", list(map(json.loads, LINES)), ids=lambda case: case["name"])
-async def test_finds_what_was_typed(library, case):
-    await library.add(**case["documents"])
+async def test_finds_what_was_typed(indexed, case):
+    await indexed.add(**case["documents"])
 
-    result = await library.search(case["query"], highlight=HighlightOptions())
+    result = await indexed.search(case["query"], highlight=HighlightOptions())
 
     keys = [hit.document.key for hit in result.hits]
     assert keys[0] == case["first"]

@@ -15,23 +15,23 @@ ALPHABET = str.maketrans("0123456789", "bcdfghjklm")
 
 
 @pytest.fixture
-async def library(library):
+async def indexed(indexed):
     """Each document has words of its own, and one that they all share."""
     names = [str(number).translate(ALPHABET) for number in range(LARGE)]
-    await library.write(*(put(name, f"kiln{name} glaze{name} firing") for name in names))
-    return library
+    await indexed.write(*(put(name, f"kiln{name} glaze{name} firing") for name in names))
+    return indexed
 
 
-async def check(library):
-    return [tuple(fault) for fault in await library.index.faults()]
+async def check(indexed):
+    return [tuple(fault) for fault in await indexed.index.faults()]
 
 
-async def test_an_intact_index_passes_with_tombstones_and_a_memtable(library):
-    await library.write(
+async def test_an_intact_index_passes_with_tombstones_and_a_memtable(indexed):
+    await indexed.write(
         *map(delete, "bcdfg"), put("h", "Häuser 大阪府 AND not C++ x:y ½", lang="de"), put("j", "")
     )
 
-    assert await check(library) == []
+    assert await check(indexed) == []
 
 
 def point_at_other_documents(segment):
@@ -56,38 +56,38 @@ def zero_the_positions(segment):
     ],
 )
 async def test_corrupt_postings_behind_a_valid_checksum_are_found_and_repaired(
-    library, corrupt, message
+    indexed, corrupt, message
 ):
-    await library.close_index()
-    [path] = library.folder.glob("*.arrays")
+    await indexed.close_index()
+    [path] = indexed.folder.glob("*.arrays")
     segment = read_segment(path)
     corrupted = replace(segment, postings=replace(segment.postings, **corrupt(segment)))
     write_segment(corrupted, temporary := path.with_name("corrupted"))
     temporary.replace(path)
-    await library.open_index()
+    await indexed.open_index()
 
-    [(description, is_repairable)] = await check(library)
+    [(description, is_repairable)] = await check(indexed)
 
     assert message in description
     assert is_repairable
-    assert await check(library) == [(description, True)]
-    await library.index.rebuild()
-    assert await check(library) == []
+    assert await check(indexed) == [(description, True)]
+    await indexed.index.rebuild()
+    assert await check(indexed) == []
 
 
-async def test_a_broken_term_lookup_disagrees_with_whoosh(library, monkeypatch):
-    await library.write(
+async def test_a_broken_term_lookup_disagrees_with_whoosh(indexed, monkeypatch):
+    await indexed.write(
         *(put(f"{word}{n}", word) for word in ("backup", "backups") for n in range(LARGE))
     )
     monkeypatch.setattr(PostingsReader, "_stem_keys", lambda self, term: [])
 
-    [(description, is_repairable)] = await check(library)
+    [(description, is_repairable)] = await check(indexed)
 
     assert description.startswith("mddbd and Whoosh disagree on the query 'backup")
     assert is_repairable
 
 
-async def test_queries_run_off_the_event_loop_and_only_within_the_time_limit(library, monkeypatch):
+async def test_queries_run_off_the_event_loop_and_only_within_the_time_limit(indexed, monkeypatch):
     threads, search = [], crosscheck._search_with_whoosh
 
     def record_thread(*arguments):
@@ -95,11 +95,11 @@ async def test_queries_run_off_the_event_loop_and_only_within_the_time_limit(lib
         return search(*arguments)
 
     monkeypatch.setattr(crosscheck, "_search_with_whoosh", record_thread)
-    assert await check(library) == []
+    assert await check(indexed) == []
     assert threads
     assert threading.current_thread() not in threads
 
     threads.clear()
     monkeypatch.setattr(crosscheck, "_TIME_LIMIT_SECONDS", 0)
-    assert await check(library) == []
+    assert await check(indexed) == []
     assert threads == []

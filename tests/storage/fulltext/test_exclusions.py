@@ -6,8 +6,8 @@ from storage.fulltext.types import Algorithm
 
 
 @pytest.fixture
-async def library(library):
-    await library.add(
+async def indexed(indexed):
+    await indexed.add(
         rust="Rust has no garbage collector.",
         both="Rust and Java compared. Java has a virtual machine.",
         java="Java runs on a virtual machine. Start it with java -jar app.",
@@ -23,18 +23,18 @@ async def library(library):
         s3="A snapshot goes to S3.",
         disk="A snapshot goes to disk.",
     )
-    return library
+    return indexed
 
 
-async def read(library, query, **options):
-    result = await library.search(query, limit=100, **options)
+async def read(indexed, query, **options):
+    result = await indexed.search(query, limit=100, **options)
     return {hit.document.key for hit in result.hits}, " ".join(result.notices)
 
 
 @pytest.mark.parametrize("options", [{}, {"fuzzy": 1}, {"algorithm": Algorithm.PMISPARSE}])
 @pytest.mark.parametrize("query", ["rust -java", "-java rust", "what is rust -java"])
-async def test_a_dash_excludes_a_word(library, query, options):
-    keys, notices = await read(library, query, **options)
+async def test_a_dash_excludes_a_word(indexed, query, options):
+    keys, notices = await read(indexed, query, **options)
 
     assert keys == {"rust", "jars", "lava"}
     assert "-java excluded" in notices
@@ -53,23 +53,23 @@ async def test_a_dash_excludes_a_word(library, query, options):
         ("ls -xyz", "ls", "-xyz"),
     ],
 )
-async def test_an_option_is_searched_for(library, query, first, option):
-    result = await library.search(query)
+async def test_an_option_is_searched_for(indexed, query, first, option):
+    result = await indexed.search(query)
 
     assert result.hits[0].document.key == first
     assert result.notices[0].startswith(f"{option} was searched for as text")
 
 
-async def test_an_option_of_another_command_is_still_an_exclusion(library):
-    assert await library.found("cluster -name") == {"cluster"}
-    assert await library.found("rust -jar") == {"rust", "both", "lava"}
+async def test_an_option_of_another_command_is_still_an_exclusion(indexed):
+    assert await indexed.found("cluster -name") == {"cluster"}
+    assert await indexed.found("rust -jar") == {"rust", "both", "lava"}
 
 
-async def test_each_notice_gives_the_syntax_for_the_alternative(library):
-    assert 'write -"jar"' in (await read(library, "java -jar"))[1]
-    assert await read(library, 'java -"jar"') == ({"both"}, "")
-    assert 'write "-java"' in (await read(library, "rust -java"))[1]
-    assert await read(library, 'rust "-java"') == ({"both", "java"}, "")
+async def test_each_notice_gives_the_syntax_for_the_alternative(indexed):
+    assert 'write -"jar"' in (await read(indexed, "java -jar"))[1]
+    assert await read(indexed, 'java -"jar"') == ({"both"}, "")
+    assert 'write "-java"' in (await read(indexed, "rust -java"))[1]
+    assert await read(indexed, 'rust "-java"') == ({"both", "java"}, "")
 
 
 @pytest.mark.parametrize(
@@ -82,8 +82,8 @@ async def test_each_notice_gives_the_syntax_for_the_alternative(library):
         ("how do I take a snapshot NOT disk", {"s3"}),
     ],
 )
-async def test_an_operator_works_next_to_capitals(library, query, keys):
-    found, notices = await read(library, query)
+async def test_an_operator_works_next_to_capitals(indexed, query, keys):
+    found, notices = await read(indexed, query)
 
     assert found == keys
     assert "read as an operator" in notices
@@ -100,8 +100,8 @@ async def test_an_operator_works_next_to_capitals(library, query, keys):
         ("do NOT rehearse", "ls"),
     ],
 )
-async def test_an_operator_that_is_part_of_the_text_is_a_word(library, query, first):
-    result = await library.search(query)
+async def test_an_operator_that_is_part_of_the_text_is_a_word(indexed, query, first):
+    result = await indexed.search(query)
 
     assert result.hits[0].document.key == first
     assert "read as a word" in result.notices[0]
@@ -123,60 +123,60 @@ async def test_an_operator_that_is_part_of_the_text_is_a_word(library, query, fi
         ("what is in the honey -jam", "what is in the honey"),
     ],
 )
-async def test_a_query_that_matches_nothing_gets_only_a_suggestion(library, query, suggestion):
-    result = await library.search(query)
+async def test_a_query_that_matches_nothing_gets_only_a_suggestion(indexed, query, suggestion):
+    result = await indexed.search(query)
 
     assert (result.hits, result.suggestion) == ([], suggestion)
 
 
 @pytest.mark.parametrize("query", ["-java", "NOT java", '-"virtual machine"'])
-async def test_an_exclusion_alone_finds_nothing_and_says_why(library, query):
-    keys, notices = await read(library, query)
+async def test_an_exclusion_alone_finds_nothing_and_says_why(indexed, query):
+    keys, notices = await read(indexed, query)
 
     assert not keys
     assert "only excludes" in notices
 
 
 @pytest.mark.parametrize("query", ['what is a "garbage collection pause"', '"garbage truck" why?'])
-async def test_a_question_is_answered_although_its_quotation_is_inexact(library, query):
-    keys, notices = await read(library, query)
+async def test_a_question_is_answered_although_its_quotation_is_inexact(indexed, query):
+    keys, notices = await read(indexed, query)
 
     assert "rust" in keys
     assert "plain words" in notices
 
 
-async def test_brackets_that_cannot_group_are_reported(library):
-    assert "Brackets were read as text" in (await read(library, "rust AND (java"))[1]
+async def test_brackets_that_cannot_group_are_reported(indexed):
+    assert "Brackets were read as text" in (await read(indexed, "rust AND (java"))[1]
 
 
 @pytest.mark.parametrize(
     ("kept", "excluded"), [("東京", "大阪"), ("서울", "부산"), ("すし", "うどん"), ("北京", "茶")]
 )
-async def test_a_dash_excludes_a_word_of_a_script_without_spaces(library, kept, excluded):
-    await library.add(a=f"{kept} 観光", b=f"{kept} {excluded} 観光")
+async def test_a_dash_excludes_a_word_of_a_script_without_spaces(indexed, kept, excluded):
+    await indexed.add(a=f"{kept} 観光", b=f"{kept} {excluded} 観光")
 
-    assert await library.found(f"{kept} -{excluded}") == {"a"}
+    assert await indexed.found(f"{kept} -{excluded}") == {"a"}
 
 
 @pytest.mark.parametrize(("command", "option"), [("ps", "-aux"), ("tar", "-xzf")])
-async def test_an_option_that_documents_write_without_a_dash_is_suggested(library, command, option):
-    await library.add(shell="list processes: ps aux; unpack with tar xzf a.tgz")
-    result = await library.search(f"{command} {option}")
+async def test_an_option_that_documents_write_without_a_dash_is_suggested(indexed, command, option):
+    await indexed.add(shell="list processes: ps aux; unpack with tar xzf a.tgz")
+    result = await indexed.search(f"{command} {option}")
 
     assert (result.hits, result.suggestion) == ([], f'{command} "{option}"')
-    assert await library.found(result.suggestion) == {"shell"}
+    assert await indexed.found(result.suggestion) == {"shell"}
 
 
 @pytest.mark.parametrize(
     "exclusion", ["-java", "-jav*", '-"jav*"', "(-java)", "(-jav*)", '(-"java")', "(-java -honey)"]
 )
-async def test_each_spelling_of_an_exclusion_excludes(library, exclusion):
-    await library.add(adjacent="rust java")
-    keys, notices = await read(library, f"rust {exclusion}")
+async def test_each_spelling_of_an_exclusion_excludes(indexed, exclusion):
+    await indexed.add(adjacent="rust java")
+    keys, notices = await read(indexed, f"rust {exclusion}")
 
     assert keys == {"rust", "jars", "lava"}
     assert ("excluded" in notices) == ('"' not in exclusion)
 
 
-async def test_an_option_in_brackets_is_searched_for(library):
-    assert await library.found("ls (-la)") == {"ls"}
+async def test_an_option_in_brackets_is_searched_for(indexed):
+    assert await indexed.found("ls (-la)") == {"ls"}

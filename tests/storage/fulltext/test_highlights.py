@@ -26,10 +26,10 @@ PADDING = "Nothing to see in this sentence. " * 10
         ("The kiln is the thing", "where is the kiln kept", "The [kiln] is the thing"),
     ],
 )
-async def test_tags_what_matched(library, text, query, fragment):
-    await library.add(n=text)
+async def test_tags_what_matched(indexed, text, query, fragment):
+    await indexed.add(n=text)
 
-    [snippet] = await library.passages(query)
+    [snippet] = await indexed.passages(query)
 
     assert snippet.fragment == fragment.replace("[", "<mark>").replace("]", "</mark>")
 
@@ -38,16 +38,16 @@ async def test_tags_what_matched(library, text, query, fragment):
     ("tag", "fragment"),
     [('<b class="x">', '<b class="x">kiln</b>'), ("**", "**kiln**"), ("", "kiln")],
 )
-async def test_closes_the_tag(library, tag, fragment):
-    await library.add(n="kiln")
+async def test_closes_the_tag(indexed, tag, fragment):
+    await indexed.add(n="kiln")
 
-    assert (await library.passages("kiln", tag=tag))[0].fragment == fragment
+    assert (await indexed.passages("kiln", tag=tag))[0].fragment == fragment
 
 
-async def test_gives_bytes_lines_and_heading(library):
-    await library.add(n="# Café\n\nIntro.\n\n## Firing *times*\n\nHeat the kilns\nslowly.\n")
+async def test_gives_bytes_lines_and_heading(indexed):
+    await indexed.add(n="# Café\n\nIntro.\n\n## Firing *times*\n\nHeat the kilns\nslowly.\n")
 
-    assert await library.passages("kiln") == [
+    assert await indexed.passages("kiln") == [
         Highlight(
             fragment="…## Firing *times*\n\nHeat the <mark>kilns</mark>\nslowly.",
             matched_terms=["kiln"],
@@ -60,30 +60,30 @@ async def test_gives_bytes_lines_and_heading(library):
     ]
 
 
-async def test_prefers_the_snippet_with_the_most_query_terms(library):
-    await library.add(n=f"kiln kiln kiln. {PADDING} A kiln for glaze. {PADDING} glaze")
+async def test_prefers_the_snippet_with_the_most_query_terms(indexed):
+    await indexed.add(n=f"kiln kiln kiln. {PADDING} A kiln for glaze. {PADDING} glaze")
 
-    [snippet] = await library.passages("kiln glaze", max_count=1, fragment_size=40, tag="*")
+    [snippet] = await indexed.passages("kiln glaze", max_count=1, fragment_size=40, tag="*")
 
     assert snippet.fragment == "…sentence.  A *kiln* for *glaze*. Nothing to…"
 
 
-async def test_shows_front_matter_only_if_the_rest_has_no_match(library):
-    await library.add(n="---\ntitle: Kiln glaze\n---\nThe kiln is hot.\n")
+async def test_shows_front_matter_only_if_the_rest_has_no_match(indexed):
+    await indexed.add(n="---\ntitle: Kiln glaze\n---\nThe kiln is hot.\n")
 
-    assert [snippet.start_line for snippet in await library.passages("kiln glaze")] == [4]
-    assert [snippet.start_line for snippet in await library.passages("glaze")] == [1]
+    assert [snippet.start_line for snippet in await indexed.passages("kiln glaze")] == [4]
+    assert [snippet.start_line for snippet in await indexed.passages("glaze")] == [1]
 
 
-async def test_finds_a_match_at_the_end_of_a_long_document(library):
-    await library.add(n="word\n" * 70_000 + " " * 70_000 + "kiln")
+async def test_finds_a_match_at_the_end_of_a_long_document(indexed):
+    await indexed.add(n="word\n" * 70_000 + " " * 70_000 + "kiln")
 
-    [snippet] = await library.passages("kiln")
+    [snippet] = await indexed.passages("kiln")
 
     assert (snippet.fragment, snippet.start_line) == ("…<mark>kiln</mark>", 70_001)
 
 
-async def test_snippets_are_always_the_text_at_their_offsets(library):
+async def test_snippets_are_always_the_text_at_their_offsets(indexed):
     chance = random.Random(5)
     pieces = [
         "kiln",
@@ -103,10 +103,10 @@ async def test_snippets_are_always_the_text_at_their_offsets(library):
         text = "".join(chance.choices(pieces, k=chance.randint(0, 60))) + " kiln" * chance.randint(
             1, 2
         )
-        await library.add(n=text)
+        await indexed.add(n=text)
         body, end = text.encode(), 0
 
-        snippets = await library.passages(
+        snippets = await indexed.passages(
             "kiln 备份", tag="|", max_count=4, fragment_size=chance.choice([1, 9, 40, 150])
         )
 

@@ -31,10 +31,10 @@ from tests.support.fulltext import put
         ("e-book", "Download the ebook", ["Read a book"]),
     ],
 )
-async def test_the_nearest_spelling_comes_first(library, query, best, others):
-    await library.write(*(put(f"n{n}", text) for n, text in enumerate(others)), put("best", best))
+async def test_the_nearest_spelling_comes_first(indexed, query, best, others):
+    await indexed.write(*(put(f"n{n}", text) for n, text in enumerate(others)), put("best", best))
 
-    keys = await library.keys(query)
+    keys = await indexed.keys(query)
 
     assert keys[0] == "best"
     assert len(keys) == 1 + len(others)
@@ -54,10 +54,10 @@ async def test_the_nearest_spelling_comes_first(library, query, best, others):
         ("A plan I like", "A B I"),
     ],
 )
-async def test_an_insignificant_subword_matches_nothing(library, query, text):
-    await library.add(other=text)
+async def test_an_insignificant_subword_matches_nothing(indexed, query, text):
+    await indexed.add(other=text)
 
-    assert await library.keys(query) == []
+    assert await indexed.keys(query) == []
 
 
 @pytest.mark.parametrize("mode", [Mode.AUTO, Mode.BOOLEAN])
@@ -65,17 +65,17 @@ async def test_an_insignificant_subword_matches_nothing(library, query, text):
     ("one", "other"),
     [("wifi", "Wi-Fi"), ("email", "e-mail"), ("USA", "U.S.A."), ("dont", "don’t"), ("B52", "B-52")],
 )
-async def test_joined_forms_find_each_other(library, mode, one, other):
-    await library.add(one=one, other=other, unrelated="Something else")
+async def test_joined_forms_find_each_other(indexed, mode, one, other):
+    await indexed.add(one=one, other=other, unrelated="Something else")
 
-    assert await library.keys(one, mode=mode) == ["one", "other"]
-    assert await library.keys(other, mode=mode) == ["other", "one"]
+    assert await indexed.keys(one, mode=mode) == ["one", "other"]
+    assert await indexed.keys(other, mode=mode) == ["other", "one"]
 
 
-async def test_the_subwords_of_an_id_match_as_a_phrase_or_if_significant(library):
-    await library.add(together="An EC 2 host", name="The SHA family", number="Only 1")
+async def test_the_subwords_of_an_id_match_as_a_phrase_or_if_significant(indexed):
+    await indexed.add(together="An EC 2 host", name="The SHA family", number="Only 1")
 
-    assert await library.found("EC2 sha1") == {"together", "name"}
+    assert await indexed.found("EC2 sha1") == {"together", "name"}
 
 
 @pytest.mark.parametrize(
@@ -86,10 +86,10 @@ async def test_the_subwords_of_an_id_match_as_a_phrase_or_if_significant(library
         ("usa dont", "They *don’t* ship to the *U.S.A*."),
     ],
 )
-async def test_only_the_name_is_highlighted(library, query, marked):
-    await library.add(n=marked.replace("*", ""))
+async def test_only_the_name_is_highlighted(indexed, query, marked):
+    await indexed.add(n=marked.replace("*", ""))
 
-    [snippet] = await library.passages(query, tag="*")
+    [snippet] = await indexed.passages(query, tag="*")
 
     assert snippet.fragment == marked
 
@@ -107,7 +107,7 @@ async def test_only_the_name_is_highlighted(library, query, marked):
         ("pl", "kotow", "kotami"),
     ],
 )
-async def test_other_forms_are_found_without_accents(library, lang, query, text):
-    await library.write(put("wanted", text, lang=lang), put("other", "unrelated", lang=lang))
+async def test_other_forms_are_found_without_accents(indexed, lang, query, text):
+    await indexed.write(put("wanted", text, lang=lang), put("other", "unrelated", lang=lang))
 
-    assert await library.keys(query) == ["wanted"]
+    assert await indexed.keys(query) == ["wanted"]

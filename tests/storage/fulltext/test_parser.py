@@ -11,8 +11,8 @@ AUTO, SIMPLE, BOOLEAN, PHRASE, PROXIMITY, WILDCARD, EXPRESSION = Mode
 
 
 @pytest.fixture
-async def library(library):
-    await library.add(
+async def indexed(indexed):
+    await indexed.add(
         n1="red apple pie",
         n2="green apple",
         n3="red wine and an apple",
@@ -20,7 +20,7 @@ async def library(library):
         n5="the column IS NOT NULL",
         n6="run ls -la",
     )
-    return library
+    return indexed
 
 
 @pytest.mark.parametrize(
@@ -82,8 +82,8 @@ async def library(library):
         (EXPRESSION, r'"red \"apple\""', "1"),
     ],
 )
-async def test_matches(library, mode, query, expected):
-    result = await library.search(query, mode=mode)
+async def test_matches(indexed, mode, query, expected):
+    result = await indexed.search(query, mode=mode)
 
     assert "".join(sorted(hit.document.key[1] for hit in result.hits)) == expected
     assert not result.notices
@@ -100,8 +100,8 @@ async def test_matches(library, mode, query, expected):
         ('"red apple" pie', BOOLEAN),
     ],
 )
-async def test_auto_reports_the_mode_it_resolved_to(library, query, mode):
-    assert (await library.search(query)).mode is mode
+async def test_auto_reports_the_mode_it_resolved_to(indexed, query, mode):
+    assert (await indexed.search(query)).mode is mode
 
 
 @pytest.mark.parametrize(
@@ -122,13 +122,13 @@ async def test_auto_reports_the_mode_it_resolved_to(library, query, mode):
     ],
     ids=lambda value: value[:20],
 )
-async def test_explicit_modes_say_where_the_syntax_is_wrong(library, mode, query, complaint):
+async def test_explicit_modes_say_where_the_syntax_is_wrong(indexed, mode, query, complaint):
     with pytest.raises(Invalid, match=complaint):
-        await library.search(query, mode=mode)
+        await indexed.search(query, mode=mode)
 
 
 @pytest.mark.parametrize("mode", Mode)
-async def test_any_text_is_answered_or_refused_as_invalid(library, mode):
+async def test_any_text_is_answered_or_refused_as_invalid(indexed, mode):
     chance = random.Random(mode.value)
     pieces = [*'"()*?~+-\\[“ 2猫é\0\ud800\u0301', " AND ", " OR ", " NOT ", "red", " apple ", "a.b"]
     refused = 0
@@ -136,7 +136,7 @@ async def test_any_text_is_answered_or_refused_as_invalid(library, mode):
         query = "".join(chance.choices(pieces, k=chance.randint(0, 9)))
         options = {"fuzzy": chance.randint(0, 2), "algorithm": chance.choice(list(Algorithm))}
         try:
-            result = await library.search(query, mode=mode, highlight=HighlightOptions(), **options)
+            result = await indexed.search(query, mode=mode, highlight=HighlightOptions(), **options)
         except Invalid:
             refused += 1
         else:

@@ -33,101 +33,101 @@ from tests.support.fulltext import put
         ("3.11.4", "4.11.3 or 3.11 or 11.4", "we moved to 3.11.4 last week"),
     ],
 )
-async def test_ranks_higher(library, query, worse, better):
-    await library.add(worse=worse, better=better, other="unrelated")
+async def test_ranks_higher(indexed, query, worse, better):
+    await indexed.add(worse=worse, better=better, other="unrelated")
 
-    assert await library.keys(query) == ["better", "worse"]
+    assert await indexed.keys(query) == ["better", "worse"]
 
 
-async def test_fields_can_be_weighted_or_left_out(library):
-    await library.write(
+async def test_fields_can_be_weighted_or_left_out(indexed):
+    await indexed.write(
         put("body", "kiln"),
         put("tagged", "text", meta={"tags": ["kiln"]}),
         put("custom", "text", meta={"tool": ["kiln"]}),
     )
 
-    assert (await library.keys("kiln"))[0] == "tagged"
-    assert (await library.keys("kiln", field_weights={"meta.tool": 9}))[0] == "custom"
-    assert await library.keys("kiln", field_weights={"content": 0, "meta": 0}) == ["tagged"]
-    assert await library.keys("kiln", algorithm=Algorithm.BM25) == ["body"]
-    assert await library.keys("kiln", algorithm=Algorithm.TFIDF) == ["body"]
+    assert (await indexed.keys("kiln"))[0] == "tagged"
+    assert (await indexed.keys("kiln", field_weights={"meta.tool": 9}))[0] == "custom"
+    assert await indexed.keys("kiln", field_weights={"content": 0, "meta": 0}) == ["tagged"]
+    assert await indexed.keys("kiln", algorithm=Algorithm.BM25) == ["body"]
+    assert await indexed.keys("kiln", algorithm=Algorithm.TFIDF) == ["body"]
 
 
-async def test_a_phrase_does_not_span_two_values(library):
-    await library.write(put("n", "text", meta={"tags": ["red wine", "apple pie"]}))
+async def test_a_phrase_does_not_span_two_values(indexed):
+    await indexed.write(put("n", "text", meta={"tags": ["red wine", "apple pie"]}))
 
-    assert await library.keys('"red wine"', mode="phrase") == ["n"]
-    assert await library.keys('"wine apple"', mode="phrase") == []
-
-
-async def test_other_collections_change_no_score(library):
-    await library.add(a="kiln glaze", b="glaze")
-    before = await library.search("kiln glaze")
-
-    await library.write(*(put(f"n{n}", "kiln " * n, collection="other") for n in range(9)))
-
-    assert await library.search("kiln glaze") == before
-    assert (await library.search("kiln", collections=None)).total_matches == 9
-    assert (await library.search("kiln", collections=[])).total_matches == 0
+    assert await indexed.keys('"red wine"', mode="phrase") == ["n"]
+    assert await indexed.keys('"wine apple"', mode="phrase") == []
 
 
-async def test_fuzzy_matches_within_the_edit_distance_and_prefers_exact_words(library):
-    await library.add(two="recieved", one="recieve", none="receive", far="relief")
+async def test_other_collections_change_no_score(indexed):
+    await indexed.add(a="kiln glaze", b="glaze")
+    before = await indexed.search("kiln glaze")
 
-    result = await library.search("receive", fuzzy=2)
+    await indexed.write(*(put(f"n{n}", "kiln " * n, collection="other") for n in range(9)))
+
+    assert await indexed.search("kiln glaze") == before
+    assert (await indexed.search("kiln", collections=None)).total_matches == 9
+    assert (await indexed.search("kiln", collections=[])).total_matches == 0
+
+
+async def test_fuzzy_matches_within_the_edit_distance_and_prefers_exact_words(indexed):
+    await indexed.add(two="recieved", one="recieve", none="receive", far="relief")
+
+    result = await indexed.search("receive", fuzzy=2)
 
     assert {hit.document.key: hit.matched_terms for hit in result.hits} == {
         "none": ["receiv"],
         "one": ["receive~recieve"],
         "two": ["receive~recieved"],
     }
-    assert await library.keys("receive", fuzzy=1) == ["none", "one"]
+    assert await indexed.keys("receive", fuzzy=1) == ["none", "one"]
 
 
-async def test_fuzzy_counts_characters_and_not_bytes(library):
-    await library.add(wanted="библиотека ανθρωπος zebra")
+async def test_fuzzy_counts_characters_and_not_bytes(indexed):
+    await indexed.add(wanted="библиотека ανθρωπος zebra")
 
-    assert await library.keys("библеотека AND ανθροπος AND zebar", fuzzy=1) == ["wanted"]
+    assert await indexed.keys("библеотека AND ανθροπος AND zebar", fuzzy=1) == ["wanted"]
 
 
-async def test_pmisparse_finds_documents_by_query_expansion(library):
-    await library.add(
+async def test_pmisparse_finds_documents_by_query_expansion(indexed):
+    await indexed.add(
         a="kiln glaze clay", b="kiln glaze fire", related="glaze", c="x", d="y", e="z"
     )
 
-    assert await library.keys("kiln", algorithm=Algorithm.PMISPARSE) == ["a", "b", "related"]
+    assert await indexed.keys("kiln", algorithm=Algorithm.PMISPARSE) == ["a", "b", "related"]
 
 
-async def test_pages_have_no_gap_or_overlap(library):
-    await library.write(*(put(f"n{n}", "cold " + "x " * (n % 7) + "start") for n in range(130)))
+async def test_pages_have_no_gap_or_overlap(indexed):
+    await indexed.write(*(put(f"n{n}", "cold " + "x " * (n % 7) + "start") for n in range(130)))
 
-    whole = await library.keys("cold start", limit=130)
-    pages = [await library.search("cold start", limit=40, offset=n) for n in range(0, 200, 40)]
+    whole = await indexed.keys("cold start", limit=130)
+    pages = [await indexed.search("cold start", limit=40, offset=n) for n in range(0, 200, 40)]
 
     assert [hit.document.key for page in pages for hit in page.hits] == whole
     assert len(set(whole)) == 130
     assert {page.total_matches for page in pages} == {130}
 
 
-async def test_a_page_of_large_bodies_has_its_snippets_and_does_not_hold_the_bodies(library):
-    await library.add(**{key: f"kiln {key}" + " " * 2**21 for key in "abc"})
+async def test_a_page_of_large_bodies_has_its_snippets_and_does_not_hold_the_bodies(indexed):
+    await indexed.add(**{key: f"kiln {key}" + " " * 2**21 for key in "abc"})
 
-    hits = (await library.search("kiln", highlight=HighlightOptions())).hits
+    hits = (await indexed.search("kiln", highlight=HighlightOptions())).hits
     assert [hit.highlights[0].fragment for hit in hits] == [f"<mark>kiln</mark> {k}" for k in "abc"]
     assert [hit.document.body for hit in hits] == [None] * 3
 
 
 @pytest.fixture
-async def shop(library):
+async def shop(indexed):
     """The better a document matches `tea`, the earlier its key."""
-    await library.write_to_disk(
+    await indexed.write_to_disk(
         put("a/1", "tea tea tea", meta={"kind": ["black"], "price": ["9"], "on": ["2026-03-09"]}),
         put("a/2", "tea tea x", meta={"kind": ["green", "loose"], "price": ["10", "1"]}),
     )
-    library.now += 100
+    indexed.now += 100
     meta = {"kind": ["green"], "price": ["100"], "on": ["2026-03-09T23:30:00-02:00"]}
-    await library.write(put("b/3", "tea x x", meta=meta), put("b/4", "cup", meta={"kind": ["mug"]}))
-    return library
+    await indexed.write(put("b/3", "tea x x", meta=meta), put("b/4", "cup", meta={"kind": ["mug"]}))
+    return indexed
 
 
 @pytest.mark.parametrize(
@@ -163,10 +163,10 @@ async def test_filters_and_boosts_apply_before_paging(shop, options, expected):
     ("start", "end", "found"),
     [("2027", "2028", True), ("2026", "2027", False), ("2027-01", "2027-02", True)],
 )
-async def test_a_year_or_a_month_bounds_a_time(library, start, end, found):
-    await library.add(n="tea")  # on 15 January 2027
+async def test_a_year_or_a_month_bounds_a_time(indexed, start, end, found):
+    await indexed.add(n="tea")  # on 15 January 2027
 
-    assert bool(await library.keys("tea", ranges=[Range("addedAt", gte=start, lt=end)])) is found
+    assert bool(await indexed.keys("tea", ranges=[Range("addedAt", gte=start, lt=end)])) is found
 
 
 async def test_facets_count_every_match(shop):
@@ -188,30 +188,30 @@ async def test_facets_count_every_match(shop):
         ({"offset": -1}, "negative"),
     ],
 )
-async def test_bad_options_are_named(library, options, complaint):
+async def test_bad_options_are_named(indexed, options, complaint):
     with pytest.raises(Invalid, match=complaint):
-        await library.search("tea", **options)
+        await indexed.search("tea", **options)
 
 
-async def test_a_query_too_long_for_the_event_loop_is_answered(library):
-    await library.add(wanted="word777", other="unrelated")
+async def test_a_query_too_long_for_the_event_loop_is_answered(indexed):
+    await indexed.add(wanted="word777", other="unrelated")
 
-    assert await library.keys(" ".join(f"word{n}" for n in range(1000))) == ["wanted"]
+    assert await indexed.keys(" ".join(f"word{n}" for n in range(1000))) == ["wanted"]
 
 
-async def test_a_search_past_its_deadline_names_the_setting(library):
-    await library.add(n="kiln")
-    await library.reopen_index(query_seconds=0)
+async def test_a_search_past_its_deadline_names_the_setting(indexed):
+    await indexed.add(n="kiln")
+    await indexed.reopen_index(query_seconds=0)
 
     with pytest.raises(TimedOut, match="MDDB_FTS_TIMEOUT"):
-        await library.search("kiln")
+        await indexed.search("kiln")
 
 
-async def test_ranks_cranfield_better_than_bm25(library, outside_data):
+async def test_ranks_cranfield_better_than_bm25(indexed, outside_data):
     folder = outside_data / "relevance" / "cranfield"
     with gzip.open(folder / "corpus.jsonl.gz") as lines:
         corpus = list(map(json.loads, lines))
-    await library.add(
+    await indexed.add(
         **{record["_id"]: f"# {record['title']}\n\n{record['text']}" for record in corpus}
     )
     grades = defaultdict(dict)
@@ -225,7 +225,7 @@ async def test_ranks_cranfield_better_than_bm25(library, outside_data):
     scores = []
     for query in map(json.loads, (folder / "queries.jsonl").read_text().splitlines()):
         judged = grades[query["_id"]]
-        gains = [judged.get(key, 0) for key in await library.keys(query["text"])]
+        gains = [judged.get(key, 0) for key in await indexed.keys(query["text"])]
         scores.append(discounted(gains) / discounted(sorted(judged.values(), reverse=True)))
 
     assert mean(scores) >= 0.385

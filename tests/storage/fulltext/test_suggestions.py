@@ -3,19 +3,19 @@ import pytest
 from tests.support.fulltext import delete, put
 
 
-async def test_completions_are_whole_words_counted_over_the_collections_live_documents(library):
-    await library.write_to_disk(
+async def test_completions_are_whole_words_counted_over_the_collections_live_documents(indexed):
+    await indexed.write_to_disk(
         put("a", "# Replication\nreplication replicas"),
         put("b", "replication", lang="fr"),
         put("gone", "replay replication"),
         put("brief", "replace", ttl=1),
         put("other", "reply replication", collection="other"),
     )
-    await library.write(delete("gone"), put("c", "Replication", meta={"tag": ["repl-log"]}))
-    library.now += 10
+    await indexed.write(delete("gone"), put("c", "Replication", meta={"tag": ["repl-log"]}))
+    indexed.now += 10
 
     async def complete(text, field=None, limit=10):
-        return await library.index.complete("notes", text, field, limit)
+        return await indexed.index.complete("notes", text, field, limit)
 
     assert await complete("set up REPLI") == [("replication", 3), ("replicas", 1)]
     assert await complete("repl", limit=1) == [("replication", 3)]
@@ -35,17 +35,17 @@ async def test_completions_are_whole_words_counted_over_the_collections_live_doc
         ("不均", []),
     ],
 )
-async def test_completions_are_spelled_as_in_the_documents(library, text, expected):
-    await library.write_to_disk(put("a", "Café crème 负载均衡"), put("b", "cafeteria 平均值"))
-    await library.add(c="café _routing room 用负载均衡器")
+async def test_completions_are_spelled_as_in_the_documents(indexed, text, expected):
+    await indexed.write_to_disk(put("a", "Café crème 负载均衡"), put("b", "cafeteria 平均值"))
+    await indexed.add(c="café _routing room 用负载均衡器")
 
-    assert await library.index.complete("notes", text, None, 10) == expected
+    assert await indexed.index.complete("notes", text, None, 10) == expected
 
 
-async def test_a_correction_has_its_accents(library):
-    await library.add(n="réunion")
+async def test_a_correction_has_its_accents(indexed):
+    await indexed.add(n="réunion")
 
-    assert (await library.search("reunoin")).suggestion == "réunion"
+    assert (await indexed.search("reunoin")).suggestion == "réunion"
 
 
 @pytest.mark.parametrize(
@@ -63,13 +63,13 @@ async def test_a_correction_has_its_accents(library):
     ],
 )
 async def test_a_correction_is_offered_only_if_it_finds_what_the_query_did_not(
-    library, query, options, suggestion
+    indexed, query, options, suggestion
 ):
-    await library.write_to_disk(
+    await indexed.write_to_disk(
         put("a", "snapshot replication backup obsolete"),
         put("b", "backup bacap"),
         put("gone", "vanished"),
         put("secret", "password", collection="other"),
     )
-    await library.write(delete("gone"))
-    assert (await library.search(query, **options)).suggestion == suggestion
+    await indexed.write(delete("gone"))
+    assert (await indexed.search(query, **options)).suggestion == suggestion

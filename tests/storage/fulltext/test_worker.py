@@ -12,11 +12,11 @@ from tests.support.fulltext import filler, put
 
 OWNER = """
 import asyncio, pathlib, sys
-from tests.support.fulltext import Library
+from tests.support.fulltext import IndexedStore
 
 async def main():
-    async with Library(pathlib.Path(sys.argv[1]), builder_idle_seconds=600) as library:
-        await library.write_to_disk()
+    async with IndexedStore(pathlib.Path(sys.argv[1]), builder_idle_seconds=600) as indexed:
+        await indexed.write_to_disk()
         print("built", flush=True)
         await asyncio.Event().wait()
 
@@ -25,35 +25,35 @@ asyncio.run(main())
 
 
 @pytest.mark.sqlite_only("on a replica, searches wait for every large write")
-async def test_killing_the_worker_loses_nothing(library):
-    await library.write_to_disk(put("before", "kiln"))
-    worker = library.worker
+async def test_killing_the_worker_loses_nothing(indexed):
+    await indexed.write_to_disk(put("before", "kiln"))
+    worker = indexed.worker
     worker.send_signal(signal.SIGSTOP)
-    position = await library.commit(put("during", "kiln"), *filler())
-    waiting = asyncio.create_task(library.index.wait_until_indexed(position))
-    assert await library.found("kiln") == {"before"}
+    position = await indexed.commit(put("during", "kiln"), *filler())
+    waiting = asyncio.create_task(indexed.index.wait_until_indexed(position))
+    assert await indexed.found("kiln") == {"before"}
 
     worker.kill()
     await waiting
 
-    assert await library.found("kiln") == {"before", "during"}
+    assert await indexed.found("kiln") == {"before", "during"}
 
 
-async def test_an_idle_worker_stops(library):
-    await library.reopen_index(builder_idle_seconds=0)
-    await library.write_to_disk(put("first", "kiln"))
+async def test_an_idle_worker_stops(indexed):
+    await indexed.reopen_index(builder_idle_seconds=0)
+    await indexed.write_to_disk(put("first", "kiln"))
 
-    await library.worker.wait()
+    await indexed.worker.wait()
 
-    await library.write_to_disk(put("second", "kiln"))
-    assert await library.found("kiln") == {"first", "second"}
+    await indexed.write_to_disk(put("second", "kiln"))
+    assert await indexed.found("kiln") == {"first", "second"}
 
 
-async def test_closing_the_index_stops_the_worker(library):
-    await library.write_to_disk()
-    worker = library.worker
+async def test_closing_the_index_stops_the_worker(indexed):
+    await indexed.write_to_disk()
+    worker = indexed.worker
 
-    await library.close_index()
+    await indexed.close_index()
 
     assert worker.returncode is not None
 
@@ -74,16 +74,16 @@ def test_the_worker_dies_with_its_parent_and_prints_nothing(tmp_path):
 
 
 async def test_the_working_directory_cannot_shadow_the_workers_imports(
-    library, tmp_path, monkeypatch
+    indexed, tmp_path, monkeypatch
 ):
     for name in ("storage", "config", "numpy"):
         (tmp_path / f"{name}.py").write_text("raise SystemExit('the wrong module')")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", ["", str(tmp_path), *sys.path])
 
-    await library.write_to_disk(put("n", "kiln"))
+    await indexed.write_to_disk(put("n", "kiln"))
 
-    assert await library.keys("kiln") == ["n"]
+    assert await indexed.keys("kiln") == ["n"]
 
 
 def test_compiling_whoosh_afresh_warns_of_nothing(tmp_path):

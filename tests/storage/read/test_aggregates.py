@@ -4,7 +4,7 @@ import pytest
 
 from storage.read.aggregates import Interval, Moment
 from storage.read.documents import Selection
-from tests.support.fulltext import Library, put
+from tests.support.fulltext import IndexedStore, put
 
 
 def unix_seconds(iso_time):
@@ -21,11 +21,11 @@ def unix_seconds(iso_time):
     ],
 )
 async def test_a_histogram_across_a_year_boundary(tmp_path, interval, counts, start, end):
-    async with Library(tmp_path) as library:
+    async with IndexedStore(tmp_path) as indexed:
         for iso_time in ("2026-12-31T23:59:59", "2027-01-01T00:00", "2027-01-04T00:00"):
-            library.now = unix_seconds(iso_time)
-            await library.commit(put(iso_time, "text"))
-        buckets = await library.store.aggregates.histogram(Selection(), Moment.ADDED_AT, interval)
+            indexed.now = unix_seconds(iso_time)
+            await indexed.commit(put(iso_time, "text"))
+        buckets = await indexed.store.aggregates.histogram(Selection(), Moment.ADDED_AT, interval)
     assert {period.key: count for period, count in buckets} == counts
     first, _ = buckets[0]
     assert (first.start, first.end) == (
