@@ -15,7 +15,7 @@ from benchmarks.clients import MddbClient
 from benchmarks.runs import Figures, serving_mddbd
 from benchmarks.workloads import Document
 from mddbd.embedding.local import LocalEncoder
-from mddbd.embedding.providers import LOCAL, spec_of
+from mddbd.embedding.providers import LOCAL, resolve_spec
 
 _SETTINGS = {"MDDB_EMBEDDING_PROVIDER": LOCAL}
 _COLLECTION = "texts"
@@ -113,7 +113,7 @@ def _nearest(
 
 
 async def _embed(texts: Sequence[str]) -> list[list[float]]:
-    encoder = LocalEncoder(spec_of(LOCAL, None, None, None, None, None), "query")
+    encoder = LocalEncoder(resolve_spec(LOCAL, None, None, None, None, None), "query")
     try:
         return list((await encoder.embed(texts)).tolist())
     finally:

@@ -48,7 +48,7 @@ _MIB = 1024 * _KIB
 
 
 @dataclass(frozen=True, slots=True)
-class Names:
+class SettingNames:
     """A setting's names other than its own environment variable."""
 
     file_key: str | None
@@ -65,7 +65,7 @@ def _setting(
     old_variables: tuple[str, ...] = (),
 ) -> Any:
     field: Any = Field(default, description=help_text)
-    field.metadata.append(Names(file_key, flag, old_variables))
+    field.metadata.append(SettingNames(file_key, flag, old_variables))
     return field
 
 
@@ -679,15 +679,17 @@ class Settings(BaseModel):
         return _with_port(self.mcp_addr, self.mcp_port)
 
 
-def variable_of(setting: str) -> str:
+def variable_name(setting: str) -> str:
     return f"MDDB_{setting.upper()}"
 
 
-def names_of(setting: str) -> Names:
-    return next(mark for mark in Settings.model_fields[setting].metadata if isinstance(mark, Names))
+def setting_names(setting: str) -> SettingNames:
+    return next(
+        mark for mark in Settings.model_fields[setting].metadata if isinstance(mark, SettingNames)
+    )
 
 
-def is_of_owner(setting: str) -> bool:
+def is_owner_setting(setting: str) -> bool:
     """Return whether the owner process's value applies to its guest processes too."""
     return any(isinstance(mark, _OwnerOnly) for mark in Settings.model_fields[setting].metadata)
 

@@ -9,7 +9,7 @@ import yaml
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from config.settings import Settings, is_secret, names_of, variable_of
+from config.settings import Settings, is_secret, setting_names, variable_name
 
 FILE_VARIABLE = "MDDB_CONFIG"
 
@@ -18,8 +18,8 @@ UNSUPPORTED_FLAGS = ("grpc-enabled", "grpc-addr", "http3-enabled", "http3-addr")
 
 _PREFIXES = ("embedding_query_prefix", "embedding_document_prefix")
 """Settings in which trailing white space is significant, as is an empty value in the file."""
-_VERBATIM_VARIABLES = {variable_of(setting) for setting in _PREFIXES}
-_VERBATIM_FILE_KEYS = {names_of(setting).file_key for setting in _PREFIXES}
+_VERBATIM_VARIABLES = {variable_name(setting) for setting in _PREFIXES}
+_VERBATIM_FILE_KEYS = {setting_names(setting).file_key for setting in _PREFIXES}
 
 # Security features of MDDB. Ignoring one would expose what the operator believes is protected.
 _UNSUPPORTED_SAFEGUARDS = {
@@ -80,12 +80,16 @@ def load(
 
 def _settings_by_file_key() -> dict[str, str]:
     return {
-        key: setting for setting in Settings.model_fields if (key := names_of(setting).file_key)
+        key: setting
+        for setting in Settings.model_fields
+        if (key := setting_names(setting).file_key)
     }
 
 
 def _settings_by_flag() -> dict[str, str]:
-    return {flag: setting for setting in Settings.model_fields if (flag := names_of(setting).flag)}
+    return {
+        flag: setting for setting in Settings.model_fields if (flag := setting_names(setting).flag)
+    }
 
 
 def _settings_by_variable() -> dict[str, str]:
@@ -93,7 +97,7 @@ def _settings_by_variable() -> dict[str, str]:
     return {
         variable: setting
         for setting in Settings.model_fields
-        for variable in (*names_of(setting).old_variables, variable_of(setting))
+        for variable in (*setting_names(setting).old_variables, variable_name(setting))
     }
 
 
@@ -112,7 +116,7 @@ def _read_file(file: Path) -> dict[str, object]:
 
 def _flatten(tree: Mapping[str, object], prefix: str) -> Iterator[tuple[str, object]]:
     for name, value in tree.items():
-        if isinstance(value, dict) and prefix + name != names_of("watch").file_key:
+        if isinstance(value, dict) and prefix + name != setting_names("watch").file_key:
             yield from _flatten(value, f"{prefix}{name}.")
         elif value != "" or prefix + name in _VERBATIM_FILE_KEYS:
             yield prefix + name, value

@@ -70,7 +70,7 @@ def without_credentials(url: str) -> str:
     return f"{scheme}://{authority.rpartition('@')[2]}{path}{options and '?'}{options}"
 
 
-def checked_postgres_url(url: str) -> str:
+def validate_postgres_url(url: str) -> str:
     """Return a valid PostgreSQL URL. The error never quotes it, since it may hold a password."""
     if not _POSTGRES_URL.fullmatch(url):
         raise ValueError(
@@ -145,7 +145,7 @@ Timeout = Annotated[Duration, Field(gt=0)]
 CommaSeparated = BeforeValidator(_split_commas)
 FilePath = Annotated[Path, AfterValidator(_expand_home)]
 PostgresUrl = Annotated[
-    SecretStr, AfterValidator(lambda url: SecretStr(checked_postgres_url(url.get_secret_value())))
+    SecretStr, AfterValidator(lambda url: SecretStr(validate_postgres_url(url.get_secret_value())))
 ]
 NamedFolders = Annotated[
     Mapping[str, Annotated[FilePath, AfterValidator(Path.absolute)] | None],

@@ -18,23 +18,23 @@ _URL = re.compile(r"https?://[^\s/?#]+\S*")
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
-class Stdio(NamedTuple):
+class StdioServer(NamedTuple):
     """A server that the client launches as a subprocess."""
 
     command: str
     args: Sequence[str]
 
 
-class Http(NamedTuple):
+class HttpServer(NamedTuple):
     """A server that is already running, reached over HTTP."""
 
     url: str
 
 
-ServerTarget = Stdio | Http
+ServerTarget = StdioServer | HttpServer
 
 
-class Client(NamedTuple):
+class ClientApp(NamedTuple):
     """An MCP client application, and how to configure it."""
 
     title: str
@@ -48,7 +48,7 @@ class Client(NamedTuple):
 
 
 def _render_claude_code(name: str, server: ServerTarget) -> str:
-    if isinstance(server, Http):
+    if isinstance(server, HttpServer):
         arguments = ["http", name, server.url]
     else:
         arguments = ["stdio", name, "--", server.command, *server.args]
@@ -58,7 +58,7 @@ def _render_claude_code(name: str, server: ServerTarget) -> str:
 def _render_json(
     name: str, server: ServerTarget, *, root_key: str, with_type: tuple[type[ServerTarget], ...]
 ) -> str:
-    kind = {"type": "http" if isinstance(server, Http) else "stdio"}
+    kind = {"type": "http" if isinstance(server, HttpServer) else "stdio"}
     entry = (kind if isinstance(server, with_type) else {}) | server._asdict()
     return json.dumps({root_key: {name: entry}}, indent=2, ensure_ascii=False)
 
@@ -72,15 +72,15 @@ def _render_codex(name: str, server: ServerTarget) -> str:
     return "\n".join([f"[mcp_servers.{name}]", *fields])
 
 
-CLIENTS: Mapping[str, Client] = {
-    "claude-code": Client(
+CLIENTS: Mapping[str, ClientApp] = {
+    "claude-code": ClientApp(
         "Claude Code",
         "shell",
         _render_claude_code,
         "Run this command, then start Claude Code. Without `--scope user`, it applies only to the "
         "current project.",
     ),
-    "claude-desktop": Client(
+    "claude-desktop": ClientApp(
         "Claude Desktop",
         "json",
         partial(_render_json, root_key="mcpServers", with_type=()),
@@ -89,20 +89,20 @@ CLIENTS: Mapping[str, Client] = {
         takes_url=False,
         expands_variables=False,
     ),
-    "cursor": Client(
+    "cursor": ClientApp(
         "Cursor",
         "json",
-        partial(_render_json, root_key="mcpServers", with_type=(Stdio,)),
+        partial(_render_json, root_key="mcpServers", with_type=(StdioServer,)),
         "Merge this into ~/.cursor/mcp.json, or into .cursor/mcp.json for one project.",
     ),
-    "vscode": Client(
+    "vscode": ClientApp(
         "VS Code",
         "json",
-        partial(_render_json, root_key="servers", with_type=(Stdio, Http)),
+        partial(_render_json, root_key="servers", with_type=(StdioServer, HttpServer)),
         "Merge this into the file that the command `MCP: Open User Configuration` opens, or into "
         ".vscode/mcp.json for one project.",
     ),
-    "codex": Client(
+    "codex": ClientApp(
         "Codex",
         "toml",
         _render_codex,
@@ -112,16 +112,16 @@ CLIENTS: Mapping[str, Client] = {
 }
 
 
-def configuration(client: Client, name: str, server: ServerTarget) -> str:
+def render_configuration(client: ClientApp, name: str, server: ServerTarget) -> str:
     """Render the text to paste or run. Raises `Invalid` if the client would misread it."""
     if not _NAME.fullmatch(name):
         raise Invalid(
             f"the server cannot be named {name!r}: use the letters A to Z, digits, _ and -, "
             "with no - first"
         )
-    if isinstance(server, Http):
+    if isinstance(server, HttpServer):
         _check_url(server.url, client)
-    for word in [server.url] if isinstance(server, Http) else [server.command, *server.args]:
+    for word in [server.url] if isinstance(server, HttpServer) else [server.command, *server.args]:
         if _UNPRINTABLE.search(word):
             raise Invalid(f"{word!r} holds a control character, or is not UTF-8: rename it")
         if client.expands_variables and "${" in word:
@@ -129,13 +129,13 @@ def configuration(client: Client, name: str, server: ServerTarget) -> str:
     return client.render(name, server)
 
 
-def name_for(collections: Sequence[str]) -> str:
+def default_server_name(collections: Sequence[str]) -> str:
     """Return the default server name: the only collection's, if every client accepts it."""
     name = collections[0] if len(collections) == 1 else DEFAULT_NAME
     return name if _NAME.fullmatch(name) and name != _RESERVED_BY_CLAUDE_CODE else DEFAULT_NAME
 
 
-def _check_url(url: str, client: Client) -> None:
+def _check_url(url: str, client: ClientApp) -> None:
     if not client.takes_url:
         raise Invalid(
             f"{client.title}'s configuration takes a command, and no URL: leave the URL out. "

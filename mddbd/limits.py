@@ -3,16 +3,16 @@
 import sys
 from typing import Any
 
-from config.settings import Settings, variable_of
+from config.settings import Settings, variable_name
 from mcp_endpoint import Limit, Limits
 from storage.convert.pool import ConversionLimits
 
 
-def limits_of(settings: Settings) -> Limits:
+def request_limits(settings: Settings) -> Limits:
     """Return the request limits that REST and MCP share, each with the name of its setting."""
 
     def limit_from(setting: str) -> Limit[Any]:
-        return Limit(getattr(settings, setting) or sys.maxsize, variable_of(setting))
+        return Limit(getattr(settings, setting) or sys.maxsize, variable_name(setting))
 
     return Limits(
         message_bytes=limit_from("max_body_bytes"),

@@ -15,11 +15,11 @@ from pydantic import SecretStr
 
 from config.settings import Settings
 from mcp_endpoint import Served
-from storage.auth.api_keys import OWN_PREFIX, USER_PREFIX
+from storage.auth.api_keys import STANDALONE_PREFIX, USER_PREFIX
 
 _REDACTED = "[hidden]"
 _SECRET_PATTERNS = (
-    rf"(?:{USER_PREFIX}|{OWN_PREFIX})[0-9a-f]{{32,}}",
+    rf"(?:{USER_PREFIX}|{STANDALONE_PREFIX})[0-9a-f]{{32,}}",
     r"\beyJ[\w.-]{30,}",  # A JWT.
     r"(?<=api_key=)[^\s&'\"]+",
 )

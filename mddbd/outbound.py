@@ -37,7 +37,7 @@ from yarl import URL
 
 from config.settings import Settings
 from mddbd import __version__
-from storage.convert.formats import Source, format_of_download
+from storage.convert.formats import SourceFile, detect_download_format
 from storage.errors import Forbidden, Invalid, TooLarge
 
 MAX_URL_LENGTH = 2048
@@ -197,7 +197,7 @@ class _DedicatedThreadResolver(AbstractResolver):
         """Do nothing: the thread ends when the resolver is garbage collected."""
 
 
-def checked_url(text: str) -> URL:
+def parse_http_url(text: str) -> URL:
     """Parse an absolute HTTP or HTTPS URL. Raises `Invalid`."""
     with suppress(ValueError):
         url = URL(text.strip())
@@ -207,14 +207,14 @@ def checked_url(text: str) -> URL:
     raise Invalid("give a whole URL that starts with http:// or https://")
 
 
-def check_url(url: str, settings: Settings) -> None:
+def check_delivery_url(url: str, settings: Settings) -> None:
     """Validate a webhook or callback URL when it is registered.
 
     A host name is not resolved here, since its address may change before a request is sent.
     """
     if len(url) > MAX_URL_LENGTH or not url.isprintable() or " " in url:
         raise Invalid(f"give a URL of {MAX_URL_LENGTH:,} characters at most, with no spaces")
-    host = checked_url(url).host or ""
+    host = parse_http_url(url).host or ""
     if _is_known_private(host) and not is_exempt(host, settings):
         raise _ssrf_error(host)
 
@@ -226,7 +226,7 @@ def _is_known_private(host: str) -> bool:
         return host == "localhost"
 
 
-def without_secret(text: str) -> str:
+def redact_url(text: str) -> str:
     """Mask a URL's password, or its user name if it has no password, since that is a token."""
     url = URL(text)
     if url.password:
@@ -234,7 +234,7 @@ def without_secret(text: str) -> str:
     return str(url.with_user("***")) if url.user else text
 
 
-def key_in(url: str) -> str:
+def key_from_url(url: str) -> str:
     """Derive a document key from a URL: its last path segment without the extension, or ""."""
     with suppress(ValueError):
         segment = urlsplit(url).path.rstrip("/").rpartition("/")[2]
@@ -270,7 +270,7 @@ def _check_userinfo(user: str, password: str) -> None:
         )
 
 
-async def fetch(url: URL, settings: Settings) -> Source:
+async def fetch(url: URL, settings: Settings) -> SourceFile:
     """Download a file within the limits on time, size and redirects, with SSRF protection."""
     try:
         async with (
@@ -286,11 +286,11 @@ async def fetch(url: URL, settings: Settings) -> Source:
         ):
             if response.status != 200:
                 raise Invalid(f"fetch failed: the server answered {response.status}, and not 200")
-            format_name = format_of_download(response.content_type, _file_extension(response))
+            format_name = detect_download_format(response.content_type, _file_extension(response))
             data = await _read_body(response, settings.max_fetch_bytes)
             # The base URL omits the query, where a redirect may have put a token.
             base = response.url.with_user(None).with_query(None)
-            return Source(format_name, data, response.charset, str(base))
+            return SourceFile(format_name, data, response.charset, str(base))
     except TimeoutError:
         raise Invalid(
             f"fetch failed: it took more than {settings.fetch_timeout:g} seconds "
@@ -337,7 +337,7 @@ def _check_size(size: int, max_bytes: int) -> None:
         )
 
 
-class Message(NamedTuple):
+class WebhookMessage(NamedTuple):
     """The payload of a webhook delivery or a job callback."""
 
     id: str
@@ -359,7 +359,7 @@ class DeliveryFailed(Exception):
 async def send(
     session: aiohttp.ClientSession,
     url: str,
-    message: Message,
+    message: WebhookMessage,
     *,
     seconds: float,
     secret: str | None = None,
@@ -394,13 +394,16 @@ async def send(
         raise DeliveryFailed(_describe_error(error)) from None
 
 
-def sign(secret: str, message: Message, timestamp: int) -> str:
+def sign(secret: str, message: WebhookMessage, timestamp: int) -> str:
     """Return the `webhook-signature` header: an HMAC-SHA256 of the ID, timestamp and body."""
     signed = f"{message.id}.{timestamp}.".encode() + message.body
-    return "v1," + base64.b64encode(hmac.digest(key_of(secret), signed, "sha256")).decode()
+    return (
+        "v1,"
+        + base64.b64encode(hmac.digest(decode_signing_secret(secret), signed, "sha256")).decode()
+    )
 
 
-def key_of(secret: str) -> bytes:
+def decode_signing_secret(secret: str) -> bytes:
     """Decode a signing secret. Raises `Invalid` unless it is in the Standard Webhooks format."""
     with suppress(ValueError):
         key = base64.b64decode(secret.removeprefix(_SECRET_PREFIX), validate=True)

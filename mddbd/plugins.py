@@ -16,15 +16,15 @@ import orjson
 
 from config.sources import BadSettings
 from mcp_endpoint import Catalogue, Context, ToolError
-from mddbd.operations.changes import Changed
+from mddbd.operations.changes import ChangedDocuments
 from mddbd.tools.runner import ToolRunner
 from mddbd.tools.subscriptions import ChangeHandler
-from mddbd.tools.toolsets import DEFINITIONS
+from mddbd.tools.toolsets import BUILTIN_TOOLS
 from storage.errors import Failure
 
 __all__ = ["Server"]
 
-_TOOLS_BY_NAME = {tool.name: tool for tool in DEFINITIONS}
+_TOOLS_BY_NAME = {tool.name: tool for tool in BUILTIN_TOOLS}
 
 
 class Server:
@@ -44,7 +44,7 @@ class Server:
         the call is retried with backoff.
         """
 
-        async def handle_change(changed: Changed) -> None:
+        async def handle_change(changed: ChangedDocuments) -> None:
             keys = {ref.key for ref in changed.addresses if ref.collection == collection}
             if keys or not changed.is_complete:
                 await react(keys or None)

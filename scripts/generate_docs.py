@@ -6,10 +6,10 @@ from pathlib import Path
 
 import orjson
 
-from config.settings import Settings, is_of_owner, names_of, variable_of
+from config.settings import Settings, is_owner_setting, setting_names, variable_name
 from mddbd.operations.arguments import CAMEL_CASE, Schema, input_schema
 from mddbd.rest.routes import ROUTES
-from mddbd.tools.toolsets import DEFINITIONS, TOOLSET_OF
+from mddbd.tools.toolsets import BUILTIN_TOOLS, TOOLSET_BY_TOOL
 
 DOCS = Path(__file__).parents[1] / "docs"
 
@@ -19,10 +19,10 @@ _GENERATED = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DO
 def render_settings() -> str:
     rows = []
     for setting, field in Settings.model_fields.items():
-        names = names_of(setting)
-        variables = [variable_of(setting), *names.old_variables]
+        names = setting_names(setting)
+        variables = [variable_name(setting), *names.old_variables]
         other_names = filter(None, [names.flag and f"--{names.flag}", names.file_key])
-        description = f"{field.description}{' †' if is_of_owner(setting) else ''}"
+        description = f"{field.description}{' †' if is_owner_setting(setting) else ''}"
         rows.append(
             [_code_list(variables), _code_list(other_names), _default(field.default), description]
         )
@@ -45,11 +45,11 @@ def render_tools() -> str:
     return "\n".join(
         _section(
             tool.name,
-            f"{tool.description} Toolset: `{TOOLSET_OF[tool.name]}`.",
-            tool.schema(in_full=True),
+            f"{tool.description} Toolset: `{TOOLSET_BY_TOOL[tool.name]}`.",
+            tool.schema(include_unlisted=True),
             str,
         )
-        for tool in DEFINITIONS
+        for tool in BUILTIN_TOOLS
     )
 
 
@@ -60,7 +60,7 @@ _RENDERERS: Mapping[str, Callable[[], str]] = {
 }
 
 
-def regenerated(page: str) -> str:
+def regenerate(page: str) -> str:
     """Return a page with each `<!-- generated: NAME -->` block rendered afresh."""
     return _GENERATED.sub(lambda match: f"{match[1]}\n{_RENDERERS[match[2]]()}\n{match[3]}", page)
 
@@ -98,4 +98,4 @@ def _table(header: list[str], rows: Iterable[list[str]]) -> str:
 
 if __name__ == "__main__":
     for path in DOCS.glob("*.md"):
-        path.write_text(regenerated(path.read_text("utf-8")), "utf-8")
+        path.write_text(regenerate(path.read_text("utf-8")), "utf-8")

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from storage.concurrency import Signal
 from storage.db.engine import Reader, Row, placeholders
 from storage.documents import Author, Change, ChangeKind, DocumentRef
-from storage.read.documents import Selection, has_prefix
+from storage.read.documents import Selection, key_prefix_condition
 
 
 class LogTruncated(Exception):
@@ -79,7 +79,7 @@ class ChangeLog:
             return [], last_lost if after < last_lost < self.head else self.head
         return changes, changes[-1].position
 
-    async def page(
+    async def list_changes(
         self, selection: Selection, span: range, *, newest_first: bool, limit: int
     ) -> list[Change]:
         """List the changes in the selection's collections whose old or new key has its prefix."""
@@ -89,8 +89,8 @@ class ChangeLog:
             terms.append(f"collection IN ({placeholders(selection.collections)})")
             parameters += selection.collections
         if selection.key_prefix:
-            new_term, new_values = has_prefix("key", selection.key_prefix)
-            old_term, old_values = has_prefix("old_key", selection.key_prefix)
+            new_term, new_values = key_prefix_condition("key", selection.key_prefix)
+            old_term, old_values = key_prefix_condition("old_key", selection.key_prefix)
             terms.append(f"({new_term} OR {old_term})")
             parameters += [*new_values, *old_values]
         order = "DESC" if newest_first else "ASC"
@@ -139,7 +139,7 @@ class ChangeLog:
         """Move the head and wake the consumers, after a commit by this process or another."""
         if head > self.head:
             self.head = head
-            self._advanced.announce()
+            self._advanced.notify_all()
 
     async def _fetch_changes(self, condition: str, *parameters: object) -> list[Change]:
         rows = await self._database.fetch(

@@ -83,13 +83,13 @@ async def wait_any(*awaitables: Awaitable[object], seconds: float | None = None)
     return bool(done)
 
 
-class Locks(Generic[_LockKey]):
+class KeyedLocks(Generic[_LockKey]):
     """One lock per key. A lock exists only while a task holds it or waits for it."""
 
     def __init__(self) -> None:
         self._locks = WeakValueDictionary[_LockKey, asyncio.Lock]()
 
-    def of(self, key: _LockKey) -> asyncio.Lock:
+    def get(self, key: _LockKey) -> asyncio.Lock:
         return self._locks.setdefault(key, asyncio.Lock())
 
 
@@ -125,7 +125,7 @@ class Signal:
     def __init__(self) -> None:
         self._event = asyncio.Event()
 
-    def announce(self) -> None:
+    def notify_all(self) -> None:
         self._event.set()
         self._event.clear()
 
@@ -133,7 +133,7 @@ class Signal:
         """Wait for the next notification."""
         await self._event.wait()
 
-    async def until(self, condition: Callable[[], bool]) -> None:
+    async def wait_until(self, condition: Callable[[], bool]) -> None:
         while not condition():
             await self._event.wait()
 

@@ -58,7 +58,7 @@ class Document(NamedTuple):
     deleted_at: int | None = None
 
     @property
-    def address(self) -> DocumentRef:
+    def ref(self) -> DocumentRef:
         return DocumentRef(self.collection, self.key, self.lang)
 
     @property
@@ -86,7 +86,7 @@ class Author(NamedTuple):
     transport: str
     writes_files: bool = False
     """Whether write-back is on. Without it, a write to a watched collection is rejected."""
-    receipt: str | None = None
+    idempotency_key: str | None = None
     """The idempotency key of a request that may be resent: see `storage.write.idempotency`."""
 
 
@@ -105,7 +105,7 @@ class Change(NamedTuple):
     """The document's key before a move."""
 
 
-def title_of(key: str, meta: Meta, heading: str | None) -> str:
+def derive_title(key: str, meta: Meta, heading: str | None) -> str:
     """Return the meta `title`, else the first level-1 heading, else the key's file name."""
     for title in (*meta.get("title", ()), heading):
         if title and not title.isspace():
@@ -163,7 +163,7 @@ KEEP: Final = Keep.KEEP
 """The sentinel that leaves a field of the document unchanged."""
 
 
-class Times(NamedTuple):
+class Timestamps(NamedTuple):
     """Timestamps to preserve, as for an imported document. The write sets those that are None."""
 
     added_at: int | None = None
@@ -175,7 +175,7 @@ class Times(NamedTuple):
 class Put:
     """Add a document, or replace it. `text` is UTF-8, and `ttl` is seconds from now."""
 
-    address: DocumentRef
+    ref: DocumentRef
     text: bytes
     meta: Meta | Keep = field(default_factory=dict)
     ttl: int | Keep | None = None
@@ -185,7 +185,7 @@ class Put:
     """Whether to skip the write if its text, meta and timestamps equal the stored ones."""
     skip_same_text: bool = False
     """Whether to skip the write if its text is unchanged, even if its meta or TTL differs."""
-    times: Times | None = None
+    timestamps: Timestamps | None = None
     text_omitted: bool = False
     """Whether the caller gave no text. The write then fails rather than erase a stored text."""
     verbatim: bool = False
@@ -196,7 +196,7 @@ class Put:
 class Update:
     """Replace some fields of an existing document."""
 
-    address: DocumentRef
+    ref: DocumentRef
     text: bytes | Keep = KEEP
     meta: Meta | Keep = KEEP
     ttl: int | Keep | None = KEEP
@@ -210,7 +210,7 @@ class Move:
     The history of a deleted document with that key joins the moved one's.
     """
 
-    address: DocumentRef
+    ref: DocumentRef
     new_key: str
     text: bytes | Keep = KEEP
     expected_revision: int | None = None
@@ -220,7 +220,7 @@ class Move:
 class SetExpiry:
     """Set or clear the expiry time, without creating a revision."""
 
-    address: DocumentRef
+    ref: DocumentRef
     ttl: int | None
     expected_revision: int | None = None
 
@@ -232,7 +232,7 @@ class Delete:
     `purge` erases its history too. Purging a document that is already deleted needs its `lang`.
     """
 
-    address: DocumentRef
+    ref: DocumentRef
     purge: bool = False
     expected_revision: int | None = None
 
@@ -241,7 +241,7 @@ class Delete:
 class Expire:
     """Delete a document whose TTL has run out."""
 
-    address: DocumentRef
+    ref: DocumentRef
 
 
 Write = Put | Update | Move | SetExpiry | Delete | Expire
@@ -259,7 +259,7 @@ class WriteResult(NamedTuple):
     warning: str | None = None
 
 
-def all_made(results: Sequence[WriteResult | Failure]) -> list[WriteResult]:
+def unwrap_results(results: Sequence[WriteResult | Failure]) -> list[WriteResult]:
     """Return the results if every write succeeded, and otherwise raise the first `Failure`."""
     for result in results:
         if isinstance(result, Failure):
@@ -267,6 +267,6 @@ def all_made(results: Sequence[WriteResult | Failure]) -> list[WriteResult]:
     return [result for result in results if isinstance(result, WriteResult)]
 
 
-def positions_of(results: Sequence[WriteResult | Failure]) -> list[int]:
+def written_positions(results: Sequence[WriteResult | Failure]) -> list[int]:
     """Return the change log positions of the successful writes."""
     return [result.position for result in results if isinstance(result, WriteResult)]

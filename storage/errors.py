@@ -14,7 +14,7 @@ class Failure(Exception):
         """The number of seconds to wait before retrying, if known."""
 
 
-def failure_of(code: str, message: str, retry_after: int | None = None) -> Failure:
+def failure_from_code(code: str, message: str, retry_after: int | None = None) -> Failure:
     """Rebuild a `Failure` from its code, after it was stored or sent over RPC."""
     classes = {subclass.code: subclass for subclass in Failure.__subclasses__()}
     return classes.get(code, Unavailable)(message, retry_after)
@@ -96,7 +96,7 @@ class Unreachable(Unavailable):
     """The database server is not responding. The message names no host, so anyone may see it."""
 
 
-def needs_extra(feature: str, extra: str) -> str:
+def missing_extra_message(feature: str, extra: str) -> str:
     """Return the message for a feature whose optional dependencies are not installed.
 
     The command installs from a clone, since pip would look a bare package name up in an index.

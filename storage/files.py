@@ -13,7 +13,7 @@ import webencodings
 
 from storage.errors import Invalid
 
-NO_STAMP = ""
+NO_SIGNATURE = ""
 """The signature of a file that is absent, or that must be read to tell whether it has changed."""
 
 
@@ -48,7 +48,7 @@ class Encoding(NamedTuple):
         return (_BOM + text if needs_bom else text).encode(self.name)
 
 
-class File(NamedTuple):
+class TextFile(NamedTuple):
     """A decoded text file, with the digest of its bytes and its `stat` result."""
 
     text: str
@@ -57,14 +57,14 @@ class File(NamedTuple):
     status: os.stat_result
 
 
-def file_of(data: bytes, status: os.stat_result) -> File:
+def decode_file(data: bytes, status: os.stat_result) -> TextFile:
     """Decode a file's bytes, and keep what is needed to detect a change and to write it back."""
     text, name = _decode(data)
     has_bom = data.startswith(_BOM.encode(name))
-    return File(text, Encoding(name, has_bom), digest_of(data), status)
+    return TextFile(text, Encoding(name, has_bom), content_digest(data), status)
 
 
-def text_of(data: bytes, charset: str | None = None) -> str:
+def decode_text(data: bytes, charset: str | None = None) -> str:
     """Decode bytes by their byte order mark, else in the declared charset, else as UTF-8."""
     text, _ = _decode(data, charset)
     return text
@@ -81,11 +81,11 @@ def _decode(data: bytes, charset: str | None = None) -> tuple[str, str]:
         raise Undecodable(
             f"its encoding is not {name.upper()} (see byte {error.start:,}): save it as UTF-8"
         ) from None
-    check_start(text)
+    reject_wide_encoding(text)
     return text, encoding.name
 
 
-def check_start(text: str) -> None:
+def reject_wide_encoding(text: str) -> None:
     """Reject UTF-32, and UTF-16 without a byte order mark, which decode silently into nonsense."""
     if "\0" in text[:2]:
         raise Undecodable(
@@ -93,12 +93,12 @@ def check_start(text: str) -> None:
         )
 
 
-def digest_of(data: bytes) -> bytes:
+def content_digest(data: bytes) -> bytes:
     """Return the first 128 bits of the SHA-256 hash."""
     return hashlib.sha256(data).digest()[:16]
 
 
-def stamp_of(status: os.stat_result) -> str:
+def file_signature(status: os.stat_result) -> str:
     """Return the file signature: inode, size and times, which change whenever the file does.
 
     It includes `ctime` because a program can set `mtime` back.
@@ -106,19 +106,21 @@ def stamp_of(status: os.stat_result) -> str:
     return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
-def before_renaming(signature: str) -> str:
+def signature_without_ctime(signature: str) -> str:
     """Return the part of a signature that survives a rename, which changes only `ctime`."""
     return signature.rpartition(" ")[0]
 
 
-def lasting_stamp_of(status: os.stat_result) -> str:
+def stable_file_signature(status: os.stat_result) -> str:
     """Return the file signature, or `NO_SIGNATURE` if the file changed too recently to trust it.
 
     A file that changed in the current tick of the file system's clock could change again and keep
     its signature. Git calls such a file racily clean.
     """
     tick = _FINE_TICK_NS if status.st_ctime_ns % _SECOND_NS else _COARSE_TICK_NS
-    return NO_STAMP if abs(time.time_ns() - status.st_ctime_ns) < tick else stamp_of(status)
+    return (
+        NO_SIGNATURE if abs(time.time_ns() - status.st_ctime_ns) < tick else file_signature(status)
+    )
 
 
 def fsync(descriptor: int) -> None:
@@ -138,7 +140,7 @@ def fsync(descriptor: int) -> None:
     os.fsync(descriptor)
 
 
-def fenced(language: str, text: str) -> str:
+def wrap_in_code_fence(language: str, text: str) -> str:
     """Wrap text in a Markdown code fence that is longer than any run of backticks in it."""
     longest = max((len(run[0]) for run in _BACKTICKS.finditer(text)), default=2)
     fence, last_line_end = "`" * (longest + 1), "" if text.endswith("\n") else "\n"

@@ -17,10 +17,10 @@ from storage.db.sqlite import columns_after
 from storage.documents import DocumentRef
 from storage.links import queries, resolve
 from storage.read import records
-from storage.read.records import Record
+from storage.read.records import DocumentRecord
 from storage.write.writer import Writer
 
-LOST_COUNTER = "a missing or duplicated counter"
+BAD_COUNTER_ROW = "a missing or duplicated counter"
 
 _BATCH_DOCUMENTS = 250
 _BATCH_BYTES = 1 << 20
@@ -28,21 +28,21 @@ _MAX_EXAMPLES = 3
 """How many of the affected documents the description of a problem names."""
 
 
-class Fault(NamedTuple):
+class IntegrityProblem(NamedTuple):
     """A problem that an integrity check found."""
 
     description: str
-    is_mendable: bool
+    is_repairable: bool
     """Whether the correct data can be recomputed. If not, only a restore fixes it."""
 
 
 class Invariant(NamedTuple):
     """A rule that holds in every intact database, as a query for the rows that violate it."""
 
-    fault: str
-    breaches: str
+    problem: str
+    violations_sql: str
     """A query with one row per violation: the affected document's number, or NULL."""
-    mend: str | None = None
+    repair_sql: str | None = None
     """A statement that repairs all violations, if they are repairable."""
 
 
@@ -125,31 +125,37 @@ INVARIANTS = (
 """The invariants. On SQLite they need `digest_of`, which `sqlite.open_connection` defines."""
 
 
-class Checker:
+class IntegrityChecker:
     """Checks and repairs a live database, for `mddbd check`."""
 
     def __init__(self, engine: Engine, writer: Writer) -> None:
         self._engine = engine
         self._writer = writer
 
-    async def faults(self) -> list[Fault]:
+    async def find_problems(self) -> list[IntegrityProblem]:
         """Check a snapshot. Each level runs only if the one before found nothing unrepairable."""
         try:
             async with self._engine.snapshot() as database:
                 if damage := await find_damage(database):
                     if self._engine.cluster:
-                        return [Fault(f"the tables are damaged ({damage})", is_mendable=False)]
-                    raise self._engine.damaged(damage)
+                        return [
+                            IntegrityProblem(
+                                f"the tables are damaged ({damage})", is_repairable=False
+                            )
+                        ]
+                    raise self._engine.corruption_error(damage)
                 problems = await find_violations(database)
-                is_repairable = all(problem.is_mendable for problem in problems)
+                is_repairable = all(problem.is_repairable for problem in problems)
                 if is_repairable and (stale := await _find_stale_documents(database)):
-                    description = await describe(database, "stale filter rows or links", stale)
-                    problems.append(Fault(description, is_mendable=True))
+                    description = await describe_problem(
+                        database, "stale filter rows or links", stale
+                    )
+                    problems.append(IntegrityProblem(description, is_repairable=True))
                 return problems
-        except sqlite.Corrupt as corrupt:
-            return [Fault(f"the file {corrupt.problem}", is_mendable=False)]
+        except sqlite.DatabaseCorrupt as corrupt:
+            return [IntegrityProblem(f"the file {corrupt.problem}", is_repairable=False)]
 
-    async def mend(self) -> None:
+    async def repair(self) -> None:
         """Repair the database. Call this only if every problem is repairable.
 
         Otherwise, rows that look orphaned may be all that is left of a document.
@@ -159,7 +165,7 @@ class Checker:
 
         async def repair(transaction: Transaction) -> None:
             await _rebuild_derived(transaction, stale)
-            for statement in filter(None, (invariant.mend for invariant in INVARIANTS)):
+            for statement in filter(None, (invariant.repair_sql for invariant in INVARIANTS)):
                 await transaction.execute(statement)
 
         await self._writer.run(repair)
@@ -174,21 +180,21 @@ async def find_damage(database: Snapshot) -> str | None:
         if actual_columns.get(table) != columns:
             return f"the table {table} is missing, or has other columns"
     if version and len(await database.fetch("SELECT 1 FROM store")) != 1:
-        return LOST_COUNTER
+        return BAD_COUNTER_ROW
     return None
 
 
-async def find_violations(database: Reader) -> list[Fault]:
+async def find_violations(database: Reader) -> list[IntegrityProblem]:
     """Return a problem for each invariant that is violated."""
     problems = []
     for problem, violations_sql, repair_sql in INVARIANTS:
         if rows := await database.fetch(violations_sql):
-            description = await describe(database, problem, [number for (number,) in rows])
-            problems.append(Fault(description, is_mendable=repair_sql is not None))
+            description = await describe_problem(database, problem, [number for (number,) in rows])
+            problems.append(IntegrityProblem(description, is_repairable=repair_sql is not None))
     return problems
 
 
-async def describe(database: Reader, problem: str, numbers: Sequence[int | None]) -> str:
+async def describe_problem(database: Reader, problem: str, numbers: Sequence[int | None]) -> str:
     """Describe a problem with the count of its violations and the first affected documents."""
     first = list(dict.fromkeys(filter(None, numbers)))[:_MAX_EXAMPLES]
     rows = await database.fetch(
@@ -251,11 +257,11 @@ async def _derive_in_batches(
 
 
 def _derive(row: Row) -> tuple[int, _DerivedRows]:
-    record = Record.from_row(row)
+    record = DocumentRecord.from_row(row)
     number = record.number
-    links, _ = queries.rows_of(record.content.text or b"")
+    links, _ = queries.extract_rows(record.content.text or b"")
     return number, _DerivedRows(
-        resolve.name_of(record.key),
+        resolve.link_name(record.key),
         {(number, name, value) for name, values in record.meta.items() for value in values},
         {(number, ordinal, record.collection, *link) for ordinal, link in enumerate(links)},
     )

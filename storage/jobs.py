@@ -19,7 +19,7 @@ class PendingJob(NamedTuple):
 
     id: str
     finished: bool
-    terms: str
+    params: str
     """The job's serialized parameters, which storage does not interpret."""
 
 
@@ -46,19 +46,19 @@ class Jobs:
         self._writer = writer
         self._options = options
 
-    async def add(self, task: Task, params: str, batches: Sequence[bytes], *, most: int) -> None:
+    async def add(self, task: Task, params: str, batches: Sequence[bytes], *, limit: int) -> None:
         """Enqueue a job. Raises `Overloaded` if `limit` jobs, or too many bytes, are pending."""
 
         async def add(transaction: Transaction) -> None:
             await self._tasks.ensure_capacity(transaction)
-            await self._check_capacity(transaction, sum(map(len, batches)), most)
+            await self._check_capacity(transaction, sum(map(len, batches)), limit)
             await put_task(transaction, task)
             await transaction.execute("INSERT INTO job_orders VALUES (?, ?)", (task.id, params))
             await transaction.execute_many(
                 "INSERT INTO job_steps VALUES (?, ?, ?, ?)",
                 [(task.id, number, len(batch), batch) for number, batch in enumerate(batches)],
             )
-            await self._writer.caches.announce(transaction, CacheName.JOBS)
+            await self._writer.caches.invalidate(transaction, CacheName.JOBS)
 
         await self._writer.run(add)
 
@@ -76,7 +76,7 @@ class Jobs:
         )
         return JobBatch(job_id, *rows[0]) if rows else None
 
-    async def take(
+    async def commit_batch(
         self,
         batch: JobBatch,
         writes: Sequence[Write],
@@ -101,7 +101,7 @@ class Jobs:
             await put_task(transaction, record_progress(task, results))
             return results
 
-        await self._writer.hook.before_write({write.address.collection for write in writes}, author)
+        await self._writer.hook.before_write({write.ref.collection for write in writes}, author)
         return self._writer.hook.with_warnings(await self._writer.run(commit))
 
     async def end(self, job_id: str, finish: Callable[[Task], Task]) -> None:
@@ -111,7 +111,7 @@ class Jobs:
             for task in await select_tasks(transaction, "id = ? AND finished = 0", job_id):
                 await transaction.execute("DELETE FROM job_steps WHERE task_id = ?", (job_id,))
                 await put_task(transaction, finish(task))
-                await self._writer.caches.announce(transaction, CacheName.JOBS)
+                await self._writer.caches.invalidate(transaction, CacheName.JOBS)
 
         await self._writer.run(end)
 

@@ -9,7 +9,7 @@ from storage.options import StoreOptions
 from storage.write.invalidation import CacheName
 from storage.write.writer import Writer
 
-Amendment = Literal["log level", "subscribe", "unsubscribe", "message"]
+SessionUpdate = Literal["log level", "subscribe", "unsubscribe", "message"]
 """The kinds of change to a stored session."""
 
 # A replica reads a message within a second, so these limits drop only those that none wants.
@@ -19,7 +19,7 @@ _MAX_MESSAGES = 1000
 _FROM_LIVE_SESSION = "FROM mcp_sessions WHERE id = ? AND expires_at > ?"
 
 
-class Stamp(NamedTuple):
+class SessionVersion(NamedTuple):
     """What a replica needs to validate its cached copy of a session."""
 
     owner: str
@@ -31,7 +31,7 @@ class StoredSession(NamedTuple):
     """A session's stored state. Each update raises `version`."""
 
     version: int
-    terms: str
+    handshake: str
     """The serialized result of the handshake. Storage interprets neither it nor the messages."""
     log_level: str | None
     position: int
@@ -44,8 +44,8 @@ class StoredSession(NamedTuple):
 class SubscriptionLimits(NamedTuple):
     """The maximum number of subscriptions, for one session and for all together."""
 
-    in_one: int
-    in_all: int
+    per_session: int
+    total: int
 
 
 class McpSessions:
@@ -57,15 +57,15 @@ class McpSessions:
         self._clock = options.clock
 
     async def open(
-        self, session_id: str, owner: str, handshake: str, expires_at: float, *, most: int
+        self, session_id: str, owner: str, handshake: str, expires_at: float, *, limit: int
     ) -> None:
         """Store a new session. Raises `Overloaded` if there are `limit` already."""
 
         async def insert(transaction: Transaction) -> None:
             [(count,)] = await transaction.fetch("SELECT count(*) FROM mcp_sessions")
-            if count >= most and count - await self._delete_expired(transaction) >= most:
+            if count >= limit and count - await self._delete_expired(transaction) >= limit:
                 raise Overloaded(
-                    f"the server is at the limit of {most:,} sessions (MDDB_MCP_MAX_SESSIONS)"
+                    f"the server is at the limit of {limit:,} sessions (MDDB_MCP_MAX_SESSIONS)"
                 )
             await transaction.execute(
                 """INSERT INTO mcp_sessions VALUES (?, ?, 1, ?, ?, NULL, (SELECT head FROM store))
@@ -75,16 +75,16 @@ class McpSessions:
 
         await self._writer.run(insert)
 
-    async def stamps(self, ids: Sequence[str]) -> dict[str, Stamp]:
+    async def get_versions(self, ids: Sequence[str]) -> dict[str, SessionVersion]:
         """Return the current version of each of these sessions that is still live."""
-        versions: dict[str, Stamp] = {}
+        versions: dict[str, SessionVersion] = {}
         for chunk in in_chunks(ids):
             rows = await self._database.fetch(
                 f"""SELECT id, owner, version, expires_at FROM mcp_sessions
                 WHERE id IN ({placeholders(chunk)}) AND expires_at > ?""",
                 (*chunk, self._clock()),
             )
-            versions |= {session_id: Stamp(*fields) for session_id, *fields in rows}
+            versions |= {session_id: SessionVersion(*fields) for session_id, *fields in rows}
         return versions
 
     async def load(self, session_id: str, after: int) -> StoredSession | None:
@@ -111,8 +111,8 @@ class McpSessions:
         texts = [text for (text,) in messages]
         return StoredSession(version, handshake, log_level, position, dict(uris), texts)
 
-    async def amend(
-        self, session_id: str, kind: Amendment, value: str, limits: SubscriptionLimits
+    async def update(
+        self, session_id: str, kind: SessionUpdate, value: str, limits: SubscriptionLimits
     ) -> None:
         """Apply one change to a live session. Raises `Overloaded` for a subscription too many."""
 
@@ -144,7 +144,7 @@ class McpSessions:
             await transaction.execute(
                 "UPDATE mcp_sessions SET version = ? WHERE id = ?", (version, session_id)
             )
-            await self._writer.caches.announce(transaction, CacheName.MCP_SESSIONS)
+            await self._writer.caches.invalidate(transaction, CacheName.MCP_SESSIONS)
 
         await self._writer.run(update)
 
@@ -164,7 +164,7 @@ class McpSessions:
     async def end(self, session_id: str) -> None:
         async def end(transaction: Transaction) -> None:
             await _delete(transaction, "id = ?", session_id)
-            await self._writer.caches.announce(transaction, CacheName.MCP_SESSIONS)
+            await self._writer.caches.invalidate(transaction, CacheName.MCP_SESSIONS)
 
         await self._writer.run(end)
 
@@ -209,10 +209,10 @@ async def _subscribe(
         f"SELECT (SELECT count(*) {from_session}), (SELECT count(*) FROM mcp_subscriptions)",
         (session_id,),
     )
-    if session_count >= limits.in_one:
-        raise Overloaded(f"the client is at the limit of {limits.in_one:,} subscriptions")
-    if total_count >= limits.in_all:
-        raise Overloaded(f"the server is at the limit of {limits.in_all:,} subscriptions")
+    if session_count >= limits.per_session:
+        raise Overloaded(f"the client is at the limit of {limits.per_session:,} subscriptions")
+    if total_count >= limits.total:
+        raise Overloaded(f"the server is at the limit of {limits.total:,} subscriptions")
     await transaction.execute(
         "INSERT INTO mcp_subscriptions VALUES (?, ?, (SELECT head FROM store))", (session_id, uri)
     )

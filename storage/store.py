@@ -18,28 +18,28 @@ from storage.changelog import ChangeLog
 from storage.collections import retention
 from storage.collections.config import CollectionConfigs
 from storage.collections.dictionaries import Dictionaries
-from storage.concurrency import Locks
+from storage.concurrency import KeyedLocks
 from storage.db.connect import open_engine
 from storage.db.engine import MAINTENANCE_LEADER_LOCK, Engine, Reader, Transaction
-from storage.db.file_locks import owning
+from storage.db.file_locks import hold_owner_lock
 from storage.documents import (
     Author,
     DocumentRef,
     Write,
     WriteResult,
-    all_made,
     check_name,
-    positions_of,
+    unwrap_results,
+    written_positions,
 )
 from storage.errors import Failure
 from storage.folders.manager import FolderManager
-from storage.integrity import LOST_COUNTER, Checker
+from storage.integrity import BAD_COUNTER_ROW, IntegrityChecker
 from storage.jobs import Jobs
 from storage.mcp_sessions import McpSessions
 from storage.options import StoreOptions
 from storage.read.aggregates import Aggregates
 from storage.read.documents import DocumentReader
-from storage.read.history import Histories
+from storage.read.history import HistoryReader
 from storage.supervisor import supervised
 from storage.tasks import TaskCommandQueue, Tasks
 from storage.webhooks import Webhooks
@@ -59,8 +59,8 @@ class Store:
         """Runs SQL against the committed state."""
         self.documents = DocumentReader(engine, options)
         self.aggregates = Aggregates(engine, self.documents)
-        self.histories = Histories(engine, options)
-        self.editing = Locks[DocumentRef]()
+        self.histories = HistoryReader(engine, options)
+        self.edit_locks = KeyedLocks[DocumentRef]()
         """Per-document locks that serialize read-modify-write edits within this process."""
         self._engine = engine
         self.writer = Writer(engine, log, options)
@@ -76,7 +76,7 @@ class Store:
         self.webhooks = Webhooks(engine, self.writer)
         self.accounts = Accounts(engine, self.writer, options)
         self.backups = Backups(path, engine, self.writer, options)
-        self.checker = Checker(engine, self.writer)
+        self.checker = IntegrityChecker(engine, self.writer)
 
     @classmethod
     @asynccontextmanager
@@ -88,10 +88,10 @@ class Store:
         Raises `AlreadyOwned` if another process has it. Given a PostgreSQL `url`, run as a replica
         of that database, and keep only derived files beside `path`.
         """
-        with owning(path):
+        with hold_owner_lock(path):
             async with open_engine(url or path) as engine:
                 if len(rows := await engine.fetch("SELECT identity, head FROM store")) != 1:
-                    raise engine.damaged(LOST_COUNTER)
+                    raise engine.corruption_error(BAD_COUNTER_ROW)
                 [(identity, head)] = rows
                 log = ChangeLog(engine, identity, head)
                 store = cls(path, engine, log, options or StoreOptions())
@@ -100,7 +100,7 @@ class Store:
                 await store.backups.clear_scratch()
                 try:
                     async with (
-                        supervised("cache invalidation", store.caches.keep_up),
+                        supervised("cache invalidation", store.caches.follow_notifications),
                         supervised(
                             "expiry",
                             lambda: store.run_as_leader(
@@ -124,15 +124,15 @@ class Store:
         A rejected write has its `Failure` as its result, and the others go ahead. If the commit
         itself fails, this raises and nothing was written.
         """
-        await self.writer.hook.before_write((write.address.collection for write in writes), author)
-        return await self.already_made(author) or await self.writer.write(writes, author)
+        await self.writer.hook.before_write((write.ref.collection for write in writes), author)
+        return await self.find_previous_results(author) or await self.writer.write(writes, author)
 
     async def write_one(self, write: Write, author: Author) -> WriteResult:
         """Apply one write, and raise its `Failure` if it is rejected."""
-        [result] = all_made(await self.write([write], author))
+        [result] = unwrap_results(await self.write([write], author))
         return result
 
-    async def write_together(
+    async def write_atomically(
         self,
         collection: str,
         compose: Callable[[Reader], Awaitable[Sequence[Write]]],
@@ -144,27 +144,29 @@ class Store:
         """
 
         async def procedure(transaction: Transaction) -> list[WriteResult]:
-            return all_made(
+            return unwrap_results(
                 await self.writer.apply(transaction, await compose(transaction), author)
             )
 
         await self.writer.hook.before_write([collection], author)
-        if previous := await self.already_made(author):
-            return all_made(previous)
+        if previous := await self.find_previous_results(author):
+            return unwrap_results(previous)
         return self.writer.hook.with_warnings(await self.writer.run(procedure))
 
-    async def already_made(self, author: Author) -> list[WriteResult | Failure] | None:
+    async def find_previous_results(self, author: Author) -> list[WriteResult | Failure] | None:
         """Return the results saved under the author's idempotency key, if there are any."""
         results = await idempotency.find_results(self._engine, self.documents, author)
-        await self.writer.wait_until_searchable(positions_of(results or ()))
+        await self.writer.wait_until_searchable(written_positions(results or ()))
         return results
 
-    async def extent_of(self, collection: str) -> retention.Extent:
-        return await retention.extent_of(self._engine, collection)
+    async def measure_history(self, collection: str) -> retention.HistorySize:
+        return await retention.measure_history(self._engine, collection)
 
-    async def excess_of(self, collection: str, keep: int) -> int:
+    async def count_excess_revisions(self, collection: str, keep: int) -> int:
         """Count the revisions that `truncate` would erase."""
-        return await retention.excess_of(self.reader, collection, keep, int(self.options.clock()))
+        return await retention.count_excess_revisions(
+            self.reader, collection, keep, int(self.options.clock())
+        )
 
     async def truncate(
         self, collection: str, keep: int, author: Author, expected_revision: int | None = None

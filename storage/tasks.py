@@ -18,7 +18,7 @@ from storage.write.invalidation import CacheName, CacheVersions
 from storage.write.writer import Writer
 
 REPLY_TIMEOUT_SECONDS = 10
-NEVER = 1e18
+NEVER_EXPIRES = 1e18
 """The expiry of a job until it has ended, so that no delay or downtime loses its documents."""
 
 _INSERT_COMMAND = "INSERT INTO errands VALUES (?, ?, ?, NULL)"
@@ -49,7 +49,7 @@ class TaskCommandRow(NamedTuple):
 
     id: str
     task_id: str
-    wish: str
+    command: str
     """The serialized command, which storage does not interpret. Empty if the task is abandoned."""
 
 
@@ -61,7 +61,7 @@ class Tasks:
         self._database = engine
         self._writer = writer
         self._options = options
-        self._replica = engine.cluster.number if engine.cluster else None
+        self._replica = engine.cluster.replica_id if engine.cluster else None
 
     async def save(self, task: Task) -> None:
         """Save a task, unless it is abandoned. Raises `Overloaded` for a new task too many."""
@@ -90,7 +90,7 @@ class Tasks:
         """Return a list that holds the task, or is empty if there is none."""
         return await select_tasks(self._database, "id = ?", task_id)
 
-    async def owned_by(self, owner: str, after: str, limit: int) -> list[Task]:
+    async def list_owned(self, owner: str, after: str, limit: int) -> list[Task]:
         condition = "owner = ? AND id > ? AND expires_at > ? ORDER BY id LIMIT ?"
         now = self._options.clock()
         return await select_tasks(self._database, condition, owner, after, now, limit)
@@ -107,7 +107,7 @@ class Tasks:
         if file_locks.is_runner_alive(self._path, task.runner):
             return False
         cluster = self._database.cluster
-        if not (cluster and task.replica) or task.replica == cluster.number:
+        if not (cluster and task.replica) or task.replica == cluster.replica_id:
             return await self.load(task.id) == [task]  # It may have finished as its runner exited.
         if await cluster.is_alive(task.replica):
             return False
@@ -121,7 +121,7 @@ class Tasks:
 
         return await self._writer.run(abandon)
 
-    async def jobs(
+    async def list_jobs(
         self, owner: str | None, collection: str | None, *, limit: int, offset: int
     ) -> tuple[list[Task], int]:
         """Return a page of jobs by descending ID, and the total. A filter of None matches all."""
@@ -177,7 +177,7 @@ class TaskCommandQueue:
             with suppress(Failure):
                 await self._execute("DELETE FROM errands WHERE id = ?", row.id)
 
-    async def next_for(self, runner: int) -> TaskCommandRow:
+    async def wait_for_command(self, runner: int) -> TaskCommandRow:
         """Wait for an unanswered command for any of a runner's tasks."""
         [row] = await self._wait_for_rows(
             """SELECT errands.id, task_id, wish FROM errands JOIN tasks ON tasks.id = task_id
@@ -194,17 +194,17 @@ class TaskCommandQueue:
     async def _execute(self, sql: str, *parameters: object) -> None:
         async def change(transaction: Transaction) -> None:
             await transaction.execute(sql, parameters)
-            await self._writer.caches.announce(transaction, CacheName.ERRANDS)
+            await self._writer.caches.invalidate(transaction, CacheName.TASK_COMMANDS)
 
         await self._writer.run(change)
 
     async def _wait_for_rows(self, sql: str, *parameters: object) -> list[Row]:
         caches = self._writer.caches
         while True:
-            version = caches.version(CacheName.ERRANDS)
+            version = caches.version(CacheName.TASK_COMMANDS)
             if rows := await self._database.fetch(sql, parameters):
                 return rows
-            await caches.wait_past(CacheName.ERRANDS, version)
+            await caches.wait_past(CacheName.TASK_COMMANDS, version)
 
 
 async def put_task(transaction: Transaction, task: Task) -> None:
@@ -226,4 +226,4 @@ async def select_tasks(database: Reader, condition: str, *parameters: object) ->
 async def mark_abandoned(transaction: Transaction, caches: CacheVersions, task_id: str) -> None:
     """Queue an empty command, which tells the task's runner to stop if it comes back."""
     await transaction.execute(_INSERT_COMMAND, TaskCommandRow(secrets.token_hex(16), task_id, ""))
-    await caches.announce(transaction, CacheName.ERRANDS)
+    await caches.invalidate(transaction, CacheName.TASK_COMMANDS)

@@ -9,7 +9,7 @@ from storage.write import commit
 from storage.write.invalidation import CacheName
 from storage.write.writer import Writer
 
-State = Literal["active", "retrying", "suspended"]
+WebhookState = Literal["active", "retrying", "suspended"]
 
 
 class WebhookOwner(NamedTuple):
@@ -26,12 +26,12 @@ class WebhookOwner(NamedTuple):
     """Distinguishes the owner from a later account of the same name."""
 
 
-class Progress(NamedTuple):
+class DeliveryProgress(NamedTuple):
     """A webhook's delivery state. The field names are column names."""
 
     position: int = 0
     """Every event up to this position has been delivered or filtered out."""
-    state: State = "active"
+    state: WebhookState = "active"
     failures: int = 0
     """The number of consecutive failed attempts."""
     last_error: str | None = None
@@ -46,8 +46,8 @@ class Webhook(NamedTuple):
     collection: str | None
     secret: str | None
     created_at: int
-    sponsor: WebhookOwner
-    progress: Progress = Progress()
+    owner: WebhookOwner
+    progress: DeliveryProgress = DeliveryProgress()
 
 
 class Webhooks:
@@ -57,22 +57,22 @@ class Webhooks:
         self._database = database
         self._writer = writer
 
-    async def every(self) -> list[Webhook]:
+    async def list_all(self) -> list[Webhook]:
         rows = await self._database.fetch("SELECT * FROM webhooks ORDER BY created_at, id")
         return list(map(_from_row, rows))
 
-    async def add(self, webhook: Webhook, most: int) -> Webhook:
+    async def add(self, webhook: Webhook, limit: int) -> Webhook:
         """Register a webhook at the head of the change log. Raises `TooLarge` beyond `limit`."""
 
         async def add(transaction: Transaction) -> Webhook:
             [(count,)] = await transaction.fetch("SELECT count(*) FROM webhooks")
-            if count >= most:
-                raise TooLarge(f"the limit is {most:,} webhooks (MDDB_MAX_WEBHOOKS): delete one")
-            added = webhook._replace(progress=Progress(await commit.head_in(transaction)))
+            if count >= limit:
+                raise TooLarge(f"the limit is {limit:,} webhooks (MDDB_MAX_WEBHOOKS): delete one")
+            added = webhook._replace(progress=DeliveryProgress(await commit.read_head(transaction)))
             await transaction.execute(
                 f"INSERT INTO webhooks VALUES ({placeholders(_to_row(added))})", _to_row(added)
             )
-            await self._writer.caches.announce(transaction, CacheName.WEBHOOKS)
+            await self._writer.caches.invalidate(transaction, CacheName.WEBHOOKS)
             return added
 
         return await self._writer.run(add)
@@ -80,13 +80,13 @@ class Webhooks:
     async def delete(self, webhook_id: str) -> None:
         async def delete(transaction: Transaction) -> None:
             await transaction.execute("DELETE FROM webhooks WHERE id = ?", (webhook_id,))
-            await self._writer.caches.announce(transaction, CacheName.WEBHOOKS)
+            await self._writer.caches.invalidate(transaction, CacheName.WEBHOOKS)
 
         await self._writer.run(delete)
 
-    async def save_progress(self, progress: Mapping[str, Progress]) -> None:
+    async def save_progress(self, progress: Mapping[str, DeliveryProgress]) -> None:
         """Save the delivery progress of webhooks, by ID, in one commit."""
-        columns = ", ".join(f"{name} = ?" for name in Progress._fields)
+        columns = ", ".join(f"{name} = ?" for name in DeliveryProgress._fields)
         sql = f"UPDATE webhooks SET {columns} WHERE id = ?"
         rows = [(*fields, webhook_id) for webhook_id, fields in progress.items()]
         await self._writer.run(lambda transaction: transaction.execute_many(sql, rows))
@@ -109,7 +109,7 @@ def _to_row(webhook: Webhook) -> Row:
 
 def _from_row(row: Row) -> Webhook:
     webhook_id, url, events, collection, secret, created_at = row[:6]
-    owner, progress = WebhookOwner(*row[6:9]), Progress(*row[9:])
+    owner, progress = WebhookOwner(*row[6:9]), DeliveryProgress(*row[9:])
     return Webhook(
         webhook_id, url, tuple(events.split()), collection, secret, created_at, owner, progress
     )

@@ -37,7 +37,7 @@ class WorkerProcess:
         self._module = module
         self._process: Process | None = None
 
-    async def tell(self, message: object) -> None:
+    async def send(self, message: object) -> None:
         """Send a message that has no response."""
         if self._process is None:
             self._process = await _spawn(self._module)
@@ -48,13 +48,13 @@ class WorkerProcess:
                 requests.write(_frame(message))
                 await requests.drain()
 
-    async def ask(self, message: object) -> Any:
+    async def request(self, message: object) -> Any:
         """Send a message and return its response. Raises `WorkerDied`.
 
         Cancelling the caller stops the process.
         """
         try:
-            await self.tell(message)
+            await self.send(message)
             assert self._process is not None
             process, responses = self._process, self._process.stdout
             assert responses is not None
@@ -75,8 +75,8 @@ class WorkerProcess:
         """
         if self._process is not None:
             with suppress(WorkerDied):
-                return await self.ask(message)
-        return await self.ask(message)
+                return await self.request(message)
+        return await self.request(message)
 
     async def stop(self) -> None:
         process, self._process = self._process, None

@@ -8,9 +8,9 @@ from shlex import quote
 import pytest
 from mcp import Client, StdioServerParameters
 
-from config.settings import Settings, variable_of
+from config.settings import Settings, variable_name
 from mddbd.http.errors import STATUSES
-from scripts.generate_docs import DOCS, regenerated
+from scripts.generate_docs import DOCS, regenerate
 from storage.errors import Failure
 from tests.support.processes import COMMAND, Workspace
 from tests.support.waiting import eventually
@@ -30,7 +30,7 @@ def list_anchors(page):
 @every_page
 def test_generated_parts_are_current(page):
     text = page.read_text("utf-8")
-    assert text == regenerated(text), "run `make docs`"
+    assert text == regenerate(text), "run `make docs`"
 
 
 @every_page
@@ -67,7 +67,7 @@ def test_every_setting_that_a_page_or_a_message_names_exists():
         n for path in PAGES + sources for n in re.findall(r"MDDB_\w+", path.read_text("utf-8"))
     }
     others = {"MDDB_ADDR", "MDDB_CONFIG", "MDDB_CORS_ORIGIN", "MDDB_HTTP", "MDDB_MCP"}
-    assert named - others <= set(map(variable_of, Settings.model_fields))
+    assert named - others <= set(map(variable_name, Settings.model_fields))
 
 
 def shell_blocks(page):
@@ -155,7 +155,7 @@ def test_the_readmes_other_commands_serve_a_users_notes(tmp_path):
 
 
 def test_the_commands_for_a_team_give_a_key_and_a_user(tmp_path, shell_tools):
-    setting_up, adding_a_user = shell_blocks(DOCS / "access.md")
+    setting_up, adding_a_user = shell_blocks(DOCS / "authentication.md")
     exports, making_a_key = setting_up.split("mddbd &\n")
     with Terminal(tmp_path) as terminal:
         daemon = terminal.start("mddbd", after=exports)

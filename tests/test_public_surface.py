@@ -13,12 +13,12 @@ import click
 import pytest
 
 import mcp_endpoint
-from config.settings import Settings, names_of
+from config.settings import Settings, setting_names
 from mddbd.cli import main
 from mddbd.plugins import Server
-from mddbd.rest.openapi import document
+from mddbd.rest.openapi import build_openapi_document
 from mddbd.rest.routes import ROUTES
-from mddbd.tools.toolsets import DEFINITIONS, TOOLSET_OF
+from mddbd.tools.toolsets import BUILTIN_TOOLS, TOOLSET_BY_TOOL
 
 SNAPSHOT = Path(__file__).with_name("public_surface.jsonl")
 
@@ -36,7 +36,7 @@ def strip_descriptions(value):
 
 
 def routes():
-    paths = document(ROUTES, requires_auth=True)["paths"]
+    paths = build_openapi_document(ROUTES, requires_auth=True)["paths"]
     found = {f"{verb.upper()} {path}": paths[path][verb] for path in paths for verb in paths[path]}
     for route in found.values():
         errors = [status for status, response in route["responses"].items() if "$ref" in response]
@@ -47,19 +47,22 @@ def routes():
 
 
 def schemas():
-    return document(ROUTES, requires_auth=True)["components"]["schemas"]
+    return build_openapi_document(ROUTES, requires_auth=True)["components"]["schemas"]
 
 
 def tools():
     return {
-        tool.name: {"toolset": TOOLSET_OF[tool.name], "input": tool.schema(in_full=True)}
-        for tool in DEFINITIONS
+        tool.name: {
+            "toolset": TOOLSET_BY_TOOL[tool.name],
+            "input": tool.schema(include_unlisted=True),
+        }
+        for tool in BUILTIN_TOOLS
     }
 
 
 def settings():
     return {
-        name: [field.default, *dataclasses.astuple(names_of(name))[:3]]
+        name: [field.default, *dataclasses.astuple(setting_names(name))[:3]]
         for name, field in Settings.model_fields.items()
     }
 

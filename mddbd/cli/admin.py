@@ -19,15 +19,15 @@ from mddbd.cli.common import (
     settings_options,
     warn,
 )
-from mddbd.database.rpc import OwnerAbsent, visit
+from mddbd.database.rpc import OwnerUnavailable, connect_to_owner
 from mddbd.operations import backup
 from mddbd.operations.backup import (
     BackupList,
     CreateBackup,
     ListBackups,
     RestoreBackup,
-    Restored,
-    as_text,
+    RestoreResult,
+    path_to_text,
 )
 from mddbd.operations.base import Caller, EmptyRequest
 from mddbd.operations.integrity import (
@@ -36,11 +36,11 @@ from mddbd.operations.integrity import (
     check_database,
     repair_database,
 )
-from mddbd.operations.status import PATIENCE_SECONDS, Health, get_health
+from mddbd.operations.status import HEALTH_TIMEOUT_SECONDS, HealthStatus, get_health
 from storage.backup.backups import BackupFolder
-from storage.backup.offline import rescue
+from storage.backup.offline import restore_offline
 from storage.db.file_locks import AlreadyOwned
-from storage.db.sqlite import Corrupt
+from storage.db.sqlite import DatabaseCorrupt
 from storage.errors import Failure
 from storage.options import StoreOptions
 
@@ -117,7 +117,7 @@ def check_command(context: click.Context, repair: bool, as_json: bool) -> None:
     try:
         report = call(settings, repair_database if repair else check_database, EmptyRequest())
     except click.ClickException as error:
-        if not isinstance(corrupt := error.__cause__, Corrupt):
+        if not isinstance(corrupt := error.__cause__, DatabaseCorrupt):
             raise
         report = IntegrityReport(
             faults=[IntegrityProblemView(fault=f"the file {corrupt.problem}", repairable=False)]
@@ -144,8 +144,8 @@ def health_command(context: click.Context, as_json: bool) -> None:
     """
     settings = load_settings(context)
     try:
-        health = asyncio.run(asyncio.wait_for(_request_health(settings), PATIENCE_SECONDS))
-    except (OwnerAbsent, TimeoutError):
+        health = asyncio.run(asyncio.wait_for(_request_health(settings), HEALTH_TIMEOUT_SECONDS))
+    except (OwnerUnavailable, TimeoutError):
         raise click.ClickException(
             printable(f"no mddbd answers for {settings.database_name}")
         ) from None
@@ -178,32 +178,32 @@ def _list_backups(settings: Settings, request: ListBackups) -> BackupList:
         try:
             return call(settings, backup.list_backups, request)
         except click.ClickException as error:
-            if not isinstance(error.__cause__, Corrupt):
+            if not isinstance(error.__cause__, DatabaseCorrupt):
                 raise
             problem = error.message
     warn(problem)
-    backups = run(asyncio.to_thread(BackupFolder(settings.path, settings.backup_dir).every))
-    return backup.page_of(backups, request)
+    backups = run(asyncio.to_thread(BackupFolder(settings.path, settings.backup_dir).list_all))
+    return backup.paginate_backups(backups, request)
 
 
-async def _try_offline_restore(settings: Settings, request: RestoreBackup) -> Restored | None:
+async def _try_offline_restore(settings: Settings, request: RestoreBackup) -> RestoreResult | None:
     """Restore a database that cannot be opened. Return None if a normal restore will work."""
-    backup.restore_backup.permit(Caller("cli", settings.mode), None)
+    backup.restore_backup.check_access(Caller("cli", settings.mode), None)
     if settings.database_url:
         return None
     options = StoreOptions(backup_folder=settings.backup_dir)
     with suppress(AlreadyOwned):
-        if result := await rescue(
+        if result := await restore_offline(
             settings.path, request.source, options, with_accounts=request.accounts
         ):
-            accounts_were_replaced = not (result.has_todays_accounts or request.accounts)
+            accounts_were_replaced = not (result.kept_current_accounts or request.accounts)
             warning = (
                 "the current users, keys, grants and watched folders could not be read, so the "
                 "backup's are used: revoke again whatever has been revoked since"
             )
-            return Restored(
+            return RestoreResult(
                 restored=request.source,
-                kept=result.kept and as_text(result.kept),
+                kept=result.kept and path_to_text(result.kept),
                 warnings=[warning] if accounts_were_replaced else None,
             )
     return None
@@ -244,6 +244,6 @@ def _resolve_backup_name(name: str) -> str:
     return str(Path(name).absolute()) if os.sep in name else name
 
 
-async def _request_health(settings: Settings) -> Health:
-    async with visit(settings.local_path, is_daemon=False) as owner:
+async def _request_health(settings: Settings) -> HealthStatus:
+    async with connect_to_owner(settings.local_path, is_daemon=False) as owner:
         return await owner.call(get_health, EmptyRequest(), Caller("cli", settings.mode))

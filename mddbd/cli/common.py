@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 import click
 
 from config import sources
-from config.settings import Settings, names_of
+from config.settings import Settings, setting_names
 from config.sources import BadSettings
 from mddbd import logs
 from mddbd.database.election import SharedDatabase
@@ -31,10 +31,10 @@ from mddbd.operations.base import (
     Result,
     ResultT,
 )
-from mddbd.operations.folders import bind_as_set, wait_for_folders
+from mddbd.operations.folders import bind_configured_folders, wait_for_folders
 from mddbd.server.tuning import tune_process
-from storage.backup.backups import BackupFolder, keep_original
-from storage.backup.offline import view_of
+from storage.backup.backups import BackupFolder, preserve_original
+from storage.backup.offline import open_backup_view
 from storage.db.file_locks import is_backup, refuse_backup
 from storage.errors import Failure
 
@@ -64,7 +64,7 @@ def settings_options(
     for setting, field in Settings.model_fields.items():
         if setting in _WATCH_SETTINGS:
             continue
-        if (flag := names_of(setting).flag) and (serving or setting in _COMMON_SETTINGS):
+        if (flag := setting_names(setting).flag) and (serving or setting in _COMMON_SETTINGS):
             is_switch = field.annotation is bool
             default = str(field.default).lower() if is_switch else field.default
             options.append(
@@ -219,7 +219,7 @@ def with_database(
         # Under a command's settings a job could lose documents to a limit, or its callback.
         async with SharedDatabase.open(settings, is_command=True) as database:
             caller = Caller("cli", settings.mode, write_back=settings.write_back)
-            await bind_as_set(database, settings)
+            await bind_configured_folders(database, settings)
             if settings.watch or not database.is_guest:
                 await database.call(wait_for_folders, EmptyRequest(), caller)
             return await work(database, caller)
@@ -240,7 +240,7 @@ async def _protect_backup(settings: Settings, *, read_only: bool) -> AsyncIterat
     backups = BackupFolder(settings.path, settings.backup_dir)
     if not read_only:
         refuse_backup(settings.path)
-        kept = await keep_original(settings.path, backups)
+        kept = await preserve_original(settings.path, backups)
         logger.warning(
             "%s is a backup in the place of the database, and becomes live: the original is kept "
             "as %s",
@@ -249,7 +249,7 @@ async def _protect_backup(settings: Settings, *, read_only: bool) -> AsyncIterat
         )
         yield settings
         return
-    async with view_of(settings.path) as view:
+    async with open_backup_view(settings.path) as view:
         logger.warning(
             "%s is a backup: a temporary copy is read, which watches no folder and embeds nothing",
             settings.path,

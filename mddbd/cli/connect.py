@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from config import sources
-from config.settings import Settings, variable_of
+from config.settings import Settings, variable_name
 from config.values import ListenAddress
 from mddbd import client_configs
 from mddbd.cli.common import (
@@ -21,7 +21,7 @@ from mddbd.cli.common import (
     settings_options,
     warn,
 )
-from mddbd.client_configs import CLIENTS, Http, ServerTarget, Stdio
+from mddbd.client_configs import CLIENTS, HttpServer, ServerTarget, StdioServer
 from mddbd.operations.base import Result
 from storage.errors import Failure
 
@@ -64,7 +64,7 @@ def connect_command(
     """
     client, settings, file = CLIENTS[client_name], load_settings(context), _settings_file(context)
     folders = _watched_folders(settings)
-    name = client_configs.name_for([*folders]) if name is None else name
+    name = client_configs.default_server_name([*folders]) if name is None else name
     database = _choose_database(settings, folders)
     flags = _server_flags(settings, folders, database, file)
     command, *leading = _launch_command()
@@ -73,11 +73,11 @@ def connect_command(
         if not settings.database_url:
             _check_database(database, folders)
         _warn_of_omitted_variables()
-        server = Stdio(command, [*leading, "stdio", *flags])
+        server = StdioServer(command, [*leading, "stdio", *flags])
         location = settings.database_name if settings.database_url else database
         note = f"The database is {location}"
     else:
-        server, database = Http(url or _daemon_url(settings)), None
+        server, database = HttpServer(url or _daemon_url(settings)), None
         start = shlex.join([command, *leading, *flags])
         note = f"The daemon must be running. Settings are its own, so start it as: {start}"
         if settings.mcp_requires_auth:
@@ -86,7 +86,7 @@ def connect_command(
                 "client send it as `Authorization: Bearer KEY`"
             )
     try:
-        text = client_configs.configuration(client, name, server)
+        text = client_configs.render_configuration(client, name, server)
     except Failure as failure:
         raise click.ClickException(printable(str(failure))) from None
 
@@ -144,7 +144,7 @@ def _choose_database(settings: Settings, folders: dict[str, Path]) -> Path | Non
     digest = hashlib.sha256(identity.encode()).hexdigest()[:8]
     data = Path(os.environ.get("XDG_DATA_HOME", ""))
     data = data if data.is_absolute() else Path.home() / ".local" / "share"
-    return data / "mddbd" / f"{client_configs.name_for([*folders])}-{digest}.db"
+    return data / "mddbd" / f"{client_configs.default_server_name([*folders])}-{digest}.db"
 
 
 def _server_flags(
@@ -181,7 +181,7 @@ def _check_database(database: Path | None, folders: dict[str, Path]) -> None:
 
 def _warn_of_omitted_variables() -> None:
     """Name the variables that the configuration omits, without their values: one may be secret."""
-    others = map(variable_of, Settings.model_fields.keys() - _SETTINGS_WITH_FLAGS)
+    others = map(variable_name, Settings.model_fields.keys() - _SETTINGS_WITH_FLAGS)
     if omitted := sorted(filter(os.environ.get, others)):
         warn(
             f"the configuration leaves out {', '.join(omitted)}: use a file of settings, or its env"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from config.values import checked_postgres_url, without_credentials
+from config.values import validate_postgres_url, without_credentials
 from mddbd.cli.common import (
     json_option,
     print_json,
@@ -14,9 +14,9 @@ from mddbd.cli.common import (
     run,
     warn,
 )
-from mddbd.operations.backup import as_text
+from mddbd.operations.backup import path_to_text
 from mddbd.operations.base import Result
-from storage.backup.copy import Place, copy
+from storage.backup.copy import DatabaseLocation, copy_database
 
 # An argument that may hold a password must not be treated as a path, since errors quote paths.
 _LOOKS_LIKE_URL = re.compile(r"://|^postgres(ql)?:|password=", re.IGNORECASE)
@@ -31,13 +31,15 @@ class CopyReport(Result):
     warnings: list[str] | None
 
 
-def _parse_location(_context: click.Context, _parameter: click.Parameter, argument: str) -> Place:
+def _parse_location(
+    _context: click.Context, _parameter: click.Parameter, argument: str
+) -> DatabaseLocation:
     if not argument:
         raise click.BadParameter("it must not be empty")
     if not _LOOKS_LIKE_URL.search(argument):
         return Path(argument)
     try:
-        return checked_postgres_url(argument)
+        return validate_postgres_url(argument)
     except ValueError as error:
         raise click.BadParameter(str(error)) from None
 
@@ -47,7 +49,9 @@ def _parse_location(_context: click.Context, _parameter: click.Parameter, argume
 @click.argument("target", metavar="TO", callback=_parse_location)
 @json_option
 @click.pass_context
-def copy_command(context: click.Context, source: Place, target: Place, as_json: bool) -> None:
+def copy_command(
+    context: click.Context, source: DatabaseLocation, target: DatabaseLocation, as_json: bool
+) -> None:
     """Copy a whole database between SQLite and PostgreSQL.
 
     FROM and TO are each a file path or a postgresql:// URL, whose password may come from PGPASSWORD
@@ -59,7 +63,7 @@ def copy_command(context: click.Context, source: Place, target: Place, as_json: 
         length=_PROGRESS_STEPS, file=sys.stderr, hidden=not sys.stderr.isatty()
     ) as bar:
         rows, warnings = run(
-            copy(
+            copy_database(
                 source,
                 target,
                 lambda fraction: bar.update(int(fraction * _PROGRESS_STEPS) - bar.pos),
@@ -82,5 +86,5 @@ def copy_command(context: click.Context, source: Place, target: Place, as_json: 
         )
 
 
-def _display_name(location: Place) -> str:
-    return as_text(location if isinstance(location, Path) else without_credentials(location))
+def _display_name(location: DatabaseLocation) -> str:
+    return path_to_text(location if isinstance(location, Path) else without_credentials(location))

@@ -22,9 +22,9 @@ from mddbd.cli.common import (
     with_database,
 )
 from mddbd.operations.base import Caller, Database, Result
-from mddbd.operations.transfer.export import Export, Exporter, export_documents
-from storage.db.file_locks import SIDE_SUFFIXES, beside, is_backup
-from storage.db.files import copy_access, private_opener, sync
+from mddbd.operations.transfer.export import ExportDocuments, Exporter, export_documents
+from storage.db.file_locks import SIDE_SUFFIXES, is_backup, side_path
+from storage.db.files import copy_access, fsync_path, private_opener
 from storage.errors import NotFound
 from storage.files import fsync
 
@@ -72,7 +72,7 @@ def export_command(
     settings = load_settings_of_existing(context)
     export_format = export_format or ("zip" if file.suffix.lower() == ".zip" else "ndjson")
     request = build_request(
-        Export,
+        ExportDocuments,
         {
             "collection": collection,
             "format": export_format,
@@ -119,7 +119,7 @@ def _parse_meta_filter(pairs: tuple[str, ...]) -> dict[str, list[str]]:
 
 def _check_target(file: Path, settings: Settings, *, force: bool) -> None:
     name, real = printable(str(file)), file.resolve()
-    if real in [beside(settings.path, suffix) for suffix in ("", *SIDE_SUFFIXES)]:
+    if real in [side_path(settings.path, suffix) for suffix in ("", *SIDE_SUFFIXES)]:
         raise click.ClickException(f"{name} belongs to the database: choose another name")
     if is_backup(real):
         raise click.ClickException(
@@ -148,6 +148,6 @@ def _atomic_write(file: Path) -> Iterator[BinaryIO]:
             fsync(output.fileno())
         partial.replace(real)
         with suppress(PermissionError):  # A folder may allow writing, and not reading.
-            sync(real.parent)
+            fsync_path(real.parent)
     finally:
         partial.unlink(missing_ok=True)

@@ -10,9 +10,9 @@ import click
 from mddbd.cli.common import print_json, printable, warn
 from mddbd.operations.base import Caller, Database, Result
 from mddbd.operations.transfer.imports import (
-    FromSource,
-    Imported,
     ImportedDocument,
+    ImportRequest,
+    ImportResult,
     ListImported,
     PruneImported,
     list_imported,
@@ -20,8 +20,8 @@ from mddbd.operations.transfer.imports import (
 )
 from storage.errors import Failure
 from storage.folders.gitignore import is_hidden
-from storage.folders.importer import normalized
-from storage.folders.scan import Listing, Tree
+from storage.folders.importer import normalize_key
+from storage.folders.scan import FileTree, Listing
 
 _MAX_MESSAGES = 10_000
 
@@ -54,7 +54,7 @@ class ImportReport(Result):
         self.kept = (self.kept or 0) + 1
         self.warn(f"{key}: kept, since it was edited, moved or deleted through the API: {remedy}")
 
-    def add_batch(self, batch: Imported, names: Sequence[str]) -> None:
+    def add_batch(self, batch: ImportResult, names: Sequence[str]) -> None:
         self.added += batch.added
         self.updated += batch.updated
         self.unchanged += batch.unchanged
@@ -96,15 +96,15 @@ class Pruner:
 
     async def run(
         self,
-        source: FromSource,
-        tree: Tree,
+        source: ImportRequest,
+        tree: FileTree,
         listing: Listing,
         report: ImportReport,
         database: Database,
         caller: Caller,
     ) -> None:
         """Prune one source. `listing` must hold the files of every format, imported or not."""
-        listed = set(map(normalized, listing.stamps))
+        listed = set(map(normalize_key, listing.signatures))
         unsourced_keys: list[str] = []
         after: str | None = ""
         while after is not None:
@@ -114,7 +114,7 @@ class Pruner:
             unlisted = [
                 document
                 for document in page.documents
-                if normalized(document.key) not in listed and listing.lacks(document.key)
+                if normalize_key(document.key) not in listed and listing.is_missing(document.key)
             ]
             deletions = await asyncio.to_thread(
                 self._select_deletions, unlisted, tree, report, unsourced_keys
@@ -134,7 +134,7 @@ class Pruner:
     def _select_deletions(
         self,
         unlisted: Sequence[ImportedDocument],
-        tree: Tree,
+        tree: FileTree,
         report: ImportReport,
         unsourced_keys: list[str],
     ) -> dict[str, bool]:
@@ -161,7 +161,7 @@ class Pruner:
 
 
 async def _delete_batch(
-    source: FromSource,
+    source: ImportRequest,
     deletions: dict[str, bool],
     report: ImportReport,
     database: Database,

@@ -27,21 +27,21 @@ from mddbd.cli.import_report import ImportReport, Pruner
 from mddbd.limits import conversion_limits
 from mddbd.operations.base import Caller, Database
 from mddbd.operations.transfer.imports import (
-    Exported,
-    FromSource,
+    ExportedDocument,
     ImportDocuments,
     ImportFiles,
+    ImportRequest,
     import_documents,
     import_files,
 )
-from storage.convert.formats import PARSED, Source, format_named
+from storage.convert.formats import PARSED, SourceFile, find_format
 from storage.convert.pool import Converter
 from storage.documents import MARKDOWN_EXTENSIONS, DocumentRef, check_name, has_expired
 from storage.errors import Failure, Invalid
-from storage.files import NO_STAMP
+from storage.files import NO_SIGNATURE
 from storage.folders.gitignore import is_hidden
-from storage.folders.importer import normalized, source_of
-from storage.folders.scan import Listing, Tree, is_markdown
+from storage.folders.importer import normalize_key, source_name
+from storage.folders.scan import FileTree, Listing, is_markdown
 
 _BATCH_DOCUMENTS = 1000
 _BATCH_CHARACTERS = 4 * 1024 * 1024
@@ -114,7 +114,7 @@ def import_command(
         path, is_own_source=is_folder or is_export, settings=settings
     )
     arguments = {"collection": collection, "source": name, "lang": lang, "overwrite": overwrite}
-    source, report = build_request(FromSource, arguments), ImportReport(collection=collection)
+    source, report = build_request(ImportRequest, arguments), ImportReport(collection=collection)
     if is_export:
         with_database(settings, partial(_load_export, path, source, settings, report))
     else:
@@ -132,18 +132,18 @@ def _source_name(path: Path, *, is_own_source: bool, settings: Settings) -> str:
     if str(path) == "-":
         return "stdin"
     if is_own_source:
-        return source_of(path.resolve())
+        return source_name(path.resolve())
     folder = path.parent.resolve()
-    rules = Tree(folder, settings.path, settings.max_document_bytes).ignore_rules()
+    rules = FileTree(folder, settings.path, settings.max_document_bytes).ignore_rules()
     with suppress(Failure):
         if not (is_hidden(path.name) or rules.match_file(path.name)):
-            return source_of(folder)
-    return source_of(folder / path.name)
+            return source_name(folder)
+    return source_name(folder / path.name)
 
 
 async def _load_export(
     path: Path,
-    source: FromSource,
+    source: ImportRequest,
     settings: Settings,
     report: ImportReport,
     database: Database,
@@ -167,11 +167,11 @@ async def _load_export(
 
 
 def _batch_lines(
-    lines: Iterator[tuple[int, Exported | Failure]],
+    lines: Iterator[tuple[int, ExportedDocument | Failure]],
     settings: Settings,
     report: ImportReport,
-) -> Iterator[dict[int, Exported]]:
-    batch: dict[int, Exported] = {}
+) -> Iterator[dict[int, ExportedDocument]]:
+    batch: dict[int, ExportedDocument] = {}
     size = 0
     for number, document in lines:
         if isinstance(document, Failure):
@@ -189,7 +189,7 @@ def _batch_lines(
 
 def _make_file_loader(
     path: Path,
-    source: FromSource,
+    source: ImportRequest,
     convert: bool,
     pruner: Pruner,
     settings: Settings,
@@ -203,7 +203,7 @@ def _make_file_loader(
     may_delete = pruner.prune or listing.ignored_count > 0
     # Pruning considers files of every format, so it keeps what an earlier --convert imported.
     complete = Listing(
-        stamps=dict.fromkeys([*files, *convertible], NO_STAMP), errors=listing.errors
+        signatures=dict.fromkeys([*files, *convertible], NO_SIGNATURE), errors=listing.errors
     )
     if path.is_dir() and not convert:
         if skipped := [key for key in convertible if _conversion_format(key) in PARSED]:
@@ -258,25 +258,25 @@ def _skip_equivalent_names(files: _PathsByKey, report: ImportReport) -> None:
     """Names that differ only in Unicode normalization would overwrite the same document."""
     first_spellings: dict[str, str] = {}
     for key in list(files):
-        if (first := first_spellings.setdefault(normalized(key), key)) != key:
+        if (first := first_spellings.setdefault(normalize_key(key), key)) != key:
             report.skip(key, f"its name differs from {first!a} only in Unicode normalization")
             del files[key]
 
 
 def _find_files(
     path: Path, convert: bool, settings: Settings
-) -> tuple[Tree, _PathsByKey, _PathsByKey, Listing]:
+) -> tuple[FileTree, _PathsByKey, _PathsByKey, Listing]:
     """List the Markdown files and the convertible files. A file given by name is never ignored."""
     if path.is_dir():
-        tree = Tree(path, settings.path, settings.max_document_bytes)
+        tree = FileTree(path, settings.path, settings.max_document_bytes)
         listing = tree.list()
         convertible_listing = _convertible_tree(path, settings).list()
         if convert:
             listing.errors |= convertible_listing.errors
-        markdown, convertible = sorted(listing.stamps), sorted(convertible_listing.stamps)
+        markdown, convertible = sorted(listing.signatures), sorted(convertible_listing.signatures)
         return tree, {key: key for key in markdown}, {key: key for key in convertible}, listing
     real = path.resolve()
-    tree = Tree(real.parent, settings.path, settings.max_document_bytes)
+    tree = FileTree(real.parent, settings.path, settings.max_document_bytes)
     named = {path.name: real.name}
     return (
         tree,
@@ -289,12 +289,12 @@ def _find_files(
 def _conversion_format(path: str) -> str | None:
     """Return a file's format, or None if it is Markdown or cannot be converted."""
     extension = PurePosixPath(path).suffix.lstrip(".")
-    return format_named(extension) if extension and not is_markdown(path) else None
+    return find_format(extension) if extension and not is_markdown(path) else None
 
 
-def _convertible_tree(root: Path, settings: Settings) -> Tree:
+def _convertible_tree(root: Path, settings: Settings) -> FileTree:
     limit, setting = settings.max_upload_bytes, "MDDB_MAX_UPLOAD_BYTES"
-    return Tree(root, settings.path, limit, wants=_is_convertible, size_setting=setting)
+    return FileTree(root, settings.path, limit, wants=_is_convertible, size_setting=setting)
 
 
 def _is_convertible(path: str) -> bool:
@@ -318,7 +318,7 @@ async def _convert_files(
             try:
                 check_name("key", key)
                 data = await asyncio.to_thread(tree.read_bytes, path)
-                source = Source(_conversion_format(key) or "", data)
+                source = SourceFile(_conversion_format(key) or "", data)
                 texts[key], warnings = await converter.convert(source)
             except Failure as failure:
                 report.skip(key, str(failure))
@@ -336,7 +336,7 @@ async def _convert_files(
 
 
 def _batch_files(
-    files: Iterator[tuple[str, str]], tree: Tree, settings: Settings, report: ImportReport
+    files: Iterator[tuple[str, str]], tree: FileTree, settings: Settings, report: ImportReport
 ) -> Iterator[dict[str, str]]:
     texts: dict[str, str] = {}
     size = 0

@@ -18,12 +18,12 @@ from mddbd.cli.common import (
     warn,
 )
 from mddbd.operations.auth.api_keys import (
-    CreateKey,
-    KeyView,
-    OfKey,
+    CreateMcpKey,
+    McpKeyRequest,
+    McpKeyView,
     create_key,
     delete_key,
-    list_own_keys,
+    list_mcp_keys,
 )
 from mddbd.operations.base import EmptyRequest
 from storage.documents import check_name
@@ -76,7 +76,7 @@ def create(
     except Failure as failure:
         raise click.UsageError(str(failure)) from None
     arguments = {"name": name, "collections": list(collections) or None, "read_only": read_only}
-    request = build_request(CreateKey, arguments | {"expires_at": _expiry_time(expires)})
+    request = build_request(CreateMcpKey, arguments | {"expires_at": _expiry_time(expires)})
     settings = load_settings(context)
     if not (settings.path.exists() or settings.database_url):
         warn(f"the key goes into a new database, {settings.path}: name another with --db")
@@ -94,7 +94,7 @@ def create(
 @click.pass_context
 def list_command(context: click.Context, as_json: bool) -> None:
     """List the API keys and their fingerprints."""
-    result = call(load_settings_of_existing(context), list_own_keys, EmptyRequest())
+    result = call(load_settings_of_existing(context), list_mcp_keys, EmptyRequest())
     if as_json:
         print_json(result)
     elif result.keys:
@@ -114,7 +114,7 @@ def revoke(context: click.Context, key: str, as_json: bool) -> None:
     FINGERPRINT may also be a whole key, including a user's API key.
     """
     result = call(
-        load_settings_of_existing(context), delete_key, build_request(OfKey, {"key": key})
+        load_settings_of_existing(context), delete_key, build_request(McpKeyRequest, {"key": key})
     )
     if as_json:
         print_json(result)
@@ -131,7 +131,7 @@ def _expiry_time(duration: str | None) -> int:
         raise click.UsageError("--expires takes a duration such as 12h or 30d") from None
 
 
-def _describe(key: KeyView) -> str:
+def _describe(key: McpKeyView) -> str:
     scope = ", ".join(key.collections) if key.collections is not None else "every collection"
     parts = [
         key.fingerprint,

@@ -9,13 +9,13 @@ import webencodings
 
 from config.settings import Settings
 from mcp_endpoint import BadInput, Limits, parse_json
-from mddbd.limits import limits_of
+from mddbd.limits import request_limits
 from mddbd.operations.arguments import from_camel_case
 from mddbd.operations.transfer.imports import (
-    Exported,
+    ExportedDocument,
 )
 from storage.errors import Failure, Invalid, TooLarge
-from storage.files import check_start
+from storage.files import reject_wide_encoding
 
 EXTENSIONS = (".ndjson", ".jsonl", ".json")
 
@@ -29,15 +29,15 @@ codecs.register_error("mddbd.mark", lambda error: ("\udc80", getattr(error, "end
 
 def read_export(
     file: io.BufferedReader, settings: Settings
-) -> Iterator[tuple[int, Exported | Failure]]:
+) -> Iterator[tuple[int, ExportedDocument | Failure]]:
     """Yield the number of each nonblank line, with its document or its error. This blocks."""
     start, encoding = webencodings.decode(file.peek(4)[:4], "utf-8")
-    check_start(start)
+    reject_wide_encoding(start)
     text = io.TextIOWrapper(file, encoding.name, errors="mddbd.mark")
     max_length = _LONGEST_ESCAPE * (
         settings.max_document_bytes + 2 * settings.max_front_matter_bytes
     )
-    limits = limits_of(settings)
+    limits = request_limits(settings)
     try:
         for number in count(1):
             if not (line := text.readline(max_length)):
@@ -55,7 +55,7 @@ def read_export(
         text.detach()
 
 
-def _parse_line(line: str, encoding: str, limits: Limits) -> Exported:
+def _parse_line(line: str, encoding: str, limits: Limits) -> ExportedDocument:
     try:
         fields = parse_json(line.rstrip("\n").encode(), limits)
     except UnicodeEncodeError:
@@ -68,4 +68,4 @@ def _parse_line(line: str, encoding: str, limits: Limits) -> Exported:
     if "error" in fields and "key" not in fields:
         raise Invalid(f"the export failed here, and lacks the rest: {str(fields['error'])[:200]}")
     stored = {name: value for name, value in fields.items() if name not in _DERIVED_FIELDS}
-    return from_camel_case(Exported, stored)
+    return from_camel_case(ExportedDocument, stored)

@@ -18,8 +18,13 @@ from mddbd.cli.common import (
     with_database,
 )
 from mddbd.operations.base import Caller, Database
-from mddbd.operations.documents.read import Excerpt, GetDocument, get_document
-from mddbd.operations.fulltext import FullTextSearch, Hit, Hits, full_text_search
+from mddbd.operations.documents.read import DocumentContent, GetDocument, get_document
+from mddbd.operations.fulltext import (
+    FullTextHit,
+    FullTextSearch,
+    FullTextSearchResult,
+    full_text_search,
+)
 from storage.errors import Indexing
 
 _HIGHLIGHT_MARKER = "\ufdd0"  # A Unicode noncharacter, which does not occur in text.
@@ -73,7 +78,7 @@ def search_command(
         {"query": " ".join(map(str.strip, words)), **options, **snippet_options, **display_options},
     )
 
-    async def search(database: Database, caller: Caller) -> Hits:
+    async def search(database: Database, caller: Caller) -> FullTextSearchResult:
         while True:
             try:
                 return await database.call(full_text_search, request, caller)
@@ -127,7 +132,7 @@ def get_command(
     settings = load_settings_of_existing(context)
     request = build_request(GetDocument, {"collection": ref[0], "key": ref[1], **options})
 
-    async def get(database: Database, caller: Caller) -> Excerpt:
+    async def get(database: Database, caller: Caller) -> DocumentContent:
         document = await database.call(get_document, request, caller)
         while document.outline and document.next_line:
             next_request = request.model_copy(
@@ -156,7 +161,7 @@ def get_command(
         click.echo(text.encode(), nl=False)
 
 
-def _print_hit(hit: Hit) -> None:
+def _print_hit(hit: FullTextHit) -> None:
     document = hit.document
     location = click.style(printable(f"{document.collection} {document.key}"), fg="cyan")
     click.echo(f"{click.style(printable(document.title), bold=True)}  {location}")

@@ -17,7 +17,7 @@ from typing import Self
 from urllib.parse import quote
 
 from config.settings import Settings
-from mddbd.database.rpc import OwnerAbsent, RemoteDatabase, visit
+from mddbd.database.rpc import OwnerUnavailable, RemoteDatabase, connect_to_owner
 from mddbd.database.settings_check import check_against_owner
 from mddbd.operations.base import Caller, Database, EmptyRequest, Operation, RequestT, ResultT
 from mddbd.operations.status import get_owner_settings
@@ -84,11 +84,11 @@ class SharedDatabase:
             database = await self._wait_for_database()
             if self.is_guest and self._backup_folder:
                 caller = replace(caller, backup_folder=self._backup_folder)
-            if self.is_guest and operation.writes and not caller.receipt:
-                caller = replace(caller, receipt=secrets.token_hex(16))
+            if self.is_guest and operation.writes and not caller.idempotency_key:
+                caller = replace(caller, idempotency_key=secrets.token_hex(16))
             try:
                 return await database.call(operation, request, caller)
-            except OwnerAbsent:
+            except OwnerUnavailable:
                 await asyncio.sleep(_RETRY_SECONDS)
         raise self._timeout_error()
 
@@ -107,7 +107,7 @@ class SharedDatabase:
         """Wait for the first election. A daemon also waits for any other owner to hand over."""
         await self._wait_for_database()
         if self._is_daemon:
-            handed_over = self._role_changed.until(lambda: not self._is_guest_of_non_daemon())
+            handed_over = self._role_changed.wait_until(lambda: not self._is_guest_of_non_daemon())
             await wait_at_most(_OWNER_TIMEOUT_SECONDS, handed_over)
         await self._wait_for_database()
 
@@ -131,7 +131,7 @@ class SharedDatabase:
                     await self._run_as_owner()
                 else:
                     await self._run_as_guest()
-            except (AlreadyOwned, OwnerAbsent):
+            except (AlreadyOwned, OwnerUnavailable):
                 self._set_current(None)
                 await self._pause(_RETRY_SECONDS)
             except Exception as error:
@@ -144,7 +144,7 @@ class SharedDatabase:
 
     async def _run_as_owner(self) -> None:
         # Imported late: NumPy and Whoosh take longer to load than a guest takes to finish.
-        from mddbd.database.local import own
+        from mddbd.database.local import open_local_database
         from mddbd.database.rpc_server import serve_rpc
 
         hand_over = None if self._is_daemon else self._must_release.set
@@ -153,7 +153,7 @@ class SharedDatabase:
         try:
             async with AsyncExitStack() as stack:
                 owner: Database = await stack.enter_async_context(
-                    own(self._settings, is_command=self._is_command)
+                    open_local_database(self._settings, is_command=self._is_command)
                 )
                 await stack.enter_async_context(serve_rpc(owner, self._settings, hand_over))
                 if hand_over:
@@ -166,7 +166,7 @@ class SharedDatabase:
             self._is_owning = False
 
     async def _run_as_guest(self) -> None:
-        async with visit(self._settings.local_path, is_daemon=self._is_daemon) as remote:
+        async with connect_to_owner(self._settings.local_path, is_daemon=self._is_daemon) as remote:
             if remote.owner_is_daemon or not self._is_daemon:  # Any other owner is about to leave.
                 await self._check_settings(remote)
             self._set_current(remote)
@@ -178,7 +178,7 @@ class SharedDatabase:
     def _set_current(self, current: Database | Exception | None) -> None:
         if current is not self._current:
             self._current = current
-            self._role_changed.announce()
+            self._role_changed.notify_all()
 
     async def _pause(self, seconds: float) -> None:
         if not self._is_closed:
@@ -212,7 +212,7 @@ class HandoverGuard:
                 return await self._owner.call(operation, request, caller)
         except TimeoutError:
             if deadline.expired():
-                raise OwnerAbsent from None
+                raise OwnerUnavailable from None
             raise
         finally:
             del self._calls[deadline]

@@ -6,13 +6,13 @@ from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass, replace
 
 from config.settings import Settings
-from mddbd.embedding.manager import Embeddings
+from mddbd.embedding.manager import EmbeddingManager
 from mddbd.limits import conversion_limits
 from mddbd.operations.base import Caller, Operation, OperationContext, RequestT, ResultT
 from mddbd.workers.jobs import run_jobs
 from mddbd.workers.webhooks import deliver_webhooks
 from storage.convert.pool import Converter
-from storage.db.file_locks import beside
+from storage.db.file_locks import side_path
 from storage.fulltext.index import TextIndex
 from storage.fulltext.types import IndexOptions
 from storage.store import Store, StoreOptions
@@ -38,7 +38,9 @@ class LocalDatabase:
 
 
 @asynccontextmanager
-async def own(settings: Settings, *, is_command: bool) -> AsyncIterator[LocalDatabase]:
+async def open_local_database(
+    settings: Settings, *, is_command: bool
+) -> AsyncIterator[LocalDatabase]:
     """Open the store and its indexes, and start the workers. Raises `AlreadyOwned`.
 
     A command may lack the server's settings, so it runs no jobs and applies no retention. A server
@@ -63,12 +65,12 @@ async def own(settings: Settings, *, is_command: bool) -> AsyncIterator[LocalDat
         query_seconds=settings.fts_timeout,
     )
     converter_limits = conversion_limits(settings), settings.max_document_bytes
-    index_folder = beside(settings.local_path, ".derived") / "text"
+    index_folder = side_path(settings.local_path, ".derived") / "text"
     with current_supervisor().as_current() as supervisor:
         async with (
             Store.open(settings.local_path, store_options, url=settings.postgres_url) as store,
             TextIndex.open(store, index_folder, index_options) as index,
-            Embeddings.open(store, settings) as embeddings,
+            EmbeddingManager.open(store, settings) as embeddings,
             store.folders.watching(),
             Converter(*converter_limits).running() as converter,
             Converter(*converter_limits).running() as renderer,

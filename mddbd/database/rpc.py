@@ -23,8 +23,8 @@ from pydantic import BaseModel, TypeAdapter
 from mddbd import __version__
 from mddbd.operations.base import Caller, Operation, RequestT, ResultT
 from mddbd.operations.response_budget import RESERVATION
-from storage.db.file_locks import beside
-from storage.errors import Failure, Unavailable, failure_of
+from storage.db.file_locks import side_path
+from storage.errors import Failure, Unavailable, failure_from_code
 from storage.write import idempotency
 
 VERSION_HEADER = "Mddbd-Version"
@@ -36,7 +36,7 @@ RESERVED_HEADER = "Mddbd-Reserved-Bytes"
 CALLER_ADAPTER = TypeAdapter(Caller)
 
 
-class OwnerAbsent(Exception):
+class OwnerUnavailable(Exception):
     """The owner has exited, or is starting or stopping. The call can be retried on the next one."""
 
 
@@ -52,11 +52,11 @@ class RpcError(BaseModel):
         return cls(code=failure.code, message=str(failure), retry_after=failure.retry_after)
 
     def to_failure(self) -> Failure:
-        return failure_of(self.code, self.message, self.retry_after)
+        return failure_from_code(self.code, self.message, self.retry_after)
 
 
 def socket_path(database: Path) -> Path:
-    return beside(database, ".sock")
+    return side_path(database, ".sock")
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,12 +84,12 @@ class RemoteDatabase:
             body = await self._post(operation.name, lines, may_retry=not operation.writes)
             return operation.result_type.model_validate_json(body)
         except aiohttp.ClientConnectorError as error:
-            raise OwnerAbsent from error
+            raise OwnerUnavailable from error
         except aiohttp.ClientError as error:
             # The idempotency key may have expired, if the machine slept during the call.
             is_fresh = time.time() - sent_at < idempotency.LIFETIME_SECONDS / 2
             if not operation.writes or (operation.is_repeatable and is_fresh):
-                raise OwnerAbsent from error
+                raise OwnerUnavailable from error
             raise Unavailable(
                 f"the process that had {self._path} open stopped in the middle of this write, "
                 "which was applied whole or not at all: check before you repeat it"
@@ -112,8 +112,8 @@ class RemoteDatabase:
 
 
 @asynccontextmanager
-async def visit(path: Path, *, is_daemon: bool) -> AsyncIterator[RemoteDatabase]:
-    """Connect to the owner, or raise `OwnerAbsent`. A daemon also asks it to hand over."""
+async def connect_to_owner(path: Path, *, is_daemon: bool) -> AsyncIterator[RemoteDatabase]:
+    """Connect to the owner, or raise `OwnerUnavailable`. A daemon also asks it to hand over."""
     async with aiohttp.ClientSession(
         connector=aiohttp.UnixConnector(_real_socket_path(path)),
         headers={VERSION_HEADER: __version__},
@@ -125,7 +125,7 @@ async def visit(path: Path, *, is_daemon: bool) -> AsyncIterator[RemoteDatabase]
         except aiohttp.ClientError as error:
             if isinstance(error.__cause__, PermissionError):
                 raise Unavailable(f"another user's mddbd has {path} open") from error
-            raise OwnerAbsent from error
+            raise OwnerUnavailable from error
         async with response:
             await _raise_for_status(response, path)
             yield RemoteDatabase(session, response, path)

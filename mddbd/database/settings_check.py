@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from config.settings import Settings, is_secret, variable_of
+from config.settings import Settings, is_secret, variable_name
 from mddbd.operations.status import OwnerSettings, owner_settings
 from storage.errors import Unavailable
 
@@ -34,7 +34,7 @@ def check_against_owner(settings: Settings, owner: OwnerSettings) -> list[str]:
             continue
         here, there = ("set", "another value") if is_secret(name) else (wanted, owner.values[name])
         message = (
-            f"{variable_of(name)} is {here} here, but the process that has "
+            f"{variable_name(name)} is {here} here, but the process that has "
             f"{settings.database_name} open decides it, and has {there}"
         )
         if name in _IS_UNSAFE and _IS_UNSAFE[name](owner.values, wanted):

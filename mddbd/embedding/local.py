@@ -10,8 +10,8 @@ from mddbd.embedding.local_worker import ChunkRequest, EmbedRequest, LocalModelS
 from mddbd.embedding.providers import PrefixedSpec, Purpose
 from storage.errors import Overloaded
 from storage.semantic.arrays import Vectors
-from storage.semantic.chunking import Chunk, Source
-from storage.semantic.types import ModelFailed, Rejected
+from storage.semantic.chunking import Chunk, ChunkSource
+from storage.semantic.types import InputRejected, ModelFailed
 from storage.supervisor import supervise
 from storage.worker_process import WorkerDied, WorkerProcess
 
@@ -39,7 +39,7 @@ class LocalEncoder:
         ](_MAX_QUEUED_REQUESTS)
         self._serving = asyncio.create_task(supervise("local embedding model", self._serve))
 
-    async def cut(self, sources: Sequence[Source], text_bytes: int) -> list[list[Chunk]]:
+    async def chunk(self, sources: Sequence[ChunkSource], text_bytes: int) -> list[list[Chunk]]:
         return list(
             await self._request(ChunkRequest(self._model, list(sources), text_bytes, self._prefix))
         )
@@ -80,7 +80,9 @@ class LocalEncoder:
             else future.result()
         )
         if response.is_input_error:
-            raise Rejected(f"the model {self._model.name!r} failed on this text: {response.error}")
+            raise InputRejected(
+                f"the model {self._model.name!r} failed on this text: {response.error}"
+            )
         if response.error:
             raise ModelFailed(f"the model {self._model.name!r} cannot be used: {response.error}")
         return response.result

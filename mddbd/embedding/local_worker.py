@@ -9,7 +9,7 @@ import numpy as np
 
 from storage import worker_process
 from storage.semantic.arrays import Vectors
-from storage.semantic.chunking import ChunkLimits, Source, split_into_chunks
+from storage.semantic.chunking import ChunkLimits, ChunkSource, split_into_chunks
 
 _WEIGHTS = "onnx/model_quantized.onnx"
 _BACKGROUND_NICENESS = 19
@@ -26,7 +26,7 @@ class LocalModelSpec(NamedTuple):
 
 class ChunkRequest(NamedTuple):
     model: LocalModelSpec
-    sources: list[Source]
+    sources: list[ChunkSource]
     text_bytes: int
     prefix: str
     """The task prefix, whose tokens count towards the limit of each chunk."""

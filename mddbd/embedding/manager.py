@@ -8,13 +8,13 @@ from typing import Self
 
 from config.settings import Settings
 from mddbd.embedding.local import LocalEncoder
-from mddbd.embedding.providers import LOCAL, PrefixedSpec, spec_of
+from mddbd.embedding.providers import LOCAL, PrefixedSpec, resolve_spec
 from mddbd.embedding.remote import RemoteEncoder
 from storage.concurrency import run_shielded
 from storage.errors import Invalid
 from storage.semantic.index import VectorIndex
 from storage.semantic.tables import EmbeddingConfigs
-from storage.semantic.types import Model
+from storage.semantic.types import EmbeddingModel
 from storage.store import Store
 from storage.supervisor import supervised
 from storage.write.invalidation import CacheName
@@ -22,7 +22,7 @@ from storage.write.invalidation import CacheName
 logger = logging.getLogger(__name__)
 
 
-class Embeddings:
+class EmbeddingManager:
     """Owns the vector index of the chosen model, and replaces it when the choice changes."""
 
     def __init__(self, store: Store, settings: Settings) -> None:
@@ -42,14 +42,14 @@ class Embeddings:
         embeddings = cls(store, settings)
         async with supervised("embedding configs", embeddings._follow_other_replicas):
             try:
-                await embeddings.reconsider()
+                await embeddings.reload()
                 yield embeddings
             finally:
                 embeddings._is_closed = True  # No later change of model opens an index.
                 async with embeddings._reload_lock:  # A change of model may be in progress.
                     await embeddings._open_index.aclose()
 
-    def required(self) -> VectorIndex:
+    def require_index(self) -> VectorIndex:
         """Return the vector index. Raises `Invalid` if no model is configured."""
         if self.index is None:
             raise Invalid(
@@ -58,7 +58,7 @@ class Embeddings:
             )
         return self.index
 
-    async def reconsider(self) -> None:
+    async def reload(self) -> None:
         """Choose the model again, and reopen the index if it differs. Call when configs change."""
         await run_shielded(self._reload())
 
@@ -66,9 +66,9 @@ class Embeddings:
         caches, version = self._store.caches, 0
         while self._store.cluster:
             await caches.wait_past(CacheName.EMBEDDING_CONFIGS, version)
-            await caches.until_caught_up()
+            await caches.catch_up_with_retry()
             version = caches.version(CacheName.EMBEDDING_CONFIGS)
-            await self.reconsider()
+            await self.reload()
 
     async def _reload(self) -> None:
         async with self._reload_lock:
@@ -82,10 +82,10 @@ class Embeddings:
                 self.index = await self._open_index.enter_async_context(opening)
 
     async def _choose_spec(self) -> PrefixedSpec | None:
-        for config in (await self.configs.every()).values():
+        for config in (await self.configs.list_all()).values():
             if config.is_default:
                 try:
-                    return spec_of(*config.choice)
+                    return resolve_spec(*config.spec_arguments)
                 except Invalid as error:  # A bad config must not keep the database from opening.
                     logger.warning(
                         "embedding is off, because the default config %r is invalid: %s",
@@ -100,7 +100,7 @@ def _read_spec(settings: Settings) -> PrefixedSpec | None:
     if settings.embedding_provider == "none":
         return None
     key = settings.embedding_api_key
-    return spec_of(
+    return resolve_spec(
         settings.embedding_provider,
         settings.embedding_model,
         settings.embedding_dimensions,
@@ -112,6 +112,6 @@ def _read_spec(settings: Settings) -> PrefixedSpec | None:
     )
 
 
-def _create_model(spec: PrefixedSpec) -> Model:
+def _create_model(spec: PrefixedSpec) -> EmbeddingModel:
     encoder = LocalEncoder if spec.provider == LOCAL else RemoteEncoder
-    return Model(spec, encoder(spec, "document"), encoder(spec, "query"))
+    return EmbeddingModel(spec, encoder(spec, "document"), encoder(spec, "query"))

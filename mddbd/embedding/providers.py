@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from yarl import URL
 
-from storage.errors import Invalid, needs_extra
+from storage.errors import Invalid, missing_extra_message
 from storage.semantic.types import ModelSpec
 
 Purpose = Literal["document", "query"]
@@ -179,7 +179,7 @@ APIS: Mapping[str, ProviderApi] = {
 }
 
 
-def spec_of(
+def resolve_spec(
     provider: str,
     model: str | None,
     dimensions: int | None,
@@ -192,7 +192,7 @@ def spec_of(
     """Fill in the provider's and the model's defaults. Raises `Invalid` for unusable values."""
     if provider == LOCAL:
         if not all(map(find_spec, _LOCAL_PACKAGES)):
-            raise Invalid(needs_extra("the embedding provider local", "embeddings"))
+            raise Invalid(missing_extra_message("the embedding provider local", "embeddings"))
         model, max_tokens, url, key = (
             model or LOCAL_MODEL,
             max_tokens or _LOCAL_MAX_TOKENS,

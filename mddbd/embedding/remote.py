@@ -15,8 +15,8 @@ from yarl import URL
 from mddbd.embedding.providers import APIS, PrefixedSpec, Purpose
 from storage.concurrency import INLINE_BYTES, batched, map_cooperatively, offload_if
 from storage.semantic.arrays import Vectors
-from storage.semantic.chunking import Chunk, ChunkLimits, Source, split_into_chunks
-from storage.semantic.types import ModelFailed, Rejected
+from storage.semantic.chunking import Chunk, ChunkLimits, ChunkSource, split_into_chunks
+from storage.semantic.types import InputRejected, ModelFailed
 
 RATE_LIMIT_WINDOW_SECONDS = 65
 """Rate limits are per minute, so a batch that is throttled for longer than this may never fit."""
@@ -41,12 +41,12 @@ class _RateLimited(_TransientError):
     """The provider's rate limit on requests or on tokens was exceeded."""
 
 
-class _InternalServerError(_TransientError, Rejected):
+class _InternalServerError(_TransientError, InputRejected):
     """HTTP 500. It may be transient, but Ollama always returns it if a text's vector is NaN."""
 
 
 _ERRORS_BY_STATUS: dict[int, type[ModelFailed]] = {
-    **dict.fromkeys((400, 413, 422), Rejected),
+    **dict.fromkeys((400, 413, 422), InputRejected),
     **dict.fromkeys((408, 502, 503, 504), _TransientError),
     429: _RateLimited,
     500: _InternalServerError,
@@ -101,7 +101,7 @@ class RemoteEncoder:
     def batch_size(self) -> int:
         return self._batch_size.value
 
-    async def cut(self, sources: Sequence[Source], text_bytes: int) -> list[list[Chunk]]:
+    async def chunk(self, sources: Sequence[ChunkSource], text_bytes: int) -> list[list[Chunk]]:
         limits = ChunkLimits(text_bytes, self._spec.max_tokens, self._estimate_tokens)
         return await map_cooperatively(
             lambda source: split_into_chunks(source, limits),

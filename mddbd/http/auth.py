@@ -20,18 +20,18 @@ from config.settings import Settings
 from config.sources import BadSettings
 from mddbd.http.errors import error_response, json_response
 from mddbd.operations.auth.login import (
-    Admit,
     AwaitAccessChange,
     EnsureAdmin,
-    admit,
+    VerifyCredentials,
     await_access_change,
     ensure_admin,
+    verify_credentials,
 )
 from mddbd.operations.base import Database
 from mddbd.operations.mcp_state import ENDPOINT
 from storage.auth import api_keys, users
 from storage.auth.accounts import Credential
-from storage.auth.permissions import NOBODY, UNSCOPED, Principal, Rights
+from storage.auth.permissions import ANONYMOUS, UNSCOPED_GRANT, Principal, Rights
 from storage.errors import Invalid, Unauthorized
 from storage.supervisor import supervised
 
@@ -74,9 +74,9 @@ class Authenticator:
     def for_mcp(cls, database: Database, settings: Settings) -> Self:
         static_keys = {}
         for secret, name in settings.mcp_api_keys:
-            account = api_keys.hash_of(secret.get_secret_value())
+            account = api_keys.hash_secret(secret.get_secret_value())
             static_keys[account] = Principal(
-                users.KEY_PREFIX + name, account, Rights.of([UNSCOPED])
+                users.KEY_PREFIX + name, account, Rights.from_grants([UNSCOPED_GRANT])
             )
         return cls(database, settings, settings.mcp_api_key_enabled, static_keys)
 
@@ -91,7 +91,7 @@ class Authenticator:
 
     async def authenticate(self, secret: str) -> Authentication:
         """Verify a token or an API key. Raises `Unauthorized`."""
-        key_hash = api_keys.hash_of(secret)
+        key_hash = api_keys.hash_secret(secret)
         if principal := self._static_keys.get(key_hash):
             return Authentication(principal, None, 0)
         has_users = self._settings.auth_enabled
@@ -104,7 +104,9 @@ class Authenticator:
         else:
             credential, expires_at = Credential(key_hash), 0
             reason = "invalid api key: it is unknown, revoked or expired"
-        result = await self._database.call(admit, Admit(credentials=[credential]), ENDPOINT)
+        result = await self._database.call(
+            verify_credentials, VerifyCredentials(credentials=[credential]), ENDPOINT
+        )
         [verified] = result.admissions
         if verified is None or (verified.principal.is_user and not has_users):
             raise Unauthorized(reason)
@@ -163,7 +165,7 @@ class OpenRequests:
         if authentication.credential is None:
             return True
         result = await self._database.call(
-            admit, Admit(credentials=[authentication.credential]), ENDPOINT
+            verify_credentials, VerifyCredentials(credentials=[authentication.credential]), ENDPOINT
         )
         return any(
             verified and verified.principal == authentication.principal
@@ -197,7 +199,9 @@ class OpenRequests:
             if (credential := tracked.authentication.credential)
         ]
         credentials = list({credential for _, credential in revocable})
-        result = await self._database.call(admit, Admit(credentials=credentials), ENDPOINT)
+        result = await self._database.call(
+            verify_credentials, VerifyCredentials(credentials=credentials), ENDPOINT
+        )
         valid = {
             (credential, verified.principal)
             for credential, verified in zip(credentials, result.admissions, strict=True)
@@ -218,12 +222,12 @@ def _revoke(tracked: _OpenRequest) -> None:
 _OPEN_REQUESTS = web.AppKey("open_requests", OpenRequests)
 
 
-def principal_of(request: web.Request) -> Principal | None:
+def get_principal(request: web.Request) -> Principal | None:
     """Return the request's principal, or None if authentication is off on its port."""
     return request.get(_PRINCIPAL)
 
 
-async def is_still_admitted(request: web.Request) -> bool:
+async def is_still_authenticated(request: web.Request) -> bool:
     """Return whether a request's credential is still valid, with unchanged permissions."""
     open_requests = request.app.get(_OPEN_REQUESTS)
     return open_requests is None or await open_requests.revalidate(request)
@@ -289,7 +293,7 @@ def _install_authentication(
 
     @web.middleware
     async def authenticate_request(request: web.Request, handler: Handler) -> web.StreamResponse:
-        request[_PRINCIPAL] = NOBODY
+        request[_PRINCIPAL] = ANONYMOUS
         if request.path in public_paths:
             return await handler(request)
         if not (secret := authenticator.extract_secret(request)):

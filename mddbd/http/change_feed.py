@@ -13,10 +13,10 @@ from aiohttp import web
 from config.settings import Settings
 from mddbd.operations.base import Database
 from mddbd.operations.changes import (
-    PAGE,
+    EVENT_PAGE_SIZE,
     AwaitEvents,
     GetCommitTag,
-    LogEnd,
+    LogHead,
     await_events,
     get_commit_tag,
 )
@@ -42,33 +42,33 @@ class FeedEvent(NamedTuple):
     for_writers: bytes
 
 
-class Page(NamedTuple):
+class FeedPage(NamedTuple):
     """The events that follow position `after` in the change log, up to `position`."""
 
     after: int
     position: int
     last_id: str
     """The event ID of `position`."""
-    entries: list[FeedEvent]
+    events: list[FeedEvent]
     """The events. An empty list means a gap in the change log."""
     access_version: str
 
 
-class Feed:
+class ChangeFeed:
     """Tails the change log, and buffers the latest pages ready to send.
 
     A stream that has fallen behind the buffer reads its pages from the database.
     """
 
-    def __init__(self, database: Database, end: LogEnd) -> None:
+    def __init__(self, database: Database, end: LogHead) -> None:
         self.identity = end.identity
         self.subscribers = 0
         self._database = database
         self._position = end.head
-        self._pages: deque[Page] = deque(maxlen=_BUFFERED_PAGES)
+        self._pages: deque[FeedPage] = deque(maxlen=_BUFFERED_PAGES)
         self._advanced = Signal()
         self._task = asyncio.create_task(self._run())
-        self._task.add_done_callback(lambda _: self._advanced.announce())
+        self._task.add_done_callback(lambda _: self._advanced.notify_all())
 
     @property
     def is_stopped(self) -> bool:
@@ -77,7 +77,7 @@ class Feed:
     def stop(self) -> None:
         self._task.cancel()
 
-    async def id_of(self, position: int) -> str:
+    async def get_event_id(self, position: int) -> str:
         """Return the SSE event ID of a position in the change log."""
         result = await self._database.call(
             get_commit_tag, GetCommitTag(position=position), ENDPOINT
@@ -89,12 +89,12 @@ class Feed:
         head = f"id: {event_id}\nevent: {name}\ndata: "
         return head.encode() + orjson.dumps(fields) + b"\n\n"
 
-    async def page_after(self, position: int) -> Page | None:
+    async def page_after(self, position: int) -> FeedPage | None:
         """Wait for the page that follows `position`. Return None if the feed has stopped.
 
         The page may begin before `position`.
         """
-        await self._advanced.until(lambda: self._position > position or self._task.done())
+        await self._advanced.wait_until(lambda: self._position > position or self._task.done())
         if self.is_stopped:
             return None
         for page in reversed(self._pages):
@@ -108,13 +108,13 @@ class Feed:
                 page = await self._read(self._position)
                 self._pages.append(page)
                 self._position = page.position
-                self._advanced.announce()
-                unfilled = 1 - len(page.entries) / PAGE
+                self._advanced.notify_all()
+                unfilled = 1 - len(page.events) / EVENT_PAGE_SIZE
                 await asyncio.sleep(self.subscribers * _DELAY_SECONDS_PER_STREAM * unfilled)
         except Exception as error:
             logger.warning("event streams end: %s", error, exc_info=not isinstance(error, Failure))
 
-    async def _read(self, after: int) -> Page:
+    async def _read(self, after: int) -> FeedPage:
         request = AwaitEvents(identity=self.identity, after=after)
         result = await self._database.call(await_events, request, ENDPOINT)
         entries = []
@@ -127,7 +127,7 @@ class Feed:
             )
             entries.append(FeedEvent(event.position, event.collection, for_readers, for_writers))
         last_id = self._format_id(result.position, result.commit_tags.get(result.position, ""))
-        return Page(after, result.position, last_id, entries, result.access_version)
+        return FeedPage(after, result.position, last_id, entries, result.access_version)
 
     def _format_id(self, position: int, commit_tag: str) -> str:
         """Build an event ID that names the database and the commit, so no other history matches."""
@@ -141,16 +141,18 @@ class EventStreams:
         self._settings = settings
         self._open: dict[int, web.Request] = {}
         self._by_address = Counter[str | None]()
-        self._feed: Feed | None = None
+        self._feed: ChangeFeed | None = None
         self._is_stopping = False
 
     @contextmanager
-    def joining(self, request: web.Request, database: Database, end: LogEnd) -> Iterator[Feed]:
+    def subscribe(
+        self, request: web.Request, database: Database, end: LogHead
+    ) -> Iterator[ChangeFeed]:
         """Register a stream within the limits on streams, and yield the shared feed."""
         self._check_limits(request.remote)
         feed = self._feed
         if feed is None or feed.is_stopped or feed.identity != end.identity:
-            feed = self._feed = Feed(database, end)
+            feed = self._feed = ChangeFeed(database, end)
         feed.subscribers += 1
         self._open[id(request)] = request
         self._by_address[request.remote] += 1

@@ -15,7 +15,7 @@ from storage.errors import Overloaded, Unavailable
 logger = logging.getLogger(__name__)
 
 
-class Traffic:
+class ConcurrencyLimiter:
     """Limits the requests in flight on a port. A request counts until its response is sent.
 
     An event stream stops counting when it begins, since it may never end and has its own limit.
@@ -40,7 +40,7 @@ class Traffic:
         return len(self._in_flight)
 
     def install(self, app: web.Application) -> None:
-        app[TRAFFIC] = self
+        app[CONCURRENCY_LIMITER] = self
         app.middlewares.append(self._admit)
         app.on_response_prepare.append(self._release_stream)
 
@@ -106,4 +106,4 @@ class Traffic:
             self._has_drained.set()
 
 
-TRAFFIC = web.AppKey("concurrency_limiter", Traffic)
+CONCURRENCY_LIMITER = web.AppKey("concurrency_limiter", ConcurrencyLimiter)

@@ -9,7 +9,7 @@ import jwt
 from jwt.warnings import InsecureKeyLengthWarning
 
 from config.settings import Settings
-from mddbd.operations.auth.login import SignedIn
+from mddbd.operations.auth.login import AuthenticatedUser
 from storage.auth.accounts import Credential
 from storage.errors import Unauthorized
 
@@ -23,10 +23,10 @@ class Token(NamedTuple):
     expires_at: int
 
 
-def issue(user: SignedIn, settings: Settings) -> Token:
+def issue(user: AuthenticatedUser, settings: Settings) -> Token:
     now = int(time.time())
     expires_at = now + max(int(settings.auth_jwt_expiry), 1)
-    claims = {"username": user.username, "admin": user.admin, "sub": user.stamp}
+    claims = {"username": user.username, "admin": user.admin, "sub": user.token_subject}
     text = jwt.encode(claims | {"iat": now, "exp": expires_at}, _signing_key(settings), _ALGORITHM)
     return Token(text, expires_at)
 
@@ -41,7 +41,9 @@ def verify(text: str, settings: Settings) -> tuple[Credential, int]:
         raise Unauthorized("invalid token: it has expired, so log in again") from None
     except (jwt.InvalidTokenError, RecursionError):
         raise Unauthorized("invalid token") from None
-    return Credential(user_name=str(claims["username"]), stamp=claims["sub"]), int(claims["exp"])
+    return Credential(user_name=str(claims["username"]), token_subject=claims["sub"]), int(
+        claims["exp"]
+    )
 
 
 def _signing_key(settings: Settings) -> bytes:

@@ -22,7 +22,7 @@ from prometheus_client import (
 
 from config.settings import Settings
 from mcp_endpoint import Catalogue, ClientInfo, Served
-from mddbd.http.auth import principal_of
+from mddbd.http.auth import get_principal
 from mddbd.http.change_feed import EventStreams
 from mddbd.http.connections import Connections
 from mddbd.logs import TRACE, Trace, log_request
@@ -154,7 +154,7 @@ class Monitor:
         self.started_at = time.monotonic()
         self.cpu_at_start = time.process_time()
         self.metrics = Metrics()
-        self.scraping = asyncio.Lock()
+        self.scrape_lock = asyncio.Lock()
         """Serializes metrics scrapes, which are exempt from the rate and concurrency limits."""
         self.clients = RecentClients()
         self.connections = Connections(settings)
@@ -230,7 +230,7 @@ def _log_http_request(
     request: web.Request, route: str | None, trace: Trace, status: int, seconds: float
 ) -> None:
     """Log a request without its query string or path parameters, which may hold a secret."""
-    principal = principal_of(request)
+    principal = get_principal(request)
     log_request(
         seconds,
         trace.served,

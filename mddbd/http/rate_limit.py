@@ -14,10 +14,10 @@ from typing import Literal, NamedTuple, Self
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from config.settings import Settings, variable_of
-from mddbd.http.auth import principal_of
+from config.settings import Settings, variable_name
+from mddbd.http.auth import get_principal
 from mddbd.http.errors import ErrorRenderer
-from storage.auth.permissions import NOBODY
+from storage.auth.permissions import ANONYMOUS
 from storage.auth.rate_limit import FixedWindowCounter, client_network
 from storage.errors import RateLimited
 
@@ -53,7 +53,7 @@ class RateLimit(NamedTuple):
             getattr(settings, f"{prefix}_{part}") for part in parts
         )
         return (
-            cls(requests, burst, seconds, by, variable_of(f"{prefix}_requests"))
+            cls(requests, burst, seconds, by, variable_name(f"{prefix}_requests"))
             if is_enabled
             else None
         )
@@ -128,4 +128,4 @@ class RateLimiter:
 
 
 def _account(request: web.Request) -> str:
-    return (principal_of(request) or NOBODY).account
+    return (get_principal(request) or ANONYMOUS).account

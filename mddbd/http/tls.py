@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NoReturn
 
-from config.settings import Settings, variable_of
+from config.settings import Settings, variable_name
 from config.sources import BadSettings
 
 _FILE_SETTINGS = ("tls_cert", "tls_key", "tls_client_ca")
@@ -19,7 +19,7 @@ def tls_context(settings: Settings) -> ssl.SSLContext | None:
     """
     if not settings.tls_enabled:
         configured = [
-            variable_of(setting) for setting in _FILE_SETTINGS if getattr(settings, setting)
+            variable_name(setting) for setting in _FILE_SETTINGS if getattr(settings, setting)
         ]
         if configured and "tls_enabled" not in settings.model_fields_set:
             raise BadSettings(f"{configured[0]} has no effect unless MDDB_TLS_ENABLED is true")
@@ -45,12 +45,12 @@ def tls_context(settings: Settings) -> ssl.SSLContext | None:
 def _readable_path(settings: Settings, setting: str) -> Path:
     path: Path | None = getattr(settings, setting)
     if path is None:
-        raise BadSettings(f"TLS needs {variable_of(setting)}, the path of a PEM file")
+        raise BadSettings(f"TLS needs {variable_name(setting)}, the path of a PEM file")
     try:
         path.open("rb").close()
     except OSError as error:
         raise BadSettings(
-            f"cannot read {path} ({variable_of(setting)}): {error.strerror}"
+            f"cannot read {path} ({variable_name(setting)}): {error.strerror}"
         ) from None
     return path
 
@@ -62,7 +62,7 @@ def _as_bad_setting(setting: str, path: Path, problem: str) -> Iterator[None]:
         yield
     except ssl.SSLError as error:
         reason = f": {error.reason}" if getattr(error, "reason", None) else ""
-        raise BadSettings(f"{path} ({variable_of(setting)}) {problem}{reason}") from None
+        raise BadSettings(f"{path} ({variable_name(setting)}) {problem}{reason}") from None
 
 
 def _no_passphrase() -> NoReturn:

@@ -53,17 +53,17 @@ class _FieldSpec(NamedTuple):
 
 def from_camel_case(request_type: type[RequestT], data: object, *, max_items: int = 0) -> RequestT:
     """Parse camelCase JSON into a request. `max_items` limits each list of objects."""
-    given = given_fields(request_type, data, CAMEL_CASE, max_items=max_items)
+    given = parse_fields(request_type, data, CAMEL_CASE, max_items=max_items)
     return validate(request_type, given, CAMEL_CASE)
 
 
-def offered_fields(request_type: type[Request]) -> list[str]:
+def public_fields(request_type: type[Request]) -> list[str]:
     """Return the names of the fields that a client may set."""
     fields = request_type.model_fields
     return [name for name, field in fields.items() if FieldMark.INTERNAL not in field.metadata]
 
 
-def given_fields(
+def parse_fields(
     request_type: type[Request],
     data: object,
     dialect: Dialect,
@@ -101,14 +101,14 @@ def given_fields(
             continue
         if field.item_type and isinstance(value, list):
             check_batch_size(len(value), max_items)  # First, since parsing each item takes time.
-            read_item = partial(given_fields, field.item_type, max_items=max_items)
+            read_item = partial(parse_fields, field.item_type, max_items=max_items)
             value = [
                 read_item(item, dialect, path=(*path, client_name, index))
                 for index, item in enumerate(value)
             ]
         elif field.item_type and isinstance(value, dict):
             nested_path = (*path, client_name)
-            value = given_fields(
+            value = parse_fields(
                 field.item_type, value, dialect, max_items=max_items, path=nested_path
             )
         given[field.name] = value
@@ -138,7 +138,7 @@ def validate(
 @cache
 def _field_specs(request_type: type[Request], dialect: Dialect) -> dict[str, _FieldSpec]:
     fields = {}
-    for name in offered_fields(request_type):
+    for name in public_fields(request_type):
         info = request_type.model_fields[name]
         items = (argument for argument in get_args(info.annotation) if _is_request_type(argument))
         field = _FieldSpec(name, FieldMark.BLANK_IS_ABSENT in info.metadata, next(items, None))
@@ -199,7 +199,7 @@ def input_schema(
 ) -> Schema:
     """Return a request's simplified JSON Schema, without its internal and `hidden` fields."""
     full = deepcopy(_full_schema(request_type))
-    offered = [name for name in offered_fields(request_type) if name not in hidden]
+    offered = [name for name in public_fields(request_type) if name not in hidden]
     full["properties"] = {name: full["properties"][name] for name in offered}
     defaults = defaults or {}
     for name in defaults.keys() & offered:

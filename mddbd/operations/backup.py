@@ -59,7 +59,7 @@ class BackupList(Result):
     total: int
 
 
-class Restored(Result):
+class RestoreResult(Result):
     restored: str
     kept: str | None
     """The path of the backup that holds the replaced data."""
@@ -77,7 +77,9 @@ async def create_backup(request: CreateBackup, context: OperationContext) -> Bac
 @operation(Access.ADMIN, writes=False)
 async def list_backups(request: ListBackups, context: OperationContext) -> BackupList:
     """List the files in the backup folder, newest first."""
-    return page_of(await context.store.backups.every(folder=_guest_backup_folder(context)), request)
+    return paginate_backups(
+        await context.store.backups.list_all(folder=_guest_backup_folder(context)), request
+    )
 
 
 @operation(Access.ADMIN, writes=False)
@@ -89,22 +91,22 @@ async def preview_restore(request: RestoreBackup, context: OperationContext) -> 
 
 
 @operation(Access.ADMIN, repeatable=False)
-async def restore_backup(request: RestoreBackup, context: OperationContext) -> Restored:
+async def restore_backup(request: RestoreBackup, context: OperationContext) -> RestoreResult:
     """Restore every collection from a backup, and keep the replaced data as another backup."""
     kept = await context.store.backups.restore(
         request.source, with_accounts=request.accounts, folder=_guest_backup_folder(context)
     )
-    await context.store.folders.until_scanned()
-    return Restored(restored=request.source, kept=as_text(kept.path))
+    await context.store.folders.wait_until_scanned()
+    return RestoreResult(restored=request.source, kept=path_to_text(kept.path))
 
 
-def page_of(backups: list[Backup], request: ListBackups) -> BackupList:
+def paginate_backups(backups: list[Backup], request: ListBackups) -> BackupList:
     """Return the requested page of a list of backups."""
     page = backups[request.offset : request.offset + request.limit]
     return BackupList(backups=list(map(_to_view, page)), total=len(backups))
 
 
-def as_text(path: object) -> str:
+def path_to_text(path: object) -> str:
     """Convert a path to text, escaping the bytes that are not UTF-8."""
     return str(path).encode(errors="backslashreplace").decode()
 
@@ -118,5 +120,5 @@ def _guest_backup_folder(context: OperationContext) -> Path | None:
 def _to_view(backup: Backup) -> BackupView:
     path, size, created_at = backup
     return BackupView(
-        backup=as_text(path), name=as_text(path.name), size=size, created_at=created_at
+        backup=path_to_text(path), name=path_to_text(path.name), size=size, created_at=created_at
     )

@@ -13,12 +13,12 @@ from pydantic import BaseModel, ConfigDict, Field, with_config
 from pydantic.alias_generators import to_camel
 
 from config.settings import Mode, Settings
-from storage.auth.permissions import ALL_RIGHTS, EVERY_COLLECTION, NOBODY, Principal, Rights
+from storage.auth.permissions import ALL_COLLECTIONS, ALL_RIGHTS, ANONYMOUS, Principal, Rights
 from storage.documents import Author
 from storage.errors import Failure, Forbidden, Invalid, Unauthorized
 
 if TYPE_CHECKING:
-    from mddbd.embedding.manager import Embeddings
+    from mddbd.embedding.manager import EmbeddingManager
     from storage.convert.pool import Converter
     from storage.fulltext.index import TextIndex
     from storage.store import Store
@@ -98,7 +98,7 @@ class Caller:
     """The authenticated user or key. None if authentication is off, which allows everything."""
     write_back: bool = False
     """Whether the caller's process allows write-back to the files of a watched folder."""
-    receipt: Annotated[str | None, Field(alias="receipt")] = None
+    idempotency_key: Annotated[str | None, Field(alias="receipt")] = None
     """The idempotency key, which makes a write safe to send again."""
     address: str = ""
     """The client's network address."""
@@ -107,14 +107,14 @@ class Caller:
 
     @property
     def author(self) -> Author:
-        name = (self.principal or NOBODY).name
-        return Author(name, self.transport, self.write_back, self.receipt)
+        name = (self.principal or ANONYMOUS).name
+        return Author(name, self.transport, self.write_back, self.idempotency_key)
 
     @property
     def rights(self) -> Rights:
         return ALL_RIGHTS if self.principal is None else self.principal.rights
 
-    def could(self, operation: "Operation[Any, Any]") -> bool:
+    def may_perform(self, operation: "Operation[Any, Any]") -> bool:
         """Return whether the caller could perform the operation in at least one collection."""
         if operation.writes and self.mode == "read":
             return False
@@ -129,7 +129,7 @@ class OperationContext:
 
     store: "Store"
     index: "TextIndex"
-    embeddings: "Embeddings"
+    embeddings: "EmbeddingManager"
     converter: "Converter"
     renderer: "Converter"
     """A pool separate from `converter`, so that rendering does not wait behind an upload."""
@@ -167,15 +167,15 @@ class Operation(Generic[RequestT, ResultT]):
 
     async def perform(self, request: RequestT, context: OperationContext) -> ResultT:
         """Check the caller's access and the request's page sizes, then run the operation."""
-        self.permit(context.caller, getattr(request, "collection", None))
+        self.check_access(context.caller, getattr(request, "collection", None))
         for name in self._page_size_fields:
             check_page_size(getattr(request, name), context, to_camel(name))
         return await self._run(request, context)
 
-    def permit(self, caller: Caller, collection: str | None) -> None:
+    def check_access(self, caller: Caller, collection: str | None) -> None:
         """Raise unless the caller may perform this operation in the collection."""
         access, rights = self.access, caller.rights
-        if caller.principal == NOBODY and access is not Access.ANYONE:
+        if caller.principal == ANONYMOUS and access is not Access.ANYONE:
             raise Unauthorized("missing authentication")
         if self.writes and caller.mode == "read":
             raise ReadOnly(
@@ -183,10 +183,10 @@ class Operation(Generic[RequestT, ResultT]):
             )
         if access is Access.ADMIN and not rights.is_admin:
             raise Forbidden(f"admin access required for {self.name}")
-        if access in _WRITE_ACCESS and not rights.may_write(collection or EVERY_COLLECTION):
+        if access in _WRITE_ACCESS and not rights.may_write(collection or ALL_COLLECTIONS):
             raise _missing_grant(caller, "write", collection)
         must_read = collection is not None and access in (Access.READ, Access.WRITE)
-        if must_read and not rights.may_read(collection or EVERY_COLLECTION):
+        if must_read and not rights.may_read(collection or ALL_COLLECTIONS):
             raise _missing_grant(caller, "read", collection)
 
 

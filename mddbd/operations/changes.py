@@ -18,7 +18,7 @@ from storage.read.documents import Selection
 
 _KINDS_WITH_REVISION = (ChangeKind.ADDED, ChangeKind.UPDATED, ChangeKind.MOVED)
 
-PAGE = 200
+EVENT_PAGE_SIZE = 200
 _REF_PAGE_SIZE = 500
 
 DocumentEventName = Literal["doc.added", "doc.updated", "doc.deleted"]
@@ -59,7 +59,7 @@ class ChangeView(Result):
     transport: str
 
     @classmethod
-    def of(cls, change: Change, **extra: Any) -> Self:
+    def from_change(cls, change: Change, **extra: Any) -> Self:
         return cls(
             position=change.position,
             at=change.at,
@@ -75,7 +75,7 @@ class ChangeView(Result):
         )
 
 
-class Changes(Result):
+class ChangeList(Result):
     changes: list[ChangeView]
     head: int
     """The position of the latest change in the whole log."""
@@ -110,7 +110,7 @@ class FollowEvents(Request):
     follow: bool = Field(True, description="If false, end at the latest change.")
 
 
-class LogEnd(Result):
+class LogHead(Result):
     """The identity of the change log, and its latest position."""
 
     identity: str
@@ -122,7 +122,7 @@ class AwaitEvents(Request):
     after: int
 
 
-class Events(Result):
+class EventBatch(Result):
     events: list[DocumentEvent]
     """The next events. An empty list means a gap in the log."""
     position: int
@@ -146,7 +146,7 @@ class AwaitChanges(Request):
     """The position to wait past. If None, the call returns the latest position at once."""
 
 
-class Changed(Result):
+class ChangedDocuments(Result):
     """The documents that were written up to a position of the change log."""
 
     position: int
@@ -156,14 +156,14 @@ class Changed(Result):
 
 
 @operation(Access.READ)
-async def list_changes(request: ListChanges, context: OperationContext) -> Changes:
+async def list_changes(request: ListChanges, context: OperationContext) -> ChangeList:
     """List what changed, when and by whom, newest first."""
     if request.collection is not None:
         check_name("collection", request.collection)
     log = context.store.log
     head, is_newest_first = log.head, request.after is None
     end = head + 1 if request.before is None else min(request.before, head + 1)
-    changes = await log.page(
+    changes = await log.list_changes(
         Selection(context.readable(request.collection), key_prefix=request.key_prefix),
         range((request.after or 0) + 1, end),
         newest_first=is_newest_first,
@@ -172,8 +172,8 @@ async def list_changes(request: ListChanges, context: OperationContext) -> Chang
     page = changes[: request.limit]
     next_position = page[-1].position if len(changes) > len(page) else None
     is_unknown = not page and request.collection is not None
-    return Changes(
-        changes=list(map(ChangeView.of, page)),
+    return ChangeList(
+        changes=list(map(ChangeView.from_change, page)),
         head=head,
         next_before=next_position if is_newest_first else None,
         next_after=None if is_newest_first else next_position,
@@ -183,21 +183,21 @@ async def list_changes(request: ListChanges, context: OperationContext) -> Chang
 
 
 @operation(Access.READ)
-async def follow_events(request: FollowEvents, context: OperationContext) -> LogEnd:
+async def follow_events(request: FollowEvents, context: OperationContext) -> LogHead:
     """Stream each change as it is made, as server-sent events. `Last-Event-ID` resumes."""
     if request.collection is not None:
         check_name("collection", request.collection)
-    return LogEnd(identity=context.store.log.identity, head=context.store.log.head)
+    return LogHead(identity=context.store.log.identity, head=context.store.log.head)
 
 
 @operation(Access.ADMIN, writes=False)
-async def await_events(request: AwaitEvents, context: OperationContext) -> Events:
+async def await_events(request: AwaitEvents, context: OperationContext) -> EventBatch:
     """Wait for the next events of any collection (long poll)."""
     log = context.store.log
     if request.identity != log.identity or request.after > log.head:
         raise Conflict("the database has been replaced by another")
     events, position = await next_events(log, request.after)
-    return Events(
+    return EventBatch(
         events=events,
         position=position,
         access_version=context.store.accounts.version,
@@ -213,7 +213,7 @@ async def get_commit_tag(request: GetCommitTag, context: OperationContext) -> Co
 
 
 @operation(Access.ADMIN, writes=False)
-async def await_changes(request: AwaitChanges, context: OperationContext) -> Changed:
+async def await_changes(request: AwaitChanges, context: OperationContext) -> ChangedDocuments:
     """Wait for the next writes, and return which documents they touched (long poll)."""
     log = context.store.log
     changes, position = (
@@ -224,14 +224,14 @@ async def await_changes(request: AwaitChanges, context: OperationContext) -> Cha
         for change in changes
         for key in filter(None, (change.old_key, change.key))
     )
-    return Changed(position=position, addresses=[*addresses], is_complete=bool(changes))
+    return ChangedDocuments(position=position, addresses=[*addresses], is_complete=bool(changes))
 
 
 async def next_events(log: ChangeLog, after: int) -> tuple[list[DocumentEvent], int]:
     """Wait for changes as `ChangeLog.follow` does, and return them as events with a position."""
-    changes, position = await log.follow(after, PAGE)
+    changes, position = await log.follow(after, EVENT_PAGE_SIZE)
     return [
-        DocumentEvent.of(change, event=EVENT_NAMES[change.kind]) for change in changes
+        DocumentEvent.from_change(change, event=EVENT_NAMES[change.kind]) for change in changes
     ], position
 
 

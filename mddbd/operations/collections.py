@@ -39,17 +39,17 @@ _ObjectAsString = BeforeValidator(
 )
 
 
-class OfCollection(Request):
+class CollectionRequest(Request):
     """A request that names one collection."""
 
     collection: Collection
 
 
-class ListSetups(Request):
+class CollectionPageRequest(Request):
     offset: Offset = Field(0, description="Number of collections to skip.")
 
 
-class SetConfig(OfCollection):
+class SetCollectionConfig(CollectionRequest):
     type: str | None = Field(
         None, max_length=64, description="The kind of collection, such as website or documents."
     )
@@ -80,7 +80,7 @@ class SetConfig(OfCollection):
     """Whether omitted fields keep their stored values."""
 
 
-class ConfigView(Result):
+class CollectionConfigView(Result):
     type: str = "default"
     description: str | None = None
     icon: str | None = None
@@ -90,87 +90,95 @@ class ConfigView(Result):
     quantization: str | None = None
 
 
-UNSUPPORTED = [
+UNSUPPORTED_CONFIG_FIELDS = [
     name
-    for name in SetConfig.model_fields
-    if name not in (*ConfigView.model_fields, "collection", "merge")
+    for name in SetCollectionConfig.model_fields
+    if name not in (*CollectionConfigView.model_fields, "collection", "merge")
 ]
 """The MDDB config fields that are accepted with a warning, and not stored."""
 
 
-class CollectionConfig(Result):
+class CollectionConfigEntry(Result):
     collection: str
-    config: ConfigView
+    config: CollectionConfigView
 
 
-class FoundConfig(CollectionConfig):
+class CollectionConfigResult(CollectionConfigEntry):
     configured: bool
 
 
-class Configs(Result):
-    configs: list[CollectionConfig]
+class CollectionConfigList(Result):
+    configs: list[CollectionConfigEntry]
     total: int
     next_offset: int | None
 
 
-class SetupChanged(Result):
+class CollectionUpdated(Result):
     status: Literal["ok"] = "ok"
     collection: str
     warnings: list[str] | None = None
 
 
 @operation(Access.READ)
-async def get_collection_config(request: OfCollection, context: OperationContext) -> FoundConfig:
+async def get_collection_config(
+    request: CollectionRequest, context: OperationContext
+) -> CollectionConfigResult:
     """Get a collection's config."""
-    config = (await context.store.collection_configs.of(request.collection)).config
-    return FoundConfig(
+    config = (await context.store.collection_configs.get(request.collection)).config
+    return CollectionConfigResult(
         collection=request.collection,
-        config=ConfigView(**config or {}),
+        config=CollectionConfigView(**config or {}),
         configured=config is not None,
     )
 
 
 @operation(Access.WRITE, repeatable=False)
-async def set_collection_config(request: SetConfig, context: OperationContext) -> SetupChanged:
+async def set_collection_config(
+    request: SetCollectionConfig, context: OperationContext
+) -> CollectionUpdated:
     """Replace a collection's config."""
-    given = request.model_dump(include=set(ConfigView.model_fields), exclude_none=True)
+    given = request.model_dump(include=set(CollectionConfigView.model_fields), exclude_none=True)
 
     def update(old: Config | None) -> Config:
         merged = {**old, **given} if old and request.merge else given
         return {name: value for name, value in merged.items() if value}
 
     await context.store.collection_configs.configure(request.collection, update)
-    warnings = no_effect_warnings([request], dict.fromkeys(UNSUPPORTED, "it was not stored"))
+    warnings = no_effect_warnings(
+        [request], dict.fromkeys(UNSUPPORTED_CONFIG_FIELDS, "it was not stored")
+    )
     warnings += no_effect_warnings(
         [request], {"quantization": "it is stored, and nothing reads it"}
     )
-    return SetupChanged(collection=request.collection, warnings=warnings or None)
+    return CollectionUpdated(collection=request.collection, warnings=warnings or None)
 
 
 @operation(Access.WRITE, repeatable=False)
 async def delete_collection_config(
-    request: OfCollection, context: OperationContext
-) -> SetupChanged:
+    request: CollectionRequest, context: OperationContext
+) -> CollectionUpdated:
     """Delete a collection's config."""
     await context.store.collection_configs.configure(request.collection, lambda old: None)
-    return SetupChanged(collection=request.collection)
+    return CollectionUpdated(collection=request.collection)
 
 
 @operation(Access.READ)
-async def list_collection_configs(request: ListSetups, context: OperationContext) -> Configs:
+async def list_collection_configs(
+    request: CollectionPageRequest, context: OperationContext
+) -> CollectionConfigList:
     """List the configs of the collections that have one."""
     names, total, next_offset = await _list_names_with("config", request, context)
     configs = [
-        CollectionConfig(collection=name, config=ConfigView(**config))
+        CollectionConfigEntry(collection=name, config=CollectionConfigView(**config))
         for name, config in (await context.store.collection_configs.configs(names)).items()
     ]
-    return Configs(configs=configs, total=total, next_offset=next_offset)
+    return CollectionConfigList(configs=configs, total=total, next_offset=next_offset)
 
 
 # The field hides a method that pydantic has deprecated.
 with warnings.catch_warnings(action="ignore", category=UserWarning):
 
-    class SetSchema(OfCollection):
+    class SetSchema(CollectionRequest):
         schema: Annotated[str, _ObjectAsString] = Field(  # type: ignore[assignment]
             description=(
                 'JSON, as text or as an object: {"required": [NAME], "properties": {NAME: {"type", '
@@ -180,7 +188,7 @@ with warnings.catch_warnings(action="ignore", category=UserWarning):
         )
 
 
-class ValidateDocument(OfCollection):
+class ValidateDocument(CollectionRequest):
     meta: MetaField = Field({}, description="The meta to validate.")
     content_md: str = Field("", description="The text, to validate its front matter too.")
 
@@ -190,27 +198,27 @@ class CollectionSchema(Result):
     text: str = Field(serialization_alias="schema")
 
 
-class FoundSchema(CollectionSchema):
+class CollectionSchemaResult(CollectionSchema):
     enabled: bool
 
 
-class Schemas(Result):
+class CollectionSchemaList(Result):
     schemas: list[CollectionSchema]
     total: int
     next_offset: int | None
 
 
-class Validated(Result):
+class ValidationResult(Result):
     valid: bool
     errors: list[str]
     warnings: list[str] | None
 
 
 @operation(Access.WRITE, repeatable=False)
-async def set_schema(request: SetSchema, context: OperationContext) -> SetupChanged:
+async def set_schema(request: SetSchema, context: OperationContext) -> CollectionUpdated:
     """Set the schema that the meta of later writes to a collection must match."""
     schema = await context.store.collection_configs.set_schema(request.collection, request.schema)
-    changed = SetupChanged(collection=request.collection)
+    changed = CollectionUpdated(collection=request.collection)
     if schema.unenforced:
         listed = ", ".join(
             repr(keyword[:40]) for keyword in schema.unenforced[:_MAX_LISTED_KEYWORDS]
@@ -222,45 +230,53 @@ async def set_schema(request: SetSchema, context: OperationContext) -> SetupChan
 
 
 @operation(Access.READ)
-async def get_schema(request: OfCollection, context: OperationContext) -> FoundSchema:
+async def get_schema(
+    request: CollectionRequest, context: OperationContext
+) -> CollectionSchemaResult:
     """Get a collection's schema, as JSON text."""
-    text = (await context.store.collection_configs.of(request.collection)).meta_schema
-    return FoundSchema(collection=request.collection, text=text or "", enabled=text is not None)
+    text = (await context.store.collection_configs.get(request.collection)).meta_schema
+    return CollectionSchemaResult(
+        collection=request.collection, text=text or "", enabled=text is not None
+    )
 
 
 @operation(Access.WRITE, repeatable=False)
-async def delete_schema(request: OfCollection, context: OperationContext) -> SetupChanged:
+async def delete_schema(request: CollectionRequest, context: OperationContext) -> CollectionUpdated:
     """Delete a collection's schema."""
     await context.store.collection_configs.delete_schema(request.collection)
-    return SetupChanged(collection=request.collection)
+    return CollectionUpdated(collection=request.collection)
 
 
 @operation(Access.READ)
-async def list_schemas(request: ListSetups, context: OperationContext) -> Schemas:
+async def list_schemas(
+    request: CollectionPageRequest, context: OperationContext
+) -> CollectionSchemaList:
     """List the schemas of the collections that have one."""
     names, total, next_offset = await _list_names_with("meta_schema", request, context)
     texts = await context.store.collection_configs.schemas(names)
     schemas = [CollectionSchema(collection=name, text=text) for name, text in texts.items()]
-    return Schemas(schemas=schemas, total=total, next_offset=next_offset)
+    return CollectionSchemaList(schemas=schemas, total=total, next_offset=next_offset)
 
 
 @operation(Access.READ)
-async def validate_document(request: ValidateDocument, context: OperationContext) -> Validated:
+async def validate_document(
+    request: ValidateDocument, context: OperationContext
+) -> ValidationResult:
     """Validate meta against a collection's schema, without writing."""
-    text = (await context.store.collection_configs.of(request.collection)).meta_schema
+    text = (await context.store.collection_configs.get(request.collection)).meta_schema
 
-    def validate() -> Validated:
+    def validate() -> ValidationResult:
         put = Put(DocumentRef(request.collection, "any"), request.content_md.encode(), request.meta)
-        prepared = prepare.draft(put, context.caller.author, context.store.options)
+        prepared = prepare.prepare_write(put, context.caller.author, context.store.options)
         if isinstance(prepared, Failure):
             raise prepared
         assert prepared.content is not None
         write_warnings = [prepared.warning] if prepared.warning else []
         if text is None:
             unchecked = f"{request.collection!r} has no schema, so any meta is valid"
-            return Validated(valid=True, errors=[], warnings=[unchecked, *write_warnings])
-        errors = meta_schema.parse(text).faults(prepared.content.front_meta | request.meta)
-        return Validated(valid=not errors, errors=errors, warnings=write_warnings or None)
+            return ValidationResult(valid=True, errors=[], warnings=[unchecked, *write_warnings])
+        errors = meta_schema.parse(text).violations(prepared.content.front_meta | request.meta)
+        return ValidationResult(valid=not errors, errors=errors, warnings=write_warnings or None)
 
     return await asyncio.to_thread(validate)
 
@@ -276,7 +292,7 @@ class CollectionDeleted(Result):
     deleted_count: int
 
 
-class CollectionHeld(Result):
+class DeleteCollectionPreview(Result):
     documents: int
     revisions: int
     latest_revision: int
@@ -296,15 +312,15 @@ async def delete_collection(
 @operation(Access.READ)
 async def preview_delete_collection(
     request: DeleteCollection, context: OperationContext
-) -> CollectionHeld:
+) -> DeleteCollectionPreview:
     """Count what deleting a collection would erase."""
     check_name("collection", request.collection)
-    revisions, latest = await context.store.extent_of(request.collection)
+    revisions, latest = await context.store.measure_history(request.collection)
     documents = await context.store.documents.count(Selection([request.collection]))
-    return CollectionHeld(documents=documents, revisions=revisions, latest_revision=latest)
+    return DeleteCollectionPreview(documents=documents, revisions=revisions, latest_revision=latest)
 
 
-class Truncate(Request):
+class TruncateRevisions(Request):
     collection: Collection
     keep_revs: int = Field(
         0,
@@ -318,7 +334,7 @@ class Truncate(Request):
     expected_revision: Annotated[int | None, FieldMark.INTERNAL] = None
 
 
-class Truncated(Result):
+class TruncateResult(Result):
     status: Literal["truncated"] = "truncated"
     collection: str
     erased_revisions: int
@@ -326,13 +342,15 @@ class Truncated(Result):
     hint: str | None
 
 
-class Excess(Result):
+class TruncatePreview(Result):
     revisions: int
     latest_revision: int
 
 
 @operation(Access.WRITE)
-async def truncate_revisions(request: Truncate, context: OperationContext) -> Truncated:
+async def truncate_revisions(
+    request: TruncateRevisions, context: OperationContext
+) -> TruncateResult:
     """Permanently erase a collection's older revisions. No document's current state is lost."""
     warnings = no_effect_warnings([request], {"drop_cache": "there is no cache to drop"})
     erased = 0
@@ -342,7 +360,7 @@ async def truncate_revisions(request: Truncate, context: OperationContext) -> Tr
         erased = await context.store.truncate(
             request.collection, request.keep_revs, context.caller.author, request.expected_revision
         )
-    return Truncated(
+    return TruncateResult(
         collection=request.collection,
         erased_revisions=erased,
         warnings=warnings or None,
@@ -351,23 +369,28 @@ async def truncate_revisions(request: Truncate, context: OperationContext) -> Tr
 
 
 @operation(Access.READ)
-async def preview_truncate(request: Truncate, context: OperationContext) -> Excess:
+async def preview_truncate(
+    request: TruncateRevisions, context: OperationContext
+) -> TruncatePreview:
     """Count what truncating would erase."""
     # Read the latest revision first, so that a concurrent write makes the truncation fail
     # instead of erasing more than was counted.
-    latest = (await context.store.extent_of(request.collection)).latest
+    latest = (await context.store.measure_history(request.collection)).latest
     keep = request.keep_revs
-    excess = 0 if keep < 0 else await context.store.excess_of(request.collection, keep)
-    return Excess(revisions=excess, latest_revision=latest)
+    excess = 0 if keep < 0 else await context.store.count_excess_revisions(request.collection, keep)
+    return TruncatePreview(revisions=excess, latest_revision=latest)
 
 
 async def _list_names_with(
-    part: Literal["config", "meta_schema"], request: ListSetups, context: OperationContext
+    part: Literal["config", "meta_schema"],
+    request: CollectionPageRequest,
+    context: OperationContext,
 ) -> tuple[list[str], int, int | None]:
     """Return a page of the readable collections with that part, their total and the next offset."""
     names = list(
         filter(
-            context.caller.rights.may_read, await context.store.collection_configs.names_with(part)
+            context.caller.rights.may_read,
+            await context.store.collection_configs.list_collections_with(part),
         )
     )
     end = request.offset + context.settings.max_page_size

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from mddbd.operations.base import Access, FieldMark, OperationContext, Request, Result, operation
 from mddbd.operations.fields import Collection, Offset, StringAsList, StringList
-from storage.analysis.languages import language_of, stop_words
+from storage.analysis.languages import resolve_language, stop_words
 from storage.concurrency import offload_if
 
 _INLINE_ENTRIES = 500
@@ -56,7 +56,7 @@ class SynonymGroup(Result):
     synonyms: list[str]
 
 
-class SynonymGroups(Result):
+class SynonymList(Result):
     collection: str
     entries: list[SynonymGroup]
     total: int
@@ -67,7 +67,7 @@ class StopWord(Result):
     is_default: bool
 
 
-class StopWords(Result):
+class StopWordList(Result):
     collection: str
     lang: str
     entries: list[StopWord]
@@ -86,16 +86,16 @@ class StopWordsDeleted(DictionaryChanged):
 
 
 @operation(Access.READ)
-async def list_synonyms(request: ListSynonyms, context: OperationContext) -> SynonymGroups:
+async def list_synonyms(request: ListSynonyms, context: OperationContext) -> SynonymList:
     """List a collection's terms, each with its synonyms."""
-    groups = context.store.dictionaries.of(request.collection).synonyms
+    groups = context.store.dictionaries.get(request.collection).synonyms
 
     def build_entries() -> list[SynonymGroup]:
         terms = sorted(groups)[request.offset :]
         return [SynonymGroup(term=term, synonyms=list(groups[term])) for term in terms]
 
     listed = await offload_if(len(groups) > _INLINE_ENTRIES, build_entries)
-    return SynonymGroups(collection=request.collection, entries=listed, total=len(groups))
+    return SynonymList(collection=request.collection, entries=listed, total=len(groups))
 
 
 @operation(Access.WRITE, repeatable=False)
@@ -115,17 +115,17 @@ async def delete_synonym(request: DeleteSynonym, context: OperationContext) -> D
 
 
 @operation(Access.READ)
-async def list_stopwords(request: ListStopWords, context: OperationContext) -> StopWords:
+async def list_stopwords(request: ListStopWords, context: OperationContext) -> StopWordList:
     """List a collection's custom stop words, then the defaults of a language."""
     lang = request.lang or context.settings.fts_default_lang
-    custom = context.store.dictionaries.of(request.collection).stop_words
-    defaults = stop_words(language_of(lang, context.settings.fts_default_lang)) - custom
+    custom = context.store.dictionaries.get(request.collection).stop_words
+    defaults = stop_words(resolve_language(lang, context.settings.fts_default_lang)) - custom
 
     def build_entries() -> list[StopWord]:
         words = [*sorted(custom), *sorted(defaults)][request.offset :]
         return [StopWord(word=word, is_default=word in defaults) for word in words]
 
-    return StopWords(
+    return StopWordList(
         collection=request.collection,
         lang=lang,
         entries=await offload_if(len(custom) > _INLINE_ENTRIES, build_entries),

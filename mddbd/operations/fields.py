@@ -104,7 +104,7 @@ class DocumentRequest(Request):
     lang: Lang = None
 
     @property
-    def address(self) -> DocumentRef:
+    def ref(self) -> DocumentRef:
         return DocumentRef(self.collection, self.key, self.lang)
 
 
@@ -147,7 +147,7 @@ class DocumentView(Result):
     deleted_at: int | None
 
     @classmethod
-    def of(cls, document: Document, **overrides: Any) -> Self:
+    def from_document(cls, document: Document, **overrides: Any) -> Self:
         fields = {
             "id": document.id,
             "collection": document.collection,
@@ -199,7 +199,7 @@ async def load_views(
             name: values for name, values in document.meta.items() if not names or name in names
         }
         text = None if body is None else body.decode()
-        views.append(DocumentView.of(document, meta=meta, content_md=text))
+        views.append(DocumentView.from_document(document, meta=meta, content_md=text))
     return views
 
 

@@ -43,11 +43,11 @@ async def bind_folders(request: BindFolders, context: OperationContext) -> Resul
 @operation(Access.ADMIN, writes=False)
 async def wait_for_folders(request: EmptyRequest, context: OperationContext) -> Result:
     """Wait for the first scan of every folder to end."""
-    await context.store.folders.until_scanned()
+    await context.store.folders.wait_until_scanned()
     return Result()
 
 
-async def bind_as_set(database: Database, settings: Settings) -> None:
+async def bind_configured_folders(database: Database, settings: Settings) -> None:
     """Watch the folders that the settings name. Returns before their first scan ends."""
     if settings.watch:
         paths = {

@@ -39,12 +39,12 @@ from storage.documents import check_name
 from storage.errors import Invalid, TooLarge
 from storage.fulltext.types import (
     DEFAULT_FIELD_WEIGHTS,
-    Algorithm,
     Highlight,
     HighlightOptions,
-    Mode,
     Query,
+    QueryMode,
     Range,
+    RankingAlgorithm,
     SearchResult,
 )
 from storage.read.records import fold_lang
@@ -80,8 +80,8 @@ class FullTextOptions(Request):
     collection: AnyCollection = None
     key_prefix: KeyPrefix = ""
     filter_meta: FilterMeta = {}
-    algorithm: Annotated[Algorithm, FieldMark.BLANK_IS_ABSENT] = Field(
-        Algorithm.BM25F, strict=False, description="The ranking function."
+    algorithm: Annotated[RankingAlgorithm, FieldMark.BLANK_IS_ABSENT] = Field(
+        RankingAlgorithm.BM25F, strict=False, description="The ranking function."
     )
     fuzzy: int = Field(0, description="Typos allowed per word (edit distance): 0, 1 or 2.")
     lang: Annotated[str | None, FieldMark.BLANK_IS_ABSENT] = Field(
@@ -114,13 +114,13 @@ class FullTextSearch(FullTextOptions):
     range_meta: list[MetaRange] = Field(
         [], max_length=_MAX_CLAUSES, description="Keep documents within all these bounds."
     )
-    mode: Annotated[Mode, FieldMark.BLANK_IS_ABSENT] = Field(
-        Mode.AUTO, strict=False, description="How the query is parsed."
+    mode: Annotated[QueryMode, FieldMark.BLANK_IS_ABSENT] = Field(
+        QueryMode.AUTO, strict=False, description="How the query is parsed."
     )
     distance: _Count = Field(5, le=10_000, description="Maximum word distance, in proximity mode.")
 
 
-class Passage(Result):
+class Snippet(Result):
     """A fragment of a hit's text, with the matching words highlighted."""
 
     fragment: str
@@ -132,11 +132,11 @@ class Passage(Result):
     matched_terms: list[str]
 
 
-class Hit(Result):
+class FullTextHit(Result):
     document: DocumentView
     score: float
     matched_terms: list[str]
-    highlights: list[Passage] | None
+    highlights: list[Snippet] | None
 
 
 class FacetValue(Result):
@@ -151,12 +151,12 @@ class SearchStats(Result):
     total_tokens: int
 
 
-class Hits(Result):
-    results: list[Hit]
+class FullTextSearchResult(Result):
+    results: list[FullTextHit]
     total: int
     total_matches: int
-    algorithm: Algorithm
-    mode: Mode
+    algorithm: RankingAlgorithm
+    mode: QueryMode
     fuzzy: int
     lang: str | None
     stemming_active: bool
@@ -178,7 +178,7 @@ class Autocomplete(Request):
     top_n: Limit = 10
 
 
-class Reindex(Request):
+class FullTextReindex(Request):
     collection: Collection
 
 
@@ -188,7 +188,7 @@ class Completion(Result):
     doc_count: int
 
 
-class Completions(Result):
+class AutocompleteResult(Result):
     items: list[Completion]
     total: int
     query: str
@@ -202,12 +202,12 @@ class Language(Result):
     stop_words: int
 
 
-class Languages(Result):
+class LanguageList(Result):
     languages: list[Language]
     default_lang: str
 
 
-class Reindexed(Result):
+class FullTextReindexResult(Result):
     status: Literal["ok"] = "ok"
     reindexed: int
     skipped: Literal[0] = 0
@@ -216,7 +216,9 @@ class Reindexed(Result):
 
 
 @operation(Access.READ)
-async def full_text_search(request: FullTextSearch, context: OperationContext) -> Hits:
+async def full_text_search(
+    request: FullTextSearch, context: OperationContext
+) -> FullTextSearchResult:
     """Run a full-text search, and return the best matching documents."""
     check_query(request.query, context)
     started = time.perf_counter()
@@ -225,14 +227,14 @@ async def full_text_search(request: FullTextSearch, context: OperationContext) -
     result = await context.index.search(query)
     if not (hint or result.total_matches):
         hint = await hint_if_unknown(request.collection, context)
-    is_bm25f = request.algorithm is Algorithm.BM25F
+    is_bm25f = request.algorithm is RankingAlgorithm.BM25F
     stats = SearchStats(
         duration_ms=round((time.perf_counter() - started) * 1000, 3),
         query_terms=list(result.query_terms),
         index_size=len(result.hits),
         total_tokens=len(result.query_terms),
     )
-    return Hits(
+    return FullTextSearchResult(
         results=await _load_hits(result, request, context),
         total=len(result.hits),
         total_matches=result.total_matches,
@@ -252,14 +254,14 @@ async def full_text_search(request: FullTextSearch, context: OperationContext) -
 
 
 @operation(Access.READ)
-async def autocomplete(request: Autocomplete, context: OperationContext) -> Completions:
+async def autocomplete(request: Autocomplete, context: OperationContext) -> AutocompleteResult:
     """Complete a word from a collection's terms, by descending document frequency."""
     check_name("collection", request.collection)
     check_query_size(request.q, context)
     completions = await context.index.complete(
         request.collection, request.q, request.field, request.top_n
     )
-    return Completions(
+    return AutocompleteResult(
         items=[
             Completion(term=word, field=request.field, doc_count=count)
             for word, count in completions
@@ -272,21 +274,21 @@ async def autocomplete(request: Autocomplete, context: OperationContext) -> Comp
 
 
 @operation(Access.READ)
-async def fts_languages(request: EmptyRequest, context: OperationContext) -> Languages:
+async def fts_languages(request: EmptyRequest, context: OperationContext) -> LanguageList:
     """List the languages that have a stemmer, each with its number of default stop words."""
     languages = [
         Language(code=code, name=name.capitalize(), stop_words=len(stop_words(name)))
         for code, name in stemmed_languages().items()
     ]
-    return Languages(languages=languages, default_lang=context.settings.fts_default_lang)
+    return LanguageList(languages=languages, default_lang=context.settings.fts_default_lang)
 
 
 @operation(Access.WRITE)
-async def fts_reindex(request: Reindex, context: OperationContext) -> Reindexed:
+async def fts_reindex(request: FullTextReindex, context: OperationContext) -> FullTextReindexResult:
     """Rebuild a collection's index while searches and writes continue. Writes never need this."""
     count = await context.index.reindex(request.collection)
     hint = None if count else await hint_if_unknown(request.collection, context)
-    return Reindexed(reindexed=count, hint=hint)
+    return FullTextReindexResult(reindexed=count, hint=hint)
 
 
 def check_query(query: str, context: OperationContext, name: str = "query") -> None:
@@ -339,7 +341,7 @@ def build_query(request: FullTextOptions, context: OperationContext) -> Query:
 
 async def _load_hits(
     result: SearchResult, request: FullTextSearch, context: OperationContext
-) -> list[Hit]:
+) -> list[FullTextHit]:
     views = await load_views(
         [hit.document for hit in result.hits],
         context,
@@ -348,7 +350,7 @@ async def _load_hits(
         meta_names=request.fields,
     )
     return [
-        Hit(
+        FullTextHit(
             document=view,
             score=hit.score,
             matched_terms=list(hit.matched_terms),
@@ -358,8 +360,8 @@ async def _load_hits(
     ]
 
 
-def to_snippets(highlights: Sequence[Highlight]) -> list[Passage] | None:
-    return list(map(Passage.model_validate, highlights)) or None
+def to_snippets(highlights: Sequence[Highlight]) -> list[Snippet] | None:
+    return list(map(Snippet.model_validate, highlights)) or None
 
 
 def _to_facets(result: SearchResult) -> dict[str, list[FacetValue]]:

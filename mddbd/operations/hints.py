@@ -30,7 +30,7 @@ async def get_current_document(ref: DocumentRef, context: OperationContext) -> D
 async def get_history(ref: DocumentRef, context: OperationContext) -> History:
     """Return a document's history, or raise `NotFound` with a suggestion."""
     try:
-        return await context.store.histories.of(ref)
+        return await context.store.histories.get(ref)
     except NotFound as error:
         raise await with_suggestion(error, ref, context) from None
 
@@ -77,15 +77,15 @@ async def hint_if_unknown(collection: str | None, context: OperationContext) -> 
 
 def folder_notice(collection: str | None, context: OperationContext) -> str | None:
     """Return a notice if a watched folder's state may make results incomplete or stale."""
-    return context.store.folders.notice(context.readable(collection))
+    return context.store.folders.get_notice(context.readable(collection))
 
 
 async def _explain_absence(ref: DocumentRef, context: OperationContext) -> str | None:
     """Return a hint if the document's file is skipped, or if it was deleted or moved."""
-    if reason := context.store.folders.why_skipped(ref):
+    if reason := context.store.folders.get_skip_reason(ref):
         return f"its file is skipped, since {reason}"
     with suppress(Failure):
-        history = await context.store.histories.of(ref)
+        history = await context.store.histories.get(ref)
         if history.is_deleted:
             return f"it is deleted, and restoring revision {history.latest.revision} brings it back"
     new_key = await context.store.log.moved_to(ref)

@@ -12,7 +12,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter
 from pydantic.alias_generators import to_camel
 from pydantic_core import PydanticCustomError
 
-from mddbd.operations.arguments import Dialect, given_fields, validate
+from mddbd.operations.arguments import Dialect, parse_fields, validate
 from mddbd.operations.base import (
     Access,
     Caller,
@@ -23,25 +23,25 @@ from mddbd.operations.base import (
     operation,
 )
 from mddbd.operations.documents import write
-from mddbd.operations.documents.write import NewItem
+from mddbd.operations.documents.write import BatchDocument
 from mddbd.operations.fields import AnyCollection, Collection, Limit, Offset
-from mddbd.outbound import check_url, without_secret
+from mddbd.outbound import check_delivery_url, redact_url
 from storage.auth.accounts import Credential
 from storage.concurrency import batched, map_cooperatively
 from storage.documents import check_name
 from storage.errors import Invalid, NotFound
-from storage.tasks import NEVER, Task
+from storage.tasks import NEVER_EXPIRES, Task
 
 if TYPE_CHECKING:
     from storage.store import Store
 
-STEP_DOCUMENTS = 500
+BATCH_DOCUMENTS = 500
 BATCH_BYTES = 2 * 1024 * 1024
 """The size limit of a job batch, which other writers and a cancellation must wait for."""
 
-Status = Literal["pending", "processing", "completed", "failed", "cancelled"]
+JobStatus = Literal["pending", "processing", "completed", "failed", "cancelled"]
 
-STEP = TypeAdapter(list[NewItem], config=ConfigDict(defer_build=True))
+STORED_BATCH = TypeAdapter(list[BatchDocument], config=ConfigDict(defer_build=True))
 """The stored form of a job batch: the documents of one commit."""
 
 _EITHER_CASE = Dialect(spell=to_camel, fold=lambda name: name.replace("_", "").lower())
@@ -64,7 +64,7 @@ class Job(Result):
 
     id: str
     collection: str
-    status: Status = "pending"
+    status: JobStatus = "pending"
     total: int
     processed: int = 0
     """The number of documents processed, which are always the first ones submitted."""
@@ -82,29 +82,29 @@ class Job(Result):
     completed_at: int | None = None
 
     @classmethod
-    def of(cls, task: Task) -> Self:
+    def from_task(cls, task: Task) -> Self:
         return cls.model_validate_json(task.data)
 
     @property
     def is_finished(self) -> bool:
         return self.status not in ("pending", "processing")
 
-    def but(self, **changes: object) -> Self:
+    def replace(self, **changes: object) -> Self:
         return self.model_copy(update=changes)
 
-    def ended(self, reason: str, status: Status = "failed") -> Self:
+    def finish(self, reason: str, status: JobStatus = "failed") -> Self:
         """Return the job in its final state. `reason` applies only if documents were left over."""
         if self.processed == self.total:
             if self.failed == self.total:
-                return self.but(status="failed", error="all documents failed")
-            return self.but(status="completed")
+                return self.replace(status="failed", error="all documents failed")
+            return self.replace(status="completed")
         error = (
             f"ended after {self.processed:,} of {self.total:,} documents, so submit those from "
             f"documents[{self.processed}] on again: {reason}"
         )
-        return self.but(status=status, error=error)
+        return self.replace(status=status, error=error)
 
-    def stored_in(self, task: Task) -> Task:
+    def to_task(self, task: Task) -> Task:
         """Return the task row with this job as its data."""
         return task._replace(finished=self.is_finished, data=self.model_dump_json())
 
@@ -114,15 +114,15 @@ def _parse_either_case(document: object) -> object:
     if not isinstance(document, dict):
         return document
     try:
-        given = given_fields(NewItem, document, _EITHER_CASE, max_items=0)
-        return validate(NewItem, given, _EITHER_CASE)
+        given = parse_fields(BatchDocument, document, _EITHER_CASE, max_items=0)
+        return validate(BatchDocument, given, _EITHER_CASE)
     except Invalid as invalid:
         raise PydanticCustomError("document", "is refused: {why}", {"why": str(invalid)}) from None
 
 
 class SubmitJob(Request):
     collection: Collection
-    documents: list[Annotated[NewItem, BeforeValidator(_parse_either_case)]] = Field(
+    documents: list[Annotated[BatchDocument, BeforeValidator(_parse_either_case)]] = Field(
         fail_fast=True, description="The documents to add or replace."
     )
     callback_url: Annotated[str | None, FieldMark.BLANK_IS_ABSENT] = Field(
@@ -130,7 +130,7 @@ class SubmitJob(Request):
     )
 
 
-class NameJob(Request):
+class JobRequest(Request):
     id: str = Field(description="The job's id.")
 
 
@@ -140,7 +140,7 @@ class ListJobs(Request):
     offset: Offset = 0
 
 
-class Jobs(Result):
+class JobList(Result):
     jobs: list[Job]
     total: int
 
@@ -153,54 +153,57 @@ async def submit_job(request: SubmitJob, context: OperationContext) -> Job:
     if not request.documents:
         raise Invalid("missing documents: list those to add")
     if url:
-        check_url(url, context.settings)
+        check_delivery_url(url, context.settings)
     for folder in store.folders:
         if folder.collection == collection:
-            folder.check_open_to(context.caller.author)
+            folder.check_writable(context.caller.author)
     job = Job(
         id=f"bulk_{time.time_ns()}_{secrets.token_hex(3)}",
         collection=collection,
         total=len(request.documents),
         warnings=write.ignored_field_warnings(request.documents) or None,
-        callback_url=url and without_secret(url),
+        callback_url=url and redact_url(url),
         submitted_at=int(store.options.clock()),
     )
     params = JobParams(
-        caller=replace(context.caller, receipt=None),  # The key covers only the submission.
+        caller=replace(context.caller, idempotency_key=None),  # The key covers only the submission.
         credential=await _stored_credential(context),
         callback_url=url,
     )
-    task = job.stored_in(Task(job.id, _job_owner(context.caller), NEVER, False, "", collection))
+    task = job.to_task(
+        Task(job.id, _job_owner(context.caller), NEVER_EXPIRES, False, "", collection)
+    )
     documents = await map_cooperatively(_serialize, request.documents)
     batches = [
-        b"[%b]" % b",".join(batch) for batch in batched(documents, len, BATCH_BYTES, STEP_DOCUMENTS)
+        b"[%b]" % b",".join(batch)
+        for batch in batched(documents, len, BATCH_BYTES, BATCH_DOCUMENTS)
     ]
     await store.jobs.add(
-        task, params.model_dump_json(), batches, most=context.settings.mcp_max_tasks
+        task, params.model_dump_json(), batches, limit=context.settings.mcp_max_tasks
     )
     return job
 
 
 @operation(Access.SIGNED_IN)
-async def get_job(request: NameJob, context: OperationContext) -> Job:
+async def get_job(request: JobRequest, context: OperationContext) -> Job:
     """Get a job's status and progress."""
     return await _get_visible_job(request.id, context)
 
 
 @operation(Access.SIGNED_IN)
-async def list_jobs(request: ListJobs, context: OperationContext) -> Jobs:
+async def list_jobs(request: ListJobs, context: OperationContext) -> JobList:
     """List your jobs, newest first. An admin sees everyone's."""
     if request.collection is not None:
         check_name("collection", request.collection)
     owner = None if context.caller.rights.is_admin else _job_owner(context.caller)
-    tasks, total = await context.store.tasks.jobs(
+    tasks, total = await context.store.tasks.list_jobs(
         owner, request.collection, limit=request.limit, offset=request.offset
     )
-    return Jobs(jobs=list(map(Job.of, tasks)), total=total)
+    return JobList(jobs=list(map(Job.from_task, tasks)), total=total)
 
 
 @operation(Access.SIGNED_IN, writes=True)
-async def cancel_job(request: NameJob, context: OperationContext) -> Job:
+async def cancel_job(request: JobRequest, context: OperationContext) -> Job:
     """Cancel a pending or running job. Documents already written stay."""
     await _get_visible_job(request.id, context)
     await end_job(context.store, request.id, "it was cancelled", "cancelled")
@@ -210,12 +213,14 @@ async def cancel_job(request: NameJob, context: OperationContext) -> Job:
     return job
 
 
-async def end_job(store: "Store", job_id: str, reason: str, status: Status = "failed") -> None:
+async def end_job(store: "Store", job_id: str, reason: str, status: JobStatus = "failed") -> None:
     """End a job, with its counts as they stand between two batches."""
     now = int(store.options.clock())
     await store.jobs.end(
         job_id,
-        lambda task: Job.of(task).ended(reason, status).but(completed_at=now).stored_in(task),
+        lambda task: (
+            Job.from_task(task).finish(reason, status).replace(completed_at=now).to_task(task)
+        ),
     )
 
 
@@ -233,12 +238,12 @@ async def _stored_credential(context: OperationContext) -> Credential | None:
     if (principal := context.caller.principal) is None:
         return None
     if principal.is_user:
-        return Credential(user_name=principal.name, stamp=principal.account)
+        return Credential(user_name=principal.name, token_subject=principal.account)
     key = Credential(key_hash=principal.account)
-    return key if await context.store.accounts.admit(key) else None
+    return key if await context.store.accounts.verify(key) else None
 
 
-def _serialize(document: NewItem) -> bytes:
+def _serialize(document: BatchDocument) -> bytes:
     return document.model_dump_json(exclude_unset=True).encode()
 
 
@@ -246,5 +251,5 @@ async def _get_visible_job(job_id: str, context: OperationContext) -> Job:
     for task in await context.store.tasks.load(job_id):
         is_visible = context.caller.rights.is_admin or task.owner == _job_owner(context.caller)
         if task.collection and is_visible and task.expires_at > context.store.options.clock():
-            return Job.of(task)
+            return Job.from_task(task)
     raise NotFound(f"there is no job {job_id[:80]!r}: it may have expired (MDDB_MCP_TASK_TTL)")

@@ -26,8 +26,8 @@ from storage.db.engine import Reader
 from storage.documents import DocumentRef, Move, Write, WriteResult, check_name
 from storage.errors import Invalid, NotFound
 from storage.links import queries
-from storage.links.queries import Followed, Kind, LinkReader, Missing, Subject
-from storage.write.move import writes_for
+from storage.links.queries import LinkKind, LinkReader, LinkScope, MissingPart, ResolvedLink
+from storage.write.move import plan_move
 
 
 class GetLinks(Request):
@@ -37,7 +37,7 @@ class GetLinks(Request):
     )
     lang: Lang = None
     key_prefix: KeyPrefix = ""
-    kind: Annotated[Kind | None, FieldMark.BLANK_IS_ABSENT] = Field(
+    kind: Annotated[LinkKind | None, FieldMark.BLANK_IS_ABSENT] = Field(
         None, strict=False, description="Default: outgoing and backlinks or, with no key, broken."
     )
     limit: Limit = 100
@@ -52,10 +52,10 @@ class LinkView(Result):
     target: str
     to_key: str | None
     to_lang: str | None
-    missing: Missing | None
+    missing: MissingPart | None
 
 
-class Links(Result):
+class LinkList(Result):
     """A page of links. If there are several pages, each omits the lists that it leaves empty."""
 
     collection: str
@@ -71,34 +71,36 @@ class MoveDocument(DocumentRequest):
     expected_revision: ExpectedRevision = None
 
 
-class Rewritten(Result):
+class RewrittenDocument(Result):
     key: str
     lang: str
     revision: int
     warnings: list[str] | None
 
 
-class Moved(Result):
+class MoveResult(Result):
     collection: str
     key: str
     lang: str
     old_key: str
     revision: int
-    rewritten: list[Rewritten]
+    rewritten: list[RewrittenDocument]
     """The other documents whose links were rewritten."""
     warnings: list[str] | None
 
 
 @operation(Access.READ)
-async def get_links(request: GetLinks, context: OperationContext) -> Links:
+async def get_links(request: GetLinks, context: OperationContext) -> LinkList:
     """List the outgoing links, backlinks or broken links of a document or a collection."""
     notice = folder_notice(request.collection, context)
     subject = await _resolve_subject(request, context)
-    default_kinds = [Kind.BROKEN] if request.key is None else [Kind.OUTGOING, Kind.BACKLINKS]
+    default_kinds = (
+        [LinkKind.BROKEN] if request.key is None else [LinkKind.OUTGOING, LinkKind.BACKLINKS]
+    )
     kinds = [request.kind] if request.kind else default_kinds
     options = context.store.options
     reader = LinkReader(context.store.reader, request.collection, options)
-    links_by_kind, has_more = await queries.page(
+    links_by_kind, has_more = await queries.list_links(
         reader, subject, kinds, request.limit, request.offset
     )
     is_only_page = not request.offset and not has_more
@@ -108,7 +110,7 @@ async def get_links(request: GetLinks, context: OperationContext) -> Links:
         if links or is_only_page
     }
     may_be_unknown = request.key is None and not any(links_by_kind.values())
-    return Links(
+    return LinkList(
         collection=request.collection,
         next_offset=request.offset + request.limit if has_more else None,
         hint=notice
@@ -118,23 +120,23 @@ async def get_links(request: GetLinks, context: OperationContext) -> Links:
 
 
 @operation(Access.WRITE)
-async def move_document(request: MoveDocument, context: OperationContext) -> Moved:
+async def move_document(request: MoveDocument, context: OperationContext) -> MoveResult:
     """Move a document and its history to another key, and rewrite the affected links."""
     store = context.store
-    move = Move(request.address, request.new_key, expected_revision=request.expected_revision)
+    move = Move(request.ref, request.new_key, expected_revision=request.expected_revision)
 
     async def compose(database: Reader) -> list[Write]:
         # A file that is a filesystem link is rewritten through its target.
         linked = store.folders.linked_files(request.collection)
-        return await writes_for(move, database, store.options, linked)
+        return await plan_move(move, database, store.options, linked)
 
     try:
-        results = await store.write_together(request.collection, compose, context.caller.author)
+        results = await store.write_atomically(request.collection, compose, context.caller.author)
     except NotFound as error:
-        raise await with_suggestion(error, request.address, context) from None
+        raise await with_suggestion(error, request.ref, context) from None
     # The response is built from the write results alone, since a retry gets only those back.
     moved, *others = results
-    return Moved(
+    return MoveResult(
         collection=request.collection,
         key=moved.document.key,
         lang=moved.document.lang,
@@ -145,7 +147,7 @@ async def move_document(request: MoveDocument, context: OperationContext) -> Mov
     )
 
 
-async def _resolve_subject(request: GetLinks, context: OperationContext) -> Subject:
+async def _resolve_subject(request: GetLinks, context: OperationContext) -> LinkScope:
     if request.key is not None:
         if request.key_prefix:
             raise Invalid("give a key or a key prefix, not both")
@@ -158,7 +160,7 @@ async def _resolve_subject(request: GetLinks, context: OperationContext) -> Subj
     return request.key_prefix
 
 
-def _to_link_view(followed: Followed, default_lang: str) -> LinkView:
+def _to_link_view(followed: ResolvedLink, default_lang: str) -> LinkView:
     link, target, missing = followed
     return LinkView(
         key=link.source.key,
@@ -171,8 +173,8 @@ def _to_link_view(followed: Followed, default_lang: str) -> LinkView:
     )
 
 
-def _to_rewritten_document(result: WriteResult) -> Rewritten:
+def _to_rewritten_document(result: WriteResult) -> RewrittenDocument:
     document, warnings = result.document, format_warnings(result)
-    return Rewritten(
+    return RewrittenDocument(
         key=document.key, lang=document.lang, revision=document.revision, warnings=warnings
     )

@@ -21,7 +21,7 @@ from mddbd.operations.base import (
     Result,
     operation,
 )
-from storage.mcp_sessions import Amendment, Stamp, StoredSession, SubscriptionLimits
+from storage.mcp_sessions import SessionUpdate, SessionVersion, StoredSession, SubscriptionLimits
 from storage.tasks import Task, TaskCommandRow
 from storage.write.invalidation import CacheName
 
@@ -113,7 +113,7 @@ async def list_tasks(
 ) -> list[tuple[Task, bool]]:
     """Return a page of an owner's tasks by ID, each with whether its runner has abandoned it."""
     tasks = context.store.tasks
-    page = await tasks.owned_by(owner, after, limit)
+    page = await tasks.list_owned(owner, after, limit)
     return [(task, await tasks.is_abandoned(task)) for task in page]
 
 
@@ -126,7 +126,7 @@ async def send_task_command(context: OperationContext, task_id: str, command: st
 @_internal(writes=False)
 async def await_task_command(context: OperationContext, runner: int) -> TaskCommandRow:
     """Wait for the next command for one of the runner's tasks."""
-    return await context.store.task_commands.next_for(runner)
+    return await context.store.task_commands.wait_for_command(runner)
 
 
 @_internal(writes=True)
@@ -144,13 +144,15 @@ async def open_mcp_session(
     limit: int,
 ) -> None:
     """Store a new handshake session, unless there are `limit` sessions already."""
-    await context.store.mcp_sessions.open(session_id, owner, terms, expires_at, most=limit)
+    await context.store.mcp_sessions.open(session_id, owner, terms, expires_at, limit=limit)
 
 
 @_internal(writes=False)
-async def check_mcp_sessions(context: OperationContext, ids: list[str]) -> dict[str, Stamp]:
+async def check_mcp_sessions(
+    context: OperationContext, ids: list[str]
+) -> dict[str, SessionVersion]:
     """Return the owner, version and expiry of each of the sessions that has not ended."""
-    return await context.store.mcp_sessions.stamps(ids)
+    return await context.store.mcp_sessions.get_versions(ids)
 
 
 @_internal(writes=False)
@@ -165,12 +167,12 @@ async def load_mcp_session(
 async def amend_mcp_session(
     context: OperationContext,
     session_id: str,
-    kind: Amendment,
+    kind: SessionUpdate,
     value: str,
     limits: SubscriptionLimits,
 ) -> None:
     """Change a session's log level or subscriptions, or queue a message in it."""
-    await context.store.mcp_sessions.amend(session_id, kind, value, limits)
+    await context.store.mcp_sessions.update(session_id, kind, value, limits)
 
 
 @_internal(writes=True)

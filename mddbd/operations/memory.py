@@ -37,10 +37,10 @@ from mddbd.operations.semantic.search import (
 )
 from storage.concurrency import batched
 from storage.db.engine import Reader
-from storage.documents import Document, DocumentRef, Meta, Put, Times, WriteResult, check_name
+from storage.documents import Document, DocumentRef, Meta, Put, Timestamps, WriteResult, check_name
 from storage.errors import Failure, Invalid, NotFound
 from storage.read import aggregates
-from storage.read.documents import DocumentReader, Selection, Sort
+from storage.read.documents import DocumentReader, DocumentSort, Selection
 
 SESSIONS = "memory_sessions"
 MESSAGES = "memory_messages"
@@ -65,7 +65,7 @@ _FULLTEXT_OPTIONS: dict[str, Any] = {
 }
 
 
-class Role(StrEnum):
+class MessageRole(StrEnum):
     USER = "user"
     ASSISTANT = "assistant"
     SYSTEM = "system"
@@ -79,7 +79,7 @@ _SessionId = Annotated[
 _CustomMeta = Annotated[MetaField, Field(description="Your own meta names and values.")]
 
 
-class StartSession(Request):
+class StartMemorySession(Request):
     collection: ClassVar[str] = SESSIONS
     user_id: str = Field(
         min_length=1,
@@ -94,24 +94,24 @@ class StartSession(Request):
     )
 
 
-class SessionSort(StrEnum):
+class MemorySessionSort(StrEnum):
     CREATED_AT = "createdAt"
     UPDATED_AT = "updatedAt"
 
 
-class ListSessions(Request):
+class ListMemorySessions(Request):
     collection: ClassVar[str] = SESSIONS
     user_id: _Label = Field(None, description="Keep this user's sessions.")
     scenario: _Label = Field(None, description="Keep sessions of this scenario.")
     limit: Limit = 50
     offset: Offset = 0
-    sort: Annotated[SessionSort, FieldMark.BLANK_IS_ABSENT] = Field(
-        SessionSort.CREATED_AT, strict=False, description="A new message counts as an update."
+    sort: Annotated[MemorySessionSort, FieldMark.BLANK_IS_ABSENT] = Field(
+        MemorySessionSort.CREATED_AT, strict=False, description="A new message counts as an update."
     )
     asc: bool = Field(False, description="Oldest first.")
 
 
-class Session(Result):
+class MemorySession(Result):
     session_id: str
     user_id: str | None
     scenario: str | None
@@ -121,25 +121,25 @@ class Session(Result):
     expires_at: int | None
 
 
-class ListedSession(Session):
+class MemorySessionStats(MemorySession):
     updated_at: int
     message_count: int
 
 
-class Sessions(Result):
-    sessions: list[ListedSession]
+class MemorySessionList(Result):
+    sessions: list[MemorySessionStats]
     total: int
 
 
-class AddMessage(Request):
+class AddMemoryMessage(Request):
     collection: ClassVar[str] = MESSAGES
     session_id: _SessionId
-    role: Role = Field(strict=False, description="The speaker's role.")
+    role: MessageRole = Field(strict=False, description="The speaker's role.")
     content: str = Field(min_length=1, description="The message's text.")
     meta: _CustomMeta = {}
 
 
-class GetHistory(Request):
+class GetMemoryHistory(Request):
     collection: ClassVar[str] = MESSAGES
     session_id: _SessionId
     limit: Limit = 100
@@ -147,17 +147,17 @@ class GetHistory(Request):
     content_budget: ContentBudget = None
 
 
-class MessageAdded(Result):
+class MemoryMessageAdded(Result):
     message_id: str
     session_id: str
-    role: Role
+    role: MessageRole
     created_at: int
     embedded: bool
     """Whether an embedding provider is configured, which embeds the message in the background."""
     warnings: list[str] | None
 
 
-class History(Result):
+class MemoryHistory(Result):
     session_id: str
     messages: list[DocumentView]
     total: int
@@ -169,14 +169,14 @@ class RecallStrategy(StrEnum):
     KEYWORD = "keyword"
 
 
-class Recall(Request):
+class RecallMemory(Request):
     collection: ClassVar[str] = MESSAGES
     query: str = Field(description="A question, or words.")
     user_id: _Label = Field(None, description="Keep this user's messages.")
     session_id: _Label = Field(None, description="Keep this session's messages.")
-    role: Annotated[Annotated[Role, Field(strict=False)] | None, FieldMark.BLANK_IS_ABSENT] = Field(
-        None, description="Keep messages with this role."
-    )
+    role: Annotated[
+        Annotated[MessageRole, Field(strict=False)] | None, FieldMark.BLANK_IS_ABSENT
+    ] = Field(None, description="Keep messages with this role.")
     top_k: TopK = 10
     offset: Offset = 0
     threshold: Threshold = 0
@@ -190,7 +190,7 @@ class Recall(Request):
     content_budget: ContentBudget = None
 
 
-class Recollection(Result):
+class RecallHit(Result):
     document: DocumentView
     score: float
     rank: int
@@ -199,8 +199,8 @@ class Recollection(Result):
     match_strategy: RecallStrategy
 
 
-class Recalled(Result):
-    results: list[Recollection]
+class RecallResult(Result):
+    results: list[RecallHit]
     total: int
     strategy: RecallStrategy
     """The strategy actually used, which is `keyword` if semantic search was unavailable."""
@@ -217,13 +217,13 @@ class _Ranking(NamedTuple):
     suggestion: str | None = None
 
 
-class Summarize(Request):
+class SummarizeMemorySession(Request):
     collection: ClassVar[str] = SUMMARIES
     session_id: _SessionId
     user_id: _Label = Field(None, description="Fail unless the session is this user's.")
 
 
-class Summary(Result):
+class MemorySummary(Result):
     summary_id: str
     key: str
     session_id: str
@@ -234,7 +234,9 @@ class Summary(Result):
 
 
 @operation(Access.WRITE_ONLY)
-async def start_memory_session(request: StartSession, context: OperationContext) -> Session:
+async def start_memory_session(
+    request: StartMemorySession, context: OperationContext
+) -> MemorySession:
     """Start a session, to which messages can be added."""
     session_id = secrets.token_hex(16)
     title = request.title or f"Session {session_id[:8]}"
@@ -252,30 +254,38 @@ async def start_memory_session(request: StartSession, context: OperationContext)
 
 
 @operation(Access.READ)
-async def list_memory_sessions(request: ListSessions, context: OperationContext) -> Sessions:
+async def list_memory_sessions(
+    request: ListMemorySessions, context: OperationContext
+) -> MemorySessionList:
     """List sessions, newest first, with how many messages each has."""
     _require_read(MESSAGES, context)
     filter_meta = _to_meta(userId=request.user_id, scenario=request.scenario)
     selection = Selection([SESSIONS], filter_meta)
-    page = await aggregates.page(
+    page = await aggregates.list_sessions(
         context.store.reader,
         context.store.documents,
         selection,
         MESSAGES,
-        by_activity=request.sort is SessionSort.UPDATED_AT,
+        by_activity=request.sort is MemorySessionSort.UPDATED_AT,
         ascending=request.asc,
         limit=request.limit,
         offset=request.offset,
     )
     sessions = [
-        ListedSession(**dict(_to_session(document)), updated_at=updated_at, message_count=count)
+        MemorySessionStats(
+            **dict(_to_session(document)), updated_at=updated_at, message_count=count
+        )
         for document, count, updated_at in page
     ]
-    return Sessions(sessions=sessions, total=await context.store.documents.count(selection))
+    return MemorySessionList(
+        sessions=sessions, total=await context.store.documents.count(selection)
+    )
 
 
 @operation(Access.WRITE_ONLY)
-async def add_memory_message(request: AddMessage, context: OperationContext) -> MessageAdded:
+async def add_memory_message(
+    request: AddMemoryMessage, context: OperationContext
+) -> MemoryMessageAdded:
     """Add a message to the end of a session."""
     _require_read(SESSIONS, context)
     session = await _get_session(request.session_id, context.store.documents)
@@ -283,12 +293,12 @@ async def add_memory_message(request: AddMessage, context: OperationContext) -> 
         request.meta,
         type="message",
         sessionId=session.key,
-        userId=first(session.meta, "userId") or "",
+        userId=first_value(session.meta, "userId") or "",
         role=request.role.value,
         timestamp=str(int(context.store.options.clock())),
     )
     result = await _append(MESSAGES, session, request.content, meta, context)
-    return MessageAdded(
+    return MemoryMessageAdded(
         message_id=result.document.id,
         session_id=session.key,
         role=request.role,
@@ -299,21 +309,21 @@ async def add_memory_message(request: AddMessage, context: OperationContext) -> 
 
 
 @operation(Access.READ)
-async def get_memory_history(request: GetHistory, context: OperationContext) -> History:
+async def get_memory_history(request: GetMemoryHistory, context: OperationContext) -> MemoryHistory:
     """List a session's messages, oldest first."""
     documents, selection = context.store.documents, _select_messages(request.session_id)
-    page = await documents.page(
-        selection, Sort.KEY, ascending=True, limit=request.limit, offset=request.offset
+    page = await documents.list_documents(
+        selection, DocumentSort.KEY, ascending=True, limit=request.limit, offset=request.offset
     )
     total = await documents.count(selection)
     if not total and context.caller.rights.may_read(SESSIONS):
         await _get_session(request.session_id, documents)
     views = await _load_with_text(page, request.content_budget, context)
-    return History(session_id=request.session_id, messages=views, total=total)
+    return MemoryHistory(session_id=request.session_id, messages=views, total=total)
 
 
 @operation(Access.READ)
-async def recall_memory(request: Recall, context: OperationContext) -> Recalled:
+async def recall_memory(request: RecallMemory, context: OperationContext) -> RecallResult:
     """Search messages with hybrid search. Without an embedding model, use full-text only."""
     check_depth(request.offset, request.top_k, context)
     check_query(request.query, context)
@@ -323,21 +333,21 @@ async def recall_memory(request: Recall, context: OperationContext) -> Recalled:
     if request.include_content:
         views = await _load_with_text(messages, request.content_budget, context)
     else:
-        views = [DocumentView.of(message) for message in messages]
+        views = [DocumentView.from_document(message) for message in messages]
     results = [
-        Recollection(
+        RecallHit(
             document=view,
             score=ranking.scores[message.revision],
             rank=rank,
-            session_id=first(view.meta, "sessionId"),
-            role=first(view.meta, "role"),
+            session_id=first_value(view.meta, "sessionId"),
+            role=first_value(view.meta, "role"),
             match_strategy=ranking.strategy,
         )
         for rank, (message, view) in enumerate(
             zip(messages, views, strict=True), request.offset + 1
         )
     ]
-    return Recalled(
+    return RecallResult(
         results=results,
         total=len(results),
         strategy=ranking.strategy,
@@ -348,18 +358,20 @@ async def recall_memory(request: Recall, context: OperationContext) -> Recalled:
 
 
 @operation(Access.WRITE_ONLY)
-async def summarize_memory_session(request: Summarize, context: OperationContext) -> Summary:
+async def summarize_memory_session(
+    request: SummarizeMemorySession, context: OperationContext
+) -> MemorySummary:
     """Store a short transcript of a session: the start of each message."""
     _require_read(SESSIONS, context)
     _require_read(MESSAGES, context)
     documents = context.store.documents
     session = await _get_session(request.session_id, documents)
-    user_id = first(session.meta, "userId")
+    user_id = first_value(session.meta, "userId")
     if request.user_id not in (None, user_id):
         raise Invalid(f"the session is not that of {request.user_id!r}: leave the user out")
     selection = _select_messages(session.key)
-    latest = await documents.page(
-        selection, Sort.KEY, ascending=False, limit=MAX_MESSAGES, offset=0
+    latest = await documents.list_documents(
+        selection, DocumentSort.KEY, ascending=False, limit=MAX_MESSAGES, offset=0
     )
     if not (lines := await _summarize_messages(latest[::-1], context)):
         raise Invalid("the session has no messages to summarize: add some first")
@@ -376,7 +388,7 @@ async def summarize_memory_session(request: Summarize, context: OperationContext
     )
     stored = (await _append(SUMMARIES, session, text, meta, context)).document
     # Built from the stored summary, which may cover fewer messages if this request is a retry.
-    return Summary(
+    return MemorySummary(
         summary_id=stored.id,
         key=stored.key,
         session_id=session.key,
@@ -387,7 +399,7 @@ async def summarize_memory_session(request: Summarize, context: OperationContext
     )
 
 
-def first(meta: Meta, name: str) -> str | None:
+def first_value(meta: Meta, name: str) -> str | None:
     """Return the first value of a meta field, if any."""
     return next(iter(meta.get(name, ())), None)
 
@@ -409,7 +421,7 @@ def _select_messages(session_id: str) -> Selection:
 
 def _require_read(collection: str, context: OperationContext) -> None:
     """Check read access to a collection that an operation uses besides its request's own."""
-    get_document.permit(context.caller, collection)
+    get_document.check_access(context.caller, collection)
 
 
 async def _get_session(session_id: str, documents: DocumentReader) -> Document:
@@ -435,10 +447,10 @@ async def _append(
         if digits := _SEQUENCE.match(last or "", len(prefix)):
             sequence = max(sequence, int(digits[0].ljust(_SEQUENCE_DIGITS, "0")) + 1)
         key = f"{prefix}{sequence:0{_SEQUENCE_DIGITS}}-{secrets.token_hex(12)}"
-        times = Times(expires_at=session.expires_at)
-        return [Put(DocumentRef(collection, key, LANG), text.encode(), meta, times=times)]
+        times = Timestamps(expires_at=session.expires_at)
+        return [Put(DocumentRef(collection, key, LANG), text.encode(), meta, timestamps=times)]
 
-    [result] = await context.store.write_together(collection, compose, context.caller.author)
+    [result] = await context.store.write_atomically(collection, compose, context.caller.author)
     return result
 
 
@@ -453,19 +465,19 @@ async def _load_with_text(
     )
 
 
-def _to_session(document: Document) -> Session:
-    return Session(
+def _to_session(document: Document) -> MemorySession:
+    return MemorySession(
         session_id=document.key,
-        user_id=first(document.meta, "userId"),
-        scenario=first(document.meta, "scenario"),
+        user_id=first_value(document.meta, "userId"),
+        scenario=first_value(document.meta, "scenario"),
         title=document.title,
-        status=first(document.meta, "status"),
+        status=first_value(document.meta, "status"),
         created_at=document.added_at,
         expires_at=document.expires_at,
     )
 
 
-async def _search(request: Recall, context: OperationContext) -> _Ranking:
+async def _search(request: RecallMemory, context: OperationContext) -> _Ranking:
     depth, warnings = request.offset + request.top_k, []
     common_options: dict[str, Any] = {
         "collection": MESSAGES,
@@ -480,7 +492,7 @@ async def _search(request: Recall, context: OperationContext) -> _Ranking:
                 **common_options,
                 **semantic_options,
                 **_FULLTEXT_OPTIONS,
-                strategy=hybrid.Strategy.RRF,
+                strategy=hybrid.FusionStrategy.RRF,
             ),
             context,
         )
@@ -506,7 +518,7 @@ async def _search(request: Recall, context: OperationContext) -> _Ranking:
     )
 
 
-def _build_filter(request: Recall) -> dict[str, list[str]]:
+def _build_filter(request: RecallMemory) -> dict[str, list[str]]:
     role = request.role and request.role.value
     named = _to_meta(userId=request.user_id, sessionId=request.session_id, role=role)
     if twice := [name for name in named if name in request.filter_meta]:
@@ -526,7 +538,7 @@ async def _summarize_messages(messages: Sequence[Document], context: OperationCo
 def _summarize_message(message: Document) -> str:
     excerpt = (message.body or b"")[:EXCERPT_BYTES].decode(errors="ignore")
     ellipsis = "…" if message.size > EXCERPT_BYTES else ""
-    role = (first(message.meta, "role") or "unknown")[:EXCERPT_BYTES]
+    role = (first_value(message.meta, "role") or "unknown")[:EXCERPT_BYTES]
     return f"**{_one_line(role)}**: {_one_line(excerpt)}{ellipsis}"
 
 

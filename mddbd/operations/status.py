@@ -7,24 +7,24 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, SecretStr
 
-from config.settings import Mode, Settings, is_of_owner
-from mddbd.client_configs import CLIENTS, DEFAULT_NAME, Client, Http, configuration
+from config.settings import Mode, Settings, is_owner_setting
+from mddbd.client_configs import CLIENTS, DEFAULT_NAME, ClientApp, HttpServer, render_configuration
 from mddbd.operations.base import Access, EmptyRequest, OperationContext, Request, Result, operation
 from mddbd.operations.fields import Offset
 from storage.collections.config import Config
 from storage.errors import Indexing
-from storage.folders.state import Folder, State
+from storage.folders.state import Folder, FolderState
 from storage.read import documents
-from storage.semantic.types import Status
+from storage.semantic.types import VectorIndexStatus
 from storage.supervisor import current_supervisor
 
 _MAX_LISTED_FILES = 10
 _MAX_NAME_LENGTH = 200
 
-PATIENCE_SECONDS = 5
+HEALTH_TIMEOUT_SECONDS = 5
 """The timeout of a health check. A slower database counts as unreadable."""
 
-Problem = Literal["writes_failing", "indexing", "embedding_failing", "worker_failing"]
+HealthProblem = Literal["writes_failing", "indexing", "embedding_failing", "worker_failing"]
 
 
 class GetStats(Request):
@@ -37,7 +37,7 @@ class OwnerSettings(Result):
 
 class FolderStats(Result):
     path: str
-    state: State
+    state: FolderState
     takes_writes: bool
     skipped_count: int
     skipped: dict[str, str]
@@ -58,7 +58,7 @@ class CollectionStats(Result):
     folder: FolderStats | None
 
 
-class IndexQueue(Result):
+class IndexQueueStats(Result):
     ready: bool
     processed: int
     queue_len: int
@@ -67,7 +67,7 @@ class IndexQueue(Result):
     """Always 0, like `failed`. MDDB has both, but here no write is dropped or indexed otherwise."""
 
 
-class Stats(Result):
+class DatabaseStats(Result):
     """Database statistics. Database-wide fields need read access to every collection."""
 
     database_path: str | None = None
@@ -77,16 +77,16 @@ class Stats(Result):
     total_documents: int
     total_revisions: int
     total_meta_indices: int
-    index_queue: IndexQueue | None = None
+    index_queue: IndexQueueStats | None = None
     uptime: str
 
 
-class Health(Result):
+class HealthStatus(Result):
     """The result of a health check. It is public, so it holds no name, path or number."""
 
     status: Literal["healthy", "degraded"]
     mode: Mode
-    problems: list[Problem] | None
+    problems: list[HealthProblem] | None
 
     def with_local_workers(self) -> Self:
         """Add this process's worker failures, which the owner process cannot see in a guest."""
@@ -98,12 +98,12 @@ class Health(Result):
         )
 
 
-class Vitals(Result):
+class HealthDetails(Result):
     database_size: int
     writes_are_failing: bool
     index_is_ready: bool
     index_backlog: int
-    embedding: Status | None
+    embedding: VectorIndexStatus | None
     failing_workers: list[str]
 
 
@@ -118,12 +118,12 @@ class ClientConfig(Result):
     text: str
 
 
-class ClientConfigs(Result):
+class ClientConfigList(Result):
     configs: list[ClientConfig]
 
 
 @operation(Access.READ)
-async def get_stats(request: GetStats, context: OperationContext) -> Stats:
+async def get_stats(request: GetStats, context: OperationContext) -> DatabaseStats:
     """List the collections, with their document and revision counts."""
     rights = context.caller.rights
     folders = {
@@ -150,7 +150,7 @@ async def get_stats(request: GetStats, context: OperationContext) -> Stats:
     ]
     index = context.index.status
     minutes, seconds = divmod(int(time.monotonic() - context.opened_at), 60)
-    stats = Stats(
+    stats = DatabaseStats(
         mode=context.caller.mode,
         collections=collections[request.offset :],
         total_documents=sum(collection.document_count for collection in collections),
@@ -161,7 +161,7 @@ async def get_stats(request: GetStats, context: OperationContext) -> Stats:
     if rights.may_read():
         stats.database_path = context.settings.database_name
         stats.database_size = await context.store.size()
-        stats.index_queue = IndexQueue(
+        stats.index_queue = IndexQueueStats(
             ready=index.ready, processed=index.documents, queue_len=index.backlog
         )
     return stats
@@ -178,42 +178,44 @@ async def get_owner_settings(request: EmptyRequest, context: OperationContext) -
 
 
 @operation(Access.ANYONE)
-async def get_health(request: EmptyRequest, context: OperationContext) -> Health:
+async def get_health(request: EmptyRequest, context: OperationContext) -> HealthStatus:
     """Check that the database can be read, and list any other problems."""
     details = await _collect_health_details(context)
     # Only at startup. After a restore every replica rebuilds, and must keep serving other requests.
     if context.store.cluster and not context.index.is_warm:
         raise Indexing("this replica is building its index, and will then take requests")
-    problems: list[Problem] = []
+    problems: list[HealthProblem] = []
     if details.writes_are_failing:
         problems.append("writes_failing")
     # The index is also not ready during its startup check, but a search waits for that to end.
     if not details.index_is_ready and (details.index_backlog or context.index.is_failing):
         problems.append("indexing")
-    if details.embedding and details.embedding.trouble:
+    if details.embedding and details.embedding.error:
         problems.append("embedding_failing")
     if details.failing_workers:
         problems.append("worker_failing")
     status: Literal["healthy", "degraded"] = "degraded" if problems else "healthy"
-    return Health(status=status, mode=context.caller.mode, problems=problems or None)
+    return HealthStatus(status=status, mode=context.caller.mode, problems=problems or None)
 
 
 @operation(Access.ADMIN, writes=False)
-async def get_vitals(request: EmptyRequest, context: OperationContext) -> Vitals:
+async def get_health_details(request: EmptyRequest, context: OperationContext) -> HealthDetails:
     """Get the measurements behind the health check."""
     return await _collect_health_details(context)
 
 
 @operation(Access.ANYONE, uses_store=False)
-async def require_nothing(request: EmptyRequest, context: OperationContext) -> Result:
+async def allow_anonymous(request: EmptyRequest, context: OperationContext) -> Result:
     """Allow any caller. This replaces the access check of a route that the settings make public."""
     return Result()
 
 
 @operation(Access.SIGNED_IN)
-async def get_client_configs(request: GetClientConfigs, context: OperationContext) -> ClientConfigs:
+async def get_client_configs(
+    request: GetClientConfigs, context: OperationContext
+) -> ClientConfigList:
     """Get the configuration that connects each common MCP client to a URL."""
-    return ClientConfigs(
+    return ClientConfigList(
         configs=[
             _build_client_config(name, client, request.url) for name, client in CLIENTS.items()
         ]
@@ -222,7 +224,7 @@ async def get_client_configs(request: GetClientConfigs, context: OperationContex
 
 def owner_settings(settings: Settings) -> dict[str, Any]:
     """Return the settings that an owner decides, as JSON values. A secret gives its digest."""
-    return {name: _to_comparable(value) for name, value in settings if is_of_owner(name)}
+    return {name: _to_comparable(value) for name, value in settings if is_owner_setting(name)}
 
 
 def _to_comparable(value: object) -> object:
@@ -259,10 +261,10 @@ def _as_text(path: str) -> str:
     return path.encode(errors="backslashreplace").decode()
 
 
-async def _collect_health_details(context: OperationContext) -> Vitals:
+async def _collect_health_details(context: OperationContext) -> HealthDetails:
     await context.store.secret()  # Reads a table, which getting the size does not.
     size, index = await context.store.size(), context.index.status
-    return Vitals(
+    return HealthDetails(
         database_size=size,
         writes_are_failing=context.store.write_failure is not None,
         index_is_ready=index.ready,
@@ -272,9 +274,12 @@ async def _collect_health_details(context: OperationContext) -> Vitals:
     )
 
 
-def _build_client_config(name: str, client: Client, url: str) -> ClientConfig:
+def _build_client_config(name: str, client: ClientApp, url: str) -> ClientConfig:
     if client.takes_url:
-        instructions, text = client.instructions, configuration(client, DEFAULT_NAME, Http(url))
+        instructions, text = (
+            client.instructions,
+            render_configuration(client, DEFAULT_NAME, HttpServer(url)),
+        )
     else:
         instructions = "This client takes no URL. Run this on the database's host for its config."
         text = f"mddbd connect {name}"

@@ -13,13 +13,13 @@ from mddbd.operations.auth.login import get_caller_user
 from mddbd.operations.base import Access, FieldMark, OperationContext, Request, Result, operation
 from mddbd.operations.changes import DocumentEventName
 from mddbd.operations.fields import AnyCollection, FailFast, Offset, StringAsList
-from mddbd.outbound import check_url, key_of, without_secret
+from mddbd.outbound import check_delivery_url, decode_signing_secret, redact_url
 from storage.auth import api_keys, users
 from storage.auth.accounts import Credential
-from storage.auth.permissions import EVERY_COLLECTION, Principal
+from storage.auth.permissions import ALL_COLLECTIONS, Principal
 from storage.documents import check_name
 from storage.errors import Forbidden
-from storage.webhooks import State, Webhook, WebhookOwner
+from storage.webhooks import Webhook, WebhookOwner, WebhookState
 
 if TYPE_CHECKING:
     from storage.store import Store
@@ -61,7 +61,7 @@ class WebhookView(Result):
     created_at: int
     created_by: str
     signed: bool
-    state: State
+    state: WebhookState
     position: int
     failures: int
     last_error: str | None
@@ -70,7 +70,7 @@ class WebhookView(Result):
     warnings: list[str] | None
 
     @classmethod
-    def of(cls, webhook: Webhook, context: OperationContext) -> Self:
+    def from_webhook(cls, webhook: Webhook, context: OperationContext) -> Self:
         warnings = [
             f"{name} is never sent: alert on /metrics instead"
             for name in webhook.events
@@ -80,11 +80,11 @@ class WebhookView(Result):
             warnings.append("nothing is sent while MDDB_WEBHOOK_DELIVERY is off")
         return cls(
             id=webhook.id,
-            url=without_secret(webhook.url),
+            url=redact_url(webhook.url),
             events=list(webhook.events),
             collection=webhook.collection,
             created_at=webhook.created_at,
-            created_by=webhook.sponsor.name,
+            created_by=webhook.owner.name,
             signed=webhook.secret is not None,
             warnings=warnings or None,
             **webhook.progress._asdict(),
@@ -108,9 +108,9 @@ async def register_webhook(request: RegisterWebhook, context: OperationContext) 
         check_name("collection", request.collection)
     elif not context.caller.rights.may_read():
         raise Forbidden("forbidden: without a grant to read every collection, name one")
-    check_url(request.url, context.settings)
+    check_delivery_url(request.url, context.settings)
     if request.secret is not None:
-        key_of(request.secret)
+        decode_signing_secret(request.secret)
     webhook = Webhook(
         id=secrets.token_hex(8),
         url=request.url,
@@ -118,17 +118,19 @@ async def register_webhook(request: RegisterWebhook, context: OperationContext) 
         collection=request.collection,
         secret=request.secret,
         created_at=int(context.store.options.clock()),
-        sponsor=await _get_owner(context),
+        owner=await _get_owner(context),
     )
     added = await context.store.webhooks.add(webhook, context.settings.max_webhooks)
-    return WebhookView.of(added, context)
+    return WebhookView.from_webhook(added, context)
 
 
 @operation(Access.SIGNED_IN)
 async def list_webhooks(request: ListWebhooks, context: OperationContext) -> WebhookList:
     """List your webhooks, each with its state and last error. An admin sees everyone's."""
     webhooks = (await _list_visible(context))[request.offset :]
-    return WebhookList(webhooks=[WebhookView.of(webhook, context) for webhook in webhooks])
+    return WebhookList(
+        webhooks=[WebhookView.from_webhook(webhook, context) for webhook in webhooks]
+    )
 
 
 @operation(Access.SIGNED_IN, writes=True, repeatable=False)
@@ -140,9 +142,9 @@ async def delete_webhook(request: DeleteWebhook, context: OperationContext) -> W
     return WebhookDeleted(id=request.id, warnings=None)
 
 
-async def objection_to(webhook: Webhook, store: "Store", settings: Settings) -> str | None:
+async def check_owner_access(webhook: Webhook, store: "Store", settings: Settings) -> str | None:
     """Return why delivery is suspended, or None if the webhook's owner may read its events."""
-    kind, name, account = webhook.sponsor
+    kind, name, account = webhook.owner
     credential = None
     match kind:
         case "local" | "anyone":
@@ -151,19 +153,19 @@ async def objection_to(webhook: Webhook, store: "Store", settings: Settings) -> 
             return "it was registered before MDDB_AUTH_ENABLED was on: register it again"
         case "key":
             if any(
-                api_keys.hash_of(key.get_secret_value()) == account
+                api_keys.hash_secret(key.get_secret_value()) == account
                 for key, _ in settings.mcp_api_keys
             ):
                 return None
             credential = Credential(account)
         case "user":
-            user = await users.find(store.reader, name)
+            user = await users.find_user(store.reader, name)
             if user and str(user.created_at) == account:
-                credential = Credential("", name, user.stamp)
-    verified = await store.accounts.admit(credential) if credential else None
+                credential = Credential("", name, user.token_subject)
+    verified = await store.accounts.verify(credential) if credential else None
     if verified is None:
         return f"its owner {name!r} can no longer sign in: register it again"
-    if not verified.principal.rights.may_read(webhook.collection or EVERY_COLLECTION):
+    if not verified.principal.rights.may_read(webhook.collection or ALL_COLLECTIONS):
         return f"its owner {name!r} no longer has read access: delivery resumes if that is granted"
     return None
 
@@ -183,7 +185,7 @@ async def _list_caller_owners(context: OperationContext) -> set[WebhookOwner]:
     principal = context.caller.principal
     if principal is None or not principal.is_user:
         return {await _get_owner(context)}
-    keys = await api_keys.of_user(context.store.reader, principal.name)
+    keys = await api_keys.list_for_user(context.store.reader, principal.name)
     through_keys = {WebhookOwner("key", principal.name, key.hash) for key in keys}
     return {await _get_account_owner(principal, context), *through_keys}
 
@@ -196,8 +198,8 @@ async def _get_account_owner(principal: Principal, context: OperationContext) ->
 
 
 async def _list_visible(context: OperationContext) -> list[Webhook]:
-    webhooks = await context.store.webhooks.every()
+    webhooks = await context.store.webhooks.list_all()
     if context.caller.rights.is_admin:
         return webhooks
     owners = await _list_caller_owners(context)
-    return [webhook for webhook in webhooks if webhook.sponsor in owners]
+    return [webhook for webhook in webhooks if webhook.owner in owners]

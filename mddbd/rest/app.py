@@ -7,20 +7,20 @@ from typing import Any
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from config.settings import Settings, variable_of
-from mddbd.http.auth import principal_of
+from config.settings import Settings, variable_name
+from mddbd.http.auth import get_principal
 from mddbd.operations.base import Access, Caller, Database, RequestT, ResultT
-from mddbd.operations.status import require_nothing
+from mddbd.operations.status import allow_anonymous
 from mddbd.rest import parsing
 from mddbd.rest.openapi import OPENAPI_CACHE, OpenApiCache
 from mddbd.rest.route import ENABLED_ROUTES, Route, RouteCall
 from mddbd.rest.routes import ROUTES
 
 
-def offered_routes(settings: Settings) -> list[Route[Any, Any]]:
+def enabled_routes(settings: Settings) -> list[Route[Any, Any]]:
     """Return the routes that the settings enable, without the access check of any made public."""
     return [
-        replace(route, operation=require_nothing)
+        replace(route, operation=allow_anonymous)
         if route.made_public_by and getattr(settings, route.made_public_by)
         else route
         for route in ROUTES
@@ -28,10 +28,10 @@ def offered_routes(settings: Settings) -> list[Route[Any, Any]]:
     ]
 
 
-def switched_off(settings: Settings) -> dict[str, str]:
+def disabled_route_hints(settings: Settings) -> dict[str, str]:
     """Map the path pattern of each disabled route to a hint that names the setting it needs."""
     return {
-        re.sub(r"{\w+}", "*", route.path): f"it needs {variable_of(route.enabled_by)}"
+        re.sub(r"{\w+}", "*", route.path): f"it needs {variable_name(route.enabled_by)}"
         for route in ROUTES
         if route.enabled_by and not route.is_enabled(settings)
     }
@@ -69,7 +69,7 @@ def _make_handler(
 
     async def handle(http: web.Request) -> web.StreamResponse:
         caller = Caller(
-            "rest", mode, principal_of(http), settings.write_back, address=http.remote or ""
+            "rest", mode, get_principal(http), settings.write_back, address=http.remote or ""
         )
         request = await read(http, settings)
         result = await database.call(route.operation, request, caller)

@@ -17,12 +17,12 @@ from mddbd.http.monitoring import MONITOR
 from mddbd.operations.base import EmptyRequest
 from mddbd.operations.mcp_state import ENDPOINT
 from mddbd.operations.status import (
-    PATIENCE_SECONDS,
+    HEALTH_TIMEOUT_SECONDS,
     CollectionStats,
     GetStats,
-    Vitals,
+    HealthDetails,
+    get_health_details,
     get_stats,
-    get_vitals,
 )
 from mddbd.operations.webhooks import ListWebhooks, WebhookList, list_webhooks
 from mddbd.rest.route import RouteCall
@@ -52,7 +52,7 @@ async def metrics_response(_: object, call: RouteCall[Any]) -> web.Response:
     uptime = _gauge(
         "uptime_seconds", "Seconds since start-up.", time.monotonic() - monitor.started_at
     )
-    async with monitor.scraping:
+    async with monitor.scrape_lock:
         metrics = [
             info,
             uptime,
@@ -68,8 +68,8 @@ async def _collect_database_metrics(call: RouteCall[Any]) -> list[Metric]:
     metrics: list[Metric] = []
     failing_workers = set(current_supervisor().failing)
     with suppress(Failure, TimeoutError):
-        async with asyncio.timeout(PATIENCE_SECONDS):
-            health = await call.database.call(get_vitals, EmptyRequest(), ENDPOINT)
+        async with asyncio.timeout(HEALTH_TIMEOUT_SECONDS):
+            health = await call.database.call(get_health_details, EmptyRequest(), ENDPOINT)
             failing_workers.update(health.failing_workers)
             metrics += _health_gauges(health)
             metrics += _webhook_gauges(
@@ -91,7 +91,7 @@ def _worker_gauge(failing: Iterable[str]) -> Metric:
     return family
 
 
-def _health_gauges(health: Vitals) -> Iterator[Metric]:
+def _health_gauges(health: HealthDetails) -> Iterator[Metric]:
     yield _gauge("database_size_bytes", "The database's size.", health.database_size)
     yield _gauge("writes_failing", "Whether the last write failed.", health.writes_are_failing)
     yield _gauge("text_index_ready", "Whether full-text search is ready.", health.index_is_ready)
@@ -107,7 +107,7 @@ def _health_gauges(health: Vitals) -> Iterator[Metric]:
         yield _gauge("vector_index_ready", "Whether the vectors are loaded.", embedding.is_ready)
         yield _gauge("embedding_queue_size", "Documents still to be embedded.", embedding.backlog)
         yield _gauge(
-            "embedding_failing", "Whether the embedding model is failing.", bool(embedding.trouble)
+            "embedding_failing", "Whether the embedding model is failing.", bool(embedding.error)
         )
 
 

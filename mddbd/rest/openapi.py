@@ -16,7 +16,7 @@ from pydantic_core.core_schema import ModelSchema
 from mddbd import __version__
 from mddbd.http.auth import KEY_HEADER
 from mddbd.http.errors import STATUSES, json_response
-from mddbd.operations.arguments import Schema, offered_fields
+from mddbd.operations.arguments import Schema, public_fields
 from mddbd.operations.base import Access, Request
 from mddbd.rest.route import ENABLED_ROUTES, JSON, Content, Route, RouteCall
 
@@ -56,13 +56,13 @@ async def openapi_response(_: object, call: RouteCall[Any]) -> web.Response:
     async with cache.lock:
         if not cache.body:
             generated = await asyncio.to_thread(
-                document, routes, requires_auth=call.settings.auth_enabled
+                build_openapi_document, routes, requires_auth=call.settings.auth_enabled
             )
             cache.body = orjson.dumps(generated)
     return json_response(cache.body)
 
 
-def document(routes: Sequence[Route[Any, Any]], *, requires_auth: bool) -> Schema:
+def build_openapi_document(routes: Sequence[Route[Any, Any]], *, requires_auth: bool) -> Schema:
     """Generate the OpenAPI 3.1 document of the routes."""
     types = _SchemaRegistry(routes)
     paths: dict[str, Schema] = {}
@@ -97,7 +97,7 @@ class _WireSchemaGenerator(GenerateJsonSchema):
         required = set(described.pop("required", ()))
         required |= {name for name, field in fields.items() if field.pop("x-required", False)}
         if issubclass(model, Request):
-            fields = {to_camel(name): fields[name] for name in offered_fields(model)}
+            fields = {to_camel(name): fields[name] for name in public_fields(model)}
             required = set(map(to_camel, required))
         else:
             required = {
@@ -147,7 +147,7 @@ class _SchemaRegistry:
 
 
 def _route_types(route: Route[Any, Any]) -> Iterator[tuple[Any, JsonSchemaMode]]:
-    requests = [route.operation.request_type, *(route.takes or {}).values()]
+    requests = [route.operation.request_type, *(route.request_content or {}).values()]
     yield from ((kind, "validation") for kind in requests if not isinstance(kind, Mapping))
     responses = _response_content(route).values()
     yield from ((kind, "serialization") for kind in responses if not isinstance(kind, Mapping))
@@ -193,8 +193,8 @@ def _describe_inputs(route: Route[Any, Any], types: _SchemaRegistry) -> Schema:
         if types.resolve(field).get("type") in _QUERY_TYPES
     }
     body: Content | None = None
-    if route.takes:
-        body = route.takes
+    if route.request_content:
+        body = route.request_content
     elif route.method == "GET" or (route.method == "DELETE" and scalars == fields):
         parameters += [
             _describe_parameter(name, field, "query", name in required)

@@ -15,14 +15,14 @@ from aiohttp.multipart import BadContentDispositionHeader, BadContentDisposition
 
 from config.settings import Settings
 from mcp_endpoint import BadInput, BodyTimedOut, Limit, parse_json, read_body
-from mddbd.limits import limits_of
+from mddbd.limits import request_limits
 from mddbd.operations.arguments import (
     CAMEL_CASE,
     Schema,
     from_camel_case,
-    given_fields,
     input_schema,
     json_types,
+    parse_fields,
     validate,
 )
 from mddbd.operations.auth.login import Login
@@ -34,7 +34,7 @@ from mddbd.rest.route import BINARY_SCHEMA
 from storage.concurrency import INLINE_BYTES, offload_if
 from storage.errors import Forbidden, Invalid, TooLarge
 
-MEDIA_TYPE = "multipart/form-data"
+MULTIPART = "multipart/form-data"
 
 _MAX_LOGIN_BYTES = 16 * 1024
 """Anyone may send a login, so its limit only just fits the longest name and password, escaped."""
@@ -64,7 +64,7 @@ def json_reader(
 
     With `accepts_query`, fields may also be in the query string, and the body is optional.
     """
-    limits = limits_of(settings)
+    limits = request_limits(settings)
 
     def parse(body: bytes, http: web.Request) -> RequestT:
         if not body and not accepts_query and request_type.model_fields:
@@ -92,7 +92,7 @@ async def read_optional_body(
 
     PHP encodes an empty object as `[]`, and Go as `null`.
     """
-    limits = limits_of(settings)
+    limits = request_limits(settings)
     body = await read_body(http, limits.message_bytes, limits.body_seconds)
 
     def parse() -> RequestT:
@@ -183,8 +183,8 @@ def upload_form_schema() -> Schema:
 
 async def read_upload(http: web.Request, settings: Settings) -> UploadFiles:
     """Read the multipart body of `POST /v1/upload`, which may be huge, slow or malformed."""
-    if http.content_type != MEDIA_TYPE:
-        raise Invalid(f"{http.path} takes {MEDIA_TYPE}, {_UPLOAD_EXAMPLE}")
+    if http.content_type != MULTIPART:
+        raise Invalid(f"{http.path} takes {MULTIPART}, {_UPLOAD_EXAMPLE}")
     _check_upload_size(http.content_length or 0, settings)
     try:
         async with asyncio.timeout(settings.body_timeout) as deadline:
@@ -200,7 +200,7 @@ async def read_upload(http: web.Request, settings: Settings) -> UploadFiles:
         ) from None
     except (ValueError, RuntimeError, HttpProcessingError) as error:
         raise Invalid(
-            f"the upload is not whole, well-formed {MEDIA_TYPE}: {str(error)[:200]!a}"
+            f"the upload is not whole, well-formed {MULTIPART}: {str(error)[:200]!a}"
         ) from None
     fields += http.query.items()
     return await asyncio.to_thread(_build_upload, fields, files, settings)
@@ -296,10 +296,10 @@ def _build_upload(
     fields: list[tuple[str, str]], files: list[dict[str, object]], settings: Settings
 ) -> UploadFiles:
     data = cast(dict[str, object], _merge_query({"files": files}, fields, UploadFiles))
-    given = given_fields(UploadFiles, data, CAMEL_CASE, max_items=settings.max_batch_documents)
+    given = parse_fields(UploadFiles, data, CAMEL_CASE, max_items=settings.max_batch_documents)
     if "meta" in given:
         try:
-            given["meta"] = parse_json(given["meta"].encode(), limits_of(settings))
+            given["meta"] = parse_json(given["meta"].encode(), request_limits(settings))
         except BadInput as error:
             raise Invalid(f"meta should be a JSON object: {error.message}") from None
         if given["meta"] is None:

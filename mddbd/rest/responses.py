@@ -8,17 +8,17 @@ from aiohttp import web
 from pydantic import TypeAdapter
 
 from mddbd.http.errors import json_response
-from mddbd.operations.auth.login import Login, SignedIn
+from mddbd.operations.auth.login import AuthenticatedUser, Login
 from mddbd.operations.base import Result
-from mddbd.operations.documents.listings import Documents
+from mddbd.operations.documents.listings import DocumentList
 from mddbd.operations.fields import DocumentView
-from mddbd.operations.transfer.upload import UploadFiles, Uploads
+from mddbd.operations.transfer.upload import UploadFiles, UploadResult
 from mddbd.rest.route import RouteCall, object_response
 
 _DOCUMENT_LIST = TypeAdapter(list[DocumentView])
 
 
-class Token(Result):
+class LoginResult(Result):
     """A JWT to send as a bearer token, and when it expires."""
 
     token: str
@@ -39,7 +39,7 @@ async def empty_response(_: object, call: RouteCall[Any]) -> web.Response:
     return web.Response()
 
 
-async def documents_response(result: Documents, call: RouteCall[Any]) -> web.Response:
+async def documents_response(result: DocumentList, call: RouteCall[Any]) -> web.Response:
     """Respond with a bare array of documents, and put the total and any hint in headers."""
     body = _DOCUMENT_LIST.dump_json(result.documents, by_alias=True, exclude_none=True)
     response = json_response(body)
@@ -48,7 +48,7 @@ async def documents_response(result: Documents, call: RouteCall[Any]) -> web.Res
     return response
 
 
-async def upload_response(result: Uploads, call: RouteCall[UploadFiles]) -> web.Response:
+async def upload_response(result: UploadResult, call: RouteCall[UploadFiles]) -> web.Response:
     """Respond with the file's own result if only one was sent, and otherwise with a summary."""
     is_single = len(call.request.files) == 1
     return await object_response(
@@ -56,13 +56,13 @@ async def upload_response(result: Uploads, call: RouteCall[UploadFiles]) -> web.
     )
 
 
-async def login_response(user: SignedIn, call: RouteCall[Login]) -> web.Response:
+async def login_response(user: AuthenticatedUser, call: RouteCall[Login]) -> web.Response:
     """Respond with a new JWT for the user."""
     # Imported late: PyJWT may load `cryptography`, and most servers have no users.
     from mddbd.http import jwt
 
     token = jwt.issue(user, call.settings)
-    return await object_response(Token(token=token.text, expires_at=token.expires_at), call)
+    return await object_response(LoginResult(token=token.text, expires_at=token.expires_at), call)
 
 
 def set_hint_header(response: web.StreamResponse, hint: str | None) -> None:

@@ -57,7 +57,7 @@ class Route(Generic[RequestT, ResultT]):
     middleware: Callable[[Handler], Handler] | None = None
     """Wraps the handler, for a route that has its own response when its operation fails."""
     summary_override: str | None = None
-    takes: Content | None = None
+    request_content: Content | None = None
     """The request body for OpenAPI, if the route has its own reader."""
     response_content: Content | None = None
     """The response body for OpenAPI, if it is not the operation's result."""

@@ -27,7 +27,7 @@ from mddbd.operations.transfer import export, imports, upload
 from mddbd.rest import metrics, openapi, parsing, responses, streams
 from mddbd.rest.route import BINARY_SCHEMA, JSON, Route, only_if, process_route
 from mddbd.rest.status import (
-    Configuration,
+    ServerConfig,
     config_response,
     describe_system,
     health_response,
@@ -95,8 +95,8 @@ ROUTES: tuple[Route[Any, Any], ...] = (
         "POST",
         "/v1/fts-reindex",
         fulltext.fts_reindex,
-        read=partial(parsing.read_optional_body, fulltext.Reindex),
-        takes={JSON: fulltext.Reindex},
+        read=partial(parsing.read_optional_body, fulltext.FullTextReindex),
+        request_content={JSON: fulltext.FullTextReindex},
     ),
     # Semantic search
     Route("POST", "/v1/vector-search", search.vector_search),
@@ -130,8 +130,8 @@ ROUTES: tuple[Route[Any, Any], ...] = (
         upload.upload_files,
         responses.upload_response,
         read=parsing.read_upload,
-        takes={parsing.MEDIA_TYPE: parsing.upload_form_schema()},
-        response_content={JSON: upload.Uploaded | upload.Uploads},
+        request_content={parsing.MULTIPART: parsing.upload_form_schema()},
+        response_content={JSON: upload.UploadedFile | upload.UploadResult},
     ),
     Route("POST", "/v1/import-url", upload.import_url),
     Route(
@@ -157,7 +157,7 @@ ROUTES: tuple[Route[Any, Any], ...] = (
         "GET",
         "/v1/schema/list",
         collections.list_schemas,
-        read=partial(parsing.read_optional_body, collections.ListSetups),
+        read=partial(parsing.read_optional_body, collections.CollectionPageRequest),
     ),
     Route("POST", "/v1/validate", collections.validate_document),
     # Jobs
@@ -189,7 +189,7 @@ ROUTES: tuple[Route[Any, Any], ...] = (
         "/v1/backup",
         backup.create_backup,
         read=parsing.read_backup,
-        takes={JSON: backup.CreateBackup},
+        request_content={JSON: backup.CreateBackup},
     ),
     Route(
         "GET",
@@ -209,7 +209,7 @@ ROUTES: tuple[Route[Any, Any], ...] = (
         embeddings.get_model,
         config_response,
         summary_override="Show this process's settings, and the MCP revisions that it serves.",
-        response_content={JSON: Configuration},
+        response_content={JSON: ServerConfig},
     ),
     process_route("/v1/endpoints", login.require_sign_in, list_endpoints),
     process_route("/v1/system/info", login.inspect_server, describe_system),
@@ -243,7 +243,7 @@ ROUTES: tuple[Route[Any, Any], ...] = (
             login.login,
             responses.login_response,
             read=parsing.read_login,
-            response_content={JSON: responses.Token},
+            response_content={JSON: responses.LoginResult},
         ),
         Route("GET", "/v1/auth/me", login.get_me),
         Route("POST", "/v1/auth/password", login.change_password),
@@ -271,10 +271,10 @@ ROUTES: tuple[Route[Any, Any], ...] = (
     ),
     # MCP API keys
     Route("POST", "/v1/mcp/keys", api_keys.create_key),
-    Route("GET", "/v1/mcp/keys", api_keys.list_own_keys),
+    Route("GET", "/v1/mcp/keys", api_keys.list_mcp_keys),
     Route("DELETE", "/v1/mcp/keys", api_keys.delete_key),
     Route("POST", "/v1/mcp/keys/disable", api_keys.disable_key),
 )
 
-EVENTS_ON_THE_MCP_PORT = replace(_EVENTS, path="/events", read=parsing.read_events_query)
+MCP_PORT_EVENTS_ROUTE = replace(_EVENTS, path="/events", read=parsing.read_events_query)
 """The event stream, which is the one REST route that the MCP port serves too."""

@@ -17,14 +17,14 @@ from config.settings import Mode, Settings
 from mcp_endpoint import ServedRevisions
 from mcp_endpoint.versions import is_stateless_version
 from mddbd import __version__
-from mddbd.http.concurrency_limit import TRAFFIC
+from mddbd.http.concurrency_limit import CONCURRENCY_LIMITER
 from mddbd.http.errors import json_response
 from mddbd.http.monitoring import MONITOR
 from mddbd.operations.base import Access, Result
-from mddbd.operations.semantic.embeddings import Chunking, ModelInUse
+from mddbd.operations.semantic.embeddings import ChunkingConfig, EmbeddingModelView
 from mddbd.operations.status import (
-    PATIENCE_SECONDS,
-    Health,
+    HEALTH_TIMEOUT_SECONDS,
+    HealthStatus,
 )
 from mddbd.rest.route import ENABLED_ROUTES, RouteCall, object_response
 from storage.errors import Indexing, Unavailable, Unreachable
@@ -34,14 +34,14 @@ logger = logging.getLogger(__name__)
 _GENERIC_HEALTH_ERROR = "the database cannot be read: see the server's log"
 
 
-class Listener(Result):
+class ListenerConfig(Result):
     """Whether a protocol is served, and at which address."""
 
     enabled: bool = False
     addr: str = ""
 
 
-class McpListener(Listener):
+class McpListenerConfig(ListenerConfig):
     """Whether and where MCP is served, and in which protocol revisions."""
 
     stdio: bool
@@ -51,27 +51,27 @@ class McpListener(Listener):
     handshake_revision: str | None
 
 
-class Protocols(Result):
+class ProtocolsConfig(Result):
     """Each protocol's listener. gRPC and HTTP/3 are always off, but MDDB's clients expect them."""
 
-    http: Listener
-    mcp: McpListener
-    grpc: Listener
-    http3: Listener
+    http: ListenerConfig
+    mcp: McpListenerConfig
+    grpc: ListenerConfig
+    http3: ListenerConfig
 
 
-class Configuration(Result):
+class ServerConfig(Result):
     """The settings of this process, and the embedding model in use."""
 
     version: str
     database_path: str
     mode: Mode
-    protocols: Protocols
+    protocols: ProtocolsConfig
     auth_enabled: bool
     metrics_enabled: bool
     search_stats_enabled: bool
-    chunk_config: Chunking
-    vector_config: ModelInUse | None
+    chunk_config: ChunkingConfig
+    vector_config: EmbeddingModelView | None
 
 
 class HttpEndpoint(Result):
@@ -88,7 +88,7 @@ class NamedEndpoint(Result):
     description: str
 
 
-class Endpoints(Result):
+class EndpointList(Result):
     http: list[HttpEndpoint]
     grpc: list[NamedEndpoint]
     mcp: list[NamedEndpoint]
@@ -110,7 +110,7 @@ class SystemInfo(Result):
     )
 
 
-class McpClient(Result):
+class McpClientView(Result):
     """A recent client of the MCP port."""
 
     name: str
@@ -125,11 +125,11 @@ class McpClient(Result):
     requests: int
 
 
-class McpClients(Result):
-    clients: list[McpClient]
+class McpClientList(Result):
+    clients: list[McpClientView]
 
 
-async def health_response(health: Health, call: RouteCall[Any]) -> web.Response:
+async def health_response(health: HealthStatus, call: RouteCall[Any]) -> web.Response:
     return await object_response(health.with_local_workers(), call)
 
 
@@ -140,10 +140,10 @@ def report_unhealthy(check: Handler) -> Handler:
     """
 
     async def handle(http: web.Request) -> web.StreamResponse:
-        if http.app[TRAFFIC].is_stopping:
+        if http.app[CONCURRENCY_LIMITER].is_stopping:
             return _unhealthy_response("stopping", "the server is stopping")
         try:
-            async with asyncio.timeout(PATIENCE_SECONDS):
+            async with asyncio.timeout(HEALTH_TIMEOUT_SECONDS):
                 return await check(http)
         except Indexing as indexing:
             return _unhealthy_response("warming_up", str(indexing))
@@ -162,13 +162,13 @@ def _unhealthy_response(status: str, error: str) -> web.Response:
     return response
 
 
-async def config_response(model: ModelInUse, call: RouteCall[Any]) -> web.Response:
+async def config_response(model: EmbeddingModelView, call: RouteCall[Any]) -> web.Response:
     return await object_response(_describe_config(call.settings, model), call)
 
 
-def _describe_config(settings: Settings, model: ModelInUse) -> Configuration:
+def _describe_config(settings: Settings, model: EmbeddingModelView) -> ServerConfig:
     revisions = ServedRevisions(settings.mcp_protocol_version)
-    mcp = McpListener(
+    mcp = McpListenerConfig(
         enabled=settings.mcp_enabled,
         addr=str(settings.mcp_address),
         stdio=settings.mcp_stdio,
@@ -177,21 +177,23 @@ def _describe_config(settings: Settings, model: ModelInUse) -> Configuration:
         revision_pinned=revisions.pinned,
         handshake_revision=revisions.handshake,
     )
-    http = Listener(enabled=settings.http_enabled, addr=str(settings.rest_address))
-    return Configuration(
+    http = ListenerConfig(enabled=settings.http_enabled, addr=str(settings.rest_address))
+    return ServerConfig(
         version=__version__,
         database_path=settings.database_name,
         mode=settings.mode,
-        protocols=Protocols(http=http, mcp=mcp, grpc=Listener(), http3=Listener()),
+        protocols=ProtocolsConfig(
+            http=http, mcp=mcp, grpc=ListenerConfig(), http3=ListenerConfig()
+        ),
         auth_enabled=settings.auth_enabled,
         metrics_enabled=settings.metrics,
         search_stats_enabled=settings.search_stats,
-        chunk_config=Chunking(chunk_size=settings.embedding_chunk_size, max_tokens=None),
+        chunk_config=ChunkingConfig(chunk_size=settings.embedding_chunk_size, max_tokens=None),
         vector_config=model if model.enabled else None,
     )
 
 
-def list_endpoints(call: RouteCall[Any]) -> Endpoints:
+def list_endpoints(call: RouteCall[Any]) -> EndpointList:
     """List the routes that this process serves, and the tools that it offers you."""
     routes = [
         HttpEndpoint(
@@ -209,7 +211,7 @@ def list_endpoints(call: RouteCall[Any]) -> Endpoints:
         for tool in catalogue.tools.values()
         if catalogue.audience is None or catalogue.audience.lists(tool, call.caller.principal)
     ]
-    return Endpoints(http=routes, grpc=[], mcp=tools)
+    return EndpointList(http=routes, grpc=[], mcp=tools)
 
 
 def describe_system(call: RouteCall[Any]) -> SystemInfo:
@@ -233,11 +235,11 @@ def describe_system(call: RouteCall[Any]) -> SystemInfo:
     )
 
 
-def list_mcp_clients(call: RouteCall[Any]) -> McpClients:
+def list_mcp_clients(call: RouteCall[Any]) -> McpClientList:
     """List the MCP port's recent clients, with the protocol revision that each uses."""
-    return McpClients(
+    return McpClientList(
         clients=[
-            McpClient(
+            McpClientView(
                 **client._asdict(),
                 uses_handshake=not is_stateless_version(client.revision),
                 first_seen=int(visits.first_seen),

@@ -10,11 +10,11 @@ from contextlib import suppress
 import orjson
 from aiohttp import hdrs, web
 
-from mddbd.http.auth import is_still_admitted
-from mddbd.http.change_feed import Feed, Page
+from mddbd.http.auth import is_still_authenticated
+from mddbd.http.change_feed import ChangeFeed, FeedPage
 from mddbd.http.monitoring import MONITOR
-from mddbd.operations.changes import FollowEvents, GapEvent, LogEnd
-from mddbd.operations.transfer.export import Export, Exporter, ExportPage, Format
+from mddbd.operations.changes import FollowEvents, GapEvent, LogHead
+from mddbd.operations.transfer.export import ExportDocuments, Exporter, ExportFormat, ExportPage
 from mddbd.rest.responses import set_hint_header
 from mddbd.rest.route import RouteCall
 from storage.errors import Failure, Invalid
@@ -22,7 +22,7 @@ from storage.errors import Failure, Invalid
 logger = logging.getLogger(__name__)
 
 EVENT_STREAM = "text/event-stream"
-EXPORT_MEDIA_TYPES: Mapping[Format, str] = {
+EXPORT_MEDIA_TYPES: Mapping[ExportFormat, str] = {
     "ndjson": "application/x-ndjson",
     "zip": "application/zip",
 }
@@ -35,10 +35,10 @@ _SSE_HEADERS = {
 _EVENT_ID = re.compile(r"((?:[0-9a-f]{8}){1,2})-([0-9]{1,16})")
 
 
-async def stream_events(end: LogEnd, call: RouteCall[FollowEvents]) -> web.StreamResponse:
+async def stream_events(end: LogHead, call: RouteCall[FollowEvents]) -> web.StreamResponse:
     """Stream changes as events, from `Last-Event-ID`, `after` or the head of the change log."""
     monitor = call.http.app[MONITOR]
-    with monitor.event_streams.joining(call.http, call.database, end) as feed:
+    with monitor.event_streams.subscribe(call.http, call.database, end) as feed:
         monitor.connections.admit_stream(call.http)
         stream = _EventStream(feed, end.head, call)
         await stream.find_start()
@@ -54,7 +54,7 @@ async def stream_events(end: LogEnd, call: RouteCall[FollowEvents]) -> web.Strea
 class _EventStream:
     """One client's SSE stream, and its position in the change log."""
 
-    def __init__(self, feed: Feed, head: int, call: RouteCall[FollowEvents]) -> None:
+    def __init__(self, feed: ChangeFeed, head: int, call: RouteCall[FollowEvents]) -> None:
         self.response = web.StreamResponse(headers=_SSE_HEADERS)
         self._feed = feed
         self._head = head
@@ -70,7 +70,7 @@ class _EventStream:
     async def find_start(self) -> None:
         self._start = await self._requested_position()
         self._position = self._head if self._start is None else self._start
-        self._last_id = await self._feed.id_of(self._position)
+        self._last_id = await self._feed.get_event_id(self._position)
 
     async def run(self) -> None:
         await self.response.prepare(self._call.http)
@@ -94,7 +94,7 @@ class _EventStream:
             if not (parts := _EVENT_ID.fullmatch(last_id)):
                 raise Invalid("Last-Event-ID is not an event's id: for a position, use ?after=")
             client_prefix, after = parts[1], int(parts[2])
-            server_prefix = (await self._feed.id_of(after)).partition("-")[0]
+            server_prefix = (await self._feed.get_event_id(after)).partition("-")[0]
             # An ID lacks the commit's tag if it was made after its position had left the log.
             if not (
                 server_prefix.startswith(client_prefix) or client_prefix.startswith(server_prefix)
@@ -104,7 +104,7 @@ class _EventStream:
             return self._head
         return after if after <= self._head else None
 
-    async def _next_page(self) -> Page | None:
+    async def _next_page(self) -> FeedPage | None:
         while True:
             if time.monotonic() < self._heartbeat_at:
                 with suppress(TimeoutError):
@@ -131,13 +131,13 @@ class _EventStream:
     def _gap_event(self, position: int, event_id: str) -> bytes:
         return self._feed.frame(event_id, "gap", GapEvent(position=position).model_dump())
 
-    def _render(self, page: Page) -> bytes:
-        if not page.entries:
+    def _render(self, page: FeedPage) -> bytes:
+        if not page.events:
             return self._gap_event(page.position, page.last_id)
         wanted, may_read = self._call.request.collection, self._call.caller.rights.may_read
         return b"".join(
             event.for_writers if self._may_write(event.collection) else event.for_readers
-            for event in page.entries
+            for event in page.events
             if event.position > self._position
             and (event.collection == wanted if wanted else may_read(event.collection))
         )
@@ -150,7 +150,7 @@ class _EventStream:
 
         A revoked stream is disconnected soon anyway, but an event could get here sooner.
         """
-        if version != self._access_version and not await is_still_admitted(self._call.http):
+        if version != self._access_version and not await is_still_authenticated(self._call.http):
             raise ConnectionAbortedError("its permissions have changed")
         self._access_version = version
 
@@ -159,7 +159,9 @@ class _EventStream:
         self._heartbeat_at = time.monotonic() + self._call.settings.sse_heartbeat
 
 
-async def stream_export(first_page: ExportPage, call: RouteCall[Export]) -> web.StreamResponse:
+async def stream_export(
+    first_page: ExportPage, call: RouteCall[ExportDocuments]
+) -> web.StreamResponse:
     """Stream an export. Its status is sent first, so a failure shows as a missing final chunk."""
     export_format, connection = call.request.format, call.http.transport
     response = web.StreamResponse()

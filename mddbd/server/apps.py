@@ -12,16 +12,16 @@ import mcp_endpoint
 from config.settings import Settings
 from mddbd.console.serving import add_console, read_files
 from mddbd.http import errors
-from mddbd.http.auth import prepare_accounts, principal_of, require_mcp_auth, require_rest_auth
-from mddbd.http.concurrency_limit import Traffic
+from mddbd.http.auth import get_principal, prepare_accounts, require_mcp_auth, require_rest_auth
+from mddbd.http.concurrency_limit import ConcurrencyLimiter
 from mddbd.http.connections import CONNECTIONS
 from mddbd.http.cors import TOKEN_PATH, OriginTokens, install_cors
 from mddbd.http.errors import ROUTE_HINTS, errors_as_json
 from mddbd.http.monitoring import Monitor
 from mddbd.http.rate_limit import RateLimit, RateLimiter
 from mddbd.operations.base import Access, Database
-from mddbd.rest.app import add_routes, offered_routes, switched_off
-from mddbd.rest.routes import EVENTS_ON_THE_MCP_PORT
+from mddbd.rest.app import add_routes, disabled_route_hints, enabled_routes
+from mddbd.rest.routes import MCP_PORT_EVENTS_ROUTE
 from mddbd.server.mcp import open_endpoint
 from storage.errors import Overloaded
 
@@ -53,7 +53,7 @@ class _PortOptions(NamedTuple):
 async def open_rest_app(
     database: Database, settings: Settings, monitor: Monitor
 ) -> AsyncIterator[web.Application]:
-    routes = offered_routes(settings)
+    routes = enabled_routes(settings)
     console = await asyncio.to_thread(read_files, settings)
     public = {
         *console,
@@ -72,7 +72,7 @@ async def open_rest_app(
         exempt_paths={*_EXEMPT_PATHS, *console},
     )
     app = _create_app(port, database, settings, monitor)
-    app[ROUTE_HINTS] = _REST_PORT_HINTS | switched_off(settings)
+    app[ROUTE_HINTS] = _REST_PORT_HINTS | disabled_route_hints(settings)
     add_routes(app, routes, database, settings)
     add_console(app, console)
     if console:
@@ -95,11 +95,11 @@ async def open_mcp_app(
     app = _create_app(port, database, settings, monitor)
     app[ROUTE_HINTS] = _MCP_PORT_HINTS
     mcp_settings = settings.model_copy(update={"api_mode": settings.mcp_mode})
-    add_routes(app, [EVENTS_ON_THE_MCP_PORT], database, mcp_settings)
+    add_routes(app, [MCP_PORT_EVENTS_ROUTE], database, mcp_settings)
     async with open_endpoint(database, settings, monitor.observe_call) as endpoint:
         monitor.catalogue = endpoint.catalogue
         mcp_endpoint.add_routes(
-            app, endpoint, identify=principal_of, admit_stream=_admit_mcp_stream
+            app, endpoint, identify=get_principal, admit_stream=_admit_mcp_stream
         )
         yield app
 
@@ -119,7 +119,7 @@ def _create_app(
     app[CONNECTIONS] = monitor.connections
     monitor.install(app, logs_requests=port.logs_requests)
     app.on_shutdown.append(monitor.event_streams.on_shutdown)
-    concurrency = Traffic(
+    concurrency = ConcurrencyLimiter(
         settings.max_requests, monitor.connections, port.render_error, port.exempt_paths
     )
     concurrency.install(app)

@@ -18,13 +18,13 @@ from mddbd import __version__
 from mddbd.database import rpc
 from mddbd.database.election import SharedDatabase
 from mddbd.http.auth import MIN_SECRET_BYTES
-from mddbd.http.concurrency_limit import TRAFFIC
+from mddbd.http.concurrency_limit import CONCURRENCY_LIMITER
 from mddbd.http.listeners import listening, serving
 from mddbd.http.monitoring import Monitor
 from mddbd.http.tls import tls_context
 from mddbd.logs import as_json_line
 from mddbd.operations.base import Database
-from mddbd.operations.folders import bind_as_set
+from mddbd.operations.folders import bind_configured_folders
 from mddbd.server.apps import open_mcp_app, open_rest_app
 
 logger = logging.getLogger(__name__)
@@ -60,14 +60,16 @@ async def serve_ports(settings: Settings, announce: Callable[[str], None]) -> No
         listeners = [stack.enter_context(listening(port.address, port.setting)) for port in ports]
         settings = _with_bound_ports(settings, ports, listeners)
         database = await stack.enter_async_context(SharedDatabase.open(settings, is_daemon=True))
-        await bind_as_set(database, settings)
+        await bind_configured_folders(database, settings)
         apps = [
             await stack.enter_async_context(port.open_app(database, settings, monitor))
             for port in ports
         ]
 
         async def drain() -> None:
-            await asyncio.gather(*(app[TRAFFIC].drain(settings.shutdown_timeout) for app in apps))
+            await asyncio.gather(
+                *(app[CONCURRENCY_LIMITER].drain(settings.shutdown_timeout) for app in apps)
+            )
 
         sites = zip(apps, listeners, strict=True)
         await stack.enter_async_context(

@@ -9,20 +9,26 @@ from config.settings import Settings
 from mcp_endpoint import Catalogue, Endpoint, Observer, Served, ServerInfo, serve_stdio
 from mddbd import __version__, plugins
 from mddbd.database.election import SharedDatabase
-from mddbd.limits import limits_of
+from mddbd.limits import request_limits
 from mddbd.logs import log_request
 from mddbd.operations.base import Caller, Database, EmptyRequest
-from mddbd.operations.folders import bind_as_set
+from mddbd.operations.folders import bind_configured_folders
 from mddbd.operations.mcp_state import ENDPOINT, get_state_key
 from mddbd.operations.semantic.embeddings import get_model
 from mddbd.tools import custom
 from mddbd.tools.mcp_state import DatabaseSessionStore, DatabaseTaskStore
-from mddbd.tools.prompts import instructions_for, prompts
-from mddbd.tools.resources import resources, templates
-from mddbd.tools.runner import ToolRunner, tool_for
+from mddbd.tools.prompts import build_instructions, build_prompts
+from mddbd.tools.resources import build_resources, build_templates
+from mddbd.tools.runner import ToolRunner, build_tool
 from mddbd.tools.spec import ToolSpec
-from mddbd.tools.subscriptions import ByRights, ChangeHandler, Publisher, following, owner_of
-from mddbd.tools.toolsets import DEFINITIONS, TOOLSET_OF
+from mddbd.tools.subscriptions import (
+    ChangeHandler,
+    PermissionAudience,
+    ResourcePublisher,
+    follow_changes,
+    task_owner,
+)
+from mddbd.tools.toolsets import BUILTIN_TOOLS, TOOLSET_BY_TOOL
 from storage.db import file_locks
 
 
@@ -36,16 +42,16 @@ async def open_endpoint(
     catalogue = _build_catalogue(runner, settings, has_embeddings=model.enabled)
     change_handlers = _install_plugins(catalogue, database, settings)
     if settings.mcp_subscriptions:
-        change_handlers.append(Publisher(catalogue, runner).publish)
-    default_instructions = instructions_for(catalogue.tools, has_embeddings=model.enabled)
+        change_handlers.append(ResourcePublisher(catalogue, runner).publish)
+    default_instructions = build_instructions(catalogue.tools, has_embeddings=model.enabled)
     async with AsyncExitStack() as stack:
         for handler in change_handlers:
-            await stack.enter_async_context(following(database, handler))
+            await stack.enter_async_context(follow_changes(database, handler))
         tasks = None
         if catalogue.has_tasks:
-            runner_id = stack.enter_context(file_locks.announced(settings.local_path))
+            runner_id = stack.enter_context(file_locks.hold_liveness_lock(settings.local_path))
             tasks = DatabaseTaskStore(database, runner_id)
-        limits = limits_of(settings)
+        limits = request_limits(settings)
         async with Endpoint(
             catalogue,
             _server_info(settings),
@@ -56,7 +62,7 @@ async def open_endpoint(
             task_store=tasks,
             task_relay=tasks,
             session_store=DatabaseSessionStore(database, limits) if settings.database_url else None,
-            owner_of=owner_of,
+            owner_of=task_owner,
             observer=observer,
         ) as endpoint:
             yield endpoint
@@ -73,7 +79,7 @@ async def serve_on_stdio(settings: Settings) -> None:
         SharedDatabase.open(settings) as database,
         open_endpoint(database, settings, observe) as endpoint,
     ):
-        await bind_as_set(database, settings)
+        await bind_configured_folders(database, settings)
         await serve_stdio(endpoint)
 
 
@@ -95,18 +101,19 @@ async def _state_key(database: Database, settings: Settings) -> bytes:
 
 def _build_catalogue(runner: ToolRunner, settings: Settings, *, has_embeddings: bool) -> Catalogue:
     reasons = {
-        spec.name: _disabled_reason(spec, runner, settings, has_embeddings) for spec in DEFINITIONS
+        spec.name: _disabled_reason(spec, runner, settings, has_embeddings)
+        for spec in BUILTIN_TOOLS
     }
-    enabled = [spec for spec in DEFINITIONS if reasons[spec.name] is None]
+    enabled = [spec for spec in BUILTIN_TOOLS if reasons[spec.name] is None]
     if settings.mcp_config:
         enabled += custom.load(settings.mcp_config)
     return Catalogue(
-        tools=[tool_for(spec, runner, settings) for spec in enabled],
-        resources=resources(runner, live=settings.mcp_subscriptions),
-        templates=templates(runner, live=settings.mcp_subscriptions),
-        prompts=prompts(runner),
+        tools=[build_tool(spec, runner, settings) for spec in enabled],
+        resources=build_resources(runner, live=settings.mcp_subscriptions),
+        templates=build_templates(runner, live=settings.mcp_subscriptions),
+        prompts=build_prompts(runner),
         explain_unknown_tool=reasons.get,
-        audience=ByRights(enabled) if settings.mcp_requires_auth else None,
+        audience=PermissionAudience(enabled) if settings.mcp_requires_auth else None,
     )
 
 
@@ -127,7 +134,7 @@ def _disabled_reason(
     """Return why a built-in tool is not served, or None if it is."""
     if not settings.mcp_builtin_tools:
         return f"the tool {tool.name} is built in, and MDDB_MCP_BUILTIN_TOOLS is off"
-    toolset = TOOLSET_OF[tool.name]
+    toolset = TOOLSET_BY_TOOL[tool.name]
     joins_core = tool.is_core_with_embeddings and "core" in settings.mcp_toolsets
     if {toolset, "all"}.isdisjoint(settings.mcp_toolsets):
         if not joins_core:
@@ -137,6 +144,6 @@ def _disabled_reason(
             )
         if not has_embeddings:
             return f"the tool {tool.name} needs an embedding model: set MDDB_EMBEDDING_PROVIDER"
-    if not Caller("mcp", runner.mode).could(tool.operation):
+    if not Caller("mcp", runner.mode).may_perform(tool.operation):
         return f"the tool {tool.name} is not available in read-only mode (MDDB_MCP_MODE, MDDB_MODE)"
     return None

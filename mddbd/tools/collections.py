@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 from mddbd.operations import collections, status
 from mddbd.operations.base import Caller, Database, Result
 from mddbd.operations.collections import (
+    CollectionPageRequest,
+    CollectionRequest,
     DeleteCollection,
-    ListSetups,
-    OfCollection,
-    SetConfig,
+    SetCollectionConfig,
     SetSchema,
-    Truncate,
+    TruncateRevisions,
 )
 from mddbd.tools.budget import Json, fit_page, json_size, longest_prefix, mark_truncated
 from mddbd.tools.confirmations import Confirmation, content_version, pluralize
@@ -24,7 +24,7 @@ _ENVELOPE_BYTES = 600
 """The part of the budget that is kept for the fields around a config or a schema."""
 
 
-def _present_stats(request: status.GetStats, result: status.Stats, budget: int) -> Json:
+def _present_stats(request: status.GetStats, result: status.DatabaseStats, budget: int) -> Json:
     totals = result.model_dump(exclude={"collections", "index_queue", "uptime"}, exclude_none=True)
     if result.index_queue and not result.index_queue.ready:
         totals["hint"] = "the text index is being built, and full_text_search must wait for it"
@@ -76,8 +76,8 @@ DELETE_COLLECTION = ToolSpec(
 
 
 async def _confirm_truncate(
-    request: Truncate, database: Database, caller: Caller
-) -> Confirmation[Truncate]:
+    request: TruncateRevisions, database: Database, caller: Caller
+) -> Confirmation[TruncateRevisions]:
     preview = await database.call(collections.preview_truncate, request, caller)
     kept = (
         f"Each document keeps its newest {pluralize(request.keep_revs, 'revision')}"
@@ -106,12 +106,16 @@ TRUNCATE_REVISIONS = ToolSpec(
 )
 
 
-def _present_config(request: object, result: collections.FoundConfig, budget: int) -> Json:
+def _present_config(
+    request: object, result: collections.CollectionConfigResult, budget: int
+) -> Json:
     config = _fit_config(result.config, budget)
     return {"collection": result.collection, "config": config, "configured": result.configured}
 
 
-def _present_configs(request: ListSetups, result: collections.Configs, budget: int) -> Json:
+def _present_configs(
+    request: CollectionPageRequest, result: collections.CollectionConfigList, budget: int
+) -> Json:
     def build(items: Sequence[Json]) -> Json:
         return {"configs": {name: item[name] for item in items for name in item}}
 
@@ -119,7 +123,7 @@ def _present_configs(request: ListSetups, result: collections.Configs, budget: i
     return _fit_listing(build, entries, request, result, budget)
 
 
-def _fit_config(view: collections.ConfigView, budget: int) -> Json:
+def _fit_config(view: collections.CollectionConfigView, budget: int) -> Json:
     whole = view.model_dump(by_alias=True, exclude_none=True)
     if json_size(whole) <= budget - _ENVELOPE_BYTES:
         return whole
@@ -130,8 +134,8 @@ def _fit_config(view: collections.ConfigView, budget: int) -> Json:
 def _fit_listing(
     build: Callable[[Sequence[Json]], Json],
     entries: Sequence[Json],
-    request: ListSetups,
-    result: collections.Configs | collections.Schemas,
+    request: CollectionPageRequest,
+    result: collections.CollectionConfigList | collections.CollectionSchemaList,
     budget: int,
 ) -> Json:
     summary = without_none({"total": result.total, "next_offset": result.next_offset})
@@ -154,13 +158,13 @@ LIST_COLLECTION_CONFIGS = ToolSpec(
 
 
 async def _confirm_set_config(
-    request: SetConfig, database: Database, caller: Caller
-) -> Confirmation[SetConfig]:
+    request: SetCollectionConfig, database: Database, caller: Caller
+) -> Confirmation[SetCollectionConfig]:
     """Ask before a value is overwritten, since a config has no history.
 
     Also ask before `max_revisions` is lowered, which lets any later write erase revisions.
     """
-    collection = OfCollection(collection=request.collection)
+    collection = CollectionRequest(collection=request.collection)
     old = (await database.call(collections.get_collection_config, collection, caller)).config
     questions = []
     if request.max_revisions and request.max_revisions < (old.max_revisions or math.inf):
@@ -200,16 +204,20 @@ SET_COLLECTION_CONFIG = ToolSpec(
     destructive=True,
     confirm=_confirm_set_config,
     defaults={"merge": True},
-    hidden=[name for name in collections.UNSUPPORTED if name != "wordpress"],
+    hidden=[name for name in collections.UNSUPPORTED_CONFIG_FIELDS if name != "wordpress"],
     unlisted=("quantization", "wordpress"),
 )
 
 
-def _present_schema(request: object, result: collections.FoundSchema, budget: int) -> Json:
+def _present_schema(
+    request: object, result: collections.CollectionSchemaResult, budget: int
+) -> Json:
     return _fit_schema(result.collection, result.text, budget) | {"enabled": result.enabled}
 
 
-def _present_schemas(request: ListSetups, result: collections.Schemas, budget: int) -> Json:
+def _present_schemas(
+    request: CollectionPageRequest, result: collections.CollectionSchemaList, budget: int
+) -> Json:
     entries = [_fit_schema(schema.collection, schema.text, budget) for schema in result.schemas]
     return _fit_listing(lambda items: {"schemas": items}, entries, request, result, budget)
 
@@ -241,7 +249,7 @@ async def _confirm_set_schema(
 ) -> Confirmation[SetSchema]:
     # An invalid schema replaces nothing, so it is refused before the user is asked.
     await asyncio.to_thread(meta_schema.parse, request.schema)
-    collection = OfCollection(collection=request.collection)
+    collection = CollectionRequest(collection=request.collection)
     old = await database.call(collections.get_schema, collection, caller)
     question = (
         f"Replace the schema of the collection {request.collection!r} with "
@@ -265,8 +273,8 @@ SET_SCHEMA = ToolSpec(
 
 
 async def _confirm_delete_schema(
-    request: OfCollection, database: Database, caller: Caller
-) -> Confirmation[OfCollection]:
+    request: CollectionRequest, database: Database, caller: Caller
+) -> Confirmation[CollectionRequest]:
     schema = await database.call(collections.get_schema, request, caller)
     question = (
         f"Permanently erase the schema of the collection {request.collection!r}? "

@@ -12,13 +12,13 @@ from pydantic import ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 from config.sources import BadSettings
-from mddbd.operations.arguments import Dialect, given_fields, offered_fields, validate
+from mddbd.operations.arguments import Dialect, parse_fields, public_fields, validate
 from mddbd.operations.base import Access, Request
 from mddbd.tools.spec import ToolSpec
-from mddbd.tools.toolsets import DEFINITIONS, TOOLSET_OF
+from mddbd.tools.toolsets import BUILTIN_TOOLS, TOOLSET_BY_TOOL
 from storage.errors import Failure, Invalid
 
-_ACTIONS = {tool.name: tool for tool in DEFINITIONS if tool.operation.access is Access.READ}
+_ACTIONS = {tool.name: tool for tool in BUILTIN_TOOLS if tool.operation.access is Access.READ}
 _LOCKED_WHEN_PRESET = {"collection", "filter_meta", "key_prefix", "include_content", "fields"}
 """Arguments that limit what a tool reveals, so a model may not override their presets."""
 _DIALECT = Dialect(spell=to_camel, fold=lambda name: name.replace("_", "").lower())
@@ -49,11 +49,11 @@ def load(file: Path) -> list[ToolSpec[Any, Any]]:
     tools: dict[str, ToolSpec[Any, Any]] = {}
     for node in _read_tool_nodes(file):
         with _with_line_number(file, node):
-            given = given_fields(
+            given = parse_fields(
                 _CustomToolConfig, _to_python(node), _DIALECT, max_items=_MAX_ITEMS
             )
             tool = _build_spec(validate(_CustomToolConfig, given, _DIALECT, from_text=True))
-            if tool.name in tools or tool.name in TOOLSET_OF:
+            if tool.name in tools or tool.name in TOOLSET_BY_TOOL:
                 raise Invalid(f"the name {tool.name!r} is taken")
         tools[tool.name] = tool
     return list(tools.values())
@@ -106,7 +106,7 @@ def _build_spec(config: _CustomToolConfig) -> ToolSpec[Any, Any]:
     if config.action not in _ACTIONS:
         raise Invalid(f"there is no action {config.action!r}: choose from {', '.join(_ACTIONS)}")
     action = _ACTIONS[config.action]
-    schema = action.schema(in_full=True)
+    schema = action.schema(include_unlisted=True)
     defaults = _parse_defaults(config, action.operation.request_type, schema.get("required", []))
     parameters = {parameter.name: parameter for parameter in config.parameters}
     if unknown := sorted(parameters.keys() - schema["properties"].keys()):
@@ -126,7 +126,7 @@ def _build_spec(config: _CustomToolConfig) -> ToolSpec[Any, Any]:
         description=config.description,
         defaults={**action.defaults, **defaults},
         required=[name for name, parameter in exposed.items() if parameter.required],
-        hidden=set(offered_fields(action.operation.request_type)) - exposed.keys(),
+        hidden=set(public_fields(action.operation.request_type)) - exposed.keys(),
         unlisted=(),
         descriptions={
             name: parameter.description
@@ -139,7 +139,7 @@ def _build_spec(config: _CustomToolConfig) -> ToolSpec[Any, Any]:
 def _parse_defaults(
     config: _CustomToolConfig, request_type: type[Request], required: list[str]
 ) -> dict[str, object]:
-    given = given_fields(request_type, config.defaults, _DIALECT, max_items=_MAX_ITEMS)
+    given = parse_fields(request_type, config.defaults, _DIALECT, max_items=_MAX_ITEMS)
     placeholders = dict.fromkeys(required, "a parameter")
     request = validate(request_type, placeholders | given, _DIALECT, from_text=True)
     return request.model_dump(mode="json", include=set(given))

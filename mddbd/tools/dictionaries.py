@@ -8,7 +8,7 @@ from mddbd.operations.dictionaries import AddSynonym, ChangeStopWords, DeleteSyn
 from mddbd.tools.confirmations import Confirmation, content_version, pluralize
 from mddbd.tools.presenters import paged_presenter, present_whole, shorten, truncating_presenter
 from mddbd.tools.spec import ToolSpec
-from storage.collections.dictionaries import normalise_phrase
+from storage.collections.dictionaries import normalize_phrase
 
 LIST_SYNONYMS = ToolSpec(
     name="list_synonyms",
@@ -23,8 +23,8 @@ async def _confirm_add_synonym(
 ) -> Confirmation[AddSynonym]:
     listing = dictionaries.ListSynonyms(collection=request.collection)
     groups = (await database.call(dictionaries.list_synonyms, listing, caller)).entries
-    term = normalise_phrase(request.term)
-    kept = await asyncio.to_thread(frozenset, map(normalise_phrase, request.synonyms))
+    term = normalize_phrase(request.term)
+    kept = await asyncio.to_thread(frozenset, map(normalize_phrase, request.synonyms))
     old = next((group.synonyms for group in groups if group.term == term), [])
     lost = ", ".join(synonym for synonym in old if synonym not in kept)
     question = (

@@ -22,7 +22,7 @@ _TARGET_BYTES_PER_HIT = 800
 """With the default snippet options, the lowest hits lose a snippet to keep to this average."""
 
 
-def format_snippet(snippet: fulltext.Passage, *, with_offsets: bool) -> Json:
+def format_snippet(snippet: fulltext.Snippet, *, with_offsets: bool) -> Json:
     """Format a snippet. Its offsets are useful only if the document's text is returned too."""
     offsets = {"startOffset": snippet.start_offset, "endOffset": snippet.end_offset}
     return without_none(
@@ -36,7 +36,9 @@ def format_snippet(snippet: fulltext.Passage, *, with_offsets: bool) -> Json:
     )
 
 
-def _present_hits(request: fulltext.FullTextSearch, result: fulltext.Hits, budget: int) -> Json:
+def _present_hits(
+    request: fulltext.FullTextSearch, result: fulltext.FullTextSearchResult, budget: int
+) -> Json:
     summary = _format_summary(result, budget // 2)
     with_offsets = request.include_content
     matches = [_format_match(hit, budget // 4, with_offsets=with_offsets) for hit in result.results]
@@ -64,12 +66,12 @@ def _present_hits(request: fulltext.FullTextSearch, result: fulltext.Hits, budge
     return fit_page(build, documents, request.offset, budget)
 
 
-def _find_weakest(snippets: Sequence[fulltext.Passage]) -> int:
+def _find_weakest(snippets: Sequence[fulltext.Snippet]) -> int:
     """Return the index of the snippet with the fewest matched terms, or of the last such."""
     return min(range(len(snippets)), key=lambda n: (len(snippets[n].matched_terms), -n))
 
 
-def _format_summary(result: fulltext.Hits, budget: int) -> Json:
+def _format_summary(result: fulltext.FullTextSearchResult, budget: int) -> Json:
     summary = without_none(
         {
             "totalMatches": result.total_matches,
@@ -89,7 +91,7 @@ def _format_summary(result: fulltext.Hits, budget: int) -> Json:
     return fit(summary | {"facets": facets}, "facets", hint=hint, budget=budget)
 
 
-def _format_match(hit: fulltext.Hit, budget: int, *, with_offsets: bool) -> Json:
+def _format_match(hit: fulltext.FullTextHit, budget: int, *, with_offsets: bool) -> Json:
     """Format all of a hit but its document: the score, the matched terms and the snippets."""
     match = {"score": round_score(hit.score), "matchedTerms": hit.matched_terms}
     if hit.highlights is None:
@@ -121,7 +123,7 @@ FULL_TEXT_SEARCH = ToolSpec(
 )
 
 
-def _present_completions(request: object, result: fulltext.Completions, budget: int) -> Json:
+def _present_completions(request: object, result: fulltext.AutocompleteResult, budget: int) -> Json:
     completions = as_json(result) | {"query": shorten(result.query)}
     hint = "the rarest words are left out: give more letters"
     return fit(completions, "items", hint=hint, budget=budget)

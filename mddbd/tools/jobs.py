@@ -27,7 +27,7 @@ BULK_INGEST_STATUS = ToolSpec(
 )
 
 
-def _present_jobs(request: jobs.ListJobs, result: jobs.Jobs, budget: int) -> Json:
+def _present_jobs(request: jobs.ListJobs, result: jobs.JobList, budget: int) -> Json:
     entries = [as_json(job, "errors", "warnings") for job in result.jobs]
     return fit_page(
         lambda items: {"jobs": items, "total": result.total}, entries, request.offset, budget

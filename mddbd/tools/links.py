@@ -6,14 +6,14 @@ from mddbd.operations import links
 from mddbd.tools.budget import Json, fit, fit_page
 from mddbd.tools.presenters import shorten, without_none
 from mddbd.tools.spec import ToolSpec
-from storage.links.queries import Kind
+from storage.links.queries import LinkKind
 
 _MOVE_RESULT_BYTES = 4 * 1024
 """The budget for a move's result, since a model seldom needs every rewritten document's name."""
 
 
-def _present_links(request: links.GetLinks, result: links.Links, budget: int) -> Json:
-    by_kind = without_none({kind.value: getattr(result, kind) for kind in Kind})
+def _present_links(request: links.GetLinks, result: links.LinkList, budget: int) -> Json:
+    by_kind = without_none({kind.value: getattr(result, kind) for kind in LinkKind})
     summary = result.model_dump(exclude=set(by_kind), exclude_none=True)
     kinds = [kind for kind, views in by_kind.items() for _ in views]
     all_links = [_format_link(view, kind, request) for kind in by_kind for view in by_kind[kind]]
@@ -30,7 +30,7 @@ def _present_links(request: links.GetLinks, result: links.Links, budget: int) ->
 
 def _format_link(view: links.LinkView, kind: str, request: links.GetLinks) -> Json:
     """Format a link without the end of it that the request has already named."""
-    named = {"to_key", "to_lang"} if kind == Kind.BACKLINKS else {"key", "lang"}
+    named = {"to_key", "to_lang"} if kind == LinkKind.BACKLINKS else {"key", "lang"}
     link = view.model_dump(exclude=named if request.key else None, exclude_none=True)
     return link | {"target": shorten(view.target)}
 
@@ -47,7 +47,7 @@ GET_LINKS = ToolSpec(
 )
 
 
-def _present_move(request: object, result: links.Moved, budget: int) -> Json:
+def _present_move(request: object, result: links.MoveResult, budget: int) -> Json:
     summary = result.model_dump(exclude={"rewritten"}, exclude_none=True)
     budget = min(budget, _MOVE_RESULT_BYTES)
     rewritten = [without_none(dict(document)) for document in result.rewritten[:budget]]

@@ -12,7 +12,7 @@ from mddbd.operations import mcp_state
 from mddbd.operations.base import Database
 from mddbd.operations.changes import AwaitChanges, await_changes
 from storage import errors
-from storage.mcp_sessions import Amendment, SubscriptionLimits
+from storage.mcp_sessions import SessionUpdate, SubscriptionLimits
 from storage.supervisor import supervise
 from storage.tasks import Task
 
@@ -83,7 +83,7 @@ class DatabaseSessionStore:
             session = await mcp_state.load_mcp_session.call(self._database, session_id, after)
         return SessionRecord(*session) if session else None
 
-    async def amend(self, session_id: str, kind: Amendment, value: str) -> None:
+    async def amend(self, session_id: str, kind: SessionUpdate, value: str) -> None:
         limits = SubscriptionLimits(
             self._limits.client_subscriptions.value, self._limits.subscriptions.value
         )

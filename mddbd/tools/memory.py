@@ -44,7 +44,7 @@ MEMORY_ADD_MESSAGE = ToolSpec(
 )
 
 
-def _present_recall(request: memory.Recall, result: memory.Recalled, budget: int) -> Json:
+def _present_recall(request: memory.RecallMemory, result: memory.RecallResult, budget: int) -> Json:
     summary = without_none(
         {
             "strategy": result.strategy,
@@ -77,7 +77,7 @@ MEMORY_RECALL = ToolSpec(
 )
 
 
-def _present_summary(request: object, result: memory.Summary, budget: int) -> Json:
+def _present_summary(request: object, result: memory.MemorySummary, budget: int) -> Json:
     return _fit_text(_present_record(request, result, budget), "summary", memory.SUMMARIES, budget)
 
 
@@ -93,7 +93,9 @@ MEMORY_SUMMARIZE = ToolSpec(
 )
 
 
-def _present_sessions(request: memory.ListSessions, result: memory.Sessions, budget: int) -> Json:
+def _present_sessions(
+    request: memory.ListMemorySessions, result: memory.MemorySessionList, budget: int
+) -> Json:
     sessions = [_present_record(request, session, budget) for session in result.sessions]
     return fit_page(
         lambda items: {"total": result.total, "sessions": items}, sessions, request.offset, budget
@@ -108,7 +110,9 @@ MEMORY_LIST_SESSIONS = ToolSpec(
 )
 
 
-def _present_history(request: memory.GetHistory, result: memory.History, budget: int) -> Json:
+def _present_history(
+    request: memory.GetMemoryHistory, result: memory.MemoryHistory, budget: int
+) -> Json:
     summary = {"sessionId": result.session_id, "total": result.total}
     messages = [_format_message(view) for view in result.messages]
     return _fit_messages(summary, "messages", messages, request.offset, budget)
@@ -123,7 +127,7 @@ MEMORY_SESSION_HISTORY = ToolSpec(
 
 
 def _format_message(view: DocumentView) -> Json:
-    role = memory.first(view.meta, "role")
+    role = memory.first_value(view.meta, "role")
     return without_none(
         {
             "role": role and shorten(role),

@@ -6,7 +6,7 @@ from itertools import accumulate
 from typing import Protocol
 
 from mddbd.operations.base import Result
-from mddbd.operations.documents.write import Written
+from mddbd.operations.documents.write import WrittenDocument
 from mddbd.operations.fields import DocumentView
 from mddbd.tools.budget import Json, fit, fit_page, json_size, mark_truncated, max_fitting
 
@@ -40,7 +40,7 @@ def truncating_presenter(field: str, hint: str) -> Callable[[object, Result, int
     return lambda request, result, budget: fit(as_json(result), field, hint=hint, budget=budget)
 
 
-def present_written(request: object, result: Written, budget: int) -> Json:
+def present_written(request: object, result: WrittenDocument, budget: int) -> Json:
     """Present a written document without its text, which the model has just sent."""
     notes = without_none({"replaced": result.replaced, "warnings": result.warnings})
     return document_details(result, budget) | notes

@@ -59,7 +59,7 @@ get_document; how answers cite keys and lines; and what to say when nothing rele
 End with a short working example."""
 
 
-def prompts(runner: ToolRunner) -> list[Prompt]:
+def build_prompts(runner: ToolRunner) -> list[Prompt]:
     """Build the built-in prompts, with completion of their arguments."""
     completions: Completions = {
         "collection": Completer(runner).complete_collection,
@@ -130,7 +130,7 @@ def _quote(value: str) -> str:
     return value if value.isdecimal() else orjson.dumps(value).decode()
 
 
-def instructions_for(tools: Container[str], *, has_embeddings: bool) -> str | None:
+def build_instructions(tools: Container[str], *, has_embeddings: bool) -> str | None:
     """Return instructions that name only the listed tools, or None without the core toolset."""
     if "full_text_search" not in tools:
         return None

@@ -75,7 +75,7 @@ class Completer:
             return []
 
 
-def resources(runner: ToolRunner, *, live: bool) -> list[Resource]:
+def build_resources(runner: ToolRunner, *, live: bool) -> list[Resource]:
     """Build the fixed resources. With `live`, a client may subscribe to `stats`."""
 
     async def read_health(context: Context) -> str:
@@ -117,7 +117,7 @@ def collection_resource(name: str, runner: ToolRunner) -> Resource:
     )
 
 
-def templates(runner: ToolRunner, *, live: bool) -> list[ResourceTemplate]:
+def build_templates(runner: ToolRunner, *, live: bool) -> list[ResourceTemplate]:
     """Build the URI templates for documents and searches. With `live`, clients may subscribe."""
 
     async def read_document(uri: str, context: Context) -> str:
@@ -168,7 +168,7 @@ async def _read_search(runner: ToolRunner, uri: str, context: Context) -> str:
 async def _document_topic(uri: str, context: Context) -> Hashable | None:
     """Return a document's topic. If it does not exist yet, subscribers hear when it is added."""
     with suppress(Failure):
-        ref = _parse_document_uri(uri).address
+        ref = _parse_document_uri(uri).ref
         ref.check()
         return ResourceTopic(*ref)
     return None

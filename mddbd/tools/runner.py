@@ -20,8 +20,8 @@ from mcp_endpoint import (
     ToolResult,
     parse_json,
 )
-from mddbd.limits import limits_of
-from mddbd.operations.arguments import Dialect, Schema, given_fields, input_schema, validate
+from mddbd.limits import request_limits
+from mddbd.operations.arguments import Dialect, Schema, input_schema, parse_fields, validate
 from mddbd.operations.base import Caller, Database, Request, RequestT, ResultT
 from mddbd.tools.budget import force_fit, json_size, truncate_text
 from mddbd.tools.confirmations import ask_user
@@ -59,7 +59,7 @@ class ToolRunner:
             not budget and "mcp_max_result_bytes" not in settings.model_fields_set
         )
         self._max_items = settings.max_batch_documents
-        self._limits = limits_of(settings)
+        self._limits = request_limits(settings)
 
     def caller(self, context: Context) -> Caller:
         transport = "stdio" if context.transport == "stdio" else "mcp"
@@ -106,7 +106,7 @@ class ToolRunner:
     ) -> RequestT:
         request_type = tool.operation.request_type
         coerced = _coerce(dict(arguments), _cached_input_schema(request_type), self._limits)
-        given = given_fields(
+        given = parse_fields(
             request_type, coerced, _SNAKE_CASE, max_items=self._max_items, hidden=tool.hidden
         )
         for name in tool.required:
@@ -120,7 +120,7 @@ class ToolRunner:
         return validate(request_type, given, _SNAKE_CASE)
 
 
-def tool_for(tool: ToolSpec[RequestT, ResultT], runner: ToolRunner, settings: Settings) -> Tool:
+def build_tool(tool: ToolSpec[RequestT, ResultT], runner: ToolRunner, settings: Settings) -> Tool:
     """Build the endpoint's `Tool`, with the optional protocol features that the settings enable."""
     confirm = tool.confirm if settings.mcp_confirm_destructive else None
     runs_as_task = tool.long_running and settings.mcp_tasks
@@ -131,7 +131,7 @@ def tool_for(tool: ToolSpec[RequestT, ResultT], runner: ToolRunner, settings: Se
             if confirm:
                 caller = runner.caller(context)
                 # Permissions come first, so that nobody confirms what would then be refused.
-                tool.operation.permit(caller, getattr(request, "collection", None))
+                tool.operation.check_access(caller, getattr(request, "collection", None))
                 request = await ask_user(await confirm(request, runner.database, caller), context)
             if runs_as_task:
                 await context.detach()

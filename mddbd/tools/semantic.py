@@ -40,13 +40,13 @@ _UNLISTED_IN_VECTOR_SEARCH = (*_VECTOR_TUNING, "algorithm", "window_size", "mmr_
 
 
 def _present_hybrid_hits(
-    request: hybrid.HybridSearch, result: hybrid.HybridHits, budget: int
+    request: hybrid.HybridSearch, result: hybrid.HybridSearchResult, budget: int
 ) -> Json:
     matches = list(map(_format_hybrid_match, result.results))
     return _fit_hits(request, result, [hit.document for hit in result.results], matches, budget)
 
 
-def _format_hybrid_match(hit: hybrid.HybridHit) -> Json:
+def _format_hybrid_match(hit: hybrid.HybridSearchHit) -> Json:
     scores = {
         "combinedScore": round_score(hit.combined_score),
         "ftsScore": round_score(hit.fts_score),
@@ -86,7 +86,7 @@ def _present_vector_hits(
 ) -> Json:
     def format_match(hit: search.VectorSearchHit) -> Json:
         scores = {"score": round_score(hit.score), "rank": hit.rank}
-        if request.retrieval_mode is search.Retrieval.PARENT:
+        if request.retrieval_mode is search.RetrievalMode.PARENT:
             return scores | _format_chunk(hit, _CHUNK_PREVIEW_LENGTH)
         return scores | _fit_chunk(hit, budget // 2)
 
@@ -125,7 +125,7 @@ CROSS_SEARCH = ToolSpec(
 
 def _fit_hits(
     request: search.VectorSearch | search.CrossSearch | hybrid.HybridSearch,
-    result: search.VectorSearchResult | hybrid.HybridHits,
+    result: search.VectorSearchResult | hybrid.HybridSearchResult,
     views: Sequence[DocumentView],
     matches: Sequence[Json],
     budget: int,
@@ -195,7 +195,7 @@ CLASSIFY_DOCUMENT = ToolSpec(
 
 
 def _present_duplicates(
-    request: similarity.FindDuplicates, result: similarity.Duplicates, budget: int
+    request: similarity.FindDuplicates, result: similarity.DuplicatesResult, budget: int
 ) -> Json:
     summary = as_json(result, "exact_groups", "similar_groups", "search_stats")
     # There may be thousands of groups, so only those that could fit are formatted.
@@ -215,7 +215,7 @@ def _present_duplicates(
     return fit_page(build, formatted, request.offset, budget)
 
 
-def _fit_group(group: similarity.Group, budget: int) -> Json:
+def _fit_group(group: similarity.DuplicateGroup, budget: int) -> Json:
     whole = as_json(group)
     if json_size(whole) <= budget:
         return whole

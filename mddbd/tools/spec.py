@@ -46,8 +46,8 @@ class ToolSpec(Generic[RequestT, ResultT]):
     descriptions: Mapping[str, str] = field(default_factory=dict)
     """Argument descriptions that override the request type's."""
 
-    def schema(self, *, in_full: bool = False) -> Schema:
-        """Return the input schema. With `in_full`, it includes the unlisted arguments."""
+    def schema(self, *, include_unlisted: bool = False) -> Schema:
+        """Return the input schema. With `include_unlisted`, it includes the unlisted arguments."""
         schema = input_schema(
             self.operation.request_type,
             hidden=self.hidden,
@@ -56,7 +56,7 @@ class ToolSpec(Generic[RequestT, ResultT]):
         )
         for name, description in self.descriptions.items():
             schema["properties"][name]["description"] = description
-        for path in () if in_full else self.unlisted:
+        for path in () if include_unlisted else self.unlisted:
             parent_name, _, name = path.rpartition(".")
             parent = schema["properties"][parent_name] if parent_name else schema
             del parent.get("items", parent)["properties"][name]

@@ -6,7 +6,7 @@ from typing import Any
 
 from mcp_endpoint import Catalogue, Resource, Tool
 from mddbd.operations.base import Caller, Database, EmptyRequest
-from mddbd.operations.changes import AwaitChanges, Changed, await_changes
+from mddbd.operations.changes import AwaitChanges, ChangedDocuments, await_changes
 from mddbd.operations.documents.listings import list_collections
 from mddbd.operations.mcp_state import ENDPOINT
 from mddbd.tools.resources import ResourceTopic, affected_topics, collection_resource
@@ -15,10 +15,10 @@ from mddbd.tools.spec import ToolSpec
 from storage.auth.permissions import Principal
 from storage.supervisor import supervised
 
-ChangeHandler = Callable[[Changed], Awaitable[None]]
+ChangeHandler = Callable[[ChangedDocuments], Awaitable[None]]
 
 
-class Publisher:
+class ResourcePublisher:
     """Keeps a resource listed for each collection, and notifies subscribers of every change."""
 
     def __init__(self, catalogue: Catalogue, runner: ToolRunner) -> None:
@@ -27,7 +27,7 @@ class Publisher:
         self._runner = runner
         self._resources: dict[str, Resource] = {}
 
-    async def publish(self, changed: Changed) -> None:
+    async def publish(self, changed: ChangedDocuments) -> None:
         await self._sync_collection_resources()
         if not changed.is_complete:
             self._catalogue.publish_all()
@@ -45,7 +45,7 @@ class Publisher:
 
 
 @asynccontextmanager
-async def following(database: Database, handler: ChangeHandler) -> AsyncIterator[None]:
+async def follow_changes(database: Database, handler: ChangeHandler) -> AsyncIterator[None]:
     """Call the handler with the changes made by any process or replica, until the block ends.
 
     It is called once before the block begins. If it raises, it gets the same changes again.
@@ -67,7 +67,7 @@ async def following(database: Database, handler: ChangeHandler) -> AsyncIterator
         yield
 
 
-class ByRights:
+class PermissionAudience:
     """The catalogue's audience when authentication is required: a client sees what it may use."""
 
     def __init__(self, tools: Iterable[ToolSpec[Any, Any]]) -> None:
@@ -78,7 +78,7 @@ class ByRights:
             return True
         match entry:
             case Tool(name=name) if operation := self._operations.get(name):
-                return Caller("mcp", "wr", principal).could(operation)
+                return Caller("mcp", "wr", principal).may_perform(operation)
             case Resource(topic=ResourceTopic(collection=str(collection))):
                 return principal.rights.may_read(collection)
         return True
@@ -95,7 +95,7 @@ class ByRights:
         return True
 
 
-def owner_of(principal: object) -> str:
+def task_owner(principal: object) -> str:
     """Return the owner of a client's tasks: its account, with a digest of its rights.
 
     A task keeps the rights that it started with, so only a caller who has them may control it.

@@ -104,5 +104,5 @@ TOOLSETS: Mapping[Toolset, Sequence[ToolSpec[Any, Any]]] = {
     ),
 }
 
-DEFINITIONS = tuple(tool for tools in TOOLSETS.values() for tool in tools)
-TOOLSET_OF = {tool.name: toolset for toolset, tools in TOOLSETS.items() for tool in tools}
+BUILTIN_TOOLS = tuple(tool for tools in TOOLSETS.values() for tool in tools)
+TOOLSET_BY_TOOL = {tool.name: toolset for toolset, tools in TOOLSETS.items() for tool in tools}

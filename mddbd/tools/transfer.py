@@ -29,7 +29,7 @@ INGEST_DOCUMENTS = ToolSpec(
 )
 
 
-def _present_upload(request: object, result: upload.Uploaded, budget: int) -> Json:
+def _present_upload(request: object, result: upload.UploadedFile, budget: int) -> Json:
     summary = result.model_dump(exclude={"document"}, exclude_none=True)
     return summary | {"document": document_details(result.document, budget // 2)}
 
@@ -62,7 +62,9 @@ IMPORT_URL = ToolSpec(
 )
 
 
-def _present_export(request: export.Export, result: export.ExportPage, budget: int) -> Json:
+def _present_export(
+    request: export.ExportDocuments, result: export.ExportPage, budget: int
+) -> Json:
     warnings = [_NO_ARCHIVE_WARNING] if request.format == "zip" else None
     notes = {"hint": result.hint, "warnings": warnings}
     documents = [

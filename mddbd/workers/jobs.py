@@ -13,8 +13,8 @@ from functools import partial
 from config.settings import Settings
 from mddbd.operations.base import Caller, OperationContext
 from mddbd.operations.documents import write
-from mddbd.operations.jobs import STEP, Job, JobParams, end_job
-from mddbd.outbound import DeliveryFailed, Message, guarded_session, send
+from mddbd.operations.jobs import STORED_BATCH, Job, JobParams, end_job
+from mddbd.outbound import DeliveryFailed, WebhookMessage, guarded_session, send
 from storage.documents import Put, WriteResult
 from storage.errors import Failure, Forbidden, Overloaded, Unreachable
 from storage.jobs import JobBatch, PendingJob
@@ -24,7 +24,7 @@ from storage.write.invalidation import CacheName
 
 logger = logging.getLogger(__name__)
 
-PAUSES = (0, 1, 5)
+CALLBACK_DELAYS = (0, 1, 5)
 """The seconds to wait before each attempt of a callback."""
 _CALLBACK_TIMEOUT_SECONDS = 10
 _MAX_MESSAGES = 50
@@ -75,7 +75,7 @@ class _JobRunner:
         reason = "its documents were lost"
         try:
             if batch := await self._store.jobs.next_batch(pending.id):
-                return await self._write_batch(batch, JobParams.model_validate_json(pending.terms))
+                return await self._write_batch(batch, JobParams.model_validate_json(pending.params))
         except (Overloaded, Unreachable):
             raise  # These are transient, so the supervisor retries the batch.
         except Failure as failure:
@@ -88,42 +88,42 @@ class _JobRunner:
     async def _write_batch(self, batch: JobBatch, params: JobParams) -> None:
         now = int(self._store.options.clock())
         for task in await self._store.tasks.load(batch.job_id):
-            collection = Job.of(task).collection
-            write.add_batch.permit(await self._resolve_submitter(params), collection)
+            collection = Job.from_task(task).collection
+            write.add_batch.check_access(await self._resolve_submitter(params), collection)
             puts = [
-                write.put_of(collection, document)
-                for document in STEP.validate_json(batch.documents)
+                write.to_put(collection, document)
+                for document in STORED_BATCH.validate_json(batch.documents)
             ]
             progress = partial(_record_progress, puts, now)
-            await self._store.jobs.take(batch, puts, params.caller.author, progress)
+            await self._store.jobs.commit_batch(batch, puts, params.caller.author, progress)
 
     async def _resolve_submitter(self, params: JobParams) -> Caller:
         """Return the job's caller with its current rights, which may have changed since."""
         if params.credential is None:
             return params.caller
-        if verified := await self._store.accounts.admit(params.credential):
+        if verified := await self._store.accounts.verify(params.credential):
             return replace(params.caller, principal=verified.principal)
         raise Forbidden("the submitter's account or key has been revoked or changed")
 
     async def _close(self, pending: PendingJob) -> None:
         """Send the callback and close the job, in a task of its own so that the next job runs."""
-        url = JobParams.model_validate_json(pending.terms).callback_url
+        url = JobParams.model_validate_json(pending.params).callback_url
         for task in await self._store.tasks.load(pending.id):
-            job = Job.of(task)
-            error = await call_back(url, job, self._context.settings) if url else None
+            job = Job.from_task(task)
+            error = await send_callback(url, job, self._context.settings) if url else None
             expires_at = self._store.options.clock() + self._context.settings.mcp_task_ttl
-            closed = job.but(callback_error=error).stored_in(task._replace(expires_at=expires_at))
+            closed = job.replace(callback_error=error).to_task(task._replace(expires_at=expires_at))
             # Retried separately, so that a full disk does not repeat the callback.
             await supervise("job callback", partial(self._store.jobs.close, closed))
         self._closing.remove(pending.id)
 
 
-async def call_back(url: str, job: Job, settings: Settings) -> str | None:
+async def send_callback(url: str, job: Job, settings: Settings) -> str | None:
     """Post a job's status to its callback URL, with retries. Return the error if all fail."""
     body = job.model_dump_json(exclude_none=True).encode()
-    message = Message(job.id, body, {"X-MDDB-Event": "bulk_ingest.completed"})
+    message = WebhookMessage(job.id, body, {"X-MDDB-Event": "bulk_ingest.completed"})
     async with guarded_session(settings) as session:
-        for delay in PAUSES:
+        for delay in CALLBACK_DELAYS:
             await asyncio.sleep(delay)
             try:
                 await send(session, url, message, seconds=_CALLBACK_TIMEOUT_SECONDS)
@@ -138,9 +138,9 @@ def _record_progress(
     puts: Sequence[Put], now: int, task: Task, results: Sequence[WriteResult | Failure]
 ) -> Task:
     """Return the task with one batch's results added to its job's progress."""
-    job, summary = Job.of(task), write.BatchSummary.from_results(results)
-    errors = write.errors_of(puts, results, start=job.processed)
-    return job.but(
+    job, summary = Job.from_task(task), write.BatchSummary.from_results(results)
+    errors = write.format_batch_errors(puts, results, start=job.processed)
+    return job.replace(
         status="processing",
         started_at=job.started_at or now,
         processed=job.processed + len(puts),
@@ -149,7 +149,7 @@ def _record_progress(
         failed=job.failed + summary.failed,
         errors=_append_messages(job.errors, errors),
         warnings=_append_messages(job.warnings, summary.warnings),
-    ).stored_in(task)
+    ).to_task(task)
 
 
 def _append_messages(earlier: list[str] | None, later: list[str]) -> list[str] | None:

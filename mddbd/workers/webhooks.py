@@ -19,12 +19,12 @@ import orjson
 from config.settings import Settings
 from mddbd.operations.changes import EVENT_NAMES, DocumentEvent, GapEvent, next_events
 from mddbd.operations.fields import DocumentView
-from mddbd.operations.webhooks import objection_to
-from mddbd.outbound import DeliveryFailed, Message, guarded_session, send
+from mddbd.operations.webhooks import check_owner_access
+from mddbd.outbound import DeliveryFailed, WebhookMessage, guarded_session, send
 from storage.errors import Failure
 from storage.store import Store
 from storage.supervisor import supervise, supervised
-from storage.webhooks import Progress, State, Webhook
+from storage.webhooks import DeliveryProgress, Webhook, WebhookState
 from storage.write.invalidation import CacheName
 
 logger = logging.getLogger(__name__)
@@ -64,7 +64,7 @@ class WebhookSender:
         webhook: Webhook,
         store: Store,
         settings: Settings,
-        on_progress: Callable[[Progress], None],
+        on_progress: Callable[[DeliveryProgress], None],
     ) -> None:
         self._webhook = webhook
         self._store = store
@@ -91,9 +91,9 @@ class WebhookSender:
         """Stay suspended until the webhook's owner has permission to read its events."""
         accounts = self._store.accounts
         version = accounts.version
-        while reason := await objection_to(self._webhook, self._store, self._settings):
+        while reason := await check_owner_access(self._webhook, self._store, self._settings):
             self._record_error("suspended", reason)
-            await accounts.wait_past(version)
+            await accounts.wait_for_change(version)
             version = accounts.version
         if self._progress.state == "suspended":
             self._update(state="active")
@@ -108,7 +108,7 @@ class WebhookSender:
         ]
         for event in wanted if events else [GapEvent(position=position)]:
             message = await self._build_message(event)
-            if await objection_to(webhook, self._store, self._settings):
+            if await check_owner_access(webhook, self._store, self._settings):
                 return
             try:
                 await self._send(session, message)
@@ -122,7 +122,7 @@ class WebhookSender:
             )
         self._update(position=position, state="active", failures=0)
 
-    async def _send(self, session: aiohttp.ClientSession, message: Message) -> None:
+    async def _send(self, session: aiohttp.ClientSession, message: WebhookMessage) -> None:
         webhook, seconds = self._webhook, self._settings.webhook_timeout
         await send(session, webhook.url, message, seconds=seconds, secret=webhook.secret)
 
@@ -147,7 +147,7 @@ class WebhookSender:
         logger.warning("webhook %s: %s", self._webhook.id, reason)
         self._update(last_error=reason, last_error_at=self._now())
 
-    async def _build_message(self, event: DocumentEvent | GapEvent) -> Message:
+    async def _build_message(self, event: DocumentEvent | GapEvent) -> WebhookMessage:
         fields = event.model_dump(by_alias=True, exclude_none=True)
         # The commit ID is included, since a copied or failed-over database may reuse a position.
         commit_ids = await self._store.log.commit_ids(event.position, event.position)
@@ -158,7 +158,7 @@ class WebhookSender:
         elif event.revision is not None:
             fields |= await self._document_fields(event)
         headers = {"X-MDDB-Event": event.event, "X-MDDB-Webhook-ID": self._webhook.id}
-        return Message(message_id, orjson.dumps(fields), headers)
+        return WebhookMessage(message_id, orjson.dumps(fields), headers)
 
     async def _document_fields(self, event: DocumentEvent) -> dict[str, object]:
         """Return the document as the change left it, or nothing if that revision was erased."""
@@ -168,7 +168,7 @@ class WebhookSender:
             documents = await read([event.position])
         if not documents:
             return {}
-        view = DocumentView.of(documents[0]._replace(key=event.key, deleted_at=None))
+        view = DocumentView.from_document(documents[0]._replace(key=event.key, deleted_at=None))
         truncation = {"truncated": True} if view.content_md is None else {}
         return {"document": view.model_dump(by_alias=True, exclude_none=True), **truncation}
 
@@ -180,7 +180,7 @@ class WebhookSender:
             min(max(backoff * random.uniform(1, 1.2), retry_after), MAX_BACKOFF_SECONDS)
         )
 
-    def _record_error(self, state: State, reason: str) -> None:
+    def _record_error(self, state: WebhookState, reason: str) -> None:
         if (state, reason) != (self._progress.state, self._progress.last_error):
             logger.warning("webhook %s is %s: %s", self._webhook.id, state, reason)
         elif state == "suspended":
@@ -202,7 +202,7 @@ class _WebhookDispatcher:
         self._store = store
         self._settings = settings
         self._senders: dict[str, asyncio.Task[None]] = {}
-        self._unsaved: dict[str, Progress] = {}
+        self._unsaved: dict[str, DeliveryProgress] = {}
         self._is_dirty = asyncio.Event()
 
     async def run(self) -> None:
@@ -231,7 +231,7 @@ class _WebhookDispatcher:
             await webhooks.suspend_anonymous()
         wanted = {
             webhook.id: webhook
-            for webhook in await webhooks.every()
+            for webhook in await webhooks.list_all()
             if self._settings.webhook_delivery and set(webhook.events) & set(EVENT_NAMES.values())
         }
         await self._store.caches.catch_up()  # A position may be past the cached head of the log.
@@ -246,7 +246,7 @@ class _WebhookDispatcher:
             )
             self._senders[webhook_id] = group.create_task(supervise("webhook delivery", sender.run))
 
-    def _record_progress(self, webhook_id: str, progress: Progress) -> None:
+    def _record_progress(self, webhook_id: str, progress: DeliveryProgress) -> None:
         self._unsaved[webhook_id] = progress
         self._is_dirty.set()
 

@@ -5,7 +5,7 @@ import threading
 
 import Stemmer
 
-from storage.analysis.tokenizer import fold_accents, normalise
+from storage.analysis.tokenizer import fold_accents, normalize
 
 # fmt: off
 STEMMERS = {
@@ -100,7 +100,7 @@ _STOP_WORD_LISTS = {
 """The function words of each language, which say little about a document."""
 
 _STOP_WORDS = {
-    name: frozenset(map(normalise, words.split())) for name, words in _STOP_WORD_LISTS.items()
+    name: frozenset(map(normalize, words.split())) for name, words in _STOP_WORD_LISTS.items()
 }
 
 
@@ -119,7 +119,7 @@ def stemmed_languages() -> dict[str, str]:
     return {code: name for code, name in STEMMERS.items() if name in _INSTALLED}
 
 
-def language_of(tag: str, default: str = "en") -> str:
+def resolve_language(tag: str, default: str = "en") -> str:
     """Return the stemmer name for a tag such as `pt_BR`, falling back to that for `default`."""
     for candidate in (tag, default):
         name = STEMMERS.get(re.split("[-_]", candidate.lower())[0], "")

@@ -110,7 +110,7 @@ class Run(NamedTuple):
         return first.text if first.kind is TokenType.COMPOUND or len(self.starts) <= width else None
 
 
-def normalise(word: str) -> str:
+def normalize(word: str) -> str:
     """Apply NFKC and case folding, drop invisible characters, and truncate to the length limit."""
     if word.isascii():
         return word.lower()[:MAX_WORD_LENGTH]
@@ -142,7 +142,7 @@ def first_character(bigram: str) -> str:
     return character[0] if character else bigram[:1]
 
 
-def runs(text: str) -> Iterator[Run]:
+def tokenize_runs(text: str) -> Iterator[Run]:
     """Split text into runs of tokens, in reading order."""
     offset = consumed = 0
     for run in _RUNS.finditer(text):
@@ -178,7 +178,7 @@ def find_word_end(body: bytes, start: int, characters: int) -> int:
 def _bigrams(characters: list[str]) -> list[Token]:
     """Pair each character with the next, and emit the last alone, so that each starts a token."""
     return [
-        Token(normalise(first + second), position, TokenType.WORD)
+        Token(normalize(first + second), position, TokenType.WORD)
         for position, (first, second) in enumerate(pairwise([*characters, ""]))
     ]
 
@@ -186,16 +186,16 @@ def _bigrams(characters: list[str]) -> list[Token]:
 def _word_tokens(compound: str, words: list[str]) -> list[Token]:
     tokens = []
     if len(words) > 1 and len(compound) <= MAX_WORD_LENGTH:
-        tokens.append(Token(normalise(compound), 0, TokenType.COMPOUND))
+        tokens.append(Token(normalize(compound), 0, TokenType.COMPOUND))
     for position, word in enumerate(words):
-        tokens.append(Token(normalise(word), position, TokenType.WORD))
+        tokens.append(Token(normalize(word), position, TokenType.WORD))
         if not (word.isalpha() and word[1:].islower()):
-            subwords = dict.fromkeys(map(normalise, _split_subwords(word)))
+            subwords = dict.fromkeys(map(normalize, _split_subwords(word)))
             tokens += (
                 Token(subword, position, TokenType.SUBWORD) for subword in subwords if subword
             )
             if word.isupper() and word.isalpha() and len(word) in _ACRONYM_LENGTHS:
-                tokens.append(Token(normalise(word).upper(), position, TokenType.ACRONYM))
+                tokens.append(Token(normalize(word).upper(), position, TokenType.ACRONYM))
     return tokens
 
 
@@ -218,7 +218,7 @@ def _name_tokens(text: str, compound: str | None) -> list[Token]:
     if not (names and compound):
         return []
     ends = [word.end() for word in _WORDS.finditer(text)]
-    return [Token(normalise(name), bisect_right(ends, start), kind) for name, start, kind in names]
+    return [Token(normalize(name), bisect_right(ends, start), kind) for name, start, kind in names]
 
 
 def _split_subwords(word: str) -> list[str]:

@@ -23,7 +23,7 @@ class Credential(NamedTuple):
 
     key_hash: str = ""
     user_name: str = ""
-    stamp: str = ""
+    token_subject: str = ""
 
 
 class VerifiedCredential(NamedTuple):
@@ -47,23 +47,23 @@ class Accounts:
         self._cache: dict[Credential, VerifiedCredential] = {}
         self._cached_grants = 0
         self._changed = Signal()
-        writer.caches.follow(CacheName.ACCOUNTS, self._invalidate)
+        writer.caches.register(CacheName.ACCOUNTS, self._invalidate)
 
     async def change(self, procedure: Callable[[Transaction, int], Awaitable[_Result]]) -> _Result:
         """Run a procedure in a transaction, passing it the time. Its changes apply on return."""
 
         async def change(transaction: Transaction) -> _Result:
-            await self._writer.caches.announce(transaction, CacheName.ACCOUNTS)
+            await self._writer.caches.invalidate(transaction, CacheName.ACCOUNTS)
             return await procedure(transaction, int(self._clock()))
 
         return await self._writer.run(change)
 
-    async def wait_past(self, version: str) -> None:
+    async def wait_for_change(self, version: str) -> None:
         """Wait until the accounts have changed since `version`."""
         if version == self.version:
             await self._changed.wait()
 
-    async def admit(self, credential: Credential) -> VerifiedCredential | None:
+    async def verify(self, credential: Credential) -> VerifiedCredential | None:
         """Verify a credential. Return None if it is unknown, revoked, disabled or expired."""
         while not (verified := self._cache.get(credential)):
             version = self.version
@@ -76,7 +76,7 @@ class Accounts:
     async def _invalidate(self, database: Reader) -> None:
         self.version = secrets.token_hex(8)
         self._cache, self._cached_grants = {}, 0
-        self._changed.announce()
+        self._changed.notify_all()
 
     def _add_to_cache(self, credential: Credential, verified: VerifiedCredential) -> None:
         if self._cached_grants > _MAX_CACHED_GRANTS:
@@ -87,25 +87,27 @@ class Accounts:
 
     async def _look_up(self, credential: Credential) -> VerifiedCredential | None:
         if not credential.key_hash:
-            user = await users.find(self._database, credential.user_name)
-            if user is None or user.stamp != credential.stamp:
+            user = await users.find_user(self._database, credential.user_name)
+            if user is None or user.token_subject != credential.token_subject:
                 return None
             return VerifiedCredential(await self._load_principal(user), 0)
         key = await api_keys.find(self._database, credential.key_hash)
         if key is None or key.disabled:
             return None
         if key.user_name is not None:
-            user = await users.find(self._database, key.user_name)
+            user = await users.find_user(self._database, key.user_name)
             return user and VerifiedCredential(
                 await self._load_principal(user, key.hash), key.expires_at
             )
-        rights = Rights.of(
-            await permissions.held_by(self._database, permissions.Holder("key", key.hash))
+        rights = Rights.from_grants(
+            await permissions.list_grants(self._database, permissions.Grantee("key", key.hash))
         )
         return VerifiedCredential(
             Principal(users.KEY_PREFIX + key.label, key.hash, rights), key.expires_at
         )
 
     async def _load_principal(self, user: users.User, api_key_hash: str = "") -> Principal:
-        rights = await permissions.rights_of_user(self._database, user.name)
-        return Principal(user.name, user.stamp, rights, is_user=True, api_key_hash=api_key_hash)
+        rights = await permissions.load_user_rights(self._database, user.name)
+        return Principal(
+            user.name, user.token_subject, rights, is_user=True, api_key_hash=api_key_hash
+        )

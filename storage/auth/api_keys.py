@@ -15,7 +15,7 @@ from storage.errors import Invalid, NotFound
 
 MAX_KEYS_PER_USER = 100
 MAX_STANDALONE_KEYS = 10_000
-OWN_PREFIX = "mcp_"
+STANDALONE_PREFIX = "mcp_"
 USER_PREFIX = "mddb_live_"
 
 _FINGERPRINT_LENGTH = 8
@@ -23,7 +23,7 @@ _COLUMNS = "hash, user_name, label, created_at, expires_at, parent_hash, disable
 _SELECT = f"SELECT {_COLUMNS} FROM access_keys"
 
 
-class Key(NamedTuple):
+class ApiKey(NamedTuple):
     """A stored API key, without its secret. A standalone key has no `user_name`."""
 
     hash: str
@@ -42,43 +42,45 @@ class Key(NamedTuple):
         return self.hash[:_FINGERPRINT_LENGTH]
 
 
-class NewKey(NamedTuple):
+class NewApiKey(NamedTuple):
     """A key that was just created, with the secret that is shown only this once."""
 
     secret: str
-    key: Key
+    key: ApiKey
 
 
-def hash_of(secret: str) -> str:
+def hash_secret(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="surrogatepass")).hexdigest()
 
 
 async def create_for_user(
     transaction: Transaction, user_name: str, label: str, now: int, expires_at: int
-) -> NewKey:
+) -> NewApiKey:
     check_description(label)
     secret = USER_PREFIX + secrets.token_hex(24)
-    key = await _insert(transaction, Key(hash_of(secret), user_name, label, now, expires_at))
+    key = await _insert(transaction, ApiKey(hash_secret(secret), user_name, label, now, expires_at))
     user_keys = "access_keys WHERE user_name = ?"
     await check_count(transaction, "keys for each user", MAX_KEYS_PER_USER, user_keys, (user_name,))
-    return NewKey(secret, key)
+    return NewApiKey(secret, key)
 
 
-async def create_own(
+async def create_standalone(
     transaction: Transaction,
     label: str,
     grants: Sequence[Grant],
     now: int,
     expires_at: int,
-    parent: Key | None = None,
-) -> NewKey:
+    parent: ApiKey | None = None,
+) -> NewApiKey:
     """Create a standalone key. It expires no later than the API key that creates it."""
     check_account_name("name", label)
     if parent and parent.expires_at:
         expires_at = min(expires_at or parent.expires_at, parent.expires_at)
     while True:
-        secret = OWN_PREFIX + secrets.token_hex(16)
-        key = Key(hash_of(secret), None, label, now, expires_at, parent.hash if parent else None)
+        secret = STANDALONE_PREFIX + secrets.token_hex(16)
+        key = ApiKey(
+            hash_secret(secret), None, label, now, expires_at, parent.hash if parent else None
+        )
         if not await _find_by_fingerprint(transaction, key.fingerprint):
             break
     await _insert(transaction, key)
@@ -86,25 +88,25 @@ async def create_own(
         transaction, "keys", MAX_STANDALONE_KEYS, "access_keys WHERE user_name IS NULL"
     )
     for grant in grants:
-        await permissions.give(transaction, permissions.Holder("key", key.hash), grant)
-    return NewKey(secret, key)
+        await permissions.set_grant(transaction, permissions.Grantee("key", key.hash), grant)
+    return NewApiKey(secret, key)
 
 
-async def disable(transaction: Transaction, key: Key) -> None:
+async def disable(transaction: Transaction, key: ApiKey) -> None:
     await transaction.execute("UPDATE access_keys SET disabled = 1 WHERE hash = ?", (key.hash,))
 
 
-async def delete(transaction: Transaction, key: Key) -> None:
+async def delete(transaction: Transaction, key: ApiKey) -> None:
     """Delete a key and the keys that it created, which are never admins and so created none."""
     key_and_children = "access_keys WHERE hash = ? OR parent_hash = ?"
     for (key_hash,) in await transaction.fetch(
         f"SELECT hash FROM {key_and_children}", (key.hash, key.hash)
     ):
-        await permissions.revoke_all(transaction, permissions.Holder("key", key_hash))
+        await permissions.revoke_all(transaction, permissions.Grantee("key", key_hash))
     await transaction.execute(f"DELETE FROM {key_and_children}", (key.hash, key.hash))
 
 
-async def transfer_children(transaction: Transaction, parent: Key, successor: Key) -> None:
+async def transfer_children(transaction: Transaction, parent: ApiKey, successor: ApiKey) -> None:
     """Make the keys that `parent` created depend on `successor`, and expire no later than it."""
     if limit := successor.expires_at:
         await transaction.execute(
@@ -118,17 +120,17 @@ async def transfer_children(transaction: Transaction, parent: Key, successor: Ke
     )
 
 
-async def find(database: Reader, key_hash: str) -> Key | None:
+async def find(database: Reader, key_hash: str) -> ApiKey | None:
     rows = await database.fetch(f"{_SELECT} WHERE hash = ?", (key_hash,))
     return _key_from_row(rows[0]) if rows else None
 
 
-async def get_own(database: Reader, secret_or_fingerprint: str) -> Key:
+async def get_standalone(database: Reader, secret_or_fingerprint: str) -> ApiKey:
     """Return a standalone key, or raise `NotFound`."""
     if len(secret_or_fingerprint) == _FINGERPRINT_LENGTH:
         key = await _find_by_fingerprint(database, secret_or_fingerprint)
     else:
-        key = await find(database, hash_of(secret_or_fingerprint))
+        key = await find(database, hash_secret(secret_or_fingerprint))
     if key is None or key.user_name is not None:
         raise NotFound(
             "there is no such key: give the key itself, or its fingerprint from the list"
@@ -136,17 +138,17 @@ async def get_own(database: Reader, secret_or_fingerprint: str) -> Key:
     return key
 
 
-async def of_user(database: Reader, user_name: str) -> list[Key]:
+async def list_for_user(database: Reader, user_name: str) -> list[ApiKey]:
     sql = f"{_SELECT} WHERE user_name = ? ORDER BY created_at, hash"
     return list(map(_key_from_row, await database.fetch(sql, (user_name,))))
 
 
-async def every_own(database: Reader) -> list[Key]:
+async def list_standalone(database: Reader) -> list[ApiKey]:
     sql = f"{_SELECT} WHERE user_name IS NULL ORDER BY created_at, hash"
     return list(map(_key_from_row, await database.fetch(sql)))
 
 
-async def _find_by_fingerprint(database: Reader, fingerprint: str) -> Key | None:
+async def _find_by_fingerprint(database: Reader, fingerprint: str) -> ApiKey | None:
     rows = await database.fetch(
         f"{_SELECT} WHERE user_name IS NULL AND substr(hash, 1, {_FINGERPRINT_LENGTH}) = ?",
         (fingerprint,),
@@ -154,7 +156,7 @@ async def _find_by_fingerprint(database: Reader, fingerprint: str) -> Key | None
     return _key_from_row(rows[0]) if rows else None
 
 
-async def _insert(transaction: Transaction, key: Key) -> Key:
+async def _insert(transaction: Transaction, key: ApiKey) -> ApiKey:
     if 0 < key.expires_at <= key.created_at:
         raise Invalid("the key would have expired already: give a later Unix time, or 0 for never")
     await transaction.execute(
@@ -163,5 +165,5 @@ async def _insert(transaction: Transaction, key: Key) -> Key:
     return key
 
 
-def _key_from_row(row: Row) -> Key:
-    return Key(*row)._replace(disabled=bool(row[-1]))
+def _key_from_row(row: Row) -> ApiKey:
+    return ApiKey(*row)._replace(disabled=bool(row[-1]))

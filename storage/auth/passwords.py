@@ -22,7 +22,7 @@ from storage.errors import Invalid, RateLimited
 MIN_PASSWORD_LENGTH = 8
 MAX_PASSWORD_LENGTH = 1024
 WINDOW_SECONDS = 300
-FAILURES_OF_USER_AT_ADDRESS = 5
+MAX_FAILURES_PER_USER_AND_ADDRESS = 5
 MAX_FAILURES_PER_ADDRESS = 25
 MAX_FAILURES_PER_USER = 100
 """The limit for guesses from many addresses. It is high, since anyone can use it up."""
@@ -58,14 +58,14 @@ class Passwords:
         async with self._acquire_thread():
             return await self._run(lambda: _HASHER.hash(_normalize(password)))
 
-    async def matches(self, password: str, hashed: str | None, user: str, address: str) -> bool:
+    async def verify(self, password: str, hashed: str | None, user: str, address: str) -> bool:
         """Verify a password, or raise `RateLimited` after too many failures.
 
         Without a hash it takes just as long, so that timing does not reveal which users exist.
         """
         network = client_network(address)
         limits = {
-            ("both", user, network): FAILURES_OF_USER_AT_ADDRESS,
+            ("both", user, network): MAX_FAILURES_PER_USER_AND_ADDRESS,
             ("address", network): MAX_FAILURES_PER_ADDRESS,
             ("user", user): MAX_FAILURES_PER_USER,
         }

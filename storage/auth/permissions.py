@@ -10,7 +10,7 @@ from storage.db.engine import Parameters, Reader, Row, Transaction
 from storage.documents import check_name
 from storage.errors import Invalid, TooLarge
 
-EVERY_COLLECTION = "*"
+ALL_COLLECTIONS = "*"
 
 MAX_NAME_LENGTH = 128
 MAX_DESCRIPTION_LENGTH = 1000
@@ -32,7 +32,7 @@ class Grant(NamedTuple):
     admin: bool = False
 
 
-class Holder(NamedTuple):
+class Grantee(NamedTuple):
     """Who holds a grant. `name` is a user's name, a group's name or a key's hash."""
 
     kind: Literal["user", "group", "key"]
@@ -48,20 +48,20 @@ class Rights:
     is_admin: bool = False
 
     @classmethod
-    def of(cls, grants: Iterable[Grant]) -> Self:
+    def from_grants(cls, grants: Iterable[Grant]) -> Self:
         """Return the union of some grants."""
         grants = list(grants)
         return cls(
             frozenset(grant.collection for grant in grants if grant.read or grant.admin),
             frozenset(grant.collection for grant in grants if grant.write or grant.admin),
-            any(grant.admin and grant.collection == EVERY_COLLECTION for grant in grants),
+            any(grant.admin and grant.collection == ALL_COLLECTIONS for grant in grants),
         )
 
-    def may_read(self, collection: str = EVERY_COLLECTION) -> bool:
-        return EVERY_COLLECTION in self.reads or collection in self.reads
+    def may_read(self, collection: str = ALL_COLLECTIONS) -> bool:
+        return ALL_COLLECTIONS in self.reads or collection in self.reads
 
-    def may_write(self, collection: str = EVERY_COLLECTION) -> bool:
-        return EVERY_COLLECTION in self.writes or collection in self.writes
+    def may_write(self, collection: str = ALL_COLLECTIONS) -> bool:
+        return ALL_COLLECTIONS in self.writes or collection in self.writes
 
     @cached_property
     def readable(self) -> list[str] | None:
@@ -89,10 +89,10 @@ class Principal:
     """The hash of the API key that a user authenticated with, or empty for a login's token."""
 
 
-ALL_RIGHTS = Rights.of([Grant(EVERY_COLLECTION, admin=True)])
-UNSCOPED = Grant(EVERY_COLLECTION, read=True, write=True)
+ALL_RIGHTS = Rights.from_grants([Grant(ALL_COLLECTIONS, admin=True)])
+UNSCOPED_GRANT = Grant(ALL_COLLECTIONS, read=True, write=True)
 """The grant of a key that names no collection."""
-NOBODY = Principal("anonymous", "", Rights())
+ANONYMOUS = Principal("anonymous", "", Rights())
 
 
 def check_account_name(what: str, name: str) -> None:
@@ -116,7 +116,7 @@ async def check_count(
         raise TooLarge(f"the limit is {limit:,} {what}: delete some first")
 
 
-async def give(transaction: Transaction, grantee: Holder, grant: Grant) -> None:
+async def set_grant(transaction: Transaction, grantee: Grantee, grant: Grant) -> None:
     """Set a grantee's permissions on a collection, replacing any that it had."""
     collection, *allowed = grant
     check_name("collection", collection)
@@ -132,16 +132,16 @@ async def give(transaction: Transaction, grantee: Holder, grant: Grant) -> None:
         await check_count(transaction, "grants", MAX_GRANTS, "grants")
 
 
-async def revoke_all(transaction: Transaction, grantee: Holder) -> None:
+async def revoke_all(transaction: Transaction, grantee: Grantee) -> None:
     await transaction.execute("DELETE FROM grants WHERE kind = ? AND holder = ?", grantee)
 
 
-async def held_by(database: Reader, grantee: Holder) -> list[Grant]:
+async def list_grants(database: Reader, grantee: Grantee) -> list[Grant]:
     sql = f"{_SELECT} WHERE kind = ? AND holder = ? ORDER BY collection"
     return list(map(_grant_from_row, await database.fetch(sql, grantee)))
 
 
-async def of_every_key(database: Reader) -> dict[str, list[Grant]]:
+async def list_grants_by_key(database: Reader) -> dict[str, list[Grant]]:
     """Return the grants of all standalone keys, by the key's hash."""
     grants_by_key: dict[str, list[Grant]] = {}
     for grantee, *row in await database.fetch(
@@ -152,17 +152,17 @@ async def of_every_key(database: Reader) -> dict[str, list[Grant]]:
     return grants_by_key
 
 
-async def rights_of_user(database: Reader, name: str) -> Rights:
+async def load_user_rights(database: Reader, name: str) -> Rights:
     """Return the union of a user's own grants and those of the user's groups."""
     rows = await database.fetch(
         f"""{_SELECT} WHERE kind = 'user' AND holder = ? UNION ALL {_SELECT} WHERE kind = 'group'
         AND holder IN (SELECT group_name FROM members WHERE user_name = ?)""",
         (name, name),
     )
-    return Rights.of(map(_grant_from_row, rows))
+    return Rights.from_grants(map(_grant_from_row, rows))
 
 
-async def admins(database: Reader) -> set[str]:
+async def list_admins(database: Reader) -> set[str]:
     """Return the names of the users who are server admins, directly or through a group."""
     holders = "SELECT holder FROM grants WHERE collection = '*' AND may_admin = 1 AND kind ="
     rows = await database.fetch(

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from storage.auth import api_keys, permissions
-from storage.auth.permissions import NOBODY, check_account_name, check_count, check_description
+from storage.auth.permissions import ANONYMOUS, check_account_name, check_count, check_description
 from storage.db.engine import Parameters, Reader, Transaction, in_chunks, placeholders
 from storage.errors import Conflict, Invalid, NotFound
 
@@ -20,7 +20,7 @@ _SELECT_USERS = "SELECT name, stamp, password_hash, created_at FROM users"
 
 class User(NamedTuple):
     name: str
-    stamp: str
+    token_subject: str
     """The random `sub` claim of the user's tokens. A new password replaces it, revoking them."""
     password_hash: str
     created_at: int
@@ -37,9 +37,9 @@ async def create_user(transaction: Transaction, name: str, password_hash: str, n
     check_account_name("username", name)
     if name.startswith(KEY_PREFIX):
         raise Invalid(f"a username must not start with {KEY_PREFIX!r}, which marks keys")
-    if name == NOBODY.name:
+    if name == ANONYMOUS.name:
         raise Invalid(f"a username must not be {name!r}, which marks writes with no credential")
-    if await find(transaction, name):
+    if await find_user(transaction, name):
         raise Conflict(f"user already exists: {name!r}")
     user = User(name, secrets.token_hex(16), password_hash, now)
     await transaction.execute("INSERT INTO users VALUES (?, ?, ?, ?)", user)
@@ -61,18 +61,18 @@ async def delete_user(transaction: Transaction, name: str) -> None:
     await get_user(transaction, name)
     await transaction.execute("DELETE FROM users WHERE name = ?", (name,))
     await transaction.execute("DELETE FROM members WHERE user_name = ?", (name,))
-    for key in await api_keys.of_user(transaction, name):
+    for key in await api_keys.list_for_user(transaction, name):
         await api_keys.delete(transaction, key)
-    await permissions.revoke_all(transaction, permissions.Holder("user", name))
+    await permissions.revoke_all(transaction, permissions.Grantee("user", name))
 
 
-async def find(database: Reader, name: str) -> User | None:
+async def find_user(database: Reader, name: str) -> User | None:
     rows = await database.fetch(f"{_SELECT_USERS} WHERE name = ?", (name,))
     return User(*rows[0]) if rows else None
 
 
 async def get_user(database: Reader, name: str) -> User:
-    if user := await find(database, name):
+    if user := await find_user(database, name):
         return user
     raise NotFound(f"there is no user {name[:80]!r}: register them first, or list the users")
 
@@ -89,7 +89,7 @@ async def create_group(transaction: Transaction, name: str, now: int) -> None:
     await check_count(transaction, "groups", MAX_GROUPS, "user_groups")
 
 
-async def update(
+async def update_group(
     transaction: Transaction, name: str, description: str | None, members: Sequence[str] | None
 ) -> Group:
     """Change a group's description or members. An argument of None leaves that part unchanged."""
@@ -108,7 +108,7 @@ async def delete_group(transaction: Transaction, name: str) -> None:
     await get_group(transaction, name)
     await transaction.execute("DELETE FROM user_groups WHERE name = ?", (name,))
     await transaction.execute("DELETE FROM members WHERE group_name = ?", (name,))
-    await permissions.revoke_all(transaction, permissions.Holder("group", name))
+    await permissions.revoke_all(transaction, permissions.Grantee("group", name))
 
 
 async def get_group(database: Reader, name: str) -> Group:

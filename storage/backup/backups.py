@@ -20,7 +20,7 @@ from storage.backup import restore
 from storage.concurrency import run_shielded
 from storage.db import files, sqlite
 from storage.db.engine import Engine, Reader, Snapshot, TableCopier, Transaction
-from storage.db.file_locks import SIDE_SUFFIXES, beside
+from storage.db.file_locks import SIDE_SUFFIXES, side_path
 from storage.errors import Conflict, Invalid, NotFound, Overloaded, Unavailable, Unreachable
 from storage.integrity import find_damage, find_violations
 from storage.options import StoreOptions
@@ -40,7 +40,7 @@ class Backup(NamedTuple):
 
     path: Path
     size: int
-    made_at: int
+    created_at: int
 
     @classmethod
     def from_path(cls, path: Path) -> Self:
@@ -55,10 +55,10 @@ class BackupFolder:
     """
 
     def __init__(self, database: Path, path: Path | None) -> None:
-        self._database = beside(database, "")
+        self._database = side_path(database, "")
         self.path = Path(os.path.realpath(path or self._database.with_name("backups")))
 
-    def every(self) -> list[Backup]:
+    def list_all(self) -> list[Backup]:
         """List the backups, newest first."""
         backups = []
         with suppress(FileNotFoundError):
@@ -66,14 +66,14 @@ class BackupFolder:
                 with suppress(Invalid, NotFound, FileNotFoundError):
                     backups.append(self.find(path.name))
         return sorted(
-            set(backups), key=lambda backup: (backup.made_at, backup.path.stem), reverse=True
+            set(backups), key=lambda backup: (backup.created_at, backup.path.stem), reverse=True
         )
 
     def find(self, name: str) -> Backup:
         path = self._resolve(name)
         if not path.is_file():
             raise NotFound(f"backup not found: there is no {path.name!r} in {self._description}")
-        for database_file in (beside(self._database, suffix) for suffix in ("", "-wal", "-shm")):
+        for database_file in (side_path(self._database, suffix) for suffix in ("", "-wal", "-shm")):
             if database_file.exists() and database_file.samefile(path):
                 raise Invalid(f"{name!r} is a link to the database itself, and not a backup")
         return Backup.from_path(path)
@@ -126,8 +126,8 @@ class Backups:
         self._folder = BackupFolder(path, options.backup_folder)
         self._is_busy = False
 
-    async def every(self, *, folder: Path | None = None) -> list[Backup]:
-        return await self._in_folder(folder, BackupFolder.every)
+    async def list_all(self, *, folder: Path | None = None) -> list[Backup]:
+        return await self._in_folder(folder, BackupFolder.list_all)
 
     async def find(self, name: str, *, folder: Path | None = None) -> Backup:
         return await self._in_folder(folder, lambda backups: backups.find(name))
@@ -161,7 +161,7 @@ class Backups:
             )
             self._writer.transaction_hooks.on_commit(self._writer.hook.after_restore)
             for cache_name in CacheName:
-                await self._writer.caches.announce(transaction, cache_name)
+                await self._writer.caches.invalidate(transaction, cache_name)
             return previous
 
         async def restore_from(copy: Path) -> Backup:
@@ -176,7 +176,7 @@ class Backups:
             async with stage_backup(source.path, self._path) as copy:
                 async with self._engine.snapshot() as live:
                     if damage := await find_damage(live):  # Writing to it could not be trusted.
-                        raise self._engine.damaged(damage)
+                        raise self._engine.corruption_error(damage)
                 return await run_shielded(restore_from(copy))
 
     async def clear_scratch(self) -> None:
@@ -220,7 +220,7 @@ async def write_backup(engine: Engine, target: Path, *, check_rows: bool = True)
     with _translate_errors(f"no backup was made in {target.parent}"):
         async with files.scratch_file(target.parent) as scratch:
             await engine.dump_to_sqlite(scratch)
-            async with sqlite.connected(scratch) as copy:
+            async with sqlite.open_connection(scratch) as copy:
                 if problem := await find_damage(copy) or (
                     check_rows and await _find_data_loss(copy)
                 ):
@@ -234,7 +234,7 @@ async def write_backup(engine: Engine, target: Path, *, check_rows: bool = True)
         return await asyncio.to_thread(Backup.from_path, target)
 
 
-async def keep_original(backup: Path, folder: BackupFolder) -> Path:
+async def preserve_original(backup: Path, folder: BackupFolder) -> Path:
     """Copy a backup into the backup folder, before the file itself becomes a live database."""
     with _translate_errors(
         f"{backup} was left unchanged, since no copy of it fits in {folder.path}"
@@ -265,11 +265,11 @@ async def stage_backup(backup: Path, database: Path) -> AsyncIterator[Path]:
 
 
 def staging_folder(database: Path) -> Path:
-    return beside(database, ".derived")
+    return side_path(database, ".derived")
 
 
 def _copy_backup(backup: Path, scratch: Path) -> None:
-    if (wal := beside(backup, "-wal")).exists() and wal.stat().st_size:
+    if (wal := side_path(backup, "-wal")).exists() and wal.stat().st_size:
         raise Invalid(
             f"some commits of {backup.name!r} are in {wal.name!r}, so nothing was restored: "
             "merge the two files with `mddbd backup --db`"
@@ -278,7 +278,7 @@ def _copy_backup(backup: Path, scratch: Path) -> None:
 
 
 async def _verify_and_migrate(scratch: Path) -> None:
-    async with sqlite.connected(scratch, writes=True) as copy:
+    async with sqlite.open_connection(scratch, writes=True) as copy:
         if not (version := await sqlite.read_format(copy, scratch)):
             raise sqlite.UnusableFile(scratch, "is empty", "choose another")
         if damage := await find_damage(copy):
@@ -292,7 +292,7 @@ async def _verify_and_migrate(scratch: Path) -> None:
 async def _find_data_loss(copy: Reader) -> str | None:
     """Describe the first integrity problem that cannot be repaired, if there is one."""
     problems = await find_violations(copy)
-    return next((problem.description for problem in problems if not problem.is_mendable), None)
+    return next((problem.description for problem in problems if not problem.is_repairable), None)
 
 
 @contextmanager
@@ -303,7 +303,7 @@ def _translate_errors(consequence: str, *, reads_live_database: bool = True) -> 
     except OSError as error:
         raise Unavailable(f"{consequence}: {error.strerror}") from error
     except Unavailable as failure:
-        if isinstance(failure, sqlite.Corrupt | Unreachable) or not reads_live_database:
+        if isinstance(failure, sqlite.DatabaseCorrupt | Unreachable) or not reads_live_database:
             raise
         # SQLite does not say which of the two files it could not use.
         reason = failure.__cause__ if isinstance(failure.__cause__, sqlite3.Error) else failure

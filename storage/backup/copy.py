@@ -32,7 +32,7 @@ from storage.db.engine import (
     load_table,
     quote_columns,
 )
-from storage.db.file_locks import AlreadyOwned, beside, is_backup, owning
+from storage.db.file_locks import AlreadyOwned, hold_owner_lock, is_backup, side_path
 from storage.db.files import create_private
 from storage.db.schema import MIGRATIONS
 from storage.db.sqlite import columns_after
@@ -40,7 +40,7 @@ from storage.errors import Conflict, Invalid, NotFound, Unavailable
 from storage.files import SQLITE_PATH_BYTES, temporary_folder
 from storage.integrity import find_damage, find_violations
 
-Place = Path | str
+DatabaseLocation = Path | str
 """The path of an SQLite file, or the URL of a PostgreSQL database."""
 _RowCallback = Callable[[int], None]
 
@@ -58,8 +58,10 @@ class CopyResult(NamedTuple):
     warnings: list[str]
 
 
-async def copy(
-    source: Place, target: Place, progress: Callable[[float], None] = lambda fraction: None
+async def copy_database(
+    source: DatabaseLocation,
+    target: DatabaseLocation,
+    progress: Callable[[float], None] = lambda fraction: None,
 ) -> CopyResult:
     """Copy and verify every table. `progress` is called with the fraction that is done."""
     async with (
@@ -92,7 +94,7 @@ async def copy(
     return CopyResult(rows, warnings)
 
 
-def _open_source(location: Place) -> AbstractAsyncContextManager[CopySource]:
+def _open_source(location: DatabaseLocation) -> AbstractAsyncContextManager[CopySource]:
     """Open a snapshot of the source, which is never written to."""
     if isinstance(location, Path):
         return _open_sqlite_source(location)
@@ -102,10 +104,10 @@ def _open_source(location: Place) -> AbstractAsyncContextManager[CopySource]:
     return engine.open_source(location)
 
 
-def _open_target(location: Place) -> AbstractAsyncContextManager[CopyTarget]:
+def _open_target(location: DatabaseLocation) -> AbstractAsyncContextManager[CopyTarget]:
     """Open the target exclusively, in the current format. It commits only if the block succeeds."""
     if isinstance(location, Path):
-        return _open_sqlite_target(beside(location, ""))
+        return _open_sqlite_target(side_path(location, ""))
     require_postgres_extra()
     from storage.db.postgres import engine
 
@@ -142,7 +144,7 @@ async def _open_sqlite_target(path: Path) -> AsyncIterator[CopyTarget]:
 
 @asynccontextmanager
 async def _begin_load(path: Path) -> AsyncIterator[CopyTarget]:
-    async with sqlite.connected(path, writes=True) as database:
+    async with sqlite.open_connection(path, writes=True) as database:
         version = await sqlite.read_format(database, path)
         await asyncio.to_thread(sqlite.restrict_files, path)
         # One transaction, so that a target that is refused keeps its format.
@@ -157,7 +159,7 @@ def _target_exists(path: Path) -> bool:
         raise Conflict(f"{path} is a folder: name a file")
     if path.exists():
         return True
-    for log in (beside(path, "-wal"), beside(path, "-journal")):
+    for log in (side_path(path, "-wal"), side_path(path, "-journal")):
         if log.exists() and log.stat().st_size:  # SQLite would apply it to the new file.
             raise Conflict(f"{log} is left from another database: move it away first")
     return False
@@ -170,9 +172,9 @@ def _hold_existing_lock(path: Path, suggestion: str) -> Iterator[None]:
     None is created, since a backup's folder may be read-only, and its files are listed as backups.
     """
     with ExitStack() as stack:
-        if beside(path, ".lock").exists() and not is_backup(path):
+        if side_path(path, ".lock").exists() and not is_backup(path):
             try:
-                stack.enter_context(owning(path))
+                stack.enter_context(hold_owner_lock(path))
             except AlreadyOwned as owned:
                 raise Conflict(f"{owned}: {suggestion}") from None
         yield
@@ -189,7 +191,7 @@ async def _in_current_format(source: Snapshot) -> AsyncIterator[Snapshot]:
     scratch = temporary_folder(SQLITE_PATH_BYTES)
     try:
         create_private(path := Path(scratch.name, "source.db"))
-        async with sqlite.connected(path, writes=True) as staged:
+        async with sqlite.open_connection(path, writes=True) as staged:
             async with staged.transaction():
                 await sqlite.apply_migrations(staged, 0, version)
                 await _load(source, staged, columns)
@@ -297,7 +299,7 @@ def _digest_row(row: Row) -> int:
 async def _check_invariants(target: Reader) -> list[str]:
     """Return a warning for each repairable problem, and raise for any other."""
     problems = await find_violations(target)
-    if loss := next((problem for problem in problems if not problem.is_mendable), None):
+    if loss := next((problem for problem in problems if not problem.is_repairable), None):
         raise Invalid(
             f"the source failed its integrity check ({loss.description}), so nothing was "
             "copied: run `mddbd check` on it"

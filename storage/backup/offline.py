@@ -20,7 +20,7 @@ from storage.backup.restore import RestorePolicy
 from storage.changelog import new_commit_id, sequence_gap
 from storage.concurrency import run_shielded
 from storage.db import files, sqlite
-from storage.db.file_locks import beside, owning
+from storage.db.file_locks import hold_owner_lock, side_path
 from storage.db.files import copy_access, create_private
 from storage.db.schema import MIGRATIONS
 from storage.errors import Unavailable
@@ -41,28 +41,30 @@ class OfflineRestoreResult(NamedTuple):
 
     kept: Path | None
     """Where the corrupt file was moved, if there was one."""
-    has_todays_accounts: bool
+    kept_current_accounts: bool
     """Whether the accounts were salvaged from that file, and are not the backup's."""
 
 
-async def rescue(
+async def restore_offline(
     path: Path, name: str, options: StoreOptions, *, with_accounts: bool
 ) -> OfflineRestoreResult | None:
     """Replace a missing or corrupt database with a backup. Raises `AlreadyOwned`.
 
     Return None, having changed nothing, if the database is intact and can be restored online.
     """
-    with owning(path):
-        if await _is_intact(database := beside(path, "")):
+    with hold_owner_lock(path):
+        if await _is_intact(database := side_path(path, "")):
             return None
         backup = await asyncio.to_thread(BackupFolder(path, options.backup_folder).find, name)
         async with backups.stage_backup(backup.path, database) as copy:
             await _reset_transient_state(copy, options.clock())
             is_salvaged = await _salvage(copy, database, with_accounts)
-            async with sqlite.connected(copy, writes=True) as replacement:
+            async with sqlite.open_connection(copy, writes=True) as replacement:
                 await sqlite.enable_wal(replacement)
             kept = await asyncio.to_thread(_replace_database, database, copy, int(options.clock()))
-            return OfflineRestoreResult(kept, has_todays_accounts=is_salvaged and not with_accounts)
+            return OfflineRestoreResult(
+                kept, kept_current_accounts=is_salvaged and not with_accounts
+            )
 
 
 async def _is_intact(database: Path) -> bool:
@@ -70,10 +72,10 @@ async def _is_intact(database: Path) -> bool:
     if not await asyncio.to_thread(_has_content, database):
         return False
     try:
-        async with sqlite.connected(database) as live:
+        async with sqlite.open_connection(database) as live:
             await sqlite.read_format(live, database)
             return not await find_damage(live)
-    except sqlite.Corrupt:
+    except sqlite.DatabaseCorrupt:
         return False
 
 
@@ -83,7 +85,7 @@ def _has_content(database: Path) -> bool:
 
 async def _reset_transient_state(copy: Path, now: float) -> None:
     """Drop a backup's transient state, and advance its sequence past any number used since."""
-    async with sqlite.connected(copy, writes=True) as database, database.transaction():
+    async with sqlite.open_connection(copy, writes=True) as database, database.transaction():
         for table in (
             *restore.tables_with_policy(RestorePolicy.EMPTIED),
             "receipts",
@@ -106,7 +108,7 @@ async def _salvage(copy: Path, damaged: Path, with_accounts: bool) -> bool:
     kept = restore.tables_with_policy(*policies)
     kept.remove("store")
     try:
-        async with sqlite.connected(copy, writes=True) as database:
+        async with sqlite.open_connection(copy, writes=True) as database:
             await database.execute("ATTACH ? AS other", (f"{sqlite.file_uri(damaged)}?mode=ro",))
             async with database.transaction():
                 bindings = await database.fetch("SELECT collection, lang FROM other.folders")
@@ -130,31 +132,31 @@ def _replace_database(database: Path, copy: Path, now: int) -> Path | None:
 
     The old WAL and journal are moved first, or SQLite would apply them to the new file.
     """
-    names = (beside(database, f".damaged-{now + n}") for n in count())
+    names = (side_path(database, f".damaged-{now + n}") for n in count())
     kept = next(name for name in names if not os.path.lexists(name))
     sqlite.restrict_files(database)
     if existed := database.exists():
         copy_access(database, copy)
         files.publish(database, kept)
-    files.sync(copy)
+    files.fsync_path(copy)
     for suffix in ("-wal", "-journal"):
-        if (log := beside(database, suffix)).exists():
-            log.rename(beside(kept, suffix))
-    beside(database, "-shm").unlink(missing_ok=True)
-    files.sync(database.parent)
+        if (log := side_path(database, suffix)).exists():
+            log.rename(side_path(kept, suffix))
+    side_path(database, "-shm").unlink(missing_ok=True)
+    files.fsync_path(database.parent)
     copy.replace(database)
-    files.sync(database.parent)
+    files.fsync_path(database.parent)
     return kept if existed else None
 
 
 @asynccontextmanager
-async def view_of(backup: Path) -> AsyncIterator[Path]:
+async def open_backup_view(backup: Path) -> AsyncIterator[Path]:
     """Yield a temporary copy of a backup that watches no folder and calls no other host."""
     scratch = temporary_folder(SQLITE_PATH_BYTES)
     try:
         create_private(view := Path(scratch.name, "view.db"))
         await run_shielded(asyncio.to_thread(shutil.copyfile, backup, view))
-        async with sqlite.connected(view, writes=True) as database:
+        async with sqlite.open_connection(view, writes=True) as database:
             version = await sqlite.read_format(database, view)
             if damage := await find_damage(database):  # Emptying a table could hide it.
                 raise sqlite.corruption_error(view, damage)

@@ -34,11 +34,11 @@ class CollectionConfigs:
         self._database = database
         self._writer = writer
 
-    async def of(self, collection: str) -> CollectionConfig:
+    async def get(self, collection: str) -> CollectionConfig:
         check_name("collection", collection)
         return await _read(self._database, collection)
 
-    async def names_with(self, column: Literal["config", "meta_schema"]) -> list[str]:
+    async def list_collections_with(self, column: Literal["config", "meta_schema"]) -> list[str]:
         """List the collections that have a config, or those that have a schema."""
         rows = await self._database.fetch(
             f"""SELECT collection FROM collection_setup

@@ -44,18 +44,18 @@ class Dictionaries:
         self._size = 0
         self.by_collection: Mapping[str, Dictionary] = {}
         """The non-empty dictionaries. It is copy-on-write, so any thread may read it."""
-        writer.caches.follow(CacheName.DICTIONARIES, self._load)
+        writer.caches.register(CacheName.DICTIONARIES, self._load)
 
-    def of(self, collection: str) -> Dictionary:
+    def get(self, collection: str) -> Dictionary:
         check_name("collection", collection)
         return self.by_collection.get(collection, _EMPTY)
 
     async def set_synonyms(self, collection: str, term: str, synonyms: Sequence[str]) -> None:
         """Replace the synonyms of a term."""
         _check_count("synonyms", synonyms, MAX_SYNONYMS_OF_TERM)
-        term = normalise_phrase(term)
+        term = normalize_phrase(term)
         others = [
-            phrase for phrase in dict.fromkeys(map(normalise_phrase, synonyms)) if phrase != term
+            phrase for phrase in dict.fromkeys(map(normalize_phrase, synonyms)) if phrase != term
         ]
         if not others:
             raise Invalid(f"give {term!r} a synonym other than itself")
@@ -64,7 +64,7 @@ class Dictionaries:
         )
 
     async def delete_synonyms(self, collection: str, term: str) -> None:
-        term = normalise_phrase(term)
+        term = normalize_phrase(term)
 
         def without_term(old: Dictionary) -> Dictionary:
             if term not in old.synonyms:
@@ -115,7 +115,7 @@ class Dictionaries:
 
         # The cache is read and replaced under the writer's lock, so it always matches the tables.
         async def update(transaction: Transaction) -> Dictionary:
-            old = self.of(collection)
+            old = self.get(collection)
             new = revise(old)
             size = self._size - old.size + new.size
             _check_capacity(new.size, size)
@@ -127,7 +127,7 @@ class Dictionaries:
                     del by_collection[collection]
                 self.by_collection, self._size = by_collection, size
 
-            await self._writer.caches.announce(transaction, CacheName.DICTIONARIES, update_cache)
+            await self._writer.caches.invalidate(transaction, CacheName.DICTIONARIES, update_cache)
             return old
 
         return await self._writer.run(update)
@@ -175,14 +175,14 @@ def _check_count(name: str, texts: Sequence[str], limit: int) -> None:
         raise TooLarge(f"there are {len(texts):,} {name}, and the limit is {limit:,} at a time")
 
 
-def normalise_phrase(text: str) -> str:
+def normalize_phrase(text: str) -> str:
     """Normalize a term or synonym as the tokenizer would. Raises if it is not searchable."""
     if len(text) > MAX_ENTRY_LENGTH:
         raise TooLarge(
             f"{text[:20]!r}… is {len(text):,} characters long, and the limit is {MAX_ENTRY_LENGTH}"
         )
-    phrase = " ".join(map(tokenizer.normalise, text.split()))
-    if "\0" in phrase or not any(tokenizer.runs(phrase)):
+    phrase = " ".join(map(tokenizer.normalize, text.split()))
+    if "\0" in phrase or not any(tokenizer.tokenize_runs(phrase)):
         raise Invalid(f"{text!r} is not a word or a phrase that can be searched for")
     return phrase
 
@@ -193,7 +193,7 @@ async def _normalize_stop_words(texts: Sequence[str]) -> frozenset[str]:
 
 
 def _normalize_stop_word(text: str) -> str:
-    run, *others = tokenizer.runs(normalise_phrase(text))
+    run, *others = tokenizer.tokenize_runs(normalize_phrase(text))
     if others or run.spelling is None:
         raise Invalid(
             f"{text!r} cannot be a stop word: give one word or, in a script without spaces, one "

@@ -18,7 +18,7 @@ _PAGE_SIZE = 1000
 _IS_DELETED_OR_EXPIRED = "(deleted_at IS NOT NULL OR expires_at < ?)"
 
 
-class Extent(NamedTuple):
+class HistorySize(NamedTuple):
     """The size of a collection's history, including that of its deleted documents."""
 
     revisions: int
@@ -26,15 +26,15 @@ class Extent(NamedTuple):
     """The newest revision, or 0 if there is none."""
 
 
-async def extent_of(database: Reader, collection: str) -> Extent:
+async def measure_history(database: Reader, collection: str) -> HistorySize:
     [(revisions, latest)] = await database.fetch(
         "SELECT sum(revision_count), max(revision) FROM documents WHERE collection = ?",
         (collection,),
     )
-    return Extent(revisions or 0, latest or 0)
+    return HistorySize(revisions or 0, latest or 0)
 
 
-async def excess_of(database: Reader, collection: str, keep: int, now: int) -> int:
+async def count_excess_revisions(database: Reader, collection: str, keep: int, now: int) -> int:
     """Count the revisions that `truncate` would erase."""
     [(excess,)] = await database.fetch(
         f"""SELECT sum(revision_count - kept) FROM (
@@ -65,7 +65,7 @@ async def truncate(
             return int(previous[0])
         await _check_latest_revision(transaction, name, expected_revision)
         now, length = int(options.clock()), max(keep, 1)
-        excess = await excess_of(transaction, name, keep, now)
+        excess = await count_excess_revisions(transaction, name, keep, now)
         if keep == 0:
             await _purge_all(
                 transaction,
@@ -137,7 +137,7 @@ async def sweep(database: Reader, writer: Writer, options: StoreOptions) -> None
 
 async def _check_latest_revision(transaction: Transaction, name: str, revision: int | None) -> None:
     """Optimistic concurrency check for a whole collection, by its latest revision."""
-    if revision is not None and revision != (await extent_of(transaction, name)).latest:
+    if revision is not None and revision != (await measure_history(transaction, name)).latest:
         raise Conflict(f"{name!r} was modified concurrently, so nothing was erased: try again")
 
 

@@ -43,7 +43,7 @@ _UNSAFE_SCHEMES = ("data", "javascript", "vbscript")
 _NEEDS_ESCAPING = re.compile(r"[\x00-\x20()<>\\|]")
 
 
-class Source(NamedTuple):
+class SourceFile(NamedTuple):
     """A file to convert."""
 
     format: str
@@ -62,30 +62,30 @@ class Converted(NamedTuple):
     """Descriptions of the content that was omitted."""
 
 
-def format_named(extension: str) -> str | None:
+def find_format(extension: str) -> str | None:
     """Return the format with that file extension, or None if it is unsupported."""
     name = _ALIASES.get(extension.lower(), extension.lower())
     return name if name in _FORMATS else None
 
 
-def format_of_file(extension: str) -> str:
+def require_format(extension: str) -> str:
     """Return the format with that file extension. Raises `Invalid` if it is unsupported."""
-    if name := format_named(extension):
+    if name := find_format(extension):
         return name
     raise _unsupported_error(extension.lower())
 
 
-def format_of_download(media_type: str, extension: str) -> str:
+def detect_download_format(media_type: str, extension: str) -> str:
     """Detect a download's format by its media type, or else by its extension.
 
     Servers label unknown files `text/plain` or `application/octet-stream`, so those come last.
     """
-    if name := _MEDIA_TYPES.get(media_type) or (extension and format_named(extension)):
+    if name := _MEDIA_TYPES.get(media_type) or (extension and find_format(extension)):
         return name
     if media_type == "text/plain":
         return "txt"
     if media_type == "application/octet-stream":
-        return format_of_file(extension)
+        return require_format(extension)
     raise _unsupported_error(media_type)
 
 

@@ -10,9 +10,9 @@ from bs4.dammit import EncodingDetector
 from bs4.element import PreformattedString
 from markdownify import ATX, MarkdownConverter
 
-from storage.convert.formats import Converted, Source, resolve_link
+from storage.convert.formats import Converted, SourceFile, resolve_link
 from storage.errors import Invalid
-from storage.files import fenced, text_of
+from storage.files import decode_text, wrap_in_code_fence
 
 _LAYOUT_TABLE_TAGS = ["table", "pre", "h1", "h2", "h3", "h4", "h5", "h6"]
 _TABLE_PARTS = ["thead", "tbody", "tfoot", "tr", "td", "th"]
@@ -32,8 +32,8 @@ _LINE_START = re.compile(r"^( ?)(>|#+(?= |$)|\+(?= |$)|-+(?= |$)|=+$)", re.MULTI
 _NUMBER_AT_LINE_START = re.compile(r"^( ?\d{1,9})([.)])(?= |$)", re.MULTILINE)
 
 
-def convert(source: Source) -> Converted:
-    text = text_of(source.data, source.charset or _declared_charset(source.data))
+def convert(source: SourceFile) -> Converted:
+    text = decode_text(source.data, source.charset or _declared_charset(source.data))
     if "\0" in text:
         raise Invalid("it holds binary data, not html")
     return Converted(to_markdown(text, source.url or ""))
@@ -169,7 +169,7 @@ class _MarkdownWriter(MarkdownConverter):
         classes = [name for tag in (el, el.code) if tag for name in tag.get_attribute_list("class")]
         language = _LANGUAGE.search(" ".join(classes))
         code = text.strip("\r\n")
-        return code and f"\n\n{fenced(language[1] if language else '', code)}\n"
+        return code and f"\n\n{wrap_in_code_fence(language[1] if language else '', code)}\n"
 
     def convert_td(self, el: Tag, text: str, parent_tags: Set[str]) -> str:
         return " {} |".format(" ".join(text.split()).replace("|", r"\|"))

@@ -12,9 +12,9 @@ from pylatexenc import latex2text, latexwalker
 from pylatexenc.macrospec import EnvironmentSpec, MacroSpec, MacroStandardArgsParser
 
 from storage.convert import html
-from storage.convert.formats import Converted, Source
+from storage.convert.formats import Converted, SourceFile
 from storage.errors import Invalid
-from storage.files import text_of
+from storage.files import decode_text
 
 Node = Any
 
@@ -75,9 +75,9 @@ _IGNORED_COMMANDS = re.compile(
 )
 
 
-def convert(source: Source) -> Converted:
+def convert(source: SourceFile) -> Converted:
     declared = _INPUT_ENCODING.search(source.data)
-    text = text_of(source.data, source.charset or (declared[1].decode() if declared else None))
+    text = decode_text(source.data, source.charset or (declared[1].decode() if declared else None))
     if "\0" in text:
         raise Invalid("it holds binary data, not LaTeX")
     writer = _HtmlWriter(text.replace("\r\n", "\n").replace("\r", "\n"))

@@ -2,11 +2,11 @@
 
 import anydoc
 
-from storage.convert.formats import PARSED, Converted, Source
+from storage.convert.formats import PARSED, Converted, SourceFile
 from storage.errors import Invalid, TooLarge
 
 
-def convert(source: Source) -> Converted:
+def convert(source: SourceFile) -> Converted:
     # anydoc would silently convert a truncated RTF file.
     if source.data.startswith(rb"{\rtf") and not _is_closed(source.data):
         raise Invalid("it is cut short: its last brace is missing")
@@ -28,7 +28,7 @@ def _is_closed(rtf: bytes) -> bool:
     return rtf.rstrip(b"\0\r\n\t ").endswith(b"}")
 
 
-def check_format(source: Source) -> None:
+def check_format(source: SourceFile) -> None:
     """Raise `Invalid` if the file's content is of another format than its name says."""
     detected = anydoc.format_from_bytes(source.data)
     if detected == "pdf" and not source.data.startswith(b"%PDF"):

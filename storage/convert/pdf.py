@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import pdf_inspector
 
-from storage.convert.formats import Converted, Source, resolve_link
+from storage.convert.formats import Converted, SourceFile, resolve_link
 from storage.errors import Invalid
 
 _MAX_LISTED_PAGES = 20
@@ -12,7 +12,7 @@ _LINK = "link:"
 _GARBLED = "suspected_garbled_text"
 
 
-def convert(source: Source) -> Converted:
+def convert(source: SourceFile) -> Converted:
     try:
         result = pdf_inspector.process_pdf_bytes(source.data)
     except ValueError as error:

@@ -11,10 +11,10 @@ from typing import Any, Self
 
 from storage.concurrency import INLINE_BYTES, QueueLimit, offload_if
 from storage.convert import render
-from storage.convert.formats import FENCED, PARSED, Converted, Source
+from storage.convert.formats import FENCED, PARSED, Converted, SourceFile
 from storage.convert.render import Rendered, RenderRequest
 from storage.errors import Failure, Invalid, TimedOut, TooLarge
-from storage.files import fenced, text_of
+from storage.files import decode_text, wrap_in_code_fence
 from storage.supervisor import supervised
 from storage.worker_process import WorkerDied, WorkerProcess
 
@@ -60,7 +60,7 @@ class Converter:
         finally:
             await self.stop_idle_workers()
 
-    async def convert(self, source: Source) -> Converted:
+    async def convert(self, source: SourceFile) -> Converted:
         """Convert a file to Markdown. Raises a `Failure` that says why it cannot be converted."""
         if source.format not in PARSED:
             return await offload_if(
@@ -78,7 +78,7 @@ class Converter:
         rendered: Rendered = await self._run_queued(RenderRequest(body))
         return rendered
 
-    def place(self) -> AbstractContextManager[None]:
+    def queue_slot(self) -> AbstractContextManager[None]:
         """Hold a slot in the queue, as a file may while it downloads. Raises `Overloaded`."""
         return self._queue_limit.admit()
 
@@ -87,12 +87,12 @@ class Converter:
         while self._idle:
             await self._idle.pop().stop()
 
-    async def _run_queued(self, source: Source | RenderRequest) -> Any:
-        with self.place():
+    async def _run_queued(self, source: SourceFile | RenderRequest) -> Any:
+        with self.queue_slot():
             async with self._worker_slots:
                 return await self._run_with_timeout(source)
 
-    async def _run_with_timeout(self, source: Source | RenderRequest) -> Any:
+    async def _run_with_timeout(self, source: SourceFile | RenderRequest) -> Any:
         limits = self._limits
         try:
             async with asyncio.timeout(limits.seconds):
@@ -121,6 +121,8 @@ class Converter:
         return result
 
 
-def _convert_plain_text(source: Source) -> Converted:
-    text = text_of(source.data, source.charset)
-    return Converted(fenced(FENCED[source.format], text) if source.format in FENCED else text)
+def _convert_plain_text(source: SourceFile) -> Converted:
+    text = decode_text(source.data, source.charset)
+    return Converted(
+        wrap_in_code_fence(FENCED[source.format], text) if source.format in FENCED else text
+    )

@@ -49,4 +49,4 @@ def render(request: RenderRequest) -> Rendered:
     html = _ALIGNMENT.sub(r'<\1 align="\2">', html)
     html = _CHECKBOX.sub(lambda box: "☑" if box[1] else "☐", html)
     html = _EXPLICIT_ANCHOR.sub("", html)
-    return Rendered(_SANITIZER.clean(html), sections.sections(request.body)[:_MAX_HEADINGS])
+    return Rendered(_SANITIZER.clean(html), sections.parse_sections(request.body)[:_MAX_HEADINGS])

@@ -11,10 +11,10 @@ import warnings
 from types import ModuleType
 
 from storage import worker_process
-from storage.convert.formats import PARSED, Converted, Source
+from storage.convert.formats import PARSED, Converted, SourceFile
 from storage.convert.pool import ConversionLimits
 from storage.convert.render import Rendered, RenderRequest, render
-from storage.errors import Failure, Invalid, TooLarge, needs_extra
+from storage.errors import Failure, Invalid, TooLarge, missing_extra_message
 
 _RECURSION_LIMIT = 5000
 """Old pages leave hundreds of tags open, and each costs a few frames."""
@@ -31,7 +31,7 @@ def main() -> None:
 
 
 def _handle_request(
-    source: Source | RenderRequest, limits: ConversionLimits, max_bytes: int
+    source: SourceFile | RenderRequest, limits: ConversionLimits, max_bytes: int
 ) -> Converted | Rendered | Failure:
     _set_resource_limits(limits)
     try:
@@ -45,7 +45,7 @@ def _handle_request(
     except RecursionError:
         return TooLarge("it is nested too deeply to be converted")
     except BaseException as error:  # A panic in Rust is no `Exception`.
-        kind = source.format if isinstance(source, Source) else "Markdown"
+        kind = source.format if isinstance(source, SourceFile) else "Markdown"
         return Invalid(f"it is broken, and cannot be read as {kind}: {str(error)[:200]!r}")
     finally:
         signal.alarm(0)
@@ -65,7 +65,7 @@ def _set_resource_limits(limits: ConversionLimits) -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (min(limits.memory_bytes, ceiling), hard_limit))
 
 
-def _convert(source: Source) -> Converted:
+def _convert(source: SourceFile) -> Converted:
     if not source.data:
         raise Invalid("it is empty")
     converter = _import_converter(PARSED[source.format], source)
@@ -74,11 +74,11 @@ def _convert(source: Source) -> Converted:
     return converted
 
 
-def _import_converter(name: str, source: Source) -> ModuleType:
+def _import_converter(name: str, source: SourceFile) -> ModuleType:
     try:
         return importlib.import_module(f"{__package__}.{name}")
     except ModuleNotFoundError:
-        raise Invalid(needs_extra(f"converting {source.format}", "convert")) from None
+        raise Invalid(missing_extra_message(f"converting {source.format}", "convert")) from None
 
 
 def _validate(converted: Converted, max_bytes: int) -> Converted:

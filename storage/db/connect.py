@@ -6,7 +6,7 @@ from pathlib import Path
 
 from storage.db.engine import Engine
 from storage.db.sqlite import SqliteEngine
-from storage.errors import Unavailable, needs_extra
+from storage.errors import Unavailable, missing_extra_message
 
 
 def open_engine(location: Path | str) -> AbstractAsyncContextManager[Engine]:
@@ -22,4 +22,4 @@ def open_engine(location: Path | str) -> AbstractAsyncContextManager[Engine]:
 def require_postgres_extra() -> None:
     """Raise `Unavailable` unless the `postgres` extra is installed."""
     if not find_spec("asyncpg"):
-        raise Unavailable(needs_extra("PostgreSQL", "postgres"))
+        raise Unavailable(missing_extra_message("PostgreSQL", "postgres"))

@@ -81,9 +81,9 @@ TableCopier = Callable[[Transaction, str, Mapping[str, str]], Awaitable[None]]
 class Cluster(Protocol):
     """The replicas that share a database, as one of them sees the rest."""
 
-    number: int
+    replica_id: int
     """The ID of this replica."""
-    server: str
+    server_start: str
     """Identifies a run of the database server. It changes after a restart or a failover."""
 
     async def wait_for_notify(self) -> None:
@@ -132,7 +132,7 @@ class Engine(Reader, Protocol):
         """Attach an SQLite database, so that transactions can copy tables from it."""
         ...
 
-    def damaged(self, detail: str) -> Unavailable:
+    def corruption_error(self, detail: str) -> Unavailable:
         """Build the error that reports corruption and says how to recover."""
         ...
 

@@ -95,29 +95,29 @@ def refuse_backup(path: Path) -> None:
     """
     if not is_backup(path):
         return
-    real = beside(path, "")
+    real = side_path(path, "")
     has_default_name = real.name == _DEFAULT_NAME and real.parent.name != "backups"
-    if not (has_default_name or beside(path, ".lock").exists()):
+    if not (has_default_name or side_path(path, ".lock").exists()):
         raise IsBackup(path)
-    if (wal := beside(path, "-wal")).exists() and wal.stat().st_size:
+    if (wal := side_path(path, "-wal")).exists() and wal.stat().st_size:
         raise Unavailable(
             f"{path} is a copy of a backup, and {wal.name} belongs to the database that it "
             "replaced. SQLite would apply it and corrupt the copy: move that file away"
         )
 
 
-def beside(database: Path, suffix: str) -> Path:
+def side_path(database: Path, suffix: str) -> Path:
     """Return the path of a side file. It is the same through any symlink to the database."""
     real = Path(os.path.realpath(database))
     return real.with_name(real.name + suffix)
 
 
 @contextmanager
-def owning(database: Path) -> Iterator[None]:
+def hold_owner_lock(database: Path) -> Iterator[None]:
     """Hold the owner lock of a database. Raises `AlreadyOwned` or `IsBackup`."""
     with _lock_exclusively(database):
         _restrict_side_files(database)
-        _OWNED.add(real := beside(database, ""))
+        _OWNED.add(real := side_path(database, ""))
         try:
             yield
         finally:
@@ -144,7 +144,7 @@ def hold_claim(database: Path) -> Iterator[None]:
 def is_claimed(database: Path) -> bool:
     """Return whether any process holds a claim on the database."""
     try:
-        with beside(database, ".claim").open() as claim:
+        with side_path(database, ".claim").open() as claim:
             fcntl.flock(claim, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except OSError as error:
         return isinstance(error, BlockingIOError)
@@ -152,7 +152,7 @@ def is_claimed(database: Path) -> bool:
 
 
 @contextmanager
-def announced(database: Path) -> Iterator[int]:
+def hold_liveness_lock(database: Path) -> Iterator[int]:
     """Hold a liveness lock for the length of the block, and yield its random runner ID."""
     runner_id = secrets.randbits(53)
     with _open_liveness_file(database) as liveness:
@@ -192,11 +192,11 @@ def _lock_exclusively(database: Path) -> Iterator[None]:
 def _restrict_side_files(database: Path) -> None:
     """Remove world access from all but SQLite's own files, which may be another program's."""
     for suffix in (".lock", ".claim", ".presence", ".derived"):
-        remove_world_access(beside(database, suffix))
-    damaged = beside(database, ".damaged-")
+        remove_world_access(side_path(database, suffix))
+    damaged = side_path(database, ".damaged-")
     for path in damaged.parent.glob(f"{glob.escape(damaged.name)}*"):
         remove_world_access(path)
-    for folder, subfolders, files in os.walk(beside(database, ".derived")):
+    for folder, subfolders, files in os.walk(side_path(database, ".derived")):
         for name in (*subfolders, *files):
             if not (path := Path(folder, name)).is_symlink():
                 remove_world_access(path)
@@ -206,7 +206,7 @@ def _open_lock_file(database: Path, suffix: str) -> IO[str]:
     if os.path.isdir(database):  # noqa: PTH112 - unlike pathlib, it never raises
         raise Unavailable(f"{database} is a folder: the database's path must name a file")
     refuse_backup(database)
-    path = beside(database, suffix)
+    path = side_path(database, suffix)
     try:
         make_private_folder(path.parent)
         return open(path, "a", opener=private_opener)
@@ -218,7 +218,7 @@ def _open_lock_file(database: Path, suffix: str) -> IO[str]:
 
 @contextmanager
 def _open_liveness_file(database: Path) -> Iterator[_LivenessFile]:
-    path = beside(database, ".presence")
+    path = side_path(database, ".presence")
     if path not in _LIVENESS_FILES:
         _LIVENESS_FILES[path] = _LivenessFile(open(path, "a+", opener=private_opener), set())  # noqa: SIM115
     liveness = _LIVENESS_FILES[path]

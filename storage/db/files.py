@@ -101,7 +101,7 @@ def clear_scratch(folder: Path) -> None:
 
 def publish(file: Path, target: Path) -> None:
     """Sync a file and give it its final name. Raises `FileExistsError` rather than overwrite."""
-    sync(file)
+    fsync_path(file)
     try:
         target.hardlink_to(file)
     except OSError as error:
@@ -111,10 +111,10 @@ def publish(file: Path, target: Path) -> None:
         if os.path.lexists(target):
             raise FileExistsError from None
         file.rename(target)
-    sync(target.parent)
+    fsync_path(target.parent)
 
 
-def sync(path: Path) -> None:
+def fsync_path(path: Path) -> None:
     """Sync a file or a folder. Never pass the live database: closing it here drops its locks."""
     # O_NONBLOCK guards against a pipe that has replaced one of a user's folders.
     descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
@@ -128,7 +128,7 @@ def sync(path: Path) -> None:
 def _create_scratch_file(folder: Path) -> Iterator[Path]:
     if not folder.is_dir():
         make_private_folder(folder)
-        sync(folder.parent)
+        fsync_path(folder.parent)
     clear_scratch(folder)
     # The file gets a folder of its own, since SQLite creates side files next to a database.
     scratch = Path(tempfile.mkdtemp(prefix=_SCRATCH_PREFIX, dir=folder))

@@ -31,11 +31,11 @@ from storage.db.engine import (
     placeholders,
     quote_columns,
 )
-from storage.db.file_locks import APPLICATION_ID, beside, is_backup
+from storage.db.file_locks import APPLICATION_ID, is_backup, side_path
 from storage.db.files import create_private, remove_world_access
 from storage.db.schema import MIGRATIONS, Migration, for_sqlite
 from storage.errors import Unavailable
-from storage.files import digest_of
+from storage.files import content_digest
 
 _READER_COUNT = 4
 _BYTE_LENGTH_SQL = {"BLOB": 'length("{}")', "TEXT": 'length(CAST("{}" AS BLOB))'}
@@ -56,7 +56,7 @@ class UnusableFile(Unavailable):
         return type(self)(original, self.problem, self._suggestion)
 
 
-class Corrupt(UnusableFile):
+class DatabaseCorrupt(UnusableFile):
     """The file is corrupt, or is not an SQLite database."""
 
 
@@ -174,7 +174,7 @@ class SqliteEngine:
 
             with _translate_errors(path):
                 # SQLite gives the WAL and its other files the mode of the database.
-                await asyncio.to_thread(create_private, beside(path, ""))
+                await asyncio.to_thread(create_private, side_path(path, ""))
                 writer = await connect()
                 version = await read_format(writer, path)
                 await asyncio.to_thread(restrict_files, path)
@@ -218,11 +218,11 @@ class SqliteEngine:
         return open_snapshot(self._path)
 
     async def dump_to_sqlite(self, file: Path) -> None:
-        async with connected(self._path) as live:
+        async with open_connection(self._path) as live:
             # Unlike a copy of the pages, this leaves out what was purged.
             await live.execute("VACUUM INTO ?", (file_uri(file),))
 
-    def damaged(self, detail: str) -> Corrupt:
+    def corruption_error(self, detail: str) -> DatabaseCorrupt:
         return corruption_error(self._path, detail)
 
     @asynccontextmanager
@@ -247,7 +247,7 @@ class SqliteEngine:
 
 
 @asynccontextmanager
-async def connected(path: Path, *, writes: bool = False) -> AsyncIterator[Connection]:
+async def open_connection(path: Path, *, writes: bool = False) -> AsyncIterator[Connection]:
     """Open a connection for one long job. Cancelling the job aborts the statement in progress.
 
     On the live database it must only read, since a second writer or checkpointer is not safe.
@@ -261,7 +261,7 @@ async def connected(path: Path, *, writes: bool = False) -> AsyncIterator[Connec
 @asynccontextmanager
 async def open_snapshot(path: Path) -> AsyncIterator[Connection]:
     """Open a snapshot: every read sees the database as it was at the first."""
-    async with connected(path) as connection:
+    async with open_connection(path) as connection:
         await connection.execute("BEGIN")
         yield connection
 
@@ -271,7 +271,7 @@ async def open_offline_snapshot(path: Path) -> AsyncIterator[Connection]:
     """Open a snapshot of a backup, or of a database that is not in use, leaving no side files."""
     if await asyncio.to_thread(is_backup, path):
         options = "mode=ro&immutable=1"  # A WAL beside it would be another database's.
-    elif await asyncio.to_thread(beside(path, "-wal").exists):
+    elif await asyncio.to_thread(side_path(path, "-wal").exists):
         options = "mode=ro"  # Closing a writable connection would checkpoint it.
     else:
         options = "mode=rw"  # A read-only connection creates the WAL, and cannot delete it.
@@ -285,7 +285,7 @@ async def open_offline_snapshot(path: Path) -> AsyncIterator[Connection]:
 async def _connect_cancellable(path: Path, options: str) -> AsyncIterator[Connection]:
     with _translate_errors(path):
         async with _connect(f"{file_uri(path)}?{options}") as connection:
-            await connection.create_function("digest_of", 1, digest_of, deterministic=True)
+            await connection.create_function("digest_of", 1, content_digest, deterministic=True)
             try:
                 yield Connection(connection)
             except asyncio.CancelledError:
@@ -321,7 +321,7 @@ async def _make_durable(connection: Connection) -> None:
 def restrict_files(path: Path) -> None:
     """Remove world access from a database and from the files that SQLite adds to it. Blocks."""
     for suffix in ("", "-wal", "-shm", "-journal"):
-        remove_world_access(beside(path, suffix))
+        remove_world_access(side_path(path, suffix))
 
 
 async def read_format(connection: Connection, path: Path) -> int:
@@ -398,11 +398,11 @@ def _translate_errors(path: Path) -> Iterator[None]:
         raise Unavailable(f"cannot use the database {path}: {error}") from error
 
 
-def corruption_error(path: Path, detail: str) -> Corrupt:
+def corruption_error(path: Path, detail: str) -> DatabaseCorrupt:
     """Build the error that reports a corrupt file and says how to recover."""
-    return Corrupt(path, f"is damaged or cut short ({detail})", _RESTORE_HINT)
+    return DatabaseCorrupt(path, f"is damaged or cut short ({detail})", _RESTORE_HINT)
 
 
-def _not_a_database_error(path: Path) -> Corrupt:
+def _not_a_database_error(path: Path) -> DatabaseCorrupt:
     suggestion = f"choose another path or, if it once was one, {_RESTORE_HINT}"
-    return Corrupt(path, "is not an mddbd database", suggestion)
+    return DatabaseCorrupt(path, "is not an mddbd database", suggestion)

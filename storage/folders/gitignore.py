@@ -13,7 +13,7 @@ import re2
 
 from storage.documents import MARKDOWN_EXTENSIONS
 from storage.errors import Failure, TooLarge
-from storage.files import NO_STAMP, stamp_of
+from storage.files import NO_SIGNATURE, file_signature
 from storage.folders import git_config, wildmatch
 from storage.folders.git_config import GIT_NAME, IgnoreSettings, Repository
 
@@ -287,8 +287,8 @@ def is_hidden(key: str) -> bool:
 def _read_signature(path: Path) -> str:
     with suppress(OSError):
         if path.is_file():
-            return stamp_of(path.stat())
-    return NO_STAMP
+            return file_signature(path.stat())
+    return NO_SIGNATURE
 
 
 def _folders_down_to(folder: str) -> Iterator[str]:

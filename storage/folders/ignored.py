@@ -70,7 +70,7 @@ class IgnoredDocuments:
         deletes = [
             Delete(DocumentRef(collection, document.key, document.lang)) for document in live
         ]
-        results = await self._writer.apply(transaction, deletes, WATCHER, exact_addresses=True)
+        results = await self._writer.apply(transaction, deletes, WATCHER, exact_refs=True)
         await state.save(transaction, collection, {document.key: None for document in live})
         await state.mark_deleted_by_rule(transaction, (document.number for document in live))
         await state.set_hidden(

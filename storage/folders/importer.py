@@ -33,7 +33,7 @@ from storage.folders.state import Bindings
 from storage.options import StoreOptions
 from storage.read.records import fold_lang, key_variants
 from storage.write import idempotency
-from storage.write.prepare import PreparedWrite, draft, resolve_addresses, text_size
+from storage.write.prepare import PreparedWrite, prepare_write, resolve_refs, text_size
 from storage.write.writer import Writer
 
 UNKNOWN_SOURCE = ""
@@ -70,7 +70,7 @@ class Provenance(NamedTuple):
     """A document's current state, with its origins."""
 
     number: int
-    address: DocumentRef
+    ref: DocumentRef
     is_live: bool
     is_ignored: bool
     is_deleted_by_rule: bool
@@ -133,7 +133,7 @@ class Provenance(NamedTuple):
         return sorted(sources - {source, UNKNOWN_SOURCE})
 
 
-class Source(NamedTuple):
+class ImportSource(NamedTuple):
     """The source of an import, and the collection and language that it goes to."""
 
     name: str
@@ -185,14 +185,14 @@ class Importer:
         self._options = options
 
     async def store(
-        self, source: Source, puts: Sequence[Put | Failure], author: Author
+        self, source: ImportSource, puts: Sequence[Put | Failure], author: Author
     ) -> list[ImportResult]:
         """Make the writes that overwrite no edit, and record their origins, in one commit."""
         if (earlier := await idempotency.find(self._database, author)) is not None:
             return [ImportResult(kind and ChangeKind(kind), *rest) for kind, *rest in earlier]
         await self._writer.hook.before_write([source.collection], author)
         prepared_writes = await map_cooperatively(
-            lambda put: draft(put, author, self._options) if isinstance(put, Put) else put,
+            lambda put: prepare_write(put, author, self._options) if isinstance(put, Put) else put,
             puts,
             is_long=lambda put: isinstance(put, Put) and text_size(put) > INLINE_BYTES,
         )
@@ -201,7 +201,7 @@ class Importer:
             transaction: Transaction,
         ) -> tuple[list[ImportResult], dict[int, WriteResult]]:
             if folder := self._bindings.get(source.collection):
-                folder.check_open_to(author)
+                folder.check_writable(author)
             import_results, write_results = await self._store(transaction, source, prepared_writes)
             await idempotency.save(
                 transaction, [(author, list(map(tuple, import_results)))], self._options
@@ -215,7 +215,9 @@ class Importer:
                 import_results[index] = import_results[index]._replace(warning=result.warning)
         return import_results
 
-    async def page(self, source: Source, after: str) -> tuple[list[ImportedKey], str | None]:
+    async def list_page(
+        self, source: ImportSource, after: str
+    ) -> tuple[list[ImportedKey], str | None]:
         """List the documents that came from the source or from an unknown one, unless hidden.
 
         Returns one page, and the cursor of the next. A watched collection has none.
@@ -236,7 +238,7 @@ class Importer:
         return page, keys[-1] if len(keys) == _PAGE_SIZE else None
 
     async def prune(
-        self, source: Source, removed: Mapping[str, bool], author: Author
+        self, source: ImportSource, removed: Mapping[str, bool], author: Author
     ) -> PruneResult:
         """Delete the source's documents with those keys, unless edited or shared with another.
 
@@ -260,14 +262,14 @@ class Importer:
     async def _store(
         self,
         transaction: Transaction,
-        source: Source,
+        source: ImportSource,
         prepared_writes: Sequence[PreparedWrite | Failure],
     ) -> tuple[list[ImportResult], dict[int, WriteResult]]:
         folder = self._bindings.get(source.collection)
         default_lang = folder.lang if folder else self._options.default_language
-        resolved = await resolve_addresses(transaction, prepared_writes, self._options)
+        resolved = await resolve_refs(transaction, prepared_writes, self._options)
         writes = [prepared for prepared in resolved if isinstance(prepared, PreparedWrite)]
-        keys = [prepared.write.address.key for prepared in writes]
+        keys = [prepared.write.ref.key for prepared in writes]
         moved = {} if folder else await self._find_moved(transaction, source, keys)
         moved_back = await self._move_back(transaction, moved, writes) if source.overwrite else ()
         known = await load_provenance(transaction, source.collection, keys, self._options.clock())
@@ -279,7 +281,7 @@ class Importer:
             if isinstance(original, Failure) or isinstance(prepared, Failure):
                 import_results[index] = ImportResult(error=str(prepared))
                 continue
-            ref = prepared.write.address
+            ref = prepared.write.ref
             old = known.get(ref._replace(lang=ref.lang or default_lang))
             if old and folder:  # The user wrote that text in the watched file.
                 old = old._replace(is_text_from_watcher=False)
@@ -287,7 +289,7 @@ class Importer:
             if elsewhere and not (old and (old.is_live or source.name in old.origins)):
                 if elsewhere.is_deleted_by_rule:  # Restore it under the key it was moved to.
                     old = elsewhere
-                    prepared = prepared._replace(write=replace(prepared.write, address=old.address))
+                    prepared = prepared._replace(write=replace(prepared.write, ref=old.ref))
                 elif elsewhere.is_removed_through_api(source.name) and not source.overwrite:
                     old = elsewhere
             write = _ImportWrite(prepared, _build_origin(original, source), old)
@@ -301,7 +303,7 @@ class Importer:
 
         hidden = [write.old.number for write in admitted.values() if write.old and write.reveals]
         await state.set_hidden(transaction, dict.fromkeys(revealed, state.NOT_HIDDEN))
-        applied = await self._writer.apply_drafts(
+        applied = await self._writer.apply_prepared(
             transaction, [write.prepared for write in admitted.values()]
         )
         # This reaches only the documents whose write failed, since the rest are no longer deleted.
@@ -321,7 +323,7 @@ class Importer:
         return import_results, write_results
 
     async def _find_moved(
-        self, database: Reader, source: Source, keys: Iterable[str]
+        self, database: Reader, source: ImportSource, keys: Iterable[str]
     ) -> dict[DocumentRef, Provenance]:
         """Return the source's documents that were moved from those keys, by their old identity."""
         variants = (variant for key in keys for variant in key_variants(key))
@@ -343,20 +345,24 @@ class Importer:
     ) -> set[int]:
         """Undo the moves whose old keys are free, and return the numbers of those documents."""
         moves = [
-            PreparedWrite(Move(document.address, prepared.write.address.key), prepared.author)
+            PreparedWrite(Move(document.ref, prepared.write.ref.key), prepared.author)
             for prepared in writes
-            if (document := moved.get(self._canonical_ref(prepared.write.address)))
+            if (document := moved.get(self._canonical_ref(prepared.write.ref)))
         ]
-        applied = await self._writer.apply_drafts(transaction, moves) if moves else []
+        applied = await self._writer.apply_prepared(transaction, moves) if moves else []
         return {result.document.number for result in applied if isinstance(result, WriteResult)}
 
     def _canonical_ref(self, ref: DocumentRef) -> DocumentRef:
         """Return the form that all the spellings of a document ref share."""
         lang = fold_lang(ref.lang or self._options.default_language)
-        return DocumentRef(ref.collection, normalized(ref.key), lang)
+        return DocumentRef(ref.collection, normalize_key(ref.key), lang)
 
     async def _prune(
-        self, transaction: Transaction, source: Source, removed: Mapping[str, bool], author: Author
+        self,
+        transaction: Transaction,
+        source: ImportSource,
+        removed: Mapping[str, bool],
+        author: Author,
     ) -> PruneResult:
         deletes: list[tuple[Provenance, str]] = []
         edited, shared, hidden, new_origins = [], {}, [], {}
@@ -385,10 +391,8 @@ class Importer:
             digest = None if document.is_live else origin.digest
             tombstone = origin._replace(source=source.name, digest=digest)
             new_origins[document.number] = [*others, tombstone]
-        prepared_writes = [
-            PreparedWrite(Delete(document.address), author) for document, _ in deletes
-        ]
-        await self._writer.apply_drafts(transaction, prepared_writes)
+        prepared_writes = [PreparedWrite(Delete(document.ref), author) for document, _ in deletes]
+        await self._writer.apply_prepared(transaction, prepared_writes)
         by_rule = (document.number for document, key in deletes if removed[key])
         await state.mark_deleted_by_rule(transaction, by_rule)
         await state.set_hidden(transaction, dict.fromkeys(hidden, state.HIDDEN_UNTIL_FILE_RETURNS))
@@ -396,7 +400,7 @@ class Importer:
         return PruneResult([key for _, key in deletes], edited, shared)
 
     async def _load_imported(
-        self, database: Reader, source: Source, keys: Iterable[str]
+        self, database: Reader, source: ImportSource, keys: Iterable[str]
     ) -> list[tuple[Provenance, Origin]]:
         lang = fold_lang(source.lang or self._options.default_language)
         known = await load_provenance(database, source.collection, keys, self._options.clock())
@@ -449,7 +453,7 @@ class _ImportWrite(NamedTuple):
             return False
         origin = old.origin_in(source)
         assert origin is not None
-        return normalized(origin.key) == normalized(self.origin.key)
+        return normalize_key(origin.key) == normalize_key(self.origin.key)
 
     @property
     def reveals(self) -> bool:
@@ -488,12 +492,12 @@ class _ImportWrite(NamedTuple):
         return [*others, origin]
 
 
-def source_of(real_path: Path) -> str:
+def source_name(real_path: Path) -> str:
     """Return the name under which imports from a folder or a file are recorded."""
     return bytes(real_path).decode(errors="backslashreplace")
 
 
-def normalized(key: str) -> str:
+def normalize_key(key: str) -> str:
     """Return the form that all Unicode spellings of a key share."""
     return unicodedata.normalize("NFC", key)
 
@@ -510,7 +514,7 @@ async def load_provenance(
         if (ref := DocumentRef(collection, key, lang)) not in documents:
             documents[ref] = Provenance(
                 number=number,
-                address=ref,
+                ref=ref,
                 is_live=deleted_at is None and not has_expired(expires_at, now),
                 is_ignored=bool(is_ignored),
                 is_deleted_by_rule=bool(is_deleted_by_rule),
@@ -526,7 +530,7 @@ async def load_provenance(
         source, spelling, at_revision, supplied, meta, expiry = row[11:]
         if source is not None:
             origin = Origin(source, spelling, at_revision, supplied, orjson.loads(meta), expiry)
-            document, is_current = documents[ref], normalized(spelling) == normalized(key)
+            document, is_current = documents[ref], normalize_key(spelling) == normalize_key(key)
             (document.origins if is_current else document.former_origins)[source] = origin
 
     for chunk in in_chunks(list(set(keys))):
@@ -581,11 +585,11 @@ async def _save_origins(transaction: Transaction, origins: Mapping[int, Iterable
     )
 
 
-def _build_origin(prepared: PreparedWrite, source: Source) -> Origin:
+def _build_origin(prepared: PreparedWrite, source: ImportSource) -> Origin:
     put, content = prepared.write, prepared.content
     assert isinstance(put, Put)
     assert content is not None
     given: Meta = {} if put.meta is KEEP else put.meta
     explicit = {name: given[name] for name in given if given[name] != content.front_meta.get(name)}
-    expires_at = put.times.expires_at if put.times else None
-    return Origin(source.name, put.address.key, 0, content.digest, explicit, expires_at)
+    expires_at = put.timestamps.expires_at if put.timestamps else None
+    return Origin(source.name, put.ref.key, 0, content.digest, explicit, expires_at)

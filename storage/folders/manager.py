@@ -11,7 +11,7 @@ from storage.concurrency import wait_at_most
 from storage.db.engine import Engine, Transaction
 from storage.documents import Delete, DocumentRef, check_name
 from storage.errors import Invalid, TooLarge
-from storage.files import NO_STAMP
+from storage.files import NO_SIGNATURE
 from storage.folders import importer, state
 from storage.folders.importer import Importer
 from storage.folders.outbox import Outbox
@@ -57,14 +57,14 @@ class FolderManager:
     def __contains__(self, collection: str) -> bool:
         return self._bindings.get(collection) is not None
 
-    def notice(self, collections: Sequence[str] | None) -> str | None:
+    def get_notice(self, collections: Sequence[str] | None) -> str | None:
         """Return a warning if those collections, or any if None, may lag behind their files."""
         folders = (
             folder for folder in self if collections is None or folder.collection in collections
         )
         return next(filter(None, (folder.notice for folder in folders)), None)
 
-    def why_skipped(self, ref: DocumentRef) -> str | None:
+    def get_skip_reason(self, ref: DocumentRef) -> str | None:
         """Return why the watcher skips the document's file, or None if it does not."""
         folder = self._bindings.get(ref.collection)
         if not folder or not folder.skipped:
@@ -78,7 +78,7 @@ class FolderManager:
 
     async def dry_run(self, prepared: PreparedWrite) -> None:
         """Raise the `Failure` with which write-back would reject the write, if any."""
-        if (collection := prepared.write.address.collection) in self:
+        if (collection := prepared.write.ref.collection) in self:
             await self._write_back_hook.before_write([collection], prepared.author)
             await self._writer.run(partial(self._write_back_hook.dry_run, prepared))
 
@@ -118,7 +118,7 @@ class FolderManager:
         ):
             await self._writer.run(save)
 
-    async def until_scanned(self) -> None:
+    async def wait_until_scanned(self) -> None:
         """Wait for the first scan of every folder. Call it only inside `watching`."""
         for folder in self:
             await folder.scanned.wait()
@@ -192,7 +192,7 @@ class FolderManager:
 
     async def _adopt_imported(self, transaction: Transaction, folder: Folder) -> None:
         """Record a file state for each unedited import from this folder, so that it is synced."""
-        collection, source = folder.collection, importer.source_of(folder.tree.root)
+        collection, source = folder.collection, importer.source_name(folder.tree.root)
         keys = [""]
         while keys := await importer.list_imported_keys(
             transaction, collection, [source], keys[-1], _KEYS_PER_PAGE
@@ -203,7 +203,7 @@ class FolderManager:
                 transaction, collection, unknown, self._options.clock()
             )
             file_states = {
-                ref.key: state.FileState(NO_STAMP, document.digest)
+                ref.key: state.FileState(NO_SIGNATURE, document.digest)
                 for ref, document in documents.items()
                 if ref.lang == folder.lang
                 and document.is_live
@@ -219,9 +219,7 @@ class FolderManager:
             for key, file_state in file_states.items()
             if file_state.digest
         ]
-        await self._writer.apply(
-            transaction, list(map(Delete, refs)), WATCHER, exact_addresses=True
-        )
+        await self._writer.apply(transaction, list(map(Delete, refs)), WATCHER, exact_refs=True)
 
 
 def _path_and_lang(folder: Folder | None) -> tuple[Path, str] | None:

@@ -25,9 +25,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from storage.db.engine import Engine, Transaction
-from storage.db.files import sync
+from storage.db.files import fsync_path
 from storage.errors import Conflict, Failure
-from storage.files import NO_STAMP, before_renaming, fsync, stamp_of
+from storage.files import NO_SIGNATURE, file_signature, fsync, signature_without_ctime
 from storage.folders.scan import STAGED_PREFIX, parents_of, prefix_of
 from storage.folders.state import Folder
 
@@ -178,7 +178,7 @@ def sync_folders(root: Path, folders: Iterable[str]) -> None:
     for folder in set(folders):
         with suppress(OSError):  # Not every file system can sync a folder.
             if (path := root / folder).is_dir():
-                sync(path)
+                fsync_path(path)
 
 
 def replace(path: Path, signature: str, staged: Path) -> None:
@@ -187,13 +187,13 @@ def replace(path: Path, signature: str, staged: Path) -> None:
     Raises `Conflict` unless the file still has the expected signature.
     """
     current = _read_signature(path)
-    if current not in (NO_STAMP, signature) and (
+    if current not in (NO_SIGNATURE, signature) and (
         not staged.exists() or _is_same_file(staged, signature)
     ):
         return  # The file was already replaced, before a crash.
     if current != signature:
         raise _conflict_error()
-    if signature == NO_STAMP:
+    if signature == NO_SIGNATURE:
         _move_to_free_name(staged, path)
     elif _swap(path, staged):
         if not _is_same_file(staged, signature):
@@ -207,7 +207,7 @@ def replace(path: Path, signature: str, staged: Path) -> None:
 
 def remove(path: Path, signature: str, aside: Path) -> None:
     """Move a file to `aside`, if it exists. Raises `Conflict` if its signature has changed."""
-    if (current := _read_signature(path)) == NO_STAMP:
+    if (current := _read_signature(path)) == NO_SIGNATURE:
         return
     if current != signature:
         raise _conflict_error()
@@ -224,7 +224,7 @@ def _conflict_error() -> Conflict:
 def _move_to_free_name(hidden: Path, path: Path) -> None:
     """Rename a hidden file into place. Raises `Conflict` if another file has taken the name."""
     if not _rename_with(_NO_REPLACE, hidden, path):
-        if _read_signature(path) != NO_STAMP:
+        if _read_signature(path) != NO_SIGNATURE:
             raise _conflict_error()
         hidden.replace(path)
 
@@ -240,11 +240,11 @@ def _rename_with(flag: int, source: Path, target: Path) -> bool:
 
 def _is_same_file(hidden: Path, signature: str) -> bool:
     """Whether the hidden file is the one that had that signature before it was renamed."""
-    return before_renaming(_read_signature(hidden)) == before_renaming(signature)
+    return signature_without_ctime(_read_signature(hidden)) == signature_without_ctime(signature)
 
 
 def _read_signature(path: Path) -> str:
     try:
-        return stamp_of(os.lstat(path))
+        return file_signature(os.lstat(path))
     except (FileNotFoundError, NotADirectoryError):
-        return NO_STAMP
+        return NO_SIGNATURE

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Event
 
-from storage.db.file_locks import SIDE_SUFFIXES, beside
+from storage.db.file_locks import SIDE_SUFFIXES, side_path
 from storage.documents import MARKDOWN_EXTENSIONS, check_name
 from storage.errors import Failure, Invalid, TooLarge
-from storage.files import NO_STAMP, File, file_of, stamp_of
+from storage.files import NO_SIGNATURE, TextFile, decode_file, file_signature
 from storage.folders import gitignore
 from storage.folders.gitignore import IgnoreRules
 
@@ -31,7 +31,7 @@ _DATABASE_SUFFIXES = ("", *SIDE_SUFFIXES)
 class Listing:
     """The result of a scan. Paths are relative to the root, with `/`. A file's path is its key."""
 
-    stamps: dict[str, str] = field(default_factory=dict)
+    signatures: dict[str, str] = field(default_factory=dict)
     """The file signature of each selected file."""
     errors: dict[str, str] = field(default_factory=dict)
     """Why each of these paths could not be examined. Nothing is known about what is under it."""
@@ -45,9 +45,9 @@ class Listing:
     rule_sources: dict[Path, str] = field(default_factory=dict)
     """See `IgnoreRules.sources`."""
 
-    def lacks(self, key: str) -> bool:
+    def is_missing(self, key: str) -> bool:
         """Whether it is certain that there is no such file."""
-        return key not in self.stamps and not any(
+        return key not in self.signatures and not any(
             path in self.errors for path in (*parents_of(key), key)
         )
 
@@ -56,7 +56,7 @@ def is_markdown(path: str) -> bool:
     return path.lower().endswith(MARKDOWN_EXTENSIONS)
 
 
-class Tree:
+class FileTree:
     """The files under one root folder, subject to its ignore rules and a size limit."""
 
     def __init__(
@@ -73,7 +73,7 @@ class Tree:
         self.max_bytes = max_bytes
         self._wants = wants
         self._size_setting = size_setting
-        self._database_files = [beside(database, suffix) for suffix in _DATABASE_SUFFIXES]
+        self._database_files = [side_path(database, suffix) for suffix in _DATABASE_SUFFIXES]
 
     def identity(self) -> Identity | None:
         """Return the root's identity, or None if it is missing.
@@ -109,9 +109,9 @@ class Tree:
         """Return the rules as they are now. They are read on demand, and then cached."""
         return IgnoreRules(self.root, self._read_rule_file)
 
-    def read(self, key: str) -> File:
+    def read(self, key: str) -> TextFile:
         """Read and decode a file. Raises a `Failure` that says why it cannot become a document."""
-        return file_of(*self._read(key))
+        return decode_file(*self._read(key))
 
     def read_bytes(self, key: str) -> bytes:
         """Read a file without decoding it. Raises a `Failure` that says why it cannot be read."""
@@ -186,7 +186,7 @@ class Tree:
                 os.open(real, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb"
             ) as file:
                 opened = os.fstat(file.fileno())
-                if stamp_of(opened) != stamp_of(status):
+                if file_signature(opened) != file_signature(status):
                     self._check_readable(opened, limit, limit_name)
                 return file.read(opened.st_size), opened
         except OSError as error:
@@ -229,7 +229,7 @@ def _record_file(entry: os.DirEntry[str], path: str, listing: Listing, *, is_wan
     if status and stat.S_ISDIR(status.st_mode):
         listing.linked_folders.append(path)
     elif is_wanted and _is_valid_key(path, listing):
-        listing.stamps[path] = stamp_of(status) if status else NO_STAMP
+        listing.signatures[path] = file_signature(status) if status else NO_SIGNATURE
 
 
 def _is_valid_key(path: str, listing: Listing) -> bool:

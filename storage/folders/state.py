@@ -22,10 +22,10 @@ from storage.concurrency import map_cooperatively
 from storage.db.engine import Reader, Row, Transaction, in_chunks, placeholders
 from storage.documents import MAX_NAME_BYTES, Author
 from storage.errors import Watched
-from storage.files import NO_STAMP
+from storage.files import NO_SIGNATURE
 from storage.folders.gitignore import Ignored
 from storage.folders.notify import FolderEvents
-from storage.folders.scan import Identity, Tree, prefix_of
+from storage.folders.scan import FileTree, Identity, prefix_of
 from storage.options import StoreOptions
 from storage.read.documents import key_range
 from storage.write.invalidation import TransactionHooks
@@ -41,7 +41,7 @@ HIDDEN_UNTIL_FILE_RETURNS = MAX_NAME_BYTES["key"]
 _SELECT = "SELECT key, stamp, digest, problem FROM folder_files WHERE collection = ?"
 
 
-class State(StrEnum):
+class FolderState(StrEnum):
     """What the watcher of a folder is doing."""
 
     SCANNING = "scanning"
@@ -56,8 +56,8 @@ class Folder:
 
     collection: str
     lang: str
-    tree: Tree
-    state: State = State.SCANNING
+    tree: FileTree
+    state: FolderState = FolderState.SCANNING
     identity: Identity | None = None
     """The root's identity, once it is known to be the folder and not an empty mount point."""
     is_bound: bool = True
@@ -85,14 +85,14 @@ class Folder:
         """A warning that says why the collection may lag behind its folder, or None."""
         name = f"the folder of {self.collection!r}"
         match self.state:
-            case State.SCANNING:
+            case FolderState.SCANNING:
                 remaining = f" ({self.unread:,} files to go)" if self.unread else ""
                 return (
                     f"{name} is still being read{remaining}, so this may be incomplete: ask again"
                 )
-            case State.MISSING:
+            case FolderState.MISSING:
                 return f"{name} is missing or empty, so its documents are as last synced"
-            case State.FAILING:
+            case FolderState.FAILING:
                 return f"{name} cannot be synced at the moment: {self.error}"
         return None
 
@@ -100,7 +100,7 @@ class Folder:
         """Whether the root is still the folder that was scanned. Blocks."""
         return self.identity is not None and self.identity == self.tree.identity()
 
-    def check_open_to(self, author: Author) -> None:
+    def check_writable(self, author: Author) -> None:
         """Raise `Watched` unless write-back is enabled for the author."""
         if not author.writes_files:
             raise Watched(
@@ -128,8 +128,8 @@ class Bindings:
     def get(self, collection: str) -> Folder | None:
         return self._folders.get(collection)
 
-    def tree_at(self, path: Path) -> Tree:
-        return Tree(path, self._database, self._options.max_document_bytes)
+    def tree_at(self, path: Path) -> FileTree:
+        return FileTree(path, self._database, self._options.max_document_bytes)
 
     async def load(self, database: Reader) -> None:
         """Load every binding as a new `Folder`, so that after a restore it is scanned again."""
@@ -170,7 +170,7 @@ class Bindings:
 class FileState(NamedTuple):
     """What is known of a file as of its last sync."""
 
-    signature: str = NO_STAMP
+    signature: str = NO_SIGNATURE
     digest: bytes | None = None
     """SHA-256 prefix of the file as last synced. None if the file has no document."""
     problem: str | None = None

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from storage.db.engine import Transaction
 from storage.documents import KEEP, Delete, DocumentRef, Move, Put, Write, WriteResult
 from storage.errors import Failure
-from storage.files import NO_STAMP, File, Undecodable, digest_of, lasting_stamp_of
+from storage.files import NO_SIGNATURE, TextFile, Undecodable, content_digest, stable_file_signature
 from storage.folders import importer, state
 from storage.folders.importer import Provenance
 from storage.folders.state import WATCHER, FileState, Folder
@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 
 BATCH_FILES = 256
 _BATCH_BYTES = 2 * 1024 * 1024
-_EMPTY_DIGEST = digest_of(b"")
+_EMPTY_DIGEST = content_digest(b"")
 _CONFLICT_SUFFIX = re.compile(r"\.conflict-\d+(?=\.\w+\Z)")
 
 
@@ -36,7 +36,7 @@ class _FileRead(NamedTuple):
     """A file as read, or why it could not be, with the signature that it had just before."""
 
     signature: str
-    file: File | Failure
+    file: TextFile | Failure
 
 
 class SyncPass:
@@ -75,7 +75,7 @@ class SyncPass:
         reads = await asyncio.to_thread(self._read_batch)
         stored = await state.load(transaction, self._folder.collection, reads)
         known = dict(stored)
-        files = {key: read.file for key, read in reads.items() if isinstance(read.file, File)}
+        files = {key: read.file for key, read in reads.items() if isinstance(read.file, TextFile)}
         file_states: dict[str, FileState | None] = {}
         new = {key: file for key, file in files.items() if not known.get(key, FileState()).digest}
         existing = await self._find_existing(transaction, new)
@@ -89,9 +89,7 @@ class SyncPass:
             key: failure for key, failure in copies.items() if isinstance(failure, Failure)
         }
         respellings = [
-            Move(document.address, key)
-            for key, document in equivalent.items()
-            if key not in results
+            Move(document.ref, key) for key, document in equivalent.items() if key not in results
         ]
         moves = await self._apply(transaction, respellings)
         moves += await self._apply_renames(transaction, files, known, file_states)
@@ -152,7 +150,7 @@ class SyncPass:
         self,
         transaction: Transaction,
         existing: Mapping[str, Provenance],
-        files: Mapping[str, File],
+        files: Mapping[str, TextFile],
     ) -> dict[str, WriteResult | Failure]:
         """Save a conflict copy of each text from the API that a new file is about to replace."""
         reader = DocumentReader(transaction, self._options)
@@ -160,7 +158,7 @@ class SyncPass:
         for key, document in existing.items():
             if not document.is_live or not document.is_text_edited:
                 continue
-            if document.digest == digest_of(files[key].text.encode()):
+            if document.digest == content_digest(files[key].text.encode()):
                 continue
             [edited] = await reader.at_revisions([document.revision])
             stem, _, extension = key.rpartition(".")
@@ -184,9 +182,9 @@ class SyncPass:
             key = self.unread.popleft()
             try:
                 # Take the signature first, so that a change during the read is detected later.
-                signature = lasting_stamp_of((tree.root / key).stat())
+                signature = stable_file_signature((tree.root / key).stat())
             except OSError:
-                signature = NO_STAMP
+                signature = NO_SIGNATURE
             try:
                 reads[key] = _FileRead(signature, file := tree.read(key))
                 size += file.status.st_size
@@ -199,12 +197,12 @@ class SyncPass:
         self, key: str, read: _FileRead, result: WriteResult | Failure | None, old: FileState
     ) -> FileState:
         signature, file = read
-        if isinstance(file, File | Undecodable) and signature == NO_STAMP:
+        if isinstance(file, TextFile | Undecodable) and signature == NO_SIGNATURE:
             self.unsettled.add(key)
-        if not (isinstance(file, File) and isinstance(result, WriteResult)):
+        if not (isinstance(file, TextFile) and isinstance(result, WriteResult)):
             self.skipped[key] = problem = str(result or file)
             # Any other failure may be transient or depend on a setting, so the file is read again.
-            stable_signature = signature if isinstance(file, Undecodable) else NO_STAMP
+            stable_signature = signature if isinstance(file, Undecodable) else NO_SIGNATURE
             return old._replace(signature=stable_signature, problem=problem)
         if result.kind and result.warning:
             logger.warning("%a: %a: %a", self._folder.collection, key, result.warning)
@@ -213,7 +211,7 @@ class SyncPass:
     async def _apply_renames(
         self,
         transaction: Transaction,
-        files: Mapping[str, File],
+        files: Mapping[str, TextFile],
         known: dict[str, FileState],
         file_states: dict[str, FileState | None],
     ) -> list[WriteResult | Failure]:
@@ -248,7 +246,7 @@ class SyncPass:
         if not keys:
             return {}
         listing = await asyncio.to_thread(self._folder.tree.list, set(keys))
-        missing = filter(listing.lacks, keys) if await self._is_current() else ()
+        missing = filter(listing.is_missing, keys) if await self._is_current() else ()
         return await state.load(transaction, self._folder.collection, missing)
 
     async def _is_current(self) -> bool:
@@ -259,7 +257,7 @@ class SyncPass:
         self, transaction: Transaction, writes: Sequence[Write]
     ) -> list[WriteResult | Failure]:
         return (
-            await self._writer.apply(transaction, writes, WATCHER, exact_addresses=True)
+            await self._writer.apply(transaction, writes, WATCHER, exact_refs=True)
             if writes
             else []
         )

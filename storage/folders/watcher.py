@@ -16,11 +16,11 @@ from storage.concurrency import map_cooperatively, offload_if
 from storage.db.engine import Reader
 from storage.documents import WriteResult
 from storage.errors import Failure, Unavailable
-from storage.files import NO_STAMP
+from storage.files import NO_SIGNATURE
 from storage.folders import gitignore, state
 from storage.folders.ignored import IgnoredDocuments
 from storage.folders.scan import Listing, is_within
-from storage.folders.state import FileState, Folder, State
+from storage.folders.state import FileState, Folder, FolderState
 from storage.folders.sync import BATCH_FILES, SyncPass
 from storage.folders.write_back import WriteBackHook
 from storage.options import StoreOptions
@@ -73,7 +73,7 @@ class Watcher:
                 try:
                     await self._catch_up()
                 except Exception as error:
-                    self._set_state(State.FAILING, error)
+                    self._set_state(FolderState.FAILING, error)
                     if not isinstance(error, Failure):
                         raise
                     await asyncio.sleep(_RETRY_SECONDS)
@@ -100,7 +100,7 @@ class Watcher:
                 return
 
     def _seconds_to_next_scan(self) -> float:
-        if self._events.is_listening and self._folder.state is State.WATCHING:
+        if self._events.is_listening and self._folder.state is FolderState.WATCHING:
             pause = max(self._options.rescan_interval, self._scan_seconds * _RESCAN_PAUSE_FACTOR)
         else:
             pause = max(_RETRY_SECONDS, self._scan_seconds * _POLL_PAUSE_FACTOR)
@@ -113,7 +113,7 @@ class Watcher:
             self._events.is_root_replaced, folder.identity = False, None
         if (
             changed_paths is not None
-            and folder.state is State.WATCHING
+            and folder.state is FolderState.WATCHING
             and self._seconds_to_next_scan() > 0
         ):
             # Links are always checked, since an event names only the link's target.
@@ -143,23 +143,23 @@ class Watcher:
             identity != folder.identity and await self._looks_unmounted(listing)
         ):
             folder.identity, self._removed, self._unsettled = None, set(), set()
-            self._set_state(State.MISSING)
+            self._set_state(FolderState.MISSING)
             await self._events.stop()
             return
         if identity != folder.identity:
             folder.identity = identity
-            self._set_state(State.SCANNING)
+            self._set_state(FolderState.SCANNING)
             await self._events.stop()
         if await self._write_back_hook.recover(folder, listing.staged):
             listing = await asyncio.to_thread(folder.tree.list, None, self._stop)
         await self._sync(listing, None)
-        self._set_state(State.WATCHING)
+        self._set_state(FolderState.WATCHING)
         await self._events.watch(listing.folders)
 
     async def _looks_unmounted(self, listing: Listing) -> bool:
         """Whether the root looks like an unmounted mount point: all files gone, with no events."""
         has_unusable_rules = not listing.folders.isdisjoint(listing.errors)
-        if listing.stamps or listing.staged or listing.ignored_count or has_unusable_rules:
+        if listing.signatures or listing.staged or listing.ignored_count or has_unusable_rules:
             return False
         return await state.has_any(self._database, self._folder.collection)
 
@@ -172,16 +172,21 @@ class Watcher:
 
         def compare(key: str) -> None:
             file_state = known.pop(key, FileState())
-            if file_state.signature == NO_STAMP or file_state.signature != listing.stamps[key]:
+            if (
+                file_state.signature == NO_SIGNATURE
+                or file_state.signature != listing.signatures[key]
+            ):
                 changed.append(key)
             elif file_state.problem:
                 skipped[key] = file_state.problem
 
         def plan() -> SyncPass:
-            removed = {key: file_state for key, file_state in known.items() if listing.lacks(key)}
+            removed = {
+                key: file_state for key, file_state in known.items() if listing.is_missing(key)
+            }
             return SyncPass(folder, self._writer, self._options, changed, removed)
 
-        await map_cooperatively(compare, listing.stamps)
+        await map_cooperatively(compare, listing.signatures)
         rules_may_have_changed = paths is None or not listing.folders.isdisjoint(paths)
         for key in await self._apply_rules(known, rules_may_have_changed):
             known.pop(key, None)
@@ -226,7 +231,7 @@ class Watcher:
         collection = self._folder.collection
         if paths is None:
             return await state.load(self._database, collection, None)
-        keys = {*paths, *listing.stamps} - listing.errors.keys()
+        keys = {*paths, *listing.signatures} - listing.errors.keys()
         file_states = await state.load(self._database, collection, keys)
         for folder in paths & self._events.folders:
             file_states |= await state.load_under(self._database, collection, folder)
@@ -241,7 +246,7 @@ class Watcher:
             self._last_removal_at = time.monotonic()
         self._removed = sync_pass.removed
         is_quiet = time.monotonic() - self._last_removal_at >= _GRACE_SECONDS
-        if is_quiet or self._folder.state is State.SCANNING:
+        if is_quiet or self._folder.state is FolderState.SCANNING:
             keys = sorted(self._removed)
             for start in range(0, len(keys), BATCH_FILES):
                 await self._writer.run(partial(sync_pass.remove, keys[start : start + BATCH_FILES]))
@@ -260,11 +265,11 @@ class Watcher:
             }
         folder.skipped = skipped
 
-    def _set_state(self, new_state: State, error: Exception | None = None) -> None:
+    def _set_state(self, new_state: FolderState, error: Exception | None = None) -> None:
         folder = self._folder
         has_changed = new_state is not folder.state
         folder.state, folder.error = new_state, str(error) if error else None
-        if new_state is not State.SCANNING:
+        if new_state is not FolderState.SCANNING:
             folder.rules_applied.set()
             folder.scanned.set()
             if has_changed and folder.notice:

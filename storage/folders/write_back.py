@@ -33,12 +33,12 @@ from storage.documents import (
     WriteResult,
 )
 from storage.errors import Conflict, Failure, Invalid, Unavailable
-from storage.files import NO_STAMP, Encoding, digest_of, stamp_of
+from storage.files import NO_SIGNATURE, Encoding, content_digest, file_signature
 from storage.folders import outbox, state
 from storage.folders.gitignore import IgnoreRules, is_hidden
 from storage.folders.outbox import FileOperation, Outbox, stage, sync_folders
-from storage.folders.scan import Tree, is_markdown, prefix_of
-from storage.folders.state import WATCHER, Bindings, FileState, Folder, State
+from storage.folders.scan import FileTree, is_markdown, prefix_of
+from storage.folders.state import WATCHER, Bindings, FileState, Folder, FolderState
 from storage.options import StoreOptions
 from storage.write import commit
 from storage.write.prepare import PreparedWrite
@@ -69,7 +69,7 @@ class PathChecker:
     It remembers the names that it has allowed, so that no two of them collide.
     """
 
-    def __init__(self, tree: Tree, file_states: Mapping[str, FileState]) -> None:
+    def __init__(self, tree: FileTree, file_states: Mapping[str, FileState]) -> None:
         self.targets: dict[str, TargetFile] = {}
         self._tree = tree
         self._file_states = file_states
@@ -195,7 +195,7 @@ class WriteBack:
     def record(self, write: Write, result: WriteResult) -> None:
         if result.kind is None:
             return
-        old_key, key = write.address.key, result.document.key
+        old_key, key = write.ref.key, result.document.key
         for affected in {old_key, key}:
             self.positions[affected].append(result.position)
         before = self._contents.get(old_key) or _NewContent(
@@ -216,20 +216,20 @@ class WriteBack:
         file_states: dict[str, FileState | None] = {}
         for key, text in self._contents.items():
             target = self._targets[key]
-            signature = stamp_of(target.status) if target.status else NO_STAMP
+            signature = file_signature(target.status) if target.status else NO_SIGNATURE
             if text is None:
                 file_states[key] = None
                 operations.append(FileOperation(key, signature, moved_to=self._successor_of(key)))
                 continue
             data = text.original.encoding.encode(text.body.decode())
-            if (digest := digest_of(data)) != target.digest:
+            if (digest := content_digest(data)) != target.digest:
                 self.staged.append(
                     staged := self._outbox.new_hidden_path(self._folder, target.folder)
                 )
                 stage(root / staged, data, text.original.status, text.original.attributes)
                 operations.append(FileOperation(key, signature, staged))
                 # With no signature the watcher reads the file again, so the file on disk wins.
-                file_states[key] = FileState(NO_STAMP, digest)
+                file_states[key] = FileState(NO_SIGNATURE, digest)
         sync_folders(
             root,
             (self._targets[operation.key].folder for operation in operations if operation.staged),
@@ -270,7 +270,7 @@ class WriteBackHook(WriteHook):
 
     async def before_purge(self, transaction: Transaction, collection: str, author: Author) -> None:
         if folder := self._bindings.get(collection):
-            folder.check_open_to(author)
+            folder.check_writable(author)
             await self._bindings.drop(transaction, collection)
 
     async def after_restore(self) -> None:
@@ -331,7 +331,7 @@ class WriteBackHook(WriteHook):
         for index, prepared in enumerate(writes):
             if isinstance(prepared, Failure) or prepared.author is WATCHER:
                 continue
-            if folder := self._bindings.get(prepared.write.address.collection):
+            if folder := self._bindings.get(prepared.write.ref.collection):
                 if await _needs_no_write_back(transaction, prepared, folder):
                     admitted[index] = _with_folder_language(folder, prepared)
                     continue
@@ -340,9 +340,7 @@ class WriteBackHook(WriteHook):
                 except Failure as failure:
                     admitted[index] = failure
                 else:
-                    if prepared.write.address.lang == folder.lang and _affected_keys(
-                        prepared.write
-                    ):
+                    if prepared.write.ref.lang == folder.lang and _affected_keys(prepared.write):
                         watched[folder][index] = prepared
 
         write_backs = {}
@@ -413,26 +411,26 @@ def _fold_name(name: str) -> str:
 def _adapt_to_folder(prepared: PreparedWrite, folder: Folder) -> PreparedWrite:
     """Return the write in the folder's language. Raises a `Failure` if no file could hold it."""
     write = prepared.write
-    folder.check_open_to(prepared.author)
+    folder.check_writable(prepared.author)
     if isinstance(write, Put | Update | SetExpiry) and isinstance(write.ttl, int):
         raise Invalid(
             f"a document in {folder.collection!r} lasts as long as its file: leave out ttl"
         )
-    if isinstance(write, Move) and folder.state is State.SCANNING:
+    if isinstance(write, Move) and folder.state is FolderState.SCANNING:
         raise Unavailable(
             f"the folder of {folder.collection!r} is still being read, so a move would miss links "
             "that it must correct, and nothing was changed: try again shortly"
         )
-    if isinstance(write, Put) and write.address.lang not in (None, folder.lang):
+    if isinstance(write, Put) and write.ref.lang not in (None, folder.lang):
         raise Invalid(f"the files of {folder.collection!r} are in {folder.lang!r}: leave out lang")
     return _with_folder_language(folder, prepared)
 
 
 def _with_folder_language(folder: Folder, prepared: PreparedWrite) -> PreparedWrite:
-    if prepared.write.address.lang is not None:
+    if prepared.write.ref.lang is not None:
         return prepared
-    ref = prepared.write.address._replace(lang=folder.lang)
-    return prepared._replace(write=replace(prepared.write, address=ref))
+    ref = prepared.write.ref._replace(lang=folder.lang)
+    return prepared._replace(write=replace(prepared.write, ref=ref))
 
 
 async def _needs_no_write_back(
@@ -441,7 +439,7 @@ async def _needs_no_write_back(
     """Whether the write deletes or purges a document with no file, as no file change could."""
     if prepared.author.writes_files or not isinstance(prepared.write, Delete):
         return False
-    _, key, lang = prepared.write.address
+    _, key, lang = prepared.write.ref
     if lang not in (None, folder.lang):
         return True
     file_states = await state.load(transaction, folder.collection, [key])
@@ -451,9 +449,9 @@ async def _needs_no_write_back(
 def _affected_keys(write: Write) -> tuple[str, ...]:
     """Return the keys whose files the write may change."""
     if isinstance(write, Move):
-        return write.address.key, write.new_key
+        return write.ref.key, write.new_key
     if isinstance(write, Delete) or (isinstance(write, Put | Update) and write.text is not KEEP):
-        return (write.address.key,)
+        return (write.ref.key,)
     return ()
 
 
@@ -468,7 +466,7 @@ def _check_targets(
         return dict.fromkeys(writes, Unavailable(f"{absent}, and nothing was changed"))
     failures: dict[int, Failure] = {}
     for index, prepared in writes.items():
-        write, key = prepared.write, prepared.write.address.key
+        write, key = prepared.write, prepared.write.ref.key
         # A document from before the binding may have no file, nor a key that could name one.
         has_file = file_states.get(key, state.FileState()).digest is not None
         try:

@@ -12,16 +12,19 @@ from storage.errors import Indexing, Unavailable
 from storage.fulltext.indexer.indexer import TextIndexer
 from storage.fulltext.search.snapshot import Snapshot
 from storage.fulltext.segment.format import IndexCorrupt, document_fingerprint, verify_checksum
-from storage.integrity import Fault, describe
+from storage.integrity import IntegrityProblem, describe_problem
 from storage.store import Store
 
 _PAGE_DOCUMENTS = 250
 _PAGE_BYTES = 1 << 20
 
 
-async def check_index(indexer: TextIndexer, store: Store) -> list[Fault]:
+async def check_index(indexer: TextIndexer, store: Store) -> list[IntegrityProblem]:
     """Return what is wrong with the index. A rebuild repairs all of it."""
-    return [Fault(problem, is_mendable=True) for problem in await _find_problems(indexer, store)]
+    return [
+        IntegrityProblem(problem, is_repairable=True)
+        for problem in await _find_problems(indexer, store)
+    ]
 
 
 async def _find_problems(indexer: TextIndexer, store: Store) -> list[str]:
@@ -33,7 +36,7 @@ async def _find_problems(indexer: TextIndexer, store: Store) -> list[str]:
                 continue
             if differing:
                 problem = "the text index differs from the database"
-                return [await describe(store.reader, problem, differing)]
+                return [await describe_problem(store.reader, problem, differing)]
             return await _cross_check(await indexer.snapshot(), store)
         except Indexing:
             continue

@@ -26,7 +26,7 @@ from storage.fulltext.search.searcher import Ranker
 from storage.fulltext.search.snapshot import Snapshot
 from storage.fulltext.segment import whoosh_codec
 from storage.fulltext.segment.format import CONTENT, SegmentView
-from storage.fulltext.types import Algorithm, IndexOptions, Mode, Query
+from storage.fulltext.types import IndexOptions, Query, QueryMode, RankingAlgorithm
 
 with warnings.catch_warnings():
     # Compiling Whoosh warns of its escape sequences, in one category or the other.
@@ -109,7 +109,9 @@ def _check_query(
 
 def _search_with_mddbd(text: str, view: SegmentView, deadline: Deadline) -> set[int]:
     snapshot = Snapshot([view])
-    query = Query(text, limit=view.live_count, mode=Mode.EXPRESSION, algorithm=Algorithm.BM25)
+    query = Query(
+        text, limit=view.live_count, mode=QueryMode.EXPRESSION, algorithm=RankingAlgorithm.BM25
+    )
     # At time 0 no document has expired, and Whoosh knows nothing of expiry.
     ranking = Ranker(query, snapshot, {}, IndexOptions(), now=0, deadline=deadline).rank()
     return {int(snapshot.numbers[match.row]) for match in ranking.matches}
@@ -125,7 +127,7 @@ def _search_with_whoosh(text: str, searcher: Any) -> set[int]:
 def _make_queries(document: Document) -> Iterator[str]:
     """Yield a term, a prefix, three boolean queries and a phrase, in syntax that both accept."""
     body = document.body or b""
-    runs = list(tokenizer.runs(body[:_SAMPLED_BYTES].decode(errors="ignore")))
+    runs = list(tokenizer.tokenize_runs(body[:_SAMPLED_BYTES].decode(errors="ignore")))
     if len(body) > _SAMPLED_BYTES:
         del runs[-1:]  # The cut may have split it.
     words = [token.text for run in runs for token in run.tokens if token.kind is TokenType.WORD]
@@ -149,4 +151,4 @@ def _is_usable(word: str) -> bool:
         return False
     if len(word) < _MIN_WORD_LENGTH and not tokenizer.is_unspaced(word):
         return False
-    return [run.spelling for run in tokenizer.runs(word)] == [word]
+    return [run.spelling for run in tokenizer.tokenize_runs(word)] == [word]

@@ -35,7 +35,6 @@ from storage.fulltext.search.suggest import (
 )
 from storage.fulltext.segment.format import IndexCorrupt
 from storage.fulltext.types import (
-    Algorithm,
     Completion,
     Highlight,
     HighlightOptions,
@@ -43,9 +42,10 @@ from storage.fulltext.types import (
     IndexOptions,
     IndexStatus,
     Query,
+    RankingAlgorithm,
     SearchResult,
 )
-from storage.integrity import Fault
+from storage.integrity import IntegrityProblem
 from storage.store import Store
 from storage.supervisor import supervised
 
@@ -60,7 +60,7 @@ class TextIndex:
 
     def __init__(self, store: Store, indexer: TextIndexer, options: IndexOptions) -> None:
         self._store = store
-        self._follower = indexer
+        self._indexer = indexer
         self._options = options
         self._executor = SearchExecutor()
 
@@ -88,24 +88,24 @@ class TextIndex:
 
     @property
     def status(self) -> IndexStatus:
-        return self._follower.status
+        return self._indexer.status
 
     @property
     def is_failing(self) -> bool:
         """Whether repeated attempts to build the index have failed."""
-        return self._follower.is_failing
+        return self._indexer.is_failing
 
     @property
     def is_warm(self) -> bool:
         """Whether the index has caught up with all that was written before it was opened."""
-        return self._follower.is_warm
+        return self._indexer.is_warm
 
     async def wait_until_indexed(self, *positions: int) -> None:
         """Wait until a search would see the writes at these positions: the writer's index barrier.
 
         It waits only if a write is large, or small writes arrive faster than they are indexed.
         """
-        await self._follower.wait_until_indexed(positions)
+        await self._indexer.wait_until_indexed(positions)
 
     async def search(self, query: Query) -> SearchResult:
         """Run a search, which sees every write that was acknowledged before it began.
@@ -127,23 +127,23 @@ class TextIndex:
     async def reindex(self, collection: str) -> int:
         """Reindex a collection while searches continue, and return its number of documents."""
         await self._snapshot()
-        return await self._follower.reindex(collection)
+        return await self._indexer.reindex(collection)
 
-    async def faults(self) -> list[Fault]:
+    async def check(self) -> list[IntegrityProblem]:
         """Check the index against the database. This waits for a rebuild in progress."""
-        return await check_index(self._follower, self._store)
+        return await check_index(self._indexer, self._store)
 
     async def rebuild(self) -> None:
         """Rebuild the index from the database, and wait until it is ready."""
-        self._follower.force_rebuild()
-        await self._follower.until_ready()
+        self._indexer.force_rebuild()
+        await self._indexer.until_ready()
 
     async def _snapshot(self) -> Snapshot:
         try:
-            async with asyncio.timeout(self._options.patience_seconds):
-                return await self._follower.snapshot()
+            async with asyncio.timeout(self._options.ready_timeout_seconds):
+                return await self._indexer.snapshot()
         except TimeoutError:
-            raise self._follower.not_ready_error() from None
+            raise self._indexer.not_ready_error() from None
 
     @asynccontextmanager
     async def _searching(self) -> AsyncIterator["_Search"]:
@@ -154,8 +154,8 @@ class TextIndex:
         except TimeoutError:
             raise search.deadline.timeout_error() from None
         except (IndexCorrupt, OSError) as error:
-            self._follower.report_corruption(error)
-            raise self._follower.not_ready_error() from error
+            self._indexer.report_corruption(error)
+            raise self._indexer.not_ready_error() from error
 
 
 class _Search:
@@ -174,7 +174,9 @@ class _Search:
 
     async def run(self, query: Query) -> SearchResult:
         expansion = (
-            await self._find_expansion(query) if query.algorithm is Algorithm.PMISPARSE else []
+            await self._find_expansion(query)
+            if query.algorithm is RankingAlgorithm.PMISPARSE
+            else []
         )
         ranking = await self._executor.run(
             lambda: self._ranker(query).rank(expansion), self.deadline

@@ -22,7 +22,7 @@ DEFAULT_FIELD_WEIGHTS: Mapping[str, float] = MappingProxyType(
 """BM25F field weights. `meta` applies to every unlisted meta name. `meta.title` means `title`."""
 
 
-class Mode(StrEnum):
+class QueryMode(StrEnum):
     """The syntax in which the text of a query is parsed."""
 
     AUTO = "auto"
@@ -34,7 +34,7 @@ class Mode(StrEnum):
     EXPRESSION = "expression"
 
 
-class Algorithm(StrEnum):
+class RankingAlgorithm(StrEnum):
     """How matches are ranked."""
 
     BM25F = "bm25f"
@@ -74,8 +74,8 @@ class Query:
     """The collections to search, or None for all."""
     limit: int = 10
     offset: int = 0
-    mode: Mode = Mode.AUTO
-    algorithm: Algorithm = Algorithm.BM25F
+    mode: QueryMode = QueryMode.AUTO
+    algorithm: RankingAlgorithm = RankingAlgorithm.BM25F
     fuzzy: int = 0
     """The maximum edit distance of a fuzzy match, clamped to the range 0 to 2."""
     distance: int = 5
@@ -88,7 +88,7 @@ class Query:
     """A document must have one of the values of every name."""
     ranges: Sequence[Range] = ()
     key_prefix: str = ""
-    among: Sequence[int] | None = None
+    document_numbers: Sequence[int] | None = None
     """If given, only the documents with these numbers can match."""
     boost: Mapping[str, float] = field(default_factory=dict)
     """Maps `name:value` to a score multiplier. A negative one divides."""
@@ -113,7 +113,7 @@ class IndexOptions:
     query_seconds: float = 5.0
     builder_idle_seconds: float = 2.0
     """How long the process that builds segments waits for more work before it is stopped."""
-    patience_seconds: float = 10.0
+    ready_timeout_seconds: float = 10.0
     """How long a search waits for a small index to be built, or a large one to catch up."""
 
 
@@ -166,7 +166,7 @@ class SearchResult:
 
     hits: Sequence[Hit]
     total_matches: int
-    mode: Mode
+    mode: QueryMode
     """The requested mode, or the one that `auto` resolved to."""
     query_terms: Sequence[str]
     facets: Mapping[str, Sequence[FacetCount]]

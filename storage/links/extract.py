@@ -147,7 +147,9 @@ def _may_have_links(text: bytes) -> bool:
 def _iter_links(body: bytes) -> Iterator[Link | None]:
     if block := front_matter.locate(body):
         yield from _links_in_front_matter(body[block.yaml_start : block.yaml_end], block.yaml_start)
-    for window in parser.windows(body, parser.body_start(body), _end_of_links(body), _OPTIONS):
+    for window in parser.parse_windows(
+        body, parser.body_start(body), _end_of_links(body), _OPTIONS
+    ):
         links = sorted(filter(None, _links_in_window(window)), key=lambda link: link.start)
         code = _html_code_spans(window)
         yield from (link for link in links if not _overlaps(code, link.start, link.start + 1))
@@ -297,7 +299,7 @@ def _is_escaped(source: bytes, offset: int) -> bool:
 def find_anchors(body: bytes) -> frozenset[str]:
     """Return a text's anchors: headings by text and slug, `^block` IDs, HTML IDs and `{#id}`."""
     names = ["top"]  # Browsers give every page this one.
-    for section in sections.sections(body):
+    for section in sections.parse_sections(body):
         names += (section.heading, *section.anchors)
     names += (match[1].decode(errors="ignore") for match in _HTML_ID.finditer(body))
     names += (match[1].decode(errors="ignore") for match in _ATTRIBUTE.finditer(body))

@@ -17,11 +17,11 @@ from storage.links.extract import Syntax
 from storage.links.resolve import LinkTarget, Resolver, could_be_document
 from storage.options import StoreOptions
 from storage.read.documents import DocumentReader, Selection, key_range
-from storage.read.records import LinkRow, Record, key_variants
+from storage.read.records import DocumentRecord, LinkRow, key_variants
 
-Missing = Literal["document", "anchor"]
+MissingPart = Literal["document", "anchor"]
 """The part of a broken link's target that does not exist."""
-Subject = Document | str
+LinkScope = Document | str
 """The scope of a query: one document, or a key prefix."""
 _Pages = AsyncIterator[list["StoredLink"]]
 
@@ -44,12 +44,12 @@ class StoredLink(NamedTuple):
     anchor: str
 
 
-class Followed(NamedTuple):
+class ResolvedLink(NamedTuple):
     """A stored link with its resolved target, and what is missing if it is broken."""
 
     link: StoredLink
-    to: LinkTarget | None
-    missing: Missing | None
+    target: LinkTarget | None
+    missing: MissingPart | None
 
 
 class LinkReader:
@@ -81,7 +81,7 @@ class LinkReader:
 
     async def links_under(self, key_prefix: str) -> _Pages:
         """Yield pages of the links in every document whose key has the prefix, in key order."""
-        visible, parameters = self.documents.condition(Selection([self._collection]))
+        visible, parameters = self.documents.where_clause(Selection([self._collection]))
         after = ("", "", 0)
         for first, beyond in sorted(map(key_range, key_variants(key_prefix))):
             after = max(after, (first, "", 0))
@@ -97,7 +97,7 @@ class LinkReader:
 
     async def links_named(self, name: str) -> _Pages:
         """Yield pages of the links with that link name, starting with the oldest document's."""
-        visible, parameters = self.documents.condition(Selection())
+        visible, parameters = self.documents.where_clause(Selection())
         after = (0, 0)
         while page := await self._fetch_page(
             f"""links l CROSS JOIN documents d WHERE d.number = l.document
@@ -112,8 +112,8 @@ class LinkReader:
         """Return a resolver that holds every document to which any of the paths could resolve."""
         if len(self._resolver) + len(self._names) > _MAX_CACHED:
             self._resolver, self._names = Resolver(self._options.default_language), set()
-        names = set(await map_cooperatively(resolve.name_of, set(targets))) - self._names
-        visible, parameters = self.documents.condition(Selection())
+        names = set(await map_cooperatively(resolve.link_name, set(targets))) - self._names
+        visible, parameters = self.documents.where_clause(Selection())
         for chunk in in_chunks(list(names)):
             rows = await self._database.fetch(
                 f"""SELECT d.number, d.key, d.lang FROM documents d
@@ -124,26 +124,26 @@ class LinkReader:
         self._names |= names
         return self._resolver
 
-    async def resolve_links(self, links: Sequence[StoredLink]) -> list[Followed]:
+    async def resolve_links(self, links: Sequence[StoredLink]) -> list[ResolvedLink]:
         """Resolve links, dropping those to attachments and folders. Anchors are not checked."""
         resolver = await self.resolver_for(link.path for link in links)
 
-        def resolve_link(link: StoredLink) -> Followed | None:
+        def resolve_link(link: StoredLink) -> ResolvedLink | None:
             if found := resolver.resolve(link.source, link.path, is_wiki=link.is_wiki):
-                return Followed(link, found.target, None)
+                return ResolvedLink(link, found.target, None)
             is_broken = could_be_document(link.source, link.path, is_wiki=link.is_wiki)
-            return Followed(link, None, "document") if is_broken else None
+            return ResolvedLink(link, None, "document") if is_broken else None
 
         return list(filter(None, await map_cooperatively(resolve_link, links)))
 
-    async def find_broken(self, links: Sequence[StoredLink]) -> list[Followed]:
+    async def find_broken(self, links: Sequence[StoredLink]) -> list[ResolvedLink]:
         """Return the links whose document or anchor does not exist."""
         resolver = await self.resolver_for(link.path for link in links)
         suspects = [link for link in links if link.anchor or not resolver.is_bare_name(link.path)]
         resolved = await self.check_anchors(await self.resolve_links(suspects))
         return [link for link in resolved if link.missing]
 
-    async def check_anchors(self, links: Sequence[Followed]) -> list[Followed]:
+    async def check_anchors(self, links: Sequence[ResolvedLink]) -> list[ResolvedLink]:
         """Mark the links whose anchor does not exist in their target."""
         if self._anchor_count > _MAX_CACHED:
             self._anchors, self._anchor_count = {}, 0
@@ -156,7 +156,7 @@ class LinkReader:
         async for documents in self.read_in_batches(await self.documents.sizes(unread)):
             await map_cooperatively(cache_anchors, documents, is_long)
 
-        def check_anchor(resolved: Followed) -> Followed:
+        def check_anchor(resolved: ResolvedLink) -> ResolvedLink:
             link, to, _ = resolved
             known = self._anchors.get(to.number) if to and link.anchor else None
             if known is None or extract.has_anchor(link.anchor, known):
@@ -185,7 +185,7 @@ def _link_from_row(row: Row) -> StoredLink:
     return StoredLink(LinkTarget(number, key, lang), place, line, bool(is_wiki), path, anchor)
 
 
-class Kind(StrEnum):
+class LinkKind(StrEnum):
     OUTGOING = "outgoing"
     BACKLINKS = "backlinks"
     BROKEN = "broken"
@@ -194,15 +194,15 @@ class Kind(StrEnum):
 class LinkPage(NamedTuple):
     """One page of links, grouped by kind."""
 
-    links: dict[Kind, list[Followed]]
+    links: dict[LinkKind, list[ResolvedLink]]
     has_more: bool
 
 
-async def page(
-    reader: LinkReader, scope: Subject, kinds: Sequence[Kind], limit: int, offset: int
+async def list_links(
+    reader: LinkReader, scope: LinkScope, kinds: Sequence[LinkKind], limit: int, offset: int
 ) -> LinkPage:
     """Return one page of the links of those kinds, taken in order. It stops reading when full."""
-    links: dict[Kind, list[Followed]] = {}
+    links: dict[LinkKind, list[ResolvedLink]] = {}
     passed, end = 0, offset + limit
     for kind in kinds:
         links[kind] = []
@@ -217,33 +217,33 @@ async def page(
 
 
 async def _iter_links_of_kind(
-    reader: LinkReader, scope: Subject, kind: Kind
-) -> AsyncGenerator[list[Followed], None]:
+    reader: LinkReader, scope: LinkScope, kind: LinkKind
+) -> AsyncGenerator[list[ResolvedLink], None]:
     async for stored in _candidate_pages(reader, scope, kind):
-        if kind is Kind.BROKEN:
+        if kind is LinkKind.BROKEN:
             yield await reader.find_broken(stored)
-        elif kind is Kind.BACKLINKS:
+        elif kind is LinkKind.BACKLINKS:
             yield [link for link in await reader.resolve_links(stored) if _is_backlink(link, scope)]
         else:
             yield await reader.resolve_links(stored)
 
 
-def _candidate_pages(reader: LinkReader, scope: Subject, kind: Kind) -> _Pages:
+def _candidate_pages(reader: LinkReader, scope: LinkScope, kind: LinkKind) -> _Pages:
     if isinstance(scope, str):
-        return reader.links_under("" if kind is Kind.BACKLINKS else scope)
-    if kind is Kind.BACKLINKS:
-        return reader.links_named(resolve.name_of(scope.key))
+        return reader.links_under("" if kind is LinkKind.BACKLINKS else scope)
+    if kind is LinkKind.BACKLINKS:
+        return reader.links_named(resolve.link_name(scope.key))
     return reader.links_in(scope.number)
 
 
-def _is_backlink(resolved: Followed, scope: Subject) -> bool:
+def _is_backlink(resolved: ResolvedLink, scope: LinkScope) -> bool:
     link, to, _ = resolved
     if to is None or to == link.source:
         return False
     return to.key.startswith(scope) if isinstance(scope, str) else to.number == scope.number
 
 
-def rows_of(text: bytes) -> tuple[list[LinkRow], str | None]:
+def extract_rows(text: bytes) -> tuple[list[LinkRow], str | None]:
     """Return the rows for a text's links, and a warning if it has too many."""
     links = extract.find(text)
     rows = []
@@ -253,7 +253,7 @@ def rows_of(text: bytes) -> tuple[list[LinkRow], str | None]:
         counted_to = start
         if not resolve.is_folder(path := spelling.path):
             is_wiki = spelling.syntax is Syntax.WIKI
-            rows.append(LinkRow(resolve.name_of(path), line, is_wiki, path, anchor))
+            rows.append(LinkRow(resolve.link_name(path), line, is_wiki, path, anchor))
     if len(links) < extract.MAX_LINKS:
         return rows, None
     return rows, (
@@ -263,7 +263,10 @@ def rows_of(text: bytes) -> tuple[list[LinkRow], str | None]:
 
 
 async def save(
-    transaction: Transaction, touched: Collection[Record], purged: Sequence[int], old_head: int
+    transaction: Transaction,
+    touched: Collection[DocumentRecord],
+    purged: Sequence[int],
+    old_head: int,
 ) -> None:
     """Replace the link rows of the documents that a commit changed or purged."""
     gone = [(number,) for number in purged]

@@ -28,7 +28,7 @@ def without_extension(path: str) -> str:
     return _EXTENSION.sub("", path)
 
 
-def name_of(path: str) -> str:
+def link_name(path: str) -> str:
     """Return the link name: the folded file name without its Markdown extension.
 
     A key has the same link name as every path that could resolve to it.
@@ -114,7 +114,7 @@ class Resolver:
     def add(self, target: LinkTarget) -> None:
         path = fold(target.key).lstrip("/")
         if path not in self._by_path:
-            for tail in {name_of(path), _tail(path)}:
+            for tail in {link_name(path), _tail(path)}:
                 insort(self._by_tail.setdefault(tail, []), path)
         self._by_path.setdefault(path, []).append(target)
 
@@ -122,7 +122,7 @@ class Resolver:
         """Resolve a path in Obsidian's order, but try a Markdown link first as a relative URL."""
         if not path:
             return Resolution(source, MatchMode.FROM_SOURCE, True)
-        if is_folder(path) or name_of(path) not in self._by_tail:
+        if is_folder(path) or link_name(path) not in self._by_tail:
             return None
         folder = folder_of(source.key)
         if path.startswith("/"):
@@ -140,7 +140,7 @@ class Resolver:
 
     def is_bare_name(self, path: str) -> bool:
         """Whether the path is a document's bare name: a fast test that it always resolves."""
-        return (name := name_of(path)) in self._by_tail and name == fold(path)
+        return (name := link_name(path)) in self._by_tail and name == fold(path)
 
     def _match_path(self, path: str, source: LinkTarget, mode: MatchMode) -> Resolution | None:
         folded = fold(path)
@@ -149,7 +149,7 @@ class Resolver:
             for extension in _OPTIONAL_EXTENSIONS
             for target in self._by_path.get(folded + extension, ())
         ]
-        targets = [target for target in targets if name_of(target.key) == name_of(path)]
+        targets = [target for target in targets if link_name(target.key) == link_name(path)]
         return self._choose_best(targets, path, source, mode) if targets else None
 
     def _match_suffix(self, path: str, source: LinkTarget) -> Resolution | None:

@@ -34,7 +34,7 @@ _MAX_ALIGNED_LINES = 500_000
 _Opcode = tuple[Literal["replace", "delete", "insert", "equal"], int, int, int, int]
 
 
-class Action(StrEnum):
+class EditAction(StrEnum):
     REPLACE = "replace"
     REPLACE_SECTION = "replace_section"
     DELETE_SECTION = "delete_section"
@@ -45,7 +45,7 @@ class Action(StrEnum):
 class Edit(NamedTuple):
     """One edit. `_REQUIRED_FIELDS` lists the fields that each action needs."""
 
-    action: Action
+    action: EditAction
     section: str | None = None
     find: str | None = None
     text: str | None = None
@@ -60,11 +60,11 @@ class Splice(NamedTuple):
 
 
 _REQUIRED_FIELDS = {
-    Action.REPLACE: ("find", "text"),
-    Action.REPLACE_SECTION: ("section", "text"),
-    Action.DELETE_SECTION: ("section",),
-    Action.APPEND: ("text",),
-    Action.PREPEND: ("text",),
+    EditAction.REPLACE: ("find", "text"),
+    EditAction.REPLACE_SECTION: ("section", "text"),
+    EditAction.DELETE_SECTION: ("section",),
+    EditAction.APPEND: ("text",),
+    EditAction.PREPEND: ("text",),
 }
 
 
@@ -88,16 +88,16 @@ def apply(body: bytes, edits: Sequence[Edit]) -> bytes:
 def _compute_splice(body: bytes, edit: Edit) -> Splice:
     """Translate an edit into a splice, with the line ends that the body uses at that point."""
     _check_fields(edit)
-    outline = [] if edit.section is None else sections.sections(body)
+    outline = [] if edit.section is None else sections.parse_sections(body)
     section = None if edit.section is None else sections.find(edit.section, outline)
     text = _with_lf((edit.text or "").encode())
-    if edit.action is Action.REPLACE:
+    if edit.action is EditAction.REPLACE:
         splice = Splice(*_find_unique(body, edit.find or "", section), text)
     elif section is None:
-        is_append = edit.action is Action.APPEND
+        is_append = edit.action is EditAction.APPEND
         at = len(body) if is_append else parser.body_start(body)
         if not is_append:
-            outline = sections.sections(body)
+            outline = sections.parse_sections(body)
         splice = _as_whole_lines(body, Splice(at, at, text), outline)
     else:
         splice = _as_whole_lines(body, _section_splice(body, edit.action, section, text), outline)
@@ -112,23 +112,23 @@ def _check_fields(edit: Edit) -> None:
     for name in ("find", "text"):
         if getattr(edit, name) and name not in needed:
             raise Invalid(f"{edit.action} takes no {name}")
-    if edit.action is Action.REPLACE and not edit.find:
+    if edit.action is EditAction.REPLACE and not edit.find:
         raise Invalid("find is empty: to add text, use append or prepend")
 
 
-def _section_splice(body: bytes, action: Action, section: Section, text: bytes) -> Splice:
+def _section_splice(body: bytes, action: EditAction, section: Section, text: bytes) -> Splice:
     """Return the splice for a section edit, preserving the blank lines around its content."""
-    if action is Action.DELETE_SECTION:
+    if action is EditAction.DELETE_SECTION:
         return Splice(section.start, section.end, b"")
-    if action is Action.REPLACE_SECTION:
+    if action is EditAction.REPLACE_SECTION:
         text = _without_heading(text, _with_lf(body[section.start : section.body_start]))
     under = body[section.body_start : section.end]
     if not under.strip(_BLANK):
         is_spaced = bool(text and under)
         return Splice(section.body_start, section.body_start, b"\n" * is_spaced + text)
     first, last = _non_blank_span(under)
-    start = section.body_start + (last if action is Action.APPEND else first)
-    end = section.body_start + (first if action is Action.PREPEND else last)
+    start = section.body_start + (last if action is EditAction.APPEND else first)
+    end = section.body_start + (first if action is EditAction.PREPEND else last)
     return Splice(start, end, text)
 
 
@@ -223,7 +223,7 @@ def _occurrences(text: bytes, wanted: bytes, start: int, end: int) -> Iterator[i
 def _original_offset(body: bytes, with_lf: bytes, offset: int) -> int:
     """Map an offset in the LF-normalized text back to the original body."""
     column = offset - (with_lf.rfind(b"\n", 0, offset) + 1)
-    return parser.start_of(body, with_lf.count(b"\n", 0, offset) + 1) + column
+    return parser.line_offset(body, with_lf.count(b"\n", 0, offset) + 1) + column
 
 
 def _nearest_lines(text: bytes, wanted: bytes, start: int, end: int) -> list[int]:
@@ -290,7 +290,7 @@ class _Matcher(difflib.SequenceMatcher[bytes]):
         ]
 
 
-def unified(before: bytes, after: bytes, context: int) -> str:
+def unified_diff(before: bytes, after: bytes, context: int) -> str:
     """Return a unified diff with `context` lines and no header. It is empty for equal bodies."""
     old, new = _split_lines(before), _split_lines(after)
     hunks = _Matcher(old, new).get_grouped_opcodes(context)

@@ -55,7 +55,7 @@ def body_start(body: bytes) -> int:
     return len(BYTE_ORDER_MARK) if body.startswith(BYTE_ORDER_MARK) else 0
 
 
-def headings(body: bytes) -> list[Heading]:
+def parse_headings(body: bytes) -> list[Heading]:
     """Return every heading in order. Lines in code and front matter are not headings."""
     return list(_iter_headings(body, body_start(body), len(body)))
 
@@ -76,7 +76,7 @@ def first_title(body: bytes) -> str | None:
 
 def _iter_headings(body: bytes, start: int, end: int) -> Iterator[Heading]:
     line, counted_to = 1, 0
-    for base, _, window in windows(body, start, end):
+    for base, _, window in parse_windows(body, start, end):
         events = iter(window)
         for event, span in events:
             match event:
@@ -90,7 +90,7 @@ def _iter_headings(body: bytes, start: int, end: int) -> Iterator[Heading]:
                     )
 
 
-def windows(
+def parse_windows(
     body: bytes, start: int, end: int, options: pyromark.Options = OPTIONS
 ) -> Iterator[Window]:
     """Parse a few whole blocks at a time. A huge block is split, unless it is code or HTML.
@@ -173,12 +173,12 @@ def _read_heading_text(events: Iterator[Event]) -> str:
     return "".join(pieces)
 
 
-def count(body: bytes) -> int:
+def count_lines(body: bytes) -> int:
     """Count the lines. The last line needs no line end, and a final line end starts no new line."""
     return body.count(b"\n") + (not body.endswith(b"\n") and bool(body))
 
 
-def start_of(body: bytes, line: int) -> int:
+def line_offset(body: bytes, line: int) -> int:
     """Return the offset at which a line starts, or the body's length if it has fewer lines."""
     offset, remaining = 0, line - 1
     while (

@@ -44,14 +44,14 @@ class Section(NamedTuple):
     end_line: int
 
 
-def sections(body: bytes) -> list[Section]:
+def parse_sections(body: bytes) -> list[Section]:
     """Return the document's outline: every section, in order."""
-    headings = parser.headings(body)
+    headings = parser.parse_headings(body)
     texts = [heading.text for heading in headings]
     offsets = [parser.body_start(body), *(heading.start for heading in headings)]
     starts = [_line_start(body, floor, offset) for floor, offset in pairwise(offsets)]
 
-    ends = [(len(body), parser.count(body))] * len(headings)
+    ends = [(len(body), parser.count_lines(body))] * len(headings)
     parents: list[int | None] = []
     unclosed: list[int] = []
     for index, heading in enumerate(headings):
@@ -63,7 +63,7 @@ def sections(body: bytes) -> list[Section]:
 
     outline: list[Section] = []
     for heading, name, anchor, parent, start, (end, end_line) in zip(
-        headings, names_of(texts), _unique_anchors(texts), parents, starts, ends, strict=True
+        headings, unique_names(texts), _unique_anchors(texts), parents, starts, ends, strict=True
     ):
         body_start = next(_LINE_END.finditer(body, heading.end - 1)).end()
         outline.append(
@@ -83,7 +83,7 @@ def sections(body: bytes) -> list[Section]:
     return outline
 
 
-def names_of(headings: Sequence[str]) -> list[str]:
+def unique_names(headings: Sequence[str]) -> list[str]:
     """Return a unique name for each heading. Duplicates are numbered: `Example (2)`."""
     texts = [
         heading[:_MAX_NAME_LENGTH] + _ELLIPSIS * (len(heading) > _MAX_NAME_LENGTH)
@@ -182,7 +182,7 @@ def _fold(text: str) -> str:
 
 def _heading_matcher(name: str) -> _Predicate:
     """Match a heading by text. The name may keep its markup, omit its emoji, or be its slug."""
-    as_source = parser.headings(f"# {' '.join(name.split())}".encode())
+    as_source = parser.parse_headings(f"# {' '.join(name.split())}".encode())
     spellings = {_fold(name), _fold(as_source[0].text)} - {""}
 
     def is_match(section: Section) -> bool:

@@ -16,25 +16,25 @@ _EPOCH = date(1970, 1, 1)
 _WITH_META = "documents d JOIN document_meta m ON m.document = d.number"
 
 
-class Order(StrEnum):
+class FacetOrder(StrEnum):
     COUNT = "count"
     VALUE = "value"
 
 
-class Moment(StrEnum):
+class TimestampField(StrEnum):
     ADDED_AT = "addedAt"
     UPDATED_AT = "updatedAt"
 
 
-class Interval(StrEnum):
+class HistogramInterval(StrEnum):
     DAY = "day"
     WEEK = "week"
     MONTH = "month"
     YEAR = "year"
 
 
-_FACET_ORDER_BY = {Order.COUNT: "count(*) DESC, m.value", Order.VALUE: "m.value"}
-_DATE_COLUMNS = {Moment.ADDED_AT: "d.added_at", Moment.UPDATED_AT: "d.updated_at"}
+_FACET_ORDER_BY = {FacetOrder.COUNT: "count(*) DESC, m.value", FacetOrder.VALUE: "m.value"}
+_DATE_COLUMNS = {TimestampField.ADDED_AT: "d.added_at", TimestampField.UPDATED_AT: "d.updated_at"}
 
 
 class Period(NamedTuple):
@@ -54,10 +54,10 @@ class Aggregates:
         self._documents = documents
 
     async def facet(
-        self, selection: Selection, name: str, order: Order, *, limit: int, offset: int
+        self, selection: Selection, name: str, order: FacetOrder, *, limit: int, offset: int
     ) -> list[tuple[str, int]]:
         """Return the values of a meta field, each with the number of documents that have it."""
-        condition, parameters = self._documents.condition(selection)
+        condition, parameters = self._documents.where_clause(selection)
         rows = await self._database.fetch(
             f"""SELECT m.value, count(*) FROM {_WITH_META} WHERE {condition} AND m.name = ?
             GROUP BY m.value ORDER BY {_FACET_ORDER_BY[order]} LIMIT ? OFFSET ?""",
@@ -66,10 +66,10 @@ class Aggregates:
         return [(value, count) for value, count in rows]
 
     async def histogram(
-        self, selection: Selection, date_field: Moment, interval: Interval
+        self, selection: Selection, date_field: TimestampField, interval: HistogramInterval
     ) -> list[tuple[Period, int]]:
         """Count documents per period in UTC, oldest first. Empty periods are left out."""
-        condition, parameters = self._documents.condition(selection)
+        condition, parameters = self._documents.where_clause(selection)
         totals: Counter[Period] = Counter()
         for days, count in await self._database.fetch(
             f"""SELECT {_DATE_COLUMNS[date_field]} / {_DAY}, count(*) FROM documents d
@@ -81,7 +81,7 @@ class Aggregates:
 
     async def meta_names(self, selection: Selection, *, limit: int, offset: int) -> dict[str, int]:
         """Return the meta field names in order, each with its number of distinct values."""
-        condition, parameters = self._documents.condition(selection)
+        condition, parameters = self._documents.where_clause(selection)
         rows = await self._database.fetch(
             f"""SELECT m.name, count(DISTINCT m.value) FROM {_WITH_META} WHERE {condition}
             GROUP BY m.name ORDER BY m.name LIMIT ? OFFSET ?""",
@@ -93,7 +93,7 @@ class Aggregates:
         self, selection: Selection, names: Sequence[str], *, limit: int
     ) -> dict[str, list[str]]:
         """Return the first `limit` values of each meta field, in sorted order."""
-        condition, parameters = self._documents.condition(selection)
+        condition, parameters = self._documents.where_clause(selection)
         values: dict[str, list[str]] = {name: [] for name in names}
         for chunk in in_chunks(names):
             for name, value in await self._database.fetch(
@@ -109,36 +109,36 @@ class Aggregates:
         return values
 
 
-def _period_containing(day: date, interval: Interval) -> Period:
+def _period_containing(day: date, interval: HistogramInterval) -> Period:
     match interval:
-        case Interval.DAY:
+        case HistogramInterval.DAY:
             start, end, key = day, day + timedelta(1), "%Y-%m-%d"
-        case Interval.WEEK:
+        case HistogramInterval.WEEK:
             start = day - timedelta(day.weekday())
             end, key = start + timedelta(7), "%G-W%V"
-        case Interval.MONTH:
+        case HistogramInterval.MONTH:
             start = day.replace(day=1)
             end, key = (start + timedelta(31)).replace(day=1), "%Y-%m"
-        case Interval.YEAR:
+        case HistogramInterval.YEAR:
             start, end, key = date(day.year, 1, 1), date(day.year + 1, 1, 1), "%Y"
     return Period((start - _EPOCH).days * _DAY, (end - _EPOCH).days * _DAY, start.strftime(key))
 
 
-class Copies(NamedTuple):
+class ExactDuplicates(NamedTuple):
     """The numbers of documents whose texts are identical, byte for byte."""
 
     digest: bytes
     documents: list[int]
 
 
-async def copies_in(
+async def find_exact_duplicates(
     database: Reader, documents: DocumentReader, collection: str, limit: int
-) -> list[Copies]:
+) -> list[ExactDuplicates]:
     """Find exact duplicates by digest, largest group first.
 
     At most `limit` documents are returned in all, so the last group may be incomplete.
     """
-    condition, parameters = documents.condition(Selection([collection]))
+    condition, parameters = documents.where_clause(Selection([collection]))
     rows = await database.fetch(
         f"""SELECT digest, number FROM (
             SELECT r.digest, d.number, count(*) OVER (PARTITION BY r.digest) AS copies
@@ -147,21 +147,21 @@ async def copies_in(
         (*parameters, limit),
     )
     return [
-        Copies(digest, [number for _, number in group])
+        ExactDuplicates(digest, [number for _, number in group])
         for digest, group in groupby(rows, lambda row: row[0])
     ]
 
 
-class Conversation(NamedTuple):
+class SessionActivity(NamedTuple):
     """A memory session's document, with the number of its messages."""
 
-    head: Document
-    messages: int
+    session: Document
+    message_count: int
     updated_at: int
     """When the session was written or its last message was added, whichever was later."""
 
 
-async def page(
+async def list_sessions(
     database: Reader,
     documents: DocumentReader,
     sessions: Selection,
@@ -171,14 +171,14 @@ async def page(
     ascending: bool,
     limit: int,
     offset: int,
-) -> list[Conversation]:
+) -> list[SessionActivity]:
     """List memory sessions with their message counts.
 
     A session's messages are the documents in `message_collection` whose keys start with the
     session's key and a `/`.
     """
-    is_session, session_parameters = documents.condition(sessions)
-    is_message, message_parameters = documents.condition(Selection([message_collection]))
+    is_session, session_parameters = documents.where_clause(sessions)
+    is_message, message_parameters = documents.where_clause(Selection([message_collection]))
     own_messages = (
         f"FROM documents d WHERE {is_message} AND d.key >= h.key || ? AND d.key < h.key || ?"
     )
@@ -202,7 +202,7 @@ async def page(
     )
     activity = {number: rest for number, *rest in rows}
     found = await documents.by_number(activity, with_body=False)
-    return [Conversation(session, *activity[session.number]) for session in found]
+    return [SessionActivity(session, *activity[session.number]) for session in found]
 
 
 async def last_key(database: Reader, collection: str, start: str, end: str) -> str | None:

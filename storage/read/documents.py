@@ -14,7 +14,7 @@ from storage.documents import MAX_NAME_BYTES, Document, DocumentRef, check_name,
 from storage.errors import Invalid, TooLarge
 from storage.options import StoreOptions
 from storage.read import records
-from storage.read.records import Record, RefResolver, key_variants
+from storage.read.records import DocumentRecord, RefResolver, key_variants
 
 MAX_FILTER_NAMES = 100
 MAX_FILTER_VALUES = 10_000
@@ -23,7 +23,7 @@ _VISIBLE = "d.deleted_at IS NULL AND (d.expires_at IS NULL OR d.expires_at >= ?)
 _AFTER_ANY_KEY = chr(sys.maxunicode) * MAX_NAME_BYTES["key"]
 
 
-class Sort(StrEnum):
+class DocumentSort(StrEnum):
     KEY = "key"
     ADDED_AT = "addedAt"
     UPDATED_AT = "updatedAt"
@@ -31,9 +31,9 @@ class Sort(StrEnum):
 
 # Times are whole seconds, so the order of writing breaks their ties.
 _SORT_COLUMNS = {
-    Sort.KEY: ("d.key", "d.lang", "d.collection"),
-    Sort.ADDED_AT: ("d.added_at", "d.number"),
-    Sort.UPDATED_AT: ("d.updated_at", "d.revision"),
+    DocumentSort.KEY: ("d.key", "d.lang", "d.collection"),
+    DocumentSort.ADDED_AT: ("d.added_at", "d.number"),
+    DocumentSort.UPDATED_AT: ("d.updated_at", "d.revision"),
 }
 
 
@@ -86,11 +86,11 @@ class DocumentReader:
             stored = stored._replace(lang=lang)
         return document
 
-    async def page(
-        self, selection: Selection, sort: Sort, *, ascending: bool, limit: int, offset: int
+    async def list_documents(
+        self, selection: Selection, sort: DocumentSort, *, ascending: bool, limit: int, offset: int
     ) -> list[Document]:
         """Return one page of the selected documents, without their bodies."""
-        condition, parameters = self.condition(selection)
+        condition, parameters = self.where_clause(selection)
         direction = "ASC" if ascending else "DESC"
         order = ", ".join(f"{column} {direction}" for column in _SORT_COLUMNS[sort])
         rows = await self._database.fetch(
@@ -129,14 +129,14 @@ class DocumentReader:
         return dict(rows)
 
     async def count(self, selection: Selection | None = None) -> int:
-        condition, parameters = self.condition(selection or Selection())
+        condition, parameters = self.where_clause(selection or Selection())
         [(count,)] = await self._database.fetch(
             f"SELECT count(*) FROM documents d WHERE {condition}", parameters
         )
         return int(count)
 
     async def keys(self, selection: Selection, limit: int) -> list[str]:
-        condition, parameters = self.condition(selection)
+        condition, parameters = self.where_clause(selection)
         rows = await self._database.fetch(
             f"SELECT DISTINCT d.key FROM documents d WHERE {condition} ORDER BY d.key LIMIT ?",
             (*parameters, limit),
@@ -153,7 +153,7 @@ class DocumentReader:
 
     async def folders(self, selection: Selection, limit: int) -> dict[str, int]:
         """Count the documents under each key prefix that is one `/` deeper than the selection's."""
-        condition, parameters = self.condition(selection)
+        condition, parameters = self.where_clause(selection)
         rest, prefixes = _key_suffix_sql(selection.key_prefix)
         rows = await self._database.fetch(
             f"""SELECT substr(rest, 1, instr(rest, '/')) AS folder, count(*)
@@ -178,7 +178,7 @@ class DocumentReader:
         return [name for (name,) in rows]
 
     async def collection_stats(self, selection: Selection | None = None) -> list[CollectionStats]:
-        condition, parameters = self.condition(selection or Selection())
+        condition, parameters = self.where_clause(selection or Selection())
         rows = await self._database.fetch(
             f"""SELECT collection, count(*), sum(revision_count), sum(meta_count),
                 sum(checksum) % 4294967296
@@ -188,7 +188,7 @@ class DocumentReader:
         return [CollectionStats(*row) for row in rows]
 
     async def numbers(self, selection: Selection) -> list[int]:
-        condition, parameters = self.condition(selection)
+        condition, parameters = self.where_clause(selection)
         rows = await self._database.fetch(
             f"SELECT d.number FROM documents d WHERE {condition} ORDER BY d.number", parameters
         )
@@ -202,7 +202,7 @@ class DocumentReader:
         )
         return [number for (number,) in rows]
 
-    def condition(self, selection: Selection) -> tuple[str, list[object]]:
+    def where_clause(self, selection: Selection) -> tuple[str, list[object]]:
         """Return the WHERE condition on `documents d` for a selection, and its parameters."""
         _check_filter(selection.filter_meta)
         if selection.deleted and selection.filter_meta:
@@ -215,7 +215,7 @@ class DocumentReader:
             terms.append(f"d.collection IN ({placeholders(selection.collections)})")
             parameters += selection.collections
         if prefix := selection.key_prefix:
-            term, bounds = has_prefix("d.key", prefix)
+            term, bounds = key_prefix_condition("d.key", prefix)
             terms.append(term)
             parameters += bounds
         if selection.is_shallow:
@@ -286,7 +286,7 @@ class DocumentReader:
                 (SELECT number FROM wanted JOIN documents USING (collection, key, lang))""",
             (*chain.from_iterable(refs), self._now()),
         )
-        return {document.address: document for document in _documents_from_rows(rows)}
+        return {document.ref: document for document in _documents_from_rows(rows)}
 
     async def _fetch_in_chunks(self, select: str, values: Sequence[int]) -> list[Row]:
         rows = []
@@ -303,7 +303,7 @@ def key_range(prefix: str) -> tuple[str, str]:
     return prefix, prefix + _AFTER_ANY_KEY
 
 
-def has_prefix(column: str, prefix: str) -> tuple[str, list[str]]:
+def key_prefix_condition(column: str, prefix: str) -> tuple[str, list[str]]:
     """Return the SQL condition that a key has the prefix in any normal form, and its parameters."""
     variants = key_variants(prefix)
     ranges = " OR ".join([f"{column} >= ? AND {column} < ?"] * len(variants))
@@ -329,4 +329,4 @@ def _check_filter(filter_meta: Mapping[str, Sequence[str]]) -> None:
 
 
 def _documents_from_rows(rows: Iterable[Row]) -> list[Document]:
-    return [Record.from_row(row).document() for row in rows]
+    return [DocumentRecord.from_row(row).document() for row in rows]

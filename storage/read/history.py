@@ -7,7 +7,7 @@ from storage.documents import Author, Document, DocumentRef, choose_language, ha
 from storage.errors import NotFound
 from storage.options import StoreOptions
 from storage.read import records
-from storage.read.records import Record, RefResolver, has_equivalents
+from storage.read.records import DocumentRecord, RefResolver, has_equivalents
 
 _ALL_REVISIONS = "r.document = d.number AND d.is_ignored = 0"
 _AUTHOR_COLUMNS = ", r.author, r.transport"
@@ -30,14 +30,14 @@ class History(NamedTuple):
     length: int
 
 
-class Histories:
+class HistoryReader:
     """Reads the revisions of documents, including deleted ones."""
 
     def __init__(self, database: Reader, options: StoreOptions) -> None:
         self._database = database
         self._options = options
 
-    async def of(self, ref: DocumentRef) -> History:
+    async def get(self, ref: DocumentRef) -> History:
         """Return a document's history. Without a `lang`, a live translation is preferred."""
         ref.check()
         if has_equivalents(ref):
@@ -55,21 +55,26 @@ class Histories:
                 record.deleted_at is not None or has_expired(record.expires_at, now),
                 record.revision_count,
             )
-            for record in map(Record.from_row, rows)
+            for record in map(DocumentRecord.from_row, rows)
         }
         live = [lang for lang, history in histories.items() if not history.is_deleted]
         candidates = live if live and ref.lang is None else histories
         return histories[choose_language(ref, candidates, self._options.default_language)]
 
-    async def page(self, document: Document, limit: int, offset: int) -> list[Revision]:
+    async def list_revisions(self, document: Document, limit: int, offset: int) -> list[Revision]:
         """List revisions newest first, starting from the given document's revision."""
-        select = records.select(with_body=False, revision=_ALL_REVISIONS, also=_AUTHOR_COLUMNS)
+        select = records.select(
+            with_body=False, revision=_ALL_REVISIONS, extra_columns=_AUTHOR_COLUMNS
+        )
         rows = await self._database.fetch(
             f"""{select}
             WHERE d.number = ? AND r.revision <= ? ORDER BY r.revision DESC LIMIT ? OFFSET ?""",
             (document.number, document.revision, limit, offset),
         )
-        return [Revision(Record.from_row(row[:-2]).document(), Author(*row[-2:])) for row in rows]
+        return [
+            Revision(DocumentRecord.from_row(row[:-2]).document(), Author(*row[-2:]))
+            for row in rows
+        ]
 
     async def at_revision(self, latest: Document, revision: int) -> Document:
         if found := await self._find_newest(latest, "r.revision = ?", revision):
@@ -82,7 +87,7 @@ class Histories:
             return found
         raise _not_found(latest, f"revision not found for timestamp {timestamp}")
 
-    async def before(self, document: Document) -> Document | None:
+    async def previous_revision(self, document: Document) -> Document | None:
         """Return the revision that precedes the given one, or None."""
         return await self._find_newest(document, "r.revision < ?", document.revision)
 
@@ -92,10 +97,10 @@ class Histories:
             WHERE d.number = ? AND {condition} ORDER BY r.revision DESC LIMIT 1""",
             (document.number, value),
         )
-        return Record.from_row(rows[0]).document() if rows else None
+        return DocumentRecord.from_row(rows[0]).document() if rows else None
 
 
 def _not_found(latest: Document, problem: str) -> NotFound:
     return NotFound(
-        f"{problem} in {latest.address}, whose latest is {latest.revision}: list its revisions"
+        f"{problem} in {latest.ref}, whose latest is {latest.revision}: list its revisions"
     )

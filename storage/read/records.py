@@ -16,7 +16,7 @@ import orjson
 
 from storage.concurrency import map_cooperatively
 from storage.db.engine import Reader, Row, in_chunks, placeholders
-from storage.documents import Document, DocumentRef, Meta, has_expired, title_of
+from storage.documents import Document, DocumentRef, Meta, derive_title, has_expired
 from storage.options import StoreOptions
 
 _COLUMNS = """d.number, d.collection, d.key, d.lang, r.revision, d.added_at, r.at, d.expires_at,
@@ -37,7 +37,7 @@ class LinkRow(NamedTuple):
     anchor: str
 
 
-class Content(NamedTuple):
+class ParsedText(NamedTuple):
     """A document's text, with the values that are derived from it once, at write time."""
 
     size: int
@@ -52,7 +52,7 @@ class Content(NamedTuple):
     """Whether the front matter failed to parse. It is set only while the text is written."""
 
 
-class Record(NamedTuple):
+class DocumentRecord(NamedTuple):
     """A row of `documents` joined with one of its revisions."""
 
     number: int
@@ -69,7 +69,7 @@ class Record(NamedTuple):
     """The explicit meta, which overrides the front matter field by field."""
     body: int
     """The row of `bodies` that holds the text."""
-    content: Content
+    content: ParsedText
     is_ignored: bool = False
     """Whether it is deleted and its history is hidden, because its file is ignored."""
     is_deleted_by_rule: bool = False
@@ -81,7 +81,7 @@ class Record(NamedTuple):
     def from_row(cls, row: Row) -> Self:
         given_meta, body, size, digest, heading, front_meta = row[10:16]
         is_ignored, is_deleted_by_rule, last_front_meta, text = row[16:]
-        content = Content(size, digest, heading, orjson.loads(front_meta), text)
+        content = ParsedText(size, digest, heading, orjson.loads(front_meta), text)
         rest = (orjson.loads(given_meta), body, content, bool(is_ignored), bool(is_deleted_by_rule))
         return cls._make((*row[:10], *rest, last_front_meta and orjson.loads(last_front_meta)))
 
@@ -103,7 +103,7 @@ class Record(NamedTuple):
             lang=self.lang,
             revision=self.revision,
             meta=meta,
-            title=title_of(self.key, meta, self.content.heading),
+            title=derive_title(self.key, meta, self.content.heading),
             body=self.content.text,
             size=self.content.size,
             added_at=self.added_at,
@@ -113,10 +113,14 @@ class Record(NamedTuple):
         )
 
 
-def select(*, with_body: bool, revision: str = "r.revision = d.revision", also: str = "") -> str:
+def select(
+    *, with_body: bool, revision: str = "r.revision = d.revision", extra_columns: str = ""
+) -> str:
     """Return the SELECT and FROM clauses for `Record.from_row`. `documents` has the alias `d`."""
     text = "(SELECT text FROM bodies b WHERE b.body = r.body)" if with_body else "NULL"
-    return f"SELECT {_COLUMNS}, {text}{also} FROM documents d JOIN revisions r ON {revision}"
+    return (
+        f"SELECT {_COLUMNS}, {text}{extra_columns} FROM documents d JOIN revisions r ON {revision}"
+    )
 
 
 def fold_lang(lang: str) -> str:

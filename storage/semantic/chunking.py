@@ -25,7 +25,7 @@ _OPAQUE_ID = re.compile(r"\b[0-9a-f][0-9a-f-]{15,}\b", re.IGNORECASE)
 """Matches a UUID, hash or timestamp, which as a title would dominate a short chunk's embedding."""
 
 
-class Source(NamedTuple):
+class ChunkSource(NamedTuple):
     """The title and body of a text to chunk."""
 
     title: str
@@ -62,12 +62,12 @@ class _Region(NamedTuple):
     path: Sequence[sections.Section]
 
 
-def split_into_chunks(source: Source, limits: ChunkLimits) -> list[Chunk]:
+def split_into_chunks(source: ChunkSource, limits: ChunkLimits) -> list[Chunk]:
     """Split a text into chunks, none of which spans a heading. Stops at `MAX_CHUNKS` + 1."""
     return list(islice(_iter_chunks(source, limits), MAX_CHUNKS + 1))
 
 
-def _iter_chunks(source: Source, limits: ChunkLimits) -> Iterator[Chunk]:
+def _iter_chunks(source: ChunkSource, limits: ChunkLimits) -> Iterator[Chunk]:
     body, line, counted_to = source.body, 1, 0
     title = _OPAQUE_ID.sub("", source.title[: 2 * _MAX_CONTEXT_BYTES]).strip()
     for region in _split_regions(body):
@@ -85,7 +85,7 @@ def _iter_chunks(source: Source, limits: ChunkLimits) -> Iterator[Chunk]:
 
 
 def _split_regions(body: bytes) -> Iterator[_Region]:
-    all_sections = sections.sections(body)
+    all_sections = sections.parse_sections(body)
     starts = [*(section.start for section in all_sections), len(body)]
     preamble = parser.body_start(body)
     yield _Region(preamble, preamble, starts[0], ())

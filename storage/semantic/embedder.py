@@ -9,9 +9,9 @@ from typing import NamedTuple
 from storage.concurrency import map_cooperatively
 from storage.documents import Document
 from storage.semantic import arrays, chunking
-from storage.semantic.chunking import Chunk, Source
+from storage.semantic.chunking import Chunk, ChunkSource
 from storage.semantic.tables import ChunkLayout, VectorRow, VectorTables
-from storage.semantic.types import Model, ModelFailed, Rejected
+from storage.semantic.types import EmbeddingModel, InputRejected, ModelFailed
 
 _StoredVectors = dict[tuple[int, bytes], bytes]
 """Serialized vectors, by document number and chunk digest."""
@@ -32,7 +32,7 @@ class EmbeddingJob(NamedTuple):
 class Embedder:
     """Embeds documents and queries with one model, and stores the documents' vectors."""
 
-    def __init__(self, model: Model, tables: VectorTables, chunk_bytes: int) -> None:
+    def __init__(self, model: EmbeddingModel, tables: VectorTables, chunk_bytes: int) -> None:
         self._model = model
         self._tables = tables
         self._chunk_bytes = chunk_bytes
@@ -51,7 +51,7 @@ class Embedder:
         """
         try:
             return await self._embed(documents, job)
-        except Rejected:
+        except InputRejected:
             # Probe the model: if it rejects every input, no document is the cause.
             await self._model.for_documents.embed(["text"])
         if len(documents) == 1:
@@ -65,7 +65,7 @@ class Embedder:
         parts = [[text] for text in texts]
         for index, text in enumerate(texts):
             if len(body := text.encode()) > self._model.spec.max_tokens // 2:
-                [chunks] = await encoder.cut([Source("", body)], self._chunk_bytes)
+                [chunks] = await encoder.chunk([ChunkSource("", body)], self._chunk_bytes)
                 parts[index] = [chunk.input for chunk in chunks] or [text.strip()[:100]]
         inputs, size = list(chain.from_iterable(parts)), encoder.batch_size
         batches = [
@@ -82,15 +82,15 @@ class Embedder:
         """Retry once, since the model may have just recovered, and record a second rejection."""
         try:
             return await self._embed([document], job)
-        except Rejected as rejection:
+        except InputRejected as rejection:
             failed = ChunkLayout(document.number, document.revision, (), (), str(rejection))
             await self._tables.save({}, [failed], self.fingerprint)
             return []
 
     async def _embed(self, documents: Sequence[Document], job: EmbeddingJob) -> list[VectorRow]:
         encoder = self._model.for_documents
-        sources = [Source(document.title, document.body or b"") for document in documents]
-        chunk_lists = await encoder.cut(sources, self._chunk_bytes)
+        sources = [ChunkSource(document.title, document.body or b"") for document in documents]
+        chunk_lists = await encoder.chunk(sources, self._chunk_bytes)
         layouts = [
             await self._build_layout(document, chunks)
             for document, chunks in zip(documents, chunk_lists, strict=True)

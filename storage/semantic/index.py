@@ -21,13 +21,13 @@ from storage.semantic.indexer import VectorIndexer
 from storage.semantic.tables import VectorTables
 from storage.semantic.types import (
     ChunkHit,
+    ChunkMatch,
+    ChunkMatches,
     Clusters,
     Coverage,
-    Match,
-    Matches,
-    Model,
-    Reindexed,
-    Status,
+    EmbeddingModel,
+    ReindexSummary,
+    VectorIndexStatus,
     VectorQuery,
 )
 from storage.store import Store
@@ -36,7 +36,7 @@ from storage.store import Store
 class VectorIndex:
     """Semantic search with one model. Any method may raise `ModelFailed` or `Indexing`."""
 
-    def __init__(self, store: Store, model: Model, chunk_bytes: int) -> None:
+    def __init__(self, store: Store, model: EmbeddingModel, chunk_bytes: int) -> None:
         self.model = model.spec
         self._store = store
         self._tables = VectorTables(store.reader, store.writer)
@@ -48,7 +48,9 @@ class VectorIndex:
 
     @classmethod
     @asynccontextmanager
-    async def open(cls, store: Store, model: Model, chunk_bytes: int) -> AsyncIterator[Self]:
+    async def open(
+        cls, store: Store, model: EmbeddingModel, chunk_bytes: int
+    ) -> AsyncIterator[Self]:
         """Start indexing in the background, without waiting. The model is closed on exit."""
         index = cls(store, model, chunk_bytes)
         try:
@@ -58,10 +60,10 @@ class VectorIndex:
             await asyncio.gather(model.for_documents.close(), model.for_queries.close())
 
     @property
-    def status(self) -> Status:
+    def status(self) -> VectorIndexStatus:
         return self._indexer.status
 
-    def pending(self, collections: Sequence[str] | None) -> int:
+    def count_pending(self, collections: Sequence[str] | None) -> int:
         """Count the documents that searches miss because they are not embedded yet."""
         return self._indexer.backlog.count_unsearchable(collections)
 
@@ -77,12 +79,12 @@ class VectorIndex:
         now = int(self._store.options.clock())
         return await self._tables.coverage(self._embedder.fingerprint, now)
 
-    async def meanings_of(self, texts: Sequence[str]) -> list[list[float]]:
+    async def embed_queries(self, texts: Sequence[str]) -> list[list[float]]:
         """Embed queries or labels as vectors of length 1."""
         vectors: list[list[float]] = (await self._embedder.embed_queries(texts)).tolist()
         return vectors
 
-    async def meaning_of(self, document: Document) -> list[float]:
+    async def get_document_vector(self, document: Document) -> list[float]:
         """Return a document's embedding: the normalized mean of its chunks' vectors."""
         await self._indexer.wait_for_recent_writes([document.collection])
         is_pending = self._indexer.backlog.get(document.number)
@@ -92,10 +94,10 @@ class VectorIndex:
         if len(means):
             return list(means[0].tolist())
         if is_pending:
-            raise Indexing(f"{document.address} is not embedded yet: try again shortly")
-        raise Invalid(f"{document.address} has no text, or could not be embedded")
+            raise Indexing(f"{document.ref} is not embedded yet: try again shortly")
+        raise Invalid(f"{document.ref} has no text, or could not be embedded")
 
-    async def nearest(self, query: VectorQuery) -> Matches:
+    async def nearest(self, query: VectorQuery) -> ChunkMatches:
         """Find the nearest neighbors of the query's vector, by cosine similarity."""
         selection, documents = query.selection, self._store.documents
         if query.among is None:
@@ -110,24 +112,26 @@ class VectorIndex:
                 query = replace(query, among=await documents.numbers(selection))
             elif expired := await self._find_expired():
                 query = replace(query, excluded=[*query.excluded, *expired])
-        pending = self.pending(selection.collections)
-        return Matches(*await self._indexer.vector_store.nearest(query), pending)
+        pending = self.count_pending(selection.collections)
+        return ChunkMatches(*await self._indexer.vector_store.nearest(query), pending)
 
-    async def read(self, matches: Sequence[Match], context_chunks: int = 0) -> list[ChunkHit]:
+    async def read_hits(
+        self, matches: Sequence[ChunkMatch], context_chunks: int = 0
+    ) -> list[ChunkHit]:
         """Load the document and text of each match, with `context_chunks` more on each side.
 
         A match whose document has changed since the search is omitted.
         """
         return await self._tables.read_hits(matches, context_chunks, self._embedder.fingerprint)
 
-    async def alike(self, collection: str, numbers: Sequence[int], min_score: float) -> Clusters:
+    async def cluster(self, collection: str, numbers: Sequence[int], min_score: float) -> Clusters:
         """Group the documents whose embeddings are at least `min_score` similar."""
         await self._indexer.wait_for_recent_writes([collection])
         async with self._clustering_lock:  # Time and memory are quadratic in the documents.
             documents, means = await self._indexer.vector_store.mean_vectors(collection, numbers)
             return await asyncio.to_thread(matrix.cluster, documents, means, min_score)
 
-    async def reindex(self, collection: str, *, is_forced: bool) -> Reindexed:
+    async def reindex(self, collection: str, *, is_forced: bool) -> ReindexSummary:
         """Embed the pending and failed documents, or all if forced, and wait until that is done."""
         tables, fingerprint = self._tables, self._embedder.fingerprint
         all_numbers = await self._store.documents.numbers(Selection([collection]))
@@ -142,7 +146,9 @@ class VectorIndex:
         ]
         coverage = (await self.coverage()).get(collection, Coverage(0, 0, 0, 0))
         embedded = max(0, count - len(problems))
-        return Reindexed(embedded, max(0, coverage.embedded - embedded), coverage.chunks, problems)
+        return ReindexSummary(
+            embedded, max(0, coverage.embedded - embedded), coverage.chunks, problems
+        )
 
     async def _find_expired(self) -> list[int]:
         """Return the documents that have expired but are not deleted yet.

@@ -22,7 +22,7 @@ from storage.errors import Failure, Indexing, Unavailable, Unreachable
 from storage.semantic.embedder import Embedder, EmbeddingJob
 from storage.semantic.matrix import VectorStore
 from storage.semantic.tables import VectorTables
-from storage.semantic.types import ModelFailed, Status
+from storage.semantic.types import ModelFailed, VectorIndexStatus
 from storage.store import Store
 from storage.supervisor import supervised
 from storage.write.invalidation import CacheName
@@ -119,7 +119,7 @@ class VectorIndexer:
         """The last change log position applied. None until the stored vectors are loaded."""
         self._batch = 0
         """The batch number up to which the vectors stored by any replica are loaded."""
-        self._reasons_to_embed = 0
+        self._enable_count = 0
         """This process embeds while positive: it is the leader, or a reindex is running here."""
         self._errors: dict[str, Failure] = {}
         """The current error of each failing loop, by the loop's name."""
@@ -128,12 +128,14 @@ class VectorIndexer:
         self._retry_now = Signal()
 
     @property
-    def status(self) -> Status:
+    def status(self) -> VectorIndexStatus:
         error = next(map(str, self._errors.values()), None)
         # Unread changes may need embedding too. They are capped, since a restore skips many.
         unread = 0 if self._position is None else self._store.log.head - self._position
         backlog = len(self.backlog) + min(unread, _LOG_PAGE_SIZE)
-        return Status(self._position is not None, self._embedder.dimensions, backlog, error)
+        return VectorIndexStatus(
+            self._position is not None, self._embedder.dimensions, backlog, error
+        )
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -149,7 +151,7 @@ class VectorIndexer:
                 yield
         finally:
             self._is_closed = True
-            self._progress.announce()
+            self._progress.notify_all()
             self.vector_store.close()
 
     async def catch_up(self) -> None:
@@ -204,8 +206,8 @@ class VectorIndexer:
         waiting = list(entries.values())
         count = len(waiting)
         self._errors.clear()
-        self._retry_now.announce()
-        self._progress.announce()
+        self._retry_now.notify_all()
+        self._progress.notify_all()
 
         def is_done() -> bool:
             while waiting and waiting[-1] not in self.backlog:
@@ -224,12 +226,12 @@ class VectorIndexer:
 
     @contextmanager
     def _embedding_enabled(self) -> Iterator[None]:
-        self._reasons_to_embed += 1
-        self._progress.announce()
+        self._enable_count += 1
+        self._progress.notify_all()
         try:
             yield
         finally:
-            self._reasons_to_embed -= 1
+            self._enable_count -= 1
 
     async def _retry_forever(self, name: str, step: Callable[[], Awaitable[None]]) -> None:
         """Repeat the step, with exponential backoff after a `Failure`. Other errors are raised."""
@@ -238,22 +240,22 @@ class VectorIndexer:
             try:
                 await step()
             except Unreachable:
-                await self._store.caches.until_caught_up()
+                await self._store.caches.catch_up_with_retry()
             except Failure as failure:
                 if not failures:
                     logger.warning("embedding will be retried: %s", failure)
                 self._errors[name], failures = failure, failures + 1
-                self._progress.announce()
+                self._progress.notify_all()
                 backoff = min(0.25 * 2 ** min(failures, 10), _MAX_BACKOFF_SECONDS)
                 await wait_at_most(max(backoff, failure.retry_after or 0), self._retry_now.wait())
             except Exception:
                 self._errors[name] = ModelFailed("see the server's log")
-                self._progress.announce()
+                self._progress.notify_all()
                 raise
             else:
                 failures = 0
                 self._errors.pop(name, None)
-                self._progress.announce()
+                self._progress.notify_all()
 
     async def _follow(self) -> None:
         """Wait for new changes or another replica's vectors, and apply them."""
@@ -262,15 +264,15 @@ class VectorIndexer:
         caches, log = self._store.caches, self._store.log
         if not self._store.cluster:
             await log.wait_past(self._position)
-            return await self._read_the_log()
+            return await self._apply_changes()
         await wait_any(
             log.wait_past(self._position), caches.wait_past(CacheName.VECTORS, self._batch)
         )
         # Read the log first, or a change would remove the vectors that were made for it.
         batch, head = await self._read_latest_batch()
         while self._position < head:
-            await self._read_the_log()
-            self._progress.announce()
+            await self._apply_changes()
+            self._progress.notify_all()
         return await self._load_batches(range(self._batch + 1, batch + 1)[:_MAX_BATCHES_PER_LOAD])
 
     async def _read_latest_batch(self) -> tuple[int, int]:
@@ -282,7 +284,7 @@ class VectorIndexer:
     async def _load_batches(self, batches: range) -> None:
         """Load into memory the vectors that any replica stored in those batches."""
         tables, fingerprint = self._tables, self._embedder.fingerprint
-        if batches and (documents := await tables.embedded_in(batches, fingerprint)):
+        if batches and (documents := await tables.find_embedded_in(batches, fingerprint)):
             rows = [
                 row async for page in tables.iter_vectors(fingerprint, [*documents]) for row in page
             ]
@@ -295,7 +297,7 @@ class VectorIndexer:
             )
         self._batch = max([self._batch, *batches])
 
-    async def _read_the_log(self) -> None:
+    async def _apply_changes(self) -> None:
         """Apply one page of the change log: remove stale vectors, and queue their documents."""
         assert self._position is not None
         try:
@@ -321,7 +323,7 @@ class VectorIndexer:
         self.backlog = Backlog()
         self.vector_store.clear()
         tables, fingerprint = self._tables, self._embedder.fingerprint
-        async for page in tables.unembedded(fingerprint):
+        async for page in tables.iter_unembedded(fingerprint):
             for number, collection in page:
                 self.backlog.add(PendingEmbedding(number, collection, queued_at=0))
         async for rows in tables.iter_vectors(fingerprint):
@@ -334,7 +336,7 @@ class VectorIndexer:
             return self.backlog.newest(1 if is_large else _GROUP_DOCUMENTS, is_large=is_large)
 
         def has_work() -> bool:
-            return self._position is not None and bool(self._reasons_to_embed and newest())
+            return self._position is not None and bool(self._enable_count and newest())
 
         if not has_work():
             self._errors.pop("large" if is_large else "small", None)
@@ -362,11 +364,11 @@ class VectorIndexer:
                 small.append(entry)
             elif entry in self.backlog:
                 self.backlog.add(entry, is_large=True)
-                self._progress.announce()
+                self._progress.notify_all()
         totals = accumulate(sizes.get(entry.document, 0) for entry in small)
         return [entry for entry, total in zip(small, totals, strict=True) if total <= _GROUP_BYTES]
 
     async def _wait_until(self, condition: Callable[[], bool]) -> None:
-        await self._progress.until(lambda: self._is_closed or condition())
+        await self._progress.wait_until(lambda: self._is_closed or condition())
         if self._is_closed:
             raise Unavailable("the embedding model is being changed or closed: try again")

@@ -20,7 +20,7 @@ from storage.semantic import arrays
 from storage.semantic.arrays import Ints, Vectors, top_k
 from storage.semantic.binary_quantization import BinaryCodes
 from storage.semantic.tables import VectorRow
-from storage.semantic.types import Clusters, Match, Method, VectorQuery
+from storage.semantic.types import ChunkMatch, Clusters, SearchMethod, VectorQuery
 
 _Result = TypeVar("_Result")
 
@@ -46,7 +46,7 @@ class NearestRows(NamedTuple):
     labels: Ints
     scores: Vectors
     vectors: Vectors
-    method: Method
+    method: SearchMethod
 
 
 class VectorMatrix:
@@ -152,7 +152,7 @@ class VectorMatrix:
                 return rows[best], scores[best]
             depth *= 8
 
-    def _gather(self, rows: Ints, scores: Vectors, method: Method) -> NearestRows:
+    def _gather(self, rows: Ints, scores: Vectors, method: SearchMethod) -> NearestRows:
         return NearestRows(self._labels[rows], scores, self._vectors[rows], method)
 
     def _mask_documents(self, documents: Collection[int]) -> NDArray[np.bool_]:
@@ -191,7 +191,7 @@ class VectorStore:
     def clear(self) -> None:
         self._submit(self._matrices.clear)
 
-    async def nearest(self, query: VectorQuery) -> tuple[list[Match], Method]:
+    async def nearest(self, query: VectorQuery) -> tuple[list[ChunkMatch], SearchMethod]:
         return await self._run_bounded(lambda: self._nearest(query))
 
     async def mean_vectors(
@@ -239,7 +239,7 @@ class VectorStore:
                 vectors,
             )
 
-    def _nearest(self, query: VectorQuery) -> tuple[list[Match], Method]:
+    def _nearest(self, query: VectorQuery) -> tuple[list[ChunkMatch], SearchMethod]:
         vector = arrays.normalize(query.vector)
         names = query.selection.collections
         wanted = self._matrices if names is None else dict.fromkeys(names)
@@ -251,12 +251,12 @@ class VectorStore:
         *columns, methods = zip(*results, strict=True)
         labels, scores, vectors = map(np.concatenate, columns)
         best = arrays.top_k(scores, depth)
-        best = best[scores[best] >= query.least_score]
+        best = best[scores[best] >= query.min_score]
         if query.diversity:
             best = best[rerank_mmr(vectors[best], scores[best], query)]
         # Rounding in storage can take a score just past 1.
         pairs = zip(labels[best].tolist(), scores[best].clip(-1, 1).tolist(), strict=True)
-        matches = [Match._make((*label, score)) for label, score in pairs]
+        matches = [ChunkMatch._make((*label, score)) for label, score in pairs]
         return matches, "bq" if "bq" in methods else "flat"
 
 

@@ -16,9 +16,9 @@ from storage.concurrency import batched, map_cooperatively, run_shielded
 from storage.db.engine import Reader, Transaction, in_chunks, placeholders
 from storage.errors import TooLarge
 from storage.read import records
-from storage.read.records import Record
+from storage.read.records import DocumentRecord
 from storage.semantic.chunking import Chunk
-from storage.semantic.types import ChunkHit, Coverage, Excerpt, Match
+from storage.semantic.types import ChunkExcerpt, ChunkHit, ChunkMatch, Coverage
 from storage.write.invalidation import CacheName
 from storage.write.writer import Writer
 
@@ -81,7 +81,7 @@ class EmbeddingConfig(NamedTuple):
     document_prefix: str | None = None
 
     @property
-    def choice(self) -> _ModelArguments:
+    def spec_arguments(self) -> _ModelArguments:
         """The fields that select the model, in the order in which `resolve_spec` takes them."""
         return (
             self.provider,
@@ -95,7 +95,7 @@ class EmbeddingConfig(NamedTuple):
         )
 
 
-ById = dict[str, EmbeddingConfig]
+ConfigsById = dict[str, EmbeddingConfig]
 
 
 class VectorTables:
@@ -105,7 +105,7 @@ class VectorTables:
         self._database = database
         self._writer = writer
 
-    async def unembedded(self, fingerprint: str) -> AsyncIterator[list[tuple[int, str]]]:
+    async def iter_unembedded(self, fingerprint: str) -> AsyncIterator[list[tuple[int, str]]]:
         """Yield pages of the number and collection of each document with no current chunks."""
         after = 0
         while rows := await self._database.fetch(
@@ -133,7 +133,7 @@ class VectorTables:
             yield list(map(VectorRow._make, rows))
             after = rows[-1][1], rows[-1][3]
 
-    async def embedded_in(self, batches: range, fingerprint: str) -> dict[int, str]:
+    async def find_embedded_in(self, batches: range, fingerprint: str) -> dict[int, str]:
         """Map each document whose current chunks were saved in those batches to its collection."""
         rows = await self._database.fetch(
             f"""SELECT d.number, d.collection FROM embedded e JOIN documents d ON {_IS_CURRENT}
@@ -170,7 +170,7 @@ class VectorTables:
                 [(digest, vector, number) for (number, digest), vector in vectors.items()],
             )
             if layouts:
-                batch = await self._writer.caches.announce(transaction, CacheName.VECTORS)
+                batch = await self._writer.caches.invalidate(transaction, CacheName.VECTORS)
                 current = await _filter_current(transaction, layouts)
                 await _replace_chunks(transaction, current, fingerprint, batch)
 
@@ -178,7 +178,7 @@ class VectorTables:
         await run_shielded(self._writer.run(save))
 
     async def read_hits(
-        self, matches: Sequence[Match], context_chunks: int, fingerprint: str
+        self, matches: Sequence[ChunkMatch], context_chunks: int, fingerprint: str
     ) -> list[ChunkHit]:
         """Read the matches that are still current, each with `context_chunks` on either side."""
         columns = f""", c.place, c.headings, first.start_line, last.end_line, r.body, first.start,
@@ -190,7 +190,7 @@ class VectorTables:
             # CROSS JOIN fixes the order. Given a long list, SQLite would read every chunk.
             rows += await self._database.fetch(
                 f"""WITH wanted (document, place) AS {_integer_values_sql(len(group), 2)}
-                {records.select(with_body=False, also=columns)}
+                {records.select(with_body=False, extra_columns=columns)}
                 JOIN wanted w ON w.document = d.number CROSS JOIN embedded e
                     CROSS JOIN chunks c CROSS JOIN chunks first CROSS JOIN chunks last
                 WHERE {_IS_CURRENT} AND c.document = d.number AND c.place = w.place
@@ -199,7 +199,7 @@ class VectorTables:
                 AND last.place = CASE WHEN c.place + ? < e.chunk_count THEN c.place + ?
                     ELSE e.chunk_count - 1 END""",
                 (
-                    *chain.from_iterable((match.document, match.place) for match in group),
+                    *chain.from_iterable((match.document, match.chunk_index) for match in group),
                     fingerprint,
                     *[context_chunks] * 4,
                 ),
@@ -211,13 +211,13 @@ class VectorTables:
         for *record, chunk_index, path, first, last, body, start, stop, part in rows:
             text = texts.get(Span(body, start, stop)) if part is None else part.decode()
             if text is not None:
-                document = Record.from_row(tuple(record)).document()
-                excerpt = Excerpt(chunk_index, orjson.loads(path), first, last, text)
+                document = DocumentRecord.from_row(tuple(record)).document()
+                excerpt = ChunkExcerpt(chunk_index, orjson.loads(path), first, last, text)
                 excerpts[document.number, document.revision, chunk_index] = document, excerpt
         return [
             ChunkHit(pair[0], match.score, pair[1])
             for match in matches
-            if (pair := excerpts.get((match.document, match.revision, match.place)))
+            if (pair := excerpts.get((match.document, match.revision, match.chunk_index)))
         ]
 
     async def first_expiry(self) -> int | None:
@@ -256,13 +256,13 @@ class EmbeddingConfigs:
         self._database = database
         self._writer = writer
 
-    async def every(self) -> ById:
+    async def list_all(self) -> ConfigsById:
         return await _read_configs(self._database)
 
-    async def change(self, revise: Callable[[ById], ById]) -> ById:
+    async def change(self, revise: Callable[[ConfigsById], ConfigsById]) -> ConfigsById:
         """Replace all configs with the result of `revise`, in one transaction."""
 
-        async def change(transaction: Transaction) -> ById:
+        async def change(transaction: Transaction) -> ConfigsById:
             if len(configs := revise(await _read_configs(transaction))) > MAX_CONFIGS:
                 raise TooLarge(f"there may be {MAX_CONFIGS} embedding configs: delete one first")
             await transaction.execute("DELETE FROM embedding_configs")
@@ -270,7 +270,7 @@ class EmbeddingConfigs:
                 "INSERT INTO embedding_configs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
                 list(configs.values()),
             )
-            await self._writer.caches.announce(transaction, CacheName.EMBEDDING_CONFIGS)
+            await self._writer.caches.invalidate(transaction, CacheName.EMBEDDING_CONFIGS)
             return configs
 
         return await self._writer.run(change)
@@ -372,7 +372,7 @@ def _chunk_rows(layout: ChunkLayout) -> Iterator[tuple[object, ...]]:
         )
 
 
-async def _read_configs(database: Reader) -> ById:
+async def _read_configs(database: Reader) -> ConfigsById:
     rows = await database.fetch("SELECT * FROM embedding_configs ORDER BY id")
     configs = map(EmbeddingConfig._make, rows)
     return {config.id: config._replace(is_default=bool(config.is_default)) for config in configs}

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 from storage.documents import Document
 from storage.errors import Unavailable
 from storage.read.documents import Selection
-from storage.semantic.chunking import Chunk, Source
+from storage.semantic.chunking import Chunk, ChunkSource
 
 if TYPE_CHECKING:
     from storage.semantic.arrays import Vectors
 
 
-Method = Literal["flat", "bq"]
+SearchMethod = Literal["flat", "bq"]
 """The search method: exact (flat), or binary quantization with rescoring (bq)."""
 
 
@@ -29,7 +29,7 @@ class VectorQuery:
     count: int
     by_document: bool = True
     """Whether each document is returned at most once, with its nearest chunk."""
-    least_score: float = -1
+    min_score: float = -1
     is_exact: bool = False
     diversity: float = 0
     """The MMR weight, from 0 to 1: how much a match loses for resembling a better one."""
@@ -39,27 +39,27 @@ class VectorQuery:
     """The numbers of the only documents to search. If set, it replaces the selection's filters."""
 
 
-class Match(NamedTuple):
+class ChunkMatch(NamedTuple):
     """A chunk that a search found, before its text is read."""
 
     document: int
     revision: int
-    place: int
+    chunk_index: int
     score: float
     """The cosine similarity of the chunk and the query."""
 
 
-class Matches(NamedTuple):
-    best: Sequence[Match]
-    method: Method
+class ChunkMatches(NamedTuple):
+    best: Sequence[ChunkMatch]
+    method: SearchMethod
     pending: int
     """How many documents of the searched collections were missed, being not yet embedded."""
 
 
-class Excerpt(NamedTuple):
+class ChunkExcerpt(NamedTuple):
     """The text of a matching chunk, with any neighboring chunks that were requested."""
 
-    place: int
+    chunk_index: int
     headings: Sequence[str]
     start_line: int
     end_line: int
@@ -72,7 +72,7 @@ class ChunkHit(NamedTuple):
     document: Document
     """The document, loaded without its body."""
     score: float
-    excerpt: Excerpt
+    excerpt: ChunkExcerpt
 
 
 class Coverage(NamedTuple):
@@ -84,16 +84,16 @@ class Coverage(NamedTuple):
     chunks: int
 
 
-class Status(NamedTuple):
+class VectorIndexStatus(NamedTuple):
     is_ready: bool
     """False while the stored vectors are being loaded."""
     dimensions: int | None
     backlog: int
-    trouble: str | None
+    error: str | None
     """The error that has stalled embedding, if any."""
 
 
-class Reindexed(NamedTuple):
+class ReindexSummary(NamedTuple):
     embedded: int
     skipped: int
     chunks: int
@@ -113,7 +113,7 @@ class ModelFailed(Unavailable):
     """The model cannot be reached or loaded, or its response is unusable."""
 
 
-class Rejected(ModelFailed):
+class InputRejected(ModelFailed):
     """The model rejected this input. Other inputs may succeed."""
 
 
@@ -147,7 +147,7 @@ class Encoder(Protocol):
         """The best number of texts for the next call of `embed`."""
         ...
 
-    async def cut(self, sources: Sequence[Source], text_bytes: int) -> list[list[Chunk]]: ...
+    async def chunk(self, sources: Sequence[ChunkSource], text_bytes: int) -> list[list[Chunk]]: ...
 
     async def embed(self, texts: Sequence[str]) -> "Vectors":
         """Return one vector for each text, not necessarily normalized."""
@@ -156,7 +156,7 @@ class Encoder(Protocol):
     async def close(self) -> None: ...
 
 
-class Model(NamedTuple):
+class EmbeddingModel(NamedTuple):
     """An embedding model, with separate encoders for documents and for queries.
 
     A query then never waits behind documents, and some models embed the two differently.

@@ -21,7 +21,7 @@ from storage.errors import Failure
 from storage.links import queries, resolve
 from storage.options import StoreOptions
 from storage.read import records
-from storage.read.records import Record
+from storage.read.records import DocumentRecord
 from storage.write import meta_schema
 from storage.write.meta_schema import MetaSchema
 from storage.write.plan import Plan
@@ -99,7 +99,7 @@ async def apply(
 ) -> list[WriteResult | Failure]:
     """Apply every valid write, in a few bulk statements however many writes there are."""
     valid = [prepared for prepared in prepared_writes if isinstance(prepared, PreparedWrite)]
-    collections = {prepared.write.address.collection for prepared in valid}
+    collections = {prepared.write.ref.collection for prepared in valid}
     (schemas, max_revisions), head = await _read_rules_and_head(transaction, collections)
     existing = await _load_records(transaction, valid)
     plan = Plan(existing, head, int(options.clock()), options.default_language, schemas)
@@ -128,14 +128,14 @@ async def trim_histories(transaction: Transaction, lengths: Sequence[tuple[int, 
     )
 
 
-async def head_in(transaction: Transaction) -> int:
+async def read_head(transaction: Transaction) -> int:
     """Read the head of the change log as the transaction sees it."""
     [(head,)] = await transaction.fetch("SELECT head FROM store")
     return int(head)
 
 
 def _is_slow_to_validate(prepared: PreparedWrite | Failure, collections: Container[str]) -> bool:
-    if isinstance(prepared, Failure) or prepared.write.address.collection not in collections:
+    if isinstance(prepared, Failure) or prepared.write.ref.collection not in collections:
         return False
     write = prepared.write
     given = write.meta if isinstance(write, Put | Update) and write.meta is not KEEP else {}
@@ -154,15 +154,15 @@ def _over_revision_limit(plan: Plan, max_revisions: Mapping[str, int]) -> list[t
 
 async def _load_records(
     transaction: Transaction, prepared_writes: Sequence[PreparedWrite]
-) -> list[Record]:
+) -> list[DocumentRecord]:
     """Load every translation of the keys that the writes refer to, including deleted ones."""
     needs_text: dict[tuple[str, str], bool] = defaultdict(bool)
     for write, _, content, _ in prepared_writes:
         # A write that keeps the text still returns the whole document.
         keeps_text = content is None and isinstance(write, Update | Move | SetExpiry)
-        needs_text[write.address[:2]] |= keeps_text
+        needs_text[write.ref[:2]] |= keeps_text
         if isinstance(write, Move):
-            needs_text.setdefault((write.address.collection, write.new_key), False)
+            needs_text.setdefault((write.ref.collection, write.new_key), False)
     groups: dict[tuple[str, bool], list[str]] = defaultdict(list)
     for (collection, key), with_body in needs_text.items():
         groups[collection, with_body].append(key)
@@ -175,7 +175,7 @@ async def _load_records(
                 f"WHERE d.collection = ? AND d.key IN ({placeholders(chunk)})",
                 (collection, *chunk),
             )
-    return await map_cooperatively(Record.from_row, rows)
+    return await map_cooperatively(DocumentRecord.from_row, rows)
 
 
 async def _save(transaction: Transaction, plan: Plan, old_head: int) -> None:
@@ -209,7 +209,7 @@ async def _save(transaction: Transaction, plan: Plan, old_head: int) -> None:
         await save("UPDATE store SET head = ?, commit_id = ?", [(plan.head, commit_id)])
 
 
-def _revision_row(revision: tuple[Record, Author]) -> Parameters:
+def _revision_row(revision: tuple[DocumentRecord, Author]) -> Parameters:
     record, author = revision
     size, digest, heading, front_meta, *_ = record.content
     meta = (orjson.dumps(fields).decode() for fields in (front_meta, record.given_meta))
@@ -217,7 +217,7 @@ def _revision_row(revision: tuple[Record, Author]) -> Parameters:
     return *written, record.body, size, digest, heading, *meta
 
 
-def _document_row(record: Record) -> Parameters:
+def _document_row(record: DocumentRecord) -> Parameters:
     serialized = orjson.dumps((record.key, record.lang, record.meta), option=orjson.OPT_SORT_KEYS)
     return (
         record.number,
@@ -232,12 +232,12 @@ def _document_row(record: Record) -> Parameters:
         record.revision_count,
         len(_meta_rows(record)),
         zlib.crc32(record.content.digest + serialized),
-        resolve.name_of(record.key),
+        resolve.link_name(record.key),
         None if record.last_front_meta is None else orjson.dumps(record.last_front_meta).decode(),
     )
 
 
-def _meta_rows(record: Record) -> list[Parameters]:
+def _meta_rows(record: DocumentRecord) -> list[Parameters]:
     if record.deleted_at is not None:
         return []
     return [

@@ -13,7 +13,7 @@ import orjson
 from storage.concurrency import map_cooperatively
 from storage.db.engine import Reader, Transaction
 from storage.documents import Author, ChangeKind, Document, WriteResult
-from storage.errors import Failure, failure_of
+from storage.errors import Failure, failure_from_code
 from storage.options import StoreOptions
 from storage.read.documents import DocumentReader
 
@@ -29,18 +29,20 @@ async def save(
     """Save each response under its author's idempotency key, if the author has one."""
     now = int(options.clock())
     rows = [
-        (author.receipt, now, orjson.dumps(response))
+        (author.idempotency_key, now, orjson.dumps(response))
         for author, response in responses
-        if author.receipt
+        if author.idempotency_key
     ]
     await transaction.execute_many("INSERT INTO receipts VALUES (?, ?, ?)", rows)
 
 
 async def find(database: Reader, author: Author) -> Any:
     """Return the response saved under the author's idempotency key, or None."""
-    if author.receipt is None:
+    if author.idempotency_key is None:
         return None
-    rows = await database.fetch("SELECT answer FROM receipts WHERE id = ?", (author.receipt,))
+    rows = await database.fetch(
+        "SELECT answer FROM receipts WHERE id = ?", (author.idempotency_key,)
+    )
     return orjson.loads(rows[0][0]) if rows else None
 
 
@@ -51,7 +53,7 @@ async def save_results(
     responses = [
         (author, await map_cooperatively(_serialize, results))
         for author, results in requests
-        if author.receipt and any(isinstance(result, WriteResult) for result in results)
+        if author.idempotency_key and any(isinstance(result, WriteResult) for result in results)
     ]
     await save(transaction, responses, options)
 
@@ -79,6 +81,6 @@ def _serialize(result: WriteResult | Failure) -> object:
 
 def _deserialize(fields: list[Any]) -> WriteResult | Failure:
     if len(fields) == 2:
-        return failure_of(*fields)
+        return failure_from_code(*fields)
     kind, document, position, warning = fields
     return WriteResult(kind and ChangeKind(kind), Document(*document), position, warning)

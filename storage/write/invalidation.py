@@ -64,7 +64,7 @@ class CacheName(StrEnum):
     ACCOUNTS = "accounts"
     DICTIONARIES = "dictionaries"
     EMBEDDING_CONFIGS = "embedding configs"
-    ERRANDS = "errands"
+    TASK_COMMANDS = "errands"
     JOBS = "jobs"
     MCP_SESSIONS = "mcp sessions"
     VECTORS = "vectors"
@@ -91,7 +91,7 @@ class CacheVersions:
         self._version_changed = Signal()
         self._catch_up_calls = Coalescer(self._catch_up)
 
-    def follow(self, cache: CacheName, reload: Callable[[Reader], Awaitable[None]]) -> None:
+    def register(self, cache: CacheName, reload: Callable[[Reader], Awaitable[None]]) -> None:
         """Register a cache's loader, which must not write. It runs before a new version shows."""
         self._loaders[cache] = reload
 
@@ -99,9 +99,9 @@ class CacheVersions:
         return self._versions[cache]
 
     async def wait_past(self, cache: CacheName, version: int) -> None:
-        await self._version_changed.until(lambda: self._versions[cache] > version)
+        await self._version_changed.wait_until(lambda: self._versions[cache] > version)
 
-    async def announce(
+    async def invalidate(
         self, transaction: Transaction, cache: CacheName, update: Callback | None = None
     ) -> int:
         """Invalidate a cache by incrementing its version, and return the new version.
@@ -123,10 +123,10 @@ class CacheVersions:
     async def load(self) -> None:
         """Read the versions and fill every registered cache, when the store opens."""
         if cluster := self._engine.cluster:
-            self._server = cluster.server
+            self._server = cluster.server_start
             if await self._engine.fetch("SELECT started FROM server") != [(self._server,)]:
                 async with self._engine.transaction() as transaction:
-                    await _counter_total_at_startup(cluster.server, transaction)
+                    await _counter_total_at_startup(cluster.server_start, transaction)
         state = await _read_counters(self._engine)
         self._versions.update(state.counters)
         self._last_commit = state.latest_commit
@@ -138,7 +138,7 @@ class CacheVersions:
         if self._engine.cluster:
             await self._catch_up_calls.get(None)
 
-    async def until_caught_up(self) -> None:
+    async def catch_up_with_retry(self) -> None:
         """Catch up, retrying for as long as the database is unavailable."""
         while True:
             with suppress(Failure):
@@ -150,7 +150,7 @@ class CacheVersions:
         if self._engine.cluster and not await self._refresh_all(transaction):
             raise Unreachable("PostgreSQL has only just come back: try again", retry_after=1)
 
-    async def keep_up(self) -> None:
+    async def follow_notifications(self) -> None:
         """Catch up whenever another replica sends a notification, until cancelled.
 
         Requests catch up by themselves. This is for consumers that are waiting for a change.
@@ -168,7 +168,7 @@ class CacheVersions:
         """Refresh stale caches. Return False if the database may have lost commits seen here."""
         seen = self._seen_counters()
         counters, latest_commit, has_diverged = await _read_counters(database, self._last_commit)
-        if seen - counters or has_diverged or self._server != self._cluster.server:
+        if seen - counters or has_diverged or self._server != self._cluster.server_start:
             return False
         self._last_commit = latest_commit
         # The log comes last, or a stream could send a change to a caller revoked before it.
@@ -190,12 +190,12 @@ class CacheVersions:
             elif reload := self._loaders.get(cache):
                 await reload(database)
             self._versions[cache] = version
-            self._version_changed.announce()
+            self._version_changed.notify_all()
 
     async def _recover_from_failover(self) -> None:
         """Make the log's consumers start over if a failover to a lagging standby lost commits."""
         async with self._engine.transaction() as transaction:
-            server, seen = self._cluster.server, self._seen_counters()
+            server, seen = self._cluster.server_start, self._seen_counters()
             # A replica that had seen less may have advanced the counters past the loss by now.
             inherited = await _counter_total_at_startup(server, transaction)
             was_behind = server != self._server and seen.total() > inherited

@@ -78,14 +78,14 @@ class MetaSchema:
     unenforced: Sequence[str]
     """The keywords in the schema that this subset ignores."""
 
-    def faults(self, meta: Meta, fields: Container[str] | None = None) -> list[str]:
+    def violations(self, meta: Meta, fields: Container[str] | None = None) -> list[str]:
         """List the first `MAX_VIOLATIONS` violations, in all of the meta or only in `fields`."""
         first = list(islice(self._iter_violations(meta, fields), MAX_VIOLATIONS + 1))
         return first if len(first) <= MAX_VIOLATIONS else [*first[:MAX_VIOLATIONS], "and more"]
 
     def check(self, meta: Meta, fields: Container[str] | None = None) -> None:
         """Raise `Invalid` if the meta has any violation."""
-        if violations := self.faults(meta, fields):
+        if violations := self.violations(meta, fields):
             raise Invalid(f"schema validation failed: {'; '.join(violations)}")
 
     def _iter_violations(self, meta: Meta, fields: Container[str] | None) -> Iterator[str]:

@@ -11,13 +11,13 @@ from storage.links.queries import LinkReader, StoredLink, is_long
 from storage.links.resolve import LinkTarget
 from storage.links.rewrite import Rewriter
 from storage.options import StoreOptions
-from storage.write.plan import expect_revision, key_in_use_error
+from storage.write.plan import check_expected_revision, key_in_use_error
 
 _INLINE_DOCUMENTS = 500
 """The most link targets that are indexed on the event loop. More than this go to a thread."""
 
 
-async def writes_for(
+async def plan_move(
     move: Move, database: Reader, options: StoreOptions, excluded_keys: Container[str] = ()
 ) -> list[Write]:
     """Return the move, with its own links rewritten, and an update for each linking document.
@@ -25,12 +25,12 @@ async def writes_for(
     Documents whose keys are in `excluded_keys` are left unchanged.
     """
     check_name("key", move.new_key)
-    collection = move.address.collection
+    collection = move.ref.collection
     reader = LinkReader(database, collection, options)
-    document = await reader.documents.get(move.address)
-    expect_revision(move.expected_revision, move.address, document.revision)
+    document = await reader.documents.get(move.ref)
+    check_expected_revision(move.expected_revision, move.ref, document.revision)
     if move.new_key == document.key:
-        raise Invalid(f"{move.address} already has that key: give another as the new one")
+        raise Invalid(f"{move.ref} already has that key: give another as the new one")
 
     moved, body = _link_target(document), document.body or b""
     own_links = await offload_if(is_long(document), lambda: extract.find(body))
@@ -54,9 +54,9 @@ async def writes_for(
                 f"nothing was moved, since with its links corrected {other.key!r} would exceed "
                 f"{options.max_document_bytes:,} bytes (MDDB_MAX_DOCUMENT_BYTES)"
             )
-        return None if new == old else Update(other.address, new)
+        return None if new == old else Update(other.ref, new)
 
-    names = {resolve.name_of(document.key), resolve.name_of(move.new_key)}
+    names = {resolve.link_name(document.key), resolve.link_name(move.new_key)}
     sizes = await reader.documents.sizes(
         await _find_affected(names, rewriter, reader) - {moved.number}
     )
@@ -68,8 +68,8 @@ async def writes_for(
     updates: list[Update] = []
     async for documents in reader.read_in_batches(sizes):
         updates += filter(None, await map_cooperatively(update, documents, is_long))
-    updates.sort(key=lambda write: write.address)
-    return [Move(document.address, move.new_key, text, move.expected_revision), *updates]
+    updates.sort(key=lambda write: write.ref)
+    return [Move(document.ref, move.new_key, text, move.expected_revision), *updates]
 
 
 async def _find_affected(names: set[str], rewriter: Rewriter, reader: LinkReader) -> set[int]:

@@ -26,7 +26,7 @@ from storage.documents import (
     has_expired,
 )
 from storage.errors import Conflict, Failure, Invalid, NotFound, TooLarge
-from storage.read.records import Content, Record
+from storage.read.records import DocumentRecord, ParsedText
 from storage.write.meta_schema import MetaSchema
 from storage.write.prepare import PreparedWrite
 
@@ -46,7 +46,7 @@ class Plan:
 
     def __init__(
         self,
-        records: Iterable[Record],
+        records: Iterable[DocumentRecord],
         head: int,
         now: int,
         default_lang: str,
@@ -54,8 +54,8 @@ class Plan:
     ) -> None:
         self.head = head
         self.changes: list[Change] = []
-        self.revisions: list[tuple[Record, Author]] = []
-        self.touched: dict[int, Record] = {}
+        self.revisions: list[tuple[DocumentRecord, Author]] = []
+        self.touched: dict[int, DocumentRecord] = {}
         """The final state of each document that changed, by number."""
         self.purged: list[int] = []
         self.inherited: list[tuple[int, int]] = []
@@ -64,7 +64,7 @@ class Plan:
         self._default_lang = default_lang
         self._schemas = schemas
         self._validation_seconds: dict[str, float] = defaultdict(float)
-        self._translations: dict[tuple[str, str], dict[str, Record]] = {}
+        self._translations: dict[tuple[str, str], dict[str, DocumentRecord]] = {}
         for record in records:
             self._translations.setdefault((record.collection, record.key), {})[record.lang] = record
 
@@ -92,25 +92,25 @@ class Plan:
         position = record.revision if unchanged else self.head
         return WriteResult(kind, record.document(), position, prepared.warning)
 
-    def _put(self, put: Put, prepared: PreparedWrite) -> tuple[ChangeKind | None, Record]:
-        collection, key, lang = put.address
-        live = self._live_translations(put.address)
+    def _put(self, put: Put, prepared: PreparedWrite) -> tuple[ChangeKind | None, DocumentRecord]:
+        collection, key, lang = put.ref
+        live = self._live_translations(put.ref)
         if lang is None:
             lang = self._default_lang
             if live and lang not in live:
                 others = " and ".join(map(repr, sorted(live)))
                 raise Conflict(
-                    f"{put.address} exists with lang {others}: set lang to replace a translation, "
+                    f"{put.ref} exists with lang {others}: set lang to replace a translation, "
                     f"or to {lang!r} to add one"
                 )
         revision = live[lang].revision if lang in live else 0
-        expect_revision(put.expected_revision, put.address, revision)
+        check_expected_revision(put.expected_revision, put.ref, revision)
         assert prepared.content is not None
 
         if current := live.get(lang):
             if put.text_omitted and current.content.size:
                 raise Invalid(
-                    f"missing text: this write would erase the text of {put.address}. Send the "
+                    f"missing text: this write would erase the text of {put.ref}. Send the "
                     "text, or an empty string to erase it; to change only meta, use an update"
                 )
             revised = self._next_revision(current, put, prepared.content)
@@ -121,7 +121,7 @@ class Plan:
                 ChangeKind.UPDATED, _with_timestamps(revised, put), prepared.author
             )
 
-        removed = self._translations_of(put.address).get(lang)
+        removed = self._translations_of(put.ref).get(lang)
         if removed and removed.is_deleted_by_rule and put.meta is KEEP:
             return self._reinstate(removed, put, prepared)
         if collection in self._schemas:
@@ -142,7 +142,7 @@ class Plan:
             )
         else:
             number = self.head + 1
-            blank = Record(
+            blank = DocumentRecord(
                 number, collection, key, lang, 0, self._now, self._now, None, None, 0, {}, number,
                 prepared.content,
             )  # fmt: skip
@@ -150,8 +150,8 @@ class Plan:
         return self._add_revision(ChangeKind.ADDED, _with_timestamps(revised, put), prepared.author)
 
     def _reinstate(
-        self, removed: Record, put: Put, prepared: PreparedWrite
-    ) -> tuple[ChangeKind, Record]:
+        self, removed: DocumentRecord, put: Put, prepared: PreparedWrite
+    ) -> tuple[ChangeKind, DocumentRecord]:
         """Restore the document of a file that is no longer ignored, with what the API had set."""
         assert prepared.content is not None
         _check_not_ignored(removed)
@@ -161,14 +161,14 @@ class Plan:
         self._check_schema(revised)
         return self._add_revision(ChangeKind.ADDED, revised, prepared.author)
 
-    def _update(self, update: Update, prepared: PreparedWrite) -> tuple[ChangeKind, Record]:
-        current = self._require_live(update.address, update.expected_revision)
+    def _update(self, update: Update, prepared: PreparedWrite) -> tuple[ChangeKind, DocumentRecord]:
+        current = self._require_live(update.ref, update.expected_revision)
         revised = self._next_revision(current, update, prepared.content or current.content)
         self._check_schema(revised, previous=current if update.meta is KEEP else None)
         return self._add_revision(ChangeKind.UPDATED, revised, prepared.author)
 
-    def _move(self, move: Move, prepared: PreparedWrite) -> tuple[ChangeKind, Record]:
-        current = self._require_live(move.address, move.expected_revision)
+    def _move(self, move: Move, prepared: PreparedWrite) -> tuple[ChangeKind, DocumentRecord]:
+        current = self._require_live(move.ref, move.expected_revision)
         target = DocumentRef(current.collection, move.new_key, current.lang)
         if current.lang in self._live_translations(target):
             raise key_in_use_error(target)
@@ -182,72 +182,70 @@ class Plan:
             self.inherited.append((current.number, removed.number))
             revisions = current.revision_count + removed.revision_count
             current = current._replace(revision_count=revisions)
-        del self._translations_of(move.address)[current.lang]
-        moved = self._next_revision(
-            current, Update(move.address), prepared.content or current.content
-        )
+        del self._translations_of(move.ref)[current.lang]
+        moved = self._next_revision(current, Update(move.ref), prepared.content or current.content)
         moved = moved._replace(key=move.new_key)
         self.revisions.append((moved, prepared.author))
         return self._log_change(ChangeKind.MOVED, moved, prepared.author, old_key=current.key)
 
-    def _set_expiry(self, write: SetExpiry, author: Author) -> tuple[ChangeKind, Record]:
-        current = self._require_live(write.address, write.expected_revision)
+    def _set_expiry(self, write: SetExpiry, author: Author) -> tuple[ChangeKind, DocumentRecord]:
+        current = self._require_live(write.ref, write.expected_revision)
         updated = current._replace(expires_at=self._expiry_time(write.ttl, current))
         return self._log_change(ChangeKind.RETIMED, updated, author)
 
-    def _delete(self, delete: Delete, author: Author) -> tuple[ChangeKind | None, Record]:
+    def _delete(self, delete: Delete, author: Author) -> tuple[ChangeKind | None, DocumentRecord]:
         if not delete.purge:
-            current = self._require_live(delete.address, delete.expected_revision)
+            current = self._require_live(delete.ref, delete.expected_revision)
             return self._remove(ChangeKind.DELETED, current, author)
 
-        translations = self._translations_of(delete.address)
-        live = self._live_translations(delete.address)
-        if delete.address.lang is None and translations and not live:
+        translations = self._translations_of(delete.ref)
+        live = self._live_translations(delete.ref)
+        if delete.ref.lang is None and translations and not live:
             # Otherwise a repeated purge would erase the history of one translation after another.
             deleted = " or ".join(map(repr, sorted(translations)))
             raise NotFound(
-                f"{delete.address} is already deleted: to erase its history, set lang to {deleted}"
+                f"{delete.ref} is already deleted: to erase its history, set lang to {deleted}"
             )
-        candidates = translations if delete.address.lang else live
-        record = candidates[choose_language(delete.address, candidates, self._default_lang)]
-        expect_revision(delete.expected_revision, delete.address, record.revision)
+        candidates = translations if delete.ref.lang else live
+        record = candidates[choose_language(delete.ref, candidates, self._default_lang)]
+        check_expected_revision(delete.expected_revision, delete.ref, record.revision)
         kind = ChangeKind.PURGED if record.deleted_at is None else None
         if kind:
             _, record = self._remove(kind, record, author)
         self._purge(record)
         return kind, record
 
-    def _purge(self, record: Record) -> None:
+    def _purge(self, record: DocumentRecord) -> None:
         del self._translations[record.collection, record.key][record.lang]
         self.touched.pop(record.number, None)
         self.purged.append(record.number)
 
-    def _expire(self, expire: Expire) -> tuple[ChangeKind, Record]:
-        record = self._translations_of(expire.address).get(expire.address.lang or "")
+    def _expire(self, expire: Expire) -> tuple[ChangeKind, DocumentRecord]:
+        record = self._translations_of(expire.ref).get(expire.ref.lang or "")
         if record is None or record.deleted_at is not None or self._is_live(record):
-            raise NotFound(f"{expire.address} is not waiting to expire")
+            raise NotFound(f"{expire.ref} is not waiting to expire")
         return self._remove(ChangeKind.EXPIRED, record, EXPIRY_AUTHOR)
 
-    def _translations_of(self, ref: DocumentRef) -> dict[str, Record]:
+    def _translations_of(self, ref: DocumentRef) -> dict[str, DocumentRecord]:
         return self._translations.setdefault((ref.collection, ref.key), {})
 
-    def _live_translations(self, ref: DocumentRef) -> dict[str, Record]:
+    def _live_translations(self, ref: DocumentRef) -> dict[str, DocumentRecord]:
         return {
             lang: record
             for lang, record in self._translations_of(ref).items()
             if self._is_live(record)
         }
 
-    def _is_live(self, record: Record) -> bool:
+    def _is_live(self, record: DocumentRecord) -> bool:
         return record.deleted_at is None and not has_expired(record.expires_at, self._now)
 
-    def _require_live(self, ref: DocumentRef, expected_revision: int | None) -> Record:
+    def _require_live(self, ref: DocumentRef, expected_revision: int | None) -> DocumentRecord:
         live = self._live_translations(ref)
         record = live[choose_language(ref, live, self._default_lang)]
-        expect_revision(expected_revision, ref, record.revision)
+        check_expected_revision(expected_revision, ref, record.revision)
         return record
 
-    def _check_schema(self, record: Record, previous: Record | None = None) -> None:
+    def _check_schema(self, record: DocumentRecord, previous: DocumentRecord | None = None) -> None:
         """Validate a record's meta. Given `previous`, validate only the fields that changed.
 
         A write that sets no meta is not rejected for violations that were already there.
@@ -271,12 +269,14 @@ class Plan:
         finally:
             self._validation_seconds[collection] += time.thread_time() - started
 
-    def _expiry_time(self, ttl: int | Keep | None, current: Record) -> int | None:
+    def _expiry_time(self, ttl: int | Keep | None, current: DocumentRecord) -> int | None:
         if ttl is KEEP:
             return current.expires_at
         return None if ttl is None else self._now + ttl
 
-    def _next_revision(self, current: Record, write: Put | Update, content: Content) -> Record:
+    def _next_revision(
+        self, current: DocumentRecord, write: Put | Update, content: ParsedText
+    ) -> DocumentRecord:
         """Return the record's next revision. An unchanged text keeps its row of `bodies`."""
         revision = self.head + 1
         return current._replace(
@@ -291,22 +291,22 @@ class Plan:
         )
 
     def _add_revision(
-        self, kind: ChangeKind, record: Record, author: Author
-    ) -> tuple[ChangeKind, Record]:
+        self, kind: ChangeKind, record: DocumentRecord, author: Author
+    ) -> tuple[ChangeKind, DocumentRecord]:
         self.revisions.append((record, author))
         return self._log_change(kind, record, author)
 
     def _remove(
-        self, kind: ChangeKind, record: Record, author: Author
-    ) -> tuple[ChangeKind, Record]:
+        self, kind: ChangeKind, record: DocumentRecord, author: Author
+    ) -> tuple[ChangeKind, DocumentRecord]:
         without_text = record.content._replace(text=None)
         return self._log_change(
             kind, record._replace(deleted_at=self._now, content=without_text), author
         )
 
     def _log_change(
-        self, kind: ChangeKind, record: Record, author: Author, old_key: str | None = None
-    ) -> tuple[ChangeKind, Record]:
+        self, kind: ChangeKind, record: DocumentRecord, author: Author, old_key: str | None = None
+    ) -> tuple[ChangeKind, DocumentRecord]:
         self.head += 1
         collection, key, lang = record.collection, record.key, record.lang
         self.changes.append(
@@ -318,7 +318,7 @@ class Plan:
         return kind, record
 
 
-def expect_revision(expected: int | None, ref: DocumentRef, revision: int) -> None:
+def check_expected_revision(expected: int | None, ref: DocumentRef, revision: int) -> None:
     """Optimistic concurrency check: raise `Conflict` unless the revision is the expected one.
 
     A document that does not exist is at revision 0. None expects nothing.
@@ -338,7 +338,7 @@ def key_in_use_error(target: DocumentRef) -> Conflict:
     return Conflict(f"{target} exists, and a move never replaces: choose another key")
 
 
-def _check_not_ignored(removed: Record) -> None:
+def _check_not_ignored(removed: DocumentRecord) -> None:
     """Refuse to reuse an ignored file's key, which would inherit and reveal its hidden history."""
     if removed.is_ignored:
         ref = DocumentRef(removed.collection, removed.key, removed.lang)
@@ -348,14 +348,14 @@ def _check_not_ignored(removed: Record) -> None:
         )
 
 
-def _last_front_meta(current: Record, content: Content) -> Meta | None:
+def _last_front_meta(current: DocumentRecord, content: ParsedText) -> Meta | None:
     """Return the front matter to remember while a file is half saved or has invalid YAML."""
     if content.has_invalid_front_matter or not content.size:
         return current.valid_front_meta
     return current.last_front_meta if content.digest == current.content.digest else None
 
 
-def _explicit_meta(current: Record, write: Put | Update, content: Content) -> Meta:
+def _explicit_meta(current: DocumentRecord, write: Put | Update, content: ParsedText) -> Meta:
     """Return the meta to store beside the front matter. For each field, the last write wins."""
     old, new = current.valid_front_meta, content.front_meta
     if write.meta is KEEP:
@@ -374,10 +374,10 @@ def _explicit_meta(current: Record, write: Put | Update, content: Content) -> Me
     }
 
 
-def _with_timestamps(record: Record, put: Put) -> Record:
-    if put.times is None:
+def _with_timestamps(record: DocumentRecord, put: Put) -> DocumentRecord:
+    if put.timestamps is None:
         return record
-    added_at, updated_at, expires_at = put.times
+    added_at, updated_at, expires_at = put.timestamps
     return record._replace(
         added_at=added_at or record.added_at,
         updated_at=updated_at or record.updated_at,
@@ -385,7 +385,7 @@ def _with_timestamps(record: Record, put: Put) -> Record:
     )
 
 
-def _is_skipped(put: Put, current: Record, revised: Record) -> bool:
+def _is_skipped(put: Put, current: DocumentRecord, revised: DocumentRecord) -> bool:
     if current.body != revised.body:
         return False
     if not put.skip_unchanged:

@@ -22,11 +22,11 @@ from storage.documents import (
     check_name,
 )
 from storage.errors import Failure, Invalid, TooLarge
-from storage.files import digest_of
+from storage.files import content_digest
 from storage.links import queries
 from storage.markdown import front_matter, parser
 from storage.options import StoreOptions
-from storage.read.records import Content, RefResolver, has_equivalents
+from storage.read.records import ParsedText, RefResolver, has_equivalents
 
 MAX_TITLE_LENGTH = 1000
 
@@ -36,15 +36,15 @@ class PreparedWrite(NamedTuple):
 
     write: Write
     author: Author
-    content: Content | None = None
+    content: ParsedText | None = None
     """The parsed text, or None if the write has no text."""
     warning: str | None = None
 
 
-def draft(write: Write, author: Author, options: StoreOptions) -> PreparedWrite | Failure:
+def prepare_write(write: Write, author: Author, options: StoreOptions) -> PreparedWrite | Failure:
     """Validate and parse a write. A `Failure` is returned as its result, and not raised."""
     try:
-        write.address.check()
+        write.ref.check()
         if not isinstance(write, Put | Update | Move):
             return PreparedWrite(write, author)
         if isinstance(write, Move):
@@ -58,7 +58,7 @@ def draft(write: Write, author: Author, options: StoreOptions) -> PreparedWrite 
         return failure
 
 
-async def resolve_addresses(
+async def resolve_refs(
     database: Reader, prepared_writes: Sequence[PreparedWrite | Failure], options: StoreOptions
 ) -> Sequence[PreparedWrite | Failure]:
     """Rewrite each write's ref to the spelling of key and language that its document has."""
@@ -73,7 +73,7 @@ async def resolve_addresses(
             return prepared
         write = prepared.write
         is_purge = isinstance(write, Delete) and write.purge
-        ref = resolver.resolve(write.address, prefer_live=not is_purge)
+        ref = resolver.resolve(write.ref, prefer_live=not is_purge)
         if isinstance(write, Put):
             resolver.add(ref)
         elif isinstance(write, Move):
@@ -81,8 +81,8 @@ async def resolve_addresses(
             target = resolver.resolve(ref._replace(key=write.new_key))
             if target.key != ref.key:
                 write = replace(write, new_key=target.key)
-        if ref != write.address:
-            write = replace(write, address=ref)
+        if ref != write.ref:
+            write = replace(write, ref=ref)
         return prepared._replace(write=write)
 
     return await map_cooperatively(resolve, zip(prepared_writes, refs, strict=True))
@@ -93,9 +93,9 @@ def _ambiguous_refs(prepared: PreparedWrite | Failure) -> list[DocumentRef]:
         return []
     write = prepared.write
     if isinstance(write, Move):
-        return [write.address, write.address._replace(key=write.new_key)]
+        return [write.ref, write.ref._replace(key=write.new_key)]
     is_verbatim = isinstance(write, Put) and write.verbatim
-    return [write.address] if not is_verbatim and has_equivalents(write.address) else []
+    return [write.ref] if not is_verbatim and has_equivalents(write.ref) else []
 
 
 def text_size(write: Write) -> int:
@@ -114,7 +114,7 @@ def _check_meta(meta: Meta, options: StoreOptions) -> None:
         raise TooLarge(f"a meta name is longer than {front_matter.MAX_NAME_LENGTH} characters")
 
 
-def _parse(text: bytes, options: StoreOptions) -> tuple[Content, str | None]:
+def _parse(text: bytes, options: StoreOptions) -> tuple[ParsedText, str | None]:
     if len(text) > options.max_document_bytes:
         raise TooLarge(
             f"the document is {len(text):,} bytes long, and the limit is "
@@ -126,7 +126,9 @@ def _parse(text: bytes, options: StoreOptions) -> tuple[Content, str | None]:
         raise Invalid(f"the text is not valid UTF-8 at byte {error.start}") from None
     meta, meta_warning = front_matter.read(text, options.max_front_matter_bytes)
     heading = parser.first_title(text)
-    links, links_warning = queries.rows_of(text)
+    links, links_warning = queries.extract_rows(text)
     title = heading and heading[:MAX_TITLE_LENGTH]
-    content = Content(len(text), digest_of(text), title, meta, text, links, bool(meta_warning))
+    content = ParsedText(
+        len(text), content_digest(text), title, meta, text, links, bool(meta_warning)
+    )
     return content, "; ".join(filter(None, (meta_warning, links_warning))) or None

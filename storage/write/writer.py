@@ -11,12 +11,12 @@ from typing import TypeVar
 from storage.changelog import ChangeLog
 from storage.concurrency import INLINE_BYTES, map_cooperatively
 from storage.db.engine import Engine, Transaction
-from storage.documents import Author, Write, WriteResult, positions_of
+from storage.documents import Author, Write, WriteResult, written_positions
 from storage.errors import Failure, Overloaded, Unavailable, Unreachable
 from storage.options import StoreOptions
 from storage.write import commit, idempotency
 from storage.write.invalidation import CacheVersions, TransactionHooks
-from storage.write.prepare import PreparedWrite, draft, resolve_addresses, text_size
+from storage.write.prepare import PreparedWrite, prepare_write, resolve_refs, text_size
 
 _Result = TypeVar("_Result")
 _ResultOrFailure = TypeVar("_ResultOrFailure", bound=WriteResult | Failure)
@@ -94,7 +94,7 @@ class Writer:
         """Prepare the writes, queue them for the next group commit, and return their results."""
         size = sum(map(text_size, writes))
         with self._admit(len(writes), size):
-            prepared_writes = await self.draft(writes, author)
+            prepared_writes = await self.prepare(writes, author)
             self._check_open()
             request = _WriteRequest(
                 prepared_writes, author, asyncio.get_running_loop().create_future()
@@ -104,7 +104,7 @@ class Writer:
                 self._is_draining = True
                 self._start(self._drain())
             results = await request.done
-        await self.wait_until_searchable(positions_of(results))
+        await self.wait_until_searchable(written_positions(results))
         return results
 
     async def run(self, procedure: Callable[[Transaction], Awaitable[_Result]]) -> _Result:
@@ -127,25 +127,25 @@ class Writer:
         writes: Sequence[Write],
         author: Author,
         *,
-        exact_addresses: bool = False,
+        exact_refs: bool = False,
     ) -> list[WriteResult | Failure]:
         """Apply writes from inside a procedure.
 
         `exact_refs` skips resolving refs to their stored spelling, for keys that name files.
         """
-        prepared_writes: Sequence[PreparedWrite | Failure] = await self.draft(writes, author)
-        if not exact_addresses:
-            prepared_writes = await resolve_addresses(transaction, prepared_writes, self._options)
-        results = await self.apply_drafts(transaction, prepared_writes)
+        prepared_writes: Sequence[PreparedWrite | Failure] = await self.prepare(writes, author)
+        if not exact_refs:
+            prepared_writes = await resolve_refs(transaction, prepared_writes, self._options)
+        results = await self.apply_prepared(transaction, prepared_writes)
         await idempotency.save_results(transaction, [(author, results)], self._options)
         return results
 
-    async def apply_drafts(
+    async def apply_prepared(
         self, transaction: Transaction, prepared_writes: Sequence[PreparedWrite | Failure]
     ) -> list[WriteResult | Failure]:
         """Apply prepared writes from inside a procedure."""
         results = await self.hook.apply(transaction, prepared_writes)
-        self._positions += positions_of(results)
+        self._positions += written_positions(results)
         return results
 
     async def wait_until_searchable(self, positions: Sequence[int]) -> None:
@@ -157,10 +157,12 @@ class Writer:
         self._is_closed = True
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    async def draft(self, writes: Sequence[Write], author: Author) -> list[PreparedWrite | Failure]:
+    async def prepare(
+        self, writes: Sequence[Write], author: Author
+    ) -> list[PreparedWrite | Failure]:
         """Validate and parse writes without blocking the event loop."""
         return await map_cooperatively(
-            lambda write: draft(write, author, self._options),
+            lambda write: prepare_write(write, author, self._options),
             writes,
             is_long=lambda write: text_size(write) > INLINE_BYTES,
         )
@@ -218,7 +220,7 @@ class Writer:
         prepared_writes = [write for request in group for write in request.prepared_writes]
         try:
             async with self._transaction([]) as transaction:
-                resolved = await resolve_addresses(transaction, prepared_writes, self._options)
+                resolved = await resolve_refs(transaction, prepared_writes, self._options)
                 results = iter(await self.hook.apply(transaction, resolved))
                 results_by_request = [
                     (request.author, list(islice(results, len(request.prepared_writes))))
@@ -247,6 +249,6 @@ class Writer:
                 await self.caches.catch_up_in(transaction)
                 self._positions, old_head = positions, self._log.head
                 yield transaction
-                if (head := await commit.head_in(transaction)) > old_head:
+                if (head := await commit.read_head(transaction)) > old_head:
                     positions.append(head)
             self._log.advance(head)

@@ -7,7 +7,7 @@ import pytest
 
 from config.settings import Settings
 from mddbd.database.election import SharedDatabase
-from mddbd.tools.toolsets import DEFINITIONS
+from mddbd.tools.toolsets import BUILTIN_TOOLS
 from tests.support import website, wire
 from tests.support.mcp_schema import Schema
 from tests.support.processes import Workspace
@@ -86,11 +86,11 @@ async def client(request, daemon, outside_data):
 async def test_every_tool(client, daemon):
     tools = (await client.result("tools/list", "ListToolsResult"))["tools"]
 
-    assert [entry["name"] for entry in tools] == [entry.name for entry in DEFINITIONS]
+    assert [entry["name"] for entry in tools] == [entry.name for entry in BUILTIN_TOOLS]
     async with SharedDatabase.open(Settings(path=daemon.log.with_name("mddb.db"))) as database:
         await create_sample_job(database)
         await create_sample_session(database)
-        for tool in DEFINITIONS:
+        for tool in BUILTIN_TOOLS:
             collection = f"{tool.name} {client.revision}"
             overrides = {"restore_revision": {"revision": await fill(database, collection)}}
             if tool.name == "restore_backup":

@@ -4,7 +4,7 @@ import dataclasses
 
 from config.settings import Settings
 from mcp_endpoint import Limits
-from mddbd.limits import conversion_limits, limits_of
+from mddbd.limits import conversion_limits, request_limits
 from storage.convert.pool import ConversionLimits
 from storage.fulltext.types import IndexOptions
 from storage.options import StoreOptions
@@ -45,4 +45,4 @@ def test_mcp_limits_have_the_defaults_of_the_settings():
             field.name: getattr(limits, field.name).value for field in dataclasses.fields(limits)
         }
 
-    assert values(Limits()) == values(limits_of(SETTINGS))
+    assert values(Limits()) == values(request_limits(SETTINGS))

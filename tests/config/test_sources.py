@@ -4,7 +4,7 @@ from typing import get_args
 import pytest
 from pydantic.alias_generators import to_camel
 
-from config.settings import Settings, names_of
+from config.settings import Settings, setting_names
 from config.sources import BadSettings, load
 from mcp_endpoint import PINNABLE_REVISIONS
 
@@ -129,4 +129,7 @@ def test_a_tilde_is_the_home_folder():
 def test_every_plain_limit_has_the_same_name_in_the_file():
     for setting in Settings.model_fields:
         if setting.startswith("max_"):
-            assert names_of(setting).file_key == f"limits.{to_camel(setting.removeprefix('max_'))}"
+            assert (
+                setting_names(setting).file_key
+                == f"limits.{to_camel(setting.removeprefix('max_'))}"
+            )

@@ -5,9 +5,9 @@ import pytest
 from mcp import Client
 
 from mddbd.embedding.local import LocalEncoder
-from mddbd.embedding.providers import LOCAL_MODEL, spec_of
-from storage.semantic.chunking import Source
-from storage.semantic.types import ModelFailed, Rejected
+from mddbd.embedding.providers import LOCAL_MODEL, resolve_spec
+from storage.semantic.chunking import ChunkSource
+from storage.semantic.types import InputRejected, ModelFailed
 
 pytestmark = pytest.mark.needs_extra("embeddings")
 
@@ -59,9 +59,9 @@ async def test_a_question_finds_an_answer_that_shares_no_word_with_it(workspace,
 
 
 async def test_chunks_fit_the_model_and_fill_its_input(tokenizer):
-    encoder = LocalEncoder(spec_of("local", None, None, None, None, None), "document")
+    encoder = LocalEncoder(resolve_spec("local", None, None, None, None, None), "document")
     texts = ["a.b,c;" * 2000, "蜂蜜很甜。" * 1000, "Plain words go a long way. " * 500]
-    cuts = await encoder.cut([Source("Title", text.encode()) for text in texts], 1500)
+    cuts = await encoder.chunk([ChunkSource("Title", text.encode()) for text in texts], 1500)
     await encoder.close()
     for chunks in cuts:
         counts = [len(tokenizer.encode(c.input, padding=None, truncation=None)) for c in chunks]
@@ -70,8 +70,8 @@ async def test_chunks_fit_the_model_and_fill_its_input(tokenizer):
 
 
 async def test_only_the_text_that_the_model_fails_on_is_rejected(tokenizer):
-    encoder = LocalEncoder(spec_of("local", None, None, 1000, None, None), "document")
-    with pytest.raises(Rejected, match="failed on this text"):
+    encoder = LocalEncoder(resolve_spec("local", None, None, 1000, None, None), "document")
+    with pytest.raises(InputRejected, match="failed on this text"):
         await encoder.embed(["a, " * 400])  # The model accepts 512 tokens.
     assert (await encoder.embed(["text"])).shape == (1, 384)
     await encoder.close()
@@ -80,7 +80,7 @@ async def test_only_the_text_that_the_model_fails_on_is_rejected(tokenizer):
 
 
 async def test_a_folder_without_a_model_is_named(tmp_path):
-    encoder = LocalEncoder(spec_of("local", str(tmp_path), None, None, None, None), "query")
+    encoder = LocalEncoder(resolve_spec("local", str(tmp_path), None, None, None, None), "query")
     with pytest.raises(ModelFailed, match=f"the model '{tmp_path}' cannot be used: .*No such file"):
         await encoder.embed(["text"])
     await encoder.close()

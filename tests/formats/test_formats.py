@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from storage.backup.copy import copy
+from storage.backup.copy import copy_database
 from storage.db.schema import MIGRATIONS, for_postgres, for_sqlite
 from tests.support.format_samples import CENTURY, FIRST, NOTES, PASSWORD, SECOND, sample_path
 from tests.support.waiting import eventually
@@ -27,7 +27,7 @@ async def opened(request, number, start, tmp_path):
     settings = {"path": path, "deleted_retention": CENTURY, "change_retention": CENTURY}
     if request.param == "postgres":
         settings["database_url"] = request.getfixturevalue("postgres").url()
-        await copy(path, settings["database_url"])
+        await copy_database(path, settings["database_url"])
     return lambda **more: start(**settings, **more)
 
 

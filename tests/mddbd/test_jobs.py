@@ -18,7 +18,7 @@ from tests.support.waiting import TIMEOUT
 
 
 async def test_a_job_writes_what_it_can_and_counts_the_rest(either_client, monkeypatch):
-    monkeypatch.setattr(operations_jobs, "STEP_DOCUMENTS", BATCH_SIZE)
+    monkeypatch.setattr(operations_jobs, "BATCH_DOCUMENTS", BATCH_SIZE)
     await either_client.add("1.md")
     job = await submit(either_client, [*documents(4, "heron"), {"contentMd": "no key"}])
     assert re.fullmatch(r"bulk_\d{19}_[0-9a-f]{6}", job["id"])
@@ -121,14 +121,14 @@ async def test_a_cancelled_job_reports_its_progress(tmp_path, job_pause):
 
 
 async def test_a_batch_read_before_a_cancel_is_not_written(client, monkeypatch):
-    take, has_batch, is_cancelled = Jobs.take, asyncio.Event(), asyncio.Event()
+    take, has_batch, is_cancelled = Jobs.commit_batch, asyncio.Event(), asyncio.Event()
 
     async def late(*arguments):
         has_batch.set()
         await is_cancelled.wait()
         return await take(*arguments)
 
-    monkeypatch.setattr(Jobs, "take", late)
+    monkeypatch.setattr(Jobs, "commit_batch", late)
     job = await submit(client, documents(3))
     await has_batch.wait()
     assert (await cancel(client, job)).json["processed"] == 0
@@ -175,13 +175,13 @@ async def test_a_job_outlasts_any_delay_and_expires_only_after_its_end(clock, st
 
 
 async def test_a_full_write_queue_only_delays_a_job(client, monkeypatch):
-    take = Jobs.take
+    take = Jobs.commit_batch
 
     async def refuse_once(*arguments):
-        monkeypatch.setattr(Jobs, "take", take)
+        monkeypatch.setattr(Jobs, "commit_batch", take)
         raise Overloaded("too many writes are waiting")
 
-    monkeypatch.setattr(Jobs, "take", refuse_once)
+    monkeypatch.setattr(Jobs, "commit_batch", refuse_once)
     assert (await wait_for_job(client, await submit(client, documents(3))))["added"] == 3
 
 
@@ -279,5 +279,5 @@ async def test_a_private_callback_is_refused_at_submission_and_on_connecting(
     body = {"collection": "notes", "documents": documents(1), "callbackUrl": url}
     assert (await client.rest("bulk-ingest-job", body)).status == 403
     job = Job(id=JOB, collection="notes", total=1, submitted_at=1)
-    assert "MDDB_OUTBOUND_ALLOWLIST" in await jobs.call_back(url, job, Settings())
+    assert "MDDB_OUTBOUND_ALLOWLIST" in await jobs.send_callback(url, job, Settings())
     assert calls.empty()

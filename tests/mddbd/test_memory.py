@@ -137,7 +137,7 @@ async def test_sessions_are_sorted_by_creation_or_last_message(clock, client):
 
 
 async def test_a_retried_summary_returns_the_stored_result(tmp_path):
-    caller, session = Caller("python", "wr", receipt="r"), {"session_id": "talk"}
+    caller, session = Caller("python", "wr", idempotency_key="r"), {"session_id": "talk"}
     async with SharedDatabase.open(Settings(path=tmp_path / "a.db")) as database:
         await create_sample_session(database)
         first = await call(database, "summarize_memory_session", caller, **session)

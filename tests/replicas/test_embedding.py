@@ -56,13 +56,13 @@ async def test_a_stored_model_applies_on_every_replica(replica, provider):
 
 
 async def test_the_backlog_lasts_until_this_replica_can_find_it(replica, provider, monkeypatch):
-    may_adopt, embedded_in = asyncio.Event(), VectorTables.embedded_in
+    may_adopt, embedded_in = asyncio.Event(), VectorTables.find_embedded_in
 
     async def held_back(*arguments):
         await may_adopt.wait()
         return await embedded_in(*arguments)
 
-    monkeypatch.setattr(VectorTables, "embedded_in", held_back)
+    monkeypatch.setattr(VectorTables, "find_embedded_in", held_back)
     provider.gate.clear()
     embedder = await replica(**provider.settings())
     await embedder.add(text="ocean")
@@ -85,10 +85,10 @@ async def test_the_backlog_counts_a_write_that_this_replica_has_not_read(
     embedder = await replica(**provider.settings())
     await embedder.add("first.md")
     await wait_for_embeddings(embedder)
-    may_read, read = asyncio.Event(), VectorIndexer._read_the_log
+    may_read, read = asyncio.Event(), VectorIndexer._apply_changes
 
     async def held_back(indexer):
-        if not indexer._reasons_to_embed:
+        if not indexer._enable_count:
             await may_read.wait()
         await read(indexer)
 
@@ -97,10 +97,10 @@ async def test_the_backlog_counts_a_write_that_this_replica_has_not_read(
 
     other = await replica(**provider.settings())
     await wait_for_embeddings(other)
-    monkeypatch.setattr(VectorIndexer, "_read_the_log", held_back)
+    monkeypatch.setattr(VectorIndexer, "_apply_changes", held_back)
     await embedder.add(text="ocean")
     await wait_for_embeddings(embedder)
-    monkeypatch.setattr(VectorTables, "embedded_in", never)
+    monkeypatch.setattr(VectorTables, "find_embedded_in", never)
 
     stats = asyncio.create_task(other.ok("vector-stats"))
     metrics = await other.send("GET", f"{other.rest_url}/metrics")

@@ -12,7 +12,7 @@ from storage.db.connect import open_engine
 from storage.db.engine import placeholders
 from storage.db.postgres.connection import Connection, connect
 from storage.db.schema import MIGRATIONS, for_postgres
-from storage.tasks import NEVER
+from storage.tasks import NEVER_EXPIRES
 from tests.support.format_samples import CENTURY, NOTES, SECOND, sample_path
 from tests.support.postgres import query_postgres
 from tests.support.searching import search_notes
@@ -23,7 +23,7 @@ def without_job_expiry(tasks, sample):
     pending = {task_id for (task_id,) in sample.execute("SELECT task_id FROM job_orders")}
     assert pending
     return [
-        (task_id, owner, NEVER if task_id in pending else expires_at, *rest)
+        (task_id, owner, NEVER_EXPIRES if task_id in pending else expires_at, *rest)
         for task_id, owner, expires_at, *rest in tasks
     ]
 

@@ -1,18 +1,20 @@
 from storage.auth import api_keys
 from storage.auth.accounts import Credential
-from storage.auth.permissions import UNSCOPED
+from storage.auth.permissions import UNSCOPED_GRANT
 from storage.auth.rate_limit import FixedWindowCounter
 
 
 async def test_a_key_expires_even_though_it_is_cached(store, clock):
     made = await store.accounts.change(
-        lambda transaction, now: api_keys.create_own(transaction, "ci", [UNSCOPED], now, now + 60)
+        lambda transaction, now: api_keys.create_standalone(
+            transaction, "ci", [UNSCOPED_GRANT], now, now + 60
+        )
     )
     credential = Credential(made.key.hash)
     clock.now = made.key.expires_at - 1
-    assert (await store.accounts.admit(credential)).principal.name == "key:ci"
+    assert (await store.accounts.verify(credential)).principal.name == "key:ci"
     clock.now = made.key.expires_at
-    assert await store.accounts.admit(credential) is None
+    assert await store.accounts.verify(credential) is None
 
 
 def test_reading_a_window_counts_nothing_and_sees_it_end(clock):

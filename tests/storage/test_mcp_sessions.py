@@ -6,14 +6,14 @@ from storage import mcp_sessions
 from storage.errors import Overloaded
 from storage.mcp_sessions import SubscriptionLimits
 
-LIMITS = SubscriptionLimits(in_one=2, in_all=3)
+LIMITS = SubscriptionLimits(per_session=2, total=3)
 TABLES = ("mcp_sessions", "mcp_subscriptions", "mcp_messages")
 
 
 @pytest.fixture
 async def sessions(store, clock):
     for name, seconds in (("brief", 10), ("lasting", 1000)):
-        await store.mcp_sessions.open(name, "ann", "{}", clock.now + seconds, most=2)
+        await store.mcp_sessions.open(name, "ann", "{}", clock.now + seconds, limit=2)
     return store.mcp_sessions
 
 
@@ -24,12 +24,12 @@ async def counts(store):
 async def test_subscriptions_are_bounded_for_each_session_and_for_all(sessions):
     long = "".join(chr(0x4E00 + index * 7919 % 20_000) for index in range(8192))
     for name, uri in (("brief", "a"), ("brief", long), ("brief", "a"), ("lasting", "a")):
-        await sessions.amend(name, "subscribe", uri, LIMITS)
+        await sessions.update(name, "subscribe", uri, LIMITS)
 
     with pytest.raises(Overloaded, match="the client is at the limit of 2"):
-        await sessions.amend("brief", "subscribe", "c", LIMITS)
+        await sessions.update("brief", "subscribe", "c", LIMITS)
     with pytest.raises(Overloaded, match="the server is at the limit of 3"):
-        await sessions.amend("lasting", "subscribe", "c", LIMITS)
+        await sessions.update("lasting", "subscribe", "c", LIMITS)
     assert (await sessions.load("brief", 0)).subscriptions.keys() == {"a", long}
 
 
@@ -38,7 +38,7 @@ async def test_only_the_newest_messages_are_kept(sessions, clock, monkeypatch):
 
     for message in "abc":
         clock.now += 1
-        await sessions.amend("lasting", "message", message, LIMITS)
+        await sessions.update("lasting", "message", message, LIMITS)
 
     assert (await sessions.load("lasting", 0)).messages == ["b", "c"]
     assert (await sessions.load("lasting", 3)).messages == ["c"]
@@ -46,14 +46,14 @@ async def test_only_the_newest_messages_are_kept(sessions, clock, monkeypatch):
 
 async def test_an_expired_session_stays_ended_and_is_swept_away(sessions, store, clock):
     for name in ("brief", "lasting"):
-        await sessions.amend(name, "subscribe", "a", LIMITS)
-        await sessions.amend(name, "message", "hello", LIMITS)
+        await sessions.update(name, "subscribe", "a", LIMITS)
+        await sessions.update(name, "message", "hello", LIMITS)
 
     clock.now += 100
     await sessions.renew(["brief"], clock.now + 100)
-    await sessions.amend("brief", "subscribe", "b", LIMITS)
+    await sessions.update("brief", "subscribe", "b", LIMITS)
 
-    assert (await sessions.stamps(["brief", "lasting"])).keys() == {"lasting"}
+    assert (await sessions.get_versions(["brief", "lasting"])).keys() == {"lasting"}
     assert await sessions.load("brief", 0) is None
     await store.sweep()
     assert await counts(store) == [1, 1, 0]

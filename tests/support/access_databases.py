@@ -13,8 +13,8 @@ from mddbd.http import jwt
 from mddbd.operations.base import Caller
 from mddbd.rest.routes import ROUTES
 from storage.auth.accounts import Credential
-from storage.backup.copy import copy
-from storage.db.file_locks import beside
+from storage.backup.copy import copy_database
+from storage.db.file_locks import side_path
 from tests.support.accounts import PASSWORD
 from tests.support.postgres import query_postgres, url_for
 from tests.support.samples import (
@@ -67,7 +67,9 @@ async def make_accounts(database):
         await call(database, "register", username=name, password=PASSWORD)
         await call(database, "grant_to_user", username=name, **grant)
         user = await call(database, "login", username=name, password=PASSWORD)
-        found = await call(database, "admit", credentials=[Credential("", name, user.stamp)])
+        found = await call(
+            database, "verify_credentials", credentials=[Credential("", name, user.token_subject)]
+        )
         caller = Caller("python", "wr", found.admissions[0].principal)
         keys[name] = (await call(database, "create_api_key", caller)).key
         if name == "admin":  # Only a token may do everything.
@@ -115,12 +117,12 @@ def access_databases(tmp_path_factory):
     return asyncio.run(make_databases(tmp_path_factory.mktemp("access")))
 
 
-async def copy_database(source, folder):
+async def clone_database(source, folder):
     """Copy a database with its index to the engine under test, and return its path."""
     path = folder / source.name
-    shutil.copytree(beside(source, ".derived") / "text", beside(path, ".derived") / "text")
+    shutil.copytree(side_path(source, ".derived") / "text", side_path(path, ".derived") / "text")
     if url := url_for(path):
-        await copy(source, url)
+        await copy_database(source, url)
         [(identity,)] = query(source, "SELECT identity FROM store")
         query_postgres(url, f"UPDATE store SET identity = '{identity}'")
     else:

@@ -3,7 +3,7 @@
 from contextlib import asynccontextmanager
 
 from storage.documents import Author
-from storage.read.documents import Selection, Sort
+from storage.read.documents import DocumentSort, Selection
 from storage.store import Store, StoreOptions
 from tests.support.storage import assert_consistent, at
 from tests.support.waiting import eventually
@@ -24,8 +24,8 @@ def files_in(root):
 
 
 async def texts_in(store):
-    page = await store.documents.page(
-        Selection(["notes"]), Sort.KEY, ascending=True, limit=10_000, offset=0
+    page = await store.documents.list_documents(
+        Selection(["notes"]), DocumentSort.KEY, ascending=True, limit=10_000, offset=0
     )
     read = await store.documents.at_revisions([document.revision for document in page])
     return {document.key: document.body.decode() for document in read}
@@ -61,7 +61,7 @@ async def watching(store, root=None, lang=None):
     if root:
         await store.folders.bind({"notes": root}, lang)
     async with store.folders.watching():
-        await store.folders.until_scanned()
+        await store.folders.wait_until_scanned()
         yield
 
 

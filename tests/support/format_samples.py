@@ -10,7 +10,7 @@ from contextlib import closing
 from pathlib import Path
 
 from config.settings import Settings
-from mddbd.database.local import own
+from mddbd.database.local import open_local_database
 from mddbd.operations.base import Caller
 from storage.auth.accounts import Credential
 from storage.db.schema import MIGRATIONS
@@ -39,7 +39,7 @@ async def _add_documents(database):
     await add("monarch.md", "# Queen\n\nShe lays the eggs.", ttl=2_000_000_000)
     await call(database, "move_document", **NOTES, key="monarch.md", new_key="queen.md")
     await add("gone.md", "Deleted, and not purged.")
-    once = Caller("python", "wr", receipt="once")
+    once = Caller("python", "wr", idempotency_key="once")
     await call(database, "delete_document", once, **NOTES, key="gone.md")
     await call(database, "add_synonym", **NOTES, term="colony", synonyms=["swarm"])
     await call(database, "add_stopwords", **NOTES, words=["buzz"])
@@ -55,7 +55,9 @@ async def _add_accounts(database):
     await call(database, "create_group", name="keepers", members=["keeper"])
     await call(database, "grant_to_group", group_name="keepers", **NOTES, read=True)
     user = await call(database, "login", username="keeper", password=PASSWORD)
-    found = await call(database, "admit", credentials=[Credential("", "keeper", user.stamp)])
+    found = await call(
+        database, "verify_credentials", credentials=[Credential("", "keeper", user.token_subject)]
+    )
     keeper = Caller("python", "wr", found.admissions[0].principal)
     keys = {
         "api": await call(database, "create_api_key", keeper),
@@ -84,7 +86,9 @@ async def _fill(path):
     (files := path.with_name("files")).mkdir()
     (files / "file.md").write_text("# From a file")
     settings = Settings(path=path, embedding_provider="local")
-    async with own(settings, is_command=True) as database:  # So that the job stays queued.
+    async with open_local_database(
+        settings, is_command=True
+    ) as database:  # So that the job stays queued.
         await _add_documents(database)
         await _add_accounts(database)
         await _add_work_in_progress(database)

@@ -49,7 +49,7 @@ class IndexedStore:
         await self._store_stack.aclose()
 
     async def open_index(self, **options):
-        options = IndexOptions(**{"patience_seconds": 60, **self.index_options, **options})
+        options = IndexOptions(**{"ready_timeout_seconds": 60, **self.index_options, **options})
         opening = TextIndex.open(self.store, self.folder, options)
         self.index = await self._index_stack.enter_async_context(opening)
 
@@ -62,10 +62,10 @@ class IndexedStore:
 
     @property
     def worker(self):
-        return self.index._follower._builder._child._process
+        return self.index._indexer._builder._child._process
 
     async def wait_for_index(self):
-        await self.index._follower._progress.until(lambda: self.index.status.ready)
+        await self.index._indexer._progress.wait_until(lambda: self.index.status.ready)
 
     async def commit(self, *writes):
         """Write without waiting for the index."""

@@ -47,22 +47,22 @@ class JobPause:
 
 @pytest.fixture
 async def job_pause(monkeypatch, start):
-    job_pause, take = JobPause(), Jobs.take
+    job_pause, take = JobPause(), Jobs.commit_batch
 
     async def write_then_pause(*arguments):
         await take(*arguments)
         job_pause.is_reached.set()
         await job_pause.is_released.wait()
 
-    monkeypatch.setattr(operations_jobs, "STEP_DOCUMENTS", BATCH_SIZE)
-    monkeypatch.setattr(Jobs, "take", write_then_pause)
+    monkeypatch.setattr(operations_jobs, "BATCH_DOCUMENTS", BATCH_SIZE)
+    monkeypatch.setattr(Jobs, "commit_batch", write_then_pause)
     yield job_pause
     job_pause.is_released.set()
 
 
 @pytest.fixture
 async def callback_receiver(aiohttp_server, monkeypatch):
-    monkeypatch.setattr(jobs, "PAUSES", (0, 0, 0))
+    monkeypatch.setattr(jobs, "CALLBACK_DELAYS", (0, 0, 0))
     calls, statuses = asyncio.Queue(), []
 
     async def receive(request):

@@ -9,8 +9,8 @@ from urllib.parse import quote
 
 from pydantic.alias_generators import to_camel
 
-from config.settings import variable_of
-from mddbd.operations.arguments import offered_fields
+from config.settings import variable_name
+from mddbd.operations.arguments import public_fields
 from mddbd.operations.base import Caller
 from mddbd.operations.jobs import Job
 from mddbd.operations.registry import OPERATIONS
@@ -21,7 +21,7 @@ from tests.support.accounts import PASSWORD
 from tests.support.embedding_provider import shared_settings
 
 PROVIDER = shared_settings()
-PROVIDER_VARIABLES = {variable_of(name): value for name, value in PROVIDER.items()}
+PROVIDER_VARIABLES = {variable_name(name): value for name, value in PROVIDER.items()}
 _MODEL = {"provider": "ollama", "api_url": PROVIDER["embedding_api_url"]}
 REACHABLE = {"outbound_allowlist": website.HOST}
 """The settings under which the samples' page may be fetched."""
@@ -148,7 +148,7 @@ async def create_sample_job(database):
     """Create the job that the samples name, as cancelled: only then can it be cancelled again."""
     job = Job(id=JOB, collection=COLLECTION, total=2, errors=[STORED_ONLY], submitted_at=1)
     task = Task(JOB, "job:another", 4e9, False, "", COLLECTION)
-    await call(database, "save_task", task=job.ended("", "cancelled").stored_in(task))
+    await call(database, "save_task", task=job.finish("", "cancelled").to_task(task))
 
 
 def create_sample_backup(closed_database, folder):
@@ -167,13 +167,13 @@ def sample(operation, overrides=None):
 
 async def send(client, route, fields, **options):
     """Send `fields` in the path, query string or body, as `route` expects them."""
-    offered = offered_fields(route.operation.request_type)
+    offered = public_fields(route.operation.request_type)
     rest = _in_camel_case({name: value for name, value in fields.items() if name in offered})
     path = route.path
     for name in [name for name in rest if f"{{{name}}}" in path]:
         path = path.replace(f"{{{name}}}", quote(rest.pop(name), safe=""))
     url = client.rest_url + path
-    if parsing.MEDIA_TYPE in (route.takes or ()):
+    if parsing.MULTIPART in (route.request_content or ()):
         files = {file["filename"]: file["content"] for file in rest.pop("files")}
         body, headers = form(files, **rest)
         headers |= options.pop("headers", None) or {}
@@ -191,7 +191,7 @@ def form(files, **fields):
         b"--cut\r\nContent-Disposition: form-data; %b\r\n\r\n%b\r\n" % (names.encode(), data)
         for names, data in parts
     )
-    return body + b"--cut--\r\n", {"Content-Type": f"{parsing.MEDIA_TYPE}; boundary=cut"}
+    return body + b"--cut--\r\n", {"Content-Type": f"{parsing.MULTIPART}; boundary=cut"}
 
 
 def _in_camel_case(fields):

@@ -5,7 +5,7 @@ import sqlite3
 from contextlib import closing
 
 from storage.documents import Author, DocumentRef, Put
-from storage.files import digest_of
+from storage.files import content_digest
 from storage.integrity import INVARIANTS
 from storage.store import Store
 from tests.support.postgres import query_postgres, url_for
@@ -39,7 +39,7 @@ def query_many(path, statements):
     if not path.exists() and (url := url_for(path)):
         return query_postgres(url, *statements)
     with closing(sqlite3.connect(path)) as connection, connection:
-        connection.create_function("digest_of", 1, digest_of)
+        connection.create_function("digest_of", 1, content_digest)
         return [connection.execute(sql).fetchall() for sql in statements]
 
 
@@ -55,7 +55,7 @@ async def tamper(path, sql):
 def assert_consistent(path):
     if path.exists() or not url_for(path):
         assert query(path, "PRAGMA integrity_check") == [("ok",)]
-    found = query_many(path, [invariant.breaches for invariant in INVARIANTS])
+    found = query_many(path, [invariant.violations_sql for invariant in INVARIANTS])
     assert [
-        invariant.fault for invariant, rows in zip(INVARIANTS, found, strict=True) if rows
+        invariant.problem for invariant, rows in zip(INVARIANTS, found, strict=True) if rows
     ] == []

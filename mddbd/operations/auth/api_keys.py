@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from mddbd.operations.auth.login import Done, get_caller_api_key, get_caller_user
+from mddbd.operations.auth.login import StatusResult, get_caller_api_key, get_caller_user
 from mddbd.operations.base import (
     Access,
     EmptyRequest,
@@ -16,7 +16,7 @@ from mddbd.operations.base import (
 )
 from mddbd.operations.fields import MAX_INTEGER, StringAsList, StringList
 from storage.auth import api_keys, permissions
-from storage.auth.permissions import EVERY_COLLECTION, Grant, Rights
+from storage.auth.permissions import ALL_COLLECTIONS, Grant, Rights
 from storage.db.engine import Transaction
 from storage.errors import Forbidden, Invalid, NotFound
 
@@ -39,7 +39,7 @@ class DeleteApiKey(Request):
     )
 
 
-class CreateKey(Request):
+class CreateMcpKey(Request):
     name: str = Field(description="The key's name. Its writes are recorded as key:NAME.")
     expires_at: _ExpiresAt = 0
     collections: Annotated[StringList | None, StringAsList] = Field(
@@ -48,7 +48,7 @@ class CreateKey(Request):
     read_only: bool = Field(False, description="Do not allow writes.")
 
 
-class OfKey(Request):
+class McpKeyRequest(Request):
     key: str = Field(repr=False, description="The key, or its fingerprint.")
 
 
@@ -61,14 +61,14 @@ class ApiKeyView(Result):
     expires_at: int
 
 
-class ApiKeys(Result):
+class ApiKeyList(Result):
     keys: list[ApiKeyView]
 
 
-class KeyView(Result):
+class McpKeyView(Result):
     key: str | None = Field(None, repr=False)
     """The secret, which is returned only when the key is created."""
-    key_prefix: str = api_keys.OWN_PREFIX
+    key_prefix: str = api_keys.STANDALONE_PREFIX
     fingerprint: str
     name: str
     created_at: int
@@ -78,8 +78,8 @@ class KeyView(Result):
     read_only: bool
 
 
-class Keys(Result):
-    keys: list[KeyView]
+class McpKeyList(Result):
+    keys: list[McpKeyView]
     total: int
 
 
@@ -91,7 +91,7 @@ async def create_api_key(request: CreateApiKey, context: OperationContext) -> Ap
     if principal is None or not principal.is_user or principal.api_key_hash:
         raise Forbidden("forbidden: a key cannot make keys: use a token from POST /v1/auth/login")
 
-    async def create(transaction: Transaction, now: int) -> api_keys.NewKey:
+    async def create(transaction: Transaction, now: int) -> api_keys.NewApiKey:
         # Checked inside the transaction, or a key could outlive a user who is being deleted.
         name = (await get_caller_user(context, transaction)).name
         return await api_keys.create_for_user(
@@ -103,18 +103,18 @@ async def create_api_key(request: CreateApiKey, context: OperationContext) -> Ap
 
 
 @operation(Access.SIGNED_IN)
-async def list_api_keys(request: EmptyRequest, context: OperationContext) -> ApiKeys:
+async def list_api_keys(request: EmptyRequest, context: OperationContext) -> ApiKeyList:
     """List your own API keys."""
-    keys = await api_keys.of_user(context.store.reader, (await get_caller_user(context)).name)
-    return ApiKeys(keys=list(map(_to_api_key_view, keys)))
+    keys = await api_keys.list_for_user(context.store.reader, (await get_caller_user(context)).name)
+    return ApiKeyList(keys=list(map(_to_api_key_view, keys)))
 
 
 @operation(Access.SIGNED_IN, writes=True, repeatable=False)
-async def delete_api_key(request: DeleteApiKey, context: OperationContext) -> Done:
+async def delete_api_key(request: DeleteApiKey, context: OperationContext) -> StatusResult:
     """Revoke one of your own API keys, and the keys that it created."""
     name = (await get_caller_user(context)).name
 
-    async def find(transaction: Transaction, key_hash: str) -> api_keys.Key:
+    async def find(transaction: Transaction, key_hash: str) -> api_keys.ApiKey:
         key = await api_keys.find(transaction, key_hash)
         if key is None or key.user_name != name:
             raise NotFound("you have no API key with that hash: list your keys")
@@ -133,55 +133,57 @@ async def delete_api_key(request: DeleteApiKey, context: OperationContext) -> Do
         await api_keys.delete(transaction, key)
 
     await context.store.accounts.change(delete)
-    return Done(status="deleted")
+    return StatusResult(status="deleted")
 
 
 @operation(Access.ADMIN, repeatable=False)
-async def create_key(request: CreateKey, context: OperationContext) -> KeyView:
+async def create_key(request: CreateMcpKey, context: OperationContext) -> McpKeyView:
     """Create an MCP key, which has no user and is never an admin. It is shown only once."""
     if request.collections == []:
         raise Invalid("collections is empty: name some, or leave it out for every collection")
-    names = dict.fromkeys(request.collections or [EVERY_COLLECTION])
+    names = dict.fromkeys(request.collections or [ALL_COLLECTIONS])
     grants = [Grant(name, read=True, write=not request.read_only) for name in names]
 
-    async def create(transaction: Transaction, now: int) -> api_keys.NewKey:
+    async def create(transaction: Transaction, now: int) -> api_keys.NewApiKey:
         parent = await get_caller_api_key(context, transaction)
-        return await api_keys.create_own(
+        return await api_keys.create_standalone(
             transaction, request.name, grants, now, request.expires_at, parent
         )
 
     secret, key = await context.store.accounts.change(create)
-    return _to_mcp_key_view(key, Rights.of(grants), secret)
+    return _to_mcp_key_view(key, Rights.from_grants(grants), secret)
 
 
 @operation(Access.ADMIN, writes=False)
-async def list_own_keys(request: EmptyRequest, context: OperationContext) -> Keys:
+async def list_mcp_keys(request: EmptyRequest, context: OperationContext) -> McpKeyList:
     """List the MCP keys, which have no user."""
-    keys = await api_keys.every_own(context.store.reader)
-    grants_by_key = await permissions.of_every_key(context.store.reader)
-    views = [_to_mcp_key_view(key, Rights.of(grants_by_key.get(key.hash, ()))) for key in keys]
-    return Keys(keys=views, total=len(views))
+    keys = await api_keys.list_standalone(context.store.reader)
+    grants_by_key = await permissions.list_grants_by_key(context.store.reader)
+    views = [
+        _to_mcp_key_view(key, Rights.from_grants(grants_by_key.get(key.hash, ()))) for key in keys
+    ]
+    return McpKeyList(keys=views, total=len(views))
 
 
 @operation(Access.ADMIN, repeatable=False)
-async def disable_key(request: OfKey, context: OperationContext) -> Done:
+async def disable_key(request: McpKeyRequest, context: OperationContext) -> StatusResult:
     """Disable an MCP key, and keep it in the list."""
-    key = await api_keys.get_own(context.store.reader, request.key)
+    key = await api_keys.get_standalone(context.store.reader, request.key)
     await context.store.accounts.change(lambda transaction, _: api_keys.disable(transaction, key))
-    return Done(status="disabled")
+    return StatusResult(status="disabled")
 
 
 @operation(Access.ADMIN, repeatable=False)
-async def delete_key(request: OfKey, context: OperationContext) -> Done:
+async def delete_key(request: McpKeyRequest, context: OperationContext) -> StatusResult:
     """Revoke an MCP key, or any user's API key if the whole key is given."""
     database = context.store.reader
-    key = await api_keys.find(database, api_keys.hash_of(request.key))
-    key = key or await api_keys.get_own(database, request.key)
+    key = await api_keys.find(database, api_keys.hash_secret(request.key))
+    key = key or await api_keys.get_standalone(database, request.key)
     await context.store.accounts.change(lambda transaction, _: api_keys.delete(transaction, key))
-    return Done(status="deleted")
+    return StatusResult(status="deleted")
 
 
-def _to_api_key_view(key: api_keys.Key, secret: str | None = None) -> ApiKeyView:
+def _to_api_key_view(key: api_keys.ApiKey, secret: str | None = None) -> ApiKeyView:
     return ApiKeyView(
         key=secret,
         key_hash=key.hash,
@@ -191,8 +193,8 @@ def _to_api_key_view(key: api_keys.Key, secret: str | None = None) -> ApiKeyView
     )
 
 
-def _to_mcp_key_view(key: api_keys.Key, rights: Rights, secret: str | None = None) -> KeyView:
-    return KeyView(
+def _to_mcp_key_view(key: api_keys.ApiKey, rights: Rights, secret: str | None = None) -> McpKeyView:
+    return McpKeyView(
         key=secret,
         fingerprint=key.fingerprint,
         name=key.label,

@@ -8,7 +8,7 @@ from mddbd.operations.base import Access, EmptyRequest, OperationContext, Reques
 from storage.auth import api_keys, permissions, users
 from storage.auth.accounts import Credential, VerifiedCredential
 from storage.auth.passwords import MAX_PASSWORD_LENGTH
-from storage.auth.permissions import EVERY_COLLECTION, MAX_NAME_LENGTH, Grant
+from storage.auth.permissions import ALL_COLLECTIONS, MAX_NAME_LENGTH, Grant
 from storage.db.engine import Reader, Transaction
 from storage.errors import Conflict, Forbidden, Invalid, Unauthorized
 
@@ -33,7 +33,7 @@ class ChangePassword(Request):
     )
 
 
-class Admit(Request):
+class VerifyCredentials(Request):
     credentials: list[Credential]
 
 
@@ -46,13 +46,13 @@ class EnsureAdmin(Request):
     password: str | None = Field(repr=False)
 
 
-class SignedIn(Result):
+class AuthenticatedUser(Result):
     username: str
-    stamp: str
+    token_subject: str
     admin: bool
 
 
-class Me(Result):
+class CurrentUser(Result):
     username: str
     admin: bool
     created_at: int | None
@@ -61,13 +61,13 @@ class Me(Result):
     may_write: list[str]
 
 
-class Done(Result):
+class StatusResult(Result):
     """The status of a change that returns no data."""
 
     status: str = "ok"
 
 
-class Admissions(Result):
+class VerifiedCredentials(Result):
     admissions: list[VerifiedCredential | None]
 
 
@@ -75,24 +75,26 @@ class AccessVersion(Result):
     version: str
 
 
-class Admins(Result):
+class AdminCount(Result):
     count: int
 
 
 @operation(Access.ANYONE)
-async def login(request: Login, context: OperationContext) -> SignedIn:
+async def login(request: Login, context: OperationContext) -> AuthenticatedUser:
     """Exchange a username and password for a token."""
     user = await _check_password(request.username, request.password, context)
-    rights = await permissions.rights_of_user(context.store.reader, user.name)
-    return SignedIn(username=user.name, stamp=user.stamp, admin=rights.is_admin)
+    rights = await permissions.load_user_rights(context.store.reader, user.name)
+    return AuthenticatedUser(
+        username=user.name, token_subject=user.token_subject, admin=rights.is_admin
+    )
 
 
 @operation(Access.SIGNED_IN)
-async def get_me(request: EmptyRequest, context: OperationContext) -> Me:
+async def get_me(request: EmptyRequest, context: OperationContext) -> CurrentUser:
     """Get your identity, and the collections that you may read and write."""
     principal, rights = context.caller.principal, context.caller.rights
     is_user = principal is not None and principal.is_user
-    return Me(
+    return CurrentUser(
         username=context.caller.author.name,
         admin=rights.is_admin,
         created_at=(await get_caller_user(context)).created_at if is_user else None,
@@ -102,7 +104,7 @@ async def get_me(request: EmptyRequest, context: OperationContext) -> Me:
 
 
 @operation(Access.SIGNED_IN, writes=True, repeatable=False)
-async def change_password(request: ChangePassword, context: OperationContext) -> Done:
+async def change_password(request: ChangePassword, context: OperationContext) -> StatusResult:
     """Set a password. This revokes the user's tokens, but not their API keys."""
     caller_name = (await get_caller_user(context)).name
     name = request.username or caller_name
@@ -123,7 +125,7 @@ async def change_password(request: ChangePassword, context: OperationContext) ->
         await users.set_password(transaction, name, hashed)
 
     await context.store.accounts.change(change)
-    return Done()
+    return StatusResult()
 
 
 @operation(Access.SIGNED_IN, uses_store=False)
@@ -139,11 +141,13 @@ async def inspect_server(request: EmptyRequest, context: OperationContext) -> Re
 
 
 @operation(Access.ADMIN, writes=False)
-async def admit(request: Admit, context: OperationContext) -> Admissions:
+async def verify_credentials(
+    request: VerifyCredentials, context: OperationContext
+) -> VerifiedCredentials:
     """Verify credentials, and return the principal of each valid one."""
-    return Admissions(
+    return VerifiedCredentials(
         admissions=[
-            await context.store.accounts.admit(credential) for credential in request.credentials
+            await context.store.accounts.verify(credential) for credential in request.credentials
         ]
     )
 
@@ -153,25 +157,25 @@ async def await_access_change(
     request: AwaitAccessChange, context: OperationContext
 ) -> AccessVersion:
     """Wait until the version of the accounts differs from the given one, and return it."""
-    await context.store.accounts.wait_past(request.version)
+    await context.store.accounts.wait_for_change(request.version)
     return AccessVersion(version=context.store.accounts.version)
 
 
 @operation(Access.ADMIN, repeatable=False)
-async def ensure_admin(request: EnsureAdmin, context: OperationContext) -> Admins:
+async def ensure_admin(request: EnsureAdmin, context: OperationContext) -> AdminCount:
     """Create an admin if a password is given and no user has that name. Count the admins."""
     store, name = context.store, request.username
-    if request.password is not None and not await users.find(store.reader, name):
+    if request.password is not None and not await users.find_user(store.reader, name):
         hashed = await store.accounts.passwords.hash(request.password)
 
         async def create(transaction: Transaction, now: int) -> None:
             await users.create_user(transaction, name, hashed, now)
-            admin_grant = Grant(EVERY_COLLECTION, read=True, write=True, admin=True)
-            await permissions.give(transaction, permissions.Holder("user", name), admin_grant)
+            admin_grant = Grant(ALL_COLLECTIONS, read=True, write=True, admin=True)
+            await permissions.set_grant(transaction, permissions.Grantee("user", name), admin_grant)
 
         with suppress(Conflict):  # Another daemon created the user first.
             await store.accounts.change(create)
-    return Admins(count=len(await permissions.admins(store.reader)))
+    return AdminCount(count=len(await permissions.list_admins(store.reader)))
 
 
 async def get_caller_user(
@@ -181,13 +185,13 @@ async def get_caller_user(
     principal = context.caller.principal
     if principal is None or not principal.is_user:
         raise Forbidden("forbidden: this operation needs a user, and this key has none")
-    user = await users.find(transaction or context.store.reader, principal.name)
-    if user is None or user.stamp != principal.account:
+    user = await users.find_user(transaction or context.store.reader, principal.name)
+    if user is None or user.token_subject != principal.account:
         raise Unauthorized("invalid token: the account has changed, so log in again")
     return user
 
 
-async def get_caller_api_key(context: OperationContext, database: Reader) -> api_keys.Key | None:
+async def get_caller_api_key(context: OperationContext, database: Reader) -> api_keys.ApiKey | None:
     """Return the API key that the caller authenticated with, or None for any other credential."""
     principal = context.caller.principal
     if principal is None or not principal.api_key_hash:
@@ -207,9 +211,9 @@ async def refuse_expiring_key(context: OperationContext, database: Reader, actio
 
 
 async def _check_password(name: str, password: str, context: OperationContext) -> users.User:
-    user = await users.find(context.store.reader, name)
+    user = await users.find_user(context.store.reader, name)
     hashed = user.password_hash if user else None
-    matches = await context.store.accounts.passwords.matches(
+    matches = await context.store.accounts.passwords.verify(
         password, hashed, name, context.caller.address
     )
     if user is None or not matches:

@@ -5,7 +5,7 @@ from typing import Annotated, TypeVar
 
 from pydantic import Field
 
-from mddbd.operations.auth.login import Done, refuse_expiring_key
+from mddbd.operations.auth.login import StatusResult, refuse_expiring_key
 from mddbd.operations.base import (
     Access,
     EmptyRequest,
@@ -17,7 +17,7 @@ from mddbd.operations.base import (
 )
 from mddbd.operations.fields import StringList
 from storage.auth import permissions, users
-from storage.auth.permissions import Grant, Holder
+from storage.auth.permissions import Grant, Grantee
 from storage.db.engine import Transaction
 from storage.errors import Conflict, Invalid
 
@@ -30,7 +30,7 @@ _admin_read = operation(Access.ADMIN, writes=False)
 _admin_write = operation(Access.ADMIN, repeatable=False)
 
 
-class Register(Request):
+class RegisterUser(Request):
     username: _Username
     password: str = Field(repr=False, description="At least 8 characters.")
     tenant: Annotated[str | None, FieldMark.BLANK_IS_ABSENT] = Field(
@@ -38,20 +38,20 @@ class Register(Request):
     )
 
 
-class OfUser(Request):
+class UserRequest(Request):
     username: _Username
 
 
-class NamedGroup(Request):
+class GroupRequest(Request):
     name: _GroupName
 
 
-class SetGroup(NamedGroup):
+class SetGroup(GroupRequest):
     description: str | None = Field(None, description="What the group is for.")
     members: StringList | None = Field(None, description="The usernames of all its members.")
 
 
-class OfGroup(Request):
+class ListGroupGrants(Request):
     group: _GroupName
 
 
@@ -74,18 +74,18 @@ class GrantToGroup(_GrantRequest):
     group_name: _GroupName
 
 
-class Registered(Result):
+class RegisteredUser(Result):
     username: str
     created_at: int
 
 
-class UserView(Registered):
+class UserView(RegisteredUser):
     disabled: bool = False
     admin: bool
     groups: list[str]
 
 
-class Users(Result):
+class UserList(Result):
     users: list[UserView]
 
 
@@ -96,7 +96,7 @@ class GroupView(Result):
     created_at: int
 
 
-class Groups(Result):
+class GroupList(Result):
     groups: list[GroupView]
 
 
@@ -109,12 +109,12 @@ class GrantView(Result):
     admin: bool
 
 
-class Permissions(Result):
+class GrantList(Result):
     permissions: list[GrantView]
 
 
 @_admin_write
-async def register(request: Register, context: OperationContext) -> Registered:
+async def register(request: RegisterUser, context: OperationContext) -> RegisteredUser:
     """Create a user with no grants."""
     if request.tenant is not None:
         raise Invalid("mddbd has no tenants: leave it out, and give the user grants on collections")
@@ -126,19 +126,19 @@ async def register(request: Register, context: OperationContext) -> Registered:
         return await users.create_user(transaction, request.username, hashed, now)
 
     user = await accounts.change(create)
-    return Registered(username=user.name, created_at=user.created_at)
+    return RegisteredUser(username=user.name, created_at=user.created_at)
 
 
 @_admin_read
-async def list_users(request: EmptyRequest, context: OperationContext) -> Users:
+async def list_users(request: EmptyRequest, context: OperationContext) -> UserList:
     """List the users."""
     database = context.store.reader
-    admins = await permissions.admins(database)
+    admins = await permissions.list_admins(database)
     groups_by_user: dict[str, list[str]] = {}
     for group in await users.list_groups(database):
         for member in group.members:
             groups_by_user.setdefault(member, []).append(group.name)
-    return Users(
+    return UserList(
         users=[
             UserView(
                 username=user.name,
@@ -152,34 +152,32 @@ async def list_users(request: EmptyRequest, context: OperationContext) -> Users:
 
 
 @_admin_write
-async def delete_user(request: OfUser, context: OperationContext) -> Done:
+async def delete_user(request: UserRequest, context: OperationContext) -> StatusResult:
     """Delete a user, with their keys and grants."""
     await _change_unless_last_admin(
         context, lambda transaction, _: users.delete_user(transaction, request.username)
     )
-    return Done(status="deleted")
+    return StatusResult(status="deleted")
 
 
 @_admin_write
-async def grant_to_user(request: GrantToUser, context: OperationContext) -> Done:
+async def grant_to_user(request: GrantToUser, context: OperationContext) -> StatusResult:
     """Replace a user's grant on a collection. A grant that allows nothing is removed."""
 
     async def set_grant(transaction: Transaction, now: int) -> None:
         await users.get_user(transaction, request.username)
-        await _set_grant(context, transaction, Holder("user", request.username), request.grant)
+        await _set_grant(context, transaction, Grantee("user", request.username), request.grant)
 
     await _change_unless_last_admin(context, set_grant)
-    return Done()
+    return StatusResult()
 
 
 @_admin_read
-async def list_user_grants(request: OfUser, context: OperationContext) -> Permissions:
+async def list_user_grants(request: UserRequest, context: OperationContext) -> GrantList:
     """List a user's own grants, without those of their groups."""
     name = (await users.get_user(context.store.reader, request.username)).name
-    grants = await permissions.held_by(context.store.reader, Holder("user", name))
-    return Permissions(
-        permissions=[GrantView(username=name, **grant._asdict()) for grant in grants]
-    )
+    grants = await permissions.list_grants(context.store.reader, Grantee("user", name))
+    return GrantList(permissions=[GrantView(username=name, **grant._asdict()) for grant in grants])
 
 
 @_admin_write
@@ -190,20 +188,22 @@ async def create_group(request: SetGroup, context: OperationContext) -> GroupVie
         if request.members:
             await refuse_expiring_key(context, transaction, "add a user to a group")
         await users.create_group(transaction, request.name, now)
-        return await users.update(transaction, request.name, request.description, request.members)
+        return await users.update_group(
+            transaction, request.name, request.description, request.members
+        )
 
     return GroupView.model_validate(await context.store.accounts.change(create))
 
 
 @_admin_read
-async def list_groups(request: EmptyRequest, context: OperationContext) -> Groups:
+async def list_groups(request: EmptyRequest, context: OperationContext) -> GroupList:
     """List the groups, with their members."""
     groups = await users.list_groups(context.store.reader)
-    return Groups(groups=list(map(GroupView.model_validate, groups)))
+    return GroupList(groups=list(map(GroupView.model_validate, groups)))
 
 
 @_admin_read
-async def get_group(request: NamedGroup, context: OperationContext) -> GroupView:
+async def get_group(request: GroupRequest, context: OperationContext) -> GroupView:
     """Get a group."""
     return GroupView.model_validate(await users.get_group(context.store.reader, request.name))
 
@@ -216,48 +216,50 @@ async def update_group(request: SetGroup, context: OperationContext) -> GroupVie
         current = await users.get_group(transaction, request.name)
         if set(request.members or ()) - set(current.members):
             await refuse_expiring_key(context, transaction, "add a user to a group")
-        return await users.update(transaction, request.name, request.description, request.members)
+        return await users.update_group(
+            transaction, request.name, request.description, request.members
+        )
 
     return GroupView.model_validate(await _change_unless_last_admin(context, update))
 
 
 @_admin_write
-async def delete_group(request: NamedGroup, context: OperationContext) -> Done:
+async def delete_group(request: GroupRequest, context: OperationContext) -> StatusResult:
     """Delete a group, with its grants."""
     await _change_unless_last_admin(
         context, lambda transaction, _: users.delete_group(transaction, request.name)
     )
-    return Done(status="deleted")
+    return StatusResult(status="deleted")
 
 
 @_admin_write
-async def grant_to_group(request: GrantToGroup, context: OperationContext) -> Done:
+async def grant_to_group(request: GrantToGroup, context: OperationContext) -> StatusResult:
     """Replace a group's grant on a collection. A grant that allows nothing is removed."""
 
     async def set_grant(transaction: Transaction, now: int) -> None:
         await users.get_group(transaction, request.group_name)
-        await _set_grant(context, transaction, Holder("group", request.group_name), request.grant)
+        await _set_grant(context, transaction, Grantee("group", request.group_name), request.grant)
 
     await _change_unless_last_admin(context, set_grant)
-    return Done(status="permission set")
+    return StatusResult(status="permission set")
 
 
 @_admin_read
-async def list_group_grants(request: OfGroup, context: OperationContext) -> Permissions:
+async def list_group_grants(request: ListGroupGrants, context: OperationContext) -> GrantList:
     """List a group's grants."""
     name = (await users.get_group(context.store.reader, request.group)).name
-    grants = await permissions.held_by(context.store.reader, Holder("group", name))
-    return Permissions(
+    grants = await permissions.list_grants(context.store.reader, Grantee("group", name))
+    return GrantList(
         permissions=[GrantView(group_name=name, **grant._asdict()) for grant in grants]
     )
 
 
 async def _set_grant(
-    context: OperationContext, transaction: Transaction, holder: Holder, grant: Grant
+    context: OperationContext, transaction: Transaction, holder: Grantee, grant: Grant
 ) -> None:
     if grant.read or grant.write or grant.admin:
         await refuse_expiring_key(context, transaction, "give a grant")
-    await permissions.give(transaction, holder, grant)
+    await permissions.set_grant(transaction, holder, grant)
 
 
 async def _change_unless_last_admin(
@@ -267,7 +269,7 @@ async def _change_unless_last_admin(
 
     async def change(transaction: Transaction, now: int) -> _T:
         result = await procedure(transaction, now)
-        if not await permissions.admins(transaction):
+        if not await permissions.list_admins(transaction):
             raise Conflict("that would leave no admin: first give another user `admin` on `*`")
         return result
 

@@ -13,34 +13,36 @@ from mddbd.operations.fields import Collection, FilterMeta, Limit, Offset
 from mddbd.operations.fulltext import FacetValue
 from mddbd.operations.hints import hint_if_unknown
 from storage.errors import Invalid, TimedOut
-from storage.read.aggregates import Interval, Moment, Order
+from storage.read.aggregates import FacetOrder, HistogramInterval, TimestampField
 from storage.read.documents import Selection
 
 _MAX_FACETS = 32
 _MAX_LISTED_VALUES = 20_000
 
 
-class Facet(Request):
+class FacetRequest(Request):
     field: Annotated[str, FieldMark.SHORTHAND] = Field(description="A meta field.")
-    order_by: Annotated[Order, FieldMark.BLANK_IS_ABSENT] = Field(
-        Order.COUNT, strict=False, description="The order of its values."
+    order_by: Annotated[FacetOrder, FieldMark.BLANK_IS_ABSENT] = Field(
+        FacetOrder.COUNT, strict=False, description="The order of its values."
     )
 
 
-class Histogram(Request):
-    field: Annotated[Moment, FieldMark.SHORTHAND] = Field(
+class HistogramRequest(Request):
+    field: Annotated[TimestampField, FieldMark.SHORTHAND] = Field(
         strict=False, description="The timestamp to count by."
     )
-    interval: Annotated[Interval, FieldMark.BLANK_IS_ABSENT] = Field(
-        Interval.MONTH, strict=False, description="The width of a bucket."
+    interval: Annotated[HistogramInterval, FieldMark.BLANK_IS_ABSENT] = Field(
+        HistogramInterval.MONTH, strict=False, description="The width of a bucket."
     )
 
 
-class Aggregate(Request):
+class AggregateDocuments(Request):
     collection: Collection
     filter_meta: FilterMeta = {}
-    facets: list[Facet] = Field([], max_length=_MAX_FACETS, description="Counts by meta.")
-    histograms: list[Histogram] = Field([], max_length=len(Moment), description="Counts by date.")
+    facets: list[FacetRequest] = Field([], max_length=_MAX_FACETS, description="Counts by meta.")
+    histograms: list[HistogramRequest] = Field(
+        [], max_length=len(TimestampField), description="Counts by date."
+    )
     max_facet_size: Limit = Field(50, description="Maximum values per facet.")
     offset: Offset = Field(0, description="Number of values and buckets to skip.")
 
@@ -53,18 +55,18 @@ class GetMetaKeys(Request):
     offset: Offset = Field(0, description="Number of names to skip.")
 
 
-class Bucket(Result):
+class HistogramBucket(Result):
     key: str
     start: int = Field(serialization_alias="from")
     end: int = Field(serialization_alias="to")
     count: int
 
 
-class Aggregation(Result):
+class AggregationResult(Result):
     collection: str
     total_docs: int
     facets: dict[str, list[FacetValue]] | None
-    histograms: dict[str, list[Bucket]] | None
+    histograms: dict[str, list[HistogramBucket]] | None
     duration_ms: float
     hint: str | None
 
@@ -78,7 +80,7 @@ class MetaKeys(Result):
 
 
 @operation(Access.READ)
-async def aggregate(request: Aggregate, context: OperationContext) -> Aggregation:
+async def aggregate(request: AggregateDocuments, context: OperationContext) -> AggregationResult:
     """Count a collection's documents by the values of their meta, or by date."""
     _check_distinct("facets", [facet.field for facet in request.facets])
     _check_distinct("histograms", [histogram.field for histogram in request.histograms])
@@ -96,7 +98,7 @@ async def aggregate(request: Aggregate, context: OperationContext) -> Aggregatio
             ]
             for histogram in request.histograms
         }
-    return Aggregation(
+    return AggregationResult(
         collection=request.collection,
         total_docs=total,
         facets=facets or None,
@@ -152,7 +154,10 @@ def _check_distinct(name: str, fields: list[str]) -> None:
 
 
 async def _count_facet(
-    facet: Facet, selection: Selection, request: Aggregate, context: OperationContext
+    facet: FacetRequest,
+    selection: Selection,
+    request: AggregateDocuments,
+    context: OperationContext,
 ) -> list[FacetValue]:
     counts = await context.store.aggregates.facet(
         selection, facet.field, facet.order_by, limit=request.max_facet_size, offset=request.offset
@@ -161,9 +166,9 @@ async def _count_facet(
 
 
 async def _count_histogram(
-    histogram: Histogram, selection: Selection, context: OperationContext
-) -> list[Bucket]:
+    histogram: HistogramRequest, selection: Selection, context: OperationContext
+) -> list[HistogramBucket]:
     counts = await context.store.aggregates.histogram(
         selection, histogram.field, histogram.interval
     )
-    return [Bucket(**period._asdict(), count=count) for period, count in counts]
+    return [HistogramBucket(**period._asdict(), count=count) for period, count in counts]

@@ -19,17 +19,17 @@ from storage.db.engine import Reader
 from storage.documents import Document, DocumentRef, Update, WriteResult
 from storage.errors import Conflict, Failure, Invalid
 from storage.markdown import edits, parser
-from storage.markdown.edits import Action
+from storage.markdown.edits import EditAction
 from storage.write import prepare
-from storage.write.plan import expect_revision
+from storage.write.plan import check_expected_revision
 
 _CONTEXT_LINES = 1
 _INLINE_DIFF_BYTES = 16 * 1024
 """A diff costs more per byte than parsing, so this is below `INLINE_BYTES`."""
 
 
-class Edit(Request):
-    action: Action = Field(
+class DocumentEdit(Request):
+    action: EditAction = Field(
         strict=False,
         description="replace_section keeps only the heading. append and prepend add whole lines.",
     )
@@ -39,12 +39,12 @@ class Edit(Request):
 
 
 class EditDocument(DocumentRequest):
-    edits: list[Edit] = Field(fail_fast=True, description="Applied in order, all or none.")
+    edits: list[DocumentEdit] = Field(fail_fast=True, description="Applied in order, all or none.")
     expected_revision: ExpectedRevision = None
     dry_run: bool = Field(False, description="Only show the diff.")
 
 
-class Edited(Result):
+class EditResult(Result):
     collection: str
     key: str
     lang: str
@@ -57,26 +57,26 @@ class Edited(Result):
 
 
 @operation(Access.WRITE)
-async def edit_document(request: EditDocument, context: OperationContext) -> Edited:
+async def edit_document(request: EditDocument, context: OperationContext) -> EditResult:
     """Edit parts of a document, and leave every other byte unchanged."""
     if not request.edits:
         raise Invalid("edits is empty: give at least one")
     if result := await find_previous_result(context):
-        before = await context.store.histories.before(result.document) or result.document
+        before = await context.store.histories.previous_revision(result.document) or result.document
         text = result.document.body or b""
     else:
-        async with context.store.editing.of(DocumentRef(request.collection, request.key)):
+        async with context.store.edit_locks.get(DocumentRef(request.collection, request.key)):
             before, text, result = await _apply_and_write(request, context)
     warnings = result and format_warnings(result)
     if request.dry_run and text != before.body:
-        warnings = await _dry_run(before.address, text, context)
-    return Edited(
+        warnings = await _dry_run(before.ref, text, context)
+    return EditResult(
         collection=before.collection,
         key=before.key,
         lang=before.lang,
         revision=(result.document if result else before).revision,
         changed=result is not None,
-        total_lines=parser.count(text),
+        total_lines=parser.count_lines(text),
         diff=await unified_diff(before.body or b"", text, _CONTEXT_LINES),
         warnings=warnings,
     )
@@ -84,7 +84,7 @@ async def edit_document(request: EditDocument, context: OperationContext) -> Edi
 
 async def unified_diff(old: bytes, new: bytes, context_lines: int) -> str:
     """Return a unified diff, computed in a thread if the texts are long."""
-    diff = partial(edits.unified, old, new, context_lines)
+    diff = partial(edits.unified_diff, old, new, context_lines)
     return await offload_if(len(old) + len(new) > _INLINE_DIFF_BYTES, diff)
 
 
@@ -99,15 +99,17 @@ async def _apply_and_write(
     if request.dry_run or text == before.body:
         return before, text, None
     with suppress(Conflict):
-        update = Update(before.address, text, expected_revision=before.revision)
+        update = Update(before.ref, text, expected_revision=before.revision)
         return before, text, await write_one(update, context)
 
     async def compose(database: Reader) -> list[Update]:
         nonlocal before, text
         before, text = await _read_and_apply(request, context)
-        return [] if text == before.body else [Update(before.address, text)]
+        return [] if text == before.body else [Update(before.ref, text)]
 
-    results = await context.store.write_together(request.collection, compose, context.caller.author)
+    results = await context.store.write_atomically(
+        request.collection, compose, context.caller.author
+    )
     return before, text, next(iter(results), None)
 
 
@@ -116,8 +118,8 @@ async def _read_and_apply(
 ) -> tuple[Document, bytes]:
     """Return the current document, and its text with the edits applied."""
     parsed = [edits.Edit(**dict(edit)) for edit in request.edits]
-    before = await get_current_document(request.address, context)
-    expect_revision(request.expected_revision, request.address, before.revision)
+    before = await get_current_document(request.ref, context)
+    check_expected_revision(request.expected_revision, request.ref, before.revision)
     added = sum(len(edit.text or "") for edit in parsed)
     is_long = (before.size + added) * len(parsed) > INLINE_BYTES
     return before, await offload_if(is_long, partial(edits.apply, before.body or b"", parsed))
@@ -126,7 +128,7 @@ async def _read_and_apply(
 async def _dry_run(ref: DocumentRef, text: bytes, context: OperationContext) -> list[str] | None:
     """Raise the errors and return the warnings that writing the text would, without writing."""
     prepare_write = partial(
-        prepare.draft, Update(ref, text), context.caller.author, context.store.options
+        prepare.prepare_write, Update(ref, text), context.caller.author, context.store.options
     )
     prepared = await offload_if(len(text) > INLINE_BYTES, prepare_write)
     if isinstance(prepared, Failure):

@@ -8,7 +8,7 @@ from pydantic import Field
 from mddbd.operations.base import Access, FieldMark, OperationContext, Result, operation
 from mddbd.operations.documents.edit import unified_diff
 from mddbd.operations.documents.write import (
-    Written,
+    WrittenDocument,
     find_previous_result,
     to_written_document,
     write_one,
@@ -62,7 +62,7 @@ class RevisionView(Result):
     diff: str | None = None
 
 
-class Revisions(Result):
+class RevisionList(Result):
     collection: str
     key: str
     lang: str
@@ -73,16 +73,16 @@ class Revisions(Result):
 
 
 @operation(Access.READ)
-async def list_revisions(request: ListRevisions, context: OperationContext) -> Revisions:
+async def list_revisions(request: ListRevisions, context: OperationContext) -> RevisionList:
     """List a document's revisions, newest first, even if it is deleted."""
-    latest, is_deleted, total = await get_history(request.address, context)
-    page = await context.store.histories.page(latest, request.limit, request.offset)
+    latest, is_deleted, total = await get_history(request.ref, context)
+    page = await context.store.histories.list_revisions(latest, request.limit, request.offset)
     if request.diff or request.include_content:
         views = await _load_views_with_text(page, request, context)
     else:
         views = list(map(_to_view, page))
     end = request.offset + len(views)
-    return Revisions(
+    return RevisionList(
         collection=latest.collection,
         key=latest.key,
         lang=latest.lang,
@@ -94,7 +94,7 @@ async def list_revisions(request: ListRevisions, context: OperationContext) -> R
 
 
 @operation(Access.WRITE)
-async def restore_revision(request: RestoreRevision, context: OperationContext) -> Written:
+async def restore_revision(request: RestoreRevision, context: OperationContext) -> WrittenDocument:
     """Write a past revision's text and meta as a new revision. This also undoes a delete."""
     if result := await find_previous_result(context):
         return to_written_document(result)
@@ -102,19 +102,19 @@ async def restore_revision(request: RestoreRevision, context: OperationContext) 
     expected = request.expected_revision
     if expected is None and request.revision is None and request.timestamp is None:
         expected = 0  # Undoing a delete must not replace what has been added meanwhile.
-    put = Put(past.address, past.body or b"", past.meta, None, expected, verbatim=True)
+    put = Put(past.ref, past.body or b"", past.meta, None, expected, verbatim=True)
     return to_written_document(await write_one(put, context))
 
 
 async def _find_revision(request: RestoreRevision, context: OperationContext) -> Document:
     if request.revision is not None and request.timestamp is not None:
         raise Invalid("give revision or timestamp, not both")
-    latest, is_deleted, _ = await get_history(request.address, context)
+    latest, is_deleted, _ = await get_history(request.ref, context)
     if request.timestamp is not None:
         return await context.store.histories.at_time(latest, request.timestamp)
     if request.revision is None and not is_deleted:
         raise Invalid(
-            f"missing field revision: {request.address} is not deleted, so list its revisions "
+            f"missing field revision: {request.ref} is not deleted, so list its revisions "
             "and choose one"
         )
     return await context.store.histories.at_revision(latest, request.revision or latest.revision)
@@ -140,7 +140,7 @@ async def _load_views_with_text(
         if request.include_content:
             view.meta, view.content_md = document.meta, body.decode()
         if request.diff:
-            older = await context.store.histories.before(document)
+            older = await context.store.histories.previous_revision(document)
             view.diff = await unified_diff((older and older.body) or b"", body, _CONTEXT_LINES)
         remaining -= len(view.content_md or "") + len(view.diff or "")
         views.append(view)

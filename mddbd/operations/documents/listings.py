@@ -27,7 +27,7 @@ from mddbd.operations.fields import (
     load_views,
 )
 from mddbd.operations.hints import folder_notice, hint_if_unknown
-from storage.read.documents import Selection, Sort
+from storage.read.documents import DocumentSort, Selection
 
 
 class SearchDocuments(Request):
@@ -35,9 +35,9 @@ class SearchDocuments(Request):
     filter_meta: FilterMeta = {}
     key_prefix: KeyPrefix = ""
     deleted: bool = Field(False, description="List deleted documents, which can be restored.")
-    sort: Annotated[Annotated[Sort, Field(strict=False)] | None, FieldMark.BLANK_IS_ABSENT] = Field(
-        None, description="Sorts descending unless asc. Default: by key, ascending."
-    )
+    sort: Annotated[
+        Annotated[DocumentSort, Field(strict=False)] | None, FieldMark.BLANK_IS_ABSENT
+    ] = Field(None, description="Sorts descending unless asc. Default: by key, ascending.")
     asc: bool = Field(False, description="Sort in ascending order.")
     limit: Limit = 50
     offset: Offset = 0
@@ -47,7 +47,7 @@ class SearchDocuments(Request):
     max_folders: Annotated[int, FieldMark.INTERNAL] = 0
 
 
-class Documents(Result):
+class DocumentList(Result):
     documents: list[DocumentView]
     total: int
     folders: dict[str, int]
@@ -61,11 +61,11 @@ class ListKeys(Request):
     limit: Limit = 50
 
 
-class Names(Result):
+class NameList(Result):
     names: list[str]
 
 
-class Browse(Request):
+class BrowseFolder(Request):
     collection: Collection
     key_prefix: str = Field("", description="The folder, such as guides/.")
     limit: Limit = 200
@@ -77,7 +77,7 @@ class FolderView(Result):
     document_count: int
 
 
-class Level(Result):
+class FolderListing(Result):
     folders: list[FolderView]
     documents: list[DocumentView]
     next_offset: int | None
@@ -86,7 +86,7 @@ class Level(Result):
 
 
 @operation(Access.READ)
-async def search_documents(request: SearchDocuments, context: OperationContext) -> Documents:
+async def search_documents(request: SearchDocuments, context: OperationContext) -> DocumentList:
     """List documents, filtered by meta or key prefix."""
     notice = folder_notice(request.collection, context)
     selection = Selection(
@@ -95,9 +95,9 @@ async def search_documents(request: SearchDocuments, context: OperationContext) 
         request.key_prefix,
         request.deleted,
     )
-    page = await context.store.documents.page(
+    page = await context.store.documents.list_documents(
         selection,
-        request.sort or Sort.KEY,
+        request.sort or DocumentSort.KEY,
         ascending=request.asc or request.sort is None,
         limit=request.limit,
         offset=request.offset,
@@ -114,41 +114,41 @@ async def search_documents(request: SearchDocuments, context: OperationContext) 
     folders = {}
     if request.max_folders and not request.offset and total > len(page):
         folders = await context.store.documents.folders(selection, request.max_folders)
-    return Documents(documents=views, total=total, folders=folders, hint=hint)
+    return DocumentList(documents=views, total=total, folders=folders, hint=hint)
 
 
 @operation(Access.READ)
-async def list_collections(request: EmptyRequest, context: OperationContext) -> Names:
+async def list_collections(request: EmptyRequest, context: OperationContext) -> NameList:
     """List the names of the collections, in order."""
-    return Names(names=await context.collection_names())
+    return NameList(names=await context.collection_names())
 
 
 @operation(Access.READ)
-async def list_keys(request: ListKeys, context: OperationContext) -> Names:
+async def list_keys(request: ListKeys, context: OperationContext) -> NameList:
     """List the first keys with a prefix, once each, however many translations they have."""
     selection = Selection(context.readable(request.collection), key_prefix=request.key_prefix)
-    return Names(names=await context.store.documents.keys(selection, request.limit))
+    return NameList(names=await context.store.documents.keys(selection, request.limit))
 
 
 @operation(Access.READ)
-async def browse(request: Browse, context: OperationContext) -> Level:
+async def browse(request: BrowseFolder, context: OperationContext) -> FolderListing:
     """List the subfolders of a key prefix, then the documents directly under it."""
     reader, caller, name = context.store.documents, context.caller, request.collection
     end = request.offset + request.limit
     all_folders = await reader.folders(Selection([name], key_prefix=request.key_prefix), end + 1)
     folders = list(all_folders.items())[request.offset : end]
     remaining = request.limit - len(folders)
-    documents = await reader.page(
+    documents = await reader.list_documents(
         Selection([name], key_prefix=request.key_prefix, is_shallow=True),
-        Sort.KEY,
+        DocumentSort.KEY,
         ascending=True,
         limit=remaining + 1,
         offset=max(0, request.offset - len(all_folders)),
     )
     may_write = caller.mode != "read" and caller.rights.may_write(name)
-    return Level(
+    return FolderListing(
         folders=[FolderView(key_prefix=prefix, document_count=count) for prefix, count in folders],
-        documents=list(map(DocumentView.of, documents[:remaining])),
+        documents=list(map(DocumentView.from_document, documents[:remaining])),
         next_offset=end if len(all_folders) > end or len(documents) > remaining else None,
         takes_writes=may_write and (caller.write_back or name not in context.store.folders),
     )

@@ -13,7 +13,7 @@ from typing import Annotated
 from pydantic import Field
 
 from mddbd.operations.base import Access, FieldMark, OperationContext, Request, Result, operation
-from mddbd.operations.collections import OfCollection
+from mddbd.operations.collections import CollectionRequest
 from mddbd.operations.fields import (
     ContentBudget,
     DocumentRequest,
@@ -62,7 +62,7 @@ class GetDocument(DocumentRequest):
     """If the text may not fit in this many bytes, the result includes its outline too."""
 
 
-class Heading(Result):
+class OutlineHeading(Result):
     level: int
     heading: str
     """A name that identifies this section uniquely."""
@@ -71,14 +71,14 @@ class Heading(Result):
     size: int
 
 
-class Excerpt(DocumentView):
+class DocumentContent(DocumentView):
     """A document or part of one. The text or outline covers `startLine` to `endLine`."""
 
     section: str | None
     start_line: int
     end_line: int
     total_lines: int
-    outline: list[Heading] | None = None
+    outline: list[OutlineHeading] | None = None
     outline_depth: int | None = None
     """The deepest level in the outline, if deeper levels were left out."""
     next_line: int | None = None
@@ -86,14 +86,14 @@ class Excerpt(DocumentView):
     hint: str | None = None
 
 
-class Checksum(Result):
+class CollectionChecksum(Result):
     collection: str
     checksum: str
     document_count: int
     hint: str | None = None
 
 
-class Render(Request):
+class RenderMarkdown(Request):
     content_md: str = Field("", description="The Markdown to render. Its front matter is left out.")
 
 
@@ -106,13 +106,13 @@ class RenderedHeading(Result):
     line: int
 
 
-class Html(Result):
+class RenderedMarkdown(Result):
     html: str
     headings: list[RenderedHeading]
 
 
 @operation(Access.READ)
-async def get_document(request: GetDocument, context: OperationContext) -> Excerpt:
+async def get_document(request: GetDocument, context: OperationContext) -> DocumentContent:
     """Read a document, or its outline, a section, a range of its lines or a past revision."""
     notice = folder_notice(request.collection, context)
     document = await _load(request, context)
@@ -123,7 +123,7 @@ async def get_document(request: GetDocument, context: OperationContext) -> Excer
     may_parse = request.section or request.outline or request.content_budget
     is_long = document.size > (INLINE_BYTES if may_parse else _INLINE_UNPARSED_BYTES)
     excerpt = await offload_if(is_long, lambda: _build_excerpt(request, document, context))
-    skipped = context.store.folders.why_skipped(document.address)
+    skipped = context.store.folders.get_skip_reason(document.ref)
     excerpt.hint = notice or (skipped and f"its file may differ, and is skipped since {skipped}")
     return excerpt
 
@@ -132,17 +132,19 @@ async def get_document(request: GetDocument, context: OperationContext) -> Excer
 async def get_document_meta(request: DocumentRequest, context: OperationContext) -> DocumentView:
     """Get a document's meta, revision, size and timestamps, without its text."""
     try:
-        return DocumentView.of(await context.store.documents.get(request.address, with_body=False))
+        return DocumentView.from_document(
+            await context.store.documents.get(request.ref, with_body=False)
+        )
     except NotFound as error:
-        raise await with_suggestion(error, request.address, context) from None
+        raise await with_suggestion(error, request.ref, context) from None
 
 
 @operation(Access.READ)
-async def get_checksum(request: OfCollection, context: OperationContext) -> Checksum:
+async def get_checksum(request: CollectionRequest, context: OperationContext) -> CollectionChecksum:
     """Get an 8-digit hex checksum of a collection's keys, languages, texts and meta."""
     stats = await context.store.documents.collection_stats(Selection([request.collection]))
     checksum, count = (stats[0].checksum, stats[0].documents) if stats else (0, 0)
-    return Checksum(
+    return CollectionChecksum(
         collection=request.collection,
         checksum=f"{checksum:08x}",
         document_count=count,
@@ -151,7 +153,7 @@ async def get_checksum(request: OfCollection, context: OperationContext) -> Chec
 
 
 @operation(Access.SIGNED_IN)
-async def render(request: Render, context: OperationContext) -> Html:
+async def render(request: RenderMarkdown, context: OperationContext) -> RenderedMarkdown:
     """Render Markdown as sanitised HTML, and list its headings. Links are not rewritten."""
     html, outline = await context.renderer.render(request.content_md.encode())
     headings = [
@@ -164,25 +166,27 @@ async def render(request: Render, context: OperationContext) -> Html:
         )
         for section in outline
     ]
-    return Html(html=html, headings=headings)
+    return RenderedMarkdown(html=html, headings=headings)
 
 
 async def _load(request: GetDocument, context: OperationContext) -> Document:
     if request.revision is None:
-        return await get_current_document(request.address, context)
-    history = await get_history(request.address, context)
+        return await get_current_document(request.ref, context)
+    history = await get_history(request.ref, context)
     return await context.store.histories.at_revision(history.latest, request.revision)
 
 
-def _build_excerpt(request: GetDocument, document: Document, context: OperationContext) -> Excerpt:
+def _build_excerpt(
+    request: GetDocument, document: Document, context: OperationContext
+) -> DocumentContent:
     body = document.body or b""
-    total = parser.count(body)
-    all_sections = sections.sections(body) if request.section or request.outline else None
+    total = parser.count_lines(body)
+    all_sections = sections.parse_sections(body) if request.section or request.outline else None
     section = None
     if request.section:
         section = sections.find(request.section, all_sections or [], request.start_line)
     first, last = _line_range(request, section, total)
-    excerpt = Excerpt.of(
+    excerpt = DocumentContent.from_document(
         document,
         content_md=None,
         section=section and section.name,
@@ -192,7 +196,7 @@ def _build_excerpt(request: GetDocument, document: Document, context: OperationC
     )
 
     def sections_in_range() -> list[Section]:
-        parsed = sections.sections(body) if all_sections is None else all_sections
+        parsed = sections.parse_sections(body) if all_sections is None else all_sections
         return [candidate for candidate in parsed if first <= candidate.start_line <= last]
 
     if request.outline:
@@ -204,9 +208,9 @@ def _build_excerpt(request: GetDocument, document: Document, context: OperationC
         return excerpt
 
     start = section.start if section and first == section.start_line else None
-    end = len(body) if last == total else parser.start_of(body, last + 1)
+    end = len(body) if last == total else parser.line_offset(body, last + 1)
     end = min(end, section.end) if section else end  # A lone CR can end a section within a line.
-    wanted = body[parser.start_of(body, first) if start is None else start : end]
+    wanted = body[parser.line_offset(body, first) if start is None else start : end]
     text = _slice_from_column(wanted.decode(), request.start_column)
     if request.env:
         text = _substitute_placeholders(text, request.env, context.settings.max_document_bytes)
@@ -227,7 +231,7 @@ def _line_range(request: GetDocument, section: Section | None, total: int) -> tu
     if first > max(bottom, 1):
         end = f"the section ends at line {bottom:,}" if section else None
         raise Invalid(
-            f"line {first:,} is past the end: {end or f'{request.address} has {total:,} lines'}"
+            f"line {first:,} is past the end: {end or f'{request.ref} has {total:,} lines'}"
         )
     if request.end_line is not None and request.end_line < first:
         raise Invalid(f"the range ends at line {request.end_line}, before its start at {first}")
@@ -247,8 +251,8 @@ def _limit_depth(outline: Sequence[Section], limit: int) -> tuple[Sequence[Secti
     return outline, None
 
 
-def _to_heading(section: Section) -> Heading:
-    return Heading(
+def _to_heading(section: Section) -> OutlineHeading:
+    return OutlineHeading(
         level=section.level,
         heading=section.name,
         start_line=section.start_line,

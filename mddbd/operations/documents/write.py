@@ -37,8 +37,8 @@ from storage.documents import (
     Update,
     Write,
     WriteResult,
-    all_made,
     check_name,
+    unwrap_results,
 )
 from storage.errors import Failure, Invalid, NotFound, Watched
 
@@ -76,7 +76,7 @@ class DeleteDocument(DocumentRequest):
     expected_revision: ExpectedRevision = None
 
 
-class Written(DocumentView):
+class WrittenDocument(DocumentView):
     """A document as it is after a write."""
 
     replaced: bool | None = None
@@ -84,21 +84,21 @@ class Written(DocumentView):
     warnings: list[str] | None
 
 
-class Deleted(Result):
+class DocumentDeleted(Result):
     status: Literal["deleted"] = "deleted"
     collection: str
     key: str
     lang: str
 
 
-class Item(Request):
+class BatchItem(Request):
     # A missing key fails its own item, and not the whole batch.
     key: Annotated[Key, Field(json_schema_extra={"x-required": True})] = ""
     lang: Lang = None
     expected_revision: ExpectedRevision = None
 
 
-class NewItem(Item):
+class BatchDocument(BatchItem):
     content_md: str | None = Field(None, description="The whole Markdown text.")
     meta: MetaField = Field(default_factory=dict, description="Meta: names, each with its values.")
     ttl: Ttl = None
@@ -107,18 +107,18 @@ class NewItem(Item):
 
 class AddBatch(Request):
     collection: Collection
-    documents: list[NewItem] = Field(
+    documents: list[BatchDocument] = Field(
         [], fail_fast=True, description="The documents to add or replace."
     )
 
 
 class DeleteBatch(Request):
     collection: Collection
-    documents: list[Item] = Field(fail_fast=True, description="The documents to delete.")
+    documents: list[BatchItem] = Field(fail_fast=True, description="The documents to delete.")
     purge: bool = Field(False, description="Also erase their history, permanently.")
 
 
-class BatchAdded(Result):
+class AddBatchResult(Result):
     added: int
     updated: int
     failed: int
@@ -126,7 +126,7 @@ class BatchAdded(Result):
     warnings: list[str] | None
 
 
-class BatchDeleted(Result):
+class DeleteBatchResult(Result):
     deleted: int
     not_found: int = Field(serialization_alias="not_found")
     failed: int
@@ -161,10 +161,10 @@ class BatchSummary:
 
 
 @operation(Access.WRITE_ONLY)
-async def add_document(request: AddDocument, context: OperationContext) -> Written:
+async def add_document(request: AddDocument, context: OperationContext) -> WrittenDocument:
     """Add a document, or replace the whole of one that exists."""
     put = Put(
-        request.address,
+        request.ref,
         (request.content_md or "").encode(),
         request.meta,
         normalize_ttl(request.ttl),
@@ -172,18 +172,18 @@ async def add_document(request: AddDocument, context: OperationContext) -> Writt
         text_omitted=request.content_md is None,
     )
     result = await write_one(put, context)
-    return Written.of(
+    return WrittenDocument.from_document(
         result.document, replaced=was_replaced(result), warnings=format_warnings(result)
     )
 
 
 @operation(Access.WRITE)
-async def update_document(request: UpdateDocument, context: OperationContext) -> Written:
+async def update_document(request: UpdateDocument, context: OperationContext) -> WrittenDocument:
     """Replace a document's text, meta or TTL. Omitted fields are unchanged."""
     if request.content_md is None and request.meta is None and request.ttl is None:
         raise Invalid("no fields to update: give the content, meta or ttl")
     update = Update(
-        request.address,
+        request.ref,
         KEEP if request.content_md is None else request.content_md.encode(),
         KEEP if request.meta is None else request.meta,
         KEEP if request.ttl is None else normalize_ttl(request.ttl),
@@ -193,33 +193,33 @@ async def update_document(request: UpdateDocument, context: OperationContext) ->
 
 
 @operation(Access.WRITE)
-async def set_ttl(request: SetTtl, context: OperationContext) -> Written:
+async def set_ttl(request: SetTtl, context: OperationContext) -> WrittenDocument:
     """Set or clear a document's expiry, without creating a revision."""
-    write = SetExpiry(request.address, normalize_ttl(request.ttl), request.expected_revision)
+    write = SetExpiry(request.ref, normalize_ttl(request.ttl), request.expected_revision)
     return to_written_document(await write_one(write, context))
 
 
 @operation(Access.WRITE_ONLY)
-async def delete_document(request: DeleteDocument, context: OperationContext) -> Deleted:
+async def delete_document(request: DeleteDocument, context: OperationContext) -> DocumentDeleted:
     """Delete a document."""
-    result = await write_one(
-        Delete(request.address, request.purge, request.expected_revision), context
+    result = await write_one(Delete(request.ref, request.purge, request.expected_revision), context)
+    return DocumentDeleted(
+        collection=request.collection, key=request.key, lang=result.document.lang
     )
-    return Deleted(collection=request.collection, key=request.key, lang=result.document.lang)
 
 
 @operation(Access.WRITE_ONLY)
-async def add_batch(request: AddBatch, context: OperationContext) -> BatchAdded:
+async def add_batch(request: AddBatch, context: OperationContext) -> AddBatchResult:
     """Add or replace many documents."""
     check_batch(request.collection, len(request.documents), context)
-    puts = await map_cooperatively(partial(put_of, request.collection), request.documents)
+    puts = await map_cooperatively(partial(to_put, request.collection), request.documents)
     results = await write_batch(puts, context)
-    errors = errors_of(puts, results)
+    errors = format_batch_errors(puts, results)
     if errors and len(errors) == len(puts):
         raise Invalid(f"all documents failed: {'; '.join(errors[:_QUOTED_ERRORS])}")
     summary = BatchSummary.from_results(results)
     warnings = summary.warnings + ignored_field_warnings(request.documents)
-    return BatchAdded(
+    return AddBatchResult(
         added=summary.added,
         updated=summary.updated,
         failed=summary.failed,
@@ -229,7 +229,7 @@ async def add_batch(request: AddBatch, context: OperationContext) -> BatchAdded:
 
 
 @operation(Access.WRITE_ONLY)
-async def delete_batch(request: DeleteBatch, context: OperationContext) -> BatchDeleted:
+async def delete_batch(request: DeleteBatch, context: OperationContext) -> DeleteBatchResult:
     """Delete many documents."""
     check_batch(request.collection, len(request.documents), context)
     if not request.documents:
@@ -243,9 +243,9 @@ async def delete_batch(request: DeleteBatch, context: OperationContext) -> Batch
         for item in request.documents
     ]
     results = await write_batch(deletes, context)
-    errors = errors_of(deletes, results, ignored=(NotFound,))
+    errors = format_batch_errors(deletes, results, ignored=(NotFound,))
     deleted = BatchSummary.from_results(results).succeeded
-    return BatchDeleted(
+    return DeleteBatchResult(
         deleted=deleted,
         not_found=len(deletes) - deleted - len(errors),
         failed=len(errors),
@@ -258,7 +258,7 @@ async def write_one(write: Write, context: OperationContext) -> WriteResult:
     try:
         return await context.store.write_one(write, context.caller.author)
     except NotFound as error:
-        raise await with_suggestion(error, write.address, context) from None
+        raise await with_suggestion(error, write.ref, context) from None
 
 
 async def find_previous_result(context: OperationContext) -> WriteResult | None:
@@ -266,12 +266,12 @@ async def find_previous_result(context: OperationContext) -> WriteResult | None:
 
     An operation that reads before it writes needs this, or a retry would see its own write.
     """
-    results = await context.store.already_made(context.caller.author)
-    return all_made(results)[0] if results else None
+    results = await context.store.find_previous_results(context.caller.author)
+    return unwrap_results(results)[0] if results else None
 
 
-def to_written_document(result: WriteResult) -> Written:
-    return Written.of(result.document, warnings=format_warnings(result))
+def to_written_document(result: WriteResult) -> WrittenDocument:
+    return WrittenDocument.from_document(result.document, warnings=format_warnings(result))
 
 
 def was_replaced(result: WriteResult) -> bool | None:
@@ -289,7 +289,7 @@ def check_batch(collection: str, size: int, context: OperationContext) -> None:
     check_batch_size(size, context.settings.max_batch_documents)
 
 
-def put_of(collection: str, item: NewItem) -> Put:
+def to_put(collection: str, item: BatchDocument) -> Put:
     return Put(
         DocumentRef(collection, item.key, item.lang),
         (item.content_md or "").encode(),
@@ -300,7 +300,7 @@ def put_of(collection: str, item: NewItem) -> Put:
     )
 
 
-def ignored_field_warnings(items: Sequence[NewItem]) -> list[str]:
+def ignored_field_warnings(items: Sequence[BatchDocument]) -> list[str]:
     """Return a warning for each MDDB field that an item sets and that has no effect."""
     return no_effect_warnings(items, {"save_revision": "every write saves a revision"})
 
@@ -322,7 +322,7 @@ async def write_batch(
     return results
 
 
-def errors_of(
+def format_batch_errors(
     writes: Sequence[Write],
     results: Sequence[WriteResult | Failure],
     ignored: tuple[type[Failure], ...] = (),
@@ -330,7 +330,7 @@ def errors_of(
 ) -> list[str]:
     """Format the failures of a batch, except for `ignored` types, numbering items from `start`."""
     return [
-        f"documents[{index}] ({write.address.key[:_QUOTED_KEY_LENGTH]}): {result}"
+        f"documents[{index}] ({write.ref.key[:_QUOTED_KEY_LENGTH]}): {result}"
         for index, (write, result) in enumerate(zip(writes, results, strict=True), start)
         if isinstance(result, Failure) and not isinstance(result, ignored)
     ]

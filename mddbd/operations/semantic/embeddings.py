@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import Field
 
-from mddbd.embedding.providers import spec_of
+from mddbd.embedding.providers import resolve_spec
 from mddbd.operations.auth.login import refuse_expiring_key
 from mddbd.operations.base import (
     Access,
@@ -24,7 +24,7 @@ from mddbd.operations.fields import Collection
 from mddbd.operations.hints import hint_if_unknown
 from mddbd.operations.status import GetStats
 from storage.errors import Conflict, Invalid, NotFound
-from storage.semantic.tables import ById, EmbeddingConfig
+from storage.semantic.tables import ConfigsById, EmbeddingConfig
 from storage.semantic.types import Coverage
 
 if TYPE_CHECKING:
@@ -77,7 +77,7 @@ class UpdateEmbeddingConfig(_EmbeddingConfigFields):
     id: _Id
 
 
-class OfEmbeddingConfig(Request):
+class EmbeddingConfigRequest(Request):
     id: _Id
 
 
@@ -96,7 +96,7 @@ class EmbeddingConfigView(Result):
     created_at: int
 
     @classmethod
-    def of(cls, config: EmbeddingConfig) -> Self:
+    def from_config(cls, config: EmbeddingConfig) -> Self:
         return cls.model_validate(config._asdict() | {"has_api_key": bool(config.api_key)})
 
 
@@ -104,7 +104,7 @@ class EmbeddingConfigList(Result):
     configs: list[EmbeddingConfigView]
 
 
-class DefaultSet(Result):
+class DefaultEmbeddingConfigResult(Result):
     message: str
 
 
@@ -113,7 +113,7 @@ class VectorReindex(Request):
     force: bool = Field(False, description="Embed every chunk again, even if it has not changed.")
 
 
-class VectorsReindexed(Result):
+class VectorReindexResult(Result):
     embedded: int
     skipped: int
     failed: int
@@ -123,13 +123,13 @@ class VectorsReindexed(Result):
     hint: str | None
 
 
-class Chunking(Result):
+class ChunkingConfig(Result):
     enabled: bool = True
     chunk_size: int
     max_tokens: int | None
 
 
-class CollectionVectors(Result):
+class CollectionVectorStats(Result):
     """A collection's embedding counts. The names are in snake_case, as in MDDB."""
 
     total_documents: int = Field(serialization_alias="total_documents")
@@ -138,20 +138,20 @@ class CollectionVectors(Result):
     total_chunks: int = Field(serialization_alias="total_chunks")
 
 
-class ModelInUse(Result):
+class EmbeddingModelView(Result):
     enabled: bool
     provider: str | None = None
     model: str | None = None
     dimensions: int | None = None
 
 
-class VectorStats(ModelInUse):
+class VectorStats(EmbeddingModelView):
     index_ready: bool = Field(serialization_alias="index_ready")
     backlog: int
     """Documents that are not embedded yet, or whose vectors this daemon has not loaded."""
     error: str | None
-    chunking: Chunking
-    collections: dict[str, CollectionVectors]
+    chunking: ChunkingConfig
+    collections: dict[str, CollectionVectorStats]
 
 
 @operation(Access.ADMIN, writes=False)
@@ -159,16 +159,18 @@ async def list_embedding_configs(
     request: EmptyRequest, context: OperationContext
 ) -> EmbeddingConfigList:
     """List the embedding configs."""
-    configs = await context.embeddings.configs.every()
-    return EmbeddingConfigList(configs=list(map(EmbeddingConfigView.of, configs.values())))
+    configs = await context.embeddings.configs.list_all()
+    return EmbeddingConfigList(configs=list(map(EmbeddingConfigView.from_config, configs.values())))
 
 
 @operation(Access.ADMIN, writes=False)
 async def get_embedding_config(
-    request: OfEmbeddingConfig, context: OperationContext
+    request: EmbeddingConfigRequest, context: OperationContext
 ) -> EmbeddingConfigView:
     """Get an embedding config."""
-    return EmbeddingConfigView.of(_get_config(await context.embeddings.configs.every(), request.id))
+    return EmbeddingConfigView.from_config(
+        _get_config(await context.embeddings.configs.list_all(), request.id)
+    )
 
 
 @operation(Access.ADMIN, repeatable=False)
@@ -181,12 +183,12 @@ async def create_embedding_config(
         request, request.id or secrets.token_hex(8), int(context.store.options.clock())
     )
 
-    def create(configs: ById) -> ById:
+    def create(configs: ConfigsById) -> ConfigsById:
         if config.id in configs:
             raise Conflict(f"the embedding config {config.id!r} exists: change it with PUT")
         return _put_config(configs, config)
 
-    return EmbeddingConfigView.of((await _change_configs(create, context))[config.id])
+    return EmbeddingConfigView.from_config((await _change_configs(create, context))[config.id])
 
 
 @operation(Access.ADMIN, repeatable=False)
@@ -196,7 +198,7 @@ async def update_embedding_config(
     """Replace an embedding config. If the model in use changes, every document is re-embedded."""
     await _check_destination(request, context)
 
-    def update(configs: ById) -> ById:
+    def update(configs: ConfigsById) -> ConfigsById:
         old = _get_config(configs, request.id)
         new = _build_config(request, old.id, old.created_at)
         if not new.api_key and (new.provider, new.api_url) == (old.provider, old.api_url):
@@ -204,27 +206,29 @@ async def update_embedding_config(
         is_default = old.is_default if request.is_default is None else request.is_default
         return _put_config(configs, new._replace(is_default=is_default))
 
-    return EmbeddingConfigView.of((await _change_configs(update, context))[request.id])
+    return EmbeddingConfigView.from_config((await _change_configs(update, context))[request.id])
 
 
 @operation(Access.ADMIN, repeatable=False)
 async def set_default_embedding_config(
-    request: OfEmbeddingConfig, context: OperationContext
-) -> DefaultSet:
+    request: EmbeddingConfigRequest, context: OperationContext
+) -> DefaultEmbeddingConfigResult:
     """Make an embedding config the default, which is used from now on."""
 
     await _change_configs(
         lambda old: _put_config(old, _get_config(old, request.id)._replace(is_default=True)),
         context,
     )
-    return DefaultSet(message=f"{request.id!r} is the default embedding config")
+    return DefaultEmbeddingConfigResult(message=f"{request.id!r} is the default embedding config")
 
 
 @operation(Access.ADMIN, repeatable=False)
-async def delete_embedding_config(request: OfEmbeddingConfig, context: OperationContext) -> Result:
+async def delete_embedding_config(
+    request: EmbeddingConfigRequest, context: OperationContext
+) -> Result:
     """Delete an embedding config, unless it is the default."""
 
-    def delete(configs: ById) -> ById:
+    def delete(configs: ConfigsById) -> ConfigsById:
         if _get_config(configs, request.id).is_default:
             raise Invalid("the default config cannot be deleted: first PUT it with isDefault false")
         return {name: config for name, config in configs.items() if name != request.id}
@@ -234,13 +238,13 @@ async def delete_embedding_config(request: OfEmbeddingConfig, context: Operation
 
 
 @operation(Access.WRITE, repeatable=False)
-async def vector_reindex(request: VectorReindex, context: OperationContext) -> VectorsReindexed:
+async def vector_reindex(request: VectorReindex, context: OperationContext) -> VectorReindexResult:
     """Embed a collection's pending and failed documents, and return when that is done."""
-    result = await context.embeddings.required().reindex(
+    result = await context.embeddings.require_index().reindex(
         request.collection, is_forced=request.force
     )
     is_empty = not (result.embedded or result.skipped or result.problems)
-    return VectorsReindexed(
+    return VectorReindexResult(
         embedded=result.embedded,
         skipped=result.skipped,
         failed=len(result.problems),
@@ -251,7 +255,7 @@ async def vector_reindex(request: VectorReindex, context: OperationContext) -> V
 
 
 @operation(Access.SIGNED_IN)
-async def get_model(request: EmptyRequest, context: OperationContext) -> ModelInUse:
+async def get_model(request: EmptyRequest, context: OperationContext) -> EmbeddingModelView:
     """Get the embedding model in use, if any."""
     return _describe_model(context)
 
@@ -271,13 +275,13 @@ async def vector_stats(request: GetStats, context: OperationContext) -> VectorSt
         **dict(_describe_model(context)),
         index_ready=bool(index and index.status.is_ready),
         backlog=_count_backlog(index, dict(readable)) if index else 0,
-        error=index.status.trouble if index else None,
-        chunking=Chunking(
+        error=index.status.error if index else None,
+        chunking=ChunkingConfig(
             chunk_size=context.settings.embedding_chunk_size,
             max_tokens=index.model.max_tokens if index else None,
         ),
         collections={
-            name: CollectionVectors(
+            name: CollectionVectorStats(
                 total_documents=counts.documents,
                 embedded_documents=counts.embedded,
                 failed_documents=counts.failed,
@@ -294,11 +298,13 @@ async def _check_destination(request: _EmbeddingConfigFields, context: Operation
         await refuse_expiring_key(context, context.store.reader, "set an embedding URL or key")
 
 
-async def _change_configs(update: Callable[[ById], ById], context: OperationContext) -> ById:
+async def _change_configs(
+    update: Callable[[ConfigsById], ConfigsById], context: OperationContext
+) -> ConfigsById:
     try:
         return await context.embeddings.configs.change(update)
     finally:
-        await context.embeddings.reconsider()
+        await context.embeddings.reload()
 
 
 def _build_config(
@@ -313,15 +319,15 @@ def _build_config(
     return EmbeddingConfig(**given | overrides)
 
 
-def _put_config(configs: ById, config: EmbeddingConfig) -> ById:
+def _put_config(configs: ConfigsById, config: EmbeddingConfig) -> ConfigsById:
     """Validate a config and add it. A new default clears the flag on the others."""
-    spec_of(*config.choice)
+    resolve_spec(*config.spec_arguments)
     if config.is_default:
         configs = {name: other._replace(is_default=False) for name, other in configs.items()}
     return configs | {config.id: config}
 
 
-def _get_config(configs: ById, config_id: str) -> EmbeddingConfig:
+def _get_config(configs: ConfigsById, config_id: str) -> EmbeddingConfig:
     if config_id not in configs:
         raise NotFound(f"there is no embedding config {config_id!r}: see GET /v1/embedding-configs")
     return configs[config_id]
@@ -335,11 +341,13 @@ def _count_backlog(index: "VectorIndex", coverage: dict[str, Coverage]) -> int:
     unstored = sum(
         counts.documents - counts.embedded - counts.failed for counts in coverage.values()
     )
-    return max(unstored, index.pending(list(coverage)))
+    return max(unstored, index.count_pending(list(coverage)))
 
 
-def _describe_model(context: OperationContext) -> ModelInUse:
+def _describe_model(context: OperationContext) -> EmbeddingModelView:
     if (index := context.embeddings.index) is None:
-        return ModelInUse(enabled=False)
+        return EmbeddingModelView(enabled=False)
     spec, dimensions = index.model, index.status.dimensions
-    return ModelInUse(enabled=True, provider=spec.provider, model=spec.name, dimensions=dimensions)
+    return EmbeddingModelView(
+        enabled=True, provider=spec.provider, model=spec.name, dimensions=dimensions
+    )

@@ -24,7 +24,7 @@ from mddbd.operations.fields import (
 from mddbd.operations.fulltext import (
     FacetValue,
     FullTextOptions,
-    Passage,
+    Snippet,
     build_query,
     check_query,
     to_snippets,
@@ -34,12 +34,12 @@ from mddbd.operations.semantic.search import (
     NO_OVERSAMPLING,
     AlgorithmField,
     ChunkView,
-    Metric,
+    DistanceMetric,
     MetricField,
     Oversample,
     QueryEmbedding,
+    SearchTiming,
     Threshold,
-    Timing,
     TopK,
     VectorAlgorithm,
     check_depth,
@@ -48,15 +48,15 @@ from mddbd.operations.semantic.search import (
     pending_warnings,
 )
 from storage.errors import Failure
-from storage.fulltext.types import Algorithm, Highlight, Hit, Query, Restriction
+from storage.fulltext.types import Highlight, Hit, Query, RankingAlgorithm, Restriction
 from storage.read.documents import Selection
-from storage.semantic.types import ChunkHit, Match, Method, VectorQuery
+from storage.semantic.types import ChunkHit, ChunkMatch, SearchMethod, VectorQuery
 
 _MIN_CANDIDATES = 100
 """The fewest candidates to request from each of the two searches."""
 
 
-class Strategy(StrEnum):
+class FusionStrategy(StrEnum):
     """How rankings are fused: `alpha` is a weighted sum of scores, `rrf` reciprocal rank fusion."""
 
     ALPHA = "alpha"
@@ -69,8 +69,8 @@ class HybridSearch(FullTextOptions):
     )
     top_k: TopK = 10
     offset: Offset = 0
-    strategy: Annotated[Strategy, FieldMark.BLANK_IS_ABSENT] = Field(
-        Strategy.ALPHA,
+    strategy: Annotated[FusionStrategy, FieldMark.BLANK_IS_ABSENT] = Field(
+        FusionStrategy.ALPHA,
         strict=False,
         description="alpha: weighted sum of scores. rrf: reciprocal rank fusion.",
     )
@@ -82,33 +82,33 @@ class HybridSearch(FullTextOptions):
     )
     threshold: Threshold = 0
     vector_algorithm: AlgorithmField = VectorAlgorithm.AUTO
-    distance_metric: MetricField = Metric.COSINE
+    distance_metric: MetricField = DistanceMetric.COSINE
     oversample: Oversample = None
     include_content: IncludeContent = False
 
 
-class HybridHit(ChunkView):
+class HybridSearchHit(ChunkView):
     document: DocumentView
     combined_score: float
     fts_score: float
     vector_score: float
     matched_terms: list[str]
-    highlights: list[Passage] | None
+    highlights: list[Snippet] | None
     rank: int
 
 
-class HybridHits(Result):
-    results: list[HybridHit]
+class HybridSearchResult(Result):
+    results: list[HybridSearchHit]
     total: int
-    strategy: Strategy
+    strategy: FusionStrategy
     alpha: float | None
     rrf_k: int | None
-    fts_algorithm: Algorithm
-    vector_algorithm: Method | None
+    fts_algorithm: RankingAlgorithm
+    vector_algorithm: SearchMethod | None
     """None if semantic search was not used, in which case a warning says why."""
-    distance_metric: Metric
+    distance_metric: DistanceMetric
     facets: dict[str, list[FacetValue]] | None
-    search_stats: Timing | None
+    search_stats: SearchTiming | None
     suggestion: str | None
     warnings: list[str] | None
     hint: str | None
@@ -117,20 +117,20 @@ class HybridHits(Result):
 class _SemanticResult(NamedTuple):
     """The semantic half of a hybrid search. If that failed, it holds only a warning."""
 
-    matches: Mapping[int, Match]
+    matches: Mapping[int, ChunkMatch]
     """The matches by document number, best first."""
-    method: Method | None
+    method: SearchMethod | None
     warnings: list[str]
     embedding: QueryEmbedding | None = None
 
     async def read(self, numbers: Sequence[int]) -> dict[int, ChunkHit]:
         chosen = [self.matches[number] for number in numbers if number in self.matches]
-        hits = await self.embedding.index.read(chosen) if self.embedding else []
+        hits = await self.embedding.index.read_hits(chosen) if self.embedding else []
         return {hit.document.number: hit for hit in hits}
 
 
 @operation(Access.READ)
-async def hybrid_search(request: HybridSearch, context: OperationContext) -> HybridHits:
+async def hybrid_search(request: HybridSearch, context: OperationContext) -> HybridSearchResult:
     """Combine full-text and semantic search. Without an embedding model, use full-text only."""
     started = time.perf_counter()
     depth = max(_MIN_CANDIDATES, check_depth(request.offset, request.top_k, context))
@@ -155,9 +155,9 @@ async def hybrid_search(request: HybridSearch, context: OperationContext) -> Hyb
         request, embedding, list(fulltext_hits), restriction, depth, context
     )
     results, facets = await _build_page(request, query, fulltext_hits, semantic, context)
-    is_alpha = request.strategy is Strategy.ALPHA
+    is_alpha = request.strategy is FusionStrategy.ALPHA
     ignored = no_effect_warnings([request], NO_OVERSAMPLING)
-    return HybridHits(
+    return HybridSearchResult(
         results=results,
         total=len(results),
         strategy=request.strategy,
@@ -180,7 +180,7 @@ async def _build_page(
     fulltext_hits: Mapping[int, Hit],
     semantic: _SemanticResult,
     context: OperationContext,
-) -> tuple[list[HybridHit], dict[str, list[FacetValue]] | None]:
+) -> tuple[list[HybridSearchHit], dict[str, list[FacetValue]] | None]:
     """Fuse the two rankings, and return the requested page of hits with its facets."""
     fulltext_scores = {number: hit.score for number, hit in fulltext_hits.items()}
     metric = request.distance_metric
@@ -210,7 +210,7 @@ async def _build_page(
     for rank, (document, view) in enumerate(zip(documents, views, strict=True), request.offset + 1):
         number = document.number
         results.append(
-            HybridHit.with_chunk(
+            HybridSearchHit.with_chunk(
                 chunk_hits[number].excerpt if number in chunk_hits else None,
                 document=view,
                 combined_score=scores[number],
@@ -252,7 +252,7 @@ async def _search_semantic(
                 context.readable(request.collection), request.filter_meta, request.key_prefix
             ),
             depth,
-            least_score=request.distance_metric.cosine(request.threshold),
+            min_score=request.distance_metric.min_cosine(request.threshold),
             is_exact=request.vector_algorithm is VectorAlgorithm.FLAT,
             excluded=restriction.excluded if restriction else (),
         )
@@ -287,7 +287,7 @@ def _fuse_scores(
         low = min(ranking.values() if is_truncated else [0, *ranking.values()])
         span = max(ranking.values(), default=0) - low
         for rank, (number, score) in enumerate(ranking.items(), 1):
-            if request.strategy is Strategy.RRF:
+            if request.strategy is FusionStrategy.RRF:
                 scores[number] += 1 / (request.rrf_k + rank)
             else:
                 scores[number] += weight * ((score - low) / span if span else float(score > 0))
@@ -301,7 +301,7 @@ async def _load_highlights(
     if not (query.highlight and numbers):
         return {}
     result = await context.index.search(
-        replace(query, among=numbers, limit=len(numbers), facet_by=())
+        replace(query, document_numbers=numbers, limit=len(numbers), facet_by=())
     )
     return {hit.document.revision: hit.highlights for hit in result.hits}
 

@@ -41,7 +41,7 @@ from mddbd.operations.hints import get_current_document, hint_if_unknown
 from storage.documents import Document, DocumentRef, check_name
 from storage.errors import Invalid
 from storage.read.documents import Selection
-from storage.semantic.types import Excerpt, Method, VectorQuery
+from storage.semantic.types import ChunkExcerpt, SearchMethod, VectorQuery
 
 if TYPE_CHECKING:
     from storage.semantic.index import VectorIndex
@@ -50,7 +50,7 @@ _ID_PART = r"((?:[^|\\]|\\.)+)"
 _DOCUMENT_ID = re.compile(rf"{_ID_PART}\|{_ID_PART}\|{_ID_PART}", re.S)
 
 
-class Metric(StrEnum):
+class DistanceMetric(StrEnum):
     """The scale of the scores. Vectors have unit length, so all three give the same order."""
 
     COSINE = "cosine"
@@ -59,13 +59,13 @@ class Metric(StrEnum):
 
     def score(self, cosine: float) -> float:
         """Convert a cosine similarity to this metric's scale."""
-        return 1 / (1 + math.sqrt(2 - 2 * cosine)) if self is Metric.EUCLIDEAN else cosine
+        return 1 / (1 + math.sqrt(2 - 2 * cosine)) if self is DistanceMetric.EUCLIDEAN else cosine
 
-    def cosine(self, threshold: float) -> float:
+    def min_cosine(self, threshold: float) -> float:
         """Return the lowest cosine similarity that reaches the threshold. 0 means no threshold."""
-        if self is Metric.EUCLIDEAN and threshold > 0:
+        if self is DistanceMetric.EUCLIDEAN and threshold > 0:
             return 1 - (1 / max(threshold, 1 / 4) - 1) ** 2 / 2
-        return -2 if self is Metric.EUCLIDEAN else threshold or -2
+        return -2 if self is DistanceMetric.EUCLIDEAN else threshold or -2
 
 
 class VectorAlgorithm(StrEnum):
@@ -82,7 +82,7 @@ class VectorAlgorithm(StrEnum):
     QUANTIZED = "quantized"
 
 
-class Retrieval(StrEnum):
+class RetrievalMode(StrEnum):
     """What a hit represents: a document, a chunk, or a chunk with its neighbours."""
 
     PARENT = "parent"
@@ -91,7 +91,9 @@ class Retrieval(StrEnum):
 
 
 MetricField = Annotated[
-    Metric, FieldMark.BLANK_IS_ABSENT, Field(strict=False, description="The scale of the scores.")
+    DistanceMetric,
+    FieldMark.BLANK_IS_ABSENT,
+    Field(strict=False, description="The scale of the scores."),
 ]
 AlgorithmField = Annotated[
     VectorAlgorithm,
@@ -125,10 +127,10 @@ class ChunkView(Result):
     end_line: int | None = None
 
     @classmethod
-    def with_chunk(cls, excerpt: Excerpt | None, **fields: object) -> Self:
+    def with_chunk(cls, excerpt: ChunkExcerpt | None, **fields: object) -> Self:
         if excerpt:
             fields |= {
-                "chunk_index": excerpt.place,
+                "chunk_index": excerpt.chunk_index,
                 "chunk_text": excerpt.text,
                 "heading": excerpt.headings[-1] if excerpt.headings else None,
                 "heading_path": list(excerpt.headings),
@@ -159,10 +161,10 @@ class _VectorSearchOptions(Request):
     filter_meta: FilterMeta = {}
     threshold: Threshold = 0
     algorithm: AlgorithmField = VectorAlgorithm.AUTO
-    distance_metric: MetricField = Metric.COSINE
+    distance_metric: MetricField = DistanceMetric.COSINE
     oversample: Oversample = None
-    retrieval_mode: Annotated[Retrieval, FieldMark.BLANK_IS_ABSENT] = Field(
-        Retrieval.PARENT,
+    retrieval_mode: Annotated[RetrievalMode, FieldMark.BLANK_IS_ABSENT] = Field(
+        RetrievalMode.PARENT,
         strict=False,
         description="parent: one hit per document. chunk: one per chunk, in full. window: with "
         "its neighbours too.",
@@ -203,7 +205,7 @@ class VectorSearchHit(ChunkView):
     rank: int
 
 
-class Timing(Result):
+class SearchTiming(Result):
     duration_ms: float
 
 
@@ -212,9 +214,9 @@ class VectorSearchResult(Result):
     total: int
     model: str
     dimensions: int
-    algorithm: Method
-    distance_metric: Metric
-    search_stats: Timing | None
+    algorithm: SearchMethod
+    distance_metric: DistanceMetric
+    search_stats: SearchTiming | None
     warnings: list[str] | None
     hint: str | None = None
 
@@ -246,11 +248,14 @@ async def cross_search(request: CrossSearch, context: OperationContext) -> Cross
     check_depth(request.offset, request.top_k, context)
     for name in request.target_collections:
         check_name("collection", name)
-        vector_search.permit(context.caller, name)
+        vector_search.check_access(context.caller, name)
     source = None
     if request.source_collection or request.source_doc_id:
-        source, index = await _get_source_document(request, context), context.embeddings.required()
-        embedding = QueryEmbedding(await index.meaning_of(source), index)
+        source, index = (
+            await _get_source_document(request, context),
+            context.embeddings.require_index(),
+        )
+        embedding = QueryEmbedding(await index.get_document_vector(source), index)
     else:
         embedding = await embed_query(request.query, request.query_vector, context)
     result = await _search(request, embedding, request.target_collections, source, started, context)
@@ -268,7 +273,7 @@ async def _get_source_document(request: CrossSearch, context: OperationContext) 
     collection, name = request.source_collection, request.source_doc_id
     if not (collection and name):
         raise Invalid("a document to search with needs both its collection and its id or key")
-    vector_search.permit(context.caller, collection)
+    vector_search.check_access(context.caller, collection)
     ref = DocumentRef(collection, name)
     if parts := _DOCUMENT_ID.fullmatch(name):
         id_collection, key, lang = (re.sub(r"\\(.)", r"\1", part) for part in parts.groups())
@@ -290,15 +295,15 @@ async def _search(
             vector,
             Selection(collections, request.filter_meta, request.key_prefix),
             request.offset + request.top_k,
-            by_document=request.retrieval_mode is Retrieval.PARENT,
-            least_score=metric.cosine(request.threshold),
+            by_document=request.retrieval_mode is RetrievalMode.PARENT,
+            min_score=metric.min_cosine(request.threshold),
             is_exact=request.algorithm is VectorAlgorithm.FLAT,
             diversity=1 - request.mmr_lambda if request.mmr else 0,
             excluded=[source.number] if source else [],
         )
     )
-    window = request.window_size if request.retrieval_mode is Retrieval.WINDOW else 0
-    hits = await index.read(matches.best[request.offset :], window)
+    window = request.window_size if request.retrieval_mode is RetrievalMode.WINDOW else 0
+    hits = await index.read_hits(matches.best[request.offset :], window)
     views = await load_views(
         [hit.document for hit in hits],
         context,
@@ -331,10 +336,10 @@ async def embed_query(
     query: str, query_vector: Sequence[float] | None, context: OperationContext
 ) -> QueryEmbedding:
     """Embed the query text, unless the client gave a vector."""
-    index = context.embeddings.required()
+    index = context.embeddings.require_index()
     if not query_vector:
         check_query(query, context)
-        [vector] = await index.meanings_of([query])
+        [vector] = await index.embed_queries([query])
         return QueryEmbedding(vector, index)
     if not any(query_vector):
         raise Invalid("queryVector is all zeros, so it has no direction")
@@ -353,7 +358,7 @@ def pending_warnings(count: int) -> list[str]:
     return [f"{what} not embedded yet, and so not found by semantic search"] if count else []
 
 
-def measure_since(started: float, context: OperationContext) -> Timing | None:
+def measure_since(started: float, context: OperationContext) -> SearchTiming | None:
     """Return the time elapsed since `started`, or None if search statistics are off."""
     milliseconds = round((time.perf_counter() - started) * 1000, 3)
-    return Timing(duration_ms=milliseconds) if context.settings.search_stats else None
+    return SearchTiming(duration_ms=milliseconds) if context.settings.search_stats else None

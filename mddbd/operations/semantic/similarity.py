@@ -22,24 +22,24 @@ from mddbd.operations.fields import (
 from mddbd.operations.fulltext import check_query, check_query_size
 from mddbd.operations.hints import get_current_document, hint_if_unknown
 from mddbd.operations.semantic.search import (
-    Metric,
+    DistanceMetric,
     MetricField,
+    SearchTiming,
     Threshold,
-    Timing,
     measure_since,
     pending_warnings,
 )
 from storage.concurrency import map_cooperatively
 from storage.documents import DocumentRef
 from storage.errors import Invalid
-from storage.read.aggregates import copies_in
+from storage.read.aggregates import find_exact_duplicates
 from storage.read.documents import Selection
 from storage.semantic.types import Clusters
 
 _OptionalString = Annotated[str | None, FieldMark.BLANK_IS_ABSENT]
 
 
-class Classify(Request):
+class ClassifyText(Request):
     labels: StringList = Field(
         min_length=1, max_length=100, description="Words or short descriptions."
     )
@@ -56,13 +56,13 @@ class Classify(Request):
     multi: bool | None = Field(None, description="Has no effect.")
 
 
-class Label(Result):
+class LabelScore(Result):
     label: str
     score: float
 
 
-class Classified(Result):
-    results: list[Label]
+class ClassificationResult(Result):
+    results: list[LabelScore]
     model: str
     dimensions: int
     warnings: list[str] | None
@@ -88,12 +88,12 @@ class FindDuplicates(Request):
         5000, le=20_000, description="Maximum documents to compare by embedding, or list as exact."
     )
     offset: Offset = Field(0, description="Number of groups to skip. Exact groups come first.")
-    distance_metric: MetricField = Metric.COSINE
+    distance_metric: MetricField = DistanceMetric.COSINE
     include_content: IncludeContent = False
     content_budget: ContentBudget = None
 
 
-class Member(Result):
+class DuplicateDocument(Result):
     doc_id: str
     key: str
     lang: str
@@ -102,57 +102,59 @@ class Member(Result):
     score: float | None
 
 
-class Group(Result):
+class DuplicateGroup(Result):
     group_id: int
     type: Literal["exact", "similar"]
     score: float | None
-    documents: list[Member]
+    documents: list[DuplicateDocument]
 
 
-class Duplicates(Result):
+class DuplicatesResult(Result):
     collection: str
     mode: DuplicateMode
     threshold: float
-    distance_metric: Metric
+    distance_metric: DistanceMetric
     total_documents: int
     total_embedded: int
-    exact_groups: list[Group]
-    similar_groups: list[Group]
+    exact_groups: list[DuplicateGroup]
+    similar_groups: list[DuplicateGroup]
     exact_duplicates: int
     """The number of documents in exact groups."""
     similar_pairs: int
-    search_stats: Timing | None
+    search_stats: SearchTiming | None
     warnings: list[str] | None
     hint: str | None
 
 
 @operation(Access.READ)
-async def classify(request: Classify, context: OperationContext) -> Classified:
+async def classify(request: ClassifyText, context: OperationContext) -> ClassificationResult:
     """Rank labels by their semantic similarity to a text or a document (zero-shot)."""
-    index = context.embeddings.required()
+    index = context.embeddings.require_index()
     check_query_size("".join(request.labels), context)
     for label in request.labels:
         check_query(label, context, "label")
     if request.text is not None and request.key is None:
         check_query(request.text, context, "text")
-        [vector] = await index.meanings_of([request.text])
+        [vector] = await index.embed_queries([request.text])
     elif request.text is None and request.collection and request.key:
         document = await get_current_document(
             DocumentRef(request.collection, request.key, request.lang), context
         )
-        vector = await index.meaning_of(document)
+        vector = await index.get_document_vector(document)
     else:
         raise Invalid("give either text, or a document's collection and key")
-    label_vectors = await index.meanings_of(request.labels)
+    label_vectors = await index.embed_queries(request.labels)
     scores = await map_cooperatively(
         lambda label_vector: sum(map(operator.mul, label_vector, vector)), label_vectors
     )
     ranked = sorted(zip(request.labels, scores, strict=True), key=lambda pair: -pair[1])
-    min_cosine = Metric.COSINE.cosine(request.threshold)
+    min_cosine = DistanceMetric.COSINE.min_cosine(request.threshold)
     labels = [
-        Label(label=label, score=min(score, 1)) for label, score in ranked if score >= min_cosine
+        LabelScore(label=label, score=min(score, 1))
+        for label, score in ranked
+        if score >= min_cosine
     ]
-    return Classified(
+    return ClassificationResult(
         results=labels[: request.top_k or None],
         model=index.model.name,
         dimensions=len(vector),
@@ -161,14 +163,14 @@ async def classify(request: Classify, context: OperationContext) -> Classified:
 
 
 @operation(Access.READ)
-async def find_duplicates(request: FindDuplicates, context: OperationContext) -> Duplicates:
+async def find_duplicates(request: FindDuplicates, context: OperationContext) -> DuplicatesResult:
     """Group a collection's documents that have identical text or very similar embeddings."""
     started, store, metric = time.perf_counter(), context.store, request.distance_metric
     numbers = await store.documents.numbers(Selection([request.collection]))
     warnings: list[str] = []
     copies = []
     if request.mode is not DuplicateMode.SIMILAR:
-        copies = await copies_in(
+        copies = await find_exact_duplicates(
             store.reader, store.documents, request.collection, request.max_docs
         )
         if sum(len(group.documents) for group in copies) == request.max_docs < len(numbers):
@@ -194,10 +196,10 @@ async def find_duplicates(request: FindDuplicates, context: OperationContext) ->
         document.number: view for document, view in zip(documents, views, strict=True)
     }
 
-    def build_group(numbered: tuple[int, tuple[str | None, dict[int, float]]]) -> Group:
+    def build_group(numbered: tuple[int, tuple[str | None, dict[int, float]]]) -> DuplicateGroup:
         group_id, (digest, scores) = numbered
         members = [
-            Member(
+            DuplicateDocument(
                 doc_id=view.id,
                 key=view.key,
                 lang=view.lang,
@@ -210,10 +212,10 @@ async def find_duplicates(request: FindDuplicates, context: OperationContext) ->
         ]
         mean = None if digest else metric.score(sum(scores.values()) / len(scores))
         kind: Literal["exact", "similar"] = "exact" if digest else "similar"
-        return Group(group_id=group_id, type=kind, score=mean, documents=members)
+        return DuplicateGroup(group_id=group_id, type=kind, score=mean, documents=members)
 
     groups = await map_cooperatively(build_group, enumerate(page, request.offset + 1))
-    return Duplicates(
+    return DuplicatesResult(
         collection=request.collection,
         mode=request.mode,
         threshold=request.threshold,
@@ -240,11 +242,11 @@ async def _cluster_similar(
         warnings.append("only exact copies were sought, since no embedding provider is configured")
         return Clusters([], 0, 0)
     index, min_cosine = (
-        context.embeddings.required(),
-        request.distance_metric.cosine(request.threshold),
+        context.embeddings.require_index(),
+        request.distance_metric.min_cosine(request.threshold),
     )
     if len(numbers) > request.max_docs:
         warnings.append(f"only the first {request.max_docs:,} documents were compared (maxDocs)")
-    clusters = await index.alike(request.collection, numbers[: request.max_docs], min_cosine)
-    warnings += pending_warnings(index.pending([request.collection]))
+    clusters = await index.cluster(request.collection, numbers[: request.max_docs], min_cosine)
+    warnings += pending_warnings(index.count_pending([request.collection]))
     return clusters

@@ -36,13 +36,13 @@ _STEM_LENGTH = 160
 _EARLIEST, _LATEST = (1980, 1, 1, 0, 0, 0), (2107, 12, 31, 23, 59, 58)
 _REGULAR_FILE_MODE = 0o100644 << 16
 
-Format = Literal["ndjson", "zip"]
+ExportFormat = Literal["ndjson", "zip"]
 
 
-class Export(Request):
+class ExportDocuments(Request):
     collection: Collection
     filter_meta: FilterMeta = {}
-    format: Annotated[Format, FieldMark.BLANK_IS_ABSENT] = Field(
+    format: Annotated[ExportFormat, FieldMark.BLANK_IS_ABSENT] = Field(
         "ndjson", description="ndjson: one document per line. zip: an archive of the texts alone."
     )
     cursor: int = Field(
@@ -60,7 +60,7 @@ class ExportPage(Result):
 
 
 @operation(Access.READ)
-async def export_documents(request: Export, context: OperationContext) -> ExportPage:
+async def export_documents(request: ExportDocuments, context: OperationContext) -> ExportPage:
     """Stream a collection's documents, in the order in which they were first added."""
     reader, max_bytes = context.store.documents, request.content_budget or _PAGE_BYTES
     sizes = await reader.sizes_after(
@@ -76,7 +76,7 @@ async def export_documents(request: Export, context: OperationContext) -> Export
     has_more = len(numbers) < len(sizes) or len(sizes) == _PAGE_DOCUMENTS
     is_empty = not sizes and not request.cursor
     return ExportPage(
-        documents=await map_cooperatively(DocumentView.of, documents),
+        documents=await map_cooperatively(DocumentView.from_document, documents),
         cursors=[document.number for document in documents],
         next_cursor=numbers[-1] if has_more else None,
         hint=await hint_if_unknown(request.collection, context)
@@ -88,7 +88,7 @@ async def export_documents(request: Export, context: OperationContext) -> Export
 class Exporter:
     """Streams an export as bytes, holding one page of documents at a time."""
 
-    def __init__(self, request: Export, database: Database, caller: Caller) -> None:
+    def __init__(self, request: ExportDocuments, database: Database, caller: Caller) -> None:
         self.documents = 0
         self._request = request
         self._database = database

@@ -22,11 +22,11 @@ from mddbd.operations.fields import (
     no_effect_warnings,
     normalize_ttl,
 )
-from mddbd.outbound import key_in
+from mddbd.outbound import key_from_url
 from storage.concurrency import map_cooperatively
-from storage.documents import KEEP, ChangeKind, DocumentRef, Put, Times, check_name
+from storage.documents import KEEP, ChangeKind, DocumentRef, Put, Timestamps, check_name
 from storage.errors import Conflict, Failure, Forbidden, Invalid
-from storage.folders.importer import UNKNOWN_SOURCE, Source
+from storage.folders.importer import UNKNOWN_SOURCE, ImportSource
 
 _MAX_TIMESTAMP = 10**11
 """The year 5138 in seconds. A larger timestamp is taken to be in milliseconds."""
@@ -56,7 +56,7 @@ _Timestamp = Annotated[
 ]
 
 
-class FromSource(Request):
+class ImportRequest(Request):
     """The fields that identify an import's source and its target collection."""
 
     collection: Collection
@@ -64,15 +64,15 @@ class FromSource(Request):
     lang: Lang = None
     overwrite: bool = Field(False, description="Replace or delete edits made through the API.")
 
-    def as_source(self) -> Source:
-        return Source(self.source, self.collection, self.lang, self.overwrite)
+    def as_source(self) -> ImportSource:
+        return ImportSource(self.source, self.collection, self.lang, self.overwrite)
 
 
-class ImportFiles(FromSource):
+class ImportFiles(ImportRequest):
     texts: dict[str, str] = Field(description="The text of each file, by key.")
 
 
-class Exported(Request):
+class ExportedDocument(Request):
     """One document of an NDJSON export."""
 
     key: Key
@@ -84,20 +84,20 @@ class Exported(Request):
     expires_at: _Timestamp = None
 
 
-class ImportDocuments(FromSource):
-    documents: list[Exported]
+class ImportDocuments(ImportRequest):
+    documents: list[ExportedDocument]
 
 
-class ListImported(FromSource):
+class ListImported(ImportRequest):
     after: str = Field("", description="The `next_after` of the previous page.")
 
 
-class PruneImported(FromSource):
+class PruneImported(ImportRequest):
     gone: list[str] = Field([], description="The keys whose files are gone.")
     ignored: list[str] = Field([], description="The keys whose files are ignored.")
 
 
-class Imported(Result):
+class ImportResult(Result):
     added: int
     updated: int
     unchanged: int
@@ -119,14 +119,14 @@ class ImportedPage(Result):
     next_after: str | None
 
 
-class PrunedImports(Result):
+class PruneResult(Result):
     deleted: list[str]
     edited: list[str]
     shared: dict[str, str]
     """The keys that another source also has, each with that source."""
 
 
-class Page(Request):
+class ScrapedPage(Request):
     url: str = Field("", description="The page's source URL. It is never fetched.")
     key: str = Field("", description="Default: the URL's last segment, without its extension.")
     lang: Lang = None
@@ -152,15 +152,17 @@ class IngestOptions(Request):
     save_revision: bool | None = Field(None, description="No effect.")
 
 
-class Ingest(Request):
+class IngestDocuments(Request):
     collection: Collection
-    documents: list[Page] = Field([], fail_fast=True, description="The pages to add or replace.")
+    documents: list[ScrapedPage] = Field(
+        [], fail_fast=True, description="The pages to add or replace."
+    )
     options: Annotated[IngestOptions | None, EmptyListAsObject] = Field(
         None, description="Whether to skip duplicates, and to configure the collection."
     )
 
 
-class Ingested(Result):
+class IngestResult(Result):
     added: int
     updated: int
     skipped: int
@@ -172,7 +174,7 @@ class Ingested(Result):
 
 
 @operation(Access.WRITE)
-async def import_files(request: ImportFiles, context: OperationContext) -> Imported:
+async def import_files(request: ImportFiles, context: OperationContext) -> ImportResult:
     """Update documents from their files, keeping their explicit meta and their TTL."""
     write.check_batch(request.collection, len(request.texts), context)
     puts = [
@@ -189,23 +191,28 @@ async def import_files(request: ImportFiles, context: OperationContext) -> Impor
 
 
 @operation(Access.WRITE)
-async def import_documents(request: ImportDocuments, context: OperationContext) -> Imported:
+async def import_documents(request: ImportDocuments, context: OperationContext) -> ImportResult:
     """Write the documents of an export, with their timestamps."""
     collection = request.collection
     write.check_batch(collection, len(request.documents), context)
 
-    def to_put(document: Exported) -> Put | Failure:
+    def to_put(document: ExportedDocument) -> Put | Failure:
         if document.expires_at and collection in context.store.folders:
             return Invalid(
                 f"a document in {collection!r} lasts as its file does, and cannot expire"
             )
-        times = Times(
+        times = Timestamps(
             document.added_at or document.updated_at, document.updated_at, document.expires_at
         )
         ref = DocumentRef(collection, document.key, document.lang or request.lang)
         text = document.content_md.encode()
         return Put(
-            ref, text, document.meta, skip_unchanged=True, times=times, verbatim=bool(document.lang)
+            ref,
+            text,
+            document.meta,
+            skip_unchanged=True,
+            timestamps=times,
+            verbatim=bool(document.lang),
         )
 
     return await _import(request, await map_cooperatively(to_put, request.documents), context)
@@ -215,13 +222,15 @@ async def import_documents(request: ImportDocuments, context: OperationContext) 
 async def list_imported(request: ListImported, context: OperationContext) -> ImportedPage:
     """List the documents that were imported from a source, or from an unrecorded one."""
     check_name("collection", request.collection)
-    page, next_after = await context.store.folders.importer.page(request.as_source(), request.after)
+    page, next_after = await context.store.folders.importer.list_page(
+        request.as_source(), request.after
+    )
     documents = list(map(ImportedDocument.model_validate, page))
     return ImportedPage(documents=documents, next_after=next_after)
 
 
 @operation(Access.WRITE)
-async def prune_imported(request: PruneImported, context: OperationContext) -> PrunedImports:
+async def prune_imported(request: PruneImported, context: OperationContext) -> PruneResult:
     """Delete imported documents whose files are gone or ignored, and hide the latter's history."""
     ignored_by_key = dict.fromkeys(request.gone, False) | dict.fromkeys(request.ignored, True)
     write.check_batch(request.collection, len(ignored_by_key), context)
@@ -229,11 +238,11 @@ async def prune_imported(request: PruneImported, context: OperationContext) -> P
     deleted, edited, shared = await importer.prune(
         request.as_source(), ignored_by_key, context.caller.author
     )
-    return PrunedImports(deleted=deleted, edited=edited, shared=shared)
+    return PruneResult(deleted=deleted, edited=edited, shared=shared)
 
 
 @operation(Access.WRITE_ONLY)
-async def ingest_documents(request: Ingest, context: OperationContext) -> Ingested:
+async def ingest_documents(request: IngestDocuments, context: OperationContext) -> IngestResult:
     """Add or replace many scraped pages, recording each one's source URL and time as meta."""
     started = time.perf_counter()
     collection, options = request.collection, request.options or IngestOptions()
@@ -260,7 +269,7 @@ async def ingest_documents(request: Ingest, context: OperationContext) -> Ingest
         *no_effect_warnings(request.documents, _FIELDS_WITHOUT_EFFECT),
         *summary.warnings,
     ]
-    return Ingested(
+    return IngestResult(
         added=summary.added,
         updated=summary.updated,
         skipped=summary.unchanged,
@@ -273,14 +282,14 @@ async def ingest_documents(request: Ingest, context: OperationContext) -> Ingest
 
 
 async def _import(
-    request: FromSource, puts: Sequence[Put | Failure], context: OperationContext
-) -> Imported:
+    request: ImportRequest, puts: Sequence[Put | Failure], context: OperationContext
+) -> ImportResult:
     results = await context.store.folders.importer.store(
         request.as_source(), puts, context.caller.author
     )
     written = [stored for stored in results if not (stored.error or stored.is_kept)]
     kinds, indexed = Counter(stored.kind for stored in written), list(enumerate(results))
-    return Imported(
+    return ImportResult(
         added=kinds[ChangeKind.ADDED],
         updated=kinds[ChangeKind.UPDATED],
         unchanged=kinds[None],
@@ -291,12 +300,12 @@ async def _import(
 
 
 async def _build_puts(
-    pages: Sequence[Page], collection: str, options: IngestOptions, context: OperationContext
+    pages: Sequence[ScrapedPage], collection: str, options: IngestOptions, context: OperationContext
 ) -> list[Put | Failure]:
     urls: dict[tuple[str, str], str] = {}
 
-    def to_put(page: Page) -> Put | Failure:
-        if not (key := page.key or key_in(page.url)):
+    def to_put(page: ScrapedPage) -> Put | Failure:
+        if not (key := page.key or key_from_url(page.url)):
             return Invalid("cannot derive key (provide key or url)")
         first_url = urls.setdefault((key, page.lang or context.settings.fts_default_lang), page.url)
         if not page.key and first_url != page.url:
@@ -320,4 +329,4 @@ async def _build_puts(
 
 
 def _format_key(put: Put | Failure) -> str:
-    return f" ({put.address.key[:_QUOTED_LENGTH]})" if isinstance(put, Put) else ""
+    return f" ({put.ref.key[:_QUOTED_LENGTH]})" if isinstance(put, Put) else ""

@@ -12,7 +12,7 @@ from mddbd import outbound
 from mddbd.operations.base import Access, FieldMark, OperationContext, Request, Result, operation
 from mddbd.operations.documents import write
 from mddbd.operations.documents.write import (
-    Written,
+    WrittenDocument,
     find_previous_result,
     format_warnings,
     to_written_document,
@@ -28,9 +28,9 @@ from mddbd.operations.fields import (
     Ttl,
     normalize_ttl,
 )
-from mddbd.outbound import checked_url, key_in
+from mddbd.outbound import key_from_url, parse_http_url
 from storage.concurrency import INLINE_BYTES, map_cooperatively, offload_if
-from storage.convert.formats import Source, format_of_file, is_converted
+from storage.convert.formats import SourceFile, is_converted, require_format
 from storage.documents import DocumentRef, Put, WriteResult
 from storage.errors import Conflict, Failure, Invalid, Overloaded, TooLarge
 
@@ -42,7 +42,7 @@ _Filename = Annotated[
 ]
 
 
-class File(Request):
+class FilePart(Request):
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
     filename: _Filename
@@ -67,15 +67,15 @@ class UploadFile(_UploadOptions):
 
 
 class UploadFiles(_UploadOptions):
-    model_config = File.model_config
+    model_config = FilePart.model_config
 
-    files: list[File] = Field(description="Parts named file, files or files[].")
+    files: list[FilePart] = Field(description="Parts named file, files or files[].")
     max_size: Annotated[int | None, FieldMark.BLANK_IS_ABSENT] = Field(
         None, ge=1, description="Reject a file larger than this many bytes."
     )
 
 
-class Uploaded(Result):
+class UploadedFile(Result):
     key: str
     format: str
     converted: bool
@@ -84,12 +84,12 @@ class Uploaded(Result):
     warnings: list[str] | None
 
 
-class Uploads(Result):
+class UploadResult(Result):
     added: int
     updated: int
     failed: int
     errors: list[str] | None
-    results: list[Uploaded] | None
+    results: list[UploadedFile] | None
 
 
 class ImportUrl(Request):
@@ -105,19 +105,19 @@ class ImportUrl(Request):
 
 
 @operation(Access.WRITE_ONLY)
-async def upload_file(request: UploadFile, context: OperationContext) -> Uploaded:
+async def upload_file(request: UploadFile, context: OperationContext) -> UploadedFile:
     """Store a base64-encoded file as Markdown."""
     is_long = len(request.content) > INLINE_BYTES
     content = await offload_if(is_long, lambda: _decode_base64(request.content))
     uploads = await _store_files(
-        [File(filename=request.filename, content=content)], request, None, context
+        [FilePart(filename=request.filename, content=content)], request, None, context
     )
     [uploaded] = uploads.results or []
     return uploaded
 
 
 @operation(Access.WRITE_ONLY)
-async def upload_files(request: UploadFiles, context: OperationContext) -> Uploads:
+async def upload_files(request: UploadFiles, context: OperationContext) -> UploadResult:
     """Store files as Markdown, converting other formats. They are sent as multipart/form-data."""
     if not request.files:
         raise Invalid(
@@ -129,10 +129,10 @@ async def upload_files(request: UploadFiles, context: OperationContext) -> Uploa
 
 
 @operation(Access.WRITE_ONLY)
-async def import_url(request: ImportUrl, context: OperationContext) -> Written:
+async def import_url(request: ImportUrl, context: OperationContext) -> WrittenDocument:
     """Fetch a page or a file, and store it as Markdown."""
-    url = checked_url(request.url)
-    key = request.key or key_in(str(url))
+    url = parse_http_url(request.url)
+    key = request.key or key_from_url(str(url))
     if not key:
         raise Invalid("cannot derive key: the URL has no path, so set key")
     ref = DocumentRef(request.collection, key, request.lang)
@@ -140,7 +140,7 @@ async def import_url(request: ImportUrl, context: OperationContext) -> Written:
     if previous := await find_previous_result(context):  # The page may have changed or gone since.
         return to_written_document(previous)
     converter = context.converter
-    with converter.place():
+    with converter.queue_slot():
         source = await outbound.fetch(url, context.settings)
     try:
         converted = await converter.convert(source)
@@ -152,7 +152,7 @@ async def import_url(request: ImportUrl, context: OperationContext) -> Written:
     put = Put(ref, text, meta, ttl, request.expected_revision, text_omitted=not text.strip())
     result = await write_one(put, context)
     warnings = [*converted.warnings, *(format_warnings(result) or ())]
-    return Written.of(
+    return WrittenDocument.from_document(
         result.document,
         content_md=converted.markdown,
         replaced=was_replaced(result),
@@ -161,8 +161,11 @@ async def import_url(request: ImportUrl, context: OperationContext) -> Written:
 
 
 async def _store_files(
-    files: Sequence[File], request: _UploadOptions, max_size: int | None, context: OperationContext
-) -> Uploads:
+    files: Sequence[FilePart],
+    request: _UploadOptions,
+    max_size: int | None,
+    context: OperationContext,
+) -> UploadResult:
     """Convert and store files. If there is only one, its failure is raised, not listed."""
     write.check_batch(request.collection, len(files), context)
     puts, warnings = await _convert_files(files, request, max_size, context)
@@ -175,7 +178,7 @@ async def _store_files(
     if failures and len(files) == 1:
         raise failures[0]
     stored = [
-        (put.text, result, warnings[put.address])
+        (put.text, result, warnings[put.ref])
         for put, result in zip(puts, write_results, strict=True)
         if isinstance(put, Put) and isinstance(result, WriteResult)
     ]
@@ -185,7 +188,7 @@ async def _store_files(
         lambda item: _to_uploaded_file(*item, with_text=with_texts), stored
     )
     summary = write.BatchSummary.from_results(write_results)
-    return Uploads(
+    return UploadResult(
         added=summary.added,
         updated=summary.updated,
         failed=summary.failed,
@@ -195,7 +198,10 @@ async def _store_files(
 
 
 async def _convert_files(
-    files: Sequence[File], request: _UploadOptions, max_size: int | None, context: OperationContext
+    files: Sequence[FilePart],
+    request: _UploadOptions,
+    max_size: int | None,
+    context: OperationContext,
 ) -> tuple[list[Put | Failure], dict[DocumentRef, _Warnings]]:
     """Convert one file at a time, so that a large upload does not starve other requests."""
     puts: list[Put | Failure] = []
@@ -204,10 +210,8 @@ async def _convert_files(
     for file in files:
         try:
             put, conversion_warnings = await _convert_file(file, request, max_size, context)
-            if put.address in warnings:
-                raise Conflict(
-                    f"an earlier file has the key {put.address.key!r}: rename one of them"
-                )
+            if put.ref in warnings:
+                raise Conflict(f"an earlier file has the key {put.ref.key!r}: rename one of them")
             if puts and len(put.text) > remaining:
                 raise TooLarge(
                     "as Markdown, it and the earlier files are larger than the limit of "
@@ -219,23 +223,23 @@ async def _convert_files(
             puts.append(failure)
         else:
             puts.append(put)
-            warnings[put.address] = conversion_warnings
+            warnings[put.ref] = conversion_warnings
             remaining -= len(put.text)
         await asyncio.sleep(0)
     return puts, warnings
 
 
 async def _convert_file(
-    file: File, request: _UploadOptions, max_size: int | None, context: OperationContext
+    file: FilePart, request: _UploadOptions, max_size: int | None, context: OperationContext
 ) -> tuple[Put, _Warnings]:
     if max_size and len(file.content) > max_size:
         raise TooLarge(f"it is {len(file.content):,} bytes long, and maxSize is {max_size:,}")
     path = PureWindowsPath(file.filename.strip())  # It takes either kind of slash.
-    format_name = format_of_file(path.suffix.lstrip("."))
+    format_name = require_format(path.suffix.lstrip("."))
     key = request.key or path.stem.strip().lower().replace(" ", "-")
     if not (request.key or key.strip(".")):
         raise Invalid("its name gives no key: set key")
-    converted = await context.converter.convert(Source(format_name, file.content))
+    converted = await context.converter.convert(SourceFile(format_name, file.content))
     meta = {"upload_format": [format_name], "upload_filename": [path.name]}
     if is_converted(format_name):
         meta["upload_converted"] = ["true"]
@@ -251,14 +255,16 @@ async def _convert_file(
 
 def _to_uploaded_file(
     text: bytes, result: WriteResult, warnings: _Warnings, *, with_text: bool
-) -> Uploaded:
+) -> UploadedFile:
     document = result.document
     [format_name] = document.meta["upload_format"]
-    return Uploaded(
+    return UploadedFile(
         key=document.key,
         format=format_name,
         converted=is_converted(format_name),
-        document=DocumentView.of(document, content_md=text.decode() if with_text else None),
+        document=DocumentView.from_document(
+            document, content_md=text.decode() if with_text else None
+        ),
         replaced=was_replaced(result),
         warnings=[*warnings, *(format_warnings(result) or ())] or None,
     )

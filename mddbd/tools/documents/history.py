@@ -33,7 +33,7 @@ def fit_diff(result: Json, hint: str, budget: int) -> Json:
 
 
 def _present_revisions(
-    request: history.ListRevisions, result: history.Revisions, budget: int
+    request: history.ListRevisions, result: history.RevisionList, budget: int
 ) -> Json:
     summary = result.model_dump(exclude={"revisions"}, exclude_none=True)
     item_budget = (budget - json_size(mark_truncated(summary, NEXT_PAGE_HINT))) * 3 // 4
@@ -80,7 +80,7 @@ RESTORE_REVISION = ToolSpec(
 )
 
 
-def _present_changes(request: changes.ListChanges, result: changes.Changes, budget: int) -> Json:
+def _present_changes(request: changes.ListChanges, result: changes.ChangeList, budget: int) -> Json:
     summary = result.model_dump(exclude={"changes"}, exclude_none=True)
     items = [without_none(dict(view) | {"at": format_time(view.at)}) for view in result.changes]
     direction = "before" if request.after is None else "after"

@@ -26,7 +26,7 @@ _MIN_VALUES_PER_KEY = 3
 
 
 def _present_documents(
-    request: listings.SearchDocuments, result: listings.Documents, budget: int
+    request: listings.SearchDocuments, result: listings.DocumentList, budget: int
 ) -> Json:
     summary = without_none({"total": result.total, "hint": result.hint})
     if folders := list(result.folders.items()):
@@ -101,7 +101,7 @@ GET_META_KEYS = ToolSpec(
 
 
 def _present_aggregation(
-    request: aggregates.Aggregate, result: aggregates.Aggregation, budget: int
+    request: aggregates.AggregateDocuments, result: aggregates.AggregationResult, budget: int
 ) -> Json:
     summary = result.model_dump(by_alias=True, exclude_none=True, exclude={"facets", "histograms"})
     facets = {
@@ -122,7 +122,7 @@ def _present_aggregation(
     )
 
 
-def _format_bucket(bucket: aggregates.Bucket) -> Json:
+def _format_bucket(bucket: aggregates.HistogramBucket) -> Json:
     span = {"from": format_time(bucket.start), "to": format_time(bucket.end)}
     return {"key": bucket.key, **span, "count": bucket.count}
 

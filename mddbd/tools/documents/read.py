@@ -7,7 +7,7 @@ from mddbd.tools.presenters import document_details, present_whole, shorten, wit
 from mddbd.tools.spec import ToolSpec
 
 
-def _present_excerpt(request: read.GetDocument, result: read.Excerpt, budget: int) -> Json:
+def _present_excerpt(request: read.GetDocument, result: read.DocumentContent, budget: int) -> Json:
     document = document_details(result, budget) | without_none(
         {
             "section": result.section and shorten(result.section),

@@ -36,7 +36,7 @@ UPDATE_DOCUMENT = ToolSpec(
 )
 
 
-def _present_edit(request: edit.EditDocument, result: edit.Edited, budget: int) -> Json:
+def _present_edit(request: edit.EditDocument, result: edit.EditResult, budget: int) -> Json:
     """Present an edit. The model knows what it has just written, so only a dry run is long."""
     if request.dry_run:
         suggestion = "try fewer edits at a time"
@@ -59,7 +59,7 @@ EDIT_DOCUMENT = ToolSpec(
 )
 
 
-def _present_deletion(request: object, result: write.Deleted, budget: int) -> Json:
+def _present_deletion(request: object, result: write.DocumentDeleted, budget: int) -> Json:
     return dict(result)
 
 

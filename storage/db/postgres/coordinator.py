@@ -63,10 +63,10 @@ class Coordinator:
     """
 
     def __init__(self, url: str, schema: str) -> None:
-        self.number = secrets.randbits(53) + 1
+        self.replica_id = secrets.randbits(53) + 1
         self.outage: str | None = None
         """Why the server is unreachable, or None while it is connected."""
-        self.server = ""
+        self.server_start = ""
         self._url = self._primary_url = url
         self._application_name = ""
         self._schema = schema
@@ -106,7 +106,7 @@ class Coordinator:
     @property
     def notify_sql(self) -> str:
         """The statement that notifies the other replicas when its transaction commits."""
-        return f"NOTIFY {self._channel}, '{self.number}'"
+        return f"NOTIFY {self._channel}, '{self.replica_id}'"
 
     async def connect(self, *_: object, **__: object) -> RawConnection:
         """Open a connection that closes with the coordinator's. asyncpg's pool calls this."""
@@ -161,11 +161,11 @@ class Coordinator:
         """Set up the coordinator connection: name it, take the liveness lock and LISTEN."""
 
         def on_notify(_connection: object, _process: int, _channel: str, sender: object) -> None:
-            if sender != str(self.number):
+            if sender != str(self.replica_id):
                 self._notified.set()
 
         # The lock is shared, since the server may still hold this replica's previous session.
-        liveness_key = lock_key(self._schema, f"replica {self.number}")
+        liveness_key = lock_key(self._schema, f"replica {self.replica_id}")
         name = f"mddbd {secrets.token_hex(8)}"
         with translate_errors():
             async with asyncio.timeout(TIMEOUT_SECONDS):
@@ -176,7 +176,7 @@ class Coordinator:
                 )
                 await raw.add_listener(self._channel, on_notify)
                 started = await raw.fetchval(f"SELECT {_SERVER_START}")
-        self.server, self._application_name, self._primary_url = str(started), name, url
+        self.server_start, self._application_name, self._primary_url = str(started), name, url
         disconnected = asyncio.Event()
         raw.add_termination_listener(lambda _: disconnected.set())
         self._raw, self._disconnected, self.outage = raw, disconnected, None

@@ -51,7 +51,7 @@ _TYPE_ERRORS = (asyncpg.DataError, asyncpg.NotNullViolationError, TypeError, Att
 _Pool: TypeAlias = "asyncpg.Pool[asyncpg.Record]"
 
 
-class WholeTables(Connection):
+class BulkConnection(Connection):
     """Bulk reads and loads, as a `Snapshot` or a `CopyTarget`.
 
     Use it within a transaction during which no other session can change what it sees.
@@ -154,7 +154,7 @@ class PostgresEngine:
                 raise
             self.write_failure = None
 
-    def snapshot(self) -> AbstractAsyncContextManager[WholeTables]:
+    def snapshot(self) -> AbstractAsyncContextManager[BulkConnection]:
         return _open_snapshot(self.cluster.connect())
 
     async def dump_to_sqlite(self, file: Path) -> None:
@@ -166,7 +166,7 @@ class PostgresEngine:
         async with sqlite.open_snapshot(file) as other:
             yield partial(_copy_from_sqlite, other)
 
-    def damaged(self, detail: str) -> Unavailable:
+    def corruption_error(self, detail: str) -> Unavailable:
         return Unavailable(
             f"the tables in PostgreSQL are damaged ({detail}): fill a new database from a backup "
             "with `mddbd copy`"
@@ -216,11 +216,11 @@ async def _create_pool(coordinator: Coordinator, size: int) -> _Pool:
 
 
 @asynccontextmanager
-async def _open_snapshot(connecting: Awaitable[RawConnection]) -> AsyncIterator[WholeTables]:
+async def _open_snapshot(connecting: Awaitable[RawConnection]) -> AsyncIterator[BulkConnection]:
     """Open a repeatable-read snapshot on a connection of its own."""
     raw = await connecting
     try:
-        snapshot = WholeTables(raw)
+        snapshot = BulkConnection(raw)
         await snapshot.execute(
             f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {_ALLOW_LONG_IDLE}"
         )
@@ -229,9 +229,9 @@ async def _open_snapshot(connecting: Awaitable[RawConnection]) -> AsyncIterator[
         raw.terminate()
 
 
-async def _dump(snapshot: WholeTables, file: Path) -> None:
+async def _dump(snapshot: BulkConnection, file: Path) -> None:
     """Dump a snapshot into an empty file, as an SQLite database."""
-    async with sqlite.connected(file, writes=True) as copy:
+    async with sqlite.open_connection(file, writes=True) as copy:
         await copy.execute("PRAGMA synchronous = OFF")  # It is synced before it gets its name.
         await sqlite.migrate(copy, 0)
         async with copy.transaction():
@@ -248,7 +248,7 @@ async def _copy_from_sqlite(
     """Copy a table from an SQLite database. With `file` bound, this is a `TableCopier`."""
     assert isinstance(transaction, Connection)
     batches = file.read_batches(table, list(expressions.values()))
-    await load_table(batches, WholeTables(transaction.raw), table, list(expressions))
+    await load_table(batches, BulkConnection(transaction.raw), table, list(expressions))
 
 
 @asynccontextmanager
@@ -263,7 +263,7 @@ async def open_target(url: str) -> AsyncIterator[CopyTarget]:
     """Open a database as the target of `mddbd copy`, and commit if the block succeeds."""
     raw = await connect(url)
     try:
-        await migrate(tables := WholeTables(raw))
+        await migrate(tables := BulkConnection(raw))
         await tables.execute(f"BEGIN; {_ALLOW_LONG_IDLE}")
         # A replica would go on with the secret and the index of the empty database.
         if await _is_in_use(tables):

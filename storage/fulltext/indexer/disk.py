@@ -197,7 +197,7 @@ class DiskIndex:
         self.views, self.position = [], self._store.log.head
         self._server = self._current_server()
         await _in_shielded_thread(self._folder.clear)
-        pages = self._every_document()
+        pages = self._scan_documents()
         while built := await self._build(pages):
             self.views = [*self.views, *built]
         await self._commit(self.views, self.position)
@@ -267,7 +267,7 @@ class DiskIndex:
             views += built
         await self._commit(views, position)
 
-    async def _every_document(self) -> AsyncIterator[list[Document]]:
+    async def _scan_documents(self) -> AsyncIterator[list[Document]]:
         after = 0
         while page := await self._store.documents.scan(after, _PAGE_DOCUMENTS, _PAGE_BYTES):
             yield page
@@ -306,7 +306,7 @@ class DiskIndex:
                 self.views, self.position, self._latest_commit = views, position, latest_commit
 
     def _current_server(self) -> str:
-        return self._store.cluster.server if self._store.cluster else ""
+        return self._store.cluster.server_start if self._store.cluster else ""
 
 
 async def _in_shielded_thread(change_files: Callable[[], _Result]) -> _Result:

@@ -121,9 +121,11 @@ class TextIndexer:
 
     async def _wait_as_writer(self, span: _DeferredWrite, position: int) -> None:
         span.waiting_writers += 1
-        self._progress.announce()  # A search that is waiting for this span no longer has to.
+        self._progress.notify_all()  # A search that is waiting for this span no longer has to.
         try:
-            await self._progress.until(lambda: self._disk.position >= position or not self._ready)
+            await self._progress.wait_until(
+                lambda: self._disk.position >= position or not self._ready
+            )
         finally:
             span.waiting_writers -= 1
 
@@ -131,7 +133,7 @@ class TextIndexer:
         """Return a snapshot that includes every write acknowledged so far."""
         head = self._store.log.head
         while True:
-            await self._progress.until(lambda: self._ready or self._should_fail_fast())
+            await self._progress.wait_until(lambda: self._ready or self._should_fail_fast())
             if not self._ready:
                 raise self.not_ready_error()
             if head > self._routed:
@@ -159,8 +161,10 @@ class TextIndexer:
         async with self._reindex_lock:
             self._to_reindex = await self._store.documents.numbers(Selection([collection]))
             count = len(self._to_reindex)
-            self._progress.announce()
-            await self._progress.until(lambda: not self._to_reindex or bool(self._error_message))
+            self._progress.notify_all()
+            await self._progress.wait_until(
+                lambda: not self._to_reindex or bool(self._error_message)
+            )
             if self._to_reindex:
                 self._to_reindex = []
                 raise self.not_ready_error()
@@ -168,7 +172,7 @@ class TextIndexer:
 
     async def until_ready(self) -> None:
         """Wait for the index, however long a rebuild takes. Raise if it keeps failing."""
-        await self._progress.until(lambda: self._ready or bool(self._error_message))
+        await self._progress.wait_until(lambda: self._ready or bool(self._error_message))
         if not self._ready:
             raise self.not_ready_error()
 
@@ -194,7 +198,7 @@ class TextIndexer:
         """Report possible corruption, so that the index is verified and, if necessary, rebuilt."""
         self._corruption = error
         self._ready = False
-        self._progress.announce()
+        self._progress.notify_all()
 
     async def run(self) -> None:
         """Follow the log until cancelled. After any failure, start again from the files.
@@ -220,7 +224,7 @@ class TextIndexer:
             raise
         finally:
             self._ready = False
-            self._progress.announce()
+            self._progress.notify_all()
             await self._builder.stop()
 
     async def catch_up_before_stop(self) -> None:
@@ -235,7 +239,7 @@ class TextIndexer:
     def close(self) -> None:
         """Fail the searches that are still waiting. Call it once `run` has been cancelled."""
         self._error_message = "the database is closing"
-        self._progress.announce()
+        self._progress.notify_all()
 
     async def _flush_memtable(self) -> None:
         """Write the memtable to disk at a stop, so that Whoosh finds every document there."""
@@ -259,9 +263,9 @@ class TextIndexer:
             is_external = isinstance(error, LogTruncated | Unreachable) or error is self._corruption
             self._failures = 0 if is_external else self._failures + 1
             self._ready = False
-            self._progress.announce()
+            self._progress.notify_all()
             await self._builder.stop()
-            await self._store.caches.until_caught_up()
+            await self._store.caches.catch_up_with_retry()
             await self._wait_to_retry(self._failures, error)
 
     async def _wait_to_retry(self, failures: int, error: Exception) -> None:
@@ -269,7 +273,7 @@ class TextIndexer:
         if failures and await self._serve_from_memory(backoff):
             return
         self._error_message = str(error) if failures > _TOLERATED_FAILURES else None
-        self._progress.announce()
+        self._progress.notify_all()
         await asyncio.sleep(backoff)
 
     async def _serve_from_memory(self, seconds: float) -> bool:
@@ -282,7 +286,7 @@ class TextIndexer:
             if await self._load():
                 await self._become_ready()
                 async with asyncio.timeout(seconds):
-                    await self._progress.until(self._has_urgent_work)
+                    await self._progress.wait_until(self._has_urgent_work)
         except TimeoutError:
             return True
         except (Failure, OSError):
@@ -295,7 +299,7 @@ class TextIndexer:
         if not await self._load():
             self._disk.views = []
             self._rebuild_total = await self._store.documents.count()
-            self._progress.announce()
+            self._progress.notify_all()
             await self._disk.rebuild()
             self._trusts_files = True
         await self._become_ready()
@@ -306,7 +310,7 @@ class TextIndexer:
             self._deferred = []
             self._routed, self._acknowledged = self._disk.position, self._store.log.head
             self._ready, self._rebuild_total, self._error_message = True, None, None
-        self._progress.announce()
+        self._progress.notify_all()
 
     async def _load(self) -> bool:
         """Load the files.
@@ -334,7 +338,7 @@ class TextIndexer:
             return False
         if numbers := self._to_reindex:
             del numbers[: await self._disk.reindex(numbers)]
-            self._progress.announce()
+            self._progress.notify_all()
             if not must_flush:
                 return False
         if not must_flush:
@@ -351,13 +355,13 @@ class TextIndexer:
         await self._disk.advance()
         self._memtable.discard_through(self._disk.position)
         self._deferred = [span for span in self._deferred if span.end > self._disk.position]
-        self._progress.announce()
+        self._progress.notify_all()
         return True
 
     async def _wait_for_work(self, seconds: float | None) -> bool:
         new_changes = self._store.log.wait_past(self._routed)
         return await wait_any(
-            new_changes, self._progress.until(self._has_urgent_work), seconds=seconds
+            new_changes, self._progress.wait_until(self._has_urgent_work), seconds=seconds
         )
 
     async def _route_changes(self) -> None:
@@ -367,7 +371,7 @@ class TextIndexer:
             is_routed = after == end or await self._try_memtable(after, end)
             if not is_routed and end > self._disk.position:  # The disk may have caught up.
                 self._deferred.append(_DeferredWrite(after, end))
-                self._progress.announce()
+                self._progress.notify_all()
             self._routed = end
 
     async def _try_memtable(self, after: int, end: int) -> bool:

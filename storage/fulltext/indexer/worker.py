@@ -95,10 +95,10 @@ class SegmentBuilder:
     async def send(self, message: Message) -> None:
         """Send a message and, for `Build` or `Merge`, wait until the file is written."""
         if isinstance(message, Add):
-            await self._child.tell(message)
+            await self._child.send(message)
             return
         try:
-            result: _BuildResult = await self._child.ask(message)
+            result: _BuildResult = await self._child.request(message)
         except WorkerDied:
             raise BuildFailed("the index builder died") from None
         if result.error_message:

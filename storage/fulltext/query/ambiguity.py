@@ -35,7 +35,7 @@ class Disambiguator:
 
     def is_option(self, text: str, before: Sequence[str], after: Sequence[str]) -> bool:
         """Whether `-word` is a command-line option. `before` and `after` are the other words."""
-        run = next(tokenizer.runs(text))
+        run = next(tokenizer.tokenize_runs(text))
         if tokenizer.is_unspaced(run.tokens[0].text):
             return False  # Options are not written in such scripts, and no dash is indexed there.
         names = [token.text for token in run.tokens if token.kind is TokenType.AFFIXED]

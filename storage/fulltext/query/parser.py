@@ -27,7 +27,7 @@ from storage.fulltext.query.ast import (
     positive_leaves,
 )
 from storage.fulltext.query.terms import MAX_EDITS, OPERATORS, TermOptions
-from storage.fulltext.types import Mode
+from storage.fulltext.types import QueryMode
 
 MAX_DEPTH = 32
 
@@ -58,7 +58,7 @@ class ParsedQuery(NamedTuple):
     """A query's syntax tree, with what the parser learned about its text."""
 
     clause: Clause
-    mode: Mode
+    mode: QueryMode
     sequence: Sequence[Term] = ()
     """The plain terms in order, for the proximity boost."""
     can_relax: bool = False
@@ -95,23 +95,23 @@ class _Lexeme(NamedTuple):
 
 
 def parse(
-    text: str, mode: Mode, options: TermOptions, distance: int, disambiguator: Disambiguator
+    text: str, mode: QueryMode, options: TermOptions, distance: int, disambiguator: Disambiguator
 ) -> ParsedQuery:
     """Parse a query. Raises `Invalid` for bad syntax, except in modes `auto` and `simple`."""
     match mode:
-        case Mode.AUTO:
+        case QueryMode.AUTO:
             return _parse_auto(text, options, disambiguator)
-        case Mode.SIMPLE:
+        case QueryMode.SIMPLE:
             return _parse_simple([text], options)
-        case Mode.PHRASE:
+        case QueryMode.PHRASE:
             return ParsedQuery(terms.phrase_clause(text), mode)
-        case Mode.PROXIMITY:
+        case QueryMode.PROXIMITY:
             return ParsedQuery(_parse_proximity(text, distance), mode)
-        case Mode.WILDCARD:
+        case QueryMode.WILDCARD:
             return ParsedQuery(any_of(*map(terms.wildcard_pattern, text.split())), mode)
-        case Mode.BOOLEAN:
+        case QueryMode.BOOLEAN:
             return ParsedQuery(_Parser(_lex(_BOOLEAN_LEXEMES, text), options).parse_boolean(), mode)
-        case Mode.EXPRESSION:
+        case QueryMode.EXPRESSION:
             return ParsedQuery(
                 _Parser(_lex(_EXPRESSION_LEXEMES, text), options).parse_expression(), mode
             )
@@ -119,7 +119,7 @@ def parse(
 
 def _parse_simple(texts: Sequence[str], options: TermOptions) -> ParsedQuery:
     return ParsedQuery(
-        Group(should=tuple(options.optional_clauses(texts))), Mode.SIMPLE, _plain_terms(texts)
+        Group(should=tuple(options.optional_clauses(texts))), QueryMode.SIMPLE, _plain_terms(texts)
     )
 
 
@@ -202,7 +202,7 @@ def _parse_grouped(text: str, options: TermOptions) -> ParsedQuery:
     plain = dict.fromkeys(
         term.text for leaf in positive_leaves(clause) for term in leaf_terms(leaf)
     )
-    return ParsedQuery(clause, Mode.EXPRESSION, restriction=clause, plain_text=" ".join(plain))
+    return ParsedQuery(clause, QueryMode.EXPRESSION, restriction=clause, plain_text=" ".join(plain))
 
 
 def _parse_operands(operands: Sequence[tuple[str, _Lexeme]], options: TermOptions) -> ParsedQuery:
@@ -211,27 +211,27 @@ def _parse_operands(operands: Sequence[tuple[str, _Lexeme]], options: TermOption
     must: list[Clause] = []
     should: list[Clause] = []
     plain: list[str] = []
-    modes = {Mode.BOOLEAN} if must_not else set()
+    modes = {QueryMode.BOOLEAN} if must_not else set()
     for chain in _chains(operands):
         first = chain[0][1]
         if len(chain) > 1:
-            modes.add(Mode.BOOLEAN)
+            modes.add(QueryMode.BOOLEAN)
             required = any(operator == "AND" or lexeme.quoted for operator, lexeme in chain)
             (must if required else should).append(_by_precedence(chain, options))
         elif first.quoted and (clause := first.to_clause()) != NOTHING:
             must.append(clause)
-            modes.add(Mode.PHRASE if first.distance is None else Mode.PROXIMITY)
+            modes.add(QueryMode.PHRASE if first.distance is None else QueryMode.PROXIMITY)
         elif _PREFIX.fullmatch(first.text):
             should.append(terms.prefix_clause(first.text))
-            modes.add(Mode.WILDCARD)
+            modes.add(QueryMode.WILDCARD)
         else:
             plain.append(first.text)
-            modes.add(Mode.SIMPLE)
+            modes.add(QueryMode.SIMPLE)
     weighted = (*options.optional_clauses(plain), *((clause, 1.0) for clause in should))
     restriction = Group(tuple(must), (), must_not) if must or weighted else NOTHING
     return ParsedQuery(
         clause=Group(tuple(must), weighted, must_not) if must or weighted else NOTHING,
-        mode=Mode.BOOLEAN if len(modes) > 1 else next(iter(modes), Mode.SIMPLE),
+        mode=QueryMode.BOOLEAN if len(modes) > 1 else next(iter(modes), QueryMode.SIMPLE),
         sequence=_plain_terms(plain),
         can_relax=bool(must) and not any(operator for operator, _ in operands),
         restriction=restriction if must or must_not else None,

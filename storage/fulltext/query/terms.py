@@ -78,7 +78,7 @@ class TermOptions:
 
         Stop words are dropped, unless the text has nothing else.
         """
-        runs = [run for text in texts for run in tokenizer.runs(text)]
+        runs = [run for text in texts for run in tokenizer.tokenize_runs(text)]
         non_stop_words = [run for run in runs if not self._is_stop_word(run)]
         acronyms = self._acronyms(runs, texts) if len(non_stop_words) < len(runs) else []
         searched = non_stop_words if non_stop_words or acronyms else runs
@@ -94,7 +94,7 @@ class TermOptions:
 
     def required_clause(self, text: str) -> Clause:
         """Return a clause that requires all of the text, for an operand of a boolean query."""
-        return all_of(*map(self._required_clause, tokenizer.runs(text)))
+        return all_of(*map(self._required_clause, tokenizer.tokenize_runs(text)))
 
     def _is_stop_word(self, run: Run) -> bool:
         return (
@@ -197,12 +197,12 @@ class TermOptions:
 
 def positioned_terms(text: str) -> list[tuple[int, Term]]:
     """Return the terms of a text, each with its position."""
-    return _position_terms(tokenizer.runs(text))
+    return _position_terms(tokenizer.tokenize_runs(text))
 
 
 def phrase_clause(text: str) -> Clause:
     """Return a clause that matches the text as a phrase."""
-    runs = list(tokenizer.runs(text))
+    runs = list(tokenizer.tokenize_runs(text))
     if not (terms := _position_terms(runs)):
         return NOTHING
     return _with_preferred(_leaf(terms), [name for run in runs for name in _name_clauses(run)])
@@ -226,7 +226,7 @@ def prefix_clause(text: str) -> Clause:
 
 def wildcard_pattern(text: str) -> Pattern:
     """Return a wildcard pattern, normalized and accent-folded as indexed words are."""
-    pieces = (tokenizer.fold_accents(tokenizer.normalise(piece)) for piece in _WILDCARD.split(text))
+    pieces = (tokenizer.fold_accents(tokenizer.normalize(piece)) for piece in _WILDCARD.split(text))
     return Pattern(re.sub(r"\*+", "*", "".join(pieces)))
 
 

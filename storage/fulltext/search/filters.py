@@ -31,9 +31,9 @@ def filter_masks(query: Query, snapshot: Snapshot, deadline: Deadline) -> Iterat
     if query.key_prefix:
         prefixes = [key_label(prefix) for prefix in key_variants(query.key_prefix)]
         yield snapshot.rows_with_labels(prefixes, as_prefixes=True)
-    if query.among is not None:
+    if query.document_numbers is not None:
         deadline.charge(4 * snapshot.row_count)
-        yield np.isin(snapshot.numbers, query.among)
+        yield np.isin(snapshot.numbers, query.document_numbers)
     for bounds in query.ranges:
         deadline.charge(_lookup_cost(snapshot) + snapshot.row_count)
         yield (

@@ -19,7 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 from storage.analysis import tokenizer
-from storage.analysis.languages import language_of, stem, stop_words
+from storage.analysis.languages import resolve_language, stem, stop_words
 from storage.analysis.tokenizer import TokenType, fold_accents, is_one_character
 from storage.collections.dictionaries import Dictionary
 from storage.errors import Invalid
@@ -46,11 +46,11 @@ from storage.fulltext.segment.arrays import Floats, Ints, Mask, join, locate
 from storage.fulltext.segment.format import CONTENT, META_PREFIX, TITLE, collection_label
 from storage.fulltext.types import (
     DEFAULT_FIELD_WEIGHTS,
-    Algorithm,
     FacetCount,
     IndexOptions,
-    Mode,
     Query,
+    QueryMode,
+    RankingAlgorithm,
     Restriction,
 )
 
@@ -107,7 +107,7 @@ def _partition_variants(
     deadline.charge(4 * PYTHON_STEP * len(query.text))
     tokens = {
         *added_words,
-        *(token.text for run in tokenizer.runs(query.text) for token in run.tokens),
+        *(token.text for run in tokenizer.tokenize_runs(query.text) for token in run.tokens),
     }
     words = [term.text for _, term in terms.positioned_terms(query.text)]
     rows_by_options: dict[TermOptions, Mask] = {}
@@ -162,7 +162,7 @@ class Ranking:
     matches: list[RankedMatch]
     """The requested page of matches."""
     total: int
-    mode: Mode
+    mode: QueryMode
     highlight_terms: QueryTerms
     query_terms: list[str]
     words: list[str]
@@ -214,11 +214,11 @@ class Ranker:
         self._dictionaries = dictionaries
         self._snapshot = snapshot
         self._deadline = deadline
-        self.language = language_of(query.lang or "", options.default_language)
+        self.language = resolve_language(query.lang or "", options.default_language)
         self._reader = PostingsReader(
             snapshot, stemming=self._stemming, language=self.language if query.lang else None
         )
-        saturate = query.algorithm is not Algorithm.TFIDF
+        saturate = query.algorithm is not RankingAlgorithm.TFIDF
         stats = snapshot.corpus_stats(
             None if query.collections is None else frozenset(query.collections),
             _field_weights(query),
@@ -244,7 +244,7 @@ class Ranker:
         rows, scores = self._score_and_filter(queries)
         notices = list(parsed.notices)
         if parsed.can_relax and not len(rows):
-            parsed, queries = self._parse(parsed.plain_text, Mode.SIMPLE, variants, expansion)
+            parsed, queries = self._parse(parsed.plain_text, QueryMode.SIMPLE, variants, expansion)
             rows, scores = self._score_and_filter(queries)
             notices.append(_RELAXED_NOTICE)
 
@@ -280,7 +280,7 @@ class Ranker:
         if parsed.restriction is None:
             return None
         for text in filter(None, (parsed.literal_text, parsed.plain_text)):
-            _, variant_queries = self._parse(text, Mode.AUTO, variants, ())
+            _, variant_queries = self._parse(text, QueryMode.AUTO, variants, ())
             if len(self._score_and_filter(variant_queries).rows):
                 return text
         return None
@@ -306,7 +306,7 @@ class Ranker:
     def _parse(
         self,
         text: str,
-        mode: Mode,
+        mode: QueryMode,
         variants: Sequence[QueryVariant],
         expansion: Sequence[tuple[Word, float]],
     ) -> tuple[parser.ParsedQuery, list[_VariantQuery]]:
@@ -442,7 +442,7 @@ def _expand_clause(parsed: parser.ParsedQuery, expansion: Sequence[tuple[Word, f
     """Add the expansion terms. They match further documents only if the query is plain words."""
     if not expansion:
         return parsed.clause
-    if parsed.mode is Mode.SIMPLE:
+    if parsed.mode is QueryMode.SIMPLE:
         return Group(should=((parsed.clause, 1.0), *expansion))
     return Group(must=(parsed.clause,), should=tuple(expansion))
 
@@ -464,7 +464,7 @@ def _proximity_pairs(
 
 
 def _ranks_by_fields(query: Query) -> bool:
-    return query.algorithm in (Algorithm.BM25F, Algorithm.PMISPARSE)
+    return query.algorithm in (RankingAlgorithm.BM25F, RankingAlgorithm.PMISPARSE)
 
 
 def _field_weights(query: Query) -> dict[str, float]:
@@ -510,7 +510,7 @@ def find_expansion_terms(
 
 
 def _feedback_words(text: str) -> Iterable[str]:
-    tokens = (token for run in tokenizer.runs(text) for token in run.tokens)
+    tokens = (token for run in tokenizer.tokenize_runs(text) for token in run.tokens)
     return (
         token.text
         for token in tokens

@@ -47,7 +47,7 @@ def find_completions(
 ) -> list[Completion]:
     """Return the words that start with the text's last word, by descending document frequency."""
     deadline.charge(2 * PYTHON_STEP * len(text))
-    if not (runs := list(tokenizer.runs(text))):
+    if not (runs := list(tokenizer.tokenize_runs(text))):
         return []
     tokens = runs[-1].tokens
     if tokenizer.is_unspaced(tokens[0].text):
@@ -126,7 +126,7 @@ def correct_spelling(
     corrections = {word: found for word in unknown if (found := nearest(word))}
     deadline.charge(PYTHON_STEP * len(text))
     corrected_text = _WORD.sub(
-        lambda word: corrections.get(tokenizer.normalise(word[0]), word[0]), text
+        lambda word: corrections.get(tokenizer.normalize(word[0]), word[0]), text
     )
     return None if corrected_text == text else corrected_text
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from storage.analysis import tokenizer
-from storage.analysis.languages import index_stem, language_of
+from storage.analysis.languages import index_stem, resolve_language
 from storage.documents import Document
 from storage.fulltext.segment.arrays import (
     Ints,
@@ -91,10 +91,10 @@ class _ChunkTable(dict[bytes, int]):
         if chunk == _POSITION_GAP:
             self.starts.append(0)
         elif (word := chunk.rstrip(b".:")).isalpha() and word[1:].islower():
-            self._add(tokenizer.normalise(word.decode()), 0)
+            self._add(tokenizer.normalize(word.decode()), 0)
             self.starts.append(0)
         else:
-            for run in tokenizer.runs(chunk.decode(errors="replace")):
+            for run in tokenizer.tokenize_runs(chunk.decode(errors="replace")):
                 width = len(self.starts) - self.start_bounds[-1]
                 for token in run.tokens:
                     self._add(token.text, width + token.position)
@@ -129,7 +129,7 @@ def build_segment(
 ) -> Segment:
     """Build a segment from one or more documents, each of which must include its body."""
     cache = cache or AnalysisCache()
-    outlines = [parser.headings(document.body or b"") for document in documents]
+    outlines = [parser.parse_headings(document.body or b"") for document in documents]
     texts = [
         _Text(row, field, data)
         for row, document in enumerate(documents)
@@ -140,7 +140,8 @@ def build_segment(
     fields, field_ids = sort_distinct([text.field.encode() for text in texts])
 
     by_tag = {
-        tag: language_of(tag, default_language) for tag in {document.lang for document in documents}
+        tag: resolve_language(tag, default_language)
+        for tag in {document.lang for document in documents}
     }
     languages, row_languages = sort_distinct(
         [by_tag[document.lang].encode() for document in documents]
@@ -267,7 +268,7 @@ def _build_layout(body: bytes, outline: Sequence[parser.Heading], starts: Ints) 
     return BodyLayout(
         body_start=parser.body_start(body),
         heading_starts=[heading.start for heading in outline],
-        headings=sections.names_of([heading.text for heading in outline]),
+        headings=sections.unique_names([heading.text for heading in outline]),
         word_gaps=gaps,
     ).pack()
 

@@ -103,13 +103,13 @@ class QueryAnalyzer(analysis.Tokenizer):  # type: ignore[misc]
 
     def __call__(self, value: str, *, tokenize: bool = True, **options: Any) -> Iterator[Any]:
         if not tokenize:  # Whoosh passes a prefix, a wildcard pattern or a bound of a range.
-            pattern = tokenizer.fold_accents(tokenizer.normalise(value))
+            pattern = tokenizer.fold_accents(tokenizer.normalize(value))
             yield analysis.Token(text=pattern, pos=0, startchar=0, endchar=len(value), **options)
             return
         encoded = value.encode(errors="replace")
         words = (
             (token.text, run.starts[token.position])
-            for run in tokenizer.runs(value)
+            for run in tokenizer.tokenize_runs(value)
             for token in run.tokens
             if token.kind is TokenType.WORD
         )

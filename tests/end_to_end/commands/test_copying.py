@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from storage.backup.copy import copy
+from storage.backup.copy import copy_database
 from storage.errors import Unavailable
 from storage.store import Store
 from tests.support.postgres import query_postgres
@@ -205,30 +205,30 @@ def test_a_terminal_is_shown_the_progress(workspace, source):
 async def test_verification_detects_lost_or_altered_rows(source, postgres, monkeypatch, corrupt):
     from storage.db.postgres import engine
 
-    load = engine.WholeTables.load
+    load = engine.BulkConnection.load
 
     async def load_badly(self, table, columns, rows):
         await load(self, table, columns, corrupt(rows) if table == "bodies" else rows)
 
-    monkeypatch.setattr(engine.WholeTables, "load", load_badly)
+    monkeypatch.setattr(engine.BulkConnection, "load", load_badly)
     with pytest.raises(Unavailable, match="bodies differs from the source after loading"):
-        await copy(source, postgres.url())
+        await copy_database(source, postgres.url())
     assert is_empty(postgres.url(), source)
 
 
 async def test_an_interrupted_copy_leaves_nothing_and_can_be_repeated(source, target):
     copying = asyncio.create_task(
-        copy(source, target, lambda share: share > 0.5 and copying.cancel())
+        copy_database(source, target, lambda share: share > 0.5 and copying.cancel())
     )
     await asyncio.wait([copying])
     assert copying.cancelled()
     assert is_empty(target, source)
-    assert (await copy(source, target)).rows["documents"] == 3
+    assert (await copy_database(source, target)).rows["documents"] == 3
 
 
 async def test_a_copy_during_writes_is_a_consistent_snapshot(tmp_path, postgres):
     async with Store.open(tmp_path / "local", url=postgres.url()) as store:
-        copying = asyncio.create_task(copy(postgres.url(), tmp_path / "copy.db"))
+        copying = asyncio.create_task(copy_database(postgres.url(), tmp_path / "copy.db"))
         while not copying.done():
             await put(store, f"{store.log.head}.md")
         rows, _ = await copying

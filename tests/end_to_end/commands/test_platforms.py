@@ -47,6 +47,6 @@ def test_a_new_file_and_its_folder_are_flushed_with_fullfsync(workspace, command
 
 async def test_a_connection_that_writes_a_copy_flushes_fully(tmp_path):
     (path := tmp_path / "copy.db").touch()
-    async with sqlite.connected(path, writes=True) as connection:
+    async with sqlite.open_connection(path, writes=True) as connection:
         assert await connection.fetch("PRAGMA fullfsync") == [(1,)]
         assert await connection.fetch("PRAGMA synchronous") == [(2,)]

@@ -13,13 +13,13 @@ import pytest
 
 from mddbd.operations.base import Access
 from mddbd.rest.routes import ROUTES
-from mddbd.tools.toolsets import DEFINITIONS
+from mddbd.tools.toolsets import BUILTIN_TOOLS
 from storage.backup.restore import RESTORE_POLICIES
 from tests.support import wire
 from tests.support.access_databases import (
     OTHER_COLLECTION,
     SETTINGS,
-    copy_database,
+    clone_database,
     for_every_route,
 )
 from tests.support.samples import (
@@ -42,7 +42,7 @@ _VARYING = re.compile(
     rb"|(?<=id: [0-9a-f]{8})[0-9a-f]{8}(?=-)"  # An event's ID holds its commit's random tag.
 )
 
-for_all_tools = pytest.mark.parametrize("tool", DEFINITIONS, ids=lambda tool: tool.name)
+for_all_tools = pytest.mark.parametrize("tool", BUILTIN_TOOLS, ids=lambda tool: tool.name)
 
 
 @dataclass
@@ -77,7 +77,7 @@ class Served:
 @pytest.fixture
 async def served(access_databases, start, tmp_path):
     paths = [
-        await copy_database(world, tmp_path)
+        await clone_database(world, tmp_path)
         for world in (access_databases.full, access_databases.bare)
     ]
     create_sample_backup(access_databases.full, tmp_path)
@@ -143,7 +143,7 @@ async def test_a_route_enforces_access_and_leaks_nothing(route, served, access_d
 async def test_a_write_reveals_nothing_to_a_write_only_caller(
     route, access_databases, start, tmp_path
 ):
-    client = await start(path=await copy_database(access_databases.full, tmp_path), **SETTINGS)
+    client = await start(path=await clone_database(access_databases.full, tmp_path), **SETTINGS)
     for variant in variants(route.operation, sample(route.operation, access_databases.own_values)):
         response = await send(client.using(access_databases.keys["blind writer"]), route, variant)
         assert STORED_ONLY.encode() not in response.body
@@ -160,7 +160,7 @@ async def test_a_tool_enforces_access_and_leaks_nothing(tool, served, access_dat
 
 async def test_read_mode_refuses_every_write_even_to_an_admin(access_databases, start, tmp_path):
     client = await start(
-        path=await copy_database(access_databases.full, tmp_path), **SETTINGS, mode="read"
+        path=await clone_database(access_databases.full, tmp_path), **SETTINGS, mode="read"
     )
     admin, served = (
         client.using(access_databases.keys["admin"]),
@@ -170,7 +170,7 @@ async def test_read_mode_refuses_every_write_even_to_an_admin(access_databases, 
     for route in ROUTES:
         response = await send(admin, route, sample(route.operation, access_databases.own_values))
         assert response.status == (403 if route.operation.writes else route.status), route.path
-    for tool in DEFINITIONS:
+    for tool in BUILTIN_TOOLS:
         arguments = sample(tool.operation, access_databases.own_values)
         response = await admin.rpc("tools/call", **wire.tool(tool.name, **arguments))
         assert ("error" in response) == tool.operation.writes, tool.name

@@ -286,7 +286,7 @@ async def test_a_delayed_body_does_not_bypass_a_revocation(owner_admin):
 async def test_failed_logins_are_throttled_alike_for_real_and_unknown_names(admin):
     for username in ("admin", "nobody"):
         guess = {"username": username, "password": "a guess"}
-        tries = range(passwords.FAILURES_OF_USER_AT_ADDRESS + 2)
+        tries = range(passwords.MAX_FAILURES_PER_USER_AND_ADDRESS + 2)
         responses = await asyncio.gather(*(admin.rest("auth/login", guess) for _ in tries))
         assert (
             sorted(response.status for response in responses)
@@ -301,24 +301,24 @@ async def test_the_throttle_expires_and_a_success_is_not_counted():
     now = 0
     hasher = passwords.Passwords(lambda: now)
     hashed = await hasher.hash("caf\u00e9 au lait")
-    for _ in range(passwords.FAILURES_OF_USER_AT_ADDRESS - 1):
-        assert not await hasher.matches("a guess", hashed, "ann", "here")
-    assert await hasher.matches("cafe\u0301 au lait", hashed, "ann", "here")
-    assert not await hasher.matches("a guess", hashed, "ann", "here")
+    for _ in range(passwords.MAX_FAILURES_PER_USER_AND_ADDRESS - 1):
+        assert not await hasher.verify("a guess", hashed, "ann", "here")
+    assert await hasher.verify("cafe\u0301 au lait", hashed, "ann", "here")
+    assert not await hasher.verify("a guess", hashed, "ann", "here")
     with pytest.raises(passwords.RateLimited):
-        await hasher.matches("caf\u00e9 au lait", hashed, "ann", "here")
-    assert await hasher.matches("caf\u00e9 au lait", hashed, "ann", "there")
+        await hasher.verify("caf\u00e9 au lait", hashed, "ann", "here")
+    assert await hasher.verify("caf\u00e9 au lait", hashed, "ann", "there")
     now = passwords.WINDOW_SECONDS
-    assert await hasher.matches("caf\u00e9 au lait", hashed, "ann", "here")
+    assert await hasher.verify("caf\u00e9 au lait", hashed, "ann", "here")
     hasher.close()
 
 
 async def test_the_throttle_counts_an_ipv6_network_as_one_address():
     hasher = passwords.Passwords(lambda: 0)
-    for host in range(passwords.FAILURES_OF_USER_AT_ADDRESS):
-        assert not await hasher.matches("a guess", None, "ann", f"2001:db8::{host}")
+    for host in range(passwords.MAX_FAILURES_PER_USER_AND_ADDRESS):
+        assert not await hasher.verify("a guess", None, "ann", f"2001:db8::{host}")
     with pytest.raises(passwords.RateLimited):
-        await hasher.matches("a guess", None, "ann", "2001:db8::ffff")
+        await hasher.verify("a guess", None, "ann", "2001:db8::ffff")
     hasher.close()
 
 

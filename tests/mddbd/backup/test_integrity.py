@@ -4,7 +4,7 @@ import pytest
 
 from config.settings import Settings
 from mddbd.database.election import SharedDatabase
-from storage.integrity import INVARIANTS, LOST_COUNTER
+from storage.integrity import BAD_COUNTER_ROW, INVARIANTS
 from tests.support.postgres import url_for
 from tests.support.samples import call, fill
 from tests.support.storage import query, tamper
@@ -23,7 +23,7 @@ REPAIRABLE = {
     "stale filter rows or links": "UPDATE links SET path = 'elsewhere'",
 }
 UNREPAIRABLE = {
-    LOST_COUNTER: "INSERT INTO store SELECT * FROM store",
+    BAD_COUNTER_ROW: "INSERT INTO store SELECT * FROM store",
     "a revision past the counter": "UPDATE revisions SET revision = 99 WHERE revision = 1",
     "a document without its revision": "DELETE FROM revisions WHERE revision = 1",
     "a revision without its document": "DELETE FROM documents WHERE number = 1",
@@ -55,7 +55,7 @@ async def find_problems(database, operation="check_database"):
 
 
 def test_every_invariant_has_a_case_here():
-    assert {invariant.fault for invariant in INVARIANTS} <= {*REPAIRABLE, *UNREPAIRABLE}
+    assert {invariant.problem for invariant in INVARIANTS} <= {*REPAIRABLE, *UNREPAIRABLE}
 
 
 @pytest.mark.parametrize("problem", REPAIRABLE)

@@ -52,7 +52,7 @@ async def test_an_index_that_read_ahead_of_its_position_is_not_trusted(tmp_path,
     async with IndexedStore(tmp_path) as indexed:
         await indexed.close_index()
         await indexed.commit(put("a", "amber"))
-        copy, rebuild = tmp_path / "copy", DiskIndex._every_document
+        copy, rebuild = tmp_path / "copy", DiskIndex._scan_documents
         await tamper(indexed.database, f"VACUUM INTO '{copy}'")
         await tamper(copy, "PRAGMA journal_mode = WAL")  # Or it would be taken for a backup.
 
@@ -62,7 +62,7 @@ async def test_an_index_that_read_ahead_of_its_position_is_not_trusted(tmp_path,
                 yield page
 
         with monkeypatch.context() as patch:
-            patch.setattr(DiskIndex, "_every_document", after_a_write)
+            patch.setattr(DiskIndex, "_scan_documents", after_a_write)
             shutil.rmtree(indexed.folder, ignore_errors=True)
             await indexed.open_index()
             assert await indexed.keys("birch") == ["a"]

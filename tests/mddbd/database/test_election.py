@@ -152,7 +152,7 @@ async def test_a_daemon_does_not_hand_over_to_another(tmp_path):
 )
 async def test_a_write_retried_on_the_next_owner_is_idempotent(tmp_path, operation):
     settings = Settings(path=tmp_path / "a.db", **REACHABLE)
-    caller = Caller("python", "wr", receipt="r")
+    caller = Caller("python", "wr", idempotency_key="r")
     request = operation.request_type.model_validate(sample(operation))
     async with SharedDatabase.open(settings) as database:
         await fill(database)

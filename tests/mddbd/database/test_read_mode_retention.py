@@ -3,7 +3,7 @@
 import pytest
 
 from config.settings import Settings
-from mddbd.database.local import own
+from mddbd.database.local import open_local_database
 from storage.documents import Delete
 from storage.store import Store
 from tests.support.storage import AUTHOR, at, put, query
@@ -26,7 +26,7 @@ async def test_retention_applies_only_if_a_transport_can_write(tmp_path, modes, 
     query(path, "UPDATE documents SET deleted_at = deleted_at - 100 * 86400")
     query(path, "UPDATE changes SET at = at - 100 * 86400")
 
-    async with own(Settings(path=path, **modes), is_command=False) as owner:
+    async with open_local_database(Settings(path=path, **modes), is_command=False) as owner:
         await owner._context.store.sweep()
 
     assert bool(query(path, "SELECT 1 FROM bodies")) == is_kept

@@ -20,12 +20,12 @@ from tests.support.waiting import eventually
 CALLED_BY = {
     "jobs": (Jobs, "list_pending"),
     "job callback": (Jobs, "close"),
-    "webhook list": (Webhooks, "every"),
+    "webhook list": (Webhooks, "list_all"),
     "webhook progress": (Webhooks, "save_progress"),
     "webhook delivery": (webhooks, "next_events"),
     "expiry": (retention, "sweep"),
     "text index": (DiskIndex, "rebuild"),
-    "vector index": (VectorTables, "unembedded"),
+    "vector index": (VectorTables, "iter_unembedded"),
 }
 
 

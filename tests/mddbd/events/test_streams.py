@@ -6,7 +6,7 @@ import aiohttp
 import pytest
 
 from mddbd.http.auth import OpenRequests
-from mddbd.operations.changes import PAGE
+from mddbd.operations.changes import EVENT_PAGE_SIZE
 from storage.changelog import ChangeLog
 from tests.support.accounts import AUTH, log_in
 from tests.support.events import following, grant, register_with_grant
@@ -124,7 +124,7 @@ async def test_the_log_is_read_once_for_all_streams(start, monkeypatch):
         streams = [await stack.enter_async_context(following(client)) for _ in range(20)]
         await client.add()
         assert {(await stream.next())["key"] for stream in streams} == {"a.md"}
-    assert reads.count(PAGE) == 1, "the text index reads too, with another page size"
+    assert reads.count(EVENT_PAGE_SIZE) == 1, "the text index reads too, with another page size"
 
 
 @pytest.mark.parametrize("setting", ["sse_max_clients", "sse_max_per_ip"])

@@ -5,8 +5,8 @@ import pytest
 
 from config.settings import Settings
 from mddbd.database.election import SharedDatabase
-from mddbd.operations.folders import bind_as_set
-from storage.folders.scan import Tree
+from mddbd.operations.folders import bind_configured_folders
+from storage.folders.scan import FileTree
 from tests.support.client import ToolFailed
 from tests.support.folders import files_in, write
 from tests.support.waiting import TIMEOUT, eventually
@@ -30,7 +30,7 @@ def start(start, tmp_path):
         client = await start(**overrides)
         settings = Settings(path=tmp_path / "test.db", **overrides)
         async with SharedDatabase.open(settings) as guest:
-            await bind_as_set(guest, settings)
+            await bind_configured_folders(guest, settings)
         return client
 
     return start_and_bind
@@ -45,8 +45,8 @@ async def wait_for_state(client, state):
 
 
 async def test_responses_say_when_they_may_lag_behind_the_folder(start, root, monkeypatch):
-    may_list, list_files = threading.Event(), Tree.list
-    monkeypatch.setattr(Tree, "list", lambda *a: may_list.wait(TIMEOUT) and list_files(*a))
+    may_list, list_files = threading.Event(), FileTree.list
+    monkeypatch.setattr(FileTree, "list", lambda *a: may_list.wait(TIMEOUT) and list_files(*a))
     client = await start(watch={"notes": root})
 
     async def hints():

@@ -7,7 +7,7 @@ import pytest
 from config.settings import Settings
 from mddbd.database.election import SharedDatabase
 from mddbd.operations.base import Caller
-from mddbd.operations.folders import bind_as_set
+from mddbd.operations.folders import bind_configured_folders
 from storage.errors import Failure
 from tests.support import samples
 from tests.support.folders import write
@@ -43,7 +43,7 @@ async def client(start, tmp_path, root):
     client = await start()
     settings = Settings(path=tmp_path / "test.db", watch={"notes": root})
     async with SharedDatabase.open(settings) as client.database:
-        await bind_as_set(client.database, settings)
+        await bind_configured_folders(client.database, settings)
         await wait_for_history(client, 1)
         write(root, {"bees.md": f"{TEXT} More.", "a.md": "A swarm of [[bees]]."})
         await wait_for_history(client, 2)

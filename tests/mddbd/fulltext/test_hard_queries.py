@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from storage.fulltext.search.searcher import Ranker
-from storage.fulltext.types import Algorithm, Mode
+from storage.fulltext.types import QueryMode, RankingAlgorithm
 from storage.read.documents import DocumentReader
 from tests.support.waiting import TIMEOUT
 
@@ -17,7 +17,7 @@ PIECES = [
 ]
 
 
-@pytest.mark.parametrize("mode", Mode)
+@pytest.mark.parametrize("mode", QueryMode)
 async def test_no_query_text_breaks_or_hangs_a_search(client, mode):
     chance = random.Random(f"queries in {mode}")
 
@@ -34,7 +34,7 @@ async def test_no_query_text_breaks_or_hangs_a_search(client, mode):
         request = {
             "query": text(8),
             "mode": mode,
-            "algorithm": chance.choice(list(Algorithm)),
+            "algorithm": chance.choice(list(RankingAlgorithm)),
             "collection": chance.choice((None, "a", "b")),
             "fuzzy": chance.randint(0, 2),
             "highlight": True,
@@ -42,7 +42,7 @@ async def test_no_query_text_breaks_or_hangs_a_search(client, mode):
         async with asyncio.timeout(TIMEOUT):
             answer = await client.rest("fts", request)
             completed = await client.rest("autocomplete", {"collection": "a", "q": text(3)})
-        never_refuses = mode in (Mode.AUTO, Mode.SIMPLE) and request["query"].strip()
+        never_refuses = mode in (QueryMode.AUTO, QueryMode.SIMPLE) and request["query"].strip()
         assert answer.status in ((200,) if never_refuses else (200, 400)), (request, answer.json)
         assert completed.status == 200, completed.json
         statuses.add(answer.status)
@@ -88,7 +88,7 @@ async def test_counting_past_its_deadline_is_ended_in_the_database(
     endless = """(WITH RECURSIVE steps (n) AS (SELECT 1 UNION ALL SELECT n FROM steps)
         SELECT count(*) FROM steps) > 0"""
     with monkeypatch.context() as patch:
-        patch.setattr(DocumentReader, "condition", lambda *_: (endless, []))
+        patch.setattr(DocumentReader, "where_clause", lambda *_: (endless, []))
         answer = await client.rest(route, fields)
     assert (answer.status, "MDDB_FTS_TIMEOUT" in answer.json["error"]) == (504, True)
     async with asyncio.timeout(TIMEOUT):

@@ -135,7 +135,7 @@ async def test_health_fails_when_the_database_cannot_be_read_and_names_no_path(
 
 
 async def test_health_fails_when_the_database_does_not_answer(client, monkeypatch):
-    monkeypatch.setattr(status, "PATIENCE_SECONDS", 0.01)
+    monkeypatch.setattr(status, "HEALTH_TIMEOUT_SECONDS", 0.01)
     monkeypatch.setattr(Store, "size", lambda store: asyncio.Future())
     assert (await client.rest("health")).status == 503
 

@@ -126,7 +126,7 @@ async def test_concurrent_moves_and_edits_lose_nothing(client):
 async def test_a_move_retried_with_its_idempotency_key_returns_the_same_result(client, tmp_path):
     await add_all(client, {"a.md": "", "b.md": "[[a]]"})
     request = MoveDocument(**NOTES, key="a.md", new_key="c.md")
-    caller = Caller("mcp", "wr", receipt="once")
+    caller = Caller("mcp", "wr", idempotency_key="once")
     async with SharedDatabase.open(Settings(path=tmp_path / "test.db")) as database:
         first = await database.call(move_document, request, caller)
         assert await database.call(move_document, request, caller) == first

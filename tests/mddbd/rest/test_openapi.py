@@ -5,12 +5,12 @@ from jsonschema import Draft202012Validator
 from openapi_spec_validator import OpenAPIV31SpecValidator
 
 from mddbd.operations.base import Access, EmptyRequest, OperationContext, Result, operation
-from mddbd.rest.openapi import document
+from mddbd.rest.openapi import build_openapi_document
 from mddbd.rest.route import JSON, Route
 from mddbd.rest.routes import ROUTES
 from tests.support.access_databases import (
     SETTINGS,
-    copy_database,
+    clone_database,
     for_every_route,
 )
 from tests.support.samples import create_sample_backup, sample, send
@@ -18,7 +18,7 @@ from tests.support.samples import create_sample_backup, sample, send
 
 @pytest.fixture(scope="module")
 def full_api():
-    return document(ROUTES, requires_auth=True)
+    return build_openapi_document(ROUTES, requires_auth=True)
 
 
 def validate(value, schema, api):
@@ -42,7 +42,7 @@ def test_two_schemas_of_one_name_are_refused():
         """Return a result whose class name another operation uses too."""
 
     with pytest.raises(TypeError, match="DocumentView"):
-        document([*ROUTES, Route("GET", "/v1/clash", clash)], requires_auth=True)
+        build_openapi_document([*ROUTES, Route("GET", "/v1/clash", clash)], requires_auth=True)
 
 
 async def test_with_authentication_off_only_the_enabled_routes_are_described(client):
@@ -71,7 +71,7 @@ def test_fields_have_their_names_and_locations(full_api):
 async def test_a_routes_request_and_response_match_their_schemas(
     route, full_api, access_databases, start, tmp_path
 ):
-    client = await start(path=await copy_database(access_databases.full, tmp_path), **SETTINGS)
+    client = await start(path=await clone_database(access_databases.full, tmp_path), **SETTINGS)
     create_sample_backup(access_databases.full, tmp_path)
     admin, sent = client.using(access_databases.keys["admin"]), []
     real_send = admin.send

@@ -2,9 +2,9 @@
 
 import pytest
 
-from mddbd.embedding.providers import spec_of
+from mddbd.embedding.providers import resolve_spec
 from storage.semantic.embedder import Embedder
-from storage.semantic.types import Model
+from storage.semantic.types import EmbeddingModel
 
 
 @pytest.mark.parametrize(
@@ -19,7 +19,7 @@ from storage.semantic.types import Model
     ],
 )
 def test_the_fingerprint_and_chunk_digests_are_stable(name, fingerprint, digest):
-    spec = spec_of("openai", name, None, None, None, "key")
-    embedder = Embedder(Model(spec, None, None), None, 1500)
+    spec = resolve_spec("openai", name, None, None, None, "key")
+    embedder = Embedder(EmbeddingModel(spec, None, None), None, 1500)
     assert embedder.fingerprint == fingerprint
     assert embedder._digest("Guide > Żółć\n\nUse apt.").hex() == digest

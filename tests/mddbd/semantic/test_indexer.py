@@ -6,7 +6,7 @@ from aiohttp import web
 from config.settings import Settings
 from mddbd.database.election import SharedDatabase
 from mddbd.embedding import remote
-from mddbd.embedding.manager import Embeddings
+from mddbd.embedding.manager import EmbeddingManager
 from storage.semantic import chunking
 from storage.semantic.tables import EmbeddingConfig
 from storage.store import Store, StoreOptions
@@ -143,9 +143,9 @@ async def test_a_change_of_model_during_shutdown_leaves_nothing_running(provider
     url = provider.settings()["embedding_api_url"]
     config = EmbeddingConfig("c", "", "voyage", None, None, None, url, None, True, 0)
     async with Store.open(tmp_path / "a.db", StoreOptions()) as store:
-        async with Embeddings.open(store, Settings()) as embeddings:
+        async with EmbeddingManager.open(store, Settings()) as embeddings:
             await embeddings.configs.change(lambda _: {"c": config})
-            changing = asyncio.create_task(embeddings.reconsider())
+            changing = asyncio.create_task(embeddings.reload())
         await changing
         assert embeddings.index is None
 

@@ -6,7 +6,7 @@ import pytest
 from aiohttp import web
 
 from config.sources import load
-from mddbd.embedding.providers import spec_of
+from mddbd.embedding.providers import resolve_spec
 from storage.errors import Invalid
 from storage.semantic.types import ModelSpec
 from tests.support.embedding_provider import embed_text
@@ -78,10 +78,13 @@ def test_vectors_stored_before_prefixes_were_settings_stay_valid(
     name, model, max_tokens, document_prefix
 ):
     url = "http://127.0.0.1:1"
-    spec = spec_of(name, model, None, None, url, None, None, document_prefix)
+    spec = resolve_spec(name, model, None, None, url, None, None, document_prefix)
     stored = ModelSpec(name, model, max_tokens, url)
     assert (spec.identity, spec.max_tokens) == (stored.identity, stored.max_tokens)
-    assert spec_of(name, model, None, None, url, None, None, "other: ").identity != stored.identity
+    assert (
+        resolve_spec(name, model, None, None, url, None, None, "other: ").identity
+        != stored.identity
+    )
 
 
 @pytest.mark.parametrize(

@@ -189,7 +189,7 @@ async def test_a_change_of_model_does_not_fail_a_hybrid_search(client, provider,
     await add_all(client, TEXTS)
     config = {"id": "c", "provider": "voyage", "model": "voyage-4-lite", "isDefault": True}
     config["apiUrl"] = provider.settings()["embedding_api_url"]
-    meanings_of = VectorIndex.meanings_of
+    meanings_of = VectorIndex.embed_queries
 
     async def then_change_the_model(index, texts):
         meanings = await meanings_of(index, texts)
@@ -199,7 +199,7 @@ async def test_a_change_of_model_does_not_fail_a_hybrid_search(client, provider,
         await embed_backlog(client)
         return meanings
 
-    monkeypatch.setattr(VectorIndex, "meanings_of", then_change_the_model)
+    monkeypatch.setattr(VectorIndex, "embed_queries", then_change_the_model)
     found = await client.ok("hybrid-search", query="doctor")
     assert (keys(found["results"]), "vectorAlgorithm" in found) == (["health.md"], False)
     for route, more in (("vector-search", {}), ("cross-search", {"targetCollections": "notes"})):

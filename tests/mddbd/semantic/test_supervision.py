@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from mddbd.embedding.local import LocalEncoder
-from mddbd.embedding.providers import spec_of
+from mddbd.embedding.providers import resolve_spec
 from storage.semantic.types import ModelFailed
 from storage.supervisor import Supervisor
 from storage.worker_process import WorkerProcess
@@ -15,10 +15,10 @@ from tests.support.waiting import TIMEOUT, eventually
 @pytest.mark.needs_extra("embeddings")
 async def test_the_worker_of_the_local_model_is_restarted(monkeypatch):
     with Supervisor().as_current() as supervisor:
-        encoder = LocalEncoder(spec_of("local", None, None, None, None, None), "document")
+        encoder = LocalEncoder(resolve_spec("local", None, None, None, None, None), "document")
     try:
         with monkeypatch.context() as patch:
-            patch.setattr(WorkerProcess, "ask", lambda *_: 1 / 0)
+            patch.setattr(WorkerProcess, "request", lambda *_: 1 / 0)
             with pytest.raises(ModelFailed, match="ZeroDivisionError"):
                 await asyncio.wait_for(encoder.embed(["car"]), TIMEOUT)
         await eventually(lambda: supervisor.failing == ["local embedding model"])

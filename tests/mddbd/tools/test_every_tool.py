@@ -11,14 +11,14 @@ import pytest
 
 from config.settings import Settings
 from mddbd.database.election import SharedDatabase
-from mddbd.tools.toolsets import DEFINITIONS, TOOLSET_OF
+from mddbd.tools.toolsets import BUILTIN_TOOLS, TOOLSET_BY_TOOL
 from tests.support import samples, wire
 from tests.support.client import Client
 from tests.support.postgres import url_for
 from tests.support.storage import query
 from tests.support.waiting import TIMEOUT
 
-WRITING = [tool for tool in DEFINITIONS if tool.operation.writes]
+WRITING = [tool for tool in BUILTIN_TOOLS if tool.operation.writes]
 UNDONE_BY_RESTORE_REVISION = {
     *("add_document", "update_document", "edit_document", "move_document", "restore_revision"),
     *("add_documents_batch", "ingest_documents", "upload_file", "import_url", "bulk_ingest_submit"),
@@ -33,7 +33,7 @@ MANUAL = (wire.PROJECT_ROOT / "docs/extending.md").read_text("utf-8")
 
 def is_long_running(tool):
     """Whether the tool writes in bulk without being a job, or takes longer as the data grows."""
-    is_bulk = TOOLSET_OF[tool.name] == "bulk" and not tool.name.startswith("bulk_ingest_")
+    is_bulk = TOOLSET_BY_TOOL[tool.name] == "bulk" and not tool.name.startswith("bulk_ingest_")
     grows = re.search("reindex|backup|truncate|delete_collection", tool.name)
     return tool.operation.writes and bool(is_bulk or grows)
 
@@ -41,7 +41,7 @@ def is_long_running(tool):
 def tools_documented_under(heading):
     section = MANUAL.partition(f"## {heading}\n")[2].partition("\n## ")[0]
     tables = "".join(re.findall(r"^\|.*", section, re.M))
-    return set(re.findall(r"`(\w+)`", tables)) & TOOLSET_OF.keys()
+    return set(re.findall(r"`(\w+)`", tables)) & TOOLSET_BY_TOOL.keys()
 
 
 @dataclass
@@ -104,7 +104,7 @@ async def serve(start, tmp_path):
 
 async def test_each_long_tool_runs_as_a_task_and_no_other_does(serve):
     server = await serve(mcp_tasks=True)
-    long = {tool.name for tool in DEFINITIONS if is_long_running(tool)}
+    long = {tool.name for tool in BUILTIN_TOOLS if is_long_running(tool)}
     listed = (await server.client.rpc("tools/list"))["result"]["tools"]
     assert (
         {tool["name"] for tool in listed if "execution" in tool}
@@ -112,7 +112,7 @@ async def test_each_long_tool_runs_as_a_task_and_no_other_does(serve):
         == tools_documented_under("Tasks")
     )
 
-    for tool in filter(is_long_running, DEFINITIONS):
+    for tool in filter(is_long_running, BUILTIN_TOOLS):
         call = await server.sample_call(tool)
         state = (await server.rpc("tools/call", call, wire.TASKS_EXTENSION))["result"]
         assert state["resultType"] == "task", tool.name
@@ -141,7 +141,7 @@ async def test_each_tool_that_erases_permanently_asks_and_no_other_erases(serve)
                 assert ("isError" in result) != agrees, (tool.name, result)
         assert "structuredContent" in result, (tool.name, result)
 
-    destructive = {tool.name for tool in DEFINITIONS if tool.destructive}
+    destructive = {tool.name for tool in BUILTIN_TOOLS if tool.destructive}
     unasked = UNDONE_BY_RESTORE_REVISION | {"bulk_ingest_cancel"}  # It erases nothing stored.
     assert asking == destructive - unasked == tools_documented_under("Confirmation")
 
@@ -225,15 +225,15 @@ async def test_each_tool_that_changes_documents_notifies_their_subscribers(serve
             if (await server.perform("list_changes")).head != before:
                 await wait_for_update(events)
                 notifying.add(tool.name)
-    in_bulk = {tool.name for tool in WRITING if TOOLSET_OF[tool.name] == "bulk"}
-    in_core = {tool.name for tool in WRITING if TOOLSET_OF[tool.name] == "core"}
+    in_bulk = {tool.name for tool in WRITING if TOOLSET_BY_TOOL[tool.name] == "bulk"}
+    in_core = {tool.name for tool in WRITING if TOOLSET_BY_TOOL[tool.name] == "core"}
     assert notifying >= in_core | in_bulk - {"bulk_ingest_cancel"}
     assert notifying >= {"delete_collection", "restore_backup", "memory_add_message"}
 
 
 async def test_each_tool_that_takes_a_collection_has_it_mirrored(serve):
     server = await serve(mcp_mirror_collection=True)
-    for tool in DEFINITIONS:
+    for tool in BUILTIN_TOOLS:
         if "collection" in tool.operation.request_type.model_fields:
             call = wire.tool(tool.name, collection="a", unknown=1)
             for header, member in [(None, "error"), ("b", "error"), ("a", "result")]:
@@ -261,9 +261,9 @@ async def test_an_argument_without_effect_is_not_listed_and_a_warning_spells_it_
     server = await serve()
     values = {"boolean": True, "number": 2, "object": {"url": "x"}}
     warned = set()
-    for tool in DEFINITIONS:
+    for tool in BUILTIN_TOOLS:
         assert without_effect(tool.schema()) == [], tool.name
-        for (*outer, name), field in without_effect(tool.schema(in_full=True)):
+        for (*outer, name), field in without_effect(tool.schema(include_unlisted=True)):
             arguments = copy.deepcopy((await server.sample_call(tool))["arguments"])
             parent = arguments.setdefault(*outer, {}) if outer else arguments
             parent = parent[0] if isinstance(parent, list) else parent
@@ -282,6 +282,6 @@ async def test_the_instructions_and_the_core_tools_name_only_tools_that_are_list
     client = await start(**settings)
     tools = (await client.rpc("tools/list"))["result"]["tools"]
     instructions = (await client.rpc("initialize"))["result"]["instructions"]
-    named = set(re.findall(r"\w+", f"{instructions} {tools}")) & TOOLSET_OF.keys()
+    named = set(re.findall(r"\w+", f"{instructions} {tools}")) & TOOLSET_BY_TOOL.keys()
     assert named == {tool["name"] for tool in tools}
     assert ("hybrid_search" in instructions) == (settings is samples.PROVIDER)

@@ -8,7 +8,7 @@ import pytest
 from config.settings import Settings
 from mcp_endpoint import Overloaded, SessionRecord, SessionStamp, TaskRecord
 from mddbd.database.election import SharedDatabase
-from mddbd.limits import limits_of
+from mddbd.limits import request_limits
 from mddbd.tools.mcp_state import DatabaseSessionStore, DatabaseTaskStore
 from storage.db import file_locks
 
@@ -29,7 +29,7 @@ async def database(request, settings):
 
 
 async def test_a_task_is_stored_and_is_abandoned_when_its_runner_exits(database, settings):
-    with file_locks.announced(settings.local_path) as runner_id:
+    with file_locks.hold_liveness_lock(settings.local_path) as runner_id:
         store = DatabaseTaskStore(database, runner_id)
         await store.save(TASK)
         assert await store.load("a") == TASK
@@ -50,7 +50,7 @@ async def test_a_task_command_is_relayed_and_its_reply_returned(database):
 
 
 async def test_a_session_is_opened_amended_renewed_and_ended(database, settings):
-    store = DatabaseSessionStore(database, limits_of(settings))
+    store = DatabaseSessionStore(database, request_limits(settings))
     await store.open("a", "local", "{}", FAR_FUTURE)
     with pytest.raises(Overloaded, match="MDDB_MCP_MAX_SESSIONS"):
         await store.open("b", "local", "{}", FAR_FUTURE)

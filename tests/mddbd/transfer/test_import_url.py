@@ -8,7 +8,7 @@ from aiohttp import web
 from config.settings import Settings
 from mddbd.database.election import SharedDatabase
 from mddbd.operations.base import Caller
-from mddbd.outbound import checked_url
+from mddbd.outbound import parse_http_url
 from storage.errors import Invalid
 from tests.support.client import ToolFailed
 from tests.support.request_generator import RequestGenerator
@@ -104,7 +104,7 @@ async def test_a_token_that_a_redirect_adds_is_not_stored(start, site):
 
 async def test_a_retried_import_returns_the_stored_result_without_fetching(tmp_path, site):
     site.pages["/a.md"] = with_type(b"# Once", "text/markdown")
-    caller = Caller("python", "wr", receipt="r")
+    caller = Caller("python", "wr", idempotency_key="r")
     fields = {"collection": "notes", "url": str(site.make_url("/a.md"))}
     async with SharedDatabase.open(Settings(path=tmp_path / "a.db", **ALLOWED)) as database:
         first = await call(database, "import_url", caller, **fields)
@@ -179,7 +179,7 @@ def test_generated_requests_have_no_url_to_fetch():
     generator = RequestGenerator(random.Random(1))
     for text in {generator.generate({"type": "string"}, "url") for _ in range(2000)}:
         with pytest.raises(Invalid):
-            checked_url(text)
+            parse_http_url(text)
 
 
 @pytest.mark.needs_extra("convert")

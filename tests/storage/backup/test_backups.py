@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from storage import integrity
-from storage.backup.offline import view_of
+from storage.backup.offline import open_backup_view
 from storage.backup.restore import RESTORE_POLICIES
 from storage.changelog import LogTruncated
 from storage.db import files, sqlite
@@ -45,7 +45,7 @@ async def test_a_backup_is_one_private_file_without_what_was_purged(store, folde
     assert list(folder.iterdir()) == [backup.path]
     assert [stat.S_IMODE(path.stat().st_mode) for path in (folder, backup.path)] == [0o700, 0o600]
     assert b"confidential" not in backup.path.read_bytes()
-    async with view_of(backup.path) as view, Store.open(view) as copy:
+    async with open_backup_view(backup.path) as view, Store.open(view) as copy:
         assert await texts_in(copy) == {"kept.md": "stays"}
 
 
@@ -62,9 +62,9 @@ async def test_a_backup_during_writes_is_a_consistent_snapshot(store):
     saving, before = asyncio.create_task(store.backups.create()), store.log.head
     while not saving.done():
         await put(store, f"{store.log.head}.md")
-    async with view_of((await saving).path) as view, Store.open(view) as copy:
+    async with open_backup_view((await saving).path) as view, Store.open(view) as copy:
         assert before <= copy.log.head == await copy.documents.count() < store.log.head
-        assert await copy.checker.faults() == []
+        assert await copy.checker.find_problems() == []
 
 
 async def test_tables_are_read_in_batches_of_bounded_size(store):
@@ -83,7 +83,7 @@ async def test_no_backup_replaces_another(store):
     first, second = await store.backups.create(), await store.backups.create()
     with pytest.raises(Conflict, match="never replaced"):
         await store.backups.create(first.path.name)
-    assert await store.backups.every() == [second, first]
+    assert await store.backups.list_all() == [second, first]
 
 
 @pytest.mark.parametrize("has_links", [True, False])
@@ -114,7 +114,7 @@ async def test_no_name_escapes_the_backup_folder(store, folder, tmp_path, name):
         with pytest.raises(Invalid):
             await attempt(name.format(outside=outside))
     assert set(tmp_path.rglob("*")) == before
-    assert len(await store.backups.every()) == 1
+    assert len(await store.backups.list_all()) == 1
 
 
 @pytest.mark.sqlite_only("it tests SQLite's side files")
@@ -191,8 +191,8 @@ async def test_a_restore_goes_back_and_can_be_undone(store):
     position = store.log.head
 
     assert (await store.documents.get(at()), await texts_in(store)) == (first, {"a.md": "old"})
-    assert store.dictionaries.of("notes").synonyms == {"old": ["aged"]}
-    assert (await store.collection_configs.of("notes")).meta_schema == "{}"
+    assert store.dictionaries.get("notes").synonyms == {"old": ["aged"]}
+    assert (await store.collection_configs.get("notes")).meta_schema == "{}"
     assert (await store.tasks.load("id"), await store.secret()) == ([task], secret)
     assert position == store.log.head == last.revision + 1
     with pytest.raises(LogTruncated):
@@ -212,7 +212,7 @@ async def test_a_dictionary_changed_during_a_restore_agrees_with_its_table(store
         await store.dictionaries.add_stop_words("notes", [f"word{(number := number + 1)}"])
     await restoring
     stored = {word for (word,) in query(path, "SELECT word FROM stop_words")}
-    assert store.dictionaries.of("notes").stop_words == stored
+    assert store.dictionaries.get("notes").stop_words == stored
     assert "word1" not in stored
 
 
@@ -231,7 +231,7 @@ async def test_another_database_s_revisions_get_new_numbers(path, folder, is_a_c
         assert theirs.body == b"theirs [[a]]"
         assert ours.revision < theirs.revision <= store.log.head
         assert await store.documents.at_revisions([ours.revision]) == []
-        assert await store.checker.faults() == []
+        assert await store.checker.find_problems() == []
 
 
 def garble_a_page(path):
@@ -260,10 +260,10 @@ async def test_a_bad_file_is_refused_and_changes_nothing(store, path, problem):
     backup = await store.backups.create()
     CORRUPTIONS[problem](backup.path)
     await put(store, text="newer")
-    before = await store.backups.every()
+    before = await store.backups.list_all()
     with pytest.raises(Invalid, match=f"{problem}.*nothing was restored"):
         await store.backups.restore(backup.path.name)
-    assert (await texts_in(store), await store.backups.every()) == ({"a.md": "newer"}, before)
+    assert (await texts_in(store), await store.backups.list_all()) == ({"a.md": "newer"}, before)
     assert not list(path.parent.rglob(".mddbd-*"))
 
 
@@ -299,7 +299,7 @@ async def test_a_watched_folder_wins_and_is_not_changed(path, tmp_path):
         now = files_in(root)
 
         await store.backups.restore(backup.path.name)
-        await store.folders.until_scanned()
+        await store.folders.wait_until_scanned()
         assert await texts_in(store) == files_in(root) == now
 
 
@@ -326,5 +326,8 @@ async def test_purging_a_bad_text_lets_backups_be_made_again(store, path):
     with pytest.raises(Unavailable, match=r"bad\.md"):
         await store.backups.create()
     await store.write_one(Delete(at("bad.md"), purge=True), AUTHOR)
-    async with view_of((await store.backups.create()).path) as view, Store.open(view) as copy:
+    async with (
+        open_backup_view((await store.backups.create()).path) as view,
+        Store.open(view) as copy,
+    ):
         assert await texts_in(copy) == {"good.md": "stays"}

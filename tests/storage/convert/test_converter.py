@@ -5,7 +5,7 @@ import asyncio
 import psutil
 import pytest
 
-from storage.convert.formats import Source
+from storage.convert.formats import SourceFile
 from storage.convert.pool import ConversionLimits, Converter
 from storage.errors import Failure, Overloaded, TimedOut, TooLarge
 from tests.support import sample_files
@@ -25,8 +25,8 @@ BEES = f"""# Bees
 | --- | --- |
 | North | 10 |
 """
-PAGE = Source("html", sample_files.HTML)
-ENDLESS = Source("tex", rb"\def\a{\a\a\a\a\a\a\a\a\a\a}\a")
+PAGE = SourceFile("html", sample_files.HTML)
+ENDLESS = SourceFile("tex", rb"\def\a{\a\a\a\a\a\a\a\a\a\a}\a")
 
 
 @pytest.fixture
@@ -60,8 +60,8 @@ async def test_every_format_keeps_its_structure(converter_with):
         "odt": odt(),
     }
     for name, data in same.items():
-        assert await converter.convert(Source(name, data)) == (BEES, ()), name
-    markdown, warnings = await converter.convert(Source("pdf", pdf(WRITTEN_PAGE)))
+        assert await converter.convert(SourceFile(name, data)) == (BEES, ()), name
+    markdown, warnings = await converter.convert(SourceFile("pdf", pdf(WRITTEN_PAGE)))
     assert markdown.startswith("# Bees\n\nA swarm leaves")
     assert "- nurse\n- forager\n" in markdown
     assert "|Hive|Frames|\n|---|---|\n|North|10|\n" in markdown
@@ -73,7 +73,7 @@ async def test_every_format_keeps_its_structure(converter_with):
 
 async def test_the_scanned_pages_of_a_written_pdf_are_named(converter_with):
     data = pdf(WRITTEN_PAGE, SCANNED_PAGE, WRITTEN_PAGE)
-    markdown, [warning] = await converter_with().convert(Source("pdf", data))
+    markdown, [warning] = await converter_with().convert(SourceFile("pdf", data))
     assert "A swarm leaves" in markdown
     assert "on page 2 is left out" in warning
 
@@ -105,7 +105,7 @@ async def test_a_bad_file_is_refused_with_its_cause_and_the_next_is_converted(co
         ("docx", docx(text=" " * 150_000_000), "zip bomb"),
     ]:
         with pytest.raises(Failure, match=cause):
-            await converter.convert(Source(name, data))
+            await converter.convert(SourceFile(name, data))
     assert (await converter.convert(PAGE)).markdown == BEES
 
 
@@ -127,7 +127,7 @@ async def test_no_other_file_is_read(converter_with, tmp_path):
         "docx": docx("&other;", entity),
         "odt": odt("&other;", entity),
     }.items():
-        markdown, _ = await converter.convert(Source(name, data))
+        markdown, _ = await converter.convert(SourceFile(name, data))
         assert "Bees" in markdown
         assert "zyzzyva" not in markdown
 
@@ -140,7 +140,7 @@ async def test_time_is_capped(converter_with):
 
 async def test_memory_is_capped(converter_with):
     converter = converter_with(memory_bytes=128 * 2**20)
-    for source in Source("docx", docx("a" * 80_000_000)), Source("html", b"a" * 40_000_000):
+    for source in SourceFile("docx", docx("a" * 80_000_000)), SourceFile("html", b"a" * 40_000_000):
         with pytest.raises(Failure, match="MDDB_CONVERT_MEMORY_BYTES"):
             await converter.convert(source)
     assert (await converter.convert(PAGE)).markdown == BEES
@@ -159,7 +159,7 @@ async def test_the_queue_is_bounded_and_a_cancelled_conversion_frees_its_worker(
     await eventually(workers, interval=0)
     with pytest.raises(Overloaded, match="MDDB_MAX_QUEUED_CONVERSIONS"):
         await converter.convert(PAGE)
-    assert (await converter.convert(Source("md", b"text"))).markdown == "text"
+    assert (await converter.convert(SourceFile("md", b"text"))).markdown == "text"
     running.cancel()
     assert (await waiting).markdown == BEES
     assert len(workers()) == 1

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from storage.convert.formats import Source
+from storage.convert.formats import SourceFile
 
 pytestmark = pytest.mark.needs_extra("convert")
 
@@ -23,13 +23,13 @@ def convert_page(data, **source):
 
     data = data if isinstance(data, bytes) else data.encode()
     with warnings.catch_warnings(action="ignore", category=UnusualUsageWarning):
-        return convert_html.convert(Source("html", data, **source)).markdown.strip()
+        return convert_html.convert(SourceFile("html", data, **source)).markdown.strip()
 
 
 def convert_latex(data):
     from storage.convert import latex
 
-    return latex.convert(Source("tex", data))
+    return latex.convert(SourceFile("tex", data))
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ import trustme
 
 pytest.importorskip("asyncpg", reason="needs the `postgres` extra")
 
-from storage.backup.copy import copy
+from storage.backup.copy import copy_database
 from storage.db.connect import open_engine
 from storage.db.postgres import connection
 from storage.errors import Unavailable
@@ -173,7 +173,7 @@ async def test_a_pooler_that_shares_sessions_is_refused(
         with pytest.raises(Unavailable, match="pooler in transaction mode"):
             await fetch_value(url, "SELECT 1")
         with pytest.raises(Unavailable, match="pooler in transaction mode"):
-            await copy(tmp_path / "source.db", url)
+            await copy_database(tmp_path / "source.db", url)
     tables = "SELECT 1 FROM pg_tables WHERE schemaname = current_schema()"
     assert query_postgres(postgres.url(), tables) == [[]]
 

@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 from storage.errors import Invalid
-from storage.folders.scan import Tree
+from storage.folders.scan import FileTree
 from tests.support.folders import wait_for_texts, watched, write
 
 pytestmark = pytest.mark.skipif(not shutil.which("git"), reason="needs git")
@@ -55,9 +55,9 @@ def kept_by_git(folder):
 
 
 def listed(folder):
-    listing = Tree(folder, folder / "none.db", 10**6).list()
+    listing = FileTree(folder, folder / "none.db", 10**6).list()
     assert not listing.errors
-    return sorted(listing.stamps)
+    return sorted(listing.signatures)
 
 
 def add_worktree(repo, where):
@@ -87,7 +87,7 @@ def test_generated_rules_from_every_source_agree_with_git(repo, home):
         if not (expected := kept_by_git(docs)):
             continue  # The named folder may be ignored, and is then served on purpose.
         assert listed(docs) == expected, rules
-        matcher = Tree(docs, docs / "none.db", 10**6).ignore_rules()
+        matcher = FileTree(docs, docs / "none.db", 10**6).ignore_rules()
         assert sorted(key for key in keys if not matcher.match_file(key)) == expected, rules
         partial += len(expected) < len(keys)
     assert partial > 50
@@ -151,8 +151,8 @@ def test_the_excludes_file_is_found_as_git_finds_it(repo, home, files, applies):
 @pytest.mark.parametrize("config", ["[core", '[a]\nb = "c', "[include]\npath = .gitconfig"])
 def test_nothing_is_listed_under_a_configuration_that_git_rejects(repo, home, path, config):
     write(repo.parent, {"home/.gitconfig": config, "repo/a.md": ""})
-    listing = Tree(repo, path, 1000).list()
-    assert not listing.stamps
+    listing = FileTree(repo, path, 1000).list()
+    assert not listing.signatures
     assert ".gitconfig" in listing.errors[""]
 
 
@@ -205,7 +205,7 @@ def test_dependencies_nested_worktrees_and_links_to_private_files_are_ignored(re
     for number, target in enumerate([*private, "0.md"]):
         (repo / f"{number}.md").symlink_to(target)
         with pytest.raises(Invalid, match="hidden or ignored"):
-            Tree(repo, path, 1000).read(f"{number}.md")
+            FileTree(repo, path, 1000).read(f"{number}.md")
     (repo / "link.md").symlink_to("a.md")
     assert listed(repo) == ["a.md", "link.md"]
     assert listed(repo / "copy") == listed(repo / "x/node_modules") == ["a.md"]

@@ -6,14 +6,14 @@ from contextlib import closing
 import pytest
 
 from storage.db.schema import MIGRATIONS, for_sqlite
-from storage.documents import KEEP, Author, Delete, Move, Put, SetExpiry, Times, Update
+from storage.documents import KEEP, Author, Delete, Move, Put, SetExpiry, Timestamps, Update
 from storage.errors import Conflict, NotFound
-from storage.folders.importer import Source, source_of
+from storage.folders.importer import ImportSource, source_name
 from tests.support.folders import opened, texts_in, wait_for_texts, watched, watching, write
 from tests.support.storage import AUTHOR, at, put, query
 
 IMPORT = Author("tester", "cli")
-FOLDER = Source("/folder", "notes")
+FOLDER = ImportSource("/folder", "notes")
 
 
 async def import_files(store, texts, source=FOLDER, author=IMPORT):
@@ -22,7 +22,7 @@ async def import_files(store, texts, source=FOLDER, author=IMPORT):
 
 
 async def import_line(store, text, meta, expires_at=None):
-    line = Put(at(), text, meta, skip_unchanged=True, times=Times(expires_at=expires_at))
+    line = Put(at(), text, meta, skip_unchanged=True, timestamps=Timestamps(expires_at=expires_at))
     [stored] = await store.folders.importer.store(FOLDER, [line], IMPORT)
     return stored
 
@@ -88,7 +88,7 @@ async def test_explicit_meta_outlasts_an_empty_or_invalid_text(store, passing, v
 async def test_undoing_an_ignore_rule_restores_explicit_meta_and_age(path, root, caplog):
     write(root, files := {"a.md": "a", "b.md": "b"})
     async with opened(path) as store:
-        tagged = Put(at(), b"a", {"by": ["me"]}, times=Times(added_at=1000))
+        tagged = Put(at(), b"a", {"by": ["me"]}, timestamps=Timestamps(added_at=1000))
         await store.write_one(tagged, AUTHOR)
         async with watching(store, root):
             write(root, {".gitignore": "a.md"})
@@ -122,7 +122,7 @@ async def test_an_edit_is_recognized_without_any_history(store):
 
 async def test_a_moved_folder_updates_its_documents_and_origins_stay_bounded(store, path):
     for turn in range(20):
-        [stored] = await import_files(store, {"a.md": str(turn)}, Source(f"/{turn}", "notes"))
+        [stored] = await import_files(store, {"a.md": str(turn)}, ImportSource(f"/{turn}", "notes"))
     assert "imported from /18" in stored.warning
     assert query(path, "SELECT count(*) FROM import_origins") == [(16,)]
     await store.write_one(Delete(at(), purge=True), AUTHOR)
@@ -130,10 +130,10 @@ async def test_a_moved_folder_updates_its_documents_and_origins_stay_bounded(sto
 
 
 async def test_a_retry_with_the_same_idempotency_key_gets_the_first_result(store):
-    author = IMPORT._replace(receipt="import")
+    author = IMPORT._replace(idempotency_key="import")
     first = await import_files(store, {"a.md": "a", "": "bad"}, author=author)
     assert await import_files(store, {"a.md": "a", "": "bad"}, author=author) == first
-    request = (FOLDER, {"a.md": False}, IMPORT._replace(receipt="prune"))
+    request = (FOLDER, {"a.md": False}, IMPORT._replace(idempotency_key="prune"))
     for _ in range(2):
         assert (await store.folders.importer.prune(*request)).deleted == ["a.md"]
 
@@ -144,21 +144,23 @@ async def test_no_other_write_takes_over_a_hidden_history(store):
     for takeover in (Put(at(), b"new"), Move(at("b.md"), "a.md")):
         with pytest.raises(Conflict, match="hidden history"):
             await store.write_one(takeover, AUTHOR)
-    [refused] = await import_files(store, {"a.md": "new"}, Source("/other", "notes"))
+    [refused] = await import_files(store, {"a.md": "new"}, ImportSource("/other", "notes"))
     assert "hidden history" in refused.error
     with pytest.raises(NotFound):
-        await store.histories.of(at())
+        await store.histories.get(at())
     assert await store.documents.at_revisions([1]) == []
     await store.write_one(Delete(at(lang="en"), purge=True), AUTHOR)
     await put(store)
-    assert (await store.histories.of(at())).length == 1
+    assert (await store.histories.get(at())).length == 1
 
 
 @pytest.mark.sqlite_only("only SQLite follows folders")
 async def test_imported_documents_follow_their_files_once_watched(path, root):
     names = ("changed.md", "gone.md", "ignored.md", "edited.md", "edited and gone.md", "page.txt")
     async with opened(path) as store:
-        await import_files(store, dict.fromkeys(names, "old"), Source(source_of(root), "notes"))
+        await import_files(
+            store, dict.fromkeys(names, "old"), ImportSource(source_name(root), "notes")
+        )
         await import_files(store, {"other.md": "other"})
         edit = await put(store, "edited.md", "mine")
         await put(store, "edited and gone.md", "mine")

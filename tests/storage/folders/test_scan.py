@@ -8,9 +8,9 @@ from types import SimpleNamespace
 import pytest
 
 from storage.errors import Invalid, TooLarge
-from storage.files import NO_STAMP, lasting_stamp_of, stamp_of
+from storage.files import NO_SIGNATURE, file_signature, stable_file_signature
 from storage.folders import gitignore
-from storage.folders.scan import Tree
+from storage.folders.scan import FileTree
 from tests.support.folders import write
 
 PATTERNS = [
@@ -71,7 +71,7 @@ def test_the_scan_ignores_what_git_ignores(root, path):
         write(root, rules)
         command = ["git", "ls-files", "-oz", "--exclude-per-directory=.gitignore", "*.md"]
         kept = subprocess.check_output(command, cwd=root, text=True).split("\0")[:-1]
-        assert sorted(Tree(root, path, 1000).list().stamps) == sorted(kept), rules
+        assert sorted(FileTree(root, path, 1000).list().signatures) == sorted(kept), rules
 
 
 @pytest.mark.parametrize(
@@ -80,14 +80,14 @@ def test_the_scan_ignores_what_git_ignores(root, path):
 )
 def test_only_a_line_feed_ends_a_rule(root, path, rules, kept):
     write(root, {".gitignore": rules.encode(), kept: ""})
-    assert list(Tree(root, path, 1000).list().stamps) == [kept]
+    assert list(FileTree(root, path, 1000).list().signatures) == [kept]
 
 
 def test_a_rule_with_many_wildcards_does_not_backtrack(root, path):
     """An engine that backtracks would never finish."""
     kept, left_out = "a" * 200 + ".md", "a" * 200 + "b.md"
     write(root, {".gitignore": "*a" * 40 + "*b.md", kept: "", left_out: ""})
-    assert list(Tree(root, path, 1000).list().stamps) == [kept]
+    assert list(FileTree(root, path, 1000).list().signatures) == [kept]
 
 
 @pytest.mark.parametrize(("max_bytes", "cause"), [(10**6, "too many patterns"), (100, "100")])
@@ -98,11 +98,11 @@ def test_a_folder_with_an_unusable_gitignore_is_neither_synced_nor_deleted(
     rules = "\n".join(f"draft-{number}.md" for number in range(1000))
     write(root, {"a.md": "", "b/.gitignore": rules, "b/draft-1.md": "", "b/c/kept.md": ""})
 
-    listing = Tree(root, path, max_bytes).list()
+    listing = FileTree(root, path, max_bytes).list()
 
-    assert (list(listing.stamps), list(listing.errors)) == (["a.md"], ["b"])
+    assert (list(listing.signatures), list(listing.errors)) == (["a.md"], ["b"])
     assert cause in listing.errors["b"]
-    assert not listing.lacks("b/c/kept.md")
+    assert not listing.is_missing("b/c/kept.md")
 
 
 @pytest.fixture
@@ -119,12 +119,12 @@ def saved_as_it_is_opened(root, monkeypatch):
 
 
 def test_a_file_saved_as_it_is_opened_is_read_whole(root, path, saved_as_it_is_opened):
-    assert Tree(root, path, 1000).read("a.md").text == "much longer"
+    assert FileTree(root, path, 1000).read("a.md").text == "much longer"
 
 
 def test_a_file_saved_as_it_is_opened_is_held_to_the_limit(root, path, saved_as_it_is_opened):
     with pytest.raises(TooLarge):
-        Tree(root, path, len("short")).read("a.md")
+        FileTree(root, path, len("short")).read("a.md")
 
 
 @pytest.mark.parametrize("link", [os.link, os.symlink])
@@ -133,14 +133,14 @@ def test_the_database_is_not_opened_under_any_name(root, link, suffix):
     write(root, {f"a.db{suffix}": "text"})
     link(root / f"a.db{suffix}", root / "a.md")
     with pytest.raises(Invalid, match="database's own"):
-        Tree(root, root / "a.db", 1000).read("a.md")
+        FileTree(root, root / "a.db", 1000).read("a.md")
 
 
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32"])
 def test_an_encoding_that_would_be_misread_is_named(root, path, encoding):
     write(root, {"a.md": "# Title".encode(encoding)})
     with pytest.raises(Invalid, match="save it as UTF-8"):
-        Tree(root, path, 1000).read("a.md")
+        FileTree(root, path, 1000).read("a.md")
 
 
 @pytest.mark.parametrize(
@@ -152,4 +152,4 @@ def test_a_file_signature_is_not_trusted_within_a_clock_tick_of_the_change(
 ):
     monkeypatch.setattr(time, "time_ns", lambda: int(100.5e9))
     status = SimpleNamespace(st_ino=1, st_size=1, st_mtime_ns=1, st_ctime_ns=int(changed_at * 1e9))
-    assert lasting_stamp_of(status) == (stamp_of(status) if is_trusted else NO_STAMP)
+    assert stable_file_signature(status) == (file_signature(status) if is_trusted else NO_SIGNATURE)

@@ -8,8 +8,8 @@ import pytest
 from storage.documents import DocumentRef
 from storage.errors import Invalid, TooLarge
 from storage.folders import notify, state, watcher
-from storage.folders.scan import Tree
-from storage.folders.state import State
+from storage.folders.scan import FileTree
+from storage.folders.state import FolderState
 from storage.supervisor import Supervisor
 from tests.support.folders import (
     files_in,
@@ -60,8 +60,8 @@ async def test_a_change_to_one_folder_lists_no_other(path, root, monkeypatch):
     write(root, {"far/a.md": "far", "x/y/b.md": "b", "x/bad.md": b"\xff"})
     async with watched(path, root) as store:
         await step(lambda: None, {"x/y/b.md": "b"})
-        list_files, scans = Tree.list, []
-        monkeypatch.setattr(Tree, "list", lambda *a: scans.append(a[1]) or list_files(*a))
+        list_files, scans = FileTree.list, []
+        monkeypatch.setattr(FileTree, "list", lambda *a: scans.append(a[1]) or list_files(*a))
 
         new = {"n/o/c.md": "c"}
         await step(lambda: write(root, new), {"x/y/b.md": "b"} | new)
@@ -149,8 +149,8 @@ async def test_a_restart_reads_only_what_changed(path, root, monkeypatch):
     os.utime(root / "sly.md", ns=(before.st_atime_ns, before.st_mtime_ns))
     (root / "gone.md").unlink()
 
-    read, keys = Tree.read, set()
-    monkeypatch.setattr(Tree, "read", lambda tree, key: keys.add(key) or read(tree, key))
+    read, keys = FileTree.read, set()
+    monkeypatch.setattr(FileTree, "read", lambda tree, key: keys.add(key) or read(tree, key))
     async with watched(path) as store:
         assert await texts_in(store) == {"same.md": "same", "sly.md": "new"}
         assert list(get_folder(store).skipped) == ["bad.md"]
@@ -183,8 +183,8 @@ async def test_a_document_says_which_gitignore_keeps_it_stale(path, root):
         assert await texts_in(store) == {"x/y/a.md": "a"}
     write(root, {"x/.gitignore": "private.md\n" * 100})
     async with watched(path, max_document_bytes=1000) as store:
-        assert get_folder(store).state is State.WATCHING
-        why = store.folders.why_skipped(DocumentRef("notes", "x/y/a.md", None))
+        assert get_folder(store).state is FolderState.WATCHING
+        why = store.folders.get_skip_reason(DocumentRef("notes", "x/y/a.md", None))
         assert why.startswith("x/.gitignore cannot be used")
 
 
@@ -262,7 +262,7 @@ async def test_a_watcher_that_crashes_is_reported_and_restarted(path, root, monk
     with Supervisor().as_current() as supervisor:
         async with watched(path, root) as store:
             with monkeypatch.context() as patch:
-                patch.setattr(Tree, "list", lambda *arguments: 1 / 0)
+                patch.setattr(FileTree, "list", lambda *arguments: 1 / 0)
                 write(root, {"a.md": "a"})
                 await eventually(lambda: supervisor.failing == ["folder watcher"])
             await wait_for_texts(store, {"a.md": "a"})
@@ -279,13 +279,13 @@ async def test_a_folder_that_vanishes_deletes_nothing(path, root, how, leaves_a_
         root.rename(root.with_name("away")) if how == "rename" else shutil.rmtree(root)
         if leaves_a_mount_point:
             root.mkdir()
-        await eventually(lambda: get_folder(store).state is State.MISSING)
+        await eventually(lambda: get_folder(store).state is FolderState.MISSING)
     async with watched(path, root) as store:
-        assert "missing" in store.folders.notice("notes")
+        assert "missing" in store.folders.get_notice("notes")
         assert await texts_in(store) == files
         copy.rename(root)
         await wait_for_texts(store, files_in(root))
-        await eventually(lambda: store.folders.notice(None) is None)
+        await eventually(lambda: store.folders.get_notice(None) is None)
         assert await kinds_in(store) == ["added", "added", "updated", "updated"]
 
 
@@ -311,7 +311,7 @@ async def test_an_interrupted_scan_resumes_at_the_next_start(path, root):
         store.writer.index_barrier = lambda *positions: asyncio.Future()
         async with store.folders.watching():
             await store.log.wait_past(0)
-            assert "still being read" in store.folders.notice("notes")
+            assert "still being read" in store.folders.get_notice("notes")
         assert 0 < len(await texts_in(store)) < 600
     async with watched(path) as store:
         assert (await texts_in(store), store.log.head) == (files, 600)

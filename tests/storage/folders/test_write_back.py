@@ -14,7 +14,7 @@ from storage import files
 from storage.documents import Delete, Move, Put, SetExpiry, Update
 from storage.errors import Conflict, Invalid, Unavailable, Watched
 from storage.folders import outbox, write_back
-from storage.folders.scan import Tree
+from storage.folders.scan import FileTree
 from tests.support.folders import (
     EDITOR,
     files_in,
@@ -44,7 +44,7 @@ async def together(store, writes, author=EDITOR):
     async def compose(database):
         return writes
 
-    return await store.write_together("notes", compose, author)
+    return await store.write_atomically("notes", compose, author)
 
 
 async def test_every_way_of_writing_is_refused_without_write_back(store):
@@ -161,8 +161,8 @@ async def test_a_write_waits_for_the_scan_of_a_new_owner(path, root, monkeypatch
     write(root, {"a.md": "a"})
     async with watched(path, root):
         pass
-    may_list, list_files = threading.Event(), Tree.list
-    monkeypatch.setattr(Tree, "list", lambda *a: may_list.wait(TIMEOUT) and list_files(*a))
+    may_list, list_files = threading.Event(), FileTree.list
+    monkeypatch.setattr(FileTree, "list", lambda *a: may_list.wait(TIMEOUT) and list_files(*a))
     async with opened(path) as store:
         writes = asyncio.gather(
             store.write_one(Put(at("b.md"), b"b"), EDITOR),

@@ -9,12 +9,12 @@ from whoosh import query as q
 from whoosh import scoring
 from whoosh.qparser import QueryParser
 
-from storage.fulltext.types import Algorithm, Mode
+from storage.fulltext.types import QueryMode, RankingAlgorithm
 from tests.support.fulltext import LARGE, delete, put
 
 WORDS = [a + b + c for a in "bcd" for b in "aeiou" for c in "kmp"]
 FREQUENCIES = [1 / rank for rank in range(1, len(WORDS) + 1)]
-OPTIONS = {"algorithm": Algorithm.BM25, "stemming": False, "limit": 1000}
+OPTIONS = {"algorithm": RankingAlgorithm.BM25, "stemming": False, "limit": 1000}
 
 
 class LuceneBM25(scoring.BM25F):
@@ -62,7 +62,7 @@ async def test_matches_are_the_same(indexed):
         assert searcher.doc_count() == 280
         for _ in range(60):
             text, query = random_query(rng)
-            result = await indexed.search(text, mode=Mode.EXPRESSION, **OPTIONS)
+            result = await indexed.search(text, mode=QueryMode.EXPRESSION, **OPTIONS)
             found = {hit.document.number for hit in result.hits}
             assert found == {hit["number"] for hit in searcher.search(query, limit=None)}, text
 
@@ -112,7 +112,7 @@ async def test_the_query_parser_finds_what_mddbd_finds(indexed):
             hits = searcher.search(QueryParser("content", index.schema).parse(text))
             assert {hit["key"] for hit in hits} == keys, text
             assert all(hit["collection"] == "notes" for hit in hits)
-            assert await indexed.found(text, mode=Mode.EXPRESSION) == keys, text
+            assert await indexed.found(text, mode=QueryMode.EXPRESSION) == keys, text
 
 
 async def test_the_query_parser_searches_the_other_fields(indexed):
@@ -136,7 +136,7 @@ async def test_scores_are_the_same(indexed):
     with whoosh_index.open_dir(indexed.folder).searcher(weighting=LuceneBM25(K1=2.0)) as searcher:
         for _ in range(40):
             query_words = rng.sample(WORDS, rng.randint(1, 4))
-            result = await indexed.search(" ".join(query_words), mode=Mode.SIMPLE, **OPTIONS)
+            result = await indexed.search(" ".join(query_words), mode=QueryMode.SIMPLE, **OPTIONS)
             hits = searcher.search(
                 q.Or([q.Term("content", word) for word in query_words]), limit=None
             )

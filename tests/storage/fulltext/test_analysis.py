@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from storage.analysis import tokenizer
-from storage.analysis.languages import language_of
+from storage.analysis.languages import resolve_language
 from tests.support.fulltext import put
 
 
@@ -102,19 +102,19 @@ async def test_lang_chooses_the_stemmer_of_the_query_and_filters_nothing(indexed
 
 @pytest.mark.parametrize("tag", "pl de fr es it pt nl ru sv no da fi hu ro tr ar".split())  # noqa: SIM905
 def test_language_has_its_own_stemmer(tag):
-    assert language_of(tag) != language_of("en")
+    assert resolve_language(tag) != resolve_language("en")
 
 
 def test_no_character_normalizes_to_nothing():
     letters = filter(str.isalnum, map(chr, range(sys.maxunicode + 1)))
 
-    assert [c for c in letters if not tokenizer.fold_accents(tokenizer.normalise(c))] == []
+    assert [c for c in letters if not tokenizer.fold_accents(tokenizer.normalize(c))] == []
 
 
 @given(st.text(st.characters(codec="utf-8") | st.sampled_from("aB1 -_.+#'猫\u0301")))
 def test_splitting_into_chunks_changes_no_token(text):
     def tokens(pieces):
-        return [run.tokens for piece in pieces for run in tokenizer.runs(piece)]
+        return [run.tokens for piece in pieces for run in tokenizer.tokenize_runs(piece)]
 
     chunks = text.encode().translate(tokenizer.SEPARATORS_TO_SPACES).split()
 

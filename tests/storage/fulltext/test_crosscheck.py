@@ -23,7 +23,7 @@ async def indexed(indexed):
 
 
 async def check(indexed):
-    return [tuple(fault) for fault in await indexed.index.faults()]
+    return [tuple(fault) for fault in await indexed.index.check()]
 
 
 async def test_an_intact_index_passes_with_tombstones_and_a_memtable(indexed):

@@ -4,7 +4,7 @@ import pytest
 
 from storage.collections import dictionaries
 from storage.errors import TooLarge
-from storage.fulltext.types import HighlightOptions, Mode
+from storage.fulltext.types import HighlightOptions, QueryMode
 from tests.support.fulltext import AUTHOR, IndexedStore, put
 
 
@@ -15,7 +15,7 @@ async def test_a_term_and_its_synonyms_all_find_one_another_in_any_form(indexed)
         assert await indexed.found(query) == {"a", "b", "c"}
     assert await indexed.found("motor vehicles") == {"a", "b", "c", "d"}
     assert await indexed.found("motor") == {"c", "d"}
-    assert await indexed.found("car -two", mode=Mode.BOOLEAN) == {"a", "c"}
+    assert await indexed.found("car -two", mode=QueryMode.BOOLEAN) == {"a", "c"}
     assert await indexed.found('"car"') == await indexed.found("car", synonyms=False) == {"a"}
 
 
@@ -81,7 +81,7 @@ async def test_dictionaries_outlive_their_collection_and_a_restart(tmp_path):
         await words.delete_stop_words("notes", ["bar"])
         await indexed.store.purge_collection("notes", AUTHOR)
     async with IndexedStore(tmp_path) as indexed:
-        kept = indexed.store.dictionaries.of("notes")
+        kept = indexed.store.dictionaries.get("notes")
         assert (kept.synonyms, kept.stop_words) == ({"car": ["wagon", "auto"]}, {"foo"})
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from storage.fulltext.types import Algorithm
+from storage.fulltext.types import RankingAlgorithm
 
 
 @pytest.fixture
@@ -31,7 +31,7 @@ async def read(indexed, query, **options):
     return {hit.document.key for hit in result.hits}, " ".join(result.notices)
 
 
-@pytest.mark.parametrize("options", [{}, {"fuzzy": 1}, {"algorithm": Algorithm.PMISPARSE}])
+@pytest.mark.parametrize("options", [{}, {"fuzzy": 1}, {"algorithm": RankingAlgorithm.PMISPARSE}])
 @pytest.mark.parametrize("query", ["rust -java", "-java rust", "what is rust -java"])
 async def test_a_dash_excludes_a_word(indexed, query, options):
     keys, notices = await read(indexed, query, **options)

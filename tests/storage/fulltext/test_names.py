@@ -2,7 +2,7 @@
 
 import pytest
 
-from storage.fulltext.types import Mode
+from storage.fulltext.types import QueryMode
 from tests.support.fulltext import put
 
 
@@ -60,7 +60,7 @@ async def test_an_insignificant_subword_matches_nothing(indexed, query, text):
     assert await indexed.keys(query) == []
 
 
-@pytest.mark.parametrize("mode", [Mode.AUTO, Mode.BOOLEAN])
+@pytest.mark.parametrize("mode", [QueryMode.AUTO, QueryMode.BOOLEAN])
 @pytest.mark.parametrize(
     ("one", "other"),
     [("wifi", "Wi-Fi"), ("email", "e-mail"), ("USA", "U.S.A."), ("dont", "don’t"), ("B52", "B-52")],

@@ -5,9 +5,9 @@ import random
 import pytest
 
 from storage.errors import Invalid
-from storage.fulltext.types import Algorithm, HighlightOptions, Mode
+from storage.fulltext.types import HighlightOptions, QueryMode, RankingAlgorithm
 
-AUTO, SIMPLE, BOOLEAN, PHRASE, PROXIMITY, WILDCARD, EXPRESSION = Mode
+AUTO, SIMPLE, BOOLEAN, PHRASE, PROXIMITY, WILDCARD, EXPRESSION = QueryMode
 
 
 @pytest.fixture
@@ -127,14 +127,17 @@ async def test_explicit_modes_say_where_the_syntax_is_wrong(indexed, mode, query
         await indexed.search(query, mode=mode)
 
 
-@pytest.mark.parametrize("mode", Mode)
+@pytest.mark.parametrize("mode", QueryMode)
 async def test_any_text_is_answered_or_refused_as_invalid(indexed, mode):
     chance = random.Random(mode.value)
     pieces = [*'"()*?~+-\\[“ 2猫é\0\ud800\u0301', " AND ", " OR ", " NOT ", "red", " apple ", "a.b"]
     refused = 0
     for _ in range(300):
         query = "".join(chance.choices(pieces, k=chance.randint(0, 9)))
-        options = {"fuzzy": chance.randint(0, 2), "algorithm": chance.choice(list(Algorithm))}
+        options = {
+            "fuzzy": chance.randint(0, 2),
+            "algorithm": chance.choice(list(RankingAlgorithm)),
+        }
         try:
             result = await indexed.search(query, mode=mode, highlight=HighlightOptions(), **options)
         except Invalid:

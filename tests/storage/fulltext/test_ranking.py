@@ -9,7 +9,7 @@ from statistics import mean
 import pytest
 
 from storage.errors import Invalid, TimedOut
-from storage.fulltext.types import Algorithm, HighlightOptions, Range
+from storage.fulltext.types import HighlightOptions, Range, RankingAlgorithm
 from tests.support.fulltext import put
 
 
@@ -49,8 +49,8 @@ async def test_fields_can_be_weighted_or_left_out(indexed):
     assert (await indexed.keys("kiln"))[0] == "tagged"
     assert (await indexed.keys("kiln", field_weights={"meta.tool": 9}))[0] == "custom"
     assert await indexed.keys("kiln", field_weights={"content": 0, "meta": 0}) == ["tagged"]
-    assert await indexed.keys("kiln", algorithm=Algorithm.BM25) == ["body"]
-    assert await indexed.keys("kiln", algorithm=Algorithm.TFIDF) == ["body"]
+    assert await indexed.keys("kiln", algorithm=RankingAlgorithm.BM25) == ["body"]
+    assert await indexed.keys("kiln", algorithm=RankingAlgorithm.TFIDF) == ["body"]
 
 
 async def test_a_phrase_does_not_span_two_values(indexed):
@@ -95,7 +95,7 @@ async def test_pmisparse_finds_documents_by_query_expansion(indexed):
         a="kiln glaze clay", b="kiln glaze fire", related="glaze", c="x", d="y", e="z"
     )
 
-    assert await indexed.keys("kiln", algorithm=Algorithm.PMISPARSE) == ["a", "b", "related"]
+    assert await indexed.keys("kiln", algorithm=RankingAlgorithm.PMISPARSE) == ["a", "b", "related"]
 
 
 async def test_pages_have_no_gap_or_overlap(indexed):

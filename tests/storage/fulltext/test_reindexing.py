@@ -11,8 +11,8 @@ async def test_searches_and_writes_continue_while_a_collection_is_reindexed(tmp_
         worker.send_signal(signal.SIGSTOP)
         try:
             reindexing = asyncio.create_task(indexed.index.reindex("notes"))
-            indexer = indexed.index._follower
-            await indexer._progress.until(lambda: indexer._to_reindex)
+            indexer = indexed.index._indexer
+            await indexer._progress.wait_until(lambda: indexer._to_reindex)
             await indexed.write(delete("gone"), put("old", "glaze"), put("new", "kiln"))
             assert await indexed.found("kiln") == {"kept", "new"}
             assert not reindexing.done()
@@ -26,7 +26,7 @@ async def test_searches_and_writes_continue_while_a_collection_is_reindexed(tmp_
 
 async def test_reindexing_replaces_the_segments_that_held_the_collection(indexed):
     await indexed.write(*filler())
-    before = {view.name for view in indexed.index._follower._disk.views}
+    before = {view.name for view in indexed.index._indexer._disk.views}
     assert await indexed.index.reindex("filler") == len(filler())
-    assert before.isdisjoint(view.name for view in indexed.index._follower._disk.views)
+    assert before.isdisjoint(view.name for view in indexed.index._indexer._disk.views)
     assert len(await indexed.found("padding", collections=None)) == len(filler())

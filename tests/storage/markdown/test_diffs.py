@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from storage.markdown.edits import unified
+from storage.markdown.edits import unified_diff
 
 texts = st.lists(
     st.sampled_from(
@@ -39,13 +39,13 @@ def patched(old, diff):
 
 @given(texts, texts, st.integers(0, 3))
 def test_a_diff_applied_to_the_old_text_gives_the_new(old, new, context):
-    diff = unified(old.encode(), new.encode(), context)
+    diff = unified_diff(old.encode(), new.encode(), context)
     assert patched(old, diff) == new
     assert (diff == "") == (old == new)
 
 
 def test_the_unified_diff_format():
-    assert unified(b"a\nb\nc\nd\ne", b"a\nb\nc\nD\nE\n", 1) == (
+    assert unified_diff(b"a\nb\nc\nd\ne", b"a\nb\nc\nD\nE\n", 1) == (
         "@@ -3,3 +3,3 @@\n c\n-d\n-e\n\\ No newline at end of file\n+D\n+E\n"
     )
 
@@ -53,7 +53,7 @@ def test_the_unified_diff_format():
 def test_two_changes_far_apart_make_a_short_diff():
     middle = "".join(f"line {n}\n" for n in range(30_000))
     old, new = f"top\n{middle}end\n", f"Top\nmore\n{middle}"
-    diff = unified(old.encode(), new.encode(), 1)
+    diff = unified_diff(old.encode(), new.encode(), 1)
     assert patched(old, diff) == new
     assert len(diff) < 100
 
@@ -61,4 +61,4 @@ def test_two_changes_far_apart_make_a_short_diff():
 @pytest.mark.parametrize("frame", ["", "same\n" * 3])
 def test_long_texts_with_nothing_in_common_still_get_a_correct_diff(frame):
     old, new = (frame + "".join(f"{letter}{n}\n" for n in range(21_000)) + frame for letter in "ab")
-    assert patched(old, unified(old.encode(), new.encode(), 2)) == new
+    assert patched(old, unified_diff(old.encode(), new.encode(), 2)) == new

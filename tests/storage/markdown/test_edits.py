@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 
 from storage.errors import Invalid, TooLarge
 from storage.markdown import edits
-from storage.markdown.edits import Action, Edit
-from storage.markdown.sections import sections
+from storage.markdown.edits import Edit, EditAction
+from storage.markdown.sections import parse_sections
 from tests.support.markdown_generator import bodies
 
 NEW = "NEW one\nNEW two"
@@ -13,7 +13,7 @@ PAGE = "# Top\n\nintro\n\n## A\n\none\n\n### Inner\n\ntwo\n\n## B\n\nthree\n"
 
 
 def edited(old, action, **fields):
-    return edits.apply(old.encode(), [Edit(Action(action), **fields)]).decode()
+    return edits.apply(old.encode(), [Edit(EditAction(action), **fields)]).decode()
 
 
 def between(before, text, after):
@@ -24,29 +24,29 @@ def between(before, text, after):
 
 
 def outline(text):
-    return [(section.level, section.heading) for section in sections(text)]
+    return [(section.level, section.heading) for section in parse_sections(text)]
 
 
 @given(bodies(), st.data())
 def test_a_section_edit_changes_only_that_section(body, data):
     number = data.draw(st.integers(0, len(body.headings) - 1))
     action = data.draw(
-        st.sampled_from([action for action in Action if action is not Action.REPLACE])
+        st.sampled_from([action for action in EditAction if action is not EditAction.REPLACE])
     )
     _, top, under = body.headings[number]
     bottom = body.end_of(number)
     filled = [index for index in range(under, bottom) if body.lines[index].strip()]
     first, last = (filled[0], filled[-1] + 1) if filled else (under, under)
     start, end = {
-        Action.DELETE_SECTION: (top, bottom),
-        Action.REPLACE_SECTION: (first, last),
-        Action.PREPEND: (first, first),
-        Action.APPEND: (last, last),
+        EditAction.DELETE_SECTION: (top, bottom),
+        EditAction.REPLACE_SECTION: (first, last),
+        EditAction.PREPEND: (first, first),
+        EditAction.APPEND: (last, last),
     }[action]
-    text = None if action is Action.DELETE_SECTION else NEW
+    text = None if action is EditAction.DELETE_SECTION else NEW
 
     old = body.text
-    new = edits.apply(old, [Edit(action, sections(old)[number].name, text=text)])
+    new = edits.apply(old, [Edit(action, parse_sections(old)[number].name, text=text)])
 
     inserted = between(old[: body.offset(start)], new, old[body.offset(end) :])
     assert inserted.replace(b"\r\n", b"\n").strip(b"\n").decode() == (text or "")
@@ -57,7 +57,7 @@ def test_a_section_edit_changes_only_that_section(body, data):
 @given(bodies(), st.booleans())
 def test_adding_to_a_document_keeps_its_front_matter_first_and_its_headings(body, is_append):
     old = body.text
-    new = edits.apply(old, [Edit(Action.APPEND if is_append else Action.PREPEND, text=NEW)])
+    new = edits.apply(old, [Edit(EditAction.APPEND if is_append else EditAction.PREPEND, text=NEW)])
     at = len(old) if is_append else body.offset(body.first)
     assert between(old[:at], new, old[at:]).replace(b"\r", b"").strip() == NEW.encode()
     assert outline(new) == outline(old)
@@ -69,7 +69,7 @@ def test_replace_changes_only_what_it_finds_whichever_line_ends_it_is_sent(body,
     at = body.offset(data.draw(st.integers(0, len(body.lines))))
     before, after = body.text[:at] + "é".encode(), body.text[at:]
     old = before + f"OLD{data.draw(ends)}TEXT".encode() + after
-    edit = Edit(Action.REPLACE, find=f"OLD{data.draw(ends)}TEXT", text=NEW)
+    edit = Edit(EditAction.REPLACE, find=f"OLD{data.draw(ends)}TEXT", text=NEW)
     line_end = "\r\n" if b"OLD\r\n" in old else "\n"
     assert edits.apply(old, [edit]) == before + NEW.replace("\n", line_end).encode() + after
 
@@ -77,17 +77,17 @@ def test_replace_changes_only_what_it_finds_whichever_line_ends_it_is_sent(body,
 @given(bodies(line_ends=[["\r\n"]]), st.sampled_from(["append", "prepend", "replace_section"]))
 def test_text_sent_with_lf_fits_a_crlf_document(body, action):
     old = body.text + b"\r\n"
-    for section in sections(old):
-        new = edits.apply(old, [Edit(Action(action), section.name, text=NEW)])
+    for section in parse_sections(old):
+        new = edits.apply(old, [Edit(EditAction(action), section.name, text=NEW)])
         assert new.count(b"\n") == new.count(b"\r\n") == new.count(b"\r")
 
 
 @given(bodies(line_ends=[["\n"], ["\r\n"]]))
 def test_a_section_sent_back_as_it_was_read_changes_nothing(body):
     old = body.text
-    for section in sections(old):
+    for section in parse_sections(old):
         text = old[section.start : section.end].decode()
-        assert edits.apply(old, [Edit(Action.REPLACE_SECTION, section.name, text=text)]) == old
+        assert edits.apply(old, [Edit(EditAction.REPLACE_SECTION, section.name, text=text)]) == old
 
 
 @pytest.mark.parametrize(
@@ -143,16 +143,16 @@ def test_overlapping_matches_are_ambiguous():
 
 
 def test_edits_apply_in_order():
-    rename = Edit(Action.REPLACE, find="## B", text="## C")
-    assert edits.apply(PAGE.encode(), [rename, Edit(Action.DELETE_SECTION, "C")]).endswith(
+    rename = Edit(EditAction.REPLACE, find="## B", text="## C")
+    assert edits.apply(PAGE.encode(), [rename, Edit(EditAction.DELETE_SECTION, "C")]).endswith(
         b"two\n\n"
     )
     with pytest.raises(Invalid, match=r"nothing was changed: in edits\[1\]"):
-        edits.apply(PAGE.encode(), [rename, Edit(Action.DELETE_SECTION, "B")])
+        edits.apply(PAGE.encode(), [rename, Edit(EditAction.DELETE_SECTION, "B")])
 
 
 def test_too_much_work_is_refused():
-    append = Edit(Action.APPEND, text="x")
+    append = Edit(EditAction.APPEND, text="x")
     with pytest.raises(TooLarge, match="the limit is 100"):
         edits.apply(b"", [append] * 101)
     with pytest.raises(TooLarge, match="takes 63 edits at a time"):

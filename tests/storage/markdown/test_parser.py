@@ -29,7 +29,7 @@ def test_headings_have_byte_spans_and_line_numbers():
     body = "---\na: b\n---\n# Café\n\ntext\n\n## Two\n".encode()
     found = [
         (heading.level, heading.text, body[heading.start : heading.end], heading.line)
-        for heading in parser.headings(body)
+        for heading in parser.parse_headings(body)
     ]
     assert found == [(1, "Café", "# Café\n".encode(), 4), (2, "Two", b"## Two\n", 8)]
 
@@ -41,7 +41,7 @@ PIECES = st.sampled_from(["# a", "## b", "c", "===", "```", "> ", "- ", "    ", 
 def test_the_title_fast_path_agrees_with_a_full_parse(text):
     titles = [
         heading.text
-        for heading in parser.headings(text.encode())
+        for heading in parser.parse_headings(text.encode())
         if heading.level == 1 and heading.text
     ]
     assert parser.first_title(text.encode()) == next(iter(titles), None)
@@ -51,6 +51,6 @@ def test_the_title_fast_path_agrees_with_a_full_parse(text):
 def test_lines_are_found_however_long_they_are(lengths, ends_open):
     pieces = [b"x" * length + b"\n" for length in lengths] + [b"last"] * ends_open
     body = b"".join(pieces)
-    assert parser.count(body) == len(pieces)
+    assert parser.count_lines(body) == len(pieces)
     for line in range(1, len(pieces) + 3):
-        assert parser.start_of(body, line) == len(b"".join(pieces[: line - 1]))
+        assert parser.line_offset(body, line) == len(b"".join(pieces[: line - 1]))

@@ -4,10 +4,10 @@ from hypothesis import strategies as st
 
 from storage.errors import Invalid, NotFound
 from storage.markdown import parser
-from storage.markdown.sections import find, sections
+from storage.markdown.sections import find, parse_sections
 from tests.support.markdown_generator import bodies
 
-GUIDE = sections(b"""\
+GUIDE = parse_sections(b"""\
 # Guide
 ## Install
 ### Linux
@@ -32,7 +32,7 @@ def test_sections_lie_where_their_headings_were_put(body):
         for number, (level, start, under) in enumerate(body.headings)
         for end in [body.end_of(number)]
     ]
-    found = sections(body.text)
+    found = parse_sections(body.text)
     assert [
         (
             section.level,
@@ -48,13 +48,13 @@ def test_sections_lie_where_their_headings_were_put(body):
 
 @given(bodies())
 def test_section_names_are_unique_and_find_their_section(body):
-    outline = sections(body.text)
+    outline = parse_sections(body.text)
     assert [find(section.name, outline) for section in outline] == outline
     assert all(0 < len(section.name) < 200 for section in outline)
 
 
 def test_a_numbered_name_never_collides_with_another_heading():
-    outline = sections(b"#\n# (1)\n# A\n# A (1)\n# A\n")
+    outline = parse_sections(b"#\n# (1)\n# A\n# A (1)\n# A\n")
     assert [section.name for section in outline] == ["(2)", "(1)", "A (2)", "A (1)", "A (3)"]
 
 
@@ -101,7 +101,7 @@ def test_a_name_that_only_resembles_a_heading_is_not_found(name):
 
 def test_a_truncated_heading_is_found_by_its_prefix():
     heading = "A long heading " * 30
-    outline = sections(f"# Short\n# {heading}one\n# Not {heading}\n".encode())
+    outline = parse_sections(f"# Short\n# {heading}one\n# Not {heading}\n".encode())
     assert find(heading[:200] + "…", outline).start_line == 2
 
 
@@ -116,17 +116,17 @@ def test_an_ambiguous_name_lists_the_candidates_unless_a_line_chooses():
 
 def test_an_error_is_short_however_many_candidates_there_are():
     with pytest.raises(Invalid, match="990 more in the outline") as raised:
-        find("Same", sections(b"# Same\n" * 1000))
+        find("Same", parse_sections(b"# Same\n" * 1000))
     assert len(str(raised.value)) < 400
     with pytest.raises(NotFound, match="has no headings"):
-        find("Same", sections(b"Same"))
+        find("Same", parse_sections(b"Same"))
 
 
 def test_sections_do_not_overlap_where_lines_end_in_a_lone_cr():
     body = b"# A\rone\r# B\rtwo\r"
     assert [
         (body[section.start : section.end], section.start_line, section.end_line)
-        for section in sections(body)
+        for section in parse_sections(body)
     ] == [
         (b"# A\rone\r", 1, 1),
         (b"# B\rtwo\r", 1, 1),
@@ -137,6 +137,6 @@ def test_sections_do_not_overlap_where_lines_end_in_a_lone_cr():
 def test_lines_are_counted_and_found_at_any_length(lengths, is_unfinished):
     lines = [b"x" * length + b"\n" for length in lengths] + [b"last"] * is_unfinished
     body = b"".join(lines)
-    assert parser.count(body) == len(lines)
+    assert parser.count_lines(body) == len(lines)
     for index in range(len(lines) + 2):
-        assert parser.start_of(body, index + 1) == sum(map(len, lines[:index]))
+        assert parser.line_offset(body, index + 1) == sum(map(len, lines[:index]))

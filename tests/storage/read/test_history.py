@@ -7,8 +7,8 @@ from tests.support.storage import AUTHOR, DAY, at, put
 
 
 async def texts(store, ref):
-    latest = (await store.histories.of(ref)).latest
-    page = await store.histories.page(latest, 100, 0)
+    latest = (await store.histories.get(ref)).latest
+    page = await store.histories.list_revisions(latest, 100, 0)
     return [
         (await store.histories.at_revision(latest, document.revision)).body for document, _ in page
     ]
@@ -29,8 +29,8 @@ async def test_a_revision_of_another_document_is_not_found(store):
     first = await put(store)
     other = await put(store, "b.md")
     latest = await put(store)
-    assert (await store.histories.before(latest)).revision == first.revision
-    assert await store.histories.before(first) is None
+    assert (await store.histories.previous_revision(latest)).revision == first.revision
+    assert await store.histories.previous_revision(first) is None
     with pytest.raises(NotFound, match="whose latest is 3"):
         await store.histories.at_revision(latest, other.revision)
 
@@ -39,15 +39,15 @@ async def test_history_outlives_a_delete_until_its_retention_ends(store, clock):
     await put(store, text="one")
     await store.write_one(Delete(at()), AUTHOR)
     await put(store, text="two", ttl=10)
-    assert not (await store.histories.of(at())).is_deleted
+    assert not (await store.histories.get(at())).is_deleted
     clock.now += 11
-    assert (await store.histories.of(at())).is_deleted
+    assert (await store.histories.get(at())).is_deleted
     await store.sweep()
     assert await texts(store, at()) == [b"two", b"one"]
     clock.now += 31 * DAY
     await store.sweep()
     with pytest.raises(NotFound):
-        await store.histories.of(at())
+        await store.histories.get(at())
 
 
 async def test_a_live_translation_is_preferred_to_a_deleted_one(store):
@@ -66,7 +66,7 @@ async def test_history_and_the_log_follow_a_move(store):
     assert await texts(store, at("c.md")) == [b"two", b"one", b"one"]
     assert await store.log.moved_to(at("old/a.md")) == "c.md"
     in_old = Selection(["notes"], key_prefix="old/")
-    changes = await store.log.page(in_old, range(1, 100), newest_first=False, limit=10)
+    changes = await store.log.list_changes(in_old, range(1, 100), newest_first=False, limit=10)
     assert [(change.kind, change.key, change.old_key) for change in changes] == [
         ("added", "old/a.md", None),
         ("moved", "b.md", "old/a.md"),

@@ -4,12 +4,12 @@ import pytest
 
 from storage.documents import Delete, Put
 from storage.errors import NotFound, TooLarge
-from storage.read.documents import Selection, Sort
+from storage.read.documents import DocumentSort, Selection
 from tests.support.storage import AUTHOR, at, put
 
 
-async def keys(store, sort=Sort.KEY, *, ascending=True, limit=99, offset=0, **selection):
-    page = await store.documents.page(
+async def keys(store, sort=DocumentSort.KEY, *, ascending=True, limit=99, offset=0, **selection):
+    page = await store.documents.list_documents(
         Selection(**selection), sort, ascending=ascending, limit=limit, offset=offset
     )
     return [document.key for document in page]
@@ -48,8 +48,8 @@ async def test_a_key_prefix_is_literal(store):
 async def test_writes_within_one_second_keep_their_order(store):
     for key in "bcab":
         await put(store, key)
-    assert await keys(store, Sort.ADDED_AT) == ["b", "c", "a"]
-    assert await keys(store, Sort.UPDATED_AT, ascending=False) == ["b", "a", "c"]
+    assert await keys(store, DocumentSort.ADDED_AT) == ["b", "c", "a"]
+    assert await keys(store, DocumentSort.UPDATED_AT, ascending=False) == ["b", "a", "c"]
     assert await keys(store, limit=1, offset=1) == ["b"]
 
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from storage.markdown import parser, sections
 from storage.semantic import chunking
-from storage.semantic.chunking import ChunkLimits, Source, split_into_chunks
+from storage.semantic.chunking import ChunkLimits, ChunkSource, split_into_chunks
 
 WIDE_LIMITS = ChunkLimits(1500, 10_000, len)
 
@@ -38,7 +38,7 @@ One.
 
 
 def split(text, limits=WIDE_LIMITS, title="Guide"):
-    return split_into_chunks(Source(title, text.encode()), limits)
+    return split_into_chunks(ChunkSource(title, text.encode()), limits)
 
 
 def test_chunks_follow_headings_and_carry_their_path_and_lines():
@@ -119,7 +119,7 @@ def test_every_chunk_fits_and_no_text_is_left_out(text, size, tokens):
     body = text.encode()
     limits = ChunkLimits(size, tokens, lambda text: len(text.encode()) + 33)
     chunks = split(text, limits, title="T" * 300)
-    covered, all_sections = bytearray(body), sections.sections(body)
+    covered, all_sections = bytearray(body), sections.parse_sections(body)
     for chunk in chunks:
         assert limits.count_tokens(chunk.input) <= tokens
         chunk_text = chunk.input.split("\n\n", 1)[1].encode()

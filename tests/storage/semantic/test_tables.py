@@ -3,7 +3,7 @@ import pytest
 from storage.semantic import tables
 from storage.semantic.chunking import Chunk
 from storage.semantic.tables import ChunkLayout, Span, VectorTables, read_spans
-from storage.semantic.types import Match
+from storage.semantic.types import ChunkMatch
 from tests.support.storage import put, query
 
 
@@ -35,8 +35,8 @@ async def test_hits_in_small_documents_take_one_call(store, padding, calls):
             statements.append(sql)
             return await store.reader.fetch(sql, parameters)
 
-    stale = Match(number, revision - 1, 0, 0.7)
-    matches = [Match(number, revision, 1, 0.9), stale, Match(number, revision, 0, 0.5)]
+    stale = ChunkMatch(number, revision - 1, 0, 0.7)
+    matches = [ChunkMatch(number, revision, 1, 0.9), stale, ChunkMatch(number, revision, 0, 0.5)]
     found = await VectorTables(Recording(), None).read_hits(matches, 0, "fingerprint")
     hits = [(hit.document.key, hit.score, hit.excerpt.text) for hit in found]
     assert (hits, len(statements)) == ([("a", 0.9, "łć"), ("a", 0.5, "żó")], calls)
@@ -71,7 +71,7 @@ async def test_reading_hits_scans_no_table(store, count):
             steps.extend(step for *_, step in plan)
             return []
 
-    matches = [Match(n, n, 0, 1) for n in range(count)]
+    matches = [ChunkMatch(n, n, 0, 1) for n in range(count)]
     await VectorTables(Explaining(), None).read_hits(matches, 1, "fingerprint")
     await read_spans(Explaining(), [Span(n, 0, 1) for n in range(count)])
     assert {step for step in steps if "SCAN" in step and "CONSTANT" not in step} == {"SCAN w"}

@@ -6,7 +6,7 @@ import pytest
 
 from storage.documents import KEEP, Delete, Put, SetExpiry, Update
 from storage.errors import NotFound
-from storage.read.documents import Selection, Sort
+from storage.read.documents import DocumentSort, Selection
 from storage.store import StoreOptions
 from tests.support.storage import AUTHOR, assert_consistent, at, open_store
 
@@ -31,24 +31,26 @@ def random_write(rng):
 
 def apply(model, write, now):
     """Apply a write to the model, and return whether it found its document."""
-    old = model.get(write.address)
+    old = model.get(write.ref)
     expiry = now + ttl if isinstance(ttl := getattr(write, "ttl", None), int) else None
     if isinstance(write, Put):
-        model[write.address] = (write.text, write.meta, expiry)
+        model[write.ref] = (write.text, write.meta, expiry)
     elif old is None:
         return False
     elif isinstance(write, Delete):
-        del model[write.address]
+        del model[write.ref]
     elif isinstance(write, SetExpiry):
-        model[write.address] = (*old[:2], expiry)
+        model[write.ref] = (*old[:2], expiry)
     else:
         parts = zip((write.text, write.meta, KEEP), old, strict=True)
-        model[write.address] = tuple(kept if new is KEEP else new for new, kept in parts)
+        model[write.ref] = tuple(kept if new is KEEP else new for new, kept in parts)
     return True
 
 
 async def contents(store):
-    page = await store.documents.page(Selection(), Sort.KEY, ascending=True, limit=99, offset=0)
+    page = await store.documents.list_documents(
+        Selection(), DocumentSort.KEY, ascending=True, limit=99, offset=0
+    )
     documents = [await store.documents.get(at(listed.key, listed.lang)) for listed in page]
     return {
         at(document.key, document.lang): (document.body, document.meta, document.expires_at)
