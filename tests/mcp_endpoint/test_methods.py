@@ -50,7 +50,7 @@ async def test_a_tool_error_is_a_result_for_the_model(http):
 
     assert response.status == 200
     assert response.result["isError"] is True
-    assert response.result["content"][0]["text"] == "the model can mend this"
+    assert response.result["content"][0]["text"] == "the model can fix this"
 
 
 @pytest.mark.parametrize("how", ["crash", "unserialisable", "stray cancellation", "exit"])

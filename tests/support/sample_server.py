@@ -100,7 +100,7 @@ async def every_kind(arguments, context):
 async def fail(arguments, context):
     match arguments["how"]:
         case "tool error":
-            raise ToolError("the model can mend this")
+            raise ToolError("the model can fix this")
         case "internal error":
             raise InternalError("the disk is full")
         case "unserialisable":
@@ -110,7 +110,7 @@ async def fail(arguments, context):
         case "exit":
             raise SystemExit(2)
         case "grouped tool error":
-            raise ExceptionGroup("outer", [ExceptionGroup("inner", [ToolError("mend this")])])
+            raise ExceptionGroup("outer", [ExceptionGroup("inner", [ToolError("fix this")])])
         case "late":
             await context.log("error", "about to fail")
     raise RuntimeError("a private detail")

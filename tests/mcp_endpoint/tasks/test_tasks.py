@@ -212,7 +212,7 @@ async def test_cancelling_stops_the_handler_and_can_be_repeated(interactive):
 async def test_a_tool_error_counts_from_within_a_task_group(interactive):
     call = tool("fail", how="grouped tool error")
     result = (await interactive.ask("tools/call", call)).result
-    assert (result["isError"], result["content"][0]["text"]) == (True, "mend this")
+    assert (result["isError"], result["content"][0]["text"]) == (True, "fix this")
 
 
 async def test_a_committed_task_cannot_be_cancelled(interactive):

@@ -106,10 +106,10 @@ async def test_many_removed_files_are_processed_off_the_event_loop(path, root, m
     async with watched(path, root):
         pass
     (root / "x").rename(root / "y")
-    intake, threads = watcher.SyncPass, []
+    sync_pass, threads = watcher.SyncPass, []
     monkeypatch.setattr(watcher, "_MAX_INLINE_REMOVALS", 1)
     monkeypatch.setattr(
-        watcher, "SyncPass", lambda *a: threads.append(threading.current_thread()) or intake(*a)
+        watcher, "SyncPass", lambda *a: threads.append(threading.current_thread()) or sync_pass(*a)
     )
     async with watched(path) as store:
         assert await kinds_in(store) == ["added"] * 2 + ["moved"] * 2
