@@ -1,3 +1,3 @@
 """A Markdown document database for people and AI agents."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

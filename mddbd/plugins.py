@@ -45,7 +45,7 @@ class Server:
         """
 
         async def handle_change(changed: ChangedDocuments) -> None:
-            keys = {ref.key for ref in changed.addresses if ref.collection == collection}
+            keys = {ref.key for ref in changed.refs if ref.collection == collection}
             if keys or not changed.is_complete:
                 await react(keys or None)
 

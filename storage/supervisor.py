@@ -37,7 +37,7 @@ class Supervisor:
     """Records which workers are failing. Each daemon or other server process has one."""
 
     def __init__(self) -> None:
-        self._failing: set[_Worker] = set()
+        self._failing: set[_SupervisedWorker] = set()
 
     @property
     def failing(self) -> list[str]:
@@ -65,7 +65,7 @@ async def supervise(name: str, work: Work) -> None:
 
     The name labels a metric, so it names a kind of worker and holds no user's text.
     """
-    await _Worker(name, work, current_supervisor()._failing).run()
+    await _SupervisedWorker(name, work, current_supervisor()._failing).run()
 
 
 @asynccontextmanager
@@ -79,8 +79,8 @@ async def supervised(name: str, work: Work) -> AsyncIterator[None]:
         await asyncio.wait([task])
 
 
-class _Worker:
-    def __init__(self, name: str, work: Work, failing: "set[_Worker]") -> None:
+class _SupervisedWorker:
+    def __init__(self, name: str, work: Work, failing: "set[_SupervisedWorker]") -> None:
         self.name = name
         self._work = work
         self._failing = failing

@@ -26,7 +26,7 @@ class WorkerDied(Exception):
 
     def __init__(self, status: int) -> None:
         how = f"with status {status}" if status >= 0 else f"by signal {-status}"
-        super().__init__(f"its process ended {how}")
+        super().__init__(f"the worker process ended {how}")
         self.status = status
 
 

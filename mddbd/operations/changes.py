@@ -150,7 +150,7 @@ class ChangedDocuments(Result):
     """The documents that were written up to a position of the change log."""
 
     position: int
-    addresses: list[DocumentRef]
+    refs: list[DocumentRef]
     is_complete: bool
     """False if the log cannot say what changed, so that anything may have."""
 
@@ -219,12 +219,12 @@ async def await_changes(request: AwaitChanges, context: OperationContext) -> Cha
     changes, position = (
         ([], log.head) if request.after is None else await log.follow(request.after, _REF_PAGE_SIZE)
     )
-    addresses = dict.fromkeys(
+    refs = dict.fromkeys(
         DocumentRef(change.collection, key, change.lang)
         for change in changes
         for key in filter(None, (change.old_key, change.key))
     )
-    return ChangedDocuments(position=position, addresses=[*addresses], is_complete=bool(changes))
+    return ChangedDocuments(position=position, refs=[*refs], is_complete=bool(changes))
 
 
 async def next_events(log: ChangeLog, after: int) -> tuple[list[DocumentEvent], int]:

@@ -19,7 +19,7 @@ from mddbd.tools.spec import ToolSpec
 
 _DEFAULT_SNIPPETS = 2
 _TARGET_BYTES_PER_HIT = 800
-"""With the default snippet options, the lowest hits lose a snippet to keep to this average."""
+"""The target average size of a hit. By default, the lowest hits lose a snippet to meet it."""
 
 
 def format_snippet(snippet: fulltext.Snippet, *, with_offsets: bool) -> Json:

@@ -166,7 +166,7 @@ async def _read_search(runner: ToolRunner, uri: str, context: Context) -> str:
 
 
 async def _document_topic(uri: str, context: Context) -> Hashable | None:
-    """Return a document's topic. If it does not exist yet, subscribers hear when it is added."""
+    """Return a document's topic. Subscribers to a missing one are notified when it is added."""
     with suppress(Failure):
         ref = _parse_document_uri(uri).ref
         ref.check()

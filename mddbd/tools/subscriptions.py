@@ -31,7 +31,7 @@ class ResourcePublisher:
         await self._sync_collection_resources()
         if not changed.is_complete:
             self._catalogue.publish_all()
-        for topic in {topic for ref in changed.addresses for topic in affected_topics(ref)}:
+        for topic in {topic for ref in changed.refs for topic in affected_topics(ref)}:
             self._catalogue.publish(topic)
 
     async def _sync_collection_resources(self) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 
 @dataclass(slots=True)
-class _Window:
+class _RateWindow:
     ends_at: float
     count: int = 0
 
@@ -25,7 +25,7 @@ class FixedWindowCounter:
         self._seconds = seconds
         self._max_keys = max_keys
         self._clock = clock
-        self._windows: OrderedDict[Hashable, _Window] = OrderedDict()  # The first ends first.
+        self._windows: OrderedDict[Hashable, _RateWindow] = OrderedDict()  # The first ends first.
 
     def __len__(self) -> int:
         return len(self._windows)
@@ -48,7 +48,7 @@ class FixedWindowCounter:
             oldest = next(iter(self._windows.values()), None)
             if oldest and (oldest.ends_at <= now or len(self._windows) >= self._max_keys):
                 self._windows.popitem(last=False)
-            window = self._windows[key] = _Window(now + self._seconds)
+            window = self._windows[key] = _RateWindow(now + self._seconds)
         window.count += 1
         return window.count, window.ends_at - now
 

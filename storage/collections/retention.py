@@ -61,7 +61,7 @@ async def truncate(
     """
 
     async def trim(transaction: Transaction) -> int:
-        if previous := await idempotency.find(transaction, author):
+        if previous := await writer.find_previous_result(transaction, author):
             return int(previous[0])
         await _check_latest_revision(transaction, name, expected_revision)
         now, length = int(options.clock()), max(keep, 1)
@@ -95,7 +95,7 @@ async def purge_collection(
     """
 
     async def purge(transaction: Transaction) -> int:
-        if previous := await idempotency.find(transaction, author):
+        if previous := await writer.find_previous_result(transaction, author):
             return int(previous[0])
         await writer.hook.before_purge(transaction, name, author)
         await _check_latest_revision(transaction, name, expected_revision)

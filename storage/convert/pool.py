@@ -99,11 +99,11 @@ class Converter:
                 result = await self._dispatch((source, limits, self._max_document_bytes))
         except TimeoutError:
             raise TimedOut(
-                f"converting it took more than {limits.seconds:g} seconds (MDDB_CONVERT_TIMEOUT)"
+                f"conversion took more than {limits.seconds:g} seconds (MDDB_CONVERT_TIMEOUT)"
             ) from None
         except WorkerDied as died:
             raise Invalid(
-                f"it could not be converted, as {died}: it is broken, or needs more than "
+                f"conversion failed because {died}: the file is corrupt, or needs more than "
                 f"{limits.memory_bytes:,} bytes of memory (MDDB_CONVERT_MEMORY_BYTES)"
             ) from None
         if isinstance(result, Failure):

@@ -134,7 +134,7 @@ def _create_scratch_file(folder: Path) -> Iterator[Path]:
     scratch = Path(tempfile.mkdtemp(prefix=_SCRATCH_PREFIX, dir=folder))
     try:
         with _lock_scratch(scratch):
-            create_private(file := scratch / "draft")
+            create_private(file := scratch / "partial")
             yield file
     finally:
         shutil.rmtree(scratch, ignore_errors=True)

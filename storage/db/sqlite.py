@@ -60,7 +60,7 @@ class DatabaseCorrupt(UnusableFile):
     """The file is corrupt, or is not an SQLite database."""
 
 
-class Connection:
+class SqliteConnection:
     """One SQLite connection, usable as a `Transaction`, a `Snapshot` or a `CopyTarget`."""
 
     def __init__(self, connection: aiosqlite.Connection) -> None:
@@ -153,13 +153,15 @@ class SqliteEngine:
 
     cluster = None
 
-    def __init__(self, path: Path, writer: Connection, readers: Sequence[Connection]) -> None:
+    def __init__(
+        self, path: Path, writer: SqliteConnection, readers: Sequence[SqliteConnection]
+    ) -> None:
         self.write_failure: str | None = None
         self._path = path
         self._writer = writer
         self._write_lock = asyncio.Lock()
         # Last in, first out, so that a quiet server keeps using one warm page cache.
-        self._idle_readers = asyncio.LifoQueue[Connection](len(readers))
+        self._idle_readers = asyncio.LifoQueue[SqliteConnection](len(readers))
         for reader in readers:
             self._idle_readers.put_nowait(reader)
 
@@ -169,8 +171,8 @@ class SqliteEngine:
         """Create or migrate the database. A file of another program is left untouched."""
         async with AsyncExitStack() as stack:
 
-            async def connect() -> Connection:
-                return Connection(await stack.enter_async_context(_connect(file_uri(path))))
+            async def connect() -> SqliteConnection:
+                return SqliteConnection(await stack.enter_async_context(_connect(file_uri(path))))
 
             with _translate_errors(path):
                 # SQLite gives the WAL and its other files the mode of the database.
@@ -214,7 +216,7 @@ class SqliteEngine:
             if self._writer.rows_changed != rows_changed:
                 self.write_failure = None
 
-    def snapshot(self) -> AbstractAsyncContextManager[Connection]:
+    def snapshot(self) -> AbstractAsyncContextManager[SqliteConnection]:
         return open_snapshot(self._path)
 
     async def dump_to_sqlite(self, file: Path) -> None:
@@ -247,7 +249,7 @@ class SqliteEngine:
 
 
 @asynccontextmanager
-async def open_connection(path: Path, *, writes: bool = False) -> AsyncIterator[Connection]:
+async def open_connection(path: Path, *, writes: bool = False) -> AsyncIterator[SqliteConnection]:
     """Open a connection for one long job. Cancelling the job aborts the statement in progress.
 
     On the live database it must only read, since a second writer or checkpointer is not safe.
@@ -259,7 +261,7 @@ async def open_connection(path: Path, *, writes: bool = False) -> AsyncIterator[
 
 
 @asynccontextmanager
-async def open_snapshot(path: Path) -> AsyncIterator[Connection]:
+async def open_snapshot(path: Path) -> AsyncIterator[SqliteConnection]:
     """Open a snapshot: every read sees the database as it was at the first."""
     async with open_connection(path) as connection:
         await connection.execute("BEGIN")
@@ -267,7 +269,7 @@ async def open_snapshot(path: Path) -> AsyncIterator[Connection]:
 
 
 @asynccontextmanager
-async def open_offline_snapshot(path: Path) -> AsyncIterator[Connection]:
+async def open_offline_snapshot(path: Path) -> AsyncIterator[SqliteConnection]:
     """Open a snapshot of a backup, or of a database that is not in use, leaving no side files."""
     if await asyncio.to_thread(is_backup, path):
         options = "mode=ro&immutable=1"  # A WAL beside it would be another database's.
@@ -282,12 +284,12 @@ async def open_offline_snapshot(path: Path) -> AsyncIterator[Connection]:
 
 
 @asynccontextmanager
-async def _connect_cancellable(path: Path, options: str) -> AsyncIterator[Connection]:
+async def _connect_cancellable(path: Path, options: str) -> AsyncIterator[SqliteConnection]:
     with _translate_errors(path):
         async with _connect(f"{file_uri(path)}?{options}") as connection:
             await connection.create_function("digest_of", 1, content_digest, deterministic=True)
             try:
-                yield Connection(connection)
+                yield SqliteConnection(connection)
             except asyncio.CancelledError:
                 await connection.interrupt()
                 raise
@@ -313,7 +315,7 @@ def _connect(uri: str) -> aiosqlite.Connection:
     return aiosqlite.connect(uri, uri=True, isolation_level=None)
 
 
-async def _make_durable(connection: Connection) -> None:
+async def _make_durable(connection: SqliteConnection) -> None:
     await connection.execute("PRAGMA fullfsync = ON")  # On macOS, fsync stops at the drive's cache.
     await connection.execute("PRAGMA synchronous = FULL")  # With less, a power cut loses commits.
 
@@ -324,7 +326,7 @@ def restrict_files(path: Path) -> None:
         remove_world_access(side_path(path, suffix))
 
 
-async def read_format(connection: Connection, path: Path) -> int:
+async def read_format(connection: SqliteConnection, path: Path) -> int:
     """Return the format of a database, which is 0 if it is empty. Raises `UnusableFile`."""
     [(application, version, tables)] = await connection.fetch(
         """SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)
@@ -350,10 +352,10 @@ async def columns_after(migrations: Iterable[Migration]) -> dict[str, list[str]]
     async with _connect("file::memory:") as empty:
         for statement in for_sqlite(migrations):
             await empty.execute_fetchall(statement)
-        return await Connection(empty).columns()
+        return await SqliteConnection(empty).columns()
 
 
-async def migrate(connection: Connection, version: int) -> None:
+async def migrate(connection: SqliteConnection, version: int) -> None:
     """Migrate from `version` to the current format in one transaction, and check writability."""
     async with connection.transaction():
         if version == len(MIGRATIONS):
@@ -373,7 +375,7 @@ async def apply_migrations(
     await transaction.execute(f"PRAGMA user_version = {until}")
 
 
-async def enable_wal(connection: Connection) -> None:
+async def enable_wal(connection: SqliteConnection) -> None:
     """Switch to WAL mode, which is what distinguishes a live database from a backup."""
     await connection.execute("PRAGMA journal_mode = WAL")
 

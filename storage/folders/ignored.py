@@ -24,7 +24,7 @@ _SELECT = f"""SELECT number, key, lang, is_ignored, deleted_at IS NULL, {_HAS_FI
     FROM documents d WHERE collection = ?"""
 
 
-class _Document(NamedTuple):
+class _IgnoreCandidate(NamedTuple):
     number: int
     key: str
     lang: str
@@ -85,10 +85,10 @@ class IgnoredDocuments:
             rows += await database.fetch(sql, (self._folder.collection, *chunk))
         return rows
 
-    async def _find_changed_marks(self, rows: Sequence[Row]) -> dict[_Document, int]:
-        documents = await map_cooperatively(_Document._make, rows)
+    async def _find_changed_marks(self, rows: Sequence[Row]) -> dict[_IgnoreCandidate, int]:
+        documents = await map_cooperatively(_IgnoreCandidate._make, rows)
 
-        def decide() -> dict[_Document, int]:
+        def decide() -> dict[_IgnoreCandidate, int]:
             rules = self._folder.tree.ignore_rules()
             new_marks = {}
             for document in documents:
@@ -99,7 +99,7 @@ class IgnoredDocuments:
 
         return await asyncio.to_thread(decide) if documents else {}
 
-    def _compute_mark(self, document: _Document, rules: IgnoreRules) -> int:
+    def _compute_mark(self, document: _IgnoreCandidate, rules: IgnoreRules) -> int:
         root = self._folder.tree.root
         key = document.key
         if not os.path.lexists(root / key):

@@ -188,8 +188,6 @@ class Importer:
         self, source: ImportSource, puts: Sequence[Put | Failure], author: Author
     ) -> list[ImportResult]:
         """Make the writes that overwrite no edit, and record their origins, in one commit."""
-        if (earlier := await idempotency.find(self._database, author)) is not None:
-            return [ImportResult(kind and ChangeKind(kind), *rest) for kind, *rest in earlier]
         await self._writer.hook.before_write([source.collection], author)
         prepared_writes = await map_cooperatively(
             lambda put: prepare_write(put, author, self._options) if isinstance(put, Put) else put,
@@ -200,6 +198,8 @@ class Importer:
         async def procedure(
             transaction: Transaction,
         ) -> tuple[list[ImportResult], dict[int, WriteResult]]:
+            if (saved := await self._writer.find_previous_result(transaction, author)) is not None:
+                return [ImportResult(kind and ChangeKind(kind), *rest) for kind, *rest in saved], {}
             if folder := self._bindings.get(source.collection):
                 folder.check_writable(author)
             import_results, write_results = await self._store(transaction, source, prepared_writes)
@@ -247,7 +247,7 @@ class Importer:
         """
 
         async def procedure(transaction: Transaction) -> PruneResult:
-            if earlier := await idempotency.find(transaction, author):
+            if earlier := await self._writer.find_previous_result(transaction, author):
                 return PruneResult(*earlier)
             if self._bindings.get(source.collection):
                 raise Invalid(

@@ -20,7 +20,7 @@ logging.getLogger("watchfiles").setLevel(logging.WARNING)  # At INFO it logs eve
 _QUIET_MILLISECONDS = 50
 _DEBOUNCE_MILLISECONDS = 250
 _MAX_PATHS = 500
-"""With more changed paths, the OS may have silently dropped events, so a full scan is made."""
+"""The most changed paths. Above it the OS may have dropped events, so a full scan runs."""
 _MAX_ADDED_FOLDERS = 200
 
 # On Linux a recursive watch walks into `.git`, ignored folders and links, holding the GIL.

@@ -10,7 +10,7 @@ from collections import Counter
 from storage.db.engine import Row
 from storage.errors import Indexing, Unavailable
 from storage.fulltext.indexer.indexer import TextIndexer
-from storage.fulltext.search.snapshot import Snapshot
+from storage.fulltext.search.snapshot import IndexSnapshot
 from storage.fulltext.segment.format import IndexCorrupt, document_fingerprint, verify_checksum
 from storage.integrity import IntegrityProblem, describe_problem
 from storage.store import Store
@@ -46,7 +46,7 @@ async def _find_problems(indexer: TextIndexer, store: Store) -> list[str]:
             return [str(error)]
 
 
-async def _cross_check(snapshot: Snapshot, store: Store) -> list[str]:
+async def _cross_check(snapshot: IndexSnapshot, store: Store) -> list[str]:
     # Imported late, since only a check needs Whoosh's query parser and searcher.
     from storage.fulltext import crosscheck
 
@@ -87,7 +87,7 @@ async def _read_fingerprints(store: Store) -> list[Row]:
     return rows
 
 
-def _compare_fingerprints(snapshot: Snapshot, stored: list[Row]) -> set[int]:
+def _compare_fingerprints(snapshot: IndexSnapshot, stored: list[Row]) -> set[int]:
     surplus = Counter[Row]()
     for view in snapshot.views:
         verify_checksum(view.segment)

@@ -23,7 +23,7 @@ from storage.documents import Document
 from storage.errors import TimedOut, TooLarge
 from storage.fulltext.deadline import Deadline
 from storage.fulltext.search.searcher import Ranker
-from storage.fulltext.search.snapshot import Snapshot
+from storage.fulltext.search.snapshot import IndexSnapshot
 from storage.fulltext.segment import whoosh_codec
 from storage.fulltext.segment.format import CONTENT, SegmentView
 from storage.fulltext.types import IndexOptions, Query, QueryMode, RankingAlgorithm
@@ -46,7 +46,7 @@ _TIME_LIMIT_SECONDS = 2.0
 """No query starts after this long. Running out of time is not a fault."""
 
 
-def sample_rows(snapshot: Snapshot) -> dict[int, int]:
+def sample_rows(snapshot: IndexSnapshot) -> dict[int, int]:
     """Choose some live rows, and return them by revision.
 
     The choice depends only on the revisions in the index, so a repair finds what a check found.
@@ -59,7 +59,7 @@ def sample_rows(snapshot: Snapshot) -> dict[int, int]:
     return dict(zip(snapshot.revisions[chosen].tolist(), chosen.tolist(), strict=True))
 
 
-def find_disagreement(snapshot: Snapshot, documents: Mapping[int, Document]) -> str | None:
+def find_disagreement(snapshot: IndexSnapshot, documents: Mapping[int, Document]) -> str | None:
     """Describe the first query that fails the cross-check, if any. `documents` are by row.
 
     This blocks, so run it in a thread.
@@ -75,7 +75,7 @@ def find_disagreement(snapshot: Snapshot, documents: Mapping[int, Document]) -> 
     return None
 
 
-def _view_around(snapshot: Snapshot, row: int) -> SegmentView:
+def _view_around(snapshot: IndexSnapshot, row: int) -> SegmentView:
     """Return the row's segment, with a tombstone on every row that is not near it."""
     segment, center = snapshot.find(row)
     view = next(view for view in snapshot.views if view.segment is segment)
@@ -108,7 +108,7 @@ def _check_query(
 
 
 def _search_with_mddbd(text: str, view: SegmentView, deadline: Deadline) -> set[int]:
-    snapshot = Snapshot([view])
+    snapshot = IndexSnapshot([view])
     query = Query(
         text, limit=view.live_count, mode=QueryMode.EXPRESSION, algorithm=RankingAlgorithm.BM25
     )

@@ -25,7 +25,7 @@ from storage.fulltext.query.ast import Word
 from storage.fulltext.search import searcher
 from storage.fulltext.search.highlight import MatchedBody, QueryTerms, extract_snippets
 from storage.fulltext.search.searcher import RankedMatch, Ranker, Ranking
-from storage.fulltext.search.snapshot import Snapshot
+from storage.fulltext.search.snapshot import IndexSnapshot
 from storage.fulltext.search.suggest import (
     MAX_CORRECTED_WORDS,
     can_be_misspelled,
@@ -138,7 +138,7 @@ class TextIndex:
         self._indexer.force_rebuild()
         await self._indexer.until_ready()
 
-    async def _snapshot(self) -> Snapshot:
+    async def _snapshot(self) -> IndexSnapshot:
         try:
             async with asyncio.timeout(self._options.ready_timeout_seconds):
                 return await self._indexer.snapshot()
@@ -162,7 +162,7 @@ class _Search:
     """One search: ranks against a snapshot, then loads the documents and cuts their snippets."""
 
     def __init__(
-        self, store: Store, snapshot: Snapshot, options: IndexOptions, executor: SearchExecutor
+        self, store: Store, snapshot: IndexSnapshot, options: IndexOptions, executor: SearchExecutor
     ) -> None:
         self._store = store
         self._snapshot = snapshot

@@ -165,7 +165,7 @@ def _end_of_links(body: bytes) -> int:
     return blank.end() if blank else len(body)
 
 
-def _html_code_spans(window: parser.Window) -> list[_Span]:
+def _html_code_spans(window: parser.ParseWindow) -> list[_Span]:
     """Return the spans inside inline `<code>` tags, whose content Markdown still parses."""
     if not _CODE_TAG.search(window.source):
         return []
@@ -180,7 +180,7 @@ def _html_code_spans(window: parser.Window) -> list[_Span]:
     return spans
 
 
-def _links_in_window(window: parser.Window) -> Iterator[Link | None]:
+def _links_in_window(window: parser.ParseWindow) -> Iterator[Link | None]:
     base, source, events = window
     opaque: list[_Span] = []
     are_inline: list[bool] = []

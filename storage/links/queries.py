@@ -1,4 +1,4 @@
-"""The `links` table: queries for outgoing links, backlinks and broken links, and its upkeep.
+"""The `links` table: queries for outgoing links, backlinks and broken links, and its maintenance.
 
 Rows are saved in the commit that changes their document. They hold paths as written, and are
 resolved when read, since adding or moving another document can change a link's target.

@@ -26,7 +26,7 @@ _LINE_SCAN_BYTES = 16 * 1024
 """The number of bytes in which line ends are counted at a time when seeking a line."""
 
 
-class Window(NamedTuple):
+class ParseWindow(NamedTuple):
     """A slice of the body, with the parser's events for it."""
 
     base: int
@@ -92,7 +92,7 @@ def _iter_headings(body: bytes, start: int, end: int) -> Iterator[Heading]:
 
 def parse_windows(
     body: bytes, start: int, end: int, options: pyromark.Options = OPTIONS
-) -> Iterator[Window]:
+) -> Iterator[ParseWindow]:
     """Parse a few whole blocks at a time. A huge block is split, unless it is code or HTML.
 
     The parser holds the GIL, so parsing a long text at once would stall every other request.
@@ -105,14 +105,14 @@ def parse_windows(
         # `list(parsed)` would hold the GIL until the end.
         events: list[Event] = [event for event in parsed]  # noqa: C416
         if stop == end:
-            yield Window(start, source, events)
+            yield ParseWindow(start, source, events)
             return
         last = _last_block_index(events) or _last_item_index(events)
         if whole := last and source.rfind(b"\n", 0, events[last][1]["start"]) + 1:
-            yield Window(start, source[:whole], events[:last])
+            yield ParseWindow(start, source[:whole], events[:last])
             start, size = start + whole, _WINDOW_BYTES
         elif len(source) >= _MAX_BLOCK_BYTES and not _ends_verbatim(events):
-            yield Window(start, source, events)
+            yield ParseWindow(start, source, events)
             start, size = stop, _WINDOW_BYTES
         else:
             size *= 4

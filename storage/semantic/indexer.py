@@ -13,10 +13,10 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iter
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import accumulate, islice
+from itertools import islice
 
 from storage.changelog import LogTruncated
-from storage.concurrency import Signal, map_cooperatively, wait_any, wait_at_most
+from storage.concurrency import Signal, batched, map_cooperatively, wait_any, wait_at_most
 from storage.documents import ChangeKind
 from storage.errors import Failure, Indexing, Unavailable, Unreachable
 from storage.semantic.embedder import Embedder, EmbeddingJob
@@ -120,7 +120,7 @@ class VectorIndexer:
         self._batch = 0
         """The batch number up to which the vectors stored by any replica are loaded."""
         self._enable_count = 0
-        """This process embeds while positive: it is the leader, or a reindex is running here."""
+        """The number of reasons for this process to embed: being the leader, and each reindex."""
         self._errors: dict[str, Failure] = {}
         """The current error of each failing loop, by the loop's name."""
         self._is_closed = False
@@ -234,7 +234,10 @@ class VectorIndexer:
             self._enable_count -= 1
 
     async def _retry_forever(self, name: str, step: Callable[[], Awaitable[None]]) -> None:
-        """Repeat the step, with exponential backoff after a `Failure`. Other errors are raised."""
+        """Repeat the step, with exponential backoff after a `Failure`. Other errors are raised.
+
+        Unlike the supervisor, this honors a provider's `Retry-After` and keeps the error to report.
+        """
         failures = 0
         while True:
             try:
@@ -365,8 +368,8 @@ class VectorIndexer:
             elif entry in self.backlog:
                 self.backlog.add(entry, is_large=True)
                 self._progress.notify_all()
-        totals = accumulate(sizes.get(entry.document, 0) for entry in small)
-        return [entry for entry, total in zip(small, totals, strict=True) if total <= _GROUP_BYTES]
+        groups = batched(small, lambda entry: sizes.get(entry.document, 0), _GROUP_BYTES)
+        return next(groups, [])
 
     async def _wait_until(self, condition: Callable[[], bool]) -> None:
         await self._progress.wait_until(lambda: self._is_closed or condition())

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterat
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from itertools import islice
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from storage.changelog import ChangeLog
 from storage.concurrency import INLINE_BYTES, map_cooperatively
@@ -147,6 +147,15 @@ class Writer:
         results = await self.hook.apply(transaction, prepared_writes)
         self._positions += written_positions(results)
         return results
+
+    async def find_previous_result(self, transaction: Transaction, author: Author) -> Any:
+        """Return a procedure's saved result if its idempotency key was committed, or else None.
+
+        The first attempt may still be waiting for the index, so the repeat then waits too.
+        """
+        if (result := await idempotency.find(transaction, author)) is not None:
+            self._positions.append(self._log.head)
+        return result
 
     async def wait_until_searchable(self, positions: Sequence[int]) -> None:
         if self.index_barrier and positions:

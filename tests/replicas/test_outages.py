@@ -156,7 +156,7 @@ async def test_a_writer_that_outlives_its_coordinator_connection_is_terminated(r
     async with asyncio.timeout(TIMEOUT):
         await client.add()
     with pytest.raises(Unreachable):
-        await connection.Connection(writer).execute("COMMIT")
+        await connection.PostgresConnection(writer).execute("COMMIT")
 
 
 async def test_a_silent_first_host_is_skipped(start, postgres, monkeypatch):

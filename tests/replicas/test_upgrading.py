@@ -10,7 +10,7 @@ pytest.importorskip("asyncpg", reason="needs the `postgres` extra")
 
 from storage.db.connect import open_engine
 from storage.db.engine import placeholders
-from storage.db.postgres.connection import Connection, connect
+from storage.db.postgres.connection import PostgresConnection, connect
 from storage.db.schema import MIGRATIONS, for_postgres
 from storage.tasks import NEVER_EXPIRES
 from tests.support.format_samples import CENTURY, NOTES, SECOND, sample_path
@@ -31,7 +31,7 @@ def without_job_expiry(tasks, sample):
 @pytest.fixture
 async def old_rows(postgres):
     """Load the format 1 sample. Return the rows expected after migration, by their query."""
-    database, rows = Connection(raw := await connect(postgres.url())), {}
+    database, rows = PostgresConnection(raw := await connect(postgres.url())), {}
     await database.execute(";".join(for_postgres(MIGRATIONS[:1])))
     await database.execute("CREATE TABLE mddbd_format (version int PRIMARY KEY)")
     await database.execute("INSERT INTO mddbd_format VALUES (1)")

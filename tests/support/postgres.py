@@ -41,12 +41,12 @@ def url_for(path):
 
 def query_postgres(url, *statements):
     """Return each statement's rows. It blocks, so it works both in and outside an event loop."""
-    from storage.db.postgres.connection import Connection, connect
+    from storage.db.postgres.connection import PostgresConnection, connect
 
     async def run_statements():
         raw = await connect(url)
         try:
-            return [await Connection(raw).fetch(statement) for statement in statements]
+            return [await PostgresConnection(raw).fetch(statement) for statement in statements]
         finally:
             await raw.close()
 

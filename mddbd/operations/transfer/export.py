@@ -32,7 +32,7 @@ _PAGE_BYTES = 2 * 1024 * 1024
 _UNSAFE_CHARACTERS = re.compile(r"[^A-Za-z0-9_-]")
 _WINDOWS_DEVICE = re.compile(r"con|prn|aux|nul|(com|lpt)[0-9]", re.IGNORECASE)
 _STEM_LENGTH = 160
-"""With the longest language and a count, a name stays within the 255 bytes that disks allow."""
+"""The longest file name stem, which leaves room for a language and a counter in 255 bytes."""
 _EARLIEST, _LATEST = (1980, 1, 1, 0, 0, 0), (2107, 12, 31, 23, 59, 58)
 _REGULAR_FILE_MODE = 0o100644 << 16
 

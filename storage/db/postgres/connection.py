@@ -1,7 +1,7 @@
 """PostgreSQL connections: finding the primary, session setup, error translation and migration.
 
-A `Connection` takes the same SQL and values as SQLite, and returns the same values. No error
-message names a host, a user or a password.
+A `PostgresConnection` takes the same SQL and values as SQLite, and returns the same values. No
+error message names a host, a user or a password.
 """
 
 import asyncio
@@ -98,7 +98,7 @@ def _translate_error(error: Exception) -> Failure:
     return Unavailable(f"PostgreSQL returned an error: {str(error).splitlines()[0]}")
 
 
-class Connection:
+class PostgresConnection:
     """An asyncpg connection as a `Transaction`, with `?` placeholders and translated errors."""
 
     def __init__(self, raw: "RawConnection | PoolConnectionProxy[asyncpg.Record]") -> None:
@@ -232,7 +232,7 @@ def lock_key(schema: str, name: str) -> int:
     return int.from_bytes(hashlib.sha256(f"mddbd/{schema}/{name}".encode()).digest()[:8]) >> 1
 
 
-async def migrate(connection: Connection) -> str:
+async def migrate(connection: PostgresConnection) -> str:
     """Create or migrate the tables, and return their schema: the first of the search path.
 
     An advisory lock makes it happen once, however many replicas start together.
@@ -252,7 +252,7 @@ async def migrate(connection: Connection) -> str:
     return schema
 
 
-async def _check_server(connection: Connection) -> str:
+async def _check_server(connection: PostgresConnection) -> str:
     """Check the server's version and encoding, and return the current schema."""
     [(schema, encoding, major_version)] = await connection.fetch(
         """SELECT current_schema(), current_setting('server_encoding'),
@@ -269,7 +269,7 @@ async def _check_server(connection: Connection) -> str:
     return str(schema)
 
 
-async def _read_format(connection: Connection) -> int:
+async def _read_format(connection: PostgresConnection) -> int:
     """Return the format of mddbd's tables, which is 0 if there are none."""
     if not await connection.fetch(
         f"""SELECT 1 FROM pg_tables
@@ -280,7 +280,7 @@ async def _read_format(connection: Connection) -> int:
     return int(version)
 
 
-async def _upgrade(connection: Connection, version: int, schema: str) -> None:
+async def _upgrade(connection: PostgresConnection, version: int, schema: str) -> None:
     statements = (
         f"CREATE TABLE IF NOT EXISTS {_FORMAT_TABLE} (version int PRIMARY KEY)",
         *for_postgres(MIGRATIONS[version:]),

@@ -24,7 +24,7 @@ from storage.concurrency import wait_at_most
 from storage.db.engine import Row
 from storage.db.postgres.connection import (
     TIMEOUT_SECONDS,
-    Connection,
+    PostgresConnection,
     RawConnection,
     connect_as,
     find_primary,
@@ -86,7 +86,7 @@ class Coordinator:
             logger.info("channel_binding=require is met by sslmode=verify-full")
         raw, primary = await find_primary(url)
         try:
-            coordinator = cls(url, await migrate(Connection(raw)))
+            coordinator = cls(url, await migrate(PostgresConnection(raw)))
             await coordinator._start_session(raw, primary)
         except BaseException:
             raw.terminate()
@@ -229,7 +229,7 @@ class Coordinator:
             assert self._raw
             with translate_errors():
                 async with asyncio.timeout(TIMEOUT_SECONDS):
-                    return await Connection(self._raw).fetch(sql)
+                    return await PostgresConnection(self._raw).fetch(sql)
 
 
 def _lock_holders_sql(key: int) -> str:

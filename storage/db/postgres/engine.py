@@ -28,7 +28,7 @@ from storage.db.engine import (
     quote_columns,
 )
 from storage.db.postgres.connection import (
-    Connection,
+    PostgresConnection,
     RawConnection,
     connect,
     lock_key,
@@ -51,7 +51,7 @@ _TYPE_ERRORS = (asyncpg.DataError, asyncpg.NotNullViolationError, TypeError, Att
 _Pool: TypeAlias = "asyncpg.Pool[asyncpg.Record]"
 
 
-class BulkConnection(Connection):
+class BulkConnection(PostgresConnection):
     """Bulk reads and loads, as a `Snapshot` or a `CopyTarget`.
 
     Use it within a transaction during which no other session can change what it sees.
@@ -180,7 +180,7 @@ class PostgresEngine:
         )
         return int(size)
 
-    async def _commit(self, connection: Connection) -> None:
+    async def _commit(self, connection: PostgresConnection) -> None:
         try:
             await connection.execute(f"{self.cluster.notify_sql}; COMMIT")
         except Unreachable as failure:
@@ -190,12 +190,12 @@ class PostgresEngine:
             ) from failure
 
     @asynccontextmanager
-    async def _acquire(self, pool: _Pool) -> AsyncIterator[Connection]:
+    async def _acquire(self, pool: _Pool) -> AsyncIterator[PostgresConnection]:
         self.cluster.raise_if_unreachable()
         with translate_errors():
             raw = await pool.acquire()
         try:
-            yield Connection(raw)
+            yield PostgresConnection(raw)
         finally:
             with suppress(Failure), translate_errors():
                 await pool.release(raw)
@@ -243,10 +243,13 @@ async def _dump(snapshot: BulkConnection, file: Path) -> None:
 
 
 async def _copy_from_sqlite(
-    file: sqlite.Connection, transaction: Transaction, table: str, expressions: Mapping[str, str]
+    file: sqlite.SqliteConnection,
+    transaction: Transaction,
+    table: str,
+    expressions: Mapping[str, str],
 ) -> None:
     """Copy a table from an SQLite database. With `file` bound, this is a `TableCopier`."""
-    assert isinstance(transaction, Connection)
+    assert isinstance(transaction, PostgresConnection)
     batches = file.read_batches(table, list(expressions.values()))
     await load_table(batches, BulkConnection(transaction.raw), table, list(expressions))
 

@@ -17,7 +17,7 @@ from storage.errors import Failure, Indexing, Unavailable, Unreachable
 from storage.fulltext.indexer.disk import DiskIndex, IndexFolder
 from storage.fulltext.indexer.memtable import Memtable, indexing_cost
 from storage.fulltext.indexer.worker import BuildFailed, SegmentBuilder
-from storage.fulltext.search.snapshot import Snapshot
+from storage.fulltext.search.snapshot import IndexSnapshot
 from storage.fulltext.segment.format import (
     IndexCorrupt,
     SegmentView,
@@ -35,7 +35,7 @@ _SMALL_WRITE_COST = 256 << 10
 _FLUSH_COST = 512 << 10
 _MAX_MEMTABLE_COST = 4 << 20
 _MAX_UNMERGED_SEGMENTS = 24
-"""With this many segments, merging takes priority over indexing new writes."""
+"""The segment count at which merging takes priority over indexing new writes."""
 
 _MERGE_IDLE_SECONDS = 0.25
 """Segments are merged after this long without a write."""
@@ -90,7 +90,7 @@ class TextIndexer:
         self._reindex_lock = asyncio.Lock()
         self._routing_lock = asyncio.Lock()
         self._progress = Signal()
-        self._snapshot = Snapshot([])
+        self._snapshot = IndexSnapshot([])
         self._snapshot_sources: tuple[list[SegmentView], list[SegmentView]] = ([], [])
 
     @property
@@ -129,7 +129,7 @@ class TextIndexer:
         finally:
             span.waiting_writers -= 1
 
-    async def snapshot(self) -> Snapshot:
+    async def snapshot(self) -> IndexSnapshot:
         """Return a snapshot that includes every write acknowledged so far."""
         head = self._store.log.head
         while True:
@@ -411,11 +411,11 @@ class TextIndexer:
     def _should_fail_fast(self) -> bool:
         return bool(self._error_message) or (self._rebuild_total or 0) > _SHORT_REBUILD_DOCUMENTS
 
-    def _current_snapshot(self) -> Snapshot:
+    def _current_snapshot(self) -> IndexSnapshot:
         disk, memtable = self._snapshot_sources
         if disk is not self._disk.views or memtable is not self._memtable.views:
             self._snapshot_sources = disk, memtable = self._disk.views, self._memtable.views
-            self._snapshot = Snapshot(
+            self._snapshot = IndexSnapshot(
                 [*with_tombstones(disk, list(self._memtable.overrides)), *memtable]
             )
         return self._snapshot

@@ -47,7 +47,7 @@ class _BuildResult(NamedTuple):
     error_message: str | None = None
 
 
-class _Worker:
+class _SegmentWorker:
     def __init__(self) -> None:
         self._documents: list[Document] = []
         self._cache = AnalysisCache()
@@ -79,7 +79,7 @@ class _Worker:
 def main() -> None:
     os.nice(_NICENESS)
     gc.disable()  # Nothing here makes cycles, and collections would walk the whole cache.
-    worker_process.serve(_Worker().handle)
+    worker_process.serve(_SegmentWorker().handle)
 
 
 class BuildFailed(Exception):

@@ -42,7 +42,7 @@ Leaf = Term | Phrase | Near
 
 
 @dataclass(frozen=True, slots=True)
-class Group:
+class BooleanClause:
     """A boolean query, whose score is the sum of its clauses' scores.
 
     It matches documents that have all of `must` or, if that is empty, any of `should`, and none of
@@ -63,26 +63,26 @@ class Synonyms:
     others: tuple[Leaf, ...]
 
 
-Clause = Leaf | Synonyms | Group
+Clause = Leaf | Synonyms | BooleanClause
 
-NOTHING = Group()
+NOTHING = BooleanClause()
 
 
 def all_of(*clauses: Clause) -> Clause:
-    return clauses[0] if len(clauses) == 1 else Group(must=clauses)
+    return clauses[0] if len(clauses) == 1 else BooleanClause(must=clauses)
 
 
 def any_of(*clauses: Clause) -> Clause:
     return (
         clauses[0]
         if len(clauses) == 1
-        else Group(should=tuple((clause, 1.0) for clause in clauses))
+        else BooleanClause(should=tuple((clause, 1.0) for clause in clauses))
     )
 
 
 def positive_leaves(clause: Clause) -> Iterator[Leaf]:
     """Yield the leaves that add to a document's score, which are those not under `must_not`."""
-    if isinstance(clause, Group):
+    if isinstance(clause, BooleanClause):
         for child in (*clause.must, *(child for child, _ in clause.should)):
             yield from positive_leaves(child)
     elif isinstance(clause, Synonyms):

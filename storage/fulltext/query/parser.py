@@ -17,8 +17,8 @@ from storage.fulltext.query import terms
 from storage.fulltext.query.ambiguity import Disambiguator
 from storage.fulltext.query.ast import (
     NOTHING,
+    BooleanClause,
     Clause,
-    Group,
     Near,
     Term,
     all_of,
@@ -119,7 +119,9 @@ def parse(
 
 def _parse_simple(texts: Sequence[str], options: TermOptions) -> ParsedQuery:
     return ParsedQuery(
-        Group(should=tuple(options.optional_clauses(texts))), QueryMode.SIMPLE, _plain_terms(texts)
+        BooleanClause(should=tuple(options.optional_clauses(texts))),
+        QueryMode.SIMPLE,
+        _plain_terms(texts),
     )
 
 
@@ -228,9 +230,9 @@ def _parse_operands(operands: Sequence[tuple[str, _Lexeme]], options: TermOption
             plain.append(first.text)
             modes.add(QueryMode.SIMPLE)
     weighted = (*options.optional_clauses(plain), *((clause, 1.0) for clause in should))
-    restriction = Group(tuple(must), (), must_not) if must or weighted else NOTHING
+    restriction = BooleanClause(tuple(must), (), must_not) if must or weighted else NOTHING
     return ParsedQuery(
-        clause=Group(tuple(must), weighted, must_not) if must or weighted else NOTHING,
+        clause=BooleanClause(tuple(must), weighted, must_not) if must or weighted else NOTHING,
         mode=QueryMode.BOOLEAN if len(modes) > 1 else next(iter(modes), QueryMode.SIMPLE),
         sequence=_plain_terms(plain),
         can_relax=bool(must) and not any(operator for operator, _ in operands),
@@ -406,7 +408,11 @@ class _Parser:
                 clauses = [combine(*clauses)]
             combine = next_combine
             clauses.append(self._operand(lexeme))
-        return Group(must=(combine(*clauses),), must_not=tuple(excluded)) if clauses else NOTHING
+        return (
+            BooleanClause(must=(combine(*clauses),), must_not=tuple(excluded))
+            if clauses
+            else NOTHING
+        )
 
     def parse_expression(self) -> Clause:
         """Parse with brackets and precedence: NOT binds tightest, then AND, then OR."""
@@ -439,7 +445,7 @@ class _Parser:
                 "OR",
                 ")",
             ):
-                return Group(must=tuple(must), must_not=tuple(must_not))
+                return BooleanClause(must=tuple(must), must_not=tuple(must_not))
             self._accept("AND")
 
     def _primary(self, lexeme: _Lexeme, depth: int) -> Clause:

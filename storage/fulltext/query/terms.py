@@ -15,8 +15,8 @@ from storage.collections.dictionaries import Dictionary
 from storage.fulltext.deadline import PYTHON_STEP, Deadline
 from storage.fulltext.query.ast import (
     NOTHING,
+    BooleanClause,
     Clause,
-    Group,
     Leaf,
     Near,
     Pattern,
@@ -172,7 +172,7 @@ class TermOptions:
             )
         # Either is enough, since `e-mail` may be written `email`.
         phrase = self._with_synonyms(Phrase(tuple(terms)))
-        either = Group(should=((phrase, 1.0), *_compound_clauses(run)))
+        either = BooleanClause(should=((phrase, 1.0), *_compound_clauses(run)))
         return _with_preferred(either, _name_clauses(run))
 
     def _with_synonyms(self, leaf: Leaf) -> Clause:
@@ -255,7 +255,7 @@ def _is_prose(run: Run) -> bool:
 
 def _with_preferred(required: Clause, preferred: Sequence[tuple[Clause, float]]) -> Clause:
     """Return a clause that matches as `required` does, and scores higher with `preferred`."""
-    return Group(must=(required,), should=tuple(preferred)) if preferred else required
+    return BooleanClause(must=(required,), should=tuple(preferred)) if preferred else required
 
 
 def _exact_clauses(run: Run) -> list[tuple[Clause, float]]:

@@ -13,8 +13,8 @@ import numpy as np
 
 from storage.fulltext.deadline import PYTHON_STEP, Deadline
 from storage.fulltext.query.ast import (
+    BooleanClause,
     Clause,
-    Group,
     Leaf,
     Near,
     Pattern,
@@ -31,7 +31,7 @@ from storage.fulltext.search.postings import (
     Occurrences,
     PostingsReader,
 )
-from storage.fulltext.search.snapshot import CorpusStats, Snapshot
+from storage.fulltext.search.snapshot import CorpusStats, IndexSnapshot
 from storage.fulltext.segment.arrays import (
     NO_FLOATS,
     NO_INTS,
@@ -70,7 +70,7 @@ class Scorer:
 
     def __init__(
         self,
-        snapshot: Snapshot,
+        snapshot: IndexSnapshot,
         stats: CorpusStats,
         reader: PostingsReader,
         deadline: Deadline,
@@ -86,7 +86,7 @@ class Scorer:
 
     def score(self, clause: Clause) -> Scores:
         """Score a clause. The returned arrays may be cached, and must not be modified."""
-        if isinstance(clause, Group):
+        if isinstance(clause, BooleanClause):
             return self._score_group(clause)
         if isinstance(clause, Synonyms):
             return self._score_synonyms(clause)
@@ -158,7 +158,7 @@ class Scorer:
                 self._snapshot.term_cache.put(key, scores, rows.nbytes + scores.values.nbytes)
         return scores
 
-    def _score_group(self, group: Group) -> Scores:
+    def _score_group(self, group: BooleanClause) -> Scores:
         required, optional = Counter(group.must), _sum_weights(group.should)
         if len(optional) == 1 and not required and not group.must_not:
             [(clause, weight)] = optional.items()
@@ -175,7 +175,9 @@ class Scorer:
             matches &= present
         for clause, weight in optional.items():
             rows = self._add_to(totals, clause, weight)
-            if not required and isinstance(clause, Group):  # `NOT b` matches and scores nothing
+            if not required and isinstance(
+                clause, BooleanClause
+            ):  # `NOT b` matches and scores nothing
                 matches[rows] = True
         if not required:
             matches |= self.stats.rows if group.must_not and not optional else totals > 0

@@ -12,7 +12,7 @@ import numpy as np
 
 from storage.errors import Invalid
 from storage.fulltext.deadline import PYTHON_STEP, Deadline
-from storage.fulltext.search.snapshot import Snapshot
+from storage.fulltext.search.snapshot import IndexSnapshot
 from storage.fulltext.segment.arrays import Floats, Ints, Mask, cumulative_bounds, join
 from storage.fulltext.segment.format import first_value_label, key_label, meta_label
 from storage.fulltext.types import FacetCount, Query, Range
@@ -23,7 +23,7 @@ _COMPARISONS = {"gte": operator.ge, "gt": operator.gt, "lte": operator.le, "lt":
 _YEAR_OR_MONTH = re.compile(r"([0-9]{4})(?:[-/]([0-9]{2}))?")
 
 
-def filter_masks(query: Query, snapshot: Snapshot, deadline: Deadline) -> Iterator[Mask]:
+def filter_masks(query: Query, snapshot: IndexSnapshot, deadline: Deadline) -> Iterator[Mask]:
     """Yield a mask of the rows that pass each of the query's filters."""
     for name, values in query.filter_meta.items():
         deadline.charge(_lookup_cost(snapshot) * len(values) + snapshot.row_count)
@@ -44,7 +44,7 @@ def filter_masks(query: Query, snapshot: Snapshot, deadline: Deadline) -> Iterat
 
 
 def boost_factors(
-    boost: Mapping[str, float], rows: Ints, snapshot: Snapshot, deadline: Deadline
+    boost: Mapping[str, float], rows: Ints, snapshot: IndexSnapshot, deadline: Deadline
 ) -> Floats:
     """Return the score multiplier of each row."""
     factors = np.ones(len(rows))
@@ -63,7 +63,7 @@ def boost_factors(
 
 
 def count_facet(
-    name: str, rows: Ints, max_values: int, snapshot: Snapshot, deadline: Deadline
+    name: str, rows: Ints, max_values: int, snapshot: IndexSnapshot, deadline: Deadline
 ) -> list[FacetCount]:
     """Count the rows that have each value of a meta name, the most common value first."""
     deadline.charge(_lookup_cost(snapshot) + snapshot.row_count)
@@ -84,7 +84,7 @@ def count_facet(
     return [FacetCount(label.removeprefix(prefix).decode(), count) for label, count in shown]
 
 
-def _lookup_cost(snapshot: Snapshot) -> int:
+def _lookup_cost(snapshot: IndexSnapshot) -> int:
     return 10 * PYTHON_STEP * len(snapshot.views)
 
 
@@ -93,7 +93,7 @@ def _comparisons(bounds: Range) -> list[tuple[Callable[[Any, Any], Any], str]]:
     return [(compare, limit) for compare, limit in given if limit]
 
 
-def _time_range_mask(bounds: Range, snapshot: Snapshot) -> Mask:
+def _time_range_mask(bounds: Range, snapshot: IndexSnapshot) -> Mask:
     times = join(
         [getattr(segment.doc_values, _TIME_COLUMNS[bounds.field]) for segment in snapshot.segments]
     )
@@ -107,7 +107,7 @@ def _time_range_mask(bounds: Range, snapshot: Snapshot) -> Mask:
     return mask
 
 
-def _meta_range_mask(bounds: Range, snapshot: Snapshot, deadline: Deadline) -> Mask:
+def _meta_range_mask(bounds: Range, snapshot: IndexSnapshot, deadline: Deadline) -> Mask:
     predicates = [_make_predicate(compare, limit) for compare, limit in _comparisons(bounds)]
     prefix = first_value_label(bounds.field)
     mask = np.zeros(snapshot.row_count, np.bool_)

@@ -21,7 +21,7 @@ from storage.analysis.tokenizer import fold_accents
 from storage.errors import TooLarge
 from storage.fulltext.deadline import PYTHON_STEP, Deadline
 from storage.fulltext.query.ast import Leaf, Pattern, Term, Word
-from storage.fulltext.search.snapshot import Snapshot
+from storage.fulltext.search.snapshot import IndexSnapshot
 from storage.fulltext.segment.arrays import (
     NO_FLOATS,
     NO_INTS,
@@ -183,7 +183,7 @@ def _read_positions(term_range: _TermRange) -> Ints:
 class PostingsReader:
     """Reads postings for one search. It reads each term once, and enforces `MAX_POSTINGS`."""
 
-    def __init__(self, snapshot: Snapshot, *, stemming: bool, language: str | None) -> None:
+    def __init__(self, snapshot: IndexSnapshot, *, stemming: bool, language: str | None) -> None:
         self._snapshot = snapshot
         self._stemming = stemming
         self._language = language

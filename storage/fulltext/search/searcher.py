@@ -28,8 +28,8 @@ from storage.fulltext.query import parser, terms
 from storage.fulltext.query.ambiguity import Disambiguator
 from storage.fulltext.query.ast import (
     NOTHING,
+    BooleanClause,
     Clause,
-    Group,
     Pattern,
     Term,
     Word,
@@ -41,7 +41,7 @@ from storage.fulltext.search import filters
 from storage.fulltext.search.bm25 import Scorer, Scores
 from storage.fulltext.search.highlight import MatchPositions, QueryTerms
 from storage.fulltext.search.postings import POSITION_BITS, POSITION_MASK, PostingsReader
-from storage.fulltext.search.snapshot import Snapshot
+from storage.fulltext.search.snapshot import IndexSnapshot
 from storage.fulltext.segment.arrays import Floats, Ints, Mask, join, locate
 from storage.fulltext.segment.format import CONTENT, META_PREFIX, TITLE, collection_label
 from storage.fulltext.types import (
@@ -84,7 +84,7 @@ def _partition_variants(
     query: Query,
     added_words: Collection[str],
     dictionaries: Mapping[str, Dictionary],
-    snapshot: Snapshot,
+    snapshot: IndexSnapshot,
     searched: Mask,
     language: str,
     deadline: Deadline,
@@ -200,7 +200,7 @@ class Ranker:
     def __init__(
         self,
         query: Query,
-        snapshot: Snapshot,
+        snapshot: IndexSnapshot,
         dictionaries: Mapping[str, Dictionary],
         options: IndexOptions,
         now: int,
@@ -443,8 +443,8 @@ def _expand_clause(parsed: parser.ParsedQuery, expansion: Sequence[tuple[Word, f
     if not expansion:
         return parsed.clause
     if parsed.mode is QueryMode.SIMPLE:
-        return Group(should=((parsed.clause, 1.0), *expansion))
-    return Group(must=(parsed.clause,), should=tuple(expansion))
+        return BooleanClause(should=((parsed.clause, 1.0), *expansion))
+    return BooleanClause(must=(parsed.clause,), should=tuple(expansion))
 
 
 def _proximity_pairs(

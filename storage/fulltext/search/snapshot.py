@@ -82,7 +82,7 @@ class CorpusStats:
     """Identifies these statistics in cache keys, without keeping them in memory."""
 
 
-class Snapshot:
+class IndexSnapshot:
     """The index at one moment. It is immutable, so a search may read it from any thread."""
 
     def __init__(self, views: Sequence[SegmentView]) -> None:

@@ -20,7 +20,7 @@ from storage.fulltext.search.postings import (
     PostingsReader,
     consecutive_ranges,
 )
-from storage.fulltext.search.snapshot import CorpusStats, Snapshot
+from storage.fulltext.search.snapshot import CorpusStats, IndexSnapshot
 from storage.fulltext.segment.arrays import Mask, PackedStrings, join, sort_distinct
 from storage.fulltext.segment.format import META_PREFIX, TITLE, Segment
 from storage.fulltext.types import DEFAULT_FIELD_WEIGHTS, Completion
@@ -43,7 +43,7 @@ def single_field_weights(field: str | None) -> dict[str, float]:
 
 
 def find_completions(
-    text: str, limit: int, snapshot: Snapshot, stats: CorpusStats, deadline: Deadline
+    text: str, limit: int, snapshot: IndexSnapshot, stats: CorpusStats, deadline: Deadline
 ) -> list[Completion]:
     """Return the words that start with the text's last word, by descending document frequency."""
     deadline.charge(2 * PYTHON_STEP * len(text))
@@ -65,14 +65,14 @@ def _last_word(run: Run) -> str:
 
 
 def _count_with_prefix(
-    start: str, snapshot: Snapshot, stats: CorpusStats, deadline: Deadline
+    start: str, snapshot: IndexSnapshot, stats: CorpusStats, deadline: Deadline
 ) -> Counter[str]:
     prefix = tokenizer.fold_accents(start).encode()
     return _document_counts(lambda words: words.starting_with(prefix), snapshot, stats, deadline)
 
 
 def _count_continuations(
-    tokens: Sequence[str], snapshot: Snapshot, stats: CorpusStats, deadline: Deadline
+    tokens: Sequence[str], snapshot: IndexSnapshot, stats: CorpusStats, deadline: Deadline
 ) -> Counter[str]:
     """Count the ways to extend a run of an unspaced script, given as tokens, by one character."""
     *bigrams, last = tokens
@@ -92,7 +92,11 @@ def _count_continuations(
 
 
 def correct_spelling(
-    text: str, unknown: Iterable[str], snapshot: Snapshot, stats: CorpusStats, deadline: Deadline
+    text: str,
+    unknown: Iterable[str],
+    snapshot: IndexSnapshot,
+    stats: CorpusStats,
+    deadline: Deadline,
 ) -> str | None:
     """Replace each unknown word with the nearest known one by edit distance, then the commonest.
 
@@ -141,7 +145,7 @@ def can_be_misspelled(word: str) -> bool:
 
 def _document_counts(
     choose: Callable[[PackedStrings], Sequence[int]],
-    snapshot: Snapshot,
+    snapshot: IndexSnapshot,
     stats: CorpusStats,
     deadline: Deadline,
 ) -> Counter[str]:

@@ -166,8 +166,8 @@ class ArrayCodec(base.Codec):  # type: ignore[misc]
     def terms_reader(self, storage: Any, segment: TocSegment) -> "_TermsReader":
         return _TermsReader(self._open(storage, segment))
 
-    def per_document_reader(self, storage: Any, segment: TocSegment) -> "_DocumentReader":
-        return _DocumentReader(self._open(storage, segment))
+    def per_document_reader(self, storage: Any, segment: TocSegment) -> "_SegmentDocumentReader":
+        return _SegmentDocumentReader(self._open(storage, segment))
 
     def _open(self, storage: Any, segment: TocSegment) -> SegmentView:
         if self._view is None:
@@ -282,7 +282,7 @@ class _TermsReader(base.TermsReader):  # type: ignore[misc]
         )
 
 
-class _DocumentReader(base.PerDocumentReader):  # type: ignore[misc]
+class _SegmentDocumentReader(base.PerDocumentReader):  # type: ignore[misc]
     """Presents a segment's tombstones, field lengths and stored fields."""
 
     def __init__(self, view: SegmentView) -> None:

@@ -140,7 +140,7 @@ async def test_a_copy_that_fails_its_check_is_not_published(store, path, folder)
 
 async def test_one_runs_at_a_time_and_a_cancelled_one_leaves_nothing(store, folder):
     running = asyncio.create_task(store.backups.create())
-    await eventually(lambda: list(folder.glob(".*/draft")), interval=0)
+    await eventually(lambda: list(folder.glob(".*/partial")), interval=0)
     with pytest.raises(Overloaded, match="in progress"):
         await store.backups.create()
     running.cancel()
