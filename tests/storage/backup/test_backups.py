@@ -313,7 +313,7 @@ async def test_a_restored_text_is_not_written_over_a_newer_file(path, tmp_path):
         await store.backups.restore(backup.path.name)
         [bound] = store.folders
         bound.identity = bound.tree.identity()  # As when its scan has begun,
-        bound.known_since -= 3600  # and writes have stopped waiting for it.
+        bound.bound_at -= 3600  # and writes have stopped waiting for it.
         with pytest.raises(Conflict, match="changed on disk"):
             await store.write_one(Put(at(), b"old, edited"), EDITOR)
     assert files_in(root) == {"a.md": "new"}

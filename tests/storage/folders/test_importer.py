@@ -206,7 +206,7 @@ async def test_imports_of_format_1_are_distinguished_from_edits(path):
     async with opened(downgrade_to_format_1(path)) as store:
         results = await import_files(store, dict.fromkeys(("a.md", "edited.md", "added.md"), "new"))
         assert [stored.is_kept for stored in results] == [False, True, True]
-        page, _ = await store.folders.importer.page(FOLDER, "")
+        page, _ = await store.folders.importer.list_page(FOLDER, "")
         known = {imported.key: imported.is_source_known for imported in page}
         assert known == {"a.md": True, "edited.md": False, "gone.md": False}
 

@@ -348,7 +348,7 @@ async def compose(database):
 async def main():
     async with watched(pathlib.Path(path), pathlib.Path(root)) as store:
         sys.addaudithook(before_each_step)
-        await store.write_together("notes", compose, EDITOR)
+        await store.write_atomically("notes", compose, EDITOR)
 
 asyncio.run(main())
 """
