@@ -24,9 +24,9 @@ async def test_history_is_truncated_only_as_far_as_the_user_confirmed(workspace)
         for fields in ({"icon": "x"}, {"max_revisions": 1}):
             await client.call_tool("set_collection_config", {"collection": "notes"} | fields)
     starts = [
-        "Erase 2 revisions",
-        "Erase 2 revisions",
-        "Erase 3 revisions",
+        "Permanently erase 2 revisions",
+        "Permanently erase 2 revisions",
+        "Permanently erase 3 revisions",
         "Keep only the newest 1",
     ]
     assert all(
