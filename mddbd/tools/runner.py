@@ -160,7 +160,7 @@ def build_tool(tool: ToolSpec[RequestT, ResultT], runner: ToolRunner, settings: 
 
 def _snake_case_warnings(result: ResultT) -> ResultT:
     """Rewrite REST's field names in a result's warnings as the tool's argument names."""
-    if not (warnings := getattr(result, "warnings", None)):
+    if not (warnings := vars(result).get("warnings")):
         return result
     rewritten = [_FIELD_IN_WARNING.sub(lambda name: to_snake(name[0]), text) for text in warnings]
     return result.model_copy(update={"warnings": rewritten})

@@ -59,10 +59,10 @@ class FolderManager:
 
     def get_notice(self, collections: Sequence[str] | None) -> str | None:
         """Return a warning if those collections, or any if None, may lag behind their files."""
-        folders = (
-            folder for folder in self if collections is None or folder.collection in collections
-        )
-        return next(filter(None, (folder.notice for folder in folders)), None)
+        for folder in self._bindings:
+            if (collections is None or folder.collection in collections) and folder.notice:
+                return folder.notice
+        return None
 
     def get_skip_reason(self, ref: DocumentRef) -> str | None:
         """Return why the watcher skips the document's file, or None if it does not."""
