@@ -29,9 +29,11 @@ class Disambiguator:
 
     def is_sentence(self, words: Sequence[str]) -> bool:
         """Whether the unquoted words of a query are natural language rather than keywords."""
-        ordinary = [word for word in words if not word.isupper() and terms.positioned_terms(word)]
-        is_question = bool(ordinary) and words[-1].endswith(("?", "\uff1f"))
-        return is_question or sum(word.lower() in self.stop_words for word in ordinary) > 1
+        ordinary = [word for word in words if not word.isupper()]
+        if sum(word.lower() in self.stop_words for word in ordinary) > 1:
+            return True
+        is_question = bool(words) and words[-1].endswith(("?", "\uff1f"))
+        return is_question and any(map(terms.positioned_terms, ordinary))
 
     def is_option(self, text: str, before: Sequence[str], after: Sequence[str]) -> bool:
         """Whether `-word` is a command-line option. `before` and `after` are the other words."""
