@@ -7,7 +7,6 @@ or null.
 
 import difflib
 from collections.abc import Callable, Collection, Mapping, Sequence
-from copy import deepcopy
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, NamedTuple, get_args
@@ -198,15 +197,15 @@ def input_schema(
     defaults: Mapping[str, object] | None = None,
 ) -> Schema:
     """Return a request's simplified JSON Schema, without its internal and `hidden` fields."""
-    full = deepcopy(_full_schema(request_type))
+    full = _full_schema(request_type)  # Cached, so it must not be changed.
     offered = [name for name in public_fields(request_type) if name not in hidden]
-    full["properties"] = {name: full["properties"][name] for name in offered}
+    properties = {name: full["properties"][name] for name in offered}
     defaults = defaults or {}
     for name in defaults.keys() & offered:
-        full["properties"][name]["default"] = defaults[name]
+        properties[name] = properties[name] | {"default": defaults[name]}
     needed = [name for name in full.get("required", ()) if name not in defaults]
-    full["required"] = list(dict.fromkeys([*needed, *required]))
-    schema = _simplify(full, full.get("$defs", {}))
+    chosen = {"properties": properties, "required": list(dict.fromkeys([*needed, *required]))}
+    schema = _simplify(full | chosen, full.get("$defs", {}))
     schema.pop("description", None)
     return schema
 

@@ -2,6 +2,7 @@ import pytest
 
 from storage.documents import KEEP, ChangeKind, Delete, Put, SetExpiry, Update
 from storage.errors import Conflict, Invalid, NotFound, TooLarge
+from storage.tasks import Task
 from tests.support.storage import AUTHOR, DAY, at, put, query
 
 
@@ -214,3 +215,18 @@ async def test_documents_already_stored_under_equivalent_refs_stay_distinct(stor
     assert (await store.documents.get(at(nfc, "EN"))).lang == "en"
     await store.write_one(Delete(at(nfc, "EN"), purge=True), AUTHOR)
     assert await store.documents.count() == 2
+
+
+async def test_a_sweep_forgets_idempotency_keys_and_tasks_only_once_they_expire(store, clock):
+    write, author = Put(at(), b"text"), AUTHOR._replace(idempotency_key="once")
+    await store.write_one(write, author)
+    await store.tasks.save(Task("task", "owner", clock.now + 60, finished=True, data="{}"))
+
+    await store.sweep()
+    assert (await store.write_one(write, author)).document.revision == 1
+    assert await store.tasks.load("task")
+
+    clock.now += DAY
+    await store.sweep()
+    assert (await store.write_one(write, author)).document.revision == 2
+    assert await store.tasks.load("task") == []
