@@ -1,0 +1,250 @@
+"""The URL paths at which each site generator publishes a document, without I/O.
+
+A URL path here starts with `/`, is relative to the site's base URL, and is not percent-encoded.
+"""
+
+import posixpath
+import re
+import unicodedata
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from storage.documents import MARKDOWN_EXTENSIONS
+from storage.markdown.slugs import Generator
+
+_EXTENSION = re.compile(f"(?:{'|'.join(map(re.escape, MARKDOWN_EXTENSIONS))})\\Z", re.I)
+_PAGE_SUFFIX = re.compile(r"(?:/(?:_?index|readme))?(?:\.html?)?/*\Z")
+_DATED_NAME = re.compile(r"(?P<year>\d{4})[-/](?P<month>\d\d?)[-/](?P<day>\d\d?)[-/](?P<title>.+)")
+_DATE = re.compile(r"(?P<year>\d{4})-(?P<month>\d\d?)-(?P<day>\d\d?)")
+_NUMBER_PREFIX = re.compile(r"\A(?!\d+[-_.]\d)\d+\s*+[-_.]++\s*+(?=[^-_.\s])")
+"""Docusaurus orders pages by a prefix, as in `01-intro`. A date or a version is not one."""
+_DOCUSAURUS_FOLDER = re.compile(
+    r"i18n/(?P<lang>[^/]+)/docusaurus-plugin-content-(?P<plugin>docs|blog|pages)/"
+    r"(?:current/|version-(?P<translated_version>[^/]+)/)?"
+    r"|versioned_docs/version-(?P<version>[^/]+)/|(?P<folder>docs|blog|src/pages)/"
+)
+_PLACEHOLDER = re.compile(r":([a-z_]+)")
+_NOT_ALPHANUMERIC = re.compile(r"[\W_]+")
+_NOT_IN_POST_TITLES = re.compile(r"[^\w.~!$&'()+,;=@]+")
+_JEKYLL_STYLES = {
+    "date": "/:categories/:year/:month/:day/:title:output_ext",
+    "pretty": "/:categories/:year/:month/:day/:title/",
+    "none": "/:categories/:title:output_ext",
+}
+
+
+class Page(NamedTuple):
+    """What a document's URL depends on."""
+
+    key: str
+    lang: str
+    meta: Mapping[str, Sequence[str]]
+
+    def values(self, name: str) -> Sequence[str]:
+        """Return a meta field's values. Hugo ignores the case of names."""
+        found = self.meta.get(name) or self.meta.get(name.title()) or self.meta.get(name.upper())
+        return found or ()
+
+    def value(self, name: str) -> str:
+        return next(iter(self.values(name)), "").strip()
+
+
+class Site(NamedTuple):
+    """How a collection is published."""
+
+    generator: Generator
+    root: str = ""
+    """The prefix of the keys that are published, such as `content/`."""
+    default_lang: str = "en"
+    """The language whose pages have no language in their paths."""
+    directory_urls: bool | None = None
+    """Whether a page is at `a/` rather than `a.html`. None stands for the generator's default."""
+
+
+def _github_path(page: Page, site: Site) -> str:
+    return f"/{page.key}"
+
+
+def _obsidian_path(page: Page, site: Site) -> str:
+    return f"/{page.value('permalink').strip('/') or _stem(page.key)}"
+
+
+def _hugo_path(page: Page, site: Site) -> str:
+    prefix, stem = _split_language(page, site)
+    if url := page.value("url"):
+        path = url if url.startswith("/") else f"{prefix}/{url}"
+        return path if posixpath.splitext(path)[1] else _as_directory(path)
+    folder, name = posixpath.split(stem)
+    is_section = name.lower() == "_index" or (not folder and name.lower() == "index")
+    if is_section or name.lower() == "index":
+        folder, name = posixpath.split(folder)
+    if name and not is_section:
+        name = page.value("slug") or name
+    path = f"{prefix.lower()}/{_hugo_sanitize(posixpath.join(folder, name.strip('/')))}"
+    return f"{path}.html" if site.directory_urls is False and name else _as_directory(path)
+
+
+def _hugo_sanitize(path: str) -> str:
+    """Lower a path, drop most of its punctuation, and join its words with hyphens."""
+    kept = "".join(
+        char
+        for char in path.lower()
+        if char in " ./_#+~-@" or char.isdecimal() or unicodedata.category(char)[0] in "LM"
+    )
+    return re.sub(r"-? ++-?", "-", kept.strip())
+
+
+def _mkdocs_path(page: Page, site: Site) -> str:
+    prefix, stem = _split_language(page, site)
+    folder, name = posixpath.split(f"{prefix}/{stem}")
+    if name in ("index", "README"):
+        return _as_directory(folder)
+    return f"{prefix}/{stem}{'.html' if site.directory_urls is False else '/'}"
+
+
+def _docusaurus_path(page: Page, site: Site) -> str:
+    stem, prefix, plugin = _stem(page.key), "", "docs"
+    if top := _DOCUSAURUS_FOLDER.match(stem):
+        stem, plugin = stem[top.end() :], top["plugin"] or top["folder"] or plugin
+        route = plugin if plugin in ("docs", "blog") else None
+        parts = (top["lang"], route, top["version"] or top["translated_version"])
+        prefix = "".join(f"/{part}" for part in parts if part)
+    slug = page.value("slug")
+    if plugin != "docs":
+        stem = stem.removesuffix("/index")
+        if plugin == "blog" and (post := _DATED_NAME.fullmatch(stem)):
+            stem = "/".join(post.groups())
+        return f"{prefix}/{slug.lstrip('/') or ('' if stem == 'index' else stem)}"
+    if slug.startswith("/"):
+        return prefix + slug
+    *folders, name = stem.split("/")
+    is_index = name.lower() in ("index", "readme", *(folder.lower() for folder in folders[-1:]))
+    if page.value("parse_number_prefixes") != "false":
+        *folders, name = (_NUMBER_PREFIX.sub("", part) for part in stem.split("/"))
+    folder = _as_directory("/".join(["", *folders]))
+    if is_index and not slug:
+        return prefix + folder
+    return prefix + _join(folder, slug or page.value("id") or name)
+
+
+def _jekyll_path(page: Page, site: Site) -> str:
+    stem = _stem(page.key)
+    *folders, name = stem.split("/")
+    suffix = "/" if site.directory_urls else ":output_ext"
+    values = {"path": "/".join(folders), "basename": name, "output_ext": ".html"}
+    if "_posts" in folders and (post := _DATED_NAME.fullmatch(name)):
+        template = _JEKYLL_STYLES["pretty" if site.directory_urls else "date"]
+        date = _DATE.match(page.value("date")) or post
+        values |= {part: date[part].zfill(2) for part in ("year", "month", "day")}
+        listed = [word for value in page.values("categories") for word in value.split()]
+        categories = [*folders[: folders.index("_posts")], *page.values("category"), *listed]
+        values["categories"] = "/".join(dict.fromkeys(map(str.lower, categories)))
+        name = post["title"]
+    elif stem.startswith("_") and folders:
+        template = f"/:collection/:path{suffix}"
+        values |= {"collection": folders[0][1:], "path": stem.partition("/")[2]}
+    else:
+        template = "/:path/" if name in ("index", "README") else f"/:path/:basename{suffix}"
+    title = _NOT_IN_POST_TITLES.sub("-", page.value("slug") or name).strip("-")
+    slug = _NOT_ALPHANUMERIC.sub("-", title).strip("-").lower()
+    values |= {"title": title, "slug": slug, "name": slug}
+    template = page.value("permalink") or template
+    path = _PLACEHOLDER.sub(
+        lambda found: values.get(found[1], found[0]), _JEKYLL_STYLES.get(template, template)
+    )
+    return re.sub(r"/index\.html\Z", "/", _join("/", path))
+
+
+class _UrlRules(NamedTuple):
+    path: Callable[[Page, Site], str]
+    roots: tuple[str, ...] = ()
+    """The folders of a repository in which the generator usually finds its pages."""
+    alias_fields: tuple[str, ...] = ()
+    """The meta fields that list other paths, which redirect to the page."""
+    unpublished: tuple[tuple[str, str], ...] = ()
+    """The meta fields and values that keep a page off the site."""
+
+
+_MKDOCS = _UrlRules(_mkdocs_path, ("docs/",))
+_JEKYLL = _UrlRules(_jekyll_path, ("docs/",), ("redirect_from",), (("published", "false"),))
+URL_RULES = {
+    Generator.GITHUB: _UrlRules(_github_path),
+    Generator.HUGO: _UrlRules(
+        _hugo_path, ("content/",), ("aliases",), (("draft", "true"), ("headless", "true"))
+    ),
+    Generator.MKDOCS: _MKDOCS,
+    Generator.MKDOCS_UNICODE: _MKDOCS,
+    Generator.DOCUSAURUS: _UrlRules(_docusaurus_path, ("website/",), (), (("draft", "true"),)),
+    Generator.JEKYLL: _JEKYLL,
+    Generator.JEKYLL_KRAMDOWN: _JEKYLL,
+    Generator.OBSIDIAN: _UrlRules(_obsidian_path, (), ("aliases",), (("publish", "false"),)),
+}
+
+
+def url_path(page: Page, site: Site) -> str | None:
+    """Return a page's own URL path, or None if its key is outside the site's root."""
+    key = page.key.lstrip("/")
+    if not key.startswith(site.root):
+        return None
+    return URL_RULES[site.generator].path(page._replace(key=key[len(site.root) :]), site)
+
+
+def url_paths(page: Page, site: Site) -> list[str]:
+    """Return a page's own URL path, and then those that redirect to it."""
+    if (own := url_path(page, site)) is None:
+        return []
+    paths = [own]
+    for field in URL_RULES[site.generator].alias_fields:
+        for alias in filter(None, map(str.strip, page.values(field))):
+            if site.generator is not Generator.HUGO:
+                paths.append(_join("/", alias))
+            elif alias.startswith("/"):
+                # Hugo puts the page's language before an alias since version 0.155.
+                inside_root = page._replace(key=page.key.lstrip("/")[len(site.root) :])
+                paths += (_split_language(inside_root, site)[0] + alias, alias)
+            else:
+                paths.append(_join(posixpath.dirname(own.rstrip("/")) or "/", alias))
+    return list(dict.fromkeys(paths))
+
+
+def is_published(page: Page, site: Site) -> bool:
+    """Whether the generator builds the page, which it does not for a draft."""
+    unpublished = URL_RULES[site.generator].unpublished
+    return not any(page.value(name).lower() == value for name, value in unpublished)
+
+
+def comparable(path: str) -> str:
+    """Return the form that the spellings of a URL path share: `/A/`, `/a.html`, `/a/index.html`."""
+    folded = unicodedata.normalize("NFC", f"/{path.strip('/')}".casefold())
+    return _PAGE_SUFFIX.sub("", _stem(folded), count=1).lstrip("/")
+
+
+def _split_language(page: Page, site: Site) -> tuple[str, str]:
+    """Return the language's prefix in URLs, and the key without its language and extension."""
+    stem = _stem(page.key)
+    folder, _, below = stem.partition("/")
+    before, _, suffix = stem.rpartition(".")
+    for marker, rest in ((folder, below), (suffix, before)):
+        if rest and _is_same_language(marker, page.lang):
+            return "" if _is_same_language(marker, site.default_lang) else f"/{marker}", rest
+    return "", stem
+
+
+def _is_same_language(first: str, second: str) -> bool:
+    """Whether two tags are equal, or one is the other with a region, as `en` and `en_US` are."""
+    shorter, longer = sorted((tag.lower().replace("_", "-") for tag in (first, second)), key=len)
+    return longer == shorter or (longer.startswith(f"{shorter}-") and len(longer) <= len("zh-hant"))
+
+
+def _stem(key: str) -> str:
+    return _EXTENSION.sub("", key)
+
+
+def _as_directory(path: str) -> str:
+    return f"{path.rstrip('/')}/"
+
+
+def _join(folder: str, path: str) -> str:
+    """Resolve a path against an absolute folder, and keep its trailing slash."""
+    joined = "/" + posixpath.normpath(posixpath.join(folder, path)).lstrip("/")
+    return _as_directory(joined) if path.endswith("/") else joined
