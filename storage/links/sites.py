@@ -6,7 +6,7 @@ A URL path here starts with `/`, is relative to the site's base URL, and is not 
 import posixpath
 import re
 import unicodedata
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from storage.documents import MARKDOWN_EXTENSIONS
@@ -46,7 +46,9 @@ class Page(NamedTuple):
         return found or ()
 
     def value(self, name: str) -> str:
-        return next(iter(self.values(name)), "").strip()
+        """Return a field's first value. A whole URL there names a source, as in a web clipping."""
+        value = next(iter(self.values(name)), "").strip()
+        return "" if "://" in value else value
 
 
 class Site(NamedTuple):
@@ -159,26 +161,56 @@ class _UrlRules(NamedTuple):
     path: Callable[[Page, Site], str]
     roots: tuple[str, ...] = ()
     """The folders of a repository in which the generator usually finds its pages."""
+    path_fields: tuple[str, ...] = ()
+    """The meta fields that replace the path that a key would give."""
     alias_fields: tuple[str, ...] = ()
     """The meta fields that list other paths, which redirect to the page."""
     unpublished: tuple[tuple[str, str], ...] = ()
     """The meta fields and values that keep a page off the site."""
 
 
-_MKDOCS = _UrlRules(_mkdocs_path, ("docs/",))
-_JEKYLL = _UrlRules(_jekyll_path, ("docs/",), ("redirect_from",), (("published", "false"),))
+_MKDOCS = _UrlRules(_mkdocs_path, roots=("docs/",))
+_JEKYLL = _UrlRules(
+    _jekyll_path,
+    roots=("docs/",),
+    path_fields=("permalink",),
+    alias_fields=("redirect_from",),
+    unpublished=(("published", "false"),),
+)
 URL_RULES = {
-    Generator.GITHUB: _UrlRules(_github_path),
     Generator.HUGO: _UrlRules(
-        _hugo_path, ("content/",), ("aliases",), (("draft", "true"), ("headless", "true"))
+        _hugo_path,
+        roots=("content/",),
+        path_fields=("url", "slug"),
+        alias_fields=("aliases",),
+        unpublished=(("draft", "true"), ("headless", "true")),
     ),
     Generator.MKDOCS: _MKDOCS,
     Generator.MKDOCS_UNICODE: _MKDOCS,
-    Generator.DOCUSAURUS: _UrlRules(_docusaurus_path, ("website/",), (), (("draft", "true"),)),
+    Generator.DOCUSAURUS: _UrlRules(
+        _docusaurus_path,
+        roots=("website/", "docs/"),
+        path_fields=("slug",),
+        unpublished=(("draft", "true"),),
+    ),
     Generator.JEKYLL: _JEKYLL,
     Generator.JEKYLL_KRAMDOWN: _JEKYLL,
-    Generator.OBSIDIAN: _UrlRules(_obsidian_path, (), ("aliases",), (("publish", "false"),)),
+    Generator.OBSIDIAN: _UrlRules(
+        _obsidian_path,
+        path_fields=("permalink",),
+        alias_fields=("aliases",),
+        unpublished=(("publish", "false"),),
+    ),
+    Generator.GITHUB: _UrlRules(_github_path),
 }
+_DISTINCT = (Generator.HUGO, Generator.MKDOCS, Generator.DOCUSAURUS, Generator.JEKYLL)
+"""The generators whose paths differ by more than `comparable` ignores."""
+
+URL_FIELDS = (
+    *("url", "slug", "permalink", "id", "parse_number_prefixes"),
+    *("date", "category", "categories", "aliases", "redirect_from"),
+)
+"""The meta fields that a page's paths depend on."""
 
 
 def url_path(page: Page, site: Site) -> str | None:
@@ -189,22 +221,44 @@ def url_path(page: Page, site: Site) -> str | None:
     return URL_RULES[site.generator].path(page._replace(key=key[len(site.root) :]), site)
 
 
-def url_paths(page: Page, site: Site) -> list[str]:
-    """Return a page's own URL path, and then those that redirect to it."""
-    if (own := url_path(page, site)) is None:
+def alias_paths(page: Page, site: Site) -> list[str]:
+    """Return the paths that redirect to a page."""
+    fields = URL_RULES[site.generator].alias_fields
+    aliases = [alias.strip() for field in fields for alias in page.values(field) if alias.strip()]
+    if not aliases or (own := url_path(page, site)) is None:
         return []
-    paths = [own]
-    for field in URL_RULES[site.generator].alias_fields:
-        for alias in filter(None, map(str.strip, page.values(field))):
-            if site.generator is not Generator.HUGO:
-                paths.append(_join("/", alias))
-            elif alias.startswith("/"):
-                # Hugo puts the page's language before an alias since version 0.155.
-                inside_root = page._replace(key=page.key.lstrip("/")[len(site.root) :])
-                paths += (_split_language(inside_root, site)[0] + alias, alias)
-            else:
-                paths.append(_join(posixpath.dirname(own.rstrip("/")) or "/", alias))
-    return list(dict.fromkeys(paths))
+    is_hugo = site.generator is Generator.HUGO
+    folder = posixpath.dirname(own.rstrip("/")) if is_hugo else ""
+    return [_join(folder or "/", alias) for alias in aliases]
+
+
+def possible_paths(page: Page) -> list[str]:
+    """Return a page's own paths under any generator, without a language, likeliest first."""
+    sites = _possible_sites(page)
+    chosen = [site for site in sites if any(map(page.value, URL_RULES[site.generator].path_fields))]
+    return _distinct(url_path(page, site) for site in chosen or sites)
+
+
+def possible_alias_paths(page: Page) -> list[str]:
+    """Return the paths that redirect to a page under any generator, without a language."""
+    return _distinct(path for site in _possible_sites(page) for path in alias_paths(page, site))
+
+
+def _possible_sites(page: Page) -> list[Site]:
+    key = f"/{page.key.lstrip('/')}"
+    sites = []
+    for generator in _DISTINCT:
+        roots = [root for root in URL_RULES[generator].roots if f"/{root}" in key]
+        prefixes = [key[1 : key.index(f"/{root}") + 1] + root for root in roots]
+        sites += (Site(generator, prefix, page.lang) for prefix in (*prefixes, ""))
+    return sites
+
+
+def _distinct(paths: Iterable[str | None]) -> list[str]:
+    distinct: dict[str, str] = {}
+    for path in filter(None, paths):
+        distinct.setdefault(comparable(path), path)
+    return list(distinct.values())
 
 
 def is_published(page: Page, site: Site) -> bool:
