@@ -20,7 +20,7 @@ from mddbd.operations.transfer.imports import (
 )
 from storage.errors import Failure
 from storage.folders.gitignore import is_hidden
-from storage.folders.importer import normalize_key
+from storage.folders.provenance import normalize_key
 from storage.folders.scan import FileTree, Listing
 
 _MAX_MESSAGES = 10_000

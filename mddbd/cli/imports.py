@@ -34,13 +34,14 @@ from mddbd.operations.transfer.imports import (
     import_documents,
     import_files,
 )
+from storage.concurrency import batched
 from storage.convert.formats import PARSED, SourceFile, find_format
 from storage.convert.pool import Converter
 from storage.documents import MARKDOWN_EXTENSIONS, DocumentRef, check_name, has_expired
 from storage.errors import Failure, Invalid
 from storage.files import NO_SIGNATURE
 from storage.folders.gitignore import is_hidden
-from storage.folders.importer import normalize_key, source_name
+from storage.folders.provenance import normalize_key, source_name
 from storage.folders.scan import FileTree, Listing, is_markdown
 
 _BATCH_DOCUMENTS = 1000
@@ -118,7 +119,7 @@ def import_command(
     if is_export:
         with_database(settings, partial(_load_export, path, source, settings, report))
     else:
-        pruner = Pruner(prune, adopt, min(_BATCH_DOCUMENTS, settings.max_batch_documents))
+        pruner = Pruner(prune, adopt, _batch_count(settings))
         with_database(settings, _make_file_loader(path, source, convert, pruner, settings, report))
     report.show(as_json)
     context.exit(1 if report.failed else 0)
@@ -152,8 +153,10 @@ async def _load_export(
     opening = nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb")
     with opening as file:
         lines = ndjson.read_export(cast(io.BufferedReader, file), settings)
-        batches = _batch_lines(lines, settings, report)
-        while batch := await asyncio.to_thread(next, batches, None):
+        batches = batched(
+            _importable_lines(lines, report), _line_size, _BATCH_CHARACTERS, _batch_count(settings)
+        )
+        while batch := dict(await asyncio.to_thread(next, batches, [])):
             request = ImportDocuments(**dict(source), documents=list(batch.values()))
             names = [f"line {number}" for number in batch]
             imported = await database.call(import_documents, request, caller)
@@ -166,25 +169,22 @@ async def _load_export(
         raise Invalid("the export is empty: MDDB before 2.12 exports nothing while its auth is on")
 
 
-def _batch_lines(
-    lines: Iterator[tuple[int, ExportedDocument | Failure]],
-    settings: Settings,
-    report: ImportReport,
-) -> Iterator[dict[int, ExportedDocument]]:
-    batch: dict[int, ExportedDocument] = {}
-    size = 0
+def _importable_lines(
+    lines: Iterator[tuple[int, ExportedDocument | Failure]], report: ImportReport
+) -> Iterator[tuple[int, ExportedDocument]]:
+    """Yield the lines that hold a valid document that has not expired, and report the others."""
     for number, document in lines:
         if isinstance(document, Failure):
             report.skip(f"line {number}", str(document))
         elif has_expired(document.expires_at, time.time()):
             report.expired = (report.expired or 0) + 1
         else:
-            batch[number] = document
-            size += len(document.content_md) + sum(map(len, chain(*document.meta.values())))
-            if _is_full(len(batch), size, settings):
-                yield batch
-                batch, size = {}, 0
-    yield batch
+            yield number, document
+
+
+def _line_size(line: tuple[int, ExportedDocument]) -> int:
+    _, document = line
+    return len(document.content_md) + sum(map(len, chain(*document.meta.values())))
 
 
 def _make_file_loader(
@@ -240,8 +240,11 @@ def _make_file_loader(
         hidden, all_files = not sys.stderr.isatty(), (files | convertible).items()
         with click.progressbar(all_files, file=sys.stderr, hidden=hidden, show_pos=True) as bar:
             pending = iter(bar)
-            batches = _batch_files(islice(pending, len(files)), tree, settings, report)
-            while texts := await asyncio.to_thread(next, batches, None):
+            read = _read_files(islice(pending, len(files)), tree, report)
+            batches = batched(
+                read, lambda file: len(file[1]), _BATCH_CHARACTERS, _batch_count(settings)
+            )
+            while texts := dict(await asyncio.to_thread(next, batches, [])):
                 await store(texts)
             async with aclosing(_convert_files(pending, tree.root, settings, report)) as converted:
                 async for texts in converted:
@@ -326,7 +329,8 @@ async def _convert_files(
             for warning in warnings:
                 report.warn(f"{key}: {warning}")
             size += len(texts[key])
-            if _is_full(len(texts), size, settings) or time.monotonic() > deadline:
+            is_full = len(texts) >= _batch_count(settings) or size > _BATCH_CHARACTERS
+            if is_full or time.monotonic() > deadline:
                 yield texts
                 texts, size, deadline = {}, 0, time.monotonic() + _BATCH_SECONDS
     finally:
@@ -335,24 +339,17 @@ async def _convert_files(
         yield texts
 
 
-def _batch_files(
-    files: Iterator[tuple[str, str]], tree: FileTree, settings: Settings, report: ImportReport
-) -> Iterator[dict[str, str]]:
-    texts: dict[str, str] = {}
-    size = 0
+def _read_files(
+    files: Iterator[tuple[str, str]], tree: FileTree, report: ImportReport
+) -> Iterator[tuple[str, str]]:
+    """Yield the key and text of each file that can be read, and report the others."""
     for key, path in files:
         try:
             check_name("key", key)
-            texts[key] = tree.read(path).text
+            yield key, tree.read(path).text
         except Failure as failure:
             report.skip(key, str(failure))
-            continue
-        size += len(texts[key])
-        if _is_full(len(texts), size, settings):
-            yield texts
-            texts, size = {}, 0
-    yield texts
 
 
-def _is_full(count: int, size: int, settings: Settings) -> bool:
-    return count >= min(_BATCH_DOCUMENTS, settings.max_batch_documents) or size > _BATCH_CHARACTERS
+def _batch_count(settings: Settings) -> int:
+    return min(_BATCH_DOCUMENTS, settings.max_batch_documents)

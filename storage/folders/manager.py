@@ -12,7 +12,7 @@ from storage.db.engine import Engine, Transaction
 from storage.documents import Delete, DocumentRef, check_name
 from storage.errors import Invalid, TooLarge
 from storage.files import NO_SIGNATURE
-from storage.folders import importer, state
+from storage.folders import provenance, state
 from storage.folders.importer import Importer
 from storage.folders.outbox import Outbox
 from storage.folders.scan import is_markdown, parents_of
@@ -192,14 +192,14 @@ class FolderManager:
 
     async def _adopt_imported(self, transaction: Transaction, folder: Folder) -> None:
         """Record a file state for each unedited import from this folder, so that it is synced."""
-        collection, source = folder.collection, importer.source_name(folder.tree.root)
+        collection, source = folder.collection, provenance.source_name(folder.tree.root)
         keys = [""]
-        while keys := await importer.list_imported_keys(
+        while keys := await provenance.list_imported_keys(
             transaction, collection, [source], keys[-1], _KEYS_PER_PAGE
         ):
             known = await state.load(transaction, collection, keys)
             unknown = (key for key in keys if is_markdown(key) and key not in known)
-            documents = await importer.load_provenance(
+            documents = await provenance.load_provenance(
                 transaction, collection, unknown, self._options.clock()
             )
             file_states = {

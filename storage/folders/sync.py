@@ -16,8 +16,8 @@ from storage.db.engine import Transaction
 from storage.documents import KEEP, Delete, DocumentRef, Move, Put, Write, WriteResult
 from storage.errors import Failure
 from storage.files import NO_SIGNATURE, TextFile, Undecodable, content_digest, stable_file_signature
-from storage.folders import importer, state
-from storage.folders.importer import Provenance
+from storage.folders import state
+from storage.folders.provenance import Provenance, load_provenance
 from storage.folders.state import WATCHER, FileState, Folder
 from storage.options import StoreOptions
 from storage.read.documents import DocumentReader
@@ -123,7 +123,7 @@ class SyncPass:
     ) -> dict[str, Provenance]:
         """Return the documents, live or deleted, that already have the keys of new files."""
         folder = self._folder
-        documents = await importer.load_provenance(
+        documents = await load_provenance(
             transaction, folder.collection, keys, self._options.clock()
         )
         return {ref.key: documents[ref] for ref in documents if ref.lang == folder.lang}

@@ -26,7 +26,8 @@ from mddbd.outbound import key_from_url
 from storage.concurrency import map_cooperatively
 from storage.documents import KEEP, ChangeKind, DocumentRef, Put, Timestamps, check_name
 from storage.errors import Conflict, Failure, Forbidden, Invalid
-from storage.folders.importer import UNKNOWN_SOURCE, ImportSource
+from storage.folders.importer import ImportSource
+from storage.folders.provenance import UNKNOWN_SOURCE
 
 _MAX_TIMESTAMP = 10**11
 """The year 5138 in seconds. A larger timestamp is taken to be in milliseconds."""

@@ -8,7 +8,8 @@ import pytest
 from storage.db.schema import MIGRATIONS, for_sqlite
 from storage.documents import KEEP, Author, Delete, Move, Put, SetExpiry, Timestamps, Update
 from storage.errors import Conflict, NotFound
-from storage.folders.importer import ImportSource, source_name
+from storage.folders.importer import ImportSource
+from storage.folders.provenance import source_name
 from tests.support.folders import opened, texts_in, wait_for_texts, watched, watching, write
 from tests.support.storage import AUTHOR, at, put, query
 
