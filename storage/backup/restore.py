@@ -29,6 +29,8 @@ RESTORE_POLICIES: Mapping[str, RestorePolicy] = {
     "document_meta": RestorePolicy.RESTORED,
     "links": RestorePolicy.RESTORED,
     "import_origins": RestorePolicy.RESTORED,
+    "attachments": RestorePolicy.RESTORED,
+    "attachment_parts": RestorePolicy.RESTORED,
     "embedded": RestorePolicy.RESTORED,
     "chunks": RestorePolicy.RESTORED,
     "vectors": RestorePolicy.RESTORED,
@@ -55,6 +57,7 @@ RESTORE_POLICIES: Mapping[str, RestorePolicy] = {
     "grants": RestorePolicy.ACCOUNTS,
     "folders": RestorePolicy.KEPT,
     "folder_outbox": RestorePolicy.KEPT,
+    "folder_attachments": RestorePolicy.KEPT,
     # File state says which file each restored text came from, so a file that has changed since
     # is read again, and is not written to until then.
     "folder_files": RestorePolicy.RESTORED,

@@ -89,7 +89,7 @@ async def truncate(
 async def purge_collection(
     writer: Writer, name: str, author: Author, expected_revision: int | None, options: StoreOptions
 ) -> int:
-    """Erase a collection, its history and its config, atomically. Return the document count.
+    """Erase a collection with all that it holds, atomically. Return the document count.
 
     The files of a watched folder are not deleted.
     """
@@ -105,6 +105,8 @@ async def purge_collection(
             (name, int(options.clock())),
         )
         await _purge_all(transaction, "collection = ?", (name,), author, options)
+        for table in ("attachments", "attachment_parts"):
+            await transaction.execute(f"DELETE FROM {table} WHERE collection = ?", (name,))
         await config.update_config(transaction, name, lambda old: old._replace(config=None))
         await idempotency.save(transaction, [(author, [count])], options)
         return int(count)

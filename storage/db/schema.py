@@ -391,6 +391,36 @@ _FORMAT_2: Migration = (
     )""",
     "CREATE INDEX import_origins_by_document ON import_origins (document)",
     "CREATE INDEX import_origins_by_key ON import_origins (key)",
+    # Stored attachments. `source` is the import that supplied one, and NULL for an upload.
+    """CREATE TABLE attachments (
+        collection TEXT NOT NULL,
+        key TEXT NOT NULL,
+        link_name TEXT NOT NULL,
+        size INTEGER NOT NULL,
+        digest BLOB NOT NULL,
+        source TEXT,
+        PRIMARY KEY (collection, key)
+    ) WITHOUT ROWID""",
+    _long_text_index(
+        "attachments_by_link_name", "attachments", "link_name, collection", long="link_name"
+    ),
+    "CREATE INDEX attachments_by_digest ON attachments (collection, digest)",
+    # Their content, in parts that can be read alone. Equal files of a collection share it.
+    """CREATE TABLE attachment_parts (
+        collection TEXT NOT NULL,
+        digest BLOB NOT NULL,
+        place INTEGER NOT NULL,
+        content BLOB NOT NULL,
+        PRIMARY KEY (collection, digest, place)
+    )""",
+    # The files of watched folders that could be attachments. Their content stays on disk.
+    """CREATE TABLE folder_attachments (
+        collection TEXT NOT NULL,
+        key TEXT NOT NULL,
+        link_name TEXT NOT NULL,
+        PRIMARY KEY (collection, key)
+    ) WITHOUT ROWID""",
+    "CREATE INDEX folder_attachments_by_link_name ON folder_attachments (link_name, collection)",
     # Earlier imports recorded no source, but they alone wrote revisions from the command line.
     # Such a revision's meta is the import's own only if nothing else wrote before it.
     """INSERT INTO import_origins SELECT d.number, '', d.key, r.revision, r.digest,
