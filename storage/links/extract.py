@@ -17,7 +17,7 @@ from urllib.parse import quote, unquote
 import pyromark
 import yaml
 
-from storage.markdown import front_matter, parser, sections
+from storage.markdown import fields, front_matter, parser, sections
 
 MAX_LINKS = 50_000
 MAX_TARGET_BYTES = 8192
@@ -146,7 +146,9 @@ def _may_have_links(text: bytes) -> bool:
 
 def _iter_links(body: bytes) -> Iterator[Link | None]:
     if block := front_matter.locate(body):
-        yield from _links_in_front_matter(body[block.yaml_start : block.yaml_end], block.yaml_start)
+        yield from _links_in_front_matter(
+            body[block.fields_start : block.fields_end], block.fields_start
+        )
     for window in parser.parse_windows(
         body, parser.body_start(body), _end_of_links(body), _OPTIONS
     ):
@@ -230,7 +232,7 @@ def _links_in_front_matter(source: bytes, base: int) -> list[Link | None]:
         for event in yaml.parse(text, Loader=yaml.CBaseLoader):
             depth += isinstance(event, yaml.CollectionStartEvent)
             depth -= isinstance(event, yaml.CollectionEndEvent)
-            if depth > front_matter.MAX_DEPTH:  # Parsing time is quadratic in the depth.
+            if depth > fields.MAX_DEPTH:  # Parsing time is quadratic in the depth.
                 return []
             if isinstance(event, yaml.ScalarEvent) and event.style in ("'", '"'):
                 first, last = event.start_mark.index + 1, event.end_mark.index - 1  # type: ignore[union-attr]

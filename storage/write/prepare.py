@@ -24,7 +24,7 @@ from storage.documents import (
 from storage.errors import Failure, Invalid, TooLarge
 from storage.files import content_digest
 from storage.links import queries
-from storage.markdown import front_matter, parser
+from storage.markdown import fields, front_matter, parser
 from storage.options import StoreOptions
 from storage.read.records import ParsedText, RefResolver, has_equivalents
 
@@ -110,8 +110,8 @@ def _check_meta(meta: Meta, options: StoreOptions) -> None:
             f"meta is {size:,} bytes long as JSON, and the limit is "
             f"{options.max_front_matter_bytes:,} (MDDB_MAX_FRONT_MATTER_BYTES)"
         )
-    if any(len(name) > front_matter.MAX_NAME_LENGTH for name in meta):
-        raise TooLarge(f"a meta name is longer than {front_matter.MAX_NAME_LENGTH} characters")
+    if any(len(name) > fields.MAX_NAME_LENGTH for name in meta):
+        raise TooLarge(f"a meta name is longer than {fields.MAX_NAME_LENGTH} characters")
 
 
 def _parse(text: bytes, options: StoreOptions) -> tuple[ParsedText, str | None]:
@@ -124,7 +124,7 @@ def _parse(text: bytes, options: StoreOptions) -> tuple[ParsedText, str | None]:
         text.decode()
     except UnicodeDecodeError as error:
         raise Invalid(f"the text is not valid UTF-8 at byte {error.start}") from None
-    meta, meta_warning = front_matter.read(text, options.max_front_matter_bytes)
+    meta, meta_warning, *_ = front_matter.read(text, options.max_front_matter_bytes)
     heading = parser.first_title(text)
     links, links_warning = queries.extract_rows(text)
     title = heading and heading[:MAX_TITLE_LENGTH]

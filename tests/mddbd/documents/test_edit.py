@@ -75,7 +75,7 @@ async def test_an_edit_that_breaks_the_front_matter_warns(client, dry_run):
     await client.add(text=PAGE)
     edits = [replace("tag: old", "tag: [old")]
     [warning] = (await client.tool("edit_document", **A, edits=edits, dry_run=dry_run))["warnings"]
-    assert warning.startswith("a.md: front matter gave no meta")
+    assert warning.startswith("a.md: front matter line 2 is not valid YAML")
 
 
 async def test_twenty_clients_editing_one_document_lose_no_edit(start):
