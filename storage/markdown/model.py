@@ -118,19 +118,12 @@ class Anchor(NamedTuple):
 
 
 class Definition(NamedTuple):
-    """A link reference definition, or a footnote, whose label then starts with `^`."""
+    """A link reference definition, a footnote or an abbreviation, as whole lines."""
 
     label: str
-    """The label in lower case, with its white space collapsed."""
+    """The label in lower case, with its white space collapsed. A footnote's starts with `^`."""
     start: int
     end: int
-
-
-class Reference(NamedTuple):
-    """A use of a `Definition`."""
-
-    label: str
-    offset: int
 
 
 class TagPair(NamedTuple):
@@ -168,7 +161,6 @@ class DocumentModel:
     tags: list[str] = field(default_factory=list)
     """The distinct inline tags, without their `#`."""
     definitions: list[Definition] = field(default_factory=list)
-    references: list[Reference] = field(default_factory=list)
     tag_pairs: list[TagPair] = field(default_factory=list)
     plain_text_reason: str | None = None
     """The limit that the text exceeds, if any. It is then read as plain text, with no markup."""
@@ -221,7 +213,7 @@ class DocumentModel:
         for start, end in _rows(self.hidden_spans, 2):
             text[start:end] = hidden[start:end]
         for offset in self.word_breaks:
-            text[offset] = ord(" ")
+            text[offset] = text[offset] or ord(" ")
         return bytes(text)
 
     def visible_text(self, start: int = 0, end: int | None = None) -> bytes:
@@ -234,7 +226,7 @@ class DocumentModel:
         if sys.byteorder == "big":
             for table in tables:
                 table.byteswap()
-        records = (self.headings, self.anchors, self.definitions, self.references, self.tag_pairs)
+        records = (self.headings, self.anchors, self.definitions, self.tag_pairs)
         rest = orjson.dumps([self.plain_text_reason, self.tags, *records], default=tuple)
         header = _HEADER.pack(self.content_start, *map(len, tables))
         return zlib.compress(b"".join([header, *tables, rest]), level=1)
@@ -250,11 +242,10 @@ class DocumentModel:
             if sys.byteorder == "big":
                 table.byteswap()
         model.plain_text_reason, model.tags, *records = orjson.loads(data[offset:])
-        headings, anchors, definitions, references, tag_pairs = records
+        headings, anchors, definitions, tag_pairs = records
         model.headings = list(map(Heading._make, headings))
         model.anchors = list(map(Anchor._make, anchors))
         model.definitions = list(map(Definition._make, definitions))
-        model.references = list(map(Reference._make, references))
         model.tag_pairs = list(map(TagPair._make, tag_pairs))
         return model
 

@@ -1,0 +1,266 @@
+"""The builder of a document model. It collects what the parser reports, and reads tags.
+
+A tag here is an HTML tag, an MDX component's tag or a template tag. They share their attributes'
+syntax, and any of them can contain other blocks.
+"""
+
+import re
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Iterable
+
+from storage.markdown import dialects
+from storage.markdown.dialects import Action
+from storage.markdown.model import (
+    Anchor,
+    BlockKind,
+    Definition,
+    DocumentModel,
+    Heading,
+    Link,
+    LinkSyntax,
+    TagPair,
+)
+from storage.markdown.preprocess import Construct
+
+MAX_BLOCKS = 500_000
+MAX_HEADINGS = 50_000
+
+Span = tuple[int, int]
+
+_ATTRIBUTE = re.compile(
+    rb"""(?<![^\s"'])(?:(?P<name>[\w:-]++)\s*+=\s*+\{?)?"""
+    rb"""(?:"(?P<double>[^"]*+)"|'(?P<single>[^']*+)'|(?P<bare>[^\s"'<>{}%=]++(?!=)))"""
+)
+_LISTED_ID = re.compile(rb"""(?<=[\s{:*])(?:#|id=["']?)([^\s{}"'*]++)""")
+_PATH = re.compile(rb"[/.#]")
+_CLOSING_HASHES = re.compile(r" #++\Z")
+_MAX_ANCHOR_BYTES = 256
+
+
+class TooComplex(Exception):
+    """The text exceeds a limit on its structure. The message completes "The text …"."""
+
+
+class SpanSet:
+    """A union of byte spans."""
+
+    def __init__(self, spans: Iterable[Span]) -> None:
+        self._starts: list[int] = []
+        self._ends: list[int] = []
+        for start, end in sorted(spans):
+            if self._ends and start < self._ends[-1]:
+                self._ends[-1] = max(self._ends[-1], end)
+            else:
+                self._starts.append(start)
+                self._ends.append(end)
+
+    def __contains__(self, offset: int) -> bool:
+        index = bisect_right(self._starts, offset)
+        return index > 0 and self._ends[index - 1] > offset
+
+    def overlaps(self, start: int, end: int) -> bool:
+        index = bisect_left(self._starts, end)
+        return index > 0 and self._ends[index - 1] > start
+
+
+def normalize_label(label: str) -> str:
+    """Return the form in which the label of a definition and those of its uses are compared."""
+    return " ".join(label.casefold().split())
+
+
+class ModelBuilder:
+    """Collects the parts of a model in any order."""
+
+    def __init__(self, body: bytes, text: bytes, content_start: int) -> None:
+        self.model = DocumentModel(body, content_start)
+        self.text = text
+        """The body with LF line ends, and the same offsets."""
+        self.blocks: list[tuple[int, int, int, int]] = []
+        """The start, end, kind and depth of each block."""
+        self.headings: list[Heading] = []
+        self.links: list[Link] = []
+        self.link_spans: list[Span] = []
+        """The span of each whole link, with its text."""
+        self.literal_spans: list[Span] = []
+        """The spans in which nothing is a link or a tag, such as code."""
+        self.heading_images: list[Span] = []
+        self._tags: list[tuple[int, int, bytes, bool]] = []
+        self._enclosures: list[Span] = []
+        self._heading_anchors: list[Anchor] = []
+
+    def line_start(self, offset: int) -> int:
+        return max(self.text.rfind(b"\n", 0, offset) + 1, self.model.content_start)
+
+    def whole_lines(self, start: int, end: int) -> Span:
+        """Widen a span to whole lines, without the blank lines at its end."""
+        text = self.text
+        while end > start + 1 and text[end - 1] in b" \t\n":
+            end -= 1
+        return self.line_start(start), text.find(b"\n", end) + 1 or len(text)
+
+    def add_block(self, kind: int, start: int, end: int, depth: int) -> Span:
+        start, end = self.whole_lines(start, end)
+        self.blocks.append((start, end, kind, depth))
+        if len(self.blocks) > MAX_BLOCKS:
+            raise TooComplex(f"has more than {MAX_BLOCKS:,} blocks")
+        return start, end
+
+    def add_heading(self, level: int, start: int, end: int, *, is_nested: bool) -> None:
+        """Add a heading, whose text and line are filled in at the end."""
+        self.headings.append(Heading(level, "", start, end, 0, None, is_nested))
+        if len(self.headings) > MAX_HEADINGS:
+            raise TooComplex(f"has more than {MAX_HEADINGS:,} headings")
+
+    def add_definition(self, label: str, start: int, end: int) -> None:
+        definition = Definition(normalize_label(label), *self.whole_lines(start, end))
+        self.model.definitions.append(definition)
+
+    def add_anchor(self, name: bytes, offset: int, *, names_heading: bool = False) -> None:
+        if 0 < len(name) <= _MAX_ANCHOR_BYTES:
+            anchors = self._heading_anchors if names_heading else self.model.anchors
+            anchors.append(Anchor(name.decode(), offset))
+
+    def hide(self, start: int, end: int) -> None:
+        if start < end:
+            self.model.hidden_spans.extend((start, end))
+
+    def add_tag(self, source: bytes, tag: re.Match[bytes], base: int, *, is_html: bool) -> None:
+        """Hide a tag that has `name` and `closes` groups, and read its attributes from `source`."""
+        name, closes = tag["name"].lower(), tag.groupdict().get("closes") is not None
+        start, end = base + tag.start(), base + tag.end()
+        if not tag[0].endswith((b"/>", b"/>}}", b"/%}}")):
+            self._tags.append((start, end, name, closes))
+        if name not in dialects.WORD_JOINING_TAGS:
+            self.model.word_breaks.append(start)
+        hidden_from = start
+        for attribute in _ATTRIBUTE.finditer(source, tag.end("name"), tag.end()):
+            field, group = (attribute["name"] or b"").lower(), attribute.lastgroup or "bare"
+            first, last = base + attribute.start(group), base + attribute.end(group)
+            if field in dialects.LINK_ATTRIBUTES or field in dialects.EMBED_ATTRIBUTES:
+                # In a template or a component, an unquoted value is a variable.
+                is_literal = group != "bare" or (is_html and b"{" not in attribute[0])
+                if is_literal and first < last and (is_html or _PATH.search(attribute[group])):
+                    is_embed = field in dialects.EMBED_ATTRIBUTES
+                    self.links.append(Link(first, last, LinkSyntax.ATTRIBUTE, is_embed))
+            elif field == b"id" or (field == b"name" and name == b"a"):
+                is_heading = name in dialects.HEADING_TAGS
+                self.add_anchor(self.text[first:last], first, names_heading=is_heading)
+            elif field == b"alt" or (
+                not is_html
+                and (field in dialects.TEXT_ATTRIBUTES if field else name in dialects.TITLED_TAGS)
+            ):
+                self.hide(hidden_from, first)
+                self.model.word_breaks.extend((first - 1, last))
+                hidden_from = last
+                if field == b"alt":
+                    self.heading_images.append((first, last))
+        self.hide(hidden_from, end)
+
+    def add_construct(self, construct: Construct) -> None:
+        """Add a piece of dialect syntax, apart from the block that it may form."""
+        rule, opening, content_end, end = construct
+        start, groups = construct.start, opening.groupdict()
+        if rule.action is Action.ATTRIBUTES:
+            self.hide(start, end)
+            if listed := _LISTED_ID.search(opening[0]):
+                self.add_anchor(listed[1], start, names_heading=True)
+        elif rule.action is Action.TAG and opening["name"] in (b":::", b"///"):
+            self._tags.append((start, end, opening["name"], "closes" in groups))
+            title_start, title_end = opening.span("title") if groups.get("title") else (end, end)
+            self.hide(start, title_start)
+            self.hide(title_end, end)
+        elif rule.action is Action.TAG:
+            self.add_tag(self.text, opening, 0, is_html=False)
+            if opening["name"] in dialects.LINK_TEMPLATES and not groups.get("closes"):
+                self.links.append(Link(start, end, LinkSyntax.TEMPLATE, False))
+        elif rule.kind in (BlockKind.CODE, BlockKind.MATH):
+            self.hide(start, opening.end())
+            self.hide(content_end, end)
+            self.model.word_breaks.extend((start, content_end))
+            self.literal_spans.append((start, end))
+        else:
+            self.hide(start, end)
+            if groups.get("label"):
+                self.add_definition(f"*{opening['label'].decode()}", start, end)
+            if groups.get("link"):
+                self.links.append(Link(*opening.span("link"), LinkSyntax.ATTRIBUTE, True))
+
+    def pair_tags(self) -> list[Span]:
+        """Match closing tags with opening ones. Return the spans of the elements that hold code."""
+        unclosed: dict[bytes, list[Span]] = defaultdict(list)
+        code = []
+        for start, end, name, closes in sorted(self._tags):
+            if not closes:
+                unclosed[name].append((start, end))
+            elif unclosed[name]:
+                opening_start, opening_end = unclosed[name].pop()
+                if name in dialects.ENCLOSING_TAGS:
+                    self._enclosures.append((opening_start, end))
+                elif name in dialects.CODE_TAGS or name in dialects.UNSEEN_TAGS:
+                    code.append((opening_end, start))
+                    if name in dialects.UNSEEN_TAGS:
+                        self.hide(opening_end, start)
+                if self.text.find(b"\n", opening_end, start) >= 0:
+                    self.model.tag_pairs.append(TagPair(opening_start, opening_end, start, end))
+        return code
+
+    def finish(self) -> DocumentModel:
+        model = self.model
+        self.blocks.sort()
+        self._finish_blocks()
+        self._finish_headings()
+        model.anchors.sort(key=lambda anchor: anchor.offset)
+        model.definitions.sort(key=lambda definition: definition.start)
+        reached = 0
+        for link in sorted(self.links, key=lambda link: (link.start, -link.end, link.syntax)):
+            if link.start >= reached:  # A template tag can be part of another link's destination.
+                model.link_table.extend(link)
+                reached = link.end
+        return model
+
+    def _finish_blocks(self) -> None:
+        starts = [block[0] for block in self.blocks]
+        linked = [0] * len(starts)
+        for start, end in self.link_spans:
+            linked[bisect_right(starts, start) - 1] += end - start
+        table, reached = self.model.block_table, 0
+        for (start, end, kind, depth), linked_bytes in zip(self.blocks, linked, strict=True):
+            if end > reached:
+                table.extend((kind, max(start, reached), end, depth, linked_bytes))
+                reached = end
+
+    def _finish_headings(self) -> None:
+        model, body = self.model, self.model.body
+        enclosed = SpanSet(self._enclosures)
+        anchors = sorted(self._heading_anchors, key=lambda anchor: anchor.offset, reverse=True)
+        images = sorted(self.heading_images, reverse=True)
+        line, counted_to = 1, 0
+        for level, _, start, end, _, _, is_nested in sorted(self.headings, key=lambda h: h.start):
+            line += body.count(b"\n", counted_to, start)
+            counted_to = start
+            text = self._heading_text(start, end, images)
+            # In kramdown, a heading's attributes may have the next line.
+            if attributes := dialects.ATTRIBUTE_LINE.match(self.text, end):
+                end = attributes.end()
+            anchor = None
+            while anchors and anchors[-1].offset < end:
+                if anchors[-1].offset < start or anchor:
+                    model.anchors.append(anchors.pop())
+                else:
+                    anchor, text = anchors.pop().name, _CLOSING_HASHES.sub("", text)
+            is_nested = is_nested or start in enclosed
+            model.headings.append(Heading(level, text, start, end, line, anchor, is_nested))
+        model.anchors += anchors
+
+    def _heading_text(self, start: int, end: int, images: list[Span]) -> str:
+        """Return a heading's text. That of its images, such as badges, counts only if it is all."""
+        visible = self.model.visible_text
+        pieces, offset = [], start
+        while images and images[-1][0] < end:
+            image_start, image_end = images.pop()
+            if image_start >= offset:
+                pieces.append(visible(offset, image_start))
+                offset = image_end
+        words = b"".join((*pieces, visible(offset, end))).decode().split()
+        return " ".join(words or visible(start, end).decode().split())

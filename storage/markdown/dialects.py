@@ -1,0 +1,232 @@
+"""The syntax that Markdown dialects add to CommonMark, as tables.
+
+It covers Obsidian, Logseq, Hugo, Jekyll, MkDocs and MDX. Every rule applies to every text, so each
+is narrow enough not to match ordinary prose. Syntax that no rule matches stays text.
+"""
+
+import re
+from enum import Enum, auto
+from typing import NamedTuple
+
+from storage.markdown.model import BlockKind
+
+CONTAINER_PREFIX = rb"[ \t>]*+(?:(?:[-*+]|\d{1,9}[.)])[ \t]++)?+"
+"""The indentation, quote markers and list marker that may come before a block."""
+
+_LINE_END = rb"[ \t]*+(?=\n|\Z)"
+_BLANK_LINE = rb"\n[ \t>]*+\n"
+_NEW_SECTION = rb"%b(?:#{1,6}[ \t]|```)" % _BLANK_LINE
+_SHORTCODE_BODY = rb"(?:(?!\{\{[<%]|[>%]\}\}).)*+"
+_LIQUID_BODY = rb"(?:(?!\{%|-?%\}).)*+"
+_BRACES = rb"\{(?:[^{}]++|\{(?:[^{}]++|\{[^{}]*+\})*+\})*+\}"
+_ATTRIBUTES = rb"""(?:\s(?:[^<>"'{}/]++|"[^"]*+"|'[^']*+'|%b|/(?!>))*+)?""" % _BRACES
+_LISTED_ATTRIBUTE = rb"""(?:[#.][^\s{}]++|[\w-]++=(?:"[^"\n]*+"|'[^'\n]*+'|[^\s{}]++))[ ]*+"""
+
+
+class Action(Enum):
+    """What the preprocessor does with the text that a rule matches."""
+
+    REGION = auto()
+    """Treat it as one block of the rule's kind, whose inside is not Markdown."""
+    TAG = auto()
+    """Hide it, and pair it with the opening or closing tag of the same `name`."""
+    ATTRIBUTES = auto()
+    """Hide it, and take its `#id` as an anchor."""
+    INDENTED_CONTAINER = auto()
+    """Read the indented lines after it as its content, and not as code."""
+    TEXT = auto()
+    """Keep it as text, which has no meaning to Markdown."""
+
+
+class Rule(NamedTuple):
+    """One construct of a dialect."""
+
+    first_bytes: bytes
+    """The bytes with which the construct can start."""
+    opening: re.Pattern[bytes]
+    action: Action
+    kind: BlockKind = BlockKind.MARKUP
+    closing: bytes | None = None
+    """The pattern that ends a region, in which `NAME` stands for the opening's `name` group.
+
+    If its `abort` group matches first, the opening is ordinary text.
+    """
+
+
+def _rule(first_bytes: bytes, opening: bytes, action: Action) -> Rule:
+    return Rule(first_bytes, re.compile(opening, re.S), action)
+
+
+def _region(
+    first_bytes: bytes, opening: bytes, kind: BlockKind, closing: bytes | None = None
+) -> Rule:
+    return Rule(first_bytes, re.compile(opening, re.S), Action.REGION, kind, closing)
+
+
+def _shortcode_region(names: bytes, kind: BlockKind) -> Rule:
+    opening = rb"\{\{[<%%]\s*+(?P<name>%b)(?![\w/-])%b[>%%]\}\}" % (names, _SHORTCODE_BODY)
+    return _region(b"{", opening, kind, rb"\{\{[<%]\s*+/\s*+NAME\s*+[>%]\}\}")
+
+
+def _liquid_region(names: bytes, kind: BlockKind) -> Rule:
+    opening = rb"\{%%-?\s*+(?P<name>%b)\b%b-?%%\}" % (names, _LIQUID_BODY)
+    return _region(b"{", opening, kind, rb"\{%-?\s*+endNAME\s*+-?%\}")
+
+
+LINE_RULES = (
+    # Display math.
+    _region(b"$", rb"\$\$(?!\$)", BlockKind.MATH, rb"\$\$|(?P<abort>%b)" % _NEW_SECTION),
+    _region(b"\\", rb"\\\[" + _LINE_END, BlockKind.MATH, rb"\\\]|(?P<abort>%b)" % _NEW_SECTION),
+    _region(
+        b"\\",
+        rb"\\begin\{(?P<name>(?:equation|align|aligned|gather|multline|eqnarray)\*?)\}",
+        BlockKind.MATH,
+        rb"\\end\{NAME\}|(?P<abort>%b)" % _NEW_SECTION,
+    ),
+    # Logseq's blocks.
+    _region(b"#", rb"#\+BEGIN_(?P<name>SRC|QUERY|EXAMPLE)\b", BlockKind.CODE, rb"#\+END_NAME"),
+    _region(b"#", rb"#\+BEGIN_COMMENT\b", BlockKind.COMMENT, rb"#\+END_COMMENT"),
+    # MkDocs: admonitions, tabs, definition lists, abbreviations and snippets.
+    _rule(b"!?", rb"(?:!!!|\?\?\?\+?)[ \t]*+(?=[A-Za-z\"])", Action.INDENTED_CONTAINER),
+    _rule(b"=", rb"===[!+]{0,2}[ \t]++(?=[\"'])", Action.INDENTED_CONTAINER),
+    _rule(b":", rb":[ \t]++(?=\S)", Action.INDENTED_CONTAINER),
+    _region(b"*", rb"\*\[(?P<label>[^\]\n]++)\]:[^\n]*+", BlockKind.DEFINITION),
+    _region(b"-", rb"-++8<-++[ \t]++\"[^\"\n]++\"" + _LINE_END, BlockKind.MARKUP),
+    # Fenced containers: `:::note` in Docusaurus and Pandoc, and `/// note` in MkDocs.
+    _rule(b":/", rb"(?P<name>:::|///)[:/]*+(?P<closes>)" + _LINE_END, Action.TAG),
+    _rule(
+        b":/",
+        rb"(?P<name>:::|///)[:/]*+[ \t]*+(?:\{[^\n]*+|(?P<title>[A-Za-z][^\n{]*+)[^\n]*+)",
+        Action.TAG,
+    ),
+    # MDX imports and exports.
+    _region(
+        b"i",
+        rb"(?<![^\n])import\s(?:(?:\{[^{}]*+\}|[\w*, ])+?\sfrom\s)?"
+        rb"(['\"])(?:(?P<link>[^'\"\n]+\.mdx?)|[^'\"\n]++)\1;?" + _LINE_END,
+        BlockKind.MARKUP,
+    ),
+    _region(
+        b"e",
+        rb"(?<![^\n])export (?:const \w++ =|(?:default )?function \w*+\()[^\n]*+(?:\n[^\n]++)*+",
+        BlockKind.MARKUP,
+    ),
+)
+"""The constructs that start a line. The first rule that matches applies."""
+
+INLINE_RULES = (
+    # Comments.
+    _region(b"<", rb"<!--", BlockKind.COMMENT, rb"-->"),
+    _region(b"%", rb"%%(?=\s)", BlockKind.COMMENT, rb"%%"),
+    _region(b"%", rb"%%(?=[^\n]*?%%)", BlockKind.COMMENT, rb"%%"),
+    _region(b"%", rb"(?<!\S)%%(?=[^\n%]*+\n)", BlockKind.COMMENT, rb"%%(?=\s|\Z)|(?P<abort>%%)"),
+    _rule(b"{", rb"\{/\*[ ]*+#[^\s*]++[ ]*+\*/\}", Action.ATTRIBUTES),
+    _region(b"{", rb"\{/\*", BlockKind.COMMENT, rb"\*/\}"),
+    _region(b"{", rb"\{\{/\*", BlockKind.COMMENT, rb"\*/\}\}"),
+    _shortcode_region(b"comment", BlockKind.COMMENT),
+    _liquid_region(b"comment", BlockKind.COMMENT),
+    # Code and math in templates.
+    _shortcode_region(b"highlight|code|codeblock|mermaid|plantuml|goat|chart", BlockKind.CODE),
+    _shortcode_region(b"katex|math", BlockKind.MATH),
+    _liquid_region(b"highlight|codeblock|code|mermaid|plantuml", BlockKind.CODE),
+    _region(b"$", rb"\$\$(?!\$)", BlockKind.MATH, rb"\$\$|(?P<abort>%b|`|\]\(| \| )" % _BLANK_LINE),
+    # Hugo's shortcodes, Liquid's tags, and template expressions.
+    _rule(
+        b"{",
+        rb"\{\{[<%%]\s*+(?P<closes>/)?\s*+(?P<name>\w[\w./-]*+)%b[>%%]\}\}" % _SHORTCODE_BODY,
+        Action.TAG,
+    ),
+    _rule(b"{", rb"\{%%-?\s*+(?P<closes>end)?(?P<name>\w++)%b-?%%\}" % _LIQUID_BODY, Action.TAG),
+    _region(
+        b"{",
+        rb"\{\{-?\s*+(?=(?:site|page|include)\.|[^{}\n]*?_url\b)[^{}\n]*+\}\}",
+        BlockKind.MARKUP,
+    ),
+    _rule(b"{", rb"\{\{[^{}\[\]`\n]*+\}\}", Action.TEXT),
+    # Attribute lists.
+    _rule(
+        b"{", rb"\{:(?:[ ]*+(?:%b)++|:?/?[a-z_]++[ ]*+)\}" % _LISTED_ATTRIBUTE, Action.ATTRIBUTES
+    ),
+    _rule(
+        b"{",
+        rb"(?:(?<=[)\]])|(?=\{[ ]*+(?:#|\.[A-Za-z]|id=|class=)))\{[ ]*+(?:%b)++\}"
+        % _LISTED_ATTRIBUTE,
+        Action.ATTRIBUTES,
+    ),
+    # MDX components, and HTML elements that say that they contain Markdown.
+    _rule(
+        b"<",
+        rb"<(?P<closes>/)?(?P<name>(?P<component>[A-Z][A-Z\d]*+[a-z][\w.]*+))%b/?>" % _ATTRIBUTES,
+        Action.TAG,
+    ),
+    _rule(b"<", rb"<(?P<name>[a-z]++)(?=[^<>]*?\smarkdown\b)%b>" % _ATTRIBUTES, Action.TAG),
+)
+"""The constructs that can start anywhere outside code. The first rule that matches applies."""
+
+LINE_TRIGGER = rb"```|~~~|\$\$|\\[\[b]|#\+|!!!|\?\?\?|===|:|///|\*\[|-++8<|import |export "
+INLINE_TRIGGER = rb"\{[{%:/#. a-z]|%%|\$\$|<(?:!--|/?[A-Z]|[a-z]++\s[^<>]*?\bmarkdown\b)"
+"""Every rule's text starts with one of the triggers, so that other text is skipped quickly."""
+
+
+def _names(words: str) -> frozenset[bytes]:
+    return frozenset(words.encode().split())
+
+
+ENCLOSING_TAGS = _names(
+    """::: /// a accordion accordiongroup admonition alert aside blockquote callout capture card
+    cardgroup caution check collapse collapsible danger details dd expand expandable figure
+    hint important info li note notice quote spoiler summary tab tabitem table tabpane tabs
+    tip warning"""
+)
+"""The elements, components and template tags inside which a heading starts no section.
+
+Other tags, such as `<div>`, only wrap parts of a page.
+"""
+
+CODE_TAGS = _names("code codeblock kbd pre samp textarea tt")
+"""The elements whose content has no links or tags."""
+
+UNSEEN_TAGS = _names("script style template")
+
+WORD_JOINING_TAGS = _names(
+    """a abbr b bdi bdo big cite code data del dfn em font i ins kbd mark q s samp small span
+    strike strong sub time tt u var wbr"""
+)
+"""The elements that can style part of a word. Every other tag separates words."""
+
+HTML_TAGS = (
+    WORD_JOINING_TAGS
+    | CODE_TAGS
+    | UNSEEN_TAGS
+    | _names(
+        """address article aside audio blockquote body br button caption center dd details div dl
+        dt figcaption figure footer h1 h2 h3 h4 h5 h6 head header hr html img li main nav ol p
+        picture rp rt ruby section summary sup svg table tbody td tfoot th thead tr ul video"""
+    )
+)
+"""The elements that are markup even with no attributes. An unknown `<name>` stays text."""
+
+HEADING_TAGS = _names("h1 h2 h3 h4 h5 h6")
+
+TITLED_TAGS = _names("details expand tab")
+"""The shortcodes whose unnamed argument is a title that a reader sees."""
+
+LINK_ATTRIBUTES = _names("href to link")
+EMBED_ATTRIBUTES = _names("src poster")
+TEXT_ATTRIBUTES = _names("alt caption description header label summary title")
+"""The attributes of a component or a template tag that a reader sees."""
+
+LINK_TEMPLATES = _names("ref relref link post_url")
+"""The template tags that expand to a page's URL."""
+
+DRAWING_LANGUAGES = frozenset(("compressed-json", "excalidraw", "tldraw", "handdrawn-ink"))
+"""The languages of fenced code that is a drawing's data, which a reader never sees as text."""
+
+ATTRIBUTE_LINE = re.compile(rb"[ \t]*+\{:[^{}\n]*+\}[ \t]*+(?:\n|\Z)")
+"""A line with the attributes of the block above it."""
+
+OUTLINE_ITEM = re.compile(rb" *+\t[\t ]*+- ")
+"""A nested bullet in Logseq, which indents with tabs and may have no parent bullet."""
+
+SETTINGS_COMMENT = re.compile(rb"\s*+%%\s*+[\w-]++:settings\b")
+"""The start of a comment in which a plugin, such as Obsidian's Kanban, keeps a note's settings."""

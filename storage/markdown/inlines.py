@@ -1,0 +1,113 @@
+"""Inline syntax that is found after parsing, since it is text to CommonMark.
+
+That is wikilinks, inline tags, block IDs, highlight marks, entities and encoded data.
+"""
+
+import re
+import string
+from collections.abc import Iterator, Sequence
+
+from storage.markdown.builder import ModelBuilder, Span, SpanSet
+from storage.markdown.model import Link, LinkSyntax
+
+MAX_TAGS = 1000
+MAX_TAG_LENGTH = 128
+
+_WIKILINK = re.compile(
+    rb"\[\[[ \t]*+(?P<destination>[^\[\]|\n]++)(?:\|(?P<alias>(?:(?!\[\[|\]\])[^\n])*+))?\]\]"
+)
+_EMBED_SIZE = re.compile(rb"\d++(?:x\d++)?")
+_LINK_IN_COMMENT = re.compile(rb"(!)?\[[^\[\]\n]*+\]\((?:<([^<>\n]++)>|([^\s<>()]++))\)")
+_TAG = re.compile(rb"#(?<!\S#)(?:\[\[(?P<page>[^\[\]\n]++)\]\]|(?P<word>[\w/\x80-\xff-]++))")
+# A tag ends at white space or punctuation, in any script.
+_TAG_END = re.compile("[\\s\u00a1-\u00bf\u2000-\u200c\u200e-\u206f\u3000-\u303f\uff00-\uff65]")
+_NOT_A_TAG = re.compile(r"[\d/_-]*+|(?=.*\d)(?:[0-9a-fA-F]{6}|[0-9a-fA-F]{8})")
+"""An issue's number or a color."""
+_BLOCK_ID = re.compile(rb"\^(?<![^\s\]]\^)[A-Za-z0-9-]++(?=[ \t]*+(?:\n|\Z))")
+_HIGHLIGHT = re.compile(rb"==(?<!===)(?=[^\s=])[^=\n]++(?<!\s)==")
+_ENTITY = re.compile(rb"&(?<!\\&)(?:#\d{1,7}|#[xX][0-9a-fA-F]{1,6}|\w{2,31});")
+
+_BASE64_BYTES = (string.ascii_letters + string.digits + "+/").encode()
+_BASE64_CLASSES = bytes(
+    ord("x") if byte in _BASE64_BYTES else byte if byte in b" \n" else 0 for byte in range(256)
+)
+_BASE64_LINE = b"x" * 60
+_BASE64_LINES = re.compile(rb"x{60,}+(?: ?\n *+x{60,}+)*+(?: ?\n *+x++(?=\0{0,2} ?\n))?")
+_MIN_BASE64_BYTES = 160
+"""Anything shorter may be a hash or a key that somebody would search for."""
+
+
+def add_wikilinks(builder: ModelBuilder, literal: SpanSet, hidden: SpanSet) -> None:
+    """Add the wikilinks, and hide their brackets and any destination that has an alias."""
+    text = builder.text
+    for match in _WIKILINK.finditer(text, builder.model.content_start):
+        start, end = match.span()
+        first, last = match.span("destination")
+        if literal.overlaps(start, last) or end - 1 in literal or _is_escaped(text, start):
+            continue
+        # In a table, a backslash comes before the alias's pipe.
+        last = first + len(match["destination"].rstrip(b" \t\\"))
+        is_embed = text.endswith(b"!", 0, start)
+        builder.links.append(Link(first, last, LinkSyntax.WIKI, is_embed))
+        if start in hidden:
+            continue
+        builder.link_spans.append((start, end))
+        has_alias = match["alias"] and not (is_embed and _EMBED_SIZE.fullmatch(match["alias"]))
+        shown_start, shown_end = match.span("alias") if has_alias else (first, last)
+        builder.hide(start - is_embed, shown_start)
+        builder.hide(shown_end, end)
+
+
+def add_links_in_comments(builder: ModelBuilder, comments: Sequence[Span]) -> None:
+    """Add the Markdown links in Obsidian's comments, which Obsidian keeps up to date."""
+    for start, end in comments:
+        for match in _LINK_IN_COMMENT.finditer(builder.text, start, end):
+            group, syntax = (2, LinkSyntax.ANGLED) if match[2] else (3, LinkSyntax.BARE)
+            builder.links.append(Link(*match.span(group), syntax, bool(match[1])))
+
+
+def add_marks(builder: ModelBuilder, excluded: SpanSet) -> None:
+    """Add the inline tags and block IDs, and hide the marks around highlighted text."""
+    text, start = builder.text, builder.model.content_start
+    tags: dict[str, None] = {}
+    for match in _TAG.finditer(text, start):
+        tag = (match["page"] or match["word"]).decode()
+        tag = tag if match["page"] else _TAG_END.split(tag, maxsplit=1)[0].rstrip("/")
+        if len(tag) <= MAX_TAG_LENGTH and not _NOT_A_TAG.fullmatch(tag):
+            if match.start() not in excluded:
+                tags[tag] = None
+            if len(tags) == MAX_TAGS:
+                break
+    builder.model.tags = list(tags)
+    for match in _BLOCK_ID.finditer(text, start):
+        if match.start() not in excluded:
+            builder.add_anchor(match[0], match.start())
+            builder.hide(*match.span())
+    for match in _HIGHLIGHT.finditer(text, start):
+        if match.start() not in excluded and match.end() - 1 not in excluded:
+            builder.hide(match.start(), match.start() + 2)
+            builder.hide(match.end() - 2, match.end())
+
+
+def add_entities(builder: ModelBuilder, code: SpanSet) -> None:
+    for match in _ENTITY.finditer(builder.text, builder.model.content_start):
+        if match.start() not in code:
+            builder.model.entity_spans.extend(match.span())
+
+
+def find_base64(text: bytes, offset: int) -> Iterator[Span]:
+    """Yield the long runs of base64, on one line or wrapped."""
+    classes = text.translate(_BASE64_CLASSES)
+    while run := _BASE64_LINES.match(classes, max(classes.find(_BASE64_LINE, offset), offset)):
+        start, offset = run.span()
+        sample = text[start : start + 1024]
+        is_mixed = sample != sample.lower() and sample != sample.upper() and not sample.isalpha()
+        if offset - start >= _MIN_BASE64_BYTES and is_mixed:
+            yield start, offset
+
+
+def _is_escaped(text: bytes, offset: int) -> bool:
+    first = offset
+    while first and text[first - 1] == ord("\\"):
+        first -= 1
+    return (offset - first) % 2 == 1
