@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from storage.analysis.translations import fold_lang
 from storage.concurrency import INLINE_BYTES, map_cooperatively
 from storage.db.engine import Reader, Transaction
 from storage.documents import (
@@ -31,7 +32,7 @@ from storage.folders.provenance import (
 )
 from storage.folders.state import Bindings
 from storage.options import StoreOptions
-from storage.read.records import fold_lang, key_variants
+from storage.read.records import key_variants
 from storage.write import idempotency
 from storage.write.prepare import PreparedWrite, prepare_write, resolve_refs, text_size
 from storage.write.writer import Writer

@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
 
+from storage.analysis.translations import fold_lang
 from storage.concurrency import wait_at_most
 from storage.db.engine import Engine, Transaction
 from storage.documents import Delete, DocumentRef, check_name
@@ -20,7 +21,6 @@ from storage.folders.state import WATCHER, Bindings, Folder
 from storage.folders.watcher import Watcher
 from storage.folders.write_back import WriteBackHook
 from storage.options import StoreOptions
-from storage.read.records import fold_lang
 from storage.supervisor import supervise, supervised
 from storage.write.prepare import PreparedWrite
 from storage.write.writer import Writer

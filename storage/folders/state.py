@@ -133,7 +133,9 @@ class Bindings:
 
     async def load(self, database: Reader) -> None:
         """Load every binding as a new `Folder`, so that after a restore it is scanned again."""
-        for collection, path, lang in await database.fetch("SELECT * FROM folders"):
+        for collection, path, lang in await database.fetch(
+            "SELECT collection, path, lang FROM folders"
+        ):
             if old := self.get(collection):
                 old.is_bound = False
                 old.scanned.set()
@@ -143,7 +145,7 @@ class Bindings:
 
     async def save(self, transaction: Transaction, folder: Folder) -> None:
         await transaction.execute(
-            """INSERT INTO folders VALUES (?, ?, ?)
+            """INSERT INTO folders (collection, path, lang) VALUES (?, ?, ?)
             ON CONFLICT (collection) DO UPDATE SET path = excluded.path, lang = excluded.lang""",
             (folder.collection, os.fsencode(folder.tree.root), folder.lang),
         )
