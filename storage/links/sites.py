@@ -9,6 +9,7 @@ import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from storage.analysis.translations import matches_langs
 from storage.documents import MARKDOWN_EXTENSIONS
 from storage.markdown.slugs import Generator
 
@@ -72,7 +73,7 @@ def _obsidian_path(page: Page, site: Site) -> str:
 
 
 def _hugo_path(page: Page, site: Site) -> str:
-    prefix, stem = _split_language(page, site)
+    prefix, stem = _prefix_and_stem(page, site)
     if url := page.value("url"):
         path = url if url.startswith("/") else f"{prefix}/{url}"
         return path if posixpath.splitext(path)[1] else _as_directory(path)
@@ -87,17 +88,17 @@ def _hugo_path(page: Page, site: Site) -> str:
 
 
 def _hugo_sanitize(path: str) -> str:
-    """Lower a path, drop most of its punctuation, and join its words with hyphens."""
+    """Lower a path, drop most of its punctuation, and turn each space into a hyphen."""
     kept = "".join(
         char
         for char in path.lower()
         if char in " ./_#+~-@" or char.isdecimal() or unicodedata.category(char)[0] in "LM"
     )
-    return re.sub(r"-? ++-?", "-", kept.strip())
+    return kept.replace(" ", "-")
 
 
 def _mkdocs_path(page: Page, site: Site) -> str:
-    prefix, stem = _split_language(page, site)
+    prefix, stem = _prefix_and_stem(page, site)
     folder, name = posixpath.split(f"{prefix}/{stem}")
     if name in ("index", "README"):
         return _as_directory(folder)
@@ -146,7 +147,9 @@ def _jekyll_path(page: Page, site: Site) -> str:
         template = f"/:collection/:path{suffix}"
         values |= {"collection": folders[0][1:], "path": stem.partition("/")[2]}
     else:
-        template = "/:path/" if name in ("index", "README") else f"/:path/:basename{suffix}"
+        # GitHub Pages makes a README without front matter its folder's index.
+        is_index = name == "index" or (name.lower() == "readme" and not page.meta)
+        template = "/:path/" if is_index else f"/:path/:basename{suffix}"
     title = _NOT_IN_POST_TITLES.sub("-", page.value("slug") or name).strip("-")
     slug = _NOT_ALPHANUMERIC.sub("-", title).strip("-").lower()
     values |= {"title": title, "slug": slug, "name": slug}
@@ -245,12 +248,10 @@ def possible_alias_paths(page: Page) -> list[str]:
 
 
 def _possible_sites(page: Page) -> list[Site]:
-    key = f"/{page.key.lstrip('/')}"
-    sites = []
+    sites: list[Site] = []
     for generator in _DISTINCT:
-        roots = [root for root in URL_RULES[generator].roots if f"/{root}" in key]
-        prefixes = [key[1 : key.index(f"/{root}") + 1] + root for root in roots]
-        sites += (Site(generator, prefix, page.lang) for prefix in (*prefixes, ""))
+        found = (prefix_through(name, page.key.lstrip("/")) for name in URL_RULES[generator].roots)
+        sites += (Site(generator, root, page.lang) for root in (*filter(None, found), ""))
     return sites
 
 
@@ -273,21 +274,32 @@ def comparable(path: str) -> str:
     return _PAGE_SUFFIX.sub("", _stem(folded), count=1).lstrip("/")
 
 
-def _split_language(page: Page, site: Site) -> tuple[str, str]:
-    """Return the language's prefix in URLs, and the key without its language and extension."""
-    stem = _stem(page.key)
+def prefix_through(folder: str, key: str) -> str:
+    """Return the start of a key through the first folder with this name and its `/`, or ""."""
+    start = f"/{key}".find(f"/{folder}")
+    return "" if start < 0 else key[: start + len(folder)]
+
+
+def split_language(key: str, lang: str) -> tuple[str, str]:
+    """Return the folder or suffix that names a key's language, and the key's stem without it."""
+    stem = _stem(key)
     folder, _, below = stem.partition("/")
     before, _, suffix = stem.rpartition(".")
     for marker, rest in ((folder, below), (suffix, before)):
-        if rest and _is_same_language(marker, page.lang):
-            return "" if _is_same_language(marker, site.default_lang) else f"/{marker}", rest
+        if rest and _is_same_language(marker, lang):
+            return marker, rest
     return "", stem
+
+
+def _prefix_and_stem(page: Page, site: Site) -> tuple[str, str]:
+    marker, stem = split_language(page.key, page.lang)
+    return f"/{marker}" if marker and not _is_same_language(marker, site.default_lang) else "", stem
 
 
 def _is_same_language(first: str, second: str) -> bool:
     """Whether two tags are equal, or one is the other with a region, as `en` and `en_US` are."""
-    shorter, longer = sorted((tag.lower().replace("_", "-") for tag in (first, second)), key=len)
-    return longer == shorter or (longer.startswith(f"{shorter}-") and len(longer) <= len("zh-hant"))
+    is_short = max(len(first), len(second)) <= len("zh-Hant")
+    return is_short and (matches_langs(first, [second]) or matches_langs(second, [first]))
 
 
 def _stem(key: str) -> str:

@@ -63,7 +63,8 @@ def _pymdown_slug(text: str) -> str:
 
 
 def _kramdown_gfm_slug(text: str) -> str:
-    return _github_slug(_TYPED_DASH.sub("", text))
+    """Ruby lowers a sigma in the same way at the end of a word as elsewhere."""
+    return _github_slug(_TYPED_DASH.sub("", text).replace("Σ", "σ"))
 
 
 def _kramdown_slug(text: str) -> str:
