@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum, StrEnum
 from typing import Final, NamedTuple
 
+from storage import tags
 from storage.errors import Failure, Invalid, NotFound, TooLarge
 
 Meta = dict[str, list[str]]
@@ -56,6 +57,15 @@ class Document(NamedTuple):
     expires_at: int | None
     """The last Unix second in which the document is visible: see `has_expired`."""
     deleted_at: int | None = None
+    text_tags: tags.TextTags | None = None
+    """The tags that the meta does not reveal, such as inline ones."""
+    packed_model: bytes | None = None
+    """The body's `DocumentModel` in packed form, if the read asked for it."""
+
+    @property
+    def filterable_meta(self) -> Meta:
+        """The meta as filters and facets see it: see `storage.tags`."""
+        return tags.filterable_meta(self.meta, self.text_tags or {})
 
     @property
     def ref(self) -> DocumentRef:
@@ -106,8 +116,9 @@ class Change(NamedTuple):
 
 
 def derive_title(key: str, meta: Meta, heading: str | None) -> str:
-    """Return the meta `title`, else the first level-1 heading, else the key's file name."""
-    for title in (*meta.get("title", ()), heading):
+    """Return the meta `title` in any case, else the first level-1 heading, else the file name."""
+    fields = meta.get("title") or next((meta[name] for name in meta if name.lower() == "title"), ())
+    for title in (*fields, heading):
         if title and not title.isspace():
             return title
     name = key.rstrip("/").rpartition("/")[2]
@@ -201,6 +212,8 @@ class Update:
     meta: Meta | Keep = KEEP
     ttl: int | Keep | None = KEEP
     expected_revision: int | None = None
+    packed_model: bytes | None = None
+    """The model of `text`, if the caller has already computed it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -214,6 +227,8 @@ class Move:
     new_key: str
     text: bytes | Keep = KEEP
     expected_revision: int | None = None
+    packed_model: bytes | None = None
+    """The model of `text`, if the caller has already computed it."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,29 +1,28 @@
 """Integrity checks and repair of a database. A check blocks neither reads nor writes.
 
 There are three levels: the structure of the pages and tables, the invariants between rows, and the
-derived rows (meta filters and links), which are recomputed from each document and compared.
+derived rows (models, meta filters and links), which are recomputed and compared.
 """
 
+import zlib
 from collections import defaultdict
-from collections.abc import AsyncIterator, Sequence
-from operator import itemgetter
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from storage.concurrency import INLINE_BYTES, batched, map_cooperatively
+from storage.concurrency import map_cooperatively
 from storage.db import sqlite
 from storage.db.engine import Engine, Reader, Row, Snapshot, Transaction, placeholders
 from storage.db.schema import MIGRATIONS
 from storage.db.sqlite import columns_after
 from storage.documents import DocumentRef
-from storage.links import queries, resolve
-from storage.read import records
-from storage.read.records import DocumentRecord
+from storage.links import resolve
+from storage.read.records import HAS_CURRENT_MODEL, DocumentRecord, ParsedText
+from storage.write import rederive
+from storage.write.parsing import TextParser
 from storage.write.writer import Writer
 
 BAD_COUNTER_ROW = "a missing or duplicated counter"
 
-_BATCH_DOCUMENTS = 250
-_BATCH_BYTES = 1 << 20
 _MAX_EXAMPLES = 3
 """How many of the affected documents the description of a problem names."""
 
@@ -95,7 +94,8 @@ INVARIANTS = (
     Invariant(
         "unreadable meta",
         """SELECT document FROM revisions
-        WHERE NOT json_valid(front_meta) OR NOT json_valid(given_meta)""",
+        WHERE NOT json_valid(front_meta) OR NOT json_valid(given_meta)
+        OR (text_tags IS NOT NULL AND NOT json_valid(text_tags))""",
     ),
     _no_orphans(
         "a text without a revision",
@@ -103,6 +103,7 @@ INVARIANTS = (
         "body IN (SELECT body FROM bodies EXCEPT SELECT body FROM revisions)",
     ),
     _no_orphans("meta of no live document", "document_meta", _HAS_NO_LIVE_DOCUMENT),
+    _no_orphans("a model of no live document", "models", _HAS_NO_LIVE_DOCUMENT),
     _no_orphans("a link of no live document", "links", _HAS_NO_LIVE_DOCUMENT),
     *(
         _no_orphans(f"a row of {table} without its document", table, _HAS_NO_DOCUMENT)
@@ -131,6 +132,7 @@ class IntegrityChecker:
     def __init__(self, engine: Engine, writer: Writer) -> None:
         self._engine = engine
         self._writer = writer
+        self._parser = writer.parser
 
     async def find_problems(self) -> list[IntegrityProblem]:
         """Check a snapshot. Each level runs only if the one before found nothing unrepairable."""
@@ -146,9 +148,9 @@ class IntegrityChecker:
                     raise self._engine.corruption_error(damage)
                 problems = await find_violations(database)
                 is_repairable = all(problem.is_repairable for problem in problems)
-                if is_repairable and (stale := await _find_stale_documents(database)):
+                if is_repairable and (wrong := await _find_wrongly_derived(database, self._parser)):
                     description = await describe_problem(
-                        database, "stale filter rows or links", stale
+                        database, "stale filter rows or links", wrong
                     )
                     problems.append(IntegrityProblem(description, is_repairable=True))
                 return problems
@@ -161,10 +163,10 @@ class IntegrityChecker:
         Otherwise, rows that look orphaned may be all that is left of a document.
         """
         async with self._engine.snapshot() as database:
-            stale = await _find_stale_documents(database)
+            wrong = await _find_wrongly_derived(database, self._parser)
 
         async def repair(transaction: Transaction) -> None:
-            await _rebuild_derived(transaction, stale)
+            await self._writer.rederiver.rederive(transaction, wrong)
             for statement in filter(None, (invariant.repair_sql for invariant in INVARIANTS)):
                 await transaction.execute(statement)
 
@@ -207,67 +209,58 @@ async def describe_problem(database: Reader, problem: str, numbers: Sequence[int
 
 
 class _DerivedRows(NamedTuple):
-    """The rows that are derived from a live document's key, text and meta."""
+    """Everything that is derived from a live document's key, text and explicit meta."""
 
     link_name: str
     meta: set[Row]
     links: set[Row]
+    content: ParsedText
+    """The columns of its revision, with its model uncompressed, since compressors differ."""
 
 
-async def _find_stale_documents(database: Reader) -> list[int]:
-    """Return the documents whose stored derived rows differ from recomputed ones."""
-    sizes = await database.fetch(
-        """SELECT d.number, r.size FROM documents d JOIN revisions r ON r.revision = d.revision
-        WHERE d.deleted_at IS NULL ORDER BY d.number"""
+async def _find_wrongly_derived(database: Reader, parser: TextParser) -> list[int]:
+    """Return the documents whose stored derived rows differ from recomputed ones.
+
+    A stale document is not among them, since it is waiting to be re-derived anyway.
+    """
+    rows = await database.fetch(
+        f"""SELECT d.number FROM documents d WHERE d.deleted_at IS NULL AND {HAS_CURRENT_MODEL}
+        ORDER BY d.number"""
     )
-    stale = []
-    async for batch in _derive_in_batches(database, sizes):
-        stored = await _load_derived(database, list(batch))
-        stale += [number for number in batch if batch[number] != stored[number]]
-    return stale
+    wrong = []
+    async for numbers in rederive.in_batches(database, [number for (number,) in rows]):
+        batch = await rederive.load_records(database, numbers)
+        stored = await _load_derived(database, batch)
+        reparsed = await parser.reparse(batch)
+        for record, derived in zip(batch, await map_cooperatively(_derive, reparsed), strict=True):
+            if derived != stored[record.number]:
+                wrong.append(record.number)
+    return wrong
 
 
-async def _rebuild_derived(transaction: Transaction, numbers: Sequence[int]) -> None:
-    """Replace the derived rows of some documents with recomputed ones."""
-    execute_many = transaction.execute_many
-    sizes = [(number, _BATCH_BYTES) for number in numbers]  # Unknown, so one document per batch.
-    async for batch in _derive_in_batches(transaction, sizes):
-        for number, (link_name, meta, links) in batch.items():
-            await execute_many("DELETE FROM document_meta WHERE document = ?", [(number,)])
-            await execute_many("INSERT INTO document_meta VALUES (?, ?, ?)", list(meta))
-            await execute_many("DELETE FROM links WHERE document = ?", [(number,)])
-            await execute_many("INSERT INTO links VALUES (?, ?, ?, ?, ?, ?, ?, ?)", list(links))
-            await execute_many(
-                "UPDATE documents SET link_name = ? WHERE number = ?", [(link_name, number)]
-            )
-
-
-async def _derive_in_batches(
-    database: Reader, sizes: Sequence[Row]
-) -> AsyncIterator[dict[int, _DerivedRows]]:
-    """Recompute the derived rows of documents in batches, given each one's number and size."""
-    for batch in batched(sizes, itemgetter(1), _BATCH_BYTES, _BATCH_DOCUMENTS):
-        numbers = [number for number, _ in batch]
-        rows = await database.fetch(
-            f"""{records.select(with_body=True)}
-            WHERE d.deleted_at IS NULL AND d.number IN ({placeholders(numbers)})""",
-            numbers,
-        )
-        yield dict(await map_cooperatively(_derive, rows, lambda row: len(row[-1]) > INLINE_BYTES))
-
-
-def _derive(row: Row) -> tuple[int, _DerivedRows]:
-    record = DocumentRecord.from_row(row)
-    number = record.number
-    links, _ = queries.extract_rows(record.content.text or b"")
-    return number, _DerivedRows(
+def _derive(record: DocumentRecord) -> _DerivedRows:
+    number, links = record.number, record.content.links or ()
+    meta = record.filterable_meta
+    return _DerivedRows(
         resolve.link_name(record.key),
-        {(number, name, value) for name, values in record.meta.items() for value in values},
+        {(number, name, value) for name, values in meta.items() for value in values},
         {(number, ordinal, record.collection, *link) for ordinal, link in enumerate(links)},
+        _comparable(record.content),
     )
 
 
-async def _load_derived(database: Reader, numbers: Sequence[int]) -> dict[int, _DerivedRows]:
+def _comparable(content: ParsedText) -> ParsedText:
+    size, digest, heading, front_meta, tags, _, packed_model, *_ = content
+    try:
+        model = zlib.decompress(packed_model or b"")
+    except zlib.error:
+        model = None
+    return ParsedText(size, digest, heading, front_meta, tags, None, model)
+
+
+async def _load_derived(
+    database: Reader, batch: Sequence[DocumentRecord]
+) -> dict[int, _DerivedRows]:
     async def by_document(table: str) -> dict[int, set[Row]]:
         rows = defaultdict(set)
         for row in await database.fetch(
@@ -276,9 +269,14 @@ async def _load_derived(database: Reader, numbers: Sequence[int]) -> dict[int, _
             rows[row[0]].add(row)
         return rows
 
+    contents = {record.number: record.content for record in batch}
+    numbers = list(contents)
     in_numbers = f"IN ({placeholders(numbers)})"
     meta, links = await by_document("document_meta"), await by_document("links")
     names = await database.fetch(
         f"SELECT number, link_name FROM documents WHERE number {in_numbers}", numbers
     )
-    return {number: _DerivedRows(name, meta[number], links[number]) for number, name in names}
+    return {
+        number: _DerivedRows(name, meta[number], links[number], _comparable(contents[number]))
+        for number, name in names
+    }

@@ -16,6 +16,9 @@ class StoreOptions:
     max_document_bytes: int = 16 * 1024 * 1024
     max_front_matter_bytes: int = 256 * 1024
     """The limit on front matter, and separately on explicit meta as JSON."""
+    parse_seconds: float = 60
+    parse_memory_bytes: int = 1024**3
+    """A text whose parsing exceeds either of these limits is read as plain text."""
     max_queued_writes: int = 50_000
     max_queued_bytes: int = 256 * 1024 * 1024
     max_stored_tasks: int = 10_000

@@ -8,7 +8,7 @@ async with Store.open(Path("mddb.db")) as store:
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Self
 
@@ -57,13 +57,15 @@ class Store:
         self.log = log
         self.reader: Reader = engine
         """Runs SQL against the committed state."""
-        self.documents = DocumentReader(engine, options)
+        self.writer = Writer(engine, log, options)
+        self.parser = self.writer.parser
+        self.rederiver = self.writer.rederiver
+        self.documents = DocumentReader(engine, options, self.rederiver)
         self.aggregates = Aggregates(engine, self.documents)
         self.histories = HistoryReader(engine, options)
         self.edit_locks = KeyedLocks[DocumentRef]()
         """Per-document locks that serialize read-modify-write edits within this process."""
         self._engine = engine
-        self.writer = Writer(engine, log, options)
         self.caches = self.writer.caches
         self.cluster = engine.cluster
         self.folders = FolderManager(path, engine, self.writer, log.identity, options)
@@ -89,17 +91,21 @@ class Store:
         of that database, and keep only derived files beside `path`.
         """
         with hold_owner_lock(path):
-            async with open_engine(url or path) as engine:
+            async with open_engine(url or path) as engine, AsyncExitStack() as stack:
                 if len(rows := await engine.fetch("SELECT identity, head FROM store")) != 1:
                     raise engine.corruption_error(BAD_COUNTER_ROW)
                 [(identity, head)] = rows
                 log = ChangeLog(engine, identity, head)
                 store = cls(path, engine, log, options or StoreOptions())
+                await stack.enter_async_context(store.parser.workers.running("idle parsers"))
                 await store.caches.load()
                 await store.folders.load()
                 await store.backups.clear_scratch()
                 try:
                     async with (
+                        supervised(
+                            "rederivation", lambda: store.rederiver.run(store.run_as_leader)
+                        ),
                         supervised("cache invalidation", store.caches.follow_notifications),
                         supervised(
                             "expiry",
@@ -140,7 +146,8 @@ class Store:
     ) -> list[WriteResult]:
         """Apply writes to one collection, all or nothing. Raises the first `Failure`.
 
-        `compose` builds the writes inside the transaction, so what it reads cannot change.
+        `compose` builds the writes inside the transaction, so what it reads cannot change. No
+        document of the collection is stale by then.
         """
 
         async def procedure(transaction: Transaction) -> list[WriteResult]:
@@ -151,6 +158,7 @@ class Store:
         await self.writer.hook.before_write([collection], author)
         if previous := await self.find_previous_results(author):
             return unwrap_results(previous)
+        await self.rederiver.complete([collection])
         return self.writer.hook.with_warnings(await self.writer.run(procedure))
 
     async def find_previous_results(self, author: Author) -> list[WriteResult | Failure] | None:

@@ -5,20 +5,27 @@ length-prefixed pickles.
 """
 
 import asyncio
+import math
 import os
 import pickle
 import queue
+import resource
+import signal
 import struct
 import sys
 import threading
 from asyncio.subprocess import PIPE, Process
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
+from storage.concurrency import Signal, run_shielded, wait_at_most
+from storage.supervisor import supervised
+
 _LENGTH = struct.Struct("<Q")
 _BOOTSTRAP = "import sys; sys.path[:] = sys.argv[1:]; import {} as worker; worker.main()"
+_GRACE_SECONDS = 5
 
 
 class WorkerDied(Exception):
@@ -84,6 +91,66 @@ class WorkerProcess:
             with suppress(ProcessLookupError):
                 process.kill()
             await process.communicate()
+
+
+class WorkerPool:
+    """A bounded number of worker processes, which start on demand and stop when they are idle."""
+
+    def __init__(self, module: str, processes: int, idle_seconds: float) -> None:
+        self._module = module
+        self._idle_seconds = idle_seconds
+        self._slots = asyncio.Semaphore(processes)
+        self._idle: list[WorkerProcess] = []
+        self._released = Signal()
+
+    @asynccontextmanager
+    async def running(self, name: str) -> AsyncIterator[None]:
+        """Stop idle processes in a background worker with that name, and all of them at the end."""
+        try:
+            async with supervised(name, self._stop_when_idle):
+                yield
+        finally:
+            await self.stop_idle()
+
+    async def request(self, message: object, seconds: float) -> Any:
+        """Wait for a free process, and return its response.
+
+        Raises `WorkerDied`, or `TimeoutError` if the process itself takes more than `seconds`.
+        """
+        async with self._slots:
+            worker = self._idle.pop() if self._idle else WorkerProcess(self._module)
+            async with asyncio.timeout(seconds):
+                response = await worker.request_with_retry(message)
+            self._idle.append(worker)
+            self._released.notify_all()
+            return response
+
+    async def stop_idle(self) -> None:
+        """Stop the processes that have no work."""
+        while self._idle:
+            await run_shielded(self._idle.pop().stop())
+
+    async def _stop_when_idle(self) -> None:
+        while True:
+            await self._released.wait_until(lambda: bool(self._idle))
+            if not await wait_at_most(self._idle_seconds, self._released.wait()):
+                await self.stop_idle()
+
+
+@contextmanager
+def resource_limits(seconds: float, memory_bytes: int) -> Iterator[None]:
+    """Limit a worker's memory from now on, and the time that the block may take."""
+    # The parent enforces the timeout. The alarm stops native code if the parent has died.
+    signal.alarm(min(math.ceil(seconds) + _GRACE_SECONDS, 2**31 - 1))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    if sys.platform == "linux":  # Elsewhere this limit leaves mapped memory out.
+        _, hard_limit = resource.getrlimit(resource.RLIMIT_DATA)
+        ceiling = sys.maxsize if hard_limit == resource.RLIM_INFINITY else hard_limit
+        resource.setrlimit(resource.RLIMIT_DATA, (min(memory_bytes, ceiling), hard_limit))
+    try:
+        yield
+    finally:
+        signal.alarm(0)
 
 
 def serve(handle: Callable[[Any], object]) -> NoReturn:

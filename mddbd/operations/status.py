@@ -78,6 +78,8 @@ class DatabaseStats(Result):
     total_revisions: int
     total_meta_indices: int
     index_queue: IndexQueueStats | None = None
+    stale_documents: int | None = None
+    """The number of documents that wait to be parsed again after an upgrade, if any do."""
     uptime: str
 
 
@@ -161,6 +163,7 @@ async def get_stats(request: GetStats, context: OperationContext) -> DatabaseSta
     if rights.may_read():
         stats.database_path = context.settings.database_name
         stats.database_size = await context.store.size()
+        stats.stale_documents = await context.store.rederiver.count_stale() or None
         stats.index_queue = IndexQueueStats(
             ready=index.ready, processed=index.documents, queue_len=index.backlog
         )

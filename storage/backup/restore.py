@@ -27,6 +27,7 @@ RESTORE_POLICIES: Mapping[str, RestorePolicy] = {
     "revisions": RestorePolicy.RESTORED,
     "bodies": RestorePolicy.RESTORED,
     "document_meta": RestorePolicy.RESTORED,
+    "models": RestorePolicy.RESTORED,
     "links": RestorePolicy.RESTORED,
     "import_origins": RestorePolicy.RESTORED,
     "attachments": RestorePolicy.RESTORED,

@@ -373,6 +373,17 @@ _FORMAT_2: Migration = (
     "ALTER TABLE documents ADD COLUMN is_deleted_by_rule INTEGER NOT NULL DEFAULT 0",
     # While the text is empty or its front matter is invalid, the meta of the last valid text.
     "ALTER TABLE documents ADD COLUMN last_front_meta TEXT",
+    # The tags that a revision's meta does not reveal (`TextTags`), if it has any.
+    "ALTER TABLE revisions ADD COLUMN text_tags TEXT",
+    # The packed `DocumentModel` of each live document's current text. A document without one of
+    # the current version is stale: see `storage.write.rederive`.
+    """CREATE TABLE models (
+        document INTEGER PRIMARY KEY,
+        body INTEGER NOT NULL,
+        version INTEGER NOT NULL,
+        packed BLOB NOT NULL
+    )""",
+    "CREATE INDEX models_by_version ON models (version, document)",
     # A job does not expire until it has ended.
     "UPDATE tasks SET expires_at = 1e18 WHERE id IN (SELECT task_id FROM job_orders)",
     "ALTER TABLE embedding_configs ADD COLUMN query_prefix TEXT",

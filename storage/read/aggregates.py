@@ -58,6 +58,7 @@ class Aggregates:
     ) -> list[tuple[str, int]]:
         """Return the values of a meta field, each with the number of documents that have it."""
         condition, parameters = self._documents.where_clause(selection)
+        await self._documents.wait_for_meta(selection, reads_meta=True)
         rows = await self._database.fetch(
             f"""SELECT m.value, count(*) FROM {_WITH_META} WHERE {condition} AND m.name = ?
             GROUP BY m.value ORDER BY {_FACET_ORDER_BY[order]} LIMIT ? OFFSET ?""",
@@ -70,6 +71,7 @@ class Aggregates:
     ) -> list[tuple[Period, int]]:
         """Count documents per period in UTC, oldest first. Empty periods are left out."""
         condition, parameters = self._documents.where_clause(selection)
+        await self._documents.wait_for_meta(selection)
         totals: Counter[Period] = Counter()
         for days, count in await self._database.fetch(
             f"""SELECT {_DATE_COLUMNS[date_field]} / {_DAY}, count(*) FROM documents d
@@ -82,6 +84,7 @@ class Aggregates:
     async def meta_names(self, selection: Selection, *, limit: int, offset: int) -> dict[str, int]:
         """Return the meta field names in order, each with its number of distinct values."""
         condition, parameters = self._documents.where_clause(selection)
+        await self._documents.wait_for_meta(selection, reads_meta=True)
         rows = await self._database.fetch(
             f"""SELECT m.name, count(DISTINCT m.value) FROM {_WITH_META} WHERE {condition}
             GROUP BY m.name ORDER BY m.name LIMIT ? OFFSET ?""",
@@ -94,6 +97,7 @@ class Aggregates:
     ) -> dict[str, list[str]]:
         """Return the first `limit` values of each meta field, in sorted order."""
         condition, parameters = self._documents.where_clause(selection)
+        await self._documents.wait_for_meta(selection, reads_meta=True)
         values: dict[str, list[str]] = {name: [] for name in names}
         for chunk in in_chunks(names):
             for name, value in await self._database.fetch(

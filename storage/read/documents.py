@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import partial
 from itertools import chain
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
+from storage import tags
 from storage.concurrency import Coalescer, batched
 from storage.db.engine import Reader, Row, in_chunks, placeholders
 from storage.documents import MAX_NAME_BYTES, Document, DocumentRef, check_name, choose_language
@@ -63,34 +64,59 @@ class CollectionStats(NamedTuple):
     """A 32-bit checksum of every key, lang, text and meta, independent of the write order."""
 
 
-class DocumentReader:
-    """Queries the current revisions of documents."""
+class Rederivation(Protocol):
+    """What a reader needs in order to serve nothing stale: see `storage.write.rederive`."""
 
-    def __init__(self, database: Reader, options: StoreOptions) -> None:
+    async def reparse(self, records: Sequence[DocumentRecord]) -> list[DocumentRecord]: ...
+
+    async def complete(self, collections: Sequence[str] | None = None) -> None: ...
+
+
+class DocumentReader:
+    """Queries the current revisions of documents.
+
+    A read `with_model` also fills `Document.packed_model`. If none is stored for that text, it has
+    the text parsed, unless the reader was made without a `rederivation`.
+    """
+
+    def __init__(
+        self, database: Reader, options: StoreOptions, rederivation: Rederivation | None = None
+    ) -> None:
+        self._rederivation = rederivation
         self._database = database
         self._options = options
         self._lookups = Coalescer(partial(self._fetch_by_refs, with_body=True))
         self._lookups_without_body = Coalescer(partial(self._fetch_by_refs, with_body=False))
+        self._lookups_with_model = Coalescer(
+            partial(self._fetch_by_refs, with_body=True, with_model=True)
+        )
 
-    async def get(self, ref: DocumentRef, *, with_body: bool = True) -> Document:
+    async def get(
+        self, ref: DocumentRef, *, with_body: bool = True, with_model: bool = False
+    ) -> Document:
         """Return a live document, or raise `NotFound`. Concurrent lookups share one query."""
         ref.check()
         lookups = self._lookups if with_body else self._lookups_without_body
+        if with_model:
+            lookups = self._lookups_with_model
         default = self._options.default_language
         # One lookup serves nearly every read. Only for the rest are the translations listed.
         stored = DocumentRef(ref.collection, ref.key, ref.lang or default)
-        while not (document := await lookups.get(stored)):
+        while not (record := await lookups.get(stored)):
             resolver = await RefResolver.load(self._database, [ref], self._options)
             stored = resolver.resolve(ref)
             lang = choose_language(stored, resolver.live_languages(stored), default)
             stored = stored._replace(lang=lang)
+        if not with_model:
+            return record.document()
+        [document] = await self._with_models([record])
         return document
 
     async def list_documents(
         self, selection: Selection, sort: DocumentSort, *, ascending: bool, limit: int, offset: int
     ) -> list[Document]:
         """Return one page of the selected documents, without their bodies."""
-        condition, parameters = self.where_clause(selection)
+        condition, parameters = await self._where(selection)
         direction = "ASC" if ascending else "DESC"
         order = ", ".join(f"{column} {direction}" for column in _SORT_COLUMNS[sort])
         rows = await self._database.fetch(
@@ -99,7 +125,7 @@ class DocumentReader:
             ) ORDER BY {order}""",
             (*parameters, limit, offset),
         )
-        return _documents_from_rows(rows)
+        return await self._documents_from_rows(rows)
 
     async def sizes_after(
         self, number: int, collection: str, filter_meta: Mapping[str, Sequence[str]], limit: int
@@ -110,6 +136,7 @@ class DocumentReader:
         """
         check_name("collection", collection)
         _check_filter(filter_meta)
+        await self.wait_for_meta(Selection([collection], filter_meta))
         # `|| ''` rules out the indexes, with which every page would have to sort all matches.
         terms = ["d.collection || '' = ?"]
         parameters: list[object] = [collection]
@@ -119,7 +146,7 @@ class DocumentReader:
                 WHERE document = d.number AND name = ?
                 AND value || '' IN ({placeholders(values)}))"""
             )
-            parameters += (name, *values)
+            parameters += (name, *tags.filter_values(name, values))
         rows = await self._database.fetch(
             f"""SELECT d.number, (SELECT size FROM revisions r WHERE r.revision = d.revision)
             FROM documents d WHERE d.number > ? AND {_VISIBLE} AND {" AND ".join(terms)}
@@ -129,14 +156,14 @@ class DocumentReader:
         return dict(rows)
 
     async def count(self, selection: Selection | None = None) -> int:
-        condition, parameters = self.where_clause(selection or Selection())
+        condition, parameters = await self._where(selection or Selection())
         [(count,)] = await self._database.fetch(
             f"SELECT count(*) FROM documents d WHERE {condition}", parameters
         )
         return int(count)
 
     async def keys(self, selection: Selection, limit: int) -> list[str]:
-        condition, parameters = self.where_clause(selection)
+        condition, parameters = await self._where(selection)
         rows = await self._database.fetch(
             f"SELECT DISTINCT d.key FROM documents d WHERE {condition} ORDER BY d.key LIMIT ?",
             (*parameters, limit),
@@ -153,7 +180,7 @@ class DocumentReader:
 
     async def folders(self, selection: Selection, limit: int) -> dict[str, int]:
         """Count the documents under each key prefix that is one `/` deeper than the selection's."""
-        condition, parameters = self.where_clause(selection)
+        condition, parameters = await self._where(selection)
         rest, prefixes = _key_suffix_sql(selection.key_prefix)
         rows = await self._database.fetch(
             f"""SELECT substr(rest, 1, instr(rest, '/')) AS folder, count(*)
@@ -178,7 +205,7 @@ class DocumentReader:
         return [name for (name,) in rows]
 
     async def collection_stats(self, selection: Selection | None = None) -> list[CollectionStats]:
-        condition, parameters = self.where_clause(selection or Selection())
+        condition, parameters = await self._where(selection or Selection())
         rows = await self._database.fetch(
             f"""SELECT collection, count(*), sum(revision_count), sum(meta_count),
                 sum(checksum) % 4294967296
@@ -188,7 +215,7 @@ class DocumentReader:
         return [CollectionStats(*row) for row in rows]
 
     async def numbers(self, selection: Selection) -> list[int]:
-        condition, parameters = self.where_clause(selection)
+        condition, parameters = await self._where(selection)
         rows = await self._database.fetch(
             f"SELECT d.number FROM documents d WHERE {condition} ORDER BY d.number", parameters
         )
@@ -201,6 +228,16 @@ class DocumentReader:
             (self._now(),),
         )
         return [number for (number,) in rows]
+
+    async def wait_for_meta(self, selection: Selection, *, reads_meta: bool = False) -> None:
+        """Wait until no row of `document_meta` is stale, if the query filters by it or reads it."""
+        if self._rederivation and (reads_meta or selection.filter_meta):
+            await self._rederivation.complete(selection.collections)
+
+    async def _where(self, selection: Selection) -> tuple[str, list[object]]:
+        clause = self.where_clause(selection)
+        await self.wait_for_meta(selection)
+        return clause
 
     def where_clause(self, selection: Selection) -> tuple[str, list[object]]:
         """Return the WHERE condition on `documents d` for a selection, and its parameters."""
@@ -227,32 +264,40 @@ class DocumentReader:
                 f"""d.number IN (SELECT document FROM document_meta
                 WHERE name = ? AND value IN ({placeholders(values)}))"""
             )
-            parameters += (name, *values)
+            parameters += (name, *tags.filter_values(name, values))
         return " AND ".join(terms), parameters
 
     # The methods below serve consumers of the change log. They include documents that have
     # expired but are not yet swept, since the log has no record of that expiry yet.
 
-    async def by_number(self, numbers: Iterable[int], *, with_body: bool = True) -> list[Document]:
+    async def by_number(
+        self, numbers: Iterable[int], *, with_body: bool = True, with_model: bool = False
+    ) -> list[Document]:
         """Return the documents with those numbers, in the same order, skipping deleted ones."""
-        select = f"{records.select(with_body=with_body)} WHERE d.deleted_at IS NULL AND d.number"
+        select = records.select(with_body=with_body or with_model, with_model=with_model)
         wanted = list(numbers)
-        found = {
-            document.number: document
-            for document in _documents_from_rows(await self._fetch_in_chunks(select, wanted))
-        }
+        rows = await self._fetch_in_chunks(
+            f"{select} WHERE d.deleted_at IS NULL AND d.number", wanted
+        )
+        documents = await self._documents_from_rows(rows, with_model=with_model)
+        found = {document.number: document for document in documents}
         return [found[number] for number in wanted if number in found]
 
     async def at_revisions(
-        self, revisions: Iterable[int], *, with_body: bool = True
+        self, revisions: Iterable[int], *, with_body: bool = True, with_model: bool = False
     ) -> list[Document]:
         """Return those revisions in the same order, skipping purged, truncated or hidden ones."""
-        select = records.select(with_body=with_body, revision="r.document = d.number")
+        select = records.select(
+            with_body=with_body or with_model,
+            with_model=with_model,
+            revision="r.document = d.number",
+        )
         wanted = list(revisions)
         rows = await self._fetch_in_chunks(
             f"{select} WHERE d.is_ignored = 0 AND r.revision", wanted
         )
-        found = {document.revision: document for document in _documents_from_rows(rows)}
+        documents = await self._documents_from_rows(rows, with_model=with_model)
+        found = {document.revision: document for document in documents}
         return [found[revision] for revision in wanted if revision in found]
 
     async def sizes(self, numbers: Iterable[int]) -> dict[int, int]:
@@ -264,7 +309,9 @@ class DocumentReader:
         )
         return dict(rows)
 
-    async def scan(self, after_number: int, max_count: int, max_bytes: int) -> list[Document]:
+    async def scan(
+        self, after_number: int, max_count: int, max_bytes: int, *, with_model: bool = False
+    ) -> list[Document]:
         """Return the next batch of documents by number, with bodies, or [] at the end."""
         while rows := await self._database.fetch(
             """SELECT d.number, r.size FROM documents d JOIN revisions r ON r.revision = d.revision
@@ -272,21 +319,39 @@ class DocumentReader:
             (after_number, max_count),
         ):
             batch = next(batched(rows, lambda row: row[1], max_bytes))
-            if documents := await self.by_number(number for number, _ in batch):
+            numbers = [number for number, _ in batch]
+            if documents := await self.by_number(numbers, with_model=with_model):
                 return documents
         return []
 
     async def _fetch_by_refs(
-        self, refs: Sequence[DocumentRef], *, with_body: bool
-    ) -> dict[DocumentRef, Document]:
+        self, refs: Sequence[DocumentRef], *, with_body: bool, with_model: bool = False
+    ) -> dict[DocumentRef, DocumentRecord]:
         wanted = ",".join(["(?, ?, ?)"] * len(refs))
         rows = await self._database.fetch(
             f"""WITH wanted (collection, key, lang) AS (VALUES {wanted})
-            {records.select(with_body=with_body)} WHERE {_VISIBLE} AND d.number IN
+            {records.select(with_body=with_body, with_model=with_model)}
+            WHERE {_VISIBLE} AND d.number IN
                 (SELECT number FROM wanted JOIN documents USING (collection, key, lang))""",
             (*chain.from_iterable(refs), self._now()),
         )
-        return {document.ref: document for document in _documents_from_rows(rows)}
+        return {DocumentRef(*row[1:4]): DocumentRecord.from_row(row) for row in rows}
+
+    async def _documents_from_rows(
+        self, rows: Iterable[Row], *, with_model: bool = False
+    ) -> list[Document]:
+        found = list(map(DocumentRecord.from_row, rows))
+        if with_model:
+            return await self._with_models(found)
+        return [record.document() for record in found]
+
+    async def _with_models(self, found: Sequence[DocumentRecord]) -> list[Document]:
+        current = {record.revision: record for record in found}
+        stale = [record for record in found if record.content.packed_model is None]
+        if stale and self._rederivation:
+            for record in await self._rederivation.reparse(stale):
+                current[record.revision] = record
+        return [record.document(with_model=True) for record in current.values()]
 
     async def _fetch_in_chunks(self, select: str, values: Sequence[int]) -> list[Row]:
         rows = []
@@ -326,7 +391,3 @@ def _check_filter(filter_meta: Mapping[str, Sequence[str]]) -> None:
         raise TooLarge(
             f"a meta filter takes at most {MAX_FILTER_NAMES} names and {MAX_FILTER_VALUES:,} values"
         )
-
-
-def _documents_from_rows(rows: Iterable[Row]) -> list[Document]:
-    return [DocumentRecord.from_row(row).document() for row in rows]

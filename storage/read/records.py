@@ -7,7 +7,7 @@ differ only in case, surrounding spaces or separator. An exact match always come
 
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from itertools import product
 from math import prod
 from typing import NamedTuple, Self
@@ -17,11 +17,17 @@ import orjson
 from storage.concurrency import map_cooperatively
 from storage.db.engine import Reader, Row, in_chunks, placeholders
 from storage.documents import Document, DocumentRef, Meta, derive_title, has_expired
+from storage.markdown.model import VERSION
 from storage.options import StoreOptions
+from storage.tags import INLINE, TextTags, filterable_meta
+
+_CURRENT_MODEL = f"FROM models WHERE document = d.number AND version = {VERSION}"
+HAS_CURRENT_MODEL = f"EXISTS (SELECT 1 {_CURRENT_MODEL})"
+"""The SQL condition that the document `d` is not stale."""
 
 _COLUMNS = """d.number, d.collection, d.key, d.lang, r.revision, d.added_at, r.at, d.expires_at,
     d.deleted_at, d.revision_count, r.given_meta, r.body, r.size, r.digest, r.heading,
-    r.front_meta, d.is_ignored, d.is_deleted_by_rule, d.last_front_meta"""
+    r.front_meta, r.text_tags, d.is_ignored, d.is_deleted_by_rule, d.last_front_meta"""
 
 _MAX_VARIANTS = 32
 """Above this many spellings of a key, only its fully NFC and fully NFD forms are tried."""
@@ -44,12 +50,19 @@ class ParsedText(NamedTuple):
     digest: bytes
     heading: str | None
     front_meta: Meta
+    tags: TextTags
     text: bytes | None
     """The text in UTF-8, or None if it was not read."""
+    packed_model: bytes | None = None
+    """The packed `DocumentModel`, or None if it was not read."""
     links: Sequence[LinkRow] | None = None
     """The text's links. They are set only while the text is being written."""
     has_invalid_front_matter: bool = False
     """Whether the front matter failed to parse. It is set only while the text is written."""
+    guessed_names: Set[str] = frozenset()
+    """The front matter fields whose values come from an invalid line."""
+    warning: str | None = None
+    """What parsing could not do. It is set only while the text is written."""
 
 
 class DocumentRecord(NamedTuple):
@@ -79,9 +92,11 @@ class DocumentRecord(NamedTuple):
 
     @classmethod
     def from_row(cls, row: Row) -> Self:
-        given_meta, body, size, digest, heading, front_meta = row[10:16]
-        is_ignored, is_deleted_by_rule, last_front_meta, text = row[16:]
-        content = ParsedText(size, digest, heading, orjson.loads(front_meta), text)
+        given_meta, body, size, digest, heading, front_meta, tags = row[10:17]
+        is_ignored, is_deleted_by_rule, last_front_meta, text, packed_model = row[17:]
+        tags = orjson.loads(tags) if tags else {}
+        front_meta = orjson.loads(front_meta)
+        content = ParsedText(size, digest, heading, front_meta, tags, text, packed_model)
         rest = (orjson.loads(given_meta), body, content, bool(is_ignored), bool(is_deleted_by_rule))
         return cls._make((*row[:10], *rest, last_front_meta and orjson.loads(last_front_meta)))
 
@@ -94,7 +109,28 @@ class DocumentRecord(NamedTuple):
     def meta(self) -> Meta:
         return self.content.front_meta | self.given_meta
 
-    def document(self) -> Document:
+    @property
+    def text_tags(self) -> TextTags:
+        """The text's tags, without those of a front matter field that explicit meta overrides."""
+        return {
+            source: tags
+            for source, tags in self.content.tags.items()
+            if source == INLINE or source not in self.given_meta
+        }
+
+    @property
+    def filterable_meta(self) -> Meta:
+        return filterable_meta(self.meta, self.text_tags)
+
+    def with_reparsed(self, content: ParsedText) -> Self:
+        """Return the record with what a later parse derived from the same text."""
+        if content.size and not content.has_invalid_front_matter:
+            return self._replace(content=content, last_front_meta=None)
+        # The limit on front matter may be lower than it was when the text was written.
+        front_meta = content.front_meta or self.content.front_meta
+        return self._replace(content=content._replace(front_meta=front_meta))
+
+    def document(self, *, with_model: bool = False) -> Document:
         meta = self.meta
         return Document(
             number=self.number,
@@ -110,17 +146,23 @@ class DocumentRecord(NamedTuple):
             updated_at=self.updated_at,
             expires_at=self.expires_at,
             deleted_at=self.deleted_at,
+            text_tags=self.text_tags if self.content.tags else None,
+            packed_model=self.content.packed_model if with_model else None,
         )
 
 
 def select(
-    *, with_body: bool, revision: str = "r.revision = d.revision", extra_columns: str = ""
+    *,
+    with_body: bool,
+    with_model: bool = False,
+    revision: str = "r.revision = d.revision",
+    extra_columns: str = "",
 ) -> str:
     """Return the SELECT and FROM clauses for `Record.from_row`. `documents` has the alias `d`."""
     text = "(SELECT text FROM bodies b WHERE b.body = r.body)" if with_body else "NULL"
-    return (
-        f"SELECT {_COLUMNS}, {text}{extra_columns} FROM documents d JOIN revisions r ON {revision}"
-    )
+    model = f"(SELECT packed {_CURRENT_MODEL} AND body = r.body)" if with_model else "NULL"
+    return f"""SELECT {_COLUMNS}, {text}, {model}{extra_columns}
+        FROM documents d JOIN revisions r ON {revision}"""
 
 
 def fold_lang(lang: str) -> str:

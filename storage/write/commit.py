@@ -7,7 +7,7 @@ collection's meta schema and revision limit.
 import asyncio
 import zlib
 from collections import defaultdict
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from itertools import chain
 from typing import NamedTuple
 
@@ -19,9 +19,10 @@ from storage.db.engine import Parameters, Reader, Transaction, in_chunks, placeh
 from storage.documents import KEEP, Author, Change, Move, Put, SetExpiry, Update, WriteResult
 from storage.errors import Failure
 from storage.links import queries, resolve
+from storage.markdown.model import VERSION
 from storage.options import StoreOptions
 from storage.read import records
-from storage.read.records import DocumentRecord
+from storage.read.records import DocumentRecord, ParsedText
 from storage.write import meta_schema
 from storage.write.meta_schema import MetaSchema
 from storage.write.plan import Plan
@@ -36,6 +37,9 @@ _SAVE_DOCUMENT = """INSERT INTO documents VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 
         meta_count = excluded.meta_count, checksum = excluded.checksum, is_ignored = 0,
         is_deleted_by_rule = 0, last_front_meta = excluded.last_front_meta"""
 
+_SAVE_MODEL = """INSERT INTO models VALUES (?, ?, ?, ?) ON CONFLICT (document) DO UPDATE SET
+    body = excluded.body, version = excluded.version, packed = excluded.packed"""
+
 # No lang is empty, so this frees a moved document's key whichever row is saved first.
 _RELEASE_KEY = "UPDATE documents SET key = CAST(number AS TEXT), lang = '' WHERE number = ?"
 
@@ -43,6 +47,7 @@ _PURGE = (
     "DELETE FROM bodies WHERE body IN (SELECT body FROM revisions WHERE document = ?)",
     "DELETE FROM revisions WHERE document = ?",
     "DELETE FROM document_meta WHERE document = ?",
+    "DELETE FROM models WHERE document = ?",
     "DELETE FROM import_origins WHERE document = ?",
     "DELETE FROM embedded WHERE document = ?",
     "DELETE FROM chunks WHERE document = ?",
@@ -112,6 +117,15 @@ async def apply(
     if max_revisions:
         await trim_histories(transaction, _over_revision_limit(plan, max_revisions))
     return results
+
+
+async def save_rederived(transaction: Transaction, reparsed: Collection[DocumentRecord]) -> None:
+    """Replace what was derived from the current texts of documents, and log no change."""
+    await transaction.execute_many(
+        "UPDATE revisions SET heading = ?, front_meta = ?, text_tags = ? WHERE revision = ?",
+        [(*_derived_columns(record.content), record.revision) for record in reparsed],
+    )
+    await _save_documents(transaction, reparsed, [], await read_head(transaction))
 
 
 async def trim_histories(transaction: Transaction, lengths: Sequence[tuple[int, int]]) -> None:
@@ -184,21 +198,14 @@ async def _save(transaction: Transaction, plan: Plan, old_head: int) -> None:
     bodies = [(new.body, new.content.text) for new, _ in plan.revisions if new.body == new.revision]
     await save("INSERT INTO bodies VALUES (?, ?)", bodies)
     revisions = await map_cooperatively(_revision_row, plan.revisions)
-    await save("INSERT INTO revisions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", revisions)
+    await save("INSERT INTO revisions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", revisions)
     await save("UPDATE revisions SET document = ? WHERE document = ?", plan.inherited)
     await save(
         _RELEASE_KEY, [(change.document,) for change in plan.changes if change.old_key is not None]
     )
     for statement in _PURGE:
         await save(statement, [(number,) for number in plan.purged])
-    await save(_SAVE_DOCUMENT, await map_cooperatively(_document_row, plan.touched.values()))
-
-    # A document's number is the position at which it was first added.
-    existing = [(number,) for number in plan.touched if number <= old_head]
-    await save("DELETE FROM document_meta WHERE document = ?", existing)
-    meta = await map_cooperatively(_meta_rows, plan.touched.values())
-    await save("INSERT INTO document_meta VALUES (?, ?, ?)", list(chain.from_iterable(meta)))
-    await queries.save(transaction, plan.touched.values(), plan.purged, old_head)
+    await _save_documents(transaction, plan.touched.values(), plan.purged, old_head)
 
     if plan.changes:
         commit_id = new_commit_id()
@@ -209,15 +216,52 @@ async def _save(transaction: Transaction, plan: Plan, old_head: int) -> None:
         await save("UPDATE store SET head = ?, commit_id = ?", [(plan.head, commit_id)])
 
 
+async def _save_documents(
+    transaction: Transaction,
+    touched: Collection[DocumentRecord],
+    purged: Sequence[int],
+    old_head: int,
+) -> None:
+    """Save the rows of `documents`, and those that are derived from each current revision."""
+    save = transaction.execute_many
+    meta = await map_cooperatively(_meta_rows, touched)
+    documents = await map_cooperatively(
+        lambda pair: _document_row(*pair), zip(touched, map(len, meta), strict=True)
+    )
+    await save(_SAVE_DOCUMENT, documents)
+
+    # A document's number is the position at which it was first added.
+    existing = [(record.number,) for record in touched if record.number <= old_head]
+    await save("DELETE FROM document_meta WHERE document = ?", existing)
+    await save("INSERT INTO document_meta VALUES (?, ?, ?)", list(chain.from_iterable(meta)))
+    await queries.save(transaction, touched, purged, old_head)
+
+    deleted = [(record.number,) for record in touched if record.deleted_at is not None]
+    await save("DELETE FROM models WHERE document = ?", deleted)
+    models = [
+        (record.number, record.body, VERSION, record.content.packed_model)
+        for record in touched
+        if record.content.packed_model and record.deleted_at is None
+    ]
+    await save(_SAVE_MODEL, models)
+
+
+def _derived_columns(content: ParsedText) -> tuple[str | None, str, str | None]:
+    """Return a revision's `heading`, `front_meta` and `text_tags`."""
+    tags = orjson.dumps(content.tags).decode() if content.tags else None
+    return content.heading, orjson.dumps(content.front_meta).decode(), tags
+
+
 def _revision_row(revision: tuple[DocumentRecord, Author]) -> Parameters:
     record, author = revision
-    size, digest, heading, front_meta, *_ = record.content
-    meta = (orjson.dumps(fields).decode() for fields in (front_meta, record.given_meta))
+    size, digest, *_ = record.content
+    heading, front_meta, tags = _derived_columns(record.content)
+    given_meta = orjson.dumps(record.given_meta).decode()
     written = (record.revision, record.number, record.updated_at, author.name, author.transport)
-    return *written, record.body, size, digest, heading, *meta
+    return *written, record.body, size, digest, heading, front_meta, given_meta, tags
 
 
-def _document_row(record: DocumentRecord) -> Parameters:
+def _document_row(record: DocumentRecord, meta_count: int) -> Parameters:
     serialized = orjson.dumps((record.key, record.lang, record.meta), option=orjson.OPT_SORT_KEYS)
     return (
         record.number,
@@ -230,7 +274,7 @@ def _document_row(record: DocumentRecord) -> Parameters:
         record.expires_at,
         record.deleted_at,
         record.revision_count,
-        len(_meta_rows(record)),
+        meta_count,
         zlib.crc32(record.content.digest + serialized),
         resolve.link_name(record.key),
         None if record.last_front_meta is None else orjson.dumps(record.last_front_meta).decode(),
@@ -242,7 +286,7 @@ def _meta_rows(record: DocumentRecord) -> list[Parameters]:
         return []
     return [
         (record.number, name, value)
-        for name, values in record.meta.items()
+        for name, values in record.filterable_meta.items()
         for value in dict.fromkeys(values)
     ]
 

@@ -67,6 +67,7 @@ class CacheName(StrEnum):
     TASK_COMMANDS = "errands"
     JOBS = "jobs"
     MCP_SESSIONS = "mcp sessions"
+    MODELS = "models"
     VECTORS = "vectors"
     WEBHOOKS = "webhooks"
 

@@ -349,9 +349,12 @@ def _check_not_ignored(removed: DocumentRecord) -> None:
 
 
 def _last_front_meta(current: DocumentRecord, content: ParsedText) -> Meta | None:
-    """Return the front matter to remember while a file is half saved or has invalid YAML."""
+    """Return the front matter to remember while a file is half saved or has an invalid line."""
     if content.has_invalid_front_matter or not content.size:
-        return current.valid_front_meta
+        fields = content.front_meta.items()
+        return current.valid_front_meta | {
+            name: values for name, values in fields if name not in content.guessed_names
+        }
     return current.last_front_meta if content.digest == current.content.digest else None
 
 
@@ -359,8 +362,8 @@ def _explicit_meta(current: DocumentRecord, write: Put | Update, content: Parsed
     """Return the meta to store beside the front matter. For each field, the last write wins."""
     old, new = current.valid_front_meta, content.front_meta
     if write.meta is KEEP:
-        if _last_front_meta(current, content) is not None:
-            return current.given_meta
+        if (remembered := _last_front_meta(current, content)) is not None:
+            new = remembered
         explicit = current.given_meta.items()
         return {name: values for name, values in explicit if old.get(name) == new.get(name)}
     # A caller that sends back the meta that it read has not changed the names that repeat the

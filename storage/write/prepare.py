@@ -22,13 +22,10 @@ from storage.documents import (
     check_name,
 )
 from storage.errors import Failure, Invalid, TooLarge
-from storage.files import content_digest
-from storage.links import queries
-from storage.markdown import fields, front_matter, parser
+from storage.markdown import fields
 from storage.options import StoreOptions
 from storage.read.records import ParsedText, RefResolver, has_equivalents
-
-MAX_TITLE_LENGTH = 1000
+from storage.write.parsing import Source, TextParser, _parse
 
 
 class PreparedWrite(NamedTuple):
@@ -41,21 +38,30 @@ class PreparedWrite(NamedTuple):
     warning: str | None = None
 
 
-def prepare_write(write: Write, author: Author, options: StoreOptions) -> PreparedWrite | Failure:
-    """Validate and parse a write. A `Failure` is returned as its result, and not raised."""
-    try:
-        write.ref.check()
-        if not isinstance(write, Put | Update | Move):
-            return PreparedWrite(write, author)
-        if isinstance(write, Move):
-            check_name("key", write.new_key)
-        elif write.meta is not KEEP:
-            _check_meta(write.meta, options)
-        if write.text is KEEP:
-            return PreparedWrite(write, author)
-        return PreparedWrite(write, author, *_parse(write.text, options))
-    except Failure as failure:
-        return failure
+async def prepare_writes(
+    writes: Sequence[Write | Failure], author: Author, parser: TextParser, options: StoreOptions
+) -> list[PreparedWrite | Failure]:
+    """Validate and parse writes. A `Failure` is returned as its write's result, and not raised."""
+    sources: dict[int, Source] = {}
+
+    def validate(numbered: tuple[int, Write | Failure]) -> PreparedWrite | Failure:
+        index, write = numbered
+        if isinstance(write, Failure):
+            return write
+        try:
+            if source := _validate(write, options):
+                sources[index] = source
+        except Failure as failure:
+            return failure
+        return PreparedWrite(write, author)
+
+    results = await map_cooperatively(validate, enumerate(writes))
+    for index, content in zip(sources, await parser.parse(list(sources.values())), strict=True):
+        if isinstance(content, Failure):
+            results[index] = content
+        elif isinstance(prepared := results[index], PreparedWrite):
+            results[index] = PreparedWrite(prepared.write, author, content, content.warning)
+    return results
 
 
 async def resolve_refs(
@@ -104,6 +110,22 @@ def text_size(write: Write) -> int:
     return 0 if text is KEEP else len(text)
 
 
+def _validate(write: Write, options: StoreOptions) -> Source | None:
+    """Raise unless the write is within the limits. Return its text, if it has one."""
+    write.ref.check()
+    if not isinstance(write, Put | Update | Move):
+        return None
+    if isinstance(write, Move):
+        check_name("key", write.new_key)
+    elif write.meta is not KEEP:
+        _check_meta(write.meta, options)
+    if write.text is KEEP:
+        return None
+    _check_text(write.text, options)
+    key = write.new_key if isinstance(write, Move) else write.ref.key
+    return Source(key, write.text, None if isinstance(write, Put) else write.packed_model)
+
+
 def _check_meta(meta: Meta, options: StoreOptions) -> None:
     if (size := len(orjson.dumps(meta))) > options.max_front_matter_bytes:
         raise TooLarge(
@@ -114,7 +136,7 @@ def _check_meta(meta: Meta, options: StoreOptions) -> None:
         raise TooLarge(f"a meta name is longer than {fields.MAX_NAME_LENGTH} characters")
 
 
-def _parse(text: bytes, options: StoreOptions) -> tuple[ParsedText, str | None]:
+def _check_text(text: bytes, options: StoreOptions) -> None:
     if len(text) > options.max_document_bytes:
         raise TooLarge(
             f"the document is {len(text):,} bytes long, and the limit is "
@@ -124,11 +146,15 @@ def _parse(text: bytes, options: StoreOptions) -> tuple[ParsedText, str | None]:
         text.decode()
     except UnicodeDecodeError as error:
         raise Invalid(f"the text is not valid UTF-8 at byte {error.start}") from None
-    meta, meta_warning, *_ = front_matter.read(text, options.max_front_matter_bytes)
-    heading = parser.first_title(text)
-    links, links_warning = queries.extract_rows(text)
-    title = heading and heading[:MAX_TITLE_LENGTH]
-    content = ParsedText(
-        len(text), content_digest(text), title, meta, text, links, bool(meta_warning)
-    )
-    return content, "; ".join(filter(None, (meta_warning, links_warning))) or None
+
+
+def prepare_write(write: Write, author: Author, options: StoreOptions) -> PreparedWrite | Failure:
+    """Validate and parse one write in the calling thread."""
+    try:
+        source = _validate(write, options)
+    except Failure as failure:
+        return failure
+    content = source and _parse(source, options.max_front_matter_bytes)
+    if isinstance(content, Failure):
+        return content
+    return PreparedWrite(write, author, content, content.warning if content else None)

@@ -9,14 +9,15 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from storage.changelog import ChangeLog
-from storage.concurrency import INLINE_BYTES, map_cooperatively
 from storage.db.engine import Engine, Transaction
 from storage.documents import Author, Write, WriteResult, written_positions
 from storage.errors import Failure, Overloaded, Unavailable, Unreachable
 from storage.options import StoreOptions
 from storage.write import commit, idempotency
 from storage.write.invalidation import CacheVersions, TransactionHooks
-from storage.write.prepare import PreparedWrite, prepare_write, resolve_refs, text_size
+from storage.write.parsing import TextParser
+from storage.write.prepare import PreparedWrite, prepare_writes, resolve_refs, text_size
+from storage.write.rederive import Rederiver
 
 _Result = TypeVar("_Result")
 _ResultOrFailure = TypeVar("_ResultOrFailure", bound=WriteResult | Failure)
@@ -79,6 +80,8 @@ class Writer:
         self.transaction_hooks = TransactionHooks()
         self.caches = CacheVersions(engine, log, self.transaction_hooks, options)
         self.hook = WriteHook(options)
+        self.parser = TextParser(options)
+        self.rederiver = Rederiver(engine, self.caches, self.parser, self.run)
         self.index_barrier: IndexBarrier | None = None
         """The barrier awaited before a write is acknowledged, in the caller's task and unlocked."""
         self._positions: list[int] = []
@@ -144,7 +147,7 @@ class Writer:
         self, transaction: Transaction, prepared_writes: Sequence[PreparedWrite | Failure]
     ) -> list[WriteResult | Failure]:
         """Apply prepared writes from inside a procedure."""
-        results = await self.hook.apply(transaction, prepared_writes)
+        results = await self._apply_with_hook(transaction, prepared_writes)
         self._positions += written_positions(results)
         return results
 
@@ -167,14 +170,21 @@ class Writer:
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     async def prepare(
-        self, writes: Sequence[Write], author: Author
+        self, writes: Sequence[Write | Failure], author: Author
     ) -> list[PreparedWrite | Failure]:
         """Validate and parse writes without blocking the event loop."""
-        return await map_cooperatively(
-            lambda write: prepare_write(write, author, self._options),
-            writes,
-            is_long=lambda write: text_size(write) > INLINE_BYTES,
+        return await prepare_writes(writes, author, self.parser, self._options)
+
+    async def _apply_with_hook(
+        self, transaction: Transaction, prepared_writes: Sequence[PreparedWrite | Failure]
+    ) -> list[WriteResult | Failure]:
+        refs = (
+            prepared.write.ref
+            for prepared in prepared_writes
+            if isinstance(prepared, PreparedWrite)
         )
+        await self.rederiver.before_write(transaction, refs)
+        return await self.hook.apply(transaction, prepared_writes)
 
     def _check_open(self) -> None:
         if self._is_closed:
@@ -230,7 +240,7 @@ class Writer:
         try:
             async with self._transaction([]) as transaction:
                 resolved = await resolve_refs(transaction, prepared_writes, self._options)
-                results = iter(await self.hook.apply(transaction, resolved))
+                results = iter(await self._apply_with_hook(transaction, resolved))
                 results_by_request = [
                     (request.author, list(islice(results, len(request.prepared_writes))))
                     for request in group

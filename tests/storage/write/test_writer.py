@@ -44,7 +44,8 @@ async def test_optimistic_concurrency_lets_only_one_racing_writer_win(store):
 @pytest.mark.sqlite_only("only SQLite can be told how large to grow")
 async def test_a_request_that_fills_the_disk_fails_atomically_and_spares_its_group(store):
     async with store._engine.transaction() as transaction:
-        await transaction.execute("PRAGMA max_page_count = 100")
+        [(pages,)] = await transaction.fetch("PRAGMA page_count")
+        await transaction.execute(f"PRAGMA max_page_count = {pages + 40}")
     too_much = store.write([Put(at("small"), b""), Put(at("big"), b"x" * 2**20)], AUTHOR)
     failure, *others = await asyncio.gather(
         too_much, *(put(store, str(n), "x" * 40_000) for n in range(3)), return_exceptions=True

@@ -1,0 +1,72 @@
+"""Tags: how they are split and normalized, so that a filter on `tags` is an exact match.
+
+A document's meta shows its tags as they were written. Filters and facets see the normalized tags
+of its tag fields and of its text instead, each together with its ancestors.
+"""
+
+import re
+import unicodedata
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate, chain
+
+TAGS = "tags"
+"""The meta name under which filters and facets see all of a document's tags."""
+INLINE = "#"
+"""The source of inline tags in `TextTags`."""
+MAX_INLINE_TAGS = 1000
+
+TextTags = Mapping[str, Sequence[str]]
+"""The tags that meta alone does not reveal, by source: `INLINE`, or a space-separated field."""
+
+_FIELD_NAMES = ("tags", "tag")
+_MAX_ANCESTORS = 16
+_WIKI_LINK = r"#?\[\[[^\[\]]*+\]\]"
+_COMMA_SEPARATED = re.compile(rf"(?:{_WIKI_LINK}|[^,\uff0c\u3001])++")
+_SPACE_SEPARATED = re.compile(rf"{_WIKI_LINK}|\S+")
+
+
+def find_in_text(
+    front_meta: Mapping[str, Sequence[str]], lists: Container[str], inline_tags: Sequence[str]
+) -> TextTags:
+    """Collect a text's tags. `lists` has the front matter fields that were written as lists."""
+    found = {INLINE: inline_tags[:MAX_INLINE_TAGS]} if inline_tags else {}
+    for name, values in front_meta.items():
+        if name.lower() in _FIELD_NAMES and name not in lists and len(values) == 1:
+            words = _SPACE_SEPARATED.findall(values[0])
+            if len(words) > 1 and _COMMA_SEPARATED.fullmatch(values[0]):
+                found[name] = words
+    return found
+
+
+def filterable_meta(meta: dict[str, list[str]], text_tags: TextTags) -> dict[str, list[str]]:
+    """Return the meta as filters and facets see it: `TAGS` has every tag and its ancestors."""
+    fields = {name: values for name, values in meta.items() if name.lower() in _FIELD_NAMES}
+    if not fields and not text_tags:
+        return meta
+    tags = _parse(chain.from_iterable({**fields, **text_tags}.values()))
+    return meta | {TAGS: list(dict.fromkeys(chain.from_iterable(map(_with_ancestors, tags))))}
+
+
+def filter_values(name: str, values: Sequence[str]) -> Sequence[str]:
+    """Return a filter's values for one name in the form that `filterable_meta` gives them."""
+    return list(map(_normalize, values)) if name == TAGS else values
+
+
+def _parse(values: Iterable[str]) -> Iterator[str]:
+    """Split values at commas, and at spaces between words that are all marked as tags."""
+    for value in values:
+        for part in _COMMA_SEPARATED.findall(value):
+            words = _SPACE_SEPARATED.findall(part)
+            are_marked = all(word.startswith(("#", "[[")) for word in words)
+            yield from filter(None, map(_normalize, words if are_marked else [part]))
+
+
+def _normalize(tag: str) -> str:
+    tag = tag.strip().removeprefix("#")
+    if tag.startswith("[[") and tag.endswith("]]"):
+        tag = tag[2:-2].partition("|")[0]
+    return unicodedata.normalize("NFC", " ".join(tag.lower().split()).strip("/"))
+
+
+def _with_ancestors(tag: str) -> Iterator[str]:
+    return accumulate(tag.split("/", _MAX_ANCESTORS), "{}/{}".format)
