@@ -229,6 +229,8 @@ class Move:
     expected_revision: int | None = None
     packed_model: bytes | None = None
     """The model of `text`, if the caller has already computed it."""
+    new_lang: str | None = None
+    """The language to give it, in which case its key may stay the same. None keeps its language."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -35,6 +35,7 @@ from mddbd.operations.fields import (
 )
 from mddbd.operations.hints import folder_notice, hint_if_unknown
 from storage.analysis.languages import stemmed_languages, stop_words
+from storage.analysis.translations import fold_lang
 from storage.documents import check_name
 from storage.errors import Invalid, TooLarge
 from storage.fulltext.types import (
@@ -47,7 +48,6 @@ from storage.fulltext.types import (
     RankingAlgorithm,
     SearchResult,
 )
-from storage.read.records import fold_lang
 
 _MAX_CLAUSES = 100
 

@@ -32,6 +32,7 @@ RESTORE_POLICIES: Mapping[str, RestorePolicy] = {
     "import_origins": RestorePolicy.RESTORED,
     "attachments": RestorePolicy.RESTORED,
     "attachment_parts": RestorePolicy.RESTORED,
+    "language_markers": RestorePolicy.RESTORED,
     "embedded": RestorePolicy.RESTORED,
     "chunks": RestorePolicy.RESTORED,
     "vectors": RestorePolicy.RESTORED,

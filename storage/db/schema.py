@@ -390,6 +390,15 @@ _FORMAT_2: Migration = (
     "ALTER TABLE embedding_configs ADD COLUMN document_prefix TEXT",
     # The API key that created this key, if any. Deleting that key deletes this one.
     "ALTER TABLE access_keys ADD COLUMN parent_hash TEXT",
+    # The folders and suffixes that give a collection's keys their languages (`Marker`).
+    """CREATE TABLE language_markers (
+        collection TEXT NOT NULL,
+        scope TEXT NOT NULL,
+        lang TEXT NOT NULL,
+        PRIMARY KEY (collection, scope, lang)
+    ) WITHOUT ROWID""",
+    # 1 if the user gave the folder's language, so that none is detected.
+    "ALTER TABLE folders ADD COLUMN is_lang_given INTEGER NOT NULL DEFAULT 0",
     # What each source of `mddbd import` last supplied for a document.
     """CREATE TABLE import_origins (
         document INTEGER NOT NULL,

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 from enum import IntEnum
 from typing import NamedTuple
 
+from storage.analysis.translations import fold_lang
 from storage.documents import MARKDOWN_EXTENSIONS
-from storage.read.records import fold_lang
 
 _EXTENSION = re.compile(f"(?:{'|'.join(map(re.escape, MARKDOWN_EXTENSIONS))})\\Z", re.I)
 _DOTS = (".", "..")

@@ -9,6 +9,7 @@ from itertools import chain
 from typing import NamedTuple, Protocol
 
 from storage import tags
+from storage.analysis.translations import fold_lang
 from storage.concurrency import Coalescer, batched
 from storage.db.engine import Reader, Row, in_chunks, placeholders
 from storage.documents import MAX_NAME_BYTES, Document, DocumentRef, check_name, choose_language
@@ -21,6 +22,7 @@ MAX_FILTER_NAMES = 100
 MAX_FILTER_VALUES = 10_000
 
 _VISIBLE = "d.deleted_at IS NULL AND (d.expires_at IS NULL OR d.expires_at >= ?)"
+_HAS_LANG = "instr(replace(lower(trim(d.lang)), '_', '-') || '-', ?) = 1"
 _AFTER_ANY_KEY = chr(sys.maxunicode) * MAX_NAME_BYTES["key"]
 
 
@@ -51,6 +53,8 @@ class Selection:
     """Whether to select deleted and expired documents that have history, instead of live ones."""
     is_shallow: bool = False
     """Whether to leave out keys that have a `/` after the prefix."""
+    langs: Sequence[str] = ()
+    """The languages to select, each with its regional variants. Empty selects all."""
 
 
 class CollectionStats(NamedTuple):
@@ -255,6 +259,10 @@ class DocumentReader:
             term, bounds = key_prefix_condition("d.key", prefix)
             terms.append(term)
             parameters += bounds
+        if selection.langs:
+            tags = [f"{fold_lang(lang)}-" for lang in selection.langs]
+            terms.append(f"({' OR '.join([_HAS_LANG] * len(tags))})")
+            parameters += tags
         if selection.is_shallow:
             rest, prefixes = _key_suffix_sql(prefix)
             terms.append(f"instr({rest}, '/') = 0")

@@ -3,6 +3,9 @@
 Keys and languages are stored as they were first written, since a key may be a file's name. Two keys
 are equivalent if they differ only in Unicode normalization (NFC or NFD), and two languages if they
 differ only in case, surrounding spaces or separator. An exact match always comes first.
+
+A key with one of its collection's language markers, such as `ja/page.md`, has that language as its
+default. Its document is therefore still found by a caller that knew it in the default language.
 """
 
 import unicodedata
@@ -14,6 +17,7 @@ from typing import NamedTuple, Self
 
 import orjson
 
+from storage.analysis.translations import Marker, fold_lang, language_of, possible_markers
 from storage.concurrency import map_cooperatively
 from storage.db.engine import Reader, Row, in_chunks, placeholders
 from storage.documents import Document, DocumentRef, Meta, derive_title, has_expired
@@ -165,9 +169,12 @@ def select(
         FROM documents d JOIN revisions r ON {revision}"""
 
 
-def fold_lang(lang: str) -> str:
-    """Return the form that equivalent language tags share: ` en_US` and `en-us` give `en-us`."""
-    return lang.strip().lower().replace("_", "-")
+async def load_markers(database: Reader, collection: str) -> frozenset[Marker]:
+    """Load the language markers that were detected in a collection, such as its `ja/` folder."""
+    rows = await database.fetch(
+        "SELECT scope, lang FROM language_markers WHERE collection = ?", (collection,)
+    )
+    return frozenset(map(Marker._make, rows))
 
 
 def key_variants(key: str) -> list[str]:
@@ -186,8 +193,8 @@ def _normal_forms(text: str) -> list[str]:
 
 
 def has_equivalents(ref: DocumentRef) -> bool:
-    """Whether the ref's document could be stored under another spelling."""
-    return ref.lang is not None or len(key_variants(ref.key)) > 1
+    """Whether the ref's document could be stored under another spelling or a marker's language."""
+    return ref.lang is not None or len(key_variants(ref.key)) > 1 or bool(possible_markers(ref.key))
 
 
 class _Translation(NamedTuple):
@@ -202,6 +209,7 @@ class RefResolver:
     def __init__(self, default_lang: str) -> None:
         self._default_lang = default_lang
         self._translations: dict[tuple[str, str], list[_Translation]] = defaultdict(list)
+        self._markers: dict[str, frozenset[Marker]] = {}
 
     @classmethod
     async def load(
@@ -209,15 +217,21 @@ class RefResolver:
     ) -> Self:
         resolver, now = cls(options.default_language), options.clock()
         keys: dict[str, set[str]] = defaultdict(set)
+        marked: set[str] = set()
 
         def add_row(row: Row) -> None:
             collection, key, lang, expires_at, deleted_at = row
             is_live = deleted_at is None and not has_expired(expires_at, now)
             resolver._equivalent_to(collection, key).append(_Translation(key, lang, is_live))
 
-        await map_cooperatively(
-            lambda ref: keys[ref.collection].update(key_variants(ref.key)), refs
-        )
+        def add_ref(ref: DocumentRef) -> None:
+            keys[ref.collection].update(key_variants(ref.key))
+            if ref.collection not in marked and possible_markers(ref.key):
+                marked.add(ref.collection)
+
+        await map_cooperatively(add_ref, refs)
+        for collection in marked:
+            resolver._markers[collection] = await load_markers(database, collection)
         for collection, wanted in keys.items():
             for chunk in in_chunks(list(wanted)):
                 rows = await database.fetch(
@@ -234,7 +248,8 @@ class RefResolver:
         Without `prefer_live`, a deleted document that matches exactly comes before a live one that
         is only equivalent.
         """
-        collection, key, given = ref
+        collection, key, _ = ref
+        given = self._marked_language(ref) or ref.lang
         lang = (given and given.strip()) or None
         wanted = fold_lang(lang or self._default_lang)
         if lang and wanted == fold_lang(self._default_lang):
@@ -269,6 +284,21 @@ class RefResolver:
         translation = _Translation(ref.key, ref.lang or self._default_lang, is_live=True)
         if translation not in equivalent:
             equivalent.append(translation)
+
+    def _marked_language(self, ref: DocumentRef) -> str | None:
+        """Return the language of the key's marker, if the ref stands for that translation."""
+        if not (markers := self._markers.get(ref.collection)):
+            return None
+        marked = language_of(ref.key, markers, self._default_lang)
+        stored = self._equivalent_to(ref.collection, ref.key)
+        others = [other for other in stored if fold_lang(other.lang) != fold_lang(marked)]
+        is_stored, default = len(others) < len(stored), fold_lang(self._default_lang)
+        if ref.lang is None:
+            applies = not stored or (is_stored and not any(other.is_live for other in others))
+        else:
+            has_default = any(fold_lang(other.lang) == default for other in others)
+            applies = is_stored and fold_lang(ref.lang) == default and not has_default
+        return marked if applies and marked != self._default_lang else None
 
     def _equivalent_to(self, collection: str, key: str) -> list[_Translation]:
         return self._translations[collection, unicodedata.normalize("NFC", key)]

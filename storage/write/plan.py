@@ -169,12 +169,13 @@ class Plan:
 
     def _move(self, move: Move, prepared: PreparedWrite) -> tuple[ChangeKind, DocumentRecord]:
         current = self._require_live(move.ref, move.expected_revision)
-        target = DocumentRef(current.collection, move.new_key, current.lang)
-        if current.lang in self._live_translations(target):
+        lang = move.new_lang or current.lang
+        target = DocumentRef(current.collection, move.new_key, lang)
+        if lang in self._live_translations(target):
             raise key_in_use_error(target)
         if prepared.content:
             self._check_schema(current._replace(content=prepared.content), previous=current)
-        if removed := self._translations_of(target).get(current.lang):
+        if removed := self._translations_of(target).get(lang):
             _check_not_ignored(removed)
             if removed.deleted_at is None:
                 self._remove(ChangeKind.EXPIRED, removed, EXPIRY_AUTHOR)
@@ -184,7 +185,7 @@ class Plan:
             current = current._replace(revision_count=revisions)
         del self._translations_of(move.ref)[current.lang]
         moved = self._next_revision(current, Update(move.ref), prepared.content or current.content)
-        moved = moved._replace(key=move.new_key)
+        moved = moved._replace(key=move.new_key, lang=lang)
         self.revisions.append((moved, prepared.author))
         return self._log_change(ChangeKind.MOVED, moved, prepared.author, old_key=current.key)
 
