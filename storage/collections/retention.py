@@ -10,6 +10,7 @@ from storage.documents import Author, Delete, DocumentRef, Expire, Write
 from storage.errors import Conflict
 from storage.options import StoreOptions
 from storage.write import commit, idempotency
+from storage.write.invalidation import CacheName
 from storage.write.plan import EXPIRY_AUTHOR
 from storage.write.prepare import PreparedWrite
 from storage.write.writer import Writer
@@ -108,6 +109,7 @@ async def purge_collection(
         for table in ("attachments", "attachment_parts"):
             await transaction.execute(f"DELETE FROM {table} WHERE collection = ?", (name,))
         await config.update_config(transaction, name, lambda old: old._replace(config=None))
+        await writer.caches.invalidate(transaction, CacheName.SITES)
         await idempotency.save(transaction, [(author, [count])], options)
         return int(count)
 

@@ -68,6 +68,7 @@ class CacheName(StrEnum):
     JOBS = "jobs"
     MCP_SESSIONS = "mcp sessions"
     MODELS = "models"
+    SITES = "sites"
     VECTORS = "vectors"
     WEBHOOKS = "webhooks"
 
