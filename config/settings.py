@@ -272,6 +272,11 @@ class Settings(BaseModel):
         "Copilot is 8,000.",
         "mcp.maxResultBytes",
     )
+    mcp_max_image_bytes: NonNegativeInt = _owner_setting(
+        3 * _MIB,
+        "Maximum size of an image in a tool result. 0 sends no images.",
+        "mcp.maxImageBytes",
+    )
     mcp_max_sessions: PositiveInt = _setting(
         10_000,
         "Maximum open MCP sessions, for the protocol revisions that have a handshake.",
@@ -543,6 +548,11 @@ class Settings(BaseModel):
         100 * _MIB,
         "Maximum total size of the files in one upload, after decompression.",
         "limits.uploadBytes",
+    )
+    max_attachment_bytes: PositiveInt = _owner_setting(
+        32 * _MIB,
+        "Maximum size of an attachment that is imported or uploaded.",
+        "limits.attachmentBytes",
     )
     max_upload_parts: PositiveInt = _setting(
         1000, "Maximum number of files and fields in one upload.", "limits.uploadParts"

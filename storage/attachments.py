@@ -3,6 +3,9 @@
 import unicodedata
 from typing import NamedTuple
 
+from storage.documents import check_name
+from storage.errors import Invalid
+
 PART_BYTES = 1024 * 1024
 """The size of the parts in which content is stored and streamed. Stored content depends on it."""
 
@@ -48,6 +51,8 @@ class Attachment(NamedTuple):
     size: int
     version: str
     """An opaque string that changes whenever the content does."""
+    source: str | None = None
+    """The import that supplied it, if one did."""
 
 
 def media_type_of(path: str) -> str | None:
@@ -59,3 +64,14 @@ def media_type_of(path: str) -> str | None:
 def attachment_name(path: str) -> str:
     """Return the link name of an attachment: its file name, case-folded and in NFC."""
     return unicodedata.normalize("NFC", path.rpartition("/")[2].casefold())
+
+
+def check_key(key: str) -> None:
+    """Raise unless an attachment can be stored under the key."""
+    check_name("key", key)
+    if not media_type_of(key):
+        raise Invalid(f"an attachment's key must end in one of .{', .'.join(MEDIA_TYPES)}")
+    if any(name[:1] in ("", ".") for name in key.split("/")):
+        raise Invalid(
+            "an attachment's key must be a relative path in which no name starts with a dot"
+        )

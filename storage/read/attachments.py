@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable
 
-from storage.attachments import media_type_of
+from storage.attachments import Attachment, media_type_of
 from storage.db.engine import Reader, in_chunks, placeholders
+from storage.read.records import key_variants
 
 _TABLES = ("attachments", "folder_attachments")
+_SELECT = "SELECT key, size, digest, source FROM attachments WHERE collection = ?"
 
 
 async def find_keys(database: Reader, collection: str, names: Iterable[str]) -> list[str]:
@@ -29,3 +31,36 @@ async def has_any(database: Reader, collection: str) -> bool:
         if await database.fetch(sql, (collection,)):
             return True
     return False
+
+
+async def list_keys(database: Reader, collection: str, after: str, limit: int) -> list[str]:
+    """Return the next keys in order, of stored attachments and a watched folder's alike."""
+    keys: set[str] = set()
+    for table in _TABLES:
+        sql = f"SELECT key FROM {table} WHERE collection = ? AND key > ? ORDER BY key LIMIT ?"
+        keys.update(key for (key,) in await database.fetch(sql, (collection, after, limit)))
+    return sorted(keys)[:limit]
+
+
+async def load_stored(
+    database: Reader, collection: str, keys: Iterable[str]
+) -> dict[str, Attachment]:
+    """Return the attachment that is stored under each of the keys, in any Unicode form."""
+    variants = {key: key_variants(key) for key in keys}
+    stored = {}
+    for chunk in in_chunks([variant for forms in variants.values() for variant in forms]):
+        sql = f"{_SELECT} AND key IN ({placeholders(chunk)})"
+        for key, size, digest, source in await database.fetch(sql, (collection, *chunk)):
+            stored[key] = Attachment(key, size, digest.hex(), source)
+    return {key: stored[form] for key in variants for form in variants[key] if form in stored}
+
+
+async def read_part(
+    database: Reader, collection: str, attachment: Attachment, place: int
+) -> bytes | None:
+    """Return one part of a stored attachment, or None if that version is no longer stored."""
+    rows = await database.fetch(
+        "SELECT content FROM attachment_parts WHERE collection = ? AND digest = ? AND place = ?",
+        (collection, bytes.fromhex(attachment.version), place),
+    )
+    return bytes(rows[0][0]) if rows else None
