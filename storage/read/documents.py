@@ -260,9 +260,9 @@ class DocumentReader:
             terms.append(term)
             parameters += bounds
         if selection.langs:
-            tags = [f"{fold_lang(lang)}-" for lang in selection.langs]
-            terms.append(f"({' OR '.join([_HAS_LANG] * len(tags))})")
-            parameters += tags
+            lang_prefixes = [f"{fold_lang(lang)}-" for lang in selection.langs]
+            terms.append(f"({' OR '.join([_HAS_LANG] * len(lang_prefixes))})")
+            parameters += lang_prefixes
         if selection.is_shallow:
             rest, prefixes = _key_suffix_sql(prefix)
             terms.append(f"instr({rest}, '/') = 0")
