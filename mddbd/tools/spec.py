@@ -1,9 +1,10 @@
 """The declaration of a tool: an operation, and how it is shown to a model."""
 
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Generic
 
+from mcp_endpoint import Image
 from mddbd.operations.arguments import Schema, input_schema
 from mddbd.operations.base import Caller, Database, Operation, RequestT, ResultT
 from mddbd.tools.budget import Json
@@ -19,6 +20,8 @@ class ToolSpec(Generic[RequestT, ResultT]):
     operation: Operation[RequestT, ResultT]
     present: Callable[[RequestT, ResultT, int], Json]
     """The presenter, which turns the result into JSON within a budget of bytes."""
+    images: Callable[[ResultT], Sequence[Image]] = lambda result: ()
+    """Returns the result's images, which follow its JSON and do not count against the budget."""
     is_core_with_embeddings: bool = False
     """Whether the tool joins the `core` toolset when an embedding model is configured."""
     destructive: bool = False
