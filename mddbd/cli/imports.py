@@ -34,6 +34,7 @@ from mddbd.operations.transfer.imports import (
     import_documents,
     import_files,
 )
+from storage.analysis.translations import detect_markers
 from storage.concurrency import batched
 from storage.convert.formats import PARSED, SourceFile, find_format
 from storage.convert.pool import Converter
@@ -56,7 +57,7 @@ _Loader = Callable[[Database, Caller], Awaitable[None]]
 @click.command("import")
 @click.argument("path", type=click.Path(exists=True, allow_dash=True, path_type=Path))
 @click.option("--collection", required=True, help="The collection to import into.")
-@click.option("--lang", help="Language of the documents, if it is not the default language.")
+@click.option("--lang", help="Language of all the documents.  [default: detected from paths]")
 @click.option(
     "--convert",
     is_flag=True,
@@ -231,10 +232,13 @@ def _make_file_loader(
     ]
     for unread, reason in sorted(listing.errors.items()):
         report.skip(unread or ".", reason)
+    markers: dict[str, list[str]] = {}
+    for scope, lang in () if source.lang else detect_markers(files | convertible):
+        markers.setdefault(scope, []).append(lang)
 
     async def load(database: Database, caller: Caller) -> None:
         async def store(texts: dict[str, str]) -> None:
-            request = ImportFiles(**dict(source), texts=texts)
+            request = ImportFiles(**dict(source), texts=texts, markers=markers)
             report.add_batch(await database.call(import_files, request, caller), list(texts))
 
         hidden, all_files = not sys.stderr.isatty(), (files | convertible).items()

@@ -33,6 +33,8 @@ _TAG = (
 _FLAGS = re.ASCII | re.IGNORECASE
 _FOLDER = re.compile(rf"(?:(?P<name>content|docs)[._-])?{_TAG}", _FLAGS)
 _SUFFIX = re.compile(rf"(?<=.)(?P<separator>[._-])(?=[\w-]{{2,12}}\.\w+\Z){_TAG}(?=\.)", _FLAGS)
+_DOMAIN = re.compile(r"(?:\A|\.)(?:ac|com?|edu|gov|me|net|org)\.[a-z]{2}\.\w+\Z", _FLAGS)
+"""A file that is named after a domain, as `example.co.uk.md` is."""
 _INDEX_PAGE = re.compile(r"(?:_?index|readme|home|overview)\.\w+", _FLAGS)
 
 _SUFFIX_SCOPES = (".", "_", "-")
@@ -201,7 +203,7 @@ def _find_repeated_pages(keys: Set[str], scopes: Set[str]) -> set[str]:
 
 def _read_markers(key: str) -> Iterator[_MarkedKey]:
     *folders, name = key.split("/")
-    if suffix := _SUFFIX.search(name):
+    if (suffix := _SUFFIX.search(name)) and not _DOMAIN.search(name):
         marker = Marker(suffix["separator"], _standard_tag(suffix))
         stem, extension = name[: suffix.start()], name[suffix.end() :]
         is_conventional = stem.lower() == "readme" or (marker.scope == "." and "-" in suffix[0])

@@ -10,5 +10,6 @@
 - staged file: new content under a hidden name, which replaces the real file after the commit.
 - outbox: the renames and removals that a commit still owes, in the table `folder_outbox`.
 - hidden document: a deleted document whose history is withheld while its file is ignored.
+- language marker: a folder or suffix, such as `ja/`, that was found to give files their language.
 - origin, provenance: what each import source last supplied for a document.
 """

@@ -105,7 +105,9 @@ class IgnoredDocuments:
         if not os.path.lexists(root / key):
             key = strip_conflict_suffix(key)
         if document.is_live:
-            has_file = document.has_file_state and document.lang == self._folder.lang
+            has_file = document.has_file_state and document.lang == self._folder.lang_of(
+                document.key
+            )
             if not (has_file or (document.is_from_file and os.path.lexists(root / key))):
                 return state.NOT_HIDDEN
         if document.mark and not self._exists(state.path_of_cause(key, document.mark)):

@@ -1,10 +1,10 @@
 """Import documents without overwriting edits, and prune those that their source no longer has."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import replace
 from typing import NamedTuple
 
-from storage.analysis.translations import fold_lang
+from storage.analysis.translations import Marker, fold_lang, language_of
 from storage.concurrency import INLINE_BYTES, map_cooperatively
 from storage.db.engine import Reader, Transaction
 from storage.documents import (
@@ -20,6 +20,7 @@ from storage.documents import (
 )
 from storage.errors import Failure, Invalid
 from storage.folders import state
+from storage.folders.languages import set_markers
 from storage.folders.provenance import (
     UNKNOWN_SOURCE,
     Origin,
@@ -32,7 +33,7 @@ from storage.folders.provenance import (
 )
 from storage.folders.state import Bindings
 from storage.options import StoreOptions
-from storage.read.records import key_variants
+from storage.read.records import key_variants, load_markers
 from storage.write import idempotency
 from storage.write.prepare import PreparedWrite, prepare_write, resolve_refs, text_size
 from storage.write.writer import Writer
@@ -122,6 +123,17 @@ class Importer:
                 import_results[index] = import_results[index]._replace(warning=result.warning)
         return import_results
 
+    async def add_markers(self, collection: str, markers: Set[Marker]) -> None:
+        """Add the language markers of a source's files, unless the collection has a watcher to."""
+
+        async def procedure(transaction: Transaction) -> None:
+            if not self._bindings.get(collection):
+                combined = await load_markers(transaction, collection) | markers
+                default = self._options.default_language
+                await set_markers(transaction, self._writer, collection, combined, default)
+
+        await self._writer.run(procedure)
+
     async def list_page(
         self, source: ImportSource, after: str
     ) -> tuple[list[ImportedKey], str | None]:
@@ -177,8 +189,11 @@ class Importer:
         resolved = await resolve_refs(transaction, prepared_writes, self._options)
         writes = [prepared for prepared in resolved if isinstance(prepared, PreparedWrite)]
         keys = [prepared.write.ref.key for prepared in writes]
-        moved = {} if folder else await self._find_moved(transaction, source, keys)
-        moved_back = await self._move_back(transaction, moved, writes) if source.overwrite else ()
+        markers = await load_markers(transaction, source.collection)
+        moved = {} if folder else await self._find_moved(transaction, source, keys, markers)
+        moved_back = (
+            await self._move_back(transaction, moved, writes, markers) if source.overwrite else ()
+        )
         known = await load_provenance(transaction, source.collection, keys, self._options.clock())
 
         import_results = [ImportResult()] * len(prepared_writes)
@@ -192,7 +207,7 @@ class Importer:
             old = known.get(ref._replace(lang=ref.lang or default_lang))
             if old and folder:  # The user wrote that text in the watched file.
                 old = old._replace(is_text_from_watcher=False)
-            elsewhere = moved.get(self._canonical_ref(ref))
+            elsewhere = moved.get(self._canonical_ref(ref, markers))
             if elsewhere and not (old and (old.is_live or source.name in old.origins)):
                 if elsewhere.is_deleted_by_rule:  # Restore it under the key it was moved to.
                     old = elsewhere
@@ -230,7 +245,7 @@ class Importer:
         return import_results, write_results
 
     async def _find_moved(
-        self, database: Reader, source: ImportSource, keys: Iterable[str]
+        self, database: Reader, source: ImportSource, keys: Iterable[str], markers: Set[Marker]
     ) -> dict[DocumentRef, Provenance]:
         """Return the source's documents that were moved from those keys, by their old identity."""
         variants = (variant for key in keys for variant in key_variants(key))
@@ -239,7 +254,7 @@ class Importer:
             database, source.collection, new_keys, self._options.clock()
         )
         return {
-            self._canonical_ref(ref._replace(key=origin.key)): document
+            self._canonical_ref(ref, markers, origin.key): document
             for ref, document in sorted(documents.items(), key=lambda pair: pair[1].number)
             if (origin := document.origin_in(source.name)) and document.is_moved_from(origin)
         }
@@ -249,20 +264,33 @@ class Importer:
         transaction: Transaction,
         moved: Mapping[DocumentRef, Provenance],
         writes: Iterable[PreparedWrite],
+        markers: Set[Marker],
     ) -> set[int]:
         """Undo the moves whose old keys are free, and return the numbers of those documents."""
+        default = self._options.default_language
         moves = [
-            PreparedWrite(Move(document.ref, prepared.write.ref.key), prepared.author)
+            PreparedWrite(
+                Move(document.ref, ref.key, new_lang=ref.lang or default), prepared.author
+            )
             for prepared in writes
-            if (document := moved.get(self._canonical_ref(prepared.write.ref)))
+            if (document := moved.get(self._canonical_ref(ref := prepared.write.ref, markers)))
         ]
         applied = await self._writer.apply_prepared(transaction, moves) if moves else []
         return {result.document.number for result in applied if isinstance(result, WriteResult)}
 
-    def _canonical_ref(self, ref: DocumentRef) -> DocumentRef:
-        """Return the form that all the spellings of a document ref share."""
-        lang = fold_lang(ref.lang or self._options.default_language)
-        return DocumentRef(ref.collection, normalize_key(ref.key), lang)
+    def _canonical_ref(
+        self, ref: DocumentRef, markers: Set[Marker], origin_key: str | None = None
+    ) -> DocumentRef:
+        """Return the form that all the spellings of a ref share, under the key in its source.
+
+        A language that comes from a marker in either key counts as the default language.
+        """
+        default, key = self._options.default_language, origin_key or ref.key
+        implied = {fold_lang(language_of(marked, markers, default)) for marked in {key, ref.key}}
+        lang = fold_lang(ref.lang or default)
+        return DocumentRef(
+            ref.collection, normalize_key(key), fold_lang(default) if lang in implied else lang
+        )
 
     async def _prune(
         self,
@@ -311,11 +339,13 @@ class Importer:
     ) -> list[tuple[Provenance, Origin]]:
         lang = fold_lang(source.lang or self._options.default_language)
         known = await load_provenance(database, source.collection, keys, self._options.clock())
+        markers = await load_markers(database, source.collection)
         return [
             (document, origin)
             for ref, document in sorted(known.items())
-            if fold_lang(ref.lang or "") == lang
-            and (origin := document.origin_in(source.name))
+            if (origin := document.origin_in(source.name))
+            and lang
+            in (fold_lang(ref.lang or ""), self._canonical_ref(ref, markers, origin.key).lang)
             # A live document that this source had deleted was added again through the API.
             and (origin.digest or not document.is_live)
         ]

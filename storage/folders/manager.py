@@ -15,12 +15,14 @@ from storage.errors import Invalid, TooLarge
 from storage.files import NO_SIGNATURE
 from storage.folders import provenance, state
 from storage.folders.importer import Importer
+from storage.folders.languages import set_markers
 from storage.folders.outbox import Outbox
 from storage.folders.scan import is_markdown, parents_of
 from storage.folders.state import WATCHER, Bindings, Folder
 from storage.folders.watcher import Watcher
 from storage.folders.write_back import WriteBackHook
 from storage.options import StoreOptions
+from storage.read.records import load_markers
 from storage.supervisor import supervise, supervised
 from storage.write.prepare import PreparedWrite
 from storage.write.writer import Writer
@@ -99,13 +101,14 @@ class FolderManager:
                 )
             for name, new in wanted.items():
                 old = self._bindings.get(name)
-                if _path_and_lang(old) == _path_and_lang(new):
+                if _settings_of(old) == _settings_of(new):
                     continue
                 if old and new and old.lang != new.lang:
                     await self._delete_synced_documents(transaction, old)
                 if old and not (new and new.lang == old.lang):
                     await self._bindings.drop(transaction, name)
                 if new:
+                    await self._adopt_markers(transaction, new)
                     await self._bindings.save(transaction, new)
                     await self._adopt_imported(transaction, new)
                 if old and not (new and new.tree.root == old.tree.root):
@@ -113,8 +116,7 @@ class FolderManager:
 
         # Checked first, so that a restart with the same bindings does not queue behind a scan.
         if any(
-            _path_and_lang(self._bindings.get(name)) != _path_and_lang(wanted[name])
-            for name in wanted
+            _settings_of(self._bindings.get(name)) != _settings_of(wanted[name]) for name in wanted
         ):
             await self._writer.run(save)
 
@@ -168,6 +170,7 @@ class FolderManager:
                 "`mddbd import` whenever it changes"
             )
         old = self._bindings.get(name)
+        is_lang_given = bool((lang or "").strip() or (old and old.is_lang_given))
         lang = (lang or "").strip() or (old.lang if old else self._options.default_language)
         check_name("lang", lang)
         if old and fold_lang(old.lang) == fold_lang(lang):
@@ -178,7 +181,7 @@ class FolderManager:
         # A folder that is already bound may be missing only because it is unmounted.
         if not (old and old.tree.root == tree.root) and not await asyncio.to_thread(tree.identity):
             raise Invalid(f"cannot watch {str(path)!a} as {name!r}: there is no such folder")
-        return Folder(name, lang, tree)
+        return Folder(name, lang, tree, is_lang_given)
 
     async def _choose_lang_tag(self, collection: str, lang: str) -> str:
         """Return the equivalent language tag that the collection uses most, else the default's."""
@@ -189,6 +192,14 @@ class FolderManager:
         )
         spellings = (*(stored for (stored,) in rows), self._options.default_language, lang)
         return next(spelling for spelling in spellings if fold_lang(spelling) == fold_lang(lang))
+
+    async def _adopt_markers(self, transaction: Transaction, folder: Folder) -> None:
+        """Give a folder its collection's language markers, or undo them if it has one language."""
+        if folder.is_lang_given:
+            default = self._options.default_language
+            await set_markers(transaction, self._writer, folder.collection, frozenset(), default)
+        else:
+            folder.markers = await load_markers(transaction, folder.collection)
 
     async def _adopt_imported(self, transaction: Transaction, folder: Folder) -> None:
         """Record a file state for each unedited import from this folder, so that it is synced."""
@@ -205,7 +216,7 @@ class FolderManager:
             file_states = {
                 ref.key: state.FileState(NO_SIGNATURE, document.digest)
                 for ref, document in documents.items()
-                if ref.lang == folder.lang
+                if ref.lang == folder.lang_of(ref.key)
                 and document.is_live
                 and not document.is_edited
                 and [origin.source for origin in document.suppliers] == [source]
@@ -215,12 +226,12 @@ class FolderManager:
     async def _delete_synced_documents(self, transaction: Transaction, folder: Folder) -> None:
         file_states = await state.load(transaction, folder.collection, None)
         refs = [
-            DocumentRef(folder.collection, key, folder.lang)
+            DocumentRef(folder.collection, key, folder.lang_of(key))
             for key, file_state in file_states.items()
             if file_state.digest
         ]
         await self._writer.apply(transaction, list(map(Delete, refs)), WATCHER, exact_refs=True)
 
 
-def _path_and_lang(folder: Folder | None) -> tuple[Path, str] | None:
-    return (folder.tree.root, folder.lang) if folder else None
+def _settings_of(folder: Folder | None) -> tuple[Path, str, bool] | None:
+    return (folder.tree.root, folder.lang, folder.is_lang_given) if folder else None

@@ -18,6 +18,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
 
+from storage.analysis.translations import Marker, language_of
 from storage.concurrency import map_cooperatively
 from storage.db.engine import Reader, Row, Transaction, in_chunks, placeholders
 from storage.documents import MAX_NAME_BYTES, Author
@@ -28,6 +29,7 @@ from storage.folders.notify import FolderEvents
 from storage.folders.scan import FileTree, Identity, prefix_of
 from storage.options import StoreOptions
 from storage.read.documents import key_range
+from storage.read.records import load_markers
 from storage.write.invalidation import TransactionHooks
 
 WATCHER = Author("mddbd", "watch")
@@ -56,7 +58,11 @@ class Folder:
 
     collection: str
     lang: str
+    """The language of the files that have no language marker."""
     tree: FileTree
+    is_lang_given: bool = False
+    """Whether the user gave the language, so that no marker is detected."""
+    markers: Set[Marker] = frozenset()
     state: FolderState = FolderState.SCANNING
     identity: Identity | None = None
     """The root's identity, once it is known to be the folder and not an empty mount point."""
@@ -96,6 +102,10 @@ class Folder:
                 return f"{name} cannot be synced at the moment: {self.error}"
         return None
 
+    def lang_of(self, key: str) -> str:
+        """Return the language of the file with that key."""
+        return language_of(key, self.markers, self.lang)
+
     def is_present(self) -> bool:
         """Whether the root is still the folder that was scanned. Blocks."""
         return self.identity is not None and self.identity == self.tree.identity()
@@ -133,21 +143,26 @@ class Bindings:
 
     async def load(self, database: Reader) -> None:
         """Load every binding as a new `Folder`, so that after a restore it is scanned again."""
-        for collection, path, lang in await database.fetch(
-            "SELECT collection, path, lang FROM folders"
-        ):
+        rows = await database.fetch("SELECT collection, path, lang, is_lang_given FROM folders")
+        for collection, path, lang, is_lang_given in rows:
+            markers = await load_markers(database, collection)
             if old := self.get(collection):
                 old.is_bound = False
                 old.scanned.set()
             tree = self.tree_at(Path(os.fsdecode(path)))
-            self._folders[collection] = Folder(collection, lang, tree)
+            self._folders[collection] = Folder(collection, lang, tree, bool(is_lang_given), markers)
         self.changed.set()
 
     async def save(self, transaction: Transaction, folder: Folder) -> None:
         await transaction.execute(
-            """INSERT INTO folders (collection, path, lang) VALUES (?, ?, ?)
-            ON CONFLICT (collection) DO UPDATE SET path = excluded.path, lang = excluded.lang""",
-            (folder.collection, os.fsencode(folder.tree.root), folder.lang),
+            """INSERT INTO folders VALUES (?, ?, ?, ?) ON CONFLICT (collection) DO UPDATE SET
+            path = excluded.path, lang = excluded.lang, is_lang_given = excluded.is_lang_given""",
+            (
+                folder.collection,
+                os.fsencode(folder.tree.root),
+                folder.lang,
+                int(folder.is_lang_given),
+            ),
         )
         self._replace_on_commit(folder.collection, folder)
 

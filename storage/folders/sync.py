@@ -126,7 +126,7 @@ class SyncPass:
         documents = await load_provenance(
             transaction, folder.collection, keys, self._options.clock()
         )
-        return {ref.key: documents[ref] for ref in documents if ref.lang == folder.lang}
+        return {ref.key: documents[ref] for ref in documents if ref.lang == folder.lang_of(ref.key)}
 
     async def _find_equivalent(
         self, transaction: Transaction, keys: Iterable[str]
@@ -221,7 +221,10 @@ class SyncPass:
             old: key for key in new if (old := self._claim_rename_source(key, new[key].digest))
         }
         removed = await self._load_still_removed(transaction, list(new_keys))
-        moves = [Move(self._ref_for(old), new_keys[old]) for old in removed]
+        moves = [
+            Move(self._ref_for(old), new_keys[old], new_lang=self._folder.lang_of(new_keys[old]))
+            for old in removed
+        ]
         results = await self._apply(transaction, moves)
         for old, result in zip(removed, results, strict=True):
             if isinstance(result, WriteResult):
@@ -263,7 +266,7 @@ class SyncPass:
         )
 
     def _ref_for(self, key: str) -> DocumentRef:
-        return DocumentRef(self._folder.collection, key, self._folder.lang)
+        return DocumentRef(self._folder.collection, key, self._folder.lang_of(key))
 
 
 def strip_conflict_suffix(key: str) -> str:

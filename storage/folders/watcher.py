@@ -8,17 +8,19 @@ import asyncio
 import logging
 import threading
 import time
-from collections.abc import Iterable, Set
+from collections.abc import Container, Iterable, Set
 from functools import partial
 from pathlib import Path
 
+from storage.analysis.translations import Marker, detect_markers, fold_lang, possible_markers
 from storage.concurrency import map_cooperatively, offload_if
-from storage.db.engine import Reader
+from storage.db.engine import Reader, Transaction
 from storage.documents import WriteResult
 from storage.errors import Failure, Unavailable
 from storage.files import NO_SIGNATURE
 from storage.folders import gitignore, state
 from storage.folders.ignored import IgnoredDocuments
+from storage.folders.languages import set_markers
 from storage.folders.scan import Listing, is_within
 from storage.folders.state import FileState, Folder, FolderState
 from storage.folders.sync import BATCH_FILES, SyncPass
@@ -169,6 +171,7 @@ class Watcher:
         known = await self._load_file_states(listing, paths)
         skipped = dict(listing.errors)
         changed: list[str] = []
+        await self._detect_languages(listing, known, is_complete=paths is None)
 
         def compare(key: str) -> None:
             file_state = known.pop(key, FileState())
@@ -198,6 +201,41 @@ class Watcher:
         self._unsettled, folder.linked_files = sync_pass.unsettled, listing.linked_files
         self._report_skipped(skipped | sync_pass.skipped, paths)
         await self._remove_after_grace(sync_pass)
+
+    async def _detect_languages(
+        self, listing: Listing, known: Container[str], *, is_complete: bool
+    ) -> None:
+        """Add the language markers that the files now show. A marker is never dropped.
+
+        Between full scans, only a new file with a possible marker makes this look at every key.
+        """
+        folder = self._folder
+        # A binding from format 1 shows that its language was given only by not having the default.
+        if folder.is_lang_given or fold_lang(folder.lang) != fold_lang(
+            self._options.default_language
+        ):
+            return
+
+        def has_new_marker(key: str) -> bool:
+            return key not in known and not folder.markers >= set(possible_markers(key))
+
+        keys = list(listing.signatures)
+        if not is_complete:
+            if not any(await map_cooperatively(has_new_marker, keys)):
+                return
+            keys += await state.load(self._database, folder.collection, None)
+        if new_markers := await asyncio.to_thread(detect_markers, keys) - folder.markers:
+            await self._writer.run(partial(self._save_markers, new_markers | folder.markers))
+
+    async def _save_markers(self, markers: Set[Marker], transaction: Transaction) -> None:
+        folder = self._folder
+
+        async def adopt() -> None:
+            folder.markers = markers
+
+        if folder.is_bound:
+            await set_markers(transaction, self._writer, folder.collection, markers, folder.lang)
+            self._writer.transaction_hooks.on_commit(adopt)
 
     async def _apply_rules(
         self, unlisted: Iterable[str], rules_may_have_changed: bool

@@ -18,6 +18,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+from storage.analysis.translations import fold_lang
 from storage.concurrency import wait_at_most
 from storage.db.engine import Reader, Transaction
 from storage.documents import (
@@ -36,6 +37,7 @@ from storage.errors import Conflict, Failure, Invalid, Unavailable
 from storage.files import NO_SIGNATURE, Encoding, content_digest, file_signature
 from storage.folders import outbox, state
 from storage.folders.gitignore import IgnoreRules, is_hidden
+from storage.folders.languages import LANGUAGE_AUTHOR, delete_markers
 from storage.folders.outbox import FileOperation, Outbox, stage, sync_folders
 from storage.folders.scan import FileTree, is_markdown, prefix_of
 from storage.folders.state import WATCHER, Bindings, FileState, Folder, FolderState
@@ -272,6 +274,7 @@ class WriteBackHook(WriteHook):
         if folder := self._bindings.get(collection):
             folder.check_writable(author)
             await self._bindings.drop(transaction, collection)
+        await delete_markers(transaction, collection)
 
     async def after_restore(self) -> None:
         await self._bindings.load(self._database)
@@ -329,18 +332,23 @@ class WriteBackHook(WriteHook):
         admitted = list(writes)
         watched: dict[Folder, dict[int, PreparedWrite]] = defaultdict(dict)
         for index, prepared in enumerate(writes):
-            if isinstance(prepared, Failure) or prepared.author is WATCHER:
+            if (
+                isinstance(prepared, Failure)
+                or prepared.author is WATCHER
+                or prepared.author is LANGUAGE_AUTHOR
+            ):
                 continue
             if folder := self._bindings.get(prepared.write.ref.collection):
                 if await _needs_no_write_back(transaction, prepared, folder):
-                    admitted[index] = _with_folder_language(folder, prepared)
+                    admitted[index] = _with_file_language(folder, prepared)
                     continue
                 try:
                     admitted[index] = prepared = _adapt_to_folder(prepared, folder)
                 except Failure as failure:
                     admitted[index] = failure
                 else:
-                    if prepared.write.ref.lang == folder.lang and _affected_keys(prepared.write):
+                    _, key, lang = prepared.write.ref
+                    if lang == folder.lang_of(key) and _affected_keys(prepared.write):
                         watched[folder][index] = prepared
 
         write_backs = {}
@@ -409,7 +417,7 @@ def _fold_name(name: str) -> str:
 
 
 def _adapt_to_folder(prepared: PreparedWrite, folder: Folder) -> PreparedWrite:
-    """Return the write in the folder's language. Raises a `Failure` if no file could hold it."""
+    """Return the write in its file's language. Raises a `Failure` if no file could hold it."""
     write = prepared.write
     folder.check_writable(prepared.author)
     if isinstance(write, Put | Update | SetExpiry) and isinstance(write.ttl, int):
@@ -421,15 +429,23 @@ def _adapt_to_folder(prepared: PreparedWrite, folder: Folder) -> PreparedWrite:
             f"the folder of {folder.collection!r} is still being read, so a move would miss links "
             "that it must correct, and nothing was changed: try again shortly"
         )
-    if isinstance(write, Put) and write.ref.lang not in (None, folder.lang):
-        raise Invalid(f"the files of {folder.collection!r} are in {folder.lang!r}: leave out lang")
-    return _with_folder_language(folder, prepared)
+    if isinstance(write, Put):
+        lang = folder.lang_of(write.ref.key)
+        if fold_lang(write.ref.lang or lang) not in (fold_lang(folder.lang), fold_lang(lang)):
+            raise Invalid(
+                f"the file {write.ref.key!r} of {folder.collection!r} is in {lang!r}: "
+                "leave out lang"
+            )
+        write = replace(write, ref=write.ref._replace(lang=lang))
+    elif isinstance(write, Move) and write.ref.lang in (None, folder.lang_of(write.ref.key)):
+        write = replace(write, new_lang=folder.lang_of(write.new_key))
+    return _with_file_language(folder, prepared._replace(write=write))
 
 
-def _with_folder_language(folder: Folder, prepared: PreparedWrite) -> PreparedWrite:
+def _with_file_language(folder: Folder, prepared: PreparedWrite) -> PreparedWrite:
     if prepared.write.ref.lang is not None:
         return prepared
-    ref = prepared.write.ref._replace(lang=folder.lang)
+    ref = prepared.write.ref._replace(lang=folder.lang_of(prepared.write.ref.key))
     return prepared._replace(write=replace(prepared.write, ref=ref))
 
 
@@ -440,7 +456,7 @@ async def _needs_no_write_back(
     if prepared.author.writes_files or not isinstance(prepared.write, Delete):
         return False
     _, key, lang = prepared.write.ref
-    if lang not in (None, folder.lang):
+    if lang not in (None, folder.lang_of(key)):
         return True
     file_states = await state.load(transaction, folder.collection, [key])
     return file_states.get(key, state.FileState()).digest is None

@@ -23,6 +23,7 @@ from mddbd.operations.fields import (
     normalize_ttl,
 )
 from mddbd.outbound import key_from_url
+from storage.analysis.translations import Marker
 from storage.concurrency import map_cooperatively
 from storage.documents import KEEP, ChangeKind, DocumentRef, Put, Timestamps, check_name
 from storage.errors import Conflict, Failure, Forbidden, Invalid
@@ -71,6 +72,9 @@ class ImportRequest(Request):
 
 class ImportFiles(ImportRequest):
     texts: dict[str, str] = Field(description="The text of each file, by key.")
+    markers: dict[str, list[str]] = Field(
+        {}, description="The languages of the source's language markers, by scope."
+    )
 
 
 class ExportedDocument(Request):
@@ -178,6 +182,10 @@ class IngestResult(Result):
 async def import_files(request: ImportFiles, context: OperationContext) -> ImportResult:
     """Update documents from their files, keeping their explicit meta and their TTL."""
     write.check_batch(request.collection, len(request.texts), context)
+    if markers := {
+        Marker(scope, lang) for scope, langs in request.markers.items() for lang in langs
+    }:
+        await context.store.folders.importer.add_markers(request.collection, markers)
     puts = [
         Put(
             DocumentRef(request.collection, key, request.lang),

@@ -303,7 +303,7 @@ async def test_neither_expiry_nor_deleting_the_collection_removes_a_file(path, r
 async def test_a_write_takes_the_language_of_the_folder(path, root):
     async with opened(path) as store, watching(store, root, "de"):
         assert (await store.write_one(Put(at("a.md"), b"a"), EDITOR)).document.lang == "de"
-        with pytest.raises(Invalid, match="are in 'de'"):
+        with pytest.raises(Invalid, match="is in 'de'"):
             await store.write_one(Put(at("a.md", "en"), b"other"), EDITOR)
     assert files_in(root) == {"a.md": "a"}
 
