@@ -24,6 +24,7 @@ from storage.folders.write_back import WriteBackHook
 from storage.options import StoreOptions
 from storage.read.records import load_markers
 from storage.supervisor import supervise, supervised
+from storage.write import attachments
 from storage.write.prepare import PreparedWrite
 from storage.write.writer import Writer
 
@@ -58,6 +59,9 @@ class FolderManager:
 
     def __contains__(self, collection: str) -> bool:
         return self._bindings.get(collection) is not None
+
+    def get(self, collection: str) -> Folder | None:
+        return self._bindings.get(collection)
 
     def get_notice(self, collections: Sequence[str] | None) -> str | None:
         """Return a warning if those collections, or any if None, may lag behind their files."""
@@ -204,6 +208,7 @@ class FolderManager:
     async def _adopt_imported(self, transaction: Transaction, folder: Folder) -> None:
         """Record a file state for each unedited import from this folder, so that it is synced."""
         collection, source = folder.collection, provenance.source_name(folder.tree.root)
+        await attachments.delete_imported(transaction, collection, source)  # They are on disk.
         keys = [""]
         while keys := await provenance.list_imported_keys(
             transaction, collection, [source], keys[-1], _KEYS_PER_PAGE

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from watchfiles import Change, awatch
 
+from storage.attachments import media_type_of
 from storage.concurrency import wait_at_most
 from storage.folders import git_config, gitignore
 from storage.folders.scan import is_markdown, is_within
@@ -147,7 +148,11 @@ class FolderEvents:
                 name == git_config.GIT_NAME and change is not Change.modified
             ):
                 self._add_path(folder)
-            elif not name.startswith(".") and (is_markdown(name) or change is Change.added):
+            elif not name.startswith(".") and (
+                is_markdown(name)
+                or change is Change.added
+                or (change is Change.deleted and media_type_of(name))
+            ):
                 self._add_path(path)
 
     def _add_path(self, path: str) -> None:

@@ -2,12 +2,14 @@
 
 import os
 import stat
+import sys
 from collections.abc import Callable, Iterator, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Event
 
+from storage.attachments import media_type_of
 from storage.db.file_locks import SIDE_SUFFIXES, side_path
 from storage.documents import MARKDOWN_EXTENSIONS, check_name
 from storage.errors import Failure, Invalid, TooLarge
@@ -33,6 +35,8 @@ class Listing:
 
     signatures: dict[str, str] = field(default_factory=dict)
     """The file signature of each selected file."""
+    attachments: set[str] = field(default_factory=set)
+    """The files that would be attachments if a document linked to them."""
     errors: dict[str, str] = field(default_factory=dict)
     """Why each of these paths could not be examined. Nothing is known about what is under it."""
     folders: set[str] = field(default_factory=set)
@@ -117,6 +121,10 @@ class FileTree:
         """Read a file without decoding it. Raises a `Failure` that says why it cannot be read."""
         return self._read(key)[0]
 
+    def read_range(self, key: str, start: int, length: int) -> tuple[bytes, os.stat_result]:
+        """Read part of a file of any size. Raises a `Failure` that says why it cannot be read."""
+        return self._read_real(self._resolve(key), sys.maxsize, "", start, length)
+
     def _visit(
         self, folder: str, rules: IgnoreRules, wanted: Set[str] | None, listing: Listing
     ) -> Iterator[str]:
@@ -134,6 +142,8 @@ class FileTree:
             return
         for entry in children:
             path = prefix + entry.name
+            if media_type_of(path) and self._may_be_attachment(entry, path, rules):
+                listing.attachments.add(path)
             if entry.name.startswith(STAGED_PREFIX):
                 listing.staged.append(path)
             elif entry.name.startswith("."):
@@ -160,7 +170,21 @@ class FileTree:
         listing.ignored_count += bool(ignored)
         return not ignored
 
+    def _may_be_attachment(self, entry: os.DirEntry[str], path: str, rules: IgnoreRules) -> bool:
+        try:
+            check_name("key", path)
+            if entry.is_symlink():
+                self._resolve(path)
+            is_visible = entry.is_file() and not entry.name.startswith(".")
+            return is_visible and not rules.match_name(path, is_folder=False)
+        except (Failure, OSError):
+            return False
+
     def _read(self, key: str) -> tuple[bytes, os.stat_result]:
+        return self._read_real(self._resolve(key), self.max_bytes, self._size_setting)
+
+    def _resolve(self, key: str) -> Path:
+        """Return a file's real path. Raises `Invalid` for a link that must not be followed."""
         root = Path(os.path.realpath(self.root))
         real = Path(os.path.realpath(root / key))
         if not real.is_relative_to(root):
@@ -169,7 +193,9 @@ class FileTree:
             target = real.relative_to(root).as_posix()
             if gitignore.is_hidden(target) or self.ignore_rules().match_file(target):
                 raise Invalid("it is a link to a hidden or ignored file")
-        return self._read_real(real, self.max_bytes, self._size_setting)
+            if media_type_of(key) and not media_type_of(target):
+                raise Invalid("it is a link to a file of another type")
+        return real
 
     def _read_rule_file(self, path: Path) -> bytes:
         real = Path(os.path.realpath(path))
@@ -177,7 +203,9 @@ class FileTree:
             return self._read_real(real, self.max_bytes, self._size_setting)[0]
         return self._read_real(real, _MAX_GIT_FILE_BYTES, "for git's own files")[0]
 
-    def _read_real(self, real: Path, limit: int, limit_name: str) -> tuple[bytes, os.stat_result]:
+    def _read_real(
+        self, real: Path, limit: int, limit_name: str, start: int = 0, length: int | None = None
+    ) -> tuple[bytes, os.stat_result]:
         try:
             status = real.stat()
             self._check_readable(status, limit, limit_name)
@@ -188,7 +216,8 @@ class FileTree:
                 opened = os.fstat(file.fileno())
                 if file_signature(opened) != file_signature(status):
                     self._check_readable(opened, limit, limit_name)
-                return file.read(opened.st_size), opened
+                file.seek(start)
+                return file.read(opened.st_size if length is None else length), opened
         except OSError as error:
             raise Invalid(f"it cannot be read: {error.strerror}") from None
 

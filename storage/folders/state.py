@@ -168,7 +168,7 @@ class Bindings:
 
     async def drop(self, transaction: Transaction, collection: str) -> None:
         """Unbind a collection. Its documents and its files both stay."""
-        for table in ("folders", "folder_files", "folder_outbox"):
+        for table in ("folders", "folder_files", "folder_outbox", "folder_attachments"):
             await transaction.execute(f"DELETE FROM {table} WHERE collection = ?", (collection,))
         self._replace_on_commit(collection, None)
 

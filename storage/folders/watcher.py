@@ -18,7 +18,7 @@ from storage.db.engine import Reader, Transaction
 from storage.documents import WriteResult
 from storage.errors import Failure, Unavailable
 from storage.files import NO_SIGNATURE
-from storage.folders import gitignore, state
+from storage.folders import attachments, gitignore, state
 from storage.folders.ignored import IgnoredDocuments
 from storage.folders.languages import set_markers
 from storage.folders.scan import Listing, is_within
@@ -193,6 +193,9 @@ class Watcher:
         rules_may_have_changed = paths is None or not listing.folders.isdisjoint(paths)
         for key in await self._apply_rules(known, rules_may_have_changed):
             known.pop(key, None)
+        await attachments.sync_keys(
+            folder, listing.attachments, paths, self._database, self._writer
+        )
         sync_pass = await offload_if(len(known) > _MAX_INLINE_REMOVALS, plan)
         while sync_pass.unread:
             folder.unread = len(sync_pass.unread)
