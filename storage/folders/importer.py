@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from storage.analysis.translations import Marker, fold_lang, language_of
-from storage.concurrency import INLINE_BYTES, map_cooperatively
 from storage.db.engine import Reader, Transaction
 from storage.documents import (
     KEEP,
@@ -35,7 +34,7 @@ from storage.folders.state import Bindings
 from storage.options import StoreOptions
 from storage.read.records import key_variants, load_markers
 from storage.write import idempotency
-from storage.write.prepare import PreparedWrite, prepare_write, resolve_refs, text_size
+from storage.write.prepare import PreparedWrite, resolve_refs
 from storage.write.writer import Writer
 
 _PAGE_SIZE = 1000
@@ -97,11 +96,7 @@ class Importer:
     ) -> list[ImportResult]:
         """Make the writes that overwrite no edit, and record their origins, in one commit."""
         await self._writer.hook.before_write([source.collection], author)
-        prepared_writes = await map_cooperatively(
-            lambda put: prepare_write(put, author, self._options) if isinstance(put, Put) else put,
-            puts,
-            is_long=lambda put: isinstance(put, Put) and text_size(put) > INLINE_BYTES,
-        )
+        prepared_writes = await self._writer.prepare(puts, author)
 
         async def procedure(
             transaction: Transaction,
