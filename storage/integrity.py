@@ -115,6 +115,19 @@ INVARIANTS = (
         """chunk_count != (SELECT count(*) FROM chunks c JOIN vectors USING (document, digest)
         WHERE c.document = embedded.document)""",
     ),
+    Invariant(
+        "an attachment that lacks some of its content",
+        """SELECT NULL FROM attachments a WHERE size != (SELECT coalesce(sum(length(content)), 0)
+        FROM attachment_parts p WHERE p.collection = a.collection AND p.digest = a.digest)""",
+    ),
+    _no_orphans(
+        "content of no attachment",
+        "attachment_parts",
+        _not_exists(
+            "attachments a",
+            "a.collection = attachment_parts.collection AND a.digest = attachment_parts.digest",
+        ),
+    ),
     _count_matches("a miscounted history", "revision_count", "revisions"),
     _count_matches("miscounted meta", "meta_count", "document_meta"),
     Invariant(

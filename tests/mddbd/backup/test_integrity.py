@@ -17,6 +17,7 @@ REPAIRABLE = {
     "a row of chunks without its document": "INSERT INTO chunks VALUES (99, 0, '', 0, 1, 1, 1, '')",
     "a row of vectors without its document": "INSERT INTO vectors VALUES (99, 'x', 'xx')",
     "a document that lacks some of its vectors": "INSERT INTO embedded VALUES (1,1,'',2,NULL,1)",
+    "content of no attachment": "INSERT INTO attachment_parts VALUES ('notes', 'x', 0, 'x')",
     "a miscounted history": "UPDATE documents SET revision_count = 9",
     "miscounted meta": "DELETE FROM document_meta",
     "a gap in the change log": "DELETE FROM changes WHERE position = 2",
@@ -30,6 +31,9 @@ UNREPAIRABLE = {
     "a revision without its text": "DELETE FROM bodies WHERE body = 1",
     "a text that does not match its digest": (
         "UPDATE bodies SET text = CAST('[[wasp]]' AS BLOB) WHERE length(text) = 8"
+    ),
+    "an attachment that lacks some of its content": (
+        "INSERT INTO attachments VALUES ('notes', 'a.png', 'a.png', 1, 'x', NULL)"
     ),
     "unreadable meta": "UPDATE revisions SET given_meta = '{'",
     "the table synonyms is missing": "DROP TABLE synonyms",
