@@ -10,13 +10,14 @@ from storage.db.engine import Reader, Transaction, in_chunks, placeholders
 from storage.documents import check_name
 from storage.errors import TooLarge
 from storage.write import meta_schema
+from storage.write.invalidation import CacheName
 from storage.write.meta_schema import MetaSchema
 from storage.write.writer import Writer
 
 MAX_CONFIG_BYTES = 16 * 1024
 
 Config = Mapping[str, Any]
-"""A collection's settings. Storage enforces `max_revisions`, and only stores the rest."""
+"""A collection's settings. Storage acts on `max_revisions` and on the `SiteSettings`."""
 
 
 class CollectionConfig(NamedTuple):
@@ -57,7 +58,15 @@ class CollectionConfigs:
         self, collection: str, revise: Callable[[Config | None], Config | None]
     ) -> None:
         """Replace the config with a function of the current one, atomically. None deletes it."""
-        await self._update(collection, lambda old: old._replace(config=revise(old.config)))
+        check_name("collection", collection)
+
+        async def save(transaction: Transaction) -> None:
+            await update_config(
+                transaction, collection, lambda old: old._replace(config=revise(old.config))
+            )
+            await self._writer.caches.invalidate(transaction, CacheName.SITES)
+
+        await self._writer.run(save)
 
     async def set_schema(self, collection: str, text: str) -> MetaSchema:
         """Set the schema for future writes. Existing documents are not validated."""

@@ -25,6 +25,7 @@ _DOCUSAURUS_FOLDER = re.compile(
     r"|versioned_docs/version-(?P<version>[^/]+)/|(?P<folder>docs|blog|src/pages)/"
 )
 _PLACEHOLDER = re.compile(r":([a-z_]+)")
+_MAX_PLACEHOLDERS = 16
 _NOT_ALPHANUMERIC = re.compile(r"[\W_]+")
 _NOT_IN_POST_TITLES = re.compile(r"[^\w.~!$&'()+,;=@]+")
 _JEKYLL_STYLES = {
@@ -62,6 +63,8 @@ class Site(NamedTuple):
     """The language whose pages have no language in their paths."""
     directory_urls: bool | None = None
     """Whether a page is at `a/` rather than `a.html`. None stands for the generator's default."""
+    permalinks: Mapping[str, str] = {}
+    """The pattern of the paths in a Hugo section or a Jekyll collection, by its name."""
 
 
 def _github_path(page: Page, site: Site) -> str:
@@ -82,9 +85,21 @@ def _hugo_path(page: Page, site: Site) -> str:
     if is_section or name.lower() == "index":
         folder, name = posixpath.split(folder)
     if name and not is_section:
+        if pattern := site.permalinks.get(folder.partition("/")[0].lower()):
+            return prefix.lower() + _hugo_permalink(pattern, page, folder, name)
         name = page.value("slug") or name
     path = f"{prefix.lower()}/{_hugo_sanitize(posixpath.join(folder, name.strip('/')))}"
     return f"{path}.html" if site.directory_urls is False and name else _as_directory(path)
+
+
+def _hugo_permalink(pattern: str, page: Page, folder: str, name: str) -> str:
+    slug, title = page.value("slug"), page.value("title")
+    values = {"section": folder.partition("/")[0], "sections": folder, "title": title}
+    values |= {"slug": slug or title, "filename": name, "contentbasename": name}
+    values |= dict.fromkeys(("slugorfilename", "slugorcontentbasename"), slug or name)
+    if date := _DATE.match(page.value("date")):
+        values |= _date_parts(date)
+    return _as_directory(_hugo_sanitize(_expand(pattern, values)))
 
 
 def _hugo_sanitize(path: str) -> str:
@@ -136,15 +151,14 @@ def _jekyll_path(page: Page, site: Site) -> str:
     suffix = "/" if site.directory_urls else ":output_ext"
     values = {"path": "/".join(folders), "basename": name, "output_ext": ".html"}
     if "_posts" in folders and (post := _DATED_NAME.fullmatch(name)):
-        template = _JEKYLL_STYLES["pretty" if site.directory_urls else "date"]
-        date = _DATE.match(page.value("date")) or post
-        values |= {part: date[part].zfill(2) for part in ("year", "month", "day")}
+        template = site.permalinks.get("posts") or ("pretty" if site.directory_urls else "date")
+        values |= _date_parts(_DATE.match(page.value("date")) or post)
         listed = [word for value in page.values("categories") for word in value.split()]
         categories = [*folders[: folders.index("_posts")], *page.values("category"), *listed]
         values["categories"] = "/".join(dict.fromkeys(map(str.lower, categories)))
         name = post["title"]
     elif stem.startswith("_") and folders:
-        template = f"/:collection/:path{suffix}"
+        template = site.permalinks.get(folders[0][1:].lower(), f"/:collection/:path{suffix}")
         values |= {"collection": folders[0][1:], "path": stem.partition("/")[2]}
     else:
         # GitHub Pages makes a README without front matter its folder's index.
@@ -154,10 +168,19 @@ def _jekyll_path(page: Page, site: Site) -> str:
     slug = _NOT_ALPHANUMERIC.sub("-", title).strip("-").lower()
     values |= {"title": title, "slug": slug, "name": slug}
     template = page.value("permalink") or template
+    return re.sub(r"/index\.html\Z", "/", _expand(_JEKYLL_STYLES.get(template, template), values))
+
+
+def _expand(pattern: str, values: Mapping[str, str]) -> str:
+    """Fill in a pattern such as `/:year/:slug/`. Only its first placeholders count."""
     path = _PLACEHOLDER.sub(
-        lambda found: values.get(found[1], found[0]), _JEKYLL_STYLES.get(template, template)
+        lambda found: values.get(found[1], found[0]), pattern, _MAX_PLACEHOLDERS
     )
-    return re.sub(r"/index\.html\Z", "/", _join("/", path))
+    return _join("/", path)
+
+
+def _date_parts(date: re.Match[str]) -> dict[str, str]:
+    return {part: date[part].zfill(2) for part in ("year", "month", "day")}
 
 
 class _UrlRules(NamedTuple):
@@ -228,11 +251,19 @@ def alias_paths(page: Page, site: Site) -> list[str]:
     """Return the paths that redirect to a page."""
     fields = URL_RULES[site.generator].alias_fields
     aliases = [alias.strip() for field in fields for alias in page.values(field) if alias.strip()]
+    if (
+        site.generator is Generator.OBSIDIAN
+    ):  # Publish redirects from a note's name to its permalink.
+        aliases.append(_stem(page.key.lstrip("/")[len(site.root) :]))
     if not aliases or (own := url_path(page, site)) is None:
         return []
-    is_hugo = site.generator is Generator.HUGO
-    folder = posixpath.dirname(own.rstrip("/")) if is_hugo else ""
-    return [_join(folder or "/", alias) for alias in aliases]
+    if site.generator is not Generator.HUGO:
+        return [_join("/", alias) for alias in aliases]
+    prefix, _ = _prefix_and_stem(page._replace(key=page.key.lstrip("/")[len(site.root) :]), site)
+    folder = posixpath.dirname(own.rstrip("/")) or "/"
+    return [
+        _join(folder, prefix.lower() + alias if alias[0] == "/" else alias) for alias in aliases
+    ]
 
 
 def possible_paths(page: Page) -> list[str]:

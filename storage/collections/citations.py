@@ -1,0 +1,208 @@
+"""The public URLs of the documents and sections of the collections that have a base URL."""
+
+import asyncio
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from operator import itemgetter
+from typing import NamedTuple
+
+import orjson
+
+from storage.changelog import ChangeLog
+from storage.collections import site_settings
+from storage.collections.config import Config
+from storage.collections.inference import generator_at, infer_site
+from storage.collections.site_settings import SiteSettings
+from storage.concurrency import INLINE_BYTES, KeyedLocks, batched, map_cooperatively, offload_if
+from storage.db.engine import Reader, in_chunks
+from storage.documents import Document
+from storage.folders.state import Folder
+from storage.links import sites
+from storage.links.sites import Page, Site
+from storage.links.urls import PathMatch, PublishedSite, SectionAnchors
+from storage.lru import LruCache
+from storage.markdown.parse import load_model
+from storage.markdown.slugs import Generator
+from storage.read.documents import DocumentReader, Selection
+from storage.write.invalidation import CacheName, CacheVersions
+
+_MAX_EXAMINED_KEYS = 20_000
+_SAMPLE_SIZE = 48
+_INFERENCE_SECONDS = 300
+_MAX_LOADED_BYTES = 4 * 1024 * 1024
+_ANCHOR_CACHE_BYTES = 8 * 1024 * 1024
+_BYTES_PER_ANCHOR = 100
+_PATH_CACHE_BYTES = 64 * 1024 * 1024
+_BYTES_PER_PATH = 200
+_MAX_CANDIDATES = 100
+
+
+class Citations(NamedTuple):
+    """What the URLs of some documents need, already loaded."""
+
+    sites: Mapping[str, PublishedSite]
+    anchors: Mapping[int, SectionAnchors]
+    """By revision."""
+
+    def url(self, document: Document, line: int | None = None) -> str | None:
+        """Return the URL of the section around a line, or without one that of the page."""
+        if (site := self.sites.get(document.collection)) is None:
+            return None
+        anchors = self.anchors.get(document.revision)
+        return site.url(document, anchors.at(line) if anchors and line else "")
+
+
+class _Inference(NamedTuple):
+    site: PublishedSite
+    valid_through: int
+    """A position of the change log."""
+    expires_at: float
+
+
+class _PathIndex(NamedTuple):
+    """The documents at each comparable path of a site, as of a position of the change log."""
+
+    site: PublishedSite
+    head: int
+    numbers: dict[str, list[int]]
+
+
+class PublishedSites:
+    """Every collection's site. A collection without a base URL costs no query."""
+
+    def __init__(
+        self,
+        database: Reader,
+        documents: DocumentReader,
+        folders: Iterable[Folder],
+        log: ChangeLog,
+        caches: CacheVersions,
+    ) -> None:
+        self._database = database
+        self._documents = documents
+        self._folders = folders
+        self._log = log
+        self._configs: Mapping[str, Config] = {}
+        self._inferences: dict[str, _Inference] = {}
+        self._locks = KeyedLocks[tuple[str, str]]()
+        self._path_indexes = LruCache[_PathIndex](_PATH_CACHE_BYTES)
+        self._anchors = LruCache[SectionAnchors](_ANCHOR_CACHE_BYTES)
+        caches.register(CacheName.SITES, self._load_configs)
+
+    def configured_generator(self, collection: str) -> Generator | None:
+        """Return the generator that a collection's config names, if it does."""
+        return site_settings.read_config(self._configs.get(collection, {})).generator
+
+    async def get(self, collection: str) -> PublishedSite | None:
+        """Return a collection's site, or None if it has no base URL.
+
+        It is inferred again after five minutes, or after a change for every ten of its documents.
+        """
+        if not (config := self._configs.get(collection)) or "base_url" not in config:
+            return None
+        inferences = self._inferences
+        async with self._locks.get((collection, "inference")):
+            known = inferences.get(collection)
+            if (
+                known is None
+                or known.valid_through < self._log.head
+                or known.expires_at < time.monotonic()
+            ):
+                known = inferences[collection] = await self._infer(collection, config)
+        return known.site
+
+    async def cite(self, documents: Sequence[Document]) -> Citations:
+        """Load what the URLs of these documents and their sections need. Bodies may be absent."""
+        names = {document.collection for document in documents}
+        published = {name: site for name in names if (site := await self.get(name))}
+        anchors: dict[int, SectionAnchors] = {}
+        unread: dict[int, Document] = {}
+        for document in documents:
+            if site := published.get(document.collection):
+                if cached := self._anchors.get((document.revision, site.site.generator)):
+                    anchors[document.revision] = cached
+                else:
+                    unread[document.revision] = document
+        for batch in batched(list(unread.values()), lambda item: item.size, _MAX_LOADED_BYTES):
+            revisions = [document.revision for document in batch]
+            for document in await self._documents.at_revisions(revisions, with_model=True):
+                generator = published[document.collection].site.generator
+                anchors[document.revision] = await self._read_anchors(document, generator)
+        return Citations(published, anchors)
+
+    async def find(self, collection: str, site: PublishedSite, path: str) -> Document | None:
+        """Return the document at a path of its site, or else one that the path redirects to."""
+
+        async def look_up(index: _PathIndex) -> tuple[PathMatch, Document | None]:
+            numbers = index.numbers.get(sites.comparable(path), [])[:_MAX_CANDIDATES]
+            found = await self._documents.by_number(numbers, with_body=False)
+            ranked = [(site.match(document, path), document) for document in found]
+            return max(ranked, key=itemgetter(0), default=(PathMatch.NONE, None))
+
+        async with self._locks.get((collection, "paths")):
+            index = self._path_indexes.get(collection)
+            if index and index.site == site:
+                match, document = await look_up(index)
+                if match == PathMatch.EXACT or index.head == self._log.head:
+                    return document if match else None
+            match, document = await look_up(await self._index_paths(collection, site))
+            return document if match else None
+
+    async def _index_paths(self, collection: str, site: PublishedSite) -> _PathIndex:
+        index = _PathIndex(site, self._log.head, {})
+
+        def add(document: Document) -> None:
+            for path in {sites.comparable(path) for path in site.paths(document)}:
+                index.numbers.setdefault(path, []).append(document.number)
+
+        for numbers in in_chunks(await self._documents.numbers(Selection([collection]))):
+            await map_cooperatively(add, await self._documents.by_number(numbers, with_body=False))
+        size = sum(len(path) + _BYTES_PER_PATH for path in index.numbers)
+        self._path_indexes.put(collection, index, size)
+        return index
+
+    async def _read_anchors(self, document: Document, generator: Generator) -> SectionAnchors:
+        found = await offload_if(
+            document.size > INLINE_BYTES,
+            lambda: SectionAnchors.from_model(
+                load_model(document.body or b"", document.packed_model), generator
+            ),
+        )
+        size = sum(len(anchor) + _BYTES_PER_ANCHOR for anchor in found.anchors)
+        self._anchors.put((document.revision, generator), found, size)
+        return found
+
+    async def _infer(self, collection: str, config: Config) -> _Inference:
+        head, base_url = self._log.head, site_settings.read_base_url(config)
+        rows = await self._database.fetch(
+            """SELECT number, key, lang FROM documents
+            WHERE collection = ? AND deleted_at IS NULL ORDER BY key, lang LIMIT ?""",
+            (collection, _MAX_EXAMINED_KEYS),
+        )
+        spread = [number for number, _, _ in rows[:: len(rows) // _SAMPLE_SIZE + 1]]
+        sizes = await self._documents.sizes(spread)
+        sample = await self._documents.by_number(
+            number for number, size in sizes.items() if size <= _MAX_LOADED_BYTES // _SAMPLE_SIZE
+        )
+        folder = next((folder for folder in self._folders if folder.collection == collection), None)
+
+        def infer() -> Site:
+            settings = site_settings.read_config(config)
+            settings = settings.with_defaults(SiteSettings(generator_at(base_url)))
+            if folder:
+                in_file = site_settings.read_generator_file(folder.tree.read_bytes)
+                if settings.generator in (None, in_file.generator):
+                    settings = settings.with_defaults(in_file)
+            pages = [Page(key, lang, {}) for _, key, lang in rows]
+            return infer_site(base_url, settings, pages, sample)
+
+        site = PublishedSite(base_url, await asyncio.to_thread(infer))
+        return _Inference(site, head + len(rows) // 10, time.monotonic() + _INFERENCE_SECONDS)
+
+    async def _load_configs(self, database: Reader) -> None:
+        rows = await database.fetch(
+            """SELECT collection, config FROM collection_setup
+            WHERE config LIKE '%"base_url"%' OR config LIKE '%"generator"%'"""
+        )
+        self._configs = {name: orjson.loads(config) for name, config in rows}
+        self._inferences = {}
