@@ -5,5 +5,6 @@ Glossary:
 - A *run* is a word, a compound such as `OPS-2217`, or a sequence of unspaced characters.
 - An *unspaced* script, such as Chinese or Thai, has no spaces and is indexed as bigrams.
 - To *normalize* is to apply NFKC and case folding. *Accent folding* then removes the accents.
-- A *language* is the name of a Snowball stemmer, such as `english`. A *tag* is `en` or `pt_BR`.
+- A *language* is a name such as `english`, which selects a stemmer. A *tag* is `en` or `pt_BR`.
+- A *constituent* is one of the words in a compound that has no punctuation, such as `Haustür`.
 """

@@ -5,7 +5,8 @@ import threading
 
 import Stemmer
 
-from storage.analysis.tokenizer import fold_accents, normalize
+from storage.analysis import arabic
+from storage.analysis.tokenizer import base_emoji, fold_accents, normalize
 
 # fmt: off
 STEMMERS = {
@@ -19,6 +20,9 @@ STEMMERS = {
 }
 # fmt: on
 
+_WITHOUT_STEMMER = {"he": "hebrew", "vi": "vietnamese"}
+"""Languages that have only stop words. The English terms in their texts are stemmed as English."""
+
 STEMMER_VERSION: str = Stemmer.version()
 _INSTALLED = frozenset(Stemmer.algorithms())
 
@@ -26,6 +30,8 @@ _INSTALLED = frozenset(Stemmer.algorithms())
 # and without its hyphen `1-2` is another number.
 _JOINED = re.compile(r"[^\W_]++(?:(?>(?<!\d)[-_]|[-_](?!\d)|'(?=t\Z|[^\W_]{3}))[^\W_]++)++")
 _INITIALS = re.compile(r"[^\W\d_](?:\.[^\W\d_])+")
+_HINDI_NASALS = re.compile("[ङञणन]्(?=[क-घच-झट-ढत-ध])|म्(?=[प-भ])")
+"""A nasal before a consonant of its own class, which is also written as a dot: हिन्दी is हिंदी."""
 _REMOVE_JOINERS = str.maketrans("", "", "-_'.")
 
 _ACCENTED_SUFFIXES = {
@@ -54,13 +60,17 @@ _FOLDED_AND_ACCENTED_SUFFIXES = {
 
 _STOP_WORD_LISTS = {
     "arabic": """أن أو أي إذا إلى إن التي الذي الذين بعد بين تلك ثم حتى ذلك على عن عند في قبل قد
-        كان كانت كل كيف لا لكن لم لماذا لن ما ماذا متى مع من هذا هذه هل هم هو هي و""",
+        كان كانت كل كيف لا لكن لم لماذا لن ما ماذا متى مع من هذا هذه هل هم هو هي و
+        أين أية أيضا أم او اذا الى ان بها به بما حيث خلال كم كما لقد له لها ليس مما منذ هناك هؤلاء
+        يكون تم يتم اللذان اللتان فيه فيها عليه عليها منه منها""",
+    "czech": """a aby ale byl byla bylo být co do i jak jaká jaké jaký je jsou k kde kdo kdy když
+        kolik která které který na nebo o od po pro proč při s se si ta ten to u v ve z za ze že""",
     "danish": """af at blev da de dem den der det du efter eller en er et for fra han har havde hun
         hvad hvem hvis hvor hvordan hvorfor i ikke jeg kan med men og om på sig skal som så til
         var ved vi vil""",
-    "dutch": """aan als bij dan dat de deze die dit door een en er had heeft het hij hoe ik in is je
-        kan maar met naar niet of om ook op te tot uit van voor waar waarom was wat we wie wordt
-        ze zijn""",
+    "dutch": """aan als bij dan dat de deze die dit door een en er had heeft het hij hoe hoeveel ik
+        in is je kan maar met naar niet of om ook op te tot uit van voor waar waarom wanneer was wat
+        we welk welke werd wie wordt ze zijn""",
     "english": """a about am an and any are as at be been being but by can could did do does for
         from had has have he her his how i if in into is it its me my no not of on or our she
         should so such than that the their them then there these they this those to was we were
@@ -73,9 +83,24 @@ _STOP_WORD_LISTS = {
         sont sur un une vous y""",
     "german": """aber als am an auch auf aus bei das dass dem den der des die du ein eine einem
         einen einer er es für hat ich im in ist kann mit nach nicht oder sich sie sind um und von
-        wann war warum was wenn wer werden wie wir wird wo zu zum zur""",
+        wann war warum was wenn wer werden wie wir wird wo zu zum zur
+        eines gibt haben hatte hatten ihr ihre ihren sein seine seinen seiner vom waren welche
+        welchem welchen welcher welches wem wen wessen wieso wieviel wodurch wofür woher wohin womit
+        worauf wurde wurden""",
+    "greek": """αλλά αν από αυτά αυτή αυτό αυτός για γιατί δεν είναι είχε ένα ένας ενός έχει έχουν
+        η ή ήταν θα και κατά με μια μία μιας να ο οι οποία οποίο οποίος όπως όταν ότι ποια ποιας
+        ποιες ποιο ποιοι ποιον ποιος ποιου ποιους πόσα πόσες πόσο πόσοι πόσους πότε που πού προς πως
+        πώς σε στα στη στην στις στο στον στους τα τη την της τι τις το τον του τους των ως""",
+    "hebrew": """או אחרי איזה איזו איך איפה אילו אל אם אני את אשר גם האם הוא היא היה הייתה הם הן זאת
+        זה זו יש כי כיצד כל כמה לא למה לפני מדוע מה מי מן מתי עד על עם של""",
+    "hindi": """इस इसका इसकी इसके इसे इन उन उनका उनकी उनके उन्हें उस उसका उसकी उसके उसे एक और कब
+        कर करता करती करते करने कहाँ कहां का कि कितना कितनी कितने किन किया किस किसका किसकी किसके
+        किसने किसे की के कैसे को कौन क्या क्यों गई गए गया जब जाता जाती जाते जो तक तो था थी थे द्वारा
+        नहीं ने पर भी में यह या ये लिए वह वे सा सी से हुआ हुई हुए है हैं हो होता होती होते""",
     "hungarian": """a aki ami amely az azt csak de egy el én és ez ezt ha hogy hogyan hol is ki meg
         mert mi miért mikor mint nem ő ők te vagy van vannak volt""",
+    "indonesian": """ada adalah akan apa apakah atau bagaimana berapa dalam dan dari dengan di ini
+        itu juga kapan ke mana mengapa oleh pada saya sebagai siapa tidak untuk yang""",
     "italian": """a al alla che chi ci come con da dal dei del della di dove e è gli ha i il in io
         la le lo ma nel nella non o per perché quando questa questo se si sono su un una uno""",
     "norwegian": """at av ble da de den denne der det du eller en er et etter for fra han har hun
@@ -86,16 +111,24 @@ _STOP_WORD_LISTS = {
     "portuguese": """a ao as às com como da das de do dos e é ela ele em eu foi mas na não nas no
         nos o onde os ou para pela pelo por porque qual quando que quem se seu sua são um uma""",
     "romanian": """a acest această al ale ca care că când ce cine cu cum dacă dar de din ea el este
-        eu în la mai nu o pe pentru prin sau să se sunt și şi un unde unei unui""",
+        eu în la mai nu o pe pentru prin sau să se sunt și şi un unde unei unui
+        ai au cât câte câți câtă era fost lui""",
     "russian": """а бы был была были было в во вы где для до если же за и из или к как когда кто ли
-        мы на не но о об он она они от по почему при с со так то у что это этот я""",
+        мы на не но о об он она они от по почему при с со так то у что это этот я
+        его ее её их какая каким каких какие какого какое какой каком какую кем кого который которые
+        сколько чего чем""",
     "spanish": """a al como cómo con cuál cuando cuándo de del donde dónde el él ella en es esta
         este fue la las le lo los más no o para pero por que qué quién se si son su sus un una y
-        yo""",
+        yo cuáles cuánta cuántas cuánto cuántos era fueron ha han quiénes""",
     "swedish": """att av de den denna det du där efter eller en ett från för hade han har hon hur i
         inte jag kan med men när och om på sig ska som så till vad var varför vem vi vid är""",
     "turkish": """ama ben bir biz bu çünkü da daha de değil diye en gibi hangi her için ile ise
-        kadar ki kim mi mı mu mü nasıl ne neden nerede o olan olarak onlar sen siz şu ve veya ya""",
+        kadar ki kim mi mı mu mü nasıl ne neden nerede o olan olarak onlar sen siz şu ve veya ya
+        hangisi hangisidir kaç kaçtır kimdir kime kimin nedir neler nelerdir nereye neydi neye neyi
+        niçin dan den nda nde nın nin nun nün ta te yı yi yu yü ye ın in un ün""",
+    "vietnamese": """ai bao bị bởi các cái cho có của cũng đã đang đâu để đến đó được gì hay hoặc
+        khi không là mà một nào này nhiêu như nhưng những ở sao sẽ tại thì trong từ và vào về vì
+        với""",
 }
 """The function words of each language, which say little about a document."""
 
@@ -120,11 +153,13 @@ def stemmed_languages() -> dict[str, str]:
 
 
 def resolve_language(tag: str, default: str = "en") -> str:
-    """Return the stemmer name for a tag such as `pt_BR`, falling back to that for `default`."""
+    """Return the language for a tag such as `pt_BR`, falling back to that for `default`."""
     for candidate in (tag, default):
-        name = STEMMERS.get(re.split("[-_]", candidate.lower())[0], "")
-        if name in _INSTALLED:
-            return name
+        code = re.split("[-_]", candidate.lower())[0]
+        if STEMMERS.get(code) in _INSTALLED:
+            return STEMMERS[code]
+        if code in _WITHOUT_STEMMER:
+            return _WITHOUT_STEMMER[code]
     return "english"
 
 
@@ -135,9 +170,17 @@ def stem(word: str, language: str) -> str:
     """
     if (word.isascii() and not word.isalpha()) or word.isupper():
         return word
+    if not word.isascii():
+        if emoji := base_emoji(word):
+            return emoji
+        if language == "arabic":
+            return arabic.stem(fold_accents(word))
+        if language == "hindi":
+            word = _HINDI_NASALS.sub("\u0902", fold_accents(word))
     stemmer = _stemmers.by_language.get(language)
     if stemmer is None:
-        stemmer = _stemmers.by_language[language] = Stemmer.Stemmer(language, 0)
+        algorithm = language if language in _INSTALLED else "english"
+        stemmer = _stemmers.by_language[language] = Stemmer.Stemmer(algorithm, 0)
     return fold_accents(stemmer.stemWord(word) or word)
 
 
@@ -151,6 +194,8 @@ def index_stem(word: str, language: str) -> str:
 def query_stems(word: str, language: str) -> set[str]:
     """Return the stems to search for, since the query or the document may lack accents."""
     folded = fold_accents(word)
+    if language == "arabic" and folded.isalpha() and not folded.isascii():
+        return arabic.stems_with_proclitics(folded) | {stem(word, language)}
     others = _restore_accents(word, language) if folded == word else [folded]
     return {index_stem(spelling, language) for spelling in (word, *others)}
 
@@ -165,5 +210,5 @@ def _restore_accents(word: str, language: str) -> list[str]:
 
 
 def stop_words(language: str) -> frozenset[str]:
-    """Return the default stop words for a stemmer name. A language may have none."""
+    """Return the default stop words for a language, which may have none."""
     return _STOP_WORDS.get(language, frozenset())

@@ -1,6 +1,6 @@
 """The tokenizer, which is the same for documents and for queries.
 
-It emits words, compounds and their subwords, and character bigrams for scripts that are written
+It emits words, emoji, compounds and their subwords, and character bigrams for scripts written
 without spaces (CJK, Thai and others).
 
 The segment builder first splits text into chunks at ASCII white space and punctuation, which is
@@ -37,20 +37,34 @@ _UNSPACED = (
     "\u3040-\u30ff\u31f0-\u31ff\uff66-\uff9f"  # kana
     "\u3005-\u3007\u3400-\u9fff\uf900-\ufaff\U00020000-\U000323af"  # Han
 )
-_INVISIBLE = "\u00ad\u200c\u200d\u2060"
+_INVISIBLE = "\u00ad\u200c\u200d\u2060\ufe0e\ufe0f"
 _LETTER = rf"[^\W_{_UNSPACED}]"
 _WORD = rf"{_LETTER}+(?:[{_MARKS}{_INVISIBLE}]+{_LETTER}*)*(?:\+\+(?![^\W\d])|#(?![\w#]))?"
 _JOINER = r"[-_./:@'\\\u2019\u2010\u2011]+"
 _CHARACTER = rf"(?:[\u1100-\u115f][\u1160-\u11ff]+|(?=\w)[{_UNSPACED}])[{_MARKS}\uff9e\uff9f]*"
+_SKIN_TONES = "\U0001f3fb-\U0001f3ff"
+_PICTOGRAPH = (
+    "[\u2194-\u2199\u21a9\u21aa\u231a\u231b\u2328\u23cf\u23e9-\u23fa\u25aa\u25ab\u25b6\u25c0"
+    "\u25fb-\u25fe\u2600-\u2775\u2794-\u27bf\u2934\u2935\u2b05-\u2b07\u2b1b\u2b1c\u2b50\u2b55"
+    "\U0001f004\U0001f0cf\U0001f170-\U0001f18f\U0001f191-\U0001f19a\U0001f300-\U0001f6ff"
+    "\U0001f7e0-\U0001f7f0\U0001f90c-\U0001f9ff\U0001fa70-\U0001faff]"
+    f"[\ufe0e\ufe0f{_SKIN_TONES}\U000e0020-\U000e007f]{{0,8}}+"
+)
+_EMOJI = rf"[\U0001f1e6-\U0001f1ff]{{2}}|{_PICTOGRAPH}(?:\u200d{_PICTOGRAPH}){{0,7}}+"
+"""A flag, or pictographs with their modifiers that zero-width joiners make into one."""
 
+_EMOJIS = re.compile(_EMOJI)
+_EMOJI_VARIATIONS = re.compile(f"[{_SKIN_TONES}]|(?<=.)[\u2640\u2642]")
 _WORDS = re.compile(_WORD)
 _CHARACTERS = re.compile(_CHARACTER)
 _RUNS = re.compile(
     rf"(?P<unspaced>(?:{_CHARACTER})++)"
-    rf"|[-_.@]{{0,4}}+(?P<joined>{_WORD}(?:{_JOINER}{_WORD})*+)_{{0,4}}"
+    rf"|(?:(?<![\w#/])#(?=[^\W\d])|[-_.@]{{0,4}}+)"
+    rf"(?P<joined>{_WORD}(?:{_JOINER}{_WORD})*+)_{{0,4}}"
+    rf"|(?P<emoji>{_EMOJI})"
 )
 _AFFIXED = re.compile(
-    rf"(?<![\w.@-])(?:--?|[.@])(?=[^\W\d]){_WORD}(?:[-_]{_WORD})*+"  # --force, .env, @timestamp
+    rf"(?<![\w.@-])(?:--?|[.@#])(?=[^\W\d]){_WORD}(?:[-_]{_WORD})*+"  # --force, .env, #tag
     rf"|(?<!\w)(?:_++{_WORD}(?:_+{_WORD})*+_*|(?>{_WORD})(?:_+{_WORD})*+_+)"  # _id, class_
 )
 _EMPHASIS = re.compile(r"_[^_](?:.*[^_])?_")
@@ -62,9 +76,16 @@ _PLAIN_FORMS = str.maketrans("\u2019\u2010", "'-", _INVISIBLE)
 # Only marks that writers omit are folded. In й, が or कि the mark makes another letter.
 _OPTIONAL_MARKS = re.compile(
     "(?<=[a-z\u03b1-\u03c9])[\u0300-\u036f]+|(?<=\u0435)\u0308|[\u0591-\u05c7\u064b-\u065f\u0640]"
+    "|\u093c"  # The nukta of Devanagari.
 )
 _FOLDED_LETTERS = str.maketrans(
     {"ø": "o", "ł": "l", "đ": "d", "ð": "d", "ı": "i", "ħ": "h", "æ": "ae", "œ": "oe", "þ": "th"}
+    | {"\u0901": "\u0902"}  # Hindi writes either sign for a nasal vowel.
+    | {
+        chr(zero + digit): str(digit)
+        for zero in (0x660, 0x6F0, 0x966, 0x9E6)  # Arabic, Persian, Devanagari, Bengali
+        for digit in range(10)
+    }
 )
 
 
@@ -72,13 +93,13 @@ class TokenType(Enum):
     """What a token represents. Several tokens of different types may share a position."""
 
     WORD = auto()
-    """A word or a bigram, which has a position of its own. Phrases are made of these."""
+    """A word, an emoji or a bigram, which has a position of its own. Phrases are made of these."""
     COMPOUND = auto()
     """Words joined by punctuation, as in `OPS-2217`, at the position of the first word."""
     SUBWORD = auto()
     """A piece of a word, as `retry` is of `maxRetry`, at the position of that word."""
     AFFIXED = auto()
-    """A name with the punctuation at its ends, as in `_id`, `.env` and `--force`."""
+    """A name with the punctuation at its ends, as in `_id`, `.env`, `--force` and `#tag`."""
     VERSION = auto()
     """A dotted number inside something longer, as `3.11.4` is in `v3.11.4`."""
     VERSION_PREFIX = auto()
@@ -126,6 +147,11 @@ def fold_accents(word: str) -> str:
     return unicodedata.normalize("NFC", folded).translate(_FOLDED_LETTERS) or word
 
 
+def base_emoji(word: str) -> str | None:
+    """Return a normalized emoji without its skin tones and gender sign, or None for a word."""
+    return (_EMOJI_VARIATIONS.sub("", word) or word) if _EMOJIS.match(word) else None
+
+
 def is_unspaced(word: str) -> bool:
     """Whether the word is in a script that is written without spaces."""
     return not word.isascii() and _CHARACTERS.match(word) is not None
@@ -147,11 +173,15 @@ def tokenize_runs(text: str) -> Iterator[Run]:
     offset = consumed = 0
     for run in _RUNS.finditer(text):
         pieces, starts = [], []
-        for piece in (_CHARACTERS if run["unspaced"] else _WORDS).finditer(text, *run.span()):
+        piece_pattern = _WORDS if run["joined"] else _CHARACTERS if run["unspaced"] else _EMOJIS
+        for piece in piece_pattern.finditer(text, *run.span()):
             offset += len(text[consumed : piece.start()].encode(errors="replace"))
             consumed = piece.start()
             pieces.append(piece[0])
             starts.append(offset)
+        if run["emoji"]:
+            yield Run([Token(normalize(run[0]), 0, TokenType.WORD)], starts)
+            continue
         tokens = _bigrams(pieces) if run["unspaced"] else _word_tokens(run["joined"], pieces)
         if not run[0].isalnum() and len(run[0]) <= _MAX_RUN_WITH_NAMES:
             tokens += _name_tokens(run[0], run["joined"])
@@ -170,7 +200,7 @@ def find_word_end(body: bytes, start: int, characters: int) -> int:
     for _ in range(characters):
         if character := _CHARACTERS.match(text, end):
             end = character.end()
-    if not end and (word := _WORDS.match(text)):
+    if not end and (word := _WORDS.match(text) or _EMOJIS.match(text)):
         end = word.end()
     return start + len(text[:end].encode())
 
