@@ -1,6 +1,5 @@
 """A pool of worker processes that convert files and render Markdown, with a bounded queue."""
 
-import asyncio
 from collections.abc import AsyncIterator
 from contextlib import (
     AbstractContextManager,
@@ -15,8 +14,7 @@ from storage.convert.formats import FENCED, PARSED, Converted, SourceFile
 from storage.convert.render import Rendered, RenderRequest
 from storage.errors import Failure, Invalid, TimedOut, TooLarge
 from storage.files import decode_text, wrap_in_code_fence
-from storage.supervisor import supervised
-from storage.worker_process import WorkerDied, WorkerProcess
+from storage.worker_process import WorkerDied, WorkerPool
 
 _IDLE_SECONDS = 30
 
@@ -37,28 +35,19 @@ class Converter:
     def __init__(self, limits: ConversionLimits, max_document_bytes: int) -> None:
         self._limits = limits
         self._max_document_bytes = max_document_bytes
-        self._worker_slots = asyncio.Semaphore(limits.processes)
+        self._workers = WorkerPool("storage.convert.worker", limits.processes, _IDLE_SECONDS)
         self._queue_limit = QueueLimit(
             limits.processes + limits.waiting,
             "too many files are waiting to be fetched or converted (MDDB_MAX_QUEUED_CONVERSIONS): "
             "try again soon",
         )
-        self._idle: list[WorkerProcess] = []
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[Self]:
         """Stop idle worker processes periodically, and all of them at the end."""
 
-        async def stop_idle_periodically() -> None:
-            while True:
-                await asyncio.sleep(_IDLE_SECONDS)
-                await self.stop_idle_workers()
-
-        try:
-            async with supervised("idle converters", stop_idle_periodically):
-                yield self
-        finally:
-            await self.stop_idle_workers()
+        async with self._workers.running("idle converters"):
+            yield self
 
     async def convert(self, source: SourceFile) -> Converted:
         """Convert a file to Markdown. Raises a `Failure` that says why it cannot be converted."""
@@ -84,19 +73,17 @@ class Converter:
 
     async def stop_idle_workers(self) -> None:
         """Stop the worker processes that have no work. The next file starts a new one."""
-        while self._idle:
-            await self._idle.pop().stop()
+        await self._workers.stop_idle()
 
     async def _run_queued(self, source: SourceFile | RenderRequest) -> Any:
         with self.queue_slot():
-            async with self._worker_slots:
-                return await self._run_with_timeout(source)
+            return await self._run_with_timeout(source)
 
     async def _run_with_timeout(self, source: SourceFile | RenderRequest) -> Any:
         limits = self._limits
         try:
-            async with asyncio.timeout(limits.seconds):
-                result = await self._dispatch((source, limits, self._max_document_bytes))
+            job = (source, limits, self._max_document_bytes)
+            result = await self._workers.request(job, limits.seconds)
         except TimeoutError:
             raise TimedOut(
                 f"conversion took more than {limits.seconds:g} seconds (MDDB_CONVERT_TIMEOUT)"
@@ -108,16 +95,6 @@ class Converter:
             ) from None
         if isinstance(result, Failure):
             raise result
-        return result
-
-    async def _dispatch(self, job: object) -> Any:
-        """Run the job on an idle worker, or else on a new one.
-
-        Only the death of a new worker is blamed on the file: an idle one may have been killed.
-        """
-        worker = self._idle.pop() if self._idle else WorkerProcess("storage.convert.worker")
-        result = await worker.request_with_retry(job)
-        self._idle.append(worker)
         return result
 
 

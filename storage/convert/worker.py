@@ -2,10 +2,7 @@
 
 import importlib
 import logging
-import math
 import os
-import resource
-import signal
 import sys
 import warnings
 from types import ModuleType
@@ -18,7 +15,6 @@ from storage.errors import Failure, Invalid, TooLarge, missing_extra_message
 
 _RECURSION_LIMIT = 5000
 """Old pages leave hundreds of tags open, and each costs a few frames."""
-_GRACE_SECONDS = 5
 
 
 def main() -> None:
@@ -33,11 +29,11 @@ def main() -> None:
 def _handle_request(
     source: SourceFile | RenderRequest, limits: ConversionLimits, max_bytes: int
 ) -> Converted | Rendered | Failure:
-    _set_resource_limits(limits)
     try:
-        if isinstance(source, RenderRequest):
-            return render(source)
-        return _validate(_convert(source), max_bytes)
+        with worker_process.resource_limits(limits.seconds, limits.memory_bytes):
+            if isinstance(source, RenderRequest):
+                return render(source)
+            return _validate(_convert(source), max_bytes)
     except Failure as failure:
         return failure
     except MemoryError:
@@ -47,22 +43,10 @@ def _handle_request(
     except BaseException as error:  # A panic in Rust is no `Exception`.
         kind = source.format if isinstance(source, SourceFile) else "Markdown"
         return Invalid(f"it is broken, and cannot be read as {kind}: {str(error)[:200]!r}")
-    finally:
-        signal.alarm(0)
     return TooLarge(
         f"converting it needs more than {limits.memory_bytes:,} bytes of memory "
         "(MDDB_CONVERT_MEMORY_BYTES)"
     )
-
-
-def _set_resource_limits(limits: ConversionLimits) -> None:
-    # The parent enforces the timeout. The alarm stops native code if the parent has died.
-    signal.alarm(min(math.ceil(limits.seconds) + _GRACE_SECONDS, 2**31 - 1))
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    if sys.platform == "linux":  # Elsewhere this limit leaves mapped memory out.
-        _, hard_limit = resource.getrlimit(resource.RLIMIT_DATA)
-        ceiling = sys.maxsize if hard_limit == resource.RLIM_INFINITY else hard_limit
-        resource.setrlimit(resource.RLIMIT_DATA, (min(limits.memory_bytes, ceiling), hard_limit))
 
 
 def _convert(source: SourceFile) -> Converted:
