@@ -19,6 +19,8 @@ PARSED: Mapping[str, str] = {
     **dict.fromkeys(("tex", "latex"), "latex"),
 }
 """The formats that need a parser, each with the module of this package that converts it."""
+MONOSPACE_FONT = re.compile(r"(?i)mono(?:space)?\b|courier|consol|menlo|monaco|\bcode\b")
+"""Matches the name of a font in which people set code."""
 
 _FORMATS = (*_VERBATIM, *FENCED, *PARSED)
 _ALIASES = {"": "md", "htm": "html"}

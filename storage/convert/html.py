@@ -3,18 +3,21 @@
 import re
 import textwrap
 from collections.abc import Set
-from typing import Any
+from urllib.parse import unquote
 
 from bs4 import BeautifulSoup, Tag
 from bs4.dammit import EncodingDetector
-from bs4.element import PreformattedString
+from bs4.element import NavigableString, PreformattedString
 from markdownify import ATX, MarkdownConverter
 
 from storage.convert.formats import Converted, SourceFile, resolve_link
+from storage.convert.html_code import simplify_code
+from storage.convert.html_math import mark_formulas
+from storage.convert.superscripts import write_script
 from storage.errors import Invalid
 from storage.files import decode_text, wrap_in_code_fence
 
-_LAYOUT_TABLE_TAGS = ["table", "pre", "h1", "h2", "h3", "h4", "h5", "h6"]
+_LAYOUT_TABLE_TAGS = ["table", "h1", "h2", "h3", "h4", "h5", "h6"]
 _TABLE_PARTS = ["thead", "tbody", "tfoot", "tr", "td", "th"]
 _MAX_SPAN = 1000
 """The largest `colspan` or `rowspan`. Browsers have the same limit for columns."""
@@ -26,7 +29,12 @@ _BLOCK_TAGS = [
 _MARKER = "list marker"
 """The attribute that holds a list item's number. The space keeps a page from setting it."""
 _PERMALINKS = ("¶", "#", "§", "🔗")
-_LANGUAGE = re.compile(r"\blang(?:uage)?-([\w+#-]+)")
+_VERTICAL_ALIGN = re.compile(r"vertical-align:\s*(sup|sub)")
+_CLASS_RULE = re.compile(r"\.([\w-]++)\s*+\{([^{}]*+)\}")
+_FOOTNOTE = re.compile(r"(?i)\b(?:fn|ftnt?)(?![a-z])|(?:foot|end|cite_)note")
+"""Matches the ID, class or role of a footnote."""
+_BACKLINK = re.compile(r"(?i)back|reversefootnote|^label$")
+_TASK = re.compile(r"(\[[ x]\])\s+")
 _MARKUP = re.compile(r"[\\`*\[\]]|~(?=~)|<(?=\S|$)|&(?=#?\w+;)|(?<![^\W_])_|_(?![^\W_])")
 _LINE_START = re.compile(r"^( ?)(>|#+(?= |$)|\+(?= |$)|-+(?= |$)|=+$)", re.MULTILINE)
 _NUMBER_AT_LINE_START = re.compile(r"^( ?\d{1,9})([.)])(?= |$)", re.MULTILINE)
@@ -43,16 +51,21 @@ def to_markdown(html: str, url: str = "") -> str:
     """Convert an HTML page to Markdown, resolving its relative links against `url`."""
     page = BeautifulSoup(html, "lxml", huge_tree=True)
     title = page.head and page.head.title and page.head.title.get_text().strip()
+    _apply_vertical_align(page)
+    mark_formulas(page)
     for tag in page.find_all(_INVISIBLE_TAGS):
         tag.extract()
     for comment in [node for node in page.descendants if isinstance(node, PreformattedString)]:
         comment.extract()
     if title and page.body and page.body.get_text(strip=True) and not page.h1:
         page.body.insert(0, page.new_tag("h1", string=title))
+    simplify_code(page)
+    _mark_footnotes(page)
     for tag in page.find_all(_BLOCK_TAGS):
         tag.name = "div"
     for table in page.find_all("table"):
-        _flatten_table(table, page)
+        if table.name == "table":  # An outer table may have turned it into lines.
+            _flatten_table(table, page)
     _number_items(page)
     _resolve_links(page, url)
     writer = _MarkdownWriter(heading_style=ATX, table_infer_header=True)
@@ -65,17 +78,59 @@ def _declared_charset(data: bytes) -> str | None:
     return None if label and label.startswith(("utf-16", "unicode")) else label
 
 
+def _apply_vertical_align(page: BeautifulSoup) -> None:
+    """Turn the spans that a style raises or lowers, as word processors export them, into tags."""
+    sheet = "".join(style.get_text() for style in page.find_all("style"))
+    rules = {name: rule for name, rule in _CLASS_RULE.findall(sheet) if "vertical-align" in rule}
+    for span in page.find_all("span"):
+        styles = [span.get("style"), *map(rules.get, span.get_attribute_list("class"))]
+        if position := _VERTICAL_ALIGN.search(str(styles)):
+            span.name = position[1]
+
+
+def _mark_footnotes(page: BeautifulSoup) -> None:
+    """Replace the footnotes that the page links to, and those links, with tags of their own."""
+    notes = {
+        str(tag["id"]): tag
+        for tag in page.find_all(["li", "aside", "div", "p"], id=True)
+        if _FOOTNOTE.search(f"{tag['id']} {tag.get('class')} {tag.get('role')}")
+    }
+    labels: dict[str, str] = {}
+    taken = set()
+    for link in page.find_all("a", href=re.compile("^#")) if notes else ():
+        target = unquote(str(link["href"])[1:])
+        mark = link.get_text().strip().strip("[]()")
+        is_raised = link.sup or link.find_parent("sup") or link.get("role") == "doc-noteref"
+        if target not in notes or not (is_raised or mark.isdecimal()):
+            continue
+        if target not in labels:
+            label = re.sub(r"\W+", "-", mark).strip("-").lower() or "note"
+            labels[target] = f"{label}-{len(labels)}" if label in taken else label
+            taken.add(labels[target])
+        link.name, link.string = "noteref", labels[target]
+    for target, label in labels.items():
+        note = notes[target]
+        for backlink in note.find_all(class_=_BACKLINK) + note.find_all(
+            "a", string=re.compile("↩")
+        ):
+            backlink.extract()
+        note.name, note.attrs = "footnote", {"label": label}
+
+
 def _flatten_table(table: Tag, page: BeautifulSoup) -> None:
     """Rewrite a table as the plain grid that Markdown can hold, each value under its heading.
 
     A table that is used only for page layout becomes blocks.
     """
     rows = table.find_all("tr")
-    if not rows or table.find(_LAYOUT_TABLE_TAGS):
+    if not rows or _is_layout(table, rows):
         parts = [tag for tag in table.find_all(_TABLE_PARTS) if tag.find_parent("table") is table]
         for tag in (table, *parts):
             tag.name = "div"
         return
+    for nested in table.find_all("table"):
+        _write_rows_as_lines(nested)
+    rows = table.find_all("tr")
     grid = _build_grid(rows)
     width = max(map(len, grid))
     body = page.new_tag("table")
@@ -89,6 +144,25 @@ def _flatten_table(table: Tag, page: BeautifulSoup) -> None:
         row.name = "div"
     table.name = "div"  # This keeps the remaining content, such as the caption.
     table.insert_after(body)
+
+
+def _is_layout(table: Tag, rows: list[Tag]) -> bool:
+    if table.get("role") in ("presentation", "none"):
+        return True
+    if len(rows) > 1 and len(rows[0].find_all("th", recursive=False)) > 1:
+        return False
+    is_grid = len(rows) > 1 and len(rows[1].find_all(["td", "th"], recursive=False)) > 1
+    return bool(table.find(_LAYOUT_TABLE_TAGS) or (table.pre and not is_grid))
+
+
+def _write_rows_as_lines(table: Tag) -> None:
+    """Rewrite a table that is inside a cell, where Markdown allows only lines."""
+    for row in table.find_all("tr"):
+        for number, cell in enumerate(row.find_all(["td", "th"], recursive=False)):
+            cell.name = "span"
+            cell.insert(0, "; " if number else "")
+        row.name = "div"
+    table.name = "div"
 
 
 def _build_grid(rows: list[Tag]) -> list[list[Tag | None]]:
@@ -147,6 +221,45 @@ class _MarkdownWriter(MarkdownConverter):
             return text
         return _NUMBER_AT_LINE_START.sub(r"\1\\\2", _LINE_START.sub(r"\1\\\2", text))
 
+    def process_text(self, el: NavigableString, parent_tags: Set[str]) -> str:
+        text: str = super().process_text(el, parent_tags)  # type: ignore[misc]
+        is_one_line = "_inline" in parent_tags and "pre" not in parent_tags
+        return text.replace("\n", " ") if is_one_line else text
+
+    def convert_br(self, el: Tag, text: str, parent_tags: Set[str]) -> str:
+        if _is_in_cell(parent_tags):
+            return f"\n{text}"
+        return f" {text}" if "_inline" in parent_tags else f"  \n{text}"
+
+    def convert_div(self, el: Tag, text: str, parent_tags: Set[str]) -> str:
+        if "_inline" in parent_tags and not _is_in_cell(parent_tags):
+            return f" {text.strip()} "
+        return text.strip() and f"\n\n{text.strip()}\n\n"
+
+    convert_p = convert_div
+
+    def convert_sup(self, el: Tag, text: str, parent_tags: Set[str]) -> str:
+        if el.find("noteref") or el.name in parent_tags:
+            return text
+        return write_script(el.name, text, is_code="_noformat" in parent_tags)
+
+    convert_sub = convert_sup
+
+    def convert_input(self, el: Tag, text: str, parent_tags: Set[str]) -> str:
+        # Themes open their menus with hidden checkboxes.
+        is_hidden = el.has_attr("hidden") or "toggle" in str(el.get("class"))
+        if str(el.get("type")).lower() != "checkbox" or is_hidden:
+            return text
+        following = el.next_sibling
+        space = "" if isinstance(following, str) and following[:1].isspace() else " "
+        return f"[{'x' if el.has_attr('checked') else ' '}]{space}"
+
+    def convert_noteref(self, el: Tag, text: str, parent_tags: Set[str]) -> str:
+        return f"[^{el.get_text()}]"
+
+    def convert_footnote(self, el: Tag, text: str, parent_tags: Set[str]) -> str:
+        return f"\n\n[^{el.get('label')}]: {textwrap.indent(text.strip(), '    ').lstrip()}\n\n"
+
     def convert_a(self, el: Tag, text: str, parent_tags: Set[str]) -> str:
         href = str(el.get("href", ""))
         if "_noformat" in parent_tags or not href or not text.strip():
@@ -162,20 +275,37 @@ class _MarkdownWriter(MarkdownConverter):
 
     def convert_li(self, el: Tag, text: str, parent_tags: Set[str]) -> str:
         marker = f"{el.get(_MARKER, '-')} "
-        item = textwrap.indent(text.strip(), " " * len(marker)).lstrip(" ")
+        text = text.strip()
+        if task := _TASK.match(text):
+            text = f"{task[1]} {text[task.end() :]}"
+        elif (state := el.get("aria-checked") or el.get("data-checked")) in ("true", "false"):
+            text = f"[{'x' if state == 'true' else ' '}] {text}"
+        item = textwrap.indent(text, " " * len(marker)).lstrip(" ")
         return item and f"{marker}{item}\n"
 
     def convert_pre(self, el: Tag, text: str, parent_tags: Set[str]) -> str:
-        classes = [name for tag in (el, el.code) if tag for name in tag.get_attribute_list("class")]
-        language = _LANGUAGE.search(" ".join(classes))
-        code = text.strip("\r\n")
-        return code and f"\n\n{wrap_in_code_fence(language[1] if language else '', code)}\n"
+        code = el.get_text().lstrip("\r\n").rstrip()
+        if "_inline" in parent_tags:
+            return "\n{}\n".format("\n".join(map(_write_code_span, code.splitlines())))
+        return code and f"\n\n{wrap_in_code_fence(str(el['lang']), code)}\n"
 
     def convert_td(self, el: Tag, text: str, parent_tags: Set[str]) -> str:
-        return " {} |".format(" ".join(text.split()).replace("|", r"\|"))
+        lines = filter(None, map(str.strip, text.splitlines()))
+        return " {} |".format("<br>".join(lines).replace("|", r"\|"))
 
     convert_th = convert_td
 
-    def convert_formula(self, el: Tag, text: str, **_: Any) -> str:
-        """Convert the `<formula>` tag, in which the `latex` module passes mathematics through."""
+    def convert_formula(self, el: Tag, text: str, parent_tags: Set[str]) -> str:
+        """Convert the `<formula>` tag, which holds TeX between dollar signs."""
         return el.get_text().replace("<", r"\lt ")
+
+
+def _is_in_cell(parent_tags: Set[str]) -> bool:
+    return "td" in parent_tags or "th" in parent_tags
+
+
+def _write_code_span(line: str) -> str:
+    if not (line := line.rstrip()) or "`" not in line:
+        return line and f"`{line}`"
+    fence = "`" * (max(map(len, re.findall("`+", line))) + 1)
+    return f"{fence} {line} {fence}"

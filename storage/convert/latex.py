@@ -27,6 +27,7 @@ _ARGUMENTS = {
     **dict.fromkeys(("title", "author", "bibitem"), "[{"),
     **dict.fromkeys(("cline", "pageref", "pagestyle", "thispagestyle", "index"), "{"),
     **dict.fromkeys(("bibliographystyle", "subfile", "hypertarget"), "{"),
+    **dict.fromkeys(("textsuperscript", "textsubscript"), "{"),
     **dict.fromkeys(("lstinputlisting", "verbatiminput"), "[{"),
     "multicolumn": "{{{",
     "multirow": "[{{{",
@@ -49,6 +50,7 @@ _MAX_EXPANSION_DEPTH = 16
 _MAX_LISTED_NAMES = 10
 
 _TAGS = {"emph": "em", "textit": "em", "textsl": "em", "textbf": "b", "texttt": "code"}
+_TAGS |= {"textsuperscript": "sup", "textsubscript": "sub"}
 _BREAKS = {"\\": "<br>", "newline": "<br>", "par": "<p>", "and": ", ", "bibitem": "<p>"}
 _LISTS = {"itemize": "ul", "description": "ul", "enumerate": "ol"}
 _QUOTES = ("quote", "quotation", "abstract")

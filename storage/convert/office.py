@@ -1,9 +1,14 @@
 """Convert DOCX, ODT and RTF to Markdown, and detect a file's format by its content."""
 
+import re
+
 import anydoc
 
+from storage.convert import office_marks
 from storage.convert.formats import PARSED, Converted, SourceFile
 from storage.errors import Invalid, TooLarge
+
+_CHECKBOX = re.compile(r"^([ >]*+)(?:(\d++\.|-) |• )?(?:• )?([☐☑☒])[ \t]*+(?=\S)", re.MULTILINE)
 
 
 def convert(source: SourceFile) -> Converted:
@@ -11,9 +16,11 @@ def convert(source: SourceFile) -> Converted:
     if source.data.startswith(rb"{\rtf") and not _is_closed(source.data):
         raise Invalid("it is cut short: its last brace is missing")
     try:
-        # The other value of `ocr` would send the file to an external service.
-        format_name = anydoc.format_from_extension(source.format)
-        return Converted(anydoc.to_markdown_bytes(source.data, format_name, ocr="reject"))
+        # The first pass also checks the archive's sizes, before anything else unpacks it.
+        markdown = _to_markdown(source.data, source.format)
+        if marked := office_marks.add_marks(source.data, source.format):
+            markdown = office_marks.replace_marks(_to_markdown(marked, source.format))
+        return Converted(_CHECKBOX.sub(_write_task, markdown))
     except anydoc.EncryptedError:
         raise Invalid("it is encrypted: save a copy without its password") from None
     except anydoc.ResourceLimitError as error:
@@ -22,6 +29,19 @@ def convert(source: SourceFile) -> Converted:
         if str(error).endswith("out of memory"):
             raise MemoryError from None
         raise
+
+
+def _to_markdown(data: bytes, format_name: str) -> str:
+    # The other value of `ocr` would send the file to an external service.
+    return anydoc.to_markdown_bytes(data, anydoc.format_from_extension(format_name), ocr="reject")
+
+
+def _write_task(line: re.Match[str]) -> str:
+    """Write a line that starts with a ballot box as a task, unless it offers several choices."""
+    rest = line.string[line.end() : line.string.find("\n", line.end())]
+    if any(box in rest for box in "☐☑☒"):
+        return line[0]
+    return f"{line[1]}{line[2] or '-'} [{' ' if line[3] == '☐' else 'x'}] "
 
 
 def _is_closed(rtf: bytes) -> bool:

@@ -1,4 +1,4 @@
-"""What HTML and LaTeX become."""
+"""What HTML, LaTeX and the markup of office files become."""
 
 import html
 import re
@@ -10,9 +10,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from storage.convert.formats import SourceFile
+from tests.support.sample_files import docx, zipped
 
 pytestmark = pytest.mark.needs_extra("convert")
 
+ODF_NAMESPACES = " ".join(
+    f'xmlns:{name}="urn:oasis:names:tc:opendocument:xmlns:{name}:1.0"'
+    for name in ("office", "style", "text")
+)
 GRID = "| a | b |\n| --- | --- |\n"
 
 
@@ -68,6 +73,136 @@ def test_html(page, markdown):
     assert convert_page(page) == markdown
 
 
+CODE = "```\nif a:\n  b\n\n7\n```"
+LINES = ["if a:", "  b", "", "7"]
+HALF = "<math><mfrac><mn>1</mn><mn>2</mn></mfrac></math>"
+TEX = '<math><semantics><mi>x</mi><annotation encoding="application/x-tex">x_1</annotation>'
+TEX += "</semantics></math>"
+
+
+def each_line(template):
+    return "".join(template.format(n=number, line=line) for number, line in enumerate(LINES, 1))
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        f"<pre><code>{each_line('<div>{line}</div>')}</code></pre>",
+        f"<pre>{each_line('<span class=token-line>{line}<br></span>')}</pre>",
+        f"""<pre>{each_line('<span class="code-line line-number">{line}</span>')}</pre>""",
+        "<pre>" + each_line("<div><div class=gutter>{n}</div><div>{line}</div></div>"),
+        "<pre>" + each_line("<span class=line><span class=ln>{n}</span>{line}\n</span>"),
+        "<pre>" + each_line("<span style='padding-right: 5px'>{n}</span>{line}\n"),
+        "<pre>" + each_line("<span class=line>{line}</span>\n") + "<button>Copy</button>",
+        "<code>" + each_line("{line}<br>").replace("  ", "&nbsp; ") + "</code>",
+        "<div class=fragment>\n" + each_line("<div class=line>{line}</div>\n"),
+        "<table><tr><td><pre>1\n2\n3\n4</pre><td><pre>" + each_line("{line}\n"),
+        "<table>" + each_line("<tr><td class=blob-num></td>\n<td class=blob-code>{line}</td>"),
+        "<pre><code><table>"
+        + each_line("<tr><td class=hljs-ln-numbers></td><td class=hljs-ln-code>{line}</td>"),
+    ],
+)
+def test_highlighted_code_keeps_its_lines_and_loses_its_gutter(page):
+    assert convert_page(page) == CODE
+
+
+@pytest.mark.parametrize(
+    ("page", "markdown"),
+    [
+        ("10<sup>-6</sup> H<sub>2</sub>O 1<sup>st</sup>", "10⁻⁶ H₂O 1<sup>st</sup>"),
+        ("<code>2<sup>n+1</sup></code>", "`2^(n+1)`"),
+        ("<style>.c{vertical-align:super}</style>m<span class=c>2</span>", "m²"),
+        (HALF, r"$\frac{1}{2}$"),
+        (
+            "<math display=block><msubsup><mi>x</mi><mi>i</mi><mn>2</mn></msubsup><mo>&lt;</mo>"
+            "<msqrt><mi>sin</mi><mfenced><mi>a</mi><mi>b</mi></mfenced></msqrt></math>",
+            r"$$x_{i}^{2}\lt \sqrt{\operatorname{sin}(a,b)}$$",
+        ),
+        (f"<span class=katex>{TEX}<span class=katex-html>x1</span></span>", "$x_1$"),
+        (f"<span class=mwe-math-element>{TEX}<img src=a alt=x></span>", "$x_1$"),
+        (f"<mjx-container><mjx-math>12</mjx-math>{HALF}</mjx-container>", r"$\frac{1}{2}$"),
+        (
+            f"<p><span class=MathJax_Preview>1</span><span class=MathJax>12{HALF}</span>"
+            "<script type=math/tex>a_*</script>",
+            "$a_*$",
+        ),
+        (r"<span class=arithmatex>\(\alpha_*\)</span> \(b\)", r"$\alpha_*$ \\(b\\)"),
+        (r"<script src=mathjax.js></script><p>$5 or $6 \[a_*\]", "$5 or $6\n\n$$a_*$$"),
+        (
+            "<p>In 1990<sup><a href=#fn:a>1</a></sup></p><ol><li id=fn:a><p>b<p>c <a href=#r>↩</a>",
+            "In 1990[^1]\n\n[^1]: b\n\n    c",
+        ),
+        ("1990<a href=notes.html><sup>1</sup></a>", "1990[¹](notes.html)"),
+        (
+            "<ul><li><input type=checkbox checked><p>a<li><label><input type=checkbox>b</ul>",
+            "- [x] a\n- [ ] b",
+        ),
+        ("<div class=highlight-python><div><pre>a</pre></div></div>", "```python\na\n```"),
+        (
+            "<table><tr><th>a<th>b<tr><td><pre>c |\n  d</pre><td>e\nf<br>g<ul><li>h<li>i</ul>",
+            GRID + r"| `c \|`<br>`  d` | e f<br>g<br>- h<br>- i |",
+        ),
+        ("<table><tr><td>a<td>b<tr><td>1<td><pre>c</pre>", GRID + "| 1 | `c` |"),
+        (
+            "<table><tr><th>a<th>b<tr><td>c<td><table><tr><td>1<td>2<tr><td>3</table></table>",
+            GRID + "| c | 1; 2<br>3 |",
+        ),
+    ],
+)
+def test_html_keeps_what_changes_its_meaning(page, markdown):
+    assert convert_page(page) == markdown
+
+
+def test_office_files_keep_superscripts_and_checkboxes():
+    from storage.convert import office
+
+    def run(properties, text):
+        return f"</w:t></w:r><w:r><w:rPr>{properties}</w:rPr><w:t>{text}"
+
+    raised = '<w:vertAlign w:val="superscript"/>'
+    lowered = '<w:position w:val="-2"/><w:sz w:val="19"/>'
+    word = f"10{run(raised, '-')}{run(raised, 5)}{run('', 'x')}{run(lowered, 'i')}{run('', '.')}"
+    styles = "".join(
+        f'<style:style style:name="{name}"><style:text-properties style:text-position="{at} 58%"/>'
+        "</style:style>"
+        for name, at in (("up", "33%"), ("down", "sub"))
+    )
+    content = f"""<office:document-content {ODF_NAMESPACES}>
+    <office:automatic-styles>{styles}</office:automatic-styles><office:body><office:text>
+    <text:p>10<text:span text:style-name="up">-5</text:span>x<text:span
+    text:style-name="down">i</text:span>.</text:p></office:text></office:body>
+    </office:document-content>"""
+    files = {
+        "docx": docx(word),
+        "odt": zipped(
+            {"mimetype": "application/vnd.oasis.opendocument.text", "content.xml": content}
+        ),
+        "rtf": rb"{\rtf1 10{\super\u8722?5}x\sub i\nosupersub .\par}",
+    }
+    for name, data in files.items():
+        assert "10⁻⁵x<sub>i</sub>." in office.convert(SourceFile(name, data)).markdown, name
+    assert "\n- [x] Done" in office.convert(SourceFile("docx", docx("☒ Done"))).markdown
+    assert "\n☒ Yes ☐ No" in office.convert(SourceFile("docx", docx("☒ Yes ☐ No"))).markdown
+
+
+def test_paragraphs_in_a_monospace_font_are_code_unless_nearly_all_are():
+    from storage.convert import office
+
+    def convert(prose):
+        line = '<w:p><w:r><w:rPr><w:rFonts w:ascii="Consolas"/></w:rPr>'
+        line += '<w:t xml:space="preserve">{line}</w:t></w:r></w:p>'
+        word = 'xmlns:w="http://schemas.openxmlformats.org/wordprocessingml/2006/main"'
+        body = f"<w:body>{prose}{each_line(line)}</w:body>"
+        parts = {
+            "word/styles.xml": f"<w:styles {word}/>",
+            "word/document.xml": f"<w:document {word}>{body}</w:document>",
+        }
+        return office.convert(SourceFile("docx", zipped(parts))).markdown.strip()
+
+    assert convert("<w:p><w:r><w:t>Run:</w:t></w:r></w:p>") == f"Run:\n\n{CODE}"
+    assert "```" not in convert("")
+
+
 @given(st.text("ab1 \n.)#>+-=*_`~[]()<&;!\\|:", max_size=12))
 def test_the_text_of_a_page_stays_text(text):
     markdown = convert_page(f"<p>{html.escape(text)}</p>")
@@ -117,6 +252,7 @@ def test_links_resolve_against_the_base_url():
             "1. a\n   - **b** c",
         ),
         (r"\begin{tabular}{ll}a&b\\\multicolumn{2}{c}{c}\end{tabular}", GRID + "| c |  |"),
+        (r"10\textsuperscript{6} H\textsubscript{2}O", "10⁶ H₂O"),
         (r"a\footnote{b} \cite{c}", r"a (b) \[c\]"),
     ],
 )
