@@ -62,6 +62,11 @@ Lang = Annotated[
     FieldMark.BLANK_IS_ABSENT,
     Field(description="The translation's language. Needed only if the key has several."),
 ]
+Langs = Annotated[
+    StringList,
+    StringAsList,
+    Field(max_length=100, description="Keep only these languages. pt matches pt-BR."),
+]
 ExpectedRevision = Annotated[
     int | None,
     Field(ge=0, description="Fail unless the document is at this revision. 0: it must not exist."),
