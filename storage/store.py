@@ -16,6 +16,7 @@ from storage.auth.accounts import Accounts
 from storage.backup.backups import Backups
 from storage.changelog import ChangeLog
 from storage.collections import retention
+from storage.collections.citations import PublishedSites
 from storage.collections.config import CollectionConfigs
 from storage.collections.dictionaries import Dictionaries
 from storage.concurrency import KeyedLocks
@@ -71,6 +72,7 @@ class Store:
         self.folders = FolderManager(path, engine, self.writer, log.identity, options)
         self.dictionaries = Dictionaries(self.writer)
         self.collection_configs = CollectionConfigs(engine, self.writer)
+        self.sites = PublishedSites(engine, self.documents, self.folders, log, self.caches)
         self.tasks = Tasks(path, engine, self.writer, options)
         self.task_commands = TaskCommandQueue(engine, self.writer)
         self.jobs = Jobs(engine, self.tasks, self.writer, options)
