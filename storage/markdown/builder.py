@@ -106,9 +106,11 @@ class ModelBuilder:
             raise TooComplex(f"has more than {MAX_BLOCKS:,} blocks")
         return start, end
 
-    def add_heading(self, level: int, start: int, end: int, *, is_nested: bool) -> None:
+    def add_heading(
+        self, level: int, start: int, end: int, *, is_nested: bool, is_html: bool = False
+    ) -> None:
         """Add a heading, whose text and line are filled in at the end."""
-        self.headings.append(Heading(level, "", start, end, 0, None, is_nested))
+        self.headings.append(Heading(level, "", start, end, 0, None, is_nested, is_html))
         if len(self.headings) > MAX_HEADINGS:
             raise TooComplex(f"has more than {MAX_HEADINGS:,} headings")
 
@@ -201,7 +203,8 @@ class ModelBuilder:
                     code.append((opening_end, start))
                     if name in dialects.UNSEEN_TAGS:
                         self.hide(opening_end, start)
-                if self.text.find(b"\n", opening_end, start) >= 0:
+                is_inline = name in dialects.WORD_JOINING_TAGS
+                if not is_inline or self.text.find(b"\n", opening_end, start) >= 0:
                     self.model.tag_pairs.append(TagPair(opening_start, opening_end, start, end))
         return code
 
@@ -236,7 +239,8 @@ class ModelBuilder:
         anchors = sorted(self._heading_anchors, key=lambda anchor: anchor.offset, reverse=True)
         images = sorted(self.heading_images, reverse=True)
         line, counted_to = 1, 0
-        for level, _, start, end, _, _, is_nested in sorted(self.headings, key=lambda h: h.start):
+        self.headings.sort(key=lambda heading: heading.start)
+        for level, _, start, end, _, _, is_nested, is_html in self.headings:
             line += body.count(b"\n", counted_to, start)
             counted_to = start
             text = self._heading_text(start, end, images)
@@ -250,7 +254,9 @@ class ModelBuilder:
                 else:
                     anchor, text = anchors.pop().name, _CLOSING_HASHES.sub("", text)
             is_nested = is_nested or start in enclosed
-            model.headings.append(Heading(level, text, start, end, line, anchor, is_nested))
+            model.headings.append(
+                Heading(level, text, start, end, line, anchor, is_nested, is_html)
+            )
         model.anchors += anchors
 
     def _heading_text(self, start: int, end: int, images: list[Span]) -> str:

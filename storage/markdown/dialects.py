@@ -117,7 +117,7 @@ LINE_RULES = (
 INLINE_RULES = (
     # Comments.
     _region(b"<", rb"<!--", BlockKind.COMMENT, rb"-->"),
-    _region(b"%", rb"%%(?=\s)", BlockKind.COMMENT, rb"%%"),
+    _region(b"%", rb"(?<!\S)%%(?=\s)", BlockKind.COMMENT, rb"%%"),
     _region(b"%", rb"%%(?=[^\n]*?%%)", BlockKind.COMMENT, rb"%%"),
     _region(b"%", rb"(?<!\S)%%(?=[^\n%]*+\n)", BlockKind.COMMENT, rb"%%(?=\s|\Z)|(?P<abort>%%)"),
     _rule(b"{", rb"\{/\*[ ]*+#[^\s*]++[ ]*+\*/\}", Action.ATTRIBUTES),
@@ -224,6 +224,11 @@ DRAWING_LANGUAGES = frozenset(("compressed-json", "excalidraw", "tldraw", "handd
 
 ATTRIBUTE_LINE = re.compile(rb"[ \t]*+\{:[^{}\n]*+\}[ \t]*+(?:\n|\Z)")
 """A line with the attributes of the block above it."""
+
+ANCHOR_LINES = re.compile(
+    rb"""(?:\s*+<(?:a|span|div) (?:id|name)=[^<>]*?(?:/>|>\s*+</\w++>))++\s*+""", re.I
+)
+"""Lines with nothing but empty HTML anchors."""
 
 OUTLINE_ITEM = re.compile(rb" *+\t[\t ]*+- ")
 """A nested bullet in Logseq, which indents with tabs and may have no parent bullet."""

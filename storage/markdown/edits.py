@@ -1,37 +1,35 @@
-"""Editing a Markdown body by text or by section, and unified diffs between two bodies.
+"""Editing a Markdown body by text or by section.
 
 Each edit is one splice of a byte range, so every other byte is preserved.
 """
 
-import difflib
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from enum import StrEnum
+from functools import partial
 from itertools import islice
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from rapidfuzz import fuzz, process
-from rapidfuzz.distance import Indel, Levenshtein, Postfix, Prefix
 
-from storage.errors import Failure, Invalid, TooLarge
-from storage.markdown import parser, sections
-from storage.markdown.sections import Section
+from storage.concurrency import INLINE_BYTES, offload_if
+from storage.errors import Invalid, NotFound, TooLarge
+from storage.markdown import section_edits
+from storage.markdown.lines import line_offset
+from storage.markdown.model import DocumentModel
+from storage.markdown.section_edits import Splice
+from storage.markdown.sections import Section, find_section
 
 MAX_EDITS = 100
 MAX_WORK_BYTES = 128 * 1024 * 1024
 """The limit on the number of edits times the text's size, since each edit rescans the text."""
 
-_BLANK = b" \t\r\n"
+Parse = Callable[[bytes], Awaitable[DocumentModel]]
+
 _MAX_CANDIDATES = 10
 _NEAREST_LINES = 3
 _MAX_SOUGHT_LINES = 100
 _MAX_COMPARED_LINES = 20_000
 _MAX_QUOTED_BYTES = 160
-
-_MAX_COMPARISONS = 20_000**2
-_MAX_ALIGNED_LINES = 500_000
-"""Beyond both limits, a diff replaces everything from its first difference to its last."""
-
-_Opcode = tuple[Literal["replace", "delete", "insert", "equal"], int, int, int, int]
 
 
 class EditAction(StrEnum):
@@ -51,12 +49,10 @@ class Edit(NamedTuple):
     text: str | None = None
 
 
-class Splice(NamedTuple):
-    """A byte range, and the text that replaces it."""
-
-    start: int
-    end: int
-    text: bytes
+class EditedText(NamedTuple):
+    body: bytes
+    model: DocumentModel | None
+    """The body's model, if the edits had to compute it."""
 
 
 _REQUIRED_FIELDS = {
@@ -68,40 +64,55 @@ _REQUIRED_FIELDS = {
 }
 
 
-def apply(body: bytes, edits: Sequence[Edit]) -> bytes:
+async def apply(text: EditedText, edits: Sequence[Edit], parse: Parse) -> EditedText:
     """Apply the edits in order, all or nothing. A `Failure` names the edit that failed."""
     if len(edits) > MAX_EDITS:
         raise TooLarge(f"there are {len(edits):,} edits, and the limit is {MAX_EDITS}")
-    max_size = len(body) + sum(len(edit.text or "") for edit in edits)
+    max_size = len(text.body) + sum(len(edit.text or "") for edit in edits)
     if len(edits) > (max_edits := max(MAX_WORK_BYTES // max(max_size, 1), 1)):
         raise TooLarge(f"a text this long takes {max_edits} edits at a time: send fewer")
+    is_long = max_size * len(edits) > INLINE_BYTES
     for index, edit in enumerate(edits):
         try:
-            start, end, text = _compute_splice(body, edit)
-        except Failure as failure:
+            text = await _apply_one(text, edit, parse, is_long)
+        except (Invalid, NotFound) as failure:
             line_note = ", with lines as the edits before it would leave them" if index else ""
             raise Invalid(f"nothing was changed: in edits[{index}]{line_note}, {failure}") from None
-        body = body[:start] + text + body[end:]
-    return body
+    return text
 
 
-def _compute_splice(body: bytes, edit: Edit) -> Splice:
-    """Translate an edit into a splice, with the line ends that the body uses at that point."""
+async def _apply_one(text: EditedText, edit: Edit, parse: Parse, is_long: bool) -> EditedText:
     _check_fields(edit)
-    outline = [] if edit.section is None else sections.parse_sections(body)
-    section = None if edit.section is None else sections.find(edit.section, outline)
-    text = _with_lf((edit.text or "").encode())
+    body, new_text = text.body, _with_lf((edit.text or "").encode())
     if edit.action is EditAction.REPLACE:
-        splice = Splice(*_find_unique(body, edit.find or "", section), text)
-    elif section is None:
-        is_append = edit.action is EditAction.APPEND
-        at = len(body) if is_append else parser.body_start(body)
-        if not is_append:
-            outline = sections.parse_sections(body)
-        splice = _as_whole_lines(body, Splice(at, at, text), outline)
-    else:
-        splice = _as_whole_lines(body, _section_splice(body, edit.action, section, text), outline)
-    return splice._replace(text=splice.text.replace(b"\n", _line_end_at(body, splice.start)))
+        section = None
+        if edit.section is not None:
+            model = text.model or await parse(body)
+            section = await offload_if(is_long, partial(find_section, edit.section, model))
+        start, end = await offload_if(is_long, lambda: _find_unique(body, edit.find or "", section))
+        new_text = new_text.replace(b"\n", _line_end_at(body, start))
+        return EditedText(body[:start] + new_text + body[end:], None)
+
+    old, added = text.model or await parse(body), await parse(new_text)
+    splice = await offload_if(is_long, partial(_section_splice, old, edit, added))
+    new_text = _with_lf(splice.text).replace(b"\n", _line_end_at(body, splice.start))
+    if splice.text == _with_lf(body[splice.start : splice.end]):
+        return EditedText(body, old)
+    new = await parse(body[: splice.start] + new_text + body[splice.end :])
+    await offload_if(is_long, partial(section_edits.check_later_sections, old, new, splice.end))
+    return EditedText(new.body, new)
+
+
+def _section_splice(model: DocumentModel, edit: Edit, added: DocumentModel) -> Splice:
+    section = None if edit.section is None else find_section(edit.section, model)
+    if edit.action is EditAction.APPEND:
+        return section_edits.append(model, section, added)
+    if edit.action is EditAction.PREPEND:
+        return section_edits.prepend(model, section, added)
+    assert section is not None
+    if edit.action is EditAction.DELETE_SECTION:
+        return section_edits.delete(model, section)
+    return section_edits.replace(model, section, added)
 
 
 def _check_fields(edit: Edit) -> None:
@@ -114,65 +125,6 @@ def _check_fields(edit: Edit) -> None:
             raise Invalid(f"{edit.action} takes no {name}")
     if edit.action is EditAction.REPLACE and not edit.find:
         raise Invalid("find is empty: to add text, use append or prepend")
-
-
-def _section_splice(body: bytes, action: EditAction, section: Section, text: bytes) -> Splice:
-    """Return the splice for a section edit, preserving the blank lines around its content."""
-    if action is EditAction.DELETE_SECTION:
-        return Splice(section.start, section.end, b"")
-    if action is EditAction.REPLACE_SECTION:
-        text = _without_heading(text, _with_lf(body[section.start : section.body_start]))
-    under = body[section.body_start : section.end]
-    if not under.strip(_BLANK):
-        is_spaced = bool(text and under)
-        return Splice(section.body_start, section.body_start, b"\n" * is_spaced + text)
-    first, last = _non_blank_span(under)
-    start = section.body_start + (last if action is EditAction.APPEND else first)
-    end = section.body_start + (first if action is EditAction.PREPEND else last)
-    return Splice(start, end, text)
-
-
-def _without_heading(text: bytes, heading: bytes) -> bytes:
-    """Strip the section's heading from new text. Reads include it, so clients send it back."""
-    lines = heading.removesuffix(b"\n").split(b"\n")
-    start, _ = _non_blank_span(text)
-    *first, under = (text[start:] + b"\n").split(b"\n", len(lines))
-    if list(map(bytes.rstrip, first)) != list(map(bytes.rstrip, lines)):
-        return text
-    under = under[:-1]
-    return under[slice(*_non_blank_span(under))] if under.strip(_BLANK) else b""
-
-
-def _non_blank_span(text: bytes) -> tuple[int, int]:
-    """Return the span of the text without its leading and trailing blank lines."""
-    start = text.rfind(b"\n", 0, len(text) - len(text.lstrip(_BLANK))) + 1
-    return start, text.find(b"\n", len(text.rstrip(_BLANK))) + 1 or len(text)
-
-
-def _as_whole_lines(body: bytes, splice: Splice, outline: Sequence[Section]) -> Splice:
-    """Add the line ends that keep the inserted text apart from the lines around it."""
-    start, end, text = splice
-    before = body[:start].removeprefix(parser.BYTE_ORDER_MARK)
-    if text and before and not before.endswith((b"\n", b"\r")):
-        text = b"\n" + text
-    is_empty = body in (b"", parser.BYTE_ORDER_MARK)
-    ends_unfinished = end == len(body) and not is_empty and not body.endswith(b"\n")
-    if text and not text.endswith(b"\n") and not ends_unfinished:
-        text += b"\n"
-    # A setext (underlined) heading would absorb the line above it.
-    is_underlined = any(
-        section.start == end and b"\n" in body[end : section.body_start - 1] for section in outline
-    )
-    if is_underlined and _last_line(before + text) not in (
-        b"",
-        _last_line(before + body[start:end]),
-    ):
-        text += b"\n"
-    return Splice(start, end, text)
-
-
-def _last_line(text: bytes) -> bytes:
-    return text[text.rfind(b"\n", 0, -1) + 1 :].rstrip(_BLANK)
 
 
 def _line_end_at(body: bytes, offset: int) -> bytes:
@@ -223,7 +175,7 @@ def _occurrences(text: bytes, wanted: bytes, start: int, end: int) -> Iterator[i
 def _original_offset(body: bytes, with_lf: bytes, offset: int) -> int:
     """Map an offset in the LF-normalized text back to the original body."""
     column = offset - (with_lf.rfind(b"\n", 0, offset) + 1)
-    return parser.line_offset(body, with_lf.count(b"\n", 0, offset) + 1) + column
+    return line_offset(body, with_lf.count(b"\n", 0, offset) + 1) + column
 
 
 def _nearest_lines(text: bytes, wanted: bytes, start: int, end: int) -> list[int]:
@@ -255,73 +207,3 @@ def _quote_lines(text: bytes, offsets: Sequence[int]) -> str:
         return f"line {number} ({line!r})"
 
     return ", ".join(map(quote, offsets))
-
-
-class _Matcher(difflib.SequenceMatcher[bytes]):
-    """A `SequenceMatcher` that aligns with rapidfuzz, since difflib's algorithm can take hours."""
-
-    def __init__(self, old: Sequence[bytes], new: Sequence[bytes]) -> None:
-        super().__init__(a=(), b=())
-        self._old, self._new = old, new
-
-    def get_opcodes(self) -> list[_Opcode]:
-        numbers: dict[bytes, int] = {}
-        old, new = (
-            [numbers.setdefault(line, len(numbers)) for line in lines]
-            for lines in (self._old, self._new)
-        )
-        head = Prefix.similarity(old, new)
-        tail = Postfix.similarity(old[head:], new[head:])
-        old_end, new_end = len(old) - tail, len(new) - tail
-        if (old_end - head) * (new_end - head) <= _MAX_COMPARISONS:
-            return Indel.opcodes(old, new).as_list()  # type: ignore[return-value]
-        # For a few changes far apart, a banded alignment costs their number times the length.
-        if (length := max(old_end, new_end) - head) <= _MAX_ALIGNED_LINES:
-            max_distance = _MAX_COMPARISONS // length
-            if (
-                changes := Levenshtein.distance(old, new, score_cutoff=max_distance)
-            ) <= max_distance:
-                opcodes = Levenshtein.opcodes(old, new, score_hint=changes)
-                return opcodes.as_list()  # type: ignore[return-value]
-        return [
-            ("equal", 0, head, 0, head),
-            ("replace", head, old_end, head, new_end),
-            ("equal", old_end, len(old), new_end, len(new)),
-        ]
-
-
-def unified_diff(before: bytes, after: bytes, context: int) -> str:
-    """Return a unified diff with `context` lines and no header. It is empty for equal bodies."""
-    old, new = _split_lines(before), _split_lines(after)
-    hunks = _Matcher(old, new).get_grouped_opcodes(context)
-    return b"".join(line for hunk in hunks for line in _format_hunk(hunk, old, new)).decode()
-
-
-def _split_lines(body: bytes) -> list[bytes]:
-    *ended, last = body.split(b"\n")
-    unended = [last + b"\n\\ No newline at end of file"] if last else []
-    return ended + unended
-
-
-def _format_hunk(
-    opcodes: Sequence[tuple[str, int, int, int, int]], old: Sequence[bytes], new: Sequence[bytes]
-) -> Iterator[bytes]:
-    (_, old_start, _, new_start, _), (_, _, old_end, _, new_end) = opcodes[0], opcodes[-1]
-    yield b"@@ -%s +%s @@\n" % (
-        _format_range(old_start, old_end),
-        _format_range(new_start, new_end),
-    )
-    added: list[bytes] = []
-    for tag, old_start, old_end, new_start, new_end in opcodes:
-        if tag == "equal":
-            yield from added
-            added = []
-        else:
-            added += (b"+%s\n" % line for line in new[new_start:new_end])
-        prefix = b" " if tag == "equal" else b"-"
-        yield from (b"%s%s\n" % (prefix, line) for line in old[old_start:old_end])
-    yield from added
-
-
-def _format_range(start: int, end: int) -> bytes:
-    return b"%d,%d" % (start + (end > start), end - start)

@@ -33,6 +33,7 @@ _BASE64_CLASSES = bytes(
 )
 _BASE64_LINE = b"x" * 60
 _BASE64_LINES = re.compile(rb"x{60,}+(?: ?\n *+x{60,}+)*+(?: ?\n *+x++(?=\0{0,2} ?\n))?")
+_MIXED = [re.compile(letters) for letters in (rb"[a-z]", rb"[A-Z]", rb"[0-9+/]")]
 _MIN_BASE64_BYTES = 160
 """Anything shorter may be a hash or a key that somebody would search for."""
 
@@ -100,9 +101,8 @@ def find_base64(text: bytes, offset: int) -> Iterator[Span]:
     classes = text.translate(_BASE64_CLASSES)
     while run := _BASE64_LINES.match(classes, max(classes.find(_BASE64_LINE, offset), offset)):
         start, offset = run.span()
-        sample = text[start : start + 1024]
-        is_mixed = sample != sample.lower() and sample != sample.upper() and not sample.isalpha()
-        if offset - start >= _MIN_BASE64_BYTES and is_mixed:
+        sample = text[start : min(start + 1024, offset)]
+        if offset - start >= _MIN_BASE64_BYTES and all(part.search(sample) for part in _MIXED):
             yield start, offset
 
 

@@ -79,6 +79,7 @@ class Heading(NamedTuple):
     """The explicit anchor, as in `{#anchor}` or `id="anchor"`."""
     is_nested: bool = False
     """Whether it is inside a quote, callout, tab or the like, and so starts no section."""
+    is_html: bool = False
 
 
 class LinkSyntax(IntEnum):

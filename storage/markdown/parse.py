@@ -5,6 +5,7 @@ events into blocks, headings, links and hidden spans.
 """
 
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -17,7 +18,6 @@ from storage.markdown.model import BlockKind, DocumentModel, Link, LinkSyntax
 from storage.markdown.preprocess import MAX_TAG_BYTES, Preprocessed, preprocess, with_lf
 
 MAX_DEPTH = 100
-BYTE_ORDER_MARK = "\ufeff".encode()
 
 OPTIONS = (
     pyromark.Options.ENABLE_TABLES
@@ -78,7 +78,7 @@ def content_start(body: bytes) -> int:
     """Return the offset at which Markdown begins, after the byte order mark and front matter."""
     if block := front_matter.locate(body):
         return block.end
-    return len(BYTE_ORDER_MARK) if body.startswith(BYTE_ORDER_MARK) else 0
+    return len(BOM_UTF8) if body.startswith(BOM_UTF8) else 0
 
 
 class _Parser:
@@ -327,12 +327,12 @@ class _Parser:
                 level, opening = int(opening["name"][1:]), None
                 lines = self._own_lines(first, last)
                 if lines is None or lines[0] < builder.line_start(start):
-                    builder.add_heading(level, first, last, is_nested=True)
+                    builder.add_heading(level, first, last, is_nested=True, is_html=True)
                     continue
                 if start < lines[0]:
                     builder.add_block(BlockKind.HTML, start, lines[0], depth)
                 builder.add_block(BlockKind.HEADING, *lines, depth)
-                builder.add_heading(level, *lines, is_nested=depth > 0)
+                builder.add_heading(level, *lines, is_nested=depth > 0, is_html=True)
                 start = lines[1]
         if start < end:
             builder.add_block(BlockKind.HTML, start, end, depth)

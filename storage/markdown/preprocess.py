@@ -9,6 +9,7 @@ the original text:
 """
 
 import re
+from codecs import BOM_UTF8
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -73,7 +74,9 @@ _INLINE_RULES = _by_first_byte(dialects.INLINE_RULES)
 
 
 def with_lf(body: bytes) -> bytes:
-    """Return a text of the same length in which every line ends with LF alone."""
+    """Return a text of the same length with no byte order mark, whose lines end with LF alone."""
+    if body.startswith(BOM_UTF8):
+        body = b"  \n" + body[len(BOM_UTF8) :]
     return body.replace(b"\r\n", b" \n").replace(b"\r", b"\n") if b"\r" in body else body
 
 

@@ -1,19 +1,22 @@
-"""The outline of a Markdown body, and finding a section by heading, heading path or anchor."""
+"""A document's sections, and finding one by heading, heading path, anchor or block ID."""
 
 import re
+import unicodedata
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from itertools import pairwise
 from typing import NamedTuple
 from urllib.parse import unquote
 
 from rapidfuzz import fuzz, process
 
 from storage.errors import Invalid, NotFound
-from storage.markdown import parser
+from storage.markdown.lines import count_lines
+from storage.markdown.model import Block, BlockKind, DocumentModel
+from storage.markdown.parse import parse_document
+from storage.markdown.slugs import Generator, anchors_for, slugify
 
-_LINE_END = re.compile(rb"\r\n?|\n|\Z")
-_NOT_IN_ANCHORS = re.compile(r"[^\w\- ]")
+_BLOCK_ID = re.compile(r"#?(\^[A-Za-z0-9-]+)")
 _WITH_LEVEL = re.compile(r"(#{1,6})\s+(.*)", re.S)
 _EDGE_EMOJI = re.compile(r"\A[^\w!-~]++|(?<![^\w!-~])[^\w!-~]++\Z")
 """Emoji at either end of a heading. ASCII punctuation is kept: C# is not C++, nor 1.1 11."""
@@ -29,7 +32,10 @@ _Predicate = Callable[["Section"], bool]
 
 
 class Section(NamedTuple):
-    """A heading and the whole lines under it, up to the next heading of its level or higher."""
+    """A heading and the whole lines under it, up to the next heading of its level or higher.
+
+    A block that is selected by its ID is a section too, at level 0 and with no heading line.
+    """
 
     level: int
     heading: str
@@ -45,36 +51,44 @@ class Section(NamedTuple):
 
 
 def parse_sections(body: bytes) -> list[Section]:
-    """Return the document's outline: every section, in order."""
-    headings = parser.parse_headings(body)
-    texts = [heading.text for heading in headings]
-    offsets = [parser.body_start(body), *(heading.start for heading in headings)]
-    starts = [_line_start(body, floor, offset) for floor, offset in pairwise(offsets)]
+    return list_sections(parse_document(body))
 
-    ends = [(len(body), parser.count_lines(body))] * len(headings)
+
+def list_sections(model: DocumentModel) -> list[Section]:
+    """Return the document's outline: every section, in order."""
+    body = model.body
+    slugs = anchors_for(
+        [heading._replace(anchor=None) for heading in model.headings], Generator.GITHUB
+    )
+    headings = [heading for heading in model.headings if not heading.is_nested]
+    slugs = [
+        slug for slug, heading in zip(slugs, model.headings, strict=True) if not heading.is_nested
+    ]
+
+    ends = [(len(body), count_lines(body))] * len(headings)
     parents: list[int | None] = []
     unclosed: list[int] = []
     for index, heading in enumerate(headings):
         while unclosed and headings[unclosed[-1]].level >= heading.level:
-            shares_a_line = not body.endswith(b"\n", 0, starts[index])
-            ends[unclosed.pop()] = starts[index], heading.line - (not shares_a_line)
+            shares_a_line = not body.endswith(b"\n", 0, heading.start)
+            ends[unclosed.pop()] = heading.start, heading.line - (not shares_a_line)
         parents.append(unclosed[-1] if unclosed else None)
         unclosed.append(index)
 
+    names = unique_names([heading.text for heading in headings])
     outline: list[Section] = []
-    for heading, name, anchor, parent, start, (end, end_line) in zip(
-        headings, unique_names(texts), _unique_anchors(texts), parents, starts, ends, strict=True
+    for heading, name, slug, parent, (end, end_line) in zip(
+        headings, names, slugs, parents, ends, strict=True
     ):
-        body_start = next(_LINE_END.finditer(body, heading.end - 1)).end()
         outline.append(
             Section(
                 heading.level,
                 heading.text,
                 name,
-                (heading.anchor, anchor) if heading.anchor else (anchor,),
+                (heading.anchor, slug) if heading.anchor else (slug,),
                 None if parent is None else outline[parent],
-                start,
-                min(body_start, end),
+                heading.start,
+                min(heading.end, end),
                 end,
                 heading.line,
                 end_line,
@@ -101,22 +115,26 @@ def unique_names(headings: Sequence[str]) -> list[str]:
     return names
 
 
-def slugify(heading: str) -> str:
-    """Return the anchor that GitHub gives the first heading with that text."""
-    return _NOT_IN_ANCHORS.sub("", heading.lower()).replace(" ", "-")
-
-
-def _find_matches(name: str, outline: Sequence[Section]) -> list[Section]:
-    """Return the sections that best match a heading, a path of headings or an anchor."""
-    for predicate in _matchers(name.strip()):
-        if matches := list(filter(predicate, outline)):
-            return matches
-    return []
-
-
 def find(name: str, outline: Sequence[Section], line: int | None = None) -> Section:
+    return _choose(name, _find_matches(name, outline), outline, line)
+
+
+def find_section(name: str, model: DocumentModel, line: int | None = None) -> Section:
     """Return the one section with that name. If several match, the one around `line` wins."""
-    matches = _find_matches(name, outline)
+    outline = list_sections(model)
+    matches = (
+        _find_matches(name, outline)
+        or _find_by_other_anchor(name.strip(), model, outline)
+        or _find_blocks(name.strip(), model)
+    )
+    if not matches and (reason := _explain_absence(name.strip(), model, outline)):
+        raise NotFound(f"there is no section {name[:_MAX_QUOTED_LENGTH]!r}: {reason}")
+    return _choose(name, matches, outline, line)
+
+
+def _choose(
+    name: str, matches: Sequence[Section], outline: Sequence[Section], line: int | None
+) -> Section:
     if not matches:
         raise NotFound(
             f"there is no section {name[:_MAX_QUOTED_LENGTH]!r}{_suggest_sections(name, outline)}"
@@ -133,20 +151,93 @@ def find(name: str, outline: Sequence[Section], line: int | None = None) -> Sect
     return matches[0]
 
 
-def _line_start(body: bytes, floor: int, offset: int) -> int:
-    """Return the start of the line at `offset`. In Markdown, a lone CR ends a line too."""
-    return max(floor, body.rfind(b"\n", floor, offset) + 1, body.rfind(b"\r", floor, offset) + 1)
+def _find_matches(name: str, outline: Sequence[Section]) -> list[Section]:
+    """Return the sections that best match a heading, a path of headings or an anchor."""
+    for predicate in _matchers(name.strip()):
+        if matches := list(filter(predicate, outline)):
+            return matches
+    return []
 
 
-def _unique_anchors(headings: Sequence[str]) -> Iterator[str]:
-    taken: dict[str, int] = {}
-    for base in map(slugify, headings):
-        anchor = base
-        while anchor in taken:
-            taken[base] += 1
-            anchor = f"{base}-{taken[base]}"
-        taken[anchor] = 0
-        yield anchor
+def _find_by_other_anchor(
+    name: str, model: DocumentModel, outline: Sequence[Section]
+) -> list[Section]:
+    """Find a section by another generator's slug, or by an anchor in or just above its heading."""
+    anchor = unquote(name).removeprefix("#")
+    by_start = {section.start: section for section in outline}
+    for explicit in model.anchors:
+        if explicit.name == anchor:
+            index = bisect_right(outline, explicit.offset, key=lambda section: section.body_start)
+            if index < len(outline):
+                between = model.visible_text(explicit.offset, outline[index].start)
+                return [] if between.strip() else [outline[index]]
+    if name.startswith("#") and anchor:
+        for generator in Generator:
+            slugs = anchors_for(model.headings, generator)
+            if anchor in slugs and (
+                section := by_start.get(model.headings[slugs.index(anchor)].start)
+            ):
+                return [section]
+    return []
+
+
+def _find_blocks(name: str, model: DocumentModel) -> list[Section]:
+    """Find the block with an ID, as in `^intro`. If several have it, Obsidian takes the first."""
+    block_id = _BLOCK_ID.fullmatch(unquote(name))
+    wanted = block_id and block_id[1].lower()
+    anchor = next((anchor for anchor in model.anchors if anchor.name.lower() == wanted), None)
+    if anchor is None:
+        return []
+    body, blocks = model.body, list(model.blocks())
+    first = last = bisect_right(blocks, anchor.offset, key=lambda block: block.start) - 1
+    block = blocks[first]
+    if (
+        block.kind == BlockKind.LIST_ITEM
+        and body[block.start : anchor.offset].strip(b" ")[-1:] != b"\n"
+    ):
+        while last + 1 < len(blocks) and _is_in_item(blocks[last + 1], block):
+            last += 1
+    else:
+        # An ID that is a block by itself names the whole list, table or quote above it.
+        if first and not body[block.start : anchor.offset].strip():
+            first -= 1
+        while first and _continues(blocks[first - 1], blocks[first], body):
+            first -= 1
+    start, end = blocks[first].start, blocks[last].end
+    lines = body.count(b"\n", 0, start) + 1, count_lines(body[:end])
+    return [Section(0, anchor.name, anchor.name, (anchor.name,), None, start, start, end, *lines)]
+
+
+def _is_in_item(block: Block, item: Block) -> bool:
+    is_sibling = block.depth == item.depth and block.kind == BlockKind.LIST_ITEM
+    return block.depth >= item.depth and not is_sibling
+
+
+def _continues(above: Block, block: Block, body: bytes) -> bool:
+    """Whether two adjacent blocks are parts of one table, list or quote."""
+    if block.kind == BlockKind.TABLE_ROW:
+        return True
+    is_quote = body.startswith(b">", block.start)
+    if not (above.depth and block.depth) or is_quote != body.startswith(b">", above.start):
+        return False
+    return not is_quote or all(map(bytes.strip, body[above.end : block.start].splitlines()))
+
+
+def _explain_absence(name: str, model: DocumentModel, outline: Sequence[Section]) -> str | None:
+    """Say why what looks like a heading starts no section, if that is the case."""
+    if model.plain_text_reason:
+        return f"the text {model.plain_text_reason}, so it is read as plain text"
+    spellings = (_fold(name.lstrip("#")), name.removeprefix("#"))
+    for heading in model.headings:
+        forms = (_fold(heading.text), heading.anchor or slugify(heading.text, Generator.GITHUB))
+        if heading.is_nested and heading.text and not set(forms).isdisjoint(spellings):
+            index = bisect_right(outline, heading.start, key=lambda section: section.start)
+            within = f" in the section {outline[index - 1].name!r}" if index else ""
+            return (
+                f"the heading at line {heading.line} is inside a quote, callout, tab or other "
+                f"block{within}, so it starts none"
+            )
+    return None
 
 
 def _matchers(name: str) -> Iterator[_Predicate]:
@@ -177,19 +268,20 @@ def _matchers(name: str) -> Iterator[_Predicate]:
 
 
 def _fold(text: str) -> str:
-    return " ".join(text.casefold().split())
+    return " ".join(unicodedata.normalize("NFC", text.casefold()).split())
 
 
 def _heading_matcher(name: str) -> _Predicate:
     """Match a heading by text. The name may keep its markup, omit its emoji, or be its slug."""
-    as_source = parser.parse_headings(f"# {' '.join(name.split())}".encode())
-    spellings = {_fold(name), _fold(as_source[0].text)} - {""}
+    as_source = parse_document(f"# {' '.join(name.split())}".encode(errors="replace")).title
+    spellings = {_fold(name), _fold(as_source or "")} - {""}
 
     def is_match(section: Section) -> bool:
         heading = _fold(section.heading)
         plain = _EDGE_EMOJI.sub("", heading)
         forms = (heading, _fold(section.name), plain, plain.rstrip(".:?!"))
-        return not spellings.isdisjoint(forms) or name.strip() == slugify(section.heading) != ""
+        slug = slugify(section.heading, Generator.GITHUB)
+        return not spellings.isdisjoint(forms) or name.strip() == slug != ""
 
     return is_match
 

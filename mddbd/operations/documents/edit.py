@@ -18,9 +18,9 @@ from storage.concurrency import INLINE_BYTES, offload_if
 from storage.db.engine import Reader
 from storage.documents import Document, DocumentRef, Update, WriteResult
 from storage.errors import Conflict, Failure, Invalid
-from storage.markdown import edits, parser
-from storage.markdown.edits import EditAction
-from storage.write import prepare
+from storage.markdown import diffs, edits
+from storage.markdown.edits import EditAction, EditedText
+from storage.markdown.lines import count_lines
 from storage.write.plan import check_expected_revision
 
 _CONTEXT_LINES = 1
@@ -63,12 +63,12 @@ async def edit_document(request: EditDocument, context: OperationContext) -> Edi
         raise Invalid("edits is empty: give at least one")
     if result := await find_previous_result(context):
         before = await context.store.histories.previous_revision(result.document) or result.document
-        text = result.document.body or b""
+        text = EditedText(result.document.body or b"", None)
     else:
         async with context.store.edit_locks.get(DocumentRef(request.collection, request.key)):
             before, text, result = await _apply_and_write(request, context)
     warnings = result and format_warnings(result)
-    if request.dry_run and text != before.body:
+    if request.dry_run and text.body != before.body:
         warnings = await _dry_run(before.ref, text, context)
     return EditResult(
         collection=before.collection,
@@ -76,36 +76,36 @@ async def edit_document(request: EditDocument, context: OperationContext) -> Edi
         lang=before.lang,
         revision=(result.document if result else before).revision,
         changed=result is not None,
-        total_lines=parser.count_lines(text),
-        diff=await unified_diff(before.body or b"", text, _CONTEXT_LINES),
+        total_lines=count_lines(text.body),
+        diff=await unified_diff(before.body or b"", text.body, _CONTEXT_LINES),
         warnings=warnings,
     )
 
 
 async def unified_diff(old: bytes, new: bytes, context_lines: int) -> str:
     """Return a unified diff, computed in a thread if the texts are long."""
-    diff = partial(edits.unified_diff, old, new, context_lines)
+    diff = partial(diffs.unified_diff, old, new, context_lines)
     return await offload_if(len(old) + len(new) > _INLINE_DIFF_BYTES, diff)
 
 
 async def _apply_and_write(
     request: EditDocument, context: OperationContext
-) -> tuple[Document, bytes, WriteResult | None]:
+) -> tuple[Document, EditedText, WriteResult | None]:
     """Return the old document, the new text, and the write's result if there was a write.
 
     The first attempt uses optimistic concurrency. The second runs inside the transaction.
     """
     before, text = await _read_and_apply(request, context)
-    if request.dry_run or text == before.body:
+    if request.dry_run or text.body == before.body:
         return before, text, None
     with suppress(Conflict):
-        update = Update(before.ref, text, expected_revision=before.revision)
+        update = await _to_update(before.ref, text, before.revision)
         return before, text, await write_one(update, context)
 
     async def compose(database: Reader) -> list[Update]:
         nonlocal before, text
         before, text = await _read_and_apply(request, context)
-        return [] if text == before.body else [Update(before.ref, text)]
+        return [] if text.body == before.body else [await _to_update(before.ref, text)]
 
     results = await context.store.write_atomically(
         request.collection, compose, context.caller.author
@@ -115,22 +115,30 @@ async def _apply_and_write(
 
 async def _read_and_apply(
     request: EditDocument, context: OperationContext
-) -> tuple[Document, bytes]:
+) -> tuple[Document, EditedText]:
     """Return the current document, and its text with the edits applied."""
     parsed = [edits.Edit(**dict(edit)) for edit in request.edits]
-    before = await get_current_document(request.ref, context)
+    needs_model = any(edit.section or edit.action is not EditAction.REPLACE for edit in parsed)
+    before = await get_current_document(request.ref, context, with_model=needs_model)
     check_expected_revision(request.expected_revision, request.ref, before.revision)
-    added = sum(len(edit.text or "") for edit in parsed)
-    is_long = (before.size + added) * len(parsed) > INLINE_BYTES
-    return before, await offload_if(is_long, partial(edits.apply, before.body or b"", parsed))
+    parser = context.store.parser
+    model = None if before.packed_model is None else await parser.load_model(before)
+    text = EditedText(before.body or b"", model)
+    return before, await edits.apply(text, parsed, parser.parse_model)
 
 
-async def _dry_run(ref: DocumentRef, text: bytes, context: OperationContext) -> list[str] | None:
+async def _to_update(ref: DocumentRef, text: EditedText, revision: int | None = None) -> Update:
+    """Return the write of an edited text, with its model if that spares parsing it again."""
+    packed = text.model and await offload_if(len(text.body) > INLINE_BYTES, text.model.pack)
+    return Update(ref, text.body, expected_revision=revision, packed_model=packed)
+
+
+async def _dry_run(
+    ref: DocumentRef, text: EditedText, context: OperationContext
+) -> list[str] | None:
     """Raise the errors and return the warnings that writing the text would, without writing."""
-    prepare_write = partial(
-        prepare.prepare_write, Update(ref, text), context.caller.author, context.store.options
-    )
-    prepared = await offload_if(len(text) > INLINE_BYTES, prepare_write)
+    update = await _to_update(ref, text)
+    [prepared] = await context.store.writer.prepare([update], context.caller.author)
     if isinstance(prepared, Failure):
         raise prepared
     await context.store.folders.dry_run(prepared)

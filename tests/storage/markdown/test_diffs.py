@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from storage.markdown.edits import unified_diff
+from storage.markdown.diffs import unified_diff
 
 texts = st.lists(
     st.sampled_from(

@@ -1,11 +1,13 @@
+import re
+
+import pyromark
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from storage.errors import Invalid, TooLarge
-from storage.markdown import edits
 from storage.markdown.edits import Edit, EditAction
-from storage.markdown.sections import parse_sections
+from tests.support.markdown import apply_edits, parse_sections
 from tests.support.markdown_generator import bodies
 
 NEW = "NEW one\nNEW two"
@@ -13,7 +15,7 @@ PAGE = "# Top\n\nintro\n\n## A\n\none\n\n### Inner\n\ntwo\n\n## B\n\nthree\n"
 
 
 def edited(old, action, **fields):
-    return edits.apply(old.encode(), [Edit(EditAction(action), **fields)]).decode()
+    return apply_edits(old.encode(), [Edit(EditAction(action), **fields)]).decode()
 
 
 def between(before, text, after):
@@ -46,7 +48,7 @@ def test_a_section_edit_changes_only_that_section(body, data):
     text = None if action is EditAction.DELETE_SECTION else NEW
 
     old = body.text
-    new = edits.apply(old, [Edit(action, parse_sections(old)[number].name, text=text)])
+    new = apply_edits(old, [Edit(action, parse_sections(old)[number].name, text=text)])
 
     inserted = between(old[: body.offset(start)], new, old[body.offset(end) :])
     assert inserted.replace(b"\r\n", b"\n").strip(b"\n").decode() == (text or "")
@@ -57,7 +59,7 @@ def test_a_section_edit_changes_only_that_section(body, data):
 @given(bodies(), st.booleans())
 def test_adding_to_a_document_keeps_its_front_matter_first_and_its_headings(body, is_append):
     old = body.text
-    new = edits.apply(old, [Edit(EditAction.APPEND if is_append else EditAction.PREPEND, text=NEW)])
+    new = apply_edits(old, [Edit(EditAction.APPEND if is_append else EditAction.PREPEND, text=NEW)])
     at = len(old) if is_append else body.offset(body.first)
     assert between(old[:at], new, old[at:]).replace(b"\r", b"").strip() == NEW.encode()
     assert outline(new) == outline(old)
@@ -71,14 +73,14 @@ def test_replace_changes_only_what_it_finds_whichever_line_ends_it_is_sent(body,
     old = before + f"OLD{data.draw(ends)}TEXT".encode() + after
     edit = Edit(EditAction.REPLACE, find=f"OLD{data.draw(ends)}TEXT", text=NEW)
     line_end = "\r\n" if b"OLD\r\n" in old else "\n"
-    assert edits.apply(old, [edit]) == before + NEW.replace("\n", line_end).encode() + after
+    assert apply_edits(old, [edit]) == before + NEW.replace("\n", line_end).encode() + after
 
 
 @given(bodies(line_ends=[["\r\n"]]), st.sampled_from(["append", "prepend", "replace_section"]))
 def test_text_sent_with_lf_fits_a_crlf_document(body, action):
     old = body.text + b"\r\n"
     for section in parse_sections(old):
-        new = edits.apply(old, [Edit(EditAction(action), section.name, text=NEW)])
+        new = apply_edits(old, [Edit(EditAction(action), section.name, text=NEW)])
         assert new.count(b"\n") == new.count(b"\r\n") == new.count(b"\r")
 
 
@@ -87,7 +89,7 @@ def test_a_section_sent_back_as_it_was_read_changes_nothing(body):
     old = body.text
     for section in parse_sections(old):
         text = old[section.start : section.end].decode()
-        assert edits.apply(old, [Edit(EditAction.REPLACE_SECTION, section.name, text=text)]) == old
+        assert apply_edits(old, [Edit(EditAction.REPLACE_SECTION, section.name, text=text)]) == old
 
 
 @pytest.mark.parametrize(
@@ -144,16 +146,164 @@ def test_overlapping_matches_are_ambiguous():
 
 def test_edits_apply_in_order():
     rename = Edit(EditAction.REPLACE, find="## B", text="## C")
-    assert edits.apply(PAGE.encode(), [rename, Edit(EditAction.DELETE_SECTION, "C")]).endswith(
+    assert apply_edits(PAGE.encode(), [rename, Edit(EditAction.DELETE_SECTION, "C")]).endswith(
         b"two\n\n"
     )
     with pytest.raises(Invalid, match=r"nothing was changed: in edits\[1\]"):
-        edits.apply(PAGE.encode(), [rename, Edit(EditAction.DELETE_SECTION, "B")])
+        apply_edits(PAGE.encode(), [rename, Edit(EditAction.DELETE_SECTION, "B")])
 
 
 def test_too_much_work_is_refused():
     append = Edit(EditAction.APPEND, text="x")
     with pytest.raises(TooLarge, match="the limit is 100"):
-        edits.apply(b"", [append] * 101)
+        apply_edits(b"", [append] * 101)
     with pytest.raises(TooLarge, match="takes 63 edits at a time"):
-        edits.apply(b"x" * 2**21, [append] * 100)
+        apply_edits(b"x" * 2**21, [append] * 100)
+
+
+KANBAN = "%% kanban:settings\n```\n{}\n```\n%%\n"
+NOTES = (
+    "# A\n\n[x][p] y[^1]\n\n# B\n\nb[^2]\n\n[p]: p.md\n[^1]: See [q].\n\n[^2]: Own.\n\n[q]: q.md\n"
+)
+SHARED = "[p]: p.md\n[^1]: See [q].\n\n[q]: q.md\n"
+
+
+@pytest.mark.parametrize(
+    ("old", "action", "section", "text", "new"),
+    [
+        (NOTES, "delete_section", "B", None, "# A\n\n[x][p] y[^1]\n\n" + SHARED),
+        (NOTES, "replace_section", "B", "c", "# A\n\n[x][p] y[^1]\n\n# B\n\nc\n\n" + SHARED),
+        (NOTES, "append", "B", "c", NOTES.replace("b[^2]\n", "b[^2]\nc\n")),
+        (NOTES, "append", None, "c", NOTES.replace("b[^2]\n", "b[^2]\nc\n")),
+        (NOTES, "append", None, "[r]: r.md", NOTES + "[r]: r.md\n"),
+        ("# A\n[p]\n\n[p]: a\n", "replace_section", "A", "[P]!", "# A\n[P]!\n\n[p]: a\n"),
+        ("[p]\n# A\n[p]: a\n", "replace_section", "A", "[p]: b", "[p]\n# A\n[p]: b\n"),
+        ("# A\n- a\n\n" + KANBAN, "append", "A", "- b", "# A\n- a\n- b\n\n" + KANBAN),
+        ("# A\n- a\n\n" + KANBAN, "replace_section", "A", "- b", "# A\n- b\n\n" + KANBAN),
+        ("x\n\n# A\n- a\n\n" + KANBAN, "delete_section", "A", None, "x\n\n" + KANBAN),
+        ("<div>\n\n# A\n\na\n\n</div>\n", "delete_section", "A", None, "<div>\n\n</div>\n"),
+        ("<div>\n\n# A\na\n\n</div>\n", "append", "A", "b", "<div>\n\n# A\na\nb\n\n</div>\n"),
+        (
+            "{{% x %}}\n# A\na\n{{% /x %}}\n{{% y %}}\n# B\n{{% /y %}}\n",
+            "replace_section",
+            "A",
+            "b",
+            "{{% x %}}\n# A\nb\n\n{{% /x %}}\n{{% y %}}\n# B\n{{% /y %}}\n",
+        ),
+        (
+            "<div>\n\n# A\n\n</div>\n",
+            "replace_section",
+            "A",
+            "<div>\nb\n</div>",
+            "<div>\n\n# A\n\n<div>\nb\n</div>\n\n</div>\n",
+        ),
+        ("# A\n- a\n\n---\n# B\n", "append", "A", "- b", "# A\n- a\n- b\n\n---\n# B\n"),
+        ("# A\n- a\n---\n# B\n", "replace_section", "A", "b", "# A\nb\n\n---\n# B\n"),
+        ("# A\n---\na\n", "prepend", "A", "b", "# A\nb\n\n---\na\n"),
+        ("a\n", "append", None, "---", "a\n\n---\n"),
+        ("a\n\n---\n", "append", None, "b", "a\n\n---\nb\n"),
+        ("- a\n", "append", None, "b", "- a\n\nb\n"),
+        ("|a|\n|-|\n", "append", None, "|b|", "|a|\n|-|\n|b|\n"),
+        ("|a|\n|-|\n", "append", None, "b", "|a|\n|-|\n\nb\n"),
+        ("<h2>A</h2>\n\n# B\n", "append", "A", "*b*", "<h2>A</h2>\n\n*b*\n\n# B\n"),
+        ("# A\n{: #a}\nold\n", "replace_section", "A", "# A\nb", "# A\n{: #a}\nb\n"),
+        (
+            "# A\na\n\n<a id='b'></a>\n\n# B\n",
+            "delete_section",
+            "A",
+            None,
+            "<a id='b'></a>\n\n# B\n",
+        ),
+        ("a\n\nb ^id\n\nc\n", "replace_section", "^id", "d", "a\n\nd ^id\n\nc\n"),
+        ("a ^id\n", "append", "^id", "b", "a ^id\n\nb\n"),
+        ("- a ^id\n  - b\n- c\n", "delete_section", "^id", None, "- c\n"),
+    ],
+)
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+def test_an_edit_keeps_what_the_rest_of_the_document_needs(
+    old, action, section, text, new, line_end
+):
+    result = edited(old.replace("\n", line_end), action, section=section, text=text)
+    assert result == new.replace("\n", line_end)
+
+
+@pytest.mark.parametrize("text", ["```\ncode", "<!-- note", "<pre>\nx"])
+def test_text_that_would_swallow_a_later_section_is_refused(text):
+    with pytest.raises(Invalid, match="the heading 'B' at line 13 would no longer start a section"):
+        edited(PAGE, "append", section="A", text=text)
+
+
+CONTENT = [
+    "Prose with [a link][p], a note[^n] and [q].",
+    "- an item\n- [ ] a task",
+    "1. first\n\n   more",
+    "> [!note]\n> ## Quoted\n> text",
+    "| a | b |\n|---|---|\n| 1 | 2 |",
+    "```\n# code\n```",
+    "    indented",
+    "<details>\n\n## Folded\n\n</details>",
+    "<p>HTML</p>",
+    '!!! note "Title"\n    text',
+    "$$\na\n=\nb\n$$",
+    "<!--\n## Hidden\n-->",
+    "---",
+]
+DEFINITIONS = ["[p]: p.md", "[Q]: <q.md> 'Title'", "[^n]: A note with [q]."]
+HEADINGS = ["## {}", "{}\n---", "<h2>{}</h2>"]
+
+
+@st.composite
+def pages(draw):
+    """Draw sections S0, S1 and so on, with definitions and a `<div>` across some of them."""
+    count = draw(st.integers(2, 4))
+    contents = [draw(st.lists(st.sampled_from(CONTENT), max_size=3)) for _ in range(count)]
+    for definition in DEFINITIONS:
+        blocks = draw(st.sampled_from(contents))
+        blocks.insert(draw(st.integers(0, len(blocks))), definition)
+    first, last = sorted(draw(st.integers(0, count - 1)) for _ in range(2))
+    contents[first].append("<div>")
+    contents[last].append("</div>")
+    blocks = []
+    for number, content in enumerate(contents):
+        blocks += [draw(st.sampled_from(HEADINGS)).format(f"S{number}"), *content]
+    return "\n\n".join(blocks) + draw(st.sampled_from(["", "\n"]))
+
+
+def rendered_sections(text):
+    """Render with pyromark alone. Return each section's HTML, and how deep in `<div>` it starts."""
+    options = pyromark.Options.ENABLE_TABLES | pyromark.Options.ENABLE_FOOTNOTES
+    html = pyromark.html(text + "\n", options=options)
+    html = re.sub(r'(?s)<div class="footnote-definition".*?</div>', "", html)
+    html = re.sub(r"\s+", " ", html)
+    before, *parts = re.split(r"<h2>(S\d)</h2>", html)
+    sections, depth = {}, before.count("<div>")
+    for name, content in zip(parts[::2], parts[1::2], strict=True):
+        sections[name] = (depth, re.sub(r"</?div>|\s", "", content))
+        depth += content.count("<div>") - content.count("</div>")
+    return sections, depth - before.count("</div>")
+
+
+@settings(max_examples=300)
+@given(pages(), st.data())
+def test_a_section_edit_leaves_the_rendering_of_every_other_section_unchanged(page, data):
+    before, _ = rendered_sections(page)
+    name = data.draw(st.sampled_from(sorted(before)))
+    action = data.draw(st.sampled_from(["append", "prepend", "replace_section", "delete_section"]))
+    text = None if action == "delete_section" else data.draw(st.sampled_from(CONTENT))
+
+    after, depth = rendered_sections(edited(page, action, section=name, text=text))
+
+    assert (name in after) == (action != "delete_section")
+    assert {**after, name: None} == {**before, name: None}
+    assert depth == 0
+
+
+@given(pages())
+def test_a_section_with_shared_parts_can_be_sent_back_with_one_change(page):
+    for section in parse_sections(page.encode()):
+        text = page[section.start : section.end]
+        if "Prose" in text:
+            new = edited(
+                page, "replace_section", section=section.name, text=text.replace("Pro", "Ro")
+            )
+            assert new.replace("Rose", "Prose").rstrip() == page.rstrip()

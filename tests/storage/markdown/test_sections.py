@@ -1,13 +1,13 @@
 import pytest
 from hypothesis import given
-from hypothesis import strategies as st
 
 from storage.errors import Invalid, NotFound
-from storage.markdown import parser
-from storage.markdown.sections import find, parse_sections
+from storage.markdown.parse import parse_document
+from storage.markdown.sections import find_section
+from tests.support.markdown import parse_sections
 from tests.support.markdown_generator import bodies
 
-GUIDE = parse_sections(b"""\
+GUIDE = parse_document(b"""\
 # Guide
 ## Install
 ### Linux
@@ -49,7 +49,7 @@ def test_sections_lie_where_their_headings_were_put(body):
 @given(bodies())
 def test_section_names_are_unique_and_find_their_section(body):
     outline = parse_sections(body.text)
-    assert [find(section.name, outline) for section in outline] == outline
+    assert [find_section(section.name, parse_document(body.text)) for section in outline] == outline
     assert all(0 < len(section.name) < 200 for section in outline)
 
 
@@ -86,7 +86,7 @@ def test_a_numbered_name_never_collides_with_another_heading():
     ],
 )
 def test_a_section_is_found_by_heading_path_or_anchor(name, line):
-    assert find(name, GUIDE).start_line == line
+    assert find_section(name, GUIDE).start_line == line
 
 
 @pytest.mark.parametrize(
@@ -96,30 +96,30 @@ def test_a_section_is_found_by_heading_path_or_anchor(name, line):
 )
 def test_a_name_that_only_resembles_a_heading_is_not_found(name):
     with pytest.raises(NotFound, match=r"the nearest are '.+' \(line \d+"):
-        find(name, GUIDE)
+        find_section(name, GUIDE)
 
 
 def test_a_truncated_heading_is_found_by_its_prefix():
     heading = "A long heading " * 30
-    outline = parse_sections(f"# Short\n# {heading}one\n# Not {heading}\n".encode())
-    assert find(heading[:200] + "…", outline).start_line == 2
+    model = parse_document(f"# Short\n# {heading}one\n# Not {heading}\n".encode())
+    assert find_section(heading[:200] + "…", model).start_line == 2
 
 
 def test_an_ambiguous_name_lists_the_candidates_unless_a_line_chooses():
     with pytest.raises(Invalid) as raised:
-        find("Linux", GUIDE)
+        find_section("Linux", GUIDE)
     assert str(raised.value).endswith(
         "'Linux (1)' (line 3, under 'Install'), 'Linux (2)' (line 7, under 'Upgrade')"
     )
-    assert [find("Linux", GUIDE, line).start_line for line in (4, 7)] == [3, 7]
+    assert [find_section("Linux", GUIDE, line).start_line for line in (4, 7)] == [3, 7]
 
 
 def test_an_error_is_short_however_many_candidates_there_are():
     with pytest.raises(Invalid, match="990 more in the outline") as raised:
-        find("Same", parse_sections(b"# Same\n" * 1000))
+        find_section("Same", parse_document(b"# Same\n" * 1000))
     assert len(str(raised.value)) < 400
     with pytest.raises(NotFound, match="has no headings"):
-        find("Same", parse_sections(b"Same"))
+        find_section("Same", parse_document(b"Same"))
 
 
 def test_sections_do_not_overlap_where_lines_end_in_a_lone_cr():
@@ -133,10 +133,59 @@ def test_sections_do_not_overlap_where_lines_end_in_a_lone_cr():
     ]
 
 
-@given(st.lists(st.sampled_from([0, 1, 16_382, 16_383, 16_384, 40_000]), max_size=6), st.booleans())
-def test_lines_are_counted_and_found_at_any_length(lengths, is_unfinished):
-    lines = [b"x" * length + b"\n" for length in lengths] + [b"last"] * is_unfinished
-    body = b"".join(lines)
-    assert parser.count_lines(body) == len(lines)
-    for index in range(len(lines) + 2):
-        assert parser.line_offset(body, index + 1) == sum(map(len, lines[:index]))
+BLOCKS = """\
+One
+two ^para
+
+- a ^item
+  - b
+
+  more
+- c
+
+^list
+
+| h |
+|---|
+| 1 |
+^table
+
+> q
+
+> r
+>
+> s ^Quote
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("^para", "One\ntwo ^para\n"),
+        ("#^item", "- a ^item\n  - b\n\n  more\n"),
+        ("^list", "- a ^item\n  - b\n\n  more\n- c\n\n^list\n"),
+        ("#%5Etable", "| h |\n|---|\n| 1 |\n^table\n"),
+        ("^quote", "> r\n>\n> s ^Quote\n"),
+    ],
+)
+def test_a_block_id_selects_its_block(name, text):
+    section = find_section(name, parse_document(BLOCKS.encode()))
+    assert BLOCKS[section.start : section.end] == text
+    assert "".join(BLOCKS.splitlines(True)[section.start_line - 1 : section.end_line]) == text
+
+
+@pytest.mark.parametrize(
+    ("name", "line"),
+    [("#cafe-the-end", 1), ("#cafe-the-end_1", 2), ("#inline", 3), ("above", 7), ("हिन्दी", 8)],
+)
+def test_a_section_is_found_by_any_generator_s_slug_or_an_html_anchor(name, line):
+    text = (
+        "# Café: the - end\n" * 2
+        + '# B<a name="inline"></a>\n\n<a id="above"></a>\n\n# C\n# हिन्दी!'
+    )
+    assert find_section(name, parse_document(text.encode())).start_line == line
+
+
+def test_a_nested_heading_is_explained():
+    with pytest.raises(NotFound, match=r"line 2 is inside a quote, .* in the section 'A'"):
+        find_section("Remember", parse_document(b"# A\n> ## Remember\n"))
