@@ -140,8 +140,9 @@ class _Parser:
                     hidden_spans.extend((self._shown_to, start))
                 self._shown_to = inline_end = base + span["end"]
                 continue
+            tag: Any = None
             if event.__class__ is str:
-                name, tag = event, None
+                name = event
             else:
                 ((name, tag),) = event.items()
             is_start = name == "Start"

@@ -118,8 +118,7 @@ async def _read_and_apply(
 ) -> tuple[Document, EditedText]:
     """Return the current document, and its text with the edits applied."""
     parsed = [edits.Edit(**dict(edit)) for edit in request.edits]
-    needs_model = any(edit.section or edit.action is not EditAction.REPLACE for edit in parsed)
-    before = await get_current_document(request.ref, context, with_model=needs_model)
+    before = await get_current_document(request.ref, context)
     check_expected_revision(request.expected_revision, request.ref, before.revision)
     parser = context.store.parser
     model = None if before.packed_model is None else await parser.load_model(before)
@@ -129,7 +128,8 @@ async def _read_and_apply(
 
 async def _to_update(ref: DocumentRef, text: EditedText, revision: int | None = None) -> Update:
     """Return the write of an edited text, with its model if that spares parsing it again."""
-    packed = text.model and await offload_if(len(text.body) > INLINE_BYTES, text.model.pack)
+    is_long = len(text.body) > INLINE_BYTES
+    packed = await offload_if(is_long, text.model.pack) if text.model else None
     return Update(ref, text.body, expected_revision=revision, packed_model=packed)
 
 
