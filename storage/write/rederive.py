@@ -3,7 +3,8 @@
 That is so after an upgrade, or a restore of an older backup. A document's model, title, front
 matter meta, tags, links and checksum are replaced in place, with no revision and no change.
 
-Nothing is served from stale rows meanwhile, so the log's consumers need not be told:
+Meanwhile a listing may show a document's old title and meta, but nothing is built on stale rows,
+so the log's consumers need not be told:
 
 - A read with `with_model`, as the indexers make, parses a stale document for itself.
 - A write first re-derives the documents that it refers to.

@@ -12,6 +12,7 @@ from tests.support.storage import query, tamper
 REPAIRABLE = {
     "a text without a revision": "INSERT INTO bodies VALUES (99, 'x')",
     "meta of no live document": "INSERT INTO document_meta VALUES (99, 'a', 'b')",
+    "a model of no live document": "INSERT INTO models VALUES (99, 99, 1, 'x')",
     "a link of no live document": "UPDATE links SET document = 99 WHERE document = 1",
     "a row of embedded without its document": "INSERT INTO embedded VALUES (99, 1, '', 0, NULL, 1)",
     "a row of chunks without its document": "INSERT INTO chunks VALUES (99, 0, '', 0, 1, 1, 1, '')",
@@ -99,6 +100,8 @@ async def put_on_disk(database, collection):
 async def test_an_index_that_differs_is_rebuilt(database, path):
     await put_on_disk(database, "notes")
     await tamper(path, "UPDATE documents SET deleted_at = 4e9 WHERE key = '7'")
+    deleted = "(SELECT number FROM documents WHERE key = '7')"
+    await tamper(path, f"DELETE FROM models WHERE document = {deleted}")
     [(problem, _)] = await find_problems(database)
     assert problem.startswith("the text index differs from the database, as in '7'")
     assert await find_problems(database, "repair_database") == []
