@@ -46,4 +46,4 @@ def render(request: RenderRequest) -> Rendered:
     # The sanitizer removes styles and form controls, so replace them first.
     html = _ALIGNMENT.sub(r'<\1 align="\2">', html)
     html = _CHECKBOX.sub(lambda box: "☑" if box[1] else "☐", html)
-    return Rendered(_SANITIZER.clean(html), sections.parse_sections(request.body)[:_MAX_HEADINGS])
+    return Rendered(_SANITIZER.clean(html), sections.list_sections(model)[:_MAX_HEADINGS])
