@@ -1,14 +1,16 @@
 """Collection management: config, meta schema, deletion, and truncation of history.
 
-A config describes a collection and limits its history. A schema constrains its documents' meta.
+A config describes a collection, limits its history and says where it is published. A schema
+constrains its documents' meta.
 """
 
 import asyncio
+import re
 import warnings
 from typing import Annotated, Any, Literal
 
 import orjson
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from mddbd.operations.base import Access, FieldMark, OperationContext, Request, Result, operation
 from mddbd.operations.fields import (
@@ -24,10 +26,12 @@ from mddbd.operations.hints import hint_if_unknown
 from storage.collections.config import Config
 from storage.documents import DocumentRef, Put, check_name
 from storage.errors import Failure
+from storage.markdown.slugs import Generator
 from storage.read.documents import Selection
-from storage.write import meta_schema, prepare
+from storage.write import meta_schema
 
 _MAX_LISTED_KEYWORDS = 10
+_BASE_URL = re.compile(r"https?://(?:[\w.-]+|\[[\da-fA-F:]+\])(?::\d+)?(?:/[^\x00-\x20?#<>\"]*)?")
 
 _NO_EFFECT = "No effect, and not stored."
 _IgnoredFlag = Annotated[bool | None, Field(description=_NO_EFFECT)]
@@ -37,6 +41,20 @@ _IgnoredObject = Annotated[dict[str, Any] | None, EmptyListAsObject, Field(descr
 _ObjectAsString = BeforeValidator(
     lambda value: orjson.dumps(value).decode() if isinstance(value, dict) else value
 )
+
+
+def _check_base_url(url: str) -> str:
+    if url and not _BASE_URL.fullmatch(url):
+        raise ValueError(
+            "give a URL such as https://example.com/docs/, with no user, query or anchor"
+        )
+    return url
+
+
+def _check_generator(name: str) -> str:
+    if name and name.lower() not in list(Generator):
+        raise ValueError(f"choose from {', '.join(Generator)}")
+    return name.lower()
 
 
 class CollectionRequest(Request):
@@ -63,6 +81,20 @@ class SetCollectionConfig(CollectionRequest):
         le=MAX_INTEGER,
         description="Revisions to keep per document; a write erases older ones. 0 keeps all.",
     )
+    base_url: Annotated[str, AfterValidator(_check_base_url)] | None = Field(
+        None,
+        max_length=500,
+        description="The published site's URL. Hits and reads then have a url.",
+    )
+    generator: Annotated[str, AfterValidator(_check_generator)] | None = Field(
+        None, description=f"One of {', '.join(Generator)}. Default: inferred."
+    )
+    content_root: str | None = Field(
+        None, max_length=500, description="The folder of keys that is published. Default: inferred."
+    )
+    url_style: Literal["directory", "html", ""] | None = Field(
+        None, description="Whether URLs end in / or .html. Default: inferred."
+    )
     quantization: Annotated[
         Literal["float32", "int8", "int4"] | None, FieldMark.BLANK_IS_ABSENT
     ] = Field(None, description="Stored, with no effect.")
@@ -87,6 +119,10 @@ class CollectionConfigView(Result):
     color: str | None = None
     custom_meta: dict[str, str] | None = None
     max_revisions: int | None = None
+    base_url: str | None = None
+    generator: str | None = None
+    content_root: str | None = None
+    url_style: str | None = None
     quantization: str | None = None
 
 
@@ -264,21 +300,18 @@ async def validate_document(
 ) -> ValidationResult:
     """Validate meta against a collection's schema, without writing."""
     text = (await context.store.collection_configs.get(request.collection)).meta_schema
-
-    def validate() -> ValidationResult:
-        put = Put(DocumentRef(request.collection, "any"), request.content_md.encode(), request.meta)
-        prepared = prepare.prepare_write(put, context.caller.author, context.store.options)
-        if isinstance(prepared, Failure):
-            raise prepared
-        assert prepared.content is not None
-        write_warnings = [prepared.warning] if prepared.warning else []
-        if text is None:
-            unchecked = f"{request.collection!r} has no schema, so any meta is valid"
-            return ValidationResult(valid=True, errors=[], warnings=[unchecked, *write_warnings])
-        errors = meta_schema.parse(text).violations(prepared.content.front_meta | request.meta)
-        return ValidationResult(valid=not errors, errors=errors, warnings=write_warnings or None)
-
-    return await asyncio.to_thread(validate)
+    put = Put(DocumentRef(request.collection, "any"), request.content_md.encode(), request.meta)
+    [prepared] = await context.store.writer.prepare([put], context.caller.author)
+    if isinstance(prepared, Failure):
+        raise prepared
+    assert prepared.content is not None
+    write_warnings = [prepared.warning] if prepared.warning else []
+    if text is None:
+        unchecked = f"{request.collection!r} has no schema, so any meta is valid"
+        return ValidationResult(valid=True, errors=[], warnings=[unchecked, *write_warnings])
+    meta = prepared.content.front_meta | request.meta
+    errors = await asyncio.to_thread(lambda: meta_schema.parse(text).violations(meta))
+    return ValidationResult(valid=not errors, errors=errors, warnings=write_warnings or None)
 
 
 class DeleteCollection(Request):

@@ -19,10 +19,12 @@ _INLINE_KEYS = 500
 _MIN_SIMILARITY = 70
 
 
-async def get_current_document(ref: DocumentRef, context: OperationContext) -> Document:
+async def get_current_document(
+    ref: DocumentRef, context: OperationContext, *, with_model: bool = False
+) -> Document:
     """Return a document's current revision, or raise `NotFound` with a suggestion."""
     try:
-        return await context.store.documents.get(ref)
+        return await context.store.documents.get(ref, with_model=with_model)
     except NotFound as error:
         raise await with_suggestion(error, ref, context) from None
 
@@ -88,8 +90,13 @@ async def _explain_absence(ref: DocumentRef, context: OperationContext) -> str |
         history = await context.store.histories.get(ref)
         if history.is_deleted:
             return f"it is deleted, and restoring revision {history.latest.revision} brings it back"
-    new_key = await context.store.log.moved_to(ref)
-    return new_key and f"it was moved to {new_key!r}"
+    if new_key := await context.store.log.moved_to(ref):
+        return f"it was moved to {new_key!r}"
+    if ref.key.startswith(("http://", "https://")) and (
+        site := await context.store.sites.get(ref.collection)
+    ):
+        return f"get_document takes the URL of a page under {site.base_url}: search to find one"
+    return None
 
 
 def _find_similar_keys(key: str, keys: Sequence[str]) -> list[str]:

@@ -14,7 +14,7 @@ from storage.documents import MARKDOWN_EXTENSIONS
 from storage.markdown.slugs import Generator
 
 _EXTENSION = re.compile(f"(?:{'|'.join(map(re.escape, MARKDOWN_EXTENSIONS))})\\Z", re.I)
-_PAGE_SUFFIX = re.compile(r"(?:/(?:_?index|readme))?(?:\.html?)?/*\Z")
+_PAGE_SUFFIX = re.compile(r"(?:/(?:_?index|readme))?(?:\.html?)?\Z")
 _DATED_NAME = re.compile(r"(?P<year>\d{4})[-/](?P<month>\d\d?)[-/](?P<day>\d\d?)[-/](?P<title>.+)")
 _DATE = re.compile(r"(?P<year>\d{4})-(?P<month>\d\d?)-(?P<day>\d\d?)")
 _NUMBER_PREFIX = re.compile(r"\A(?!\d+[-_.]\d)\d+\s*+[-_.]++\s*+(?=[^-_.\s])")
@@ -193,6 +193,8 @@ class _UrlRules(NamedTuple):
     """The meta fields that list other paths, which redirect to the page."""
     unpublished: tuple[tuple[str, str], ...] = ()
     """The meta fields and values that keep a page off the site."""
+    unpublished_keys: re.Pattern[str] | None = None
+    """The keys of drafts, and of fragments that only other pages show."""
 
 
 _MKDOCS = _UrlRules(_mkdocs_path, roots=("docs/",))
@@ -202,6 +204,7 @@ _JEKYLL = _UrlRules(
     path_fields=("permalink",),
     alias_fields=("redirect_from",),
     unpublished=(("published", "false"),),
+    unpublished_keys=re.compile(r"/_(?:drafts|includes|layouts|site)/|/_[^/]*\Z"),
 )
 URL_RULES = {
     Generator.HUGO: _UrlRules(
@@ -209,7 +212,8 @@ URL_RULES = {
         roots=("content/",),
         path_fields=("url", "slug"),
         alias_fields=("aliases",),
-        unpublished=(("draft", "true"), ("headless", "true")),
+        unpublished=(("draft", "true"), ("headless", "true"), ("build.render", "never")),
+        unpublished_keys=re.compile(r"/_includes/"),
     ),
     Generator.MKDOCS: _MKDOCS,
     Generator.MKDOCS_UNICODE: _MKDOCS,
@@ -218,6 +222,7 @@ URL_RULES = {
         roots=("website/", "docs/"),
         path_fields=("slug",),
         unpublished=(("draft", "true"),),
+        unpublished_keys=re.compile(r"/_"),
     ),
     Generator.JEKYLL: _JEKYLL,
     Generator.JEKYLL_KRAMDOWN: _JEKYLL,
@@ -295,8 +300,10 @@ def _distinct(paths: Iterable[str | None]) -> list[str]:
 
 def is_published(page: Page, site: Site) -> bool:
     """Whether the generator builds the page, which it does not for a draft."""
-    unpublished = URL_RULES[site.generator].unpublished
-    return not any(page.value(name).lower() == value for name, value in unpublished)
+    rules = URL_RULES[site.generator]
+    if rules.unpublished_keys and rules.unpublished_keys.search(f"/{page.key}"):
+        return False
+    return not any(page.value(name).lower() == value for name, value in rules.unpublished)
 
 
 def comparable(path: str) -> str:

@@ -26,7 +26,9 @@ class SectionAnchors(NamedTuple):
     @classmethod
     def from_model(cls, model: DocumentModel, generator: Generator) -> Self:
         pairs = zip(model.headings, anchors_for(model.headings, generator), strict=True)
-        sections = [(heading, anchor) for heading, anchor in pairs if not heading.is_nested]
+        sections = [
+            (heading, anchor) for heading, anchor in pairs if anchor and not heading.is_nested
+        ]
         # The only level-1 heading is the page's title, to which many themes give no anchor.
         levels = [heading.level for heading, _ in sections]
         if levels.count(1) == 1 and levels[0] == 1:
@@ -40,12 +42,17 @@ class SectionAnchors(NamedTuple):
 
 
 def line_of_anchor(anchor: str, model: DocumentModel, generator: Generator) -> int | None:
-    """Return the line to which a browser scrolls for an anchor, if the page has it."""
+    """Return the line that an anchor marks, if any. One just above a heading marks the heading."""
     for heading, own in zip(model.headings, anchors_for(model.headings, generator), strict=True):
         if own == anchor:
             return heading.line
     offset = next((found.offset for found in model.anchors if found.name == anchor), None)
-    return None if offset is None else model.body.count(b"\n", 0, offset) + 1
+    if offset is None:
+        return None
+    below = next((heading for heading in model.headings if heading.start > offset), None)
+    if below and not model.visible_text(offset, below.start).strip():
+        return below.line
+    return model.body.count(b"\n", 0, offset) + 1
 
 
 class PathMatch(IntEnum):

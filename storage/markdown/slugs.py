@@ -117,11 +117,13 @@ class _SlugRules(NamedTuple):
     avoids_earlier_explicit: bool = False
     """Whether a slug is numbered if an earlier heading has it as its explicit anchor."""
     avoids_later_explicit: bool = False
+    reads_html: bool = False
+    """Whether HTML headings get slugs too."""
 
 
 _RULES = {
-    Generator.GITHUB: _SlugRules(_github_slug, _UsedAnchors.first_free),
-    Generator.HUGO: _SlugRules(_hugo_slug, _UsedAnchors.first_free, True),
+    Generator.GITHUB: _SlugRules(_github_slug, _UsedAnchors.first_free, reads_html=True),
+    Generator.HUGO: _SlugRules(_hugo_slug, _UsedAnchors.first_free, avoids_earlier_explicit=True),
     Generator.MKDOCS: _SlugRules(_python_markdown_slug, _UsedAnchors.increment, True, True),
     Generator.MKDOCS_UNICODE: _SlugRules(_pymdown_slug, _UsedAnchors.increment, True, True),
     Generator.DOCUSAURUS: _SlugRules(_github_slug, _UsedAnchors.first_free),
@@ -137,12 +139,17 @@ def slugify(text: str, generator: Generator) -> str:
 
 
 def anchors_for(headings: Sequence[Heading], generator: Generator) -> list[str]:
-    """Return the anchor of each of a page's headings. Pass them all, nested ones included."""
+    """Return the anchor of each heading, or "". Pass all of a page's, nested ones included."""
     rules, used = _RULES[generator], _UsedAnchors()
     if rules.avoids_later_explicit:
-        used.taken.update(heading.anchor for heading in headings if heading.anchor)
+        used.taken.update(
+            heading.anchor for heading in headings if heading.anchor and not heading.is_html
+        )
     anchors = []
     for heading in headings:
+        if heading.is_html and not rules.reads_html:
+            anchors.append(heading.anchor or "")
+            continue
         if heading.anchor and rules.avoids_earlier_explicit:
             used.taken.add(heading.anchor)
         anchors.append(heading.anchor or rules.number(used, rules.slugify(heading.text)))

@@ -7,6 +7,7 @@ Markdown as HTML are here too.
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from itertools import accumulate
 from typing import Annotated
 
@@ -33,18 +34,22 @@ from mddbd.operations.response_budget import reserve, try_reserve
 from storage.concurrency import INLINE_BYTES, offload_if
 from storage.documents import Document
 from storage.errors import Invalid, NotFound, TooLarge
-from storage.markdown import parser, sections
+from storage.links.urls import PublishedSite, SectionAnchors, line_of_anchor
+from storage.markdown import lines, sections
+from storage.markdown.model import DocumentModel
+from storage.markdown.parse import load_model
 from storage.markdown.sections import Section
 from storage.read.documents import Selection
 
 _Position = Annotated[int | None, FieldMark.BLANK_IS_ABSENT, Field(ge=1)]
 _PLACEHOLDER = re.compile(r"%%(?=([^%\n]{1,256})%%)")
 _INLINE_UNPARSED_BYTES = 256 * 1024
-"""Counting lines and decoding cost far less than parsing, so this exceeds `INLINE_BYTES`."""
+"""Counting lines and decoding cost far less than an outline, so this exceeds `INLINE_BYTES`."""
 _BUDGET_PER_HEADING = 256
 
 
 class GetDocument(DocumentRequest):
+    key: str = Field(description="The document's key, such as guides/install.md, or its url.")
     section: SectionName = None
     start_line: _Position = Field(None, description="The first line to return, counting from 1.")
     end_line: _Position = Field(None, description="The last line to return.")
@@ -78,6 +83,8 @@ class DocumentContent(DocumentView):
     start_line: int
     end_line: int
     total_lines: int
+    url: str | None = None
+    """The public URL, with the anchor of the first line's section if only a part is read."""
     outline: list[OutlineHeading] | None = None
     outline_depth: int | None = None
     """The deepest level in the outline, if deeper levels were left out."""
@@ -115,16 +122,34 @@ class RenderedMarkdown(Result):
 async def get_document(request: GetDocument, context: OperationContext) -> DocumentContent:
     """Read a document, or its outline, a section, a range of its lines or a past revision."""
     notice = folder_notice(request.collection, context)
-    document = await _load(request, context)
+    anchor = ""
+    if site := await context.store.sites.get(request.collection):
+        request, anchor = await _follow_url(request, site, context)
+    is_cited = site is not None and (anchor != "" or request.start_line is not None)
+    with_model = bool(request.section or request.outline or request.content_budget or is_cited)
+    document = await _load(request, context, with_model=with_model)
     if not try_reserve(size := document.size):
         del document  # A request that waits for memory must not hold the text meanwhile.
         await reserve(size)
-        document = await _load(request, context)
-    may_parse = request.section or request.outline or request.content_budget
-    is_long = document.size > (INLINE_BYTES if may_parse else _INLINE_UNPARSED_BYTES)
-    excerpt = await offload_if(is_long, lambda: _build_excerpt(request, document, context))
+        document = await _load(request, context, with_model=with_model)
+
+    def read() -> DocumentContent:
+        body = document.body or b""
+        model = load_model(body, document.packed_model) if with_model else DocumentModel(body)
+        section, hint = _choose_section(request, anchor, model, site)
+        excerpt = _build_excerpt(request, document, model, section, context)
+        if site and request.revision is None:
+            is_part = section is not None or request.start_line is not None
+            anchors = SectionAnchors.from_model(model, site.site.generator) if is_part else None
+            excerpt.url = site.url(document, anchors.at(excerpt.start_line) if anchors else "")
+        excerpt.hint = _plain_text_notice(model) or hint
+        return excerpt
+
+    is_long = document.size > (INLINE_BYTES if with_model else _INLINE_UNPARSED_BYTES)
+    excerpt = await offload_if(is_long, read)
     skipped = context.store.folders.get_skip_reason(document.ref)
-    excerpt.hint = notice or (skipped and f"its file may differ, and is skipped since {skipped}")
+    notice = notice or (skipped and f"its file may differ, and is skipped since {skipped}")
+    excerpt.hint = "; ".join(filter(None, (notice, excerpt.hint))) or None
     return excerpt
 
 
@@ -169,22 +194,64 @@ async def render(request: RenderMarkdown, context: OperationContext) -> Rendered
     return RenderedMarkdown(html=html, headings=headings)
 
 
-async def _load(request: GetDocument, context: OperationContext) -> Document:
+async def _follow_url(
+    request: GetDocument, site: PublishedSite, context: OperationContext
+) -> tuple[GetDocument, str]:
+    """If the key is the URL of a page, return the request for its document, and its anchor."""
+    if not (location := site.split_url(request.key)):
+        return request, ""
+    with suppress(NotFound):  # A crawled page may have its URL as its key.
+        await context.store.documents.get(request.ref, with_body=False)
+        return request, ""
+    path, anchor = location
+    if not (found := await context.store.sites.find(request.collection, site, path)):
+        return request, ""
+    return request.model_copy(update={"key": found.key, "lang": request.lang or found.lang}), anchor
+
+
+async def _load(request: GetDocument, context: OperationContext, *, with_model: bool) -> Document:
     if request.revision is None:
-        return await get_current_document(request.ref, context)
+        return await get_current_document(request.ref, context, with_model=with_model)
     history = await get_history(request.ref, context)
-    return await context.store.histories.at_revision(history.latest, request.revision)
+    past = await context.store.histories.at_revision(history.latest, request.revision)
+    if not with_model:
+        return past
+    modelled = await context.store.documents.at_revisions([past.revision], with_model=True)
+    return past._replace(packed_model=modelled[0].packed_model) if modelled else past
+
+
+def _choose_section(
+    request: GetDocument, anchor: str, model: DocumentModel, site: PublishedSite | None
+) -> tuple[Section | None, str | None]:
+    """Return the section that the request or else its URL's anchor names, and any hint."""
+    if request.section:
+        return sections.find_section(request.section, model, request.start_line), None
+    anchor = anchor.partition(":~:")[0]  # A text fragment follows.
+    if not site or not anchor:
+        return None, None
+    line = None if anchor.startswith("^") else line_of_anchor(anchor, model, site.site.generator)
+    if line is not None:
+        above = [found for found in sections.list_sections(model) if found.start_line <= line]
+        return above[-1] if above else None, None
+    with suppress(NotFound, Invalid):
+        return sections.find_section(f"#{anchor}", model), None
+    return None, "no one section has the URL's anchor, so this is the whole page"
+
+
+def _plain_text_notice(model: DocumentModel) -> str | None:
+    reason = model.plain_text_reason
+    return reason and f"the text {reason}, so it is read as plain text, with no sections or links"
 
 
 def _build_excerpt(
-    request: GetDocument, document: Document, context: OperationContext
+    request: GetDocument,
+    document: Document,
+    model: DocumentModel,
+    section: Section | None,
+    context: OperationContext,
 ) -> DocumentContent:
-    body = document.body or b""
-    total = parser.count_lines(body)
-    all_sections = sections.parse_sections(body) if request.section or request.outline else None
-    section = None
-    if request.section:
-        section = sections.find(request.section, all_sections or [], request.start_line)
+    body = model.body
+    total = lines.count_lines(body)
     first, last = _line_range(request, section, total)
     excerpt = DocumentContent.from_document(
         document,
@@ -196,8 +263,8 @@ def _build_excerpt(
     )
 
     def sections_in_range() -> list[Section]:
-        parsed = sections.parse_sections(body) if all_sections is None else all_sections
-        return [candidate for candidate in parsed if first <= candidate.start_line <= last]
+        outline = sections.list_sections(model)
+        return [candidate for candidate in outline if first <= candidate.start_line <= last]
 
     if request.outline:
         in_range, limit = sections_in_range(), context.settings.max_page_size
@@ -208,9 +275,9 @@ def _build_excerpt(
         return excerpt
 
     start = section.start if section and first == section.start_line else None
-    end = len(body) if last == total else parser.line_offset(body, last + 1)
+    end = len(body) if last == total else lines.line_offset(body, last + 1)
     end = min(end, section.end) if section else end  # A lone CR can end a section within a line.
-    wanted = body[parser.line_offset(body, first) if start is None else start : end]
+    wanted = body[lines.line_offset(body, first) if start is None else start : end]
     text = _slice_from_column(wanted.decode(), request.start_column)
     if request.env:
         text = _substitute_placeholders(text, request.env, context.settings.max_document_bytes)

@@ -11,6 +11,7 @@ def _present_excerpt(request: read.GetDocument, result: read.DocumentContent, bu
     document = document_details(result, budget) | without_none(
         {
             "section": result.section and shorten(result.section),
+            "url": result.url,
             "start_line": result.start_line,
             "end_line": result.end_line,
             "total_lines": result.total_lines,

@@ -83,3 +83,10 @@ def test_without_a_generator_only_an_explicit_path_rules_the_others_out():
 
     assert possible(page("docs/01-A.md")) == {"docs/01-a", "01-a", "docs/a", "a"}
     assert possible(page("docs/01-A.md", permalink="/b/index.html")) == {"b"}
+
+
+def test_drafts_and_fragments_are_not_published():
+    assert sites.is_published(page("_api/a.md", draft="true"), JEKYLL)
+    assert not sites.is_published(page("_includes/a.md"), JEKYLL)
+    assert not sites.is_published(page("a.md", published="False"), JEKYLL)
+    assert not sites.is_published(page("docs/_partial.mdx"), DOCUSAURUS)
