@@ -8,7 +8,9 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from config.settings import Settings, variable_name
+from mcp_endpoint import Limits
 from mddbd.http.auth import get_principal
+from mddbd.limits import request_limits
 from mddbd.operations.base import Access, Caller, Database, RequestT, ResultT
 from mddbd.operations.status import allow_anonymous
 from mddbd.rest import parsing
@@ -45,9 +47,11 @@ def add_routes(
     # aiohttp's default pattern for a path parameter would not match a value with braces.
     patterns = {route.path: route.path.replace("}", ":[^/]+}") for route in routes}
     resources = {path: app.router.add_resource(pattern) for path, pattern in patterns.items()}
+    limits = request_limits(settings)
     for route in routes:
+        handler = _make_handler(route, database, settings, limits)
         for method in _allowed_methods(route):
-            resources[route.path].add_route(method, _make_handler(route, database, settings))
+            resources[route.path].add_route(method, handler)
 
 
 def _allowed_methods(route: Route[RequestT, ResultT]) -> set[str]:
@@ -60,11 +64,11 @@ def _allowed_methods(route: Route[RequestT, ResultT]) -> set[str]:
 
 
 def _make_handler(
-    route: Route[RequestT, ResultT], database: Database, settings: Settings
+    route: Route[RequestT, ResultT], database: Database, settings: Settings, limits: Limits
 ) -> Handler:
     mode = settings.api_mode or settings.mode
     read = route.read or parsing.json_reader(
-        route.operation.request_type, settings, accepts_query=route.method in ("GET", "DELETE")
+        route.operation.request_type, limits, accepts_query=route.method in ("GET", "DELETE")
     )
 
     async def handle(http: web.Request) -> web.StreamResponse:

@@ -7,6 +7,7 @@ import asyncio
 import re
 import warnings
 from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import cast
 
 from aiohttp import BodyPartReader, MultipartReader, StreamReader, hdrs, web
@@ -14,7 +15,7 @@ from aiohttp.http import HttpProcessingError
 from aiohttp.multipart import BadContentDispositionHeader, BadContentDispositionParam
 
 from config.settings import Settings
-from mcp_endpoint import BadInput, BodyTimedOut, Limit, parse_json, read_body
+from mcp_endpoint import BadInput, BodyTimedOut, Limit, Limits, parse_json, read_body
 from mddbd.limits import request_limits
 from mddbd.operations.arguments import (
     CAMEL_CASE,
@@ -54,19 +55,14 @@ warnings.filterwarnings("ignore", category=BadContentDispositionParam)
 
 
 def json_reader(
-    request_type: type[RequestT],
-    settings: Settings,
-    *,
-    accepts_query: bool,
-    max_bytes: Limit[int] | None = None,
+    request_type: type[RequestT], limits: Limits, *, accepts_query: bool
 ) -> Callable[[web.Request, Settings], Awaitable[RequestT]]:
     """Make the default reader, which takes a request's fields from the JSON body and the path.
 
     With `accepts_query`, fields may also be in the query string, and the body is optional.
     """
-    limits = request_limits(settings)
 
-    def parse(body: bytes, http: web.Request) -> RequestT:
+    def parse(body: bytes, http: web.Request, settings: Settings) -> RequestT:
         if not body and not accepts_query and request_type.model_fields:
             raise Invalid(f"{http.path} takes a JSON object as its body, and there is none")
         data = parse_json(body, limits) if body else {}
@@ -76,11 +72,11 @@ def json_reader(
             data = _merge_path(data, http.match_info)
         return from_camel_case(request_type, data, max_items=settings.max_batch_documents)
 
-    async def read(http: web.Request, _: Settings) -> RequestT:
+    async def read(http: web.Request, settings: Settings) -> RequestT:
         if http.query_string and not accepts_query:
             raise Invalid(f"{http.path} takes its fields in a JSON body, not in the URL")
-        body = await read_body(http, max_bytes or limits.message_bytes, limits.body_seconds)
-        return await offload_if(len(body) > INLINE_BYTES, lambda: parse(body, http))
+        body = await read_body(http, limits.message_bytes, limits.body_seconds)
+        return await offload_if(len(body) > INLINE_BYTES, lambda: parse(body, http, settings))
 
     return read
 
@@ -110,8 +106,8 @@ async def ignore_body(http: web.Request, settings: Settings) -> EmptyRequest:
 
 async def read_login(http: web.Request, settings: Settings) -> Login:
     """Read a login, under a much lower size limit than other requests."""
-    read = json_reader(Login, settings, accepts_query=False, max_bytes=Limit(_MAX_LOGIN_BYTES))
-    return await read(http, settings)
+    limits = replace(request_limits(settings), message_bytes=Limit(_MAX_LOGIN_BYTES))
+    return await json_reader(Login, limits, accepts_query=False)(http, settings)
 
 
 async def read_events_query(http: web.Request, settings: Settings) -> FollowEvents:

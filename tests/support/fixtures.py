@@ -1,5 +1,6 @@
 """A pytest plugin with the fixtures that several test folders share."""
 
+import sys
 from contextlib import AsyncExitStack
 
 import aiohttp
@@ -14,10 +15,13 @@ from mddbd.http.monitoring import Monitor
 from mddbd.operations.base import Caller, EmptyRequest
 from mddbd.operations.status import get_health
 from mddbd.server.apps import open_mcp_app, open_rest_app
+from storage import worker_process
 from storage.auth import passwords
 from storage.errors import Indexing
+from storage.fulltext.indexer import worker as index_worker
 from tests.support.client import Client
 from tests.support.embedding_provider import FakeProvider
+from tests.support.fork_server import ForkedWorker
 from tests.support.postgres import url_for
 from tests.support.processes import Workspace
 from tests.support.storage import assert_consistent
@@ -29,6 +33,20 @@ def _quick_hashing():
     """Make password hashing cheap. Daemons in their own processes still pay the real cost."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(passwords, "_HASHER", PasswordHasher.from_parameters(profiles.CHEAPEST))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _forked_index_workers():
+    """Fork the index's worker process, except for a test that has changed the import path."""
+    spawn, usual_path = worker_process._spawn, list(sys.path)
+
+    async def spawn_or_fork(module):
+        can_fork = module == index_worker.__name__ and sys.path == usual_path
+        return await (ForkedWorker.spawn if can_fork else spawn)(module)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(worker_process, "_spawn", spawn_or_fork)
         yield
 
 

@@ -1,65 +1,233 @@
-"""Runs a command in a process forked from one that has already imported it.
+"""Starts commands, daemons and worker processes by forking a server that has imported them.
 
-Importing is most of a short command's time, and the tests run hundreds of commands. Each still has
+Importing is most of a short process's time, and the tests start about a thousand. Each still has
 its own process, folder, environment, umask, standard streams and exit status. The tests of the
-manual, the wheel and the lowest versions, and every daemon, start the installed command itself.
+manual, the wheel, the lowest versions and the clients start the installed command itself, and the
+worker processes of a daemon or a command are never forked.
 """
 
+import asyncio
+import atexit
 import gc
-import multiprocessing
+import importlib
 import os
+import signal
+import socket
 import subprocess
 import sys
 import tempfile
 import threading
+import time
+from contextlib import ExitStack, suppress
+from multiprocessing.connection import Connection, Pipe
+from multiprocessing.reduction import recv_handle, send_handle
 from pathlib import Path
+
+COMMAND_MODULE = "mddbd.__main__"
 
 _STARTUP_VARIABLES = ("PYTHON", "LANG", "LC_", "TZ", "SSL_")
 """Prefixes of the variables that Python or a library reads only at start-up."""
+_COMMAND_IMPORTS = (
+    "mddbd.cli",
+    "mddbd.database.local",
+    "mddbd.database.rpc_server",
+    "mddbd.server.daemon",
+)
+_POLL_SECONDS = 0.005
 
-_context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload([__name__, "mddbd.cli", "mddbd.database.local"])
+_lock = threading.Lock()
+_servers = {}
 
 
 def can_fork(variables):
-    """Return whether a forked command would honor these environment variables, from this thread.
+    """Return whether a forked process would honor these environment variables."""
+    return not any(name.startswith(_STARTUP_VARIABLES) for name in variables)
 
-    `multiprocessing` can lose an exit status when several threads start processes.
+
+class ForkedProcess:
+    """Runs a module's `main`, and has the parts of `subprocess.Popen` that tests use.
+
+    `streams` are the open files that become its stdin, stdout and stderr.
     """
-    is_main_thread = threading.current_thread() is threading.main_thread()
-    return is_main_thread and not any(name.startswith(_STARTUP_VARIABLES) for name in variables)
+
+    def __init__(self, module, arguments, streams, *, cwd, env):
+        self.args = list(map(os.fsdecode, arguments))
+        self.returncode = None
+        with _lock:
+            os.umask(umask := os.umask(0o077))
+            self._server = _servers[module] = _servers.get(module) or _start_server(module)
+            environment = {name: os.fsdecode(value) for name, value in env.items()}
+            self._server.send((self.args, os.fspath(cwd), environment, umask))
+            for stream in streams:
+                send_handle(self._server, stream.fileno(), None)
+            self.pid = self._server.recv()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.wait()
+
+    def poll(self):
+        with _lock:
+            if self.returncode is None:
+                self._server.send(self.pid)
+                self.returncode = self._server.recv()
+        return self.returncode
+
+    def wait(self, timeout=None):
+        started, pause = time.monotonic(), _POLL_SECONDS
+        while self.poll() is None:
+            if timeout is not None and time.monotonic() - started > timeout:
+                raise subprocess.TimeoutExpired(self.args, timeout)
+            time.sleep(pause := min(1.2 * pause, 10 * _POLL_SECONDS))
+        return self.returncode
+
+    def send_signal(self, number):
+        with _lock:  # Only `poll` reaps the process, so its ID cannot have been reused.
+            if self.returncode is None:
+                os.kill(self.pid, number)
+
+    def terminate(self):
+        self.send_signal(signal.SIGTERM)
+
+    def kill(self):
+        self.send_signal(signal.SIGKILL)
 
 
 def run_forked(arguments, *, cwd, env, input, timeout):
     """Behave like `subprocess.run` with `capture_output`, for the `mddbd` command."""
-    os.umask(umask := os.umask(0o077))
-    with tempfile.TemporaryDirectory() as folder:
-        streams = stdin, stdout, stderr = [Path(folder, name) for name in ("in", "out", "err")]
-        stdin.write_bytes(input)
-        argv = list(map(os.fsdecode, arguments))
-        environment = {name: os.fsdecode(value) for name, value in env.items()}
-        process = _context.Process(target=_main, args=(argv, cwd, environment, umask, streams))
-        process.start()
-        process.join(timeout)
-        if process.is_alive():
-            process.kill()
-            process.join()
-            raise subprocess.TimeoutExpired(argv, timeout, stdout.read_bytes(), stderr.read_bytes())
-        output = stdout.read_bytes(), stderr.read_bytes()
-        return subprocess.CompletedProcess(argv, process.exitcode, *output)
+    with ExitStack() as stack:
+        streams = [stack.enter_context(tempfile.TemporaryFile(buffering=0)) for _ in range(3)]
+        streams[0].write(input)
+        streams[0].seek(0)
+        with ForkedProcess(COMMAND_MODULE, arguments, streams, cwd=cwd, env=env) as process:
+            try:
+                process.wait(timeout)
+            finally:
+                process.kill()
+        for stream in streams:
+            stream.seek(0)
+        _, stdout, stderr = (stream.read() for stream in streams)
+        return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
 
 
-def _main(argv, folder, environment, umask, streams):
-    from mddbd.cli import main
+class ForkedWorker:
+    """A worker process, with the parts of asyncio's `Process` that `WorkerProcess` uses."""
 
+    def __init__(self, process, requests, responses):
+        self.pid, self.kill, self.send_signal = process.pid, process.kill, process.send_signal
+        self.stdin, self.stdout = requests[1], responses[0]
+        self._writers = requests[1], responses[1]
+        self._process = process
+
+    @classmethod
+    async def spawn(cls, module):
+        """Start a worker. Sockets stand in for its pipes, since asyncio makes streams of those."""
+        (requests, stdin), (responses, stdout) = socket.socketpair(), socket.socketpair()
+        with stdin, stdout:
+            streams = stdin, stdout, sys.__stderr__
+            process = ForkedProcess(module, [module], streams, cwd=Path.cwd(), env=os.environ)
+        return cls(
+            process,
+            await asyncio.open_connection(sock=requests),
+            await asyncio.open_connection(sock=responses),
+        )
+
+    @property
+    def returncode(self):
+        return self._process.returncode
+
+    async def wait(self):
+        while self._process.poll() is None:
+            await asyncio.sleep(_POLL_SECONDS)
+        for writer in self._writers:
+            writer.transport.abort()
+        return self.returncode
+
+    communicate = wait
+
+
+def _start_server(module):
+    """Start the fork server of a module. It exits when this process closes the connection."""
+    ours, theirs = Pipe()
+    with theirs:
+        server = subprocess.Popen(
+            [sys.executable, "-P", __file__, module, str(theirs.fileno())],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            pass_fds=[theirs.fileno()],
+            env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+        )
+    atexit.register(server.wait)
+    atexit.register(ours.close)
+    return ours
+
+
+def _preload(module):
+    """Import what the module's processes will, and build the schemas of the tools."""
+    gc.disable()
+    importlib.import_module(module)
+    if module == COMMAND_MODULE:
+        for name in _COMMAND_IMPORTS:
+            importlib.import_module(name)
+        with suppress(ImportError):
+            import asyncpg  # noqa: F401
+        from mddbd.tools.toolsets import BUILTIN_TOOLS
+
+        for tool in BUILTIN_TOOLS:
+            tool.schema()
     gc.freeze()
-    for descriptor, path in enumerate(streams):
-        flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND if descriptor else os.O_RDONLY
-        os.dup2(os.open(path, flags, 0o600), descriptor)
-    sys.stdin = os.fdopen(0, closefd=False)  # `multiprocessing` has closed the original.
+    gc.enable()
+
+
+def _serve_until_forked(client):
+    """Answer requests to fork or to poll a process. This returns only in a new process."""
+    while True:
+        try:
+            request = client.recv()
+        except EOFError:
+            os._exit(0)
+        if isinstance(request, int):
+            pid, status = os.waitpid(request, os.WNOHANG)
+            client.send(os.waitstatus_to_exitcode(status) if pid else None)
+            continue
+        streams = [recv_handle(client) for _ in range(3)]
+        pid = os.fork()
+        for standard, stream in enumerate(streams):
+            if not pid:
+                os.dup2(stream, standard)
+            os.close(stream)
+        if not pid:
+            return request
+        client.send(pid)
+
+
+def _main(module, descriptor):
+    statuses = []
+
+    @atexit.register  # The first to be registered runs last.
+    def exit_without_teardown():
+        """Skip the destruction of every module, which takes longer than most commands."""
+        if statuses:
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(*statuses)
+
+    _preload(module)
+    with Connection(int(descriptor)) as client:
+        sys.argv, folder, environment, umask = _serve_until_forked(client)
     os.chdir(folder)
     os.umask(umask)
     os.environ.clear()
     os.environ.update(environment)
-    sys.argv = argv
-    main(prog_name="mddbd")
+    try:
+        sys.modules[module].main()
+    except SystemExit as exiting:
+        if isinstance(exiting.code, int):
+            statuses.append(exiting.code)
+        raise
+
+
+if __name__ == "__main__":
+    _main(*sys.argv[1:])

@@ -12,7 +12,7 @@ from functools import partial
 from itertools import dropwhile, islice
 from pathlib import Path
 
-from tests.support.fork_server import can_fork, run_forked
+from tests.support.fork_server import COMMAND_MODULE, ForkedProcess, can_fork, run_forked
 from tests.support.waiting import TIMEOUT
 
 COMMAND = str(Path(sys.executable).with_name("mddbd"))
@@ -23,7 +23,7 @@ _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 @dataclass
 class Daemon:
-    process: subprocess.Popen
+    process: subprocess.Popen | ForkedProcess
     rest_url: str
     mcp_url: str
     log: Path
@@ -57,7 +57,7 @@ class Workspace(ExitStack):
             path.write_bytes(content if isinstance(content, bytes) else content.encode())
 
     def run(self, *arguments, stdin=b"", **variables):
-        is_forked = self.command == COMMAND and can_fork(variables)
+        is_forked = self._can_fork(variables)
         run = run_forked if is_forked else partial(subprocess.run, capture_output=True)
         return run(
             [self.command, *arguments],
@@ -74,18 +74,25 @@ class Workspace(ExitStack):
 
     def serve(self, *arguments, **variables):
         log = self.folder / "daemon.log"
-        process = subprocess.Popen(
-            [self.command, *arguments],
-            cwd=self.folder,
-            env=self.environment(**FREE_PORTS | variables),
-            stdout=subprocess.PIPE,
-            stderr=self.enter_context(log.open("ab")),
-            text=True,
-        )
+        command = [self.command, *arguments]
+        options = {"cwd": self.folder, "env": self.environment(**FREE_PORTS | variables)}
+        reading, writing = os.pipe()
+        output = self.enter_context(os.fdopen(reading))
+        with Path(os.devnull).open() as stdin, os.fdopen(writing, "w") as stdout:
+            stderr = self.enter_context(log.open("ab"))
+            if self._can_fork(variables):
+                process = ForkedProcess(COMMAND_MODULE, command, (stdin, stdout, stderr), **options)
+            else:
+                process = subprocess.Popen(
+                    command, stdin=stdin, stdout=stdout, stderr=stderr, **options
+                )
         self.enter_context(process)
         self.callback(process.terminate)
-        lines = dropwhile(lambda line: " is serving " not in line, process.stdout)
+        lines = dropwhile(lambda line: " is serving " not in line, output)
         banner = "".join(islice(lines, 3))
         urls = re.findall(r'(?:https?://|unix:)[^\s"]+', banner)
         assert len(urls) == 2, log.read_text()
         return Daemon(process, *urls, log)
+
+    def _can_fork(self, variables):
+        return self.command == COMMAND and can_fork(variables)
