@@ -1,6 +1,6 @@
 """The MCP endpoint: request dispatch for one catalogue, in every protocol version.
 
-A transport parses a message, validates it with `Endpoint.admit`, and sends back the response
+A transport parses a message, validates it with `Endpoint.validate`, and sends back the response
 that `Endpoint.answer` returns.
 """
 
@@ -110,7 +110,7 @@ class Endpoint:
     ) -> None:
         self.revisions = ServedRevisions(pin)
         self.limits = limits or Limits()
-        self.admission = RequestValidator(self.revisions, catalogue, self.limits.batch_messages)
+        self.validator = RequestValidator(self.revisions, catalogue, self.limits.batch_messages)
         self.catalogue = catalogue
         self.session_store = session_store
         self.owner_of = owner_of
@@ -141,10 +141,10 @@ class Endpoint:
         finally:
             self.subscriptions.close()
 
-    def admit(self, request: Request, headers: Headers | None = None) -> ValidatedRequest:
+    def validate(self, request: Request, headers: Headers | None = None) -> ValidatedRequest:
         """Validate a request and choose its revision. Raises a `ProtocolError` to reject it."""
         try:
-            return self.admission.admit(request, headers)
+            return self.validator.validate(request, headers)
         except UnsupportedVersion as error:
             # Some handshake clients hide the error body, so this log line is the only clue.
             if not self.revisions.handshake:

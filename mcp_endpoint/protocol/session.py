@@ -34,7 +34,7 @@ class SessionRecord(NamedTuple):
     """The full state of a stored session."""
 
     version: int
-    terms: str
+    negotiated: str
     """What `initialize` negotiated, as JSON that is opaque to the store."""
     log_level: str | None
     position: int
@@ -56,7 +56,9 @@ class SessionStore(Protocol):
     session as missing.
     """
 
-    async def open(self, session_id: str, owner: str, terms: str, expires_at: float) -> None: ...
+    async def open(
+        self, session_id: str, owner: str, negotiated: str, expires_at: float
+    ) -> None: ...
 
     async def stamps(self, ids: Sequence[str]) -> Mapping[str, SessionStamp]:
         """Return the summaries of the given sessions, omitting any that have ended."""

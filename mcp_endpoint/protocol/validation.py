@@ -86,10 +86,10 @@ class RequestValidator:
         self._mirrored_arguments = catalogue.mirrored_arguments
         self._batch_limit = batch
 
-    def admit(self, request: Request, headers: Headers | None) -> ValidatedRequest:
+    def validate(self, request: Request, headers: Headers | None) -> ValidatedRequest:
         """Validate a single request, and choose its revision."""
         if is_stateless(request.method, request.params):
-            return self._admit_stateless(request, headers)
+            return self._validate_stateless(request, headers)
         from_header = self.parse_version_header(headers)
         if request.method == "initialize":
             requested = request.params.get("protocolVersion")
@@ -97,11 +97,11 @@ class RequestValidator:
             return ValidatedRequest(request, REVISIONS[HANDSHAKE_REVISION])
         if from_header and not from_header.era.has_sessions:
             # Serving it in the handshake era would skip the header checks that a proxy relies on.
-            return self._admit_stateless(request, headers)
+            return self._validate_stateless(request, headers)
         self._require_handshake(from_header.name if from_header else None)
         return ValidatedRequest(request, from_header or REVISIONS[HANDSHAKE_REVISION])
 
-    def admit_batch(
+    def validate_batch(
         self, members: Sequence[Any], headers: Headers | None, negotiated: Revision | None
     ) -> Revision:
         """Validate a JSON-RPC batch, and return its revision. `negotiated` is the session's."""
@@ -129,7 +129,7 @@ class RequestValidator:
             raise self._unsupported_version(name)
         return REVISIONS[name]
 
-    def _admit_stateless(self, request: Request, headers: Headers | None) -> ValidatedRequest:
+    def _validate_stateless(self, request: Request, headers: Headers | None) -> ValidatedRequest:
         version = self._parse_meta_version(request.params)
         if headers is not None:
             _check_mirrored_headers(request, version, headers, self._mirrored_arguments)
@@ -231,6 +231,8 @@ def _decode_header(headers: Headers, name: str) -> str | None:
 
 
 def _check_header(name: str, header: str | None, value: object) -> None:
+    if header == value:  # Both are absent, or they are the same string.
+        return
     if not isinstance(value, str | int | float):
         if header is not None:
             raise HeaderMismatch(f"the {name} header mirrors nothing in the body")

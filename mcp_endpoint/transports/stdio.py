@@ -92,14 +92,14 @@ class _StdioTransport:
     async def _start(self, value: object) -> ResponseTask | None:
         session = self._channel.session
         if isinstance(value, list):
-            revision = self._endpoint.admission.admit_batch(value, None, session.revision)
+            revision = self._endpoint.validator.validate_batch(value, None, session.revision)
             await self._wait_for_slot()
             return self._in_flight.start_batch(value, revision, self._channel)
         message = parse_message(value)
         if not isinstance(message, Request):
             self._in_flight.handle_one_way(message, session)
             return None
-        call = self._endpoint.admit(message)
+        call = self._endpoint.validate(message)
         await self._wait_for_slot()
         return self._in_flight.start(call, self._channel)
 

@@ -81,11 +81,14 @@ class SharedDatabase:
         self, operation: Operation[RequestT, ResultT], request: RequestT, caller: Caller
     ) -> ResultT:
         for _ in range(int(_OWNER_TIMEOUT_SECONDS / _RETRY_SECONDS)):
-            database = await self._wait_for_database()
-            if self.is_guest and self._backup_folder:
-                caller = replace(caller, backup_folder=self._backup_folder)
-            if self.is_guest and operation.writes and not caller.idempotency_key:
-                caller = replace(caller, idempotency_key=secrets.token_hex(16))
+            database = self._current
+            if database is None or isinstance(database, Exception):
+                database = await self._wait_for_database()
+            if isinstance(database, RemoteDatabase):
+                if self._backup_folder:
+                    caller = replace(caller, backup_folder=self._backup_folder)
+                if operation.writes and not caller.idempotency_key:
+                    caller = replace(caller, idempotency_key=secrets.token_hex(16))
             try:
                 return await database.call(operation, request, caller)
             except OwnerUnavailable:

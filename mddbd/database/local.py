@@ -3,7 +3,7 @@
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from config.settings import Settings
 from mddbd.embedding.manager import EmbeddingManager
@@ -33,8 +33,11 @@ class LocalDatabase:
     ) -> ResultT:
         if operation.uses_store:
             await self._context.store.caches.catch_up()
+        context = self._context.for_caller(caller)
+        if current_supervisor() is self._supervisor:
+            return await operation.perform(request, context)
         with self._supervisor.as_current():
-            return await operation.perform(request, replace(self._context, caller=caller))
+            return await operation.perform(request, context)
 
 
 @asynccontextmanager

@@ -4,10 +4,10 @@ import asyncio
 import logging
 from collections.abc import Container
 
-from aiohttp import web
+from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler
 
-from mddbd.http.connections import Connections
+from mddbd.http.connections import Connection, Connections
 from mddbd.http.errors import ErrorRenderer
 from storage.concurrency import wait_at_most
 from storage.errors import Overloaded, Unavailable
@@ -76,18 +76,22 @@ class ConcurrencyLimiter:
                 Overloaded(f"{reason}, and nothing was done", retry_after=1)
             )
         else:
-            self._in_flight[request.protocol] = request
-            task = asyncio.current_task()  # aiohttp sends the response in this same task.
-            assert task is not None
-            task.add_done_callback(lambda _: self._release(request))
-            response = await handler(request)
+            connection = request.protocol
+            assert isinstance(connection, Connection)
+            self._in_flight[connection] = request
+            connection.on_response_end = self._release
+            try:
+                response = await handler(request)
+            except BaseException:  # A cancelled request gets no response.
+                self._release(request)
+                raise
         # An incomplete body may be malformed, and then the connection cannot be reused.
         if self.is_stopping or not request.content.is_eof():
             response.force_close()
         return response
 
     async def _release_stream(self, request: web.Request, response: web.StreamResponse) -> None:
-        if response.content_type == "text/event-stream":
+        if response.headers.get(hdrs.CONTENT_TYPE, "").startswith("text/event-stream"):
             self._release(request)
 
     def _drop_stalled(self) -> bool:
@@ -99,9 +103,9 @@ class ConcurrencyLimiter:
                 return True
         return False
 
-    def _release(self, request: web.Request) -> None:
-        if self._in_flight.get(request.protocol) is request:
-            del self._in_flight[request.protocol]
+    def _release(self, request: web.BaseRequest) -> None:
+        if self._in_flight.get(connection := request.protocol) is request:
+            del self._in_flight[connection]
         if self.is_stopping and not self._in_flight:
             self._has_drained.set()
 

@@ -11,6 +11,7 @@ import socket
 import struct
 import time
 from collections import Counter, OrderedDict
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeAlias, cast
 
@@ -119,7 +120,7 @@ class Connections:
 
     def add(self, connection: "Connection") -> None:
         self._open.add(connection)
-        self.set_idle(connection, is_idle=True)
+        self.set_idle(connection)
 
     def remove(self, connection: "Connection") -> None:
         self._open.discard(connection)
@@ -128,10 +129,12 @@ class Connections:
         self._blocked_since.pop(connection, None)
         connection.reservation.close()
 
-    def set_idle(self, connection: "Connection", *, is_idle: bool) -> None:
+    def set_busy(self, connection: "Connection") -> None:
         self._idle_since.pop(connection, None)
+
+    def set_idle(self, connection: "Connection") -> None:
         self._streaming.discard(connection)
-        if is_idle and connection in self._open:
+        if connection in self._open:
             self._idle_since[connection] = time.monotonic()
 
     def set_blocked(self, connection: "Connection", *, is_blocked: bool) -> None:
@@ -160,13 +163,15 @@ CONNECTIONS = web.AppKey("connections", Connections)
 class Connection(JsonErrorProtocol):
     """One client's socket. It counts from the moment it is accepted, before any TLS handshake."""
 
-    __slots__ = ("_pool", "_socket", "_stream", "_transfer", "reservation")
+    __slots__ = ("_pool", "_socket", "_stream", "_transfer", "on_response_end", "reservation")
 
     def __init__(
         self, pool: Connections, accepted: socket.socket, server: web.Server, **options: Any
     ) -> None:
         super().__init__(server, **options)
         self.reservation = Reservation(pool.budget)
+        self.on_response_end: Callable[[web.BaseRequest], None] | None = None
+        """Called with each request whose response has been sent, or could not be."""
         self._pool = pool
         self._socket = accepted
         self._stream: asyncio.Transport | None = None  # aiohttp forgets its own while it closes.
@@ -203,8 +208,7 @@ class Connection(JsonErrorProtocol):
 
     def begin_request(self) -> StreamWriter:
         """Mark the connection busy, and return the writer for the response."""
-        self._pool.set_idle(self, is_idle=False)
-        self.reservation.close()
+        self._pool.set_busy(self)
         self.reservation = Reservation(self._pool.budget)
         RESERVATION.set(self.reservation)
         return _PacedWriter(self, self._loop)
@@ -218,7 +222,9 @@ class Connection(JsonErrorProtocol):
             if isinstance(resp, web.Response):
                 resp.body = None  # aiohttp keeps the last response while a connection is idle.
             self.reservation.close()
-            self._pool.set_idle(self, is_idle=True)
+            self._pool.set_idle(self)
+            if self.on_response_end:
+                self.on_response_end(request)
 
     def seconds_to_finish(self) -> float:
         """Estimate the time left for the current write from its rate, or 0 if too early to tell."""

@@ -142,7 +142,7 @@ def install_cors(
 
     # This is a signal handler because a stream sends its headers before the middleware returns.
     async def add_cors_headers(request: web.Request, response: web.StreamResponse) -> None:
-        if origin := request.get(_ALLOWED_ORIGIN):
+        if hdrs.ORIGIN in request.headers and (origin := request.get(_ALLOWED_ORIGIN)):
             response.headers[hdrs.ACCESS_CONTROL_ALLOW_ORIGIN] = origin
             response.headers[hdrs.ACCESS_CONTROL_EXPOSE_HEADERS] = _EXPOSED_HEADERS
             response.headers.add(hdrs.VARY, hdrs.ORIGIN)

@@ -1,24 +1,22 @@
 """Request monitoring: request IDs, Prometheus metrics, the access log and recent MCP clients."""
 
 import asyncio
-import os
+import math
+import random
 import re
 import time
-from collections import OrderedDict
+from bisect import bisect_left
+from collections import OrderedDict, defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import partial
+from itertools import accumulate
 from typing import NamedTuple
 
 from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler
-from prometheus_client import (
-    CollectorRegistry,
-    Counter,
-    Gauge,
-    Histogram,
-    ProcessCollector,
-    disable_created_metrics,
-)
+from prometheus_client import CollectorRegistry, Gauge, Metric, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily
 
 from config.settings import Settings
 from mcp_endpoint import Catalogue, ClientInfo, Served
@@ -32,19 +30,56 @@ REQUEST_ID_HEADER = "X-Request-Id"
 MAX_CLIENTS = 200
 OTHER_LABEL = "other"
 
-_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
+_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, math.inf)
+_BUCKET_LABELS = (*(str(float(bound)) for bound in _BUCKETS[:-1]), "+Inf")
 _VALID_REQUEST_ID = re.compile(r"[A-Za-z0-9._:=+/-]{1,128}")
 _CLIENT_CLOSED_REQUEST = 499  # The status that nginx logs when a client disconnects.
 _MAX_LOGGED_PATH = 200
 _MAX_CLIENT_FIELD = 80
 _UNKNOWN_CLIENT = ClientInfo("", "")
 
+_Labels = tuple[str | int, ...]
 
-disable_created_metrics()  # type: ignore[no-untyped-call]
+
+class _Counter:
+    """A counter for one thread. The library's takes a lock, and costs several times as much."""
+
+    def __init__(self, name: str, help_text: str, labels: Sequence[str]) -> None:
+        self.counts = defaultdict[_Labels, int](int)
+        self._new_family = partial(CounterMetricFamily, name, help_text, labels=labels)
+
+    def collect(self) -> Iterable[Metric]:
+        family = self._new_family()
+        for labels, count in self.counts.items():
+            family.add_metric(list(map(str, labels)), count)
+        return [family]
+
+
+class _Histogram:
+    """A histogram of durations for one thread, which like `_Counter` takes no lock."""
+
+    def __init__(self, name: str, help_text: str, labels: Sequence[str]) -> None:
+        self._counts = defaultdict[tuple[str, ...], list[int]](lambda: [0] * len(_BUCKETS))
+        self._sums = defaultdict[tuple[str, ...], float](float)
+        self._new_family = partial(HistogramMetricFamily, name, help_text, labels=labels)
+
+    def observe(self, labels: tuple[str, ...], seconds: float) -> None:
+        self._counts[labels][bisect_left(_BUCKETS, seconds)] += 1
+        self._sums[labels] += seconds
+
+    def collect(self) -> Iterable[Metric]:
+        family = self._new_family()
+        for labels, counts in self._counts.items():
+            buckets = list(zip(_BUCKET_LABELS, accumulate(counts), strict=True))
+            family.add_metric(labels, buckets, self._sums[labels])
+        return [family]
 
 
 class Metrics:
-    """Prometheus metrics of requests. No label holds client input, so cardinality is bounded."""
+    """Prometheus metrics of requests. No label holds client input, so cardinality is bounded.
+
+    They are updated and collected only on the event loop.
+    """
 
     def __init__(self) -> None:
         self.registry = registry = CollectorRegistry()
@@ -52,50 +87,35 @@ class Metrics:
         self.in_flight = Gauge(
             "mddb_http_requests_in_flight", "Requests being served.", ["port"], registry=registry
         )
-        requests = Counter(
+        self._requests = _Counter(
             "mddb_http_requests_total",
             "Requests to the REST and MCP ports.",
             ["method", "path", "status"],
-            registry=registry,
         )
-        request_seconds = Histogram(
+        self._request_seconds = _Histogram(
             "mddb_http_request_duration_seconds",
             "Time until a response was ready, or a stream ended.",
             ["method", "path"],
-            buckets=_BUCKETS,
-            registry=registry,
         )
-        calls = Counter(
-            "mddb_mcp_calls_total",
-            "MCP requests.",
-            ["revision", "method", "tool", "outcome"],
-            registry=registry,
+        self._calls = _Counter(
+            "mddb_mcp_calls_total", "MCP requests.", ["revision", "method", "tool", "outcome"]
         )
-        tool_seconds = Histogram(
-            "mddb_mcp_tool_duration_seconds",
-            "Duration of MCP tool calls.",
-            ["tool"],
-            buckets=_BUCKETS,
-            registry=registry,
+        self._tool_seconds = _Histogram(
+            "mddb_mcp_tool_duration_seconds", "Duration of MCP tool calls.", ["tool"]
         )
-        # Looking up a series by its labels costs more than updating it, so lookups are cached.
-        self._requests, self._request_seconds = (
-            cache(requests.labels),
-            cache(request_seconds.labels),
-        )
-        self._calls, self._tool_seconds = cache(calls.labels), cache(tool_seconds.labels)
+        for collector in (self._requests, self._request_seconds, self._calls, self._tool_seconds):
+            registry.register(collector)
 
     def count_request(self, method: str, route: str | None, status: int, seconds: float) -> None:
-        method = method if method in hdrs.METH_ALL else OTHER_LABEL
-        self._requests(method, route or OTHER_LABEL, status).inc()
-        self._request_seconds(method, route or OTHER_LABEL).observe(seconds)
+        method, route = method if method in hdrs.METH_ALL else OTHER_LABEL, route or OTHER_LABEL
+        self._requests.counts[method, route, status] += 1
+        self._request_seconds.observe((method, route), seconds)
 
     def count_call(self, served: Served) -> None:
-        self._calls(
-            served.revision, served.method or OTHER_LABEL, served.tool or "", served.outcome
-        ).inc()
+        method = served.method or OTHER_LABEL
+        self._calls.counts[served.revision, method, served.tool or "", served.outcome] += 1
         if served.tool:
-            self._tool_seconds(served.tool).observe(served.seconds)
+            self._tool_seconds.observe((served.tool,), served.seconds)
 
 
 class McpClient(NamedTuple):
@@ -124,13 +144,13 @@ class RecentClients:
 
     def record(self, client: McpClient) -> None:
         now = time.time()
-        if client not in self._activity:  # A known client skips sanitizing.
+        activity = self._activity.get(client)
+        if activity is None:  # A known client skips sanitizing.
             client = McpClient(*map(_sanitize, client))
-            self._activity.setdefault(client, ClientActivity(now, now))
+            activity = self._activity.setdefault(client, ClientActivity(now, now))
             if len(self._activity) > MAX_CLIENTS:
                 self._activity.popitem(last=False)
         self._activity.move_to_end(client)
-        activity = self._activity[client]
         activity.last_seen = now
         activity.requests += 1
 
@@ -215,7 +235,7 @@ def _new_trace(request: web.Request) -> Trace:
     return Trace(
         request_id
         if request_id and _VALID_REQUEST_ID.fullmatch(request_id)
-        else os.urandom(8).hex(),
+        else random.randbytes(8).hex(),
         request.remote or "",
         request.headers.get(hdrs.USER_AGENT, ""),
     )

@@ -139,12 +139,12 @@ async def open_mcp_session(
     context: OperationContext,
     session_id: str,
     owner: str,
-    terms: str,
+    negotiated: str,
     expires_at: float,
     limit: int,
 ) -> None:
     """Store a new handshake session, unless there are `limit` sessions already."""
-    await context.store.mcp_sessions.open(session_id, owner, terms, expires_at, limit=limit)
+    await context.store.mcp_sessions.open(session_id, owner, negotiated, expires_at, limit=limit)
 
 
 @_internal(writes=False)

@@ -2,12 +2,13 @@
 
 import re
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from config.settings import Settings, variable_name
+from config.settings import Mode, Settings, variable_name
 from mcp_endpoint import Limits
 from mddbd.http.auth import get_principal
 from mddbd.limits import request_limits
@@ -72,9 +73,11 @@ def _make_handler(
     )
 
     async def handle(http: web.Request) -> web.StreamResponse:
-        caller = Caller(
-            "rest", mode, get_principal(http), settings.write_back, address=http.remote or ""
-        )
+        principal, address = get_principal(http), http.remote or ""
+        if principal is None:
+            caller = _caller_without_auth(mode, settings.write_back, address)
+        else:
+            caller = Caller("rest", mode, principal, settings.write_back, address=address)
         request = await read(http, settings)
         result = await database.call(route.operation, request, caller)
         response = await route.respond(result, RouteCall(http, request, caller, database, settings))
@@ -83,3 +86,8 @@ def _make_handler(
         return response
 
     return route.middleware(handle) if route.middleware else handle
+
+
+@lru_cache(maxsize=256)
+def _caller_without_auth(mode: Mode, write_back: bool, address: str) -> Caller:
+    return Caller("rest", mode, None, write_back, address=address)

@@ -76,7 +76,9 @@ def json_reader(
         if http.query_string and not accepts_query:
             raise Invalid(f"{http.path} takes its fields in a JSON body, not in the URL")
         body = await read_body(http, limits.message_bytes, limits.body_seconds)
-        return await offload_if(len(body) > INLINE_BYTES, lambda: parse(body, http, settings))
+        if len(body) > INLINE_BYTES:
+            return await asyncio.to_thread(parse, body, http, settings)
+        return parse(body, http, settings)
 
     return read
 

@@ -65,10 +65,15 @@ class DatabaseSessionStore:
     _database: Database
     _limits: Limits
 
-    async def open(self, session_id: str, owner: str, terms: str, expires_at: float) -> None:
+    async def open(self, session_id: str, owner: str, negotiated: str, expires_at: float) -> None:
         with _as_session_store_errors():
             await mcp_state.open_mcp_session.call(
-                self._database, session_id, owner, terms, expires_at, self._limits.sessions.value
+                self._database,
+                session_id,
+                owner,
+                negotiated,
+                expires_at,
+                self._limits.sessions.value,
             )
 
     async def stamps(self, ids: Sequence[str]) -> Mapping[str, SessionStamp]:

@@ -1,9 +1,10 @@
 """Tool execution: parse a model's arguments, perform the operation, and present the result."""
 
+import asyncio
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import orjson
@@ -27,7 +28,7 @@ from mddbd.tools.budget import force_fit, json_size, truncate_text
 from mddbd.tools.confirmations import ask_user
 from mddbd.tools.spec import ToolSpec
 from storage.auth.permissions import Principal
-from storage.concurrency import INLINE_BYTES, offload_if
+from storage.concurrency import INLINE_BYTES
 from storage.errors import Failure, Invalid
 
 _SNAKE_CASE = Dialect(spell=str)
@@ -54,6 +55,10 @@ class ToolRunner:
         self.database = database
         self.mode = settings.mcp_mode or settings.mode
         self._write_back = settings.write_back
+        self._callers_without_auth = {
+            transport: Caller(transport, self.mode, None, settings.write_back)
+            for transport in ("stdio", "mcp")
+        }
         self._budget = budget or settings.mcp_max_result_bytes
         self._budget_is_default = (
             not budget and "mcp_max_result_bytes" not in settings.model_fields_set
@@ -63,13 +68,14 @@ class ToolRunner:
 
     def caller(self, context: Context) -> Caller:
         transport = "stdio" if context.transport == "stdio" else "mcp"
-        principal = context.principal if isinstance(context.principal, Principal) else None
-        return Caller(transport, self.mode, principal, self._write_back)
+        if isinstance(context.principal, Principal):
+            return Caller(transport, self.mode, context.principal, self._write_back)
+        return self._callers_without_auth[transport]
 
     def budget(self, context: Context) -> int:
         """Return the maximum size in bytes of a result for this request's client."""
         client = context.client
-        if self._budget_is_default and client and _VS_CODE_CLIENT.search(client.name):
+        if self._budget_is_default and client and _is_vs_code(client.name):
             return min(self._budget, _VS_CODE_BUDGET)
         return self._budget
 
@@ -83,10 +89,10 @@ class ToolRunner:
         self, tool: ToolSpec[RequestT, ResultT], arguments: Mapping[str, Any], context: Context
     ) -> RequestT:
         """Validate the arguments as the operation's request. Raises `Failure`."""
-        is_large = json_size(arguments) > INLINE_BYTES
-        return await offload_if(
-            is_large, lambda: self._build_request(tool, arguments, self.budget(context))
-        )
+        budget = self.budget(context)
+        if json_size(arguments) > INLINE_BYTES:
+            return await asyncio.to_thread(self._build_request, tool, arguments, budget)
+        return self._build_request(tool, arguments, budget)
 
     async def perform(
         self, tool: ToolSpec[RequestT, ResultT], request: RequestT, context: Context
@@ -113,7 +119,7 @@ class ToolRunner:
             if name not in given:
                 raise Invalid(f"missing field {name}")
         given = {**tool.defaults, **given}
-        if "content_budget" in request_type.model_fields:
+        if _takes_budget(request_type):
             given["content_budget"] = budget
         if given.get("fields"):
             given.setdefault("include_content", False)
@@ -158,6 +164,16 @@ def build_tool(tool: ToolSpec[RequestT, ResultT], runner: ToolRunner, settings: 
     )
 
 
+@cache
+def _takes_budget(request_type: type[Request]) -> bool:
+    return "content_budget" in request_type.model_fields
+
+
+@lru_cache(maxsize=64)
+def _is_vs_code(client_name: str) -> bool:
+    return _VS_CODE_CLIENT.search(client_name) is not None
+
+
 def _snake_case_warnings(result: ResultT) -> ResultT:
     """Rewrite REST's field names in a result's warnings as the tool's argument names."""
     if not (warnings := vars(result).get("warnings")):
@@ -180,6 +196,8 @@ def _snake_case_error(failure: Failure, request: Request) -> Failure:
 def _coerce(value: object, schema: Schema, limits: Limits) -> object:
     """Convert a value that a client sent as the wrong JSON type, where the intent is clear."""
     expected = schema.get("type")
+    if expected == "string":
+        return value
     if expected in ("object", "array") and isinstance(value, str):
         value = _decode_json_string(value, schema, limits)
     if expected == "object" and isinstance(value, dict):

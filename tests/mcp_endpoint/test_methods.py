@@ -184,6 +184,6 @@ async def test_no_params_cause_an_internal_error(method, params):
     endpoint = sample_server.endpoint()
     channel = TransportChannel("stdio", None, Session(), send=None, closing=asyncio.Event())
 
-    reply = await endpoint.answer(endpoint.admit(Request(1, method, params)), channel)
+    reply = await endpoint.answer(endpoint.validate(Request(1, method, params)), channel)
 
     assert b"-32603" not in reply.body

@@ -74,8 +74,8 @@ async def _add_work_in_progress(database):
     await call(database, "register_webhook", **hook)
     await call(database, "create_embedding_config", id="spare", provider="ollama")
     session = {"session_id": "session"}
-    terms = {"owner": "local", "terms": "{}", "expires_at": FAR_FUTURE, "limit": 1}
-    await call(database, "open_mcp_session", **session, **terms)
+    details = {"owner": "local", "negotiated": "{}", "expires_at": FAR_FUTURE, "limit": 1}
+    await call(database, "open_mcp_session", **session, **details)
     for kind, value in (("subscribe", "mddb://notes"), ("message", "{}")):
         await call(
             database, "amend_mcp_session", **session, kind=kind, value=value, limits=(9, 999)

@@ -99,7 +99,7 @@ VALUES_BY_OPERATION = {
     "ingest_documents": {"documents": [{"url": "https://example.org/bees.html"}, {}]},
     "list_revisions": {"diff": True},
     "load_mcp_session": {"after": 0},
-    "open_mcp_session": {"owner": "local", "terms": "{}", "expires_at": 4e9, "limit": 9},
+    "open_mcp_session": {"owner": "local", "negotiated": "{}", "expires_at": 4e9, "limit": 9},
     "register": {"username": "newcomer"},
     # An event that never occurs, so that nothing is ever sent or looked up.
     "register_webhook": {"url": "http://receiver.invalid/", "events": ["ops.panic_recovered"]},

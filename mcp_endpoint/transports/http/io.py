@@ -1,8 +1,9 @@
 """HTTP I/O: writing JSON or server-sent event (SSE) responses, and reading bodies within limits."""
 
 import asyncio
+from functools import cached_property
 
-from aiohttp import web
+from aiohttp import StreamReader, web
 from aiohttp.http import HttpProcessingError
 
 from mcp_endpoint.errors import BodyTimedOut, BodyTooLarge, BodyUnreadable
@@ -42,9 +43,12 @@ class ResponseWriter:
         self._stream: web.StreamResponse | None = None
         self._heartbeat: asyncio.Task[None] | None = None
         self._release_waiter: asyncio.Future[None] | None = None
-        self._write_lock = asyncio.Lock()
         self._is_released = False
         self._closed = False
+
+    @cached_property
+    def _write_lock(self) -> asyncio.Lock:
+        return asyncio.Lock()  # Most responses are plain JSON, and never need it.
 
     async def send(self, message: bytes) -> None:
         await self.write(format_event(message))
@@ -136,11 +140,14 @@ async def read_body(
     """
     if (request.content_length or 0) > max_bytes.value:
         raise _too_large_error(max_bytes)
+    content = request.content
     try:
-        if request.content.is_eof():  # Most bodies arrive with their headers, and need no timer.
-            return await _read_limited(request, max_bytes)
+        if content.is_eof():  # Most bodies arrive with their headers, and need no timer.
+            if len(body := content.read_nowait()) > max_bytes.value:
+                raise _too_large_error(max_bytes)
+            return body
         async with asyncio.timeout(max_seconds.value):
-            return await _read_limited(request, max_bytes)
+            return await _read_limited(content, max_bytes)
     except TimeoutError:
         raise BodyTimedOut(
             f"the request body did not arrive within {max_seconds.describe('seconds')}"
@@ -151,10 +158,10 @@ async def read_body(
         ) from None
 
 
-async def _read_limited(request: web.BaseRequest, max_bytes: Limit[int]) -> bytes:
+async def _read_limited(content: StreamReader, max_bytes: Limit[int]) -> bytes:
     chunks = []
     size = 0
-    while chunk := await request.content.readany():
+    while chunk := await content.readany():
         size += len(chunk)
         if size > max_bytes.value:
             raise _too_large_error(max_bytes)

@@ -246,7 +246,7 @@ class _StreamableHttpTransport:
         return web.Response(status=204)
 
     async def _serve_request(self, request: Request, exchange: _Exchange) -> web.StreamResponse:
-        call = self._endpoint.admit(request, exchange.headers)
+        call = self._endpoint.validate(request, exchange.headers)
         if request.method == "subscriptions/listen":
             self._state.admit_stream(exchange.request)
         era = call.revision.era
@@ -265,7 +265,7 @@ class _StreamableHttpTransport:
         if self._in_session_era(exchange):
             await self._load_session(exchange)
         channel = exchange.channel
-        revision = self._endpoint.admission.admit_batch(
+        revision = self._endpoint.validator.validate_batch(
             members, exchange.headers, channel.session.revision
         )
         if self._shared and exchange.session_entry:
@@ -333,7 +333,7 @@ class _StreamableHttpTransport:
             raise HttpMethodNotAllowed(
                 f"{http_method} was removed in MCP {STATELESS_REVISION}: {hint}"
             )
-        self._endpoint.admission.parse_version_header(exchange.headers)
+        self._endpoint.validator.parse_version_header(exchange.headers)
         await self._load_session(exchange)
         if exchange.session_entry is None:
             raise InvalidRequest(
@@ -425,10 +425,10 @@ class _SseTransport:
         endpoint, in_flight = self._state.endpoint, self._state.in_flight
         if isinstance(value, list):
             negotiated = channel.session.revision
-            revision = endpoint.admission.admit_batch(value, exchange.headers, negotiated)
+            revision = endpoint.validator.validate_batch(value, exchange.headers, negotiated)
             in_flight.forward(in_flight.start_batch(value, revision, channel), channel)
         elif isinstance(message := parse_message(value), Request):
-            call = endpoint.admit(message, exchange.headers)
+            call = endpoint.validate(message, exchange.headers)
             in_flight.forward(in_flight.start(call, channel), channel)
         else:
             in_flight.handle_one_way(message, channel.session)

@@ -166,7 +166,7 @@ class SharedSessions:
             if record.version == cached.version:
                 return
             if not cached.version:
-                _restore_negotiated(cached.session, record.terms)
+                _restore_negotiated(cached.session, record.negotiated)
             cached.session.log_level = cast(LogLevel | None, record.log_level)
             await self._sync_subscriptions(cached, record)
             for message in record.messages if cached.version else ():

@@ -168,6 +168,6 @@ def test_any_text_can_be_mirrored(uri):
     body = stateless("resources/read", {"uri": uri})
     sent = mirrored_headers(body) | {"Mcp-Name": base64_header(uri)}
 
-    call = sample_server.endpoint().admit(parse_message(body), lambda name: [sent[name]])
+    call = sample_server.endpoint().validate(parse_message(body), lambda name: [sent[name]])
 
     assert call.request.params["uri"] == uri
