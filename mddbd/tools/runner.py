@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache, lru_cache
 from typing import Any
@@ -14,7 +14,9 @@ from config.settings import Settings
 from mcp_endpoint import (
     BadInput,
     Context,
+    Image,
     Limits,
+    Text,
     Tool,
     ToolAnnotations,
     ToolError,
@@ -83,7 +85,8 @@ class ToolRunner:
         self, tool: ToolSpec[RequestT, ResultT], arguments: Mapping[str, Any], context: Context
     ) -> bytes:
         """Parse the arguments, perform the tool, and return its JSON. Raises `Failure`."""
-        return await self.perform(tool, await self.parse(tool, arguments, context), context)
+        encoded, _ = await self.perform(tool, await self.parse(tool, arguments, context), context)
+        return encoded
 
     async def parse(
         self, tool: ToolSpec[RequestT, ResultT], arguments: Mapping[str, Any], context: Context
@@ -96,8 +99,8 @@ class ToolRunner:
 
     async def perform(
         self, tool: ToolSpec[RequestT, ResultT], request: RequestT, context: Context
-    ) -> bytes:
-        """Perform the operation, and return its result as JSON in the budget. Raises `Failure`."""
+    ) -> tuple[bytes, Sequence[Image]]:
+        """Perform the operation, and return JSON in the budget and any images. Raises `Failure`."""
         try:
             result = await self.database.call(tool.operation, request, self.caller(context))
         except Invalid as invalid:
@@ -105,7 +108,9 @@ class ToolRunner:
         budget = self.budget(context)
         presented = tool.present(request, _snake_case_warnings(result), budget)
         encoded = orjson.dumps(presented)
-        return encoded if len(encoded) <= budget else orjson.dumps(force_fit(presented, budget))
+        if len(encoded) > budget:
+            encoded = orjson.dumps(force_fit(presented, budget))
+        return encoded, tool.images(result)
 
     def _build_request(
         self, tool: ToolSpec[RequestT, ResultT], arguments: Mapping[str, Any], budget: int
@@ -142,7 +147,10 @@ def build_tool(tool: ToolSpec[RequestT, ResultT], runner: ToolRunner, settings: 
             if runs_as_task:
                 await context.detach()
                 context.commit()  # A write cannot be cancelled once it is queued.
-            return ToolResult.json(await runner.perform(tool, request, context))
+            encoded, images = await runner.perform(tool, request, context)
+            if images:  # A client may show a model the structured content alone, so there is none.
+                return ToolResult([Text(encoded.decode()), *images])
+            return ToolResult.json(encoded)
         except Failure as failure:
             raise ToolError(truncate_text(str(failure), runner.budget(context))) from None
 
