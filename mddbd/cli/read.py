@@ -51,6 +51,7 @@ class _SearchCommand(click.Command):
 @click.argument("words", metavar="QUERY", nargs=-1, required=True)
 @click.option("--collection", help="Search only this collection.")
 @click.option("--key-prefix", help="Search only documents whose keys have this prefix.")
+@click.option("--langs", multiple=True, help="Search only this language. It can be repeated.")
 @click.option(
     "--limit", type=int, default=10, show_default=True, help="Maximum number of hits to show."
 )
@@ -64,13 +65,19 @@ class _SearchCommand(click.Command):
 @settings_options()
 @click.pass_context
 def search_command(
-    context: click.Context, /, words: tuple[str, ...], as_json: bool, **options: object
+    context: click.Context,
+    /,
+    words: tuple[str, ...],
+    langs: tuple[str, ...],
+    as_json: bool,
+    **options: object,
 ) -> None:
     """Run a full-text search, and show snippets of each hit.
 
     Put -- before a query that has a long option in it, such as --dry-run.
     """
     settings = load_settings_of_existing(context)
+    options["langs"] = list(langs)
     snippet_options = {"highlight": True, "include_content": False}
     display_options = {} if as_json else {"highlight_tag": _HIGHLIGHT_MARKER, "max_highlights": 2}
     request = build_request(

@@ -25,6 +25,7 @@ from mddbd.operations.fields import (
     FilterMeta,
     IncludeContent,
     KeyPrefix,
+    Langs,
     Limit,
     MetaFields,
     NumberAsString,
@@ -36,7 +37,8 @@ from mddbd.operations.fields import (
 from mddbd.operations.hints import folder_notice, hint_if_unknown
 from storage.analysis.languages import stemmed_languages, stop_words
 from storage.analysis.translations import fold_lang
-from storage.documents import check_name
+from storage.collections.citations import Citations
+from storage.documents import Document, check_name
 from storage.errors import Invalid, TooLarge
 from storage.fulltext.types import (
     DEFAULT_FIELD_WEIGHTS,
@@ -74,12 +76,13 @@ class FullTextOptions(Request):
     """The fields that full-text search and hybrid search share."""
 
     query: str = Field(
-        description='Words or a question. "Quoted phrases" are required. prefix*, -word, AND, OR '
-        "and NOT work."
+        description='Words or a question. Among keywords, "quoted phrases" are required. prefix*, '
+        "-word, AND, OR and NOT work."
     )
     collection: AnyCollection = None
     key_prefix: KeyPrefix = ""
     filter_meta: FilterMeta = {}
+    langs: Langs = []
     algorithm: Annotated[RankingAlgorithm, FieldMark.BLANK_IS_ABSENT] = Field(
         RankingAlgorithm.BM25F, strict=False, description="The ranking function."
     )
@@ -93,7 +96,7 @@ class FullTextOptions(Request):
         {}, description='Multiplies scores by meta, as in {"tag:faq": 2}. A negative one divides.'
     )
     field_weights: _Factors = Field(
-        {}, description="Weights of title, headings, content, meta and meta.NAME."
+        {}, description="Weights of title, headings, content, path, links, meta and meta.NAME."
     )
     facet_by: Annotated[StringList, StringAsList] = Field(
         [], max_length=_MAX_CLAUSES, description="Count the matches by these meta fields."
@@ -130,6 +133,7 @@ class Snippet(Result):
     start_offset: int
     end_offset: int
     matched_terms: list[str]
+    url: str | None = None
 
 
 class FullTextHit(Result):
@@ -137,6 +141,8 @@ class FullTextHit(Result):
     score: float
     matched_terms: list[str]
     highlights: list[Snippet] | None
+    url: str | None
+    """The public URL of the first snippet's section, if the collection has a base URL."""
 
 
 class FacetValue(Result):
@@ -327,6 +333,7 @@ def build_query(request: FullTextOptions, context: OperationContext) -> Query:
         algorithm=request.algorithm,
         fuzzy=min(max(request.fuzzy, 0), 2),
         lang=request.lang and fold_lang(request.lang),
+        langs=request.langs,
         stemming=not request.disable_stem,
         synonyms=not request.disable_synonyms,
         filter_meta=request.filter_meta,
@@ -349,19 +356,28 @@ async def _load_hits(
         content_budget=request.content_budget,
         meta_names=request.fields,
     )
+    citations = await context.store.sites.cite([hit.document for hit in result.hits])
     return [
         FullTextHit(
             document=view,
             score=hit.score,
             matched_terms=list(hit.matched_terms),
-            highlights=to_snippets(hit.highlights),
+            highlights=to_snippets(hit.highlights, hit.document, citations),
+            url=citations.url(
+                hit.document, hit.highlights[0].start_line if hit.highlights else None
+            ),
         )
         for hit, view in zip(result.hits, views, strict=True)
     ]
 
 
-def to_snippets(highlights: Sequence[Highlight]) -> list[Snippet] | None:
-    return list(map(Snippet.model_validate, highlights)) or None
+def to_snippets(
+    highlights: Sequence[Highlight], document: Document, citations: Citations
+) -> list[Snippet] | None:
+    return [
+        Snippet(**highlight._asdict(), url=citations.url(document, highlight.start_line))
+        for highlight in highlights
+    ] or None
 
 
 def _to_facets(result: SearchResult) -> dict[str, list[FacetValue]]:

@@ -93,7 +93,9 @@ def _format_summary(result: fulltext.FullTextSearchResult, budget: int) -> Json:
 
 def _format_match(hit: fulltext.FullTextHit, budget: int, *, with_offsets: bool) -> Json:
     """Format all of a hit but its document: the score, the matched terms and the snippets."""
-    match = {"score": round_score(hit.score), "matchedTerms": hit.matched_terms}
+    match = without_none(
+        {"score": round_score(hit.score), "matchedTerms": hit.matched_terms, "url": hit.url}
+    )
     if hit.highlights is None:
         return match
     snippets = [format_snippet(snippet, with_offsets=with_offsets) for snippet in hit.highlights]

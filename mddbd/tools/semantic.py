@@ -163,7 +163,7 @@ def _fit_hits(
 
 def _format_chunk(hit: search.ChunkView, max_length: int) -> Json:
     if hit.chunk_text is None:
-        return {}
+        return without_none({"url": hit.url})
     path = list(map(shorten, hit.heading_path or ()))
     return without_none(
         {
@@ -173,6 +173,7 @@ def _format_chunk(hit: search.ChunkView, max_length: int) -> Json:
             "headingPath": path if len(path) > 1 else None,
             "startLine": hit.start_line,
             "endLine": hit.end_line,
+            "url": hit.url,
         }
     )
 

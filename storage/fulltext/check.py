@@ -11,7 +11,8 @@ from storage.db.engine import Row
 from storage.errors import Indexing, Unavailable
 from storage.fulltext.indexer.indexer import TextIndexer
 from storage.fulltext.search.snapshot import IndexSnapshot
-from storage.fulltext.segment.format import IndexCorrupt, document_fingerprint, verify_checksum
+from storage.fulltext.segment.files import IndexCorrupt, verify_checksum
+from storage.fulltext.segment.format import document_fingerprint
 from storage.integrity import IntegrityProblem, describe_problem
 from storage.store import Store
 
@@ -51,7 +52,7 @@ async def _cross_check(snapshot: IndexSnapshot, store: Store) -> list[str]:
     from storage.fulltext import crosscheck
 
     rows = await asyncio.to_thread(crosscheck.sample_rows, snapshot)
-    documents = await store.documents.at_revisions(rows, with_body=True)
+    documents = await store.documents.at_revisions(rows, with_model=True)
     by_row = {rows[document.revision]: document for document in documents}
     problem = await asyncio.to_thread(crosscheck.find_disagreement, snapshot, by_row)
     return [problem] if problem else []
@@ -80,7 +81,7 @@ async def _read_fingerprints(store: Store) -> list[Row]:
     """Return the number and the fingerprint of every live document."""
     rows: list[Row] = []
     after = 0
-    while page := await store.documents.scan(after, _PAGE_DOCUMENTS, _PAGE_BYTES):
+    while page := await store.documents.scan(after, _PAGE_DOCUMENTS, _PAGE_BYTES, with_model=True):
         fingerprints = await asyncio.to_thread(list, map(document_fingerprint, page))
         rows += zip([document.number for document in page], fingerprints, strict=True)
         after = page[-1].number

@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from storage.analysis import tokenizer
+from storage.analysis import korean, tokenizer
 from storage.analysis.tokenizer import TokenType
 from storage.documents import Document
 from storage.errors import TimedOut, TooLarge
@@ -27,6 +27,7 @@ from storage.fulltext.search.snapshot import IndexSnapshot
 from storage.fulltext.segment import whoosh_codec
 from storage.fulltext.segment.format import CONTENT, SegmentView
 from storage.fulltext.types import IndexOptions, Query, QueryMode, RankingAlgorithm
+from storage.markdown.parse import load_model
 
 with warnings.catch_warnings():
     # Compiling Whoosh warns of its escape sequences, in one category or the other.
@@ -110,7 +111,11 @@ def _check_query(
 def _search_with_mddbd(text: str, view: SegmentView, deadline: Deadline) -> set[int]:
     snapshot = IndexSnapshot([view])
     query = Query(
-        text, limit=view.live_count, mode=QueryMode.EXPRESSION, algorithm=RankingAlgorithm.BM25
+        text,
+        limit=view.live_count,
+        mode=QueryMode.EXPRESSION,
+        algorithm=RankingAlgorithm.BM25,
+        all_translations=True,
     )
     # At time 0 no document has expired, and Whoosh knows nothing of expiry.
     ranking = Ranker(query, snapshot, {}, IndexOptions(), now=0, deadline=deadline).rank()
@@ -126,7 +131,7 @@ def _search_with_whoosh(text: str, searcher: Any) -> set[int]:
 
 def _make_queries(document: Document) -> Iterator[str]:
     """Yield a term, a prefix, three boolean queries and a phrase, in syntax that both accept."""
-    body = document.body or b""
+    body = load_model(document.body or b"", document.packed_model).visible_text()
     runs = list(tokenizer.tokenize_runs(body[:_SAMPLED_BYTES].decode(errors="ignore")))
     if len(body) > _SAMPLED_BYTES:
         del runs[-1:]  # The cut may have split it.
@@ -150,5 +155,7 @@ def _is_usable(word: str) -> bool:
     if any(char.isascii() and not char.isalnum() for char in word):
         return False
     if len(word) < _MIN_WORD_LENGTH and not tokenizer.is_unspaced(word):
+        return False
+    if korean.strip_particle(word):  # Only mddbd's parser also searches for the bare noun.
         return False
     return [run.spelling for run in tokenizer.tokenize_runs(word)] == [word]

@@ -7,7 +7,7 @@
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -22,8 +22,13 @@ from storage.fulltext.check import check_index
 from storage.fulltext.deadline import PYTHON_STEP, Deadline, SearchExecutor
 from storage.fulltext.indexer.indexer import TextIndexer
 from storage.fulltext.query.ast import Word
-from storage.fulltext.search import searcher
-from storage.fulltext.search.highlight import MatchedBody, QueryTerms, extract_snippets
+from storage.fulltext.search.expansion import FEEDBACK_DOCUMENTS, find_expansion_terms
+from storage.fulltext.search.highlight import (
+    MatchedBody,
+    QueryTerms,
+    extract_snippets,
+    locate_passages,
+)
 from storage.fulltext.search.searcher import RankedMatch, Ranker, Ranking
 from storage.fulltext.search.snapshot import IndexSnapshot
 from storage.fulltext.search.suggest import (
@@ -33,11 +38,10 @@ from storage.fulltext.search.suggest import (
     find_completions,
     single_field_weights,
 )
-from storage.fulltext.segment.format import IndexCorrupt
+from storage.fulltext.segment.files import IndexCorrupt
 from storage.fulltext.types import (
     Completion,
     Highlight,
-    HighlightOptions,
     Hit,
     IndexOptions,
     IndexStatus,
@@ -246,67 +250,79 @@ class _Search:
     async def _find_expansion(self, query: Query) -> list[tuple[Word, float]]:
         """Find expansion terms in the query's top matches (pseudo-relevance feedback)."""
         trial = replace(
-            query, offset=0, limit=searcher.FEEDBACK_DOCUMENTS, highlight=None, facet_by=()
+            query, offset=0, limit=FEEDBACK_DOCUMENTS, highlight=None, max_passages=0, facet_by=()
         )
         best = await self._executor.run(lambda: self._ranker(trial).rank(), self.deadline)
-        documents = await self._load_documents(best.matches, with_body=True)
-        bodies = [document.body or b"" for document in documents.values()]
+        documents = await self._load_documents(best.matches, with_body=True, with_model=True)
         return await self._executor.run(
-            lambda: searcher.find_expansion_terms(
-                bodies, best.query_terms, self._ranker(trial), self.deadline
+            lambda: find_expansion_terms(
+                list(documents.values()), best.query_terms, self._ranker(trial), self.deadline
             ),
             self.deadline,
         )
 
     async def _load_documents(
-        self, matches: Sequence[RankedMatch], *, with_body: bool
+        self, matches: Sequence[RankedMatch], *, with_body: bool, with_model: bool
     ) -> dict[int, Document]:
         """Load, by row, the exact revisions that were indexed, so that offsets fit their bodies."""
         rows = [match.row for match in matches]
         row_of = dict(zip(self._snapshot.revisions[rows].tolist(), rows, strict=True))
-        documents = await self._store.documents.at_revisions(row_of, with_body=with_body)
+        documents = await self._store.documents.at_revisions(
+            row_of, with_body=with_body, with_model=with_model
+        )
         return {row_of[document.revision]: document for document in documents}
 
     async def _load_hits(self, query: Query, ranking: Ranking) -> list[Hit]:
         """Load the hits in batches. If there are several, bodies are dropped to bound memory."""
-        options = query.highlight
-        batches = self._batch_by_size(ranking.matches) if options else [ranking.matches]
+        with_body = bool(query.highlight or query.max_passages)
+        batches = self._batch_by_size(ranking.matches) if with_body else [ranking.matches]
         hits: list[Hit] = []
         for matches in batches:
-            documents = await self._load_documents(matches, with_body=options is not None)
-            snippets = await self._executor.run(
-                partial(self._snippets, matches, documents, ranking.highlight_terms, options),
-                self.deadline,
+            documents = await self._load_documents(
+                matches, with_body=with_body, with_model=with_body and query.with_model
             )
-            for row, score, terms, _ in matches:
-                if document := documents.get(row):  # Otherwise it has just been purged.
-                    kept = document if len(batches) == 1 else document._replace(body=None)
-                    hits.append(Hit(kept, score, terms, snippets.get(row, ())))
+            # A document that is missing has just been purged.
+            found = [(match, documents[match.row]) for match in matches if match.row in documents]
+            loaded = await self._executor.run(
+                partial(self._make_hits, found, ranking.highlight_terms, query), self.deadline
+            )
+            hits += loaded if len(batches) == 1 else map(_without_body, loaded)
         return hits
 
     def _batch_by_size(self, matches: Sequence[RankedMatch]) -> list[list[RankedMatch]]:
         sizes = self._snapshot.sizes
         return list(batched(matches, lambda match: int(sizes[match.row]), _BODY_BATCH_BYTES))
 
-    def _snippets(
-        self,
-        matches: Sequence[RankedMatch],
-        documents: Mapping[int, Document],
-        query_terms: QueryTerms,
-        options: HighlightOptions | None,
-    ) -> dict[int, list[Highlight]]:
-        bodies = {}
-        for row, _, _, positions in matches:
-            if options and positions and row in documents and (body := documents[row].body):
-                count = len(positions.positions)
-                snippet_count = min(options.max_count, count)
+    def _make_hits(
+        self, found: Sequence[tuple[RankedMatch, Document]], query_terms: QueryTerms, query: Query
+    ) -> list[Hit]:
+        bodies: dict[int, MatchedBody] = {}
+        max_snippets = query.highlight.max_count if query.highlight else 0
+        for match, document in found:
+            if match.positions or match.passages:
+                count = len(match.positions.positions) if match.positions else 0
+                excerpts = min(max_snippets, count) + len(match.passages)
                 self.deadline.charge(
-                    len(body) // 8 + PYTHON_STEP * (30 * snippet_count + count // 2)
+                    document.size // 8 + PYTHON_STEP * (30 * excerpts + count // 2)
                 )
-                segment, segment_row = self._snapshot.find(row)
-                bodies[row] = MatchedBody(body, segment.layout(segment_row), positions)
-        if not options or not bodies:
-            return {}
-        return dict(
-            zip(bodies, extract_snippets(list(bodies.values()), query_terms, options), strict=True)
-        )
+                bodies[match.row] = MatchedBody.read(
+                    document.body or b"", *self._snapshot.find(match.row), match.positions
+                )
+        snippets: dict[int, list[Highlight]] = {}
+        if query.highlight and (rows := [match.row for match, _ in found if match.positions]):
+            cut = extract_snippets([bodies[row] for row in rows], query_terms, query.highlight)
+            snippets = dict(zip(rows, cut, strict=True))
+        return [
+            Hit(
+                document,
+                score,
+                terms,
+                snippets.get(row, ()),
+                locate_passages(bodies[row], passages, query_terms) if passages else (),
+            )
+            for (row, score, terms, _, passages), document in found
+        ]
+
+
+def _without_body(hit: Hit) -> Hit:
+    return hit._replace(document=hit.document._replace(body=None, packed_model=None))

@@ -13,7 +13,10 @@ DEFAULT_FIELD_WEIGHTS: Mapping[str, float] = MappingProxyType(
         "title": 3.0,
         "headings": 2.0,
         "content": 1.0,
+        "path": 2.0,
+        "links": 0.1,
         "meta": 1.0,
+        "meta.aliases": 2.0,
         "meta.tags": 2.0,
         "meta.category": 2.0,
         "meta.description": 1.5,
@@ -82,6 +85,10 @@ class Query:
     """The maximum span of a proximity query, in positions, unless its text has `~N`."""
     lang: str | None = None
     """The language to stem the query in, instead of each document's own. It is not a filter."""
+    langs: Sequence[str] = ()
+    """If any are given, only documents in these languages match. `pt` includes `pt-BR`."""
+    all_translations: bool = False
+    """Whether to return every translation of a page, and not only the one that matches best."""
     stemming: bool = True
     synonyms: bool = True
     filter_meta: Mapping[str, Sequence[str]] = field(default_factory=dict)
@@ -98,6 +105,10 @@ class Query:
     facet_max_values: int = 0
     """The most values to list for a facet, or 0 for all."""
     highlight: HighlightOptions | None = None
+    max_passages: int = 0
+    """How many of its best passages to return with each hit."""
+    with_model: bool = False
+    """Whether documents that are read with their bodies also get their packed models."""
     with_restriction: bool = False
     """Whether to fill in the result's `restriction`."""
 
@@ -133,15 +144,48 @@ class Highlight(NamedTuple):
     """The heading above the snippet's first match."""
 
 
+class TermMatch(NamedTuple):
+    """An occurrence of one of the query's terms in a body."""
+
+    offset: int
+    term: str
+    weight: float
+    """The term's inverse document frequency."""
+
+
+class ScoredPassage(NamedTuple):
+    """A passage of a hit. Offsets are bytes of the body, and lines are as in `Highlight`."""
+
+    start_offset: int
+    end_offset: int
+    """The span leaves out the section's heading, unless the section has no other text."""
+    start_line: int
+    end_line: int
+    heading_path: Sequence[str]
+    """The names of the passage's section and of its ancestors, outermost first."""
+    table_header: tuple[int, int] | None
+    """The span of the table's header, if the passage starts in the middle of a table."""
+    score: float
+    """The passage's score combined with its document's. It is comparable between hits."""
+    matches: Sequence[TermMatch]
+    """The matches within the span, in order. There are none if only its context matched."""
+
+    @property
+    def heading(self) -> str | None:
+        return self.heading_path[-1] if self.heading_path else None
+
+
 class Hit(NamedTuple):
     """A matching document, with its score and snippets."""
 
     document: Document
-    """The document. It includes its body only if that was read for the snippets."""
+    """The document. It includes its body only if that was read for snippets or passages."""
     score: float
     matched_terms: Sequence[str]
     """The stems that matched. A fuzzy match is written `typed~found`."""
     highlights: Sequence[Highlight]
+    passages: Sequence[ScoredPassage] = ()
+    """The best passages, best first. If any were requested, there is at least one."""
 
 
 class FacetCount(NamedTuple):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from storage.concurrency import map_cooperatively
 from storage.documents import Document
+from storage.markdown.model import VERSION as MODEL_VERSION
 from storage.semantic import arrays, chunking
 from storage.semantic.chunking import Chunk, ChunkSource
 from storage.semantic.tables import ChunkLayout, VectorRow, VectorTables
@@ -38,7 +39,7 @@ class Embedder:
         self._chunk_bytes = chunk_bytes
         self._identity = model.spec.identity
         self.fingerprint = self._digest(
-            f"{chunking.VERSION} {chunk_bytes} {model.spec.max_tokens}"
+            f"{chunking.VERSION} {MODEL_VERSION} {chunk_bytes} {model.spec.max_tokens}"
         ).hex()
         """Identifies the model and the chunking parameters. If it changes, all is chunked again."""
         self.dimensions = model.spec.dimensions
@@ -89,7 +90,10 @@ class Embedder:
 
     async def _embed(self, documents: Sequence[Document], job: EmbeddingJob) -> list[VectorRow]:
         encoder = self._model.for_documents
-        sources = [ChunkSource(document.title, document.body or b"") for document in documents]
+        sources = [
+            ChunkSource(document.title, document.body or b"", document.packed_model)
+            for document in documents
+        ]
         chunk_lists = await encoder.chunk(sources, self._chunk_bytes)
         layouts = [
             await self._build_layout(document, chunks)

@@ -12,6 +12,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from typing import Self
 
+from storage.analysis.translations import translation_key
 from storage.documents import Document, has_expired
 from storage.errors import Failure, Indexing, Invalid
 from storage.read.documents import Selection
@@ -108,12 +109,33 @@ class VectorIndex:
                 f"{self.model.name!r} have {dimensions:,}"
             )
         if query.among is None:
-            if selection.filter_meta or selection.key_prefix:
+            if selection.filter_meta or selection.key_prefix or selection.langs:
                 query = replace(query, among=await documents.numbers(selection))
             elif expired := await self._find_expired():
                 query = replace(query, excluded=[*query.excluded, *expired])
         pending = self.count_pending(selection.collections)
         return ChunkMatches(*await self._indexer.vector_store.nearest(query), pending)
+
+    async def nearest_pages(self, query: VectorQuery) -> ChunkMatches:
+        """Like `nearest`, but keep each page only in the language of its nearest match."""
+        count = query.count
+        while True:
+            matches = await self.nearest(replace(query, count=count))
+            worse = await self.find_worse_translations([match.document for match in matches.best])
+            best = [match for match in matches.best if match.document not in worse]
+            if len(best) >= query.count or len(matches.best) < count:
+                return matches._replace(best=best[: query.count])
+            count *= 2
+
+    async def find_worse_translations(self, ranked: Sequence[int]) -> set[int]:
+        """Return the documents that are ranked below one of their translations."""
+        best_langs: dict[tuple[str, str], str] = {}
+        worse = set()
+        for document in await self._store.documents.by_number(ranked, with_body=False):
+            page = document.collection, translation_key(document.key, document.lang)
+            if best_langs.setdefault(page, document.lang) != document.lang:
+                worse.add(document.number)
+        return worse
 
     async def read_hits(
         self, matches: Sequence[ChunkMatch], context_chunks: int = 0

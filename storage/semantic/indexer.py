@@ -345,7 +345,9 @@ class VectorIndexer:
             self._errors.pop("large" if is_large else "small", None)
             await self._wait_until(has_work)
         group = newest() if is_large else await self._select_small_group(newest())
-        documents = await self._store.documents.by_number(entry.document for entry in group)
+        documents = await self._store.documents.by_number(
+            (entry.document for entry in group), with_model=True
+        )
         forced = {entry.document for entry in group if entry.is_forced}
         job = EmbeddingJob(forced, is_wanted=lambda: any(entry in self.backlog for entry in group))
         rows = await self._embedder.embed(documents, job) if documents else []

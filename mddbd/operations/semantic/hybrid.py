@@ -188,7 +188,11 @@ async def _build_page(
         number: metric.score(match.score) for number, match in semantic.matches.items()
     }
     scores = _fuse_scores(request, fulltext_scores, vector_scores)
-    page = sorted(scores, key=scores.__getitem__, reverse=True)[request.offset :][: request.top_k]
+    ranked = sorted(scores, key=scores.__getitem__, reverse=True)
+    if semantic.embedding:  # Each half may have found a page in a different language.
+        worse = await semantic.embedding.index.find_worse_translations(ranked)
+        ranked = [number for number in ranked if number not in worse]
+    page = ranked[request.offset :][: request.top_k]
 
     chunk_hits = await semantic.read(page)
     documents = [
@@ -206,12 +210,16 @@ async def _build_page(
         content_budget=request.content_budget,
         meta_names=request.fields,
     )
+    citations = await context.store.sites.cite(documents)
     results = []
     for rank, (document, view) in enumerate(zip(documents, views, strict=True), request.offset + 1):
         number = document.number
+        excerpt = chunk_hits[number].excerpt if number in chunk_hits else None
+        snippets = highlights.get(document.revision, ())
+        cited = snippets[0] if snippets else excerpt
         results.append(
             HybridSearchHit.with_chunk(
-                chunk_hits[number].excerpt if number in chunk_hits else None,
+                excerpt,
                 document=view,
                 combined_score=scores[number],
                 fts_score=fulltext_scores.get(number, 0),
@@ -219,11 +227,12 @@ async def _build_page(
                 matched_terms=fulltext_hits[number].matched_terms
                 if number in fulltext_hits
                 else [],
-                highlights=to_snippets(highlights.get(document.revision, ())),
+                highlights=to_snippets(snippets, document, citations),
+                url=citations.url(document, cited.start_line if cited else None),
                 rank=rank,
             )
         )
-    return results, _count_facets(request, [document.meta for document in documents])
+    return results, _count_facets(request, [document.filterable_meta for document in documents])
 
 
 async def _try_embed(query: str, context: OperationContext) -> QueryEmbedding | Failure:
@@ -249,14 +258,17 @@ async def _search_semantic(
         vector_query = VectorQuery(
             vector,
             Selection(
-                context.readable(request.collection), request.filter_meta, request.key_prefix
+                context.readable(request.collection),
+                request.filter_meta,
+                request.key_prefix,
+                langs=request.langs,
             ),
             depth,
             min_score=request.distance_metric.min_cosine(request.threshold),
             is_exact=request.vector_algorithm is VectorAlgorithm.FLAT,
             excluded=restriction.excluded if restriction else (),
         )
-        nearest = await index.nearest(vector_query)
+        nearest = await index.nearest_pages(vector_query)
         others = await index.nearest(replace(vector_query, among=fulltext_numbers, excluded=()))
     except Failure as failure:
         return _SemanticResult({}, None, [f"used only full-text search, since {failure}"])

@@ -29,6 +29,7 @@ from mddbd.operations.fields import (
     FilterMeta,
     IncludeContent,
     KeyPrefix,
+    Langs,
     MetaFields,
     Offset,
     StringAsList,
@@ -125,6 +126,8 @@ class ChunkView(Result):
     heading_path: list[str] | None = None
     start_line: int | None = None
     end_line: int | None = None
+    url: str | None = None
+    """The public URL of the section, if the collection has a base URL."""
 
     @classmethod
     def with_chunk(cls, excerpt: ChunkExcerpt | None, **fields: object) -> Self:
@@ -159,6 +162,7 @@ class _VectorSearchOptions(Request):
     offset: Offset = 0
     key_prefix: KeyPrefix = ""
     filter_meta: FilterMeta = {}
+    langs: Langs = []
     threshold: Threshold = 0
     algorithm: AlgorithmField = VectorAlgorithm.AUTO
     distance_metric: MetricField = DistanceMetric.COSINE
@@ -290,10 +294,10 @@ async def _search(
     context: OperationContext,
 ) -> VectorSearchResult:
     vector, index, metric = embedding.vector, embedding.index, request.distance_metric
-    matches = await index.nearest(
+    matches = await index.nearest_pages(
         VectorQuery(
             vector,
-            Selection(collections, request.filter_meta, request.key_prefix),
+            Selection(collections, request.filter_meta, request.key_prefix, langs=request.langs),
             request.offset + request.top_k,
             by_document=request.retrieval_mode is RetrievalMode.PARENT,
             min_score=metric.min_cosine(request.threshold),
@@ -311,11 +315,17 @@ async def _search(
         content_budget=request.content_budget,
         meta_names=request.fields,
     )
+    citations = await context.store.sites.cite([hit.document for hit in hits])
     results = [
         VectorSearchHit.with_chunk(
-            excerpt, collection=view.collection, document=view, score=metric.score(score), rank=rank
+            excerpt,
+            collection=view.collection,
+            document=view,
+            score=metric.score(score),
+            rank=rank,
+            url=citations.url(document, excerpt.start_line),
         )
-        for rank, ((_, score, excerpt), view) in enumerate(
+        for rank, ((document, score, excerpt), view) in enumerate(
             zip(hits, views, strict=True), request.offset + 1
         )
     ]

@@ -22,18 +22,14 @@ from storage.fulltext.indexer import worker
 from storage.fulltext.indexer.memtable import document_cost, indexing_cost
 from storage.fulltext.indexer.worker import SegmentBuilder
 from storage.fulltext.segment import whoosh_codec
-from storage.fulltext.segment.format import (
-    IndexCorrupt,
-    SegmentView,
-    read_segment,
-    with_tombstones,
-    write_segment,
-)
+from storage.fulltext.segment.files import IndexCorrupt, read_segment, write_segment
+from storage.fulltext.segment.format import SegmentView, with_tombstones
 from storage.fulltext.segment.merge import choose_merge, merge_segments
+from storage.markdown import model
 from storage.store import Store
 
-FORMAT = 6
-"""The index format version. Raise it when analysis or the arrays change, to force a rebuild."""
+FORMAT = 7
+"""The index format version. A change of analysis, passages or arrays raises it, to rebuild."""
 
 _CHECKPOINT = "checkpoint.json"
 
@@ -62,7 +58,13 @@ class IndexFolder:
 
     def __init__(self, path: Path, default_language: str) -> None:
         self._path = path.absolute()
-        self._fingerprint = [FORMAT, STEMMER_VERSION, unicodedata.unidata_version, default_language]
+        self._fingerprint = [
+            FORMAT,
+            model.VERSION,
+            STEMMER_VERSION,
+            unicodedata.unidata_version,
+            default_language,
+        ]
         self._generation = 0
 
     def new_segment_name(self) -> str:
@@ -261,7 +263,9 @@ class DiskIndex:
     async def _replace(self, costs: Mapping[int, int], position: int) -> None:
         """Replace the indexed copies of these documents with their current revisions."""
         batches = batched(costs, costs.__getitem__, _PAGE_BYTES, _PAGE_DOCUMENTS)
-        pages = (await self._store.documents.by_number(numbers) for numbers in batches)
+        pages = (
+            await self._store.documents.by_number(numbers, with_model=True) for numbers in batches
+        )
         views = with_tombstones(self.views, list(costs))
         while built := await self._build(pages):
             views += built
@@ -269,7 +273,9 @@ class DiskIndex:
 
     async def _scan_documents(self) -> AsyncIterator[list[Document]]:
         after = 0
-        while page := await self._store.documents.scan(after, _PAGE_DOCUMENTS, _PAGE_BYTES):
+        while page := await self._store.documents.scan(
+            after, _PAGE_DOCUMENTS, _PAGE_BYTES, with_model=True
+        ):
             yield page
             after = page[-1].number
 

@@ -18,12 +18,8 @@ from storage.fulltext.indexer.disk import DiskIndex, IndexFolder
 from storage.fulltext.indexer.memtable import Memtable, indexing_cost
 from storage.fulltext.indexer.worker import BuildFailed, SegmentBuilder
 from storage.fulltext.search.snapshot import IndexSnapshot
-from storage.fulltext.segment.format import (
-    IndexCorrupt,
-    SegmentView,
-    check_unmodified,
-    with_tombstones,
-)
+from storage.fulltext.segment.files import IndexCorrupt, check_unmodified
+from storage.fulltext.segment.format import SegmentView, with_tombstones
 from storage.fulltext.types import IndexOptions, IndexStatus
 from storage.read.documents import Selection
 from storage.store import Store

@@ -74,7 +74,7 @@ class Memtable:
                 return
             numbers, self._unindexed = list(self._unindexed), set()
             try:
-                documents = await self._documents.by_number(numbers)
+                documents = await self._documents.by_number(numbers, with_model=True)
                 views = with_tombstones(self.views, numbers)
                 cost = sum(map(document_cost, documents))
                 is_long = cost > _MAX_INLINE_COST or bool(choose_merge(views))

@@ -10,7 +10,8 @@ from storage.db.files import make_private_folder
 from storage.documents import Document
 from storage.fulltext.segment.arrays import Mask
 from storage.fulltext.segment.build import AnalysisCache, build_segment
-from storage.fulltext.segment.format import SegmentView, read_segment, write_segment
+from storage.fulltext.segment.files import read_segment, write_segment
+from storage.fulltext.segment.format import SegmentView
 from storage.fulltext.segment.merge import merge_segments
 from storage.worker_process import WorkerDied, WorkerProcess
 

@@ -91,6 +91,17 @@ def positive_leaves(clause: Clause) -> Iterator[Leaf]:
         yield clause
 
 
+def weighted_leaves(clause: Clause, weight: float = 1.0) -> Iterator[tuple[Leaf | Synonyms, float]]:
+    """Yield what adds to a document's score, each with the weight that multiplies its score."""
+    if isinstance(clause, BooleanClause):
+        for child in clause.must:
+            yield from weighted_leaves(child, weight)
+        for child, factor in clause.should:
+            yield from weighted_leaves(child, weight * factor)
+    else:
+        yield clause, weight
+
+
 def leaf_terms(leaf: Leaf) -> tuple[Term, ...]:
     if isinstance(leaf, Phrase):
         return tuple(term for _, term in leaf.terms)

@@ -61,8 +61,6 @@ class ParsedQuery(NamedTuple):
     mode: QueryMode
     sequence: Sequence[Term] = ()
     """The plain terms in order, for the proximity boost."""
-    can_relax: bool = False
-    """Whether to search for the plain words if nothing matches. Only a sentence allows it."""
     notices: Sequence[str] = ()
     """How each ambiguous part of the query was interpreted, and how to write the alternative."""
     restriction: Clause | None = None
@@ -166,11 +164,10 @@ def _parse_auto(text: str, options: TermOptions, disambiguator: Disambiguator) -
         notices.append(_UNGROUPED_NOTICE)
     typed = [(operator, _without_brackets(lexeme)) for operator, lexeme in operands]
     operands = list(_with_exclusions(typed, disambiguator, notices))
-    parsed = _parse_operands(operands, options)
+    parsed = _parse_operands(operands, options, is_sentence=is_sentence)
     if operands and all(operator == "NOT" for operator, _ in operands):
         notices.insert(0, _ONLY_EXCLUSIONS_NOTICE)
     return parsed._replace(
-        can_relax=parsed.can_relax and is_sentence,
         notices=list(dict.fromkeys(notices))[:_MAX_NOTICES],
         literal_text=_literal_text(typed, operands, disambiguator),
     )
@@ -207,7 +204,10 @@ def _parse_grouped(text: str, options: TermOptions) -> ParsedQuery:
     return ParsedQuery(clause, QueryMode.EXPRESSION, restriction=clause, plain_text=" ".join(plain))
 
 
-def _parse_operands(operands: Sequence[tuple[str, _Lexeme]], options: TermOptions) -> ParsedQuery:
+def _parse_operands(
+    operands: Sequence[tuple[str, _Lexeme]], options: TermOptions, *, is_sentence: bool
+) -> ParsedQuery:
+    """Combine the operands. In a sentence a quotation raises the rank, and is not required."""
     exact = replace(options, edits=0)  # Excluding `java` must not exclude `lava`.
     must_not = tuple(_excluded(lexeme, exact) for operator, lexeme in operands if operator == "NOT")
     must: list[Clause] = []
@@ -220,6 +220,11 @@ def _parse_operands(operands: Sequence[tuple[str, _Lexeme]], options: TermOption
             modes.add(QueryMode.BOOLEAN)
             required = any(operator == "AND" or lexeme.quoted for operator, lexeme in chain)
             (must if required else should).append(_by_precedence(chain, options))
+        elif first.quoted and is_sentence:
+            plain.append(first.text)
+            if len(terms.positioned_terms(first.text)) > 1:
+                should.append(first.to_clause())
+            modes.add(QueryMode.SIMPLE)
         elif first.quoted and (clause := first.to_clause()) != NOTHING:
             must.append(clause)
             modes.add(QueryMode.PHRASE if first.distance is None else QueryMode.PROXIMITY)
@@ -235,7 +240,6 @@ def _parse_operands(operands: Sequence[tuple[str, _Lexeme]], options: TermOption
         clause=BooleanClause(tuple(must), weighted, must_not) if must or weighted else NOTHING,
         mode=QueryMode.BOOLEAN if len(modes) > 1 else next(iter(modes), QueryMode.SIMPLE),
         sequence=_plain_terms(plain),
-        can_relax=bool(must) and not any(operator for operator, _ in operands),
         restriction=restriction if must or must_not else None,
         plain_text=" ".join(lexeme.text for operator, lexeme in operands if operator != "NOT"),
     )
@@ -493,7 +497,8 @@ class _Parser:
 
 
 def _is_punctuation(lexeme: _Lexeme) -> bool:
-    return not lexeme.quoted and not re.search(r"[^\W_]|[()*]", lexeme.text)
+    text = lexeme.text
+    return not (lexeme.quoted or re.search(r"[^\W_]|[()*]", text) or terms.positioned_terms(text))
 
 
 def _in_upper_case_if_operator(lexeme: _Lexeme) -> _Lexeme:

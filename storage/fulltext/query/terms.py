@@ -8,7 +8,7 @@ from itertools import groupby
 from typing import NamedTuple, Self
 from weakref import WeakKeyDictionary
 
-from storage.analysis import tokenizer
+from storage.analysis import korean, tokenizer
 from storage.analysis.languages import stem
 from storage.analysis.tokenizer import Run, TokenType, fold_accents
 from storage.collections.dictionaries import Dictionary
@@ -25,6 +25,7 @@ from storage.fulltext.query.ast import (
     Term,
     Word,
     all_of,
+    any_of,
     leaf_terms,
 )
 
@@ -37,7 +38,7 @@ _PHRASE_WEIGHT = 0.5
 _EXACT_IDENTIFIER_WEIGHT = 1.5
 _EXACT_PROSE_WEIGHT = 0.25
 _UNAFFIXED_WEIGHT = 0.5
-"""The weight of `source` in a search for `_source`."""
+"""The weight of `source` in a search for `_source`, and of a Korean noun without its particle."""
 
 _MIN_ID_SUBWORD_LENGTH = 3
 """The minimum length at which the letters or the digits of an id match by themselves."""
@@ -121,6 +122,14 @@ class TermOptions:
 
     def _optional_clauses(self, run: Run) -> Iterator[tuple[Clause, float]]:
         terms = _run_terms(run)
+        if noun := _korean_noun(run):
+            if len(noun.text) == 1:
+                yield _leaf(terms), 1.0
+                yield _noun_clause(noun.text), 1.0 if noun.is_certain else _UNAFFIXED_WEIGHT
+                return
+            yield _leaf(terms), _PHRASE_WEIGHT
+            [run] = tokenizer.tokenize_runs(noun.text)
+            terms = _run_terms(run)
         if len(run.tokens) == 1:
             yield self._with_edits(terms[0][1]), 1.0
             if _LARGE_NUMBER.fullmatch(number := run.tokens[0].text):
@@ -166,6 +175,8 @@ class TermOptions:
 
     def _required_clause(self, run: Run) -> Clause:
         terms = _run_terms(run)
+        if (noun := _korean_noun(run)) and (noun.is_certain or len(noun.text) > 1):
+            return any_of(self._with_synonyms(_leaf(terms)), _noun_clause(noun.text))
         if len(terms) == 1:
             return _with_preferred(
                 self._with_synonyms(self._with_edits(terms[0][1])), _exact_clauses(run)
@@ -245,6 +256,20 @@ def _leaf(terms: Sequence[tuple[int, Term]]) -> Leaf:
         if len(terms) > 1
         else first
     )
+
+
+def _korean_noun(run: Run) -> korean.Noun | None:
+    """Return the run without its particle, if it is a Korean word that may end in one."""
+    if not tokenizer.is_unspaced(run.tokens[0].text):
+        return None
+    return korean.strip_particle("".join(token.text[0] for token in run.tokens))
+
+
+def _noun_clause(noun: str) -> Clause:
+    """Return a clause that matches a Korean noun with any particle or none."""
+    if len(noun) > 1:
+        return _leaf(positioned_terms(noun))
+    return Synonyms(Word(noun), tuple(map(Word, korean.bigrams_with_particles(noun))))
 
 
 def _is_prose(run: Run) -> bool:

@@ -1,12 +1,12 @@
 """BM25F scoring: finds the documents that match a clause, and scores them.
 
-Phrase and proximity matching, and the proximity boost, are here too. Length normalization (B) is
-precomputed into each text's weight by `snapshot`.
+Phrase and proximity matching are here too. Length normalization (B) is precomputed into each
+text's weight by `snapshot`.
 """
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -38,7 +38,6 @@ from storage.fulltext.segment.arrays import (
     Floats,
     Ints,
     Mask,
-    concat_ranges,
     join,
     locate,
     sum_by_key,
@@ -46,9 +45,6 @@ from storage.fulltext.segment.arrays import (
 
 K1 = 2.0
 """BM25's term frequency saturation. It is high because field weights inflate frequencies."""
-_PROXIMITY_WINDOW = 5
-"""The most positions between two words that still earn a proximity boost."""
-_PROXIMITY_WEIGHT = 0.5
 _SYNONYM_WEIGHT = 0.65
 """The weight of a synonym: a little less than that of another form of the query's word."""
 _FAR = 1 << 62
@@ -82,59 +78,47 @@ class Scorer:
         self._reader = reader
         self._deadline = deadline
         self._saturate = saturate
-        self._scored: dict[Leaf, Scores] = {}
+        self._scored: dict[Leaf | Synonyms, Scores] = {}
 
     def score(self, clause: Clause) -> Scores:
         """Score a clause. The returned arrays may be cached, and must not be modified."""
         if isinstance(clause, BooleanClause):
             return self._score_group(clause)
-        if isinstance(clause, Synonyms):
-            return self._score_synonyms(clause)
         if (scores := self._scored.get(clause)) is None:
-            scores = self._scored[clause] = self._score_leaf(clause)
+            scores = self._scored[clause] = (
+                self._score_synonyms(clause)
+                if isinstance(clause, Synonyms)
+                else self._score_leaf(clause)
+            )
         return scores
 
-    def idf(self, leaf: Leaf) -> float:
+    def idf(self, leaf: Leaf | Synonyms) -> float:
         """Return the inverse document frequency (IDF) of a leaf."""
         return self._idf_of_count(len(self.score(leaf).rows))
 
     def searched_texts(self, rows: Ints) -> Mask:
         """Return a mask of the searched texts that belong to a few rows."""
-        starts = self._snapshot.text_rows.searchsorted(rows)
-        texts = concat_ranges(
-            starts, self._snapshot.text_rows.searchsorted(rows, side="right") - starts
-        )
+        texts = self._snapshot.texts_of(rows)
         mask = np.zeros(len(self.stats.text_weights), np.bool_)
         mask[texts] = self.stats.text_weights[texts] > 0
         return mask
 
-    def proximity_boosts(self, pairs: Sequence[tuple[Term, Term]], rows: Ints) -> Floats:
-        """Return what each of the sorted rows gains from having the pairs close together."""
-        texts = self.searched_texts(rows)
-        terms = {term for pair in pairs for term in pair}
-        locations = {term: self._locations(term, texts) for term in terms}
-        boosts = np.zeros(len(rows))
-        for first, second in pairs:
-            if not (len(locations[first]) and len(locations[second])):
-                continue
-            self._deadline.charge(8 * len(locations[first]) + 50 * PYTHON_STEP)
-            others = np.concatenate(([-_FAR], locations[second], [_FAR]))
-            after = others.searchsorted(locations[first])
-            # In the other order they count as one step further apart.
-            gaps = np.minimum(
-                others[after] - locations[first], locations[first] - others[after - 1] + 1
+    def occurrences(self, leaf: Leaf | Synonyms, texts: Mask) -> Occurrences:
+        """Return where a leaf matches in the texts. Only those of synonyms are not in order."""
+        if isinstance(leaf, Synonyms):
+            typed = self.occurrences(leaf.typed, texts)
+            others = [self.occurrences(other, texts) for other in leaf.others]
+            return Occurrences(
+                join([typed.locations, *(other.locations for other in others)]),
+                np.concatenate(
+                    [typed.weights, *(_SYNONYM_WEIGHT * other.weights for other in others)]
+                ),
             )
-            close = gaps <= _PROXIMITY_WINDOW
-            found = locations[first][close] >> POSITION_BITS
-            frequencies = self.stats.text_weights[found] / np.maximum(gaps[close], 1) ** 2
-            totals = np.bincount(
-                rows.searchsorted(self._snapshot.text_rows[found]), frequencies, len(rows)
-            )
-            pair_idf = min(self.idf(first), self.idf(second))
-            boosts += (
-                _PROXIMITY_WEIGHT * pair_idf * _saturate_frequencies(totals.astype(np.float64))
-            )
-        return boosts
+        if isinstance(leaf, Phrase):
+            return self._phrase_occurrences(leaf, texts)
+        if isinstance(leaf, Near):
+            return self._near_occurrences(leaf, texts)[0]
+        return self._term_occurrences(leaf, texts)
 
     def match_locations(self, leaf: Leaf, texts: Mask) -> list[tuple[Term, Ints]]:
         """Return each term's locations in the texts, where it is part of a match of the leaf."""
@@ -214,10 +198,7 @@ class Scorer:
             candidates = self._texts_with_all(leaf_terms(leaf))
             if not candidates.any():
                 return NO_INTS, NO_FLOATS
-            if isinstance(leaf, Phrase):
-                locations, frequencies = self._phrase_occurrences(leaf, candidates)
-            else:
-                (locations, frequencies), _ = self._near_occurrences(leaf, candidates)
+            locations, frequencies = self.occurrences(leaf, candidates)
             texts = locations >> POSITION_BITS
         self._deadline.charge(2 * len(texts) + 30 * PYTHON_STEP)
         weighted = frequencies * self.stats.text_weights[texts]

@@ -4,12 +4,14 @@ import math
 import operator
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
 
+from storage import tags
+from storage.analysis.translations import matches_langs
 from storage.errors import Invalid
 from storage.fulltext.deadline import PYTHON_STEP, Deadline
 from storage.fulltext.search.snapshot import IndexSnapshot
@@ -20,6 +22,9 @@ from storage.read.records import key_variants
 
 _TIME_COLUMNS = {"addedAt": "added_at", "updatedAt": "updated_at"}
 _COMPARISONS = {"gte": operator.ge, "gt": operator.gt, "lte": operator.le, "lt": operator.lt}
+_HASHTAG = re.compile(r"""(?<![^\s("])#([^\s#.,;:!?()"]+)""")
+_HASHTAG_BOOST = 10.0
+"""Enough for a long tagged note to outrank one that has the word in its title."""
 _YEAR_OR_MONTH = re.compile(r"([0-9]{4})(?:[-/]([0-9]{2}))?")
 
 
@@ -27,7 +32,13 @@ def filter_masks(query: Query, snapshot: IndexSnapshot, deadline: Deadline) -> I
     """Yield a mask of the rows that pass each of the query's filters."""
     for name, values in query.filter_meta.items():
         deadline.charge(_lookup_cost(snapshot) * len(values) + snapshot.row_count)
-        yield snapshot.rows_with_labels([meta_label(name, value) for value in values])
+        yield snapshot.rows_with_labels(
+            [meta_label(name, value) for value in tags.filter_values(name, values)]
+        )
+    if query.langs:
+        deadline.charge(snapshot.row_count)
+        is_wanted = [matches_langs(lang, query.langs) for lang in snapshot.langs]
+        yield np.array(is_wanted, np.bool_)[snapshot.lang_ids]
     if query.key_prefix:
         prefixes = [key_label(prefix) for prefix in key_variants(query.key_prefix)]
         yield snapshot.rows_with_labels(prefixes, as_prefixes=True)
@@ -43,12 +54,36 @@ def filter_masks(query: Query, snapshot: IndexSnapshot, deadline: Deadline) -> I
         )
 
 
+def best_translations(
+    rows: Ints, scores: Floats, preferred_lang: str, snapshot: IndexSnapshot, deadline: Deadline
+) -> Mask:
+    """Return a mask of the matches in their page's best language. The preferred one wins a tie."""
+    deadline.charge(8 * len(rows) + snapshot.row_count)
+    pages, scores = snapshot.pages[rows], scores.astype(np.float32)
+    best_scores = np.zeros(snapshot.row_count, np.float32)
+    np.maximum.at(best_scores, pages, scores)
+    lang_count = len(snapshot.langs)
+    is_other = np.array([not matches_langs(lang, [preferred_lang]) for lang in snapshot.langs])
+    ranks = (np.arange(lang_count) + lang_count * is_other)[snapshot.lang_ids[rows]]
+    is_best = scores == best_scores[pages]
+    best_ranks = np.full(snapshot.row_count, 2 * lang_count)
+    np.minimum.at(best_ranks, pages[is_best], ranks[is_best])
+    kept: Mask = ranks == best_ranks[pages]
+    return kept
+
+
 def boost_factors(
-    boost: Mapping[str, float], rows: Ints, snapshot: IndexSnapshot, deadline: Deadline
-) -> Floats:
-    """Return the score multiplier of each row."""
+    query: Query, rows: Ints, snapshot: IndexSnapshot, deadline: Deadline
+) -> Floats | None:
+    """Return the score multiplier of each row, or None if the query boosts nothing.
+
+    A `#tag` in the query's text boosts the documents that have that tag.
+    """
+    hashtags = {f"{tags.TAGS}:{tag}": _HASHTAG_BOOST for tag in _HASHTAG.findall(query.text)}
+    if not (query.boost or hashtags):
+        return None
     factors = np.ones(len(rows))
-    for pair, factor in boost.items():
+    for pair, factor in {**hashtags, **query.boost}.items():
         name, colon, value = pair.partition(":")
         if not colon or not 1e-6 <= abs(factor) <= 1e6:
             raise Invalid(
@@ -56,6 +91,7 @@ def boost_factors(
                 "or, to divide, its negative"
             )
         deadline.charge(_lookup_cost(snapshot) + snapshot.row_count)
+        [value] = tags.filter_values(name, [value])
         boosted = snapshot.rows_with_labels([meta_label(name, value)])[rows]
         factors[boosted] *= factor if factor > 0 else -1 / factor
         np.minimum(factors, 1e18, out=factors)

@@ -1,23 +1,23 @@
-"""Snippet extraction: cuts the best excerpts from a body, using match positions from the index."""
+"""Snippets and passages: finds the excerpts of a body, using match positions from the index."""
 
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from storage.analysis import tokenizer
-from storage.fulltext.segment.arrays import Floats, Ints, cumulative_bounds, join
-from storage.fulltext.segment.format import BodyLayout
-from storage.fulltext.types import Highlight, HighlightOptions
+from storage.fulltext.segment.arrays import NO_INTS, Ints, cumulative_bounds, join
+from storage.fulltext.segment.format import BodyLayout, Segment
+from storage.fulltext.types import Highlight, HighlightOptions, ScoredPassage, TermMatch
 
 _ELLIPSIS = "…"
 _MAX_CANDIDATES = 20_000
 _MAX_SCORED_TERMS = 32
-_BODY_SHIFT = 40
-"""Shifts the offsets of different bodies so far apart that no window spans two."""
+_SECTION_SHIFT = 34
+"""Shifts the offsets of different sections so far apart that no window spans two."""
 _SPACE = re.compile(rb"\s+")
 _UP_TO_LAST_SPACE = re.compile(rb".*\S(?=\s)", re.S)
 _JOINERS = b"-_./:@'\\"
@@ -29,7 +29,7 @@ class QueryTerms(NamedTuple):
     """The terms of a query, highest IDF first."""
 
     names: Sequence[str]
-    weights: Floats
+    weights: Sequence[float]
     characters: Sequence[int]
     """How many characters each term covers in a script without spaces."""
 
@@ -43,59 +43,93 @@ class MatchPositions(NamedTuple):
 
 
 class MatchedBody(NamedTuple):
-    """A document's body, with its layout and its matches."""
+    """A document's body, with its layout and the byte offset and term of each match."""
 
     body: bytes
     layout: BodyLayout
-    matches: MatchPositions
+    offsets: Ints
+    term_ids: Ints
+
+    @classmethod
+    def read(cls, body: bytes, segment: Segment, row: int, matches: MatchPositions | None) -> Self:
+        if matches is None:
+            return cls(body, segment.layout(row), NO_INTS, NO_INTS)
+        offsets = segment.word_offsets(row, matches.positions)
+        return cls(body, segment.layout(row), offsets, matches.term_ids)
+
+
+def locate_passages(
+    matched: MatchedBody, passages: Sequence[tuple[int, float]], query_terms: QueryTerms
+) -> list[ScoredPassage]:
+    """Describe passages of a body, each given by its index and its score."""
+    names, weights, _ = query_terms
+    located = []
+    for passage, score in passages:
+        span = matched.layout.span(passage)
+        within = slice(*matched.offsets.searchsorted(span[:2]).tolist())
+        matches = zip(
+            matched.offsets[within].tolist(), matched.term_ids[within].tolist(), strict=True
+        )
+        located.append(
+            ScoredPassage(
+                span.start,
+                span.end,
+                span.start_line,
+                span.end_line,
+                heading_path=matched.layout.heading_path(span.heading_number),
+                table_header=(span.header_start, span.header_end) if span.header_end else None,
+                score=score,
+                matches=[TermMatch(offset, names[term], weights[term]) for offset, term in matches],
+            )
+        )
+    return located
 
 
 def extract_snippets(
     bodies: Sequence[MatchedBody], query_terms: QueryTerms, options: HighlightOptions
 ) -> list[list[Highlight]]:
-    """Return the snippets of each body.
+    """Return the snippets of each body, which must have a match.
 
     It takes several bodies at once, since NumPy's cost per call outweighs its cost per element.
     """
-    counts = [min(len(matched.matches.positions), _MAX_CANDIDATES) for matched in bodies]
-    body_ids = np.arange(len(bodies)).repeat(counts)
-    term_ids = join([matched.matches.term_ids[:_MAX_CANDIDATES] for matched in bodies])
-    starts = _match_offsets(bodies, body_ids)
-    windows = _Windows(starts + (body_ids << _BODY_SHIFT), term_ids, query_terms.weights, options)
-    all_starts, all_term_ids = starts.tolist(), term_ids.tolist()
-    cutter = _SnippetCutter(all_starts, all_term_ids, query_terms, options)
-
-    snippets = []
-    spans = pairwise([0, *accumulate(counts)])
-    for (body, layout, _), (first, end) in zip(bodies, spans, strict=True):
-        # Front matter is shown only if nothing after it matches.
-        min_start = layout.body_start if all_starts[end - 1] >= layout.body_start else 0
-        matches = range(bisect_left(all_starts, min_start, first, end), end)
-        snippets.append(cutter.cut_all(body, layout, matches, windows.best(matches), min_start))
-    return snippets
+    offsets = [matched.offsets[:_MAX_CANDIDATES] for matched in bodies]
+    counts = list(map(len, offsets))
+    term_ids = join([matched.term_ids[:_MAX_CANDIDATES] for matched in bodies])
+    starts = join(offsets)
+    sections = _number_sections(bodies, counts, starts)
+    windows = _Windows(
+        starts + (sections << _SECTION_SHIFT), term_ids, query_terms.weights, options
+    )
+    cutter = _SnippetCutter(starts.tolist(), term_ids.tolist(), query_terms, options)
+    spans = (range(first, end) for first, end in pairwise([0, *accumulate(counts)]))
+    return [
+        cutter.cut_all(matched.body, matched.layout, matches, windows.best(matches))
+        for matched, matches in zip(bodies, spans, strict=True)
+    ]
 
 
-def _match_offsets(bodies: Sequence[MatchedBody], body_ids: Ints) -> Ints:
-    """Return the byte offset of each match in its own body."""
-    gaps = [matched.layout.word_gaps for matched in bodies]
-    offsets = cumulative_bounds(np.concatenate(gaps))
-    firsts = np.array([0, *accumulate(map(len, gaps))])[body_ids]
-    positions = join([matched.matches.positions[:_MAX_CANDIDATES] for matched in bodies])
-    starts: Ints = offsets[firsts + positions + 1] - offsets[firsts]
-    return starts
+def _number_sections(bodies: Sequence[MatchedBody], counts: Sequence[int], starts: Ints) -> Ints:
+    """Return the number of each match's section, counting through all the bodies."""
+    bases = np.arange(len(bodies)) << _SECTION_SHIFT
+    section_starts = [
+        base + start
+        for base, matched in zip(bases.tolist(), bodies, strict=True)
+        for start in (0, *matched.layout.heading_starts)
+    ]
+    return np.array(section_starts).searchsorted(starts + bases.repeat(counts), side="right")
 
 
 class _Windows:
     """Scores a window that starts at each match. Distinct terms count for more than repeats."""
 
     def __init__(
-        self, starts: Ints, term_ids: Ints, weights: Floats, options: HighlightOptions
+        self, starts: Ints, term_ids: Ints, weights: Sequence[float], options: HighlightOptions
     ) -> None:
         self._max_count = options.max_count
         ends = starts.searchsorted(starts + max(options.fragment_size * 4 // 5, 1))
         self._ends: list[int] = ends.tolist()
         self._scores = np.zeros(len(starts))
-        for term_id, weight in enumerate(weights[:_MAX_SCORED_TERMS].tolist()):
+        for term_id, weight in enumerate(weights[:_MAX_SCORED_TERMS]):
             running = cumulative_bounds(term_ids == term_id)
             counts = running[ends] - running[:-1]
             self._scores += counts / (counts + 0.25) * weight
@@ -137,10 +171,9 @@ class _SnippetCutter:
         layout: BodyLayout,
         matches: range,
         windows: list[tuple[int, int]],
-        min_start: int,
     ) -> list[Highlight]:
         self._body, self._layout, self._marks = body, layout, matches
-        self._text_start = self._min_start = min_start
+        self._text_start = self._min_start = layout.body_start
         self._line, self._counted_to = 1, 0
         limits = [self._starts[first] for first, _ in windows[1:]] + [len(body)]
         return [self._cut(*window, limit) for window, limit in zip(windows, limits, strict=False)]
@@ -148,8 +181,9 @@ class _SnippetCutter:
     def _cut(self, first: int, last: int, limit: int) -> Highlight:
         """Return the snippet around the matches from `first` to `last`, ending by byte `limit`."""
         body, layout, starts = self._body, self._layout, self._starts
+        section = bisect_right(layout.heading_starts, starts[first]) - 1
+        limit = min([limit, *layout.heading_starts[section + 1 : section + 2]])
         core_start, core_end = starts[first], min(self._match_end(last), limit)
-        section = bisect_right(layout.heading_starts, core_start) - 1
         min_start = max(self._min_start, layout.heading_starts[section] if section >= 0 else 0)
         spare = max(self._size - (core_end - core_start), 0)
         start = self._widen_left(core_start, max(core_start - spare // 2, min_start), min_start)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from rapidfuzz import process
@@ -32,6 +33,7 @@ from storage.fulltext.segment.arrays import (
     cumulative_bounds,
 )
 from storage.fulltext.segment.format import Segment, TermDictionary, stem_key
+from storage.fulltext.segment.related_terms import find_related_terms
 
 MAX_POSTINGS = 20_000_000
 """The most postings that one search may read, which bounds its memory."""
@@ -40,6 +42,8 @@ _OTHER_FORM_WEIGHT = 0.7
 """The weight of `replicas` in a search for `replica`."""
 _WEIGHT_PER_EDIT = 0.3
 """The factor by which each edit reduces the weight of a fuzzy match."""
+_RELATED_WEIGHT = 0.35
+"""The weight of `Gartenschlauch` in a search for `Schlauch`."""
 
 POSITION_BITS = 32
 POSITION_MASK = (1 << POSITION_BITS) - 1
@@ -53,32 +57,41 @@ class FuzzyMatch(NamedTuple):
     edits: int
 
 
-class FuzzyMatcher:
-    """Finds the words of a term dictionary within an edit distance of a given word.
+_LETTER_SETS: WeakKeyDictionary[PackedStrings, tuple[Ints, Ints]] = WeakKeyDictionary()
+"""The letters and lengths of each segment's words. The keys are weak, which bounds this cache."""
 
-    One edit adds at most one letter and drops at most one, so comparing bit sets of letters rules
-    out most words before any distance is computed.
+
+def find_similar_words(
+    words: PackedStrings, word: str, edits: int, deadline: Deadline
+) -> list[FuzzyMatch]:
+    """Find words by optimal string alignment distance, in which a transposition is one edit.
+
+    One edit adds at most one letter and drops at most one, so comparing lengths and bit sets of
+    letters rules out most words before any distance is computed.
     """
+    if words not in _LETTER_SETS:
+        deadline.charge(len(words.packed))
+        _LETTER_SETS[words] = _summarize_words(words)
+    letters, lengths = _LETTER_SETS[words]
+    deadline.charge(len(letters))
+    typed = np.bitwise_or.reduce(_letter_bits(word))
+    rows = (np.bitwise_count(letters ^ typed) <= 2 * edits).nonzero()[0]
+    letters = letters.take(rows)
+    added, dropped = np.bitwise_count(letters & ~typed), np.bitwise_count(typed & ~letters)
+    is_near = (np.maximum(added, dropped) <= edits) & (abs(lengths.take(rows) - len(word)) <= edits)
+    near = rows[is_near].tolist()
+    deadline.charge(PYTHON_STEP * len(near))
+    candidates = [words[row].decode() for row in near]
+    close = process.extract(word, candidates, scorer=OSA.distance, score_cutoff=edits, limit=None)
+    return [FuzzyMatch(near[index], found, int(distance)) for found, distance, index in close]
 
-    def __init__(self, words: PackedStrings) -> None:
-        self._words = words
-        continuations = np.flatnonzero(np.frombuffer(words.packed, np.uint8) & 0xC0 == 0x80)
-        starts = words.bounds[:-1] - continuations.searchsorted(words.bounds[:-1])
-        self._letters = np.bitwise_or.reduceat(_letter_bits(words.packed.decode()), starts)
 
-    def find_within(self, word: str, edits: int, deadline: Deadline) -> list[FuzzyMatch]:
-        """Find words by optimal string alignment distance, in which a transposition is one edit."""
-        deadline.charge(len(self._letters))
-        typed = np.bitwise_or.reduce(_letter_bits(word))
-        added = np.bitwise_count(self._letters & ~typed)
-        dropped = np.bitwise_count(typed & ~self._letters)
-        rows = np.flatnonzero(np.maximum(added, dropped) <= edits).tolist()
-        deadline.charge(PYTHON_STEP * len(rows))
-        candidates = [self._words[row].decode() for row in rows]
-        close = process.extract(
-            word, candidates, scorer=OSA.distance, score_cutoff=edits, limit=None
-        )
-        return [FuzzyMatch(rows[index], found, int(distance)) for found, distance, index in close]
+def _summarize_words(words: PackedStrings) -> tuple[Ints, Ints]:
+    """Return the bit set of each word's letters, and its length in characters."""
+    continuations = np.flatnonzero(np.frombuffer(words.packed, np.uint8) & 0xC0 == 0x80)
+    bounds = words.bounds - continuations.searchsorted(words.bounds)
+    letters = np.bitwise_or.reduceat(_letter_bits(words.packed.decode()), bounds[:-1])
+    return letters, np.diff(bounds).astype(np.int16)
 
 
 def _letter_bits(text: str) -> Ints:
@@ -188,7 +201,6 @@ class PostingsReader:
         self._stemming = stemming
         self._language = language
         self._by_term: dict[Term, TermPostings] = {}
-        self._fuzzy_matchers: dict[PackedStrings, FuzzyMatcher] = {}
         self._postings_read = 0
 
     def postings(self, term: Term, deadline: Deadline) -> TermPostings:
@@ -251,7 +263,11 @@ class PostingsReader:
         deadline.charge(20 * PYTHON_STEP * (1 + len(stem_keys)))
         if isinstance(term, Pattern):
             return _expand_pattern(term, term_dictionary, deadline)
-        expansions = self._expand_fuzzy(term, term_dictionary, deadline) if term.edits else {}
+        expansions = _expand_fuzzy(term, term_dictionary, deadline) if term.edits else {}
+        if self._stemming:
+            whole_index = [segment.term_dictionary for segment in self._snapshot.segments]
+            related = find_related_terms(term.text, term_dictionary, whole_index, deadline)
+            expansions |= dict.fromkeys(related, _Expansion(_RELATED_WEIGHT))
         for key in stem_keys:
             expansions |= dict.fromkeys(
                 term_dictionary.terms_with_stem(key), _Expansion(_OTHER_FORM_WEIGHT)
@@ -260,22 +276,17 @@ class PostingsReader:
             expansions[int(term_dictionary.word_terms[row])] = _Expansion(1.0)
         return expansions
 
-    def _expand_fuzzy(
-        self, word: Word, term_dictionary: TermDictionary, deadline: Deadline
-    ) -> dict[int, _Expansion]:
-        words = term_dictionary.words
-        if words not in self._fuzzy_matchers:
-            deadline.charge(len(words.packed))
-            self._fuzzy_matchers[words] = FuzzyMatcher(words)
-        close = self._fuzzy_matchers[words].find_within(
-            fold_accents(word.text), word.edits, deadline
+
+def _expand_fuzzy(
+    word: Word, term_dictionary: TermDictionary, deadline: Deadline
+) -> dict[int, _Expansion]:
+    close = find_similar_words(term_dictionary.words, fold_accents(word.text), word.edits, deadline)
+    return {
+        int(term_dictionary.word_terms[row]): _Expansion(
+            _WEIGHT_PER_EDIT**edits, f"{word.text}~{found}"
         )
-        return {
-            int(term_dictionary.word_terms[row]): _Expansion(
-                _WEIGHT_PER_EDIT**edits, f"{word.text}~{found}"
-            )
-            for row, found, edits in close
-        }
+        for row, found, edits in close
+    }
 
 
 def _expand_pattern(

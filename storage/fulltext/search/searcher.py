@@ -2,29 +2,25 @@
 
 It reads only the index. `storage.fulltext.index` loads the documents for the hits.
 
-Stop words differ between languages and collections, and synonyms between collections. A query is
-therefore parsed once for each *query variant*, so that each list affects only its own documents.
-
-Algorithm `pmisparse` adds query expansion by pseudo-relevance feedback: `find_expansion_terms`.
+Documents are ranked in two stages. BM25F scores every match, and the top matches are then reranked
+by combining that score with their best passage's.
 """
 
 import difflib
 import math
-from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise, repeat
-from typing import NamedTuple
+from itertools import repeat
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from storage.analysis import tokenizer
-from storage.analysis.languages import resolve_language, stem, stop_words
-from storage.analysis.tokenizer import TokenType, fold_accents, is_one_character
+from storage.analysis.languages import resolve_language, stem
+from storage.analysis.tokenizer import fold_accents, is_one_character
 from storage.collections.dictionaries import Dictionary
 from storage.errors import Invalid
 from storage.fulltext.deadline import PYTHON_STEP, Deadline
-from storage.fulltext.query import parser, terms
+from storage.fulltext.query import parser
 from storage.fulltext.query.ambiguity import Disambiguator
 from storage.fulltext.query.ast import (
     NOTHING,
@@ -35,15 +31,18 @@ from storage.fulltext.query.ast import (
     Word,
     leaf_terms,
     positive_leaves,
+    weighted_leaves,
 )
-from storage.fulltext.query.terms import MAX_EDITS, TermOptions, find_synonyms
 from storage.fulltext.search import filters
 from storage.fulltext.search.bm25 import Scorer, Scores
 from storage.fulltext.search.highlight import MatchPositions, QueryTerms
+from storage.fulltext.search.passages import PassageScorer, PassageScores, proximity_pairs
 from storage.fulltext.search.postings import POSITION_BITS, POSITION_MASK, PostingsReader
 from storage.fulltext.search.snapshot import IndexSnapshot
-from storage.fulltext.segment.arrays import Floats, Ints, Mask, join, locate
-from storage.fulltext.segment.format import CONTENT, META_PREFIX, TITLE, collection_label
+from storage.fulltext.search.suggest import correct_typos, plain_words, replace_words
+from storage.fulltext.search.variants import QueryVariant, partition_variants
+from storage.fulltext.segment.arrays import NO_FLOATS, NO_INTS, Floats, Ints, Mask, join, locate
+from storage.fulltext.segment.format import CONTENT, META_PREFIX, TITLE
 from storage.fulltext.types import (
     DEFAULT_FIELD_WEIGHTS,
     FacetCount,
@@ -54,96 +53,13 @@ from storage.fulltext.types import (
     Restriction,
 )
 
-_RERANK_DEPTH = 100
-"""How many of the top matches are reranked with the proximity boost."""
-_MAX_PAIRS = 32
-_SHORT_QUERY_TERMS = 4
+_Score = TypeVar("_Score", float, Floats)
+
+_RERANK_DEPTH = 50
+"""How many of the top matches are reranked by their passages."""
+_PASSAGE_SHARE = 0.6
+"""The weight of the best passage's score in a document's. Its BM25F score has the rest."""
 _MAX_FIELD_WEIGHT = 1e6
-
-FEEDBACK_DOCUMENTS = 5
-_FEEDBACK_BYTES = 8192
-_EXPANSION_CANDIDATES = 60
-_MAX_EXPANSION_TERMS = 10
-_MAX_EXPANSION_WEIGHT = 0.4
-
-_RELAXED_NOTICE = (
-    "Nothing matched the quotes and operators of this sentence, so its plain words were searched "
-    "for instead. To require them, search for them without the rest of the sentence."
-)
-
-
-class QueryVariant(NamedTuple):
-    """The stop words and synonyms with which a query is parsed for some of the documents."""
-
-    options: TermOptions
-    rows: Mask | None = None
-    """The documents that this variant applies to, or None for all those searched."""
-
-
-def _partition_variants(
-    query: Query,
-    added_words: Collection[str],
-    dictionaries: Mapping[str, Dictionary],
-    snapshot: IndexSnapshot,
-    searched: Mask,
-    language: str,
-    deadline: Deadline,
-) -> list[QueryVariant]:
-    """Partition the searched documents by the stop words and synonyms that affect the query.
-
-    There is at least one variant. `language` is the query's if it names one, and otherwise the
-    default.
-    """
-    edits = min(max(query.fuzzy, 0), MAX_EDITS)
-    languages = [language] if query.lang else snapshot.languages or [language]
-    if query.collections is not None:
-        dictionaries = {
-            name: dictionaries[name] for name in query.collections if name in dictionaries
-        }
-    if len(languages) == 1 and not dictionaries:
-        return [QueryVariant(TermOptions(edits, stop_words(languages[0])))]
-
-    # Only the entries that the query uses are kept, so that most documents share a variant.
-    deadline.charge(4 * PYTHON_STEP * len(query.text))
-    tokens = {
-        *added_words,
-        *(token.text for run in tokenizer.tokenize_runs(query.text) for token in run.tokens),
-    }
-    words = [term.text for _, term in terms.positioned_terms(query.text)]
-    rows_by_options: dict[TermOptions, Mask] = {}
-
-    def add(options: TermOptions, rows: Mask) -> None:
-        if rows.any():
-            rows_by_options[options] = (
-                rows_by_options[options] | rows if options in rows_by_options else rows
-            )
-
-    for row_language in languages:
-        deadline.charge(snapshot.row_count // 4 + 10 * PYTHON_STEP)
-        rows = (
-            searched if len(languages) == 1 else searched & snapshot.rows_by_language[row_language]
-        )
-        if not rows.any():
-            continue
-        default_options = TermOptions(edits, stop_words(row_language) & tokens)
-        for collection, dictionary in dictionaries.items():
-            deadline.charge(PYTHON_STEP + len(tokens))
-            collection_options = TermOptions(
-                edits,
-                default_options.stop_words | (dictionary.stop_words & tokens),
-                find_synonyms(words, dictionary, row_language if query.stemming else None, deadline)
-                if query.synonyms and dictionary.synonyms
-                else (),
-            )
-            if collection_options != default_options:
-                deadline.charge(snapshot.row_count + 10 * PYTHON_STEP * len(snapshot.views))
-                members = snapshot.rows_with_labels([collection_label(collection)])
-                add(collection_options, rows & members)
-                rows = rows & ~members
-        add(default_options, rows)
-    if len(rows_by_options) > 1:
-        return [QueryVariant(options, rows) for options, rows in rows_by_options.items()]
-    return [QueryVariant(next(iter(rows_by_options), TermOptions(edits, stop_words(language))))]
 
 
 class RankedMatch(NamedTuple):
@@ -153,6 +69,8 @@ class RankedMatch(NamedTuple):
     score: float
     terms: list[str]
     positions: MatchPositions | None
+    passages: list[tuple[int, float]]
+    """The index within the row, and the combined score, of each of its best passages."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -194,6 +112,27 @@ class _VariantQuery:
         return rows if self.rows_searched is None else rows[self.rows_searched[rows]]
 
 
+class _Candidates(NamedTuple):
+    """Matching rows, with the BM25F score of each and the boost that multiplies all its scores."""
+
+    rows: Ints
+    scores: Floats
+    boosts: Floats | None
+
+    def select(self, indexes: Ints | Mask | slice) -> "_Candidates":
+        boosts = None if self.boosts is None else self.boosts[indexes]
+        return _Candidates(self.rows[indexes], self.scores[indexes], boosts)
+
+    def boosted(self, scores: Floats) -> Floats:
+        return scores if self.boosts is None else scores * self.boosts
+
+
+class _Page(NamedTuple):
+    rows: Ints
+    scores: Floats
+    passages: list[list[tuple[int, float]]]
+
+
 class Ranker:
     """Ranks the documents of one snapshot for one query."""
 
@@ -214,6 +153,7 @@ class Ranker:
         self._dictionaries = dictionaries
         self._snapshot = snapshot
         self._deadline = deadline
+        self._preferred_lang = query.lang or options.default_language
         self.language = resolve_language(query.lang or "", options.default_language)
         self._reader = PostingsReader(
             snapshot, stemming=self._stemming, language=self.language if query.lang else None
@@ -231,7 +171,7 @@ class Ranker:
     def rank(self, expansion: Sequence[tuple[Word, float]] = ()) -> Ranking:
         """Run the query. `expansion` has weighted words to search for besides the query's own."""
         query = self._query
-        variants = _partition_variants(
+        variants = partition_variants(
             query,
             [word.text for word, _ in expansion],
             self._dictionaries,
@@ -241,22 +181,25 @@ class Ranker:
             self._deadline,
         )
         parsed, queries = self._parse(query.text, query.mode, variants, expansion)
-        rows, scores = self._score_and_filter(queries)
         notices = list(parsed.notices)
-        if parsed.can_relax and not len(rows):
-            parsed, queries = self._parse(parsed.plain_text, QueryMode.SIMPLE, variants, expansion)
-            rows, scores = self._score_and_filter(queries)
-            notices.append(_RELAXED_NOTICE)
+        if corrections := self._find_typos(parsed, queries):
+            notices.append(_describe_corrections(corrections))
+            text = replace_words(query.text, corrections)
+            parsed, queries = self._parse(text, query.mode, variants, expansion)
+        candidates = self._find_candidates(queries)
+        rows = candidates.rows
 
-        pairs = _proximity_pairs(parsed.sequence, variants) if _ranks_by_fields(query) else []
-        page_rows, page_scores = self._page(rows, scores, pairs)
+        stop_lists = [variant.options.stop_words for variant in variants]
+        page = self._page(candidates, queries, proximity_pairs(parsed.sequence, stop_lists))
         names = {term: self._display_name(term) for variant in queries for term in variant.terms}
-        highlight_terms, positions = self._match_positions(queries, names, page_rows)
-        matched = self._matched_terms(queries, names, page_rows)
+        highlight_terms, positions = self._match_positions(queries, names, page.rows)
+        matched = self._matched_terms(queries, names, page.rows)
         return Ranking(
             matches=[
-                RankedMatch(row, score, matched[row], positions.get(row))
-                for row, score in zip(page_rows.tolist(), page_scores.tolist(), strict=True)
+                RankedMatch(row, score, matched[row], positions.get(row), passages)
+                for row, score, passages in zip(
+                    page.rows.tolist(), page.scores.tolist(), page.passages, strict=True
+                )
             ],
             total=len(rows),
             mode=parsed.mode,
@@ -273,6 +216,29 @@ class Ranker:
             suggestion=None if len(rows) else self._plain_suggestion(parsed, variants),
             restriction=self._restriction(parsed, queries) if query.with_restriction else None,
         )
+
+    def _find_typos(
+        self, parsed: parser.ParsedQuery, variant_queries: Sequence[_VariantQuery]
+    ) -> dict[str, str]:
+        """Return a correction for each plain word that no searched document has in any form.
+
+        A query of one word is a lookup, whose answer may be that nothing matches.
+        """
+        query = self._query
+        is_exact = query.mode is not QueryMode.AUTO or not self._stemming
+        if is_exact or query.fuzzy > 0 or len(parsed.sequence) < 2:
+            return {}
+        unknown = [
+            leaf.text
+            for variant_query in variant_queries
+            for leaf, _ in weighted_leaves(variant_query.clause)
+            if isinstance(leaf, Word) and not len(self.scorer.score(leaf).rows)
+        ]
+        if not unknown:
+            return {}
+        plain = plain_words(query.text) & {term.text for term in parsed.sequence}
+        words = [word for word in dict.fromkeys(unknown) if word in plain]
+        return correct_typos(words, self._snapshot, self.scorer.stats, self._deadline)
 
     def _plain_suggestion(
         self, parsed: parser.ParsedQuery, variants: Sequence[QueryVariant]
@@ -349,27 +315,69 @@ class Ranker:
             rows, scores = rows[passing], scores[passing]
         return Scores(rows, scores)
 
-    def _page(
-        self, rows: Ints, scores: Floats, pairs: Sequence[tuple[Term, Term]]
-    ) -> tuple[Ints, Floats]:
-        """Apply the boosts, rerank the top matches by proximity, and return the requested page."""
-        query = self._query
+    def _find_candidates(self, variant_queries: Sequence[_VariantQuery]) -> _Candidates:
+        query, snapshot = self._query, self._snapshot
+        rows, scores = self._score_and_filter(variant_queries)
         self._deadline.charge(2 * len(rows))
-        boosts = None
-        if query.boost:
-            boosts = filters.boost_factors(query.boost, rows, self._snapshot, self._deadline)
-            scores = scores * boosts
-        end = query.offset + query.limit
-        best = self._top_k(rows, scores, max(end, _RERANK_DEPTH if pairs else 1))
-        rows, scores = rows[best], scores[best]
-        if len(best) > 1 and pairs:
+        if _ranks_by_fields(query):
+            scores = scores * snapshot.link_list_factors.take(rows)
+        candidates = _Candidates(
+            rows, scores, filters.boost_factors(query, rows, snapshot, self._deadline)
+        )
+        if query.all_translations or len(snapshot.langs) < 2:
+            return candidates
+        return candidates.select(
+            filters.best_translations(
+                rows, candidates.boosted(scores), self._preferred_lang, snapshot, self._deadline
+            )
+        )
+
+    def _page(
+        self,
+        candidates: _Candidates,
+        variant_queries: Sequence[_VariantQuery],
+        pairs: Sequence[tuple[Term, Term]],
+    ) -> _Page:
+        """Rerank the top matches by their passages, and return the requested page."""
+        query, end = self._query, self._query.offset + self._query.limit
+        if not query.limit or query.offset >= len(candidates.rows):
+            return _Page(NO_INTS, NO_FLOATS, [])
+        clauses = [(variant.clause, variant.rows_searched) for variant in variant_queries]
+        scorer = PassageScorer(self._snapshot, self.scorer, clauses, pairs, self._deadline)
+        depth = _RERANK_DEPTH if _ranks_by_fields(query) and scorer.has_several_terms else 0
+        top = candidates.select(
+            self._top_k(candidates.rows, candidates.boosted(candidates.scores), max(end, depth))
+        )
+        scores, passages = top.boosted(top.scores), None
+        if depth:
             # The same rows are reranked for every page, and only gain, so pages never overlap.
-            top = rows[:_RERANK_DEPTH].argsort()
-            proximity = self.scorer.proximity_boosts(pairs, rows[top])
-            scores[top] += proximity if boosts is None else proximity * boosts[best[top]]
-            best = self._top_k(rows, scores, len(rows))
-            rows, scores = rows[best], scores[best]
-        return rows[query.offset : end], scores[query.offset : end]
+            reranked = top.rows[:depth].argsort()
+            passages = scorer.score(top.rows[reranked])
+            best = np.zeros(len(top.rows))
+            best[reranked] = passages.maxima()
+            scores = top.boosted(_combine_scores(top.scores, best))
+        order = self._top_k(top.rows, scores, end)[query.offset :]
+        page = top.select(order)
+        if not query.max_passages:
+            return _Page(page.rows, scores[order], [[] for _ in page.rows])
+        if passages is None or end > depth:
+            passages = scorer.score(np.sort(page.rows))
+        return _Page(page.rows, scores[order], self._best_passages(page, passages))
+
+    def _best_passages(
+        self, page: _Candidates, passages: PassageScores
+    ) -> list[list[tuple[int, float]]]:
+        self._deadline.charge(10 * PYTHON_STEP * len(page.rows))
+        boosts = page.boosted(np.ones(len(page.rows))).tolist()
+        return [
+            [
+                (passage, boost * _combine_scores(score, passage_score))
+                for passage, passage_score in passages.best(row, self._query.max_passages)
+            ]
+            for row, score, boost in zip(
+                page.rows.tolist(), page.scores.tolist(), boosts, strict=True
+            )
+        ]
 
     def _top_k(self, rows: Ints, scores: Floats, count: int) -> Ints:
         """Return the indexes of the top `count` scores, best first. Older documents win ties."""
@@ -408,13 +416,13 @@ class Ranker:
         self, variant_queries: Sequence[_VariantQuery], names: Mapping[Term, str], rows: Ints
     ) -> tuple[QueryTerms, dict[int, MatchPositions]]:
         """Return the query's terms and, by row, their positions in the body, for the snippets."""
-        if self._query.highlight is None or not len(rows):
-            return QueryTerms([], np.empty(0), []), {}
-        bodies = self._snapshot.text_rows.searchsorted(rows)
+        if not (len(rows) and (self._query.highlight or self._query.max_passages)):
+            return QueryTerms([], [], []), {}
+        bodies = self._snapshot.text_bounds[rows]
         locations: dict[Term, list[Ints]] = {}
         for variant_query in variant_queries:
             texts = np.zeros(len(self._snapshot.text_rows), np.bool_)
-            texts[self._snapshot.text_rows.searchsorted(variant_query.select(rows))] = True
+            texts[self._snapshot.text_bounds[variant_query.select(rows)]] = True
             for leaf in dict.fromkeys(positive_leaves(variant_query.clause)):
                 for term, found in self.scorer.match_locations(leaf, texts):
                     if len(found):
@@ -422,7 +430,7 @@ class Ranker:
         terms = sorted(locations, key=self.scorer.idf, reverse=True)
         highlight_terms = QueryTerms(
             names=[names[term] for term in terms],
-            weights=np.array([self.scorer.idf(term) for term in terms]),
+            weights=[self.scorer.idf(term) for term in terms],
             characters=[1 if is_one_character(term.text.rstrip("*")) else 2 for term in terms],
         )
         by_term = [join(locations[term]) for term in terms]
@@ -447,20 +455,13 @@ def _expand_clause(parsed: parser.ParsedQuery, expansion: Sequence[tuple[Word, f
     return BooleanClause(must=(parsed.clause,), should=tuple(expansion))
 
 
-def _proximity_pairs(
-    sequence: Sequence[Term], variants: Sequence[QueryVariant]
-) -> list[tuple[Term, Term]]:
-    """Return the adjacent terms for the proximity boost.
+def _combine_scores(document: _Score, passage: _Score) -> _Score:
+    return (1 - _PASSAGE_SHARE) * document + _PASSAGE_SHARE * passage
 
-    A short query, such as `is not null`, keeps its stop words, since they matter there.
-    """
-    if len(sequence) > _SHORT_QUERY_TERMS:
-        stop_lists = [variant.options.stop_words for variant in variants]
-        sequence = [
-            term for term in sequence if not all(term.text in stop_list for stop_list in stop_lists)
-        ]
-    pairs = dict.fromkeys(pair for pair in pairwise(sequence) if pair[0] != pair[1])
-    return list(pairs)[:_MAX_PAIRS]
+
+def _describe_corrections(corrections: Mapping[str, str]) -> str:
+    changes = ", ".join(f"{found} for {typed}" for typed, found in corrections.items())
+    return f"Searched for {changes}, which no document has. Quote a word to keep its spelling."
 
 
 def _ranks_by_fields(query: Query) -> bool:
@@ -474,45 +475,10 @@ def _field_weights(query: Query) -> dict[str, float]:
             nearest = difflib.get_close_matches(field, DEFAULT_FIELD_WEIGHTS, 1)
             raise Invalid(
                 f"there is no field {field!r} to weight: the fields are title, headings, content, "
-                f"meta and meta.<name>; did you mean {(nearest or [META_PREFIX + field])[0]!r}?"
+                "path, links, meta and meta.<name>; "
+                f"did you mean {(nearest or [META_PREFIX + field])[0]!r}?"
             )
         if not 0 <= weight <= _MAX_FIELD_WEIGHT:
             raise Invalid(f"the weight of {field!r} must be from 0 to {_MAX_FIELD_WEIGHT:,.0f}")
         weights[TITLE if field == META_PREFIX + TITLE else field] = weight
     return weights
-
-
-def find_expansion_terms(
-    bodies: Sequence[bytes], query_terms: Iterable[str], ranker: Ranker, deadline: Deadline
-) -> list[tuple[Word, float]]:
-    """Choose and weight expansion terms from the bodies of the top matches.
-
-    Words are ranked by pointwise mutual information (PMI): how much likelier they are in those
-    bodies than in the corpus.
-    """
-    ignored = {*query_terms, *(stem(word, ranker.language) for word in stop_words(ranker.language))}
-    spellings: dict[str, str] = {}
-    shares: Counter[str] = Counter()
-    for body in bodies:
-        sample = body[:_FEEDBACK_BYTES].decode(errors="ignore")
-        deadline.charge(PYTHON_STEP * len(sample))
-        stems = {stem(word, ranker.language): word for word in _feedback_words(sample)}
-        spellings = stems | spellings
-        shares.update(word_stem for word_stem in stems if word_stem not in ignored)
-    strengths = {}
-    for word_stem, count in shares.most_common(_EXPANSION_CANDIDATES):
-        word, share = Word(spellings[word_stem]), count / len(bodies)
-        pmi = math.log(share) + ranker.scorer.idf(word)
-        if count >= min(2, len(bodies)) and pmi > 0:
-            strengths[word] = share * pmi
-    best = sorted(strengths, key=strengths.__getitem__, reverse=True)[:_MAX_EXPANSION_TERMS]
-    return [(word, _MAX_EXPANSION_WEIGHT * strengths[word] / strengths[best[0]]) for word in best]
-
-
-def _feedback_words(text: str) -> Iterable[str]:
-    tokens = (token for run in tokenizer.tokenize_runs(text) for token in run.tokens)
-    return (
-        token.text
-        for token in tokens
-        if token.kind is TokenType.WORD and len(token.text) > 1 and token.text.isalpha()
-    )

@@ -4,68 +4,48 @@ A snapshot presents all segments as one table. Rows and texts are numbered acros
 that a search does its arithmetic once, however many segments there are.
 """
 
-import threading
 from bisect import bisect_right
-from collections import OrderedDict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields
 from functools import cached_property
 from itertools import accumulate, count
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 
 from storage.fulltext.deadline import Deadline
-from storage.fulltext.segment.arrays import Floats, Ints, Mask, join
+from storage.fulltext.segment.arrays import (
+    Floats,
+    Ints,
+    Mask,
+    concat_ranges,
+    cumulative_bounds,
+    join,
+)
 from storage.fulltext.segment.format import (
+    HEADINGS,
+    LINKS,
     META_PREFIX,
     NEVER,
+    PassageTable,
     Segment,
     SegmentView,
     collection_label,
+    lang_label,
     language_label,
 )
-
-_Value = TypeVar("_Value")
-
-_ENTRY_OVERHEAD_BYTES = 2048
-"""The memory used by the Python objects around a cache entry's arrays."""
+from storage.lru import LruCache
 
 B = 0.75
 """BM25's document length normalization."""
+_LINK_LIST_PENALTY = 0.7
+"""The share of its score that a text loses if it is nothing but links."""
 _STATS_CACHE_BYTES = 16 << 20
 _TERM_CACHE_BYTES = 48 << 20
 
+_NO_BYTES = np.empty(0, np.uint8)
+
 _stats_ids = count()
-
-
-class LruCache(Generic[_Value]):
-    """A thread-safe LRU cache that is bounded in bytes."""
-
-    def __init__(self, max_bytes: int) -> None:
-        self._free_bytes = self._max_bytes = max_bytes
-        self._entries: OrderedDict[Hashable, tuple[_Value, int]] = OrderedDict()
-        self._lock = threading.Lock()
-
-    def get(self, key: Hashable) -> _Value | None:
-        with self._lock:
-            if (entry := self._entries.get(key)) is None:
-                return None
-            self._entries.move_to_end(key)
-            return entry[0]
-
-    def put(self, key: Hashable, value: _Value, size: int) -> None:
-        size += _ENTRY_OVERHEAD_BYTES
-        if size > self._max_bytes:
-            return
-        with self._lock:
-            if replaced := self._entries.pop(key, None):
-                self._free_bytes += replaced[1]
-            while self._free_bytes < size:
-                _, (_, freed) = self._entries.popitem(last=False)
-                self._free_bytes += freed
-            self._entries[key] = value, size
-            self._free_bytes -= size
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,6 +56,9 @@ class CorpusStats:
     document_count: int
     text_weights: Floats
     """Each text's field weight, divided by its length norm. It is 0 for texts not searched."""
+    field_weights: Mapping[str, float]
+    passage_length: float
+    """The average length of a passage."""
     valid_until: int
     """The last second before one of the documents expires."""
     cache_id: int
@@ -136,6 +119,78 @@ class IndexSnapshot:
             [segment.texts.rows.astype(np.int64) + base for segment, base in self.with_bases()]
         )
 
+    @cached_property
+    def text_bounds(self) -> Ints:
+        """The bounds of each row's texts."""
+        return cumulative_bounds(np.bincount(self.text_rows, minlength=self.row_count))
+
+    @cached_property
+    def passages(self) -> PassageTable:
+        tables = [segment.passages for segment in self.segments]
+        return PassageTable(
+            cumulative_bounds(join([np.diff(table.row_bounds) for table in tables])),
+            *(
+                np.concatenate([_NO_BYTES, *(getattr(table, column.name) for table in tables)])
+                for column in fields(PassageTable)[1:]
+            ),
+        )
+
+    @cached_property
+    def link_list_factors(self) -> Floats:
+        percentages = [segment.doc_values.link_percentages for segment in self.segments]
+        return link_list_factors(join(percentages))
+
+    @cached_property
+    def langs(self) -> list[str]:
+        """The distinct language tags of the rows. `languages` are their stemmers."""
+        prefix = lang_label("")
+        tables = (segment.labels.names for segment in self.segments)
+        labels = {label for names in tables for label in names.to_list(names.starting_with(prefix))}
+        return sorted(label.removeprefix(prefix).decode() for label in labels)
+
+    @cached_property
+    def lang_ids(self) -> Ints:
+        """The index in `langs` of each row's language tag."""
+        ids = np.zeros(self.row_count, np.int64)
+        index_of = {lang_label(lang): index for index, lang in enumerate(self.langs)}
+        for segment, base in self.with_bases():
+            labels = segment.labels.names.starting_with(lang_label(""))
+            indexes = [index_of[label] for label in segment.labels.names.to_list(labels)]
+            rows = segment.labels.rows_with(labels)
+            ids[base:][rows] = np.repeat(indexes, segment.labels.sizes(labels))
+        return ids
+
+    @cached_property
+    def pages(self) -> Ints:
+        """For each row, a number below `row_count` that only its translations share."""
+        page_ids = join([segment.doc_values.page_ids for segment in self.segments])
+        return np.unique(page_ids, return_inverse=True)[1]
+
+    def texts_of(self, rows: Ints) -> Ints:
+        firsts = self.text_bounds[rows]
+        return concat_ranges(firsts, self.text_bounds[rows + 1] - firsts)
+
+    def passage_texts(self, rows: Ints) -> Mask:
+        """Return a mask of the rows' texts that count for passages: all but headings and links."""
+        names, field_ids = self._text_fields
+        counts = np.array([name not in (HEADINGS, LINKS) for name in names])
+        texts = self.texts_of(rows)
+        mask = np.zeros(len(field_ids), np.bool_)
+        mask[texts] = counts.take(field_ids.take(texts))
+        return mask
+
+    @cached_property
+    def _text_fields(self) -> tuple[list[str], Ints]:
+        """The names of the fields, and the index among them of each text's field."""
+        ids: dict[bytes, int] = {}
+        renumbered = []
+        for segment in self.segments:
+            segment_field_ids = [
+                ids.setdefault(name, len(ids)) for name in segment.texts.fields.to_list()
+            ]
+            renumbered.append(np.array(segment_field_ids).take(segment.texts.field_ids))
+        return [name.decode() for name in ids], join(renumbered)
+
     def rows_with_labels(self, labels: Sequence[bytes], *, as_prefixes: bool = False) -> Mask:
         """Return a mask of the rows that have any of the labels, including tombstoned rows."""
         mask = np.zeros(self.row_count, np.bool_)
@@ -166,10 +221,17 @@ class IndexSnapshot:
             rows &= self.rows_with_labels([collection_label(name) for name in collections])
         expiries = join([segment.doc_values.expires_at for segment in self.segments])
         rows &= expiries >= now
+        lengths = join([segment.texts.lengths for segment in self.segments])
+        passage_count = int(np.diff(self.passages.row_bounds)[rows].sum())
+        content_length = int(lengths[self.text_bounds[:-1][rows]].sum())
         stats = CorpusStats(
             rows=rows,
             document_count=int(np.count_nonzero(rows)),
-            text_weights=self._text_weights(rows, field_weights, normalize_length),
+            text_weights=self._text_weights(
+                rows, field_weights, lengths if normalize_length else None
+            ),
+            field_weights=field_weights,
+            passage_length=max(content_length, 1) / max(passage_count, 1),
             valid_until=int(expiries[rows].min(initial=NEVER)),
             cache_id=next(_stats_ids),
         )
@@ -177,26 +239,25 @@ class IndexSnapshot:
         return stats
 
     def _text_weights(
-        self, rows: Mask, weights: Mapping[str, float], normalize_length: bool
+        self, rows: Mask, weights: Mapping[str, float], lengths: Ints | None
     ) -> Floats:
-        ids: dict[bytes, int] = {}
-        renumbered = []
-        for segment in self.segments:
-            segment_field_ids = [
-                ids.setdefault(name, len(ids)) for name in segment.texts.fields.to_list()
-            ]
-            renumbered.append(np.array(segment_field_ids)[segment.texts.field_ids])
+        names, field_ids = self._text_fields
         counted = rows[self.text_rows]
-        fields = join(renumbered)[counted]
-        values = np.array([_field_weight(name.decode(), weights) for name in ids])[fields]
-        if normalize_length:
-            lengths = join([segment.texts.lengths for segment in self.segments])[counted]
-            totals = np.maximum(np.bincount(fields, lengths), 1)
-            relative = lengths * (np.bincount(fields) / totals)[fields]
+        field_ids = field_ids[counted]
+        values = np.array([_field_weight(name, weights) for name in names])[field_ids]
+        if lengths is not None:
+            totals = np.maximum(np.bincount(field_ids, lengths[counted]), 1)
+            relative = lengths[counted] * (np.bincount(field_ids) / totals)[field_ids]
             values /= 1 - B + B * relative
         text_weights = np.zeros(len(counted), np.float32)
         text_weights[counted] = values
         return text_weights
+
+
+def link_list_factors(link_percentages: Ints) -> Floats:
+    """Return score multipliers that rank a table of contents below the pages that it lists."""
+    factors: Floats = 1 - _LINK_LIST_PENALTY * np.square(link_percentages / 100)
+    return factors
 
 
 def _field_weight(field: str, weights: Mapping[str, float]) -> float:

@@ -3,7 +3,7 @@
 import heapq
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -16,9 +16,9 @@ from storage.fulltext.query.terms import MAX_EDITS
 from storage.fulltext.search.bm25 import Scorer
 from storage.fulltext.search.postings import (
     MAX_POSTINGS,
-    FuzzyMatcher,
     PostingsReader,
     consecutive_ranges,
+    find_similar_words,
 )
 from storage.fulltext.search.snapshot import CorpusStats, IndexSnapshot
 from storage.fulltext.segment.arrays import Mask, PackedStrings, join, sort_distinct
@@ -27,7 +27,12 @@ from storage.fulltext.types import DEFAULT_FIELD_WEIGHTS, Completion
 
 MAX_CORRECTED_WORDS = 8
 
+_ONE_TYPO_LENGTH = 5
+_TWO_TYPOS_LENGTH = 9
+"""The shortest words in which so many typos are corrected without asking."""
+
 _WORD = re.compile(r"[^\W_]+")
+_PLAIN_WORD = re.compile(r"(?<!\S)[(¿¡]?([^\W\d_]++)[.,;:!?)]*+(?!\S)")
 
 
 def single_field_weights(field: str | None) -> dict[str, float]:
@@ -36,8 +41,8 @@ def single_field_weights(field: str | None) -> dict[str, float]:
         return dict(DEFAULT_FIELD_WEIGHTS)
     if field not in DEFAULT_FIELD_WEIGHTS and not field.startswith(META_PREFIX):
         raise Invalid(
-            f"there is no field {field!r}: the fields are title, headings, content, meta and "
-            "meta.<name>"
+            f"there is no field {field!r}: the fields are title, headings, content, path, links, "
+            "meta and meta.<name>"
         )
     return {TITLE if field == META_PREFIX + TITLE else field: 1.0}
 
@@ -102,37 +107,56 @@ def correct_spelling(
 
     Return None if that changes nothing.
     """
-    matchers: dict[PackedStrings, FuzzyMatcher] = {}
-
-    def nearest(word: str) -> str | None:
-        distances: dict[str, int] = {}
-
-        def close_rows(words: PackedStrings) -> list[int]:
-            if words not in matchers:
-                deadline.charge(len(words.packed))
-                matchers[words] = FuzzyMatcher(words)
-            edits = min(MAX_EDITS, (len(word) - 1) // 2)
-            close = matchers[words].find_within(tokenizer.fold_accents(word), edits, deadline)
-            distances.update((match.word, match.edits) for match in close)
-            return [match.row for match in close]
-
-        counts = _document_counts(close_rows, snapshot, stats, deadline)
-        return min(
-            counts,
-            key=lambda candidate: (
-                distances[tokenizer.fold_accents(candidate)],
-                -counts[candidate],
-                candidate,
-            ),
-            default=None,
-        )
-
-    corrections = {word: found for word in unknown if (found := nearest(word))}
+    corrections = {}
+    for word in unknown:
+        edits = min(MAX_EDITS, (len(word) - 1) // 2)
+        if found := _nearest_word(word, edits, snapshot, stats, deadline):
+            corrections[word] = found
     deadline.charge(PYTHON_STEP * len(text))
-    corrected_text = _WORD.sub(
-        lambda word: corrections.get(tokenizer.normalize(word[0]), word[0]), text
-    )
+    corrected_text = replace_words(text, corrections)
     return None if corrected_text == text else corrected_text
+
+
+def correct_typos(
+    unknown: Iterable[str], snapshot: IndexSnapshot, stats: CorpusStats, deadline: Deadline
+) -> dict[str, str]:
+    """Return the corrections that are sure enough to be searched for in place of unknown words."""
+    words = [word for word in unknown if len(word) >= _ONE_TYPO_LENGTH and can_be_misspelled(word)]
+    corrections = {}
+    for word in words[:MAX_CORRECTED_WORDS]:
+        edits = 2 if len(word) >= _TWO_TYPOS_LENGTH else 1
+        if found := _nearest_word(word, edits, snapshot, stats, deadline):
+            corrections[word] = found
+    return corrections
+
+
+def plain_words(text: str) -> set[str]:
+    """Return the normalized words of a query that are no acronym, identifier or part of one."""
+    words = _PLAIN_WORD.findall(text)
+    return {tokenizer.normalize(word) for word in words if word[1:] == word[1:].lower()}
+
+
+def replace_words(text: str, corrections: Mapping[str, str]) -> str:
+    return _WORD.sub(lambda word: corrections.get(tokenizer.normalize(word[0]), word[0]), text)
+
+
+def _nearest_word(
+    word: str, edits: int, snapshot: IndexSnapshot, stats: CorpusStats, deadline: Deadline
+) -> str | None:
+    distances: dict[str, int] = {}
+
+    def close_rows(words: PackedStrings) -> list[int]:
+        close = find_similar_words(words, tokenizer.fold_accents(word), edits, deadline)
+        close = [match for match in close if match.word.isalpha()]
+        distances.update((match.word, match.edits) for match in close)
+        return [match.row for match in close]
+
+    counts = _document_counts(close_rows, snapshot, stats, deadline)
+    return min(
+        counts,
+        key=lambda found: (distances[tokenizer.fold_accents(found)], -counts[found], found),
+        default=None,
+    )
 
 
 def can_be_misspelled(word: str) -> bool:

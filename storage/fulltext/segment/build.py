@@ -3,9 +3,10 @@
 Python analyzes each distinct chunk of text once, and NumPy does the rest.
 """
 
+import re
 from array import array
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -22,15 +23,12 @@ from storage.fulltext.segment.arrays import (
     narrow,
     sort_distinct,
 )
+from storage.fulltext.segment.fields import POSITION_GAP, IndexedDocument, extract_fields, page_id
 from storage.fulltext.segment.format import (
-    CONTENT,
-    HEADINGS,
-    META_PREFIX,
     NEVER,
-    TITLE,
-    BodyLayout,
     DocValues,
     LabelIndex,
+    PassageTable,
     Postings,
     Segment,
     TermDictionary,
@@ -39,20 +37,14 @@ from storage.fulltext.segment.format import (
     document_labels,
     encode_term,
 )
-from storage.markdown import parser, sections
+from storage.markdown.model import HIDDEN
 
 _MAX_CACHE_ENTRIES = 400_000
 _MAX_CACHE_BYTES = 64 * 1024 * 1024
 """A count is not enough: a chunk may be a whole paragraph of Chinese, or an embedded image."""
 
-_POSITION_GAP = b"\xff"
-"""A position gap between two values of a field, so that no phrase spans them. It is not UTF-8."""
-
-
-class _Text(NamedTuple):
-    row: int
-    field: str
-    data: bytes
+_BASE64 = re.compile(rb"(?=.*?[a-z][A-Z])(?=.*?[0-9])[A-Za-z0-9+/]{256,}+")
+"""Encoded data in a code block or in plain text, whose pieces would match short words by chance."""
 
 
 class _Tokens(NamedTuple):
@@ -66,7 +58,9 @@ class _Tokens(NamedTuple):
     text_bounds: Ints
     """The bounds of each text's positions in `starts`."""
     starts: Ints
-    """The byte offset of each position in its text."""
+    """The byte offset of each position, in the texts laid end to end."""
+    text_offsets: Ints
+    """The offset there of each text."""
 
 
 class _ChunkTable(dict[bytes, int]):
@@ -88,7 +82,7 @@ class _ChunkTable(dict[bytes, int]):
         return self._key_bytes + sum(len(column) * column.itemsize for column in columns)
 
     def __missing__(self, chunk: bytes) -> int:
-        if chunk == _POSITION_GAP:
+        if chunk == POSITION_GAP or (len(chunk) > 255 and _BASE64.fullmatch(chunk)):
             self.starts.append(0)
         elif (word := chunk.rstrip(b".:")).isalpha() and word[1:].islower():
             self._add(tokenizer.normalize(word.decode()), 0)
@@ -129,15 +123,12 @@ def build_segment(
 ) -> Segment:
     """Build a segment from one or more documents, each of which must include its body."""
     cache = cache or AnalysisCache()
-    outlines = [parser.parse_headings(document.body or b"") for document in documents]
-    texts = [
-        _Text(row, field, data)
-        for row, document in enumerate(documents)
-        for field, data in _extract_fields(document, outlines[row])
-    ]
-    tokens = _tokenize_texts([text.data for text in texts], cache.chunks)
-    text_rows = np.array([text.row for text in texts])
-    fields, field_ids = sort_distinct([text.field.encode() for text in texts])
+    indexed = [extract_fields(document) for document in documents]
+    tokens = _tokenize_texts([text for row in indexed for text in row.texts.values()], cache.chunks)
+    text_counts = np.array([len(row.texts) for row in indexed])
+    text_rows = np.arange(len(indexed)).repeat(text_counts)
+    contents = cumulative_bounds(text_counts)[:-1]
+    fields, field_ids = sort_distinct([field.encode() for row in indexed for field in row.texts])
 
     by_tag = {
         tag: resolve_language(tag, default_language)
@@ -148,18 +139,13 @@ def build_segment(
     )
     terms, token_terms = _assign_terms(tokens, languages, row_languages[text_rows], cache)
 
-    bodies = (number for number, text in enumerate(texts) if text.field == CONTENT)
-    layouts = [
-        _build_layout(
-            texts[body].data, outline, tokens.starts[slice(*tokens.text_bounds[body:][:2])]
-        )
-        for body, outline in zip(bodies, outlines, strict=True)
-    ]
+    layouts = [row.layout.pack() for row in indexed]
+    passages = _build_passages(indexed, tokens, contents)
     labels = [list(document_labels(document, by_tag[document.lang])) for document in documents]
     label_rows = np.repeat(np.arange(len(labels)), [len(row_labels) for row_labels in labels])
     lengths = np.diff(tokens.text_bounds)
     return Segment(
-        doc_values=_build_doc_values(documents),
+        doc_values=_build_doc_values(documents, passages),
         texts=TextTable(
             PackedStrings.pack(fields), narrow(text_rows), narrow(field_ids), narrow(lengths)
         ),
@@ -168,25 +154,17 @@ def build_segment(
         labels=LabelIndex.build(
             [label for row_labels in labels for label in row_labels], label_rows
         ),
+        passages=passages,
         layout_bounds=narrow(cumulative_bounds(byte_lengths(layouts))),
         layouts=np.frombuffer(b"".join(layouts), np.uint8),
+        word_bounds=narrow(cumulative_bounds(lengths[contents])),
+        word_gaps=_build_word_gaps(tokens, contents),
     )
 
 
-def _extract_fields(
-    document: Document, outline: Sequence[parser.Heading]
-) -> Iterator[tuple[str, bytes]]:
-    yield CONTENT, document.body or b""
-    values = {META_PREFIX + name: values for name, values in document.meta.items()}
-    values[TITLE] = list(dict.fromkeys([document.title, *values.pop(META_PREFIX + TITLE, ())]))
-    values[HEADINGS] = [heading.text for heading in outline if heading.text != document.title]
-    for field, field_values in values.items():
-        if field_values:
-            yield field, (b" %s " % _POSITION_GAP).join(value.encode() for value in field_values)
-
-
 def _tokenize_texts(texts: Sequence[bytes], chunks: _ChunkTable) -> _Tokens:
-    spaced = [text.translate(tokenizer.SEPARATORS_TO_SPACES) for text in texts]
+    """Tokenize texts without their hidden bytes, so that markup splits no word."""
+    spaced = [text.translate(tokenizer.SEPARATORS_TO_SPACES, HIDDEN) for text in texts]
     sequence = array("i")
     for text in spaced:
         sequence.extend(map(chunks.__getitem__, text.split()))
@@ -194,10 +172,8 @@ def _tokenize_texts(texts: Sequence[bytes], chunks: _ChunkTable) -> _Tokens:
 
     filled = np.frombuffer(b" ".join([b"", *spaced]), np.uint8) != ord(" ")
     chunk_offsets = np.flatnonzero(filled[1:] & ~filled[:-1])
-    text_offsets = cumulative_bounds(byte_lengths(texts) + 1)
-    first_chunks = chunk_offsets.searchsorted(text_offsets)
+    first_chunks = chunk_offsets.searchsorted(cumulative_bounds(byte_lengths(spaced) + 1))
     chunk_texts = np.repeat(np.arange(len(texts), dtype=np.int32), np.diff(first_chunks))
-    chunk_offsets -= text_offsets[chunk_texts]
 
     widths = np.diff(chunks.start_bounds)[ids]
     starts = np.asarray(chunks.starts)[concat_ranges(np.asarray(chunks.start_bounds)[ids], widths)]
@@ -215,8 +191,19 @@ def _tokenize_texts(texts: Sequence[bytes], chunks: _ChunkTable) -> _Tokens:
         texts=np.repeat(chunk_texts, counts),
         positions=positions,
         text_bounds=text_bounds,
-        starts=starts,
+        starts=_count_hidden_bytes(starts, b" ".join(texts)),
+        text_offsets=cumulative_bounds(byte_lengths(texts) + 1),
     )
+
+
+def _count_hidden_bytes(offsets: Ints, text: bytes) -> Ints:
+    """Convert sorted offsets among a text's visible bytes to offsets among all its bytes."""
+    is_hidden = np.frombuffer(text, np.uint8) == ord(HIDDEN)
+    edges = np.flatnonzero(np.diff(is_hidden, prepend=False, append=False))
+    hidden_before = cumulative_bounds(edges[1::2] - edges[::2])
+    first_shifted = offsets.searchsorted((edges[::2] - hidden_before[:-1]).astype(offsets.dtype))
+    offsets += hidden_before.repeat(np.diff(first_shifted, prepend=0, append=len(offsets)))
+    return offsets
 
 
 def _assign_terms(
@@ -262,18 +249,38 @@ def _build_postings(tokens: _Tokens, token_terms: Ints) -> Postings:
     )
 
 
-def _build_layout(body: bytes, outline: Sequence[parser.Heading], starts: Ints) -> bytes:
-    gaps = starts.copy()
-    gaps[1:] -= starts[:-1]
-    return BodyLayout(
-        body_start=parser.body_start(body),
-        heading_starts=[heading.start for heading in outline],
-        headings=sections.unique_names([heading.text for heading in outline]),
-        word_gaps=gaps,
-    ).pack()
+def _build_passages(
+    indexed: Sequence[IndexedDocument], tokens: _Tokens, contents: Ints
+) -> PassageTable:
+    passages = [passage for row in indexed for passage in row.passages]
+    counts = np.array([len(row.passages) for row in indexed])
+    texts = contents.repeat(counts)
+    offsets = np.array([passage[:3] for passage in passages]).T + tokens.text_offsets[texts]
+    firsts, text_firsts, ends = tokens.starts.searchsorted(offsets.astype(tokens.starts.dtype))
+    row_bounds = cumulative_bounds(counts)
+    first_positions = firsts - tokens.text_bounds[texts]
+    first_positions[row_bounds[:-1]] = 0
+    return PassageTable(
+        row_bounds=narrow(row_bounds),
+        first_positions=narrow(first_positions),
+        heading_lengths=narrow(text_firsts - firsts),
+        lengths=narrow(ends - text_firsts),
+        section_sizes=narrow(np.array([size for row in indexed for size in row.section_sizes])),
+        link_percentages=np.array([100 * passage.link_density for passage in passages], np.uint8),
+    )
 
 
-def _build_doc_values(documents: Sequence[Document]) -> DocValues:
+def _build_word_gaps(tokens: _Tokens, contents: Ints) -> Ints:
+    lengths = np.diff(tokens.text_bounds)
+    gaps = np.diff(tokens.starts, prepend=np.int32(0))
+    firsts = tokens.text_bounds[:-1][lengths > 0]
+    gaps[firsts] = tokens.starts[firsts] - tokens.text_offsets[:-1][lengths > 0]
+    is_content = np.zeros(len(lengths), np.bool_)
+    is_content[contents] = True
+    return narrow(gaps[is_content.repeat(lengths)])
+
+
+def _build_doc_values(documents: Sequence[Document], passages: PassageTable) -> DocValues:
     table = [
         (
             document.number,
@@ -282,11 +289,12 @@ def _build_doc_values(documents: Sequence[Document]) -> DocValues:
             document.added_at,
             document.updated_at,
             min(document.expires_at or NEVER, NEVER),
+            document_fingerprint(document),
+            page_id(document),
         )
         for document in documents
     ]
-    columns = [
-        *np.array(table, np.int64).T.copy(),
-        np.array([*map(document_fingerprint, documents)]),
-    ]
-    return DocValues(*columns)
+    lengths, firsts = passages.lengths.astype(np.int64), passages.row_bounds[:-1]
+    linked = np.add.reduceat(lengths * passages.link_percentages, firsts)
+    link_percentages = linked // np.maximum(np.add.reduceat(lengths, firsts), 1)
+    return DocValues(*[*np.array(table, np.int64).T.copy(), link_percentages])

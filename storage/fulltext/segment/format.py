@@ -5,29 +5,20 @@
 - A *term* is a word with its language and stem. The *term dictionary* is sorted by stem, so the
   postings of all forms of a word are adjacent, yet each form can be told from the others.
 - A *posting* says how often a term occurs in a text. Its positions follow the previous posting's.
+- A *passage* is a range of the positions of a document's content: see `storage.markdown.passages`.
 - A *label* is a value that documents are filtered by, such as a collection or a meta value.
 
 An array named `*_bounds` holds where each group starts in another array, then where the last ends.
-
-A segment file is a checksum, a header that lists the arrays, and then the arrays end to end.
-Columns stay on disk and are read by the slice. Unlike a memory map, that adds nothing to resident
-memory, and a truncated file raises an error instead of a fatal signal.
 """
 
 import hashlib
-import os
-import struct
-import weakref
-import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields, is_dataclass
-from pathlib import Path
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 import orjson
 
-from storage.db.files import private_opener
 from storage.documents import Document
 from storage.fulltext.segment.arrays import (
     Column,
@@ -42,6 +33,8 @@ from storage.fulltext.segment.arrays import (
 CONTENT = "content"
 TITLE = "title"
 HEADINGS = "headings"
+PATH = "path"
+LINKS = "links"
 META_PREFIX = "meta."
 
 NEVER = 2**62
@@ -49,10 +42,6 @@ NEVER = 2**62
 
 _SEPARATOR = b"\x01"
 _BEFORE_SPELLING = b"\x02"
-
-_CHECKSUM = struct.Struct("<I")
-_LENGTH = struct.Struct("<I")
-_BLOCK_BYTES = 1 << 20
 
 
 def stem_key(language: str, stem: str) -> bytes:
@@ -142,12 +131,32 @@ class TextTable:
     """The length of each text, in positions."""
 
 
+@dataclass(frozen=True, slots=True)
+class PassageTable:
+    """What scoring needs to know of each passage. Every row has at least one."""
+
+    row_bounds: Ints
+    """The bounds of each row's passages."""
+    first_positions: Ints
+    heading_lengths: Ints
+    """How many of a passage's first positions are its section's heading."""
+    lengths: Ints
+    """How many positions follow those."""
+    section_sizes: Ints
+    """How many passages its heading applies to, with those of subsections, or 0 if it has none."""
+    link_percentages: Ints
+
+
 def collection_label(collection: str) -> bytes:
     return b"c" + _encode(collection)
 
 
 def language_label(language: str) -> bytes:
     return b"l" + _encode(language)
+
+
+def lang_label(lang: str) -> bytes:
+    return b"g" + _encode(lang)
 
 
 def key_label(key: str) -> bytes:
@@ -165,9 +174,10 @@ def first_value_label(name: str, value: str = "") -> bytes:
 def document_labels(document: Document, language: str) -> Iterator[bytes]:
     """Yield every label by which a document can be filtered."""
     yield language_label(language)
+    yield lang_label(document.lang)
     yield collection_label(document.collection)
     yield key_label(document.key)
-    for name, values in document.meta.items():
+    for name, values in document.filterable_meta.items():
         yield from (first_value_label(name, value) for value in values[:1])
         yield from {meta_label(name, value) for value in values}
 
@@ -200,24 +210,49 @@ class LabelIndex:
         return np.diff(self.row_bounds[labels.start : labels.stop + 1])
 
 
+class PassageSpan(NamedTuple):
+    """Where a passage is in its body. It has no heading or table header if those fields are 0."""
+
+    start: int
+    end: int
+    start_line: int
+    end_line: int
+    heading_number: int
+    """One more than the index in `BodyLayout.headings` of its section."""
+    header_start: int
+    header_end: int
+
+
 class BodyLayout(NamedTuple):
-    """The byte offsets of a body's headings and words, so that snippets need no parsing."""
+    """Where a body's sections and passages are, so that a search needs no document model."""
 
     body_start: int
     heading_starts: list[int]
     headings: list[str]
-    word_gaps: Ints
-    """The start offset of each position, delta-encoded."""
+    parent_numbers: list[int]
+    """The `heading_number` of each section's parent."""
+    spans: Ints
+    """The fields of each `PassageSpan` in turn."""
+
+    def span(self, passage: int) -> PassageSpan:
+        width = len(PassageSpan._fields)
+        return PassageSpan._make(self.spans[passage * width : (passage + 1) * width].tolist())
+
+    def heading_path(self, heading_number: int) -> list[str]:
+        path = []
+        while heading_number:
+            path.append(self.headings[heading_number - 1])
+            heading_number = self.parent_numbers[heading_number - 1]
+        return path[::-1]
 
     def pack(self) -> bytes:
-        gaps = narrow(self.word_gaps)
-        return orjson.dumps([*self[:-1], gaps.dtype.char]) + b"\n" + gaps.tobytes()
+        return orjson.dumps([*self[:-1], self.spans.dtype.char]) + b"\n" + self.spans.tobytes()
 
     @classmethod
     def unpack(cls, packed: bytes) -> Self:
-        outline, _, gaps = packed.partition(b"\n")
-        body_start, heading_starts, headings, gap_type = orjson.loads(outline)
-        return cls(body_start, heading_starts, headings, np.frombuffer(gaps, gap_type))
+        outline, _, spans = packed.partition(b"\n")
+        *columns, span_type = orjson.loads(outline)
+        return cls._make([*columns, np.frombuffer(spans, span_type)])
 
 
 @dataclass(frozen=True, slots=True)
@@ -231,12 +266,17 @@ class DocValues:
     updated_at: Ints
     expires_at: Ints
     fingerprints: Ints
+    page_ids: Ints
+    """A hash that the translations of one page share."""
+    link_percentages: Ints
 
 
 def document_fingerprint(document: Document) -> int:
     """Hash all that is indexed for a document, so that `mddbd check` can compare content."""
     digest = hashlib.sha256(
-        orjson.dumps(tuple(document._replace(body=None)), option=orjson.OPT_SORT_KEYS)
+        orjson.dumps(
+            tuple(document._replace(body=None, packed_model=None)), option=orjson.OPT_SORT_KEYS
+        )
     )
     digest.update(document.body or b"")
     return int.from_bytes(digest.digest()[:8], signed=True)
@@ -251,8 +291,12 @@ class Segment:
     term_dictionary: TermDictionary
     postings: Postings
     labels: LabelIndex
+    passages: PassageTable
     layout_bounds: Ints
     layouts: Column
+    word_bounds: Ints
+    word_gaps: Column
+    """The byte offset in the body of each position of each row's content, delta-encoded."""
 
     def __len__(self) -> int:
         return len(self.doc_values.numbers)
@@ -260,6 +304,12 @@ class Segment:
     def layout(self, row: int) -> BodyLayout:
         start, end = self.layout_bounds[row : row + 2].tolist()
         return BodyLayout.unpack(self.layouts[start:end].tobytes())
+
+    def word_offsets(self, row: int, positions: Ints) -> Ints:
+        """Return the byte offsets in a row's body of some positions, in ascending order."""
+        start = int(self.word_bounds[row])
+        gaps = self.word_gaps[start : start + int(positions[-1]) + 1]
+        return gaps.astype(np.int64).cumsum().take(positions)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -300,125 +350,3 @@ def with_tombstones(views: Sequence[SegmentView], numbers: Sequence[int]) -> lis
         for view in views
     )
     return [view for view in remaining if view.live_docs.any()]
-
-
-class IndexCorrupt(Exception):
-    """The files of the index are not as they were written."""
-
-
-class _SegmentFile:
-    """An open segment file.
-
-    It stays readable, even if deleted, while a search holds its segment.
-    """
-
-    def __init__(self, path: Path) -> None:
-        self._name = path.name
-        self._descriptor = os.open(path, os.O_RDONLY)
-        weakref.finalize(self, os.close, self._descriptor)
-        self._signature = self._read_signature()
-
-    def _read_signature(self) -> tuple[int, int]:
-        status = os.fstat(self._descriptor)
-        return status.st_size, status.st_mtime_ns
-
-    def check_unmodified(self) -> None:
-        if self._read_signature() != self._signature:
-            raise IndexCorrupt(f"{self._name} has been changed")
-
-    def read(self, offset: int, size: int) -> bytes:
-        data = os.pread(self._descriptor, size, offset)
-        if len(data) < size:
-            raise IndexCorrupt(f"{self._name} is truncated")
-        return data
-
-    def verify_checksum(self) -> None:
-        checksum, offset = 0, _CHECKSUM.size
-        while block := os.pread(self._descriptor, _BLOCK_BYTES, offset):
-            checksum = zlib.crc32(block, checksum)
-            offset += len(block)
-        if offset == _CHECKSUM.size or self.read(0, _CHECKSUM.size) != _CHECKSUM.pack(checksum):
-            raise IndexCorrupt(f"{self._name} does not match its checksum")
-
-
-class _FileColumn:
-    """A `Column` that reads its slices from a segment file."""
-
-    def __init__(self, file: _SegmentFile, offset: int, dtype: str, length: int) -> None:
-        self.file = file
-        self._offset = offset
-        self._dtype = np.dtype(dtype)
-        self._length = length
-
-    def __len__(self) -> int:
-        return self._length
-
-    def __getitem__(self, rows: slice, /) -> Ints:
-        start, stop, _ = rows.indices(self._length)
-        width = self._dtype.itemsize
-        data = self.file.read(self._offset + start * width, (stop - start) * width)
-        return np.frombuffer(data, self._dtype)
-
-
-def write_segment(segment: Segment, path: Path) -> None:
-    """Write a segment without fsync. After a power loss its checksum fails, forcing a rebuild."""
-    arrays = list(_flatten(segment))
-    header = orjson.dumps([(array.dtype.str, len(array)) for array in arrays])
-    blocks = [memoryview(_LENGTH.pack(len(header)) + header), *(array.data for array in arrays)]
-    checksum = 0
-    for block in blocks:
-        checksum = zlib.crc32(block, checksum)
-    with open(path, "wb", opener=private_opener) as file:
-        file.writelines([_CHECKSUM.pack(checksum), *blocks])
-
-
-def read_segment(path: Path) -> Segment:
-    """Open a segment file and verify its checksum. Raises `IndexCorrupt`."""
-    file = _SegmentFile(path)
-    file.verify_checksum()
-    segment: Segment = _assemble(Segment, _read_columns(file))
-    return segment
-
-
-def check_unmodified(segment: Segment) -> None:
-    """Raise `IndexCorrupt` if the segment's file was modified after it was opened."""
-    if isinstance(segment.layouts, _FileColumn):
-        segment.layouts.file.check_unmodified()
-
-
-def verify_checksum(segment: Segment) -> None:
-    """Read the segment's file again, and raise `IndexCorrupt` unless it matches its checksum."""
-    if isinstance(segment.layouts, _FileColumn):
-        segment.layouts.file.verify_checksum()
-
-
-def _read_columns(file: _SegmentFile) -> Iterator[_FileColumn]:
-    (size,) = _LENGTH.unpack(file.read(_CHECKSUM.size, _LENGTH.size))
-    start = _CHECKSUM.size + _LENGTH.size
-    offset = start + size
-    for dtype, length in orjson.loads(file.read(start, size)):
-        yield _FileColumn(file, offset, dtype, length)
-        offset += length * np.dtype(dtype).itemsize
-
-
-def _flatten(value: Any) -> Iterator[Ints]:
-    """Yield the arrays of a segment, in the order in which its classes declare them."""
-    if is_dataclass(value):
-        for field in fields(value):
-            yield from _flatten(getattr(value, field.name))
-    elif isinstance(value, PackedStrings):
-        yield np.frombuffer(value.packed, np.uint8)
-        yield value.bounds
-    else:
-        yield value[:]
-
-
-def _assemble(kind: Any, columns: Iterator[_FileColumn]) -> Any:
-    """Rebuild a value from its arrays, inverting `_flatten`. A `Column` is left on disk."""
-    if kind is Column:
-        return next(columns)
-    if kind is PackedStrings:
-        return PackedStrings(next(columns)[:].tobytes(), next(columns)[:])
-    if isinstance(kind, type) and is_dataclass(kind):
-        return kind(*(_assemble(field.type, columns) for field in fields(kind)))
-    return next(columns)[:]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from storage.fulltext.segment.arrays import (
+    Column,
     Ints,
     Mask,
     PackedStrings,
@@ -19,6 +20,7 @@ from storage.fulltext.segment.arrays import (
 from storage.fulltext.segment.format import (
     DocValues,
     LabelIndex,
+    PassageTable,
     Postings,
     Segment,
     SegmentView,
@@ -76,8 +78,12 @@ def merge_segments(views: Sequence[SegmentView]) -> Segment:
         [segment.labels.rows + base for segment, base in zip(segments, row_bases, strict=True)]
     )
     live_labels = live_docs[label_rows]
-    layout_sizes = join([np.diff(segment.layout_bounds) for segment in segments])
-    layouts = np.concatenate([segment.layouts[:] for segment in segments])
+    layout_bounds, layouts = _keep_live(
+        [(segment.layout_bounds, segment.layouts) for segment in segments], live_docs
+    )
+    word_bounds, word_gaps = _keep_live(
+        [(segment.word_bounds, segment.word_gaps) for segment in segments], live_docs
+    )
     columns = (
         join([getattr(segment.doc_values, column.name) for segment in segments])
         for column in fields(DocValues)
@@ -95,9 +101,27 @@ def merge_segments(views: Sequence[SegmentView]) -> Segment:
         labels=LabelIndex.build(
             _label_names(segments, live_labels), new_rows[label_rows[live_labels]]
         ),
-        layout_bounds=narrow(cumulative_bounds(layout_sizes[live_docs])),
-        layouts=layouts[np.repeat(live_docs, layout_sizes)],
+        passages=_merge_passages([segment.passages for segment in segments], live_docs),
+        layout_bounds=layout_bounds,
+        layouts=layouts,
+        word_bounds=word_bounds,
+        word_gaps=word_gaps,
     )
+
+
+def _keep_live(columns: Sequence[tuple[Ints, Column]], live_docs: Mask) -> tuple[Ints, Ints]:
+    """Concatenate columns that are grouped by row, each given after its bounds."""
+    sizes = join([np.diff(bounds) for bounds, _ in columns])
+    values = np.concatenate([column[:] for _, column in columns])
+    return narrow(cumulative_bounds(sizes[live_docs])), values[live_docs.repeat(sizes)]
+
+
+def _merge_passages(tables: Sequence[PassageTable], live_docs: Mask) -> PassageTable:
+    merged = [
+        _keep_live([(table.row_bounds, getattr(table, column.name)) for table in tables], live_docs)
+        for column in fields(PassageTable)[1:]
+    ]
+    return PassageTable(merged[0][0], *(values for _, values in merged))
 
 
 def _field_names(segments: Sequence[Segment], keep: Mask) -> list[bytes]:

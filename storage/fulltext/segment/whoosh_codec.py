@@ -11,6 +11,7 @@ of the segment. An unmarked term, as from a wildcard or `whoosh.query.Term`, is 
 The TOC pickles `TocSegment` and `QueryAnalyzer`. Raise `FORMAT` if either is moved or renamed.
 """
 
+import math
 import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -23,19 +24,23 @@ import numpy as np
 from storage.analysis import tokenizer
 from storage.analysis.languages import query_stems
 from storage.analysis.tokenizer import TokenType
+from storage.fulltext.deadline import Deadline
 from storage.fulltext.segment.arrays import Ints, Mask, cumulative_bounds
+from storage.fulltext.segment.files import read_segment
 from storage.fulltext.segment.format import (
     CONTENT,
     HEADINGS,
+    LINKS,
     META_PREFIX,
+    PATH,
     TITLE,
     Segment,
     SegmentView,
     collection_label,
     key_label,
-    read_segment,
     stem_key,
 )
+from storage.fulltext.segment.related_terms import find_related_terms
 
 with warnings.catch_warnings():
     # Compiling Whoosh warns of its escape sequences, in one category or the other.
@@ -91,7 +96,7 @@ def _make_schema() -> Any:
         formats.Positions(), QueryAnalyzer(), scorable=True, multitoken_query="phrase"
     )
     schema = fields.Schema(
-        **dict.fromkeys((CONTENT, TITLE, HEADINGS), text),
+        **dict.fromkeys((CONTENT, TITLE, HEADINGS, PATH, LINKS), text),
         **dict.fromkeys(("collection", "key", "number"), fields.STORED),
     )
     schema.add(META_PREFIX + "*", text, glob=True)
@@ -206,6 +211,7 @@ class _TermsReader(base.TermsReader):  # type: ignore[misc]
         if tokenizer.is_one_character(word):  # In a document it may start a bigram.
             return set(dictionary.word_terms[dictionary.words.starting_with(folded)].tolist())
         terms = self._expand(folded)
+        terms.update(find_related_terms(word, dictionary, [dictionary], Deadline(math.inf)))
         for language in map(bytes.decode, dictionary.languages.to_list()):
             for stem in query_stems(word, language):
                 terms.update(dictionary.terms_with_stem(stem_key(language, stem)))

@@ -59,12 +59,15 @@ async def test_the_index_completes_corrects_and_is_rebuilt(start):
     assert await client.tool("fts_reindex", **NOTES) == reindexed
 
 
-async def test_seventeen_languages_have_stop_words(start):
+async def test_the_commonest_languages_have_stop_words(start):
     client = await start(mcp_toolsets="search")
     listed = await client.ok("fts-languages")
     assert listed == await client.tool("fts_languages")
     codes = {language["code"] for language in listed["languages"] if language["stopWords"]}
-    assert " ".join(sorted(codes)) == "ar da de en es fi fr hu it nb nl nn no pl pt ro ru sv tr"
+    assert (
+        " ".join(sorted(codes))
+        == "ar cs da de el en es fi fr hi hu id it nb nl nn no pl pt ro ru sv tr"
+    )
 
 
 async def test_meta_is_listed_and_counted_over_the_collections_live_documents(either_client):

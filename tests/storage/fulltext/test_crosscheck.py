@@ -8,7 +8,7 @@ import pytest
 
 from storage.fulltext import crosscheck
 from storage.fulltext.search.postings import PostingsReader
-from storage.fulltext.segment.format import read_segment, write_segment
+from storage.fulltext.segment.files import read_segment, write_segment
 from tests.support.fulltext import LARGE, delete, put
 
 ALPHABET = str.maketrans("0123456789", "bcdfghjklm")

@@ -68,11 +68,19 @@ async def test_prefers_the_snippet_with_the_most_query_terms(indexed):
     assert snippet.fragment == "…sentence.  A *kiln* for *glaze*. Nothing to…"
 
 
-async def test_shows_front_matter_only_if_the_rest_has_no_match(indexed):
+async def test_front_matter_is_found_but_not_shown(indexed):
     await indexed.add(n="---\ntitle: Kiln glaze\n---\nThe kiln is hot.\n")
 
     assert [snippet.start_line for snippet in await indexed.passages("kiln glaze")] == [4]
-    assert [snippet.start_line for snippet in await indexed.passages("glaze")] == [1]
+    assert not await indexed.passages("glaze")
+
+
+async def test_a_snippet_stays_within_its_section(indexed):
+    await indexed.add(n="## One\n\nA kiln.\n\n## Two\n\nA kiln for glaze.\n")
+
+    [snippet] = await indexed.passages("kiln glaze", max_count=1)
+
+    assert (snippet.heading, snippet.start_line) == ("Two", 5)
 
 
 async def test_finds_a_match_at_the_end_of_a_long_document(indexed):

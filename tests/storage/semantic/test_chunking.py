@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from storage.markdown import parser, sections
+from storage.markdown.parse import parse_document
 from storage.semantic import chunking
 from storage.semantic.chunking import ChunkLimits, ChunkSource, split_into_chunks
 
@@ -50,11 +50,11 @@ def test_chunks_follow_headings_and_carry_their_path_and_lines():
             ("Guide", "Install", "Linux"),
             10,
             16,
-            "Guide > Install > Linux\n\nUse apt.\n\n```sh\n# no heading\n```",
+            "Guide > Install > Linux\n\nUse apt.\n\n\n# no heading",
         ),
         (("Guide", "Example (1)"), 18, 20, "Guide > Example\n\nOne."),
-        (("Guide", "Example (2)"), 22, 22, "Guide > Example\n\n## Example"),
-        (("Guide", "Coda"), 24, 24, "Guide > Coda\n\n## Coda"),
+        (("Guide", "Example (2)"), 22, 22, "Guide > Example\n\nExample"),
+        (("Guide", "Coda"), 24, 24, "Guide > Coda\n\nCoda"),
     ]
 
 
@@ -119,19 +119,21 @@ def test_every_chunk_fits_and_no_text_is_left_out(text, size, tokens):
     body = text.encode()
     limits = ChunkLimits(size, tokens, lambda text: len(text.encode()) + 33)
     chunks = split(text, limits, title="T" * 300)
-    covered, all_sections = bytearray(body), sections.parse_sections(body)
+    model = parse_document(body)
+    covered = bytearray(model.aligned_text)
+    headings = [heading for heading in model.headings if not heading.is_nested]
     for chunk in chunks:
         assert limits.count_tokens(chunk.input) <= tokens
-        chunk_text = chunk.input.split("\n\n", 1)[1].encode()
-        assert 0 < len(chunk_text) <= size
-        assert body[chunk.start : chunk.end].endswith(chunk_text)
+        chunk_text = chunk.input.split("\n\n", 1)[1]
+        assert 0 < len(chunk_text.encode()) <= size
+        assert model.visible_text(chunk.start, chunk.end).decode().strip().endswith(chunk_text)
         assert chunk.start_line == body.count(b"\n", 0, chunk.start) + 1
         assert chunk.end_line == body.count(b"\n", 0, chunk.end) + 1
-        assert not any(chunk.start < section.start < chunk.end for section in all_sections)
+        assert not any(chunk.start < heading.start < chunk.end for heading in headings)
         covered[chunk.start : chunk.end] = b" " * (chunk.end - chunk.start)
-    for section in all_sections:
-        covered[section.start : section.body_start] = b" " * (section.body_start - section.start)
-    assert covered[parser.body_start(body) :].strip() == b""
+    for heading in headings:
+        covered[heading.start : heading.end] = b" " * (heading.end - heading.start)
+    assert covered.replace(b"\0", b"").decode().strip() == ""
 
 
 @pytest.mark.parametrize(
