@@ -5,9 +5,9 @@ syntax, and any of them can contain other blocks.
 """
 
 import re
-from bisect import bisect_left, bisect_right
+from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable
+from functools import cached_property
 
 from storage.markdown import dialects
 from storage.markdown.dialects import Action
@@ -22,12 +22,13 @@ from storage.markdown.model import (
     TagPair,
 )
 from storage.markdown.preprocess import Construct
+from storage.markdown.spans import Span, SpanSet
 
 MAX_BLOCKS = 500_000
 MAX_HEADINGS = 50_000
 
-Span = tuple[int, int]
-
+_LF = ord("\n")
+_CLOSED_NAME = re.compile(rb"</([\w:-]++)")
 _ATTRIBUTE = re.compile(
     rb"""(?<![^\s"'])(?:(?P<name>[\w:-]++)\s*+=\s*+\{?)?"""
     rb"""(?:"(?P<double>[^"]*+)"|'(?P<single>[^']*+)'|(?P<bare>[^\s"'<>{}%=]++(?!=)))"""
@@ -40,28 +41,6 @@ _MAX_ANCHOR_BYTES = 256
 
 class TooComplex(Exception):
     """The text exceeds a limit on its structure. The message completes "The text …"."""
-
-
-class SpanSet:
-    """A union of byte spans."""
-
-    def __init__(self, spans: Iterable[Span]) -> None:
-        self._starts: list[int] = []
-        self._ends: list[int] = []
-        for start, end in sorted(spans):
-            if self._ends and start < self._ends[-1]:
-                self._ends[-1] = max(self._ends[-1], end)
-            else:
-                self._starts.append(start)
-                self._ends.append(end)
-
-    def __contains__(self, offset: int) -> bool:
-        index = bisect_right(self._starts, offset)
-        return index > 0 and self._ends[index - 1] > offset
-
-    def overlaps(self, start: int, end: int) -> bool:
-        index = bisect_left(self._starts, end)
-        return index > 0 and self._ends[index - 1] > start
 
 
 def normalize_label(label: str) -> str:
@@ -82,9 +61,12 @@ class ModelBuilder:
         self.links: list[Link] = []
         self.link_spans: list[Span] = []
         """The span of each whole link, with its text."""
+        self.code_spans: list[Span] = []
         self.literal_spans: list[Span] = []
-        """The spans in which nothing is a link or a tag, such as code."""
-        self.heading_images: list[Span] = []
+        """The other spans in which nothing is a wikilink or an inline tag, such as math."""
+        self.image_texts: list[Span] = []
+        self.shown_to = 0
+        """The end of the latest visible text."""
         self._tags: list[tuple[int, int, bytes, bool]] = []
         self._enclosures: list[Span] = []
         self._heading_anchors: list[Anchor] = []
@@ -95,9 +77,11 @@ class ModelBuilder:
     def whole_lines(self, start: int, end: int) -> Span:
         """Widen a span to whole lines, without the blank lines at its end."""
         text = self.text
-        while end > start + 1 and text[end - 1] in b" \t\n":
+        while text[end - 1] in b" \t\n" and end > start + 1:
             end -= 1
-        return self.line_start(start), text.find(b"\n", end) + 1 or len(text)
+        if text[start - 1] != _LF:
+            start = self.line_start(start)
+        return start, text.find(b"\n", end) + 1 or len(text)
 
     def add_block(self, kind: int, start: int, end: int, depth: int) -> Span:
         start, end = self.whole_lines(start, end)
@@ -127,18 +111,29 @@ class ModelBuilder:
         if start < end:
             self.model.hidden_spans.extend((start, end))
 
-    def add_tag(self, source: bytes, tag: re.Match[bytes], base: int, *, is_html: bool) -> None:
-        """Hide a tag that has `name` and `closes` groups, and read its attributes from `source`."""
+    def show(self, start: int, end: int) -> None:
+        """Add visible text, in reading order. What lies between two such texts is hidden."""
+        if self.shown_to < start:
+            self.model.hidden_spans.extend((self.shown_to, start))
+        self.shown_to = end
+
+    @cached_property
+    def closed_names(self) -> set[bytes]:
+        """The names in all of the text's closing HTML tags."""
+        return set(_CLOSED_NAME.findall(self.text))
+
+    def add_tag(self, tag: re.Match[bytes], *, is_html: bool) -> None:
+        """Hide a tag, whose match has a `name` and may have `closes`, and read its attributes."""
         name, closes = tag["name"].lower(), tag.groupdict().get("closes") is not None
-        start, end = base + tag.start(), base + tag.end()
+        start, end = tag.span()
         if not tag[0].endswith((b"/>", b"/>}}", b"/%}}")):
             self._tags.append((start, end, name, closes))
         if name not in dialects.WORD_JOINING_TAGS:
             self.model.word_breaks.append(start)
         hidden_from = start
-        for attribute in _ATTRIBUTE.finditer(source, tag.end("name"), tag.end()):
+        for attribute in _ATTRIBUTE.finditer(tag.string, tag.end("name"), end):
             field, group = (attribute["name"] or b"").lower(), attribute.lastgroup or "bare"
-            first, last = base + attribute.start(group), base + attribute.end(group)
+            first, last = attribute.span(group)
             if field in dialects.LINK_ATTRIBUTES or field in dialects.EMBED_ATTRIBUTES:
                 # In a template or a component, an unquoted value is a variable.
                 is_literal = group != "bare" or (is_html and b"{" not in attribute[0])
@@ -156,7 +151,7 @@ class ModelBuilder:
                 self.model.word_breaks.extend((first - 1, last))
                 hidden_from = last
                 if field == b"alt":
-                    self.heading_images.append((first, last))
+                    self.image_texts.append((first, last))
         self.hide(hidden_from, end)
 
     def add_construct(self, construct: Construct) -> None:
@@ -173,7 +168,7 @@ class ModelBuilder:
             self.hide(start, title_start)
             self.hide(title_end, end)
         elif rule.action is Action.TAG:
-            self.add_tag(self.text, opening, 0, is_html=False)
+            self.add_tag(opening, is_html=False)
             if opening["name"] in dialects.LINK_TEMPLATES and not groups.get("closes"):
                 self.links.append(Link(start, end, LinkSyntax.TEMPLATE, False))
         elif rule.kind in (BlockKind.CODE, BlockKind.MATH):
@@ -237,8 +232,10 @@ class ModelBuilder:
         model, body = self.model, self.model.body
         enclosed = SpanSet(self._enclosures)
         anchors = sorted(self._heading_anchors, key=lambda anchor: anchor.offset, reverse=True)
-        images = sorted(self.heading_images, reverse=True)
+        images = sorted(self.image_texts, reverse=True)
         line, counted_to = 1, 0
+        # In Logseq everything is a bullet, so a top-level one can start a section.
+        is_outline = (BlockKind.PARAGRAPH, 0) not in (block[2:] for block in self.blocks)
         self.headings.sort(key=lambda heading: heading.start)
         for level, _, start, end, _, _, is_nested, is_html in self.headings:
             line += body.count(b"\n", counted_to, start)
@@ -253,6 +250,8 @@ class ModelBuilder:
                     model.anchors.append(anchors.pop())
                 else:
                     anchor, text = anchors.pop().name, _CLOSING_HASHES.sub("", text)
+            if is_outline and self.text.startswith(b"- #", start):
+                is_nested = False
             is_nested = is_nested or start in enclosed
             model.headings.append(
                 Heading(level, text, start, end, line, anchor, is_nested, is_html)

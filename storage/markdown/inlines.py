@@ -1,14 +1,16 @@
 """Inline syntax that is found after parsing, since it is text to CommonMark.
 
-That is wikilinks, inline tags, block IDs, highlight marks, entities and encoded data.
+That is dialect constructs, wikilinks, inline tags, block IDs, entities and base64.
 """
 
 import re
 import string
 from collections.abc import Iterator, Sequence
 
-from storage.markdown.builder import ModelBuilder, Span, SpanSet
-from storage.markdown.model import Link, LinkSyntax
+from storage.markdown.builder import ModelBuilder
+from storage.markdown.model import BlockKind, Link, LinkSyntax
+from storage.markdown.preprocess import Construct
+from storage.markdown.spans import Span, SpanSet
 
 MAX_TAGS = 1000
 MAX_TAG_LENGTH = 128
@@ -38,7 +40,36 @@ _MIN_BASE64_BYTES = 160
 """Anything shorter may be a hash or a key that somebody would search for."""
 
 
-def add_wikilinks(builder: ModelBuilder, literal: SpanSet, hidden: SpanSet) -> None:
+def add_all(builder: ModelBuilder, constructs: Sequence[Construct]) -> None:
+    """Add the preprocessor's constructs that are outside code, and then this module's syntax."""
+    code = SpanSet(builder.code_spans)
+    markup, comments = [], []
+    for construct in constructs:
+        if construct.start not in code:
+            builder.add_construct(construct)
+            span = construct.start, construct.end
+            markup.append(span)
+            if construct.opening[0] == b"%%":
+                comments.append(span)
+            elif construct.rule.kind is BlockKind.COMMENT:
+                builder.literal_spans.append(span)
+    if code_elements := builder.pair_tags():
+        in_element = SpanSet(code_elements)
+        builder.links = [
+            link
+            for link in builder.links
+            if link.start not in in_element or link.syntax == LinkSyntax.ATTRIBUTE
+        ]
+    literal = [*builder.code_spans, *builder.literal_spans, *code_elements]
+    _add_wikilinks(builder, SpanSet(literal), SpanSet(markup))
+    _add_links_in_comments(builder, comments)
+    _add_marks(builder, SpanSet([*literal, *markup, *builder.link_spans]))
+    _add_entities(builder, code)
+    for start, end in _find_base64(builder.text, builder.model.content_start):
+        builder.hide(start, end)
+
+
+def _add_wikilinks(builder: ModelBuilder, literal: SpanSet, hidden: SpanSet) -> None:
     """Add the wikilinks, and hide their brackets and any destination that has an alias."""
     text = builder.text
     for match in _WIKILINK.finditer(text, builder.model.content_start):
@@ -59,7 +90,7 @@ def add_wikilinks(builder: ModelBuilder, literal: SpanSet, hidden: SpanSet) -> N
         builder.hide(shown_end, end)
 
 
-def add_links_in_comments(builder: ModelBuilder, comments: Sequence[Span]) -> None:
+def _add_links_in_comments(builder: ModelBuilder, comments: Sequence[Span]) -> None:
     """Add the Markdown links in Obsidian's comments, which Obsidian keeps up to date."""
     for start, end in comments:
         for match in _LINK_IN_COMMENT.finditer(builder.text, start, end):
@@ -67,7 +98,7 @@ def add_links_in_comments(builder: ModelBuilder, comments: Sequence[Span]) -> No
             builder.links.append(Link(*match.span(group), syntax, bool(match[1])))
 
 
-def add_marks(builder: ModelBuilder, excluded: SpanSet) -> None:
+def _add_marks(builder: ModelBuilder, excluded: SpanSet) -> None:
     """Add the inline tags and block IDs, and hide the marks around highlighted text."""
     text, start = builder.text, builder.model.content_start
     tags: dict[str, None] = {}
@@ -90,13 +121,13 @@ def add_marks(builder: ModelBuilder, excluded: SpanSet) -> None:
             builder.hide(match.end() - 2, match.end())
 
 
-def add_entities(builder: ModelBuilder, code: SpanSet) -> None:
+def _add_entities(builder: ModelBuilder, code: SpanSet) -> None:
     for match in _ENTITY.finditer(builder.text, builder.model.content_start):
         if match.start() not in code:
             builder.model.entity_spans.extend(match.span())
 
 
-def find_base64(text: bytes, offset: int) -> Iterator[Span]:
+def _find_base64(text: bytes, offset: int) -> Iterator[Span]:
     """Yield the long runs of base64, on one line or wrapped."""
     classes = text.translate(_BASE64_CLASSES)
     while run := _BASE64_LINES.match(classes, max(classes.find(_BASE64_LINE, offset), offset)):

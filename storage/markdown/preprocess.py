@@ -17,6 +17,7 @@ from typing import NamedTuple
 from storage.markdown import dialects
 from storage.markdown.dialects import Action, Rule
 from storage.markdown.model import BlockKind
+from storage.markdown.spans import Span, SpanSet
 
 MAX_TAG_BYTES = 8192
 """The longest tag or opening delimiter. The bound keeps a search for its end from being slow."""
@@ -63,6 +64,8 @@ class Preprocessed:
     """The kind of block that each new thematic break stands for, by its offset."""
     containers: set[int] = field(default_factory=set)
     """The offsets of the new list markers."""
+    components: SpanSet = field(default_factory=SpanSet)
+    """The content of components and of Markdown elements, in which indentation is not code."""
 
 
 def _by_first_byte(rules: Sequence[Rule]) -> Mapping[int, Sequence[Rule]]:
@@ -104,7 +107,21 @@ def preprocess(text: bytes, start: int) -> Preprocessed:
             source[first:end] = b"_" * (end - first)
             result.blocks[first] = BlockKind(min(construct.rule.kind for construct in run))
     result.source = bytes(source)
+    result.components = SpanSet(_component_contents(text, result.constructs))
     return result
+
+
+def _component_contents(text: bytes, constructs: Sequence[Construct]) -> Iterator[Span]:
+    reached, unclosed = 0, set()
+    for rule, opening, _, end in constructs:
+        if end > reached and rule.action is Action.TAG and opening[0].startswith(b"<"):
+            name = opening["name"]
+            if opening[0].startswith(b"</") or opening[0].endswith(b"/>") or name in unclosed:
+                continue
+            if (closing := text.find(b"</%b>" % name, end)) < 0:
+                unclosed.add(name)
+            else:
+                yield end, (reached := closing)
 
 
 def _adjacent_runs(text: bytes, constructs: Sequence[Construct]) -> Iterator[list[Construct]]:

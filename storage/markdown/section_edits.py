@@ -15,9 +15,10 @@ from typing import NamedTuple
 
 from storage.errors import Invalid
 from storage.markdown import dialects
-from storage.markdown.builder import Span, SpanSet, normalize_label
+from storage.markdown.builder import normalize_label
 from storage.markdown.model import Block, BlockKind, DocumentModel
 from storage.markdown.sections import Section
+from storage.markdown.spans import Span, SpanSet
 
 _BLANK = b" \t\r\n"
 _BRACKETED = re.compile(rb"\[((?:\\.|[^\[\]\\]){1,1000}+)\]")
