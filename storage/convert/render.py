@@ -7,13 +7,15 @@ from typing import NamedTuple
 import nh3
 import pyromark
 
-from storage.convert.commonmark import CommonMarkText
-from storage.markdown import parse, sections
+from storage.convert.dialects import CommonMarkText
+from storage.markdown import sections
+from storage.markdown.commonmark import OPTIONS
+from storage.markdown.parse import parse_document
 
 MAX_BYTES = 2 * 1024 * 1024
 _MAX_HEADINGS = 5000
 
-_OPTIONS = parse.OPTIONS | pyromark.Options.ENABLE_WIKILINKS | pyromark.Options.ENABLE_GFM
+_OPTIONS = OPTIONS | pyromark.Options.ENABLE_WIKILINKS | pyromark.Options.ENABLE_GFM
 _ALIGNMENT = re.compile(r'<(t[hd]) style="text-align: (\w+)">')
 _CHECKBOX = re.compile(r'<input disabled="" type="checkbox"( checked="")?/>')
 _SANITIZER = nh3.Cleaner(
@@ -38,7 +40,7 @@ class Rendered(NamedTuple):
 
 def render(request: RenderRequest) -> Rendered:
     """Render and sanitize a body. Run it in a worker: sanitizing is quadratic in nesting depth."""
-    model = parse.parse_document(request.body)
+    model = parse_document(request.body)
     if model.plain_text_reason:
         return Rendered(f"<pre>{escape(request.body[model.content_start :].decode())}</pre>", [])
     text = CommonMarkText(model)

@@ -30,7 +30,7 @@ MAX_HEADINGS = 50_000
 _LF = ord("\n")
 _CLOSED_NAME = re.compile(rb"</([\w:-]++)")
 _ATTRIBUTE = re.compile(
-    rb"""(?<![^\s"'])(?:(?P<name>[\w:-]++)\s*+=\s*+\{?)?"""
+    rb"""(?<![^\s"'])(?:(?P<name>[\w:-]++)\s*+=\s*+(?:\{\s*+(?:(?:require|useBaseUrl)\()?)?)?"""
     rb"""(?:"(?P<double>[^"]*+)"|'(?P<single>[^']*+)'|(?P<bare>[^\s"'<>{}%=]++(?!=)))"""
 )
 _LISTED_ID = re.compile(rb"""(?<=[\s{:*])(?:#|id=["']?)([^\s{}"'*]++)""")

@@ -156,6 +156,7 @@ INLINE_RULES = (
     # MDX components, and HTML elements that say that they contain Markdown.
     _rule(
         b"<",
+        rb"(?<!\]\()(?<!\]: )"  # There, angle brackets are around a link's destination.
         rb"<(?P<closes>/)?(?P<name>(?P<component>[A-Z][A-Z\d]*+[a-z][\w.]*+))%b/?>" % _ATTRIBUTES,
         Action.TAG,
     ),
@@ -211,7 +212,7 @@ HEADING_TAGS = _names("h1 h2 h3 h4 h5 h6")
 TITLED_TAGS = _names("details expand tab")
 """The shortcodes whose unnamed argument is a title that a reader sees."""
 
-LINK_ATTRIBUTES = _names("href to link")
+LINK_ATTRIBUTES = _names("href to link url")
 EMBED_ATTRIBUTES = _names("src poster")
 TEXT_ATTRIBUTES = _names("alt caption description header label summary title")
 """The attributes of a component or a template tag that a reader sees."""

@@ -75,7 +75,7 @@ def _add_wikilinks(builder: ModelBuilder, literal: SpanSet, hidden: SpanSet) -> 
     for match in _WIKILINK.finditer(text, builder.model.content_start):
         start, end = match.span()
         first, last = match.span("destination")
-        if literal.overlaps(start, last) or end - 1 in literal or _is_escaped(text, start):
+        if start in literal or end - 1 in literal or _is_escaped(text, start):
             continue
         # In a table, a backslash comes before the alias's pipe.
         last = first + len(match["destination"].rstrip(b" \t\\"))

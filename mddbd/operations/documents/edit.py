@@ -118,7 +118,8 @@ async def _read_and_apply(
 ) -> tuple[Document, EditedText]:
     """Return the current document, and its text with the edits applied."""
     parsed = [edits.Edit(**dict(edit)) for edit in request.edits]
-    before = await get_current_document(request.ref, context)
+    needs_model = any(edit.section or edit.action is not EditAction.REPLACE for edit in parsed)
+    before = await get_current_document(request.ref, context, with_model=needs_model)
     check_expected_revision(request.expected_revision, request.ref, before.revision)
     parser = context.store.parser
     model = None if before.packed_model is None else await parser.load_model(before)

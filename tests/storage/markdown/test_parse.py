@@ -152,6 +152,8 @@ def test_visible_text_is_what_a_reader_sees(text, visible):
         ("[a](b.md#c 'd') ![e](<f g.png>) [h]\n\n[h]: i.md", ["b.md#c", "f g.png", "i.md"]),
         ("<a href=a.html>a</a>\n\n<p><img src='b.png'></p>", ["a.html", "b.png"]),
         ("!!! note\n\n    ??? tip\n\n        [a](b.md)", ["b.md"]),
+        ("[[a#`b`|c]] [d](</My Notes/e>)", ["a#`b`", "/My Notes/e"]),
+        ("<Img src={require('./a.png').default} /> <Img src={a.b} />", ["./a.png"]),
         ("Term\n:   One.\n\n    [a](b.md)", ["b.md"]),
         ("<Card href='/a'>\n\n        [b](c.md)\n\n</Card>", ["/a", "c.md"]),
         ("# Day\n\t- [[A]]\n\t\t- [[B|c]]", ["A", "B"]),

@@ -8,11 +8,11 @@ import textwrap
 from collections.abc import Iterator
 from html import escape
 
-from storage.markdown.builder import SpanSet
 from storage.markdown.dialects import Action
 from storage.markdown.model import BlockKind, DocumentModel, LinkSyntax
 from storage.markdown.parse import parse_document
 from storage.markdown.preprocess import Construct, preprocess
+from storage.markdown.spans import SpanSet
 
 _MARK = "\ufdd0"
 """The noncharacter on each side of a placeholder's number."""
