@@ -9,6 +9,8 @@ import unicodedata
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate, chain
 
+from storage.errors import TooLarge
+
 TAGS = "tags"
 """The meta name under which filters and facets see all of a document's tags."""
 INLINE = "#"
@@ -20,6 +22,7 @@ TextTags = Mapping[str, Sequence[str]]
 
 _FIELD_NAMES = ("tags", "tag")
 _MAX_ANCESTORS = 16
+_MAX_FILTER_LENGTH = 100_000
 _WIKI_LINK = r"#?\[\[[^\[\]]*+\]\]"
 _COMMA_SEPARATED = re.compile(rf"(?:{_WIKI_LINK}|[^,\uff0c\u3001])++")
 _SPACE_SEPARATED = re.compile(rf"{_WIKI_LINK}|\S+")
@@ -48,8 +51,15 @@ def filterable_meta(meta: dict[str, list[str]], text_tags: TextTags) -> dict[str
 
 
 def filter_values(name: str, values: Sequence[str]) -> Sequence[str]:
-    """Return a filter's values for one name in the form that `filterable_meta` gives them."""
-    return list(map(_normalize, values)) if name == TAGS else values
+    """Return a filter's values for one name in the form that `filterable_meta` gives them.
+
+    A value that lists several tags matches any of them, so it finds the document it came from.
+    """
+    if name != TAGS:
+        return values
+    if sum(map(len, values)) > _MAX_FILTER_LENGTH:
+        raise TooLarge(f"a filter takes at most {_MAX_FILTER_LENGTH:,} characters of tags")
+    return list(dict.fromkeys(chain(map(_normalize, values), _parse(values))))
 
 
 def _parse(values: Iterable[str]) -> Iterator[str]:

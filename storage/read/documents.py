@@ -139,7 +139,7 @@ class DocumentReader:
         This is keyset pagination by document number, an order that no write or move disturbs.
         """
         check_name("collection", collection)
-        _check_filter(filter_meta)
+        filter_meta = _normalize_filter(filter_meta)
         await self.wait_for_meta(Selection([collection], filter_meta))
         # `|| ''` rules out the indexes, with which every page would have to sort all matches.
         terms = ["d.collection || '' = ?"]
@@ -150,7 +150,7 @@ class DocumentReader:
                 WHERE document = d.number AND name = ?
                 AND value || '' IN ({placeholders(values)}))"""
             )
-            parameters += (name, *tags.filter_values(name, values))
+            parameters += (name, *values)
         rows = await self._database.fetch(
             f"""SELECT d.number, (SELECT size FROM revisions r WHERE r.revision = d.revision)
             FROM documents d WHERE d.number > ? AND {_VISIBLE} AND {" AND ".join(terms)}
@@ -245,8 +245,8 @@ class DocumentReader:
 
     def where_clause(self, selection: Selection) -> tuple[str, list[object]]:
         """Return the WHERE condition on `documents d` for a selection, and its parameters."""
-        _check_filter(selection.filter_meta)
-        if selection.deleted and selection.filter_meta:
+        filter_meta = _normalize_filter(selection.filter_meta)
+        if selection.deleted and filter_meta:
             raise Invalid("deleted documents cannot be filtered by meta: use a key prefix")
         terms = [f"NOT ({_VISIBLE}) AND d.is_ignored = 0" if selection.deleted else _VISIBLE]
         parameters: list[object] = [self._now()]
@@ -267,12 +267,12 @@ class DocumentReader:
             rest, prefixes = _key_suffix_sql(prefix)
             terms.append(f"instr({rest}, '/') = 0")
             parameters += prefixes
-        for name, values in selection.filter_meta.items():
+        for name, values in filter_meta.items():
             terms.append(
                 f"""d.number IN (SELECT document FROM document_meta
                 WHERE name = ? AND value IN ({placeholders(values)}))"""
             )
-            parameters += (name, *tags.filter_values(name, values))
+            parameters += (name, *values)
         return " AND ".join(terms), parameters
 
     # The methods below serve consumers of the change log. They include documents that have
@@ -393,9 +393,12 @@ def _key_suffix_sql(prefix: str) -> tuple[str, list[object]]:
     return f"CASE {' '.join([case] * len(variants))} END", parameters
 
 
-def _check_filter(filter_meta: Mapping[str, Sequence[str]]) -> None:
+def _normalize_filter(filter_meta: Mapping[str, Sequence[str]]) -> Mapping[str, Sequence[str]]:
+    """Return a meta filter with its values as `document_meta` has them, or raise `TooLarge`."""
+    filter_meta = {name: tags.filter_values(name, values) for name, values in filter_meta.items()}
     values = sum(map(len, filter_meta.values()))
     if len(filter_meta) > MAX_FILTER_NAMES or values > MAX_FILTER_VALUES:
         raise TooLarge(
             f"a meta filter takes at most {MAX_FILTER_NAMES} names and {MAX_FILTER_VALUES:,} values"
         )
+    return filter_meta

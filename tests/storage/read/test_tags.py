@@ -50,6 +50,7 @@ async def test_a_filter_ignores_case_and_marks_and_a_parent_matches_its_children
     for wanted in ("project", "#Project", "[[project]]", "project/"):
         assert await keys_with(store, tags=[wanted]) == ["child.md", "parent.md"]
     assert await keys_with(store, tags=["project/roof"]) == ["child.md"]
+    assert await keys_with(store, tags=["Projects, project/roof"]) == ["child.md", "other.md"]
     assert await keys_with(store, tags=["roof", "#"]) == []
     assert await keys_with(store, tag=["PROJECT"]) == ["parent.md"]
     assert await keys_with(store, tag=["project"]) == []
