@@ -25,7 +25,7 @@ from storage.errors import Failure, Invalid, TooLarge
 from storage.markdown import fields
 from storage.options import StoreOptions
 from storage.read.records import ParsedText, RefResolver, has_equivalents
-from storage.write.parsing import Source, TextParser, _parse
+from storage.write.parsing import Source, TextParser
 
 
 class PreparedWrite(NamedTuple):
@@ -146,15 +146,3 @@ def _check_text(text: bytes, options: StoreOptions) -> None:
         text.decode()
     except UnicodeDecodeError as error:
         raise Invalid(f"the text is not valid UTF-8 at byte {error.start}") from None
-
-
-def prepare_write(write: Write, author: Author, options: StoreOptions) -> PreparedWrite | Failure:
-    """Validate and parse one write in the calling thread."""
-    try:
-        source = _validate(write, options)
-    except Failure as failure:
-        return failure
-    content = source and _parse(source, options.max_front_matter_bytes)
-    if isinstance(content, Failure):
-        return content
-    return PreparedWrite(write, author, content, content.warning if content else None)
