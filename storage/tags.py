@@ -13,6 +13,8 @@ from storage.errors import TooLarge
 
 TAGS = "tags"
 """The meta name under which filters and facets see all of a document's tags."""
+TAG = "tag"
+"""The other field that holds tags. A filter on this name is exact."""
 INLINE = "#"
 """The source of inline tags in `TextTags`."""
 MAX_INLINE_TAGS = 1000
@@ -20,7 +22,7 @@ MAX_INLINE_TAGS = 1000
 TextTags = Mapping[str, Sequence[str]]
 """The tags that meta alone does not reveal, by source: `INLINE`, or a space-separated field."""
 
-_FIELD_NAMES = ("tags", "tag")
+_FIELD_NAMES = (TAGS, TAG)
 _MAX_ANCESTORS = 16
 _MAX_FILTER_LENGTH = 100_000
 _WIKI_LINK = r"#?\[\[[^\[\]]*+\]\]"

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from storage.db.engine import Reader, in_chunks, placeholders
 from storage.documents import Document
 from storage.read.documents import DocumentReader, Selection, key_range
+from storage.tags import TAG, TAGS
 
 _DAY = 86400
 _EPOCH = date(1970, 1, 1)
@@ -82,9 +83,19 @@ class Aggregates:
         return sorted(totals.items())
 
     async def meta_names(self, selection: Selection, *, limit: int, offset: int) -> dict[str, int]:
-        """Return the meta field names in order, each with its number of distinct values."""
+        """Return the meta field names in order, each with its number of distinct values.
+
+        `tags` is left out if it would only repeat the field `tag`.
+        """
         condition, parameters = self._documents.where_clause(selection)
         await self._documents.wait_for_meta(selection, reads_meta=True)
+        if not await self._database.fetch(
+            f"""SELECT 1 FROM {_WITH_META} WHERE {condition} AND m.name = '{TAGS}'
+            AND NOT EXISTS (SELECT 1 FROM document_meta WHERE document = m.document
+                AND name = '{TAG}' AND lower(value) = m.value) LIMIT 1""",
+            parameters,
+        ):
+            condition += f" AND m.name != '{TAGS}'"
         rows = await self._database.fetch(
             f"""SELECT m.name, count(DISTINCT m.value) FROM {_WITH_META} WHERE {condition}
             GROUP BY m.name ORDER BY m.name LIMIT ? OFFSET ?""",

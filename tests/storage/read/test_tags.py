@@ -64,3 +64,13 @@ async def test_inline_tags_survive_a_meta_update_and_never_become_explicit(store
     assert set(await facet(store)) == {"one", "two", "inline"}
     await store.write_one(Put(at(), b"---\ntags: three\n---\nMended.", fetched.meta), AUTHOR)
     assert set(await facet(store)) == {"three"}
+
+
+async def test_tags_is_a_listed_name_unless_it_only_repeats_the_field_tag(store):
+    async def names():
+        return await store.aggregates.meta_names(Selection(["notes"]), limit=10, offset=0)
+
+    await put(store, meta={"tag": ["Faq"]})
+    assert await names() == {"tag": 1}
+    await put(store, text="#inline", meta={"tag": ["Faq"]})
+    assert await names() == {"tag": 1, "tags": 2}
