@@ -8,7 +8,7 @@ import asyncio
 import logging
 import threading
 import time
-from collections.abc import Container, Iterable, Set
+from collections.abc import Iterable, Set
 from functools import partial
 from pathlib import Path
 
@@ -171,7 +171,7 @@ class Watcher:
         known = await self._load_file_states(listing, paths)
         skipped = dict(listing.errors)
         changed: list[str] = []
-        await self._detect_languages(listing, known, is_complete=paths is None)
+        new_keys = listing.signatures.keys() - known.keys()
 
         def compare(key: str) -> None:
             file_state = known.pop(key, FileState())
@@ -196,6 +196,7 @@ class Watcher:
         await attachments.sync_keys(
             folder, listing.attachments, paths, self._database, self._writer
         )
+        await self._detect_languages(listing, new_keys, is_complete=paths is None)
         sync_pass = await offload_if(len(known) > _MAX_INLINE_REMOVALS, plan)
         while sync_pass.unread:
             folder.unread = len(sync_pass.unread)
@@ -206,7 +207,7 @@ class Watcher:
         await self._remove_after_grace(sync_pass)
 
     async def _detect_languages(
-        self, listing: Listing, known: Container[str], *, is_complete: bool
+        self, listing: Listing, new_keys: Iterable[str], *, is_complete: bool
     ) -> None:
         """Add the language markers that the files now show. A marker is never dropped.
 
@@ -220,11 +221,11 @@ class Watcher:
             return
 
         def has_new_marker(key: str) -> bool:
-            return key not in known and not folder.markers >= set(possible_markers(key))
+            return not folder.markers >= set(possible_markers(key))
 
         keys = list(listing.signatures)
         if not is_complete:
-            if not any(await map_cooperatively(has_new_marker, keys)):
+            if not any(await map_cooperatively(has_new_marker, new_keys)):
                 return
             keys += await state.load(self._database, folder.collection, None)
         if new_markers := await asyncio.to_thread(detect_markers, keys) - folder.markers:
