@@ -37,6 +37,7 @@ _WORD_START = re.compile(
 _WORD_END = re.compile(
     r"[aeiouy][hjlmnr]{0,2}(?:s?ch|ck|pf|sk|tz|ng|([bdfgkpstvwxz])\1?)?(?:[sz]?t|d|z)?s?\Z"
 )
+_OPEN_SYLLABLE = re.compile(r".[^aeiouy][aeiouy]")
 _LATINATE_END = re.compile(r"(?:isch|itat|ier)e?[mnrst]?\Z")
 
 
@@ -48,7 +49,10 @@ class Constituent:
         self._language = language
         self._has_stem = has_stem
         self._stems = query_stems(word, language)
-        self.spellings = {form for form in (self._word, *self._stems) if len(form) >= _MIN_LENGTH}
+        # A very short stem, such as `alt` of `Alter`, occurs in too many other words.
+        forms = {self._word, *(form for form in self._stems if len(form) > _MIN_LENGTH)}
+        is_constituent = len(self._word) >= _MIN_LENGTH and not _PREFIXES.fullmatch(self._word)
+        self.spellings = forms if is_constituent else set()
         """The texts of which a compound with this constituent contains at least one."""
 
     def is_part_of(self, compound: str) -> bool:
@@ -88,7 +92,9 @@ class Constituent:
         if suffixes and text[-1] not in "bdfgh":
             return False
         is_prefixed = text.endswith(("ver", "zer"))  # `Sicherung` is not in `Autoversicherung`.
-        return len(self._word) > _MIN_LENGTH and not is_prefixed and bool(_WORD_END.search(text))
+        if is_prefixed or _OPEN_SYLLABLE.fullmatch(text):
+            return False
+        return len(self._word) > _MIN_LENGTH and bool(_WORD_END.search(text))
 
     def _may_follow(self, text: str) -> bool:
         suffixes = _SUFFIXES.fullmatch(text)
