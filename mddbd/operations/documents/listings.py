@@ -1,5 +1,6 @@
 """Listings: documents by meta or key prefix, collection names, keys, and one folder of keys."""
 
+from dataclasses import replace
 from typing import Annotated
 
 from pydantic import Field
@@ -21,6 +22,7 @@ from mddbd.operations.fields import (
     FilterMeta,
     IncludeContent,
     KeyPrefix,
+    Langs,
     Limit,
     MetaFields,
     Offset,
@@ -34,6 +36,7 @@ class SearchDocuments(Request):
     collection: AnyCollection = None
     filter_meta: FilterMeta = {}
     key_prefix: KeyPrefix = ""
+    langs: Langs = []
     deleted: bool = Field(False, description="List deleted documents, which can be restored.")
     sort: Annotated[
         Annotated[DocumentSort, Field(strict=False)] | None, FieldMark.BLANK_IS_ABSENT
@@ -68,6 +71,7 @@ class NameList(Result):
 class BrowseFolder(Request):
     collection: Collection
     key_prefix: str = Field("", description="The folder, such as guides/.")
+    langs: Langs = []
     limit: Limit = 200
     offset: Offset = 0
 
@@ -87,13 +91,14 @@ class FolderListing(Result):
 
 @operation(Access.READ)
 async def search_documents(request: SearchDocuments, context: OperationContext) -> DocumentList:
-    """List documents, filtered by meta or key prefix."""
+    """List documents, filtered by meta, key prefix or language."""
     notice = folder_notice(request.collection, context)
     selection = Selection(
         context.readable(request.collection),
         request.filter_meta,
         request.key_prefix,
         request.deleted,
+        langs=request.langs,
     )
     page = await context.store.documents.list_documents(
         selection,
@@ -134,12 +139,13 @@ async def list_keys(request: ListKeys, context: OperationContext) -> NameList:
 async def browse(request: BrowseFolder, context: OperationContext) -> FolderListing:
     """List the subfolders of a key prefix, then the documents directly under it."""
     reader, caller, name = context.store.documents, context.caller, request.collection
+    selection = Selection([name], key_prefix=request.key_prefix, langs=request.langs)
     end = request.offset + request.limit
-    all_folders = await reader.folders(Selection([name], key_prefix=request.key_prefix), end + 1)
+    all_folders = await reader.folders(selection, end + 1)
     folders = list(all_folders.items())[request.offset : end]
     remaining = request.limit - len(folders)
     documents = await reader.list_documents(
-        Selection([name], key_prefix=request.key_prefix, is_shallow=True),
+        replace(selection, is_shallow=True),
         DocumentSort.KEY,
         ascending=True,
         limit=remaining + 1,
