@@ -97,3 +97,16 @@ def test_two_spellings_of_one_name_do_not_overwrite_each_other(workspace):
         [error] = workspace.json("import", "notes", *INTO)["errors"]
         assert "Unicode normalization" in error
     assert workspace.run("import", "notes/caf\xe9.md", *INTO, "--prune").returncode == 2
+
+
+def test_language_folders_are_detected_unless_a_language_is_given(workspace):
+    workspace.write({"site/a.md": "en", "site/pt-br/a.md": "pt", "site/it/vpn.md": "en"})
+    daemon = workspace.serve()
+
+    def keys_in(*langs):
+        return [found["key"] for found in daemon.rest("search", collection="c", langs=langs)]
+
+    workspace.run("import", "site", *INTO, "--lang", "en")
+    assert keys_in("pt") == []
+    assert workspace.json("import", "site", *INTO, "--prune")["unchanged"] == 3
+    assert (keys_in("pt", "it"), keys_in("en")) == (["pt-br/a.md"], ["a.md", "it/vpn.md"])
