@@ -6,7 +6,6 @@ A driver takes a job as JSON, and prints as JSON what its client got, or the cli
 import json
 import os
 import re
-import subprocess
 
 import pytest
 
@@ -79,19 +78,23 @@ def drive(request, daemons, transport, tmp_path):
             "uri": "mddb://notes/bees/swarms.md",
         } | ({"url": daemon.mcp_url} if transport == "http" else {"stdio": stdio})
         logged_before = daemon.log.read_text()
-        finished = subprocess.run(
-            [*request.getfixturevalue(client), json.dumps(job)],
+        finished = request.getfixturevalue(client)(
+            json.dumps(job),
             cwd=daemon.log.parent,
             # No client sees the user's own settings, files or proxy.
-            env={"PATH": os.environ["PATH"], "HOME": str(tmp_path)},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
+            env={
+                "PATH": os.environ["PATH"],
+                "HOME": str(tmp_path),
+                "NODE_COMPILE_CACHE": str(daemon.log.parent / "compiled"),
+            },
+            input=b"",
             timeout=4 * TIMEOUT,
         )
         assert finished.returncode == 0, finished.stderr
         logged = daemon.log.read_text().removeprefix(logged_before)
-        return json.loads(finished.stdout), logged if transport == "http" else finished.stderr
+        return json.loads(
+            finished.stdout
+        ), logged if transport == "http" else finished.stderr.decode()
 
     return drive
 

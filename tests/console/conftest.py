@@ -21,8 +21,9 @@ def node_modules(node):
 
 @pytest.fixture(scope="module")  # In a wider scope, its event loop would block other tests'.
 def browser():
-    if not (program := shutil.which("chromium")):
-        pytest.skip("needs chromium on PATH")
+    # The headless shell is the same engine without the browser's own UI, and costs far less.
+    if not (program := shutil.which("chromium-headless-shell") or shutil.which("chromium")):
+        pytest.skip("needs chromium-headless-shell or chromium on PATH")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=["--no-proxy-server"])
 

@@ -95,13 +95,13 @@ class ForkedProcess:
         self.send_signal(signal.SIGKILL)
 
 
-def run_forked(arguments, *, cwd, env, input, timeout):
-    """Behave like `subprocess.run` with `capture_output`, for the `mddbd` command."""
+def run_forked(arguments, *, cwd, env, input, timeout, module=COMMAND_MODULE):
+    """Behave like `subprocess.run` with `capture_output`, by default for the `mddbd` command."""
     with ExitStack() as stack:
         streams = [stack.enter_context(tempfile.TemporaryFile(buffering=0)) for _ in range(3)]
         streams[0].write(input)
         streams[0].seek(0)
-        with ForkedProcess(COMMAND_MODULE, arguments, streams, cwd=cwd, env=env) as process:
+        with ForkedProcess(module, arguments, streams, cwd=cwd, env=env) as process:
             try:
                 process.wait(timeout)
             finally:
@@ -227,6 +227,7 @@ def _main(module, descriptor):
         if isinstance(exiting.code, int):
             statuses.append(exiting.code)
         raise
+    statuses.append(0)
 
 
 if __name__ == "__main__":

@@ -23,8 +23,8 @@ async function ask(method, ...details) {
 
 let report;
 try {
-  const [opened, listed, called, read] = await Promise.all([
-    ask("initialize"),
+  const opened = await ask("initialize");
+  const [listed, called, read] = await Promise.all([
     ask("tools/list"),
     ask(
       "tools/call",

@@ -16,11 +16,12 @@ async def drive(job):
         }
 
 
-try:
-    report = asyncio.run(drive(json.loads(sys.argv[1])))
-except* Exception as group:
-    error = group
-    while isinstance(error, ExceptionGroup):
-        error = error.exceptions[0]
-    report = {"error": str(error)}
-print(json.dumps(report))
+def main():
+    try:
+        report = asyncio.run(drive(json.loads(sys.argv[1])))
+    except* Exception as group:
+        error = group
+        while isinstance(error, ExceptionGroup):
+            error = error.exceptions[0]
+        report = {"error": str(error)}
+    print(json.dumps(report))
