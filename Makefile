@@ -1,12 +1,12 @@
 PYTHON ?= python3
 SOAK ?= 1
 BIN := .venv/bin
-INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt $(PIP_FLAGS)
+INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 MEILISEARCH := $(CURDIR)/.run/meilisearch
 RUN_DATABASE := .run/mddb.db
 # OpenBLAS's idle threads spin, which costs a tenth of a second in each process that loads NumPy.
 PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
-SYSTEM_TESTS := $(addprefix tests/,clients conformance console end_to_end replicas soak)
+SYSTEM_TESTS := $(addprefix tests/,clients conformance console end_to_end oracles replicas soak)
 
 # The tests that run again on PostgreSQL: between them and the replica tests, they reach the SQL of
 # every storage module that runs there. `POSTGRES_TESTS="tests/storage tests/mddbd"` runs all.

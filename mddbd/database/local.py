@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from config.settings import Settings
 from mddbd.embedding.manager import EmbeddingManager
 from mddbd.limits import conversion_limits
-from mddbd.operations.base import Caller, Operation, OperationContext, RequestT, ResultT
+from mddbd.operations.base import Access, Caller, Operation, OperationContext, RequestT, ResultT
 from mddbd.workers.jobs import run_jobs
 from mddbd.workers.webhooks import deliver_webhooks
 from storage.convert.pool import Converter
@@ -27,12 +27,16 @@ class LocalDatabase:
 
     _context: OperationContext
     _supervisor: Supervisor
+    _is_command: bool
 
     async def call(
         self, operation: Operation[RequestT, ResultT], request: RequestT, caller: Caller
     ) -> ResultT:
         if operation.uses_store:
             await self._context.store.caches.catch_up()
+        if self._is_command and operation.access is Access.READ:
+            # A command may exit before the background worker has done this.
+            await self._context.store.rederiver.complete()
         context = self._context.for_caller(caller)
         if current_supervisor() is self._supervisor:
             return await operation.perform(request, context)
@@ -90,4 +94,4 @@ async def open_local_database(
                 Caller("job", "wr"),
             )
             async with nullcontext() if is_command else run_jobs(context):
-                yield LocalDatabase(context, supervisor)
+                yield LocalDatabase(context, supervisor, is_command)

@@ -10,7 +10,7 @@ from tests.support.wire import PROJECT_ROOT
 
 NPM_INSTALL = ["npm", "install", "--ignore-scripts", "--no-package-lock", "--no-audit", "--no-fund"]
 CREATE_VENV = [sys.executable, "-m", "venv", "--without-pip", "venv"]
-PIP_INSTALL = [sys.executable, "-m", "pip", "--python=venv", "install", "--quiet", "--no-compile"]
+PIP_INSTALL = [sys.executable, "-m", "uv", "pip", "install", "--python=venv/bin/python", "--quiet"]
 
 
 def installed(name, pins, *commands):

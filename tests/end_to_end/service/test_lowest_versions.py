@@ -1,7 +1,6 @@
 """A smoke test of the real daemon, on the lowest version of each dependency in pyproject.toml."""
 
 import subprocess
-import sys
 import tomllib
 import urllib.request
 
@@ -11,13 +10,12 @@ from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 from packaging.requirements import Requirement
 
-from tests.support.installing import installed
+from tests.support.installing import CREATE_VENV, PIP_INSTALL, installed
 from tests.support.processes import Workspace
 from tests.support.sample_files import WRITTEN_PAGE, docx, pdf
 from tests.support.wire import PROJECT_ROOT
 
 NOTES = {"collection": "notes"}
-PIP = [sys.executable, "-m", "pip", "--python", "venv/bin/python", "install", "--quiet"]
 UPLOADS = {
     "page.html": b"<h1>Page</h1><p>amber</p>",
     "paper.tex": rb"\section{Paper} amber",
@@ -45,11 +43,11 @@ def command_on_lowest_versions(tmp_path):
     folder = installed(
         "lowest-versions",
         pins,
-        [sys.executable, "-m", "venv", "--without-pip", "venv"],
-        [*PIP, "--no-compile", "--requirement", pins.name],
+        CREATE_VENV,
+        [*PIP_INSTALL, "--requirement", pins.name],
     )
     this_package = ["--no-build-isolation", "--no-deps", "--force-reinstall", PROJECT_ROOT]
-    subprocess.run([*PIP, *this_package], cwd=folder, check=True)
+    subprocess.run([*PIP_INSTALL, *this_package], cwd=folder, check=True)
     return folder / "venv/bin/mddbd"
 
 
