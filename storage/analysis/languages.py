@@ -111,15 +111,14 @@ _STOP_WORD_LISTS = {
     "portuguese": """a ao as às com como da das de do dos e é ela ele em eu foi mas na não nas no
         nos o onde os ou para pela pelo por porque qual quando que quem se seu sua são um uma""",
     "romanian": """a acest această al ale ca care că când ce cine cu cum dacă dar de din ea el este
-        eu în la mai nu o pe pentru prin sau să se sunt și şi un unde unei unui
-        ai au cât câte câți câtă era fost lui""",
+        eu în la mai nu o pe pentru prin sau să se sunt și şi un unde unei unui""",
     "russian": """а бы был была были было в во вы где для до если же за и из или к как когда кто ли
         мы на не но о об он она они от по почему при с со так то у что это этот я
         его ее её их какая каким каких какие какого какое какой каком какую кем кого который которые
         сколько чего чем""",
     "spanish": """a al como cómo con cuál cuando cuándo de del donde dónde el él ella en es esta
         este fue la las le lo los más no o para pero por que qué quién se si son su sus un una y
-        yo cuáles cuánta cuántas cuánto cuántos era fueron ha han quiénes""",
+        yo""",
     "swedish": """att av de den denna det du där efter eller en ett från för hade han har hon hur i
         inte jag kan med men när och om på sig ska som så till vad var varför vem vi vid är""",
     "turkish": """ama ben bir biz bu çünkü da daha de değil diye en gibi hangi her için ile ise
