@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from itertools import accumulate
 from typing import Protocol
 
@@ -136,6 +137,7 @@ def round_score(score: float) -> float:
     return float(f"{score:.4g}")
 
 
+@lru_cache(maxsize=1024)
 def format_time(seconds: int) -> str:
     """Format a Unix time as RFC 3339, in UTC."""
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))

@@ -1,1 +1,1 @@
-"""Per-collection configuration, search dictionaries, retention and bulk deletion."""
+"""Per-collection configuration, citations, search dictionaries, retention and bulk deletion."""

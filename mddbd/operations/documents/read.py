@@ -61,7 +61,8 @@ class GetDocument(DocumentRequest):
     )
     revision: Revision = Field(None, description="Read this past revision.")
     env: StringMap = Field(
-        {}, description="Each %%name%% in the text is replaced by the value of that name."
+        default_factory=dict,
+        description="Each %%name%% in the text is replaced by the value of that name.",
     )
     content_budget: ContentBudget = None
     """If the text may not fit in this many bytes, the result includes its outline too."""
@@ -133,23 +134,22 @@ async def get_document(request: GetDocument, context: OperationContext) -> Docum
         await reserve(size)
         document = await _load(request, context, with_model=with_model)
 
-    def read() -> DocumentContent:
+    def read() -> tuple[DocumentContent, str | None]:
         body = document.body or b""
         model = load_model(body, document.packed_model) if with_model else DocumentModel(body)
         section, hint = _choose_section(request, anchor, model, site)
         excerpt = _build_excerpt(request, document, model, section, context)
         if site and request.revision is None:
-            is_part = section is not None or request.start_line is not None
-            anchors = SectionAnchors.from_model(model, site.site.generator) if is_part else None
-            excerpt.url = site.url(document, anchors.at(excerpt.start_line) if anchors else "")
-        excerpt.hint = _plain_text_notice(model) or hint
-        return excerpt
+            line = excerpt.start_line if section or request.start_line else None
+            excerpt.url = _cite(document, model, line, site)
+        return excerpt, _plain_text_notice(model) or hint
 
     is_long = document.size > (INLINE_BYTES if with_model else _INLINE_UNPARSED_BYTES)
-    excerpt = await offload_if(is_long, read)
+    excerpt, hint = await offload_if(is_long, read)
     skipped = context.store.folders.get_skip_reason(document.ref)
     notice = notice or (skipped and f"its file may differ, and is skipped since {skipped}")
-    excerpt.hint = "; ".join(filter(None, (notice, excerpt.hint))) or None
+    if notice or hint:
+        excerpt.hint = "; ".join(filter(None, (notice, hint)))
     return excerpt
 
 
@@ -236,6 +236,13 @@ def _choose_section(
     with suppress(NotFound, Invalid):
         return sections.find_section(f"#{anchor}", model), None
     return None, "no one section has the URL's anchor, so this is the whole page"
+
+
+def _cite(
+    document: Document, model: DocumentModel, line: int | None, site: PublishedSite
+) -> str | None:
+    anchor = SectionAnchors.from_model(model, site.site.generator).at(line) if line else ""
+    return site.url(document, anchor)
 
 
 def _plain_text_notice(model: DocumentModel) -> str | None:
