@@ -231,6 +231,8 @@ class Move:
     """The model of `text`, if the caller has already computed it."""
     new_lang: str | None = None
     """The language to give it, in which case its key may stay the same. None keeps its language."""
+    warning: str | None = None
+    """A warning for the write's result, about the links that the move leaves broken."""
 
 
 @dataclass(frozen=True, slots=True)

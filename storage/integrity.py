@@ -15,7 +15,8 @@ from storage.db.engine import Engine, Reader, Row, Snapshot, Transaction, placeh
 from storage.db.schema import MIGRATIONS
 from storage.db.sqlite import columns_after
 from storage.documents import DocumentRef
-from storage.links import resolve
+from storage.links import paths
+from storage.links.rows import name_rows
 from storage.read.records import HAS_CURRENT_MODEL, DocumentRecord, ParsedText
 from storage.write import rederive
 from storage.write.parsing import TextParser
@@ -105,6 +106,7 @@ INVARIANTS = (
     _no_orphans("meta of no live document", "document_meta", _HAS_NO_LIVE_DOCUMENT),
     _no_orphans("a model of no live document", "models", _HAS_NO_LIVE_DOCUMENT),
     _no_orphans("a link of no live document", "links", _HAS_NO_LIVE_DOCUMENT),
+    _no_orphans("a link name of no live document", "link_names", _HAS_NO_LIVE_DOCUMENT),
     *(
         _no_orphans(f"a row of {table} without its document", table, _HAS_NO_DOCUMENT)
         for table in ("embedded", "chunks", "vectors")
@@ -225,6 +227,7 @@ class _DerivedRows(NamedTuple):
     """Everything that is derived from a live document's key, text and explicit meta."""
 
     link_name: str
+    link_names: set[Row]
     meta: set[Row]
     links: set[Row]
     content: ParsedText
@@ -255,7 +258,8 @@ def _derive(record: DocumentRecord) -> _DerivedRows:
     number, links = record.number, record.content.links or ()
     meta = record.filterable_meta
     return _DerivedRows(
-        resolve.link_name(record.key),
+        paths.file_name(record.key),
+        set(name_rows(record)),
         {(number, name, value) for name, values in meta.items() for value in values},
         {(number, ordinal, record.collection, *link) for ordinal, link in enumerate(links)},
         _comparable(record.content),
@@ -286,10 +290,13 @@ async def _load_derived(
     numbers = list(contents)
     in_numbers = f"IN ({placeholders(numbers)})"
     meta, links = await by_document("document_meta"), await by_document("links")
+    link_names = await by_document("link_names")
     names = await database.fetch(
         f"SELECT number, link_name FROM documents WHERE number {in_numbers}", numbers
     )
     return {
-        number: _DerivedRows(name, meta[number], links[number], _comparable(contents[number]))
+        number: _DerivedRows(
+            name, link_names[number], meta[number], links[number], _comparable(contents[number])
+        )
         for number, name in names
     }

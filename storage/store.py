@@ -36,6 +36,7 @@ from storage.errors import Failure
 from storage.folders.manager import FolderManager
 from storage.integrity import BAD_COUNTER_ROW, IntegrityChecker
 from storage.jobs import Jobs
+from storage.links.queries import LinkReader
 from storage.mcp_sessions import McpSessions
 from storage.options import StoreOptions
 from storage.read.aggregates import Aggregates
@@ -168,6 +169,12 @@ class Store:
         results = await idempotency.find_results(self._engine, self.documents, author)
         await self.writer.wait_until_searchable(written_positions(results or ()))
         return results
+
+    def link_reader(self, collection: str, database: Reader | None = None) -> LinkReader:
+        """Return a reader of a collection's links for one request, by default of committed ones."""
+        generator = self.sites.configured_generator(collection)
+        base_url = self.sites.base_url(collection)
+        return LinkReader(database or self.reader, collection, self.options, generator, base_url)
 
     async def measure_history(self, collection: str) -> retention.HistorySize:
         return await retention.measure_history(self._engine, collection)

@@ -26,7 +26,7 @@ from storage.db.engine import Reader
 from storage.documents import DocumentRef, Move, Write, WriteResult, check_name
 from storage.errors import Invalid, NotFound
 from storage.links import queries
-from storage.links.queries import LinkKind, LinkReader, LinkScope, MissingPart, ResolvedLink
+from storage.links.queries import LinkKind, LinkScope, MissingPart, ResolvedLink
 from storage.write.move import plan_move
 
 
@@ -99,7 +99,8 @@ async def get_links(request: GetLinks, context: OperationContext) -> LinkList:
     )
     kinds = [request.kind] if request.kind else default_kinds
     options = context.store.options
-    reader = LinkReader(context.store.reader, request.collection, options)
+    await context.store.rederiver.complete([request.collection])
+    reader = context.store.link_reader(request.collection)
     links_by_kind, has_more = await queries.list_links(
         reader, subject, kinds, request.limit, request.offset
     )
@@ -128,7 +129,8 @@ async def move_document(request: MoveDocument, context: OperationContext) -> Mov
     async def compose(database: Reader) -> list[Write]:
         # A file that is a filesystem link is rewritten through its target.
         linked = store.folders.linked_files(request.collection)
-        return await plan_move(move, database, store.options, linked)
+        reader = store.link_reader(request.collection, database)
+        return await plan_move(move, reader, store.parser, store.options, linked)
 
     try:
         results = await store.write_atomically(request.collection, compose, context.caller.author)
@@ -166,9 +168,9 @@ def _to_link_view(followed: ResolvedLink, default_lang: str) -> LinkView:
         key=link.source.key,
         lang=None if link.source.lang == default_lang else link.source.lang,
         line=link.line,
-        target=f"{link.path}#{link.anchor}" if link.anchor else link.path,
+        target=link.destination,
         to_key=target.key if target else None,
-        to_lang=target.lang if target and target.lang != default_lang else None,
+        to_lang=target.lang if target and target.lang not in ("", default_lang) else None,
         missing=missing,
     )
 

@@ -29,6 +29,7 @@ RESTORE_POLICIES: Mapping[str, RestorePolicy] = {
     "document_meta": RestorePolicy.RESTORED,
     "models": RestorePolicy.RESTORED,
     "links": RestorePolicy.RESTORED,
+    "link_names": RestorePolicy.RESTORED,
     "import_origins": RestorePolicy.RESTORED,
     "attachments": RestorePolicy.RESTORED,
     "attachment_parts": RestorePolicy.RESTORED,

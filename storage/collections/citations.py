@@ -93,6 +93,10 @@ class PublishedSites:
         """Return the generator that a collection's config names, if it does."""
         return site_settings.read_config(self._configs.get(collection, {})).generator
 
+    def base_url(self, collection: str) -> str:
+        """Return a collection's base URL, or "" if it has none."""
+        return site_settings.read_base_url(self._configs.get(collection, {}))
+
     async def get(self, collection: str) -> PublishedSite | None:
         """Return a collection's site, or None if it has no base URL.
 

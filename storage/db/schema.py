@@ -411,6 +411,17 @@ _FORMAT_2: Migration = (
     )""",
     "CREATE INDEX import_origins_by_document ON import_origins (document)",
     "CREATE INDEX import_origins_by_key ON import_origins (key)",
+    # A link's `PathKind`. Its values 0 and 1 are those of `is_wiki`.
+    "ALTER TABLE links RENAME COLUMN is_wiki TO kind",
+    # The link names of live documents besides `documents.link_name`: those that come from an index
+    # page's folder, a slug or an alias.
+    """CREATE TABLE link_names (
+        document INTEGER NOT NULL,
+        collection TEXT NOT NULL,
+        name TEXT NOT NULL
+    )""",
+    "CREATE INDEX link_names_by_document ON link_names (document)",
+    _long_text_index("link_names_by_name", "link_names", "collection, name", long="name"),
     # Stored attachments. `source` is the import that supplied one, and NULL for an upload.
     """CREATE TABLE attachments (
         collection TEXT NOT NULL,

@@ -1,122 +1,108 @@
-"""Link extraction: the Markdown links, wikilinks and anchors in a text.
+"""Link extraction: what the destinations in a document model mean, and the links in its strings.
 
 Each link has the byte span and the escaping style of its path, so that a move can rewrite the path
 and nothing else.
 """
 
-import html
 import re
-from bisect import bisect_right
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from enum import Enum, auto
-from itertools import islice
+from collections.abc import Iterator
+from heapq import merge
+from itertools import chain, islice
 from typing import NamedTuple
-from urllib.parse import quote, unquote
 
-import pyromark
-import yaml
-
-from storage.markdown import fields, front_matter, parser, sections
+from storage.attachments import MEDIA_TYPES
+from storage.links.paths import PathKind
+from storage.links.spelling import Spelling, decode, unescape_string
+from storage.markdown import canvas, front_matter
+from storage.markdown.fields import Scalar
+from storage.markdown.model import BlockKind, DocumentModel, LinkSyntax
+from storage.markdown.parse import parse_document
 
 MAX_LINKS = 50_000
 MAX_TARGET_BYTES = 8192
 
-_ESCAPE = re.compile(r"\\([!-/:-@\[-`{-~])|&#?\w{1,32};")
-_SPECIAL = re.compile(r"""[\x00-\x1f\x7f"#%:<>?\[\\\]^`{|}]|&(?=\w+;)""")
-_ENCODED_LETTER = re.compile(r"%[89a-f][0-9a-f]", re.I)
-_NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
-_NOT_IN_WIKILINKS = re.compile(r"[\x00-\x1f#|\[\]^`]")
+_EXTERNAL = re.compile(rb"[A-Za-z][A-Za-z0-9+.-]{0,31}:|//|www\.")
+_TEMPLATE_START = re.compile(rb"\{[{%]|<%|\$\{")
+_PATH_END = re.compile(rb"\\?#(?<!&#)|\?(?=[\w-]+(?:=|\Z)|\{)")
+_LITERAL_END = re.compile(rb"(?:\}|%>)(/[^{}<>#?]++)(?:[#?][^/]*+)?\Z")
 
-# Without footnotes, `[^1]: word` would define a link.
-_OPTIONS = parser.OPTIONS | pyromark.Options.ENABLE_FOOTNOTES
-
-_URL = rb"[A-Za-z][A-Za-z0-9+.-]{0,31}:|//"
-_EXTERNAL = re.compile(_URL)
-_TEMPLATE = re.compile(rb"\{[{%]|<%|\$\{")
-_MAY_BE_INTERNAL = re.compile(rb"\][(:](?![ ]?<?(?:%b|\{[{%%]))" % _URL)
-_WIKILINK = re.compile(
-    rb"\[\[[ \t]*+(?P<path>[^\[\]|#\r\n]*+)(?:#(?P<anchor>[^\[\]|\r\n]*+))?"
-    rb"(?:\|(?:(?!\[\[|\]\])[^\r\n])*+)?\]\]"
+_SITE_ROOT = (
+    rb"(?:\{\{-?\s*+(?:site\.(?:url|baseurl|github\.url)|\.Site\.BaseURL|base_?(?:url|path))"
+    rb"\s*+(?:\|[^{}]*?)?-?\}\}|\{\{[<%]\s*+baseurl\s*+[>%]\}\})"
 )
-# The whitespace before a destination may span lines, and so include block quote markers.
-_GAP = re.compile(rb"[ \t]*+(?:[\r\n][\s>]*+)?")
-_LABEL = re.compile(rb"\[(?:\\.|[^\\\]])*+\]:", re.S)
-_ANGLED = re.compile(rb"<((?:\\.|[^\\>])*+)>")
-_BARE = re.compile(rb"[^\x00-\x20]*+")
-_PATH_END = re.compile(rb"\\?#(?<!&#)|\?(?=\w+=)")
-_BLANK_LINE = re.compile(rb"\n\r?\n")
-_CODE_TAG = re.compile(rb"<(?P<closes>/?)(?:code|pre|samp|kbd|tt)[\s>]", re.I)
-_PROPERTY_LINK = re.compile(rb"\[[^\[\]]*+\]\((<[^<>]*+>|[^\s<>]+)\)")
-
-_WORD = re.compile(r"[^\W_]+")
-_BLOCK = re.compile(rb"\^([A-Za-z0-9-]++)[ \t]*+(?=[\r\n]|\Z)")
-_HTML_ID = re.compile(rb"""[ \t](?:id|name)=["']?([^\s"'<>]{1,256})""")
-_ATTRIBUTE = re.compile(rb"\{:?[ ]?#([^\s{}]{1,256})")
-
-_Span = tuple[int, int]
+_PREFIX = re.compile(rb"%b++" % _SITE_ROOT)
+_QUOTED = rb"""["'`](?P<path>[^"'`#?]*+)(?:\?[^"'`#]*+)?(?:#(?P<anchor>[^"'`]*+))?["'`]"""
+_REF = rb"%b*+\{\{[<%%]\s*+(?:rel)?ref\s++" % _SITE_ROOT
+_LIQUID = rb"%b*+/?\{%%-?\s*+" % _SITE_ROOT
+_LIQUID_PATH = rb"""\s++["']?(?P<path>[^{}"'%]*[^{}"'%\s-])["']?\s*+-?%\}"""
 
 
-class Syntax(Enum):
-    """How a link delimits its path."""
+class _Template(NamedTuple):
+    """A template that computes a URL from a literal path."""
 
-    WIKI = auto()
-    """`[[a b]]`"""
-    BARE = auto()
-    """`[text](a%20b.md)`"""
-    ANGLED = auto()
-    """`[text](<a b.md>)`"""
-
-
-class Spelling(NamedTuple):
-    """A path as it is written in one link, with its escapes."""
-
-    text: str
-    syntax: Syntax
-    quote: str = ""
-    """The quote character of the YAML string around the link. `text` has no YAML escapes."""
-
-    @property
-    def path(self) -> str:
-        return self.text if self.syntax is Syntax.WIKI else decode(self.text)
-
-    def encode_path(self, path: str) -> bytes | None:
-        """Encode another path in this link's style. Return None if the syntax cannot express it."""
-        if self.syntax is not Syntax.WIKI:
-            # A colon is safe only where it was: any earlier, it would end a URL's scheme.
-            kept = {decode(part): part for part in self.text.split("/") if ":" not in part}
-            text = "/".join(
-                kept.get(part) or self._encode_segment(part) for part in path.split("/")
-            )
-        elif _NOT_IN_WIKILINKS.search(path):
-            return None
-        else:
-            text = path
-        if self.quote == '"':
-            text = text.replace("\\", "\\\\").replace('"', '\\"')
-        elif self.quote:
-            text = text.replace("'", "''")
-        return text.encode()
-
-    def _encode_segment(self, segment: str) -> str:
-        text = _SPECIAL.sub(_percent_encode, segment)
-        if self.syntax is Syntax.BARE or "%20" in self.text or text != text.strip(" "):
-            text = text.replace(" ", "%20")
-        if self.syntax is Syntax.BARE:
-            opening, closing = ("\\(", "\\)") if "\\(" in self.text else ("%28", "%29")
-            text = text.replace("(", opening).replace(")", closing)
-        if _ENCODED_LETTER.search(self.text):
-            text = _NOT_ASCII.sub(_percent_encode, text)
-        return text
+    pattern: re.Pattern[bytes]
+    kind: PathKind
+    syntax: LinkSyntax = LinkSyntax.TEMPLATE
+    is_rooted: bool = False
+    """Whether the path starts at the site's root even without a slash."""
 
 
-def decode(text: str) -> str:
-    """Decode the backslash escapes, entities and percent-encoding in part of a destination."""
-    return unquote(_ESCAPE.sub(lambda escape: escape[1] or html.unescape(escape[0]), text))
+_TEMPLATES = (
+    _Template(
+        re.compile(
+            _REF + rb"""(?:(?:lang|outputFormat)=\S++\s++)*+(?:path=)?["`]"""
+            rb"""(?P<path>[^"`#]*+)(?:#(?P<anchor>[^"`]*+))?["`]"""
+        ),
+        PathKind.REF,
+    ),
+    _Template(
+        re.compile(_REF + rb"""(?P<path>[^\s"`#=>%]*+)(?:#(?P<anchor>[^\s>%]*+))?\s*+[>%]"""),
+        PathKind.REF,
+    ),
+    _Template(re.compile(_LIQUID + b"link" + _LIQUID_PATH), PathKind.FILE),
+    _Template(re.compile(_LIQUID + b"post_url" + _LIQUID_PATH), PathKind.POST),
+    _Template(
+        re.compile(
+            rb"%b*+\{\{-?\s*+%b\s*+\|\s*+(?:(?:relative|absolute)_url|url|prepend:\s*+site\.\w*url)"
+            % (_SITE_ROOT, _QUOTED)
+        ),
+        PathKind.HTML,
+        LinkSyntax.ATTRIBUTE,
+        is_rooted=True,
+    ),
+    _Template(
+        re.compile(rb"\{?useBaseUrl\(%b\)" % _QUOTED),
+        PathKind.HTML,
+        LinkSyntax.ATTRIBUTE,
+        is_rooted=True,
+    ),
+)
+_FROM_SITE_FOLDER = re.compile(rb"@(?:site)?/")
+"""Docusaurus starts a file's path with `@site/`, and Zola with `@/`."""
 
+_INCLUDE = re.compile(
+    rb"""(?:\{\{[<%]\s*+(?:include|readfile)\s++(?:file=)?"""
+    rb"""|\{%-?\s*+include(?:_relative|_cached|-markdown)?\s++|-8<-++[ \t]++)"""
+    rb"""["']?(?P<path>[^\s"'{}:]+\.(?:mdx?|markdown))(?![\w.])"""
+)
 
-def _percent_encode(match: re.Match[str]) -> str:
-    return quote(match[0], safe="")
+_PATH_FIELD = (
+    r"links?|href|to|redirect(?:_to)?|prev(?:ious)?|next|related|see_?also|(?<=\.)url|pageref"
+)
+_FILE_EXTENSION = rf"\.(?:mdx?|markdown|{'|'.join(MEDIA_TYPES)})"
+_IS_PATH_FIELD = re.compile(rf"(?:\A|\.)(?:{_PATH_FIELD})\Z", re.I)
+_IS_FILE = re.compile(rf"{_FILE_EXTENSION}(?:#[^#]*+)?\Z", re.I)
+_IN_TEXT = re.compile(rb"\[\[|\]\(|\b(?:href|src)=")
+_IN_FRONT_MATTER = re.compile(
+    rb"%b|\b(?:%b|url)[\"']?\s*+[:=]|%b\b"
+    % (_IN_TEXT.pattern, _PATH_FIELD.encode(), _FILE_EXTENSION.encode()),
+    re.I,
+)
+_NOT_LINK_FIELDS = ("title", "aliases", "alias", "redirect_from", "permalink", "url", "slug")
+_STRING_ESCAPE = re.compile(rb'\\[nrt"\\]')
+_STAND_INS = {b"\\n": b" \n", b"\\r": b"  ", b"\\t": b"  ", b'\\"': b' "', b"\\\\": b"\\\\"}
+"""Text of the same length that has an escape's effect on Markdown, so that no offset changes."""
+_INDENTATION = re.compile(rb"(?m)^ {4,}")
 
 
 class Link(NamedTuple):
@@ -127,199 +113,138 @@ class Link(NamedTuple):
     """The end of the span, which covers only the path. It is empty in a same-document link."""
     spelling: Spelling
     anchor: str
+    kind: PathKind
+
+    @property
+    def path(self) -> str:
+        return self.spelling.path
 
 
-def find(body: bytes) -> list[Link]:
-    """Return the first `MAX_LINKS` internal links, in order. URLs and templates are left out.
+def find(model: DocumentModel) -> list[Link]:
+    """Return the first `MAX_LINKS` internal links, in order. URLs of other sites are left out.
 
     A reference link is reported at its definition.
     """
-    if not _may_have_links(body):
+    if model.plain_text_reason:
         return []
-    links = (link for link in _iter_links(body) if link and (link.spelling.text or link.anchor))
+    if canvas.is_canvas(model.body):
+        links = _links_in_canvas(model.body)
+    else:
+        in_text = merge(_links_in_model(model, 0, ""), find_includes(model))
+        links = chain(_links_in_front_matter(model), in_text)
     return list(islice(links, MAX_LINKS))
 
 
-def _may_have_links(text: bytes) -> bool:
-    return bool(_MAY_BE_INTERNAL.search(text) or _WIKILINK.search(text))
+def find_includes(model: DocumentModel) -> Iterator[Link]:
+    """Yield the template tags that include a Markdown file. Those shown as code are left out."""
+    body = model.body
+    if b"include" not in body and b"-8<-" not in body and b"readfile" not in body:
+        return
+    for block in model.blocks():
+        if block.kind == BlockKind.MARKUP:
+            for match in _INCLUDE.finditer(body, block.start, block.end):
+                spelling = Spelling(match["path"].decode(), LinkSyntax.TEMPLATE)
+                if len(match["path"]) <= MAX_TARGET_BYTES:
+                    yield Link(*match.span("path"), spelling, "", PathKind.INCLUDE)
 
 
-def _iter_links(body: bytes) -> Iterator[Link | None]:
-    if block := front_matter.locate(body):
-        yield from _links_in_front_matter(
-            body[block.fields_start : block.fields_end], block.fields_start
-        )
-    for window in parser.parse_windows(
-        body, parser.body_start(body), _end_of_links(body), _OPTIONS
-    ):
-        links = sorted(filter(None, _links_in_window(window)), key=lambda link: link.start)
-        code = _html_code_spans(window)
-        yield from (link for link in links if not _overlaps(code, link.start, link.start + 1))
+def _links_in_model(model: DocumentModel, base: int, quote: str) -> Iterator[Link]:
+    for start, end, syntax, _ in model.links():
+        if link := _interpret(model.body[start:end], base + start, LinkSyntax(syntax), quote):
+            yield link
 
 
-def _end_of_links(body: bytes) -> int:
-    """Return an offset after which nothing needs parsing, since no link spans a blank line."""
-    last = body.rfind(b"]:")
-    for pattern in (_MAY_BE_INTERNAL, _WIKILINK):
-        for match in pattern.finditer(body):
-            last = max(last, match.start())
-    blank = _BLANK_LINE.search(body, last + 1)
-    return blank.end() if blank else len(body)
+def _links_in_front_matter(model: DocumentModel) -> Iterator[Link]:
+    body = model.body
+    if not _IN_FRONT_MATTER.search(body, 0, model.content_start):
+        return
+    for scalar in front_matter.scalars(body):
+        written = body[scalar.start : scalar.end]
+        if scalar.quote == "[[":  # Logseq's page reference.
+            link = _interpret(written, scalar.start, LinkSyntax.WIKI, "")
+            yield from [link] if link and scalar.name not in _NOT_LINK_FIELDS else ()
+        elif _IN_TEXT.search(written):
+            yield from _links_in_string(written, scalar.start, scalar.quote)
+        elif _is_path(scalar):
+            link = _interpret(written, scalar.start, LinkSyntax.ANGLED, scalar.quote)
+            yield from [link._replace(kind=PathKind.FIELD)] if link else ()
 
 
-def _html_code_spans(window: parser.ParseWindow) -> list[_Span]:
-    """Return the spans inside inline `<code>` tags, whose content Markdown still parses."""
-    if not _CODE_TAG.search(window.source):
-        return []
-    spans = []
-    opened = None
-    for event, span in window.events:
-        match event:
-            case {"InlineHtml": html} if tag := _CODE_TAG.match(html.encode()):
-                if tag["closes"] and opened is not None:
-                    spans.append((window.base + opened, window.base + span["start"]))
-                opened = None if tag["closes"] else span["end"]
-    return spans
+def _is_path(scalar: Scalar) -> bool:
+    """Whether a whole value may be a path: a file's name, or a URL in a field for links."""
+    name, value = scalar.name.lower(), scalar.value
+    if name in _NOT_LINK_FIELDS or scalar.quote in ("|", ">") or "\n" in value:
+        return False
+    return bool(_IS_FILE.search(value) or ("/" in value and _IS_PATH_FIELD.search(name)))
 
 
-def _links_in_window(window: parser.ParseWindow) -> Iterator[Link | None]:
-    base, source, events = window
-    opaque: list[_Span] = []
-    are_inline: list[bool] = []
-    reached = 0
-    for event, span in events:
-        # Not `match`, whose mapping patterns would cost more than the parsing.
-        if "Text" in event or isinstance(event, str):
-            pass
-        elif "Start" in event:
-            if isinstance(tag := event["Start"], dict) and ("Link" in tag or "Image" in tag):
-                are_inline.append((tag.get("Link") or tag["Image"])["link_type"] == "Inline")
-                reached = span["start"]
-                continue
-        elif (ended := event.get("End")) in ("Link", "Image") and are_inline.pop():
-            middle = source.index(b"](", reached)
-            opaque.append((middle, span["end"]))
-            yield _parse_destination(source, middle + len(b"]("), span["end"] - len(b")"), base)
-        elif ended in ("CodeBlock", "HtmlBlock") or "Code" in event or "InlineHtml" in event:
-            opaque.append((span["start"], span["end"]))
-        reached = span["end"]
-
-    if b"]:" in source:
-        for definition in pyromark.reference_definitions(
-            source.decode(), options=_OPTIONS
-        ).values():
-            start, end = definition["span"]["start"], definition["span"]["end"]
-            opaque.append((start, end))
-            if label := _LABEL.search(source, start, end):
-                yield _parse_destination(source, label.end(), end, base)
-
-    opaque.sort()
-    for match in _WIKILINK.finditer(source):
-        start, end = match.span()
-        is_hidden = _overlaps(opaque, start, match.end("path")) or _overlaps(opaque, end - 2, end)
-        if not is_hidden and not _is_escaped(source, start):
-            yield _parse_wikilink(match, base)
+def _links_in_canvas(body: bytes) -> Iterator[Link]:
+    for name, start, end in canvas.members(body):
+        written = body[start:end]
+        if name in (b"file", b"background") and len(written) <= MAX_TARGET_BYTES:
+            spelling = Spelling(unescape_string(written, '"'), LinkSyntax.TEMPLATE, '"')
+            yield Link(start, end, spelling, "", PathKind.FILE)
+        elif name == b"text" and _IN_TEXT.search(written):
+            yield from _links_in_string(written, start, '"')
 
 
-def _links_in_front_matter(source: bytes, base: int) -> list[Link | None]:
-    """Find links in front matter. As in Obsidian, a link must be a whole quoted value."""
-    if not _may_have_links(source):
-        return []
-    text = source.decode()
-    links = []
-    counted = depth = 0
-    with suppress(yaml.YAMLError):
-        for event in yaml.parse(text, Loader=yaml.CBaseLoader):
-            depth += isinstance(event, yaml.CollectionStartEvent)
-            depth -= isinstance(event, yaml.CollectionEndEvent)
-            if depth > fields.MAX_DEPTH:  # Parsing time is quadratic in the depth.
-                return []
-            if isinstance(event, yaml.ScalarEvent) and event.style in ("'", '"'):
-                first, last = event.start_mark.index + 1, event.end_mark.index - 1  # type: ignore[union-attr]
-                base += len(text[counted:first].encode())
-                counted, value = first, text[first:last].encode()
-                if match := _WIKILINK.fullmatch(value):
-                    links.append(_parse_wikilink(match, base, event.style))
-                elif match := _PROPERTY_LINK.fullmatch(value):
-                    links.append(_parse_destination(value, *match.span(1), base, event.style))
-        return links
-    return []
+def _links_in_string(written: bytes, base: int, quote: str) -> Iterator[Link]:
+    """Yield the links in the Markdown that a YAML, TOML or JSON string holds."""
+    text = _INDENTATION.sub(lambda spaces: b"." * len(spaces[0]), written)
+    if quote.startswith('"'):
+        text = _STRING_ESCAPE.sub(lambda escape: _STAND_INS[escape[0]], text)
+    return _links_in_model(parse_document(text), base, quote)
 
 
-def _parse_wikilink(match: re.Match[bytes], base: int, quote: str = "") -> Link | None:
-    # In a table, a backslash comes before the alias's pipe.
-    path, anchor = (part.rstrip(b" \t\\") for part in (match["path"], match["anchor"] or b""))
-    if b"://" in path or not _is_literal(path + anchor):
+def _interpret(written: bytes, start: int, syntax: LinkSyntax, quote: str) -> Link | None:
+    """Return the link that a destination makes, or None if it is external or names nothing."""
+    start += len(written) - len(written.lstrip())
+    if len(written := written.strip()) > MAX_TARGET_BYTES:
         return None
-    start = base + match.start("path")
-    spelling = Spelling(_unescape_yaml(path, quote), Syntax.WIKI, quote)
-    return Link(start, start + len(path), spelling, _unescape_yaml(anchor, quote).strip())
-
-
-def _parse_destination(
-    source: bytes, start: int, end: int, base: int, quote: str = ""
-) -> Link | None:
-    gap = _GAP.match(source, start, end)
-    start = gap.end() if gap else start
-    if angled := _ANGLED.match(source, start, end):
-        syntax, start, target = Syntax.ANGLED, angled.start(1), angled[1]
-    else:
-        bare = _BARE.match(source, start, end)
-        syntax, target = Syntax.BARE, bare[0] if bare else b""
-    if _EXTERNAL.match(target) or not _is_literal(target):
+    if syntax is LinkSyntax.WIKI:
+        path, _, anchor = written.partition(b"#")
+        if b"://" in path or _TEMPLATE_START.search(written) or not (path or anchor):
+            return None
+        path = path.rstrip(b" \t\\")
+        spelling = Spelling(unescape_string(path, quote), syntax, quote)
+        anchor_text = unescape_string(anchor, quote).strip()
+        return Link(start, start + len(path), spelling, anchor_text, PathKind.WIKI)
+    if _EXTERNAL.match(written):
         return None
-    path = _PATH_END.split(target, maxsplit=1)[0]
-    anchor = decode(_unescape_yaml(target[len(path) :].partition(b"#")[2], quote))
-    spelling = Spelling(_unescape_yaml(path, quote), syntax, quote)
-    return Link(base + start, base + start + len(path), spelling, anchor)
+    prefix = _PREFIX.match(written)
+    offset = prefix.end() if prefix else 0
+    path = _PATH_END.split(written[offset:], maxsplit=1)[0]
+    if _TEMPLATE_START.search(path) or path.startswith((b"{", b"useBaseUrl(")):
+        return _interpret_template(written, start, quote)
+    anchor_text = _anchor_after(written[offset + len(path) :], quote)
+    kind = PathKind.HTML if syntax is LinkSyntax.ATTRIBUTE else PathKind.MARKDOWN
+    if folder := _FROM_SITE_FOLDER.match(path):
+        offset, path, kind = offset + folder.end(), path[folder.end() :], PathKind.FILE
+    implied = "/" if prefix and not path.startswith(b"/") else ""
+    spelling = Spelling(unescape_string(path, quote), syntax, quote, implied)
+    link = Link(start + offset, start + offset + len(path), spelling, anchor_text, kind)
+    return link if path or anchor_text else None
 
 
-def _is_literal(target: bytes) -> bool:
-    return len(target) <= MAX_TARGET_BYTES and not _TEMPLATE.search(target)
+def _interpret_template(written: bytes, start: int, quote: str) -> Link | None:
+    for pattern, kind, syntax, is_rooted in _TEMPLATES:
+        if (match := pattern.match(written)) and not _EXTERNAL.match(path := match["path"]):
+            own_anchor = match.groupdict().get("anchor") or b""
+            rest = written[written.rfind(b"}") + 1 :]
+            anchor = unescape_string(own_anchor, quote).strip() or _anchor_after(rest, quote)
+            path = path.rstrip()
+            implied = "/" if is_rooted and not path.startswith(b"/") else ""
+            spelling = Spelling(unescape_string(path, quote), syntax, quote, implied)
+            first = start + match.start("path")
+            link = Link(first, first + len(path), spelling, anchor, kind)
+            return link if path or anchor else None
+    if ending := _LITERAL_END.search(written):
+        spelling = Spelling(unescape_string(ending[1], quote), LinkSyntax.BARE, quote)
+        return Link(start + ending.start(1), start + ending.end(1), spelling, "", PathKind.COMPUTED)
+    return None
 
 
-def _unescape_yaml(part: bytes, quote: str) -> str:
-    text = part.decode()
-    if quote == '"' and "\\" in text:
-        with suppress(yaml.YAMLError):
-            return str(yaml.load(f'"{text}"', Loader=yaml.CBaseLoader))
-    return text.replace("''", "'") if quote == "'" else text
-
-
-def _overlaps(spans: Sequence[_Span], start: int, end: int) -> bool:
-    index = bisect_right(spans, (end, 0))
-    return index > 0 and spans[index - 1][1] > start
-
-
-def _is_escaped(source: bytes, offset: int) -> bool:
-    first = offset
-    while first and source[first - 1] == ord("\\"):
-        first -= 1
-    return (offset - first) % 2 == 1
-
-
-def find_anchors(body: bytes) -> frozenset[str]:
-    """Return a text's anchors: headings by text and slug, `^block` IDs, HTML IDs and `{#id}`."""
-    names = ["top"]  # Browsers give every page this one.
-    for section in sections.parse_sections(body):
-        names += (section.heading, *section.anchors)
-    names += (match[1].decode(errors="ignore") for match in _HTML_ID.finditer(body))
-    names += (match[1].decode(errors="ignore") for match in _ATTRIBUTE.finditer(body))
-    blocks = (f"^{match[1].decode().lower()}" for match in _BLOCK.finditer(body))
-    return frozenset((*map(_normalize_anchor, names), *blocks))
-
-
-def has_anchor(anchor: str, anchors: frozenset[str]) -> bool:
-    """Whether the anchor exists, ignoring case and punctuation.
-
-    Obsidian writes the anchor of a subheading as `Install#Linux`.
-    """
-    if anchor.startswith("^"):
-        return anchor.lower() in anchors
-    return _normalize_anchor(anchor) in anchors or all(
-        _normalize_anchor(part) in anchors for part in anchor.split("#")
-    )
-
-
-def _normalize_anchor(text: str) -> str:
-    return " ".join(_WORD.findall(text.casefold()))
+def _anchor_after(rest: bytes, quote: str) -> str:
+    """Return the anchor in what follows a path, unless a template computes it."""
+    anchor = rest.partition(b"#")[2]
+    return "" if _TEMPLATE_START.search(anchor) else decode(unescape_string(anchor, quote))

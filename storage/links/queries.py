@@ -1,35 +1,42 @@
-"""The `links` table: queries for outgoing links, backlinks and broken links, and its maintenance.
+"""Queries for outgoing links, backlinks and broken links."""
 
-Rows are saved in the commit that changes their document. They hold paths as written, and are
-resolved when read, since adding or moving another document can change a link's target.
-"""
-
-from collections.abc import AsyncGenerator, AsyncIterator, Collection, Iterable, Sequence
+import re
+from collections import defaultdict
+from collections.abc import (
+    AsyncGenerator,
+    Collection,
+    Iterable,
+    Sequence,
+)
 from contextlib import aclosing
 from enum import StrEnum
 from typing import Literal, NamedTuple
+from urllib.parse import unquote, urlsplit
 
-from storage.concurrency import INLINE_BYTES, batched, map_cooperatively
-from storage.db.engine import Parameters, Reader, Row, Transaction, in_chunks, placeholders
+from storage.attachments import media_type_of
+from storage.db.engine import Reader, in_chunks
 from storage.documents import Document
-from storage.links import extract, resolve
-from storage.links.extract import Syntax
-from storage.links.resolve import LinkTarget, Resolver, could_be_document
+from storage.links import paths
+from storage.links.loader import TargetLoader
+from storage.links.outlines import AnchorFinder, WantedAnchor
+from storage.links.paths import PathKind
+from storage.links.resolve import ResolverOptions
+from storage.links.targets import LinkTarget
+from storage.markdown.slugs import Generator
 from storage.options import StoreOptions
 from storage.read.documents import DocumentReader, Selection, key_range
-from storage.read.records import DocumentRecord, LinkRow, key_variants
+from storage.read.records import key_variants
 
-MissingPart = Literal["document", "anchor"]
+MissingPart = Literal["document", "anchor", "attachment"]
 """The part of a broken link's target that does not exist."""
 LinkScope = Document | str
 """The scope of a query: one document, or a key prefix."""
-_Pages = AsyncIterator[list["StoredLink"]]
+_Pages = AsyncGenerator[list["StoredLink"], None]
 
 _PAGE_SIZE = 1000
-_MAX_CACHED = 100_000
-_BATCH_BYTES = 4 * 1024 * 1024
-_INSERT_BATCH_ROWS = 5000
-_COLUMNS = "d.number, d.key, d.lang, l.place, l.line, l.is_wiki, l.path, l.anchor"
+_COLUMNS = "d.number, d.key, d.lang, l.place, l.line, l.kind, l.path, l.anchor"
+_FRAGMENT_KEY = re.compile(r"(?:\A|/)(?:_includes|_?partials|_snippets)/")
+"""The keys of texts that are published only inside other pages."""
 
 
 class StoredLink(NamedTuple):
@@ -39,9 +46,13 @@ class StoredLink(NamedTuple):
     place: int
     """The link's index within its document."""
     line: int
-    is_wiki: bool
+    kind: PathKind
     path: str
     anchor: str
+
+    @property
+    def destination(self) -> str:
+        return f"{self.path}#{self.anchor}" if self.anchor else self.path
 
 
 class ResolvedLink(NamedTuple):
@@ -55,18 +66,25 @@ class ResolvedLink(NamedTuple):
 class LinkReader:
     """Reads and resolves one collection's links, with keyset pagination.
 
-    It caches the link names and anchors that it looks up, so use one for a single request.
+    It caches the targets and anchors that it looks up, so use one for a single request.
     """
 
-    def __init__(self, database: Reader, collection: str, options: StoreOptions) -> None:
+    def __init__(
+        self,
+        database: Reader,
+        collection: str,
+        options: StoreOptions,
+        generator: Generator | None = None,
+        base_url: str = "",
+    ) -> None:
         self.documents = DocumentReader(database, options)
         self._database = database
         self._collection = collection
-        self._options = options
-        self._resolver = Resolver(options.default_language)
-        self._names: set[str] = set()
-        self._anchors: dict[int, frozenset[str]] = {}
-        self._anchor_count = 0
+        base_path = unquote(urlsplit(base_url).path).rstrip("/")
+        prefixes = ["", base_path] if base_path else [""]
+        resolver_options = ResolverOptions(options.default_language, generator, prefixes)
+        self.loader = TargetLoader(database, self.documents, collection, resolver_options)
+        self._anchors = AnchorFinder(self.documents, self.loader, generator)
 
     async def links_in(self, number: int) -> _Pages:
         """Yield pages of the links in one document."""
@@ -77,6 +95,8 @@ class LinkReader:
             (number, place),
         ):
             yield page
+            if len(page) < _PAGE_SIZE:
+                return
             place = page[-1].place
 
     async def links_under(self, key_prefix: str) -> _Pages:
@@ -95,94 +115,150 @@ class LinkReader:
                 yield page
                 after = (page[-1].source.key, page[-1].source.lang, page[-1].place)
 
-    async def links_named(self, name: str) -> _Pages:
-        """Yield pages of the links with that link name, starting with the oldest document's."""
+    async def links_named(self, names: Iterable[str], *, only_anchors: bool = False) -> _Pages:
+        """Yield pages of the links with those link names, name by name, from the oldest source."""
         visible, parameters = self.documents.where_clause(Selection())
-        after = (0, 0)
-        while page := await self._fetch_page(
-            f"""links l CROSS JOIN documents d WHERE d.number = l.document
-            AND {visible} AND l.collection = ? AND l.name = ? AND (l.document, l.place) > (?, ?)
-            ORDER BY l.document, l.place""",
-            (*parameters, self._collection, name, *after),
-        ):
-            yield page
-            after = (page[-1].source.number, page[-1].place)
-
-    async def resolver_for(self, targets: Iterable[str]) -> Resolver:
-        """Return a resolver that holds every document to which any of the paths could resolve."""
-        if len(self._resolver) + len(self._names) > _MAX_CACHED:
-            self._resolver, self._names = Resolver(self._options.default_language), set()
-        names = set(await map_cooperatively(resolve.link_name, set(targets))) - self._names
-        visible, parameters = self.documents.where_clause(Selection())
-        for chunk in in_chunks(list(names)):
-            rows = await self._database.fetch(
-                f"""SELECT d.number, d.key, d.lang FROM documents d
-                WHERE {visible} AND d.collection = ? AND d.link_name IN ({placeholders(chunk)})""",
-                (*parameters, self._collection, *chunk),
-            )
-            await map_cooperatively(lambda row: self._resolver.add(LinkTarget(*row)), rows)
-        self._names |= names
-        return self._resolver
+        condition = f"{visible} AND l.anchor != ''" if only_anchors else visible
+        for name in await self._names_in_use(names):
+            after = (0, 0)
+            while page := await self._fetch_page(
+                f"""links l CROSS JOIN documents d WHERE d.number = l.document AND {condition}
+                AND l.collection = ? AND l.name = ? AND (l.document, l.place) > (?, ?)
+                ORDER BY l.document, l.place""",
+                (*parameters, self._collection, name, *after),
+            ):
+                yield page
+                if len(page) < _PAGE_SIZE:
+                    break
+                after = (page[-1].source.number, page[-1].place)
 
     async def resolve_links(self, links: Sequence[StoredLink]) -> list[ResolvedLink]:
-        """Resolve links, dropping those to attachments and folders. Anchors are not checked."""
-        resolver = await self.resolver_for(link.path for link in links)
+        """Resolve links, dropping those to files that are not tracked. Anchors are not checked."""
+        self.loader.trim()
+        resolver = await self.loader.resolver()
+        await self.loader.load(paths.link_name(link.path) for link in links if link.path)
 
-        def resolve_link(link: StoredLink) -> ResolvedLink | None:
-            if found := resolver.resolve(link.source, link.path, is_wiki=link.is_wiki):
-                return ResolvedLink(link, found.target, None)
-            is_broken = could_be_document(link.source, link.path, is_wiki=link.is_wiki)
-            return ResolvedLink(link, None, "document") if is_broken else None
+        def resolve_link(link: StoredLink) -> tuple[ResolvedLink, list[str]] | None:
+            source, _, _, kind, path, _ = link
+            if found := resolver.resolve(source, path, kind):
+                return ResolvedLink(link, found.target, None), []
+            if _is_relative_to_includer(link):
+                return None
+            if media_type_of(path):
+                is_certain = kind not in (PathKind.FIELD, PathKind.COMPUTED)
+                return (ResolvedLink(link, None, "attachment"), []) if is_certain else None
+            if not resolver.could_be_page(source, path, kind):
+                return None
+            is_url = kind in (PathKind.MARKDOWN, PathKind.HTML)
+            folders = resolver.listed_folders(source, path) if is_url else []
+            return ResolvedLink(link, None, "document"), folders
 
-        return list(filter(None, await map_cooperatively(resolve_link, links)))
+        resolved = []
+        for link, folders in filter(None, await self.loader.map(resolve_link, links)):
+            # A collection of texts alone lacks every image, so none counts as missing.
+            is_untracked = link.missing == "attachment" and not await self.loader.has_attachments()
+            if not is_untracked and not any(
+                [await self.loader.has_folder(name) for name in folders]
+            ):
+                resolved.append(link)
+        return resolved
 
     async def find_broken(self, links: Sequence[StoredLink]) -> list[ResolvedLink]:
-        """Return the links whose document or anchor does not exist."""
-        resolver = await self.resolver_for(link.path for link in links)
-        suspects = [link for link in links if link.anchor or not resolver.is_bare_name(link.path)]
-        resolved = await self.check_anchors(await self.resolve_links(suspects))
+        """Return the links whose document, attachment or anchor does not exist."""
+        resolved = await self.check_anchors(await self.resolve_links(links))
         return [link for link in resolved if link.missing]
 
     async def check_anchors(self, links: Sequence[ResolvedLink]) -> list[ResolvedLink]:
-        """Mark the links whose anchor does not exist in their target."""
-        if self._anchor_count > _MAX_CACHED:
-            self._anchors, self._anchor_count = {}, 0
-        unread = {to.number for link, to, _ in links if to and link.anchor} - self._anchors.keys()
+        """Mark the links whose anchor does not exist in their target, or in what that includes."""
+        wanted = [
+            WantedAnchor(target, link.anchor, link.kind is PathKind.WIKI)
+            if target and target.number and link.anchor and not _is_relative_to_includer(link)
+            else None
+            for link, target, _ in links
+        ]
+        missing = await self._anchors.find_missing(filter(None, wanted))
+        return [
+            link._replace(missing="anchor") if anchor in missing else link
+            for link, anchor in zip(links, wanted, strict=True)
+        ]
 
-        def cache_anchors(document: Document) -> None:
-            self._anchors[document.number] = found = extract.find_anchors(document.body or b"")
-            self._anchor_count += len(found)
+    async def linked_attachments(self, keys: Collection[str]) -> set[str]:
+        """Return those of the keys that a live document links to, even if they are not stored."""
+        by_name = defaultdict(set)
+        for key in keys:
+            by_name[paths.link_name(key)].add(key)
+        self.loader.trim()
+        names = await self._names_in_use(by_name)
+        await self.loader.load(names)
+        resolver = await self.loader.resolver()
+        for name in names:
+            resolver.add_attachments(name, by_name[name])
+        linked: set[str] = set()
+        for name in names:
+            async for page in self.links_named([name]):
+                linked.update(await self._attachment_keys(page))
+                if linked >= by_name[name]:
+                    break
+        return linked.intersection(keys)
 
-        async for documents in self.read_in_batches(await self.documents.sizes(unread)):
-            await map_cooperatively(cache_anchors, documents, is_long)
+    async def attachments_of(self, numbers: Iterable[int]) -> set[str]:
+        """Return the keys of the attachments that some documents link to."""
+        keys: set[str] = set()
+        for number in numbers:
+            self.loader.trim()
+            async for page in self.links_in(number):
+                keys.update(await self._attachment_keys(page))
+        return keys
 
-        def check_anchor(resolved: ResolvedLink) -> ResolvedLink:
-            link, to, _ = resolved
-            known = self._anchors.get(to.number) if to and link.anchor else None
-            if known is None or extract.has_anchor(link.anchor, known):
-                return resolved
-            return resolved._replace(missing="anchor")
+    async def resolve_attachment(self, path: str, source: Document | None) -> str | None:
+        """Return the attachment that a path names in a document, or in a note at the root."""
+        page = LinkTarget.from_document(source) if source else LinkTarget(0, "", "")
+        kinds = (PathKind.HTML, PathKind.WIKI) if source else (PathKind.WIKI, PathKind.HTML)
+        links = [StoredLink(page, 0, 0, kind, path, "") for kind in kinds]
+        return next(iter(await self._attachment_keys(links)), None)
 
-        return await map_cooperatively(check_anchor, links)
+    async def _attachment_keys(self, links: Sequence[StoredLink]) -> list[str]:
+        resolver = await self.loader.resolver()
+        found = await self.loader.map(
+            lambda link: resolver.resolve(link.source, link.path, link.kind),
+            [link for link in links if media_type_of(link.path)],
+        )
+        return [target.key for target, _, _ in filter(None, found) if not target.number]
 
-    async def read_in_batches(self, sizes: dict[int, int]) -> AsyncIterator[list[Document]]:
-        """Yield documents a few megabytes at a time, given their sizes by number."""
-        for numbers in batched(sizes, sizes.__getitem__, _BATCH_BYTES):
-            yield await self.documents.by_number(numbers)
+    async def _names_in_use(self, names: Iterable[str]) -> list[str]:
+        """Return those of the names that any link has, so that many cost only one query."""
+        if len(listed := sorted(names)) <= 2:
+            return listed
+        used = []
+        for chunk in in_chunks(listed):
+            used += await self._database.fetch(
+                f"""WITH wanted (name) AS (VALUES {",".join(["(?)"] * len(chunk))})
+                SELECT name FROM wanted WHERE EXISTS
+                    (SELECT 1 FROM links l WHERE l.collection = ? AND l.name = wanted.name)""",
+                (*chunk, self._collection),
+            )
+        return sorted(name for (name,) in used)
 
     async def _fetch_page(self, source: str, parameters: Sequence[object]) -> list[StoredLink]:
         sql = f"SELECT {_COLUMNS} FROM {source} LIMIT {_PAGE_SIZE}"
-        return list(map(_link_from_row, await self._database.fetch(sql, parameters)))
+        rows = await self._database.fetch(sql, parameters)
+        return [
+            StoredLink(source, place, line, PathKind(kind), path, anchor)
+            for source, (*_, place, line, kind, path, anchor) in zip(
+                await self.loader.targets(rows), rows, strict=True
+            )
+        ]
 
 
-def is_long(document: Document) -> bool:
-    """Whether the document is too large to parse on the event loop."""
-    return document.size > INLINE_BYTES
+def backlink_names(*targets: LinkTarget) -> set[str]:
+    """Return the link names of every link that could resolve to one of the targets."""
+    return {paths.ANCESTOR}.union(*(target.names for target in targets)) - {""}
 
 
-def _link_from_row(row: Row) -> StoredLink:
-    number, key, lang, place, line, is_wiki, path, anchor = row
-    return StoredLink(LinkTarget(number, key, lang), place, line, bool(is_wiki), path, anchor)
+def _is_relative_to_includer(link: StoredLink) -> bool:
+    """Whether a link is in an included text, and so means something else in each page."""
+    is_url = link.kind in (PathKind.MARKDOWN, PathKind.HTML) and not paths.is_markdown(link.path)
+    return is_url and not link.path.startswith("/") and bool(_FRAGMENT_KEY.search(link.source.key))
 
 
 class LinkKind(StrEnum):
@@ -232,61 +308,12 @@ def _candidate_pages(reader: LinkReader, scope: LinkScope, kind: LinkKind) -> _P
     if isinstance(scope, str):
         return reader.links_under("" if kind is LinkKind.BACKLINKS else scope)
     if kind is LinkKind.BACKLINKS:
-        return reader.links_named(resolve.link_name(scope.key))
+        return reader.links_named(backlink_names(LinkTarget.from_document(scope)))
     return reader.links_in(scope.number)
 
 
 def _is_backlink(resolved: ResolvedLink, scope: LinkScope) -> bool:
     link, to, _ = resolved
-    if to is None or to == link.source:
+    if to is None or not to.number or to == link.source:
         return False
     return to.key.startswith(scope) if isinstance(scope, str) else to.number == scope.number
-
-
-def extract_rows(text: bytes) -> tuple[list[LinkRow], str | None]:
-    """Return the rows for a text's links, and a warning if it has too many."""
-    links = extract.find(text)
-    rows = []
-    line, counted_to = 1, 0
-    for start, _, spelling, anchor in links:
-        line += text.count(b"\n", counted_to, start)
-        counted_to = start
-        if not resolve.is_folder(path := spelling.path):
-            is_wiki = spelling.syntax is Syntax.WIKI
-            rows.append(LinkRow(resolve.link_name(path), line, is_wiki, path, anchor))
-    if len(links) < extract.MAX_LINKS:
-        return rows, None
-    return rows, (
-        f"a document's first {extract.MAX_LINKS:,} links are tracked, so those after line {line:,} "
-        "are not listed, and a move will not correct them: split the document"
-    )
-
-
-async def save(
-    transaction: Transaction,
-    touched: Collection[DocumentRecord],
-    purged: Sequence[int],
-    old_head: int,
-) -> None:
-    """Replace the link rows of the documents that a commit changed or purged."""
-    gone = [(number,) for number in purged]
-    stale = [
-        (record.number,)
-        for record in touched
-        if record.number <= old_head
-        and (record.content.links is not None or record.deleted_at is not None)
-    ]
-    await transaction.execute_many("DELETE FROM links WHERE document = ?", stale + gone)
-
-    rows: list[Parameters] = []
-    insert = "INSERT INTO links VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
-    for record in touched:
-        if record.content.links and record.deleted_at is None:
-            number, collection = record.number, record.collection
-            rows += [
-                (number, index, collection, *row) for index, row in enumerate(record.content.links)
-            ]
-            if len(rows) >= _INSERT_BATCH_ROWS:
-                await transaction.execute_many(insert, rows)
-                rows = []
-    await transaction.execute_many(insert, rows)

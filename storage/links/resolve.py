@@ -1,203 +1,479 @@
-"""Link resolution: path arithmetic, and finding a link's target document, without I/O."""
+"""Link resolution: finding the document or attachment that a path names, without I/O.
 
-import posixpath
+A path has several possible readings, such as a file beside its source or a URL under one
+generator's rules. They are tried in order of likelihood, and the first that finds a target wins.
+"""
+
 import re
-import unicodedata
-from bisect import bisect_left, insort
-from collections.abc import Iterable, Iterator
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import IntEnum
-from typing import NamedTuple
+from itertools import chain
+from typing import NamedTuple, Self
 
-from storage.analysis.translations import fold_lang
-from storage.documents import MARKDOWN_EXTENSIONS
+from storage.analysis.translations import fold_lang, matches_langs, possible_markers
+from storage.attachments import media_type_of
+from storage.links import paths
+from storage.links.paths import PathKind
+from storage.links.sites import Site
+from storage.links.targets import Layout, LinkTarget, View, infer_layout
+from storage.markdown.slugs import Generator
 
-_EXTENSION = re.compile(f"(?:{'|'.join(map(re.escape, MARKDOWN_EXTENSIONS))})\\Z", re.I)
-_DOTS = (".", "..")
-_OPTIONAL_EXTENSIONS = ("", *MARKDOWN_EXTENSIONS)
-_ATTACHMENT = re.compile(r"\.(?!\d+\Z)[a-z\d]{1,12}\Z", re.I)
+_OTHER_FILE = re.compile(r"\.(?!\d+\Z)[a-z\d]{1,12}\Z", re.I)
 # A note's name often has a dot, as in `project.ideas`, so fewer extensions count here.
-_WIKI_ATTACHMENT = re.compile(r"\.(?:(?!\d+\Z)[a-z\d]{1,4}|canvas|drawio|excalidraw)\Z", re.I)
-
-
-def fold(path: str) -> str:
-    """Case-fold a path and normalize it to NFC, since macOS may store a name in either form."""
-    return unicodedata.normalize("NFC", path.casefold())
-
-
-def without_extension(path: str) -> str:
-    return _EXTENSION.sub("", path)
-
-
-def link_name(path: str) -> str:
-    """Return the link name: the folded file name without its Markdown extension.
-
-    A key has the same link name as every path that could resolve to it.
-    """
-    return without_extension(fold(path.rpartition("/")[2]))
-
-
-def folder_of(key: str) -> str:
-    return key.rpartition("/")[0].lstrip("/")
-
-
-def has_dot_prefix(path: str) -> bool:
-    """Whether the path is explicitly relative: it starts with `.` or `..`."""
-    return path.partition("/")[0] in _DOTS
-
-
-def is_folder(path: str) -> bool:
-    return bool(path) and path.rpartition("/")[2] in ("", *_DOTS)
-
-
-def join(folder: str, path: str) -> str:
-    """Join a path to a folder and normalize it. It starts with `..` if it leaves the collection."""
-    return posixpath.normpath(posixpath.join(folder, path))
-
-
-def relative_path(path: str, folder: str) -> str:
-    """Return the relative path from a folder to a path, both given from the collection's root."""
-    origin, destination = (
-        location.split("/") if location not in ("", ".") else [] for location in (folder, path)
-    )
-    shared = 0
-    while shared < min(len(origin), len(destination) - 1) and origin[shared] == destination[shared]:
-        shared += 1
-    return "/".join([".."] * (len(origin) - shared) + destination[shared:]) or "."
-
-
-def with_dot_prefix(path: str) -> str:
-    return path if has_dot_prefix(path) else f"./{path}"
-
-
-class LinkTarget(NamedTuple):
-    """The identity of a document at either end of a link."""
-
-    number: int
-    key: str
-    lang: str
+_OTHER_WIKI_FILE = re.compile(r"\.(?:(?!\d+\Z)[a-z\d]{1,4}|canvas|drawio|excalidraw)\Z", re.I)
+_GENERATED_PAGE = re.compile(r"/(?:[\w-]+/)?(?:tags|categories)(?:/|\Z)|/\Z")
+"""The URLs of the lists that generators build without a document."""
+_UNCERTAIN_KINDS = (PathKind.INCLUDE, PathKind.FIELD, PathKind.COMPUTED)
 
 
 class MatchMode(IntEnum):
-    """How a path was matched to a key. Lower values are understood by more programs."""
+    """How a path is matched. Among the modes for keys, more programs understand the lower ones."""
 
     FROM_SOURCE = 0
     FROM_ROOT = 1
     BY_SUFFIX = 2
+    BY_ALIAS = 3
+    """By one of the other names that a note gives itself."""
+    FROM_PAGE = 4
+    """By key, from the folder that the source's URL ends in: `a/b/` for `a/b.md`."""
+    BY_URL = 5
+    BY_REDIRECT = 6
+
+
+class Reading(NamedTuple):
+    """One way to read a path: where it starts, and whether it names a key or a URL."""
+
+    mode: MatchMode
+    base: str = ""
+    """The folder that the path is joined to."""
+    language: str | None = None
+    """The language to prefer, or empty for the default one. None compares keys as they are."""
+    site: Site | None = None
+    prefix: str = ""
+    """The start of an absolute URL that comes before the page's own path, such as `/ja`."""
 
 
 class Resolution(NamedTuple):
-    """The document that a link resolves to, and how it was matched."""
+    """The target of a link, and the reading that found it."""
 
     target: LinkTarget
-    mode: MatchMode
+    reading: Reading
     is_exact: bool
-    """Whether the path matches the key in case too."""
+    """Whether the path matches in case too, and for Hugo's `ref` matches no other page."""
+
+
+class ResolverOptions(NamedTuple):
+    """What is known of a whole collection."""
+
+    default_lang: str
+    generator: Generator | None = None
+    url_prefixes: Sequence[str] = ("",)
+    """The paths below which the collection may be published, such as `/docs`."""
+
+
+class _Entry(NamedTuple):
+    """A target, with one of its addresses, and the language of the view that has that address."""
+
+    address: str
+    target: LinkTarget
+    language: str
+
+
+class _NotLoaded(Exception):
+    """A lookup needs targets that have not been added yet."""
 
 
 class Resolver:
-    """An in-memory index of link targets. For each link name it holds all documents or none."""
+    """Resolves links among the targets that it has been given, which it holds by link name.
 
-    def __init__(self, default_lang: str, targets: Iterable[LinkTarget] = ()) -> None:
-        self._default_lang = default_lang
-        self._by_path: dict[str, list[LinkTarget]] = {}
-        self._by_tail: dict[str, list[str]] = {}
-        """Sorted paths by both `name` and `folder/name`, since thousands may be named `index`."""
-        for target in targets:
-            self.add(target)
+    A link that needs a name which was not given resolves to nothing, and adds that name to
+    `missing`. The caller then supplies the name's targets, and asks again.
+    """
 
-    def __len__(self) -> int:
-        return len(self._by_path)
+    def __init__(self, options: ResolverOptions) -> None:
+        self.options = options
+        self.missing: set[str] = set()
+        self.loaded: dict[str, list[LinkTarget]] = {}
+        self._replacement: LinkTarget | None = None
+        self._indexes: dict[tuple[object, ...], dict[str, list[_Entry]]] = {}
+        self._suffixes: dict[str, list[_Entry]] = {}
+        self._layouts: dict[LinkTarget, Layout] = {}
 
-    def __iter__(self) -> Iterator[LinkTarget]:
-        return (target for targets in self._by_path.values() for target in targets)
+    def with_target(self, target: LinkTarget) -> Self:
+        """Return a resolver in which the document with the target's number has its key and meta."""
+        resolver = type(self)(self.options)
+        resolver.missing, resolver.loaded, resolver._replacement = self.missing, self.loaded, target
+        return resolver
 
-    def add(self, target: LinkTarget) -> None:
-        path = fold(target.key).lstrip("/")
-        if path not in self._by_path:
-            for tail in {link_name(path), _tail(path)}:
-                insort(self._by_tail.setdefault(tail, []), path)
-        self._by_path.setdefault(path, []).append(target)
+    def add_attachments(self, name: str, keys: Iterable[str]) -> None:
+        """Add attachments that are not stored yet to the loaded targets that have their name."""
+        added = (LinkTarget(0, key, "") for key in keys)
+        self.loaded[name] = list(dict.fromkeys([*self.loaded[name], *added]))
+        self._indexes.pop((name,), None)
+        self._suffixes.clear()
 
-    def resolve(self, source: LinkTarget, path: str, *, is_wiki: bool) -> Resolution | None:
-        """Resolve a path in Obsidian's order, but try a Markdown link first as a relative URL."""
+    def resolve(self, source: LinkTarget, path: str, kind: PathKind) -> Resolution | None:
         if not path:
-            return Resolution(source, MatchMode.FROM_SOURCE, True)
-        if is_folder(path) or link_name(path) not in self._by_tail:
-            return None
-        folder = folder_of(source.key)
-        if path.startswith("/"):
-            return self._match_path(join("", path.lstrip("/")), source, MatchMode.FROM_ROOT)
-        if has_dot_prefix(path):
-            return self._match_path(join(folder, path), source, MatchMode.FROM_SOURCE)
-        beside = (
-            None if is_wiki else self._match_path(join(folder, path), source, MatchMode.FROM_SOURCE)
-        )
-        return (
-            beside
-            or self._match_path(path, source, MatchMode.FROM_ROOT)
-            or self._match_suffix(path, source)
-        )
-
-    def is_bare_name(self, path: str) -> bool:
-        """Whether the path is a document's bare name: a fast test that it always resolves."""
-        return (name := link_name(path)) in self._by_tail and name == fold(path)
-
-    def _match_path(self, path: str, source: LinkTarget, mode: MatchMode) -> Resolution | None:
-        folded = fold(path)
-        targets = [
-            target
-            for extension in _OPTIONAL_EXTENSIONS
-            for target in self._by_path.get(folded + extension, ())
-        ]
-        targets = [target for target in targets if link_name(target.key) == link_name(path)]
-        return self._choose_best(targets, path, source, mode) if targets else None
-
-    def _match_suffix(self, path: str, source: LinkTarget) -> Resolution | None:
-        """Match by path suffix. Prefer the source's own folder, and then the shortest path."""
-        folded = fold(path)
-        suffixes = tuple(f"/{folded}{extension}" for extension in _OPTIONAL_EXTENSIONS)
-        same_tail = self._by_tail.get(_tail(folded), [])
-        if len(same_tail) == 1 and same_tail[0].endswith(suffixes):
-            return self._choose_best(self._by_path[same_tail[0]], path, source, MatchMode.BY_SUFFIX)
-        folder = fold(folder_of(source.key))
-        # "0" is the character after "/".
-        below = same_tail[
-            bisect_left(same_tail, f"{folder}/") : bisect_left(same_tail, f"{folder}0")
-        ]
-        for candidates in (below, same_tail):
-            if matching := [candidate for candidate in candidates if candidate.endswith(suffixes)]:
-                shortest = min(map(len, matching))
-                targets = [
-                    target
-                    for candidate in matching
-                    if len(candidate) == shortest
-                    for target in self._by_path[candidate]
-                ]
-                return self._choose_best(targets, path, source, MatchMode.BY_SUFFIX)
+            return Resolution(source, Reading(MatchMode.FROM_SOURCE), True)
+        try:
+            for reading in self._readings(source, path, kind):
+                if resolution := self._match(reading, source, path, kind):
+                    return resolution
+        except _NotLoaded:
+            pass
         return None
 
-    def _choose_best(
-        self, targets: list[LinkTarget], path: str, source: LinkTarget, mode: MatchMode
-    ) -> Resolution:
-        def is_exact(target: LinkTarget) -> bool:
-            return target.key.endswith(path) or without_extension(target.key).endswith(path)
+    def readings(self, source: LinkTarget, path: str, kind: PathKind) -> list[Reading]:
+        """List the readings of a path, likeliest first."""
+        try:
+            return list(self._readings(source, path, kind))
+        except _NotLoaded:
+            return []
 
-        def rank(target: LinkTarget) -> tuple[object, ...]:
-            is_other_lang = fold_lang(target.lang) != fold_lang(source.lang)
-            language = (is_other_lang, target.lang != self._default_lang, target.lang)
-            return not is_exact(target), len(target.key), target.key, language
+    def layout(self, source: LinkTarget) -> Layout:
+        try:
+            return self._layout(source)
+        except _NotLoaded:
+            return infer_layout(source, [], self.options.generator)
 
-        best = min(targets, key=rank) if len(targets) > 1 else targets[0]
-        return Resolution(best, mode, is_exact(best))
+    def could_be_page(self, source: LinkTarget, path: str, kind: PathKind) -> bool:
+        """Whether a path is meant for a page, and not another file, a folder or an outside path."""
+        if kind in _UNCERTAIN_KINDS:
+            return False
+        is_inside = not f"{paths.join(paths.folder_of(source.key), path)}/".startswith("../")
+        if kind is PathKind.POST or paths.is_markdown(path):
+            return is_inside
+        if kind is PathKind.WIKI:
+            return is_inside and not paths.is_folder(path) and not _OTHER_WIKI_FILE.search(path)
+        if _OTHER_FILE.search(path) and not paths.is_html(path):
+            return False
+        if kind is PathKind.REF or self.layout(source).is_site:
+            return not _GENERATED_PAGE.match(path)
+        is_url = paths.is_folder(path) or paths.is_html(path)
+        return path != "/" if path.startswith("/") else is_inside and not is_url
+
+    def listed_folders(self, source: LinkTarget, path: str) -> list[str]:
+        """List the folders whose listing a path would show, as on GitHub or in a Hugo section."""
+        layout = self.layout(source)
+        if paths.is_index(path) or paths.without_page_extension(path) != path:
+            return []
+        if not (name := paths.page_path(path)):
+            return []
+        if not path.startswith("/"):
+            return [] if layout.generator else [paths.join(paths.folder_of(source.key), path)]
+        if not layout.is_site:
+            return [name]
+        is_section = "/" not in name and any(
+            site.generator is Generator.HUGO for site in layout.sites
+        )
+        return [root + name for root in layout.roots] if is_section else []
+
+    def _readings(self, source: LinkTarget, path: str, kind: PathKind) -> Iterator[Reading]:
+        is_absolute = path.startswith("/")
+        is_bare = not is_absolute and not paths.has_dot_prefix(path)
+        beside = Reading(MatchMode.FROM_SOURCE, paths.folder_of(source.key))
+        root, by_suffix = Reading(MatchMode.FROM_ROOT), Reading(MatchMode.BY_SUFFIX)
+        match kind:
+            case PathKind.WIKI:
+                yield root if is_absolute or is_bare else beside
+                yield from (by_suffix, Reading(MatchMode.BY_ALIAS)) if is_bare else ()
+            case PathKind.POST:
+                yield by_suffix
+            case PathKind.INCLUDE:
+                yield root if is_absolute else beside
+                yield from (root, by_suffix) if is_bare else ()
+            case PathKind.FILE:
+                yield from (root._replace(base=folder) for folder in paths.ancestors(source.key))
+            case PathKind.REF:
+                key, language = source.neutral
+                if not is_absolute:
+                    yield Reading(MatchMode.FROM_SOURCE, paths.folder_of(key), language)
+                if is_absolute or is_bare:
+                    yield from self._root_readings(source)
+                yield from [by_suffix._replace(language=language)] if is_bare else ()
+            case PathKind.COMPUTED:
+                pass
+            case _ if paths.is_markdown(path) or media_type_of(path):
+                yield root if is_absolute else beside
+                yield from self._other_file_readings(source, path, kind)
+            case _:
+                yield from self._page_readings(source, path, kind)
+
+    def _root_readings(self, source: LinkTarget) -> Iterator[Reading]:
+        for root in self._layout(source).roots:
+            yield Reading(MatchMode.FROM_ROOT, root, source.neutral.language)
+
+    def _other_file_readings(
+        self, source: LinkTarget, path: str, kind: PathKind
+    ) -> Iterator[Reading]:
+        """Yield the readings of a path to a Markdown file or an attachment, after the plain one."""
+        layout, is_media = self._layout(source), not paths.is_markdown(path)
+        if path.startswith("/"):
+            if is_media:  # Each generator serves files from a folder of its own, such as `static/`.
+                yield Reading(MatchMode.BY_SUFFIX)
+            elif layout.sites:
+                yield from self._root_readings(source)
+            return
+        is_hugo = layout.generator is Generator.HUGO
+        for key, language in source.views:
+            if language and not (layout.is_site or source.is_translation):
+                continue
+            if language:
+                yield Reading(MatchMode.FROM_SOURCE, paths.folder_of(key), language)
+            if is_media and (is_hugo or (kind is PathKind.HTML and layout.is_site)):
+                yield Reading(MatchMode.FROM_PAGE, paths.page_path(key), language or None)
+        # Hugo's link hook finds a Markdown file as `ref` does.
+        if not paths.has_dot_prefix(path) and (not layout.is_strict or (is_hugo and not is_media)):
+            yield Reading(MatchMode.FROM_ROOT)
+            yield from [Reading(MatchMode.BY_SUFFIX)] if kind is not PathKind.FIELD else ()
+
+    def _page_readings(self, source: LinkTarget, path: str, kind: PathKind) -> Iterator[Reading]:
+        """Yield the readings of a path that may be a URL, or a key without its extension."""
+        layout, is_folder = self._layout(source), paths.is_folder(path)
+        by_key: Iterable[Reading] = [Reading(MatchMode.FROM_SOURCE, paths.folder_of(source.key))]
+        if path.startswith("/"):
+            by_key = self._root_readings(source)
+        elif is_folder and layout.generator and layout.sites:
+            by_key = ()
+        by_url = self._url_readings(source, path, layout, MatchMode.BY_URL)
+        is_url_first = layout.generator or (layout.is_site and is_folder)
+        yield from chain(by_url, by_key) if is_url_first else chain(by_key, by_url)
+        yield from self._url_readings(source, path, layout, MatchMode.BY_REDIRECT)
+        is_name = not (path.startswith("/") or paths.has_dot_prefix(path) or is_folder)
+        if is_name and not (layout.is_strict or paths.is_html(path) or kind is PathKind.FIELD):
+            yield from (Reading(MatchMode.FROM_ROOT), Reading(MatchMode.BY_SUFFIX))
+
+    def _url_readings(
+        self, source: LinkTarget, path: str, layout: Layout, mode: MatchMode
+    ) -> Iterator[Reading]:
+        if not path.startswith("/"):
+            for site in layout.sites:
+                for view in source.views:
+                    if _applies(site, source, layout) and (url := source.url(view, site)):
+                        yield Reading(mode, url.rpartition("/")[0], view.language, site)
+            return
+        for prefix in self.options.url_prefixes:
+            if not f"{path}/".startswith(f"{prefix}/"):
+                continue
+            starts = [(prefix, source.neutral.language)]
+            first = path[len(prefix) + 1 :].partition("/")[0]
+            starts += (
+                (f"{prefix}/{first}", marker.lang) for marker in possible_markers(f"{first}/")
+            )
+            for start, language in starts:
+                yield from (Reading(mode, "", language, site, start) for site in layout.sites)
+
+    def _match(
+        self, reading: Reading, source: LinkTarget, path: str, kind: PathKind
+    ) -> Resolution | None:
+        if reading.site:
+            entries, is_exact = self._match_url(reading, reading.site, source, path)
+        else:
+            entries, is_exact = self._match_key(reading, source, path, kind)
+        if not (entries := [entry for entry in entries if self._speaks(entry, reading)]):
+            return None
+
+        def rank(entry: _Entry) -> tuple[object, ...]:
+            target = entry.target
+            language, name = target.neutral.language, paths.file_name(target.neutral.key)
+            return (
+                reading.language is not None
+                and (language != reading.language, not self._is_default(language)),
+                not is_exact(entry),
+                -sum(map(source.key.startswith, paths.ancestors(target.key)))
+                if reading.site
+                else 0,
+                paths.INDEX_NAMES.index(name) if name in paths.INDEX_NAMES else -1,
+                (len(target.key), target.key),
+                fold_lang(target.lang) != fold_lang(source.lang),
+                (target.lang != self.options.default_lang, target.lang),
+            )
+
+        best = min(entries, key=rank) if len(entries) > 1 else entries[0]
+        is_ambiguous = kind is PathKind.REF and self._is_ambiguous(reading, path)
+        return Resolution(best.target, reading, is_exact(best) and not is_ambiguous)
+
+    def _match_url(
+        self, reading: Reading, site: Site, source: LinkTarget, path: str
+    ) -> tuple[list[_Entry], Callable[[_Entry], bool]]:
+        url = paths.join(f"{reading.base}/", path[len(reading.prefix) :] or "/")
+        wanted, is_redirect = paths.page_path(url), reading.mode is MatchMode.BY_REDIRECT
+        names = [paths.page_name(url)] if wanted else ["", paths.page_name(site.root)]
+        entries = [
+            entry
+            for name in names
+            for entry in self._index(name, site, is_redirect).get(paths.fold(wanted), ())
+            if is_redirect
+            or (_applies(site, entry.target, self._layout(source)) and _fits(path, entry))
+        ]
+        if entries and reading.language != source.neutral.language and reading.prefix:
+            # Only a language that the site has, with its home page, falls back to the default one.
+            homes = self._index(paths.page_name(site.root), site).get("", ())
+            if all(home.language != reading.language for home in homes):
+                entries = [entry for entry in entries if entry.language == reading.language]
+        return entries, lambda entry: paths.page_path(entry.address) == wanted
+
+    def _match_key(
+        self, reading: Reading, source: LinkTarget, path: str, kind: PathKind
+    ) -> tuple[list[_Entry], Callable[[_Entry], bool]]:
+        written = paths.without_page_extension(path.strip("/").lstrip("./"))
+
+        def is_exact(entry: _Entry) -> bool:
+            return written in entry.target.key or written in entry.target.neutral.key
+
+        if reading.mode is MatchMode.BY_ALIAS:
+            named = self._named(paths.page_name(path))
+            aliased = (target for target in named if paths.fold(path) in target.aliases)
+            return [_Entry(path, target, "") for target in aliased], is_exact
+        joined = paths.join(reading.base, path.lstrip("/"))
+        for address in _key_addresses(joined, kind, is_folder=paths.is_folder(path)):
+            if reading.mode is MatchMode.BY_SUFFIX:
+                entries = self._nearest(address, reading, source, kind)
+            else:
+                entries = self._index(paths.page_name(joined)).get(address, [])
+            if entries and self._is_url(source, path, kind):
+                # On a site, a page with a slug or a permalink is no longer at its key.
+                entries = [entry for entry in entries if not entry.target.url_generators]
+            if any(self._speaks(entry, reading) for entry in entries):
+                return entries, is_exact
+        return [], is_exact
+
+    def _is_url(self, source: LinkTarget, path: str, kind: PathKind) -> bool:
+        is_plain = kind in (PathKind.MARKDOWN, PathKind.HTML, PathKind.FIELD)
+        is_file = paths.is_markdown(path) or media_type_of(path)
+        return is_plain and not is_file and self._layout(source).is_site
+
+    def _nearest(
+        self, suffix: str, reading: Reading, source: LinkTarget, kind: PathKind
+    ) -> list[_Entry]:
+        """Match by suffix, as Obsidian does: in the source's folder first, and the shortest key."""
+        entries = self._ending_with(suffix)
+        if kind is PathKind.POST:
+            return [entry for entry in entries if "/_posts/" in f"/{entry.address}"]
+        if reading.language is not None:
+            return entries
+        folder = paths.fold(paths.folder_of(source.key))
+        # "0" is the character after "/".
+        first, last = (bisect_left(entries, folder + end, key=_address_of) for end in "/0")
+        literal = [entry for entry in entries[first:last] if not entry.language] or [
+            entry for entry in entries if not entry.language
+        ]
+        shortest = min((len(entry.target.key) for entry in literal), default=0)
+        return [entry for entry in literal if len(entry.target.key) == shortest]
+
+    def _ending_with(self, suffix: str) -> list[_Entry]:
+        if suffix not in self._suffixes:
+            self._suffixes[suffix] = [
+                entry._replace(address=address)
+                for address, entries in sorted(self._index(paths.link_name(suffix)).items())
+                if f"/{address}".endswith(f"/{suffix}")
+                for entry in entries
+            ]
+        return self._suffixes[suffix]
+
+    def _is_ambiguous(self, reading: Reading, path: str) -> bool:
+        """Whether several pages have the name that a `ref` gives, which stops Hugo's build."""
+        if reading.mode is not MatchMode.BY_SUFFIX:
+            return False
+        suffixes = _key_addresses(path, PathKind.REF, is_folder=False)
+        entries = chain.from_iterable(map(self._ending_with, suffixes))
+        return len({entry.target.neutral.key for entry in entries}) > 1
+
+    def _speaks(self, entry: _Entry, reading: Reading) -> bool:
+        """Whether a reading may lead to an entry: one in its language, or in the default one."""
+        if reading.language is None:
+            return not entry.language
+        return entry.language == reading.language or self._is_default(entry.language)
+
+    def _is_default(self, language: str) -> bool:
+        return not language or matches_langs(self.options.default_lang, [language[:2]])
+
+    def _index(
+        self, name: str, site: Site | None = None, is_redirect: bool = False
+    ) -> dict[str, list[_Entry]]:
+        """Return the targets with a name, by their folded keys or else by their URLs in a site."""
+        cache_key = (name, *site[:-1], *site.permalinks.items(), is_redirect) if site else (name,)
+        if (index := self._indexes.get(cache_key)) is None:
+            index = defaultdict(list)
+            for target in self._named(name):
+                for view in target.views:
+                    for folded, address in _addresses(target, view, site, is_redirect):
+                        index[folded].append(_Entry(address, target, view.language))
+            self._indexes[cache_key] = index
+        return index
+
+    def _layout(self, source: LinkTarget) -> Layout:
+        if source not in self._layouts:
+            folders = paths.ancestors(paths.fold(source.neutral.key))
+            self.missing |= set(map(paths.page_name, folders)) - self.loaded.keys()
+            index_keys = [
+                entry.address
+                for folder in folders
+                for entry in self._index(paths.page_name(folder)).get(folder or "/", ())
+                if paths.file_name(entry.address) != "readme"
+            ]
+            self._layouts[source] = infer_layout(source, index_keys, self.options.generator)
+        return self._layouts[source]
+
+    def _named(self, name: str) -> list[LinkTarget]:
+        if name not in self.loaded:
+            self.missing.add(name)
+            raise _NotLoaded
+        if (replacement := self._replacement) is None:
+            return self.loaded[name]
+        others = [target for target in self.loaded[name] if target.number != replacement.number]
+        return [*others, replacement] if name in replacement.names else others
 
 
-def _tail(folded: str) -> str:
-    return without_extension("/".join(folded.rsplit("/", 2)[-2:]))
+def _address_of(entry: _Entry) -> str:
+    return entry.address
 
 
-def could_be_document(source: LinkTarget, path: str, *, is_wiki: bool) -> bool:
-    """Whether the path could name a document: not an attachment, a folder or an outside path."""
-    if is_folder(path) or join(folder_of(source.key), path).startswith("../"):
-        return False
-    is_markdown = without_extension(path) != path
-    return is_markdown or not (_WIKI_ATTACHMENT if is_wiki else _ATTACHMENT).search(path)
+def _addresses(
+    target: LinkTarget, view: View, site: Site | None, is_redirect: bool
+) -> Iterator[tuple[str, str]]:
+    """Yield what a path must equal to name a target, each with the URL or key that it is from."""
+    if site:
+        urls = target.redirects(view, site) if is_redirect else [target.url(view, site)]
+        yield from ((paths.fold(paths.page_path(url)), url) for url in urls if url)
+        return
+    key = paths.fold(view.key)
+    yield key, view.key
+    if (stem := paths.without_extension(key)) != key and not paths.is_markdown(stem):
+        yield stem, view.key
+    if paths.is_index(key):
+        yield f"{paths.folder_of(key)}/", view.key
+
+
+def _key_addresses(path: str, kind: PathKind, *, is_folder: bool) -> list[str]:
+    """List the addresses that a normalized path could stand for. A folder's ends in a slash."""
+    folded = paths.fold(path)
+    if kind is PathKind.REF:
+        return [folded, page := paths.page_path(folded), f"{page}/"]
+    if is_folder:
+        return [f"{folded}/"]
+    if kind is PathKind.WIKI or paths.is_markdown(folded):
+        return [folded]
+    if paths.is_html(folded):
+        page = paths.page_path(folded)
+        return [folded, f"{page}/" if paths.is_index(folded) else page]
+    return [folded, f"{folded}/"]
+
+
+def _applies(site: Site, page: LinkTarget, layout: Layout) -> bool:
+    """Whether a site could publish a page. One that ignores the page's slug is not its site."""
+    generators = page.url_generators
+    return layout.generator is not None or not generators or site.generator in generators
+
+
+def _fits(path: str, entry: _Entry) -> bool:
+    """Whether the end of a path suits a page's URL. `a.html` is no folder, and `a/` is no file."""
+    url = entry.address
+    if paths.is_html(path):
+        return url.endswith("/") == paths.is_index(path)
+    if paths.is_index(path):
+        return paths.is_index(entry.target.neutral.key)
+    # An absolute URL may come from a site that was set to end its URLs in slashes.
+    return path.startswith("/") or not paths.is_folder(path) or url.endswith("/")

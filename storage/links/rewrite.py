@@ -1,142 +1,282 @@
 """Link rewriting: the new path that keeps each link's target after a move, without I/O."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
+from storage.attachments import media_type_of
 from storage.errors import Invalid
-from storage.links import extract, resolve
-from storage.links.extract import Link, Syntax
-from storage.links.resolve import LinkTarget, MatchMode, Resolution, Resolver
+from storage.links import paths
+from storage.links.extract import Link
+from storage.links.paths import PathKind
+from storage.links.resolve import MatchMode, Reading, Resolution, Resolver
+from storage.links.targets import LinkTarget
+from storage.markdown.slugs import Generator
+
+_PLAIN_KINDS = (PathKind.MARKDOWN, PathKind.HTML)
+
+
+class Edit(NamedTuple):
+    """A text with the paths of its links rewritten."""
+
+    text: bytes
+    destinations: list[tuple[str, str]]
+    """The path and anchor that each of its links should now have."""
+    first_line: int
+    """The line of the first change."""
+    broken: list[tuple[int, str]]
+    """The line and path of each link that no path could keep."""
 
 
 class Rewriter:
     """Rewrites links for one move, by resolving each before the move and after it."""
 
-    def __init__(
-        self, moved: LinkTarget, new_key: str, before: Resolver, default_lang: str
-    ) -> None:
-        self._moved = moved
-        self._new_key = new_key
-        self._before = before
-        self._after = Resolver(default_lang, map(self._after_move, before))
+    def __init__(self, moved: LinkTarget, new_key: str, resolver: Resolver) -> None:
+        self._old, self._new = moved, replace(moved, key=new_key)
+        self._before = resolver.with_target(self._old)
+        self._after = resolver.with_target(self._new)
 
-    def replacement_paths(
-        self, source: LinkTarget, path: str, *, is_wiki: bool
-    ) -> list[str] | None:
-        """List the paths that keep the link's target, most similar first.
-
-        Return None if the link needs no change.
-        """
+    def replacement_paths(self, source: LinkTarget, path: str, kind: PathKind) -> list[str] | None:
+        """List the paths that keep a link's target. Return None if the link needs no change."""
+        if kind is PathKind.COMPUTED:
+            ending = f"/{paths.fold(paths.page_path(path))}"
+            was_named, is_named = (_has_ending(page, ending) for page in (self._old, self._new))
+            return [] if was_named and not is_named else None
         moved_source = self._after_move(source)
-
-        def resolve_after(path: str) -> Resolution | None:
-            return self._after.resolve(moved_source, path, is_wiki=is_wiki)
-
-        before_move = self._before.resolve(source, path, is_wiki=is_wiki)
-        if before_move is None:
-            rebased = _rebase(path, source.key, moved_source.key, is_wiki=is_wiki)
-            if rebased is None:
+        if (before := self._before.resolve(source, path, kind)) is None:
+            if source != self._old or (rebased := self._rebase(path, kind)) is None:
                 return None
             # The dot prefix stops a broken link from matching another key by its suffix.
-            return [resolve.with_dot_prefix(rebased) if resolve_after(rebased) else rebased]
+            is_captured = self._after.resolve(moved_source, rebased, kind)
+            return [paths.with_dot_prefix(rebased) if is_captured else rebased]
 
-        key = self._after_move(before_move.target).key
+        target = self._after_move(before.target)
         # Obsidian reads a Markdown link as it does a wikilink. If it agreed before, it still must.
-        works_in_obsidian = not is_wiki and _resolves_to(
-            self._before.resolve(source, path, is_wiki=True), before_move.target.key
+        works_in_obsidian = (
+            kind is PathKind.MARKDOWN
+            and not self._before.layout(source).is_strict
+            and not before.reading.site
+            and _resolves_to(self._before.resolve(source, path, PathKind.WIKI), before.target)
         )
 
-        def keeps_target(path: str) -> bool:
-            after_move = resolve_after(path)
+        def keeps_target(new_path: str) -> bool:
+            if (after := self._after.resolve(moved_source, new_path, kind)) is None:
+                return False
+            # A page that moves to another language may link to that language's translations.
+            is_translated = source == self._old != before.target and (
+                before.reading.language is not None and after.target.neutral[0] == target.neutral[0]
+            )
             if works_in_obsidian and not _resolves_to(
-                self._after.resolve(moved_source, path, is_wiki=True), key
+                self._after.resolve(moved_source, new_path, PathKind.WIKI), target
             ):
                 return False
-            return (
-                after_move is not None
-                and _resolves_to(after_move, key)
-                and (is_wiki or _is_as_portable(after_move, before_move))
+            is_same = new_path == path
+            is_unaffected = is_same and path.startswith("/") and before.target != self._old
+            return (is_translated or _resolves_to(after, target)) and (
+                kind is PathKind.WIKI
+                or is_unaffected
+                or _is_as_portable(after, before, is_same=is_same)
             )
 
         if keeps_target(path):
             return None
-        forms = _candidate_paths(
-            path, before_move.mode, key.lstrip("/"), resolve.folder_of(moved_source.key)
-        )
-        return list(filter(keeps_target, dict.fromkeys(forms)))
+        candidates = self._candidate_paths(moved_source, path, kind, before, target)
+        return list(filter(keeps_target, dict.fromkeys(candidates)))
 
-    def rewrite(self, source: LinkTarget, body: bytes, links: Sequence[Link]) -> bytes:
-        """Return the body with only its paths changed. Raises `Invalid` if a link would break."""
+    def rewrite(
+        self,
+        source: LinkTarget,
+        body: bytes,
+        links: Sequence[Link],
+        replacements: Mapping[tuple[str, PathKind], list[str] | None],
+    ) -> Edit:
+        """Change only the paths in a text, given the `replacement_paths` of its links.
+
+        Raises `Invalid` if the new key is at fault for a link that cannot be kept.
+        """
         pieces: list[bytes] = []
-        expected = []
-        copied = 0
-        first_changed = 0
-        for start, end, spelling, anchor in links:
-            path = spelling.path
-            candidates = self.replacement_paths(
-                source, path, is_wiki=spelling.syntax is Syntax.WIKI
-            )
-            if candidates is not None:
-                encoded = ((new, text) for new in candidates if (text := spelling.encode_path(new)))
-                if (choice := next(encoded, None)) is None:
-                    raise self._rewrite_error(source, body, start)
-                path, text = choice
-                pieces += (body[copied:start], text)
-                first_changed, copied = first_changed or start, end
-            expected.append((path, anchor))
-        if not pieces:
-            return body
-        rewritten = b"".join((*pieces, body[copied:]))
-        # Parse again, since a path can affect the text around it, as when it opens a comment.
-        if [(link.spelling.path, link.anchor) for link in extract.find(rewritten)] != expected:
-            raise self._rewrite_error(source, body, first_changed)
-        return rewritten
+        destinations, broken = [], []
+        copied = counted = first_line = 0
+        line = 1
+        for link in links:
+            if (candidates := replacements[path := link.path, link.kind]) is not None:
+                line, counted = line + body.count(b"\n", counted, link.start), link.start
+                encoded = ((new, link.spelling.encode(new)) for new in candidates)
+                path, text = next((choice for choice in encoded if choice[1]), (path, None))
+                if text:
+                    pieces += (body[copied : link.start], text)
+                    copied, first_line = link.end, first_line or line
+                elif link.kind is PathKind.WIKI or not _is_normal(self._new.key):
+                    raise self._rewrite_error(source, line)
+                else:
+                    broken.append((line, path))
+            destinations.append((path, link.anchor))
+        return Edit(b"".join((*pieces, body[copied:])), destinations, first_line, broken)
+
+    def verify(self, source: LinkTarget, edit: Edit, links: Sequence[Link]) -> None:
+        """Raise `Invalid` unless the links that an edited text has are the intended ones."""
+        if [(link.path, link.anchor) for link in links] != edit.destinations:
+            raise self._rewrite_error(source, edit.first_line)
+
+    def _candidate_paths(
+        self, source: LinkTarget, path: str, kind: PathKind, before: Resolution, target: LinkTarget
+    ) -> Iterator[str]:
+        """Yield paths to a target, starting with the style of the original path."""
+        used, key = before.reading, target.key.lstrip("/")
+        if used.mode is MatchMode.BY_SUFFIX:
+            if kind in (PathKind.POST, PathKind.INCLUDE):
+                # These start in a fixed folder, which the old key shows.
+                depth = path.strip("/").count("/") + 1
+                folder = paths.ancestors(before.target.key)[-depth]
+                if kind is PathKind.POST:
+                    folder = key[: f"/{key}".find("/_posts/") + len("_posts/")]
+                if key.startswith(folder):
+                    yield _like(path, _spell_key(path, key.removeprefix(folder), kind))
+                return
+            spelled = _spell_key(path, key, kind)
+            yield _like(path, "/".join(spelled.split("/")[-path.count("/") - 1 :]))
+        readings = self._after.readings(source, path, kind)
+        for reading in sorted(readings, key=lambda reading: _distance(reading, used)):
+            is_same_space = bool(reading.site) == bool(used.site)
+            # A page that leaves its site has no URL there, whatever other roots would give it.
+            is_other_root = reading.site and used.site and reading.site.root != used.site.root
+            if is_same_space and not (is_other_root and source != self._new):
+                yield from _spell(reading, path, kind, target)
+        if kind in (PathKind.POST, PathKind.FILE) or (used.site and path.startswith("/")):
+            return
+        for spelled in (_spell_key(path, key, kind), key):
+            yield _like(path, spelled) if path.startswith("/") else spelled
+            yield paths.with_dot_prefix(paths.relative_path(spelled, paths.folder_of(source.key)))
+
+    def _rebase(self, path: str, kind: PathKind) -> str | None:
+        """Return the moved page's relative path to an unknown target, or None if it is the same."""
+        is_relative = not path.startswith("/") and kind in _PLAIN_KINDS
+        if not is_relative and not paths.has_dot_prefix(path):
+            return None
+        old, new = (paths.folder_of(page.key) for page in (self._old, self._new))
+        if kind in _PLAIN_KINDS and self._is_relative_url(path):
+            site = self._before.layout(self._old).sites[0]
+            urls = [page.url(page.views[0], site) for page in (self._old, self._new)]
+            if urls[0] and urls[1]:
+                old, new = (paths.folder_of(url or "") for url in urls)
+        if paths.join(new, path) == (target := paths.join(old, path)):
+            return None
+        rebased = paths.relative_path(target, new) + ("/" if paths.is_folder(path) else "")
+        is_dotted = kind not in _PLAIN_KINDS or path.startswith("./")
+        return paths.with_dot_prefix(rebased) if is_dotted else rebased
+
+    def _is_relative_url(self, path: str) -> bool:
+        """Whether a path in the moved page, which has no target, starts from the page's URL."""
+        layout = self._before.layout(self._old)
+        if paths.is_markdown(path) or not layout.is_site:
+            return False
+        if layout.generator is not Generator.HUGO:
+            return paths.is_folder(path)
+        # A file that is named plainly lies beside the page, unless the page is a bundle.
+        return path.startswith("..") or paths.is_index(self._old.key) or not media_type_of(path)
 
     def _after_move(self, target: LinkTarget) -> LinkTarget:
-        return target._replace(key=self._new_key) if target.number == self._moved.number else target
+        return self._new if target.number == self._old.number else target
 
-    def _rewrite_error(self, source: LinkTarget, body: bytes, offset: int) -> Invalid:
-        line = body.count(b"\n", 0, offset) + 1
+    def _rewrite_error(self, source: LinkTarget, line: int) -> Invalid:
         return Invalid(
             f"nothing was moved, since the link at line {line:,} of {source.key!r} could not be "
-            f"kept after a move to {self._new_key!r}. A wikilink cannot hold # | [ ] ^ ` or "
+            f"kept after a move to {self._new.key!r}. A wikilink cannot hold # | [ ] ^ ` or "
             "markup, and no link can name a key with an empty, . or .. part: choose another key, "
             "or change that link"
         )
 
 
-def _resolves_to(resolution: Resolution | None, key: str) -> bool:
-    """Whether a link resolved to the key. A link names no language, so any translation counts."""
-    return resolution is not None and resolution.target.key == key
+def _is_normal(key: str) -> bool:
+    return {"", ".", ".."}.isdisjoint(key.lstrip("/").split("/"))
 
 
-def _is_as_portable(after_move: Resolution, before_move: Resolution) -> bool:
-    """Whether a link is as portable as before, and has not come to need Obsidian's leniency."""
-    return after_move.mode <= before_move.mode and after_move.is_exact >= before_move.is_exact
+def _has_ending(page: LinkTarget, ending: str) -> bool:
+    return f"/{paths.fold(paths.page_path(page.neutral.key))}".replace("/_", "/").endswith(ending)
 
 
-def _candidate_paths(path: str, mode: MatchMode, key: str, folder: str) -> Iterator[str]:
-    """Yield candidate paths to the key, starting with the style of the original path."""
-    has_extension = resolve.without_extension(path) != path
-    for target in (key if has_extension else resolve.without_extension(key), key):
-        relative = resolve.relative_path(target, folder)
-        if path.startswith("/"):
-            yield f"/{target}"
-        elif resolve.has_dot_prefix(path):
-            yield resolve.with_dot_prefix(relative)
-        elif mode is MatchMode.FROM_SOURCE:
-            yield relative
-        elif mode is MatchMode.BY_SUFFIX or "/" not in path:
-            yield "/".join(target.split("/")[-path.count("/") - 1 :])
-        yield from (target, resolve.with_dot_prefix(relative))
+def _resolves_to(resolution: Resolution | None, target: LinkTarget) -> bool:
+    """Whether a link resolved to the target's key. Any translation with that key counts."""
+    return resolution is not None and resolution.target.key == target.key
 
 
-def _rebase(path: str, old_key: str, new_key: str, *, is_wiki: bool) -> str | None:
-    """Return a relative path to a non-document as seen from the source's new folder, or None."""
-    old, new = resolve.folder_of(old_key), resolve.folder_of(new_key)
-    if old == new or path.startswith("/") or (is_wiki and not resolve.has_dot_prefix(path)):
-        return None
-    target = resolve.join(old, path)
-    if resolve.join(new, path) == target:
-        return None
-    rebased = resolve.relative_path(target, new) + ("/" if path.endswith("/") else "")
-    return resolve.with_dot_prefix(rebased) if is_wiki or path.startswith("./") else rebased
+def _is_as_portable(after: Resolution, before: Resolution, *, is_same: bool) -> bool:
+    """Whether a link works wherever it did, and has not come to rely on a more lenient reading."""
+    old, new = before.reading, after.reading
+    if new.mode is MatchMode.BY_REDIRECT:
+        return old.site is not None
+    if after.is_exact < before.is_exact:
+        return False
+    if old.site:
+        is_same_site = new.site is not None and new.site.generator is old.site.generator
+        return is_same_site or not is_same
+    if old.mode is MatchMode.FROM_PAGE and is_same:
+        return new.mode is old.mode
+    is_fallback = old.language is None and new.language is not None and new.mode is old.mode
+    return (new.mode <= old.mode and not is_fallback) or (new.site is not None and not is_same)
+
+
+def _distance(reading: Reading, other: Reading) -> tuple[bool, ...]:
+    """Rank a reading by how much it differs from another."""
+    return (
+        not reading.site and reading.mode != other.mode,
+        reading.site != other.site,
+        reading.prefix != other.prefix,
+        reading.language != other.language,
+        reading.base != other.base,
+    )
+
+
+def _spell(reading: Reading, path: str, kind: PathKind, target: LinkTarget) -> Iterator[str]:
+    """Yield the paths that name a target under one reading, in the style of an old path."""
+    if reading.mode in (MatchMode.BY_SUFFIX, MatchMode.BY_ALIAS):
+        return
+    for view in sorted(target.views, key=lambda view: not view.language):
+        if view.language and reading.language is None:
+            continue
+        if reading.site is None:
+            address = _spell_key(path, view.key, kind)
+        elif url := target.url(view, reading.site):
+            address = _spell_url(path, url)
+        else:
+            continue
+        if reading.site and path.startswith("/"):
+            yield f"{reading.prefix}/{address}"
+        elif reading.mode is not MatchMode.FROM_ROOT:
+            relative = paths.relative_path(address.rstrip("/"), reading.base)
+            is_folder = address.endswith("/") or not address
+            yield _like(path, f"{relative}/" if is_folder else relative)
+        elif address.startswith(reading.base):
+            yield _like(path, address.removeprefix(reading.base))
+
+
+def _spell_key(path: str, key: str, kind: PathKind) -> str:
+    """Write a key as a path is written: with or without an extension, or as a folder."""
+    stem = paths.without_extension(key)
+    if paths.is_markdown(path) or stem == key:
+        return key
+    if paths.is_html(path):
+        is_readme = paths.file_name(key) == "readme"
+        return paths.join(paths.folder_of(key), "index.html") if is_readme else f"{stem}.html"
+    slash = "/" if paths.is_folder(path) else ""
+    is_named_index = kind is PathKind.WIKI or (paths.is_index(path) and not slash)
+    if paths.is_index(key) and not is_named_index:
+        return folder + slash if (folder := paths.folder_of(key)) else "" if slash else stem
+    return stem + slash if kind is PathKind.REF or not slash else key
+
+
+def _spell_url(path: str, url: str) -> str:
+    """Write a URL, without its first slash, with the ending that a path has."""
+    page = paths.page_path(url)
+    if paths.is_html(path):
+        return paths.join(page, "index.html") if url.endswith("/") else f"{page}.html"
+    if not paths.is_folder(path):
+        return page
+    return f"{page}/" if page and (url.endswith("/") or path.startswith("/")) else url[1:]
+
+
+def _like(path: str, new_path: str) -> str:
+    """Start a new path as an old one does: with a slash, with a dot, or plainly."""
+    if path.startswith("/"):
+        return f"/{new_path}"
+    return paths.with_dot_prefix(new_path) if path.startswith("./") else new_path

@@ -42,7 +42,8 @@ class LinkRow(NamedTuple):
 
     name: str
     line: int
-    is_wiki: bool
+    kind: int
+    """A `PathKind`."""
     path: str
     anchor: str
 

@@ -18,7 +18,8 @@ from storage.concurrency import map_cooperatively
 from storage.db.engine import Parameters, Reader, Transaction, in_chunks, placeholders
 from storage.documents import KEEP, Author, Change, Move, Put, SetExpiry, Update, WriteResult
 from storage.errors import Failure
-from storage.links import queries, resolve
+from storage.links import paths
+from storage.links import rows as link_rows
 from storage.markdown.model import VERSION
 from storage.options import StoreOptions
 from storage.read import records
@@ -234,7 +235,7 @@ async def _save_documents(
     existing = [(record.number,) for record in touched if record.number <= old_head]
     await save("DELETE FROM document_meta WHERE document = ?", existing)
     await save("INSERT INTO document_meta VALUES (?, ?, ?)", list(chain.from_iterable(meta)))
-    await queries.save(transaction, touched, purged, old_head)
+    await link_rows.save(transaction, touched, purged, old_head)
 
     deleted = [(record.number,) for record in touched if record.deleted_at is not None]
     await save("DELETE FROM models WHERE document = ?", deleted)
@@ -276,7 +277,7 @@ def _document_row(record: DocumentRecord, meta_count: int) -> Parameters:
         record.revision_count,
         meta_count,
         zlib.crc32(record.content.digest + serialized),
-        resolve.link_name(record.key),
+        paths.file_name(record.key),
         None if record.last_front_meta is None else orjson.dumps(record.last_front_meta).decode(),
     )
 

@@ -17,7 +17,7 @@ from storage.concurrency import INLINE_BYTES, batched, map_cooperatively
 from storage.documents import Document
 from storage.errors import Failure, Unavailable
 from storage.files import content_digest
-from storage.links import queries
+from storage.links.rows import extract_rows
 from storage.markdown import front_matter
 from storage.markdown.model import DocumentModel
 from storage.markdown.parse import load_model, read_as_plain_text
@@ -144,7 +144,7 @@ def _parse(
         model, packed_model = read_as_plain_text(text, plain_text_reason), None
     else:
         model = load_model(text, packed_model)
-    links, links_warning = queries.extract_rows(text)
+    links, links_warning = extract_rows(model)
     warnings = [front.warning, links_warning]
     if model.plain_text_reason:
         warnings.append(

@@ -60,7 +60,9 @@ async def prepare_writes(
         if isinstance(content, Failure):
             results[index] = content
         elif isinstance(prepared := results[index], PreparedWrite):
-            results[index] = PreparedWrite(prepared.write, author, content, content.warning)
+            given = prepared.write.warning if isinstance(prepared.write, Move) else None
+            warning = "; ".join(filter(None, (content.warning, given))) or None
+            results[index] = PreparedWrite(prepared.write, author, content, warning)
     return results
 
 

@@ -46,7 +46,7 @@ CODE = [
 ]
 NON_DOCUMENT_LINKS = [
     "[x](https://example.com/@)",
-    "[x]({{site.url}}/@)",
+    "[x]({{mirror}}/@)",
     "[[{{folder}}/@]]",
     "\\[[@]]",
 ]

@@ -5,6 +5,7 @@ A batch is one commit. Its valid documents are written even if others fail.
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Literal, Self
@@ -41,6 +42,7 @@ from storage.documents import (
     unwrap_results,
 )
 from storage.errors import Failure, Invalid, NotFound, Watched
+from storage.links import breakage
 
 _QUOTED_KEY_LENGTH = 200
 _QUOTED_ERRORS = 5
@@ -89,6 +91,7 @@ class DocumentDeleted(Result):
     collection: str
     key: str
     lang: str
+    warnings: list[str] | None = None
 
 
 class BatchItem(Request):
@@ -204,7 +207,10 @@ async def delete_document(request: DeleteDocument, context: OperationContext) ->
     """Delete a document."""
     result = await write_one(Delete(request.ref, request.purge, request.expected_revision), context)
     return DocumentDeleted(
-        collection=request.collection, key=request.key, lang=result.document.lang
+        collection=request.collection,
+        key=request.key,
+        lang=result.document.lang,
+        warnings=format_warnings(result),
     )
 
 
@@ -256,9 +262,24 @@ async def delete_batch(request: DeleteBatch, context: OperationContext) -> Delet
 async def write_one(write: Write, context: OperationContext) -> WriteResult:
     """Make one write as the caller. A `NotFound` error gets a suggestion."""
     try:
-        return await context.store.write_one(write, context.caller.author)
+        result = await context.store.write_one(write, context.caller.author)
     except NotFound as error:
         raise await with_suggestion(error, write.ref, context) from None
+    return await with_link_warnings(result, context)
+
+
+async def with_link_warnings(result: WriteResult, context: OperationContext) -> WriteResult:
+    """Add a warning about the links that a write broke, if the caller may read the collection."""
+    store, collection = context.store, result.document.collection
+    if not context.caller.rights.may_read(collection):
+        return result
+    warnings = [result.warning]
+    with suppress(Failure):  # The write is committed, so it must not seem to have failed.
+        reader = store.link_reader(collection)
+        warnings += await breakage.describe(
+            result, reader, store.histories, store.parser.load_model
+        )
+    return result._replace(warning="; ".join(filter(None, warnings)) or None)
 
 
 async def find_previous_result(context: OperationContext) -> WriteResult | None:

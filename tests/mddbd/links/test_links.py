@@ -43,7 +43,7 @@ async def test_a_document_has_outgoing_links_and_backlinks(either_client):
         ("a/from.md", "[[b/Note]]", "b/Note.md"),
         ("a/from.md", "[[./Note]]", None),
         ("a/from.md", "[[ng/Note]]", None),
-        ("a/from.md", "[[Nickname]]", None),
+        ("a/from.md", "[[Nickname]]", "Top.md"),
     ],
 )
 async def test_a_link_resolves_among_documents_with_the_same_name(client, source, link, to):
@@ -55,7 +55,7 @@ async def test_a_link_resolves_among_documents_with_the_same_name(client, source
 
 async def test_broken_links_are_the_outgoing_links_with_a_missing_target(client):
     good = ["a", "A", "a.markdown", "x/a", "b.md.md", "C", "e\u0301"]
-    bad = ["a.md", "y/a", "./a", "b", "b.md", "x", "d"]
+    bad = ["a.md", "y/a", "./a", "b", "b.md", "y", "d"]
     text = " ".join(f"[[{target}]] []({target})" for target in good + bad)
     await add_all(client, dict.fromkeys(["x/a.markdown", "b.md.md", "c", "é.md"], "") | {"f": text})
     missing = [link for link in (await links(client, "f"))["outgoing"] if "missing" in link]

@@ -3,13 +3,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from storage.links import extract
+from storage.markdown.parse import parse_document
 
 
 def links_in(text):
     body = text.encode()
     return [
         (body[link.start : link.end].decode(), link.spelling.path, link.anchor)
-        for link in extract.find(body)
+        for link in extract.find(parse_document(body))
     ]
 
 
@@ -57,11 +58,11 @@ def test_a_link_has_the_byte_span_of_its_path(text, written, path, anchor):
         "\\[[a]] \\[x](a.md) [[]] [x]()",
         "[x](https://example.com/a.md) [x](mailto:a@example.com) [x](//example.com/a.md)",
         "[[1]](https://example.com) [x](https://example.com '[[a]]')",
-        "[x]({{site.url}}/a.md) [x]({{ base }}/a.md) [x]({% link a.md %}) [x](a/{{b}}.md)",
+        "[x]({{ page.source }}) [x](a/{{b}}.md) `{% link a.md %}` {{</* ref a.md */>}}",
+        "```\n{% include a.md %} {% link a.md %}\n```",
         "[[{{date}}]] [[<% tp.file.title %>]]",
         "[^1]: word",
-        "---\nmatrix: [[a]]\nnote: 'see [[a]] too'\n---\n",
-        "---\nup: '[[a]]'\nb: " + "[" * 1000 + "\n---\n",
+        "---\nmatrix: [[a]]\npermalink: /a/\naliases: [b.md]\nendpoint: /v1/c\n---\n",
     ],
 )
 def test_these_are_not_links(text):
@@ -81,7 +82,7 @@ PIECES = [*"[]()<>!#|`\\\"' :\n\r\0é^", "[[", "]]", "](", "]: ", "a.md", "> ", 
 @given(st.lists(st.sampled_from(PIECES), max_size=25).map("".join))
 def test_any_text_gives_spans_in_order_that_hold_their_spelling(text):
     body, reached = text.encode(), 0
-    for start, end, spelling, _ in extract.find(body):
+    for start, end, spelling, *_ in extract.find(parse_document(body)):
         assert reached <= start <= end
         assert spelling.quote or body[start:end].decode() == spelling.text
         reached = end

@@ -93,7 +93,14 @@ async def test_a_filter_misses_nothing(stale_store):
 async def test_a_move_misses_no_link(stale_store):
     move = Move(at("b.md"), "c.md")
     await stale_store.write_atomically(
-        "notes", lambda database: plan_move(move, database, stale_store.options), AUTHOR
+        "notes",
+        lambda database: plan_move(
+            move,
+            stale_store.link_reader("notes", database),
+            stale_store.parser,
+            stale_store.options,
+        ),
+        AUTHOR,
     )
     assert b"(c.md)" in (await stale_store.documents.get(at())).body
 

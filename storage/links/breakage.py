@@ -1,0 +1,130 @@
+"""Finding the links that one write broke, by comparing a document with its previous revision."""
+
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+from contextlib import aclosing
+
+from storage.concurrency import offload_if
+from storage.documents import ChangeKind, Document, WriteResult
+from storage.links import extract
+from storage.links.anchors import PageAnchors
+from storage.links.outlines import is_long
+from storage.links.paths import PathKind
+from storage.links.queries import LinkReader, ResolvedLink, StoredLink, backlink_names
+from storage.links.targets import LinkTarget
+from storage.markdown.model import DocumentModel
+from storage.read.history import HistoryReader
+
+MAX_CHECKED_LINKS = 2000
+"""The most links from a document, and the most that may lead to it, that one write checks."""
+_NAMED_LINKS = 5
+_NAMED_LENGTH = 200
+
+LoadModel = Callable[[Document], Awaitable[DocumentModel]]
+
+
+async def describe(
+    result: WriteResult, reader: LinkReader, histories: HistoryReader, load_model: LoadModel
+) -> list[str]:
+    """Describe the links that a committed write broke.
+
+    A document's first revision is not checked, since what it links to may be written next.
+    """
+    document = result.document
+    if result.kind in (ChangeKind.DELETED, ChangeKind.PURGED):
+        return _describe_incoming(await _find_orphaned(reader, LinkTarget.from_document(document)))
+    if result.kind is ChangeKind.ADDED and document.revision != document.number:
+        return await _compare(reader, None, document, load_model)
+    if result.kind is ChangeKind.UPDATED and (
+        before := await histories.previous_revision(document)
+    ):
+        is_same = (before.body, before.meta) == (document.body, document.meta)
+        return [] if is_same else await _compare(reader, before, document, load_model)
+    return []
+
+
+async def _compare(
+    reader: LinkReader, before: Document | None, after: Document, load_model: LoadModel
+) -> list[str]:
+    """Describe the links that broke between two revisions. Without `before`, every link is new."""
+    page = LinkTarget.from_document(after)
+    outgoing = await reader.find_broken(await _first_links(reader.links_in(after.number)))
+    if before is None:
+        return _describe_outgoing(outgoing)
+    old_page, incoming = LinkTarget.from_document(before), []
+    if old_page.meta != page.meta:
+        incoming += await _find_orphaned(reader, old_page)
+    named = reader.links_named(backlink_names(page), only_anchors=True)
+    resolved = await reader.resolve_links(await _first_links(named))
+    to_page = [link for link in resolved if link.target == page != link.link.source]
+    unanchored = [link for link, _, missing in await reader.check_anchors(to_page) if missing]
+    if outgoing or unanchored:  # Few writes get this far, and only they parse the old text.
+        model = await load_model(before)
+        old_links, old_anchors = await offload_if(
+            is_long(before),
+            lambda: (
+                {(link.path, link.anchor) for link in extract.find(model)},
+                PageAnchors(model),
+            ),
+        )
+
+        def had_anchor(link: StoredLink) -> bool:
+            return old_anchors.has(link.anchor, is_wiki=link.kind is PathKind.WIKI)
+
+        incoming += filter(had_anchor, unanchored)
+        outgoing = [
+            resolved
+            for resolved in outgoing
+            if (resolved.link.path, resolved.link.anchor) not in old_links
+            or (resolved.target == page and had_anchor(resolved.link))
+        ]
+    return _describe_outgoing(outgoing) + _describe_incoming(incoming)
+
+
+async def _find_orphaned(reader: LinkReader, old_page: LinkTarget) -> list[StoredLink]:
+    """Find other documents' links that led to a page as it was, and now lead nowhere."""
+    links = await _first_links(reader.links_named(backlink_names(old_page)))
+    resolver = await reader.loader.resolver()
+    old_resolver = resolver.with_target(old_page)
+
+    def is_orphaned(link: StoredLink) -> bool:
+        if link.source == old_page or resolver.resolve(link.source, link.path, link.kind):
+            return False
+        found = old_resolver.resolve(link.source, link.path, link.kind)
+        return found is not None and found.target == old_page
+
+    flags = await reader.loader.map(is_orphaned, links)
+    return [link for link, flag in zip(links, flags, strict=True) if flag]
+
+
+async def _first_links(pages: AsyncGenerator[list[StoredLink], None]) -> list[StoredLink]:
+    links: list[StoredLink] = []
+    async with aclosing(pages):
+        async for page in pages:
+            links += page
+            if len(links) >= MAX_CHECKED_LINKS:
+                break
+    return links[:MAX_CHECKED_LINKS]
+
+
+def _describe_outgoing(broken: Sequence[ResolvedLink]) -> list[str]:
+    named = [
+        f"{link.destination[:_NAMED_LENGTH]!r} at line {link.line:,} (no such {missing})"
+        for link, _, missing in broken
+    ]
+    return _describe("in it", named)
+
+
+def _describe_incoming(broken: Sequence[StoredLink]) -> list[str]:
+    named = [
+        f"{link.destination[:_NAMED_LENGTH]!r} at line {link.line:,} of {link.source.key!r}"
+        for link in broken
+    ]
+    return _describe("to it", named)
+
+
+def _describe(where: str, named: Sequence[str]) -> list[str]:
+    if not named:
+        return []
+    subject = f"{len(named):,} links {where} are" if len(named) > 1 else f"a link {where} is"
+    rest = ", and others" if len(named) > _NAMED_LINKS else ""
+    return [f"{subject} now broken: {', '.join(named[:_NAMED_LINKS])}{rest}"]
