@@ -32,6 +32,7 @@ from storage.files import fsync
 class ExportReport(Result):
     collection: str
     exported: int
+    attachments: int | None
 
 
 @click.command("export")
@@ -51,6 +52,7 @@ class ExportReport(Result):
     multiple=True,
     help="Export only documents with this meta value. Repeatable.",
 )
+@click.option("--no-attachments", is_flag=True, help="Leave out the files that documents link to.")
 @click.option("--force", is_flag=True, help="Replace FILE if it exists.")
 @json_option
 @settings_options()
@@ -61,13 +63,14 @@ def export_command(
     collection: str,
     export_format: str | None,
     meta: tuple[str, ...],
+    no_attachments: bool,
     force: bool,
     as_json: bool,
 ) -> None:
     """Export a collection to FILE, or to stdout.
 
     NDJSON includes each document's meta and timestamps, and `mddbd import` can read it. A zip
-    archive holds only the text.
+    archive holds no meta. Both include the attachments that the documents link to.
     """
     settings = load_settings_of_existing(context)
     export_format = export_format or ("zip" if file.suffix.lower() == ".zip" else "ndjson")
@@ -77,6 +80,7 @@ def export_command(
             "collection": collection,
             "format": export_format,
             "filter_meta": _parse_meta_filter(meta),
+            "attachments": not no_attachments,
         },
     )
     to_stdout = str(file) == "-"
@@ -98,13 +102,18 @@ def export_command(
                 if sys.stderr.isatty() and not to_stdout:
                     click.echo(f"{exporter.documents:,}\r", nl=False, err=True)
             output.flush()
-        return ExportReport(collection=collection, exported=exporter.documents)
+        return ExportReport(
+            collection=collection,
+            exported=exporter.documents,
+            attachments=exporter.attachments or None,
+        )
 
     report = with_database(settings, export, read_only=True)
     if as_json:
         print_json(report)
     elif not to_stdout:
-        click.echo(printable(f"{collection}: {report.exported:,} exported to {file}"))
+        files = f", with {report.attachments:,} attached" if report.attachments else ""
+        click.echo(printable(f"{collection}: {report.exported:,} exported to {file}{files}"))
 
 
 def _parse_meta_filter(pairs: tuple[str, ...]) -> dict[str, list[str]]:

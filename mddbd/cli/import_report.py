@@ -26,6 +26,14 @@ from storage.folders.scan import FileTree, Listing
 _MAX_MESSAGES = 10_000
 
 
+class AttachmentCounts(Result):
+    added: int = 0
+    updated: int = 0
+    unchanged: int = 0
+    deleted: int = 0
+    skipped: int = 0
+
+
 class ImportReport(Result):
     """The counts and messages of one import, printed as text or as JSON."""
 
@@ -40,6 +48,7 @@ class ImportReport(Result):
     gone: int | None = None
     """The number of documents whose files are gone, which `--prune` would delete."""
     failed: int = 0
+    attachments: AttachmentCounts | None = None
     errors: list[str] = []
     warnings: list[str] = []
 
@@ -53,6 +62,11 @@ class ImportReport(Result):
     def keep(self, key: str, remedy: str) -> None:
         self.kept = (self.kept or 0) + 1
         self.warn(f"{key}: kept, since it was edited, moved or deleted through the API: {remedy}")
+
+    def attachment_counts(self) -> AttachmentCounts:
+        """Return the counts of attachments, which the report shows from then on."""
+        self.attachments = self.attachments or AttachmentCounts()
+        return self.attachments
 
     def add_batch(self, batch: ImportResult, names: Sequence[str]) -> None:
         self.added += batch.added
@@ -72,8 +86,14 @@ class ImportReport(Result):
             print_json(self)
             return
         counts = self.model_dump(exclude_none=True, exclude={"collection", "errors", "warnings"})
-        summary = ", ".join(f"{count:,} {name}" for name, count in counts.items())
-        click.echo(f"{printable(self.collection)}: {summary}")
+        attachments = counts.pop("attachments", None)
+        click.echo(f"{printable(self.collection)}: {_summarize(counts)}")
+        if attachments:
+            click.echo(f"attachments: {_summarize(attachments)}")
+
+
+def _summarize(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {name}" for name, count in counts.items())
 
 
 def _append_message(messages: list[str], message: str) -> None:

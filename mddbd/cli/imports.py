@@ -7,9 +7,9 @@ import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from contextlib import aclosing, nullcontext, suppress
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, groupby, islice
 from pathlib import Path, PurePosixPath
-from typing import cast
+from typing import Any, cast
 
 import click
 
@@ -23,6 +23,7 @@ from mddbd.cli.common import (
     settings_options,
     with_database,
 )
+from mddbd.cli.import_attachments import AttachmentImporter
 from mddbd.cli.import_report import ImportReport, Pruner
 from mddbd.limits import conversion_limits
 from mddbd.operations.base import Caller, Database
@@ -35,6 +36,7 @@ from mddbd.operations.transfer.imports import (
     import_files,
 )
 from storage.analysis.translations import detect_markers
+from storage.attachments import media_type_of
 from storage.concurrency import batched
 from storage.convert.formats import PARSED, SourceFile, find_format
 from storage.convert.pool import Converter
@@ -96,10 +98,10 @@ def import_command(
 ) -> None:
     """Import a folder, a file or an export into a collection.
 
-    From a folder, each Markdown file is imported with its path as its key. A single file may be in
-    any format that can be converted. An export from MDDB or mddbd is a file that ends in .ndjson,
-    .jsonl or .json, or - for stdin. Importing again changes only what differs, and undoes no change
-    made through the API.
+    From a folder, each Markdown file is imported with its path as its key, and so are the images,
+    PDFs and media that the collection links to. A single file may be in any format that can be
+    converted. An export from MDDB or mddbd is a file that ends in .ndjson, .jsonl or .json, or -
+    for stdin. Importing again changes only what differs, and undoes no change made through the API.
     """
     settings = load_settings(context)
     try:
@@ -151,9 +153,7 @@ async def _load_export(
     database: Database,
     caller: Caller,
 ) -> None:
-    opening = nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb")
-    with opening as file:
-        lines = ndjson.read_export(cast(io.BufferedReader, file), settings)
+    async def store_documents(lines: Iterator[tuple[int, ExportedDocument | Failure]]) -> None:
         batches = batched(
             _importable_lines(lines, report), _line_size, _BATCH_CHARACTERS, _batch_count(settings)
         )
@@ -166,6 +166,18 @@ async def _load_export(
             report.add_batch(imported, names)
             if sys.stderr.isatty():
                 click.echo(f"{names[-1]}\r", nl=False, err=True)
+
+    attachments = AttachmentImporter(source, settings, report, database, caller)
+    opening = nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb")
+    with opening as file:
+        lines: Iterator[Any] = ndjson.read_export(cast(io.BufferedReader, file), settings)
+        runs = groupby(lines, lambda line: isinstance(line[1], ndjson.ExportedAttachment))
+        while run := await asyncio.to_thread(next, runs, None):
+            are_attachments, run_lines = run
+            if are_attachments:
+                await attachments.store(attachment for _, attachment in run_lines)
+            else:
+                await store_documents(run_lines)
     if report == ImportReport(collection=report.collection):
         raise Invalid("the export is empty: MDDB before 2.12 exports nothing while its auth is on")
 
@@ -202,6 +214,16 @@ def _make_file_loader(
     """
     tree, files, convertible, listing = _find_files(path, convert, settings)
     may_delete = pruner.prune or listing.ignored_count > 0
+    # A folder or a file with no Markdown may hold the attachments of an earlier import.
+    may_attach = bool(listing.attachments or media_type_of(path.name)) and (
+        settings.path.exists() or bool(settings.database_url)
+    )
+    nothing_found = click.ClickException(
+        f"found no Markdown file ({', '.join(MARKDOWN_EXTENSIONS)}) at {printable(str(path))}"
+        f"{' that is not ignored' if listing.ignored_count else ''}"
+        f"{', and no file that a document links to' if may_attach else ''}"
+        f", and an export's name ends in {', '.join(ndjson.EXTENSIONS)}"
+    )
     # Pruning considers files of every format, so it keeps what an earlier --convert imported.
     complete = Listing(
         signatures=dict.fromkeys([*files, *convertible], NO_SIGNATURE), errors=listing.errors
@@ -213,16 +235,11 @@ def _make_file_loader(
                 "add --convert to import them"
             )
             if not (files or may_delete):
-                raise click.ClickException(f"found no Markdown file, and {hint}")
+                nothing_found = click.ClickException(f"found no Markdown file, and {hint}")
             report.warnings.append(hint)
         convertible = {}
-    nothing_found = click.ClickException(
-        f"found no Markdown file ({', '.join(MARKDOWN_EXTENSIONS)}) at {printable(str(path))}"
-        f"{' that is not ignored' if listing.ignored_count else ''}"
-        f", and an export's name ends in {', '.join(ndjson.EXTENSIONS)}"
-    )
     is_empty = not (files or convertible or listing.errors)
-    if is_empty and not may_delete:
+    if is_empty and not (may_delete or may_attach):
         raise nothing_found
     _skip_equivalent_names(files, report)
     _skip_equivalent_names(convertible, report)
@@ -255,7 +272,9 @@ def _make_file_loader(
                     await store(texts)
         if await asyncio.to_thread(path.is_dir):
             await pruner.run(source, tree, complete, report, database, caller)
-        if is_empty and not (pruner.prune or report.deleted or report.kept):
+        attachments = AttachmentImporter(source, settings, report, database, caller)
+        await attachments.import_path(path, listing, prune=pruner.prune)
+        if is_empty and not (pruner.prune or report.deleted or report.kept or report.attachments):
             raise nothing_found
 
     return load

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from mddbd.operations import (
+    attachments,
     backup,
     changes,
     collections,
@@ -25,6 +26,7 @@ from mddbd.operations.fields import DocumentView
 from mddbd.operations.semantic import embeddings, hybrid, search, similarity
 from mddbd.operations.transfer import export, imports, upload
 from mddbd.rest import metrics, openapi, parsing, responses, streams
+from mddbd.rest.attachments import stream_attachment
 from mddbd.rest.route import BINARY_SCHEMA, JSON, Route, only_if, process_route
 from mddbd.rest.status import (
     ServerConfig,
@@ -35,6 +37,7 @@ from mddbd.rest.status import (
     list_mcp_clients,
     report_unhealthy,
 )
+from storage.attachments import MEDIA_TYPES
 
 _EVENTS = Route(
     "GET",
@@ -83,6 +86,16 @@ ROUTES: tuple[Route[Any, Any], ...] = (
     Route("POST", "/v1/add-batch", write.add_batch),
     Route("POST", "/v1/delete-batch", write.delete_batch),
     Route("POST", "/v1/delete-collection", collections.delete_collection),
+    # Attachments
+    Route(
+        "GET",
+        "/v1/attachment",
+        attachments.get_attachment,
+        stream_attachment,
+        response_content=dict.fromkeys(MEDIA_TYPES.values(), BINARY_SCHEMA),
+    ),
+    Route("DELETE", "/v1/attachment", attachments.delete_attachment),
+    Route("GET", "/v1/attachments", attachments.list_attachments),
     # Dictionaries and the full-text index
     Route("GET", "/v1/synonyms", dictionaries.list_synonyms),
     Route("POST", "/v1/synonyms", dictionaries.add_synonym),
@@ -140,7 +153,7 @@ ROUTES: tuple[Route[Any, Any], ...] = (
         export.export_documents,
         streams.stream_export,
         response_content={
-            streams.EXPORT_MEDIA_TYPES["ndjson"]: DocumentView,
+            streams.EXPORT_MEDIA_TYPES["ndjson"]: DocumentView | export.AttachmentLine,
             streams.EXPORT_MEDIA_TYPES["zip"]: BINARY_SCHEMA,
         },
     ),

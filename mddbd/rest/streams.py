@@ -169,16 +169,21 @@ async def stream_export(
     response.headers[hdrs.CONTENT_DISPOSITION] = f'attachment; filename="export.{export_format}"'
     set_hint_header(response, first_page.hint)
 
+    is_line_open = False
+
     async def write_error(message: str, code: str) -> None:
         """End with an error line, since behind an HTTP/1.0 proxy there is no final chunk."""
         if export_format == "ndjson":
             with suppress(ConnectionError):
-                await response.write(orjson.dumps({"error": message, "code": code}) + b"\n")
+                line = orjson.dumps({"error": message, "code": code}) + b"\n"
+                await response.write(b"\n" + line if is_line_open else line)
 
     try:
         await response.prepare(call.http)
         async for chunk in Exporter(call.request, call.database, call.caller).chunks(first_page):
-            await response.write(chunk)
+            if chunk:
+                await response.write(chunk)
+                is_line_open = not chunk.endswith(b"\n")
         await response.write_eof()
     except ConnectionError:
         logger.info("an export was dropped: its client disconnected")

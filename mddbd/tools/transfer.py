@@ -31,6 +31,8 @@ INGEST_DOCUMENTS = ToolSpec(
 
 def _present_upload(request: object, result: upload.UploadedFile, budget: int) -> Json:
     summary = result.model_dump(exclude={"document"}, exclude_none=True)
+    if result.document is None:
+        return summary
     return summary | {"document": document_details(result.document, budget // 2)}
 
 
@@ -38,7 +40,8 @@ UPLOAD_FILE = ToolSpec(
     name="upload_file",
     description=(
         "Store a base64 file: Markdown or text as it is, YAML or a log in a code fence, and "
-        "HTML, PDF, DOCX, ODT, RTF or LaTeX converted to Markdown."
+        "HTML, PDF, DOCX, ODT, RTF or LaTeX converted to Markdown. An image, audio or video "
+        "becomes an attachment, for documents to link to."
     ),
     operation=upload.upload_file,
     present=_present_upload,
@@ -99,4 +102,6 @@ EXPORT_DOCUMENTS = ToolSpec(
     present=_present_export,
     descriptions={"format": "No effect.", "cursor": "The previous page's next_cursor."},
     unlisted=("format",),
+    defaults={"attachments": False},
+    hidden=("attachments",),
 )

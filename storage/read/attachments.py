@@ -42,6 +42,18 @@ async def list_keys(database: Reader, collection: str, after: str, limit: int) -
     return sorted(keys)[:limit]
 
 
+async def list_imported_keys(
+    database: Reader, collection: str, source: str, after: str, limit: int
+) -> list[str]:
+    """Return the next keys in order, of the attachments that an import's source supplied."""
+    rows = await database.fetch(
+        """SELECT key FROM attachments WHERE collection = ? AND key > ? AND source = ?
+        ORDER BY key LIMIT ?""",
+        (collection, after, source, limit),
+    )
+    return [key for (key,) in rows]
+
+
 async def load_stored(
     database: Reader, collection: str, keys: Iterable[str]
 ) -> dict[str, Attachment]:

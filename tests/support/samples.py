@@ -4,6 +4,7 @@ Tests that must cover every operation, route or tool are generated from here. A 
 until it has its values.
 """
 
+import hashlib
 import shutil
 from urllib.parse import quote
 
@@ -39,6 +40,9 @@ tags: [{STORED_ONLY}]
 
 A swarm of {STORED_ONLY} leaves with the [old queen]({STORED_ONLY}.md).
 """
+
+ATTACHMENT = "hive.png"
+_IMAGE = f"A picture of {STORED_ONLY}".encode()
 
 # A default for each field that some operation requires.
 VALUES = {
@@ -85,21 +89,30 @@ VALUES_BY_OPERATION = {
     "create_embedding_config": _MODEL,
     "create_group": {"name": "newcomers"},
     "cross_search": {"query": "swarm"},
+    "delete_attachment": {"key": "spare.png"},
     "delete_embedding_config": {"id": "spare"},
     "delete_webhook": {"id": "0" * 16},
+    "find_linked_files": {"keys": [ATTACHMENT]},
     "follow_events": {"after": 0, "follow": False},
     "full_text_search": {"highlight": True, "facet_by": ["tags"]},
+    "get_attachment": {"key": ATTACHMENT},
     "get_client_configs": {"url": "http://localhost:9000/mcp"},
     "get_embedding_config": {"id": "spare"},
     "get_job": {"id": JOB},
     "grant_to_group": {"write": True},
     "grant_to_user": {"write": True},
+    "import_attachments": {"contents": {"new.png": b"new"}},
     "import_documents": {"documents": [{"key": "bees.md", "content_md": "", "added_at": 5}]},
     "import_url": {"url": website.serve_page()},
     "ingest_documents": {"documents": [{"url": "https://example.org/bees.html"}, {}]},
     "list_revisions": {"diff": True},
     "load_mcp_session": {"after": 0},
     "open_mcp_session": {"owner": "local", "negotiated": "{}", "expires_at": 4e9, "limit": 9},
+    "read_attachment_part": {
+        "key": ATTACHMENT,
+        "version": hashlib.sha256(_IMAGE).hexdigest()[:32],
+        "place": 0,
+    },
     "register": {"username": "newcomer"},
     # An event that never occurs, so that nothing is ever sent or looked up.
     "register_webhook": {"url": "http://receiver.invalid/", "events": ["ops.panic_recovered"]},
@@ -127,7 +140,10 @@ async def fill(database, collection=COLLECTION):
     """Store the sample data, and return the revision of bees.md: 1 in an empty database."""
     here = {"collection": collection}
     first = await call(database, "add_document", **here, key="bees.md", content_md=TEXT)
-    await call(database, "add_document", **here, key=f"{STORED_ONLY}.md", content_md="[[bees]]")
+    links = f"[[bees]] ![[{ATTACHMENT}]]"
+    await call(database, "add_document", **here, key=f"{STORED_ONLY}.md", content_md=links)
+    files = dict.fromkeys([ATTACHMENT, "spare.png", f"{STORED_ONLY}.png"], _IMAGE)
+    await call(database, "import_attachments", **here, contents=files)
     await call(database, "add_document", **here, key=f"gone/{STORED_ONLY}.md", content_md=TEXT)
     await call(database, "delete_document", **here, key=f"gone/{STORED_ONLY}.md")
     await call(database, "add_synonym", **here, term="swarm", synonyms=[STORED_ONLY])

@@ -12,7 +12,9 @@ from itertools import accumulate
 from typing import Annotated
 
 from pydantic import Field
+from pydantic.json_schema import SkipJsonSchema
 
+from mddbd.operations.attachments import AttachmentView, ImageContent, view_for_model
 from mddbd.operations.base import Access, FieldMark, OperationContext, Request, Result, operation
 from mddbd.operations.collections import CollectionRequest
 from mddbd.operations.fields import (
@@ -65,7 +67,10 @@ class GetDocument(DocumentRequest):
         description="Each %%name%% in the text is replaced by the value of that name.",
     )
     content_budget: ContentBudget = None
-    """If the text may not fit in this many bytes, the result includes its outline too."""
+    """If the text may not fit in this many bytes, the result includes its outline too.
+
+    Only a tool sets it, and for a tool the key may also name an attachment.
+    """
 
 
 class OutlineHeading(Result):
@@ -92,6 +97,9 @@ class DocumentContent(DocumentView):
     next_line: int | None = None
     """The line at which the outline continues, if it is longer than a page."""
     hint: str | None = None
+    attachment: SkipJsonSchema[AttachmentView | None] = None
+    """The attachment that a tool read in place of a document, with its `image` if it has one."""
+    image: SkipJsonSchema[ImageContent | None] = None
 
 
 class CollectionChecksum(Result):
@@ -128,7 +136,12 @@ async def get_document(request: GetDocument, context: OperationContext) -> Docum
         request, anchor = await _follow_url(request, site, context)
     is_cited = site is not None and (anchor != "" or request.start_line is not None)
     with_model = bool(request.section or request.outline or request.content_budget or is_cited)
-    document = await _load(request, context, with_model=with_model)
+    try:
+        document = await _load(request, context, with_model=with_model)
+    except NotFound as missing:
+        if request.content_budget and request.revision is None:
+            return await _read_attachment(request, missing, context)
+        raise
     if not try_reserve(size := document.size):
         del document  # A request that waits for memory must not hold the text meanwhile.
         await reserve(size)
@@ -218,6 +231,25 @@ async def _load(request: GetDocument, context: OperationContext, *, with_model: 
         return past
     modelled = await context.store.documents.at_revisions([past.revision], with_model=True)
     return past._replace(packed_model=modelled[0].packed_model) if modelled else past
+
+
+async def _read_attachment(
+    request: GetDocument, missing: NotFound, context: OperationContext
+) -> DocumentContent:
+    """Read an attachment as if it were a document. A PDF's text thus has sections and lines."""
+    attachment, image, text, hint = await view_for_model(request.ref, missing, context)
+    key, body = attachment.key, (text or "").encode()
+    stand_in = Document(0, request.collection, key, "", 0, {}, key, body, len(body), 0, 0, None)
+    wanted = request if text else GetDocument(collection=request.collection, key=key)
+
+    def read() -> DocumentContent:
+        model = load_model(body, None)
+        section, _ = _choose_section(wanted, "", model, None)
+        return _build_excerpt(wanted, stand_in, model, section, context)
+
+    excerpt = await offload_if(len(body) > INLINE_BYTES, read)
+    excerpt.attachment, excerpt.image, excerpt.hint = attachment, image, hint
+    return excerpt
 
 
 def _choose_section(

@@ -1,6 +1,7 @@
 """Export: reading a collection page by page, and streaming it as NDJSON or a zip archive."""
 
 import asyncio
+import base64
 import re
 import time
 import zipfile
@@ -11,6 +12,13 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from mddbd.operations.attachments import (
+    AttachmentView,
+    GetAttachment,
+    get_attachment,
+    link_reader,
+    stream_content,
+)
 from mddbd.operations.base import (
     Access,
     Caller,
@@ -25,11 +33,14 @@ from mddbd.operations.fields import MAX_INTEGER, Collection, ContentBudget, Docu
 from mddbd.operations.hints import folder_notice, hint_if_unknown
 from mddbd.operations.response_budget import reserve
 from storage.concurrency import map_cooperatively
+from storage.errors import NotFound
+from storage.read.attachments import has_any
 
 _PAGE_DOCUMENTS = 500
 _PAGE_BYTES = 2 * 1024 * 1024
 
 _UNSAFE_CHARACTERS = re.compile(r"[^A-Za-z0-9_-]")
+_UNSAFE_IN_PATHS = re.compile(r"""[\x00-\x1f\\:*?"<>|]""")
 _WINDOWS_DEVICE = re.compile(r"con|prn|aux|nul|(com|lpt)[0-9]", re.IGNORECASE)
 _STEM_LENGTH = 160
 """The longest file name stem, which leaves room for a language and a counter in 255 bytes."""
@@ -43,8 +54,9 @@ class ExportDocuments(Request):
     collection: Collection
     filter_meta: FilterMeta = {}
     format: Annotated[ExportFormat, FieldMark.BLANK_IS_ABSENT] = Field(
-        "ndjson", description="ndjson: one document per line. zip: an archive of the texts alone."
+        "ndjson", description="ndjson: one JSON object per line. zip: an archive, without meta."
     )
+    attachments: bool = Field(True, description="Include the files that the documents link to.")
     cursor: int = Field(
         0, ge=0, le=MAX_INTEGER, description="The tool's next_cursor, to continue from there."
     )
@@ -55,8 +67,21 @@ class ExportPage(Result):
     documents: list[DocumentView]
     cursors: list[int]
     """For each document, the cursor that continues after it."""
+    attachments: list[str]
+    """The keys of the attachments that these documents link to."""
     next_cursor: int | None
     hint: str | None
+
+
+class AttachmentLine(Result):
+    """An attachment in an NDJSON export. These lines follow those of the documents."""
+
+    collection: str
+    key: str
+    media_type: str
+    size: int
+    attachment: str = ""
+    """The content, in base64."""
 
 
 @operation(Access.READ)
@@ -75,9 +100,13 @@ async def export_documents(request: ExportDocuments, context: OperationContext) 
     )
     has_more = len(numbers) < len(sizes) or len(sizes) == _PAGE_DOCUMENTS
     is_empty = not sizes and not request.cursor
+    linked: set[str] = set()
+    if request.attachments and await has_any(context.store.reader, request.collection):
+        linked = await link_reader(request.collection, context).attachments_of(numbers)
     return ExportPage(
         documents=await map_cooperatively(DocumentView.from_document, documents),
         cursors=[document.number for document in documents],
+        attachments=sorted(linked),
         next_cursor=numbers[-1] if has_more else None,
         hint=await hint_if_unknown(request.collection, context)
         if is_empty
@@ -86,10 +115,11 @@ async def export_documents(request: ExportDocuments, context: OperationContext) 
 
 
 class Exporter:
-    """Streams an export as bytes, holding one page of documents at a time."""
+    """Streams an export as bytes, holding one page of documents or one part of a file at a time."""
 
     def __init__(self, request: ExportDocuments, database: Database, caller: Caller) -> None:
         self.documents = 0
+        self.attachments = 0
         self._request = request
         self._database = database
         self._caller = caller
@@ -97,21 +127,54 @@ class Exporter:
     async def chunks(self, first: ExportPage) -> AsyncIterator[bytes]:
         """Yield the export's bytes. After an error a zip lacks its directory, and will not open."""
         archive = _ZipStream() if self._request.format == "zip" else None
-        async for documents in self._pages(first):
-            self.documents += len(documents)
+        linked: set[str] = set()
+        async for page in self._pages(first):
+            self.documents += len(page.documents)
+            linked.update(page.attachments)
             if archive:
-                yield await asyncio.to_thread(archive.add, documents)
+                yield await asyncio.to_thread(archive.add, page.documents)
             else:
-                yield b"".join(await map_cooperatively(_to_ndjson_line, documents))
+                yield b"".join(await map_cooperatively(_to_ndjson_line, page.documents))
+        encode = archive.add_attachment if archive else _stream_ndjson_line
+        async for attachment in self._find_attachments(sorted(linked)):
+            self.attachments += 1
+            parts = stream_content(attachment, 0, attachment.size, self._database, self._caller)
+            async for chunk in encode(attachment, parts):
+                yield chunk
         if archive:
             yield await asyncio.to_thread(archive.finish)
 
-    async def _pages(self, page: ExportPage) -> AsyncIterator[Sequence[DocumentView]]:
-        yield page.documents
+    async def _pages(self, page: ExportPage) -> AsyncIterator[ExportPage]:
+        yield page
         while page.next_cursor is not None:
             request = self._request.model_copy(update={"cursor": page.next_cursor})
             page = await self._database.call(export_documents, request, self._caller)
-            yield page.documents
+            yield page
+
+    async def _find_attachments(self, keys: Sequence[str]) -> AsyncIterator[AttachmentView]:
+        for key in keys:
+            request = GetAttachment(collection=self._request.collection, key=key)
+            try:
+                attachment = await self._database.call(get_attachment, request, self._caller)
+            except NotFound:
+                continue  # It has gone since its documents were read.
+            if attachment.key == key:
+                yield attachment
+
+
+async def _stream_ndjson_line(
+    attachment: AttachmentView, parts: AsyncIterator[bytes]
+) -> AsyncIterator[bytes]:
+    """Yield an attachment's line in pieces. Base64 takes three bytes at a time."""
+    empty_line = AttachmentLine.model_validate(attachment).model_dump_json(by_alias=True).encode()
+    ending, carried = b'"}', b""
+    yield empty_line.removesuffix(ending)
+    async for part in parts:
+        content = carried + part
+        whole = len(content) - len(content) % 3
+        carried = content[whole:]
+        yield base64.b64encode(content[:whole])
+    yield base64.b64encode(carried) + ending + b"\n"
 
 
 def _to_ndjson_line(document: DocumentView) -> bytes:
@@ -137,7 +200,7 @@ class _StreamBuffer:
 
 
 class _ZipStream:
-    """A streaming zip writer. Its methods block, and return the archive's next bytes."""
+    """A streaming zip writer. Its methods give the archive's next bytes, and block unless async."""
 
     def __init__(self) -> None:
         self._buffer = _StreamBuffer()
@@ -151,6 +214,17 @@ class _ZipStream:
             entry.comment, entry.external_attr = document.id.encode(), _REGULAR_FILE_MODE
             self._zip.writestr(entry, document.content_md or "", zipfile.ZIP_DEFLATED)
         return self._buffer.drain()
+
+    async def add_attachment(
+        self, attachment: AttachmentView, parts: AsyncIterator[bytes]
+    ) -> AsyncIterator[bytes]:
+        """Add a file under its key. It is not compressed, since nearly every format already is."""
+        entry = zipfile.ZipInfo(_UNSAFE_IN_PATHS.sub("-", attachment.key), time.gmtime()[:6])
+        entry.external_attr, entry.file_size = _REGULAR_FILE_MODE, attachment.size
+        with self._zip.open(entry, "w") as file:
+            async for part in parts:
+                await asyncio.to_thread(file.write, part)
+                yield self._buffer.drain()
 
     def finish(self) -> bytes:
         self._zip.close()

@@ -1,14 +1,15 @@
-"""Uploads and URL imports: converting a file to Markdown and storing it as a document."""
+"""Uploads and URL imports: storing a file as a Markdown document, or as an attachment."""
 
 import asyncio
 import base64
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import PureWindowsPath
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
-from pydantic import ConfigDict, Field
+from pydantic import Field
 
 from mddbd import outbound
+from mddbd.operations.attachments import BINARY_FIELDS, AttachmentView
 from mddbd.operations.base import Access, FieldMark, OperationContext, Request, Result, operation
 from mddbd.operations.documents import write
 from mddbd.operations.documents.write import (
@@ -28,10 +29,12 @@ from mddbd.operations.fields import (
     Ttl,
     normalize_ttl,
 )
+from mddbd.operations.transfer.attachments import Upload, store_uploads
 from mddbd.outbound import key_from_url, parse_http_url
+from storage.attachments import MEDIA_TYPES, media_type_of
 from storage.concurrency import INLINE_BYTES, map_cooperatively, offload_if
-from storage.convert.formats import SourceFile, is_converted, require_format
-from storage.documents import DocumentRef, Put, WriteResult
+from storage.convert.formats import SourceFile, find_format, is_converted, require_format
+from storage.documents import ChangeKind, DocumentRef, Put, WriteResult
 from storage.errors import Conflict, Failure, Invalid, Overloaded, TooLarge
 
 _QUOTED_LENGTH = 200
@@ -43,7 +46,7 @@ _Filename = Annotated[
 
 
 class FilePart(Request):
-    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+    model_config = BINARY_FIELDS
 
     filename: _Filename
     content: bytes = Field(description="The file's bytes.")
@@ -53,7 +56,10 @@ class _UploadOptions(Request):
     collection: Collection
     key: Annotated[str | None, FieldMark.BLANK_IS_ABSENT] = Field(
         None,
-        description="Default: the file's name in lower case, with no extension, - for a space.",
+        description=(
+            "Default: the file's name in lower case, with no extension, - for a space. An "
+            "attachment keeps its name."
+        ),
     )
     lang: Lang = None
     meta: MetaField = Field({}, description="Meta: names, each with its values.")
@@ -67,7 +73,7 @@ class UploadFile(_UploadOptions):
 
 
 class UploadFiles(_UploadOptions):
-    model_config = FilePart.model_config
+    model_config = BINARY_FIELDS
 
     files: list[FilePart] = Field(description="Parts named file, files or files[].")
     max_size: Annotated[int | None, FieldMark.BLANK_IS_ABSENT] = Field(
@@ -79,9 +85,16 @@ class UploadedFile(Result):
     key: str
     format: str
     converted: bool
-    document: DocumentView
+    document: DocumentView | None
+    """The document, unless the file was stored only as an attachment."""
+    attachment: AttachmentView | None = None
     replaced: bool | None
     warnings: list[str] | None
+
+
+class _Stored(NamedTuple):
+    file: UploadedFile
+    is_new: bool
 
 
 class UploadResult(Result):
@@ -106,9 +119,9 @@ class ImportUrl(Request):
 
 @operation(Access.WRITE_ONLY)
 async def upload_file(request: UploadFile, context: OperationContext) -> UploadedFile:
-    """Store a base64-encoded file as Markdown."""
+    """Store a base64-encoded file as Markdown, or as an attachment."""
     is_long = len(request.content) > INLINE_BYTES
-    content = await offload_if(is_long, lambda: _decode_base64(request.content))
+    content = await offload_if(is_long, lambda: decode_base64(request.content))
     uploads = await _store_files(
         [FilePart(filename=request.filename, content=content)], request, None, context
     )
@@ -118,7 +131,7 @@ async def upload_file(request: UploadFile, context: OperationContext) -> Uploade
 
 @operation(Access.WRITE_ONLY)
 async def upload_files(request: UploadFiles, context: OperationContext) -> UploadResult:
-    """Store files as Markdown, converting other formats. They are sent as multipart/form-data."""
+    """Store multipart/form-data files: documents as Markdown, and media as attachments."""
     if not request.files:
         raise Invalid(
             "no files uploaded: send each as a part named file, as curl -F file=@a.md does"
@@ -166,42 +179,119 @@ async def _store_files(
     max_size: int | None,
     context: OperationContext,
 ) -> UploadResult:
-    """Convert and store files. If there is only one, its failure is raised, not listed."""
+    """Store the documents, and then the attachments. One file's failure is raised, not listed."""
     write.check_batch(request.collection, len(files), context)
-    puts, warnings = await _convert_files(files, request, max_size, context)
-    write_results = await write.write_batch(puts, context)
-    failures = [
-        type(result)(f"{file.filename[:_QUOTED_LENGTH]}: {result}")
-        for file, result in zip(files, write_results, strict=True)
-        if isinstance(result, Failure)
-    ]
+    outcomes: dict[int, _Stored | Failure] = {
+        index: TooLarge(f"it is {len(file.content):,} bytes long, and maxSize is {max_size:,}")
+        for index, file in enumerate(files)
+        if max_size and len(file.content) > max_size
+    }
+    accepted = {index: file for index, file in enumerate(files) if index not in outcomes}
+    documents = {index: file for index, file in accepted.items() if not _is_attachment_only(file)}
+    stored = await _store_documents(list(documents.values()), request, context)
+    outcomes.update(zip(documents, stored, strict=True))
+    outcomes |= await _store_attachments(accepted, outcomes, request, context)
+
+    failures, successes = [], []
+    for index, file in enumerate(files):
+        if isinstance(outcome := outcomes[index], Failure):
+            failures.append(type(outcome)(f"{file.filename[:_QUOTED_LENGTH]}: {outcome}"))
+        else:
+            successes.append(outcome)
     if failures and len(files) == 1:
         raise failures[0]
-    stored = [
-        (put.text, result, warnings[put.ref])
-        for put, result in zip(puts, write_results, strict=True)
-        if isinstance(put, Put) and isinstance(result, WriteResult)
-    ]
-    # Encoding a longer response would block every other request.
-    with_texts = sum(len(text) for text, _, _ in stored) <= context.settings.max_document_bytes
-    results = await map_cooperatively(
-        lambda item: _to_uploaded_file(*item, with_text=with_texts), stored
-    )
-    summary = write.BatchSummary.from_results(write_results)
+    added = sum(success.is_new for success in successes)
     return UploadResult(
-        added=summary.added,
-        updated=summary.updated,
-        failed=summary.failed,
+        added=added,
+        updated=len(successes) - added,
+        failed=len(failures),
         errors=list(map(str, failures)) or None,
-        results=results or None,
+        results=[success.file for success in successes] or None,
     )
+
+
+async def _store_documents(
+    files: Sequence[FilePart], request: _UploadOptions, context: OperationContext
+) -> list[_Stored | Failure]:
+    puts, warnings = await _convert_files(files, request, context)
+    results = await write.write_batch(puts, context)
+    # Encoding a longer response would block every other request.
+    total = sum(len(put.text) for put in puts if isinstance(put, Put))
+    with_texts = total <= context.settings.max_document_bytes
+
+    def describe(written: tuple[Put | Failure, WriteResult | Failure]) -> _Stored | Failure:
+        put, result = written
+        if isinstance(result, Failure):
+            return result
+        assert isinstance(put, Put)
+        file = _to_uploaded_file(put.text, result, warnings[put.ref], with_text=with_texts)
+        return _Stored(file, result.kind is ChangeKind.ADDED)
+
+    return await map_cooperatively(describe, zip(puts, results, strict=True))
+
+
+async def _store_attachments(
+    files: Mapping[int, FilePart],
+    converted: Mapping[int, _Stored | Failure],
+    request: _UploadOptions,
+    context: OperationContext,
+) -> dict[int, _Stored | Failure]:
+    """Store the images and media. A PDF is converted, and also stored if a document links to it."""
+    uploads = {
+        index: Upload(_attachment_key(file, request), file.content, index in converted)
+        for index, file in files.items()
+        if media_type_of(file.filename.strip())
+    }
+    outcomes: dict[int, _Stored | Failure] = {}
+    for index, stored in (await store_uploads(request.collection, uploads, context)).items():
+        conversion = converted.get(index)
+        if isinstance(stored, Failure):
+            if isinstance(conversion, _Stored):
+                _add_warning(conversion.file, f"the file itself was not stored: {stored}")
+            else:
+                outcomes[index] = conversion or stored
+        elif isinstance(conversion, _Stored):
+            conversion.file.attachment = stored.attachment
+        else:
+            file = UploadedFile(
+                key=stored.attachment.key,
+                format=_extension(files[index]),
+                converted=False,
+                document=None,
+                attachment=stored.attachment,
+                replaced=stored.was_replaced or None,
+                warnings=None,
+            )
+            if conversion:
+                _add_warning(file, f"it was stored only as an attachment: {conversion}")
+            if not stored.is_linked and context.caller.rights.may_read(request.collection):
+                _add_warning(file, f"{file.key!r} is not served until a document links to it")
+            outcomes[index] = _Stored(file, not stored.was_replaced)
+    return outcomes
+
+
+def _add_warning(file: UploadedFile, warning: str) -> None:
+    file.warnings = [*(file.warnings or ()), warning]
+
+
+def _extension(file: FilePart) -> str:
+    return PureWindowsPath(file.filename.strip()).suffix.lstrip(".").lower()
+
+
+def _is_attachment_only(file: FilePart) -> bool:
+    return _extension(file) in MEDIA_TYPES and not find_format(_extension(file))
+
+
+def _attachment_key(file: FilePart, request: _UploadOptions) -> str:
+    """Return the given key, or else the file's name, with its folders if it is a relative path."""
+    path = PureWindowsPath(file.filename.strip())
+    if request.key and (_is_attachment_only(file) or media_type_of(request.key)):
+        return request.key
+    return path.name if path.anchor or ".." in path.parts else path.as_posix()
 
 
 async def _convert_files(
-    files: Sequence[FilePart],
-    request: _UploadOptions,
-    max_size: int | None,
-    context: OperationContext,
+    files: Sequence[FilePart], request: _UploadOptions, context: OperationContext
 ) -> tuple[list[Put | Failure], dict[DocumentRef, _Warnings]]:
     """Convert one file at a time, so that a large upload does not starve other requests."""
     puts: list[Put | Failure] = []
@@ -209,7 +299,7 @@ async def _convert_files(
     remaining = context.settings.max_upload_bytes
     for file in files:
         try:
-            put, conversion_warnings = await _convert_file(file, request, max_size, context)
+            put, conversion_warnings = await _convert_file(file, request, context)
             if put.ref in warnings:
                 raise Conflict(f"an earlier file has the key {put.ref.key!r}: rename one of them")
             if puts and len(put.text) > remaining:
@@ -230,10 +320,8 @@ async def _convert_files(
 
 
 async def _convert_file(
-    file: FilePart, request: _UploadOptions, max_size: int | None, context: OperationContext
+    file: FilePart, request: _UploadOptions, context: OperationContext
 ) -> tuple[Put, _Warnings]:
-    if max_size and len(file.content) > max_size:
-        raise TooLarge(f"it is {len(file.content):,} bytes long, and maxSize is {max_size:,}")
     path = PureWindowsPath(file.filename.strip())  # It takes either kind of slash.
     format_name = require_format(path.suffix.lstrip("."))
     key = request.key or path.stem.strip().lower().replace(" ", "-")
@@ -270,7 +358,7 @@ def _to_uploaded_file(
     )
 
 
-def _decode_base64(text: str) -> bytes:
+def decode_base64(text: str) -> bytes:
     """Decode standard or URL-safe base64, with or without padding and line breaks."""
     bare = "".join(text.split()).rstrip("=")
     try:

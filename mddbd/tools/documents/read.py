@@ -1,5 +1,6 @@
 """Tools that read a document: its text in pieces that fit the budget, its outline, or its meta."""
 
+from mcp_endpoint import Image
 from mddbd.operations.documents import read
 from mddbd.operations.fields import DocumentView
 from mddbd.tools.budget import Json, json_size, longest_prefix, mark_truncated, max_fitting
@@ -8,7 +9,15 @@ from mddbd.tools.spec import ToolSpec
 
 
 def _present_excerpt(request: read.GetDocument, result: read.DocumentContent, budget: int) -> Json:
-    document = document_details(result, budget) | without_none(
+    if result.attachment:
+        details = result.attachment.model_dump(exclude={"version"})
+        if result.image:
+            details |= result.image.model_dump(exclude={"content"})
+        if not result.size:
+            return details | without_none({"hint": result.hint})
+    else:
+        details = document_details(result, budget)
+    document = details | without_none(
         {
             "section": result.section and shorten(result.section),
             "url": result.url,
@@ -82,14 +91,20 @@ def _fit_text(document: Json, text: str, column: int, budget: int) -> Json:
     return partial_line(max(1, max_fitting(len(first_line), partial_line, budget)))
 
 
+def _images_in(result: read.DocumentContent) -> list[Image]:
+    return [Image(result.image.content, result.image.media_type)] if result.image else []
+
+
 GET_DOCUMENT = ToolSpec(
     name="get_document",
     description=(
         "Read a document or, preferably, only a section or a line range. A long text is "
-        "truncated, and comes with its outline and next_line. outline true lists its sections."
+        "truncated, and comes with its outline and next_line. outline true lists its sections. "
+        "Also reads a linked image or PDF."
     ),
     operation=read.get_document,
     present=_present_excerpt,
+    images=_images_in,
     hidden=("env",),
 )
 

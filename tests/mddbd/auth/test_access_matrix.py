@@ -23,6 +23,7 @@ from tests.support.access_databases import (
     for_every_route,
 )
 from tests.support.samples import (
+    ATTACHMENT,
     COLLECTION,
     STORED_ONLY,
     VALUES,
@@ -156,6 +157,13 @@ async def test_a_tool_enforces_access_and_leaks_nothing(tool, served, access_dat
     for variant in variants(tool.operation, fields):
         await served.assert_no_leak(rpc_sender("tools/call", **wire.tool(tool.name, **variant)))
     await served.full.using(served.keys["admin"]).tool(tool.name, **fields)
+
+
+async def test_an_attachment_read_as_a_document_leaks_nothing(served):
+    call = wire.tool("get_document", collection=COLLECTION, key=ATTACHMENT)
+    await served.assert_no_leak(rpc_sender("tools/call", **call))
+    response = await rpc(served.full.using(served.keys["reader"]), "tools/call", **call)
+    assert response.json["result"]["structuredContent"]["media_type"] == "image/png"
 
 
 async def test_read_mode_refuses_every_write_even_to_an_admin(access_databases, start, tmp_path):

@@ -66,10 +66,13 @@ async function storeAll(files, { collection, prefix }, summary, list) {
     fill(doing, `${place + 1} of ${files.length}: ${path}`);
     try {
       const onProgress = (/** @type {number} */ share) => (bar.value = sent + share * file.size);
-      const { document, warnings = [] } = await upload(file, collection, prefix + path, onProgress);
+      const result = await upload(file, collection, prefix + path, onProgress);
+      const { key, document, warnings = [] } = result;
       if (++stored <= LISTED_SUCCESSES || warnings.length) {
-        const link = h("a", { href: hrefOf("document", document) }, document.key);
-        append(list, h("li", {}, badge("Stored", "good"), link, warnings.join("; ")));
+        const name = document
+          ? h("a", { href: hrefOf("document", document) }, key)
+          : h("b", {}, key);
+        append(list, h("li", {}, badge("Stored", "good"), name, warnings.join("; ")));
       }
     } catch (error) {
       const reason = messageOf(error)?.replace(`${file.name}: `, "");
