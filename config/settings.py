@@ -505,6 +505,30 @@ class Settings(BaseModel):
         1500, "Maximum bytes of text in each chunk that is embedded.", "embedding.chunkSize"
     )
 
+    rerank_provider: Literal["none", "local", "cohere"] = _owner_setting(
+        "none",
+        "Provider that reranks the best passages of a search: `local` (which needs no account), "
+        "`cohere` (any API in the style of Cohere's) or `none`.",
+        "rerank.provider",
+    )
+    rerank_model: str | None = _owner_setting(
+        None, "Reranking model. Defaults to the provider's standard model.", "rerank.model"
+    )
+    rerank_api_url: str | None = _owner_setting(
+        None,
+        "Full URL of the rerank API, such as `https://api.jina.ai/v1/rerank`. Defaults to "
+        "Cohere's.",
+        "rerank.apiUrl",
+    )
+    rerank_api_key: SecretStr | None = _owner_setting(
+        None, "API key for the rerank provider.", "rerank.apiKey"
+    )
+    rerank_timeout: Timeout = _owner_setting(
+        "2s",
+        "How long a search waits for reranking before it returns its results without it.",
+        "rerank.timeout",
+    )
+
     max_requests: PositiveInt = _setting(
         1000,
         "Concurrency limit: maximum requests in flight on each port, not counting event streams.",
