@@ -3,12 +3,11 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from importlib.util import find_spec
 from typing import Any, Literal, NamedTuple
 
-from yarl import URL
-
-from storage.errors import Invalid, missing_extra_message
+from mddbd.inference.local import require_packages
+from mddbd.inference.remote import Provider
+from storage.errors import Invalid
 from storage.semantic.types import ModelSpec
 
 Purpose = Literal["document", "query"]
@@ -18,7 +17,6 @@ LOCAL = "local"
 LOCAL_MODEL = "Xenova/all-MiniLM-L6-v2"
 _LOCAL_MAX_TOKENS = 256
 """The limit that the model's authors set. It accepts 512, but was trained on shorter texts."""
-_LOCAL_PACKAGES = ("onnxruntime", "tokenizers", "huggingface_hub")
 _DEFAULT_MAX_TOKENS = 512
 
 _GOOGLE = ("task: search result | query: ", "title: none | text: ")
@@ -191,8 +189,7 @@ def resolve_spec(
 ) -> PrefixedSpec:
     """Fill in the provider's and the model's defaults. Raises `Invalid` for unusable values."""
     if provider == LOCAL:
-        if not all(map(find_spec, _LOCAL_PACKAGES)):
-            raise Invalid(missing_extra_message("the embedding provider local", "embeddings"))
+        require_packages("the embedding provider local")
         model, max_tokens, url, key = (
             model or LOCAL_MODEL,
             max_tokens or _LOCAL_MAX_TOKENS,
@@ -202,13 +199,9 @@ def resolve_spec(
     else:
         api = APIS[provider]
         model, url = model or api.model, (url or api.url).rstrip("/")
-        _check_url(url)
+        Provider("embedding", provider, url, key).check(example_url=api.url)
         if api.needs_key and url == api.url and not key:
             raise Invalid(f"the embedding provider {provider} needs a key (MDDB_EMBEDDING_API_KEY)")
-        if key and not (key.isascii() and key.isprintable()):
-            raise Invalid(
-                "the embedding provider's key contains a character that is not printable ASCII"
-            )
         max_tokens = max_tokens or _token_limit(api, model)
     known = find_known_model(model)
     return PrefixedSpec(
@@ -240,15 +233,3 @@ def _resolve_prefix(purpose: Purpose, custom: str | None, default: str, max_toke
             "shorten it, or raise MDDB_EMBEDDING_MAX_TOKENS"
         )
     return prefix
-
-
-def _check_url(text: str) -> None:
-    try:
-        url = URL(text)
-    except ValueError:
-        url = URL()
-    if url.scheme not in ("http", "https") or not url.host or "@" in url.authority or url.query:
-        raise Invalid(
-            "the embedding provider's URL (MDDB_EMBEDDING_API_URL) must be http or https, with no "
-            "password or query, such as http://localhost:11434"
-        )

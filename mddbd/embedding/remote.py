@@ -1,56 +1,25 @@
-"""Remote embedding providers: an HTTP client with retries, backoff and an adaptive batch size."""
+"""Remote embedding providers: requests within their limits, and an adaptive batch size."""
 
-import asyncio
-import math
 import time
 from collections.abc import Iterator, Sequence
-from urllib.request import getproxies, proxy_bypass
 
-import aiohttp
 import numpy as np
 import orjson
-from aiohttp import hdrs
-from yarl import URL
 
 from mddbd.embedding.providers import APIS, PrefixedSpec, Purpose
+from mddbd.inference.remote import Provider, ProviderClient, RateLimited
 from storage.concurrency import INLINE_BYTES, batched, map_cooperatively, offload_if
 from storage.semantic.arrays import Vectors
 from storage.semantic.chunking import Chunk, ChunkLimits, ChunkSource, split_into_chunks
-from storage.semantic.types import InputRejected, ModelFailed
 
 RATE_LIMIT_WINDOW_SECONDS = 65
 """Rate limits are per minute, so a batch that is throttled for longer than this may never fit."""
 
 _ADDED_TOKENS = 16
 """A margin for the special tokens that a provider adds around a text."""
-_MAX_RESPONSE_BYTES = 32 << 20
 _MAX_DIMENSIONS = 16_384
-_MAX_QUOTED_CHARACTERS = 300
-_MAX_RETRY_AFTER_SECONDS = 600
 _TIMEOUT_SECONDS = {"query": 10, "document": 300}
 """The timeout of one request, by purpose."""
-_BACKOFF_SECONDS = (0.25, 1)
-"""The delay before each retry. A `Retry-After` longer than the last delay prevents the retry."""
-
-
-class _TransientError(ModelFailed):
-    """A transient error: the same request may succeed in a moment."""
-
-
-class _RateLimited(_TransientError):
-    """The provider's rate limit on requests or on tokens was exceeded."""
-
-
-class _InternalServerError(_TransientError, InputRejected):
-    """HTTP 500. It may be transient, but Ollama always returns it if a text's vector is NaN."""
-
-
-_ERRORS_BY_STATUS: dict[int, type[ModelFailed]] = {
-    **dict.fromkeys((400, 413, 422), InputRejected),
-    **dict.fromkeys((408, 502, 503, 504), _TransientError),
-    429: _RateLimited,
-    500: _InternalServerError,
-}
 
 
 class BatchSize:
@@ -90,11 +59,9 @@ class RemoteEncoder:
         self._batch_size = BatchSize(self._api.max_texts)
         self._prefix = spec.prefix_for(purpose)
         self._sends_dimensions = False
-        headers = {hdrs.AUTHORIZATION: f"Bearer {spec.key}"} if spec.key else {}
-        self._session = aiohttp.ClientSession(
-            headers=headers | {hdrs.CONTENT_TYPE: "application/json"},
-            timeout=aiohttp.ClientTimeout(total=_TIMEOUT_SECONDS[purpose]),
-            proxy=_find_proxy(URL(spec.url or "")),
+        url = f"{spec.url}{self._api.path}"
+        self._client = ProviderClient(
+            Provider("embedding", spec.provider, url, spec.key), _TIMEOUT_SECONDS[purpose]
         )
 
     @property
@@ -112,16 +79,16 @@ class RemoteEncoder:
     async def embed(self, texts: Sequence[str]) -> Vectors:
         try:
             parts = [await self._embed(batch) for batch in self._split_requests(texts)]
-        except _RateLimited:
+        except RateLimited:
             self._batch_size.record_throttled(len(texts))
             raise
         self._batch_size.record_success(len(texts))
         if len({part.shape[1] for part in parts}) > 1:
-            raise self._make_error("gave vectors of several lengths")
+            raise self._client.make_error("gave vectors of several lengths")
         return np.concatenate(parts)
 
     async def close(self) -> None:
-        await self._session.close()
+        await self._client.close()
 
     def _estimate_tokens(self, text: str) -> int:
         """Return an upper bound: the tokenizer is remote, but no token is shorter than a byte."""
@@ -135,62 +102,20 @@ class RemoteEncoder:
     async def _embed(self, texts: list[str]) -> Vectors:
         # Send the dimensions only if needed: a model with a fixed size rejects the field.
         sent_dimensions, wanted = self._sends_dimensions, self._spec.dimensions
-        vectors = await self._post_with_retries(texts)
+        vectors = await self._post(texts)
         if wanted not in (None, vectors.shape[1]) and not sent_dimensions:
             self._sends_dimensions = True
-            return await self._post_with_retries(texts)
+            return await self._post(texts)
         return vectors
-
-    async def _post_with_retries(self, texts: list[str]) -> Vectors:
-        for delay in _BACKOFF_SECONDS:
-            try:
-                return await self._post(texts)
-            except _TransientError as failure:
-                if (failure.retry_after or 0) > _BACKOFF_SECONDS[-1]:
-                    raise
-                await asyncio.sleep(max(delay, failure.retry_after or 0))
-        return await self._post(texts)
 
     async def _post(self, texts: list[str]) -> Vectors:
         request = {"model": self._spec.name} | self._api.build_request(texts, self._purpose)
         if self._sends_dimensions:
             request[self._api.dimensions_field] = self._spec.dimensions
-        url, data = f"{self._spec.url}{self._api.path}", orjson.dumps(request)
-        if self._session.closed:
-            raise self._make_error("is no longer in use: try again")
-        try:
-            async with self._session.post(url, data=data, allow_redirects=False) as response:
-                body = bytearray()
-                async for piece in response.content.iter_any():
-                    body += piece
-                    if len(body) > _MAX_RESPONSE_BYTES:
-                        raise self._make_error(f"answered with over {_MAX_RESPONSE_BYTES:,} bytes")
-        except TimeoutError:
-            seconds = _TIMEOUT_SECONDS[self._purpose]
-            raise self._make_error(f"did not answer in {seconds} seconds") from None
-        except aiohttp.ClientConnectorError as error:
-            raise self._make_error(f"cannot be reached: {error}") from None
-        except aiohttp.ClientError as error:
-            raise self._make_error(
-                f"dropped the connection ({type(error).__name__})", _TransientError
-            ) from None
-        if response.status != 200:
-            raise self._error_from_response(response, bytes(body))
+        body = await self._client.post(request)
         return await offload_if(len(texts) > 1, lambda: self._parse_vectors(body, len(texts)))
 
-    def _error_from_response(self, response: aiohttp.ClientResponse, body: bytes) -> ModelFailed:
-        status = response.status
-        if status in (401, 403):  # The response body may quote the key.
-            return self._make_error(f"answered {status}: check its key (MDDB_EMBEDDING_API_KEY)")
-        detail = " ".join(body[:4096].decode(errors="replace").split())
-        detail = detail.replace(self._spec.key, "…") if self._spec.key else detail
-        kind = _ERRORS_BY_STATUS.get(status, ModelFailed)
-        failure = self._make_error(f"answered {status}: {detail[:_MAX_QUOTED_CHARACTERS]}", kind)
-        if (wait := response.headers.get(hdrs.RETRY_AFTER, "")).replace(".", "", 1).isdecimal():
-            failure.retry_after = math.ceil(min(float(wait), _MAX_RETRY_AFTER_SECONDS))
-        return failure
-
-    def _parse_vectors(self, body: bytearray, count: int) -> Vectors:
+    def _parse_vectors(self, body: bytes, count: int) -> Vectors:
         try:
             with np.errstate(over="raise"):
                 vectors = np.array(self._api.parse_vectors(orjson.loads(body)), np.float32)
@@ -198,16 +123,7 @@ class RemoteEncoder:
         except (ValueError, LookupError, TypeError, AttributeError, FloatingPointError):
             rows = dimensions = 0
         if rows != count or not 0 < dimensions <= _MAX_DIMENSIONS or np.isnan(vectors).any():
-            raise self._make_error("did not answer with a vector for each text: check its URL")
+            raise self._client.make_error(
+                "did not answer with a vector for each text: check its URL"
+            )
         return vectors
-
-    def _make_error(self, problem: str, kind: type[ModelFailed] = ModelFailed) -> ModelFailed:
-        return kind(f"the embedding provider {self._spec.provider} {problem}")
-
-
-def _find_proxy(url: URL) -> str | None:
-    """Return the proxy that the environment sets for the URL, if any.
-
-    aiohttp's `trust_env` would also send a password from .netrc, or fail because of that file.
-    """
-    return None if proxy_bypass(url.authority) else getproxies().get(url.scheme)

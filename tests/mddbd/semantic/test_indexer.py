@@ -5,8 +5,8 @@ from aiohttp import web
 
 from config.settings import Settings
 from mddbd.database.election import SharedDatabase
-from mddbd.embedding import remote
 from mddbd.embedding.manager import EmbeddingManager
+from mddbd.inference import remote
 from storage.semantic import chunking
 from storage.semantic.tables import EmbeddingConfig
 from storage.store import Store, StoreOptions

@@ -1,8 +1,9 @@
 import pytest
 from aiohttp import web
 
-from mddbd.embedding import providers, remote
+from mddbd.embedding import remote
 from mddbd.embedding.providers import APIS
+from mddbd.inference import local
 from storage.errors import Invalid
 from tests.support.embedding_provider import FakeProvider
 from tests.support.semantic import (
@@ -151,7 +152,7 @@ async def test_a_proxy_is_honored(provider, start, monkeypatch, is_bypassed):
     ],
 )
 async def test_invalid_provider_settings_stop_start_up(start, settings, message, monkeypatch):
-    monkeypatch.setattr(providers, "_LOCAL_PACKAGES", ("a_package_that_is_absent",))
+    monkeypatch.setattr(local, "_PACKAGES", ("a_package_that_is_absent",))
     with pytest.raises(Invalid, match=message):
         await start(**settings)
 

@@ -1,0 +1,1 @@
+"""Running a model for embedding or reranking: in a worker process, or behind an HTTP API."""
