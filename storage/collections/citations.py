@@ -30,26 +30,29 @@ _MAX_EXAMINED_KEYS = 20_000
 _SAMPLE_SIZE = 48
 _INFERENCE_SECONDS = 300
 _MAX_LOADED_BYTES = 4 * 1024 * 1024
-_ANCHOR_CACHE_BYTES = 8 * 1024 * 1024
+_PAGE_CACHE_BYTES = 16 * 1024 * 1024
 _BYTES_PER_ANCHOR = 100
 _PATH_CACHE_BYTES = 64 * 1024 * 1024
 _BYTES_PER_PATH = 200
 _MAX_CANDIDATES = 100
 
 
+class _CitedPage(NamedTuple):
+    site: PublishedSite
+    url: str | None
+    anchors: SectionAnchors
+
+
 class Citations(NamedTuple):
     """What the URLs of some documents need, already loaded."""
 
-    sites: Mapping[str, PublishedSite]
-    anchors: Mapping[int, SectionAnchors]
-    """By revision."""
+    by_revision: Mapping[int, _CitedPage]
 
     def url(self, document: Document, line: int | None = None) -> str | None:
         """Return the URL of the section around a line, or without one that of the page."""
-        if (site := self.sites.get(document.collection)) is None:
+        if (page := self.by_revision.get(document.revision)) is None:
             return None
-        anchors = self.anchors.get(document.revision)
-        return site.url(document, anchors.at(line) if anchors and line else "")
+        return page.site.with_anchor(page.url, page.anchors.at(line) if line else "")
 
 
 class _Inference(NamedTuple):
@@ -86,7 +89,7 @@ class PublishedSites:
         self._inferences: dict[str, _Inference] = {}
         self._locks = KeyedLocks[tuple[str, str]]()
         self._path_indexes = LruCache[_PathIndex](_PATH_CACHE_BYTES)
-        self._anchors = LruCache[SectionAnchors](_ANCHOR_CACHE_BYTES)
+        self._pages = LruCache[_CitedPage](_PAGE_CACHE_BYTES)
         caches.register(CacheName.SITES, self._load_configs)
 
     def configured_generator(self, collection: str) -> Generator | None:
@@ -119,20 +122,20 @@ class PublishedSites:
         """Load what the URLs of these documents and their sections need. Bodies may be absent."""
         names = {document.collection for document in documents}
         published = {name: site for name in names if (site := await self.get(name))}
-        anchors: dict[int, SectionAnchors] = {}
+        pages: dict[int, _CitedPage] = {}
         unread: dict[int, Document] = {}
         for document in documents:
             if site := published.get(document.collection):
-                if cached := self._anchors.get((document.revision, site.site.generator)):
-                    anchors[document.revision] = cached
+                if (cached := self._pages.get(document.revision)) and cached.site == site:
+                    pages[document.revision] = cached
                 else:
                     unread[document.revision] = document
         for batch in batched(list(unread.values()), lambda item: item.size, _MAX_LOADED_BYTES):
             revisions = [document.revision for document in batch]
             for document in await self._documents.at_revisions(revisions, with_model=True):
-                generator = published[document.collection].site.generator
-                anchors[document.revision] = await self._read_anchors(document, generator)
-        return Citations(published, anchors)
+                site = published[document.collection]
+                pages[document.revision] = await self._read_page(document, site)
+        return Citations(pages)
 
     async def find(self, collection: str, site: PublishedSite, path: str) -> Document | None:
         """Return the document at a path of its site, or else one that the path redirects to."""
@@ -165,16 +168,16 @@ class PublishedSites:
         self._path_indexes.put(collection, index, size)
         return index
 
-    async def _read_anchors(self, document: Document, generator: Generator) -> SectionAnchors:
-        found = await offload_if(
-            document.size > INLINE_BYTES,
-            lambda: SectionAnchors.from_model(
-                load_model(document.body or b"", document.packed_model), generator
-            ),
-        )
-        size = sum(len(anchor) + _BYTES_PER_ANCHOR for anchor in found.anchors)
-        self._anchors.put((document.revision, generator), found, size)
-        return found
+    async def _read_page(self, document: Document, site: PublishedSite) -> _CitedPage:
+        def read() -> _CitedPage:
+            model = load_model(document.body or b"", document.packed_model)
+            anchors = SectionAnchors.from_model(model, site.site.generator)
+            return _CitedPage(site, site.page_url(document), anchors)
+
+        page = await offload_if(document.size > INLINE_BYTES, read)
+        size = sum(len(anchor) + _BYTES_PER_ANCHOR for anchor in page.anchors.anchors)
+        self._pages.put(document.revision, page, size)
+        return page
 
     async def _infer(self, collection: str, config: Config) -> _Inference:
         head, base_url = self._log.head, site_settings.read_base_url(config)
@@ -210,3 +213,5 @@ class PublishedSites:
         )
         self._configs = {name: orjson.loads(config) for name, config in rows}
         self._inferences = {}
+        # A restore of another database's backup can give a revision's number to another text.
+        self._pages = LruCache(_PAGE_CACHE_BYTES)

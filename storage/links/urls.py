@@ -72,14 +72,17 @@ class PublishedSite(NamedTuple):
     """It ends with `/`."""
     site: Site
 
-    def url(self, document: Document, anchor: str = "") -> str | None:
+    def page_url(self, document: Document) -> str | None:
         """Return a document's URL, or None if the site leaves the document out."""
         page = Page(document.key, document.lang, document.meta)
         if not sites.is_published(page, self.site) or not (path := sites.url_path(page, self.site)):
             return None
         url = self.base_url + self._encode(path.lstrip("/"))
-        with_anchor = f"{url}#{self._encode(anchor)}" if anchor else url
-        return next((text for text in (with_anchor, url) if len(text) <= _MAX_URL_LENGTH), None)
+        return url if len(url) <= _MAX_URL_LENGTH else None
+
+    def with_anchor(self, page_url: str | None, anchor: str) -> str | None:
+        url = f"{page_url}#{self._encode(anchor)}"
+        return url if page_url and anchor and len(url) <= _MAX_URL_LENGTH else page_url
 
     def paths(self, document: Document) -> list[str]:
         """Return a document's own path and then its aliases, or none if it is outside the site."""

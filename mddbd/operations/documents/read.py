@@ -274,7 +274,7 @@ def _cite(
     document: Document, model: DocumentModel, line: int | None, site: PublishedSite
 ) -> str | None:
     anchor = SectionAnchors.from_model(model, site.site.generator).at(line) if line else ""
-    return site.url(document, anchor)
+    return site.with_anchor(site.page_url(document), anchor)
 
 
 def _plain_text_notice(model: DocumentModel) -> str | None:
