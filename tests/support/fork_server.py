@@ -1,9 +1,9 @@
 """Starts commands, daemons and worker processes by forking a server that has imported them.
 
-Importing is most of a short process's time, and the tests start about a thousand. Each still has
+Importing is most of a short process's time, and the tests start hundreds. Each still has
 its own process, folder, environment, umask, standard streams and exit status. The tests of the
-manual, the wheel, the lowest versions and the clients start the installed command itself, and the
-worker processes of a daemon or a command are never forked.
+README, the wheel, the lowest versions and the stdio clients start the installed command itself, and
+the worker processes of a daemon or a command are never forked.
 """
 
 import asyncio
