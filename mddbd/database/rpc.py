@@ -14,6 +14,7 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Self
 
@@ -34,6 +35,8 @@ RESERVED_HEADER = "Mddbd-Reserved-Bytes"
 """The memory that the owner reserved to build a result, which the guest must reserve too."""
 
 CALLER_ADAPTER = TypeAdapter(Caller)
+_result_adapter = cache(TypeAdapter)
+"""Parses a result, whose type may be a union of the formats that a request can choose."""
 
 
 class OwnerUnavailable(Exception):
@@ -82,7 +85,8 @@ class RemoteDatabase:
         lines = b"%b\n%b" % (CALLER_ADAPTER.dump_json(caller), request.model_dump_json().encode())
         try:
             body = await self._post(operation.name, lines, may_retry=not operation.writes)
-            return operation.result_type.model_validate_json(body)
+            result: ResultT = _result_adapter(operation.result_type).validate_json(body)
+            return result
         except aiohttp.ClientConnectorError as error:
             raise OwnerUnavailable from error
         except aiohttp.ClientError as error:
