@@ -9,6 +9,7 @@ from config.settings import Settings
 from mddbd.embedding.manager import EmbeddingManager
 from mddbd.limits import conversion_limits
 from mddbd.operations.base import Access, Caller, Operation, OperationContext, RequestT, ResultT
+from mddbd.reranking.reranker import open_reranker
 from mddbd.workers.jobs import run_jobs
 from mddbd.workers.webhooks import deliver_webhooks
 from storage.convert.pool import Converter
@@ -78,6 +79,7 @@ async def open_local_database(
             Store.open(settings.local_path, store_options, url=settings.postgres_url) as store,
             TextIndex.open(store, index_folder, index_options) as index,
             EmbeddingManager.open(store, settings) as embeddings,
+            open_reranker(settings, preload=not is_command) as reranker,
             store.folders.watching(),
             Converter(*converter_limits).running() as converter,
             Converter(*converter_limits).running() as renderer,
@@ -87,6 +89,7 @@ async def open_local_database(
                 store,
                 index,
                 embeddings,
+                reranker,
                 converter,
                 renderer,
                 settings,

@@ -10,8 +10,8 @@ from storage.errors import Unavailable
 _Values = Mapping[str, Any]
 
 
-def _sends_text(owner: _Values) -> bool:
-    return owner["embedding_provider"] not in ("none", "local")
+def _sends_text(owner: _Values, feature: str) -> bool:
+    return owner[f"{feature}_provider"] not in ("none", "local")
 
 
 _IS_UNSAFE: Mapping[str, Callable[[_Values, Any], bool]] = {
@@ -20,8 +20,10 @@ _IS_UNSAFE: Mapping[str, Callable[[_Values, Any], bool]] = {
     "outbound_allow_private": lambda owner, wanted: not wanted,
     "outbound_allowlist": lambda owner, wanted: not {*owner["outbound_allowlist"]} <= {*wanted},
     "webhook_delivery": lambda owner, wanted: not wanted,
-    "embedding_provider": lambda owner, wanted: _sends_text(owner),
-    "embedding_api_url": lambda owner, wanted: _sends_text(owner),
+    "embedding_provider": lambda owner, wanted: _sends_text(owner, "embedding"),
+    "embedding_api_url": lambda owner, wanted: _sends_text(owner, "embedding"),
+    "rerank_provider": lambda owner, wanted: _sends_text(owner, "rerank"),
+    "rerank_api_url": lambda owner, wanted: _sends_text(owner, "rerank"),
 }
 """By setting, whether the owner's value erases or sends out data that the guest's would not."""
 

@@ -19,6 +19,7 @@ from storage.errors import Failure, Forbidden, Invalid, Unauthorized
 
 if TYPE_CHECKING:
     from mddbd.embedding.manager import EmbeddingManager
+    from mddbd.reranking.reranker import Reranker
     from storage.convert.pool import Converter
     from storage.fulltext.index import TextIndex
     from storage.store import Store
@@ -130,6 +131,7 @@ class OperationContext:
     store: "Store"
     index: "TextIndex"
     embeddings: "EmbeddingManager"
+    reranker: "Reranker | None"
     converter: "Converter"
     renderer: "Converter"
     """A pool separate from `converter`, so that rendering does not wait behind an upload."""
@@ -143,6 +145,7 @@ class OperationContext:
             self.store,
             self.index,
             self.embeddings,
+            self.reranker,
             self.converter,
             self.renderer,
             self.settings,

@@ -11,6 +11,7 @@ from config.settings import Mode, Settings, is_owner_setting
 from mddbd.client_configs import CLIENTS, DEFAULT_NAME, ClientApp, HttpServer, render_configuration
 from mddbd.operations.base import Access, EmptyRequest, OperationContext, Request, Result, operation
 from mddbd.operations.fields import Offset
+from mddbd.reranking.status import RerankerStatus
 from storage.collections.config import Config
 from storage.errors import Indexing
 from storage.folders.state import Folder, FolderState
@@ -24,7 +25,9 @@ _MAX_NAME_LENGTH = 200
 HEALTH_TIMEOUT_SECONDS = 5
 """The timeout of a health check. A slower database counts as unreadable."""
 
-HealthProblem = Literal["writes_failing", "indexing", "embedding_failing", "worker_failing"]
+HealthProblem = Literal[
+    "writes_failing", "indexing", "embedding_failing", "rerank_failing", "worker_failing"
+]
 
 
 class GetStats(Request):
@@ -106,6 +109,7 @@ class HealthDetails(Result):
     index_is_ready: bool
     index_backlog: int
     embedding: VectorIndexStatus | None
+    reranker: RerankerStatus | None
     failing_workers: list[str]
 
 
@@ -195,6 +199,8 @@ async def get_health(request: EmptyRequest, context: OperationContext) -> Health
         problems.append("indexing")
     if details.embedding and details.embedding.error:
         problems.append("embedding_failing")
+    if details.reranker and details.reranker.error:
+        problems.append("rerank_failing")
     if details.failing_workers:
         problems.append("worker_failing")
     status: Literal["healthy", "degraded"] = "degraded" if problems else "healthy"
@@ -273,6 +279,7 @@ async def _collect_health_details(context: OperationContext) -> HealthDetails:
         index_is_ready=index.ready,
         index_backlog=index.backlog,
         embedding=vectors.status if (vectors := context.embeddings.index) else None,
+        reranker=context.reranker.status if context.reranker else None,
         failing_workers=current_supervisor().failing,
     )
 

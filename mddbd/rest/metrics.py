@@ -10,7 +10,7 @@ from typing import Any
 
 from aiohttp import hdrs, web
 from prometheus_client import Metric, generate_latest
-from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from mddbd import __version__
 from mddbd.http.monitoring import MONITOR
@@ -25,6 +25,7 @@ from mddbd.operations.status import (
     get_stats,
 )
 from mddbd.operations.webhooks import ListWebhooks, WebhookList, list_webhooks
+from mddbd.reranking.status import RerankerStatus
 from mddbd.rest.route import RouteCall
 from storage.errors import Failure
 from storage.supervisor import current_supervisor
@@ -72,6 +73,7 @@ async def _collect_database_metrics(call: RouteCall[Any]) -> list[Metric]:
             health = await call.database.call(get_health_details, EmptyRequest(), ENDPOINT)
             failing_workers.update(health.failing_workers)
             metrics += _health_gauges(health)
+            metrics += _rerank_metrics(health.reranker) if health.reranker else []
             metrics += _webhook_gauges(
                 await call.database.call(list_webhooks, ListWebhooks(), ENDPOINT)
             )
@@ -109,6 +111,17 @@ def _health_gauges(health: HealthDetails) -> Iterator[Metric]:
         yield _gauge(
             "embedding_failing", "Whether the embedding model is failing.", bool(embedding.error)
         )
+
+
+def _rerank_metrics(status: RerankerStatus) -> Iterator[Metric]:
+    yield _gauge("rerank_ready", "Whether the reranking model is loaded.", status.is_ready)
+    yield _gauge("rerank_failing", "Whether the reranking model is failing.", bool(status.error))
+    searches = CounterMetricFamily(
+        "mddb_rerank_searches", "Searches that were to be reranked.", labels=["outcome"]
+    )
+    for outcome, count in status.outcomes.items():
+        searches.add_metric([outcome], count)
+    yield searches
 
 
 def _webhook_gauges(listing: WebhookList) -> Iterator[Metric]:
