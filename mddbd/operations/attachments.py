@@ -4,6 +4,7 @@ An attachment is served only while a live document links to it.
 """
 
 import asyncio
+import os
 from collections.abc import AsyncIterator
 from typing import Annotated, Literal, NamedTuple, Self
 from urllib.parse import unquote
@@ -22,7 +23,7 @@ from mddbd.operations.base import (
     operation,
 )
 from mddbd.operations.fields import Collection, Limit
-from mddbd.operations.hints import folder_notice, get_current_document, hint_if_unknown
+from mddbd.operations.hints import folder_notice, hint_if_unknown
 from mddbd.operations.response_budget import reserve
 from storage import images
 from storage.attachments import PART_BYTES, Attachment, attachment_name, media_type_of
@@ -161,7 +162,7 @@ async def list_attachments(request: ListAttachments, context: OperationContext) 
     check_name("collection", collection)
     if after := request.after:
         check_name("key", after)
-    reader = link_reader(collection, context)
+    reader = await open_links(collection, context)
     listed: list[ListedAttachment] = []
     while len(listed) <= request.limit and (
         keys := await tables.list_keys(database, collection, after, request.limit + 1)
@@ -244,8 +245,10 @@ async def view_for_model(
     return ModelView(attachment, hint=f"GET /v1/attachment has the file, not shown here: {reason}")
 
 
-def link_reader(collection: str, context: OperationContext) -> LinkReader:
-    return LinkReader(context.store.reader, collection, context.store.options)
+async def open_links(collection: str, context: OperationContext) -> LinkReader:
+    """Return a reader of a collection's links, once those of every document are current."""
+    await context.store.rederiver.complete([collection])
+    return context.store.link_reader(collection)
 
 
 def check_not_watched(collection: str, context: OperationContext) -> None:
@@ -258,11 +261,11 @@ def check_not_watched(collection: str, context: OperationContext) -> None:
 
 async def _resolve(request: GetAttachment, context: OperationContext) -> str | None:
     """Return the key of the linked attachment that a key or a link's target names."""
-    reader = link_reader(request.collection, context)
+    reader = await open_links(request.collection, context)
     source = None
     if request.document:
         ref = DocumentRef(request.collection, request.document)
-        source = await get_current_document(ref, context)
+        source = await context.store.documents.get(ref, with_body=False)
     for path in _spellings_of(request.key):
         if source:
             keys = list(filter(None, [await reader.resolve_attachment(path, source)]))
@@ -310,8 +313,8 @@ async def _read(
 ) -> tuple[Attachment, bytes | None] | None:
     """Describe an attachment, and read one part if asked. A watched folder's file comes first."""
     folder, database = context.store.folders.get(collection), context.store.reader
-    if folder and (found := await asyncio.to_thread(read_file, folder.tree, key, place)):
-        return found
+    if folder and await asyncio.to_thread(os.path.lexists, folder.tree.root / key):
+        return await asyncio.to_thread(read_file, folder.tree, key, place)
     if not (stored := (await tables.load_stored(database, collection, [key])).get(key)):
         return None
     if place is None:
@@ -322,7 +325,8 @@ async def _read(
 async def _read_part(request: ReadAttachmentPart, context: OperationContext) -> bytes:
     collection, key = request.collection, request.key
     DocumentRef(collection, key).check()
-    if key in await link_reader(collection, context).linked_attachments([key]):
+    reader = await open_links(collection, context)
+    if key in await reader.linked_attachments([key]):
         await reserve(PART_BYTES)
         attachment, content = await _read(collection, key, request.place, context) or (None, None)
         if attachment and attachment.version == request.version and content:

@@ -251,10 +251,15 @@ async def test_a_watched_folder_serves_only_its_own_linked_and_visible_files(sta
 
     async def wait_for_keys(*keys):
         async def listed_keys():
-            return {entry["key"] for entry in (await listing(client))["attachments"]}
+            return {
+                entry["key"]
+                for entry in (await listing(client))["attachments"]
+                if "size" not in entry
+            }
 
         await eventually(listed_keys, lambda found: found == set(keys))
 
+    await upload(client, {"ignored.png": png()})  # A stored copy must not undo an ignore rule.
     settings = Settings(path=tmp_path / "test.db", watch={"notes": root}, max_attachment_bytes=100)
     async with SharedDatabase.open(settings) as database:
         await bind_configured_folders(database, settings)

@@ -10,7 +10,7 @@ from mddbd.operations.attachments import (
     BINARY_FIELDS,
     AttachmentView,
     check_not_watched,
-    link_reader,
+    open_links,
 )
 from mddbd.operations.base import Access, OperationContext, Result, operation
 from mddbd.operations.documents.write import check_batch
@@ -66,7 +66,8 @@ async def find_linked_files(request: FindLinkedFiles, context: OperationContext)
     """Find the files that documents would link to, if they were stored."""
     collection = request.collection
     check_name("collection", collection)
-    linked = await link_reader(collection, context).linked_attachments(request.keys)
+    reader = await open_links(collection, context)
+    linked = await reader.linked_attachments(request.keys)
     stored = await tables.load_stored(context.store.reader, collection, linked)
     return LinkedFiles(
         versions={key: stored[key].version if key in stored else None for key in sorted(linked)}
@@ -129,7 +130,8 @@ async def store_uploads(
     keys = [upload.key for upload in uploads.values() if media_type_of(upload.key)]
     linked: set[str] = set()
     if keys and context.caller.rights.may_read(collection):  # The results reveal what is linked.
-        linked = await link_reader(collection, context).linked_attachments(keys)
+        reader = await open_links(collection, context)
+        linked = await reader.linked_attachments(keys)
     results: dict[int, StoredUpload | Failure] = {}
     files: dict[int, NewAttachment] = {}
     taken = set()

@@ -16,7 +16,7 @@ from mddbd.operations.attachments import (
     AttachmentView,
     GetAttachment,
     get_attachment,
-    link_reader,
+    open_links,
     stream_content,
 )
 from mddbd.operations.base import (
@@ -102,7 +102,8 @@ async def export_documents(request: ExportDocuments, context: OperationContext) 
     is_empty = not sizes and not request.cursor
     linked: set[str] = set()
     if request.attachments and await has_any(context.store.reader, request.collection):
-        linked = await link_reader(request.collection, context).attachments_of(numbers)
+        links = await open_links(request.collection, context)
+        linked = await links.attachments_of(numbers)
     return ExportPage(
         documents=await map_cooperatively(DocumentView.from_document, documents),
         cursors=[document.number for document in documents],
