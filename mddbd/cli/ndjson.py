@@ -51,13 +51,16 @@ def read_export(
     max_length = _LONGEST_ESCAPE * (
         settings.max_document_bytes + 2 * settings.max_front_matter_bytes
     )
-    max_length = max(max_length, 2 * settings.max_attachment_bytes)
     limits = request_limits(settings)
     try:
         for number in count(1):
             if not (line := text.readline(max_length)):
                 return
-            if len(line) == max_length and not line.endswith("\n"):
+            limit = max_length
+            if len(line) == limit and not line.endswith("\n") and '"attachment"' in line:
+                limit += 2 * settings.max_attachment_bytes  # Base64 takes less than that.
+                line += text.readline(limit - max_length)
+            if len(line) == limit and not line.endswith("\n"):
                 while line and not line.endswith("\n"):
                     line = text.readline(max_length)
                 yield number, TooLarge(_TOO_LONG)

@@ -68,7 +68,8 @@ def test_a_single_file_and_a_static_folder_supply_attachments_that_copies_keep(w
     )
 
     assert workspace.json("export", "site.ndjson", *INTO_SITE)["attachments"] == 2
-    assert run_import(workspace, "site.ndjson", "--db", "second.db")[0] == {"added": 2}
+    small = {"MDDB_MAX_DOCUMENT_BYTES": "999", "MDDB_MAX_FRONT_MATTER_BYTES": "999"}
+    assert run_import(workspace, "site.ndjson", "--db", "second.db", **small)[0] == {"added": 2}
     assert workspace.run("copy", "second.db", "third.db").returncode == 0
     assert exported_files(workspace, "--db", "third.db") == expected
     assert exported_files(workspace, "--no-attachments") == {}
