@@ -11,7 +11,7 @@ from config.settings import Mode, Settings, is_owner_setting
 from mddbd.client_configs import CLIENTS, DEFAULT_NAME, ClientApp, HttpServer, render_configuration
 from mddbd.operations.base import Access, EmptyRequest, OperationContext, Request, Result, operation
 from mddbd.operations.fields import Offset
-from mddbd.reranking.status import RerankerStatus
+from mddbd.reranking.types import RerankerStatus
 from storage.collections.config import Config
 from storage.errors import Indexing
 from storage.folders.state import Folder, FolderState

@@ -69,7 +69,7 @@ class _GraphBuilder:
             hidden = self._layer(f"bert.encoder.layer.{layer}", hidden, is_last=layer == layers - 1)
         pooled = self._node("Tanh", self._linear("bert.pooler.dense", hidden))
         logit = self._linear("classifier", pooled)
-        shape = [1, "tokens", self._config["hidden_size"]]
+        shape: list[str | int] = [1, "tokens", self._config["hidden_size"]]
         graph = helper.make_graph(
             self._nodes,
             "cross-encoder",

@@ -7,15 +7,18 @@ Passages trade ranks and the scores stay with the ranks, so scores still descend
 import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from mddbd.reranking.reranker import Candidate, Reranker
+from mddbd.reranking.types import Candidate
 from storage.documents import Document
-from storage.fulltext.index import TextIndex
 from storage.fulltext.types import Hit, Query, ScoredPassage, SearchResult
 from storage.markdown.model import DocumentModel
 from storage.markdown.parse import load_model
-from storage.store import Store
+
+if TYPE_CHECKING:
+    from mddbd.reranking.reranker import Reranker
+    from storage.fulltext.index import TextIndex
+    from storage.store import Store
 
 DEPTH = 20
 """How many passages are reranked, and so the most hits that can move."""
@@ -32,7 +35,7 @@ class _Choice(NamedTuple):
 
 
 async def search_and_rerank(
-    query: Query, index: TextIndex, store: Store, reranker: Reranker | None
+    query: Query, index: "TextIndex", store: "Store", reranker: "Reranker | None"
 ) -> SearchResult:
     """Run a full-text search, and rerank it if there is a reranker. A fallback adds a notice."""
     if reranker is None or query.offset >= DEPTH or not query.limit:
@@ -44,6 +47,7 @@ async def search_and_rerank(
             offset=0,
             limit=max(end, DEPTH),
             max_passages=max(query.max_passages, PASSAGES_PER_HIT),
+            with_model=True,
             with_restriction=True,
         )
     )
@@ -58,7 +62,7 @@ async def search_and_rerank(
 
 
 async def rerank_hits(
-    query: str, hits: Sequence[Hit], store: Store, reranker: Reranker
+    query: str, hits: Sequence[Hit], store: "Store", reranker: "Reranker"
 ) -> tuple[list[Hit], list[str]]:
     """Return the hits in their new order, and a warning if they could not be reranked.
 
@@ -90,16 +94,19 @@ def _choose_passages(hits: Sequence[Hit]) -> list[_Choice]:
 
 
 async def _read_candidates(
-    hits: Sequence[Hit], choices: Sequence[_Choice], store: Store
+    hits: Sequence[Hit], choices: Sequence[_Choice], store: "Store"
 ) -> list[Candidate] | None:
     """Read the text of each passage, one document at a time. Return None if one is gone."""
     candidates: dict[int, Candidate] = {}
     for position in {choice.hit for choice in choices}:
-        revision = hits[position].document.revision
-        if not (found := await store.documents.at_revisions([revision], with_model=True)):
-            return None
+        document = hits[position].document
+        if document.packed_model is None or document.body is None:
+            found = await store.documents.at_revisions([document.revision], with_model=True)
+            if not found:
+                return None
+            [document] = found
         own = {rank: choice for rank, choice in enumerate(choices) if choice.hit == position}
-        candidates |= await asyncio.to_thread(_make_candidates, found[0], own)
+        candidates |= await asyncio.to_thread(_make_candidates, document, own)
     return [candidates[rank] for rank in range(len(choices))]
 
 

@@ -17,7 +17,7 @@ _MAX_QUEUED_SEARCHES = 4
 """A search that waited behind more than this many would miss its deadline."""
 _COHERE_URL = "https://api.cohere.com/v2/rerank"
 _COHERE_MODEL = "rerank-v3.5"
-_ENGLISH_MODELS = re.compile(r"english|ms-?marco(?!.*multi)|[-_]en(?![a-z])", re.IGNORECASE)
+_ENGLISH_MODELS = re.compile(r"english|ms-marco|[-_]en(?![a-z])", re.IGNORECASE)
 
 
 class Scorer(Protocol):
@@ -77,7 +77,8 @@ class RemoteScorer:
             raise Invalid("the rerank provider cohere needs a key (MDDB_RERANK_API_KEY)")
         self._model = settings.rerank_model or _COHERE_MODEL
         self.is_english_only = bool(_ENGLISH_MODELS.search(self._model))
-        self._client = ProviderClient(provider, settings.rerank_timeout)
+        # The reranker's deadline, which also covers retries, ends a request first.
+        self._client = ProviderClient(provider, 2 * settings.rerank_timeout)
 
     async def load(self) -> None:
         """Do nothing, since a request would cost money."""

@@ -8,7 +8,6 @@ import time
 from collections import Counter
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from typing import NamedTuple
 
 import orjson
 
@@ -16,7 +15,7 @@ from config.settings import Settings
 from mddbd.inference.local import COOLDOWN_SECONDS
 from mddbd.reranking.english import is_english_tag, lacks_english, looks_foreign
 from mddbd.reranking.providers import Scorer, create_scorer
-from mddbd.reranking.status import Outcome, RerankerStatus
+from mddbd.reranking.types import Candidate, Outcome, RerankerStatus, Reranking
 from storage.concurrency import wait_at_most
 from storage.errors import Overloaded
 from storage.lru import LruCache
@@ -25,27 +24,14 @@ from storage.supervisor import supervised
 
 logger = logging.getLogger(__name__)
 
+_MODEL_WEIGHT = 1.1
+"""Just over the weight of the search. At 1, two candidates could never trade ranks."""
 _MIN_SPREAD, _MAX_SPREAD = 0.05, 0.25
 """Bounds on the standard deviation of a search's scores, as shares of their mean."""
 _MAX_QUERY_CHARACTERS = 1000
 _MAX_TEXT_CHARACTERS = 1500
 _CACHE_BYTES = 2 << 20
 _MAX_LOAD_BACKOFF_SECONDS = 300
-
-
-class Candidate(NamedTuple):
-    """A passage, with the language tag of its document and its score from the search."""
-
-    text: str
-    lang: str
-    score: float
-
-
-class Reranking(NamedTuple):
-    order: list[int]
-    """The indexes of the candidates, best first."""
-    warning: str | None = None
-    """Why the order is unchanged, if the model was not used."""
 
 
 class _Fallback(Exception):
@@ -199,6 +185,6 @@ def _blend(search_scores: Sequence[float], model_scores: Sequence[float]) -> lis
     search_unit = min(max(deviation, _MIN_SPREAD * mean), _MAX_SPREAD * mean) or 1
     model_unit = statistics.pstdev(model_scores) or 1
     return [
-        search_score / search_unit + model_score / model_unit
+        search_score / search_unit + _MODEL_WEIGHT * model_score / model_unit
         for search_score, model_score in zip(search_scores, model_scores, strict=True)
     ]

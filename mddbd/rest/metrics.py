@@ -25,7 +25,7 @@ from mddbd.operations.status import (
     get_stats,
 )
 from mddbd.operations.webhooks import ListWebhooks, WebhookList, list_webhooks
-from mddbd.reranking.status import RerankerStatus
+from mddbd.reranking.types import RerankerStatus
 from mddbd.rest.route import RouteCall
 from storage.errors import Failure
 from storage.supervisor import current_supervisor

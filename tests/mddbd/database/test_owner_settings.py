@@ -14,6 +14,7 @@ from tests.support.samples import CALLER
 from tests.support.waiting import eventually
 
 REMOTE = {"embedding_provider": "openai", "embedding_api_url": "http://127.0.0.1:1"}
+RERANK = {"rerank_provider": "cohere", "rerank_api_url": "http://127.0.0.1:1"}
 
 
 async def join(path, owner, guest, **role):
@@ -52,6 +53,7 @@ def test_a_guest_s_backup_folder_is_honoured(tmp_path):
         ({"outbound_allow_private": True}, {"outbound_allow_private": False}),
         ({"outbound_allowlist": "a,b"}, {"outbound_allowlist": "a"}),
         (REMOTE, {"embedding_provider": "none"}),
+        (RERANK, {"rerank_provider": "none"}),
         (REMOTE, {"embedding_api_url": "http://127.0.0.1:2"}),
     ],
     ids=str,
