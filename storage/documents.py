@@ -11,6 +11,8 @@ from storage.errors import Failure, Invalid, NotFound, TooLarge
 Meta = dict[str, list[str]]
 
 MARKDOWN_EXTENSIONS = (".md", ".markdown", ".mdown", ".mkd", ".mdx")
+DOCUMENT_EXTENSIONS = (*MARKDOWN_EXTENSIONS, ".canvas")
+"""The files that are stored as they are: Markdown, and Obsidian's canvases, which contain it."""
 
 MAX_NAME_BYTES = {"collection": 256, "key": 2048, "lang": 64}
 

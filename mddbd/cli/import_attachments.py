@@ -25,7 +25,7 @@ from storage.concurrency import batched
 from storage.errors import Failure, Watched
 from storage.files import content_digest
 from storage.folders.provenance import normalize_key
-from storage.folders.scan import FileTree, Listing, is_markdown
+from storage.folders.scan import FileTree, Listing, is_document
 from storage.links import extract
 from storage.markdown.parse import parse_document
 
@@ -140,7 +140,7 @@ class AttachmentImporter:
 def _list_beside(file: Path, tree: FileTree) -> Listing:
     """List a file and those that it links to by a path, without scanning its folder. Blocks."""
     paths = {file.name}
-    if is_markdown(file.name):
+    if is_document(file.name):
         with suppress(Failure):
             links = extract.find(parse_document(tree.read(file.name).text.encode()))
             paths |= {posixpath.normpath(link.path).lstrip("/") for link in links}

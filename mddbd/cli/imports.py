@@ -40,12 +40,12 @@ from storage.attachments import media_type_of
 from storage.concurrency import batched
 from storage.convert.formats import PARSED, SourceFile, find_format
 from storage.convert.pool import Converter
-from storage.documents import MARKDOWN_EXTENSIONS, DocumentRef, check_name, has_expired
+from storage.documents import DOCUMENT_EXTENSIONS, DocumentRef, check_name, has_expired
 from storage.errors import Failure, Invalid
 from storage.files import NO_SIGNATURE
 from storage.folders.gitignore import is_hidden
 from storage.folders.provenance import normalize_key, source_name
-from storage.folders.scan import FileTree, Listing, is_markdown
+from storage.folders.scan import FileTree, Listing, is_document
 
 _BATCH_DOCUMENTS = 1000
 _BATCH_CHARACTERS = 4 * 1024 * 1024
@@ -219,7 +219,7 @@ def _make_file_loader(
         settings.path.exists() or bool(settings.database_url)
     )
     nothing_found = click.ClickException(
-        f"found no Markdown file ({', '.join(MARKDOWN_EXTENSIONS)}) at {printable(str(path))}"
+        f"found no Markdown file ({', '.join(DOCUMENT_EXTENSIONS)}) at {printable(str(path))}"
         f"{' that is not ignored' if listing.ignored_count else ''}"
         f"{', and no file that a document links to' if may_attach else ''}"
         f", and an export's name ends in {', '.join(ndjson.EXTENSIONS)}"
@@ -306,7 +306,7 @@ def _find_files(
     named = {path.name: real.name}
     return (
         tree,
-        named if is_markdown(path.name) else {},
+        named if is_document(path.name) else {},
         named if _conversion_format(path.name) else {},
         Listing(),
     )
@@ -315,7 +315,7 @@ def _find_files(
 def _conversion_format(path: str) -> str | None:
     """Return a file's format, or None if it is Markdown or cannot be converted."""
     extension = PurePosixPath(path).suffix.lstrip(".")
-    return find_format(extension) if extension and not is_markdown(path) else None
+    return find_format(extension) if extension and not is_document(path) else None
 
 
 def _convertible_tree(root: Path, settings: Settings) -> FileTree:

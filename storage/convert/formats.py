@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from typing import NamedTuple
 from urllib.parse import quote, urljoin, urlsplit
 
-from storage.documents import MARKDOWN_EXTENSIONS
+from storage.documents import DOCUMENT_EXTENSIONS
 from storage.errors import Invalid
 
-_VERBATIM = (*(extension.lstrip(".") for extension in MARKDOWN_EXTENSIONS), "txt", "text")
+_VERBATIM = (*(extension.lstrip(".") for extension in DOCUMENT_EXTENSIONS), "txt", "text")
 """The formats that are stored without conversion."""
 FENCED: Mapping[str, str] = {"yaml": "yaml", "yml": "yaml", "log": "log", "lex": "lex"}
 """The formats that are wrapped in a code fence, each with the fence's language."""

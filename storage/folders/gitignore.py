@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import re2
 
-from storage.documents import MARKDOWN_EXTENSIONS
+from storage.documents import DOCUMENT_EXTENSIONS
 from storage.errors import Failure, TooLarge
 from storage.files import NO_SIGNATURE, file_signature
 from storage.folders import git_config, wildmatch
@@ -88,7 +88,7 @@ class _RuleFile:
         if glob.rpartition(b"/")[2].startswith(b"."):
             return False
         extension = None if rule.is_for_folders else _LITERAL_EXTENSION.search(glob)
-        if extension and extension[0].decode() not in MARKDOWN_EXTENSIONS:
+        if extension and extension[0].decode() not in DOCUMENT_EXTENSIONS:
             return False
         literal = _LITERAL_PREFIX.match(glob.removeprefix(b"/")) if b"/" in glob else None
         prefix, root_prefix = literal[0] if literal else b"", os.fsencode(self.root_prefix).lower()

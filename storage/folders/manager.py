@@ -17,7 +17,7 @@ from storage.folders import provenance, state
 from storage.folders.importer import Importer
 from storage.folders.languages import set_markers
 from storage.folders.outbox import Outbox
-from storage.folders.scan import is_markdown, parents_of
+from storage.folders.scan import is_document, parents_of
 from storage.folders.state import WATCHER, Bindings, Folder
 from storage.folders.watcher import Watcher
 from storage.folders.write_back import WriteBackHook
@@ -214,7 +214,7 @@ class FolderManager:
             transaction, collection, [source], keys[-1], _KEYS_PER_PAGE
         ):
             known = await state.load(transaction, collection, keys)
-            unknown = (key for key in keys if is_markdown(key) and key not in known)
+            unknown = (key for key in keys if is_document(key) and key not in known)
             documents = await provenance.load_provenance(
                 transaction, collection, unknown, self._options.clock()
             )

@@ -13,7 +13,7 @@ from watchfiles import Change, awatch
 from storage.attachments import media_type_of
 from storage.concurrency import wait_at_most
 from storage.folders import git_config, gitignore
-from storage.folders.scan import is_markdown, is_within
+from storage.folders.scan import is_document, is_within
 
 logger = logging.getLogger(__name__)
 logging.getLogger("watchfiles").setLevel(logging.WARNING)  # At INFO it logs every change.
@@ -149,7 +149,7 @@ class FolderEvents:
             ):
                 self._add_path(folder)
             elif not name.startswith(".") and (
-                is_markdown(name)
+                is_document(name)
                 or change is Change.added
                 or (change is Change.deleted and media_type_of(name))
             ):

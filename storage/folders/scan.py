@@ -11,7 +11,7 @@ from threading import Event
 
 from storage.attachments import media_type_of
 from storage.db.file_locks import SIDE_SUFFIXES, side_path
-from storage.documents import MARKDOWN_EXTENSIONS, check_name
+from storage.documents import DOCUMENT_EXTENSIONS, check_name
 from storage.errors import Failure, Invalid, TooLarge
 from storage.files import NO_SIGNATURE, TextFile, decode_file, file_signature
 from storage.folders import gitignore
@@ -56,8 +56,8 @@ class Listing:
         )
 
 
-def is_markdown(path: str) -> bool:
-    return path.lower().endswith(MARKDOWN_EXTENSIONS)
+def is_document(path: str) -> bool:
+    return path.lower().endswith(DOCUMENT_EXTENSIONS)
 
 
 class FileTree:
@@ -69,7 +69,7 @@ class FileTree:
         database: Path,
         max_bytes: int,
         *,
-        wants: Callable[[str], bool] = is_markdown,
+        wants: Callable[[str], bool] = is_document,
         size_setting: str = "MDDB_MAX_DOCUMENT_BYTES",
     ) -> None:
         """`wants` chooses the files to list, by their paths."""

@@ -22,8 +22,8 @@ from storage.analysis.translations import fold_lang
 from storage.concurrency import wait_at_most
 from storage.db.engine import Reader, Transaction
 from storage.documents import (
+    DOCUMENT_EXTENSIONS,
     KEEP,
-    MARKDOWN_EXTENSIONS,
     Author,
     Delete,
     Move,
@@ -39,7 +39,7 @@ from storage.folders import outbox, state
 from storage.folders.gitignore import IgnoreRules, is_hidden
 from storage.folders.languages import LANGUAGE_AUTHOR, delete_markers
 from storage.folders.outbox import FileOperation, Outbox, stage, sync_folders
-from storage.folders.scan import FileTree, is_markdown, prefix_of
+from storage.folders.scan import FileTree, is_document, prefix_of
 from storage.folders.state import WATCHER, Bindings, FileState, Folder, FolderState
 from storage.options import StoreOptions
 from storage.write import commit
@@ -406,8 +406,8 @@ def _check_key(key: str) -> None:
         raise Invalid(
             "a key is a path within the folder, no part of which is empty or starts with ."
         )
-    if not is_markdown(key):
-        raise Invalid(f"its name must end in one of {', '.join(MARKDOWN_EXTENSIONS)}")
+    if not is_document(key):
+        raise Invalid(f"its name must end in one of {', '.join(DOCUMENT_EXTENSIONS)}")
     if any(len(name.encode()) > _MAX_NAME_BYTES for name in names):
         raise Invalid(f"a part of its path is longer than {_MAX_NAME_BYTES} bytes")
 

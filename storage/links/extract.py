@@ -5,7 +5,7 @@ and nothing else.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from heapq import merge
 from itertools import chain, islice
 from typing import NamedTuple
@@ -70,12 +70,6 @@ _TEMPLATES = (
         LinkSyntax.ATTRIBUTE,
         is_rooted=True,
     ),
-    _Template(
-        re.compile(rb"\{?useBaseUrl\(%b\)" % _QUOTED),
-        PathKind.HTML,
-        LinkSyntax.ATTRIBUTE,
-        is_rooted=True,
-    ),
 )
 _FROM_SITE_FOLDER = re.compile(rb"@(?:site)?/")
 """Docusaurus starts a file's path with `@site/`, and Zola with `@/`."""
@@ -83,7 +77,7 @@ _FROM_SITE_FOLDER = re.compile(rb"@(?:site)?/")
 _INCLUDE = re.compile(
     rb"""(?:\{\{[<%]\s*+(?:include|readfile)\s++(?:file=)?"""
     rb"""|\{%-?\s*+include(?:_relative|_cached|-markdown)?\s++|-8<-++[ \t]++)"""
-    rb"""["']?(?P<path>[^\s"'{}:]+\.(?:mdx?|markdown))(?![\w.])"""
+    rb"""(?P<quote>["'])?(?P<path>(?(quote)[^\n"'{}:]|[^\s"'{}:]){1,2048}\.(?:mdx?|markdown))\b"""
 )
 
 _PATH_FIELD = (
@@ -99,9 +93,6 @@ _IN_FRONT_MATTER = re.compile(
     re.I,
 )
 _NOT_LINK_FIELDS = ("title", "aliases", "alias", "redirect_from", "permalink", "url", "slug")
-_STRING_ESCAPE = re.compile(rb'\\[nrt"\\]')
-_STAND_INS = {b"\\n": b" \n", b"\\r": b"  ", b"\\t": b"  ", b'\\"': b' "', b"\\\\": b"\\\\"}
-"""Text of the same length that has an escape's effect on Markdown, so that no offset changes."""
 _INDENTATION = re.compile(rb"(?m)^ {4,}")
 
 
@@ -128,7 +119,7 @@ def find(model: DocumentModel) -> list[Link]:
     if model.plain_text_reason:
         return []
     if canvas.is_canvas(model.body):
-        links = _links_in_canvas(model.body)
+        links: Iterable[Link] = merge(_links_in_model(model, 0, '"'), _files_in_canvas(model.body))
     else:
         in_text = merge(_links_in_model(model, 0, ""), find_includes(model))
         links = chain(_links_in_front_matter(model), in_text)
@@ -143,9 +134,9 @@ def find_includes(model: DocumentModel) -> Iterator[Link]:
     for block in model.blocks():
         if block.kind == BlockKind.MARKUP:
             for match in _INCLUDE.finditer(body, block.start, block.end):
-                spelling = Spelling(match["path"].decode(), LinkSyntax.TEMPLATE)
-                if len(match["path"]) <= MAX_TARGET_BYTES:
-                    yield Link(*match.span("path"), spelling, "", PathKind.INCLUDE)
+                path, is_word = match["path"].decode(), not match["quote"]
+                spelling = Spelling(path, LinkSyntax.TEMPLATE, is_word=is_word)
+                yield Link(*match.span("path"), spelling, "", PathKind.INCLUDE)
 
 
 def _links_in_model(model: DocumentModel, base: int, quote: str) -> Iterator[Link]:
@@ -178,21 +169,19 @@ def _is_path(scalar: Scalar) -> bool:
     return bool(_IS_FILE.search(value) or ("/" in value and _IS_PATH_FIELD.search(name)))
 
 
-def _links_in_canvas(body: bytes) -> Iterator[Link]:
+def _files_in_canvas(body: bytes) -> Iterator[Link]:
     for name, start, end in canvas.members(body):
         written = body[start:end]
         if name in (b"file", b"background") and len(written) <= MAX_TARGET_BYTES:
-            spelling = Spelling(unescape_string(written, '"'), LinkSyntax.TEMPLATE, '"')
+            spelling = Spelling(unescape_string(written, '"'), LinkSyntax.WIKI, '"')
             yield Link(start, end, spelling, "", PathKind.FILE)
-        elif name == b"text" and _IN_TEXT.search(written):
-            yield from _links_in_string(written, start, '"')
 
 
 def _links_in_string(written: bytes, base: int, quote: str) -> Iterator[Link]:
     """Yield the links in the Markdown that a YAML, TOML or JSON string holds."""
     text = _INDENTATION.sub(lambda spaces: b"." * len(spaces[0]), written)
     if quote.startswith('"'):
-        text = _STRING_ESCAPE.sub(lambda escape: _STAND_INS[escape[0]], text)
+        text = canvas.as_markdown(text)
     return _links_in_model(parse_document(text), base, quote)
 
 
@@ -214,7 +203,7 @@ def _interpret(written: bytes, start: int, syntax: LinkSyntax, quote: str) -> Li
     prefix = _PREFIX.match(written)
     offset = prefix.end() if prefix else 0
     path = _PATH_END.split(written[offset:], maxsplit=1)[0]
-    if _TEMPLATE_START.search(path) or path.startswith((b"{", b"useBaseUrl(")):
+    if _TEMPLATE_START.search(path) or path.startswith(b"{"):
         return _interpret_template(written, start, quote)
     anchor_text = _anchor_after(written[offset + len(path) :], quote)
     kind = PathKind.HTML if syntax is LinkSyntax.ATTRIBUTE else PathKind.MARKDOWN
@@ -234,7 +223,8 @@ def _interpret_template(written: bytes, start: int, quote: str) -> Link | None:
             anchor = unescape_string(own_anchor, quote).strip() or _anchor_after(rest, quote)
             path = path.rstrip()
             implied = "/" if is_rooted and not path.startswith(b"/") else ""
-            spelling = Spelling(unescape_string(path, quote), syntax, quote, implied)
+            is_word = kind is PathKind.REF and written[match.start("path") - 1] not in b'"`'
+            spelling = Spelling(unescape_string(path, quote), syntax, quote, implied, is_word)
             first = start + match.start("path")
             link = Link(first, first + len(path), spelling, anchor, kind)
             return link if path or anchor else None

@@ -17,12 +17,12 @@ from storage.attachments import media_type_of
 from storage.links import paths
 from storage.links.paths import PathKind
 from storage.links.sites import Site
-from storage.links.targets import Layout, LinkTarget, View, infer_layout
+from storage.links.targets import Layout, LinkTarget, View, infer_layout, infer_post_sites
 from storage.markdown.slugs import Generator
 
 _OTHER_FILE = re.compile(r"\.(?!\d+\Z)[a-z\d]{1,12}\Z", re.I)
 # A note's name often has a dot, as in `project.ideas`, so fewer extensions count here.
-_OTHER_WIKI_FILE = re.compile(r"\.(?:(?!\d+\Z)[a-z\d]{1,4}|canvas|drawio|excalidraw)\Z", re.I)
+_OTHER_WIKI_FILE = re.compile(r"\.(?:(?!\d+\Z)[a-z\d]{1,4}|drawio|excalidraw)\Z", re.I)
 _GENERATED_PAGE = re.compile(r"/(?:[\w-]+/)?(?:tags|categories)(?:/|\Z)|/\Z")
 """The URLs of the lists that generators build without a document."""
 _UNCERTAIN_KINDS = (PathKind.INCLUDE, PathKind.FIELD, PathKind.COMPUTED)
@@ -217,9 +217,7 @@ class Resolver:
                 yield from self._root_readings(source)
             return
         is_hugo = layout.generator is Generator.HUGO
-        for key, language in source.views:
-            if language and not (layout.is_site or source.is_translation):
-                continue
+        for key, language in _views_in(layout, source):
             if language:
                 yield Reading(MatchMode.FROM_SOURCE, paths.folder_of(key), language)
             if is_media and (is_hugo or (kind is PathKind.HTML and layout.is_site)):
@@ -238,9 +236,12 @@ class Resolver:
         elif is_folder and layout.generator and layout.sites:
             by_key = ()
         by_url = self._url_readings(source, path, layout, MatchMode.BY_URL)
-        is_url_first = layout.generator or (layout.is_site and is_folder)
+        is_url = is_folder or path.startswith("/") or path.endswith("index.html")
+        is_url_first = layout.generator or (layout.is_site and is_url)
         yield from chain(by_url, by_key) if is_url_first else chain(by_key, by_url)
         yield from self._url_readings(source, path, layout, MatchMode.BY_REDIRECT)
+        for site in infer_post_sites(path, layout):
+            yield Reading(MatchMode.BY_URL, "", source.neutral.language, site)
         is_name = not (path.startswith("/") or paths.has_dot_prefix(path) or is_folder)
         if is_name and not (layout.is_strict or paths.is_html(path) or kind is PathKind.FIELD):
             yield from (Reading(MatchMode.FROM_ROOT), Reading(MatchMode.BY_SUFFIX))
@@ -250,7 +251,7 @@ class Resolver:
     ) -> Iterator[Reading]:
         if not path.startswith("/"):
             for site in layout.sites:
-                for view in source.views:
+                for view in _views_in(layout, source):
                     if _applies(site, source, layout) and (url := source.url(view, site)):
                         yield Reading(mode, url.rpartition("/")[0], view.language, site)
             return
@@ -460,6 +461,12 @@ def _key_addresses(path: str, kind: PathKind, *, is_folder: bool) -> list[str]:
         page = paths.page_path(folded)
         return [folded, f"{page}/" if paths.is_index(folded) else page]
     return [folded, f"{folded}/"]
+
+
+def _views_in(layout: Layout, source: LinkTarget) -> list[View]:
+    """List the views that relative paths may start from. A lone `it/` folder proves nothing."""
+    is_translated = layout.is_site or source.is_translation
+    return [view for view in source.views if is_translated or not view.language]
 
 
 def _applies(site: Site, page: LinkTarget, layout: Layout) -> bool:

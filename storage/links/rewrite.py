@@ -54,17 +54,23 @@ class Rewriter:
         # Obsidian reads a Markdown link as it does a wikilink. If it agreed before, it still must.
         works_in_obsidian = (
             kind is PathKind.MARKDOWN
-            and not self._before.layout(source).is_strict
+            and not (layout := self._before.layout(source)).is_strict
+            and not (layout.is_site and paths.is_index(target.key) and not paths.is_markdown(path))
             and not before.reading.site
             and _resolves_to(self._before.resolve(source, path, PathKind.WIKI), before.target)
+        )
+
+        has_new_language = (
+            source != before.target and source.neutral.language != moved_source.neutral.language
         )
 
         def keeps_target(new_path: str) -> bool:
             if (after := self._after.resolve(moved_source, new_path, kind)) is None:
                 return False
             # A page that moves to another language may link to that language's translations.
-            is_translated = source == self._old != before.target and (
-                before.reading.language is not None and after.target.neutral[0] == target.neutral[0]
+            is_translated = has_new_language and (
+                before.reading.language is not None
+                and after.target.neutral.key == target.neutral.key
             )
             if works_in_obsidian and not _resolves_to(
                 self._after.resolve(moved_source, new_path, PathKind.WIKI), target

@@ -30,6 +30,8 @@ class Spelling(NamedTuple):
     """The quotes of the front matter or JSON string around the link. `text` has not its escapes."""
     implied: str = ""
     """The start of the path that is not written, such as the slash that a template adds."""
+    is_word: bool = False
+    """Whether the path is a template's argument without quotes, and so cannot hold a space."""
 
     @property
     def path(self) -> str:
@@ -37,7 +39,7 @@ class Spelling(NamedTuple):
 
     def encode(self, path: str) -> bytes | None:
         """Encode another path in this link's style. Return None if the syntax cannot express it."""
-        if not path.startswith(self.implied):
+        if not path.startswith(self.implied) or (self.is_word and " " in path):
             return None
         text = path.removeprefix(self.implied)
         if self.syntax not in _INEXPRESSIBLE:

@@ -32,6 +32,12 @@ _CONTENT_ROOTS = ("content", "docs", "pages", "src", "source", "site", "website"
 _SECTIONS = ("docs", "blog", "versioned_docs")
 """The folders that a site's URLs may start with."""
 
+_POST_SECTIONS = ("posts", "post", "blog", "news", "articles")
+_POST_URL = re.compile(
+    r"(?P<prefix>(?:/(?!\d{4}/)[^/:]++(?=/.)){0,3}+)(?P<dates>(?:/\d{4}(?:/\d\d(?=/)){0,2})?)"
+    r"/[^/]+?(?P<ending>/|\.html|)"
+)
+
 _ALIAS_FIELDS = ("aliases", "alias")
 _NAMING_FIELDS = frozenset({"url", "slug", "permalink", "id", "redirect_from", *_ALIAS_FIELDS})
 _PLAIN_NAME = re.compile(r"[a-z][a-z\d_-]*")
@@ -103,11 +109,13 @@ class LinkTarget:
     def url_generators(self) -> set[Generator]:
         """The generators under which the meta sets the page's URL. It is empty if none does."""
         page = self._page(self.neutral)
-        return {
+        generators = {
             generator
             for generator in _GENERATORS
             if any(map(page.value, URL_RULES[generator].path_fields))
         }
+        is_post = "/_posts/" in f"/{self.key}"
+        return {Generator.JEKYLL} if generators and is_post else generators
 
     @cached_property
     def names(self) -> set[str]:
@@ -173,6 +181,22 @@ def infer_layout(
     is_docs_site = f"/{home}".endswith("/docs/") and Generator.DOCUSAURUS not in suggested
     is_strict = is_docs_site if generator is None else generator is not Generator.DOCUSAURUS
     return Layout(possible, roots, generator, is_site, is_strict)
+
+
+def infer_post_sites(path: str, layout: Layout) -> Iterator[Site]:
+    """Yield the sites whose configured pattern for posts could have given an absolute URL."""
+    if not (url := _POST_URL.fullmatch(path)):
+        return
+    dates = "".join(("/:year", "/:month", "/:day")[: url["dates"].count("/")])
+    if not dates and url["prefix"].strip("/") not in ("", *_POST_SECTIONS):
+        return
+    start = url["prefix"] + dates
+    for site in layout.sites:
+        if site.generator is Generator.HUGO and dates:
+            pattern = f"{start}/:slugorfilename/"
+            yield site._replace(permalinks=dict.fromkeys(_POST_SECTIONS, pattern))
+        elif site.generator.startswith(Generator.JEKYLL) and site.directory_urls is None:
+            yield site._replace(permalinks={"posts": f"{start}/:title{url['ending']}"})
 
 
 def _find_roots(key: str, home: str | None, generator: Generator | None) -> Iterator[str]:

@@ -7,7 +7,7 @@ pyromark makes of that, and `inlines` finds the syntax that pyromark took for te
 import re
 from codecs import BOM_UTF8
 
-from storage.markdown import front_matter, inlines
+from storage.markdown import canvas, front_matter, inlines
 from storage.markdown.builder import ModelBuilder, TooComplex
 from storage.markdown.commonmark import EventReader
 from storage.markdown.model import BlockKind, DocumentModel
@@ -19,6 +19,8 @@ _PLAIN_BLOCK = re.compile(rb"\S.{0,511}+[^\n]{0,2048}+\S{0,256}+[\x80-\xbf]*+\n?
 
 def parse_document(body: bytes) -> DocumentModel:
     """Compute the model of a UTF-8 text. One that exceeds a limit is read as plain text."""
+    if canvas.is_canvas(body):
+        return canvas.read_canvas(body, parse_document)
     start = content_start(body)
     builder = ModelBuilder(body, with_lf(body), start)
     dialect = preprocess(builder.text, start)

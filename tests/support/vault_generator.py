@@ -90,10 +90,11 @@ def destination(source, style, path, keys):
     by_path = {_fold(key): key for key in keys}
     wanted = _fold(path if path.lower().endswith(".md") else f"{path}.md")
     folder = posixpath.dirname(_fold(source))
-    beside = by_path.get(posixpath.normpath(posixpath.join(folder, wanted)))
-    if wanted.startswith("/"):
-        return by_path.get(wanted[1:])
-    if wanted.startswith(("./", "../")) or (beside and style != "wiki"):
+    joined = posixpath.normpath(posixpath.join(folder, wanted)).lstrip("/")
+    beside = by_path.get(joined)
+    if not beside and style != "wiki" and wanted != _fold(path):
+        beside = by_path.get(f"{joined.removesuffix('.md')}/index.md")
+    if wanted.startswith(("/", "./", "../")) or (beside and style != "wiki"):
         return beside
     if wanted in by_path:
         return by_path[wanted]

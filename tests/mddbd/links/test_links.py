@@ -131,3 +131,31 @@ async def test_pages_within_the_budget_give_every_link_once(start, key):
 async def test_too_many_links_are_stored_with_a_warning(client):
     [warning] = (await client.add(text="[[a]]\n\n" * (MAX_LINKS + 1)))["warnings"]
     assert "split the document" in warning
+
+
+async def test_a_write_warns_of_the_links_that_it_breaks(client):
+    async def warning_of(route, key, **fields):
+        return "".join((await client.ok(route, **NOTES, key=key, **fields)).get("warnings", []))
+
+    text = "---\nslug: one\n---\n# Part\n\n[[gone]] [up](#part)\n"
+    assert await warning_of("add", "a.md", contentMd=text) == ""
+    await client.add("b.md", "[[a#Part]] [[a#Never]]\n[x](/one/)")
+    assert await warning_of("add", "a.md", contentMd=text + "More.") == ""
+    assert await warning_of("add", "a.md", contentMd=text + "[[new]]") == (
+        "a.md: a link in it is now broken: 'new' at line 7 (no such document)"
+    )
+    assert await warning_of("update", "a.md", contentMd=text.replace("# Part", "# Other")) == (
+        "a.md: a link in it is now broken: '#part' at line 6 (no such anchor); "
+        "a link to it is now broken: 'a#Part' at line 1 of 'b.md'"
+    )
+    assert await warning_of("add", "a.md", contentMd=text.replace(": one", ": two")) == (
+        "a.md: a link to it is now broken: '/one/' at line 2 of 'b.md'"
+    )
+    assert "2 links to it are now broken" in await warning_of("delete", "a.md")
+
+
+async def test_a_restored_text_warns_of_targets_that_have_moved(client):
+    await add_all(client, {"a.md": "[[b]]", "b.md": ""})
+    await client.tool("move_document", **NOTES, key="b.md", new_key="c.md")
+    restored = await client.tool("restore_revision", **NOTES, key="a.md", revision=1)
+    assert "'b' at line 1" in restored["warnings"][0]
