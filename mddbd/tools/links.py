@@ -39,7 +39,7 @@ GET_LINKS = ToolSpec(
     name="get_links",
     description=(
         "List the outgoing links, backlinks or broken links of a document or a collection, "
-        "with their lines. Covers Markdown links and [[wikilinks]]."
+        "with their lines. Covers Markdown, wiki and site links."
     ),
     operation=links.get_links,
     present=_present_links,

@@ -223,7 +223,7 @@ class LinkReader:
             lambda link: resolver.resolve(link.source, link.path, link.kind),
             [link for link in links if media_type_of(link.path)],
         )
-        return [target.key for target, _, _ in filter(None, found) if not target.number]
+        return [target.key for target, *_ in filter(None, found) if not target.number]
 
     async def _names_in_use(self, names: Iterable[str]) -> list[str]:
         """Return those of the names that any link has, so that many cost only one query."""

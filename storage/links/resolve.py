@@ -62,6 +62,8 @@ class Resolution(NamedTuple):
     reading: Reading
     is_exact: bool
     """Whether the path matches in case too, and for Hugo's `ref` matches no other page."""
+    is_neutral: bool = False
+    """Whether the path leaves out the language that is in the target's key."""
 
 
 class ResolverOptions(NamedTuple):
@@ -294,7 +296,9 @@ class Resolver:
 
         best = min(entries, key=rank) if len(entries) > 1 else entries[0]
         is_ambiguous = kind is PathKind.REF and self._is_ambiguous(reading, path)
-        return Resolution(best.target, reading, is_exact(best) and not is_ambiguous)
+        return Resolution(
+            best.target, reading, is_exact(best) and not is_ambiguous, bool(best.language)
+        )
 
     def _match_url(
         self, reading: Reading, site: Site, source: LinkTarget, path: str
@@ -329,7 +333,11 @@ class Resolver:
             aliased = (target for target in named if paths.fold(path) in target.aliases)
             return [_Entry(path, target, "") for target in aliased], is_exact
         joined = paths.join(reading.base, path.lstrip("/"))
-        for address in _key_addresses(joined, kind, is_folder=paths.is_folder(path)):
+        addresses = _key_addresses(joined, kind, is_folder=paths.is_folder(path))
+        is_obsidians = reading.mode is not MatchMode.FROM_SOURCE and not path.startswith("/")
+        if is_obsidians and kind is not PathKind.REF:  # Obsidian has no links to folders.
+            addresses = addresses[:1]
+        for address in addresses:
             if reading.mode is MatchMode.BY_SUFFIX:
                 entries = self._nearest(address, reading, source, kind)
             else:

@@ -10,7 +10,7 @@ from storage.links import paths
 from storage.links.extract import Link
 from storage.links.paths import PathKind
 from storage.links.resolve import MatchMode, Reading, Resolution, Resolver
-from storage.links.targets import LinkTarget
+from storage.links.targets import LinkTarget, View
 from storage.markdown.slugs import Generator
 
 _PLAIN_KINDS = (PathKind.MARKDOWN, PathKind.HTML)
@@ -141,13 +141,14 @@ class Rewriter:
                 return
             spelled = _spell_key(path, key, kind)
             yield _like(path, "/".join(spelled.split("/")[-path.count("/") - 1 :]))
+        views = sorted(target.views, key=lambda view: bool(view.language) != before.is_neutral)
         readings = self._after.readings(source, path, kind)
         for reading in sorted(readings, key=lambda reading: _distance(reading, used)):
             is_same_space = bool(reading.site) == bool(used.site)
             # A page that leaves its site has no URL there, whatever other roots would give it.
             is_other_root = reading.site and used.site and reading.site.root != used.site.root
             if is_same_space and not (is_other_root and source != self._new):
-                yield from _spell(reading, path, kind, target)
+                yield from _spell(reading, path, kind, views, target)
         if kind in (PathKind.POST, PathKind.FILE) or (used.site and path.startswith("/")):
             return
         for spelled in (_spell_key(path, key, kind), key):
@@ -233,11 +234,13 @@ def _distance(reading: Reading, other: Reading) -> tuple[bool, ...]:
     )
 
 
-def _spell(reading: Reading, path: str, kind: PathKind, target: LinkTarget) -> Iterator[str]:
+def _spell(
+    reading: Reading, path: str, kind: PathKind, views: Sequence[View], target: LinkTarget
+) -> Iterator[str]:
     """Yield the paths that name a target under one reading, in the style of an old path."""
     if reading.mode in (MatchMode.BY_SUFFIX, MatchMode.BY_ALIAS):
         return
-    for view in sorted(target.views, key=lambda view: not view.language):
+    for view in views:
         if view.language and reading.language is None:
             continue
         if reading.site is None:

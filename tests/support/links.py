@@ -1,5 +1,9 @@
 """Writing linked documents, and reading their links."""
 
+from storage.documents import DocumentRef, Move, Put
+from storage.write.move import plan_move
+from tests.support.storage import AUTHOR
+
 NOTES = {"collection": "notes"}
 
 
@@ -10,3 +14,19 @@ async def add_all(client, texts):
 
 async def links(client, key=None, **arguments):
     return await client.tool("get_links", **NOTES, **({"key": key} if key else {}), **arguments)
+
+
+async def put_all(store, collection, texts):
+    puts = [Put(DocumentRef(collection, key), text.encode()) for key, text in texts.items()]
+    await store.write(puts, AUTHOR)
+
+
+async def move_in_store(store, collection, key, new_key):
+    """Move a document, and return the results of the move and of each rewrite."""
+
+    async def compose(database):
+        reader = store.link_reader(collection, database)
+        move = Move(DocumentRef(collection, key), new_key)
+        return await plan_move(move, reader, store.parser, store.options)
+
+    return await store.write_atomically(collection, compose, AUTHOR)

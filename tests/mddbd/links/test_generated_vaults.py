@@ -63,12 +63,21 @@ async def test_moves_keep_every_link(client, seed):
         notes[new] = notes.pop(old)
         texts = await read_texts(client)
         after = resolve_links(notes, texts)
+        folder_urls = {
+            (key, line)
+            for key, note in notes.items()
+            for line, style, path in note.links(texts[key])
+            if style != "wiki"
+            and str(after[key, line][0]).endswith("index.md")
+            and not path.lower().endswith(("index", ".md"))
+        }
         renamed = {key: key for key in old_texts} | {old: new}
         for (key, line), (target, in_obsidian) in before.items():
             now, now_in_obsidian = after[renamed[key], line]
             # A broken link may be repaired by the move, but leads to no other document.
             assert now == renamed[target] if target else now in (None, new), (old, new, key, line)
-            if target and target == in_obsidian:
+            # On a site, the URL of an index page is its folder's, which Obsidian cannot follow.
+            if target and target == in_obsidian and (renamed[key], line) not in folder_urls:
                 assert now_in_obsidian == now, (old, new, key, line)
         changed = [key for key in sorted(texts) if key != new and texts[key] != old_texts[key]]
         assert [document["key"] for document in moved["rewritten"]] == changed

@@ -3,11 +3,10 @@
 import json
 from urllib.parse import quote
 
-from storage.documents import DocumentRef, Move, Put
+from storage.documents import DocumentRef
 from storage.links.queries import LinkKind, list_links
 from storage.write import attachments
-from storage.write.move import plan_move
-from tests.support.storage import AUTHOR
+from tests.support.links import move_in_store, put_all
 
 BROKEN, UNLISTED = "broken", "unlisted"
 
@@ -213,24 +212,10 @@ MOVES = [
 ]  # fmt: skip
 
 
-async def load(store, collection, texts):
-    puts = [Put(DocumentRef(collection, key), text.encode()) for key, text in texts.items()]
-    await store.write(puts, AUTHOR)
-
-
 async def listed(store, collection, key, kind=LinkKind.OUTGOING):
     document = await store.documents.get(DocumentRef(collection, key))
     page = await list_links(store.link_reader(collection), document, [kind], 1000, 0)
     return page.links[kind]
-
-
-async def move(store, collection, key, new_key):
-    async def compose(database):
-        reader = store.link_reader(collection, database)
-        wanted = Move(DocumentRef(collection, key), new_key)
-        return await plan_move(wanted, reader, store.parser, store.options)
-
-    return (await store.write_atomically(collection, compose, AUTHOR))[0]
 
 
 async def read_text(store, collection, key):
@@ -241,7 +226,7 @@ async def test_links_resolve_as_on_their_site_and_are_backlinks_there(store):
     for number, (site, source, expected) in enumerate(RESOLUTIONS):
         name, start = str(number), site[source].count("\n") + 1
         text = site[source] + "".join(f"[x]({destination})\n" for destination in expected)
-        await load(store, name, site | {source: text})
+        await put_all(store, name, site | {source: text})
         by_line = {
             link.line: target.key if target else BROKEN
             for link, target, _ in await listed(store, name, source)
@@ -258,8 +243,8 @@ async def test_links_resolve_as_on_their_site_and_are_backlinks_there(store):
 async def test_a_move_rewrites_each_link_in_its_own_style(store):
     found, expected = [], []
     for number, (site, source, key, new_key, links) in enumerate(MOVES):
-        await load(store, str(number), site | {source: site[source] + "\n\n".join(links)})
-        result = await move(store, str(number), key, new_key)
+        await put_all(store, str(number), site | {source: site[source] + "\n\n".join(links)})
+        result, *_ = await move_in_store(store, str(number), key, new_key)
         text = await read_text(store, str(number), new_key if source == key else source)
         found += (*text.removeprefix(site[source]).split("\n\n"), result.warning)
         expected += (*links.values(), None)
@@ -268,8 +253,8 @@ async def test_a_move_rewrites_each_link_in_its_own_style(store):
 
 async def test_a_move_names_the_links_that_it_cannot_rewrite(store):
     text = "[x]({% post_url 2020-01-02-hello %})\n[x]({{ mirror }}/2020-01-02-hello/)"
-    await load(store, "site", JEKYLL | {"index.md": text})
-    result = await move(store, "site", "_posts/2020-01-02-hello.md", "hello.md")
+    await put_all(store, "site", JEKYLL | {"index.md": text})
+    result, *_ = await move_in_store(store, "site", "_posts/2020-01-02-hello.md", "hello.md")
     assert result.warning.endswith(
         "'2020-01-02-hello' at line 1 of 'index.md', '/2020-01-02-hello/' at line 2 of 'index.md'"
     )
@@ -282,10 +267,10 @@ async def test_a_canvas_links_through_its_files_and_its_cards(store):
         cards.append({"text": f'<a href="{quote(file)}">x</a>'})
         return json.dumps({"nodes": cards, "edges": []}, indent="\t")
 
-    await load(store, "vault", {"x/a.md": "[[map.canvas]]", "map.canvas": canvas("x/a.md", "a")})
-    await move(store, "vault", "x/a.md", 'y/"b".md')
+    await put_all(store, "vault", {"x/a.md": "[[map.canvas]]", "map.canvas": canvas("x/a.md", "a")})
+    await move_in_store(store, "vault", "x/a.md", 'y/"b".md')
     assert await read_text(store, "vault", "map.canvas") == canvas('y/"b".md', '"b"')
-    await move(store, "vault", "map.canvas", "plan.canvas")
+    await move_in_store(store, "vault", "map.canvas", "plan.canvas")
     assert await read_text(store, "vault", 'y/"b".md') == "[[plan.canvas]]"
 
 
@@ -297,14 +282,14 @@ async def test_an_anchor_may_come_from_included_text(store):
         "b.md": "{{% status-table %}}",
         "c.md": "{{% alert %}}\n\nText.\n\n{{% /alert %}}",
     }
-    await load(store, "site", texts)
+    await put_all(store, "site", texts)
     page = await list_links(store.link_reader("site"), "", [LinkKind.BROKEN], 100, 0)
     assert [link.destination for link, _, _ in page.links[LinkKind.BROKEN]] == ["#no", "c.md#no"]
 
 
 async def test_attachments_resolve_and_are_missed_once_the_collection_has_any(store):
     text = "![](/img/a.png) ![](../b.png) ![[b.png|20]] ![](gone.png) [x](run.py)"
-    await load(store, "site", HUGO | {"content/docs/a.md": text})
+    await put_all(store, "site", HUGO | {"content/docs/a.md": text})
     assert await listed(store, "site", "content/docs/a.md") == []
 
     keys = ["static/img/a.png", "content/docs/b.png", "unused/b.png"]
