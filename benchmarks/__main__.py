@@ -1,37 +1,30 @@
 """The benchmark command: `python -m benchmarks`."""
 
-import shutil
+import time
 from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
 
 import click
 
-from benchmarks import runs, semantic
-from benchmarks.report import (
-    LARGE,
-    MEILISEARCH,
-    OURS,
-    POSTGRES,
-    SDK,
-    SEMANTIC,
-    VECTORS,
-    WHOOSH,
-    figures_table,
-    targets_table,
-)
-from tests.support.postgres_cluster import postgres_programs
+from benchmarks import quality, semantic, speed, workloads
+from benchmarks.datasets import DataSets, Unavailable
+from benchmarks.measures import Figures, Table
+from benchmarks.processes import SCRATCH
+from benchmarks.report import figures_table, targets_table
 
-_RUNS = (OURS, MEILISEARCH, WHOOSH, SDK, LARGE, POSTGRES)
-_SEMANTIC_RUNS = (SEMANTIC, VECTORS)
+_DEFAULT = ("aws", "xquad", "relevance", "opensearch", "generated", "hybrid")
+_EXTRA = ("whoosh", "postgres", "large", "embedding", "vectors")
 
 
 @click.command()
 @click.option(
     "--only",
-    type=click.Choice(_RUNS + _SEMANTIC_RUNS),
+    type=click.Choice(_DEFAULT + _EXTRA),
     multiple=True,
     help="Run only this benchmark. Repeatable.",
 )
+@click.option("--all", "runs_all", is_flag=True, help=f"Also run {', '.join(_EXTRA)}.")
 @click.option(
     "--url",
     help="Also measure the server at this URL, which must have MDDB's REST API. It is written to.",
@@ -41,57 +34,84 @@ _SEMANTIC_RUNS = (SEMANTIC, VECTORS)
 @click.option(
     "--meilisearch", "program", default="meilisearch", help="Path of the Meilisearch binary."
 )
-@click.option("--data", envvar="MDDBD_TEST_DATA", type=click.Path(exists=True, path_type=Path))
+@click.option(
+    "--data",
+    "data_folder",
+    envvar="MDDBD_TEST_DATA",
+    type=click.Path(path_type=Path),
+    help="The folder of data sets. Default: MDDBD_TEST_DATA.",
+)
+@click.option(
+    "--cache",
+    "cache_folder",
+    default=SCRATCH / "benchmark-cache",
+    type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
+    help="The folder that keeps the embeddings of `hybrid` between runs.",
+)
 def main(
     only: tuple[str, ...],
+    runs_all: bool,
     url: str | None,
     documents: int,
     queries: int,
     program: str,
-    data: Path | None,
+    data_folder: Path | None,
+    cache_folder: Path,
 ) -> None:
     """Measure mddbd and its peers, one at a time. Leave the machine otherwise idle."""
-    inputs = runs.Inputs(documents, queries, data)
-    program_path = shutil.which(program)
-    available: dict[str, Callable[[], runs.Figures]] = {
-        OURS: lambda: runs.mddbd(inputs),
-        MEILISEARCH: lambda: runs.meilisearch(
-            inputs, str(Path(program_path or program).absolute())
-        ),
-        WHOOSH: lambda: runs.stock_whoosh(inputs),
-        SDK: lambda: runs.sdk(inputs),
-        LARGE: lambda: runs.mddbd_at_ten_times(inputs),
-    }
-    if postgres := postgres_programs():
-        available[POSTGRES] = lambda: runs.mddbd_on_postgres(inputs, postgres)
-    else:
-        click.echo("Skipping PostgreSQL: it is not installed", err=True)
-    if data:
-        available[SEMANTIC] = lambda: semantic.relevance(data)
-        available[VECTORS] = lambda: semantic.at_scale(data, 10 * documents)
-    chosen = {name: run for name, run in available.items() if name in only or not only}
-    if url:
-        chosen[url] = lambda: runs.at_url(inputs, url)
-    if not program_path and MEILISEARCH in chosen:
-        del chosen[MEILISEARCH]
-        click.echo(f"Skipping Meilisearch: there is no program {program}", err=True)
-    if data is None:
-        click.echo(
-            "Skipping the corpus, Cranfield and semantic search: MDDBD_TEST_DATA is unset", err=True
-        )
+    data = DataSets(data_folder)
 
-    figures = {}
-    for name, run in chosen.items():
+    @cache
+    def generated() -> speed.Workload:
+        return speed.Workload(workloads.generated(documents), queries)
+
+    def compare(workload: speed.Workload, *, with_writes: bool = False) -> Table:
+        servers: dict[str, Callable[[], Figures]] = {
+            "mddbd": partial(speed.mddbd, workload, with_writes=with_writes),
+            "meilisearch": partial(speed.meilisearch, workload, program),
+        }
+        if url:
+            servers[url] = partial(speed.at_url, workload, url, with_writes=with_writes)
+        table = {}
+        for server, measure in servers.items():
+            try:
+                table[server] = measure()
+            except Unavailable as reason:
+                click.echo(f"Skipping {server}: {reason}", err=True)
+        return table
+
+    def ten_times_larger() -> Table:
+        workload = speed.Workload(workloads.generated(10 * documents), queries)
+        workload.queries = generated().queries
+        return {"mddbd-10x": speed.mddbd(workload)}
+
+    benchmarks: dict[str, Callable[[], Table]] = {
+        "aws": lambda: quality.aws(data),
+        "xquad": lambda: quality.xquad(data),
+        "relevance": lambda: quality.relevance(data),
+        "opensearch": lambda: compare(speed.Workload(data.opensearch(), queries)),
+        "generated": lambda: (
+            compare(generated(), with_writes=True) | {"sdk": speed.sdk(generated())}
+        ),
+        "hybrid": lambda: quality.hybrid(data, cache_folder),
+        "whoosh": lambda: {"whoosh": speed.stock_whoosh(generated())},
+        "postgres": lambda: {"mddbd-postgres": speed.mddbd_on_postgres(generated())},
+        "large": ten_times_larger,
+        "embedding": lambda: semantic.embedding(data),
+        "vectors": lambda: semantic.vectors(data, 10 * documents),
+    }
+    tables = {}
+    for name in only or (_DEFAULT + _EXTRA if runs_all else _DEFAULT):
         click.echo(f"Measuring {name}", err=True)
-        figures[name] = run()
-    for is_semantic in (False, True):
-        if group := {
-            name: measured
-            for name, measured in figures.items()
-            if (name in _SEMANTIC_RUNS) == is_semantic
-        }:
-            click.echo(figures_table(group))
-    click.echo(targets_table(figures))
+        started = time.monotonic()
+        try:
+            tables[name] = benchmarks[name]()
+        except Unavailable as reason:
+            click.echo(f"Skipping {name}: {reason}", err=True)
+        else:
+            click.echo(f"Measured {name} in {time.monotonic() - started:.0f} s", err=True)
+            click.echo(figures_table(name, tables[name]))
+    click.echo(targets_table(tables))
 
 
 main()

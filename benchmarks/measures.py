@@ -1,7 +1,6 @@
-"""Measurements of latency, throughput and relevance."""
+"""Measurements of latency and throughput."""
 
 import asyncio
-import math
 import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -12,11 +11,14 @@ from typing import Any, NamedTuple
 import aiohttp
 import orjson
 
-from benchmarks.clients import MddbClient, SearchClient
-from benchmarks.workloads import Document, JudgedCollection
+from benchmarks.clients import MddbClient, SearchClient, tool_call_body, tool_call_headers
+from benchmarks.datasets import Document
+
+Figures = dict[str, float]
+Table = dict[str, Figures]
+"""The result of a benchmark: the figures of each server, collection or language."""
 
 _CONCURRENCY = 32
-_STATELESS_REVISION = "2026-07-28"
 
 
 class Latency(NamedTuple):
@@ -35,6 +37,7 @@ def time_seconds(work: Callable[[], object]) -> float:
 
 def load_seconds(client: SearchClient, collection: str, documents: Sequence[Document]) -> float:
     batches = client.batches(collection, documents)
+    client.reconnect()
     return time_seconds(lambda: client.load(collection, batches))
 
 
@@ -65,8 +68,8 @@ def latency_during_load(
 def writes_per_second(client: MddbClient, collection: str, documents: Sequence[Document]) -> float:
     """Measure single writes. The time includes a search that must find the last one."""
     bodies = [
-        orjson.dumps({"collection": collection, "key": key, "lang": "en", "contentMd": text})
-        for key, text in documents
+        orjson.dumps({"collection": collection, "key": key, "lang": lang, "contentMd": text})
+        for key, text, lang in documents
     ]
 
     def write_and_find() -> None:
@@ -79,22 +82,11 @@ def writes_per_second(client: MddbClient, collection: str, documents: Sequence[D
 
 
 def tool_calls_per_second(url: str, collection: str, keys: Sequence[str]) -> float:
-    meta = {
-        "io.modelcontextprotocol/protocolVersion": _STATELESS_REVISION,
-        "io.modelcontextprotocol/clientCapabilities": {},
-    }
-    headers = {
-        "Accept": "application/json, text/event-stream",
-        "MCP-Protocol-Version": _STATELESS_REVISION,
-        "Mcp-Method": "tools/call",
-        "Mcp-Name": "get_document",
-    }
-    bodies = []
-    for number, key in enumerate(keys):
-        arguments = {"collection": collection, "key": key}
-        params = {"name": "get_document", "arguments": arguments, "_meta": meta}
-        message = {"jsonrpc": "2.0", "id": number, "method": "tools/call", "params": params}
-        bodies.append(orjson.dumps(message))
+    headers = tool_call_headers("get_document")
+    bodies = [
+        tool_call_body("get_document", {"collection": collection, "key": key}, request_id)
+        for request_id, key in enumerate(keys)
+    ]
 
     def call(batch: Sequence[bytes]) -> None:
         asyncio.run(
@@ -104,17 +96,6 @@ def tool_calls_per_second(url: str, collection: str, keys: Sequence[str]) -> flo
     warm_up = len(bodies) // 10
     call(bodies[:warm_up])
     return (len(bodies) - warm_up) / time_seconds(lambda: call(bodies[warm_up:]))
-
-
-def ndcg_at_10(search: Callable[[str], list[str]], judged: JudgedCollection) -> float:
-    def discounted(gains: Iterable[int]) -> float:
-        return sum(gain / math.log2(rank + 1) for rank, gain in enumerate(gains, 1))
-
-    return statistics.mean(
-        discounted(judged.gains[name].get(key, 0) for key in search(query))
-        / discounted(sorted(judged.gains[name].values(), reverse=True)[:10])
-        for name, query in judged.queries.items()
-    )
 
 
 async def _post_all(

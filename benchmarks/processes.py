@@ -1,15 +1,24 @@
-"""A server process in a temporary directory, and its use of CPU, memory and disk."""
+"""Server processes in temporary directories, and their use of CPU, memory and disk."""
 
 import os
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
+
+from benchmarks.clients import MddbClient, ToolClient
+from tests.support.ports import free_port
+
+SCRATCH = Path(__file__).parents[1] / ".run"
+"""Where servers keep their files. /tmp may be a tmpfs, where fsync costs nothing."""
+LOCAL_EMBEDDINGS = {"MDDB_EMBEDDING_PROVIDER": "local"}
 
 _START_SECONDS = 60
 _IDLE_SECONDS = 3.0
@@ -18,15 +27,19 @@ _IDLE_CPU_FRACTION = 0.02
 
 class ServerProcess:
     def __init__(
-        self, command: Sequence[str], port: int, folder: Path, settings: Mapping[str, str]
+        self,
+        command: Sequence[str],
+        ports: Sequence[int],
+        folder: Path,
+        settings: Mapping[str, str],
     ) -> None:
         self._settings = settings
         self._command = command
-        self._port = port
-        self._folder = folder
+        self._ports = ports
+        self.folder = folder
 
-    def start(self) -> None:
-        """Start the server, and return once its port accepts connections."""
+    def start(self, more_settings: Mapping[str, str] = {}) -> None:
+        """Start the server, and return once its ports accept connections."""
         environment = {
             name: value
             for name, value in os.environ.items()
@@ -34,15 +47,17 @@ class ServerProcess:
         }
         # An installed package has its bytecode, where a checkout would be compiled at each start.
         environment.pop("PYTHONDONTWRITEBYTECODE", None)
-        environment |= self._settings
-        log = self._folder / "server.log"
+        environment |= {**self._settings, **more_settings}
+        log = self.folder / "server.log"
         with log.open("wb") as output:
             self._process = subprocess.Popen(
-                self._command, cwd=self._folder, env=environment, stdout=output, stderr=output
+                self._command, cwd=self.folder, env=environment, stdout=output, stderr=output
             )
         deadline = time.monotonic() + _START_SECONDS
         while self._process.poll() is None and time.monotonic() < deadline:
-            with suppress(ConnectionError), socket.create_connection(("127.0.0.1", self._port)):
+            with suppress(ConnectionError):
+                for port in self._ports:
+                    socket.create_connection(("127.0.0.1", port)).close()
                 return
             time.sleep(0.005)
         raise RuntimeError(f"{self._command[0]} did not start: {log.read_text()}")
@@ -62,7 +77,7 @@ class ServerProcess:
         return sum(process.memory_info().rss for process in self._process_tree())
 
     def disk_bytes(self) -> int:
-        return sum(path.stat().st_blocks * 512 for path in self._folder.rglob("*"))
+        return sum(path.stat().st_blocks * 512 for path in self.folder.rglob("*"))
 
     def _cpu_seconds(self) -> float:
         total = 0.0
@@ -78,14 +93,35 @@ class ServerProcess:
 
 @contextmanager
 def running(
-    command: Sequence[str], port: int, settings: Mapping[str, str] | None = None
+    command: Sequence[str], ports: Sequence[int], settings: Mapping[str, str] | None = None
 ) -> Iterator[ServerProcess]:
-    # Use the project's directory: /tmp may be a tmpfs, where fsync costs nothing.
-    (scratch := Path(__file__).parents[1] / ".run").mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=scratch) as folder:
-        process = ServerProcess(command, port, Path(folder), settings or {})
+    SCRATCH.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=SCRATCH) as folder:
+        process = ServerProcess(command, ports, Path(folder), settings or {})
         try:
             process.start()
             yield process
         finally:
             process.stop()
+
+
+class Mddbd(NamedTuple):
+    process: ServerProcess
+    client: MddbClient
+    tools: ToolClient
+
+
+@contextmanager
+def serving_mddbd(settings: Mapping[str, str] | None = None) -> Iterator[Mddbd]:
+    rest, mcp = free_port(), free_port()
+    program = str(Path(sys.executable).with_name("mddbd"))
+    command = [program, f"--http-addr=127.0.0.1:{rest}", f"--mcp-addr=127.0.0.1:{mcp}"]
+    with running(command, (rest, mcp), settings) as process:
+        client = MddbClient(f"http://127.0.0.1:{rest}")
+        client.call("/v1/stats", method="GET")
+        yield Mddbd(process, client, ToolClient(f"http://127.0.0.1:{mcp}"))
+
+
+def index_folder(database_folder: Path) -> Path:
+    """Return where mddbd keeps the index of a database that has the default name."""
+    return database_folder / "mddb.db.derived"

@@ -3,82 +3,115 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from benchmarks.runs import Figures
+from benchmarks.measures import Table
 
-OURS, LARGE, MEILISEARCH, WHOOSH, SDK = "mddbd", "mddbd-10x", "meilisearch", "whoosh", "sdk"
-POSTGRES, SEMANTIC, VECTORS = "mddbd-postgres", "meaning", "vectors"
 
-_P50, _P99 = "search p50 ms", "search p99 ms"
-_HYBRID = "hybrid nDCG@10"
+class Figure(NamedTuple):
+    """Identifies one measured number."""
+
+    benchmark: str
+    column: str
+    name: str
 
 
 class Target(NamedTuple):
-    figure: tuple[str, str]
-    """The name of a run, and of one of its figures."""
-    divisor: tuple[str, str] | None
+    """A bound on a figure, or on its ratio to another."""
+
+    figure: Figure
+    divisor: Figure | None = None
     at_most: float | None = None
     at_least: float | None = None
 
 
-def _ratio(run: str, other: str, name: str, **bound: float) -> Target:
-    return Target((run, name), (other, name), **bound)
+def _ratio(benchmark: str, column: str, other: str, name: str, **bound: float) -> Target:
+    return Target(Figure(benchmark, column, name), Figure(benchmark, other, name), **bound)
 
+
+def _speedup(benchmark: str, name: str, at_least: float) -> Target:
+    """Compare a latency with that of Meilisearch, whose only format is snippets."""
+    peer = Figure(benchmark, "meilisearch", name.replace("passages", "snippets"))
+    return Target(peer, Figure(benchmark, "mddbd", name), at_least=at_least)
+
+
+def _ours(name: str) -> Figure:
+    return Figure("generated", "mddbd", name)
+
+
+def _growth(name: str, at_most: float) -> Target:
+    return Target(Figure("large", "mddbd-10x", name), _ours(name), at_most=at_most)
+
+
+_P50, _P99 = "snippets p50 ms", "snippets p99 ms"
 
 TARGETS = (
-    *(_ratio(OURS, MEILISEARCH, name, at_most=1) for name in (_P50, _P99)),
-    *(_ratio(WHOOSH, OURS, name, at_least=25) for name in (_P50, _P99)),
-    *(_ratio(OURS, MEILISEARCH, f"corpus {name}", at_most=0.25) for name in (_P50, _P99)),
-    _ratio(OURS, MEILISEARCH, "load documents/s", at_least=5),
-    Target((OURS, "search p99 ms during a load"), (OURS, _P99), at_most=5),
-    Target((OURS, "single writes/s"), None, at_least=1000),
-    _ratio(OURS, SDK, "tool calls/s", at_least=2),
-    Target((OURS, "memory MiB"), None, at_most=200),
-    Target((OURS, "disk / text"), None, at_most=4),
-    *(_ratio(LARGE, OURS, name, at_most=7) for name in (_P50, _P99)),
-    _ratio(LARGE, OURS, "load s", at_most=12),
-    _ratio(LARGE, OURS, "memory MiB", at_most=3),
-    *(Target((run, "restart s"), None, at_most=1.5) for run in (OURS, LARGE)),
-    Target((OURS, "Cranfield nDCG@10"), None, at_least=0.385),
-    Target((SEMANTIC, _HYBRID), None, at_least=0.41),
-    *(
-        Target((SEMANTIC, _HYBRID), (SEMANTIC, f"{method} nDCG@10"), at_least=1)
-        for method in ("words", "meaning")
+    Target(Figure("aws", "full-text", "answered %"), at_least=78),
+    Target(Figure("aws", "full-text", "median characters"), at_most=4000),
+    Target(Figure("aws", "full-text", "nDCG@10"), at_least=0.78),
+    Target(Figure("aws", "reranked", "nDCG@10"), at_least=0.81),
+    Target(Figure("aws", "reranked", "median ms"), at_most=500),
+    Target(Figure("aws", "full-text", "index / text"), at_most=0.6),
+    Target(Figure("xquad", "worst", "answered %"), at_least=92),
+    Target(Figure("xquad", "worst", "most characters"), at_most=4000),
+    Target(Figure("relevance", "mean", "nDCG@10 / BM25"), at_least=1.04),
+    Target(Figure("relevance", "worst", "nDCG@10 / BM25"), at_least=1),
+    Target(Figure("hybrid", "mean", "nDCG@10 / BM25"), at_least=1.15),
+    _speedup("opensearch", "passages p50 ms", 8),
+    _speedup("opensearch", "passages p99 ms", 8),
+    _speedup("opensearch", "load s", 7),
+    *(_speedup("generated", name, 1) for name in ("passages p50 ms", _P50, _P99)),
+    _speedup("generated", "load s", 5),
+    _ratio("generated", "mddbd", "sdk", "tool calls/s", at_least=2),
+    Target(_ours("snippets p99 ms during a load"), _ours(_P99), at_most=5),
+    Target(_ours("single writes/s"), at_least=1000),
+    Target(_ours("memory MiB"), at_most=200),
+    Target(_ours("disk / text"), at_most=4),
+    Target(_ours("restart s"), at_most=1.5),
+    *(Target(Figure("whoosh", "whoosh", name), _ours(name), at_least=25) for name in (_P50, _P99)),
+    *(_growth(name, 7) for name in (_P50, _P99)),
+    _growth("load s", 12),
+    _growth("memory MiB", 3),
+    Target(Figure("large", "mddbd-10x", "restart s"), at_most=1.5),
+    Target(Figure("vectors", "mddbd", "recall@10"), at_least=0.95),
+    Target(
+        Figure("vectors", "mddbd", "default p50 ms"),
+        Figure("vectors", "mddbd", "exact p50 ms"),
+        at_most=0.2,
     ),
-    Target((VECTORS, "recall@10"), None, at_least=0.95),
-    Target((VECTORS, "default p50 ms"), (VECTORS, "exact p50 ms"), at_most=0.2),
 )
 
 
-def figures_table(runs: Mapping[str, Figures]) -> str:
-    names = dict.fromkeys(name for figures in runs.values() for name in figures)
-    rows = ([name, *(_number(figures.get(name)) for figures in runs.values())] for name in names)
-    return _table(["", *runs], rows)
+def figures_table(benchmark: str, table: Table) -> str:
+    names = dict.fromkeys(name for figures in table.values() for name in figures)
+    rows = ([name, *(_number(figures.get(name)) for figures in table.values())] for name in names)
+    return _markdown_table([benchmark, *table], rows)
 
 
-def targets_table(runs: Mapping[str, Figures]) -> str:
-    known = {(run, name): value for run, figures in runs.items() for name, value in figures.items()}
+def targets_table(tables: Mapping[str, Table]) -> str:
+    """List the targets whose figures were measured."""
+    known = {
+        Figure(benchmark, column, name): value
+        for benchmark, table in tables.items()
+        for column, figures in table.items()
+        for name, value in figures.items()
+    }
     rows = []
     for figure, divisor, at_most, at_least in TARGETS:
         if figure in known and (divisor is None or divisor in known):
             value = known[figure] / (known[divisor] if divisor else 1)
             is_met = (at_least or 0) <= value <= (at_most or value)
             bound = f"at most {at_most:g}" if at_most else f"at least {at_least:g}"
-            rows.append([_label(figure, divisor), _number(value), bound, "yes" if is_met else "NO"])
-    return _table(["Measure", "Measured", "Target", "Met"], rows)
-
-
-def _label(figure: tuple[str, str], divisor: tuple[str, str] | None) -> str:
-    run, name = figure
-    if divisor is None:
-        return f"{name}: {run}"
-    return f"{name}: {run} ÷ {divisor[0] if divisor[1] == name else divisor[1]}"
+            label = " ÷ ".join(f"{part.column} {part.name}" for part in (figure, divisor) if part)
+            rows.append([figure.benchmark, label, _number(value), bound, "yes" if is_met else "NO"])
+    return _markdown_table(["Benchmark", "Measure", "Measured", "Target", "Met"], rows)
 
 
 def _number(value: float | None) -> str:
     if value is None:
         return ""
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+    if value >= 100:
+        return f"{value:,.0f}"
+    return f"{value:.4g}" if 1 <= value < 2 else f"{value:.3g}"
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def _markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "".join(f"| {' | '.join(row)} |\n" for row in (header, ["---"] * len(header), *rows))

@@ -1,35 +1,16 @@
-"""The documents and queries of the benchmarks. All random choices are seeded."""
+"""Generated documents, and queries sampled from documents. All random choices are seeded."""
 
-import gzip
 import random
 import re
-import tarfile
-from collections import defaultdict
 from collections.abc import Sequence
 from itertools import accumulate
-from pathlib import Path
-from typing import NamedTuple
 
-import orjson
+from benchmarks.datasets import Document
 
 _VOCABULARY = 50_000
 _DOCUMENT_BYTES = 1700
 _SYLLABLES = [consonant + vowel for consonant in "bcdfghklmnprstvz" for vowel in "aeiou"]
 _THREE_WORDS = re.compile(r"\b[A-Za-z]{2,} [a-z]{2,} [a-z]{2,}\b")
-
-
-class Document(NamedTuple):
-    key: str
-    text: str
-
-
-class JudgedCollection(NamedTuple):
-    """A test collection with relevance judgments."""
-
-    documents: list[Document]
-    queries: dict[str, str]
-    gains: dict[str, dict[str, int]]
-    """The relevance grades, by query ID and then by document key."""
 
 
 def generated(count: int, seed: int = 1) -> list[Document]:
@@ -54,30 +35,8 @@ def generated(count: int, seed: int = 1) -> list[Document]:
     return [Document(f"page-{seed}-{number}.md", page()) for number in range(count)]
 
 
-def corpus(data: Path) -> list[Document]:
-    documents = []
-    with tarfile.open(data / "corpus" / "opensearch-docs.tar.xz") as archive:
-        for member in archive:
-            if member.name.endswith(".md") and (file := archive.extractfile(member)):
-                documents.append(Document(member.name, file.read().decode()))
-    return documents
-
-
-def cranfield(data: Path) -> JudgedCollection:
-    folder = data / "relevance" / "cranfield"
-    abstracts = map(
-        orjson.loads, gzip.decompress((folder / "corpus.jsonl.gz").read_bytes()).splitlines()
-    )
-    questions = map(orjson.loads, (folder / "queries.jsonl").read_bytes().splitlines())
-    gains: dict[str, dict[str, int]] = defaultdict(dict)
-    for line in (folder / "qrels.tsv").read_text().splitlines()[1:]:
-        query, document, gain = line.split("\t")
-        gains[query][document] = int(gain)
-    return JudgedCollection(
-        [Document(row["_id"], f"# {row['title']}\n\n{row['text']}") for row in abstracts],
-        {question["_id"]: question["text"] for question in questions},
-        gains,
-    )
+def text_bytes(documents: Sequence[Document]) -> int:
+    return sum(len(document.text.encode()) for document in documents)
 
 
 def queries(documents: Sequence[Document], count: int) -> list[str]:

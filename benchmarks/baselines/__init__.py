@@ -1,1 +1,1 @@
-"""Baselines: small servers built in the obvious way, on stock Whoosh and the MCP SDK."""
+"""Baselines: plain BM25, and small servers built on stock Whoosh and on the MCP SDK."""
