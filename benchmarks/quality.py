@@ -182,4 +182,4 @@ def _wait_for_reranker(server: Mddbd, collection: str) -> None:
 
 def _is_fallback(reply: _Reply) -> bool:
     """Whether the result says that it was not reranked."""
-    return "rerank" in reply.warnings
+    return "not reranked" in reply.warnings

@@ -1,4 +1,4 @@
-from benchmarks import runs, workloads
+from benchmarks import speed, workloads
 from benchmarks.report import targets_table
 from tests.support.processes import Workspace
 
@@ -11,15 +11,18 @@ def test_generated_documents_have_their_size_and_queries_are_distinct():
 
 
 def test_a_missed_target_is_reported_and_a_target_without_figures_is_skipped():
-    table = targets_table({"mddbd": {"search p50 ms": 3}, "meilisearch": {"search p50 ms": 2}})
+    loads = {"mddbd": {"load s": 2}, "meilisearch": {"load s": 13}}
+    table = targets_table({"opensearch": loads, "aws": {"full-text": {"index / text": 0.5}}})
     assert table.splitlines()[2:] == [
-        "| search p50 ms: mddbd ÷ meilisearch | 1.5 | at most 1 | NO |"
+        "| aws | full-text index / text | 0.5 | at most 0.6 | yes |",
+        "| opensearch | meilisearch load s ÷ mddbd load s | 6.5 | at least 7 | NO |",
     ]
 
 
 def test_a_server_given_by_its_url_is_measured_and_left_as_it_was(tmp_path):
     with Workspace(tmp_path) as workspace:
         daemon = workspace.serve()
-        figures = runs.at_url(runs.Inputs(1000, 20, None), daemon.rest_url.removesuffix("/v1"))
-        assert figures.keys() >= {"search p50 ms", "load documents/s", "single writes/s"}
+        workload = speed.Workload(workloads.generated(1000), 20)
+        figures = speed.at_url(workload, daemon.rest_url.removesuffix("/v1"), with_writes=True)
+        assert figures.keys() >= {"snippets p50 ms", "load documents/s", "single writes/s"}
         assert daemon.rest("stats")["collections"] == []
