@@ -135,13 +135,16 @@ async def get_document(request: GetDocument, context: OperationContext) -> Docum
     if site := await context.store.sites.get(request.collection):
         request, anchor = await _follow_url(request, site, context)
     is_cited = site is not None and (anchor != "" or request.start_line is not None)
-    with_model = bool(request.section or request.outline or request.content_budget or is_cited)
+    with_model = bool(request.section or request.outline or is_cited)
     try:
         document = await _load(request, context, with_model=with_model)
     except NotFound as missing:
         if request.content_budget and request.revision is None:
             return await _read_attachment(request, missing, context)
         raise
+    if not with_model and _may_need_outline(request, document.size):
+        with_model = True
+        document = await _load(request, context, with_model=with_model)
     if not try_reserve(size := document.size):
         del document  # A request that waits for memory must not hold the text meanwhile.
         await reserve(size)
@@ -321,13 +324,18 @@ def _build_excerpt(
     if request.env:
         text = _substitute_placeholders(text, request.env, context.settings.max_document_bytes)
     excerpt.content_md = text
-    budget = request.content_budget
-    if budget and len(wanted) > budget // 2 and request.start_line is None:
+    if (budget := request.content_budget) and _may_need_outline(request, len(wanted)):
         upper, excerpt.outline_depth = _limit_depth(
             sections_in_range(), budget // _BUDGET_PER_HEADING
         )
         excerpt.outline = list(map(_to_heading, upper[:budget]))
     return excerpt
+
+
+def _may_need_outline(request: GetDocument, size: int) -> bool:
+    """Whether a text of this size may be cut to the budget, and so comes with its outline."""
+    budget = request.content_budget
+    return budget is not None and size > budget // 2 and request.start_line is None
 
 
 def _line_range(request: GetDocument, section: Section | None, total: int) -> tuple[int, int]:

@@ -100,10 +100,11 @@ async def test_a_base_url_must_be_a_plain_web_address(client):
 
 
 async def test_a_text_that_is_read_as_plain_text_says_so(client):
-    await client.add(text=f"# Title\n\n{'>' * 5000} deep\n")
+    await client.add(text=f"# Title\n\n{'>' * 50_000} deep\n")
 
-    read = await client.tool("get_document", **NOTES, key="a.md", end_line=1)
-    assert read["content_md"] == "# Title\n"
-    assert "plain text" in read["hint"]
+    outlined = await client.tool("get_document", **NOTES, key="a.md", outline=True)
+    assert outlined["outline"] == []
+    assert "plain text" in outlined["hint"]
+    assert "plain text" in (await client.tool("get_document", **NOTES, key="a.md"))["hint"]
     with pytest.raises(ToolFailed, match="nests deeper"):
         await client.tool("get_document", **NOTES, key="a.md", section="Title")
