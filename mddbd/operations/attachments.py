@@ -313,7 +313,7 @@ async def _read(
 ) -> tuple[Attachment, bytes | None] | None:
     """Describe an attachment, and read one part if asked. A watched folder's file comes first."""
     folder, database = context.store.folders.get(collection), context.store.reader
-    if folder and await asyncio.to_thread(os.path.lexists, folder.tree.root / key):
+    if folder is not None and await asyncio.to_thread(os.path.lexists, folder.tree.root / key):
         return await asyncio.to_thread(read_file, folder.tree, key, place)
     if not (stored := (await tables.load_stored(database, collection, [key])).get(key)):
         return None

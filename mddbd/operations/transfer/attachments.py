@@ -1,7 +1,7 @@
 """Storing attachments: the files of an upload, and those that an import finds to be linked."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import NamedTuple
 
 from pydantic import Field
@@ -22,6 +22,7 @@ from storage.errors import Conflict, Failure
 from storage.folders.provenance import normalize_key
 from storage.read import attachments as tables
 from storage.write import attachments as writes
+from storage.write import idempotency
 from storage.write.attachments import NewAttachment, Outcome
 
 _PAGE_SIZE = 1000
@@ -99,7 +100,7 @@ async def import_attachments(request: ImportAttachments, context: OperationConte
             replace_uploads=request.overwrite,
         )
 
-    outcomes = dict(zip(files, await context.store.writer.run(save), strict=True))
+    outcomes = dict(zip(files, await _commit_once(save, context), strict=True))
     counts = Counter(outcomes.values())
     return ImportResult(
         added=counts[Outcome.ADDED],
@@ -148,8 +149,8 @@ async def store_uploads(
         except Failure as failure:
             results[index] = failure
     if files:
-        outcomes = await context.store.writer.run(
-            lambda transaction: writes.save(transaction, collection, list(files.values()))
+        outcomes = await _commit_once(
+            lambda transaction: writes.save(transaction, collection, list(files.values())), context
         )
         for (index, file), outcome in zip(files.items(), outcomes, strict=True):
             stored = Attachment(file.key, len(file.content), file.digest.hex())
@@ -159,3 +160,21 @@ async def store_uploads(
                 is_linked=file.key in linked,
             )
     return results
+
+
+async def _commit_once(
+    save: Callable[[Transaction], Awaitable[list[Outcome]]], context: OperationContext
+) -> list[Outcome]:
+    """Run `save` in a transaction. A request that is sent again gets the first outcomes."""
+    store, author = context.store, context.caller.author
+    if author.idempotency_key:  # An upload's documents are committed under the key itself.
+        author = author._replace(idempotency_key=f"{author.idempotency_key}/attachments")
+
+    async def procedure(transaction: Transaction) -> list[Outcome]:
+        if (earlier := await idempotency.find(transaction, author)) is not None:
+            return list(map(Outcome, earlier))
+        outcomes = await save(transaction)
+        await idempotency.save(transaction, [(author, outcomes)], store.options)
+        return outcomes
+
+    return await store.writer.run(procedure)

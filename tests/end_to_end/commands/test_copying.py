@@ -21,7 +21,8 @@ FILLERS = {
     "BLOB": "x'00ff01'",
     "REAL": "4e9 + 0.1",
 }
-ROWS_OF_DOCUMENT_1 = {"document": "1", "chunk_count": "1"}
+CONSISTENT_VALUES = {"document": "1", "chunk_count": "1", "size": "3"}
+"""The columns that must agree with other rows: document 1, its chunk, and the filler's length."""
 TABLES = "SELECT name FROM sqlite_master WHERE type = 'table'"
 
 
@@ -53,7 +54,7 @@ def fill_every_table(path):
     for (table,) in query(path, TABLES):
         if not query(path, f"SELECT 1 FROM {table}"):
             values = [
-                ROWS_OF_DOCUMENT_1.get(name) or FILLERS.get(kind, str(2**63 - 1))
+                CONSISTENT_VALUES.get(name) or FILLERS.get(kind, str(2**63 - 1))
                 for name, kind in query(
                     path, f"SELECT name, type FROM pragma_table_info('{table}')"
                 )
@@ -102,7 +103,7 @@ def test_every_row_survives_a_round_trip(workspace, source, postgres):
     workspace.json("copy", postgres.url(), back)
     workspace.json("copy", source, "twin.db")
 
-    unbound = before | {table: Counter() for table in ("folders", "folder_files", "folder_outbox")}
+    unbound = before | {table: Counter() for table in before if table.startswith("folder")}
     assert contents(postgres.url(), source) == contents(back, source) == unbound
     assert contents(workspace.folder / "twin.db", source) == contents(source, source) == before
     assert there["tables"] == {table: rows.total() for table, rows in unbound.items() if rows}
