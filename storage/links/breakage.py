@@ -9,7 +9,7 @@ from storage.links import extract
 from storage.links.anchors import PageAnchors
 from storage.links.outlines import is_long
 from storage.links.paths import PathKind
-from storage.links.queries import LinkReader, ResolvedLink, StoredLink, backlink_names
+from storage.links.queries import LinkReader, ResolvedLink, StoredLink
 from storage.links.targets import LinkTarget
 from storage.markdown.model import DocumentModel
 from storage.read.history import HistoryReader
@@ -53,7 +53,7 @@ async def _compare(
     old_page, incoming = LinkTarget.from_document(before), []
     if old_page.meta != page.meta:
         incoming += await _find_orphaned(reader, old_page)
-    named = reader.links_named(backlink_names(page), only_anchors=True)
+    named = reader.links_to(page, only_anchors=True)
     resolved = await reader.resolve_links(await _first_links(named))
     to_page = [link for link in resolved if link.target == page != link.link.source]
     unanchored = [link for link, _, missing in await reader.check_anchors(to_page) if missing]
@@ -82,7 +82,7 @@ async def _compare(
 
 async def _find_orphaned(reader: LinkReader, old_page: LinkTarget) -> list[StoredLink]:
     """Find other documents' links that led to a page as it was, and now lead nowhere."""
-    links = await _first_links(reader.links_named(backlink_names(old_page)))
+    links = await _first_links(reader.links_to(old_page))
     resolver = await reader.loader.resolver()
     old_resolver = resolver.with_target(old_page)
 

@@ -34,6 +34,7 @@ LinkScope = Document | str
 _Pages = AsyncGenerator[list["StoredLink"], None]
 
 _PAGE_SIZE = 1000
+_MAX_FOLDER_NAMES = 100
 _COLUMNS = "d.number, d.key, d.lang, l.place, l.line, l.kind, l.path, l.anchor"
 _FRAGMENT_KEY = re.compile(r"(?:\A|/)(?:_includes|_?partials|_snippets)/")
 """The keys of texts that are published only inside other pages."""
@@ -115,22 +116,15 @@ class LinkReader:
                 yield page
                 after = (page[-1].source.key, page[-1].source.lang, page[-1].place)
 
-    async def links_named(self, names: Iterable[str], *, only_anchors: bool = False) -> _Pages:
-        """Yield pages of the links with those link names, name by name, from the oldest source."""
-        visible, parameters = self.documents.where_clause(Selection())
-        condition = f"{visible} AND l.anchor != ''" if only_anchors else visible
+    async def links_to(self, *targets: LinkTarget, only_anchors: bool = False) -> _Pages:
+        """Yield pages that have every link which could resolve to one of the targets."""
+        names = {paths.ANCESTOR}.union(*(target.names for target in targets)) - {""}
+        anchored = "l.anchor != ''" if only_anchors else "TRUE"
         for name in await self._names_in_use(names):
-            after = (0, 0)
-            while page := await self._fetch_page(
-                f"""links l CROSS JOIN documents d WHERE d.number = l.document AND {condition}
-                AND l.collection = ? AND l.name = ? AND (l.document, l.place) > (?, ?)
-                ORDER BY l.document, l.place""",
-                (*parameters, self._collection, name, *after),
-            ):
+            is_positional = name in (paths.ANCESTOR, *paths.INDEX_NAMES)
+            below, parameters = _is_below(targets) if is_positional else ("TRUE", [])
+            async for page in self._links_named(name, f"{anchored} AND {below}", parameters):
                 yield page
-                if len(page) < _PAGE_SIZE:
-                    break
-                after = (page[-1].source.number, page[-1].place)
 
     async def resolve_links(self, links: Sequence[StoredLink]) -> list[ResolvedLink]:
         """Resolve links, dropping those to files that are not tracked. Anchors are not checked."""
@@ -195,7 +189,7 @@ class LinkReader:
             resolver.add_attachments(name, by_name[name])
         linked: set[str] = set()
         for name in names:
-            async for page in self.links_named([name]):
+            async for page in self._links_named(name):
                 linked.update(await self._attachment_keys(page))
                 if linked >= by_name[name]:
                     break
@@ -216,6 +210,22 @@ class LinkReader:
         kinds = (PathKind.HTML, PathKind.WIKI) if source else (PathKind.WIKI, PathKind.HTML)
         links = [StoredLink(page, 0, 0, kind, path, "") for kind in kinds]
         return next(iter(await self._attachment_keys(links)), None)
+
+    async def _links_named(
+        self, name: str, condition: str = "TRUE", values: Sequence[str] = ()
+    ) -> _Pages:
+        visible, parameters = self.documents.where_clause(Selection())
+        after = (0, 0)
+        while page := await self._fetch_page(
+            f"""links l CROSS JOIN documents d WHERE d.number = l.document AND {visible}
+            AND l.collection = ? AND l.name = ? AND (l.document, l.place) > (?, ?) AND {condition}
+            ORDER BY l.document, l.place""",
+            (*parameters, self._collection, name, *after, *values),
+        ):
+            yield page
+            if len(page) < _PAGE_SIZE:
+                return
+            after = (page[-1].source.number, page[-1].place)
 
     async def _attachment_keys(self, links: Sequence[StoredLink]) -> list[str]:
         resolver = await self.loader.resolver()
@@ -250,9 +260,23 @@ class LinkReader:
         ]
 
 
-def backlink_names(*targets: LinkTarget) -> set[str]:
-    """Return the link names of every link that could resolve to one of the targets."""
-    return {paths.ANCESTOR}.union(*(target.names for target in targets)) - {""}
+def _is_below(targets: Sequence[LinkTarget]) -> tuple[str, list[str]]:
+    """Return the SQL condition that a path such as `../` or `./index.md` may lead to a target.
+
+    Its source must have the target's name in its key, or else set its own URL. A bare `index` may
+    also match by suffix, from anywhere.
+    """
+    names = set[str]().union(*(target.names for target in targets)).difference(paths.INDEX_NAMES)
+    names.update(
+        paths.page_path(view.key).rpartition("/")[2] for target in targets for view in target.views
+    )
+    if len(names) > _MAX_FOLDER_NAMES:
+        return "TRUE", []
+    in_key = " OR ".join(["instr(lower(d.key), lower(CAST(? AS TEXT))) > 0"] * len(names))
+    condition = f"""({in_key} OR (l.name != '{paths.ANCESTOR}' AND instr(l.path, '/') = 0)
+        OR EXISTS (SELECT 1 FROM document_meta m WHERE m.document = d.number
+            AND lower(m.name) IN ('url', 'permalink', 'slug') AND instr(m.value, '/') > 0))"""
+    return condition, list(names)
 
 
 def _is_relative_to_includer(link: StoredLink) -> bool:
@@ -308,7 +332,7 @@ def _candidate_pages(reader: LinkReader, scope: LinkScope, kind: LinkKind) -> _P
     if isinstance(scope, str):
         return reader.links_under("" if kind is LinkKind.BACKLINKS else scope)
     if kind is LinkKind.BACKLINKS:
-        return reader.links_named(backlink_names(LinkTarget.from_document(scope)))
+        return reader.links_to(LinkTarget.from_document(scope))
     return reader.links_in(scope.number)
 
 

@@ -29,6 +29,7 @@ _GENERATORS = (Generator.MKDOCS, Generator.HUGO, Generator.JEKYLL, Generator.DOC
 
 _CONTENT_ROOTS = ("content", "docs", "pages", "src", "source", "site", "website")
 """The folders that a site's URLs may start in."""
+_MAX_ROOTS = 6
 _SECTIONS = ("docs", "blog", "versioned_docs")
 """The folders that a site's URLs may start with."""
 
@@ -168,7 +169,7 @@ def infer_layout(
         for candidate, pattern in _GENERATOR_KEYS.items()
         if pattern.search(key) or any(name in page.meta for name in _GENERATOR_FIELDS[candidate])
     ]
-    roots = tuple(dict.fromkeys(_find_roots(key, home, generator)))
+    roots = tuple(dict.fromkeys(_find_roots(key, home, generator)))[:_MAX_ROOTS]
     if generator in (Generator.GITHUB, Generator.OBSIDIAN):
         return Layout((), ("",), generator, False, generator is Generator.GITHUB)
     possible = tuple(

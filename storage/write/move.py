@@ -10,7 +10,7 @@ from storage.documents import Document, Move, Update, Write, check_name
 from storage.errors import Invalid, NotFound, TooLarge
 from storage.links import extract
 from storage.links.outlines import is_long, model_of, read_in_batches
-from storage.links.queries import LinkReader, backlink_names
+from storage.links.queries import LinkReader
 from storage.links.rewrite import Rewriter
 from storage.links.targets import LinkTarget
 from storage.options import StoreOptions
@@ -50,8 +50,7 @@ async def plan_move(
     moved = LinkTarget.from_document(document)
     rewriter = Rewriter(moved, move.new_key, await reader.loader.resolver())
 
-    names = backlink_names(moved, replace(moved, key=move.new_key))
-    affected = await _find_affected(names, rewriter, reader)
+    affected = await _find_affected([moved, replace(moved, key=move.new_key)], rewriter, reader)
     sizes = await reader.documents.sizes(affected - {moved.number})
     if (total := sum(sizes.values())) > options.max_queued_bytes:
         raise TooLarge(
@@ -72,10 +71,12 @@ async def plan_move(
     return [replace(planned, warning=_describe(unrewritten)), *updates]
 
 
-async def _find_affected(names: set[str], rewriter: Rewriter, reader: LinkReader) -> set[int]:
+async def _find_affected(
+    targets: Sequence[LinkTarget], rewriter: Rewriter, reader: LinkReader
+) -> set[int]:
     """Find the documents with a link that must change, from the links table alone."""
     numbers: set[int] = set()
-    async for page in reader.links_named(names):
+    async for page in reader.links_to(*targets):
         links = list({(link.source, link.path, link.kind) for link in page})
         found = await reader.loader.map(lambda link: rewriter.replacement_paths(*link), links)
         numbers.update(
