@@ -8,7 +8,6 @@ import fnmatch
 import re
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -32,6 +31,7 @@ from storage.fulltext.segment.arrays import (
     PackedStrings,
     cumulative_bounds,
 )
+from storage.fulltext.segment.encoding import decode_position_sums
 from storage.fulltext.segment.format import Segment, TermDictionary, stem_key
 from storage.fulltext.segment.related_terms import find_related_terms
 
@@ -125,7 +125,7 @@ class _TermRange(NamedTuple):
     terms: range
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class TermPostings:
     """The postings, from every segment, of all the terms that one query term expands to."""
 
@@ -135,11 +135,12 @@ class TermPostings:
     _term_ranges: list[_TermRange]
     _expansions: list[_Expansion]
     _expansion_sizes: list[int]
+    _decoded: tuple[Ints, Ints] | None = None
 
     @property
     def nbytes(self) -> int:
         """The approximate memory used, including positions that have not been read yet."""
-        return 18 * len(self.texts) + 2 * int(self.counts.sum()) + 200 * len(self._expansions)
+        return 18 * len(self.texts) + 4 * int(self.counts.sum()) + 200 * len(self._expansions)
 
     def locations(self, wanted: Mask, deadline: Deadline) -> Ints:
         """Return the term's locations in the wanted texts, in ascending order."""
@@ -156,25 +157,28 @@ class TermPostings:
 
     def _select(self, wanted: Mask, deadline: Deadline) -> tuple[Ints, Ints]:
         """Return the indexes of the postings in the wanted texts, and their locations."""
-        deadline.charge(len(self.texts) + 10 * PYTHON_STEP * len(self._term_ranges))
+        deadline.charge(len(self.texts) + 10 * PYTHON_STEP)
         selected = wanted.take(self.texts).nonzero()[0]
         if not len(selected):
             return selected, selected
-        positions, bounds = self._positions
-        counts = self.counts[selected].astype(np.int64)
-        ends = counts.cumsum()
+        sums, bounds = self._position_sums(deadline)
+        counts = self.counts.take(selected).astype(np.int64)
+        firsts, ends = bounds.take(selected), counts.cumsum()
         deadline.charge(4 * (total := int(ends[-1])))
-        locations = (self.texts[selected] << POSITION_BITS).repeat(counts)
-        locations |= positions[(bounds[1:][selected] - ends).repeat(counts) + np.arange(total)]
+        indexes = (firsts + counts - ends).repeat(counts)
+        indexes += np.arange(1, total + 1)
+        locations = (self.texts.take(selected) << POSITION_BITS).repeat(counts)
+        locations |= sums.take(indexes) - sums.take(firsts).repeat(counts)
         return selected, locations
 
-    @cached_property
-    def _positions(self) -> tuple[Ints, Ints]:
-        """The positions of all the postings, and the bounds of each posting's positions."""
-        positions = np.concatenate(
-            [_read_positions(term_range) for term_range in self._term_ranges]
-        )
-        return positions, cumulative_bounds(self.counts).astype(np.uint32)
+    def _position_sums(self, deadline: Deadline) -> tuple[Ints, Ints]:
+        """Return `decode_position_sums` of all the postings, and the bounds of each one's share."""
+        if self._decoded is None:
+            bounds = cumulative_bounds(self.counts).astype(np.uint32)
+            deadline.charge(3 * int(bounds[-1]) + 10 * PYTHON_STEP * len(self._term_ranges))
+            encoded = np.concatenate(list(map(_read_positions, self._term_ranges)))
+            self._decoded = decode_position_sums(encoded), bounds
+        return self._decoded
 
     def names(self, wanted: Mask, deadline: Deadline) -> Iterator[tuple[int, str]]:
         """Yield each wanted text that has the term, with the name of the expansion found there."""

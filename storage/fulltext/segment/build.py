@@ -7,6 +7,7 @@ import re
 from array import array
 from collections import defaultdict
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,7 @@ from storage.fulltext.segment.arrays import (
     narrow,
     sort_distinct,
 )
+from storage.fulltext.segment.encoding import byte_bounds, encode_positions, encode_word_gaps
 from storage.fulltext.segment.fields import POSITION_GAP, IndexedDocument, extract_fields, page_id
 from storage.fulltext.segment.format import (
     NEVER,
@@ -90,7 +92,8 @@ class _ChunkTable(dict[bytes, int]):
         else:
             for run in tokenizer.tokenize_runs(chunk.decode(errors="replace")):
                 width = len(self.starts) - self.start_bounds[-1]
-                for token in run.tokens:
+                # Terms that differ in kind alone are one, whose positions must ascend.
+                for token in sorted(run.tokens, key=attrgetter("position")):
                     self._add(token.text, width + token.position)
                 self.starts.extend(run.starts)
         self.token_bounds.append(len(self.words))
@@ -140,6 +143,7 @@ def build_segment(
     terms, token_terms = _assign_terms(tokens, languages, row_languages[text_rows], cache)
 
     layouts = [row.layout.pack() for row in indexed]
+    word_gaps = _build_word_gaps(tokens, contents)
     passages = _build_passages(indexed, tokens, contents)
     labels = [list(document_labels(document, by_tag[document.lang])) for document in documents]
     label_rows = np.repeat(np.arange(len(labels)), [len(row_labels) for row_labels in labels])
@@ -157,8 +161,8 @@ def build_segment(
         passages=passages,
         layout_bounds=narrow(cumulative_bounds(byte_lengths(layouts))),
         layouts=np.frombuffer(b"".join(layouts), np.uint8),
-        word_bounds=narrow(cumulative_bounds(lengths[contents])),
-        word_gaps=_build_word_gaps(tokens, contents),
+        word_bounds=narrow(cumulative_bounds(byte_lengths(word_gaps))),
+        word_gaps=np.frombuffer(b"".join(word_gaps), np.uint8),
     )
 
 
@@ -234,18 +238,20 @@ def _build_postings(tokens: _Tokens, token_terms: Ints) -> Postings:
     # Sorting (term, token index) as one number is stable, and several times faster than argsort.
     order = token_terms.astype(np.int64) << 32 | np.arange(len(token_terms))
     order.sort()
-    terms = (order >> 32).astype(np.int32)
     order &= 0xFFFFFFFF
-    texts = tokens.texts[order]
-    opens_posting = np.ones(len(terms), np.bool_)
-    opens_posting[1:] = (terms[1:] != terms[:-1]) | (texts[1:] != texts[:-1])
+    token_bounds = cumulative_bounds(np.bincount(token_terms))
+    texts = narrow(tokens.texts).take(order)
+    opens_posting = np.ones(len(order), np.bool_)
+    opens_posting[1:] = texts[1:] != texts[:-1]
+    opens_posting[token_bounds[:-1]] = True
     firsts = np.flatnonzero(opens_posting)
+    positions = encode_positions(tokens.positions.take(order), firsts)
     return Postings(
-        term_bounds=narrow(cumulative_bounds(np.bincount(terms[firsts]))),
-        texts=narrow(texts[firsts]),
-        counts=narrow(np.diff(firsts, append=len(terms))),
-        position_bounds=narrow(cumulative_bounds(np.bincount(terms))),
-        positions=narrow(tokens.positions)[order],
+        term_bounds=narrow(firsts.searchsorted(token_bounds)),
+        texts=texts.take(firsts),
+        counts=narrow(np.diff(firsts, append=len(order))),
+        position_bounds=narrow(byte_bounds(positions, token_bounds)),
+        positions=positions,
     )
 
 
@@ -270,14 +276,14 @@ def _build_passages(
     )
 
 
-def _build_word_gaps(tokens: _Tokens, contents: Ints) -> Ints:
+def _build_word_gaps(tokens: _Tokens, contents: Ints) -> list[bytes]:
     lengths = np.diff(tokens.text_bounds)
     gaps = np.diff(tokens.starts, prepend=np.int32(0))
     firsts = tokens.text_bounds[:-1][lengths > 0]
     gaps[firsts] = tokens.starts[firsts] - tokens.text_offsets[:-1][lengths > 0]
     is_content = np.zeros(len(lengths), np.bool_)
     is_content[contents] = True
-    return narrow(gaps[is_content.repeat(lengths)])
+    return encode_word_gaps(gaps[is_content.repeat(lengths)], cumulative_bounds(lengths[contents]))
 
 
 def _build_doc_values(documents: Sequence[Document], passages: PassageTable) -> DocValues:

@@ -78,7 +78,8 @@ class _Extent(NamedTuple):
     dtype: str
 
     def decompress(self) -> Ints:
-        return np.frombuffer(zlib.decompress(self.file.read(self.offset, self.size)), self.dtype)
+        deltas = np.frombuffer(zlib.decompress(self.file.read(self.offset, self.size)), self.dtype)
+        return deltas.cumsum(dtype=self.dtype) if deltas.itemsize > 1 else deltas
 
 
 class _FileColumn:
@@ -168,7 +169,9 @@ def _encode(kind: Any, value: Any) -> Iterator[tuple[bytes, str]]:
 
 
 def _compress(values: Ints) -> tuple[bytes, str]:
-    return zlib.compress(values.tobytes(), level=1), values.dtype.str
+    """Compress an array. Most wide ones ascend, so those are delta-encoded, with wraparound."""
+    deltas = np.diff(values, prepend=values.dtype.type(0)) if values.itemsize > 1 else values
+    return zlib.compress(deltas.tobytes(), level=1), values.dtype.str
 
 
 def _cheapest_type(values: Ints) -> np.dtype[Any]:

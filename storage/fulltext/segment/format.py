@@ -29,6 +29,7 @@ from storage.fulltext.segment.arrays import (
     narrow,
     sort_distinct,
 )
+from storage.fulltext.segment.encoding import decode_word_offsets
 
 CONTENT = "content"
 TITLE = "title"
@@ -116,8 +117,9 @@ class Postings:
     texts: Column
     counts: Column
     position_bounds: Ints
-    """The bounds of each term's positions."""
+    """The bounds of each term's bytes in `positions`."""
     positions: Column
+    """The result of `encoding.encode_positions`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -296,7 +298,7 @@ class Segment:
     layouts: Column
     word_bounds: Ints
     word_gaps: Column
-    """The byte offset in the body of each position of each row's content, delta-encoded."""
+    """The byte offset of each position of each row's content: see `encoding`."""
 
     def __len__(self) -> int:
         return len(self.doc_values.numbers)
@@ -306,10 +308,9 @@ class Segment:
         return BodyLayout.unpack(self.layouts[start:end].tobytes())
 
     def word_offsets(self, row: int, positions: Ints) -> Ints:
-        """Return the byte offsets in a row's body of some positions, in ascending order."""
-        start = int(self.word_bounds[row])
-        gaps = self.word_gaps[start : start + int(positions[-1]) + 1]
-        return gaps.astype(np.int64).cumsum().take(positions)
+        """Return the byte offsets in a row's body of some positions."""
+        start, end = self.word_bounds[row : row + 2].tolist()
+        return decode_word_offsets(self.word_gaps[start:end].tobytes()).take(positions)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -332,7 +333,7 @@ class SegmentView:
 
     @property
     def live_size(self) -> int:
-        """Roughly how many positions a merge would copy. An empty document counts as one."""
+        """Roughly how many bytes of positions a merge would copy, and at least one a document."""
         return (len(self.segment.postings.positions) // len(self.segment) + 1) * self.live_count
 
 

@@ -17,6 +17,7 @@ from storage.fulltext.segment.arrays import (
     narrow,
     sort_distinct,
 )
+from storage.fulltext.segment.encoding import byte_bounds
 from storage.fulltext.segment.format import (
     DocValues,
     LabelIndex,
@@ -28,8 +29,8 @@ from storage.fulltext.segment.format import (
     TextTable,
 )
 
-MAX_MERGED_SIZE = 8_000_000
-"""The most positions in a merged segment, which bounds the time and memory of one merge."""
+MAX_MERGED_SIZE = 11_000_000
+"""The most bytes of positions in a merged segment, which bounds a merge's time and memory."""
 _MIN_MERGED_SEGMENTS = 4
 
 
@@ -152,10 +153,12 @@ def _merge_postings(
         old_texts, old_counts = postings.texts[:], postings.counts[:]
         live = live_texts[first_text:].take(old_texts)
         posting_bounds = cumulative_bounds(live).take(postings.term_bounds)
-        position_bounds = cumulative_bounds(old_counts[live]).take(posting_bounds)
+        old_positions = postings.positions[:]
+        sizes = np.diff(byte_bounds(old_positions, cumulative_bounds(old_counts)))
+        position_bounds = cumulative_bounds(sizes[live]).take(posting_bounds)
         texts.append(_ByTerm(terms, posting_bounds, new_texts[first_text:].take(old_texts[live])))
         counts.append(_ByTerm(terms, posting_bounds, old_counts[live]))
-        live_positions = postings.positions[:][live.repeat(old_counts)]
+        live_positions = old_positions[live.repeat(sizes)]
         positions.append(_ByTerm(terms, position_bounds, live_positions))
         first_term += len(terms)
         first_text += len(segment.texts.rows)
@@ -170,7 +173,7 @@ def _merge_postings(
         texts=all_texts.values,
         counts=narrow(all_counts.values),
         position_bounds=narrow(all_positions.bounds),
-        positions=narrow(all_positions.values),
+        positions=all_positions.values,
     )
 
 

@@ -26,6 +26,7 @@ from storage.analysis.languages import query_stems
 from storage.analysis.tokenizer import TokenType
 from storage.fulltext.deadline import Deadline
 from storage.fulltext.segment.arrays import Ints, Mask, cumulative_bounds
+from storage.fulltext.segment.encoding import decode_position_sums
 from storage.fulltext.segment.files import read_segment
 from storage.fulltext.segment.format import (
     CONTENT,
@@ -233,10 +234,11 @@ class _TermsReader(base.TermsReader):  # type: ignore[misc]
         for term in self._expand(text):
             span = slice(*postings.term_bounds[term : term + 2].tolist())
             texts, bounds = postings.texts[span], cumulative_bounds(postings.counts[span])
-            positions = postings.positions[slice(*postings.position_bounds[term:][:2].tolist())]
+            encoded = postings.positions[slice(*postings.position_bounds[term:][:2].tolist())]
+            sums = decode_position_sums(encoded)
             for posting in np.flatnonzero(self._live_texts[field][texts]).tolist():
                 row = int(text_rows[texts[posting]])
-                in_text = positions[bounds[posting] : bounds[posting + 1]]
+                in_text = sums[1:][bounds[posting] : bounds[posting + 1]] - sums[bounds[posting]]
                 by_row.setdefault(row, []).extend(in_text.tolist())
         return {row: sorted(by_row[row]) for row in sorted(by_row)}
 
