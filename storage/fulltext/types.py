@@ -10,8 +10,8 @@ from storage.documents import Document
 
 DEFAULT_FIELD_WEIGHTS: Mapping[str, float] = MappingProxyType(
     {
-        "title": 3.0,
-        "headings": 2.0,
+        "title": 2.0,
+        "headings": 1.0,
         "content": 1.0,
         "path": 2.0,
         "links": 0.1,

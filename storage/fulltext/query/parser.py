@@ -45,6 +45,8 @@ _PREFIX = re.compile(r"[^*]*\w\*")
 _OPENS_GROUP = re.compile(r"(?:[+-]|AND|OR|NOT)?\(")
 _DASHED_WORD = re.compile(r"-[^\W\d_]")
 
+_SENTENCE_WORDS = 6
+"""So many plain words make a quotation optional, even without stop words or a question mark."""
 _MAX_NOTICES = 4
 _MAX_NOTICE_QUOTE = 40
 _UNGROUPED_NOTICE = (
@@ -164,7 +166,10 @@ def _parse_auto(text: str, options: TermOptions, disambiguator: Disambiguator) -
         notices.append(_UNGROUPED_NOTICE)
     typed = [(operator, _without_brackets(lexeme)) for operator, lexeme in operands]
     operands = list(_with_exclusions(typed, disambiguator, notices))
-    parsed = _parse_operands(operands, options, is_sentence=is_sentence)
+    is_long = (
+        sum(not (operator or lexeme.quoted) for operator, lexeme in operands) >= _SENTENCE_WORDS
+    )
+    parsed = _parse_operands(operands, options, is_sentence=is_sentence or is_long)
     if operands and all(operator == "NOT" for operator, _ in operands):
         notices.insert(0, _ONLY_EXCLUSIONS_NOTICE)
     return parsed._replace(

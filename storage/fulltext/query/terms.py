@@ -35,8 +35,10 @@ OPERATORS = ("AND", "OR", "NOT")
 # Weights of the clauses that a compound expands to, where a plain word weighs 1.
 _PHRASE_WEIGHT = 0.5
 """The weight of a compound's pieces as a phrase, however they are joined."""
+_PROSE_PHRASE_WEIGHT = 0.2
+"""The same for `boundary-layer`, whose pieces already have the full weight of words."""
 _EXACT_IDENTIFIER_WEIGHT = 1.5
-_EXACT_PROSE_WEIGHT = 0.25
+_EXACT_PROSE_WEIGHT = 0.1
 _UNAFFIXED_WEIGHT = 0.5
 """The weight of `source` in a search for `_source`, and of a Korean noun without its particle."""
 
@@ -144,7 +146,7 @@ class TermOptions:
         else:
             # The pieces of an identifier share the weight of one word, so the whole comes first.
             weight = 1.0 if _is_prose(run) else 1 / len(terms)
-            yield Phrase(tuple(terms)), _PHRASE_WEIGHT
+            yield Phrase(tuple(terms)), _PROSE_PHRASE_WEIGHT if _is_prose(run) else _PHRASE_WEIGHT
             significant = [term for _, term in terms if self._is_significant(term.text)]
             yield from ((self._with_edits(term), weight) for term in significant)
         yield from _exact_clauses(run)

@@ -19,15 +19,14 @@ from storage.fulltext.search.snapshot import IndexSnapshot, link_list_factors
 from storage.fulltext.segment.arrays import Floats, Ints, Mask, concat_ranges, cumulative_bounds
 from storage.fulltext.segment.format import CONTENT, HEADINGS
 
-K1 = 1.2
-B = 0.5
+K1 = 2.0
+B = 0.6
 """BM25's term frequency saturation and length normalization, for passages."""
-_HEADING_WEIGHT = 1.0
-_CONTEXT_WEIGHT = 0.5
-"""The factors by which field weights are multiplied, for headings and for the other context."""
+_CONTEXT_WEIGHT = 0.7
+"""The factor by which field weights are multiplied in a passage's context."""
 _PROXIMITY_WINDOW = 5
 """The most positions between two words that still count as close together."""
-_PROXIMITY_WEIGHT = 0.5
+_PROXIMITY_WEIGHT = 0.4
 
 _MAX_LEAVES = 64
 """Of a longer query, only the leaves with the highest weight are looked for in passages."""
@@ -94,7 +93,7 @@ class _Passages:
             _CONTEXT_WEIGHT * self._stats.text_weights.take(texts),
             self._text_weights.take(passages),
         )
-        weights[is_heading] = _HEADING_WEIGHT * self._stats.field_weights.get(HEADINGS, 0.0)
+        weights[is_heading] = _CONTEXT_WEIGHT * self._stats.field_weights.get(HEADINGS, 0.0)
         weights *= np.concatenate([term.weights for term in terms])
 
         # Each occurrence counts for a range of passages: add it at the start, subtract at the end.

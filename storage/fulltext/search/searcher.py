@@ -3,7 +3,7 @@
 It reads only the index. `storage.fulltext.index` loads the documents for the hits.
 
 Documents are ranked in two stages. BM25F scores every match, and the top matches are then reranked
-by combining that score with their best passage's.
+by combining that score with their best passage's and, if they are short, by feedback.
 """
 
 import difflib
@@ -33,7 +33,7 @@ from storage.fulltext.query.ast import (
     positive_leaves,
     weighted_leaves,
 )
-from storage.fulltext.search import filters
+from storage.fulltext.search import feedback, filters
 from storage.fulltext.search.bm25 import Scorer, Scores
 from storage.fulltext.search.highlight import MatchPositions, QueryTerms
 from storage.fulltext.search.passages import PassageScorer, PassageScores, proximity_pairs
@@ -57,7 +57,7 @@ _Score = TypeVar("_Score", float, Floats)
 
 _RERANK_DEPTH = 50
 """How many of the top matches are reranked by their passages."""
-_PASSAGE_SHARE = 0.6
+_PASSAGE_SHARE = 0.7
 """The weight of the best passage's score in a document's. Its BM25F score has the rest."""
 _MAX_FIELD_WEIGHT = 1e6
 
@@ -355,6 +355,12 @@ class Ranker:
             passages = scorer.score(top.rows[reranked])
             best = np.zeros(len(top.rows))
             best[reranked] = passages.maxima()
+            if len(pairs) >= feedback.MIN_QUERY_PAIRS:
+                combined = _combine_scores(top.scores[:depth], best[:depth])
+                gains = feedback.feedback_gains(
+                    top.rows[:depth], combined, self._snapshot, self._deadline
+                )
+                top.scores[:depth] += gains / (1 - _PASSAGE_SHARE)
             scores = top.boosted(_combine_scores(top.scores, best))
         order = self._top_k(top.rows, scores, end)[query.offset :]
         page = top.select(order)

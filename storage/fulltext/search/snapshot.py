@@ -141,6 +141,10 @@ class IndexSnapshot:
         return link_list_factors(join(percentages))
 
     @cached_property
+    def has_term_vector(self) -> Mask:
+        return join([np.diff(segment.vector_bounds) for segment in self.segments]) > 0
+
+    @cached_property
     def langs(self) -> list[str]:
         """The distinct language tags of the rows. `languages` are their stemmers."""
         prefix = lang_label("")

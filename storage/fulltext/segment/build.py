@@ -4,6 +4,7 @@ Python analyzes each distinct chunk of text once, and NumPy does the rest.
 """
 
 import re
+import zlib
 from array import array
 from collections import defaultdict
 from collections.abc import Sequence
@@ -13,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from storage.analysis import tokenizer
-from storage.analysis.languages import index_stem, resolve_language
+from storage.analysis.languages import index_stem, resolve_language, stop_words
 from storage.documents import Document
 from storage.fulltext.segment.arrays import (
     Ints,
@@ -35,6 +36,7 @@ from storage.fulltext.segment.format import (
     Segment,
     TermDictionary,
     TextTable,
+    decode_term,
     document_fingerprint,
     document_labels,
     encode_term,
@@ -45,6 +47,11 @@ _MAX_CACHE_ENTRIES = 400_000
 _MAX_CACHE_BYTES = 64 * 1024 * 1024
 """A count is not enough: a chunk may be a whole paragraph of Chinese, or an embedded image."""
 
+_MAX_VECTOR_POSITIONS = 500
+"""A longer document has no term vector: see `search.feedback`."""
+
+_JOINER = re.compile("[-_./]")
+_PLAIN_COMPOUND = re.compile(rb"[A-Z]?[a-z]++(?:[-_./][A-Z]?[a-z]++)++")
 _BASE64 = re.compile(rb"(?=.*?[a-z][A-Z])(?=.*?[0-9])[A-Za-z0-9+/]{256,}+")
 """Encoded data in a code block or in plain text, whose pieces would match short words by chance."""
 
@@ -84,15 +91,18 @@ class _ChunkTable(dict[bytes, int]):
         return self._key_bytes + sum(len(column) * column.itemsize for column in columns)
 
     def __missing__(self, chunk: bytes) -> int:
-        if chunk == POSITION_GAP or (len(chunk) > 255 and _BASE64.fullmatch(chunk)):
+        bare = chunk.rstrip(b".:")
+        if (bare.isalpha() and bare[1:].islower()) or bare.isdigit():
+            self._add(tokenizer.normalize(bare.decode()), 0)
             self.starts.append(0)
-        elif (word := chunk.rstrip(b".:")).isalpha() and word[1:].islower():
-            self._add(tokenizer.normalize(word.decode()), 0)
+        elif chunk == POSITION_GAP or (len(chunk) > 255 and _BASE64.fullmatch(chunk)):
             self.starts.append(0)
+        elif len(bare) <= tokenizer.MAX_WORD_LENGTH and _PLAIN_COMPOUND.fullmatch(bare):
+            self._add_plain_compound(bare.decode().lower())
         else:
             for run in tokenizer.tokenize_runs(chunk.decode(errors="replace")):
                 width = len(self.starts) - self.start_bounds[-1]
-                # Terms that differ in kind alone are one, whose positions must ascend.
+                # Tokens of different types may be one term, whose positions must ascend.
                 for token in sorted(run.tokens, key=attrgetter("position")):
                     self._add(token.text, width + token.position)
                 self.starts.extend(run.starts)
@@ -101,6 +111,15 @@ class _ChunkTable(dict[bytes, int]):
         self._key_bytes += len(chunk)
         self[chunk] = number = len(self)
         return number
+
+    def _add_plain_compound(self, compound: str) -> None:
+        """Add the same tokens as the tokenizer would, several times faster."""
+        self._add(compound, 0)
+        start = 0
+        for position, word in enumerate(_JOINER.split(compound)):
+            self._add(word, position)
+            self.starts.append(start)
+            start += len(word) + 1
 
     def _add(self, word: str, position: int) -> None:
         self.words.append(self.word_ids.setdefault(word, len(self.word_ids)))
@@ -143,6 +162,7 @@ def build_segment(
     terms, token_terms = _assign_terms(tokens, languages, row_languages[text_rows], cache)
 
     layouts = [row.layout.pack() for row in indexed]
+    vector_bounds, term_vectors = _build_term_vectors(tokens, contents, terms, token_terms)
     word_gaps = _build_word_gaps(tokens, contents)
     passages = _build_passages(indexed, tokens, contents)
     labels = [list(document_labels(document, by_tag[document.lang])) for document in documents]
@@ -163,6 +183,8 @@ def build_segment(
         layouts=np.frombuffer(b"".join(layouts), np.uint8),
         word_bounds=narrow(cumulative_bounds(byte_lengths(word_gaps))),
         word_gaps=np.frombuffer(b"".join(word_gaps), np.uint8),
+        vector_bounds=vector_bounds,
+        term_vectors=term_vectors,
     )
 
 
@@ -172,32 +194,45 @@ def _tokenize_texts(texts: Sequence[bytes], chunks: _ChunkTable) -> _Tokens:
     sequence = array("i")
     for text in spaced:
         sequence.extend(map(chunks.__getitem__, text.split()))
-    ids = np.asarray(sequence)
+    ids = np.asarray(sequence).astype(np.intp)
 
     filled = np.frombuffer(b" ".join([b"", *spaced]), np.uint8) != ord(" ")
-    chunk_offsets = np.flatnonzero(filled[1:] & ~filled[:-1])
+    chunk_offsets = np.flatnonzero(filled[1:] > filled[:-1])
     first_chunks = chunk_offsets.searchsorted(cumulative_bounds(byte_lengths(spaced) + 1))
     chunk_texts = np.repeat(np.arange(len(texts), dtype=np.int32), np.diff(first_chunks))
 
-    widths = np.diff(chunks.start_bounds)[ids]
-    starts = np.asarray(chunks.starts)[concat_ranges(np.asarray(chunks.start_bounds)[ids], widths)]
-    starts += np.repeat(chunk_offsets, widths)
-    chunk_positions = cumulative_bounds(widths)
-    text_bounds = chunk_positions[first_chunks]
+    entries, owners, chunk_positions = _expand_chunks(ids, np.asarray(chunks.start_bounds))
+    starts = np.asarray(chunks.starts).take(entries)
+    starts += chunk_offsets.astype(np.int32).take(owners)
+    text_bounds = chunk_positions.take(first_chunks)
+    chunk_positions[:-1] -= text_bounds[:-1].repeat(np.diff(first_chunks))
 
-    counts = np.diff(chunks.token_bounds)[ids]
-    tokens = concat_ranges(np.asarray(chunks.token_bounds)[ids], counts)
-    positions = np.asarray(chunks.positions)[tokens]
-    positions += np.repeat(chunk_positions[:-1] - text_bounds[chunk_texts], counts)
+    entries, owners, _ = _expand_chunks(ids, np.asarray(chunks.token_bounds))
+    positions = np.asarray(chunks.positions).take(entries)
+    positions += chunk_positions.take(owners)
     return _Tokens(
         spellings=list(chunks.word_ids),
-        words=np.asarray(chunks.words)[tokens],
-        texts=np.repeat(chunk_texts, counts),
+        words=np.asarray(chunks.words).take(entries),
+        texts=chunk_texts.take(owners),
         positions=positions,
-        text_bounds=text_bounds,
+        text_bounds=text_bounds.astype(np.int64),
         starts=_count_hidden_bytes(starts, b" ".join(texts)),
         text_offsets=cumulative_bounds(byte_lengths(texts) + 1),
     )
+
+
+def _expand_chunks(ids: Ints, table_bounds: Ints) -> tuple[Ints, Ints, Ints]:
+    """List the entries that a sequence of chunks has in a column of the chunk table.
+
+    Return their indexes in the column, the index in `ids` of each, and each chunk's bounds.
+    """
+    counts = np.diff(table_bounds).take(ids)
+    bounds = np.zeros(len(ids) + 1, np.int32)
+    counts.cumsum(dtype=np.int32, out=bounds[1:])
+    owners = np.arange(len(ids)).repeat(counts)
+    entries = np.arange(len(owners))
+    entries += (table_bounds.take(ids) - bounds[:-1]).take(owners)
+    return entries, owners, bounds
 
 
 def _count_hidden_bytes(offsets: Ints, text: bytes) -> Ints:
@@ -284,6 +319,29 @@ def _build_word_gaps(tokens: _Tokens, contents: Ints) -> list[bytes]:
     is_content = np.zeros(len(lengths), np.bool_)
     is_content[contents] = True
     return encode_word_gaps(gaps[is_content.repeat(lengths)], cumulative_bounds(lengths[contents]))
+
+
+def _build_term_vectors(
+    tokens: _Tokens, contents: Ints, terms: Sequence[bytes], token_terms: Ints
+) -> tuple[Ints, Ints]:
+    """Return the bounds of each row's term vector, and the vectors."""
+    firsts, ends = tokens.texts.searchsorted(np.array([contents, contents + 1], np.int32))
+    is_short = np.diff(tokens.text_bounds)[contents] <= _MAX_VECTOR_POSITIONS
+    counts = (ends - firsts) * is_short
+    short_terms = token_terms.take(concat_ranges(firsts, counts))
+    used = np.flatnonzero(np.bincount(short_terms))
+    term_hashes = np.zeros(len(terms), np.uint16)
+    term_hashes[used] = [_stem_hash(terms[term]) for term in used.tolist()]
+    hashes = term_hashes.take(short_terms)
+    significant = np.flatnonzero(hashes)
+    return narrow(significant.searchsorted(cumulative_bounds(counts))), hashes.take(significant)
+
+
+def _stem_hash(term: bytes) -> int:
+    """Hash a term's stem to 16 bits, or return 0 if it says little about a document."""
+    language, stem, word = decode_term(term)
+    is_significant = len(stem) > 2 and word[0].isalpha() and word not in stop_words(language)
+    return zlib.crc32(stem) & 0xFFFF if is_significant else 0
 
 
 def _build_doc_values(documents: Sequence[Document], passages: PassageTable) -> DocValues:

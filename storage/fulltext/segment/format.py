@@ -59,6 +59,12 @@ def encode_term(language: str, stem: str, word: str, spelling: str) -> bytes:
     return stem_key(language, stem + accented) + word.encode()
 
 
+def decode_term(term: bytes) -> tuple[str, bytes, str]:
+    """Return the language, the stem and the accent-folded word of an encoded term."""
+    language, stem, word = term.split(_SEPARATOR)
+    return language.decode(), stem.partition(_BEFORE_SPELLING)[0], word.decode()
+
+
 @dataclass(frozen=True, slots=True)
 class TermDictionary:
     """A segment's terms, which can be looked up by stem or by word."""
@@ -299,6 +305,9 @@ class Segment:
     word_bounds: Ints
     word_gaps: Column
     """The byte offset of each position of each row's content: see `encoding`."""
+    vector_bounds: Ints
+    term_vectors: Column
+    """For each short document, a 16-bit hash of the stem of each of its significant words."""
 
     def __len__(self) -> int:
         return len(self.doc_values.numbers)
@@ -306,6 +315,10 @@ class Segment:
     def layout(self, row: int) -> BodyLayout:
         start, end = self.layout_bounds[row : row + 2].tolist()
         return BodyLayout.unpack(self.layouts[start:end].tobytes())
+
+    def term_vector(self, row: int) -> Ints:
+        start, end = self.vector_bounds[row : row + 2].tolist()
+        return self.term_vectors[start:end]
 
     def word_offsets(self, row: int, positions: Ints) -> Ints:
         """Return the byte offsets in a row's body of some positions."""

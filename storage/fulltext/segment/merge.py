@@ -85,6 +85,9 @@ def merge_segments(views: Sequence[SegmentView]) -> Segment:
     word_bounds, word_gaps = _keep_live(
         [(segment.word_bounds, segment.word_gaps) for segment in segments], live_docs
     )
+    vector_bounds, term_vectors = _keep_live(
+        [(segment.vector_bounds, segment.term_vectors) for segment in segments], live_docs
+    )
     columns = (
         join([getattr(segment.doc_values, column.name) for segment in segments])
         for column in fields(DocValues)
@@ -107,6 +110,8 @@ def merge_segments(views: Sequence[SegmentView]) -> Segment:
         layouts=layouts,
         word_bounds=word_bounds,
         word_gaps=word_gaps,
+        vector_bounds=vector_bounds,
+        term_vectors=term_vectors,
     )
 
 

@@ -1,8 +1,12 @@
-"""The analysis cache that the segment builder keeps from one segment to the next."""
+"""The segment builder: its analysis cache, its shortcuts and its encodings."""
 
+import random
+
+import numpy as np
 import pytest
 
-from storage.fulltext.segment import build
+from storage.analysis.tokenizer import tokenize_runs
+from storage.fulltext.segment import build, encoding
 
 
 @pytest.mark.parametrize("chunk", ["0f" * 6000, "窯" * 800], ids=["long", "many tokens"])
@@ -15,3 +19,41 @@ def test_a_few_large_chunks_fill_the_cache(monkeypatch, chunk):
     cache.chunks[chunk.encode()]
 
     assert cache.is_full
+
+
+def test_a_chunk_has_the_tokens_that_the_tokenizer_gives():
+    rng = random.Random(1)
+    pieces = ["kiln", "Glaze", "a", "A", "12", "-", "_", ".", "/", ":", "x" * 70]
+    for _ in range(2000):
+        chunk, table = "".join(rng.choices(pieces, k=rng.randint(1, 6))), build._ChunkTable()
+        table[chunk.encode()]
+        tokens, starts = [], []
+        for run in tokenize_runs(chunk):
+            tokens += [(token.text, len(starts) + token.position) for token in run.tokens]
+            starts += run.starts
+
+        words = [list(table.word_ids)[word] for word in table.words]
+        assert sorted(zip(words, table.positions, strict=True)) == sorted(tokens), chunk
+        assert list(table.starts) == starts, chunk
+
+
+def test_positions_of_every_width_are_decoded():
+    postings = [[0, 127, 255, 16_639], [5], [2**21, 2**31 - 1], [2**31 - 1], [128]]
+    bounds = np.cumsum([0, *map(len, postings)])
+
+    encoded = encoding.encode_positions(np.concatenate(postings, dtype=np.int32), bounds[:-1])
+
+    sums = encoding.decode_position_sums(encoded)
+    for posting, start in zip(postings, bounds, strict=False):
+        assert (sums[start + 1 :][: len(posting)] - sums[start]).tolist() == posting
+
+
+def test_word_offsets_are_decoded_across_long_gaps():
+    texts = [[255, 3, 254], [], [0, 70_000, 510], [256]]
+    gaps, bounds = np.concatenate(texts).astype(np.int32), np.cumsum([0, *map(len, texts)])
+
+    encoded = encoding.encode_word_gaps(gaps, bounds)
+
+    assert [encoding.decode_word_offsets(text).tolist() for text in encoded] == [
+        np.cumsum(text).tolist() for text in texts
+    ]
