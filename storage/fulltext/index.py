@@ -7,6 +7,7 @@
 """
 
 import asyncio
+import sys
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
@@ -25,10 +26,10 @@ from storage.fulltext.query.ast import Word
 from storage.fulltext.search.expansion import FEEDBACK_DOCUMENTS, find_expansion_terms
 from storage.fulltext.search.highlight import (
     MatchedBody,
-    QueryTerms,
     extract_snippets,
     locate_passages,
 )
+from storage.fulltext.search.matches import QueryTerms
 from storage.fulltext.search.searcher import RankedMatch, Ranker, Ranking
 from storage.fulltext.search.snapshot import IndexSnapshot
 from storage.fulltext.search.suggest import (
@@ -265,12 +266,19 @@ class _Search:
         self, matches: Sequence[RankedMatch], *, with_body: bool, with_model: bool
     ) -> dict[int, Document]:
         """Load, by row, the exact revisions that were indexed, so that offsets fit their bodies."""
-        rows = [match.row for match in matches]
-        row_of = dict(zip(self._snapshot.revisions[rows].tolist(), rows, strict=True))
-        documents = await self._store.documents.at_revisions(
-            row_of, with_body=with_body, with_model=with_model
-        )
-        return {row_of[document.revision]: document for document in documents}
+        # A snapshot may lag behind a large write that has purged or hidden a document.
+        cache, variant = self._snapshot.hit_cache, (self._store.log.head, with_body, with_model)
+        may_cache = self._store.rederiver.is_complete
+        documents = {match.row: cache.get((match.row, variant)) for match in matches}
+        if rows := [row for row, document in documents.items() if document is None]:
+            row_of = dict(zip(self._snapshot.revisions[rows].tolist(), rows, strict=True))
+            for document in await self._store.documents.at_revisions(
+                row_of, with_body=with_body, with_model=with_model
+            ):
+                documents[row := row_of[document.revision]] = document
+                if may_cache:
+                    cache.put((row, variant), document, _memory_used(document))
+        return {row: document for row, document in documents.items() if document}
 
     async def _load_hits(self, query: Query, ranking: Ranking) -> list[Hit]:
         """Load the hits in batches. If there are several, bodies are dropped to bound memory."""
@@ -306,7 +314,7 @@ class _Search:
                     document.size // 8 + PYTHON_STEP * (30 * excerpts + count // 2)
                 )
                 bodies[match.row] = MatchedBody.read(
-                    document.body or b"", *self._snapshot.find(match.row), match.positions
+                    document.body or b"", self._snapshot, match.row, match.positions
                 )
         snippets: dict[int, list[Highlight]] = {}
         if query.highlight and (rows := [match.row for match, _ in found if match.positions]):
@@ -326,3 +334,9 @@ class _Search:
 
 def _without_body(hit: Hit) -> Hit:
     return hit._replace(document=hit.document._replace(body=None, packed_model=None))
+
+
+def _memory_used(document: Document) -> int:
+    values = [value for values in document.meta.values() for value in values]
+    text_bytes = len(document.body or b"") + len(document.packed_model or b"")
+    return text_bytes + sum(map(sys.getsizeof, values))

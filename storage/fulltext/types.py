@@ -150,7 +150,7 @@ class TermMatch(NamedTuple):
     offset: int
     term: str
     weight: float
-    """The term's inverse document frequency."""
+    """The term's inverse document frequency, times its weight in the query."""
 
 
 class ScoredPassage(NamedTuple):

@@ -58,11 +58,11 @@ class Rederiver:
             await self._caches.wait_past(CacheName.MODELS, version)
 
     async def count_stale(self) -> int:
-        return 0 if self._is_complete else len(await self._find_stale(None))
+        return 0 if self.is_complete else len(await self._find_stale(None))
 
     async def complete(self, collections: Sequence[str] | None = None) -> None:
         """Return once no document in the collections, or in any if None, is stale."""
-        if self._is_complete:
+        if self.is_complete:
             return
         stale = await self._find_stale(collections)
         async for numbers in in_batches(self._database, stale):
@@ -81,7 +81,7 @@ class Rederiver:
 
         Otherwise a field that only the new parser reads would look like an edit of that field.
         """
-        if self._is_complete:
+        if self.is_complete:
             return
         keys: dict[str, list[str]] = {}
         for ref in refs:
@@ -103,7 +103,8 @@ class Rederiver:
             await commit.save_rederived(transaction, reparsed)
 
     @property
-    def _is_complete(self) -> bool:
+    def is_complete(self) -> bool:
+        """Whether no document is stale."""
         return self._verified_version == self._caches.version(CacheName.MODELS)
 
     async def _find_stale(self, collections: Sequence[str] | None) -> list[int]:

@@ -4,6 +4,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import groupby
 from typing import NamedTuple, Self
 from weakref import WeakKeyDictionary
@@ -50,6 +51,7 @@ _LARGE_NUMBER = re.compile(r"[1-9][0-9]{3,14}")
 """A number that a document may write with thousands separators."""
 _WILDCARD = re.compile(r"([*?]+)")
 
+_MAX_CACHED_LENGTH = 64
 _MAX_SYNONYMS = 100
 """The most synonyms used for one word, which may be in many synonym groups."""
 
@@ -81,7 +83,7 @@ class TermOptions:
 
         Stop words are dropped, unless the text has nothing else.
         """
-        runs = [run for text in texts for run in tokenizer.tokenize_runs(text)]
+        runs = [run for text in texts for run in _runs(text)]
         non_stop_words = [run for run in runs if not self._is_stop_word(run)]
         acronyms = self._acronyms(runs, texts) if len(non_stop_words) < len(runs) else []
         searched = non_stop_words if non_stop_words or acronyms else runs
@@ -97,7 +99,7 @@ class TermOptions:
 
     def required_clause(self, text: str) -> Clause:
         """Return a clause that requires all of the text, for an operand of a boolean query."""
-        return all_of(*map(self._required_clause, tokenizer.tokenize_runs(text)))
+        return all_of(*map(self._required_clause, _runs(text)))
 
     def _is_stop_word(self, run: Run) -> bool:
         return (
@@ -210,12 +212,12 @@ class TermOptions:
 
 def positioned_terms(text: str) -> list[tuple[int, Term]]:
     """Return the terms of a text, each with its position."""
-    return _position_terms(tokenizer.tokenize_runs(text))
+    return _position_terms(_runs(text))
 
 
 def phrase_clause(text: str) -> Clause:
     """Return a clause that matches the text as a phrase."""
-    runs = list(tokenizer.tokenize_runs(text))
+    runs = list(_runs(text))
     if not (terms := _position_terms(runs)):
         return NOTHING
     return _with_preferred(_leaf(terms), [name for run in runs for name in _name_clauses(run)])
@@ -241,6 +243,17 @@ def wildcard_pattern(text: str) -> Pattern:
     """Return a wildcard pattern, normalized and accent-folded as indexed words are."""
     pieces = (tokenizer.fold_accents(tokenizer.normalize(piece)) for piece in _WILDCARD.split(text))
     return Pattern(re.sub(r"\*+", "*", "".join(pieces)))
+
+
+def _runs(text: str) -> Sequence[Run]:
+    """Tokenize query text. The parser does so for each word several times, so words are cached."""
+    is_short = len(text) <= _MAX_CACHED_LENGTH
+    return _cached_runs(text) if is_short else list(tokenizer.tokenize_runs(text))
+
+
+@lru_cache(maxsize=256)
+def _cached_runs(text: str) -> Sequence[Run]:
+    return tuple(tokenizer.tokenize_runs(text))
 
 
 def _position_terms(runs: Iterable[Run]) -> list[tuple[int, Term]]:

@@ -91,8 +91,8 @@ def boost_factors(
                 "or, to divide, its negative"
             )
         deadline.charge(_lookup_cost(snapshot) + snapshot.row_count)
-        [value] = tags.filter_values(name, [value])
-        boosted = snapshot.rows_with_labels([meta_label(name, value)])[rows]
+        labels = [meta_label(name, wanted) for wanted in tags.filter_values(name, [value])]
+        boosted = snapshot.rows_with_labels(labels)[rows]
         factors[boosted] *= factor if factor > 0 else -1 / factor
         np.minimum(factors, 1e18, out=factors)
     return factors

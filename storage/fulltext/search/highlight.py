@@ -9,8 +9,10 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from storage.analysis import tokenizer
+from storage.fulltext.search.matches import MatchPositions, QueryTerms
+from storage.fulltext.search.snapshot import IndexSnapshot
 from storage.fulltext.segment.arrays import NO_INTS, Ints, cumulative_bounds, join
-from storage.fulltext.segment.format import BodyLayout, Segment
+from storage.fulltext.segment.format import BodyLayout
 from storage.fulltext.types import Highlight, HighlightOptions, ScoredPassage, TermMatch
 
 _ELLIPSIS = "…"
@@ -25,23 +27,6 @@ _NEXT_PIECE = re.compile(rb"(?:[-_.']|\xe2\x80\x99)([A-Za-z0-9]+)")
 _ELEMENT = re.compile(r"<([A-Za-z][^\s>/]*)[^>]*>")
 
 
-class QueryTerms(NamedTuple):
-    """The terms of a query, highest IDF first."""
-
-    names: Sequence[str]
-    weights: Sequence[float]
-    characters: Sequence[int]
-    """How many characters each term covers in a script without spaces."""
-
-
-class MatchPositions(NamedTuple):
-    """The matches in one body, in ascending order of position."""
-
-    positions: Ints
-    term_ids: Ints
-    """The index in `QueryTerms` of the term at each position."""
-
-
 class MatchedBody(NamedTuple):
     """A document's body, with its layout and the byte offset and term of each match."""
 
@@ -51,11 +36,13 @@ class MatchedBody(NamedTuple):
     term_ids: Ints
 
     @classmethod
-    def read(cls, body: bytes, segment: Segment, row: int, matches: MatchPositions | None) -> Self:
+    def read(
+        cls, body: bytes, snapshot: IndexSnapshot, row: int, matches: MatchPositions | None
+    ) -> Self:
+        layout, offsets = snapshot.body_layout(row)
         if matches is None:
-            return cls(body, segment.layout(row), NO_INTS, NO_INTS)
-        offsets = segment.word_offsets(row, matches.positions)
-        return cls(body, segment.layout(row), offsets, matches.term_ids)
+            return cls(body, layout, NO_INTS, NO_INTS)
+        return cls(body, layout, offsets.take(matches.positions), matches.term_ids)
 
 
 def locate_passages(
@@ -63,13 +50,12 @@ def locate_passages(
 ) -> list[ScoredPassage]:
     """Describe passages of a body, each given by its index and its score."""
     names, weights, _ = query_terms
+    offsets, term_ids = matched.offsets.data, matched.term_ids.data
     located = []
     for passage, score in passages:
         span = matched.layout.span(passage)
-        within = slice(*matched.offsets.searchsorted(span[:2]).tolist())
-        matches = zip(
-            matched.offsets[within].tolist(), matched.term_ids[within].tolist(), strict=True
-        )
+        within = slice(bisect_left(offsets, span.start), bisect_left(offsets, span.end))
+        matches = zip(offsets[within], term_ids[within], strict=True)
         located.append(
             ScoredPassage(
                 span.start,

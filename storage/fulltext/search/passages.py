@@ -5,7 +5,8 @@ and its subsections, and one in the title, the path or the meta counts for all t
 Two adjacent words of the query that occur close together count as one more term.
 """
 
-from collections.abc import Iterable, Sequence
+from bisect import bisect_left
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -46,16 +47,18 @@ class PassageScores(NamedTuple):
     bounds: Ints
     values: Floats
     """A passage that is only the heading of its subsections scores -1."""
+    occurrences: Mapping[Clause, Occurrences]
+    """Where some of the query's leaves occur in the rows."""
 
     def maxima(self) -> Floats:
         return np.maximum.reduceat(self.values, self.bounds[:-1])
 
     def best(self, row: int, count: int) -> list[tuple[int, float]]:
         """Return a row's best passages with their scores. If none matches, return its first."""
-        index = int(self.rows.searchsorted(row))
-        values = self.values[self.bounds[index] : self.bounds[index + 1]]
+        index, bounds = bisect_left(self.rows.data, row), self.bounds.data
+        values = self.values[bounds[index] : bounds[index + 1]]
         order = (-values).argsort(kind="stable")[:count]
-        ranked = list(zip(order.tolist(), values[order].tolist(), strict=True))
+        ranked = list(zip(order.tolist(), values.take(order).tolist(), strict=True))
         return [(passage, score) for passage, score in ranked if score > 0] or ranked[:1]
 
 
@@ -130,8 +133,9 @@ class PassageScorer:
     def score(self, rows: Ints) -> PassageScores:
         """Score the passages of a few rows, given in ascending order."""
         passages = _Passages(self._snapshot, self._scorer, rows)
-        terms, weights = self._find_terms(rows)
-        scores = np.zeros(passages.count)
+        found: dict[Clause, Occurrences] = {}
+        terms, weights = self._find_terms(rows, found)
+        scores: Floats = np.zeros(passages.count)
         step = max(_MAX_CELLS // passages.count, 1)
         for first in range(0, len(terms), step):
             batch = terms[first : first + step]
@@ -140,10 +144,11 @@ class PassageScorer:
             frequencies = passages.count_occurrences(batch)
             frequencies /= frequencies + K1
             scores += np.einsum("t,tp->p", weights[first : first + step], frequencies)
-        scores *= (K1 + 1) * passages.factors
-        scores = scores.round(9) * (scores > _ROUNDING_ERROR)
+        scores[scores < _ROUNDING_ERROR] = 0
+        # Rounding hides the order of summation, so that equal passages tie.
+        scores = (scores * passages.factors).astype(np.float32)
         scores[passages.is_only_heading] = -1
-        return PassageScores(rows, passages.bounds, scores)
+        return PassageScores(rows, passages.bounds, scores, found)
 
     def _weigh_leaves(self, clause: Clause) -> dict[Leaf | Synonyms, float]:
         weights: dict[Leaf | Synonyms, float] = {}
@@ -154,14 +159,18 @@ class PassageScorer:
             return dict(sorted(weights.items(), key=lambda entry: -entry[1])[:_MAX_LEAVES])
         return weights
 
-    def _find_terms(self, rows: Ints) -> tuple[list[Occurrences], list[float]]:
-        """Return the occurrences in the rows of each leaf and pair that has any, and its weight."""
+    def _find_terms(
+        self, rows: Ints, found: dict[Clause, Occurrences]
+    ) -> tuple[list[Occurrences], list[float]]:
+        """Return the occurrences in the rows of each leaf and pair that has any, and its weight.
+
+        Those that were looked for in all the rows are also put in `found`.
+        """
         scorer, texts = self._scorer, self._snapshot.passage_texts(rows)
-        found: dict[Clause, Occurrences] = {}
         weighted: list[tuple[Occurrences, float]] = []
         for weights, variant_rows in self._variants:
             if variant_rows is None:
-                found = {leaf: scorer.occurrences(leaf, texts) for leaf in weights}
+                found |= {leaf: scorer.occurrences(leaf, texts) for leaf in weights}
                 weighted += zip(found.values(), weights.values(), strict=True)
             elif len(own_rows := rows[variant_rows[rows]]):
                 own_texts = self._snapshot.passage_texts(own_rows)
@@ -176,7 +185,7 @@ class PassageScorer:
             close = self._close_occurrences(found[pair[0]].locations, found[pair[1]].locations)
             weighted.append((close, _PROXIMITY_WEIGHT * min(map(scorer.idf, pair))))
         weighted = [entry for entry in weighted if len(entry[0].locations)]
-        return [term for term, _ in weighted], [weight for _, weight in weighted]
+        return [term for term, _ in weighted], [(K1 + 1) * weight for _, weight in weighted]
 
     def _close_occurrences(self, firsts: Ints, seconds: Ints) -> Occurrences:
         """Return the first term's locations that are near the second's, weighted by nearness."""

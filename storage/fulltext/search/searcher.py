@@ -10,13 +10,14 @@ import difflib
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import repeat
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from storage.analysis.languages import resolve_language, stem
-from storage.analysis.tokenizer import fold_accents, is_one_character
+from storage.analysis.tokenizer import fold_accents
 from storage.collections.dictionaries import Dictionary
 from storage.errors import Invalid
 from storage.fulltext.deadline import PYTHON_STEP, Deadline
@@ -35,13 +36,16 @@ from storage.fulltext.query.ast import (
 )
 from storage.fulltext.search import feedback, filters
 from storage.fulltext.search.bm25 import Scorer, Scores
-from storage.fulltext.search.highlight import MatchPositions, QueryTerms
+from storage.fulltext.search.matches import MatchPositions, QueryTerms, find_match_positions
 from storage.fulltext.search.passages import PassageScorer, PassageScores, proximity_pairs
-from storage.fulltext.search.postings import POSITION_BITS, POSITION_MASK, PostingsReader
+from storage.fulltext.search.postings import (
+    Occurrences,
+    PostingsReader,
+)
 from storage.fulltext.search.snapshot import IndexSnapshot
 from storage.fulltext.search.suggest import correct_typos, plain_words, replace_words
 from storage.fulltext.search.variants import QueryVariant, partition_variants
-from storage.fulltext.segment.arrays import NO_FLOATS, NO_INTS, Floats, Ints, Mask, join, locate
+from storage.fulltext.segment.arrays import NO_FLOATS, NO_INTS, Floats, Ints, Mask, locate
 from storage.fulltext.segment.format import CONTENT, META_PREFIX, TITLE
 from storage.fulltext.types import (
     DEFAULT_FIELD_WEIGHTS,
@@ -55,7 +59,7 @@ from storage.fulltext.types import (
 
 _Score = TypeVar("_Score", float, Floats)
 
-_RERANK_DEPTH = 50
+_RERANK_DEPTH = 40
 """How many of the top matches are reranked by their passages."""
 _PASSAGE_SHARE = 0.7
 """The weight of the best passage's score in a document's. Its BM25F score has the rest."""
@@ -92,7 +96,7 @@ class Ranking:
     restriction: Restriction | None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class _VariantQuery:
     """The query as parsed for one variant."""
 
@@ -100,7 +104,7 @@ class _VariantQuery:
     rows_searched: Mask | None
     restriction: Clause | None
 
-    @property
+    @cached_property
     def terms(self) -> list[Term]:
         return list(
             dict.fromkeys(
@@ -131,6 +135,7 @@ class _Page(NamedTuple):
     rows: Ints
     scores: Floats
     passages: list[list[tuple[int, float]]]
+    occurrences: Mapping[Clause, Occurrences]
 
 
 class Ranker:
@@ -192,7 +197,7 @@ class Ranker:
         stop_lists = [variant.options.stop_words for variant in variants]
         page = self._page(candidates, queries, proximity_pairs(parsed.sequence, stop_lists))
         names = {term: self._display_name(term) for variant in queries for term in variant.terms}
-        highlight_terms, positions = self._match_positions(queries, names, page.rows)
+        highlight_terms, positions = self._match_positions(queries, names, page)
         matched = self._matched_terms(queries, names, page.rows)
         return Ranking(
             matches=[
@@ -341,7 +346,7 @@ class Ranker:
         """Rerank the top matches by their passages, and return the requested page."""
         query, end = self._query, self._query.offset + self._query.limit
         if not query.limit or query.offset >= len(candidates.rows):
-            return _Page(NO_INTS, NO_FLOATS, [])
+            return _Page(NO_INTS, NO_FLOATS, [], {})
         clauses = [(variant.clause, variant.rows_searched) for variant in variant_queries]
         scorer = PassageScorer(self._snapshot, self.scorer, clauses, pairs, self._deadline)
         depth = _RERANK_DEPTH if _ranks_by_fields(query) and scorer.has_several_terms else 0
@@ -364,15 +369,19 @@ class Ranker:
             scores = top.boosted(_combine_scores(top.scores, best))
         order = self._top_k(top.rows, scores, end)[query.offset :]
         page = top.select(order)
-        if not query.max_passages:
-            return _Page(page.rows, scores[order], [[] for _ in page.rows])
-        if passages is None or end > depth:
-            passages = scorer.score(np.sort(page.rows))
-        return _Page(page.rows, scores[order], self._best_passages(page, passages))
+        if end > depth:
+            passages = scorer.score(np.sort(page.rows)) if query.max_passages else None
+        if passages is None:
+            return _Page(page.rows, scores[order], [[] for _ in page.rows], {})
+        return _Page(
+            page.rows, scores[order], self._best_passages(page, passages), passages.occurrences
+        )
 
     def _best_passages(
         self, page: _Candidates, passages: PassageScores
     ) -> list[list[tuple[int, float]]]:
+        if not self._query.max_passages:
+            return [[] for _ in page.rows]
         self._deadline.charge(10 * PYTHON_STEP * len(page.rows))
         boosts = page.boosted(np.ones(len(page.rows))).tolist()
         return [
@@ -419,37 +428,12 @@ class Ranker:
         return ((int(self._snapshot.text_rows[text]), found_word) for text, found_word in found)
 
     def _match_positions(
-        self, variant_queries: Sequence[_VariantQuery], names: Mapping[Term, str], rows: Ints
+        self, variant_queries: Sequence[_VariantQuery], names: Mapping[Term, str], page: _Page
     ) -> tuple[QueryTerms, dict[int, MatchPositions]]:
-        """Return the query's terms and, by row, their positions in the body, for the snippets."""
-        if not (len(rows) and (self._query.highlight or self._query.max_passages)):
+        if not (len(page.rows) and (self._query.highlight or self._query.max_passages)):
             return QueryTerms([], [], []), {}
-        bodies = self._snapshot.text_bounds[rows]
-        locations: dict[Term, list[Ints]] = {}
-        for variant_query in variant_queries:
-            texts = np.zeros(len(self._snapshot.text_rows), np.bool_)
-            texts[self._snapshot.text_bounds[variant_query.select(rows)]] = True
-            for leaf in dict.fromkeys(positive_leaves(variant_query.clause)):
-                for term, found in self.scorer.match_locations(leaf, texts):
-                    if len(found):
-                        locations.setdefault(term, []).append(found)
-        terms = sorted(locations, key=self.scorer.idf, reverse=True)
-        highlight_terms = QueryTerms(
-            names=[names[term] for term in terms],
-            weights=[self.scorer.idf(term) for term in terms],
-            characters=[1 if is_one_character(term.text.rstrip("*")) else 2 for term in terms],
-        )
-        by_term = [join(locations[term]) for term in terms]
-        distinct, firsts = np.unique(join(by_term), return_index=True)
-        term_ids = np.arange(len(terms)).repeat([len(found) for found in by_term])[firsts]
-        starts = distinct.searchsorted(bodies << POSITION_BITS).tolist()
-        ends = distinct.searchsorted((bodies + 1) << POSITION_BITS).tolist()
-        positions = distinct & POSITION_MASK
-        return highlight_terms, {
-            row: MatchPositions(positions[start:end], term_ids[start:end])
-            for row, start, end in zip(rows.tolist(), starts, ends, strict=True)
-            if start < end
-        }
+        clauses = [(variant.clause, variant.select(page.rows)) for variant in variant_queries]
+        return find_match_positions(clauses, names, page.occurrences, self.scorer, self._snapshot)
 
 
 def _expand_clause(parsed: parser.ParsedQuery, expansion: Sequence[tuple[Word, float]]) -> Clause:

@@ -27,6 +27,7 @@ from storage.fulltext.segment.format import (
     LINKS,
     META_PREFIX,
     NEVER,
+    BodyLayout,
     PassageTable,
     Segment,
     SegmentView,
@@ -41,7 +42,10 @@ B = 0.75
 _LINK_LIST_PENALTY = 0.7
 """The share of its score that a text loses if it is nothing but links."""
 _STATS_CACHE_BYTES = 16 << 20
-_TERM_CACHE_BYTES = 48 << 20
+_TERM_CACHE_BYTES = 40 << 20
+_HIT_CACHE_BYTES = 24 << 20
+_HEADING_BYTES = 160
+"""About how much memory one heading of a layout uses."""
 
 _NO_BYTES = np.empty(0, np.uint8)
 
@@ -77,6 +81,8 @@ class IndexSnapshot:
         self._stats_cache = LruCache[CorpusStats](_STATS_CACHE_BYTES)
         self.term_cache = LruCache[Any](_TERM_CACHE_BYTES)
         """Caches the postings and scores of single terms: the costliest words are the commonest."""
+        self.hit_cache = LruCache[Any](_HIT_CACHE_BYTES)
+        """Caches the documents and layouts of recent hits."""
 
     def with_bases(self) -> Iterator[tuple[Segment, int]]:
         """Yield each segment with the snapshot's number for its first row."""
@@ -169,6 +175,19 @@ class IndexSnapshot:
         """For each row, a number below `row_count` that only its translations share."""
         page_ids = join([segment.doc_values.page_ids for segment in self.segments])
         return np.unique(page_ids, return_inverse=True)[1]
+
+    def body_layout(self, row: int) -> tuple[BodyLayout, Ints]:
+        """Return a row's layout, and the byte offset of each position of its content."""
+        cached: tuple[BodyLayout, Ints] | None = self.hit_cache.get(row)
+        if cached is None:
+            segment, segment_row = self.find(row)
+            cached = layout, offsets = (
+                segment.layout(segment_row),
+                segment.word_offsets(segment_row),
+            )
+            size = offsets.nbytes + layout.spans.nbytes + _HEADING_BYTES * len(layout.headings)
+            self.hit_cache.put(row, cached, size)
+        return cached
 
     def texts_of(self, rows: Ints) -> Ints:
         firsts = self.text_bounds[rows]

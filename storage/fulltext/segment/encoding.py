@@ -70,7 +70,7 @@ def encode_word_gaps(gaps: Ints, bounds: Ints) -> list[bytes]:
 def decode_word_offsets(encoded: bytes) -> Ints:
     data = zlib.decompress(encoded, _RAW_DEFLATE)
     gaps = np.frombuffer(data, np.uint8)
-    offsets = gaps.astype(np.int64).cumsum()
+    offsets = gaps.cumsum(dtype=np.uint32)
     return offsets[gaps != _LONG_GAP] if _LONG_GAP in data else offsets
 
 

@@ -320,10 +320,10 @@ class Segment:
         start, end = self.vector_bounds[row : row + 2].tolist()
         return self.term_vectors[start:end]
 
-    def word_offsets(self, row: int, positions: Ints) -> Ints:
-        """Return the byte offsets in a row's body of some positions."""
+    def word_offsets(self, row: int) -> Ints:
+        """Return the byte offset in a row's body of each position."""
         start, end = self.word_bounds[row : row + 2].tolist()
-        return decode_word_offsets(self.word_gaps[start:end].tobytes()).take(positions)
+        return decode_word_offsets(self.word_gaps[start:end].tobytes())
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -75,6 +75,14 @@ async def test_front_matter_is_found_but_not_shown(indexed):
     assert not await indexed.passages("glaze")
 
 
+async def test_prefers_a_whole_word_to_its_parts(indexed):
+    await indexed.add(n="".join(f"## H\n\nipv{number}\n\n" for number in range(8)))
+
+    [snippet] = await indexed.passages("ipv6", max_count=1)
+
+    assert "<mark>ipv6</mark>" in snippet.fragment
+
+
 async def test_a_snippet_stays_within_its_section(indexed):
     await indexed.add(n="## One\n\nA kiln.\n\n## Two\n\nA kiln for glaze.\n")
 

@@ -228,4 +228,4 @@ async def test_ranks_cranfield_better_than_bm25(indexed, outside_data):
         gains = [judged.get(key, 0) for key in await indexed.keys(query["text"])]
         scores.append(discounted(gains) / discounted(sorted(judged.values(), reverse=True)))
 
-    assert mean(scores) >= 0.385
+    assert mean(scores) >= 0.40
