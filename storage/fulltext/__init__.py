@@ -13,5 +13,6 @@ Glossary:
 - The *checkpoint* names the segments on disk and the change log position that they have reached.
 - A *snapshot* is the segment views, on disk and in the memtable, that one search reads.
 - A *query variant* is a query as parsed with one set of stop words and synonyms.
+- A *passage* is whole blocks within one section. The top matches are reranked by their best one.
 - A *snippet* is an excerpt of a document around its matches. The API calls it a highlight.
 """

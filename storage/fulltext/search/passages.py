@@ -132,6 +132,8 @@ class PassageScorer:
 
     def score(self, rows: Ints) -> PassageScores:
         """Score the passages of a few rows, given in ascending order."""
+        bounds = self._snapshot.passages.row_bounds
+        self._deadline.charge(8 * int((bounds.take(rows + 1) - bounds.take(rows)).sum()))
         passages = _Passages(self._snapshot, self._scorer, rows)
         found: dict[Clause, Occurrences] = {}
         terms, weights = self._find_terms(rows, found)

@@ -32,6 +32,7 @@ _TWO_TYPOS_LENGTH = 9
 """The shortest words in which so many typos are corrected without asking."""
 
 _WORD = re.compile(r"[^\W_]+")
+_QUOTATION = re.compile(r'["“][^"“”]*+["”]')
 _PLAIN_WORD = re.compile(r"(?<!\S)[(¿¡]?([^\W\d_]++)[.,;:!?)]*+(?!\S)")
 
 
@@ -131,8 +132,8 @@ def correct_typos(
 
 
 def plain_words(text: str) -> set[str]:
-    """Return the normalized words of a query that are no acronym, identifier or part of one."""
-    words = _PLAIN_WORD.findall(text)
+    """Return the normalized words of a query that are not quoted, acronyms or identifiers."""
+    words = _PLAIN_WORD.findall(_QUOTATION.sub("", text))
     return {tokenizer.normalize(word) for word in words if word[1:] == word[1:].lower()}
 
 

@@ -131,6 +131,7 @@ async def test_a_quotation_in_a_question_raises_the_rank_and_does_not_filter(ind
 
     assert await indexed.keys('why is the "cold start" of a kiln') == ["phrase", "words", "neither"]
     assert await indexed.keys('"cold start" kiln') == ["phrase"]
+    assert await indexed.keys('"hot end" kiln firing schedule examples: raku, salt') != []
 
 
 async def test_an_unknown_word_is_corrected_although_the_others_match(indexed):
@@ -142,3 +143,12 @@ async def test_an_unknown_word_is_corrected_although_the_others_match(indexed):
     assert "kubernetes for kuberntes" in result.notices[0]
     for query in ("kuberntes", '"kuberntes" operator', "KUBERNTES operator", "operator kubernet5"):
         assert not (await indexed.search(query)).notices, query
+
+
+async def test_a_short_document_gains_for_resembling_the_best_matches(indexed):
+    best = {f"best{n}": "how pots crack inside kilns: thermal shock, quartz" for n in range(5)}
+    others = {f"other{n}": f"kilns topic{n} subject{n} matter{n}" for n in range(20)}
+    await indexed.add(**others, **best, similar="kilns thermal shock quartz")
+
+    assert (await indexed.keys("why pots crack inside kilns"))[5] == "similar"
+    assert (await indexed.keys("pots kilns"))[5] == "other0"
