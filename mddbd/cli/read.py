@@ -25,6 +25,7 @@ from mddbd.operations.fulltext import (
     FullTextSearchResult,
     full_text_search,
 )
+from mddbd.operations.passages import READ_MORE_HINT, PassageHit, PassageResult, ResultFormat
 from storage.errors import Indexing
 
 _HIGHLIGHT_MARKER = "\ufdd0"  # A Unicode noncharacter, which does not occur in text.
@@ -61,6 +62,12 @@ class _SearchCommand(click.Command):
     type=click.IntRange(0, 2),
     help="Maximum edit distance for fuzzy matching of each word.",
 )
+@click.option(
+    "--format",
+    type=click.Choice([choice.value for choice in ResultFormat]),
+    help="passages prints the text that answers, as the search tools do. The default is documents.",
+)
+@click.option("--max-chars", type=int, help="Print passages within this many characters of JSON.")
 @json_option
 @settings_options()
 @click.pass_context
@@ -72,7 +79,7 @@ def search_command(
     as_json: bool,
     **options: object,
 ) -> None:
-    """Run a full-text search, and show snippets of each hit.
+    """Run a full-text search, and show snippets of each hit, or the passages that answer.
 
     Put -- before a query that has a long option in it, such as --dry-run.
     """
@@ -85,7 +92,7 @@ def search_command(
         {"query": " ".join(map(str.strip, words)), **options, **snippet_options, **display_options},
     )
 
-    async def search(database: Database, caller: Caller) -> FullTextSearchResult:
+    async def search(database: Database, caller: Caller) -> FullTextSearchResult | PassageResult:
         while True:
             try:
                 return await database.call(full_text_search, request, caller)
@@ -95,13 +102,17 @@ def search_command(
                 await asyncio.sleep(_INDEX_POLL_SECONDS)
 
     hits = with_database(settings, search, read_only=True)
-    for warning in (*(hits.warnings or ()), *filter(None, [hits.hint])):
+    hint = (hits.hint or "").removesuffix(READ_MORE_HINT).removesuffix("; ")
+    for warning in (*(hits.warnings or ()), *filter(None, [hint])):
         warn(warning)
     if as_json:
         print_json(hits)
         return
     for hit in hits.results:
-        _print_hit(hit)
+        if isinstance(hit, PassageHit):
+            _print_passages(hit)
+        else:
+            _print_hit(hit)
     click.echo(f"{hits.total:,} of {hits.total_matches:,} matches")
     if hits.suggestion:
         click.echo(f"Did you mean: {printable(hits.suggestion)}")
@@ -166,6 +177,15 @@ def get_command(
         click.echo(printable_text(text), nl=not text.endswith("\n"))
     else:
         click.echo(text.encode(), nl=False)
+
+
+def _print_passages(hit: PassageHit) -> None:
+    location = click.style(printable(f"{hit.document.collection} {hit.document.key}"), fg="cyan")
+    for passage in hit.highlights:
+        heading = click.style(printable(passage.heading or hit.document.title or ""), bold=True)
+        click.echo(f"{location}:{passage.start_line}-{passage.end_line}  {heading}")
+        if passage.fragment:
+            click.echo(f"{printable_text(passage.fragment)}\n")
 
 
 def _print_hit(hit: FullTextHit) -> None:

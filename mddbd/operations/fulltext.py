@@ -19,7 +19,6 @@ from mddbd.operations.base import (
 from mddbd.operations.fields import (
     AnyCollection,
     Collection,
-    ContentBudget,
     DocumentView,
     EmptyListAsObject,
     FilterMeta,
@@ -27,7 +26,6 @@ from mddbd.operations.fields import (
     KeyPrefix,
     Langs,
     Limit,
-    MetaFields,
     NumberAsString,
     Offset,
     StringAsList,
@@ -35,6 +33,8 @@ from mddbd.operations.fields import (
     load_views,
 )
 from mddbd.operations.hints import folder_notice, hint_if_unknown
+from mddbd.operations.passages import FacetValue, FormatOptions, PassageResult, build_passage_result
+from mddbd.reranking.hits import search_and_rerank
 from storage.analysis.languages import stemmed_languages, stop_words
 from storage.analysis.translations import fold_lang
 from storage.collections.citations import Citations
@@ -72,7 +72,7 @@ class MetaRange(Request):
     lt: _Bound = Field(None, description="Less than this.")
 
 
-class FullTextOptions(Request):
+class FullTextOptions(FormatOptions):
     """The fields that full-text search and hybrid search share."""
 
     query: str = Field(
@@ -98,6 +98,7 @@ class FullTextOptions(Request):
     field_weights: _Factors = Field(
         {}, description="Weights of title, headings, content, path, links, meta and meta.NAME."
     )
+    rerank: bool = Field(True, description="Rerank the best hits, if the server has a reranker.")
     facet_by: Annotated[StringList, StringAsList] = Field(
         [], max_length=_MAX_CLAUSES, description="Count the matches by these meta fields."
     )
@@ -107,8 +108,6 @@ class FullTextOptions(Request):
     max_highlights: _Count = Field(3, le=100, description="Maximum snippets per hit.")
     fragment_size: _Count = Field(150, le=10_000, description="Approximate snippet size in bytes.")
     include_content: IncludeContent = True
-    fields: MetaFields = None
-    content_budget: ContentBudget = None
 
 
 class FullTextSearch(FullTextOptions):
@@ -143,11 +142,6 @@ class FullTextHit(Result):
     highlights: list[Snippet] | None
     url: str | None
     """The public URL of the first snippet's section, if the collection has a base URL."""
-
-
-class FacetValue(Result):
-    value: str
-    count: int
 
 
 class SearchStats(Result):
@@ -224,15 +218,29 @@ class FullTextReindexResult(Result):
 @operation(Access.READ)
 async def full_text_search(
     request: FullTextSearch, context: OperationContext
-) -> FullTextSearchResult:
-    """Run a full-text search, and return the best matching documents."""
+) -> FullTextSearchResult | PassageResult:
+    """Run a full-text search, and return the best matching documents or passages."""
     check_query(request.query, context)
     started = time.perf_counter()
     query = _build_paged_query(request, context)
     hint = folder_notice(request.collection, context)  # First, since the scan may end.
-    result = await context.index.search(query)
+    reranker = context.reranker if request.rerank else None
+    result = await search_and_rerank(query, context.index, context.store, reranker)
     if not (hint or result.total_matches):
         hint = await hint_if_unknown(request.collection, context)
+    facets = _to_facets(result) if request.facet_by else None
+    if request.wants_passages:
+        return await build_passage_result(
+            result.hits,
+            request,
+            context,
+            offset=request.offset,
+            total_matches=result.total_matches,
+            facets=facets,
+            suggestion=result.suggestion,
+            warnings=result.notices,
+            hint=hint,
+        )
     is_bm25f = request.algorithm is RankingAlgorithm.BM25F
     stats = SearchStats(
         duration_ms=round((time.perf_counter() - started) * 1000, 3),
@@ -251,7 +259,7 @@ async def full_text_search(
         stemming_active=query.stemming and context.settings.fts_stemming,
         synonyms_active=query.synonyms and context.settings.fts_synonyms,
         field_weights={**DEFAULT_FIELD_WEIGHTS, **request.field_weights} if is_bm25f else None,
-        facets=_to_facets(result) if request.facet_by else None,
+        facets=facets,
         search_stats=stats if context.settings.search_stats else None,
         suggestion=result.suggestion,
         warnings=list(result.notices) or None,
@@ -342,7 +350,9 @@ def build_query(request: FullTextOptions, context: OperationContext) -> Query:
         field_weights=request.field_weights,
         facet_by=request.facet_by,
         facet_max_values=request.facet_max_values,
-        highlight=highlight if request.highlight else None,
+        highlight=highlight if request.highlight and not request.wants_passages else None,
+        max_passages=request.max_passages if request.wants_passages else 0,
+        with_model=request.wants_passages,
     )
 
 
@@ -363,12 +373,16 @@ async def _load_hits(
             score=hit.score,
             matched_terms=list(hit.matched_terms),
             highlights=to_snippets(hit.highlights, hit.document, citations),
-            url=citations.url(
-                hit.document, hit.highlights[0].start_line if hit.highlights else None
-            ),
+            url=citations.url(hit.document, best_line(hit.highlights)),
         )
         for hit, view in zip(result.hits, views, strict=True)
     ]
+
+
+def best_line(highlights: Sequence[Highlight]) -> int | None:
+    """Return the first line of the snippet with the most terms. Snippets are in reading order."""
+    best = max(highlights, key=lambda highlight: len(highlight.matched_terms), default=None)
+    return best.start_line if best else None
 
 
 def to_snippets(

@@ -27,6 +27,7 @@ from mddbd.operations.fields import (
     load_views,
 )
 from mddbd.operations.fulltext import FullTextSearch, check_query, full_text_search
+from mddbd.operations.passages import PassageResult
 from mddbd.operations.semantic import hybrid
 from mddbd.operations.semantic.search import (
     Threshold,
@@ -496,6 +497,7 @@ async def _search(request: RecallMemory, context: OperationContext) -> _Ranking:
             ),
             context,
         )
+        assert not isinstance(fused, PassageResult)
         scores = {hit.document.revision: hit.combined_score for hit in fused.results}
         used = RecallStrategy.HYBRID if fused.vector_algorithm else RecallStrategy.KEYWORD
         return _Ranking(used, scores, fused.warnings, fused.suggestion)
@@ -507,11 +509,13 @@ async def _search(request: RecallMemory, context: OperationContext) -> _Ranking:
         except Failure as failure:
             warnings.append(f"used only full-text search, since {failure}")
         else:
+            assert not isinstance(semantic, PassageResult)
             scores = {hit.document.revision: hit.score for hit in semantic.results}
             return _Ranking(RecallStrategy.SEMANTIC, scores, semantic.warnings)
     fulltext = await full_text_search.perform(
         FullTextSearch(**common_options, **_FULLTEXT_OPTIONS, limit=depth), context
     )
+    assert not isinstance(fulltext, PassageResult)
     scores = {hit.document.revision: hit.score for hit in fulltext.results}
     return _Ranking(
         RecallStrategy.KEYWORD, scores, warnings + (fulltext.warnings or []), fulltext.suggestion

@@ -1,9 +1,12 @@
-"""Tools for full-text search: searching with snippets, autocomplete, and reindexing."""
+"""Tools for full-text search: searching, autocomplete, and reindexing."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from mddbd.operations import fulltext
-from mddbd.tools.budget import Json, fit, fit_page, json_size
+from mddbd.operations.base import ResultT
+from mddbd.operations.passages import SNIPPET_OPTIONS, FormatOptions, PassageResult
+from mddbd.tools.budget import Json, fit, fit_page, force_fit, json_size
 from mddbd.tools.presenters import (
     as_json,
     document_details,
@@ -17,9 +20,22 @@ from mddbd.tools.presenters import (
 )
 from mddbd.tools.spec import ToolSpec
 
-_DEFAULT_SNIPPETS = 2
-_TARGET_BYTES_PER_HIT = 800
-"""The target average size of a hit. By default, the lowest hits lose a snippet to meet it."""
+_SearchRequest = TypeVar("_SearchRequest", bound=FormatOptions)
+
+
+def search_presenter(
+    present_documents: Callable[[_SearchRequest, ResultT, int], Json],
+) -> Callable[[_SearchRequest, ResultT | PassageResult, int], Json]:
+    """Make a presenter for both formats of a search. Passages already fit the budget."""
+
+    def present(request: _SearchRequest, result: ResultT | PassageResult, budget: int) -> Json:
+        if isinstance(result, PassageResult):
+            return result.model_dump(by_alias=True, exclude_none=True)
+        budget = min(budget, request.max_chars or budget)
+        presented = present_documents(request, result, budget)
+        return presented if json_size(presented) <= budget else force_fit(presented, budget)
+
+    return present
 
 
 def format_snippet(snippet: fulltext.Snippet, *, with_offsets: bool) -> Json:
@@ -57,18 +73,7 @@ def _present_hits(
     ]
     if request.include_content:
         return fit_page_with_texts(build, documents, views, offset=request.offset, budget=budget)
-    has_default_size = "fragment_size" not in request.model_fields_set
-    if request.max_highlights == _DEFAULT_SNIPPETS and has_default_size:
-        excess = json_size(build(documents)) - min(_TARGET_BYTES_PER_HIT * request.limit, budget)
-        for match, hit in reversed(list(zip(matches, result.results, strict=True))):
-            if excess > 0 and len(match.get("highlights", ())) == _DEFAULT_SNIPPETS:
-                excess -= json_size(match["highlights"].pop(_find_weakest(hit.highlights or [])))
     return fit_page(build, documents, request.offset, budget)
-
-
-def _find_weakest(snippets: Sequence[fulltext.Snippet]) -> int:
-    """Return the index of the snippet with the fewest matched terms, or of the last such."""
-    return min(range(len(snippets)), key=lambda n: (len(snippets[n].matched_terms), -n))
 
 
 def _format_summary(result: fulltext.FullTextSearchResult, budget: int) -> Json:
@@ -106,22 +111,14 @@ def _format_match(hit: fulltext.FullTextHit, budget: int, *, with_offsets: bool)
 FULL_TEXT_SEARCH = ToolSpec(
     name="full_text_search",
     description=(
-        "Search the documents by keywords, best match first. Each hit has its key and its best "
-        "snippets. To read more, pass a snippet's heading or lines to get_document. total counts "
-        "the hits returned, and totalMatches all of them."
+        "Search by keywords or a question. The best hits quote their Markdown, with … for "
+        "omissions. To read more, pass a highlight's heading or lines to get_document."
     ),
     operation=fulltext.full_text_search,
-    present=_present_hits,
-    defaults={
-        "limit": 10,
-        "highlight": True,
-        "max_highlights": _DEFAULT_SNIPPETS,
-        "include_content": False,
-    },
-    descriptions={
-        "max_highlights": "Maximum snippets per hit. By default, lower hits may get only 1.",
-        "fields": "Meta keys to return with each hit.",
-    },
+    present=search_presenter(_present_hits),
+    defaults={"prefers_passages": True, "limit": 10, "include_content": False},
+    unlisted=("format", "rerank", *SNIPPET_OPTIONS),
+    descriptions={"fields": "Meta keys to return with each hit."},
 )
 
 

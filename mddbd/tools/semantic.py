@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from mddbd.operations.fields import DocumentView
+from mddbd.operations.passages import SNIPPET_OPTIONS
 from mddbd.operations.semantic import embeddings, hybrid, search, similarity
 from mddbd.operations.status import GetStats
 from mddbd.tools.budget import (
@@ -14,7 +15,7 @@ from mddbd.tools.budget import (
     mark_truncated,
     max_fitting,
 )
-from mddbd.tools.fulltext import format_snippet
+from mddbd.tools.fulltext import format_snippet, search_presenter
 from mddbd.tools.presenters import (
     TEXT_OMITTED_HINT,
     as_json,
@@ -36,7 +37,14 @@ _GROUP_OVERHEAD_BYTES = 300
 _MIN_GROUP_BYTES = 40
 
 _VECTOR_TUNING = ("distance_metric", "oversample")
-_UNLISTED_IN_VECTOR_SEARCH = (*_VECTOR_TUNING, "algorithm", "window_size", "mmr_lambda", "fields")
+_UNLISTED_IN_VECTOR_SEARCH = (
+    *_VECTOR_TUNING,
+    "algorithm",
+    "window_size",
+    "mmr_lambda",
+    "fields",
+    "format",
+)
 
 
 def _present_hybrid_hits(
@@ -62,19 +70,19 @@ def _format_hybrid_match(hit: hybrid.HybridSearchHit) -> Json:
 HYBRID_SEARCH = ToolSpec(
     name="hybrid_search",
     description=(
-        "Combine full-text and semantic search: the best choice for a question. Each hit has its "
-        "key and a snippet. To read more, pass its heading or lines to get_document."
+        "Combine full-text and semantic search: the best choice for a question. Results are as "
+        "in full_text_search."
     ),
     operation=hybrid.hybrid_search,
-    present=_present_hybrid_hits,
+    present=search_presenter(_present_hybrid_hits),
     is_core_with_embeddings=True,
     open_world=True,
-    defaults={"highlight": True, "max_highlights": 1},
+    defaults={"prefers_passages": True},
     unlisted=(
         *_VECTOR_TUNING,
         *("algorithm", "vector_algorithm", "strategy", "rrf_k", "threshold", "lang", "boost"),
         *("disable_stem", "disable_synonyms", "field_weights", "facet_by", "facet_max_values"),
-        *("highlight", "highlight_tag", "max_highlights", "fragment_size", "fields"),
+        *("format", "fields", "rerank", *SNIPPET_OPTIONS),
     ),
 )
 
@@ -101,7 +109,8 @@ SEMANTIC_SEARCH = ToolSpec(
         "exact names or error messages, use full_text_search."
     ),
     operation=search.vector_search,
-    present=_present_vector_hits,
+    present=search_presenter(_present_vector_hits),
+    defaults={"prefers_passages": True},
     is_core_with_embeddings=True,
     open_world=True,
     required=("query",),
@@ -116,7 +125,8 @@ CROSS_SEARCH = ToolSpec(
         "documents, source_collection and source_doc_id."
     ),
     operation=search.cross_search,
-    present=_present_vector_hits,
+    present=search_presenter(_present_vector_hits),
+    defaults={"prefers_passages": True},
     open_world=True,
     hidden=("query_vector",),
     unlisted=_UNLISTED_IN_VECTOR_SEARCH,

@@ -212,7 +212,9 @@ class VectorTables:
             text = texts.get(Span(body, start, stop)) if part is None else part.decode()
             if text is not None:
                 document = DocumentRecord.from_row(tuple(record)).document()
-                excerpt = ChunkExcerpt(chunk_index, orjson.loads(path), first, last, text)
+                excerpt = ChunkExcerpt(
+                    chunk_index, orjson.loads(path), first, last, text, start, stop
+                )
                 excerpts[document.number, document.revision, chunk_index] = document, excerpt
         return [
             ChunkHit(pair[0], match.score, pair[1])

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 from storage.documents import Document
 from storage.errors import Unavailable
+from storage.fulltext.types import ScoredPassage
 from storage.read.documents import Selection
 from storage.semantic.chunking import Chunk, ChunkSource
 
@@ -64,6 +65,20 @@ class ChunkExcerpt(NamedTuple):
     start_line: int
     end_line: int
     text: str
+    start_offset: int
+    end_offset: int
+
+    def to_passage(self, score: float) -> ScoredPassage:
+        return ScoredPassage(
+            self.start_offset,
+            self.end_offset,
+            self.start_line,
+            self.end_line,
+            heading_path=self.headings,
+            table_header=None,
+            score=score,
+            matches=(),
+        )
 
 
 class ChunkHit(NamedTuple):

@@ -24,7 +24,7 @@ def assert_about_replication(found):
     assert len(found["results"]) == 10
     for hit in found["results"][:5]:
         assert "replica" in hit["document"]["key"]
-        assert "<mark>replica" in hit["highlights"][0]["fragment"].lower()
+    assert "replica" in found["results"][0]["highlights"][0]["fragment"].lower()
 
 
 def test_curl(served, shell_tools):
@@ -63,7 +63,7 @@ def test_importing_again_changes_nothing(served, corpus):
 async def test_a_search_is_short_and_leads_straight_to_its_sections(served, query):
     async with Client(served[1].mcp_url) as client:
         found = await client.call_tool("full_text_search", {"query": query})
-        assert len(found.content[0].text.encode()) <= 8000
+        assert len(found.content[0].text) <= 4000
         for hit in found.structured_content["results"]:
             address = {"collection": "docs", "key": hit["document"]["key"]}
             for passage in hit["highlights"]:

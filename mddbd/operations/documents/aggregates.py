@@ -10,8 +10,8 @@ from pydantic import Field
 
 from mddbd.operations.base import Access, FieldMark, OperationContext, Request, Result, operation
 from mddbd.operations.fields import Collection, FilterMeta, Limit, Offset
-from mddbd.operations.fulltext import FacetValue
 from mddbd.operations.hints import hint_if_unknown
+from mddbd.operations.passages import FacetValue
 from storage.errors import Invalid, TimedOut
 from storage.read.aggregates import FacetOrder, HistogramInterval, TimestampField
 from storage.read.documents import Selection

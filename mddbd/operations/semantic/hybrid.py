@@ -22,14 +22,15 @@ from mddbd.operations.fields import (
     no_effect_warnings,
 )
 from mddbd.operations.fulltext import (
-    FacetValue,
     FullTextOptions,
     Snippet,
+    best_line,
     build_query,
     check_query,
     to_snippets,
 )
 from mddbd.operations.hints import folder_notice, hint_if_unknown
+from mddbd.operations.passages import FacetValue, PassageResult, build_passage_result
 from mddbd.operations.semantic.search import (
     NO_OVERSAMPLING,
     AlgorithmField,
@@ -47,10 +48,12 @@ from mddbd.operations.semantic.search import (
     measure_since,
     pending_warnings,
 )
+from mddbd.reranking.hits import DEPTH, PASSAGES_PER_HIT, rerank_hits
+from storage.documents import Document
 from storage.errors import Failure
-from storage.fulltext.types import Highlight, Hit, Query, RankingAlgorithm, Restriction
+from storage.fulltext.types import Hit, Query, RankingAlgorithm, Restriction
 from storage.read.documents import Selection
-from storage.semantic.types import ChunkHit, ChunkMatch, SearchMethod, VectorQuery
+from storage.semantic.types import ChunkExcerpt, ChunkHit, ChunkMatch, SearchMethod, VectorQuery
 
 _MIN_CANDIDATES = 100
 """The fewest candidates to request from each of the two searches."""
@@ -114,6 +117,17 @@ class HybridSearchResult(Result):
     hint: str | None
 
 
+class _FusedHit(NamedTuple):
+    """A document of the page, with what each of the two searches found in it."""
+
+    document: Document
+    score: float
+    fulltext_score: float
+    vector_score: float
+    keyword_hit: Hit | None
+    excerpt: ChunkExcerpt | None
+
+
 class _SemanticResult(NamedTuple):
     """The semantic half of a hybrid search. If that failed, it holds only a warning."""
 
@@ -130,7 +144,9 @@ class _SemanticResult(NamedTuple):
 
 
 @operation(Access.READ)
-async def hybrid_search(request: HybridSearch, context: OperationContext) -> HybridSearchResult:
+async def hybrid_search(
+    request: HybridSearch, context: OperationContext
+) -> HybridSearchResult | PassageResult:
     """Combine full-text and semantic search. Without an embedding model, use full-text only."""
     started = time.perf_counter()
     depth = max(_MIN_CANDIDATES, check_depth(request.offset, request.top_k, context))
@@ -140,12 +156,19 @@ async def hybrid_search(request: HybridSearch, context: OperationContext) -> Hyb
     embedding_task = asyncio.create_task(_try_embed(request.query, context))
     try:
         fulltext = await context.index.search(
-            replace(query, limit=depth, highlight=None, facet_by=(), with_restriction=True)
+            replace(
+                query,
+                limit=depth,
+                highlight=None,
+                max_passages=0,
+                facet_by=(),
+                with_restriction=True,
+            )
         )
         restriction = fulltext.restriction
-        if restriction and restriction.plain_text.strip():
-            # An excluded word would pull the query's vector towards the subject that it rules out.
-            embedding = await _try_embed(restriction.plain_text, context)
+        # An excluded word would pull a model towards the subject that it rules out.
+        if plain_text := restriction and restriction.plain_text.strip():
+            embedding = await _try_embed(plain_text, context)
         else:
             embedding = await embedding_task
     finally:
@@ -154,9 +177,36 @@ async def hybrid_search(request: HybridSearch, context: OperationContext) -> Hyb
     semantic = await _search_semantic(
         request, embedding, list(fulltext_hits), restriction, depth, context
     )
-    results, facets = await _build_page(request, query, fulltext_hits, semantic, context)
-    is_alpha = request.strategy is FusionStrategy.ALPHA
+    reranker = context.reranker if request.rerank and request.offset < DEPTH else None
+    ranks = requested = slice(request.offset, request.offset + request.top_k)
+    if reranker:
+        ranks = slice(max(requested.stop, DEPTH))
+        query = replace(query, max_passages=max(query.max_passages, PASSAGES_PER_HIT))
+    page = await _rank_page(request, query, ranks, fulltext_hits, semantic, context)
+    hits, fallback = list(map(_with_fused_passages, page)), list[str]()
+    if reranker:
+        text = plain_text or request.query
+        hits, fallback = await rerank_hits(text, hits, context.store, reranker)
+        hits, fused = hits[requested], {hit.document.number: hit for hit in page}
+        page = [fused[hit.document.number]._replace(score=hit.score) for hit in hits]
+    facets = _count_facets(request, [hit.document.filterable_meta for hit in page])
+    suggestion = None if page else fulltext.suggestion
     ignored = no_effect_warnings([request], NO_OVERSAMPLING)
+    warnings = [*semantic.warnings, *fulltext.notices, *fallback, *ignored]
+    hint = hint or (None if page else await hint_if_unknown(request.collection, context))
+    if request.wants_passages:
+        return await build_passage_result(
+            hits,
+            request,
+            context,
+            offset=request.offset,
+            facets=facets,
+            suggestion=suggestion,
+            warnings=warnings,
+            hint=hint,
+        )
+    results = await _format_hits(page, request, context)
+    is_alpha = request.strategy is FusionStrategy.ALPHA
     return HybridSearchResult(
         results=results,
         total=len(results),
@@ -168,20 +218,21 @@ async def hybrid_search(request: HybridSearch, context: OperationContext) -> Hyb
         distance_metric=request.distance_metric,
         facets=facets,
         search_stats=measure_since(started, context),
-        suggestion=None if results else fulltext.suggestion,
-        warnings=[*semantic.warnings, *fulltext.notices, *ignored] or None,
-        hint=hint or (None if results else await hint_if_unknown(request.collection, context)),
+        suggestion=suggestion,
+        warnings=warnings or None,
+        hint=hint,
     )
 
 
-async def _build_page(
+async def _rank_page(
     request: HybridSearch,
     query: Query,
+    ranks: slice,
     fulltext_hits: Mapping[int, Hit],
     semantic: _SemanticResult,
     context: OperationContext,
-) -> tuple[list[HybridSearchHit], dict[str, list[FacetValue]] | None]:
-    """Fuse the two rankings, and return the requested page of hits with its facets."""
+) -> list[_FusedHit]:
+    """Fuse the two rankings, and return the hits at some ranks."""
     fulltext_scores = {number: hit.score for number, hit in fulltext_hits.items()}
     metric = request.distance_metric
     vector_scores = {
@@ -192,17 +243,50 @@ async def _build_page(
     if semantic.embedding:  # Each half may have found a page in a different language.
         worse = await semantic.embedding.index.find_worse_translations(ranked)
         ranked = [number for number in ranked if number not in worse]
-    page = ranked[request.offset :][: request.top_k]
+    page = ranked[ranks]
 
     chunk_hits = await semantic.read(page)
-    documents = [
-        hit.document
+    with_text = await _load_matched_text(
+        query, [number for number in page if number in fulltext_hits], context
+    )
+    return [
+        _FusedHit(
+            hit.document,
+            scores[number],
+            fulltext_scores.get(number, 0),
+            vector_scores.get(number, 0),
+            with_text.get(hit.document.revision) or fulltext_hits.get(number),
+            chunk_hits[number].excerpt if number in chunk_hits else None,
+        )
         for number in page
         if (hit := chunk_hits.get(number) or fulltext_hits.get(number))
     ]
-    highlights = await _load_highlights(
-        query, [number for number in page if number in fulltext_hits], context
-    )
+
+
+def _with_fused_passages(fused: _FusedHit) -> Hit:
+    """Give a hit its nearest chunk and its keyword passages. The best of each has its score."""
+    keyword = fused.keyword_hit
+    chunk = fused.excerpt and fused.excerpt.to_passage(fused.score)
+    if not (keyword and keyword.passages):
+        return Hit(fused.document, fused.score, (), (), [chunk] if chunk else [])
+    best = keyword.passages[0].score
+    passages = []
+    for passage in keyword.passages:
+        share = passage.score / best if best > 0 else 1
+        if chunk and max(chunk.start_offset, passage.start_offset) < min(
+            chunk.end_offset, passage.end_offset
+        ):
+            share, chunk = 1, None
+        passages.append(passage._replace(score=fused.score * share))
+    passages += [chunk] if chunk else []
+    passages.sort(key=lambda passage: -passage.score)
+    return keyword._replace(score=fused.score, passages=passages)
+
+
+async def _format_hits(
+    page: Sequence[_FusedHit], request: HybridSearch, context: OperationContext
+) -> list[HybridSearchHit]:
+    documents = [hit.document for hit in page]
     views = await load_views(
         documents,
         context,
@@ -212,27 +296,23 @@ async def _build_page(
     )
     citations = await context.store.sites.cite(documents)
     results = []
-    for rank, (document, view) in enumerate(zip(documents, views, strict=True), request.offset + 1):
-        number = document.number
-        excerpt = chunk_hits[number].excerpt if number in chunk_hits else None
-        snippets = highlights.get(document.revision, ())
-        cited = snippets[0] if snippets else excerpt
+    for rank, (hit, view) in enumerate(zip(page, views, strict=True), request.offset + 1):
+        snippets = hit.keyword_hit.highlights if hit.keyword_hit else ()
+        line = best_line(snippets) or (hit.excerpt.start_line if hit.excerpt else None)
         results.append(
             HybridSearchHit.with_chunk(
-                excerpt,
+                hit.excerpt,
                 document=view,
-                combined_score=scores[number],
-                fts_score=fulltext_scores.get(number, 0),
-                vector_score=vector_scores.get(number, 0),
-                matched_terms=fulltext_hits[number].matched_terms
-                if number in fulltext_hits
-                else [],
-                highlights=to_snippets(snippets, document, citations),
-                url=citations.url(document, cited.start_line if cited else None),
+                combined_score=hit.score,
+                fts_score=hit.fulltext_score,
+                vector_score=hit.vector_score,
+                matched_terms=hit.keyword_hit.matched_terms if hit.keyword_hit else [],
+                highlights=to_snippets(snippets, hit.document, citations),
+                url=citations.url(hit.document, line),
                 rank=rank,
             )
         )
-    return results, _count_facets(request, [document.filterable_meta for document in documents])
+    return results
 
 
 async def _try_embed(query: str, context: OperationContext) -> QueryEmbedding | Failure:
@@ -306,16 +386,16 @@ def _fuse_scores(
     return scores
 
 
-async def _load_highlights(
+async def _load_matched_text(
     query: Query, numbers: Sequence[int], context: OperationContext
-) -> dict[int, Sequence[Highlight]]:
-    """Return snippets by revision. They need the text, so only returned hits get them."""
-    if not (query.highlight and numbers):
+) -> dict[int, Hit]:
+    """Return hits with their snippets or passages, by revision. Only a page needs the text."""
+    if not ((query.highlight or query.max_passages) and numbers):
         return {}
     result = await context.index.search(
         replace(query, document_numbers=numbers, limit=len(numbers), facet_by=())
     )
-    return {hit.document.revision: hit.highlights for hit in result.hits}
+    return {hit.document.revision: hit for hit in result.hits}
 
 
 def _count_facets(

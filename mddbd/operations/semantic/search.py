@@ -17,20 +17,17 @@ from mddbd.operations.base import (
     Access,
     FieldMark,
     OperationContext,
-    Request,
     Result,
     check_page_size,
     operation,
 )
 from mddbd.operations.fields import (
     AnyCollection,
-    ContentBudget,
     DocumentView,
     FilterMeta,
     IncludeContent,
     KeyPrefix,
     Langs,
-    MetaFields,
     Offset,
     StringAsList,
     StringList,
@@ -39,8 +36,10 @@ from mddbd.operations.fields import (
 )
 from mddbd.operations.fulltext import check_query
 from mddbd.operations.hints import get_current_document, hint_if_unknown
+from mddbd.operations.passages import FormatOptions, PassageResult, build_passage_result
 from storage.documents import Document, DocumentRef, check_name
 from storage.errors import Invalid
+from storage.fulltext.types import Hit
 from storage.read.documents import Selection
 from storage.semantic.types import ChunkExcerpt, SearchMethod, VectorQuery
 
@@ -155,7 +154,7 @@ class QueryEmbedding:
     index: "VectorIndex"
 
 
-class _VectorSearchOptions(Request):
+class _VectorSearchOptions(FormatOptions):
     query: str = Field("", description="A question, or a description of what is wanted.")
     query_vector: QueryVector = None
     top_k: TopK = 5
@@ -181,8 +180,6 @@ class _VectorSearchOptions(Request):
         0.5, ge=0, le=1, description="For mmr: 1 is only relevance, 0 only diversity."
     )
     include_content: IncludeContent = False
-    fields: MetaFields = None
-    content_budget: ContentBudget = None
 
 
 class VectorSearch(_VectorSearchOptions):
@@ -232,21 +229,23 @@ class CrossSearchResult(VectorSearchResult):
 
 
 @operation(Access.READ)
-async def vector_search(request: VectorSearch, context: OperationContext) -> VectorSearchResult:
+async def vector_search(
+    request: VectorSearch, context: OperationContext
+) -> VectorSearchResult | PassageResult:
     """Run a semantic search: find the chunks most similar to a query."""
     started = time.perf_counter()
     check_depth(request.offset, request.top_k, context)
     embedding = await embed_query(request.query, request.query_vector, context)
-    result = await _search(
-        request, embedding, context.readable(request.collection), None, started, context
+    collections = context.readable(request.collection)
+    return await _search(
+        request, embedding, collections, None, request.collection, started, context
     )
-    if not result.results:
-        result.hint = await hint_if_unknown(request.collection, context)
-    return result
 
 
 @operation(Access.READ)
-async def cross_search(request: CrossSearch, context: OperationContext) -> CrossSearchResult:
+async def cross_search(
+    request: CrossSearch, context: OperationContext
+) -> CrossSearchResult | PassageResult:
     """Run a semantic search across several collections, with a query or a document."""
     started = time.perf_counter()
     check_depth(request.offset, request.top_k, context)
@@ -262,9 +261,11 @@ async def cross_search(request: CrossSearch, context: OperationContext) -> Cross
         embedding = QueryEmbedding(await index.get_document_vector(source), index)
     else:
         embedding = await embed_query(request.query, request.query_vector, context)
-    result = await _search(request, embedding, request.target_collections, source, started, context)
-    if unknown := set(request.target_collections).difference(await context.collection_names()):
-        result.hint = await hint_if_unknown(min(unknown), context)
+    targets = request.target_collections
+    unknown = min(set(targets).difference(await context.collection_names()), default=None)
+    result = await _search(request, embedding, targets, source, unknown, started, context)
+    if isinstance(result, PassageResult):
+        return result
     return CrossSearchResult(
         **dict(result),
         target_collections=request.target_collections,
@@ -290,9 +291,11 @@ async def _search(
     embedding: QueryEmbedding,
     collections: Sequence[str] | None,
     source: Document | None,
+    doubtful_collection: str | None,
     started: float,
     context: OperationContext,
-) -> VectorSearchResult:
+) -> VectorSearchResult | PassageResult:
+    """Run the search. The hint says why `doubtful_collection` has no hits, if it has none."""
     vector, index, metric = embedding.vector, embedding.index, request.distance_metric
     matches = await index.nearest_pages(
         VectorQuery(
@@ -306,8 +309,21 @@ async def _search(
             excluded=[source.number] if source else [],
         )
     )
-    window = request.window_size if request.retrieval_mode is RetrievalMode.WINDOW else 0
+    has_window = request.retrieval_mode is RetrievalMode.WINDOW and not request.wants_passages
+    window = request.window_size if has_window else 0
     hits = await index.read_hits(matches.best[request.offset :], window)
+    warnings = pending_warnings(matches.pending) + no_effect_warnings([request], NO_OVERSAMPLING)
+    has_hits = any(hit.document.collection == doubtful_collection for hit in hits)
+    is_answered = has_hits if doubtful_collection else bool(hits)
+    hint = None if is_answered else await hint_if_unknown(doubtful_collection, context)
+    if request.wants_passages:
+        passage_hits = [
+            Hit(document, score, (), (), [excerpt.to_passage(score)])
+            for document, score, excerpt in hits
+        ]
+        return await build_passage_result(
+            passage_hits, request, context, offset=request.offset, warnings=warnings, hint=hint
+        )
     views = await load_views(
         [hit.document for hit in hits],
         context,
@@ -337,8 +353,8 @@ async def _search(
         algorithm=matches.method,
         distance_metric=metric,
         search_stats=measure_since(started, context),
-        warnings=pending_warnings(matches.pending) + no_effect_warnings([request], NO_OVERSAMPLING)
-        or None,
+        warnings=warnings or None,
+        hint=hint,
     )
 
 

@@ -15,8 +15,10 @@ def _present_excerpt(request: read.GetDocument, result: read.DocumentContent, bu
             details |= result.image.model_dump(exclude={"content"})
         if not result.size:
             return details | without_none({"hint": result.hint})
-    else:
+    elif request.section is None and result.start_line == 1:
         details = document_details(result, budget)
+    else:  # Only a read from the start has the meta and times, so that parts do not repeat them.
+        details = result.model_dump(include={"collection", "key", "lang", "revision"})
     document = details | without_none(
         {
             "section": result.section and shorten(result.section),

@@ -145,7 +145,7 @@ async def test_with_no_provider(start):
     for key in "ab":
         await client.add(key, "See a doctor.")
     found = await client.tool("hybrid_search", query="doctor")
-    assert found["results"][0]["highlights"][0]["fragment"] == "See a <mark>doctor</mark>."
+    assert found["results"][0]["highlights"][0]["fragment"] == "See a doctor."
     assert "MDDB_EMBEDDING_PROVIDER" in found["warnings"][0]
     with pytest.raises(ToolFailed, match=r"^no embedding provider configured"):
         await client.tool("semantic_search", query="doctor")
@@ -161,17 +161,23 @@ async def test_with_a_provider_core_has_seventeen_tools_in_20_kb(provider, start
     assert {"hybrid_search", "semantic_search"} <= {tool["name"] for tool in tools}
     assert len(tools) == 17
     assert len(json.dumps(tools, separators=(",", ":"))) <= 20_000
-    assert (await client.tool("hybrid_search", query="a", rrf_k=5, strategy="rrf"))["rrfK"] == 5
+    unlisted = {"rrf_k": 5, "strategy": "rrf", "format": "documents"}
+    assert (await client.tool("hybrid_search", query="a", **unlisted))["rrfK"] == 5
 
 
 @pytest.mark.parametrize("tool", ["hybrid_search", "semantic_search"])
 async def test_a_tool_keeps_to_its_budget(provider, start, tool):
     client = await start(**provider.settings(), mcp_max_result_bytes=8000)
     await add_all(client, {str(n): "The car goes on. " * 200 for n in range(40)})
-    few = await client.tool(tool, query="car", top_k=5)
+    for max_chars in (1500, 4000):
+        passages = await client.tool(tool, query="car", top_k=5, max_chars=max_chars)
+        assert passages["total"] == 5
+        assert passages["results"][0]["highlights"][0]["fragment"].startswith("The car goes on.")
+        assert max_chars // 2 < client.result_bytes <= max_chars
+    few = await client.tool(tool, query="car", top_k=5, format="documents")
     assert ("truncated" in few, len(few["results"][0]["chunkText"])) == (False, 301)
     for more in ({"top_k": 40}, {"top_k": 3, "include_content": True}):
-        cut = await client.tool(tool, query="car", **more)
+        cut = await client.tool(tool, query="car", format="documents", **more)
         assert (cut["truncated"], cut["total"]) == (True, len(cut["results"]))
         assert 4000 < client.result_bytes <= 8000
 

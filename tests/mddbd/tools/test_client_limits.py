@@ -52,7 +52,7 @@ async def test_one_oversized_item_or_error_is_truncated_too(start):
     synonyms = [f"{n}" + "語" * 95 for n in range(50)]
     await client.ok("synonyms", collection="notes", term="long", synonyms=synonyms)
     for tool, arguments, kept in [
-        ("full_text_search", {"query": "word*"}, '"key":"a.md"'),
+        ("full_text_search", {"query": "word*", "highlight": True}, '"key":"a.md"'),
         ("list_synonyms", {}, '"term":"long"'),
     ]:
         shown = await call(client, VS_CODE, tool, collection="notes", **arguments)

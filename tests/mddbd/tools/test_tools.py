@@ -54,7 +54,7 @@ async def test_a_hit_leads_straight_to_its_lines(client):
     filler = "Nothing to see here.\n\n" * 30
     await client.add(text=f"# Guide\n\n{filler}## Copies\n\nShards replicate.\n\n{filler}")
     [hit] = (await client.tool("full_text_search", query="replication"))["results"]
-    assert hit["document"] == {**A, "lang": "en", "title": "Guide"}
+    assert hit["document"] == {**A, "title": "Guide"}
     [snippet] = hit["highlights"]
     assert snippet["heading"] == "Copies"
     lines = {"start_line": snippet["startLine"], "end_line": snippet["endLine"]}
