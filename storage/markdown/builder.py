@@ -5,7 +5,6 @@ syntax, and any of them can contain other blocks.
 """
 
 import re
-from bisect import bisect_right
 from collections import defaultdict
 from functools import cached_property
 
@@ -35,6 +34,8 @@ _ATTRIBUTE = re.compile(
 )
 _LISTED_ID = re.compile(rb"""(?<=[\s{:*])(?:#|id=["']?)([^\s{}"'*]++)""")
 _PATH = re.compile(rb"[/.#]")
+_PLAIN_HEADING = re.compile(rb"#++ ([^\0\n#$%&*<=>\[\\\]^_`{}~]{0,150}+)\n?")
+"""A heading with no markup. If all are such, the whole visible text need not be built."""
 _CLOSING_HASHES = re.compile(r" #++\Z")
 _MAX_ANCHOR_BYTES = 256
 
@@ -218,15 +219,18 @@ class ModelBuilder:
         return model
 
     def _finish_blocks(self) -> None:
-        starts = [block[0] for block in self.blocks]
-        linked = [0] * len(starts)
-        for start, end in self.link_spans:
-            linked[bisect_right(starts, start) - 1] += end - start
-        table, reached = self.model.block_table, 0
-        for (start, end, kind, depth), linked_bytes in zip(self.blocks, linked, strict=True):
+        rows: list[int] = []
+        links = sorted(self.link_spans, reverse=True)
+        reached = 0
+        for start, end, kind, depth in self.blocks:
             if end > reached:
-                table.extend((kind, max(start, reached), end, depth, linked_bytes))
+                start, linked_bytes = start if start > reached else reached, 0
+                while links and links[-1][0] < end:
+                    link_start, link_end = links.pop()
+                    linked_bytes = min(linked_bytes + link_end - link_start, end - start)
+                rows += kind, start, end, depth, linked_bytes
                 reached = end
+        self.model.block_table.fromlist(rows)
 
     def _finish_headings(self) -> None:
         model, body = self.model, self.model.body
@@ -260,6 +264,8 @@ class ModelBuilder:
 
     def _heading_text(self, start: int, end: int, images: list[Span]) -> str:
         """Return a heading's text. That of its images, such as badges, counts only if it is all."""
+        if plain := _PLAIN_HEADING.fullmatch(self.text, start, end):
+            return " ".join(plain[1].decode().split())
         visible = self.model.visible_text
         pieces, offset = [], start
         while images and images[-1][0] < end:

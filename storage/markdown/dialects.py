@@ -41,8 +41,8 @@ class Action(Enum):
 class Rule(NamedTuple):
     """One construct of a dialect."""
 
-    first_bytes: bytes
-    """The bytes with which the construct can start."""
+    prefix: bytes
+    """The one or two bytes with which the construct starts."""
     opening: re.Pattern[bytes]
     action: Action
     kind: BlockKind = BlockKind.MARKUP
@@ -53,24 +53,31 @@ class Rule(NamedTuple):
     """
 
 
-def _rule(first_bytes: bytes, opening: bytes, action: Action) -> Rule:
-    return Rule(first_bytes, re.compile(opening, re.S), action)
+def _rule(prefix: bytes, opening: bytes, action: Action) -> Rule:
+    return Rule(prefix, re.compile(opening, re.S), action)
 
 
-def _region(
-    first_bytes: bytes, opening: bytes, kind: BlockKind, closing: bytes | None = None
-) -> Rule:
-    return Rule(first_bytes, re.compile(opening, re.S), Action.REGION, kind, closing)
+def _region(prefix: bytes, opening: bytes, kind: BlockKind, closing: bytes | None = None) -> Rule:
+    return Rule(prefix, re.compile(opening, re.S), Action.REGION, kind, closing)
 
 
 def _shortcode_region(names: bytes, kind: BlockKind) -> Rule:
     opening = rb"\{\{[<%%]\s*+(?P<name>%b)(?![\w/-])%b[>%%]\}\}" % (names, _SHORTCODE_BODY)
-    return _region(b"{", opening, kind, rb"\{\{[<%]\s*+/\s*+NAME\s*+[>%]\}\}")
+    return _region(b"{{", opening, kind, rb"\{\{[<%]\s*+/\s*+NAME\s*+[>%]\}\}")
 
 
 def _liquid_region(names: bytes, kind: BlockKind) -> Rule:
     opening = rb"\{%%-?\s*+(?P<name>%b)\b%b-?%%\}" % (names, _LIQUID_BODY)
-    return _region(b"{", opening, kind, rb"\{%-?\s*+endNAME\s*+-?%\}")
+    return _region(b"{%", opening, kind, rb"\{%-?\s*+endNAME\s*+-?%\}")
+
+
+def _fenced_container(mark: bytes) -> tuple[Rule, Rule]:
+    fence = rb"(?P<name>%b{3})%b*+" % (mark, mark)
+    title = rb"[ \t]*+(?:\{|(?P<title>[A-Za-z][^\n{]*+))[^\n]*+"
+    return (
+        _rule(mark, fence + rb"(?P<closes>)" + _LINE_END, Action.TAG),
+        _rule(mark, fence + title, Action.TAG),
+    )
 
 
 LINE_RULES = (
@@ -87,18 +94,15 @@ LINE_RULES = (
     _region(b"#", rb"#\+BEGIN_(?P<name>SRC|QUERY|EXAMPLE)\b", BlockKind.CODE, rb"#\+END_NAME"),
     _region(b"#", rb"#\+BEGIN_COMMENT\b", BlockKind.COMMENT, rb"#\+END_COMMENT"),
     # MkDocs: admonitions, tabs, definition lists, abbreviations and snippets.
-    _rule(b"!?", rb"(?:!!!|\?\?\?\+?)[ \t]*+(?=[A-Za-z\"])", Action.INDENTED_CONTAINER),
+    _rule(b"!", rb"!!![ \t]*+(?=[A-Za-z\"])", Action.INDENTED_CONTAINER),
+    _rule(b"?", rb"\?\?\?\+?[ \t]*+(?=[A-Za-z\"])", Action.INDENTED_CONTAINER),
     _rule(b"=", rb"===[!+]{0,2}[ \t]++(?=[\"'])", Action.INDENTED_CONTAINER),
     _rule(b":", rb":[ \t]++(?=\S)", Action.INDENTED_CONTAINER),
     _region(b"*", rb"\*\[(?P<label>[^\]\n]++)\]:[^\n]*+", BlockKind.DEFINITION),
     _region(b"-", rb"-++8<-++[ \t]++\"[^\"\n]++\"" + _LINE_END, BlockKind.MARKUP),
     # Fenced containers: `:::note` in Docusaurus and Pandoc, and `/// note` in MkDocs.
-    _rule(b":/", rb"(?P<name>:::|///)[:/]*+(?P<closes>)" + _LINE_END, Action.TAG),
-    _rule(
-        b":/",
-        rb"(?P<name>:::|///)[:/]*+[ \t]*+(?:\{[^\n]*+|(?P<title>[A-Za-z][^\n{]*+)[^\n]*+)",
-        Action.TAG,
-    ),
+    *_fenced_container(b":"),
+    *_fenced_container(b"/"),
     # MDX imports and exports.
     _region(
         b"i",
@@ -120,9 +124,9 @@ INLINE_RULES = (
     _region(b"%", rb"(?<!\S)%%(?=\s)", BlockKind.COMMENT, rb"%%"),
     _region(b"%", rb"%%(?=[^\n]*?%%)", BlockKind.COMMENT, rb"%%"),
     _region(b"%", rb"(?<!\S)%%(?=[^\n%]*+\n)", BlockKind.COMMENT, rb"%%(?=\s|\Z)|(?P<abort>%%)"),
-    _rule(b"{", rb"\{/\*[ ]*+#[^\s*]++[ ]*+\*/\}", Action.ATTRIBUTES),
-    _region(b"{", rb"\{/\*", BlockKind.COMMENT, rb"\*/\}"),
-    _region(b"{", rb"\{\{/\*", BlockKind.COMMENT, rb"\*/\}\}"),
+    _rule(b"{/", rb"\{/\*[ ]*+#[^\s*]++[ ]*+\*/\}", Action.ATTRIBUTES),
+    _region(b"{/", rb"\{/\*", BlockKind.COMMENT, rb"\*/\}"),
+    _region(b"{{", rb"\{\{/\*", BlockKind.COMMENT, rb"\*/\}\}"),
     _shortcode_region(b"comment", BlockKind.COMMENT),
     _liquid_region(b"comment", BlockKind.COMMENT),
     # Code and math in templates.
@@ -132,20 +136,20 @@ INLINE_RULES = (
     _region(b"$", rb"\$\$(?!\$)", BlockKind.MATH, rb"\$\$|(?P<abort>%b|`|\]\(| \| )" % _BLANK_LINE),
     # Hugo's shortcodes, Liquid's tags, and template expressions.
     _rule(
-        b"{",
+        b"{{",
         rb"\{\{[<%%]\s*+(?P<closes>/)?\s*+(?P<name>\w[\w./-]*+)%b[>%%]\}\}" % _SHORTCODE_BODY,
         Action.TAG,
     ),
-    _rule(b"{", rb"\{%%-?\s*+(?P<closes>end)?(?P<name>\w++)%b-?%%\}" % _LIQUID_BODY, Action.TAG),
+    _rule(b"{%", rb"\{%%-?\s*+(?P<closes>end)?(?P<name>\w++)%b-?%%\}" % _LIQUID_BODY, Action.TAG),
     _region(
-        b"{",
+        b"{{",
         rb"\{\{-?\s*+(?=(?:site|page|include)\.|[^{}\n]*?_url\b)[^{}\n]*+\}\}",
         BlockKind.MARKUP,
     ),
-    _rule(b"{", rb"\{\{[^{}\[\]`\n]*+\}\}", Action.TEXT),
+    _rule(b"{{", rb"\{\{[^{}\[\]`\n]*+\}\}", Action.TEXT),
     # Attribute lists.
     _rule(
-        b"{", rb"\{:(?:[ ]*+(?:%b)++|:?/?[a-z_]++[ ]*+)\}" % _LISTED_ATTRIBUTE, Action.ATTRIBUTES
+        b"{:", rb"\{:(?:[ ]*+(?:%b)++|:?/?[a-z_]++[ ]*+)\}" % _LISTED_ATTRIBUTE, Action.ATTRIBUTES
     ),
     _rule(
         b"{",

@@ -10,8 +10,9 @@ the original text:
 
 import re
 from codecs import BOM_UTF8
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import NamedTuple
 
 from storage.markdown import dialects
@@ -68,12 +69,11 @@ class Preprocessed:
     """The content of components and of Markdown elements, in which indentation is not code."""
 
 
-def _by_first_byte(rules: Sequence[Rule]) -> Mapping[int, Sequence[Rule]]:
-    return {byte: [rule for rule in rules if byte in rule.first_bytes] for byte in range(256)}
-
-
-_LINE_RULES = _by_first_byte(dialects.LINE_RULES)
-_INLINE_RULES = _by_first_byte(dialects.INLINE_RULES)
+@cache
+def _rules_for(first_bytes: bytes, starts_line: bool) -> list[Rule]:
+    """Return the rules that can match a text that starts with these two bytes."""
+    rules = dialects.LINE_RULES if starts_line else dialects.INLINE_RULES
+    return [rule for rule in rules if first_bytes.startswith(rule.prefix)]
 
 
 def with_lf(body: bytes) -> bytes:
@@ -161,7 +161,7 @@ class _Scanner:
                 offset = trigger.end()
             elif trigger.lastgroup == "line":
                 offset = yield from self._scan_line(trigger.start() + 1, trigger.end())
-            elif construct := self._match(_INLINE_RULES, trigger.start()):
+            elif construct := self._match(trigger.start(), starts_line=False):
                 yield construct
                 offset = construct.end
             else:
@@ -171,7 +171,7 @@ class _Scanner:
         """Yield the construct that starts a line, if any, and return where scanning continues."""
         if fence := _OPENING_FENCE.match(self._text, start):
             return self._skip_fenced_code(self._text[line_start:start], fence)
-        if construct := self._match(_LINE_RULES, start):
+        if construct := self._match(start, starts_line=True):
             yield construct
             return construct.end
         return start
@@ -188,11 +188,11 @@ class _Scanner:
                 return closing.end()
         return len(self._text)
 
-    def _match(self, rules: Mapping[int, Sequence[Rule]], start: int) -> Construct | None:
+    def _match(self, start: int, *, starts_line: bool) -> Construct | None:
         text = self._text
         if start and text[start - 1] == ord("\\") and text[start : start + 2] != b"{#":
             return None
-        for rule in rules[text[start]]:
+        for rule in _rules_for(text[start : start + 2], starts_line):
             opening = rule.opening.match(text, start, start + MAX_TAG_BYTES)
             if opening is None or self._is_placeholder(opening):
                 continue

@@ -50,10 +50,6 @@ class Section(NamedTuple):
     end_line: int
 
 
-def parse_sections(body: bytes) -> list[Section]:
-    return list_sections(parse_document(body))
-
-
 def list_sections(model: DocumentModel) -> list[Section]:
     """Return the document's outline: every section, in order."""
     body = model.body
@@ -115,10 +111,6 @@ def unique_names(headings: Sequence[str]) -> list[str]:
     return names
 
 
-def find(name: str, outline: Sequence[Section], line: int | None = None) -> Section:
-    return _choose(name, _find_matches(name, outline), outline, line)
-
-
 def find_section(name: str, model: DocumentModel, line: int | None = None) -> Section:
     """Return the one section with that name. If several match, the one around `line` wins."""
     outline = list_sections(model)
@@ -129,12 +121,6 @@ def find_section(name: str, model: DocumentModel, line: int | None = None) -> Se
     )
     if not matches and (reason := _explain_absence(name.strip(), model, outline)):
         raise NotFound(f"there is no section {name[:_MAX_QUOTED_LENGTH]!r}: {reason}")
-    return _choose(name, matches, outline, line)
-
-
-def _choose(
-    name: str, matches: Sequence[Section], outline: Sequence[Section], line: int | None
-) -> Section:
     if not matches:
         raise NotFound(
             f"there is no section {name[:_MAX_QUOTED_LENGTH]!r}{_suggest_sections(name, outline)}"
