@@ -21,11 +21,13 @@ MAX_CHUNKS = 50_000
 """The limit per document. Without one, a million short headings would take gigabytes."""
 
 _MAX_CONTEXT_BYTES = 200
+_MAX_OPENING_BYTES = 80
+_BLANK_LINE = re.compile(rb"\n[ \t\r]*\n")
 _PASSAGE_SHARE = 0.6
 """A passage's characters over a chunk's bytes, when chunks are set to be larger than passages."""
 _TEXT = re.compile(rb"[^\s\0]")
-_OPAQUE_ID = re.compile(r"\b[0-9a-f][0-9a-f-]{15,}\b", re.IGNORECASE)
-"""Matches a UUID, hash or timestamp, which as a title would dominate a short chunk's embedding."""
+_OPAQUE_ID = re.compile(r"\b[0-9a-f][0-9a-f-]{15,}\b|^\d+$", re.IGNORECASE)
+"""Matches a UUID, hash, timestamp or serial number, which as a title only distorts an embedding."""
 
 
 class ChunkSource(NamedTuple):
@@ -120,7 +122,7 @@ def _split_spans(
 
     fits_whole = len(model.visible_text(start, end)) <= limits.text_bytes
     while first := _TEXT.search(text, start, end):
-        start = first.start()
+        opening, start = _find_opening_markup(body, start, first.start()), first.start()
         stop = (
             end
             if fits_whole
@@ -136,8 +138,14 @@ def _split_spans(
             if count_tokens(stop) <= limits.tokens or stop - start <= 4:
                 break
             stop = align_to_character(body, start, stop - 1)
-        yield start, stop
+        yield opening, stop
         start = stop
+
+
+def _find_opening_markup(body: bytes, earliest: int, text_start: int) -> int:
+    """Return where the markup that opens a text begins, such as `**`, `[` or a code fence."""
+    markup = _BLANK_LINE.split(body[earliest:text_start])[-1].lstrip()
+    return text_start - len(markup) if len(markup) <= _MAX_OPENING_BYTES else text_start
 
 
 def _visible(model: DocumentModel, start: int, end: int) -> str:

@@ -79,6 +79,15 @@ def test_a_long_section_is_split_between_paragraphs():
     assert all(375 <= len(chunk.input) <= 1500 for chunk in chunks)
 
 
+def test_a_chunk_starts_with_the_markup_that_opens_its_text():
+    filler = "word " * 12
+    blocks = [f"{filler}one", f"**Bold** {filler}two", f"[Link](to.md) {filler}three"]
+    for text in ("\n\n".join(blocks), "\n\n".join([*blocks, f"```sh\n{filler}\n```"])):
+        chunks = split(text, ChunkLimits(100, 10_000, len))
+        openings = [text[chunk.start : chunk.start + 5] for chunk in chunks]
+        assert openings == [block[:5] for block in text.split("\n\n")]
+
+
 def test_an_insertion_keeps_most_chunk_boundaries_of_a_long_section():
     rng = random.Random(1)
     lines = [f"line {rng.random()} " * rng.randint(1, 6) for _ in range(3000)]
@@ -142,6 +151,7 @@ def test_every_chunk_fits_and_no_text_is_left_out(text, size, tokens):
         ("01767225600000000000-9f86d081884c7d659a2feaa0", ""),
         ("3F2504E0-4F89-11D3-9A0C-0305E82C3301", ""),
         ("Travel plans 5d41402abc4b2a76b9719d911017c592", "Travel plans\n\n"),
+        ("1042", ""),
         ("2026-01-15", "2026-01-15\n\n"),
         ("OPS-2217 on k8s", "OPS-2217 on k8s\n\n"),
     ],
