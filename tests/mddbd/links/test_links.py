@@ -1,7 +1,9 @@
 import pytest
 
 from storage.links.extract import MAX_LINKS
+from tests.support.access_databases import SETTINGS, clone_database
 from tests.support.links import NOTES, add_all, links
+from tests.support.samples import COLLECTION
 
 
 async def test_a_document_has_outgoing_links_and_backlinks(either_client):
@@ -159,3 +161,15 @@ async def test_a_restored_text_warns_of_targets_that_have_moved(client):
     await client.tool("move_document", **NOTES, key="b.md", new_key="c.md")
     restored = await client.tool("restore_revision", **NOTES, key="a.md", revision=1)
     assert "'b' at line 1" in restored["warnings"][0]
+
+
+async def test_a_caller_who_cannot_read_learns_of_no_broken_link(access_databases, start, tmp_path):
+    client = await start(path=await clone_database(access_databases.full, tmp_path), **SETTINGS)
+    for caller, is_warned in (("admin", True), ("blind writer", False)):
+        writer, document = (
+            client.using(access_databases.keys[caller]),
+            {"collection": COLLECTION, "key": "new.md"},
+        )
+        await writer.ok("add", **document, contentMd="Text.")
+        written = await writer.ok("add", **document, contentMd="[[gone]]")
+        assert ("warnings" in written) is is_warned
