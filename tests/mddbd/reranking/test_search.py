@@ -6,7 +6,7 @@ from aiohttp import web
 from mddbd.reranking import reranker
 from storage.errors import Invalid
 from tests.support.rerank_provider import FakeReranker
-from tests.support.semantic import keys
+from tests.support.semantic import embed_backlog, keys
 from tests.support.waiting import eventually
 
 KEYWORD_ORDER = [f"{number:02}.md" for number in range(25)]
@@ -150,3 +150,24 @@ async def test_unusable_settings_stop_start_up(start):
     ]:
         with pytest.raises(Invalid, match=message):
             await start(rerank_provider="cohere", **settings)
+
+
+async def test_hybrid_search_and_both_tools_are_reranked(start, api, provider):
+    client = await start(**api.settings, **provider.settings())
+    await add_pumps(client)
+    await embed_backlog(client)
+    query = {"collection": "notes", "query": "pump"}
+    plain = (await client.ok("hybrid-search", **query, topK=25, rerank=False))["results"]
+    assert (keys(plain), api.requests) == (KEYWORD_ORDER, [])
+    whole = (await client.ok("hybrid-search", **query, topK=25))["results"]
+    assert keys(whole)[0] == "19.md"
+    assert [hit["combinedScore"] for hit in whole] == [hit["combinedScore"] for hit in plain]
+    pages = [
+        await client.ok("hybrid-search", **query, topK=7, offset=offset)
+        for offset in range(0, 25, 7)
+    ]
+    assert [hit for page in pages for hit in page["results"]] == whole
+    for tool in ("full_text_search", "hybrid_search"):
+        best = (await client.tool(tool, **query))["results"][0]
+        assert "merit 361" in best["highlights"][0]["fragment"]
+        assert keys((await client.tool(tool, **query, rerank=False))["results"])[0] == "00.md"
