@@ -241,7 +241,8 @@ def _count_hidden_bytes(offsets: Ints, text: bytes) -> Ints:
     edges = np.flatnonzero(np.diff(is_hidden, prepend=False, append=False))
     hidden_before = cumulative_bounds(edges[1::2] - edges[::2])
     first_shifted = offsets.searchsorted((edges[::2] - hidden_before[:-1]).astype(offsets.dtype))
-    offsets += hidden_before.repeat(np.diff(first_shifted, prepend=0, append=len(offsets)))
+    run_lengths = np.diff(first_shifted, prepend=0, append=len(offsets))
+    offsets += hidden_before.astype(offsets.dtype).repeat(run_lengths)
     return offsets
 
 

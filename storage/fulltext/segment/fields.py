@@ -28,7 +28,7 @@ POSITION_GAP = b"\xff"
 
 _URL = re.compile(rb"(?i)(?:https?:|ftp:)?//|mailto:|tel:")
 _DUNDER_NAME = re.compile(rb"__([a-z][a-z0-9_]{0,60}?)__")
-_NULLS = re.compile(HIDDEN + b"+")
+_NULLS = re.compile(HIDDEN + HIDDEN + b"*")  # With a literal first byte, the search is fast.
 _MAX_URL_BYTES = 2048
 _VALUE_SEPARATOR = b" %s " % POSITION_GAP
 
@@ -75,13 +75,11 @@ def page_id(document: Document) -> int:
 def _content(model: DocumentModel) -> bytes:
     """Return the aligned text, in which `__init__` is a name although Markdown makes it bold."""
     body = model.body
-    if b"__" not in body and HIDDEN not in body:
-        return model.aligned_text
     text = bytearray(model.aligned_text)
     for name in _DUNDER_NAME.finditer(body):
         if text[name.start(1)] != ord(HIDDEN):
             text[name.start() : name.end()] = name[0]
-    for nulls in _NULLS.finditer(body):  # They are the author's, and so separate words.
+    for nulls in _NULLS.finditer(body):  # The author's own nulls separate words.
         text[nulls.start()] = ord(" ")
     return bytes(text)
 

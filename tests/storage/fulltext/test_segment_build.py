@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from storage.analysis.tokenizer import tokenize_runs
-from storage.fulltext.segment import build, encoding
+from storage.documents import Document
+from storage.fulltext.segment import build, encoding, files
 
 
 @pytest.mark.parametrize("chunk", ["0f" * 6000, "窯" * 800], ids=["long", "many tokens"])
@@ -57,3 +58,18 @@ def test_word_offsets_are_decoded_across_long_gaps():
     assert [encoding.decode_word_offsets(text).tolist() for text in encoded] == [
         np.cumsum(text).tolist() for text in texts
     ]
+
+
+def test_a_column_is_read_from_its_file_with_its_exceptions(tmp_path):
+    body = ("kiln " * 300 + " ".join(f"word{number}" for number in range(99))).encode()
+    document = Document(1, "notes", "n", "en", 1, {}, "n", body, len(body), 0, 0, None)
+    built = build.build_segment([document], "en")
+    counts = built.postings.counts
+
+    files.write_segment(built, tmp_path / "segment")
+
+    column = files.read_segment(tmp_path / "segment").postings.counts
+    assert counts.max() == 300
+    assert column[:1].itemsize == 1
+    for start in range(len(counts)):
+        assert column[start : start + 3].tolist() == counts[start : start + 3].tolist()
