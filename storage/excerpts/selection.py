@@ -24,7 +24,7 @@ _SCORE_EXPONENT = 7
 """How sharply value follows the score: a passage that scores a tenth less is worth about half."""
 _MIN_RELEVANCE = 0.05
 """The relevance of a unit that is far from any match, where its passage's best unit has 1."""
-_UNDISCOUNTED_CHARACTERS = 100
+_UNDISCOUNTED_CHARACTERS = 200
 """A longer unit's value falls with the square root of its length."""
 _FOLLOWING_SHARE = 0.6
 _PRECEDING_SHARE = 0.4
@@ -34,6 +34,8 @@ _INTRODUCED_SHARE = 0.9
 
 _MAX_UNIT_CHARACTERS = 700
 _MIN_UNIT_CHARACTERS = 40
+_MAX_READ_FACTOR = 3
+"""Passages are cut, best first, until they hold this many times the budget."""
 _MAX_MISFITS = 4
 """Selection ends once this many units have been too long for what remains of the budget."""
 _MAX_GAP_LINES = 30
@@ -93,7 +95,7 @@ def select_excerpts(hits: Sequence[Hit], budget: int) -> list[list[Excerpt]]:
     drafts: list[list[_Draft]] = [[] for _ in hits]
     remaining, misfits = budget, 0
     max_characters = max(min(_MAX_UNIT_CHARACTERS, budget // 2), _MIN_UNIT_CHARACTERS)
-    for hit_index, passage, unit in _rank_units(hits, max_characters):
+    for hit_index, passage, unit in _rank_units(hits, max_characters, budget):
         own_drafts = drafts[hit_index]
         draft = next((draft for draft in own_drafts if draft.is_near(passage)), None)
         chosen = draft.units if draft else {}
@@ -122,7 +124,7 @@ def select_excerpts(hits: Sequence[Hit], budget: int) -> list[list[Excerpt]]:
 
 
 def _rank_units(
-    hits: Sequence[Hit], max_characters: int
+    hits: Sequence[Hit], max_characters: int, budget: int
 ) -> Iterator[tuple[int, ScoredPassage, Unit]]:
     """Yield each unit, best first, with the index of its hit and its passage.
 
@@ -140,6 +142,7 @@ def _rank_units(
         (max(passage.score, 0) / top_score) ** _SCORE_EXPONENT if top_score > 0 else 0
         for _, passage in passages
     ]
+    unread = _MAX_READ_FACTOR * budget
     cutters: dict[int, UnitCutter] = {}
     waiting: list[tuple[float, int, int, Unit]] = []
     for rank, (weight, next_weight) in enumerate(pairwise([*weights, 0])):
@@ -152,9 +155,12 @@ def _rank_units(
         for unit, relevance in zip(units, _rate_units(units, passage.matches), strict=True):
             discount = min(_UNDISCOUNTED_CHARACTERS / len(unit.text), 1) ** 0.5
             heapq.heappush(waiting, (-weight * relevance * discount, rank, unit.start, unit))
-        while waiting and -waiting[0][0] >= next_weight:
+            unread -= len(unit.text)
+        while waiting and (unread <= 0 or -waiting[0][0] >= next_weight):
             _, unit_rank, _, unit = heapq.heappop(waiting)
             yield *passages[unit_rank], unit
+        if unread <= 0:
+            return
 
 
 def _rate_units(units: Sequence[Unit], matches: Sequence[TermMatch]) -> list[float]:
