@@ -7,7 +7,7 @@ taken greedily by value. So a clear winner is shown whole, and close rivals each
 
 import heapq
 from bisect import bisect_right
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -15,10 +15,9 @@ from typing import NamedTuple
 
 import orjson
 
-from storage.excerpts.units import ELLIPSIS, Unit, UnitCutter
+from storage.excerpts.units import ELLIPSIS, Unit, UnitCutter, load_cutter
 from storage.fulltext.types import Hit, ScoredPassage, TermMatch
 from storage.markdown.model import BlockKind
-from storage.markdown.parse import load_model
 
 _SCORE_EXPONENT = 7
 """How sharply value follows the score: a passage that scores a tenth less is worth about half."""
@@ -94,7 +93,7 @@ def select_excerpts(hits: Sequence[Hit], budget: int) -> list[list[Excerpt]]:
     """
     drafts: list[list[_Draft]] = [[] for _ in hits]
     remaining, misfits = budget, 0
-    max_characters = max(min(_MAX_UNIT_CHARACTERS, budget // 2), _MIN_UNIT_CHARACTERS)
+    max_characters = max(min(_MAX_UNIT_CHARACTERS, budget // 200 * 100), _MIN_UNIT_CHARACTERS)
     for hit_index, passage, unit in _rank_units(hits, max_characters, budget):
         own_drafts = drafts[hit_index]
         draft = next((draft for draft in own_drafts if draft.is_near(passage)), None)
@@ -148,14 +147,13 @@ def _rank_units(
     for rank, (weight, next_weight) in enumerate(pairwise([*weights, 0])):
         hit_index, passage = passages[rank]
         if hit_index not in cutters:
-            document = hits[hit_index].document
-            model = load_model(document.body or b"", document.packed_model)
-            cutters[hit_index] = UnitCutter(model, max_characters)
+            cutters[hit_index] = load_cutter(hits[hit_index].document, max_characters)
         units = cutters[hit_index].cut(passage.start_offset, passage.end_offset)
         for unit, relevance in zip(units, _rate_units(units, passage.matches), strict=True):
-            discount = min(_UNDISCOUNTED_CHARACTERS / len(unit.text), 1) ** 0.5
-            heapq.heappush(waiting, (-weight * relevance * discount, rank, unit.start, unit))
-            unread -= len(unit.text)
+            if (length := len(unit.text)) > _UNDISCOUNTED_CHARACTERS:
+                relevance *= (_UNDISCOUNTED_CHARACTERS / length) ** 0.5
+            heapq.heappush(waiting, (-weight * relevance, rank, unit.start, unit))
+            unread -= length
         while waiting and (unread <= 0 or -waiting[0][0] >= next_weight):
             _, unit_rank, _, unit = heapq.heappop(waiting)
             yield *passages[unit_rank], unit
@@ -168,16 +166,16 @@ def _rate_units(units: Sequence[Unit], matches: Sequence[TermMatch]) -> list[flo
 
     A term counts for less the more units have it, so the rare word picks the row of a table.
     """
-    if not units:
-        return []
-    starts = [unit.start for unit in units]
-    found = {
-        (max(bisect_right(starts, offset) - 1, 0), term): weight for offset, term, weight in matches
-    }
-    unit_counts = Counter([term for _, term in found])
+    if len(units) < 2:
+        return [1.0] * len(units)
+    later_starts = [unit.start for unit in units[1:]]
+    found: defaultdict[tuple[str, float], set[int]] = defaultdict(set)
+    for offset, term, weight in matches:
+        found[term, weight].add(bisect_right(later_starts, offset))
     scores = [0.0] * len(units)
-    for (position, term), weight in found.items():
-        scores[position] += weight / unit_counts[term]
+    for (_, weight), positions in found.items():
+        for position in positions:
+            scores[position] += weight / len(positions)
     if not any(scores):  # The title, a heading or an embedding matched, so the start is best.
         scores[0] = 1.0
 

@@ -6,11 +6,14 @@ tells a reader nothing is left out: link targets, comments, attributes, base64 a
 
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
+from storage.documents import Document
+from storage.lru import LruCache
 from storage.markdown.model import Block, BlockKind, DocumentModel
+from storage.markdown.parse import load_model
 from storage.markdown.passages import align_to_character
 
 ELLIPSIS = "…"
@@ -18,6 +21,8 @@ ELLIPSIS = "…"
 _MIN_SENTENCE_CHARACTERS = 40
 """A shorter sentence stays with its neighbour, which also mends most breaks at abbreviations."""
 _MIN_OMITTED_BYTES = 12
+_CACHE_BYTES = 32 << 20
+_BYTES_PER_UNIT = 200
 
 _ELLIPSIS = ELLIPSIS.encode()
 _DELIMITERS = b"[](){}<>!*_~`\"'%|:+- \t\r\n"
@@ -71,6 +76,7 @@ class UnitCutter:
     def __init__(self, model: DocumentModel, max_characters: int) -> None:
         self._body = model.body
         self._max_characters = max_characters
+        self._units: dict[tuple[int, int], list[Unit]] = {}
         self._blocks = model.block_table
         self._block_ends = model.block_table[Block._fields.index("end") :: _BLOCK_WIDTH]
         bounds = iter(model.hidden_spans)
@@ -78,8 +84,18 @@ class UnitCutter:
             [span for span in zip(bounds, bounds) if span[1] - span[0] > _MIN_OMITTED_BYTES]  # noqa: B905
         )
 
-    def cut(self, start: int, end: int) -> list[Unit]:
+    @property
+    def max_memory(self) -> int:
+        """About how many bytes the cutter holds once it has cut the whole document."""
+        return 3 * len(self._body) + _BYTES_PER_UNIT * len(self._block_ends)
+
+    def cut(self, start: int, end: int) -> Sequence[Unit]:
         """Return the units of a passage. The header of a table that it starts in is a lead-in."""
+        if (units := self._units.get((start, end))) is None:
+            units = self._units[start, end] = self._cut_passage(start, end)
+        return units
+
+    def _cut_passage(self, start: int, end: int) -> list[Unit]:
         units: list[Unit] = []
         lead_in = header = self._find_table_header(start)
         blocks = list(self._visible_blocks(start, end))
@@ -205,6 +221,19 @@ class UnitCutter:
                 pieces.append(piece)
             start = end
         return pieces
+
+
+_CUTTERS = LruCache[UnitCutter](_CACHE_BYTES)
+"""The cutters of recent hits. The text itself is the key, so an entry is never stale."""
+
+
+def load_cutter(document: Document, max_characters: int) -> UnitCutter:
+    """Return the cutter of a document that has its body."""
+    body = document.body or b""
+    if (cutter := _CUTTERS.get((body, max_characters))) is None:
+        cutter = UnitCutter(load_model(body, document.packed_model), max_characters)
+        _CUTTERS.put((body, max_characters), cutter, cutter.max_memory)
+    return cutter
 
 
 def _skip_omitted(offset: int, omitted: list[tuple[int, int]]) -> int:
