@@ -1,14 +1,10 @@
-"""Hybrid search: full-text and semantic search, fused into one ranking.
-
-The fusion is either a weighted sum of min-max normalized scores, or reciprocal rank fusion (RRF).
-"""
+"""Hybrid search: full-text and semantic search, fused into one ranking."""
 
 import asyncio
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from enum import StrEnum
 from typing import Annotated, NamedTuple
 
 from pydantic import Field
@@ -31,6 +27,13 @@ from mddbd.operations.fulltext import (
 )
 from mddbd.operations.hints import folder_notice, hint_if_unknown
 from mddbd.operations.passages import FacetValue, PassageResult, build_passage_result
+from mddbd.operations.semantic.fusion import (
+    MIN_CANDIDATES,
+    FusionStrategy,
+    fuse_passages,
+    fuse_ranks,
+    fuse_scores,
+)
 from mddbd.operations.semantic.search import (
     NO_OVERSAMPLING,
     AlgorithmField,
@@ -54,16 +57,6 @@ from storage.errors import Failure
 from storage.fulltext.types import Hit, Query, RankingAlgorithm, Restriction
 from storage.read.documents import Selection
 from storage.semantic.types import ChunkExcerpt, ChunkHit, ChunkMatch, SearchMethod, VectorQuery
-
-_MIN_CANDIDATES = 100
-"""The fewest candidates to request from each of the two searches."""
-
-
-class FusionStrategy(StrEnum):
-    """How rankings are fused: `alpha` is a weighted sum of scores, `rrf` reciprocal rank fusion."""
-
-    ALPHA = "alpha"
-    RRF = "rrf"
 
 
 class HybridSearch(FullTextOptions):
@@ -127,6 +120,13 @@ class _FusedHit(NamedTuple):
     keyword_hit: Hit | None
     excerpt: ChunkExcerpt | None
 
+    def with_passages(self) -> Hit:
+        hit = self.keyword_hit
+        if not (hit and hit.passages):
+            hit = Hit(self.document, self.score, (), ())
+        passages = fuse_passages(hit.passages, self.excerpt, self.score)
+        return hit._replace(score=self.score, passages=passages)
+
 
 class _SemanticResult(NamedTuple):
     """The semantic half of a hybrid search. If that failed, it holds only a warning."""
@@ -149,7 +149,7 @@ async def hybrid_search(
 ) -> HybridSearchResult | PassageResult:
     """Combine full-text and semantic search. Without an embedding model, use full-text only."""
     started = time.perf_counter()
-    depth = max(_MIN_CANDIDATES, check_depth(request.offset, request.top_k, context))
+    depth = max(MIN_CANDIDATES, check_depth(request.offset, request.top_k, context))
     check_query(request.query, context)
     hint = folder_notice(request.collection, context)
     query = build_query(request, context)
@@ -183,12 +183,12 @@ async def hybrid_search(
         ranks = slice(max(requested.stop, DEPTH))
         query = replace(query, max_passages=max(query.max_passages, PASSAGES_PER_HIT))
     page = await _rank_page(request, query, ranks, fulltext_hits, semantic, context)
-    hits, fallback = list(map(_with_fused_passages, page)), list[str]()
+    hits, fallback = [fused.with_passages() for fused in page], list[str]()
     if reranker:
         text = plain_text or request.query
         hits, fallback = await rerank_hits(text, hits, context.store, reranker)
-        hits, fused = hits[requested], {hit.document.number: hit for hit in page}
-        page = [fused[hit.document.number]._replace(score=hit.score) for hit in hits]
+        hits, by_number = hits[requested], {fused.document.number: fused for fused in page}
+        page = [by_number[hit.document.number]._replace(score=hit.score) for hit in hits]
     facets = _count_facets(request, [hit.document.filterable_meta for hit in page])
     suggestion = None if page else fulltext.suggestion
     ignored = no_effect_warnings([request], NO_OVERSAMPLING)
@@ -238,7 +238,10 @@ async def _rank_page(
     vector_scores = {
         number: metric.score(match.score) for number, match in semantic.matches.items()
     }
-    scores = _fuse_scores(request, fulltext_scores, vector_scores)
+    if request.strategy is FusionStrategy.RRF:
+        scores = fuse_ranks(fulltext_scores, vector_scores, request.rrf_k)
+    else:
+        scores = fuse_scores(fulltext_scores, vector_scores, request.alpha)
     ranked = sorted(scores, key=scores.__getitem__, reverse=True)
     if semantic.embedding:  # Each half may have found a page in a different language.
         worse = await semantic.embedding.index.find_worse_translations(ranked)
@@ -261,26 +264,6 @@ async def _rank_page(
         for number in page
         if (hit := chunk_hits.get(number) or fulltext_hits.get(number))
     ]
-
-
-def _with_fused_passages(fused: _FusedHit) -> Hit:
-    """Give a hit its nearest chunk and its keyword passages. The best of each has its score."""
-    keyword = fused.keyword_hit
-    chunk = fused.excerpt and fused.excerpt.to_passage(fused.score)
-    if not (keyword and keyword.passages):
-        return Hit(fused.document, fused.score, (), (), [chunk] if chunk else [])
-    best = keyword.passages[0].score
-    passages = []
-    for passage in keyword.passages:
-        share = passage.score / best if best > 0 else 1
-        if chunk and max(chunk.start_offset, passage.start_offset) < min(
-            chunk.end_offset, passage.end_offset
-        ):
-            share, chunk = 1, None
-        passages.append(passage._replace(score=fused.score * share))
-    passages += [chunk] if chunk else []
-    passages.sort(key=lambda passage: -passage.score)
-    return keyword._replace(score=fused.score, passages=passages)
 
 
 async def _format_hits(
@@ -362,28 +345,6 @@ async def _search_semantic(
     return _SemanticResult(
         dict(ranked), nearest.method, pending_warnings(nearest.pending), embedding
     )
-
-
-def _fuse_scores(
-    request: HybridSearch, fulltext: Mapping[int, float], semantic: Mapping[int, float]
-) -> dict[int, float]:
-    """Return each document's combined score, by reciprocal rank fusion or by weighted sum.
-
-    Both mappings must be in rank order, best first.
-    """
-    scores = dict.fromkeys([*fulltext, *semantic], 0.0)
-    for ranking, weight in ((fulltext, 1 - request.alpha), (semantic, request.alpha)):
-        # Min-max normalization, or any shared word would outweigh the best semantic match. A list
-        # that was not truncated is scaled from 0.
-        is_truncated = len(ranking) >= _MIN_CANDIDATES
-        low = min(ranking.values() if is_truncated else [0, *ranking.values()])
-        span = max(ranking.values(), default=0) - low
-        for rank, (number, score) in enumerate(ranking.items(), 1):
-            if request.strategy is FusionStrategy.RRF:
-                scores[number] += 1 / (request.rrf_k + rank)
-            else:
-                scores[number] += weight * ((score - low) / span if span else float(score > 0))
-    return scores
 
 
 async def _load_matched_text(

@@ -113,6 +113,19 @@ async def test_hybrid_finds_by_either_half_and_ranks_both_first(client, strategy
     assert halves == {"both": (1, 1, 1), "meaning": (0, 1, 0), "words": (1, 0, 1)}
 
 
+async def test_a_hybrid_hit_has_the_passages_of_both_searches(client):
+    await add_all(client, TEXTS)
+
+    async def passages(tool, query):
+        return (await client.tool(tool, query=query))["results"][0]["highlights"]
+
+    [boat], [planes] = [await passages("full_text_search", word) for word in ("boat", "planes")]
+    assert boat["fragment"] == "A boat crosses the sea."
+    assert await passages("semantic_search", "ocean") == [boat]
+    assert await passages("hybrid_search", "boat") == [boat]
+    assert await passages("hybrid_search", "ocean ocean ocean planes") == [planes, boat]
+
+
 async def test_documents_that_share_a_word_do_not_bury_the_best_semantic_match(client):
     others = {f"n{n}": f"Visit {'w ' * n}" for n in range(150)}
     await add_all(client, others | {"answer": "doctor sea " + "one two three four five six"})
