@@ -45,5 +45,6 @@ def feedback_gains(
     others = np.bincount(stems, own).take(stems) - own
     similarities = np.bincount(documents, weights * others, count) / (votes.sum() - votes)
     similarities[~has_vector] = similarities[has_vector].mean()
-    gains: Floats = _FEEDBACK_WEIGHT * scores[best[0]] * similarities
+    # A gain that all of them share would only open a gap to the matches below them.
+    gains: Floats = _FEEDBACK_WEIGHT * scores[best[0]] * (similarities - similarities.min())
     return gains

@@ -83,11 +83,15 @@ async def test_a_blank_query_is_refused(client, route):
 async def test_hits_that_are_cut_continue_at_next_offset(provider, start, tool):
     client = await start(**provider.settings(), mcp_max_result_bytes=2000)
     await add_all(client, {f"k{n}": "car " * 20 + f"word{n} " * (n + 30) for n in range(12)})
-    found, offset, pages = [], 0, 0
-    while offset is not None:
-        page = await client.tool(tool, query="car", top_k=12, offset=offset)
-        found += page["results"]
-        offset, pages = page.get("next_offset"), pages + 1
-    assert pages > 1
-    assert [hit["rank"] for hit in found] == list(range(1, 13))
+    rankings = []
+    for options in ({"format": "documents"}, {"max_chars": 1000}):
+        found, offset, pages = [], 0, 0
+        while offset is not None:
+            page = await client.tool(tool, query="car", top_k=12, offset=offset, **options)
+            found += page["results"]
+            offset, pages = page.get("next_offset"), pages + 1
+        assert pages > 1
+        rankings.append(found)
+    assert [hit["rank"] for hit in rankings[0]] == list(range(1, 13))
+    assert keys(rankings[0]) == keys(rankings[1])
     assert len(set(keys(found))) == 12
