@@ -5,6 +5,7 @@ Passages trade ranks and the scores stay with the ranks, so scores still descend
 """
 
 import asyncio
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 DEPTH = 20
 """How many passages are reranked, and so the most hits that can move."""
 PASSAGES_PER_HIT = 2
+_MAX_FOLDER_CHARACTERS = 100
+_SEPARATORS = re.compile(r"[/_-]+")
 
 
 class _Choice(NamedTuple):
@@ -119,8 +122,10 @@ def _make_candidates(document: Document, choices: dict[int, _Choice]) -> dict[in
 
 
 def _passage_text(document: Document, model: DocumentModel, passage: ScoredPassage) -> str:
-    """Return what a reader sees of a passage, after its title and headings."""
-    context = " > ".join(filter(None, dict.fromkeys([document.title, *passage.heading_path])))
+    """Return what a reader sees of a passage, after its folder, title and headings."""
+    folder = _SEPARATORS.sub(" ", document.key.rpartition("/")[0])[-_MAX_FOLDER_CHARACTERS:]
+    names = dict.fromkeys([folder, document.title, *passage.heading_path])
+    context = " > ".join(filter(None, names))
     text = model.visible_text(passage.start_offset, passage.end_offset).decode(errors="replace")
     return " ".join(f"{context or document.key}: {text}".split())
 

@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import logging
+import math
 import statistics
 import time
 from collections import Counter
@@ -24,10 +25,9 @@ from storage.supervisor import supervised
 
 logger = logging.getLogger(__name__)
 
-_MODEL_WEIGHT = 1.1
-"""Just over the weight of the search. At 1, two candidates could never trade ranks."""
-_MIN_SPREAD, _MAX_SPREAD = 0.05, 0.25
-"""Bounds on the standard deviation of a search's scores, as shares of their mean."""
+_MODEL_WEIGHT = 0.4
+_MAX_SPREAD = 0.25
+"""The most that the deviation of a search's scores counts for, as a share of their mean."""
 _MAX_QUERY_CHARACTERS = 1000
 _MAX_TEXT_CHARACTERS = 1500
 _CACHE_BYTES = 2 << 20
@@ -175,16 +175,16 @@ def _find_english(query: str, texts: Sequence[str], langs: Sequence[str]) -> lis
 
 
 def _blend(search_scores: Sequence[float], model_scores: Sequence[float]) -> list[float]:
-    """Add the z-scores of the search and of the model, which make every provider's scale alike.
+    """Take a weighted mean of z-scores, which make every provider's scale alike.
 
-    The search's deviation is bounded, so that a near tie is left to the model, and a wide lead,
-    such as a boost gives, is kept.
+    The search's deviation has a ceiling, so that a wide lead, such as a boost gives, is kept. Its
+    floor leaves a near tie to the model, and is higher for few scores, which always look far apart.
     """
-    mean = statistics.mean(search_scores)
-    deviation = statistics.pstdev(search_scores)
-    search_unit = min(max(deviation, _MIN_SPREAD * mean), _MAX_SPREAD * mean) or 1
+    ceiling = _MAX_SPREAD * statistics.mean(search_scores)
+    floor = ceiling / math.sqrt(len(search_scores))
+    search_unit = min(max(statistics.pstdev(search_scores), floor), ceiling) or 1
     model_unit = statistics.pstdev(model_scores) or 1
     return [
-        search_score / search_unit + _MODEL_WEIGHT * model_score / model_unit
+        (1 - _MODEL_WEIGHT) * search_score / search_unit + _MODEL_WEIGHT * model_score / model_unit
         for search_score, model_score in zip(search_scores, model_scores, strict=True)
     ]

@@ -65,15 +65,18 @@ async def test_the_best_hits_are_reranked_once_for_all_pages(start, api):
 async def test_the_model_gets_visible_text_with_headings_and_no_excluded_word(start, api):
     api.list_name = "data"
     client = await start(**api.settings)
-    await client.add("a.md", "# Pumps\n\n## Care\n\nA [pump](http://x.test) has **merit 1**.")
+    await client.add(
+        "farm-tools/a.md", "# Pumps\n\n## Care\n\nA [pump](http://x.test) has **merit 1**."
+    )
     await client.add("b.md", "\ufeff---\r\ntitle: Wells\r\n---\r\nA pump\r\nhas merit 2.\r\n")
     await client.add("c.md", "A diesel pump has merit 3.")
-    assert keys((await search(client, "pump merit -diesel"))["results"]) == ["b.md", "a.md"]
+    result = await search(client, "pump merit -diesel")
+    assert keys(result["results"]) == ["b.md", "farm-tools/a.md"]
     [request] = api.requests
     assert request["query"] == "pump merit"
     assert sorted(request["documents"]) == [
-        "Pumps > Care: A pump has merit 1.",
         "Wells: A pump has merit 2.",
+        "farm tools > Pumps > Care: A pump has merit 1.",
     ]
 
 
