@@ -54,14 +54,18 @@ async def search_and_rerank(
             with_restriction=True,
         )
     )
-    # The model would take an excluded word for one that is wanted.
-    text = (result.restriction and result.restriction.plain_text.strip()) or query.text
-    hits, warnings = await rerank_hits(text, result.hits, store, reranker)
+    hits, warnings = await rerank_hits(text_for_model(query, result), result.hits, store, reranker)
     page = [
         hit._replace(passages=hit.passages[: query.max_passages])
         for hit in hits[query.offset : end]
     ]
     return replace(result, hits=page, notices=[*result.notices, *warnings])
+
+
+def text_for_model(query: Query, result: SearchResult) -> str:
+    """Return a query's text with its typos corrected, and without operators or excluded words."""
+    plain_text = result.restriction and result.restriction.plain_text.strip()
+    return plain_text or result.corrected_text or query.text
 
 
 async def rerank_hits(

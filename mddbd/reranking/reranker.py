@@ -3,7 +3,6 @@
 import asyncio
 import hashlib
 import logging
-import math
 import statistics
 import time
 from collections import Counter
@@ -180,9 +179,9 @@ def _blend(search_scores: Sequence[float], model_scores: Sequence[float]) -> lis
     The search's deviation has a ceiling, so that a wide lead, such as a boost gives, is kept. Its
     floor leaves a near tie to the model, and is higher for few scores, which always look far apart.
     """
-    ceiling = _MAX_SPREAD * statistics.mean(search_scores)
-    floor = ceiling / math.sqrt(len(search_scores))
-    search_unit = min(max(statistics.pstdev(search_scores), floor), ceiling) or 1
+    mean = statistics.mean(search_scores)
+    deviation = min(statistics.pstdev(search_scores), _MAX_SPREAD * mean)
+    search_unit = max(deviation, mean / len(search_scores)) or 1
     model_unit = statistics.pstdev(model_scores) or 1
     return [
         (1 - _MODEL_WEIGHT) * search_score / search_unit + _MODEL_WEIGHT * model_score / model_unit

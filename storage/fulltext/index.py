@@ -196,6 +196,7 @@ class _Search:
             notices=ranking.notices,
             suggestion=correction or ranking.suggestion,
             restriction=ranking.restriction,
+            corrected_text=ranking.corrected_text,
         )
 
     async def complete(

@@ -221,6 +221,8 @@ class SearchResult:
     """If nothing matched, a spelling correction or a less strict query that has matches."""
     restriction: Restriction | None = None
     """The restriction, if it was requested and the query rules out documents."""
+    corrected_text: str | None = None
+    """The text that was searched for, if the spelling of the query was corrected."""
 
 
 class Completion(NamedTuple):

@@ -51,7 +51,7 @@ from mddbd.operations.semantic.search import (
     measure_since,
     pending_warnings,
 )
-from mddbd.reranking.hits import DEPTH, PASSAGES_PER_HIT, rerank_hits
+from mddbd.reranking.hits import DEPTH, PASSAGES_PER_HIT, rerank_hits, text_for_model
 from storage.documents import Document
 from storage.errors import Failure
 from storage.fulltext.types import Hit, Query, RankingAlgorithm, Restriction
@@ -185,7 +185,7 @@ async def hybrid_search(
     page = await _rank_page(request, query, ranks, fulltext_hits, semantic, context)
     hits, fallback = [fused.with_passages() for fused in page], list[str]()
     if reranker:
-        text = plain_text or request.query
+        text = text_for_model(query, fulltext)
         hits, fallback = await rerank_hits(text, hits, context.store, reranker)
         hits, by_number = hits[requested], {fused.document.number: fused for fused in page}
         page = [by_number[hit.document.number]._replace(score=hit.score) for hit in hits]

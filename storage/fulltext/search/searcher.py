@@ -94,6 +94,7 @@ class Ranking:
     suggestion: str | None
     """If quotes, operators or exclusions left no match, the query without them."""
     restriction: Restriction | None
+    corrected_text: str | None
 
 
 @dataclass(frozen=True)
@@ -220,6 +221,7 @@ class Ranker:
             notices=notices,
             suggestion=None if len(rows) else self._plain_suggestion(parsed, variants),
             restriction=self._restriction(parsed, queries) if query.with_restriction else None,
+            corrected_text=text if corrections else None,
         )
 
     def _find_typos(

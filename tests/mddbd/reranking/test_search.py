@@ -10,6 +10,7 @@ from tests.support.semantic import embed_backlog, keys
 from tests.support.waiting import eventually
 
 KEYWORD_ORDER = [f"{number:02}.md" for number in range(25)]
+MERITS = {"12.md": 90, "22.md": 99}
 
 
 @pytest.fixture
@@ -18,11 +19,11 @@ async def api(aiohttp_server):
 
 
 async def add_pumps(client):
-    """Add pages of which the shorter match better, and the longer have more merit."""
+    """Add pages that each match a little worse than the one before, since they are longer."""
     documents = [
         {
             "key": key,
-            "contentMd": f"The pump has merit {number**2}.{' And oil.' * (60 + number)}",
+            "contentMd": f"The pump has merit {MERITS.get(key, 1)}.{' And oil.' * (60 + number)}",
             "meta": {"tag": [key]},
         }
         for number, key in enumerate(KEYWORD_ORDER)
@@ -46,9 +47,7 @@ async def test_the_best_hits_are_reranked_once_for_all_pages(start, api):
     assert (keys(plain["results"]), api.requests) == (KEYWORD_ORDER, [])
 
     whole = await search(client)
-    assert keys(whole["results"])[:3] == ["19.md", "18.md", "17.md"]
-    assert keys(whole["results"])[20:] == KEYWORD_ORDER[20:]
-    assert sorted(keys(whole["results"])) == KEYWORD_ORDER
+    assert keys(whole["results"]) == ["12.md", *KEYWORD_ORDER[:12], *KEYWORD_ORDER[13:]]
     assert [hit["score"] for hit in whole["results"]] == [hit["score"] for hit in plain["results"]]
     assert "warnings" not in whole
     pages = [await search(client, limit=7, offset=offset) for offset in range(0, 25, 7)]
@@ -78,6 +77,8 @@ async def test_the_model_gets_visible_text_with_headings_and_no_excluded_word(st
         "Wells: A pump has merit 2.",
         "farm tools > Pumps > Care: A pump has merit 1.",
     ]
+    await search(client, "pump diesle")
+    assert api.requests[-1]["query"] == "pump diesel"
 
 
 async def test_a_failure_leaves_the_keyword_order_and_is_reported(start, api, monkeypatch):
@@ -163,7 +164,7 @@ async def test_hybrid_search_and_both_tools_are_reranked(start, api, provider):
     plain = (await client.ok("hybrid-search", **query, topK=25, rerank=False))["results"]
     assert (keys(plain), api.requests) == (KEYWORD_ORDER, [])
     whole = (await client.ok("hybrid-search", **query, topK=25))["results"]
-    assert keys(whole)[0] == "19.md"
+    assert keys(whole)[0] == "12.md"
     assert [hit["combinedScore"] for hit in whole] == [hit["combinedScore"] for hit in plain]
     pages = [
         await client.ok("hybrid-search", **query, topK=7, offset=offset)
@@ -172,5 +173,5 @@ async def test_hybrid_search_and_both_tools_are_reranked(start, api, provider):
     assert [hit for page in pages for hit in page["results"]] == whole
     for tool in ("full_text_search", "hybrid_search"):
         best = (await client.tool(tool, **query))["results"][0]
-        assert "merit 361" in best["highlights"][0]["fragment"]
+        assert "merit 90" in best["highlights"][0]["fragment"]
         assert keys((await client.tool(tool, **query, rerank=False))["results"])[0] == "00.md"
