@@ -29,6 +29,7 @@ from mddbd.operations.fields import (
 from mddbd.operations.fulltext import FullTextSearch, check_query, full_text_search
 from mddbd.operations.passages import PassageResult
 from mddbd.operations.semantic import hybrid
+from mddbd.operations.semantic.fusion import FusionStrategy
 from mddbd.operations.semantic.search import (
     Threshold,
     TopK,
@@ -493,7 +494,7 @@ async def _search(request: RecallMemory, context: OperationContext) -> _Ranking:
                 **common_options,
                 **semantic_options,
                 **_FULLTEXT_OPTIONS,
-                strategy=hybrid.FusionStrategy.RRF,
+                strategy=FusionStrategy.RRF,
             ),
             context,
         )

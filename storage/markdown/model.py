@@ -30,6 +30,8 @@ _TASK = re.compile(
     rb"(?:\[(?P<state>[^\]\r\n\x80-\xff])\]|(?P<keyword>TODO|DOING|NOW|LATER|DONE))(?=\s|\Z)"
 )
 _HEADER = struct.Struct("<6I")
+_MAX_SHORT_BYTES = 0xFFFF
+"""Up to this size, a text's offsets take two bytes each, and its model is not worth compressing."""
 
 
 class BlockKind(IntEnum):
@@ -146,10 +148,6 @@ class Task(NamedTuple):
     block: Block
 
 
-def _offsets() -> "array[int]":
-    return array("I")
-
-
 @dataclass
 class DocumentModel:
     """The structure of a text. Long tables are flat arrays, so that unpacking one is cheap."""
@@ -165,16 +163,22 @@ class DocumentModel:
     tag_pairs: list[TagPair] = field(default_factory=list)
     plain_text_reason: str | None = None
     """The limit that the text exceeds, if any. It is then read as plain text, with no markup."""
-    block_table: "array[int]" = field(default_factory=_offsets)
+    block_table: "array[int]" = field(init=False)
     """The fields of each `Block` in turn."""
-    link_table: "array[int]" = field(default_factory=_offsets)
+    link_table: "array[int]" = field(init=False)
     """The fields of each `Link` in turn."""
-    hidden_spans: "array[int]" = field(default_factory=_offsets)
+    hidden_spans: "array[int]" = field(init=False)
     """The start and end of each span that a reader does not see, in any order."""
-    entity_spans: "array[int]" = field(default_factory=_offsets)
+    entity_spans: "array[int]" = field(init=False)
     """The start and end of each character reference, such as `&eacute;`."""
-    word_breaks: "array[int]" = field(default_factory=_offsets)
+    word_breaks: "array[int]" = field(init=False)
     """The offsets of hidden markup that separates words, such as `<br>`."""
+
+    def __post_init__(self) -> None:
+        typecode = "H" if len(self.body) <= _MAX_SHORT_BYTES else "I"
+        self.block_table, self.link_table = array(typecode), array(typecode)
+        self.hidden_spans, self.entity_spans = array(typecode), array(typecode)
+        self.word_breaks = array(typecode)
 
     def blocks(self) -> Iterator[Block]:
         return map(Block._make, _rows(self.block_table, len(Block._fields)))
@@ -223,19 +227,20 @@ class DocumentModel:
 
     def pack(self) -> bytes:
         """Serialize everything but the body."""
-        tables = [array("I", table) for table in self._tables()]
+        tables = [table[:] for table in self._tables()]
         if sys.byteorder == "big":
             for table in tables:
                 table.byteswap()
         records = (self.headings, self.anchors, self.definitions, self.tag_pairs)
         rest = orjson.dumps([self.plain_text_reason, self.tags, *records], default=tuple)
         header = _HEADER.pack(self.content_start, *map(len, tables))
-        return zlib.compress(b"".join([header, *tables, rest]), level=1)
+        packed = b"".join([header, *tables, rest])
+        return zlib.compress(packed, level=1) if len(self.body) > _MAX_SHORT_BYTES else packed
 
     @classmethod
     def unpack(cls, body: bytes, packed: bytes) -> Self:
         """Restore the model of `body` from what `pack` returned in this `VERSION`."""
-        data = memoryview(zlib.decompress(packed))
+        data = memoryview(zlib.decompress(packed) if len(body) > _MAX_SHORT_BYTES else packed)
         content_start, *lengths = _HEADER.unpack_from(data)
         model, offset = cls(body, content_start), _HEADER.size
         for table, length in zip(model._tables(), lengths, strict=True):
