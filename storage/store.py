@@ -34,6 +34,7 @@ from storage.documents import (
 )
 from storage.errors import Failure
 from storage.folders.manager import FolderManager
+from storage.grep.scan import Scanner
 from storage.integrity import BAD_COUNTER_ROW, IntegrityChecker
 from storage.jobs import Jobs
 from storage.links.queries import LinkReader
@@ -64,6 +65,7 @@ class Store:
         self.rederiver = self.writer.rederiver
         self.documents = DocumentReader(engine, options, self.rederiver)
         self.aggregates = Aggregates(engine, self.documents)
+        self.scanner = Scanner(engine, self.documents)
         self.histories = HistoryReader(engine, options)
         self.edit_locks = KeyedLocks[DocumentRef]()
         """Per-document locks that serialize read-modify-write edits within this process."""
