@@ -7,6 +7,7 @@ derived rows (models, meta filters and links), which are recomputed and compared
 import zlib
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from storage.concurrency import map_cooperatively
@@ -268,11 +269,9 @@ def _derive(record: DocumentRecord) -> _DerivedRows:
 
 def _comparable(content: ParsedText) -> ParsedText:
     size, digest, heading, front_meta, tags, _, packed_model, *_ = content
-    try:
-        model = zlib.decompress(packed_model or b"")
-    except zlib.error:
-        model = None
-    return ParsedText(size, digest, heading, front_meta, tags, None, model)
+    with suppress(zlib.error):  # A short text's model is not compressed.
+        packed_model = zlib.decompress(packed_model or b"")
+    return ParsedText(size, digest, heading, front_meta, tags, None, packed_model)
 
 
 async def _load_derived(

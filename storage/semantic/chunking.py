@@ -14,8 +14,11 @@ from storage.markdown.parse import load_model
 from storage.markdown.passages import Passage, align_to_character, choose_break
 from storage.markdown.sections import unique_names
 
-VERSION = 2
-"""Raise this when chunk boundaries change, so that every document is chunked again."""
+VERSION = 1
+"""Raise this only if stored chunks become invalid: every document is then embedded again.
+
+Chunks that were merely cut at other boundaries stay valid, since each records its own offsets.
+"""
 
 MAX_CHUNKS = 50_000
 """The limit per document. Without one, a million short headings would take gigabytes."""

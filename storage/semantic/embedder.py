@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from storage.concurrency import map_cooperatively
 from storage.documents import Document
-from storage.markdown.model import VERSION as MODEL_VERSION
 from storage.semantic import arrays, chunking
 from storage.semantic.chunking import Chunk, ChunkSource
 from storage.semantic.tables import ChunkLayout, VectorRow, VectorTables
@@ -39,7 +38,7 @@ class Embedder:
         self._chunk_bytes = chunk_bytes
         self._identity = model.spec.identity
         self.fingerprint = self._digest(
-            f"{chunking.VERSION} {MODEL_VERSION} {chunk_bytes} {model.spec.max_tokens}"
+            f"{chunking.VERSION} {chunk_bytes} {model.spec.max_tokens}"
         ).hex()
         """Identifies the model and the chunking parameters. If it changes, all is chunked again."""
         self.dimensions = model.spec.dimensions

@@ -28,6 +28,7 @@ async def opened(request, number, start, tmp_path):
     if request.param == "postgres":
         settings["database_url"] = request.getfixturevalue("postgres").url()
         await copy_database(path, settings["database_url"])
+        path.unlink()
     return lambda **more: start(**settings, **more)
 
 

@@ -14,7 +14,7 @@ from mddbd.database.local import open_local_database
 from mddbd.operations.base import Caller
 from storage.auth.accounts import Credential
 from storage.db.schema import MIGRATIONS
-from tests.support.samples import call
+from tests.support.samples import IMAGE, call
 from tests.support.wire import PROJECT_ROOT
 
 CENTURY = "36500d"
@@ -46,6 +46,7 @@ async def _add_documents(database):
     await call(database, "set_collection_config", **NOTES, description="Of bees.", max_revisions=9)
     await call(database, "set_schema", **NOTES, schema={"properties": {"tags": {"maxItems": 1}}})
     await call(database, "import_files", **NOTES, source="/imported", texts={"imported.md": "Wax"})
+    await call(database, "import_attachments", **NOTES, contents={"comb.png": IMAGE})
     await call(database, "vector_reindex", **NOTES)
 
 
@@ -84,7 +85,10 @@ async def _add_work_in_progress(database):
 
 async def _fill(path):
     (files := path.with_name("files")).mkdir()
-    (files / "file.md").write_text("# From a file")
+    (files / "file.md").write_text("# From a file\n\n![](comb.png)")
+    (files / "comb.png").write_bytes(IMAGE)
+    for name in ("index.md", "index.de.md", "index.ja.md", "file.de.md", "file.ja.md"):
+        (files / name).write_text("---\naliases: [/start/]\n---\n")
     settings = Settings(path=path, embedding_provider="local")
     async with open_local_database(
         settings, is_command=True

@@ -42,7 +42,7 @@ A swarm of {STORED_ONLY} leaves with the [old queen]({STORED_ONLY}.md).
 """
 
 ATTACHMENT = "hive.png"
-_IMAGE = f"A picture of {STORED_ONLY}".encode()
+IMAGE = f"A picture of {STORED_ONLY}".encode()
 
 # A default for each field that some operation requires.
 VALUES = {
@@ -110,7 +110,7 @@ VALUES_BY_OPERATION = {
     "open_mcp_session": {"owner": "local", "negotiated": "{}", "expires_at": 4e9, "limit": 9},
     "read_attachment_part": {
         "key": ATTACHMENT,
-        "version": hashlib.sha256(_IMAGE).hexdigest()[:32],
+        "version": hashlib.sha256(IMAGE).hexdigest()[:32],
         "place": 0,
     },
     "register": {"username": "newcomer"},
@@ -142,7 +142,7 @@ async def fill(database, collection=COLLECTION):
     first = await call(database, "add_document", **here, key="bees.md", content_md=TEXT)
     links = f"[[bees]] ![[{ATTACHMENT}]]"
     await call(database, "add_document", **here, key=f"{STORED_ONLY}.md", content_md=links)
-    files = dict.fromkeys([ATTACHMENT, "spare.png", f"{STORED_ONLY}.png"], _IMAGE)
+    files = dict.fromkeys([ATTACHMENT, "spare.png", f"{STORED_ONLY}.png"], IMAGE)
     await call(database, "import_attachments", **here, contents=files)
     await call(database, "add_document", **here, key=f"gone/{STORED_ONLY}.md", content_md=TEXT)
     await call(database, "delete_document", **here, key=f"gone/{STORED_ONLY}.md")

@@ -14,6 +14,7 @@ REPAIRABLE = {
     "meta of no live document": "INSERT INTO document_meta VALUES (99, 'a', 'b')",
     "a model of no live document": "INSERT INTO models VALUES (99, 99, 1, 'x')",
     "a link of no live document": "UPDATE links SET document = 99 WHERE document = 1",
+    "a link name of no live document": "INSERT INTO link_names VALUES (99, 'notes', 'x')",
     "a row of embedded without its document": "INSERT INTO embedded VALUES (99, 1, '', 0, NULL, 1)",
     "a row of chunks without its document": "INSERT INTO chunks VALUES (99, 0, '', 0, 1, 1, 1, '')",
     "a row of vectors without its document": "INSERT INTO vectors VALUES (99, 'x', 'xx')",
@@ -31,7 +32,7 @@ UNREPAIRABLE = {
     "a revision without its document": "DELETE FROM documents WHERE number = 1",
     "a revision without its text": "DELETE FROM bodies WHERE body = 1",
     "a text that does not match its digest": (
-        "UPDATE bodies SET text = CAST('[[wasp]]' AS BLOB) WHERE length(text) = 8"
+        "UPDATE bodies SET text = CAST(upper(CAST(text AS TEXT)) AS BLOB) WHERE body = 1"
     ),
     "an attachment that lacks some of its content": (
         "INSERT INTO attachments VALUES ('notes', 'a.png', 'a.png', 1, 'x', NULL)"

@@ -1,6 +1,7 @@
 import asyncio
 import socket
 from contextlib import AsyncExitStack
+from urllib.parse import urlsplit
 
 import aiohttp
 import pytest
@@ -153,7 +154,11 @@ async def test_a_client_that_stops_reading_is_dropped(start, monkeypatch):
     client = await start(send_timeout=0.2, sse_max_clients=1)
     long = "k" * 900
     await add_many(client, 2000, long)
-    async with following(client, after=0):
+    with socket.socket() as peer:
+        peer.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 16384)
+        peer.connect(("127.0.0.1", urlsplit(client.rest_url).port))
+        peer.sendall(b"GET /v1/events?after=0 HTTP/1.1\r\nHost: localhost\r\n\r\n")
+        assert await asyncio.to_thread(peer.recv, 12) == b"HTTP/1.1 200"
         await eventually(
             lambda: client.rest("events?follow=false"), lambda response: response.status == 200
         )

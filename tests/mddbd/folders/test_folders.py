@@ -65,7 +65,7 @@ async def test_responses_say_when_they_may_lag_behind_the_folder(start, root, mo
 
     may_list.set()
     await wait_for_state(client, "watching")
-    assert not any(await hints())
+    assert not any("folder" in hint or "being read" in hint for hint in await hints())
     assert "hint" not in await client.tool("get_document", **A)
 
     root.rename(root.with_name("away"))

@@ -147,8 +147,8 @@ async def test_deleting_a_collection(client):
 
 
 async def test_health_and_stats(client):
-    await client.add(meta={"tag": ["a", "b"]})
-    await client.add(meta={"tag": ["a", "b"]})
+    await client.add(meta={"topic": ["a", "b"]})
+    await client.add(meta={"topic": ["a", "b"]})
     assert await client.ok("health") == {"status": "healthy", "mode": "wr"}
     assert (await client.send("HEAD", f"{client.rest_url}/health")).status == 200
     stats = await client.ok("stats")

@@ -12,10 +12,10 @@ from storage.semantic.types import EmbeddingModel
     [
         (
             "text-embedding-3-small",
-            "b93fea7a4e8ac7259bed84afdb1d332f",
+            "498991d46e4db2b9127122414f55b4e3",
             "467e9411eba91b64036d08df4955364b",
         ),
-        ("embeddinggemma", "38adb676cef2f6ed7cb0053d6838303d", "f7358f6d773398041a40bcae26b24191"),
+        ("embeddinggemma", "f2fc0e3122f4de9177b563b74c56a424", "f7358f6d773398041a40bcae26b24191"),
     ],
 )
 def test_the_fingerprint_and_chunk_digests_are_stable(name, fingerprint, digest):

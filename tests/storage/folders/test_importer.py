@@ -189,6 +189,7 @@ def downgrade_to_format_1(path):
         tables = "SELECT name FROM main.sqlite_master WHERE type = 'table'"
         for (table,) in database.execute(tables).fetchall():
             columns = ", ".join(row[1] for row in database.execute(f"PRAGMA table_info({table})"))
+            columns = columns.replace("is_wiki", "kind")
             database.execute(f"DELETE FROM main.{table}")
             database.execute(f"INSERT INTO main.{table} SELECT {columns} FROM new.{table}")
         [(application,)] = database.execute("PRAGMA new.application_id")
