@@ -5,13 +5,14 @@ from itertools import accumulate
 from typing import Annotated, Any, Self
 
 import orjson
-from pydantic import BeforeValidator, Field, WithJsonSchema
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 from pydantic.alias_generators import to_camel
 
 from mddbd.operations.base import FieldMark, OperationContext, Request, Result
 from mddbd.operations.response_budget import reserve
 from storage.documents import Document, DocumentRef, Meta
-from storage.errors import TooLarge
+from storage.errors import Invalid, TooLarge
+from storage.filters import parse_filter
 
 MAX_INTEGER = 2**53 - 1
 _MAX_TTL_SECONDS = 100 * 365 * 86400
@@ -31,6 +32,20 @@ def _coerce_meta(value: object) -> object:
 
 def _coerce_string(value: object) -> object:
     return orjson.dumps(value).decode() if isinstance(value, int | float) else value
+
+
+def _coerce_filter(value: object) -> object:
+    """Decode a filter that is given as JSON text, as it must be in a URL."""
+    try:
+        decoded = orjson.loads(value) if isinstance(value, str) else value
+    except orjson.JSONDecodeError:
+        raise Invalid('filter should be a JSON object, such as {"year": {"gte": 2020}}') from None
+    return {} if decoded == [] else decoded
+
+
+def _check_filter(value: dict[str, Any]) -> dict[str, Any]:
+    parse_filter(value)
+    return value
 
 
 EmptyListAsObject = BeforeValidator(lambda value: {} if value == [] else value)
@@ -85,6 +100,18 @@ FilterMeta = Annotated[
     MetaField,
     Field(description="Keep documents whose meta has one of these values for every name."),
 ]
+Filter = Annotated[
+    dict[str, Any],
+    FieldMark.BLANK_IS_ABSENT,
+    BeforeValidator(_coerce_filter),
+    AfterValidator(_check_filter),
+    WithJsonSchema({"type": "object"}),
+    Field(
+        description='By meta, as in {"year":{"gte":2020}}: in, not, prefix, contains, gt(e), '
+        "lt(e), exists."
+    ),
+]
+"""A filter with operators. `storage.filters.parse_filter` gives its conditions."""
 KeyPrefix = Annotated[str, Field(description="Keep keys that start with this, such as guides/.")]
 Limit = Annotated[
     int,

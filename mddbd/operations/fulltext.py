@@ -21,6 +21,7 @@ from mddbd.operations.fields import (
     Collection,
     DocumentView,
     EmptyListAsObject,
+    Filter,
     FilterMeta,
     IncludeContent,
     KeyPrefix,
@@ -40,13 +41,13 @@ from storage.analysis.translations import fold_lang
 from storage.collections.citations import Citations
 from storage.documents import Document, check_name
 from storage.errors import Invalid, TooLarge
+from storage.filters import TIME_COLUMNS, Condition, parse_filter
 from storage.fulltext.types import (
     DEFAULT_FIELD_WEIGHTS,
     Highlight,
     HighlightOptions,
     Query,
     QueryMode,
-    Range,
     RankingAlgorithm,
     SearchResult,
 )
@@ -71,6 +72,12 @@ class MetaRange(Request):
     lte: _Bound = Field(None, description="At most this.")
     lt: _Bound = Field(None, description="Less than this.")
 
+    def conditions(self) -> list[Condition]:
+        bounds = self.model_dump(exclude={"field"}, exclude_none=True)
+        if not bounds and self.field in TIME_COLUMNS:
+            return []
+        return parse_filter({self.field: bounds or {"exists": True}})
+
 
 class FullTextOptions(FormatOptions):
     """The fields that full-text search and hybrid search share."""
@@ -82,6 +89,7 @@ class FullTextOptions(FormatOptions):
     collection: AnyCollection = None
     key_prefix: KeyPrefix = ""
     filter_meta: FilterMeta = {}
+    filter: Filter = {}
     langs: Langs = []
     algorithm: Annotated[RankingAlgorithm, FieldMark.BLANK_IS_ABSENT] = Field(
         RankingAlgorithm.BM25F, strict=False, description="The ranking function."
@@ -320,13 +328,15 @@ def check_query_size(query: str, context: OperationContext) -> None:
 
 
 def _build_paged_query(request: FullTextSearch, context: OperationContext) -> Query:
+    query = build_query(request, context)
+    ranges = [condition for bounds in request.range_meta for condition in bounds.conditions()]
     return replace(
-        build_query(request, context),
+        query,
         limit=request.limit,
         offset=request.offset,
         mode=request.mode,
         distance=request.distance,
-        ranges=[Range(**dict(meta_range)) for meta_range in request.range_meta],
+        conditions=[*query.conditions, *ranges],
     )
 
 
@@ -345,6 +355,7 @@ def build_query(request: FullTextOptions, context: OperationContext) -> Query:
         stemming=not request.disable_stem,
         synonyms=not request.disable_synonyms,
         filter_meta=request.filter_meta,
+        conditions=parse_filter(request.filter),
         key_prefix=request.key_prefix,
         boost=request.boost,
         field_weights=request.field_weights,

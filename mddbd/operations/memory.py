@@ -18,6 +18,7 @@ from mddbd.operations.documents.write import format_warnings, write_one
 from mddbd.operations.fields import (
     ContentBudget,
     DocumentView,
+    Filter,
     FilterMeta,
     IncludeContent,
     Limit,
@@ -189,6 +190,7 @@ class RecallMemory(Request):
     )
     include_content: IncludeContent = True
     filter_meta: FilterMeta = {}
+    filter: Filter = {}
     content_budget: ContentBudget = None
 
 
@@ -485,6 +487,7 @@ async def _search(request: RecallMemory, context: OperationContext) -> _Ranking:
         "collection": MESSAGES,
         "query": request.query,
         "filter_meta": _build_filter(request),
+        "filter": request.filter,
         "include_content": False,
     }
     semantic_options: dict[str, Any] = {"top_k": depth, "threshold": request.threshold}

@@ -19,7 +19,14 @@ from mddbd.tools.toolsets import BUILTIN_TOOLS, TOOLSET_BY_TOOL
 from storage.errors import Failure, Invalid
 
 _ACTIONS = {tool.name: tool for tool in BUILTIN_TOOLS if tool.operation.access is Access.READ}
-_LOCKED_WHEN_PRESET = {"collection", "filter_meta", "key_prefix", "include_content", "fields"}
+_LOCKED_WHEN_PRESET = {
+    "collection",
+    "filter",
+    "filter_meta",
+    "key_prefix",
+    "include_content",
+    "fields",
+}
 """Arguments that limit what a tool reveals, so a model may not override their presets."""
 _DIALECT = Dialect(spell=to_camel, fold=lambda name: name.replace("_", "").lower())
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")

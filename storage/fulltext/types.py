@@ -7,6 +7,7 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from storage.documents import Document
+from storage.filters import Condition
 
 DEFAULT_FIELD_WEIGHTS: Mapping[str, float] = MappingProxyType(
     {
@@ -47,17 +48,6 @@ class RankingAlgorithm(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Range:
-    """A range filter on `addedAt`, `updatedAt` or the first value of a meta name."""
-
-    field: str
-    gte: str | None = None
-    gt: str | None = None
-    lte: str | None = None
-    lt: str | None = None
-
-
-@dataclass(frozen=True, slots=True)
 class HighlightOptions:
     """How many snippets to return for each hit, how long they are, and how matches are tagged."""
 
@@ -93,7 +83,8 @@ class Query:
     synonyms: bool = True
     filter_meta: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """A document must have one of the values of every name."""
-    ranges: Sequence[Range] = ()
+    conditions: Sequence[Condition] = ()
+    """The result of `storage.filters.parse_filter`."""
     key_prefix: str = ""
     document_numbers: Sequence[int] | None = None
     """If given, only the documents with these numbers can match."""

@@ -58,8 +58,7 @@ class Aggregates:
         self, selection: Selection, name: str, order: FacetOrder, *, limit: int, offset: int
     ) -> list[tuple[str, int]]:
         """Return the values of a meta field, each with the number of documents that have it."""
-        condition, parameters = self._documents.where_clause(selection)
-        await self._documents.wait_for_meta(selection, reads_meta=True)
+        condition, parameters = await self._documents.where(selection, reads_meta=True)
         rows = await self._database.fetch(
             f"""SELECT m.value, count(*) FROM {_WITH_META} WHERE {condition} AND m.name = ?
             GROUP BY m.value ORDER BY {_FACET_ORDER_BY[order]} LIMIT ? OFFSET ?""",
@@ -71,8 +70,7 @@ class Aggregates:
         self, selection: Selection, date_field: TimestampField, interval: HistogramInterval
     ) -> list[tuple[Period, int]]:
         """Count documents per period in UTC, oldest first. Empty periods are left out."""
-        condition, parameters = self._documents.where_clause(selection)
-        await self._documents.wait_for_meta(selection)
+        condition, parameters = await self._documents.where(selection)
         totals: Counter[Period] = Counter()
         for days, count in await self._database.fetch(
             f"""SELECT {_DATE_COLUMNS[date_field]} / {_DAY}, count(*) FROM documents d
@@ -87,8 +85,7 @@ class Aggregates:
 
         `tags` is left out if it would only repeat the field `tag`.
         """
-        condition, parameters = self._documents.where_clause(selection)
-        await self._documents.wait_for_meta(selection, reads_meta=True)
+        condition, parameters = await self._documents.where(selection, reads_meta=True)
         if not await self._database.fetch(
             f"""SELECT 1 FROM {_WITH_META} WHERE {condition} AND m.name = '{TAGS}'
             AND NOT EXISTS (SELECT 1 FROM document_meta WHERE document = m.document
@@ -107,8 +104,7 @@ class Aggregates:
         self, selection: Selection, names: Sequence[str], *, limit: int
     ) -> dict[str, list[str]]:
         """Return the first `limit` values of each meta field, in sorted order."""
-        condition, parameters = self._documents.where_clause(selection)
-        await self._documents.wait_for_meta(selection, reads_meta=True)
+        condition, parameters = await self._documents.where(selection, reads_meta=True)
         values: dict[str, list[str]] = {name: [] for name in names}
         for chunk in in_chunks(names):
             for name, value in await self._database.fetch(

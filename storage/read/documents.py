@@ -1,28 +1,31 @@
 """Document queries: lookup by ref, filtered listings, counts, and bulk reads for the indexers."""
 
 import sys
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from functools import partial
-from itertools import chain
-from typing import NamedTuple, Protocol
+from functools import cache, partial
+from itertools import chain, islice
+from typing import NamedTuple, Protocol, TypeGuard
 
-from storage import tags
+from storage import filters
 from storage.analysis.translations import fold_lang
-from storage.concurrency import Coalescer, batched
+from storage.concurrency import Coalescer, batched, offload_if
 from storage.db.engine import Reader, Row, in_chunks, placeholders
 from storage.documents import MAX_NAME_BYTES, Document, DocumentRef, check_name, choose_language
-from storage.errors import Invalid, TooLarge
+from storage.errors import Invalid
+from storage.filters import Condition, MetaCondition, TimeCondition
 from storage.options import StoreOptions
 from storage.read import records
 from storage.read.records import DocumentRecord, RefResolver, key_variants
 
-MAX_FILTER_NAMES = 100
-MAX_FILTER_VALUES = 10_000
-
 _VISIBLE = "d.deleted_at IS NULL AND (d.expires_at IS NULL OR d.expires_at >= ?)"
 _HAS_LANG = "instr(replace(lower(trim(d.lang)), '_', '-') || '-', ?) = 1"
+# Both engines have `json_each` for an object, so one parameter holds any number of documents.
+_HAS_NUMBER = "d.number IN (SELECT CAST(key AS BIGINT) FROM json_each(?))"
+_INLINE_VALUES = 500
+"""The most meta values that are compared on the event loop."""
 _AFTER_ANY_KEY = chr(sys.maxunicode) * MAX_NAME_BYTES["key"]
 
 
@@ -30,6 +33,12 @@ class DocumentSort(StrEnum):
     KEY = "key"
     ADDED_AT = "addedAt"
     UPDATED_AT = "updatedAt"
+
+
+class MetaSort(NamedTuple):
+    """The order of a meta field's values: see `filters.order_by_values`."""
+
+    name: str
 
 
 # Times are whole seconds, so the order of writing breaks their ties.
@@ -55,6 +64,30 @@ class Selection:
     """Whether to leave out keys that have a `/` after the prefix."""
     langs: Sequence[str] = ()
     """The languages to select, each with its regional variants. Empty selects all."""
+    conditions: Sequence[Condition] = ()
+    """The result of `filters.parse_filter`."""
+    numbers: Collection[int] | None = None
+    """If given, only the documents with these numbers are selected."""
+
+    @property
+    def reads_meta(self) -> bool:
+        return bool(self.filter_meta) or any(
+            isinstance(condition, MetaCondition) for condition in self.conditions
+        )
+
+    @property
+    def is_filtered(self) -> bool:
+        """Whether this may select anything but all the live documents of its collections."""
+        return self.numbers is not None or any(
+            (
+                self.filter_meta,
+                self.key_prefix,
+                self.deleted,
+                self.is_shallow,
+                self.langs,
+                self.conditions,
+            )
+        )
 
 
 class CollectionStats(NamedTuple):
@@ -117,10 +150,19 @@ class DocumentReader:
         return document
 
     async def list_documents(
-        self, selection: Selection, sort: DocumentSort, *, ascending: bool, limit: int, offset: int
+        self,
+        selection: Selection,
+        sort: DocumentSort | MetaSort,
+        *,
+        ascending: bool,
+        limit: int,
+        offset: int,
     ) -> list[Document]:
         """Return one page of the selected documents, without their bodies."""
-        condition, parameters = await self._where(selection)
+        if isinstance(sort, MetaSort):
+            numbers = await self._order_by_meta(selection, sort.name, ascending=ascending)
+            return await self.by_number(numbers[offset : offset + limit], with_body=False)
+        condition, parameters = await self.where(selection)
         direction = "ASC" if ascending else "DESC"
         order = ", ".join(f"{column} {direction}" for column in _SORT_COLUMNS[sort])
         rows = await self._database.fetch(
@@ -131,43 +173,77 @@ class DocumentReader:
         )
         return await self._documents_from_rows(rows)
 
+    async def _order_by_meta(
+        self, selection: Selection, name: str, *, ascending: bool
+    ) -> list[int]:
+        if selection.deleted:
+            raise Invalid("deleted documents cannot be sorted by meta")
+        condition, parameters = await self.where(selection, reads_meta=True)
+        rows = await self._database.fetch(
+            f"""SELECT d.number, m.value FROM documents d
+            LEFT JOIN document_meta m ON m.document = d.number AND m.name = ?
+            WHERE {condition} ORDER BY {", ".join(_SORT_COLUMNS[DocumentSort.KEY])}""",
+            (name, *parameters),
+        )
+
+        def order() -> list[int]:
+            values = defaultdict(list)
+            for number, value in rows:
+                values[number].append(value or "")
+            return filters.order_by_values(values, ascending=ascending)
+
+        return await offload_if(len(rows) > _INLINE_VALUES, order)
+
     async def sizes_after(
-        self, number: int, collection: str, filter_meta: Mapping[str, Sequence[str]], limit: int
+        self,
+        number: int,
+        collection: str,
+        filter_meta: Mapping[str, Sequence[str]],
+        limit: int,
+        conditions: Sequence[Condition] = (),
     ) -> dict[int, int]:
         """Return the sizes of the next documents after `number`.
 
         This is keyset pagination by document number, an order that no write or move disturbs.
         """
         check_name("collection", collection)
-        filter_meta = _normalize_filter(filter_meta)
-        await self.wait_for_meta(Selection([collection], filter_meta))
+        exact = _exact_conditions(filter_meta)
+        await self.wait_for_meta(Selection([collection], filter_meta, conditions=conditions))
         # `|| ''` rules out the indexes, with which every page would have to sort all matches.
         terms = ["d.collection || '' = ?"]
         parameters: list[object] = [collection]
-        for name, values in filter_meta.items():
+        for condition in exact:
             terms.append(
                 f"""EXISTS (SELECT 1 FROM document_meta
                 WHERE document = d.number AND name = ?
-                AND value || '' IN ({placeholders(values)}))"""
+                AND value || '' IN ({placeholders(condition.values or ())}))"""
             )
-            parameters += (name, *values)
-        rows = await self._database.fetch(
-            f"""SELECT d.number, (SELECT size FROM revisions r WHERE r.revision = d.revision)
-            FROM documents d WHERE d.number > ? AND {_VISIBLE} AND {" AND ".join(terms)}
-            ORDER BY d.number LIMIT ?""",
-            (number, self._now(), *parameters, limit),
-        )
-        return dict(rows)
+            parameters += (condition.name, *(condition.values or ()))
+        sizes: dict[int, int] = {}
+        while len(sizes) < limit:
+            rows = await self._database.fetch(
+                f"""SELECT d.number, (SELECT size FROM revisions r WHERE r.revision = d.revision)
+                FROM documents d WHERE d.number > ? AND {_VISIBLE} AND {" AND ".join(terms)}
+                ORDER BY d.number LIMIT ?""",
+                (number, self._now(), *parameters, limit),
+            )
+            if not (rows and conditions):
+                return sizes | dict(rows)
+            number = rows[-1][0]
+            for document in await self.by_number(dict(rows), with_body=False):
+                if all(condition.holds_for(document) for condition in conditions):
+                    sizes[document.number] = document.size
+        return dict(islice(sizes.items(), limit))
 
     async def count(self, selection: Selection | None = None) -> int:
-        condition, parameters = await self._where(selection or Selection())
+        condition, parameters = await self.where(selection or Selection())
         [(count,)] = await self._database.fetch(
             f"SELECT count(*) FROM documents d WHERE {condition}", parameters
         )
         return int(count)
 
     async def keys(self, selection: Selection, limit: int) -> list[str]:
-        condition, parameters = await self._where(selection)
+        condition, parameters = await self.where(selection)
         rows = await self._database.fetch(
             f"SELECT DISTINCT d.key FROM documents d WHERE {condition} ORDER BY d.key LIMIT ?",
             (*parameters, limit),
@@ -184,7 +260,7 @@ class DocumentReader:
 
     async def folders(self, selection: Selection, limit: int) -> dict[str, int]:
         """Count the documents under each key prefix that is one `/` deeper than the selection's."""
-        condition, parameters = await self._where(selection)
+        condition, parameters = await self.where(selection)
         rest, prefixes = _key_suffix_sql(selection.key_prefix)
         rows = await self._database.fetch(
             f"""SELECT substr(rest, 1, instr(rest, '/')) AS folder, count(*)
@@ -209,7 +285,7 @@ class DocumentReader:
         return [name for (name,) in rows]
 
     async def collection_stats(self, selection: Selection | None = None) -> list[CollectionStats]:
-        condition, parameters = await self._where(selection or Selection())
+        condition, parameters = await self.where(selection or Selection())
         rows = await self._database.fetch(
             f"""SELECT collection, count(*), sum(revision_count), sum(meta_count),
                 sum(checksum) % 4294967296
@@ -219,7 +295,7 @@ class DocumentReader:
         return [CollectionStats(*row) for row in rows]
 
     async def numbers(self, selection: Selection) -> list[int]:
-        condition, parameters = await self._where(selection)
+        condition, parameters = await self.where(selection)
         rows = await self._database.fetch(
             f"SELECT d.number FROM documents d WHERE {condition} ORDER BY d.number", parameters
         )
@@ -235,19 +311,47 @@ class DocumentReader:
 
     async def wait_for_meta(self, selection: Selection, *, reads_meta: bool = False) -> None:
         """Wait until no row of `document_meta` is stale, if the query filters by it or reads it."""
-        if self._rederivation and (reads_meta or selection.filter_meta):
+        if self._rederivation and (reads_meta or selection.reads_meta):
             await self._rederivation.complete(selection.collections)
 
-    async def _where(self, selection: Selection) -> tuple[str, list[object]]:
-        clause = self.where_clause(selection)
+    async def resolve(self, selection: Selection) -> Selection:
+        """Evaluate the conditions that SQL cannot, and replace them by the documents that pass.
+
+        Any query does this for itself. It saves time only if a selection serves several queries.
+        """
+        tested = list(filter(_has_test, selection.conditions))
+        if not tested:
+            return selection
+        _check_filterable(selection)
         await self.wait_for_meta(selection)
+        others = [condition for condition in selection.conditions if not _has_test(condition)]
+        selection = replace(selection, conditions=others)
+        for condition in tested:
+            where, parameters = self.where_clause(selection)
+            rows = await self._database.fetch(
+                f"""SELECT d.number, m.value FROM documents d
+                JOIN document_meta m ON m.document = d.number WHERE {where} AND m.name = ?""",
+                (*parameters, condition.name),
+            )
+            passing = partial(_find_passing, rows, condition)
+            numbers = await offload_if(len(rows) > _INLINE_VALUES, passing)
+            selection = replace(selection, numbers=numbers)
+        return selection
+
+    async def where(
+        self, selection: Selection, *, reads_meta: bool = False
+    ) -> tuple[str, list[object]]:
+        """Return the WHERE condition on `documents d` for any selection, and its parameters.
+
+        Set `reads_meta` if the rest of the query reads `document_meta`.
+        """
+        clause = self.where_clause(await self.resolve(selection))
+        await self.wait_for_meta(selection, reads_meta=reads_meta)
         return clause
 
     def where_clause(self, selection: Selection) -> tuple[str, list[object]]:
-        """Return the WHERE condition on `documents d` for a selection, and its parameters."""
-        filter_meta = _normalize_filter(selection.filter_meta)
-        if selection.deleted and filter_meta:
-            raise Invalid("deleted documents cannot be filtered by meta: use a key prefix")
+        """Like `where`, for a selection that is resolved or has no `conditions`. It never waits."""
+        _check_filterable(selection)
         terms = [f"NOT ({_VISIBLE}) AND d.is_ignored = 0" if selection.deleted else _VISIBLE]
         parameters: list[object] = [self._now()]
         if selection.collections is not None:
@@ -267,12 +371,13 @@ class DocumentReader:
             rest, prefixes = _key_suffix_sql(prefix)
             terms.append(f"instr({rest}, '/') = 0")
             parameters += prefixes
-        for name, values in filter_meta.items():
-            terms.append(
-                f"""d.number IN (SELECT document FROM document_meta
-                WHERE name = ? AND value IN ({placeholders(values)}))"""
-            )
-            parameters += (name, *values)
+        if selection.numbers is not None:
+            terms.append(_HAS_NUMBER)
+            parameters.append("{" + ",".join([f'"{n}":0' for n in selection.numbers]) + "}")
+        for condition in (*_exact_conditions(selection.filter_meta), *selection.conditions):
+            term, operands = _condition_sql(condition)
+            terms.append(term)
+            parameters += operands
         return " AND ".join(terms), parameters
 
     # The methods below serve consumers of the change log. They include documents that have
@@ -393,12 +498,37 @@ def _key_suffix_sql(prefix: str) -> tuple[str, list[object]]:
     return f"CASE {' '.join([case] * len(variants))} END", parameters
 
 
-def _normalize_filter(filter_meta: Mapping[str, Sequence[str]]) -> Mapping[str, Sequence[str]]:
-    """Return a meta filter with its values as `document_meta` has them, or raise `TooLarge`."""
-    filter_meta = {name: tags.filter_values(name, values) for name, values in filter_meta.items()}
-    values = sum(map(len, filter_meta.values()))
-    if len(filter_meta) > MAX_FILTER_NAMES or values > MAX_FILTER_VALUES:
-        raise TooLarge(
-            f"a meta filter takes at most {MAX_FILTER_NAMES} names and {MAX_FILTER_VALUES:,} values"
-        )
-    return filter_meta
+def _exact_conditions(filter_meta: Mapping[str, Sequence[str]]) -> list[MetaCondition]:
+    """Return the conditions of `Selection.filter_meta`, or raise `TooLarge`."""
+    conditions = filters.from_filter_meta(filter_meta)
+    filters.check_size(len(conditions), sum(len(each.values or ()) for each in conditions))
+    return conditions
+
+
+def _check_filterable(selection: Selection) -> None:
+    if selection.deleted and selection.reads_meta:
+        raise Invalid("deleted documents cannot be filtered by meta: use a key prefix")
+
+
+def _has_test(condition: Condition) -> TypeGuard[MetaCondition]:
+    return isinstance(condition, MetaCondition) and condition.test is not None
+
+
+def _find_passing(rows: Iterable[Row], condition: MetaCondition) -> set[int]:
+    """Return the documents that pass a condition's test, given each with each of its values."""
+    assert condition.test
+    passes = cache(condition.test)
+    return {number for number, value in rows if passes(value)}
+
+
+def _condition_sql(condition: Condition) -> tuple[str, Sequence[object]]:
+    if isinstance(condition, TimeCondition):
+        return f"d.{condition.column} BETWEEN ? AND ?", (condition.first, condition.last)
+    assert condition.test is None, "the selection must be resolved first"
+    rows = "FROM document_meta WHERE name = ?"
+    if condition.values is not None:
+        rows += f" AND value IN ({placeholders(condition.values)})"
+    parameters = (condition.name, *(condition.values or ()))
+    if condition.is_negated:
+        return f"NOT EXISTS (SELECT 1 {rows} AND document = d.number)", parameters
+    return f"d.number IN (SELECT document {rows})", parameters

@@ -109,7 +109,7 @@ class VectorIndex:
                 f"{self.model.name!r} have {dimensions:,}"
             )
         if query.among is None:
-            if selection.filter_meta or selection.key_prefix or selection.langs:
+            if selection.is_filtered:
                 query = replace(query, among=await documents.numbers(selection))
             elif expired := await self._find_expired():
                 query = replace(query, excluded=[*query.excluded, *expired])

@@ -9,10 +9,11 @@ from typing import Annotated
 from pydantic import Field
 
 from mddbd.operations.base import Access, FieldMark, OperationContext, Request, Result, operation
-from mddbd.operations.fields import Collection, FilterMeta, Limit, Offset
+from mddbd.operations.fields import Collection, Filter, FilterMeta, Limit, Offset
 from mddbd.operations.hints import hint_if_unknown
 from mddbd.operations.passages import FacetValue
 from storage.errors import Invalid, TimedOut
+from storage.filters import parse_filter
 from storage.read.aggregates import FacetOrder, HistogramInterval, TimestampField
 from storage.read.documents import Selection
 
@@ -39,6 +40,7 @@ class HistogramRequest(Request):
 class AggregateDocuments(Request):
     collection: Collection
     filter_meta: FilterMeta = {}
+    filter: Filter = {}
     facets: list[FacetRequest] = Field([], max_length=_MAX_FACETS, description="Counts by meta.")
     histograms: list[HistogramRequest] = Field(
         [], max_length=len(TimestampField), description="Counts by date."
@@ -85,8 +87,11 @@ async def aggregate(request: AggregateDocuments, context: OperationContext) -> A
     _check_distinct("facets", [facet.field for facet in request.facets])
     _check_distinct("histograms", [histogram.field for histogram in request.histograms])
     started = time.perf_counter()
-    selection = Selection([request.collection], request.filter_meta)
+    selection = Selection(
+        [request.collection], request.filter_meta, conditions=parse_filter(request.filter)
+    )
     async with _timeout("ask for fewer facets, or filter by meta", context):
+        selection = await context.store.documents.resolve(selection)
         total = await context.store.documents.count(selection)
         facets = {
             facet.field: await _count_facet(facet, selection, request, context)

@@ -19,6 +19,7 @@ from mddbd.operations.fields import (
     Collection,
     ContentBudget,
     DocumentView,
+    Filter,
     FilterMeta,
     IncludeContent,
     KeyPrefix,
@@ -29,12 +30,14 @@ from mddbd.operations.fields import (
     load_views,
 )
 from mddbd.operations.hints import folder_notice, hint_if_unknown
+from storage.filters import parse_filter
 from storage.read.documents import DocumentSort, Selection
 
 
 class SearchDocuments(Request):
     collection: AnyCollection = None
     filter_meta: FilterMeta = {}
+    filter: Filter = {}
     key_prefix: KeyPrefix = ""
     langs: Langs = []
     deleted: bool = Field(False, description="List deleted documents, which can be restored.")
@@ -99,7 +102,9 @@ async def search_documents(request: SearchDocuments, context: OperationContext) 
         request.key_prefix,
         request.deleted,
         langs=request.langs,
+        conditions=parse_filter(request.filter),
     )
+    selection = await context.store.documents.resolve(selection)
     page = await context.store.documents.list_documents(
         selection,
         request.sort or DocumentSort.KEY,

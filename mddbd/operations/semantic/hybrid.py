@@ -54,6 +54,7 @@ from mddbd.operations.semantic.search import (
 from mddbd.reranking.hits import DEPTH, PASSAGES_PER_HIT, rerank_hits, text_for_model
 from storage.documents import Document
 from storage.errors import Failure
+from storage.filters import parse_filter
 from storage.fulltext.types import Hit, Query, RankingAlgorithm, Restriction
 from storage.read.documents import Selection
 from storage.semantic.types import ChunkExcerpt, ChunkHit, ChunkMatch, SearchMethod, VectorQuery
@@ -325,6 +326,7 @@ async def _search_semantic(
                 request.filter_meta,
                 request.key_prefix,
                 langs=request.langs,
+                conditions=parse_filter(request.filter),
             ),
             depth,
             min_score=request.distance_metric.min_cosine(request.threshold),

@@ -24,6 +24,7 @@ from mddbd.operations.base import (
 from mddbd.operations.fields import (
     AnyCollection,
     DocumentView,
+    Filter,
     FilterMeta,
     IncludeContent,
     KeyPrefix,
@@ -39,6 +40,7 @@ from mddbd.operations.hints import get_current_document, hint_if_unknown
 from mddbd.operations.passages import FormatOptions, PassageResult, build_passage_result
 from storage.documents import Document, DocumentRef, check_name
 from storage.errors import Invalid
+from storage.filters import parse_filter
 from storage.fulltext.types import Hit
 from storage.read.documents import Selection
 from storage.semantic.types import ChunkExcerpt, SearchMethod, VectorQuery
@@ -161,6 +163,7 @@ class _VectorSearchOptions(FormatOptions):
     offset: Offset = 0
     key_prefix: KeyPrefix = ""
     filter_meta: FilterMeta = {}
+    filter: Filter = {}
     langs: Langs = []
     threshold: Threshold = 0
     algorithm: AlgorithmField = VectorAlgorithm.AUTO
@@ -300,7 +303,13 @@ async def _search(
     matches = await index.nearest_pages(
         VectorQuery(
             vector,
-            Selection(collections, request.filter_meta, request.key_prefix, langs=request.langs),
+            Selection(
+                collections,
+                request.filter_meta,
+                request.key_prefix,
+                langs=request.langs,
+                conditions=parse_filter(request.filter),
+            ),
             request.offset + request.top_k,
             by_document=request.retrieval_mode is RetrievalMode.PARENT,
             min_score=metric.min_cosine(request.threshold),

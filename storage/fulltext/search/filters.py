@@ -1,40 +1,31 @@
 """Metadata filters, boosts and facets. All of them apply to every match, not only to one page."""
 
-import math
-import operator
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
-from datetime import UTC, datetime
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 
 from storage import tags
 from storage.analysis.translations import matches_langs
 from storage.errors import Invalid
+from storage.filters import Condition, TimeCondition, ValueTest, from_filter_meta
 from storage.fulltext.deadline import PYTHON_STEP, Deadline
 from storage.fulltext.search.snapshot import IndexSnapshot
 from storage.fulltext.segment.arrays import Floats, Ints, Mask, cumulative_bounds, join
-from storage.fulltext.segment.format import first_value_label, key_label, meta_label
-from storage.fulltext.types import FacetCount, Query, Range
+from storage.fulltext.segment.format import key_label, meta_label
+from storage.fulltext.types import FacetCount, Query
 from storage.read.records import key_variants
 
-_TIME_COLUMNS = {"addedAt": "added_at", "updatedAt": "updated_at"}
-_COMPARISONS = {"gte": operator.ge, "gt": operator.gt, "lte": operator.le, "lt": operator.lt}
 _HASHTAG = re.compile(r"""(?<![^\s("])#([^\s#.,;:!?()"]+)""")
 _HASHTAG_BOOST = 10.0
 """Enough for a long tagged note to outrank one that has the word in its title."""
-_YEAR_OR_MONTH = re.compile(r"([0-9]{4})(?:[-/]([0-9]{2}))?")
 
 
 def filter_masks(query: Query, snapshot: IndexSnapshot, deadline: Deadline) -> Iterator[Mask]:
     """Yield a mask of the rows that pass each of the query's filters."""
-    for name, values in query.filter_meta.items():
-        deadline.charge(_lookup_cost(snapshot) * len(values) + snapshot.row_count)
-        yield snapshot.rows_with_labels(
-            [meta_label(name, value) for value in tags.filter_values(name, values)]
-        )
+    for condition in (*from_filter_meta(query.filter_meta), *query.conditions):
+        yield _condition_mask(condition, snapshot, deadline)
     if query.langs:
         deadline.charge(snapshot.row_count)
         is_wanted = [matches_langs(lang, query.langs) for lang in snapshot.langs]
@@ -45,13 +36,6 @@ def filter_masks(query: Query, snapshot: IndexSnapshot, deadline: Deadline) -> I
     if query.document_numbers is not None:
         deadline.charge(4 * snapshot.row_count)
         yield np.isin(snapshot.numbers, query.document_numbers)
-    for bounds in query.ranges:
-        deadline.charge(_lookup_cost(snapshot) + snapshot.row_count)
-        yield (
-            _time_range_mask(bounds, snapshot)
-            if bounds.field in _TIME_COLUMNS
-            else _meta_range_mask(bounds, snapshot, deadline)
-        )
 
 
 def best_translations(
@@ -124,76 +108,31 @@ def _lookup_cost(snapshot: IndexSnapshot) -> int:
     return 10 * PYTHON_STEP * len(snapshot.views)
 
 
-def _comparisons(bounds: Range) -> list[tuple[Callable[[Any, Any], Any], str]]:
-    given = ((compare, getattr(bounds, name)) for name, compare in _COMPARISONS.items())
-    return [(compare, limit) for compare, limit in given if limit]
+def _condition_mask(condition: Condition, snapshot: IndexSnapshot, deadline: Deadline) -> Mask:
+    deadline.charge(_lookup_cost(snapshot) + snapshot.row_count)
+    if isinstance(condition, TimeCondition):
+        times = join([getattr(part.doc_values, condition.column) for part in snapshot.segments])
+        return (times >= condition.first) & (times <= condition.last)
+    if condition.test:
+        mask = _tested_mask(condition.name, condition.test, snapshot, deadline)
+    elif condition.values is None:
+        mask = snapshot.rows_with_labels([meta_label(condition.name)], as_prefixes=True)
+    else:
+        deadline.charge(_lookup_cost(snapshot) * len(condition.values))
+        labels = [meta_label(condition.name, value) for value in condition.values]
+        mask = snapshot.rows_with_labels(labels)
+    return ~mask if condition.is_negated else mask
 
 
-def _time_range_mask(bounds: Range, snapshot: IndexSnapshot) -> Mask:
-    times = join(
-        [getattr(segment.doc_values, _TIME_COLUMNS[bounds.field]) for segment in snapshot.segments]
-    )
-    mask = np.ones(len(times), np.bool_)
-    for compare, limit in _comparisons(bounds):
-        if (seconds := _parse_time(limit)) is None:
-            raise Invalid(
-                f"{limit!r} cannot bound {bounds.field}: give Unix seconds or an ISO 8601 date"
-            )
-        mask &= compare(times, seconds)
-    return mask
-
-
-def _meta_range_mask(bounds: Range, snapshot: IndexSnapshot, deadline: Deadline) -> Mask:
-    predicates = [_make_predicate(compare, limit) for compare, limit in _comparisons(bounds)]
-    prefix = first_value_label(bounds.field)
+def _tested_mask(name: str, test: ValueTest, snapshot: IndexSnapshot, deadline: Deadline) -> Mask:
+    """Return a mask of the rows in which some value of a meta name passes the test."""
+    prefix = meta_label(name)
     mask = np.zeros(snapshot.row_count, np.bool_)
     for segment, base in snapshot.with_bases():
         labels = segment.labels.names.starting_with(prefix)
-        deadline.charge(4 * PYTHON_STEP * len(labels))
+        deadline.charge(10 * PYTHON_STEP * len(labels))
         values = (label[len(prefix) :].decode() for label in segment.labels.names.to_list(labels))
-        passes = np.array(
-            [all(predicate(value) for predicate in predicates) for value in values], np.bool_
-        )
-        mask[base:][segment.labels.rows_with(labels)] = passes.repeat(segment.labels.sizes(labels))
+        passes = np.fromiter(map(test, values), np.bool_, len(labels))
+        rows = segment.labels.rows_with(labels)
+        mask[base:][rows[passes.repeat(segment.labels.sizes(labels))]] = True
     return mask
-
-
-def _make_predicate(compare: Callable[[Any, Any], Any], limit: str) -> Callable[[str], bool]:
-    """Return a test that compares as numbers if both sides are, else as dates, else as text."""
-    parsed_bounds = [
-        (parse, bound)
-        for parse in (_parse_number, _parse_date)
-        if (bound := parse(limit)) is not None
-    ]
-
-    def passes(value: str) -> bool:
-        for parse, bound in parsed_bounds:
-            if (amount := parse(value)) is not None:
-                return bool(compare(amount, bound))
-        return bool(compare(value, limit))
-
-    return passes
-
-
-def _parse_time(text: str) -> float | None:
-    """Parse a time as Unix seconds. A year or a month stands for its start, as a day does."""
-    if period := _YEAR_OR_MONTH.fullmatch(text):
-        return _parse_date(f"{period[1]}-{period[2] or '01'}-01")
-    seconds = _parse_number(text)
-    return _parse_date(text) if seconds is None else seconds
-
-
-def _parse_number(text: str) -> float | None:
-    try:
-        number = float(text)
-    except ValueError:
-        return None
-    return number if math.isfinite(number) else None
-
-
-def _parse_date(text: str) -> float | None:
-    try:
-        moment = datetime.fromisoformat(text.replace("/", "-"))
-    except ValueError:
-        return None
-    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()

@@ -9,7 +9,8 @@ from statistics import mean
 import pytest
 
 from storage.errors import Invalid, TimedOut
-from storage.fulltext.types import HighlightOptions, Range, RankingAlgorithm
+from storage.filters import parse_filter
+from storage.fulltext.types import HighlightOptions, RankingAlgorithm
 from tests.support.fulltext import put
 
 
@@ -117,6 +118,10 @@ async def test_a_page_of_large_bodies_has_its_snippets_and_does_not_hold_the_bod
     assert [hit.document.body for hit in hits] == [None] * 3
 
 
+def bounds(name, **operators):
+    return parse_filter({name: operators})
+
+
 @pytest.fixture
 async def shop(indexed):
     """The better a document matches `tea`, the earlier its key."""
@@ -139,13 +144,13 @@ async def shop(indexed):
         ({"filter_meta": {"kind": ["Green", "gre"]}}, []),
         ({"filter_meta": {"kind": []}}, []),
         ({"key_prefix": "b/"}, ["b/3"]),
-        ({"ranges": [Range("price", gt="9")]}, ["a/2", "b/3"]),
-        ({"ranges": [Range("price", gte="9", lt="10")]}, ["a/1"]),
-        ({"ranges": [Range("on", gte="2026-03-10")]}, ["b/3"]),
-        ({"ranges": [Range("kind", lte="c")]}, ["a/1"]),
-        ({"ranges": [Range("missing", gte="0")]}, []),
-        ({"ranges": [Range("addedAt", gt="1800000000")]}, ["b/3"]),
-        ({"ranges": [Range("updatedAt", lte="2027-01-15T08:00:00Z")]}, ["a/1", "a/2"]),
+        ({"conditions": bounds("price", gt="9")}, ["a/2", "b/3"]),
+        ({"conditions": bounds("price", gte="9", lt="10")}, ["a/1"]),
+        ({"conditions": bounds("on", gte="2026-03-10")}, ["b/3"]),
+        ({"conditions": bounds("kind", lte="c")}, ["a/1"]),
+        ({"conditions": bounds("missing", gte="0")}, []),
+        ({"conditions": bounds("addedAt", gt="1800000000")}, ["b/3"]),
+        ({"conditions": bounds("updatedAt", lte="2027-01-15T08:00:00Z")}, ["a/1", "a/2"]),
         ({"boost": {"price:100": 10}}, ["b/3", "a/1", "a/2"]),
         ({"boost": {"kind:black": -10}}, ["a/2", "b/3", "a/1"]),
     ],
@@ -166,7 +171,7 @@ async def test_filters_and_boosts_apply_before_paging(shop, options, expected):
 async def test_a_year_or_a_month_bounds_a_time(indexed, start, end, found):
     await indexed.add(n="tea")  # on 15 January 2027
 
-    assert bool(await indexed.keys("tea", ranges=[Range("addedAt", gte=start, lt=end)])) is found
+    assert bool(await indexed.keys("tea", conditions=bounds("addedAt", gte=start, lt=end))) is found
 
 
 async def test_facets_count_every_match(shop):
@@ -184,7 +189,6 @@ async def test_facets_count_every_match(shop):
         ({"field_weights": {"content": -1}}, "must be from 0"),
         ({"boost": {"kind": 2}}, "name:value"),
         ({"boost": {"kind:x": math.nan}}, "factor"),
-        ({"ranges": [Range("addedAt", gte="soon")]}, "'soon' cannot bound addedAt"),
         ({"offset": -1}, "negative"),
     ],
 )
