@@ -204,10 +204,12 @@ async def test_an_export_has_the_attachments_of_its_documents(either_client):
     async def export(**fields):
         return (await client.rest("export", NOTES | fields)).body
 
-    lines = list(map(json.loads, (await export()).splitlines()))
+    lines = list(map(json.loads, (await export(attachments=True)).splitlines()))
     files = {line["key"]: base64.b64decode(line["attachment"]) for line in lines[2:]}
     assert files == {"b.png": png(), "img/big.png": LARGE}
-    assert len((await export(attachments=False)).splitlines()) == 2
+    assert list(map(json.loads, (await export()).splitlines())) == lines[:2]
+    texts_only = zipfile.ZipFile(io.BytesIO(await export(format="zip", attachments=False)))
+    assert texts_only.namelist() == ["a-md.en.md", "b-md.en.md"]
     archive = zipfile.ZipFile(io.BytesIO(await export(format="zip", filterMeta={"stage": "draft"})))
     assert archive.namelist() == ["a-md.en.md", "img/big.png"]
     assert archive.read("img/big.png") == LARGE

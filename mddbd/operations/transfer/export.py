@@ -56,11 +56,18 @@ class ExportDocuments(Request):
     format: Annotated[ExportFormat, FieldMark.BLANK_IS_ABSENT] = Field(
         "ndjson", description="ndjson: one JSON object per line. zip: an archive, without meta."
     )
-    attachments: bool = Field(True, description="Include the files that the documents link to.")
+    attachments: bool | None = Field(
+        None, description="Include the files that the documents link to. Default: only in a zip."
+    )
     cursor: int = Field(
         0, ge=0, le=MAX_INTEGER, description="The tool's next_cursor, to continue from there."
     )
     content_budget: ContentBudget = None
+
+    @property
+    def includes_attachments(self) -> bool:
+        """Unless asked for, attachments stay out of NDJSON, where each line is then a document."""
+        return self.format == "zip" if self.attachments is None else self.attachments
 
 
 class ExportPage(Result):
@@ -101,7 +108,7 @@ async def export_documents(request: ExportDocuments, context: OperationContext) 
     has_more = len(numbers) < len(sizes) or len(sizes) == _PAGE_DOCUMENTS
     is_empty = not sizes and not request.cursor
     linked: set[str] = set()
-    if request.attachments and await has_any(context.store.reader, request.collection):
+    if request.includes_attachments and await has_any(context.store.reader, request.collection):
         links = await open_links(request.collection, context)
         linked = await links.attachments_of(numbers)
     return ExportPage(
