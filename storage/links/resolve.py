@@ -7,7 +7,7 @@ generator's rules. They are tried in order of likelihood, and the first that fin
 import re
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from enum import IntEnum
 from itertools import chain
 from typing import NamedTuple, Self
@@ -98,15 +98,24 @@ class Resolver:
         self.options = options
         self.missing: set[str] = set()
         self.loaded: dict[str, list[LinkTarget]] = {}
-        self._replacement: LinkTarget | None = None
+        self._replaced: Set[int | str] = frozenset()
+        self._replacements: dict[str, list[LinkTarget]] = defaultdict(list)
         self._indexes: dict[tuple[object, ...], dict[str, list[_Entry]]] = {}
         self._suffixes: dict[str, list[_Entry]] = {}
         self._layouts: dict[LinkTarget, Layout] = {}
 
     def with_target(self, target: LinkTarget) -> Self:
         """Return a resolver in which the document with the target's number has its key and meta."""
+        return self.with_targets({target: target})
+
+    def with_targets(self, replacements: Mapping[LinkTarget, LinkTarget]) -> Self:
+        """Return a resolver in which each of some documents and attachments is replaced."""
         resolver = type(self)(self.options)
-        resolver.missing, resolver.loaded, resolver._replacement = self.missing, self.loaded, target
+        resolver.missing, resolver.loaded = self.missing, self.loaded
+        resolver._replaced = {old.number or old.key for old in replacements}
+        for new in replacements.values():
+            for name in new.names:
+                resolver._replacements[name].append(new)
         return resolver
 
     def add_attachments(self, name: str, keys: Iterable[str]) -> None:
@@ -430,10 +439,12 @@ class Resolver:
         if name not in self.loaded:
             self.missing.add(name)
             raise _NotLoaded
-        if (replacement := self._replacement) is None:
+        if not (replaced := self._replaced):
             return self.loaded[name]
-        others = [target for target in self.loaded[name] if target.number != replacement.number]
-        return [*others, replacement] if name in replacement.names else others
+        others = [
+            target for target in self.loaded[name] if (target.number or target.key) not in replaced
+        ]
+        return [*others, *self._replacements.get(name, ())]
 
 
 def _address_of(entry: _Entry) -> str:

@@ -1,6 +1,7 @@
 """Link rewriting: the new path that keeps each link's target after a move, without I/O."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -29,22 +30,39 @@ class Edit(NamedTuple):
 
 
 class Rewriter:
-    """Rewrites links for one move, by resolving each before the move and after it."""
+    """Rewrites links for moves that happen together, by resolving each before and after them."""
 
-    def __init__(self, moved: LinkTarget, new_key: str, resolver: Resolver) -> None:
-        self._old, self._new = moved, replace(moved, key=new_key)
-        self._before = resolver.with_target(self._old)
-        self._after = resolver.with_target(self._new)
+    def __init__(
+        self,
+        new_keys: Mapping[LinkTarget, str],
+        resolver: Resolver,
+        relocate: Callable[[str], str | None] = lambda path: None,
+    ) -> None:
+        """`relocate` gives the new path of an unknown file that goes with the moves, or None."""
+        self._moved = {old: replace(old, key=key) for old, key in new_keys.items()}
+        self._arrived = set(self._moved.values())
+        self._before = resolver.with_targets({old: old for old in self._moved})
+        self._after = resolver.with_targets(self._moved)
+        self._relocate = relocate
+        self._destination = next(iter(new_keys.values()), "")
+        self._has_normal_keys = all(map(_is_normal, new_keys.values()))
+        self._by_last_name = defaultdict(list)
+        for old in self._moved:
+            self._by_last_name[_folded_page(old).rpartition("/")[2]].append(old)
 
     def replacement_paths(self, source: LinkTarget, path: str, kind: PathKind) -> list[str] | None:
         """List the paths that keep a link's target. Return None if the link needs no change."""
         if kind is PathKind.COMPUTED:
             ending = f"/{paths.fold(paths.page_path(path))}"
-            was_named, is_named = (_has_ending(page, ending) for page in (self._old, self._new))
-            return [] if was_named and not is_named else None
+            is_lost = any(
+                _folded_page(old).endswith(ending)
+                and not _folded_page(self._moved[old]).endswith(ending)
+                for old in self._by_last_name.get(ending.rpartition("/")[2], ())
+            )
+            return [] if is_lost else None
         moved_source = self._after_move(source)
         if (before := self._before.resolve(source, path, kind)) is None:
-            if source != self._old or (rebased := self._rebase(path, kind)) is None:
+            if source not in self._moved or (rebased := self._rebase(source, path, kind)) is None:
                 return None
             # The dot prefix stops a broken link from matching another key by its suffix.
             is_captured = self._after.resolve(moved_source, rebased, kind)
@@ -77,7 +95,7 @@ class Rewriter:
             ):
                 return False
             is_same = new_path == path
-            is_unaffected = is_same and path.startswith("/") and before.target != self._old
+            is_unaffected = is_same and path.startswith("/") and before.target not in self._moved
             return (is_translated or _resolves_to(after, target)) and (
                 kind is PathKind.WIKI
                 or is_unaffected
@@ -112,7 +130,7 @@ class Rewriter:
                 if text:
                     pieces += (body[copied : link.start], text)
                     copied, first_line = link.end, first_line or line
-                elif link.kind is PathKind.WIKI or not _is_normal(self._new.key):
+                elif link.kind is PathKind.WIKI or not self._has_normal_keys:
                     raise self._rewrite_error(source, line)
                 else:
                     broken.append((line, path))
@@ -147,7 +165,7 @@ class Rewriter:
             is_same_space = bool(reading.site) == bool(used.site)
             # A page that leaves its site has no URL there, whatever other roots would give it.
             is_other_root = reading.site and used.site and reading.site.root != used.site.root
-            if is_same_space and not (is_other_root and source != self._new):
+            if is_same_space and not (is_other_root and source not in self._arrived):
                 yield from _spell(reading, path, kind, views, target)
         if kind in (PathKind.POST, PathKind.FILE) or (used.site and path.startswith("/")):
             return
@@ -155,40 +173,48 @@ class Rewriter:
             yield _like(path, spelled) if path.startswith("/") else spelled
             yield paths.with_dot_prefix(paths.relative_path(spelled, paths.folder_of(source.key)))
 
-    def _rebase(self, path: str, kind: PathKind) -> str | None:
-        """Return the moved page's relative path to an unknown target, or None if it is the same."""
+    def _rebase(self, source: LinkTarget, path: str, kind: PathKind) -> str | None:
+        """Return a moved page's relative path to an unknown target, or None if it is the same."""
         is_relative = not path.startswith("/") and kind in _PLAIN_KINDS
         if not is_relative and not paths.has_dot_prefix(path):
             return None
-        old, new = (paths.folder_of(page.key) for page in (self._old, self._new))
-        if kind in _PLAIN_KINDS and self._is_relative_url(path):
-            site = self._before.layout(self._old).sites[0]
-            urls = [page.url(page.views[0], site) for page in (self._old, self._new)]
+        pages = source, self._moved[source]
+        old, new = (paths.folder_of(page.key) for page in pages)
+        target = self._relocate(paths.join(old, path))
+        if kind in _PLAIN_KINDS and self._is_relative_url(source, path):
+            site = self._before.layout(source).sites[0]
+            urls = [page.url(page.views[0], site) for page in pages]
             if urls[0] and urls[1]:
-                old, new = (paths.folder_of(url or "") for url in urls)
-        if paths.join(new, path) == (target := paths.join(old, path)):
+                if urls[0].endswith("/"):
+                    old, new = (paths.page_path(page.key) for page in pages)
+                if self._relocate(paths.join(old, path)) == paths.join(new, path):
+                    return None
+                target, (old, new) = None, (paths.folder_of(url or "") for url in urls)
+        if target is None:
+            target = paths.join(old, path)
+        if paths.join(new, path) == target:
             return None
         rebased = paths.relative_path(target, new) + ("/" if paths.is_folder(path) else "")
         is_dotted = kind not in _PLAIN_KINDS or path.startswith("./")
         return paths.with_dot_prefix(rebased) if is_dotted else rebased
 
-    def _is_relative_url(self, path: str) -> bool:
-        """Whether a path in the moved page, which has no target, starts from the page's URL."""
-        layout = self._before.layout(self._old)
+    def _is_relative_url(self, source: LinkTarget, path: str) -> bool:
+        """Whether a path in a moved page, which has no target, starts from the page's URL."""
+        layout = self._before.layout(source)
         if paths.is_markdown(path) or not layout.is_site:
             return False
         if layout.generator is not Generator.HUGO:
             return paths.is_folder(path)
         # A file that is named plainly lies beside the page, unless the page is a bundle.
-        return path.startswith("..") or paths.is_index(self._old.key) or not media_type_of(path)
+        return path.startswith("..") or paths.is_index(source.key) or not media_type_of(path)
 
     def _after_move(self, target: LinkTarget) -> LinkTarget:
-        return self._new if target.number == self._old.number else target
+        return self._moved.get(target, target)
 
     def _rewrite_error(self, source: LinkTarget, line: int) -> Invalid:
         return Invalid(
             f"nothing was moved, since the link at line {line:,} of {source.key!r} could not be "
-            f"kept after a move to {self._new.key!r}. A wikilink cannot hold # | [ ] ^ ` or "
+            f"kept after a move to {self._destination!r}. A wikilink cannot hold # | [ ] ^ ` or "
             "markup, and no link can name a key with an empty, . or .. part: choose another key, "
             "or change that link"
         )
@@ -198,8 +224,8 @@ def _is_normal(key: str) -> bool:
     return {"", ".", ".."}.isdisjoint(key.lstrip("/").split("/"))
 
 
-def _has_ending(page: LinkTarget, ending: str) -> bool:
-    return f"/{paths.fold(paths.page_path(page.neutral.key))}".replace("/_", "/").endswith(ending)
+def _folded_page(page: LinkTarget) -> str:
+    return f"/{paths.fold(paths.page_path(page.neutral.key))}".replace("/_", "/")
 
 
 def _resolves_to(resolution: Resolution | None, target: LinkTarget) -> bool:

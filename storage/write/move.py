@@ -48,7 +48,7 @@ async def plan_move(
         if (await reader.documents.get(wanted, with_body=False)).number != document.number:
             raise key_in_use_error(wanted)
     moved = LinkTarget.from_document(document)
-    rewriter = Rewriter(moved, move.new_key, await reader.loader.resolver())
+    rewriter = Rewriter({moved: move.new_key}, await reader.loader.resolver())
 
     affected = await _find_affected([moved, replace(moved, key=move.new_key)], rewriter, reader)
     sizes = await reader.documents.sizes(affected - {moved.number})
