@@ -100,6 +100,10 @@ class PublishedSites:
         """Return a collection's base URL, or "" if it has none."""
         return site_settings.read_base_url(self._configs.get(collection, {}))
 
+    def has_any(self, collections: Sequence[str] | None) -> bool:
+        """Whether one of the collections, or of all if None, has a base URL."""
+        return any(map(self.base_url, self._configs if collections is None else collections))
+
     async def get(self, collection: str) -> PublishedSite | None:
         """Return a collection's site, or None if it has no base URL.
 
@@ -126,7 +130,9 @@ class PublishedSites:
         unread: dict[int, Document] = {}
         for document in documents:
             if site := published.get(document.collection):
-                if (cached := self._pages.get(document.revision)) and cached.site == site:
+                if (
+                    cached := self._pages.get((document.revision, document.lang))
+                ) and cached.site == site:
                     pages[document.revision] = cached
                 else:
                     unread[document.revision] = document
@@ -176,7 +182,7 @@ class PublishedSites:
 
         page = await offload_if(document.size > INLINE_BYTES, read)
         size = sum(len(anchor) + _BYTES_PER_ANCHOR for anchor in page.anchors.anchors)
-        self._pages.put(document.revision, page, size)
+        self._pages.put((document.revision, document.lang), page, size)
         return page
 
     async def _infer(self, collection: str, config: Config) -> _Inference:

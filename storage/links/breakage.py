@@ -23,17 +23,26 @@ LoadModel = Callable[[Document], Awaitable[DocumentModel]]
 
 
 async def describe(
-    result: WriteResult, reader: LinkReader, histories: HistoryReader, load_model: LoadModel
+    result: WriteResult,
+    reader: LinkReader,
+    histories: HistoryReader,
+    load_model: LoadModel,
+    *,
+    checks_new: bool = False,
 ) -> list[str]:
     """Describe the links that a committed write broke.
 
-    A document's first revision is not checked, since what it links to may be written next.
+    A new document is checked only with `checks_new`, since a program that loads documents one by
+    one writes many before their targets.
     """
     document = result.document
     if result.kind in (ChangeKind.DELETED, ChangeKind.PURGED):
         return _describe_incoming(await _find_orphaned(reader, LinkTarget.from_document(document)))
     if result.kind is ChangeKind.ADDED and document.revision != document.number:
-        return await _compare(reader, None, document, load_model)
+        return _describe_outgoing(await _find_outgoing(reader, document))
+    if result.kind is ChangeKind.ADDED and checks_new:
+        outgoing = await _find_outgoing(reader, document)
+        return _describe_outgoing([link for link in outgoing if not _may_precede_target(link)])
     if result.kind is ChangeKind.UPDATED and (
         before := await histories.previous_revision(document)
     ):
@@ -42,14 +51,23 @@ async def describe(
     return []
 
 
+async def _find_outgoing(reader: LinkReader, document: Document) -> list[ResolvedLink]:
+    links = await _first_links(reader.links_in(document.number))
+    return await reader.find_broken(links) if links else []
+
+
+def _may_precede_target(broken: ResolvedLink) -> bool:
+    """People write a wikilink before its note exists, and upload a file after its document."""
+    link, _, missing = broken
+    return missing == "attachment" or (missing == "document" and link.kind is PathKind.WIKI)
+
+
 async def _compare(
-    reader: LinkReader, before: Document | None, after: Document, load_model: LoadModel
+    reader: LinkReader, before: Document, after: Document, load_model: LoadModel
 ) -> list[str]:
-    """Describe the links that broke between two revisions. Without `before`, every link is new."""
+    """Describe the links that broke between two revisions."""
     page = LinkTarget.from_document(after)
-    outgoing = await reader.find_broken(await _first_links(reader.links_in(after.number)))
-    if before is None:
-        return _describe_outgoing(outgoing)
+    outgoing = await _find_outgoing(reader, after)
     old_page, incoming = LinkTarget.from_document(before), []
     if old_page.meta != page.meta:
         incoming += await _find_orphaned(reader, old_page)

@@ -29,11 +29,19 @@ from mddbd.operations.base import (
     Result,
     operation,
 )
-from mddbd.operations.fields import MAX_INTEGER, Collection, ContentBudget, DocumentView, FilterMeta
+from mddbd.operations.fields import (
+    MAX_INTEGER,
+    Collection,
+    ContentBudget,
+    DocumentView,
+    Filter,
+    FilterMeta,
+)
 from mddbd.operations.hints import folder_notice, hint_if_unknown
 from mddbd.operations.response_budget import reserve
 from storage.concurrency import map_cooperatively
 from storage.errors import NotFound
+from storage.filters import parse_filter
 from storage.read.attachments import has_any
 
 _PAGE_DOCUMENTS = 500
@@ -53,6 +61,7 @@ ExportFormat = Literal["ndjson", "zip"]
 class ExportDocuments(Request):
     collection: Collection
     filter_meta: FilterMeta = {}
+    filter: Filter = {}
     format: Annotated[ExportFormat, FieldMark.BLANK_IS_ABSENT] = Field(
         "ndjson", description="ndjson: one JSON object per line. zip: an archive, without meta."
     )
@@ -96,7 +105,11 @@ async def export_documents(request: ExportDocuments, context: OperationContext) 
     """Stream a collection's documents, in the order in which they were first added."""
     reader, max_bytes = context.store.documents, request.content_budget or _PAGE_BYTES
     sizes = await reader.sizes_after(
-        request.cursor, request.collection, request.filter_meta, _PAGE_DOCUMENTS
+        request.cursor,
+        request.collection,
+        request.filter_meta,
+        _PAGE_DOCUMENTS,
+        parse_filter(request.filter),
     )
     totals = zip(sizes, accumulate(sizes.values()), strict=True)
     fitting = [number for number, total in totals if total <= max_bytes]

@@ -43,6 +43,8 @@ async def test_every_selected_document_is_exported_once(either_client):
         f"{n}" for n in range(1, 1100, 2) if n != 3
     ]
     assert lines[-1] == last
+    filtered = await client.rest("export", NOTES | {"filter": {"odd": {"gt": 0}}})
+    assert filtered.body == response.body
     unknown = await client.rest("export", {"collection": "note"})
     assert (unknown.body, "try 'notes'" in unknown.headers["X-Hint"]) == (b"", True)
     assert (await client.rest("export", NOTES | {"format": "tar"})).status == 400
