@@ -623,6 +623,11 @@ class Settings(BaseModel):
     max_batch_documents: PositiveInt = _owner_setting(
         10_000, "Maximum documents in one batch.", "limits.batchDocuments"
     )
+    max_change_set_documents: PositiveInt = _owner_setting(
+        20_000,
+        "Maximum documents that one replace, move or undo may change.",
+        "limits.changeSetDocuments",
+    )
     max_query_bytes: PositiveInt = _owner_setting(
         16 * _KIB, "Maximum size of a search query.", "limits.queryBytes"
     )

@@ -5,12 +5,15 @@ webhooks, event streams and subscriptions.
 """
 
 import secrets
+from collections import Counter
 from typing import NamedTuple
 
 from storage.concurrency import Signal
 from storage.db.engine import Reader, Row, placeholders
 from storage.documents import Author, Change, ChangeKind, DocumentRef
 from storage.read.documents import Selection, key_prefix_condition
+
+_CHANGE_SET_AT = "FROM change_sets WHERE last_position >= {} ORDER BY last_position LIMIT 1"
 
 
 class LogTruncated(Exception):
@@ -22,6 +25,15 @@ class Commit(NamedTuple):
 
     position: int
     id: int
+
+
+class ChangeSetEntry(NamedTuple):
+    """The changes of one change set that a listing selects."""
+
+    first: Change
+    counts: Counter[ChangeKind]
+    collections: list[str]
+    summary: str | None
 
 
 def new_commit_id() -> int:
@@ -80,22 +92,72 @@ class ChangeLog:
         return changes, changes[-1].position
 
     async def list_changes(
-        self, selection: Selection, span: range, *, newest_first: bool, limit: int
+        self,
+        selection: Selection,
+        span: range,
+        *,
+        author: str | None = None,
+        newest_first: bool,
+        limit: int,
     ) -> list[Change]:
         """List the changes in the selection's collections whose old or new key has its prefix."""
-        terms = ["position >= ? AND position < ?"]
-        parameters: list[object] = [span.start, span.stop]
-        if selection.collections is not None:
-            terms.append(f"collection IN ({placeholders(selection.collections)})")
-            parameters += selection.collections
-        if selection.key_prefix:
-            new_term, new_values = key_prefix_condition("key", selection.key_prefix)
-            old_term, old_values = key_prefix_condition("old_key", selection.key_prefix)
-            terms.append(f"({new_term} OR {old_term})")
-            parameters += [*new_values, *old_values]
+        condition, parameters = where_clause(selection, span, author)
         order = "DESC" if newest_first else "ASC"
-        condition = f"{' AND '.join(terms)} ORDER BY position {order} LIMIT ?"
-        return await self._fetch_changes(condition, *parameters, limit)
+        return await self._fetch_changes(
+            f"{condition} ORDER BY position {order} LIMIT ?", *parameters, limit
+        )
+
+    async def list_change_sets(
+        self,
+        selection: Selection,
+        span: range,
+        *,
+        author: str | None = None,
+        newest_first: bool,
+        limit: int,
+    ) -> list[ChangeSetEntry]:
+        """List the same changes as `list_changes`, with one entry for each change set."""
+        entries: list[ChangeSetEntry] = []
+        while len(entries) < limit and (
+            page := await self.list_changes(
+                selection, span, author=author, newest_first=newest_first, limit=limit
+            )
+        ):
+            for change in page:
+                if change.position not in span or len(entries) == limit:
+                    continue
+                listed = range(change.position, change.position + 1)
+                entry = ChangeSetEntry(change, Counter([change.kind]), [change.collection], None)
+                if change.change_set:
+                    whole, summary = await self.change_set_at(change.position)
+                    listed = range(max(whole.start, span.start), min(whole.stop, span.stop))
+                    entry = await self._summarize(selection, listed, author, summary) or entry
+                entries.append(entry)
+                span = (
+                    range(span.start, listed.start)
+                    if newest_first
+                    else range(listed.stop, span.stop)
+                )
+        return entries
+
+    async def change_set_at(self, position: int) -> tuple[range, str | None]:
+        """Return the positions and the summary of the change set that has a position."""
+        for first, last, summary in await self._database.fetch(
+            f"SELECT first_position, last_position, summary {_CHANGE_SET_AT.format('?')}",
+            (position,),
+        ):
+            if first <= position:
+                return range(first, last + 1), summary
+        return range(position, position + 1), None
+
+    async def position_before(self, time: float) -> int | None:
+        """Return the position of the last change before a Unix time, if the log has any."""
+        rows = await self._database.fetch(
+            """SELECT position FROM changes WHERE (at, microsecond) < (?, ?)
+            ORDER BY position DESC LIMIT 1""",
+            divmod(int(time * 1e6), 10**6),
+        )
+        return int(rows[0][0]) if rows else None
 
     async def first_position(self) -> int:
         """Return the position of the oldest retained change, or of the next if none is left."""
@@ -141,16 +203,58 @@ class ChangeLog:
             self.head = head
             self._advanced.notify_all()
 
+    async def _summarize(
+        self, selection: Selection, span: range, author: str | None, summary: str | None
+    ) -> ChangeSetEntry | None:
+        condition, parameters = where_clause(selection, span, author)
+        rows = await self._database.fetch(
+            f"""SELECT collection, kind, count(*) FROM changes WHERE {condition}
+            GROUP BY collection, kind ORDER BY min(position)""",
+            parameters,
+        )
+        counts = Counter[ChangeKind]()
+        for _, kind, count in rows:
+            counts[ChangeKind(kind)] += count
+        collections = sorted({collection for collection, _, _ in rows})
+        first = await self.list_changes(selection, span, author=author, newest_first=False, limit=1)
+        return ChangeSetEntry(first[0], counts, collections, summary) if first else None
+
     async def _fetch_changes(self, condition: str, *parameters: object) -> list[Change]:
         rows = await self._database.fetch(
-            f"""SELECT position, at, kind, document, collection, key, lang, author, transport,
-            old_key FROM changes WHERE {condition}""",
+            f"""SELECT position, at, kind, document, collection, key, lang, old_key,
+            author, transport, is_self_reported,
+            (SELECT first_position {_CHANGE_SET_AT.format("position")})
+            FROM changes WHERE {condition}""",
             parameters,
         )
         return list(map(_change_from_row, rows))
 
 
+def where_clause(
+    selection: Selection, span: range, author: str | None = None
+) -> tuple[str, list[object]]:
+    """Return the WHERE condition on `changes` for a listing, and its parameters."""
+    terms = ["position >= ? AND position < ?"]
+    parameters: list[object] = [span.start, span.stop]
+    if selection.collections is not None:
+        terms.append(f"collection IN ({placeholders(selection.collections)})")
+        parameters += selection.collections
+    if selection.key_prefix:
+        new_term, new_values = key_prefix_condition("key", selection.key_prefix)
+        old_term, old_values = key_prefix_condition("old_key", selection.key_prefix)
+        terms.append(f"({new_term} OR {old_term})")
+        parameters += [*new_values, *old_values]
+    if author is not None:
+        terms.append("author = ?")
+        parameters.append(author)
+    return " AND ".join(terms), parameters
+
+
 def _change_from_row(row: Row) -> Change:
-    position, at, kind, number, collection, key, lang, name, transport, old_key = row
-    author = Author(name, transport)
-    return Change(position, at, ChangeKind(kind), number, collection, key, lang, author, old_key)
+    position, at, kind, number, collection, key, lang, old_key = row[:8]
+    name, transport, is_self_reported, first = row[8:]
+    author = Author(name, transport, is_self_reported=bool(is_self_reported))
+    change_set = first if first and first <= position else None
+    return Change(
+        position, at, ChangeKind(kind), number, collection, key, lang, author, old_key, change_set
+    )

@@ -92,7 +92,7 @@ class ChangeKind(StrEnum):
 
 
 class Author(NamedTuple):
-    """Who makes a write, and how. Only `name` and `transport` are stored with the revision."""
+    """Who makes a write, and how. `writes_files` and `idempotency_key` are not stored."""
 
     name: str
     transport: str
@@ -100,6 +100,8 @@ class Author(NamedTuple):
     """Whether write-back is on. Without it, a write to a watched collection is rejected."""
     idempotency_key: str | None = None
     """The idempotency key of a request that may be resent: see `storage.write.idempotency`."""
+    is_self_reported: bool = False
+    """Whether the name is only what an unauthenticated client calls itself."""
 
 
 class Change(NamedTuple):
@@ -115,6 +117,17 @@ class Change(NamedTuple):
     author: Author
     old_key: str | None = None
     """The document's key before a move."""
+    change_set: int | None = None
+    """The first position of its change set. None if it is a set of its own, with no summary."""
+
+
+class PriorState(NamedTuple):
+    """What the log records of a document before a change, so that the change can be undone."""
+
+    revision: int = 0
+    """The current revision, or 0 if there was no document or it was deleted."""
+    lang: str | None = None
+    expires_at: int | None = None
 
 
 def derive_title(key: str, meta: Meta, heading: str | None) -> str:

@@ -21,6 +21,7 @@ class StoreOptions:
     """A text whose parsing exceeds either of these limits is read as plain text."""
     max_queued_writes: int = 50_000
     max_queued_bytes: int = 256 * 1024 * 1024
+    max_change_set_documents: int = 20_000
     max_stored_tasks: int = 10_000
     deleted_retention: float = 30 * _DAY
     """How long a deleted document keeps its history."""

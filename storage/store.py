@@ -47,6 +47,7 @@ from storage.supervisor import supervised
 from storage.tasks import TaskCommandQueue, Tasks
 from storage.webhooks import Webhooks
 from storage.write import idempotency
+from storage.write.change_sets import ChangeSetWriter
 from storage.write.writer import Writer
 
 __all__ = ["Store", "StoreOptions"]
@@ -67,6 +68,7 @@ class Store:
         self.aggregates = Aggregates(engine, self.documents)
         self.scanner = Scanner(engine, self.documents)
         self.histories = HistoryReader(engine, options)
+        self.change_sets = ChangeSetWriter(engine, self.documents, self.writer, log, options)
         self.edit_locks = KeyedLocks[DocumentRef]()
         """Per-document locks that serialize read-modify-write edits within this process."""
         self._engine = engine
@@ -152,7 +154,8 @@ class Store:
         """Apply writes to one collection, all or nothing. Raises the first `Failure`.
 
         `compose` builds the writes inside the transaction, so what it reads cannot change. No
-        document of the collection is stale by then.
+        document of the collection is stale by then. Every other write waits for it, so anything
+        slow belongs in `change_sets.write`.
         """
 
         async def procedure(transaction: Transaction) -> list[WriteResult]:

@@ -218,7 +218,9 @@ def with_database(
     async def open_and_work(settings: Settings) -> _Result:
         # Under a command's settings a job could lose documents to a limit, or its callback.
         async with SharedDatabase.open(settings, is_command=True) as database:
-            caller = Caller("cli", settings.mode, write_back=settings.write_back)
+            caller = Caller(
+                "cli", settings.mode, write_back=settings.write_back, client="mddbd-cli"
+            )
             await bind_configured_folders(database, settings)
             if settings.watch or not database.is_guest:
                 await database.call(wait_for_folders, EmptyRequest(), caller)

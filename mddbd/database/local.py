@@ -61,6 +61,7 @@ async def open_local_database(
         max_front_matter_bytes=settings.max_front_matter_bytes,
         max_queued_writes=settings.max_queued_writes,
         max_queued_bytes=settings.max_queued_bytes,
+        max_change_set_documents=settings.max_change_set_documents,
         max_stored_tasks=settings.max_stored_tasks,
         deleted_retention=_CENTURY if keeps_history else settings.deleted_retention,
         change_retention=_CENTURY if keeps_history else settings.change_retention,

@@ -14,6 +14,7 @@ from pydantic.alias_generators import to_camel
 
 from config.settings import Mode, Settings
 from storage.auth.permissions import ALL_COLLECTIONS, ALL_RIGHTS, ANONYMOUS, Principal, Rights
+from storage.auth.users import KEY_PREFIX
 from storage.documents import Author
 from storage.errors import Failure, Forbidden, Invalid, Unauthorized
 
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
 
 RequestT = TypeVar("RequestT", bound="Request")
 ResultT = TypeVar("ResultT", bound="Result")
+
+_MAX_CLIENT_NAME_LENGTH = 64
 
 
 class FieldMark(Enum):
@@ -105,11 +108,21 @@ class Caller:
     """The client's network address."""
     backup_folder: str | None = None
     """A guest process's own `MDDB_BACKUP_DIR`, percent-encoded since it need not be UTF-8."""
+    client: str | None = None
+    """The name that the client gave itself, from `clean_client_name`. Nothing has verified it."""
+
+    @property
+    def name(self) -> str:
+        """The authenticated name, which no client can choose."""
+        return (self.principal or ANONYMOUS).name
 
     @property
     def author(self) -> Author:
-        name = (self.principal or ANONYMOUS).name
-        return Author(name, self.transport, self.write_back, self.idempotency_key)
+        """Who a write is recorded as: the principal or, without authentication, the client."""
+        client = None if self.principal else self.client
+        return Author(
+            client or self.name, self.transport, self.write_back, self.idempotency_key, bool(client)
+        )
 
     @property
     def rights(self) -> Rights:
@@ -122,6 +135,15 @@ class Caller:
         if operation.access is Access.ADMIN:
             return self.rights.is_admin
         return bool(self.rights.writes) or operation.access not in _WRITE_ACCESS
+
+
+def clean_client_name(name: str) -> str | None:
+    """Reduce a client's name to a short line of plain text. None if it has no name of its own."""
+    words = "".join(filter(str.isprintable, " ".join(name[:1000].split()))).split()
+    cleaned = " ".join(words)[:_MAX_CLIENT_NAME_LENGTH].rstrip()
+    folded = cleaned.casefold()
+    is_reserved = folded in ("", ANONYMOUS.name, "mddbd") or folded.startswith(KEY_PREFIX)
+    return None if is_reserved else cleaned
 
 
 @dataclass(slots=True)
@@ -218,7 +240,7 @@ def check_page_size(size: int, context: OperationContext, name: str) -> None:
 
 def _missing_grant(caller: Caller, verb: str, collection: str | None) -> Forbidden:
     where = "every collection" if collection is None else f"the collection {collection[:200]!r}"
-    return Forbidden(f"forbidden: {caller.author.name!r} has no grant to {verb} {where}")
+    return Forbidden(f"forbidden: {caller.name!r} has no grant to {verb} {where}")
 
 
 class Database(Protocol):

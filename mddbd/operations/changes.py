@@ -11,7 +11,8 @@ from pydantic import Field
 from mddbd.operations.base import Access, FieldMark, OperationContext, Request, Result, operation
 from mddbd.operations.fields import MAX_INTEGER, AnyCollection, KeyPrefix, Limit
 from mddbd.operations.hints import hint_if_unknown
-from storage.changelog import ChangeLog
+from mddbd.operations.log_range import AuthorName, ChangeSetId, LogPoint, find_position, narrow
+from storage.changelog import ChangeLog, ChangeSetEntry
 from storage.documents import Change, ChangeKind, DocumentRef, check_name
 from storage.errors import Conflict
 from storage.read.documents import Selection
@@ -43,6 +44,11 @@ class ListChanges(Request):
     before: Annotated[int | None, FieldMark.BLANK_IS_ABSENT] = Field(
         None, ge=1, le=MAX_INTEGER, description="Only changes before this position."
     )
+    since: LogPoint = Field(None, description="Only changes after this revision or time.")
+    until: LogPoint = Field(None, description="Only changes up to this revision or time.")
+    author: AuthorName = None
+    change_set: ChangeSetId = Field(None, description="List the changes of this change set.")
+    group: bool = Field(False, description="List each change set as one entry.")
     limit: Limit = 50
 
 
@@ -56,7 +62,11 @@ class ChangeView(Result):
     old_key: str | None
     revision: int | None
     author: str
+    self_reported: bool | None
+    """True if `author` is only the name that an unauthenticated client gave itself."""
     transport: str
+    change_set: int | None
+    """The ID of its change set. Omitted for a plain write of one document."""
 
     @classmethod
     def from_change(cls, change: Change, **extra: Any) -> Self:
@@ -70,13 +80,37 @@ class ChangeView(Result):
             old_key=change.old_key,
             revision=change.position if change.kind in _KINDS_WITH_REVISION else None,
             author=change.author.name,
+            self_reported=change.author.is_self_reported or None,
             transport=change.author.transport,
+            change_set=change.change_set,
             **extra,
         )
 
 
+class ListedChange(ChangeView):
+    """A change or, in a grouped listing, a change set, which has the fields of its first change."""
+
+    summary: str | None = None
+    count: int | None = None
+    """The number of changes that the entry stands for."""
+    collections: list[str] | None = None
+    """The collections of a change set that has several."""
+
+    @classmethod
+    def from_change_set(cls, entry: ChangeSetEntry) -> Self:
+        first, counts, collections, summary = entry
+        if not first.change_set:
+            return cls.from_change(first)
+        return cls.from_change(
+            first,
+            summary=summary or ", ".join(f"{count:,} {kind}" for kind, count in counts.items()),
+            count=counts.total(),
+            collections=collections if len(collections) > 1 else None,
+        )
+
+
 class ChangeList(Result):
-    changes: list[ChangeView]
+    changes: list[ListedChange]
     head: int
     """The position of the latest change in the whole log."""
     next_after: int | None = None
@@ -162,18 +196,24 @@ async def list_changes(request: ListChanges, context: OperationContext) -> Chang
         check_name("collection", request.collection)
     log = context.store.log
     head, is_newest_first = log.head, request.after is None
-    end = head + 1 if request.before is None else min(request.before, head + 1)
-    changes = await log.list_changes(
-        Selection(context.readable(request.collection), key_prefix=request.key_prefix),
-        range((request.after or 0) + 1, end),
-        newest_first=is_newest_first,
-        limit=request.limit + 1,
-    )
-    page = changes[: request.limit]
-    next_position = page[-1].position if len(changes) > len(page) else None
+    span, is_grouped = await _find_span(request, head, context)
+    selection = Selection(context.readable(request.collection), key_prefix=request.key_prefix)
+    author, limit = request.author, request.limit + 1
+    if is_grouped:
+        entries = await log.list_change_sets(
+            selection, span, author=author, newest_first=is_newest_first, limit=limit
+        )
+        listed = list(map(ListedChange.from_change_set, entries))
+    else:
+        changes = await log.list_changes(
+            selection, span, author=author, newest_first=is_newest_first, limit=limit
+        )
+        listed = list(map(ListedChange.from_change, changes))
+    page = listed[: request.limit]
+    next_position = page[-1].position if len(listed) > len(page) else None
     is_unknown = not page and request.collection is not None
     return ChangeList(
-        changes=list(map(ChangeView.from_change, page)),
+        changes=page,
         head=head,
         next_before=next_position if is_newest_first else None,
         next_after=None if is_newest_first else next_position,
@@ -233,6 +273,28 @@ async def next_events(log: ChangeLog, after: int) -> tuple[list[DocumentEvent], 
     return [
         DocumentEvent.from_change(change, event=EVENT_NAMES[change.kind]) for change in changes
     ], position
+
+
+async def _find_span(
+    request: ListChanges, head: int, context: OperationContext
+) -> tuple[range, bool]:
+    """Return the positions to list, and whether to group them. No cursor splits a group."""
+    log, is_grouped = context.store.log, request.group and request.change_set is None
+    start, stop = (request.after or 0) + 1, request.before or head + 1
+    if is_grouped and request.after:
+        start = (await log.change_set_at(request.after))[0].stop
+    if is_grouped and request.before:
+        stop = (await log.change_set_at(request.before))[0].start
+    span = range(start, min(stop, head + 1))
+    if request.since:
+        since, _ = await find_position("since", request.since, context.store)
+        span = narrow(span, range(since + 1, head + 1))
+    if request.until:
+        until, _ = await find_position("until", request.until, context.store)
+        span = narrow(span, range(until + 1))
+    if request.change_set:
+        span = narrow(span, (await log.change_set_at(request.change_set))[0])
+    return span, is_grouped
 
 
 async def _commit_tags(log: ChangeLog, first: int, last: int) -> dict[int, str]:

@@ -172,7 +172,7 @@ async def check_owner_access(webhook: Webhook, store: "Store", settings: Setting
 
 async def _get_owner(context: OperationContext) -> WebhookOwner:
     """Return the owner to record for a webhook that the caller registers."""
-    principal, name = context.caller.principal, context.caller.author.name
+    principal, name = context.caller.principal, context.caller.name
     if principal is None:
         return WebhookOwner("local" if context.settings.auth_enabled else "anyone", name, "")
     if principal.api_key_hash:  # The webhook is suspended when that key expires or is deleted.

@@ -172,6 +172,7 @@ async def _trim_log(database: Reader, writer: Writer, before: int) -> None:
 
         async def trim(transaction: Transaction, last: int = last) -> None:
             await transaction.execute("DELETE FROM changes WHERE position <= ?", (last,))
+            await transaction.execute("DELETE FROM change_sets WHERE last_position <= ?", (last,))
 
         await writer.run(trim)
 

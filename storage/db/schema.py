@@ -452,6 +452,22 @@ _FORMAT_2: Migration = (
         PRIMARY KEY (collection, key)
     ) WITHOUT ROWID""",
     "CREATE INDEX folder_attachments_by_link_name ON folder_attachments (link_name, collection)",
+    # The fraction of the second `at`, so that a time selects exactly the changes after it.
+    "ALTER TABLE changes ADD COLUMN microsecond INTEGER NOT NULL DEFAULT 0",
+    # 1 if `author` is the name that an unauthenticated client gave itself.
+    "ALTER TABLE changes ADD COLUMN is_self_reported INTEGER NOT NULL DEFAULT 0",
+    "ALTER TABLE revisions ADD COLUMN is_self_reported INTEGER NOT NULL DEFAULT 0",
+    # The document before the change (`PriorState`), for undo. `old_revision` is 0 if there was
+    # none, and NULL in a change from format 1.
+    "ALTER TABLE changes ADD COLUMN old_revision INTEGER",
+    "ALTER TABLE changes ADD COLUMN old_lang TEXT",
+    "ALTER TABLE changes ADD COLUMN old_expires_at INTEGER",
+    # Change sets, each a range of the log. A change outside every range is a set of its own.
+    """CREATE TABLE change_sets (
+        last_position INTEGER PRIMARY KEY,
+        first_position INTEGER NOT NULL,
+        summary TEXT
+    )""",
     # Earlier imports recorded no source, but they alone wrote revisions from the command line.
     # Such a revision's meta is the import's own only if nothing else wrote before it.
     """INSERT INTO import_origins SELECT d.number, '', d.key, r.revision, r.digest,

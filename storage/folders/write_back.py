@@ -304,6 +304,12 @@ class WriteBackHook(WriteHook):
             await self._prepare(transaction, folder, write_back)
         return results
 
+    async def check(
+        self, database: Reader, writes: Sequence[PreparedWrite | Failure]
+    ) -> list[WriteResult | Failure]:
+        admitted, _ = await self._admit(database, writes)
+        return await commit.check(database, admitted, self._options)
+
     async def dry_run(self, prepared: PreparedWrite, transaction: Transaction) -> None:
         """Raise the `Failure` with which write-back would reject the write, if any."""
         [admitted], _ = await self._admit(transaction, [prepared])
@@ -320,7 +326,7 @@ class WriteBackHook(WriteHook):
         return result
 
     async def _admit(
-        self, transaction: Transaction, writes: Sequence[PreparedWrite | Failure]
+        self, database: Reader, writes: Sequence[PreparedWrite | Failure]
     ) -> tuple[
         list[PreparedWrite | Failure], dict[Folder, tuple[dict[int, PreparedWrite], WriteBack]]
     ]:
@@ -339,7 +345,7 @@ class WriteBackHook(WriteHook):
             ):
                 continue
             if folder := self._bindings.get(prepared.write.ref.collection):
-                if await _needs_no_write_back(transaction, prepared, folder):
+                if await _needs_no_write_back(database, prepared, folder):
                     admitted[index] = _with_file_language(folder, prepared)
                     continue
                 try:
@@ -356,7 +362,7 @@ class WriteBackHook(WriteHook):
             keys = {
                 key for prepared in folder_writes.values() for key in _affected_keys(prepared.write)
             }
-            file_states = await state.load(transaction, folder.collection, keys)
+            file_states = await state.load(database, folder.collection, keys)
             checker = PathChecker(folder.tree, file_states)
             failures = await asyncio.to_thread(
                 _check_targets, folder_writes, folder, file_states, checker
@@ -449,16 +455,14 @@ def _with_file_language(folder: Folder, prepared: PreparedWrite) -> PreparedWrit
     return prepared._replace(write=replace(prepared.write, ref=ref))
 
 
-async def _needs_no_write_back(
-    transaction: Transaction, prepared: PreparedWrite, folder: Folder
-) -> bool:
+async def _needs_no_write_back(database: Reader, prepared: PreparedWrite, folder: Folder) -> bool:
     """Whether the write deletes or purges a document with no file, as no file change could."""
     if prepared.author.writes_files or not isinstance(prepared.write, Delete):
         return False
     _, key, lang = prepared.write.ref
     if lang not in (None, folder.lang_of(key)):
         return True
-    file_states = await state.load(transaction, folder.collection, [key])
+    file_states = await state.load(database, folder.collection, [key])
     return file_states.get(key, state.FileState()).digest is None
 
 

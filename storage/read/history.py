@@ -10,7 +10,7 @@ from storage.read import records
 from storage.read.records import DocumentRecord, RefResolver, has_equivalents
 
 _ALL_REVISIONS = "r.document = d.number AND d.is_ignored = 0"
-_AUTHOR_COLUMNS = ", r.author, r.transport"
+_AUTHOR_COLUMNS = ", r.author, r.transport, r.is_self_reported"
 
 
 class Revision(NamedTuple):
@@ -72,8 +72,11 @@ class HistoryReader:
             (document.number, document.revision, limit, offset),
         )
         return [
-            Revision(DocumentRecord.from_row(row[:-2]).document(), Author(*row[-2:]))
-            for row in rows
+            Revision(
+                DocumentRecord.from_row(tuple(row)).document(),
+                Author(name, transport, is_self_reported=bool(is_self_reported)),
+            )
+            for *row, name, transport, is_self_reported in rows
         ]
 
     async def at_revision(self, latest: Document, revision: int) -> Document:

@@ -16,7 +16,17 @@ import orjson
 from storage.changelog import new_commit_id
 from storage.concurrency import map_cooperatively
 from storage.db.engine import Parameters, Reader, Transaction, in_chunks, placeholders
-from storage.documents import KEEP, Author, Change, Move, Put, SetExpiry, Update, WriteResult
+from storage.documents import (
+    KEEP,
+    Author,
+    Change,
+    Move,
+    PriorState,
+    Put,
+    SetExpiry,
+    Update,
+    WriteResult,
+)
 from storage.errors import Failure
 from storage.links import paths
 from storage.links import rows as link_rows
@@ -40,6 +50,10 @@ _SAVE_DOCUMENT = """INSERT INTO documents VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 
 
 _SAVE_MODEL = """INSERT INTO models VALUES (?, ?, ?, ?) ON CONFLICT (document) DO UPDATE SET
     body = excluded.body, version = excluded.version, packed = excluded.packed"""
+
+_APPEND_CHANGE = f"""INSERT INTO changes (position, at, kind, document, collection, key, lang,
+    old_key, author, transport, is_self_reported, commit_id, microsecond, old_revision, old_lang,
+    old_expires_at) VALUES ({placeholders(range(16))})"""
 
 # No lang is empty, so this frees a moved document's key whichever row is saved first.
 _RELEASE_KEY = "UPDATE documents SET key = CAST(number AS TEXT), lang = '' WHERE number = ?"
@@ -76,6 +90,13 @@ class _CollectionRules(NamedTuple):
     max_revisions: dict[str, int]
 
 
+class _Planned(NamedTuple):
+    plan: Plan
+    results: list[WriteResult | Failure]
+    old_head: int
+    max_revisions: dict[str, int]
+
+
 async def _read_rules_and_head(
     database: Reader, collections: Iterable[str]
 ) -> tuple[_CollectionRules, int]:
@@ -104,20 +125,44 @@ async def apply(
     options: StoreOptions,
 ) -> list[WriteResult | Failure]:
     """Apply every valid write, in a few bulk statements however many writes there are."""
-    valid = [prepared for prepared in prepared_writes if isinstance(prepared, PreparedWrite)]
-    collections = {prepared.write.ref.collection for prepared in valid}
-    (schemas, max_revisions), head = await _read_rules_and_head(transaction, collections)
-    existing = await _load_records(transaction, valid)
-    plan = Plan(existing, head, int(options.clock()), options.default_language, schemas)
-    results = await map_cooperatively(
-        lambda prepared: plan.apply(prepared) if isinstance(prepared, PreparedWrite) else prepared,
-        prepared_writes,
-        is_long=lambda prepared: bool(schemas) and _is_slow_to_validate(prepared, schemas),
-    )
-    await _save(transaction, plan, head)
+    now = options.clock()
+    plan, results, head, max_revisions = await _plan(transaction, prepared_writes, options, now)
+    await _save(transaction, plan, head, now)
     if max_revisions:
         await trim_histories(transaction, _over_revision_limit(plan, max_revisions))
     return results
+
+
+async def check(
+    database: Reader, prepared_writes: Sequence[PreparedWrite | Failure], options: StoreOptions
+) -> list[WriteResult | Failure]:
+    """Return the results that the writes would have, and save nothing."""
+    return (await _plan(database, prepared_writes, options, options.clock())).results
+
+
+async def append_changes(
+    transaction: Transaction, changes: Sequence[tuple[Change, PriorState]], now: float
+) -> None:
+    """Append changes to the log, and move its head to the last."""
+    if changes:
+        commit_id, microsecond = new_commit_id(), int(now % 1 * 1e6)
+        rows = await map_cooperatively(
+            lambda logged: _change_row(*logged, commit_id, microsecond), changes
+        )
+        await transaction.execute_many(_APPEND_CHANGE, rows)
+        await transaction.execute(
+            "UPDATE store SET head = ?, commit_id = ?", (changes[-1][0].position, commit_id)
+        )
+
+
+async def save_change_sets(
+    transaction: Transaction, change_sets: Sequence[tuple[int, int, str | None]]
+) -> None:
+    """Record change sets, given the first and last position and the summary of each."""
+    await transaction.execute_many(
+        "INSERT INTO change_sets (first_position, last_position, summary) VALUES (?, ?, ?)",
+        [(first, last, summary) for first, last, summary in change_sets if summary or first < last],
+    )
 
 
 async def save_rederived(transaction: Transaction, reparsed: Collection[DocumentRecord]) -> None:
@@ -149,6 +194,25 @@ async def read_head(transaction: Transaction) -> int:
     return int(head)
 
 
+async def _plan(
+    database: Reader,
+    prepared_writes: Sequence[PreparedWrite | Failure],
+    options: StoreOptions,
+    now: float,
+) -> _Planned:
+    valid = [prepared for prepared in prepared_writes if isinstance(prepared, PreparedWrite)]
+    collections = {prepared.write.ref.collection for prepared in valid}
+    (schemas, max_revisions), head = await _read_rules_and_head(database, collections)
+    existing = await _load_records(database, valid)
+    plan = Plan(existing, head, int(now), options.default_language, schemas)
+    results = await map_cooperatively(
+        lambda prepared: plan.apply(prepared) if isinstance(prepared, PreparedWrite) else prepared,
+        prepared_writes,
+        is_long=lambda prepared: bool(schemas) and _is_slow_to_validate(prepared, schemas),
+    )
+    return _Planned(plan, results, head, max_revisions)
+
+
 def _is_slow_to_validate(prepared: PreparedWrite | Failure, collections: Container[str]) -> bool:
     if isinstance(prepared, Failure) or prepared.write.ref.collection not in collections:
         return False
@@ -168,7 +232,7 @@ def _over_revision_limit(plan: Plan, max_revisions: Mapping[str, int]) -> list[t
 
 
 async def _load_records(
-    transaction: Transaction, prepared_writes: Sequence[PreparedWrite]
+    database: Reader, prepared_writes: Sequence[PreparedWrite]
 ) -> list[DocumentRecord]:
     """Load every translation of the keys that the writes refer to, including deleted ones."""
     needs_text: dict[tuple[str, str], bool] = defaultdict(bool)
@@ -185,7 +249,7 @@ async def _load_records(
     rows = []
     for (collection, with_body), keys in groups.items():
         for chunk in in_chunks(keys):
-            rows += await transaction.fetch(
+            rows += await database.fetch(
                 f"{records.select(with_body=with_body)} "
                 f"WHERE d.collection = ? AND d.key IN ({placeholders(chunk)})",
                 (collection, *chunk),
@@ -193,28 +257,22 @@ async def _load_records(
     return await map_cooperatively(DocumentRecord.from_row, rows)
 
 
-async def _save(transaction: Transaction, plan: Plan, old_head: int) -> None:
+async def _save(transaction: Transaction, plan: Plan, old_head: int, now: float) -> None:
     save = transaction.execute_many
     # A body is numbered by the revision that brings it.
     bodies = [(new.body, new.content.text) for new, _ in plan.revisions if new.body == new.revision]
     await save("INSERT INTO bodies VALUES (?, ?)", bodies)
     revisions = await map_cooperatively(_revision_row, plan.revisions)
-    await save("INSERT INTO revisions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", revisions)
+    await save(f"INSERT INTO revisions VALUES ({placeholders(range(13))})", revisions)
     await save("UPDATE revisions SET document = ? WHERE document = ?", plan.inherited)
     await save(
-        _RELEASE_KEY, [(change.document,) for change in plan.changes if change.old_key is not None]
+        _RELEASE_KEY,
+        [(change.document,) for change, _ in plan.changes if change.old_key is not None],
     )
     for statement in _PURGE:
         await save(statement, [(number,) for number in plan.purged])
     await _save_documents(transaction, plan.touched.values(), plan.purged, old_head)
-
-    if plan.changes:
-        commit_id = new_commit_id()
-        changes = await map_cooperatively(
-            lambda change: _change_row(change, commit_id), plan.changes
-        )
-        await save("INSERT INTO changes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", changes)
-        await save("UPDATE store SET head = ?, commit_id = ?", [(plan.head, commit_id)])
+    await append_changes(transaction, plan.changes, now)
 
 
 async def _save_documents(
@@ -259,7 +317,8 @@ def _revision_row(revision: tuple[DocumentRecord, Author]) -> Parameters:
     heading, front_meta, tags = _derived_columns(record.content)
     given_meta = orjson.dumps(record.given_meta).decode()
     written = (record.revision, record.number, record.updated_at, author.name, author.transport)
-    return *written, record.body, size, digest, heading, front_meta, given_meta, tags
+    content = (record.body, size, digest, heading, front_meta, given_meta, tags)
+    return *written, *content, int(author.is_self_reported)
 
 
 def _document_row(record: DocumentRecord, meta_count: int) -> Parameters:
@@ -292,18 +351,8 @@ def _meta_rows(record: DocumentRecord) -> list[Parameters]:
     ]
 
 
-def _change_row(change: Change, commit_id: int) -> Parameters:
-    position, at, kind, document, collection, key, lang, author, old_key = change
-    written_by = (author.name, author.transport)
-    return (
-        position,
-        at,
-        kind.value,
-        document,
-        collection,
-        key,
-        lang,
-        *written_by,
-        old_key,
-        commit_id,
-    )
+def _change_row(change: Change, prior: PriorState, commit_id: int, microsecond: int) -> Parameters:
+    position, at, kind, document, collection, key, lang, author, old_key, _ = change
+    changed = (position, at, kind.value, document, collection, key, lang, old_key)
+    written_by = (author.name, author.transport, int(author.is_self_reported))
+    return *changed, *written_by, commit_id, microsecond, *prior

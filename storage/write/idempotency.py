@@ -51,7 +51,7 @@ async def save_results(
 ) -> None:
     """Save write results. A request whose writes all failed is skipped: it is safe to repeat."""
     responses = [
-        (author, await map_cooperatively(_serialize, results))
+        (author, await serialize_results(results))
         for author, results in requests
         if author.idempotency_key and any(isinstance(result, WriteResult) for result in results)
     ]
@@ -64,9 +64,21 @@ async def find_results(
     """Return the write results saved under the author's idempotency key, or None."""
     if (response := await find(database, author)) is None:
         return None
-    results = await map_cooperatively(_deserialize, response)
+    is_change_set = isinstance(response, dict)
+    return await load_results(response["results"] if is_change_set else response, documents)
+
+
+async def serialize_results(results: _Results) -> list[object]:
+    return await map_cooperatively(_serialize, results)
+
+
+async def load_results(
+    serialized: Sequence[list[Any]], documents: DocumentReader
+) -> list[WriteResult | Failure]:
+    results = await map_cooperatively(_deserialize, serialized)
+    first = next(iter(results), None)
     # Bodies are not saved. Only the response to a single write needs one, so reload the first.
-    if isinstance(first := results[0], WriteResult) and first.document.deleted_at is None:
+    if isinstance(first, WriteResult) and first.document.deleted_at is None:
         for stored in await documents.at_revisions([first.document.revision]):
             results[0] = first._replace(document=first.document._replace(body=stored.body))
     return results

@@ -18,6 +18,7 @@ from storage.documents import (
     Keep,
     Meta,
     Move,
+    PriorState,
     Put,
     SetExpiry,
     Update,
@@ -53,7 +54,7 @@ class Plan:
         schemas: Mapping[str, MetaSchema],
     ) -> None:
         self.head = head
-        self.changes: list[Change] = []
+        self.changes: list[tuple[Change, PriorState]] = []
         self.revisions: list[tuple[DocumentRecord, Author]] = []
         self.touched: dict[int, DocumentRecord] = {}
         """The final state of each document that changed, by number."""
@@ -187,7 +188,7 @@ class Plan:
         moved = self._next_revision(current, Update(move.ref), prepared.content or current.content)
         moved = moved._replace(key=move.new_key, lang=lang)
         self.revisions.append((moved, prepared.author))
-        return self._log_change(ChangeKind.MOVED, moved, prepared.author, old_key=current.key)
+        return self._log_change(ChangeKind.MOVED, moved, prepared.author, moved_from=current)
 
     def _set_expiry(self, write: SetExpiry, author: Author) -> tuple[ChangeKind, DocumentRecord]:
         current = self._require_live(write.ref, write.expected_revision)
@@ -306,15 +307,23 @@ class Plan:
         )
 
     def _log_change(
-        self, kind: ChangeKind, record: DocumentRecord, author: Author, old_key: str | None = None
+        self,
+        kind: ChangeKind,
+        record: DocumentRecord,
+        author: Author,
+        moved_from: DocumentRecord | None = None,
     ) -> tuple[ChangeKind, DocumentRecord]:
         self.head += 1
         collection, key, lang = record.collection, record.key, record.lang
-        self.changes.append(
-            Change(
-                self.head, self._now, kind, record.number, collection, key, lang, author, old_key
-            )
+        old_key = moved_from.key if moved_from else None
+        change = Change(
+            self.head, self._now, kind, record.number, collection, key, lang, author, old_key
         )
+        old = moved_from or self._translations[collection, key].get(lang)
+        if old is None or old.deleted_at is not None:
+            self.changes.append((change, PriorState()))
+        else:
+            self.changes.append((change, PriorState(old.revision, old.lang, old.expires_at)))
         self._translations[collection, key][lang] = self.touched[record.number] = record
         return kind, record
 

@@ -1,15 +1,27 @@
-"""The single writer, with group commit: writes that queue up together share one transaction."""
+"""The single writer, with group commit: writes that queue up together share one transaction.
+
+Each request in a group commit is one change set, and so is each procedure.
+"""
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Collection,
+    Iterable,
+    Iterator,
+    Sequence,
+)
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, TypeVar
 
 from storage.changelog import ChangeLog
-from storage.db.engine import Engine, Transaction
+from storage.concurrency import Signal
+from storage.db.engine import Engine, Reader, Transaction
 from storage.documents import Author, Write, WriteResult, written_positions
 from storage.errors import Failure, Overloaded, Unavailable, Unreachable
 from storage.options import StoreOptions
@@ -56,6 +68,12 @@ class WriteHook:
         """Apply the writes in the transaction."""
         return await commit.apply(transaction, prepared_writes, self._options)
 
+    async def check(
+        self, database: Reader, prepared_writes: Sequence[PreparedWrite | Failure]
+    ) -> list[WriteResult | Failure]:
+        """Return the results that `apply` would, and change nothing."""
+        return await commit.check(database, prepared_writes, self._options)
+
     def with_warnings(self, results: list[_ResultOrFailure]) -> list[_ResultOrFailure]:
         """Add a warning to each committed result for which a post-commit step failed."""
         return results
@@ -86,6 +104,10 @@ class Writer:
         """The barrier awaited before a write is acknowledged, in the caller's task and unlocked."""
         self._positions: list[int] = []
         """The log positions that the transaction in progress must wait for."""
+        self._summary: str | None = None
+        """The summary of the change set that the procedure in progress makes."""
+        self._paused: set[str] = set()
+        self._resumed = Signal()
         self._queue: deque[_WriteRequest] = deque()
         self._tasks: set[asyncio.Task[object]] = set()
         self._is_draining = False
@@ -98,31 +120,49 @@ class Writer:
         size = sum(map(text_size, writes))
         with self._admit(len(writes), size):
             prepared_writes = await self.prepare(writes, author)
-            self._check_open()
-            request = _WriteRequest(
-                prepared_writes, author, asyncio.get_running_loop().create_future()
-            )
-            self._queue.append(request)
-            if not self._is_draining:
-                self._is_draining = True
-                self._start(self._drain())
-            results = await request.done
+            while self._paused and any(write.ref.collection in self._paused for write in writes):
+                await self._resumed.wait()
+            results = await self._enqueue(prepared_writes, author)
         await self.wait_until_searchable(written_positions(results))
         return results
 
     async def run(self, procedure: Callable[[Transaction], Awaitable[_Result]]) -> _Result:
         """Run a procedure in a transaction of its own, for writes that depend on what it reads."""
+        result, positions = await self.commit(procedure)
+        await self.wait_until_searchable(positions)
+        return result
+
+    async def commit(
+        self, procedure: Callable[[Transaction], Awaitable[_Result]]
+    ) -> tuple[_Result, list[int]]:
+        """Run a procedure, and return its result and the log positions to wait for."""
         positions: list[int] = []
 
         async def run_in_transaction() -> _Result:
-            async with self._transaction(positions) as transaction:
+            async with self._transaction(positions, is_change_set=True) as transaction:
                 return await procedure(transaction)
 
         self._check_open()
         with self._admit(1, 0):
-            result = await asyncio.shield(self._start(run_in_transaction()))
-        await self.wait_until_searchable(positions)
-        return result
+            return await asyncio.shield(self._start(run_in_transaction())), positions
+
+    def set_summary(self, summary: str) -> None:
+        """Describe the change set of the procedure that calls this."""
+        self._summary = summary
+
+    @asynccontextmanager
+    async def paused(self, collections: Collection[str]) -> AsyncIterator[None]:
+        """Commit the queued writes, and hold back new ones to some collections. Procedures go on.
+
+        A collection must not be paused twice at once.
+        """
+        self._paused.update(collections)
+        try:
+            await self._enqueue([], Author("", ""))
+            yield
+        finally:
+            self._paused.difference_update(collections)
+            self._resumed.notify_all()
 
     async def apply(
         self,
@@ -174,6 +214,17 @@ class Writer:
     ) -> list[PreparedWrite | Failure]:
         """Validate and parse writes without blocking the event loop."""
         return await prepare_writes(writes, author, self.parser, self._options)
+
+    def _enqueue(
+        self, prepared_writes: Sequence[PreparedWrite | Failure], author: Author
+    ) -> Awaitable[list[WriteResult | Failure]]:
+        self._check_open()
+        request = _WriteRequest(prepared_writes, author, asyncio.get_running_loop().create_future())
+        self._queue.append(request)
+        if not self._is_draining:
+            self._is_draining = True
+            self._start(self._drain())
+        return request.done
 
     async def _apply_with_hook(
         self, transaction: Transaction, prepared_writes: Sequence[PreparedWrite | Failure]
@@ -246,6 +297,7 @@ class Writer:
                     for request in group
                 ]
                 await idempotency.save_results(transaction, results_by_request, self._options)
+                await _save_batches(transaction, (own for _, own in results_by_request))
         except Exception as error:
             # One request may be the cause, as when it alone fills the disk. But a commit whose
             # connection was lost may have succeeded, and must not be repeated.
@@ -261,13 +313,36 @@ class Writer:
                 request.done.set_result(self.hook.with_warnings(own_results))
 
     @asynccontextmanager
-    async def _transaction(self, positions: list[int]) -> AsyncIterator[Transaction]:
+    async def _transaction(
+        self, positions: list[int], *, is_change_set: bool = False
+    ) -> AsyncIterator[Transaction]:
         """Open a transaction with its hooks, and publish the log's new head once it commits."""
         async with self.transaction_hooks.around_transaction():
             async with self._engine.transaction() as transaction:
                 await self.caches.catch_up_in(transaction)
-                self._positions, old_head = positions, self._log.head
+                self._positions, self._summary, old_head = positions, None, self._log.head
                 yield transaction
                 if (head := await commit.read_head(transaction)) > old_head:
                     positions.append(head)
+                    # A restore moves the head, and logs no change.
+                    if is_change_set and await _is_logged(transaction, old_head + 1):
+                        change_set = (old_head + 1, head, self._summary)
+                        await commit.save_change_sets(transaction, [change_set])
             self._log.advance(head)
+
+
+async def _save_batches(
+    transaction: Transaction, requests: Iterable[Sequence[WriteResult | Failure]]
+) -> None:
+    """Record the change set of each request that had several writes."""
+    change_sets = []
+    for results in requests:
+        if len(results) > 1 and (
+            logged := [item for item in results if isinstance(item, WriteResult) and item.kind]
+        ):
+            change_sets.append((logged[0].position, logged[-1].position, None))
+    await commit.save_change_sets(transaction, change_sets)
+
+
+async def _is_logged(transaction: Transaction, position: int) -> bool:
+    return bool(await transaction.fetch("SELECT 1 FROM changes WHERE position = ?", (position,)))

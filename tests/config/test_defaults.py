@@ -17,6 +17,7 @@ def test_store_options_have_the_defaults_of_the_settings():
         default_language=SETTINGS.fts_default_lang,
         max_document_bytes=SETTINGS.max_document_bytes,
         max_front_matter_bytes=SETTINGS.max_front_matter_bytes,
+        max_change_set_documents=SETTINGS.max_change_set_documents,
         max_queued_writes=SETTINGS.max_queued_writes,
         max_queued_bytes=SETTINGS.max_queued_bytes,
         max_stored_tasks=SETTINGS.max_stored_tasks,

@@ -41,6 +41,8 @@ async def _add_documents(database):
     await add("gone.md", "Deleted, and not purged.")
     once = Caller("python", "wr", idempotency_key="once")
     await call(database, "delete_document", once, **NOTES, key="gone.md")
+    batch = [{"key": "wax.md"}, {"key": "honey.md"}]
+    await call(database, "add_batch", collection="pantry", documents=batch)
     await call(database, "add_synonym", **NOTES, term="colony", synonyms=["swarm"])
     await call(database, "add_stopwords", **NOTES, words=["buzz"])
     await call(database, "set_collection_config", **NOTES, description="Of bees.", max_revisions=9)

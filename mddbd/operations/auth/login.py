@@ -95,7 +95,7 @@ async def get_me(request: EmptyRequest, context: OperationContext) -> CurrentUse
     principal, rights = context.caller.principal, context.caller.rights
     is_user = principal is not None and principal.is_user
     return CurrentUser(
-        username=context.caller.author.name,
+        username=context.caller.name,
         admin=rights.is_admin,
         created_at=(await get_caller_user(context)).created_at if is_user else None,
         may_read=sorted(rights.reads),

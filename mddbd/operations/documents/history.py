@@ -55,6 +55,8 @@ class RevisionView(Result):
     timestamp: int
     updated_at: int
     author: str
+    self_reported: bool | None
+    """True if `author` is only the name that an unauthenticated client gave itself."""
     transport: str
     size: int
     meta: Meta | None = None
@@ -154,6 +156,7 @@ def _to_view(revision: history.Revision) -> RevisionView:
         timestamp=document.updated_at,
         updated_at=document.updated_at,
         author=author.name,
+        self_reported=author.is_self_reported or None,
         transport=author.transport,
         size=document.size,
     )

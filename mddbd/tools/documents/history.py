@@ -96,10 +96,15 @@ def _present_changes(request: changes.ListChanges, result: changes.ChangeList, b
 LIST_CHANGES = ToolSpec(
     name="list_changes",
     description=(
-        "List what changed, when and by whom, newest first. To catch up later, pass the "
-        "result's head as after."
+        "List what changed, when and by whom, newest first. A write to many documents is one "
+        "entry. To catch up later, pass head as after."
     ),
     operation=changes.list_changes,
     present=_present_changes,
-    defaults={"limit": 20},
+    defaults={"limit": 20, "group": True},
+    unlisted=("group", "until"),
+    descriptions={
+        "since": "A revision, ISO time or age like 10m.",
+        "change_set": "List this entry's documents.",
+    },
 )

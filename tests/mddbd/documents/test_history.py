@@ -166,7 +166,7 @@ async def test_changes_are_paged_in_the_budget_with_none_missed_or_repeated(star
     positions, position = [], 0
     while position is not None:
         page = await client.tool(
-            "list_changes", collection="notes", limit=limit, **{cursor: position}
+            "list_changes", collection="notes", limit=limit, group=False, **{cursor: position}
         )
         assert client.result_bytes <= BUDGET
         positions += [change["position"] for change in page["changes"]]
