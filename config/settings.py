@@ -455,6 +455,9 @@ class Settings(BaseModel):
         True, "Expand full-text queries with synonyms.", "fts.synonymsEnabled"
     )
     fts_timeout: Timeout = _owner_setting("5s", "How long one search may run.", "fts.timeout")
+    grep_timeout: Timeout = _owner_setting(
+        "20s", "How long one scan for a string or a regex may run.", "grep.timeout"
+    )
     search_stats: bool = _owner_setting(
         True, "Include `searchStats` in REST search results.", "fts.searchStats"
     )

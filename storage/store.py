@@ -105,6 +105,7 @@ class Store:
                 log = ChangeLog(engine, identity, head)
                 store = cls(path, engine, log, options or StoreOptions())
                 await stack.enter_async_context(store.parser.workers.running("idle parsers"))
+                stack.callback(store.scanner.close)
                 await store.caches.load()
                 await store.folders.load()
                 await store.backups.clear_scratch()

@@ -23,6 +23,7 @@ from mddbd.cli.common import load_settings, serve, settings_options
 from mddbd.cli.connect import connect_command
 from mddbd.cli.copy import copy_command
 from mddbd.cli.export import export_command
+from mddbd.cli.find import grep_command, ls_command
 from mddbd.cli.imports import import_command
 from mddbd.cli.keys import keys_command
 from mddbd.cli.read import get_command, search_command
@@ -60,6 +61,8 @@ def stdio(context: click.Context) -> None:
 main.add_command(import_command)
 main.add_command(export_command)
 main.add_command(search_command)
+main.add_command(grep_command)
+main.add_command(ls_command)
 main.add_command(get_command)
 main.add_command(connect_command)
 main.add_command(keys_command)

@@ -207,7 +207,7 @@ class Operation(Generic[RequestT, ResultT]):
         """Check the caller's access and the request's page sizes, then run the operation."""
         self.check_access(context.caller, getattr(request, "collection", None))
         for name in self._page_size_fields:
-            check_page_size(getattr(request, name), context, to_camel(name))
+            check_page_size(getattr(request, name) or 0, context, to_camel(name))
         return await self._run(request, context)
 
     def check_access(self, caller: Caller, collection: str | None) -> None:

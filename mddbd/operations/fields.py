@@ -119,6 +119,8 @@ Limit = Annotated[
     FieldMark.PAGE_SIZE,
     Field(ge=1, description="Maximum number of results."),
 ]
+OptionalLimit = Annotated[int | None, FieldMark.BLANK_IS_ABSENT, FieldMark.PAGE_SIZE, Field(ge=1)]
+"""A page size whose default depends on the rest of the request, or on `MDDB_MAX_PAGE_SIZE`."""
 Offset = Annotated[int, Field(ge=0, le=MAX_INTEGER, description="Number of results to skip.")]
 IncludeContent = Annotated[bool, Field(description="Return each document's whole text.")]
 MetaFields = Annotated[

@@ -12,8 +12,8 @@ from mddbd.operations.fields import (
     ExpectedRevision,
     KeyPrefix,
     Lang,
-    Limit,
     Offset,
+    OptionalLimit,
 )
 from mddbd.operations.hints import (
     folder_notice,
@@ -26,6 +26,7 @@ from storage.db.engine import Reader
 from storage.documents import DocumentRef, Move, Write, WriteResult, check_name
 from storage.errors import Invalid, NotFound
 from storage.links import queries
+from storage.links.orphans import list_orphans
 from storage.links.queries import LinkKind, LinkScope, MissingPart, ResolvedLink
 from storage.write.move import plan_move
 
@@ -40,8 +41,11 @@ class GetLinks(Request):
     kind: Annotated[LinkKind | None, FieldMark.BLANK_IS_ABSENT] = Field(
         None, strict=False, description="Default: outgoing and backlinks or, with no key, broken."
     )
-    limit: Limit = 100
+    limit: OptionalLimit = Field(
+        None, description="Maximum number of results. Default: 100, or a full page of orphans."
+    )
     offset: Offset = 0
+    default_link_limit: Annotated[int, FieldMark.INTERNAL] = 100
 
 
 class LinkView(Result):
@@ -62,6 +66,8 @@ class LinkList(Result):
     outgoing: list[LinkView] | None = None
     backlinks: list[LinkView] | None = None
     broken: list[LinkView] | None = None
+    orphans: list[str] | None = None
+    """The keys that no other document links to."""
     next_offset: int | None
     hint: str | None
 
@@ -91,7 +97,9 @@ class MoveResult(Result):
 
 @operation(Access.READ)
 async def get_links(request: GetLinks, context: OperationContext) -> LinkList:
-    """List the outgoing links, backlinks or broken links of a document or a collection."""
+    """List outgoing links, backlinks or broken links, or the documents with no backlink."""
+    if request.kind is LinkKind.ORPHANS:
+        return await _list_orphans(request, context)
     notice = folder_notice(request.collection, context)
     subject = await _resolve_subject(request, context)
     default_kinds = (
@@ -101,8 +109,9 @@ async def get_links(request: GetLinks, context: OperationContext) -> LinkList:
     options = context.store.options
     await context.store.rederiver.complete([request.collection])
     reader = context.store.link_reader(request.collection)
+    limit = request.limit or request.default_link_limit
     links_by_kind, has_more = await queries.list_links(
-        reader, subject, kinds, request.limit, request.offset
+        reader, subject, kinds, limit, request.offset
     )
     is_only_page = not request.offset and not has_more
     lists = {
@@ -113,7 +122,7 @@ async def get_links(request: GetLinks, context: OperationContext) -> LinkList:
     may_be_unknown = request.key is None and not any(links_by_kind.values())
     return LinkList(
         collection=request.collection,
-        next_offset=request.offset + request.limit if has_more else None,
+        next_offset=request.offset + limit if has_more else None,
         hint=notice
         or (await hint_if_unknown(request.collection, context) if may_be_unknown else None),
         **lists,
@@ -146,6 +155,23 @@ async def move_document(request: MoveDocument, context: OperationContext) -> Mov
         revision=moved.document.revision,
         rewritten=await map_cooperatively(_to_rewritten_document, others),
         warnings=format_warnings(moved),
+    )
+
+
+async def _list_orphans(request: GetLinks, context: OperationContext) -> LinkList:
+    if request.key is not None:
+        raise Invalid("orphans are listed for a collection or a key prefix: leave out the key")
+    await _resolve_subject(request, context)
+    notice = folder_notice(request.collection, context)
+    await context.store.rederiver.complete([request.collection])
+    reader = context.store.link_reader(request.collection)
+    end = request.offset + (request.limit or context.settings.max_page_size)
+    keys = await list_orphans(reader, request.key_prefix, end + 1)
+    return LinkList(
+        collection=request.collection,
+        orphans=keys[request.offset : end],
+        next_offset=end if len(keys) > end else None,
+        hint=notice or (None if keys else await hint_if_unknown(request.collection, context)),
     )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from mddbd.operations import links
-from mddbd.tools.budget import Json, fit, fit_page
+from mddbd.tools.budget import NEXT_PAGE_HINT, Json, fit, fit_page, offset_cursor
 from mddbd.tools.presenters import shorten, without_none
 from mddbd.tools.spec import ToolSpec
 from storage.links.queries import LinkKind
@@ -13,6 +13,9 @@ _MOVE_RESULT_BYTES = 4 * 1024
 
 
 def _present_links(request: links.GetLinks, result: links.LinkList, budget: int) -> Json:
+    if result.orphans is not None:
+        whole, cursor = result.model_dump(exclude_none=True), offset_cursor(request.offset)
+        return fit(whole, "orphans", hint=NEXT_PAGE_HINT, budget=budget, cursor=cursor)
     by_kind = without_none({kind.value: getattr(result, kind) for kind in LinkKind})
     summary = result.model_dump(exclude=set(by_kind), exclude_none=True)
     kinds = [kind for kind, views in by_kind.items() for _ in views]
@@ -39,11 +42,12 @@ GET_LINKS = ToolSpec(
     name="get_links",
     description=(
         "List the outgoing links, backlinks or broken links of a document or a collection, "
-        "with their lines. Covers Markdown, wiki and site links."
+        "with their lines, or the orphans that nothing links to."
     ),
     operation=links.get_links,
     present=_present_links,
-    defaults={"limit": 50},
+    defaults={"default_link_limit": 50},
+    descriptions={"limit": "Default: 50 links."},
 )
 
 

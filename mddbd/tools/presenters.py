@@ -133,6 +133,11 @@ def shorten(label: str) -> str:
     return label if len(label) <= _MAX_LABEL_LENGTH else label[:_MAX_LABEL_LENGTH] + "…"
 
 
+def key_label(key: str, langs: Sequence[str]) -> str:
+    """Name a key, with the languages that tell its translations apart, if it has several."""
+    return f"{key} [{','.join(langs)}]" if langs else key
+
+
 def round_score(score: float) -> float:
     return float(f"{score:.4g}")
 

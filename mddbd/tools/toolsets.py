@@ -6,9 +6,11 @@ from typing import Any
 from config.settings import Toolset
 from mddbd.tools import (
     backup,
+    browse,
     collections,
     dictionaries,
     fulltext,
+    grep,
     jobs,
     links,
     memory,
@@ -25,6 +27,8 @@ TOOLSETS: Mapping[Toolset, Sequence[ToolSpec[Any, Any]]] = {
         # be harmless.
         collections.GET_STATS,
         fulltext.FULL_TEXT_SEARCH,
+        grep.GREP_DOCUMENTS,
+        browse.BROWSE_DOCUMENTS,
         listings.SEARCH_DOCUMENTS,
         read.GET_DOCUMENT,
         write.ADD_DOCUMENT,

@@ -1,34 +1,180 @@
-"""Scanning the documents of a scope for a pattern."""
+"""Scanning the documents of a scope for a pattern, in key order and in bounded memory.
+
+The scan is a pipeline of batches. The database reads one batch while threads search others, and
+both run without the GIL.
+"""
 
 import asyncio
-from collections.abc import AsyncGenerator
+import os
+import time
+from collections import deque
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing, asynccontextmanager
+from dataclasses import replace
+from operator import itemgetter
+from typing import NamedTuple, TypeVar
 
-from storage.db.engine import Reader
+from storage.concurrency import QueueLimit, batched, run_shielded
+from storage.db.engine import BATCH_ROWS, Reader, Row, placeholders
 from storage.documents import Document
+from storage.errors import TimedOut
 from storage.grep.pattern import Pattern
 from storage.grep.scope import Scope
-from storage.read.documents import DocumentReader
+from storage.read.documents import DocumentReader, key_range
+from storage.read.records import key_variants
+
+_Result = TypeVar("_Result")
+
+_BATCH_BYTES = 3 << 19
+"""Above 1 MiB, `bytes.join` releases the GIL."""
+_LISTED_ROWS = 2000
+_THREADS = min(os.cpu_count() or 1, 4)
+_CONCURRENT_READS = 2
+"""Scans leave the database's other connections to other requests."""
+_MAX_SCANS = 32
+_CURRENT_REVISIONS = "documents d CROSS JOIN revisions r"
+
+
+class Hit(NamedTuple):
+    """The current revision of a document that has a match."""
+
+    number: int
+    collection: str
+    key: str
+    lang: str
+    revision: int
+    text: bytes
+    """The result of `Pattern.clean`."""
+
+
+class ScanDeadline:
+    """The time limit of a scan, which tasks and threads both observe."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._expires_at = time.monotonic() + seconds
+
+    def check(self) -> None:
+        if time.monotonic() >= self._expires_at:
+            raise self._error()
+
+    @asynccontextmanager
+    async def enforced(self) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout(self._expires_at - time.monotonic()):
+                yield
+        except TimeoutError:
+            raise self._error() from None
+
+    def _error(self) -> TimedOut:
+        return TimedOut(
+            f"the scan took more than {self._seconds:g} seconds: narrow it by a key prefix, "
+            "simplify the pattern, or raise MDDB_GREP_TIMEOUT"
+        )
 
 
 class Scanner:
-    """Finds the documents that match a pattern."""
+    """Finds the documents that match a pattern. Scans take turns, a batch at a time."""
 
     def __init__(self, database: Reader, documents: DocumentReader) -> None:
         self._database = database
         self._documents = documents
+        self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="grep")
+        self._reads = asyncio.Semaphore(_CONCURRENT_READS)
+        self._scans = QueueLimit(_MAX_SCANS, "too many scans are running: try again shortly")
 
     async def matching_documents(
         self, scope: Scope, pattern: Pattern, seconds: float
     ) -> AsyncGenerator[Document, None]:
         """Yield the documents that have a match, with their bodies, in key order."""
-        await self._documents.wait_for_meta(scope.selection)
-        condition, parameters = self._documents.where_clause(scope.selection)
-        for number, key in await self._database.fetch(
-            f"SELECT d.number, d.key FROM documents d WHERE {condition} "
-            "ORDER BY d.collection, d.key, d.lang",
-            parameters,
-        ):
-            if scope.glob is None or scope.glob.matches(key):
-                for document in await self._documents.by_number([number]):
-                    if await asyncio.to_thread(any, pattern.find_all(document.body or b"")):
-                        yield document
+        async with aclosing(self.scan(scope, pattern, ScanDeadline(seconds))) as batches:
+            async for hits in batches:
+                for document in await self._documents.by_number(hit.number for hit in hits):
+                    yield document
+
+    async def scan(
+        self, scope: Scope, pattern: Pattern, deadline: ScanDeadline
+    ) -> AsyncGenerator[list[Hit], None]:
+        """Yield the hits in each batch of the scope's documents, even if it has none."""
+        searches: deque[asyncio.Task[list[Hit]]] = deque()
+        with self._scans.admit():
+            try:
+                async with aclosing(self._list_batches(scope)) as batches:
+                    while True:
+                        async with deadline.enforced():
+                            while len(searches) < _THREADS + _CONCURRENT_READS and (
+                                numbers := await anext(batches, None)
+                            ):
+                                search = self._search(numbers, pattern, deadline)
+                                searches.append(asyncio.create_task(search))
+                            if not searches:
+                                return
+                            hits = await searches.popleft()
+                        yield hits
+            finally:
+                for task in searches:
+                    task.cancel()
+                await asyncio.gather(*searches, return_exceptions=True)
+
+    async def run(self, work: Callable[[], _Result]) -> _Result:
+        """Run work that uses a pattern, in threads that a slow pattern keeps from no other work."""
+        return await asyncio.get_running_loop().run_in_executor(self._threads, work)
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+
+    async def _list_batches(self, scope: Scope) -> AsyncGenerator[list[int], None]:
+        """Yield the numbers of the scope's documents, in batches of a bounded size in bytes."""
+        selection, glob = scope.selection, scope.glob
+        prefix = selection.key_prefix or (glob.key_prefix if glob else "")
+        names = selection.collections
+        names = await self._documents.collection_names() if names is None else sorted(names)
+        for collection in names:
+            # The prefix stays out of the condition, or SQLite would start each page from it.
+            condition, parameters = await self._documents.where(
+                replace(selection, collections=[collection], key_prefix="")
+            )
+            for first, beyond in sorted(map(key_range, key_variants(prefix))):
+                if (collection, beyond) <= scope.start:
+                    continue
+                after = (max((collection, first), scope.start)[1], "")
+                while rows := await self._database.fetch(
+                    f"""SELECT d.number, r.size, d.key, d.lang FROM {_CURRENT_REVISIONS}
+                    WHERE r.revision = d.revision AND {condition} AND d.key >= ? AND d.key < ?
+                    AND (d.key, d.lang) > (?, ?) ORDER BY d.key, d.lang LIMIT {_LISTED_ROWS}""",
+                    (*parameters, after[0], beyond, *after),
+                ):
+                    kept = [row for row in rows if glob.matches(row[2])] if glob else rows
+                    for batch in batched(kept, itemgetter(1), _BATCH_BYTES, BATCH_ROWS):
+                        yield [row[0] for row in batch]
+                    if len(rows) < _LISTED_ROWS:
+                        break
+                    after = rows[-1][2:]
+
+    async def _search(
+        self, numbers: Sequence[int], pattern: Pattern, deadline: ScanDeadline
+    ) -> list[Hit]:
+        async with self._reads:
+            # A read is brief, and cancelling one in PostgreSQL would take another connection.
+            rows = await run_shielded(
+                self._database.fetch(
+                    f"""SELECT d.number, d.collection, d.key, d.lang, d.revision, b.text
+                    FROM {_CURRENT_REVISIONS} CROSS JOIN bodies b
+                    WHERE r.revision = d.revision AND b.body = r.body AND d.deleted_at IS NULL
+                    AND d.number IN ({placeholders(numbers)})""",
+                    numbers,
+                )
+            )
+        return await self.run(lambda: _find_hits(rows, pattern, deadline))
+
+
+def _find_hits(rows: Sequence[Row], pattern: Pattern, deadline: ScanDeadline) -> list[Hit]:
+    texts = [pattern.clean(row[-1]) for row in rows]
+    found, start = [], 0
+    for joinable in batched(texts, len, pattern.max_joined_bytes):
+        deadline.check()
+        found += [start + index for index in pattern.find_texts(joinable)]
+        start += len(joinable)
+    hits = [Hit._make((*rows[index][:-1], texts[index])) for index in found]
+    return sorted(hits, key=lambda hit: (hit.key, hit.lang))

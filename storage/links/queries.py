@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import (
     AsyncGenerator,
+    Callable,
     Collection,
     Iterable,
     Sequence,
@@ -14,7 +15,7 @@ from typing import Literal, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from storage.attachments import media_type_of
-from storage.db.engine import Reader, in_chunks
+from storage.db.engine import Reader, Row, in_chunks, placeholders
 from storage.documents import Document
 from storage.links import paths
 from storage.links.loader import TargetLoader
@@ -125,6 +126,45 @@ class LinkReader:
             below, parameters = _is_below(targets) if is_positional else ("TRUE", [])
             async for page in self._links_named(name, f"{anchored} AND {below}", parameters):
                 yield page
+
+    async def links_by_name(
+        self, names: Iterable[str], is_needed: Callable[[str], bool]
+    ) -> AsyncGenerator[dict[str, list[StoredLink]], None]:
+        """Yield pages of the links with those names, skipping a name once it is not needed."""
+        visible, parameters = self.documents.where_clause(Selection())
+        for chunk in in_chunks(sorted(names)):
+            after = ("", 0, 0)
+            while wanted := [name for name in chunk if name >= after[0] and is_needed(name)]:
+                rows = await self._database.fetch(
+                    f"""SELECT {_COLUMNS}, l.name FROM links l CROSS JOIN documents d
+                    WHERE d.number = l.document AND {visible} AND l.collection = ?
+                    AND l.name IN ({placeholders(wanted)})
+                    AND (l.name, l.document, l.place) > (?, ?, ?)
+                    ORDER BY l.name, l.document, l.place LIMIT {_PAGE_SIZE}""",
+                    (*parameters, self._collection, *wanted, *after),
+                )
+                page = defaultdict(list)
+                for link, (*_, name) in zip(await self._to_links(rows), rows, strict=True):
+                    page[name].append(link)
+                    after = (name, link.source.number, link.place)
+                yield page
+                if len(rows) < _PAGE_SIZE:
+                    break
+
+    async def targets_under(self, key_prefix: str) -> AsyncGenerator[list[LinkTarget], None]:
+        """Yield pages of the documents under a prefix, in key order. No key spans two pages."""
+        visible, parameters = self.documents.where_clause(Selection([self._collection]))
+        for first, beyond in sorted(map(key_range, key_variants(key_prefix))):
+            is_next = "d.key >= ?"
+            while rows := await self._database.fetch(
+                f"""SELECT number, key, lang FROM documents d WHERE {visible} AND d.key IN (
+                    SELECT d.key FROM documents d WHERE {visible} AND {is_next} AND d.key < ?
+                    ORDER BY d.key LIMIT {_PAGE_SIZE}
+                ) ORDER BY d.key""",
+                (*parameters, *parameters, first, beyond),
+            ):
+                yield await self.loader.targets(rows)
+                is_next, first = "d.key > ?", rows[-1][1]
 
     async def resolve_links(self, links: Sequence[StoredLink]) -> list[ResolvedLink]:
         """Resolve links, dropping those to files that are not tracked. Anchors are not checked."""
@@ -251,10 +291,12 @@ class LinkReader:
 
     async def _fetch_page(self, source: str, parameters: Sequence[object]) -> list[StoredLink]:
         sql = f"SELECT {_COLUMNS} FROM {source} LIMIT {_PAGE_SIZE}"
-        rows = await self._database.fetch(sql, parameters)
+        return await self._to_links(await self._database.fetch(sql, parameters))
+
+    async def _to_links(self, rows: Sequence[Row]) -> list[StoredLink]:
         return [
             StoredLink(source, place, line, PathKind(kind), path, anchor)
-            for source, (*_, place, line, kind, path, anchor) in zip(
+            for source, (_, _, _, place, line, kind, path, anchor, *_) in zip(
                 await self.loader.targets(rows), rows, strict=True
             )
         ]
@@ -289,6 +331,8 @@ class LinkKind(StrEnum):
     OUTGOING = "outgoing"
     BACKLINKS = "backlinks"
     BROKEN = "broken"
+    ORPHANS = "orphans"
+    """Keys, not links: see `storage.links.orphans`."""
 
 
 class LinkPage(NamedTuple):

@@ -60,6 +60,7 @@ VALUES = {
     "name": "keepers",
     "new_key": "moved/bees.md",
     "password": PASSWORD,
+    "pattern": "swarm",
     "query": "swarm",
     "role": "user",
     "schema": '{"required": ["tags"]}',

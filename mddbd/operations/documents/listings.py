@@ -1,6 +1,5 @@
-"""Listings: documents by meta or key prefix, collection names, keys, and one folder of keys."""
+"""Listings: documents by meta or key prefix, collection names, and keys."""
 
-from dataclasses import replace
 from typing import Annotated
 
 from pydantic import Field
@@ -16,7 +15,6 @@ from mddbd.operations.base import (
 )
 from mddbd.operations.fields import (
     AnyCollection,
-    Collection,
     ContentBudget,
     DocumentView,
     Filter,
@@ -71,27 +69,6 @@ class NameList(Result):
     names: list[str]
 
 
-class BrowseFolder(Request):
-    collection: Collection
-    key_prefix: str = Field("", description="The folder, such as guides/.")
-    langs: Langs = []
-    limit: Limit = 200
-    offset: Offset = 0
-
-
-class FolderView(Result):
-    key_prefix: str
-    document_count: int
-
-
-class FolderListing(Result):
-    folders: list[FolderView]
-    documents: list[DocumentView]
-    next_offset: int | None
-    takes_writes: bool
-    """Whether the caller can write here, given its grants, the mode and any watched folder."""
-
-
 @operation(Access.READ)
 async def search_documents(request: SearchDocuments, context: OperationContext) -> DocumentList:
     """List documents, filtered by meta, key prefix or language."""
@@ -138,28 +115,3 @@ async def list_keys(request: ListKeys, context: OperationContext) -> NameList:
     """List the first keys with a prefix, once each, however many translations they have."""
     selection = Selection(context.readable(request.collection), key_prefix=request.key_prefix)
     return NameList(names=await context.store.documents.keys(selection, request.limit))
-
-
-@operation(Access.READ)
-async def browse(request: BrowseFolder, context: OperationContext) -> FolderListing:
-    """List the subfolders of a key prefix, then the documents directly under it."""
-    reader, caller, name = context.store.documents, context.caller, request.collection
-    selection = Selection([name], key_prefix=request.key_prefix, langs=request.langs)
-    end = request.offset + request.limit
-    all_folders = await reader.folders(selection, end + 1)
-    folders = list(all_folders.items())[request.offset : end]
-    remaining = request.limit - len(folders)
-    documents = await reader.list_documents(
-        replace(selection, is_shallow=True),
-        DocumentSort.KEY,
-        ascending=True,
-        limit=remaining + 1,
-        offset=max(0, request.offset - len(all_folders)),
-    )
-    may_write = caller.mode != "read" and caller.rights.may_write(name)
-    return FolderListing(
-        folders=[FolderView(key_prefix=prefix, document_count=count) for prefix, count in folders],
-        documents=list(map(DocumentView.from_document, documents[:remaining])),
-        next_offset=end if len(all_folders) > end or len(documents) > remaining else None,
-        takes_writes=may_write and (caller.write_back or name not in context.store.folders),
-    )
