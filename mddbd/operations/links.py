@@ -1,15 +1,12 @@
-"""Links between documents: listing them, and moving a document while rewriting them."""
+"""Links between documents: outgoing links, backlinks and broken links."""
 
 from typing import Annotated
 
 from pydantic import Field
 
 from mddbd.operations.base import Access, FieldMark, OperationContext, Request, Result, operation
-from mddbd.operations.documents.write import format_warnings
 from mddbd.operations.fields import (
     Collection,
-    DocumentRequest,
-    ExpectedRevision,
     KeyPrefix,
     Lang,
     Offset,
@@ -19,16 +16,12 @@ from mddbd.operations.hints import (
     folder_notice,
     get_current_document,
     hint_if_unknown,
-    with_suggestion,
 )
-from storage.concurrency import map_cooperatively
-from storage.db.engine import Reader
-from storage.documents import DocumentRef, Move, Write, WriteResult, check_name
-from storage.errors import Invalid, NotFound
+from storage.documents import DocumentRef, check_name
+from storage.errors import Invalid
 from storage.links import queries
 from storage.links.orphans import list_orphans
 from storage.links.queries import LinkKind, LinkScope, MissingPart, ResolvedLink
-from storage.write.move import plan_move
 
 
 class GetLinks(Request):
@@ -72,29 +65,6 @@ class LinkList(Result):
     hint: str | None
 
 
-class MoveDocument(DocumentRequest):
-    new_key: str = Field(description="The whole new key, with its folders and extension.")
-    expected_revision: ExpectedRevision = None
-
-
-class RewrittenDocument(Result):
-    key: str
-    lang: str
-    revision: int
-    warnings: list[str] | None
-
-
-class MoveResult(Result):
-    collection: str
-    key: str
-    lang: str
-    old_key: str
-    revision: int
-    rewritten: list[RewrittenDocument]
-    """The other documents whose links were rewritten."""
-    warnings: list[str] | None
-
-
 @operation(Access.READ)
 async def get_links(request: GetLinks, context: OperationContext) -> LinkList:
     """List outgoing links, backlinks or broken links, or the documents with no backlink."""
@@ -126,35 +96,6 @@ async def get_links(request: GetLinks, context: OperationContext) -> LinkList:
         hint=notice
         or (await hint_if_unknown(request.collection, context) if may_be_unknown else None),
         **lists,
-    )
-
-
-@operation(Access.WRITE)
-async def move_document(request: MoveDocument, context: OperationContext) -> MoveResult:
-    """Move a document and its history to another key, and rewrite the affected links."""
-    store = context.store
-    move = Move(request.ref, request.new_key, expected_revision=request.expected_revision)
-
-    async def compose(database: Reader) -> list[Write]:
-        # A file that is a filesystem link is rewritten through its target.
-        linked = store.folders.linked_files(request.collection)
-        reader = store.link_reader(request.collection, database)
-        return await plan_move(move, reader, store.parser, store.options, linked)
-
-    try:
-        results = await store.write_atomically(request.collection, compose, context.caller.author)
-    except NotFound as error:
-        raise await with_suggestion(error, request.ref, context) from None
-    # The response is built from the write results alone, since a retry gets only those back.
-    moved, *others = results
-    return MoveResult(
-        collection=request.collection,
-        key=moved.document.key,
-        lang=moved.document.lang,
-        old_key=request.key,
-        revision=moved.document.revision,
-        rewritten=await map_cooperatively(_to_rewritten_document, others),
-        warnings=format_warnings(moved),
     )
 
 
@@ -198,11 +139,4 @@ def _to_link_view(followed: ResolvedLink, default_lang: str) -> LinkView:
         to_key=target.key if target else None,
         to_lang=target.lang if target and target.lang not in ("", default_lang) else None,
         missing=missing,
-    )
-
-
-def _to_rewritten_document(result: WriteResult) -> RewrittenDocument:
-    document, warnings = result.document, format_warnings(result)
-    return RewrittenDocument(
-        key=document.key, lang=document.lang, revision=document.revision, warnings=warnings
     )

@@ -23,7 +23,7 @@ from mddbd.operations import (
     webhooks,
 )
 from mddbd.operations.auth import api_keys, login, users
-from mddbd.operations.documents import aggregates, edit, history, listings, read, write
+from mddbd.operations.documents import aggregates, edit, history, listings, move, read, write
 from mddbd.operations.fields import DocumentView
 from mddbd.operations.semantic import embeddings, hybrid, search, similarity
 from mddbd.operations.transfer import export, imports, upload
@@ -79,7 +79,7 @@ ROUTES: tuple[Route[Any, Any], ...] = (
     Route("POST", "/v1/add", write.add_document),
     Route("PATCH", "/v1/update", write.update_document),
     Route("POST", "/v1/edit", edit.edit_document),
-    Route("POST", "/v1/move", links.move_document),
+    Route("POST", "/v1/move", move.move_document),
     Route("GET", "/v1/links", links.get_links),
     Route("POST", "/v1/revisions", history.list_revisions),
     Route("POST", "/v1/revisions/restore", history.restore_revision),

@@ -1,4 +1,4 @@
-"""Tools for links: listing links and backlinks, and moving a document with its links rewritten."""
+"""Tools for links: listing outgoing links, backlinks, broken links and orphans."""
 
 from collections.abc import Sequence
 
@@ -7,9 +7,6 @@ from mddbd.tools.budget import NEXT_PAGE_HINT, Json, fit, fit_page, offset_curso
 from mddbd.tools.presenters import shorten, without_none
 from mddbd.tools.spec import ToolSpec
 from storage.links.queries import LinkKind
-
-_MOVE_RESULT_BYTES = 4 * 1024
-"""The budget for a move's result, since a model seldom needs every rewritten document's name."""
 
 
 def _present_links(request: links.GetLinks, result: links.LinkList, budget: int) -> Json:
@@ -48,28 +45,4 @@ GET_LINKS = ToolSpec(
     present=_present_links,
     defaults={"default_link_limit": 50},
     descriptions={"limit": "Default: 50 links."},
-)
-
-
-def _present_move(request: object, result: links.MoveResult, budget: int) -> Json:
-    summary = result.model_dump(exclude={"rewritten"}, exclude_none=True)
-    budget = min(budget, _MOVE_RESULT_BYTES)
-    rewritten = [without_none(dict(document)) for document in result.rewritten[:budget]]
-    hint = (
-        f"links were corrected in {len(result.rewritten):,} other documents: "
-        f"list_changes after {result.revision} has them all"
-    )
-    return fit(summary | {"rewritten": rewritten}, "rewritten", hint=hint, budget=budget)
-
-
-MOVE_DOCUMENT = ToolSpec(
-    name="move_document",
-    description=(
-        "Rename or move a document, with its history. Links to it and from it are rewritten. "
-        "It never overwrites."
-    ),
-    operation=links.move_document,
-    present=_present_move,
-    destructive=True,
-    idempotent=False,
 )

@@ -18,7 +18,7 @@ from mddbd.tools import (
     transfer,
     webhooks,
 )
-from mddbd.tools.documents import history, listings, read, write
+from mddbd.tools.documents import history, listings, move, read, write
 from mddbd.tools.spec import ToolSpec
 
 TOOLSETS: Mapping[Toolset, Sequence[ToolSpec[Any, Any]]] = {
@@ -34,7 +34,7 @@ TOOLSETS: Mapping[Toolset, Sequence[ToolSpec[Any, Any]]] = {
         write.ADD_DOCUMENT,
         write.UPDATE_DOCUMENT,
         write.EDIT_DOCUMENT,
-        links.MOVE_DOCUMENT,
+        move.MOVE_DOCUMENT,
         write.DELETE_DOCUMENT,
         links.GET_LINKS,
         history.LIST_CHANGES,

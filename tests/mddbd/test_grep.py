@@ -57,7 +57,7 @@ async def test_lines_are_grouped_by_key_under_sections_that_can_be_read(client):
     }
 
 
-async def test_the_scope_is_the_live_documents_that_pass_every_filter(client, clock):
+async def test_the_scope_is_the_live_documents_that_pass_every_filter(clock, client):
     for key, year in {"a/x.md": 2019, "a/y.mdx": 2021, "b/z.md": 2022}.items():
         await client.add(key, "old")
         await client.add(key, "bee\nbee", meta={"year": [str(year)]})

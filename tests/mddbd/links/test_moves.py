@@ -5,7 +5,7 @@ import pytest
 from config.settings import Settings
 from mddbd.database.election import SharedDatabase
 from mddbd.operations.base import Caller
-from mddbd.operations.links import MoveDocument, move_document
+from mddbd.operations.documents.move import MoveDocument, move_document
 from tests.support.client import ToolFailed
 from tests.support.links import NOTES, add_all, links
 

@@ -15,7 +15,7 @@ async def test_an_orphan_has_no_link_from_another_live_document(client):
             "aliased.md": "---\naliases: [Other name]\n---\n`[[in code]]`",
             "embedded.md": "",
             "in code.md": "",
-            "a/same.md": "[up](./)",
+            "a/same.md": "[up](../)",
             "a/index.md": "",
             "b/same.md": "",
             "deleted.md": "[[b/same]]",
