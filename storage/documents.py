@@ -85,6 +85,8 @@ class ChangeKind(StrEnum):
     MOVED = "moved"
     RETIMED = "retimed"
     """Only the expiry time changed, so there is no new revision."""
+    RELABELED = "relabeled"
+    """Only the language changed, so there is no new revision."""
     DELETED = "deleted"
     EXPIRED = "expired"
     PURGED = "purged"
@@ -245,7 +247,7 @@ class Move:
     packed_model: bytes | None = None
     """The model of `text`, if the caller has already computed it."""
     new_lang: str | None = None
-    """The language to give it, in which case its key may stay the same. None keeps its language."""
+    """The language to give it, or None to keep its own. With the same key, no revision is made."""
     warning: str | None = None
     """A warning for the write's result, about the links that the move leaves broken."""
 

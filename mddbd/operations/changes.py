@@ -29,6 +29,7 @@ EVENT_NAMES: Mapping[ChangeKind, DocumentEventName] = {
     ChangeKind.UPDATED: "doc.updated",
     ChangeKind.MOVED: "doc.updated",
     ChangeKind.RETIMED: "doc.updated",
+    ChangeKind.RELABELED: "doc.updated",
     ChangeKind.DELETED: "doc.deleted",
     ChangeKind.EXPIRED: "doc.deleted",
     ChangeKind.PURGED: "doc.deleted",

@@ -10,7 +10,7 @@ from storage.read.records import load_markers
 from storage.write.writer import Writer
 
 LANGUAGE_AUTHOR = Author("mddbd", "language")
-"""The author of the revisions that change only a document's language."""
+"""The author of the changes that set only a document's language."""
 
 _BATCH_DOCUMENTS = 256
 _BATCH_BYTES = 2 * 1024 * 1024
@@ -26,7 +26,7 @@ async def set_markers(
 ) -> None:
     """Replace a collection's markers, and change the language of each document that they affect.
 
-    A document keeps its number, and so its history. It also keeps its language if it was given
+    A document keeps its revision and its history. It also keeps its language if it was given
     another than its key implied, or if its key already has a document in the new one.
     """
     old_markers = await load_markers(transaction, collection)

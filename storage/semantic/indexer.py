@@ -39,6 +39,7 @@ _LOAD_TIMEOUT_SECONDS = 10.0
 _RECENT_SECONDS = 2.0
 _RECENT_DOCUMENTS = 32
 """A search waits for the writes of the last `_RECENT_SECONDS`, if there are at most this many."""
+_SAME_REVISION_KINDS = (ChangeKind.RETIMED, ChangeKind.RELABELED)
 _REMOVAL_KINDS = (ChangeKind.DELETED, ChangeKind.EXPIRED, ChangeKind.PURGED)
 
 
@@ -307,7 +308,7 @@ class VectorIndexer:
             changes = await self._store.log.read(self._position, _LOG_PAGE_SIZE)
         except LogTruncated:
             return await self._load()
-        changed = [change for change in changes if change.kind is not ChangeKind.RETIMED]
+        changed = [change for change in changes if change.kind not in _SAME_REVISION_KINDS]
         removal = self.vector_store.replace(
             [(change.collection, change.document) for change in changed], []
         )

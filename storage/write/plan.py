@@ -185,6 +185,9 @@ class Plan:
             revisions = current.revision_count + removed.revision_count
             current = current._replace(revision_count=revisions)
         del self._translations_of(move.ref)[current.lang]
+        if move.new_key == current.key and not (prepared.content or removed):
+            relabeled = current._replace(lang=lang)
+            return self._log_change(ChangeKind.RELABELED, relabeled, prepared.author, current)
         moved = self._next_revision(current, Update(move.ref), prepared.content or current.content)
         moved = moved._replace(key=move.new_key, lang=lang)
         self.revisions.append((moved, prepared.author))
@@ -315,7 +318,7 @@ class Plan:
     ) -> tuple[ChangeKind, DocumentRecord]:
         self.head += 1
         collection, key, lang = record.collection, record.key, record.lang
-        old_key = moved_from.key if moved_from else None
+        old_key = moved_from.key if moved_from and kind is ChangeKind.MOVED else None
         change = Change(
             self.head, self._now, kind, record.number, collection, key, lang, author, old_key
         )

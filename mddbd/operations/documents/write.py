@@ -276,8 +276,9 @@ async def with_link_warnings(result: WriteResult, context: OperationContext) -> 
     warnings = [result.warning]
     with suppress(Failure):  # The write is committed, so it must not seem to have failed.
         reader = store.link_reader(collection)
+        is_agent = context.caller.transport in ("mcp", "stdio")
         warnings += await breakage.describe(
-            result, reader, store.histories, store.parser.load_model
+            result, reader, store.histories, store.parser.load_model, checks_new=is_agent
         )
     return result._replace(warning="; ".join(filter(None, warnings)) or None)
 

@@ -156,6 +156,16 @@ async def test_a_write_warns_of_the_links_that_it_breaks(client):
     assert "2 links to it are now broken" in await warning_of("delete", "a.md")
 
 
+async def test_an_agent_is_warned_of_the_mistaken_links_in_a_new_document(client):
+    await client.add("b.md", "# Part")
+    text = "[[Planned]] ![](later.png) [x](b.md#part)\n[x](typo.md) [[b#Prat]]"
+    added = await client.tool("add_document", **NOTES, key="a.md", content_md=text)
+    assert added["warnings"] == [
+        "a.md: 2 links in it are now broken: 'typo.md' at line 2 (no such document), "
+        "'b#Prat' at line 2 (no such anchor)"
+    ]
+
+
 async def test_a_restored_text_warns_of_targets_that_have_moved(client):
     await add_all(client, {"a.md": "[[b]]", "b.md": ""})
     await client.tool("move_document", **NOTES, key="b.md", new_key="c.md")

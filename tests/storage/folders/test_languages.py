@@ -76,7 +76,9 @@ async def test_a_second_language_folder_relabels_the_first(path, root):
         assert first.lang == "en"
         write(root, {"en/a.md": "en"})
         await wait_for_languages(store, "en/a.md=en ja/a.md=ja")
-        assert (await store.documents.get(first.ref)).number == first.number
+        assert await store.documents.get(first.ref) == first._replace(lang="ja")
+        [relabeling] = await store.log.read(first.revision, 1)
+        assert (relabeling.kind, relabeling.lang) == ("relabeled", "ja")
 
         (root / "en/a.md").rename(root / "ja/b.md")
         await wait_for_languages(store, "ja/a.md=ja ja/b.md=ja")
