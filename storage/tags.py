@@ -23,10 +23,12 @@ TextTags = Mapping[str, Sequence[str]]
 """The tags that meta alone does not reveal, by source: `INLINE`, or a space-separated field."""
 
 _FIELD_NAMES = (TAGS, TAG)
+_NESTED_FIELD_NAMES = ("tags.label", "params.tags", "taxonomies.tags")
+"""Where Docusaurus, Hugo and Zola can also keep a page's tags."""
 _MAX_ANCESTORS = 16
 _MAX_FILTER_LENGTH = 100_000
 _WIKI_LINK = r"#?\[\[[^\[\]]*+\]\]"
-_COMMA_SEPARATED = re.compile(rf"(?:{_WIKI_LINK}|[^,\uff0c\u3001])++")
+_COMMA_SEPARATED = re.compile(rf"(?:{_WIKI_LINK}|[^,;\uff0c\u3001])++")
 _SPACE_SEPARATED = re.compile(rf"{_WIKI_LINK}|\S+")
 
 
@@ -45,7 +47,8 @@ def find_in_text(
 
 def filterable_meta(meta: dict[str, list[str]], text_tags: TextTags) -> dict[str, list[str]]:
     """Return the meta as filters and facets see it: `TAGS` has every tag and its ancestors."""
-    fields = {name: values for name, values in meta.items() if name.lower() in _FIELD_NAMES}
+    names = _FIELD_NAMES + _NESTED_FIELD_NAMES
+    fields = {name: values for name, values in meta.items() if name.lower() in names}
     if not fields and not text_tags:
         return meta
     tags = _parse(chain.from_iterable({**fields, **text_tags}.values()))
@@ -77,7 +80,8 @@ def _normalize(tag: str) -> str:
     tag = tag.strip().removeprefix("#")
     if tag.startswith("[[") and tag.endswith("]]"):
         tag = tag[2:-2].partition("|")[0]
-    return unicodedata.normalize("NFC", " ".join(tag.lower().split()).strip("/"))
+    tag = tag.lower().replace("i\N{COMBINING DOT ABOVE}", "i")  # The lower case of Turkish İ.
+    return unicodedata.normalize("NFC", " ".join(tag.split()).strip("/"))
 
 
 def _with_ancestors(tag: str) -> Iterator[str]:

@@ -8,7 +8,7 @@ import textwrap
 from collections.abc import Iterator
 from html import escape
 
-from storage.markdown.dialects import Action
+from storage.markdown.dialects import JSX_ATTRIBUTE, Action
 from storage.markdown.model import BlockKind, DocumentModel, LinkSyntax
 from storage.markdown.parse import parse_document
 from storage.markdown.preprocess import Construct, preprocess
@@ -17,10 +17,12 @@ from storage.markdown.spans import SpanSet
 _MARK = "\ufdd0"
 """The noncharacter on each side of a placeholder's number."""
 _PLACEHOLDER = re.compile(f"<!--{_MARK}(\\d+){_MARK}-->|{_MARK}(\\d+){_MARK}")
-_COMPONENT = re.compile(rb"<[A-Z]|<[^<>]*\smarkdown\b")
+_COMPONENT = re.compile(rb"<[A-Z]|<[^<>]*(?:\smarkdown\b|%b)" % JSX_ATTRIBUTE)
 _HTML_ELEMENT = re.compile(rb"<[a-z]")
 _CONTAINER_TITLE = re.compile(rb"""[!?=][!?=+]*+[ \t]*+(?:[^"'\n]*+(["'])(.+)\1|([\w-]*+)).*""")
 _DEFINITION_MARKER = re.compile(rb":[ \t]*")
+_MARKUP_CHARACTER = re.compile(rb"[*_\[\]<\\~&]")
+_UNINDENTED_LINE = re.compile(rb"\n[> ]{0,3}+\S")
 _INDENT = re.compile(rb"[ \t]*+(?=\S)")
 
 _Splice = tuple[int, int, bytes]
@@ -59,6 +61,12 @@ class CommonMarkText:
         for link in model.links():  # A destination keeps its template tags, to be resolved later.
             if link.syntax != LinkSyntax.TEMPLATE and b"{" in (url := body[link.start : link.end]):
                 yield link.start, link.end, url.replace(b" ", b"%20").replace(b'"', b"%22")
+        for start, end in dialect.literals:
+            if start not in code:
+                yield start, end, _MARKUP_CHARACTER.sub(_write_entity, body[start:end])
+        for start, end, _, _ in dialect.mixed_blocks:
+            if start not in code and _UNINDENTED_LINE.match(body, end):
+                yield end, end, b"\n" + self._prefix(start)
         for start in dialect.containers:
             if start not in code:
                 yield self._rewrite_container(start)
@@ -105,6 +113,10 @@ class CommonMarkText:
         body = self._model.body
         start = max(body.rfind(b"\n", 0, offset) + 1, self._model.content_start)
         return re.sub(rb"[^>\t]", b" ", body[start:offset])
+
+
+def _write_entity(character: re.Match[bytes]) -> bytes:
+    return b"&#%d;" % ord(character[0])
 
 
 def _dedent_components(model: DocumentModel) -> bytes:

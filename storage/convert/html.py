@@ -13,14 +13,11 @@ from markdownify import ATX, MarkdownConverter
 from storage.convert.formats import Converted, SourceFile, resolve_link
 from storage.convert.html_code import simplify_code
 from storage.convert.html_math import mark_formulas
+from storage.convert.html_tables import simplify_tables
 from storage.convert.superscripts import write_script
 from storage.errors import Invalid
 from storage.files import decode_text, wrap_in_code_fence
 
-_LAYOUT_TABLE_TAGS = ["table", "h1", "h2", "h3", "h4", "h5", "h6"]
-_TABLE_PARTS = ["thead", "tbody", "tfoot", "tr", "td", "th"]
-_MAX_SPAN = 1000
-"""The largest `colspan` or `rowspan`. Browsers have the same limit for columns."""
 _INVISIBLE_TAGS = ["script", "style", "template", "title", "svg", "iframe", "noembed", "noframes"]
 _BLOCK_TAGS = [
     *("address", "aside", "center", "dd", "details", "dt", "fieldset", "figure", "footer"),
@@ -28,14 +25,21 @@ _BLOCK_TAGS = [
 ]
 _MARKER = "list marker"
 """The attribute that holds a list item's number. The space keeps a page from setting it."""
-_PERMALINKS = ("¶", "#", "§", "🔗")
-_VERTICAL_ALIGN = re.compile(r"vertical-align:\s*(sup|sub)")
+_PERMALINKS = ("¶", "#", "§", "🔗", "\N{ZERO WIDTH SPACE}")
+_STYLED_AS = re.compile(
+    r"vertical-align:\s*+(?:(?P<sup>super)|(?P<sub>sub))"
+    r"|(?P<del>text-decoration[\w-]*+:[^;]*line-through)|(?P<div>display:\s*+block)"
+)
+"""Matches a style that does the work of the element after which its group is named."""
+_SCRIPT_CLASSES = {"sup": "sup", "superscript": "sup", "subscript": "sub"}
+_CHECKED_CLASSES = {"checkbox-on": "x", "checkbox-off": " "}
+"""The classes with which Notion draws a checkbox."""
 _CLASS_RULE = re.compile(r"\.([\w-]++)\s*+\{([^{}]*+)\}")
 _FOOTNOTE = re.compile(r"(?i)\b(?:fn|ftnt?)(?![a-z])|(?:foot|end|cite_)note")
 """Matches the ID, class or role of a footnote."""
 _BACKLINK = re.compile(r"(?i)back|reversefootnote|^label$")
 _TASK = re.compile(r"(\[[ x]\])\s+")
-_MARKUP = re.compile(r"[\\`*\[\]]|~(?=~)|<(?=\S|$)|&(?=#?\w+;)|(?<![^\W_])_|_(?![^\W_])")
+_MARKUP = re.compile(r"[\\`*\[\]]|~(?=~)|[%{](?=%)|<(?=\S|$)|&(?=#?\w+;)|(?<![^\W_])_|_(?![^\W_])")
 _LINE_START = re.compile(r"^( ?)(>|#+(?= |$)|\+(?= |$)|-+(?= |$)|=+$)", re.MULTILINE)
 _NUMBER_AT_LINE_START = re.compile(r"^( ?\d{1,9})([.)])(?= |$)", re.MULTILINE)
 
@@ -51,8 +55,8 @@ def to_markdown(html: str, url: str = "") -> str:
     """Convert an HTML page to Markdown, resolving its relative links against `url`."""
     page = BeautifulSoup(html, "lxml", huge_tree=True)
     title = page.head and page.head.title and page.head.title.get_text().strip()
-    _apply_vertical_align(page)
     mark_formulas(page)
+    _apply_styles(page)
     for tag in page.find_all(_INVISIBLE_TAGS):
         tag.extract()
     for comment in [node for node in page.descendants if isinstance(node, PreformattedString)]:
@@ -63,9 +67,7 @@ def to_markdown(html: str, url: str = "") -> str:
     _mark_footnotes(page)
     for tag in page.find_all(_BLOCK_TAGS):
         tag.name = "div"
-    for table in page.find_all("table"):
-        if table.name == "table":  # An outer table may have turned it into lines.
-            _flatten_table(table, page)
+    simplify_tables(page)
     _number_items(page)
     _resolve_links(page, url)
     writer = _MarkdownWriter(heading_style=ATX, table_infer_header=True)
@@ -78,14 +80,19 @@ def _declared_charset(data: bytes) -> str | None:
     return None if label and label.startswith(("utf-16", "unicode")) else label
 
 
-def _apply_vertical_align(page: BeautifulSoup) -> None:
-    """Turn the spans that a style raises or lowers, as word processors export them, into tags."""
+def _apply_styles(page: BeautifulSoup) -> None:
+    """Turn the spans whose style changes what they say, such as raised digits, into elements."""
     sheet = "".join(style.get_text() for style in page.find_all("style"))
+    # A rule's selector may have conditions, under which alone it strikes text or breaks a line.
     rules = {name: rule for name, rule in _CLASS_RULE.findall(sheet) if "vertical-align" in rule}
-    for span in page.find_all("span"):
-        styles = [span.get("style"), *map(rules.get, span.get_attribute_list("class"))]
-        if position := _VERTICAL_ALIGN.search(str(styles)):
-            span.name = position[1]
+    for span in page.find_all(["span", "small", "font"]):
+        classes = span.get_attribute_list("class")
+        if style := _STYLED_AS.search(str([span.get("style"), *map(rules.get, classes)])):
+            span.name = str(style.lastgroup)
+        else:
+            span.name = next(filter(None, map(_SCRIPT_CLASSES.get, classes)), span.name)
+    for strike in page.find_all("strike"):
+        strike.name = "del"
 
 
 def _mark_footnotes(page: BeautifulSoup) -> None:
@@ -115,75 +122,6 @@ def _mark_footnotes(page: BeautifulSoup) -> None:
         ):
             backlink.extract()
         note.name, note.attrs = "footnote", {"label": label}
-
-
-def _flatten_table(table: Tag, page: BeautifulSoup) -> None:
-    """Rewrite a table as the plain grid that Markdown can hold, each value under its heading.
-
-    A table that is used only for page layout becomes blocks.
-    """
-    rows = table.find_all("tr")
-    if not rows or _is_layout(table, rows):
-        parts = [tag for tag in table.find_all(_TABLE_PARTS) if tag.find_parent("table") is table]
-        for tag in (table, *parts):
-            tag.name = "div"
-        return
-    for nested in table.find_all("table"):
-        _write_rows_as_lines(nested)
-    rows = table.find_all("tr")
-    grid = _build_grid(rows)
-    width = max(map(len, grid))
-    body = page.new_tag("table")
-    for cells in filter(None, grid):
-        row = page.new_tag("tr")
-        # Markdown pads a short row, and truncates one that is longer than the first.
-        padding = [None] * (0 if body.contents else width - len(cells))
-        row.extend([cell or page.new_tag("td") for cell in (*cells, *padding)])
-        body.append(row)
-    for row in rows:
-        row.name = "div"
-    table.name = "div"  # This keeps the remaining content, such as the caption.
-    table.insert_after(body)
-
-
-def _is_layout(table: Tag, rows: list[Tag]) -> bool:
-    if table.get("role") in ("presentation", "none"):
-        return True
-    if len(rows) > 1 and len(rows[0].find_all("th", recursive=False)) > 1:
-        return False
-    is_grid = len(rows) > 1 and len(rows[1].find_all(["td", "th"], recursive=False)) > 1
-    return bool(table.find(_LAYOUT_TABLE_TAGS) or (table.pre and not is_grid))
-
-
-def _write_rows_as_lines(table: Tag) -> None:
-    """Rewrite a table that is inside a cell, where Markdown allows only lines."""
-    for row in table.find_all("tr"):
-        for number, cell in enumerate(row.find_all(["td", "th"], recursive=False)):
-            cell.name = "span"
-            cell.insert(0, "; " if number else "")
-        row.name = "div"
-    table.name = "div"
-
-
-def _build_grid(rows: list[Tag]) -> list[list[Tag | None]]:
-    """Expand the row and column spans, with None for each cell that a span covers."""
-    grid = []
-    covered_until: dict[int, int] = {}
-    for number, row in enumerate(rows):
-        cells: list[Tag | None] = []
-        for cell in row.find_all(["td", "th"]):
-            while covered_until.get(len(cells), 0) > number:
-                cells.append(None)
-            columns, end = _pop_span(cell, "colspan"), number + _pop_span(cell, "rowspan")
-            covered_until |= dict.fromkeys(range(len(cells), len(cells) + columns), end)
-            cells += [cell, *[None] * (columns - 1)]
-        grid.append(cells)
-    return grid
-
-
-def _pop_span(cell: Tag, name: str) -> int:
-    value = str(cell.attrs.pop(name, "")).strip()
-    return min(max(int(value[:9]), 1), _MAX_SPAN) if value.isdecimal() else 1
 
 
 def _number_items(page: BeautifulSoup) -> None:
@@ -245,6 +183,10 @@ class _MarkdownWriter(MarkdownConverter):
 
     convert_sub = convert_sup
 
+    def convert_rt(self, el: Tag, text: str, parent_tags: Set[str]) -> str:
+        before = el.find_previous_sibling()
+        return text if before and before.name == "rp" else f"({text})"
+
     def convert_input(self, el: Tag, text: str, parent_tags: Set[str]) -> str:
         # Themes open their menus with hidden checkboxes.
         is_hidden = el.has_attr("hidden") or "toggle" in str(el.get("class"))
@@ -278,8 +220,8 @@ class _MarkdownWriter(MarkdownConverter):
         text = text.strip()
         if task := _TASK.match(text):
             text = f"{task[1]} {text[task.end() :]}"
-        elif (state := el.get("aria-checked") or el.get("data-checked")) in ("true", "false"):
-            text = f"[{'x' if state == 'true' else ' '}] {text}"
+        elif state := _find_task_state(el):
+            text = f"[{state}] {text}"
         item = textwrap.indent(text, " " * len(marker)).lstrip(" ")
         return item and f"{marker}{item}\n"
 
@@ -298,6 +240,17 @@ class _MarkdownWriter(MarkdownConverter):
     def convert_formula(self, el: Tag, text: str, parent_tags: Set[str]) -> str:
         """Convert the `<formula>` tag, which holds TeX between dollar signs."""
         return el.get_text().replace("<", r"\lt ")
+
+
+def _find_task_state(item: Tag) -> str | None:
+    """Return the character in the checkbox of a task that is marked without an `<input>`."""
+    if (state := item.get("aria-checked") or item.get("data-checked")) in ("true", "false"):
+        return "x" if state == "true" else " "
+    if item.has_attr("data-inline-task-id"):  # Confluence
+        return "x" if "checked" in item.get_attribute_list("class") else " "
+    box = item.find(recursive=False)
+    classes = box.get_attribute_list("class") if box else []
+    return next(filter(None, map(_CHECKED_CLASSES.get, classes)), None)
 
 
 def _is_in_cell(parent_tags: Set[str]) -> bool:

@@ -44,6 +44,9 @@ def simplify_code(page: BeautifulSoup) -> None:
             for caption in captions:
                 caption.name = "p"
             table.replace_with(*captions, block)
+    for block in page.find_all("pre"):
+        for gutter in _find_gutters_beside(block):
+            gutter.extract()
     for tag in page.find_all(["div", "code"]):
         if _is_code_block(tag) and not tag.find_parent("pre") and not tag.find_parent("code"):
             _drop_layout_space(tag)
@@ -68,6 +71,17 @@ def _is_gutter(tag: Tag) -> bool:
 
 def _has_line_class(tag: Tag) -> bool:
     return any(map(_LINE.fullmatch, tag.get_attribute_list("class")))
+
+
+def _find_gutters_beside(block: Tag) -> list[Tag]:
+    """Return the columns of line numbers that are next to a code block or its wrapper."""
+    neighbors = (
+        neighbor
+        for tag in (block, *block.find_parents("div", limit=1))
+        for neighbor in (tag.find_previous_sibling(), tag.find_next_sibling())
+    )
+    columns = (tag for tag in neighbors if tag and tag.name == "div")
+    return [tag for tag in columns if _is_gutter(tag) and tag.get_text(strip=True)]
 
 
 def _find_code_cells(table: Tag) -> list[Tag]:
@@ -144,7 +158,7 @@ class _CodeText:
                 self._write(write_script(node.name, node.get_text(), is_code=True))
             elif node.name == "button" or _is_gutter(node):
                 continue
-            elif node.name in _LINE_TAGS or _has_line_class(node):
+            elif node.name in _LINE_TAGS or _has_line_class(node) or node.has_attr("data-line"):
                 self._read_line(node)
             else:
                 self._read(node)

@@ -35,7 +35,8 @@ class RenderRequest(NamedTuple):
 
 class Rendered(NamedTuple):
     html: str
-    sections: list[sections.Section]
+    sections: list[tuple[int, sections.Section]]
+    """Each section, after the number of headings above it. Nested headings count too."""
 
 
 def render(request: RenderRequest) -> Rendered:
@@ -48,4 +49,6 @@ def render(request: RenderRequest) -> Rendered:
     # The sanitizer removes styles and form controls, so replace them first.
     html = _ALIGNMENT.sub(r'<\1 align="\2">', html)
     html = _CHECKBOX.sub(lambda box: "☑" if box[1] else "☐", html)
-    return Rendered(_SANITIZER.clean(html), sections.list_sections(model)[:_MAX_HEADINGS])
+    indexes = (index for index, heading in enumerate(model.headings) if not heading.is_nested)
+    outline = list(zip(indexes, sections.list_sections(model), strict=True))
+    return Rendered(_SANITIZER.clean(html), outline[:_MAX_HEADINGS])

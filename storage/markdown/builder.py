@@ -32,10 +32,11 @@ _ATTRIBUTE = re.compile(
     rb"""(?<![^\s"'])(?:(?P<name>[\w:-]++)\s*+=\s*+(?:\{\s*+(?:(?:require|useBaseUrl)\()?)?)?"""
     rb"""(?:"(?P<double>[^"]*+)"|'(?P<single>[^']*+)'|(?P<bare>[^\s"'<>{}%=]++(?!=)))"""
 )
-_LISTED_ID = re.compile(rb"""(?<=[\s{:*])(?:#|id=["']?)([^\s{}"'*]++)""")
+_LISTED_ID = re.compile(rb"""(?<=[\s{:*])(?:#|id=["']?)([^\s{}"'*\\]++)""")
 _PATH = re.compile(rb"[/.#]")
-_PLAIN_HEADING = re.compile(rb"#++ ([^\0\n#$%&*<=>\[\\\]^_`{}~]{0,150}+)\n?")
+_PLAIN_HEADING = re.compile(rb"#++ ((?:[^\0\n#$%&*:<=>\[\\\]^_`{}~]|:(?![a-z])){0,150}+)\n?")
 """A heading with no markup. If all are such, the whole visible text need not be built."""
+_PERMALINK = " ¶"
 _CLOSING_HASHES = re.compile(r" #++\Z")
 _MAX_ANCHOR_BYTES = 256
 
@@ -66,10 +67,11 @@ class ModelBuilder:
         self.literal_spans: list[Span] = []
         """The other spans in which nothing is a wikilink or an inline tag, such as math."""
         self.image_texts: list[Span] = []
+        self.enclosures: list[Span] = []
+        """The spans in which a heading starts no section."""
         self.shown_to = 0
         """The end of the latest visible text."""
         self._tags: list[tuple[int, int, bytes, bool]] = []
-        self._enclosures: list[Span] = []
         self._heading_anchors: list[Anchor] = []
 
     def line_start(self, offset: int) -> int:
@@ -141,17 +143,21 @@ class ModelBuilder:
                 if is_literal and first < last and (is_html or _PATH.search(attribute[group])):
                     is_embed = field in dialects.EMBED_ATTRIBUTES
                     self.links.append(Link(first, last, LinkSyntax.ATTRIBUTE, is_embed))
+            elif field in dialects.IMAGE_ATTRIBUTES and b"{" not in self.text[first:last]:
+                for path in dialects.IMAGE_PATH.finditer(self.text, first, last):
+                    self.links.append(Link(*path.span(), LinkSyntax.ATTRIBUTE, True))
             elif field == b"id" or (field == b"name" and name == b"a"):
                 is_heading = name in dialects.HEADING_TAGS
                 self.add_anchor(self.text[first:last], first, names_heading=is_heading)
             elif field == b"alt" or (
                 not is_html
+                and attribute["bare"] not in (b"true", b"false")
                 and (field in dialects.TEXT_ATTRIBUTES if field else name in dialects.TITLED_TAGS)
             ):
                 self.hide(hidden_from, first)
                 self.model.word_breaks.extend((first - 1, last))
                 hidden_from = last
-                if field == b"alt":
+                if field == b"alt" or name == b"badge":
                     self.image_texts.append((first, last))
         self.hide(hidden_from, end)
 
@@ -179,6 +185,9 @@ class ModelBuilder:
             self.literal_spans.append((start, end))
         else:
             self.hide(start, end)
+            if marker := dialects.MARKER_COMMENT.fullmatch(self.text, start, end):
+                name = b"<!--" + (marker["name"] or marker["prefix"]).lower()
+                self._tags.append((start, end, name, bool(marker["closes"] or marker["ends"])))
             if groups.get("label"):
                 self.add_definition(f"*{opening['label'].decode()}", start, end)
             if groups.get("link"):
@@ -194,9 +203,10 @@ class ModelBuilder:
             elif unclosed[name]:
                 opening_start, opening_end = unclosed[name].pop()
                 if name in dialects.ENCLOSING_TAGS:
-                    self._enclosures.append((opening_start, end))
+                    self.enclosures.append((opening_start, end))
                 elif name in dialects.CODE_TAGS or name in dialects.UNSEEN_TAGS:
                     code.append((opening_end, start))
+                    self.enclosures.append((opening_start, end))
                     if name in dialects.UNSEEN_TAGS:
                         self.hide(opening_end, start)
                 is_inline = name in dialects.WORD_JOINING_TAGS
@@ -234,7 +244,7 @@ class ModelBuilder:
 
     def _finish_headings(self) -> None:
         model, body = self.model, self.model.body
-        enclosed = SpanSet(self._enclosures)
+        enclosed = SpanSet(self.enclosures)
         anchors = sorted(self._heading_anchors, key=lambda anchor: anchor.offset, reverse=True)
         images = sorted(self.image_texts, reverse=True)
         line, counted_to = 1, 0
@@ -245,7 +255,7 @@ class ModelBuilder:
             line += body.count(b"\n", counted_to, start)
             counted_to = start
             text = self._heading_text(start, end, images)
-            # In kramdown, a heading's attributes may have the next line.
+            # A heading's attributes may have the next lines.
             if attributes := dialects.ATTRIBUTE_LINE.match(self.text, end):
                 end = attributes.end()
             anchor = None
@@ -274,4 +284,4 @@ class ModelBuilder:
                 pieces.append(visible(offset, image_start))
                 offset = image_end
         words = b"".join((*pieces, visible(offset, end))).decode().split()
-        return " ".join(words or visible(start, end).decode().split())
+        return " ".join(words or visible(start, end).decode().split()).removesuffix(_PERMALINK)

@@ -150,6 +150,9 @@ class EventReader:
         """Add a thematic break, or the dialect syntax that the preprocessor replaced with one."""
         self._start_leaf(start, end)
         kind = self._dialect.blocks.get(start, BlockKind.RULE)
+        if kind is BlockKind.HTML:
+            raw_html.add_block(self._builder, self._dialect.source, start, end, self._depth)
+            return
         self._builder.add_block(kind, start, end, self._depth)
         if kind is not BlockKind.RULE:
             self._builder.show(start, end)
@@ -164,7 +167,11 @@ class EventReader:
             return
         builder.add_block(BlockKind.CODE, start, end, self._depth)
         builder.code_spans.append((start, end))
-        if not (is_fenced and details["Fenced"].partition(" ")[0] in dialects.DRAWING_LANGUAGES):
+        is_drawing = is_fenced and (
+            details["Fenced"].partition(" ")[0] in dialects.DRAWING_LANGUAGES
+            or (lines and dialects.DRAWING_JSON.match(builder.text, lines[0][0]))
+        )
+        if not is_drawing:
             for line in lines:
                 builder.show(*line)
 

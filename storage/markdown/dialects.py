@@ -13,9 +13,19 @@ from storage.markdown.model import BlockKind
 CONTAINER_PREFIX = rb"[ \t>]*+(?:(?:[-*+]|\d{1,9}[.)])[ \t]++)?+"
 """The indentation, quote markers and list marker that may come before a block."""
 
+JSX_ATTRIBUTE = rb"\s(?:className=|style=\{)"
+
+_IMAGE_EXTENSION = rb"\.(?i:png|jpe?g|gif|svg|webp|avif)"
 _LINE_END = rb"[ \t]*+(?=\n|\Z)"
 _BLANK_LINE = rb"\n[ \t>]*+\n"
 _NEW_SECTION = rb"%b(?:#{1,6}[ \t]|```)" % _BLANK_LINE
+_MODULO = rb"(?<=[\w)] )%%(?= [\w(])"
+"""`%%` between two words, which may be an operator and not the start of a comment."""
+_CODE_SHORTCODES = (
+    rb"(?![\w-]*?(?:tab|group))(?:[a-z]++[-_])?"
+    rb"(?:highlight|code|sourcecode|terminal|console|shell|prism|mermaid|plantuml|goat|chart)[\w-]*+"
+)
+_LOGSEQ_STATE = rb"(?:id:: [0-9a-f-]{36}|(?:collapsed|heading):: (?:true|false|\d))"
 _SHORTCODE_BODY = rb"(?:(?!\{\{[<%]|[>%]\}\}).)*+"
 _LIQUID_BODY = rb"(?:(?!\{%|-?%\}).)*+"
 _BRACES = rb"\{(?:[^{}]++|\{(?:[^{}]++|\{[^{}]*+\})*+\})*+\}"
@@ -63,7 +73,9 @@ def _region(prefix: bytes, opening: bytes, kind: BlockKind, closing: bytes | Non
 
 def _shortcode_region(names: bytes, kind: BlockKind) -> Rule:
     opening = rb"\{\{[<%%]\s*+(?P<name>%b)(?![\w/-])%b[>%%]\}\}" % (names, _SHORTCODE_BODY)
-    return _region(b"{{", opening, kind, rb"\{\{[<%]\s*+/\s*+NAME\s*+[>%]\}\}")
+    # Many such shortcodes can also stand alone, and a later one's closing tag is not theirs.
+    closing = rb"\{\{[<%]\s*+(?:/\s*+NAME\s*+[>%]\}\}|(?P<abort>NAME(?![\w/-])))"
+    return _region(b"{{", opening, kind, closing)
 
 
 def _liquid_region(names: bytes, kind: BlockKind) -> Rule:
@@ -93,6 +105,10 @@ LINE_RULES = (
     # Logseq's blocks.
     _region(b"#", rb"#\+BEGIN_(?P<name>SRC|QUERY|EXAMPLE)\b", BlockKind.CODE, rb"#\+END_NAME"),
     _region(b"#", rb"#\+BEGIN_COMMENT\b", BlockKind.COMMENT, rb"#\+END_COMMENT"),
+    _rule(b"#", rb"#\+(?:BEGIN|(?P<closes>END))_(?P<name>[A-Z]++)" + _LINE_END, Action.TAG),
+    # The state that Logseq keeps under a bullet.
+    _region(b"", _LOGSEQ_STATE + _LINE_END, BlockKind.MARKUP),
+    _region(b":", rb":LOGBOOK:(?:\s++(?:CLOCK:|\* State )[^\n]*+)*+\s++:END:", BlockKind.MARKUP),
     # MkDocs: admonitions, tabs, definition lists, abbreviations and snippets.
     _rule(b"!", rb"!!![ \t]*+(?=[A-Za-z\"])", Action.INDENTED_CONTAINER),
     _rule(b"?", rb"\?\?\?\+?[ \t]*+(?=[A-Za-z\"])", Action.INDENTED_CONTAINER),
@@ -107,12 +123,14 @@ LINE_RULES = (
     _region(
         b"i",
         rb"(?<![^\n])import\s(?:(?:\{[^{}]*+\}|[\w*, ])+?\sfrom\s)?"
-        rb"(['\"])(?:(?P<link>[^'\"\n]+\.mdx?)|[^'\"\n]++)\1;?" + _LINE_END,
+        rb"(['\"])(?:(?P<link>[^'\"\n]+\.mdx?|(?:\.|@site/)[^'\"\n]+%b)|[^'\"\n]++)\1;?%b"
+        % (_IMAGE_EXTENSION, _LINE_END),
         BlockKind.MARKUP,
     ),
     _region(
         b"e",
-        rb"(?<![^\n])export (?:const \w++ =|(?:default )?function \w*+\()[^\n]*+(?:\n[^\n]++)*+",
+        rb"(?<![^\n])export (?:const \w++ =|(?:default )?function \w*+\(|default \w++;|\{)"
+        rb"[^\n]*+(?:\n(?![ \t]*+\n)[^\n]++)*+",
         BlockKind.MARKUP,
     ),
 )
@@ -121,19 +139,34 @@ LINE_RULES = (
 INLINE_RULES = (
     # Comments.
     _region(b"<", rb"<!--", BlockKind.COMMENT, rb"-->"),
-    _region(b"%", rb"(?<!\S)%%(?=\s)", BlockKind.COMMENT, rb"%%"),
+    _region(b"%", rb"(?<!\S)(?!%b)%%%%(?=\s)" % _MODULO, BlockKind.COMMENT, rb"%%"),
+    _region(b"%", _MODULO, BlockKind.COMMENT, rb"%%%%|(?P<abort>%b)" % _NEW_SECTION),
     _region(b"%", rb"%%(?=[^\n]*?%%)", BlockKind.COMMENT, rb"%%"),
-    _region(b"%", rb"(?<!\S)%%(?=[^\n%]*+\n)", BlockKind.COMMENT, rb"%%(?=\s|\Z)|(?P<abort>%%)"),
+    _region(b"%", rb"(?<!\S)%%(?=\S[^\n%]*+\n)", BlockKind.COMMENT, rb"%%(?=\s|\Z)|(?P<abort>%%)"),
     _rule(b"{/", rb"\{/\*[ ]*+#[^\s*]++[ ]*+\*/\}", Action.ATTRIBUTES),
     _region(b"{/", rb"\{/\*", BlockKind.COMMENT, rb"\*/\}"),
     _region(b"{{", rb"\{\{/\*", BlockKind.COMMENT, rb"\*/\}\}"),
+    _region(b"{:", rb"\{::comment\}", BlockKind.COMMENT, rb"\{:/(?:comment)?\}"),
     _shortcode_region(b"comment", BlockKind.COMMENT),
     _liquid_region(b"comment", BlockKind.COMMENT),
     # Code and math in templates.
-    _shortcode_region(b"highlight|code|codeblock|mermaid|plantuml|goat|chart", BlockKind.CODE),
+    _shortcode_region(_CODE_SHORTCODES, BlockKind.CODE),
+    _region(b"<%", rb"<%[-_]?\*", BlockKind.CODE, rb"[-_]?%>"),  # A script of Obsidian's Templater.
     _shortcode_region(b"katex|math", BlockKind.MATH),
     _liquid_region(b"highlight|codeblock|code|mermaid|plantuml", BlockKind.CODE),
-    _region(b"$", rb"\$\$(?!\$)", BlockKind.MATH, rb"\$\$|(?P<abort>%b|`|\]\(| \| )" % _BLANK_LINE),
+    _region(
+        b"$",
+        rb"\$\$(?!\$)",
+        BlockKind.MATH,
+        rb"\$\$|(?P<abort>%b|\n#++ |`|\]\(| \| )" % _BLANK_LINE,
+    ),
+    # Inline math, by Pandoc's rule. Prices, shell variables and what is surely markup rule it out.
+    _rule(
+        b"$",
+        rb"(?<![\w$])\$(?![\s${]|\\\{|[\d.,]++[ )])"
+        rb"(?:(?!\*\*|\{[{%]|</|<br|\]\([^()\s]*?[./#])[^$`|\"\n])++(?<![\s\\])\$(?![\w$])",
+        Action.TEXT,
+    ),
     # Hugo's shortcodes, Liquid's tags, and template expressions.
     _rule(
         b"{{",
@@ -157,7 +190,8 @@ INLINE_RULES = (
         % _LISTED_ATTRIBUTE,
         Action.ATTRIBUTES,
     ),
-    # MDX components, and HTML elements that say that they contain Markdown.
+    _region(b"{-", rb"(?<= )\{-\}" + _LINE_END, BlockKind.MARKUP),  # Pandoc's unnumbered heading.
+    # MDX components, and HTML elements whose attributes show that they contain Markdown.
     _rule(
         b"<",
         rb"(?<!\]\()(?<!\]: )"  # There, angle brackets are around a link's destination.
@@ -165,11 +199,21 @@ INLINE_RULES = (
         Action.TAG,
     ),
     _rule(b"<", rb"<(?P<name>[a-z]++)(?=[^<>]*?\smarkdown\b)%b>" % _ATTRIBUTES, Action.TAG),
+    _rule(
+        b"<", rb"<(?P<name>a|img|source|video)(?=[^<>]*?=\{[^{%%])%b/?>" % _ATTRIBUTES, Action.TAG
+    ),
+    _rule(b"<d", rb"<(?P<name>div)(?=[^<>]*?%b)%b/?>" % (JSX_ATTRIBUTE, _ATTRIBUTES), Action.TAG),
 )
 """The constructs that can start anywhere outside code. The first rule that matches applies."""
 
-LINE_TRIGGER = rb"```|~~~|\$\$|\\[\[b]|#\+|!!!|\?\?\?|===|:|///|\*\[|-++8<|import |export "
-INLINE_TRIGGER = rb"\{[{%:/#. a-z]|%%|\$\$|<(?:!--|/?[A-Z]|[a-z]++\s[^<>]*?\bmarkdown\b)"
+LINE_TRIGGER = (
+    rb"```|~~~|\$\$|\\[\[b]|#\+|!!!|\?\?\?|===|:|///|\*\[|-++8<|import |export "
+    rb"|id::|collapsed::|heading::"
+)
+INLINE_TRIGGER = (
+    rb"\{[{%:/#. a-z-]|%%|\$(?:\$|[^$\n]++\$)"
+    rb"|<(?:!--|%|/?[A-Z]|[a-z]++\s[^<>]*?(?:\bmarkdown\b|className=|=\{))"
+)
 """Every rule's text starts with one of the triggers, so that other text is skipped quickly."""
 
 
@@ -191,11 +235,12 @@ Other tags, such as `<div>`, only wrap parts of a page.
 CODE_TAGS = _names("code codeblock kbd pre samp textarea tt")
 """The elements whose content has no links or tags."""
 
-UNSEEN_TAGS = _names("script style template")
+UNSEEN_TAGS = _names("rp rt script style template")
+"""The elements whose content is not indexed. A ruby annotation would split the word under it."""
 
 WORD_JOINING_TAGS = _names(
-    """a abbr b bdi bdo big cite code data del dfn em font i ins kbd mark q s samp small span
-    strike strong sub time tt u var wbr"""
+    """a abbr b bdi bdo big cite code data del dfn em font i ins kbd mark q rb rp rt ruby s samp
+    small span strike strong sub time tt u var wbr"""
 )
 """The elements that can style part of a word. Every other tag separates words."""
 
@@ -206,19 +251,28 @@ HTML_TAGS = (
     | _names(
         """address article aside audio blockquote body br button caption center dd details div dl
         dt figcaption figure footer h1 h2 h3 h4 h5 h6 head header hr html img li main nav ol p
-        picture rp rt ruby section summary sup svg table tbody td tfoot th thead tr ul video"""
+        picture section summary sup svg table tbody td tfoot th thead tr ul video"""
     )
 )
 """The elements that are markup even with no attributes. An unknown `<name>` stays text."""
+
+BLOCK_TAGS = _names(
+    """article aside blockquote center dd details div dl dt figcaption figure footer h1 h2 h3 h4
+    h5 h6 header hr iframe li main nav ol p section summary table tbody td th thead tr ul"""
+)
+"""The common elements that start one of CommonMark's HTML blocks, whatever follows on the line."""
 
 HEADING_TAGS = _names("h1 h2 h3 h4 h5 h6")
 
 TITLED_TAGS = _names("details expand tab")
 """The shortcodes whose unnamed argument is a title that a reader sees."""
 
-LINK_ATTRIBUTES = _names("href to link url")
+LINK_ATTRIBUTES = _names("href to link url relref")
 EMBED_ATTRIBUTES = _names("src poster")
-TEXT_ATTRIBUTES = _names("alt caption description header label summary title")
+IMAGE_ATTRIBUTES = _names("image image_path img srcset")
+"""The attributes in which each `IMAGE_PATH` is an embedded image. Other values are no files."""
+IMAGE_PATH = re.compile(rb"(?<![^\s,\"'=])[^\s,\"'=]+%b(?=[\s,]|\Z)" % _IMAGE_EXTENSION)
+TEXT_ATTRIBUTES = _names("alt caption content description header label subtitle summary text title")
 """The attributes of a component or a template tag that a reader sees."""
 
 LINK_TEMPLATES = _names("ref relref link post_url")
@@ -227,8 +281,20 @@ LINK_TEMPLATES = _names("ref relref link post_url")
 DRAWING_LANGUAGES = frozenset(("compressed-json", "excalidraw", "tldraw", "handdrawn-ink"))
 """The languages of fenced code that is a drawing's data, which a reader never sees as text."""
 
-ATTRIBUTE_LINE = re.compile(rb"[ \t]*+\{:[^{}\n]*+\}[ \t]*+(?:\n|\Z)")
-"""A line with the attributes of the block above it."""
+DRAWING_JSON = re.compile(rb'\s*+\{\s*+"type": ?"excalidraw"')
+"""The start of a drawing's data in fenced code of any language."""
+
+ICON = re.compile(rb":(?:material|fontawesome|octicons|simple)-[a-z\d-]++:")
+"""An icon of Material for MkDocs."""
+
+ATTRIBUTE_LINE = re.compile(rb"(?:[ \t]*+(?:\{:[^{}\n]*+\}|%b)[ \t]*+(?:\n|\Z))++" % _LOGSEQ_STATE)
+"""A line, or several, with the attributes of the block above, as kramdown and Logseq write them."""
+
+MARKER_COMMENT = re.compile(
+    rb"(?i)<!--\s*+(?:(?:begin|start|(?P<closes>end|stop))[ _:-]++(?P<name>[\w-]++)[^\n]*"
+    rb"|(?P<prefix>[\w-]{1,64}?)[ _:-](?:begin|start|(?P<ends>end|stop))\b[^\n]*)-->"
+)
+"""A comment that starts or ends a region for a tool, as `<!-- BEGIN_TF_DOCS -->` does."""
 
 ANCHOR_LINES = re.compile(
     rb"""(?:\s*+<(?:a|span|div) (?:id|name)=[^<>]*?(?:/>|>\s*+</\w++>))++\s*+""", re.I

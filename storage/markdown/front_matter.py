@@ -7,15 +7,10 @@ from typing import NamedTuple
 
 from storage.documents import Meta
 from storage.errors import TooLarge
-from storage.markdown.fields import (
-    FieldReader,
-    JsonReader,
-    LogseqReader,
-    Scalar,
-    TomlReader,
-    YamlReader,
-    read_simple_yaml,
-)
+from storage.markdown.fields import FieldReader, Scalar
+from storage.markdown.logseq_fields import LogseqReader
+from storage.markdown.toml_json_fields import JsonReader, TomlReader
+from storage.markdown.yaml_fields import YamlReader, read_simple_yaml
 
 
 class Format(StrEnum):
@@ -73,7 +68,7 @@ _FIELDS = {
 _PROPERTY = rb"[\w\x80-\xff][\w\x80-\xff./?-]{0,255}+::(?:[ \t][^\r\n]*+)?(?:\r\n|\r|\n|\Z)"
 _MISTYPED_PROPERTY = rb"[\w-]{1,255}+ ?:[^\r\n]*+(?:\r\n|\r|\n)"
 _START = re.compile(
-    rb"(?:\xef\xbb\xbf)?[\r\n]{0,16}(?:"
+    rb"(?:\xef\xbb\xbf)?(?:[ \t]{0,16}+[\r\n]){0,16}+(?:"
     rb"(?P<fence>---(?: ?(?:yaml|toml|json))?|\+\+\+|;;;)[ \t]*+(?:\r\n|\r|\n)"
     rb'|(?P<object>\{)\s{0,256}"[^"\r\n]{0,255}"\s{0,256}:'
     rb"|(?P<properties>%(property)b(?:(?:%(mistyped)b)??%(property)b)*+)"

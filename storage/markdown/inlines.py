@@ -1,13 +1,16 @@
 """Inline syntax that is found after parsing, since it is text to CommonMark.
 
-That is dialect constructs, wikilinks, inline tags, block IDs, entities and base64.
+That is dialect constructs, wikilinks, inline tags, block IDs, entities, icons and base64.
 """
 
 import re
 import string
 from collections.abc import Iterator, Sequence
+from html.entities import html5
 
+from storage.markdown import dialects
 from storage.markdown.builder import ModelBuilder
+from storage.markdown.logseq_fields import LogseqReader
 from storage.markdown.model import BlockKind, Link, LinkSyntax
 from storage.markdown.preprocess import Construct
 from storage.markdown.spans import Span, SpanSet
@@ -20,13 +23,23 @@ _WIKILINK = re.compile(
 )
 _EMBED_SIZE = re.compile(rb"\d++(?:x\d++)?")
 _LINK_IN_COMMENT = re.compile(rb"(!)?\[[^\[\]\n]*+\]\((?:<([^<>\n]++)>|([^\s<>()]++))\)")
-_TAG = re.compile(rb"#(?<!\S#)(?:\[\[(?P<page>[^\[\]\n]++)\]\]|(?P<word>[\w/\x80-\xff-]++))")
+_TAG = re.compile(
+    rb"#(?<![^\s|*~=>]#)(?:\[\[(?P<page>[^\[\]\n]++)\]\]|(?P<word>[\w/\x80-\xff-]++))"
+)
+_MARKUP_BEFORE_TAG = re.compile(rb"(?:\A|[\s|]|<br>|(?<![^\n])>++)(?:\*{1,3}|~~|==)?\Z")
+_MAX_MARKUP_BYTES = 16
+_TAGS_PROPERTY = re.compile(
+    rb"::(?<=(?<![^\s\[(])[Tt]ags::)[ \t](?:\[\[[^\[\]\n]*+\]\]|[^\n\])]){1,1000}+(?![\x80-\xbf])"
+)
+"""The tags of a block in Logseq, or an inline field of Obsidian's Dataview."""
 # A tag ends at white space or punctuation, in any script.
 _TAG_END = re.compile("[\\s\u00a1-\u00bf\u2000-\u200c\u200e-\u206f\u3000-\u303f\uff00-\uff65]")
 _NOT_A_TAG = re.compile(r"[\d/_-]*+|(?=.*\d)(?:[0-9a-fA-F]{6}|[0-9a-fA-F]{8})")
 """An issue's number or a color."""
 _BLOCK_ID = re.compile(rb"\^(?<![^\s\]]\^)[A-Za-z0-9-]++(?=[ \t]*+(?:\n|\Z))")
 _HIGHLIGHT = re.compile(rb"==(?<!===)(?=[^\s=])[^=\n]++(?<!\s)==")
+_CRLF_LINE_BREAK = re.compile(rb"\\(?=\r\n[ \t>]*+[^\s>])")
+"""A hard line break that the parser misses, since it sees the CR as a space."""
 _ENTITY = re.compile(rb"&(?<!\\&)(?:#\d{1,7}|#[xX][0-9a-fA-F]{1,6}|\w{2,31});")
 
 _BASE64_BYTES = (string.ascii_letters + string.digits + "+/").encode()
@@ -60,13 +73,16 @@ def add_all(builder: ModelBuilder, constructs: Sequence[Construct]) -> None:
             for link in builder.links
             if link.start not in in_element or link.syntax == LinkSyntax.ATTRIBUTE
         ]
-    literal = [*builder.code_spans, *builder.literal_spans, *code_elements]
-    _add_wikilinks(builder, SpanSet(literal), SpanSet(markup))
+    literal_spans = [*builder.code_spans, *builder.literal_spans, *code_elements]
+    literal = SpanSet(literal_spans)
+    _add_wikilinks(builder, literal, SpanSet(markup))
     _add_links_in_comments(builder, comments)
-    _add_marks(builder, SpanSet([*literal, *markup, *builder.link_spans]))
+    excluded = SpanSet([*literal_spans, *markup, *builder.link_spans])
+    tags = dict.fromkeys(filter(_is_tag, _find_tags(builder, excluded)))
+    builder.model.tags = list(tags)[:MAX_TAGS]
+    _add_marks(builder, excluded)
     _add_entities(builder, code)
-    for start, end in _find_base64(builder.text, builder.model.content_start):
-        builder.hide(start, end)
+    _hide_unseen(builder, code, literal)
 
 
 def _add_wikilinks(builder: ModelBuilder, literal: SpanSet, hidden: SpanSet) -> None:
@@ -98,19 +114,29 @@ def _add_links_in_comments(builder: ModelBuilder, comments: Sequence[Span]) -> N
             builder.links.append(Link(*match.span(group), syntax, bool(match[1])))
 
 
-def _add_marks(builder: ModelBuilder, excluded: SpanSet) -> None:
-    """Add the inline tags and block IDs, and hide the marks around highlighted text."""
+def _find_tags(builder: ModelBuilder, excluded: SpanSet) -> Iterator[str]:
+    """Yield the hashtags, and then the items of `tags::` properties."""
     text, start = builder.text, builder.model.content_start
-    tags: dict[str, None] = {}
     for match in _TAG.finditer(text, start):
-        tag = (match["page"] or match["word"]).decode()
-        tag = tag if match["page"] else _TAG_END.split(tag, maxsplit=1)[0].rstrip("/")
-        if len(tag) <= MAX_TAG_LENGTH and not _NOT_A_TAG.fullmatch(tag):
-            if match.start() not in excluded:
-                tags[tag] = None
-            if len(tags) == MAX_TAGS:
-                break
-    builder.model.tags = list(tags)
+        at = match.start()
+        if at not in excluded and _MARKUP_BEFORE_TAG.search(
+            text, max(at - _MAX_MARKUP_BYTES, 0), at
+        ):
+            tag = (match["page"] or match["word"]).decode()
+            yield tag if match["page"] else _TAG_END.split(tag, maxsplit=1)[0].rstrip("/")
+    for match in _TAGS_PROPERTY.finditer(text, start):
+        if match.start() not in excluded:
+            items = LogseqReader(f"tags{match[0].decode()}", max_alias_bytes=0).read()
+            yield from (item.value for item in items)
+
+
+def _is_tag(name: str) -> bool:
+    return len(name) <= MAX_TAG_LENGTH and not _NOT_A_TAG.fullmatch(name)
+
+
+def _add_marks(builder: ModelBuilder, excluded: SpanSet) -> None:
+    """Add the block IDs, and hide them and the marks around highlighted text."""
+    text, start = builder.text, builder.model.content_start
     for match in _BLOCK_ID.finditer(text, start):
         if match.start() not in excluded:
             builder.add_anchor(match[0], match.start())
@@ -123,8 +149,22 @@ def _add_marks(builder: ModelBuilder, excluded: SpanSet) -> None:
 
 def _add_entities(builder: ModelBuilder, code: SpanSet) -> None:
     for match in _ENTITY.finditer(builder.text, builder.model.content_start):
-        if match.start() not in code:
+        is_defined = match[0].startswith(b"&#") or match[0][1:].decode() in html5
+        if is_defined and match.start() not in code:
             builder.model.entity_spans.extend(match.span())
+
+
+def _hide_unseen(builder: ModelBuilder, code: SpanSet, literal: SpanSet) -> None:
+    """Hide icons, base64, and the backslashes of line breaks."""
+    text, start = builder.text, builder.model.content_start
+    for icon in dialects.ICON.finditer(text, start):
+        if icon.start() not in code:
+            builder.hide(*icon.span())
+    for span in _find_base64(text, start):
+        builder.hide(*span)
+    for backslash in _CRLF_LINE_BREAK.finditer(builder.model.body, start):
+        if backslash.start() not in literal and not _is_escaped(text, backslash.start()):
+            builder.hide(*backslash.span())
 
 
 def _find_base64(text: bytes, offset: int) -> Iterator[Span]:

@@ -25,10 +25,13 @@ def parse_document(body: bytes) -> DocumentModel:
     builder = ModelBuilder(body, with_lf(body), start)
     dialect = preprocess(builder.text, start)
     try:
-        EventReader(builder, dialect, dialect.source[start:], start).read()
+        EventReader(builder, dialect, dialect.parser_input[start:], start).read()
     except TooComplex as error:
         return read_as_plain_text(body, str(error))
     builder.hide(builder.shown_to, len(body))
+    builder.literal_spans += dialect.literals
+    # Only MDX shows a heading in `<div>`, `# a`, `</div>`, if no blank line is among these lines.
+    builder.enclosures += ((block.html_end, block.enclosed_end) for block in dialect.mixed_blocks)
     inlines.add_all(builder, dialect.constructs)
     return builder.finish()
 

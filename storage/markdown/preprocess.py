@@ -6,6 +6,8 @@ the original text:
 - the marker of an admonition or a tab becomes that of a list item, which contains what is indented;
 - a construct that has its lines to itself becomes a thematic break, which is a block of its own;
 - any other becomes punctuation, which is ordinary text.
+
+HTML with Markdown directly under it becomes a thematic break too, which ends its HTML block there.
 """
 
 import re
@@ -15,7 +17,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import NamedTuple
 
-from storage.markdown import dialects
+from storage.markdown import dialects, html_blocks
 from storage.markdown.dialects import Action, Rule
 from storage.markdown.model import BlockKind
 from storage.markdown.spans import Span, SpanSet
@@ -38,6 +40,9 @@ _CLOSED_COMPONENT = re.compile(rb"</([A-Z][\w.]*+)")
 _ONLY_PREFIX = re.compile(dialects.CONTAINER_PREFIX)
 _REST_OF_LINE = re.compile(rb"[ \t]*+(?=\n|\Z)")
 _SPACES = re.compile(rb"[ \t]*+")
+_END_OF_RAW = rb"\{%-?\s*+endraw\b"
+_INDENTS = (b"    ", b"\t")
+_UNINDENTED_BLOCK = rb"\n[ \t]*+\n\S"
 _MAX_PREFIX_BYTES = 256
 
 
@@ -60,7 +65,13 @@ class Preprocessed:
     """A text as CommonMark, with the constructs that were overwritten."""
 
     source: bytes
+    """The text with its constructs overwritten."""
+    parser_input: bytes
+    """`source` with the HTML of the `mixed_blocks` overwritten too."""
+    mixed_blocks: list[html_blocks.MixedBlock] = field(default_factory=list)
     constructs: list[Construct] = field(default_factory=list)
+    literals: list[Span] = field(default_factory=list)
+    """The text that has no meaning to Markdown, such as inline math."""
     blocks: dict[int, BlockKind] = field(default_factory=dict)
     """The kind of block that each new thematic break stands for, by its offset."""
     containers: set[int] = field(default_factory=set)
@@ -88,27 +99,44 @@ def preprocess(text: bytes, start: int) -> Preprocessed:
     if b"raw" in text:  # Liquid removes these tags before Markdown sees the fence beside them.
         text = _RAW_BEFORE_FENCE.sub(lambda tag: b"\n" * len(tag[0]), text)
         text = _RAW_AFTER_FENCE.sub(lambda tag: b"```" + b" " * len(tag[1]), text)
-    result = Preprocessed(text)
-    found = list(_Scanner(text).scan(start))
-    if not found:
-        return result
-    source = bytearray(text)
+    result = Preprocessed(text, text)
+    if found := list(_Scanner(text).scan(start)):
+        _overwrite_constructs(result, found, start)
+    if b"<" in text:
+        _overwrite_html_above_markdown(result, start)
+        under_html = ((block.html_end, block.end) for block in result.mixed_blocks)
+        result.components = SpanSet([*_component_contents(text, result.constructs), *under_html])
+    return result
+
+
+def _overwrite_constructs(result: Preprocessed, found: Sequence[Construct], start: int) -> None:
+    text, source = result.source, bytearray(result.source)
     for construct in found:
         first, end = construct.start, construct.end
         source[first:end] = b"," * (end - first)
         if construct.rule.action is Action.INDENTED_CONTAINER:
             source[first : min(end, first + 4)] = b"+   "[: end - first]
             result.containers.add(first)
-        elif construct.rule.action is not Action.TEXT:
+        elif construct.rule.action is Action.TEXT:
+            result.literals.append((first, end))
+        else:
             result.constructs.append(construct)
     for run in _adjacent_runs(text, result.constructs):
         first, end = run[0].start, run[-1].end
         if _has_lines_to_itself(text, start, first, end):
             source[first:end] = b"_" * (end - first)
             result.blocks[first] = BlockKind(min(construct.rule.kind for construct in run))
-    result.source = bytes(source)
-    result.components = SpanSet(_component_contents(text, result.constructs))
-    return result
+    result.source = result.parser_input = bytes(source)
+
+
+def _overwrite_html_above_markdown(result: Preprocessed, start: int) -> None:
+    result.mixed_blocks = list(html_blocks.find_mixed(result.source, start))
+    if result.mixed_blocks:
+        source = bytearray(result.source)
+        for block in result.mixed_blocks:
+            source[block.start : block.html_end] = b"_" * (block.html_end - block.start)
+            result.blocks[block.start] = BlockKind.HTML
+        result.parser_input = bytes(source)
 
 
 def _component_contents(text: bytes, constructs: Sequence[Construct]) -> Iterator[Span]:
@@ -151,6 +179,8 @@ class _Scanner:
         self._next_closing: dict[bytes, re.Match[bytes] | None] = {}
         """The latest search for each closing pattern, so that no stretch is searched twice."""
         self._closed_components: set[bytes] | None = None
+        self._raw_end = 0
+        """The end of the latest `{% raw %}` region, in which Liquid's tags are text."""
 
     def scan(self, offset: int) -> Iterator[Construct]:
         text = self._text
@@ -192,13 +222,19 @@ class _Scanner:
         text = self._text
         if start and text[start - 1] == ord("\\") and text[start : start + 2] != b"{#":
             return None
+        if start < self._raw_end and text.startswith(b"{%", start):
+            return None
         for rule in _rules_for(text[start : start + 2], starts_line):
             opening = rule.opening.match(text, start, start + MAX_TAG_BYTES)
             if opening is None or self._is_placeholder(opening):
                 continue
             if rule.closing is None:
+                if rule.prefix == b"{%" and opening.group("closes", "name") == (None, b"raw"):
+                    raw_end = self._find_closing(_END_OF_RAW, opening)
+                    self._raw_end = raw_end.start() if raw_end else 0
                 return Construct(rule, opening, opening.end(), opening.end())
-            if closing := self._find_closing(rule.closing, opening):
+            closing = self._find_closing(rule.closing, opening)
+            if closing and not self._leaves_indentation(rule, opening, closing):
                 return Construct(rule, opening, closing.start(), closing.end())
         return None
 
@@ -210,6 +246,19 @@ class _Scanner:
             closing = re.compile(pattern).search(self._text, opening.end())
             self._next_closing[pattern] = closing
         return None if closing is None or closing.lastgroup == "abort" else closing
+
+    def _leaves_indentation(
+        self, rule: Rule, opening: re.Match[bytes], closing: re.Match[bytes]
+    ) -> bool:
+        """Whether a comment or math would run out of the indented block in which it opens."""
+        if rule.kind is BlockKind.CODE:
+            return False
+        floor = max(opening.start() - _MAX_PREFIX_BYTES, 0)
+        line_start = self._text.rfind(b"\n", floor, opening.start()) + 1 or floor
+        if not self._text.startswith(_INDENTS, line_start):
+            return False
+        unindented = self._find_closing(_UNINDENTED_BLOCK, opening)
+        return unindented is not None and unindented.end() <= closing.start()
 
     def _is_placeholder(self, opening: re.Match[bytes]) -> bool:
         """Whether what looks like a component is only a name in prose, as in `List<String>`."""

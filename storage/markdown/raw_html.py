@@ -7,13 +7,16 @@ import re
 
 from storage.markdown import dialects
 from storage.markdown.builder import ModelBuilder
-from storage.markdown.model import BlockKind
+from storage.markdown.model import BlockKind, Link, LinkSyntax
 from storage.markdown.preprocess import MAX_TAG_BYTES
 from storage.markdown.spans import Span
 
 _TAG = re.compile(
     rb"""<(?P<closes>/)?(?P<name>[A-Za-z][\w:-]*+)(?:\s(?:[^<>"']++|"[^"]*+"|'[^']*+')*+)?/?>"""
     rb"|<[!?][^<>]*+>"
+)
+_MARKDOWN_LINK = re.compile(
+    rb"(?P<embed>!)?\[(?P<text>[^\[\]\n]*+)\]\((?P<destination>(?=[^\s()]*?[./#])[^\s<>()]++)\)"
 )
 _WRAPPERS = rb"(?:[ \t]|<(?!/?[hH][1-6])[^<>\n]*+>)*+"
 _ONLY_WRAPPERS = re.compile(_WRAPPERS)
@@ -32,6 +35,7 @@ def add_block(builder: ModelBuilder, source: bytes, start: int, end: int, depth:
     """Add the HTML block at a span of the preprocessed text. Its headings divide it."""
     builder.show(start, end)
     builder.literal_spans.append((start, end))
+    _add_markdown_links(builder, source, start, end)
     opening = None
     for tag in _TAG.finditer(source, start, end):
         _add_tag(builder, tag)
@@ -52,6 +56,12 @@ def add_block(builder: ModelBuilder, source: bytes, start: int, end: int, depth:
             start = lines[1]
     if start < end:
         builder.add_block(BlockKind.HTML, start, end, depth)
+
+
+def _add_markdown_links(builder: ModelBuilder, source: bytes, start: int, end: int) -> None:
+    """Add the links between a line's tags, as in `<td>[a](b.md)</td>`, which MDX renders."""
+    for link in _MARKDOWN_LINK.finditer(source, start, end) if b"](" in source[start:end] else ():
+        builder.links.append(Link(*link.span("destination"), LinkSyntax.BARE, bool(link["embed"])))
 
 
 def _add_tag(builder: ModelBuilder, tag: re.Match[bytes]) -> None:

@@ -18,8 +18,9 @@ from storage.markdown.slugs import Generator, anchors_for, slugify
 
 _BLOCK_ID = re.compile(r"#?(\^[A-Za-z0-9-]+)")
 _WITH_LEVEL = re.compile(r"(#{1,6})\s+(.*)", re.S)
-_EDGE_EMOJI = re.compile(r"\A[^\w!-~]++|(?<![^\w!-~])[^\w!-~]++\Z")
-"""Emoji at either end of a heading. ASCII punctuation is kept: C# is not C++, nor 1.1 11."""
+_EDGE_EMOJI = re.compile(r"\A(?:[^\w!-~]|:[\w+-]++:)++|(?<![^\w!-~])[^\w!-~]++\Z| :[\w+-]++:\Z")
+"""Emoji, or `:their_codes:`, at either end of a heading. Other ASCII is kept: C# is not C++."""
+_STRAIGHT_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
 _ELLIPSIS = "…"
 _MAX_NAME_LENGTH = 180
 """The longest heading used as a name, so that results and errors can show any name in full."""
@@ -116,8 +117,8 @@ def find_section(name: str, model: DocumentModel, line: int | None = None) -> Se
     outline = list_sections(model)
     matches = (
         _find_matches(name, outline)
-        or _find_by_other_anchor(name.strip(), model, outline)
         or _find_blocks(name.strip(), model)
+        or _find_by_other_anchor(name.strip(), model, outline)
     )
     if not matches and (reason := _explain_absence(name.strip(), model, outline)):
         raise NotFound(f"there is no section {name[:_MAX_QUOTED_LENGTH]!r}: {reason}")
@@ -254,7 +255,9 @@ def _matchers(name: str) -> Iterator[_Predicate]:
 
 
 def _fold(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", text.casefold()).split())
+    return " ".join(
+        unicodedata.normalize("NFC", text.casefold()).translate(_STRAIGHT_QUOTES).split()
+    )
 
 
 def _heading_matcher(name: str) -> _Predicate:

@@ -120,6 +120,8 @@ class RenderedHeading(Result):
     """The name of the heading's section."""
     anchors: list[str]
     line: int
+    index: int
+    """The number of headings above it, including those in quotes and the like."""
 
 
 class RenderedMarkdown(Result):
@@ -204,8 +206,9 @@ async def render(request: RenderMarkdown, context: OperationContext) -> Rendered
             name=section.name,
             anchors=list(section.anchors),
             line=section.start_line,
+            index=index,
         )
-        for section in outline
+        for index, section in outline
     ]
     return RenderedMarkdown(html=html, headings=headings)
 

@@ -53,6 +53,7 @@ async def test_rendering(client, encode):
     )
     assert '<div id="md-1">' in rendered["html"]
     heading = {"level": 1, "text": "One", "name": "One", "anchors": ["first", "one"], "line": 4}
+    heading["index"] = 0
     assert rendered["headings"] == [heading]
 
 

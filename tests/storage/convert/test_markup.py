@@ -43,6 +43,28 @@ def convert_latex(data):
         ("<title>Tab</title><p>text", "# Tab\n\ntext"),
         ('<?xml version="1.0" encoding="utf-8"?><p>a<!-- b --><svg><text>c</text></svg>', "a"),
         ('<h2>Jobs<a href="#jobs">¶</a></h2>', "## Jobs"),
+        ('<h2>Jobs<a href="#jobs">&#8203;</a></h2>', "## Jobs"),
+        ('3<span class=sup>2</span> 4<small style="vertical-align:super">2</small>', "3² 4²"),
+        (
+            '<strike>7</strike>8 <span style="text-decoration:line-through">9</span>1',
+            "~~7~~8 ~~9~~1",
+        ),
+        ('1<span style="display:block">2</span>', "1\n\n2"),
+        ("<ruby>漢<rt>a</rt>字<rp>(</rp><rt>b</rt><rp>)</rp></ruby>", "漢(a)字(b)"),
+        ("<p>a %% b {% c %}", "a \\%% b \\{% c %}"),
+        (
+            '<ul><li><div class="checkbox checkbox-on"></div> a<li data-inline-task-id=1>b',
+            "- [x] a\n- [ ] b",
+        ),
+        ("<table><tr><td><h3>a</h3><td><h3>b</h3><tr><td>1<td>2</table>", GRID + "| 1 | 2 |"),
+        (
+            "<div role=table><div role=row><i role=columnheader>a</i><i role=columnheader>b</i>"
+            "</div><div role=row><i role=cell>1</i><i role=cell>2</i></div></div>",
+            GRID + "| 1 | 2 |",
+        ),
+        ("<div class=gutter><pre>1\n2</pre></div><div><pre>a\nb</pre></div>", "```\na\nb\n```"),
+        ("<pre>a\nb</pre><div class=line-numbers-wrapper>1<br>2</div>", "```\na\nb\n```"),
+        ("<pre><span data-line>a</span><span data-line> b</span></pre>", "```\na\n b\n```"),
         ("<nav>a</nav><main>b</main><dl><dt>c<dd>d</dl>", "a\n\nb\n\nc\n\nd"),
         ("<ol start=3><li>a<ul><li>b</ul><li>c</ol>", "3. a\n   - b\n4. c"),
         ("<ol><li>a<li value=10><p>b<p>c<li>d</ol>", "1. a\n10. b\n\n    c\n11. d"),

@@ -27,6 +27,8 @@ def rendered(text):
             "<p><strong>A</strong></p><p><em>b</em></p>",
         ),
         ("> $$\n> a_*b*\n> $$", "<blockquote><pre><code>a_*b*</code></pre></blockquote>"),
+        ("$a*b*<c$ {{ d_*e* }}", "<p>$a*b*&lt;c$ {{ d_*e* }}</p>"),
+        ("<div>\n# a\n**b**\n</div>", "<div><h1>a</h1><p><strong>b</strong></p></div>"),
         ("a $$b_*c*$$", "<p>a <code>b_*c*</code></p>"),
         (
             "{{< highlight sh >}}\n# <script>\n{{< /highlight >}}",

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from storage.errors import TooLarge
-from storage.markdown import fields, front_matter
+from storage.markdown import front_matter, yaml_fields
 
 
 def read(text):
@@ -45,6 +45,7 @@ def test_fields_become_meta_exactly_as_written(fields, meta):
         "---\ra: b\r---\rText",
         "\ufeff---\na: b\n---\n",
         "\n---\na: b\n---\n",
+        " \n---\na: b\n---\n",
         "---  \na: b\n--- \t\n",
         "---\n\na: b\n...\n",
         "---\na: b\n---",
@@ -257,7 +258,7 @@ def test_any_text_is_read_without_failing_and_the_fast_path_agrees_with_libyaml(
             body = (template % text).encode()
             front_matter.read(body, 10_000)
             assert all(s.start <= s.end <= len(body) for s in front_matter.scalars(body)), body
-        if (simple := fields.read_simple_yaml(f"k: {text}\n")) is not None:
+        if (simple := yaml_fields.read_simple_yaml(f"k: {text}\n")) is not None:
             simple_texts += 1
             slow = front_matter.read(f"---\nk: {text}\n# Not simple\n---\n".encode(), 10_000)
             assert slow == (simple[0], None, simple[1], set()), text

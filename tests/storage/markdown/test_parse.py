@@ -35,6 +35,13 @@ def models(text):
         ("---\n# Comment\na: b\n---\n# Real", "Real"),
         ("## Second\n# \n# {{ page.title }}\n# First", "First"),
         ("Intro\r\r# Old Mac\rText", "Old Mac"),
+        ("<p align=center><img src=a.png></p>\n# Under HTML", "Under HTML"),
+        ("<h1>\n  **Starred**\n</h1>\n[a](b.md)", "**Starred**"),
+        ("# $a*b*c$ costs $5, *or* 6$", "$a*b*c$ costs $5, or 6$"),
+        ("# :material-cog: Setup <Badge text='new' /> [¶](#setup)", "Setup"),
+        ("# Preface {-}", "Preface"),
+        ("export const a = 1;\n\n# After an export", "After an export"),
+        ("{{< code file=a >}}\n# Between\n{{< code >}}b{{< /code >}}", "Between"),
         ("#hashtag\n\n    # indented", None),
     ],
 )
@@ -70,6 +77,14 @@ def test_the_title_is_the_visible_text_of_the_first_level_one_heading(text, titl
         ":::tip[Title]\n# No\n:::",
         "<Tabs>\n<TabItem value='a'>\n# No\n</TabItem>\n</Tabs>",
         "<Steps>\n\n    # No\n\n</Steps>",
+        "{{< code-toggle file=a >}}\n# No\n{{< /code-toggle >}}",
+        "<div>\n# No\n</div>",
+        "{::comment}\n# No\n{:/}",
+        "#+BEGIN_QUOTE\n# No\n#+END_QUOTE",
+        "<%*\n# No\n%>",
+        "<div>\n<pre>\na\n\n# No\n</pre>\n</div>",
+        "<div>\n```sh\na\n\n# No\n```\n</div>",
+        "```html\n<div\n```\n> # No",
         "[^1]: Note\n\n    # No",
     ],
 )
@@ -85,6 +100,9 @@ def test_a_heading_inside_another_block_starts_no_section(text):
         "It costs $$ here",
         "%%time",
         "100%%",
+        "The remainder is 5 %% 2",
+        "    %% A comment in indented code",
+        "    <!-- Indented --\n\n    --> <!--",
         "<details>",
         "::: module.name",
         "`{% comment %}`",
@@ -93,6 +111,18 @@ def test_a_heading_inside_another_block_starts_no_section(text):
 def test_an_opening_that_nothing_closes_hides_no_heading(opening):
     model = parse_document(f"{opening}\n\n# One\n\n{opening}\n\n# Two\n".encode())
     assert [heading.text for heading in model.headings if not heading.is_nested] == ["One", "Two"]
+
+
+@pytest.mark.parametrize(
+    "html",
+    ["<br>", "<img src='a.png'\n  alt='**'>", "<details>\n\na\n\n</details>", "<div>\na\n</div>"],
+)
+def test_a_heading_directly_under_html_starts_a_section(html):
+    for model in models(f"# One\n{html}\n# Two\n"):
+        assert [(heading.text, heading.is_nested) for heading in model.headings] == [
+            ("One", False),
+            ("Two", False),
+        ]
 
 
 def test_headings_have_whole_lines_and_anchors():
@@ -138,6 +168,14 @@ def test_a_bullet_starts_a_section_in_a_logseq_outline():
         ("```compressed-json\nN4Ig\n```\n<style>a {}</style>\n\nb", "b"),
         ("import A from './a.js';\n\n<A b={{c: 1}} />\n\nimport duties", "import duties"),
         ("a{: .b} [c](d){target=_blank} up{job='x'}", "a c up{job='x'}"),
+        ("<div>\n**S**ave\n</div>", "Save"),
+        ("a\\\nb &notanentity;", "a b &notanentity;"),
+        ("<ruby>漢<rt>かん</rt>字<rt>じ</rt></ruby>", "漢字"),
+        ("{% raw %}{% if a %}{% endraw %}{% endif %}", "{% if a %}"),
+        ('{% include note.html content="Hot" %} {{< tabpane text=true >}}', "Hot"),
+        ('```json\n{\n\t"type": "excalidraw"}\n```\na', "a"),
+        ("- a\n  collapsed:: true\n  :LOGBOOK:\n  CLOCK: [2024]\n  :END:\n  b:: c", "a b:: c"),
+        ("arn:$\\{a\\}:$\\{b\\}", "arn:${a}:${b}"),
         ("Replace <name> in Map<String>", "Replace <name> in Map<String>"),
     ],
 )
@@ -164,6 +202,16 @@ def test_visible_text_is_what_a_reader_sees(text, visible):
         ),
         ('{{< figure src="a.png" link="yes" >}}', ["a.png"]),
         ("import A from './_a.mdx'\n\n%% [[B]] [c](d.md) %%", ["./_a.mdx", "B", "d.md"]),
+        ("<details>\n<summary>a</summary>\nSee [b](c.md), [[D]]\n</details>", ["c.md", "D"]),
+        ("import A from './a.png';\n\n<img src={require('./b.png')} />", ["./a.png", "./b.png"]),
+        ('<source srcset="a.png 2x,b.png">', ["a.png", "b.png"]),
+        ('{{< card relref="/a" image="b.png" >}} {{< run image="nginx:1.2" >}}', ["/a", "b.png"]),
+        ("<span id='a'>\n[b](c.md)", ["c.md"]),
+        ("<div>\n    <div>\n        [a](b.md)\n    </div>\n</div>", ["b.md"]),
+        ("<div className='row'>\n\n    [a](b.md)\n\n</div>", ["b.md"]),
+        ("<ul><li>[a](b.md) c[0](d)</li></ul>", ["b.md"]),
+        ("[\n<img src='a.png'>\n**b**](c.md)", ["a.png", "c.md"]),
+        ("$[[1,2]]$ $f[a](b)$ $5 [c](d.md) 6$", ["d.md"]),
         ("`[[a]]` <code>[b](c)</code> <!-- [[d]] -->\n\n$$[[1]]$$\n\n    [e](f)", []),
     ],
 )
@@ -182,6 +230,21 @@ def test_inline_tags_and_tasks():
     for model in models(text):
         assert model.tags == ["a", "Été/x", "b c"]
         assert [task.state for task in model.tasks()] == [" ", "x", "/", "TODO"]
+
+
+@pytest.mark.parametrize(
+    ("text", "tags"),
+    [
+        ("**#a** ==#b== c*#no d=#no e->#no $f #no$", ["a", "b"]),
+        (">#a\n\n|x|\n|-|\n|#b<br>#c|", ["a", "b", "c"]),
+        (
+            "# Day\n- x\n  tags:: a, [[b c]]\n- [tags:: d] `tags:: no` mytags:: no",
+            ["a", "b c", "d"],
+        ),
+    ],
+)
+def test_tags_in_markup_and_in_properties(text, tags):
+    assert [model.tags for model in models(text)] == [tags, tags]
 
 
 def test_blocks_are_the_leaves_with_their_lines():
@@ -229,6 +292,7 @@ PIECES = [
     *["[[", "]]", "](", "]: ", "a.md", "> ", "- ", "\n\n", "\r\n", "---\n", "    ", "```", "# "],
     *["$$", "%%", "<!--", "-->", "{{<", ">}}", "{%", "%}", " a ", "!!! a", ":::", "{#a}", "&amp;"],
     *["<Ab>", "</Ab>", "<h1>", "</h1>", "<a href=", " alt=é", "<div>", "[^1]", "|-|\n", "{: .a}"],
+    *["<br>\n", "**", "$", "{% raw %}", "{% endraw %}", "tags:: ", "collapsed:: true\n", "<pre>"],
 ]
 
 

@@ -2,9 +2,10 @@ import pytest
 from hypothesis import given
 
 from storage.errors import Invalid, NotFound
+from storage.markdown.edits import Edit, EditAction
 from storage.markdown.parse import parse_document
 from storage.markdown.sections import find_section
-from tests.support.markdown import parse_sections
+from tests.support.markdown import apply_edits, parse_sections
 from tests.support.markdown_generator import bodies
 
 GUIDE = parse_document(b"""\
@@ -186,6 +187,35 @@ def test_a_section_is_found_by_any_generator_s_slug_or_an_html_anchor(name, line
     assert find_section(name, parse_document(text.encode())).start_line == line
 
 
+def test_a_block_id_above_a_heading_names_its_block_and_not_that_heading():
+    assert find_section("^a", parse_document(b"Text ^a\n\n# Next\n")).end_line == 1
+
+
+@pytest.mark.parametrize(("heading", "name"), [(":rocket: Go", "go"), ("Don\u2019t", "Don't")])
+def test_a_name_may_omit_an_emoji_code_or_have_straight_quotes(heading, name):
+    assert find_section(name, parse_document(f"# {heading}".encode())).heading == heading
+
+
 def test_a_nested_heading_is_explained():
     with pytest.raises(NotFound, match=r"line 2 is inside a quote, .* in the section 'A'"):
         find_section("Remember", parse_document(b"# A\n> ## Remember\n"))
+
+
+@pytest.mark.parametrize(
+    ("text", "edited"),
+    [
+        ("## A\na\n\n<br>\n## B\nb\n", "## A\nnew\n## B\nb\n"),
+        ("- ## A\n  collapsed:: true\n\t- a\n", "- ## A\n  collapsed:: true\n\nnew\n"),
+        (
+            "## A\na\n\n<!-- BEGIN_DOCS -->\n## B\n<!-- END_DOCS -->\n",
+            "## A\nnew\n\n<!-- BEGIN_DOCS -->\n\n## B\n<!-- END_DOCS -->\n",
+        ),
+        (
+            "<!-- list-start -->\n## A\na\n<!-- list-end -->\n",
+            "<!-- list-start -->\n## A\nnew\n\n<!-- list-end -->\n",
+        ),
+    ],
+)
+def test_a_section_s_content_excludes_what_belongs_to_its_heading_or_its_neighbors(text, edited):
+    edit = Edit(EditAction.REPLACE_SECTION, "A", text="new")
+    assert apply_edits(text.encode(), [edit]).decode() == edited

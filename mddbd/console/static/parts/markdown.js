@@ -4,10 +4,11 @@ import { post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 
 const ID_PREFIX = "md-";
+const MAX_UNCOUNTED = 10;
 const QUERY = /^([^#]*?)\?\w+=[^#]*/;
 const policy = globalThis.trustedTypes?.createPolicy("sanitised", { createHTML: (html) => html });
 
-/** @typedef {{level: number, name: string, text: string, anchors: string[], line: number, element: Element}} Heading */
+/** @typedef {{level: number, name: string, text: string, anchors: string[], line: number, index: number, element: Element}} Heading */
 /** @typedef {(path: string, anchor: string) => string | null} Resolve Resolves a link. */
 
 /** @type {(text: string, resolve: Resolve, signal: AbortSignal) => Promise<{body: HTMLElement, headings: Heading[]}>} */
@@ -64,18 +65,22 @@ function inPlaceOf(image) {
   );
 }
 
-/** Pairs headings with elements. A heading written in HTML has an element but no section. */
+/**
+ * Pairs headings with elements. An HTML heading in the middle of a paragraph is an element that
+ * `index` does not count, so the text decides among the next few.
+ */
 function withElements(/** @type {Json[]} */ headings, /** @type {Element[]} */ elements) {
   const squeezed = (/** @type {string | null} */ text) => text?.replace(/\s/g, "");
-  let next = 0;
-  return headings.flatMap((heading, place) => {
-    while (
-      elements.length - next > headings.length - place &&
-      squeezed(elements[next].textContent) !== squeezed(heading.text)
-    ) {
-      next++;
-    }
-    return next < elements.length ? [{ ...heading, element: elements[next++] }] : [];
+  let uncounted = 0;
+  return headings.flatMap((heading) => {
+    const first = heading.index + uncounted;
+    const candidates = elements.slice(first, first + MAX_UNCOUNTED);
+    const skipped = candidates.findIndex(
+      ({ textContent }) => squeezed(textContent) === squeezed(heading.text),
+    );
+    uncounted += Math.max(skipped, 0);
+    const element = elements[heading.index + uncounted];
+    return element ? [{ ...heading, element }] : [];
   });
 }
 
