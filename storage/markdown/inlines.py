@@ -5,7 +5,7 @@ That is dialect constructs, wikilinks, inline tags, block IDs, entities, icons a
 
 import re
 import string
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from html.entities import html5
 
 from storage.markdown import dialects
@@ -85,10 +85,18 @@ def add_all(builder: ModelBuilder, constructs: Sequence[Construct]) -> None:
     _hide_unseen(builder, code, literal)
 
 
+def _find_all(
+    pattern: re.Pattern[bytes], prefix: bytes, builder: ModelBuilder
+) -> Iterable[re.Match[bytes]]:
+    """Search from the first `prefix` on, which `bytes.find` reaches faster than a pattern does."""
+    start = builder.text.find(prefix, builder.model.content_start)
+    return pattern.finditer(builder.text, start) if start >= 0 else ()
+
+
 def _add_wikilinks(builder: ModelBuilder, literal: SpanSet, hidden: SpanSet) -> None:
     """Add the wikilinks, and hide their brackets and any destination that has an alias."""
     text = builder.text
-    for match in _WIKILINK.finditer(text, builder.model.content_start):
+    for match in _find_all(_WIKILINK, b"[", builder):
         start, end = match.span()
         first, last = match.span("destination")
         if start in literal or end - 1 in literal or _is_escaped(text, start):
@@ -116,15 +124,15 @@ def _add_links_in_comments(builder: ModelBuilder, comments: Sequence[Span]) -> N
 
 def _find_tags(builder: ModelBuilder, excluded: SpanSet) -> Iterator[str]:
     """Yield the hashtags, and then the items of `tags::` properties."""
-    text, start = builder.text, builder.model.content_start
-    for match in _TAG.finditer(text, start):
+    text = builder.text
+    for match in _find_all(_TAG, b"#", builder):
         at = match.start()
         if at not in excluded and _MARKUP_BEFORE_TAG.search(
             text, max(at - _MAX_MARKUP_BYTES, 0), at
         ):
             tag = (match["page"] or match["word"]).decode()
             yield tag if match["page"] else _TAG_END.split(tag, maxsplit=1)[0].rstrip("/")
-    for match in _TAGS_PROPERTY.finditer(text, start):
+    for match in _find_all(_TAGS_PROPERTY, b"ags::", builder):
         if match.start() not in excluded:
             items = LogseqReader(f"tags{match[0].decode()}", max_alias_bytes=0).read()
             yield from (item.value for item in items)
@@ -136,19 +144,18 @@ def _is_tag(name: str) -> bool:
 
 def _add_marks(builder: ModelBuilder, excluded: SpanSet) -> None:
     """Add the block IDs, and hide them and the marks around highlighted text."""
-    text, start = builder.text, builder.model.content_start
-    for match in _BLOCK_ID.finditer(text, start):
+    for match in _find_all(_BLOCK_ID, b"^", builder):
         if match.start() not in excluded:
             builder.add_anchor(match[0], match.start())
             builder.hide(*match.span())
-    for match in _HIGHLIGHT.finditer(text, start):
+    for match in _find_all(_HIGHLIGHT, b"=", builder):
         if match.start() not in excluded and match.end() - 1 not in excluded:
             builder.hide(match.start(), match.start() + 2)
             builder.hide(match.end() - 2, match.end())
 
 
 def _add_entities(builder: ModelBuilder, code: SpanSet) -> None:
-    for match in _ENTITY.finditer(builder.text, builder.model.content_start):
+    for match in _find_all(_ENTITY, b"&", builder):
         is_defined = match[0].startswith(b"&#") or match[0][1:].decode() in html5
         if is_defined and match.start() not in code:
             builder.model.entity_spans.extend(match.span())
@@ -156,13 +163,13 @@ def _add_entities(builder: ModelBuilder, code: SpanSet) -> None:
 
 def _hide_unseen(builder: ModelBuilder, code: SpanSet, literal: SpanSet) -> None:
     """Hide icons, base64, and the backslashes of line breaks."""
-    text, start = builder.text, builder.model.content_start
+    body, text, start = builder.model.body, builder.text, builder.model.content_start
     for icon in dialects.ICON.finditer(text, start):
         if icon.start() not in code:
             builder.hide(*icon.span())
     for span in _find_base64(text, start):
         builder.hide(*span)
-    for backslash in _CRLF_LINE_BREAK.finditer(builder.model.body, start):
+    for backslash in _CRLF_LINE_BREAK.finditer(body, start) if b"\r" in body else ():
         if backslash.start() not in literal and not _is_escaped(text, backslash.start()):
             builder.hide(*backslash.span())
 

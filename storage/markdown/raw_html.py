@@ -15,6 +15,7 @@ _TAG = re.compile(
     rb"""<(?P<closes>/)?(?P<name>[A-Za-z][\w:-]*+)(?:\s(?:[^<>"']++|"[^"]*+"|'[^']*+')*+)?/?>"""
     rb"|<[!?][^<>]*+>"
 )
+_INLINE_HEADING = re.compile(rb"(?i)<h([1-6])\b(?:[^<\n]++|<(?!/?h[1-6]))*+</h\1>")
 _MARKDOWN_LINK = re.compile(
     rb"(?P<embed>!)?\[(?P<text>[^\[\]\n]*+)\]\((?P<destination>(?=[^\s()]*?[./#])[^\s<>()]++)\)"
 )
@@ -29,6 +30,8 @@ def add_inline(builder: ModelBuilder, source: bytes, start: int, end: int) -> No
     builder.literal_spans.append((start, end))
     if tag := _TAG.match(source, start, end):
         _add_tag(builder, tag)
+        if heading := _INLINE_HEADING.match(source, start):
+            builder.add_heading(int(heading[1]), *heading.span(), is_nested=True, is_html=True)
 
 
 def add_block(builder: ModelBuilder, source: bytes, start: int, end: int, depth: int) -> None:

@@ -23,7 +23,7 @@ count --hives
 
 - [x] Order a hive
 
-<h2>Not a section</h2>
+<h2>In HTML</h2>
 
 {FILLER}## Swarming
 
@@ -171,7 +171,7 @@ def test_navigating_from_the_tree_through_a_document_and_its_links(serve):
     visit.sees("☑")
     expect(page.locator("article").get_by_role("link")).to_have_text(["thyme", "below"])
     outline = page.get_by_role("navigation", name="Outline").get_by_role("link")
-    expect(outline).to_have_text(["Bees", "Swarming"])
+    expect(outline).to_have_text(["Bees", "In HTML", "Swarming"])
     visit.audit()
     visit.link("below").click()
     expect(heading(visit, "Swarming")).to_be_in_viewport()
@@ -206,3 +206,11 @@ def test_the_colours_are_remembered(serve):
     visit.button("Dark").click()
     visit.page.reload()
     expect(visit.page.locator("body")).to_have_css("background-color", "rgb(17, 21, 23)")
+
+
+def test_a_section_is_not_confused_with_a_quoted_heading_of_its_name(serve):
+    visit = serve()
+    text = f"# Top\n\nA <h3>heading</h3> in prose.\n\n> ## Plan\n\n{FILLER}## Plan\n\n{FILLER}"
+    visit.add("a.md", text)
+    visit.open("document", collection="notes", key="a.md", section="Plan")
+    expect(heading(visit, "Plan").last).to_be_in_viewport()

@@ -79,6 +79,7 @@ def test_the_title_is_the_visible_text_of_the_first_level_one_heading(text, titl
         "<Steps>\n\n    # No\n\n</Steps>",
         "{{< code-toggle file=a >}}\n# No\n{{< /code-toggle >}}",
         "<div>\n# No\n</div>",
+        "Text <h1>No</h1>",
         "{::comment}\n# No\n{:/}",
         "#+BEGIN_QUOTE\n# No\n#+END_QUOTE",
         "<%*\n# No\n%>",

@@ -4,7 +4,7 @@ import { post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 
 const ID_PREFIX = "md-";
-const MAX_UNCOUNTED = 10;
+const NEAREST_FIRST = [0, 1, -1, 2, -2, 3, -3, 4, -4];
 const QUERY = /^([^#]*?)\?\w+=[^#]*/;
 const policy = globalThis.trustedTypes?.createPolicy("sanitised", { createHTML: (html) => html });
 
@@ -65,21 +65,14 @@ function inPlaceOf(image) {
   );
 }
 
-/**
- * Pairs headings with elements. An HTML heading in the middle of a paragraph is an element that
- * `index` does not count, so the text decides among the next few.
- */
+/** Pairs headings with elements. Broken HTML can add or lose one, so neighbors are tried too. */
 function withElements(/** @type {Json[]} */ headings, /** @type {Element[]} */ elements) {
-  const squeezed = (/** @type {string | null} */ text) => text?.replace(/\s/g, "");
-  let uncounted = 0;
+  const squeezed = (/** @type {string | null | undefined} */ text) => text?.replace(/\s/g, "");
   return headings.flatMap((heading) => {
-    const first = heading.index + uncounted;
-    const candidates = elements.slice(first, first + MAX_UNCOUNTED);
-    const skipped = candidates.findIndex(
-      ({ textContent }) => squeezed(textContent) === squeezed(heading.text),
-    );
-    uncounted += Math.max(skipped, 0);
-    const element = elements[heading.index + uncounted];
+    const nearby = NEAREST_FIRST.map((distance) => elements[heading.index + distance]);
+    const element =
+      nearby.find((candidate) => squeezed(candidate?.textContent) === squeezed(heading.text)) ??
+      nearby[0];
     return element ? [{ ...heading, element }] : [];
   });
 }
