@@ -7,13 +7,13 @@ from pathlib import Path
 
 import click
 
-from benchmarks import quality, semantic, speed, workloads
+from benchmarks import grep, quality, semantic, speed, workloads
 from benchmarks.datasets import DataSets, Unavailable
 from benchmarks.measures import Figures, Table
 from benchmarks.processes import SCRATCH
 from benchmarks.report import figures_table, targets_table
 
-_DEFAULT = ("aws", "xquad", "relevance", "opensearch", "generated", "hybrid")
+_DEFAULT = ("aws", "xquad", "relevance", "opensearch", "generated", "grep", "hybrid")
 _EXTRA = ("whoosh", "postgres", "large", "embedding", "vectors")
 
 
@@ -93,6 +93,7 @@ def main(
         "generated": lambda: (
             compare(generated(), with_writes=True) | {"sdk": speed.sdk(generated())}
         ),
+        "grep": lambda: grep.compare(data.aws().documents),
         "hybrid": lambda: quality.hybrid(data, cache_folder),
         "whoosh": lambda: {"whoosh": speed.stock_whoosh(generated())},
         "postgres": lambda: {"mddbd-postgres": speed.mddbd_on_postgres(generated())},

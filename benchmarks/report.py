@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from benchmarks.grep import SEARCHES
 from benchmarks.measures import Table
 
 
@@ -66,6 +67,8 @@ TARGETS = (
     Target(_ours("memory MiB"), at_most=200),
     Target(_ours("disk / text"), at_most=4),
     Target(_ours("restart s"), at_most=1.5),
+    *(_ratio("grep", "mddbd", "ripgrep", name, at_most=2) for name in SEARCHES),
+    Target(Figure("grep", "mddbd", "health p99 ms meanwhile"), at_most=20),
     *(Target(Figure("whoosh", "whoosh", name), _ours(name), at_least=25) for name in (_P50, _P99)),
     *(_growth(name, 7) for name in (_P50, _P99)),
     _growth("load s", 12),

@@ -13,11 +13,15 @@ from typing import Any, NamedTuple
 
 import re2
 
+from storage.concurrency import batched
 from storage.errors import TooLarge
 from storage.grep import syntax
 
 _MAX_STEPS = 2**28
 """The most instructions times bytes in one call of RE2, which cannot be interrupted."""
+_MIN_PREFILTER_LENGTH = 4
+_FOLDS_WITHIN_ASCII = re.compile("[^KSks]+")
+"""`k` and `s` also match the Kelvin sign and the long s, which ends RE2's fast scan of a prefix."""
 _CRLF = re.compile(b"\r\n")
 
 
@@ -57,15 +61,20 @@ class Pattern:
             name.decode(): number for name, number in self._regex.groupindex.items()
         }
         sees_one_line = not (expression.is_multiline or expression.has_text_anchor)
-        self.max_joined_bytes: int = _MAX_STEPS // self._regex.programsize if sees_one_line else -1
-        """The most text that `find_texts` may be given at once, unless it is a single text."""
+        self._max_joined_bytes = _MAX_STEPS // self._regex.programsize if sees_one_line else -1
+        has_fast_scan = (
+            sees_one_line
+            and not ignore_case
+            and any(map(source.startswith, expression.required_strings))
+        )
+        self._prefilter = None if has_fast_scan else _compile_prefilter(expression.required_strings)
 
     def find_all(self, body: bytes) -> Iterator[Match]:
         """Yield the matches in a stored text, in order and without overlaps."""
         text = self.clean(body)
         stored_offset = self._offset_map(body)
         position, previous_end = 0, -1
-        while found := self._search(text, position):
+        while found := _search(self._regex, text, position):
             start, end = found.span()
             position = end + (start == end)
             if end == previous_end:  # An empty match that touches the last one is no new match.
@@ -85,7 +94,7 @@ class Pattern:
     def find_lines(self, text: bytes) -> Iterator[MatchingLine]:
         """Yield each line of a clean text that a match touches."""
         position = next_line = 0
-        while found := self._search(text, position):
+        while found := _search(self._regex, text, position):
             start, end = found.span()
             next_line = max(next_line, text.rfind(b"\n", position, start) + 1)
             while next_line <= max(start, end - 1):
@@ -95,31 +104,17 @@ class Pattern:
                 next_line = line_end + 1
             position = max(end, start + 1) if self._expression.is_multiline else next_line
 
-    def find_texts(self, texts: Sequence[bytes]) -> Iterator[int]:
-        """Yield the index of each clean text that has a match.
-
-        The texts are joined and searched as one, since each call of RE2 must take the GIL again.
-        """
-        joined = b"\n".join(texts)
-        ends = list(accumulate(len(text) + 1 for text in texts))
-        position = 0
-        while found := self._search(joined, position):
-            start, end = found.span()
-            index = bisect_right(ends, start)
-            if start < end or self._search(texts[index], 0):  # The separator makes an empty line.
-                yield index
-            position = ends[index]
-
-    def _search(self, text: bytes, position: int) -> Any:
-        """Return the next match that starts at a character or at the end of a line, or None."""
-        while position <= len(text) and (found := self._regex.search(text, position)):
-            start = found.start()
-            if start == len(text):
-                return found if text and not text.endswith(b"\n") else None
-            if text[start] & 0xC0 != 0x80:  # It is not a continuation byte.
-                return found
-            position = start + 1
-        return None
+    def find_texts(self, texts: Sequence[bytes], check_deadline: Callable[[], None]) -> list[int]:
+        """Return the index of each clean text that has a match."""
+        candidates: Sequence[int] = range(len(texts))
+        if self._prefilter:
+            candidates = list(_search_joined(self._prefilter, texts))
+        found = []
+        for group in batched(candidates, lambda index: len(texts[index]), self._max_joined_bytes):
+            check_deadline()
+            matching = _search_joined(self._regex, [texts[index] for index in group])
+            found += [group[place] for place in matching]
+        return found
 
     def _offset_map(self, body: bytes) -> Callable[[int], int]:
         """Return the function that maps an offset in the clean text to one in the stored text."""
@@ -128,3 +123,41 @@ class Pattern:
         crlfs = () if self._expression.has_carriage_return else _CRLF.finditer(body)
         line_ends = [crlf.start() - skipped - index for index, crlf in enumerate(crlfs)]
         return lambda offset: offset + skipped + bisect_left(line_ends, offset)
+
+
+def _compile_prefilter(required_strings: Sequence[str]) -> Any:
+    """Compile a required string that RE2 finds several times faster than a pattern, if any is."""
+    starts = [
+        (len(run[0]), string[run.start() :])
+        for string in required_strings
+        for run in _FOLDS_WITHIN_ASCII.finditer(string)
+        if len(string) - run.start() >= _MIN_PREFILTER_LENGTH
+    ]
+    return (
+        syntax.compile_re2(max(starts)[1], literal=True, case_sensitive=False) if starts else None
+    )
+
+
+def _search_joined(regex: Any, texts: Sequence[bytes]) -> Iterator[int]:
+    """Yield the index of each text with a match. They are searched as one, to keep off the GIL."""
+    joined = b"\n".join(texts)
+    ends = list(accumulate(len(text) + 1 for text in texts))
+    position = 0
+    while found := _search(regex, joined, position):
+        start, end = found.span()
+        index = bisect_right(ends, start)
+        if start < end or _search(regex, texts[index], 0):  # A separator may add an empty line.
+            yield index
+        position = ends[index]
+
+
+def _search(regex: Any, text: bytes, position: int) -> Any:
+    """Return the next match that starts at a character or at the end of a line, or None."""
+    while position <= len(text) and (found := regex.search(text, position)):
+        start = found.start()
+        if start == len(text):
+            return found if text and not text.endswith(b"\n") else None
+        if text[start] & 0xC0 != 0x80:  # It is not a continuation byte.
+            return found
+        position = start + 1
+    return None

@@ -171,10 +171,6 @@ class Scanner:
 
 def _find_hits(rows: Sequence[Row], pattern: Pattern, deadline: ScanDeadline) -> list[Hit]:
     texts = [pattern.clean(row[-1]) for row in rows]
-    found, start = [], 0
-    for joinable in batched(texts, len, pattern.max_joined_bytes):
-        deadline.check()
-        found += [start + index for index in pattern.find_texts(joinable)]
-        start += len(joinable)
+    found = pattern.find_texts(texts, deadline.check)
     hits = [Hit._make((*rows[index][:-1], texts[index])) for index in found]
     return sorted(hits, key=lambda hit: (hit.key, hit.lang))

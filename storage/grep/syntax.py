@@ -20,7 +20,8 @@ _MAX_QUOTED_LENGTH = 40
 _Token = re.Match[str]
 _TOKEN = re.compile(
     r"""\\Q(?P<quoted>.*?)(?:\\E|\Z)
-    | \\[pPx]\{[^}]{0,40}\} | \\.
+    | \\[pPx]\{[^}]{0,40}\} | \\[pP]\w | \\x\w\w | \\[0-7]{2,3} | \\.
+    | (?P<count>\{[0-9]+,?[0-9]*\})
     | \[\^?+\]?+(?:\[:\^?[a-z]+:\]|\\.|[^\]\\])*+\]?
     | \(\?P?<\w+> | \(\?(?P<flags>[imsU-]*)[:)]
     | (?P<text>[^\\\[()|^$.*+?{]+) | .""",
@@ -29,6 +30,9 @@ _TOKEN = re.compile(
 _UNICODE_CLASS = re.compile(r"\\[pP]")
 _LINE_FEED = re.compile(r"\n|\\(?:n|x0[aA]|x\{0*[aA]\}|012)|\[(?:\\s\\S|\\S\\s)\]")
 _CARRIAGE_RETURN = re.compile(r"\r|\\(?:r|x0[dD]|x\{0*[dD]\}|015)")
+_ESCAPED_PUNCTUATION = re.compile(r"\\[^0-9A-Za-z]")
+_ASCII_RUN = re.compile(r"[ -~]+(?![^\x00-\x7f])")
+"""Printable ASCII, without a last letter that a combining mark may change."""
 _BYTE_ORDER_MARK = re.compile(r"\ufeff|\\x\{0*(?i:feff)\}")
 
 
@@ -40,6 +44,8 @@ class Expression(NamedTuple):
     """Whether it asks for a line break, and so may match across lines."""
     has_carriage_return: bool
     has_byte_order_mark: bool
+    required_strings: Sequence[str]
+    """Strings of ASCII that every match has, in some case."""
     has_text_anchor: bool = False
     """Whether it tests for the start or the end of the whole text."""
 
@@ -54,8 +60,8 @@ def translate(pattern: str, *, regex: bool) -> Expression:
         )
     pattern = pattern.replace("\r\n", "\n")
     if not regex:
-        source = _in_both_forms(pattern, re2.escape)
-        return Expression(source, "\n" in pattern, "\r" in pattern, "\ufeff" in pattern)
+        source, required = _in_both_forms(pattern, re2.escape), _ASCII_RUN.findall(pattern)
+        return Expression(source, "\n" in pattern, "\r" in pattern, "\ufeff" in pattern, required)
     if len(_UNICODE_CLASS.findall(pattern)) > _MAX_UNICODE_CLASSES:
         raise TooLarge(f"a regex takes at most {_MAX_UNICODE_CLASSES} classes such as \\pL")
     tokens = list(_TOKEN.finditer(pattern))
@@ -67,6 +73,7 @@ def translate(pattern: str, *, regex: bool) -> Expression:
         _asks_for(_LINE_FEED, tokens) or any("s" in enabled for enabled, _, _ in flags),
         _asks_for(_CARRIAGE_RETURN, tokens),
         _asks_for(_BYTE_ORDER_MARK, tokens),
+        _required_strings(tokens),
         any(token[0] in (r"\A", r"\z") for token in tokens)
         or any("m" in disabled for _, _, disabled in flags),
     )
@@ -118,6 +125,29 @@ def _asks_for(character: re.Pattern[str], tokens: Sequence[_Token]) -> bool:
     return any(map(character.search, spellings))
 
 
+def _required_strings(tokens: Sequence[_Token]) -> list[str]:
+    """Return the literal runs of a regex that are outside every group, alternation and repeat."""
+    literal, depth = "", 0  # Line feeds stand for everything that is not literal.
+    for token in tokens:
+        # A repeat after `\Q\E` or `(?i)` applies to what came before it.
+        sets_flags = token["flags"] is not None and not _opens_group(token)
+        is_transparent = token["quoted"] is not None or (sets_flags and token.start() > 0)
+        if not depth and (token[0] == "|" or is_transparent):
+            return []
+        depth += _opens_group(token) - (token[0] == ")")
+        if token[0] in ("*", "?") or token["count"]:
+            literal = (literal[:-1] if literal[-1:].isascii() else literal) + "\n"
+        elif not depth and (token["text"] or _ESCAPED_PUNCTUATION.fullmatch(token[0])):
+            literal += token["text"] or token[0][1]
+        else:
+            literal += "\n"
+    return _ASCII_RUN.findall(literal)
+
+
+def _opens_group(token: _Token) -> bool:
+    return token[0].startswith("(") and not token[0].endswith(")")
+
+
 def _check_word_boundaries(pattern: str, tokens: Sequence[_Token]) -> None:
     """Refuse `\\b` beside a letter outside ASCII, where RE2 would silently find no word."""
     for before, after in pairwise(token for token in tokens if token[0][0] not in "()"):
@@ -159,7 +189,7 @@ def _syntax_error(pattern: str) -> str | None:
 def _unbalanced_parenthesis(tokens: Sequence[_Token]) -> int:
     unclosed = []
     for token in tokens:
-        if token[0].startswith("(") and not token[0].endswith(")"):
+        if _opens_group(token):
             unclosed.append(token.start())
         elif token[0] == ")":
             if not unclosed:

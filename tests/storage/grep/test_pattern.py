@@ -1,3 +1,6 @@
+from contextlib import suppress
+from random import Random
+
 import pytest
 
 from storage.errors import Invalid, TooLarge
@@ -19,6 +22,7 @@ def matched(source, text, **options):
         (r"a\sb", "a\nb a b", ["a b"]),
         (r"a[^x\n]b", "a\nb", []),
         (r"a\nb", "x\r\na\r\nb", ["a\r\nb"]),
+        (r"a\x0ab\012", "a\nb\n", ["a\nb\n"]),
         (r"a\\nb\s", "a\\nb\n", []),
         (r"(?s)a.*b", "a\n\nb", ["a\n\nb"]),
         (r"a[\s\S]*b", "a\n\nb", ["a\n\nb"]),
@@ -38,6 +42,22 @@ def test_matches_are_spans_of_the_stored_text(source, text, expected):
 def test_a_literal_has_no_syntax_and_case_folds_in_any_script():
     assert matched("- [ ] (a.*", "- [ ] (a.* - [x]", regex=False) == ["- [ ] (a.*"]
     assert matched("οδός É", "ΟΔΌΣ e\u0301", regex=False, ignore_case=True) == ["ΟΔΌΣ e\u0301"]
+
+
+def test_the_prefilter_rules_out_no_text_that_matches():
+    random = Random(1)
+    words = ["abcd", "abc", "Ask", "d", ".", "-", "é", "e\u0301", "A", "ſ"]
+    syntax = [*"*+?|().", "{0,1}", "{2}", "(?i)", "(?:", r"\.", r"\x41", r"\pL", r"\Q\E", "[ab]"]
+    texts = ["".join(random.choices(words, k=3)).encode() for _ in range(100)]
+    compared = 0
+    for _ in range(800):
+        source = "".join(random.choice(random.choice([words[:4], words, syntax])) for _ in range(4))
+        with suppress(Invalid):
+            pattern = Pattern(source, regex=True, ignore_case=random.random() < 0.5)
+            expected = [index for index, text in enumerate(texts) if any(pattern.find_all(text))]
+            assert pattern.find_texts(texts, lambda: None) == expected, source
+            compared += bool(expected and pattern._prefilter)
+    assert compared > 20
 
 
 def test_groups_have_the_stored_text():
