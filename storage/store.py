@@ -9,6 +9,7 @@ async with Store.open(Path("mddb.db")) as store:
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -179,8 +180,8 @@ class Store:
     def link_reader(self, collection: str, database: Reader | None = None) -> LinkReader:
         """Return a reader of a collection's links for one request, by default of committed ones."""
         generator = self.sites.configured_generator(collection)
-        base_url = self.sites.base_url(collection)
-        return LinkReader(database or self.reader, collection, self.options, generator, base_url)
+        settings = partial(self.sites.read_settings, collection)
+        return LinkReader(database or self.reader, collection, self.options, generator, settings)
 
     async def measure_history(self, collection: str) -> retention.HistorySize:
         return await retention.measure_history(self._engine, collection)

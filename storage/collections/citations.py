@@ -12,13 +12,12 @@ from storage.changelog import ChangeLog
 from storage.collections import site_settings
 from storage.collections.config import Config
 from storage.collections.inference import generator_at, infer_site
-from storage.collections.site_settings import SiteSettings
 from storage.concurrency import INLINE_BYTES, KeyedLocks, batched, map_cooperatively, offload_if
 from storage.db.engine import Reader, in_chunks
 from storage.documents import Document
 from storage.folders.state import Folder
 from storage.links import sites
-from storage.links.sites import Page, Site
+from storage.links.sites import Page, Site, SiteSettings
 from storage.links.urls import PathMatch, PublishedSite, SectionAnchors
 from storage.lru import LruCache
 from storage.markdown.parse import load_model
@@ -29,6 +28,7 @@ from storage.write.invalidation import CacheName, CacheVersions
 _MAX_EXAMINED_KEYS = 20_000
 _SAMPLE_SIZE = 48
 _INFERENCE_SECONDS = 300
+_GENERATOR_FILE_SECONDS = 10
 _MAX_LOADED_BYTES = 4 * 1024 * 1024
 _PAGE_CACHE_BYTES = 16 * 1024 * 1024
 _BYTES_PER_ANCHOR = 100
@@ -62,6 +62,11 @@ class _Inference(NamedTuple):
     expires_at: float
 
 
+class _GeneratorFile(NamedTuple):
+    settings: SiteSettings
+    expires_at: float
+
+
 class _PathIndex(NamedTuple):
     """The documents at each comparable path of a site, as of a position of the change log."""
 
@@ -87,6 +92,7 @@ class PublishedSites:
         self._log = log
         self._configs: Mapping[str, Config] = {}
         self._inferences: dict[str, _Inference] = {}
+        self._generator_files: dict[str, _GeneratorFile] = {}
         self._locks = KeyedLocks[tuple[str, str]]()
         self._path_indexes = LruCache[_PathIndex](_PATH_CACHE_BYTES)
         self._pages = LruCache[_CitedPage](_PAGE_CACHE_BYTES)
@@ -103,6 +109,23 @@ class PublishedSites:
     def has_any(self, collections: Sequence[str] | None) -> bool:
         """Whether one of the collections, or of all if None, has a base URL."""
         return any(map(self.base_url, self._configs if collections is None else collections))
+
+    async def read_settings(self, collection: str) -> SiteSettings:
+        """Return what a collection's config states, and then what its watched folder does."""
+        settings = site_settings.read_config(self._configs.get(collection, {}))
+        settings = settings.with_defaults(SiteSettings(generator_at(settings.base_url or "")))
+        folder = next((folder for folder in self._folders if folder.collection == collection), None)
+        if folder is None:
+            return settings
+        file = self._generator_files.get(collection)
+        if file is None or file.expires_at < time.monotonic():
+            read = await asyncio.to_thread(
+                site_settings.read_generator_file, folder.tree.read_bytes
+            )
+            file = _GeneratorFile(read, time.monotonic() + _GENERATOR_FILE_SECONDS)
+            self._generator_files[collection] = file
+        is_same_generator = settings.generator in (None, file.settings.generator)
+        return settings.with_defaults(file.settings) if is_same_generator else settings
 
     async def get(self, collection: str) -> PublishedSite | None:
         """Return a collection's site, or None if it has no base URL.
@@ -197,15 +220,9 @@ class PublishedSites:
         sample = await self._documents.by_number(
             number for number, size in sizes.items() if size <= _MAX_LOADED_BYTES // _SAMPLE_SIZE
         )
-        folder = next((folder for folder in self._folders if folder.collection == collection), None)
+        settings = await self.read_settings(collection)
 
         def infer() -> Site:
-            settings = site_settings.read_config(config)
-            settings = settings.with_defaults(SiteSettings(generator_at(base_url)))
-            if folder:
-                in_file = site_settings.read_generator_file(folder.tree.read_bytes)
-                if settings.generator in (None, in_file.generator):
-                    settings = settings.with_defaults(in_file)
             pages = [Page(key, lang, {}) for _, key, lang in rows]
             return infer_site(base_url, settings, pages, sample)
 
@@ -215,7 +232,8 @@ class PublishedSites:
     async def _load_configs(self, database: Reader) -> None:
         rows = await database.fetch(
             """SELECT collection, config FROM collection_setup
-            WHERE config LIKE '%"base_url"%' OR config LIKE '%"generator"%'"""
+            WHERE config LIKE '%"base_url"%' OR config LIKE '%"generator"%'
+            OR config LIKE '%"content_root"%' OR config LIKE '%"url_style"%'"""
         )
         self._configs = {name: orjson.loads(config) for name, config in rows}
         self._inferences = {}

@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from storage.collections.site_settings import SiteSettings
 from storage.documents import Document
 from storage.links import sites
-from storage.links.sites import Page, Site
+from storage.links.sites import Page, Site, SiteSettings
 from storage.markdown.slugs import Generator
 
 _SAMPLED_BYTES = 16 * 1024
@@ -74,7 +73,7 @@ def infer_site(
     """Complete the settings, from pages without their meta and from a few whole documents."""
     keys = [page.key.lstrip("/") for page in pages]
     texts = [(document.body or b"")[:_SAMPLED_BYTES] for document in sample]
-    generator, root, default_lang, directory_urls, permalinks = settings
+    generator, root, default_lang, directory_urls, permalinks, _ = settings
     generator = generator or _infer_generator(keys, sample, texts)
     if root is None:
         root = _infer_root(generator, base_url, keys)

@@ -4,12 +4,13 @@ import posixpath
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import NamedTuple
+from urllib.parse import unquote
 
 from storage.collections.config import Config
 from storage.documents import Meta
 from storage.errors import Failure
 from storage.files import decode_text
+from storage.links.sites import SiteSettings
 from storage.markdown import front_matter
 from storage.markdown.slugs import Generator
 
@@ -17,22 +18,9 @@ _MAX_FILE_BYTES = 256 * 1024
 _GITHUB_REPOSITORY = re.compile(
     r"(https://github\.com/[^/]+/[^/]+?)(?:\.git|/(?:tree|blob)/(.+))?/*"
 )
+_BASE_URL = re.compile(r"(?=.)(?:https?://[\w.:-]++)?(?:/(?!/).*+)?", re.ASCII | re.I)
 _UNICODE_SLUGS = re.compile(r"^[ \t]*+slugify:.*(?:pymdownx|unicode)", re.M)
 _YAML_DOCUMENT_MARKER = re.compile(r"^---[ \t\r]*$", re.M)
-
-
-class SiteSettings(NamedTuple):
-    """The stated fields of a `Site`. Those that are None are inferred."""
-
-    generator: Generator | None = None
-    root: str | None = None
-    default_lang: str | None = None
-    directory_urls: bool | None = None
-    permalinks: Mapping[str, str] | None = None
-
-    def with_defaults(self, defaults: "SiteSettings") -> "SiteSettings":
-        stated = {name: value for name, value in self._asdict().items() if value is not None}
-        return defaults._replace(**stated)
 
 
 def read_base_url(config: Config) -> str:
@@ -50,6 +38,7 @@ def read_config(config: Config) -> SiteSettings:
         generator=Generator(generator) if generator else None,
         root=_as_root(root) if root else None,
         directory_urls=style == "directory" if style else None,
+        base_url=_as_base_url(read_base_url(config)),
     )
 
 
@@ -65,7 +54,13 @@ def _read_hugo(fields: Meta, text: str) -> SiteSettings:
         default_lang="" if has_subfolders else _first(fields, "defaultcontentlanguage") or None,
         directory_urls=_first(fields, "uglyurls") != "true",
         permalinks=permalinks,
+        base_url=_as_base_url(_first(fields, "baseurl")),
     )
+
+
+def _read_older_hugo(fields: Meta, text: str) -> SiteSettings:
+    """Many programs have a file named `config`. Hugo's is the one with a `baseURL`."""
+    return _read_hugo(fields, text) if "baseurl" in fields else SiteSettings()
 
 
 def _read_mkdocs(fields: Meta, text: str) -> SiteSettings:
@@ -73,6 +68,7 @@ def _read_mkdocs(fields: Meta, text: str) -> SiteSettings:
         Generator.MKDOCS_UNICODE if _UNICODE_SLUGS.search(text) else Generator.MKDOCS,
         root=_as_root(_first(fields, "docs_dir") or "docs"),
         directory_urls=_first(fields, "use_directory_urls").lower() not in ("false", "no", "off"),
+        base_url=_as_base_url(_first(fields, "site_url")),
     )
 
 
@@ -89,6 +85,7 @@ def _read_jekyll(fields: Meta, text: str) -> SiteSettings:
         root=_as_root(_first(fields, "source")),
         directory_urls=style == "pretty" or style.endswith("/"),
         permalinks={"posts": style} | permalinks,
+        base_url=_as_base_url(_first(fields, "url").rstrip("/") + _first(fields, "baseurl")),
     )
 
 
@@ -101,6 +98,9 @@ _FILES: Mapping[str, Callable[[Meta, str], SiteSettings]] = {
     "config/_default/hugo.yaml": _read_hugo,
     "_config.yml": _read_jekyll,
     "_config.yaml": _read_jekyll,
+    "config.toml": _read_older_hugo,
+    "config.yaml": _read_older_hugo,
+    "config/_default/config.toml": _read_older_hugo,
 }
 
 
@@ -118,6 +118,11 @@ def read_generator_file(read_bytes: Callable[[str], bytes]) -> SiteSettings:
 
 def _first(fields: Meta, name: str) -> str:
     return next(iter(fields.get(name, ())), "")
+
+
+def _as_base_url(url: str) -> str | None:
+    """Return a URL or an absolute path decoded, as the paths of links are, or else None."""
+    return unquote(url) if _BASE_URL.fullmatch(url) else None
 
 
 def _as_root(folder: str) -> str:

@@ -7,7 +7,7 @@ and nothing else.
 import re
 from collections.abc import Iterable, Iterator
 from heapq import merge
-from itertools import chain, islice
+from itertools import chain
 from typing import NamedTuple
 
 from storage.attachments import MEDIA_TYPES
@@ -19,9 +19,11 @@ from storage.markdown.model import BlockKind, DocumentModel, LinkSyntax
 from storage.markdown.parse import parse_document
 
 MAX_LINKS = 50_000
+MAX_URLS = 5000
 MAX_TARGET_BYTES = 8192
 
 _EXTERNAL = re.compile(rb"[A-Za-z][A-Za-z0-9+.-]{0,31}:|//|www\.")
+_ORIGIN = re.compile(rb"https?://[\w.:-]++(?![^/?#])", re.I)
 _TEMPLATE_START = re.compile(rb"\{[{%]|<%|\$\{")
 _PATH_END = re.compile(rb"\\?#(?<!&#)|\?(?=[\w-]+(?:=|\Z)|\{)")
 _LITERAL_END = re.compile(rb"(?:\}|%>)(/[^{}<>#?]++)(?:[#?][^/]*+)?\Z")
@@ -97,7 +99,7 @@ _INDENTATION = re.compile(rb"(?m)^ {4,}")
 
 
 class Link(NamedTuple):
-    """An internal link in a text."""
+    """A link in a text."""
 
     start: int
     end: int
@@ -112,9 +114,10 @@ class Link(NamedTuple):
 
 
 def find(model: DocumentModel) -> list[Link]:
-    """Return the first `MAX_LINKS` internal links, in order. URLs of other sites are left out.
+    """Return the first `MAX_LINKS` internal links and the first `MAX_URLS` URLs, in order.
 
-    A reference link is reported at its definition.
+    Any web URL may be the collection's own, since its base URL can be set later. A reference link
+    is reported at its definition.
     """
     if model.plain_text_reason:
         return []
@@ -123,7 +126,19 @@ def find(model: DocumentModel) -> list[Link]:
     else:
         in_text = merge(_links_in_model(model, 0, ""), find_includes(model))
         links = chain(_links_in_front_matter(model), in_text)
-    return list(islice(links, MAX_LINKS))
+    return list(_within_limits(links))
+
+
+def _within_limits(links: Iterable[Link]) -> Iterator[Link]:
+    internal = urls = 0
+    for link in links:
+        if link.kind is PathKind.URL:
+            if (urls := urls + 1) <= MAX_URLS:
+                yield link
+        elif (internal := internal + 1) <= MAX_LINKS:
+            yield link
+        else:
+            return
 
 
 def find_includes(model: DocumentModel) -> Iterator[Link]:
@@ -158,7 +173,8 @@ def _links_in_front_matter(model: DocumentModel) -> Iterator[Link]:
             yield from _links_in_string(written, scalar.start, scalar.quote)
         elif _is_path(scalar):
             link = _interpret(written, scalar.start, LinkSyntax.ANGLED, scalar.quote)
-            yield from [link._replace(kind=PathKind.FIELD)] if link else ()
+            if link:
+                yield link if link.kind is PathKind.URL else link._replace(kind=PathKind.FIELD)
 
 
 def _is_path(scalar: Scalar) -> bool:
@@ -186,7 +202,7 @@ def _links_in_string(written: bytes, base: int, quote: str) -> Iterator[Link]:
 
 
 def _interpret(written: bytes, start: int, syntax: LinkSyntax, quote: str) -> Link | None:
-    """Return the link that a destination makes, or None if it is external or names nothing."""
+    """Return the link that a destination makes, or None if it can name no page or file."""
     start += len(written) - len(written.lstrip())
     if len(written := written.strip()) > MAX_TARGET_BYTES:
         return None
@@ -199,7 +215,7 @@ def _interpret(written: bytes, start: int, syntax: LinkSyntax, quote: str) -> Li
         anchor_text = unescape_string(anchor, quote).strip()
         return Link(start, start + len(path), spelling, anchor_text, PathKind.WIKI)
     if _EXTERNAL.match(written):
-        return None
+        return _interpret_url(written, start, syntax, quote)
     prefix = _PREFIX.match(written)
     offset = prefix.end() if prefix else 0
     path = _PATH_END.split(written[offset:], maxsplit=1)[0]
@@ -213,6 +229,16 @@ def _interpret(written: bytes, start: int, syntax: LinkSyntax, quote: str) -> Li
     spelling = Spelling(unescape_string(path, quote), syntax, quote, implied)
     link = Link(start + offset, start + offset + len(path), spelling, anchor_text, kind)
     return link if path or anchor_text else None
+
+
+def _interpret_url(written: bytes, start: int, syntax: LinkSyntax, quote: str) -> Link | None:
+    if not (origin := _ORIGIN.match(written)):
+        return None
+    path = _PATH_END.split(written[origin.end() :], maxsplit=1)[0]
+    end = origin.end() + len(path)
+    spelling = Spelling(unescape_string(path, quote), syntax, quote, origin[0].decode())
+    anchor = _anchor_after(written[end:], quote)
+    return Link(start + origin.end(), start + end, spelling, anchor, PathKind.URL)
 
 
 def _interpret_template(written: bytes, start: int, quote: str) -> Link | None:

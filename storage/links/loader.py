@@ -1,6 +1,6 @@
 """Loading link targets from the database, by name, as a resolver turns out to need them."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
@@ -8,6 +8,7 @@ from storage.concurrency import map_cooperatively
 from storage.db.engine import Reader, Row, in_chunks, placeholders
 from storage.links import paths
 from storage.links.resolve import Resolver, ResolverOptions
+from storage.links.sites import SiteSettings
 from storage.links.targets import LinkTarget, select_meta
 from storage.read import attachments
 from storage.read.documents import DocumentReader, Selection
@@ -17,17 +18,25 @@ _Result = TypeVar("_Result")
 
 _MAX_CACHED = 100_000
 
+ReadSettings = Callable[[], Awaitable[SiteSettings]]
+
 
 class TargetLoader:
     """Supplies a resolver with one collection's targets, and caches them."""
 
     def __init__(
-        self, database: Reader, documents: DocumentReader, collection: str, options: ResolverOptions
+        self,
+        database: Reader,
+        documents: DocumentReader,
+        collection: str,
+        options: ResolverOptions,
+        read_settings: ReadSettings,
     ) -> None:
         self._database = database
         self._documents = documents
         self._collection = collection
         self._options = options
+        self.read_settings = read_settings
         self._resolver: Resolver | None = None
         self._targets: dict[int, LinkTarget] = {}
         self._folders: dict[str, bool] = {}
@@ -36,11 +45,9 @@ class TargetLoader:
     async def resolver(self) -> Resolver:
         """Return the resolver, for use in the work that `map` runs."""
         if self._resolver is None:
-            prefixes = list(self._options.url_prefixes)
-            # A Docusaurus site's `docs` folder is often loaded alone, and its URLs still have it.
-            if not await self.has_folder("docs"):
-                prefixes += [f"{prefix}/docs" for prefix in prefixes]
-            self._resolver = Resolver(self._options._replace(url_prefixes=prefixes))
+            stated, has_docs = await self.read_settings(), await self.has_folder("docs")
+            options = self._options._replace(stated=stated, has_docs_folder=has_docs)
+            self._resolver = Resolver(options)
         return self._resolver
 
     def trim(self) -> None:

@@ -17,6 +17,7 @@ _MARKDOWN = "|".join(map(re.escape, MARKDOWN_EXTENSIONS))
 _EXTENSION = re.compile(rf"(?:{_MARKDOWN})\Z", re.I)
 _PAGE_EXTENSION = re.compile(rf"(?:{_MARKDOWN}|\.html?)\Z", re.I)
 _DOTS = (".", "..")
+_SCHEME = re.compile(r"(?:https?://(?:www\.)?)?", re.I)
 
 
 class PathKind(IntEnum):
@@ -39,6 +40,8 @@ class PathKind(IntEnum):
     """A front matter value that looks like a path. It counts as a link only if it resolves."""
     COMPUTED = 8
     """The literal end of a URL that a template computes. It never resolves."""
+    URL = 9
+    """A URL with a host. It counts as a link only if it is below the base URL, and resolves."""
 
 
 def fold(path: str) -> str:
@@ -118,14 +121,33 @@ def join(folder: str, path: str) -> str:
 
 
 def relative_path(path: str, folder: str) -> str:
-    """Return the relative path from a folder to a path, both given from the collection's root."""
+    """Return the relative path from a folder to a path, both given from the collection's root.
+
+    A final slash is kept, and makes the path to one of the folder's ancestors all dots.
+    """
     origin, destination = (
         location.split("/") if location else [] for location in (folder.strip("/"), path)
     )
     shared = 0
     while shared < min(len(origin), len(destination) - 1) and origin[shared] == destination[shared]:
         shared += 1
-    return "/".join([".."] * (len(origin) - shared) + destination[shared:]) or "."
+    relative = "/".join([".."] * (len(origin) - shared) + destination[shared:])
+    return relative or ("./" if destination else ".")
+
+
+def leaves_root(folder: str, path: str) -> bool:
+    """Whether a relative path leads from a folder to somewhere outside the collection."""
+    return f"{join(folder, path)}/".startswith("../")
+
+
+def split_base_url(url: str, base_url: str) -> tuple[str, str] | None:
+    """Split a URL into its spelling of the base URL and the absolute path below that, if it can."""
+    base = _SCHEME.sub("", base_url, count=1).rstrip("/").lower()
+    rest = _SCHEME.sub("", url, count=1)
+    if not base or not f"{rest.lower()}/".startswith(f"{base}/"):
+        return None
+    end = len(url) - len(rest) + len(base)
+    return url[:end], url[end:] or "/"
 
 
 def with_dot_prefix(path: str) -> str:

@@ -12,13 +12,12 @@ from collections.abc import (
 from contextlib import aclosing
 from enum import StrEnum
 from typing import Literal, NamedTuple
-from urllib.parse import unquote, urlsplit
 
 from storage.attachments import media_type_of
 from storage.db.engine import Reader, Row, in_chunks, placeholders
 from storage.documents import Document
 from storage.links import paths
-from storage.links.loader import TargetLoader
+from storage.links.loader import ReadSettings, TargetLoader
 from storage.links.outlines import AnchorFinder, WantedAnchor
 from storage.links.paths import PathKind
 from storage.links.resolve import ResolverOptions
@@ -76,16 +75,16 @@ class LinkReader:
         database: Reader,
         collection: str,
         options: StoreOptions,
-        generator: Generator | None = None,
-        base_url: str = "",
+        generator: Generator | None,
+        read_settings: ReadSettings,
     ) -> None:
         self.documents = DocumentReader(database, options)
         self._database = database
         self._collection = collection
-        base_path = unquote(urlsplit(base_url).path).rstrip("/")
-        prefixes = ["", base_path] if base_path else [""]
-        resolver_options = ResolverOptions(options.default_language, generator, prefixes)
-        self.loader = TargetLoader(database, self.documents, collection, resolver_options)
+        resolver_options = ResolverOptions(options.default_language, generator)
+        self.loader = TargetLoader(
+            database, self.documents, collection, resolver_options, read_settings
+        )
         self._anchors = AnchorFinder(self.documents, self.loader, generator)
 
     async def links_in(self, number: int) -> _Pages:
@@ -93,7 +92,8 @@ class LinkReader:
         place = -1
         while page := await self._fetch_page(
             """links l JOIN documents d ON d.number = l.document
-            WHERE l.document = ? AND l.place > ? ORDER BY l.place""",
+            WHERE l.document = ? AND l.place > ?""",
+            "l.place",
             (number, place),
         ):
             yield page
@@ -111,7 +111,8 @@ class LinkReader:
             while page := await self._fetch_page(
                 f"""documents d CROSS JOIN links l WHERE l.document = d.number
                 AND {visible} AND d.key >= ? AND d.key < ? AND (d.key, d.lang, l.place) > (?, ?, ?)
-                ORDER BY d.key, d.lang, l.place""",
+                """,
+                "d.key, d.lang, l.place",
                 (*parameters, after[0], beyond, *after),
             ):
                 yield page
@@ -119,7 +120,8 @@ class LinkReader:
 
     async def links_to(self, *targets: LinkTarget, only_anchors: bool = False) -> _Pages:
         """Yield pages that have every link which could resolve to one of the targets."""
-        names = {paths.ANCESTOR}.union(*(target.names for target in targets)) - {""}
+        resolver = await self.loader.resolver()
+        names = set[str]().union(*map(resolver.names_leading_to, targets))
         anchored = "l.anchor != ''" if only_anchors else "TRUE"
         for name in await self._names_in_use(names):
             is_positional = name in (paths.ANCESTOR, *paths.INDEX_NAMES)
@@ -170,6 +172,9 @@ class LinkReader:
         """Resolve links, dropping those to files that are not tracked. Anchors are not checked."""
         self.loader.trim()
         resolver = await self.loader.resolver()
+        links = [
+            link for link in links if link.kind is not PathKind.URL or resolver.split_url(link.path)
+        ]
         await self.loader.load(paths.link_name(link.path) for link in links if link.path)
 
         def resolve_link(link: StoredLink) -> tuple[ResolvedLink, list[str]] | None:
@@ -179,7 +184,7 @@ class LinkReader:
             if _is_relative_to_includer(link):
                 return None
             if media_type_of(path):
-                is_certain = kind not in (PathKind.FIELD, PathKind.COMPUTED)
+                is_certain = kind not in (PathKind.FIELD, PathKind.COMPUTED, PathKind.URL)
                 return (ResolvedLink(link, None, "attachment"), []) if is_certain else None
             if not resolver.could_be_page(source, path, kind):
                 return None
@@ -189,8 +194,7 @@ class LinkReader:
 
         resolved = []
         for link, folders in filter(None, await self.loader.map(resolve_link, links)):
-            # A collection of texts alone lacks every image, so none counts as missing.
-            is_untracked = link.missing == "attachment" and not await self.loader.has_attachments()
+            is_untracked = _may_be_static_file(link) and not await self.loader.has_attachments()
             if not is_untracked and not any(
                 [await self.loader.has_folder(name) for name in folders]
             ):
@@ -259,7 +263,8 @@ class LinkReader:
         while page := await self._fetch_page(
             f"""links l CROSS JOIN documents d WHERE d.number = l.document AND {visible}
             AND l.collection = ? AND l.name = ? AND (l.document, l.place) > (?, ?) AND {condition}
-            ORDER BY l.document, l.place""",
+            """,
+            "l.document, l.place",
             (*parameters, self._collection, name, *after, *values),
         ):
             yield page
@@ -289,8 +294,12 @@ class LinkReader:
             )
         return sorted(name for (name,) in used)
 
-    async def _fetch_page(self, source: str, parameters: Sequence[object]) -> list[StoredLink]:
-        sql = f"SELECT {_COLUMNS} FROM {source} LIMIT {_PAGE_SIZE}"
+    async def _fetch_page(
+        self, source: str, order: str, parameters: Sequence[object]
+    ) -> list[StoredLink]:
+        if not (await self.loader.read_settings()).base_url:
+            source += f" AND l.kind != {PathKind.URL}"
+        sql = f"SELECT {_COLUMNS} FROM {source} ORDER BY {order} LIMIT {_PAGE_SIZE}"
         return await self._to_links(await self._database.fetch(sql, parameters))
 
     async def _to_links(self, rows: Sequence[Row]) -> list[StoredLink]:
@@ -306,7 +315,7 @@ def _is_below(targets: Sequence[LinkTarget]) -> tuple[str, list[str]]:
     """Return the SQL condition that a path such as `../` or `./index.md` may lead to a target.
 
     Its source must have the target's name in its key, or else set its own URL. A bare `index` may
-    also match by suffix, from anywhere.
+    also match by suffix, from any folder that has no such page of its own.
     """
     names = set[str]().union(*(target.names for target in targets)).difference(paths.INDEX_NAMES)
     names.update(
@@ -315,10 +324,22 @@ def _is_below(targets: Sequence[LinkTarget]) -> tuple[str, list[str]]:
     if len(names) > _MAX_FOLDER_NAMES:
         return "TRUE", []
     in_key = " OR ".join(["instr(lower(d.key), lower(CAST(? AS TEXT))) > 0"] * len(names))
-    condition = f"""({in_key} OR (l.name != '{paths.ANCESTOR}' AND instr(l.path, '/') = 0)
+    beside = "rtrim(d.key, replace(d.key, '/', '')) || l.path"
+    condition = f"""({in_key} OR (l.name != '{paths.ANCESTOR}' AND instr(l.path, '/') = 0
+            AND NOT EXISTS (SELECT 1 FROM documents b WHERE b.collection = d.collection
+                AND b.key IN ({beside}, {beside} || '.md')
+                AND b.deleted_at IS NULL AND b.expires_at IS NULL))
         OR EXISTS (SELECT 1 FROM document_meta m WHERE m.document = d.number
             AND lower(m.name) IN ('url', 'permalink', 'slug') AND instr(m.value, '/') > 0))"""
     return condition, list(names)
+
+
+def _may_be_static_file(resolved: ResolvedLink) -> bool:
+    """Whether a missing attachment may be among the files that a site keeps beside its pages."""
+    link, _, missing = resolved
+    return missing == "attachment" and (
+        link.path.startswith("/") or paths.leaves_root(paths.folder_of(link.source.key), link.path)
+    )
 
 
 def _is_relative_to_includer(link: StoredLink) -> bool:

@@ -7,25 +7,27 @@ generator's rules. They are tried in order of likelihood, and the first that fin
 import re
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from enum import IntEnum
 from itertools import chain
 from typing import NamedTuple, Self
+from urllib.parse import urlsplit
 
 from storage.analysis.translations import fold_lang, matches_langs, possible_markers
 from storage.attachments import media_type_of
 from storage.links import paths
 from storage.links.paths import PathKind
-from storage.links.sites import Site
+from storage.links.sites import Site, SiteSettings
 from storage.links.targets import Layout, LinkTarget, View, infer_layout, infer_post_sites
 from storage.markdown.slugs import Generator
 
 _OTHER_FILE = re.compile(r"\.(?!\d+\Z)[a-z\d]{1,12}\Z", re.I)
 # A note's name often has a dot, as in `project.ideas`, so fewer extensions count here.
 _OTHER_WIKI_FILE = re.compile(r"\.(?:(?!\d+\Z)[a-z\d]{1,4}|drawio|excalidraw)\Z", re.I)
-_GENERATED_PAGE = re.compile(r"/(?:[\w-]+/)?(?:tags|categories)(?:/|\Z)|/\Z")
+_GENERATED_PAGE = re.compile(r"/(?:[\w-]+/){0,2}(?:tags|categories|category|page/\d+)(?:/|\Z)|/\Z")
 """The URLs of the lists that generators build without a document."""
-_UNCERTAIN_KINDS = (PathKind.INCLUDE, PathKind.FIELD, PathKind.COMPUTED)
+_UNCERTAIN_KINDS = (PathKind.INCLUDE, PathKind.FIELD, PathKind.COMPUTED, PathKind.URL)
+_PLAIN_KINDS = (PathKind.MARKDOWN, PathKind.HTML, PathKind.FIELD, PathKind.URL)
 
 
 class MatchMode(IntEnum):
@@ -61,7 +63,7 @@ class Resolution(NamedTuple):
     target: LinkTarget
     reading: Reading
     is_exact: bool
-    """Whether the path matches in case too, and for Hugo's `ref` matches no other page."""
+    """Whether the path matches in case too, has no `..` too many, and is no ambiguous `ref`."""
     is_neutral: bool = False
     """Whether the path leaves out the language that is in the target's key."""
 
@@ -71,8 +73,10 @@ class ResolverOptions(NamedTuple):
 
     default_lang: str
     generator: Generator | None = None
-    url_prefixes: Sequence[str] = ("",)
-    """The paths below which the collection may be published, such as `/docs`."""
+    """The generator that the collection's config names."""
+    stated: SiteSettings = SiteSettings()
+    has_docs_folder: bool = True
+    """If not, the collection may itself be a site's `docs` folder, whose URLs start with that."""
 
 
 class _Entry(NamedTuple):
@@ -96,6 +100,7 @@ class Resolver:
 
     def __init__(self, options: ResolverOptions) -> None:
         self.options = options
+        self._base_path = urlsplit(options.stated.base_url or "").path.rstrip("/")
         self.missing: set[str] = set()
         self.loaded: dict[str, list[LinkTarget]] = {}
         self._replaced: Set[int | str] = frozenset()
@@ -125,7 +130,22 @@ class Resolver:
         self._indexes.pop((name,), None)
         self._suffixes.clear()
 
+    def names_leading_to(self, target: LinkTarget) -> set[str]:
+        """Return the link names of all the links that could resolve to a target."""
+        names = {paths.ANCESTOR, *target.names}
+        if "" in names:  # A link to a home page may end in the last part of the base URL.
+            names.add(paths.link_name(self.options.stated.base_url or ""))
+        return names - {""}
+
+    def split_url(self, url: str) -> tuple[str, str] | None:
+        """Split a URL into the base URL and a path, or return None if it is another site's."""
+        return paths.split_base_url(url, self.options.stated.base_url or "")
+
     def resolve(self, source: LinkTarget, path: str, kind: PathKind) -> Resolution | None:
+        """Return a path's target. A URL may be given whole, or as its path below the base URL."""
+        if kind is PathKind.URL and not path.startswith("/"):
+            parts = self.split_url(path)
+            return self.resolve(source, parts[1], kind) if parts else None
         if not path:
             return Resolution(source, Reading(MatchMode.FROM_SOURCE), True)
         try:
@@ -147,23 +167,22 @@ class Resolver:
         try:
             return self._layout(source)
         except _NotLoaded:
-            return infer_layout(source, [], self.options.generator)
+            return infer_layout(source, [], self.options.generator, self.options.stated)
 
     def could_be_page(self, source: LinkTarget, path: str, kind: PathKind) -> bool:
         """Whether a path is meant for a page, and not another file, a folder or an outside path."""
         if kind in _UNCERTAIN_KINDS:
             return False
-        is_inside = not f"{paths.join(paths.folder_of(source.key), path)}/".startswith("../")
+        is_inside = not paths.leaves_root(paths.folder_of(source.key), path)
         if kind is PathKind.POST or paths.is_markdown(path):
             return is_inside
         if kind is PathKind.WIKI:
             return is_inside and not paths.is_folder(path) and not _OTHER_WIKI_FILE.search(path)
         if _OTHER_FILE.search(path) and not paths.is_html(path):
             return False
-        if kind is PathKind.REF or self.layout(source).is_site:
-            return not _GENERATED_PAGE.match(path)
-        is_url = paths.is_folder(path) or paths.is_html(path)
-        return path != "/" if path.startswith("/") else is_inside and not is_url
+        if kind is PathKind.REF or path.startswith("/") or self.layout(source).is_site:
+            return not _GENERATED_PAGE.match(path.removeprefix(self._base_path) or "/")
+        return is_inside and not (paths.is_folder(path) or paths.is_html(path))
 
     def listed_folders(self, source: LinkTarget, path: str) -> list[str]:
         """List the folders whose listing a path would show, as on GitHub or in a Hugo section."""
@@ -202,7 +221,7 @@ class Resolver:
                 if not is_absolute:
                     yield Reading(MatchMode.FROM_SOURCE, paths.folder_of(key), language)
                 if is_absolute or is_bare:
-                    yield from self._root_readings(source)
+                    yield from self._root_readings(source, kind)
                 yield from [by_suffix._replace(language=language)] if is_bare else ()
             case PathKind.COMPUTED:
                 pass
@@ -212,9 +231,9 @@ class Resolver:
             case _:
                 yield from self._page_readings(source, path, kind)
 
-    def _root_readings(self, source: LinkTarget) -> Iterator[Reading]:
+    def _root_readings(self, source: LinkTarget, kind: PathKind) -> Iterator[Reading]:
         for root in self._layout(source).roots:
-            yield Reading(MatchMode.FROM_ROOT, root, source.neutral.language)
+            yield Reading(MatchMode.FROM_ROOT, root, _preferred_language(source, kind))
 
     def _other_file_readings(
         self, source: LinkTarget, path: str, kind: PathKind
@@ -224,8 +243,10 @@ class Resolver:
         if path.startswith("/"):
             if is_media:  # Each generator serves files from a folder of its own, such as `static/`.
                 yield Reading(MatchMode.BY_SUFFIX)
+                if self._base_path and path.startswith(f"{self._base_path}/"):
+                    yield Reading(MatchMode.BY_SUFFIX, prefix=self._base_path)
             elif layout.sites:
-                yield from self._root_readings(source)
+                yield from self._root_readings(source, kind)
             return
         is_hugo = layout.generator is Generator.HUGO
         for key, language in _views_in(layout, source):
@@ -233,6 +254,9 @@ class Resolver:
                 yield Reading(MatchMode.FROM_SOURCE, paths.folder_of(key), language)
             if is_media and (is_hugo or (kind is PathKind.HTML and layout.is_site)):
                 yield Reading(MatchMode.FROM_PAGE, paths.page_path(key), language or None)
+        if is_hugo and is_media and not paths.has_dot_prefix(path):
+            # Hugo's image hook falls back to the site's assets.
+            yield Reading(MatchMode.FROM_ROOT, "assets/")
         # Hugo's link hook finds a Markdown file as `ref` does.
         if not paths.has_dot_prefix(path) and (not layout.is_strict or (is_hugo and not is_media)):
             yield Reading(MatchMode.FROM_ROOT)
@@ -243,33 +267,32 @@ class Resolver:
         layout, is_folder = self._layout(source), paths.is_folder(path)
         by_key: Iterable[Reading] = [Reading(MatchMode.FROM_SOURCE, paths.folder_of(source.key))]
         if path.startswith("/"):
-            by_key = self._root_readings(source)
+            by_key = self._root_readings(source, kind)
         elif is_folder and layout.generator and layout.sites:
             by_key = ()
-        by_url = self._url_readings(source, path, layout, MatchMode.BY_URL)
+        by_url = self._url_readings(source, path, kind, MatchMode.BY_URL)
         is_url = is_folder or path.startswith("/") or path.endswith("index.html")
         is_url_first = layout.generator or (layout.is_site and is_url)
         yield from chain(by_url, by_key) if is_url_first else chain(by_key, by_url)
-        yield from self._url_readings(source, path, layout, MatchMode.BY_REDIRECT)
+        yield from self._url_readings(source, path, kind, MatchMode.BY_REDIRECT)
         for site in infer_post_sites(path, layout):
-            yield Reading(MatchMode.BY_URL, "", source.neutral.language, site)
+            yield Reading(MatchMode.BY_URL, "", _preferred_language(source, kind), site)
         is_name = not (path.startswith("/") or paths.has_dot_prefix(path) or is_folder)
         if is_name and not (layout.is_strict or paths.is_html(path) or kind is PathKind.FIELD):
             yield from (Reading(MatchMode.FROM_ROOT), Reading(MatchMode.BY_SUFFIX))
 
     def _url_readings(
-        self, source: LinkTarget, path: str, layout: Layout, mode: MatchMode
+        self, source: LinkTarget, path: str, kind: PathKind, mode: MatchMode
     ) -> Iterator[Reading]:
+        layout = self._layout(source)
         if not path.startswith("/"):
             for site in layout.sites:
                 for view in _views_in(layout, source):
                     if _applies(site, source, layout) and (url := source.url(view, site)):
                         yield Reading(mode, url.rpartition("/")[0], view.language, site)
             return
-        for prefix in self.options.url_prefixes:
-            if not f"{path}/".startswith(f"{prefix}/"):
-                continue
-            starts = [(prefix, source.neutral.language)]
+        for prefix in self._url_prefixes(path):
+            starts = [(prefix, _preferred_language(source, kind))]
             first = path[len(prefix) + 1 :].partition("/")[0]
             starts += (
                 (f"{prefix}/{first}", marker.lang) for marker in possible_markers(f"{first}/")
@@ -277,13 +300,27 @@ class Resolver:
             for start, language in starts:
                 yield from (Reading(mode, "", language, site, start) for site in layout.sites)
 
+    def _url_prefixes(self, path: str) -> Iterator[str]:
+        """Yield the starts of an absolute URL below which the collection may be published."""
+        for base in dict.fromkeys(("", self._base_path)):
+            if f"{path}/".startswith(f"{base}/"):
+                yield base
+            if f"{path}/".startswith(f"{base}/docs/") and self._may_be_docs_folder():
+                yield f"{base}/docs"
+
+    def _may_be_docs_folder(self) -> bool:
+        """Whether the collection could be a site's `docs` folder, loaded without the rest."""
+        return not self.options.has_docs_folder and not any(
+            paths.is_index(target.key) for target in self._named("docs")
+        )
+
     def _match(
         self, reading: Reading, source: LinkTarget, path: str, kind: PathKind
     ) -> Resolution | None:
         if reading.site:
             entries, is_exact = self._match_url(reading, reading.site, source, path)
         else:
-            entries, is_exact = self._match_key(reading, source, path, kind)
+            entries, is_exact = self._match_key(reading, source, path[len(reading.prefix) :], kind)
         if not (entries := [entry for entry in entries if self._speaks(entry, reading)]):
             return None
 
@@ -322,12 +359,14 @@ class Resolver:
             if is_redirect
             or (_applies(site, entry.target, self._layout(source)) and _fits(path, entry))
         ]
-        if entries and reading.language != source.neutral.language and reading.prefix:
+        if entries and reading.prefix and reading.language not in ("", source.neutral.language):
             # Only a language that the site has, with its home page, falls back to the default one.
             homes = self._index(paths.page_name(site.root), site).get("", ())
             if all(home.language != reading.language for home in homes):
                 entries = [entry for entry in entries if entry.language == reading.language]
-        return entries, lambda entry: paths.page_path(entry.address) == wanted
+        # A browser ignores a `..` too many only on a site that is at the top of its host.
+        stays_inside = not paths.leaves_root(reading.base.lstrip("/"), path)
+        return entries, lambda entry: stays_inside and paths.page_path(entry.address) == wanted
 
     def _match_key(
         self, reading: Reading, source: LinkTarget, path: str, kind: PathKind
@@ -359,9 +398,8 @@ class Resolver:
         return [], is_exact
 
     def _is_url(self, source: LinkTarget, path: str, kind: PathKind) -> bool:
-        is_plain = kind in (PathKind.MARKDOWN, PathKind.HTML, PathKind.FIELD)
         is_file = paths.is_markdown(path) or media_type_of(path)
-        return is_plain and not is_file and self._layout(source).is_site
+        return kind in _PLAIN_KINDS and not is_file and self._layout(source).is_site
 
     def _nearest(
         self, suffix: str, reading: Reading, source: LinkTarget, kind: PathKind
@@ -432,7 +470,8 @@ class Resolver:
                 for entry in self._index(paths.page_name(folder)).get(folder or "/", ())
                 if paths.file_name(entry.address) != "readme"
             ]
-            self._layouts[source] = infer_layout(source, index_keys, self.options.generator)
+            _, generator, stated, _ = self.options
+            self._layouts[source] = infer_layout(source, index_keys, generator, stated)
         return self._layouts[source]
 
     def _named(self, name: str) -> list[LinkTarget]:
@@ -445,6 +484,11 @@ class Resolver:
             target for target in self.loaded[name] if (target.number or target.key) not in replaced
         ]
         return [*others, *self._replacements.get(name, ())]
+
+
+def _preferred_language(source: LinkTarget, kind: PathKind) -> str:
+    """A site may localize a path to its source's language, but leaves a whole URL as it is."""
+    return "" if kind is PathKind.URL else source.neutral.language
 
 
 def _address_of(entry: _Entry) -> str:

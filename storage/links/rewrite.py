@@ -52,6 +52,11 @@ class Rewriter:
 
     def replacement_paths(self, source: LinkTarget, path: str, kind: PathKind) -> list[str] | None:
         """List the paths that keep a link's target. Return None if the link needs no change."""
+        if kind is PathKind.URL and not path.startswith("/"):
+            if not (parts := self._before.split_url(path)):
+                return None
+            found = self.replacement_paths(source, parts[1], kind)
+            return found and [parts[0] + new for new in found if new.startswith("/")]
         if kind is PathKind.COMPUTED:
             ending = f"/{paths.fold(paths.page_path(path))}"
             is_lost = any(
@@ -96,6 +101,13 @@ class Rewriter:
                 return False
             is_same = new_path == path
             is_unaffected = is_same and path.startswith("/") and before.target not in self._moved
+            if (
+                is_same
+                and path.startswith("/")
+                and not is_unaffected
+                and _assumes_other_root(after, before)
+            ):
+                return False
             return (is_translated or _resolves_to(after, target)) and (
                 kind is PathKind.WIKI
                 or is_unaffected
@@ -147,7 +159,9 @@ class Rewriter:
     ) -> Iterator[str]:
         """Yield paths to a target, starting with the style of the original path."""
         used, key = before.reading, target.key.lstrip("/")
-        if used.mode is MatchMode.BY_SUFFIX:
+        if used.mode is MatchMode.BY_ALIAS:
+            yield from target.aliases - before.target.aliases
+        if used.mode is MatchMode.BY_SUFFIX or (kind is PathKind.WIKI and "/" not in path):
             if kind in (PathKind.POST, PathKind.INCLUDE):
                 # These start in a fixed folder, which the old key shows.
                 depth = path.strip("/").count("/") + 1
@@ -233,6 +247,16 @@ def _resolves_to(resolution: Resolution | None, target: LinkTarget) -> bool:
     return resolution is not None and resolution.target.key == target.key
 
 
+def _assumes_other_root(after: Resolution, before: Resolution) -> bool:
+    """Whether an absolute URL still resolves only by assuming that the site starts elsewhere."""
+    old, new = before.reading, after.reading
+    if not (old.site and new.site):
+        return False
+    is_keyed = new.mode is MatchMode.BY_URL and not after.target.url_generators
+    has_other_prefix = new.prefix != old.prefix and new.language == old.language
+    return has_other_prefix or (is_keyed and new.site.root != old.site.root)
+
+
 def _is_as_portable(after: Resolution, before: Resolution, *, is_same: bool) -> bool:
     """Whether a link works wherever it did, and has not come to rely on a more lenient reading."""
     old, new = before.reading, after.reading
@@ -278,9 +302,8 @@ def _spell(
         if reading.site and path.startswith("/"):
             yield f"{reading.prefix}/{address}"
         elif reading.mode is not MatchMode.FROM_ROOT:
-            relative = paths.relative_path(address.rstrip("/"), reading.base)
-            is_folder = address.endswith("/") or not address
-            yield _like(path, f"{relative}/" if is_folder else relative)
+            relative = paths.relative_path(address, reading.base)
+            yield _like(path, relative if address else f"{relative}/")
         elif address.startswith(reading.base):
             yield _like(path, address.removeprefix(reading.base))
 

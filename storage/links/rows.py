@@ -25,7 +25,7 @@ def extract_rows(model: DocumentModel) -> tuple[list[LinkRow], str | None]:
         line += model.body.count(b"\n", counted_to, link.start)
         counted_to, path = link.start, link.path
         rows.append(LinkRow(paths.link_name(path), line, int(link.kind), path, link.anchor))
-    if len(rows) < extract.MAX_LINKS:
+    if sum(row.kind != paths.PathKind.URL for row in rows) < extract.MAX_LINKS:
         return rows, None
     return rows, (
         f"a document's first {extract.MAX_LINKS:,} links are tracked, so those after line {line:,} "

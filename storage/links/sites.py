@@ -10,10 +10,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from storage.analysis.translations import matches_langs
-from storage.documents import MARKDOWN_EXTENSIONS
+from storage.links.paths import without_extension
 from storage.markdown.slugs import Generator
 
-_EXTENSION = re.compile(f"(?:{'|'.join(map(re.escape, MARKDOWN_EXTENSIONS))})\\Z", re.I)
 _PAGE_SUFFIX = re.compile(r"(?:/(?:_?index|readme))?(?:\.html?)?\Z")
 _DATED_NAME = re.compile(r"(?P<year>\d{4})[-/](?P<month>\d\d?)[-/](?P<day>\d\d?)[-/](?P<title>.+)")
 _DATE = re.compile(r"(?P<year>\d{4})-(?P<month>\d\d?)-(?P<day>\d\d?)")
@@ -67,12 +66,31 @@ class Site(NamedTuple):
     """The pattern of the paths in a Hugo section or a Jekyll collection, by its name."""
 
 
+class SiteSettings(NamedTuple):
+    """What a collection's config or a generator's own file states. The rest is None."""
+
+    generator: Generator | None = None
+    root: str | None = None
+    default_lang: str | None = None
+    directory_urls: bool | None = None
+    permalinks: Mapping[str, str] | None = None
+    base_url: str | None = None
+
+    def with_defaults(self, defaults: "SiteSettings") -> "SiteSettings":
+        stated = {name: value for name, value in self._asdict().items() if value is not None}
+        return defaults._replace(**stated)
+
+    def describes(self, generator: Generator) -> bool:
+        """Whether the settings hold under a generator, or under a variant with the same URLs."""
+        return self.generator is None or URL_RULES[self.generator] is URL_RULES[generator]
+
+
 def _github_path(page: Page, site: Site) -> str:
     return f"/{page.key}"
 
 
 def _obsidian_path(page: Page, site: Site) -> str:
-    return f"/{page.value('permalink').strip('/') or _stem(page.key)}"
+    return f"/{page.value('permalink').strip('/') or without_extension(page.key)}"
 
 
 def _hugo_path(page: Page, site: Site) -> str:
@@ -121,7 +139,7 @@ def _mkdocs_path(page: Page, site: Site) -> str:
 
 
 def _docusaurus_path(page: Page, site: Site) -> str:
-    stem, prefix, plugin = _stem(page.key), "", "docs"
+    stem, prefix, plugin = without_extension(page.key), "", "docs"
     if top := _DOCUSAURUS_FOLDER.match(stem):
         stem, plugin = stem[top.end() :], top["plugin"] or top["folder"] or plugin
         route = plugin if plugin in ("docs", "blog") else None
@@ -146,7 +164,7 @@ def _docusaurus_path(page: Page, site: Site) -> str:
 
 
 def _jekyll_path(page: Page, site: Site) -> str:
-    stem = _stem(page.key)
+    stem = without_extension(page.key)
     *folders, name = stem.split("/")
     suffix = "/" if site.directory_urls else ":output_ext"
     values = {"path": "/".join(folders), "basename": name, "output_ext": ".html"}
@@ -240,6 +258,7 @@ _DISTINCT = (Generator.HUGO, Generator.MKDOCS, Generator.DOCUSAURUS, Generator.J
 URL_FIELDS = (
     *("url", "slug", "permalink", "id", "parse_number_prefixes"),
     *("date", "category", "categories", "aliases", "redirect_from"),
+    *("redirects.from", "redirects.to"),
 )
 """The meta fields that a page's paths depend on."""
 
@@ -256,19 +275,31 @@ def alias_paths(page: Page, site: Site) -> list[str]:
     """Return the paths that redirect to a page."""
     fields = URL_RULES[site.generator].alias_fields
     aliases = [alias.strip() for field in fields for alias in page.values(field) if alias.strip()]
-    if (
-        site.generator is Generator.OBSIDIAN
-    ):  # Publish redirects from a note's name to its permalink.
-        aliases.append(_stem(page.key.lstrip("/")[len(site.root) :]))
-    if not aliases or (own := url_path(page, site)) is None:
+    if site.generator is Generator.OBSIDIAN:
+        # Publish redirects from a note's name to its permalink.
+        aliases.append(without_extension(page.key.lstrip("/")[len(site.root) :]))
+    merged = _merged_pages(page) if site.generator is Generator.HUGO else []
+    if not (aliases or merged) or (own := url_path(page, site)) is None:
         return []
     if site.generator is not Generator.HUGO:
         return [_join("/", alias) for alias in aliases]
     prefix, _ = _prefix_and_stem(page._replace(key=page.key.lstrip("/")[len(site.root) :]), site)
     folder = posixpath.dirname(own.rstrip("/")) or "/"
     return [
-        _join(folder, prefix.lower() + alias if alias[0] == "/" else alias) for alias in aliases
+        *(_join(folder, prefix.lower() + alias if alias[0] == "/" else alias) for alias in aliases),
+        *(_join(own, path) for path in merged),
     ]
+
+
+def _merged_pages(page: Page) -> list[str]:
+    """Return the paths that redirect to a section of a page, by `redirects: [{from, to}]`."""
+    rules = zip(page.values("redirects.from"), page.values("redirects.to"), strict=False)
+    return [origin for origin, destination in rules if destination.startswith("#")]
+
+
+def title_path(page: Page) -> str:
+    """Return the end of a dated page's URL where a Hugo site's pattern names pages by title."""
+    return _hugo_sanitize(page.value("title")) if page.value("date") else ""
 
 
 def possible_paths(page: Page) -> list[str]:
@@ -309,7 +340,7 @@ def is_published(page: Page, site: Site) -> bool:
 def comparable(path: str) -> str:
     """Return the form that the spellings of a URL path share: `/A/`, `/a.html`, `/a/index.html`."""
     folded = unicodedata.normalize("NFC", f"/{path.strip('/')}".casefold())
-    return _PAGE_SUFFIX.sub("", _stem(folded), count=1).lstrip("/")
+    return _PAGE_SUFFIX.sub("", without_extension(folded), count=1).lstrip("/")
 
 
 def prefix_through(folder: str, key: str) -> str:
@@ -320,7 +351,7 @@ def prefix_through(folder: str, key: str) -> str:
 
 def split_language(key: str, lang: str) -> tuple[str, str]:
     """Return the folder or suffix that names a key's language, and the key's stem without it."""
-    stem = _stem(key)
+    stem = without_extension(key)
     folder, _, below = stem.partition("/")
     before, _, suffix = stem.rpartition(".")
     for marker, rest in ((folder, below), (suffix, before)):
@@ -338,10 +369,6 @@ def _is_same_language(first: str, second: str) -> bool:
     """Whether two tags are equal, or one is the other with a region, as `en` and `en_US` are."""
     is_short = max(len(first), len(second)) <= len("zh-Hant")
     return is_short and (matches_langs(first, [second]) or matches_langs(second, [first]))
-
-
-def _stem(key: str) -> str:
-    return _EXTENSION.sub("", key)
 
 
 def _as_directory(path: str) -> str:

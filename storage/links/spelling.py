@@ -29,7 +29,7 @@ class Spelling(NamedTuple):
     quote: str = ""
     """The quotes of the front matter or JSON string around the link. `text` has not its escapes."""
     implied: str = ""
-    """The start of the path that is not written, such as the slash that a template adds."""
+    """The start of the path that is outside the span: a template's slash, or a URL's origin."""
     is_word: bool = False
     """Whether the path is a template's argument without quotes, and so cannot hold a space."""
 

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 from storage.analysis.translations import Marker, matches_langs, possible_markers, translation_key
 from storage.documents import Document, Meta
 from storage.links import paths, sites
-from storage.links.sites import URL_RULES, Page, Site
+from storage.links.sites import URL_RULES, Page, Site, SiteSettings
 from storage.markdown.slugs import Generator
 
 _GENERATOR_FIELDS = {
@@ -40,7 +40,9 @@ _POST_URL = re.compile(
 )
 
 _ALIAS_FIELDS = ("aliases", "alias")
-_NAMING_FIELDS = frozenset({"url", "slug", "permalink", "id", "redirect_from", *_ALIAS_FIELDS})
+_NAMING_FIELDS = frozenset(
+    {"url", "slug", "permalink", "id", "redirect_from", "redirects.from", *_ALIAS_FIELDS}
+)
 _PLAIN_NAME = re.compile(r"[a-z][a-z\d_-]*")
 """A file name that every generator puts in a URL as it is."""
 
@@ -104,7 +106,10 @@ class LinkTarget:
     @cached_property
     def aliases(self) -> set[str]:
         """The other names that a wikilink may use, folded."""
-        return {paths.fold(alias) for name in _ALIAS_FIELDS for alias in self.meta.get(name, ())}
+        aliases = {paths.fold(alias) for name in _ALIAS_FIELDS for alias in self.meta.get(name, ())}
+        if "___" in self.key:  # Logseq keeps the page `a/b` in `a___b.md`.
+            aliases.add(paths.file_name(self.key).replace("___", "/"))
+        return aliases
 
     @cached_property
     def url_generators(self) -> set[Generator]:
@@ -122,6 +127,8 @@ class LinkTarget:
     def names(self) -> set[str]:
         """The link names that the document is found by: see `paths.link_name`."""
         names = {paths.page_name(alias) for alias in self.aliases}
+        if title_path := sites.title_path(self._page(self.neutral)):
+            names.add(paths.page_name(title_path))
         for view in self.views:
             names |= {paths.file_name(view.key), name := paths.page_name(view.key)}
             is_plain = _PLAIN_NAME.fullmatch(name) and not paths.is_folder(view.key)
@@ -157,9 +164,13 @@ class Layout(NamedTuple):
 
 
 def infer_layout(
-    page: LinkTarget, index_keys: Sequence[str], configured: Generator | None
+    page: LinkTarget, index_keys: Sequence[str], configured: Generator | None, stated: SiteSettings
 ) -> Layout:
-    """Infer a layout from the `index` and `_index` pages in a page's folders, outermost first."""
+    """Infer a layout from the `index` and `_index` pages in a page's folders, outermost first.
+
+    A `configured` generator is the only one that is tried. A `stated` one is tried first, since a
+    repository with a generator's file also holds Markdown that is read elsewhere.
+    """
     key = page.neutral.key
     home = paths.ancestors(index_keys[0])[-1] if index_keys else None
     is_hugo = any(paths.file_name(index) == "_index" for index in index_keys)
@@ -169,19 +180,30 @@ def infer_layout(
         for candidate, pattern in _GENERATOR_KEYS.items()
         if pattern.search(key) or any(name in page.meta for name in _GENERATOR_FIELDS[candidate])
     ]
-    roots = tuple(dict.fromkeys(_find_roots(key, home, generator)))[:_MAX_ROOTS]
+    stated_roots = [stated.root] if stated.root is not None and key.startswith(stated.root) else []
+    roots = tuple(dict.fromkeys([*stated_roots, *_find_roots(key, home, generator)]))[:_MAX_ROOTS]
     if generator in (Generator.GITHUB, Generator.OBSIDIAN):
         return Layout((), ("",), generator, False, generator is Generator.GITHUB)
-    possible = tuple(
-        Site(candidate, root, directory_urls=directory_urls)
-        for candidate in ([generator] if generator else dict.fromkeys([*suggested, *_GENERATORS]))
-        for directory_urls in ((None, True) if candidate.startswith(Generator.JEKYLL) else (None,))
-        for root in roots
-    )
+    likeliest = filter(stated.describes, _GENERATORS) if stated.generator else ()
+    candidates = [generator] if generator else dict.fromkeys([*likeliest, *suggested, *_GENERATORS])
+    possible = tuple(site for each in candidates for site in _sites_under(each, roots, stated))
     is_site = generator is not None or home is not None or "title" in page.meta
     is_docs_site = f"/{home}".endswith("/docs/") and Generator.DOCUSAURUS not in suggested
     is_strict = is_docs_site if generator is None else generator is not Generator.DOCUSAURUS
     return Layout(possible, roots, generator, is_site, is_strict)
+
+
+def _sites_under(generator: Generator, roots: Sequence[str], stated: SiteSettings) -> list[Site]:
+    if not stated.describes(generator):
+        stated = SiteSettings()
+    styles = [stated.directory_urls]
+    if stated.directory_urls is None and generator.startswith(Generator.JEKYLL):
+        styles.append(True)  # Many Jekyll sites choose pretty URLs.
+    return [
+        Site(generator, root, directory_urls=style, permalinks=stated.permalinks or {})
+        for style in styles
+        for root in roots
+    ]
 
 
 def infer_post_sites(path: str, layout: Layout) -> Iterator[Site]:
@@ -194,8 +216,8 @@ def infer_post_sites(path: str, layout: Layout) -> Iterator[Site]:
     start = url["prefix"] + dates
     for site in layout.sites:
         if site.generator is Generator.HUGO and dates:
-            pattern = f"{start}/:slugorfilename/"
-            yield site._replace(permalinks=dict.fromkeys(_POST_SECTIONS, pattern))
+            for pattern in (f"{start}/:slugorfilename/", f"{start}/:title/"):
+                yield site._replace(permalinks=dict.fromkeys(_POST_SECTIONS, pattern))
         elif site.generator.startswith(Generator.JEKYLL) and site.directory_urls is None:
             yield site._replace(permalinks={"posts": f"{start}/:title{url['ending']}"})
 

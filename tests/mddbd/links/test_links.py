@@ -15,11 +15,12 @@ async def test_a_document_has_outgoing_links_and_backlinks(either_client):
             {"line": 2, "target": "b#Two", "to_key": "sub/b.md"},
             {"line": 3, "target": "b#Three", "to_key": "sub/b.md", "missing": "anchor"},
             {"line": 4, "target": "gone.md", "missing": "document"},
+            {"line": 5, "target": "a.png", "missing": "attachment"},
             {"line": 5, "target": "#a", "to_key": "a.md"},
         ],
         "backlinks": [{"key": "sub/b.md", "line": 3, "target": "../a.md"}],
     }
-    assert [link["line"] for link in (await links(client))["broken"]] == [3, 4]
+    assert [link["line"] for link in (await links(client))["broken"]] == [3, 4, 5]
     assert (await links(client, key_prefix="sub/"))["broken"] == []
     into_folder = await links(client, key_prefix="sub/", kind="backlinks")
     assert [(link["key"], link["line"]) for link in into_folder["backlinks"]] == [
@@ -73,8 +74,8 @@ async def test_anchors_by_text_slug_block_and_id(client):
     assert [link["target"] for link in (await links(client))["broken"]] == [f"t#{a}" for a in bad]
 
 
-async def test_links_to_other_file_types_are_never_broken(client):
-    await client.add(text="![](a.png) ![[b.pdf#page=2]] [x](src/) [x](../out.md) [x](run.py#L1)")
+async def test_links_to_what_the_collection_cannot_hold_are_never_broken(client):
+    await client.add(text="![](/a.png) ![](../b.pdf) [x](src/) [x](../out.md) [x](run.py#L1)")
     assert (await links(client))["broken"] == []
 
 

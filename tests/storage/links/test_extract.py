@@ -56,8 +56,8 @@ def test_a_link_has_the_byte_span_of_its_path(text, written, path, anchor):
         'A <CODE class="x">[[a]] `b` [x](a.md)</CODE>',
         'A <span title="[[a]]">b</span> <!-- [[a]] -->',
         "\\[[a]] \\[x](a.md) [[]] [x]()",
-        "[x](https://example.com/a.md) [x](mailto:a@example.com) [x](//example.com/a.md)",
-        "[[1]](https://example.com) [x](https://example.com '[[a]]')",
+        "[x](ftp://example.com/a.md) [x](mailto:a@example.com) [x](//example.com/a.md)",
+        "[[1]](//example.com) [x](//example.com '[[a]]')",
         "[x]({{ page.source }}) [x](a/{{b}}.md) `{% link a.md %}` {{</* ref a.md */>}}",
         "```\n{% include a.md %} {% link a.md %}\n```",
         "[[{{date}}]] [[<% tp.file.title %>]]",
@@ -86,3 +86,14 @@ def test_any_text_gives_spans_in_order_that_hold_their_spelling(text):
         assert reached <= start <= end
         assert spelling.quote or body[start:end].decode() == spelling.text
         reached = end
+
+
+def test_a_web_url_is_a_link_whose_span_is_its_path():
+    assert links_in("[x](https://example.com:8/a%20b/?q=1#c)") == [
+        ("/a%20b/", "https://example.com:8/a b/", "c")
+    ]
+
+
+def test_urls_past_their_limit_crowd_out_no_internal_link():
+    found = links_in("[](https://example.com/)\n\n" * (extract.MAX_URLS + 1) + "[[a]]")
+    assert (len(found), found[-1]) == (extract.MAX_URLS + 1, ("a", "a", ""))

@@ -5,6 +5,7 @@ from urllib.parse import quote
 
 from storage.documents import DocumentRef
 from storage.links.queries import LinkKind, list_links
+from storage.links.targets import LinkTarget
 from storage.write import attachments
 from tests.support.links import move_in_store, put_all
 
@@ -25,7 +26,8 @@ HUGO = pages(
 ) | {
     "content/docs/slugged.md": front(slug="short", aliases="[/old/place/, older]"),
     "content/docs/fixed.md": front(url="/elsewhere/"),
-    "content/posts/dated.md": front(date="2024-03-09"),
+    "content/posts/dated.md": front(date="2024-03-09", title="First light"),
+    "content/merged.md": front(redirects="[{from: part, to: '#part'}, {from: far, to: docs}]"),
 }
 MKDOCS = pages("docs/index.md", "docs/guide/a.md", "docs/guide/b.md", "docs/api/README.md")
 DOCUSAURUS = pages("website/docs/01-intro.md", "website/docs/02-use/03-cli.mdx") | {
@@ -58,6 +60,8 @@ RESOLUTIONS = [
         "/docs/older": "content/docs/slugged.md",
         "/elsewhere/": "content/docs/fixed.md",
         "/2024/03/dated/": "content/posts/dated.md",
+        "/2024/03/first-light/": "content/posts/dated.md",
+        "/merged/part/": "content/merged.md",
         '{{< relref "b.md" >}}': "content/docs/b.md",
         '{{< ref "/notes/b" >}}': "content/notes/b.md",
         "{{% ref bundle %}}": "content/docs/bundle/index.md",
@@ -65,6 +69,9 @@ RESOLUTIONS = [
         '{{< ref "dated" >}}': "content/posts/dated.md",
         "/notes/": UNLISTED,
         "/tags/x/": UNLISTED,
+        "/page/2/": UNLISTED,
+        "https://example.com/docs/b/": UNLISTED,
+        "/docs/elsewhere/": BROKEN,
         "/2023/03/dated/": BROKEN,
         "/docs/slugged/": BROKEN,
         "/docs/fixed": BROKEN,
@@ -92,6 +99,7 @@ RESOLUTIONS = [
         "./cli": "website/docs/02-use/03-cli.mdx",
         "../other": "website/docs/named.md",
         "@site/docs/01-intro.md": "website/docs/01-intro.md",
+        "/docs/category/use": UNLISTED,
         "/docs/cli": BROKEN,
     }),
     (pages("01-intro.md", "a.md"), "a.md", {"/docs/intro": "01-intro.md", "/blog/intro": BROKEN}),
@@ -174,6 +182,14 @@ MOVES = [
     (HUGO, "content/docs/a.md", "content/docs/fixed.md", "content/x/dated.md", {
         '{{< ref "dated" >}}': '{{< ref "../posts/dated" >}}',
     }),
+    (HUGO, "content/docs/a.md", "content/docs/b.md", "content/b.md", {"[x](/docs/b/)": "[x](/b/)"}),
+    (pages("a.md", "docs/b.md"), "a.md", "docs/b.md", "b.md", {"[x](/docs/b/)": "[x](/b/)"}),
+    (MKDOCS, "docs/guide/a.md", "docs/guide/a.md", "docs/a.md", {"[x](../../)": "[x](../)"}),
+    (MKDOCS, "docs/guide/a.md", "docs/guide/a.md", "docs/x/y/a.md", {
+        "[x](../../)": "[x](../../../)",
+    }),
+    (pages("a.md", "b.md"), "a.md", "b.md", "x/c.md", {"[[b]] [[/b]]": "[[c]] [[/x/c]]"}),
+    (pages("a.md", "p/x___y.md"), "a.md", "p/x___y.md", "p/x___z.md", {"[[x/y]]": "[[x/z]]"}),
     (MKDOCS, "docs/guide/a.md", "docs/guide/b.md", "docs/new/C d.md", {
         "[x](../b/) [x](/guide/b/)": "[x](../../new/C%20d/) [x](/new/C%20d/)",
         "[x](b.html)": "[x](../new/C%20d.html)",
@@ -261,6 +277,44 @@ async def test_a_move_names_the_links_that_it_cannot_rewrite(store):
     assert await read_text(store, "site", "index.md") == text
 
 
+async def test_a_move_names_the_url_of_a_page_that_leaves_its_site(store):
+    await put_all(store, "site", MKDOCS | {"docs/a.md": "[x](/guide/b/)"})
+    result, *_ = await move_in_store(store, "site", "docs/guide/b.md", "guide/b.md")
+    assert result.warning.endswith("'/guide/b/' at line 1 of 'docs/a.md'")
+
+
+async def test_a_whole_url_below_the_base_url_is_a_link(store):
+    def text(page):
+        urls = [f"http://www.Example.com/v2/{page}/?q=1#top", "https://example.com/v2"]
+        urls += ["https://example.com/v2/shop/", "https://example.com/v2/logo.png"]
+        urls += ["https://example.com/docs/b/", "https://example.org/v2/docs/b/"]
+        return " ".join(f"[x]({url})" for url in urls)
+
+    await put_all(store, "site", LANGUAGES | {"ja/docs/a.md": text("docs/b")})
+    config = {"base_url": "https://example.com/v2/"}
+    await store.collection_configs.configure("site", lambda old: config)
+    outgoing = await listed(store, "site", "ja/docs/a.md")
+    assert [target.key for _, target, _ in outgoing] == ["en/docs/b.md", "en/_index.md"]
+    for link in outgoing:
+        assert await listed(store, "site", link.target.key, LinkKind.BACKLINKS) == [link]
+
+    await move_in_store(store, "site", "en/docs/b.md", "en/c.md")
+    assert await read_text(store, "site", "ja/docs/a.md") == text("c")
+
+
+async def test_the_backlinks_of_an_index_page_skip_the_links_to_other_folders_own(store):
+    texts = {f"{name}/a.md": "[up](index.md) [[index]]" for name in ("one", "two", "none")}
+    await put_all(store, "site", texts | pages("one/index.md", "two/index.md"))
+    target = LinkTarget.from_document(
+        await store.documents.get(DocumentRef("site", "two/index.md"))
+    )
+    candidates = store.link_reader("site").links_to(target)
+    assert {link.source.key async for page in candidates for link in page} == {
+        "two/a.md",
+        "none/a.md",
+    }
+
+
 async def test_a_canvas_links_through_its_files_and_its_cards(store):
     def canvas(file, name):
         cards = [{"type": "file", "file": file}, {"text": f'Hi\n```\n[[a]]\n```\n"[[{name}]]"'}]
@@ -287,13 +341,14 @@ async def test_an_anchor_may_come_from_included_text(store):
     assert [link.destination for link, _, _ in page.links[LinkKind.BROKEN]] == ["#no", "c.md#no"]
 
 
-async def test_attachments_resolve_and_are_missed_once_the_collection_has_any(store):
-    text = "![](/img/a.png) ![](../b.png) ![[b.png|20]] ![](gone.png) [x](run.py)"
+async def test_attachments_resolve_or_are_missed(store):
+    text = "![](/img/a.png) ![](../b.png) ![[b.png|20]] ![](gone.png) ![](c.png) [x](run.py)"
     await put_all(store, "site", HUGO | {"content/docs/a.md": text})
-    assert await listed(store, "site", "content/docs/a.md") == []
+    missed = [link.path for link, _, _ in await listed(store, "site", "content/docs/a.md")]
+    assert missed == ["../b.png", "b.png", "gone.png", "c.png"]
 
-    keys = ["static/img/a.png", "content/docs/b.png", "unused/b.png"]
-    assert await store.link_reader("site").linked_attachments(keys) == set(keys[:2])
+    keys = ["static/img/a.png", "content/docs/b.png", "assets/c.png", "unused/b.png"]
+    assert await store.link_reader("site").linked_attachments(keys) == set(keys[:3])
     files = [await attachments.NewAttachment.prepare(key, b"x", 10) for key in keys]
     await store.writer.run(lambda transaction: attachments.save(transaction, "site", files))
     links = await listed(store, "site", "content/docs/a.md")
@@ -302,4 +357,5 @@ async def test_attachments_resolve_and_are_missed_once_the_collection_has_any(st
         keys[1],
         keys[1],
         "attachment",
+        keys[2],
     ]
