@@ -10,7 +10,7 @@ from typing import Any
 import orjson
 from pydantic.alias_generators import to_snake
 
-from config.settings import Settings
+from config.settings import Mode, Settings
 from mcp_endpoint import (
     BadInput,
     Context,
@@ -25,7 +25,7 @@ from mcp_endpoint import (
 )
 from mddbd.limits import request_limits
 from mddbd.operations.arguments import Dialect, Schema, input_schema, parse_fields, validate
-from mddbd.operations.base import Caller, Database, Request, RequestT, ResultT
+from mddbd.operations.base import Caller, Database, Request, RequestT, ResultT, clean_client_name
 from mddbd.tools.budget import force_fit, json_size, truncate_text
 from mddbd.tools.confirmations import ask_user
 from mddbd.tools.spec import ToolSpec
@@ -46,6 +46,9 @@ _VS_CODE_BUDGET = 8000
 _VS_CODE_CLIENT = re.compile(r"^(visual studio code|code - oss|code-server|vscod)|copilot", re.I)
 """Matches the `clientInfo.name` of VS Code's builds and of Copilot."""
 
+_MAX_NAME_LENGTH = 200
+"""Bounds the memory of the cache of callers."""
+
 _cached_input_schema = cache(input_schema)
 
 
@@ -57,10 +60,6 @@ class ToolRunner:
         self.database = database
         self.mode = settings.mcp_mode or settings.mode
         self._write_back = settings.write_back
-        self._callers_without_auth = {
-            transport: Caller(transport, self.mode, None, settings.write_back)
-            for transport in ("stdio", "mcp")
-        }
         self._budget = budget or settings.mcp_max_result_bytes
         self._budget_is_default = (
             not budget and "mcp_max_result_bytes" not in settings.model_fields_set
@@ -72,7 +71,8 @@ class ToolRunner:
         transport = "stdio" if context.transport == "stdio" else "mcp"
         if isinstance(context.principal, Principal):
             return Caller(transport, self.mode, context.principal, self._write_back)
-        return self._callers_without_auth[transport]
+        name = context.client.name[:_MAX_NAME_LENGTH] if context.client else ""
+        return _caller_without_auth(transport, self.mode, self._write_back, name)
 
     def budget(self, context: Context) -> int:
         """Return the maximum size in bytes of a result for this request's client."""
@@ -170,6 +170,11 @@ def build_tool(tool: ToolSpec[RequestT, ResultT], runner: ToolRunner, settings: 
         task_support="optional" if runs_as_task else None,
         handler=handle,
     )
+
+
+@lru_cache(maxsize=64)
+def _caller_without_auth(transport: str, mode: Mode, write_back: bool, client: str) -> Caller:
+    return Caller(transport, mode, None, write_back, client=clean_client_name(client))
 
 
 @cache

@@ -10,6 +10,9 @@ from mddbd.operations.base import Caller, Database, Operation, RequestT, ResultT
 from mddbd.tools.budget import Json
 from mddbd.tools.confirmations import Confirmation
 
+_LEADING_ARGUMENTS = ("query", "pattern", "collection", "key")
+"""The arguments that a schema lists first, whichever base class of the request declares them."""
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ToolSpec(Generic[RequestT, ResultT]):
@@ -63,4 +66,7 @@ class ToolSpec(Generic[RequestT, ResultT]):
             parent_name, _, name = path.rpartition(".")
             parent = schema["properties"][parent_name] if parent_name else schema
             del parent.get("items", parent)["properties"][name]
+        if properties := schema.get("properties"):
+            leading = [name for name in _LEADING_ARGUMENTS if name in properties]
+            schema["properties"] = dict.fromkeys(leading) | properties
         return schema

@@ -199,7 +199,7 @@ def choose_break(text: bytes, start: int, limit: int) -> int:
         if offsets := [
             match.end() for match in pattern.finditer(text, (start + limit) // 2, limit)
         ]:
-            return min(offsets, key=lambda offset: _hash_at(text, offset))
+            return min(reversed(offsets), key=lambda offset: _hash_at(text, offset))
     return align_to_character(text, start, limit)
 
 

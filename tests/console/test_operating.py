@@ -45,7 +45,7 @@ def test_a_tool_is_called_in_both_eras_and_its_curl_command_gives_the_same_resul
             visit.button("Call").click()
         assert call.value.headers["mcp-protocol-version"] == revision
         assert "result" in call.value.response().json()
-        expect(form.locator(".result")).to_contain_text("<mark>swarm</mark>")
+        expect(form.locator(".result")).to_contain_text("It's a swarm.")
         printed = subprocess.check_output(
             ["bash", "-c", form.locator(".snippet pre").text_content()]
         )

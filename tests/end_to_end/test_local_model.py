@@ -41,7 +41,9 @@ async def test_a_question_finds_an_answer_that_shares_no_word_with_it(workspace,
     daemon.rest("vector-reindex", collection="notes")
     async with Client(daemon.mcp_url) as client:
         for question, key in QUESTIONS.items():
-            answer = await client.call_tool("hybrid_search", {"query": question})
+            answer = await client.call_tool(
+                "hybrid_search", {"query": question, "format": "documents"}
+            )
             best = answer.structured_content["results"][0]
             assert (best["document"]["key"], best["ftsScore"]) == (key, 0)
 

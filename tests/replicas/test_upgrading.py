@@ -44,7 +44,8 @@ async def old_rows(postgres):
             expected = held = cursor.fetchall()
             if table == "tasks":
                 expected = without_job_expiry(held, sample)
-            rows[f"SELECT {', '.join(columns)} FROM {table}"] = expected
+            renamed = ", ".join(columns).replace("is_wiki", "kind")
+            rows[f"SELECT {renamed} FROM {table}"] = expected
             await database.execute(f"DELETE FROM {table}")
             await database.execute_many(
                 f"INSERT INTO {table} VALUES ({placeholders(columns)})", held
