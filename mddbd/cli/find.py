@@ -53,7 +53,7 @@ class PatternCommand(click.Command):
 def grep_command(
     click_context: click.Context, /, langs: tuple[str, ...], as_json: bool, **options: object
 ) -> None:
-    """Print every line that has a string, or that matches a regular expression.
+    """Print every line that has a string or matches a regex.
 
     The exit status is 1 if there is none. Put -- before a pattern that looks like an option.
     """
@@ -92,7 +92,7 @@ def grep_command(
 def ls_command(
     context: click.Context, /, named: str | None, as_json: bool, **options: object
 ) -> None:
-    """List a collection's keys, and its folders with their document counts.
+    """List a collection's keys, and its folders with counts.
 
     With no collection, list the collections.
     """

@@ -32,6 +32,7 @@ _LISTED_ROWS = 2000
 _THREADS = min(os.cpu_count() or 1, 4)
 _CONCURRENT_READS = 2
 """Scans leave the database's other connections to other requests."""
+_READ_AHEAD_BYTES = (_THREADS + _CONCURRENT_READS) * _BATCH_BYTES
 _MAX_SCANS = 32
 _CURRENT_REVISIONS = "documents d CROSS JOIN revisions r"
 
@@ -97,25 +98,30 @@ class Scanner:
         self, scope: Scope, pattern: Pattern, deadline: ScanDeadline
     ) -> AsyncGenerator[list[Hit], None]:
         """Yield the hits in each batch of the scope's documents, even if it has none."""
-        searches: deque[asyncio.Task[list[Hit]]] = deque()
+        searches: deque[tuple[asyncio.Task[list[Hit]], int]] = deque()
+
+        async def read_ahead(batches: AsyncIterator[list[Row]]) -> None:
+            while sum(size for _, size in searches) < _READ_AHEAD_BYTES and (
+                batch := await anext(batches, None)
+            ):
+                search = self._search([row[0] for row in batch], pattern, deadline)
+                size = max(_BATCH_BYTES, batch[0][1])  # Only a lone document can be larger.
+                searches.append((asyncio.create_task(search), size))
+
         with self._scans.admit():
             try:
                 async with aclosing(self._list_batches(scope)) as batches:
                     while True:
                         async with deadline.enforced():
-                            while len(searches) < _THREADS + _CONCURRENT_READS and (
-                                numbers := await anext(batches, None)
-                            ):
-                                search = self._search(numbers, pattern, deadline)
-                                searches.append(asyncio.create_task(search))
+                            await read_ahead(batches)
                             if not searches:
                                 return
-                            hits = await searches.popleft()
+                            hits = await searches.popleft()[0]
                         yield hits
             finally:
-                for task in searches:
+                for task, _ in searches:
                     task.cancel()
-                await asyncio.gather(*searches, return_exceptions=True)
+                await asyncio.gather(*(task for task, _ in searches), return_exceptions=True)
 
     async def run(self, work: Callable[[], _Result]) -> _Result:
         """Run work that uses a pattern, in threads that a slow pattern keeps from no other work."""
@@ -124,8 +130,8 @@ class Scanner:
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
 
-    async def _list_batches(self, scope: Scope) -> AsyncGenerator[list[int], None]:
-        """Yield the numbers of the scope's documents, in batches of a bounded size in bytes."""
+    async def _list_batches(self, scope: Scope) -> AsyncGenerator[list[Row], None]:
+        """Yield the scope's documents in batches, as rows that start with a number and a size."""
         selection, glob = scope.selection, scope.glob
         prefix = selection.key_prefix or (glob.key_prefix if glob else "")
         names = selection.collections
@@ -147,7 +153,7 @@ class Scanner:
                 ):
                     kept = [row for row in rows if glob.matches(row[2])] if glob else rows
                     for batch in batched(kept, itemgetter(1), _BATCH_BYTES, BATCH_ROWS):
-                        yield [row[0] for row in batch]
+                        yield batch
                     if len(rows) < _LISTED_ROWS:
                         break
                     after = rows[-1][2:]

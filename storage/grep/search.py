@@ -22,8 +22,8 @@ _MAX_LINE_BYTES = 1000
 """A longer line is cut to a window around its first match."""
 _WINDOW_BYTES = 400
 _BYTES_BEFORE_MATCH = 100
-_BYTES_PER_LINE = 4
-"""What a line adds to a page besides its text, so that empty lines cannot fill it endlessly."""
+_MAX_PAGE_LINES = 10_000
+"""A page ends with the match that takes it past this many lines, counting context."""
 _ELLIPSIS = "…"
 
 
@@ -108,6 +108,7 @@ class _PageBuilder:
         self._deadline = deadline
         self._position = 0
         self._size = 0
+        self._line_count = 0
 
     def add(self, hits: Sequence[Hit]) -> list[DocumentMatches]:
         added = []
@@ -129,7 +130,8 @@ class _PageBuilder:
     def _takes_next(self) -> bool:
         """Move past one result, and return whether it belongs on the page."""
         _, offset, limit, _, max_bytes = self._request
-        if self._position >= offset + limit or self._size > max_bytes:
+        is_full = self._size > max_bytes or self._line_count >= _MAX_PAGE_LINES
+        if is_full or self._position >= offset + limit:
             self.page.next_offset = self._position
             return False
         self._position += 1
@@ -159,7 +161,8 @@ class _PageBuilder:
                 is_match = shown_number == number
                 shown = _clip(text, start, end, line.match_start if is_match else start)
                 matches.lines.append(Line(shown_number, shown, is_match))
-                self._size += len(shown) + _BYTES_PER_LINE
+                self._size += len(shown)
+            self._line_count += len(spans)
             matches.line_count += 1
             free_start = spans[-1][1] + 1
 

@@ -112,3 +112,7 @@ async def test_bad_input(client):
         await grep(client, "ab(c", regex=True)
     for fields in ({"pattern": ""}, {"context": 101}, {"glob": "[a"}, {"limit": 1001}):
         assert (await client.rest("grep", {"pattern": "a"} | fields)).status == 400
+    await client.add(text="a\0")
+    for query in ("grep?pattern=%ED%A0%80", "grep?pattern=%00&glob=%00/*", "browse?keyPrefix=%00"):
+        depth = "&depth=1" * query.startswith("browse")
+        assert (await client.rest(f"{query}&collection=notes{depth}")).status in (200, 400)

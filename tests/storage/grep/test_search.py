@@ -25,6 +25,7 @@ REGEXES = [
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
     monkeypatch.setattr(scan, "_BATCH_BYTES", 200)
+    monkeypatch.setattr(scan, "_READ_AHEAD_BYTES", 600)
     monkeypatch.setattr(scan, "_LISTED_ROWS", 11)
 
 
