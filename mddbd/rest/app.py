@@ -15,6 +15,7 @@ from mddbd.limits import request_limits
 from mddbd.operations.base import Access, Caller, Database, RequestT, ResultT
 from mddbd.operations.status import allow_anonymous
 from mddbd.rest import parsing
+from mddbd.rest.client_name import client_name
 from mddbd.rest.openapi import OPENAPI_CACHE, OpenApiCache
 from mddbd.rest.route import ENABLED_ROUTES, Route, RouteCall
 from mddbd.rest.routes import ROUTES
@@ -75,7 +76,8 @@ def _make_handler(
     async def handle(http: web.Request) -> web.StreamResponse:
         principal, address = get_principal(http), http.remote or ""
         if principal is None:
-            caller = _caller_without_auth(mode, settings.write_back, address)
+            client = client_name(http.headers) if route.operation.writes else None
+            caller = _caller_without_auth(mode, settings.write_back, address, client)
         else:
             caller = Caller("rest", mode, principal, settings.write_back, address=address)
         request = await read(http, settings)
@@ -89,5 +91,5 @@ def _make_handler(
 
 
 @lru_cache(maxsize=256)
-def _caller_without_auth(mode: Mode, write_back: bool, address: str) -> Caller:
-    return Caller("rest", mode, None, write_back, address=address)
+def _caller_without_auth(mode: Mode, write_back: bool, address: str, client: str | None) -> Caller:
+    return Caller("rest", mode, None, write_back, address=address, client=client)
