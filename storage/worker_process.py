@@ -44,11 +44,15 @@ class WorkerProcess:
         self._module = module
         self._process: Process | None = None
 
-    async def send(self, message: object) -> None:
-        """Send a message that has no response."""
+    async def start(self) -> Process:
+        """Start the process unless it is running. It then imports its module in the background."""
         if self._process is None:
             self._process = await _spawn(self._module)
-        requests = self._process.stdin
+        return self._process
+
+    async def send(self, message: object) -> None:
+        """Send a message that has no response."""
+        requests = (await self.start()).stdin
         assert requests is not None
         with suppress(ConnectionError):  # The next request raises `WorkerDied`.
             if not requests.is_closing():
@@ -196,7 +200,9 @@ async def _spawn(module: str) -> Process:
         stdin=PIPE,
         stdout=PIPE,
         env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
-        start_new_session=True,  # Ctrl-C is for the parent, which then stops the worker.
+        # Ctrl-C is for the parent, which then stops the worker. A new session would do that too,
+        # but Linux ignores niceness between sessions.
+        process_group=0,
     )
 
 

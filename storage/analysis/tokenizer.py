@@ -28,9 +28,16 @@ SEPARATORS_TO_SPACES = bytes(
 )
 """A table for `bytes.translate`, after which `split()` gives the chunks."""
 
-_MARKS = "".join(
-    char for char in map(chr, range(0x300, 0xFE30)) if unicodedata.category(char)[0] == "M"
-)
+
+def _mark_ranges() -> str:
+    """Return the combining marks for a character class, in which ranges are quickest to compile."""
+    first = 0x300
+    categories = "".join(map(unicodedata.category, map(chr, range(first, 0xFE30))))[::2]
+    runs = re.finditer("M+", categories)
+    return "".join(f"{chr(first + run.start())}-{chr(first + run.end() - 1)}" for run in runs)
+
+
+_MARKS = _mark_ranges()
 _UNSPACED = (
     "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff"  # Thai, Lao, Myanmar, Khmer
     "\u1100-\u11ff\u3130-\u318f\uac00-\ud7ff"  # Hangul
@@ -39,7 +46,7 @@ _UNSPACED = (
 )
 _INVISIBLE = "\u00ad\u200c\u200d\u2060\ufe0e\ufe0f"
 _LETTER = rf"[^\W_{_UNSPACED}]"
-_WORD = rf"{_LETTER}+(?:[{_MARKS}{_INVISIBLE}]+{_LETTER}*)*(?:\+\+(?![^\W\d])|#(?![\w#]))?"
+_WORD = rf"(?:{_LETTER}++[{_MARKS}{_INVISIBLE}]*+)++(?:\+\+(?![^\W\d])|#(?![\w#]))?"
 _JOINER = r"[-_./:@'\\\u2019\u2010\u2011]+"
 _CHARACTER = rf"(?:[\u1100-\u115f][\u1160-\u11ff]+|(?=\w)[{_UNSPACED}])[{_MARKS}\uff9e\uff9f]*"
 _SKIN_TONES = "\U0001f3fb-\U0001f3ff"
@@ -205,6 +212,15 @@ def find_word_end(body: bytes, start: int, characters: int) -> int:
     return start + len(text[:end].encode())
 
 
+def other_forms(word: str) -> list[tuple[str, TokenType]]:
+    """Return the subwords and the acronym that share the position of a word as it is written."""
+    subwords = dict.fromkeys(map(normalize, _split_subwords(word)))
+    forms = [(subword, TokenType.SUBWORD) for subword in subwords if subword]
+    if word.isupper() and word.isalpha() and len(word) in _ACRONYM_LENGTHS:
+        forms.append((normalize(word).upper(), TokenType.ACRONYM))
+    return forms
+
+
 def _bigrams(characters: list[str]) -> list[Token]:
     """Pair each character with the next, and emit the last alone, so that each starts a token."""
     return [
@@ -220,12 +236,7 @@ def _word_tokens(compound: str, words: list[str]) -> list[Token]:
     for position, word in enumerate(words):
         tokens.append(Token(normalize(word), position, TokenType.WORD))
         if not (word.isalpha() and word[1:].islower()):
-            subwords = dict.fromkeys(map(normalize, _split_subwords(word)))
-            tokens += (
-                Token(subword, position, TokenType.SUBWORD) for subword in subwords if subword
-            )
-            if word.isupper() and word.isalpha() and len(word) in _ACRONYM_LENGTHS:
-                tokens.append(Token(normalize(word).upper(), position, TokenType.ACRONYM))
+            tokens += [Token(form, position, kind) for form, kind in other_forms(word)]
     return tokens
 
 
@@ -257,9 +268,10 @@ def _split_subwords(word: str) -> list[str]:
         return []
     if word[-1] in "+#":
         return [word.rstrip("+#")]
+    has_one_case = word.islower() or word.isupper()
     boundaries = [
         index
-        for index in range(1, len(word))
+        for index in range(1, 0 if has_one_case else len(word))
         if word[index].isupper()
         and (word[index - 1].islower() or _starts_capitalized_word(word, index))
     ]

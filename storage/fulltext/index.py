@@ -82,12 +82,13 @@ class TextIndex:
         indexer = TextIndexer(store, folder, options)
         index = cls(store, indexer, options)
         store.writer.index_barrier = index.wait_until_indexed
+        store.parser.on_writes_parsed = indexer.expect_write
         try:
             async with supervised("text index", indexer.run):
                 yield index
                 await indexer.catch_up_before_stop()
         finally:
-            store.writer.index_barrier = None
+            store.writer.index_barrier = store.parser.on_writes_parsed = None
             index._executor.close()
             indexer.close()
 

@@ -7,7 +7,7 @@ text, or a large batch, goes to worker processes, which have a memory limit and 
 import asyncio
 import gc
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import chain
 from typing import NamedTuple
@@ -54,6 +54,8 @@ class TextParser:
         self._options = options
         self._processes = min(os.cpu_count() or 1, _MAX_PROCESSES)
         self.workers = WorkerPool(__name__, self._processes, _IDLE_SECONDS)
+        self.on_writes_parsed: Callable[[int], None] | None = None
+        """Called with the size of some writes' texts, just before they are committed."""
 
     async def load_model(self, document: Document) -> DocumentModel:
         """Return the model of a document that has its body: the stored one, or else a new one."""

@@ -63,6 +63,8 @@ async def prepare_writes(
             given = prepared.write.warning if isinstance(prepared.write, Move) else None
             warning = "; ".join(filter(None, (content.warning, given))) or None
             results[index] = PreparedWrite(prepared.write, author, content, warning)
+    if parser.on_writes_parsed:
+        parser.on_writes_parsed(sum(len(source.text) for source in sources.values()))
     return results
 
 

@@ -62,7 +62,7 @@ class IndexedStore:
 
     @property
     def worker(self):
-        return self.index._indexer._builder._child._process
+        return self.index._indexer._builder._children[0]._process
 
     async def wait_for_index(self):
         await self.index._indexer._progress.wait_until(lambda: self.index.status.ready)

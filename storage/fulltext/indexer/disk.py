@@ -37,7 +37,7 @@ logger = logging.getLogger(__name__)
 
 _Result = TypeVar("_Result")
 
-# A page is what the event loop handles at a time, and a batch is what makes one segment.
+# A page is what the event loop handles at a time, and a batch is what one step indexes.
 _PAGE_DOCUMENTS = 250
 _PAGE_BYTES = 1 << 20
 _BATCH_BYTES = 12 << 20
@@ -262,14 +262,25 @@ class DiskIndex:
 
     async def _replace(self, costs: Mapping[int, int], position: int) -> None:
         """Replace the indexed copies of these documents with their current revisions."""
+        shares = _split_evenly(costs, self._builder.processes_for(sum(costs.values())))
+        # Unlike a task group, this raises a plain exception, and only once all builds have ended.
+        builds = (self._build_share(share, process) for process, share in enumerate(shares))
+        views = with_tombstones(self.views, list(costs))
+        for built in await asyncio.gather(*builds, return_exceptions=True):
+            if isinstance(built, BaseException):
+                raise built
+            views += built
+        await self._commit(views, position)
+
+    async def _build_share(self, costs: Mapping[int, int], process: int) -> list[SegmentView]:
         batches = batched(costs, costs.__getitem__, _PAGE_BYTES, _PAGE_DOCUMENTS)
         pages = (
             await self._store.documents.by_number(numbers, with_model=True) for numbers in batches
         )
-        views = with_tombstones(self.views, list(costs))
-        while built := await self._build(pages):
+        views = []
+        while built := await self._build(pages, process):
             views += built
-        await self._commit(views, position)
+        return views
 
     async def _scan_documents(self) -> AsyncIterator[list[Document]]:
         after = 0
@@ -279,18 +290,18 @@ class DiskIndex:
             yield page
             after = page[-1].number
 
-    async def _build(self, pages: AsyncIterator[list[Document]]) -> list[SegmentView]:
+    async def _build(self, pages: AsyncIterator[list[Document]], process: int = 0) -> list[SegmentView]:
         """Build a segment from the next batch of pages. Return an empty list if none is left."""
         total = 0
         while total < _BATCH_BYTES and (page := await anext(pages, None)) is not None:
             if page:
-                await self._builder.send(worker.Add(page))
+                await self._builder.send(worker.Add(page), process)
                 total += sum(map(document_cost, page))
         if not total:
             return []
         name = self._folder.new_segment_name()
         target = self._folder.segment_path(name)
-        await self._builder.send(worker.Build(target, self._default_language))
+        await self._builder.send(worker.Build(target, self._default_language), process)
         return [await asyncio.to_thread(self._folder.open_segment, name)]
 
     async def _commit(self, views: list[SegmentView], position: int) -> None:
@@ -313,6 +324,16 @@ class DiskIndex:
 
     def _current_server(self) -> str:
         return self._store.cluster.server_start if self._store.cluster else ""
+
+
+def _split_evenly(costs: Mapping[int, int], count: int) -> list[dict[int, int]]:
+    """Split documents, in order, into `count` shares of about the same cost."""
+    shares: list[dict[int, int]] = [{} for _ in range(count)]
+    total, assigned = sum(costs.values()), 0
+    for number, cost in costs.items():
+        shares[assigned * count // total][number] = cost
+        assigned += cost
+    return shares
 
 
 async def _in_shielded_thread(change_files: Callable[[], _Result]) -> _Result:

@@ -83,6 +83,8 @@ class TextIndexer:
         """Writers up to this position were not made to wait, so searches wait for their writes."""
         self._deferred: list[_DeferredWrite] = []
         self._to_reindex: list[int] = []
+        self._expected_bytes = 0
+        """The size of a large write that is being committed, until the workers are started."""
         self._reindex_lock = asyncio.Lock()
         self._routing_lock = asyncio.Lock()
         self._progress = Signal()
@@ -105,6 +107,12 @@ class TextIndexer:
     def flushed_position(self) -> int:
         """The log position on disk. Every later snapshot includes the changes up to it."""
         return self._disk.position
+
+    def expect_write(self, size: int) -> None:
+        """Have the worker processes start while a write of `size` bytes is committed."""
+        if size > _SMALL_WRITE_COST:
+            self._expected_bytes = size
+            self._progress.notify_all()
 
     async def wait_until_indexed(self, positions: Sequence[int]) -> None:
         """Wait until the deferred writes at these log positions, if any, are on disk."""
@@ -328,6 +336,9 @@ class TextIndexer:
         if self._corruption:
             raise self._corruption
         self.is_warm |= all(span.after >= self._acknowledged for span in self._deferred)
+        if expected := self._expected_bytes:
+            self._expected_bytes = 0
+            await self._builder.start(expected)
         must_flush = bool(self._deferred) or self._memtable.cost >= _FLUSH_COST
         if self._disk.can_merge and len(self._disk.views) >= _MAX_UNMERGED_SEGMENTS:
             await self._disk.merge()
@@ -356,9 +367,10 @@ class TextIndexer:
 
     async def _wait_for_work(self, seconds: float | None) -> bool:
         new_changes = self._store.log.wait_past(self._routed)
-        return await wait_any(
-            new_changes, self._progress.wait_until(self._has_urgent_work), seconds=seconds
+        other_work = self._progress.wait_until(
+            lambda: self._has_urgent_work() or self._expected_bytes > 0
         )
+        return await wait_any(new_changes, other_work, seconds=seconds)
 
     async def _route_changes(self) -> None:
         """Route the changes since the last call to the memtable, or defer them."""

@@ -1,4 +1,4 @@
-"""The worker process that builds and merges segments, its messages, and its client."""
+"""The worker processes that build and merge segments, their messages, and their client."""
 
 import gc
 import os
@@ -17,6 +17,9 @@ from storage.worker_process import WorkerDied, WorkerProcess
 
 _NICENESS = 5
 """The worker runs at a lower priority, so that requests come first when cores are few."""
+_MAX_PROCESSES = 4
+_MIN_SHARE_BYTES = 2 << 20
+"""With less text than this, another process would mostly repeat the analysis of the same words."""
 
 
 class Add(NamedTuple):
@@ -88,23 +91,35 @@ class BuildFailed(Exception):
 
 
 class SegmentBuilder:
-    """The client of the worker, which it starts on demand. Only one task may use it at a time."""
+    """The client of the workers, which it starts on demand. Only one task may use each at a time."""
 
     def __init__(self) -> None:
-        self._child = WorkerProcess(__name__)
+        count = min(os.cpu_count() or 1, _MAX_PROCESSES)
+        self._children = [WorkerProcess(__name__) for _ in range(count)]
 
-    async def send(self, message: Message) -> None:
+    def processes_for(self, size: int) -> int:
+        """Return how many processes should share the indexing of `size` bytes of text."""
+        return min(max(size // _MIN_SHARE_BYTES, 1), len(self._children))
+
+    async def start(self, size: int) -> None:
+        """Start the processes for `size` bytes of text that are about to be indexed."""
+        for child in self._children[: self.processes_for(size)]:
+            await child.start()
+
+    async def send(self, message: Message, process: int = 0) -> None:
         """Send a message and, for `Build` or `Merge`, wait until the file is written."""
+        child = self._children[process]
         if isinstance(message, Add):
-            await self._child.send(message)
+            await child.send(message)
             return
         try:
-            result: _BuildResult = await self._child.request(message)
+            result: _BuildResult = await child.request(message)
         except WorkerDied:
             raise BuildFailed("the index builder died") from None
         if result.error_message:
-            await self.stop()
+            await child.stop()
             raise BuildFailed(result.error_message)
 
     async def stop(self) -> None:
-        await self._child.stop()
+        for child in self._children:
+            await child.stop()

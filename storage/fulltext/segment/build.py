@@ -8,6 +8,7 @@ import zlib
 from array import array
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -50,8 +51,12 @@ _MAX_CACHE_BYTES = 64 * 1024 * 1024
 _MAX_VECTOR_POSITIONS = 500
 """A longer document has no term vector: see `search.feedback`."""
 
-_JOINER = re.compile("[-_./]")
-_PLAIN_COMPOUND = re.compile(rb"[A-Z]?[a-z]++(?:[-_./][A-Z]?[a-z]++)++")
+_ASCII_WORD = re.compile("[A-Za-z0-9]+")
+_PLAIN_COMPOUND = re.compile(
+    rb"[/:]*+(%(word)b(?:(?:[-_']|[/:]++|(?<![0-9])\.|\.(?![0-9]))%(word)b)*+)[./:]*+"
+    rb"|-?([0-9]++\.[0-9]++)[./:]*+" % {b"word": rb"[A-Za-z0-9]++"}
+)
+"""ASCII words and their joiners, or a decimal number, with no affixed name and no version."""
 _BASE64 = re.compile(rb"(?=.*?[a-z][A-Z])(?=.*?[0-9])[A-Za-z0-9+/]{256,}+")
 """Encoded data in a code block or in plain text, whose pieces would match short words by chance."""
 
@@ -97,8 +102,10 @@ class _ChunkTable(dict[bytes, int]):
             self.starts.append(0)
         elif chunk == POSITION_GAP or (len(chunk) > 255 and _BASE64.fullmatch(chunk)):
             self.starts.append(0)
-        elif len(bare) <= tokenizer.MAX_WORD_LENGTH and _PLAIN_COMPOUND.fullmatch(bare):
-            self._add_plain_compound(bare.decode().lower())
+        elif len(chunk) <= tokenizer.MAX_WORD_LENGTH and (
+            plain := _PLAIN_COMPOUND.fullmatch(chunk)
+        ):
+            self._add_plain_compound(chunk.decode(), (plain[1] or plain[2]).decode())
         else:
             for run in tokenizer.tokenize_runs(chunk.decode(errors="replace")):
                 width = len(self.starts) - self.start_bounds[-1]
@@ -112,18 +119,31 @@ class _ChunkTable(dict[bytes, int]):
         self[chunk] = number = len(self)
         return number
 
-    def _add_plain_compound(self, compound: str) -> None:
+    def _add_plain_compound(self, chunk: str, compound: str) -> None:
         """Add the same tokens as the tokenizer would, several times faster."""
-        self._add(compound, 0)
-        start = 0
-        for position, word in enumerate(_JOINER.split(compound)):
-            self._add(word, position)
-            self.starts.append(start)
-            start += len(word) + 1
+        if not compound.isalnum():
+            self._add(compound.lower(), 0)
+        for position, match in enumerate(_ASCII_WORD.finditer(chunk)):
+            word = match[0]
+            self._add(word.lower(), position)
+            self.starts.append(match.start())
+            if not (word.isalpha() and word[1:].islower()) and not word.isdigit():
+                for form, _ in tokenizer.other_forms(word):
+                    self._add(form, position)
 
     def _add(self, word: str, position: int) -> None:
         self.words.append(self.word_ids.setdefault(word, len(self.word_ids)))
         self.positions.append(position)
+
+
+class _StemHashes(dict[bytes, int]):
+    """Hashes each term's stem to 16 bits, or to 0 if it says little about a document."""
+
+    def __missing__(self, term: bytes) -> int:
+        language, stem, word = decode_term(term)
+        is_significant = len(stem) > 2 and word[0].isalpha() and word not in stop_words(language)
+        self[term] = stem_hash = zlib.crc32(stem) & 0xFFFF if is_significant else 0
+        return stem_hash
 
 
 class AnalysisCache:
@@ -133,6 +153,7 @@ class AnalysisCache:
         self.chunks = _ChunkTable()
         self.terms: dict[str, dict[str, bytes]] = defaultdict(dict)
         """The encoded terms, by language and then by word."""
+        self.stem_hashes = _StemHashes()
 
     @property
     def is_full(self) -> bool:
@@ -162,7 +183,7 @@ def build_segment(
     terms, token_terms = _assign_terms(tokens, languages, row_languages[text_rows], cache)
 
     layouts = [row.layout.pack() for row in indexed]
-    vector_bounds, term_vectors = _build_term_vectors(tokens, contents, terms, token_terms)
+    vector_bounds, term_vectors = _build_term_vectors(tokens, contents, terms, token_terms, cache)
     word_gaps = _build_word_gaps(tokens, contents)
     passages = _build_passages(indexed, tokens, contents)
     labels = [list(document_labels(document, by_tag[document.lang])) for document in documents]
@@ -191,13 +212,10 @@ def build_segment(
 def _tokenize_texts(texts: Sequence[bytes], chunks: _ChunkTable) -> _Tokens:
     """Tokenize texts without their hidden bytes, so that markup splits no word."""
     spaced = [text.translate(tokenizer.SEPARATORS_TO_SPACES, HIDDEN) for text in texts]
-    sequence = array("i")
-    for text in spaced:
-        sequence.extend(map(chunks.__getitem__, text.split()))
-    ids = np.asarray(sequence).astype(np.intp)
-
     filled = np.frombuffer(b" ".join([b"", *spaced]), np.uint8) != ord(" ")
     chunk_offsets = np.flatnonzero(filled[1:] > filled[:-1])
+    written = chain.from_iterable(map(bytes.split, spaced))
+    ids = np.fromiter(map(chunks.__getitem__, written), np.intp, len(chunk_offsets))
     first_chunks = chunk_offsets.searchsorted(cumulative_bounds(byte_lengths(spaced) + 1))
     chunk_texts = np.repeat(np.arange(len(texts), dtype=np.int32), np.diff(first_chunks))
 
@@ -251,7 +269,7 @@ def _assign_terms(
 ) -> tuple[list[bytes], Ints]:
     """Return the sorted distinct terms, and the index among them of each token's term."""
     word_count = len(tokens.spellings)
-    pairs = text_languages[tokens.texts].astype(np.int64) * word_count + tokens.words
+    pairs = (text_languages.astype(np.intp) * word_count).take(tokens.texts) + tokens.words
     used = np.zeros(len(languages) * word_count, np.bool_)
     used[pairs] = True
     encoded = []
@@ -264,10 +282,10 @@ def _assign_terms(
                     language, index_stem(word, language), tokenizer.fold_accents(word), word
                 )
             encoded.append(known[word])
-    terms, ids = sort_distinct(encoded)
+    order = sorted(range(len(encoded)), key=encoded.__getitem__)  # Each word has its own term.
     pair_terms = np.zeros(len(used), np.int32)
-    pair_terms[used] = ids
-    return terms, pair_terms[pairs]
+    pair_terms[np.flatnonzero(used).take(np.array(order, np.intp))] = np.arange(len(order))
+    return list(map(encoded.__getitem__, order)), pair_terms.take(pairs)
 
 
 def _build_postings(tokens: _Tokens, token_terms: Ints) -> Postings:
@@ -323,7 +341,7 @@ def _build_word_gaps(tokens: _Tokens, contents: Ints) -> list[bytes]:
 
 
 def _build_term_vectors(
-    tokens: _Tokens, contents: Ints, terms: Sequence[bytes], token_terms: Ints
+    tokens: _Tokens, contents: Ints, terms: Sequence[bytes], token_terms: Ints, cache: AnalysisCache
 ) -> tuple[Ints, Ints]:
     """Return the bounds of each row's term vector, and the vectors."""
     firsts, ends = tokens.texts.searchsorted(np.array([contents, contents + 1], np.int32))
@@ -332,17 +350,10 @@ def _build_term_vectors(
     short_terms = token_terms.take(concat_ranges(firsts, counts))
     used = np.flatnonzero(np.bincount(short_terms))
     term_hashes = np.zeros(len(terms), np.uint16)
-    term_hashes[used] = [_stem_hash(terms[term]) for term in used.tolist()]
+    term_hashes[used] = [cache.stem_hashes[terms[term]] for term in used.tolist()]
     hashes = term_hashes.take(short_terms)
     significant = np.flatnonzero(hashes)
     return narrow(significant.searchsorted(cumulative_bounds(counts))), hashes.take(significant)
-
-
-def _stem_hash(term: bytes) -> int:
-    """Hash a term's stem to 16 bits, or return 0 if it says little about a document."""
-    language, stem, word = decode_term(term)
-    is_significant = len(stem) > 2 and word[0].isalpha() and word not in stop_words(language)
-    return zlib.crc32(stem) & 0xFFFF if is_significant else 0
 
 
 def _build_doc_values(documents: Sequence[Document], passages: PassageTable) -> DocValues:

@@ -12,6 +12,7 @@ An array named `*_bounds` holds where each group starts in another array, then w
 """
 
 import hashlib
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -83,14 +84,12 @@ class TermDictionary:
     def from_terms(cls, terms: Sequence[bytes]) -> Self:
         """Build the dictionary from sorted, distinct results of `encode_term`."""
         words = [term.rpartition(_SEPARATOR)[2] for term in terms]
-        stems, stem_rows = sort_distinct(
-            [term[: -len(word)] for term, word in zip(terms, words, strict=True)]
-        )
+        stems = Counter(map(bytes.removesuffix, terms, words))
         order = sorted(range(len(words)), key=words.__getitem__)
         return cls(
             languages=PackedStrings.pack(sorted({stem.partition(_SEPARATOR)[0] for stem in stems})),
-            stems=PackedStrings.pack(stems),
-            stem_bounds=narrow(cumulative_bounds(np.bincount(stem_rows))),
+            stems=PackedStrings.pack(list(stems)),
+            stem_bounds=narrow(cumulative_bounds(np.fromiter(stems.values(), np.int64))),
             words=PackedStrings.pack([words[term] for term in order]),
             word_terms=narrow(np.array(order, np.int64)),
         )
@@ -175,10 +174,6 @@ def meta_label(name: str, value: str = "") -> bytes:
     return b"m%d:%s" % (len(name), _encode(name + value))
 
 
-def first_value_label(name: str, value: str = "") -> bytes:
-    return b"f%d:%s" % (len(name), _encode(name + value))
-
-
 def document_labels(document: Document, language: str) -> Iterator[bytes]:
     """Yield every label by which a document can be filtered."""
     yield language_label(language)
@@ -186,7 +181,6 @@ def document_labels(document: Document, language: str) -> Iterator[bytes]:
     yield collection_label(document.collection)
     yield key_label(document.key)
     for name, values in document.filterable_meta.items():
-        yield from (first_value_label(name, value) for value in values[:1])
         yield from {meta_label(name, value) for value in values}
 
 

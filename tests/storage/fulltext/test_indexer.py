@@ -11,6 +11,7 @@ import pytest
 
 from storage.documents import DocumentRef, SetExpiry
 from storage.errors import Indexing, Unavailable
+from storage.fulltext.indexer import worker
 from storage.fulltext.types import HighlightOptions
 from tests.support.fulltext import LARGE, IndexedStore, delete, filler, put
 
@@ -54,6 +55,22 @@ async def test_random_operations_agree_with_a_dict(indexed, seed):
     assert [
         (hit.document, hit.highlights, pytest.approx(hit.score)) for hit in incremental.hits
     ] == [(hit.document, hit.highlights, hit.score) for hit in rebuilt.hits]
+
+
+async def test_several_processes_share_a_large_write(indexed, monkeypatch):
+    monkeypatch.setattr(worker, "_MIN_SHARE_BYTES", 1000)
+    monkeypatch.setattr(worker.os, "cpu_count", lambda: 3)
+    await indexed.reopen_index()
+    await indexed.wait_for_index()
+    keys = {f"n{number}" for number in range(LARGE)}
+
+    for word in ("amber", "birch"):
+        await indexed.write(*(put(key, f"{word} {key}") for key in keys))
+
+        assert len(indexed.index._indexer._disk.views) == 3
+        assert await indexed.found(word) == keys
+    assert not await indexed.found("amber")
+    assert await indexed.index.check() == []
 
 
 async def test_each_of_many_writers_finds_its_own_write(indexed):

@@ -25,7 +25,8 @@ def test_a_few_large_chunks_fill_the_cache(monkeypatch, chunk):
 def test_a_chunk_has_the_tokens_that_the_tokenizer_gives():
     rng = random.Random(1)
     pieces = ["kiln", "Glaze", "a", "A", "12", "-", "_", ".", "/", ":", "x" * 70]
-    for _ in range(2000):
+    pieces += ["maxRetry", "HTTP", "s3", "1.5", "0", "'", "//", "+", "#"]
+    for _ in range(5000):
         chunk, table = "".join(rng.choices(pieces, k=rng.randint(1, 6))), build._ChunkTable()
         table[chunk.encode()]
         tokens, starts = [], []
