@@ -4,7 +4,7 @@ These are compounds, Hebrew words with prefixes, and Turkish words with chains o
 """
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
 from storage.analysis.compounds import COMPOUNDING_LANGUAGES, Constituent
@@ -29,6 +29,13 @@ class RelatedWords(NamedTuple):
     substrings: Collection[str]
     """Every related word contains one of these."""
     accepts: Callable[[str], bool]
+
+
+def may_have_related_words(word: str, languages: Iterable[str]) -> bool:
+    """Quickly rule out the words for which `related_words` finds none in any of the languages."""
+    return not word.isascii() or any(
+        language in COMPOUNDING_LANGUAGES or language == "turkish" for language in languages
+    )
 
 
 def related_words(word: str, language: str, has_stem: Callable[[str], bool]) -> RelatedWords | None:

@@ -177,6 +177,9 @@ def first_character(bigram: str) -> str:
 
 def tokenize_runs(text: str) -> Iterator[Run]:
     """Split text into runs of tokens, in reading order."""
+    if text.isascii() and text.isalpha() and text.islower():  # Most words of a query are so.
+        yield Run([Token(normalize(text), 0, TokenType.WORD)], [0])
+        return
     offset = consumed = 0
     for run in _RUNS.finditer(text):
         pieces, starts = [], []

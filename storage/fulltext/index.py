@@ -12,7 +12,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Self
 
@@ -145,6 +145,8 @@ class TextIndex:
         await self._indexer.until_ready()
 
     async def _snapshot(self) -> IndexSnapshot:
+        if snapshot := self._indexer.snapshot_if_caught_up():
+            return snapshot
         try:
             async with asyncio.timeout(self._options.ready_timeout_seconds):
                 return await self._indexer.snapshot()
@@ -300,8 +302,8 @@ class _Search:
         return hits
 
     def _batch_by_size(self, matches: Sequence[RankedMatch]) -> list[list[RankedMatch]]:
-        sizes = self._snapshot.sizes
-        return list(batched(matches, lambda match: int(sizes[match.row]), _BODY_BATCH_BYTES))
+        sizes = self._snapshot.sizes.data
+        return list(batched(matches, lambda match: sizes[match.row], _BODY_BATCH_BYTES))
 
     def _make_hits(
         self, found: Sequence[tuple[RankedMatch, Document]], query_terms: QueryTerms, query: Query
@@ -315,8 +317,8 @@ class _Search:
                 self.deadline.charge(
                     document.size // 8 + PYTHON_STEP * (30 * excerpts + count // 2)
                 )
-                bodies[match.row] = MatchedBody.read(
-                    document.body or b"", self._snapshot, match.row, match.positions
+                bodies[match.row] = MatchedBody(
+                    document.body or b"", self._snapshot.body_index(match.row), match.positions
                 )
         snippets: dict[int, list[Highlight]] = {}
         if query.highlight and (rows := [match.row for match, _ in found if match.positions]):
@@ -339,6 +341,6 @@ def _without_body(hit: Hit) -> Hit:
 
 
 def _memory_used(document: Document) -> int:
-    values = [value for values in document.meta.values() for value in values]
+    values = chain.from_iterable(document.meta.values())
     text_bytes = len(document.body or b"") + len(document.packed_model or b"")
     return text_bytes + sum(map(sys.getsizeof, values))

@@ -290,7 +290,9 @@ class DiskIndex:
             yield page
             after = page[-1].number
 
-    async def _build(self, pages: AsyncIterator[list[Document]], process: int = 0) -> list[SegmentView]:
+    async def _build(
+        self, pages: AsyncIterator[list[Document]], process: int = 0
+    ) -> list[SegmentView]:
         """Build a segment from the next batch of pages. Return an empty list if none is left."""
         total = 0
         while total < _BATCH_BYTES and (page := await anext(pages, None)) is not None:

@@ -151,14 +151,24 @@ class TextIndexer:
                 continue
             memtable = self._memtable
             await memtable.refresh()
-            if self._ready and memtable is self._memtable and head <= self._routed:
-                try:
-                    self._disk.check_server()
-                    for view in self._disk.views:
-                        check_unmodified(view.segment)
-                    return self._current_snapshot()
-                except (IndexCorrupt, Unreachable) as error:
-                    self.report_corruption(error)
+            is_current = self._ready and memtable is self._memtable and head <= self._routed
+            if is_current and (snapshot := self._verified_snapshot()):
+                return snapshot
+
+    def snapshot_if_caught_up(self) -> IndexSnapshot | None:
+        """Return the result of `snapshot` if there is nothing to wait for, and otherwise None."""
+        is_routed = self._ready and self._store.log.head <= self._routed and not self._deferred
+        return self._verified_snapshot() if is_routed and self._memtable.is_fresh else None
+
+    def _verified_snapshot(self) -> IndexSnapshot | None:
+        try:
+            self._disk.check_server()
+            for view in self._disk.views:
+                check_unmodified(view.segment)
+        except (IndexCorrupt, Unreachable) as error:
+            self.report_corruption(error)
+            return None
+        return self._current_snapshot()
 
     async def reindex(self, collection: str) -> int:
         """Reindex a collection a batch at a time, between the steps that follow the log."""

@@ -47,6 +47,11 @@ class Memtable:
         self.overrides: set[int] = set()
         """The documents, deleted ones included, whose copies on disk are out of date."""
 
+    @property
+    def is_fresh(self) -> bool:
+        """Whether `views` includes every recorded write."""
+        return not (self._unindexed or self._refresh_lock.locked())
+
     def record(self, positions: Mapping[int, int], sizes: Mapping[int, int]) -> None:
         """Record changed documents, given the log position of each one's latest change."""
         for number, position in positions.items():

@@ -91,7 +91,7 @@ class BuildFailed(Exception):
 
 
 class SegmentBuilder:
-    """The client of the workers, which it starts on demand. Only one task may use each at a time."""
+    """The client of the workers, which it starts on demand. Each serves one task at a time."""
 
     def __init__(self) -> None:
         count = min(os.cpu_count() or 1, _MAX_PROCESSES)

@@ -152,7 +152,7 @@ class Scorer:
         row_count = self._snapshot.row_count
         self._deadline.charge(row_count // 2 + 10 * PYTHON_STEP)
         totals = np.zeros(row_count)
-        matches = np.full(row_count, bool(required))
+        matches = (np.ones if required else np.zeros)(row_count, np.bool_)
         for clause, times in required.items():
             present = np.zeros(row_count, np.bool_)
             present[self._add_to(totals, clause, times)] = True
@@ -168,7 +168,7 @@ class Scorer:
         for clause in group.must_not:
             matches[self.score(clause).rows] = False
         rows = matches.nonzero()[0]
-        return Scores(rows, totals[rows])
+        return Scores(rows, totals.take(rows))
 
     def _add_to(self, totals: Floats, clause: Clause, weight: float) -> Ints:
         """Add the clause's scores to `totals`, and return the rows that it matches."""
@@ -201,8 +201,8 @@ class Scorer:
             locations, frequencies = self.occurrences(leaf, candidates)
             texts = locations >> POSITION_BITS
         self._deadline.charge(2 * len(texts) + 30 * PYTHON_STEP)
-        weighted = frequencies * self.stats.text_weights[texts]
-        return sum_by_key(self._snapshot.text_rows[texts], weighted, self._snapshot.row_count)
+        weighted = frequencies * self.stats.text_weights.take(texts)
+        return sum_by_key(self._snapshot.text_rows.take(texts), weighted, self._snapshot.row_count)
 
     def _texts_with_all(self, terms: Iterable[Term]) -> Mask:
         candidates = self.stats.text_weights > 0

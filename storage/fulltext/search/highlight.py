@@ -2,17 +2,17 @@
 
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import accumulate, pairwise
-from typing import NamedTuple, Self
+from typing import Any
 
 import numpy as np
 
 from storage.analysis import tokenizer
 from storage.fulltext.search.matches import MatchPositions, QueryTerms
-from storage.fulltext.search.snapshot import IndexSnapshot
 from storage.fulltext.segment.arrays import NO_INTS, Ints, cumulative_bounds, join
-from storage.fulltext.segment.format import BodyLayout
+from storage.fulltext.segment.format import BodyIndex, BodyLayout
 from storage.fulltext.types import Highlight, HighlightOptions, ScoredPassage, TermMatch
 
 _ELLIPSIS = "…"
@@ -27,46 +27,58 @@ _NEXT_PIECE = re.compile(rb"(?:[-_.']|\xe2\x80\x99)([A-Za-z0-9]+)")
 _ELEMENT = re.compile(r"<([A-Za-z][^\s>/]*)[^>]*>")
 
 
-class MatchedBody(NamedTuple):
-    """A document's body, with its layout and the byte offset and term of each match."""
+class MatchedBody:
+    """A document's body, with its layout and the term of each match."""
 
-    body: bytes
-    layout: BodyLayout
-    offsets: Ints
-    term_ids: Ints
+    def __init__(self, body: bytes, body_index: BodyIndex, matches: MatchPositions | None) -> None:
+        self.body = body
+        self.layout = body_index.layout
+        self._body_index = body_index
+        self._positions, self.term_ids = matches or (NO_INTS, NO_INTS)
+        self._offsets = None if matches else NO_INTS
 
-    @classmethod
-    def read(
-        cls, body: bytes, snapshot: IndexSnapshot, row: int, matches: MatchPositions | None
-    ) -> Self:
-        layout, offsets = snapshot.body_layout(row)
-        if matches is None:
-            return cls(body, layout, NO_INTS, NO_INTS)
-        return cls(body, layout, offsets.take(matches.positions), matches.term_ids)
+    @property
+    def offsets(self) -> Ints:
+        """The byte offset of each match."""
+        if self._offsets is None:
+            self._offsets = self._body_index.word_offsets.take(self._positions)
+        return self._offsets
+
+
+@dataclass(slots=True)
+class _PassageMatches(Sequence[TermMatch]):
+    """The matches in a span of a body. They are listed on use, since few passages are shown."""
+
+    _matched: MatchedBody
+    _start: int
+    _end: int
+    _query_terms: QueryTerms
+
+    def __iter__(self) -> Iterator[TermMatch]:
+        names, weights, _ = self._query_terms
+        offsets, term_ids = self._matched.offsets.data, self._matched.term_ids.data
+        for match in range(bisect_left(offsets, self._start), bisect_left(offsets, self._end)):
+            yield TermMatch(offsets[match], names[term_ids[match]], weights[term_ids[match]])
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __getitem__(self, index: Any) -> Any:
+        return list(self)[index]
 
 
 def locate_passages(
     matched: MatchedBody, passages: Sequence[tuple[int, float]], query_terms: QueryTerms
 ) -> list[ScoredPassage]:
     """Describe passages of a body, each given by its index and its score."""
-    names, weights, _ = query_terms
-    offsets, term_ids = matched.offsets.data, matched.term_ids.data
-    located = []
+    layout, located = matched.layout, []
     for passage, score in passages:
-        span = matched.layout.span(passage)
-        within = slice(bisect_left(offsets, span.start), bisect_left(offsets, span.end))
-        matches = zip(offsets[within], term_ids[within], strict=True)
+        start, end, start_line, end_line, heading, header_start, header_end = layout.span(passage)
+        path = layout.heading_path(heading)
+        header = (header_start, header_end) if header_end else None
+        matches = _PassageMatches(matched, start, end, query_terms)
         located.append(
-            ScoredPassage(
-                span.start,
-                span.end,
-                span.start_line,
-                span.end_line,
-                heading_path=matched.layout.heading_path(span.heading_number),
-                table_header=(span.header_start, span.header_end) if span.header_end else None,
-                score=score,
-                matches=[TermMatch(offset, names[term], weights[term]) for offset, term in matches],
-            )
+            ScoredPassage(start, end, start_line, end_line, path, header, score, matches)
         )
     return located
 

@@ -11,7 +11,7 @@ from storage.fulltext.query.ast import Clause, Term, positive_leaves, weighted_l
 from storage.fulltext.search.bm25 import Scorer
 from storage.fulltext.search.postings import POSITION_BITS, POSITION_MASK, Occurrences
 from storage.fulltext.search.snapshot import IndexSnapshot
-from storage.fulltext.segment.arrays import Ints, join
+from storage.fulltext.segment.arrays import Ints, join, run_starts
 
 
 class QueryTerms(NamedTuple):
@@ -76,17 +76,12 @@ def _group_by_row(
     locations = join([found for arrays in by_term for found in arrays])
     term_ids = np.arange(len(by_term)).repeat([sum(map(len, arrays)) for arrays in by_term])
     order = locations.argsort(kind="stable")
-    order = order.take(_run_starts(locations.take(order)))
+    order = order.take(run_starts(locations.take(order)))
     locations, term_ids = locations.take(order), term_ids.take(order)
     texts, positions = locations >> POSITION_BITS, locations & POSITION_MASK
-    firsts = _run_starts(texts)
+    firsts = run_starts(texts)
     rows = snapshot.text_rows.take(texts.take(firsts)).tolist()
     return {
         row: MatchPositions(positions[start:end], term_ids[start:end])
         for row, (start, end) in zip(rows, pairwise([*firsts.tolist(), len(texts)]), strict=True)
     }
-
-
-def _run_starts(values: Ints) -> Ints:
-    """Return the index at which each run of equal values starts."""
-    return np.concatenate(([True], values[1:] != values[:-1])).nonzero()[0]

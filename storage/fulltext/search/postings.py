@@ -17,6 +17,7 @@ from rapidfuzz import process
 from rapidfuzz.distance import OSA
 
 from storage.analysis.languages import query_stems
+from storage.analysis.related import may_have_related_words
 from storage.analysis.tokenizer import fold_accents
 from storage.errors import TooLarge
 from storage.fulltext.deadline import PYTHON_STEP, Deadline
@@ -118,6 +119,9 @@ class _Expansion(NamedTuple):
     """The name to report in `matched_terms`, if it is not the query's own word."""
 
 
+_TYPED_FORM, _OTHER_FORM = _Expansion(1.0), _Expansion(_OTHER_FORM_WEIGHT)
+
+
 class _TermRange(NamedTuple):
     """Adjacent terms of a segment, whose postings are read in one slice."""
 
@@ -150,10 +154,9 @@ class TermPostings:
 
     def occurrences(self, wanted: Mask, deadline: Deadline) -> Occurrences:
         selected, locations = self._select(wanted, deadline)
+        weights = self.weights.take(selected).repeat(self.counts.take(selected))
         order = locations.argsort(kind="stable")
-        return Occurrences(
-            locations[order], self.weights[selected].repeat(self.counts[selected])[order]
-        )
+        return Occurrences(locations.take(order), weights.take(order))
 
     def _select(self, wanted: Mask, deadline: Deadline) -> tuple[Ints, Ints]:
         """Return the indexes of the postings in the wanted texts, and their locations."""
@@ -268,16 +271,14 @@ class PostingsReader:
         if isinstance(term, Pattern):
             return _expand_pattern(term, term_dictionary, deadline)
         expansions = _expand_fuzzy(term, term_dictionary, deadline) if term.edits else {}
-        if self._stemming:
+        if self._stemming and may_have_related_words(term.text, self._snapshot.languages):
             whole_index = [segment.term_dictionary for segment in self._snapshot.segments]
             related = find_related_terms(term.text, term_dictionary, whole_index, deadline)
             expansions |= dict.fromkeys(related, _Expansion(_RELATED_WEIGHT))
         for key in stem_keys:
-            expansions |= dict.fromkeys(
-                term_dictionary.terms_with_stem(key), _Expansion(_OTHER_FORM_WEIGHT)
-            )
+            expansions |= dict.fromkeys(term_dictionary.terms_with_stem(key), _OTHER_FORM)
         for row in term_dictionary.words.equal_to(fold_accents(term.text).encode()):
-            expansions[int(term_dictionary.word_terms[row])] = _Expansion(1.0)
+            expansions[term_dictionary.word_terms.item(row)] = _TYPED_FORM
         return expansions
 
 

@@ -27,7 +27,7 @@ from storage.fulltext.segment.format import (
     LINKS,
     META_PREFIX,
     NEVER,
-    BodyLayout,
+    BodyIndex,
     PassageTable,
     Segment,
     SegmentView,
@@ -45,7 +45,8 @@ _STATS_CACHE_BYTES = 16 << 20
 _TERM_CACHE_BYTES = 40 << 20
 _HIT_CACHE_BYTES = 24 << 20
 _HEADING_BYTES = 160
-"""About how much memory one heading of a layout uses."""
+_WORD_BYTES = 5
+"""About how much memory each heading and each word take in a `BodyIndex`."""
 
 _NO_BYTES = np.empty(0, np.uint8)
 
@@ -176,31 +177,36 @@ class IndexSnapshot:
         page_ids = join([segment.doc_values.page_ids for segment in self.segments])
         return np.unique(page_ids, return_inverse=True)[1]
 
-    def body_layout(self, row: int) -> tuple[BodyLayout, Ints]:
-        """Return a row's layout, and the byte offset of each position of its content."""
-        cached: tuple[BodyLayout, Ints] | None = self.hit_cache.get(row)
-        if cached is None:
+    def body_index(self, row: int) -> BodyIndex:
+        body_index: BodyIndex | None = self.hit_cache.get(row)
+        if body_index is None:
             segment, segment_row = self.find(row)
-            cached = layout, offsets = (
-                segment.layout(segment_row),
-                segment.word_offsets(segment_row),
-            )
-            size = offsets.nbytes + layout.spans.nbytes + _HEADING_BYTES * len(layout.headings)
-            self.hit_cache.put(row, cached, size)
-        return cached
+            body_index = segment.body_index(segment_row)
+            layout, words = body_index.layout, self._content_lengths[row]
+            size = _WORD_BYTES * words + layout.spans.nbytes + _HEADING_BYTES * len(layout.headings)
+            self.hit_cache.put(row, body_index, int(size))
+        return body_index
+
+    @cached_property
+    def _content_lengths(self) -> Ints:
+        lengths = join([segment.texts.lengths for segment in self.segments])
+        return lengths.take(self.text_bounds[:-1])
 
     def texts_of(self, rows: Ints) -> Ints:
-        firsts = self.text_bounds[rows]
-        return concat_ranges(firsts, self.text_bounds[rows + 1] - firsts)
+        firsts = self.text_bounds.take(rows)
+        return concat_ranges(firsts, self.text_bounds[1:].take(rows) - firsts)
 
     def passage_texts(self, rows: Ints) -> Mask:
         """Return a mask of the rows' texts that count for passages: all but headings and links."""
-        names, field_ids = self._text_fields
-        counts = np.array([name not in (HEADINGS, LINKS) for name in names])
-        texts = self.texts_of(rows)
-        mask = np.zeros(len(field_ids), np.bool_)
-        mask[texts] = counts.take(field_ids.take(texts))
+        texts, counts = self.texts_of(rows), self._counts_for_passages
+        mask = np.zeros(len(counts), np.bool_)
+        mask[texts] = counts.take(texts)
         return mask
+
+    @cached_property
+    def _counts_for_passages(self) -> Mask:
+        names, field_ids = self._text_fields
+        return np.array([name not in (HEADINGS, LINKS) for name in names], np.bool_).take(field_ids)
 
     @cached_property
     def _text_fields(self) -> tuple[list[str], Ints]:
@@ -246,7 +252,7 @@ class IndexSnapshot:
         rows &= expiries >= now
         lengths = join([segment.texts.lengths for segment in self.segments])
         passage_count = int(np.diff(self.passages.row_bounds)[rows].sum())
-        content_length = int(lengths[self.text_bounds[:-1][rows]].sum())
+        content_length = int(self._content_lengths[rows].sum())
         stats = CorpusStats(
             rows=rows,
             document_count=int(np.count_nonzero(rows)),

@@ -16,6 +16,9 @@ NO_INTS: Ints = np.empty(0, np.int64)
 NO_FLOATS: Floats = np.empty(0, np.float64)
 
 
+_SAMPLE_INTERVAL = 16
+
+
 class Column(Protocol):
     """Integers that may be on disk, and so are read by the slice."""
 
@@ -31,6 +34,9 @@ class PackedStrings:
         self.packed = packed
         self.bounds = bounds
         self._bounds = bounds.data  # indexes several times faster than the array
+        starts, ends = self._bounds[::_SAMPLE_INTERVAL], self._bounds[1::_SAMPLE_INTERVAL]
+        self._samples = [packed[start:end] for start, end in zip(starts, ends, strict=False)]
+        """A sparse index, with which most steps of a binary search run at the speed of C."""
 
     @classmethod
     def pack(cls, items: Sequence[bytes]) -> Self:
@@ -58,15 +64,28 @@ class PackedStrings:
 
     def between(self, low: bytes, high: bytes) -> range:
         """Return the few rows from `low` up to `high`. The strings must be sorted."""
-        start = end = bisect_left(self, low)
-        while end < len(self) and self[end] < high:
+        start = end = self._bisect(low)
+        packed, bounds = self.packed, self._bounds
+        while end < len(bounds) - 1 and packed[bounds[end] : bounds[end + 1]] < high:
             end += 1
         return range(start, end)
 
     def starting_with(self, prefix: bytes) -> range:
         """Return the rows that start with `prefix`. The strings must be sorted UTF-8."""
-        start = bisect_left(self, prefix)
-        return range(start, bisect_left(self, prefix + b"\xff", start))
+        return range(self._bisect(prefix), self._bisect(prefix + b"\xff"))
+
+    def _bisect(self, item: bytes) -> int:
+        """Return the first row that is not less than `item`."""
+        packed, bounds = self.packed, self._bounds
+        high = bisect_left(self._samples, item) * _SAMPLE_INTERVAL
+        low, high = max(high - _SAMPLE_INTERVAL + 1, 0), min(high, len(bounds) - 1)
+        while low < high:
+            middle = (low + high) // 2
+            if packed[bounds[middle] : bounds[middle + 1]] < item:
+                low = middle + 1
+            else:
+                high = middle
+        return low
 
 
 def narrow(values: Ints) -> Ints:
@@ -87,14 +106,14 @@ def byte_lengths(items: Sequence[bytes]) -> Ints:
 def cumulative_bounds(lengths: Ints | Mask) -> Ints:
     """Return the start offset of each consecutive group, followed by the end of the last."""
     bounds = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, dtype=np.int64, out=bounds[1:])
+    np.add.accumulate(lengths, dtype=np.int64, out=bounds[1:])
     return bounds
 
 
 def concat_ranges(starts: Ints, lengths: Ints) -> Ints:
     """Concatenate `range(start, start + length)` for each start and length."""
     bounds = cumulative_bounds(lengths)
-    rows: Ints = np.repeat(starts - bounds[:-1], lengths)
+    rows: Ints = (starts - bounds[:-1]).repeat(lengths)
     rows += np.arange(len(rows))
     return rows
 
@@ -104,7 +123,7 @@ def locate(needles: Ints, haystack: Ints) -> tuple[Ints, Mask]:
     if not len(haystack):
         return np.zeros(len(needles), np.int64), np.zeros(len(needles), np.bool_)
     rows = np.minimum(haystack.searchsorted(needles), len(haystack) - 1)
-    return rows, haystack[rows] == needles
+    return rows, haystack.take(rows) == needles
 
 
 def sum_by_key(keys: Ints, values: Floats, key_count: int) -> tuple[Ints, Floats]:
@@ -114,12 +133,21 @@ def sum_by_key(keys: Ints, values: Floats, key_count: int) -> tuple[Ints, Floats
     if len(keys) * 8 > key_count:
         totals = np.bincount(keys, values)
         present = (totals > 0).nonzero()[0]
-        return present, totals[present].astype(np.float64, copy=False)
+        return present, totals.take(present).astype(np.float64, copy=False)
     order = keys.argsort(kind="stable")
-    keys = keys[order]
-    firsts = np.concatenate(([True], keys[1:] != keys[:-1])).nonzero()[0]
-    sums = np.add.reduceat(values[order], firsts, dtype=np.float64)
-    return keys[firsts][sums > 0], sums[sums > 0]
+    keys = keys.take(order)
+    firsts = run_starts(keys)
+    sums = np.add.reduceat(values.take(order), firsts, dtype=np.float64)
+    is_positive = sums > 0
+    return keys.take(firsts[is_positive]), sums[is_positive]
+
+
+def run_starts(values: Ints) -> Ints:
+    """Return the index at which each run of equal values starts. There must be a value."""
+    is_start = np.empty(len(values), np.bool_)
+    is_start[0] = True
+    np.not_equal(values[1:], values[:-1], out=is_start[1:])
+    return is_start.nonzero()[0]
 
 
 def sort_distinct(items: Sequence[bytes]) -> tuple[list[bytes], Ints]:

@@ -101,6 +101,8 @@ class _FileColumn:
         width = self._dtype.itemsize
         data = self.file.read(self._offset + start * width, (stop - start) * width)
         values = np.frombuffer(data, self._dtype)
+        if not len(self._exceptions):
+            return values
         exception_rows = self._exception_rows.data
         first = bisect_left(exception_rows, start)
         if first < len(exception_rows) and exception_rows[first] < stop:

@@ -102,7 +102,8 @@ class TermDictionary:
 
     def terms_with_stem(self, key: bytes) -> range:
         rows = self.stems.between(key, key[:-1] + _BEFORE_SPELLING + b"\xff")
-        return range(self.stem_bounds[rows.start], self.stem_bounds[rows.stop])
+        bounds = self.stem_bounds.data
+        return range(bounds[rows.start], bounds[rows.stop])
 
     def spellings(self, word_rows: Sequence[int]) -> list[bytes]:
         """Return the words at those rows, with their accents."""
@@ -257,6 +258,22 @@ class BodyLayout(NamedTuple):
         return cls._make([*columns, np.frombuffer(spans, span_type)])
 
 
+@dataclass(slots=True)
+class BodyIndex:
+    """What the index knows of a body: its layout, and where each of its words starts."""
+
+    layout: BodyLayout
+    word_gaps: bytes
+    _word_offsets: Ints | None = None
+
+    @property
+    def word_offsets(self) -> Ints:
+        """The byte offset of each position. Most hits never need it, so it is decoded on use."""
+        if self._word_offsets is None:
+            self._word_offsets = decode_word_offsets(self.word_gaps)
+        return self._word_offsets
+
+
 @dataclass(frozen=True, slots=True)
 class DocValues:
     """Per-document columns, indexed by row."""
@@ -306,18 +323,16 @@ class Segment:
     def __len__(self) -> int:
         return len(self.doc_values.numbers)
 
-    def layout(self, row: int) -> BodyLayout:
-        start, end = self.layout_bounds[row : row + 2].tolist()
-        return BodyLayout.unpack(self.layouts[start:end].tobytes())
+    def body_index(self, row: int) -> BodyIndex:
+        layout_bounds, word_bounds = self.layout_bounds.data, self.word_bounds.data
+        return BodyIndex(
+            BodyLayout.unpack(self.layouts[layout_bounds[row] : layout_bounds[row + 1]].tobytes()),
+            self.word_gaps[word_bounds[row] : word_bounds[row + 1]].tobytes(),
+        )
 
     def term_vector(self, row: int) -> Ints:
         start, end = self.vector_bounds[row : row + 2].tolist()
         return self.term_vectors[start:end]
-
-    def word_offsets(self, row: int) -> Ints:
-        """Return the byte offset in a row's body of each position."""
-        start, end = self.word_bounds[row : row + 2].tolist()
-        return decode_word_offsets(self.word_gaps[start:end].tobytes())
 
 
 @dataclass(frozen=True, slots=True, eq=False)
