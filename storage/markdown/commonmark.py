@@ -167,6 +167,9 @@ class EventReader:
             return
         builder.add_block(BlockKind.CODE, start, end, self._depth)
         builder.code_spans.append((start, end))
+        has_title = is_fenced and "title=" in details["Fenced"]
+        if has_title and (title := dialects.CODE_TITLE.match(builder.text, start)):
+            builder.show(*title.span(1))
         is_drawing = is_fenced and (
             details["Fenced"].partition(" ")[0] in dialects.DRAWING_LANGUAGES
             or (lines and dialects.DRAWING_JSON.match(builder.text, lines[0][0]))

@@ -284,6 +284,9 @@ DRAWING_LANGUAGES = frozenset(("compressed-json", "excalidraw", "tldraw", "handd
 DRAWING_JSON = re.compile(rb'\s*+\{\s*+"type": ?"excalidraw"')
 """The start of a drawing's data in fenced code of any language."""
 
+CODE_TITLE = re.compile(rb'[^\n]*?\btitle="([^"\n]++)"')
+"""The opening fence of a code block with a title, in Docusaurus and MkDocs."""
+
 ICON = re.compile(rb":(?:material|fontawesome|octicons|simple)-[a-z\d-]++:")
 """An icon of Material for MkDocs."""
 

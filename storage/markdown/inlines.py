@@ -78,8 +78,7 @@ def add_all(builder: ModelBuilder, constructs: Sequence[Construct]) -> None:
     _add_wikilinks(builder, literal, SpanSet(markup))
     _add_links_in_comments(builder, comments)
     excluded = SpanSet([*literal_spans, *markup, *builder.link_spans])
-    tags = dict.fromkeys(filter(_is_tag, _find_tags(builder, excluded)))
-    builder.model.tags = list(tags)[:MAX_TAGS]
+    _add_tags(builder, excluded)
     _add_marks(builder, excluded)
     _add_entities(builder, code)
     _hide_unseen(builder, code, literal)
@@ -122,6 +121,16 @@ def _add_links_in_comments(builder: ModelBuilder, comments: Sequence[Span]) -> N
             builder.links.append(Link(*match.span(group), syntax, bool(match[1])))
 
 
+def _add_tags(builder: ModelBuilder, excluded: SpanSet) -> None:
+    tags: dict[str, None] = {}
+    for tag in _find_tags(builder, excluded):
+        if len(tag) <= MAX_TAG_LENGTH and not _NOT_A_TAG.fullmatch(tag):
+            tags[tag] = None
+            if len(tags) == MAX_TAGS:
+                break
+    builder.model.tags = list(tags)
+
+
 def _find_tags(builder: ModelBuilder, excluded: SpanSet) -> Iterator[str]:
     """Yield the hashtags, and then the items of `tags::` properties."""
     text = builder.text
@@ -136,10 +145,6 @@ def _find_tags(builder: ModelBuilder, excluded: SpanSet) -> Iterator[str]:
         if match.start() not in excluded:
             items = LogseqReader(f"tags{match[0].decode()}", max_alias_bytes=0).read()
             yield from (item.value for item in items)
-
-
-def _is_tag(name: str) -> bool:
-    return len(name) <= MAX_TAG_LENGTH and not _NOT_A_TAG.fullmatch(name)
 
 
 def _add_marks(builder: ModelBuilder, excluded: SpanSet) -> None:

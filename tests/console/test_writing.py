@@ -228,6 +228,6 @@ def test_the_feed_is_live_and_misses_nothing_across_a_restart(serve, workspace):
     workspace.run("import", "in", "--collection", "notes")
     workspace.serve(MDDB_HTTP_PORT=str(urlsplit(visit.url).port))
     expect(rows).to_have_text(["notes / c.md", "notes / a.md → b.md", "notes / a.md"])
-    visit.sees("mddbd-cli via cli")
+    visit.sees("mddbd-cli (not signed in) via cli")
     visit.page.clock.fast_forward("05:00")
     expect(visit.page.locator("time").first).to_contain_text("minutes ago")

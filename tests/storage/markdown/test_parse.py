@@ -177,6 +177,7 @@ def test_a_bullet_starts_a_section_in_a_logseq_outline():
         ('```json\n{\n\t"type": "excalidraw"}\n```\na', "a"),
         ("- a\n  collapsed:: true\n  :LOGBOOK:\n  CLOCK: [2024]\n  :END:\n  b:: c", "a b:: c"),
         ("arn:$\\{a\\}:$\\{b\\}", "arn:${a}:${b}"),
+        ('```js title="app.js" {1}\nrun()\n```', "app.js run()"),
         ("Replace <name> in Map<String>", "Replace <name> in Map<String>"),
     ],
 )

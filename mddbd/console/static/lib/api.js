@@ -24,7 +24,8 @@ addEventListener("storage", ({ key }) => {
 
 /** @returns {Record<string, string>} */
 export function authorization(secret = credential.get()) {
-  return secret ? { Authorization: `Bearer ${secret}` } : {};
+  // Without a credential, the server records the client's name as the author of a write.
+  return secret ? { Authorization: `Bearer ${secret}` } : { "X-Client-Name": "mddbd-console" };
 }
 
 export function unreachable() {

@@ -45,5 +45,6 @@ function inWords(date) {
   return unit && length ? RELATIVE.format(Math.trunc(ahead / length), unit) : "just now";
 }
 
-/** @type {(change: {author: string, transport: string}) => string} */
-export const authorOf = ({ author, transport }) => `${author} via ${transport}`;
+/** @type {(change: {author: string, selfReported?: boolean, transport: string}) => string} */
+export const authorOf = ({ author, selfReported, transport }) =>
+  `${author}${selfReported ? " (not signed in)" : ""} via ${transport}`;
