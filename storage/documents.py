@@ -63,6 +63,8 @@ class Document(NamedTuple):
     """The tags that the meta does not reveal, such as inline ones."""
     packed_model: bytes | None = None
     """The body's `DocumentModel` in packed form, if the read asked for it."""
+    given_meta: Meta | None = None
+    """The part of `meta` that is explicit, and so not in the text, if there is any."""
 
     @property
     def filterable_meta(self) -> Meta:

@@ -98,7 +98,7 @@ Ttl = Annotated[
 ]
 FilterMeta = Annotated[
     MetaField,
-    Field(description="Keep documents whose meta has one of these values for every name."),
+    Field(description="The allowed values of each meta field."),
 ]
 Filter = Annotated[
     dict[str, Any],
@@ -154,6 +154,16 @@ def no_effect_warnings(requests: Sequence[Request], reasons: Mapping[str, str]) 
         for name, reason in reasons.items()
         if any(getattr(request, name) is not None for request in requests)
     ]
+
+
+def fair_share(sizes: Sequence[int], total: int) -> int:
+    """Return the most that one item may take, by max-min fair sharing of the total."""
+    remaining = total
+    for served, size in enumerate(sorted(sizes)):
+        if size > (share := remaining // (len(sizes) - served)):
+            return share
+        remaining -= size
+    return total
 
 
 def check_batch_size(size: int, limit: int) -> None:

@@ -1,6 +1,7 @@
 """Full-text search, autocomplete, the supported languages, and reindexing."""
 
 import time
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated, Literal
@@ -26,14 +27,24 @@ from mddbd.operations.fields import (
     IncludeContent,
     KeyPrefix,
     Langs,
-    Limit,
     NumberAsString,
     Offset,
     StringAsList,
     StringList,
     load_views,
+    no_effect_warnings,
 )
 from mddbd.operations.hints import folder_notice, hint_if_unknown
+from mddbd.operations.paging import (
+    CappedPage,
+    GroupByField,
+    GroupedHit,
+    Placement,
+    SearchLimit,
+    cap_limit,
+    label_groups,
+    rank_groups,
+)
 from mddbd.operations.passages import FacetValue, FormatOptions, PassageResult, build_passage_result
 from mddbd.reranking.hits import search_and_rerank
 from storage.analysis.languages import stemmed_languages, stop_words
@@ -46,6 +57,7 @@ from storage.fulltext.types import (
     DEFAULT_FIELD_WEIGHTS,
     Highlight,
     HighlightOptions,
+    Hit,
     Query,
     QueryMode,
     RankingAlgorithm,
@@ -53,6 +65,15 @@ from storage.fulltext.types import (
 )
 
 _MAX_CLAUSES = 100
+
+IGNORED_OPTIONS = {
+    "cache_ttl": "every search sees the latest writes",
+    "bm25_k1": "the parameters of BM25 are fixed",
+    "bm25_b": "the parameters of BM25 are fixed",
+    "explain": "scores are not broken down",
+    "passage_lines": "passages are whole blocks, and maxChars limits them",
+}
+"""The options of MDDB's searches that are accepted, each with the reason that it has no effect."""
 
 _Bound = Annotated[
     str | None, NumberAsString, BeforeValidator(lambda text: None if text == "" else text)
@@ -79,7 +100,18 @@ class MetaRange(Request):
         return parse_filter({self.field: bounds or {"exists": True}})
 
 
-class FullTextOptions(FormatOptions):
+class SearchOptions(FormatOptions):
+    """The fields that every ranked search shares."""
+
+    group_by: GroupByField = None
+    cache_ttl: int | None = Field(None, description="Has no effect.")
+    bm25_k1: float | None = Field(None, ge=0, le=3, description="Has no effect.")
+    bm25_b: float | None = Field(None, ge=0, le=1, description="Has no effect.")
+    explain: bool | None = Field(None, description="Has no effect.")
+    passage_lines: int | None = Field(None, description="Has no effect.")
+
+
+class FullTextOptions(SearchOptions):
     """The fields that full-text search and hybrid search share."""
 
     query: str = Field(
@@ -119,7 +151,7 @@ class FullTextOptions(FormatOptions):
 
 
 class FullTextSearch(FullTextOptions):
-    limit: Limit = 50
+    limit: SearchLimit = 50
     offset: Offset = 0
     range_meta: list[MetaRange] = Field(
         [], max_length=_MAX_CLAUSES, description="Keep documents within all these bounds."
@@ -128,6 +160,9 @@ class FullTextSearch(FullTextOptions):
         QueryMode.AUTO, strict=False, description="How the query is parsed."
     )
     distance: _Count = Field(5, le=10_000, description="Maximum word distance, in proximity mode.")
+    facet_scope: Annotated[Literal["all", "returned"] | None, FieldMark.BLANK_IS_ABSENT] = Field(
+        None, description="Count facets over all matches, as by default, or the returned hits."
+    )
 
 
 class Snippet(Result):
@@ -143,7 +178,7 @@ class Snippet(Result):
     url: str | None = None
 
 
-class FullTextHit(Result):
+class FullTextHit(GroupedHit):
     document: DocumentView
     score: float
     matched_terms: list[str]
@@ -159,10 +194,12 @@ class SearchStats(Result):
     total_tokens: int
 
 
-class FullTextSearchResult(Result):
+class FullTextSearchResult(CappedPage):
     results: list[FullTextHit]
     total: int
     total_matches: int
+    matched: int | None
+    """MDDB's name for `totalMatches`, if `facetScope` is `all`."""
     algorithm: RankingAlgorithm
     mode: QueryMode
     fuzzy: int
@@ -183,7 +220,7 @@ class Autocomplete(Request):
     field: Annotated[str | None, FieldMark.BLANK_IS_ABSENT] = Field(
         None, description="Take words only from title, headings, content, meta or meta.NAME."
     )
-    top_n: Limit = 10
+    top_n: SearchLimit = 10
 
 
 class FullTextReindex(Request):
@@ -196,7 +233,7 @@ class Completion(Result):
     doc_count: int
 
 
-class AutocompleteResult(Result):
+class AutocompleteResult(CappedPage):
     items: list[Completion]
     total: int
     query: str
@@ -230,13 +267,17 @@ async def full_text_search(
     """Run a full-text search, and return the best matching documents or passages."""
     check_query(request.query, context)
     started = time.perf_counter()
+    request, cap = cap_limit(request, "limit", context)
     query = _build_paged_query(request, context)
     hint = folder_notice(request.collection, context)  # First, since the scan may end.
-    reranker = context.reranker if request.rerank else None
-    result = await search_and_rerank(query, context.index, context.store, reranker)
+    result, placements = await _rank(request, query, context)
+    warnings = [*result.notices, *cap.warnings, *no_effect_warnings([request], IGNORED_OPTIONS)]
     if not (hint or result.total_matches):
         hint = await hint_if_unknown(request.collection, context)
-    facets = _to_facets(result) if request.facet_by else None
+    if request.facet_scope == "returned":
+        facets = count_facets(request, [hit.document for hit in result.hits])
+    else:
+        facets = _to_facets(result) if request.facet_by else None
     if request.wants_passages:
         return await build_passage_result(
             result.hits,
@@ -246,7 +287,7 @@ async def full_text_search(
             total_matches=result.total_matches,
             facets=facets,
             suggestion=result.suggestion,
-            warnings=result.notices,
+            warnings=warnings,
             hint=hint,
         )
     is_bm25f = request.algorithm is RankingAlgorithm.BM25F
@@ -257,9 +298,10 @@ async def full_text_search(
         total_tokens=len(result.query_terms),
     )
     return FullTextSearchResult(
-        results=await _load_hits(result, request, context),
+        results=await _load_hits(result, placements, request, context),
         total=len(result.hits),
         total_matches=result.total_matches,
+        matched=result.total_matches if request.facet_scope == "all" else None,
         algorithm=request.algorithm,
         mode=result.mode,
         fuzzy=query.fuzzy,
@@ -270,7 +312,9 @@ async def full_text_search(
         facets=facets,
         search_stats=stats if context.settings.search_stats else None,
         suggestion=result.suggestion,
-        warnings=list(result.notices) or None,
+        warnings=warnings or None,
+        limit=cap.limit,
+        limit_capped=cap.limit_capped,
         hint=hint,
     )
 
@@ -280,6 +324,7 @@ async def autocomplete(request: Autocomplete, context: OperationContext) -> Auto
     """Complete a word from a collection's terms, by descending document frequency."""
     check_name("collection", request.collection)
     check_query_size(request.q, context)
+    request, cap = cap_limit(request, "top_n", context)
     completions = await context.index.complete(
         request.collection, request.q, request.field, request.top_n
     )
@@ -291,6 +336,8 @@ async def autocomplete(request: Autocomplete, context: OperationContext) -> Auto
         total=len(completions),
         query=request.q,
         field=request.field,
+        limit=cap.limit,
+        limit_capped=cap.limit_capped,
         hint=None if completions else await hint_if_unknown(request.collection, context),
     )
 
@@ -327,6 +374,25 @@ def check_query_size(query: str, context: OperationContext) -> None:
         )
 
 
+async def _rank(
+    request: FullTextSearch, query: Query, context: OperationContext
+) -> tuple[SearchResult, Sequence[Placement]]:
+    """Return the requested page of hits and, if they are grouped, the group of each."""
+    reranker = context.reranker if request.rerank else None
+    if request.group_by is None:
+        return await search_and_rerank(query, context.index, context.store, reranker), ()
+
+    async def rank(count: int) -> tuple[SearchResult, list[Document]]:
+        top = replace(query, offset=0, limit=count)
+        ranking = await search_and_rerank(top, context.index, context.store, reranker)
+        return ranking, [hit.document for hit in ranking.hits]
+
+    page = slice(query.offset, query.offset + query.limit)
+    result, placements, warnings = await rank_groups(rank, request.group_by, page, context)
+    hits = [result.hits[placement.position] for placement in placements]
+    return replace(result, hits=hits, notices=[*result.notices, *warnings]), placements
+
+
 def _build_paged_query(request: FullTextSearch, context: OperationContext) -> Query:
     query = build_query(request, context)
     ranges = [condition for bounds in request.range_meta for condition in bounds.conditions()]
@@ -345,9 +411,12 @@ def build_query(request: FullTextOptions, context: OperationContext) -> Query:
     highlight = HighlightOptions(
         request.highlight_tag, request.max_highlights, request.fragment_size
     )
+    collections = context.readable(request.collection)
+    # A hit's URL has the anchor of its best passage.
+    cited_passages = 1 if context.store.sites.has_any(collections) else 0
     return Query(
         text=request.query,
-        collections=context.readable(request.collection),
+        collections=collections,
         algorithm=request.algorithm,
         fuzzy=min(max(request.fuzzy, 0), 2),
         lang=request.lang and fold_lang(request.lang),
@@ -362,13 +431,16 @@ def build_query(request: FullTextOptions, context: OperationContext) -> Query:
         facet_by=request.facet_by,
         facet_max_values=request.facet_max_values,
         highlight=highlight if request.highlight and not request.wants_passages else None,
-        max_passages=request.max_passages if request.wants_passages else 0,
+        max_passages=request.max_passages if request.wants_passages else cited_passages,
         with_model=request.wants_passages,
     )
 
 
 async def _load_hits(
-    result: SearchResult, request: FullTextSearch, context: OperationContext
+    result: SearchResult,
+    placements: Sequence[Placement],
+    request: FullTextSearch,
+    context: OperationContext,
 ) -> list[FullTextHit]:
     views = await load_views(
         [hit.document for hit in result.hits],
@@ -378,22 +450,23 @@ async def _load_hits(
         meta_names=request.fields,
     )
     citations = await context.store.sites.cite([hit.document for hit in result.hits])
-    return [
+    hits = [
         FullTextHit(
             document=view,
             score=hit.score,
             matched_terms=list(hit.matched_terms),
             highlights=to_snippets(hit.highlights, hit.document, citations),
-            url=citations.url(hit.document, best_line(hit.highlights)),
+            url=citations.url(hit.document, best_line(hit)),
         )
         for hit, view in zip(result.hits, views, strict=True)
     ]
+    label_groups(hits, placements)
+    return hits
 
 
-def best_line(highlights: Sequence[Highlight]) -> int | None:
-    """Return the first line of the snippet with the most terms. Snippets are in reading order."""
-    best = max(highlights, key=lambda highlight: len(highlight.matched_terms), default=None)
-    return best.start_line if best else None
+def best_line(hit: Hit) -> int | None:
+    """Return the first line of the best passage, unless only the title or the meta matched."""
+    return next((passage.start_line for passage in hit.passages if passage.matches), None)
 
 
 def to_snippets(
@@ -403,6 +476,20 @@ def to_snippets(
         Snippet(**highlight._asdict(), url=citations.url(document, highlight.start_line))
         for highlight in highlights
     ] or None
+
+
+def count_facets(
+    request: FullTextOptions, documents: Sequence[Document]
+) -> dict[str, list[FacetValue]] | None:
+    """Count facets over some documents, where the index counts them over all matches."""
+    metas = [document.filterable_meta for document in documents] if request.facet_by else []
+    facets = {}
+    for name in request.facet_by:
+        counts = Counter(value for meta in metas for value in set(meta.get(name, ())))
+        ranked = sorted(counts.items(), key=lambda item: (-item[1], item[0]))
+        shown = ranked[: request.facet_max_values or None]
+        facets[name] = [FacetValue(value=value, count=count) for value, count in shown]
+    return facets or None
 
 
 def _to_facets(result: SearchResult) -> dict[str, list[FacetValue]]:

@@ -28,14 +28,12 @@ from mddbd.operations.fields import (
     load_views,
 )
 from mddbd.operations.fulltext import FullTextSearch, check_query, full_text_search
+from mddbd.operations.paging import CappedPage, SearchLimit, cap_limit
 from mddbd.operations.passages import PassageResult
 from mddbd.operations.semantic import hybrid
-from mddbd.operations.semantic.fusion import FusionStrategy
 from mddbd.operations.semantic.search import (
     Threshold,
-    TopK,
     VectorSearch,
-    check_depth,
     vector_search,
 )
 from storage.concurrency import batched
@@ -180,7 +178,7 @@ class RecallMemory(Request):
     role: Annotated[
         Annotated[MessageRole, Field(strict=False)] | None, FieldMark.BLANK_IS_ABSENT
     ] = Field(None, description="Keep messages with this role.")
-    top_k: TopK = 10
+    top_k: SearchLimit = 10
     offset: Offset = 0
     threshold: Threshold = 0
     strategy: Annotated[RecallStrategy, FieldMark.BLANK_IS_ABSENT] = Field(
@@ -203,7 +201,7 @@ class RecallHit(Result):
     match_strategy: RecallStrategy
 
 
-class RecallResult(Result):
+class RecallResult(CappedPage):
     results: list[RecallHit]
     total: int
     strategy: RecallStrategy
@@ -329,7 +327,7 @@ async def get_memory_history(request: GetMemoryHistory, context: OperationContex
 @operation(Access.READ)
 async def recall_memory(request: RecallMemory, context: OperationContext) -> RecallResult:
     """Search messages with hybrid search. Without an embedding model, use full-text only."""
-    check_depth(request.offset, request.top_k, context)
+    request, cap = cap_limit(request, "top_k", context, offset=request.offset)
     check_query(request.query, context)
     ranking = await _search(request, context)
     revisions = list(ranking.scores)[request.offset :]
@@ -357,7 +355,9 @@ async def recall_memory(request: RecallMemory, context: OperationContext) -> Rec
         strategy=ranking.strategy,
         query=request.query,
         suggestion=ranking.suggestion,
-        warnings=list(ranking.warnings or ()) or None,
+        warnings=[*(ranking.warnings or ()), *cap.warnings] or None,
+        limit=cap.limit,
+        limit_capped=cap.limit_capped,
     )
 
 
@@ -497,7 +497,7 @@ async def _search(request: RecallMemory, context: OperationContext) -> _Ranking:
                 **common_options,
                 **semantic_options,
                 **_FULLTEXT_OPTIONS,
-                strategy=FusionStrategy.RRF,
+                strategy="rrf",
             ),
             context,
         )

@@ -23,7 +23,17 @@ from mddbd.operations import (
     webhooks,
 )
 from mddbd.operations.auth import api_keys, login, users
-from mddbd.operations.documents import aggregates, edit, history, listings, move, read, write
+from mddbd.operations.documents import (
+    aggregates,
+    batch_read,
+    edit,
+    history,
+    items,
+    listings,
+    move,
+    read,
+    write,
+)
 from mddbd.operations.fields import DocumentView
 from mddbd.operations.semantic import embeddings, hybrid, search, similarity
 from mddbd.operations.transfer import export, imports, upload
@@ -60,7 +70,7 @@ _HEALTH = Route(
 ROUTES: tuple[Route[Any, Any], ...] = (
     # Reading and searching documents
     Route("GET", "/v1/stats", status.get_stats),
-    Route("POST", "/v1/get", read.get_document),
+    Route("POST", "/v1/get", batch_read.get_documents),
     Route(
         "POST",
         "/v1/search",
@@ -74,6 +84,7 @@ ROUTES: tuple[Route[Any, Any], ...] = (
     Route("POST", "/v1/fts", fulltext.full_text_search),
     Route("GET", "/v1/autocomplete", fulltext.autocomplete),
     Route("POST", "/v1/aggregate", aggregates.aggregate),
+    Route("GET", "/v1/items", items.list_items),
     Route("GET", "/v1/meta-keys", aggregates.get_meta_keys),
     # Writing documents, with their links and history
     Route("POST", "/v1/add", write.add_document),

@@ -96,7 +96,6 @@ def fit_page_with_texts(
     *,
     offset: int,
     budget: int,
-    all_or_none: bool = False,
 ) -> Json:
     """Build a page whose leading documents include their text, as far as the budget allows."""
 
@@ -107,7 +106,7 @@ def fit_page_with_texts(
         return page if count == len(documents) else mark_truncated(page, TEXT_OMITTED_HINT)
 
     count = max_fitting(count_loaded_texts(views), with_texts, budget)
-    if count == len(documents) or (count and not all_or_none):
+    if count or not documents:
         return with_texts(count)
     return fit_page(
         lambda items: mark_truncated(build(items), TEXT_OMITTED_HINT), documents, offset, budget

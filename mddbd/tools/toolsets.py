@@ -40,6 +40,7 @@ TOOLSETS: Mapping[Toolset, Sequence[ToolSpec[Any, Any]]] = {
         history.LIST_CHANGES,
         history.LIST_REVISIONS,
         history.RESTORE_REVISION,
+        listings.LIST_ITEMS,
         listings.GET_META_KEYS,
         listings.AGGREGATE,
     ),

@@ -66,6 +66,15 @@ class Aggregates:
         )
         return [(value, count) for value, count in rows]
 
+    async def count_values(self, selection: Selection, name: str) -> int:
+        """Count the distinct values of a meta field."""
+        condition, parameters = await self._documents.where(selection, reads_meta=True)
+        [(count,)] = await self._database.fetch(
+            f"SELECT count(DISTINCT m.value) FROM {_WITH_META} WHERE {condition} AND m.name = ?",
+            (*parameters, name),
+        )
+        return int(count)
+
     async def histogram(
         self, selection: Selection, date_field: TimestampField, interval: HistogramInterval
     ) -> list[tuple[Period, int]]:
@@ -143,13 +152,13 @@ class ExactDuplicates(NamedTuple):
 
 
 async def find_exact_duplicates(
-    database: Reader, documents: DocumentReader, collection: str, limit: int
+    database: Reader, documents: DocumentReader, selection: Selection, limit: int
 ) -> list[ExactDuplicates]:
     """Find exact duplicates by digest, largest group first.
 
     At most `limit` documents are returned in all, so the last group may be incomplete.
     """
-    condition, parameters = documents.where_clause(Selection([collection]))
+    condition, parameters = await documents.where(selection)
     rows = await database.fetch(
         f"""SELECT digest, number FROM (
             SELECT r.digest, d.number, count(*) OVER (PARTITION BY r.digest) AS copies

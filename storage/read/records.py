@@ -153,6 +153,7 @@ class DocumentRecord(NamedTuple):
             deleted_at=self.deleted_at,
             text_tags=self.text_tags if self.content.tags else None,
             packed_model=self.content.packed_model if with_model else None,
+            given_meta=self.given_meta or None,
         )
 
 

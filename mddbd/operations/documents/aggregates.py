@@ -9,8 +9,17 @@ from typing import Annotated
 from pydantic import Field
 
 from mddbd.operations.base import Access, FieldMark, OperationContext, Request, Result, operation
-from mddbd.operations.fields import Collection, Filter, FilterMeta, Limit, Offset
+from mddbd.operations.fields import (
+    Collection,
+    Filter,
+    FilterMeta,
+    KeyPrefix,
+    Langs,
+    Offset,
+    fair_share,
+)
 from mddbd.operations.hints import hint_if_unknown
+from mddbd.operations.paging import CappedPage, SearchLimit, cap_limit
 from mddbd.operations.passages import FacetValue
 from storage.errors import Invalid, TimedOut
 from storage.filters import parse_filter
@@ -41,11 +50,13 @@ class AggregateDocuments(Request):
     collection: Collection
     filter_meta: FilterMeta = {}
     filter: Filter = {}
+    key_prefix: KeyPrefix = ""
+    langs: Langs = []
     facets: list[FacetRequest] = Field([], max_length=_MAX_FACETS, description="Counts by meta.")
     histograms: list[HistogramRequest] = Field(
         [], max_length=len(TimestampField), description="Counts by date."
     )
-    max_facet_size: Limit = Field(50, description="Maximum values per facet.")
+    max_facet_size: SearchLimit = Field(50, description="Maximum values per facet.")
     offset: Offset = Field(0, description="Number of values and buckets to skip.")
 
 
@@ -64,7 +75,7 @@ class HistogramBucket(Result):
     count: int
 
 
-class AggregationResult(Result):
+class AggregationResult(CappedPage):
     collection: str
     total_docs: int
     facets: dict[str, list[FacetValue]] | None
@@ -86,11 +97,16 @@ async def aggregate(request: AggregateDocuments, context: OperationContext) -> A
     """Count a collection's documents by the values of their meta, or by date."""
     _check_distinct("facets", [facet.field for facet in request.facets])
     _check_distinct("histograms", [histogram.field for histogram in request.histograms])
+    request, cap = cap_limit(request, "max_facet_size", context)
     started = time.perf_counter()
     selection = Selection(
-        [request.collection], request.filter_meta, conditions=parse_filter(request.filter)
+        [request.collection],
+        request.filter_meta,
+        request.key_prefix,
+        langs=request.langs,
+        conditions=parse_filter(request.filter),
     )
-    async with _timeout("ask for fewer facets, or filter by meta", context):
+    async with counting_timeout("ask for fewer facets, or filter by meta", context):
         selection = await context.store.documents.resolve(selection)
         total = await context.store.documents.count(selection)
         facets = {
@@ -106,6 +122,8 @@ async def aggregate(request: AggregateDocuments, context: OperationContext) -> A
     return AggregationResult(
         collection=request.collection,
         total_docs=total,
+        limit=cap.limit,
+        limit_capped=cap.limit_capped,
         facets=facets or None,
         histograms=histograms or None,
         duration_ms=round((time.perf_counter() - started) * 1000, 3),
@@ -118,10 +136,10 @@ async def get_meta_keys(request: GetMetaKeys, context: OperationContext) -> Meta
     """List the meta field names in a collection, each with its values."""
     page_size = context.settings.max_page_size
     selection, aggregates = Selection([request.collection]), context.store.aggregates
-    async with _timeout("aggregate one meta field", context):
+    async with counting_timeout("aggregate one meta field", context):
         counts = await aggregates.meta_names(selection, limit=page_size + 1, offset=request.offset)
         names = list(counts)[:page_size]
-        limit = min(request.limit, _fair_share([counts[name] for name in names]))
+        limit = min(request.limit, fair_share([counts[name] for name in names], _MAX_LISTED_VALUES))
         values = await aggregates.meta_values(selection, names, limit=limit)
     return MetaKeys(
         meta=values,
@@ -132,7 +150,8 @@ async def get_meta_keys(request: GetMetaKeys, context: OperationContext) -> Meta
 
 
 @asynccontextmanager
-async def _timeout(suggestion: str, context: OperationContext) -> AsyncIterator[None]:
+async def counting_timeout(suggestion: str, context: OperationContext) -> AsyncIterator[None]:
+    """Limit the time of a query that reads a whole collection."""
     seconds = context.settings.fts_timeout
     try:
         async with asyncio.timeout(seconds):
@@ -141,16 +160,6 @@ async def _timeout(suggestion: str, context: OperationContext) -> AsyncIterator[
         raise TimedOut(
             f"counting took more than {seconds:g} seconds: {suggestion}, or raise MDDB_FTS_TIMEOUT"
         ) from None
-
-
-def _fair_share(counts: list[int]) -> int:
-    """Return the most values that one name may list, by max-min fair sharing of the total."""
-    remaining = _MAX_LISTED_VALUES
-    for served, count in enumerate(sorted(counts)):
-        if count > (share := remaining // (len(counts) - served)):
-            return share
-        remaining -= count
-    return _MAX_LISTED_VALUES
 
 
 def _check_distinct(name: str, fields: list[str]) -> None:

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import accumulate
-from typing import Annotated
+from typing import Annotated, Self
 
 from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
@@ -36,6 +36,7 @@ from mddbd.operations.response_budget import reserve, try_reserve
 from storage.concurrency import INLINE_BYTES, offload_if
 from storage.documents import Document
 from storage.errors import Invalid, NotFound, TooLarge
+from storage.links.embeds import Embed, inline_embeds
 from storage.links.urls import PublishedSite, SectionAnchors, line_of_anchor
 from storage.markdown import lines, sections
 from storage.markdown.model import DocumentModel
@@ -66,6 +67,7 @@ class GetDocument(DocumentRequest):
         default_factory=dict,
         description="Each %%name%% in the text is replaced by the value of that name.",
     )
+    include_meta: bool = Field(True, description="Repeat the front matter's fields in meta.")
     content_budget: ContentBudget = None
     """If the text may not fit in this many bytes, the result includes its outline too.
 
@@ -87,6 +89,7 @@ class DocumentContent(DocumentView):
 
     section: str | None
     start_line: int
+    start_column: int | None = None
     end_line: int
     total_lines: int
     url: str | None = None
@@ -95,11 +98,40 @@ class DocumentContent(DocumentView):
     outline_depth: int | None = None
     """The deepest level in the outline, if deeper levels were left out."""
     next_line: int | None = None
-    """The line at which the outline continues, if it is longer than a page."""
+    """The line at which the text or the outline continues, if it is cut."""
+    next_column: int | None = None
+    """The column at which the text continues, if it is cut within a line."""
     hint: str | None = None
     attachment: SkipJsonSchema[AttachmentView | None] = None
     """The attachment that a tool read in place of a document, with its `image` if it has one."""
     image: SkipJsonSchema[ImageContent | None] = None
+    embeds: SkipJsonSchema[list[Embed] | None] = None
+    """The embeds that `cut_to` is yet to put in the text."""
+
+    @property
+    def text_lengths(self) -> list[int]:
+        """The lengths of the text and of each of its embeds."""
+        return [len(self.content_md or ""), *(len(embed.text) for embed in self.embeds or ())]
+
+    def add_hint(self, hint: str | None) -> None:
+        self.hint = "; ".join(filter(None, (self.hint, hint))) or None
+
+    def cut_to(self, length: int) -> Self:
+        """Return a copy with its embeds inlined, and at most `length` characters of each text.
+
+        The text keeps as many whole lines as fit or, if none does, the start of the first.
+        """
+        if (text := self.content_md) is None:
+            return self
+        update: dict[str, object] = {"embeds": None}
+        if len(text) > (length := max(length, 1)):
+            text = text[: text.rfind("\n", 0, length) + 1 or length]
+            next_line = self.start_line + text.count("\n")
+            update |= {"next_line": next_line, "end_line": max(next_line - 1, self.start_line)}
+            if next_line == self.start_line:
+                update["next_column"] = (self.start_column or 1) + length
+        text = inline_embeds(text, self.embeds or (), length)
+        return self.model_copy(update=update | {"content_md": text})
 
 
 class CollectionChecksum(Result):
@@ -168,6 +200,8 @@ async def get_document(request: GetDocument, context: OperationContext) -> Docum
     notice = notice or (skipped and f"its file may differ, and is skipped since {skipped}")
     if notice or hint:
         excerpt.hint = "; ".join(filter(None, (notice, hint)))
+    if not (request.include_meta or request.outline):
+        excerpt.meta = document.given_meta or {}
     return excerpt
 
 
@@ -305,6 +339,7 @@ def _build_excerpt(
         start_line=first,
         end_line=last,
         total_lines=total,
+        start_column=request.start_column,
     )
 
     def sections_in_range() -> list[Section]:

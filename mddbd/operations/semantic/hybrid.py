@@ -2,14 +2,13 @@
 
 import asyncio
 import time
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field
 
-from mddbd.operations.base import Access, FieldMark, OperationContext, Result, operation
+from mddbd.operations.base import Access, FieldMark, OperationContext, operation
 from mddbd.operations.fields import (
     DocumentView,
     IncludeContent,
@@ -23,9 +22,18 @@ from mddbd.operations.fulltext import (
     best_line,
     build_query,
     check_query,
+    count_facets,
     to_snippets,
 )
 from mddbd.operations.hints import folder_notice, hint_if_unknown
+from mddbd.operations.paging import (
+    CappedPage,
+    Placement,
+    SearchLimit,
+    cap_limit,
+    label_groups,
+    place,
+)
 from mddbd.operations.passages import FacetValue, PassageResult, build_passage_result
 from mddbd.operations.semantic.fusion import (
     MIN_CANDIDATES,
@@ -35,7 +43,8 @@ from mddbd.operations.semantic.fusion import (
     fuse_scores,
 )
 from mddbd.operations.semantic.search import (
-    NO_OVERSAMPLING,
+    IGNORED_VECTOR_OPTIONS,
+    SQ4_WARNING,
     AlgorithmField,
     ChunkView,
     DistanceMetric,
@@ -44,9 +53,7 @@ from mddbd.operations.semantic.search import (
     QueryEmbedding,
     SearchTiming,
     Threshold,
-    TopK,
     VectorAlgorithm,
-    check_depth,
     embed_query,
     measure_since,
     pending_warnings,
@@ -59,17 +66,21 @@ from storage.fulltext.types import Hit, Query, RankingAlgorithm, Restriction
 from storage.read.documents import Selection
 from storage.semantic.types import ChunkExcerpt, ChunkHit, ChunkMatch, SearchMethod, VectorQuery
 
+_IGNORED_OPTIONS = IGNORED_VECTOR_OPTIONS | {
+    "signals": "alpha weights the two searches, and boost the documents",
+    "sort": "hits are always in the order of their combined scores",
+}
+
 
 class HybridSearch(FullTextOptions):
     query: str = Field(
         description='A question, or words. "Quoted phrases" are required, and -word excludes.'
     )
-    top_k: TopK = 10
+    top_k: SearchLimit = 10
     offset: Offset = 0
-    strategy: Annotated[FusionStrategy, FieldMark.BLANK_IS_ABSENT] = Field(
-        FusionStrategy.ALPHA,
-        strict=False,
-        description="alpha: weighted sum of scores. rrf: reciprocal rank fusion.",
+    strategy: Annotated[Literal["alpha", "rrf", "weighted"], FieldMark.BLANK_IS_ABSENT] = Field(
+        "alpha",
+        description="alpha or weighted: weighted sum of scores. rrf: reciprocal rank fusion.",
     )
     alpha: float = Field(
         0.5, ge=0, le=1, description="The weight of semantic search. 0: full-text only."
@@ -82,6 +93,14 @@ class HybridSearch(FullTextOptions):
     distance_metric: MetricField = DistanceMetric.COSINE
     oversample: Oversample = None
     include_content: IncludeContent = False
+    signals: dict[str, Any] | None = Field(None, description="Has no effect.")
+    sort: Annotated[Literal["combined"] | None, FieldMark.BLANK_IS_ABSENT] = Field(
+        None, description="Has no effect."
+    )
+
+    @property
+    def fusion(self) -> FusionStrategy:
+        return FusionStrategy.RRF if self.strategy == "rrf" else FusionStrategy.ALPHA
 
 
 class HybridSearchHit(ChunkView):
@@ -94,7 +113,7 @@ class HybridSearchHit(ChunkView):
     rank: int
 
 
-class HybridSearchResult(Result):
+class HybridSearchResult(CappedPage):
     results: list[HybridSearchHit]
     total: int
     strategy: FusionStrategy
@@ -120,6 +139,12 @@ class _FusedHit(NamedTuple):
     vector_score: float
     keyword_hit: Hit | None
     excerpt: ChunkExcerpt | None
+
+    @property
+    def best_line(self) -> int | None:
+        """The first line of the best passage that has the query's words, or else of the chunk."""
+        keyword_line = best_line(self.keyword_hit) if self.keyword_hit else None
+        return keyword_line or (self.excerpt.start_line if self.excerpt else None)
 
     def with_passages(self) -> Hit:
         hit = self.keyword_hit
@@ -150,7 +175,10 @@ async def hybrid_search(
 ) -> HybridSearchResult | PassageResult:
     """Combine full-text and semantic search. Without an embedding model, use full-text only."""
     started = time.perf_counter()
-    depth = max(MIN_CANDIDATES, check_depth(request.offset, request.top_k, context))
+    request, cap = cap_limit(request, "top_k", context, offset=request.offset)
+    depth = max(MIN_CANDIDATES, request.offset + request.top_k)
+    if request.group_by:  # A few groups may have all of the best hits.
+        depth = context.settings.max_page_size
     check_query(request.query, context)
     hint = folder_notice(request.collection, context)
     query = build_query(request, context)
@@ -180,20 +208,31 @@ async def hybrid_search(
     )
     reranker = context.reranker if request.rerank and request.offset < DEPTH else None
     ranks = requested = slice(request.offset, request.offset + request.top_k)
+    if reranker or request.group_by:
+        ranks = slice(max(requested.stop, DEPTH) if reranker else requested.stop)
     if reranker:
-        ranks = slice(max(requested.stop, DEPTH))
         query = replace(query, max_passages=max(query.max_passages, PASSAGES_PER_HIT))
     page = await _rank_page(request, query, ranks, fulltext_hits, semantic, context)
     hits, fallback = [fused.with_passages() for fused in page], list[str]()
     if reranker:
         text = text_for_model(query, fulltext)
         hits, fallback = await rerank_hits(text, hits, context.store, reranker)
-        hits, by_number = hits[requested], {fused.document.number: fused for fused in page}
-        page = [by_number[hit.document.number]._replace(score=hit.score) for hit in hits]
-    facets = _count_facets(request, [hit.document.filterable_meta for hit in page])
+    placements: list[Placement] = []
+    if request.group_by:
+        placements = place([hit.document for hit in hits], request.group_by)[requested]
+        hits = [hits[placement.position] for placement in placements]
+    elif reranker:
+        hits = hits[requested]
+    by_number = {fused.document.number: fused for fused in page}
+    page = [by_number[hit.document.number]._replace(score=hit.score) for hit in hits]
+    # Facets count only the returned hits, since every document matches semantically a little.
+    facets = count_facets(request, [hit.document for hit in page])
     suggestion = None if page else fulltext.suggestion
-    ignored = no_effect_warnings([request], NO_OVERSAMPLING)
-    warnings = [*semantic.warnings, *fulltext.notices, *fallback, *ignored]
+    warnings = [
+        *(*semantic.warnings, *fulltext.notices, *fallback, *cap.warnings),
+        *no_effect_warnings([request], _IGNORED_OPTIONS),
+        *[SQ4_WARNING] * (request.vector_algorithm is VectorAlgorithm.SQ4),
+    ]
     hint = hint or (None if page else await hint_if_unknown(request.collection, context))
     if request.wants_passages:
         return await build_passage_result(
@@ -207,11 +246,12 @@ async def hybrid_search(
             hint=hint,
         )
     results = await _format_hits(page, request, context)
-    is_alpha = request.strategy is FusionStrategy.ALPHA
+    label_groups(results, placements)
+    is_alpha = request.fusion is FusionStrategy.ALPHA
     return HybridSearchResult(
         results=results,
         total=len(results),
-        strategy=request.strategy,
+        strategy=request.fusion,
         alpha=request.alpha if is_alpha else None,
         rrf_k=None if is_alpha else request.rrf_k,
         fts_algorithm=request.algorithm,
@@ -221,6 +261,8 @@ async def hybrid_search(
         search_stats=measure_since(started, context),
         suggestion=suggestion,
         warnings=warnings or None,
+        limit=cap.limit,
+        limit_capped=cap.limit_capped,
         hint=hint,
     )
 
@@ -239,7 +281,7 @@ async def _rank_page(
     vector_scores = {
         number: metric.score(match.score) for number, match in semantic.matches.items()
     }
-    if request.strategy is FusionStrategy.RRF:
+    if request.fusion is FusionStrategy.RRF:
         scores = fuse_ranks(fulltext_scores, vector_scores, request.rrf_k)
     else:
         scores = fuse_scores(fulltext_scores, vector_scores, request.alpha)
@@ -247,6 +289,9 @@ async def _rank_page(
     if semantic.embedding:  # Each half may have found a page in a different language.
         worse = await semantic.embedding.index.find_worse_translations(ranked)
         ranked = [number for number in ranked if number not in worse]
+    if request.group_by:
+        documents = await context.store.documents.by_number(ranked, with_body=False)
+        ranked = [documents[kept.position].number for kept in place(documents, request.group_by)]
     page = ranked[ranks]
 
     chunk_hits = await semantic.read(page)
@@ -282,7 +327,6 @@ async def _format_hits(
     results = []
     for rank, (hit, view) in enumerate(zip(page, views, strict=True), request.offset + 1):
         snippets = hit.keyword_hit.highlights if hit.keyword_hit else ()
-        line = best_line(snippets) or (hit.excerpt.start_line if hit.excerpt else None)
         results.append(
             HybridSearchHit.with_chunk(
                 hit.excerpt,
@@ -292,7 +336,7 @@ async def _format_hits(
                 vector_score=hit.vector_score,
                 matched_terms=hit.keyword_hit.matched_terms if hit.keyword_hit else [],
                 highlights=to_snippets(snippets, hit.document, citations),
-                url=citations.url(hit.document, line),
+                url=citations.url(hit.document, hit.best_line),
                 rank=rank,
             )
         )
@@ -359,16 +403,3 @@ async def _load_matched_text(
         replace(query, document_numbers=numbers, limit=len(numbers), facet_by=())
     )
     return {hit.document.revision: hit for hit in result.hits}
-
-
-def _count_facets(
-    request: HybridSearch, metas: Sequence[Mapping[str, list[str]]]
-) -> dict[str, list[FacetValue]] | None:
-    """Count facets over the returned hits, since every document matches semantically a little."""
-    facets = {}
-    for name in request.facet_by:
-        counts = Counter(value for meta in metas for value in set(meta.get(name, ())))
-        ranked = sorted(counts.items(), key=lambda item: (-item[1], item[0]))
-        shown = ranked[: request.facet_max_values or None]
-        facets[name] = [FacetValue(value=value, count=count) for value, count in shown]
-    return facets or None

@@ -7,7 +7,7 @@ import math
 import re
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Self
 
@@ -18,7 +18,6 @@ from mddbd.operations.base import (
     FieldMark,
     OperationContext,
     Result,
-    check_page_size,
     operation,
 )
 from mddbd.operations.fields import (
@@ -35,15 +34,25 @@ from mddbd.operations.fields import (
     load_views,
     no_effect_warnings,
 )
-from mddbd.operations.fulltext import check_query
+from mddbd.operations.fulltext import IGNORED_OPTIONS, SearchOptions, check_query
 from mddbd.operations.hints import get_current_document, hint_if_unknown
-from mddbd.operations.passages import FormatOptions, PassageResult, build_passage_result
+from mddbd.operations.paging import (
+    Cap,
+    CappedPage,
+    GroupedHit,
+    Placement,
+    SearchLimit,
+    cap_limit,
+    label_groups,
+    rank_groups,
+)
+from mddbd.operations.passages import PassageResult, build_passage_result
 from storage.documents import Document, DocumentRef, check_name
 from storage.errors import Invalid
 from storage.filters import parse_filter
 from storage.fulltext.types import Hit
 from storage.read.documents import Selection
-from storage.semantic.types import ChunkExcerpt, SearchMethod, VectorQuery
+from storage.semantic.types import ChunkExcerpt, ChunkHit, ChunkMatches, SearchMethod, VectorQuery
 
 if TYPE_CHECKING:
     from storage.semantic.index import VectorIndex
@@ -81,6 +90,7 @@ class VectorAlgorithm(StrEnum):
     PQ = "pq"
     OPQ = "opq"
     SQ = "sq"
+    SQ4 = "sq4"
     QUANTIZED = "quantized"
 
 
@@ -90,6 +100,8 @@ class RetrievalMode(StrEnum):
     PARENT = "parent"
     CHUNK = "chunk"
     WINDOW = "window"
+    GRAPH = "graph"
+    """Stands for `parent`, with a warning."""
 
 
 MetricField = Annotated[
@@ -106,19 +118,20 @@ AlgorithmField = Annotated[
     ),
 ]
 Threshold = Annotated[float, Field(ge=-1, le=1, description="Minimum similarity score, up to 1.")]
-TopK = Annotated[
-    int, FieldMark.BLANK_IS_ABSENT, Field(ge=1, description="Maximum number of results.")
-]
 QueryVector = Annotated[
     list[Annotated[float, Field(ge=-1e30, le=1e30)]] | None,
     Field(max_length=16_384, description="The query's embedding, from the same model."),
 ]
 Oversample = Annotated[float | None, Field(description="Has no effect.")]
 
-NO_OVERSAMPLING = {"oversample": "enough candidates are always compared"}
+IGNORED_VECTOR_OPTIONS = IGNORED_OPTIONS | {"oversample": "enough candidates are always compared"}
+SQ4_WARNING = "algorithm has no effect: sq4 selects the one approximate method, as the others do"
+_GRAPH_WARNING = (
+    "retrievalMode has no effect: graph is taken as parent, and get_links follows links"
+)
 
 
-class ChunkView(Result):
+class ChunkView(GroupedHit):
     """The best matching chunk of a hit, and where it is in the document."""
 
     chunk_index: int | None = None
@@ -156,10 +169,10 @@ class QueryEmbedding:
     index: "VectorIndex"
 
 
-class _VectorSearchOptions(FormatOptions):
+class _VectorSearchOptions(SearchOptions):
     query: str = Field("", description="A question, or a description of what is wanted.")
     query_vector: QueryVector = None
-    top_k: TopK = 5
+    top_k: SearchLimit = 5
     offset: Offset = 0
     key_prefix: KeyPrefix = ""
     filter_meta: FilterMeta = {}
@@ -190,7 +203,7 @@ class VectorSearch(_VectorSearchOptions):
 
 
 class CrossSearch(_VectorSearchOptions):
-    top_k: TopK = 10
+    top_k: SearchLimit = 10
     target_collections: Annotated[StringList, StringAsList] = Field(
         min_length=1, max_length=1000, description="The collections to search."
     )
@@ -213,7 +226,7 @@ class SearchTiming(Result):
     duration_ms: float
 
 
-class VectorSearchResult(Result):
+class VectorSearchResult(CappedPage):
     results: list[VectorSearchHit]
     total: int
     model: str
@@ -237,11 +250,11 @@ async def vector_search(
 ) -> VectorSearchResult | PassageResult:
     """Run a semantic search: find the chunks most similar to a query."""
     started = time.perf_counter()
-    check_depth(request.offset, request.top_k, context)
+    request, cap = cap_limit(request, "top_k", context, offset=request.offset)
     embedding = await embed_query(request.query, request.query_vector, context)
     collections = context.readable(request.collection)
     return await _search(
-        request, embedding, collections, None, request.collection, started, context
+        request, embedding, collections, None, request.collection, cap, started, context
     )
 
 
@@ -251,7 +264,7 @@ async def cross_search(
 ) -> CrossSearchResult | PassageResult:
     """Run a semantic search across several collections, with a query or a document."""
     started = time.perf_counter()
-    check_depth(request.offset, request.top_k, context)
+    request, cap = cap_limit(request, "top_k", context, offset=request.offset)
     for name in request.target_collections:
         check_name("collection", name)
         vector_search.check_access(context.caller, name)
@@ -266,7 +279,7 @@ async def cross_search(
         embedding = await embed_query(request.query, request.query_vector, context)
     targets = request.target_collections
     unknown = min(set(targets).difference(await context.collection_names()), default=None)
-    result = await _search(request, embedding, targets, source, unknown, started, context)
+    result = await _search(request, embedding, targets, source, unknown, cap, started, context)
     if isinstance(result, PassageResult):
         return result
     return CrossSearchResult(
@@ -295,33 +308,36 @@ async def _search(
     collections: Sequence[str] | None,
     source: Document | None,
     doubtful_collection: str | None,
+    cap: Cap,
     started: float,
     context: OperationContext,
 ) -> VectorSearchResult | PassageResult:
     """Run the search. The hint says why `doubtful_collection` has no hits, if it has none."""
     vector, index, metric = embedding.vector, embedding.index, request.distance_metric
-    matches = await index.nearest_pages(
-        VectorQuery(
-            vector,
-            Selection(
-                collections,
-                request.filter_meta,
-                request.key_prefix,
-                langs=request.langs,
-                conditions=parse_filter(request.filter),
-            ),
-            request.offset + request.top_k,
-            by_document=request.retrieval_mode is RetrievalMode.PARENT,
-            min_score=metric.min_cosine(request.threshold),
-            is_exact=request.algorithm is VectorAlgorithm.FLAT,
-            diversity=1 - request.mmr_lambda if request.mmr else 0,
-            excluded=[source.number] if source else [],
-        )
+    query = VectorQuery(
+        vector,
+        Selection(
+            collections,
+            request.filter_meta,
+            request.key_prefix,
+            langs=request.langs,
+            conditions=parse_filter(request.filter),
+        ),
+        request.offset + request.top_k,
+        by_document=request.retrieval_mode in (RetrievalMode.PARENT, RetrievalMode.GRAPH),
+        min_score=metric.min_cosine(request.threshold),
+        is_exact=request.algorithm is VectorAlgorithm.FLAT,
+        diversity=1 - request.mmr_lambda if request.mmr else 0,
+        excluded=[source.number] if source else [],
     )
-    has_window = request.retrieval_mode is RetrievalMode.WINDOW and not request.wants_passages
-    window = request.window_size if has_window else 0
-    hits = await index.read_hits(matches.best[request.offset :], window)
-    warnings = pending_warnings(matches.pending) + no_effect_warnings([request], NO_OVERSAMPLING)
+    matches, hits, placements, warnings = await _rank(request, query, index, context)
+    warnings += [
+        *pending_warnings(matches.pending),
+        *cap.warnings,
+        *no_effect_warnings([request], IGNORED_VECTOR_OPTIONS),
+        *[SQ4_WARNING] * (request.algorithm is VectorAlgorithm.SQ4),
+        *[_GRAPH_WARNING] * (request.retrieval_mode is RetrievalMode.GRAPH),
+    ]
     has_hits = any(hit.document.collection == doubtful_collection for hit in hits)
     is_answered = has_hits if doubtful_collection else bool(hits)
     hint = None if is_answered else await hint_if_unknown(doubtful_collection, context)
@@ -354,6 +370,7 @@ async def _search(
             zip(hits, views, strict=True), request.offset + 1
         )
     ]
+    label_groups(results, placements)
     return VectorSearchResult(
         results=results,
         total=len(results),
@@ -363,8 +380,33 @@ async def _search(
         distance_metric=metric,
         search_stats=measure_since(started, context),
         warnings=warnings or None,
+        limit=cap.limit,
+        limit_capped=cap.limit_capped,
         hint=hint,
     )
+
+
+async def _rank(
+    request: _VectorSearchOptions,
+    query: VectorQuery,
+    index: "VectorIndex",
+    context: OperationContext,
+) -> tuple[ChunkMatches, list[ChunkHit], list[Placement], list[str]]:
+    """Return the matches, the requested page of hits, their groups if any, and warnings."""
+    has_window = request.retrieval_mode is RetrievalMode.WINDOW and not request.wants_passages
+    window = request.window_size if has_window else 0
+    if request.group_by is None:
+        matches = await index.nearest_pages(query)
+        return matches, await index.read_hits(matches.best[request.offset :], window), [], []
+
+    async def rank(count: int) -> tuple[tuple[ChunkMatches, list[ChunkHit]], list[Document]]:
+        nearest = await index.nearest_pages(replace(query, count=count))
+        hits = await index.read_hits(nearest.best, window)
+        return (nearest, hits), [hit.document for hit in hits]
+
+    page = slice(request.offset, query.count)
+    (matches, hits), placements, warnings = await rank_groups(rank, request.group_by, page, context)
+    return matches, [hits[placement.position] for placement in placements], placements, warnings
 
 
 async def embed_query(
@@ -379,12 +421,6 @@ async def embed_query(
     if not any(query_vector):
         raise Invalid("queryVector is all zeros, so it has no direction")
     return QueryEmbedding(query_vector, index)
-
-
-def check_depth(offset: int, top_k: int, context: OperationContext) -> int:
-    """Check the page size, and return how many hits must be ranked to fill the page."""
-    check_page_size(offset + top_k, context, "offset plus topK" if offset else "topK")
-    return offset + top_k
 
 
 def pending_warnings(count: int) -> list[str]:

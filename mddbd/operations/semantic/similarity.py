@@ -12,7 +12,9 @@ from mddbd.operations.base import Access, FieldMark, OperationContext, Request, 
 from mddbd.operations.fields import (
     Collection,
     ContentBudget,
+    Filter,
     IncludeContent,
+    KeyPrefix,
     Lang,
     Offset,
     StringList,
@@ -32,6 +34,7 @@ from mddbd.operations.semantic.search import (
 from storage.concurrency import map_cooperatively
 from storage.documents import DocumentRef
 from storage.errors import Invalid
+from storage.filters import parse_filter
 from storage.read.aggregates import find_exact_duplicates
 from storage.read.documents import Selection
 from storage.semantic.types import Clusters
@@ -72,10 +75,14 @@ class DuplicateMode(StrEnum):
     BOTH = "both"
     EXACT = "exact"
     SIMILAR = "similar"
+    MINHASH = "minhash"
+    """Stands for `both`, with a warning."""
 
 
 class FindDuplicates(Request):
     collection: Collection
+    key_prefix: KeyPrefix = ""
+    filter: Filter = {}
     mode: Annotated[DuplicateMode, FieldMark.BLANK_IS_ABSENT] = Field(
         DuplicateMode.BOTH,
         strict=False,
@@ -166,12 +173,18 @@ async def classify(request: ClassifyText, context: OperationContext) -> Classifi
 async def find_duplicates(request: FindDuplicates, context: OperationContext) -> DuplicatesResult:
     """Group a collection's documents that have identical text or very similar embeddings."""
     started, store, metric = time.perf_counter(), context.store, request.distance_metric
-    numbers = await store.documents.numbers(Selection([request.collection]))
+    selection = Selection(
+        [request.collection], key_prefix=request.key_prefix, conditions=parse_filter(request.filter)
+    )
+    numbers = await store.documents.numbers(selection)
     warnings: list[str] = []
+    if request.mode is DuplicateMode.MINHASH:
+        request = request.model_copy(update={"mode": DuplicateMode.BOTH})
+        warnings.append("mode has no effect: minhash is taken as both")
     copies = []
     if request.mode is not DuplicateMode.SIMILAR:
         copies = await find_exact_duplicates(
-            store.reader, store.documents, request.collection, request.max_docs
+            store.reader, store.documents, selection, request.max_docs
         )
         if sum(len(group.documents) for group in copies) == request.max_docs < len(numbers):
             warnings.append(f"exact copies are listed only up to {request.max_docs:,} (maxDocs)")

@@ -1,18 +1,24 @@
-"""Tools that list and count documents by meta: listings, meta keys, facets and histograms."""
+"""Tools that list and count documents by meta: listings, items, meta keys and facets."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import islice
 
-from mddbd.operations.documents import aggregates, listings
+from mddbd.operations.documents import aggregates, items, listings
+from mddbd.operations.fields import DocumentView
 from mddbd.tools.budget import (
+    NEXT_PAGE_HINT,
     Json,
     fit,
     fit_page,
+    json_size,
     longest_prefix,
     mark_truncated,
     max_fitting,
     offset_cursor,
 )
 from mddbd.tools.presenters import (
+    TEXT_OMITTED_HINT,
+    count_loaded_texts,
     document_details,
     fit_page_with_texts,
     format_time,
@@ -20,7 +26,12 @@ from mddbd.tools.presenters import (
     without_none,
 )
 from mddbd.tools.spec import ToolSpec
+from storage.analysis.translations import translation_key
+from storage.filters import TIME_COLUMNS
+from storage.read.documents import DocumentSort, MetaSort
 
+_MAX_UNASKED_BYTES = 4000
+"""A plain listing has all details and texts, without being asked, only if they fit in this."""
 _MIN_VALUES_PER_KEY = 3
 """Meta keys move to the next page before their lists of values are cut shorter than this."""
 
@@ -28,42 +39,123 @@ _MIN_VALUES_PER_KEY = 3
 def _present_documents(
     request: listings.SearchDocuments, result: listings.DocumentList, budget: int
 ) -> Json:
-    summary = without_none({"total": result.total, "hint": result.hint})
-    if folders := list(result.folders.items()):
+    summary = result.model_dump(include={"total", "limit", "limit_capped", "hint"}, by_alias=True)
+    summary = without_none(summary)
+    is_query = bool(request.filter) or isinstance(request.order, MetaSort)
+    if not is_query and (folders := list(result.folders.items())):
         summary["folders"] = shown = dict(longest_prefix(folders, budget // 4))
         if len(shown) < len(folders) or len(shown) == request.max_folders:
             summary = mark_truncated(summary, "there are more folders: lengthen key_prefix")
 
-    def build(items: Sequence[Json]) -> Json:
-        return {"documents": items} | summary
+    def build(entries: Sequence[Json]) -> Json:
+        return {"documents": entries} | summary
 
-    documents = [document_details(view, budget) for view in result.documents]
-    if not request.include_content:
-        return fit_page(build, documents, request.offset, budget)
-    return fit_page_with_texts(
-        build,
-        documents,
-        result.documents,
-        offset=request.offset,
-        budget=budget,
-        # Unless they were asked for, texts that fill the budget would waste the model's context.
-        all_or_none="include_content" not in request.model_fields_set,
-    )
+    views = result.documents
+    if request.include_content and "include_content" in request.model_fields_set:
+        documents = [document_details(view, budget) for view in views]
+        return fit_page_with_texts(build, documents, views, offset=request.offset, budget=budget)
+    if not is_query and (whole := _in_full(request, views, min(budget, _MAX_UNASKED_BYTES), build)):
+        return whole
+    entries = [_format_entry(request, view, result.default_lang) for view in views]
+    if request.include_content and not is_query:
+        summary = mark_truncated(summary, TEXT_OMITTED_HINT)
+    return fit_page(build, entries, request.offset, budget)
+
+
+def _in_full(
+    request: listings.SearchDocuments,
+    views: Sequence[DocumentView],
+    budget: int,
+    build: Callable[[Sequence[Json]], Json],
+) -> Json | None:
+    """Return a short listing with all details, which saves a call for each of its documents."""
+    if request.include_content and count_loaded_texts(views) < len(views):
+        return None
+    documents = [
+        document_details(view, budget) | without_none({"content_md": view.content_md})
+        for view in views
+    ]
+    return page if json_size(page := build(documents)) <= budget else None
+
+
+def _format_entry(request: listings.SearchDocuments, view: DocumentView, default_lang: str) -> Json:
+    """Return what it takes to ask for a document, and the values that it is sorted by."""
+    order, names = request.order, request.fields or []
+    entry = {
+        "collection": None if request.collection else view.collection,
+        "key": view.key,
+        "lang": view.lang if _needs_lang(view.key, view.lang, default_lang) else None,
+        "title": shorten(view.title) if "title" in names and "title" not in view.meta else None,
+    }
+    if isinstance(order, MetaSort):
+        names = [order.name, *names]
+    elif order is not DocumentSort.KEY:
+        column = TIME_COLUMNS[order]
+        entry[column] = format_time(getattr(view, column))
+    meta = {name: list(map(shorten, view.meta[name])) for name in names if name in view.meta}
+    deleted = {
+        "revision": view.revision,
+        "deleted_at": view.deleted_at and format_time(view.deleted_at),
+    }
+    return without_none(entry | {"meta": meta or None} | (deleted if request.deleted else {}))
+
+
+def _needs_lang(key: str, lang: str, default_lang: str) -> bool:
+    """Whether a key alone would not say which translation is meant."""
+    return lang != default_lang and translation_key(key, lang) == key
 
 
 SEARCH_DOCUMENTS = ToolSpec(
     name="search_documents",
-    description=(
-        "List documents by meta, or browse a folder by key_prefix. To search their text, use "
-        "full_text_search. Texts are included if they all fit."
-    ),
+    description="List documents by their meta, sorted.",
     operation=listings.search_documents,
     present=_present_documents,
     defaults={"max_folders": 200},
+    hidden=("query",),
+    unlisted=("filter_meta",),
     descriptions={
-        "filter_meta": 'As in {"tag": ["a", "b"]}: every name must have one of its values.',
-        "sort": "Highest or newest first, unless asc. If omitted: by key, from A to Z.",
+        "sort": "key, addedAt, updatedAt or meta.NAME. Highest first, unless asc.",
+        "fields": "Meta to add to each key.",
     },
+)
+
+
+def _present_items(request: items.ListItems, result: items.ItemList, budget: int) -> Json:
+    summary = result.model_dump(include={"total", "counts", "hint"}, exclude_none=True)
+    if result.next_offset:
+        summary["next_offset"] = result.next_offset
+    listed = list((result.tags or {}).items()) or result.tasks or result.translations or []
+
+    def page(count: int) -> Json:
+        shown = {request.kind.value: _group_items(result, count)} | summary
+        if count == len(listed):
+            return shown
+        return mark_truncated(shown | {"next_offset": request.offset + count}, NEXT_PAGE_HINT)
+
+    return page(min(len(listed), max(1, max_fitting(len(listed), page, budget))))
+
+
+def _group_items(result: items.ItemList, count: int) -> Json:
+    """Nest the first items, so that no key, language or state is repeated."""
+    groups: Json = dict(islice((result.tags or {}).items(), count))
+    for task in islice(result.tasks or (), count):
+        has_lang = _needs_lang(task.key, task.lang, result.default_lang)
+        label = f"{task.key} ({task.lang})" if has_lang else task.key
+        groups.setdefault(label, {})[str(task.line)] = task.text
+    for gap in islice(result.translations or (), count):
+        keys = groups.setdefault(gap.lang, {}).setdefault(gap.state.value, [])
+        keys.append(gap.translation_key or gap.key)
+    return groups
+
+
+LIST_ITEMS = ToolSpec(
+    name="list_items",
+    description=(
+        "List tags with counts, tasks by key and line, or missing and outdated translations."
+    ),
+    operation=items.list_items,
+    present=_present_items,
+    unlisted=("filter_meta", "limit"),
 )
 
 
@@ -93,7 +185,7 @@ def _present_meta_keys(
 
 GET_META_KEYS = ToolSpec(
     name="get_meta_keys",
-    description="List a collection's meta keys, with their values, for filter_meta.",
+    description="List a collection's meta keys, with their values, for filter.",
     operation=aggregates.get_meta_keys,
     present=_present_meta_keys,
     defaults={"limit": 20},
@@ -132,4 +224,12 @@ AGGREGATE = ToolSpec(
     description="Count a collection's documents by meta (facets) or by date (histograms).",
     operation=aggregates.aggregate,
     present=_present_aggregation,
+    unlisted=(
+        "filter_meta",
+        "key_prefix",
+        "langs",
+        "max_facet_size",
+        "facets.order_by",
+        "histograms",
+    ),
 )

@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.client import ToolFailed
 from tests.support.links import NOTES, add_all
+from tests.support.semantic import embed_backlog
 
 BASE = "https://example.com/v2"
 PAGE = '# Title\n\nIntro\n<a id="up"></a>\n## Größe\n\nOne\n\n## Größe\n\nTwo <a id="old"></a>\n'
@@ -76,6 +77,24 @@ async def test_a_url_is_read_as_a_browser_would_follow_it(either_client):
     assert await read(f"{BASE}/c/") == ("c.md", None, False)
     await client.add(f"{BASE}/c/", "A crawled page")
     assert await read(f"{BASE}/c/") == (f"{BASE}/c/", None, False)
+
+
+async def test_a_hit_cites_its_best_passage(provider, start):
+    client = await start(**provider.settings())
+    await configure(client, baseUrl=BASE)
+    await client.add(
+        "a.md", "---\ntitle: Outings\n---\n## Road\n\ncar fuel\n\n## Water\n\nboat sea\n"
+    )
+
+    async def cited(route, query):
+        [hit] = (await client.ok(route, **NOTES, query=query))["results"]
+        return hit["url"].removeprefix(f"{BASE}/a/")
+
+    assert await cited("fts", "outings") == ""
+    await embed_backlog(client)
+    for route in ("fts", "vector-search", "hybrid-search"):
+        assert await cited(route, "boat sea") == "#water"
+        assert await cited(route, "car fuel") == "#road"
 
 
 async def test_only_what_is_published_has_a_url(client):

@@ -73,7 +73,7 @@ LIMITS = {
         ("search", {"offset": -1}, 400, "offset"),
         ("search", {"offset": 2**63}, 400, "offset"),
         ("search", {"sort": "size"}, 400, "'addedAt'"),
-        ("search", {"limit": 1001}, 400, "MDDB_MAX_PAGE_SIZE"),
+        ("search", {"query": "bees"}, 400, "/v1/fts"),
         ("search", {"contentBudget": 1}, 400, "unknown field"),
         ("search", {}, 413, "MDDB_MAX_PAGE_BYTES"),
         ("fts", {"query": ""}, 400, "missing query"),

@@ -38,19 +38,15 @@ async def test_json_text_is_decoded_in_batches_and_filters_but_not_over_rest(cli
     assert (await client.add(meta={"tag": '["a"]'}))["meta"] == {"tag": ['["a"]']}
 
 
-@pytest.mark.parametrize(
-    ("tool", "route", "argument", "field", "others"),
-    [
-        ("hybrid_search", "hybrid-search", "top_k", "topK", {"query": "a"}),
-        ("semantic_search", "vector-search", "top_k", "topK", {"query": "a"}),
-        ("autocomplete", "autocomplete", "top_n", "topN", {"collection": "notes", "q": "a"}),
-        ("aggregate", "aggregate", "max_facet_size", "maxFacetSize", {"collection": "notes"}),
-    ],
-)
-async def test_an_error_names_the_argument_that_was_sent(
-    client, tool, route, argument, field, others
-):
-    with pytest.raises(ToolFailed, match=f"^{argument} is 5,000"):
-        await client.tool(tool, **others, **{argument: 5000})
-    response = await client.rest(route, others | {field: 5000})
-    assert response.json["error"].startswith(f"{field} is 5,000")
+async def test_an_error_or_a_warning_names_the_argument_that_was_sent(client):
+    await client.add()
+    with pytest.raises(ToolFailed, match=r"^max_facet_size should be"):
+        await client.tool("aggregate", collection="notes", max_facet_size="all")
+    with pytest.raises(ToolFailed, match="raise max_chars"):
+        await client.tool(
+            "full_text_search", query="text", max_chars=200, cache_ttl=1, explain=True
+        )
+    found = await client.tool("full_text_search", query="text", cache_ttl=1)
+    assert found["warnings"][0].startswith("cache_ttl has no effect")
+    found = await client.ok("fts", query="text", cacheTtl=1)
+    assert found["warnings"][0].startswith("cacheTtl has no effect")

@@ -24,7 +24,7 @@ def schemas_within(schema):
 async def test_the_list_is_small_and_its_schemas_are_plain(client):
     tools = (await client.rpc("tools/list"))["result"]["tools"]
     assert tools[0]["name"] == "get_stats"
-    assert len(tools) <= 17
+    assert len(tools) <= 18
     assert len(json.dumps(tools, separators=(",", ":"))) <= 20_000
     for tool in tools:
         jsonschema.Draft202012Validator.check_schema(tool["inputSchema"])
