@@ -45,7 +45,7 @@ CAMEL_CASE = Dialect(spell=to_camel, fold=str.lower)
 
 class _FieldSpec(NamedTuple):
     name: str
-    blank_is_absent: bool
+    marks: frozenset[FieldMark]
     item_type: type[Request] | None
     """The request type of the field's nested object, or of the objects in its list."""
 
@@ -96,7 +96,7 @@ def parse_fields(
             raise Invalid(
                 f"{_format_path((*path, client_name))} is given twice, in different spellings"
             )
-        if value is None or (field.blank_is_absent and _is_blank(value)):
+        if _is_absent(value, field):
             continue
         if field.item_type and isinstance(value, list):
             check_batch_size(len(value), max_items)  # First, since parsing each item takes time.
@@ -140,7 +140,8 @@ def _field_specs(request_type: type[Request], dialect: Dialect) -> dict[str, _Fi
     for name in public_fields(request_type):
         info = request_type.model_fields[name]
         items = (argument for argument in get_args(info.annotation) if _is_request_type(argument))
-        field = _FieldSpec(name, FieldMark.BLANK_IS_ABSENT in info.metadata, next(items, None))
+        marks = frozenset(mark for mark in info.metadata if isinstance(mark, FieldMark))
+        field = _FieldSpec(name, marks, next(items, None))
         fields[dialect.fold(dialect.spell(name))] = field
     return fields
 
@@ -149,8 +150,11 @@ def _is_request_type(annotation: object) -> bool:
     return isinstance(annotation, type) and issubclass(annotation, Request)
 
 
-def _is_blank(value: object) -> bool:
-    return value == "" or (type(value) is int and value < 1)
+def _is_absent(value: object, field: _FieldSpec) -> bool:
+    if value is None:
+        return FieldMark.NULL_IS_VALUE not in field.marks
+    is_blank = value == "" or (type(value) is int and value < 1)
+    return is_blank and FieldMark.BLANK_IS_ABSENT in field.marks
 
 
 def _unknown_field_message(client_name: str, known: list[str], path: _Path) -> str:
@@ -223,9 +227,9 @@ def _full_schema(request_type: type[Request]) -> Schema:
 
 
 def _simplify(schema: Schema, definitions: Mapping[str, Schema]) -> Schema:
-    """Inline references, drop null from unions, and keep only the portable keywords."""
+    """Inline references, reduce each union to its first type, and keep the portable keywords."""
     if "anyOf" in schema:
-        [choice] = (option for option in schema["anyOf"] if option.get("type") != "null")
+        choice = next(option for option in schema["anyOf"] if option.get("type") != "null")
         schema = choice | schema
     if "$ref" in schema:
         schema = definitions[schema["$ref"].rpartition("/")[2]] | schema

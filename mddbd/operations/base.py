@@ -40,6 +40,8 @@ class FieldMark(Enum):
     """The field is set by a transport, never by a client."""
     SHORTHAND = auto()
     """A bare string in place of the whole object sets this field."""
+    NULL_IS_VALUE = auto()
+    """A null sets this field, and does not count as its absence."""
     PAGE_SIZE = auto()
     """`Operation.perform` rejects a value above `MDDB_MAX_PAGE_SIZE`."""
 

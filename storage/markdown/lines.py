@@ -23,3 +23,14 @@ def line_offset(body: bytes, line: int) -> int:
     for _ in range(remaining):
         offset = body.index(b"\n", offset) + 1
     return offset
+
+
+def line_end_at(body: bytes, offset: int) -> bytes:
+    """Return the line end of the line at `offset`, or of the last line that has one."""
+    at = body.find(b"\n", offset)
+    at = body.rfind(b"\n") if at < 0 else at
+    return b"\r\n" if at > 0 and body[at - 1 : at] == b"\r" else b"\n"
+
+
+def with_lf_ends(text: bytes) -> bytes:
+    return text.replace(b"\r\n", b"\n")

@@ -1,8 +1,8 @@
-"""The splices that append to, prepend to, replace and delete a section.
+"""The splices that append to, prepend to, replace, delete and rename a section.
 
 A section's lines can hold things that belong to the rest of the document: definitions that other
-sections use, tags whose partners lie outside it, and a plugin's settings. Edits keep those. New
-text goes before them, and gets a blank line wherever it would merge with its neighbor.
+sections use, MDX imports, tags whose partners lie outside it, and a plugin's settings. Edits keep
+those. New text goes before them, and gets a blank line wherever it would merge with its neighbor.
 """
 
 import re
@@ -16,7 +16,7 @@ from typing import NamedTuple
 from storage.errors import Invalid
 from storage.markdown import dialects
 from storage.markdown.builder import normalize_label
-from storage.markdown.model import Block, BlockKind, DocumentModel
+from storage.markdown.model import Block, BlockKind, Definition, DocumentModel
 from storage.markdown.sections import Section
 from storage.markdown.spans import Span, SpanSet
 
@@ -24,6 +24,22 @@ _BLANK = b" \t\r\n"
 _BRACKETED = re.compile(rb"\[((?:\\.|[^\[\]\\]){1,1000}+)\]")
 _LINE = re.compile(rb"[^\r\n]*+")
 _MAX_QUOTED_LENGTH = 120
+
+_MDX_DECLARATION = re.compile(
+    rb"import\s(?P<names>[^'\"]*?)\sfrom\s|export (?:const|function) (?P<name>\w++)"
+)
+_MDX_USE = re.compile(rb"[<{]\s*+(\w++)")
+
+_EMPTY_ANCHOR = rb"<(?:a|span) (?:id|name)=[^<>]*?(?:/>|>[ \t]*+</\w++>)"
+_HEADING_START = re.compile(rb"(?:- )?[ \t]*+(?:(?P<hashes>#{1,6})(?!\S)[ \t]*+)?")
+_HTML_HEADING = re.compile(rb"(?is)<h[1-6]\b[^<>]*+>\s*+(.*?)</h[1-6]>")
+_BEFORE_NAME = re.compile(rb"(?:%b[ \t]*+)*+" % _EMPTY_ANCHOR)
+_AFTER_NAME = re.compile(
+    rb"(?<![ \t])(?:[ \t]*+(?:(?<=[ \t])(?:#++|\^[A-Za-z0-9-]++)|<!--(?:(?!-->).)*+-->|%b"
+    rb"|\{(?:/\*|:|[ ]*+(?:[#.]|id=|class=))[^{}]*+\}))*+[ \t]*+\Z" % _EMPTY_ANCHOR
+)
+"""What may end a heading without being its name: hashes, attributes, anchors and comments."""
+_MAX_AFTER_NAME_BYTES = 1024
 
 
 class Splice(NamedTuple):
@@ -132,10 +148,71 @@ def delete(model: DocumentModel, section: Section) -> Splice:
     return _with_separators(model, Splice(*span, text))
 
 
-def check_later_sections(old: DocumentModel, new: DocumentModel, end: int) -> None:
-    """Raise `Invalid` if a heading after an edit, which ended at `end`, is no longer one."""
-    if new.plain_text_reason:
-        return
+def rename(model: DocumentModel, section: Section, name: bytes) -> Splice:
+    """Replace the name in a section's heading. Its level, syntax and explicit anchors stay."""
+    if not section.level:
+        raise Invalid(f"{section.name} is a block, which has no heading to rename")
+    name = name.strip()
+    marker = next(_HEADING_START.finditer(name))
+    if marker["hashes"] and len(marker["hashes"]) == section.level:
+        name = name[marker.end() :]
+    elif marker["hashes"]:
+        raise Invalid(
+            f"the heading has level {section.level}, which a rename keeps: leave the # out of text"
+        )
+    if not name or b"\n" in name or b"\r" in name:
+        raise Invalid("text must be the heading's new name, on one line")
+    start, end = _name_span(model, section)
+    kept = _LINE.match(model.body, end)
+    name = name.removesuffix(kept[0].strip()).rstrip() if kept else name
+    return Splice(start, end, b" " * model.body.endswith(b"#", 0, start) + name)
+
+
+def check_renamed(old: DocumentModel, new: DocumentModel) -> None:
+    """Raise `Invalid` unless a rename left every heading a heading, and each name visible."""
+    structures = ([(h.level, h.is_nested) for h in model.headings] for model in (old, new))
+    names = [sum(bool(heading.text) for heading in model.headings) for model in (old, new)]
+    if next(structures) != next(structures) or names[1] < names[0]:
+        raise Invalid("text would not read as the heading's name: escape its markup with \\")
+
+
+def check_rest_unchanged(
+    old: DocumentModel, new: DocumentModel, splice: Splice, added: DocumentModel
+) -> None:
+    """Raise `Invalid` if new text swallows a heading or a definition, or takes another's label."""
+    if not new.plain_text_reason:
+        _check_later_headings(old, new, splice.end)
+        _check_definitions(old, new, splice, added)
+
+
+def _check_definitions(
+    old: DocumentModel, new: DocumentModel, splice: Splice, added: DocumentModel
+) -> None:
+    replaced = {item.label for item in old.definitions if splice.start <= item.start < splice.end}
+    others = {item.label: item for item in old.definitions if item.label not in replaced}
+    for item in added.definitions:
+        other = others.get(item.label)
+        if other and _words(old, other) != _words(added, item):
+            line = old.body.count(b"\n", 0, other.start) + 1
+            raise Invalid(
+                f"text defines [{item.label[:_MAX_QUOTED_LENGTH]}], which line {line} already "
+                "defines differently: choose another label"
+            )
+    kept = {item.label for item in new.definitions}
+    needed = {start for start, _ in _needed_definitions(old, splice[:2], added)}
+    for item in old.definitions:
+        if item.label not in kept and (item.label in others or item.start in needed):
+            raise Invalid(
+                f"the definition of [{item.label[:_MAX_QUOTED_LENGTH]}] would no longer be one, "
+                "since text leaves a code fence, a comment or another block open: close it"
+            )
+
+
+def _words(model: DocumentModel, definition: Definition) -> list[bytes]:
+    return model.body[definition.start : definition.end].partition(b"]:")[2].split()
+
+
+def _check_later_headings(old: DocumentModel, new: DocumentModel, end: int) -> None:
     shift = len(new.body) - len(old.body)
     starts = {heading.start for heading in new.headings if not heading.is_nested}
     for heading in old.headings:
@@ -147,6 +224,27 @@ def check_later_sections(old: DocumentModel, new: DocumentModel, end: int) -> No
                 "no longer start a section, since text leaves a code fence, a comment or another "
                 "block open: close it, or use replace to enclose that heading on purpose"
             )
+
+
+def _name_span(model: DocumentModel, section: Section) -> Span:
+    """Return the span of a heading's name, with any inline markup."""
+    body = model.body
+    heading = next(heading for heading in model.headings if heading.start == section.start)
+    marker = next(_HEADING_START.finditer(body, heading.start))
+    if heading.is_html:
+        if not (element := _HTML_HEADING.search(body, heading.start, heading.end)):
+            raise Invalid("the heading's HTML element is not closed: use replace")
+        start, end = element.span(1)
+    elif marker["hashes"]:
+        start, end = marker.end(), next(_LINE.finditer(body, marker.end())).end()
+    else:
+        lines = body[heading.start : heading.end].splitlines(keepends=True)
+        underline = max(at for at, line in enumerate(lines) if line.strip()[:1] in (b"-", b"="))
+        start, end = marker.end(), heading.start + sum(map(len, lines[:underline]))
+    start = next(_BEFORE_NAME.finditer(body, start, end)).end()
+    end = start + len(body[start:end].rstrip())
+    ending = _AFTER_NAME.search(body, max(start, end - _MAX_AFTER_NAME_BYTES), end)
+    return start, ending.start() if ending else end
 
 
 def _content_range(model: DocumentModel, section: Section | None) -> Span:
@@ -244,6 +342,7 @@ def _unpaired_tags(model: DocumentModel, span: Span) -> Iterator[Span]:
 def _shared_spans(model: DocumentModel, span: Span, added: DocumentModel) -> Iterator[Span]:
     """Yield what the rest of the document needs from a span, unless the new text supplies it."""
     yield from _needed_definitions(model, span, added)
+    yield from _needed_imports(model, span, added)
     if not any(_is_settings(added, block) for block in added.blocks()):
         for block in model.blocks():
             if span[0] <= block.start < span[1] and _is_settings(model, block):
@@ -285,6 +384,23 @@ def _needed_definitions(model: DocumentModel, span: Span, added: DocumentModel) 
         if definition := candidates.pop(needed.pop(), None):
             yield definition.start, definition.end
             needed += _labels(body[definition.start : definition.end])
+
+
+def _needed_imports(model: DocumentModel, span: Span, added: DocumentModel) -> Iterator[Span]:
+    """Yield the MDX imports and exports in a span that the remaining text or the new text uses."""
+    if inside := [item for item in _declarations(model) if span[0] <= item[0].start < span[1]]:
+        texts = (model.body[: span[0]], model.body[span[1] :], added.body)
+        used = set(_MDX_USE.findall(b"\n".join(texts)))
+        used.difference_update(*(names for _, names in _declarations(added)))
+        yield from ((block.start, block.end) for block, names in inside if names & used)
+
+
+def _declarations(model: DocumentModel) -> Iterator[tuple[Block, set[bytes]]]:
+    for block in model.blocks():
+        if block.kind == BlockKind.MARKUP and (
+            match := _MDX_DECLARATION.match(model.body, block.start, block.end)
+        ):
+            yield block, set(re.findall(rb"\w+", match["names"] or match["name"] or b""))
 
 
 def _labels(text: bytes) -> Iterator[str]:

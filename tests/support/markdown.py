@@ -5,6 +5,7 @@ import asyncio
 from storage.markdown import edits
 from storage.markdown.parse import parse_document
 from storage.markdown.sections import list_sections
+from storage.options import StoreOptions
 
 
 def parse_sections(body):
@@ -17,4 +18,6 @@ def apply_edits(body, changes):
     async def parse(text):
         return parse_document(text)
 
-    return asyncio.run(edits.apply(edits.EditedText(body, None), changes, parse)).body
+    return asyncio.run(
+        edits.apply(edits.EditedText(body, None), changes, parse, StoreOptions())
+    ).body

@@ -2,30 +2,64 @@
 
 The edits are applied to the text outside any transaction, and the write is conditional on the
 revision that was read. If another write came between, they are applied again inside the write
-transaction, which cannot conflict.
+transaction, which cannot conflict. Edits that rename a section also write the documents that link
+to it, as one change set.
 """
 
 from contextlib import suppress
 from functools import partial
+from typing import Annotated, Any, NamedTuple, Self
 
-from pydantic import Field
+from pydantic import Field, WithJsonSchema, model_validator
+from pydantic_core import PydanticCustomError
 
-from mddbd.operations.base import Access, OperationContext, Request, Result, operation
-from mddbd.operations.documents.write import find_previous_result, format_warnings, write_one
-from mddbd.operations.fields import DocumentRequest, ExpectedRevision, SectionName
+from mddbd.operations.base import Access, FieldMark, OperationContext, Request, Result, operation
+from mddbd.operations.documents.write import (
+    find_previous_result,
+    format_warnings,
+    with_link_warnings,
+    write_one,
+)
+from mddbd.operations.fields import ContentBudget, DocumentRequest, ExpectedRevision, SectionName
 from mddbd.operations.hints import get_current_document
 from storage.concurrency import INLINE_BYTES, offload_if
 from storage.db.engine import Reader
-from storage.documents import Document, DocumentRef, Update, WriteResult
-from storage.errors import Conflict, Failure, Invalid
-from storage.markdown import diffs, edits
+from storage.documents import (
+    KEEP,
+    ChangeKind,
+    Document,
+    DocumentRef,
+    Keep,
+    Meta,
+    Put,
+    Update,
+    Write,
+    WriteResult,
+)
+from storage.errors import Conflict, Invalid, NotFound
+from storage.markdown import diffs, edits, front_matter
 from storage.markdown.edits import EditAction, EditedText
 from storage.markdown.lines import count_lines
+from storage.markdown.properties.edit import is_within
+from storage.markdown.slugs import Generator
+from storage.write.change_sets import ChangeSet, quote
 from storage.write.plan import check_expected_revision
+from storage.write.rename import plan_relinking
 
 _CONTEXT_LINES = 1
 _INLINE_DIFF_BYTES = 16 * 1024
 """A diff costs more per byte than parsing, so this is below `INLINE_BYTES`."""
+_MAX_DIFF_WITH_CONTEXT = 160
+"""A tool's diff of a write has no context above this length, since a line may be a paragraph."""
+
+_SCALAR_SCHEMAS = [{"type": name} for name in ("string", "number", "boolean")]
+_PropertyValue = Annotated[
+    Any,
+    FieldMark.NULL_IS_VALUE,
+    WithJsonSchema(
+        {"anyOf": [*_SCALAR_SCHEMAS, {"type": "array", "items": {"anyOf": _SCALAR_SCHEMAS}}]}
+    ),
+]
 
 
 class DocumentEdit(Request):
@@ -35,13 +69,40 @@ class DocumentEdit(Request):
     )
     section: SectionName = Field(None, description="As in get_document. Default: the document.")
     find: str | None = Field(None, description="For replace: exact text that occurs once.")
-    text: str | None = Field(None, description="The new text.")
+    text: str | None = Field(None, description="The new text or heading.")
+    all: bool = Field(False, description="Replace every match.")
+    create: bool = Field(False, description="Let append create the document.")
+    name: str | None = Field(None, description="A front matter property.")
+    value: _PropertyValue = Field(
+        None, description="Its value. A list, number or boolean can also go in text, as JSON."
+    )
+
+    @model_validator(mode="after")
+    def _check_value_given(self) -> Self:
+        is_given = self.text or "value" in self.model_fields_set
+        if self.action is EditAction.SET_PROPERTY and not is_given:
+            raise PydanticCustomError("missing_value", "is a set_property, which needs value")
+        return self
 
 
 class EditDocument(DocumentRequest):
     edits: list[DocumentEdit] = Field(fail_fast=True, description="Applied in order, all or none.")
     expected_revision: ExpectedRevision = None
     dry_run: bool = Field(False, description="Only show the diff.")
+    content_budget: ContentBudget = None
+
+    def has(self, *actions: EditAction) -> bool:
+        return any(edit.action in actions for edit in self.edits)
+
+    @property
+    def removes_unquoted_text(self) -> bool:
+        """Whether the diff may show the caller a loss that it does not expect."""
+        return self.has(EditAction.REPLACE_SECTION, EditAction.DELETE_SECTION)
+
+
+class RelinkedDocument(Result):
+    key: str
+    lang: str
 
 
 class EditResult(Result):
@@ -50,10 +111,31 @@ class EditResult(Result):
     lang: str
     revision: int
     changed: bool
-    """False after a dry run, or if the edits leave the text unchanged."""
+    """False after a dry run, or if the edits leave the document unchanged."""
+    created: bool | None
+    """True if there was no such document."""
+    replaced: int | None
+    """How many matches the edits with `all` replaced."""
     total_lines: int
     diff: str
+    rewritten: list[RelinkedDocument] | None
+    """The other documents whose links to a renamed section were rewritten."""
     warnings: list[str] | None
+
+
+class _Draft(NamedTuple):
+    """A document as it was read, if it exists, and what the edits make of it."""
+
+    before: Document | None
+    text: EditedText
+    meta: Meta | Keep = KEEP
+
+
+class _Outcome(NamedTuple):
+    draft: _Draft
+    result: WriteResult | None
+    """The result that the write has, or would have. None if the edits change nothing."""
+    others: list[WriteResult] = []
 
 
 @operation(Access.WRITE)
@@ -61,25 +143,15 @@ async def edit_document(request: EditDocument, context: OperationContext) -> Edi
     """Edit parts of a document, and leave every other byte unchanged."""
     if not request.edits:
         raise Invalid("edits is empty: give at least one")
-    if result := await find_previous_result(context):
-        before = await context.store.histories.previous_revision(result.document) or result.document
-        text = EditedText(result.document.body or b"", None)
+    if request.dry_run or request.has(EditAction.RENAME_SECTION):
+        outcome = await _write_change_set(request, context)
+    elif result := await find_previous_result(context):
+        draft = await _recover_draft(result, context)
+        outcome = _Outcome(draft, await with_link_warnings(result, context))
     else:
         async with context.store.edit_locks.get(DocumentRef(request.collection, request.key)):
-            before, text, result = await _apply_and_write(request, context)
-    warnings = result and format_warnings(result)
-    if request.dry_run and text.body != before.body:
-        warnings = await _dry_run(before.ref, text, context)
-    return EditResult(
-        collection=before.collection,
-        key=before.key,
-        lang=before.lang,
-        revision=(result.document if result else before).revision,
-        changed=result is not None,
-        total_lines=count_lines(text.body),
-        diff=await unified_diff(before.body or b"", text.body, _CONTEXT_LINES),
-        warnings=warnings,
-    )
+            outcome = await _write_alone(request, context)
+    return await _to_result(outcome, request)
 
 
 async def unified_diff(old: bytes, new: bytes, context_lines: int) -> str:
@@ -88,59 +160,173 @@ async def unified_diff(old: bytes, new: bytes, context_lines: int) -> str:
     return await offload_if(len(old) + len(new) > _INLINE_DIFF_BYTES, diff)
 
 
-async def _apply_and_write(
-    request: EditDocument, context: OperationContext
-) -> tuple[Document, EditedText, WriteResult | None]:
-    """Return the old document, the new text, and the write's result if there was a write.
-
-    The first attempt uses optimistic concurrency. The second runs inside the transaction.
-    """
-    before, text = await _read_and_apply(request, context)
-    if request.dry_run or text.body == before.body:
-        return before, text, None
+async def _write_alone(request: EditDocument, context: OperationContext) -> _Outcome:
+    """Write one document: first with optimistic concurrency, and then inside the transaction."""
+    draft = await _read_and_apply(request, context)
+    if not (write := await _to_write(draft, request.ref)):
+        return _Outcome(draft, None)
     with suppress(Conflict):
-        update = await _to_update(before.ref, text, before.revision)
-        return before, text, await write_one(update, context)
+        return _Outcome(draft, await write_one(write, context))
 
-    async def compose(database: Reader) -> list[Update]:
-        nonlocal before, text
-        before, text = await _read_and_apply(request, context)
-        return [] if text.body == before.body else [await _to_update(before.ref, text)]
+    async def compose(database: Reader) -> list[Write]:
+        nonlocal draft
+        draft = await _read_and_apply(request, context)
+        return list(filter(None, [await _to_write(draft, request.ref)]))
 
     results = await context.store.write_atomically(
         request.collection, compose, context.caller.author
     )
-    return before, text, next(iter(results), None)
+    return _Outcome(draft, await with_link_warnings(results[0], context) if results else None)
 
 
-async def _read_and_apply(
-    request: EditDocument, context: OperationContext
-) -> tuple[Document, EditedText]:
-    """Return the current document, and its text with the edits applied."""
+async def _write_change_set(request: EditDocument, context: OperationContext) -> _Outcome:
+    """Write the document and those that link to its renamed sections, or only check that."""
+    store, draft = context.store, None
+
+    async def compose() -> ChangeSet:
+        nonlocal draft
+        draft = await _read_and_apply(request, context)
+        updates: list[Update] = []
+        warning = None
+        if draft.before and draft.text.renames and draft.text.body != draft.before.body:
+            text, updates, warning = await plan_relinking(
+                draft.before,
+                draft.text,
+                await _find_generator(request.collection, context),
+                store.link_reader(request.collection),
+                store.parser,
+                store.options,
+                store.folders.linked_files(request.collection),
+            )
+            draft = draft._replace(text=text)
+        write = await _to_write(draft, request.ref)
+        return ChangeSet(_summarize(request), [write, *updates] if write else [], warning)
+
+    done = await store.change_sets.write(
+        [request.collection], compose, context.caller.author, dry_run=request.dry_run
+    )
+    if draft and not done.results:
+        return _Outcome(draft, None)
+    result, *others = done.results
+    if done.report:
+        result = result._replace(warning="; ".join(filter(None, [result.warning, done.report])))
+    elif not request.dry_run:
+        result = await with_link_warnings(result, context)
+    return _Outcome(draft or await _recover_draft(result, context), result, others)
+
+
+async def _find_generator(collection: str, context: OperationContext) -> Generator | None:
+    if published := await context.store.sites.get(collection):
+        return published.site.generator
+    return (await context.store.sites.read_settings(collection)).generator
+
+
+def _summarize(request: EditDocument) -> str:
+    renames = (edit for edit in request.edits if edit.action is EditAction.RENAME_SECTION)
+    if not (first := next(renames, None)):
+        return f"edit {quote(request.key)}"
+    old, new = quote(first.section or ""), quote(first.text or "")
+    more = ", with other edits" if len(request.edits) > 1 else ""
+    return f"rename section {old} of {quote(request.key)} to {new}{more}"
+
+
+async def _recover_draft(result: WriteResult, context: OperationContext) -> _Draft:
+    """Reconstruct what an earlier attempt with the same idempotency key read and wrote."""
+    written, before = result.document, None
+    if result.kind is not ChangeKind.ADDED:
+        before = await context.store.histories.previous_revision(written) or written
+    return _Draft(before, EditedText(written.body or b"", None))
+
+
+async def _read_and_apply(request: EditDocument, context: OperationContext) -> _Draft:
     parsed = [edits.Edit(**dict(edit)) for edit in request.edits]
-    needs_model = any(edit.section or edit.action is not EditAction.REPLACE for edit in parsed)
-    before = await get_current_document(request.ref, context, with_model=needs_model)
-    check_expected_revision(request.expected_revision, request.ref, before.revision)
-    parser = context.store.parser
-    model = None if before.packed_model is None else await parser.load_model(before)
-    text = EditedText(before.body or b"", model)
-    return before, await edits.apply(text, parsed, parser.parse_model)
+    store, with_model = context.store, edits.needs_model(parsed[0])
+    before = await _read(request, context, with_model=with_model)
+    check_expected_revision(
+        request.expected_revision, request.ref, before.revision if before else 0
+    )
+    model = await store.parser.load_model(before) if before and before.packed_model else None
+    text = EditedText((before and before.body) or b"", model)
+    text = await edits.apply(text, parsed, store.parser.parse_model, store.options)
+    names = [edit.name for edit in parsed if edit.name]
+    if not before or not any(is_within(field, name) for name in names for field in before.meta):
+        return _Draft(before, text)
+    find_meta = partial(
+        _explicit_meta, before, text.body, names, store.options.max_front_matter_bytes
+    )
+    return _Draft(before, text, await offload_if(before.size > INLINE_BYTES, find_meta))
 
 
-async def _to_update(ref: DocumentRef, text: EditedText, revision: int | None = None) -> Update:
-    """Return the write of an edited text, with its model if that spares parsing it again."""
+async def _read(
+    request: EditDocument, context: OperationContext, *, with_model: bool
+) -> Document | None:
+    """Return the document, or None if it is missing and the request may create it."""
+    if request.expected_revision == 0 or any(edit.create for edit in request.edits):
+        with suppress(NotFound):
+            return await context.store.documents.get(request.ref, with_model=with_model)
+        return None
+    try:
+        return await get_current_document(request.ref, context, with_model=with_model)
+    except NotFound as error:
+        if request.has(EditAction.APPEND):
+            raise NotFound(f"{error}. To create it, set create in the append") from None
+        raise
+
+
+def _explicit_meta(before: Document, body: bytes, names: list[str], max_bytes: int) -> Meta | Keep:
+    """Return the explicit meta without the edited properties, which it would otherwise hide."""
+    old = front_matter.read(before.body or b"", max_bytes).meta
+    explicit = {field: values for field, values in before.meta.items() if values != old.get(field)}
+    edited = {field for field in explicit for name in names if is_within(field, name)}
+    if not edited:
+        return KEEP
+    new = front_matter.read(body, max_bytes).meta
+    return {
+        field: values
+        for field, values in explicit.items()
+        if field not in edited and old.get(field) == new.get(field)
+    }
+
+
+async def _to_write(draft: _Draft, ref: DocumentRef) -> Put | Update | None:
+    """Return the write that is conditional on what was read, or None if nothing changed."""
+    before, text, meta = draft
+    if before is None:
+        return Put(ref, text.body, expected_revision=0)
+    if text.body == before.body and meta is KEEP:
+        return None
     is_long = len(text.body) > INLINE_BYTES
     packed = await offload_if(is_long, text.model.pack) if text.model else None
-    return Update(ref, text.body, expected_revision=revision, packed_model=packed)
+    return Update(
+        before.ref, text.body, meta, expected_revision=before.revision, packed_model=packed
+    )
 
 
-async def _dry_run(
-    ref: DocumentRef, text: EditedText, context: OperationContext
-) -> list[str] | None:
-    """Raise the errors and return the warnings that writing the text would, without writing."""
-    update = await _to_update(ref, text)
-    [prepared] = await context.store.writer.prepare([update], context.caller.author)
-    if isinstance(prepared, Failure):
-        raise prepared
-    await context.store.folders.dry_run(prepared)
-    return [f"{ref.key}: {prepared.warning}"] if prepared.warning else None
+async def _to_result(outcome: _Outcome, request: EditDocument) -> EditResult:
+    (before, text, _), result, others = outcome
+    document = result.document if result else before
+    assert document is not None
+    changed = result is not None and not request.dry_run
+    old = (before and before.body) or b""
+    diff = await unified_diff(old, text.body, _CONTEXT_LINES)
+    is_brief = request.content_budget and changed and not request.removes_unquoted_text
+    if is_brief and len(diff) > _MAX_DIFF_WITH_CONTEXT:
+        diff = await unified_diff(old, text.body, 0)
+    warnings = [
+        warning
+        for item in filter(None, [result, *others])
+        for warning in format_warnings(item) or ()
+    ]
+    return EditResult(
+        collection=document.collection,
+        key=document.key,
+        lang=document.lang,
+        revision=document.revision if changed else before.revision if before else 0,
+        changed=changed,
+        created=before is None or None,
+        replaced=text.replaced or None,
+        total_lines=count_lines(text.body),
+        diff=diff,
+        rewritten=[RelinkedDocument.model_validate(item.document) for item in others] or None,
+        warnings=warnings or None,
+    )

@@ -1,10 +1,13 @@
 """Tools that add, update, edit and delete documents, singly or in batches."""
 
 from mddbd.operations.documents import edit, write
-from mddbd.tools.budget import Json
+from mddbd.tools.budget import Json, json_size, longest_prefix, mark_truncated
 from mddbd.tools.documents.history import SHORT_DIFF_BYTES, fit_diff
 from mddbd.tools.presenters import present_batch, present_written, without_none
 from mddbd.tools.spec import ToolSpec
+
+_BRIEF_DIFF_BYTES = 224
+_LISTED_KEYS_BYTES = 2048
 
 ADD_DOCUMENT = ToolSpec(
     name="add_document",
@@ -37,20 +40,26 @@ UPDATE_DOCUMENT = ToolSpec(
 
 
 def _present_edit(request: edit.EditDocument, result: edit.EditResult, budget: int) -> Json:
-    """Present an edit. The model knows what it has just written, so only a dry run is long."""
+    """Present an edit. The model knows what it has just written, so little of that is repeated."""
+    presented = without_none(dict(result))
+    if result.rewritten:
+        keys = [document.key for document in result.rewritten]
+        listed = longest_prefix(keys, min(_LISTED_KEYS_BYTES, budget // 4))
+        presented["rewritten"] = listed
+        if len(listed) < len(keys):
+            presented = mark_truncated(presented, f"{len(keys):,} documents are rewritten in all")
     if request.dry_run:
-        suggestion = "try fewer edits at a time"
-    else:
-        suggestion = "list_revisions with diff and limit 1 shows more"
-        budget = min(budget, SHORT_DIFF_BYTES)
-    return fit_diff(without_none(dict(result)), f"the diff is cut: {suggestion}", budget)
+        return fit_diff(presented, "the diff is cut: try fewer edits at a time", budget)
+    diff_bytes = SHORT_DIFF_BYTES if request.removes_unquoted_text else _BRIEF_DIFF_BYTES
+    budget = min(budget, SHORT_DIFF_BYTES, json_size(presented | {"diff": ""}) + diff_bytes)
+    return fit_diff(presented, "the diff is cut: see list_revisions", budget)
 
 
 EDIT_DOCUMENT = ToolSpec(
     name="edit_document",
     description=(
-        "Change a part of a document without sending the rest: replace some text, or replace, "
-        "delete or add to a section. Returns the new revision and a diff."
+        "Change parts of a document: text, sections or front matter properties. "
+        "rename_section also rewrites all links to the heading."
     ),
     operation=edit.edit_document,
     present=_present_edit,

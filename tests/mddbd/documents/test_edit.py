@@ -56,7 +56,9 @@ async def test_a_dry_run_or_an_edit_to_the_same_text_writes_nothing(client):
         ({"edits": [{"action": "insert"}]}, 400, "replace_section"),
         ({"edits": [append("x", secton="Service")]}, 400, "section"),
         ({"edits": [append("x")], "expectedRevision": 7}, 409, "is at revision 1"),
-        ({"edits": [append("x")], "key": "A.md"}, 404, "try 'a.md'"),
+        ({"edits": [append("x")], "key": "A.md"}, 404, "try 'a.md'. To create it, set create"),
+        ({"edits": [append("x", create=True)], "expectedRevision": 0}, 409, "is at revision 1"),
+        ({"edits": [{"action": "set_property", "name": "tag"}]}, 400, "needs value"),
         ({"edits": [append("x" * 2000)]}, 413, "MDDB_MAX_DOCUMENT_BYTES"),
         ({"edits": [append("x" * 2000)], "dryRun": True}, 413, "MDDB_MAX_DOCUMENT_BYTES"),
     ],
@@ -121,8 +123,71 @@ async def test_optimistic_concurrency_keeps_a_write_between_an_edits_read_and_wr
         return await write_one(*arguments)
 
     monkeypatch.setattr(edit, "write_one", write_after_another)
-    await client.ok("edit", **A, edits=[append("more")])
-    assert (await client.ok("get", **A))["contentMd"] == "new\nmore\n"
+    result = await client.ok("edit", **A, edits=[append("[more](b.md)")])
+    assert (await client.ok("get", **A))["contentMd"] == "new\n[more](b.md)\n"
+    assert "a link in it is now broken" in result["warnings"][0]
+
+
+async def test_an_append_that_creates_keeps_a_document_that_is_added_meanwhile(client, monkeypatch):
+    write_one = edit.write_one
+
+    async def write_after_another(*arguments):
+        await client.add(text="first\n")
+        return await write_one(*arguments)
+
+    monkeypatch.setattr(edit, "write_one", write_after_another)
+    assert "created" not in await client.ok("edit", **A, edits=[append("second", create=True)])
+    assert (await client.ok("get", **A))["contentMd"] == "first\nsecond\n"
+
+
+async def test_concurrent_appends_create_a_missing_document_once(either_client):
+    client = either_client
+    dry = await client.tool("edit_document", **A, edits=[append("x", create=True)], dry_run=True)
+    assert (dry["created"], dry["changed"], dry["revision"]) == (True, False, 0)
+    edits = ([append(f"- {n}", section="Log", create=True)] for n in range(5))
+    results = await asyncio.gather(*(client.tool("edit_document", **A, edits=e) for e in edits))
+    assert sum(result.get("created", False) for result in results) == 1
+    heading, *items = (await client.ok("get", **A))["contentMd"].splitlines()
+    assert (heading, sorted(items)) == ("## Log", [f"- {n}" for n in range(5)])
+
+
+async def test_ticking_tasks_between_long_paragraphs_has_a_short_result(client):
+    await client.add(text=f"{'word ' * 200}\n- [ ] a\n- [ ] b\n{'word ' * 200}\n")
+    result = await client.tool("edit_document", **A, edits=[replace("[ ]", "[x]") | {"all": True}])
+    assert result["replaced"] == 2
+    assert result["diff"] == "@@ -2,2 +2,2 @@\n-- [ ] a\n-- [ ] b\n+- [x] a\n+- [x] b\n"
+
+
+def set_property(name, value):
+    return {"action": "set_property", "name": name, "value": value}
+
+
+async def test_properties_take_every_json_type(either_client):
+    await either_client.add(text="# A\n")
+    values = {"text": "true", "flag": False, "count": 0, "ratio": 1.5, "none": None, "list": ["a"]}
+    edits = [set_property(*item) for item in values.items()]
+    edits.append({"action": "set_property", "name": "json", "text": "[1, true]"})
+    await either_client.tool("edit_document", **A, edits=edits)
+    assert (await either_client.ok("get", **A))["contentMd"] == (
+        '---\ntext: "true"\nflag: false\ncount: 0\nratio: 1.5\nnone:\nlist:\n  - a\n'
+        "json:\n  - 1\n  - true\n---\n# A\n"
+    )
+
+
+@pytest.mark.parametrize(
+    ("change", "meta"),
+    [
+        (set_property("tag", "new"), {"tag": ["new"], "owner": ["me"]}),
+        (set_property("tag", "old"), {"tag": ["old"], "owner": ["me"]}),
+        (set_property("owner", None), {"tag": ["given"]}),
+        ({"action": "remove_property", "name": "tag"}, {"owner": ["me"]}),
+        ({"action": "remove_property", "name": "owner"}, {"tag": ["given"]}),
+    ],
+)
+async def test_explicit_meta_does_not_hide_an_edited_property(client, change, meta):
+    await client.add(text=PAGE, meta={"tag": "given", "owner": "me"})
+    assert (await client.ok("edit", **A, edits=[change]))["changed"]
+    assert (await client.ok("get", **A))["meta"] == meta
 
 
 async def test_only_one_of_concurrent_edits_with_the_same_expected_revision_succeeds(client):
@@ -132,10 +197,13 @@ async def test_only_one_of_concurrent_edits_with_the_same_expected_revision_succ
     assert sorted(response.status for response in responses) == [200, 409, 409, 409, 409]
 
 
-@pytest.mark.parametrize(("dry_run", "max_bytes"), [(False, 4 * 1024), (True, 32 * 1024)])
-async def test_a_long_diff_is_truncated_with_a_hint(client, dry_run, max_bytes):
-    await client.add()
-    edits = [append('"很长"\t\n' * 10_000)]
+@pytest.mark.parametrize(
+    ("action", "dry_run", "max_bytes"),
+    [("append", False, 384), ("replace_section", False, 4 * 1024), ("append", True, 32 * 1024)],
+)
+async def test_a_long_diff_is_truncated_with_a_hint(client, action, dry_run, max_bytes):
+    await client.add(text=PAGE)
+    edits = [{"action": action, "section": "Service", "text": '"很长"\t\n' * 10_000}]
     result = await client.tool("edit_document", **A, edits=edits, dry_run=dry_run)
     assert max_bytes - 100 < client.result_bytes <= max_bytes
     assert result["truncated"]

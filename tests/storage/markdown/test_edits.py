@@ -32,9 +32,8 @@ def outline(text):
 @given(bodies(), st.data())
 def test_a_section_edit_changes_only_that_section(body, data):
     number = data.draw(st.integers(0, len(body.headings) - 1))
-    action = data.draw(
-        st.sampled_from([action for action in EditAction if action is not EditAction.REPLACE])
-    )
+    actions = ["replace_section", "delete_section", "append", "prepend"]
+    action = EditAction(data.draw(st.sampled_from(actions)))
     _, top, under = body.headings[number]
     bottom = body.end_of(number)
     filled = [index for index in range(under, bottom) if body.lines[index].strip()]
@@ -114,6 +113,16 @@ def test_a_section_sent_back_as_it_was_read_changes_nothing(body):
         ("# A\nx\n# B\nx", "replace", {"section": "B", "find": "x", "text": ""}, "# A\nx\n# B\n"),
         ("a.*b", "replace", {"find": ".*", "text": r"\1$&"}, r"a\1$&b"),
         ("a\r\nb\r\n", "replace", {"find": "\nb", "text": ""}, "a\r\n"),
+        ("cafe\u0301!", "replace", {"find": "café", "text": "bar"}, "bar!"),
+        ("aaaaa", "replace", {"find": "aa", "text": "aaa", "all": True}, "aaaaaaa"),
+        ("a\r\nb a\nb", "replace", {"find": "a\nb", "text": "x\ny", "all": True}, "x\r\ny x\ny"),
+        (
+            "a\n# B\na a",
+            "replace",
+            {"find": "a", "text": "x", "all": True, "section": "B"},
+            "a\n# B\nx x",
+        ),
+        ("", "append", {"text": "x", "section": "Log", "create": True}, "## Log\nx\n"),
     ],
 )
 def test_edge_cases(old, action, fields, new):
@@ -132,11 +141,69 @@ def test_edge_cases(old, action, fields, new):
         ("delete_section", {}, "delete_section needs section"),
         ("delete_section", {"section": "C"}, r"no section 'C'.*'B' \(line 13"),
         ("append", {"find": "one", "text": "x"}, "append takes no find"),
+        ("append", {"text": "x", "all": True}, "append takes no all"),
+        ("append", {"text": "x", "section": "C", "create": True}, "no section 'C'"),
+        ("replace", {"find": "zzzz", "text": "", "all": True}, "does not occur"),
+        ("rename_section", {"section": "A", "text": "x\ny"}, "on one line"),
+        ("rename_section", {"section": "A", "text": " "}, "on one line"),
+        ("rename_section", {"section": "A", "text": "### X"}, "has level 2"),
+        ("rename_section", {"section": "A", "text": "<!-- x -->"}, "would not read as"),
+        ("set_property", {"name": "a", "value": {"b": 1}}, "such as params.author"),
+        ("set_property", {"name": "a", "value": [[1]]}, "items of value"),
+        ("set_property", {"name": "a", "text": "word"}, "text is not JSON"),
+        ("set_property", {"name": "a\nb", "value": 1}, "one line"),
     ],
 )
 def test_an_error_names_the_cause_and_the_candidates(action, fields, message):
     with pytest.raises(Invalid, match=message):
         edited(PAGE, action, **fields)
+
+
+@pytest.mark.parametrize(
+    "heading",
+    [
+        "## NAME",
+        "##   NAME ##  ",
+        "## NAME {#id}",
+        "## NAME { #id .wide }",
+        "## NAME {/* #id */}",
+        "## NAME ^id",
+        "## NAME <!-- omit in toc -->",
+        '## <a id="x"></a>NAME',
+        '## NAME<a name="x"></a>',
+        "## NAME\n{: #id}",
+        "NAME\n---",
+        "NAME {#id}\n===",
+        '<h2 id="x">NAME</h2>',
+        "<h2>\n  NAME\n</h2>",
+        "- ## NAME",
+    ],
+)
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+def test_a_rename_changes_only_the_name_in_a_heading(heading, line_end):
+    page = f"\ufeff{heading}\n\n- text\n".replace("\n", line_end)
+    old = page.replace("NAME", "Old C#")
+    assert edited(old, "rename_section", section="Old C#", text="New") == page.replace(
+        "NAME", "New"
+    )
+
+
+def test_a_rename_takes_a_whole_heading_line_too():
+    new = edited("## A {#a}\n", "rename_section", section="A", text="## B {#a}\n")
+    assert new == "## B {#a}\n"
+
+
+def test_a_replacement_that_would_exceed_the_limit_is_refused_before_it_is_built():
+    with pytest.raises(TooLarge, match="MDDB_MAX_DOCUMENT_BYTES"):
+        edited("a" * 50_000, "replace", find="a", text="b" * 1_000_000, all=True)
+
+
+@pytest.mark.parametrize(
+    "fields", [{"action": "append", "text": "x"}, {"action": "set_property", "name": "a"}]
+)
+def test_a_canvas_is_not_edited_as_markdown(fields):
+    with pytest.raises(Invalid, match="a canvas is JSON"):
+        edited('{"nodes": []}', **fields)
 
 
 def test_overlapping_matches_are_ambiguous():
@@ -215,6 +282,13 @@ SHARED = "[p]: p.md\n[^1]: See [q].\n\n[q]: q.md\n"
             "<a id='b'></a>\n\n# B\n",
         ),
         ("a\n\nb ^id\n\nc\n", "replace_section", "^id", "d", "a\n\nd ^id\n\nc\n"),
+        (
+            "# A\n\nimport X from 'x'\nimport Y from 'y'\n\n<Y/>\n\n# B\n\n<X/>\n",
+            "delete_section",
+            "A",
+            None,
+            "import X from 'x'\n\n# B\n\n<X/>\n",
+        ),
         ("a ^id\n", "append", "^id", "b", "a ^id\n\nb\n"),
         ("- a ^id\n  - b\n- c\n", "delete_section", "^id", None, "- c\n"),
     ],
@@ -231,6 +305,18 @@ def test_an_edit_keeps_what_the_rest_of_the_document_needs(
 def test_text_that_would_swallow_a_later_section_is_refused(text):
     with pytest.raises(Invalid, match="the heading 'B' at line 13 would no longer start a section"):
         edited(PAGE, "append", section="A", text=text)
+
+
+@pytest.mark.parametrize("action", ["append", "replace_section"])
+def test_text_that_would_swallow_a_shared_definition_is_refused(action):
+    with pytest.raises(Invalid, match=r"the definition of \[p\] would no longer be one"):
+        edited(NOTES, action, section="B", text="```\ncode")
+
+
+@pytest.mark.parametrize("text", ["new[^1]\n\n[^1]: Mine.", "[P]: other.md"])
+def test_text_cannot_redefine_the_label_of_another_section(text):
+    with pytest.raises(Invalid, match="already defines differently"):
+        edited(NOTES, "replace_section", section="A", text=text)
 
 
 CONTENT = [
