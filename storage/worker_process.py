@@ -200,9 +200,7 @@ async def _spawn(module: str) -> Process:
         stdin=PIPE,
         stdout=PIPE,
         env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
-        # Ctrl-C is for the parent, which then stops the worker. A new session would do that too,
-        # but Linux ignores niceness between sessions.
-        process_group=0,
+        start_new_session=True,  # Ctrl-C is for the parent, which then stops the worker.
     )
 
 

@@ -33,8 +33,8 @@ _MAX_MEMTABLE_COST = 4 << 20
 _MAX_UNMERGED_SEGMENTS = 24
 """The segment count at which merging takes priority over indexing new writes."""
 
-_MERGE_IDLE_SECONDS = 0.25
-"""Segments are merged after this long without a write."""
+_MERGE_IDLE_SECONDS = 0.5
+"""Segments are merged after this long without a write: more than the parsing of a batch takes."""
 _FLUSH_IDLE_SECONDS = 30.0
 """Even a small memtable is flushed after this long without a write."""
 _STOP_SECONDS = 2.0
