@@ -61,7 +61,7 @@ _FENCES = {
 }
 """The format that each opening fence announces, and the pattern of its closing fence."""
 _FIELDS = {
-    Format.YAML: re.compile(rb"\s*(?:\{|[^\s#>|!*\[-][^:]{0,255}:(?:\s|\Z))"),
+    Format.YAML: re.compile(rb"\s*(?:\{|[^\s#>|!*\[-](?:[^:]|:(?=[^\s/])){0,255}:(?:\s|\Z))"),
     Format.TOML: re.compile(rb"""\s*(?:\[+[\w."' -]+\]+\s*\Z|[\w."'\x80-\xff -]{1,255}\t*=)"""),
     Format.JSON: re.compile(rb'\s*(?:\{|"[^"]{0,255}"\s*:)'),
 }

@@ -21,6 +21,7 @@ def read(text):
         ("tags: [a, 'b, c']", {"tags": ["a", "b, c"]}),
         ("a:\n  b:\n    c: d", {"a.b.c": ["d"]}),
         ("by:\n- name: x\n- name: y", {"by.name": ["x", "y"]}),
+        ("cSpell:ignore: typeof", {"cSpell:ignore": ["typeof"]}),
         ("a: 1\na: 2", {"a": ["1", "2"]}),
         ("blank:\nnone: []\nkept: x", {"kept": ["x"]}),
         (
