@@ -6,7 +6,7 @@ webhooks, event streams and subscriptions.
 
 import secrets
 from collections import Counter
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from storage.concurrency import Signal
 from storage.db.engine import Reader, Row, placeholders
@@ -139,6 +139,20 @@ class ChangeLog:
                     else range(listed.stop, span.stop)
                 )
         return entries
+
+    async def distinct(
+        self,
+        column: Literal["collection", "author"],
+        selection: Selection,
+        span: range,
+        author: str | None = None,
+    ) -> list[str]:
+        """List the collections or the authors of the changes that `list_changes` would."""
+        condition, parameters = where_clause(selection, span, author)
+        rows = await self._database.fetch(
+            f"SELECT DISTINCT {column} FROM changes WHERE {condition} ORDER BY 1", parameters
+        )
+        return [name for (name,) in rows]
 
     async def change_set_at(self, position: int) -> tuple[range, str | None]:
         """Return the positions and the summary of the change set that has a position."""

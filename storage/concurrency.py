@@ -98,6 +98,18 @@ async def offload_if(is_long: bool, work: Callable[[], _Result]) -> _Result:
     return await asyncio.to_thread(work) if is_long else work()
 
 
+class TimeSlice:
+    """Lets a long loop share the event loop, if the calls that it awaits may never suspend."""
+
+    def __init__(self) -> None:
+        self._end = time.perf_counter() + _TIME_SLICE_SECONDS
+
+    async def pause_if_over(self) -> None:
+        if time.perf_counter() > self._end:
+            await asyncio.sleep(_PAUSE_SECONDS)
+            self._end = time.perf_counter() + _TIME_SLICE_SECONDS
+
+
 async def map_cooperatively(
     work: Callable[[_Item], _Result],
     items: Iterable[_Item],

@@ -93,6 +93,8 @@ class ChangeKind(StrEnum):
     EXPIRED = "expired"
     PURGED = "purged"
     """The document was deleted together with its history."""
+    ATTACHMENTS_MOVED = "attachments_moved"
+    """A folder's attachments were moved. The keys are the two folders, and `document` is 0."""
 
 
 class Author(NamedTuple):
@@ -201,6 +203,14 @@ class Timestamps(NamedTuple):
     expires_at: int | None = None
 
 
+class FileFormat(NamedTuple):
+    """What a file has besides its text."""
+
+    encoding: str
+    has_bom: bool
+    mode: int
+
+
 @dataclass(frozen=True, slots=True)
 class Put:
     """Add a document, or replace it. `text` is UTF-8, and `ttl` is seconds from now."""
@@ -220,6 +230,8 @@ class Put:
     """Whether the caller gave no text. The write then fails rather than erase a stored text."""
     verbatim: bool = False
     """Whether to store the ref and meta exactly as given, as for a past revision or an export."""
+    file_format: FileFormat | None = None
+    """The format that write-back gives the file. None keeps the file's own."""
 
 
 @dataclass(frozen=True, slots=True)

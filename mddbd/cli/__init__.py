@@ -19,6 +19,7 @@ from mddbd.cli.admin import (
     health_command,
     restore_command,
 )
+from mddbd.cli.change_sets import replace_command, undo_command
 from mddbd.cli.common import load_settings, serve, settings_options
 from mddbd.cli.connect import connect_command
 from mddbd.cli.copy import copy_command
@@ -64,6 +65,8 @@ main.add_command(search_command)
 main.add_command(grep_command)
 main.add_command(ls_command)
 main.add_command(get_command)
+main.add_command(replace_command)
+main.add_command(undo_command)
 main.add_command(connect_command)
 main.add_command(keys_command)
 main.add_command(backup_command)

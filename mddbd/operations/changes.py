@@ -22,7 +22,7 @@ _KINDS_WITH_REVISION = (ChangeKind.ADDED, ChangeKind.UPDATED, ChangeKind.MOVED)
 EVENT_PAGE_SIZE = 200
 _REF_PAGE_SIZE = 500
 
-DocumentEventName = Literal["doc.added", "doc.updated", "doc.deleted"]
+DocumentEventName = Literal["doc.added", "doc.updated", "doc.deleted", "attachments.moved"]
 
 EVENT_NAMES: Mapping[ChangeKind, DocumentEventName] = {
     ChangeKind.ADDED: "doc.added",
@@ -33,6 +33,7 @@ EVENT_NAMES: Mapping[ChangeKind, DocumentEventName] = {
     ChangeKind.DELETED: "doc.deleted",
     ChangeKind.EXPIRED: "doc.deleted",
     ChangeKind.PURGED: "doc.deleted",
+    ChangeKind.ATTACHMENTS_MOVED: "attachments.moved",
 }
 
 
@@ -263,6 +264,7 @@ async def await_changes(request: AwaitChanges, context: OperationContext) -> Cha
     refs = dict.fromkeys(
         DocumentRef(change.collection, key, change.lang)
         for change in changes
+        if change.document
         for key in filter(None, (change.old_key, change.key))
     )
     return ChangedDocuments(position=position, refs=[*refs], is_complete=bool(changes))

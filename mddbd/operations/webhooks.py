@@ -38,7 +38,7 @@ class RegisterWebhook(Request):
     url: str = Field(repr=False, description="The URL to which each event is posted.")
     events: Annotated[
         list[Literal[DocumentEventName, IncidentEventName]], FailFast, StringAsList
-    ] = Field(min_length=1, description="The events to send. Only doc.* events ever occur.")
+    ] = Field(min_length=1, description="The events to send. The ops.* events never occur.")
     collection: AnyCollection = None
     secret: Annotated[str | None, FieldMark.BLANK_IS_ABSENT] = Field(
         None, repr=False, description="Signs each event: whsec_ and 24 to 64 bytes in base64."

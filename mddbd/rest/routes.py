@@ -20,6 +20,7 @@ from mddbd.operations import (
     links,
     memory,
     status,
+    undo,
     webhooks,
 )
 from mddbd.operations.auth import api_keys, login, users
@@ -35,6 +36,7 @@ from mddbd.operations.documents import (
     write,
 )
 from mddbd.operations.fields import DocumentView
+from mddbd.operations.replace import replace_text
 from mddbd.operations.semantic import embeddings, hybrid, search, similarity
 from mddbd.operations.transfer import export, imports, upload
 from mddbd.rest import metrics, openapi, parsing, responses, streams
@@ -90,11 +92,13 @@ ROUTES: tuple[Route[Any, Any], ...] = (
     Route("POST", "/v1/add", write.add_document),
     Route("PATCH", "/v1/update", write.update_document),
     Route("POST", "/v1/edit", edit.edit_document),
+    Route("POST", "/v1/replace", replace_text),
     Route("POST", "/v1/move", move.move_document),
     Route("GET", "/v1/links", links.get_links),
     Route("POST", "/v1/revisions", history.list_revisions),
     Route("POST", "/v1/revisions/restore", history.restore_revision),
     Route("GET", "/v1/changes", changes.list_changes),
+    Route("POST", "/v1/undo", undo.undo_changes),
     Route("POST", "/v1/set-ttl", write.set_ttl),
     Route("POST", "/v1/delete", write.delete_document),
     Route("POST", "/v1/add-batch", write.add_batch),

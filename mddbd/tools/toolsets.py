@@ -14,8 +14,10 @@ from mddbd.tools import (
     jobs,
     links,
     memory,
+    replace,
     semantic,
     transfer,
+    undo,
     webhooks,
 )
 from mddbd.tools.documents import history, listings, move, read, write
@@ -34,10 +36,12 @@ TOOLSETS: Mapping[Toolset, Sequence[ToolSpec[Any, Any]]] = {
         write.ADD_DOCUMENT,
         write.UPDATE_DOCUMENT,
         write.EDIT_DOCUMENT,
+        replace.REPLACE_TEXT,
         move.MOVE_DOCUMENT,
         write.DELETE_DOCUMENT,
         links.GET_LINKS,
         history.LIST_CHANGES,
+        undo.UNDO_CHANGES,
         history.LIST_REVISIONS,
         history.RESTORE_REVISION,
         listings.LIST_ITEMS,

@@ -44,6 +44,7 @@ RESTORE_POLICIES: Mapping[str, RestorePolicy] = {
     # Consumers of the change log find a gap and resynchronize, so no event is delivered twice.
     "changes": RestorePolicy.EMPTIED,
     "change_sets": RestorePolicy.EMPTIED,
+    "attachment_renames": RestorePolicy.EMPTIED,
     # Idempotency keys: a write that was applied before the restore must not be repeated after it.
     "receipts": RestorePolicy.KEPT,
     "tasks": RestorePolicy.KEPT,

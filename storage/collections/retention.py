@@ -171,7 +171,8 @@ async def _trim_log(database: Reader, writer: Writer, before: int) -> None:
         last = max(position for position, at in rows if at < before)
 
         async def trim(transaction: Transaction, last: int = last) -> None:
-            await transaction.execute("DELETE FROM changes WHERE position <= ?", (last,))
+            for table in ("changes", "attachment_renames"):
+                await transaction.execute(f"DELETE FROM {table} WHERE position <= ?", (last,))
             await transaction.execute("DELETE FROM change_sets WHERE last_position <= ?", (last,))
 
         await writer.run(trim)

@@ -462,6 +462,20 @@ _FORMAT_2: Migration = (
     "ALTER TABLE changes ADD COLUMN old_revision INTEGER",
     "ALTER TABLE changes ADD COLUMN old_lang TEXT",
     "ALTER TABLE changes ADD COLUMN old_expires_at INTEGER",
+    # The `FileFormat` of a file that write-back removed, or gave another format.
+    "ALTER TABLE changes ADD COLUMN old_file_format TEXT",
+    # The attachments that a change of a folder moved (`Rename`), in the order of `place`. They are
+    # not in the log itself, since no reader may learn the names of a folder's unlinked files.
+    """CREATE TABLE attachment_renames (
+        position INTEGER NOT NULL,
+        place INTEGER NOT NULL,
+        old_key TEXT NOT NULL,
+        new_key TEXT NOT NULL,
+        old_source TEXT,
+        PRIMARY KEY (position, place)
+    ) WITHOUT ROWID""",
+    # If set, the operation renames the file to `moved_to`, and this is its turn among such renames.
+    "ALTER TABLE folder_outbox ADD COLUMN rename_order INTEGER",
     # Change sets, each a range of the log. A change outside every range is a set of its own.
     """CREATE TABLE change_sets (
         last_position INTEGER PRIMARY KEY,

@@ -22,9 +22,10 @@ from storage.folders.state import WATCHER, Bindings, Folder
 from storage.folders.watcher import Watcher
 from storage.folders.write_back import WriteBackHook
 from storage.options import StoreOptions
-from storage.read.records import load_markers
+from storage.read.records import key_variants, load_markers
 from storage.supervisor import supervise, supervised
 from storage.write import attachments
+from storage.write.move import FolderFiles
 from storage.write.prepare import PreparedWrite
 from storage.write.writer import Writer
 
@@ -81,6 +82,23 @@ class FolderManager:
     def linked_files(self, collection: str) -> Set[str]:
         folder = self._bindings.get(collection)
         return folder.linked_files if folder else frozenset()
+
+    async def list_files(self, collection: str, prefix: str) -> FolderFiles:
+        """List what is on disk under a key prefix that is empty or ends in a slash."""
+        if not (folder := self._bindings.get(collection)):
+            return FolderFiles()
+        spellings = tuple(key_variants(prefix))
+        tops = {spelling.removesuffix("/") for spelling in spellings}
+
+        def list_files() -> FolderFiles:
+            listing = folder.tree.list(tops if prefix else None)
+            directories = {path for path in listing.folders if f"{path}/".startswith(spellings)}
+            # Only a folder that the scan reached is known to be inside the root.
+            files = map(folder.tree.list_all_files, tops & directories - {""})
+            attachments = {key for key in listing.attachments if key.startswith(spellings)}
+            return FolderFiles(attachments, set[str]().union(*files), directories)
+
+        return await asyncio.to_thread(list_files)
 
     async def dry_run(self, prepared: PreparedWrite) -> None:
         """Raise the `Failure` with which write-back would reject the write, if any."""

@@ -17,7 +17,6 @@ import hashlib
 import logging
 import os
 import secrets
-import stat
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -42,15 +41,18 @@ _NO_REPLACE = 4 if sys.platform == "darwin" else 1
 
 
 class FileOperation(NamedTuple):
-    """A replacement or removal of a file that a commit requires: one row of the outbox."""
+    """A replacement, removal or rename of a file that a commit requires: one row of the outbox."""
 
     key: str
+    """The file's path. With a final slash, a directory that is removed if it is empty."""
     signature: str
     """The expected file signature. A file with any other is left unchanged."""
     staged: str | None = None
     """The path of the staged file that replaces the file. None removes the file."""
     moved_to: str | None = None
     """For a move, the new key. The file is removed only once the new file is in place."""
+    rename_order: int | None = None
+    """If set, the file itself is renamed to `moved_to`, in this order and after all the rest."""
 
 
 class Outbox:
@@ -73,14 +75,14 @@ class Outbox:
         self, transaction: Transaction, folder: Folder, operations: list[FileOperation]
     ) -> None:
         await transaction.execute_many(
-            "INSERT INTO folder_outbox VALUES (?, ?, ?, ?, ?)",
+            "INSERT INTO folder_outbox VALUES (?, ?, ?, ?, ?, ?)",
             [(folder.collection, *operation) for operation in operations],
         )
 
     async def list_pending(self, folder: Folder) -> list[FileOperation]:
         rows = await self._engine.fetch(
-            """SELECT key, stamp, staged, moved_to FROM folder_outbox WHERE collection = ?
-            ORDER BY staged IS NULL, key""",
+            """SELECT key, stamp, staged, moved_to, rename_order FROM folder_outbox
+            WHERE collection = ? ORDER BY staged IS NULL, coalesce(rename_order, -1), key""",
             (folder.collection,),
         )
         return [FileOperation(*row) for row in rows]
@@ -103,6 +105,8 @@ class Outbox:
                 )
             staged = [operation.staged for operation in operations if operation.staged]
             await asyncio.to_thread(discard, folder.tree.root, [*staged, *strays])
+            if strays:
+                await asyncio.to_thread(_remove_emptied, folder.tree.root, operations)
         except (Failure, OSError) as error:
             logger.warning(
                 "write-back to the files of %a will be retried later: %s", folder.collection, error
@@ -116,9 +120,14 @@ class Outbox:
     def _run(self, folder: Folder, operations: Sequence[FileOperation]) -> dict[str, str]:
         skipped: dict[str, str] = {}
         root = Path(os.path.realpath(folder.tree.root))
-        for key, signature, staged, moved_to in operations:
+        for key, signature, staged, moved_to, rename_order in operations:
             path = root / key
             try:
+                if key.endswith("/"):
+                    continue
+                if moved_to and rename_order is not None:
+                    rename(path, signature, root / moved_to)
+                    continue
                 if moved_to and (moved_to in skipped or not (root / moved_to).exists()):
                     raise Conflict(f"{moved_to!a} could not be created in its place")
                 if Path(os.path.realpath(path)) != path:
@@ -134,9 +143,9 @@ class Outbox:
                 skipped[key] = str(error.strerror)
             except Conflict as conflict:
                 skipped[key] = str(conflict)
-        sync_folders(
-            root, (parent for operation in operations for parent in parents_of(operation.key))
-        )
+        _remove_emptied(root, operations)
+        changed = (key for item in operations for key in (item.key, item.moved_to) if key)
+        sync_folders(root, (parent for key in changed for parent in parents_of(key)))
         return skipped
 
     def _prefix(self, folder: Folder) -> str:
@@ -145,10 +154,15 @@ class Outbox:
 
 
 def stage(
-    path: Path, data: bytes, original: os.stat_result | None, attributes: Mapping[str, bytes]
+    path: Path,
+    data: bytes,
+    mode: int | None,
+    original: os.stat_result | None,
+    attributes: Mapping[str, bytes],
 ) -> None:
-    """Write and sync a staged file, with the owner and permissions of the `original`, if any."""
-    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if original else 0o666)
+    """Write and sync a staged file, with a `mode` and the owner of the `original`, if given."""
+    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+    descriptor = os.open(path, flags, 0o666 if mode is None else 0o600)
     with os.fdopen(descriptor, "wb") as file:
         if original:
             # Only root can give a file away, and some file systems have neither owners nor modes.
@@ -159,8 +173,9 @@ def stage(
                 for name, value in attributes.items():
                     with suppress(OSError):  # Only root can write some namespaces.
                         os.setxattr(descriptor, name, value)
+        if mode is not None:
             with suppress(OSError):
-                os.fchmod(descriptor, stat.S_IMODE(original.st_mode))
+                os.fchmod(descriptor, mode)
         file.write(data)
         file.flush()
         fsync(descriptor)
@@ -217,12 +232,38 @@ def remove(path: Path, signature: str, aside: Path) -> None:
         raise _conflict_error()
 
 
+def rename(path: Path, signature: str, new_path: Path) -> None:
+    """Rename a file, if it still has the inode in its signature. Idempotent.
+
+    Raises `Conflict` if the new name is taken, or if another file has replaced this one.
+    """
+    inode, at_old, at_new = (
+        found.partition(" ")[0] for found in (signature, *map(_read_signature, (path, new_path)))
+    )
+    if not at_old or at_new == inode != at_old:
+        return
+    if at_old != inode or any(Path(os.path.realpath(end)) != end for end in (path, new_path)):
+        raise _conflict_error()
+    new_path.parent.mkdir(parents=True, exist_ok=True)
+    _move_to_free_name(path, new_path)
+
+
+def _remove_emptied(root: Path, operations: Iterable[FileOperation]) -> None:
+    """Remove the directories that removals and renames have left empty, as git does."""
+    root = Path(os.path.realpath(root))
+    parents = {path for item in operations if not item.staged for path in parents_of(item.key)}
+    for parent in sorted(parents - {""}, reverse=True):
+        with suppress(OSError):
+            if Path(os.path.realpath(path := root / parent)) == path:
+                path.rmdir()
+
+
 def _conflict_error() -> Conflict:
     return Conflict("another program changed it meanwhile")
 
 
 def _move_to_free_name(hidden: Path, path: Path) -> None:
-    """Rename a hidden file into place. Raises `Conflict` if another file has taken the name."""
+    """Rename a file into place. Raises `Conflict` if another file has taken the name."""
     if not _rename_with(_NO_REPLACE, hidden, path):
         if _read_signature(path) != NO_SIGNATURE:
             raise _conflict_error()

@@ -109,6 +109,15 @@ class FileTree:
                 listing.errors[folder] = f"it cannot be listed: {error.strerror}"
         return listing
 
+    def list_all_files(self, folder: str) -> set[str]:
+        """Return every path under a folder but its directories, whatever the ignore rules say."""
+        paths: set[str] = set()
+        for parent, folders, files in os.walk(self.root / folder):
+            links = (name for name in folders if Path(parent, name).is_symlink())
+            prefix = prefix_of(Path(parent).relative_to(self.root).as_posix())
+            paths.update(prefix + name for name in (*files, *links))
+        return paths
+
     def ignore_rules(self) -> IgnoreRules:
         """Return the rules as they are now. They are read on demand, and then cached."""
         return IgnoreRules(self.root, self._read_rule_file)

@@ -5,27 +5,25 @@
 """
 
 import asyncio
-import os
 import stat
-import sys
 import time
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property, partial
-from pathlib import Path
+from functools import partial
 from typing import NamedTuple, TypeVar
 
+import orjson
+
 from storage.analysis.translations import fold_lang
+from storage.attachments import attachment_name
 from storage.concurrency import wait_at_most
 from storage.db.engine import Reader, Transaction
 from storage.documents import (
-    DOCUMENT_EXTENSIONS,
     KEEP,
     Author,
     Delete,
+    FileFormat,
     Move,
     Put,
     SetExpiry,
@@ -33,136 +31,21 @@ from storage.documents import (
     Write,
     WriteResult,
 )
-from storage.errors import Conflict, Failure, Invalid, Unavailable
+from storage.errors import Failure, Invalid, Unavailable
 from storage.files import NO_SIGNATURE, Encoding, content_digest, file_signature
 from storage.folders import outbox, state
-from storage.folders.gitignore import IgnoreRules, is_hidden
 from storage.folders.languages import LANGUAGE_AUTHOR, delete_markers
 from storage.folders.outbox import FileOperation, Outbox, stage, sync_folders
-from storage.folders.scan import FileTree, is_document, prefix_of
+from storage.folders.path_checks import PathChecker, TargetFile
 from storage.folders.state import WATCHER, Bindings, FileState, Folder, FolderState
 from storage.options import StoreOptions
-from storage.write import commit
+from storage.write.attachments import PreparedFolderMove
 from storage.write.prepare import PreparedWrite
 from storage.write.writer import WriteHook, Writer
 
 _Result = TypeVar("_Result", bound=WriteResult | Failure)
 
-_MAX_NAME_BYTES = 255
 _FIRST_SCAN_TIMEOUT_SECONDS = 10
-
-
-class TargetFile(NamedTuple):
-    """The file that a write would replace or create, as it is now."""
-
-    folder: str
-    """The file's nearest parent folder that exists."""
-    status: os.stat_result | None = None
-    """The file's status. None if the file does not exist yet."""
-    encoding: Encoding = Encoding()
-    digest: bytes | None = None
-    attributes: Mapping[str, bytes] = {}
-    """The file's extended attributes, which on Linux include its access control list."""
-
-
-class PathChecker:
-    """Checks that the documents of one commit can be written to their files. It blocks.
-
-    It remembers the names that it has allowed, so that no two of them collide.
-    """
-
-    def __init__(self, tree: FileTree, file_states: Mapping[str, FileState]) -> None:
-        self.targets: dict[str, TargetFile] = {}
-        self._tree = tree
-        self._file_states = file_states
-        self._spellings: dict[str, defaultdict[str, set[str]]] = {}
-        self._parent_folders: set[str] = set()
-
-    @cached_property
-    def _rules(self) -> IgnoreRules:
-        return self._tree.ignore_rules()
-
-    def check(self, key: str, *, moved_from: str | None = None) -> None:
-        """Add a key to `targets`, or raise a `Failure` that says why it cannot be written.
-
-        `moved_from` is the key that a move frees.
-        """
-        try:
-            if key not in self.targets:
-                self.targets[key] = self._check_path(key, moved_from)
-        except OSError as error:
-            raise Invalid(f"the file {key!r} cannot be written: {error.strerror}") from None
-        except Failure as failure:
-            raise type(failure)(f"the file {key!r} cannot be written: {failure}") from None
-
-    def _check_path(self, key: str, moved_from: str | None) -> TargetFile:
-        _check_key(key)
-        folder, nearest, status = "", "", None
-        for name in key.split("/"):
-            path = prefix_of(folder) + name
-            if ignored := self._rules.match_name(path, is_folder=path != key):
-                raise Invalid(f"{ignored.reason}, so choose another key")
-            status = self._status_of(path)
-            self._claim(
-                folder, name, exists=folder == nearest, is_new=not status, moved_from=moved_from
-            )
-            if path != key:
-                if path in self.targets or (status and not stat.S_ISDIR(status.st_mode)):
-                    raise Invalid(f"{path!r} is not a folder")
-                self._parent_folders.add(path)
-                folder, nearest = path, path if status else nearest
-        if key in self._parent_folders:
-            raise Invalid("it is a folder")
-        for path in (nearest, key) if status else (nearest,):
-            if not os.access(self._tree.root / path, os.W_OK):
-                raise Invalid("it or its folder is read-only")
-        return self._read_unchanged(key, nearest, exists=status is not None)
-
-    def _status_of(self, path: str) -> os.stat_result | None:
-        try:
-            status = (self._tree.root / path).lstat()
-        except FileNotFoundError:
-            return None
-        if stat.S_ISLNK(status.st_mode):
-            raise Invalid(f"{path!r} is a link, and nothing is written through one")
-        return status
-
-    def _claim(
-        self, folder: str, name: str, *, exists: bool, is_new: bool, moved_from: str | None
-    ) -> None:
-        """Reserve a name in a folder, unless it matches another but for case or Unicode form."""
-        if folder not in self._spellings:
-            self._spellings[folder] = defaultdict(set)
-            for child in (self._tree.root / folder).iterdir() if exists else ():
-                self._spellings[folder][_fold_name(child.name)].add(child.name)
-        variants = self._spellings[folder][_fold_name(name)]
-        # If the file system treats both as one name, even a move between them is impossible.
-        others = {prefix_of(folder) + other for other in variants} - {
-            moved_from if is_new else None
-        }
-        if others and name not in variants:
-            raise Conflict(
-                f"{min(others)!a} exists, and some systems cannot tell the two names apart"
-            )
-        variants.add(name)
-
-    def _read_unchanged(self, key: str, nearest: str, *, exists: bool) -> TargetFile:
-        """Describe the target file. Raises `Conflict` if it has changed since its last sync."""
-        file = self._tree.read(key) if exists else None
-        file_state = self._file_states.get(key, FileState())
-        if (file and file.digest) != file_state.digest:
-            if file and file_state.problem:
-                raise Conflict(
-                    f"it is skipped until it is repaired on disk, since {file_state.problem}"
-                )
-            raise Conflict(
-                "it has changed on disk since it was read, and nothing was changed here: "
-                "read the document again in a moment, then retry"
-            )
-        if not file:
-            return TargetFile(nearest)
-        attributes = _extended_attributes(self._tree.root / key)
-        return TargetFile(nearest, file.status, file.encoding, file.digest, attributes)
 
 
 class _NewContent(NamedTuple):
@@ -171,6 +54,15 @@ class _NewContent(NamedTuple):
     body: bytes
     original: TargetFile
     """The file whose encoding and permissions the new one keeps."""
+    restored: FileFormat | None = None
+    """The format of a deleted file that comes back, which overrides the original's."""
+
+    @property
+    def file_format(self) -> FileFormat | None:
+        """The format of the file, or None for a new file with the default one."""
+        if self.restored or not (status := self.original.status):
+            return self.restored
+        return FileFormat(*self.original.encoding, stat.S_IMODE(status.st_mode))
 
 
 class WriteBack:
@@ -179,20 +71,49 @@ class WriteBack:
     Only the last state of each key matters, however many writes led to it.
     """
 
-    def __init__(
-        self,
-        folder: Folder,
-        targets: Mapping[str, TargetFile],
-        outbox: Outbox,
-    ) -> None:
+    def __init__(self, folder: Folder, outbox: Outbox) -> None:
+        self.writes: dict[int, PreparedWrite] = {}
+        """The writes that may change a file, by their index in the commit."""
+        self.folder_moves: list[PreparedFolderMove] = []
+        self.renames: list[FileOperation] = []
+        self.old_formats: list[tuple[str, int]] = []
+        """The formats that undo needs, each with the position of the change that replaced it."""
         self.staged: list[str] = []
         self.positions: dict[str, list[int]] = defaultdict(list)
         """The change log positions of the changes to each file."""
         self._folder = folder
-        self._targets = targets
+        self._targets: Mapping[str, TargetFile] = {}
         self._outbox = outbox
         self._contents: dict[str, _NewContent | None] = {}
         self._moved_to: dict[str, str] = {}
+
+    def check(self, file_states: Mapping[str, FileState]) -> dict[int, Failure]:
+        """Return the writes that cannot be made, and raise if a folder move cannot. Blocks."""
+        if not self._folder.is_present():
+            absent = Unavailable(
+                f"the folder of {self._folder.collection!r} is missing, or has yet to be read, "
+                "and nothing was changed"
+            )
+            if self.folder_moves:
+                raise absent
+            return dict.fromkeys(self.writes, absent)
+        renames = [rename for prepared in self.folder_moves for rename in prepared.move.renames]
+        writes = {index: prepared.write for index, prepared in self.writes.items()}
+        removed = {write.ref.key for write in writes.values() if isinstance(write, Delete | Move)}
+        removed.update(rename.old_key for rename in renames)
+        checker = PathChecker(self._folder.tree, file_states, removed)
+        self._targets = checker.targets
+        failures: dict[int, Failure] = {}
+        for index, write in writes.items():
+            try:
+                _check_write(write, file_states, checker)
+            except Failure as failure:
+                failures[index] = failure
+        for order, (key, new_key, _) in enumerate(() if failures else renames):
+            if status := checker.check_rename(key, new_key):
+                operation = FileOperation(key, file_signature(status), None, new_key, order)
+                self.renames.append(operation)
+        return failures
 
     def record(self, write: Write, result: WriteResult) -> None:
         if result.kind is None:
@@ -203,18 +124,24 @@ class WriteBack:
         before = self._contents.get(old_key) or _NewContent(
             b"", self._targets.get(old_key) or TargetFile("")
         )
+        restored = write.file_format if isinstance(write, Put) else None
+        if (restored or isinstance(write, Delete)) and (old_format := before.file_format):
+            self.old_formats.append((orjson.dumps(tuple(old_format)).decode(), result.position))
         if isinstance(write, Delete | Move) and old_key in self._targets:
             self._contents[old_key] = None
         if isinstance(write, Move):
             self._moved_to[old_key] = key
         if not isinstance(write, Delete):
             assert result.document.body is not None
-            self._contents[key] = before._replace(body=result.document.body)
+            self._contents[key] = before._replace(
+                body=result.document.body, restored=restored or before.restored
+            )
 
     def stage(self) -> tuple[list[FileOperation], dict[str, FileState | None]]:
         """Stage the new files, and return the outbox operations and new file states. Blocks."""
         root = self._folder.tree.root
-        operations: list[FileOperation] = []
+        directories = (path for item in self.folder_moves for path in item.move.directories)
+        operations = [FileOperation(f"{path}/", NO_SIGNATURE) for path in directories]
         file_states: dict[str, FileState | None] = {}
         for key, text in self._contents.items():
             target = self._targets[key]
@@ -223,12 +150,13 @@ class WriteBack:
                 file_states[key] = None
                 operations.append(FileOperation(key, signature, moved_to=self._successor_of(key)))
                 continue
-            data = text.original.encoding.encode(text.body.decode())
+            name, has_bom, mode = text.file_format or (*Encoding(), None)
+            data = Encoding(name, has_bom).encode(text.body.decode())
             if (digest := content_digest(data)) != target.digest:
                 self.staged.append(
                     staged := self._outbox.new_hidden_path(self._folder, target.folder)
                 )
-                stage(root / staged, data, text.original.status, text.original.attributes)
+                stage(root / staged, data, mode, text.original.status, text.original.attributes)
                 operations.append(FileOperation(key, signature, staged))
                 # With no signature the watcher reads the file again, so the file on disk wins.
                 file_states[key] = FileState(NO_SIGNATURE, digest)
@@ -236,7 +164,7 @@ class WriteBack:
             root,
             (self._targets[operation.key].folder for operation in operations if operation.staged),
         )
-        return operations, file_states
+        return operations + self.renames, file_states
 
     def _successor_of(self, key: str) -> str | None:
         new_key = self._moved_to.get(key)
@@ -291,24 +219,30 @@ class WriteBackHook(WriteHook):
         return is_needed
 
     async def apply(
-        self, transaction: Transaction, writes: Sequence[PreparedWrite | Failure]
+        self,
+        transaction: Transaction,
+        writes: Sequence[PreparedWrite | Failure],
+        folder_moves: Sequence[PreparedFolderMove] = (),
     ) -> list[WriteResult | Failure]:
         if not self._bindings:
-            return await commit.apply(transaction, writes, self._options)
-        admitted, watched = await self._admit(transaction, writes)
-        results = await commit.apply(transaction, admitted, self._options)
-        for folder, (folder_writes, write_back) in watched.items():
-            for index, prepared in folder_writes.items():
+            return await super().apply(transaction, writes, folder_moves)
+        admitted, write_backs = await self._admit(transaction, writes, folder_moves)
+        results = await super().apply(transaction, admitted, folder_moves)
+        for folder, write_back in write_backs.items():
+            for index, prepared in write_back.writes.items():
                 if isinstance(result := results[index], WriteResult):
                     write_back.record(prepared.write, result)
             await self._prepare(transaction, folder, write_back)
         return results
 
     async def check(
-        self, database: Reader, writes: Sequence[PreparedWrite | Failure]
+        self,
+        database: Reader,
+        writes: Sequence[PreparedWrite | Failure],
+        folder_moves: Sequence[PreparedFolderMove] = (),
     ) -> list[WriteResult | Failure]:
-        admitted, _ = await self._admit(database, writes)
-        return await commit.check(database, admitted, self._options)
+        admitted, _ = await self._admit(database, writes, folder_moves)
+        return await super().check(database, admitted, folder_moves)
 
     async def dry_run(self, prepared: PreparedWrite, transaction: Transaction) -> None:
         """Raise the `Failure` with which write-back would reject the write, if any."""
@@ -326,17 +260,29 @@ class WriteBackHook(WriteHook):
         return result
 
     async def _admit(
-        self, database: Reader, writes: Sequence[PreparedWrite | Failure]
-    ) -> tuple[
-        list[PreparedWrite | Failure], dict[Folder, tuple[dict[int, PreparedWrite], WriteBack]]
-    ]:
+        self,
+        database: Reader,
+        writes: Sequence[PreparedWrite | Failure],
+        folder_moves: Sequence[PreparedFolderMove] = (),
+    ) -> tuple[list[PreparedWrite | Failure], dict[Folder, WriteBack]]:
         """Check the writes to watched collections.
 
-        Returns all the writes, with a `Failure` in place of each rejected one, and by folder and
-        index the writes that may change a file.
+        Returns all the writes, with a `Failure` in place of each rejected one, and the changes to
+        each folder's files.
         """
         admitted = list(writes)
-        watched: dict[Folder, dict[int, PreparedWrite]] = defaultdict(dict)
+        write_backs: dict[Folder, WriteBack] = {}
+
+        def write_back_to(folder: Folder) -> WriteBack:
+            if folder not in write_backs:
+                write_backs[folder] = WriteBack(folder, self._outbox)
+            return write_backs[folder]
+
+        for folder_move in folder_moves:
+            if folder := self._bindings.get(folder_move.move.collection):
+                folder.check_writable(folder_move.author)
+                _check_scanned(folder)
+                write_back_to(folder).folder_moves.append(folder_move)
         for index, prepared in enumerate(writes):
             if (
                 isinstance(prepared, Failure)
@@ -355,28 +301,29 @@ class WriteBackHook(WriteHook):
                 else:
                     _, key, lang = prepared.write.ref
                     if lang == folder.lang_of(key) and _affected_keys(prepared.write):
-                        watched[folder][index] = prepared
+                        write_back_to(folder).writes[index] = prepared
 
-        write_backs = {}
-        for folder, folder_writes in watched.items():
+        for folder, write_back in write_backs.items():
             keys = {
-                key for prepared in folder_writes.values() for key in _affected_keys(prepared.write)
+                key for item in write_back.writes.values() for key in _affected_keys(item.write)
             }
             file_states = await state.load(database, folder.collection, keys)
-            checker = PathChecker(folder.tree, file_states)
-            failures = await asyncio.to_thread(
-                _check_targets, folder_writes, folder, file_states, checker
-            )
-            for index, rejection in failures.items():
+            for index, rejection in (
+                await asyncio.to_thread(write_back.check, file_states)
+            ).items():
                 admitted[index] = rejection
-            write_backs[folder] = folder_writes, WriteBack(folder, checker.targets, self._outbox)
         return admitted, write_backs
 
     async def _prepare(
         self, transaction: Transaction, folder: Folder, write_back: WriteBack
     ) -> None:
         async def flush() -> None:
-            for key, reason in (await self._outbox.flush(folder)).items():
+            skipped = await self._outbox.flush(folder)
+            if reasons := [skipped[key] for key, *_ in write_back.renames if key in skipped]:
+                write_back.folder_moves[0].warnings.append(
+                    f"{len(reasons):,} of the attachments stayed where they were: {reasons[0]}"
+                )
+            for key, reason in skipped.items():
                 warning = f"not written to {key!r}: the file on disk takes precedence: {reason}"
                 for position in write_back.positions.get(key, ()):
                     self._warnings.setdefault(position, warning)
@@ -392,34 +339,38 @@ class WriteBackHook(WriteHook):
                 f"{error.strerror}"
             ) from None
         await state.save(transaction, folder.collection, file_states)
+        await transaction.execute_many(
+            "UPDATE changes SET old_file_format = ? WHERE position = ?", write_back.old_formats
+        )
+        await _save_attachment_keys(transaction, folder.collection, write_back.renames)
         await self._outbox.add(transaction, folder, operations)
         if operations:
             self._transaction_hooks.on_commit(flush)
 
 
-def _extended_attributes(path: Path) -> dict[str, bytes]:
-    attributes = {}
-    if sys.platform == "linux":  # Python has extended attributes only on Linux.
-        with suppress(OSError):
-            for name in os.listxattr(path):
-                attributes[name] = os.getxattr(path, name)
-    return attributes
+async def _save_attachment_keys(
+    transaction: Transaction, collection: str, renames: Sequence[FileOperation]
+) -> None:
+    """Record the new keys now, so that links resolve before the watcher has seen the files."""
+    exists: dict[str, bool] = {}
+    for rename in renames:
+        exists[rename.key], exists[rename.moved_to or ""] = False, True
+    await transaction.execute_many(
+        "DELETE FROM folder_attachments WHERE collection = ? AND key = ?",
+        [(collection, key) for key in exists],
+    )
+    await transaction.execute_many(
+        "INSERT INTO folder_attachments VALUES (?, ?, ?)",
+        [(collection, key, attachment_name(key)) for key in exists if exists[key]],
+    )
 
 
-def _check_key(key: str) -> None:
-    names = key.split("/")
-    if is_hidden(key):
-        raise Invalid(
-            "a key is a path within the folder, no part of which is empty or starts with ."
+def _check_scanned(folder: Folder) -> None:
+    if folder.state is FolderState.SCANNING:
+        raise Unavailable(
+            f"the folder of {folder.collection!r} is still being read, so a move would miss links "
+            "that it must correct, and nothing was changed: try again shortly"
         )
-    if not is_document(key):
-        raise Invalid(f"its name must end in one of {', '.join(DOCUMENT_EXTENSIONS)}")
-    if any(len(name.encode()) > _MAX_NAME_BYTES for name in names):
-        raise Invalid(f"a part of its path is longer than {_MAX_NAME_BYTES} bytes")
-
-
-def _fold_name(name: str) -> str:
-    return unicodedata.normalize("NFD", name).casefold()
 
 
 def _adapt_to_folder(prepared: PreparedWrite, folder: Folder) -> PreparedWrite:
@@ -430,11 +381,8 @@ def _adapt_to_folder(prepared: PreparedWrite, folder: Folder) -> PreparedWrite:
         raise Invalid(
             f"a document in {folder.collection!r} lasts as long as its file: leave out ttl"
         )
-    if isinstance(write, Move) and folder.state is FolderState.SCANNING:
-        raise Unavailable(
-            f"the folder of {folder.collection!r} is still being read, so a move would miss links "
-            "that it must correct, and nothing was changed: try again shortly"
-        )
+    if isinstance(write, Move):
+        _check_scanned(folder)
     if isinstance(write, Put):
         lang = folder.lang_of(write.ref.key)
         if fold_lang(write.ref.lang or lang) not in (fold_lang(folder.lang), fold_lang(lang)):
@@ -475,25 +423,16 @@ def _affected_keys(write: Write) -> tuple[str, ...]:
     return ()
 
 
-def _check_targets(
-    writes: dict[int, PreparedWrite],
-    folder: Folder,
-    file_states: dict[str, state.FileState],
-    checker: PathChecker,
-) -> dict[int, Failure]:
-    if not folder.is_present():
-        absent = f"the folder of {folder.collection!r} is missing, or has yet to be read"
-        return dict.fromkeys(writes, Unavailable(f"{absent}, and nothing was changed"))
-    failures: dict[int, Failure] = {}
-    for index, prepared in writes.items():
-        write, key = prepared.write, prepared.write.ref.key
-        # A document from before the binding may have no file, nor a key that could name one.
-        has_file = file_states.get(key, state.FileState()).digest is not None
+def _check_write(write: Write, file_states: Mapping[str, FileState], checker: PathChecker) -> None:
+    key = write.ref.key
+    # A document from before the binding may have no file, nor a key that could name one.
+    if file_states.get(key, FileState()).digest is not None or isinstance(write, Put | Update):
+        checker.check(key)
+    if isinstance(write, Delete | Move):
+        checker.freed.add(key)
+    if isinstance(write, Move):
         try:
-            if has_file or isinstance(write, Put | Update):
-                checker.check(key)
-            if isinstance(write, Move):
-                checker.check(write.new_key, moved_from=key)
-        except Failure as failure:
-            failures[index] = failure
-    return failures
+            checker.check(write.new_key)
+        except Failure:
+            checker.freed.discard(key)
+            raise

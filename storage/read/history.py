@@ -1,8 +1,10 @@
 """Revision history, which outlives the deletion of its document."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from storage.db.engine import Reader
+from storage.concurrency import map_cooperatively
+from storage.db.engine import Reader, Row, in_chunks, placeholders
 from storage.documents import Author, Document, DocumentRef, choose_language, has_expired
 from storage.errors import NotFound
 from storage.options import StoreOptions
@@ -93,6 +95,29 @@ class HistoryReader:
     async def previous_revision(self, document: Document) -> Document | None:
         """Return the revision that precedes the given one, or None."""
         return await self._find_newest(document, "r.revision < ?", document.revision)
+
+    async def load_records(self, numbers: Iterable[int]) -> dict[int, DocumentRecord]:
+        """Load documents by number, without texts. Deleted and hidden ones are included."""
+        rows = await self._fetch_in(f"{records.select(with_body=False)} WHERE d.number", numbers)
+        found = await map_cooperatively(DocumentRecord.from_row, rows)
+        return {record.number: record for record in found}
+
+    async def load_revisions(self, revisions: Iterable[int]) -> dict[int, DocumentRecord]:
+        """Load revisions with their texts, skipping purged, truncated or hidden ones."""
+        select = records.select(with_body=True, revision=_ALL_REVISIONS)
+        rows = await self._fetch_in(f"{select} WHERE r.revision", revisions)
+        found = await map_cooperatively(DocumentRecord.from_row, rows)
+        return {record.revision: record for record in found}
+
+    async def revision_sizes(self, revisions: Iterable[int]) -> dict[int, int]:
+        select = "SELECT revision, size FROM revisions WHERE revision"
+        return dict(await self._fetch_in(select, revisions))
+
+    async def _fetch_in(self, select: str, values: Iterable[int]) -> list[Row]:
+        rows = []
+        for chunk in in_chunks(list(values)):
+            rows += await self._database.fetch(f"{select} IN ({placeholders(chunk)})", chunk)
+        return rows
 
     async def _find_newest(self, document: Document, condition: str, value: int) -> Document | None:
         rows = await self._database.fetch(

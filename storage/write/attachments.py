@@ -1,15 +1,18 @@
-"""Storing and deleting attachments. They have no history, and are not in the change log."""
+"""Storing, moving and deleting attachments. They have no history, and only a move is logged."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from enum import StrEnum
 from typing import NamedTuple, Self
 
 from storage.attachments import PART_BYTES, attachment_name, check_key
-from storage.db.engine import Transaction
-from storage.errors import TooLarge
+from storage.db.engine import Reader, Transaction
+from storage.documents import Author, Change, ChangeKind, PriorState
+from storage.errors import Conflict, TooLarge
 from storage.files import content_digest
 from storage.read.attachments import load_stored
+from storage.read.documents import key_prefix_condition
+from storage.write import commit
 
 
 class NewAttachment(NamedTuple):
@@ -39,6 +42,34 @@ class Outcome(StrEnum):
     UNCHANGED = "unchanged"
     KEPT = "kept"
     """The key has an uploaded attachment, which was not to be replaced."""
+
+
+class Rename(NamedTuple):
+    """The move of one attachment."""
+
+    old_key: str
+    new_key: str
+    source: str | None = None
+    """The import that supplies it under the new key. With None, no import will prune it."""
+
+
+class FolderMove(NamedTuple):
+    """The part of a folder's move that is not about documents."""
+
+    collection: str
+    old_prefix: str
+    new_prefix: str
+    renames: Sequence[Rename]
+    """The moves of its attachments, stored or on disk, in an order in which each key is free."""
+    directories: Collection[str] = ()
+    """The directories that write-back removes if they are empty, even if they were before."""
+
+
+class PreparedFolderMove(NamedTuple):
+    move: FolderMove
+    author: Author
+    warnings: list[str]
+    """Write-back adds to these after the commit."""
 
 
 async def save(
@@ -89,6 +120,75 @@ async def delete_imported(transaction: Transaction, collection: str, source: str
         "SELECT key FROM attachments WHERE collection = ? AND source = ?", (collection, source)
     )
     await delete(transaction, collection, (key for (key,) in rows))
+
+
+async def list_under(database: Reader, collection: str, prefix: str) -> list[str]:
+    """Return the keys of the stored attachments that have a prefix."""
+    condition, bounds = key_prefix_condition("key", prefix)
+    rows = await database.fetch(
+        f"SELECT key FROM attachments WHERE collection = ? AND {condition}", (collection, *bounds)
+    )
+    return [key for (key,) in rows]
+
+
+async def check_moves(
+    database: Reader, folder_moves: Iterable[PreparedFolderMove]
+) -> list[list[str | None]]:
+    """Raise unless each new key is free in its turn. Return the sources that the renames drop."""
+    sources: dict[tuple[str, str], str | None] = {}
+    loaded: set[tuple[str, str]] = set()
+    dropped: list[list[str | None]] = []
+    for (collection, _, _, renames, _), *_ in folder_moves:
+        keys = {key for rename in renames for key in rename[:2]}
+        stored = await load_stored(database, collection, keys)
+        for attachment in stored.values():
+            if (collection, attachment.key) not in loaded:
+                sources[collection, attachment.key] = attachment.source
+        loaded.update((collection, key) for key in (*keys, *(old.key for old in stored.values())))
+        dropped.append([])
+        for old_key, new_key, source in renames:
+            check_key(new_key)
+            dropped[-1].append(sources.pop((collection, old_key), None))
+            spellings = {new_key, stored[new_key].key if new_key in stored else new_key}
+            if any((collection, key) in sources for key in spellings):
+                raise Conflict(
+                    f"the attachment {new_key!r} exists, and a move never replaces: choose "
+                    "another folder"
+                )
+            sources[collection, new_key] = source
+    return dropped
+
+
+async def move(
+    transaction: Transaction, folder_moves: Sequence[PreparedFolderMove], now: float
+) -> None:
+    """Give attachments their new keys, and log one change for each folder that has any."""
+    dropped = await check_moves(transaction, folder_moves)
+    for (folder_move, author, _), sources in zip(folder_moves, dropped, strict=True):
+        collection, old_prefix, new_prefix, renames, _ = folder_move
+        if not renames:
+            continue
+        await transaction.execute_many(
+            "UPDATE attachments SET key = ?, source = ? WHERE collection = ? AND key = ?",
+            [(new_key, source, collection, old_key) for old_key, new_key, source in renames],
+        )
+        position, kind = await commit.read_head(transaction) + 1, ChangeKind.ATTACHMENTS_MOVED
+        change = Change(position, int(now), kind, 0, collection, new_prefix, "", author, old_prefix)
+        await commit.append_changes(transaction, [(change, PriorState())], now)
+        await transaction.execute_many(
+            "INSERT INTO attachment_renames VALUES (?, ?, ?, ?, ?)",
+            [(position, place, *renames[place][:2], old) for place, old in enumerate(sources)],
+        )
+
+
+async def load_renames(database: Reader, position: int) -> list[Rename]:
+    """Return the renames of a logged change, each with the source of its old key."""
+    rows = await database.fetch(
+        """SELECT old_key, new_key, old_source FROM attachment_renames WHERE position = ?
+        ORDER BY place""",
+        (position,),
+    )
+    return list(map(Rename._make, rows))
 
 
 async def _insert(

@@ -19,6 +19,7 @@ from storage.errors import Failure, TooLarge
 from storage.options import StoreOptions
 from storage.read.documents import DocumentReader
 from storage.write import commit, idempotency
+from storage.write.attachments import FolderMove, PreparedFolderMove
 from storage.write.prepare import PreparedWrite, text_size
 from storage.write.writer import Writer
 
@@ -33,6 +34,7 @@ class ChangeSet(NamedTuple):
     writes: Sequence[Write]
     report: Any = None
     """Any JSON that the caller's response needs. A resent request gets it back."""
+    folder_moves: Sequence[FolderMove] = ()
 
 
 class ChangeSetResult(NamedTuple):
@@ -42,6 +44,14 @@ class ChangeSetResult(NamedTuple):
     """The position of its first change. None after a dry run, or if it had no writes."""
     results: list[WriteResult]
     report: Any
+    folder_warnings: Sequence[str] = ()
+
+    @property
+    def warnings(self) -> list[str]:
+        """The warnings of the writes, each with its key, and then those of the folder moves."""
+        by_key = {result.document.key: result.warning for result in self.results}
+        own = [f"{key}: {warning}" for key, warning in by_key.items() if warning]
+        return [*own, *self.folder_warnings]
 
 
 Compose = Callable[[], Awaitable[ChangeSet]]
@@ -51,6 +61,8 @@ Compose = Callable[[], Awaitable[ChangeSet]]
 class _Composed(NamedTuple):
     change_set: ChangeSet
     prepared_writes: list[PreparedWrite]
+    folder_moves: list[PreparedFolderMove]
+    folder_warnings: list[str]
 
 
 class _Outdated(Exception):
@@ -135,7 +147,7 @@ class ChangeSetWriter:
         head = self._log.head
         try:
             composed = await self._compose(compose, author)
-            if dry_run or not composed.prepared_writes:
+            if dry_run or not (composed.prepared_writes or composed.folder_moves):
                 return await self._check(composed)
         except TooLarge:
             raise
@@ -157,22 +169,23 @@ class ChangeSetWriter:
         check_size(len({write.ref for write in writes}), sum(map(text_size, writes)), self._options)
         prepared_writes = await self._writer.prepare(writes, author)
         _raise_first_failure(writes, prepared_writes)
-        return _Composed(
-            change_set, [item for item in prepared_writes if isinstance(item, PreparedWrite)]
-        )
+        valid = [prepared for prepared in prepared_writes if isinstance(prepared, PreparedWrite)]
+        warnings: list[str] = []
+        moves = [PreparedFolderMove(move, author, warnings) for move in change_set.folder_moves]
+        return _Composed(change_set, valid, moves, warnings)
 
     async def _check(self, composed: _Composed) -> ChangeSetResult:
-        change_set, prepared_writes = composed
-        results = await self._writer.hook.check(self._database, prepared_writes)
+        change_set, prepared_writes, folder_moves, _ = composed
+        results = await self._writer.hook.check(self._database, prepared_writes, folder_moves)
         _raise_first_failure(change_set.writes, results)
         return ChangeSetResult(None, unwrap_results(results), change_set.report)
 
     async def _apply(
         self, transaction: Transaction, composed: _Composed, author: Author
     ) -> ChangeSetResult:
-        (summary, writes, report), prepared_writes = composed
+        (summary, writes, report, _), prepared_writes, folder_moves, folder_warnings = composed
         head = await commit.read_head(transaction)
-        results = await self._writer.apply_prepared(transaction, prepared_writes)
+        results = await self._writer.apply_prepared(transaction, prepared_writes, folder_moves)
         _raise_first_failure(writes, results)
         self._writer.set_summary(summary)
         first = head + 1 if await commit.read_head(transaction) > head else None
@@ -180,7 +193,7 @@ class ChangeSetWriter:
             serialized = await idempotency.serialize_results(results)
             saved = {"id": first, "results": serialized, "report": report}
             await idempotency.save(transaction, [(author, saved)], self._options)
-        return ChangeSetResult(first, unwrap_results(results), report)
+        return ChangeSetResult(first, unwrap_results(results), report, folder_warnings)
 
 
 def check_size(documents: int, text_bytes: int, options: StoreOptions) -> None:

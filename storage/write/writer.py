@@ -25,7 +25,8 @@ from storage.db.engine import Engine, Reader, Transaction
 from storage.documents import Author, Write, WriteResult, written_positions
 from storage.errors import Failure, Overloaded, Unavailable, Unreachable
 from storage.options import StoreOptions
-from storage.write import commit, idempotency
+from storage.write import attachments, commit, idempotency
+from storage.write.attachments import PreparedFolderMove
 from storage.write.invalidation import CacheVersions, TransactionHooks
 from storage.write.parsing import TextParser
 from storage.write.prepare import PreparedWrite, prepare_writes, resolve_refs, text_size
@@ -63,15 +64,25 @@ class WriteHook:
         """Run in the caller's task, before a write to those collections is queued."""
 
     async def apply(
-        self, transaction: Transaction, prepared_writes: Sequence[PreparedWrite | Failure]
+        self,
+        transaction: Transaction,
+        prepared_writes: Sequence[PreparedWrite | Failure],
+        folder_moves: Sequence[PreparedFolderMove] = (),
     ) -> list[WriteResult | Failure]:
-        """Apply the writes in the transaction."""
-        return await commit.apply(transaction, prepared_writes, self._options)
+        """Apply the writes in the transaction. A folder move that cannot be made raises."""
+        results = await commit.apply(transaction, prepared_writes, self._options)
+        if folder_moves:
+            await attachments.move(transaction, folder_moves, self._options.clock())
+        return results
 
     async def check(
-        self, database: Reader, prepared_writes: Sequence[PreparedWrite | Failure]
+        self,
+        database: Reader,
+        prepared_writes: Sequence[PreparedWrite | Failure],
+        folder_moves: Sequence[PreparedFolderMove] = (),
     ) -> list[WriteResult | Failure]:
-        """Return the results that `apply` would, and change nothing."""
+        """Return or raise what `apply` would, and change nothing."""
+        await attachments.check_moves(database, folder_moves)
         return await commit.check(database, prepared_writes, self._options)
 
     def with_warnings(self, results: list[_ResultOrFailure]) -> list[_ResultOrFailure]:
@@ -184,10 +195,13 @@ class Writer:
         return results
 
     async def apply_prepared(
-        self, transaction: Transaction, prepared_writes: Sequence[PreparedWrite | Failure]
+        self,
+        transaction: Transaction,
+        prepared_writes: Sequence[PreparedWrite | Failure],
+        folder_moves: Sequence[PreparedFolderMove] = (),
     ) -> list[WriteResult | Failure]:
         """Apply prepared writes from inside a procedure."""
-        results = await self._apply_with_hook(transaction, prepared_writes)
+        results = await self._apply_with_hook(transaction, prepared_writes, folder_moves)
         self._positions += written_positions(results)
         return results
 
@@ -227,7 +241,10 @@ class Writer:
         return request.done
 
     async def _apply_with_hook(
-        self, transaction: Transaction, prepared_writes: Sequence[PreparedWrite | Failure]
+        self,
+        transaction: Transaction,
+        prepared_writes: Sequence[PreparedWrite | Failure],
+        folder_moves: Sequence[PreparedFolderMove] = (),
     ) -> list[WriteResult | Failure]:
         refs = (
             prepared.write.ref
@@ -235,7 +252,7 @@ class Writer:
             if isinstance(prepared, PreparedWrite)
         )
         await self.rederiver.before_write(transaction, refs)
-        return await self.hook.apply(transaction, prepared_writes)
+        return await self.hook.apply(transaction, prepared_writes, folder_moves)
 
     def _check_open(self) -> None:
         if self._is_closed:

@@ -43,6 +43,8 @@ async def _add_documents(database):
     await call(database, "delete_document", once, **NOTES, key="gone.md")
     batch = [{"key": "wax.md"}, {"key": "honey.md"}]
     await call(database, "add_batch", collection="pantry", documents=batch)
+    await call(database, "import_attachments", collection="pantry", contents={"a/jar.png": b"jar"})
+    await call(database, "move_document", collection="pantry", key="a/", new_key="b/")
     await call(database, "add_synonym", **NOTES, term="colony", synonyms=["swarm"])
     await call(database, "add_stopwords", **NOTES, words=["buzz"])
     await call(database, "set_collection_config", **NOTES, description="Of bees.", max_revisions=9)
@@ -110,7 +112,7 @@ def make():
             # Rows that last only moments, unless their process dies.
             database.execute("INSERT INTO errands SELECT 'errand', id, '{}', NULL FROM tasks")
             database.execute(
-                "INSERT INTO folder_outbox SELECT collection, key, stamp, NULL, NULL "
+                "INSERT INTO folder_outbox SELECT collection, key, stamp, NULL, NULL, NULL "
                 "FROM folder_files"
             )
             database.execute("VACUUM INTO ?", (str(sample_path(len(MIGRATIONS))),))

@@ -1,7 +1,7 @@
 """Writing linked documents, and reading their links."""
 
 from storage.documents import DocumentRef, Move, Put
-from storage.write.move import plan_move
+from storage.write.move import MovePlanner
 from tests.support.storage import AUTHOR
 
 NOTES = {"collection": "notes"}
@@ -27,6 +27,6 @@ async def move_in_store(store, collection, key, new_key):
     async def compose(database):
         reader = store.link_reader(collection, database)
         move = Move(DocumentRef(collection, key), new_key)
-        return await plan_move(move, reader, store.parser, store.options)
+        return await MovePlanner(database, reader, store.parser, store.options).move_document(move)
 
     return await store.write_atomically(collection, compose, AUTHOR)

@@ -1,25 +1,25 @@
-"""Moving a document, with the links to it and from it rewritten."""
+"""Moving a document or a folder, with the links to it and from it rewritten."""
+
+from contextlib import suppress
+from typing import TypedDict
 
 from pydantic import Field
 
 from mddbd.operations.base import Access, OperationContext, Result, operation
 from mddbd.operations.documents.write import format_warnings
-from mddbd.operations.fields import (
-    DocumentRequest,
-    ExpectedRevision,
-)
-from mddbd.operations.hints import (
-    with_suggestion,
-)
+from mddbd.operations.fields import DocumentRequest, ExpectedRevision
+from mddbd.operations.hints import with_suggestion
 from storage.concurrency import map_cooperatively
-from storage.db.engine import Reader
-from storage.documents import Move, Write, WriteResult
-from storage.errors import NotFound
-from storage.write.move import plan_move
+from storage.documents import DOCUMENT_EXTENSIONS, ChangeKind, Move, WriteResult
+from storage.errors import Invalid, NotFound
+from storage.write.change_sets import ChangeSet, ChangeSetResult, quote
+from storage.write.move import MovePlanner
 
 
 class MoveDocument(DocumentRequest):
-    new_key: str = Field(description="The whole new key, with its folders and extension.")
+    new_key: str = Field(
+        description="The whole new key, with its folders and extension. Folders end in /."
+    )
     expected_revision: ExpectedRevision = None
 
 
@@ -31,42 +31,110 @@ class RewrittenDocument(Result):
 
 
 class MoveResult(Result):
+    """A moved document, with its `lang` and `revision`, or a moved folder, with its counts."""
+
     collection: str
     key: str
-    lang: str
+    lang: str | None = None
     old_key: str
-    revision: int
+    revision: int | None = None
+    change_set: int | None = None
+    moved_documents: int | None = None
+    moved_attachments: int | None = None
     rewritten: list[RewrittenDocument]
     """The other documents whose links were rewritten."""
     warnings: list[str] | None
 
 
+class _FolderReport(TypedDict):
+    attachments: int
+    warnings: list[str]
+
+
 @operation(Access.WRITE)
 async def move_document(request: MoveDocument, context: OperationContext) -> MoveResult:
-    """Move a document and its history to another key, and rewrite the affected links."""
-    store = context.store
-    move = Move(request.ref, request.new_key, expected_revision=request.expected_revision)
+    """Move a document or a folder, with its history, and rewrite the affected links."""
+    store, collection = context.store, request.collection
+    request.ref.check()
 
-    async def compose(database: Reader) -> list[Write]:
+    async def compose() -> ChangeSet:
         # A file that is a filesystem link is rewritten through its target.
-        linked = store.folders.linked_files(request.collection)
-        reader = store.link_reader(request.collection, database)
-        return await plan_move(move, reader, store.parser, store.options, linked)
+        linked = store.folders.linked_files(collection)
+        reader = store.link_reader(collection)
+        planner = MovePlanner(store.reader, reader, store.parser, store.options, linked)
+        if await _is_folder(request, context):
+            return await _compose_folder_move(request, planner, context)
+        move = Move(request.ref, _new_key(request), expected_revision=request.expected_revision)
+        summary = f"move {quote(request.key)} to {quote(move.new_key)}"
+        return ChangeSet(summary, await planner.move_document(move))
 
     try:
-        results = await store.write_atomically(request.collection, compose, context.caller.author)
+        done = await store.change_sets.write([collection], compose, context.caller.author)
     except NotFound as error:
         raise await with_suggestion(error, request.ref, context) from None
-    # The response is built from the write results alone, since a retry gets only those back.
-    moved, *others = results
+    if done.report:
+        return await _to_folder_result(request, done)
+    moved, *others = done.results
     return MoveResult(
-        collection=request.collection,
+        collection=collection,
         key=moved.document.key,
         lang=moved.document.lang,
         old_key=request.key,
         revision=moved.document.revision,
         rewritten=await map_cooperatively(_to_rewritten_document, others),
         warnings=format_warnings(moved),
+    )
+
+
+async def _is_folder(request: MoveDocument, context: OperationContext) -> bool:
+    """Whether the key names a folder. A document's own key may end in a slash, as a URL does."""
+    if not request.key.endswith("/"):
+        return False
+    with suppress(NotFound):
+        await context.store.documents.get(request.ref, with_body=False)
+        return False
+    return True
+
+
+def _new_key(request: MoveDocument) -> str:
+    """Return a document's new key. A file that is moved to a folder keeps its name."""
+    if request.new_key.endswith("/") and request.key.lower().endswith(DOCUMENT_EXTENSIONS):
+        return _new_prefix(request) + request.key.rpartition("/")[2]
+    return request.new_key
+
+
+def _new_prefix(request: MoveDocument) -> str:
+    return "" if request.new_key == "/" else request.new_key
+
+
+async def _compose_folder_move(
+    request: MoveDocument, planner: MovePlanner, context: OperationContext
+) -> ChangeSet:
+    if not request.new_key.endswith("/"):
+        raise Invalid("newKey must end in / too, since key is a folder: / alone is the root")
+    if request.lang is not None or request.expected_revision:
+        raise Invalid("a folder moves with all its translations: omit lang and expectedRevision")
+    on_disk = await context.store.folders.list_files(request.collection, request.key)
+    writes, folder_move, warnings = await planner.move_folder(
+        request.collection, request.key, _new_prefix(request), on_disk
+    )
+    summary = f"move {quote(request.key)} to {quote(request.new_key)}"
+    report = _FolderReport(attachments=len(folder_move.renames), warnings=warnings)
+    return ChangeSet(summary, writes, report, [folder_move])
+
+
+async def _to_folder_result(request: MoveDocument, done: ChangeSetResult) -> MoveResult:
+    report: _FolderReport = done.report
+    moved = [result for result in done.results if result.kind is ChangeKind.MOVED]
+    return MoveResult(
+        collection=request.collection,
+        key=request.new_key,
+        old_key=request.key,
+        change_set=done.id,
+        moved_documents=len(moved),
+        moved_attachments=report["attachments"],
+        rewritten=await map_cooperatively(_to_rewritten_document, done.results[len(moved) :]),
+        warnings=[*report["warnings"], *done._replace(results=moved).warnings] or None,
     )
 
 

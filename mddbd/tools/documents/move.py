@@ -1,21 +1,24 @@
-"""The tool that moves a document."""
+"""The tool that moves a document or a folder."""
 
 from mddbd.operations.documents import move
 from mddbd.tools.budget import Json, fit
+from mddbd.tools.change_sets import RESULT_BYTES, fit_keys
 from mddbd.tools.presenters import without_none
 from mddbd.tools.spec import ToolSpec
-
-_MOVE_RESULT_BYTES = 4 * 1024
-"""The budget for a move's result, since a model seldom needs every rewritten document's name."""
 
 
 def _present_move(request: object, result: move.MoveResult, budget: int) -> Json:
     summary = result.model_dump(exclude={"rewritten"}, exclude_none=True)
-    budget = min(budget, _MOVE_RESULT_BYTES)
+    if result.change_set:
+        warnings = [warning for document in result.rewritten for warning in document.warnings or ()]
+        summary |= without_none({"warnings": [*(result.warnings or ()), *warnings] or None})
+        keys = [document.key for document in result.rewritten[:budget]]
+        return fit_keys(summary, "rewritten", keys, budget)
+    budget = min(budget, RESULT_BYTES)
     rewritten = [without_none(dict(document)) for document in result.rewritten[:budget]]
     hint = (
         f"links were corrected in {len(result.rewritten):,} other documents: "
-        f"list_changes after {result.revision} has them all"
+        f"list_changes with change_set {result.revision} has them all"
     )
     return fit(summary | {"rewritten": rewritten}, "rewritten", hint=hint, budget=budget)
 
@@ -23,11 +26,12 @@ def _present_move(request: object, result: move.MoveResult, budget: int) -> Json
 MOVE_DOCUMENT = ToolSpec(
     name="move_document",
     description=(
-        "Rename or move a document, with its history. Links to it and from it are rewritten. "
-        "It never overwrites."
+        "Move or rename a document, or a folder with its attachments if both keys end in /. "
+        "Rewrites links, and never overwrites."
     ),
     operation=move.move_document,
     present=_present_move,
     destructive=True,
     idempotent=False,
+    descriptions={"new_key": "The whole new key."},
 )

@@ -22,7 +22,7 @@ WRITING = [tool for tool in BUILTIN_TOOLS if tool.operation.writes]
 UNDONE_BY_RESTORE_REVISION = {
     *("add_document", "update_document", "edit_document", "move_document", "restore_revision"),
     *("add_documents_batch", "ingest_documents", "upload_file", "import_url", "bulk_ingest_submit"),
-    *("delete_document", "delete_documents_batch", "set_ttl"),
+    *("delete_document", "delete_documents_batch", "set_ttl", "replace_text", "undo_changes"),
 }
 ONLY_ADDING = {
     *("add_stopwords", "register_webhook", "create_backup", "fts_reindex", "vector_reindex"),

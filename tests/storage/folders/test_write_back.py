@@ -327,10 +327,12 @@ MOVE_UNTIL_KILLED = """
 import asyncio, itertools, os, pathlib, sys
 from storage.documents import Move, Update
 from storage.folders import outbox
+from storage.write.attachments import FolderMove, Rename
+from storage.write.change_sets import ChangeSet
 from tests.support.folders import EDITOR, watched
 from tests.support.storage import at
 
-path, root, fatal = sys.argv[1:]
+path, root, fatal, kind = sys.argv[1:]
 steps = itertools.count()
 
 rename = outbox._rename_with
@@ -338,28 +340,33 @@ outbox._rename_with = lambda flag, *paths: sys.audit("os.rename", *paths) or ren
 
 def before_each_step(event, arguments):
     file = str(arguments[:1])
-    is_a_step = event in ("os.rename", "os.remove") or event == "open" and "/.mddbd-" in file
+    is_a_step = event in ("os.rename", "os.remove", "os.rmdir") or event == "open" and "/.mddbd-" in file
     if is_a_step and root in file and next(steps) == int(fatal):
         os.kill(os.getpid(), 9)
 
-async def compose(database):
-    return [Move(at("a.md"), "x/c.md"), Update(at("b.md"), b"[a](x/c.md)")]
+async def compose():
+    if kind == "document":
+        return ChangeSet("", [Move(at("a.md"), "x/c.md"), Update(at("b.md"), b"[a](x/c.md)")])
+    renames = [Rename(f"a/{name}", f"b/{name}") for name in ("p.png", "s/q.png")]
+    folder_move = FolderMove("notes", "a/", "b/", renames)
+    return ChangeSet("", [Move(at("a/x.md"), "b/x.md")], None, [folder_move])
 
 async def main():
     async with watched(pathlib.Path(path), pathlib.Path(root)) as store:
         sys.addaudithook(before_each_step)
-        await store.write_atomically("notes", compose, EDITOR)
+        await store.change_sets.write(["notes"], compose, EDITOR)
 
 asyncio.run(main())
 """
 
 
-def kill_a_move(path, root, step, pytestconfig):
+def kill_a_move(path, root, step, pytestconfig, files=BEFORE):
     """The move's steps: stage two files, commit, swap one in and rename the other, take a third
     out, and remove what came out.
     """
-    write(root, BEFORE)
-    command = [sys.executable, "-c", MOVE_UNTIL_KILLED, path, root, str(step)]
+    write(root, files)
+    kind = "document" if files is BEFORE else "folder"
+    command = [sys.executable, "-c", MOVE_UNTIL_KILLED, path, root, str(step), kind]
     assert subprocess.run(command, cwd=pytestconfig.rootpath).returncode == -signal.SIGKILL
 
 
@@ -372,6 +379,19 @@ async def test_a_killed_move_is_atomic(path, root, pytestconfig, caplog, step):
         assert files_in(root) == await texts_in(store) == expected
         assert store.log.head == (4 if expected is AFTER else 2)
     assert query(path, "SELECT * FROM folder_outbox") == []
+    assert not caplog.records
+
+
+@pytest.mark.parametrize("step", [1, 3, 5, 6])
+async def test_a_killed_move_of_a_folder_is_finished(path, root, pytestconfig, caplog, step):
+    """The steps: stage, put in place, take out, remove, rename twice, and remove directories."""
+    files = {"x.md": "x", "p.png": "p", "s/q.png": "q"}
+    kill_a_move(path, root, step, pytestconfig, {f"a/{key}": files[key] for key in files})
+    async with watched(path) as store:
+        assert files_in(root) == {f"b/{key}": files[key] for key in files}
+        assert (await texts_in(store), store.log.head) == ({"b/x.md": "x"}, 3)
+    assert query(path, "SELECT key FROM folder_attachments") == [("b/p.png",), ("b/s/q.png",)]
+    assert not (root / "a").exists()
     assert not caplog.records
 
 
