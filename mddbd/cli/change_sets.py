@@ -3,6 +3,7 @@
 import click
 
 from mddbd.cli.common import (
+    PatternCommand,
     build_request,
     call,
     json_option,
@@ -16,25 +17,12 @@ from mddbd.cli.common import (
 from mddbd.operations.replace import ReplaceResult, ReplaceText, replace_text
 from mddbd.operations.undo import UndoChanges, UndoResult, undo_changes
 
-_ESCAPE = "\0"  # No argument can have it.
-
 _dry_run_option = click.option(
     "-n", "--dry-run", is_flag=True, help="Show what would change, and change nothing."
 )
 
 
-class _ReplaceCommand(click.Command):
-    """Parses a list item, such as `- [ ] Call`, as an argument and not as short options."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        escaped = [_ESCAPE * argument.startswith("- ") + argument for argument in args]
-        remaining = super().parse_args(ctx, escaped)
-        for name, value in ctx.params.items():
-            ctx.params[name] = value.removeprefix(_ESCAPE) if isinstance(value, str) else value
-        return remaining
-
-
-@click.command("replace", cls=_ReplaceCommand)
+@click.command("replace", cls=PatternCommand)
 @click.argument("find")
 @click.argument("text")
 @click.option("--collection", required=True, help="The collection to change.")
@@ -51,7 +39,7 @@ class _ReplaceCommand(click.Command):
 def replace_command(
     context: click.Context, /, langs: tuple[str, ...], as_json: bool, **options: object
 ) -> None:
-    """Replace every match of FIND with TEXT, in all the documents or in none.
+    """Replace FIND with TEXT in many documents, all or none.
 
     Put -- before a FIND or a TEXT that looks like an option.
     """
@@ -84,7 +72,10 @@ def undo_command(
     as_json: bool,
     **options: object,
 ) -> None:
-    """Reverse the changes since a revision or a time, and keep other people's later edits."""
+    """Reverse the changes since a revision or a time.
+
+    With --author or --change-set, other people's later edits are kept.
+    """
     if (point and since) or not (point or since or options["change_set"]):
         raise click.UsageError("say once what to undo, as in: mddbd undo --since 10m")
     settings = load_settings_of_existing(context)

@@ -54,6 +54,17 @@ _UNPRINTABLE_IN_TEXT = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]|\r(?!\
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
 
+class PatternCommand(click.Command):
+    """Parses a list item, such as `- [ ] Call`, as an argument and not as short options."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        # No argument can have a NUL, so it can hide the dash.
+        remaining = super().parse_args(ctx, ["\0" * arg.startswith("- ") + arg for arg in args])
+        for name, value in ctx.params.items():
+            ctx.params[name] = value.removeprefix("\0") if isinstance(value, str) else value
+        return remaining
+
+
 def settings_options(
     *, serving: bool = False, watching: bool = False
 ) -> Callable[[_Command], _Command]:

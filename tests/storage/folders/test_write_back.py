@@ -230,7 +230,7 @@ async def test_a_key_that_the_folder_cannot_hold(store, root, key, cause):
     (outside := root.with_name("outside")).mkdir()
     (root / "door").symlink_to(outside)
     (root / "link.md").symlink_to(outside / "x.md")
-    write(root, {"café.md": ""})
+    write(root, {"café.md": "", "Sub/stays.txt": ""})
     before = sorted(root.parent.rglob("*"))
     key = key.format(outside=outside)
     for attempt in (Put(at(key), b"text"), Move(at("Sub/b.md"), key)):
@@ -340,7 +340,8 @@ outbox._rename_with = lambda flag, *paths: sys.audit("os.rename", *paths) or ren
 
 def before_each_step(event, arguments):
     file = str(arguments[:1])
-    is_a_step = event in ("os.rename", "os.remove", "os.rmdir") or event == "open" and "/.mddbd-" in file
+    is_staging = event == "open" and "/.mddbd-" in file
+    is_a_step = is_staging or event in ("os.rename", "os.remove", "os.rmdir")
     if is_a_step and root in file and next(steps) == int(fatal):
         os.kill(os.getpid(), 9)
 
