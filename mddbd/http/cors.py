@@ -34,7 +34,7 @@ _PREFLIGHT_HEADERS = {
     hdrs.ACCESS_CONTROL_MAX_AGE: "86400",
 }
 _EXPOSED_HEADERS = (
-    "X-Total-Count, X-Hint, Mcp-Session-Id, Retry-After, X-Request-Id, "
+    "X-Total-Count, X-Limit, X-Limit-Capped, X-Hint, Mcp-Session-Id, Retry-After, X-Request-Id, "
     "X-RateLimit-Limit, X-RateLimit-Remaining, X-RateLimit-Reset"
 )
 _ALLOWED_ORIGIN = web.RequestKey("allowed_origin", str)

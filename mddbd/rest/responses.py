@@ -44,6 +44,8 @@ async def documents_response(result: DocumentList, call: RouteCall[Any]) -> web.
     body = _DOCUMENT_LIST.dump_json(result.documents, by_alias=True, exclude_none=True)
     response = json_response(body)
     response.headers["X-Total-Count"] = str(result.total)
+    if result.limit_capped:
+        response.headers.update({"X-Limit": str(result.limit), "X-Limit-Capped": "true"})
     set_hint_header(response, result.hint)
     return response
 

@@ -58,6 +58,7 @@ async def test_every_search_filters_groups_and_caps(client):
 
     listing = await client.rest("search", {"limit": 5000})
     assert (len(listing.json), "limited to 200" in listing.headers["X-Hint"]) == (16, True)
+    assert (listing.headers["X-Limit"], listing.headers["X-Limit-Capped"]) == ("200", "true")
     assert (await client.ok("autocomplete?collection=notes&q=ho&topN=201"))["limitCapped"]
     assert (await client.rest("fts", {"query": "a", "groupBy": {"perGroup": 2}})).status == 400
 
