@@ -13,6 +13,7 @@ from mddbd.operations.response_budget import reserve
 from storage.documents import Document, DocumentRef, Meta
 from storage.errors import Invalid, TooLarge
 from storage.filters import parse_filter
+from storage.read.documents import Selection
 
 MAX_INTEGER = 2**53 - 1
 _MAX_TTL_SECONDS = 100 * 365 * 86400
@@ -142,15 +143,33 @@ class DocumentRequest(Request):
         return DocumentRef(self.collection, self.key, self.lang)
 
 
+class DocumentFilters(Request):
+    """The fields that narrow a search or a listing to some documents."""
+
+    key_prefix: KeyPrefix = ""
+    filter_meta: FilterMeta = {}
+    filter: Filter = {}
+    langs: Langs = []
+
+    def selection(self, collections: Sequence[str] | None) -> Selection:
+        conditions = parse_filter(self.filter)
+        return Selection(
+            collections, self.filter_meta, self.key_prefix, langs=self.langs, conditions=conditions
+        )
+
+
 def normalize_ttl(ttl: int | None) -> int | None:
     """Return a TTL in seconds, or None for no expiry, which clients give as 0 or less."""
     return ttl if ttl is not None and ttl > 0 else None
 
 
 def no_effect_warnings(requests: Sequence[Request], reasons: Mapping[str, str]) -> list[str]:
-    """Return a warning for each MDDB field in `reasons` that is ignored but that a request sets."""
+    """Return a warning for each MDDB field in `reasons` that is ignored but that a request sets.
+
+    A name with digits stays in snake_case, since a tool could not convert it back.
+    """
     return [
-        f"{to_camel(name)} has no effect: {reason}"
+        f"{to_camel(name) if name.replace('_', '').isalpha() else name} has no effect: {reason}"
         for name, reason in reasons.items()
         if any(getattr(request, name) is not None for request in requests)
     ]

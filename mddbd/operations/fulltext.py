@@ -20,13 +20,10 @@ from mddbd.operations.base import (
 from mddbd.operations.fields import (
     AnyCollection,
     Collection,
+    DocumentFilters,
     DocumentView,
     EmptyListAsObject,
-    Filter,
-    FilterMeta,
     IncludeContent,
-    KeyPrefix,
-    Langs,
     NumberAsString,
     Offset,
     StringAsList,
@@ -68,8 +65,8 @@ _MAX_CLAUSES = 100
 
 IGNORED_OPTIONS = {
     "cache_ttl": "every search sees the latest writes",
-    "bm25_k1": "the parameters of BM25 are fixed",
-    "bm25_b": "the parameters of BM25 are fixed",
+    "bm25_k1": "the BM25 parameter bm25K1 is fixed",
+    "bm25_b": "the BM25 parameter bm25B is fixed",
     "explain": "scores are not broken down",
     "passage_lines": "passages are whole blocks, and maxChars limits them",
 }
@@ -100,13 +97,13 @@ class MetaRange(Request):
         return parse_filter({self.field: bounds or {"exists": True}})
 
 
-class SearchOptions(FormatOptions):
+class SearchOptions(FormatOptions, DocumentFilters):
     """The fields that every ranked search shares."""
 
     group_by: GroupByField = None
     cache_ttl: int | None = Field(None, description="Has no effect.")
-    bm25_k1: float | None = Field(None, ge=0, le=3, description="Has no effect.")
-    bm25_b: float | None = Field(None, ge=0, le=1, description="Has no effect.")
+    bm25_k1: float | None = Field(None, description="Has no effect.")
+    bm25_b: float | None = Field(None, description="Has no effect.")
     explain: bool | None = Field(None, description="Has no effect.")
     passage_lines: int | None = Field(None, description="Has no effect.")
 
@@ -119,10 +116,6 @@ class FullTextOptions(SearchOptions):
         "-word, AND, OR and NOT work."
     )
     collection: AnyCollection = None
-    key_prefix: KeyPrefix = ""
-    filter_meta: FilterMeta = {}
-    filter: Filter = {}
-    langs: Langs = []
     algorithm: Annotated[RankingAlgorithm, FieldMark.BLANK_IS_ABSENT] = Field(
         RankingAlgorithm.BM25F, strict=False, description="The ranking function."
     )

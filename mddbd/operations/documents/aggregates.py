@@ -11,10 +11,7 @@ from pydantic import Field
 from mddbd.operations.base import Access, FieldMark, OperationContext, Request, Result, operation
 from mddbd.operations.fields import (
     Collection,
-    Filter,
-    FilterMeta,
-    KeyPrefix,
-    Langs,
+    DocumentFilters,
     Offset,
     fair_share,
 )
@@ -22,7 +19,6 @@ from mddbd.operations.hints import hint_if_unknown
 from mddbd.operations.paging import CappedPage, SearchLimit, cap_limit
 from mddbd.operations.passages import FacetValue
 from storage.errors import Invalid, TimedOut
-from storage.filters import parse_filter
 from storage.read.aggregates import FacetOrder, HistogramInterval, TimestampField
 from storage.read.documents import Selection
 
@@ -46,12 +42,8 @@ class HistogramRequest(Request):
     )
 
 
-class AggregateDocuments(Request):
+class AggregateDocuments(DocumentFilters):
     collection: Collection
-    filter_meta: FilterMeta = {}
-    filter: Filter = {}
-    key_prefix: KeyPrefix = ""
-    langs: Langs = []
     facets: list[FacetRequest] = Field([], max_length=_MAX_FACETS, description="Counts by meta.")
     histograms: list[HistogramRequest] = Field(
         [], max_length=len(TimestampField), description="Counts by date."
@@ -99,13 +91,7 @@ async def aggregate(request: AggregateDocuments, context: OperationContext) -> A
     _check_distinct("histograms", [histogram.field for histogram in request.histograms])
     request, cap = cap_limit(request, "max_facet_size", context)
     started = time.perf_counter()
-    selection = Selection(
-        [request.collection],
-        request.filter_meta,
-        request.key_prefix,
-        langs=request.langs,
-        conditions=parse_filter(request.filter),
-    )
+    selection = request.selection([request.collection])
     async with counting_timeout("ask for fewer facets, or filter by meta", context):
         selection = await context.store.documents.resolve(selection)
         total = await context.store.documents.count(selection)

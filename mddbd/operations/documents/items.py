@@ -6,20 +6,16 @@ from typing import Annotated, Literal, TypeVar
 
 from pydantic import Field
 
-from mddbd.operations.base import Access, FieldMark, OperationContext, Request, Result, operation
+from mddbd.operations.base import Access, FieldMark, OperationContext, Result, operation
 from mddbd.operations.documents.aggregates import counting_timeout
 from mddbd.operations.fields import (
     Collection,
-    Filter,
-    FilterMeta,
-    KeyPrefix,
-    Langs,
+    DocumentFilters,
     Limit,
     Offset,
 )
 from mddbd.operations.hints import folder_notice, hint_if_unknown
 from storage.errors import Invalid
-from storage.filters import parse_filter
 from storage.read.aggregates import FacetOrder
 from storage.read.documents import Selection
 from storage.read.tasks import TaskState, list_tasks
@@ -35,16 +31,12 @@ class ItemKind(StrEnum):
     TRANSLATIONS = "translations"
 
 
-class ListItems(Request):
+class ListItems(DocumentFilters):
     collection: Collection
     kind: ItemKind = Field(strict=False, description="What to list.")
     state: Annotated[
         Literal["open", "done", "other", "missing", "outdated"] | None, FieldMark.BLANK_IS_ABSENT
     ] = Field(None, description="Keep tasks or translations in this state.")
-    key_prefix: KeyPrefix = ""
-    filter: Filter = {}
-    filter_meta: FilterMeta = {}
-    langs: Langs = []
     limit: Limit = 200
     offset: Offset = 0
 
@@ -87,13 +79,7 @@ class ItemList(Result):
 async def list_items(request: ListItems, context: OperationContext) -> ItemList:
     """List tags with their counts, tasks by state, or missing and outdated translations."""
     notice = folder_notice(request.collection, context)
-    selection = Selection(
-        [request.collection],
-        request.filter_meta,
-        request.key_prefix,
-        langs=request.langs,
-        conditions=parse_filter(request.filter),
-    )
+    selection = request.selection([request.collection])
     page = range(request.offset, request.offset + request.limit)
     async with counting_timeout("narrow it with a key prefix or a filter", context):
         result = await _LISTERS[request.kind](request, selection, page, context)

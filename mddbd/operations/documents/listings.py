@@ -1,5 +1,6 @@
 """Listings: documents by meta or key prefix, collection names, and keys."""
 
+from dataclasses import replace
 from typing import Annotated
 
 from pydantic import Field
@@ -17,12 +18,10 @@ from mddbd.operations.base import (
 from mddbd.operations.fields import (
     AnyCollection,
     ContentBudget,
+    DocumentFilters,
     DocumentView,
-    Filter,
-    FilterMeta,
     IncludeContent,
     KeyPrefix,
-    Langs,
     Limit,
     MetaFields,
     Offset,
@@ -31,16 +30,12 @@ from mddbd.operations.fields import (
 from mddbd.operations.hints import folder_notice, hint_if_unknown
 from mddbd.operations.paging import CappedPage, SearchLimit, cap_limit
 from storage.errors import Invalid
-from storage.filters import META_PREFIX, parse_filter
+from storage.filters import META_PREFIX
 from storage.read.documents import DocumentSort, MetaSort, Selection
 
 
-class SearchDocuments(Request):
+class SearchDocuments(DocumentFilters):
     collection: AnyCollection = None
-    filter_meta: FilterMeta = {}
-    filter: Filter = {}
-    key_prefix: KeyPrefix = ""
-    langs: Langs = []
     deleted: bool = Field(False, description="List deleted documents, which can be restored.")
     sort: Annotated[str | None, FieldMark.BLANK_IS_ABSENT] = Field(
         None,
@@ -98,13 +93,8 @@ async def search_documents(request: SearchDocuments, context: OperationContext) 
     request, cap = cap_limit(request, "limit", context)
     order = request.order
     notice = folder_notice(request.collection, context)
-    selection = Selection(
-        context.readable(request.collection),
-        request.filter_meta,
-        request.key_prefix,
-        request.deleted,
-        langs=request.langs,
-        conditions=parse_filter(request.filter),
+    selection = replace(
+        request.selection(context.readable(request.collection)), deleted=request.deleted
     )
     selection = await context.store.documents.resolve(selection)
     page = await context.store.documents.list_documents(

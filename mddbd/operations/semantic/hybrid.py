@@ -61,9 +61,7 @@ from mddbd.operations.semantic.search import (
 from mddbd.reranking.hits import DEPTH, PASSAGES_PER_HIT, rerank_hits, text_for_model
 from storage.documents import Document
 from storage.errors import Failure
-from storage.filters import parse_filter
 from storage.fulltext.types import Hit, Query, RankingAlgorithm, Restriction
-from storage.read.documents import Selection
 from storage.semantic.types import ChunkExcerpt, ChunkHit, ChunkMatch, SearchMethod, VectorQuery
 
 _IGNORED_OPTIONS = IGNORED_VECTOR_OPTIONS | {
@@ -365,13 +363,7 @@ async def _search_semantic(
         vector, index = embedding.vector, embedding.index
         vector_query = VectorQuery(
             vector,
-            Selection(
-                context.readable(request.collection),
-                request.filter_meta,
-                request.key_prefix,
-                langs=request.langs,
-                conditions=parse_filter(request.filter),
-            ),
+            request.selection(context.readable(request.collection)),
             depth,
             min_score=request.distance_metric.min_cosine(request.threshold),
             is_exact=request.vector_algorithm is VectorAlgorithm.FLAT,

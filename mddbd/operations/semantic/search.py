@@ -23,11 +23,7 @@ from mddbd.operations.base import (
 from mddbd.operations.fields import (
     AnyCollection,
     DocumentView,
-    Filter,
-    FilterMeta,
     IncludeContent,
-    KeyPrefix,
-    Langs,
     Offset,
     StringAsList,
     StringList,
@@ -49,9 +45,7 @@ from mddbd.operations.paging import (
 from mddbd.operations.passages import PassageResult, build_passage_result
 from storage.documents import Document, DocumentRef, check_name
 from storage.errors import Invalid
-from storage.filters import parse_filter
 from storage.fulltext.types import Hit
-from storage.read.documents import Selection
 from storage.semantic.types import ChunkExcerpt, ChunkHit, ChunkMatches, SearchMethod, VectorQuery
 
 if TYPE_CHECKING:
@@ -174,10 +168,6 @@ class _VectorSearchOptions(SearchOptions):
     query_vector: QueryVector = None
     top_k: SearchLimit = 5
     offset: Offset = 0
-    key_prefix: KeyPrefix = ""
-    filter_meta: FilterMeta = {}
-    filter: Filter = {}
-    langs: Langs = []
     threshold: Threshold = 0
     algorithm: AlgorithmField = VectorAlgorithm.AUTO
     distance_metric: MetricField = DistanceMetric.COSINE
@@ -316,13 +306,7 @@ async def _search(
     vector, index, metric = embedding.vector, embedding.index, request.distance_metric
     query = VectorQuery(
         vector,
-        Selection(
-            collections,
-            request.filter_meta,
-            request.key_prefix,
-            langs=request.langs,
-            conditions=parse_filter(request.filter),
-        ),
+        request.selection(collections),
         request.offset + request.top_k,
         by_document=request.retrieval_mode in (RetrievalMode.PARENT, RetrievalMode.GRAPH),
         min_score=metric.min_cosine(request.threshold),
