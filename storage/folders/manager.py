@@ -26,7 +26,6 @@ from storage.read.records import key_variants, load_markers
 from storage.supervisor import supervise, supervised
 from storage.write import attachments
 from storage.write.move import FolderFiles
-from storage.write.prepare import PreparedWrite
 from storage.write.writer import Writer
 
 MAX_FOLDERS = 20
@@ -99,12 +98,6 @@ class FolderManager:
             return FolderFiles(attachments, set[str]().union(*files), directories)
 
         return await asyncio.to_thread(list_files)
-
-    async def dry_run(self, prepared: PreparedWrite) -> None:
-        """Raise the `Failure` with which write-back would reject the write, if any."""
-        if (collection := prepared.write.ref.collection) in self:
-            await self._write_back_hook.before_write([collection], prepared.author)
-            await self._writer.run(partial(self._write_back_hook.dry_run, prepared))
 
     async def bind(self, paths: Mapping[str, Path | None], lang: str | None) -> None:
         """Bind each collection to its folder, or unbind it if the path is None.

@@ -198,7 +198,12 @@ class ModelBuilder:
         unclosed: dict[bytes, list[Span]] = defaultdict(list)
         code = []
         for start, end, name, closes in sorted(self._tags):
-            if not closes:
+            if name in dialects.BRANCH_TAGS:
+                if blocks := [
+                    unclosed[tag][-1] for tag in dialects.BRANCHING_TAGS if unclosed[tag]
+                ]:
+                    self.model.tag_pairs.append(TagPair(*max(blocks), start, end))
+            elif not closes:
                 unclosed[name].append((start, end))
             elif unclosed[name]:
                 opening_start, opening_end = unclosed[name].pop()

@@ -262,6 +262,10 @@ BLOCK_TAGS = _names(
 )
 """The common elements that start one of CommonMark's HTML blocks, whatever follows on the line."""
 
+BRANCH_TAGS = _names("else elsif when")
+"""The Liquid tags that start another branch of one of the `BRANCHING_TAGS`."""
+BRANCHING_TAGS = _names("case for if unless")
+
 HEADING_TAGS = _names("h1 h2 h3 h4 h5 h6")
 
 TITLED_TAGS = _names("details expand tab")
@@ -306,6 +310,11 @@ ANCHOR_LINES = re.compile(
 
 OUTLINE_ITEM = re.compile(rb" *+\t[\t ]*+- ")
 """A nested bullet in Logseq, which indents with tabs and may have no parent bullet."""
+
+INCLUDED_DEFINITIONS = re.compile(
+    rb"(?:\{%-? *+include(?:_relative)?|-++8<-++) [^\n]*?\b(?:links|refs|abbr)"
+)
+"""A line that includes a file whose name shows that it holds link definitions or abbreviations."""
 
 SETTINGS_COMMENT = re.compile(rb"\s*+%%\s*+[\w-]++:settings\b")
 """The start of a comment in which a plugin, such as Obsidian's Kanban, keeps a note's settings."""

@@ -88,6 +88,8 @@ _MAY_FOLLOW = {
 }
 """The lines that can directly follow each kind of line, besides self-contained ones."""
 
+_MDX_LINE = re.compile(rb"""import .*['"{];?\s*+\Z|export (?:const|default|function) """)
+"""An import or export, which MDX reads only with blank lines around it."""
 _ENDS_WITH_BLOCK_ID = re.compile(rb"(?<!\S)\^[A-Za-z0-9-]++\s*+\Z")
 
 
@@ -289,7 +291,7 @@ def _trailing_blocks(model: DocumentModel, section: Section | None) -> Iterator[
         if not (
             block.start in definitions
             or (block.kind == BlockKind.RULE and block.depth == 0)
-            or _is_settings(model, block)
+            or _applies_to_document(model, block)
             or (is_markup and unpaired.overlaps(block.start, block.end))
             or _is_only_an_anchor(model, block)
         ):
@@ -313,7 +315,10 @@ def _definition_spans(model: DocumentModel) -> SpanSet:
     return SpanSet((definition.start, definition.end) for definition in model.definitions)
 
 
-def _is_settings(model: DocumentModel, block: Block) -> bool:
+def _applies_to_document(model: DocumentModel, block: Block) -> bool:
+    """Whether a block applies to the whole document: a plugin's settings, or included links."""
+    if block.kind == BlockKind.MARKUP:
+        return bool(dialects.INCLUDED_DEFINITIONS.match(model.body, block.start, block.end))
     is_comment = block.kind == BlockKind.COMMENT
     return is_comment and bool(dialects.SETTINGS_COMMENT.match(model.body, block.start))
 
@@ -343,15 +348,15 @@ def _shared_spans(model: DocumentModel, span: Span, added: DocumentModel) -> Ite
     """Yield what the rest of the document needs from a span, unless the new text supplies it."""
     yield from _needed_definitions(model, span, added)
     yield from _needed_imports(model, span, added)
-    if not any(_is_settings(added, block) for block in added.blocks()):
+    if not any(_applies_to_document(added, block) for block in added.blocks()):
         for block in model.blocks():
-            if span[0] <= block.start < span[1] and _is_settings(model, block):
+            if span[0] <= block.start < span[1] and _applies_to_document(model, block):
                 yield block.start, block.end
     paired = Counter(
         added.body[start:end] for pair in added.tag_pairs for start, end in (pair[:2], pair[2:])
     )
     spare: dict[bytes, int] = {}
-    for start, end in _unpaired_tags(model, span):
+    for start, end in sorted(set(_unpaired_tags(model, span))):
         tag = model.body[start:end].replace(b"\r\n", b"\n").rstrip()
         if tag not in spare:
             spare[tag] = added.body.count(tag) - paired[tag]
@@ -492,6 +497,8 @@ def _needs_blank_line(above: bytes, below: bytes, *, is_underlined: bool) -> boo
     """Whether either of two adjacent lines would become part of the other, or change it."""
     if not (above.strip() and below.strip()):
         return False
+    if _MDX_LINE.match(above) or _MDX_LINE.match(below):
+        return True
     upper, lower = _classify(above), _classify(below)
     if upper in (_Line.SELF_CONTAINED, _Line.UNDERLINE):
         return False

@@ -34,6 +34,8 @@ _FIELD = re.compile(rf"{_KEY}[ \t]*+[=:]")
 _HEADER = re.compile(rf"\[(?P<is_list>\[)?[ \t]*+{_KEY}[ \t]*+\]\]?")
 _LINE = re.compile(r"[ \t]*+((?:[ \t]*+[^ \t\r\n])*+)")
 _BARE_KEY = re.compile(r"[A-Za-z0-9_-]+")
+_MAX_INVALID_VALUES = 32
+"""An invalid value may be scanned to the end of the text, so their number bounds the time."""
 
 
 class _SyntaxError(Exception):
@@ -111,6 +113,7 @@ class _TomlOrJsonSyntax(Syntax):
 
 class TomlSyntax(_TomlOrJsonSyntax):
     _SEPARATORS = ("=", " = ")
+    _invalid_count = 0
 
     def _scan(self) -> Node:
         members, offset = self._scan_fields(0)
@@ -131,13 +134,22 @@ class TomlSyntax(_TomlOrJsonSyntax):
             line = next(_LINE.finditer(text, field.end() if field else offset))
             value = Node(Shape.SCALAR, *line.span(1))
             if field:
-                with suppress(_SyntaxError):
-                    scanned = self._scan_value(value.start, depth=0)
-                    value = scanned if self._REST_OF_LINE.match(text, scanned.end) else value
+                value = self._scan_whole_value(value.start) or value
                 key = self._decode_key(field["key"])
                 members.append(Member(key, offset, value, field.end(), value.end))
             offset = value.end
         return members, offset
+
+    def _scan_whole_value(self, start: int) -> Node | None:
+        """Scan a value that must end its line. Return None if it is invalid."""
+        with suppress(_SyntaxError):
+            value = self._scan_value(start, depth=0)
+            if self._REST_OF_LINE.match(self.text, value.end):
+                return value
+        self._invalid_count += 1
+        if self._invalid_count > _MAX_INVALID_VALUES:
+            raise Invalid("the front matter is not valid TOML: correct it with replace")
+        return None
 
     def _decode(self, string: str) -> str:
         return str(tomllib.loads(f"value = {string}")["value"])

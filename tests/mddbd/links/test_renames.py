@@ -49,6 +49,8 @@ async def test_a_rename_rewrites_its_links_in_one_change_set(either_client):
     ]
     latest, _ = (await client.tool("list_changes"))["changes"]
     assert latest["summary"] == "rename section 'Set up' of 'a.md' to 'First run'"
+    await client.tool("undo_changes", **NOTES, since=len(texts))
+    assert {key: await read_text(client, key) for key in texts} == texts
 
 
 async def test_each_link_keeps_its_style(client):

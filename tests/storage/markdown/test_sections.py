@@ -219,3 +219,26 @@ def test_a_nested_heading_is_explained():
 def test_a_section_s_content_excludes_what_belongs_to_its_heading_or_its_neighbors(text, edited):
     edit = Edit(EditAction.REPLACE_SECTION, "A", text="new")
     assert apply_edits(text.encode(), [edit]).decode() == edited
+
+
+BRANCHES = "{% if a %}\n## A\na\n\n{% else %}\n## B\nb\n\n{% endif %}\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "edit", "edited"),
+    [
+        (
+            BRANCHES,
+            ("replace_section", "A", None, "new"),
+            BRANCHES.replace("\na\n", "\nnew\n"),
+        ),
+        (
+            "[a][b]\n## A\na\n\n{% include links.html %}\n",
+            ("replace_section", "A", None, "new"),
+            "[a][b]\n## A\nnew\n\n{% include links.html %}\n",
+        ),
+        ("import A from 'a';\n", ("prepend", None, None, "new"), "new\n\nimport A from 'a';\n"),
+    ],
+)
+def test_an_edit_keeps_a_page_s_templates_and_imports_working(text, edit, edited):
+    assert apply_edits(text.encode(), [Edit(EditAction(edit[0]), *edit[1:])]).decode() == edited
