@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from enum import StrEnum
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field
@@ -70,6 +71,10 @@ _IGNORED_OPTIONS = IGNORED_VECTOR_OPTIONS | {
 }
 
 
+class HybridSort(StrEnum):
+    COMBINED = "combined"
+
+
 class HybridSearch(FullTextOptions):
     query: str = Field(
         description='A question, or words. "Quoted phrases" are required, and -word excludes.'
@@ -92,9 +97,9 @@ class HybridSearch(FullTextOptions):
     oversample: Oversample = None
     include_content: IncludeContent = False
     signals: dict[str, Any] | None = Field(None, description="Has no effect.")
-    sort: Annotated[Literal["combined"] | None, FieldMark.BLANK_IS_ABSENT] = Field(
-        None, description="Has no effect."
-    )
+    sort: Annotated[
+        Annotated[HybridSort, Field(strict=False)] | None, FieldMark.BLANK_IS_ABSENT
+    ] = Field(None, description="Has no effect.")
 
     @property
     def fusion(self) -> FusionStrategy:
