@@ -1,11 +1,14 @@
 """Spends a budget of characters on the units that are most likely to answer a query.
 
 A unit's value is the product of three factors, each at most 1: its passage's score relative to the
-best passage of any hit, its own relevance within that passage, and a discount for length. Units are
-taken greedily by value. So a clear winner is shown whole, and close rivals each show their best.
+best passage of any hit, its own relevance within that passage, and a discount for its length and
+kind. Units are taken greedily by value. So a clear winner is shown whole, and close rivals each
+show their best.
 """
 
 import heapq
+import math
+import re
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -21,10 +24,14 @@ from storage.markdown.model import BlockKind
 
 _SCORE_EXPONENT = 7
 """How sharply value follows the score: a passage that scores a tenth less is worth about half."""
-_MIN_RELEVANCE = 0.05
+_MIN_RELEVANCE = 0.15
 """The relevance of a unit that is far from any match, where its passage's best unit has 1."""
 _UNDISCOUNTED_CHARACTERS = 200
 """A longer unit's value falls with the square root of its length."""
+_CODE_DISCOUNT = 0.6
+_LINK_DISCOUNT = 0.3
+"""Code and a lone link or image match a question's words more often than they answer it."""
+_ONLY_A_LINK = re.compile(r"[\s>*+\-\d.]*+!?\[(?:\\.|\[?[^\[\]\\])*+\](?:\]|\([^()]*+\))")
 _FOLLOWING_SHARE = 0.6
 _PRECEDING_SHARE = 0.4
 """How much of a unit's relevance passes to the unit after it, and to the one before it."""
@@ -33,6 +40,8 @@ _INTRODUCED_SHARE = 0.9
 
 _MAX_UNIT_CHARACTERS = 700
 _MIN_UNIT_CHARACTERS = 40
+_MAX_ANNOUNCED_CHARACTERS = 300
+"""A longer block does not come along with the sentence that announces it."""
 _MAX_READ_FACTOR = 3
 """Passages are cut, best first, until they hold this many times the budget."""
 _MAX_MISFITS = 4
@@ -100,12 +109,10 @@ def select_excerpts(hits: Sequence[Hit], budget: int) -> list[list[Excerpt]]:
         chosen = draft.units if draft else {}
         if unit.start in chosen:
             continue
-        added, cost = [unit], _cost(unit)
+        added = [other for other in _with_companions(unit) if other.start not in chosen]
+        cost = sum(map(_cost, added))
         if draft is None and own_drafts:
             cost += _EXCERPT_CHARACTERS + len(passage.heading or "")
-        if (lead_in := unit.lead_in) and lead_in.start not in chosen and _needs_lead_in(unit):
-            added.append(lead_in)
-            cost += _cost(lead_in)
         if cost <= remaining:
             if draft is None:
                 own_drafts.append(draft := _Draft(passage))
@@ -150,10 +157,9 @@ def _rank_units(
             cutters[hit_index] = load_cutter(hits[hit_index].document, max_characters)
         units = cutters[hit_index].cut(passage.start_offset, passage.end_offset)
         for unit, relevance in zip(units, _rate_units(units, passage.matches), strict=True):
-            if (length := len(unit.text)) > _UNDISCOUNTED_CHARACTERS:
-                relevance *= (_UNDISCOUNTED_CHARACTERS / length) ** 0.5
-            heapq.heappush(waiting, (-weight * relevance, rank, unit.start, unit))
-            unread -= length
+            value = weight * relevance * _discount(unit)
+            heapq.heappush(waiting, (-value, rank, unit.start, unit))
+            unread -= len(unit.text)
         while waiting and (unread <= 0 or -waiting[0][0] >= next_weight):
             _, unit_rank, _, unit = heapq.heappop(waiting)
             yield *passages[unit_rank], unit
@@ -191,12 +197,25 @@ def _rate_units(units: Sequence[Unit], matches: Sequence[TermMatch]) -> list[flo
     return [_MIN_RELEVANCE ** (1 - score / best) for score in scores]
 
 
-def _needs_lead_in(unit: Unit) -> bool:
-    """Whether a unit makes little sense without its table's header, or a lead-in with a colon."""
-    if unit.lead_in is None:
-        return False
-    is_announced = unit.lead_in.text.rstrip("*_").endswith((":", "："))
-    return is_announced or unit.kind == BlockKind.TABLE_ROW
+def _discount(unit: Unit) -> float:
+    """Return a factor of at most 1, which is lower for a long unit, for code and for a link."""
+    factor = math.sqrt(min(_UNDISCOUNTED_CHARACTERS / len(unit.text), 1))
+    if unit.kind == BlockKind.CODE:
+        return factor * _CODE_DISCOUNT
+    return factor * _LINK_DISCOUNT if _ONLY_A_LINK.fullmatch(unit.text) else factor
+
+
+def _with_companions(unit: Unit) -> Iterator[Unit]:
+    """Yield a unit, and those without which it makes little sense.
+
+    A row needs its table's header. A sentence that ends with a colon and what it announces need
+    each other.
+    """
+    yield unit
+    if (lead_in := unit.lead_in) and (lead_in.announced or unit.kind == BlockKind.TABLE_ROW):
+        yield lead_in
+    if unit.announced and len(unit.announced.text) <= _MAX_ANNOUNCED_CHARACTERS:
+        yield unit.announced
 
 
 def _cost(unit: Unit) -> int:

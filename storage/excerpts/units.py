@@ -25,8 +25,9 @@ _CACHE_BYTES = 32 << 20
 _BYTES_PER_UNIT = 200
 
 _ELLIPSIS = ELLIPSIS.encode()
-_DELIMITERS = b"[](){}<>!*_~`\"'%|:+- \t\r\n"
+_DELIMITERS = b"[](){}<>!*_~`%|:+- \t\r\n"
 """The punctuation that stays around the ellipsis when the markup inside it is omitted."""
+_COLONS = (":", "：")
 _BLOCK_WIDTH = len(Block._fields)
 _INVISIBLE = {BlockKind.RULE, BlockKind.DEFINITION, BlockKind.COMMENT, BlockKind.MARKUP}
 _PROSE = {BlockKind.PARAGRAPH, BlockKind.LIST_ITEM}
@@ -68,6 +69,8 @@ class Unit:
     """Whether its sentence, code block, list or table goes on in the next unit."""
     lead_in: "Unit | None" = None
     """The unit that introduces it: its table's header, or the sentence before its list or code."""
+    announced: "Unit | None" = None
+    """The first unit that it introduces, if it is a sentence that ends with a colon."""
 
 
 class UnitCutter:
@@ -115,6 +118,8 @@ class UnitCutter:
                 header = added[0]
             for unit in added:
                 unit.lead_in = lead_in
+            if previous and previous is lead_in and previous.text.rstrip("*_").endswith(_COLONS):
+                previous.announced = added[0]
             if previous and kind in (BlockKind.LIST_ITEM, BlockKind.TABLE_ROW):
                 previous.is_continued = True
             units += added

@@ -53,7 +53,7 @@ def test_sentences_end_in_every_script(sentence, space):
 @pytest.mark.parametrize(
     ("text", "units"),
     [
-        ('See [it](https://example.com/a "A. B").', ['See [it](…").']),
+        ('See [it](https://example.com/a "A. B").', ["See [it](…)."]),
         ("See https://example.com/a/long/path.", ["See https://example.com/a/long/path."]),
         ("A <!-- a remark to the editor --> b", ["A <!-- … --> b"]),
         ("<!-- a remark to the editor -->\n\nA\n\n[a]: https://example.com", ["A"]),
@@ -83,6 +83,21 @@ def test_a_list_and_its_lead_in_come_together():
     for word in ("tools", "veil"):
         [[excerpt]] = select_excerpts([make_hit(text, word)], 120)
         assert f"Bring these tools:\n\n{items}" in excerpt.text
+
+
+def test_a_sentence_that_ends_with_a_colon_comes_with_what_it_announces():
+    code = f"```\n{'smoke --puffs 3 && ' * 9}\n```"
+    rivals = "The colony rests at night, when it is cool. " * 9
+    text = f"Calm the colony like this:\n\n{code}\n\n{rivals}"
+    [[excerpt]] = select_excerpts([make_hit(text, "colony")], 400)
+    assert f"like this:\n\n{code}" in excerpt.text
+
+
+@pytest.mark.parametrize("link", ["- [The queen](queen.md)", "![A queen](q.png)", "[[The queen]]"])
+def test_a_sentence_is_preferred_to_a_lone_link(link):
+    sentence = "The queen lays eggs."
+    [[excerpt]] = select_excerpts([make_hit(f"{link}\n\n{sentence}\n", "queen")], 45)
+    assert excerpt.text == sentence
 
 
 def test_close_rivals_share_the_budget_and_a_clear_winner_takes_it():

@@ -16,7 +16,7 @@ _MIN_MATCHES = 20
 _MIN_SHORT_SHARE = 0.8
 """The share of the top matches that must have a term vector."""
 _FEEDBACK_DOCUMENTS = 5
-_FEEDBACK_WEIGHT = 1.0
+_FEEDBACK_WEIGHT = 1.5
 """The gain of a document identical to the best matches, as a multiple of the best score."""
 
 

@@ -3,6 +3,9 @@
 A passage is scored with its context. A term in a heading counts for every passage of that section
 and its subsections, and one in the title, the path or the meta counts for all the passages.
 Two adjacent words of the query that occur close together count as one more term.
+
+The lead, a document's first passage, often answers a question about the document's subject without
+repeating its words. So it at least ties with the runner-up, but never overtakes the best.
 """
 
 from bisect import bisect_left
@@ -21,13 +24,15 @@ from storage.fulltext.segment.arrays import Floats, Ints, Mask, concat_ranges, c
 from storage.fulltext.segment.format import CONTENT, HEADINGS
 
 K1 = 2.0
-B = 0.6
+B = 0.45
 """BM25's term frequency saturation and length normalization, for passages."""
 _CONTEXT_WEIGHT = 0.7
 """The factor by which field weights are multiplied in a passage's context."""
 _PROXIMITY_WINDOW = 5
 """The most positions between two words that still count as close together."""
 _PROXIMITY_WEIGHT = 0.4
+_LEAD_SHARE = 0.8
+"""A position prior: how much of the gap to the best passage's score the lead makes up."""
 
 _MAX_LEAVES = 64
 """Of a longer query, only the leaves with the highest weight are looked for in passages."""
@@ -58,7 +63,12 @@ class PassageScores(NamedTuple):
         index, bounds = bisect_left(self.rows.data, row), self.bounds.data
         values = self.values[bounds[index] : bounds[index + 1]]
         order = (-values).argsort(kind="stable")[:count]
-        ranked = list(zip(order.tolist(), values.take(order).tolist(), strict=True))
+        scores = dict(zip(order.tolist(), values.take(order).tolist(), strict=True))
+        lead, lead_score = next(entry for entry in enumerate(values.data) if entry[1] >= 0)
+        if lead_score > 0:
+            best, *others = scores.values()
+            scores[lead] = max(best - (1 - _LEAD_SHARE) * (best - lead_score), *others[:1], 0)
+        ranked = sorted(scores.items(), key=lambda entry: -entry[1])[:count]
         return [(passage, score) for passage, score in ranked if score > 0] or ranked[:1]
 
 

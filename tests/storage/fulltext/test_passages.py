@@ -145,6 +145,18 @@ async def test_an_unknown_word_is_corrected_although_the_others_match(indexed):
         assert not (await indexed.search(query)).notices, query
 
 
+async def test_the_lead_is_among_the_best_passages_without_repeating_the_title(indexed):
+    sections = "".join(
+        f"## Step {number}\n\n{'Load the kiln. ' * (2 + number)}\n\n" for number in range(6)
+    )
+    await indexed.add(guide=f"# Kiln\n\nAn oven for clay.\n\n{sections}")
+
+    [hit] = (await indexed.search("why use a kiln", max_passages=4)).hits
+
+    assert hit.passages[0].heading == "Step 5"
+    assert "Kiln" in [passage.heading for passage in hit.passages]
+
+
 async def test_a_short_document_gains_for_resembling_the_best_matches(indexed):
     best = {f"best{n}": "how pots crack inside kilns: thermal shock, quartz" for n in range(5)}
     others = {f"other{n}": f"kilns topic{n} subject{n} matter{n}" for n in range(20)}
