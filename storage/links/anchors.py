@@ -28,7 +28,7 @@ class PageAnchors:
         for candidate in Generator if generator in _LENIENT else filter(None, [generator]):
             self._exact.update(anchors_for(model.headings, candidate))
         names = {heading.text for heading in model.headings} | self._exact
-        self._loose = set(map(_loosen, names))
+        self._loose = set(map(loosen, names))
         labels = [item.label for item in model.definitions if item.label.startswith("^")]
         # Hugo and Docusaurus number footnotes, whatever their labels are.
         self._footnotes = {*labels, *(f"^{number + 1}" for number in range(len(labels)))}
@@ -52,8 +52,8 @@ class PageAnchors:
         if not is_wiki and self._generator not in _LENIENT:
             return False
         # Obsidian writes the anchor of a subheading as `Install#Linux`.
-        return _loosen(anchor) in self._loose or all(
-            _loosen(part) in self._loose for part in anchor.split("#")
+        return loosen(anchor) in self._loose or all(
+            loosen(part) in self._loose for part in anchor.split("#")
         )
 
     def _has_footnote(self, anchor: str) -> bool:
@@ -61,7 +61,7 @@ class PageAnchors:
         return footnote is not None and (footnote[2] or f"^{footnote[1]}") in self._footnotes
 
 
-def _loosen(name: str) -> str:
+def loosen(name: str) -> str:
     """Drop the case and punctuation of a name. A block ID keeps its `^`, and so stays distinct."""
     folded = unicodedata.normalize("NFC", name.casefold())
     return folded if name.startswith("^") else " ".join(_WORD.findall(folded)) or folded

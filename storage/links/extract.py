@@ -7,7 +7,7 @@ and nothing else.
 import re
 from collections.abc import Iterable, Iterator
 from heapq import merge
-from itertools import chain
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 from storage.attachments import MEDIA_TYPES
@@ -186,11 +186,14 @@ def _is_path(scalar: Scalar) -> bool:
 
 
 def _files_in_canvas(body: bytes) -> Iterator[Link]:
-    for name, start, end in canvas.members(body):
+    members = chain(canvas.members(body), [canvas.Member(b"", 0, 0)])
+    for (name, start, end), following in pairwise(members):
         written = body[start:end]
-        if name in (b"file", b"background") and len(written) <= MAX_TARGET_BYTES:
+        subpath = body[following.start : following.end] if following.name == b"subpath" else b""
+        if name in (b"file", b"background") and len(written + subpath) <= MAX_TARGET_BYTES:
             spelling = Spelling(unescape_string(written, '"'), LinkSyntax.WIKI, '"')
-            yield Link(start, end, spelling, "", PathKind.FILE)
+            anchor = unescape_string(subpath, '"').removeprefix("#")
+            yield Link(start, end, spelling, anchor, PathKind.FILE)
 
 
 def _links_in_string(written: bytes, base: int, quote: str) -> Iterator[Link]:

@@ -141,7 +141,7 @@ class LinkReader:
                     f"""SELECT {_COLUMNS}, l.name FROM links l CROSS JOIN documents d
                     WHERE d.number = l.document AND {visible} AND l.collection = ?
                     AND l.name IN ({placeholders(wanted)})
-                    AND (l.name, l.document, l.place) > (?, ?, ?)
+                    AND (l.name > ? OR (l.document, l.place) > (?, ?))
                     ORDER BY l.name, l.document, l.place LIMIT {_PAGE_SIZE}""",
                     (*parameters, self._collection, *wanted, *after),
                 )

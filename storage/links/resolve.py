@@ -385,6 +385,8 @@ class Resolver:
         is_obsidians = reading.mode is not MatchMode.FROM_SOURCE and not path.startswith("/")
         if is_obsidians and kind is not PathKind.REF:  # Obsidian has no links to folders.
             addresses = addresses[:1]
+        if "//" in path and not reading.base:  # A key may have an empty part, unlike a file's path.
+            addresses.insert(0, paths.fold(path.lstrip("/")))
         for address in addresses:
             if reading.mode is MatchMode.BY_SUFFIX:
                 entries = self._nearest(address, reading, source, kind)

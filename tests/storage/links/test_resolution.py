@@ -137,6 +137,12 @@ RESOLUTIONS = [
         "/only/": "only.md",
         "b.md": "b.md",
     }),
+    (pages("a.md", "x//y.md", "100%.md", "a#b.md", "q?.md"), "a.md", {
+        "x//y.md": "x//y.md",
+        "100%25.md": "100%.md",
+        "a%23b.md?x=1#top": "a#b.md",
+        "q%3F.md?x=1#top": "q?.md",
+    }),
     (REPOSITORY, "guide/it/a.md", {
         "../../lib/": "lib/README.md",
         "/lib": "lib/README.md",
@@ -326,6 +332,16 @@ async def test_a_canvas_links_through_its_files_and_its_cards(store):
     assert await read_text(store, "vault", "map.canvas") == canvas('y/"b".md', '"b"')
     await move_in_store(store, "vault", "map.canvas", "plan.canvas")
     assert await read_text(store, "vault", 'y/"b".md') == "[[plan.canvas]]"
+
+
+async def test_a_canvas_card_links_to_the_section_that_it_shows(store):
+    cards = [{"file": "a.md", "subpath": "#One"}, {"file": "a.md", "subpath": "#Two"}]
+    await put_all(store, "vault", {"a.md": "# One", "map.canvas": json.dumps({"nodes": cards})})
+    links = await listed(store, "vault", "map.canvas")
+    assert [(link.anchor, missing) for link, _, missing in links] == [
+        ("One", None),
+        ("Two", "anchor"),
+    ]
 
 
 async def test_an_anchor_may_come_from_included_text(store):
