@@ -18,7 +18,6 @@ async def find_by_name(
     ref: DocumentRef,
     *,
     default_lang: str,
-    only_aliases: bool,
 ) -> list[Document]:
     """Return the documents that a ref's key names, in key order and without their bodies.
 
@@ -36,22 +35,21 @@ async def find_by_name(
         (*parameters, paths.file_name(name), *parameters, collection, paths.page_name(name)),
     )
     numbers, folded = {number for (number,) in rows}, _fold(name)
-    if not only_aliases:
-        titles = await database.fetch(
-            f"""SELECT d.number, r.heading FROM documents d
-            JOIN revisions r ON r.revision = d.revision WHERE {condition} AND r.heading IS NOT NULL
-            UNION ALL SELECT d.number, m.value FROM documents d
-            JOIN document_meta m ON m.document = d.number
-            WHERE {condition} AND m.name IN ('title', 'Title', 'TITLE')""",
-            parameters * 2,
-        )
-        titled = await offload_if(
-            len(titles) > _INLINE_TITLES,
-            lambda: [number for number, title in titles if _fold(title) == folded],
-        )
-        numbers.update(titled[:_MAX_CANDIDATES])
+    titles = await database.fetch(
+        f"""SELECT d.number, r.heading FROM documents d
+        JOIN revisions r ON r.revision = d.revision WHERE {condition} AND r.heading IS NOT NULL
+        UNION ALL SELECT d.number, m.value FROM documents d
+        JOIN document_meta m ON m.document = d.number
+        WHERE {condition} AND m.name IN ('title', 'Title', 'TITLE')""",
+        parameters * 2,
+    )
+    titled = await offload_if(
+        len(titles) > _INLINE_TITLES,
+        lambda: [number for number, title in titles if _fold(title) == folded],
+    )
+    numbers.update(titled[:_MAX_CANDIDATES])
     candidates = await documents.by_number(numbers, with_body=False)
-    found = [each for each in candidates if folded in _names_of(each, only_aliases=only_aliases)]
+    found = [each for each in candidates if folded in _names_of(each)]
     found.sort(key=lambda document: document.ref)
     default = fold_lang(default_lang)
     originals = {_page_of(each) for each in found if fold_lang(each.lang) == default}
@@ -60,11 +58,9 @@ async def find_by_name(
     ]
 
 
-def _names_of(document: Document, *, only_aliases: bool) -> set[str]:
+def _names_of(document: Document) -> set[str]:
     """Return a document's folded names. A key in another case is none, since it is another key."""
     names = list(LinkTarget.from_document(document).aliases)
-    if only_aliases:
-        return set(map(_fold, names))
     if derive_title("", document.meta, None) or document.title != derive_title(
         document.key, {}, None
     ):

@@ -28,8 +28,6 @@ _MAX_LISTED = 10
 _MAX_PROBLEMS = 3
 _MAX_SPLITS = 3
 _WIKI_LINK = re.compile(r"!?\[\[([^|\]]++)(?:\|[^\]]*+)?\]\]")
-_SLUG = re.compile(r"[!-@\[-~]*")
-"""Printable ASCII without spaces or capitals."""
 
 _Names = Annotated[StringList, StringAsList, Field(max_length=MAX_PARTS)]
 
@@ -39,7 +37,9 @@ class GetDocuments(GetDocument):
     keys: _Names = Field([], description="Several of those. Each may end in #heading.")
     sections: _Names = Field([], description="Several sections.")
     expand_embeds: bool = Field(False, description="Put the text of each ![[embed]] in its place.")
-    exact_key: bool = Field(False, description="Take keys only as keys, never as titles.")
+    by_name: bool = Field(
+        False, description="Take a `key` that no document has as a name, as `keys` always does."
+    )
     max_chars: Annotated[int | None, FieldMark.BLANK_IS_ABSENT] = Field(
         None, ge=200, description="Size limit, shared by all the parts."
     )
@@ -157,7 +157,7 @@ async def _read(
     try:
         part = await get_document.perform(wanted, context)
     except NotFound as missing:
-        if wanted.exact_key or await _is_key(wanted.ref, context):
+        if not (wanted.by_name or wanted.keys) or await _is_key(wanted.ref, context):
             raise
         part = await _read_by_name(wanted, missing, context)
     if expander and not part.attachment:
@@ -183,7 +183,7 @@ async def _read_by_name(
     for name, anchor in _split_anchor(wanted.key):
         ref, hint = wanted.ref._replace(key=name), None
         if name == wanted.key or not await _is_key(ref, context):
-            if not (found := await _find_named(ref, wanted, context)):
+            if not (found := await _find_named(ref, context)):
                 continue
             ref, hint = found.ref, "found by name: other calls need its key"
         reads = [
@@ -214,20 +214,15 @@ def _split_anchor(key: str) -> Iterator[tuple[str, str]]:
             yield name, "#".join(parts[count:]).strip()
 
 
-async def _find_named(
-    ref: DocumentRef, request: GetDocuments, context: OperationContext
-) -> Document | None:
+async def _find_named(ref: DocumentRef, context: OperationContext) -> Document | None:
     """Return the one document with a name, or raise if several have it."""
     if paths.is_markdown(ref.key):
         return None
-    # Programs test whether a key is in use, which must stay cheap and find no similar title.
-    may_be_probe = not (request.content_budget or request.keys)
     found = await find_by_name(
         context.store.reader,
         context.store.documents,
         ref,
         default_lang=context.store.options.default_language,
-        only_aliases=may_be_probe and bool(_SLUG.fullmatch(ref.key)),
     )
     if len(keys := list(dict.fromkeys(document.key for document in found))) > 1:
         more = f" and {len(keys) - _MAX_LISTED:,} more" if len(keys) > _MAX_LISTED else ""

@@ -207,9 +207,9 @@ GET_DOCUMENT = ToolSpec(
     operation=get_documents,
     present=_present_read,
     images=_images_in,
-    defaults={"include_meta": False},
+    defaults={"include_meta": False, "by_name": True},
     hidden=("env",),
-    unlisted=("exact_key", "include_meta", "start_column"),
+    unlisted=("by_name", "include_meta", "start_column"),
 )
 
 

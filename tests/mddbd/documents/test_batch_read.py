@@ -54,15 +54,17 @@ async def test_a_name_is_found_only_if_one_document_has_it_and_never_for_a_write
         ("ärger", "x/Cafe\u0301.md"),
         ("y/Café", "y/Café.md"),
     ]:
-        found = await client.ok("get", **NOTES, key=name)
+        found = await client.ok("get", **NOTES, key=name, byName=True)
         assert (found["key"], found["lang"], "by name" in found["hint"]) == (key, "en", True)
-    assert (await client.ok("get", **NOTES, key="Handbook", lang="de"))["lang"] == "de"
+    assert (await client.ok("get", **NOTES, keys=["Handbook"], lang="de"))["documents"][0][
+        "lang"
+    ] == "de"
     assert (await client.tool("get_document", **NOTES, key="a"))["key"] == "x/a.md"
     with pytest.raises(ToolFailed, match="not found"):
         await client.tool("get_document", **NOTES, key="42")
     with pytest.raises(ToolFailed, match=r"choose from 'x/Cafe\u0301.md', 'y/Café.md'"):
         await client.tool("get_document", **NOTES, key="Café")
-    for body in [{"key": "a"}, {"key": "Readme"}, {"key": "Handbook", "exactKey": True}]:
+    for body in [{"key": "a"}, {"key": "Readme", "byName": True}, {"key": "Handbook"}]:
         assert (await client.rest("get", NOTES | body)).status == 404
     for route, body in [("delete", {}), ("update", {"contentMd": "x"}), ("move", {"newKey": "b"})]:
         assert (await client.rest(route, NOTES | {"key": "Handbook"} | body)).status == 404

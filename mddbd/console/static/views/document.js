@@ -19,7 +19,7 @@ const MAX_OUTLINE = 300;
 /** @type {View} */
 export async function documentView(params, signal) {
   const revision = Number(params.get("revision")) || undefined;
-  const document = await post("get", { ...addressIn(params), revision, exactKey: true }, signal);
+  const document = await post("get", { ...addressIn(params), revision }, signal);
   const { collection, key, lang } = document;
   const address = { collection, key, lang };
   const [mayChange, targets, backlinks] = await Promise.all([

@@ -184,7 +184,7 @@ function previewing(text, preview, signal) {
 
 /** @param {Address} address */
 function currentOrNull(address) {
-  return post("get", { ...address, exactKey: true }).catch((error) => {
+  return post("get", address).catch((error) => {
     if (error instanceof ApiError && error.code === "not_found") return null;
     throw error;
   });
