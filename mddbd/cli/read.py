@@ -79,7 +79,7 @@ def search_command(
     as_json: bool,
     **options: object,
 ) -> None:
-    """Run a full-text search, and show snippets of each hit, or the passages that answer.
+    """Run a full-text search, and show snippets or passages.
 
     Put -- before a query that has a long option in it, such as --dry-run.
     """

@@ -20,6 +20,7 @@ from storage.grep import syntax
 _MAX_STEPS = 2**28
 """The most instructions times bytes in one call of RE2, which cannot be interrupted."""
 _MIN_PREFILTER_LENGTH = 4
+_MAX_PREFILTERS = 3
 _FOLDS_WITHIN_ASCII = re.compile("[^KSks]+")
 """`k` and `s` also match the Kelvin sign and the long s, which ends RE2's fast scan of a prefix."""
 _CRLF = re.compile(b"\r\n")
@@ -62,12 +63,10 @@ class Pattern:
         }
         sees_one_line = not (expression.is_multiline or expression.has_text_anchor)
         self._max_joined_bytes = _MAX_STEPS // self._regex.programsize if sees_one_line else -1
-        has_fast_scan = (
-            sees_one_line
-            and not ignore_case
-            and any(map(source.startswith, expression.required_strings))
-        )
-        self._prefilter = None if has_fast_scan else _compile_prefilter(expression.required_strings)
+        required = expression.required_strings
+        starts_literally = len(required) == 1 and any(map(source.startswith, required[0]))
+        is_fast = starts_literally and sees_one_line and not ignore_case
+        self._prefilters = [] if is_fast else _compile_prefilters(required)
 
     def find_all(self, body: bytes) -> Iterator[Match]:
         """Yield the matches in a stored text, in order and without overlaps."""
@@ -107,12 +106,12 @@ class Pattern:
     def find_texts(self, texts: Sequence[bytes], check_deadline: Callable[[], None]) -> list[int]:
         """Return the index of each clean text that has a match."""
         candidates: Sequence[int] = range(len(texts))
-        if self._prefilter:
-            candidates = list(_search_joined(self._prefilter, texts))
+        if self._prefilters:
+            candidates = _search_joined(self._prefilters, texts)
         found = []
         for group in batched(candidates, lambda index: len(texts[index]), self._max_joined_bytes):
             check_deadline()
-            matching = _search_joined(self._regex, [texts[index] for index in group])
+            matching = _search_joined([self._regex], [texts[index] for index in group])
             found += [group[place] for place in matching]
         return found
 
@@ -125,30 +124,41 @@ class Pattern:
         return lambda offset: offset + skipped + bisect_left(line_ends, offset)
 
 
-def _compile_prefilter(required_strings: Sequence[str]) -> Any:
-    """Compile a required string that RE2 finds several times faster than a pattern, if any is."""
-    starts = [
+def _compile_prefilters(required_strings: Sequence[Sequence[str]]) -> list[Any]:
+    """Compile a string of each alternative, or none. RE2 finds one far faster than a pattern."""
+    chosen = list(map(_fastest_to_find, required_strings))
+    if len(chosen) > _MAX_PREFILTERS or not all(chosen):
+        return []
+    return [syntax.compile_re2(string, literal=True, case_sensitive=False) for string in chosen]
+
+
+def _fastest_to_find(strings: Sequence[str]) -> str:
+    suffixes = (
         (len(run[0]), string[run.start() :])
-        for string in required_strings
+        for string in strings
         for run in _FOLDS_WITHIN_ASCII.finditer(string)
         if len(string) - run.start() >= _MIN_PREFILTER_LENGTH
-    ]
-    return (
-        syntax.compile_re2(max(starts)[1], literal=True, case_sensitive=False) if starts else None
     )
+    return max(suffixes, default=(0, ""))[1]
 
 
-def _search_joined(regex: Any, texts: Sequence[bytes]) -> Iterator[int]:
-    """Yield the index of each text with a match. They are searched as one, to keep off the GIL."""
+def _search_joined(regexes: Sequence[Any], texts: Sequence[bytes]) -> list[int]:
+    """Return the indexes of the texts that match any regex.
+
+    The texts are joined and searched as one, since each call of RE2 must take the GIL again.
+    """
     joined = b"\n".join(texts)
     ends = list(accumulate(len(text) + 1 for text in texts))
-    position = 0
-    while found := _search(regex, joined, position):
-        start, end = found.span()
-        index = bisect_right(ends, start)
-        if start < end or _search(regex, texts[index], 0):  # A separator may add an empty line.
-            yield index
-        position = ends[index]
+    indexes = set()
+    for regex in regexes:
+        position = 0
+        while found := _search(regex, joined, position):
+            start, end = found.span()
+            index = bisect_right(ends, start)
+            if start < end or _search(regex, texts[index], 0):  # A separator may add an empty line.
+                indexes.add(index)
+            position = ends[index]
+    return sorted(indexes)
 
 
 def _search(regex: Any, text: bytes, position: int) -> Any:

@@ -44,8 +44,8 @@ class Expression(NamedTuple):
     """Whether it asks for a line break, and so may match across lines."""
     has_carriage_return: bool
     has_byte_order_mark: bool
-    required_strings: Sequence[str]
-    """Strings of ASCII that every match has, in some case."""
+    required_strings: Sequence[Sequence[str]]
+    """For each alternative, ASCII strings that its every match has, in some case."""
     has_text_anchor: bool = False
     """Whether it tests for the start or the end of the whole text."""
 
@@ -60,7 +60,7 @@ def translate(pattern: str, *, regex: bool) -> Expression:
         )
     pattern = pattern.replace("\r\n", "\n")
     if not regex:
-        source, required = _in_both_forms(pattern, re2.escape), _ASCII_RUN.findall(pattern)
+        source, required = _in_both_forms(pattern, re2.escape), [_ASCII_RUN.findall(pattern)]
         return Expression(source, "\n" in pattern, "\r" in pattern, "\ufeff" in pattern, required)
     if len(_UNICODE_CLASS.findall(pattern)) > _MAX_UNICODE_CLASSES:
         raise TooLarge(f"a regex takes at most {_MAX_UNICODE_CLASSES} classes such as \\pL")
@@ -125,23 +125,27 @@ def _asks_for(character: re.Pattern[str], tokens: Sequence[_Token]) -> bool:
     return any(map(character.search, spellings))
 
 
-def _required_strings(tokens: Sequence[_Token]) -> list[str]:
-    """Return the literal runs of a regex that are outside every group, alternation and repeat."""
+def _required_strings(tokens: Sequence[_Token]) -> list[list[str]]:
+    """Return each top-level alternative's literal runs that are outside every group and repeat."""
+    alternatives = []
     literal, depth = "", 0  # Line feeds stand for everything that is not literal.
     for token in tokens:
         # A repeat after `\Q\E` or `(?i)` applies to what came before it.
         sets_flags = token["flags"] is not None and not _opens_group(token)
         is_transparent = token["quoted"] is not None or (sets_flags and token.start() > 0)
-        if not depth and (token[0] == "|" or is_transparent):
-            return []
+        if not depth and is_transparent:
+            return [[]]
         depth += _opens_group(token) - (token[0] == ")")
-        if token[0] in ("*", "?") or token["count"]:
+        if not depth and token[0] == "|":
+            alternatives.append(literal)
+            literal = ""
+        elif token[0] in ("*", "?") or token["count"]:
             literal = (literal[:-1] if literal[-1:].isascii() else literal) + "\n"
         elif not depth and (token["text"] or _ESCAPED_PUNCTUATION.fullmatch(token[0])):
             literal += token["text"] or token[0][1]
         else:
             literal += "\n"
-    return _ASCII_RUN.findall(literal)
+    return list(map(_ASCII_RUN.findall, [*alternatives, literal]))
 
 
 def _opens_group(token: _Token) -> bool:

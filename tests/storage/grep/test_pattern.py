@@ -52,11 +52,12 @@ def test_the_prefilter_rules_out_no_text_that_matches():
     compared = 0
     for _ in range(800):
         source = "".join(random.choice(random.choice([words[:4], words, syntax])) for _ in range(4))
+        source += random.choice(["", "", "|abcA", "|dab*"])
         with suppress(Invalid):
             pattern = Pattern(source, regex=True, ignore_case=random.random() < 0.5)
             expected = [index for index, text in enumerate(texts) if any(pattern.find_all(text))]
             assert pattern.find_texts(texts, lambda: None) == expected, source
-            compared += bool(expected and pattern._prefilter)
+            compared += bool(expected and pattern._prefilters)
     assert compared > 20
 
 
