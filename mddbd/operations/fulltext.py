@@ -277,6 +277,7 @@ async def full_text_search(
             request,
             context,
             offset=request.offset,
+            capped_limit=cap.limit,
             total_matches=result.total_matches,
             facets=facets,
             suggestion=result.suggestion,

@@ -16,6 +16,7 @@ from pydantic import ConfigDict, Field, model_validator
 
 from mddbd.operations.base import FieldMark, OperationContext, Request, Result
 from mddbd.operations.fields import ContentBudget, MetaFields
+from mddbd.operations.paging import CappedPage
 from storage.collections.citations import Citations
 from storage.concurrency import INLINE_BYTES, offload_if
 from storage.documents import Document, Meta
@@ -137,7 +138,7 @@ class PassageHit(Result):
     """The public URL of the first highlight's section, if the collection has a base URL."""
 
 
-class PassageResult(Result):
+class PassageResult(CappedPage):
     """A search's result in the `passages` format."""
 
     model_config = ConfigDict(extra="forbid")
@@ -159,6 +160,7 @@ async def build_passage_result(
     context: OperationContext,
     *,
     offset: int,
+    capped_limit: int | None = None,
     total_matches: int | None = None,
     facets: Mapping[str, Sequence[FacetValue]] | None = None,
     suggestion: str | None = None,
@@ -170,6 +172,8 @@ async def build_passage_result(
     citations = await context.store.sites.cite([hit.document for hit in hits])
     summary = {
         "totalMatches": total_matches,
+        "limit": capped_limit,
+        "limitCapped": True if capped_limit else None,
         "suggestion": suggestion,
         "warnings": list(warnings) or None,
         "hint": hint,

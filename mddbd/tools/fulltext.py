@@ -117,7 +117,15 @@ FULL_TEXT_SEARCH = ToolSpec(
     operation=fulltext.full_text_search,
     present=search_presenter(_present_hits),
     defaults={"prefers_passages": True, "limit": 10, "include_content": False},
-    unlisted=("format", "rerank", *SNIPPET_OPTIONS),
+    unlisted=(
+        *fulltext.IGNORED_OPTIONS,
+        "group_by",
+        "facet_scope",
+        "range_meta",
+        "format",
+        "rerank",
+        *SNIPPET_OPTIONS,
+    ),
     descriptions={"fields": "Meta keys to return with each hit."},
 )
 

@@ -36,7 +36,7 @@ _GROUP_OVERHEAD_BYTES = 300
 """What a truncated group of duplicates needs besides its members, mostly for its hint."""
 _MIN_GROUP_BYTES = 40
 
-_VECTOR_TUNING = ("distance_metric", "oversample")
+_VECTOR_TUNING = ("distance_metric", "group_by", *search.IGNORED_VECTOR_OPTIONS)
 _UNLISTED_IN_VECTOR_SEARCH = (
     *_VECTOR_TUNING,
     "algorithm",
@@ -82,7 +82,7 @@ HYBRID_SEARCH = ToolSpec(
         *_VECTOR_TUNING,
         *("algorithm", "vector_algorithm", "strategy", "rrf_k", "threshold", "lang", "boost"),
         *("disable_stem", "disable_synonyms", "field_weights", "facet_by", "facet_max_values"),
-        *("format", "fields", "rerank", *SNIPPET_OPTIONS),
+        *("format", "fields", "rerank", "signals", "sort", *SNIPPET_OPTIONS),
     ),
 )
 

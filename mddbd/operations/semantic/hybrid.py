@@ -243,6 +243,7 @@ async def hybrid_search(
             request,
             context,
             offset=request.offset,
+            capped_limit=cap.limit,
             facets=facets,
             suggestion=suggestion,
             warnings=warnings,

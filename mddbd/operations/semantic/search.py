@@ -331,7 +331,13 @@ async def _search(
             for document, score, excerpt in hits
         ]
         return await build_passage_result(
-            passage_hits, request, context, offset=request.offset, warnings=warnings, hint=hint
+            passage_hits,
+            request,
+            context,
+            offset=request.offset,
+            capped_limit=cap.limit,
+            warnings=warnings,
+            hint=hint,
         )
     views = await load_views(
         [hit.document for hit in hits],

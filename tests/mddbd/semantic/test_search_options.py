@@ -38,6 +38,7 @@ async def test_every_search_filters_groups_and_caps(client):
         everything = await search(**{size: 5000})
         assert (everything["limit"], everything["limitCapped"]) == (200, True)
         assert "limitCapped" not in filtered
+        assert (await search(format="passages", **{size: 5000}))["limitCapped"]
         expected, seen = [], []
         for hit in everything["results"]:
             seen += (team := hit["document"]["meta"].get("team", [None]))
