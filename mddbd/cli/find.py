@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Iterator
 import click
 
 from mddbd.cli.common import (
+    PatternCommand,
     build_request,
     call,
     json_option,
@@ -20,17 +21,6 @@ from mddbd.operations.base import Caller, Database, EmptyRequest
 from mddbd.operations.browse import BrowseDocuments, FolderListing, browse_documents
 from mddbd.operations.documents.listings import list_collections
 from mddbd.operations.grep import GrepDocument, GrepDocuments, GrepResult, grep_documents
-
-
-class PatternCommand(click.Command):
-    """Parses a list item, such as `- [ ] Call`, as an argument and not as short options."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        if "--" in args:
-            return super().parse_args(ctx, args)
-        items = [argument for argument in args if argument.startswith("- ")]
-        others = [argument for argument in args if argument not in items]
-        return super().parse_args(ctx, [*others, "--", *items])
 
 
 @click.command("grep", cls=PatternCommand)
