@@ -35,7 +35,7 @@ HENS = {"tags": "birds"} | {f"a{n}": "more names than can be weighed" for n in r
 
 def fill(visit):
     visit.add("animals/bees.md", BEES)
-    visit.add("animals/farm/hens.md", "# Hens\n\nThey never swarm.", meta=HENS)
+    visit.add("animals/farm/hens.md", f"# Hens\n\nThey never swarm.\n\n{FILLER}", meta=HENS)
     visit.add("Thyme.md", f"# Thyme\n\n{FILLER}## Sowing\n\nIn April.\n\n{FILLER}")
 
 
