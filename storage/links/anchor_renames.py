@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 
+from storage.links.anchors import loosen
 from storage.links.extract import Link
 from storage.links.spelling import decode, unescape_string
 from storage.markdown.edits import HeadingRename
@@ -16,7 +17,6 @@ from storage.markdown.slugs import Generator, anchors_for, slugify
 _PARTS = re.compile(r"(?s)(user-content-)?(.*?)(:~:.*)?")
 """GitHub's prefix, the anchor itself, and a browser's text fragment."""
 _TEXT_FRAGMENT = ":~:"
-_WORD = re.compile(r"[^\W_]+")
 _NOT_IN_WIKILINKS = re.compile(r"[\[\]`]")
 _ANCHOR_START = re.compile(rb"(?:[^#]|(?<=&)#){0,1024}+#[ \t]*+")
 _ANCHOR_END = re.compile(rb"""[\s"'`)>\]|\\%,}]|\Z""")
@@ -108,7 +108,7 @@ class _Headings:
         path: list[int] = []
         after, level = -1, 0
         for name in names:
-            indexes = self._by_name.get(_loosen(name), [])
+            indexes = self._by_name.get(loosen(name), [])
             later = (indexes[at] for at in range(bisect_right(indexes, after), len(indexes)))
             after = next((index for index in later if self._headings[index].level > level), -1)
             if after < 0:
@@ -130,7 +130,7 @@ class _Headings:
         by_name = defaultdict(list)
         for index, heading in enumerate(self._headings):
             if heading.text:
-                by_name[_loosen(heading.text)].append(index)
+                by_name[loosen(heading.text)].append(index)
         return by_name
 
 
@@ -161,7 +161,3 @@ def respell_anchor(body: bytes, link: Link, anchor: str) -> tuple[int, int, byte
 
 def _fold(name: str) -> str:
     return " ".join(unicodedata.normalize("NFC", name.casefold()).split())
-
-
-def _loosen(name: str) -> str:
-    return " ".join(_WORD.findall(folded := _fold(name))) or folded

@@ -58,66 +58,14 @@ class Rewriter:
             found = self.replacement_paths(source, parts[1], kind)
             return found and [parts[0] + new for new in found if new.startswith("/")]
         if kind is PathKind.COMPUTED:
-            ending = f"/{paths.fold(paths.page_path(path))}"
-            is_lost = any(
-                _folded_page(old).endswith(ending)
-                and not _folded_page(self._moved[old]).endswith(ending)
-                for old in self._by_last_name.get(ending.rpartition("/")[2], ())
-            )
-            return [] if is_lost else None
-        moved_source = self._after_move(source)
-        if (before := self._before.resolve(source, path, kind)) is None:
-            if source not in self._moved or (rebased := self._rebase(source, path, kind)) is None:
-                return None
-            # The dot prefix stops a broken link from matching another key by its suffix.
-            is_captured = self._after.resolve(moved_source, rebased, kind)
-            return [paths.with_dot_prefix(rebased) if is_captured else rebased]
-
-        target = self._after_move(before.target)
-        # Obsidian reads a Markdown link as it does a wikilink. If it agreed before, it still must.
-        works_in_obsidian = (
-            kind is PathKind.MARKDOWN
-            and not (layout := self._before.layout(source)).is_strict
-            and not (layout.is_site and paths.is_index(target.key) and not paths.is_markdown(path))
-            and not before.reading.site
-            and _resolves_to(self._before.resolve(source, path, PathKind.WIKI), before.target)
-        )
-
-        has_new_language = (
-            source != before.target and source.neutral.language != moved_source.neutral.language
-        )
-
-        def keeps_target(new_path: str) -> bool:
-            if (after := self._after.resolve(moved_source, new_path, kind)) is None:
-                return False
-            # A page that moves to another language may link to that language's translations.
-            is_translated = has_new_language and (
-                before.reading.language is not None
-                and after.target.neutral.key == target.neutral.key
-            )
-            if works_in_obsidian and not _resolves_to(
-                self._after.resolve(moved_source, new_path, PathKind.WIKI), target
-            ):
-                return False
-            is_same = new_path == path
-            is_unaffected = is_same and path.startswith("/") and before.target not in self._moved
-            if (
-                is_same
-                and path.startswith("/")
-                and not is_unaffected
-                and _assumes_other_root(after, before)
-            ):
-                return False
-            return (is_translated or _resolves_to(after, target)) and (
-                kind is PathKind.WIKI
-                or is_unaffected
-                or _is_as_portable(after, before, is_same=is_same)
-            )
-
-        if keeps_target(path):
+            return [] if self._loses_ending(path) else None
+        if before := self._before.resolve(source, path, kind):
+            return self._retarget(source, path, kind, before)
+        if source not in self._moved or (rebased := self._rebase(source, path, kind)) is None:
             return None
-        candidates = self._candidate_paths(moved_source, path, kind, before, target)
-        return list(filter(keeps_target, dict.fromkeys(candidates)))
+        # The dot prefix stops a broken link from matching another key by its suffix.
+        is_captured = self._after.resolve(self._moved[source], rebased, kind)
+        return [paths.with_dot_prefix(rebased) if is_captured else rebased]
 
     def rewrite(
         self,
@@ -153,6 +101,62 @@ class Rewriter:
         """Raise `Invalid` unless the links that an edited text has are the intended ones."""
         if [(link.path, link.anchor) for link in links] != edit.destinations:
             raise self._rewrite_error(source, edit.first_line)
+
+    def _loses_ending(self, path: str) -> bool:
+        """Whether a move takes the literal end of a computed URL away from a page."""
+        ending = f"/{paths.fold(paths.page_path(path))}"
+        return any(
+            _folded_page(old).endswith(ending)
+            and not _folded_page(self._moved[old]).endswith(ending)
+            for old in self._by_last_name.get(ending.rpartition("/")[2], ())
+        )
+
+    def _retarget(
+        self, source: LinkTarget, path: str, kind: PathKind, before: Resolution
+    ) -> list[str] | None:
+        """Return the `replacement_paths` of a link that resolved before the moves."""
+        moved_source, target = self._after_move(source), self._after_move(before.target)
+        works_in_obsidian = kind is PathKind.MARKDOWN and self._works_in_obsidian(
+            source, path, before
+        )
+        # A page that moves to another language may link to that language's translations.
+        accepts_translation = (
+            source != before.target
+            and source.neutral.language != moved_source.neutral.language
+            and before.reading.language is not None
+        )
+
+        def keeps_target(new_path: str) -> bool:
+            if (after := self._after.resolve(moved_source, new_path, kind)) is None:
+                return False
+            is_translation = accepts_translation and after.target.neutral.key == target.neutral.key
+            if not (is_translation or _resolves_to(after, target)):
+                return False
+            if works_in_obsidian and not _resolves_to(
+                self._after.resolve(moved_source, new_path, PathKind.WIKI), target
+            ):
+                return False
+            if new_path == path and path.startswith("/"):
+                if before.target not in self._moved:
+                    return True
+                if _assumes_other_root(after, before):
+                    return False
+            return kind is PathKind.WIKI or _is_as_portable(after, before, is_same=new_path == path)
+
+        if keeps_target(path):
+            return None
+        candidates = self._candidate_paths(moved_source, path, kind, before, target)
+        return list(filter(keeps_target, dict.fromkeys(candidates)))
+
+    def _works_in_obsidian(self, source: LinkTarget, path: str, before: Resolution) -> bool:
+        """Whether a Markdown link works in Obsidian too, which reads it as it does a wikilink."""
+        layout, target = self._before.layout(source), self._after_move(before.target)
+        is_folder_url = (
+            layout.is_site and paths.is_index(target.key) and not paths.is_markdown(path)
+        )
+        if layout.is_strict or is_folder_url or before.reading.site:
+            return False
+        return _resolves_to(self._before.resolve(source, path, PathKind.WIKI), before.target)
 
     def _candidate_paths(
         self, source: LinkTarget, path: str, kind: PathKind, before: Resolution, target: LinkTarget

@@ -83,11 +83,11 @@ async def test_each_link_keeps_its_style(client):
 
 
 async def test_links_in_front_matter_and_canvases_keep_their_escapes(client):
-    canvas = '{"nodes":[{"type":"text","text":"[[a#%s]]"}]}'
+    canvas = '{"nodes":[{"text":"[[a#NAME]]"},{"file":"a.md","subpath":"#NAME"}]}'
     pairs = [("---\nsee: '[[a#Old]]'\n---", "---\nsee: '[[a#It''s \"new\"]]'\n---")]
-    edits, others = [rename("Old", 'It\'s "new"')], {"b.canvas": canvas % "Old"}
+    edits, others = [rename("Old", 'It\'s "new"')], {"b.canvas": canvas.replace("NAME", "Old")}
     await check_rewrites(client, "a.md", "# Old\n", edits, pairs, others=others)
-    assert await read_text(client, "b.canvas") == canvas % 'It\'s \\"new\\"'
+    assert await read_text(client, "b.canvas") == canvas.replace("NAME", 'It\'s \\"new\\"')
 
 
 async def test_an_explicit_id_stays(client):
