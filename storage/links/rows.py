@@ -42,22 +42,26 @@ def name_rows(record: DocumentRecord) -> list[Row]:
     return [(record.number, record.collection, name) for name in sorted(names)]
 
 
-async def save(
+async def save_names(
+    transaction: Transaction, records: Collection[DocumentRecord], outdated: Sequence[int]
+) -> None:
+    """Delete the link names of the `outdated` document numbers, and save those of the records."""
+    await transaction.execute_many(
+        "DELETE FROM link_names WHERE document = ?", [(number,) for number in outdated]
+    )
+    names = chain.from_iterable(await map_cooperatively(name_rows, records))
+    await transaction.execute_many("INSERT INTO link_names VALUES (?, ?, ?)", list(names))
+
+
+async def save_links(
     transaction: Transaction,
     touched: Collection[DocumentRecord],
     purged: Sequence[int],
     old_head: int,
 ) -> None:
-    """Replace the rows of the documents that a commit changed or purged."""
+    """Replace the links of the documents that a commit changed or purged."""
     gone = [(number,) for number in purged]
     existing = [record for record in touched if record.number <= old_head]
-    await transaction.execute_many(
-        "DELETE FROM link_names WHERE document = ?",
-        [(record.number,) for record in existing] + gone,
-    )
-    names = chain.from_iterable(await map_cooperatively(name_rows, touched))
-    await transaction.execute_many("INSERT INTO link_names VALUES (?, ?, ?)", list(names))
-
     stale = [
         (record.number,)
         for record in existing

@@ -171,7 +171,7 @@ async def save_rederived(transaction: Transaction, reparsed: Collection[Document
         "UPDATE revisions SET heading = ?, front_meta = ?, text_tags = ? WHERE revision = ?",
         [(*_derived_columns(record.content), record.revision) for record in reparsed],
     )
-    await _save_documents(transaction, reparsed, [], await read_head(transaction))
+    await _save_documents(transaction, reparsed, {}, [], await read_head(transaction))
 
 
 async def trim_histories(transaction: Transaction, lengths: Sequence[tuple[int, int]]) -> None:
@@ -271,17 +271,21 @@ async def _save(transaction: Transaction, plan: Plan, old_head: int, now: float)
     )
     for statement in _PURGE:
         await save(statement, [(number,) for number in plan.purged])
-    await _save_documents(transaction, plan.touched.values(), plan.purged, old_head)
+    await _save_documents(transaction, plan.touched.values(), plan.originals, plan.purged, old_head)
     await append_changes(transaction, plan.changes, now)
 
 
 async def _save_documents(
     transaction: Transaction,
     touched: Collection[DocumentRecord],
+    originals: Mapping[int, DocumentRecord],
     purged: Sequence[int],
     old_head: int,
 ) -> None:
-    """Save the rows of `documents`, and those that are derived from each current revision."""
+    """Save the rows of `documents`, and those that are derived from each current revision.
+
+    A document keeps its rows of meta and link names if it agrees with its original in their inputs.
+    """
     save = transaction.execute_many
     meta = await map_cooperatively(_meta_rows, touched)
     documents = await map_cooperatively(
@@ -289,11 +293,19 @@ async def _save_documents(
     )
     await save(_SAVE_DOCUMENT, documents)
 
+    changed = {
+        record.number: (record, rows)
+        for record, rows in zip(touched, meta, strict=True)
+        if not _has_same_fields(record, originals.get(record.number))
+    }
     # A document's number is the position at which it was first added.
-    existing = [(record.number,) for record in touched if record.number <= old_head]
-    await save("DELETE FROM document_meta WHERE document = ?", existing)
-    await save("INSERT INTO document_meta VALUES (?, ?, ?)", list(chain.from_iterable(meta)))
-    await link_rows.save(transaction, touched, purged, old_head)
+    outdated = [number for number in changed if number <= old_head]
+    await save("DELETE FROM document_meta WHERE document = ?", [(number,) for number in outdated])
+    meta_rows = [row for _, rows in changed.values() for row in rows]
+    await save("INSERT INTO document_meta VALUES (?, ?, ?)", meta_rows)
+    renamed = [record for record, _ in changed.values()]
+    await link_rows.save_names(transaction, renamed, [*outdated, *purged])
+    await link_rows.save_links(transaction, touched, purged, old_head)
 
     deleted = [(record.number,) for record in touched if record.deleted_at is not None]
     await save("DELETE FROM models WHERE document = ?", deleted)
@@ -303,6 +315,17 @@ async def _save_documents(
         if record.content.packed_model and record.deleted_at is None
     ]
     await save(_SAVE_MODEL, models)
+
+
+def _has_same_fields(record: DocumentRecord, old: DocumentRecord | None) -> bool:
+    """Whether a write left a live document's key, language, meta and tags as they were."""
+    return (
+        old is not None
+        and (record.key, record.lang, record.deleted_at) == (old.key, old.lang, old.deleted_at)
+        and record.given_meta == old.given_meta
+        and record.content.front_meta == old.content.front_meta
+        and record.content.tags == old.content.tags
+    )
 
 
 def _derived_columns(content: ParsedText) -> tuple[str | None, str, str | None]:

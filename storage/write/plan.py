@@ -58,6 +58,8 @@ class Plan:
         self.revisions: list[tuple[DocumentRecord, Author]] = []
         self.touched: dict[int, DocumentRecord] = {}
         """The final state of each document that changed, by number."""
+        self.originals = {record.number: record for record in records}
+        """The state of each loaded document before the writes, by number."""
         self.purged: list[int] = []
         self.inherited: list[tuple[int, int]] = []
         """Pairs of numbers: a moved document, and the deleted one whose history it takes over."""
@@ -66,7 +68,7 @@ class Plan:
         self._schemas = schemas
         self._validation_seconds: dict[str, float] = defaultdict(float)
         self._translations: dict[tuple[str, str], dict[str, DocumentRecord]] = {}
-        for record in records:
+        for record in self.originals.values():
             self._translations.setdefault((record.collection, record.key), {})[record.lang] = record
 
     def apply(self, prepared: PreparedWrite) -> WriteResult | Failure:
