@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from contextlib import aclosing
 
 from storage.concurrency import map_cooperatively
-from storage.links import paths
 from storage.links.queries import LinkReader, StoredLink
 from storage.links.targets import LinkTarget
 
@@ -28,15 +27,16 @@ class _OrphanFinder:
     def __init__(self, reader: LinkReader) -> None:
         self._reader = reader
         self._linked_keys: set[str] = set()
-        self._exhausted_names = {""}
+        self._exhausted_names: set[str] = set()
         """The link names of which every link has been resolved."""
 
     async def find_unlinked(self, targets: Sequence[LinkTarget]) -> list[str]:
+        resolver = await self._reader.loader.resolver()
         keys_by_name = defaultdict(list)
 
         def add_names(target: LinkTarget) -> None:
             if target.key not in self._linked_keys:
-                for name in {paths.ANCESTOR, *target.names} - self._exhausted_names:
+                for name in resolver.names_leading_to(target) - self._exhausted_names:
                     keys_by_name[name].append(target.key)
 
         def is_needed(name: str) -> bool:

@@ -4,11 +4,11 @@ import asyncio
 
 import pytest
 
-from storage.documents import Move, Update
+from storage.documents import Update
 from storage.read.documents import Selection
 from storage.store import StoreOptions
-from storage.write.move import plan_move
 from storage.write.rederive import Rederiver
+from tests.support.links import move_in_store
 from tests.support.storage import AUTHOR, at, open_store, put, query, query_many
 from tests.support.waiting import eventually
 
@@ -91,17 +91,7 @@ async def test_a_filter_misses_nothing(stale_store):
 
 
 async def test_a_move_misses_no_link(stale_store):
-    move = Move(at("b.md"), "c.md")
-    await stale_store.write_atomically(
-        "notes",
-        lambda database: plan_move(
-            move,
-            stale_store.link_reader("notes", database),
-            stale_store.parser,
-            stale_store.options,
-        ),
-        AUTHOR,
-    )
+    await move_in_store(stale_store, "notes", "b.md", "c.md")
     assert b"(c.md)" in (await stale_store.documents.get(at())).body
 
 
