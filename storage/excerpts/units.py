@@ -6,7 +6,7 @@ tells a reader nothing is left out: link targets, comments, attributes, base64 a
 
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -21,8 +21,10 @@ ELLIPSIS = "…"
 _MIN_SENTENCE_CHARACTERS = 40
 """A shorter sentence stays with its neighbour, which also mends most breaks at abbreviations."""
 _MIN_OMITTED_BYTES = 12
-_CACHE_BYTES = 32 << 20
-_BYTES_PER_UNIT = 200
+_CACHE_BYTES = 12 << 20
+_MIN_CACHED_BYTES = 4096
+"""The cutter of a shorter text is quick to make again."""
+_BYTES_PER_SPAN = 128
 
 _ELLIPSIS = ELLIPSIS.encode()
 _DELIMITERS = b"[](){}<>!*_~`%|:+- \t\r\n"
@@ -79,7 +81,6 @@ class UnitCutter:
     def __init__(self, model: DocumentModel, max_characters: int) -> None:
         self._body = model.body
         self._max_characters = max_characters
-        self._units: dict[tuple[int, int], list[Unit]] = {}
         self._blocks = model.block_table
         self._block_ends = model.block_table[Block._fields.index("end") :: _BLOCK_WIDTH]
         bounds = iter(model.hidden_spans)
@@ -88,17 +89,12 @@ class UnitCutter:
         )
 
     @property
-    def max_memory(self) -> int:
-        """About how many bytes the cutter holds once it has cut the whole document."""
-        return 3 * len(self._body) + _BYTES_PER_UNIT * len(self._block_ends)
+    def nbytes(self) -> int:
+        """The approximate memory used."""
+        return len(self._body) + 4 * len(self._blocks) + _BYTES_PER_SPAN * len(self._long_markup)
 
-    def cut(self, start: int, end: int) -> Sequence[Unit]:
+    def cut(self, start: int, end: int) -> list[Unit]:
         """Return the units of a passage. The header of a table that it starts in is a lead-in."""
-        if (units := self._units.get((start, end))) is None:
-            units = self._units[start, end] = self._cut_passage(start, end)
-        return units
-
-    def _cut_passage(self, start: int, end: int) -> list[Unit]:
         units: list[Unit] = []
         lead_in = header = self._find_table_header(start)
         blocks = list(self._visible_blocks(start, end))
@@ -235,9 +231,11 @@ _CUTTERS = LruCache[UnitCutter](_CACHE_BYTES)
 def load_cutter(document: Document, max_characters: int) -> UnitCutter:
     """Return the cutter of a document that has its body."""
     body = document.body or b""
-    if (cutter := _CUTTERS.get((body, max_characters))) is None:
+    is_cached = len(body) >= _MIN_CACHED_BYTES
+    if not (is_cached and (cutter := _CUTTERS.get((body, max_characters)))):
         cutter = UnitCutter(load_model(body, document.packed_model), max_characters)
-        _CUTTERS.put((body, max_characters), cutter, cutter.max_memory)
+        if is_cached:
+            _CUTTERS.put((body, max_characters), cutter, cutter.nbytes)
     return cutter
 
 

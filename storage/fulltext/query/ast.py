@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 
-@dataclass(frozen=True, slots=True)
-class Word:
-    """A normalized word in any of its forms, and the words within edit distance `edits` of it."""
+class Word(NamedTuple):
+    """A normalized word in any of its forms, and the words within edit distance `edits` of it.
+
+    A search looks words up a hundred times, and a tuple hashes faster than a dataclass.
+    """
 
     text: str
     edits: int = 0

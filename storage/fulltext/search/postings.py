@@ -203,7 +203,16 @@ def _read_positions(term_range: _TermRange) -> Ints:
 class PostingsReader:
     """Reads postings for one search. It reads each term once, and enforces `MAX_POSTINGS`."""
 
-    def __init__(self, snapshot: IndexSnapshot, *, stemming: bool, language: str | None) -> None:
+    def __init__(
+        self,
+        snapshot: IndexSnapshot,
+        *,
+        stemming: bool,
+        language: str | None,
+        searched_languages: tuple[str, ...] | None = None,
+    ) -> None:
+        """Other forms of a word are looked for in `searched_languages`, or else in all."""
+        self._searched_languages = searched_languages or tuple(snapshot.languages)
         self._snapshot = snapshot
         self._stemming = stemming
         self._language = language
@@ -223,7 +232,7 @@ class PostingsReader:
 
     def cache_key(self, leaf: Leaf) -> Hashable:
         """Return everything that determines which terms of a snapshot the leaf expands to."""
-        return leaf, self._stemming, self._language
+        return leaf, self._stemming, self._language, self._searched_languages
 
     def _read(self, term: Term, deadline: Deadline) -> TermPostings:
         term_ranges: list[_TermRange] = []
@@ -256,7 +265,7 @@ class PostingsReader:
             return []
         return [
             stem_key(language, stem)
-            for language in self._snapshot.languages
+            for language in self._searched_languages
             for stem in query_stems(term.text, self._language or language)
         ]
 
@@ -271,9 +280,12 @@ class PostingsReader:
         if isinstance(term, Pattern):
             return _expand_pattern(term, term_dictionary, deadline)
         expansions = _expand_fuzzy(term, term_dictionary, deadline) if term.edits else {}
-        if self._stemming and may_have_related_words(term.text, self._snapshot.languages):
+        languages = self._searched_languages
+        if self._stemming and may_have_related_words(term.text, languages):
             whole_index = [segment.term_dictionary for segment in self._snapshot.segments]
-            related = find_related_terms(term.text, term_dictionary, whole_index, deadline)
+            related = find_related_terms(
+                term.text, languages, term_dictionary, whole_index, deadline
+            )
             expansions |= dict.fromkeys(related, _Expansion(_RELATED_WEIGHT))
         for key in stem_keys:
             expansions |= dict.fromkeys(term_dictionary.terms_with_stem(key), _OTHER_FORM)

@@ -161,9 +161,6 @@ class Ranker:
         self._deadline = deadline
         self._preferred_lang = query.lang or options.default_language
         self.language = resolve_language(query.lang or "", options.default_language)
-        self._reader = PostingsReader(
-            snapshot, stemming=self._stemming, language=self.language if query.lang else None
-        )
         saturate = query.algorithm is not RankingAlgorithm.TFIDF
         stats = snapshot.corpus_stats(
             None if query.collections is None else frozenset(query.collections),
@@ -171,6 +168,12 @@ class Ranker:
             normalize_length=saturate,
             now=now,
             deadline=deadline,
+        )
+        self._reader = PostingsReader(
+            snapshot,
+            stemming=self._stemming,
+            language=self.language if query.lang else None,
+            searched_languages=stats.languages,
         )
         self.scorer = Scorer(snapshot, stats, self._reader, deadline, saturate=saturate)
 

@@ -59,6 +59,8 @@ class CorpusStats:
 
     rows: Mask
     document_count: int
+    languages: tuple[str, ...]
+    """The languages that the documents are stemmed in."""
     text_weights: Floats
     """Each text's field weight, divided by its length norm. It is 0 for texts not searched."""
     field_weights: Mapping[str, float]
@@ -256,6 +258,7 @@ class IndexSnapshot:
         stats = CorpusStats(
             rows=rows,
             document_count=int(np.count_nonzero(rows)),
+            languages=tuple(name for name, own in self.rows_by_language.items() if own[rows].any()),
             text_weights=self._text_weights(
                 rows, field_weights, lengths if normalize_length else None
             ),

@@ -1,7 +1,7 @@
 """Look up the terms that `storage.analysis.related` describes in a term dictionary."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -13,9 +13,16 @@ from storage.fulltext.segment.format import TermDictionary, stem_key
 
 
 def find_related_terms(
-    word: str, dictionary: TermDictionary, whole_index: Sequence[TermDictionary], deadline: Deadline
+    word: str,
+    languages: Container[str],
+    dictionary: TermDictionary,
+    whole_index: Sequence[TermDictionary],
+    deadline: Deadline,
 ) -> Iterator[int]:
-    """Yield the terms of one of the index's dictionaries that are related to a query's word."""
+    """Yield the terms of one of the index's dictionaries that are related to a query's word.
+
+    Only terms in the given languages are considered.
+    """
     words, stems = dictionary.words, dictionary.stems
 
     def has_stem(language: str, stem: str) -> bool:
@@ -28,6 +35,8 @@ def find_related_terms(
         return words.bounds.searchsorted(np.array(offsets, words.bounds.dtype), side="right") - 1
 
     for language in map(bytes.decode, dictionary.languages.to_list()):
+        if language not in languages:
+            continue
         related = related_words(word, language, partial(has_stem, language))
         if not (related and related.substrings):
             continue

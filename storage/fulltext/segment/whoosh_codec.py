@@ -212,8 +212,11 @@ class _TermsReader(base.TermsReader):  # type: ignore[misc]
         if tokenizer.is_one_character(word):  # In a document it may start a bigram.
             return set(dictionary.word_terms[dictionary.words.starting_with(folded)].tolist())
         terms = self._expand(folded)
-        terms.update(find_related_terms(word, dictionary, [dictionary], Deadline(math.inf)))
-        for language in map(bytes.decode, dictionary.languages.to_list()):
+        languages = set(map(bytes.decode, dictionary.languages.to_list()))
+        terms.update(
+            find_related_terms(word, languages, dictionary, [dictionary], Deadline(math.inf))
+        )
+        for language in languages:
             for stem in query_stems(word, language):
                 terms.update(dictionary.terms_with_stem(stem_key(language, stem)))
         return terms

@@ -342,3 +342,14 @@ async def test_an_index_that_cannot_be_unpickled_is_rebuilt(indexed, renamed):
     await indexed.open_index()
 
     assert await indexed.keys("amber") == ["a"]
+
+
+async def test_a_search_of_one_language_leaves_the_word_forms_of_another_findable(indexed):
+    await indexed.write_to_disk(
+        put("hose", "Schlauch is German for hose", collection="english"),
+        put("garten", "Der Gartenschlauch im Garten", collection="german", lang="de"),
+    )
+
+    assert await indexed.found("Schlauch", collections=["english"]) == {"hose"}
+    assert await indexed.found("Schlauch", collections=["german"]) == {"garten"}
+    assert await indexed.found("Schlauch", collections=None) == {"hose", "garten"}
