@@ -1,10 +1,12 @@
 """Document lookups whose "not found" errors carry a suggestion, and hints for empty results."""
 
 import difflib
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 
 from rapidfuzz import fuzz, process
+from rapidfuzz.distance import OSA
 
 from mddbd.operations.base import OperationContext
 from storage.concurrency import offload_if
@@ -17,6 +19,8 @@ _COMPARED_KEYS = 2000
 """Keys compared on each side of a missing one, so a miss costs the same in any collection."""
 _INLINE_KEYS = 500
 _MIN_SIMILARITY = 70
+_MIN_TYPO_LENGTH = 4
+_DIGITS = re.compile(r"\d+")
 
 
 async def get_current_document(
@@ -53,6 +57,21 @@ async def with_suggestion(error: NotFound, ref: DocumentRef, context: OperationC
             f"try {', '.join(map(repr, similar))}" if similar else "search or list to find its key"
         )
     return NotFound(f"{error}: {hint}")
+
+
+async def looks_mistaken(ref: DocumentRef, context: OperationContext) -> bool:
+    """Whether a key that no document has is more likely a mistake than a new document's.
+
+    It is if it was in use, if its collection is unknown, or if it nearly equals another key.
+    """
+    names = await context.collection_names()
+    is_known = not names or ref.collection in names or ref.collection in context.store.folders
+    if not is_known or await _explain_absence(ref, context):
+        return True
+    keys = await context.store.documents.keys_around(ref, _COMPARED_KEYS)
+    return await offload_if(
+        len(keys) > _INLINE_KEYS, lambda: any(_is_near_miss(ref.key, key) for key in keys)
+    )
 
 
 async def hint_if_unknown(collection: str | None, context: OperationContext) -> str | None:
@@ -114,6 +133,18 @@ def _find_similar_keys(key: str, keys: Sequence[str]) -> list[str]:
         ):
             scores[candidate] = max(scores.get(candidate, 0), score - penalty)
     return sorted(scores, key=scores.__getitem__, reverse=True)[:_MAX_SUGGESTIONS]
+
+
+def _is_near_miss(typed: str, key: str) -> bool:
+    """Whether a key differs only by case, extension, an omitted folder or one typo in a word.
+
+    Keys with different numbers, such as those of daily notes, are a series.
+    """
+    if _DIGITS.findall(typed) != _DIGITS.findall(key):
+        return False
+    typed, key = (name.casefold().removesuffix(".md") for name in (typed, key))
+    max_edits = int(len(_file_name(typed)) >= _MIN_TYPO_LENGTH)
+    return key.endswith(f"/{typed}") or OSA.distance(typed, key, score_cutoff=1) <= max_edits
 
 
 def _file_name(key: str) -> str:

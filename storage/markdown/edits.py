@@ -48,7 +48,7 @@ class Edit(NamedTuple):
     find: str | None = None
     text: str | None = None
     all: bool = False
-    create: bool = False
+    create: bool | None = None
     name: str | None = None
     value: object = None
 

@@ -21,7 +21,7 @@ from mddbd.operations.documents.write import (
     write_one,
 )
 from mddbd.operations.fields import ContentBudget, DocumentRequest, ExpectedRevision, SectionName
-from mddbd.operations.hints import get_current_document
+from mddbd.operations.hints import get_current_document, looks_mistaken
 from storage.concurrency import INLINE_BYTES, offload_if
 from storage.db.engine import Reader
 from storage.documents import (
@@ -71,7 +71,9 @@ class DocumentEdit(Request):
     find: str | None = Field(None, description="For replace: exact text that occurs once.")
     text: str | None = Field(None, description="The new text or heading.")
     all: bool = Field(False, description="Replace every match.")
-    create: bool = Field(False, description="Let append create the document.")
+    create: bool | None = Field(
+        None, description="Whether append creates a missing document. Default: unless a typo."
+    )
     name: str | None = Field(None, description="A front matter property.")
     value: _PropertyValue = Field(
         None, description="Its value. A list, number or boolean can also go in text, as JSON."
@@ -268,9 +270,13 @@ async def _read(
     try:
         return await get_current_document(request.ref, context, with_model=with_model)
     except NotFound as error:
-        if request.has(EditAction.APPEND):
+        first = request.edits[0]
+        if first.action is not EditAction.APPEND:
+            raise
+        expects_text = first.create is False or first.section or request.expected_revision
+        if expects_text or await looks_mistaken(request.ref, context):
             raise NotFound(f"{error}. To create it, set create in the append") from None
-        raise
+        return None
 
 
 def _explicit_meta(before: Document, body: bytes, names: list[str], max_bytes: int) -> Meta | Keep:

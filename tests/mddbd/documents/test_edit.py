@@ -140,6 +140,24 @@ async def test_an_append_that_creates_keeps_a_document_that_is_added_meanwhile(c
     assert (await client.ok("get", **A))["contentMd"] == "first\nsecond\n"
 
 
+async def test_an_append_creates_a_missing_document_unless_its_key_looks_mistaken(client):
+    for key in ("daily/2026-01-01.md", "work/Inbox.md", "gone.md"):
+        await client.add(key)
+    await client.ok("delete", **A | {"key": "gone.md"})
+
+    async def status(key, collection="notes", **options):
+        body = {"collection": collection, "key": key, "edits": [append("x", **options)]}
+        return (await client.rest("edit", body)).status
+
+    for key in ("work/inbox", "Inbox.md", "work/Inobx.md", "gone.md", "daily/2026-01-01"):
+        assert await status(key) == 404, key
+    assert await status("new.md", "ntoes") == await status("new.md", create=False) == 404
+    assert await status("new.md", section="Log") == 404
+    for key in ("daily/2026-01-02.md", "home/Inbox.md", "new.md"):
+        assert await status(key) == 200, key
+        assert (await client.ok("get", **A | {"key": key}))["contentMd"] == "x\n"
+
+
 async def test_concurrent_appends_create_a_missing_document_once(either_client):
     client = either_client
     dry = await client.tool("edit_document", **A, edits=[append("x", create=True)], dry_run=True)
