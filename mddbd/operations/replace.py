@@ -8,6 +8,7 @@ from pydantic import Field
 
 from mddbd.operations.base import Access, OperationContext, Result, operation
 from mddbd.operations.documents.edit import unified_diff
+from mddbd.operations.documents.write import with_link_warnings
 from mddbd.operations.fields import Collection
 from mddbd.operations.grep import PatternRequest
 from mddbd.operations.hints import folder_notice, hint_if_unknown
@@ -16,10 +17,11 @@ from storage.documents import Document, Update, check_name
 from storage.errors import Failure, Unavailable
 from storage.folders.state import FolderState
 from storage.grep.replace import Replacement
-from storage.write.change_sets import ChangeSet, check_size, quote
+from storage.write.change_sets import ChangeSet, ChangeSetResult, check_size, quote
 
 _SAMPLE_DIFFS = 3
 _MAX_DIFF_LENGTH = 4096
+_CHECKED_DOCUMENTS = 100
 _BATCH_BYTES = 256 * 1024
 
 _Row = tuple[str, str, int, str | None]
@@ -98,9 +100,20 @@ async def replace_text(request: ReplaceText, context: OperationContext) -> Repla
         total_matches=sum(view.matches for view in views),
         total_documents=len(views),
         documents=views,
-        warnings=done.warnings or None,
+        warnings=[*done.warnings, *await _describe_broken_links(done, context)] or None,
         hint=hint,
     )
+
+
+async def _describe_broken_links(done: ChangeSetResult, context: OperationContext) -> list[str]:
+    """Warn once if the first documents of a committed replace have broken any links."""
+    broken = []
+    for result in done.results[:_CHECKED_DOCUMENTS] if done.id else ():
+        if warning := (await with_link_warnings(result._replace(warning=None), context)).warning:
+            broken.append(f"{result.document.key}: {warning}")
+    if len(broken) > 1:
+        return [f"at least {len(broken):,} of the documents broke links, such as {broken[0]}"]
+    return broken
 
 
 async def _find_documents(

@@ -74,9 +74,10 @@ async def undo_changes(request: UndoChanges, context: OperationContext) -> UndoR
     span = await _find_span(request, store)
     selection = Selection(context.readable(request.collection))
     collections = await store.log.distinct("collection", selection, span, author)
+    is_specific = bool(author or request.change_set)
 
     async def compose() -> ChangeSet:
-        changes = SelectedChanges(span, author)
+        changes = SelectedChanges(span, author, keeps_file_changes=not is_specific)
         await changes.read(store.reader, collections, store.log.head, store.options)
         writes, folder_moves, outcomes, warnings = await UndoPlanner(store, changes).plan()
         report = _Report(

@@ -81,6 +81,7 @@ async def truncate(
         )
         for chunk in in_chunks(too_long):
             await commit.trim_histories(transaction, [(number, length) for (number,) in chunk])
+            await commit.erase_summaries(transaction, [number for (number,) in chunk])
         await idempotency.save(transaction, [(author, [excess])], options)
         return excess
 

@@ -244,12 +244,6 @@ class WriteBackHook(WriteHook):
         admitted, _ = await self._admit(database, writes, folder_moves)
         return await super().check(database, admitted, folder_moves)
 
-    async def dry_run(self, prepared: PreparedWrite, transaction: Transaction) -> None:
-        """Raise the `Failure` with which write-back would reject the write, if any."""
-        [admitted], _ = await self._admit(transaction, [prepared])
-        if isinstance(admitted, Failure):
-            raise admitted
-
     def with_warnings(self, results: list[_Result]) -> list[_Result]:
         """Add a warning to each committed result whose change was not written to its file."""
         return list(map(self._with_warning, results)) if self._warnings else results

@@ -11,6 +11,7 @@ from storage.concurrency import map_cooperatively
 from storage.db.engine import Reader, Row
 from storage.documents import ChangeKind, FileFormat, PriorState
 from storage.errors import Conflict
+from storage.folders.state import WATCHER
 from storage.options import StoreOptions
 from storage.read.documents import Selection
 from storage.write.change_sets import check_size
@@ -60,13 +61,16 @@ class LoggedFolderMove(NamedTuple):
 class SelectedChanges:
     """The changes to reverse, by document number, and the documents that have changes to keep."""
 
-    def __init__(self, span: range, author: str | None) -> None:
+    def __init__(self, span: range, author: str | None, *, keeps_file_changes: bool) -> None:
+        """`keeps_file_changes` leaves out what a watcher read, such as a folder's first scan."""
         self.count = 0
+        self.kept_file_changes = 0
         self.documents: dict[int, DocumentHistory] = {}
         self.folder_moves: list[LoggedFolderMove] = []
         self.kept: set[int] = set()
         self._span = span
         self._author = author
+        self._keeps_file_changes = keeps_file_changes
 
     async def read(
         self, database: Reader, collections: Sequence[str], head: int, options: StoreOptions
@@ -76,7 +80,7 @@ class SelectedChanges:
         while start <= head:
             condition, parameters = where_clause(Selection(collections), range(start, head + 1))
             rows = await database.fetch(
-                f"""SELECT position, kind, document, collection, key, old_key, author,
+                f"""SELECT position, kind, document, collection, key, old_key, author, transport,
                 old_file_format, old_revision, old_lang, old_expires_at
                 FROM changes WHERE {condition} ORDER BY position LIMIT {_PAGE_SIZE}""",
                 parameters,
@@ -86,8 +90,12 @@ class SelectedChanges:
             start = rows[-1][0] + 1 if rows else head + 1
 
     def _add(self, row: Row) -> None:
-        position, kind, number, collection, key, old_key, author, file_format, *prior = row
+        position, kind, number, collection, key, old_key, author, transport = row[:8]
+        file_format, *prior = row[8:]
         is_selected = position in self._span and self._author in (None, author)
+        if is_selected and self._keeps_file_changes and transport == WATCHER.transport:
+            is_selected = False
+            self.kept_file_changes += 1
         if kind == ChangeKind.RELABELED:
             return
         if kind == ChangeKind.ATTACHMENTS_MOVED:

@@ -19,6 +19,7 @@ from storage.documents import (
     has_expired,
 )
 from storage.errors import Conflict
+from storage.folders.state import WATCHER
 from storage.links import extract
 from storage.links.targets import LinkTarget, select_meta
 from storage.markdown.diffs import count_changed_lines
@@ -94,6 +95,11 @@ class UndoPlanner:
         self._reversals: dict[int, _Reversal] = {}
         self._problems: list[str] = []
         self._warnings: list[str] = []
+        if kept := changes.kept_file_changes:
+            self._warnings.append(
+                f"the changes that came from files were kept ({kept:,}): to undo those, give the "
+                f"author {WATCHER.name!r}"
+            )
 
     async def plan(self) -> PlannedUndo:
         """Return the writes, or raise `Conflict` with the documents that stand in the way."""

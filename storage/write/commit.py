@@ -128,6 +128,9 @@ async def apply(
     now = options.clock()
     plan, results, head, max_revisions = await _plan(transaction, prepared_writes, options, now)
     await _save(transaction, plan, head, now)
+    if plan.purged:
+        inherited = {number for _, number in plan.inherited}
+        await erase_summaries(transaction, list(set(plan.purged) - inherited))
     if max_revisions:
         await trim_histories(transaction, _over_revision_limit(plan, max_revisions))
     return results
@@ -163,6 +166,17 @@ async def save_change_sets(
         "INSERT INTO change_sets (first_position, last_position, summary) VALUES (?, ?, ?)",
         [(first, last, summary) for first, last, summary in change_sets if summary or first < last],
     )
+
+
+async def erase_summaries(transaction: Transaction, numbers: Sequence[int]) -> None:
+    """Erase the summaries that may quote documents whose history is being erased."""
+    for chunk in in_chunks(numbers):
+        await transaction.execute(
+            f"""UPDATE change_sets SET summary = NULL WHERE summary IS NOT NULL AND EXISTS
+            (SELECT 1 FROM changes WHERE position BETWEEN first_position AND last_position
+                AND document IN ({placeholders(chunk)}))""",
+            chunk,
+        )
 
 
 async def save_rederived(transaction: Transaction, reparsed: Collection[DocumentRecord]) -> None:

@@ -69,11 +69,7 @@ class LinkUpdater:
     @property
     def warning(self) -> str | None:
         """A warning that names the links which no path could keep, if `rewrite` met any."""
-        if not self._unrewritten:
-            return None
-        listed, more = self._unrewritten[:_NAMED_LINKS], len(self._unrewritten) - _NAMED_LINKS
-        rest = f" and {more:,} more" if more > 0 else ""
-        return f"these links could not be rewritten, so check them: {', '.join(listed)}{rest}"
+        return describe_unrewritten(self._unrewritten)
 
     async def find_affected(self) -> set[int]:
         """Find the documents with a link to a moved key that must change, without their texts."""
@@ -122,3 +118,10 @@ class LinkUpdater:
         parsed = await self._parser.parse_model(edit.text)
         await offload_if(is_long, lambda: rewriter.verify(source, edit, extract.find(parsed)))
         return RewrittenText(edit.text, await offload_if(is_long, parsed.pack))
+
+
+def describe_unrewritten(links: Sequence[str]) -> str | None:
+    """Return the warning that names the links which could not be corrected, if there are any."""
+    more = f" and {len(links) - _NAMED_LINKS:,} more" if len(links) > _NAMED_LINKS else ""
+    listed = ", ".join(links[:_NAMED_LINKS]) + more
+    return f"these links could not be rewritten, so check them: {listed}" if links else None

@@ -1,6 +1,6 @@
 """Renaming a section: the writes that correct every link to its anchor."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container
 from typing import NamedTuple
 
 from storage.concurrency import offload_if
@@ -12,9 +12,8 @@ from storage.markdown.edits import EditedText
 from storage.markdown.slugs import Generator
 from storage.options import StoreOptions
 from storage.write.change_sets import check_size
+from storage.write.link_updates import describe_unrewritten
 from storage.write.parsing import TextParser
-
-_NAMED_LINKS = 20
 
 
 class Relinking(NamedTuple):
@@ -55,10 +54,3 @@ async def plan_relinking(
     updates.sort(key=lambda update: update.ref)
     relinked = text._replace(body=own.body, model=own)
     return Relinking(relinked, updates, describe_unrewritten(unrewritten))
-
-
-def describe_unrewritten(links: Sequence[str]) -> str | None:
-    """Return the warning that names the links which could not be corrected, if there are any."""
-    more = f" and {len(links) - _NAMED_LINKS:,} more" if len(links) > _NAMED_LINKS else ""
-    listed = ", ".join(links[:_NAMED_LINKS]) + more
-    return f"these links could not be rewritten, so check them: {listed}" if links else None

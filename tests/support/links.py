@@ -1,6 +1,7 @@
 """Writing linked documents, and reading their links."""
 
 from storage.documents import DocumentRef, Move, Put
+from storage.write.change_sets import ChangeSet
 from storage.write.move import MovePlanner
 from tests.support.storage import AUTHOR
 
@@ -24,9 +25,11 @@ async def put_all(store, collection, texts):
 async def move_in_store(store, collection, key, new_key):
     """Move a document, and return the results of the move and of each rewrite."""
 
-    async def compose(database):
-        reader = store.link_reader(collection, database)
-        move = Move(DocumentRef(collection, key), new_key)
-        return await MovePlanner(database, reader, store.parser, store.options).move_document(move)
+    async def compose():
+        reader = store.link_reader(collection)
+        planner = MovePlanner(store.reader, reader, store.parser, store.options)
+        return ChangeSet(
+            "", await planner.move_document(Move(DocumentRef(collection, key), new_key))
+        )
 
-    return await store.write_atomically(collection, compose, AUTHOR)
+    return (await store.change_sets.write([collection], compose, AUTHOR)).results

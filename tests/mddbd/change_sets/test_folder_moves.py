@@ -36,9 +36,10 @@ async def test_a_folder_moves_with_its_attachments_and_links(notes_of, write_bac
 
 
 async def test_a_folder_of_attachments_alone_moves_and_is_undone(notes_of, write_back):
-    notes = await notes_of({"a.md": "![[p.png]]", "img/p.png": b"p"}, write_back=write_back)
+    notes = await notes_of({"a.md": "Bees ![[p.png]]", "img/p.png": b"p"}, write_back=write_back)
     moved = await notes.move("img/", "assets/")
     assert await notes.attachments() == ["assets/p.png"]
+    assert (await notes("full_text_search", query="bees")).total_matches == 1
     assert (await notes.undo(change_set=moved.change_set)).moved_attachments == 1
     assert await notes.attachments() == ["img/p.png"]
     assert not (await notes.undo(change_set=moved.change_set)).changed

@@ -95,3 +95,21 @@ async def test_a_replace_that_cannot_be_made_changes_nothing(notes_of, fields, m
         with pytest.raises((Invalid, TooLarge), match=message):
             await notes("replace_text", **{"text": "x", "dry_run": dry_run} | fields)
     assert await notes.texts() == files
+
+
+async def test_a_replace_warns_of_the_links_that_it_breaks(notes_of):
+    notes = await notes_of({"hive.md": "", "a.md": "[[hive]]", "b.md": "[[hive]]"})
+    [warning] = (await notes("replace_text", find="hive", text="nest")).warnings
+    assert warning.startswith("at least 2 of the documents broke links, such as a.md: a link in")
+
+
+@pytest.mark.parametrize(
+    ("operation", "fields"),
+    [("truncate_revisions", {"keep_revs": 1}), ("delete_document", {"key": "a.md", "purge": True})],
+)
+async def test_erasing_history_erases_a_replaced_secret_from_the_log(notes_of, operation, fields):
+    notes = await notes_of({"a.md": "hunter2"})
+    await notes("replace_text", find="hunter2", text="***")
+    assert "hunter2" in str(await notes("list_changes", group=True))
+    await notes(operation, **fields)
+    assert "hunter2" not in str(await notes("list_changes", group=True))

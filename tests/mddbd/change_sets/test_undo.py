@@ -192,10 +192,24 @@ async def test_changes_that_the_log_cannot_reverse_are_refused(notes_of, clock, 
 
 
 @pytest.mark.sqlite_only("only SQLite has folders")
+async def test_what_came_from_files_is_undone_only_on_request(notes_of):
+    notes = await notes_of({"a.md": TEXT}, write_back=True)
+    await edit(notes, "First", "1st")
+    saved = TEXT.replace("Second", "2nd")
+    write(notes.root, {"a.md": saved.replace("First", "1st")})
+    await eventually(notes.texts, lambda texts: "2nd" in texts["a.md"])
+    assert "came from files were kept (2)" in (await notes.undo(since="1h")).warnings[0]
+    assert (notes.root / "a.md").read_text() == saved
+    await notes.undo(since=1, author="mddbd")
+    assert (notes.root / "a.md").read_text() == TEXT
+
+
+@pytest.mark.sqlite_only("only SQLite has folders")
 async def test_undo_brings_back_no_ignored_file(notes_of):
     notes = await notes_of({"a.md": "a", "secret.md": "password"}, write_back=True)
     await notes.put("secret.md", "another password")
     write(notes.root, {".gitignore": "secret.md"})
     await eventually(notes.texts, lambda texts: texts == {"a.md": "a"})
     assert (await notes.undo(since=2)).documents == []
+    assert (await notes.undo(since=2, author="mddbd")).documents == []
     assert (notes.root / "secret.md").read_text() == "another password"

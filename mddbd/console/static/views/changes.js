@@ -60,7 +60,9 @@ export async function changesView(params, signal) {
 function row(change) {
   const { kind, collection, key, oldKey, revision, position } = change;
   const name =
-    kind === "purged" ? key : h("a", { href: hrefOf("history", change, { revision }) }, key);
+    kind === "purged" || kind === "attachments_moved"
+      ? key
+      : h("a", { href: hrefOf("history", change, { revision }) }, key);
   return h(
     "li",
     { "data-position": position },
