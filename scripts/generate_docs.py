@@ -46,7 +46,7 @@ def render_tools() -> str:
         _section(
             tool.name,
             f"{tool.description} Toolset: `{TOOLSET_BY_TOOL[tool.name]}`.",
-            tool.schema(include_unlisted=True),
+            tool.full_schema(),
             str,
         )
         for tool in BUILTIN_TOOLS

@@ -54,7 +54,7 @@ def tools():
     return {
         tool.name: {
             "toolset": TOOLSET_BY_TOOL[tool.name],
-            "input": tool.schema(include_unlisted=True),
+            "input": tool.full_schema(),
         }
         for tool in BUILTIN_TOOLS
     }

@@ -43,7 +43,7 @@ async def open_endpoint(
     change_handlers = _install_plugins(catalogue, database, settings)
     if settings.mcp_subscriptions:
         change_handlers.append(ResourcePublisher(catalogue, runner).publish)
-    default_instructions = build_instructions(catalogue.tools, has_embeddings=model.enabled)
+    default_instructions = build_instructions(catalogue.tools)
     async with AsyncExitStack() as stack:
         for handler in change_handlers:
             await stack.enter_async_context(follow_changes(database, handler))

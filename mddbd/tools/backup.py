@@ -10,6 +10,7 @@ from mddbd.tools.spec import ToolSpec
 
 CREATE_BACKUP = ToolSpec(
     name="create_backup",
+    title="Create a backup",
     description="Create a verified backup of the whole database, while writes continue.",
     operation=backup.create_backup,
     present=present_whole,
@@ -19,6 +20,7 @@ CREATE_BACKUP = ToolSpec(
 
 LIST_BACKUPS = ToolSpec(
     name="list_backups",
+    title="List backups",
     description="List the backups, newest first.",
     operation=backup.list_backups,
     present=paged_presenter("backups"),
@@ -41,6 +43,7 @@ async def _confirm_restore(
 
 RESTORE_BACKUP = ToolSpec(
     name="restore_backup",
+    title="Restore a backup",
     description="Replace every collection with a backup's. The current data is backed up first.",
     operation=backup.restore_backup,
     present=present_whole,

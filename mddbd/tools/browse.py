@@ -22,16 +22,18 @@ def _present(request: object, result: browse.FolderListing, budget: int) -> Json
 
 BROWSE_DOCUMENTS = ToolSpec(
     name="browse_documents",
+    title="Browse folders",
     description=(
-        "See what is in a collection. Maps each folder to its document count, then its file "
-        "names. A key is folder + name."
+        "Show a collection's tree: each folder's document count, then its file names. A key "
+        "is folder + name."
     ),
     operation=browse.browse_documents,
     present=_present,
     defaults={"as_tree": True},
-    unlisted=("filter_meta", "filter", "langs", "limit"),
-    descriptions={
-        "depth": "Levels to list. Default: as many as fit.",
-        "offset": "Entries to skip.",
+    listed={
+        "collection": "",
+        "key_prefix": "Such as guides/.",
+        "depth": "Default: as deep as fits.",
+        "offset": "",
     },
 )

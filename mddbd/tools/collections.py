@@ -44,9 +44,11 @@ def _format_stats(stats: status.CollectionStats, budget: int) -> Json:
 
 GET_STATS = ToolSpec(
     name="get_stats",
-    description="List the collections, with how many documents each holds.",
+    title="List collections",
+    description="List the collections, with their document counts.",
     operation=status.get_stats,
     present=_present_stats,
+    listed={"offset": ""},
 )
 
 
@@ -66,6 +68,7 @@ async def _confirm_delete_collection(
 
 DELETE_COLLECTION = ToolSpec(
     name="delete_collection",
+    title="Delete a collection",
     description="Permanently erase a collection, with every revision of its documents.",
     operation=collections.delete_collection,
     present=present_whole,
@@ -94,6 +97,7 @@ async def _confirm_truncate(
 
 TRUNCATE_REVISIONS = ToolSpec(
     name="truncate_revisions",
+    title="Truncate revisions",
     description="Permanently erase a collection's older revisions. Current documents are kept.",
     operation=collections.truncate_revisions,
     present=present_whole,
@@ -144,6 +148,7 @@ def _fit_listing(
 
 GET_COLLECTION_CONFIG = ToolSpec(
     name="get_collection_config",
+    title="Get a collection's config",
     description="Get a collection's config: its description, and how many revisions it keeps.",
     operation=collections.get_collection_config,
     present=_present_config,
@@ -151,6 +156,7 @@ GET_COLLECTION_CONFIG = ToolSpec(
 
 LIST_COLLECTION_CONFIGS = ToolSpec(
     name="list_collection_configs",
+    title="List collection configs",
     description="List the configs of all collections that have one.",
     operation=collections.list_collection_configs,
     present=_present_configs,
@@ -196,6 +202,7 @@ def _overwrites(new: object, old: object) -> bool:
 
 SET_COLLECTION_CONFIG = ToolSpec(
     name="set_collection_config",
+    title="Set a collection's config",
     description=(
         "Change a collection's config. Omitted fields are kept; an empty value or 0 clears one."
     ),
@@ -231,6 +238,7 @@ def _fit_schema(collection: str, text: str, budget: int) -> Json:
 
 GET_SCHEMA = ToolSpec(
     name="get_schema",
+    title="Get a meta schema",
     description="Get the schema that a collection's meta must match.",
     operation=collections.get_schema,
     present=_present_schema,
@@ -238,6 +246,7 @@ GET_SCHEMA = ToolSpec(
 
 LIST_SCHEMAS = ToolSpec(
     name="list_schemas",
+    title="List meta schemas",
     description="List the schemas of all collections that have one.",
     operation=collections.list_schemas,
     present=_present_schemas,
@@ -261,6 +270,7 @@ async def _confirm_set_schema(
 
 SET_SCHEMA = ToolSpec(
     name="set_schema",
+    title="Set a meta schema",
     description=(
         "Set or replace the schema that the meta of later writes to a collection must match, "
         "front matter included."
@@ -285,6 +295,7 @@ async def _confirm_delete_schema(
 
 DELETE_SCHEMA = ToolSpec(
     name="delete_schema",
+    title="Delete a meta schema",
     description="Delete a collection's schema, so that it accepts any meta.",
     operation=collections.delete_schema,
     present=present_whole,
@@ -299,6 +310,7 @@ def _present_validation(request: object, result: Result, budget: int) -> Json:
 
 VALIDATE_DOCUMENT = ToolSpec(
     name="validate_document",
+    title="Validate meta",
     description="Validate meta against a collection's schema, without writing.",
     operation=collections.validate_document,
     present=_present_validation,

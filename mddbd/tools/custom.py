@@ -113,7 +113,7 @@ def _build_spec(config: _CustomToolConfig) -> ToolSpec[Any, Any]:
     if config.action not in _ACTIONS:
         raise Invalid(f"there is no action {config.action!r}: choose from {', '.join(_ACTIONS)}")
     action = _ACTIONS[config.action]
-    schema = action.schema(include_unlisted=True)
+    schema = action.full_schema()
     defaults = _parse_defaults(config, action.operation.request_type, schema.get("required", []))
     parameters = {parameter.name: parameter for parameter in config.parameters}
     if unknown := sorted(parameters.keys() - schema["properties"].keys()):
@@ -130,16 +130,13 @@ def _build_spec(config: _CustomToolConfig) -> ToolSpec[Any, Any]:
     return replace(
         action,
         name=config.name,
+        title=None,
         description=config.description,
         defaults={**action.defaults, **defaults},
         required=[name for name, parameter in exposed.items() if parameter.required],
         hidden=set(public_fields(action.operation.request_type)) - exposed.keys(),
         unlisted=(),
-        descriptions={
-            name: parameter.description
-            for name, parameter in exposed.items()
-            if parameter.description
-        },
+        listed={name: parameter.description or None for name, parameter in exposed.items()},
     )
 
 

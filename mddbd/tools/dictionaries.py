@@ -12,6 +12,7 @@ from storage.collections.dictionaries import normalize_phrase
 
 LIST_SYNONYMS = ToolSpec(
     name="list_synonyms",
+    title="List synonyms",
     description="List a collection's terms, each with its synonyms.",
     operation=dictionaries.list_synonyms,
     present=paged_presenter("entries"),
@@ -36,6 +37,7 @@ async def _confirm_add_synonym(
 
 ADD_SYNONYM = ToolSpec(
     name="add_synonym",
+    title="Set synonyms",
     description=(
         "Set a term's synonyms, replacing any it had. A search of the collection for one of "
         "them then finds them all."
@@ -59,6 +61,7 @@ async def _confirm_delete_synonym(
 
 DELETE_SYNONYM = ToolSpec(
     name="delete_synonym",
+    title="Delete synonyms",
     description="Delete a term with its synonyms.",
     operation=dictionaries.delete_synonym,
     present=present_whole,
@@ -68,6 +71,7 @@ DELETE_SYNONYM = ToolSpec(
 
 LIST_STOPWORDS = ToolSpec(
     name="list_stopwords",
+    title="List stop words",
     description="List a collection's own stop words, and then the defaults of a language.",
     operation=dictionaries.list_stopwords,
     present=paged_presenter("entries"),
@@ -75,6 +79,7 @@ LIST_STOPWORDS = ToolSpec(
 
 ADD_STOPWORDS = ToolSpec(
     name="add_stopwords",
+    title="Add stop words",
     description="Add stop words to a collection. A query ignores them, unless it has no others.",
     operation=dictionaries.add_stopwords,
     present=present_whole,
@@ -93,6 +98,7 @@ async def _confirm_delete_stopwords(
 
 DELETE_STOPWORDS = ToolSpec(
     name="delete_stopwords",
+    title="Delete stop words",
     description="Delete stop words that were added. The defaults cannot be deleted.",
     operation=dictionaries.delete_stopwords,
     present=truncating_presenter("errors", "list_stopwords shows what can be deleted"),

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from mddbd.operations import fulltext
 from mddbd.operations.base import ResultT
-from mddbd.operations.passages import SNIPPET_OPTIONS, FormatOptions, PassageResult
+from mddbd.operations.passages import FormatOptions, PassageResult
 from mddbd.tools.budget import Json, fit, fit_page, force_fit, json_size
 from mddbd.tools.presenters import (
     as_json,
@@ -110,23 +110,24 @@ def _format_match(hit: fulltext.FullTextHit, budget: int, *, with_offsets: bool)
 
 FULL_TEXT_SEARCH = ToolSpec(
     name="full_text_search",
+    title="Search",
     description=(
-        "Search by keywords or a question. The best hits quote their Markdown, with … for "
-        "omissions. To read more, pass a highlight's heading or lines to get_document."
+        "Search by keywords or a question. The best hits quote the answer, with … for "
+        "omissions. For more, pass a hit's heading or lines to get_document."
     ),
     operation=fulltext.full_text_search,
     present=search_presenter(_present_hits),
     defaults={"prefers_passages": True, "limit": 10, "include_content": False},
-    unlisted=(
-        *fulltext.IGNORED_OPTIONS,
-        "group_by",
-        "facet_scope",
-        "range_meta",
-        "format",
-        "rerank",
-        *SNIPPET_OPTIONS,
-    ),
-    descriptions={"fields": "Meta keys to return with each hit."},
+    listed={
+        "query": '"Phrases", prefix*, -word, AND, OR and NOT work.',
+        "collection": "Default: all.",
+        "key_prefix": "Such as guides/.",
+        "filter": "As in search_documents.",
+        "langs": "",
+        "max_chars": "Size of the whole result. Default: 4000.",
+        "limit": "",
+        "offset": "",
+    },
 )
 
 
@@ -138,6 +139,7 @@ def _present_completions(request: object, result: fulltext.AutocompleteResult, b
 
 AUTOCOMPLETE = ToolSpec(
     name="autocomplete",
+    title="Autocomplete",
     description="Complete a prefix from the words in a collection, most frequent first.",
     operation=fulltext.autocomplete,
     present=_present_completions,
@@ -146,6 +148,7 @@ AUTOCOMPLETE = ToolSpec(
 
 FTS_LANGUAGES = ToolSpec(
     name="fts_languages",
+    title="List stemming languages",
     description="List the languages with stemming, in which search matches other forms of a word.",
     operation=fulltext.fts_languages,
     present=truncating_presenter("languages", "GET /v1/fts-languages lists them all"),
@@ -153,6 +156,7 @@ FTS_LANGUAGES = ToolSpec(
 
 FTS_REINDEX = ToolSpec(
     name="fts_reindex",
+    title="Rebuild the full-text index",
     description="Rebuild a collection's full-text index. Writes are indexed without this.",
     operation=fulltext.fts_reindex,
     present=present_whole,

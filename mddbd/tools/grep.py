@@ -9,16 +9,6 @@ from mddbd.tools.presenters import key_label
 from mddbd.tools.spec import ToolSpec
 from storage.grep.search import GrepOutput
 
-SCOPE_DESCRIPTIONS = {
-    "collection": "Default: all.",
-    "regex": "RE2 syntax.",
-    "ignore_case": "Unicode-aware.",
-    "key_prefix": "Such as guides/.",
-    "glob": "Such as api/**/*.md.",
-    "filter": "As in search_documents.",
-}
-"""Short descriptions of the arguments of a `PatternRequest`."""
-
 _RESULT_FIELDS = {GrepOutput.LINES: "matches", GrepOutput.KEYS: "keys", GrepOutput.COUNTS: "counts"}
 
 
@@ -69,18 +59,23 @@ def _format_matches(lines: Sequence[GrepLine]) -> Iterator[list[str]]:
 
 GREP_DOCUMENTS = ToolSpec(
     name="grep_documents",
+    title="Grep",
     description=(
         "Find every line with an exact string or a regex, also in code and front matter. "
         'Returns "line:text" by key, under "# section".'
     ),
     operation=grep.grep_documents,
     present=_present,
-    unlisted=("filter_meta", "langs", "limit"),
-    descriptions=SCOPE_DESCRIPTIONS
-    | {
-        "pattern": "Literal unless regex.",
+    listed={
+        "pattern": "",
+        "collection": "Default: all.",
+        "regex": "RE2 syntax.",
+        "ignore_case": "",
+        "key_prefix": "",
+        "glob": "Such as api/**/*.md.",
+        "filter": "As in search_documents.",
         "context": "Lines around each match.",
-        "output": "keys and counts omit the lines.",
-        "offset": "Results to skip.",
+        "output": "",
+        "offset": "",
     },
 )

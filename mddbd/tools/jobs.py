@@ -7,6 +7,7 @@ from mddbd.tools.spec import ToolSpec
 
 BULK_INGEST_SUBMIT = ToolSpec(
     name="bulk_ingest_submit",
+    title="Submit a job",
     description=(
         "Add or replace many documents in the background. Returns a job at once: poll it with "
         "bulk_ingest_status."
@@ -21,6 +22,7 @@ BULK_INGEST_SUBMIT = ToolSpec(
 
 BULK_INGEST_STATUS = ToolSpec(
     name="bulk_ingest_status",
+    title="Get a job's status",
     description="Get a job's progress, with its first errors and warnings.",
     operation=jobs.get_job,
     present=present_batch,
@@ -36,6 +38,7 @@ def _present_jobs(request: jobs.ListJobs, result: jobs.JobList, budget: int) -> 
 
 BULK_INGEST_LIST = ToolSpec(
     name="bulk_ingest_list",
+    title="List jobs",
     description="List your jobs, newest first. bulk_ingest_status has each one's errors.",
     operation=jobs.list_jobs,
     present=_present_jobs,
@@ -44,6 +47,7 @@ BULK_INGEST_LIST = ToolSpec(
 
 BULK_INGEST_CANCEL = ToolSpec(
     name="bulk_ingest_cancel",
+    title="Cancel a job",
     description="Cancel a pending or running job. What it has written is kept.",
     operation=jobs.cancel_job,
     present=present_batch,

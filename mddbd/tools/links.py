@@ -37,12 +37,13 @@ def _format_link(view: links.LinkView, kind: str, request: links.GetLinks) -> Js
 
 GET_LINKS = ToolSpec(
     name="get_links",
+    title="List links",
     description=(
-        "List the outgoing links, backlinks or broken links of a document or a collection, "
-        "with their lines, or the orphans that nothing links to."
+        "List the links of a document or, with no key, of a collection. Orphans are documents"
+        " that nothing links to."
     ),
     operation=links.get_links,
     present=_present_links,
     defaults={"default_link_limit": 50},
-    descriptions={"limit": "Default: 50 links."},
+    listed={"collection": "", "key": "", "kind": "", "lang": "", "key_prefix": "", "offset": ""},
 )

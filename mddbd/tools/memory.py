@@ -26,6 +26,7 @@ def _present_record(request: object, result: Result, budget: int) -> Json:
 
 MEMORY_START_SESSION = ToolSpec(
     name="memory_start_session",
+    title="Start a memory session",
     description=(
         "Start a memory session for a conversation. Pass the result's sessionId to "
         "memory_add_message as session_id."
@@ -37,6 +38,7 @@ MEMORY_START_SESSION = ToolSpec(
 
 MEMORY_ADD_MESSAGE = ToolSpec(
     name="memory_add_message",
+    title="Remember a message",
     description="Append a message to a memory session.",
     operation=memory.add_memory_message,
     present=_present_record,
@@ -67,6 +69,7 @@ def _present_recall(request: memory.RecallMemory, result: memory.RecallResult, b
 
 MEMORY_RECALL = ToolSpec(
     name="memory_recall",
+    title="Recall messages",
     description=(
         "Search the messages of all sessions, best match first, with each message's text. "
         "Pass user_id to search only one user's."
@@ -83,6 +86,7 @@ def _present_summary(request: object, result: memory.MemorySummary, budget: int)
 
 MEMORY_SUMMARIZE = ToolSpec(
     name="memory_summarize",
+    title="Summarize a session",
     description=(
         "Store and return a short transcript of a session: the start of each message. "
         "No model is used."
@@ -104,6 +108,7 @@ def _present_sessions(
 
 MEMORY_LIST_SESSIONS = ToolSpec(
     name="memory_list_sessions",
+    title="List memory sessions",
     description="List sessions, newest first, with their message counts.",
     operation=memory.list_memory_sessions,
     present=_present_sessions,
@@ -120,6 +125,7 @@ def _present_history(
 
 MEMORY_SESSION_HISTORY = ToolSpec(
     name="memory_session_history",
+    title="Read a session's messages",
     description="Read a session's messages, oldest first.",
     operation=memory.get_memory_history,
     present=_present_history,

@@ -5,7 +5,6 @@ from rapidfuzz.distance import Prefix
 from mddbd.operations import replace
 from mddbd.tools.budget import Json
 from mddbd.tools.change_sets import fit_documents
-from mddbd.tools.grep import SCOPE_DESCRIPTIONS
 from mddbd.tools.presenters import key_label
 from mddbd.tools.spec import ToolSpec
 
@@ -40,16 +39,21 @@ def _excerpt(diff: str) -> str:
 
 REPLACE_TEXT = ToolSpec(
     name="replace_text",
-    description="Replace every match in many documents, all or none. Returns matches by key.",
+    title="Replace everywhere",
+    description=("Replace every match in many documents, all or none. Scope as in grep_documents."),
     operation=replace.replace_text,
     present=_present,
     destructive=True,
     idempotent=False,
-    unlisted=("filter_meta", "langs"),
-    descriptions={name: text for name, text in SCOPE_DESCRIPTIONS.items() if name != "collection"}
-    | {
-        "find": "Literal unless regex.",
+    listed={
+        "collection": "",
+        "find": "",
         "text": "With regex, $1 is a group.",
-        "dry_run": "Only preview.",
+        "regex": "",
+        "ignore_case": "",
+        "key_prefix": "",
+        "glob": "",
+        "filter": "",
+        "dry_run": "",
     },
 )

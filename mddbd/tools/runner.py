@@ -159,12 +159,13 @@ def build_tool(tool: ToolSpec[RequestT, ResultT], runner: ToolRunner, settings: 
         schema["properties"]["collection"]["x-mcp-header"] = "Collection"
     return Tool(
         name=tool.name,
+        title=tool.title,
         description=tool.description,
         input_schema=schema,
         annotations=ToolAnnotations(
             read_only=not tool.operation.writes,
             destructive=tool.destructive,
-            idempotent=tool.idempotent,
+            idempotent=tool.idempotent if tool.operation.writes else None,
             open_world=tool.open_world,
         ),
         task_support="optional" if runs_as_task else None,

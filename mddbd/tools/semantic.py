@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from mddbd.operations.fields import DocumentView
-from mddbd.operations.passages import SNIPPET_OPTIONS
 from mddbd.operations.semantic import embeddings, hybrid, search, similarity
 from mddbd.operations.status import GetStats
 from mddbd.tools.budget import (
@@ -36,9 +35,8 @@ _GROUP_OVERHEAD_BYTES = 300
 """What a truncated group of duplicates needs besides its members, mostly for its hint."""
 _MIN_GROUP_BYTES = 40
 
-_VECTOR_TUNING = ("distance_metric", "group_by", *search.IGNORED_VECTOR_OPTIONS)
 _UNLISTED_IN_VECTOR_SEARCH = (
-    *_VECTOR_TUNING,
+    *("distance_metric", "group_by", *search.IGNORED_VECTOR_OPTIONS),
     "algorithm",
     "window_size",
     "mmr_lambda",
@@ -69,21 +67,25 @@ def _format_hybrid_match(hit: hybrid.HybridSearchHit) -> Json:
 
 HYBRID_SEARCH = ToolSpec(
     name="hybrid_search",
+    title="Hybrid search",
     description=(
-        "Combine full-text and semantic search: the best choice for a question. Results are as "
-        "in full_text_search."
+        "Search by words and meaning: best for a question. Otherwise as full_text_search."
     ),
     operation=hybrid.hybrid_search,
     present=search_presenter(_present_hybrid_hits),
     is_core_with_embeddings=True,
     open_world=True,
     defaults={"prefers_passages": True},
-    unlisted=(
-        *_VECTOR_TUNING,
-        *("algorithm", "vector_algorithm", "strategy", "rrf_k", "threshold", "lang", "boost"),
-        *("disable_stem", "disable_synonyms", "field_weights", "facet_by", "facet_max_values"),
-        *("format", "fields", "rerank", "signals", "sort", *SNIPPET_OPTIONS),
-    ),
+    listed={
+        "query": "",
+        "collection": "",
+        "key_prefix": "",
+        "filter": "",
+        "langs": "",
+        "max_chars": "",
+        "top_k": "",
+        "offset": "",
+    },
 )
 
 
@@ -104,10 +106,8 @@ def _present_vector_hits(
 
 SEMANTIC_SEARCH = ToolSpec(
     name="semantic_search",
-    description=(
-        "Search by embedding similarity alone, which finds passages that use other words. For "
-        "exact names or error messages, use full_text_search."
-    ),
+    title="Semantic search",
+    description="Search by meaning alone. Otherwise as full_text_search.",
     operation=search.vector_search,
     present=search_presenter(_present_vector_hits),
     defaults={"prefers_passages": True},
@@ -115,11 +115,21 @@ SEMANTIC_SEARCH = ToolSpec(
     open_world=True,
     required=("query",),
     hidden=("query_vector",),
-    unlisted=_UNLISTED_IN_VECTOR_SEARCH,
+    listed={
+        "query": "",
+        "collection": "",
+        "key_prefix": "",
+        "filter": "",
+        "langs": "",
+        "max_chars": "",
+        "top_k": "",
+        "offset": "",
+    },
 )
 
 CROSS_SEARCH = ToolSpec(
     name="cross_search",
+    title="Search across collections",
     description=(
         "Run a semantic search across several collections. Give a query or, to find similar "
         "documents, source_collection and source_doc_id."
@@ -197,6 +207,7 @@ def _fit_chunk(hit: search.ChunkView, budget: int) -> Json:
 
 CLASSIFY_DOCUMENT = ToolSpec(
     name="classify_document",
+    title="Classify a document",
     description="Rank labels by their semantic similarity to a text or a document.",
     operation=similarity.classify,
     present=truncating_presenter("results", "the lower labels are left out"),
@@ -238,6 +249,7 @@ def _fit_group(group: similarity.DuplicateGroup, budget: int) -> Json:
 
 FIND_DUPLICATES = ToolSpec(
     name="find_duplicates",
+    title="Find duplicates",
     description="Group exact duplicates, and near-duplicates by semantic similarity.",
     operation=similarity.find_duplicates,
     present=_present_duplicates,
@@ -256,6 +268,7 @@ def _present_vector_stats(request: GetStats, result: embeddings.VectorStats, bud
 
 VECTOR_STATS = ToolSpec(
     name="vector_stats",
+    title="Get embedding statistics",
     description="Show the embedding model, and the progress of embedding in each collection.",
     operation=embeddings.vector_stats,
     present=_present_vector_stats,
@@ -263,6 +276,7 @@ VECTOR_STATS = ToolSpec(
 
 VECTOR_REINDEX = ToolSpec(
     name="vector_reindex",
+    title="Embed a collection",
     description="Wait until a collection is embedded, and retry the documents that failed.",
     operation=embeddings.vector_reindex,
     present=truncating_presenter("errors", "more errors are left out"),

@@ -10,15 +10,14 @@ from mddbd.operations.base import Caller, Database, Operation, RequestT, ResultT
 from mddbd.tools.budget import Json
 from mddbd.tools.confirmations import Confirmation
 
-_LEADING_ARGUMENTS = ("query", "pattern", "collection", "key")
-"""The arguments that a schema lists first, whichever base class of the request declares them."""
-
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ToolSpec(Generic[RequestT, ResultT]):
     """How one operation is exposed as an MCP tool."""
 
     name: str
+    title: str | None
+    """The name that a client shows to people."""
     description: str
     operation: Operation[RequestT, ResultT]
     present: Callable[[RequestT, ResultT, int], Json]
@@ -49,24 +48,49 @@ class ToolSpec(Generic[RequestT, ResultT]):
 
     A dotted name refers to a field of a nested object, or of the objects in a list.
     """
-    descriptions: Mapping[str, str] = field(default_factory=dict)
-    """Argument descriptions that override the request type's."""
+    listed: Mapping[str, str | None] | None = None
+    """If set, the only arguments that the schema lists, in order. The others are still accepted.
 
-    def schema(self, *, include_unlisted: bool = False) -> Schema:
-        """Return the input schema. With `include_unlisted`, it includes the unlisted arguments."""
-        schema = input_schema(
+    Every conversation pays for the core tools' schemas, so each argument has a brief description
+    here, or an empty one if its name says enough. None keeps the request type's.
+    """
+
+    def full_schema(self) -> Schema:
+        """Return the input schema of every argument that the tool accepts."""
+        return input_schema(
             self.operation.request_type,
             hidden=self.hidden,
             required=self.required,
             defaults=self.defaults,
         )
-        for name, description in self.descriptions.items():
-            schema["properties"][name]["description"] = description
-        for path in () if include_unlisted else self.unlisted:
+
+    def schema(self) -> Schema:
+        """Return the input schema that `tools/list` shows."""
+        schema = self.full_schema()
+        if self.listed is not None:
+            _keep_listed(schema, self.listed)
+        for path in self.unlisted:
             parent_name, _, name = path.rpartition(".")
             parent = schema["properties"][parent_name] if parent_name else schema
             del parent.get("items", parent)["properties"][name]
-        if properties := schema.get("properties"):
-            leading = [name for name in _LEADING_ARGUMENTS if name in properties]
-            schema["properties"] = dict.fromkeys(leading) | properties
         return schema
+
+
+def _keep_listed(schema: Schema, listed: Mapping[str, str | None]) -> None:
+    """Reduce an object's schema to the listed fields. A dotted name is a field of a nested one."""
+    fields, schema["properties"] = schema["properties"], {}
+    for name, description in listed.items():
+        if "." in name:
+            continue
+        kept = schema["properties"][name] = fields[name]
+        if description:
+            kept["description"] = description
+        elif description is not None:
+            kept.pop("description", None)
+        prefix = f"{name}."
+        if nested := {
+            path.removeprefix(prefix): text
+            for path, text in listed.items()
+            if path.startswith(prefix)
+        }:
+            _keep_listed(kept.get("items", kept), nested)

@@ -11,6 +11,7 @@ _NO_ARCHIVE_WARNING = "format has no effect: for an archive, use POST /v1/export
 
 INGEST_DOCUMENTS = ToolSpec(
     name="ingest_documents",
+    title="Ingest documents",
     description=(
         "Add or replace many scraped pages in one commit. Each gets its source as meta, and "
         "takes its key from its URL if it has none."
@@ -38,6 +39,7 @@ def _present_upload(request: object, result: upload.UploadedFile, budget: int) -
 
 UPLOAD_FILE = ToolSpec(
     name="upload_file",
+    title="Upload a file",
     description=(
         "Store a base64 file: Markdown or text as it is, YAML or a log in a code fence, and "
         "HTML, PDF, DOCX, ODT, RTF or LaTeX converted to Markdown. An image, audio or video "
@@ -52,6 +54,7 @@ UPLOAD_FILE = ToolSpec(
 
 IMPORT_URL = ToolSpec(
     name="import_url",
+    title="Import a URL",
     description=(
         "Fetch a web page or a file, and store it as a document. HTML, PDF, DOCX, ODT, RTF "
         "and LaTeX are converted to Markdown."
@@ -94,13 +97,13 @@ def _present_export(
 
 EXPORT_DOCUMENTS = ToolSpec(
     name="export_documents",
+    title="Export documents",
     description=(
         "Read a whole collection a page at a time, with texts. Pass next_cursor as cursor "
         "until there is none."
     ),
     operation=export.export_documents,
     present=_present_export,
-    descriptions={"format": "No effect.", "cursor": "The previous page's next_cursor."},
     unlisted=("format",),
     defaults={"attachments": False},
     hidden=("attachments",),

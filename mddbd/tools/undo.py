@@ -51,19 +51,19 @@ def _format_move(old_key: str, new_key: str) -> str:
 
 UNDO_CHANGES = ToolSpec(
     name="undo_changes",
+    title="Undo changes",
     description=(
-        "Reverse edits, adds, deletes and moves, all or none, keeping others' later edits. "
-        "Give since or change_set."
+        "Reverse all changes since a point, or one change set, keeping others' later edits."
     ),
     operation=undo.undo_changes,
     present=_present,
     destructive=True,
     idempotent=False,
-    descriptions={
+    listed={
         "collection": "Default: all.",
-        "since": "All after this revision, ISO time or age like 10m.",
+        "since": "A revision, ISO time or age like 10m.",
         "author": "As in list_changes.",
-        "change_set": "Only this one.",
-        "dry_run": "Only preview.",
+        "change_set": "",
+        "dry_run": "",
     },
 )

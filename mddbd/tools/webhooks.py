@@ -8,6 +8,7 @@ from mddbd.tools.spec import ToolSpec
 
 REGISTER_WEBHOOK = ToolSpec(
     name="register_webhook",
+    title="Register a webhook",
     description="Register a URL to which each later change is posted, with the document.",
     operation=webhooks.register_webhook,
     present=present_whole,
@@ -17,6 +18,7 @@ REGISTER_WEBHOOK = ToolSpec(
 
 LIST_WEBHOOKS = ToolSpec(
     name="list_webhooks",
+    title="List webhooks",
     description="List your webhooks, each with its state and last error.",
     operation=webhooks.list_webhooks,
     present=paged_presenter("webhooks"),
@@ -39,6 +41,7 @@ async def _confirm_delete_webhook(
 
 DELETE_WEBHOOK = ToolSpec(
     name="delete_webhook",
+    title="Delete a webhook",
     description="Delete a webhook, and drop its pending deliveries.",
     operation=webhooks.delete_webhook,
     present=present_whole,

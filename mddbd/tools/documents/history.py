@@ -65,18 +65,22 @@ def _format_revision(view: history.RevisionView, budget: int, is_alone: bool) ->
 
 LIST_REVISIONS = ToolSpec(
     name="list_revisions",
-    description="List a document's revisions, newest first, even after it is deleted.",
+    title="List revisions",
+    description="List a document's revisions, even after it is deleted.",
     operation=history.list_revisions,
     present=_present_revisions,
     defaults={"limit": 20},
+    listed={"collection": "", "key": "", "lang": "", "diff": "", "limit": "", "offset": ""},
 )
 
 RESTORE_REVISION = ToolSpec(
     name="restore_revision",
-    description="Undo changes or a delete, by writing a past revision as a new one.",
+    title="Restore a revision",
+    description="Write a past revision as a new one.",
     operation=history.restore_revision,
     present=present_written,
     destructive=True,
+    listed={"collection": "", "key": "", "lang": "", "revision": "Omit to undo a delete."},
 )
 
 
@@ -95,16 +99,21 @@ def _present_changes(request: changes.ListChanges, result: changes.ChangeList, b
 
 LIST_CHANGES = ToolSpec(
     name="list_changes",
+    title="List changes",
     description=(
-        "List what changed, when and by whom, newest first. A write to many documents is one "
-        "entry. To catch up later, pass head as after."
+        "List what changed, when and by whom, newest first. To catch up later, pass head as after."
     ),
     operation=changes.list_changes,
     present=_present_changes,
     defaults={"limit": 20, "group": True},
-    unlisted=("group", "until"),
-    descriptions={
+    listed={
+        "collection": "Default: all.",
+        "key_prefix": "",
         "since": "A revision, ISO time or age like 10m.",
+        "author": "",
+        "after": "",
+        "before": "",
         "change_set": "List this entry's documents.",
+        "limit": "",
     },
 )

@@ -107,15 +107,27 @@ def _needs_lang(key: str, lang: str, default_lang: str) -> bool:
 
 SEARCH_DOCUMENTS = ToolSpec(
     name="search_documents",
-    description="List documents by their meta, sorted.",
+    title="Query by properties",
+    description="List documents by their meta (front matter), sorted.",
     operation=listings.search_documents,
     present=_present_documents,
     defaults={"max_folders": 200},
     hidden=("query",),
-    unlisted=("filter_meta",),
-    descriptions={
-        "sort": "key, addedAt, updatedAt or meta.NAME. Highest first, unless asc.",
-        "fields": "Meta to add to each key.",
+    listed={
+        "collection": "Default: all.",
+        "key_prefix": "",
+        "filter": (
+            'By meta, as in {"tags":{"in":["a"]},"year":{"gte":2020}}. Also not, prefix, '
+            "contains, gt, lt, lte, exists."
+        ),
+        "langs": "",
+        "sort": "key, addedAt, updatedAt or meta.NAME. Descending unless asc.",
+        "asc": "",
+        "fields": "Meta to show.",
+        "include_content": "",
+        "deleted": "List deleted ones.",
+        "limit": "",
+        "offset": "",
     },
 )
 
@@ -150,12 +162,21 @@ def _group_items(result: items.ItemList, count: int) -> Json:
 
 LIST_ITEMS = ToolSpec(
     name="list_items",
+    title="List tags or tasks",
     description=(
-        "List tags with counts, tasks by key and line, or missing and outdated translations."
+        "List tags with counts, tasks with their lines, or missing and outdated translations."
     ),
     operation=items.list_items,
     present=_present_items,
-    unlisted=("filter_meta", "limit"),
+    listed={
+        "collection": "",
+        "kind": "",
+        "state": "",
+        "key_prefix": "",
+        "filter": "As in search_documents.",
+        "langs": "",
+        "offset": "",
+    },
 )
 
 
@@ -185,10 +206,12 @@ def _present_meta_keys(
 
 GET_META_KEYS = ToolSpec(
     name="get_meta_keys",
-    description="List a collection's meta keys, with their values, for filter.",
+    title="List properties",
+    description="List a collection's meta names and values.",
     operation=aggregates.get_meta_keys,
     present=_present_meta_keys,
     defaults={"limit": 20},
+    listed={"collection": "", "limit": "Values per name.", "offset": ""},
 )
 
 
@@ -221,15 +244,15 @@ def _format_bucket(bucket: aggregates.HistogramBucket) -> Json:
 
 AGGREGATE = ToolSpec(
     name="aggregate",
-    description="Count a collection's documents by meta (facets) or by date (histograms).",
+    title="Count by property",
+    description="Count documents by the values of meta fields.",
     operation=aggregates.aggregate,
     present=_present_aggregation,
-    unlisted=(
-        "filter_meta",
-        "key_prefix",
-        "langs",
-        "max_facet_size",
-        "facets.order_by",
-        "histograms",
-    ),
+    listed={
+        "collection": "",
+        "facets": "",
+        "facets.field": "",
+        "filter": "As in search_documents.",
+        "offset": "",
+    },
 )

@@ -25,13 +25,13 @@ def _present_move(request: object, result: move.MoveResult, budget: int) -> Json
 
 MOVE_DOCUMENT = ToolSpec(
     name="move_document",
+    title="Move or rename",
     description=(
-        "Move or rename a document, or a folder with its attachments if both keys end in /. "
-        "Rewrites links, and never overwrites."
+        "Move a document, or a folder if both keys end in /. Rewrites links, and never overwrites."
     ),
     operation=move.move_document,
     present=_present_move,
     destructive=True,
     idempotent=False,
-    descriptions={"new_key": "The whole new key."},
+    listed={"collection": "", "key": "", "new_key": "", "lang": ""},
 )

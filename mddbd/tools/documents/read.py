@@ -200,16 +200,29 @@ def _images_in(result: read.DocumentContent | DocumentParts) -> list[Image]:
 
 GET_DOCUMENT = ToolSpec(
     name="get_document",
+    title="Read",
     description=(
-        "Read documents or, preferably, only sections or lines. A long text is cut, with its "
-        "outline and next_line. Also reads a linked image or PDF."
+        "Read documents or, preferably, only sections or lines. Also reads a linked image or PDF."
     ),
     operation=get_documents,
     present=_present_read,
     images=_images_in,
     defaults={"include_meta": False, "by_name": True},
     hidden=("env",),
-    unlisted=("by_name", "include_meta", "start_column"),
+    listed={
+        "collection": "",
+        "key": "A key, title, alias or url.",
+        "keys": "Several. Each may end in #heading.",
+        "section": "A heading, A > B, #anchor or ^block.",
+        "sections": "",
+        "start_line": "",
+        "end_line": "",
+        "outline": "Only the headings.",
+        "expand_embeds": "",
+        "lang": "If the key has translations.",
+        "revision": "A past one.",
+        "max_chars": "",
+    },
 )
 
 
@@ -223,6 +236,7 @@ def _present_meta(request: object, result: DocumentView, budget: int) -> Json:
 
 GET_DOCUMENT_META = ToolSpec(
     name="get_document_meta",
+    title="Get a document's meta",
     description="Get a document's meta, revision, size and timestamps, without its text.",
     operation=read.get_document_meta,
     present=_present_meta,
@@ -230,6 +244,7 @@ GET_DOCUMENT_META = ToolSpec(
 
 GET_CHECKSUM = ToolSpec(
     name="get_checksum",
+    title="Get a checksum",
     description="Get a collection's checksum (8 hex digits), to tell whether its contents changed.",
     operation=read.get_checksum,
     present=present_whole,

@@ -11,31 +11,38 @@ _LISTED_KEYS_BYTES = 2048
 
 ADD_DOCUMENT = ToolSpec(
     name="add_document",
-    description=(
-        "Add a document, or replace an existing one entirely. It is searchable at once. "
-        "expected_revision 0 ensures that nothing is replaced."
-    ),
+    title="Add a document",
+    description="Add a document, or replace one entirely.",
     operation=write.add_document,
     present=present_written,
     destructive=True,
     required=("content_md",),
-    descriptions={
-        "collection": "The collection's name. A new name creates a collection.",
-        "lang": "The text's language, such as de. Omit for the server's default.",
-        "meta": 'Metadata to filter by, as in {"tag": ["faq"]}.',
+    listed={
+        "collection": "A new name creates one.",
+        "key": "Such as guides/install.md.",
+        "content_md": "Front matter becomes meta.",
+        "lang": "",
+        "meta": "",
+        "expected_revision": "0: fail if it exists.",
     },
 )
 
 UPDATE_DOCUMENT = ToolSpec(
     name="update_document",
-    description=(
-        "Replace a document's whole text, meta or TTL; omitted fields are kept. For a part of "
-        "the text, use edit_document. Pass the revision that you read as expected_revision, "
-        "so that no other edit is overwritten."
-    ),
+    title="Update a document",
+    description="Replace a document's whole text, meta or TTL. For a part, use edit_document.",
     operation=write.update_document,
     present=present_written,
     destructive=True,
+    listed={
+        "collection": "",
+        "key": "",
+        "lang": "",
+        "content_md": "",
+        "meta": "All that is not in front matter.",
+        "ttl": "Seconds. 0: never.",
+        "expected_revision": "Fail unless at this revision.",
+    },
 )
 
 
@@ -57,14 +64,30 @@ def _present_edit(request: edit.EditDocument, result: edit.EditResult, budget: i
 
 EDIT_DOCUMENT = ToolSpec(
     name="edit_document",
+    title="Edit a document",
     description=(
-        "Change parts of a document: text, sections or front matter properties. "
-        "rename_section also rewrites all links to the heading."
+        "Change parts of a document, in order, all or none. rename_section also rewrites "
+        "links to the heading."
     ),
     operation=edit.edit_document,
     present=_present_edit,
     destructive=True,
     idempotent=False,
+    listed={
+        "collection": "",
+        "key": "",
+        "lang": "",
+        "edits": "",
+        "edits.action": "replace_section keeps the heading. append can create the document.",
+        "edits.section": "Default: the whole document.",
+        "edits.find": "For replace: exact text that occurs once, unless all.",
+        "edits.text": "The new text or heading.",
+        "edits.all": "",
+        "edits.name": "A front matter property.",
+        "edits.value": "Or put a list, number or boolean in text, as JSON.",
+        "expected_revision": "Fail unless at this revision.",
+        "dry_run": "",
+    },
 )
 
 
@@ -74,15 +97,18 @@ def _present_deletion(request: object, result: write.DocumentDeleted, budget: in
 
 DELETE_DOCUMENT = ToolSpec(
     name="delete_document",
+    title="Delete a document",
     description="Delete a document. restore_revision undoes it.",
     operation=write.delete_document,
     present=_present_deletion,
     destructive=True,
     hidden=("purge",),
+    listed={"collection": "", "key": "", "lang": "", "expected_revision": ""},
 )
 
 SET_TTL = ToolSpec(
     name="set_ttl",
+    title="Set a TTL",
     description="Set or clear a document's expiry, without creating a revision.",
     operation=write.set_ttl,
     present=present_written,
@@ -92,6 +118,7 @@ SET_TTL = ToolSpec(
 
 ADD_DOCUMENTS_BATCH = ToolSpec(
     name="add_documents_batch",
+    title="Add many documents",
     description=(
         "Add or replace many documents in one commit. Valid ones are written even if others fail."
     ),
@@ -105,6 +132,7 @@ ADD_DOCUMENTS_BATCH = ToolSpec(
 
 DELETE_DOCUMENTS_BATCH = ToolSpec(
     name="delete_documents_batch",
+    title="Delete many documents",
     description="Delete many documents in one commit. restore_revision brings one back.",
     operation=write.delete_batch,
     present=present_batch,

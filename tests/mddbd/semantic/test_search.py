@@ -168,12 +168,11 @@ async def test_with_no_provider(start):
     assert (stats["enabled"], stats["collections"]["notes"]["total_documents"]) == (False, 2)
 
 
-async def test_with_a_provider_core_has_seventeen_tools_in_20_kb(provider, start):
+async def test_with_a_provider_the_core_tools_still_fit_in_14_kb(provider, start):
     client = await start(**provider.settings())
     tools = (await client.rpc("tools/list"))["result"]["tools"]
     assert {"hybrid_search", "semantic_search"} <= {tool["name"] for tool in tools}
-    assert len(tools) == 17
-    assert len(json.dumps(tools, separators=(",", ":"))) <= 20_000
+    assert len(json.dumps(tools, separators=(",", ":"))) <= 14_000
     unlisted = {"rrf_k": 5, "strategy": "rrf", "format": "documents"}
     assert (await client.tool("hybrid_search", query="a", **unlisted))["rrfK"] == 5
 

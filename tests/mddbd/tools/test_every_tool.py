@@ -262,8 +262,9 @@ async def test_an_argument_without_effect_is_not_listed_and_a_warning_spells_it_
     values = {"boolean": True, "integer": 2, "number": 2, "object": {"url": "x"}}
     warned = set()
     for tool in BUILTIN_TOOLS:
-        assert without_effect(tool.schema()) == [], tool.name
-        for (*outer, name), field in without_effect(tool.schema(include_unlisted=True)):
+        for (*outer, name), field in without_effect(tool.full_schema()):
+            listed = tool.schema()["properties"].get(*outer, {}) if outer else tool.schema()
+            assert name not in listed.get("items", listed).get("properties", {}), tool.name
             arguments = copy.deepcopy((await server.sample_call(tool))["arguments"])
             parent = arguments.setdefault(*outer, {}) if outer else arguments
             parent = parent[0] if isinstance(parent, list) else parent

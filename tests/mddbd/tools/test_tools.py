@@ -14,7 +14,6 @@ A = {"collection": "notes", "key": "a.md"}
 def schemas_within(schema):
     yield schema
     for field in schema.get("properties", {}).values():
-        assert field["description"]
         yield from schemas_within(field)
     for keyword in ("items", "additionalProperties"):
         if keyword in schema:
@@ -24,9 +23,9 @@ def schemas_within(schema):
 async def test_the_list_is_small_and_its_schemas_are_plain(client):
     tools = (await client.rpc("tools/list"))["result"]["tools"]
     assert tools[0]["name"] == "get_stats"
-    assert len(tools) <= 18
-    assert len(json.dumps(tools, separators=(",", ":"))) <= 20_000
+    assert len(json.dumps(tools)) <= 14_000
     for tool in tools:
+        assert tool["title"]
         jsonschema.Draft202012Validator.check_schema(tool["inputSchema"])
         for schema in schemas_within(tool["inputSchema"]):
             assert schema["type"] in ("object", "array", "string", "integer", "number", "boolean")
