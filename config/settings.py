@@ -33,6 +33,7 @@ from config.values import (
     Port,
     PostgresUrl,
     Prefix,
+    PublicUrl,
     Timeout,
     without_credentials,
 )
@@ -317,6 +318,20 @@ class Settings(BaseModel):
         None,
         "Password of the initial admin, who is created at startup if no user has that name.",
         "auth.adminPassword",
+    )
+    public_url: PublicUrl | None = _setting(
+        None,
+        "URL at which clients reach the MCP port through a proxy, such as "
+        "`https://docs.example.com`. It is the OAuth issuer, and an allowed host and origin.",
+        "mcp.publicUrl",
+    )
+    oauth_access_token_expiry: Timeout = _setting(
+        "1h", "How long an OAuth access token is valid.", "auth.oauthAccessTokenExpiry"
+    )
+    oauth_refresh_token_expiry: Timeout = _setting(
+        "30d",
+        "How long an OAuth client stays connected without refreshing its token.",
+        "auth.oauthRefreshTokenExpiry",
     )
     mcp_api_key_enabled: bool = _setting(
         False,

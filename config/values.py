@@ -18,6 +18,12 @@ _POSTGRES_URL = re.compile(
     r"postgres(ql)?://([^@/?#\[\]]*@)?((\[[0-9a-fA-F:.]+\]|[\w.%-]*+)(:[0-9]++)?,?)*+([/?][^@#]*)?",
     re.ASCII,
 )
+_PUBLIC_URL = re.compile(
+    r"(?P<scheme>https?)://(?P<host>\[[0-9a-f:.]+\]|[\w.-]+)(:(?P<port>[0-9]{1,5}))?"
+    r"(?P<path>(/[\w.~-]+)*)/?",
+    re.ASCII | re.IGNORECASE,
+)
+_DEFAULT_PORTS = {"http": "80", "https": "443"}
 _IDENTIFYING_OPTIONS = ("host", "port", "dbname", "database", "service", "search_path", "schema")
 _SECONDS_PER_UNIT = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _MAX_PORT = 65535
@@ -78,6 +84,18 @@ def validate_postgres_url(url: str) -> str:
             "[ ] in the password percent-encoded"
         )
     return url
+
+
+def _parse_public_url(text: str) -> str:
+    """Normalize a base URL. That of the MCP endpoint is accepted too, since users know it best."""
+    match = _PUBLIC_URL.fullmatch(text.strip())
+    if match is None or int(match["port"] or 0) > _MAX_PORT:
+        raise ValueError("Input should be a URL such as https://docs.example.com, with no query")
+    scheme, host = match["scheme"].lower(), match["host"].lower()
+    if scheme == "http" and not is_loopback(host.strip("[]")):
+        raise ValueError("Input should start with https://, which OAuth requires beyond loopback")
+    port = "" if match["port"] in (None, _DEFAULT_PORTS[scheme]) else f":{match['port']}"
+    return f"{scheme}://{host}{port}{match['path'].removesuffix('/mcp')}"
 
 
 def _expand_home(path: Path | str) -> Path:
@@ -142,6 +160,7 @@ Listen = Annotated[ListenAddress, PlainValidator(ListenAddress.parse)]
 Port = Annotated[int, PlainValidator(_parse_port)]
 Duration = Annotated[float, BeforeValidator(_parse_duration), Field(ge=0, le=100 * 365 * 86400)]
 Timeout = Annotated[Duration, Field(gt=0)]
+PublicUrl = Annotated[str, AfterValidator(_parse_public_url)]
 CommaSeparated = BeforeValidator(_split_commas)
 FilePath = Annotated[Path, AfterValidator(_expand_home)]
 PostgresUrl = Annotated[

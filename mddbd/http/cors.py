@@ -17,6 +17,7 @@ from aiohttp.typedefs import Handler
 
 from config.settings import Settings
 from mddbd.http.errors import error_response, json_response
+from mddbd.http.public_url import origin_of
 from mddbd.operations.base import Database, EmptyRequest
 from mddbd.operations.mcp_state import ENDPOINT, get_state_key
 from storage.errors import Forbidden
@@ -35,7 +36,7 @@ _PREFLIGHT_HEADERS = {
 }
 _EXPOSED_HEADERS = (
     "X-Total-Count, X-Limit, X-Limit-Capped, X-Hint, Mcp-Session-Id, Retry-After, X-Request-Id, "
-    "X-RateLimit-Limit, X-RateLimit-Remaining, X-RateLimit-Reset"
+    "X-RateLimit-Limit, X-RateLimit-Remaining, X-RateLimit-Reset, WWW-Authenticate"
 )
 _ALLOWED_ORIGIN = web.RequestKey("allowed_origin", str)
 
@@ -108,6 +109,9 @@ def install_cors(
     """
     hosts = {_host_name(f"//{host}") or host for host in settings.allowed_hosts}
     origins = {origin.lower().rstrip("/") for origin in settings.cors_origins}
+    if settings.public_url:
+        hosts.add(urlsplit(settings.public_url).hostname or "")
+        origins.add(origin_of(settings.public_url))
     own_origins = loopback_origins(settings)
 
     @lru_cache(maxsize=64)
