@@ -38,7 +38,8 @@ from config.values import (
     without_credentials,
 )
 
-Mode = Literal["read", "write", "wr"]
+_DirectMode = Literal["read", "write", "wr"]
+Mode = Literal[_DirectMode, "propose"]
 Toolset = Literal["core", "bulk", "admin", "search", "schema", "events", "memory"]
 
 LARGEST_DEFAULT_PAGE = 200
@@ -94,7 +95,7 @@ class Settings(BaseModel):
         "replicas can share it. Only each replica's own index is kept beside `MDDB_PATH`.",
         "database.url",
     )
-    mode: Mode = _setting(
+    mode: _DirectMode = _setting(
         "wr",
         "Access mode: `read` rejects every write and erases no history; `write` and `wr` allow "
         "writes.",
@@ -166,7 +167,7 @@ class Settings(BaseModel):
     console_enabled: bool = _setting(
         True, "Serve the web console on the REST port.", "http.console"
     )
-    api_mode: Mode | None = _setting(
+    api_mode: _DirectMode | None = _setting(
         None, "Access mode of the REST API. Overrides `MDDB_MODE`.", "http.mode"
     )
     allowed_hosts: Annotated[tuple[str, ...], CommaSeparated] = _setting(
@@ -197,7 +198,12 @@ class Settings(BaseModel):
     mcp_stdio: bool = _setting(
         False, "Serve MCP on stdin and stdout, and open no port.", "mcp.stdio", flag="mcp-stdio"
     )
-    mcp_mode: Mode | None = _setting(None, "Access mode of MCP. Overrides `MDDB_MODE`.", "mcp.mode")
+    mcp_mode: Mode | None = _setting(
+        None,
+        "Access mode of MCP. Overrides `MDDB_MODE`. With `propose`, a write changes nothing until "
+        "a person accepts it.",
+        "mcp.mode",
+    )
     mcp_protocol_version: Literal["2026-07-28", "2025-11-25"] | None = _setting(
         None,
         "Serve only one MCP protocol revision: `2026-07-28` or `2025-11-25`.",
@@ -716,7 +722,7 @@ class Settings(BaseModel):
     @property
     def is_read_only(self) -> bool:
         """Whether every transport that a server opens with these settings is in read mode."""
-        modes = []
+        modes: list[Mode] = []
         if self.http_enabled and not self.mcp_stdio:
             modes.append(self.api_mode or self.mode)
         if self.mcp_enabled or self.mcp_stdio:

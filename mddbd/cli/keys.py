@@ -52,6 +52,7 @@ def keys_command() -> None:
     help="Restrict the key to this collection. Repeatable.",
 )
 @click.option("--read-only", is_flag=True, help="Give the key read access only.")
+@click.option("--propose", is_flag=True, help="Store the key's writes as proposals, for review.")
 @click.option(
     "--expires", metavar="DURATION", help="How long the key is valid, such as 12h or 30d."
 )
@@ -63,6 +64,7 @@ def create(
     name: str,
     collections: tuple[str, ...],
     read_only: bool,
+    propose: bool,
     expires: str | None,
     as_json: bool,
 ) -> None:
@@ -76,7 +78,9 @@ def create(
     except Failure as failure:
         raise click.UsageError(str(failure)) from None
     arguments = {"name": name, "collections": list(collections) or None, "read_only": read_only}
-    request = build_request(CreateMcpKey, arguments | {"expires_at": _expiry_time(expires)})
+    request = build_request(
+        CreateMcpKey, arguments | {"propose": propose, "expires_at": _expiry_time(expires)}
+    )
     settings = load_settings(context)
     if not (settings.path.exists() or settings.database_url):
         warn(f"the key goes into a new database, {settings.path}: name another with --db")
@@ -133,10 +137,11 @@ def _expiry_time(duration: str | None) -> int:
 
 def _describe(key: McpKeyView) -> str:
     scope = ", ".join(key.collections) if key.collections is not None else "every collection"
+    verbs = "reads and proposes changes to" if key.propose else "reads and writes"
     parts = [
         key.fingerprint,
         key.name,
-        f"{'reads' if key.read_only else 'reads and writes'} {scope}",
+        f"{'reads' if key.read_only else verbs} {scope}",
     ]
     if key.disabled:
         parts.append("disabled")

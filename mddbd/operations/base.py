@@ -132,7 +132,7 @@ class Caller:
 
     def may_perform(self, operation: "Operation[Any, Any]") -> bool:
         """Return whether the caller could perform the operation in at least one collection."""
-        if operation.writes and self.mode == "read":
+        if operation.writes and self.mode in ("read", "propose"):
             return False
         if operation.access is Access.ADMIN:
             return self.rights.is_admin
@@ -217,7 +217,7 @@ class Operation(Generic[RequestT, ResultT]):
         access, principal = self.access, caller.principal
         if principal == ANONYMOUS and access is not Access.ANYONE:
             raise Unauthorized("missing authentication")
-        if self.writes and caller.mode == "read":
+        if self.writes and caller.mode in ("read", "propose"):
             raise ReadOnly(
                 f"read-only mode: {self.name} is refused (MDDB_MODE, MDDB_API_MODE, MDDB_MCP_MODE)"
             )

@@ -17,19 +17,21 @@ MAX_DESCRIPTION_LENGTH = 1000
 MAX_GRANTS = 20_000
 """The limit that lets all the collections which a caller may read fit in one SQL statement."""
 
-_SELECT = "SELECT collection, may_read, may_write, may_admin FROM grants"
+_SELECT = "SELECT collection, may_read, may_write, may_admin, may_propose FROM grants"
 
 
 class Grant(NamedTuple):
     """Permissions on one collection, or on all of them with `*`.
 
     `write` does not imply `read`. `admin` implies both, and on `*` it makes a server admin.
+    `propose` implies `read`, and turns the writes of a caller without `write` into proposals.
     """
 
     collection: str
     read: bool = False
     write: bool = False
     admin: bool = False
+    propose: bool = False
 
 
 class Grantee(NamedTuple):
@@ -46,15 +48,20 @@ class Rights:
     reads: frozenset[str] = frozenset()
     writes: frozenset[str] = frozenset()
     is_admin: bool = False
+    proposes: frozenset[str] = frozenset()
+    """The collections in which it may propose changes, whether or not it may write them."""
 
     @classmethod
     def from_grants(cls, grants: Iterable[Grant]) -> Self:
         """Return the union of some grants."""
         grants = list(grants)
         return cls(
-            frozenset(grant.collection for grant in grants if grant.read or grant.admin),
+            frozenset(
+                grant.collection for grant in grants if grant.read or grant.admin or grant.propose
+            ),
             frozenset(grant.collection for grant in grants if grant.write or grant.admin),
             any(grant.admin and grant.collection == ALL_COLLECTIONS for grant in grants),
+            frozenset(grant.collection for grant in grants if grant.propose),
         )
 
     def may_read(self, collection: str = ALL_COLLECTIONS) -> bool:
@@ -62,6 +69,11 @@ class Rights:
 
     def may_write(self, collection: str = ALL_COLLECTIONS) -> bool:
         return ALL_COLLECTIONS in self.writes or collection in self.writes
+
+    def may_propose(self, collection: str = ALL_COLLECTIONS) -> bool:
+        """Whether changes may be proposed, which anyone who may read and write can do too."""
+        is_granted = ALL_COLLECTIONS in self.proposes or collection in self.proposes
+        return self.may_read(collection) and (is_granted or self.may_write(collection))
 
     @cached_property
     def readable(self) -> list[str] | None:
@@ -72,6 +84,8 @@ class Rights:
     def digest(self) -> str:
         """A hash of the rights, which is the same for equal rights in every process."""
         canonical = ascii((sorted(self.reads), sorted(self.writes), self.is_admin))
+        if self.proposes:
+            canonical += ascii(sorted(self.proposes))
         return hashlib.sha256(canonical.encode()).hexdigest()[:32]
 
 
@@ -126,7 +140,7 @@ async def set_grant(transaction: Transaction, grantee: Grantee, grant: Grant) ->
     )
     if any(allowed):
         await transaction.execute(
-            "INSERT INTO grants VALUES (?, ?, ?, ?, ?, ?)",
+            "INSERT INTO grants VALUES (?, ?, ?, ?, ?, ?, ?)",
             (*grantee, collection, *map(int, allowed)),
         )
         await check_count(transaction, "grants", MAX_GRANTS, "grants")
@@ -145,7 +159,7 @@ async def list_grants_by_key(database: Reader) -> dict[str, list[Grant]]:
     """Return the grants of all standalone keys, by the key's hash."""
     grants_by_key: dict[str, list[Grant]] = {}
     for grantee, *row in await database.fetch(
-        """SELECT holder, collection, may_read, may_write, may_admin FROM grants
+        """SELECT holder, collection, may_read, may_write, may_admin, may_propose FROM grants
         WHERE kind = 'key' ORDER BY holder, collection"""
     ):
         grants_by_key.setdefault(grantee, []).append(_grant_from_row(tuple(row)))

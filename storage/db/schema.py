@@ -482,6 +482,7 @@ _FORMAT_2: Migration = (
         first_position INTEGER NOT NULL,
         summary TEXT
     )""",
+    "ALTER TABLE grants ADD COLUMN may_propose INTEGER NOT NULL DEFAULT 0",
     # Earlier imports recorded no source, but they alone wrote revisions from the command line.
     # Such a revision's meta is the import's own only if nothing else wrote before it.
     """INSERT INTO import_origins SELECT d.number, '', d.key, r.revision, r.digest,

@@ -46,6 +46,7 @@ class CreateMcpKey(Request):
         None, max_length=_MAX_COLLECTIONS, description="Restrict the key to these collections."
     )
     read_only: bool = Field(False, description="Do not allow writes.")
+    propose: bool = Field(False, description="Store its writes as proposals, for review.")
 
 
 class McpKeyRequest(Request):
@@ -76,6 +77,8 @@ class McpKeyView(Result):
     disabled: bool
     collections: list[str] | None
     read_only: bool
+    propose: bool | None
+    """True if its writes are stored as proposals."""
 
 
 class McpKeyList(Result):
@@ -141,8 +144,11 @@ async def create_key(request: CreateMcpKey, context: OperationContext) -> McpKey
     """Create an MCP key, which has no user and is never an admin. It is shown only once."""
     if request.collections == []:
         raise Invalid("collections is empty: name some, or leave it out for every collection")
+    if request.read_only and request.propose:
+        raise Invalid("a key is either read-only or may propose, not both")
+    writes = not (request.read_only or request.propose)
     names = dict.fromkeys(request.collections or [ALL_COLLECTIONS])
-    grants = [Grant(name, read=True, write=not request.read_only) for name in names]
+    grants = [Grant(name, read=True, write=writes, propose=request.propose) for name in names]
 
     async def create(transaction: Transaction, now: int) -> api_keys.NewApiKey:
         parent = await get_caller_api_key(context, transaction)
@@ -202,5 +208,6 @@ def _to_mcp_key_view(key: api_keys.ApiKey, rights: Rights, secret: str | None = 
         expires_at=key.expires_at,
         disabled=key.disabled,
         collections=rights.readable,
-        read_only=not rights.writes,
+        read_only=not (rights.writes or rights.proposes),
+        propose=bool(rights.proposes) or None,
     )

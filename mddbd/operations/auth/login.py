@@ -59,6 +59,8 @@ class CurrentUser(Result):
     """When the user was created. None for a key that has no user."""
     may_read: list[str]
     may_write: list[str]
+    may_propose: list[str] | None
+    """The collections of its grants to propose, if it has any."""
 
 
 class StatusResult(Result):
@@ -100,6 +102,7 @@ async def get_me(request: EmptyRequest, context: OperationContext) -> CurrentUse
         created_at=(await get_caller_user(context)).created_at if is_user else None,
         may_read=sorted(rights.reads),
         may_write=sorted(rights.writes),
+        may_propose=sorted(rights.proposes) or None,
     )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import Annotated, TypeVar
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from mddbd.operations.auth.login import StatusResult, refuse_expiring_key
 from mddbd.operations.base import (
@@ -60,10 +60,11 @@ class _GrantRequest(Request):
     read: bool = Field(False, description="Allow reading.")
     write: bool = Field(False, description="Allow writing, which does not imply reading.")
     admin: bool = Field(False, description="Allow reading and writing. On *, it makes an admin.")
+    propose: bool = Field(False, description="Allow reading, and proposing changes for review.")
 
     @property
     def grant(self) -> Grant:
-        return Grant(self.collection, self.read, self.write, self.admin)
+        return Grant(self.collection, self.read, self.write, self.admin, self.propose)
 
 
 class GrantToUser(_GrantRequest):
@@ -107,6 +108,8 @@ class GrantView(Result):
     read: bool
     write: bool
     admin: bool
+    propose: Annotated[bool | None, AfterValidator(lambda value: value or None)]
+    """Omitted unless it is granted."""
 
 
 class GrantList(Result):
@@ -257,7 +260,7 @@ async def list_group_grants(request: ListGroupGrants, context: OperationContext)
 async def _set_grant(
     context: OperationContext, transaction: Transaction, holder: Grantee, grant: Grant
 ) -> None:
-    if grant.read or grant.write or grant.admin:
+    if grant.read or grant.write or grant.admin or grant.propose:
         await refuse_expiring_key(context, transaction, "give a grant")
     await permissions.set_grant(transaction, holder, grant)
 
