@@ -25,9 +25,11 @@ from mddbd.cli.connect import connect_command
 from mddbd.cli.copy import copy_command
 from mddbd.cli.export import export_command
 from mddbd.cli.find import grep_command, ls_command
+from mddbd.cli.grants import grants_command
 from mddbd.cli.imports import import_command
 from mddbd.cli.keys import keys_command
 from mddbd.cli.read import get_command, search_command
+from mddbd.cli.users import users_command
 from mddbd.server.mcp import serve_on_stdio
 
 
@@ -69,6 +71,8 @@ main.add_command(replace_command)
 main.add_command(undo_command)
 main.add_command(connect_command)
 main.add_command(keys_command)
+main.add_command(users_command)
+main.add_command(grants_command)
 main.add_command(backup_command)
 main.add_command(restore_command)
 main.add_command(check_command)

@@ -289,7 +289,7 @@ def run(work: Coroutine[Any, Any, _Result]) -> _Result:
 
 def build_request(request_type: type[RequestT], arguments: Mapping[str, object]) -> RequestT:
     """Validate a command's arguments as an operation's request. Raises `click.UsageError`."""
-    if any(isinstance(value, str) and not _is_unicode(value) for value in arguments.values()):
+    if not all(map(_is_unicode, arguments.values())):
         raise click.UsageError("an argument is not valid UTF-8")
     try:
         present = {name: value for name, value in arguments.items() if value is not None}
@@ -298,8 +298,10 @@ def build_request(request_type: type[RequestT], arguments: Mapping[str, object])
         raise click.UsageError(str(failure)) from None
 
 
-def _is_unicode(text: str) -> bool:
-    return not any("\ud800" <= character <= "\udfff" for character in text)
+def _is_unicode(value: object) -> bool:
+    if isinstance(value, list):
+        return all(map(_is_unicode, value))
+    return not (isinstance(value, str) and any("\ud800" <= char <= "\udfff" for char in value))
 
 
 def _run(work: Coroutine[Any, Any, _Result]) -> _Result:
@@ -334,6 +336,14 @@ def warn(message: str) -> None:
 def print_json(result: Result) -> None:
     """Print a result as JSON, with the field names that REST uses."""
     click.echo(result.model_dump_json(by_alias=True, exclude_none=True).encode())
+
+
+def report(result: Result, summary: str, *, as_json: bool) -> None:
+    """Print the result of a change, as JSON or as a one-line summary."""
+    if as_json:
+        print_json(result)
+    else:
+        click.echo(printable(summary))
 
 
 def _escape(match: re.Match[str]) -> str:

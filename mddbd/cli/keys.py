@@ -14,6 +14,7 @@ from mddbd.cli.common import (
     load_settings_of_existing,
     print_json,
     printable,
+    report,
     settings_options,
     warn,
 )
@@ -120,10 +121,7 @@ def revoke(context: click.Context, key: str, as_json: bool) -> None:
     result = call(
         load_settings_of_existing(context), delete_key, build_request(McpKeyRequest, {"key": key})
     )
-    if as_json:
-        print_json(result)
-    else:
-        click.echo("revoked")
+    report(result, "revoked", as_json=as_json)
 
 
 def _expiry_time(duration: str | None) -> int:

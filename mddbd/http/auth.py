@@ -100,7 +100,7 @@ class Authenticator:
             from mddbd.http import jwt
 
             credential, expires_at = jwt.verify(secret, self._settings)
-            reason = "invalid token: the account has changed, so log in again"
+            reason = "invalid token: it was signed out or the account has changed, so log in again"
         else:
             credential, expires_at = Credential(key_hash), 0
             reason = "invalid api key: it is unknown, revoked or expired"
@@ -158,6 +158,9 @@ class OpenRequests:
             elif expires_at := tracked.authentication.expires_at:
                 loop = asyncio.get_running_loop()
                 tracked.expiry = loop.call_later(expires_at - time.time(), tracked.disconnect)
+
+    def get_credential(self, request: web.Request) -> Credential | None:
+        return self._requests[id(request)].authentication.credential
 
     async def revalidate(self, request: web.Request) -> bool:
         """Check one request's credential now, for a stream that cannot wait for the next pass."""
@@ -225,6 +228,11 @@ _OPEN_REQUESTS = web.AppKey("open_requests", OpenRequests)
 def get_principal(request: web.Request) -> Principal | None:
     """Return the request's principal, or None if authentication is off on its port."""
     return request.get(_PRINCIPAL)
+
+
+def get_credential(request: web.Request) -> Credential | None:
+    """Return the stored credential of a request that was authenticated."""
+    return request.app[_OPEN_REQUESTS].get_credential(request)
 
 
 async def is_still_authenticated(request: web.Request) -> bool:

@@ -16,6 +16,7 @@ from aiohttp.multipart import BadContentDispositionHeader, BadContentDisposition
 
 from config.settings import Settings
 from mcp_endpoint import BadInput, BodyTimedOut, Limit, Limits, parse_json, read_body
+from mddbd.http.auth import get_credential
 from mddbd.limits import request_limits
 from mddbd.operations.arguments import (
     CAMEL_CASE,
@@ -26,12 +27,13 @@ from mddbd.operations.arguments import (
     parse_fields,
     validate,
 )
-from mddbd.operations.auth.login import Login
+from mddbd.operations.auth.login import Login, Logout
 from mddbd.operations.backup import CreateBackup
 from mddbd.operations.base import EmptyRequest, Request, RequestT
 from mddbd.operations.changes import FollowEvents
 from mddbd.operations.transfer.upload import UploadFiles
 from mddbd.rest.route import BINARY_SCHEMA
+from storage.auth.accounts import Credential
 from storage.concurrency import INLINE_BYTES, offload_if
 from storage.errors import Forbidden, Invalid, TooLarge
 
@@ -110,6 +112,13 @@ async def read_login(http: web.Request, settings: Settings) -> Login:
     """Read a login, under a much lower size limit than other requests."""
     limits = replace(request_limits(settings), message_bytes=Limit(_MAX_LOGIN_BYTES))
     return await json_reader(Login, limits, accepts_query=False)(http, settings)
+
+
+async def read_logout(http: web.Request, settings: Settings) -> Logout:
+    """Read a logout, which has no fields, and concerns the request's own credential."""
+    await read_optional_body(Logout, http, settings)
+    credential = get_credential(http) or Credential()
+    return Logout(token_id=credential.token_id, token_expires_at=credential.token_expires_at)
 
 
 async def read_events_query(http: web.Request, settings: Settings) -> FollowEvents:

@@ -276,6 +276,7 @@ ROUTES: tuple[Route[Any, Any], ...] = (
             read=parsing.read_login,
             response_content={JSON: responses.LoginResult},
         ),
+        Route("POST", "/v1/auth/logout", login.logout, read=parsing.read_logout),
         Route("GET", "/v1/auth/me", login.get_me),
         Route("POST", "/v1/auth/password", login.change_password),
         Route("POST", "/v1/auth/api-key", api_keys.create_api_key),

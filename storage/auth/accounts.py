@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple, TypeVar
 
-from storage.auth import api_keys, permissions, users
+from storage.auth import api_keys, permissions, revoked_tokens, users
 from storage.auth.passwords import Passwords
 from storage.auth.permissions import Principal, Rights
 from storage.concurrency import Signal
@@ -24,6 +24,9 @@ class Credential(NamedTuple):
     key_hash: str = ""
     user_name: str = ""
     token_subject: str = ""
+    token_id: str = ""
+    """What identifies one login token among its user's, so that it can be revoked alone."""
+    token_expires_at: int = 0
 
 
 class VerifiedCredential(NamedTuple):
@@ -89,6 +92,10 @@ class Accounts:
         if not credential.key_hash:
             user = await users.find_user(self._database, credential.user_name)
             if user is None or user.token_subject != credential.token_subject:
+                return None
+            if credential.token_id and await revoked_tokens.is_revoked(
+                self._database, user.name, credential.token_id, credential.token_expires_at
+            ):
                 return None
             return VerifiedCredential(await self._load_principal(user), 0)
         key = await api_keys.find(self._database, credential.key_hash)

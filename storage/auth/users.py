@@ -1,7 +1,7 @@
 """Users, and groups whose members share their grants."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from storage.auth import api_keys, permissions
@@ -23,6 +23,7 @@ class User(NamedTuple):
     token_subject: str
     """The random `sub` claim of the user's tokens. A new password replaces it, revoking them."""
     password_hash: str
+    """Empty for a user who signs in through an identity provider."""
     created_at: int
 
 
@@ -49,7 +50,8 @@ async def create_user(transaction: Transaction, name: str, password_hash: str, n
 
 async def set_password(transaction: Transaction, name: str, password_hash: str) -> None:
     """Set a user's password, which revokes that user's tokens."""
-    await get_user(transaction, name)
+    if not (await get_user(transaction, name)).password_hash:
+        raise Invalid(f"{name!r} signs in through the identity provider, and can have no password")
     await transaction.execute(
         "UPDATE users SET stamp = ?, password_hash = ? WHERE name = ?",
         (secrets.token_hex(16), password_hash, name),
@@ -61,6 +63,7 @@ async def delete_user(transaction: Transaction, name: str) -> None:
     await get_user(transaction, name)
     await transaction.execute("DELETE FROM users WHERE name = ?", (name,))
     await transaction.execute("DELETE FROM members WHERE user_name = ?", (name,))
+    await transaction.execute("DELETE FROM identities WHERE user_name = ?", (name,))
     for key in await api_keys.list_for_user(transaction, name):
         await api_keys.delete(transaction, key)
     await permissions.revoke_all(transaction, permissions.Grantee("user", name))
@@ -93,14 +96,16 @@ async def update_group(
     transaction: Transaction, name: str, description: str | None, members: Sequence[str] | None
 ) -> Group:
     """Change a group's description or members. An argument of None leaves that part unchanged."""
-    await get_group(transaction, name)
+    current = set((await get_group(transaction, name)).members)
     if description is not None:
         check_description(description)
         await transaction.execute(
             "UPDATE user_groups SET description = ? WHERE name = ?", (description, name)
         )
     if members is not None:
-        await _set_members(transaction, name, list(dict.fromkeys(members)))
+        # Those who stay are left alone, so that a claimed membership does not become permanent.
+        await remove_members(transaction, name, current.difference(members))
+        await add_members(transaction, name, set(members) - current)
     return await get_group(transaction, name)
 
 
@@ -121,19 +126,36 @@ async def list_groups(database: Reader) -> list[Group]:
     return await _select_groups(database, "TRUE", ())
 
 
-async def _set_members(transaction: Transaction, name: str, members: Sequence[str]) -> None:
+async def list_grantees(database: Reader) -> list[permissions.Grantee]:
+    """Return the users and then the groups that hold a grant."""
+    rows = await database.fetch(
+        "SELECT DISTINCT kind, holder FROM grants WHERE kind != 'key' ORDER BY kind DESC, holder"
+    )
+    return list(map(permissions.Grantee._make, rows))
+
+
+async def add_members(transaction: Transaction, name: str, members: Collection[str]) -> None:
+    """Add users to a group, in which they stay whatever an identity provider claims."""
     # A name that is not yet a user's would give the group's rights to whoever took it later.
-    for names in in_chunks(members):
+    for names in in_chunks(list(members)):
         rows = await transaction.fetch(
             f"SELECT name FROM users WHERE name IN ({placeholders(names)})", names
         )
         if unknown := set(names).difference(user for (user,) in rows):
             raise NotFound(f"there is no user {min(unknown)[:80]!r}: register them first")
-    await transaction.execute("DELETE FROM members WHERE group_name = ?", (name,))
     await transaction.execute_many(
-        "INSERT INTO members VALUES (?, ?)", [(name, user) for user in members]
+        """INSERT INTO members VALUES (?, ?, 0)
+        ON CONFLICT (group_name, user_name) DO UPDATE SET is_claimed = 0""",
+        [(name, user) for user in members],
     )
     await check_count(transaction, "group memberships", MAX_MEMBERSHIPS, "members")
+
+
+async def remove_members(transaction: Transaction, name: str, members: Collection[str]) -> None:
+    await transaction.execute_many(
+        "DELETE FROM members WHERE group_name = ? AND user_name = ?",
+        [(name, user) for user in members],
+    )
 
 
 async def _select_groups(database: Reader, condition: str, parameters: Parameters) -> list[Group]:

@@ -58,6 +58,8 @@ RESTORE_POLICIES: Mapping[str, RestorePolicy] = {
     "users": RestorePolicy.ACCOUNTS,
     "user_groups": RestorePolicy.ACCOUNTS,
     "members": RestorePolicy.ACCOUNTS,
+    "identities": RestorePolicy.ACCOUNTS,
+    "revoked_tokens": RestorePolicy.KEPT,  # A restore must not undo a sign-out.
     "access_keys": RestorePolicy.ACCOUNTS,
     "grants": RestorePolicy.ACCOUNTS,
     "folders": RestorePolicy.KEPT,

@@ -483,6 +483,22 @@ _FORMAT_2: Migration = (
         summary TEXT
     )""",
     "ALTER TABLE grants ADD COLUMN may_propose INTEGER NOT NULL DEFAULT 0",
+    # Login tokens that were signed out. `id` is a hash of the token's signed part.
+    """CREATE TABLE revoked_tokens (
+        user_name TEXT NOT NULL,
+        id TEXT NOT NULL,
+        expires_at INTEGER NOT NULL,
+        PRIMARY KEY (user_name, id)
+    ) WITHOUT ROWID""",
+    # The users who sign in through an identity provider. Their `password_hash` is empty.
+    """CREATE TABLE identities (
+        issuer TEXT NOT NULL,
+        subject TEXT NOT NULL,
+        user_name TEXT NOT NULL UNIQUE,
+        PRIMARY KEY (issuer, subject)
+    ) WITHOUT ROWID""",
+    # 1 if only the identity provider's claim gave the membership, so a sign-in may remove it.
+    "ALTER TABLE members ADD COLUMN is_claimed INTEGER NOT NULL DEFAULT 0",
     # Earlier imports recorded no source, but they alone wrote revisions from the command line.
     # Such a revision's meta is the import's own only if nothing else wrote before it.
     """INSERT INTO import_origins SELECT d.number, '', d.key, r.revision, r.digest,

@@ -64,6 +64,9 @@ async def _add_accounts(database):
         database, "verify_credentials", credentials=[Credential("", "keeper", user.token_subject)]
     )
     keeper = Caller("python", "wr", found.admissions[0].principal)
+    await call(database, "logout", keeper, token_id="0" * 32, token_expires_at=int(FAR_FUTURE))
+    identity = {"issuer": "https://provider.invalid", "subject": "1", "reserved_name": "admin"}
+    await call(database, "sign_in_identity", **identity, name="visitor", groups=[])
     keys = {
         "api": await call(database, "create_api_key", keeper),
         "mcp": await call(database, "create_key", name="agent", collections=["notes"]),

@@ -1,11 +1,20 @@
-"""Authentication: login, credential checks, password changes and the initial admin."""
+"""Authentication: login, logout, credential checks, password changes and the initial admin."""
 
 from contextlib import suppress
+from typing import Annotated
 
 from pydantic import Field
 
-from mddbd.operations.base import Access, EmptyRequest, OperationContext, Request, Result, operation
-from storage.auth import api_keys, permissions, users
+from mddbd.operations.base import (
+    Access,
+    EmptyRequest,
+    FieldMark,
+    OperationContext,
+    Request,
+    Result,
+    operation,
+)
+from storage.auth import api_keys, permissions, revoked_tokens, users
 from storage.auth.accounts import Credential, VerifiedCredential
 from storage.auth.passwords import MAX_PASSWORD_LENGTH
 from storage.auth.permissions import ALL_COLLECTIONS, MAX_NAME_LENGTH, Grant
@@ -18,6 +27,11 @@ class Login(Request):
     password: str = Field(
         max_length=MAX_PASSWORD_LENGTH, repr=False, description="The user's password."
     )
+
+
+class Logout(Request):
+    token_id: Annotated[str, FieldMark.INTERNAL] = ""
+    token_expires_at: Annotated[int, FieldMark.INTERNAL] = 0
 
 
 class ChangePassword(Request):
@@ -85,10 +99,20 @@ class AdminCount(Result):
 async def login(request: Login, context: OperationContext) -> AuthenticatedUser:
     """Exchange a username and password for a token."""
     user = await _check_password(request.username, request.password, context)
-    rights = await permissions.load_user_rights(context.store.reader, user.name)
-    return AuthenticatedUser(
-        username=user.name, token_subject=user.token_subject, admin=rights.is_admin
+    return await describe_user(user, context)
+
+
+@operation(Access.SIGNED_IN, writes=True)
+async def logout(request: Logout, context: OperationContext) -> StatusResult:
+    """Revoke the login token that this request carries, and no other."""
+    if not request.token_id:
+        raise Invalid("only a login token can be signed out: to revoke a key, delete it")
+    await context.store.accounts.change(
+        lambda transaction, now: revoked_tokens.revoke(
+            transaction, context.caller.name, request.token_id, request.token_expires_at, now
+        )
     )
+    return StatusResult()
 
 
 @operation(Access.SIGNED_IN)
@@ -109,7 +133,8 @@ async def get_me(request: EmptyRequest, context: OperationContext) -> CurrentUse
 @operation(Access.SIGNED_IN, writes=True, repeatable=False)
 async def change_password(request: ChangePassword, context: OperationContext) -> StatusResult:
     """Set a password. This revokes the user's tokens, but not their API keys."""
-    caller_name = (await get_caller_user(context)).name
+    # A command has no principal, and may set any password.
+    caller_name = (await get_caller_user(context)).name if context.caller.principal else ""
     name = request.username or caller_name
     if name != caller_name:
         if not context.caller.rights.is_admin:
@@ -122,7 +147,8 @@ async def change_password(request: ChangePassword, context: OperationContext) ->
 
     async def change(transaction: Transaction, now: int) -> None:
         # Hashing takes a while, and the caller's password may have been reset meanwhile.
-        await get_caller_user(context, transaction)
+        if caller_name:
+            await get_caller_user(context, transaction)
         if name != caller_name:
             await refuse_expiring_key(context, transaction, "set another user's password")
         await users.set_password(transaction, name, hashed)
@@ -179,6 +205,14 @@ async def ensure_admin(request: EnsureAdmin, context: OperationContext) -> Admin
         with suppress(Conflict):  # Another daemon created the user first.
             await store.accounts.change(create)
     return AdminCount(count=len(await permissions.list_admins(store.reader)))
+
+
+async def describe_user(user: users.User, context: OperationContext) -> AuthenticatedUser:
+    """Return what a token says of a user who has just signed in."""
+    rights = await permissions.load_user_rights(context.store.reader, user.name)
+    return AuthenticatedUser(
+        username=user.name, token_subject=user.token_subject, admin=rights.is_admin
+    )
 
 
 async def get_caller_user(

@@ -16,10 +16,12 @@ from mddbd.operations.base import (
     operation,
 )
 from mddbd.operations.fields import StringList
-from storage.auth import permissions, users
+from storage.auth import identities, permissions, users
 from storage.auth.permissions import Grant, Grantee
 from storage.db.engine import Transaction
-from storage.errors import Conflict, Invalid
+from storage.errors import Conflict, Invalid, NotFound
+
+PERMISSIONS = tuple(name for name in Grant._fields if name != "collection")
 
 _T = TypeVar("_T")
 
@@ -49,6 +51,23 @@ class GroupRequest(Request):
 class SetGroup(GroupRequest):
     description: str | None = Field(None, description="What the group is for.")
     members: StringList | None = Field(None, description="The usernames of all its members.")
+
+
+class ChangeMembers(GroupRequest):
+    add: StringList = Field(default_factory=list)
+    remove: StringList = Field(default_factory=list)
+
+
+class ListGrants(Request):
+    only_groups: bool = False
+
+
+class ChangeGrant(Request):
+    name: str
+    is_group: bool
+    collection: str
+    changes: dict[str, bool]
+    """The new value of each permission that changes."""
 
 
 class ListGroupGrants(Request):
@@ -84,6 +103,10 @@ class UserView(RegisteredUser):
     disabled: bool = False
     admin: bool
     groups: list[str]
+    issuer: str | None = None
+    """The identity provider through which the user signs in, if any."""
+    subject: str | None = None
+    """The user's ID at that provider."""
 
 
 class UserList(Result):
@@ -137,6 +160,7 @@ async def list_users(request: EmptyRequest, context: OperationContext) -> UserLi
     """List the users."""
     database = context.store.reader
     admins = await permissions.list_admins(database)
+    external = await identities.list_by_user(database)
     groups_by_user: dict[str, list[str]] = {}
     for group in await users.list_groups(database):
         for member in group.members:
@@ -148,6 +172,7 @@ async def list_users(request: EmptyRequest, context: OperationContext) -> UserLi
                 created_at=user.created_at,
                 admin=user.name in admins,
                 groups=groups_by_user.get(user.name, []),
+                **(external[user.name]._asdict() if user.name in external else {}),
             )
             for user in await users.list_users(database)
         ]
@@ -227,6 +252,23 @@ async def update_group(request: SetGroup, context: OperationContext) -> GroupVie
 
 
 @_admin_write
+async def change_members(request: ChangeMembers, context: OperationContext) -> GroupView:
+    """Add users to a group or remove them, and keep its other members."""
+
+    async def change(transaction: Transaction, now: int) -> users.Group:
+        group = await users.get_group(transaction, request.name)
+        if outsiders := set(request.remove).difference(group.members):
+            raise NotFound(f"{min(outsiders)[:80]!r} is not a member of {group.name!r}")
+        if request.add:
+            await refuse_expiring_key(context, transaction, "add a user to a group")
+        await users.remove_members(transaction, group.name, request.remove)
+        await users.add_members(transaction, group.name, request.add)
+        return await users.get_group(transaction, group.name)
+
+    return GroupView.model_validate(await _change_unless_last_admin(context, change))
+
+
+@_admin_write
 async def delete_group(request: GroupRequest, context: OperationContext) -> StatusResult:
     """Delete a group, with its grants."""
     await _change_unless_last_admin(
@@ -257,6 +299,47 @@ async def list_group_grants(request: ListGroupGrants, context: OperationContext)
     )
 
 
+@_admin_read
+async def list_grants(request: ListGrants, context: OperationContext) -> GrantList:
+    """List the grants of all users and groups."""
+    database = context.store.reader
+    return GrantList(
+        permissions=[
+            _to_grant_view(holder, grant)
+            for holder in await users.list_grantees(database)
+            if holder.kind == "group" or not request.only_groups
+            for grant in await permissions.list_grants(database, holder)
+        ]
+    )
+
+
+@_admin_write
+async def change_grant(request: ChangeGrant, context: OperationContext) -> GrantView:
+    """Change some permissions of a user's or a group's grant, and keep the others."""
+    holder = Grantee("group" if request.is_group else "user", request.name)
+
+    async def change(transaction: Transaction, now: int) -> Grant:
+        await (users.get_group if request.is_group else users.get_user)(transaction, holder.name)
+        held = {old.collection: old for old in await permissions.list_grants(transaction, holder)}
+        if request.collection not in held and not any(request.changes.values()):
+            raise NotFound(
+                f"the {holder.kind} {holder.name!r} has no grant of its own on "
+                f"{request.collection[:200]!r}: list the grants"
+            )
+        current = held.get(request.collection, Grant(request.collection))
+        grant = Grant(**current._asdict() | request.changes)
+        await _set_grant(context, transaction, holder, grant)
+        return grant
+
+    return _to_grant_view(holder, await _change_unless_last_admin(context, change))
+
+
+def _to_grant_view(holder: Grantee, grant: Grant) -> GrantView:
+    if holder.kind == "group":
+        return GrantView(group_name=holder.name, **grant._asdict())
+    return GrantView(username=holder.name, **grant._asdict())
+
+
 async def _set_grant(
     context: OperationContext, transaction: Transaction, holder: Grantee, grant: Grant
 ) -> None:
@@ -271,8 +354,9 @@ async def _change_unless_last_admin(
     """Make a change to the accounts, unless it would leave no admin to undo it."""
 
     async def change(transaction: Transaction, now: int) -> _T:
+        had_admin = bool(await permissions.list_admins(transaction))
         result = await procedure(transaction, now)
-        if not await permissions.list_admins(transaction):
+        if had_admin and not await permissions.list_admins(transaction):
             raise Conflict("that would leave no admin: first give another user `admin` on `*`")
         return result
 
