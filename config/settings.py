@@ -41,6 +41,8 @@ from config.values import (
 _DirectMode = Literal["read", "write", "wr"]
 Mode = Literal[_DirectMode, "propose"]
 Toolset = Literal["core", "bulk", "admin", "search", "schema", "events", "memory"]
+MddbToolset = Literal["documents", "ingest", "webhooks", "code", "geo", "automation", "wordpress"]
+"""The names of MDDB's toolsets that mddbd does not use for its own."""
 
 LARGEST_DEFAULT_PAGE = 200
 """The largest page that any default or the console requests, and so the lowest page size limit."""
@@ -209,11 +211,13 @@ class Settings(BaseModel):
         "Serve only one MCP protocol revision: `2026-07-28` or `2025-11-25`.",
         "mcp.protocolVersion",
     )
-    mcp_toolsets: Annotated[tuple[Literal[Toolset, "all"], ...], CommaSeparated] = _setting(
-        "core",
-        "MCP toolsets to enable: any of `core`, `bulk`, `admin`, `search`, `schema`, `events` and "
-        "`memory`, or `all`.",
-        "mcp.toolsets",
+    mcp_toolsets: Annotated[tuple[Literal[Toolset, "all", MddbToolset], ...], CommaSeparated] = (
+        _setting(
+            "core",
+            "MCP toolsets to enable: any of `core`, `bulk`, `admin`, `search`, `schema`, `events` and "
+            "`memory`, or `all`. MDDB's names are accepted too.",
+            "mcp.toolsets",
+        )
     )
     mcp_builtin_tools: bool = _setting(
         True,

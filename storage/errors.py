@@ -1,5 +1,6 @@
 """The errors that callers see. Each message names the cause and the fix."""
 
+from collections.abc import Mapping
 from typing import ClassVar
 
 
@@ -8,16 +9,25 @@ class Failure(Exception):
 
     code: ClassVar[str]
 
-    def __init__(self, message: str, retry_after: int | None = None) -> None:
+    def __init__(
+        self, message: str, retry_after: int | None = None, details: Mapping[str, str] | None = None
+    ) -> None:
         super().__init__(message)
         self.retry_after = retry_after
         """The number of seconds to wait before retrying, if known."""
+        self.details = details or {}
+        """Further fields of the error response, for a program to read."""
 
 
-def failure_from_code(code: str, message: str, retry_after: int | None = None) -> Failure:
+def failure_from_code(
+    code: str,
+    message: str,
+    retry_after: int | None = None,
+    details: Mapping[str, str] | None = None,
+) -> Failure:
     """Rebuild a `Failure` from its code, after it was stored or sent over RPC."""
     classes = {subclass.code: subclass for subclass in Failure.__subclasses__()}
-    return classes.get(code, Unavailable)(message, retry_after)
+    return classes.get(code, Unavailable)(message, retry_after, details)
 
 
 class Invalid(Failure):

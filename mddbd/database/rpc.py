@@ -49,13 +49,19 @@ class RpcError(BaseModel):
     code: str
     message: str
     retry_after: int | None
+    details: dict[str, str] = {}
 
     @classmethod
     def from_failure(cls, failure: Failure) -> Self:
-        return cls(code=failure.code, message=str(failure), retry_after=failure.retry_after)
+        return cls(
+            code=failure.code,
+            message=str(failure),
+            retry_after=failure.retry_after,
+            details=dict(failure.details),
+        )
 
     def to_failure(self) -> Failure:
-        return failure_from_code(self.code, self.message, self.retry_after)
+        return failure_from_code(self.code, self.message, self.retry_after, self.details)
 
 
 def socket_path(database: Path) -> Path:

@@ -57,8 +57,12 @@ def json_response(body: bytes, status: int = 200) -> web.Response:
     return web.Response(body=body, status=status, content_type="application/json", charset="utf-8")
 
 
-def error_response(code: str, message: str, retry_after: int | None = None) -> web.Response:
-    error = {"error": message, "code": code} | ({"retryAfter": retry_after} if retry_after else {})
+def error_response(
+    code: str, message: str, retry_after: int | None = None, **details: str
+) -> web.Response:
+    error = {"error": message, "code": code, **details} | (
+        {"retryAfter": retry_after} if retry_after else {}
+    )
     response = json_response(orjson.dumps(error), STATUSES[code])
     if retry_after or response.status == 503:
         response.headers[hdrs.RETRY_AFTER] = str(retry_after or 1)
@@ -68,7 +72,7 @@ def error_response(code: str, message: str, retry_after: int | None = None) -> w
 
 
 def rest_error(failure: Failure) -> web.Response:
-    return error_response(failure.code, str(failure), failure.retry_after)
+    return error_response(failure.code, str(failure), failure.retry_after, **failure.details)
 
 
 def json_rpc_error(failure: Failure) -> web.Response:

@@ -6,7 +6,7 @@ or null.
 """
 
 import difflib
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, NamedTuple, get_args
@@ -16,13 +16,20 @@ from pydantic.alias_generators import to_camel
 from pydantic_core import ErrorDetails
 
 from mddbd.operations.base import FieldMark, Request, RequestT
-from mddbd.operations.fields import check_batch_size
+from mddbd.operations.fields import PutOptions, check_batch_size
 from storage.errors import Invalid
 
 _MAX_ERRORS = 5
 _MAX_QUOTED_LENGTH = 80
 
 _KEPT_KEYWORDS = ("type", "description", "enum")
+
+_READ_ONLY_FIELDS = (
+    *("id", "collection", "title", "revision", "size", "url", "hint", "warnings", "replaced"),
+    *("added_at", "updated_at", "expires_at", "deleted_at"),
+    *("start_line", "end_line", "total_lines"),
+)
+"""The fields that a whole document may have in a response, besides those that a write takes."""
 
 Schema = dict[str, Any]
 
@@ -84,6 +91,9 @@ def parse_fields(
     if not isinstance(data, dict):
         raise Invalid(f"{_format_path(path) or 'the request'} should be a JSON object")
     fields = _field_specs(request_type, dialect)
+    # Without an `id`, a `title` or a `revision` is meant to have an effect, so it stays an error.
+    if "id" in data and issubclass(request_type, PutOptions):
+        data = _drop_read_only_fields(data, fields, dialect)
     given: dict[str, Any] = {}
     for client_name, value in data.items():
         field = fields.get(dialect.fold(client_name))
@@ -150,6 +160,25 @@ def _is_request_type(annotation: object) -> bool:
     return isinstance(annotation, type) and issubclass(annotation, Request)
 
 
+def _drop_read_only_fields(
+    document: dict[str, Any], fields: Container[str], dialect: Dialect
+) -> dict[str, Any]:
+    """Turn a document that was read into a request to write it. An excerpt is refused."""
+    names = {dialect.fold(dialect.spell(name)): name for name in _READ_ONLY_FIELDS}
+    kept, dropped = {}, {}
+    for client_name, value in document.items():
+        if (folded := dialect.fold(client_name)) in names and folded not in fields:
+            dropped[names[folded]] = value
+        else:
+            kept[client_name] = value
+    if dropped.get("start_line", 1) != 1 or dropped.get("end_line") != dropped.get("total_lines"):
+        raise Invalid(
+            "this is only some lines of a document, and would replace its whole text: read the "
+            "whole document, or use an edit"
+        )
+    return kept
+
+
 def _is_absent(value: object, field: _FieldSpec) -> bool:
     if value is None:
         return FieldMark.NULL_IS_VALUE not in field.marks
@@ -199,6 +228,7 @@ def input_schema(
     hidden: Collection[str] = (),
     required: Collection[str] = (),
     defaults: Mapping[str, object] | None = None,
+    include_unlisted: bool = False,
 ) -> Schema:
     """Return a request's simplified JSON Schema, without its internal and `hidden` fields."""
     full = _full_schema(request_type)  # Cached, so it must not be changed.
@@ -209,7 +239,7 @@ def input_schema(
         properties[name] = properties[name] | {"default": defaults[name]}
     needed = [name for name in full.get("required", ()) if name not in defaults]
     chosen = {"properties": properties, "required": list(dict.fromkeys([*needed, *required]))}
-    schema = _simplify(full | chosen, full.get("$defs", {}))
+    schema = _simplify(full | chosen, full.get("$defs", {}), include_unlisted)
     schema.pop("description", None)
     return schema
 
@@ -217,7 +247,7 @@ def input_schema(
 @cache
 def json_types(request_type: type[Request]) -> Mapping[str, str]:
     """Return the JSON type of each field."""
-    properties = input_schema(request_type).get("properties", {})
+    properties = input_schema(request_type, include_unlisted=True).get("properties", {})
     return {name: field["type"] for name, field in properties.items()}
 
 
@@ -226,7 +256,7 @@ def _full_schema(request_type: type[Request]) -> Schema:
     return request_type.model_json_schema()
 
 
-def _simplify(schema: Schema, definitions: Mapping[str, Schema]) -> Schema:
+def _simplify(schema: Schema, definitions: Mapping[str, Schema], include_unlisted: bool) -> Schema:
     """Inline references, reduce each union to its first type, and keep the portable keywords."""
     if "anyOf" in schema:
         choice = next(option for option in schema["anyOf"] if option.get("type") != "null")
@@ -239,11 +269,13 @@ def _simplify(schema: Schema, definitions: Mapping[str, Schema]) -> Schema:
         simple["default"] = schema["default"]
     for keyword in ("items", "additionalProperties"):
         if isinstance(schema.get(keyword), dict):
-            simple[keyword] = _simplify(schema[keyword], definitions)
+            simple[keyword] = _simplify(schema[keyword], definitions, include_unlisted)
     if "properties" in schema:
         properties = schema["properties"]
         simple["properties"] = {
-            name: _simplify(field, definitions) for name, field in properties.items()
+            name: _simplify(field, definitions, include_unlisted)
+            for name, field in properties.items()
+            if include_unlisted or not field.get("x-unlisted")
         }
         marked = [name for name, field in properties.items() if field.get("x-required")]
         if required := [*schema.get("required", ()), *marked]:

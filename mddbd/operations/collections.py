@@ -20,6 +20,7 @@ from mddbd.operations.fields import (
     MetaField,
     Offset,
     StringMap,
+    Unlisted,
     no_effect_warnings,
 )
 from mddbd.operations.hints import hint_if_unknown
@@ -108,6 +109,7 @@ class SetCollectionConfig(CollectionRequest):
     track_hot: _IgnoredFlag = None
     spell_correct: _IgnoredFlag = None
     spell_lang: _IgnoredString = None
+    response_prompt: Annotated[_IgnoredString, Unlisted] = None
     merge: Annotated[bool, FieldMark.INTERNAL] = False
     """Whether omitted fields keep their stored values."""
 

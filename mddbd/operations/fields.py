@@ -1,11 +1,12 @@
 """Field types that several requests share, and `DocumentView`, a document as clients see it."""
 
+import re
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from typing import Annotated, Any, Self
 
 import orjson
-from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 from pydantic.alias_generators import to_camel
 
 from mddbd.operations.base import FieldMark, OperationContext, Request, Result
@@ -17,6 +18,7 @@ from storage.read.documents import Selection
 
 MAX_INTEGER = 2**53 - 1
 _MAX_TTL_SECONDS = 100 * 365 * 86400
+_REVISION_TEXT = re.compile(r"[0-9]{0,16}")
 
 
 def _coerce_meta(value: object) -> object:
@@ -33,6 +35,13 @@ def _coerce_meta(value: object) -> object:
 
 def _coerce_string(value: object) -> object:
     return orjson.dumps(value).decode() if isinstance(value, int | float) else value
+
+
+def _coerce_revision(value: object) -> object:
+    """Accept a revision as text, as MDDB's clients send it. An empty one sets no condition."""
+    if isinstance(value, str) and _REVISION_TEXT.fullmatch(value):
+        return int(value) if value else None
+    return value
 
 
 def _coerce_filter(value: object) -> object:
@@ -52,6 +61,9 @@ def _check_filter(value: dict[str, Any]) -> dict[str, Any]:
 EmptyListAsObject = BeforeValidator(lambda value: {} if value == [] else value)
 NumberAsString = BeforeValidator(_coerce_string)
 StringAsList = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+
+Unlisted = Field(json_schema_extra={"x-unlisted": True})
+"""Marks a field that every tool accepts, and omits from its schema to save model context."""
 
 # Stops at the first bad item. Building a million errors would block every other request.
 FailFast = Field(fail_fast=True)
@@ -86,6 +98,7 @@ Langs = Annotated[
 ExpectedRevision = Annotated[
     int | None,
     Field(ge=0, description="Fail unless the document is at this revision. 0: it must not exist."),
+    BeforeValidator(_coerce_revision),
 ]
 Revision = Annotated[int | None, FieldMark.BLANK_IS_ABSENT, Field(ge=1, le=MAX_INTEGER)]
 SectionName = Annotated[
@@ -141,6 +154,27 @@ class DocumentRequest(Request):
     @property
     def ref(self) -> DocumentRef:
         return DocumentRef(self.collection, self.key, self.lang)
+
+
+class PutOptions(Request):
+    """MDDB's options of a write that adds or replaces a whole document.
+
+    Such a request may also be a document as it was read. Parsing drops its read-only fields.
+    """
+
+    if_absent: Annotated[bool, Unlisted] = Field(
+        False, description="Fail if the document exists, as an expected revision of 0 does."
+    )
+    save_revision: bool | None = Field(None, description="No effect: revisions are always saved.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expect_no_document(cls, given: object) -> object:
+        if not (isinstance(given, dict) and given.get("if_absent") is True):
+            return given
+        if _coerce_revision(given.get("expected_revision")):
+            raise Invalid("a write cannot expect both a revision and that the document is absent")
+        return given | {"expected_revision": 0}
 
 
 class DocumentFilters(Request):

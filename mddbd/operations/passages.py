@@ -138,6 +138,13 @@ class PassageHit(Result):
     """The public URL of the first highlight's section, if the collection has a base URL."""
 
 
+class IndexWait(Result):
+    """How long a search waited for documents to be embedded."""
+
+    waited_ms: int
+    timed_out: bool
+
+
 class PassageResult(CappedPage):
     """A search's result in the `passages` format."""
 
@@ -148,6 +155,7 @@ class PassageResult(CappedPage):
     total_matches: int | None = None
     facets: dict[str, list[FacetValue]] | None = None
     suggestion: str | None = None
+    indexing: IndexWait | None = None
     warnings: list[str] | None = None
     next_offset: int | None = Field(None, alias="next_offset")
     truncated: bool | None = None
@@ -164,6 +172,7 @@ async def build_passage_result(
     total_matches: int | None = None,
     facets: Mapping[str, Sequence[FacetValue]] | None = None,
     suggestion: str | None = None,
+    indexing: IndexWait | None = None,
     warnings: Sequence[str] = (),
     hint: str | None = None,
 ) -> PassageResult:
@@ -175,6 +184,7 @@ async def build_passage_result(
         "limit": capped_limit,
         "limitCapped": True if capped_limit else None,
         "suggestion": suggestion,
+        "indexing": indexing and indexing.model_dump(by_alias=True),
         "warnings": list(warnings) or None,
         "hint": hint,
     }

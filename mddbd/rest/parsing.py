@@ -44,6 +44,8 @@ _MAX_LOGIN_BYTES = 16 * 1024
 
 _INTEGER = re.compile(r"-?[0-9]{1,30}")
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
+_CACHE_BUSTER = re.compile(r"_\w*|t|cb|nocache|cachebust(?:er)?", re.I)
+"""Matches the name of a query parameter that only makes a URL unique, as jQuery's `_` does."""
 
 _FILE_PART_NAMES = ("file", "files", "files[]")
 _CHUNK_BYTES = 64 * 1024
@@ -75,7 +77,9 @@ def json_reader(
         return from_camel_case(request_type, data, max_items=settings.max_batch_documents)
 
     async def read(http: web.Request, settings: Settings) -> RequestT:
-        if http.query_string and not accepts_query:
+        if http.query_string and not (
+            accepts_query or all(map(_CACHE_BUSTER.fullmatch, http.query))
+        ):
             raise Invalid(f"{http.path} takes its fields in a JSON body, not in the URL")
         body = await read_body(http, limits.message_bytes, limits.body_seconds)
         if len(body) > INLINE_BYTES:
@@ -158,6 +162,8 @@ def _merge_query(
         return body
     fields = dict(body)
     for name, text in parameters:
+        if _CACHE_BUSTER.fullmatch(name):
+            continue
         if name in fields:
             raise Invalid(f"the field {name[:80]!r} is given twice")
         fields[name] = _parse_parameter(text, types.get(fold(name)))

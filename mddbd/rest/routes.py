@@ -37,7 +37,7 @@ from mddbd.operations.documents import (
 )
 from mddbd.operations.fields import DocumentView
 from mddbd.operations.replace import replace_text
-from mddbd.operations.semantic import embeddings, hybrid, search, similarity
+from mddbd.operations.semantic import embeddings, hybrid, indexing, search, similarity
 from mddbd.operations.transfer import export, imports, upload
 from mddbd.rest import metrics, openapi, parsing, responses, streams
 from mddbd.rest.attachments import stream_attachment
@@ -137,6 +137,7 @@ ROUTES: tuple[Route[Any, Any], ...] = (
     Route("POST", "/v1/find-duplicates", similarity.find_duplicates),
     Route("POST", "/v1/vector-reindex", embeddings.vector_reindex),
     Route("GET", "/v1/vector-stats", embeddings.vector_stats),
+    Route("GET", "/v1/indexing-status", indexing.get_indexing_status),
     Route("GET", "/v1/embedding-configs", embeddings.list_embedding_configs),
     Route("POST", "/v1/embedding-configs", embeddings.create_embedding_config, status=201),
     Route("POST", "/v1/embedding-configs/set-default", embeddings.set_default_embedding_config),

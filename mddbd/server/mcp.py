@@ -28,7 +28,7 @@ from mddbd.tools.subscriptions import (
     follow_changes,
     task_owner,
 )
-from mddbd.tools.toolsets import BUILTIN_TOOLS, TOOLSET_BY_TOOL
+from mddbd.tools.toolsets import BUILTIN_TOOLS, TOOLSET_BY_TOOL, is_selected
 from storage.db import file_locks
 
 
@@ -136,7 +136,7 @@ def _disabled_reason(
         return f"the tool {tool.name} is built in, and MDDB_MCP_BUILTIN_TOOLS is off"
     toolset = TOOLSET_BY_TOOL[tool.name]
     joins_core = tool.is_core_with_embeddings and "core" in settings.mcp_toolsets
-    if {toolset, "all"}.isdisjoint(settings.mcp_toolsets):
+    if not is_selected(tool, settings.mcp_toolsets):
         if not joins_core:
             return (
                 f"the tool {tool.name} is in the toolset {toolset}, which is off: "

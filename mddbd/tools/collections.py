@@ -211,7 +211,11 @@ SET_COLLECTION_CONFIG = ToolSpec(
     destructive=True,
     confirm=_confirm_set_config,
     defaults={"merge": True},
-    hidden=[name for name in collections.UNSUPPORTED_CONFIG_FIELDS if name != "wordpress"],
+    hidden=[
+        name
+        for name in collections.UNSUPPORTED_CONFIG_FIELDS
+        if name not in ("wordpress", "response_prompt")
+    ],
     unlisted=("quantization", "wordpress"),
 )
 

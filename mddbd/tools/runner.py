@@ -116,7 +116,8 @@ class ToolRunner:
         self, tool: ToolSpec[RequestT, ResultT], arguments: Mapping[str, Any], budget: int
     ) -> RequestT:
         request_type = tool.operation.request_type
-        coerced = _coerce(dict(arguments), _cached_input_schema(request_type), self._limits)
+        schema = _cached_input_schema(request_type, include_unlisted=True)
+        coerced = _coerce(dict(arguments), schema, self._limits)
         given = parse_fields(
             request_type, coerced, _SNAKE_CASE, max_items=self._max_items, hidden=tool.hidden
         )

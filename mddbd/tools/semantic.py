@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from mddbd.operations.fields import DocumentView
-from mddbd.operations.semantic import embeddings, hybrid, search, similarity
+from mddbd.operations.semantic import embeddings, hybrid, indexing, search, similarity
 from mddbd.operations.status import GetStats
 from mddbd.tools.budget import (
     NEXT_PAGE_HINT,
@@ -21,6 +21,7 @@ from mddbd.tools.presenters import (
     count_loaded_texts,
     document_details,
     document_summary,
+    present_whole,
     round_score,
     shorten,
     truncating_presenter,
@@ -272,6 +273,17 @@ VECTOR_STATS = ToolSpec(
     description="Show the embedding model, and the progress of embedding in each collection.",
     operation=embeddings.vector_stats,
     present=_present_vector_stats,
+)
+
+GET_INDEXING_STATUS = ToolSpec(
+    name="get_indexing_status",
+    title="Get indexing status",
+    description=(
+        "Count the documents that semantic search cannot find yet. To wait for them, give a "
+        "search wait_for_index, in milliseconds."
+    ),
+    operation=indexing.get_indexing_status,
+    present=present_whole,
 )
 
 VECTOR_REINDEX = ToolSpec(

@@ -1,6 +1,6 @@
 """The built-in tools of each toolset, in the order of `tools/list`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from config.settings import Toolset
@@ -55,6 +55,7 @@ TOOLSETS: Mapping[Toolset, Sequence[ToolSpec[Any, Any]]] = {
         semantic.CLASSIFY_DOCUMENT,
         semantic.FIND_DUPLICATES,
         semantic.VECTOR_STATS,
+        semantic.GET_INDEXING_STATUS,
         semantic.VECTOR_REINDEX,
         fulltext.AUTOCOMPLETE,
         dictionaries.LIST_SYNONYMS,
@@ -115,3 +116,41 @@ TOOLSETS: Mapping[Toolset, Sequence[ToolSpec[Any, Any]]] = {
 
 BUILTIN_TOOLS = tuple(tool for tools in TOOLSETS.values() for tool in tools)
 TOOLSET_BY_TOOL = {tool.name: toolset for toolset, tools in TOOLSETS.items() for tool in tools}
+
+_MDDB_TOOLSETS: Mapping[str, Sequence[ToolSpec[Any, Any]]] = {
+    "search": (
+        *(fulltext.FULL_TEXT_SEARCH, listings.SEARCH_DOCUMENTS),
+        *(listings.GET_META_KEYS, listings.AGGREGATE),
+        read.GET_DOCUMENT,  # Hits here have passages in place of whole texts.
+    ),
+    "documents": (
+        *(read.GET_DOCUMENT, read.GET_DOCUMENT_META, transfer.EXPORT_DOCUMENTS),
+        *(write.ADD_DOCUMENT, write.UPDATE_DOCUMENT, write.DELETE_DOCUMENT, write.SET_TTL),
+        *(write.ADD_DOCUMENTS_BATCH, write.DELETE_DOCUMENTS_BATCH),
+        *(history.LIST_REVISIONS, history.RESTORE_REVISION),
+    ),
+    "ingest": (
+        *(transfer.INGEST_DOCUMENTS, transfer.UPLOAD_FILE, transfer.IMPORT_URL),
+        *(jobs.BULK_INGEST_SUBMIT, jobs.BULK_INGEST_STATUS),
+        *(jobs.BULK_INGEST_LIST, jobs.BULK_INGEST_CANCEL),
+    ),
+    "webhooks": TOOLSETS["events"],
+    "admin": (
+        *(collections.GET_STATS, fulltext.FTS_REINDEX),
+        *(semantic.VECTOR_STATS, semantic.VECTOR_REINDEX),
+        *(dictionaries.LIST_SYNONYMS, dictionaries.ADD_SYNONYM, dictionaries.DELETE_SYNONYM),
+        *(dictionaries.LIST_STOPWORDS, dictionaries.ADD_STOPWORDS, dictionaries.DELETE_STOPWORDS),
+    ),
+}
+"""The tools that MDDB has under each name, besides those of mddbd's toolset of the same name."""
+
+
+def is_selected(tool: ToolSpec[Any, Any], toolsets: Collection[str]) -> bool:
+    """Return whether any of the named toolsets has a built-in tool.
+
+    No list that was written for MDDB has `core`. Beside it, a name has only mddbd's meaning.
+    """
+    if "all" in toolsets or TOOLSET_BY_TOOL[tool.name] in toolsets:
+        return True
+    mddb_names = set(toolsets).difference(TOOLSETS) if "core" in toolsets else toolsets
+    return any(tool is other for name in mddb_names for other in _MDDB_TOOLSETS.get(name, ()))

@@ -8,6 +8,7 @@ from enum import StrEnum
 from functools import cache, partial
 from itertools import chain, islice
 from typing import NamedTuple, Protocol, TypeGuard
+from unicodedata import normalize
 
 from storage import filters
 from storage.analysis.translations import fold_lang
@@ -308,6 +309,18 @@ class DocumentReader:
         condition, parameters = await self.where(selection)
         rows = await self._database.fetch(
             f"SELECT d.number FROM documents d WHERE {condition} ORDER BY d.number", parameters
+        )
+        return [number for (number,) in rows]
+
+    async def numbers_of_keys(self, selection: Selection, keys: Sequence[str]) -> list[int]:
+        """Return the numbers of the selected documents with those keys, in any language."""
+        condition, parameters = await self.where(selection)
+        forms = [*keys, *(normalize(form, key) for key in keys for form in ("NFC", "NFD"))]
+        spellings = list(dict.fromkeys(key for key in forms if "\0" not in key)) or [""]
+        rows = await self._database.fetch(
+            f"""SELECT d.number FROM documents d
+            WHERE {condition} AND d.key IN ({", ".join("?" * len(spellings))})""",
+            [*parameters, *spellings],
         )
         return [number for (number,) in rows]
 

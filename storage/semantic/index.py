@@ -13,6 +13,7 @@ from dataclasses import replace
 from typing import Self
 
 from storage.analysis.translations import translation_key
+from storage.concurrency import wait_at_most
 from storage.documents import Document, has_expired
 from storage.errors import Failure, Indexing, Invalid
 from storage.read.documents import Selection
@@ -68,6 +69,24 @@ class VectorIndex:
         """Count the documents that searches miss because they are not embedded yet."""
         return self._indexer.backlog.count_unsearchable(collections)
 
+    def oldest_pending_time(self, collections: Sequence[str] | None) -> float | None:
+        """Return the Unix time since which the oldest of those documents has waited, if any."""
+        entries = self._indexer.backlog.list_unsearchable(collections)
+        return min((entry.created_at for entry in entries), default=None)
+
+    async def wait_until_searchable(
+        self, collections: Sequence[str] | None, keys: Sequence[str], seconds: float
+    ) -> bool:
+        """Wait until the collections' documents are embedded, or only those with the given keys.
+
+        Returns False if the time ran out first.
+        """
+        documents = self._store.documents
+        numbers = await documents.numbers_of_keys(Selection(collections), keys) if keys else None
+        return await wait_at_most(
+            seconds, self._indexer.wait_until_searchable(collections, numbers)
+        )
+
     async def coverage(self) -> dict[str, Coverage]:
         """Count the embedded and failed documents of each collection.
 
@@ -101,8 +120,10 @@ class VectorIndex:
     async def nearest(self, query: VectorQuery) -> ChunkMatches:
         """Find the nearest neighbors of the query's vector, by cosine similarity."""
         selection, documents = query.selection, self._store.documents
-        if query.among is None:
+        if query.among is None and query.waits_for_recent_writes:
             await self._indexer.wait_for_recent_writes(selection.collections)
+        elif query.among is None:
+            await self._indexer.catch_up()
         if (dimensions := self._embedder.dimensions) not in (None, len(query.vector)):
             raise Invalid(
                 f"the vector has {len(query.vector):,} dimensions, and those of "

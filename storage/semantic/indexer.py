@@ -57,6 +57,7 @@ class PendingEmbedding:
     is_searchable: bool = False
     """Whether the document's vectors stay in memory meanwhile, as they do in a forced reindex."""
     queued_at: float = field(default_factory=time.monotonic)
+    created_at: float = field(default_factory=time.time)
 
 
 class Backlog:
@@ -89,6 +90,12 @@ class Backlog:
     def list_entries(self, collection: str) -> list[PendingEmbedding]:
         entries = (entry for queue in self._queues.values() for entry in queue.values())
         return [entry for entry in entries if entry.collection == collection]
+
+    def list_unsearchable(self, collections: Collection[str] | None) -> list[PendingEmbedding]:
+        """Return the entries that searches miss, in those collections or in all."""
+        names = self._unsearchable if collections is None else set(collections)
+        entries = (entry for queue in self._queues.values() for entry in queue.values())
+        return [entry for entry in entries if entry.collection in names and not entry.is_searchable]
 
     def add(self, entry: PendingEmbedding, *, is_large: bool = False) -> None:
         self.discard(entry.document)
@@ -187,6 +194,29 @@ class VectorIndexer:
 
             await wait_at_most(relevant[0].queued_at - since, self._wait_until(is_done))
             await self.catch_up()
+
+    async def wait_until_searchable(
+        self, collections: Collection[str] | None, numbers: Iterable[int] | None
+    ) -> None:
+        """Wait until the documents with those numbers are embedded, or have failed to be.
+
+        Without numbers, wait for the collections' present backlog, so that later writes to other
+        documents do not prolong the wait.
+        """
+        head = self._store.log.head
+        await self._wait_until(lambda: self._position is not None and self._position >= head)
+        if numbers is None:
+            numbers = (entry.document for entry in self.backlog.list_unsearchable(collections))
+        waiting = list(numbers)
+
+        def is_done() -> bool:
+            while waiting and self._position is not None:
+                if (entry := self.backlog.get(waiting[-1])) and not entry.is_searchable:
+                    break
+                waiting.pop()
+            return not waiting
+
+        await self._wait_until(is_done)
 
     async def embed_now(self, collection: str, numbers: Iterable[int], *, is_forced: bool) -> int:
         """Embed those documents and the rest of the collection's backlog, and return how many.

@@ -38,6 +38,8 @@ class VectorQuery:
     """The numbers of the documents to skip."""
     among: Collection[int] | None = None
     """The numbers of the only documents to search. If set, it replaces the selection's filters."""
+    waits_for_recent_writes: bool = True
+    """False if the caller has already waited as long as it wants to."""
 
 
 class ChunkMatch(NamedTuple):

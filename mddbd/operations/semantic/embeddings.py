@@ -274,7 +274,7 @@ async def vector_stats(request: GetStats, context: OperationContext) -> VectorSt
     return VectorStats(
         **dict(_describe_model(context)),
         index_ready=bool(index and index.status.is_ready),
-        backlog=_count_backlog(index, dict(readable)) if index else 0,
+        backlog=count_backlog(index, dict(readable)) if index else 0,
         error=index.status.error if index else None,
         chunking=ChunkingConfig(
             chunk_size=context.settings.embedding_chunk_size,
@@ -333,7 +333,7 @@ def _get_config(configs: ConfigsById, config_id: str) -> EmbeddingConfig:
     return configs[config_id]
 
 
-def _count_backlog(index: "VectorIndex", coverage: dict[str, Coverage]) -> int:
+def count_backlog(index: "VectorIndex", coverage: dict[str, Coverage]) -> int:
     """Count the documents that searches cannot find yet.
 
     A vector is stored shortly before it becomes searchable, and longer before on another replica.

@@ -35,7 +35,7 @@ from mddbd.operations.paging import (
     label_groups,
     place,
 )
-from mddbd.operations.passages import FacetValue, PassageResult, build_passage_result
+from mddbd.operations.passages import FacetValue, IndexWait, PassageResult, build_passage_result
 from mddbd.operations.semantic.fusion import (
     MIN_CANDIDATES,
     FusionStrategy,
@@ -43,6 +43,7 @@ from mddbd.operations.semantic.fusion import (
     fuse_ranks,
     fuse_scores,
 )
+from mddbd.operations.semantic.indexing import WaitOptions, wait_for_index
 from mddbd.operations.semantic.search import (
     IGNORED_VECTOR_OPTIONS,
     SQ4_WARNING,
@@ -75,7 +76,7 @@ class HybridSort(StrEnum):
     COMBINED = "combined"
 
 
-class HybridSearch(FullTextOptions):
+class HybridSearch(WaitOptions, FullTextOptions):
     query: str = Field(
         description='A question, or words. "Quoted phrases" are required, and -word excludes.'
     )
@@ -128,6 +129,7 @@ class HybridSearchResult(CappedPage):
     distance_metric: DistanceMetric
     facets: dict[str, list[FacetValue]] | None
     search_stats: SearchTiming | None
+    indexing: IndexWait | None
     suggestion: str | None
     warnings: list[str] | None
     hint: str | None
@@ -185,6 +187,7 @@ async def hybrid_search(
     check_query(request.query, context)
     hint = folder_notice(request.collection, context)
     query = build_query(request, context)
+    wait = await wait_for_index(request, context.readable(request.collection), context)
     embedding_task = asyncio.create_task(_try_embed(request.query, context))
     try:
         fulltext = await context.index.search(
@@ -246,6 +249,7 @@ async def hybrid_search(
             capped_limit=cap.limit,
             facets=facets,
             suggestion=suggestion,
+            indexing=wait,
             warnings=warnings,
             hint=hint,
         )
@@ -263,6 +267,7 @@ async def hybrid_search(
         distance_metric=request.distance_metric,
         facets=facets,
         search_stats=measure_since(started, context),
+        indexing=wait,
         suggestion=suggestion,
         warnings=warnings or None,
         limit=cap.limit,
@@ -374,6 +379,7 @@ async def _search_semantic(
             min_score=request.distance_metric.min_cosine(request.threshold),
             is_exact=request.vector_algorithm is VectorAlgorithm.FLAT,
             excluded=restriction.excluded if restriction else (),
+            waits_for_recent_writes=not request.waits,
         )
         nearest = await index.nearest_pages(vector_query)
         others = await index.nearest(replace(vector_query, among=fulltext_numbers, excluded=()))

@@ -9,7 +9,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated, Self
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import Field
 
@@ -27,6 +27,7 @@ from mddbd.operations.fields import (
     Offset,
     StringAsList,
     StringList,
+    Unlisted,
     load_views,
     no_effect_warnings,
 )
@@ -42,7 +43,8 @@ from mddbd.operations.paging import (
     label_groups,
     rank_groups,
 )
-from mddbd.operations.passages import PassageResult, build_passage_result
+from mddbd.operations.passages import IndexWait, PassageResult, build_passage_result
+from mddbd.operations.semantic.indexing import WaitOptions, wait_for_index
 from storage.documents import Document, DocumentRef, check_name
 from storage.errors import Invalid
 from storage.fulltext.types import Hit
@@ -120,6 +122,7 @@ Oversample = Annotated[float | None, Field(description="Has no effect.")]
 
 IGNORED_VECTOR_OPTIONS = IGNORED_OPTIONS | {"oversample": "enough candidates are always compared"}
 SQ4_WARNING = "algorithm has no effect: sq4 selects the one approximate method, as the others do"
+_READ_LEVEL = {"read_level": "a hybrid search also finds the documents that are not embedded yet"}
 _GRAPH_WARNING = (
     "retrievalMode has no effect: graph is taken as parent, and get_links follows links"
 )
@@ -163,7 +166,7 @@ class QueryEmbedding:
     index: "VectorIndex"
 
 
-class _VectorSearchOptions(SearchOptions):
+class _VectorSearchOptions(WaitOptions, SearchOptions):
     query: str = Field("", description="A question, or a description of what is wanted.")
     query_vector: QueryVector = None
     top_k: SearchLimit = 5
@@ -186,6 +189,9 @@ class _VectorSearchOptions(SearchOptions):
         0.5, ge=0, le=1, description="For mmr: 1 is only relevance, 0 only diversity."
     )
     include_content: IncludeContent = False
+    read_level: Annotated[
+        Literal["indexed", "indexedPlusPending"] | None, FieldMark.BLANK_IS_ABSENT, Unlisted
+    ] = Field(None, description="Has no effect.")
 
 
 class VectorSearch(_VectorSearchOptions):
@@ -224,6 +230,7 @@ class VectorSearchResult(CappedPage):
     algorithm: SearchMethod
     distance_metric: DistanceMetric
     search_stats: SearchTiming | None
+    indexing: IndexWait | None
     warnings: list[str] | None
     hint: str | None = None
 
@@ -241,10 +248,11 @@ async def vector_search(
     """Run a semantic search: find the chunks most similar to a query."""
     started = time.perf_counter()
     request, cap = cap_limit(request, "top_k", context, offset=request.offset)
-    embedding = await embed_query(request.query, request.query_vector, context)
     collections = context.readable(request.collection)
+    wait = await wait_for_index(request, collections, context)
+    embedding = await embed_query(request.query, request.query_vector, context)
     return await _search(
-        request, embedding, collections, None, request.collection, cap, started, context
+        request, embedding, collections, None, request.collection, cap, wait, started, context
     )
 
 
@@ -258,18 +266,21 @@ async def cross_search(
     for name in request.target_collections:
         check_name("collection", name)
         vector_search.check_access(context.caller, name)
-    source = None
-    if request.source_collection or request.source_doc_id:
-        source, index = (
-            await _get_source_document(request, context),
-            context.embeddings.require_index(),
-        )
+    has_source = request.source_collection or request.source_doc_id
+    source = await _get_source_document(request, context) if has_source else None
+    targets = request.target_collections
+    wait = await wait_for_index(
+        request, [*targets, source.collection] if source else targets, context
+    )
+    if source:
+        index = context.embeddings.require_index()
         embedding = QueryEmbedding(await index.get_document_vector(source), index)
     else:
         embedding = await embed_query(request.query, request.query_vector, context)
-    targets = request.target_collections
     unknown = min(set(targets).difference(await context.collection_names()), default=None)
-    result = await _search(request, embedding, targets, source, unknown, cap, started, context)
+    result = await _search(
+        request, embedding, targets, source, unknown, cap, wait, started, context
+    )
     if isinstance(result, PassageResult):
         return result
     return CrossSearchResult(
@@ -299,6 +310,7 @@ async def _search(
     source: Document | None,
     doubtful_collection: str | None,
     cap: Cap,
+    wait: IndexWait | None,
     started: float,
     context: OperationContext,
 ) -> VectorSearchResult | PassageResult:
@@ -313,12 +325,13 @@ async def _search(
         is_exact=request.algorithm is VectorAlgorithm.FLAT,
         diversity=1 - request.mmr_lambda if request.mmr else 0,
         excluded=[source.number] if source else [],
+        waits_for_recent_writes=not request.waits,
     )
     matches, hits, placements, warnings = await _rank(request, query, index, context)
     warnings += [
         *pending_warnings(matches.pending),
         *cap.warnings,
-        *no_effect_warnings([request], IGNORED_VECTOR_OPTIONS),
+        *no_effect_warnings([request], IGNORED_VECTOR_OPTIONS | _READ_LEVEL),
         *[SQ4_WARNING] * (request.algorithm is VectorAlgorithm.SQ4),
         *[_GRAPH_WARNING] * (request.retrieval_mode is RetrievalMode.GRAPH),
     ]
@@ -336,6 +349,7 @@ async def _search(
             context,
             offset=request.offset,
             capped_limit=cap.limit,
+            indexing=wait,
             warnings=warnings,
             hint=hint,
         )
@@ -369,6 +383,7 @@ async def _search(
         algorithm=matches.method,
         distance_metric=metric,
         search_stats=measure_since(started, context),
+        indexing=wait,
         warnings=warnings or None,
         limit=cap.limit,
         limit_capped=cap.limit_capped,

@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 from pydantic_core import PydanticCustomError
@@ -19,6 +19,7 @@ from mddbd.operations.fields import (
     Lang,
     MetaField,
     Ttl,
+    Unlisted,
     no_effect_warnings,
     normalize_ttl,
 )
@@ -39,6 +40,7 @@ _OPTIONS_WITHOUT_EFFECT = {
     "skip_fts": "every write is indexed",
     "skip_webhooks": "every write is in the change log",
     "save_revision": "every write saves a revision",
+    "profile": "every page is parsed and indexed in full",
 }
 _FIELDS_WITHOUT_EFFECT = {
     "extract_frontmatter": "front matter always becomes meta, and stays in the text"
@@ -155,6 +157,9 @@ class IngestOptions(Request):
     skip_fts: bool | None = Field(None, description="No effect.")
     skip_webhooks: bool | None = Field(None, description="No effect.")
     save_revision: bool | None = Field(None, description="No effect.")
+    profile: Annotated[Literal["default", "fast"] | None, FieldMark.BLANK_IS_ABSENT, Unlisted] = (
+        Field(None, description="No effect.")
+    )
 
 
 class IngestDocuments(Request):

@@ -1,0 +1,73 @@
+"""Requests and settings of programs that were written for MDDB."""
+
+import pytest
+
+
+async def list_tools(client):
+    return {tool["name"] for tool in (await client.rpc("tools/list"))["result"]["tools"]}
+
+
+async def test_a_revision_may_be_sent_as_a_string(start):
+    client = await start()
+    first = (await client.add())["revision"]
+    ref = {"collection": "notes", "key": "a.md"}
+
+    second = (await client.add(expectedRevision=str(first)))["revision"]
+    stale = await client.rest("delete", ref | {"expectedRevision": str(first)})
+    await client.tool("update_document", **ref, content_md="new", expected_revision=str(second))
+    await client.ok("update", **ref, contentMd="newer", expectedRevision="")
+
+    assert stale.status == 409
+    for revision in ("abc", "-1", "1.5", "9" * 5000):
+        assert (await client.rest("delete", ref | {"expectedRevision": revision})).status == 400
+
+
+async def test_a_cache_buster_is_ignored_and_a_misspelt_field_is_not(start):
+    client = await start()
+    await client.add(meta={"tag": ["a"]})
+
+    plain = await client.ok("meta-keys?collection=notes")
+
+    assert await client.ok("meta-keys?collection=notes&_=123") == plain
+    assert len(await client.ok("search?_=123", collection="notes")) == 1
+    assert (await client.rest("meta-keys?collection=notes&_=123&limt=1")).status == 400
+    assert (await client.rest("search?_=1&limit=1", {"collection": "notes"})).status == 400
+
+
+async def test_options_without_effect_are_named_in_warnings(start):
+    client = await start(mcp_toolsets="all")
+    pages = [{"key": "a", "contentMd": "text"}]
+    config = {"collection": "notes", "responsePrompt": "Be brief."}
+
+    ingested = await client.ok(
+        "ingest", collection="n", documents=pages, options={"profile": "fast"}
+    )
+    configured = await client.rest("collection-config", config, method="PUT")
+    by_tool = await client.tool("set_collection_config", collection="n", response_prompt="Hi.")
+
+    assert ingested["added"] == 1
+    assert ingested["warnings"][0].startswith("profile has no effect")
+    assert configured.json["warnings"][0].startswith("responsePrompt has no effect")
+    assert by_tool["warnings"][0].startswith("response_prompt has no effect")
+    listing = str(await client.rpc("tools/list"))
+    for name in ("response_prompt", "profile", "wait_for_keys", "read_level", "if_absent"):
+        assert f"'{name}'" not in listing
+
+
+@pytest.mark.parametrize(
+    ("toolsets", "present", "absent"),
+    [
+        ("search,code", "full_text_search search_documents hybrid_search", "add_document"),
+        ("search,memory,documents", "add_document set_ttl memory_recall", "import_url"),
+        ("ingest,webhooks,geo", "import_url list_webhooks", "delete_documents_batch"),
+        ("admin", "get_stats add_synonym create_backup", "get_document"),
+        ("core,admin,ingest", "create_backup import_url", "add_synonym"),
+    ],
+)
+async def test_mddbs_toolset_names_select_its_tools(start, toolsets, present, absent):
+    client = await start(mcp_toolsets=toolsets)
+
+    tools = await list_tools(client)
+
+    assert tools >= set(present.split())
+    assert absent not in tools
