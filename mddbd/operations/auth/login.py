@@ -102,7 +102,7 @@ async def login(request: Login, context: OperationContext) -> AuthenticatedUser:
     return await describe_user(user, context)
 
 
-@operation(Access.SIGNED_IN, writes=True)
+@operation(Access.SIGNED_IN)  # Like a login, it is allowed in read mode.
 async def logout(request: Logout, context: OperationContext) -> StatusResult:
     """Revoke the login token that this request carries, and no other."""
     if not request.token_id:

@@ -176,6 +176,8 @@ async def test_read_mode_refuses_every_write_even_to_an_admin(access_databases, 
     )
     before = served.contents(), served.files()
     for route in ROUTES:
+        if route.operation.name == "logout":  # It works in read mode, and would revoke the token.
+            continue
         response = await send(admin, route, sample(route.operation, access_databases.own_values))
         assert response.status == (403 if route.operation.writes else route.status), route.path
     for tool in BUILTIN_TOOLS:

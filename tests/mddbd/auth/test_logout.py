@@ -22,8 +22,8 @@ def token_of(client):
 
 
 async def test_only_that_token_stops_working_in_every_process_and_its_streams_end(start):
-    owner, guest = await start(**AUTH), await start(**AUTH)
-    leaving, staying = await log_in(guest), await log_in(guest)
+    owner, guest = await start(**AUTH), await start(**AUTH, api_mode="read")
+    leaving, staying = await log_in(guest), await log_in(owner)
     elsewhere = owner.using(token_of(leaving))
     async with following(elsewhere) as ended, following(staying) as kept:
         assert await log_out(leaving) == 200
