@@ -1,8 +1,8 @@
 """Outbound HTTP requests to caller-supplied URLs, with SSRF protection.
 
-Webhooks, job callbacks and `import-url` must not reach addresses that only this machine can reach
-(server-side request forgery). `_open_socket` is the SSRF check. It tests the resolved address just
-before each connection, so neither a redirect nor DNS rebinding can bypass it.
+Webhooks, job callbacks, `import-url` and OAuth client IDs must not reach addresses that only this
+machine can reach (server-side request forgery). `_open_socket` is the SSRF check. It tests the
+resolved address just before each connection, so no redirect or DNS rebinding can bypass it.
 
 `fetch` downloads a file, whole or not at all. `send` posts one message, signed as Standard Webhooks
 (v1) prescribes. No error quotes a URL, which may hold a secret.
@@ -15,6 +15,7 @@ import hmac
 import io
 import os
 import posixpath
+import re
 import socket
 import time
 import zlib
@@ -300,6 +301,43 @@ async def fetch(url: URL, settings: Settings) -> SourceFile:
         raise Invalid(f"fetch failed: it is redirected more than {_MAX_REDIRECTS} times") from None
     except (aiohttp.ClientError, ValueError, EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise Invalid(f"fetch failed: {_describe_error(error)}") from None
+
+
+async def fetch_json(
+    url: str, settings: Settings, *, seconds: float, max_bytes: int
+) -> tuple[bytes, int | None]:
+    """Download a small JSON document, with SSRF protection and without following redirects.
+
+    Return its body, and how many seconds it may be cached if the response says so.
+    """
+    try:
+        async with (
+            asyncio.timeout(seconds),
+            guarded_session(settings) as session,
+            session.get(
+                URL(url, encoded=True),
+                headers={"Accept": "application/json"},
+                allow_redirects=False,
+            ) as response,
+        ):
+            if response.status != 200:
+                raise Invalid(f"the server answered {response.status}, and not 200")
+            body = b""
+            async for chunk in response.content.iter_chunked(max_bytes):
+                if len(body := body + chunk) > max_bytes:
+                    raise TooLarge(f"it is larger than {max_bytes:,} bytes")
+            return body, _max_age(response.headers.get(hdrs.CACHE_CONTROL, "").lower())
+    except TimeoutError:
+        raise Invalid(f"the server did not answer within {seconds:g} s") from None
+    except (aiohttp.ClientError, ValueError) as error:
+        raise Invalid(_describe_error(error)) from None
+
+
+def _max_age(cache_control: str) -> int | None:
+    if "no-store" in cache_control or "no-cache" in cache_control:
+        return 0
+    match = re.search(r"\bmax-age=([0-9]{1,9})", cache_control)
+    return int(match[1]) if match else None
 
 
 def _file_extension(response: aiohttp.ClientResponse) -> str:

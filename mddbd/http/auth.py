@@ -19,6 +19,7 @@ from aiohttp.typedefs import Handler
 from config.settings import Settings
 from config.sources import BadSettings
 from mddbd.http.errors import error_response, json_response
+from mddbd.http.public_url import RESOURCE_METADATA, WELL_KNOWN, audience, base_url, well_known_url
 from mddbd.operations.auth.login import (
     AwaitAccessChange,
     EnsureAdmin,
@@ -29,7 +30,7 @@ from mddbd.operations.auth.login import (
 )
 from mddbd.operations.base import Database
 from mddbd.operations.mcp_state import ENDPOINT
-from storage.auth import api_keys, users
+from storage.auth import api_keys, oauth, users
 from storage.auth.accounts import Credential
 from storage.auth.permissions import ANONYMOUS, UNSCOPED_GRANT, Principal, Rights
 from storage.errors import Invalid, Unauthorized
@@ -43,6 +44,7 @@ MIN_SECRET_BYTES = 32
 _MISSING_CREDENTIALS = (
     f"missing authentication: send `Authorization: Bearer TOKEN`, or `{KEY_HEADER}: KEY`"
 )
+_INVALID_ACCESS_TOKEN = "invalid access token"
 _MCP_AUTH_ERROR_CODE = -32001
 _PRINCIPAL = web.RequestKey("principal", Principal)
 
@@ -64,11 +66,12 @@ class Authenticator:
     _database: Database
     _settings: Settings
     _accepts_key_in_query: bool
+    _accepts_access_tokens: bool
     _static_keys: Mapping[str, Principal]
 
     @classmethod
     def for_rest(cls, database: Database, settings: Settings) -> Self:
-        return cls(database, settings, False, {})
+        return cls(database, settings, False, False, {})
 
     @classmethod
     def for_mcp(cls, database: Database, settings: Settings) -> Self:
@@ -78,16 +81,20 @@ class Authenticator:
             static_keys[account] = Principal(
                 users.KEY_PREFIX + name, account, Rights.from_grants([UNSCOPED_GRANT])
             )
-        return cls(database, settings, settings.mcp_api_key_enabled, static_keys)
+        return cls(
+            database, settings, settings.mcp_api_key_enabled, settings.auth_enabled, static_keys
+        )
 
     def extract_secret(self, request: web.Request) -> str:
         """Return the token or API key that a request carries, or an empty string."""
         scheme, _, bearer = request.headers.get(hdrs.AUTHORIZATION, "").partition(" ")
-        return (
-            request.headers.get(KEY_HEADER)
-            or (bearer.strip() if scheme.lower() == "bearer" else "")
-            or (request.query.get("api_key", "") if self._accepts_key_in_query else "")
+        secret = request.headers.get(KEY_HEADER) or (
+            bearer.strip() if scheme.lower() == "bearer" else ""
         )
+        if secret or not self._accepts_key_in_query:
+            return secret
+        key = request.query.get("api_key", "")
+        return "" if key.startswith(oauth.ACCESS_TOKEN_PREFIX) else key  # OAuth forbids that.
 
     async def authenticate(self, secret: str) -> Authentication:
         """Verify a token or an API key. Raises `Unauthorized`."""
@@ -101,6 +108,14 @@ class Authenticator:
 
             credential, expires_at = jwt.verify(secret, self._settings)
             reason = "invalid token: it was signed out or the account has changed, so log in again"
+        elif secret.startswith(oauth.ACCESS_TOKEN_PREFIX):
+            if not self._accepts_access_tokens:
+                raise Unauthorized(
+                    f"{_INVALID_ACCESS_TOKEN}: it is only for an MCP port with users"
+                )
+            credential = Credential(access_token_hash=key_hash, audience=audience(self._settings))
+            expires_at = 0
+            reason = f"{_INVALID_ACCESS_TOKEN}: it is expired, revoked or for another server"
         else:
             credential, expires_at = Credential(key_hash), 0
             reason = "invalid api key: it is unknown, revoked or expired"
@@ -244,25 +259,55 @@ async def is_still_authenticated(request: web.Request) -> bool:
 def require_rest_auth(
     app: web.Application, database: Database, settings: Settings, public_paths: Container[str]
 ) -> None:
-    def reject(reason: str) -> web.Response:
+    def reject(request: web.Request, reason: str) -> web.Response:
         return error_response(Unauthorized.code, reason)
 
-    _install_authentication(
-        app, database, Authenticator.for_rest(database, settings), public_paths, reject
-    )
+    authenticator = Authenticator.for_rest(database, settings)
+    _install_authentication(app, database, authenticator, public_paths.__contains__, reject)
 
 
-def require_mcp_auth(app: web.Application, database: Database, settings: Settings) -> None:
-    def reject(reason: str) -> web.Response:
-        error = {"code": _MCP_AUTH_ERROR_CODE, "message": reason}
-        body = orjson.dumps({"jsonrpc": "2.0", "error": error})
-        if settings.mcp_api_key_enabled and reason != _MISSING_CREDENTIALS:  # As in MDDB.
-            return json_response(body, 403)
-        response = json_response(body, 401)
-        response.headers[hdrs.WWW_AUTHENTICATE] = "Bearer"
-        return response
+def require_mcp_auth(
+    app: web.Application, database: Database, settings: Settings, public_paths: Container[str]
+) -> None:
+    def is_public(path: str) -> bool:
+        # Clients try several well-known paths, and go on to the next only after a 404.
+        return path in public_paths or (settings.auth_enabled and path.startswith(WELL_KNOWN))
 
-    _install_authentication(app, database, Authenticator.for_mcp(database, settings), (), reject)
+    def reject(request: web.Request, reason: str) -> web.Response:
+        if reason == _MISSING_CREDENTIALS:
+            return _mcp_refusal(401, reason, _challenge(request, settings))
+        if settings.mcp_api_key_enabled and not reason.startswith(_INVALID_ACCESS_TOKEN):
+            return _mcp_refusal(403, reason)  # As in MDDB.
+        return _mcp_refusal(401, reason, _challenge(request, settings, "invalid_token"))
+
+    authenticator = Authenticator.for_mcp(database, settings)
+    _install_authentication(app, database, authenticator, is_public, reject)
+
+
+def insufficient_scope(request: web.Request, settings: Settings, reason: str) -> web.Response:
+    """Return the response that makes an OAuth client ask its user for a wider scope."""
+    return _mcp_refusal(403, reason, _challenge(request, settings, "insufficient_scope"))
+
+
+def _challenge(request: web.Request, settings: Settings, error: str | None = None) -> str:
+    """Build `WWW-Authenticate`. It names every scope, since the user chooses among them."""
+    if not settings.auth_enabled:
+        return "Bearer"
+    path = "/sse" if request.path in ("/sse", "/message") else "/mcp"
+    fields = {
+        "error": error,
+        "resource_metadata": well_known_url(RESOURCE_METADATA, base_url(request, settings) + path),
+        "scope": " ".join(oauth.SCOPES),
+    }
+    return "Bearer " + ", ".join(f'{name}="{value}"' for name, value in fields.items() if value)
+
+
+def _mcp_refusal(status: int, reason: str, challenge: str | None = None) -> web.Response:
+    error = {"code": _MCP_AUTH_ERROR_CODE, "message": reason}
+    response = json_response(orjson.dumps({"jsonrpc": "2.0", "error": error}), status)
+    if challenge:
+        response.headers[hdrs.WWW_AUTHENTICATE] = challenge
+    return response
 
 
 async def prepare_accounts(database: Database, settings: Settings) -> None:
@@ -294,18 +339,18 @@ def _install_authentication(
     app: web.Application,
     database: Database,
     authenticator: Authenticator,
-    public_paths: Container[str],
-    reject: Callable[[str], web.Response],
+    is_public: Callable[[str], bool],
+    reject: Callable[[web.Request, str], web.Response],
 ) -> None:
     open_requests = app[_OPEN_REQUESTS] = OpenRequests(database)
 
     @web.middleware
     async def authenticate_request(request: web.Request, handler: Handler) -> web.StreamResponse:
         request[_PRINCIPAL] = ANONYMOUS
-        if request.path in public_paths:
+        if is_public(request.path):
             return await handler(request)
         if not (secret := authenticator.extract_secret(request)):
-            return reject(_MISSING_CREDENTIALS)
+            return reject(request, _MISSING_CREDENTIALS)
         # Repeat if a revalidation pass began meanwhile, since it did not see this request.
         generation = None
         while generation != open_requests.generation:
@@ -313,7 +358,7 @@ def _install_authentication(
             try:
                 authentication = await authenticator.authenticate(secret)
             except Unauthorized as error:
-                return reject(str(error))
+                return reject(request, str(error))
         request[_PRINCIPAL] = authentication.principal
         with open_requests.track(request, authentication):
             return await handler(request)

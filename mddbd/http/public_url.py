@@ -22,6 +22,14 @@ def base_url(request: web.Request, settings: Settings) -> str:
     return f"{request.scheme}://{host if _AUTHORITY.fullmatch(host) else 'localhost'}"
 
 
+def audience(settings: Settings) -> str:
+    """Return the audience that access tokens are bound to, besides this database.
+
+    It is empty without a public URL, so that a token works under any of the server's host names.
+    """
+    return settings.public_url or ""
+
+
 def origin_of(url: str) -> str:
     parts = urlsplit(url)
     return f"{parts.scheme}://{parts.netloc}"

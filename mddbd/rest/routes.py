@@ -23,7 +23,7 @@ from mddbd.operations import (
     undo,
     webhooks,
 )
-from mddbd.operations.auth import api_keys, login, users
+from mddbd.operations.auth import api_keys, login, oauth, users
 from mddbd.operations.documents import (
     aggregates,
     batch_read,
@@ -283,6 +283,8 @@ ROUTES: tuple[Route[Any, Any], ...] = (
         Route("POST", "/v1/auth/api-key", api_keys.create_api_key),
         Route("GET", "/v1/auth/api-keys", api_keys.list_api_keys),
         Route("DELETE", "/v1/auth/api-keys/{keyHash}", api_keys.delete_api_key),
+        Route("GET", "/v1/auth/clients", oauth.list_connected_clients),
+        Route("DELETE", "/v1/auth/clients/{id}", oauth.revoke_connected_client),
         Route("POST", "/v1/auth/register", users.register),
         Route("GET", "/v1/auth/users", users.list_users),
         Route("DELETE", "/v1/auth/users/{username}", users.delete_user),

@@ -19,6 +19,7 @@ from mddbd.http.cors import TOKEN_PATH, OriginTokens, install_cors
 from mddbd.http.errors import ROUTE_HINTS, errors_as_json
 from mddbd.http.monitoring import Monitor
 from mddbd.http.rate_limit import RateLimit, RateLimiter
+from mddbd.oauth.step_up import challenge_for_scope
 from mddbd.operations.base import Access, Database
 from mddbd.rest.app import add_routes, disabled_route_hints, enabled_routes
 from mddbd.rest.routes import MCP_PORT_EVENTS_ROUTE
@@ -84,22 +85,37 @@ async def open_rest_app(
 async def open_mcp_app(
     database: Database, settings: Settings, monitor: Monitor
 ) -> AsyncIterator[web.Application]:
+    public: set[str] = set()
     port = _PortOptions(
         name="mcp",
         render_error=errors.json_rpc_error,
         logs_requests=settings.log_requests or settings.mcp_logging_enabled,
         rate_limit=RateLimit.for_mcp(settings),
-        require_auth=require_mcp_auth if settings.mcp_requires_auth else None,
+        require_auth=partial(require_mcp_auth, public_paths=public)
+        if settings.mcp_requires_auth
+        else None,
         origin_tokens=OriginTokens(database) if settings.console_enabled else None,
     )
     app = _create_app(port, database, settings, monitor)
     app[ROUTE_HINTS] = _MCP_PORT_HINTS
+    if settings.auth_enabled:
+        # Imported late: it loads PyJWT and Jinja, and most servers have no users.
+        from mddbd.oauth import endpoints
+
+        if not settings.http_enabled:
+            await prepare_accounts(database, settings)
+        endpoints.add_authorization_server(app, database, settings)
+        public |= endpoints.PUBLIC_PATHS
     mcp_settings = settings.model_copy(update={"api_mode": settings.mcp_mode})
     add_routes(app, [MCP_PORT_EVENTS_ROUTE], database, mcp_settings)
     async with open_endpoint(database, settings, monitor.observe_call) as endpoint:
         monitor.catalogue = endpoint.catalogue
         mcp_endpoint.add_routes(
-            app, endpoint, identify=get_principal, admit_stream=_admit_mcp_stream
+            app,
+            endpoint,
+            identify=get_principal,
+            admit_stream=_admit_mcp_stream,
+            challenge_tool_call=partial(challenge_for_scope, endpoint.catalogue, settings),
         )
         yield app
 

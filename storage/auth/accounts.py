@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple, TypeVar
 
-from storage.auth import api_keys, permissions, revoked_tokens, users
+from storage.auth import api_keys, oauth, permissions, revoked_tokens, users
 from storage.auth.passwords import Passwords
 from storage.auth.permissions import Principal, Rights
 from storage.concurrency import Signal
@@ -22,11 +22,16 @@ class Credential(NamedTuple):
     """A credential without its secret: an API key's hash, or the user and subject of a token."""
 
     key_hash: str = ""
+    """For a principal that is not a user, its `account`. Jobs and webhooks keep that."""
     user_name: str = ""
     token_subject: str = ""
     token_id: str = ""
     """What identifies one login token among its user's, so that it can be revoked alone."""
     token_expires_at: int = 0
+    access_token_hash: str = ""
+    """The hash of an OAuth access token."""
+    audience: str = ""
+    """The audience that the access token must have."""
 
 
 class VerifiedCredential(NamedTuple):
@@ -52,12 +57,15 @@ class Accounts:
         self._changed = Signal()
         writer.caches.register(CacheName.ACCOUNTS, self._invalidate)
 
+    def now(self) -> int:
+        return int(self._clock())
+
     async def change(self, procedure: Callable[[Transaction, int], Awaitable[_Result]]) -> _Result:
         """Run a procedure in a transaction, passing it the time. Its changes apply on return."""
 
         async def change(transaction: Transaction) -> _Result:
             await self._writer.caches.invalidate(transaction, CacheName.ACCOUNTS)
-            return await procedure(transaction, int(self._clock()))
+            return await procedure(transaction, self.now())
 
         return await self._writer.run(change)
 
@@ -89,6 +97,8 @@ class Accounts:
         self._cached_grants += 5 + len(rights.reads) + len(rights.writes)
 
     async def _look_up(self, credential: Credential) -> VerifiedCredential | None:
+        if credential.access_token_hash or credential.key_hash.startswith(oauth.ACCOUNT_PREFIX):
+            return await self._look_up_oauth_client(credential)
         if not credential.key_hash:
             user = await users.find_user(self._database, credential.user_name)
             if user is None or user.token_subject != credential.token_subject:
@@ -112,6 +122,20 @@ class Accounts:
         return VerifiedCredential(
             Principal(users.KEY_PREFIX + key.label, key.hash, rights), key.expires_at
         )
+
+    async def _look_up_oauth_client(self, credential: Credential) -> VerifiedCredential | None:
+        authorization_id, token = credential.key_hash.removeprefix(oauth.ACCOUNT_PREFIX), None
+        if credential.access_token_hash:
+            token = await oauth.find_access_token(self._database, credential.access_token_hash)
+            if token is None:
+                return None
+            authorization_id = token.authorization_id
+        authorization = await oauth.find(self._database, "id", authorization_id, self.now())
+        if authorization is None or (token and authorization.audience != credential.audience):
+            return None
+        rights = await permissions.load_user_rights(self._database, authorization.user_name)
+        limits = token or authorization
+        return VerifiedCredential(authorization.principal(rights, limits.scope), limits.expires_at)
 
     async def _load_principal(self, user: users.User, api_key_hash: str = "") -> Principal:
         rights = await permissions.load_user_rights(self._database, user.name)

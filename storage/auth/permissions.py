@@ -101,6 +101,12 @@ class Principal:
     is_user: bool = False
     api_key_hash: str = field(default="", compare=False)
     """The hash of the API key that a user authenticated with, or empty for a login's token."""
+    user_name: str = ""
+    """For an OAuth client, the user for whom it acts."""
+    client_name: str = ""
+    """For an OAuth client, the name that the user saw when consenting."""
+    scope: str = field(default="", compare=False)
+    """For an OAuth client, the widest scope of its token."""
 
 
 ALL_RIGHTS = Rights.from_grants([Grant(ALL_COLLECTIONS, admin=True)])

@@ -14,6 +14,7 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
+from storage.auth import oauth
 from storage.backup import backups, restore
 from storage.backup.backups import BackupFolder
 from storage.backup.restore import RestorePolicy
@@ -91,6 +92,8 @@ async def _reset_transient_state(copy: Path, now: float) -> None:
             "receipts",
             "tasks",
             "folder_outbox",
+            "oauth_authorizations",
+            "oauth_access_tokens",
         ):
             await database.execute(f"DELETE FROM {table}")
         await database.execute(
@@ -118,6 +121,8 @@ async def _salvage(copy: Path, damaged: Path, with_accounts: bool) -> bool:
                 columns = await sqlite.columns_after(MIGRATIONS[: version or None])
                 present = [table for table in kept if table in columns]
                 await restore.replace_tables(database, sqlite.copy_from_attached, present, columns)
+                if with_accounts:
+                    await oauth.delete_all(database)
                 await database.execute(
                     """UPDATE main.store SET secret = theirs.secret, head = max(store.head,
                     theirs.head + 1) FROM other.store theirs"""

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from contextlib import aclosing
 from enum import Enum, auto
 
+from storage.auth import oauth
 from storage.changelog import new_commit_id, sequence_gap
 from storage.db.engine import Columns, Reader, Row, Snapshot, TableCopier, Transaction, placeholders
 
@@ -62,6 +63,9 @@ RESTORE_POLICIES: Mapping[str, RestorePolicy] = {
     "revoked_tokens": RestorePolicy.KEPT,  # A restore must not undo a sign-out.
     "access_keys": RestorePolicy.ACCOUNTS,
     "grants": RestorePolicy.ACCOUNTS,
+    # No OAuth token is ever taken from a backup, since it may have been revoked.
+    "oauth_authorizations": RestorePolicy.KEPT,
+    "oauth_access_tokens": RestorePolicy.KEPT,
     "folders": RestorePolicy.KEPT,
     "folder_outbox": RestorePolicy.KEPT,
     "folder_attachments": RestorePolicy.KEPT,
@@ -111,6 +115,7 @@ async def restore_tables(
     policies = [RestorePolicy.RESTORED]
     if with_accounts:
         policies.append(RestorePolicy.ACCOUNTS)
+        await oauth.delete_all(transaction)  # An older password would revive those that it ended.
     await replace_tables(
         transaction, copy_table, tables_with_policy(*policies), await backup.columns(), shift
     )

@@ -499,6 +499,35 @@ _FORMAT_2: Migration = (
     ) WITHOUT ROWID""",
     # 1 if only the identity provider's claim gave the membership, so a sign-in may remove it.
     "ALTER TABLE members ADD COLUMN is_claimed INTEGER NOT NULL DEFAULT 0",
+    # OAuth authorizations (`Authorization`). `collections` is a JSON array.
+    """CREATE TABLE oauth_authorizations (
+        id TEXT PRIMARY KEY,
+        user_name TEXT NOT NULL,
+        token_subject TEXT NOT NULL,
+        client_id TEXT NOT NULL,
+        client_name TEXT NOT NULL,
+        redirect_uri TEXT NOT NULL,
+        audience TEXT NOT NULL,
+        scope TEXT NOT NULL,
+        collections TEXT NOT NULL,
+        created_at INTEGER NOT NULL,
+        expires_at INTEGER NOT NULL,
+        code_hash TEXT NOT NULL UNIQUE,
+        code_challenge TEXT NOT NULL,
+        generation INTEGER NOT NULL,
+        refreshed_at INTEGER NOT NULL,
+        family_hash TEXT UNIQUE,
+        refresh_hash TEXT
+    )""",
+    "CREATE INDEX oauth_authorizations_by_user ON oauth_authorizations (user_name)",
+    """CREATE TABLE oauth_access_tokens (
+        hash TEXT PRIMARY KEY,
+        authorization_id TEXT NOT NULL,
+        scope TEXT NOT NULL,
+        expires_at INTEGER NOT NULL,
+        generation INTEGER NOT NULL
+    ) WITHOUT ROWID""",
+    "CREATE INDEX oauth_access_tokens_by_authorization ON oauth_access_tokens (authorization_id)",
     # Earlier imports recorded no source, but they alone wrote revisions from the command line.
     # Such a revision's meta is the import's own only if nothing else wrote before it.
     """INSERT INTO import_origins SELECT d.number, '', d.key, r.revision, r.digest,

@@ -16,6 +16,7 @@ from storage.auth.accounts import Credential
 from storage.backup.copy import copy_database
 from storage.db.file_locks import side_path
 from tests.support.accounts import PASSWORD
+from tests.support.oauth import authorize
 from tests.support.postgres import query_postgres, url_for
 from tests.support.samples import (
     COLLECTION,
@@ -47,6 +48,12 @@ GRANTS = {
     "other admin": {"collection": OTHER_COLLECTION, "admin": True},
     "spare": {"collection": OTHER_COLLECTION, "read": True},
 }
+OAUTH_CONSENTS = {
+    "reading client": ("read", ["*"]),
+    "other client": ("write", [OTHER_COLLECTION]),
+    "spare-client": ("read", [OTHER_COLLECTION]),
+}
+"""The OAuth clients of the admin, whose own rights must never show through."""
 for_every_route = pytest.mark.parametrize("route", ROUTES, ids=lambda r: f"{r.method} {r.path}")
 
 
@@ -75,6 +82,8 @@ async def make_accounts(database):
         if name == "admin":  # Only a token may do everything.
             keys[name] = jwt.issue(user, Settings(**SETTINGS)).text
             spare_hash = (await call(database, "create_api_key", caller)).key_hash
+            for client, consent in OAUTH_CONSENTS.items():
+                keys[client] = (await authorize(database, caller, client, *consent)).access_token
     model = {"provider": "voyage", "api_url": PROVIDER["embedding_api_url"], "api_key": STORED_ONLY}
     await call(database, "create_embedding_config", id="spare", **model)
     reading = await call(database, "create_key", name="r", collections=[COLLECTION], read_only=True)

@@ -14,6 +14,7 @@ from mddbd.database.local import open_local_database
 from mddbd.operations.base import Caller
 from storage.auth.accounts import Credential
 from storage.db.schema import MIGRATIONS
+from tests.support.oauth import authorize
 from tests.support.samples import IMAGE, call
 from tests.support.wire import PROJECT_ROOT
 
@@ -67,6 +68,7 @@ async def _add_accounts(database):
     await call(database, "logout", keeper, token_id="0" * 32, token_expires_at=int(FAR_FUTURE))
     identity = {"issuer": "https://provider.invalid", "subject": "1", "reserved_name": "admin"}
     await call(database, "sign_in_identity", **identity, name="visitor", groups=[])
+    await authorize(database, keeper, "agent", "read", ["notes"])
     keys = {
         "api": await call(database, "create_api_key", keeper),
         "mcp": await call(database, "create_key", name="agent", collections=["notes"]),

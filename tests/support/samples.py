@@ -124,6 +124,7 @@ VALUES_BY_OPERATION = {
     "reply_to_task_command": {"command_id": "id", "reply": ""},
     "replace_text": {"find": "swarm", "text": "colony"},
     "restore_revision": {"revision": 1},
+    "revoke_connected_client": {"id": "spare-client"},
     "save_task": {"task": ("id", "owner", 4e9, False, "{}")},
     "set_collection_config": {"description": "Of bees."},
     "set_default_embedding_config": {"id": "spare"},

@@ -12,6 +12,7 @@ from typing import Any
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from mcp_endpoint.api.entries import Tool
 from mcp_endpoint.concurrency import first_of
 from mcp_endpoint.endpoint import Endpoint
 from mcp_endpoint.errors import (
@@ -59,6 +60,8 @@ _SHUTDOWN_GRACE_SECONDS = 1.0
 _SESSION_PARAMETER = "sessionId"
 _LAST_EVENT_HEADER = "Last-Event-ID"
 
+ToolCallChallenge = Callable[[web.Request, Tool], web.Response | None]
+
 
 def add_routes(
     app: web.Application,
@@ -67,6 +70,7 @@ def add_routes(
     path: str = "/mcp",
     identify: Callable[[web.Request], object] = lambda request: None,
     admit_stream: Callable[[web.Request], None] = lambda request: None,
+    challenge_tool_call: ToolCallChallenge = lambda request, tool: None,
 ) -> None:
     """Serve the endpoint at `path`, and end its streams when the application shuts down.
 
@@ -74,8 +78,10 @@ def add_routes(
     `identify` returns a request's principal. A session serves only requests whose principal
     equals that of its `initialize`. Run the application with `handler_cancellation=True`.
     `admit_stream` is called before a long-lived stream opens, and may raise `Overloaded`.
+    `challenge_tool_call` may answer a tool call with an HTTP response, such as OAuth's 403 for too
+    little scope. It is not called for a batch, so a handler must still check its caller.
     """
-    state = _HttpState(endpoint, identify, admit_stream)
+    state = _HttpState(endpoint, identify, admit_stream, challenge_tool_call)
     transport = _StreamableHttpTransport(state)
     app.router.add_post(path, state.make_handler(transport.post))
     app.router.add_get(path, state.make_handler(transport.get), allow_head=False)
@@ -134,6 +140,7 @@ class _HttpState:
         endpoint: Endpoint,
         identify: Callable[[web.Request], object],
         admit_stream: Callable[[web.Request], None],
+        challenge_tool_call: ToolCallChallenge,
     ) -> None:
         self.endpoint = endpoint
         self.admit_stream = admit_stream
@@ -143,6 +150,7 @@ class _HttpState:
         if (store := endpoint.session_store) is not None:
             self.shared_sessions = SharedSessions(store, self.sessions, endpoint, self.in_flight)
         self._identify = identify
+        self._challenge_tool_call = challenge_tool_call
         self._streaming: set[ResponseWriter] = set()
         self._closing = asyncio.Event()
 
@@ -165,6 +173,11 @@ class _HttpState:
                     self.sessions.touch(exchange.session_entry)
 
         return handle
+
+    def challenge(self, request: Request, exchange: _Exchange) -> web.Response | None:
+        name = request.params.get("name") if request.method == "tools/call" else None
+        tool = self.endpoint.catalogue.tools.find(name) if isinstance(name, str) else None
+        return None if tool is None else self._challenge_tool_call(exchange.request, tool)
 
     def end_session(self, entry: SessionEntry) -> None:
         self.in_flight.cancel_session(entry.session)
@@ -247,6 +260,8 @@ class _StreamableHttpTransport:
 
     async def _serve_request(self, request: Request, exchange: _Exchange) -> web.StreamResponse:
         call = self._endpoint.validate(request, exchange.headers)
+        if (challenge := self._state.challenge(request, exchange)) is not None:
+            return challenge
         if request.method == "subscriptions/listen":
             self._state.admit_stream(exchange.request)
         era = call.revision.era
@@ -429,6 +444,8 @@ class _SseTransport:
             in_flight.forward(in_flight.start_batch(value, revision, channel), channel)
         elif isinstance(message := parse_message(value), Request):
             call = endpoint.validate(message, exchange.headers)
+            if (challenge := self._state.challenge(message, exchange)) is not None:
+                return challenge
             in_flight.forward(in_flight.start(call, channel), channel)
         else:
             in_flight.handle_one_way(message, channel.session)

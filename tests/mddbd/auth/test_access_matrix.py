@@ -36,6 +36,7 @@ from tests.support.storage import query_many
 OUTSIDERS = ["other writer", "other admin", "other key"]
 READERS = ["reader", "reading key"]
 DENIED = [None, *READERS, *OUTSIDERS]
+OAUTH_READER, OAUTH_OUTSIDER = OAUTH_CLIENTS = ["reading client", "other client"]
 
 _VARYING = re.compile(
     rb"\d{4}-\d\d-\d\dT[\d:]+Z|\b1\d{9}\b|\d+h\d+m\d+s|(?i:duration_?ms)[\\\":]+[\d.e-]+"
@@ -62,14 +63,14 @@ class Served:
         paths = self.path.parent.rglob("*")
         return {path for path in paths if not re.search(r"(full|bare)\.db", str(path))}
 
-    async def assert_no_leak(self, ask):
+    async def assert_no_leak(self, ask, callers=(*DENIED, *OAUTH_CLIENTS)):
         """Assert that denied callers see and change nothing. `ask` maps a client to a body."""
         before = self.contents(), self.files()
-        for name in DENIED:
+        for name in callers:
             full, bare = [
                 await ask(client.using(self.keys[name])) for client in (self.full, self.bare)
             ]
-            if name not in READERS:
+            if name not in (*READERS, OAUTH_READER):
                 assert STORED_ONLY.encode() not in full, name
                 assert comparable(full) == comparable(bare), name
         assert (self.contents(), self.files()) == before
@@ -121,7 +122,8 @@ async def test_a_route_enforces_access_and_leaks_nothing(route, served, access_d
     operation = route.operation
     fields = sample(operation, access_databases.own_values)
     if operation.access is not Access.ANYONE:
-        assert (await send(served.full, route, fields)).status == 401
+        for name in (None, *OAUTH_CLIENTS):  # An access token is for the MCP port alone.
+            assert (await send(served.full.using(served.keys[name]), route, fields)).status == 401
     if operation.access is Access.ADMIN:
         for name in DENIED[1:]:
             assert (await send(served.full.using(served.keys[name]), route, fields)).status == 403
@@ -133,7 +135,7 @@ async def test_a_route_enforces_access_and_leaks_nothing(route, served, access_d
             async def ask(client, variant=variant):
                 return (await send(client, route, variant)).body
 
-            await served.assert_no_leak(ask)
+            await served.assert_no_leak(ask, DENIED)
     response = await send(served.full.using(served.keys["admin"]), route, fields)
     assert response.status == route.status, "a sample that fails anyway proves nothing"
 
@@ -234,7 +236,7 @@ async def test_every_prompt_and_completion_leaks_nothing(served):
             )
 
 
-@pytest.mark.parametrize("name", OUTSIDERS)
+@pytest.mark.parametrize("name", [*OUTSIDERS, OAUTH_OUTSIDER])
 @pytest.mark.parametrize("era", [wire.STATELESS, wire.HANDSHAKE])
 async def test_a_subscription_reports_only_readable_changes(served, name, era):
     uris, _, _ = await list_offered(served)
