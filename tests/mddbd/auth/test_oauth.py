@@ -2,7 +2,6 @@
 
 import asyncio
 import base64
-import json
 import sqlite3
 from contextlib import closing
 
@@ -218,7 +217,9 @@ async def test_a_webhook_is_suspended_when_its_client_is_revoked(serve):
     assert (await app.admin.ok("webhooks"))[0]["state"] == "active"
     await app.post("/revoke", token=tokens["refresh_token"])
     await app.admin.add()
-    await eventually(lambda: app.admin.ok("webhooks"), lambda hooks: hooks[0]["state"] == "suspended")
+    await eventually(
+        lambda: app.admin.ok("webhooks"), lambda hooks: hooks[0]["state"] == "suspended"
+    )
 
 
 async def test_users_see_and_revoke_only_their_own_clients(app):
