@@ -24,7 +24,7 @@ POSTGRES_TESTS := \
 # Tests start many processes, each of which would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-system test-postgres soak conformance lint format docs bench image-test
+.PHONY: run test test-system test-postgres soak conformance lint format docs bench bundle image-test
 
 run: .venv/has-mddbd ## Serve this project's docs/ as the collection `docs`
 	$(BIN)/mddbd import docs --collection docs --db $(RUN_DATABASE)
@@ -63,6 +63,9 @@ bench: .venv/has-dev-tools ## Measure mddbd beside its peers: see docs/performan
 		! command -v micromamba >/dev/null || \
 		micromamba create --quiet --yes --prefix $(MEILISEARCH) --channel conda-forge meilisearch
 	PATH="$$PATH:$(MEILISEARCH)/bin" $(BIN)/python -m benchmarks $(BENCH_FLAGS)
+
+bundle: .venv/has-mddbd ## Build the bundle for Claude Desktop in dist/
+	$(BIN)/python -m scripts.build_bundle
 
 image-test: ## Build the image, run it and search it
 	bash tests/image/run.sh

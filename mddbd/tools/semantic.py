@@ -96,7 +96,9 @@ def _present_vector_hits(
     budget: int,
 ) -> Json:
     def format_match(hit: search.VectorSearchHit) -> Json:
-        scores = {"score": round_score(hit.score), "rank": hit.rank}
+        scores: Json = {"score": round_score(hit.score), "rank": hit.rank}
+        if isinstance(request, search.CrossSearch):
+            scores["collection"] = hit.collection
         if request.retrieval_mode is search.RetrievalMode.PARENT:
             return scores | _format_chunk(hit, _CHUNK_PREVIEW_LENGTH)
         return scores | _fit_chunk(hit, budget // 2)

@@ -55,18 +55,19 @@ class ToolSpec(Generic[RequestT, ResultT]):
     here, or an empty one if its name says enough. None keeps the request type's.
     """
 
-    def full_schema(self) -> Schema:
+    def full_schema(self, *, include_unlisted: bool = True) -> Schema:
         """Return the input schema of every argument that the tool accepts."""
         return input_schema(
             self.operation.request_type,
             hidden=self.hidden,
             required=self.required,
             defaults=self.defaults,
+            include_unlisted=include_unlisted,
         )
 
     def schema(self) -> Schema:
         """Return the input schema that `tools/list` shows."""
-        schema = self.full_schema()
+        schema = self.full_schema(include_unlisted=False)
         if self.listed is not None:
             _keep_listed(schema, self.listed)
         for path in self.unlisted:

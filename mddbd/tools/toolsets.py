@@ -117,7 +117,7 @@ TOOLSETS: Mapping[Toolset, Sequence[ToolSpec[Any, Any]]] = {
 BUILTIN_TOOLS = tuple(tool for tools in TOOLSETS.values() for tool in tools)
 TOOLSET_BY_TOOL = {tool.name: toolset for toolset, tools in TOOLSETS.items() for tool in tools}
 
-_MDDB_TOOLSETS: Mapping[str, Sequence[ToolSpec[Any, Any]]] = {
+_TOOLS_IN_MDDB: Mapping[str, Sequence[ToolSpec[Any, Any]]] = {
     "search": (
         *(fulltext.FULL_TEXT_SEARCH, listings.SEARCH_DOCUMENTS),
         *(listings.GET_META_KEYS, listings.AGGREGATE),
@@ -153,4 +153,4 @@ def is_selected(tool: ToolSpec[Any, Any], toolsets: Collection[str]) -> bool:
     if "all" in toolsets or TOOLSET_BY_TOOL[tool.name] in toolsets:
         return True
     mddb_names = set(toolsets).difference(TOOLSETS) if "core" in toolsets else toolsets
-    return any(tool is other for name in mddb_names for other in _MDDB_TOOLSETS.get(name, ()))
+    return any(tool is other for name in mddb_names for other in _TOOLS_IN_MDDB.get(name, ()))

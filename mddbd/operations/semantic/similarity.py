@@ -106,13 +106,13 @@ class DuplicateDocument(Result):
     lang: str
     content_hash: str | None
     content_md: str | None
-    score: float | None
+    score: float
 
 
 class DuplicateGroup(Result):
     group_id: int
     type: Literal["exact", "similar"]
-    score: float | None
+    score: float
     documents: list[DuplicateDocument]
 
 
@@ -218,12 +218,12 @@ async def find_duplicates(request: FindDuplicates, context: OperationContext) ->
                 lang=view.lang,
                 content_hash=digest,
                 content_md=view.content_md,
-                score=None if digest else metric.score(score),
+                score=1 if digest else metric.score(score),
             )
             for number, score in scores.items()
             if (view := views_by_number.get(number))
         ]
-        mean = None if digest else metric.score(sum(scores.values()) / len(scores))
+        mean = 1 if digest else metric.score(sum(scores.values()) / len(scores))
         kind: Literal["exact", "similar"] = "exact" if digest else "similar"
         return DuplicateGroup(group_id=group_id, type=kind, score=mean, documents=members)
 

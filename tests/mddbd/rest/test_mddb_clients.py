@@ -1,6 +1,14 @@
 """Requests and settings of programs that were written for MDDB."""
 
+import asyncio
+import re
+import subprocess
+
 import pytest
+
+from tests.support.processes import Workspace
+from tests.support.semantic import add_all
+from tests.support.wire import PROJECT_ROOT
 
 
 async def list_tools(client):
@@ -71,3 +79,39 @@ async def test_mddbs_toolset_names_select_its_tools(start, toolsets, present, ab
 
     assert tools >= set(present.split())
     assert absent not in tools
+
+
+@pytest.mark.parametrize("probe", ["_gh_action_probe", "_airbyte_probe"])
+async def test_the_github_action_and_airbyte_probe_and_then_add(start, probe):
+    client = await start()
+    document = {"key": "42", "lang": "en_US", "meta": {"id": ["42"], "ids": []}, "contentMd": "{}"}
+
+    assert await client.ok("search", collection=probe, query="*", limit=1) == []
+    assert (await client.ok("add", collection="records", **document))["key"] == "42"
+
+
+async def test_duplicates_and_cross_search_hits_have_mddbs_fields(start, provider):
+    client = await start(**provider.settings(), mcp_toolsets="search")
+    await add_all(client, {"a.md": "the sea", "b.md": "the sea"})
+
+    [group] = (await client.ok("find-duplicates", collection="notes", mode="exact"))["exactGroups"]
+    found = await client.tool(
+        "cross_search", target_collections=["notes"], query="sea", include_content=True
+    )
+
+    assert [part["score"] for part in (group, *group["documents"])] == [1, 1, 1]
+    assert [hit["collection"] for hit in found["results"]] == ["notes", "notes"]
+
+
+async def test_the_manuals_paging_recipe_gives_a_file_that_imports(start, tmp_path, shell_tools):
+    client = await start()
+    documents = [{"key": f"{n}.md", "contentMd": f"# {n}\n\ntext\n"} for n in range(201)]
+    await client.ok("add-batch", collection="blog", documents=documents)
+    page = (PROJECT_ROOT / "docs/from-mddb.md").read_text()
+    [recipe] = re.findall(r"```sh\n(: > blog.*?)```", page, re.S)
+
+    script = f"mddb={client.rest_url}\n{recipe}"
+    await asyncio.to_thread(subprocess.run, ["bash", "-ec", script], cwd=tmp_path, check=True)
+
+    with Workspace(tmp_path) as workspace:
+        assert workspace.json("import", "blog.ndjson", "--collection", "blog")["added"] == 201
