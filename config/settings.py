@@ -34,6 +34,7 @@ from config.values import (
     PostgresUrl,
     Prefix,
     PublicUrl,
+    SecureUrl,
     Timeout,
     without_credentials,
 )
@@ -342,6 +343,36 @@ class Settings(BaseModel):
         "30d",
         "How long an OAuth client stays connected without refreshing its token.",
         "auth.oauthRefreshTokenExpiry",
+    )
+    oidc_issuer: SecureUrl | None = _setting(
+        None,
+        "Issuer URL of the OpenID Connect provider through which people sign in, exactly as its "
+        "discovery document has it.",
+        "auth.oidc.issuer",
+    )
+    oidc_client_id: str | None = _setting(
+        None, "Client ID of mddbd at the identity provider.", "auth.oidc.clientId"
+    )
+    oidc_client_secret: SecretStr | None = _setting(
+        None,
+        "Client secret of mddbd at the identity provider. Without one, it is a public client.",
+        "auth.oidc.clientSecret",
+    )
+    oidc_scopes: Annotated[tuple[str, ...], CommaSeparated] = _setting(
+        (),
+        "Scopes to request besides `openid`. If empty: `profile`, `email`, and `groups` if the "
+        "identity provider lists it.",
+        "auth.oidc.scopes",
+    )
+    oidc_username_claim: str = _setting(
+        "preferred_username",
+        "Claim that names a new user. If it is absent, `email` or `sub` does.",
+        "auth.oidc.usernameClaim",
+    )
+    oidc_groups_claim: str = _setting(
+        "groups",
+        "Claim that lists a user's groups, or a dotted path to it, such as `realm_access.roles`.",
+        "auth.oidc.groupsClaim",
     )
     mcp_api_key_enabled: bool = _setting(
         False,
@@ -689,6 +720,8 @@ class Settings(BaseModel):
             raise ValueError(
                 "MDDB_AUTH_ENABLED needs MDDB_AUTH_JWT_SECRET: make one with `openssl rand -hex 32`"
             )
+        if self.oidc_issuer and not (self.auth_enabled and self.oidc_client_id):
+            raise ValueError("MDDB_OIDC_ISSUER needs MDDB_AUTH_ENABLED and MDDB_OIDC_CLIENT_ID")
         if self.mcp_api_keys and not self.mcp_api_key_enabled:
             raise ValueError(
                 "MDDB_MCP_API_KEYS has no effect unless MDDB_MCP_API_KEY_ENABLED is true"
@@ -732,6 +765,11 @@ class Settings(BaseModel):
         if self.mcp_enabled or self.mcp_stdio:
             modes.append(self.mcp_mode or self.mode)
         return all(mode == "read" for mode in modes)
+
+    @property
+    def oidc_host(self) -> str | None:
+        """The host of the identity provider, by which sign-in pages name it."""
+        return self.oidc_issuer and urlsplit(self.oidc_issuer).hostname
 
     @property
     def mcp_requires_auth(self) -> bool:

@@ -98,6 +98,19 @@ def _parse_public_url(text: str) -> str:
     return f"{scheme}://{host}{port}{match['path'].removesuffix('/mcp')}"
 
 
+def check_secure_url(url: str) -> str:
+    """Return a URL that is safe for secrets: one that uses HTTPS, or stays on this machine."""
+    parts = urlsplit(url)
+    is_secure = parts.scheme == "https" or (
+        parts.scheme == "http" and is_loopback(parts.hostname or "")
+    )
+    if not (is_secure and parts.hostname and parts.port != 0 and url.isprintable()):
+        raise ValueError("Input should be a URL that starts with https://, or http:// on loopback")
+    if "@" in parts.netloc or parts.fragment:
+        raise ValueError("Input should be a URL with no user or fragment")
+    return url
+
+
 def _expand_home(path: Path | str) -> Path:
     """Expand `~`, which no shell does in a settings file or an MCP client's configuration."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
@@ -161,6 +174,7 @@ Port = Annotated[int, PlainValidator(_parse_port)]
 Duration = Annotated[float, BeforeValidator(_parse_duration), Field(ge=0, le=100 * 365 * 86400)]
 Timeout = Annotated[Duration, Field(gt=0)]
 PublicUrl = Annotated[str, AfterValidator(_parse_public_url)]
+SecureUrl = Annotated[str, AfterValidator(check_secure_url)]
 CommaSeparated = BeforeValidator(_split_commas)
 FilePath = Annotated[Path, AfterValidator(_expand_home)]
 PostgresUrl = Annotated[

@@ -5,6 +5,7 @@ import os
 import shlex
 import sys
 from pathlib import Path
+from typing import get_args
 
 import click
 
@@ -21,7 +22,7 @@ from mddbd.cli.common import (
     settings_options,
     warn,
 )
-from mddbd.client_configs import CLIENTS, HttpServer, ServerTarget, StdioServer
+from mddbd.client_configs import CLIENTS, Auth, HttpServer, ServerTarget, StdioServer
 from mddbd.operations.base import Result
 from storage.errors import Failure
 
@@ -47,18 +48,31 @@ class ConnectReport(Result):
     metavar="[URL]",
     is_flag=False,
     flag_value="",
-    help="Connect to a running daemon instead of launching a server. Without a value, use the "
-    "daemon on this machine.",
+    help="Connect to a running daemon instead of launching a server. Without a value, use "
+    "MDDB_PUBLIC_URL, or else the daemon on this machine.",
+)
+@click.option(
+    "--auth",
+    type=click.Choice(get_args(Auth)),
+    help="How the client authenticates to a running daemon. A key is never printed.  "
+    "[default: the best that the settings offer]",
 )
 @json_option
 @settings_options(watching=True)
 @click.pass_context
 def connect_command(
-    context: click.Context, /, client_name: str, name: str | None, url: str | None, as_json: bool
+    context: click.Context,
+    /,
+    client_name: str,
+    name: str | None,
+    url: str | None,
+    auth: Auth | None,
+    as_json: bool,
 ) -> None:
     """Print the configuration that connects an MCP client.
 
-    CLIENT is claude-code, claude-desktop, cursor, vscode or codex. For example, to serve a folder:
+    CLIENT is claude-code, claude-desktop, cursor, vscode, codex, claude-ai or chatgpt. For
+    example, to serve a folder:
 
         mddbd connect claude-code --watch notes=~/notes
     """
@@ -69,7 +83,7 @@ def connect_command(
     flags = _server_flags(settings, folders, database, file)
     command, *leading = _launch_command()
     server: ServerTarget
-    if url is None:
+    if url is None and auth is None and not client.is_hosted:
         if not settings.database_url:
             _check_database(database, folders)
         _warn_of_omitted_variables()
@@ -77,19 +91,16 @@ def connect_command(
         location = settings.database_name if settings.database_url else database
         note = f"The database is {location}"
     else:
-        server, database = HttpServer(url or _daemon_url(settings)), None
+        auth = auth or ("oauth" if client.is_hosted else client_configs.default_auth(settings))
+        server, database = HttpServer(url or _daemon_url(settings), auth), None
         start = shlex.join([command, *leading, *flags])
         note = f"The daemon must be running. Settings are its own, so start it as: {start}"
-        if settings.mcp_requires_auth:
-            warn(
-                "the daemon asks for a key: make one with `mddbd keys create`, and have the "
-                "client send it as `Authorization: Bearer KEY`"
-            )
     try:
         text = client_configs.render_configuration(client, name, server)
     except Failure as failure:
         raise click.ClickException(printable(str(failure))) from None
 
+    instructions = f"{client_configs.instructions_for(client, name, server)}\n{printable(note)}"
     if as_json:
         print_json(
             ConnectReport(
@@ -97,12 +108,12 @@ def connect_command(
                 name=name,
                 format=client.format,
                 text=text,
-                instructions=f"{client.instructions}\n{printable(note)}",
+                instructions=instructions,
                 database=database and str(database),
             )
         )
     else:
-        click.echo(f"{client.instructions}\n{printable(note)}\n", err=True)
+        click.echo(f"{instructions}\n", err=True)
         click.echo(text.encode())
 
 
@@ -192,6 +203,8 @@ def _daemon_url(settings: Settings) -> str:
     host, port = address = settings.mcp_address
     if not settings.mcp_enabled:
         raise click.ClickException("MDDB_MCP_ENABLED is off: turn it on, or leave --url out")
+    if settings.public_url:
+        return f"{settings.public_url}/mcp"
     if address.socket_path:
         raise click.ClickException(
             f"no URL can name {printable(str(address))}: give --url that of a proxy, or leave it "

@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Mapping
+from html import escape
 from pathlib import Path
 from typing import NamedTuple
 
@@ -38,6 +39,8 @@ def read_files(settings: Settings) -> dict[str, StaticFile]:
     page = (_STATIC / "index.html").read_bytes()
     if settings.auth_enabled:
         page = page.replace(b'data-sign-in="false"', b'data-sign-in="true"')
+    if provider := settings.oidc_host:
+        page = page.replace(b'data-provider=""', f'data-provider="{escape(provider)}"'.encode())
     files = {"/": _static_file(page, "text/html")}
     for path in _STATIC.rglob("*"):
         if media_type := _MEDIA_TYPES.get(path.suffix):

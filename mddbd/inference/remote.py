@@ -80,7 +80,7 @@ class ProviderClient:
         self._session = aiohttp.ClientSession(
             headers=headers | {hdrs.CONTENT_TYPE: "application/json"},
             timeout=aiohttp.ClientTimeout(total=seconds),
-            proxy=_find_proxy(URL(provider.url)),
+            proxy=find_proxy(URL(provider.url)),
         )
 
     async def post(self, request: Mapping[str, object]) -> bytes:
@@ -138,7 +138,7 @@ class ProviderClient:
         return failure
 
 
-def _find_proxy(url: URL) -> str | None:
+def find_proxy(url: URL) -> str | None:
     """Return the proxy that the environment sets for the URL, if any.
 
     aiohttp's `trust_env` would also send a password from .netrc, or fail because of that file.

@@ -8,7 +8,8 @@ from typing import Any, Literal, Self
 from pydantic import Field, SecretStr
 
 from config.settings import Mode, Settings, is_owner_setting
-from mddbd.client_configs import CLIENTS, DEFAULT_NAME, ClientApp, HttpServer, render_configuration
+from mddbd import client_configs
+from mddbd.client_configs import CLIENTS, DEFAULT_NAME, Auth, ClientApp, HttpServer
 from mddbd.operations.base import Access, EmptyRequest, OperationContext, Request, Result, operation
 from mddbd.operations.fields import Offset
 from mddbd.reranking.types import RerankerStatus
@@ -115,6 +116,9 @@ class HealthDetails(Result):
 
 class GetClientConfigs(Request):
     url: str = Field(max_length=2000, description="The MCP endpoint, as the client reaches it.")
+    auth: Auth | None = Field(
+        None, description="How the client authenticates. Default: the best that the daemon offers."
+    )
 
 
 class ClientConfig(Result):
@@ -224,10 +228,9 @@ async def get_client_configs(
     request: GetClientConfigs, context: OperationContext
 ) -> ClientConfigList:
     """Get the configuration that connects each common MCP client to a URL."""
+    server = HttpServer(request.url, request.auth or client_configs.default_auth(context.settings))
     return ClientConfigList(
-        configs=[
-            _build_client_config(name, client, request.url) for name, client in CLIENTS.items()
-        ]
+        configs=[_build_client_config(name, client, server) for name, client in CLIENTS.items()]
     )
 
 
@@ -284,13 +287,13 @@ async def _collect_health_details(context: OperationContext) -> HealthDetails:
     )
 
 
-def _build_client_config(name: str, client: ClientApp, url: str) -> ClientConfig:
-    if client.takes_url:
-        instructions, text = (
-            client.instructions,
-            render_configuration(client, DEFAULT_NAME, HttpServer(url)),
-        )
-    else:
-        instructions = "This client takes no URL. Run this on the database's host for its config."
-        text = f"mddbd connect {name}"
-    return ClientConfig(client=name, title=client.title, instructions=instructions, text=text)
+def _build_client_config(name: str, client: ClientApp, server: HttpServer) -> ClientConfig:
+    if reason := client_configs.explain_unsupported(client, server):
+        text = "" if client.is_hosted else f"mddbd connect {name}"
+        return ClientConfig(client=name, title=client.title, instructions=reason, text=text)
+    return ClientConfig(
+        client=name,
+        title=client.title,
+        instructions=client_configs.instructions_for(client, DEFAULT_NAME, server),
+        text=client_configs.render_configuration(client, DEFAULT_NAME, server),
+    )

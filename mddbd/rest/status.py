@@ -49,6 +49,7 @@ class McpListenerConfig(ListenerConfig):
     supported_revisions: list[str]
     revision_pinned: bool
     handshake_revision: str | None
+    public_url: str | None
 
 
 class ProtocolsConfig(Result):
@@ -176,6 +177,7 @@ def _describe_config(settings: Settings, model: EmbeddingModelView) -> ServerCon
         supported_revisions=list(revisions.supported),
         revision_pinned=revisions.pinned,
         handshake_revision=revisions.handshake,
+        public_url=settings.public_url,
     )
     http = ListenerConfig(enabled=settings.http_enabled, addr=str(settings.rest_address))
     return ServerConfig(

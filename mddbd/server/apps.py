@@ -78,6 +78,11 @@ async def open_rest_app(
     add_console(app, console)
     if console:
         app.router.add_post(TOKEN_PATH, OriginTokens(database).issue)
+    if console and settings.oidc_issuer:
+        # Imported late: it loads PyJWT, and most servers have no identity provider.
+        from mddbd.oidc.console import add_console_routes
+
+        public |= add_console_routes(app, database, settings)
     yield app
 
 
@@ -106,6 +111,10 @@ async def open_mcp_app(
             await prepare_accounts(database, settings)
         endpoints.add_authorization_server(app, database, settings)
         public |= endpoints.PUBLIC_PATHS
+    if settings.oidc_issuer:
+        from mddbd.oidc.consent import add_consent_routes
+
+        public |= add_consent_routes(app, database, settings)
     mcp_settings = settings.model_copy(update={"api_mode": settings.mcp_mode})
     add_routes(app, [MCP_PORT_EVENTS_ROUTE], database, mcp_settings)
     async with open_endpoint(database, settings, monitor.observe_call) as endpoint:

@@ -20,6 +20,7 @@ class ConsoleTab:
         self.page, self.daemon = page, daemon
         self.url = daemon.rest_url.removesuffix("v1")
         self.errors = []
+        self.hosts = {urlsplit(self.url).hostname}
         self._axe = axe
         self._expected = []
         page.set_default_timeout(TIMEOUT * 1000)
@@ -92,5 +93,5 @@ class ConsoleTab:
             self.errors.append(message.text)
 
     def _on_request(self, request):
-        if urlsplit(request.url).hostname != urlsplit(self.url).hostname:
+        if urlsplit(request.url).hostname not in self.hosts:
             self.errors.append(request.url)

@@ -5,6 +5,7 @@ import { byId, h } from "./lib/dom.js";
 import { refreshTimes } from "./lib/format.js";
 import { currentRoute } from "./lib/routes.js";
 import { session } from "./lib/session.js";
+import { finishSingleSignOn } from "./lib/single-sign-on.js";
 import { showBar } from "./parts/bar.js";
 import { dismissDialogs } from "./parts/dialogs.js";
 import { button, notice } from "./parts/widgets.js";
@@ -17,7 +18,7 @@ import { editorView } from "./views/editor.js";
 import { historyView } from "./views/history.js";
 import { mcpView } from "./views/mcp.js";
 import { searchView } from "./views/search.js";
-import { signInView } from "./views/sign-in.js";
+import { rememberFailure, signInView } from "./views/sign-in.js";
 import { statusView } from "./views/status.js";
 
 /** @type {Map<string, View>} */
@@ -90,4 +91,4 @@ for (const name of /** @type {const} */ (["dragover", "drop"])) {
   });
 }
 setInterval(refreshTimes, 30_000);
-show();
+finishSingleSignOn().catch(rememberFailure).then(show);

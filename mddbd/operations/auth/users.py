@@ -327,7 +327,8 @@ async def change_grant(request: ChangeGrant, context: OperationContext) -> Grant
                 f"{request.collection[:200]!r}: list the grants"
             )
         current = held.get(request.collection, Grant(request.collection))
-        grant = Grant(**current._asdict() | request.changes)
+        allowed = (request.changes.get(name, getattr(current, name)) for name in PERMISSIONS)
+        grant = Grant(request.collection, *allowed)
         await _set_grant(context, transaction, holder, grant)
         return grant
 

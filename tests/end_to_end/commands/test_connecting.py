@@ -25,6 +25,8 @@ def parsed(client, text):
         match words:
             case ["mcp", "add", "--scope", "user", "--transport", "http", name, url]:
                 return name, {"type": "http", "url": url}
+            case [*_, "--transport", "http", name, url, "--header", header]:
+                return name, {"type": "http", "url": url, "headers": dict([header.split(": ")])}
             case ["mcp", "add", "--scope", "user", "--transport", "stdio", name, "--", run, *args]:
                 return name, {"type": "stdio", "command": run, "args": args}
         pytest.fail(f"not a command of Claude Code: {words}")
@@ -167,7 +169,30 @@ def test_a_bare_url_follows_the_settings_and_says_how_to_start_the_daemon(run, h
     assert f"--watch notes={home}/notes" in finished.stderr.decode()
 
 
-def test_a_bare_url_follows_tls_and_warns_that_authentication_needs_a_key(run):
+def test_a_key_is_referred_to_in_each_clients_own_syntax(run, connect):
+    url, variable = "https://docs.example.com/mcp", "MDDBD_MY_WIKI_API_KEY"
+    flags = ["--url", url, "--auth", "key", "--name", "my-wiki"]
+    assert connect("codex", *flags)[1] == {"url": url, "bearer_token_env_var": variable}
+    references = {"claude-code": variable, "cursor": f"env:{variable}"}
+    for client, reference in references.items():
+        assert connect(client, *flags)[1]["headers"] == {
+            "Authorization": f"Bearer ${{{reference}}}"
+        }
+    config = json.loads(run("connect", "vscode", *flags).stdout)
+    [prompt], header = config["inputs"], config["servers"]["my-wiki"]["headers"]["Authorization"]
+    assert (prompt["password"], header) == (True, f"Bearer ${{input:{prompt['id']}}}")
+
+
+def test_oauth_needs_only_the_public_url_and_a_sign_in(run):
+    variables = {"MDDB_AUTH_ENABLED": "true", "MDDB_AUTH_JWT_SECRET": "f00d" * 8}
+    variables["MDDB_PUBLIC_URL"] = "https://docs.example.com"
+    codex = run("connect", "codex", "--url", **variables)
+    assert parsed("codex", codex.stdout)[1] == {"url": "https://docs.example.com/mcp"}
+    assert b"codex mcp login mddbd" in codex.stderr
+    assert run("connect", "chatgpt", **variables).stdout == b"https://docs.example.com/mcp\n"
+
+
+def test_a_bare_url_follows_tls_and_says_that_authentication_needs_a_key(run):
     variables = {"MDDB_TLS_ENABLED": "true", "MDDB_MCP_API_KEY_ENABLED": "true"}
     finished = run("connect", "vscode", "--url", MDDB_MCP_PORT="9100", **variables)
     assert parsed("vscode", finished.stdout)[1]["url"] == "https://localhost:9100/mcp"
@@ -212,6 +237,8 @@ def test_json_holds_the_same_text_and_instructions(workspace, run):
         (["codex", "--db", "a.db", "--name", "a.b]"], "cannot be named"),
         (["claude-desktop", "--url", "http://localhost:9000/mcp"], "takes a command, and no URL"),
         (["codex", "--url", "localhost:9000"], "is not a URL"),
+        (["claude-ai", "--url", "https://localhost:9000/mcp"], "needs a public HTTPS URL"),
+        (["chatgpt", "--url", "https://docs.example.com/mcp", "--auth", "key"], "Use OAuth"),
         (["codex", "--url"], "takes any free port"),
     ],
 )

@@ -1,6 +1,6 @@
 // The console's session: the current user and their permissions.
 
-import { credential, get } from "./api.js";
+import { authorization, credential, get, request } from "./api.js";
 
 const EVERY_RIGHT = { admin: true, mayWrite: ["*"] };
 
@@ -28,6 +28,19 @@ export const session = {
       this.isClosed ? get("auth/me") : EVERY_RIGHT,
     ]);
     Object.assign(this, { config, me, isReadOnly: health.mode === "read" });
+  },
+
+  /** Forgets the credential, and revokes it if it is a login token. A key stays valid. */
+  async signOut() {
+    const secret = credential.get();
+    credential.clear();
+    if (secret?.split(".").length !== 3) return;
+    const headers = authorization(secret);
+    await request("v1/auth/logout", { method: "POST", headers, keepalive: true }).catch((error) => {
+      if (error.code === "unauthorized") return;
+      error.message = `Signed out here, but the token was not revoked. ${error.message}`;
+      throw error;
+    });
   },
 
   /** @param {string} [collection] If omitted, any collection counts. */

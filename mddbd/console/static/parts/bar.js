@@ -1,6 +1,5 @@
 // The top bar: navigation, the colour scheme and the signed-in user.
 
-import { credential } from "../lib/api.js";
 import { byId, fill, h } from "../lib/dom.js";
 import { drafted, dropDrafts } from "../lib/drafts.js";
 import { count } from "../lib/format.js";
@@ -64,6 +63,7 @@ async function signOut() {
   const loss = `This discards the unsaved text of ${count(unsaved, "document")}.`;
   if (unsaved && !(await confirmed("Sign out?", loss, "Sign out"))) return;
   dropDrafts();
-  credential.clear();
+  const revoking = session.signOut();
   go(href(""));
+  await revoking;
 }

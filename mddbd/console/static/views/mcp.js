@@ -55,7 +55,7 @@ export async function mcpView(params, signal) {
     fill(tools, quiet(mayCall ? "Connecting…" : UNAPPROVED));
     // This is not awaited, since a port that is not published may never respond.
     if (mayCall) put(tools, toolsView(port, mcp.supportedRevisions, params.get("tool"), attempt));
-    await put(configs, configsView(port, attempt));
+    await put(configs, configsView(mcp.publicUrl ? `${mcp.publicUrl}/mcp` : port.url, attempt));
   }
 
   function connect() {
@@ -126,30 +126,32 @@ function clientsView(clients) {
   return card("Recent clients", rows.length ? table("Recent clients", columns, rows) : none);
 }
 
-/** @param {Port} port @param {AbortSignal} signal */
-async function configsView({ url, secret }, signal) {
-  /** @type {{configs: Json[]}} */
-  const { configs } = await get("mcp/client-configs", { url }, signal);
+/** @param {string} url @param {AbortSignal} signal */
+async function configsView(url, signal) {
+  const ways = [session.isClosed ? ["oauth", "OAuth"] : ["none", "None"], ["key", "A key"]];
+  /** @type {Record<string, Json[]>} */
+  const configs = {};
+  for (const [auth] of ways) {
+    configs[auth] = (await get("mcp/client-configs", { url, auth }, signal)).configs;
+  }
+  const clients = configs.key.map((config) => [config.client, config.title]);
+  const chosen = { client: clients[0][0], auth: ways[0][0] };
   const shown = h("div", { class: "stack" });
-  const show = (/** @type {string} */ client) => {
-    const { instructions, text } = configs.find((config) => config.client === client);
+  const show = (/** @type {Partial<typeof chosen>} */ change) => {
+    const { client, auth } = Object.assign(chosen, change);
+    const { instructions, text } = configs[auth].find((config) => config.client === client);
     const parts = instructions
       .split("`")
       .map((/** @type {string} */ part, /** @type {number} */ n) =>
         n % 2 ? h("code", {}, part) : part,
       );
-    fill(shown, quiet(parts), snippet(text));
+    fill(shown, quiet(parts), text && snippet(text));
   };
-  show(configs[0].client);
+  show({});
   return [
-    choice(
-      "Client",
-      configs.map((config) => [config.client, config.title]),
-      configs[0].client,
-      show,
-    ),
+    choice("Client", clients, chosen.client, (client) => show({ client })),
+    choice("Authentication", ways, chosen.auth, (auth) => show({ auth })),
     shown,
-    secret && quiet("The client must also send a key, in the header Authorization: Bearer KEY."),
   ];
 }
 

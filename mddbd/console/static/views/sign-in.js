@@ -1,9 +1,18 @@
-// The sign-in form, for a password or an API key.
+// The sign-in form, for the identity provider, a password or an API key.
 
 import { ApiError, authorization, credential, post, request } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { reload } from "../lib/routes.js";
-import { acting, choice, field, messageOf, notice, submit } from "../parts/widgets.js";
+import { provider, startSingleSignOn } from "../lib/single-sign-on.js";
+import { acting, button, choice, field, messageOf, notice, submit } from "../parts/widgets.js";
+
+/** @type {string | null} */
+let failure = null;
+
+/** Keeps the reason why a single sign-on failed, for the next form to show. */
+export function rememberFailure(/** @type {unknown} */ error) {
+  failure = messageOf(error);
+}
 
 /** @type {View} */
 export async function signInView() {
@@ -15,6 +24,9 @@ export async function signInView() {
   });
   const key = h("input", { required: true, type: "password", autocomplete: "off" });
   const [fields, message] = [h("div", { class: "stack" }), h("div")];
+  const fail = (/** @type {unknown} */ error) => fill(message, notice("error", messageOf(error)));
+  if (failure) fill(message, notice("error", failure));
+  failure = null;
 
   /** @param {string} way */
   const choose = (way) =>
@@ -41,7 +53,7 @@ export async function signInView() {
       credential.set(await secret());
       reload();
     } catch (error) {
-      fill(message, notice("error", messageOf(error)));
+      fail(error);
     }
   }
 
@@ -55,7 +67,10 @@ export async function signInView() {
     "password",
     choose,
   );
-  const parts = [h("h1", {}, "Sign in"), ways, fields, message, submit("Sign in")];
+  const external =
+    provider &&
+    button(`Sign in with ${provider}`, () => startSingleSignOn().catch(fail), "primary");
+  const parts = [h("h1", {}, "Sign in"), external, ways, fields, message, submit("Sign in")];
   const node = h("form", { class: "card stack sign-in", onsubmit: acting(signIn) }, parts);
-  return { title: "Sign in", node, onShown: () => username.focus() };
+  return { title: "Sign in", node, onShown: () => (external || username).focus() };
 }
