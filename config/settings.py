@@ -215,8 +215,8 @@ class Settings(BaseModel):
     mcp_toolsets: Annotated[tuple[Literal[Toolset, "all", MddbToolset], ...], CommaSeparated] = (
         _setting(
             "core",
-            "MCP toolsets to enable: any of `core`, `bulk`, `admin`, `search`, `schema`, `events` and "
-            "`memory`, or `all`. MDDB's names are accepted too.",
+            "MCP toolsets to enable: any of `core`, `bulk`, `admin`, `search`, `schema`, `events` "
+            "and `memory`, or `all`. MDDB's names are accepted too.",
             "mcp.toolsets",
         )
     )

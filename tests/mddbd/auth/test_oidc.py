@@ -7,11 +7,13 @@ from pydantic import ValidationError
 from yarl import URL
 
 from config.settings import Settings
+from mddbd.database.election import SharedDatabase
 from mddbd.oidc import provider as provider_module
 from mddbd.oidc import sign_in as sign_in_module
 from tests.support.accounts import AUTH, PASSWORD, log_in, register
 from tests.support.identity_provider import CLIENT_ID, CLIENT_SECRET, IdentityProvider, new_key
 from tests.support.oauth import OAuthClient, page_of
+from tests.support.samples import call
 
 DISCOVERY = "/.well-known/openid-configuration"
 
@@ -81,6 +83,16 @@ async def test_membership_follows_the_claim_but_keeps_what_an_admin_gave(admin, 
     await sign_in(admin, idp, groups="legal")
     await sign_in(admin, idp, groups=None)
     assert await me(ann) == ("ann", ["legal"])
+
+
+async def test_adding_a_claimed_member_by_command_makes_it_permanent(tmp_path):
+    async with SharedDatabase.open(Settings(path=tmp_path / "a.db")) as database:
+        ann = {"issuer": "https://a.example", "subject": "1", "name": "ann", "reserved_name": ""}
+        await call(database, "create_group", name="eng")
+        await call(database, "sign_in_identity", **ann, groups=["eng"])
+        await call(database, "change_members", name="eng", add=["ann"])
+        await call(database, "sign_in_identity", **ann, groups=[])
+        assert (await call(database, "get_group", name="eng")).members == ["ann"]
 
 
 async def test_only_the_issuer_and_subject_select_an_account(start, admin, idp):
