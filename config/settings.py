@@ -110,6 +110,11 @@ class Settings(BaseModel):
         "Directory for backups. Defaults to `backups`, beside the database.",
         "database.backupDir",
     )
+    proposal_retention: Duration = _owner_setting(
+        "30d",
+        "How long an untouched proposal stays open, and how long a closed one is retained.",
+        "database.proposalRetention",
+    )
     deleted_retention: Duration = _owner_setting(
         "30d",
         "How long the revision history of a deleted document is retained.",
@@ -203,8 +208,8 @@ class Settings(BaseModel):
     )
     mcp_mode: Mode | None = _setting(
         None,
-        "Access mode of MCP. Overrides `MDDB_MODE`. With `propose`, a write changes nothing until "
-        "a person accepts it.",
+        "Access mode of MCP. Overrides `MDDB_MODE`. With `propose`, a write changes nothing "
+        "until a person accepts it.",
         "mcp.mode",
     )
     mcp_protocol_version: Literal["2026-07-28", "2025-11-25"] | None = _setting(
@@ -686,6 +691,15 @@ class Settings(BaseModel):
         20_000,
         "Maximum documents that one replace, move or undo may change.",
         "limits.changeSetDocuments",
+    )
+    max_proposals: PositiveInt = _owner_setting(
+        1000, "Maximum open proposals. As many closed ones are kept.", "limits.proposals"
+    )
+    max_proposal_documents: PositiveInt = _owner_setting(
+        2000, "Maximum documents in one proposal.", "limits.proposalDocuments"
+    )
+    max_proposal_bytes: PositiveInt = _owner_setting(
+        64 * _MIB, "Maximum size of one proposal's old and new texts.", "limits.proposalBytes"
     )
     max_query_bytes: PositiveInt = _owner_setting(
         16 * _KIB, "Maximum size of a search query.", "limits.queryBytes"

@@ -248,7 +248,7 @@ def where_clause(
     selection: Selection, span: range, author: str | None = None
 ) -> tuple[str, list[object]]:
     """Return the WHERE condition on `changes` for a listing, and its parameters."""
-    terms = ["position >= ? AND position < ?"]
+    terms = ["position >= ? AND position < ? AND kind != 'proposed'"]
     parameters: list[object] = [span.start, span.stop]
     if selection.collections is not None:
         terms.append(f"collection IN ({placeholders(selection.collections)})")

@@ -95,6 +95,8 @@ class ChangeKind(StrEnum):
     """The document was deleted together with its history."""
     ATTACHMENTS_MOVED = "attachments_moved"
     """A folder's attachments were moved. The keys are the two folders, and `document` is 0."""
+    PROPOSED = "proposed"
+    """A proposal, whose ID is the key, came to concern the collection. No listing shows this."""
 
 
 class Author(NamedTuple):

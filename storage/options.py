@@ -22,6 +22,12 @@ class StoreOptions:
     max_queued_writes: int = 50_000
     max_queued_bytes: int = 256 * 1024 * 1024
     max_change_set_documents: int = 20_000
+    max_proposals: int = 1000
+    """The limit on open proposals, and separately on the closed ones that are kept."""
+    max_proposal_documents: int = 2000
+    max_proposal_bytes: int = 64 * 1024 * 1024
+    proposal_retention: float = 30 * _DAY
+    """How long an untouched proposal stays open, and how long a closed one is kept."""
     max_stored_tasks: int = 10_000
     deleted_retention: float = 30 * _DAY
     """How long a deleted document keeps its history."""

@@ -7,7 +7,8 @@ async with Store.open(Path("mddb.db")) as store:
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+import copy
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from pathlib import Path
@@ -41,6 +42,9 @@ from storage.jobs import Jobs
 from storage.links.queries import LinkReader
 from storage.mcp_sessions import McpSessions
 from storage.options import StoreOptions
+from storage.proposals.decisions import Decisions
+from storage.proposals.draft import Draft
+from storage.proposals.table import Proposals
 from storage.read.aggregates import Aggregates
 from storage.read.documents import DocumentReader
 from storage.read.history import HistoryReader
@@ -48,7 +52,7 @@ from storage.supervisor import supervised
 from storage.tasks import TaskCommandQueue, Tasks
 from storage.webhooks import Webhooks
 from storage.write import idempotency
-from storage.write.change_sets import ChangeSetWriter
+from storage.write.change_sets import ChangeSetResult, ChangeSetWriter, Compose
 from storage.write.writer import Writer
 
 __all__ = ["Store", "StoreOptions"]
@@ -83,6 +87,10 @@ class Store:
         self.task_commands = TaskCommandQueue(engine, self.writer)
         self.jobs = Jobs(engine, self.tasks, self.writer, options)
         self.mcp_sessions = McpSessions(engine, self.writer, options)
+        self.proposals = Proposals(engine, self.writer, options)
+        self.decisions = Decisions(self.proposals, engine, self.change_sets, options)
+        self.draft: Draft | None = None
+        """In a store from `proposing`, the draft that takes every write of a document."""
         self.webhooks = Webhooks(engine, self.writer)
         self.accounts = Accounts(engine, self.writer, options)
         self.backups = Backups(path, engine, self.writer, options)
@@ -133,12 +141,27 @@ class Store:
         """The reason that the last commit failed, until one succeeds. It reveals no path."""
         return self._engine.write_failure
 
+    async def open_draft(self, proposer: str, author: Author) -> Draft:
+        """Return a draft on the proposer's open proposal, or on a new one."""
+        proposal = await self.proposals.find_open(proposer)
+        proposal = proposal or Draft.new_proposal(proposer, author, self.options.clock())
+        return Draft(self.proposals, proposal, self.reader, self.writer, self.folders, self.options)
+
+    def proposing(self, draft: Draft) -> Self:
+        """Return a view of the store in which the methods that write documents only propose."""
+        view = copy.copy(self)
+        view.draft = draft
+        del view.writer, view.change_sets  # So that a write which bypasses the draft fails.
+        return view
+
     async def write(self, writes: Sequence[Write], author: Author) -> list[WriteResult | Failure]:
         """Apply the writes in order, in one commit that is durable when this returns.
 
         A rejected write has its `Failure` as its result, and the others go ahead. If the commit
         itself fails, this raises and nothing was written.
         """
+        if self.draft:
+            return await self.draft.write(writes)
         await self.writer.hook.before_write((write.ref.collection for write in writes), author)
         return await self.find_previous_results(author) or await self.writer.write(writes, author)
 
@@ -157,7 +180,7 @@ class Store:
 
         `compose` builds the writes inside the transaction, so what it reads cannot change. No
         document of the collection is stale by then. Every other write waits for it, so anything
-        slow belongs in `change_sets.write`.
+        slow belongs in `write_change_set`.
         """
 
         async def procedure(transaction: Transaction) -> list[WriteResult]:
@@ -165,14 +188,31 @@ class Store:
                 await self.writer.apply(transaction, await compose(transaction), author)
             )
 
+        if self.draft:
+            return unwrap_results(await self.draft.write(await compose(self.reader)))
         await self.writer.hook.before_write([collection], author)
         if previous := await self.find_previous_results(author):
             return unwrap_results(previous)
         await self.rederiver.complete([collection])
         return self.writer.hook.with_warnings(await self.writer.run(procedure))
 
+    async def write_change_set(
+        self,
+        collections: Collection[str],
+        compose: Compose,
+        author: Author,
+        *,
+        dry_run: bool = False,
+    ) -> ChangeSetResult:
+        """Apply what `compose` builds, all or nothing: see `ChangeSetWriter.write`."""
+        if self.draft:
+            return await self.draft.write_change_set(collections, compose, dry_run=dry_run)
+        return await self.change_sets.write(collections, compose, author, dry_run=dry_run)
+
     async def find_previous_results(self, author: Author) -> list[WriteResult | Failure] | None:
         """Return the results saved under the author's idempotency key, if there are any."""
+        if self.draft:
+            return None
         results = await idempotency.find_results(self._engine, self.documents, author)
         await self.writer.wait_until_searchable(written_positions(results or ()))
         return results
@@ -220,6 +260,7 @@ class Store:
         """Remove whatever is past its TTL or retention. An open store does this periodically."""
         await retention.sweep(self._engine, self.writer, self.options)
         await self.tasks.sweep()
+        await self.proposals.sweep()
         await self.mcp_sessions.sweep()
 
     async def secret(self) -> str:

@@ -29,6 +29,7 @@ from mddbd.cli.grants import grants_command
 from mddbd.cli.imports import import_command
 from mddbd.cli.keys import keys_command
 from mddbd.cli.read import get_command, search_command
+from mddbd.cli.review import review_command
 from mddbd.cli.users import users_command
 from mddbd.server.mcp import serve_on_stdio
 
@@ -69,6 +70,7 @@ main.add_command(ls_command)
 main.add_command(get_command)
 main.add_command(replace_command)
 main.add_command(undo_command)
+main.add_command(review_command)
 main.add_command(connect_command)
 main.add_command(keys_command)
 main.add_command(users_command)

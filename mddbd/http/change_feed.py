@@ -40,6 +40,8 @@ class FeedEvent(NamedTuple):
     collection: str
     for_readers: bytes
     for_writers: bytes
+    needs_write_grant: bool
+    """Whether it announces a proposal, which only reviewers hear of."""
 
 
 class FeedPage(NamedTuple):
@@ -125,7 +127,8 @@ class ChangeFeed:
                 self.frame(event_id, event.event, fields | {"readOnly": read_only})
                 for read_only in (True, False)
             )
-            entries.append(FeedEvent(event.position, event.collection, for_readers, for_writers))
+            frames = (for_readers, for_writers, event.proposal is not None)
+            entries.append(FeedEvent(event.position, event.collection, *frames))
         last_id = self._format_id(result.position, result.commit_tags.get(result.position, ""))
         return FeedPage(after, result.position, last_id, entries, result.access_version)
 

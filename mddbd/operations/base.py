@@ -1,13 +1,23 @@
 """The operation framework: requests, results, callers and the access check.
 
 Every transport runs an operation through `Operation.perform`, which checks authentication,
-read-only mode, permissions and page sizes.
+read-only mode, permissions and page sizes. It also turns a proposer's writes into a proposal.
 """
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from enum import Enum, auto
-from typing import TYPE_CHECKING, Annotated, Any, Generic, Protocol, TypeVar, get_type_hints
+from typing import (
+    TYPE_CHECKING,
+    Annotated,
+    Any,
+    Generic,
+    Literal,
+    Protocol,
+    TypeVar,
+    get_type_hints,
+)
 
 from pydantic import BaseModel, ConfigDict, Field, with_config
 from pydantic.alias_generators import to_camel
@@ -16,19 +26,23 @@ from config.settings import Mode, Settings
 from storage.auth.permissions import ALL_COLLECTIONS, ALL_RIGHTS, ANONYMOUS, Principal, Rights
 from storage.auth.users import KEY_PREFIX
 from storage.documents import Author
-from storage.errors import Failure, Forbidden, Invalid, Unauthorized
+from storage.errors import Conflict, Failure, Forbidden, Invalid, Unauthorized
+from storage.proposals.table import Outdated
+from storage.write import idempotency
 
 if TYPE_CHECKING:
     from mddbd.embedding.manager import EmbeddingManager
     from mddbd.reranking.reranker import Reranker
     from storage.convert.pool import Converter
     from storage.fulltext.index import TextIndex
+    from storage.proposals.draft import Draft
     from storage.store import Store
 
 RequestT = TypeVar("RequestT", bound="Request")
 ResultT = TypeVar("ResultT", bound="Result")
 
 _MAX_CLIENT_NAME_LENGTH = 64
+_PROPOSAL_ATTEMPTS = 5
 
 
 class FieldMark(Enum):
@@ -70,6 +84,16 @@ class Result(BaseModel):
     )
 
 
+class Proposable(Result):
+    """The result of a write that may have been proposed. It then describes what is pending."""
+
+    status: Literal["proposed", "deleted"] | None = None
+    """`proposed` if nothing was changed, and the write waits for a review."""
+    proposal: str | None = None
+    """The ID of the proposal that holds the write."""
+    message: str | None = None
+
+
 class ReadOnly(Failure):
     """A write was sent through a transport that is in read-only mode."""
 
@@ -87,6 +111,8 @@ class Access(Enum):
     """A write grant alone, for a write whose response reveals nothing stored earlier."""
     WRITE = auto()
     """Both a write grant and a read grant."""
+    PROPOSER = auto()
+    """Any caller, in any mode that writes or proposes, for an operation on its own proposals."""
     ADMIN = auto()
 
 
@@ -130,8 +156,35 @@ class Caller:
     def rights(self) -> Rights:
         return ALL_RIGHTS if self.principal is None else self.principal.rights
 
+    @property
+    def is_agent(self) -> bool:
+        return self.transport in ("mcp", "stdio")
+
+    @property
+    def proposer(self) -> str:
+        """Who owns the caller's proposals: its account or, without authentication, its name.
+
+        A session would not do, since a stateless client has none and many open one for each call.
+        """
+        return f"{self.principal.account if self.principal else ''}/{self.author.name}"
+
+    @property
+    def is_proposer(self) -> bool:
+        """Whether the caller's writes are proposals in at least one collection."""
+        return any(
+            map(self.proposes_in, self.rights.reads | self.rights.writes | self.rights.proposes)
+        )
+
+    def proposes_in(self, collection: str | None) -> bool:
+        """Whether a write to the collection, or with None to all of them, is a proposal."""
+        name, rights = collection or ALL_COLLECTIONS, self.rights
+        is_reviewed = self.mode == "propose" or (self.mode != "read" and not rights.may_write(name))
+        return is_reviewed and rights.may_propose(name)
+
     def may_perform(self, operation: "Operation[Any, Any]") -> bool:
         """Return whether the caller could perform the operation in at least one collection."""
+        if operation.access is Access.PROPOSER or (operation.is_proposable and self.is_proposer):
+            return self.is_proposer
         if operation.writes and self.mode in ("read", "propose"):
             return False
         if operation.access is Access.ADMIN:
@@ -177,6 +230,13 @@ class OperationContext:
             caller,
         )
 
+    async def open_draft(self, collection: str) -> "Draft | None":
+        """Return the caller's view of its pending documents, if it proposes in the collection."""
+        caller = self.caller
+        if self.store.draft or not caller.proposes_in(collection):
+            return self.store.draft
+        return await self.store.open_draft(caller.proposer, caller.author)
+
     def readable(self, collection: str | None) -> list[str] | None:
         """Return the named collection, or else those that the caller may read. None means all."""
         return self.caller.rights.readable if collection is None else [collection]
@@ -200,6 +260,8 @@ class Operation(Generic[RequestT, ResultT]):
     """Whether an interrupted call may be retried, as a write with an idempotency key may."""
     uses_store: bool
     """Whether the operation needs the database. If not, it works while the database is down."""
+    is_proposable: bool
+    """Whether a proposer may call it. It must write through the `write` methods of `Store`."""
     request_type: type[RequestT]
     result_type: type[ResultT]
     _page_size_fields: tuple[str, ...]
@@ -207,19 +269,49 @@ class Operation(Generic[RequestT, ResultT]):
 
     async def perform(self, request: RequestT, context: OperationContext) -> ResultT:
         """Check the caller's access and the request's page sizes, then run the operation."""
-        self.check_access(context.caller, getattr(request, "collection", None))
+        collection = getattr(request, "collection", None)
+        self.check_access(context.caller, collection)
         for name in self._page_size_fields:
             check_page_size(getattr(request, name) or 0, context, to_camel(name))
+        if self.is_proposable and context.caller.proposes_in(collection):
+            return await self._propose(request, context)
         return await self._run(request, context)
+
+    async def _propose(self, request: RequestT, context: OperationContext) -> ResultT:
+        """Run the operation on a draft, and again if another replica changed the proposal."""
+        store, proposer, author = context.store, context.caller.proposer, context.caller.author
+        async with store.proposals.locks.get(proposer):
+            if saved := await idempotency.find(store.reader, author):
+                return self.result_type.model_validate_json(saved)
+            for _ in range(_PROPOSAL_ATTEMPTS):
+                draft = await store.open_draft(proposer, author)
+                result = await self._run(request, replace(context, store=store.proposing(draft)))
+                if draft.has_writes:
+                    result = _mark_proposed(result, draft)
+                with suppress(Outdated):
+                    if draft.is_changed:
+                        await draft.save(
+                            author, author.idempotency_key and result.model_dump_json()
+                        )
+                    return result
+        raise Conflict("nothing was proposed, since your proposal keeps changing: try again")
 
     def check_access(self, caller: Caller, collection: str | None) -> None:
         """Raise unless the caller may perform this operation in the collection."""
         access, principal = self.access, caller.principal
         if principal == ANONYMOUS and access is not Access.ANYONE:
             raise Unauthorized("missing authentication")
-        if self.writes and caller.mode in ("read", "propose"):
+        if self.writes and caller.mode == "read":
             raise ReadOnly(
                 f"read-only mode: {self.name} is refused (MDDB_MODE, MDDB_API_MODE, MDDB_MCP_MODE)"
+            )
+        if access is Access.PROPOSER or (self.is_proposable and caller.proposes_in(collection)):
+            return
+        if self.writes and caller.mode == "propose":
+            if self.is_proposable:
+                raise _missing_grant(caller, "propose changes to", collection)
+            raise Forbidden(
+                f"forbidden: {self.name} cannot be proposed, and MDDB_MCP_MODE is propose"
             )
         if principal is None:
             return
@@ -240,6 +332,18 @@ def check_page_size(size: int, context: OperationContext, name: str) -> None:
         )
 
 
+def _mark_proposed(result: ResultT, draft: "Draft") -> ResultT:
+    proposal = draft.proposal.id if draft.is_changed or draft.proposal.version else None
+    message = (
+        f"Nothing has changed yet: this is in proposal {proposal}, and waits for a person's review."
+        if proposal
+        else "Nothing was proposed, since this would change nothing."
+    )
+    update = {"status": proposal and "proposed", "proposal": proposal, "message": message}
+    unchanged = {"changed": False} if "changed" in type(result).model_fields else {}
+    return result.model_copy(update=update | unchanged)
+
+
 def _missing_grant(caller: Caller, verb: str, collection: str | None) -> Forbidden:
     where = "every collection" if collection is None else f"the collection {collection[:200]!r}"
     return Forbidden(f"forbidden: {caller.name!r} has no grant to {verb} {where}")
@@ -254,7 +358,12 @@ class Database(Protocol):
 
 
 def operation(
-    access: Access, *, writes: bool | None = None, repeatable: bool = True, uses_store: bool = True
+    access: Access,
+    *,
+    writes: bool | None = None,
+    repeatable: bool = True,
+    uses_store: bool = True,
+    proposable: bool = False,
 ) -> Callable[
     [Callable[[RequestT, OperationContext], Awaitable[ResultT]]], Operation[RequestT, ResultT]
 ]:
@@ -270,6 +379,7 @@ def operation(
         types = get_type_hints(run)
         summary = " ".join((run.__doc__ or "").split())
         request_type, result_type = types["request"], types["return"]
+        assert not proposable or issubclass(result_type, Proposable)
         page_size_fields = tuple(
             name
             for name, field in request_type.model_fields.items()
@@ -282,6 +392,7 @@ def operation(
             is_write,
             repeatable,
             uses_store,
+            proposable,
             request_type,
             result_type,
             page_size_fields,

@@ -166,5 +166,7 @@ def _fit_entries(
 
 def _takes_writes(collection: str, context: OperationContext) -> bool:
     caller = context.caller
+    if caller.proposes_in(collection):
+        return True
     may_write = caller.mode != "read" and caller.rights.may_write(collection)
     return may_write and (caller.write_back or collection not in context.store.folders)

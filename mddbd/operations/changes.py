@@ -22,7 +22,9 @@ _KINDS_WITH_REVISION = (ChangeKind.ADDED, ChangeKind.UPDATED, ChangeKind.MOVED)
 EVENT_PAGE_SIZE = 200
 _REF_PAGE_SIZE = 500
 
-DocumentEventName = Literal["doc.added", "doc.updated", "doc.deleted", "attachments.moved"]
+DocumentEventName = Literal[
+    "doc.added", "doc.updated", "doc.deleted", "attachments.moved", "proposal.created"
+]
 
 EVENT_NAMES: Mapping[ChangeKind, DocumentEventName] = {
     ChangeKind.ADDED: "doc.added",
@@ -34,6 +36,7 @@ EVENT_NAMES: Mapping[ChangeKind, DocumentEventName] = {
     ChangeKind.EXPIRED: "doc.deleted",
     ChangeKind.PURGED: "doc.deleted",
     ChangeKind.ATTACHMENTS_MOVED: "attachments.moved",
+    ChangeKind.PROPOSED: "proposal.created",
 }
 
 
@@ -69,6 +72,7 @@ class ChangeView(Result):
     transport: str
     change_set: int | None
     """The ID of its change set. Omitted for a plain write of one document."""
+    proposal: str | None = None
 
     @classmethod
     def from_change(cls, change: Change, **extra: Any) -> Self:
@@ -85,6 +89,7 @@ class ChangeView(Result):
             self_reported=change.author.is_self_reported or None,
             transport=change.author.transport,
             change_set=change.change_set,
+            proposal=change.key if change.kind is ChangeKind.PROPOSED else None,
             **extra,
         )
 
@@ -97,6 +102,8 @@ class ListedChange(ChangeView):
     """The number of changes that the entry stands for."""
     collections: list[str] | None = None
     """The collections of a change set that has several."""
+    reviewer: str | None = None
+    """Who accepted it, if `author` proposed it."""
 
     @classmethod
     def from_change_set(cls, entry: ChangeSetEntry) -> Self:
@@ -212,6 +219,10 @@ async def list_changes(request: ListChanges, context: OperationContext) -> Chang
         )
         listed = list(map(ListedChange.from_change, changes))
     page = listed[: request.limit]
+    reviews = await context.store.proposals.reviews(change.position for change in page)
+    for entry in page:
+        if review := reviews.get(entry.position):
+            entry.proposal, entry.reviewer = review.proposal, review.reviewer
     next_position = page[-1].position if len(listed) > len(page) else None
     is_unknown = not page and request.collection is not None
     return ChangeList(

@@ -76,6 +76,7 @@ def _internal(
             writes=writes,
             is_repeatable=repeatable,
             uses_store=True,
+            is_proposable=False,
             request_type=request_type,
             result_type=result_type,
             _page_size_fields=(),

@@ -6,7 +6,7 @@ from functools import partial
 
 from pydantic import Field
 
-from mddbd.operations.base import Access, OperationContext, Result, operation
+from mddbd.operations.base import Access, OperationContext, Proposable, Result, operation
 from mddbd.operations.documents.edit import unified_diff
 from mddbd.operations.documents.write import with_link_warnings
 from mddbd.operations.fields import Collection
@@ -44,7 +44,7 @@ class ReplacedDocument(Result):
     """In a dry run, the first few documents have the start of their diff."""
 
 
-class ReplaceResult(Result):
+class ReplaceResult(Proposable):
     collection: str
     changed: bool
     """False after a dry run, or if no text changes."""
@@ -56,7 +56,7 @@ class ReplaceResult(Result):
     hint: str | None
 
 
-@operation(Access.WRITE)
+@operation(Access.WRITE, proposable=True)
 async def replace_text(request: ReplaceText, context: OperationContext) -> ReplaceResult:
     """Replace every match of a string or a regular expression in many documents, all or none."""
     store, collection = context.store, request.collection
@@ -86,7 +86,7 @@ async def replace_text(request: ReplaceText, context: OperationContext) -> Repla
             key=key, lang=None if is_default else lang, matches=matches, diff=diff
         )
 
-    done = await store.change_sets.write(
+    done = await store.write_change_set(
         [collection], compose, context.caller.author, dry_run=request.dry_run
     )
     views = await map_cooperatively(to_view, done.report)
@@ -131,6 +131,9 @@ async def _find_documents(
             if document.key not in linked:
                 documents.append(document)
                 check_size(len(documents), size := size + document.size, store.options)
+    if store.draft:
+        documents, pending = await store.draft.replace_pending(request.collection, documents)
+        documents += filter(request.scope(context).includes, pending)
     return documents
 
 

@@ -4,7 +4,7 @@ from typing import TypedDict
 
 from pydantic import Field
 
-from mddbd.operations.base import Access, OperationContext, Request, Result, operation
+from mddbd.operations.base import Access, OperationContext, Proposable, Request, Result, operation
 from mddbd.operations.fields import AnyCollection
 from mddbd.operations.hints import hint_if_unknown
 from mddbd.operations.log_range import AuthorName, ChangeSetId, LogPoint, find_position, narrow
@@ -45,7 +45,7 @@ class RevertedDocument(Result):
     lines_removed: int
 
 
-class UndoResult(Result):
+class UndoResult(Proposable):
     changed: bool
     """False after a dry run, or if nothing is left to undo."""
     change_set: int | None
@@ -65,7 +65,7 @@ class _Report(TypedDict):
     warnings: list[str]
 
 
-@operation(Access.WRITE)
+@operation(Access.WRITE, proposable=True)
 async def undo_changes(request: UndoChanges, context: OperationContext) -> UndoResult:
     """Reverse the changes since a revision or a time, or one change set, and keep all others."""
     store, author = context.store, request.author
@@ -100,7 +100,7 @@ async def undo_changes(request: UndoChanges, context: OperationContext) -> UndoR
             lines_removed=lines_removed,
         )
 
-    done = await store.change_sets.write(
+    done = await store.write_change_set(
         collections, compose, context.caller.author, dry_run=request.dry_run
     )
     report: _Report = done.report

@@ -167,6 +167,11 @@ async def check_owner_access(webhook: Webhook, store: "Store", settings: Setting
         return f"its owner {name!r} can no longer sign in: register it again"
     if not verified.principal.rights.may_read(webhook.collection or ALL_COLLECTIONS):
         return f"its owner {name!r} no longer has read access: delivery resumes if that is granted"
+    is_reviewer = verified.principal.rights.may_write(webhook.collection or ALL_COLLECTIONS)
+    if "proposal.created" in webhook.events and not is_reviewer:
+        return (
+            f"its owner {name!r} may no longer review proposals: delivery resumes with that grant"
+        )
     return None
 
 

@@ -19,6 +19,7 @@ from mddbd.operations import (
     jobs,
     links,
     memory,
+    proposals,
     status,
     undo,
     webhooks,
@@ -104,6 +105,11 @@ ROUTES: tuple[Route[Any, Any], ...] = (
     Route("POST", "/v1/add-batch", write.add_batch),
     Route("POST", "/v1/delete-batch", write.delete_batch),
     Route("POST", "/v1/delete-collection", collections.delete_collection),
+    # Proposals
+    Route("GET", "/v1/proposals", proposals.list_proposals),
+    Route("POST", "/v1/proposals/accept", proposals.accept_proposal),
+    Route("POST", "/v1/proposals/reject", proposals.reject_proposal),
+    Route("POST", "/v1/proposals/update", proposals.update_proposal),
     # Attachments
     Route(
         "GET",

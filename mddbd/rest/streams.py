@@ -134,16 +134,18 @@ class _EventStream:
     def _render(self, page: FeedPage) -> bytes:
         if not page.events:
             return self._gap_event(page.position, page.last_id)
-        wanted, may_read = self._call.request.collection, self._call.caller.rights.may_read
+        wanted, rights = self._call.request.collection, self._call.caller.rights
         return b"".join(
             event.for_writers if self._may_write(event.collection) else event.for_readers
             for event in page.events
             if event.position > self._position
-            and (event.collection == wanted if wanted else may_read(event.collection))
+            and (event.collection == wanted if wanted else rights.may_read(event.collection))
+            and (not event.needs_write_grant or rights.may_write(event.collection))
         )
 
     def _may_write(self, collection: str) -> bool:
-        return self._call.caller.mode != "read" and self._call.caller.rights.may_write(collection)
+        caller = self._call.caller
+        return caller.mode not in ("read", "propose") and caller.rights.may_write(collection)
 
     async def _recheck_access(self, version: str) -> None:
         """Recheck the credential if permissions have changed.

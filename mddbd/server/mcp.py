@@ -18,6 +18,7 @@ from mddbd.operations.semantic.embeddings import get_model
 from mddbd.tools import custom
 from mddbd.tools.mcp_state import DatabaseSessionStore, DatabaseTaskStore
 from mddbd.tools.prompts import build_instructions, build_prompts
+from mddbd.tools.proposals import MY_PROPOSALS
 from mddbd.tools.resources import build_resources, build_templates
 from mddbd.tools.runner import ToolRunner, build_tool
 from mddbd.tools.spec import ToolSpec
@@ -105,6 +106,8 @@ def _build_catalogue(runner: ToolRunner, settings: Settings, *, has_embeddings: 
         for spec in BUILTIN_TOOLS
     }
     enabled = [spec for spec in BUILTIN_TOOLS if reasons[spec.name] is None]
+    if settings.mcp_builtin_tools and _may_have_proposers(runner, settings):
+        enabled.append(MY_PROPOSALS)
     if settings.mcp_config:
         enabled += custom.load(settings.mcp_config)
     return Catalogue(
@@ -113,8 +116,13 @@ def _build_catalogue(runner: ToolRunner, settings: Settings, *, has_embeddings: 
         templates=build_templates(runner, live=settings.mcp_subscriptions),
         prompts=build_prompts(runner),
         explain_unknown_tool=reasons.get,
-        audience=PermissionAudience(enabled) if settings.mcp_requires_auth else None,
+        audience=PermissionAudience(enabled, runner.mode) if settings.mcp_requires_auth else None,
     )
+
+
+def _may_have_proposers(runner: ToolRunner, settings: Settings) -> bool:
+    has_principals = settings.mcp_requires_auth and not settings.mcp_stdio
+    return runner.mode == "propose" or (runner.mode != "read" and has_principals)
 
 
 def _install_plugins(
@@ -145,5 +153,6 @@ def _disabled_reason(
         if not has_embeddings:
             return f"the tool {tool.name} needs an embedding model: set MDDB_EMBEDDING_PROVIDER"
     if not Caller("mcp", runner.mode).may_perform(tool.operation):
-        return f"the tool {tool.name} is not available in read-only mode (MDDB_MCP_MODE, MDDB_MODE)"
+        mode = "propose" if runner.mode == "propose" else "read-only"
+        return f"the tool {tool.name} is not available in {mode} mode (MDDB_MCP_MODE, MDDB_MODE)"
     return None

@@ -14,6 +14,7 @@ from pydantic.alias_generators import to_camel
 from config.sources import BadSettings
 from mddbd.operations.arguments import Dialect, parse_fields, public_fields, validate
 from mddbd.operations.base import Access, Request
+from mddbd.tools.proposals import MY_PROPOSALS
 from mddbd.tools.spec import ToolSpec
 from mddbd.tools.toolsets import BUILTIN_TOOLS, TOOLSET_BY_TOOL
 from storage.errors import Failure, Invalid
@@ -60,7 +61,7 @@ def load(file: Path) -> list[ToolSpec[Any, Any]]:
                 _CustomToolConfig, _to_python(node), _DIALECT, max_items=_MAX_ITEMS
             )
             tool = _build_spec(validate(_CustomToolConfig, given, _DIALECT, from_text=True))
-            if tool.name in tools or tool.name in TOOLSET_BY_TOOL:
+            if tool.name in tools or tool.name in (*TOOLSET_BY_TOOL, MY_PROPOSALS.name):
                 raise Invalid(f"the name {tool.name!r} is taken")
         tools[tool.name] = tool
     return list(tools.values())

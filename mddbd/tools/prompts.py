@@ -29,6 +29,11 @@ _TOOL_ADVICE = {
     "move_document": "Rename or move a document or a folder: move_document, which keeps links.",
     "list_changes": "Who changed what: list_changes.",
     "undo_changes": "Take back changes: undo_changes, or restore_revision for one document.",
+    "my_proposals": (
+        "A write whose status is proposed changes nothing until a person accepts it. Later writes "
+        "join it, and get_document shows you its text, but no search does. Add a note for the "
+        "reviewer, and see the outcome: my_proposals."
+    ),
 }
 """Which tool suits which job, by the tool that must be listed for the advice to hold."""
 _INSTRUCTIONS_END = (

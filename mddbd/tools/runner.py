@@ -25,7 +25,15 @@ from mcp_endpoint import (
 )
 from mddbd.limits import request_limits
 from mddbd.operations.arguments import Dialect, Schema, input_schema, parse_fields, validate
-from mddbd.operations.base import Caller, Database, Request, RequestT, ResultT, clean_client_name
+from mddbd.operations.base import (
+    Caller,
+    Database,
+    Proposable,
+    Request,
+    RequestT,
+    ResultT,
+    clean_client_name,
+)
 from mddbd.tools.budget import force_fit, json_size, truncate_text
 from mddbd.tools.confirmations import ask_user
 from mddbd.tools.spec import ToolSpec
@@ -106,7 +114,13 @@ class ToolRunner:
         except Invalid as invalid:
             raise _snake_case_error(invalid, request) from None
         budget = self.budget(context)
-        presented = tool.present(request, _snake_case_warnings(result), budget)
+        notice = {}
+        if isinstance(result, Proposable) and result.message:
+            notice = result.model_dump(include=set(Proposable.model_fields), exclude_none=True)
+        remaining = budget - json_size(notice) if notice else budget
+        presented = tool.present(request, _snake_case_warnings(result), remaining)
+        if notice:
+            presented = notice | presented
         encoded = orjson.dumps(presented)
         if len(encoded) > budget:
             encoded = orjson.dumps(force_fit(presented, budget))

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterab
 from contextlib import asynccontextmanager
 from typing import Any
 
+from config.settings import Mode
 from mcp_endpoint import Catalogue, Resource, Tool
 from mddbd.operations.base import Caller, Database, EmptyRequest
 from mddbd.operations.changes import AwaitChanges, ChangedDocuments, await_changes
@@ -70,7 +71,8 @@ async def follow_changes(database: Database, handler: ChangeHandler) -> AsyncIte
 class PermissionAudience:
     """The catalogue's audience when authentication is required: a client sees what it may use."""
 
-    def __init__(self, tools: Iterable[ToolSpec[Any, Any]]) -> None:
+    def __init__(self, tools: Iterable[ToolSpec[Any, Any]], mode: Mode) -> None:
+        self._mode = mode
         self._operations = {tool.name: tool.operation for tool in tools}
 
     def lists(self, entry: object, principal: object) -> bool:
@@ -78,7 +80,7 @@ class PermissionAudience:
             return True
         match entry:
             case Tool(name=name) if operation := self._operations.get(name):
-                return Caller("mcp", "wr", principal).may_perform(operation)
+                return Caller("mcp", self._mode, principal).may_perform(operation)
             case Resource(topic=ResourceTopic(collection=str(collection))):
                 return principal.rights.may_read(collection)
         return True

@@ -107,7 +107,7 @@ async def purge_collection(
             (name, int(options.clock())),
         )
         await _purge_all(transaction, "collection = ?", (name,), author, options)
-        for table in ("attachments", "attachment_parts"):
+        for table in ("attachments", "attachment_parts", "proposed_changes"):
             await transaction.execute(f"DELETE FROM {table} WHERE collection = ?", (name,))
         await config.update_config(transaction, name, lambda old: old._replace(config=None))
         await writer.caches.invalidate(transaction, CacheName.SITES)

@@ -483,6 +483,51 @@ _FORMAT_2: Migration = (
         summary TEXT
     )""",
     "ALTER TABLE grants ADD COLUMN may_propose INTEGER NOT NULL DEFAULT 0",
+    # Proposals (`Proposal`). `collections` and `folder_moves` are JSON.
+    """CREATE TABLE proposals (
+        id TEXT PRIMARY KEY,
+        proposer TEXT NOT NULL,
+        author TEXT NOT NULL,
+        transport TEXT NOT NULL,
+        is_self_reported INTEGER NOT NULL,
+        version TEXT NOT NULL,
+        status TEXT NOT NULL,
+        created_at INTEGER NOT NULL,
+        updated_at INTEGER NOT NULL,
+        reviewer TEXT,
+        comment TEXT NOT NULL,
+        note TEXT NOT NULL,
+        collections TEXT NOT NULL,
+        folder_moves TEXT NOT NULL
+    )""",
+    "CREATE INDEX proposals_by_proposer ON proposals (proposer, status)",
+    # Their changes (`ProposedChange`). Only an open one has its texts and meta.
+    """CREATE TABLE proposed_changes (
+        proposal TEXT NOT NULL,
+        item INTEGER NOT NULL,
+        status TEXT NOT NULL,
+        comment TEXT NOT NULL,
+        collection TEXT NOT NULL,
+        lang TEXT NOT NULL,
+        document INTEGER,
+        old_key TEXT,
+        new_key TEXT,
+        ttl INTEGER,
+        old_meta TEXT,
+        new_meta TEXT,
+        old_text BLOB,
+        new_text BLOB,
+        PRIMARY KEY (proposal, item)
+    )""",
+    "CREATE INDEX proposed_changes_by_document ON proposed_changes (document)",
+    # Who accepted each change that came from a proposal (`Review`). `revision` is its position.
+    """CREATE TABLE reviews (
+        revision INTEGER PRIMARY KEY,
+        proposal TEXT NOT NULL,
+        reviewer TEXT NOT NULL,
+        note TEXT NOT NULL
+    )""",
+    "CREATE INDEX reviews_by_proposal ON reviews (proposal)",
     # Login tokens that were signed out. `id` is a hash of the token's signed part.
     """CREATE TABLE revoked_tokens (
         user_name TEXT NOT NULL,

@@ -6,9 +6,13 @@ from dataclasses import dataclass
 
 import re2
 
+from storage import filters
+from storage.analysis.translations import fold_lang
+from storage.documents import Document
 from storage.errors import Invalid, TooLarge
 from storage.folders import wildmatch
 from storage.read.documents import Selection
+from storage.read.records import key_variants
 
 _MAX_GLOB_LENGTH = 1000
 _MAX_ALTERNATIVES = 100
@@ -57,6 +61,17 @@ class Scope:
     glob: Glob | None = None
     start: tuple[str, str] = ("", "")
     """The collection and key at which a resumed scan starts."""
+
+    def includes(self, document: Document) -> bool:
+        """Whether a document that is not stored passes the filters on keys, languages and meta."""
+        selection, lang = self.selection, f"{fold_lang(document.lang)}-"
+        conditions = (*filters.from_filter_meta(selection.filter_meta), *selection.conditions)
+        return (
+            document.key.startswith(tuple(key_variants(selection.key_prefix)))
+            and (self.glob is None or self.glob.matches(document.key))
+            and any(lang.startswith(f"{fold_lang(tag)}-") for tag in selection.langs or [lang[:-1]])
+            and all(condition.holds_for(document) for condition in conditions)
+        )
 
 
 def _expand_braces(glob: str) -> list[str]:

@@ -39,7 +39,12 @@ _LOAD_TIMEOUT_SECONDS = 10.0
 _RECENT_SECONDS = 2.0
 _RECENT_DOCUMENTS = 32
 """A search waits for the writes of the last `_RECENT_SECONDS`, if there are at most this many."""
-_SAME_REVISION_KINDS = (ChangeKind.RETIMED, ChangeKind.RELABELED, ChangeKind.ATTACHMENTS_MOVED)
+_SAME_REVISION_KINDS = (
+    ChangeKind.RETIMED,
+    ChangeKind.RELABELED,
+    ChangeKind.ATTACHMENTS_MOVED,
+    ChangeKind.PROPOSED,
+)
 _REMOVAL_KINDS = (ChangeKind.DELETED, ChangeKind.EXPIRED, ChangeKind.PURGED)
 
 

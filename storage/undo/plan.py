@@ -1,6 +1,5 @@
 """The writes that take documents and attachments from their current states to the reverted ones."""
 
-import secrets
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -31,6 +30,7 @@ from storage.write import attachments
 from storage.write.attachments import FolderMove, Rename
 from storage.write.change_sets import check_size
 from storage.write.link_updates import LinkPath, LinkUpdater
+from storage.write.move import order_moves
 
 _BATCH_BYTES = 4 * 1024 * 1024
 _BATCH_DOCUMENTS = 500
@@ -341,26 +341,4 @@ async def _to_writes(reversals: Iterable[_Reversal]) -> list[Write]:
         return None
 
     await map_cooperatively(add, reversals)
-    return [*deletes, *in_place, *_order_moves(moves), *new]
-
-
-def _order_moves(moves: dict[DocumentRef, Move]) -> list[Move]:
-    """Put each move after the one that frees its key. A cycle goes through a temporary key."""
-
-    def destination(move: Move) -> DocumentRef:
-        return DocumentRef(move.ref.collection, move.new_key, move.new_lang)
-
-    ordered: list[Move] = []
-    for start in list(moves):
-        if start not in moves:
-            continue
-        chain = [moves.pop(start)]
-        while blocker := moves.pop(destination(chain[-1]), None):
-            chain.append(blocker)
-        if destination(chain[-1]) == start:
-            folder, slash, _ = start.key.rpartition("/")
-            aside = f"{folder}{slash}undo{secrets.token_hex(8)}.md"
-            ordered.append(Move(start, aside))
-            chain[0] = replace(chain[0], ref=DocumentRef(start.collection, aside))
-        ordered += reversed(chain)
-    return ordered
+    return [*deletes, *in_place, *order_moves(moves), *new]

@@ -35,6 +35,8 @@ class ChangeSet(NamedTuple):
     report: Any = None
     """Any JSON that the caller's response needs. A resent request gets it back."""
     folder_moves: Sequence[FolderMove] = ()
+    in_transaction: Callable[[Transaction, range], Awaitable[None]] | None = None
+    """Runs after the writes, with their positions. If it raises, nothing is committed."""
 
 
 class ChangeSetResult(NamedTuple):
@@ -147,7 +149,8 @@ class ChangeSetWriter:
         head = self._log.head
         try:
             composed = await self._compose(compose, author)
-            if dry_run or not (composed.prepared_writes or composed.folder_moves):
+            has_writes = composed.prepared_writes or composed.folder_moves
+            if dry_run or not (has_writes or composed.change_set.in_transaction):
                 return await self._check(composed)
         except TooLarge:
             raise
@@ -168,7 +171,7 @@ class ChangeSetWriter:
         writes = change_set.writes
         check_size(len({write.ref for write in writes}), sum(map(text_size, writes)), self._options)
         prepared_writes = await self._writer.prepare(writes, author)
-        _raise_first_failure(writes, prepared_writes)
+        raise_first_failure(writes, prepared_writes)
         valid = [prepared for prepared in prepared_writes if isinstance(prepared, PreparedWrite)]
         warnings: list[str] = []
         moves = [PreparedFolderMove(move, author, warnings) for move in change_set.folder_moves]
@@ -177,18 +180,22 @@ class ChangeSetWriter:
     async def _check(self, composed: _Composed) -> ChangeSetResult:
         change_set, prepared_writes, folder_moves, _ = composed
         results = await self._writer.hook.check(self._database, prepared_writes, folder_moves)
-        _raise_first_failure(change_set.writes, results)
+        raise_first_failure(change_set.writes, results)
         return ChangeSetResult(None, unwrap_results(results), change_set.report)
 
     async def _apply(
         self, transaction: Transaction, composed: _Composed, author: Author
     ) -> ChangeSetResult:
-        (summary, writes, report, _), prepared_writes, folder_moves, folder_warnings = composed
+        change_set, prepared_writes, folder_moves, folder_warnings = composed
+        summary, writes, report, _, in_transaction = change_set
         head = await commit.read_head(transaction)
         results = await self._writer.apply_prepared(transaction, prepared_writes, folder_moves)
-        _raise_first_failure(writes, results)
+        raise_first_failure(writes, results)
         self._writer.set_summary(summary)
-        first = head + 1 if await commit.read_head(transaction) > head else None
+        positions = range(head + 1, await commit.read_head(transaction) + 1)
+        first = positions.start if positions else None
+        if in_transaction:
+            await in_transaction(transaction, positions)
         if author.idempotency_key:
             serialized = await idempotency.serialize_results(results)
             saved = {"id": first, "results": serialized, "report": report}
@@ -215,17 +222,19 @@ def quote(text: str) -> str:
 
 
 async def _verify_unchanged(database: Reader, collections: Sequence[str], head: int) -> None:
-    """Raise `_Outdated` unless every position after `head` is a change to another collection."""
+    """Raise `_Outdated` unless every position after `head` leaves the collections unchanged."""
     [(is_unchanged,)] = await database.fetch(
         f"""SELECT head - ? = (SELECT count(*) FROM changes
-            WHERE position > ? AND collection NOT IN ({placeholders(collections)})) FROM store""",
+            WHERE position > ? AND (kind = 'proposed'
+                OR collection NOT IN ({placeholders(collections)}))) FROM store""",
         (head, head, *collections),
     )
     if not is_unchanged:
         raise _Outdated
 
 
-def _raise_first_failure(writes: Sequence[Write], results: Sequence[object]) -> None:
+def raise_first_failure(writes: Sequence[Write], results: Sequence[object]) -> None:
+    """Raise the first `Failure` among the results, with the key of its write."""
     for write, result in zip(writes, results, strict=True):
         if isinstance(result, Failure):
             is_named = len(writes) == 1 or repr(write.ref.key) in str(result)

@@ -58,6 +58,7 @@ _APPEND_CHANGE = f"""INSERT INTO changes (position, at, kind, document, collecti
 # No lang is empty, so this frees a moved document's key whichever row is saved first.
 _RELEASE_KEY = "UPDATE documents SET key = CAST(number AS TEXT), lang = '' WHERE number = ?"
 
+_PROPOSALS_OF = "SELECT proposal FROM proposed_changes WHERE document = ?"
 _PURGE = (
     "DELETE FROM bodies WHERE body IN (SELECT body FROM revisions WHERE document = ?)",
     "DELETE FROM revisions WHERE document = ?",
@@ -67,6 +68,10 @@ _PURGE = (
     "DELETE FROM embedded WHERE document = ?",
     "DELETE FROM chunks WHERE document = ?",
     "DELETE FROM vectors WHERE document = ?",
+    # A proposal's note may quote the document.
+    f"UPDATE reviews SET note = '' WHERE note != '' AND proposal IN ({_PROPOSALS_OF})",
+    f"UPDATE proposals SET note = '', comment = '' WHERE id IN ({_PROPOSALS_OF})",
+    "DELETE FROM proposed_changes WHERE document = ?",
     "DELETE FROM documents WHERE number = ?",
 )
 

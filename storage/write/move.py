@@ -1,5 +1,6 @@
 """Moving a document or a folder: the writes that change keys and rewrite the affected links."""
 
+import secrets
 from collections.abc import Container, Mapping, Sequence, Set
 from dataclasses import replace
 from itertools import chain
@@ -178,6 +179,28 @@ class MovePlanner:
             raise NotFound("a document was deleted while it was being moved: try again")
         moves.sort(key=lambda move: _shallow_first(move.ref.key))
         return moves, sorted(updates, key=lambda update: update.ref)
+
+
+def order_moves(moves: dict[DocumentRef, Move]) -> list[Move]:
+    """Put each move after the one that frees its key. A cycle goes through a temporary key."""
+
+    def destination(move: Move) -> DocumentRef:
+        return DocumentRef(move.ref.collection, move.new_key, move.new_lang)
+
+    ordered: list[Move] = []
+    for start in list(moves):
+        if start not in moves:
+            continue
+        chain = [moves.pop(start)]
+        while blocker := moves.pop(destination(chain[-1]), None):
+            chain.append(blocker)
+        if destination(chain[-1]) == start:
+            folder, slash, _ = start.key.rpartition("/")
+            aside = f"{folder}{slash}moving{secrets.token_hex(8)}.md"
+            ordered.append(Move(start, aside))
+            chain[0] = replace(chain[0], ref=DocumentRef(start.collection, aside))
+        ordered += reversed(chain)
+    return ordered
 
 
 def _shallow_first(key: str) -> tuple[int, str]:

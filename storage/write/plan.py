@@ -340,11 +340,16 @@ def check_expected_revision(expected: int | None, ref: DocumentRef, revision: in
     """
     if expected is None or expected == revision:
         return
+    # As in MDDB, these are strings, and an empty one stands for no document.
+    details = {"expectedRevision": str(expected or ""), "currentRevision": str(revision or "")}
     if revision == 0:
-        raise Conflict(f"expected revision {expected}, but {ref} does not exist (revision 0)")
+        raise Conflict(
+            f"expected revision {expected}, but {ref} does not exist (revision 0)", details=details
+        )
     wanted = f"revision {expected}" if expected else "no document"
     raise Conflict(
-        f"expected {wanted}, but {ref} is at revision {revision}: read it again, then retry"
+        f"expected {wanted}, but {ref} is at revision {revision}: read it again, then retry",
+        details=details,
     )
 
 

@@ -26,6 +26,7 @@ from tests.support.samples import (
     VALUES,
     call,
     create_sample_job,
+    create_sample_proposal,
     create_sample_session,
     fill,
 )
@@ -101,6 +102,7 @@ async def make_databases(folder):
     shutil.copy(full, bare)
     async with SharedDatabase.open(Settings(path=full)) as database:
         await fill(database)
+        own_values |= await create_sample_proposal(database)
         await create_sample_job(database)
         await create_sample_session(database)
         head = (await call(database, "list_changes")).head

@@ -15,7 +15,7 @@ from mddbd.operations.base import Caller
 from storage.auth.accounts import Credential
 from storage.db.schema import MIGRATIONS
 from tests.support.oauth import authorize
-from tests.support.samples import IMAGE, call
+from tests.support.samples import IMAGE, call, create_sample_proposal
 from tests.support.wire import PROJECT_ROOT
 
 CENTURY = "36500d"
@@ -78,6 +78,9 @@ async def _add_accounts(database):
 
 
 async def _add_work_in_progress(database):
+    accepted = await create_sample_proposal(database, "pantry")
+    await call(database, "accept_proposal", **accepted["accept_proposal"])
+    await create_sample_proposal(database, "larder")
     await call(database, "submit_job", collection="jobs", documents=[{"key": "late.md"}])
     # An event that never occurs, so that nothing is ever sent.
     hook = {"url": "http://receiver.invalid/", "events": ["ops.panic_recovered"]}

@@ -32,4 +32,4 @@ async def move_in_store(store, collection, key, new_key):
             "", await planner.move_document(Move(DocumentRef(collection, key), new_key))
         )
 
-    return (await store.change_sets.write([collection], compose, AUTHOR)).results
+    return (await store.write_change_set([collection], compose, AUTHOR)).results

@@ -27,6 +27,7 @@ _MODEL = {"provider": "ollama", "api_url": PROVIDER["embedding_api_url"]}
 REACHABLE = {"outbound_allowlist": website.HOST}
 """The settings under which the samples' page may be fetched."""
 CALLER = Caller("python", "wr")
+PROPOSER = Caller("mcp", "propose", client="sample agent")
 COLLECTION = "hives"
 JOB = "bulk_1_000000"
 
@@ -76,6 +77,7 @@ VALUES = {
 
 # The values that an operation needs in addition to the defaults, or in their place.
 VALUES_BY_OPERATION = {
+    "accept_proposal": {"id": "unknown"},
     "add_batch": {"documents": [{"key": "bees.md", "content_md": "# New"}, {"key": ""}]},
     "add_document": {"content_md": "# New"},
     "aggregate": {"facets": [{"field": "tags"}]},
@@ -120,6 +122,7 @@ VALUES_BY_OPERATION = {
     "register": {"username": "newcomer"},
     # An event that never occurs, so that nothing is ever sent or looked up.
     "register_webhook": {"url": "http://receiver.invalid/", "events": ["ops.panic_recovered"]},
+    "reject_proposal": {"id": "unknown"},
     "renew_mcp_sessions": {"ids": ["talk"], "expires_at": 4e9},
     "reply_to_task_command": {"command_id": "id", "reply": ""},
     "replace_text": {"find": "swarm", "text": "colony"},
@@ -173,6 +176,14 @@ async def create_sample_job(database):
     job = Job(id=JOB, collection=COLLECTION, total=2, errors=[STORED_ONLY], submitted_at=1)
     task = Task(JOB, "job:another", 4e9, False, "", COLLECTION)
     await call(database, "save_task", task=job.finish("", "cancelled").to_task(task))
+
+
+async def create_sample_proposal(database, collection=COLLECTION):
+    """Create an open proposal, and return the values of the operations that name it."""
+    added = {"collection": collection, "key": f"proposed/{STORED_ONLY}.md", "content_md": TEXT}
+    proposed = await call(database, "add_document", PROPOSER, **added)
+    await call(database, "update_proposal", PROPOSER, note=STORED_ONLY)
+    return {name: {"id": proposed.proposal} for name in ("accept_proposal", "reject_proposal")}
 
 
 def create_sample_backup(closed_database, folder):

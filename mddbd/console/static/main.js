@@ -6,7 +6,7 @@ import { refreshTimes } from "./lib/format.js";
 import { currentRoute } from "./lib/routes.js";
 import { session } from "./lib/session.js";
 import { finishSingleSignOn } from "./lib/single-sign-on.js";
-import { showBar } from "./parts/bar.js";
+import { refreshProposalCount, showBar } from "./parts/bar.js";
 import { dismissDialogs } from "./parts/dialogs.js";
 import { button, notice } from "./parts/widgets.js";
 import { adminView } from "./views/admin.js";
@@ -17,6 +17,7 @@ import { documentView } from "./views/document.js";
 import { editorView } from "./views/editor.js";
 import { historyView } from "./views/history.js";
 import { mcpView } from "./views/mcp.js";
+import { reviewView } from "./views/review.js";
 import { searchView } from "./views/search.js";
 import { rememberFailure, signInView } from "./views/sign-in.js";
 import { statusView } from "./views/status.js";
@@ -30,6 +31,7 @@ const VIEWS = new Map([
   ["edit", editorView],
   ["history", historyView],
   ["changes", changesView],
+  ["review", reviewView],
   ["mcp", mcpView],
   ["status", statusView],
   ["admin", adminView],
@@ -91,4 +93,5 @@ for (const name of /** @type {const} */ (["dragover", "drop"])) {
   });
 }
 setInterval(refreshTimes, 30_000);
+setInterval(refreshProposalCount, 30_000);
 finishSingleSignOn().catch(rememberFailure).then(show);

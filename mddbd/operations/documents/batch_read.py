@@ -160,7 +160,7 @@ async def _read(
         if not (wanted.by_name or wanted.keys) or await _is_key(wanted.ref, context):
             raise
         part = await _read_by_name(wanted, missing, context)
-    if expander and not part.attachment:
+    if expander and not (part.attachment or part.proposal):
         await _add_embeds(part, expander, wanted.content_budget, context)
     return part
 

@@ -13,7 +13,15 @@ from typing import Annotated, Any, NamedTuple, Self
 from pydantic import Field, WithJsonSchema, model_validator
 from pydantic_core import PydanticCustomError
 
-from mddbd.operations.base import Access, FieldMark, OperationContext, Request, Result, operation
+from mddbd.operations.base import (
+    Access,
+    FieldMark,
+    OperationContext,
+    Proposable,
+    Request,
+    Result,
+    operation,
+)
 from mddbd.operations.documents.write import (
     find_previous_result,
     format_warnings,
@@ -107,7 +115,7 @@ class RelinkedDocument(Result):
     lang: str
 
 
-class EditResult(Result):
+class EditResult(Proposable):
     collection: str
     key: str
     lang: str
@@ -140,7 +148,7 @@ class _Outcome(NamedTuple):
     others: list[WriteResult] = []
 
 
-@operation(Access.WRITE)
+@operation(Access.WRITE, proposable=True)
 async def edit_document(request: EditDocument, context: OperationContext) -> EditResult:
     """Edit parts of a document, and leave every other byte unchanged."""
     if not request.edits:
@@ -204,7 +212,7 @@ async def _write_change_set(request: EditDocument, context: OperationContext) ->
         write = await _to_write(draft, request.ref)
         return ChangeSet(_summarize(request), [write, *updates] if write else [], warning)
 
-    done = await store.change_sets.write(
+    done = await store.write_change_set(
         [request.collection], compose, context.caller.author, dry_run=request.dry_run
     )
     if draft and not done.results:
@@ -263,10 +271,15 @@ async def _read(
     request: EditDocument, context: OperationContext, *, with_model: bool
 ) -> Document | None:
     """Return the document, or None if it is missing and the request may create it."""
+    draft = context.store.draft
     if request.expected_revision == 0 or any(edit.create for edit in request.edits):
         with suppress(NotFound):
+            if pending := draft and await draft.find(request.ref):
+                return pending.document
             return await context.store.documents.get(request.ref, with_model=with_model)
         return None
+    if pending := draft and await draft.find(request.ref):
+        return pending.document
     try:
         return await get_current_document(request.ref, context, with_model=with_model)
     except NotFound as error:

@@ -58,6 +58,9 @@ class RevisionView(Result):
     self_reported: bool | None
     """True if `author` is only the name that an unauthenticated client gave itself."""
     transport: str
+    reviewer: str | None = None
+    """Who accepted it, if `author` proposed it."""
+    proposal: str | None = None
     size: int
     meta: Meta | None = None
     content_md: str | None = None
@@ -83,6 +86,10 @@ async def list_revisions(request: ListRevisions, context: OperationContext) -> R
         views = await _load_views_with_text(page, request, context)
     else:
         views = list(map(_to_view, page))
+    reviews = await context.store.proposals.reviews(view.revision for view in views)
+    for view in views:
+        if review := reviews.get(view.revision):
+            view.proposal, view.reviewer = review.proposal, review.reviewer
     end = request.offset + len(views)
     return RevisionList(
         collection=latest.collection,
@@ -95,7 +102,7 @@ async def list_revisions(request: ListRevisions, context: OperationContext) -> R
     )
 
 
-@operation(Access.WRITE)
+@operation(Access.WRITE, proposable=True)
 async def restore_revision(request: RestoreRevision, context: OperationContext) -> WrittenDocument:
     """Write a past revision's text and meta as a new revision. This also undoes a delete."""
     if result := await find_previous_result(context):

@@ -1,11 +1,12 @@
 """Moving a document or a folder, with the links to it and from it rewritten."""
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import TypedDict
 
 from pydantic import Field
 
-from mddbd.operations.base import Access, OperationContext, Result, operation
+from mddbd.operations.base import Access, OperationContext, Proposable, Result, operation
 from mddbd.operations.documents.write import format_warnings
 from mddbd.operations.fields import DocumentRequest, ExpectedRevision
 from mddbd.operations.hints import with_suggestion
@@ -14,6 +15,8 @@ from storage.documents import DOCUMENT_EXTENSIONS, ChangeKind, Move, WriteResult
 from storage.errors import Invalid, NotFound
 from storage.write.change_sets import ChangeSet, ChangeSetResult, quote
 from storage.write.move import MovePlanner
+
+_PENDING_WARNING = "it exists only in your proposal, so no links were rewritten: check them"
 
 
 class MoveDocument(DocumentRequest):
@@ -30,7 +33,7 @@ class RewrittenDocument(Result):
     warnings: list[str] | None
 
 
-class MoveResult(Result):
+class MoveResult(Proposable):
     """A moved document, with its `lang` and `revision`, or a moved folder, with its counts."""
 
     collection: str
@@ -51,7 +54,7 @@ class _FolderReport(TypedDict):
     warnings: list[str]
 
 
-@operation(Access.WRITE)
+@operation(Access.WRITE, proposable=True)
 async def move_document(request: MoveDocument, context: OperationContext) -> MoveResult:
     """Move a document or a folder, with its history, and rewrite the affected links."""
     store, collection = context.store, request.collection
@@ -62,14 +65,17 @@ async def move_document(request: MoveDocument, context: OperationContext) -> Mov
         linked = store.folders.linked_files(collection)
         reader = store.link_reader(collection)
         planner = MovePlanner(store.reader, reader, store.parser, store.options, linked)
-        if await _is_folder(request, context):
+        is_pending = store.draft is not None and await store.draft.is_added(request.ref)
+        if not is_pending and await _is_folder(request, context):
             return await _compose_folder_move(request, planner, context)
         move = Move(request.ref, _new_key(request), expected_revision=request.expected_revision)
         summary = f"move {quote(request.key)} to {quote(move.new_key)}"
+        if is_pending:
+            return ChangeSet(summary, [replace(move, warning=_PENDING_WARNING)])
         return ChangeSet(summary, await planner.move_document(move))
 
     try:
-        done = await store.change_sets.write([collection], compose, context.caller.author)
+        done = await store.write_change_set([collection], compose, context.caller.author)
     except NotFound as error:
         raise await with_suggestion(error, request.ref, context) from None
     if done.report:

@@ -102,6 +102,8 @@ class DocumentContent(DocumentView):
     next_column: int | None = None
     """The column at which the text continues, if it is cut within a line."""
     hint: str | None = None
+    proposal: str | None = None
+    """The caller's open proposal, if this is its pending text and not the live one."""
     attachment: SkipJsonSchema[AttachmentView | None] = None
     """The attachment that a tool read in place of a document, with its `image` if it has one."""
     image: SkipJsonSchema[ImageContent | None] = None
@@ -170,19 +172,25 @@ async def get_document(request: GetDocument, context: OperationContext) -> Docum
         request, anchor = await _follow_url(request, site, context)
     is_cited = site is not None and (anchor != "" or request.start_line is not None)
     with_model = bool(request.section or request.outline or is_cited)
+    draft = None if request.revision else await context.open_draft(request.collection)
+    pending = draft and await draft.find(request.ref)
+
+    async def load() -> Document:
+        return pending.document if pending else await _load(request, context, with_model=with_model)
+
     try:
-        document = await _load(request, context, with_model=with_model)
+        document = await load()
     except NotFound as missing:
         if request.content_budget and request.revision is None:
             return await _read_attachment(request, missing, context)
         raise
     if not with_model and _may_need_outline(request, document.size):
         with_model = True
-        document = await _load(request, context, with_model=with_model)
+        document = await load()
     if not try_reserve(size := document.size):
         del document  # A request that waits for memory must not hold the text meanwhile.
         await reserve(size)
-        document = await _load(request, context, with_model=with_model)
+        document = await load()
 
     def read() -> tuple[DocumentContent, str | None]:
         body = document.body or b""
@@ -200,6 +208,15 @@ async def get_document(request: GetDocument, context: OperationContext) -> Docum
     notice = notice or (skipped and f"its file may differ, and is skipped since {skipped}")
     if notice or hint:
         excerpt.hint = "; ".join(filter(None, (notice, hint)))
+    if draft and pending:
+        excerpt.proposal = draft.proposal.id
+        excerpt.add_hint(
+            "this is the text that you proposed, which only you see until it is accepted"
+        )
+        if conflict := pending.change.conflict:
+            excerpt.add_hint(
+                f"it cannot be accepted, so withdraw it and start again: it {conflict}"
+            )
     if not (request.include_meta or request.outline):
         excerpt.meta = document.given_meta or {}
     return excerpt
@@ -208,6 +225,9 @@ async def get_document(request: GetDocument, context: OperationContext) -> Docum
 @operation(Access.READ)
 async def get_document_meta(request: DocumentRequest, context: OperationContext) -> DocumentView:
     """Get a document's meta, revision, size and timestamps, without its text."""
+    draft = await context.open_draft(request.collection)
+    if pending := draft and await draft.find(request.ref):
+        return DocumentView.from_document(pending.document, content_md=None)
     try:
         return DocumentView.from_document(
             await context.store.documents.get(request.ref, with_body=False)

@@ -12,7 +12,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
-from mddbd.operations.base import Access, OperationContext, Request, Result, operation
+from mddbd.operations.base import Access, OperationContext, Proposable, Request, operation
 from mddbd.operations.fields import (
     Collection,
     DocumentRequest,
@@ -21,6 +21,7 @@ from mddbd.operations.fields import (
     Key,
     Lang,
     MetaField,
+    PutOptions,
     Ttl,
     check_batch_size,
     no_effect_warnings,
@@ -50,7 +51,7 @@ _QUOTED_ERRORS = 5
 _Meta = Annotated[MetaField, Field(description="Meta: names, each with its values.")]
 
 
-class AddDocument(DocumentRequest):
+class AddDocument(PutOptions, DocumentRequest):
     content_md: str | None = Field(
         None, description="The whole Markdown text. Front matter becomes meta."
     )
@@ -78,7 +79,7 @@ class DeleteDocument(DocumentRequest):
     expected_revision: ExpectedRevision = None
 
 
-class WrittenDocument(DocumentView):
+class WrittenDocument(DocumentView, Proposable):
     """A document as it is after a write."""
 
     replaced: bool | None = None
@@ -86,8 +87,8 @@ class WrittenDocument(DocumentView):
     warnings: list[str] | None
 
 
-class DocumentDeleted(Result):
-    status: Literal["deleted"] = "deleted"
+class DocumentDeleted(Proposable):
+    status: Literal["proposed", "deleted"] = "deleted"
     collection: str
     key: str
     lang: str
@@ -101,11 +102,10 @@ class BatchItem(Request):
     expected_revision: ExpectedRevision = None
 
 
-class BatchDocument(BatchItem):
+class BatchDocument(PutOptions, BatchItem):
     content_md: str | None = Field(None, description="The whole Markdown text.")
     meta: MetaField = Field(default_factory=dict, description="Meta: names, each with its values.")
     ttl: Ttl = None
-    save_revision: bool | None = Field(None, description="No effect: revisions are always saved.")
 
 
 class AddBatch(Request):
@@ -121,7 +121,7 @@ class DeleteBatch(Request):
     purge: bool = Field(False, description="Also erase their history, permanently.")
 
 
-class AddBatchResult(Result):
+class AddBatchResult(Proposable):
     added: int
     updated: int
     failed: int
@@ -129,7 +129,7 @@ class AddBatchResult(Result):
     warnings: list[str] | None
 
 
-class DeleteBatchResult(Result):
+class DeleteBatchResult(Proposable):
     deleted: int
     not_found: int = Field(serialization_alias="not_found")
     failed: int
@@ -163,7 +163,7 @@ class BatchSummary:
         )
 
 
-@operation(Access.WRITE_ONLY)
+@operation(Access.WRITE_ONLY, proposable=True)
 async def add_document(request: AddDocument, context: OperationContext) -> WrittenDocument:
     """Add a document, or replace the whole of one that exists."""
     put = Put(
@@ -175,12 +175,13 @@ async def add_document(request: AddDocument, context: OperationContext) -> Writt
         text_omitted=request.content_md is None,
     )
     result = await write_one(put, context)
+    warnings = [*(format_warnings(result) or ()), *ignored_field_warnings([request])]
     return WrittenDocument.from_document(
-        result.document, replaced=was_replaced(result), warnings=format_warnings(result)
+        result.document, replaced=was_replaced(result), warnings=warnings or None
     )
 
 
-@operation(Access.WRITE)
+@operation(Access.WRITE, proposable=True)
 async def update_document(request: UpdateDocument, context: OperationContext) -> WrittenDocument:
     """Replace a document's text, meta or TTL. Omitted fields are unchanged."""
     if request.content_md is None and request.meta is None and request.ttl is None:
@@ -195,14 +196,14 @@ async def update_document(request: UpdateDocument, context: OperationContext) ->
     return to_written_document(await write_one(update, context))
 
 
-@operation(Access.WRITE)
+@operation(Access.WRITE, proposable=True)
 async def set_ttl(request: SetTtl, context: OperationContext) -> WrittenDocument:
     """Set or clear a document's expiry, without creating a revision."""
     write = SetExpiry(request.ref, normalize_ttl(request.ttl), request.expected_revision)
     return to_written_document(await write_one(write, context))
 
 
-@operation(Access.WRITE_ONLY)
+@operation(Access.WRITE_ONLY, proposable=True)
 async def delete_document(request: DeleteDocument, context: OperationContext) -> DocumentDeleted:
     """Delete a document."""
     result = await write_one(Delete(request.ref, request.purge, request.expected_revision), context)
@@ -214,7 +215,7 @@ async def delete_document(request: DeleteDocument, context: OperationContext) ->
     )
 
 
-@operation(Access.WRITE_ONLY)
+@operation(Access.WRITE_ONLY, proposable=True)
 async def add_batch(request: AddBatch, context: OperationContext) -> AddBatchResult:
     """Add or replace many documents."""
     check_batch(request.collection, len(request.documents), context)
@@ -234,7 +235,7 @@ async def add_batch(request: AddBatch, context: OperationContext) -> AddBatchRes
     )
 
 
-@operation(Access.WRITE_ONLY)
+@operation(Access.WRITE_ONLY, proposable=True)
 async def delete_batch(request: DeleteBatch, context: OperationContext) -> DeleteBatchResult:
     """Delete many documents."""
     check_batch(request.collection, len(request.documents), context)
@@ -271,12 +272,12 @@ async def write_one(write: Write, context: OperationContext) -> WriteResult:
 async def with_link_warnings(result: WriteResult, context: OperationContext) -> WriteResult:
     """Add a warning about the links that a write broke, if the caller may read the collection."""
     store, collection = context.store, result.document.collection
-    if not context.caller.rights.may_read(collection):
+    if store.draft or not context.caller.rights.may_read(collection):
         return result
     warnings = [result.warning]
     with suppress(Failure):  # The write is committed, so it must not seem to have failed.
         reader = store.link_reader(collection)
-        is_agent = context.caller.transport in ("mcp", "stdio")
+        is_agent = context.caller.is_agent
         warnings += await breakage.describe(
             result, reader, store.histories, store.parser.load_model, checks_new=is_agent
         )
@@ -322,7 +323,7 @@ def to_put(collection: str, item: BatchDocument) -> Put:
     )
 
 
-def ignored_field_warnings(items: Sequence[BatchDocument]) -> list[str]:
+def ignored_field_warnings(items: Sequence[PutOptions]) -> list[str]:
     """Return a warning for each MDDB field that an item sets and that has no effect."""
     return no_effect_warnings(items, {"save_revision": "every write saves a revision"})
 

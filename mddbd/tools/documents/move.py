@@ -9,7 +9,7 @@ from mddbd.tools.spec import ToolSpec
 
 def _present_move(request: object, result: move.MoveResult, budget: int) -> Json:
     summary = result.model_dump(exclude={"rewritten"}, exclude_none=True)
-    if result.change_set:
+    if result.change_set or result.proposal:
         warnings = [warning for document in result.rewritten for warning in document.warnings or ()]
         summary |= without_none({"warnings": [*(result.warnings or ()), *warnings] or None})
         keys = [document.key for document in result.rewritten[:budget]]

@@ -92,7 +92,7 @@ EDIT_DOCUMENT = ToolSpec(
 
 
 def _present_deletion(request: object, result: write.DocumentDeleted, budget: int) -> Json:
-    return dict(result)
+    return result.model_dump(exclude={"proposal", "message"})
 
 
 DELETE_DOCUMENT = ToolSpec(

@@ -19,6 +19,7 @@ from tests.support.samples import (
     CALLER,
     REACHABLE,
     create_sample_job,
+    create_sample_proposal,
     create_sample_session,
     fill,
     sample,
@@ -153,9 +154,10 @@ async def test_a_daemon_does_not_hand_over_to_another(tmp_path):
 async def test_a_write_retried_on_the_next_owner_is_idempotent(tmp_path, operation):
     settings = Settings(path=tmp_path / "a.db", **REACHABLE)
     caller = Caller("python", "wr", idempotency_key="r")
-    request = operation.request_type.model_validate(sample(operation))
     async with SharedDatabase.open(settings) as database:
         await fill(database)
+        own_values = await create_sample_proposal(database)
+        request = operation.request_type.model_validate(sample(operation, own_values))
         await create_sample_session(database)
         await create_sample_job(database)
         result = await database.call(operation, request, caller)

@@ -101,7 +101,8 @@ async def test_bad_input_gets_a_clear_error_and_changes_nothing(
     await client.add("b.md")
     before = (await client.ok("stats"))["collections"]
     response = await client.rest(route, body)
-    assert (response.status, sorted(response.json)) == (status, ["code", "error"])
+    revisions = {"expectedRevision", "currentRevision"} if "at revision" in message else set()
+    assert (response.status, set(response.json)) == (status, {"code", "error", *revisions})
     assert message in response.json["error"]
     assert (await client.ok("stats"))["collections"] == before
 

@@ -355,7 +355,7 @@ async def compose():
 async def main():
     async with watched(pathlib.Path(path), pathlib.Path(root)) as store:
         sys.addaudithook(before_each_step)
-        await store.change_sets.write(["notes"], compose, EDITOR)
+        await store.write_change_set(["notes"], compose, EDITOR)
 
 asyncio.run(main())
 """

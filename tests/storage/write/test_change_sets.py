@@ -16,7 +16,7 @@ async def write(store, writes, author=AUTHOR, **options):
     async def compose():
         return ChangeSet("write three", writes, {"note": 1})
 
-    return await store.change_sets.write(["notes"], compose, author, **options)
+    return await store.write_change_set(["notes"], compose, author, **options)
 
 
 async def list_sets(store):
@@ -72,7 +72,7 @@ async def test_composing_delays_no_other_write_and_loses_none(store):
             await store.write_atomically("notes", rewrite, AUTHOR)
         return ChangeSet("append", [Update(at(), text + b"!")])
 
-    result = await store.change_sets.write(["notes"], compose, AUTHOR)
+    result = await store.write_change_set(["notes"], compose, AUTHOR)
     assert attempts == [b"0", b"1", b"2"]
     assert (await store.documents.get(at())).body == b"2!"
     assert (await paused[0]).revision == result.id + 1
@@ -83,7 +83,7 @@ async def test_a_write_to_another_collection_causes_no_retry(store):
         await put(store, collection="other")
         return ChangeSet("write", PUTS)
 
-    assert (await store.change_sets.write(["notes"], compose, AUTHOR)).id == 2
+    assert (await store.write_change_set(["notes"], compose, AUTHOR)).id == 2
 
 
 async def test_an_error_from_outdated_reads_is_not_reported(store):
@@ -93,7 +93,7 @@ async def test_an_error_from_outdated_reads_is_not_reported(store):
             raise Conflict("half of a commit was seen")
         return ChangeSet("write", PUTS)
 
-    assert (await store.change_sets.write(["notes"], compose, AUTHOR)).id == 2
+    assert (await store.write_change_set(["notes"], compose, AUTHOR)).id == 2
 
 
 async def test_a_resent_change_set_is_applied_once(store):

@@ -45,6 +45,7 @@ function inWords(date) {
   return unit && length ? RELATIVE.format(Math.trunc(ahead / length), unit) : "just now";
 }
 
-/** @type {(change: {author: string, selfReported?: boolean, transport: string}) => string} */
-export const authorOf = ({ author, selfReported, transport }) =>
-  `${author}${selfReported ? " (not signed in)" : ""} via ${transport}`;
+/** @type {(change: {author: string, selfReported?: boolean, transport: string, reviewer?: string}) => string} */
+export const authorOf = ({ author, selfReported, transport, reviewer }) =>
+  `${author}${selfReported ? " (not signed in)" : ""} via ${transport}` +
+  (reviewer ? `, accepted by ${reviewer}` : "");

@@ -11,6 +11,7 @@ export const session = {
   /** @type {Json} */
   me: null,
   isReadOnly: true,
+  openProposals: 0,
 
   get mustSignIn() {
     return this.isClosed && !credential.get();
@@ -26,6 +27,7 @@ export const session = {
       get("config"),
       get("health"),
       this.isClosed ? get("auth/me") : EVERY_RIGHT,
+      this.countProposals(),
     ]);
     Object.assign(this, { config, me, isReadOnly: health.mode === "read" });
   },
@@ -41,6 +43,10 @@ export const session = {
       error.message = `Signed out here, but the token was not revoked. ${error.message}`;
       throw error;
     });
+  },
+
+  async countProposals() {
+    this.openProposals = (await get("proposals", { diffs: "false", limit: 1 })).total;
   },
 
   /** @param {string} [collection] If omitted, any collection counts. */

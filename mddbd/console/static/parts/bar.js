@@ -6,27 +6,35 @@ import { count } from "../lib/format.js";
 import { go, href } from "../lib/routes.js";
 import { session } from "../lib/session.js";
 import { confirmed } from "./dialogs.js";
-import { badge, button } from "./widgets.js";
+import { badge, button, messageOf } from "./widgets.js";
 
 const THEME = "mddbd.theme";
 const PAGES = [
   ["Search", ""],
   ["Collections", "collections", "collection", "document", "edit", "history"],
   ["Changes", "changes"],
+  ["Review", "review"],
   ["MCP", "mcp"],
   ["Status", "status"],
   ["Admin", "admin"],
 ];
 
+const proposalCount = h("span", {});
 const root = document.documentElement;
 root.dataset.theme = localStorage.getItem(THEME) ?? "";
 
 /** @param {string} view */
 export function showBar(view) {
+  showProposalCount();
   const isIn = !session.mustSignIn;
   const links = PAGES.filter(([, name]) => name !== "admin" || session.isAdmin).map(
     ([label, ...names]) =>
-      h("a", { href: href(names[0]), "aria-current": names.includes(view) && "page" }, label),
+      h(
+        "a",
+        { href: href(names[0]), "aria-current": names.includes(view) && "page" },
+        label,
+        names[0] === "review" && proposalCount,
+      ),
   );
   const logo = h("img", { src: "console/icon.svg", alt: "", width: 24, height: 24 });
   fill(
@@ -42,6 +50,18 @@ export function showBar(view) {
       isIn && session.isClosed && button("Sign out", signOut, "small"),
     ),
   );
+}
+
+/** Shows how many proposals are open, from the session. */
+function showProposalCount() {
+  const total = session.openProposals;
+  fill(proposalCount, total > 0 && [" ", badge(String(total), "warning")]);
+}
+
+export async function refreshProposalCount() {
+  if (session.mustSignIn || !session.me || document.hidden) return;
+  await session.countProposals().catch(messageOf);
+  showProposalCount();
 }
 
 function themeButton() {

@@ -9,10 +9,10 @@ const MAX_LINES = 400;
 const TAGS = { "+": "ins", "-": "del", "@": "b" };
 
 /** @param {string} diff */
-export function diffView(diff) {
+export function diffView(diff, maxLines = MAX_LINES) {
   if (!diff) return quiet("The text did not change.");
   const lines = diff.replace(/\n$/, "").split("\n");
-  const shown = lines.slice(0, MAX_LINES).map((line) => h(TAGS[line[0]] ?? "span", {}, line));
+  const shown = lines.slice(0, maxLines).map((line) => h(TAGS[line[0]] ?? "span", {}, line));
   const rest = lines.length - shown.length;
   const cut = rest > 0 && h("b", {}, `… and ${count(rest, "more line")}`);
   return h("pre", { class: "diff", tabindex: 0 }, shown, cut);

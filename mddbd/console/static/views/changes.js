@@ -5,6 +5,7 @@ import { fill, h } from "../lib/dom.js";
 import { follow } from "../lib/events.js";
 import { authorOf, time } from "../lib/format.js";
 import { go, href, hrefOf, reload } from "../lib/routes.js";
+import { refreshProposalCount } from "../parts/bar.js";
 import { badge, collectionChoice, heading, notice, paged, quiet } from "../parts/widgets.js";
 
 const MAX_ROWS = 500;
@@ -32,6 +33,7 @@ export async function changesView(params, signal) {
   /** @param {string} name @param {Json} data */
   function onEvent(name, data) {
     if (name === "gap") return reload();
+    if (name === "proposal.created") return refreshProposalCount();
     if (name === "connected" || name === "broken") {
       fill(state, name === "broken" ? badge("Reconnecting", "bad") : badge("Live", "good"));
       return fill(errorBox, name === "broken" && notice("error", data));

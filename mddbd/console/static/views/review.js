@@ -1,0 +1,109 @@
+// The review page: each open proposal as diffs, to accept or reject whole or in part.
+
+import { get, post } from "../lib/api.js";
+import { fill, h } from "../lib/dom.js";
+import { authorOf, count, time } from "../lib/format.js";
+import { hrefOf, reload } from "../lib/routes.js";
+import { session } from "../lib/session.js";
+import { diffView } from "../parts/diff.js";
+import {
+  badge,
+  button,
+  field,
+  heading,
+  messageOf,
+  notice,
+  paged,
+  quiet,
+  toast,
+} from "../parts/widgets.js";
+
+const PAGE = 10;
+/** @type {Record<string, string>} */
+const COLOURS = { added: "good", deleted: "bad", moved: "warning" };
+
+/** @type {View} */
+export async function reviewView(params, signal) {
+  let offset = 0;
+  const list = await paged(h("ol", { class: "stack plain" }), async () => {
+    const page = await get("proposals", { limit: PAGE, offset }, signal);
+    offset = page.nextOffset;
+    return { items: page.proposals.map(proposalCard), hasMore: Boolean(offset) };
+  });
+  const empty = quiet(
+    "No proposal is waiting. With MDDB_MCP_MODE=propose, or a key that may only propose, an " +
+      "agent's writes wait here for your review.",
+  );
+  const content = list.childElementCount ? list : h("div", { class: "card" }, empty);
+  return { title: "Review", node: h("div", { class: "page stack" }, heading("Review"), content) };
+}
+
+/** @param {Json} proposal */
+function proposalCard(proposal) {
+  const { id, version, note } = proposal;
+  const mayReview = proposal.mayReview && !session.isReadOnly;
+  /** @type {Json[]} */
+  const open = proposal.documents.filter((/** @type {Json} */ item) => item.status === "open");
+  const boxes = open.map(() => h("input", { type: "checkbox", checked: true }));
+  const comment = h("input", { maxlength: 4000 });
+  const errorBox = h("div");
+
+  /** @param {"accept" | "reject"} verb */
+  async function decide(verb) {
+    const items = open.filter((_, index) => boxes[index].checked).map(({ item }) => item);
+    // The version makes the server refuse if the proposal is no longer what this page shows.
+    const request = { id, version, comment: comment.value, items: open.length ? items : null };
+    try {
+      const { keys, warnings = [] } = await post(`proposals/${verb}`, request);
+      toast(`${verb === "accept" ? "Accepted" : "Rejected"} ${count(keys.length, "document")}`);
+      for (const warning of warnings) toast(warning, "error");
+      reload();
+    } catch (error) {
+      fill(errorBox, notice("error", messageOf(error), button("Reload", reload, "small")));
+    }
+  }
+
+  const origin = h("span", { class: "quiet" }, authorOf(proposal), ", ", time(proposal.updatedAt));
+  const moves = (proposal.attachmentMoves ?? []).map((/** @type {Json} */ move) =>
+    quiet(`Moves ${count(move.attachments, "attachment")} from ${move.oldKey} to ${move.key}`),
+  );
+  const actions = [
+    button("Reject", () => decide("reject")),
+    button("Accept", () => decide("accept"), "primary"),
+  ];
+  return h(
+    "li",
+    { class: "card stack proposal" },
+    h("div", { class: "heading" }, h("h2", {}, `Proposal ${id}`), origin),
+    note ? h("p", { class: "note" }, note) : quiet("It has no note."),
+    open.map((item, index) => documentPart(item, mayReview && open.length > 1 && boxes[index])),
+    moves,
+    errorBox,
+    mayReview && [field("Comment", comment), h("div", { class: "row end" }, actions)],
+  );
+}
+
+/** @type {(item: Json, box: HTMLElement | false) => HTMLElement} */
+function documentPart(item, box) {
+  const { collection, key, oldKey, lang, kind, conflict, meta, oldMeta, ttl, diff } = item;
+  if (box) box.setAttribute("aria-label", `Include ${key}`);
+  const live = hrefOf("document", { collection, key: oldKey ?? key, lang });
+  const name = h(
+    "span",
+    { class: "name" },
+    h("span", { class: "quiet" }, `${collection} / `),
+    oldKey && `${oldKey} → `,
+    kind === "added" ? key : h("a", { href: live }, key),
+    h("span", { class: "quiet" }, ` (${lang})`),
+  );
+  const expiry = ttl ? `It expires ${count(ttl, "second")} after acceptance.` : "It never expires.";
+  return h(
+    "div",
+    { class: "stack" },
+    h("div", { class: "row" }, box, badge(kind, COLOURS[kind]), name),
+    conflict && notice("warning", `Conflict: ${conflict}`),
+    meta && diffView(`@@ meta @@\n-${JSON.stringify(oldMeta)}\n+${JSON.stringify(meta)}`),
+    ttl !== undefined && notice("info", expiry),
+    diffView(diff, Infinity),
+  );
+}
