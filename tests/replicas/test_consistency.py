@@ -69,6 +69,18 @@ async def test_synonyms_apply_at_once_on_every_replica(replica):
     assert await search_notes(two, "car") == ["a.md"]
 
 
+async def test_a_token_that_is_signed_out_is_refused_and_cut_off_everywhere(replica):
+    one, two = await asyncio.gather(replica(**AUTH), replica(**AUTH))
+    here = await log_in(one)
+    there = two.using(here.headers["Authorization"].split()[1])
+
+    async with following(there) as stream:
+        await here.rest("auth/logout", method="POST")
+        assert (await there.rest("stats")).status == 401
+        with pytest.raises(aiohttp.ClientError):
+            await stream.response.content.read()
+
+
 async def test_a_revoked_key_is_refused_and_cut_off_everywhere(replica):
     one, two = await asyncio.gather(replica(**AUTH), replica(**AUTH))
     admin = await log_in(one)

@@ -27,6 +27,6 @@ export async function finishSingleSignOn() {
   const { flow = "", hash = "" } = JSON.parse(sessionStorage.getItem(PENDING) ?? "{}");
   sessionStorage.removeItem(PENDING);
   history.replaceState(null, "", location.pathname + hash);
-  // A link from elsewhere must not disturb a session.
-  if (flow || !credential.get()) credential.set((await call("finish", { flow, response })).token);
+  // Neither a link from elsewhere nor a refusal may disturb a session.
+  if (!credential.get()) credential.set((await call("finish", { flow, response })).token);
 }
