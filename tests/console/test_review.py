@@ -4,7 +4,9 @@ from tests.support.accounts import PASSWORD
 
 
 def test_a_proposal_is_counted_shown_as_text_and_accepted_in_part(serve):
-    visit = serve(MDDB_AUTH_ENABLED="true", MDDB_AUTH_ADMIN_PASSWORD=PASSWORD)
+    visit = serve(
+        MDDB_AUTH_ENABLED="true", MDDB_AUTH_JWT_SECRET="s" * 32, MDDB_AUTH_ADMIN_PASSWORD=PASSWORD
+    )
     rest = visit.daemon.rest
     token = rest("auth/login", username="admin", password=PASSWORD)["token"]
     key = rest("mcp/keys", token, name="bot", propose=True)["key"]

@@ -21,6 +21,8 @@ from tests.support.storage import query_many
 
 PROPOSING_KEY = Principal("key:agent", "hash", Rights.from_grants([Grant("*", propose=True)]))
 PROPOSERS = {"mode": PROPOSER, "grant": Caller("rest", "wr", PROPOSING_KEY)}
+TOKEN_OPERATIONS = {"authorize_client", "redeem_code", "refresh_tokens", "revoke_token"}
+"""The steps of an OAuth flow, which have no sample request and name no collection."""
 
 
 @pytest.fixture
@@ -44,6 +46,8 @@ async def test_no_operation_of_a_proposer_changes_live_data(tmp_path, caller, ac
     before = list(map(Counter, query_many(path, queries)))
     async with SharedDatabase.open(Settings(path=path)) as database:
         for name, operation in OPERATIONS.items():
+            if name in TOKEN_OPERATIONS:
+                continue
             if operation.access is Access.ADMIN:
                 if operation.writes:  # It is refused before its request is looked at.
                     with pytest.raises(Forbidden):
