@@ -59,9 +59,11 @@ def filter_values(name: str, values: Sequence[str]) -> Sequence[str]:
     """Return a filter's values for one name in the form that `filterable_meta` gives them.
 
     A value that lists several tags matches any of them, so it finds the document it came from.
+    Any other value matches in NFC and in NFD, since meta keeps the form that its file has.
     """
     if name != TAGS:
-        return values
+        forms = (unicodedata.normalize(form, value) for form in ("NFC", "NFD") for value in values)
+        return list(dict.fromkeys(chain(values, forms)))
     if sum(map(len, values)) > _MAX_FILTER_LENGTH:
         raise TooLarge(f"a filter takes at most {_MAX_FILTER_LENGTH:,} characters of tags")
     return list(dict.fromkeys(chain(map(_normalize, values), _parse(values))))

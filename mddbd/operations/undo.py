@@ -14,7 +14,7 @@ from storage.errors import Conflict, Invalid, NotFound
 from storage.read.documents import Selection
 from storage.store import Store
 from storage.undo.history import SelectedChanges
-from storage.undo.plan import UndoPlanner
+from storage.undo.plan import UndoPlanner, trace_attachments
 from storage.write.change_sets import ChangeSet, quote
 
 _NAMED_AUTHORS = 10
@@ -82,7 +82,7 @@ async def undo_changes(request: UndoChanges, context: OperationContext) -> UndoR
         writes, folder_moves, outcomes, warnings = await UndoPlanner(store, changes).plan()
         report = _Report(
             changes=changes.count,
-            attachments=sum(len(move.renames) for move in folder_moves),
+            attachments=len(trace_attachments(folder_moves)),
             rows=[(*outcome.ref, *outcome[1:]) for outcome in outcomes],
             warnings=warnings,
         )

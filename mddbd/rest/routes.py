@@ -83,6 +83,12 @@ ROUTES: tuple[Route[Any, Any], ...] = (
     ),
     Route("GET", "/v1/browse", browse.browse_documents),
     Route("POST", "/v1/grep", grep.grep_documents),
+    Route(
+        "GET",
+        "/v1/grep",
+        grep.grep_documents,
+        summary_override="The same as POST, with the fields in the query string.",
+    ),
     Route("POST", "/v1/render", read.render),
     Route("POST", "/v1/fts", fulltext.full_text_search),
     Route("GET", "/v1/autocomplete", fulltext.autocomplete),

@@ -87,7 +87,9 @@ class ModelBuilder:
         return start, text.find(b"\n", end) + 1 or len(text)
 
     def add_block(self, kind: int, start: int, end: int, depth: int) -> Span:
-        start, end = self.whole_lines(start, end)
+        return self.add_exact_block(kind, *self.whole_lines(start, end), depth)
+
+    def add_exact_block(self, kind: int, start: int, end: int, depth: int) -> Span:
         self.blocks.append((start, end, kind, depth))
         if len(self.blocks) > MAX_BLOCKS:
             raise TooComplex(f"has more than {MAX_BLOCKS:,} blocks")

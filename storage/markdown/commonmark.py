@@ -162,8 +162,13 @@ class EventReader:
         builder, lines = self._builder, self._consume_block()
         is_fenced = details != "Indented"
         if lines and not is_fenced and self._is_indented_markdown(start):
-            source = self._without_indentation(lines)
-            EventReader(builder, self._dialect, source, lines[0][0], self._depth + 1).read()
+            self._read_as_markdown(lines)
+            return
+        if lines and is_fenced and details["Fenced"].startswith(dialects.ADMONITION_FENCE):
+            builder.add_block(BlockKind.MARKUP, start, start + 1, self._depth)
+            self._read_as_markdown(lines)
+            if builder.text[lines[-1][1] : end].strip():
+                builder.add_block(BlockKind.MARKUP, lines[-1][1], end, self._depth)
             return
         builder.add_block(BlockKind.CODE, start, end, self._depth)
         builder.code_spans.append((start, end))
@@ -194,11 +199,16 @@ class EventReader:
         return spans
 
     def _is_indented_markdown(self, offset: int) -> bool:
-        """Whether indented lines are a component's children, or Logseq's bullets, and not code."""
-        builder = self._builder
-        return offset in self._dialect.components or bool(
-            dialects.OUTLINE_ITEM.match(builder.text, builder.line_start(offset))
+        """Whether indented lines are in a component, after a shortcode or Logseq's bullets."""
+        text, line_start = self._builder.text, self._builder.line_start(offset)
+        return offset in self._dialect.components or any(
+            pattern.match(text, line_start)
+            for pattern in (dialects.OUTLINE_ITEM, dialects.CLOSING_SHORTCODE)
         )
+
+    def _read_as_markdown(self, lines: list[Span]) -> None:
+        source = self._without_indentation(lines)
+        EventReader(self._builder, self._dialect, source, lines[0][0], self._depth + 1).read()
 
     def _without_indentation(self, lines: list[Span]) -> bytes:
         """Return the lines of an indented block, with each indentation moved to the line before."""

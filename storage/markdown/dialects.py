@@ -308,6 +308,12 @@ ANCHOR_LINES = re.compile(
 )
 """Lines with nothing but empty HTML anchors."""
 
+CLOSING_SHORTCODE = re.compile(rb"\s*+\{\{[<%]\s*+/\w")
+"""The end of a Hugo shortcode. Unindented lines inside one do not end the list item around it."""
+
+ADMONITION_FENCE = "ad-"
+"""The start of the language of a fence that holds Markdown, in Obsidian's Admonition plugin."""
+
 OUTLINE_ITEM = re.compile(rb" *+\t[\t ]*+- ")
 """A nested bullet in Logseq, which indents with tabs and may have no parent bullet."""
 

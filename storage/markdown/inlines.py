@@ -42,10 +42,15 @@ _CRLF_LINE_BREAK = re.compile(rb"\\(?=\r\n[ \t>]*+[^\s>])")
 """A hard line break that the parser misses, since it sees the CR as a space."""
 _ENTITY = re.compile(rb"&(?<!\\&)(?:#\d{1,7}|#[xX][0-9a-fA-F]{1,6}|\w{2,31});")
 
-_BASE64_BYTES = (string.ascii_letters + string.digits + "+/").encode()
-_BASE64_CLASSES = bytes(
-    ord("x") if byte in _BASE64_BYTES else byte if byte in b" \n" else 0 for byte in range(256)
-)
+_BASE64_CLASSES = [
+    bytes(
+        ord("x") if chr(byte) in alphabet else byte if byte in b" \n" else 0 for byte in range(256)
+    )
+    for alphabet in (string.ascii_letters + string.digits + symbols for symbols in ("+/", "-_"))
+]
+"""A table for base64 and one for base64url, each of which turns its alphabet into `x`."""
+_MIN_BYTES_PER_SEPARATOR = 12
+"""A run with more hyphens and underscores is a long name. In base64url, one byte in 32 is one."""
 _BASE64_LINE = b"x" * 60
 _BASE64_LINES = re.compile(rb"x{60,}+(?: ?\n *+x{60,}+)*+(?: ?\n *+x++(?=\0{0,2} ?\n))?")
 _MIXED = [re.compile(letters) for letters in (rb"[a-z]", rb"[A-Z]", rb"[0-9+/]")]
@@ -181,12 +186,20 @@ def _hide_unseen(builder: ModelBuilder, code: SpanSet, literal: SpanSet) -> None
 
 def _find_base64(text: bytes, offset: int) -> Iterator[Span]:
     """Yield the long runs of base64, on one line or wrapped."""
-    classes = text.translate(_BASE64_CLASSES)
-    while run := _BASE64_LINES.match(classes, max(classes.find(_BASE64_LINE, offset), offset)):
-        start, offset = run.span()
-        sample = text[start : min(start + 1024, offset)]
-        if offset - start >= _MIN_BASE64_BYTES and all(part.search(sample) for part in _MIXED):
-            yield start, offset
+    for classes in map(text.translate, _BASE64_CLASSES):
+        end = offset
+        while run := _BASE64_LINES.match(classes, max(classes.find(_BASE64_LINE, end), end)):
+            start, end = run.span()
+            if end - start >= _MIN_BASE64_BYTES and _is_random(
+                text[start : min(start + 1024, end)]
+            ):
+                yield start, end
+
+
+def _is_random(sample: bytes) -> bool:
+    separators = sample.count(b"-") + sample.count(b"_")
+    is_name = separators * _MIN_BYTES_PER_SEPARATOR > len(sample)
+    return not is_name and all(part.search(sample) for part in _MIXED)
 
 
 def _is_escaped(text: bytes, offset: int) -> bool:

@@ -1,19 +1,23 @@
 """The three-way merge of texts and of meta.
 
-It is diff3, with three refinements for Markdown, where a line is a task, a property or a whole
+It is diff3, with some refinements for Markdown, where a line is a task, a property or a whole
 paragraph. Changes to adjacent lines merge. So do changes to one line that are a few words apart.
-And line ends, the byte order mark and the final newline merge apart from the text.
+Line ends, the byte order mark and the final newline merge apart from the text. And front matter
+merges only if the result has the properties that a merge of the three versions' properties gives.
 """
 
 import re
 from codecs import BOM_UTF8
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from itertools import takewhile
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 from rapidfuzz import fuzz, process
 
 from storage.documents import Meta
+from storage.errors import TooLarge
+from storage.markdown import front_matter
 from storage.markdown.diffs import Hunk, find_hunks, gaps_between, longest_ascending
 
 _MIN_WORDS_APART = 3
@@ -25,6 +29,7 @@ _MAX_PAIRING_COST = 100_000**2
 """The limit on comparing old lines with new ones, in the product of their sizes in bytes."""
 _LINE_COST = 64
 _MAX_SLIDE = 64
+_MAX_FRONT_MATTER_BYTES = 1024 * 1024
 
 _LINE = re.compile(rb"[^\n]*+\n")
 _WORD = re.compile(rb"[ \t]*+(?:[\xe3-\xe9]..|[^\s\xe3-\xe9]++)|.", re.S)
@@ -105,8 +110,14 @@ class _Change(NamedTuple):
     side: int
 
 
-def merge_text(base: bytes, ours: bytes, theirs: bytes) -> TextMerge:
-    """Combine the changes that two texts made to their base, in time linear in their size."""
+def merge_text(
+    base: bytes, ours: bytes, theirs: bytes, *, keeps_insertions: bool = False
+) -> TextMerge:
+    """Combine the changes that two texts made to their base, in time linear in their size.
+
+    With `keeps_insertions`, different lines that both sides insert at one place, as two appends
+    do, are no conflict: ours come first. New properties never are one.
+    """
     if (whole := _pick(base, ours, theirs)) is not None:
         return TextMerge([whole])
     texts = (base, ours, theirs)
@@ -115,22 +126,12 @@ def merge_text(base: bytes, ours: bytes, theirs: bytes) -> TextMerge:
     layout = _merge_layouts(*map(_layout_of, texts))
     line_end = (is_uniform and layout.line_end) or b"\n"
     versions = [_split_lines(text, line_end if is_uniform else None) for text in texts]
-    base_lines, *sides = versions
-
-    def are_entangled(earlier: _Change, later: _Change) -> bool:
-        return _insert_same_line(earlier, later, base_lines, sides)
-
+    counts = list(map(_count_front_matter_lines, texts))
+    fronts = [lines[:count] for lines, count in zip(versions, counts, strict=True)]
+    contents = [lines[count:] for lines, count in zip(versions, counts, strict=True)]
     pieces: list[bytes | MergeConflict] = [BOM_UTF8] if layout.has_bom else []
-    hunks = [_line_hunks(base_lines, side) for side in sides]
-    for region in _regions(len(base_lines), hunks, are_entangled):
-        old, our, their = (b"".join(lines[at]) for lines, at in zip(versions, region, strict=True))
-        if (merged := _pick(old, our, their)) is None:
-            merged = _merge_words(old, our, their)
-        if merged is None:
-            numbers = (range(at.start + 1, at.stop + 1) for at in region)
-            pieces.append(MergeConflict(old, our, their, *numbers))
-        elif merged:
-            pieces.append(merged)
+    pieces += _merge_front_matter(fronts)
+    pieces += _merge_lines(contents, counts, keeps_insertions=keeps_insertions)
     return TextMerge(pieces, layout.has_final_newline is not False)
 
 
@@ -214,7 +215,86 @@ def _slide_up(hunks: Sequence[Hunk], old: Sequence[_Item], new: Sequence[_Item])
     return slid
 
 
+# Front matter
+
+
+def _count_front_matter_lines(text: bytes) -> int:
+    block = front_matter.locate(text)
+    return len(_split_lines(text[: block.end], None)) if block else 0
+
+
+def _merge_front_matter(versions: Sequence[list[bytes]]) -> list[bytes | MergeConflict]:
+    """Merge the lines of front matter. If that would garble a property, they conflict."""
+    base, ours, theirs = texts = [b"".join(lines) for lines in versions]
+    if (whole := _pick(base, ours, theirs)) is not None:
+        return [whole] if whole else []
+    fences = _only_fences(ours or theirs)
+    filled = [lines or fences for lines in versions]
+    pieces = list(_merge_lines(filled, (0, 0, 0), keeps_insertions=True))
+    merged = TextMerge(pieces).text
+    is_usable = all(versions) if merged is None else _has_merged_properties(merged, texts)
+    if is_usable:
+        return pieces
+    rows = zip(*versions, strict=False)
+    shared = [row[0] for row in takewhile(lambda row: len(set(row)) == 1, rows)]
+    base, ours, theirs = (b"".join(lines[len(shared) :]) for lines in versions)
+    numbers = (range(len(shared) + 1, len(lines) + 1) for lines in versions)
+    return [*shared, MergeConflict(base, ours, theirs, *numbers)]
+
+
+def _only_fences(text: bytes) -> list[bytes]:
+    """Return the lines that front matter would have without any property."""
+    block = front_matter.locate(text)
+    return _LINE.findall(text[: block.fields_start] + text[block.fields_end :]) if block else []
+
+
+def _has_merged_properties(merged: bytes, versions: Sequence[bytes]) -> bool:
+    """Whether front matter is no less valid than its versions, and has each side's properties."""
+    try:
+        # Unfenced JSON is front matter only if some Markdown follows it.
+        result, *parsed = (
+            front_matter.read(text + b"text", _MAX_FRONT_MATTER_BYTES)
+            for text in (merged, *versions)
+        )
+    except TooLarge:
+        return False
+    if result.warning and not any(version.warning for version in parsed):
+        return False
+    expected, conflicts = merge_meta(*(version.meta for version in parsed))
+    # Both sides changed these values, and the merge of their words decides.
+    reworded = {name for name in conflicts if all(name in version.meta for version in parsed)}
+    return len(reworded) == len(conflicts) and all(
+        sorted(result.meta.get(name, ())) == sorted(expected.get(name, ()))
+        for name in {*result.meta, *expected} - reworded
+    )
+
+
 # Lines
+
+
+def _merge_lines(
+    versions: Sequence[list[bytes]], lines_above: Sequence[int], *, keeps_insertions: bool
+) -> Iterator[bytes | MergeConflict]:
+    """Merge one part of the three versions, which starts after some lines of each."""
+    base, *sides = versions
+
+    def are_entangled(earlier: _Change, later: _Change) -> bool:
+        return _insert_same_line(earlier, later, base, sides)
+
+    for region in _regions(len(base), [_line_hunks(base, side) for side in sides], are_entangled):
+        parts = [lines[at] for lines, at in zip(versions, region, strict=True)]
+        old, our, their = map(b"".join, parts)
+        if (merged := _pick(old, our, their)) is None:
+            keeps_both = keeps_insertions and not old and not _share_a_line(*parts[1:])
+            merged = our + their if keeps_both else _merge_words(old, our, their)
+        if merged is None:
+            numbers = (
+                range(above + at.start + 1, above + at.stop + 1)
+                for above, at in zip(lines_above, region, strict=True)
+            )
+            yield MergeConflict(old, our, their, *numbers)
+        elif merged:
+            yield merged
 
 
 def _layout_of(text: bytes) -> _Layout:
@@ -304,6 +384,10 @@ def _insert_same_line(
     if not _are_blank(base, earlier.hunk.old_end, later.hunk.old_start):
         return False
     first, second = (sides[side][hunk.new_start : hunk.new_end] for hunk, side in (earlier, later))
+    return _share_a_line(first, second)
+
+
+def _share_a_line(first: Sequence[bytes], second: Sequence[bytes]) -> bool:
     return not all(line.isspace() for line in set(first).intersection(second))
 
 

@@ -56,7 +56,10 @@ class BlockKind(IntEnum):
 
 
 class Block(NamedTuple):
-    """A leaf block, as whole lines. Blocks are in reading order, and do not overlap."""
+    """A leaf block. Blocks are in reading order, and do not overlap.
+
+    Each is whole lines, except where an HTML heading shares its line with other text.
+    """
 
     kind: int
     """A `BlockKind`."""
@@ -69,7 +72,7 @@ class Block(NamedTuple):
 
 
 class Heading(NamedTuple):
-    """A Markdown or HTML heading, as whole lines."""
+    """A Markdown or HTML heading, as whole lines unless it shares them with other text."""
 
     level: int
     text: str

@@ -8,7 +8,6 @@ import re
 from storage.markdown import dialects
 from storage.markdown.builder import ModelBuilder
 from storage.markdown.model import BlockKind, Link, LinkSyntax
-from storage.markdown.preprocess import MAX_TAG_BYTES
 from storage.markdown.spans import Span
 
 _TAG = re.compile(
@@ -39,7 +38,12 @@ def add_block(builder: ModelBuilder, source: bytes, start: int, end: int, depth:
     builder.show(start, end)
     builder.literal_spans.append((start, end))
     _add_markdown_links(builder, source, start, end)
-    opening = None
+    opening, (reached, block_end) = None, builder.whole_lines(start, end)
+
+    def add_html(up_to: int) -> None:
+        if builder.text[reached:up_to].strip():
+            builder.add_exact_block(BlockKind.HTML, reached, up_to, depth)
+
     for tag in _TAG.finditer(source, start, end):
         _add_tag(builder, tag)
         if (tag["name"] or b"").lower() not in dialects.HEADING_TAGS:
@@ -47,18 +51,13 @@ def add_block(builder: ModelBuilder, source: bytes, start: int, end: int, depth:
         if not tag["closes"]:
             opening = tag
         elif opening:
-            level, span, opening = int(opening["name"][1:]), (opening.start(), tag.end()), None
-            lines = _own_lines(builder, *span)
-            if lines is None or lines[0] < builder.line_start(start):
-                builder.add_heading(level, *span, is_nested=True, is_html=True)
-                continue
-            if start < lines[0]:
-                builder.add_block(BlockKind.HTML, start, lines[0], depth)
-            builder.add_block(BlockKind.HEADING, *lines, depth)
-            builder.add_heading(level, *lines, is_nested=depth > 0, is_html=True)
-            start = lines[1]
-    if start < end:
-        builder.add_block(BlockKind.HTML, start, end, depth)
+            level = int(opening["name"][1:])
+            first, last = _with_wrappers(builder, reached, opening.start(), tag.end())
+            add_html(first)
+            builder.add_exact_block(BlockKind.HEADING, first, last, depth)
+            builder.add_heading(level, first, last, is_nested=depth > 0, is_html=True)
+            opening, reached = None, last
+    add_html(block_end)
 
 
 def _add_markdown_links(builder: ModelBuilder, source: bytes, start: int, end: int) -> None:
@@ -81,12 +80,12 @@ def _add_tag(builder: ModelBuilder, tag: re.Match[bytes]) -> None:
         builder.add_tag(tag, is_html=True)
 
 
-def _own_lines(builder: ModelBuilder, start: int, end: int) -> Span | None:
-    """Return the lines of an element, unless it shares them with other text."""
+def _with_wrappers(builder: ModelBuilder, floor: int, start: int, end: int) -> Span:
+    """Widen an element to each end of its lines, if only other tags lie between."""
     text = builder.text
-    floor = max(start - MAX_TAG_BYTES, builder.model.content_start)
     line_start = text.rfind(b"\n", floor, start) + 1 or floor
-    is_alone = _WRAPPERS_TO_LINE_END.match(
-        text, end, end + MAX_TAG_BYTES
-    ) and _ONLY_WRAPPERS.fullmatch(text, line_start, start)
-    return builder.whole_lines(start, end) if is_alone else None
+    starts_line = line_start == builder.model.content_start or text.endswith(b"\n", 0, line_start)
+    if starts_line and _ONLY_WRAPPERS.fullmatch(text, line_start, start):
+        start = line_start
+    rest = _WRAPPERS_TO_LINE_END.match(text, end)
+    return start, rest.end() if rest else end

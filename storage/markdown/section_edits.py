@@ -447,6 +447,8 @@ def _without_heading(text: bytes, heading: bytes) -> bytes:
     """Strip the section's heading from new text. Reads include it, so clients send it back."""
     lines = heading.replace(b"\r\n", b"\n").removesuffix(b"\n").split(b"\n")
     start, _ = _non_blank_span(text, 0, len(text))
+    if heading.endswith(b">") and text.startswith(heading, start):  # Text may follow on its line.
+        return text[start + len(heading) :].lstrip(b"\n")
     if dialects.ATTRIBUTE_LINE.match(lines[-1]) and lines[-1].strip() not in text:
         lines.pop()
     *first, under = (text[start:] + b"\n").split(b"\n", len(lines))

@@ -5,6 +5,7 @@ import unicodedata
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -12,7 +13,7 @@ from rapidfuzz import fuzz, process
 
 from storage.errors import Invalid, NotFound
 from storage.markdown.lines import count_lines
-from storage.markdown.model import Block, BlockKind, DocumentModel
+from storage.markdown.model import Block, BlockKind, DocumentModel, Heading
 from storage.markdown.parse import parse_document
 from storage.markdown.slugs import Generator, anchors_for, slugify
 
@@ -65,12 +66,19 @@ def list_sections(model: DocumentModel) -> list[Section]:
     ends = [(len(body), count_lines(body))] * len(headings)
     parents: list[int | None] = []
     unclosed: list[int] = []
+    bullet_ends = _bullet_ends(model, headings)
     for index, heading in enumerate(headings):
         while unclosed and headings[unclosed[-1]].level >= heading.level:
             shares_a_line = not body.endswith(b"\n", 0, heading.start)
             ends[unclosed.pop()] = heading.start, heading.line - (not shares_a_line)
         parents.append(unclosed[-1] if unclosed else None)
-        unclosed.append(index)
+        if bullet_end := bullet_ends.get(heading.start):
+            ends[index] = (
+                bullet_end,
+                heading.line + body.count(b"\n", heading.start, bullet_end - 1),
+            )
+        else:
+            unclosed.append(index)
 
     names = unique_names([heading.text for heading in headings])
     outline: list[Section] = []
@@ -92,6 +100,27 @@ def list_sections(model: DocumentModel) -> list[Section]:
             )
         )
     return outline
+
+
+def _bullet_ends(model: DocumentModel, headings: Sequence[Heading]) -> dict[int, int]:
+    """Map each Logseq heading with child bullets to its next sibling, where its section ends.
+
+    A heading without children stands over the bullets after it, as in any other Markdown.
+    """
+    body, ends = model.body, {}
+    starts = {heading.start for heading in headings if body.startswith(b"- ", heading.start)}
+    parent, has_children = None, False
+    for block in model.blocks() if starts else ():
+        if block.start in starts or body.startswith((b"- ", b"#"), block.start):
+            if parent is not None and has_children:
+                ends[parent] = block.start
+            parent, has_children = block.start if block.start in starts else None, False
+        has_children = has_children or block.depth > 1
+    return {
+        heading.start: ends[heading.start]
+        for heading, following in zip_longest(headings, headings[1:])
+        if heading.start in ends and (not following or ends[heading.start] <= following.start)
+    }
 
 
 def unique_names(headings: Sequence[str]) -> list[str]:

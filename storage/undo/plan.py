@@ -18,7 +18,6 @@ from storage.documents import (
     has_expired,
 )
 from storage.errors import Conflict
-from storage.folders.state import WATCHER
 from storage.links import extract
 from storage.links.targets import LinkTarget, select_meta
 from storage.markdown.diffs import count_changed_lines
@@ -96,10 +95,7 @@ class UndoPlanner:
         self._problems: list[str] = []
         self._warnings: list[str] = []
         if kept := changes.kept_file_changes:
-            self._warnings.append(
-                f"the changes that came from files were kept ({kept:,}): to undo those, give the "
-                f"author {WATCHER.name!r}"
-            )
+            self._warnings.append(f"the changes that came from files were kept ({kept:,})")
 
     async def plan(self) -> PlannedUndo:
         """Return the writes, or raise `Conflict` with the documents that stand in the way."""
@@ -218,7 +214,7 @@ class UndoPlanner:
                 )
             if renames:
                 reversed_moves.append(FolderMove(collection, new_prefix, old_prefix, renames))
-        return reversed_moves
+        return reversed_moves if trace_attachments(reversed_moves) else []
 
     async def _update_kept_links(self, folder_moves: Sequence[FolderMove]) -> None:
         """Have the links that kept changes added follow what the undo moves back."""
@@ -278,13 +274,18 @@ def _collect_moves(
         record, target = reversal.record, reversal.target
         if record and target and reversal.current and not reversal.keeps_key:
             moves[record.collection][_link_target(record)] = target.key
+    for (collection, new_key), origin in trace_attachments(folder_moves).items():
+        moves[collection][LinkTarget(0, origin, "")] = new_key
+    return moves
+
+
+def trace_attachments(folder_moves: Sequence[FolderMove]) -> dict[tuple[str, str], str]:
+    """Map the collection and final key of each attachment that ends elsewhere to its first key."""
     origins: dict[tuple[str, str], str] = {}
     for move in folder_moves:
         for old_key, new_key, _ in move.renames:
-            origin = origins.pop((move.collection, old_key), old_key)
-            origins[move.collection, new_key] = origin
-            moves[move.collection][LinkTarget(0, origin, "")] = new_key
-    return moves
+            origins[move.collection, new_key] = origins.pop((move.collection, old_key), old_key)
+    return {place: origin for place, origin in origins.items() if origin != place[1]}
 
 
 def _has_effect(reversal: _Reversal) -> bool:

@@ -78,8 +78,8 @@ def _merge(run: Run, before: State | None, after: State | None, now: State | Non
     meta, names = merge_meta(after.meta, now.meta, before.meta)
     if names:
         raise conflict(f"both changed the meta {names[0]!r}")
-    merged = merge_text(after.text, now.text, before.text)
+    merged = merge_text(after.text, before.text, now.text, keeps_insertions=True)
     if (text := merged.text) is None:
-        lines = [str(overlap.our_lines.start) for overlap in merged.conflicts[:_NAMED_LINES]]
+        lines = [str(overlap.their_lines.start) for overlap in merged.conflicts[:_NAMED_LINES]]
         raise conflict(f"the changes overlap at line {', '.join(lines)}")
     return State(key, text, meta, expires_at)

@@ -42,6 +42,8 @@ async def test_lines_are_grouped_by_key_under_sections_that_can_be_read(client):
     assert "reap" in section["content_md"]
     around = await grep(client, "^# P", regex=True, context=1)
     assert around["matches"] == {"plan.md": ["4-- [ ] first", "5:# Plan", "6-"]}
+    in_url = await client.rest("grep?pattern=REAP&ignoreCase=true", method="GET")
+    assert in_url.status == 200
     assert (await client.ok("grep", **NOTES, pattern="REAP", ignoreCase=True, context=1)) == {
         "documents": [
             {

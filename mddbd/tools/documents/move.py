@@ -15,7 +15,16 @@ def _present_move(request: object, result: move.MoveResult, budget: int) -> Json
         keys = [document.key for document in result.rewritten[:budget]]
         return fit_keys(summary, "rewritten", keys, budget)
     budget = min(budget, RESULT_BYTES)
-    rewritten = [without_none(dict(document)) for document in result.rewritten[:budget]]
+    rewritten = [
+        without_none(
+            {
+                "key": document.key,
+                "lang": None if document.lang == result.lang else document.lang,
+                "warnings": document.warnings,
+            }
+        )
+        for document in result.rewritten[:budget]
+    ]
     hint = (
         f"links were corrected in {len(result.rewritten):,} other documents: "
         f"list_changes with change_set {result.revision} has them all"

@@ -43,6 +43,8 @@ async def test_a_folder_of_attachments_alone_moves_and_is_undone(notes_of, write
     assert (await notes.undo(change_set=moved.change_set)).moved_attachments == 1
     assert await notes.attachments() == ["img/p.png"]
     assert not (await notes.undo(change_set=moved.change_set)).changed
+    there_and_back = await notes.undo(since=moved.change_set - 1)
+    assert (there_and_back.changed, there_and_back.moved_attachments) == (False, None)
 
 
 @pytest.mark.parametrize(

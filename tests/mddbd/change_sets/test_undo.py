@@ -45,6 +45,14 @@ async def test_the_tool_reports_each_document_and_can_be_undone(either_client):
         await client.tool("undo_changes", author="anonymous")
 
 
+async def test_a_deletion_is_undone_after_an_append_in_its_place(notes_of):
+    notes = await notes_of({"a.md": "- milk\n- eggs\n"})
+    deletion = await edit(notes, "- eggs\n", "")
+    await notes("edit_document", key="a.md", edits=[{"action": "append", "text": "- tea\n"}])
+    await notes.undo(change_set=deletion.revision)
+    assert await notes.texts() == {"a.md": "- milk\n- eggs\n- tea\n"}
+
+
 async def test_every_form_of_since_selects_the_same_changes(notes_of, clock):
     clock[0] = 1_800_000_000.25
     notes = await notes_of({"a.md": "", "b.md": ""})

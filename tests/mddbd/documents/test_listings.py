@@ -90,3 +90,13 @@ async def test_translations_that_are_missing_or_older_are_listed(client):
     await client.add("de/edited.md", "Geändert.", lang="de")
     outdated = await client.tool("list_items", **NOTES, kind="translations", state="outdated")
     assert outdated["translations"] == {"de": {"outdated": ["de/dated.md"]}}
+
+
+async def test_a_filter_matches_a_value_in_nfc_and_in_nfd(client):
+    await client.add("composed.md", "---\ndish: cr\u00e8me\n---\nbees")
+    await client.add("decomposed.md", "---\ndish: cre\u0300me\n---\nbees")
+    for dish in ("cr\u00e8me", "cre\u0300me"):
+        assert (await client.tool("search_documents", filter={"dish": dish}))["total"] == 2
+        assert (await client.tool("search_documents", filter={"dish": {"not": dish}}))["total"] == 0
+        found = await client.tool("full_text_search", query="bees", filter={"dish": dish})
+        assert len(found["results"]) == 2

@@ -28,7 +28,7 @@ async def test_a_move_keeps_the_history_and_is_immediately_searchable(either_cli
         "lang": "en",
         "old_key": "a.md",
         "revision": 4,
-        "rewritten": [{"key": "b.md", "lang": "en", "revision": 5}],
+        "rewritten": [{"key": "b.md"}],
     }
     assert await read_text(client, "new/hive.md", revision=1) == "A draft."
     for query, prefix, key in [("swarm", "new/", "new/hive.md"), ("hive", "b", "b.md")]:
@@ -100,7 +100,7 @@ async def test_a_move_that_cannot_keep_a_link_changes_nothing(start, new_key, me
 
 
 async def test_a_long_list_of_rewritten_documents_is_truncated(client):
-    await add_all(client, {"a.md": ""} | {f"{n}.md": "[[a]]" for n in range(200)})
+    await add_all(client, {"a.md": ""} | {f"weekly notes/{n}.md": "[[a]]" for n in range(200)})
     moved = await move(client, "a.md", "b.md")
     assert moved["truncated"]
     assert "200 other documents" in moved["hint"]

@@ -62,6 +62,21 @@ CLEAN = {
     "line ends converted": ("a\nb\n", "a\r\nb\r\n", "a\nB\nc\n", "a\r\nB\r\nc\r\n"),
     "mixed line ends": ("a\r\nb\nc\r\n", "A\r\nb\nc\r\n", "a\r\nb\nC\r\n", "A\r\nb\nC\r\n"),
     "a final CR": ("a\nb\nc\r", "A\nb\nc\r", "a\nB\nc\r", "A\nB\nc\r"),
+    "a property removed with its front matter": (
+        "---\na: 1\n---\nx\n",
+        "x\n",
+        "---\na: 1\nb: 2\n---\nx\n",
+        "---\nb: 2\n---\nx\n",
+    ),
+    "new front matter and a first line": (
+        "x\n",
+        "+++\na = 1\n+++\nx\n",
+        "w\nx\n",
+        "+++\na = 1\n+++\nw\nx\n",
+    ),
+    "distant words of a property": tuple(
+        f"---\na: {first} b c d {last}\n---\n" for first, last in ["pq", "Pq", "pQ", "PQ"]
+    ),
     "a byte order mark": ("\ufeffa\n", "\ufefftop\na\n", "\ufeffA\n", "\ufefftop\nA\n"),
 }
 
@@ -73,6 +88,17 @@ CONFLICTING = {
     "insertions at one place": ("a\n", "a\nb\n", "a\nc\n"),
     "an insertion in a deleted block": ("a\nb\nc\nd\n", "a\nd\n", "a\nb\nnew\nc\nd\n"),
     "a line that would be added twice": ("a\nold\n", "a\nsomething else\nnew\n", "a\nold\nnew\n"),
+    "an item of a removed list": (
+        "---\nt: 1\nl:\n  - a\n---\n",
+        "---\nt: 1\n---\n",
+        "---\nt: 1\nl:\n  - a\n  - b\n---\n",
+    ),
+    "one property added in two places": (
+        "---\nt: 1\n---\n",
+        "---\nx: 2\nt: 1\n---\n",
+        "---\nt: 1\nx: 3\n---\n",
+    ),
+    "front matter in two formats": ("x\n", "---\na: 1\n---\nx\n", "+++\nb = 1\n+++\nx\n"),
     "two new texts": ("", "a\n", "b\n"),
 }
 
@@ -95,6 +121,22 @@ def test_changes_that_overlap_conflict(case):
         assert merge.text is None
         assert merge.resolve(lambda conflict: conflict.ours) == first.encode()
         assert merge.resolve(lambda conflict: conflict.theirs) == second.encode()
+
+
+@pytest.mark.parametrize("base", ["x\n", "---\n---\nx\n"])
+def test_new_properties_of_both_sides_are_kept(base):
+    merge = merged(base, "---\na: 1\n---\nx\n", "---\nb: 2\n---\nx\n")
+    assert merge.text == b"---\na: 1\nb: 2\n---\nx\n"
+
+
+def test_insertions_at_one_place_can_be_kept_unless_that_repeats_a_line():
+    assert merge_text(b"a", b"a\nb", b"a\nc", keeps_insertions=True).text == b"a\nb\nc"
+    assert merge_text(b"a", b"a\nb\nc", b"a\nc", keeps_insertions=True).conflicts
+
+
+def test_a_conflict_below_front_matter_has_the_lines_of_the_whole_text():
+    [conflict] = merged("x\n", "---\na: 1\n---\ny\n", "z\n").conflicts
+    assert conflict[3:] == (range(1, 2), range(4, 5), range(1, 2))
 
 
 def test_a_conflict_has_only_the_lines_in_dispute():

@@ -162,6 +162,9 @@ def test_a_bullet_starts_a_section_in_a_logseq_outline():
         ("|a|b|\n|-|-|\n|c|d|", "a b c d"),
         (f"![A map](data:image/png;base64,{ENCODED}) x", "A map x"),
         (f"```\nkey: {ENCODED}\n```", "key:"),
+        (f"token {ENCODED.replace('+', '-').replace('/', '_')}", "token"),
+        ("Max_Size2-" * 20, "Max_Size2-" * 20),
+        ("```ad-note\n**a**\n```\nb", "a b"),
         ("[[Page#Part|alias]] ![[a.png|300]] b ^id", "alias a.png b"),
         ("a %%b%% <!-- c --> {% include d.html %} {{ site.e }} {{f}}", "a {{f}}"),
         ('{{% alert title="Mind" color="red" %}}a{{% /alert %}}', "Mind a"),
@@ -208,6 +211,8 @@ def test_visible_text_is_what_a_reader_sees(text, visible):
         ("import A from './a.png';\n\n<img src={require('./b.png')} />", ["./a.png", "./b.png"]),
         ('<source srcset="a.png 2x,b.png">', ["a.png", "b.png"]),
         ('{{< card relref="/a" image="b.png" >}} {{< run image="nginx:1.2" >}}', ["/a", "b.png"]),
+        ("> ````ad-tip\n> [[A]]\n> ```\n> [[no]]\n> ```\n> [b](c.md)\n> ````", ["A", "c.md"]),
+        ("1. {{% a %}}\n\nb\n\n    {{% /a %}}\n\n    [c](d.md)", ["d.md"]),
         ("<span id='a'>\n[b](c.md)", ["c.md"]),
         ("<div>\n    <div>\n        [a](b.md)\n    </div>\n</div>", ["b.md"]),
         ("<div className='row'>\n\n    [a](b.md)\n\n</div>", ["b.md"]),
@@ -295,6 +300,7 @@ PIECES = [
     *["$$", "%%", "<!--", "-->", "{{<", ">}}", "{%", "%}", " a ", "!!! a", ":::", "{#a}", "&amp;"],
     *["<Ab>", "</Ab>", "<h1>", "</h1>", "<a href=", " alt=é", "<div>", "[^1]", "|-|\n", "{: .a}"],
     *["<br>\n", "**", "$", "{% raw %}", "{% endraw %}", "tags:: ", "collapsed:: true\n", "<pre>"],
+    *["```ad-a\n", "<h2>a</h2>", "{{% /a %}}"],
 ]
 
 
