@@ -1,12 +1,11 @@
 """Chromium, driven against the installed command. Any error in a page fails its test."""
 
-import shutil
 from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.support.console import ConsoleTab
+from tests.support.console import ConsoleTab, launch_options
 from tests.support.installing import NPM_INSTALL, installed
 from tests.support.waiting import TIMEOUT
 
@@ -21,11 +20,8 @@ def node_modules(node):
 
 @pytest.fixture(scope="module")  # In a wider scope, its event loop would block other tests'.
 def browser():
-    # The headless shell is the same engine without the browser's own UI, and costs far less.
-    if not (program := shutil.which("chromium-headless-shell") or shutil.which("chromium")):
-        pytest.skip("needs chromium-headless-shell or chromium on PATH")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=["--no-proxy-server"])
+        yield playwright.chromium.launch(**launch_options())
 
 
 @pytest.fixture

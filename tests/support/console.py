@@ -1,8 +1,10 @@
 """A browser tab on the web console, with short ways to drive and check it."""
 
 import re
+import shutil
 from urllib.parse import urlencode, urlsplit
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.waiting import TIMEOUT
@@ -11,6 +13,13 @@ PHONE = {"width": 360, "height": 740}
 _AUDIT = """async () => (await axe.run({ resultTypes: ["violations"] })).violations
     .filter((violation) => ["serious", "critical"].includes(violation.impact))
     .map((violation) => [violation.id, violation.nodes.map((node) => node.html)])"""
+
+
+def launch_options():
+    # The headless shell is the same engine without the browser's own UI, and costs far less.
+    if not (program := shutil.which("chromium-headless-shell") or shutil.which("chromium")):
+        pytest.skip("needs chromium-headless-shell or chromium on PATH")
+    return {"executable_path": program, "args": ["--no-proxy-server"]}
 
 
 class ConsoleTab:
