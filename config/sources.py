@@ -24,7 +24,7 @@ _VERBATIM_FILE_KEYS = {setting_names(setting).file_key for setting in _PREFIXES}
 # Security features of MDDB. Ignoring one would expose what the operator believes is protected.
 _UNSUPPORTED_SAFEGUARDS = {
     "MDDB_ENCRYPTION_KEY": "encryption at rest: keep the database on an encrypted disk",
-    "MDDB_MCP_OAUTH_ENABLED": "OAuth: require API keys with MDDB_MCP_API_KEY_ENABLED",
+    "MDDB_MCP_OAUTH_ENABLED": "OAuth without users: set MDDB_AUTH_ENABLED, which includes OAuth",
 }
 
 

@@ -1,18 +1,19 @@
-"""The authorization endpoint: the pages on which a user signs in and consents to a client.
+"""The pages on which a user signs in, and then consents to a client or disconnects some.
 
-Each form carries the signed authorization request, which is bound to a cookie. A form from
-another site (CSRF) therefore fails twice: on its origin, and for lack of that cookie.
+Each form carries its signed state, which is bound to a cookie. A form from another site (CSRF)
+therefore fails twice: on its origin, and for lack of that cookie.
 """
 
 import re
 import secrets
 import time
 from collections.abc import Awaitable, Mapping
+from contextlib import suppress
 from typing import NamedTuple
 from urllib.parse import urlencode, urlsplit
 
 from aiohttp import hdrs, web
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from config.settings import Settings
 from mcp_endpoint import BadInput
@@ -21,6 +22,8 @@ from mddbd.http.errors import STATUSES
 from mddbd.http.public_url import audience, base_url, origin_of
 from mddbd.oauth.clients import Client, Clients, is_document_url, is_loopback_uri
 from mddbd.oauth.protocol import (
+    AUTHORIZE_PATH,
+    CLIENTS_PATH,
     OAuthError,
     Parameters,
     Signer,
@@ -38,21 +41,29 @@ from mddbd.operations.auth.login import (
     login,
     verify_credentials,
 )
-from mddbd.operations.auth.oauth import AuthorizeClient, authorize_client, get_consent_options
+from mddbd.operations.auth.oauth import (
+    AuthorizeClient,
+    ListConnectedClients,
+    RevokeConnectedClient,
+    authorize_client,
+    get_consent_options,
+    list_connected_clients,
+    revoke_connected_client,
+)
 from mddbd.operations.base import Caller, Database, EmptyRequest
 from mddbd.operations.mcp_state import ENDPOINT
 from storage.auth.accounts import Credential
 from storage.auth.oauth import SCOPES, Scope, included_scopes
 from storage.auth.passwords import MAX_PASSWORD_LENGTH
 from storage.auth.permissions import ALL_COLLECTIONS, MAX_NAME_LENGTH
-from storage.errors import Failure, Forbidden, Invalid, RateLimited, Unauthorized
+from storage.errors import Failure, Forbidden, Invalid, NotFound, RateLimited, Unauthorized
 
 _COOKIE = "mddb_oauth"
 _FORM_SECONDS = 900
 _MAX_FORM_BYTES = 256 * 1024
 _MAX_STATE_LENGTH = 2048
 _CODE_CHALLENGE = re.compile(r"[A-Za-z0-9_-]{43}")
-_START_AGAIN = "go back to the application, and connect again"
+_START_AGAIN = "start again from the beginning"
 
 
 class ExternalSignIn(NamedTuple):
@@ -63,22 +74,30 @@ class ExternalSignIn(NamedTuple):
     """Gets the signed request as `?request=`, and in the end passes it to `continue_as`."""
 
 
-class _AuthorizationRequest(BaseModel):
-    """A validated authorization request, as its forms carry it."""
+class _FormState(BaseModel):
+    """What every form carries. With nothing more, signing in leads to the connected clients."""
 
-    id: str
     exp: int
     browser: str
-    """An HMAC of the cookie of the browser that made the request."""
+    """An HMAC of the cookie of the browser that opened the first page."""
     issuer: str
+    user: tuple[str, str] | None = None
+    """The user's name and token subject, once they have signed in."""
+
+    def page_values(self) -> dict[str, object]:
+        return {"action": self.issuer + CLIENTS_PATH}
+
+
+class _AuthorizationRequest(_FormState):
+    """A validated authorization request."""
+
+    id: str
     client_id: str
     client_name: str
     redirect_uri: str
     state: str | None
     code_challenge: str
     scopes: list[Scope]
-    user: tuple[str, str] | None = None
-    """The user's name and token subject, once they have signed in."""
 
     @property
     def offered_scopes(self) -> tuple[Scope, ...]:
@@ -89,12 +108,22 @@ class _AuthorizationRequest(BaseModel):
         """The scope that the client asked for. A request for them all shows no need for any."""
         return self.scopes[-1] if 0 < len(self.scopes) < len(SCOPES) else "read"
 
+    def page_values(self) -> dict[str, object]:
+        has_document = is_document_url(self.client_id)
+        return {
+            "action": self.issuer + AUTHORIZE_PATH,
+            "client_name": self.client_name,
+            "client_host": urlsplit(self.client_id).hostname if has_document else None,
+            "redirect_host": urlsplit(self.redirect_uri).hostname,
+            "is_local": is_loopback_uri(self.redirect_uri),
+        }
+
     def response_url(self, fields: Mapping[str, str]) -> str:
         return _response_url(self.redirect_uri, self.issuer, self.state, fields)
 
 
 class ConsentPages:
-    """Serves the authorization endpoint."""
+    """Serves the authorization endpoint, and the page of a user's connected clients."""
 
     def __init__(self, database: Database, settings: Settings, clients: Clients) -> None:
         self.external_sign_in: ExternalSignIn | None = None
@@ -108,17 +137,22 @@ class ConsentPages:
         """Validate an authorization request, and show the sign-in page."""
         return await self._or_error_page(self._start(http))
 
+    async def start_managing(self, http: web.Request) -> web.Response:
+        """Show the sign-in page that leads to the user's connected clients."""
+        cookie = self._read_cookie(http) or secrets.token_hex(16)
+        return self._first_page(self._new_state(http, cookie), cookie)
+
     async def submit(self, http: web.Request) -> web.Response:
-        """Handle the sign-in form or the consent form."""
+        """Handle the form of any page."""
         return await self._or_error_page(self._submit(http))
 
     async def continue_as(
         self, http: web.Request, signed_request: str, user: AuthenticatedUser
     ) -> web.Response:
-        """Show the consent page to a user who has signed in through `external_sign_in`."""
+        """Show the next page to a user who has signed in through `external_sign_in`."""
 
         async def show() -> web.Response:
-            return await self._begin_consent(http, self._verify(http, signed_request), user)
+            return await self._signed_in(http, self._verify(http, signed_request), user)
 
         return await self._or_error_page(show())
 
@@ -153,14 +187,19 @@ class ConsentPages:
             # Anyone can register any site, so a redirect without a click would be an open one.
             host = urlsplit(url).hostname
             return self.error_page(str(error), code=error.error, return_url=url, return_host=host)
-        response = self._form_page("sign-in", request)
-        response.set_cookie(
-            _cookie_name(issuer),
-            cookie,
-            httponly=True,
-            samesite="Lax",
-            secure=issuer.startswith("https:"),
+        return self._first_page(request, cookie)
+
+    def _new_state(self, http: web.Request, cookie: str) -> _FormState:
+        return _FormState(
+            exp=int(time.time()) + _FORM_SECONDS,
+            browser=self._signer.digest(cookie),
+            issuer=base_url(http, self._settings),
         )
+
+    def _first_page(self, state: _FormState, cookie: str) -> web.Response:
+        response = self._form_page("sign-in", state)
+        name, is_secure = _cookie_name(state.issuer), state.issuer.startswith("https:")
+        response.set_cookie(name, cookie, httponly=True, samesite="Lax", secure=is_secure)
         return response
 
     def _validate(
@@ -173,10 +212,8 @@ class ConsentPages:
             raise OAuthError("invalid_request", "code_challenge must be made by the method S256")
         check_resource(query, http, self._settings)
         return _AuthorizationRequest(
+            **dict(self._new_state(http, cookie)),
             id=secrets.token_hex(12),
-            exp=int(time.time()) + _FORM_SECONDS,
-            browser=self._signer.digest(cookie),
-            issuer=base_url(http, self._settings),
             client_id=client.id,
             client_name=client.name,
             redirect_uri=redirect_uri,
@@ -192,6 +229,10 @@ class ConsentPages:
         request = self._verify(http, form.get("request") or "")
         if request.user is None:
             return await self._sign_in(http, request, form)
+        if not isinstance(request, _AuthorizationRequest):
+            return await self._clients_page(
+                request, await self._user_caller(http, request), form.get("disconnect")
+            )
         if form.get("decision") != "allow":
             denial = OAuthError("access_denied", "the user denied the request")
             return _redirect(request.response_url(denial.fields))
@@ -208,17 +249,18 @@ class ConsentPages:
         cookie = http.cookies.get(_cookie_name(base_url(http, self._settings)), "")
         return cookie if cookie.isascii() and cookie.isalnum() else None
 
-    def _verify(self, http: web.Request, signed_request: str) -> _AuthorizationRequest:
+    def _verify(self, http: web.Request, signed_request: str) -> _FormState:
         if (claims := self._signer.verify(signed_request)) is None:
             raise OAuthError("invalid_request", f"this page has expired: {_START_AGAIN}")
-        request, cookie = _AuthorizationRequest(**claims), self._read_cookie(http)
+        state_type = _AuthorizationRequest if "client_id" in claims else _FormState
+        request, cookie = state_type(**claims), self._read_cookie(http)
         if not (cookie and secrets.compare_digest(self._signer.digest(cookie), request.browser)):
             reason = f"this browser did not open the form, or blocks its cookie: {_START_AGAIN}"
             raise OAuthError("access_denied", reason, 403)
         return request
 
     async def _sign_in(
-        self, http: web.Request, request: _AuthorizationRequest, form: Parameters
+        self, http: web.Request, request: _FormState, form: Parameters
     ) -> web.Response:
         username, password = (form.get("username") or "").strip(), form.get("password") or ""
         is_possible = username.isprintable() and len(username) <= MAX_NAME_LENGTH
@@ -233,13 +275,27 @@ class ConsentPages:
         except RateLimited as limited:
             page = self._form_page("sign-in", request, 429, username=username, problem=str(limited))
             return _with_retry_after(page, limited)
-        return await self._begin_consent(http, request, user)
+        return await self._signed_in(http, request, user)
 
-    async def _begin_consent(
-        self, http: web.Request, request: _AuthorizationRequest, user: AuthenticatedUser
+    async def _signed_in(
+        self, http: web.Request, request: _FormState, user: AuthenticatedUser
     ) -> web.Response:
         request.user = (user.username, user.token_subject)
-        return await self._consent_page(request, await self._user_caller(http, request))
+        caller = await self._user_caller(http, request)
+        if isinstance(request, _AuthorizationRequest):
+            return await self._consent_page(request, caller)
+        return await self._clients_page(request, caller)
+
+    async def _clients_page(
+        self, state: _FormState, caller: Caller, disconnected_id: str | None = None
+    ) -> web.Response:
+        if disconnected_id:
+            with suppress(NotFound, ValidationError):  # A reload sends the form again.
+                revocation = RevokeConnectedClient(id=disconnected_id)
+                await self._database.call(revoke_connected_client, revocation, caller)
+        own = ListConnectedClients(username=caller.name)
+        listed = await self._database.call(list_connected_clients, own, caller)
+        return self._form_page("clients", state, username=caller.name, clients=listed.clients)
 
     async def _consent_page(
         self,
@@ -290,7 +346,7 @@ class ConsentPages:
             return await self._consent_page(request, caller, scope, str(failure))
         return _redirect(request.response_url({"code": result.code}))
 
-    async def _user_caller(self, http: web.Request, request: _AuthorizationRequest) -> Caller:
+    async def _user_caller(self, http: web.Request, request: _FormState) -> Caller:
         assert request.user
         credential = Credential(user_name=request.user[0], token_subject=request.user[1])
         result = await self._database.call(
@@ -301,19 +357,15 @@ class ConsentPages:
         return oauth_caller(http, verified.principal)
 
     def _form_page(
-        self, name: str, request: _AuthorizationRequest, status: int = 200, **values: object
+        self, name: str, state: _FormState, status: int = 200, **values: object
     ) -> web.Response:
-        has_document = is_document_url(request.client_id)
         return self._render(
             name,
             status,
-            signed_request=self._signer.sign(request.model_dump()),
-            issuer=request.issuer,
-            client_name=request.client_name,
-            client_host=urlsplit(request.client_id).hostname if has_document else None,
-            redirect_host=urlsplit(request.redirect_uri).hostname,
-            is_local=is_loopback_uri(request.redirect_uri),
+            signed_request=self._signer.sign(state.model_dump()),
+            issuer=state.issuer,
             external=self.external_sign_in,
+            **state.page_values(),
             **values,
         )
 

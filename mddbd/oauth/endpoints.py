@@ -1,5 +1,6 @@
 """The OAuth endpoints that clients call: metadata, registration, tokens and revocation."""
 
+import asyncio
 import re
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
@@ -17,6 +18,7 @@ from mddbd.oauth.clients import AUTH_METHODS, GRANT_TYPES, Clients
 from mddbd.oauth.consent import CONSENT_PAGES, ConsentPages
 from mddbd.oauth.protocol import (
     AUTHORIZE_PATH,
+    CLIENTS_PATH,
     RESOURCE_PATHS,
     OAuthError,
     Parameters,
@@ -35,16 +37,18 @@ from mddbd.operations.auth.oauth import (
     refresh_tokens,
     revoke_token,
 )
-from mddbd.operations.base import Database
+from mddbd.operations.base import Caller, Database
 from storage.auth.oauth import SCOPES, included_scopes
 from storage.errors import Failure, RateLimited, Unauthorized
 
+# Clients of MCP 2025-03-26 assume these paths if discovery fails.
 _TOKEN_PATH = "/token"
 _REGISTER_PATH = "/register"
 _REVOKE_PATH = "/revoke"
-PUBLIC_PATHS = frozenset({AUTHORIZE_PATH, _TOKEN_PATH, _REGISTER_PATH, _REVOKE_PATH})
-"""The paths that need no token. Clients of MCP 2025-03-26 assume them if discovery fails."""
+PUBLIC_PATHS = frozenset({AUTHORIZE_PATH, CLIENTS_PATH, _TOKEN_PATH, _REGISTER_PATH, _REVOKE_PATH})
+"""The paths that need no access token."""
 
+_REFRESH_HOLD_SECONDS = 0.25
 _CODE_VERIFIER = re.compile(r"[A-Za-z0-9._~-]{43,128}")
 
 _Json = Mapping[str, Any]
@@ -55,7 +59,9 @@ def add_authorization_server(app: web.Application, database: Database, settings:
     endpoints = _Endpoints(database, settings, clients)
     pages = app[CONSENT_PAGES] = ConsentPages(database, settings, clients)
     app.router.add_get(AUTHORIZE_PATH, pages.start)
-    app.router.add_post(AUTHORIZE_PATH, pages.submit)
+    app.router.add_get(CLIENTS_PATH, pages.start_managing)
+    for path in (AUTHORIZE_PATH, CLIENTS_PATH):
+        app.router.add_post(path, pages.submit)
     app.router.add_post(_REGISTER_PATH, _json_handler(endpoints.register, status=201))
     app.router.add_post(_TOKEN_PATH, _json_handler(endpoints.token))
     app.router.add_post(_REVOKE_PATH, _json_handler(endpoints.revoke))
@@ -72,6 +78,7 @@ class _Endpoints:
         self._settings = settings
         self._clients = clients
         self._limits = body_limits(settings)
+        self._refreshes: dict[RefreshTokens, asyncio.Task[Tokens]] = {}
 
     async def describe_resource(self, request: web.Request) -> _Json:
         """Return the protected resource metadata (RFC 9728)."""
@@ -123,8 +130,13 @@ class _Endpoints:
         check_resource(form, request, self._settings)
         exchange = self._refresh if grant_type == "refresh_token" else self._redeem
         tokens = await exchange(request, form, client_id)
-        scope = " ".join(included_scopes(tokens.scope))
-        return tokens.model_dump() | {"token_type": "Bearer", "scope": scope}
+        return {
+            "access_token": tokens.access_token,
+            "token_type": "Bearer",
+            "expires_in": tokens.expires_in,
+            "refresh_token": tokens.refresh_token,
+            "scope": " ".join(included_scopes(tokens.scope)),
+        }
 
     async def revoke(self, request: web.Request) -> _Json:
         """Revoke a token (RFC 7009). No client ID is needed, so whoever finds one can revoke it."""
@@ -155,7 +167,25 @@ class _Endpoints:
             refresh_token=form.require("refresh_token"),
             scope=scopes[-1] if scopes else None,
         )
-        return await self._database.call(refresh_tokens, refresh, oauth_caller(request))
+        if refresh not in self._refreshes:
+            task = asyncio.create_task(self._refresh_and_hold(refresh, oauth_caller(request)))
+            # An error counts as retrieved, even if every client that waits for it disconnects.
+            task.add_done_callback(lambda done: done.cancelled() or done.exception())
+            self._refreshes[refresh] = task
+        return await asyncio.shield(self._refreshes[refresh])
+
+    async def _refresh_and_hold(self, refresh: RefreshTokens, caller: Caller) -> Tokens:
+        """Refresh once for all the equal requests that arrive before the first is answered.
+
+        When a token expires, the official TypeScript client refreshes it once for each of its
+        parallel calls. Those would otherwise count as replays, and disconnect it.
+        """
+        try:
+            tokens = await self._database.call(refresh_tokens, refresh, caller)
+            await asyncio.sleep(_REFRESH_HOLD_SECONDS)
+            return tokens
+        finally:
+            del self._refreshes[refresh]
 
     def _authenticate_client(self, request: web.Request, form: Parameters) -> str | None:
         """Return the ID of the client, from Basic authentication or the form, if it gave one."""

@@ -20,6 +20,7 @@ from storage.auth.oauth import SCOPES, Scope
 from storage.auth.permissions import ANONYMOUS, Principal
 
 AUTHORIZE_PATH = "/authorize"
+CLIENTS_PATH = "/clients"
 RESOURCE_PATHS = ("/mcp", "/sse")
 
 _MAX_BODY_BYTES = 16 * 1024

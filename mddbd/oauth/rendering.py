@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import time
 from functools import cache
 from pathlib import Path
 
@@ -43,4 +44,8 @@ def render_page(name: str, status: int, /, **values: object) -> web.Response:
 @cache
 def _environment() -> jinja2.Environment:
     loader = jinja2.DictLoader(_TEMPLATES)
-    return jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment = jinja2.Environment(
+        loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters["utc"] = lambda at: time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(at))
+    return environment

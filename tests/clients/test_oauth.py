@@ -76,10 +76,11 @@ def python():
 
             client = await open_client()
 
-            async def call():
+            async def call(count=1):
                 nonlocal client
                 try:
-                    result = await client.call_tool(**job["call"])
+                    calls = [client.call_tool(**job["call"]) for _ in range(count)]
+                    result, *_ = await asyncio.gather(*calls)
                 except SessionNotFoundError:  # A session ends with its authorization.
                     await clients.aclose()
                     result = await (client := await open_client()).call_tool(**job["call"])
@@ -105,8 +106,8 @@ def typescript(node):
             node, driver, json.dumps(job), stdin=PIPE, stdout=PIPE
         )
 
-        async def call():
-            process.stdin.write(b"\n")
+        async def call(count=1):
+            process.stdin.write(b"%d\n" % count)
             while "open" in (line := json.loads(await process.stdout.readline())):
                 await open_url(line["open"])
             return line
@@ -170,7 +171,7 @@ async def test_a_client_connects_refreshes_and_is_revoked(
         assert (readable(first), first["revision"]) == (["notes"], revision)
 
         await http.post(daemon.mcp_url.replace("/mcp", "/revoke"), data={"token": first["token"]})
-        refreshed = await call()
+        refreshed = await call(count=3)
         assert (readable(refreshed), consents) == (["notes"], ["notes"])
         assert refreshed["token"] != first["token"]
 

@@ -103,6 +103,8 @@ class Tokens(Result):
     refresh_token: str = Field(repr=False)
     expires_in: int
     scope: Scope
+    username: str
+    client_name: str
 
 
 class ConnectedClient(Result):
@@ -290,7 +292,13 @@ async def _exchange(
         # Some clients repeat the scope that they first asked for, which the user may have narrowed.
         scope = min(requested or authorization.scope, authorization.scope, key=SCOPES.index)
         issued = await oauth.issue_tokens(transaction, authorization, family, scope, now, lifetimes)
-        return Tokens(**issued._asdict(), expires_in=lifetimes.access, scope=scope)
+        return Tokens(
+            **issued._asdict(),
+            expires_in=lifetimes.access,
+            scope=scope,
+            username=authorization.user_name,
+            client_name=authorization.client_name,
+        )
 
     if tokens := await accounts.change(exchange):
         return tokens

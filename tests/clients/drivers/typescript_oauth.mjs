@@ -1,4 +1,4 @@
-// Makes the job's tool call for each line of input. Prints each URL to open, and each result.
+// Each line of input says how many parallel calls to make. Prints each URL to open, and a result.
 import { once } from "node:events";
 import { createServer } from "node:http";
 import { createInterface } from "node:readline";
@@ -45,7 +45,11 @@ async function call() {
   if (!client) {
     const mode = job.mode === "legacy" ? job.mode : { pin: job.mode };
     const connecting = new Client({ name: "tester", version: "1" }, { versionNegotiation: { mode } });
-    transport = new StreamableHTTPClientTransport(new URL(job.url), { authProvider });
+    transport = new StreamableHTTPClientTransport(new URL(job.url), {
+      authProvider,
+      // A stream that reconnects would start a second authorization beside that of the call.
+      reconnectionOptions: { maxRetries: 0 },
+    });
     await connecting.connect(transport);
     client = connecting;
   }
@@ -64,8 +68,9 @@ async function callWithAuthorization() {
   }
 }
 
-for await (const _ of createInterface({ input: process.stdin })) {
-  const found = (await callWithAuthorization()).structuredContent;
+for await (const count of createInterface({ input: process.stdin })) {
+  const results = await Promise.all(Array.from({ length: count }, callWithAuthorization));
+  const found = results[0].structuredContent;
   print({ found, revision: client.getNegotiatedProtocolVersion(), token: saved.tokens.access_token });
 }
 process.exit();

@@ -9,7 +9,7 @@ import aiohttp
 import pytest
 
 from config.settings import Settings
-from mddbd.oauth import clients, consent
+from mddbd.oauth import clients, consent, endpoints
 from storage.auth import oauth, passwords
 from storage.backup.offline import restore_offline
 from storage.options import StoreOptions
@@ -27,8 +27,9 @@ NEW = {"collection": "notes", "key": "new.md", "content_md": "New"}
 
 
 @pytest.fixture
-def serve(start):
+def serve(start, monkeypatch):
     """Start a server on which ann may read and write `notes`, and register a client."""
+    monkeypatch.setattr(endpoints, "_REFRESH_HOLD_SECONDS", 0)
 
     async def serve(**settings):
         server = await start(**AUTH, **{"mcp_subscriptions": True} | settings)
@@ -256,10 +257,30 @@ async def test_a_refresh_never_widens_and_storage_is_bounded(app, tmp_path, monk
     assert (len(stored(tmp_path)), await works(app, tokens)) == (2, True)
 
 
-async def test_of_concurrent_refreshes_one_succeeds(app):
-    tokens = await app.connect()
-    responses = await asyncio.gather(*(app.refresh(tokens) for _ in range(4)))
-    assert sorted(response.status for response in responses) == [200, 400, 400, 400]
+async def test_simultaneous_refreshes_are_one_and_a_later_one_is_a_replay(app, monkeypatch):
+    monkeypatch.setattr(endpoints, "_REFRESH_HOLD_SECONDS", 1)
+    old = await app.connect()
+    new, *others = [one.json for one in await asyncio.gather(*map(app.refresh, [old] * 4))]
+    assert (others, await works(app, new)) == ([new] * 3, True)
+    assert refusal(await app.refresh(old)) == (400, "invalid_grant")
+    assert not await works(app, new)
+
+
+async def test_a_user_disconnects_a_client_through_the_mcp_port(app):
+    own, other = await app.connect(collections=["notes"]), await app.connect("admin")
+    [other_id] = [
+        one["id"] for one in (await app.admin.ok("auth/clients?username=admin"))["clients"]
+    ]
+    first = await app.server.send("GET", f"{app.server.mcp_url}/clients")
+    app.cookie = first.headers["Set-Cookie"].partition(";")[0]
+    assert (await app.submit(first, disconnect=other_id)).status == 403
+    page = await app.submit(first, username="ann", password=PASSWORD)
+    [button] = page_of(page).select("[name=disconnect]")
+    assert "notes" in button.parent.text
+    for client_id in (other_id, button["value"]):
+        after = await app.submit(page, disconnect=client_id)
+    assert "No client" in page_of(after).main.text
+    assert (await works(app, own), await works(app, other)) == (False, True)
 
 
 async def test_revoking_an_access_token_leaves_the_refresh_token(app):
