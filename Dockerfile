@@ -14,9 +14,9 @@ RUN python3 -m venv /opt/mddbd \
     && /opt/mddbd/bin/pip install --no-cache-dir --constraint constraints.txt ".${EXTRAS:+[$EXTRAS]}"
 
 FROM ${BASE_IMAGE}
-# wget is for the health check of compose files written for MDDB.
+# git and ssh are for --git. wget is for the health check of compose files written for MDDB.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends wget \
+    && apt-get install --yes --no-install-recommends ca-certificates git openssh-client wget \
     && rm -rf /var/lib/apt/lists/* \
     && groupadd --gid 1000 mddb \
     && useradd --uid 1000 --gid 1000 --home-dir /data mddb \

@@ -22,6 +22,7 @@ from pydantic import (
     model_validator,
 )
 
+from config.git_urls import NamedGitUrls, PushBranch
 from config.values import (
     CommaSeparated,
     Duration,
@@ -130,13 +131,43 @@ class Settings(BaseModel):
         flag="watch",
     )
     watch_lang: Annotated[str, Field(max_length=64)] | None = _setting(
-        None, "Language of the documents in watched folders.", "watch.lang", flag="lang"
+        None,
+        "Language of the documents in watched folders and git repositories.",
+        "watch.lang",
+        flag="lang",
     )
     write_back: bool = _setting(
         False,
-        "Write changes made to a watched collection back to its files.",
+        "Write changes made to a collection back to its watched folder, or commit and push them to "
+        "its git repository.",
         "watch.writeBack",
         flag="write-back",
+    )
+    git: NamedGitUrls = _setting(
+        (),
+        "Serve a git repository as a collection, given as `NAME=URL` or `NAME=URL#REF:FOLDER`. "
+        "`NAME=` stops following.",
+        "git.repositories",
+        flag="git",
+    )
+    git_push_branch: PushBranch | None = _setting(
+        None,
+        "Branch that `--write-back` pushes to, for pull requests, instead of the one that is "
+        "followed. `{name}` stands for the collection's name.",
+        "git.pushBranch",
+        flag="git-push-branch",
+    )
+    git_interval: Timeout = _owner_setting(
+        "1m", "Time between fetches of each git repository.", "git.interval"
+    )
+    git_timeout: Timeout = _owner_setting(
+        "10m", "Time limit of one git command, such as a fetch or a push.", "git.timeout"
+    )
+    git_webhook_secret: SecretStr | None = _setting(
+        None,
+        "Secret of the push webhook from GitHub, GitLab or Gitea. It enables "
+        "`POST /v1/git/webhook`.",
+        "git.webhookSecret",
     )
     log_level: Literal["debug", "info", "warning", "error"] = _setting(
         "info",
@@ -747,6 +778,12 @@ class Settings(BaseModel):
         settings = self.model_copy(update=changes)
         settings._private_copy = copy
         return settings
+
+    @model_validator(mode="after")
+    def _check_git(self) -> Self:
+        if both := [name for name, url in self.git.items() if url and self.watch.get(name)]:
+            raise ValueError(f"the collection {both[0]!r} is named by both --watch and --git")
+        return self
 
     @property
     def postgres_url(self) -> str | None:

@@ -20,6 +20,7 @@ _PREFIXES = ("embedding_query_prefix", "embedding_document_prefix")
 """Settings in which trailing white space is significant, as is an empty value in the file."""
 _VERBATIM_VARIABLES = {variable_name(setting) for setting in _PREFIXES}
 _VERBATIM_FILE_KEYS = {setting_names(setting).file_key for setting in _PREFIXES}
+_MAPPING_FILE_KEYS = {setting_names(setting).file_key for setting in ("watch", "git")}
 
 # Security features of MDDB. Ignoring one would expose what the operator believes is protected.
 _UNSUPPORTED_SAFEGUARDS = {
@@ -116,7 +117,7 @@ def _read_file(file: Path) -> dict[str, object]:
 
 def _flatten(tree: Mapping[str, object], prefix: str) -> Iterator[tuple[str, object]]:
     for name, value in tree.items():
-        if isinstance(value, dict) and prefix + name != setting_names("watch").file_key:
+        if isinstance(value, dict) and prefix + name not in _MAPPING_FILE_KEYS:
             yield from _flatten(value, f"{prefix}{name}.")
         elif value != "" or prefix + name in _VERBATIM_FILE_KEYS:
             yield prefix + name, value

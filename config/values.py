@@ -4,6 +4,7 @@ import ipaddress
 import os
 import re
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Annotated, NamedTuple, Self
 from urllib.parse import parse_qsl, urlencode, urlsplit
@@ -140,16 +141,17 @@ def _split_commas(value: object) -> object:
     return value
 
 
-def _parse_named_folders(value: object) -> object:
+def parse_named_values(value: object, *, kind: str, example: str) -> object:
+    """Parse `NAME=VALUE` entries, from a list or a text with commas. An empty value gives None."""
     if isinstance(value, str):
         value = [entry.replace("\\,", ",").strip() for entry in _FOLDER_SEPARATOR.split(value)]
     if isinstance(value, list | tuple):
         pairs = [str(entry).partition("=") for entry in value]
         if not all(name and equals for name, equals, _ in pairs):
-            raise ValueError("Input should be NAME=FOLDER, such as notes=~/notes")
+            raise ValueError(f"Input should be NAME={kind.upper()}, such as {example}")
         value = {name: folder for name, _, folder in pairs}
         if len(value) < len(set(pairs)):
-            raise ValueError("Input should give each collection one folder")
+            raise ValueError(f"Input should give each collection one {kind}")
     if isinstance(value, dict):
         return {name: folder or None for name, folder in value.items()}
     return value
@@ -182,7 +184,7 @@ PostgresUrl = Annotated[
 ]
 NamedFolders = Annotated[
     Mapping[str, Annotated[FilePath, AfterValidator(Path.absolute)] | None],
-    BeforeValidator(_parse_named_folders),
+    BeforeValidator(partial(parse_named_values, kind="folder", example="notes=~/notes")),
 ]
 NamedKeys = Annotated[
     tuple[tuple[Annotated[SecretStr, Field(min_length=1)], str], ...],

@@ -1,5 +1,7 @@
 """The value types of storage: documents, changes, writes and their results."""
 
+import posixpath
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum
@@ -15,6 +17,8 @@ DOCUMENT_EXTENSIONS = (*MARKDOWN_EXTENSIONS, ".canvas")
 """The files that are stored as they are: Markdown, and Obsidian's canvases, which contain it."""
 
 MAX_NAME_BYTES = {"collection": 256, "key": 2048, "lang": 64}
+
+_CONFLICT_SUFFIX = re.compile(r"\.conflict-\d+(?=\.\w+\Z)")
 
 
 class DocumentRef(NamedTuple):
@@ -86,7 +90,7 @@ class ChangeKind(StrEnum):
     UPDATED = "updated"
     MOVED = "moved"
     RETIMED = "retimed"
-    """Only the expiry time changed, so there is no new revision."""
+    """Only the expiry, or the time that a git commit gives, changed. There is no new revision."""
     RELABELED = "relabeled"
     """Only the language changed, so there is no new revision."""
     DELETED = "deleted"
@@ -166,6 +170,17 @@ def check_name(part: str, name: str) -> None:
         raise Invalid(f"{part} {name!a} is not valid UTF-8") from None
     if size > MAX_NAME_BYTES[part]:
         raise TooLarge(f"{part} is {size:,} bytes long, and the limit is {MAX_NAME_BYTES[part]:,}")
+
+
+def conflict_copy_key(key: str, number: int) -> str:
+    """Return the key under which a text is kept when another has taken its place."""
+    stem, extension = posixpath.splitext(key)
+    return f"{stem}.conflict-{number}{extension}"
+
+
+def strip_conflict_suffix(key: str) -> str:
+    """Return the key that a conflict copy was made from. Any other key is returned unchanged."""
+    return _CONFLICT_SUFFIX.sub("", key)
 
 
 def choose_language(ref: DocumentRef, languages: Collection[str], default: str) -> str:

@@ -59,9 +59,13 @@ class TextFile(NamedTuple):
 
 def decode_file(data: bytes, status: os.stat_result) -> TextFile:
     """Decode a file's bytes, and keep what is needed to detect a change and to write it back."""
+    return TextFile(*decode_with_encoding(data), content_digest(data), status)
+
+
+def decode_with_encoding(data: bytes) -> tuple[str, Encoding]:
+    """Decode bytes by their byte order mark, else as UTF-8. Raises `Undecodable`."""
     text, name = _decode(data)
-    has_bom = data.startswith(_BOM.encode(name))
-    return TextFile(text, Encoding(name, has_bom), content_digest(data), status)
+    return text, Encoding(name, data.startswith(_BOM.encode(name)))
 
 
 def decode_text(data: bytes, charset: str | None = None) -> str:

@@ -36,6 +36,9 @@ class StoreOptions:
     sweep_interval: float = 30
     rescan_interval: float = 30
     """The time between full scans of a watched folder, which find changes that sent no event."""
+    git_interval: float = 60
+    """The time between fetches of a git remote."""
+    git_timeout: float = 600
     backup_folder: Path | None = None
     """Where backups are kept. The default is `backups`, beside the database."""
     clock: Callable[[], float] = time.time

@@ -31,7 +31,7 @@ from mddbd.operations.base import (
     Result,
     ResultT,
 )
-from mddbd.operations.folders import bind_configured_folders, wait_for_folders
+from mddbd.operations.folders import bind_configured_folders, wait_for_folders, wait_for_pushes
 from mddbd.server.tuning import tune_process
 from storage.backup.backups import BackupFolder, preserve_original
 from storage.backup.offline import open_backup_view
@@ -45,9 +45,9 @@ _Result = TypeVar("_Result")
 
 _FLAGS = "mddbd.flags"
 _COMMON_SETTINGS = ("path", "mode")
-_WATCH_SETTINGS = ("watch", "watch_lang", "write_back")
+_WATCH_SETTINGS = ("watch", "git", "git_push_branch", "watch_lang", "write_back")
 _FLAG_DIALECT = Dialect(spell=lambda name: name.replace("_", "-"))
-_BACKUP_OVERRIDES: dict[str, object] = {"watch": {}, "embedding_provider": "none"}
+_BACKUP_OVERRIDES: dict[str, object] = {"watch": {}, "git": {}, "embedding_provider": "none"}
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _UNPRINTABLE_IN_TEXT = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]|\r(?!\n)")
 
@@ -107,8 +107,10 @@ def load_settings(context: click.Context) -> Settings:
         settings, warnings = sources.load(flags, os.environ, Path(file) if file else None)
     except sources.BadSettings as error:
         raise click.ClickException(str(error)) from None
-    if settings.watch_lang and not settings.watch:
-        warnings.append("--lang (MDDB_WATCH_LANG) has no effect without --watch")
+    if settings.watch_lang and not (settings.watch or settings.git):
+        warnings.append("--lang (MDDB_WATCH_LANG) has no effect without --watch or --git")
+    if settings.git_push_branch and not settings.git:
+        warnings.append("--git-push-branch (MDDB_GIT_PUSH_BRANCH) has no effect without --git")
     logs.configure(settings)
     for warning in warnings:
         if settings.log_format == "json":
@@ -121,7 +123,7 @@ def load_settings(context: click.Context) -> Settings:
 def load_settings_of_existing(context: click.Context) -> Settings:
     """Load the settings for a command that should not create an empty database."""
     settings = load_settings(context)
-    if not (settings.path.exists() or settings.watch or settings.database_url):
+    if not (settings.path.exists() or settings.watch or settings.git or settings.database_url):
         raise click.ClickException(
             f"there is no database at {settings.path}: name one with --db or MDDB_PATH, or make "
             "one with `mddbd import`"
@@ -136,26 +138,33 @@ def settings_file_flag(context: click.Context) -> str | None:
 
 
 def _watching_options() -> list[Callable[[Any], Any]]:
-    def remember_folders(context: click.Context, _: click.Parameter, folders: tuple[str]) -> None:
-        if folders:
-            context.meta.setdefault(_FLAGS, {}).setdefault("watch", []).extend(folders)
+    def remember_all(context: click.Context, option: click.Parameter, values: tuple[str]) -> None:
+        if values:
+            context.meta.setdefault(_FLAGS, {}).setdefault(option.name, []).extend(values)
 
     def remember_switch(context: click.Context, _: click.Parameter, is_on: bool | None) -> None:
         if is_on is not None:
             context.meta.setdefault(_FLAGS, {})["write-back"] = is_on
 
-    watch, lang, write_back = (
+    watch, git, push_branch, lang, write_back = (
         Settings.model_fields[setting].description for setting in _WATCH_SETTINGS
     )
     return [
-        click.option(
-            "--watch",
-            metavar="NAME=FOLDER",
-            multiple=True,
-            help=f"{watch} Repeatable.",
-            expose_value=False,
-            callback=remember_folders,
+        *(
+            click.option(
+                flag,
+                metavar=metavar,
+                multiple=True,
+                help=f"{help_text} Repeatable.",
+                expose_value=False,
+                callback=remember_all,
+            )
+            for flag, metavar, help_text in (
+                ("--watch", "NAME=FOLDER", watch),
+                ("--git", "NAME=URL", git),
+            )
         ),
+        _option("git-push-branch", metavar="BRANCH", help_text=push_branch),
         _option("lang", metavar="LANG", help_text=lang),
         # This flag takes no value, or it would swallow the name of a command that follows it.
         click.option(
@@ -233,9 +242,13 @@ def with_database(
                 "cli", settings.mode, write_back=settings.write_back, client="mddbd-cli"
             )
             await bind_configured_folders(database, settings)
-            if settings.watch or not database.is_guest:
+            if settings.watch or settings.git or not database.is_guest:
                 await database.call(wait_for_folders, EmptyRequest(), caller)
-            return await work(database, caller)
+            result = await work(database, caller)
+            if settings.write_back and not read_only:
+                for name in (await database.call(wait_for_pushes, EmptyRequest(), caller)).unpushed:
+                    warn(f"the changes to {name!r} are stored, and will be pushed at a later time")
+            return result
 
     async def protect_and_work() -> _Result:
         async with _protect_backup(settings, read_only=read_only) as effective:

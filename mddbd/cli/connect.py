@@ -4,12 +4,14 @@ import hashlib
 import os
 import shlex
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import get_args
 
 import click
 
 from config import sources
+from config.git_urls import GitUrl
 from config.settings import Settings, variable_name
 from config.values import ListenAddress
 from mddbd import client_configs
@@ -26,7 +28,15 @@ from mddbd.client_configs import CLIENTS, Auth, HttpServer, ServerTarget, StdioS
 from mddbd.operations.base import Result
 from storage.errors import Failure
 
-_SETTINGS_WITH_FLAGS = ("path", "mode", "watch", "watch_lang", "write_back")
+_SETTINGS_WITH_FLAGS = (
+    "path",
+    "mode",
+    "watch",
+    "git",
+    "git_push_branch",
+    "watch_lang",
+    "write_back",
+)
 
 
 class ConnectReport(Result):
@@ -78,14 +88,15 @@ def connect_command(
     """
     client, settings, file = CLIENTS[client_name], load_settings(context), _settings_file(context)
     folders = _watched_folders(settings)
-    name = client_configs.default_server_name([*folders]) if name is None else name
-    database = _choose_database(settings, folders)
-    flags = _server_flags(settings, folders, database, file)
+    origins: dict[str, Path | str] = {**folders, **_git_urls(settings)}
+    name = client_configs.default_server_name([*origins]) if name is None else name
+    database = _choose_database(settings, origins)
+    flags = _server_flags(settings, origins, database, file)
     command, *leading = _launch_command()
     server: ServerTarget
     if url is None and auth is None and not client.is_hosted:
         if not settings.database_url:
-            _check_database(database, folders)
+            _check_database(database, origins)
         _warn_of_omitted_variables()
         server = StdioServer(command, [*leading, "stdio", *flags])
         location = settings.database_name if settings.database_url else database
@@ -140,7 +151,18 @@ def _watched_folders(settings: Settings) -> dict[str, Path]:
     return {name: folder.resolve() for name, folder in folders.items()}
 
 
-def _choose_database(settings: Settings, folders: dict[str, Path]) -> Path | None:
+def _git_urls(settings: Settings) -> dict[str, str]:
+    """Return the repositories without their credentials, which no configuration should hold."""
+    urls = {name: GitUrl.parse(url.get_secret_value()) for name, url in settings.git.items() if url}
+    if any(url.credential for url in urls.values()):
+        warn(
+            "the configuration leaves out the credential in the git URL: give it to a git "
+            "credential helper instead"
+        )
+    return {name: str(url) for name, url in urls.items()}
+
+
+def _choose_database(settings: Settings, origins: Mapping[str, Path | str]) -> Path | None:
     """Return the database that other commands would use, or else a new path for these folders.
 
     The new path is in the user's data directory, because the working directory may be the watched
@@ -148,18 +170,18 @@ def _choose_database(settings: Settings, folders: dict[str, Path]) -> Path | Non
     """
     if "path" in settings.model_fields_set or settings.path.exists() or settings.database_url:
         return settings.path.resolve()
-    if not folders:
+    if not origins:
         return None
     # Two projects that both call a collection `docs` must not share it.
-    identity = repr(sorted((name, str(folder)) for name, folder in folders.items()))
+    identity = repr(sorted((name, str(folder)) for name, folder in origins.items()))
     digest = hashlib.sha256(identity.encode()).hexdigest()[:8]
     data = Path(os.environ.get("XDG_DATA_HOME", ""))
     data = data if data.is_absolute() else Path.home() / ".local" / "share"
-    return data / "mddbd" / f"{client_configs.default_server_name([*folders])}-{digest}.db"
+    return data / "mddbd" / f"{client_configs.default_server_name([*origins])}-{digest}.db"
 
 
 def _server_flags(
-    settings: Settings, folders: dict[str, Path], database: Path | None, file: Path | None
+    settings: Settings, origins: Mapping[str, Path | str], database: Path | None, file: Path | None
 ) -> list[str]:
     """Return flags that reproduce the effective settings, whichever source they came from."""
     explicit = settings.model_fields_set
@@ -167,7 +189,9 @@ def _server_flags(
         ("--config", file),
         ("--db", database),
         ("--mode", settings.mode if "mode" in explicit else None),
-        *(("--watch", f"{name}={folders.get(name, '')}") for name in settings.watch),
+        *(("--watch", f"{name}={origins.get(name, '')}") for name in settings.watch),
+        *(("--git", f"{name}={origins.get(name, '')}") for name in settings.git),
+        ("--git-push-branch", settings.git_push_branch),
         ("--lang", settings.watch_lang),
     ]
     flags = [word for flag, value in values if value for word in (flag, str(value))]
@@ -176,17 +200,17 @@ def _server_flags(
     return flags
 
 
-def _check_database(database: Path | None, folders: dict[str, Path]) -> None:
+def _check_database(database: Path | None, origins: Mapping[str, Path | str]) -> None:
     if database is None:
         raise click.ClickException(
-            "there is no database here: name a folder with --watch NAME=FOLDER, or a database "
-            "with --db"
+            "there is no database here: name a folder with --watch NAME=FOLDER, a repository with "
+            "--git NAME=URL, or a database with --db"
         )
     if database.is_dir():
         raise click.ClickException(
             printable(f"{database} is a folder, and --db names a file: use --watch NAME=FOLDER")
         )
-    if not folders and not database.exists():
+    if not origins and not database.exists():
         warn(f"there is no database at {database} yet, so the agent will start with an empty one")
 
 

@@ -9,6 +9,7 @@ from config.settings import Settings
 from mddbd.embedding.manager import EmbeddingManager
 from mddbd.limits import conversion_limits
 from mddbd.operations.base import Access, Caller, Operation, OperationContext, RequestT, ResultT
+from mddbd.operations.folders import following_folders
 from mddbd.reranking.reranker import open_reranker
 from mddbd.workers.jobs import run_jobs
 from mddbd.workers.webhooks import deliver_webhooks
@@ -69,6 +70,8 @@ async def open_local_database(
         max_stored_tasks=settings.max_stored_tasks,
         deleted_retention=_CENTURY if keeps_history else settings.deleted_retention,
         change_retention=_CENTURY if keeps_history else settings.change_retention,
+        git_interval=settings.git_interval,
+        git_timeout=settings.git_timeout,
         backup_folder=settings.backup_dir,
     )
     index_options = IndexOptions(
@@ -85,7 +88,7 @@ async def open_local_database(
             TextIndex.open(store, index_folder, index_options) as index,
             EmbeddingManager.open(store, settings) as embeddings,
             open_reranker(settings, preload=not is_command) as reranker,
-            store.folders.watching(),
+            following_folders(store, settings),
             Converter(*converter_limits).running() as converter,
             Converter(*converter_limits).running() as renderer,
             deliver_webhooks(store, settings),

@@ -254,8 +254,8 @@ async def open_links(collection: str, context: OperationContext) -> LinkReader:
 def check_not_watched(collection: str, context: OperationContext) -> None:
     if collection in context.store.folders:
         raise Watched(
-            f"collection {collection!r} follows a folder, and its attachments are that folder's "
-            "files: add or remove the file there"
+            f"collection {collection!r} follows a folder or a repository, whose files are its "
+            "attachments: add or remove the file there"
         )
 
 
@@ -313,8 +313,13 @@ async def _read(
 ) -> tuple[Attachment, bytes | None] | None:
     """Describe an attachment, and read one part if asked. A watched folder's file comes first."""
     folder, database = context.store.folders.get(collection), context.store.reader
-    if folder is not None and await asyncio.to_thread(os.path.lexists, folder.tree.root / key):
-        return await asyncio.to_thread(read_file, folder.tree, key, place)
+    if folder is not None:
+        for path in dict.fromkeys(
+            (await context.store.folders.find_attachment_file(folder, key), key)
+        ):
+            if await asyncio.to_thread(os.path.lexists, folder.tree.root / path):
+                found = await asyncio.to_thread(read_file, folder.tree, path, place)
+                return found and (found[0]._replace(key=key), found[1])
     if not (stored := (await tables.load_stored(database, collection, [key])).get(key)):
         return None
     if place is None:

@@ -4,6 +4,7 @@ Event streams, webhooks and MCP subscriptions all follow the log through this mo
 """
 
 from collections.abc import Mapping
+from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
@@ -15,6 +16,8 @@ from mddbd.operations.log_range import AuthorName, ChangeSetId, LogPoint, find_p
 from storage.changelog import ChangeLog, ChangeSetEntry
 from storage.documents import Change, ChangeKind, DocumentRef, check_name
 from storage.errors import Conflict
+from storage.git import attributions
+from storage.git.history import GitCommit
 from storage.read.documents import Selection
 
 _KINDS_WITH_REVISION = (ChangeKind.ADDED, ChangeKind.UPDATED, ChangeKind.MOVED)
@@ -55,6 +58,21 @@ class ListChanges(Request):
     change_set: ChangeSetId = Field(None, description="List the changes of this change set.")
     group: bool = Field(False, description="List each change set as one entry.")
     limit: Limit = 50
+
+
+class CommitView(Result):
+    """The git commit that a revision came from, or was pushed in."""
+
+    hash: str
+    author: str
+    date: str
+    """The author date, in ISO 8601."""
+    message: str
+
+    @classmethod
+    def from_commit(cls, commit: GitCommit) -> Self:
+        date = datetime.fromtimestamp(commit.at, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        return cls(hash=commit.hash, author=commit.author, date=date, message=commit.message)
 
 
 class ChangeView(Result):
@@ -104,6 +122,7 @@ class ListedChange(ChangeView):
     """The collections of a change set that has several."""
     reviewer: str | None = None
     """Who accepted it, if `author` proposed it."""
+    commit: CommitView | None = None
 
     @classmethod
     def from_change_set(cls, entry: ChangeSetEntry) -> Self:
@@ -223,6 +242,12 @@ async def list_changes(request: ListChanges, context: OperationContext) -> Chang
     for entry in page:
         if review := reviews.get(entry.position):
             entry.proposal, entry.reviewer = review.proposal, review.reviewer
+    commits = await attributions.load(context.store.reader, (view.position for view in page))
+    for view in page:
+        commit = commits.get(view.position)
+        # Files that were synced together may be from many commits, and then have no subject.
+        if commit and (view.transport != "git" or view.summary in (None, commit.subject)):
+            view.commit = CommitView.from_commit(commit)
     next_position = page[-1].position if len(listed) > len(page) else None
     is_unknown = not page and request.collection is not None
     return ChangeList(

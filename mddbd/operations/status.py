@@ -27,7 +27,13 @@ HEALTH_TIMEOUT_SECONDS = 5
 """The timeout of a health check. A slower database counts as unreadable."""
 
 HealthProblem = Literal[
-    "writes_failing", "indexing", "embedding_failing", "rerank_failing", "worker_failing"
+    "writes_failing",
+    "indexing",
+    "embedding_failing",
+    "rerank_failing",
+    "worker_failing",
+    "git_failing",
+    "git_conflict",
 ]
 
 
@@ -39,14 +45,29 @@ class OwnerSettings(Result):
     values: dict[str, Any]
 
 
+class GitStats(Result):
+    """The state of a collection's git remote."""
+
+    commit: str | None
+    push_branch: str | None
+    unpushed: int
+    """The number of file changes that wait to be pushed."""
+    push_error: str | None
+    conflict_count: int
+    conflicts: list[str]
+    """The keys of the first few conflict copies."""
+
+
 class FolderStats(Result):
     path: str
+    """The watched folder, or the git remote without its credential."""
     state: FolderState
     takes_writes: bool
     skipped_count: int
     skipped: dict[str, str]
     """The first few skipped paths, each with the reason."""
     hint: str | None
+    git: GitStats | None
 
 
 class CollectionStats(Result):
@@ -137,7 +158,7 @@ async def get_stats(request: GetStats, context: OperationContext) -> DatabaseSta
     """List the collections, with their document and revision counts."""
     rights = context.caller.rights
     folders = {
-        folder.collection: _folder_stats(folder, context) for folder in context.store.folders
+        folder.collection: await _folder_stats(folder, context) for folder in context.store.folders
     }
     stored = {name: documents.CollectionStats(name, 0, 0, 0, 0) for name in folders}
     stored |= {
@@ -207,6 +228,11 @@ async def get_health(request: EmptyRequest, context: OperationContext) -> Health
         problems.append("rerank_failing")
     if details.failing_workers:
         problems.append("worker_failing")
+    remotes = [folder.git.status for folder in context.store.folders if folder.git]
+    if any(remote.fetch_error or remote.push_error for remote in remotes):
+        problems.append("git_failing")
+    if any(remote.conflict_count for remote in remotes):
+        problems.append("git_conflict")
     status: Literal["healthy", "degraded"] = "degraded" if problems else "healthy"
     return HealthStatus(status=status, mode=context.caller.mode, problems=problems or None)
 
@@ -254,10 +280,10 @@ def _config_labels(config: Config | None) -> dict[str, str | None]:
     return labels | {"type": config.get("type", "default")}
 
 
-def _folder_stats(folder: Folder, context: OperationContext) -> FolderStats:
+async def _folder_stats(folder: Folder, context: OperationContext) -> FolderStats:
     first = heapq.nsmallest(_MAX_LISTED_FILES, folder.skipped.items())
     return FolderStats(
-        path=_as_text(str(folder.tree.root)),
+        path=_as_text(str(folder.git.remote if folder.git else folder.tree.root)),
         state=folder.state,
         takes_writes=context.caller.write_back and context.caller.mode != "read",
         skipped_count=len(folder.skipped),
@@ -265,6 +291,21 @@ def _folder_stats(folder: Folder, context: OperationContext) -> FolderStats:
             _as_text(path)[-_MAX_NAME_LENGTH:]: reason[-_MAX_NAME_LENGTH:] for path, reason in first
         },
         hint=folder.notice,
+        git=await _git_stats(folder, context),
+    )
+
+
+async def _git_stats(folder: Folder, context: OperationContext) -> GitStats | None:
+    if not folder.git:
+        return None
+    status = folder.git.status
+    return GitStats(
+        commit=status.commit,
+        push_branch=folder.git.remote.push_branch or None,
+        unpushed=await context.store.folders.count_unpushed(folder.collection),
+        push_error=status.push_error,
+        conflict_count=status.conflict_count,
+        conflicts=list(status.conflicts),
     )
 
 

@@ -37,11 +37,13 @@ from mddbd.operations.documents import (
     write,
 )
 from mddbd.operations.fields import DocumentView
+from mddbd.operations.folders import fetch_repositories
 from mddbd.operations.replace import replace_text
 from mddbd.operations.semantic import embeddings, hybrid, indexing, search, similarity
 from mddbd.operations.transfer import export, imports, upload
 from mddbd.rest import metrics, openapi, parsing, responses, streams
 from mddbd.rest.attachments import stream_attachment
+from mddbd.rest.git_webhook import read_push_webhook
 from mddbd.rest.route import BINARY_SCHEMA, JSON, Route, only_if, process_route
 from mddbd.rest.status import (
     ServerConfig,
@@ -315,6 +317,10 @@ ROUTES: tuple[Route[Any, Any], ...] = (
         Route("DELETE", "/v1/auth/groups/{name}", users.delete_group),
         Route("POST", "/v1/auth/group-permissions", users.grant_to_group),
         Route("GET", "/v1/auth/group-permissions", users.list_group_grants),
+    ),
+    *only_if(
+        "git_webhook_secret",
+        Route("POST", "/v1/git/webhook", fetch_repositories, status=202, read=read_push_webhook),
     ),
     # MCP API keys
     Route("POST", "/v1/mcp/keys", api_keys.create_key),

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from aiohttp import web
 
+from config.git_urls import GitUrl
 from config.settings import Settings
 from config.sources import BadSettings
 from config.values import ListenAddress
@@ -89,6 +90,11 @@ async def serve_ports(settings: Settings, announce: Callable[[str], None]) -> No
             lines.append(f"  Web   {_url(ports[0]._replace(path='/'), listeners[0][0], settings)}")
         lines += [
             f"  {name!r} watches {str(path)!r}" for name, path in settings.watch.items() if path
+        ]
+        lines += [
+            f"  {name!r} follows {str(GitUrl.parse(url.get_secret_value()))!r}"
+            for name, url in settings.git.items()
+            if url
         ]
         if settings.log_format == "json":
             lines = [as_json_line(line.strip(), settings) for line in lines]

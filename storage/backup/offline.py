@@ -30,7 +30,7 @@ from storage.integrity import find_damage
 from storage.options import StoreOptions
 
 _SIDE_EFFECT_TABLES = (
-    *("folders", "folder_files", "folder_outbox"),
+    *("folders", "folder_files", "folder_outbox", "git_remotes", "git_outbox"),
     *("webhooks", "embedding_configs"),
     *("tasks", "errands", "job_orders", "job_steps"),
 )

@@ -72,6 +72,9 @@ RESTORE_POLICIES: Mapping[str, RestorePolicy] = {
     "folders": RestorePolicy.KEPT,
     "folder_outbox": RestorePolicy.KEPT,
     "folder_attachments": RestorePolicy.KEPT,
+    "git_remotes": RestorePolicy.KEPT,
+    "git_outbox": RestorePolicy.KEPT,
+    "git_attributions": RestorePolicy.RESTORED,
     # File state says which file each restored text came from, so a file that has changed since
     # is read again, and is not written to until then.
     "folder_files": RestorePolicy.RESTORED,
@@ -150,11 +153,12 @@ async def replace_tables(
 async def delete_unshared_file_state(
     transaction: Transaction, other_bindings: Collection[Row]
 ) -> None:
-    """Delete file state, except for collections that are watched in both databases."""
+    """Delete file state, except for collections that follow git or are watched in both."""
     current_rows = await transaction.fetch("SELECT collection, lang FROM folders")
     shared = [
         collection for collection, lang in current_rows if (collection, lang) in other_bindings
     ]
+    shared += (name for (name,) in await transaction.fetch("SELECT collection FROM git_remotes"))
     where = f"WHERE collection NOT IN ({placeholders(shared)})" if shared else ""
     await transaction.execute(f"DELETE FROM folder_files {where}", shared)
 

@@ -8,6 +8,7 @@ from storage.collections import config
 from storage.db.engine import Parameters, Reader, Transaction, in_chunks
 from storage.documents import Author, Delete, DocumentRef, Expire, Write
 from storage.errors import Conflict
+from storage.git import attributions
 from storage.options import StoreOptions
 from storage.write import commit, idempotency
 from storage.write.invalidation import CacheName
@@ -137,6 +138,8 @@ async def sweep(database: Reader, writer: Writer, options: StoreOptions) -> None
     await remove("expires_at < ? AND deleted_at IS NULL", now, Expire)
     await remove("deleted_at < ?", ceil(now - options.deleted_retention), _purge_write)
     await _trim_log(database, writer, ceil(now - options.change_retention))
+    if await attributions.has_orphans(database):
+        await writer.run(attributions.delete_orphans)
     await _trim_idempotency_keys(database, writer, now - idempotency.LIFETIME_SECONDS)
 
 

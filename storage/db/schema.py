@@ -573,6 +573,41 @@ _FORMAT_2: Migration = (
         generation INTEGER NOT NULL
     ) WITHOUT ROWID""",
     "CREATE INDEX oauth_access_tokens_by_authorization ON oauth_access_tokens (authorization_id)",
+    # The git remote that a collection follows (`Remote`), without credentials. `status` is a
+    # `RemoteStatus` in JSON.
+    """CREATE TABLE git_remotes (
+        collection TEXT PRIMARY KEY,
+        url TEXT NOT NULL,
+        ref TEXT NOT NULL,
+        subfolder TEXT NOT NULL,
+        push_branch TEXT NOT NULL,
+        lang TEXT NOT NULL,
+        is_lang_given INTEGER NOT NULL,
+        status TEXT NOT NULL,
+        sync_requests INTEGER NOT NULL
+    )""",
+    # The changes that are yet to be pushed (`FileChange`). `place` orders those of one position.
+    """CREATE TABLE git_outbox (
+        collection TEXT NOT NULL,
+        place INTEGER NOT NULL,
+        token TEXT NOT NULL,
+        author TEXT NOT NULL,
+        at INTEGER NOT NULL,
+        position INTEGER NOT NULL,
+        old_key TEXT,
+        key TEXT,
+        base BLOB,
+        text BLOB,
+        PRIMARY KEY (collection, position, place)
+    )""",
+    # The `GitCommit` of a revision. For a deletion, `revision` is the position of its change.
+    """CREATE TABLE git_attributions (
+        revision INTEGER PRIMARY KEY,
+        hash TEXT NOT NULL,
+        author TEXT NOT NULL,
+        at INTEGER NOT NULL,
+        message TEXT NOT NULL
+    )""",
     # Earlier imports recorded no source, but they alone wrote revisions from the command line.
     # Such a revision's meta is the import's own only if nothing else wrote before it.
     """INSERT INTO import_origins SELECT d.number, '', d.key, r.revision, r.digest,

@@ -3,6 +3,7 @@
 `manager` is the entry point. Glossary:
 
 - binding: the link between a collection and a folder. A file's relative path is its key.
+  The folder of a collection that follows a git remote is mddbd's own checkout.
 - file signature: a file's inode, size and times, which change whenever its content does.
 - file state: the signature and digest of a file as last synced, in the table `folder_files`.
 - sync pass: one update of the documents from the files that changed or were removed.

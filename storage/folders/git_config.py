@@ -1,6 +1,6 @@
 """Find a git repository and read the settings that decide what it ignores. Everything blocks.
 
-The git program is never run: it may not be installed, and it refuses other users' repositories.
+Git is not run for this: it may not be installed, and it refuses other users' repositories.
 """
 
 import os

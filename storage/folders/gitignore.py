@@ -4,7 +4,7 @@ import codecs
 import os
 import re
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -272,6 +272,11 @@ class IgnoreRules:
         shown = path.relative_to(self._root) if path.is_relative_to(self._root) else path
         name = bytes(shown).decode(errors="replace")
         return type(failure)(f"{name} cannot be used: {failure}")
+
+
+def read_signatures(paths: Iterable[Path]) -> dict[Path, str]:
+    """Return what `have_changed` needs to detect a change to some files. Blocks."""
+    return {path: _read_signature(path) for path in paths}
 
 
 def have_changed(sources: dict[Path, str]) -> bool:

@@ -8,19 +8,19 @@ from typing import NamedTuple
 
 from storage.concurrency import map_cooperatively
 from storage.db.engine import Reader, Row, Transaction, in_chunks, placeholders
-from storage.documents import Delete, DocumentRef, WriteResult
+from storage.documents import Delete, DocumentRef, WriteResult, strip_conflict_suffix
 from storage.errors import Failure
 from storage.folders import state
 from storage.folders.gitignore import IgnoreRules
 from storage.folders.state import WATCHER, Folder
-from storage.folders.sync import strip_conflict_suffix
 from storage.write.writer import Writer
 
 _HAS_FILE = """EXISTS (SELECT 1 FROM folder_files f
     WHERE f.collection = d.collection AND f.key = d.key AND f.digest IS NOT NULL)"""
 _SELECT = f"""SELECT number, key, lang, is_ignored, deleted_at IS NULL, {_HAS_FILE},
         EXISTS (SELECT 1 FROM import_origins WHERE document = d.number) OR
-        EXISTS (SELECT 1 FROM revisions WHERE document = d.number AND transport = 'watch')
+        EXISTS (SELECT 1 FROM revisions WHERE document = d.number
+            AND transport IN ('watch', 'git'))
     FROM documents d WHERE collection = ?"""
 
 

@@ -1,36 +1,44 @@
-"""Bind collections to folders, and run a watcher for each binding."""
+"""Bind collections to folders, or git remotes, and run a watcher or a follower for each."""
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence, Set
+import shutil
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
 
 from storage.analysis.translations import fold_lang
-from storage.concurrency import wait_at_most
-from storage.db.engine import Engine, Transaction
+from storage.concurrency import wait_any, wait_at_most
+from storage.db.engine import Engine, Reader, Transaction
 from storage.documents import Delete, DocumentRef, check_name
-from storage.errors import Invalid, TooLarge
+from storage.errors import Conflict, Invalid, TooLarge
 from storage.files import NO_SIGNATURE
+from storage.folders import attachments as folder_attachments
 from storage.folders import provenance, state
+from storage.folders.git_follower import GitFollower, RunAsLeader
 from storage.folders.importer import Importer
 from storage.folders.languages import set_markers
 from storage.folders.outbox import Outbox
 from storage.folders.scan import is_document, parents_of
-from storage.folders.state import WATCHER, Bindings, Folder
+from storage.folders.state import WATCHER, Bindings, Folder, GitBinding
 from storage.folders.watcher import Watcher
 from storage.folders.write_back import WriteBackHook
+from storage.git import outbox, remotes
+from storage.git.remotes import Credential, Remote, StoredRemote
 from storage.options import StoreOptions
 from storage.read.records import key_variants, load_markers
 from storage.supervisor import supervise, supervised
 from storage.write import attachments
+from storage.write.invalidation import CacheName
 from storage.write.move import FolderFiles
 from storage.write.writer import Writer
 
 MAX_FOLDERS = 20
 """Each watched folder takes up to two of the 40 threads in which `watchfiles` waits."""
 _RULES_TIMEOUT_SECONDS = 5
+_FETCH_WAIT_SECONDS = 10
+_PUSH_WAIT_SECONDS = 30
 _KEYS_PER_PAGE = 1000
 
 
@@ -42,7 +50,9 @@ class FolderManager:
     ) -> None:
         self._database = database
         self._writer = writer
-        self._bindings = Bindings(path, writer.transaction_hooks, options)
+        self._bindings = Bindings(path, writer, options)
+        self.credentials: dict[str, Credential] = {}
+        """The credentials that were given in the URLs of git remotes, by URL without them."""
         self._options = options
         self._write_back_hook = WriteBackHook(
             database, writer, self._bindings, Outbox(database, identity), options
@@ -97,10 +107,20 @@ class FolderManager:
             attachments = {key for key in listing.attachments if key.startswith(spellings)}
             return FolderFiles(attachments, set[str]().union(*files), directories)
 
-        return await asyncio.to_thread(list_files)
+        on_disk = await asyncio.to_thread(list_files)
+        if not folder.git:
+            return on_disk
+        recorded = await folder_attachments.list_under(self._database, collection, prefix)
+        return on_disk._replace(attachments=recorded)  # The checkout lags behind unpushed moves.
 
-    async def bind(self, paths: Mapping[str, Path | None], lang: str | None) -> None:
-        """Bind each collection to its folder, or unbind it if the path is None.
+    async def find_attachment_file(self, folder: Folder, key: str) -> str:
+        """Return the path of an attachment's file, which is its key unless a move is unpushed."""
+        if not folder.git:
+            return key
+        return await outbox.find_old_key(self._database, folder.collection, key)
+
+    async def bind(self, paths: Mapping[str, Path | Remote | None], lang: str | None) -> None:
+        """Bind each collection to its folder or git remote, or unbind it if that is None.
 
         Without `lang`, a collection that is already bound keeps its language.
         """
@@ -114,10 +134,14 @@ class FolderManager:
                 raise TooLarge(
                     f"a database watches {MAX_FOLDERS} folders at most: stop one with --watch NAME="
                 )
+            _check_push_branches([*kept, *filter(None, wanted.values())])
             for name, new in wanted.items():
                 old = self._bindings.get(name)
                 if _settings_of(old) == _settings_of(new):
                     continue
+                # Unpushed changes may go to another URL or branch, but only to the same files.
+                if not (old and new and (new.tree.root, new.lang) == (old.tree.root, old.lang)):
+                    await _check_pushed(transaction, name)
                 if old and new and old.lang != new.lang:
                     await self._delete_synced_documents(transaction, old)
                 if old and not (new and new.lang == old.lang):
@@ -138,25 +162,66 @@ class FolderManager:
     async def wait_until_scanned(self) -> None:
         """Wait for the first scan of every folder. Call it only inside `watching`."""
         for folder in self:
-            await folder.scanned.wait()
+            # An unreachable remote must not hold up a command that has documents to read.
+            is_limited = folder.git and folder.git.status.commit
+            await wait_any(
+                folder.scanned.wait(), seconds=_FETCH_WAIT_SECONDS if is_limited else None
+            )
+
+    async def request_fetch(self) -> int:
+        """Have every git remote fetched soon, and return how many there are."""
+        collections = [folder.collection for folder in self if folder.git]
+
+        async def request(transaction: Transaction) -> None:
+            for collection in collections:
+                await remotes.request_sync(transaction, collection)
+            await self._writer.caches.invalidate(transaction, CacheName.GIT_REMOTES)
+
+        await self._writer.run(request)
+        return len(collections)
+
+    async def count_unpushed(self, collection: str) -> int:
+        """Count the file changes that wait to be pushed."""
+        return await outbox.count(self._database, collection)
+
+    async def wait_until_pushed(self) -> list[str]:
+        """Wait briefly for the outboxes to empty. Return the collections whose outbox has not."""
+
+        async def wait(collection: str, git: GitBinding) -> None:
+            while not (git.status.fetch_error or git.status.push_error):
+                version = self._writer.caches.version(CacheName.GIT_REMOTES)
+                if not await self.count_unpushed(collection):
+                    return
+                await self._writer.caches.wait_past(CacheName.GIT_REMOTES, version)
+
+        following = {folder.collection: folder.git for folder in self if folder.git}
+        for collection, git in following.items():
+            await wait_at_most(_PUSH_WAIT_SECONDS, wait(collection, git))
+        return [name for name in following if await self.count_unpushed(name)]
 
     @asynccontextmanager
-    async def watching(self) -> AsyncIterator[None]:
+    async def watching(self, run_as_leader: RunAsLeader | None = None) -> AsyncIterator[None]:
         """Run the watchers. Leaving the block waits at most for the current batch.
 
         Entering waits briefly for the ignore rules to be applied, so that a file that became
-        ignored while mddbd was stopped is not served at the start.
+        ignored while mddbd was stopped is not served at the start. Replicas pass
+        `run_as_leader`, so that only one of them follows each git remote.
         """
 
         async def wait_for_rules() -> None:
             for folder in self:
                 await folder.rules_applied.wait()
 
-        async with supervised("folder bindings", self._run_watchers):
+        async with supervised("folder bindings", partial(self._run_watchers, run_as_leader)):
             await wait_at_most(_RULES_TIMEOUT_SECONDS, wait_for_rules())
             yield
 
-    async def _run_watchers(self) -> None:
+    async def _run_watchers(self, run_as_leader: RunAsLeader | None) -> None:
+        async def follow(folder: Folder, url: str) -> None:
+            credential = partial(self.credentials.get, url)
+            follower = GitFollower(folder, self._database, self._writer, self._options, credential)
+            await follower.run(run_as_leader)
+
         async def watch(folder: Folder) -> None:
             await Watcher(
                 folder, self._database, self._writer, self._write_back_hook, self._options
@@ -167,22 +232,34 @@ class FolderManager:
             while True:
                 self._bindings.changed.clear()
                 for folder in running.keys() - set(self):
-                    running.pop(folder).cancel()
+                    (task := running.pop(folder)).cancel()
+                    if folder.git:  # Its successor may use the same clone.
+                        await asyncio.wait([task])
+                await asyncio.to_thread(self._remove_unused_clones)
                 for folder in set(self) - running.keys():
-                    work = supervise("folder watcher", partial(watch, folder))
+                    if folder.git:
+                        url = folder.git.remote.url
+                        work = supervise("git follower", partial(follow, folder, url))
+                    else:
+                        work = supervise("folder watcher", partial(watch, folder))
                     running[folder] = group.create_task(work)
                 await self._bindings.changed.wait()
 
+    def _remove_unused_clones(self) -> None:
+        used = {folder.git.top for folder in self if folder.git}
+        for top in set(self._bindings.clones.glob("*")) - used:
+            shutil.rmtree(top, ignore_errors=True)
+
     async def _resolve_folder(
-        self, name: str, path: Path | None, lang: str | None
+        self, name: str, path: Path | Remote | None, lang: str | None
     ) -> Folder | None:
         check_name("collection", name)
         if path is None:
             return None
-        if self._database.cluster:
+        if self._database.cluster and isinstance(path, Path):
             raise Invalid(
                 "a folder is on one machine, so replicas on PostgreSQL cannot watch it: run "
-                "`mddbd import` whenever it changes"
+                "`mddbd import` whenever it changes, or follow a repository with --git"
             )
         old = self._bindings.get(name)
         is_lang_given = bool((lang or "").strip() or (old and old.is_lang_given))
@@ -192,6 +269,8 @@ class FolderManager:
             lang = old.lang
         else:
             lang = await self._choose_lang_tag(name, lang)
+        if isinstance(path, Remote):
+            return self._bindings.folder_for(StoredRemote(name, path, lang, is_lang_given))
         tree = self._bindings.tree_at(Path(await asyncio.to_thread(os.path.realpath, path)))
         # A folder that is already bound may be missing only because it is unmounted.
         if not (old and old.tree.root == tree.root) and not await asyncio.to_thread(tree.identity):
@@ -249,5 +328,24 @@ class FolderManager:
         await self._writer.apply(transaction, list(map(Delete, refs)), WATCHER, exact_refs=True)
 
 
-def _settings_of(folder: Folder | None) -> tuple[Path, str, bool] | None:
-    return (folder.tree.root, folder.lang, folder.is_lang_given) if folder else None
+def _settings_of(folder: Folder | None) -> object:
+    return folder and folder.settings
+
+
+async def _check_pushed(database: Reader, collection: str) -> None:
+    if unpushed := await outbox.count(database, collection):
+        raise Conflict(
+            f"{collection!r} has {unpushed:,} changes that are yet to be pushed: keep following "
+            "its repository until they are, or delete the collection"
+        )
+
+
+def _check_push_branches(folders: Iterable[Folder]) -> None:
+    """Refuse to push two refs of one repository to one branch, which would merge them."""
+    refs: dict[tuple[str, str], str] = {}
+    for url, ref, _, branch in (folder.git.remote for folder in folders if folder.git):
+        if branch and refs.setdefault((url, branch), ref) != ref:
+            raise Invalid(
+                f"two versions of one repository cannot both be pushed to {branch!r}: put "
+                "{name} in --git-push-branch, which stands for the collection's name"
+            )

@@ -5,20 +5,19 @@ import stat
 import sys
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from storage.documents import (
-    DOCUMENT_EXTENSIONS,
-)
+from storage.documents import DOCUMENT_EXTENSIONS, KEEP, Delete, Move, Put, Update, Write
 from storage.errors import Conflict, Failure, Invalid
 from storage.files import Encoding
 from storage.folders.gitignore import IgnoreRules, is_hidden
 from storage.folders.scan import FileTree, is_document, prefix_of
 from storage.folders.state import FileState
+from storage.write.attachments import Rename
 
 _MAX_NAME_BYTES = 255
 _READ_ONLY = "it or its folder is read-only"
@@ -73,6 +72,16 @@ class PathChecker:
                 self.targets[key] = self._read_unchanged(key, nearest, exists=status is not None)
         self.freed.discard(key)
 
+    def check_writes(self, writes: Mapping[int, Write]) -> dict[int, Failure]:
+        """Check writes in order, and return the failures under the same indexes."""
+        failures: dict[int, Failure] = {}
+        for index, write in writes.items():
+            try:
+                self._check_write(write)
+            except Failure as failure:
+                failures[index] = failure
+        return failures
+
     def check_rename(self, key: str, new_key: str) -> os.stat_result | None:
         """Return the status of an attachment that can be renamed, or None if it has no file."""
         with _explained("an attachment cannot be moved"):
@@ -84,6 +93,21 @@ class PathChecker:
         self._renamed[key], self._renamed[new_key] = None, status
         self.freed.discard(new_key)
         return status
+
+    def _check_write(self, write: Write) -> None:
+        key = write.ref.key
+        # A document from before the binding may have no file, nor a key that could name one.
+        has_file = self._file_states.get(key, FileState()).digest is not None
+        if has_file or isinstance(write, Put | Update):
+            self.check(key)
+        if isinstance(write, Delete | Move):
+            self.freed.add(key)
+        if isinstance(write, Move):
+            try:
+                self.check(write.new_key)
+            except Failure:
+                self.freed.discard(key)
+                raise
 
     def _check_path(self, key: str) -> tuple[str, os.stat_result | None]:
         """Return a file's nearest parent folder that exists, and its own status."""
@@ -156,6 +180,21 @@ class PathChecker:
             return TargetFile(nearest)
         attributes = _extended_attributes(self._tree.root / key)
         return TargetFile(nearest, file.status, file.encoding, file.digest, attributes)
+
+
+def affected_keys(write: Write) -> tuple[str, ...]:
+    """Return the keys whose files the write may change."""
+    if isinstance(write, Move):
+        return write.ref.key, write.new_key
+    if isinstance(write, Delete) or (isinstance(write, Put | Update) and write.text is not KEEP):
+        return (write.ref.key,)
+    return ()
+
+
+def removed_keys(writes: Iterable[Write], renames: Iterable[Rename]) -> set[str]:
+    """Return the keys of the files that are deleted or moved away."""
+    removed = {write.ref.key for write in writes if isinstance(write, Delete | Move)}
+    return removed.union(rename.old_key for rename in renames)
 
 
 @contextmanager

@@ -24,7 +24,7 @@ _MAX_ORIGINS_PER_DOCUMENT = 16
 _SELECT = """SELECT d.number, d.key, d.lang, d.expires_at, d.deleted_at, d.is_ignored, r.revision,
         r.digest, r.given_meta, d.is_deleted_by_rule,
         EXISTS (SELECT 1 FROM revisions w
-            WHERE w.revision IN (r.revision, r.body) AND w.transport = 'watch'),
+            WHERE w.revision IN (r.revision, r.body) AND w.transport IN ('watch', 'git')),
         o.source, o.key, o.revision, o.digest, o.given_meta, o.expires_at
     FROM documents d JOIN revisions r ON r.revision = d.revision
     LEFT JOIN import_origins o ON o.document = d.number WHERE d.collection = ?"""

@@ -19,18 +19,22 @@ from pathlib import Path
 from typing import NamedTuple
 
 from storage.analysis.translations import Marker, language_of
-from storage.concurrency import map_cooperatively
+from storage.concurrency import Signal, map_cooperatively
 from storage.db.engine import Reader, Row, Transaction, in_chunks, placeholders
+from storage.db.file_locks import side_path
 from storage.documents import MAX_NAME_BYTES, Author
 from storage.errors import Watched
-from storage.files import NO_SIGNATURE
+from storage.files import NO_SIGNATURE, content_digest
 from storage.folders.gitignore import Ignored
 from storage.folders.notify import FolderEvents
 from storage.folders.scan import FileTree, Identity, prefix_of
+from storage.git import remotes
+from storage.git.remotes import Remote, RemoteStatus, StoredRemote
 from storage.options import StoreOptions
 from storage.read.documents import key_range
 from storage.read.records import load_markers
-from storage.write.invalidation import TransactionHooks
+from storage.write.invalidation import CacheName
+from storage.write.writer import Writer
 
 WATCHER = Author("mddbd", "watch")
 """The author of the changes that come from files."""
@@ -53,6 +57,21 @@ class FolderState(StrEnum):
 
 
 @dataclass(eq=False, slots=True)
+class GitBinding:
+    """The remote of a folder that is mddbd's own checkout, with its row of `git_remotes`."""
+
+    remote: Remote
+    top: Path
+    """The top of the checkout, which also holds the clone."""
+    status: RemoteStatus = field(default_factory=RemoteStatus)
+    sync_requests: int = 0
+    changed: Signal = field(default_factory=Signal)
+
+    async def wait_for_request(self, seen: int) -> None:
+        await self.changed.wait_until(lambda: self.sync_requests != seen)
+
+
+@dataclass(eq=False, slots=True)
 class Folder:
     """One binding and its live status. Binding the collection again creates a new instance."""
 
@@ -63,6 +82,7 @@ class Folder:
     is_lang_given: bool = False
     """Whether the user gave the language, so that no marker is detected."""
     markers: Set[Marker] = frozenset()
+    git: GitBinding | None = None
     state: FolderState = FolderState.SCANNING
     identity: Identity | None = None
     """The root's identity, once it is known to be the folder and not an empty mount point."""
@@ -87,9 +107,14 @@ class Folder:
         self.events = FolderEvents(self.tree.root)
 
     @property
+    def settings(self) -> tuple[Path, str, bool, Remote | None]:
+        """What the operator chose. Two bindings with the same settings are interchangeable."""
+        return self.tree.root, self.lang, self.is_lang_given, self.git.remote if self.git else None
+
+    @property
     def notice(self) -> str | None:
         """A warning that says why the collection may lag behind its folder, or None."""
-        name = f"the folder of {self.collection!r}"
+        name = f"the {'repository' if self.git else 'folder'} of {self.collection!r}"
         match self.state:
             case FolderState.SCANNING:
                 remaining = f" ({self.unread:,} files to go)" if self.unread else ""
@@ -112,6 +137,16 @@ class Folder:
 
     def check_writable(self, author: Author) -> None:
         """Raise `Watched` unless write-back is enabled for the author."""
+        if self.git and self.git.status.is_tag and not self.git.remote.push_branch:
+            raise Watched(
+                f"collection {self.collection!r} follows a git tag, so nothing was changed: follow "
+                "a branch, or name one to push to with --git-push-branch, and add --write-back"
+            )
+        if self.git and not author.writes_files:
+            raise Watched(
+                f"collection {self.collection!r} follows a git repository, so nothing was changed: "
+                "push to it, or start mddbd with --write-back (MDDB_WRITE_BACK) to have it do so"
+            )
         if not author.writes_files:
             raise Watched(
                 f"collection {self.collection!r} follows a folder, so nothing was changed: change "
@@ -122,9 +157,13 @@ class Folder:
 class Bindings:
     """An in-memory cache of the committed bindings."""
 
-    def __init__(self, database: Path, hooks: TransactionHooks, options: StoreOptions) -> None:
+    def __init__(self, database: Path, writer: Writer, options: StoreOptions) -> None:
+        self.clones = Path(os.path.realpath(side_path(database, ".derived"))) / "git"
+        """The directory of this process's git clones."""
         self._database = database
-        self._hooks = hooks
+        self._hooks = writer.transaction_hooks
+        self._caches = writer.caches
+        self._caches.register(CacheName.GIT_REMOTES, self._load_remotes)
         self._options = options
         self._folders: dict[str, Folder] = {}
         self.changed = asyncio.Event()
@@ -141,19 +180,33 @@ class Bindings:
     def tree_at(self, path: Path) -> FileTree:
         return FileTree(path, self._database, self._options.max_document_bytes)
 
+    def folder_for(self, stored: StoredRemote) -> Folder:
+        """Return a new binding of a collection to its checkout."""
+        collection, remote, lang, is_lang_given, *_ = stored
+        top = self.clones / content_digest(f"{collection}\0{remote.subfolder}".encode()).hex()
+        tree = self.tree_at(top / remote.subfolder)
+        return Folder(collection, lang, tree, is_lang_given, git=GitBinding(remote, top))
+
     async def load(self, database: Reader) -> None:
         """Load every binding as a new `Folder`, so that after a restore it is scanned again."""
         rows = await database.fetch("SELECT collection, path, lang, is_lang_given FROM folders")
         for collection, path, lang, is_lang_given in rows:
             markers = await load_markers(database, collection)
-            if old := self.get(collection):
-                old.is_bound = False
-                old.scanned.set()
             tree = self.tree_at(Path(os.fsdecode(path)))
-            self._folders[collection] = Folder(collection, lang, tree, bool(is_lang_given), markers)
-        self.changed.set()
+            self._replace(collection, Folder(collection, lang, tree, bool(is_lang_given), markers))
+        for stored in await remotes.load(database):
+            self._replace(stored.collection, self.folder_for(stored))
+        await self._load_remotes(database)
 
     async def save(self, transaction: Transaction, folder: Folder) -> None:
+        collection = folder.collection
+        if folder.git:
+            await transaction.execute("DELETE FROM folders WHERE collection = ?", (collection,))
+            stored = StoredRemote(collection, folder.git.remote, folder.lang, folder.is_lang_given)
+            await remotes.save(transaction, stored)
+            await self._caches.invalidate(transaction, CacheName.GIT_REMOTES)
+            return
+        await self._drop_remote(transaction, collection)
         await transaction.execute(
             """INSERT INTO folders VALUES (?, ?, ?, ?) ON CONFLICT (collection) DO UPDATE SET
             path = excluded.path, lang = excluded.lang, is_lang_given = excluded.is_lang_given""",
@@ -170,16 +223,47 @@ class Bindings:
         """Unbind a collection. Its documents and its files both stay."""
         for table in ("folders", "folder_files", "folder_outbox", "folder_attachments"):
             await transaction.execute(f"DELETE FROM {table} WHERE collection = ?", (collection,))
+        await self._drop_remote(transaction, collection)
         self._replace_on_commit(collection, None)
+
+    async def _drop_remote(self, transaction: Transaction, collection: str) -> None:
+        if (old := self.get(collection)) and old.git:
+            for table in ("git_remotes", "git_outbox"):
+                sql = f"DELETE FROM {table} WHERE collection = ?"
+                await transaction.execute(sql, (collection,))
+            await self._caches.invalidate(transaction, CacheName.GIT_REMOTES)
+
+    async def _load_remotes(self, database: Reader) -> None:
+        """Reload the bindings to git remotes, which another replica may have changed."""
+        rows = {stored.collection: stored for stored in await remotes.load(database)}
+        for old in self:
+            if old.git and old.collection not in rows:
+                self._replace(old.collection, None)
+        for collection, stored in rows.items():
+            markers, folder = await load_markers(database, collection), self.folder_for(stored)
+            if (current := self.get(collection)) and current.settings == folder.settings:
+                folder = current
+            else:
+                self._replace(collection, folder)
+            assert folder.git
+            status = folder.git.status = stored.status
+            folder.git.sync_requests, folder.markers = stored.sync_requests, markers
+            synced = FolderState.WATCHING if status.commit else FolderState.SCANNING
+            folder.state = FolderState.FAILING if status.fetch_error else synced
+            folder.error = status.fetch_error
+            folder.git.changed.notify_all()
+
+    def _replace(self, collection: str, folder: Folder | None) -> None:
+        if old := self._folders.pop(collection, None):
+            old.is_bound = False
+            old.scanned.set()
+        if folder:
+            self._folders[collection] = folder
+        self.changed.set()
 
     def _replace_on_commit(self, collection: str, folder: Folder | None) -> None:
         async def replace() -> None:
-            if old := self._folders.pop(collection, None):
-                old.is_bound = False
-                old.scanned.set()
-            if folder:
-                self._folders[collection] = folder
-            self.changed.set()
+            self._replace(collection, folder)
 
         self._hooks.on_commit(replace)
 

@@ -7,18 +7,31 @@ read.
 import asyncio
 import logging
 import os
-import re
 from collections import defaultdict, deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import groupby, islice
 from typing import NamedTuple
 
 from storage.db.engine import Transaction
-from storage.documents import KEEP, Delete, DocumentRef, Move, Put, Write, WriteResult
+from storage.documents import (
+    KEEP,
+    Delete,
+    DocumentRef,
+    Move,
+    Put,
+    SetExpiry,
+    Write,
+    WriteResult,
+    conflict_copy_key,
+)
 from storage.errors import Failure
 from storage.files import NO_SIGNATURE, TextFile, Undecodable, content_digest, stable_file_signature
 from storage.folders import state
+from storage.folders.commit_finder import CommittedFile
 from storage.folders.provenance import Provenance, load_provenance
 from storage.folders.state import WATCHER, FileState, Folder
+from storage.git import attributions, outbox
+from storage.git.history import GitCommit
 from storage.options import StoreOptions
 from storage.read.documents import DocumentReader
 from storage.read.records import key_variants
@@ -28,8 +41,9 @@ logger = logging.getLogger(__name__)
 
 BATCH_FILES = 256
 _BATCH_BYTES = 2 * 1024 * 1024
+_MAX_SEPARATE_COMMITS = 100
+"""With up to this many git commits in a pass, no change set mixes the files of two."""
 _EMPTY_DIGEST = content_digest(b"")
-_CONFLICT_SUFFIX = re.compile(r"\.conflict-\d+(?=\.\w+\Z)")
 
 
 class _FileRead(NamedTuple):
@@ -49,8 +63,18 @@ class SyncPass:
         options: StoreOptions,
         changed: Iterable[str],
         removed: Mapping[str, FileState],
+        committed: Mapping[str, CommittedFile],
     ) -> None:
-        self.unread = deque(sorted(changed))
+        """`committed` has the git commits of those files that have one, oldest first."""
+        self._committed = committed
+        order = dict.fromkeys(file.commit.hash for file in committed.values())
+        ranks = {commit: rank for rank, commit in enumerate(order)}
+        self._ranks = {
+            key: ranks[file.commit.hash] - len(ranks)
+            for key, file in committed.items()
+            if len(ranks) <= _MAX_SEPARATE_COMMITS
+        }
+        self.unread = deque(sorted(changed, key=self._sort_key))
         self._changed = frozenset(self.unread)
         self.removed = set(removed)
         """The keys of the removed files, less those that turn out to have been renamed."""
@@ -73,6 +97,8 @@ class SyncPass:
             self.unread.clear()
             return []
         reads = await asyncio.to_thread(self._read_batch)
+        for key in await self._find_unpushed(transaction, reads):
+            del reads[key]
         stored = await state.load(transaction, self._folder.collection, reads)
         known = dict(stored)
         files = {key: read.file for key, read in reads.items() if isinstance(read.file, TextFile)}
@@ -107,7 +133,21 @@ class SyncPass:
             if file_state != stored.get(key):
                 file_states[key] = file_state
         await state.save(transaction, self._folder.collection, file_states)
+        unmodified = {
+            key: result
+            for key, result in results.items()
+            if key in self._committed and self._committed[key].digest == files[key].digest
+        }
+        await self._attribute_revisions(transaction, unmodified, moves)
+        if len(unmodified) == len(results):
+            self._describe(unmodified)
         return [*copies.values(), *moves, *results.values()]
+
+    def removal_batches(self) -> Iterator[list[str]]:
+        """Yield the keys of the removed files, in the batches to pass to `remove`."""
+        for _, group in groupby(sorted(self.removed, key=self._sort_key), self._ranks.get):
+            while batch := list(islice(group, BATCH_FILES)):
+                yield batch
 
     async def remove(
         self, keys: Sequence[str], transaction: Transaction
@@ -116,7 +156,57 @@ class SyncPass:
         removed = await self._load_still_removed(transaction, keys)
         await state.save(transaction, self._folder.collection, dict.fromkeys(removed))
         stored = [key for key, file_state in removed.items() if file_state.digest]
-        return await self._apply(transaction, [Delete(self._ref_for(key)) for key in stored])
+        results = await self._apply(transaction, [Delete(self._ref_for(key)) for key in stored])
+        commits = {
+            result.position: self._committed[key].commit
+            for key, result in zip(stored, results, strict=True)
+            if key in self._committed and isinstance(result, WriteResult)
+        }
+        await attributions.save(transaction, commits)
+        if len(commits) == len(stored):
+            self._describe(stored)
+        return results
+
+    async def _attribute_revisions(
+        self,
+        transaction: Transaction,
+        results: Mapping[str, WriteResult | Failure],
+        moves: Iterable[WriteResult | Failure],
+    ) -> None:
+        """Record the git commit of each file's current revision.
+
+        If the file was synced before it was committed, the change of its time is logged too.
+        """
+        moved = {move.position for move in moves if isinstance(move, WriteResult)}
+        commits: dict[int, GitCommit] = {}
+        older: dict[int, str] = {}
+        for key, result in results.items():
+            if isinstance(result, WriteResult):
+                commits[revision := result.document.revision] = self._committed[key].commit
+                if not result.kind and revision not in moved:
+                    older[revision] = key
+        is_from_file = await attributions.find_attributable(transaction, commits)
+        commits = {revision: commits[revision] for revision in is_from_file}
+        retimed = [key for revision, key in older.items() if is_from_file.get(revision)]
+        writes = [SetExpiry(self._ref_for(key), None) for key in retimed]
+        for key, result in zip(retimed, await self._apply(transaction, writes), strict=True):
+            if isinstance(result, WriteResult):
+                commits[result.position] = self._committed[key].commit
+        await attributions.save(transaction, commits)
+
+    def _describe(self, keys: Iterable[str]) -> None:
+        """Give the change set the subject of its files' commit, if they all have the same one."""
+        if len(commits := {self._committed[key].commit for key in keys}) == 1:
+            self._writer.set_summary(commits.pop().subject)
+
+    def _sort_key(self, key: str) -> tuple[int, str]:
+        return self._ranks.get(key, 0), key
+
+    async def _find_unpushed(self, transaction: Transaction, keys: Iterable[str]) -> set[str]:
+        """Return the keys whose documents are ahead of the checkout, and so must be left alone."""
+        if not self._folder.git:
+            return set()
+        return await outbox.find_pending_keys(transaction, self._folder.collection, keys)
 
     async def _find_existing(
         self, transaction: Transaction, keys: Iterable[str]
@@ -161,8 +251,7 @@ class SyncPass:
             if document.digest == content_digest(files[key].text.encode()):
                 continue
             [edited] = await reader.at_revisions([document.revision])
-            stem, _, extension = key.rpartition(".")
-            copy = self._ref_for(f"{stem}.conflict-{document.revision}.{extension}")
+            copy = self._ref_for(conflict_copy_key(key, document.revision))
             put = Put(copy, edited.body or b"", document.given_meta, skip_unchanged=True)
             [results[key]] = await self._apply(transaction, [put])
             if isinstance(result := results[key], WriteResult) and result.kind:
@@ -177,8 +266,10 @@ class SyncPass:
     def _read_batch(self) -> dict[str, _FileRead]:
         tree = self._folder.tree
         reads: dict[str, _FileRead] = {}
-        size = 0
+        size, rank = 0, self._ranks.get(self.unread[0])
         while self.unread and len(reads) < BATCH_FILES and size < _BATCH_BYTES:
+            if self._ranks.get(self.unread[0]) != rank:
+                break
             key = self.unread.popleft()
             try:
                 # Take the signature first, so that a change during the read is detected later.
@@ -249,7 +340,8 @@ class SyncPass:
         if not keys:
             return {}
         listing = await asyncio.to_thread(self._folder.tree.list, set(keys))
-        missing = filter(listing.is_missing, keys) if await self._is_current() else ()
+        synced = set(keys) - await self._find_unpushed(transaction, keys)
+        missing = filter(listing.is_missing, synced) if await self._is_current() else ()
         return await state.load(transaction, self._folder.collection, missing)
 
     async def _is_current(self) -> bool:
@@ -267,11 +359,6 @@ class SyncPass:
 
     def _ref_for(self, key: str) -> DocumentRef:
         return DocumentRef(self._folder.collection, key, self._folder.lang_of(key))
-
-
-def strip_conflict_suffix(key: str) -> str:
-    """Return the key that a conflict copy was made from. Any other key is returned unchanged."""
-    return _CONFLICT_SUFFIX.sub("", key)
 
 
 def _basename(key: str) -> str:

@@ -8,22 +8,17 @@ import asyncio
 import logging
 import threading
 import time
-from collections.abc import Iterable, Set
-from functools import partial
+from collections.abc import Set
 from pathlib import Path
 
-from storage.analysis.translations import Marker, detect_markers, fold_lang, possible_markers
-from storage.concurrency import map_cooperatively, offload_if
-from storage.db.engine import Reader, Transaction
-from storage.documents import WriteResult
+from storage.db.engine import Reader
 from storage.errors import Failure, Unavailable
-from storage.files import NO_SIGNATURE
-from storage.folders import attachments, gitignore, state
-from storage.folders.ignored import IgnoredDocuments
-from storage.folders.languages import set_markers
+from storage.folders import gitignore, state
+from storage.folders.commit_finder import WorkTreeCommitFinder
+from storage.folders.reconciler import Reconciler
 from storage.folders.scan import Listing, is_within
-from storage.folders.state import FileState, Folder, FolderState
-from storage.folders.sync import BATCH_FILES, SyncPass
+from storage.folders.state import Folder, FolderState
+from storage.folders.sync import SyncPass
 from storage.folders.write_back import WriteBackHook
 from storage.options import StoreOptions
 from storage.write.writer import Writer
@@ -35,7 +30,6 @@ _GRACE_SECONDS = 0.3
 _RETRY_SECONDS = 0.5
 _RULE_POLL_SECONDS = 0.5
 """How often to check the ignore rules that lie outside the folder or in `.git`."""
-_MAX_INLINE_REMOVALS = 1000
 _POLL_PAUSE_FACTOR = 10
 """The pause between scans, as a multiple of a scan's duration, when there are no events."""
 _RESCAN_PAUSE_FACTOR = 100
@@ -55,7 +49,10 @@ class Watcher:
     ) -> None:
         self._folder = folder
         self._database = database
-        self._writer = writer
+        self._commits = WorkTreeCommitFinder(folder.tree)
+        self._reconciler = Reconciler(folder, database, writer, options, self._commits)
+        self._has_new_head = False
+        """Whether git's `HEAD` has moved since the last full scan."""
         self._write_back_hook = write_back_hook
         self._options = options
         self._events = folder.events
@@ -90,12 +87,13 @@ class Watcher:
             await self._events.stop()
 
     async def _wait(self, seconds: float) -> None:
-        """Wait that long at most for an event, or for a change to the ignore rules."""
+        """Wait that long at most for an event, a change to the ignore rules, or a git commit."""
         deadline = time.monotonic() + seconds
         while True:
             remaining = deadline - time.monotonic()
             has_event = await self._events.wait(min(remaining, _RULE_POLL_SECONDS))
-            if await asyncio.to_thread(gitignore.have_changed, self._rule_sources):
+            sources = self._rule_sources | self._commits.sources
+            if await asyncio.to_thread(gitignore.have_changed, sources):
                 self._events.request_scan()
                 return
             if has_event or remaining <= _RULE_POLL_SECONDS:
@@ -166,118 +164,16 @@ class Watcher:
         return await state.has_any(self._database, self._folder.collection)
 
     async def _sync(self, listing: Listing, paths: Set[str] | None) -> None:
-        """Sync from a listing that covers `paths` and what is under them, or everything if None."""
-        folder = self._folder
-        known = await self._load_file_states(listing, paths)
-        skipped = dict(listing.errors)
-        changed: list[str] = []
-        new_keys = listing.signatures.keys() - known.keys()
-
-        def compare(key: str) -> None:
-            file_state = known.pop(key, FileState())
-            if (
-                file_state.signature == NO_SIGNATURE
-                or file_state.signature != listing.signatures[key]
-            ):
-                changed.append(key)
-            elif file_state.problem:
-                skipped[key] = file_state.problem
-
-        def plan() -> SyncPass:
-            removed = {
-                key: file_state for key, file_state in known.items() if listing.is_missing(key)
-            }
-            return SyncPass(folder, self._writer, self._options, changed, removed)
-
-        await map_cooperatively(compare, listing.signatures)
-        rules_may_have_changed = paths is None or not listing.folders.isdisjoint(paths)
-        for key in await self._apply_rules(known, rules_may_have_changed):
-            known.pop(key, None)
-        await attachments.sync_keys(
-            folder, listing.attachments, paths, self._database, self._writer
-        )
-        await self._detect_languages(listing, new_keys, is_complete=paths is None)
-        sync_pass = await offload_if(len(known) > _MAX_INLINE_REMOVALS, plan)
-        while sync_pass.unread:
-            folder.unread = len(sync_pass.unread)
-            await self._writer.run(sync_pass.sync_batch)
-        folder.unread = 0
-        self._unsettled, folder.linked_files = sync_pass.unsettled, listing.linked_files
-        self._report_skipped(skipped | sync_pass.skipped, paths)
+        has_new_head = False
+        if paths is None or await asyncio.to_thread(gitignore.have_changed, self._commits.sources):
+            has_new_head = await self._commits.refresh()
+        if has_new_head and paths is not None:
+            self._events.request_scan()
+        self._has_new_head |= has_new_head
+        sync_pass = await self._reconciler.sync(listing, paths, has_new_head=self._has_new_head)
+        self._has_new_head &= paths is not None
+        self._unsettled = sync_pass.unsettled
         await self._remove_after_grace(sync_pass)
-
-    async def _detect_languages(
-        self, listing: Listing, new_keys: Iterable[str], *, is_complete: bool
-    ) -> None:
-        """Add the language markers that the files now show. A marker is never dropped.
-
-        Between full scans, only a new file with a possible marker makes this look at every key.
-        """
-        folder = self._folder
-        # A binding from format 1 shows that its language was given only by not having the default.
-        if folder.is_lang_given or fold_lang(folder.lang) != fold_lang(
-            self._options.default_language
-        ):
-            return
-
-        def has_new_marker(key: str) -> bool:
-            return not folder.markers >= set(possible_markers(key))
-
-        keys = list(listing.signatures)
-        if not is_complete:
-            if not any(await map_cooperatively(has_new_marker, new_keys)):
-                return
-            keys += await state.load(self._database, folder.collection, None)
-        if new_markers := await asyncio.to_thread(detect_markers, keys) - folder.markers:
-            await self._writer.run(partial(self._save_markers, new_markers | folder.markers))
-
-    async def _save_markers(self, markers: Set[Marker], transaction: Transaction) -> None:
-        folder = self._folder
-
-        async def adopt() -> None:
-            folder.markers = markers
-
-        if folder.is_bound:
-            await set_markers(transaction, self._writer, folder.collection, markers, folder.lang)
-            self._writer.transaction_hooks.on_commit(adopt)
-
-    async def _apply_rules(
-        self, unlisted: Iterable[str], rules_may_have_changed: bool
-    ) -> list[str]:
-        """Hide or reveal documents as the ignore rules now say. Return the deleted keys."""
-        ignored = IgnoredDocuments(self._folder, self._writer)
-        keys = await ignored.find_outdated(
-            self._database, unlisted, rules_may_have_changed=rules_may_have_changed
-        )
-        deleted: list[WriteResult] = []
-        for start in range(0, len(keys), BATCH_FILES):
-            update = partial(ignored.update, keys[start : start + BATCH_FILES])
-            deleted += (
-                result
-                for result in await self._writer.run(update)
-                if isinstance(result, WriteResult)
-            )
-        if deleted:
-            logger.warning(
-                "%a: ignore rules deleted %d of its documents, such as %a",
-                self._folder.collection,
-                len(deleted),
-                deleted[0].document.key,
-            )
-        self._folder.rules_applied.set()
-        return [result.document.key for result in deleted]
-
-    async def _load_file_states(
-        self, listing: Listing, paths: Set[str] | None
-    ) -> dict[str, FileState]:
-        collection = self._folder.collection
-        if paths is None:
-            return await state.load(self._database, collection, None)
-        keys = {*paths, *listing.signatures} - listing.errors.keys()
-        file_states = await state.load(self._database, collection, keys)
-        for folder in paths & self._events.folders:
-            file_states |= await state.load_under(self._database, collection, folder)
-        return file_states
 
     async def _remove_after_grace(self, sync_pass: SyncPass) -> None:
         """Delete the documents of removed files after a grace period.
@@ -289,23 +185,8 @@ class Watcher:
         self._removed = sync_pass.removed
         is_quiet = time.monotonic() - self._last_removal_at >= _GRACE_SECONDS
         if is_quiet or self._folder.state is FolderState.SCANNING:
-            keys = sorted(self._removed)
-            for start in range(0, len(keys), BATCH_FILES):
-                await self._writer.run(partial(sync_pass.remove, keys[start : start + BATCH_FILES]))
+            await self._reconciler.remove(sync_pass)
             self._removed = set()
-
-    def _report_skipped(self, skipped: dict[str, str], paths: Set[str] | None) -> None:
-        folder = self._folder
-        for path, reason in skipped.items():
-            if folder.skipped.get(path) != reason:
-                logger.warning("%a: %a is skipped: %s", folder.collection, path or ".", reason)
-        if paths is not None:
-            skipped |= {
-                path: reason
-                for path, reason in folder.skipped.items()
-                if not is_within(path, paths)
-            }
-        folder.skipped = skipped
 
     def _set_state(self, new_state: FolderState, error: Exception | None = None) -> None:
         folder = self._folder

@@ -1,7 +1,8 @@
 """Write-back: a write to a watched collection is rejected, or is applied to its file as well.
 
 `WriteBackHook` takes part in every commit. It has `PathChecker` validate each target file, and
-`WriteBack` stage the new contents. The transactional outbox then puts them in place.
+`WriteBack` stage the new contents. The transactional outbox then puts them in place. For a
+collection that follows a git remote, `GitWriteBack` takes the place of both.
 """
 
 import asyncio
@@ -16,11 +17,9 @@ from typing import NamedTuple, TypeVar
 import orjson
 
 from storage.analysis.translations import fold_lang
-from storage.attachments import attachment_name
 from storage.concurrency import wait_at_most
 from storage.db.engine import Reader, Transaction
 from storage.documents import (
-    KEEP,
     Author,
     Delete,
     FileFormat,
@@ -33,13 +32,15 @@ from storage.documents import (
 )
 from storage.errors import Failure, Invalid, Unavailable
 from storage.files import NO_SIGNATURE, Encoding, content_digest, file_signature
-from storage.folders import outbox, state
+from storage.folders import attachments, outbox, state
+from storage.folders.git_write_back import GitWriteBack
 from storage.folders.languages import LANGUAGE_AUTHOR, delete_markers
 from storage.folders.outbox import FileOperation, Outbox, stage, sync_folders
-from storage.folders.path_checks import PathChecker, TargetFile
+from storage.folders.path_checks import PathChecker, TargetFile, affected_keys, removed_keys
 from storage.folders.state import WATCHER, Bindings, FileState, Folder, FolderState
 from storage.options import StoreOptions
 from storage.write.attachments import PreparedFolderMove
+from storage.write.invalidation import CacheName
 from storage.write.prepare import PreparedWrite
 from storage.write.writer import WriteHook, Writer
 
@@ -87,8 +88,13 @@ class WriteBack:
         self._contents: dict[str, _NewContent | None] = {}
         self._moved_to: dict[str, str] = {}
 
-    def check(self, file_states: Mapping[str, FileState]) -> dict[int, Failure]:
-        """Return the writes that cannot be made, and raise if a folder move cannot. Blocks."""
+    async def check(self, database: Reader) -> dict[int, Failure]:
+        """Return the writes that cannot be made, and raise if a folder move cannot."""
+        keys = {key for item in self.writes.values() for key in affected_keys(item.write)}
+        file_states = await state.load(database, self._folder.collection, keys)
+        return await asyncio.to_thread(self._check_files, file_states)
+
+    def _check_files(self, file_states: Mapping[str, FileState]) -> dict[int, Failure]:
         if not self._folder.is_present():
             absent = Unavailable(
                 f"the folder of {self._folder.collection!r} is missing, or has yet to be read, "
@@ -99,16 +105,11 @@ class WriteBack:
             return dict.fromkeys(self.writes, absent)
         renames = [rename for prepared in self.folder_moves for rename in prepared.move.renames]
         writes = {index: prepared.write for index, prepared in self.writes.items()}
-        removed = {write.ref.key for write in writes.values() if isinstance(write, Delete | Move)}
-        removed.update(rename.old_key for rename in renames)
-        checker = PathChecker(self._folder.tree, file_states, removed)
+        checker = PathChecker(
+            self._folder.tree, file_states, removed_keys(writes.values(), renames)
+        )
         self._targets = checker.targets
-        failures: dict[int, Failure] = {}
-        for index, write in writes.items():
-            try:
-                _check_write(write, file_states, checker)
-            except Failure as failure:
-                failures[index] = failure
+        failures = checker.check_writes(writes)
         for order, (key, new_key, _) in enumerate(() if failures else renames):
             if status := checker.check_rename(key, new_key):
                 operation = FileOperation(key, file_signature(status), None, new_key, order)
@@ -229,6 +230,10 @@ class WriteBackHook(WriteHook):
         admitted, write_backs = await self._admit(transaction, writes, folder_moves)
         results = await super().apply(transaction, admitted, folder_moves)
         for folder, write_back in write_backs.items():
+            if isinstance(write_back, GitWriteBack):
+                if await write_back.save(transaction, results, int(self._options.clock())):
+                    await self._writer.caches.invalidate(transaction, CacheName.GIT_REMOTES)
+                continue
             for index, prepared in write_back.writes.items():
                 if isinstance(result := results[index], WriteResult):
                     write_back.record(prepared.write, result)
@@ -258,18 +263,20 @@ class WriteBackHook(WriteHook):
         database: Reader,
         writes: Sequence[PreparedWrite | Failure],
         folder_moves: Sequence[PreparedFolderMove] = (),
-    ) -> tuple[list[PreparedWrite | Failure], dict[Folder, WriteBack]]:
+    ) -> tuple[list[PreparedWrite | Failure], dict[Folder, WriteBack | GitWriteBack]]:
         """Check the writes to watched collections.
 
         Returns all the writes, with a `Failure` in place of each rejected one, and the changes to
         each folder's files.
         """
         admitted = list(writes)
-        write_backs: dict[Folder, WriteBack] = {}
+        write_backs: dict[Folder, WriteBack | GitWriteBack] = {}
 
-        def write_back_to(folder: Folder) -> WriteBack:
+        def write_back_to(folder: Folder) -> WriteBack | GitWriteBack:
             if folder not in write_backs:
-                write_backs[folder] = WriteBack(folder, self._outbox)
+                write_backs[folder] = (
+                    GitWriteBack(folder) if folder.git else WriteBack(folder, self._outbox)
+                )
             return write_backs[folder]
 
         for folder_move in folder_moves:
@@ -294,17 +301,11 @@ class WriteBackHook(WriteHook):
                     admitted[index] = failure
                 else:
                     _, key, lang = prepared.write.ref
-                    if lang == folder.lang_of(key) and _affected_keys(prepared.write):
+                    if lang == folder.lang_of(key) and affected_keys(prepared.write):
                         write_back_to(folder).writes[index] = prepared
 
-        for folder, write_back in write_backs.items():
-            keys = {
-                key for item in write_back.writes.values() for key in _affected_keys(item.write)
-            }
-            file_states = await state.load(database, folder.collection, keys)
-            for index, rejection in (
-                await asyncio.to_thread(write_back.check, file_states)
-            ).items():
+        for write_back in write_backs.values():
+            for index, rejection in (await write_back.check(database)).items():
                 admitted[index] = rejection
         return admitted, write_backs
 
@@ -336,27 +337,11 @@ class WriteBackHook(WriteHook):
         await transaction.execute_many(
             "UPDATE changes SET old_file_format = ? WHERE position = ?", write_back.old_formats
         )
-        await _save_attachment_keys(transaction, folder.collection, write_back.renames)
+        renames = [(rename.key, rename.moved_to or "") for rename in write_back.renames]
+        await attachments.save_renames(transaction, folder.collection, renames)
         await self._outbox.add(transaction, folder, operations)
         if operations:
             self._transaction_hooks.on_commit(flush)
-
-
-async def _save_attachment_keys(
-    transaction: Transaction, collection: str, renames: Sequence[FileOperation]
-) -> None:
-    """Record the new keys now, so that links resolve before the watcher has seen the files."""
-    exists: dict[str, bool] = {}
-    for rename in renames:
-        exists[rename.key], exists[rename.moved_to or ""] = False, True
-    await transaction.execute_many(
-        "DELETE FROM folder_attachments WHERE collection = ? AND key = ?",
-        [(collection, key) for key in exists],
-    )
-    await transaction.execute_many(
-        "INSERT INTO folder_attachments VALUES (?, ?, ?)",
-        [(collection, key, attachment_name(key)) for key in exists if exists[key]],
-    )
 
 
 def _check_scanned(folder: Folder) -> None:
@@ -406,27 +391,3 @@ async def _needs_no_write_back(database: Reader, prepared: PreparedWrite, folder
         return True
     file_states = await state.load(database, folder.collection, [key])
     return file_states.get(key, state.FileState()).digest is None
-
-
-def _affected_keys(write: Write) -> tuple[str, ...]:
-    """Return the keys whose files the write may change."""
-    if isinstance(write, Move):
-        return write.ref.key, write.new_key
-    if isinstance(write, Delete) or (isinstance(write, Put | Update) and write.text is not KEEP):
-        return (write.ref.key,)
-    return ()
-
-
-def _check_write(write: Write, file_states: Mapping[str, FileState], checker: PathChecker) -> None:
-    key = write.ref.key
-    # A document from before the binding may have no file, nor a key that could name one.
-    if file_states.get(key, FileState()).digest is not None or isinstance(write, Put | Update):
-        checker.check(key)
-    if isinstance(write, Delete | Move):
-        checker.freed.add(key)
-    if isinstance(write, Move):
-        try:
-            checker.check(write.new_key)
-        except Failure:
-            checker.freed.discard(key)
-            raise

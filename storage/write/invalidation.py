@@ -65,6 +65,7 @@ class CacheName(StrEnum):
     DICTIONARIES = "dictionaries"
     EMBEDDING_CONFIGS = "embedding configs"
     TASK_COMMANDS = "errands"
+    GIT_REMOTES = "git remotes"
     JOBS = "jobs"
     MCP_SESSIONS = "mcp sessions"
     MODELS = "models"

@@ -123,6 +123,19 @@ def make():
                 "INSERT INTO folder_outbox SELECT collection, key, stamp, NULL, NULL, NULL "
                 "FROM folder_files"
             )
+            database.execute(
+                "INSERT INTO git_remotes VALUES ('site', '/nonexistent/site.git', '', '', '', "
+                "'en', 0, '{}', 0)"
+            )
+            database.execute(
+                "INSERT INTO git_outbox VALUES ('site', 0, 't', 'me', 1, 1, 'a.md', NULL, ?, NULL)",
+                (b"Deleted.",),
+            )
+            database.execute(
+                "INSERT INTO git_attributions SELECT max(revision), ?, 'keeper', 1, 'Add a file' "
+                "FROM revisions",
+                ("0" * 40,),
+            )
             database.execute("VACUUM INTO ?", (str(sample_path(len(MIGRATIONS))),))
 
 

@@ -6,6 +6,7 @@ from typing import Annotated
 from pydantic import Field
 
 from mddbd.operations.base import Access, FieldMark, OperationContext, Result, operation
+from mddbd.operations.changes import CommitView
 from mddbd.operations.documents.edit import unified_diff
 from mddbd.operations.documents.write import (
     WrittenDocument,
@@ -26,6 +27,7 @@ from mddbd.operations.hints import get_history
 from mddbd.operations.response_budget import reserve
 from storage.documents import Document, Meta, Put
 from storage.errors import Invalid
+from storage.git import attributions
 from storage.read import history
 
 _CONTEXT_LINES = 2
@@ -62,6 +64,7 @@ class RevisionView(Result):
     """Who accepted it, if `author` proposed it."""
     proposal: str | None = None
     size: int
+    commit: CommitView | None = None
     meta: Meta | None = None
     content_md: str | None = None
     diff: str | None = None
@@ -90,6 +93,10 @@ async def list_revisions(request: ListRevisions, context: OperationContext) -> R
     for view in views:
         if review := reviews.get(view.revision):
             view.proposal, view.reviewer = review.proposal, review.reviewer
+    commits = await attributions.load(context.store.reader, (view.revision for view in views))
+    for view in views:
+        if commit := commits.get(view.revision):
+            view.commit = CommitView.from_commit(commit)
     end = request.offset + len(views)
     return RevisionList(
         collection=latest.collection,

@@ -13,7 +13,7 @@ from mddbd.tools.budget import (
     mark_truncated,
     max_fitting,
 )
-from mddbd.tools.presenters import format_time, present_written, without_none
+from mddbd.tools.presenters import format_time, present_written, shorten, without_none
 from mddbd.tools.spec import ToolSpec
 
 SHORT_DIFF_BYTES = 4 * 1024
@@ -53,6 +53,8 @@ def _format_revision(view: history.RevisionView, budget: int, is_alone: bool) ->
     """Format one revision. In a list its diff is kept short, since it may be the whole text."""
     revision = view.model_dump(by_alias=True, exclude_none=True)
     revision["updatedAt"] = format_time(view.updated_at)
+    if view.commit and not is_alone:
+        revision["commit"] = _format_commit(view.commit)
     suggestion = "read the revision with get_document"
     if view.content_md is not None and json_size(revision) > budget:
         del revision["contentMd"], revision["meta"]
@@ -84,9 +86,21 @@ RESTORE_REVISION = ToolSpec(
 )
 
 
+def _format_commit(commit: changes.CommitView | None) -> Json | None:
+    """Keep only the subject of the message, which every change of the commit repeats."""
+    if not commit:
+        return None
+    return commit.model_dump() | {"message": shorten(commit.message.partition("\n")[0])}
+
+
 def _present_changes(request: changes.ListChanges, result: changes.ChangeList, budget: int) -> Json:
     summary = result.model_dump(exclude={"changes"}, exclude_none=True)
-    items = [without_none(dict(view) | {"at": format_time(view.at)}) for view in result.changes]
+    items = [
+        without_none(
+            dict(view) | {"at": format_time(view.at), "commit": _format_commit(view.commit)}
+        )
+        for view in result.changes
+    ]
     direction = "before" if request.after is None else "after"
     return fit(
         {"changes": items} | summary,

@@ -7,7 +7,7 @@ import pytest
 
 from storage.documents import DocumentRef
 from storage.errors import Invalid, TooLarge
-from storage.folders import notify, state, watcher
+from storage.folders import notify, reconciler, state, watcher
 from storage.folders.scan import FileTree
 from storage.folders.state import FolderState
 from storage.supervisor import Supervisor
@@ -107,7 +107,7 @@ async def test_many_removed_files_are_processed_off_the_event_loop(path, root, m
         pass
     (root / "x").rename(root / "y")
     sync_pass, threads = watcher.SyncPass, []
-    monkeypatch.setattr(watcher, "_MAX_INLINE_REMOVALS", 1)
+    monkeypatch.setattr(reconciler, "_MAX_INLINE_REMOVALS", 1)
     monkeypatch.setattr(
         watcher, "SyncPass", lambda *a: threads.append(threading.current_thread()) or sync_pass(*a)
     )

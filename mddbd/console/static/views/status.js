@@ -30,7 +30,11 @@ export async function statusView(_, signal) {
       get("stats", {}, signal),
       get("vector-stats", {}, signal),
     ]);
-    fill(errorBox, vectors.error && notice("warning", `Embedding is stalled: ${vectors.error}`));
+    fill(
+      errorBox,
+      vectors.error && notice("warning", `Embedding is stalled: ${vectors.error}`),
+      stats.collections.flatMap(gitNoticesOf),
+    );
     fill(tiles, tilesOf(stats, vectors));
     if (!collections.contains(document.activeElement))
       fill(collections, collectionsOf(stats, vectors));
@@ -81,6 +85,27 @@ export async function statusView(_, signal) {
   return { title: "Status", node };
 }
 
+/** Returns what is wrong with a collection's git repository. @param {Json} collection */
+function gitNoticesOf({ name, folder }) {
+  if (!folder?.git) return [];
+  const { unpushed, pushError, conflictCount, conflicts } = folder.git;
+  const copies = conflicts.flatMap((/** @type {string} */ key) => [
+    " ",
+    h("a", { href: href("document", { collection: name, key }) }, key),
+  ]);
+  return [
+    folder.state === "failing" && notice("warning", `Git: ${folder.hint}`),
+    pushError &&
+      notice("warning", `${count(unpushed, "change")} to ${name} cannot be pushed: ${pushError}`),
+    conflictCount > 0 &&
+      notice(
+        "warning",
+        `${name} has ${count(conflictCount, "conflict")} with its repository. Merge each copy into its document, then delete the copy:`,
+        ...copies,
+      ),
+  ];
+}
+
 /** @param {Json} stats @param {Json} vectors */
 function tilesOf({ totalDocuments, totalRevisions, databaseSize, indexQueue, uptime }, vectors) {
   /** @type {(label: string, figure: string, detail: string) => HTMLElement} */
@@ -124,12 +149,13 @@ function collectionsOf({ collections }, vectors) {
         "aria-label": `Embedded documents in ${name}`,
       });
       const skipped = folder?.skippedCount ? `, ${number(folder.skippedCount)} skipped` : "";
+      const unpushed = folder?.git?.unpushed ? `, ${number(folder.git.unpushed)} to push` : "";
       return [
         h("a", { href: href("collection", { collection: name }) }, name),
         number(documentCount),
         number(revisionCount),
         vectors.enabled ? h("span", { class: "row" }, share, number(embedded)) : "–",
-        folder ? `${folder.path} (${folder.state}${skipped})` : "–",
+        folder ? `${folder.path} (${folder.state}${skipped}${unpushed})` : "–",
       ];
     },
   );

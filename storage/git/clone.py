@@ -1,0 +1,158 @@
+"""mddbd's own bare clone of a remote: fetching, pushing and asking about its history."""
+
+import asyncio
+import shutil
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from storage.db.files import make_private_folder
+from storage.git.objects import SHA1_LENGTH
+from storage.git.program import Git, GitError
+from storage.git.remotes import Credential, Remote
+
+_LISTING_TIMEOUT_SECONDS = 30
+_PROTOCOLS = "file:git:http:https:ssh"
+_BRANCHES, _TAGS = "refs/heads/", "refs/tags/"
+_LOCAL_REFS = ("refs/mddbd/upstream", "refs/mddbd/push-branch")
+
+# The secrets are in the environment, which unlike the arguments no other user can read.
+_CREDENTIAL_HELPER = (
+    '!f() { test "$1" != get || '
+    'printf "username=%s\\npassword=%s\\n" "$MDDBD_USERNAME" "$MDDBD_PASSWORD"; }; f'
+)
+
+
+class Fetched(NamedTuple):
+    """The state of the remote."""
+
+    ref: str
+    """The full name of the branch or tag that is followed."""
+    upstream: str
+    """The commit of that ref."""
+    push_branch: str | None
+    """The commit of the push branch, if it is another branch and exists."""
+
+    @property
+    def is_tag(self) -> bool:
+        return self.ref.startswith(_TAGS)
+
+
+class Clone:
+    """A bare repository in `top/.git`. The checkout is beside it, where git never looks."""
+
+    def __init__(self, top: Path, remote: Remote, timeout: float) -> None:
+        git_dir = top / ".git"
+        self.git = Git(git_dir, timeout, {"core.fsync": "committed"}, {"GIT_DIR": str(git_dir)})
+        self.credential: Credential | None = None
+        self._remote = remote
+        self._is_open = False
+        self._last_fetch: tuple[dict[str, str], Fetched] | None = None
+
+    async def fetch(self) -> Fetched:
+        """Bring the clone up to date. If nothing has changed, only the remote's refs are listed."""
+        await asyncio.to_thread(make_private_folder, self.git.directory)
+        refs = await self._list_refs()
+        if self._last_fetch and self._last_fetch[0] == refs:
+            return self._last_fetch[1]
+        await self._open(len(next(iter(refs.values()))))
+        pairs = list(zip(refs, _LOCAL_REFS, strict=False))
+        await self._run_remote(
+            self.git.timeout,
+            *("fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head"),
+            *("--", self._remote.url, *(f"+{name}:{local}" for name, local in pairs)),
+        )
+        peeled = (f"{local}^{{commit}}" for _, local in pairs)
+        upstream, *others = (await self.git.text("rev-parse", *peeled)).split()
+        self._last_fetch = refs, Fetched(pairs[0][0], upstream, next(iter(others), None))
+        return self._last_fetch[1]
+
+    async def push(self, commit: str, fetched: Fetched) -> None:
+        """Fast-forward the remote's branch. Nothing here ever forces a push."""
+        branch = self._remote.push_branch
+        if fetched.is_tag and not branch:
+            raise GitError(
+                f"{self._remote.ref!r} is a tag, so name a branch with --git-push-branch"
+            )
+        await self._run_remote(
+            self.git.timeout,
+            *("push", "--quiet", "--no-verify", "--no-follow-tags", "--no-signed"),
+            *("--recurse-submodules=no", "--", self._remote.url),
+            f"{commit}:{_BRANCHES + branch if branch else fetched.ref}",
+        )
+
+    async def find_merge_base(self, one: str, other: str) -> str | None:
+        """Return the best common ancestor, or None if there is none or a commit is unknown."""
+        with suppress(GitError):
+            return await self.git.text("merge-base", one, other)
+        return None
+
+    async def discard_if_corrupt(self) -> bool:
+        """Delete the repository if it fails git's check, and return whether it did."""
+        if not self._is_open:
+            return False
+        try:
+            await self.git.run("fsck", "--connectivity-only", "--no-dangling", "--no-progress")
+        except GitError:
+            self._is_open, self._last_fetch = False, None
+            await asyncio.to_thread(shutil.rmtree, self.git.directory, ignore_errors=True)
+        return not self._is_open
+
+    async def _list_refs(self) -> dict[str, str]:
+        """Return the ID of the ref that is followed, and then that of any push branch, by name."""
+        url, ref, _, push_branch = self._remote
+        names = [_BRANCHES + ref, _TAGS + ref] if ref else ["HEAD"]
+        if ref.startswith((_BRANCHES, _TAGS)):
+            names = [ref]
+        others = [_BRANCHES + push_branch] if push_branch else []
+        timeout = min(self.git.timeout, _LISTING_TIMEOUT_SECONDS)
+        output = await self._run_remote(
+            timeout, "ls-remote", "--symref", "--", url, *names, *others
+        )
+        ids, targets = {}, {}
+        for line in output.splitlines():
+            value, _, name = line.partition("\t")
+            if value.startswith("ref: "):
+                targets[name] = value.removeprefix("ref: ")
+            else:
+                ids[name] = value
+        if not (found := next(filter(ids.get, names), None)):
+            missing = f"branch or tag {ref!r}" if ref else "default branch: name one as URL#BRANCH"
+            raise GitError(f"the repository has no {missing}")
+        return {targets.get(found, found): ids[found]} | {
+            name: ids[name] for name in others if name in ids
+        }
+
+    async def _open(self, id_length: int) -> None:
+        def remove_stale_locks() -> None:
+            git_dir = self.git.directory
+            for path in (*git_dir.glob("*.lock"), *git_dir.glob("refs/**/*.lock")):
+                path.unlink(missing_ok=True)
+
+        if not self._is_open:
+            await asyncio.to_thread(remove_stale_locks)
+            self._is_open = True
+            algorithm = "sha1" if id_length == SHA1_LENGTH else "sha256"
+            await self.git.run("init", "--bare", "--template=", f"--object-format={algorithm}")
+            # Only the repository's own rules apply, so that every replica serves the same files.
+            await self.git.run("config", "core.excludesFile", "")
+
+    async def _run_remote(self, seconds: float, *arguments: str) -> str:
+        config = {**self.git.config, "http.lowSpeedLimit": "1", "http.lowSpeedTime": "60"}
+        environment = {**self.git.environment, "GIT_ALLOW_PROTOCOL": _PROTOCOLS}
+        secret = ""
+        if credential := self.credential:
+            scheme, host, *_ = urlsplit(self._remote.url)
+            # The empty value removes the user's helpers, which would store the credential.
+            config["credential.helper"] = ""
+            config[f"credential.{scheme}://{host}.helper"] = _CREDENTIAL_HELPER
+            environment["MDDBD_USERNAME"] = credential.username
+            environment["MDDBD_PASSWORD"] = credential.password
+            secret = credential.password or credential.username
+        try:
+            git = replace(self.git, timeout=seconds, config=config, environment=environment)
+            return await git.text(*arguments)
+        except GitError as error:
+            raise GitError(str(error).replace(secret, "***") if secret else str(error)) from None
