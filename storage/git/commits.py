@@ -251,7 +251,10 @@ class CommitBuilder:
 
 def _message(change_set: PendingChangeSet) -> str:
     subject = _one_line(change_set.summary or _describe(change_set.changes))[:_MAX_SUBJECT_LENGTH]
-    return f"{subject[:1].upper()}{subject[1:]}\n\n{_TRAILER}: {change_set.token}\n"
+    body = "\n".join(map(_one_line, change_set.note.strip().splitlines()[1:])).strip()
+    trailers = f"Reviewed-by: {_identity(change_set.reviewer)}\n" if change_set.reviewer else ""
+    trailers += f"{_TRAILER}: {change_set.token}\n"
+    return "\n\n".join(filter(None, (subject[:1].upper() + subject[1:], body, trailers)))
 
 
 def _describe(changes: Sequence[FileChange]) -> str:

@@ -40,6 +40,10 @@ class PendingChangeSet(NamedTuple):
     at: int
     summary: str | None
     changes: list[FileChange]
+    reviewer: str | None = None
+    """Who accepted the change set, if its author proposed it."""
+    note: str = ""
+    """The proposer's note, whose first line is the summary."""
 
 
 async def add(
@@ -141,4 +145,11 @@ async def _load_change_set(
     )
     summary = next((summary for start, summary in described if start == first), None)
     changes = [FileChange(*row[3:]) for row in rows]
-    return [PendingChangeSet(token, name, at, summary, changes) for token, name, at, *_ in rows[:1]]
+    reviews = await database.fetch(
+        "SELECT reviewer, note FROM reviews WHERE revision = ?", (first,)
+    )
+    reviewer, note = reviews[0] if reviews else (None, "")
+    return [
+        PendingChangeSet(token, author, at, summary, changes, reviewer, note)
+        for token, author, at, *_ in rows[:1]
+    ]

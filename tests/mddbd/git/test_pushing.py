@@ -170,3 +170,23 @@ async def test_two_versions_cannot_share_a_push_branch(follow, upstream):
     versions = {"docs": f"{upstream.bare}#main", "old": f"{upstream.bare}#v1"}
     with pytest.raises(Invalid, match=r"\{name\}"):
         await follow(git=versions, git_push_branch="edits")
+
+
+async def test_a_proposal_waits_and_arrives_as_one_commit_with_both_changes(
+    follow, upstream, server
+):
+    client = await follow(f"http://{server.host}/remote.git", mcp_mode="propose")
+    await client.tool("add_document", collection="docs", key="guide.md", content_md=OURS)
+    await client.tool("add_document", collection="docs", key="new.md", content_md="New")
+    [proposal] = (await client.ok("proposals"))["proposals"]
+    upstream.push({"guide.md": THEIRS}, "Upstream")
+    await sync(client, upstream)
+    assert (await get_texts(client))["guide.md"] == THEIRS
+
+    client.headers["User-Agent"] = "reviewer/1"
+    await client.ok("proposals/accept", id=proposal["id"])
+    await sync(client, upstream)
+    assert upstream.log()[1:] == ["Upstream", "Start"]
+    assert (upstream.read("guide.md"), upstream.read("new.md")) == (BOTH, "New")
+    assert upstream.log("%an")[0] == proposal["author"]
+    assert upstream.log("%(trailers:key=Reviewed-by,valueonly)")[0].startswith("reviewer <")

@@ -7,7 +7,7 @@ import pytest
 
 from storage.documents import DocumentRef
 from storage.errors import Invalid, TooLarge
-from storage.folders import notify, reconciler, state, watcher
+from storage.folders import notify, reconciler, state
 from storage.folders.scan import FileTree
 from storage.folders.state import FolderState
 from storage.supervisor import Supervisor
@@ -106,10 +106,12 @@ async def test_many_removed_files_are_processed_off_the_event_loop(path, root, m
     async with watched(path, root):
         pass
     (root / "x").rename(root / "y")
-    sync_pass, threads = watcher.SyncPass, []
+    sync_pass, threads = reconciler.SyncPass, []
     monkeypatch.setattr(reconciler, "_MAX_INLINE_REMOVALS", 1)
     monkeypatch.setattr(
-        watcher, "SyncPass", lambda *a: threads.append(threading.current_thread()) or sync_pass(*a)
+        reconciler,
+        "SyncPass",
+        lambda *a: threads.append(threading.current_thread()) or sync_pass(*a),
     )
     async with watched(path) as store:
         assert await kinds_in(store) == ["added"] * 2 + ["moved"] * 2
