@@ -68,9 +68,9 @@ class ServerProcess:
 
     def wait_until_idle(self) -> None:
         while True:
-            before = self._cpu_seconds()
+            before = self.cpu_seconds()
             time.sleep(_IDLE_SECONDS)
-            if abs(self._cpu_seconds() - before) < _IDLE_CPU_FRACTION * _IDLE_SECONDS:
+            if abs(self.cpu_seconds() - before) < _IDLE_CPU_FRACTION * _IDLE_SECONDS:
                 return
 
     def resident_bytes(self) -> int:
@@ -79,7 +79,7 @@ class ServerProcess:
     def disk_bytes(self) -> int:
         return sum(path.stat().st_blocks * 512 for path in self.folder.rglob("*"))
 
-    def _cpu_seconds(self) -> float:
+    def cpu_seconds(self) -> float:
         total = 0.0
         for process in self._process_tree():
             with suppress(psutil.NoSuchProcess):
@@ -118,7 +118,8 @@ def serving_mddbd(settings: Mapping[str, str] | None = None) -> Iterator[Mddbd]:
     command = [program, f"--http-addr=127.0.0.1:{rest}", f"--mcp-addr=127.0.0.1:{mcp}"]
     with running(command, (rest, mcp), settings) as process:
         client = MddbClient(f"http://127.0.0.1:{rest}")
-        client.call("/v1/stats", method="GET")
+        if "MDDB_AUTH_ENABLED" not in (settings or {}):
+            client.call("/v1/stats", method="GET")
         yield Mddbd(process, client, ToolClient(f"http://127.0.0.1:{mcp}"))
 
 

@@ -68,6 +68,10 @@ TARGETS = (
     Target(_ours("disk / text"), at_most=4),
     Target(_ours("restart s"), at_most=1.5),
     *(_ratio("grep", "mddbd", "ripgrep", name, at_most=2) for name in SEARCHES),
+    *(
+        _ratio("audit", "audit on", "audit off", f"{name} CPU µs", at_most=1.1)
+        for name in ("get", "search")
+    ),
     Target(Figure("grep", "mddbd", "health p99 ms meanwhile"), at_most=20),
     *(Target(Figure("whoosh", "whoosh", name), _ours(name), at_least=25) for name in (_P50, _P99)),
     *(_growth(name, 7) for name in (_P50, _P99)),

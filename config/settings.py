@@ -116,6 +116,22 @@ class Settings(BaseModel):
         "How long an untouched proposal stays open, and how long a closed one is retained.",
         "database.proposalRetention",
     )
+    backup_interval: Duration = _owner_setting(
+        0, "Time between scheduled backups, such as `24h`. 0 makes none.", "database.backupInterval"
+    )
+    backup_keep: PositiveInt = _owner_setting(
+        7,
+        "How many scheduled backups to keep. No other backup is ever deleted.",
+        "database.backupKeep",
+    )
+    backup_before_migration: bool = _setting(
+        True,
+        "Back the database up before migrating it to a newer format.",
+        "database.backupBeforeMigration",
+    )
+    max_backup_upload_bytes: PositiveInt = _setting(
+        16 * 1024 * _MIB, "Maximum size of an uploaded backup.", "database.maxBackupUploadBytes"
+    )
     deleted_retention: Duration = _owner_setting(
         "30d",
         "How long the revision history of a deleted document is retained.",
@@ -420,6 +436,19 @@ class Settings(BaseModel):
         "Additional API keys for the MCP port, as `key:name,key:name`. Each has read and write "
         "access. Requires `MDDB_MCP_API_KEY_ENABLED`.",
         "mcp.apiKeys",
+    )
+
+    audit_enabled: bool | None = _owner_setting(
+        None, "Keep an audit log. By default it is on whenever authentication is.", "audit.enabled"
+    )
+    audit_retention_days: Annotated[int, Field(ge=1, le=36500)] = _owner_setting(
+        90, "How many days audit events are retained.", "audit.retentionDays"
+    )
+    audit_max_events: Annotated[int, Field(ge=1, le=10**12)] = _owner_setting(
+        1_000_000,
+        "Maximum audit events of each category: reads, writes and account events. Refusals have a "
+        "tenth of it.",
+        "audit.maxEvents",
     )
 
     production: bool = _setting(
@@ -825,6 +854,10 @@ class Settings(BaseModel):
     @property
     def mcp_requires_auth(self) -> bool:
         return self.auth_enabled or self.mcp_api_key_enabled
+
+    @property
+    def audits(self) -> bool:
+        return self.mcp_requires_auth if self.audit_enabled is None else self.audit_enabled
 
     @property
     def rest_address(self) -> ListenAddress:

@@ -41,4 +41,13 @@ class StoreOptions:
     git_timeout: float = 600
     backup_folder: Path | None = None
     """Where backups are kept. The default is `backups`, beside the database."""
+    backup_interval: float | None = None
+    """The time between scheduled backups, or None for no schedule."""
+    backup_keep: int = 7
+    backup_before_migration: bool = True
+    audit_is_allowed: bool = True
+    """If false, the audit log discards every event."""
+    audit_retention: float | None = None
+    audit_max_events: int | None = None
+    """The cap of each category of audit events. Refusals get a tenth of it."""
     clock: Callable[[], float] = time.time

@@ -14,8 +14,11 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
+from storage.audit import AuditLog
 from storage.auth.accounts import Accounts
-from storage.backup.backups import Backups
+from storage.backup.backups import BackupFolder, Backups
+from storage.backup.migration import backed_up
+from storage.backup.schedule import BackupSchedule
 from storage.changelog import ChangeLog
 from storage.collections import retention
 from storage.collections.citations import PublishedSites
@@ -94,6 +97,8 @@ class Store:
         self.webhooks = Webhooks(engine, self.writer)
         self.accounts = Accounts(engine, self.writer, options)
         self.backups = Backups(path, engine, self.writer, options)
+        self.backup_schedule = BackupSchedule(self.backups, options)
+        self.audit = AuditLog(engine, self.writer, options)
         self.checker = IntegrityChecker(engine, self.writer)
 
     @classmethod
@@ -106,13 +111,16 @@ class Store:
         Raises `AlreadyOwned` if another process has it. Given a PostgreSQL `url`, run as a replica
         of that database, and keep only derived files beside `path`.
         """
+        options = options or StoreOptions()
         with hold_owner_lock(path):
-            async with open_engine(url or path) as engine, AsyncExitStack() as stack:
+            folder = BackupFolder(path, options.backup_folder)
+            guard = partial(backed_up, folder) if options.backup_before_migration else None
+            async with open_engine(url or path, guard) as engine, AsyncExitStack() as stack:
                 if len(rows := await engine.fetch("SELECT identity, head FROM store")) != 1:
                     raise engine.corruption_error(BAD_COUNTER_ROW)
                 [(identity, head)] = rows
                 log = ChangeLog(engine, identity, head)
-                store = cls(path, engine, log, options or StoreOptions())
+                store = cls(path, engine, log, options)
                 await stack.enter_async_context(store.parser.workers.running("idle parsers"))
                 stack.callback(store.scanner.close)
                 await store.caches.load()

@@ -191,7 +191,9 @@ async def _try_offline_restore(settings: Settings, request: RestoreBackup) -> Re
     backup.restore_backup.check_access(Caller("cli", settings.mode), None)
     if settings.database_url:
         return None
-    options = StoreOptions(backup_folder=settings.backup_dir)
+    options = StoreOptions(
+        backup_folder=settings.backup_dir, audit_is_allowed=settings.audit_enabled is not False
+    )
     with suppress(AlreadyOwned):
         if result := await restore_offline(
             settings.path, request.source, options, with_accounts=request.accounts

@@ -47,7 +47,12 @@ _FLAGS = "mddbd.flags"
 _COMMON_SETTINGS = ("path", "mode")
 _WATCH_SETTINGS = ("watch", "git", "git_push_branch", "watch_lang", "write_back")
 _FLAG_DIALECT = Dialect(spell=lambda name: name.replace("_", "-"))
-_BACKUP_OVERRIDES: dict[str, object] = {"watch": {}, "git": {}, "embedding_provider": "none"}
+_BACKUP_OVERRIDES: dict[str, object] = {
+    "watch": {},
+    "git": {},
+    "embedding_provider": "none",
+    "backup_interval": 0,
+}
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _UNPRINTABLE_IN_TEXT = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]|\r(?!\n)")
 

@@ -2,10 +2,11 @@
 
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from dataclasses import dataclass
 
 from config.settings import Settings
+from mddbd.database.audit import perform_audited
 from mddbd.embedding.manager import EmbeddingManager
 from mddbd.limits import conversion_limits
 from mddbd.operations.base import Access, Caller, Operation, OperationContext, RequestT, ResultT
@@ -13,14 +14,16 @@ from mddbd.operations.folders import following_folders
 from mddbd.reranking.reranker import open_reranker
 from mddbd.workers.jobs import run_jobs
 from mddbd.workers.webhooks import deliver_webhooks
+from storage.backup import schedule
 from storage.convert.pool import Converter
 from storage.db.file_locks import side_path
 from storage.fulltext.index import TextIndex
 from storage.fulltext.types import IndexOptions
 from storage.store import Store, StoreOptions
-from storage.supervisor import Supervisor, current_supervisor
+from storage.supervisor import Supervisor, current_supervisor, supervised
 
-_CENTURY = 100 * 365 * 24 * 60 * 60
+_DAY = 24 * 60 * 60
+_CENTURY = 100 * 365 * _DAY
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,9 +44,9 @@ class LocalDatabase:
             await self._context.store.rederiver.complete()
         context = self._context.for_caller(caller)
         if current_supervisor() is self._supervisor:
-            return await operation.perform(request, context)
+            return await perform_audited(operation, request, context)
         with self._supervisor.as_current():
-            return await operation.perform(request, context)
+            return await perform_audited(operation, request, context)
 
 
 @asynccontextmanager
@@ -52,10 +55,11 @@ async def open_local_database(
 ) -> AsyncIterator[LocalDatabase]:
     """Open the store and its indexes, and start the workers. Raises `AlreadyOwned`.
 
-    A command may lack the server's settings, so it runs no jobs and applies no retention. A server
-    in read mode applies no retention either.
+    A command may lack the server's settings, so it runs no jobs, schedules no backups and applies
+    no retention. A server in read mode applies only that of the audit log, to which it adds.
     """
     keeps_history = is_command or settings.is_read_only
+    expires_audit_events = settings.audits and not is_command
     store_options = StoreOptions(
         default_language=settings.fts_default_lang,
         max_document_bytes=settings.max_document_bytes,
@@ -73,6 +77,12 @@ async def open_local_database(
         git_interval=settings.git_interval,
         git_timeout=settings.git_timeout,
         backup_folder=settings.backup_dir,
+        backup_interval=None if is_command else settings.backup_interval or None,
+        backup_keep=settings.backup_keep,
+        backup_before_migration=settings.backup_before_migration,
+        audit_is_allowed=settings.audit_enabled is not False,
+        audit_retention=settings.audit_retention_days * _DAY if expires_audit_events else None,
+        audit_max_events=None if is_command else settings.audit_max_events,
     )
     index_options = IndexOptions(
         stemming=settings.fts_stemming,
@@ -85,6 +95,8 @@ async def open_local_database(
     with current_supervisor().as_current() as supervisor:
         async with (
             Store.open(settings.local_path, store_options, url=settings.postgres_url) as store,
+            store.audit.running(),
+            _schedule_backups(store),
             TextIndex.open(store, index_folder, index_options) as index,
             EmbeddingManager.open(store, settings) as embeddings,
             open_reranker(settings, preload=not is_command) as reranker,
@@ -106,3 +118,10 @@ async def open_local_database(
             )
             async with nullcontext() if is_command else run_jobs(context):
                 yield LocalDatabase(context, supervisor, is_command)
+
+
+def _schedule_backups(store: Store) -> AbstractAsyncContextManager[None]:
+    if not store.options.backup_interval:
+        return nullcontext()
+    run = store.backup_schedule.run
+    return supervised("backups", lambda: store.run_as_leader(schedule.LEADER_LOCK, run))

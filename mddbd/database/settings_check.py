@@ -17,6 +17,8 @@ def _sends_text(owner: _Values, feature: str) -> bool:
 _IS_UNSAFE: Mapping[str, Callable[[_Values, Any], bool]] = {
     "deleted_retention": lambda owner, wanted: owner["deleted_retention"] < wanted,
     "change_retention": lambda owner, wanted: owner["change_retention"] < wanted,
+    "audit_enabled": lambda owner, wanted: bool(wanted) and owner["audit_enabled"] is False,
+    "audit_retention_days": lambda owner, wanted: owner["audit_retention_days"] < wanted,
     "outbound_allow_private": lambda owner, wanted: not wanted,
     "outbound_allowlist": lambda owner, wanted: not {*owner["outbound_allowlist"]} <= {*wanted},
     "webhook_delivery": lambda owner, wanted: not wanted,

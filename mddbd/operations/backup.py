@@ -1,9 +1,9 @@
-"""Backup and restore."""
+"""Creating, listing, transferring, deleting and restoring backups."""
 
 import os
 from pathlib import Path
 from typing import Annotated
-from urllib.parse import unquote_to_bytes
+from urllib.parse import quote, unquote_to_bytes
 
 from pydantic import Field, create_model
 
@@ -30,6 +30,10 @@ class ListBackups(Request):
     offset: Offset = 0
 
 
+class BackupRequest(Request):
+    name: str = Field(min_length=1, description="The backup's file name.")
+
+
 _FROM_FIELD = Field(min_length=1, description="A backup's name, or the path that creating it gave.")
 
 # A class statement cannot declare a field whose name is a keyword.
@@ -54,6 +58,22 @@ class BackupView(Result):
     created_at: int
 
 
+class BackupFile(Result):
+    """A file that the transport reads or writes itself, so that its bytes never cross the RPC."""
+
+    quoted_path: str
+    """Percent-encoded, since a path need not be UTF-8."""
+
+    @property
+    def path(self) -> Path:
+        return _unquote_path(self.quoted_path)
+
+
+class DeletedBackup(Result):
+    status: str = "deleted"
+    name: str
+
+
 class BackupList(Result):
     backups: list[BackupView]
     total: int
@@ -69,23 +89,46 @@ class RestoreResult(Result):
 @operation(Access.ADMIN, repeatable=False)
 async def create_backup(request: CreateBackup, context: OperationContext) -> BackupView:
     """Write a verified backup of the database to the backup folder, while writes continue."""
-    return _to_view(
+    return to_backup_view(
         await context.store.backups.create(request.to, folder=_guest_backup_folder(context))
     )
 
 
 @operation(Access.ADMIN, writes=False)
 async def list_backups(request: ListBackups, context: OperationContext) -> BackupList:
-    """List the files in the backup folder, newest first."""
+    """List the backups in the backup folder, newest first."""
     return paginate_backups(
         await context.store.backups.list_all(folder=_guest_backup_folder(context)), request
     )
 
 
 @operation(Access.ADMIN, writes=False)
+async def download_backup(request: BackupRequest, context: OperationContext) -> BackupFile:
+    """Download a backup."""
+    folder = _guest_backup_folder(context)
+    backup = await context.store.backups.find_listed(request.name, folder=folder)
+    return BackupFile(quoted_path=quote(bytes(backup.path)))
+
+
+@operation(Access.ADMIN, repeatable=False)
+async def begin_backup_upload(request: BackupRequest, context: OperationContext) -> BackupFile:
+    """Upload a backup under a new name. It is listed only once it has been verified."""
+    folder = _guest_backup_folder(context)
+    path = await context.store.backups.unused_path(request.name, folder=folder)
+    return BackupFile(quoted_path=quote(bytes(path)))
+
+
+@operation(Access.ADMIN, repeatable=False)
+async def delete_backup(request: BackupRequest, context: OperationContext) -> DeletedBackup:
+    """Delete a backup."""
+    backup = await context.store.backups.delete(request.name, folder=_guest_backup_folder(context))
+    return DeletedBackup(name=path_to_text(backup.path.name))
+
+
+@operation(Access.ADMIN, writes=False)
 async def preview_restore(request: RestoreBackup, context: OperationContext) -> BackupView:
     """Find the backup that a restore would use."""
-    return _to_view(
+    return to_backup_view(
         await context.store.backups.find(request.source, folder=_guest_backup_folder(context))
     )
 
@@ -103,7 +146,7 @@ async def restore_backup(request: RestoreBackup, context: OperationContext) -> R
 def paginate_backups(backups: list[Backup], request: ListBackups) -> BackupList:
     """Return the requested page of a list of backups."""
     page = backups[request.offset : request.offset + request.limit]
-    return BackupList(backups=list(map(_to_view, page)), total=len(backups))
+    return BackupList(backups=list(map(to_backup_view, page)), total=len(backups))
 
 
 def path_to_text(path: object) -> str:
@@ -114,10 +157,14 @@ def path_to_text(path: object) -> str:
 def _guest_backup_folder(context: OperationContext) -> Path | None:
     """Return the backup folder of the guest process that sent the call, if it has set one."""
     quoted = context.caller.backup_folder
-    return Path(os.fsdecode(unquote_to_bytes(quoted))) if quoted else None
+    return _unquote_path(quoted) if quoted else None
 
 
-def _to_view(backup: Backup) -> BackupView:
+def _unquote_path(quoted: str) -> Path:
+    return Path(os.fsdecode(unquote_to_bytes(quoted)))
+
+
+def to_backup_view(backup: Backup) -> BackupView:
     path, size, created_at = backup
     return BackupView(
         backup=path_to_text(path), name=path_to_text(path.name), size=size, created_at=created_at

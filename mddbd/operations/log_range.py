@@ -48,7 +48,11 @@ async def find_position(field: str, point: str, store: "Store") -> LogPosition:
     log, now, point = store.log, store.options.clock(), point.strip()
     oldest = await log.first_position() - 1
     is_number = _NUMBER.fullmatch(point)
-    time = float(point) if is_number else _parse_time(field, point, now)
+    if (time := float(point) if is_number else parse_time(point, now)) is None:
+        raise Invalid(
+            f"{field} should be a revision number, an age such as 10m, a Unix time, or a time such "
+            f"as 2026-03-01T14:30:00Z, and is {point!r}"
+        )
     is_unix_time = _UNIX_TIMES[0] <= time < _UNIX_TIMES[1] and not oldest <= time <= log.head
     if is_number and not is_unix_time:
         if time > log.head or not time.is_integer():
@@ -68,13 +72,11 @@ def narrow(span: range, other: range) -> range:
     return range(max(span.start, other.start), min(span.stop, other.stop))
 
 
-def _parse_time(field: str, text: str, now: float) -> float:
+def parse_time(text: str, now: float) -> float | None:
+    """Return the Unix time of an ISO 8601 time or of an age, or None for any other text."""
     if _AGE.fullmatch(text):
         parts = _AGE_PART.findall(text)
         return now - sum(float(number) * _UNIT_SECONDS[unit[0]] for number, unit in parts)
     with suppress(ValueError, OverflowError, OSError):
         return datetime.fromisoformat(_OFFSET_WITHOUT_PLUS.sub(r"\1+", text.upper())).timestamp()
-    raise Invalid(
-        f"{field} should be a revision number, an age such as 10m, a Unix time, or a time such as "
-        f"2026-03-01T14:30:00Z, and is {text!r}"
-    )
+    return None

@@ -14,3 +14,9 @@ OPERATIONS: Mapping[str, Operation[Any, Any]] = {
     for member in vars(importlib.import_module(module.name)).values()
     if isinstance(member, Operation)
 }
+
+
+def feature_of(name: str) -> str:
+    """Return the name of the module or subpackage, directly in this package, of an operation."""
+    module = OPERATIONS[name]._run.__module__
+    return module.removeprefix(f"{operations.__name__}.").partition(".")[0]

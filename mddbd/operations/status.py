@@ -13,6 +13,7 @@ from mddbd.client_configs import CLIENTS, DEFAULT_NAME, Auth, ClientApp, HttpSer
 from mddbd.operations.base import Access, EmptyRequest, OperationContext, Request, Result, operation
 from mddbd.operations.fields import Offset
 from mddbd.reranking.types import RerankerStatus
+from storage.backup.schedule import BackupStatus
 from storage.collections.config import Config
 from storage.errors import Indexing
 from storage.folders.state import Folder, FolderState
@@ -34,6 +35,8 @@ HealthProblem = Literal[
     "worker_failing",
     "git_failing",
     "git_conflict",
+    "backup_failing",
+    "backup_overdue",
 ]
 
 
@@ -109,11 +112,13 @@ class DatabaseStats(Result):
 
 
 class HealthStatus(Result):
-    """The result of a health check. It is public, so it holds no name, path or number."""
+    """The result of a health check. It is public, so it holds no name, path or count."""
 
     status: Literal["healthy", "degraded"]
     mode: Mode
     problems: list[HealthProblem] | None
+    last_backup_age_seconds: int | None = None
+    """The age of the newest verified backup that this database made, if there is one."""
 
     def with_local_workers(self) -> Self:
         """Add this process's worker failures, which the owner process cannot see in a guest."""
@@ -133,6 +138,8 @@ class HealthDetails(Result):
     embedding: VectorIndexStatus | None
     reranker: RerankerStatus | None
     failing_workers: list[str]
+    backups: BackupStatus
+    audit_events_dropped: int
 
 
 class GetClientConfigs(Request):
@@ -233,8 +240,17 @@ async def get_health(request: EmptyRequest, context: OperationContext) -> Health
         problems.append("git_failing")
     if any(remote.conflict_count for remote in remotes):
         problems.append("git_conflict")
-    status: Literal["healthy", "degraded"] = "degraded" if problems else "healthy"
-    return HealthStatus(status=status, mode=context.caller.mode, problems=problems or None)
+    if details.backups.is_failing:
+        problems.append("backup_failing")
+    if details.backups.is_overdue:
+        problems.append("backup_overdue")
+    backed_up_at, now = details.backups.last_good_at, context.store.options.clock()
+    return HealthStatus(
+        status="degraded" if problems else "healthy",
+        mode=context.caller.mode,
+        problems=problems or None,
+        last_backup_age_seconds=None if backed_up_at is None else max(int(now - backed_up_at), 0),
+    )
 
 
 @operation(Access.ADMIN, writes=False)
@@ -325,6 +341,8 @@ async def _collect_health_details(context: OperationContext) -> HealthDetails:
         embedding=vectors.status if (vectors := context.embeddings.index) else None,
         reranker=context.reranker.status if context.reranker else None,
         failing_workers=current_supervisor().failing,
+        backups=await context.store.backup_schedule.status(),
+        audit_events_dropped=context.store.audit.dropped,
     )
 
 

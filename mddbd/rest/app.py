@@ -10,6 +10,7 @@ from aiohttp.typedefs import Handler
 
 from config.settings import Mode, Settings, variable_name
 from mcp_endpoint import Limits
+from mddbd.http.audit import user_agent
 from mddbd.http.auth import get_principal
 from mddbd.limits import request_limits
 from mddbd.operations.base import Access, Caller, Database, RequestT, ResultT
@@ -68,7 +69,10 @@ def _allowed_methods(route: Route[RequestT, ResultT]) -> set[str]:
 def _make_handler(
     route: Route[RequestT, ResultT], database: Database, settings: Settings, limits: Limits
 ) -> Handler:
-    mode = settings.api_mode or settings.mode
+    mode, needs_client = (
+        settings.api_mode or settings.mode,
+        route.operation.writes or settings.audits,
+    )
     read = route.read or parsing.json_reader(
         route.operation.request_type, limits, accepts_query=route.method in ("GET", "DELETE")
     )
@@ -76,10 +80,17 @@ def _make_handler(
     async def handle(http: web.Request) -> web.StreamResponse:
         principal, address = get_principal(http), http.remote or ""
         if principal is None:
-            client = client_name(http.headers) if route.operation.writes else None
+            client = client_name(http.headers) if needs_client else None
             caller = _caller_without_auth(mode, settings.write_back, address, client)
         else:
-            caller = Caller("rest", mode, principal, settings.write_back, address=address)
+            caller = Caller(
+                "rest",
+                mode,
+                principal,
+                settings.write_back,
+                address=address,
+                client=user_agent(http),
+            )
         request = await read(http, settings)
         result = await database.call(route.operation, request, caller)
         response = await route.respond(result, RouteCall(http, request, caller, database, settings))

@@ -96,6 +96,20 @@ def _worker_gauge(failing: Iterable[str]) -> Metric:
 def _health_gauges(health: HealthDetails) -> Iterator[Metric]:
     yield _gauge("database_size_bytes", "The database's size.", health.database_size)
     yield _gauge("writes_failing", "Whether the last write failed.", health.writes_are_failing)
+    if (backed_up_at := health.backups.last_good_at) is not None:
+        age = max(time.time() - backed_up_at, 0)
+        yield _gauge("backup_age_seconds", "The age of the newest verified backup.", age)
+    yield _gauge(
+        "backup_failing", "Whether the last scheduled backup failed.", health.backups.is_failing
+    )
+    yield _gauge(
+        "backup_overdue", "Whether a scheduled backup is overdue.", health.backups.is_overdue
+    )
+    yield CounterMetricFamily(
+        "mddb_audit_events_dropped",
+        "Audit events lost to a full buffer.",
+        health.audit_events_dropped,
+    )
     yield _gauge("text_index_ready", "Whether full-text search is ready.", health.index_is_ready)
     yield _gauge(
         "text_index_backlog", "The backlog of the full-text indexer.", health.index_backlog

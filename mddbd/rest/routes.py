@@ -9,6 +9,7 @@ from typing import Any
 
 from mddbd.operations import (
     attachments,
+    audit,
     backup,
     browse,
     changes,
@@ -41,7 +42,7 @@ from mddbd.operations.folders import fetch_repositories
 from mddbd.operations.replace import replace_text
 from mddbd.operations.semantic import embeddings, hybrid, indexing, search, similarity
 from mddbd.operations.transfer import export, imports, upload
-from mddbd.rest import metrics, openapi, parsing, responses, streams
+from mddbd.rest import backups, metrics, openapi, parsing, responses, streams
 from mddbd.rest.attachments import stream_attachment
 from mddbd.rest.git_webhook import read_push_webhook
 from mddbd.rest.route import BINARY_SCHEMA, JSON, Route, only_if, process_route
@@ -241,11 +242,33 @@ ROUTES: tuple[Route[Any, Any], ...] = (
         "GET",
         "/v1/backup",
         backup.create_backup,
+        backups.strings_response,
         read=parsing.read_backup,
-        summary_override="The same as POST, for MDDB's clients. Cross-site requests are refused.",
+        summary_override="Like POST, with strings for numbers, for MDDB's clients. Cross-site "
+        "requests are refused.",
+        response_content={JSON: dict[str, str]},
     ),
     Route("GET", "/v1/backups", backup.list_backups),
+    Route(
+        "GET",
+        "/v1/backups/{name}",
+        backup.download_backup,
+        backups.send_backup,
+        response_content={backups.SQLITE: BINARY_SCHEMA},
+    ),
+    Route(
+        "PUT",
+        "/v1/backups/{name}",
+        backup.begin_backup_upload,
+        backups.save_backup,
+        read=backups.read_name,
+        request_content={backups.SQLITE: BINARY_SCHEMA},
+        response_content={JSON: backup.BackupView},
+    ),
+    Route("DELETE", "/v1/backups/{name}", backup.delete_backup),
     Route("POST", "/v1/restore", backup.restore_backup),
+    # The audit log
+    Route("GET", "/v1/audit", audit.list_audit_events),
     # Status and monitoring
     _HEALTH,
     replace(_HEALTH, path="/v1/health"),

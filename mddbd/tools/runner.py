@@ -24,6 +24,7 @@ from mcp_endpoint import (
     parse_json,
 )
 from mddbd.limits import request_limits
+from mddbd.logs import TRACE, Trace
 from mddbd.operations.arguments import Dialect, Schema, input_schema, parse_fields, validate
 from mddbd.operations.base import (
     Caller,
@@ -58,6 +59,7 @@ _MAX_NAME_LENGTH = 200
 """Bounds the memory of the cache of callers."""
 
 _cached_input_schema = cache(input_schema)
+_clean_cached = lru_cache(maxsize=64)(clean_client_name)
 
 
 class ToolRunner:
@@ -77,9 +79,18 @@ class ToolRunner:
 
     def caller(self, context: Context) -> Caller:
         transport = "stdio" if context.transport == "stdio" else "mcp"
-        if isinstance(context.principal, Principal):
-            return Caller(transport, self.mode, context.principal, self._write_back)
         name = context.client.name[:_MAX_NAME_LENGTH] if context.client else ""
+        if isinstance(principal := context.principal, Principal):
+            trace = TRACE.get() or Trace("")
+            client = _clean_cached(name or trace.user_agent[:_MAX_NAME_LENGTH])
+            return Caller(
+                transport,
+                self.mode,
+                principal,
+                self._write_back,
+                address=trace.address,
+                client=client,
+            )
         return _caller_without_auth(transport, self.mode, self._write_back, name)
 
     def budget(self, context: Context) -> int:
@@ -154,10 +165,8 @@ def build_tool(tool: ToolSpec[RequestT, ResultT], runner: ToolRunner, settings: 
     async def handle(arguments: dict[str, Any], context: Context) -> ToolResult:
         try:
             request = await runner.parse(tool, arguments, context)
-            if confirm:
-                caller = runner.caller(context)
-                # Permissions come first, so that nobody confirms what would then be refused.
-                tool.operation.check_access(caller, getattr(request, "collection", None))
+            # Nobody is asked to confirm what the operation will refuse.
+            if confirm and _has_access(tool, request, caller := runner.caller(context)):
                 request = await ask_user(await confirm(request, runner.database, caller), context)
             if runs_as_task:
                 await context.detach()
@@ -186,6 +195,14 @@ def build_tool(tool: ToolSpec[RequestT, ResultT], runner: ToolRunner, settings: 
         task_support="optional" if runs_as_task else None,
         handler=handle,
     )
+
+
+def _has_access(tool: ToolSpec[RequestT, ResultT], request: RequestT, caller: Caller) -> bool:
+    try:
+        tool.operation.check_access(caller, getattr(request, "collection", None))
+    except Failure:
+        return False
+    return True
 
 
 @lru_cache(maxsize=64)

@@ -6,10 +6,11 @@ ordered like any other write, and no connection, lock or reader has to be closed
 """
 
 import asyncio
+import logging
 import os
 import shutil
 import sqlite3
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
 from itertools import count
@@ -17,20 +18,33 @@ from pathlib import Path
 from typing import NamedTuple, Self, TypeVar
 
 from storage.backup import restore
+from storage.backup.history import BackupHistory, BackupKind, RecordedBackup
 from storage.concurrency import run_shielded
 from storage.db import files, sqlite
-from storage.db.engine import Engine, Reader, Snapshot, TableCopier, Transaction
-from storage.db.file_locks import SIDE_SUFFIXES, side_path
-from storage.errors import Conflict, Invalid, NotFound, Overloaded, Unavailable, Unreachable
+from storage.db.engine import Dump, Engine, Reader, Snapshot, TableCopier, Transaction
+from storage.db.file_locks import SIDE_SUFFIXES, is_backup, looks_restorable, side_path
+from storage.errors import (
+    Conflict,
+    Failure,
+    Invalid,
+    NotFound,
+    Overloaded,
+    Unavailable,
+    Unreachable,
+)
 from storage.integrity import find_damage, find_violations
 from storage.options import StoreOptions
 from storage.write.invalidation import CacheName
 from storage.write.writer import Writer
 
+logger = logging.getLogger(__name__)
+
 _MAX_NAME_BYTES = 240
 """A file name may have 255 bytes, and SQLite appends suffixes to it for its side files."""
 _MAX_PATH_LENGTH = 4096
 _HEARTBEAT_SECONDS = 5
+_RESERVED_DISK_BYTES = 64 * 1024 * 1024
+"""An upload leaves this much free, since the database may be on the same disk."""
 
 _Result = TypeVar("_Result")
 
@@ -64,7 +78,7 @@ class BackupFolder:
         with suppress(FileNotFoundError):
             for path in self.path.iterdir():
                 with suppress(Invalid, NotFound, FileNotFoundError):
-                    backups.append(self.find(path.name))
+                    backups.append(self.find_listed(path.name))
         return sorted(
             set(backups), key=lambda backup: (backup.created_at, backup.path.stem), reverse=True
         )
@@ -77,6 +91,20 @@ class BackupFolder:
             if database_file.exists() and database_file.samefile(path):
                 raise Invalid(f"{name!r} is a link to the database itself, and not a backup")
         return Backup.from_path(path)
+
+    def find_listed(self, name: str) -> Backup:
+        """Like `find`, but only for a file that looks like a backup."""
+        if not looks_restorable((backup := self.find(name)).path):
+            raise NotFound(f"backup not found: {backup.path.name!r} is not a whole mddbd backup")
+        return backup
+
+    def delete(self, name: str) -> Backup:
+        backup = self.find_listed(name)
+        if (self.path / name).is_symlink():
+            raise Invalid(f"{name!r} is a link to {backup.path.name!r}: name the backup itself")
+        with _translate_errors(f"{backup.path.name!r} was not deleted"):
+            backup.path.unlink()
+        return backup
 
     def unused_path(self, name: str) -> Path:
         """Return the path for a new backup, or raise `Conflict` if the name is taken."""
@@ -125,6 +153,7 @@ class Backups:
         self._clock = options.clock
         self._folder = BackupFolder(path, options.backup_folder)
         self._is_busy = False
+        self.history = BackupHistory(engine, writer, options)
 
     async def list_all(self, *, folder: Path | None = None) -> list[Backup]:
         return await self._in_folder(folder, BackupFolder.list_all)
@@ -132,14 +161,50 @@ class Backups:
     async def find(self, name: str, *, folder: Path | None = None) -> Backup:
         return await self._in_folder(folder, lambda backups: backups.find(name))
 
-    async def create(self, name: str | None = None, *, folder: Path | None = None) -> Backup:
+    async def find_listed(self, name: str, *, folder: Path | None = None) -> Backup:
+        return await self._in_folder(folder, lambda backups: backups.find_listed(name))
+
+    async def unused_path(self, name: str, *, folder: Path | None = None) -> Path:
+        return await self._in_folder(folder, lambda backups: backups.unused_path(name))
+
+    async def create(
+        self, name: str | None = None, *, folder: Path | None = None, kind: BackupKind = "manual"
+    ) -> Backup:
         """Make a backup without blocking writes. It has every write acknowledged so far."""
         with self._exclusive():
             if name is None:
-                target = await self._timestamped_path("backup", folder)
+                prefix = "scheduled" if kind == "scheduled" else "backup"
+                target = await self._timestamped_path(prefix, folder)
             else:
-                target = await self._in_folder(folder, lambda backups: backups.unused_path(name))
-            return await write_backup(self._engine, target)
+                target = await self.unused_path(name, folder=folder)
+            started_at = self._clock()
+            backup = await write_backup(self._engine.dump_to_sqlite, target)
+        try:
+            await self.history.add(_to_record(backup), kind, started_at)
+        except Failure as failure:
+            if kind == "scheduled":  # Nothing would ever delete it.
+                await asyncio.to_thread(target.unlink, missing_ok=True)
+                raise
+            logger.warning("health will not show the backup %r: %s", target.name, failure)
+        return backup
+
+    async def delete(self, name: str, *, folder: Path | None = None) -> Backup:
+        with self._exclusive():
+            backup = await self._in_folder(folder, lambda backups: backups.delete(name))
+        with suppress(Failure):  # Deleting must work on a full disk, and a stale row harms no file.
+            await self.history.remove(backup.path.name)
+        return backup
+
+    async def delete_if_unchanged(self, recorded: RecordedBackup) -> None:
+        """Forget a backup, and delete its file unless another file has taken that name."""
+
+        def delete(backups: BackupFolder) -> None:
+            with suppress(Invalid, NotFound):
+                if _to_record(backups.find(recorded.name)) == recorded:
+                    backups.delete(recorded.name)
+
+        await self._in_folder(None, delete)
+        await self.history.remove(recorded.name)
 
     async def restore(
         self, name: str, *, with_accounts: bool = False, folder: Path | None = None
@@ -154,7 +219,7 @@ class Backups:
         ) -> Backup:
             # Rows are not checked, since a corrupt one may be the reason for the restore.
             target = await self._timestamped_path("before-restore", folder)
-            saving = write_backup(self._engine, target, check_rows=False)
+            saving = write_backup(self._engine.dump_to_sqlite, target, check_rows=False)
             previous = await _await_with_heartbeat(transaction, saving)
             await restore.restore_tables(
                 transaction, backup, copy_table, with_accounts=with_accounts, now=self._clock()
@@ -212,14 +277,14 @@ class Backups:
             self._is_busy = False
 
 
-async def write_backup(engine: Engine, target: Path, *, check_rows: bool = True) -> Backup:
+async def write_backup(dump: Dump, target: Path, *, check_rows: bool = True) -> Backup:
     """Write a snapshot of the database to `target`, once the copy has passed an integrity check.
 
     Without `check_rows`, only the structure of the copy is checked.
     """
     with _translate_errors(f"no backup was made in {target.parent}"):
         async with files.scratch_file(target.parent) as scratch:
-            await engine.dump_to_sqlite(scratch)
+            await dump(scratch)
             async with sqlite.open_connection(scratch) as copy:
                 if problem := await find_damage(copy) or (
                     check_rows and await _find_data_loss(copy)
@@ -227,11 +292,49 @@ async def write_backup(engine: Engine, target: Path, *, check_rows: bool = True)
                     raise Unavailable(
                         f"the copy failed its integrity check ({problem}): run `mddbd check`"
                     )
-            try:
-                await asyncio.to_thread(files.publish, scratch, target)
-            except FileExistsError:
-                raise _name_taken_error(target) from None
-        return await asyncio.to_thread(Backup.from_path, target)
+            return await asyncio.to_thread(_publish, scratch, target)
+
+
+async def receive_backup(chunks: AsyncIterable[bytes], target: Path) -> Backup:
+    """Save an uploaded backup as `target`, once a copy of it has passed the checks of a restore."""
+    with _translate_errors("the backup was not saved", reads_live_database=False):
+        async with files.scratch_file(target.parent) as scratch:
+            async for chunk in chunks:
+                await run_shielded(asyncio.to_thread(_append, scratch, chunk))
+            if not await asyncio.to_thread(is_backup, scratch):
+                raise Invalid(
+                    "the upload is not an mddbd backup: send the file of one as the whole body, as "
+                    "`curl -T` does. A live database's own file is no backup"
+                )
+            async with files.scratch_file(target.parent) as copy:
+                await run_shielded(asyncio.to_thread(shutil.copyfile, scratch, copy))
+                try:
+                    await _verify_and_migrate(copy)
+                except sqlite.UnusableFile as unusable:
+                    raise Invalid(f"the upload {unusable.problem}, and was not saved") from None
+            return await asyncio.to_thread(_publish, scratch, target)
+
+
+def _append(file: Path, chunk: bytes) -> None:
+    """Append to an upload, if that leaves room for the copy that verifies it."""
+    if shutil.disk_usage(file).free < _RESERVED_DISK_BYTES + file.stat().st_size + 2 * len(chunk):
+        raise Unavailable(
+            "the backup was not saved: the backup folder's disk needs free space for two copies"
+        )
+    with file.open("ab") as output:
+        output.write(chunk)
+
+
+def _publish(scratch: Path, target: Path) -> Backup:
+    try:
+        files.publish(scratch, target)
+    except FileExistsError:
+        raise _name_taken_error(target) from None
+    return Backup.from_path(target)
+
+
+def _to_record(backup: Backup) -> RecordedBackup:
+    return RecordedBackup(backup.path.name, backup.size, backup.created_at)
 
 
 async def preserve_original(backup: Path, folder: BackupFolder) -> Path:

@@ -26,6 +26,7 @@ from storage.db.engine import (
     Columns,
     CopySource,
     CopyTarget,
+    OldDatabase,
     Reader,
     Row,
     Snapshot,
@@ -111,7 +112,15 @@ def _open_target(location: DatabaseLocation) -> AbstractAsyncContextManager[Copy
     require_postgres_extra()
     from storage.db.postgres import engine
 
-    return engine.open_target(location)
+    return engine.open_target(location, _require_empty)
+
+
+@asynccontextmanager
+async def _require_empty(old: OldDatabase) -> AsyncIterator[None]:
+    """A `MigrationGuard`, so that a target that is refused keeps its format."""
+    version = await old.snapshot.format_version()
+    await _check_target(old.snapshot, await columns_after(MIGRATIONS[:version]))
+    yield
 
 
 @asynccontextmanager
@@ -224,7 +233,7 @@ async def _check_source(source: Snapshot) -> None:
         raise Invalid(f"the source is damaged ({damage}): copy a backup of it")
 
 
-async def _check_target(target: CopyTarget, tables: Iterable[str]) -> None:
+async def _check_target(target: Snapshot, tables: Iterable[str]) -> None:
     if damage := await find_damage(target):
         raise Conflict(f"the target is damaged ({damage}): name a new one")
     for table in tables:

@@ -5,6 +5,7 @@ view serves a backup as a database, without changing it.
 """
 
 import asyncio
+import json
 import os
 import shutil
 import sqlite3
@@ -15,6 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from storage.auth import oauth
+from storage.audit import AuditEvent, append_events
 from storage.backup import backups, restore
 from storage.backup.backups import BackupFolder
 from storage.backup.restore import RestorePolicy
@@ -61,11 +63,20 @@ async def restore_offline(
             await _reset_transient_state(copy, options.clock())
             is_salvaged = await _salvage(copy, database, with_accounts)
             async with sqlite.open_connection(copy, writes=True) as replacement:
+                if options.audit_is_allowed:
+                    await _record_restore(replacement, backup.path.name, options.clock())
                 await sqlite.enable_wal(replacement)
             kept = await asyncio.to_thread(_replace_database, database, copy, int(options.clock()))
             return OfflineRestoreResult(
                 kept, kept_current_accounts=is_salvaged and not with_accounts
             )
+
+
+async def _record_restore(database: sqlite.SqliteConnection, name: str, now: float) -> None:
+    detail = f"from={json.dumps(name)} offline=true"
+    event = AuditEvent("backup.restore_backup", transport="cli", detail=detail)
+    async with database.transaction():
+        await append_events(database, event.category, [(int(now * 1e9), event)])
 
 
 async def _is_intact(database: Path) -> bool:

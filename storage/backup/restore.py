@@ -59,6 +59,8 @@ RESTORE_POLICIES: Mapping[str, RestorePolicy] = {
     "mcp_subscriptions": RestorePolicy.KEPT,
     "mcp_messages": RestorePolicy.KEPT,
     "webhooks": RestorePolicy.KEPT,
+    "audit_events": RestorePolicy.KEPT,
+    "backup_history": RestorePolicy.KEPT,
     "users": RestorePolicy.ACCOUNTS,
     "user_groups": RestorePolicy.ACCOUNTS,
     "members": RestorePolicy.ACCOUNTS,

@@ -4,19 +4,21 @@ from contextlib import AbstractAsyncContextManager
 from importlib.util import find_spec
 from pathlib import Path
 
-from storage.db.engine import Engine
+from storage.db.engine import Engine, MigrationGuard
 from storage.db.sqlite import SqliteEngine
 from storage.errors import Unavailable, missing_extra_message
 
 
-def open_engine(location: Path | str) -> AbstractAsyncContextManager[Engine]:
+def open_engine(
+    location: Path | str, guard: MigrationGuard | None = None
+) -> AbstractAsyncContextManager[Engine]:
     """Open SQLite for a path, which this process must own, or PostgreSQL for a URL."""
     if isinstance(location, Path):
-        return SqliteEngine.open(location)
+        return SqliteEngine.open(location, guard)
     require_postgres_extra()
     from storage.db.postgres.engine import PostgresEngine
 
-    return PostgresEngine.open(location)
+    return PostgresEngine.open(location, guard)
 
 
 def require_postgres_extra() -> None:

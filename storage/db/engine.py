@@ -141,6 +141,22 @@ class Engine(Reader, Protocol):
         ...
 
 
+Dump = Callable[[Path], Awaitable[None]]
+"""Writes a snapshot of a database into an empty file, as an SQLite database of the same format."""
+
+
+class OldDatabase(NamedTuple):
+    """A database that is about to be migrated. Nothing can write to it meanwhile."""
+
+    snapshot: Snapshot
+    dump_to_sqlite: Dump
+    corruption_error: Callable[[str], Unavailable]
+
+
+MigrationGuard = Callable[[OldDatabase], AbstractAsyncContextManager[None]]
+"""Wraps the migration of an existing database, and raises on entry to prevent it."""
+
+
 class CopySource(NamedTuple):
     """The database that `mddbd copy` reads, and whether a server is still writing to it."""
 

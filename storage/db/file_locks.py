@@ -29,6 +29,7 @@ APPLICATION_ID = int.from_bytes(b"mddb")
 # Fields of the file header: https://sqlite.org/fileformat2.html#the_database_header
 _MAGIC = b"SQLite format 3\0"
 _JOURNAL_MODE_FIELD = slice(18, 20)
+_SIZE_FIELDS = (slice(16, 18), slice(28, 32))  # The page size, and the number of pages.
 _APPLICATION_ID_FIELD = slice(68, 72)
 _ROLLBACK_JOURNAL = b"\1\1"
 
@@ -69,23 +70,38 @@ def is_backup(path: Path) -> bool:
 
     A live database is always in WAL mode and a backup never is, as their headers record.
     """
+    return _read_header(path)[_JOURNAL_MODE_FIELD] == _ROLLBACK_JOURNAL
+
+
+def looks_restorable(path: Path) -> bool:
+    """Return whether the file is a whole backup, or a copy of a closed database. Blocks.
+
+    Only its header and its size are checked.
+    """
+    if not (header := _read_header(path)):
+        return False
+    if header[_JOURNAL_MODE_FIELD] != _ROLLBACK_JOURNAL and side_path(path, ".lock").exists():
+        return False  # It is another live database.
+    page_size, pages = (int.from_bytes(header[field]) for field in _SIZE_FIELDS)
+    return path.stat().st_size >= pages * (page_size if page_size > 1 else 65536)
+
+
+def _read_header(path: Path) -> bytes:
+    """Return the header of an mddbd database that this process does not own, or else no bytes."""
     # Reading a database that this process has open would drop SQLite's locks on it.
     for owned in tuple(_OWNED):
         with suppress(OSError):
             if owned.samefile(path):
-                return False
+                return b""
     try:
         if not path.is_file():
-            return False
+            return b""
         with path.open("rb") as file:
             header = file.read(_APPLICATION_ID_FIELD.stop)
     except OSError:
-        return False
-    return (
-        header.startswith(_MAGIC)
-        and header[_JOURNAL_MODE_FIELD] == _ROLLBACK_JOURNAL
-        and int.from_bytes(header[_APPLICATION_ID_FIELD]) == APPLICATION_ID
-    )
+        return b""
+    is_ours = int.from_bytes(header[_APPLICATION_ID_FIELD]) == APPLICATION_ID
+    return header if is_ours and header.startswith(_MAGIC) else b""
 
 
 def refuse_backup(path: Path) -> None:

@@ -608,6 +608,35 @@ _FORMAT_2: Migration = (
         at INTEGER NOT NULL,
         message TEXT NOT NULL
     )""",
+    # The audit log (`AuditEvent`). `at` is in nanoseconds, and `number` counts within `category`.
+    """CREATE TABLE audit_events (
+        at INTEGER NOT NULL,
+        category INTEGER NOT NULL,
+        number INTEGER NOT NULL,
+        action TEXT NOT NULL,
+        actor TEXT NOT NULL,
+        client TEXT NOT NULL,
+        user_agent TEXT NOT NULL,
+        address TEXT NOT NULL,
+        transport TEXT NOT NULL,
+        error TEXT NOT NULL,
+        detail TEXT NOT NULL,
+        collection TEXT NOT NULL,
+        key TEXT NOT NULL,
+        hits TEXT NOT NULL
+    )""",
+    "CREATE INDEX audit_events_by_time ON audit_events (at, category, number)",
+    "CREATE INDEX audit_events_by_number ON audit_events (category, number)",
+    # The backups that the database `identity` has made, and the schedule's last failure.
+    """CREATE TABLE backup_history (
+        number INTEGER PRIMARY KEY,
+        identity TEXT NOT NULL,
+        kind TEXT NOT NULL,
+        at REAL NOT NULL,
+        name TEXT NOT NULL,
+        size INTEGER NOT NULL,
+        modified_at INTEGER NOT NULL
+    )""",
     # Earlier imports recorded no source, but they alone wrote revisions from the command line.
     # Such a revision's meta is the import's own only if nothing else wrote before it.
     """INSERT INTO import_origins SELECT d.number, '', d.key, r.revision, r.digest,

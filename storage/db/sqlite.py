@@ -12,8 +12,10 @@ from contextlib import (
     AsyncExitStack,
     asynccontextmanager,
     contextmanager,
+    nullcontext,
     suppress,
 )
+from functools import partial
 from operator import itemgetter
 from pathlib import Path
 from typing import Self, cast
@@ -24,6 +26,8 @@ from storage.concurrency import batched
 from storage.db.engine import (
     BATCH_BYTES,
     BATCH_ROWS,
+    MigrationGuard,
+    OldDatabase,
     Parameters,
     Row,
     TableCopier,
@@ -167,7 +171,7 @@ class SqliteEngine:
 
     @classmethod
     @asynccontextmanager
-    async def open(cls, path: Path) -> AsyncIterator[Self]:
+    async def open(cls, path: Path, guard: MigrationGuard | None = None) -> AsyncIterator[Self]:
         """Create or migrate the database. A file of another program is left untouched."""
         async with AsyncExitStack() as stack:
 
@@ -181,9 +185,12 @@ class SqliteEngine:
                 version = await read_format(writer, path)
                 await asyncio.to_thread(restrict_files, path)
                 await _make_durable(writer)
-                await enable_wal(writer)
-                await writer.execute(f"PRAGMA journal_size_limit = {_JOURNAL_SIZE_LIMIT}")
-                await migrate(writer, version)
+                old = OldDatabase(writer, partial(_dump, path), partial(corruption_error, path))
+                async with guard(old) if guard and 0 < version < len(MIGRATIONS) else nullcontext():
+                    with _translate_errors(path):
+                        await enable_wal(writer)
+                        await writer.execute(f"PRAGMA journal_size_limit = {_JOURNAL_SIZE_LIMIT}")
+                        await migrate(writer, version)
                 readers = [await connect() for _ in range(_READER_COUNT)]
                 for reader in readers:
                     await reader.execute("PRAGMA query_only = ON")
@@ -220,9 +227,7 @@ class SqliteEngine:
         return open_snapshot(self._path)
 
     async def dump_to_sqlite(self, file: Path) -> None:
-        async with open_connection(self._path) as live:
-            # Unlike a copy of the pages, this leaves out what was purged.
-            await live.execute("VACUUM INTO ?", (file_uri(file),))
+        await _dump(self._path, file)
 
     def corruption_error(self, detail: str) -> DatabaseCorrupt:
         return corruption_error(self._path, detail)
@@ -293,6 +298,12 @@ async def _connect_cancellable(path: Path, options: str) -> AsyncIterator[Sqlite
             except asyncio.CancelledError:
                 await connection.interrupt()
                 raise
+
+
+async def _dump(path: Path, file: Path) -> None:
+    async with open_connection(path) as live:
+        # Unlike a copy of the pages, this leaves out what was purged.
+        await live.execute("VACUUM INTO ?", (file_uri(file),))
 
 
 async def copy_from_attached(

@@ -110,6 +110,7 @@ async def _fill(path):
         await _add_work_in_progress(database)
         await call(database, "bind_folders", paths={b"files": bytes(files)}, lang=None)
         await call(database, "wait_for_folders")
+        await call(database, "create_backup")
 
 
 def make():

@@ -15,11 +15,12 @@ from mddbd.operations.arguments import public_fields
 from mddbd.operations.base import Caller
 from mddbd.operations.jobs import Job
 from mddbd.operations.registry import OPERATIONS
-from mddbd.rest import parsing
+from mddbd.rest import backups, parsing
 from storage.tasks import Task
 from tests.support import website
 from tests.support.accounts import PASSWORD
 from tests.support.embedding_provider import shared_settings
+from tests.support.wire import PROJECT_ROOT
 
 PROVIDER = shared_settings()
 PROVIDER_VARIABLES = {variable_name(name): value for name, value in PROVIDER.items()}
@@ -84,6 +85,7 @@ VALUES_BY_OPERATION = {
     "amend_mcp_session": {"kind": "log level", "value": "info", "limits": (1, 1)},
     "autocomplete": {"q": "zy"},
     "await_events": {"identity": "", "after": 0},
+    "begin_backup_upload": {"name": "uploaded.db"},
     "bind_folders": {"paths": {}, "lang": None},
     "cancel_job": {"id": JOB},
     "change_grant": {"is_group": True, "changes": {"read": True}},
@@ -94,8 +96,10 @@ VALUES_BY_OPERATION = {
     "create_group": {"name": "newcomers"},
     "cross_search": {"query": "swarm"},
     "delete_attachment": {"key": "spare.png"},
+    "delete_backup": {"name": "spare.db"},
     "delete_embedding_config": {"id": "spare"},
     "delete_webhook": {"id": "0" * 16},
+    "download_backup": {"name": VALUES["from"]},
     "find_linked_files": {"keys": [ATTACHMENT]},
     "follow_events": {"after": 0, "follow": False},
     "full_text_search": {"highlight": True, "facet_by": ["tags"]},
@@ -119,6 +123,7 @@ VALUES_BY_OPERATION = {
         "version": hashlib.sha256(IMAGE).hexdigest()[:32],
         "place": 0,
     },
+    "record_event": {"event": ("auth.missing",)},
     "register": {"username": "newcomer"},
     # An event that never occurs, so that nothing is ever sent or looked up.
     "register_webhook": {"url": "http://receiver.invalid/", "events": ["ops.panic_recovered"]},
@@ -189,7 +194,8 @@ async def create_sample_proposal(database, collection=COLLECTION):
 def create_sample_backup(closed_database, folder):
     """Create the backup that the samples name, for the databases in `folder`."""
     (folder / "backups").mkdir()
-    shutil.copy(closed_database, folder / "backups" / VALUES["from"])
+    for name in (VALUES["from"], "spare.db"):
+        shutil.copy(closed_database, folder / "backups" / name)
 
 
 def sample(operation, overrides=None):
@@ -213,6 +219,9 @@ async def send(client, route, fields, **options):
         body, headers = form(files, **rest)
         headers |= options.pop("headers", None) or {}
         return await client.send(route.method, url, body, headers=headers, **options)
+    if backups.SQLITE in (route.request_content or ()):
+        backup = (PROJECT_ROOT / "tests" / "formats" / "format-1.db").read_bytes()
+        return await client.send(route.method, url, backup, **options)
     if route.method == "GET":
         return await client.send("GET", url, params={k: str(v) for k, v in rest.items()}, **options)
     return await client.send(route.method, url, rest, **options)

@@ -10,8 +10,8 @@ import os
 import secrets
 import socket
 import ssl
-from collections.abc import Iterator, Sequence
-from contextlib import AsyncExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, contextmanager, suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING, TypeAlias
 from urllib.parse import urlsplit
@@ -227,15 +227,20 @@ async def _refuse_transaction_pooling(options: ConnectOptions) -> None:
             )
 
 
+ConnectionGuard = Callable[[PostgresConnection], AbstractAsyncContextManager[None]]
+"""A `MigrationGuard` that takes the connection whose transaction will migrate."""
+
+
 def lock_key(schema: str, name: str) -> int:
     """Derive an advisory lock key. Locks span a database, whose schemas may each hold a store."""
     return int.from_bytes(hashlib.sha256(f"mddbd/{schema}/{name}".encode()).digest()[:8]) >> 1
 
 
-async def migrate(connection: PostgresConnection) -> str:
+async def migrate(connection: PostgresConnection, guard: ConnectionGuard | None = None) -> str:
     """Create or migrate the tables, and return their schema: the first of the search path.
 
-    An advisory lock makes it happen once, however many replicas start together.
+    An advisory lock makes it happen once, however many replicas start together. `guard` wraps
+    the migration of existing tables, during which no replica of the older release can write.
     """
     schema = await _check_server(connection)
     await connection.execute(
@@ -246,9 +251,13 @@ async def migrate(connection: PostgresConnection) -> str:
             f"the tables in PostgreSQL were written by a newer release of mddbd, in format "
             f"{version}, and this one reads formats up to {len(MIGRATIONS)}: upgrade mddbd"
         )
-    if version < len(MIGRATIONS):
-        await _upgrade(connection, version, schema)
-    await connection.execute("COMMIT")
+    async with AsyncExitStack() as stack:
+        if guard and 0 < version < len(MIGRATIONS):
+            await connection.execute(f"SELECT pg_advisory_xact_lock({lock_key(schema, 'writing')})")
+            await stack.enter_async_context(guard(connection))
+        if version < len(MIGRATIONS):
+            await _upgrade(connection, version, schema)
+        await connection.execute("COMMIT")
     return schema
 
 

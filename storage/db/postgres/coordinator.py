@@ -24,6 +24,7 @@ from storage.concurrency import wait_at_most
 from storage.db.engine import Row
 from storage.db.postgres.connection import (
     TIMEOUT_SECONDS,
+    ConnectionGuard,
     PostgresConnection,
     RawConnection,
     connect_as,
@@ -80,13 +81,13 @@ class Coordinator:
 
     @classmethod
     @asynccontextmanager
-    async def open(cls, url: str) -> AsyncIterator[Self]:
+    async def open(cls, url: str, guard: ConnectionGuard | None = None) -> AsyncIterator[Self]:
         """Connect, create or migrate the tables, and run the heartbeat until the block ends."""
         if parse_url(url).replaces_channel_binding:
             logger.info("channel_binding=require is met by sslmode=verify-full")
         raw, primary = await find_primary(url)
         try:
-            coordinator = cls(url, await migrate(PostgresConnection(raw)))
+            coordinator = cls(url, await migrate(PostgresConnection(raw), guard))
             await coordinator._start_session(raw, primary)
         except BaseException:
             raw.terminate()

@@ -19,6 +19,8 @@ from storage.db.engine import (
     MAINTENANCE_LEADER_LOCK,
     CopySource,
     CopyTarget,
+    MigrationGuard,
+    OldDatabase,
     Parameters,
     Reader,
     Row,
@@ -121,9 +123,9 @@ class PostgresEngine:
 
     @classmethod
     @asynccontextmanager
-    async def open(cls, url: str) -> AsyncIterator[Self]:
+    async def open(cls, url: str, guard: MigrationGuard | None = None) -> AsyncIterator[Self]:
         """Connect, and create or migrate the tables."""
-        async with Coordinator.open(url) as coordinator:
+        async with Coordinator.open(url, guard and partial(_guarded, guard)) as coordinator:
             readers, writer = (
                 await _create_pool(coordinator, _READER_COUNT),
                 await _create_pool(coordinator, 1),
@@ -167,10 +169,7 @@ class PostgresEngine:
             yield partial(_copy_from_sqlite, other)
 
     def corruption_error(self, detail: str) -> Unavailable:
-        return Unavailable(
-            f"the tables in PostgreSQL are damaged ({detail}): fill a new database from a backup "
-            "with `mddbd copy`"
-        )
+        return _corruption_error(detail)
 
     async def size(self) -> int:
         [(size,)] = await self.fetch(
@@ -199,6 +198,23 @@ class PostgresEngine:
         finally:
             with suppress(Failure), translate_errors():
                 await pool.release(raw)
+
+
+def _corruption_error(detail: str) -> Unavailable:
+    return Unavailable(
+        f"the tables in PostgreSQL are damaged ({detail}): fill a new database from a backup "
+        "with `mddbd copy`"
+    )
+
+
+@asynccontextmanager
+async def _guarded(guard: MigrationGuard, connection: PostgresConnection) -> AsyncIterator[None]:
+    """With `guard` bound, this is a `ConnectionGuard`."""
+    tables = BulkConnection(connection.raw)
+    await tables.execute(_ALLOW_LONG_IDLE)
+    async with guard(OldDatabase(tables, partial(_dump, tables), _corruption_error)):
+        await tables.execute("CLOSE ALL")  # A table with an open cursor cannot be altered.
+        yield
 
 
 def _is_write_failure(error: BaseException) -> bool:
@@ -230,11 +246,11 @@ async def _open_snapshot(connecting: Awaitable[RawConnection]) -> AsyncIterator[
 
 
 async def _dump(snapshot: BulkConnection, file: Path) -> None:
-    """Dump a snapshot into an empty file, as an SQLite database."""
+    """Dump a snapshot into an empty file, as an SQLite database of the same format."""
     async with sqlite.open_connection(file, writes=True) as copy:
         await copy.execute("PRAGMA synchronous = OFF")  # It is synced before it gets its name.
-        await sqlite.migrate(copy, 0)
         async with copy.transaction():
+            await sqlite.apply_migrations(copy, 0, await snapshot.format_version())
             for table, columns in (await copy.columns()).items():
                 await copy.execute(f"DELETE FROM {table}")
                 await load_table(
@@ -262,11 +278,11 @@ async def open_source(url: str) -> AsyncIterator[CopySource]:
 
 
 @asynccontextmanager
-async def open_target(url: str) -> AsyncIterator[CopyTarget]:
+async def open_target(url: str, guard: MigrationGuard) -> AsyncIterator[CopyTarget]:
     """Open a database as the target of `mddbd copy`, and commit if the block succeeds."""
     raw = await connect(url)
     try:
-        await migrate(tables := BulkConnection(raw))
+        await migrate(tables := BulkConnection(raw), partial(_guarded, guard))
         await tables.execute(f"BEGIN; {_ALLOW_LONG_IDLE}")
         # A replica would go on with the secret and the index of the empty database.
         if await _is_in_use(tables):
