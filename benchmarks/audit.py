@@ -18,7 +18,7 @@ from benchmarks.processes import Mddbd, serving_mddbd
 
 _COLLECTION = "pages"
 _ROUNDS = 5
-_REQUESTS = 2000
+_REQUESTS = {"get": 2000, "search": 500}
 _PASSWORD = secrets.token_hex(16)
 
 
@@ -40,12 +40,12 @@ def compare(documents: Sequence[Document]) -> Table:
                     send = partial(server.client.call, path, headers=headers)
                     server.client.reconnect()
                     before = server.process.cpu_seconds()
-                    for body in islice(cycle(bodies), _REQUESTS):
+                    for body in islice(cycle(bodies), _REQUESTS[name]):
                         send(body)
                     if column == "audit on":  # A query writes the events that are still buffered.
                         server.client.call("/v1/audit?limit=1", method="GET", headers=headers)
                     seconds = server.process.cpu_seconds() - before
-                    samples[column, f"{name} CPU µs"].append(seconds / _REQUESTS * 1e6)
+                    samples[column, f"{name} CPU µs"].append(seconds / _REQUESTS[name] * 1e6)
     table: Table = {}
     for (column, name), values in samples.items():
         table.setdefault(column, {})[name] = statistics.median(values)

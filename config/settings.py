@@ -130,7 +130,7 @@ class Settings(BaseModel):
         "database.backupBeforeMigration",
     )
     max_backup_upload_bytes: PositiveInt = _setting(
-        16 * 1024 * _MIB, "Maximum size of an uploaded backup.", "database.maxBackupUploadBytes"
+        16 * 1024 * _MIB, "Maximum size of an uploaded backup.", "limits.backupUploadBytes"
     )
     deleted_retention: Duration = _owner_setting(
         "30d",

@@ -87,6 +87,7 @@ _CATEGORIES = {
     "read": AuditCategory.READ,
     "search": AuditCategory.READ,
     "write": AuditCategory.WRITE,
+    "propose": AuditCategory.WRITE,
 }
 _PUBLIC_TRANSPORTS = ("http", "oauth")
 _COLUMNS = ("at", "category", "number", *AuditEvent._fields)

@@ -4,7 +4,7 @@ An event is built from the names of a request's and a result's fields, so a new 
 code here. Only the fields listed below are read, which keeps text, queries and secrets out.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple
@@ -24,6 +24,7 @@ from storage.auth.permissions import ANONYMOUS
 from storage.changelog import LogTruncated
 from storage.concurrency import batched
 from storage.errors import Failure
+from storage.links.embeds import EMBEDDED_READS
 
 _INTERNAL_TRANSPORTS = ("endpoint", "start-up")
 _ONLY_IF_REFUSED = frozenset(
@@ -32,7 +33,11 @@ _ONLY_IF_REFUSED = frozenset(
         "read_attachment_part",  # It continues a recorded `get_attachment`.
     }
 )
-_ACTIONS = {"login": "auth.login", "export_documents": "read.export_documents"}
+_ACTIONS = {
+    "login": "auth.login",
+    "logout": "auth.logout",
+    "export_documents": "read.export_documents",
+}
 _COLLECTIONS = {
     "start_memory_session": memory.SESSIONS,
     "list_memory_sessions": memory.SESSIONS,
@@ -51,9 +56,11 @@ _RESULT_LISTS = ("results", "documents", "rewritten", "tasks", "deleted")
 _OPTION_FIELDS = ("read", "write", "propose", "admin", "read_only", "accounts", "purge", "dry_run")
 _NAME_FIELDS = (
     *("username", "group", "group_name", "members", "name", "from", "kept", "collections"),
-    *("id", "session_id", "new_key", "expires_at"),
+    *("id", "session_id", "new_key", "expires_at", "client_name", "client_id", "scope"),
 )
 """These are recorded only after a success, since a mistyped name may be a secret."""
+
+_WRITE_RESULT_FIELDS = ("failed", "proposal")
 
 _MAX_COLLECTION_LENGTH = 256
 _MAX_KEY_LENGTH = 1024
@@ -94,6 +101,8 @@ async def perform_audited(
         return await operation.perform(request, context)
     # The collection and the key of a query of the log are filters, and nothing reads them.
     fields = {} if operation.name == list_audit_events.name else vars(request)
+    embedded: list[_Ref] = []
+    token = EMBEDDED_READS.set(embedded)
     try:
         result = await operation.perform(request, context)
     except BaseException as error:
@@ -101,8 +110,10 @@ async def perform_audited(
         if code in REFUSAL_CODES or operation.name not in _ONLY_IF_REFUSED:
             await _record_failure(policy, fields, code, context)
         raise
+    finally:
+        EMBEDDED_READS.reset(token)
     if operation.name not in _ONLY_IF_REFUSED:
-        await _record_success(policy, fields, vars(result), context)
+        await _record_success(policy, fields, vars(result), context, embedded)
     return result
 
 
@@ -133,25 +144,32 @@ def _policy_of(name: str) -> _Policy:
     detail_fields: tuple[str, ...] = (*_NAME_FIELDS, *_OPTION_FIELDS)
     if kind not in ("account", "backup"):
         detail_fields = tuple(field for field in detail_fields if field in fields)
+        detail_fields += _WRITE_RESULT_FIELDS if operation.writes else ()
     return _Policy(action, action.partition(".")[0], _COLLECTIONS.get(name), detail_fields)
 
 
 async def _record_success(
-    policy: _Policy, request: _Fields, result: _Fields, context: OperationContext
+    policy: _Policy,
+    request: _Fields,
+    result: _Fields,
+    context: OperationContext,
+    embedded: Sequence[_Ref] = (),
 ) -> None:
     log, identity = context.store.audit, _identify(context.caller)
     if policy.action == "auth.login":
         log.record(AuditEvent(policy.action, result["username"], *identity[1:]))
         return
-    detail = (
-        _describe(policy, request, result) if policy.detail_fields or "failed" in result else ""
-    )
+    detail = _describe(policy, request, result) if policy.detail_fields else ""
+    if result.get("status") == "proposed":
+        policy = policy._replace(action=policy.action.replace("write.", "propose."), kind="propose")
     collection = request.get("collection") or policy.collection or ""
     refs: list[_Ref] = []
     if policy.kind == "write" and isinstance(result.get("change_set"), int):
         refs = await _changed_refs(result["change_set"], context)
     if not refs and policy.kind not in ("account", "backup"):  # There, `key` is a secret.
         refs = _named_refs(collection, request, result)
+    if embedded:
+        refs = list(dict.fromkeys([*refs, *embedded]))
     shared = (policy.action, *identity, "", detail)
     if not refs:
         log.record(AuditEvent(*shared, _clean(collection, _MAX_COLLECTION_LENGTH)))
@@ -197,7 +215,7 @@ def _identify(caller: Caller) -> tuple[str, str, str, str, str]:
     """Return an event's actor, client, user agent, address and transport."""
     actor = client = ""
     if (principal := caller.principal) and principal.name != ANONYMOUS.name:
-        actor = principal.name
+        actor, client = principal.user_name or principal.name, principal.client_name
         if principal.api_key_hash:
             client = f"api-key:{principal.api_key_hash[:_FINGERPRINT_LENGTH]}"
     return actor, client, caller.client or "", caller.address, caller.transport
@@ -266,7 +284,7 @@ def _describe(policy: _Policy, request: _Fields, result: _Fields) -> str:
         if given := request.get("key"):  # A key or its fingerprint.
             key_hash = given if len(given) == _FINGERPRINT_LENGTH else api_keys.hash_secret(given)
         values["fingerprint"] = key_hash and key_hash[:_FINGERPRINT_LENGTH]
-    return _format_detail(values | {"failed": result.get("failed")})
+    return _format_detail(values)
 
 
 def _format_detail(values: _Fields) -> str:

@@ -18,6 +18,7 @@ from aiohttp.typedefs import Handler
 
 from config.settings import Settings
 from config.sources import BadSettings
+from mddbd.http.audit import record_refusal
 from mddbd.http.errors import error_response, json_response
 from mddbd.http.public_url import RESOURCE_METADATA, WELL_KNOWN, audience, base_url, well_known_url
 from mddbd.operations.auth.login import (
@@ -350,6 +351,7 @@ def _install_authentication(
         if is_public(request.path):
             return await handler(request)
         if not (secret := authenticator.extract_secret(request)):
+            await record_refusal(database, request, secret)
             return reject(request, _MISSING_CREDENTIALS)
         # Repeat if a revalidation pass began meanwhile, since it did not see this request.
         generation = None
@@ -358,6 +360,7 @@ def _install_authentication(
             try:
                 authentication = await authenticator.authenticate(secret)
             except Unauthorized as error:
+                await record_refusal(database, request, secret)
                 return reject(request, str(error))
         request[_PRINCIPAL] = authentication.principal
         with open_requests.track(request, authentication):

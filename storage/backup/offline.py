@@ -15,8 +15,8 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
-from storage.auth import oauth
 from storage.audit import AuditEvent, append_events
+from storage.auth import oauth
 from storage.backup import backups, restore
 from storage.backup.backups import BackupFolder
 from storage.backup.restore import RestorePolicy

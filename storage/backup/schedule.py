@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from contextlib import suppress
 from typing import NamedTuple
 
 from storage.backup.backups import Backups
@@ -35,6 +36,7 @@ class BackupSchedule:
         self._backups = backups
         self._options = options
         self._started_at = options.clock()
+        self._has_unsaved_failure = False
 
     async def status(self) -> BackupStatus:
         times = await self._backups.history.latest_times()
@@ -43,7 +45,9 @@ class BackupSchedule:
             return BackupStatus(last_good_at, is_overdue=False, is_failing=False)
         age = self._options.clock() - (last_good_at or self._started_at)
         is_overdue = age > interval + max(interval / 2, _MIN_GRACE_SECONDS)
-        return BackupStatus(last_good_at, is_overdue, is_failing="failed" in times)
+        return BackupStatus(
+            last_good_at, is_overdue, "failed" in times or self._has_unsaved_failure
+        )
 
     async def run(self) -> None:
         """Make backups until cancelled. Only the holder of `LEADER_LOCK` may run this."""
@@ -51,6 +55,7 @@ class BackupSchedule:
             last = (await self._backups.history.latest_times()).get("scheduled")
             # A time in the future, after the clock was set back, must not postpone every backup.
             if last is not None and 0 <= (age := self._options.clock() - last) < interval:
+                self._has_unsaved_failure = False  # Another replica may have succeeded.
                 await asyncio.sleep(min(interval - age, _MAX_SLEEP_SECONDS))
                 continue
             try:
@@ -59,12 +64,16 @@ class BackupSchedule:
                 await asyncio.sleep(_BUSY_RETRY_SECONDS)
             except Failure as failure:
                 logger.error("the scheduled backup failed: %s", failure)
-                await self._backups.history.add_failure()
+                self._has_unsaved_failure = True
+                with suppress(Failure):  # The database may be on the same full disk.
+                    await self._backups.history.add_failure()
+                    self._has_unsaved_failure = False
                 await asyncio.sleep(min(interval, _MAX_RETRY_SECONDS))
 
     async def back_up(self) -> None:
         """Make a scheduled backup, and only then delete those beyond the number to keep."""
         backup = await self._backups.create(kind="scheduled")
+        self._has_unsaved_failure = False
         logger.info("made the scheduled backup %r", str(backup.path))
         for old in (await self._backups.history.list_scheduled())[self._options.backup_keep :]:
             await self._backups.delete_if_unchanged(old)

@@ -4,6 +4,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from contextvars import ContextVar
 from functools import partial
 from typing import NamedTuple
 
@@ -35,6 +36,10 @@ _OTHER_FILE = re.compile(r"\.(?:base|canvas|excalidraw)\Z", re.I)
 
 _Place = tuple[int, int]
 """The number of a document, and the offset of an embed in it."""
+
+
+EMBEDDED_READS = ContextVar[list[tuple[str, str]] | None]("embedded_reads", default=None)
+"""If set, it collects the collection and the key of each document that an embed shows."""
 
 
 class Embed(NamedTuple):
@@ -152,6 +157,8 @@ class EmbedExpander:
         size = end - start + model.body.count(b"\n", start, end) * _MAX_INDENT * len(places)
         self._check_size(self.expanded_bytes + size)
         self.expanded_bytes += size
+        if (reads := EMBEDDED_READS.get()) is not None:
+            reads.append((document.collection, document.key))
         inner = await self._expand(page, start, end, places)
         return name, inline_embeds(model.body[start:end].decode(), inner)
 

@@ -98,10 +98,10 @@ def test_a_missing_file_stops_startup(tmp_path):
 
 
 def test_each_unknown_name_gets_one_warning(file):
-    variables = {"MDDB_HTTP_PROT": "1", "MDDB_AUDIT_ENABLED": "false", "HOME": "/"}
+    variables = {"MDDB_HTTP_PROT": "1", "MDDB_GEO_ENABLED": "false", "HOME": "/"}
     warnings = load({"grpc-addr": ":1"}, variables, file("vector: {bits: 8}")).warnings
     named = [warning.split()[0] for warning in warnings]
-    assert named == ["vector.bits", "MDDB_AUDIT_ENABLED", "MDDB_HTTP_PROT", "--grpc-addr"]
+    assert named == ["vector.bits", "MDDB_GEO_ENABLED", "MDDB_HTTP_PROT", "--grpc-addr"]
     assert "did you mean MDDB_HTTP_PORT?" in warnings[2]
 
 

@@ -44,7 +44,6 @@ async def admin(start):
 async def samples(access_databases, start, tmp_path):
     """An admin of the sample data, and another credential with which to read the log."""
     path = await clone_database(access_databases.full, tmp_path)
-    create_sample_backup(access_databases.full, tmp_path)
     client = (await start(path=path, **SETTINGS)).using(access_databases.keys["admin"])
     return client, client.using((await client.ok("auth/api-key", description="log"))["key"])
 
@@ -57,7 +56,7 @@ async def assert_recorded(auditor, operation, request, transport, since):
         assert own, operation.name
         assert (own[0]["transport"], own[0]["ip"]) == (transport, "127.0.0.1"), operation.name
         assert own[0].get("actor") or operation.name == "login", operation.name
-        if "collection" in request:
+        if "collection" in request and operation.name != "list_audit_events":
             assert COLLECTION in [event.get("collection") for event in own], operation.name
             if "key" in request:
                 assert request["key"] in [event.get("key") for event in own], operation.name
@@ -130,6 +129,23 @@ async def test_an_event_names_the_user_the_client_and_the_document(start, is_gue
     assert "erger" not in json.dumps(await events(admin))
 
 
+async def test_a_document_that_is_read_as_an_embed_is_recorded(admin):
+    for key, text in {"c.md": "Inner", "b.md": "![[c]]", "a.md": "![[b]]"}.items():
+        await admin.add(key, text)
+    await admin.ok("get", **NOTES, key="a.md", expandEmbeds=True)
+    found = await events(admin, action="read.get_documents")
+    assert fields(found, "key") == [("c.md",), ("b.md",), ("a.md",)]
+
+
+async def test_a_proposal_is_not_a_write_until_it_is_accepted(admin):
+    proposal = (await (await register(admin, read=True, propose=True)).add())["proposal"]
+    await admin.ok("proposals/accept", id=proposal)
+    assert fields(await events(admin, key="a.md"), "action", "actor", "detail") == [
+        ("write.accept_proposal", "admin", f'id="{proposal}"'),
+        ("propose.add_document", "ann", f'proposal="{proposal}"'),
+    ]
+
+
 async def test_a_write_of_many_documents_names_each(admin):
     keys = [f"{number}.md" for number in range(120)]
     documents = [{"key": key, "contentMd": "[old](hub.md)"} for key in keys]
@@ -152,7 +168,15 @@ async def test_sign_ins_and_refusals_hold_no_mistyped_secret(admin):
     await nobody.rest("auth/login", {"username": "ann", "password": "wrong horse"})
     await nobody.rest("auth/login", {"username": PASSWORD, "password": "ann"})
     await ann.rest("get", NOTES | {"key": "a.md"})
+    await nobody.rest("stats")
+    await admin.using("a.horse.c").rest("stats")
+    await admin.using("horse").rpc("tools/list")
+    await nobody.rest(f"auth/users/{PASSWORD}", method="DELETE")
     assert fields(await events(admin, result="fail"), "action", "actor", "error", "key") == [
+        *(
+            (f"auth.{kind}", None, "unauthorized", None)
+            for kind in ("missing", "apikey", "jwt", "missing")
+        ),
         ("read.get_documents", "ann", "forbidden", "a.md"),
         ("auth.login", None, "unauthorized", None),
         ("auth.login", "ann", "unauthorized", None),

@@ -8,10 +8,12 @@ import pytest
 
 pytest.importorskip("asyncpg", reason="needs the `postgres` extra")
 
+from storage.backup.copy import copy_database
 from storage.db.connect import open_engine
 from storage.db.engine import placeholders
 from storage.db.postgres.connection import PostgresConnection, connect
 from storage.db.schema import MIGRATIONS, for_postgres
+from storage.errors import Conflict, Unavailable
 from storage.tasks import NEVER_EXPIRES
 from tests.support.format_samples import CENTURY, NOTES, SECOND, sample_path
 from tests.support.postgres import query_postgres
@@ -85,3 +87,28 @@ async def test_commits_of_a_replica_that_is_not_yet_upgraded_are_no_divergence(r
     await asyncio.to_thread(query_postgres, postgres.url(), *old_commit.split(";"))
     await client.ok("stats")
     assert (await client.add("b.md"))["revision"] == 3
+
+
+async def test_a_migration_first_makes_one_backup_in_the_old_format(replica, old_rows, tmp_path):
+    await asyncio.gather(replica(), replica())
+    [backup] = (tmp_path / "backups").iterdir()
+    with (
+        closing(sqlite3.connect(backup)) as saved,
+        closing(sqlite3.connect(f"{sample_path(1).as_uri()}?immutable=1", uri=True)) as sample,
+    ):
+        assert saved.execute("PRAGMA user_version").fetchone() == (1,)
+        for table in ("store", "documents", "revisions", "bodies", "links", "users", "tasks"):
+            query = f"SELECT * FROM {table} ORDER BY 1, 2"
+            assert saved.execute(query).fetchall() == sample.execute(query).fetchall(), table
+
+
+async def test_the_tables_keep_their_format_if_a_backup_or_a_copy_is_refused(
+    replica, old_rows, postgres, tmp_path
+):
+    (tmp_path / "backups").write_text("A file in the folder's place.")
+    with pytest.raises(Unavailable, match="left unchanged"):
+        await replica()
+    with pytest.raises(Conflict, match="holds data"):
+        await copy_database(sample_path(1), postgres.url())
+    sql = "SELECT max(version) FROM mddbd_format"
+    assert await asyncio.to_thread(query_postgres, postgres.url(), sql) == [[(1,)]]

@@ -25,6 +25,7 @@ from tests.support.samples import (
     STORED_ONLY,
     VALUES,
     call,
+    create_sample_backup,
     create_sample_job,
     create_sample_proposal,
     create_sample_session,
@@ -129,7 +130,8 @@ def access_databases(tmp_path_factory):
 
 
 async def clone_database(source, folder):
-    """Copy a database with its index to the engine under test, and return its path."""
+    """Copy a database with its index and its backups to the engine under test. Return its path."""
+    create_sample_backup(source, folder)
     path = folder / source.name
     shutil.copytree(side_path(source, ".derived") / "text", side_path(path, ".derived") / "text")
     if url := url_for(path):

@@ -193,7 +193,7 @@ async def create_sample_proposal(database, collection=COLLECTION):
 
 def create_sample_backup(closed_database, folder):
     """Create the backup that the samples name, for the databases in `folder`."""
-    (folder / "backups").mkdir()
+    (folder / "backups").mkdir(exist_ok=True)
     for name in (VALUES["from"], "spare.db"):
         shutil.copy(closed_database, folder / "backups" / name)
 

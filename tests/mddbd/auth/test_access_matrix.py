@@ -55,7 +55,10 @@ class Served:
     keys: dict
 
     def contents(self):
-        tables = query_many(self.path, [f"SELECT * FROM {table}" for table in RESTORE_POLICIES])
+        tables = query_many(
+            self.path,
+            [f"SELECT * FROM {table}" for table in RESTORE_POLICIES if table != "audit_events"],
+        )
         return list(map(Counter, tables))
 
     def files(self):

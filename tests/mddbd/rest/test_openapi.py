@@ -72,7 +72,6 @@ async def test_a_routes_request_and_response_match_their_schemas(
     route, full_api, access_databases, start, tmp_path
 ):
     client = await start(path=await clone_database(access_databases.full, tmp_path), **SETTINGS)
-    create_sample_backup(access_databases.full, tmp_path)
     admin, sent = client.using(access_databases.keys["admin"]), []
     real_send = admin.send
 
