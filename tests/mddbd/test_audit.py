@@ -17,7 +17,7 @@ from tests.support import wire
 from tests.support.access_databases import SETTINGS, clone_database
 from tests.support.accounts import AUTH, PASSWORD, log_in, register
 from tests.support.client import ToolFailed, restore
-from tests.support.samples import COLLECTION, STORED_ONLY, create_sample_backup, sample, send
+from tests.support.samples import COLLECTION, STORED_ONLY, sample, send
 from tests.support.storage import query
 
 ONLY_IF_REFUSED = {"get_health", "require_sign_in", "inspect_server"}

@@ -13,7 +13,7 @@ from tests.support.access_databases import (
     clone_database,
     for_every_route,
 )
-from tests.support.samples import create_sample_backup, sample, send
+from tests.support.samples import sample, send
 
 
 @pytest.fixture(scope="module")
