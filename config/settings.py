@@ -258,6 +258,7 @@ class Settings(BaseModel):
         "Access mode of MCP. Overrides `MDDB_MODE`. With `propose`, a write changes nothing "
         "until a person accepts it.",
         "mcp.mode",
+        flag="mcp-mode",
     )
     mcp_protocol_version: Literal["2026-07-28", "2025-11-25"] | None = _setting(
         None,

@@ -107,6 +107,17 @@ class AnchorFinder:
         return included
 
 
+async def read_with_pending(
+    documents: DocumentReader, sizes: dict[int, int], pending: Sequence[Document]
+) -> AsyncIterator[Sequence[Document]]:
+    """Like `read_in_batches`, with the documents of a proposal in place of the stored ones."""
+    replaced = {document.number for document in pending}
+    stored = {number: size for number, size in sizes.items() if number not in replaced}
+    async for batch in read_in_batches(documents, stored):
+        yield batch
+    yield pending
+
+
 async def read_in_batches(
     documents: DocumentReader, sizes: dict[int, int]
 ) -> AsyncIterator[list[Document]]:

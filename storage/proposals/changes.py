@@ -112,7 +112,7 @@ def merge(base: Content, ours: Content, theirs: Content) -> Content:
     meta, names = merge_meta(base.meta, ours.meta, theirs.meta)
     if names:
         raise Overlap(f"the meta {names[0]!r}")
-    merged = merge_text(base.text, ours.text, theirs.text)
+    merged = merge_text(base.text, ours.text, theirs.text, keeps_insertions=True)
     if (text := merged.text) is None:
         lines = [str(overlap.our_lines.start) for overlap in merged.conflicts[:_NAMED_LINES]]
         raise Overlap(f"line {', '.join(lines)}")

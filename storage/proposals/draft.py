@@ -146,17 +146,15 @@ class Draft:
         self, collection: str, documents: Iterable[Document]
     ) -> tuple[list[Document], list[Document]]:
         """Return those of some live documents that the proposal leaves be, and all pending ones."""
-        rows = await self._proposals.list_keys(self.proposal)
-        overlay = await self._load(
-            [DocumentRef(name, new or old) for _, name, old, new, _ in rows if name == collection]
-        )
-        pending = [
-            overlay.seen[number].document()
-            for number, change in overlay.changes.items()
-            if change.new
-        ]
-        self._read_refs.update(document.ref for document in pending)
+        overlay = await self._load_collection(collection)
+        pending = self._read(overlay, ChangeKind.ADDED, ChangeKind.UPDATED, ChangeKind.MOVED)
         return [item for item in documents if item.number not in overlay.changes], pending
+
+    async def list_unmoved(self, collection: str) -> list[Document]:
+        """Return the documents that the proposal adds or edits, for rewriting their links."""
+        return self._read(
+            await self._load_collection(collection), ChangeKind.ADDED, ChangeKind.UPDATED
+        )
 
     async def write(self, writes: Sequence[Write]) -> list[WriteResult | Failure]:
         """Add writes to the draft, and return the results that they would have."""
@@ -196,6 +194,19 @@ class Draft:
         assert not self.has_writes, "a second write would not see the first"
         self.has_writes = any(isinstance(result, WriteResult) for result in results)
         self._changes = changes
+
+    def _read(self, overlay: _Overlay, *kinds: ChangeKind) -> list[Document]:
+        documents = [
+            overlay.seen[number].document(with_model=True)
+            for number, change in overlay.changes.items()
+            if change.kind in kinds
+        ]
+        self._read_refs.update(document.ref for document in documents)
+        return documents
+
+    async def _load_collection(self, collection: str) -> _Overlay:
+        rows = await self._proposals.list_keys(self.proposal)
+        return await self._load([], [item for item, name, *_ in rows if name == collection])
 
     async def _find(self, ref: DocumentRef) -> Pending | None:
         ref.check()

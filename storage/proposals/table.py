@@ -27,6 +27,10 @@ _SELECT = f"""SELECT id, proposer, version, status, created_at, updated_at, revi
         THEN '' ELSE note END,
     collections, folder_moves, author, transport, is_self_reported FROM proposals"""
 
+_IS_DUE = """(updated_at < ? OR (status = 'open' AND folder_moves = '[]' AND NOT EXISTS
+    (SELECT 1 FROM proposed_changes c WHERE c.proposal = proposals.id AND c.status = 'open')))"""
+"""The condition that a proposal is older than a time, or that purges have left it empty."""
+
 _CHANGE_COLUMNS = """item, collection, lang, document, old_key, old_text, old_meta,
     new_key, new_text, new_meta, ttl"""
 
@@ -200,8 +204,8 @@ class Proposals:
                 (before,),
             )
             await transaction.execute(
-                """UPDATE proposals SET status = 'expired', version = ?, folder_moves = '[]',
-                updated_at = ? WHERE updated_at < ?""",
+                f"""UPDATE proposals SET status = 'expired', version = ?, folder_moves = '[]',
+                updated_at = ? WHERE {_IS_DUE}""",
                 (new_token(), now, before),
             )
             await transaction.execute(
@@ -210,7 +214,7 @@ class Proposals:
                 AND NOT EXISTS (SELECT 1 FROM changes WHERE position = reviews.revision)"""
             )
 
-        due = "SELECT 1 FROM proposals WHERE updated_at < ? LIMIT 1"
+        due = f"SELECT 1 FROM proposals WHERE {_IS_DUE} LIMIT 1"
         if await self._database.fetch(due, (before,)):
             await self._writer.run(sweep)
 

@@ -12,7 +12,7 @@ from storage.db.engine import Reader, in_chunks
 from storage.documents import KEEP, Document, DocumentRef, Move, Update, Write, check_name
 from storage.errors import Invalid, NotFound
 from storage.links import paths
-from storage.links.outlines import model_of, read_in_batches
+from storage.links.outlines import model_of, read_with_pending
 from storage.links.queries import LinkReader
 from storage.links.targets import LinkTarget
 from storage.options import StoreOptions
@@ -53,8 +53,13 @@ class MovePlanner:
         parser: TextParser,
         options: StoreOptions,
         excluded_keys: Container[str] = (),
+        pending: Sequence[Document] = (),
     ) -> None:
-        """The links in documents whose keys are in `excluded_keys` are left unchanged."""
+        """The links in documents whose keys are in `excluded_keys` are left unchanged.
+
+        `pending` are a proposal's documents, whose texts take the place of the stored ones.
+        """
+        self._pending = pending
         self._database = database
         self._reader = reader
         self._parser = parser
@@ -65,6 +70,7 @@ class MovePlanner:
         """Return the move, with its own links rewritten, and an update of each linking document."""
         check_name("key", move.new_key)
         document = await self._reader.documents.get(move.ref)
+        document = next((item for item in self._pending if item.ref == document.ref), document)
         check_expected_revision(move.expected_revision, move.ref, document.revision)
         if move.new_key == document.key:
             raise Invalid(f"{move.ref} already has that key: give another as the new one")
@@ -162,7 +168,7 @@ class MovePlanner:
         sizes = await self._reader.documents.sizes({*moved, *await updater.find_affected()})
         check_size(len(sizes), sum(sizes.values()), self._options)
         moves, updates = [], []
-        async for documents in read_in_batches(self._reader.documents, sizes):
+        async for documents in read_with_pending(self._reader.documents, sizes, self._pending):
             for document in documents:
                 text, packed_model = (
                     RewrittenText()

@@ -1,11 +1,11 @@
 """Renaming a section: the writes that correct every link to its anchor."""
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 from storage.concurrency import offload_if
 from storage.documents import Document, Update
-from storage.links.outlines import is_long, read_in_batches
+from storage.links.outlines import is_long, read_with_pending
 from storage.links.queries import LinkReader
 from storage.links.section_rename import AnchorRewriter
 from storage.markdown.edits import EditedText
@@ -32,10 +32,12 @@ async def plan_relinking(
     parser: TextParser,
     options: StoreOptions,
     excluded_keys: Container[str] = (),
+    pending: Sequence[Document] = (),
 ) -> Relinking:
     """Correct the links for the renames in a document's edited text.
 
-    Documents whose keys are in `excluded_keys` are left unchanged.
+    Documents whose keys are in `excluded_keys` are left unchanged. `pending` are a proposal's
+    documents, whose texts take the place of the stored ones.
     """
     model = text.model or await parser.parse_model(text.body)
     rewriter = AnchorRewriter(document, model, text.renames, reader, parser.parse_model)
@@ -43,9 +45,9 @@ async def plan_relinking(
     check_size(len(sizes) + 1, sum(sizes.values()) + len(text.body), options)
     own, unrewritten = await rewriter.rewrite(document, model)
     updates = []
-    async for documents in read_in_batches(reader.documents, sizes):
+    async for documents in read_with_pending(reader.documents, sizes, pending):
         for other in documents:
-            if other.key not in excluded_keys:
+            if other.key not in excluded_keys and other.ref != document.ref:
                 new, left = await rewriter.rewrite(other, await parser.load_model(other))
                 unrewritten += left
                 if new.body != other.body:

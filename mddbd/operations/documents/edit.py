@@ -207,6 +207,7 @@ async def _write_change_set(request: EditDocument, context: OperationContext) ->
                 store.parser,
                 store.options,
                 store.folders.linked_files(request.collection),
+                await store.draft.list_unmoved(request.collection) if store.draft else (),
             )
             draft = draft._replace(text=text)
         write = await _to_write(draft, request.ref)

@@ -64,13 +64,14 @@ async def move_document(request: MoveDocument, context: OperationContext) -> Mov
         # A file that is a filesystem link is rewritten through its target.
         linked = store.folders.linked_files(collection)
         reader = store.link_reader(collection)
-        planner = MovePlanner(store.reader, reader, store.parser, store.options, linked)
-        is_pending = store.draft is not None and await store.draft.is_added(request.ref)
-        if not is_pending and await _is_folder(request, context):
+        pending = await store.draft.list_unmoved(collection) if store.draft else []
+        planner = MovePlanner(store.reader, reader, store.parser, store.options, linked, pending)
+        is_added = store.draft is not None and await store.draft.is_added(request.ref)
+        if not is_added and await _is_folder(request, context):
             return await _compose_folder_move(request, planner, context)
         move = Move(request.ref, _new_key(request), expected_revision=request.expected_revision)
         summary = f"move {quote(request.key)} to {quote(move.new_key)}"
-        if is_pending:
+        if is_added:
             return ChangeSet(summary, [replace(move, warning=_PENDING_WARNING)])
         return ChangeSet(summary, await planner.move_document(move))
 

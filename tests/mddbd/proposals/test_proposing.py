@@ -122,11 +122,12 @@ async def test_concurrent_edits_of_one_agent_are_all_kept(client, start):
     assert sorted((await agents[0].read("log.md")).split()[2:]) == list("0123")
 
 
-async def test_a_move_and_a_rename_merge_their_link_rewrites_into_pending_texts(client):
+async def test_a_move_and_a_rename_rewrite_the_links_in_pending_texts(client):
     await client.add("guide.md", GUIDE)
     await client.add("index.md", "Intro.\n\nSee [it](guide.md#use).\n")
     agent = Agent(client)
-    await agent.edit("index.md", "Intro", "Welcome")
+    await agent.edit("index.md", "See", "Read")
+    await agent.add("new.md", "[Set up](guide.md#install)")
     rename = {"action": "rename_section", "section": "Install", "text": "Setup"}
     await agent("edit_document", key="guide.md", edits=[rename])
     await agent("move_document", key="guide.md", new_key="docs/guide.md")
@@ -139,7 +140,8 @@ async def test_a_move_and_a_rename_merge_their_link_rewrites_into_pending_texts(
     assert await live_texts(client) == {
         "docs/guide.md": GUIDE.replace("Install", "Setup"),
         "guide.md": "Moved.",
-        "index.md": "Welcome.\n\nSee [it](docs/guide.md#use).\n",
+        "index.md": "Intro.\n\nRead [it](docs/guide.md#use).\n",
+        "new.md": "[Set up](docs/guide.md#setup)",
     }
     assert (await client.ok("revisions", **NOTES, key="docs/guide.md"))["total"] == 2
 

@@ -82,6 +82,18 @@ async def test_a_conflict_is_named_and_changes_nothing(client, route, fields, re
     assert len((await accept(client))["keys"]) == 2
 
 
+async def test_two_proposals_that_append_to_one_document_are_both_accepted(client):
+    for name in ("one", "two"):
+        edits = [{"action": "append", "text": name}]
+        await Agent(client, name)("edit_document", key="guide.md", edits=edits)
+    for proposal in (await client.ok("proposals"))["proposals"]:
+        await client.ok("proposals/accept", id=proposal["id"])
+    assert sorted((await live_texts(client))["guide.md"].removeprefix(GUIDE).split()) == [
+        "one",
+        "two",
+    ]
+
+
 async def test_documents_are_decided_apart_and_only_as_they_were_shown(client):
     agent = Agent(client)
     await agent.add("a.md", "A")
@@ -191,6 +203,16 @@ async def test_a_folder_move_takes_its_attachments_along_when_accepted(tmp_path)
         await call(database, "get_attachment", **NOTES, key="new/a.png")
         index = await call(database, "get_documents", **NOTES, key="index.md")
         assert index.content_md == "[a](new/a.md)"
+
+
+async def test_a_proposal_that_a_purge_empties_expires(tmp_path):
+    async with Store.open(tmp_path / "a.db") as store:
+        draft = await store.open_draft("agent", author := Author("agent", "mcp"))
+        await store.proposing(draft).write_one(Put(DocumentRef("notes", "a.md"), b"A"), author)
+        await draft.save(author, None)
+        await store.purge_collection("notes", author)
+        await store.sweep()
+        assert await store.proposals.find_open("agent") is None
 
 
 async def test_an_untouched_proposal_expires_and_is_later_deleted(tmp_path):
