@@ -389,10 +389,10 @@ class Settings(BaseModel):
         "`https://docs.example.com`. It is the OAuth issuer, and an allowed host and origin.",
         "mcp.publicUrl",
     )
-    oauth_access_token_expiry: Timeout = _setting(
+    oauth_access_token_expiry: Timeout = _owner_setting(
         "1h", "How long an OAuth access token is valid.", "auth.oauthAccessTokenExpiry"
     )
-    oauth_refresh_token_expiry: Timeout = _setting(
+    oauth_refresh_token_expiry: Timeout = _owner_setting(
         "30d",
         "How long an OAuth client stays connected without refreshing its token.",
         "auth.oauthRefreshTokenExpiry",

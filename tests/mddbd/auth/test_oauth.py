@@ -142,6 +142,16 @@ async def test_rights_are_the_consent_within_the_users_current_grants(app):
     assert (await readable(some), await readable(every)) == ([], ["other"])
 
 
+async def test_a_client_that_may_propose_changes_nothing_until_its_user_accepts(app):
+    await app.using(await app.connect(scope="propose")).tool("add_document", **NEW)
+    document = {"collection": "notes", "key": "new.md"}
+    assert (await app.ann.rest("get", document)).status == 404
+    [proposal] = (await app.ann.ok("proposals"))["proposals"]
+    assert proposal["author"] == "ann via Agent"
+    await app.ann.ok("proposals/accept", id=proposal["id"])
+    assert (await app.ann.ok("get", **document))["contentMd"] == "New"
+
+
 async def test_the_page_offers_no_more_than_was_requested_or_is_granted(app):
     await register(app.admin, "bob", read=True)
     await register(app.admin, "cy")
