@@ -13,6 +13,7 @@ from aiohttp import web
 
 from config.settings import Settings
 from mcp_endpoint import Limit, Limits, read_body
+from mddbd.http.audit import user_agent
 from mddbd.http.public_url import base_url
 from mddbd.limits import request_limits
 from mddbd.operations.base import Caller
@@ -131,7 +132,9 @@ def check_resource(parameters: Parameters, request: web.Request, settings: Setti
 
 def oauth_caller(request: web.Request, principal: Principal = ANONYMOUS) -> Caller:
     """Return the caller of an OAuth operation. Read mode restricts documents, not signing in."""
-    return Caller("oauth", "wr", principal, address=request.remote or "")
+    return Caller(
+        "oauth", "wr", principal, address=request.remote or "", client=user_agent(request)
+    )
 
 
 def _canonical(url: str) -> tuple[str, ...]:

@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 from pydantic import Field
 
 from config.settings import Settings
+from mddbd.operations.audit import is_audited
 from mddbd.operations.auth.login import StatusResult, get_caller_user
 from mddbd.operations.base import (
     Access,
@@ -25,6 +26,7 @@ from mddbd.operations.base import (
     operation,
 )
 from mddbd.operations.fields import MAX_INTEGER
+from storage.audit import AuditEvent
 from storage.auth import oauth
 from storage.auth.api_keys import hash_secret
 from storage.auth.oauth import SCOPES, Authorization, Scope
@@ -284,11 +286,11 @@ async def _exchange(
     accounts, lifetimes = context.store.accounts, _lifetimes(context.settings)
     await find(context.store.reader, accounts.now())  # So that a guess starts no transaction.
 
-    async def exchange(transaction: Transaction, now: int) -> Tokens | None:
+    async def exchange(transaction: Transaction, now: int) -> Tokens | Authorization:
         authorization = await find(transaction, now)
         if is_replay(authorization):
             await oauth.delete(transaction, authorization.id)
-            return None
+            return authorization
         # Some clients repeat the scope that they first asked for, which the user may have narrowed.
         scope = min(requested or authorization.scope, authorization.scope, key=SCOPES.index)
         issued = await oauth.issue_tokens(transaction, authorization, family, scope, now, lifetimes)
@@ -300,8 +302,17 @@ async def _exchange(
             client_name=authorization.client_name,
         )
 
-    if tokens := await accounts.change(exchange):
-        return tokens
+    if isinstance(outcome := await accounts.change(exchange), Tokens):
+        return outcome
+    if is_audited(context):
+        replay = AuditEvent("auth.replay", outcome.user_name, outcome.client_name)
+        context.store.audit.record(
+            replay._replace(
+                address=context.caller.address,
+                transport=context.caller.transport,
+                error=Unauthorized.code,
+            )
+        )
     raise Unauthorized("the grant has been used before, so its tokens are revoked: authorize again")
 
 

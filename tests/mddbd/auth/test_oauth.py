@@ -111,6 +111,28 @@ async def test_the_flow_works_in_a_guest_and_names_user_and_client(app, start, t
     assert not any(secret in rows for secret in (answer["code"], tokens["access_token"], family))
 
 
+async def test_the_audit_log_names_user_and_client_and_holds_no_token(app):
+    tokens = await app.connect()
+    await app.using(tokens).tool("add_document", **NEW)
+    for _ in range(2):
+        await app.refresh(tokens)
+    log = await app.admin.rest("audit")
+    events = {(one["action"], one.get("actor"), one.get("client")) for one in log.json["events"]}
+    assert events >= {
+        ("account.authorize_client", "ann", None),
+        ("write.add_document", "ann", "Agent"),
+        ("auth.replay", "ann", "Agent"),
+    }
+    assert not any(prefix in log.body for prefix in (b"mddb_at_", b"mddb_rt_"))
+
+
+async def test_the_older_sse_transport_has_its_own_metadata(app):
+    url = f"{app.server.mcp_url}/sse"
+    challenge = (await app.server.send("GET", url)).headers["WWW-Authenticate"]
+    assert (await app.server.send("GET", challenge.split('"')[1])).json["resource"] == url
+    assert (await app.start(resource=url)).status == 200
+
+
 async def test_clients_connect_to_a_server_in_read_mode(app, start):
     await app.server.stop()
     app.server = await start(**AUTH, mode="read")
