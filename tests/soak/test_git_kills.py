@@ -20,7 +20,7 @@ def test_each_acknowledged_write_is_pushed_once_despite_kill_9(workspace, length
         with suppress(OSError, HTTPException, ValueError):
             for number in numbers:
                 line = f"line {number}."
-                daemon.rest("v1/edit", collection="docs", key="log.md", action="append", text=line)
+                daemon.rest("edit", collection="docs", key="log.md", action="append", text=line)
                 acknowledged.append(line)
                 time.sleep(0.02)
 
@@ -37,7 +37,7 @@ def test_each_acknowledged_write_is_pushed_once_despite_kill_9(workspace, length
         return True
 
     def get_git(daemon):
-        return daemon.rest("v1/stats")["collections"][0]["folder"]["git"]
+        return daemon.rest("stats")["collections"][0]["folder"]["git"]
 
     with serving_git(upstream.bare.parent) as server:
         flags = ("--git", f"docs=http://{server.host}/remote.git", "--write-back")
@@ -58,7 +58,7 @@ def test_each_acknowledged_write_is_pushed_once_despite_kill_9(workspace, length
             lambda git: not git["unpushed"] and git["commit"] == upstream.log("%H")[0],
         )
         text = upstream.read("log.md")
-        assert daemon.rest("v1/get", collection="docs", key="log.md")["contentMd"] == text
+        assert daemon.rest("get", collection="docs", key="log.md")["contentMd"] == text
         assert daemon.stop() == 0
 
     lines = [line for line in text.splitlines() if line.startswith("line ")]
