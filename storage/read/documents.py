@@ -236,16 +236,6 @@ class DocumentReader:
                     sizes[document.number] = document.size
         return dict(islice(sizes.items(), limit))
 
-    async def sizes_by_key(self, selection: Selection) -> dict[int, int]:
-        """Return the size of each selected document by its number, in key order."""
-        condition, parameters = await self.where(selection)
-        rows = await self._database.fetch(
-            f"""SELECT d.number, r.size FROM documents d JOIN revisions r ON r.revision = d.revision
-            WHERE {condition} ORDER BY {", ".join(_SORT_COLUMNS[DocumentSort.KEY])}""",
-            parameters,
-        )
-        return dict(rows)
-
     async def count(self, selection: Selection | None = None) -> int:
         condition, parameters = await self.where(selection or Selection())
         [(count,)] = await self._database.fetch(

@@ -1,6 +1,7 @@
 """Lists of what a collection's documents contain or lack: tags, tasks and translations."""
 
 from collections import defaultdict
+from contextlib import nullcontext
 from enum import StrEnum
 from typing import Annotated, Literal, TypeVar
 
@@ -16,9 +17,9 @@ from mddbd.operations.fields import (
 )
 from mddbd.operations.hints import folder_notice, hint_if_unknown
 from storage.errors import Invalid
+from storage.grep.tasks import TaskState, list_tasks
 from storage.read.aggregates import FacetOrder
 from storage.read.documents import Selection
-from storage.read.tasks import TaskState, list_tasks
 from storage.read.translations import TranslationState, list_gaps
 from storage.tags import TAGS
 
@@ -81,7 +82,9 @@ async def list_items(request: ListItems, context: OperationContext) -> ItemList:
     notice = folder_notice(request.collection, context)
     selection = request.selection([request.collection])
     page = range(request.offset, request.offset + request.limit)
-    async with counting_timeout("narrow it with a key prefix or a filter", context):
+    is_scan = request.kind is ItemKind.TASKS  # A scan has a time limit of its own.
+    suggestion = "narrow it with a key prefix or a filter"
+    async with nullcontext() if is_scan else counting_timeout(suggestion, context):
         result = await _LISTERS[request.kind](request, selection, page, context)
     if page.stop < result.total:
         result.next_offset = page.stop
@@ -108,8 +111,10 @@ async def _list_tags(
 async def _list_tasks(
     request: ListItems, selection: Selection, page: range, context: OperationContext
 ) -> ItemList:
-    state = _parse_state(request, TaskState)
-    tasks, counts = await list_tasks(context.store.documents, selection, state, page)
+    store, state = context.store, _parse_state(request, TaskState)
+    tasks, counts = await list_tasks(
+        store.scanner, store.documents, selection, state, page, context.settings.grep_timeout
+    )
     return ItemList(
         tasks=[
             TaskItem(key=ref.key, lang=ref.lang or "", line=line, state=own, text=text)
@@ -117,7 +122,7 @@ async def _list_tasks(
         ],
         total=counts[state] if state else counts.total(),
         counts={own.value: counts[own] for own in TaskState if counts[own]},
-        default_lang=context.store.options.default_language,
+        default_lang=store.options.default_language,
     )
 
 

@@ -1,21 +1,21 @@
-"""The task list items of some documents, by state."""
+"""The task list items of some documents, by state. A scan finds the texts that may have one."""
 
-import re
 from collections import Counter
+from contextlib import aclosing
 from enum import StrEnum
 from typing import NamedTuple
 
-from storage.concurrency import INLINE_BYTES, batched, map_cooperatively
+from storage.concurrency import INLINE_BYTES, map_cooperatively
 from storage.documents import Document, DocumentRef
+from storage.grep.pattern import Pattern
+from storage.grep.scan import ScanDeadline, Scanner
+from storage.grep.scope import Scope
 from storage.markdown.parse import load_model
 from storage.read.documents import DocumentReader, Selection
 
 MAX_TEXT_CHARACTERS = 500
 
-_BATCH_BYTES = 4 << 20
-_BATCH_DOCUMENTS = 500
-_CHECKBOX = re.compile(rb"\[[^\]\n]\](?<=[ \t]...)(?!\S)")
-_KEYWORDS = (b"TODO", b"DOING", b"NOW", b"LATER", b"DONE")
+_MAY_BE_TASK = r"[-*+.)][ \t]+(?:\[.\]|TODO|DOING|NOW|LATER|DONE)"
 
 
 class TaskState(StrEnum):
@@ -45,19 +45,25 @@ class TaskPage(NamedTuple):
 
 
 async def list_tasks(
-    documents: DocumentReader, selection: Selection, state: TaskState | None, page: range
+    scanner: Scanner,
+    documents: DocumentReader,
+    selection: Selection,
+    state: TaskState | None,
+    page: range,
+    seconds: float,
 ) -> TaskPage:
-    """Return a page of the tasks with a state, by key and line. It reads every selected text."""
+    """Return a page of the tasks with a state, by key and line. It scans every selected text."""
     tasks: list[TaskLine] = []
     counts = Counter[TaskState]()
-    sizes = await documents.sizes_by_key(selection)
-    for numbers in batched(sizes, sizes.__getitem__, _BATCH_BYTES, _BATCH_DOCUMENTS):
-        batch = await documents.by_number(numbers, with_model=True)
-        for found in await map_cooperatively(_find_tasks, batch, _is_long):
-            passed = counts[state] if state else counts.total()
-            wanted = [task for task in found if state in (None, task.state)]
-            tasks += wanted[max(page.start - passed, 0) : max(page.stop - passed, 0)]
-            counts.update(task.state for task in found)
+    pattern = Pattern(_MAY_BE_TASK, regex=True)
+    async with aclosing(scanner.scan(Scope(selection), pattern, ScanDeadline(seconds))) as batches:
+        async for hits in batches:
+            batch = await documents.by_number([hit.number for hit in hits], with_model=True)
+            for found in await map_cooperatively(_find_tasks, batch, _is_long):
+                passed = counts[state] if state else counts.total()
+                wanted = [task for task in found if state in (None, task.state)]
+                tasks += wanted[max(page.start - passed, 0) : max(page.stop - passed, 0)]
+                counts.update(task.state for task in found)
     return TaskPage(tasks, counts)
 
 
@@ -67,8 +73,6 @@ def _is_long(document: Document) -> bool:
 
 def _find_tasks(document: Document) -> list[TaskLine]:
     body, tasks = document.body or b"", []
-    if not (_CHECKBOX.search(body) or any(keyword in body for keyword in _KEYWORDS)):
-        return []
     line, counted_to = 1, 0
     for mark, offset, block in load_model(body, document.packed_model).tasks():
         line += body.count(b"\n", counted_to, offset)
