@@ -42,7 +42,7 @@ def add_consent_routes(app: web.Application, database: Database, settings: Setti
     async def callback(http: web.Request) -> web.Response:
         base = base_url(http, settings)
         flow = http.cookies.get(_cookie_name(base), "")
-        user = await sign_on.finish(base + _CALLBACK_PATH, flow, http.query)
+        user = await sign_on.finish(http, base + _CALLBACK_PATH, flow, http.query)
         response = await pages.continue_as(http, get_payload(flow), user)
         _set_cookie(response, base, "", 0)
         return response

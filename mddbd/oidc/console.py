@@ -47,7 +47,7 @@ def add_console_routes(app: web.Application, database: Database, settings: Setti
 
     async def finish(http: web.Request) -> web.Response:
         request = await read_finish(http, settings)
-        user = await sign_on.finish(request.redirect_uri, request.flow, request.response)
+        user = await sign_on.finish(http, request.redirect_uri, request.flow, request.response)
         return json_response(orjson.dumps({"token": jwt.issue(user, settings).text}))
 
     app.router.add_post(_START_PATH, start)

@@ -10,11 +10,14 @@ import secrets
 import time
 from base64 import urlsafe_b64encode
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
+from aiohttp import web
 from yarl import URL
 
 from config.settings import Settings
+from mddbd.http.audit import record_request
 from mddbd.http.jwt import signing_key
 from mddbd.oidc import id_token
 from mddbd.oidc.provider import Metadata, Provider
@@ -22,7 +25,7 @@ from mddbd.operations.auth.login import AuthenticatedUser
 from mddbd.operations.auth.oidc import SignInIdentity, sign_in_identity
 from mddbd.operations.base import Database
 from mddbd.operations.mcp_state import ENDPOINT
-from storage.errors import Unauthorized
+from storage.errors import Failure, Unauthorized
 
 FLOW_SECONDS = 900
 
@@ -61,9 +64,21 @@ class SingleSignOn:
         return Redirect(str(URL(metadata.authorization_endpoint).update_query(parameters)), flow)
 
     async def finish(
+        self, http: web.Request, redirect_uri: str, flow: str, response: Mapping[str, str]
+    ) -> AuthenticatedUser:
+        """Finish and audit a sign-in, given the parameters with which the browser came back."""
+        record = partial(record_request, self._database, http, "auth.login", detail='method="oidc"')
+        try:
+            user = await self._authenticate(redirect_uri, flow, response)
+        except Failure as failure:
+            await record(error=failure.code)
+            raise
+        await record(actor=user.username)
+        return user
+
+    async def _authenticate(
         self, redirect_uri: str, flow: str, response: Mapping[str, str]
     ) -> AuthenticatedUser:
-        """Finish a sign-in, given the query parameters with which the browser came back."""
         state = response.get("state", "")
         if not (state.isascii() and hmac.compare_digest(state, self._derive("state", flow))):
             raise Unauthorized("the sign-in was not started in this browser: start again")

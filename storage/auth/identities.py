@@ -46,6 +46,13 @@ async def list_by_user(database: Reader) -> dict[str, Identity]:
     return {name: Identity(issuer, subject) for name, issuer, subject in rows}
 
 
+async def list_claimed_groups(database: Reader, user_name: str) -> set[str]:
+    rows = await database.fetch(
+        "SELECT group_name FROM members WHERE user_name = ? AND is_claimed = 1", (user_name,)
+    )
+    return {name for (name,) in rows}
+
+
 async def set_claimed_groups(
     transaction: Transaction, user_name: str, claimed: Collection[str]
 ) -> None:

@@ -85,6 +85,23 @@ async def test_membership_follows_the_claim_but_keeps_what_an_admin_gave(admin, 
     assert await me(ann) == ("ann", ["legal"])
 
 
+async def test_sign_ins_refusals_and_changes_of_membership_are_audited(admin, idp):
+    await add_groups(admin, "eng")
+    for groups in (["eng"], ["eng"], []):
+        await sign_in(admin, idp, groups=groups)
+    idp.claims["aud"] = "other"
+    await attempt(admin, idp)
+
+    changes = (await admin.ok("audit?action=account.sign_in_identity&actor=ann"))["events"]
+    assert [event["detail"] for event in changes] == [
+        'left=["eng"]',
+        'subject="1001" joined=["eng"]',
+    ]
+    refusal, *logins = (await admin.ok("audit?action=auth.login"))["events"]
+    assert refusal["error"] == "unauthorized"
+    assert [event["actor"] for event in logins] == ["ann", "ann", "ann", "admin"]
+
+
 async def test_adding_a_claimed_member_by_command_makes_it_permanent(tmp_path):
     async with SharedDatabase.open(Settings(path=tmp_path / "a.db")) as database:
         ann = {"issuer": "https://a.example", "subject": "1", "name": "ann", "reserved_name": ""}
