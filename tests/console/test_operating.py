@@ -52,9 +52,9 @@ def test_a_tool_is_called_in_both_eras_and_its_curl_command_gives_the_same_resul
         shown = json.loads(form.locator(".result").text_content())
         assert json.loads(printed)["result"]["structuredContent"] == shown
     form.get_by_text("More arguments").click()
-    form.get_by_label(re.compile("^filter_meta")).fill("{")
+    form.get_by_label(re.compile("^filter")).fill("{")
     visit.button("Call").click()
-    expect(form.get_by_role("alert")).to_have_text("filter_meta is not valid JSON.")
+    expect(form.get_by_role("alert")).to_have_text("filter is not valid JSON.")
 
     page.reload()
     expect(form).to_be_visible()
