@@ -20,7 +20,8 @@ def test_each_acknowledged_write_is_pushed_once_despite_kill_9(workspace, length
         with suppress(OSError, HTTPException, ValueError):
             for number in numbers:
                 line = f"line {number}."
-                daemon.rest("edit", collection="docs", key="log.md", action="append", text=line)
+                edits = [{"action": "append", "text": line}]
+                daemon.rest("edit", collection="docs", key="log.md", edits=edits)
                 acknowledged.append(line)
                 time.sleep(0.02)
 
