@@ -124,6 +124,7 @@ async def _perform_at_startup(
     version = context.store.accounts.version
     result = await operation.perform(request, context)
     if context.store.accounts.version != version:
+        context = context.for_caller(Caller("start-up", context.caller.mode))
         await _record_success(_policy_of(operation.name), vars(request), vars(result), context)
     return result
 
@@ -195,7 +196,7 @@ async def _record_failure(
             actor = user.name if user else ""
     options = {name: request.get(name) for name in _OPTION_FIELDS}
     collection = request.get("collection") or policy.collection or ""
-    key = request.get("key") if collection else None
+    key = request.get("key") if collection and policy.kind != "account" else None
     event = AuditEvent(policy.action, actor, *client)._replace(
         error=code,
         detail=_format_detail(options),

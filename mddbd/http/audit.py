@@ -9,6 +9,7 @@ from mddbd.operations.audit import RecordEvent, record_event
 from mddbd.operations.base import Database, clean_client_name
 from mddbd.operations.mcp_state import ENDPOINT
 from storage.audit import AuditEvent
+from storage.auth.permissions import ANONYMOUS, Principal
 from storage.errors import Failure, Unauthorized
 
 _MAX_HEADER_LENGTH = 200
@@ -42,7 +43,22 @@ async def record_request(
 async def record_refusal(database: Database, request: web.Request, secret: str) -> None:
     """Record a missing or invalid credential, under MDDB's name for that kind of credential."""
     kind = "missing" if not secret else "jwt" if secret.count(".") == 2 else "apikey"
-    # The route's pattern, since the path itself may hold a secret.
-    resource = request.match_info.route.resource
-    detail = f'route="{request.method} {resource.canonical}"' if resource else ""
+    detail = _describe_route(request)
     await record_request(database, request, f"auth.{kind}", error=Unauthorized.code, detail=detail)
+
+
+async def record_reader_refusal(
+    database: Database, request: web.Request, principal: Principal, refusal: Failure
+) -> None:
+    """Record a request that was refused while it was read, before it reached its operation."""
+    actor = "" if principal == ANONYMOUS else principal.user_name or principal.name
+    detail = _describe_route(request)
+    await record_request(
+        database, request, "auth.request", actor=actor, error=refusal.code, detail=detail
+    )
+
+
+def _describe_route(request: web.Request) -> str:
+    """Give the route's pattern, since the path itself may hold a secret."""
+    resource = request.match_info.route.resource
+    return f'route="{request.method} {resource.canonical}"' if resource else ""

@@ -10,7 +10,7 @@ from aiohttp.typedefs import Handler
 
 from config.settings import Mode, Settings, variable_name
 from mcp_endpoint import Limits
-from mddbd.http.audit import user_agent
+from mddbd.http.audit import record_reader_refusal, user_agent
 from mddbd.http.auth import get_principal
 from mddbd.limits import request_limits
 from mddbd.operations.base import Access, Caller, Database, RequestT, ResultT
@@ -20,6 +20,7 @@ from mddbd.rest.client_name import client_name
 from mddbd.rest.openapi import OPENAPI_CACHE, OpenApiCache
 from mddbd.rest.route import ENABLED_ROUTES, Route, RouteCall
 from mddbd.rest.routes import ROUTES
+from storage.errors import Forbidden, Unauthorized
 
 
 def enabled_routes(settings: Settings) -> list[Route[Any, Any]]:
@@ -91,7 +92,12 @@ def _make_handler(
                 address=address,
                 client=user_agent(http),
             )
-        request = await read(http, settings)
+        try:
+            request = await read(http, settings)
+        except (Unauthorized, Forbidden) as refusal:  # A reader may check a signature or an origin.
+            if principal:
+                await record_reader_refusal(database, http, principal, refusal)
+            raise
         result = await database.call(route.operation, request, caller)
         response = await route.respond(result, RouteCall(http, request, caller, database, settings))
         if route.status != 200:

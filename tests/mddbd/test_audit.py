@@ -68,9 +68,10 @@ async def assert_recorded(auditor, operation, request, transport, since):
 
 async def test_every_route_is_recorded(samples, access_databases):
     (client, auditor), since = samples, 0
-    routes = {route.operation.name: route for route in ROUTES}.values()
+    routes = {route.operation.name: route for route in ROUTES}
+    del routes["fetch_repositories"]  # It needs a signature, and has its own test.
     for route in sorted(
-        routes, key=lambda r: (r.operation.name in ENDS_ACCESS, r.operation.writes)
+        routes.values(), key=lambda r: (r.operation.name in ENDS_ACCESS, r.operation.writes)
     ):
         request = sample(route.operation, access_databases.own_values)
         if route.operation.name in ENDS_ACCESS:
@@ -184,6 +185,16 @@ async def test_sign_ins_and_refusals_hold_no_mistyped_secret(admin):
     signed_in = await events(admin, action="auth.login", result="ok")
     assert fields(signed_in, "actor") == [("ann",), ("admin",)]
     assert "horse" not in json.dumps(await events(admin))
+
+
+async def test_a_git_webhook_is_recorded_whether_or_not_it_is_signed(start):
+    admin = await log_in(await start(**AUTH, git_webhook_secret=(secret := "w" * 32)))
+    for token in (secret, "wrong"):
+        await admin.using(None).rest("git/webhook", {}, headers={"X-Gitlab-Token": token})
+    assert fields(await events(admin, limit=2), "action", "error") == [
+        ("auth.request", "unauthorized"),
+        ("read.fetch_repositories", None),
+    ]
 
 
 async def test_a_refused_tool_that_would_ask_for_confirmation_is_recorded(start):
