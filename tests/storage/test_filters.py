@@ -125,7 +125,6 @@ async def test_sql_the_index_and_a_plain_model_agree(indexed):
         ({"meta.updatedAt": {"exists": "true"}}, {"c"}),
         ({"by": {"contains": "ZOË", "gt": None}}, {"c"}),
     ],
-    ids=str,
 )
 async def test_operands_are_read_as_front_matter_is(indexed, given, expected):
     await indexed.add(

@@ -154,7 +154,7 @@ async def shop(indexed):
         ({"boost": {"price:100": 10}}, ["b/3", "a/1", "a/2"]),
         ({"boost": {"kind:black": -10}}, ["a/2", "b/3", "a/1"]),
     ],
-    ids=str,
+    ids="-".join,
 )
 async def test_filters_and_boosts_apply_before_paging(shop, options, expected):
     first = await shop.search("tea", limit=1, **options)
