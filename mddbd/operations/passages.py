@@ -176,7 +176,7 @@ async def build_passage_result(
     warnings: Sequence[str] = (),
     hint: str | None = None,
 ) -> PassageResult:
-    """Fit ranked hits, to the request's budget. One without a passage has just been changed."""
+    """Fit ranked hits to the request's budget. One without a passage has just been changed."""
     hits = await _load_bodies([hit for hit in hits if hit.passages], context)
     citations = await context.store.sites.cite([hit.document for hit in hits])
     summary = {
@@ -293,10 +293,13 @@ class _Page:
         return result
 
     def _room(self, result: _Json) -> int:
-        """Return how much more the result may hold, by whichever limit is nearer."""
+        """Return how many more characters the result may hold, by whichever limit is nearer."""
         encoded = orjson.dumps(result)
-        room = self.max_characters - len(encoded.decode())
-        return min(room, self._max_bytes - len(encoded)) if self._max_bytes else room
+        characters = len(encoded.decode())
+        limit = self.max_characters
+        if self._max_bytes:
+            limit = min(limit, self._max_bytes * characters // len(encoded))
+        return limit - characters
 
     def _add_facets(self, summary: _Json, facets: Mapping[str, Sequence[FacetValue]]) -> _Json:
         """Add as many values of each facet as take half of the budget."""
