@@ -169,4 +169,5 @@ def _takes_writes(collection: str, context: OperationContext) -> bool:
     if caller.proposes_in(collection):
         return True
     may_write = caller.mode != "read" and caller.rights.may_write(collection)
-    return may_write and (caller.write_back or collection not in context.store.folders)
+    folder = context.store.folders.get(collection)
+    return may_write and (not folder or (caller.write_back and not folder.is_fixed))

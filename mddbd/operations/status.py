@@ -301,7 +301,9 @@ async def _folder_stats(folder: Folder, context: OperationContext) -> FolderStat
     return FolderStats(
         path=_as_text(str(folder.git.remote if folder.git else folder.tree.root)),
         state=folder.state,
-        takes_writes=context.caller.write_back and context.caller.mode != "read",
+        takes_writes=context.caller.write_back
+        and context.caller.mode != "read"
+        and not folder.is_fixed,
         skipped_count=len(folder.skipped),
         skipped={
             _as_text(path)[-_MAX_NAME_LENGTH:]: reason[-_MAX_NAME_LENGTH:] for path, reason in first

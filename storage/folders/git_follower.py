@@ -207,6 +207,12 @@ class GitFollower:
         """Make the collection match a commit, and return the keys of its conflict copies."""
         folder, synced = self._folder, self._binding.status.commit
         await self._check_out(tip)
+        may_be_rewritten = synced != tip and not self._binding.remote.push_branch
+        if synced and may_be_rewritten and await self._clone.find_merge_base(synced, tip) != synced:
+            logger.warning(
+                "%a: upstream's history was rewritten, and the old texts stay in the revisions",
+                folder.collection,
+            )
         await self._commits.set_head(self._clone.git, self._binding.remote.prefix, tip, synced)
         listing = await asyncio.to_thread(folder.tree.list)
         sync_pass = await self._reconciler.sync(listing, None)

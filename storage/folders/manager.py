@@ -177,7 +177,8 @@ class FolderManager:
                 await remotes.request_sync(transaction, collection)
             await self._writer.caches.invalidate(transaction, CacheName.GIT_REMOTES)
 
-        await self._writer.run(request)
+        if collections:
+            await self._writer.run(request)
         return len(collections)
 
     async def count_unpushed(self, collection: str) -> int:

@@ -38,6 +38,8 @@ from storage.write.writer import Writer
 
 WATCHER = Author("mddbd", "watch")
 """The author of the changes that come from files."""
+FILE_TRANSPORTS = (WATCHER.transport, "git")
+"""Their transports. A change takes the second once it is attributed to a git commit."""
 
 
 NOT_HIDDEN = 0
@@ -107,6 +109,11 @@ class Folder:
         self.events = FolderEvents(self.tree.root)
 
     @property
+    def is_fixed(self) -> bool:
+        """Whether it follows a git tag with no branch to push to, and so takes no writes."""
+        return bool(self.git and self.git.status.is_tag and not self.git.remote.push_branch)
+
+    @property
     def settings(self) -> tuple[Path, str, bool, Remote | None]:
         """What the operator chose. Two bindings with the same settings are interchangeable."""
         return self.tree.root, self.lang, self.is_lang_given, self.git.remote if self.git else None
@@ -137,7 +144,7 @@ class Folder:
 
     def check_writable(self, author: Author) -> None:
         """Raise `Watched` unless write-back is enabled for the author."""
-        if self.git and self.git.status.is_tag and not self.git.remote.push_branch:
+        if self.is_fixed:
             raise Watched(
                 f"collection {self.collection!r} follows a git tag, so nothing was changed: follow "
                 "a branch, or name one to push to with --git-push-branch, and add --write-back"

@@ -11,7 +11,7 @@ from storage.concurrency import map_cooperatively
 from storage.db.engine import Reader, Row
 from storage.documents import ChangeKind, FileFormat, PriorState
 from storage.errors import Conflict
-from storage.folders.state import WATCHER
+from storage.folders.state import FILE_TRANSPORTS
 from storage.options import StoreOptions
 from storage.read.documents import Selection
 from storage.write.change_sets import check_size
@@ -93,7 +93,7 @@ class SelectedChanges:
         position, kind, number, collection, key, old_key, author, transport = row[:8]
         file_format, *prior = row[8:]
         is_selected = position in self._span and self._author in (None, author)
-        if is_selected and self._keeps_file_changes and transport == WATCHER.transport:
+        if is_selected and self._keeps_file_changes and transport in FILE_TRANSPORTS:
             is_selected = False
             self.kept_file_changes += 1
         if kind == ChangeKind.RELABELED:

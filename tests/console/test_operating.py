@@ -5,6 +5,8 @@ import subprocess
 import pytest
 from playwright.sync_api import expect
 
+from tests.support.git import Upstream
+
 PASSWORD = "correct horse"
 CLOSED = {
     "MDDB_AUTH_ENABLED": "true",
@@ -88,6 +90,16 @@ def test_the_status_page_tracks_sizes_and_traffic(serve):
     expect(tiles.filter(has_text="MCP calls")).to_contain_text("Peak 0 /s")
     expect(tiles.locator("polyline").first).to_have_attribute("points", re.compile("^0,.* 200,"))
     visit.audit()
+
+
+def test_the_status_page_links_to_a_git_conflict(serve, tmp_path):
+    upstream = Upstream(tmp_path / "upstream")
+    upstream.push({"a.md": "Theirs", "a.conflict-7.md": "Ours"})
+    visit = serve("--git", f"docs={upstream.bare}")
+    visit.open("status")
+    expect(visit.page.locator(".notice")).to_contain_text("docs has 1 conflict")
+    visit.page.get_by_role("link", name="a.conflict-7.md").click()
+    expect(visit.page.locator("main")).to_contain_text("Ours")
 
 
 def test_a_draft_outlives_a_session_and_only_its_user_sees_it(serve):

@@ -21,6 +21,7 @@ from tests.support.samples import COLLECTION, STORED_ONLY, sample, send
 from tests.support.storage import query
 
 ONLY_IF_REFUSED = {"get_health", "require_sign_in", "inspect_server"}
+WITHOUT_ACTOR = {"login", "fetch_repositories"}
 ENDS_ACCESS = {"change_password", "logout"}
 NOTES = {"collection": "notes"}
 
@@ -55,7 +56,7 @@ async def assert_recorded(auditor, operation, request, transport, since):
     if operation.name not in ONLY_IF_REFUSED:
         assert own, operation.name
         assert (own[0]["transport"], own[0]["ip"]) == (transport, "127.0.0.1"), operation.name
-        assert own[0].get("actor") or operation.name == "login", operation.name
+        assert own[0].get("actor") or operation.name in WITHOUT_ACTOR, operation.name
         if "collection" in request and operation.name != "list_audit_events":
             assert COLLECTION in [event.get("collection") for event in own], operation.name
             if "key" in request:

@@ -24,6 +24,7 @@ from tests.support.samples import (
     REACHABLE,
     STORED_ONLY,
     VALUES,
+    WEBHOOK_SECRET,
     call,
     create_sample_backup,
     create_sample_job,
@@ -36,6 +37,7 @@ from tests.support.storage import query
 SETTINGS = {
     "auth_enabled": True,
     "auth_jwt_secret": "s" * 32,
+    "git_webhook_secret": WEBHOOK_SECRET,
     "mcp_toolsets": "all",
     "mcp_subscriptions": True,
     **PROVIDER,

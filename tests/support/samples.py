@@ -29,6 +29,7 @@ REACHABLE = {"outbound_allowlist": website.HOST}
 """The settings under which the samples' page may be fetched."""
 CALLER = Caller("python", "wr")
 PROPOSER = Caller("mcp", "propose", client="sample agent")
+WEBHOOK_SECRET = "webhook secret"
 COLLECTION = "hives"
 JOB = "bulk_1_000000"
 
@@ -222,6 +223,8 @@ async def send(client, route, fields, **options):
     if backups.SQLITE in (route.request_content or ()):
         backup = (PROJECT_ROOT / "tests" / "formats" / "format-1.db").read_bytes()
         return await client.send(route.method, url, backup, **options)
+    if route.enabled_by == "git_webhook_secret":
+        options["headers"] = {"X-Gitlab-Token": WEBHOOK_SECRET} | (options.get("headers") or {})
     if route.method == "GET":
         return await client.send("GET", url, params={k: str(v) for k, v in rest.items()}, **options)
     return await client.send(route.method, url, rest, **options)

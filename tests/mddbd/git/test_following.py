@@ -1,6 +1,7 @@
 import base64
 import hmac
 import shutil
+import socket
 
 import pytest
 
@@ -262,3 +263,13 @@ async def test_a_watched_folder_shows_its_commits_and_only_those(follow, upstrea
     assert (await client.ok("get", collection="docs", key="b.md"))["updatedAt"] == 4_000_000_000
     [d] = await get_revisions(client, "d.md")
     assert (d["commit"]["hash"], d["transport"]) == (second, "rest")
+
+
+async def test_a_remote_that_never_responds_times_out(follow):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}/remote.git"
+        client = await follow(url, git_timeout="200ms")
+        assert "timed out" in (await get_folder(client))["hint"]
+        refused = await client.rest("add", {"collection": "docs", "key": "a.md", "contentMd": "x"})
+        assert refused.status == 503
+        await client.stop()

@@ -190,3 +190,13 @@ async def test_a_proposal_waits_and_arrives_as_one_commit_with_both_changes(
     assert (upstream.read("guide.md"), upstream.read("new.md")) == (BOTH, "New")
     assert upstream.log("%an")[0] == proposal["author"]
     assert upstream.log("%(trailers:key=Reviewed-by,valueonly)")[0].startswith("reviewer <")
+
+
+async def test_an_undo_is_a_commit_and_spares_what_came_from_upstream(follow, upstream):
+    client = await follow()
+    await client.add("guide.md", OURS, "docs")
+    await sync(client, upstream)
+    await client.ok("undo", collection="docs", since="1h")
+    await sync(client, upstream)
+    assert (upstream.paths(), upstream.read("guide.md")) == (["guide.md", "index.md"], GUIDE)
+    assert len(upstream.log()) == 3

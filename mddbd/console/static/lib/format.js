@@ -45,7 +45,8 @@ function inWords(date) {
   return unit && length ? RELATIVE.format(Math.trunc(ahead / length), unit) : "just now";
 }
 
-/** @type {(change: {author: string, selfReported?: boolean, transport: string, reviewer?: string}) => string} */
-export const authorOf = ({ author, selfReported, transport, reviewer }) =>
+/** @type {(change: {author: string, selfReported?: boolean, transport: string, reviewer?: string, commit?: {hash: string}}) => string} */
+export const authorOf = ({ author, selfReported, transport, reviewer, commit }) =>
   `${author}${selfReported ? " (not signed in)" : ""} via ${transport}` +
-  (reviewer ? `, accepted by ${reviewer}` : "");
+  (reviewer ? `, accepted by ${reviewer}` : "") +
+  (commit ? `, commit ${commit.hash.slice(0, 7)}` : "");
