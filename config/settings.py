@@ -15,6 +15,7 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    IPvAnyNetwork,
     NonNegativeInt,
     PositiveInt,
     PrivateAttr,
@@ -232,6 +233,12 @@ class Settings(BaseModel):
         "allowed.",
         "http.allowedHosts",
     )
+    trusted_proxies: Annotated[tuple[IPvAnyNetwork, ...], CommaSeparated] = _setting(
+        (),
+        "Addresses or networks of reverse proxies, such as `127.0.0.1,10.0.0.0/8`, whose "
+        "`X-Forwarded-For` gives the client's address for limits and logs.",
+        "http.trustedProxies",
+    )
     cors_origins: Annotated[tuple[str, ...], CommaSeparated] = _setting(
         (),
         "Origins allowed to make cross-origin (CORS) requests to the REST and MCP ports, or `*`.",
@@ -427,6 +434,12 @@ class Settings(BaseModel):
         "Claim that lists a user's groups, or a dotted path to it, such as `realm_access.roles`.",
         "auth.oidc.groupsClaim",
     )
+    oidc_session_expiry: Timeout = _owner_setting(
+        "7d",
+        "How long an OAuth client stays connected for a user of the identity provider, who must "
+        "then sign in there again.",
+        "auth.oidc.sessionExpiry",
+    )
     mcp_api_key_enabled: bool = _setting(
         False,
         "Require an API key on the MCP port, even if `MDDB_AUTH_ENABLED` is false.",
@@ -530,8 +543,8 @@ class Settings(BaseModel):
     )
     outbound_allowlist: Annotated[tuple[str, ...], CommaSeparated] = _owner_setting(
         (),
-        "Hosts exempt from SSRF protection: webhooks, job callbacks and `import-url` may reach "
-        "them at any address.",
+        "Hosts exempt from SSRF protection: webhooks, job callbacks, `import-url` and fetches of "
+        "OAuth client metadata may reach them at any address.",
         "outbound.allowlist",
     )
     sse_enabled: bool = _setting(

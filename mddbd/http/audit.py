@@ -9,6 +9,7 @@ from mddbd.operations.audit import RecordEvent, record_event
 from mddbd.operations.base import Database, clean_client_name
 from mddbd.operations.mcp_state import ENDPOINT
 from storage.audit import AuditEvent
+from storage.auth.oauth import ACCESS_TOKEN_PREFIX
 from storage.auth.permissions import ANONYMOUS, Principal
 from storage.errors import Failure, Unauthorized
 
@@ -41,8 +42,10 @@ async def record_request(
 
 
 async def record_refusal(database: Database, request: web.Request, secret: str) -> None:
-    """Record a missing or invalid credential, under MDDB's name for that kind of credential."""
+    """Record a missing or invalid credential, under the name of its kind."""
     kind = "missing" if not secret else "jwt" if secret.count(".") == 2 else "apikey"
+    if secret.startswith(ACCESS_TOKEN_PREFIX):
+        kind = "oauth"
     detail = _describe_route(request)
     await record_request(database, request, f"auth.{kind}", error=Unauthorized.code, detail=detail)
 

@@ -18,6 +18,7 @@ from aiohttp.http import RawRequestMessage
 from config.settings import Settings
 from config.values import ListenAddress
 from mddbd.http.connections import CONNECTIONS, Connection, Connections
+from mddbd.http.proxies import TRUSTED_PROXIES, Networks, with_client_address
 from storage.errors import Unavailable
 
 logger = logging.getLogger(__name__)
@@ -76,7 +77,7 @@ async def serving(
             await runner.setup()
             runners.append(runner)
             assert runner.server is not None
-            _pace_responses(runner.server)
+            _adapt_requests(runner.server, app.get(TRUSTED_PROXIES, ()))
             connections = app.get(CONNECTIONS) or Connections(Settings())
             for listener in listeners:
                 acceptors.append(_Acceptor(listener, runner.server, connections, tls, idle_seconds))
@@ -89,11 +90,14 @@ async def serving(
         await asyncio.gather(*(runner.cleanup() for runner in runners))
 
 
-def _pace_responses(server: web.Server) -> None:
-    """Give each request its connection's writer in place of aiohttp's."""
+def _adapt_requests(server: web.Server, proxies: Networks) -> None:
+    """Give each request its connection's writer in place of aiohttp's, and its client's address.
+
+    A middleware could not set the address, since aiohttp sends signals with the original request.
+    """
     make_request = server.request_factory
 
-    def make_paced_request(
+    def make_adapted_request(
         message: RawRequestMessage,
         payload: StreamReader,
         protocol: web.RequestHandler,
@@ -101,9 +105,10 @@ def _pace_responses(server: web.Server) -> None:
         task: "asyncio.Task[None]",
     ) -> web.BaseRequest:
         assert isinstance(protocol, Connection)
-        return make_request(message, payload, protocol, protocol.begin_request(), task)
+        request = make_request(message, payload, protocol, protocol.begin_request(), task)
+        return with_client_address(request, proxies)
 
-    server.request_factory = make_paced_request
+    server.request_factory = make_adapted_request
 
 
 class _Acceptor:

@@ -22,6 +22,11 @@ def base_url(request: web.Request, settings: Settings) -> str:
     return f"{request.scheme}://{host if _AUTHORITY.fullmatch(host) else 'localhost'}"
 
 
+def base_path(settings: Settings) -> str:
+    """Return the path of `MDDB_PUBLIC_URL`, which the proxy removes from each request."""
+    return urlsplit(settings.public_url or "").path
+
+
 def audience(settings: Settings) -> str:
     """Return the audience that access tokens are bound to, besides this database.
 

@@ -14,6 +14,7 @@ from mcp_endpoint import BadInput, parse_json
 from mddbd import outbound
 from mddbd.oauth.protocol import OAuthError, Signer, body_limits
 from mddbd.operations.base import clean_client_name
+from storage.auth.oauth import redirect_host
 from storage.auth.rate_limit import FixedWindowCounter, client_network
 from storage.concurrency import QueueLimit
 from storage.errors import Forbidden, Invalid, RateLimited, TooLarge
@@ -24,6 +25,8 @@ GRANT_TYPES = ("authorization_code", "refresh_token")
 MAX_PER_MINUTE = 100
 """How many registrations, and how many fetches of a metadata document, one address may cause."""
 
+# MCP allows only HTTPS and loopback, but some versions of Cursor use this private-use scheme.
+_APP_REDIRECT_URIS = ("cursor://anysphere.cursor-mcp/oauth/callback",)
 _MAX_URL_LENGTH = 512
 _MAX_REGISTERED_LENGTH = 1024
 """The limit on the redirect URIs of a registration together, since its client ID holds them."""
@@ -157,7 +160,12 @@ def is_document_url(client_id: str) -> bool:
     return path not in ("", "/") and {".", ".."}.isdisjoint(unquote(path).split("/"))
 
 
-def is_loopback_uri(uri: str) -> bool:
+def is_local_uri(uri: str) -> bool:
+    """Return whether a redirect URI leads to a program on the browser's own machine."""
+    return uri in _APP_REDIRECT_URIS or _is_loopback_uri(uri)
+
+
+def _is_loopback_uri(uri: str) -> bool:
     return is_loopback(urlsplit(uri).hostname or "")
 
 
@@ -176,7 +184,7 @@ def _parse_document(url: str, document: object) -> Client:
 
 
 def _parse_metadata(metadata: Mapping[str, Any]) -> tuple[str, list[str]]:
-    """Return a client's name, and those of its redirect URIs that MCP allows."""
+    """Return a client's name, and those of its redirect URIs that are allowed."""
     listed = metadata.get("redirect_uris")
     uris = list(filter(_is_redirect_uri, listed)) if isinstance(listed, list) else []
     if not uris:
@@ -188,7 +196,7 @@ def _parse_metadata(metadata: Mapping[str, Any]) -> tuple[str, list[str]]:
     name = metadata.get("client_name") or ""
     if not isinstance(name, str):
         raise OAuthError("invalid_client_metadata", "client_name must be a string")
-    return clean_client_name(name) or urlsplit(uris[0]).hostname or "", uris
+    return clean_client_name(name) or redirect_host(uris[0]), uris
 
 
 def _lists(values: object, value: str) -> bool:
@@ -197,7 +205,9 @@ def _lists(values: object, value: str) -> bool:
 
 def _is_redirect_uri(uri: object) -> bool:
     url = _match_url(uri) if isinstance(uri, str) else None
-    return url is not None and (url["scheme"] == "https" or is_loopback_uri(url[0]))
+    if url is None:
+        return uri in _APP_REDIRECT_URIS
+    return url["scheme"] == "https" or _is_loopback_uri(url[0])
 
 
 def _match_url(text: str) -> re.Match[str] | None:
@@ -209,7 +219,7 @@ def _match_url(text: str) -> re.Match[str] | None:
 
 
 def _without_loopback_port(uri: str) -> str:
-    if not is_loopback_uri(uri):
+    if not _is_loopback_uri(uri):
         return uri
     parts = urlsplit(uri)
     return f"{parts.scheme}://{parts.hostname}{parts.path or '/'}?{parts.query}"

@@ -20,7 +20,7 @@ from mcp_endpoint import BadInput
 from mddbd.http.cors import is_same_origin
 from mddbd.http.errors import STATUSES
 from mddbd.http.public_url import audience, base_url, origin_of
-from mddbd.oauth.clients import Client, Clients, is_document_url, is_loopback_uri
+from mddbd.oauth.clients import Client, Clients, is_document_url, is_local_uri
 from mddbd.oauth.protocol import (
     AUTHORIZE_PATH,
     CLIENTS_PATH,
@@ -33,7 +33,7 @@ from mddbd.oauth.protocol import (
     read_form,
     requested_scopes,
 )
-from mddbd.oauth.rendering import PRIVATE_HEADERS, render_page
+from mddbd.oauth.rendering import Cookie, redirect, render_page
 from mddbd.operations.auth.login import (
     AuthenticatedUser,
     Login,
@@ -43,6 +43,7 @@ from mddbd.operations.auth.login import (
 )
 from mddbd.operations.auth.oauth import (
     AuthorizeClient,
+    ConsentOptions,
     ListConnectedClients,
     RevokeConnectedClient,
     authorize_client,
@@ -53,12 +54,12 @@ from mddbd.operations.auth.oauth import (
 from mddbd.operations.base import Caller, Database, EmptyRequest
 from mddbd.operations.mcp_state import ENDPOINT
 from storage.auth.accounts import Credential
-from storage.auth.oauth import SCOPES, Scope, included_scopes
+from storage.auth.oauth import SCOPES, Scope, included_scopes, redirect_host
 from storage.auth.passwords import MAX_PASSWORD_LENGTH
 from storage.auth.permissions import ALL_COLLECTIONS, MAX_NAME_LENGTH
 from storage.errors import Failure, Forbidden, Invalid, NotFound, RateLimited, Unauthorized
 
-_COOKIE = "mddb_oauth"
+_COOKIE = Cookie("mddb_oauth")
 _FORM_SECONDS = 900
 _MAX_FORM_BYTES = 256 * 1024
 _MAX_STATE_LENGTH = 2048
@@ -85,7 +86,7 @@ class _FormState(BaseModel):
     """The user's name and token subject, once they have signed in."""
 
     def page_values(self) -> dict[str, object]:
-        return {"action": self.issuer + CLIENTS_PATH}
+        return {"action": urlsplit(self.issuer).path + CLIENTS_PATH}
 
 
 class _AuthorizationRequest(_FormState):
@@ -99,9 +100,10 @@ class _AuthorizationRequest(_FormState):
     code_challenge: str
     scopes: list[Scope]
 
-    @property
-    def offered_scopes(self) -> tuple[Scope, ...]:
-        return included_scopes(self.scopes[-1]) if self.scopes else SCOPES
+    def offered_scopes(self, options: ConsentOptions) -> list[Scope]:
+        """Return the scopes that are within both the request and the user's grants."""
+        requested = included_scopes(self.scopes[-1]) if self.scopes else SCOPES
+        return [scope for scope in requested if scope in options.scopes]
 
     @property
     def default_scope(self) -> Scope:
@@ -111,11 +113,11 @@ class _AuthorizationRequest(_FormState):
     def page_values(self) -> dict[str, object]:
         has_document = is_document_url(self.client_id)
         return {
-            "action": self.issuer + AUTHORIZE_PATH,
+            "action": urlsplit(self.issuer).path + AUTHORIZE_PATH,
             "client_name": self.client_name,
             "client_host": urlsplit(self.client_id).hostname if has_document else None,
-            "redirect_host": urlsplit(self.redirect_uri).hostname,
-            "is_local": is_loopback_uri(self.redirect_uri),
+            "redirect_host": redirect_host(self.redirect_uri),
+            "is_local": is_local_uri(self.redirect_uri),
         }
 
     def response_url(self, fields: Mapping[str, str]) -> str:
@@ -182,10 +184,10 @@ class ConsentPages:
             request = self._validate(http, query, client, redirect_uri, cookie)
         except OAuthError as error:
             url = _response_url(redirect_uri, issuer, state, error.fields)
-            if is_loopback_uri(redirect_uri):
-                return _redirect(url)
+            if is_local_uri(redirect_uri):
+                return redirect(url)
             # Anyone can register any site, so a redirect without a click would be an open one.
-            host = urlsplit(url).hostname
+            host = redirect_host(url)
             return self.error_page(str(error), code=error.error, return_url=url, return_host=host)
         return self._first_page(request, cookie)
 
@@ -198,8 +200,7 @@ class ConsentPages:
 
     def _first_page(self, state: _FormState, cookie: str) -> web.Response:
         response = self._form_page("sign-in", state)
-        name, is_secure = _cookie_name(state.issuer), state.issuer.startswith("https:")
-        response.set_cookie(name, cookie, httponly=True, samesite="Lax", secure=is_secure)
+        _COOKIE.write(response, state.issuer, cookie)
         return response
 
     def _validate(
@@ -235,7 +236,7 @@ class ConsentPages:
             )
         if form.get("decision") != "allow":
             denial = OAuthError("access_denied", "the user denied the request")
-            return _redirect(request.response_url(denial.fields))
+            return redirect(request.response_url(denial.fields))
         return await self._allow(http, request, form)
 
     def _is_cross_site(self, http: web.Request) -> bool:
@@ -246,7 +247,7 @@ class ConsentPages:
         return not is_same_origin(http) and origin != origin_of(base_url(http, self._settings))
 
     def _read_cookie(self, http: web.Request) -> str | None:
-        cookie = http.cookies.get(_cookie_name(base_url(http, self._settings)), "")
+        cookie = _COOKIE.read(http, base_url(http, self._settings))
         return cookie if cookie.isascii() and cookie.isalnum() else None
 
     def _verify(self, http: web.Request, signed_request: str) -> _FormState:
@@ -305,7 +306,7 @@ class ConsentPages:
         problem: str | None = None,
     ) -> web.Response:
         options = await self._database.call(get_consent_options, EmptyRequest(), caller)
-        scopes = [scope for scope in request.offered_scopes if scope in options.scopes]
+        scopes = request.offered_scopes(options)
         return self._form_page(
             "consent",
             request,
@@ -322,7 +323,7 @@ class ConsentPages:
     ) -> web.Response:
         caller = await self._user_caller(http, request)
         options = await self._database.call(get_consent_options, EmptyRequest(), caller)
-        offered = [scope for scope in request.offered_scopes if scope in options.scopes]
+        offered = request.offered_scopes(options)
         scope = next((scope for scope in offered if scope == form.get("scope")), None)
         if scope is None:
             return await self._consent_page(request, caller, problem="choose what it may do")
@@ -344,7 +345,7 @@ class ConsentPages:
             result = await self._database.call(authorize_client, consent, caller)
         except (Forbidden, Invalid) as failure:
             return await self._consent_page(request, caller, scope, str(failure))
-        return _redirect(request.response_url({"code": result.code}))
+        return redirect(request.response_url({"code": result.code}))
 
     async def _user_caller(self, http: web.Request, request: _FormState) -> Caller:
         assert request.user
@@ -376,18 +377,9 @@ class ConsentPages:
 CONSENT_PAGES = web.AppKey("consent_pages", ConsentPages)
 
 
-def _cookie_name(issuer: str) -> str:
-    """Return the cookie's name. The prefix needs HTTPS, and stops other hosts from setting it."""
-    return f"__Host-{_COOKIE}" if issuer.startswith("https:") else _COOKIE
-
-
 def _response_url(uri: str, issuer: str, state: str | None, fields: Mapping[str, str]) -> str:
     query = urlencode({**fields, **({"state": state} if state else {}), "iss": issuer})
     return f"{uri}{'&' if '?' in uri else '?'}{query}"
-
-
-def _redirect(url: str) -> web.Response:
-    return web.Response(status=302, headers={hdrs.LOCATION: url, **PRIVATE_HEADERS})
 
 
 def _with_retry_after(response: web.Response, failure: Failure) -> web.Response:

@@ -1,10 +1,9 @@
 """The OAuth endpoints that clients call: metadata, registration, tokens and revocation."""
 
-import asyncio
 import re
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
-from urllib.parse import unquote_plus, urlsplit
+from urllib.parse import unquote_plus
 
 import orjson
 from aiohttp import BasicAuth, hdrs, web
@@ -13,7 +12,7 @@ from aiohttp.typedefs import Handler
 from config.settings import Settings
 from mcp_endpoint import BadInput, parse_json, read_body
 from mddbd.http.errors import STATUSES, json_response
-from mddbd.http.public_url import RESOURCE_METADATA, SERVER_METADATA, audience, base_url
+from mddbd.http.public_url import RESOURCE_METADATA, SERVER_METADATA, audience, base_path, base_url
 from mddbd.oauth.clients import AUTH_METHODS, GRANT_TYPES, Clients
 from mddbd.oauth.consent import CONSENT_PAGES, ConsentPages
 from mddbd.oauth.protocol import (
@@ -37,7 +36,7 @@ from mddbd.operations.auth.oauth import (
     refresh_tokens,
     revoke_token,
 )
-from mddbd.operations.base import Caller, Database
+from mddbd.operations.base import Database
 from storage.auth.oauth import SCOPES, included_scopes
 from storage.errors import Failure, RateLimited, Unauthorized
 
@@ -48,7 +47,6 @@ _REVOKE_PATH = "/revoke"
 PUBLIC_PATHS = frozenset({AUTHORIZE_PATH, CLIENTS_PATH, _TOKEN_PATH, _REGISTER_PATH, _REVOKE_PATH})
 """The paths that need no access token."""
 
-_REFRESH_HOLD_SECONDS = 0.25
 _CODE_VERIFIER = re.compile(r"[A-Za-z0-9._~-]{43,128}")
 
 _Json = Mapping[str, Any]
@@ -65,7 +63,7 @@ def add_authorization_server(app: web.Application, database: Database, settings:
     app.router.add_post(_REGISTER_PATH, _json_handler(endpoints.register, status=201))
     app.router.add_post(_TOKEN_PATH, _json_handler(endpoints.token))
     app.router.add_post(_REVOKE_PATH, _json_handler(endpoints.revoke))
-    for prefix in {"", urlsplit(settings.public_url or "").path}:
+    for prefix in {"", base_path(settings)}:
         app.router.add_get(SERVER_METADATA + prefix, _json_handler(endpoints.describe_server))
         for path in ("", *RESOURCE_PATHS):
             handler = _json_handler(endpoints.describe_resource)
@@ -78,7 +76,6 @@ class _Endpoints:
         self._settings = settings
         self._clients = clients
         self._limits = body_limits(settings)
-        self._refreshes: dict[RefreshTokens, asyncio.Task[Tokens]] = {}
 
     async def describe_resource(self, request: web.Request) -> _Json:
         """Return the protected resource metadata (RFC 9728)."""
@@ -167,25 +164,7 @@ class _Endpoints:
             refresh_token=form.require("refresh_token"),
             scope=scopes[-1] if scopes else None,
         )
-        if refresh not in self._refreshes:
-            task = asyncio.create_task(self._refresh_and_hold(refresh, oauth_caller(request)))
-            # An error counts as retrieved, even if every client that waits for it disconnects.
-            task.add_done_callback(lambda done: done.cancelled() or done.exception())
-            self._refreshes[refresh] = task
-        return await asyncio.shield(self._refreshes[refresh])
-
-    async def _refresh_and_hold(self, refresh: RefreshTokens, caller: Caller) -> Tokens:
-        """Refresh once for all the equal requests that arrive before the first is answered.
-
-        When a token expires, the official TypeScript client refreshes it once for each of its
-        parallel calls. Those would otherwise count as replays, and disconnect it.
-        """
-        try:
-            tokens = await self._database.call(refresh_tokens, refresh, caller)
-            await asyncio.sleep(_REFRESH_HOLD_SECONDS)
-            return tokens
-        finally:
-            del self._refreshes[refresh]
+        return await self._database.call(refresh_tokens, refresh, oauth_caller(request))
 
     def _authenticate_client(self, request: web.Request, form: Parameters) -> str | None:
         """Return the ID of the client, from Basic authentication or the form, if it gave one."""

@@ -6,20 +6,20 @@ The flow is kept in a cookie, and carries the signed authorization request as it
 import re
 from collections.abc import Awaitable, Callable
 
-from aiohttp import hdrs, web
+from aiohttp import web
 
 from config.settings import Settings
 from mddbd.http.errors import STATUSES
 from mddbd.http.public_url import base_url
 from mddbd.oauth.consent import CONSENT_PAGES, ExternalSignIn
-from mddbd.oauth.rendering import PRIVATE_HEADERS
+from mddbd.oauth.rendering import Cookie, redirect
 from mddbd.oidc.sign_in import FLOW_SECONDS, SingleSignOn, get_payload
 from mddbd.operations.base import Database
 from storage.errors import Failure, Invalid
 
 _START_PATH = "/oidc/start"
 _CALLBACK_PATH = "/oidc/callback"
-_COOKIE = "mddb_oidc"
+_COOKIE = Cookie("mddb_oidc")
 _SIGNED_REQUEST = re.compile(r"[\w.-]{1,3900}", re.ASCII)  # A cookie holds 4,096 bytes.
 
 _Handler = Callable[[web.Request], Awaitable[web.Response]]
@@ -35,16 +35,16 @@ def add_consent_routes(app: web.Application, database: Database, settings: Setti
             raise Invalid("the request is missing or too long: connect again from the application")
         base = base_url(http, settings)
         url, flow = await sign_on.start(base + _CALLBACK_PATH, signed_request)
-        response = web.Response(status=302, headers={hdrs.LOCATION: url, **PRIVATE_HEADERS})
-        _set_cookie(response, base, flow, FLOW_SECONDS)
+        response = redirect(url)
+        _COOKIE.write(response, base, flow, FLOW_SECONDS)
         return response
 
     async def callback(http: web.Request) -> web.Response:
         base = base_url(http, settings)
-        flow = http.cookies.get(_cookie_name(base), "")
+        flow = _COOKIE.read(http, base)
         user = await sign_on.finish(http, base + _CALLBACK_PATH, flow, http.query)
         response = await pages.continue_as(http, get_payload(flow), user)
-        _set_cookie(response, base, "", 0)
+        _COOKIE.write(response, base, "", 0)
         return response
 
     def with_error_page(handler: _Handler) -> _Handler:
@@ -60,14 +60,3 @@ def add_consent_routes(app: web.Application, database: Database, settings: Setti
     app.router.add_get(_START_PATH, with_error_page(start), allow_head=False)
     app.router.add_get(_CALLBACK_PATH, with_error_page(callback), allow_head=False)
     return {_START_PATH, _CALLBACK_PATH}
-
-
-def _set_cookie(response: web.Response, base: str, flow: str, seconds: int) -> None:
-    is_secure = base.startswith("https:")
-    response.set_cookie(
-        _cookie_name(base), flow, max_age=seconds, httponly=True, samesite="Lax", secure=is_secure
-    )
-
-
-def _cookie_name(base: str) -> str:
-    return f"__Host-{_COOKIE}" if base.startswith("https:") else _COOKIE

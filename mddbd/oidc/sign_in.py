@@ -4,11 +4,9 @@ The server stores nothing in between, so any replica can finish a sign-in. The s
 the code verifier are each an HMAC of the browser's flow, which fails all three if it is altered.
 """
 
-import hashlib
 import hmac
 import secrets
 import time
-from base64 import urlsafe_b64encode
 from collections.abc import Mapping
 from functools import partial
 from typing import Any, NamedTuple
@@ -25,6 +23,7 @@ from mddbd.operations.auth.login import AuthenticatedUser
 from mddbd.operations.auth.oidc import SignInIdentity, sign_in_identity
 from mddbd.operations.base import Database
 from mddbd.operations.mcp_state import ENDPOINT
+from storage.auth.oauth import code_challenge
 from storage.errors import Failure, Unauthorized
 
 FLOW_SECONDS = 900
@@ -50,7 +49,6 @@ class SingleSignOn:
         """Begin a sign-in. `get_payload` returns the payload from its flow."""
         metadata = await self._provider.discover()
         flow = f"{int(time.time()) + FLOW_SECONDS}.{secrets.token_hex(16)}.{payload}"
-        verifier = self._derive("verifier", flow)
         parameters = {
             "response_type": "code",
             "client_id": self._provider.client_id,
@@ -58,7 +56,7 @@ class SingleSignOn:
             "scope": " ".join(self._choose_scopes(metadata)),
             "state": self._derive("state", flow),
             "nonce": self._derive("nonce", flow),
-            "code_challenge": _base64url(hashlib.sha256(verifier.encode()).digest()),
+            "code_challenge": code_challenge(self._derive("verifier", flow)),
             "code_challenge_method": "S256",
         }
         return Redirect(str(URL(metadata.authorization_endpoint).update_query(parameters)), flow)
@@ -127,7 +125,7 @@ class SingleSignOn:
         return list(dict.fromkeys(" ".join(["openid", *scopes]).split()))
 
     def _derive(self, purpose: str, flow: str) -> str:
-        return _base64url(hmac.digest(self._key, ascii((purpose, flow)).encode(), "sha256"))
+        return hmac.digest(self._key, ascii((purpose, flow)).encode(), "sha256").hex()
 
 
 def get_payload(flow: str) -> str:
@@ -167,7 +165,3 @@ def _find(claims: Mapping[str, Any], name: str) -> object:
         return claims[name]
     parent, _, rest = name.partition(".")
     return _find(claims[parent], rest) if isinstance(claims.get(parent), dict) else None
-
-
-def _base64url(data: bytes) -> str:
-    return urlsafe_b64encode(data).rstrip(b"=").decode()

@@ -18,6 +18,8 @@ from mddbd.http.connections import CONNECTIONS
 from mddbd.http.cors import TOKEN_PATH, OriginTokens, install_cors
 from mddbd.http.errors import ROUTE_HINTS, errors_as_json
 from mddbd.http.monitoring import Monitor
+from mddbd.http.proxies import TRUSTED_PROXIES
+from mddbd.http.public_url import base_path
 from mddbd.http.rate_limit import RateLimit, RateLimiter
 from mddbd.oauth.step_up import challenge_for_scope
 from mddbd.operations.base import Access, Database
@@ -125,6 +127,7 @@ async def open_mcp_app(
             identify=get_principal,
             admit_stream=_admit_mcp_stream,
             challenge_tool_call=partial(challenge_for_scope, endpoint.catalogue, settings),
+            relative_message_url=bool(base_path(settings)),
         )
         yield app
 
@@ -142,6 +145,7 @@ def _create_app(
     """Create an application, and install its middleware from the outermost to the innermost."""
     app = web.Application()
     app[CONNECTIONS] = monitor.connections
+    app[TRUSTED_PROXIES] = settings.trusted_proxies
     monitor.install(app, logs_requests=port.logs_requests)
     app.on_shutdown.append(monitor.event_streams.on_shutdown)
     concurrency = ConcurrencyLimiter(

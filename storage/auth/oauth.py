@@ -5,9 +5,13 @@ lasts while the client keeps rotating its refresh token. All its refresh tokens 
 prefix, the token family, so that the replay of any old one is detected without a row for each.
 """
 
+import base64
+import hashlib
+import hmac
 import secrets
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
+from urllib.parse import urlsplit
 
 import orjson
 
@@ -53,6 +57,8 @@ class Authorization(NamedTuple):
     refreshed_at: int = 0
     family_hash: str | None = None
     refresh_hash: str | None = None
+    rotation_salt: str | None = None
+    """What the latest tokens were derived with, until the refresh that issued them is answered."""
 
     def principal(self, user_rights: Rights, scope: Scope) -> Principal:
         """Return the client's principal, with what the user both consented to and may do now."""
@@ -108,6 +114,19 @@ def narrow_rights(rights: Rights, scope: Scope, collections: Sequence[str]) -> R
     )
 
 
+def redirect_host(redirect_uri: str) -> str:
+    """Return what receives a client's access: a host, with its scheme if that is an app's own."""
+    parts = urlsplit(redirect_uri)
+    is_web = parts.scheme in ("http", "https")
+    return (parts.hostname or "") if is_web else f"{parts.scheme}://{parts.hostname}"
+
+
+def code_challenge(code_verifier: str) -> str:
+    """Return the PKCE challenge of a verifier, by the method S256."""
+    digest = hashlib.sha256(code_verifier.encode()).digest()
+    return base64.urlsafe_b64encode(digest).decode().rstrip("=")
+
+
 def new_secret() -> str:
     return secrets.token_hex(_SECRET_BYTES)
 
@@ -116,10 +135,23 @@ def token_family(refresh_token: str) -> str:
     return refresh_token[: len(REFRESH_TOKEN_PREFIX) + 2 * _SECRET_BYTES]
 
 
+def new_tokens() -> IssuedTokens:
+    """Return the first tokens of a new family."""
+    family = REFRESH_TOKEN_PREFIX + new_secret()
+    return IssuedTokens(ACCESS_TOKEN_PREFIX + new_secret(), family + new_secret())
+
+
+def rotate_tokens(refresh_token: str, salt: str) -> IssuedTokens:
+    """Derive the tokens that follow a refresh token. Neither argument alone reveals them."""
+    digest = hmac.digest(salt.encode(), refresh_token.encode(), "sha512")
+    access, refresh = digest[:_SECRET_BYTES].hex(), digest[-_SECRET_BYTES:].hex()
+    return IssuedTokens(ACCESS_TOKEN_PREFIX + access, token_family(refresh_token) + refresh)
+
+
 async def create(transaction: Transaction, authorization: Authorization) -> None:
     """Store an authorization, and delete those that have ended.
 
-    At the user's limit, the one that has gone unused for longest is deleted too.
+    At the user's limit, the one that would expire first is deleted too.
     """
     await _delete(
         transaction,
@@ -141,26 +173,26 @@ async def create(transaction: Transaction, authorization: Authorization) -> None
     )
 
 
-async def issue_tokens(
+async def save_tokens(
     transaction: Transaction,
     authorization: Authorization,
-    family: str,
+    tokens: IssuedTokens,
     scope: Scope,
     now: int,
     lifetimes: Lifetimes,
-) -> IssuedTokens:
-    """Issue an access token, and a refresh token that replaces the current one."""
-    tokens = IssuedTokens(ACCESS_TOKEN_PREFIX + new_secret(), family + new_secret())
+) -> None:
+    """Store an access token, and a refresh token that replaces the current one."""
     generation = authorization.generation + 1
     await transaction.execute(
         """UPDATE oauth_authorizations SET generation = ?, refreshed_at = ?, expires_at = ?,
-        family_hash = ?, refresh_hash = ? WHERE id = ?""",
+        family_hash = ?, refresh_hash = ?, rotation_salt = ? WHERE id = ?""",
         (
             generation,
             now,
             now + lifetimes.refresh,
-            hash_secret(family),
+            hash_secret(token_family(tokens.refresh_token)),
             hash_secret(tokens.refresh_token),
+            authorization.rotation_salt,
             authorization.id,
         ),
     )
@@ -174,7 +206,15 @@ async def issue_tokens(
         "INSERT INTO oauth_access_tokens VALUES (?, ?, ?, ?, ?)",
         (token_hash, authorization.id, scope, expires_at, generation),
     )
-    return tokens
+
+
+async def end_rotation(transaction: Transaction, refresh_token: str) -> None:
+    """Delete the salt that a refresh token was derived with, so that it is never derived again."""
+    await transaction.execute(
+        """UPDATE oauth_authorizations SET rotation_salt = NULL
+        WHERE family_hash = ? AND refresh_hash = ?""",
+        (hash_secret(token_family(refresh_token)), hash_secret(refresh_token)),
+    )
 
 
 async def delete(transaction: Transaction, authorization_id: str) -> None:

@@ -26,6 +26,11 @@ class User(NamedTuple):
     """Empty for a user who signs in through an identity provider."""
     created_at: int
 
+    @property
+    def is_federated(self) -> bool:
+        """Whether the user signs in through an identity provider."""
+        return not self.password_hash
+
 
 class Group(NamedTuple):
     name: str
@@ -50,7 +55,7 @@ async def create_user(transaction: Transaction, name: str, password_hash: str, n
 
 async def set_password(transaction: Transaction, name: str, password_hash: str) -> None:
     """Set a user's password, which revokes that user's tokens."""
-    if not (await get_user(transaction, name)).password_hash:
+    if (await get_user(transaction, name)).is_federated:
         raise Invalid(f"{name!r} signs in through the identity provider, and can have no password")
     await transaction.execute(
         "UPDATE users SET stamp = ?, password_hash = ? WHERE name = ?",

@@ -562,7 +562,8 @@ _FORMAT_2: Migration = (
         generation INTEGER NOT NULL,
         refreshed_at INTEGER NOT NULL,
         family_hash TEXT UNIQUE,
-        refresh_hash TEXT
+        refresh_hash TEXT,
+        rotation_salt TEXT
     )""",
     "CREATE INDEX oauth_authorizations_by_user ON oauth_authorizations (user_name)",
     """CREATE TABLE oauth_access_tokens (

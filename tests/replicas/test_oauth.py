@@ -5,12 +5,14 @@ import asyncio
 import aiohttp
 import pytest
 
+from mddbd.operations.auth import oauth
 from tests.support import wire
 from tests.support.accounts import AUTH, PASSWORD
 from tests.support.oauth import OAuthClient, redirected
 
 
-async def test_each_step_may_reach_another_replica(replica):
+async def test_each_step_may_reach_another_replica(replica, monkeypatch):
+    monkeypatch.setattr(oauth, "_REFRESH_HOLD_SECONDS", 1)
     settings = AUTH | {"mcp_subscriptions": True, "public_url": "https://docs.example.com"}
     first, second = await replica(**settings), await replica(**settings)
     app = OAuthClient(first)
@@ -25,7 +27,9 @@ async def test_each_step_may_reach_another_replica(replica):
     code = redirected(await on(second).allow(page))["code"]
     old = (await on(first).redeem(code)).json
     opened = await on(second).using(old).send("POST", f"{second.mcp_url}/mcp", wire.initialize())
-    new = (await on(second).refresh(old)).json
+    overlapping = [OAuthClient(server, app.client_id).refresh(old) for server in (first, second)]
+    new, same = [response.json for response in await asyncio.gather(*overlapping)]
+    assert new["refresh_token"] == same["refresh_token"]
 
     async def ping(server):
         session = {"Mcp-Session-Id": opened.headers["Mcp-Session-Id"]}

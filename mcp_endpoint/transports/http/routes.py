@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
+from urllib.parse import urlencode
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -71,6 +72,7 @@ def add_routes(
     identify: Callable[[web.Request], object] = lambda request: None,
     admit_stream: Callable[[web.Request], None] = lambda request: None,
     challenge_tool_call: ToolCallChallenge = lambda request, tool: None,
+    relative_message_url: bool = False,
 ) -> None:
     """Serve the endpoint at `path`, and end its streams when the application shuts down.
 
@@ -80,13 +82,14 @@ def add_routes(
     `admit_stream` is called before a long-lived stream opens, and may raise `Overloaded`.
     `challenge_tool_call` may answer a tool call with an HTTP response, such as OAuth's 403 for too
     little scope. It is not called for a batch, so a handler must still check its caller.
+    `relative_message_url` makes HTTP+SSE work behind a proxy that removes a prefix from the path.
     """
     state = _HttpState(endpoint, identify, admit_stream, challenge_tool_call)
     transport = _StreamableHttpTransport(state)
     app.router.add_post(path, state.make_handler(transport.post))
     app.router.add_get(path, state.make_handler(transport.get), allow_head=False)
     app.router.add_delete(path, state.make_handler(transport.delete))
-    _add_sse_routes(app, state, prefix=path.rpartition("/")[0])
+    _add_sse_routes(app, state, prefix=path.rpartition("/")[0], is_relative=relative_message_url)
     app.on_shutdown.append(state.end_streams)
     app.on_cleanup.append(state.cancel_requests)
     if state.shared_sessions:
@@ -395,10 +398,11 @@ def _is_request(member: object) -> bool:
     return isinstance(member, dict) and "method" in member and "id" in member
 
 
-def _add_sse_routes(app: web.Application, state: _HttpState, *, prefix: str) -> None:
-    message_route = app.router.add_resource(f"{prefix}/message")
-    transport = _SseTransport(state, message_route)
-    message_route.add_route("POST", state.make_handler(transport.post))
+def _add_sse_routes(
+    app: web.Application, state: _HttpState, *, prefix: str, is_relative: bool
+) -> None:
+    transport = _SseTransport(state, "message" if is_relative else f"{prefix}/message")
+    app.router.add_post(f"{prefix}/message", state.make_handler(transport.post))
     app.router.add_get(f"{prefix}/sse", state.make_handler(transport.get), allow_head=False)
 
 
@@ -408,9 +412,9 @@ class _SseTransport:
     A client opens the stream, and posts its messages to the URL in the first event.
     """
 
-    def __init__(self, state: _HttpState, message_route: web.Resource) -> None:
+    def __init__(self, state: _HttpState, message_url: str) -> None:
         self._state = state
-        self._message_route = message_route
+        self._message_url = message_url
         self._channels: dict[str, TransportChannel] = {}
 
     async def get(self, exchange: _Exchange) -> web.StreamResponse:
@@ -425,8 +429,8 @@ class _SseTransport:
         self._channels[entry.id] = channel
         try:
             with state.sessions.streaming(entry):
-                url = self._message_route.url_for().with_query({_SESSION_PARAMETER: entry.id})
-                await writer.write(format_event(str(url).encode(), b"endpoint"))
+                url = f"{self._message_url}?{urlencode({_SESSION_PARAMETER: entry.id})}"
+                await writer.write(format_event(url.encode(), b"endpoint"))
                 await _deliver_notifications(entry, channel, writer)
         finally:
             del self._channels[entry.id]

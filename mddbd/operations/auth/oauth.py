@@ -4,12 +4,10 @@ The token operations are open to anyone, since the code or token in a request is
 Like a login they work in read mode. They raise `Unauthorized` for OAuth's `invalid_grant`.
 """
 
-import base64
-import hashlib
+import asyncio
 import hmac
 from collections.abc import Awaitable, Callable
 from typing import Annotated
-from urllib.parse import urlsplit
 
 from pydantic import Field
 
@@ -27,7 +25,7 @@ from mddbd.operations.base import (
 )
 from mddbd.operations.fields import MAX_INTEGER
 from storage.audit import AuditEvent
-from storage.auth import oauth
+from storage.auth import oauth, users
 from storage.auth.api_keys import hash_secret
 from storage.auth.oauth import SCOPES, Authorization, Scope
 from storage.auth.permissions import ALL_COLLECTIONS, MAX_NAME_LENGTH
@@ -38,6 +36,9 @@ from storage.errors import Conflict, Forbidden, Invalid, NotFound, Unauthorized
 MAX_COLLECTIONS = 1000
 
 _CODE_SECONDS = 300
+_REFRESH_HOLD_SECONDS = 0.25
+_MAX_ROTATION_SECONDS = 5
+"""How long a refresh can be repeated if it is never answered, as after a crash."""
 
 
 class AuthorizeClient(Request):
@@ -190,27 +191,49 @@ async def redeem_code(request: RedeemCode, context: OperationContext) -> Tokens:
         authorization = _check_binding(found, request, "authorization code")
         if request.redirect_uri not in (None, authorization.redirect_uri):
             raise Unauthorized("redirect_uri is not that of the authorization request")
-        if not hmac.compare_digest(_s256(request.code_verifier), authorization.code_challenge):
+        challenge = oauth.code_challenge(request.code_verifier)
+        if not hmac.compare_digest(challenge, authorization.code_challenge):
             raise Unauthorized("code_verifier does not match the code_challenge")
         return authorization
 
-    family = oauth.REFRESH_TOKEN_PREFIX + oauth.new_secret()
-    return await _exchange(context, find, lambda found: found.generation > 0, family)
+    async def issue(transaction: Transaction, found: Authorization, now: int) -> Tokens | None:
+        if found.generation:
+            return None
+        tokens = oauth.new_tokens()
+        return await _issue(transaction, found, tokens, found.scope, now, context.settings)
+
+    return await _exchange(context, find, issue)
 
 
 @operation(Access.ANYONE, writes=True, repeatable=False)
 async def refresh_tokens(request: RefreshTokens, context: OperationContext) -> Tokens:
-    """Exchange a refresh token for new tokens. A second use revokes the authorization."""
-    family = oauth.token_family(request.refresh_token)
-    token_hash = hash_secret(request.refresh_token)
+    """Exchange a refresh token for new tokens. A use after the answer revokes the authorization.
+
+    When a token expires, the official TypeScript client refreshes it once for each of its parallel
+    calls. The answer is therefore held for a moment, and those that overlap get the same tokens.
+    """
+    presented = request.refresh_token
 
     async def find(database: Reader, now: int) -> Authorization:
-        found = await oauth.find(database, "family_hash", hash_secret(family), now)
+        family_hash = hash_secret(oauth.token_family(presented))
+        found = await oauth.find(database, "family_hash", family_hash, now)
         return _check_binding(found, request, "refresh token")
 
-    return await _exchange(
-        context, find, lambda found: found.refresh_hash != token_hash, family, request.scope
+    async def issue(transaction: Transaction, found: Authorization, now: int) -> Tokens | None:
+        if found.refresh_hash != hash_secret(presented):
+            return await _find_unanswered(transaction, found, presented, now)
+        # Some clients repeat the scope that they first asked for, which the user may have narrowed.
+        scope = min(request.scope or found.scope, found.scope, key=SCOPES.index)
+        salt = oauth.new_secret()
+        rotating, tokens = found._replace(rotation_salt=salt), oauth.rotate_tokens(presented, salt)
+        return await _issue(transaction, rotating, tokens, scope, now, context.settings)
+
+    result = await _exchange(context, find, issue)
+    await asyncio.sleep(_REFRESH_HOLD_SECONDS)
+    await context.store.writer.run(
+        lambda transaction: oauth.end_rotation(transaction, result.refresh_token)
     )
+    return result
 
 
 @operation(Access.ANYONE, writes=True, repeatable=False)
@@ -278,29 +301,18 @@ async def revoke_connected_client(
 async def _exchange(
     context: OperationContext,
     find: Callable[[Reader, int], Awaitable[Authorization]],
-    is_replay: Callable[[Authorization], bool],
-    family: str,
-    requested: Scope | None = None,
+    issue: Callable[[Transaction, Authorization, int], Awaitable[Tokens | None]],
 ) -> Tokens:
-    """Issue tokens for a code or a refresh token, or revoke its authorization if it is replayed."""
-    accounts, lifetimes = context.store.accounts, _lifetimes(context.settings)
+    """Issue tokens for a code or a refresh token. If `issue` gives none, revoke it as replayed."""
+    accounts = context.store.accounts
     await find(context.store.reader, accounts.now())  # So that a guess starts no transaction.
 
     async def exchange(transaction: Transaction, now: int) -> Tokens | Authorization:
         authorization = await find(transaction, now)
-        if is_replay(authorization):
-            await oauth.delete(transaction, authorization.id)
-            return authorization
-        # Some clients repeat the scope that they first asked for, which the user may have narrowed.
-        scope = min(requested or authorization.scope, authorization.scope, key=SCOPES.index)
-        issued = await oauth.issue_tokens(transaction, authorization, family, scope, now, lifetimes)
-        return Tokens(
-            **issued._asdict(),
-            expires_in=lifetimes.access,
-            scope=scope,
-            username=authorization.user_name,
-            client_name=authorization.client_name,
-        )
+        if tokens := await issue(transaction, authorization, now):
+            return tokens
+        await oauth.delete(transaction, authorization.id)
+        return authorization
 
     if isinstance(outcome := await accounts.change(exchange), Tokens):
         return outcome
@@ -324,14 +336,50 @@ def _check_binding(found: Authorization | None, request: _TokenRequest, what: st
     return found
 
 
-def _s256(code_verifier: str) -> str:
-    digest = hashlib.sha256(code_verifier.encode()).digest()
-    return base64.urlsafe_b64encode(digest).decode().rstrip("=")
-
-
-def _lifetimes(settings: Settings) -> oauth.Lifetimes:
+async def _issue(
+    transaction: Transaction,
+    authorization: Authorization,
+    tokens: oauth.IssuedTokens,
+    scope: Scope,
+    now: int,
+    settings: Settings,
+) -> Tokens:
     access = max(int(settings.oauth_access_token_expiry), 1)
-    return oauth.Lifetimes(access, max(int(settings.oauth_refresh_token_expiry), access))
+    refresh = max(int(settings.oauth_refresh_token_expiry), access)
+    if (await users.get_user(transaction, authorization.user_name)).is_federated:
+        # Only a new sign-in shows that the identity provider still knows the user.
+        remaining = authorization.created_at + int(settings.oidc_session_expiry) - now
+        if remaining <= 0:
+            raise Unauthorized("the sign-in at the identity provider is too old: authorize again")
+        access, refresh = min(access, remaining), min(refresh, remaining)
+    lifetimes = oauth.Lifetimes(access, refresh)
+    await oauth.save_tokens(transaction, authorization, tokens, scope, now, lifetimes)
+    return _to_tokens(authorization, tokens, scope, access)
+
+
+async def _find_unanswered(
+    database: Reader, authorization: Authorization, refresh_token: str, now: int
+) -> Tokens | None:
+    """Return the tokens that a refresh token was exchanged for, if no client has them yet."""
+    if not authorization.rotation_salt or now > authorization.refreshed_at + _MAX_ROTATION_SECONDS:
+        return None
+    tokens = oauth.rotate_tokens(refresh_token, authorization.rotation_salt)
+    stored = await oauth.find_access_token(database, hash_secret(tokens.access_token))
+    if stored is None:
+        return None
+    return _to_tokens(authorization, tokens, stored.scope, max(stored.expires_at - now, 0))
+
+
+def _to_tokens(
+    authorization: Authorization, tokens: oauth.IssuedTokens, scope: Scope, expires_in: int
+) -> Tokens:
+    return Tokens(
+        **tokens._asdict(),
+        expires_in=expires_in,
+        scope=scope,
+        username=authorization.user_name,
+        client_name=authorization.client_name,
+    )
 
 
 def _to_connected_client(authorization: Authorization) -> ConnectedClient:
@@ -340,7 +388,7 @@ def _to_connected_client(authorization: Authorization) -> ConnectedClient:
         username=authorization.user_name,
         client_id=authorization.client_id,
         client_name=authorization.client_name,
-        redirect_host=urlsplit(authorization.redirect_uri).hostname or "",
+        redirect_host=oauth.redirect_host(authorization.redirect_uri),
         scope=authorization.scope,
         collections=authorization.collections,
         created_at=authorization.created_at,

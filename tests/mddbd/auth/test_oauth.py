@@ -4,14 +4,17 @@ import asyncio
 import base64
 import sqlite3
 from contextlib import closing
+from urllib.parse import urljoin
 
 import aiohttp
 import pytest
 
 from config.settings import Settings
-from mddbd.oauth import clients, consent, endpoints
+from mddbd.oauth import clients, consent
+from mddbd.operations.auth import oauth as oauth_operations
 from storage.auth import oauth, passwords
 from storage.backup.offline import restore_offline
+from storage.errors import Unavailable
 from storage.options import StoreOptions
 from tests.support import wire
 from tests.support.accounts import AUTH, PASSWORD, log_in, register
@@ -29,7 +32,7 @@ NEW = {"collection": "notes", "key": "new.md", "content_md": "New"}
 @pytest.fixture
 def serve(start, monkeypatch):
     """Start a server on which ann may read and write `notes`, and register a client."""
-    monkeypatch.setattr(endpoints, "_REFRESH_HOLD_SECONDS", 0)
+    monkeypatch.setattr(oauth_operations, "_REFRESH_HOLD_SECONDS", 0)
 
     async def serve(**settings):
         server = await start(**AUTH, **{"mcp_subscriptions": True} | settings)
@@ -116,12 +119,14 @@ async def test_the_audit_log_names_user_and_client_and_holds_no_token(app):
     await app.using(tokens).tool("add_document", **NEW)
     for _ in range(2):
         await app.refresh(tokens)
+    assert not await works(app, tokens)
     log = await app.admin.rest("audit")
     events = {(one["action"], one.get("actor"), one.get("client")) for one in log.json["events"]}
     assert events >= {
         ("account.authorize_client", "ann", None),
         ("write.add_document", "ann", "Agent"),
         ("auth.replay", "ann", "Agent"),
+        ("auth.oauth", None, None),
     }
     assert not any(prefix in log.body for prefix in (b"mddb_at_", b"mddb_rt_"))
 
@@ -290,12 +295,27 @@ async def test_a_refresh_never_widens_and_storage_is_bounded(app, tmp_path, monk
 
 
 async def test_simultaneous_refreshes_are_one_and_a_later_one_is_a_replay(app, monkeypatch):
-    monkeypatch.setattr(endpoints, "_REFRESH_HOLD_SECONDS", 1)
+    monkeypatch.setattr(oauth_operations, "_REFRESH_HOLD_SECONDS", 1)
     old = await app.connect()
     new, *others = [one.json for one in await asyncio.gather(*map(app.refresh, [old] * 4))]
-    assert (others, await works(app, new)) == ([new] * 3, True)
+    assert {(one["access_token"], one["refresh_token"]) for one in others} == {
+        (new["access_token"], new["refresh_token"])
+    }
+    assert await works(app, new)
     assert refusal(await app.refresh(old)) == (400, "invalid_grant")
     assert not await works(app, new)
+
+
+async def test_an_unanswered_refresh_can_be_repeated_only_briefly(app, monkeypatch):
+    async def crash(transaction, refresh_token):
+        raise Unavailable("the database is down")
+
+    monkeypatch.setattr(oauth, "end_rotation", crash)
+    old = await app.connect()
+    for _ in range(2):
+        assert refusal(await app.refresh(old)) == (503, "temporarily_unavailable")
+    monkeypatch.setattr(oauth_operations, "_MAX_ROTATION_SECONDS", -1)
+    assert refusal(await app.refresh(old)) == (400, "invalid_grant")
 
 
 async def test_a_user_disconnects_a_client_through_the_mcp_port(app):
@@ -372,12 +392,17 @@ async def test_a_public_url_is_the_issuer_and_the_audience(serve, start):
     assert (await app.server.send("GET", url)).json["issuer"] == f"{PUBLIC}/kb"
     cookie = (await app.start()).headers["Set-Cookie"]
     assert (cookie.startswith("__Host-"), "Secure" in cookie) == (True, True)
+    assert page_of(await app.start()).form["action"] == "/kb/authorize"
     local = await app.start(resource=f"{app.server.mcp_url}/mcp")
     assert redirected(local)["error"] == "invalid_target"
     page = await app.sign_in(resource=f"{PUBLIC}/kb/mcp")
     code = redirected(await app.allow(page, headers={"Origin": PUBLIC}))["code"]
     tokens = (await app.redeem(code)).json
     assert await works(app, tokens)
+    bearer = {"Authorization": f"Bearer {tokens['access_token']}"}
+    async with aiohttp.request("GET", f"{app.server.mcp_url}/sse", headers=bearer) as stream:
+        message_url = (await stream.content.readuntil(b"sessionId")).decode().split()[-1]
+    assert urljoin(f"{PUBLIC}/kb/sse", message_url) == f"{PUBLIC}/kb/message?sessionId"
 
     await app.server.stop()
     app.server = await start(**AUTH, public_url="https://other.example.com")
@@ -498,6 +523,18 @@ async def test_bad_registrations_are_refused(app):
         assert refusal(response) == (400, "invalid_client_metadata")
     mixed = await app.register(redirect_uris=["editor://done", REDIRECT_URI])
     assert (mixed.status, mixed.json["redirect_uris"]) == (201, [REDIRECT_URI])
+
+
+async def test_cursor_is_redirected_to_its_own_scheme(app):
+    uri = "cursor://anysphere.cursor-mcp/oauth/callback"
+    assert (await app.register(redirect_uris=[uri, f"{uri}/more"])).json["redirect_uris"] == [uri]
+    page = await app.sign_in(redirect_uri=uri)
+    assert "program on this computer" in page_of(page).main.text
+    allowed = await app.allow(page)
+    assert allowed.headers["Location"].startswith(f"{uri}?code=")
+    assert (await app.redeem(redirected(allowed)["code"], redirect_uri=uri)).status == 200
+    [connected] = (await app.ann.ok("auth/clients"))["clients"]
+    assert connected["redirectHost"] == "cursor://anysphere.cursor-mcp"
 
 
 async def test_a_flood_of_registrations_is_refused_and_disturbs_no_client(app):

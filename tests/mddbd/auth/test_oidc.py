@@ -10,9 +10,14 @@ from config.settings import Settings
 from mddbd.database.election import SharedDatabase
 from mddbd.oidc import provider as provider_module
 from mddbd.oidc import sign_in as sign_in_module
+from mddbd.operations.auth import oauth
+from mddbd.operations.base import Caller
+from storage.auth.accounts import Accounts
+from storage.auth.permissions import ALL_RIGHTS, Principal
+from storage.errors import Unauthorized
 from tests.support.accounts import AUTH, PASSWORD, log_in, register
 from tests.support.identity_provider import CLIENT_ID, CLIENT_SECRET, IdentityProvider, new_key
-from tests.support.oauth import OAuthClient, page_of
+from tests.support.oauth import OAuthClient, authorize, page_of
 from tests.support.samples import call
 
 DISCOVERY = "/.well-known/openid-configuration"
@@ -110,6 +115,28 @@ async def test_adding_a_claimed_member_by_command_makes_it_permanent(tmp_path):
         await call(database, "change_members", name="eng", add=["ann"])
         await call(database, "sign_in_identity", **ann, groups=[])
         assert (await call(database, "get_group", name="eng")).members == ["ann"]
+
+
+async def test_a_client_cannot_refresh_for_longer_than_a_sign_in_counts(tmp_path, monkeypatch):
+    monkeypatch.setattr(oauth, "_REFRESH_HOLD_SECONDS", 0)
+    now, day = 1_000_000, 86400
+    monkeypatch.setattr(Accounts, "now", lambda self: now)
+    async with SharedDatabase.open(Settings(path=tmp_path / "a.db")) as database:
+        ann = {"issuer": "https://a.example", "subject": "1", "name": "ann", "reserved_name": ""}
+        user = await call(database, "sign_in_identity", **ann, groups=[])
+        principal = Principal("ann", user.token_subject, ALL_RIGHTS, is_user=True)
+        tokens = await authorize(database, Caller("python", "wr", principal), "app", "read", ["*"])
+
+        def refresh():
+            client = {"client_id": "app", "audience": ""}
+            return call(database, "refresh_tokens", **client, refresh_token=tokens.refresh_token)
+
+        now += 7 * day - 60
+        tokens = await refresh()
+        assert tokens.expires_in == 60
+        now += 60
+        with pytest.raises(Unauthorized, match="authorize again"):
+            await refresh()
 
 
 async def test_only_the_issuer_and_subject_select_an_account(start, admin, idp):

@@ -16,6 +16,30 @@ async def ping(client, **headers):
     return await client.send("POST", f"{client.mcp_url}/mcp", wire.request("ping"), headers=headers)
 
 
+@pytest.mark.parametrize(
+    ("proxies", "statuses"),
+    [
+        ("127.0.0.1,10.0.0.0/8", [200, 200, 429, 429, 429, 200, 200, 429]),
+        ("10.0.0.0/8", [200] + [429] * 7),
+    ],
+)
+async def test_only_a_trusted_proxy_names_the_client(start, proxies, statuses):
+    client = await start(**limited("mcp_rate_limit", 1), trusted_proxies=proxies)
+    forwarded = [
+        "192.0.2.1",
+        "192.0.2.2",
+        "192.0.2.9, 192.0.2.1",
+        "192.0.2.9, 192.0.2.1:4711, 10.1.2.3",
+        "::ffff:192.0.2.2",
+        "[2001:db8::1]:4711",
+        "192.0.2.9, unknown",
+        "",
+    ]
+    responses = [await ping(client, **{"X-Forwarded-For": hops}) for hops in forwarded]
+    assert [response.status for response in responses] == statuses
+    assert responses[0].headers["X-RateLimit-Remaining"] == "0"
+
+
 async def test_rest_counts_down_and_then_refuses_whatever_a_header_claims(start):
     client = await start(**limited("rate_limit", 2, burst=1))
     responses = [
