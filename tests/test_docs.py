@@ -75,6 +75,8 @@ def shell_blocks(page):
 
 
 def assert_curl_works(block, daemon):
+    for command in re.findall(r"^curl .*", block.replace("\\\n", ""), re.M):
+        assert re.search("localhost:(8080|9000)/", command), "an example may call only the daemon"
     script = block.replace("localhost:8080/v1", daemon.rest_url)
     script = script.replace("localhost:9000/mcp", daemon.mcp_url)
     output = subprocess.check_output(["bash", "-ec", script], text=True)
