@@ -7,7 +7,7 @@ machine (DNS rebinding) passes that check, so the `Host` check rejects it.
 
 import hmac
 import ipaddress
-from collections.abc import Collection
+from collections.abc import Collection, Container
 from functools import lru_cache
 from urllib.parse import urlsplit
 
@@ -100,12 +100,18 @@ class OriginTokens:
 
 
 def install_cors(
-    app: web.Application, settings: Settings, *, requires_auth: bool, tokens: OriginTokens | None
+    app: web.Application,
+    settings: Settings,
+    *,
+    requires_auth: bool,
+    tokens: OriginTokens | None,
+    page_paths: Container[str],
 ) -> None:
     """Install CORS, the `Origin` check against CSRF and the `Host` check against DNS rebinding.
 
     A port that requires authentication accepts any host, since a rebinding page has no credential.
     With `tokens`, the port also accepts a page that presents the CSRF token of its own origin.
+    The pages at `page_paths` have their own CSRF protection, and no other origin may read them.
     """
     hosts = {_host_name(f"//{host}") or host for host in settings.allowed_hosts}
     origins = {origin.lower().rstrip("/") for origin in settings.cors_origins}
@@ -133,7 +139,8 @@ def install_cors(
         if not allows_host(host := request.headers.get(hdrs.HOST)):
             reason = f"the host {host!a} is not allowed: add its name to MDDB_ALLOWED_HOSTS"
             return error_response("forbidden", reason)
-        if (origin := request.headers.get(hdrs.ORIGIN)) is not None:
+        origin = request.headers.get(hdrs.ORIGIN)
+        if origin is not None and request.path not in page_paths:
             if not await allows_origin(request, origin):
                 reason = f"the origin {origin!a} is not allowed: add it to MDDB_CORS_ORIGINS"
                 return error_response("forbidden", reason)

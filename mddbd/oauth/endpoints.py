@@ -44,8 +44,10 @@ from storage.errors import Failure, RateLimited, Unauthorized
 _TOKEN_PATH = "/token"
 _REGISTER_PATH = "/register"
 _REVOKE_PATH = "/revoke"
-PUBLIC_PATHS = frozenset({AUTHORIZE_PATH, CLIENTS_PATH, _TOKEN_PATH, _REGISTER_PATH, _REVOKE_PATH})
-"""The paths that need no access token."""
+API_PATHS = frozenset({_TOKEN_PATH, _REGISTER_PATH, _REVOKE_PATH})
+"""The paths that clients call, with no access token."""
+PAGE_PATHS = frozenset({AUTHORIZE_PATH, CLIENTS_PATH})
+"""The paths that browsers open, with no access token."""
 
 _CODE_VERIFIER = re.compile(r"[A-Za-z0-9._~-]{43,128}")
 
@@ -58,7 +60,7 @@ def add_authorization_server(app: web.Application, database: Database, settings:
     pages = app[CONSENT_PAGES] = ConsentPages(database, settings, clients)
     app.router.add_get(AUTHORIZE_PATH, pages.start)
     app.router.add_get(CLIENTS_PATH, pages.start_managing)
-    for path in (AUTHORIZE_PATH, CLIENTS_PATH):
+    for path in PAGE_PATHS:
         app.router.add_post(path, pages.submit)
     app.router.add_post(_REGISTER_PATH, _json_handler(endpoints.register, status=201))
     app.router.add_post(_TOKEN_PATH, _json_handler(endpoints.token))

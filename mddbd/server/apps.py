@@ -50,6 +50,7 @@ class _PortOptions(NamedTuple):
     require_auth: Callable[[web.Application, Database, Settings], None] | None
     exempt_paths: Container[str] = ()
     origin_tokens: OriginTokens | None = None
+    page_paths: Container[str] = ()
 
 
 @asynccontextmanager
@@ -93,6 +94,7 @@ async def open_mcp_app(
     database: Database, settings: Settings, monitor: Monitor
 ) -> AsyncIterator[web.Application]:
     public: set[str] = set()
+    pages: set[str] = set()
     port = _PortOptions(
         name="mcp",
         render_error=errors.json_rpc_error,
@@ -102,6 +104,7 @@ async def open_mcp_app(
         if settings.mcp_requires_auth
         else None,
         origin_tokens=OriginTokens(database) if settings.console_enabled else None,
+        page_paths=pages,
     )
     app = _create_app(port, database, settings, monitor)
     app[ROUTE_HINTS] = _MCP_PORT_HINTS
@@ -112,11 +115,13 @@ async def open_mcp_app(
         if not settings.http_enabled:
             await prepare_accounts(database, settings)
         endpoints.add_authorization_server(app, database, settings)
-        public |= endpoints.PUBLIC_PATHS
+        public |= endpoints.API_PATHS
+        pages |= endpoints.PAGE_PATHS
     if settings.oidc_issuer:
         from mddbd.oidc.consent import add_consent_routes
 
-        public |= add_consent_routes(app, database, settings)
+        pages |= add_consent_routes(app, database, settings)
+    public |= pages
     mcp_settings = settings.model_copy(update={"api_mode": settings.mcp_mode})
     add_routes(app, [MCP_PORT_EVENTS_ROUTE], database, mcp_settings)
     async with open_endpoint(database, settings, monitor.observe_call) as endpoint:
@@ -155,7 +160,11 @@ def _create_app(
     monitor.metrics.in_flight.labels(port.name).set_function(concurrency.__len__)
     app.middlewares.append(errors_as_json)
     install_cors(
-        app, settings, requires_auth=port.require_auth is not None, tokens=port.origin_tokens
+        app,
+        settings,
+        requires_auth=port.require_auth is not None,
+        tokens=port.origin_tokens,
+        page_paths=port.page_paths,
     )
     limiter = port.rate_limit and RateLimiter(port.rate_limit, port.render_error, port.exempt_paths)
     if limiter:

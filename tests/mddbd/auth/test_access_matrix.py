@@ -164,6 +164,17 @@ async def test_a_tool_enforces_access_and_leaks_nothing(tool, served, access_dat
     await served.full.using(served.keys["admin"]).tool(tool.name, **fields)
 
 
+async def test_the_event_stream_of_the_mcp_port_shows_a_client_only_its_collections(served):
+    async def follow(name, query=""):
+        url = f"{served.full.mcp_url}/events?after=0&follow=false{query}"
+        return await served.full.using(served.keys[name]).send("GET", url)
+
+    for name, expected in [(OAUTH_READER, {COLLECTION}), (OAUTH_OUTSIDER, set())]:
+        seen = set(re.findall(r'"collection":"(.*?)"', (await follow(name)).body.decode()))
+        assert seen & {COLLECTION, OTHER_COLLECTION} == {OTHER_COLLECTION, *expected}
+    assert (await follow(OAUTH_OUTSIDER, f"&collection={COLLECTION}")).status == 403
+
+
 async def test_an_attachment_read_as_a_document_leaks_nothing(served):
     call = wire.tool("get_document", collection=COLLECTION, key=ATTACHMENT)
     await served.assert_no_leak(rpc_sender("tools/call", **call))

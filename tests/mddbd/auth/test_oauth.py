@@ -451,18 +451,21 @@ async def test_an_error_redirects_to_no_site_without_a_click(app):
 
 
 async def test_a_forged_form_is_refused(serve, tmp_path, monkeypatch):
-    app = await serve(cors_origins="*")
+    app = await serve(cors_origins="https://allowed.example")
     sign_in = await app.start()
     assert (await app.allow(sign_in)).status == 403
     page = await app.submit(sign_in, username="ann", password=PASSWORD)
     for headers in [
         {"Origin": "https://other.example"},
+        {"Origin": "https://allowed.example"},
         {"Origin": "null"},
         {"Sec-Fetch-Site": "same-site"},
         {"Cookie": ""},
         {"Cookie": "mddb_oauth=" + "0" * 32},
     ]:
-        assert (await app.allow(page, headers=headers)).status == 403, headers
+        refused = await app.allow(page, headers=headers)
+        assert (refused.status, page_of(refused).code.text) == (403, "access_denied"), headers
+        assert "Access-Control-Allow-Origin" not in refused.headers
     assert (await app.submit(page, request="forged", decision="allow")).status == 400
     assert redirected(await app.submit(page, decision="deny"))["error"] == "access_denied"
     await app.admin.ok("auth/password", username="ann", password=PASSWORD)
