@@ -42,11 +42,13 @@ from storage.folders.manager import FolderManager
 from storage.grep.scan import Scanner
 from storage.integrity import BAD_COUNTER_ROW, IntegrityChecker
 from storage.jobs import Jobs
+from storage.links.loader import NO_PENDING_CHANGES, PendingChanges
 from storage.links.queries import LinkReader
 from storage.mcp_sessions import McpSessions
 from storage.options import StoreOptions
 from storage.proposals.decisions import Decisions
 from storage.proposals.draft import Draft
+from storage.proposals.relinking import Relinker
 from storage.proposals.table import Proposals
 from storage.read.aggregates import Aggregates
 from storage.read.documents import DocumentReader
@@ -91,7 +93,8 @@ class Store:
         self.jobs = Jobs(engine, self.tasks, self.writer, options)
         self.mcp_sessions = McpSessions(engine, self.writer, options)
         self.proposals = Proposals(engine, self.writer, options)
-        self.decisions = Decisions(self.proposals, engine, self.change_sets, options)
+        relinker = Relinker(self.link_reader, self.parser, self.folders, options)
+        self.decisions = Decisions(self.proposals, engine, self.change_sets, relinker, options)
         self.draft: Draft | None = None
         """In a store from `proposing`, the draft that takes every write of a document."""
         self.webhooks = Webhooks(engine, self.writer)
@@ -225,11 +228,22 @@ class Store:
         await self.writer.wait_until_searchable(written_positions(results or ()))
         return results
 
-    def link_reader(self, collection: str, database: Reader | None = None) -> LinkReader:
+    async def load_pending(self, collection: str) -> PendingChanges:
+        """Return what the draft's proposal changes in a collection, or without a draft nothing."""
+        return await self.draft.load_pending(collection) if self.draft else NO_PENDING_CHANGES
+
+    def link_reader(
+        self,
+        collection: str,
+        database: Reader | None = None,
+        pending: PendingChanges = NO_PENDING_CHANGES,
+    ) -> LinkReader:
         """Return a reader of a collection's links for one request, by default of committed ones."""
         generator = self.sites.configured_generator(collection)
         settings = partial(self.sites.read_settings, collection)
-        return LinkReader(database or self.reader, collection, self.options, generator, settings)
+        return LinkReader(
+            database or self.reader, collection, self.options, generator, settings, pending
+        )
 
     async def measure_history(self, collection: str) -> retention.HistorySize:
         return await retention.measure_history(self._engine, collection)

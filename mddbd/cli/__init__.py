@@ -55,7 +55,7 @@ def main(context: click.Context) -> None:
 
 
 @main.command()
-@settings_options(watching=True)
+@settings_options(watching=True, with_mcp=True)
 @click.pass_context
 def stdio(context: click.Context) -> None:
     """Serve MCP on stdin and stdout, and open no port."""

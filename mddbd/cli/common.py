@@ -71,16 +71,20 @@ class PatternCommand(click.Command):
 
 
 def settings_options(
-    *, serving: bool = False, watching: bool = False
+    *, serving: bool = False, watching: bool = False, with_mcp: bool = False
 ) -> Callable[[_Command], _Command]:
-    """Add flags for settings to a command: `watching` adds the folder flags, `serving` all."""
+    """Add flags for settings to a command.
+
+    `watching` adds the folder flags, `with_mcp` adds `--mcp-mode`, and `serving` adds all.
+    """
+    offered = (*_COMMON_SETTINGS, "mcp_mode") if with_mcp else _COMMON_SETTINGS
     options = [
         _option("config", "-c", metavar="FILE", help_text="Read settings from this YAML file.")
     ]
     for setting, field in Settings.model_fields.items():
         if setting in _WATCH_SETTINGS:
             continue
-        if (flag := setting_names(setting).flag) and (serving or setting in _COMMON_SETTINGS):
+        if (flag := setting_names(setting).flag) and (serving or setting in offered):
             is_switch = field.annotation is bool
             default = str(field.default).lower() if is_switch else field.default
             options.append(

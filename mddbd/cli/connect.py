@@ -31,6 +31,7 @@ from storage.errors import Failure
 _SETTINGS_WITH_FLAGS = (
     "path",
     "mode",
+    "mcp_mode",
     "watch",
     "git",
     "git_push_branch",
@@ -68,7 +69,7 @@ class ConnectReport(Result):
     "[default: the best that the settings offer]",
 )
 @json_option
-@settings_options(watching=True)
+@settings_options(watching=True, with_mcp=True)
 @click.pass_context
 def connect_command(
     context: click.Context,
@@ -189,6 +190,7 @@ def _server_flags(
         ("--config", file),
         ("--db", database),
         ("--mode", settings.mode if "mode" in explicit else None),
+        ("--mcp-mode", settings.mcp_mode),
         *(("--watch", f"{name}={origins.get(name, '')}") for name in settings.watch),
         *(("--git", f"{name}={origins.get(name, '')}") for name in settings.git),
         ("--git-push-branch", settings.git_push_branch),

@@ -31,12 +31,13 @@ from mddbd.operations.proposals import (
 )
 
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
-_REORDERING = re.compile(r"[\u202a-\u202e\u2066-\u2069]")
-"""The bidirectional controls, with which a line can look unlike what it says."""
+_VERBS = ("list", "show", "accept", "reject")
+_INVISIBLE = re.compile(r"[\u200b\u202a-\u202e\u2060-\u2069\U000e0000-\U000e01ef]")
+"""Bidirectional controls, zero-width characters and tags, which can hide what a line says."""
 
 
 @click.command("review")
-@click.argument("proposal_id", metavar="[ID]", required=False)
+@click.argument("words", metavar="[accept|reject] [ID]", nargs=-1)
 @click.option("--accept", is_flag=True, help="Accept the proposal ID.")
 @click.option("--reject", is_flag=True, help="Reject the proposal ID.")
 @click.option("--key", "keys", multiple=True, help="Decide only this document. Repeatable.")
@@ -54,7 +55,7 @@ _REORDERING = re.compile(r"[\u202a-\u202e\u2066-\u2069]")
 def review_command(
     context: click.Context,
     /,
-    proposal_id: str | None,
+    words: tuple[str, ...],
     accept: bool,
     reject: bool,
     keys: tuple[str, ...],
@@ -64,8 +65,10 @@ def review_command(
     **options: str | None,
 ) -> None:
     """Show the open proposals, and accept or reject them."""
-    is_decided = accept or reject
-    if (accept and reject) or (is_decided and not proposal_id):
+    verb, *ids = words if words and words[0] in _VERBS else (None, *words)
+    accept, reject = accept or verb == "accept", reject or verb == "reject"
+    proposal_id, is_decided = next(iter(ids), None), accept or reject
+    if len(ids) > 1 or (accept and reject) or (is_decided and not proposal_id):
         raise click.UsageError("give one ID, with either --accept or --reject")
     if not is_decided and (keys or any(options.values())):
         raise click.UsageError("--key, --comment and --version need --accept or --reject")
@@ -88,7 +91,7 @@ def review_command(
         if proposal.status != "open":
             continue
         if not (sys.stdin.isatty() if ask is None else ask):
-            click.echo(f"mddbd review {proposal.id} --version {proposal.version} --accept\n")
+            click.echo(f"mddbd review accept {proposal.id} --version {proposal.version}\n")
         elif not _ask(settings, proposal):
             break
     if not listed.proposals:
@@ -174,5 +177,5 @@ def _name(document: ProposedDocument) -> str:
 
 def _print_line(text: str, colour: str | None = None, *, bold: bool | None = None) -> None:
     text = printable_text(text.removesuffix("\r"))
-    text = _REORDERING.sub(lambda match: ascii(match[0])[1:-1], text)
+    text = _INVISIBLE.sub(lambda match: ascii(match[0])[1:-1], text)
     click.echo(click.style(text, fg=colour, bold=bold) if colour or bold else text)

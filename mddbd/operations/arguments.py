@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from pydantic.alias_generators import to_camel
 from pydantic_core import ErrorDetails
 
-from mddbd.operations.base import FieldMark, Request, RequestT
+from mddbd.operations.base import Alias, FieldMark, Request, RequestT
 from mddbd.operations.fields import PutOptions, check_batch_size
 from storage.errors import Invalid
 
@@ -98,9 +98,8 @@ def parse_fields(
     for client_name, value in data.items():
         field = fields.get(dialect.fold(client_name))
         if field is None or field.name in hidden:
-            known = [
-                dialect.spell(spec.name) for spec in fields.values() if spec.name not in hidden
-            ]
+            offered = (name for name in public_fields(request_type) if name not in hidden)
+            known = list(map(dialect.spell, offered))
             raise Invalid(_unknown_field_message(client_name, known, path))
         if field.name in given:
             raise Invalid(
@@ -152,7 +151,8 @@ def _field_specs(request_type: type[Request], dialect: Dialect) -> dict[str, _Fi
         items = (argument for argument in get_args(info.annotation) if _is_request_type(argument))
         marks = frozenset(mark for mark in info.metadata if isinstance(mark, FieldMark))
         field = _FieldSpec(name, marks, next(items, None))
-        fields[dialect.fold(dialect.spell(name))] = field
+        for each in (name, *(mark.name for mark in info.metadata if isinstance(mark, Alias))):
+            fields[dialect.fold(dialect.spell(each))] = field
     return fields
 
 

@@ -60,6 +60,13 @@ class FieldMark(Enum):
     """`Operation.perform` rejects a value above `MDDB_MAX_PAGE_SIZE`."""
 
 
+@dataclass(frozen=True, slots=True)
+class Alias:
+    """An annotation that gives a field of a JSON request another name, which no schema lists."""
+
+    name: str
+
+
 class Request(BaseModel):
     """An operation's input. Each field's description is shown to people and to models."""
 
@@ -138,6 +145,8 @@ class Caller:
     """A guest process's own `MDDB_BACKUP_DIR`, percent-encoded since it need not be UTF-8."""
     client: str | None = None
     """The name that the client gave itself, from `clean_client_name`. Nothing has verified it."""
+    instance: int = 0
+    """Tells apart the stdio servers that clients of one name run at the same time."""
 
     @property
     def name(self) -> str:
@@ -166,7 +175,8 @@ class Caller:
 
         A session would not do, since a stateless client has none and many open one for each call.
         """
-        return f"{self.principal.account if self.principal else ''}/{self.author.name}"
+        account = self.principal.account if self.principal else self.instance or ""
+        return f"{account}/{self.author.name}"
 
     @property
     def is_proposer(self) -> bool:

@@ -5,10 +5,11 @@ A proposal is created by an ordinary write: see `Operation.perform`.
 
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from mddbd.operations.base import (
     Access,
+    Alias,
     Caller,
     FieldMark,
     OperationContext,
@@ -17,8 +18,10 @@ from mddbd.operations.base import (
     operation,
 )
 from mddbd.operations.documents.edit import unified_diff
-from mddbd.operations.fields import FailFast, Limit, Offset, StringAsList, StringList
+from mddbd.operations.documents.write import describe_broken_links
+from mddbd.operations.fields import AnyCollection, FailFast, Limit, Offset, StringAsList, StringList
 from mddbd.operations.response_budget import reserve
+from storage.concurrency import TimeSlice
 from storage.documents import ChangeKind, Meta
 from storage.errors import Conflict, Forbidden, Invalid, NotFound
 from storage.proposals.changes import ProposedChange, find_conflicts, kind_of
@@ -49,7 +52,9 @@ class ListProposals(Request):
     status: Annotated[
         Literal["open", "accepted", "partly_accepted", "rejected", "withdrawn", "expired", "all"],
         FieldMark.BLANK_IS_ABSENT,
+        BeforeValidator(lambda status: "open" if status == "pending" else status),
     ] = Field("open", description="List the proposals with this status.")
+    collection: AnyCollection = None
     diffs: bool = Field(True, description="Include each open change's diff and conflict.")
     limit: Limit = 50
     offset: Offset = 0
@@ -57,8 +62,12 @@ class ListProposals(Request):
 
 class ReviewProposal(Request):
     id: _Id = Field(description="The proposal's id.")
-    comment: _Note = Field("", description="A comment for the proposer.")
-    keys: _Keys = Field(None, description="Decide only these documents. The others stay open.")
+    comment: Annotated[_Note, Alias("reason")] = Field(
+        "", description="A comment for the proposer."
+    )
+    keys: Annotated[_Keys, Alias("key"), Alias("documents")] = Field(
+        None, description="Decide only these documents. The others stay open."
+    )
     items: Annotated[list[int] | None, FailFast] = Field(
         None, description="Like keys, by each document's `item`, which is never ambiguous."
     )
@@ -133,7 +142,7 @@ class ReviewResult(Result):
     warnings: list[str] | None
 
 
-@operation(Access.SIGNED_IN)
+@operation(Access.READ)
 async def list_proposals(request: ListProposals, context: OperationContext) -> ProposalList:
     """List your own proposals and those that you may review, with their notes and diffs."""
     proposals = context.store.proposals
@@ -143,13 +152,22 @@ async def list_proposals(request: ListProposals, context: OperationContext) -> P
         found = await proposals.list_all(
             None if request.status == "all" else Status(request.status)
         )
-    visible = [proposal for proposal in found if _may_see(proposal, context.caller)]
+    visible = [
+        proposal
+        for proposal in found
+        if request.collection in (None, *proposal.collections)
+        and _may_see(proposal, context.caller)
+    ]
     views: list[ProposalView] = []
     size = 0
     for proposal in visible[request.offset :][: request.limit]:
         if size > context.settings.max_page_bytes:
             break
-        views.append(view := await _to_view(proposal, context, with_diffs=request.diffs))
+        views.append(
+            view := await _to_view(
+                proposal, context, with_conflicts=request.diffs, with_diffs=request.diffs
+            )
+        )
         size += sum(len(item.key) + len(item.diff or "") for item in view.documents)
         await reserve(size)
     end = request.offset + len(views)
@@ -187,7 +205,10 @@ async def update_proposal(request: UpdateProposal, context: OperationContext) ->
     own = await store.proposals.list_all(None, caller.proposer)
     own = [proposal for proposal in own if _may_see(proposal, caller)]
     own.sort(key=lambda proposal: proposal.status is not Status.OPEN)
-    views = [await _to_view(item, context, with_diffs=True) for item in own[:_OWN_PROPOSALS]]
+    views = [
+        await _to_view(item, context, with_conflicts=True, with_diffs=not caller.is_agent)
+        for item in own[:_OWN_PROPOSALS]
+    ]
     return ProposalList(proposals=views, total=len(own))
 
 
@@ -207,13 +228,14 @@ async def _review(
         )
     decision = Decision(status, request.comment, request.keys, request.items, request.version)
     done = await context.store.decisions.decide(proposal, decision, caller.author)
-    new_status, keys = done.report
+    new_status, keys, warnings = done.report
+    broken = await describe_broken_links(done, context, is_by_agent=True)
     return ReviewResult(
         id=proposal.id,
         status=new_status,
         keys=keys,
         change_set=done.id,
-        warnings=done.warnings or None,
+        warnings=[*warnings, *done.warnings, *broken] or None,
     )
 
 
@@ -241,15 +263,17 @@ def _may_see(proposal: Proposal, caller: Caller) -> bool:
 
 
 async def _to_view(
-    proposal: Proposal, context: OperationContext, *, with_diffs: bool
+    proposal: Proposal, context: OperationContext, *, with_conflicts: bool, with_diffs: bool
 ) -> ProposalView:
     """Build a proposal's view. Its version is read first, so no later text passes for it."""
     store, caller = context.store, context.caller
     documents = {item.item: _describe(item) for item in await store.proposals.list_items(proposal)}
-    if with_diffs and proposal.status is Status.OPEN:
+    if with_conflicts and proposal.status is Status.OPEN:
         changes = await store.proposals.load_changes(proposal)
+        time_slice = TimeSlice()
         for change in await find_conflicts(store.reader, changes, store.options):
-            documents[change.item] = await _describe_with_diff(change)
+            await time_slice.pause_if_over()
+            documents[change.item] = await _describe_open(change, with_diff=with_diffs)
     moves = [
         AttachmentMove(
             collection=move.collection,
@@ -293,13 +317,14 @@ def _describe(item: Item) -> ProposedDocument:
     )
 
 
-async def _describe_with_diff(change: ProposedChange) -> ProposedDocument:
+async def _describe_open(change: ProposedChange, *, with_diff: bool) -> ProposedDocument:
     old, new = change.old, change.new
     keys = (old and old.key, new and new.key)
     view = _describe(Item(change.item, change.collection, change.lang, *keys, Status.OPEN, ""))
-    view.diff = await unified_diff(
-        old.text if old else b"", new.text if new else b"", _CONTEXT_LINES
-    )
+    if with_diff:
+        view.diff = await unified_diff(
+            old.text if old else b"", new.text if new else b"", _CONTEXT_LINES
+        )
     if new and new.meta != (old_meta := old.meta if old else {}):
         view.old_meta, view.meta = old_meta, new.meta
     view.ttl = change.ttl

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from mddbd.operations.base import Access, OperationContext, Proposable, Result, operation
 from mddbd.operations.documents.edit import unified_diff
-from mddbd.operations.documents.write import with_link_warnings
+from mddbd.operations.documents.write import describe_broken_links
 from mddbd.operations.fields import Collection
 from mddbd.operations.grep import PatternRequest
 from mddbd.operations.hints import folder_notice, hint_if_unknown
@@ -17,11 +17,10 @@ from storage.documents import Document, Update, check_name
 from storage.errors import Failure, Unavailable
 from storage.folders.state import FolderState
 from storage.grep.replace import Replacement
-from storage.write.change_sets import ChangeSet, ChangeSetResult, check_size, quote
+from storage.write.change_sets import ChangeSet, check_size, quote
 
 _SAMPLE_DIFFS = 3
 _MAX_DIFF_LENGTH = 4096
-_CHECKED_DOCUMENTS = 100
 _BATCH_BYTES = 256 * 1024
 
 _Row = tuple[str, str, int, str | None]
@@ -100,20 +99,9 @@ async def replace_text(request: ReplaceText, context: OperationContext) -> Repla
         total_matches=sum(view.matches for view in views),
         total_documents=len(views),
         documents=views,
-        warnings=[*done.warnings, *await _describe_broken_links(done, context)] or None,
+        warnings=[*done.warnings, *await describe_broken_links(done, context)] or None,
         hint=hint,
     )
-
-
-async def _describe_broken_links(done: ChangeSetResult, context: OperationContext) -> list[str]:
-    """Warn once if the first documents of a committed replace have broken any links."""
-    broken = []
-    for result in done.results[:_CHECKED_DOCUMENTS] if done.id else ():
-        if warning := (await with_link_warnings(result._replace(warning=None), context)).warning:
-            broken.append(f"{result.document.key}: {warning}")
-    if len(broken) > 1:
-        return [f"at least {len(broken):,} of the documents broke links, such as {broken[0]}"]
-    return broken
 
 
 async def _find_documents(
@@ -131,10 +119,9 @@ async def _find_documents(
             if document.key not in linked:
                 documents.append(document)
                 check_size(len(documents), size := size + document.size, store.options)
-    if store.draft:
-        documents, pending = await store.draft.replace_pending(request.collection, documents)
-        documents += filter(request.scope(context).includes, pending)
-    return documents
+    pending = await store.load_pending(request.collection)
+    documents = [document for document in documents if document.number not in pending.replaced]
+    return [*documents, *filter(request.scope(context).includes, pending.documents)]
 
 
 async def _replace_in(

@@ -3,6 +3,7 @@
 import os
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import cache
 from typing import Any
 
 from config.settings import Settings
@@ -38,14 +39,26 @@ async def open_endpoint(
     database: Database, settings: Settings, observer: Observer
 ) -> AsyncIterator[Endpoint]:
     """Open the MCP endpoint with its tools, plugins, subscriptions and stores."""
-    runner = ToolRunner(database, settings)
+    stack = AsyncExitStack()
+
+    @cache
+    def instance_of(client_name: str) -> int:
+        return stack.enter_context(
+            file_locks.hold_instance_number(settings.local_path, client_name)
+        )
+
+    runner = ToolRunner(database, settings, instance_of=instance_of)
     model = await database.call(get_model, EmptyRequest(), ENDPOINT)
     catalogue = _build_catalogue(runner, settings, has_embeddings=model.enabled)
-    change_handlers = _install_plugins(catalogue, database, settings)
+    change_handlers = _install_plugins(catalogue, runner, settings)
     if settings.mcp_subscriptions:
         change_handlers.append(ResourcePublisher(catalogue, runner).publish)
-    default_instructions = build_instructions(catalogue.tools)
-    async with AsyncExitStack() as stack:
+    # Under grants only some clients propose, and the results of their writes tell them so.
+    everyones = [
+        name for name in catalogue.tools if name != MY_PROPOSALS.name or runner.mode == "propose"
+    ]
+    default_instructions = build_instructions(everyones)
+    async with stack:
         for handler in change_handlers:
             await stack.enter_async_context(follow_changes(database, handler))
         tasks = None
@@ -126,10 +139,10 @@ def _may_have_proposers(runner: ToolRunner, settings: Settings) -> bool:
 
 
 def _install_plugins(
-    catalogue: Catalogue, database: Database, settings: Settings
+    catalogue: Catalogue, runner: ToolRunner, settings: Settings
 ) -> list[ChangeHandler]:
     # Results are not truncated for a plugin: it has no context window, and might write one back.
-    runner = ToolRunner(database, settings, settings.max_page_bytes)
+    runner = ToolRunner(runner.database, settings, settings.max_page_bytes, runner.instance_of)
     change_handlers: list[ChangeHandler] = []
     for entry in settings.mcp_plugins:
         plugins.install(entry, plugins.Server(catalogue, runner, change_handlers))

@@ -2,8 +2,9 @@
 
 import asyncio
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache, lru_cache
 from typing import Any
 
@@ -65,8 +66,18 @@ _clean_cached = lru_cache(maxsize=64)(clean_client_name)
 class ToolRunner:
     """Runs tools against the database, with the permissions and result budget of an MCP client."""
 
-    def __init__(self, database: Database, settings: Settings, budget: int | None = None) -> None:
-        """`budget`, if given, replaces `MDDB_MCP_MAX_RESULT_BYTES` for every client."""
+    def __init__(
+        self,
+        database: Database,
+        settings: Settings,
+        budget: int | None = None,
+        instance_of: Callable[[str], int] = lambda client_name: 0,
+    ) -> None:
+        """`budget`, if given, replaces `MDDB_MCP_MAX_RESULT_BYTES` for every client.
+
+        `instance_of` gives the `Caller.instance` of a client on stdio that proposes.
+        """
+        self.instance_of = instance_of
         self.database = database
         self.mode = settings.mcp_mode or settings.mode
         self._write_back = settings.write_back
@@ -91,7 +102,10 @@ class ToolRunner:
                 address=trace.address,
                 client=client,
             )
-        return _caller_without_auth(transport, self.mode, self._write_back, name)
+        caller = _caller_without_auth(transport, self.mode, self._write_back, name)
+        if transport == "stdio" and self.mode == "propose":
+            return replace(caller, instance=self.instance_of(caller.author.name))
+        return caller
 
     def budget(self, context: Context) -> int:
         """Return the maximum size in bytes of a result for this request's client."""

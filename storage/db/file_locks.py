@@ -7,14 +7,17 @@ The operating system releases each of these locks when its process dies.
 - The claim (`.claim`) is held by daemons, so that other processes leave the owner lock to them.
 - A liveness lock is one byte of the empty `.presence` file, held by a process that runs tasks. A
   process ID would not do: it is reused, and in a container it is always the same.
+  A stdio server that proposes holds one too, which gives it its instance number.
 """
 
 import fcntl
 import glob
+import hashlib
+import itertools
 import os
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -168,9 +171,9 @@ def is_claimed(database: Path) -> bool:
 
 
 @contextmanager
-def hold_liveness_lock(database: Path) -> Iterator[int]:
-    """Hold a liveness lock for the length of the block, and yield its random runner ID."""
-    runner_id = secrets.randbits(53)
+def hold_liveness_lock(database: Path, runner_id: int | None = None) -> Iterator[int]:
+    """Hold a liveness lock for the length of the block, and yield its ID, by default random."""
+    runner_id = secrets.randbits(53) if runner_id is None else runner_id
     with _open_liveness_file(database) as liveness:
         fcntl.lockf(liveness.file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, runner_id)
         liveness.runner_ids.add(runner_id)
@@ -179,6 +182,18 @@ def hold_liveness_lock(database: Path) -> Iterator[int]:
         finally:
             liveness.runner_ids.remove(runner_id)
             fcntl.lockf(liveness.file, fcntl.LOCK_UN, 1, runner_id)
+
+
+@contextmanager
+def hold_instance_number(database: Path, name: str) -> Iterator[int]:
+    """Hold and yield the lowest number that no other process holds for a name."""
+    first = int.from_bytes(hashlib.sha256(name.encode()).digest()[:6])
+    with ExitStack() as stack:
+        for number in itertools.count():
+            with suppress(BlockingIOError):
+                stack.enter_context(hold_liveness_lock(database, first + number))
+                break
+        yield number
 
 
 def is_runner_alive(database: Path, runner_id: int) -> bool:

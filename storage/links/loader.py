@@ -1,11 +1,13 @@
 """Loading link targets from the database, by name, as a resolver turns out to need them."""
 
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from storage.concurrency import map_cooperatively
 from storage.db.engine import Reader, Row, in_chunks, placeholders
+from storage.documents import Document, DocumentRef
 from storage.links import paths
 from storage.links.resolve import Resolver, ResolverOptions
 from storage.links.sites import SiteSettings
@@ -21,6 +23,20 @@ _MAX_CACHED = 100_000
 ReadSettings = Callable[[], Awaitable[SiteSettings]]
 
 
+class PendingChanges(NamedTuple):
+    """What a proposal lays over one collection."""
+
+    documents: Sequence[Document] = ()
+    """The documents that it adds, edits or moves, with their models."""
+    replaced: Mapping[int, DocumentRef] = {}
+    """The stored documents that it edits, moves or deletes, by number."""
+    attachment_keys: Mapping[str, str] = {}
+    """The new key of each attachment that it moves."""
+
+
+NO_PENDING_CHANGES = PendingChanges()
+
+
 class TargetLoader:
     """Supplies a resolver with one collection's targets, and caches them."""
 
@@ -31,7 +47,10 @@ class TargetLoader:
         collection: str,
         options: ResolverOptions,
         read_settings: ReadSettings,
+        pending: PendingChanges = NO_PENDING_CHANGES,
     ) -> None:
+        self.pending = pending
+        self._pending_targets: dict[str, list[LinkTarget]] = defaultdict(list)
         self._database = database
         self._documents = documents
         self._collection = collection
@@ -47,6 +66,8 @@ class TargetLoader:
         if self._resolver is None:
             stated, has_docs = await self.read_settings(), await self.has_folder("docs")
             options = self._options._replace(stated=stated, has_docs_folder=has_docs)
+            if not self._pending_targets:
+                await self._index_pending()
             self._resolver = Resolver(options)
         return self._resolver
 
@@ -79,7 +100,9 @@ class TargetLoader:
         """Give the resolver every document and attachment that has one of the link names."""
         resolver = await self.resolver()
         loaded: dict[str, list[LinkTarget]] = {
-            name: [] for name in names if name not in resolver.loaded
+            name: [*self._pending_targets.get(name, ())]
+            for name in names
+            if name not in resolver.loaded
         }
         visible, parameters = self._documents.where_clause(Selection())
         for chunk in in_chunks(list(loaded)):
@@ -93,9 +116,11 @@ class TargetLoader:
                 (*parameters, self._collection, *chunk) * 2,
             )
             for target, (*_, name) in zip(await self.targets(rows), rows, strict=True):
-                loaded[name].append(target)
+                if target.number not in self.pending.replaced:
+                    loaded[name].append(target)
         for key in await attachments.find_keys(self._database, self._collection, loaded):
-            loaded[paths.file_name(key)].append(LinkTarget(0, key, ""))
+            if key not in self.pending.attachment_keys:
+                loaded[paths.file_name(key)].append(LinkTarget(0, key, ""))
         resolver.loaded.update(loaded)
 
     async def targets(self, rows: Sequence[Row]) -> list[LinkTarget]:
@@ -118,3 +143,12 @@ class TargetLoader:
         if self._has_attachments is None:
             self._has_attachments = await attachments.has_any(self._database, self._collection)
         return self._has_attachments
+
+    async def _index_pending(self) -> None:
+        def add(target: LinkTarget) -> None:
+            for name in target.names if target.number else [paths.file_name(target.key)]:
+                self._pending_targets[name].append(target)
+
+        documents, _, attachment_keys = self.pending
+        await map_cooperatively(add, map(LinkTarget.from_document, documents))
+        await map_cooperatively(add, (LinkTarget(0, key, "") for key in attachment_keys.values()))

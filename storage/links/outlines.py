@@ -8,7 +8,7 @@ from storage.concurrency import INLINE_BYTES, batched, map_cooperatively
 from storage.documents import Document
 from storage.links import extract, paths
 from storage.links.anchors import PageAnchors
-from storage.links.loader import TargetLoader
+from storage.links.loader import PendingChanges, TargetLoader
 from storage.links.paths import PathKind
 from storage.links.targets import LinkTarget
 from storage.markdown.model import BlockKind, DocumentModel, LinkSyntax
@@ -108,14 +108,13 @@ class AnchorFinder:
 
 
 async def read_with_pending(
-    documents: DocumentReader, sizes: dict[int, int], pending: Sequence[Document]
+    documents: DocumentReader, sizes: dict[int, int], pending: PendingChanges
 ) -> AsyncIterator[Sequence[Document]]:
     """Like `read_in_batches`, with the documents of a proposal in place of the stored ones."""
-    replaced = {document.number for document in pending}
-    stored = {number: size for number, size in sizes.items() if number not in replaced}
+    stored = {number: size for number, size in sizes.items() if number not in pending.replaced}
     async for batch in read_in_batches(documents, stored):
         yield batch
-    yield pending
+    yield pending.documents
 
 
 async def read_in_batches(

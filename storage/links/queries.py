@@ -17,7 +17,7 @@ from storage.attachments import media_type_of
 from storage.db.engine import Reader, Row, in_chunks, placeholders
 from storage.documents import Document
 from storage.links import paths
-from storage.links.loader import ReadSettings, TargetLoader
+from storage.links.loader import NO_PENDING_CHANGES, PendingChanges, ReadSettings, TargetLoader
 from storage.links.outlines import AnchorFinder, WantedAnchor
 from storage.links.paths import PathKind
 from storage.links.resolve import ResolverOptions
@@ -77,13 +77,15 @@ class LinkReader:
         options: StoreOptions,
         generator: Generator | None,
         read_settings: ReadSettings,
+        pending: PendingChanges = NO_PENDING_CHANGES,
     ) -> None:
+        """`pending` changes what links resolve to. The links that are listed are stored ones."""
         self.documents = DocumentReader(database, options)
         self._database = database
         self._collection = collection
         resolver_options = ResolverOptions(options.default_language, generator)
         self.loader = TargetLoader(
-            database, self.documents, collection, resolver_options, read_settings
+            database, self.documents, collection, resolver_options, read_settings, pending
         )
         self._anchors = AnchorFinder(self.documents, self.loader, generator)
 

@@ -61,6 +61,8 @@ class ProposedChange(NamedTuple):
     """The TTL to set on acceptance, 0 to clear it, or None to keep it."""
     conflict: str | None = None
     """Why it cannot be applied to the live document. It completes a sentence about its key."""
+    is_already_deleted: bool = False
+    """Whether it deletes a document that someone else has since deleted."""
 
     @property
     def old_ref(self) -> DocumentRef | None:
@@ -145,7 +147,9 @@ async def find_conflicts(
 ) -> list[ProposedChange]:
     """Rebase changes that are to be applied together, and check that their new keys are free."""
     changes, _ = await rebase(database, changes, options.clock())
-    vacated = {change.old_ref for change in changes if change.vacates_key}
+    vacated = {
+        change.old_ref for change in changes if change.vacates_key and not change.is_already_deleted
+    }
     resolver = await RefResolver.load(database, (change.ref for change in changes), options)
 
     def check(change: ProposedChange) -> ProposedChange:
@@ -166,7 +170,7 @@ def to_writes(changes: Iterable[ProposedChange]) -> list[Write]:
     moves: dict[DocumentRef, Move] = {}
     for change in changes:
         old, new, ref = change.old, change.new, change.old_ref or change.ref
-        if change.conflict:
+        if change.conflict or change.is_already_deleted:
             continue
         if new is None:
             deletes.append(Delete(ref))
@@ -190,6 +194,8 @@ def to_writes(changes: Iterable[ProposedChange]) -> list[Write]:
 def _rebase(change: ProposedChange, record: DocumentRecord | None) -> ProposedChange:
     if (base := change.old) is None:
         return change
+    if record is None and change.new is None:
+        return change._replace(is_already_deleted=True)
     if record is None:
         return change._replace(conflict="has since been deleted")
     current = Content.from_record(record)

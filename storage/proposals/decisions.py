@@ -9,12 +9,14 @@ from functools import partial
 from typing import NamedTuple
 
 from storage.db.engine import Reader, Transaction
-from storage.documents import Author
+from storage.documents import Author, DocumentRef, Write
 from storage.errors import Conflict, Invalid, NotFound
 from storage.options import StoreOptions
 from storage.proposals import table
 from storage.proposals.changes import ProposedChange, find_conflicts, to_writes
-from storage.proposals.table import ERASE_CONTENT, Proposal, Proposals, Status
+from storage.proposals.relinking import Relinker
+from storage.proposals.table import ERASE_CONTENT, Item, Proposal, Proposals, Status
+from storage.write.attachments import FolderMove
 from storage.write.change_sets import ChangeSet, ChangeSetResult, ChangeSetWriter, quote
 
 _NAMED_CONFLICTS = 5
@@ -40,11 +42,13 @@ class Decisions:
         proposals: Proposals,
         database: Reader,
         change_sets: ChangeSetWriter,
+        relinker: Relinker,
         options: StoreOptions,
     ) -> None:
         self._proposals = proposals
         self._database = database
         self._change_sets = change_sets
+        self._relinker = relinker
         self._options = options
 
     async def decide(
@@ -52,9 +56,8 @@ class Decisions:
     ) -> ChangeSetResult:
         """Apply a decision, or raise and change nothing.
 
-        The result's report is the proposal's new status, and the keys that were decided.
+        The result's report is the proposal's new status, the keys that were decided, and warnings.
         """
-        is_accepted = decision.status is Status.ACCEPTED
 
         async def compose() -> ChangeSet:
             _check_open(proposal, decision)
@@ -68,21 +71,16 @@ class Decisions:
                 raise Invalid(
                     "the documents of a folder move with its attachments: take all of them"
                 )
-            if is_accepted:
-                taken = await find_conflicts(self._database, taken, self._options)
-                _check_no_conflicts(taken)
             numbers = {change.item for change in taken}
-            statuses = {
-                decision.status,
-                *(item.status for item in items if item.item not in numbers),
-            }
-            status = table.overall_status(statuses)
-            report = (status, [change.ref.key for change in taken])
+            others = [item for item in items if item.item not in numbers]
+            status = table.overall_status({decision.status, *(item.status for item in others)})
             record = partial(self._record, proposal, decision, reviewer, numbers, status)
-            if not is_accepted:
+            if decision.status is not Status.ACCEPTED:
+                report = (status, [change.ref.key for change in taken], ())
                 return ChangeSet("", [], report, in_transaction=record)
-            folder_moves = proposal.folder_moves if is_whole else ()
-            return ChangeSet(_summarize(proposal), to_writes(taken), report, folder_moves, record)
+            moves = proposal.folder_moves if is_whole else []
+            writes, keys, warnings = await self._plan_acceptance(taken, moves, others)
+            return ChangeSet(_summarize(proposal), writes, (status, keys, warnings), moves, record)
 
         name, transport, *_ = proposal.author
         author = reviewer._replace(
@@ -93,6 +91,26 @@ class Decisions:
         except table.Outdated:
             _check_open(await self._proposals.find(proposal.id) or proposal, decision)
             raise _changed_error(proposal) from None
+
+    async def _plan_acceptance(
+        self, taken: list[ProposedChange], moves: list[FolderMove], others: Sequence[Item]
+    ) -> tuple[list[Write], list[str], list[str]]:
+        """Return the writes that apply some changes, their keys, and warnings about links."""
+        rebased = await find_conflicts(self._database, taken, self._options)
+        _check_no_conflicts(rebased)
+        excluded = {
+            DocumentRef(item.collection, item.old_key, item.lang)
+            for item in others
+            if item.old_key and item.status in (Status.OPEN, Status.REJECTED)
+        }
+        changes, updates, warnings = await self._relinker.relink(taken, rebased, moves, excluded)
+        if updates:
+            more = f" and {len(updates) - 1:,} more documents" * (len(updates) > 1)
+            warnings.append(
+                f"links to what moved were also rewritten in {updates[0].ref.key!r}{more}"
+            )
+        keys = [change.ref.key for change in rebased]
+        return [*updates, *to_writes(changes.values())], keys, warnings
 
     async def _select(
         self, proposal: Proposal, changes: list[ProposedChange], decision: Decision

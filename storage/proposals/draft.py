@@ -1,77 +1,54 @@
 """A draft takes the place of the writer for one request of a proposer.
 
-It lays the open proposal over the live documents, and plans the request's writes on the result as a
-commit would. The outcome is saved in the proposal, and no document changes.
+It plans the request's writes on the overlay, as a commit would on the live documents. The outcome
+is saved in the proposal, and no document changes.
 """
 
-import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from typing import NamedTuple
 
-from storage.concurrency import INLINE_BYTES, map_cooperatively, offload_if
-from storage.db.engine import Reader, Transaction, in_chunks, placeholders
+from storage.concurrency import INLINE_BYTES, TimeSlice, map_cooperatively, offload_if
+from storage.db.engine import Reader, Transaction
 from storage.documents import (
     KEEP,
     Author,
-    ChangeKind,
     Delete,
-    Document,
     DocumentRef,
     Move,
     Put,
     Update,
     Write,
     WriteResult,
-    choose_language,
     unwrap_results,
 )
-from storage.errors import Conflict, Failure, Forbidden, NotFound
+from storage.errors import Conflict, Failure, Forbidden
 from storage.folders.manager import FolderManager
+from storage.links.loader import PendingChanges
 from storage.options import StoreOptions
 from storage.proposals import table
 from storage.proposals.changes import (
     Content,
     Overlap,
     ProposedChange,
-    is_live,
     merge,
     rebase,
     to_writes,
 )
+from storage.proposals.overlay import Overlay, OverlayReader, Pending
 from storage.proposals.table import Proposal, Proposals, Status
-from storage.read import records
-from storage.read.records import DocumentRecord, ParsedText, RefResolver, key_variants
+from storage.read.records import DocumentRecord, RefResolver
 from storage.write import idempotency
 from storage.write.attachments import FolderMove, PreparedFolderMove
 from storage.write.change_sets import ChangeSetResult, Compose, raise_first_failure
-from storage.write.parsing import Source
 from storage.write.plan import Plan
 from storage.write.prepare import PreparedWrite, text_size
 from storage.write.writer import Writer
 
 _PLAN_HEAD = 2**60
 """The position from which a plan numbers new documents, so that none has a stored one's number."""
-
-
-class Pending(NamedTuple):
-    """A document as its proposer sees it, with its text and its model."""
-
-    document: Document
-    change: ProposedChange
-
-
-class _Overlay(NamedTuple):
-    """Some keys' documents, as stored and as the proposer sees them. All are by number.
-
-    A document that the proposal adds has the negative of its item as its number.
-    """
-
-    stored: dict[int, DocumentRecord]
-    changes: dict[int, ProposedChange]
-    seen: dict[int, DocumentRecord]
-    resolver: RefResolver
 
 
 class _Planned(NamedTuple):
@@ -103,6 +80,9 @@ class Draft:
         self._now = int(options.clock())
         # Whether files are written depends on the reviewer's process, and not on the proposer's.
         self._author = proposal.author._replace(writes_files=True)
+        self._overlays = OverlayReader(
+            proposals, proposal, database, writer.parser, options, self._now
+        )
         self._read_refs: set[DocumentRef] = set()
         """The pending documents that the request has read, and so builds its writes on."""
         self._changes: list[ProposedChange] = []
@@ -124,41 +104,19 @@ class Draft:
 
         Raises `NotFound` if the proposal deletes it or moves it away.
         """
-        if found := await self._find(ref):
+        if found := await self._overlays.find(ref):
             self._read_refs.add(found.document.ref)
         return found
 
-    async def is_added(self, ref: DocumentRef) -> bool:
-        """Whether only the proposal has a document that is to be moved. Raises if it moves it."""
-        if not (found := await self._find(ref)):
-            return False
-        document, change = found
-        if change.old and change.kind is ChangeKind.MOVED:
-            raise Conflict(
-                f"your proposal already moves {change.old.key!r} to {document.key!r}: withdraw it, "
-                "and then move the document to its final key"
-            )
-        if change.old is None:
-            self._read_refs.add(ref)
-        return change.old is None
-
-    async def replace_pending(
-        self, collection: str, documents: Iterable[Document]
-    ) -> tuple[list[Document], list[Document]]:
-        """Return those of some live documents that the proposal leaves be, and all pending ones."""
-        overlay = await self._load_collection(collection)
-        pending = self._read(overlay, ChangeKind.ADDED, ChangeKind.UPDATED, ChangeKind.MOVED)
-        return [item for item in documents if item.number not in overlay.changes], pending
-
-    async def list_unmoved(self, collection: str) -> list[Document]:
-        """Return the documents that the proposal adds or edits, for rewriting their links."""
-        return self._read(
-            await self._load_collection(collection), ChangeKind.ADDED, ChangeKind.UPDATED
-        )
+    async def load_pending(self, collection: str) -> PendingChanges:
+        """Return all that the proposal changes in a collection."""
+        pending = await self._overlays.load_collection(collection)
+        self._read_refs.update(document.ref for document in pending.documents)
+        return pending
 
     async def write(self, writes: Sequence[Write]) -> list[WriteResult | Failure]:
         """Add writes to the draft, and return the results that they would have."""
-        results, changes = await self._plan(writes, (), is_from_live=False)
+        results, changes = await self._plan(writes, (), is_change_set=False)
         self._keep(results, changes)
         return results
 
@@ -168,8 +126,9 @@ class Draft:
         """Add a change set to the draft, or raise and add nothing."""
         await self._writer.rederiver.complete(sorted(collections))
         change_set = await compose()
+        _check_not_moved(self.proposal, change_set.folder_moves)
         moves = [move for move in change_set.folder_moves if move.renames]
-        results, changes = await self._plan(change_set.writes, moves, is_from_live=True)
+        results, changes = await self._plan(change_set.writes, moves, is_change_set=True)
         if not dry_run:
             self._keep(results, changes)
             self._folder_moves = moves
@@ -195,118 +154,10 @@ class Draft:
         self.has_writes = any(isinstance(result, WriteResult) for result in results)
         self._changes = changes
 
-    def _read(self, overlay: _Overlay, *kinds: ChangeKind) -> list[Document]:
-        documents = [
-            overlay.seen[number].document(with_model=True)
-            for number, change in overlay.changes.items()
-            if change.kind in kinds
-        ]
-        self._read_refs.update(document.ref for document in documents)
-        return documents
-
-    async def _load_collection(self, collection: str) -> _Overlay:
-        rows = await self._proposals.list_keys(self.proposal)
-        return await self._load([], [item for item, name, *_ in rows if name == collection])
-
-    async def _find(self, ref: DocumentRef) -> Pending | None:
-        ref.check()
-        if not (items := await self._find_items([ref])):
-            return None
-        overlay = await self._load([ref], items)
-        stored = overlay.resolver.resolve(ref)
-        translations = {
-            record.lang: record
-            for record in overlay.seen.values()
-            if (record.collection, record.key) == stored[:2] and record.deleted_at is None
-        }
-        try:
-            lang = choose_language(stored, translations, self._options.default_language)
-        except NotFound as error:
-            for change in overlay.changes.values():
-                if change.vacates_key and change.old and change.old.key == stored.key:
-                    effect = f"moves it to {change.new.key!r}" if change.new else "deletes it"
-                    raise NotFound(f"{error}: your open proposal {effect}") from None
-            return None
-        record = translations[lang]
-        found = overlay.changes.get(record.number)
-        return found and Pending(record.document(with_model=True), found)
-
-    async def _find_items(self, refs: Iterable[DocumentRef]) -> list[int]:
-        """Find the open changes that concern some keys."""
-        if not self.proposal.version:
-            return []
-        wanted = {(ref.collection, _normalize(ref.key)) for ref in refs}
-        return [
-            item
-            for item, collection, *keys in await self._proposals.list_keys(self.proposal)
-            if any((collection, _normalize(key)) in wanted for key in keys if key)
-        ]
-
-    async def _load(self, refs: Sequence[DocumentRef], items: list[int] | None = None) -> _Overlay:
-        items = await self._find_items(refs) if items is None else items
-        proposed = await self._proposals.load_changes(self.proposal, items)
-        rebased, stored = await rebase(self._database, proposed, self._now)
-        stored |= await self._load_stored(refs)
-        changes = {(change.old and change.document) or -change.item: change for change in rebased}
-        seen = {
-            number: record
-            for number, record in stored.items()
-            if is_live(record, self._now) and number not in changes
-        }
-        sources = [
-            Source(change.ref.key, change.new.text if change.new else b"", is_stored=True)
-            for change in changes.values()
-        ]
-        parsed = await self._writer.parser.parse(sources)
-        resolver = await RefResolver.load(self._database, refs, self._options)
-        for (number, change), content in zip(changes.items(), parsed, strict=True):
-            assert isinstance(content, ParsedText)
-            seen[number] = self._pending_record(number, change, content, stored.get(number))
-            resolver.add(change.ref)
-        return _Overlay(stored, changes, seen, resolver)
-
-    async def _load_stored(self, refs: Iterable[DocumentRef]) -> dict[int, DocumentRecord]:
-        keys: dict[str, set[str]] = {}
-        for ref in refs:
-            keys.setdefault(ref.collection, set()).update(key_variants(ref.key))
-        rows = []
-        for collection, wanted in keys.items():
-            for chunk in in_chunks(list(wanted)):
-                rows += await self._database.fetch(
-                    f"""{records.select(with_body=True)}
-                    WHERE d.collection = ? AND d.key IN ({placeholders(chunk)})""",
-                    (collection, *chunk),
-                )
-        found = await map_cooperatively(DocumentRecord.from_row, rows)
-        return {record.number: record for record in found}
-
-    def _pending_record(
-        self, number: int, change: ProposedChange, content: ParsedText, live: DocumentRecord | None
-    ) -> DocumentRecord:
-        """Build a pending document. It has the live one's revision, or 0 if there is none."""
-        expires_at = live and live.expires_at
-        if change.ttl is not None:
-            expires_at = self._now + change.ttl if change.ttl else None
-        return DocumentRecord(
-            number=number,
-            collection=change.collection,
-            key=change.ref.key,
-            lang=change.lang,
-            revision=live.revision if live else 0,
-            added_at=live.added_at if live else self.proposal.created_at,
-            updated_at=self.proposal.updated_at,
-            expires_at=expires_at,
-            deleted_at=None if change.new else self._now,
-            revision_count=0,
-            given_meta=change.new.meta if change.new else {},
-            body=0,
-            content=content,
-        )
-
     async def _plan(
-        self, writes: Sequence[Write], folder_moves: Sequence[FolderMove], *, is_from_live: bool
+        self, writes: Sequence[Write], folder_moves: Sequence[FolderMove], *, is_change_set: bool
     ) -> _Planned:
-        """Plan writes on the overlay. Those that are composed from live texts are all or none."""
+        """Plan writes on the overlay. Those of a change set are all or none."""
         if any(isinstance(write, Delete) and write.purge for write in writes):
             raise Forbidden("forbidden: a purge cannot be proposed: leave out purge")
         table.check_size(
@@ -320,9 +171,9 @@ class Draft:
             if isinstance(prepared, PreparedWrite)
             for ref in _refs_of(prepared.write)
         ]
-        overlay = await self._load(refs)
-        if is_from_live and overlay.changes:
-            writes = await self._carry_over(writes, overlay)
+        overlay = await self._overlays.load(refs)
+        if is_change_set and (carried := await self._carry_over(writes, overlay)) != list(writes):
+            writes = carried
             prepared_writes = await self._writer.prepare(writes, self._author)
 
         language = self._options.default_language
@@ -352,13 +203,13 @@ class Draft:
             return failures.get(number) or result._replace(document=document, position=0)
 
         results = list(map(finish, planned))
-        if is_from_live:
+        if is_change_set:
             raise_first_failure(writes, results)
         valid = (change for number, change in changes.items() if number not in failures)
         return _Planned(results, [change for change in valid if change.item or change.has_effect])
 
-    async def _carry_over(self, writes: Sequence[Write], overlay: _Overlay) -> list[Write]:
-        """Redirect writes that were composed from live documents to the pending ones."""
+    async def _carry_over(self, writes: Sequence[Write], overlay: Overlay) -> list[Write]:
+        """Merge into pending documents the writes that were composed from live ones, by an undo."""
         pending = {
             DocumentRef(*overlay.stored[number][1:4]): (
                 Content.from_record(overlay.stored[number]),
@@ -367,8 +218,9 @@ class Draft:
             for number, change in overlay.changes.items()
             if number in overlay.stored
         }
-        carried = []
+        carried, time_slice = [], TimeSlice()
         for write in writes:
+            await time_slice.pause_if_over()
             if write.ref in self._read_refs or write.ref not in pending:
                 carried.append(write)
                 continue
@@ -389,7 +241,7 @@ class Draft:
             resolver.add(ref)
         return replace(write, ref=ref)
 
-    def _to_change(self, record: DocumentRecord, write: Write, overlay: _Overlay) -> ProposedChange:
+    def _to_change(self, record: DocumentRecord, write: Write, overlay: Overlay) -> ProposedChange:
         live = overlay.stored.get(record.number)
         if not (change := overlay.changes.get(record.number)):
             document = live and live.number
@@ -401,6 +253,8 @@ class Draft:
             change = ProposedChange(0, record.collection, record.lang, document, old, None)
         if record.deleted_at is not None:
             return change._replace(new=None, ttl=None)
+        if change.is_already_deleted:
+            change = change._replace(old=None, is_already_deleted=False)
         ttl = None
         if record.expires_at != (live and live.expires_at):
             ttl = max(record.expires_at - self._now, 1) if record.expires_at else 0
@@ -418,7 +272,9 @@ class Draft:
             if old_key and old_key != new_key and item not in replaced
         ]
         others: list[ProposedChange] = []
-        if set(vacating) & set(await self._find_items(change.ref for change in checked.values())):
+        if set(vacating) & set(
+            await self._overlays.find_items(change.ref for change in checked.values())
+        ):
             others = await self._proposals.load_changes(self.proposal, vacating)
             others, _ = await rebase(self._database, others, self._now)
         writes = to_writes([*others, *checked.values()])
@@ -439,8 +295,18 @@ class Draft:
         }
 
 
-def _normalize(key: str) -> str:
-    return unicodedata.normalize("NFC", key)
+def _check_not_moved(proposal: Proposal, moves: Iterable[FolderMove]) -> None:
+    """Refuse a move of attachments that overlaps a pending one, since it lists the live keys."""
+    for move, earlier in product(moves, proposal.folder_moves):
+        taken = (earlier.old_prefix, earlier.new_prefix)
+        if move.collection == earlier.collection and (
+            move.old_prefix.startswith(taken)
+            or any(key.startswith(move.old_prefix) for key in taken)
+        ):
+            raise Conflict(
+                f"your proposal already moves the attachments of {taken[0]!r} to {taken[1]!r}: "
+                "withdraw it, or wait for the review"
+            )
 
 
 def _refs_of(write: Write) -> list[DocumentRef]:

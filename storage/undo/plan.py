@@ -18,7 +18,6 @@ from storage.documents import (
     has_expired,
 )
 from storage.errors import Conflict
-from storage.links import extract
 from storage.links.targets import LinkTarget, select_meta
 from storage.markdown.diffs import count_changed_lines
 from storage.read.records import DocumentRecord, RefResolver
@@ -28,7 +27,7 @@ from storage.undo.revert import Irreversible, State, revert
 from storage.write import attachments
 from storage.write.attachments import FolderMove, Rename
 from storage.write.change_sets import check_size
-from storage.write.link_updates import LinkPath, LinkUpdater
+from storage.write.link_updates import LinkUpdater
 from storage.write.move import order_moves
 
 _BATCH_BYTES = 4 * 1024 * 1024
@@ -245,20 +244,14 @@ class UndoPlanner:
         if reversal.target is None:
             return
         # The restored text has the right spelling of every link that it had.
-        added = await self._links_in(current.text)
+        added = await updater.paths_in(current.text)
         if oldest in revisions:
-            added -= await self._links_in(revisions[oldest].content.text or b"")
+            added -= await updater.paths_in(revisions[oldest].content.text or b"")
         model = await self._store.parser.parse_model(reversal.target.text)
         text, _ = await updater.rewrite(_link_target(record), model, added)
         if text is not KEEP:
             reversal.target = reversal.target._replace(text=text)
             self._reversals[record.number] = reversal
-
-    async def _links_in(self, text: bytes) -> set[LinkPath]:
-        model = await self._store.parser.parse_model(text)
-        return set(
-            await map_cooperatively(lambda link: (link.path, link.kind), extract.find(model))
-        )
 
 
 def _link_target(record: DocumentRecord) -> LinkTarget:

@@ -86,6 +86,12 @@ class LinkUpdater:
             )
         return numbers
 
+    async def paths_in(self, text: bytes) -> set[LinkPath]:
+        """Return the paths that a text links to."""
+        model = await self._parser.parse_model(text)
+        links = await offload_if(len(text) > INLINE_BYTES, lambda: extract.find(model))
+        return set(await map_cooperatively(lambda link: (link.path, link.kind), links))
+
     async def rewrite(
         self, source: LinkTarget, model: DocumentModel, only: Container[LinkPath] | None = None
     ) -> RewrittenText:

@@ -53,24 +53,22 @@ class MovePlanner:
         parser: TextParser,
         options: StoreOptions,
         excluded_keys: Container[str] = (),
-        pending: Sequence[Document] = (),
     ) -> None:
-        """The links in documents whose keys are in `excluded_keys` are left unchanged.
-
-        `pending` are a proposal's documents, whose texts take the place of the stored ones.
-        """
-        self._pending = pending
+        """The links in documents whose keys are in `excluded_keys` are left unchanged."""
+        self._pending = reader.loader.pending
         self._database = database
         self._reader = reader
         self._parser = parser
         self._options = options
         self._excluded_keys = excluded_keys
 
-    async def move_document(self, move: Move) -> list[Write]:
-        """Return the move, with its own links rewritten, and an update of each linking document."""
+    async def move_document(self, move: Move, pending: Document | None = None) -> list[Write]:
+        """Return the move, with its own links rewritten, and an update of each linking document.
+
+        `pending` is the document to move, if a proposal has changed or added it.
+        """
         check_name("key", move.new_key)
-        document = await self._reader.documents.get(move.ref)
-        document = next((item for item in self._pending if item.ref == document.ref), document)
+        document = pending or await self._reader.documents.get(move.ref)
         check_expected_revision(move.expected_revision, move.ref, document.revision)
         if move.new_key == document.key:
             raise Invalid(f"{move.ref} already has that key: give another as the new one")
@@ -95,6 +93,8 @@ class MovePlanner:
             return new_prefix + key.removeprefix(next(filter(key.startswith, spellings)))
 
         listed = await self._list_documents(collection, old_prefix)
+        listed = [document for document in listed if document.number not in self._pending.replaced]
+        listed += self._pending.documents
         documents = [document for document in listed if document.key.startswith(spellings)]
         stored = await attachments.list_under(self._database, collection, old_prefix)
         keys = sorted({*stored, *on_disk.attachments}, key=_shallow_first)
@@ -108,6 +108,7 @@ class MovePlanner:
         new_keys |= {LinkTarget(0, old, ""): new for old, new, _ in renames}
 
         moved = {target.key for target in new_keys}
+        moved.update(ref.key for ref in self._pending.replaced.values())
         left = on_disk.files - moved
         staying = left | (_folders_of(left) - _folders_of(moved))
 
@@ -145,7 +146,9 @@ class MovePlanner:
             document.ref._replace(key=key) for document, key in zip(documents, keys, strict=True)
         ]
         resolver = await RefResolver.load(self._database, wanted, self._options)
-        vacated = {(document.key, document.lang) for document in documents}
+        # The keys that a proposal takes are checked when its writes are planned.
+        vacated = {(item.key, item.lang) for item in documents}
+        vacated.update((ref.key, ref.lang or "") for ref in self._pending.replaced.values())
 
         def resolve(pair: tuple[Document, DocumentRef]) -> tuple[LinkTarget, str]:
             document, ref = pair

@@ -1,6 +1,6 @@
 """Renaming a section: the writes that correct every link to its anchor."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container
 from typing import NamedTuple
 
 from storage.concurrency import offload_if
@@ -32,12 +32,10 @@ async def plan_relinking(
     parser: TextParser,
     options: StoreOptions,
     excluded_keys: Container[str] = (),
-    pending: Sequence[Document] = (),
 ) -> Relinking:
     """Correct the links for the renames in a document's edited text.
 
-    Documents whose keys are in `excluded_keys` are left unchanged. `pending` are a proposal's
-    documents, whose texts take the place of the stored ones.
+    Documents whose keys are in `excluded_keys` are left unchanged.
     """
     model = text.model or await parser.parse_model(text.body)
     rewriter = AnchorRewriter(document, model, text.renames, reader, parser.parse_model)
@@ -45,7 +43,7 @@ async def plan_relinking(
     check_size(len(sizes) + 1, sum(sizes.values()) + len(text.body), options)
     own, unrewritten = await rewriter.rewrite(document, model)
     updates = []
-    async for documents in read_with_pending(reader.documents, sizes, pending):
+    async for documents in read_with_pending(reader.documents, sizes, reader.loader.pending):
         for other in documents:
             if other.key not in excluded_keys and other.ref != document.ref:
                 new, left = await rewriter.rewrite(other, await parser.load_model(other))

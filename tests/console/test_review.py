@@ -22,15 +22,15 @@ def test_a_proposal_is_counted_shown_as_text_and_accepted_in_part(serve):
     visit.sees("+<img src=x onerror=alert(1)>")
     visit.audit()
 
-    visit.add("b.md", "Unseen\n", secret=key)
+    visit.add("b.md", "Unseen\u202e\n", secret=key)
     visit.button("Accept").click()
     visit.sees("has changed since it was read")
     visit.button("Reload").click()
-    visit.sees("+Unseen")
+    visit.sees("+Unseen\\u{202e}")
     visit.page.get_by_label("Include a.md").uncheck()
     visit.button("Accept").click()
     expect(visit.page.get_by_text("+Unseen")).to_have_count(0)
     visit.button("Reject").click()
     expect(visit.link("Review")).to_be_visible()
     texts = [document["contentMd"] for document in rest("search", token, collection="notes")]
-    assert sorted(texts) == ["# A\n\nOne.\n", "Unseen\n"]
+    assert sorted(texts) == ["# A\n\nOne.\n", "Unseen\u202e\n"]

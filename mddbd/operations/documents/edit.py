@@ -133,7 +133,7 @@ class EditResult(Proposable):
     warnings: list[str] | None
 
 
-class _Draft(NamedTuple):
+class _Edited(NamedTuple):
     """A document as it was read, if it exists, and what the edits make of it."""
 
     before: Document | None
@@ -142,7 +142,7 @@ class _Draft(NamedTuple):
 
 
 class _Outcome(NamedTuple):
-    draft: _Draft
+    edited: _Edited
     result: WriteResult | None
     """The result that the write has, or would have. None if the edits change nothing."""
     others: list[WriteResult] = []
@@ -156,8 +156,8 @@ async def edit_document(request: EditDocument, context: OperationContext) -> Edi
     if request.dry_run or request.has(EditAction.RENAME_SECTION):
         outcome = await _write_change_set(request, context)
     elif result := await find_previous_result(context):
-        draft = await _recover_draft(result, context)
-        outcome = _Outcome(draft, await with_link_warnings(result, context))
+        edited = await _recover_edited(result, context)
+        outcome = _Outcome(edited, await with_link_warnings(result, context))
     else:
         async with context.store.edit_locks.get(DocumentRef(request.collection, request.key)):
             outcome = await _write_alone(request, context)
@@ -172,58 +172,58 @@ async def unified_diff(old: bytes, new: bytes, context_lines: int) -> str:
 
 async def _write_alone(request: EditDocument, context: OperationContext) -> _Outcome:
     """Write one document: first with optimistic concurrency, and then inside the transaction."""
-    draft = await _read_and_apply(request, context)
-    if not (write := await _to_write(draft, request.ref)):
-        return _Outcome(draft, None)
+    edited = await _read_and_apply(request, context)
+    if not (write := await _to_write(edited, request.ref)):
+        return _Outcome(edited, None)
     with suppress(Conflict):
-        return _Outcome(draft, await write_one(write, context))
+        return _Outcome(edited, await write_one(write, context))
 
     async def compose(database: Reader) -> list[Write]:
-        nonlocal draft
-        draft = await _read_and_apply(request, context)
-        return list(filter(None, [await _to_write(draft, request.ref)]))
+        nonlocal edited
+        edited = await _read_and_apply(request, context)
+        return list(filter(None, [await _to_write(edited, request.ref)]))
 
     results = await context.store.write_atomically(
         request.collection, compose, context.caller.author
     )
-    return _Outcome(draft, await with_link_warnings(results[0], context) if results else None)
+    return _Outcome(edited, await with_link_warnings(results[0], context) if results else None)
 
 
 async def _write_change_set(request: EditDocument, context: OperationContext) -> _Outcome:
     """Write the document and those that link to its renamed sections, or only check that."""
-    store, draft = context.store, None
+    store, edited = context.store, None
 
     async def compose() -> ChangeSet:
-        nonlocal draft
-        draft = await _read_and_apply(request, context)
+        nonlocal edited
+        edited = await _read_and_apply(request, context)
         updates: list[Update] = []
         warning = None
-        if draft.before and draft.text.renames and draft.text.body != draft.before.body:
+        if edited.before and edited.text.renames and edited.text.body != edited.before.body:
+            pending = await store.load_pending(request.collection)
             text, updates, warning = await plan_relinking(
-                draft.before,
-                draft.text,
+                edited.before,
+                edited.text,
                 await _find_generator(request.collection, context),
-                store.link_reader(request.collection),
+                store.link_reader(request.collection, pending=pending),
                 store.parser,
                 store.options,
                 store.folders.linked_files(request.collection),
-                await store.draft.list_unmoved(request.collection) if store.draft else (),
             )
-            draft = draft._replace(text=text)
-        write = await _to_write(draft, request.ref)
+            edited = edited._replace(text=text)
+        write = await _to_write(edited, request.ref)
         return ChangeSet(_summarize(request), [write, *updates] if write else [], warning)
 
     done = await store.write_change_set(
         [request.collection], compose, context.caller.author, dry_run=request.dry_run
     )
-    if draft and not done.results:
-        return _Outcome(draft, None)
+    if edited and not done.results:
+        return _Outcome(edited, None)
     result, *others = done.results
     if done.report:
         result = result._replace(warning="; ".join(filter(None, [result.warning, done.report])))
     elif not request.dry_run:
         result = await with_link_warnings(result, context)
-    return _Outcome(draft or await _recover_draft(result, context), result, others)
+    return _Outcome(edited or await _recover_edited(result, context), result, others)
 
 
 async def _find_generator(collection: str, context: OperationContext) -> Generator | None:
@@ -241,15 +241,15 @@ def _summarize(request: EditDocument) -> str:
     return f"rename section {old} of {quote(request.key)} to {new}{more}"
 
 
-async def _recover_draft(result: WriteResult, context: OperationContext) -> _Draft:
+async def _recover_edited(result: WriteResult, context: OperationContext) -> _Edited:
     """Reconstruct what an earlier attempt with the same idempotency key read and wrote."""
     written, before = result.document, None
     if result.kind is not ChangeKind.ADDED:
         before = await context.store.histories.previous_revision(written) or written
-    return _Draft(before, EditedText(written.body or b"", None))
+    return _Edited(before, EditedText(written.body or b"", None))
 
 
-async def _read_and_apply(request: EditDocument, context: OperationContext) -> _Draft:
+async def _read_and_apply(request: EditDocument, context: OperationContext) -> _Edited:
     parsed = [edits.Edit(**dict(edit)) for edit in request.edits]
     store, with_model = context.store, edits.needs_model(parsed[0])
     before = await _read(request, context, with_model=with_model)
@@ -261,11 +261,11 @@ async def _read_and_apply(request: EditDocument, context: OperationContext) -> _
     text = await edits.apply(text, parsed, store.parser.parse_model, store.options)
     names = [edit.name for edit in parsed if edit.name]
     if not before or not any(is_within(field, name) for name in names for field in before.meta):
-        return _Draft(before, text)
+        return _Edited(before, text)
     find_meta = partial(
         _explicit_meta, before, text.body, names, store.options.max_front_matter_bytes
     )
-    return _Draft(before, text, await offload_if(before.size > INLINE_BYTES, find_meta))
+    return _Edited(before, text, await offload_if(before.size > INLINE_BYTES, find_meta))
 
 
 async def _read(
@@ -308,9 +308,9 @@ def _explicit_meta(before: Document, body: bytes, names: list[str], max_bytes: i
     }
 
 
-async def _to_write(draft: _Draft, ref: DocumentRef) -> Put | Update | None:
+async def _to_write(edited: _Edited, ref: DocumentRef) -> Put | Update | None:
     """Return the write that is conditional on what was read, or None if nothing changed."""
-    before, text, meta = draft
+    before, text, meta = edited
     if before is None:
         return Put(ref, text.body, expected_revision=0)
     if text.body == before.body and meta is KEEP:

@@ -1,7 +1,6 @@
 """Moving a document or a folder, with the links to it and from it rewritten."""
 
 from contextlib import suppress
-from dataclasses import replace
 from typing import TypedDict
 
 from pydantic import Field
@@ -15,8 +14,6 @@ from storage.documents import DOCUMENT_EXTENSIONS, ChangeKind, Move, WriteResult
 from storage.errors import Invalid, NotFound
 from storage.write.change_sets import ChangeSet, ChangeSetResult, quote
 from storage.write.move import MovePlanner
-
-_PENDING_WARNING = "it exists only in your proposal, so no links were rewritten: check them"
 
 
 class MoveDocument(DocumentRequest):
@@ -63,17 +60,14 @@ async def move_document(request: MoveDocument, context: OperationContext) -> Mov
     async def compose() -> ChangeSet:
         # A file that is a filesystem link is rewritten through its target.
         linked = store.folders.linked_files(collection)
-        reader = store.link_reader(collection)
-        pending = await store.draft.list_unmoved(collection) if store.draft else []
-        planner = MovePlanner(store.reader, reader, store.parser, store.options, linked, pending)
-        is_added = store.draft is not None and await store.draft.is_added(request.ref)
-        if not is_added and await _is_folder(request, context):
+        reader = store.link_reader(collection, pending=await store.load_pending(collection))
+        planner = MovePlanner(store.reader, reader, store.parser, store.options, linked)
+        pending = await store.draft.find(request.ref) if store.draft else None
+        if not pending and await _is_folder(request, context):
             return await _compose_folder_move(request, planner, context)
         move = Move(request.ref, _new_key(request), expected_revision=request.expected_revision)
         summary = f"move {quote(request.key)} to {quote(move.new_key)}"
-        if is_added:
-            return ChangeSet(summary, [replace(move, warning=_PENDING_WARNING)])
-        return ChangeSet(summary, await planner.move_document(move))
+        return ChangeSet(summary, await planner.move_document(move, pending and pending.document))
 
     try:
         done = await store.write_change_set([collection], compose, context.caller.author)

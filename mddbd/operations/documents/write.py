@@ -44,11 +44,14 @@ from storage.documents import (
 )
 from storage.errors import Failure, Invalid, NotFound, Watched
 from storage.links import breakage
+from storage.write.change_sets import ChangeSetResult
 
 _QUOTED_KEY_LENGTH = 200
 _QUOTED_ERRORS = 5
 
 _Meta = Annotated[MetaField, Field(description="Meta: names, each with its values.")]
+
+_CHECKED_DOCUMENTS = 100
 
 
 class AddDocument(PutOptions, DocumentRequest):
@@ -269,7 +272,9 @@ async def write_one(write: Write, context: OperationContext) -> WriteResult:
     return await with_link_warnings(result, context)
 
 
-async def with_link_warnings(result: WriteResult, context: OperationContext) -> WriteResult:
+async def with_link_warnings(
+    result: WriteResult, context: OperationContext, *, is_by_agent: bool = False
+) -> WriteResult:
     """Add a warning about the links that a write broke, if the caller may read the collection."""
     store, collection = context.store, result.document.collection
     if store.draft or not context.caller.rights.may_read(collection):
@@ -277,11 +282,25 @@ async def with_link_warnings(result: WriteResult, context: OperationContext) -> 
     warnings = [result.warning]
     with suppress(Failure):  # The write is committed, so it must not seem to have failed.
         reader = store.link_reader(collection)
-        is_agent = context.caller.is_agent
+        is_agent = is_by_agent or context.caller.is_agent
         warnings += await breakage.describe(
             result, reader, store.histories, store.parser.load_model, checks_new=is_agent
         )
     return result._replace(warning="; ".join(filter(None, warnings)) or None)
+
+
+async def describe_broken_links(
+    done: ChangeSetResult, context: OperationContext, *, is_by_agent: bool = False
+) -> list[str]:
+    """Warn once if the first documents of a committed change set have broken any links."""
+    broken = []
+    for result in done.results[:_CHECKED_DOCUMENTS] if done.id else ():
+        result = result._replace(warning=None)
+        if warning := (await with_link_warnings(result, context, is_by_agent=is_by_agent)).warning:
+            broken.append(f"{result.document.key}: {warning}")
+    if len(broken) > 1:
+        return [f"at least {len(broken):,} of the documents broke links, such as {broken[0]}"]
+    return broken
 
 
 async def find_previous_result(context: OperationContext) -> WriteResult | None:

@@ -16,9 +16,9 @@ LOG = {"collection": "notes", "key": "log.md"}
 class Agent:
     """A stdio server, with a client that makes one call at a time."""
 
-    def __init__(self, workspace, **variables):
+    def __init__(self, workspace, *flags, **variables):
         self.process = subprocess.Popen(
-            [workspace.command, "stdio"],
+            [workspace.command, "stdio", *flags],
             cwd=workspace.folder,
             env=workspace.environment(**variables),
             stdin=subprocess.PIPE,
@@ -100,6 +100,18 @@ def test_a_daemon_takes_over_from_a_stdio_server_and_hands_back(workspace):
     assert daemon.stop() == 0
     assert agent.call("add_document", collection="notes", key="c", content_md="")["lang"] == "en"
     assert agent.lines() == ["one"]
+
+
+def test_two_windows_of_one_program_have_a_proposal_each_and_a_restart_keeps_it(workspace):
+    first, second = (Agent(workspace, "--mcp-mode", "propose") for _ in range(2))
+    first.append("first")
+    second.append("second")
+    assert (first.lines(), second.lines()) == (["first"], ["second"])
+    first.process.kill()
+    first.process.wait(TIMEOUT)
+    assert Agent(workspace, "--mcp-mode", "propose").lines() == ["first"]
+    configuration = workspace.json("connect", "cursor", MDDB_MCP_MODE="propose")["text"]
+    assert '"--mcp-mode","propose"' in "".join(configuration.split())
 
 
 def test_stdio_speaks_utf_8_whatever_the_locale(workspace):

@@ -46,7 +46,7 @@ async def test_no_operation_of_a_proposer_changes_live_data(tmp_path, caller, ac
     before = list(map(Counter, query_many(path, queries)))
     async with SharedDatabase.open(Settings(path=path)) as database:
         for name, operation in OPERATIONS.items():
-            if name in TOKEN_OPERATIONS:
+            if name in (*TOKEN_OPERATIONS, "fetch_repositories"):  # Only a git host can call that.
                 continue
             if operation.access is Access.ADMIN:
                 if operation.writes:  # It is refused before its request is looked at.
@@ -133,8 +133,6 @@ async def test_a_move_and_a_rename_rewrite_the_links_in_pending_texts(client):
     await agent("move_document", key="guide.md", new_key="docs/guide.md")
     with pytest.raises(ToolFailed, match="your open proposal moves it to 'docs/guide"):
         await agent.read("guide.md")
-    with pytest.raises(ToolFailed, match="already moves"):
-        await agent("move_document", key="docs/guide.md", new_key="b.md")
     await agent.add("guide.md", "Moved.")
     await accept(client)
     assert await live_texts(client) == {
@@ -144,6 +142,41 @@ async def test_a_move_and_a_rename_rewrite_the_links_in_pending_texts(client):
         "new.md": "[Set up](docs/guide.md#setup)",
     }
     assert (await client.ok("revisions", **NOTES, key="docs/guide.md"))["total"] == 2
+
+
+async def test_random_moves_and_renames_keep_links_as_direct_ones_do(tmp_path):
+    async def run(name, caller, collection, **fields):
+        return await call(database, name, caller, collection=collection, **fields)
+
+    async def texts(collection):
+        found = await run("search_documents", CALLER, collection, include_content=True)
+        return {item.key: item.content_md for item in found.documents}
+
+    page = "# Top\n\n[a](a.md#top), [b](b.md#top), [[c]] and [new](new.md#top)\n"
+    async with SharedDatabase.open(Settings(path=tmp_path / "a.db")) as database:
+        for seed in range(6):
+            rng, sides = random.Random(seed), {f"direct {seed}": CALLER, f"review {seed}": PROPOSER}
+            for collection, caller in sides.items():
+                for key in ("a.md", "b.md", "c.md", "new.md"):
+                    author = caller if key == "new.md" else CALLER
+                    await run("add_document", author, collection, key=key, content_md=page)
+            for step in range(6):
+                before = await texts(f"direct {seed}")
+                key = rng.choice(sorted(before))
+                folder, _, name = key.rpartition("/")
+                heading = before[key].splitlines()[0].removeprefix("# ")
+                rename = {"action": "rename_section", "section": heading, "text": f"H{step}"}
+                moves = [(key, f"x{step}/{name}"), (key, f"n{step}.md")]
+                moves += [(f"{folder}/", f"y{step}/z/")] * 2 if folder else []
+                moves += [(key, free) for free in ("a.md", "b.md") if free not in before]
+                calls = [("move_document", {"key": old, "new_key": new}) for old, new in moves]
+                calls.append(("edit_document", {"key": key, "edits": [rename]}))
+                operation, fields = rng.choice(calls)
+                for collection, caller in sides.items():
+                    await run(operation, caller, collection, **fields)
+            [proposal] = (await call(database, "list_proposals")).proposals
+            await call(database, "accept_proposal", id=proposal.id)
+            assert await texts(f"review {seed}") == await texts(f"direct {seed}"), seed
 
 
 async def test_accepted_random_writes_equal_the_same_writes_made_directly(tmp_path):

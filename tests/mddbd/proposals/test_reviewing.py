@@ -8,7 +8,7 @@ from config.settings import Settings
 from mddbd.database.election import SharedDatabase
 from mddbd.operations.base import Caller
 from storage.documents import Author, DocumentRef, Put
-from storage.errors import Invalid, NotFound, Watched
+from storage.errors import Conflict, Invalid, NotFound, Watched
 from storage.store import Store, StoreOptions
 from tests.support.access_databases import SETTINGS, clone_database
 from tests.support.client import ToolFailed, restore
@@ -80,6 +80,42 @@ async def test_a_conflict_is_named_and_changes_nothing(client, route, fields, re
     assert (await live_texts(client), await only_proposal(client)) == (before, proposal)
     await agent.proposals(withdraw=[fields["key"]])
     assert len((await accept(client))["keys"]) == 2
+
+
+async def test_accepting_a_move_rewrites_the_links_that_others_have_added(client):
+    await client.add("index.md", "[One](guide.md)\n\nText.\n")
+    await client.add("kept.md", "[Kept](guide.md)\n")
+    await Agent(client)("move_document", key="guide.md", new_key="docs/guide.md")
+    await client.add("index.md", "[One](guide.md)\n\nText.\n\n[Two](./guide.md)\n")
+    await client.add("guide.md", f"{GUIDE}\n[Home](index.md)\n")
+    await client.add("late.md", "[Late](guide.md#use)\n")
+    proposal = await only_proposal(client)
+    await client.ok("proposals/reject", id=proposal["id"], key="kept.md", reason="Keep it")
+    accepted = await accept(client, documents=["guide.md", "index.md"])
+    assert "also rewritten in 'late.md'" in accepted["warnings"][0]
+    assert await live_texts(client) == {
+        "docs/guide.md": f"{GUIDE}\n[Home](../index.md)\n",
+        "index.md": "[One](docs/guide.md)\n\nText.\n\n[Two](./docs/guide.md)\n",
+        "kept.md": "[Kept](guide.md)\n",
+        "late.md": "[Late](docs/guide.md#use)\n",
+    }
+
+
+async def test_accepting_warns_of_a_proposed_link_whose_target_has_moved(client):
+    await Agent(client).add("new.md", "[Guide](guide.md)")
+    await client.ok("move", **NOTES, key="guide.md", newKey="manual.md")
+    [warning] = (await accept(client))["warnings"]
+    assert warning.startswith("new.md: ")
+
+
+async def test_a_document_that_both_sides_delete_is_no_conflict(client):
+    await Agent(client)("delete_document", key="guide.md")
+    await Agent(client).add("new.md", "New")
+    await client.ok("delete", **NOTES, key="guide.md")
+    assert (await client.ok("proposals?status=pending&collection=notes"))["total"] == 1
+    assert (await client.ok("proposals?collection=other"))["total"] == 0
+    assert (await accept(client))["status"] == "accepted"
+    assert await live_texts(client) == {"new.md": "New"}
 
 
 async def test_two_proposals_that_append_to_one_document_are_both_accepted(client):
@@ -197,12 +233,17 @@ async def test_a_folder_move_takes_its_attachments_along_when_accepted(tmp_path)
         await call(database, "import_attachments", **NOTES, contents={"old/a.png": b"image"})
         moved = await call(database, "move_document", PROPOSER, **NOTES, key="old/", new_key="new/")
         await call(database, "get_attachment", **NOTES, key="old/a.png")
+        with pytest.raises(Conflict, match="already moves the attachments"):
+            await call(database, "move_document", PROPOSER, **NOTES, key="old/", new_key="x/")
+        await call(database, "move_document", PROPOSER, **NOTES, key="new/a.md", new_key="a.md")
         with pytest.raises(Invalid, match="take all of them"):
-            await call(database, "accept_proposal", id=moved.proposal, keys=["new/a.md"])
+            await call(database, "accept_proposal", id=moved.proposal, keys=["a.md"])
         await call(database, "accept_proposal", id=moved.proposal)
         await call(database, "get_attachment", **NOTES, key="new/a.png")
         index = await call(database, "get_documents", **NOTES, key="index.md")
-        assert index.content_md == "[a](new/a.md)"
+        assert index.content_md == "[a](a.md)"
+        page = await call(database, "get_documents", **NOTES, key="a.md")
+        assert page.content_md == "![](new/a.png)"
 
 
 async def test_a_proposal_that_a_purge_empties_expires(tmp_path):
@@ -259,7 +300,7 @@ def test_the_command_shows_diffs_as_text_and_accepts_the_chosen_documents(worksp
     async def propose():
         async with SharedDatabase.open(Settings(path=workspace.folder / "mddb.db")) as database:
             for key in ("a.md", "b\x1b[1A.md"):
-                text = "One\x1b[2K\rtwo\u202e\n"
+                text = "One\x1b[2K\rtwo\u202e\U000e0041\n"
                 await call(database, "add_document", PROPOSER, **NOTES, key=key, content_md=text)
             return (await call(database, "update_proposal", PROPOSER, note="\x1b]0;x")).proposals[0]
 
@@ -267,9 +308,9 @@ def test_the_command_shows_diffs_as_text_and_accepts_the_chosen_documents(worksp
     shown = workspace.run(
         "review", "--ask", "--color", stdin=b"d\ny\nn\nOnly one\n"
     ).stdout.decode()
-    assert "\x1b[32m+One\\x1b[2K\\rtwo\\u202e\x1b[0m" in shown
+    assert "\x1b[32m+One\\x1b[2K\\rtwo\\u202e\\U000e0041\x1b[0m" in shown
     assert "\x1b" not in re.sub(r"\x1b\[\d+m", "", shown)
     assert "Documents accepted: 1. The others stay open." in shown
     outdated = workspace.run("review", proposal.id, "--accept", "--version", proposal.version)
     assert (outdated.returncode, b"has changed since" in outdated.stderr) == (1, True)
-    assert workspace.json("review", proposal.id, "--reject")["status"] == "partly_accepted"
+    assert workspace.json("review", "reject", proposal.id)["status"] == "partly_accepted"

@@ -5,7 +5,7 @@ import { fill, h } from "../lib/dom.js";
 import { authorOf, count, time } from "../lib/format.js";
 import { hrefOf, reload } from "../lib/routes.js";
 import { session } from "../lib/session.js";
-import { diffView } from "../parts/diff.js";
+import { diffView, escapeInvisible } from "../parts/diff.js";
 import {
   badge,
   button,
@@ -92,8 +92,8 @@ function documentPart(item, box) {
     "span",
     { class: "name" },
     h("span", { class: "quiet" }, `${collection} / `),
-    oldKey && `${oldKey} → `,
-    kind === "added" ? key : h("a", { href: live }, key),
+    oldKey && `${escapeInvisible(oldKey)} → `,
+    kind === "added" ? escapeInvisible(key) : h("a", { href: live }, escapeInvisible(key)),
     h("span", { class: "quiet" }, ` (${lang})`),
   );
   const expiry = ttl ? `It expires ${count(ttl, "second")} after acceptance.` : "It never expires.";
