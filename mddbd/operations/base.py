@@ -297,7 +297,7 @@ class Operation(Generic[RequestT, ResultT]):
                 draft = await store.open_draft(proposer, author)
                 result = await self._run(request, replace(context, store=store.proposing(draft)))
                 if draft.has_writes:
-                    result = _mark_proposed(result, draft)
+                    result = await _mark_proposed(result, draft)
                 with suppress(Outdated):
                     if draft.is_changed:
                         await draft.save(
@@ -342,12 +342,12 @@ def check_page_size(size: int, context: OperationContext, name: str) -> None:
         )
 
 
-def _mark_proposed(result: ResultT, draft: "Draft") -> ResultT:
-    proposal = draft.proposal.id if draft.is_changed or draft.proposal.version else None
+async def _mark_proposed(result: ResultT, draft: "Draft") -> ResultT:
+    proposal = draft.proposal.id if await draft.has_open_changes() else None
     message = (
         f"Nothing has changed yet: this is in proposal {proposal}, and waits for a person's review."
         if proposal
-        else "Nothing was proposed, since this would change nothing."
+        else "Nothing is proposed, since this leaves the live documents as they are."
     )
     update = {"status": proposal and "proposed", "proposal": proposal, "message": message}
     unchanged = {"changed": False} if "changed" in type(result).model_fields else {}

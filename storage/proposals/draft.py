@@ -99,6 +99,15 @@ class Draft:
     def is_changed(self) -> bool:
         return bool(self._changes or self._folder_moves)
 
+    async def has_open_changes(self) -> bool:
+        """Whether the proposal will have anything to review, once the draft is saved."""
+        if self._folder_moves or self.proposal.folder_moves:
+            return True
+        if any(change.has_effect for change in self._changes):
+            return True
+        reverted = {change.item for change in self._changes}
+        return any(row[0] not in reverted for row in await self._proposals.list_keys(self.proposal))
+
     async def find(self, ref: DocumentRef) -> Pending | None:
         """Return a document's pending form and its change, or None if the proposal leaves it be.
 

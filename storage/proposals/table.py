@@ -263,6 +263,12 @@ class Proposals:
             VALUES ('open', '', {placeholders(range(12))})""",
             rows,
         )
+        # A purge since the draft was read must erase these copies too.
+        await transaction.execute(
+            f"""DELETE {own} AND document IS NOT NULL
+            AND NOT EXISTS (SELECT 1 FROM documents WHERE number = proposed_changes.document)""",
+            (proposal.id,),
+        )
         lengths = " + ".join(
             f"coalesce(length({column}), 0)"
             for column in ("old_text", "old_meta", "new_text", "new_meta")

@@ -243,6 +243,16 @@ async def test_a_write_that_could_not_be_accepted_is_refused_at_once(client):
     assert [item["key"] for item in (await only_proposal(client))["documents"]] == ["b.md"]
 
 
+async def test_a_write_that_takes_back_the_last_change_does_not_claim_to_wait(client):
+    await client.add("a.md", "One")
+    agent = Agent(client)
+    await agent.edit("a.md", "One", "Two")
+    reverted = await agent.edit("a.md", "Two", "One")
+    assert reverted["message"].startswith("Nothing is proposed")
+    assert "status" not in reverted
+    assert (await client.ok("proposals"))["total"] == 0
+
+
 async def test_a_resent_write_is_proposed_once(tmp_path):
     caller = Caller("mcp", "propose", idempotency_key="once")
     edit = {**NOTES, "key": "a.md", "edits": [{"action": "append", "text": "More."}]}

@@ -256,6 +256,17 @@ async def test_a_proposal_that_a_purge_empties_expires(tmp_path):
         assert await store.proposals.find_open("agent") is None
 
 
+async def test_a_purge_during_a_proposers_write_leaves_no_copy(tmp_path):
+    ref, author = DocumentRef("notes", "a.md"), Author("agent", "mcp")
+    async with Store.open(tmp_path / "a.db") as store:
+        await store.write_one(Put(ref, b"A secret"), author)
+        draft = await store.open_draft("agent", author)
+        await store.proposing(draft).write_one(Put(ref, b"The secret"), author)
+        await store.purge_collection("notes", author)
+        await draft.save(author, None)
+        assert not await store.reader.fetch("SELECT * FROM proposed_changes")
+
+
 async def test_an_untouched_proposal_expires_and_is_later_deleted(tmp_path):
     now = time.time()
     options = StoreOptions(proposal_retention=100, clock=lambda: now)
