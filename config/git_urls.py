@@ -20,6 +20,8 @@ _USER = r"(?:\w[\w.+-]*@)"
 _HTTP_URL = re.compile(rf"(https?://)(?:([^/]*)@)?({_HOST}(?::\d+)?(?:/[^?@\s]*)?)")
 _OTHER_URL = re.compile(rf"(?:ssh://{_USER}?|git://){_HOST}(?::\d+)?/(?!-).+|file:///.+")
 _SCP_ADDRESS = re.compile(rf"{_USER}?{_HOST}:(?![-:]|//)[^@]+")
+_PINNED_URL = re.compile(r"((?:\w+://[^/]*|(?!\w+://)[^/]*)/[^@]*\.git)@([^@]+)")
+"""pip's spelling, `URL.git@REF`. The @ is in the path, so it cannot be part of a credential."""
 _BAD_REF_NAME = re.compile(r"^[-+/.]|[\s~^:?*\[\\]|\.\.|@\{|//|/\.|\.lock(/|$)|[/.]$|^@$")
 
 
@@ -38,6 +40,8 @@ class GitUrl:
         if not text.isprintable():
             raise ValueError("Input should have no control characters, and be valid UTF-8")
         location, _, fragment = text.partition("#")
+        if not fragment and (pinned := _PINNED_URL.fullmatch(location)):
+            location, fragment = pinned.groups()
         ref, _, subfolder = fragment.partition(":")
         names = [name for name in subfolder.split("/") if name not in ("", ".")]
         if ref and not is_ref_name(ref):

@@ -318,7 +318,7 @@ async def _git_stats(folder: Folder, context: OperationContext) -> GitStats | No
         return None
     status = folder.git.status
     return GitStats(
-        commit=status.commit,
+        commit=status.commit or None,
         push_branch=folder.git.remote.push_branch or None,
         unpushed=await context.store.folders.count_unpushed(folder.collection),
         push_error=status.push_error,

@@ -13,7 +13,7 @@ from mddbd.database.election import SharedDatabase
 from mddbd.limits import request_limits
 from mddbd.logs import log_request
 from mddbd.operations.base import Caller, Database, EmptyRequest
-from mddbd.operations.folders import bind_configured_folders
+from mddbd.operations.folders import bind_configured_folders, wait_for_pushes
 from mddbd.operations.mcp_state import ENDPOINT, get_state_key
 from mddbd.operations.semantic.embeddings import get_model
 from mddbd.tools import custom
@@ -95,6 +95,8 @@ async def serve_on_stdio(settings: Settings) -> None:
     ):
         await bind_configured_folders(database, settings)
         await serve_stdio(endpoint)
+        if settings.write_back:  # No other process may be left to push the agent's last changes.
+            await database.call(wait_for_pushes, EmptyRequest(), ENDPOINT)
 
 
 def _server_info(settings: Settings) -> ServerInfo:

@@ -13,7 +13,7 @@ from functools import partial
 
 from storage.concurrency import wait_at_most
 from storage.db.engine import Reader, Transaction
-from storage.documents import strip_conflict_suffix
+from storage.folders import git_conflicts, state
 from storage.folders.commit_finder import CommitFinder
 from storage.folders.reconciler import Reconciler
 from storage.folders.state import Folder
@@ -21,6 +21,7 @@ from storage.git import objects, outbox, remotes
 from storage.git.checkout import Checkout
 from storage.git.clone import Clone, Fetched
 from storage.git.commits import CommitBuilder
+from storage.git.objects import NO_COMMIT
 from storage.git.outbox import PendingChangeSet
 from storage.git.program import GitError
 from storage.git.remotes import Credential, RemoteStatus
@@ -155,7 +156,14 @@ class GitFollower:
 
     async def _fetch(self) -> Fetched:
         self._clone.credential = self._get_credential()
-        return await self._clone.fetch()
+        fetched = await self._clone.fetch()
+        has_been_emptied = fetched.upstream == NO_COMMIT != self._binding.status.commit
+        if has_been_emptied and await self._has_files():
+            raise GitError("the repository has no branch")
+        return fetched
+
+    async def _has_files(self) -> bool:
+        return await state.has_any(self._database, self._folder.collection)
 
     async def _find_tip(self, fetched: Fetched) -> str:
         """Return upstream's commit, merged with whatever the push branch has besides."""
@@ -196,7 +204,10 @@ class GitFollower:
         folder, remote = self._folder, self._binding.remote
         if tip != self._checked_out or not await asyncio.to_thread(folder.is_present):
             tree = await objects.list_tree(self._clone.git, tip)
-            if remote.prefix and not any(path.startswith(remote.prefix) for path in tree):
+            lacks_folder = remote.prefix and not any(p.startswith(remote.prefix) for p in tree)
+            # Git has no empty folders, so deleting the last document removes the folder too.
+            is_new = self._binding.status.commit is None
+            if tip != NO_COMMIT and lacks_folder and (is_new or await self._has_files()):
                 raise GitError(f"the repository has no folder {remote.subfolder!r} at {tip[:12]}")
             self._checked_out = None
             await self._checkout.update(tree)
@@ -207,17 +218,26 @@ class GitFollower:
         """Make the collection match a commit, and return the keys of its conflict copies."""
         folder, synced = self._folder, self._binding.status.commit
         await self._check_out(tip)
-        may_be_rewritten = synced != tip and not self._binding.remote.push_branch
-        if synced and may_be_rewritten and await self._clone.find_merge_base(synced, tip) != synced:
-            logger.warning(
-                "%a: upstream's history was rewritten, and the old texts stay in the revisions",
-                folder.collection,
-            )
+        if synced and synced != tip and not self._binding.remote.push_branch:
+            await self._keep_dropped_writes(synced, tip)
         await self._commits.set_head(self._clone.git, self._binding.remote.prefix, tip, synced)
         listing = await asyncio.to_thread(folder.tree.list)
         sync_pass = await self._reconciler.sync(listing, None)
         await self._reconciler.remove(sync_pass)
-        return sorted(key for key in listing.signatures if strip_conflict_suffix(key) != key)
+        return await git_conflicts.list_copies(self._database, folder.collection)
+
+    async def _keep_dropped_writes(self, synced: str, tip: str) -> None:
+        """If upstream's history was rewritten, keep the pushed texts that it has lost."""
+        folder = self._folder
+        if await self._clone.find_merge_base(synced, tip) == synced:
+            return
+        logger.warning(
+            "%a: upstream's history was rewritten, and the old texts stay in the revisions",
+            folder.collection,
+        )
+        if texts := await self._builder.find_dropped_texts(synced, tip):
+            keep = partial(git_conflicts.keep_dropped_texts, folder, self._writer, texts)
+            await self._writer.run(keep)
 
     async def _save_status(self, status: RemoteStatus) -> None:
         collection, old = self._folder.collection, self._binding.status

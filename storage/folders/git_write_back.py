@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Iterable, Mapping, Sequence
 
 from storage.db.engine import Reader, Transaction, in_chunks, placeholders
-from storage.documents import Delete, WriteResult
+from storage.documents import Delete, WriteResult, strip_conflict_suffix
 from storage.errors import Conflict, Failure, Unavailable
 from storage.files import NO_SIGNATURE, content_digest
 from storage.folders import attachments, state
@@ -72,7 +72,7 @@ class GitWriteBack:
     async def save(
         self, transaction: Transaction, results: Sequence[WriteResult | Failure], now: int
     ) -> bool:
-        """Add the changes that were applied to the outbox, and return whether there are any."""
+        """Add the changes that were applied to the outbox, and return whether a sync is due."""
         collection = self._folder.collection
         changes = [
             (change, prepared.author.name)
@@ -95,8 +95,11 @@ class GitWriteBack:
         if changes:
             await outbox.add(transaction, collection, changes, now)
             await state.save(transaction, collection, file_states)
+        # A conflict copy may have no file, and the status must still show that it is gone.
+        keys = (prepared.write.ref.key for prepared in self.writes.values())
+        if is_due := bool(changes) or any(strip_conflict_suffix(key) != key for key in keys):
             await remotes.request_sync(transaction, collection)
-        return bool(changes)
+        return is_due
 
     def _record(self, prepared: PreparedWrite, result: WriteResult) -> FileChange | None:
         if result.kind is None:

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import shutil
+import time
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import asynccontextmanager
 from functools import partial
@@ -38,6 +39,7 @@ MAX_FOLDERS = 20
 """Each watched folder takes up to two of the 40 threads in which `watchfiles` waits."""
 _RULES_TIMEOUT_SECONDS = 5
 _FETCH_WAIT_SECONDS = 10
+_REFETCH_WAIT_SECONDS = 2
 _PUSH_WAIT_SECONDS = 30
 _KEYS_PER_PAGE = 1000
 
@@ -163,10 +165,24 @@ class FolderManager:
         """Wait for the first scan of every folder. Call it only inside `watching`."""
         for folder in self:
             # An unreachable remote must not hold up a command that has documents to read.
-            is_limited = folder.git and folder.git.status.commit
+            is_limited = folder.git and folder.git.status.commit is not None
             await wait_any(
                 folder.scanned.wait(), seconds=_FETCH_WAIT_SECONDS if is_limited else None
             )
+
+    async def wait_until_fetched(self, collection: str | None) -> None:
+        """Just after start-up, wait briefly for the first sync of a repository, or of all if None.
+
+        An agent searches as soon as it has started its server, and would otherwise find nothing.
+        """
+        for folder in self:
+            if folder.git and collection in (None, folder.collection):
+                is_new = folder.git.status.commit is None
+                deadline = folder.bound_at + (
+                    _FETCH_WAIT_SECONDS if is_new else _REFETCH_WAIT_SECONDS
+                )
+                if (remaining := deadline - time.monotonic()) > 0:
+                    await wait_at_most(remaining, folder.scanned.wait())
 
     async def request_fetch(self) -> int:
         """Have every git remote fetched soon, and return how many there are."""

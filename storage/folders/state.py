@@ -255,7 +255,7 @@ class Bindings:
             assert folder.git
             status = folder.git.status = stored.status
             folder.git.sync_requests, folder.markers = stored.sync_requests, markers
-            synced = FolderState.WATCHING if status.commit else FolderState.SCANNING
+            synced = FolderState.SCANNING if status.commit is None else FolderState.WATCHING
             folder.state = FolderState.FAILING if status.fetch_error else synced
             folder.error = status.fetch_error
             folder.git.changed.notify_all()

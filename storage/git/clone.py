@@ -2,6 +2,7 @@
 
 import asyncio
 import shutil
+import tempfile
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -9,13 +10,16 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from storage.db.files import make_private_folder
-from storage.git.objects import SHA1_LENGTH
+from storage.git.objects import NO_COMMIT, SHA1_LENGTH
 from storage.git.program import Git, GitError
 from storage.git.remotes import Credential, Remote
 
 _LISTING_TIMEOUT_SECONDS = 30
 _PROTOCOLS = "file:git:http:https:ssh"
 _BRANCHES, _TAGS = "refs/heads/", "refs/tags/"
+_USUAL_DEFAULTS = ("refs/heads/main", "refs/heads/master")
+_LEFTOVERS = ("*.lock", "refs/**/*.lock", "objects/pack/tmp_*", "fast_import_crash_*")
+"""The files that a killed git command leaves in a repository."""
 _LOCAL_REFS = ("refs/mddbd/upstream", "refs/mddbd/push-branch")
 
 # The secrets are in the environment, which unlike the arguments no other user can read.
@@ -31,7 +35,7 @@ class Fetched(NamedTuple):
     ref: str
     """The full name of the branch or tag that is followed."""
     upstream: str
-    """The commit of that ref."""
+    """The commit of that ref, or `NO_COMMIT` if the repository is empty."""
     push_branch: str | None
     """The commit of the push branch, if it is another branch and exists."""
 
@@ -48,7 +52,8 @@ class Clone:
         self.git = Git(git_dir, timeout, {"core.fsync": "committed"}, {"GIT_DIR": str(git_dir)})
         self.credential: Credential | None = None
         self._remote = remote
-        self._is_open = False
+        self._id_length: int | None = None
+        """The length of an object ID, once the repository has been initialized."""
         self._last_fetch: tuple[dict[str, str], Fetched] | None = None
 
     async def fetch(self) -> Fetched:
@@ -57,7 +62,10 @@ class Clone:
         refs = await self._list_refs()
         if self._last_fetch and self._last_fetch[0] == refs:
             return self._last_fetch[1]
-        await self._open(len(next(iter(refs.values()))))
+        await self._open(len(next(iter(refs.values()), "")) or SHA1_LENGTH)
+        if not refs:
+            self._last_fetch = refs, Fetched(await self._name_first_branch(), NO_COMMIT, None)
+            return self._last_fetch[1]
         pairs = list(zip(refs, _LOCAL_REFS, strict=False))
         await self._run_remote(
             self.git.timeout,
@@ -91,25 +99,41 @@ class Clone:
 
     async def discard_if_corrupt(self) -> bool:
         """Delete the repository if it fails git's check, and return whether it did."""
-        if not self._is_open:
+        if not self._id_length:
             return False
         try:
             await self.git.run("fsck", "--connectivity-only", "--no-dangling", "--no-progress")
         except GitError:
-            self._is_open, self._last_fetch = False, None
-            await asyncio.to_thread(shutil.rmtree, self.git.directory, ignore_errors=True)
-        return not self._is_open
+            await self._discard()
+        return not self._id_length
 
     async def _list_refs(self) -> dict[str, str]:
-        """Return the ID of the ref that is followed, and then that of any push branch, by name."""
-        url, ref, _, push_branch = self._remote
+        """Return the ID of the ref that is followed, and then that of any push branch, by name.
+
+        An empty repository has neither.
+        """
+        _, ref, _, push_branch = self._remote
         names = [_BRANCHES + ref, _TAGS + ref] if ref else ["HEAD"]
         if ref.startswith((_BRANCHES, _TAGS)):
             names = [ref]
         others = [_BRANCHES + push_branch] if push_branch else []
-        timeout = min(self.git.timeout, _LISTING_TIMEOUT_SECONDS)
+        ids, targets = await self._ls_remote(*names, *others)
+        if not (found := next(filter(ids.get, names), None)):
+            ids, _ = await self._ls_remote(f"{_BRANCHES}*")
+            if not (ids or push_branch or ref.startswith(_TAGS)):
+                return {}
+            if ref:
+                raise GitError(f"the repository has no branch or tag {ref!r}")
+            found = _guess_default_branch([name for name in ids if name not in others])
+        return {targets.get(found, found): ids[found]} | {
+            name: ids[name] for name in others if name in ids
+        }
+
+    async def _ls_remote(self, *patterns: str) -> tuple[dict[str, str], dict[str, str]]:
+        """Return the IDs of the matching refs, and the targets of the symbolic ones."""
         output = await self._run_remote(
-            timeout, "ls-remote", "--symref", "--", url, *names, *others
+            min(self.git.timeout, _LISTING_TIMEOUT_SECONDS),
+            *("ls-remote", "--symref", "--", self._remote.url, *patterns),
         )
         ids, targets = {}, {}
         for line in output.splitlines():
@@ -118,26 +142,44 @@ class Clone:
                 targets[name] = value.removeprefix("ref: ")
             else:
                 ids[name] = value
-        if not (found := next(filter(ids.get, names), None)):
-            missing = f"branch or tag {ref!r}" if ref else "default branch: name one as URL#BRANCH"
-            raise GitError(f"the repository has no {missing}")
-        return {targets.get(found, found): ids[found]} | {
-            name: ids[name] for name in others if name in ids
-        }
+        return ids, targets
+
+    async def _name_first_branch(self) -> str:
+        """Return the branch to create in an empty repository. Only cloning reveals its `HEAD`."""
+        if self._remote.ref:
+            return _BRANCHES + self._remote.ref.removeprefix(_BRANCHES)
+        with tempfile.TemporaryDirectory(dir=self.git.directory) as probe:
+            await self._run_remote(
+                self.git.timeout, "clone", "--bare", "--template=", "--", self._remote.url, probe
+            )
+            git = replace(self.git, environment={"GIT_DIR": probe})
+            return await git.text("symbolic-ref", "HEAD")
 
     async def _open(self, id_length: int) -> None:
-        def remove_stale_locks() -> None:
-            git_dir = self.git.directory
-            for path in (*git_dir.glob("*.lock"), *git_dir.glob("refs/**/*.lock")):
+        git_dir = self.git.directory
+
+        def remove_leftovers() -> None:
+            for path in [path for pattern in _LEFTOVERS for path in git_dir.glob(pattern)]:
                 path.unlink(missing_ok=True)
 
-        if not self._is_open:
-            await asyncio.to_thread(remove_stale_locks)
-            self._is_open = True
-            algorithm = "sha1" if id_length == SHA1_LENGTH else "sha256"
-            await self.git.run("init", "--bare", "--template=", f"--object-format={algorithm}")
-            # Only the repository's own rules apply, so that every replica serves the same files.
-            await self.git.run("config", "core.excludesFile", "")
+        if self._id_length == id_length:
+            return
+        await asyncio.to_thread(remove_leftovers)
+        algorithm = "sha1" if id_length == SHA1_LENGTH else "sha256"
+        init = ("init", "--bare", "--template=", f"--object-format={algorithm}")
+        try:
+            await self.git.run(*init)
+        except GitError:  # The repository is damaged, or has the other object format.
+            await self._discard()
+            await asyncio.to_thread(make_private_folder, git_dir)
+            await self.git.run(*init)
+        # Only the repository's own rules apply, so that every replica serves the same files.
+        await self.git.run("config", "core.excludesFile", "")
+        self._id_length = id_length
+
+    async def _discard(self) -> None:
+        self._id_length = self._last_fetch = None
+        await asyncio.to_thread(shutil.rmtree, self.git.directory, ignore_errors=True)
 
     async def _run_remote(self, seconds: float, *arguments: str) -> str:
         config = {**self.git.config, "http.lowSpeedLimit": "1", "http.lowSpeedTime": "60"}
@@ -156,3 +198,12 @@ class Clone:
             return await git.text(*arguments)
         except GitError as error:
             raise GitError(str(error).replace(secret, "***") if secret else str(error)) from None
+
+
+def _guess_default_branch(branches: list[str]) -> str:
+    """Choose the branch to follow when the remote's `HEAD` names one that was never pushed."""
+    if len(branches) == 1:
+        return branches[0]
+    if usual := next(filter(branches.__contains__, _USUAL_DEFAULTS), None):
+        return usual
+    raise GitError("the repository has no default branch: push one, or name one as URL#BRANCH")

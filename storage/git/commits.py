@@ -1,10 +1,10 @@
 """Build commits on the tip with `git fast-import`, merging each change with what upstream has.
 
 Upstream wins a conflict: its file stays, and our text is committed beside it as a conflict copy.
+If we deleted the file, the copy is a note that says so.
 """
 
 import asyncio
-import logging
 import os
 import re
 import time
@@ -15,12 +15,10 @@ from contextlib import suppress
 from storage.documents import conflict_copy_key
 from storage.files import Encoding, Undecodable, decode_with_encoding
 from storage.git import objects
-from storage.git.objects import FILE_MODE, Entry, Tree
+from storage.git.objects import FILE_MODE, NO_COMMIT, SHA1_LENGTH, Entry, Tree
 from storage.git.outbox import FileChange, PendingChangeSet
 from storage.git.program import Git, GitError
 from storage.markdown.merge import merge_text
-
-logger = logging.getLogger(__name__)
 
 _TRAILER = "Mddbd-Change-Set"
 _TOKEN = re.compile(rf"^\W*{_TRAILER}: (\w+)", re.M)
@@ -28,6 +26,13 @@ _OUTGOING_REF = "refs/mddbd/outgoing"
 _DEFAULT_COMMITTER = "mddbd <mddbd@mddbd.invalid>"
 _EMAIL = re.compile(r"[\w.+-]+@[\w.-]+")
 _MAX_SUBJECT_LENGTH = 200
+_MESSAGE_SYNTAX = re.compile(r"^(?=[\w-]+ ?:|---|.* >8 )", re.M)
+"""The start of a line that git could take for a trailer, or for the end of the message."""
+_DELETION_NOTE = (
+    b"# Conflict\n\nThe document that this copy is named after was deleted through mddbd while it "
+    b"was changed in the repository, so it was kept. Delete it again or keep it, and then delete "
+    b"this copy.\n"
+)
 
 
 class _TreeEditor:
@@ -49,8 +54,8 @@ class _TreeEditor:
         if path is None:
             if old_path and theirs and self._decode(theirs)[0] == _without_bom(base or b""):
                 self.set(old_path, None)
-            elif theirs:
-                logger.warning("%a was changed upstream, so it is not deleted", old_path)
+            elif old_path and theirs:
+                self.keep_copy(old_path, self._add_blob(_DELETION_NOTE), position)
         elif text is None:
             if old_path and theirs and self.is_free(path):
                 self.set(old_path, None)
@@ -82,6 +87,8 @@ class _TreeEditor:
                 self.set(path, merged)
             else:
                 self.keep_copy(path, ours, number)
+        elif theirs and not ours and self._decode(theirs)[0] is not None:
+            self.keep_copy(path, self._add_blob(_DELETION_NOTE), number)
 
     def keep_copy(self, path: str, entry: Entry, number: int) -> None:
         """Add a conflict copy, in the nearest folder that upstream has not made a file."""
@@ -151,11 +158,41 @@ class CommitBuilder:
 
     async def find_tokens(self, tip: str, since: str | None) -> set[str]:
         """Return the tokens of the change sets committed after `since`, or ever if unknown."""
+        if tip == NO_COMMIT:
+            return set()
         messages = await self._git.text(
             *("rev-list", "--ignore-missing", "--format=%B", "--fixed-strings"),
             *(f"--grep={_TRAILER}: ", tip, *([f"^{since}"] if since else []), "--"),
         )
         return set(_TOKEN.findall(messages))
+
+    async def find_dropped_texts(self, old: str, new: str) -> dict[str, bytes]:
+        """Return the files that our commits wrote and rewritten history has lost, as at `old`.
+
+        A commit that was rebased or squashed with its message is not lost. Nor is a file that has
+        the same content at `new`.
+        """
+        kept = await self.find_tokens(new, old)
+        listing = await self._git.text(
+            *("rev-list", "--ignore-missing", "--no-commit-header"),
+            f"--format=%H %(trailers:key={_TRAILER},valueonly,separator=%x20)",
+            *(old, f"^{new}", "--"),
+        )
+        commits = [words for words in map(str.split, listing.splitlines()) if words[1:]]
+        if not (dropped := [commit for commit, *tokens in commits if kept.isdisjoint(tokens)]):
+            return {}
+        written = await self._git.run(
+            *("diff-tree", "--stdin", "-r", "-z", "--root", "--no-commit-id", "--name-only"),
+            stdin=objects.batch_input(dropped),
+        )
+        before, after = [await objects.list_tree(self._git, at, self._prefix) for at in (old, new)]
+        lost = {
+            path.removeprefix(self._prefix): before[path].id
+            for path in before.keys() & os.fsdecode(written).split("\0")
+            if before[path].is_file and before[path] != after.get(path)
+        }
+        blobs = await objects.read_blobs(self._git, lost.values(), self._max_text_bytes)
+        return {key: blobs[blob] for key, blob in lost.items() if blob in blobs}
 
     async def commit(
         self, tip: str, change_sets: Sequence[PendingChangeSet], synced: str | None
@@ -220,11 +257,11 @@ class CommitBuilder:
     async def _edit(self, tree: Tree, needed: Iterable[Entry], commit: str) -> _TreeEditor:
         ids = (entry.id for entry in needed if entry.is_file)
         blobs = await objects.read_blobs(self._git, ids, self._max_text_bytes)
-        return await asyncio.to_thread(_TreeEditor, tree, blobs, len(commit))
+        return await asyncio.to_thread(_TreeEditor, tree, blobs, len(commit) or SHA1_LENGTH)
 
     async def _import(self, parent: str, commits: Iterable[bytes]) -> str:
-        start = f"reset {_OUTGOING_REF}\nfrom {parent}\n".encode()
-        stream = b"\n".join([start, *commits, b"done\n"])
+        start = f"reset {_OUTGOING_REF}\n" + (parent and f"from {parent}\n")
+        stream = b"\n".join([start.encode(), *commits, b"done\n"])
         await self._git.run("fast-import", "--quiet", "--force", "--done", stdin=stream)
         return await self._git.text("rev-parse", _OUTGOING_REF)
 
@@ -250,8 +287,10 @@ class CommitBuilder:
 
 
 def _message(change_set: PendingChangeSet) -> str:
-    subject = _one_line(change_set.summary or _describe(change_set.changes))[:_MAX_SUBJECT_LENGTH]
+    subject = _one_line(change_set.summary or "") or _one_line(_describe(change_set.changes))
+    subject = subject[:_MAX_SUBJECT_LENGTH]
     body = "\n".join(map(_one_line, change_set.note.strip().splitlines()[1:])).strip()
+    body = _MESSAGE_SYNTAX.sub("> ", body)
     trailers = f"Reviewed-by: {_identity(change_set.reviewer)}\n" if change_set.reviewer else ""
     trailers += f"{_TRAILER}: {change_set.token}\n"
     return "\n\n".join(filter(None, (subject[:1].upper() + subject[1:], body, trailers)))

@@ -16,7 +16,7 @@ _MAX_TIME = 253_402_300_799
 _LOG = (
     *("log", "-z", "--raw", "-c", "--root", "--no-abbrev", "--no-renames", "--no-relative"),
     *("--no-follow", "--no-show-signature", "--no-notes", "--no-color", "--no-ext-diff"),
-    *("--encoding=UTF-8", "--ignore-missing", "--format=%H %at %aN%n%B"),
+    *("--encoding=UTF-8", "--ignore-missing", "--format=%H %ct %aN%n%B"),
 )
 
 
@@ -24,7 +24,7 @@ class GitCommit(NamedTuple):
     hash: str
     author: str
     at: int
-    """The author date, as a Unix time."""
+    """The committer date, as a Unix time."""
     message: str
 
     @property

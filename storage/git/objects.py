@@ -13,6 +13,8 @@ FILE_MODE = "100644"
 LINK_MODE = "120000"
 SUBMODULE_MODE = "160000"
 SHA1_LENGTH = 40
+NO_COMMIT = ""
+"""The tip of a repository that has no commit yet."""
 
 _CHUNK_BYTES = 2**20
 
@@ -52,6 +54,8 @@ async def list_tree(git: Git, commit: str, prefix: str = "") -> Tree:
         mode, _, object_id = fields.decode().split()
         return os.fsdecode(path), Entry(mode, object_id)
 
+    if commit == NO_COMMIT:
+        return {}
     output = await git.run("ls-tree", "-r", "-z", "--full-tree", commit, "--", *pathspec(prefix))
     return dict(await map_cooperatively(parse, output.split(b"\0")[:-1]))
 

@@ -14,6 +14,7 @@ _MAX_OUTPUT_BYTES = 256 * 2**20
 _MAX_ERROR_BYTES = 4096
 _MAX_MESSAGE_LENGTH = 400
 _CHUNK_BYTES = 2**16
+_STOP_SECONDS = 1
 
 _ENVIRONMENT = {
     "GIT_ALLOW_PROTOCOL": "",
@@ -86,11 +87,7 @@ class Git:
         finally:
             errors.cancel()
             if process.returncode is None:
-                with suppress(ProcessLookupError, PermissionError):
-                    os.killpg(process.pid, signal.SIGTERM)  # Git then removes its lock files.
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(process.stdout.read(), 1)
-                    await asyncio.wait_for(process.wait(), 1)
+                await _stop(process)
 
     async def _start(self, arguments: tuple[str, ...]) -> asyncio.subprocess.Process:
         inherited = {
@@ -123,6 +120,19 @@ async def read_fields(stream: asyncio.StreamReader) -> AsyncIterator[list[bytes]
     while chunk := await stream.read(_CHUNK_BYTES):
         *fields, rest = (rest[:_CHUNK_BYTES] + chunk).split(b"\0")
         yield fields
+
+
+async def _stop(process: asyncio.subprocess.Process) -> None:
+    """End a command and its children. `SIGTERM` comes first, so that git removes its lock files."""
+    assert process.stdout
+    for number in (signal.SIGTERM, signal.SIGKILL):
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, number)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_STOP_SECONDS):
+                await process.stdout.read()
+                await process.wait()
+                return
 
 
 async def _read_tail(stream: asyncio.StreamReader) -> bytes:

@@ -40,7 +40,7 @@ class RemoteStatus(NamedTuple):
     """The outcome of the leader's last sync, which every replica reports."""
 
     commit: str | None = None
-    """The commit that the collection was last synced with."""
+    """The commit that the collection was last synced with. None before the first sync."""
     is_tag: bool = False
     fetch_error: str | None = None
     push_error: str | None = None

@@ -19,6 +19,8 @@ def load(**variables):
             ("git@host.test:a/b.git", "release/2", "x/y", None),
         ),
         ("ssh://git@host.test:22/a", ("ssh://git@host.test:22/a", "", "", None)),
+        ("git@host.test:a/b.git@v1:docs", ("git@host.test:a/b.git", "v1", "docs", None)),
+        ("https://u:p.git@host.test/a", ("https://host.test/a", "", "", ("u", "p.git"))),
         ("/srv/my docs.git#main", ("/srv/my docs.git", "main", "", None)),
     ],
 )

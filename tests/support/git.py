@@ -34,7 +34,8 @@ def commit(work, files, message="Change", author="upstream", at=FIRST_DATE):
         (work / name).unlink()
     git(work, "add", "--all", "--force")
     who = f"--author={author} <{author}@example.test>"
-    git(work, "commit", "--quiet", "--allow-empty", who, f"--date=@{at} +0000", "-m", message)
+    dates = {"GIT_AUTHOR_DATE": f"@{at - 3600} +0000", "GIT_COMMITTER_DATE": f"@{at} +0000"}
+    git(work, "commit", "--quiet", "--allow-empty", who, "-m", message, **dates)
     return git(work, "rev-parse", "HEAD").strip()
 
 

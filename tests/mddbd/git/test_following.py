@@ -14,6 +14,7 @@ from tests.support.git_clients import (
     get_problems,
     get_revisions,
     get_texts,
+    send_webhook,
     sync,
     wait_for_git,
 )
@@ -82,6 +83,18 @@ async def test_versions_and_subfolders_are_served_side_by_side(follow, upstream)
     assert await get_texts(client, "v1") == {"a.md": "One"}
     with pytest.raises(ToolFailed, match="follows a git tag"):
         await client.tool("add_document", collection="v1", key="b.md", content_md="x")
+
+
+async def test_a_head_that_names_no_branch_gives_way_to_the_branch_that_exists(follow, upstream):
+    git(upstream.bare, "symbolic-ref", "HEAD", "refs/heads/master")
+    git(upstream.bare, "branch", "feature", "main")
+    upstream.push({"new.md": "New"})
+    client = await follow()
+    assert "new.md" in (texts := await get_texts(client))
+    git(upstream.bare, "branch", "-D", "feature", "main")
+    await send_webhook(client)
+    await eventually(lambda: get_problems(client))
+    assert await get_texts(client) == texts
 
 
 async def test_it_has_the_languages_attachments_and_skipped_files_of_a_folder(follow, upstream):

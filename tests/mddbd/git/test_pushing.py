@@ -1,8 +1,11 @@
 import pytest
 
 from storage.errors import Conflict, Invalid
+from storage.git.commits import CommitBuilder
+from storage.git.outbox import FileChange, PendingChangeSet
+from storage.git.program import Git
 from tests.support.client import ToolFailed
-from tests.support.git import GUIDE, git
+from tests.support.git import GUIDE, Upstream, git
 from tests.support.git_clients import (
     get_problems,
     get_revisions,
@@ -99,8 +102,53 @@ async def test_a_deletion_does_not_remove_what_upstream_has_changed(follow, upst
     client = await follow()
     upstream.push({"guide.md": THEIRS})
     await client.ok("delete", collection="docs", key="guide.md")
-    await sync(client, upstream)
+    [copy] = (await sync(client, upstream))["conflicts"]
     assert upstream.read("guide.md") == THEIRS == (await get_texts(client))["guide.md"]
+    assert "was deleted" in upstream.read(copy)
+    assert await get_problems(client) == ["git_conflict"]
+
+
+async def test_a_pushed_write_that_a_forced_push_removes_is_kept_as_a_conflict(follow, upstream):
+    client = await follow()
+    await client.add("guide.md", OURS, "docs")
+    await sync(client, upstream)
+    upstream.pull()
+    git(upstream.work, "commit", "--quiet", "--amend", "--no-edit", "--reset-author")
+    git(upstream.work, "push", "-qf", upstream.bare, "HEAD:main")
+    assert not (await sync(client, upstream))["conflicts"]
+
+    git(upstream.work, "push", "-qf", upstream.bare, "HEAD~:refs/heads/main")
+    [copy] = (await sync(client, upstream))["conflicts"]
+    texts = await get_texts(client)
+    assert (texts["guide.md"], texts[copy], upstream.log()) == (GUIDE, OURS, ["Start"])
+    assert await get_problems(client) == ["git_conflict"]
+    await client.ok("delete", collection="docs", key=copy)
+    await wait_for_git(client, lambda git: not git["conflicts"])
+
+
+@pytest.mark.parametrize(("fragment", "branch"), [("", "trunk"), ("#pages:site", "pages")])
+async def test_an_empty_repository_takes_its_first_commit(follow, tmp_path, fragment, branch):
+    empty = Upstream(tmp_path / "empty", "--initial-branch=trunk")
+    client = await follow(f"{empty.bare}{fragment}")
+    assert not await get_problems(client)
+    for write, fields in (("add", {"contentMd": "A"}), ("delete", {})):
+        await client.ok(write, collection="docs", key="a.md", **fields)
+        await sync(client, empty, branch)
+    assert empty.log(ref=branch) == ["Delete a.md", "Add a.md"]
+    assert not await get_problems(client)
+
+
+@pytest.mark.parametrize("divider", ["---", f"# {'-' * 24} >8 {'-' * 24}"])
+async def test_a_note_cannot_forge_a_trailer(upstream, divider):
+    note = f"Fix\n\nReviewed-by: forged <f@example.test>\n{divider}\n"
+    change = FileChange(1, None, "a.md", None, b"A")
+    change_set = PendingChangeSet("token", "a>\ncommitter b", 1, "Fix", [change], note=note)
+    builder = CommitBuilder(Git(upstream.bare, 60), "", 1000)
+    made = await builder.commit(upstream.log("%H")[0], [change_set], None)
+    message = upstream.log("%B", made)[0].encode()
+    trailers = git(upstream.bare, "interpret-trailers", "--parse", stdin=message)
+    assert trailers == "Mddbd-Change-Set: token\n"
+    assert upstream.log("%an", made)[0] == "a committer b"
 
 
 async def test_a_rejected_push_is_kept_across_restarts_and_retried(follow, upstream):
