@@ -107,8 +107,8 @@ class AuditQuery:
     """The conditions that an event must all meet. Times are inclusive, in Unix nanoseconds."""
 
     actor: str | None = None
-    action: str | None = None
-    """An action, or a kind of action such as `read`."""
+    actions: Sequence[str] = ()
+    """Each is an action, or its part before or after the dot. Any of them may match."""
     client: str | None = None
     """Matches the verified client or the user agent."""
     collection: str | None = None
@@ -287,9 +287,14 @@ def _conditions(query: AuditQuery, oldest: int) -> list[tuple[str, list[object]]
     for name in ("actor", "collection", "error"):
         if (value := getattr(query, name)) is not None:
             conditions.append((f"{name} = ?", [value]))
-    if query.action is not None:
-        kind = query.action.removesuffix(".") + "."
-        conditions.append(("(action = ? OR instr(action, ?) = 1)", [query.action, kind]))
+    if names := [action.removesuffix(".") for action in query.actions]:
+        parts = (
+            "action",
+            "substr(action, 1, instr(action, '.') - 1)",
+            "substr(action, instr(action, '.') + 1)",
+        )
+        any_part = " OR ".join(f"{part} IN ({placeholders(names)})" for part in parts)
+        conditions.append((f"({any_part})", [*names * len(parts)]))
     if query.client is not None:
         conditions.append(("(client = ? OR user_agent = ?)", [query.client, query.client]))
     if query.key is not None:

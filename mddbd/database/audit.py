@@ -4,6 +4,7 @@ An event is built from the names of a request's and a result's fields, so a new 
 code here. Only the fields listed below are read, which keeps text, queries and secrets out.
 """
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
@@ -12,15 +13,13 @@ from typing import Any, NamedTuple
 import orjson
 from pydantic.alias_generators import to_camel
 
-from mddbd.operations import memory
-from mddbd.operations.audit import is_audited, list_audit_events
+from mddbd.operations.audit import FINGERPRINT_LENGTH, identify, is_audited, list_audit_events
 from mddbd.operations.auth.login import ensure_admin
 from mddbd.operations.base import Caller, Operation, OperationContext, RequestT, ResultT
 from mddbd.operations.registry import OPERATIONS, feature_of
 from mddbd.outbound import key_from_url
 from storage.audit import REFUSAL_CODES, AuditEvent, pack_hits
 from storage.auth import api_keys, users
-from storage.auth.permissions import ANONYMOUS
 from storage.changelog import LogTruncated
 from storage.concurrency import batched
 from storage.errors import Failure
@@ -37,23 +36,21 @@ _ACTIONS = {
     "login": "auth.login",
     "logout": "auth.logout",
     "export_documents": "read.export_documents",
+    "update_proposal": "propose.update_proposal",
 }
-_COLLECTIONS = {
-    "start_memory_session": memory.SESSIONS,
-    "list_memory_sessions": memory.SESSIONS,
-    "add_memory_message": memory.MESSAGES,
-    "get_memory_history": memory.MESSAGES,
-    "recall_memory": memory.MESSAGES,
-    "summarize_memory_session": memory.SUMMARIES,
-}
-"""The collections of the operations whose requests name none."""
 
 _SEARCH_FIELDS = frozenset({"query", "q", "pattern", "filter"})
 _REQUEST_LISTS = ("documents", "texts", "contents", "removed")
-_RESULT_LISTS = ("results", "documents", "rewritten", "tasks", "deleted")
-"""The fields that may list keys, or objects that have a key."""
+_RESULT_LISTS = (
+    *("results", "documents", "rewritten", "tasks", "deleted", "messages"),
+    *("exact_groups", "similar_groups", "proposals"),
+)
+"""The fields that may list keys, objects that have a key, or groups of such objects."""
 
-_OPTION_FIELDS = ("read", "write", "propose", "admin", "read_only", "accounts", "purge", "dry_run")
+_OPTION_FIELDS = (
+    *("read", "write", "propose", "admin", "read_only", "accounts", "purge", "dry_run"),
+    *("source_collection", "target_collections"),
+)
 _NAME_FIELDS = (
     *("username", "group", "group_name", "members", "name", "from", "kept", "collections"),
     *("id", "session_id", "new_key", "expires_at", "client_name", "client_id", "scope"),
@@ -66,8 +63,9 @@ _MAX_COLLECTION_LENGTH = 256
 _MAX_KEY_LENGTH = 1024
 _MAX_LIST_LENGTH = 2000
 """The most characters of hits or of detail in one event."""
-_FINGERPRINT_LENGTH = 8
 _CHANGES_PER_READ = 1000
+
+_URL_SECRETS = re.compile(r"(?<=://)[^/?#]*@|[?#].*", re.S)
 
 _Fields = Mapping[str, Any]
 _Ref = tuple[str, str]
@@ -80,6 +78,7 @@ class _Policy(NamedTuple):
     action: str
     kind: str
     collection: str | None
+    """The operation's own collection, if its request cannot name one."""
     detail_fields: tuple[str, ...]
 
     @property
@@ -145,8 +144,10 @@ def _policy_of(name: str) -> _Policy:
     detail_fields: tuple[str, ...] = (*_NAME_FIELDS, *_OPTION_FIELDS)
     if kind not in ("account", "backup"):
         detail_fields = tuple(field for field in detail_fields if field in fields)
-        detail_fields += _WRITE_RESULT_FIELDS if operation.writes else ()
-    return _Policy(action, action.partition(".")[0], _COLLECTIONS.get(name), detail_fields)
+        if operation.writes:  # A document's ID repeats its key, unlike a job's or a webhook's.
+            detail_fields += _WRITE_RESULT_FIELDS + (() if "key" in fields else ("id",))
+    collection = getattr(operation.request_type, "collection", None)
+    return _Policy(action, action.partition(".")[0], collection, detail_fields)
 
 
 async def _record_success(
@@ -196,12 +197,12 @@ async def _record_failure(
             actor = user.name if user else ""
     options = {name: request.get(name) for name in _OPTION_FIELDS}
     collection = request.get("collection") or policy.collection or ""
-    key = request.get("key") if collection and policy.kind != "account" else None
+    key = _requested_key(request) if collection and policy.kind != "account" else ""
     event = AuditEvent(policy.action, actor, *client)._replace(
         error=code,
         detail=_format_detail(options),
         collection=_clean(collection, _MAX_COLLECTION_LENGTH),
-        key=_clean(key, _MAX_KEY_LENGTH) if isinstance(key, str) else "",
+        key=_clean(key, _MAX_KEY_LENGTH),
     )
     context.store.audit.record(event)
 
@@ -214,19 +215,20 @@ def _error_code(error: BaseException) -> str:
 
 def _identify(caller: Caller) -> tuple[str, str, str, str, str]:
     """Return an event's actor, client, user agent, address and transport."""
-    actor = client = ""
-    if (principal := caller.principal) and principal.name != ANONYMOUS.name:
-        actor, client = principal.user_name or principal.name, principal.client_name
-        if principal.api_key_hash:
-            client = f"api-key:{principal.api_key_hash[:_FINGERPRINT_LENGTH]}"
-    return actor, client, caller.client or "", caller.address, caller.transport
+    return *identify(caller.principal), caller.client or "", caller.address, caller.transport
+
+
+def _requested_key(request: _Fields) -> str:
+    """Return a request's key. A page's URL may stand for one, and loses what may be a secret."""
+    key: str = request.get("key") or ""
+    return _URL_SECRETS.sub("", key[:_MAX_KEY_LENGTH]) if "://" in key else key
 
 
 def _named_refs(collection: str, request: _Fields, result: _Fields) -> list[_Ref]:
     """Return the documents that a call concerned. A result has the key that a name resolved to."""
     refs = []
-    key = result.get("key") or request.get("key")
-    if isinstance(key, str) and key and (own := result.get("collection") or collection):
+    key = result.get("key") or _requested_key(request)
+    if key and (own := result.get("collection") or collection):
         refs += [(own, name) for name in (result.get("old_key"), key) if name]
     for fields, names in ((request, _REQUEST_LISTS), (result, _RESULT_LISTS)):
         for name in names:
@@ -243,6 +245,10 @@ def _listed_refs(collection: str, items: list[Any] | dict[str, Any]) -> Iterator
             fields = getattr(item, "__dict__", {})
         if "code" in fields:  # This part failed, and its key is only what was asked for.
             continue
+        if members := fields.get("documents"):
+            # A proposed document shows stored text only in its diff.
+            shown = [member for member in members if getattr(member, "diff", True)]
+            yield from _listed_refs(collection, shown)
         if document := fields.get("document"):
             fields = vars(document)
         key = fields.get("key")
@@ -283,8 +289,8 @@ def _describe(policy: _Policy, request: _Fields, result: _Fields) -> str:
     if policy.kind == "account":
         key_hash = result.get("fingerprint") or result.get("key_hash") or request.get("key_hash")
         if given := request.get("key"):  # A key or its fingerprint.
-            key_hash = given if len(given) == _FINGERPRINT_LENGTH else api_keys.hash_secret(given)
-        values["fingerprint"] = key_hash and key_hash[:_FINGERPRINT_LENGTH]
+            key_hash = given if len(given) == FINGERPRINT_LENGTH else api_keys.hash_secret(given)
+        values["fingerprint"] = key_hash and key_hash[:FINGERPRINT_LENGTH]
     return _format_detail(values)
 
 

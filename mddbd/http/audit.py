@@ -5,12 +5,12 @@ from functools import lru_cache
 
 from aiohttp import hdrs, web
 
-from mddbd.operations.audit import RecordEvent, record_event
+from mddbd.operations.audit import RecordEvent, identify, record_event
 from mddbd.operations.base import Database, clean_client_name
 from mddbd.operations.mcp_state import ENDPOINT
 from storage.audit import AuditEvent
 from storage.auth.oauth import ACCESS_TOKEN_PREFIX
-from storage.auth.permissions import ANONYMOUS, Principal
+from storage.auth.permissions import Principal
 from storage.errors import Failure, Unauthorized
 
 _MAX_HEADER_LENGTH = 200
@@ -54,10 +54,16 @@ async def record_reader_refusal(
     database: Database, request: web.Request, principal: Principal, refusal: Failure
 ) -> None:
     """Record a request that was refused while it was read, before it reached its operation."""
-    actor = "" if principal == ANONYMOUS else principal.user_name or principal.name
+    actor, client = identify(principal)
     detail = _describe_route(request)
     await record_request(
-        database, request, "auth.request", actor=actor, error=refusal.code, detail=detail
+        database,
+        request,
+        "auth.request",
+        actor=actor,
+        client=client,
+        error=refusal.code,
+        detail=detail,
     )
 
 

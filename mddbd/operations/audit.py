@@ -9,10 +9,14 @@ from typing import Annotated, Literal
 from pydantic import Field, create_model
 
 from mddbd.operations.base import Access, FieldMark, OperationContext, Request, Result, operation
-from mddbd.operations.fields import Limit, NumberAsString
+from mddbd.operations.fields import NumberAsString
 from mddbd.operations.log_range import parse_time
+from mddbd.operations.paging import CappedPage, SearchLimit, cap_limit
 from storage.audit import AuditEvent, AuditPosition, AuditQuery, unpack_hits
+from storage.auth.permissions import ANONYMOUS, Principal
 from storage.errors import Invalid, NotFound
+
+FINGERPRINT_LENGTH = 8
 
 _MAX_NANOSECONDS = 2**63 - 1
 _UNIX_TIME = re.compile(r"[0-9]{1,11}(\.[0-9]+)?")
@@ -35,7 +39,9 @@ class ListAuditEvents(_From):
     from_nanos: _Nanoseconds = Field(None, description="The earliest `ts`.")
     to_nanos: _Nanoseconds = Field(None, description="The latest `ts`.")
     actor: _Text = Field(None, description="A user's name, or key:NAME.")
-    action: _Text = Field(None, description="An action, or a kind such as read or account.")
+    action: _Text = Field(
+        None, description="Actions, kinds such as read, or operations, with commas between."
+    )
     result: Annotated[Literal["ok", "fail"] | None, FieldMark.BLANK_IS_ABSENT] = Field(
         None, description="Only the events that succeeded, or those that failed."
     )
@@ -43,7 +49,7 @@ class ListAuditEvents(_From):
     client: _Text = Field(None, description="An event's client or userAgent.")
     collection: _Text = Field(None, description="A collection's name.")
     key: _Text = Field(None, description="A key that was read, changed or found by a search.")
-    limit: Limit = 100
+    limit: SearchLimit = 100
     cursor: _Text = Field(None, description="The previous page's nextCursor.")
 
 
@@ -73,7 +79,7 @@ class AuditEventView(Result):
     detail: str | None
 
 
-class AuditEventList(Result):
+class AuditEventList(CappedPage):
     events: list[AuditEventView]
     count: int
     dropped: int
@@ -86,12 +92,13 @@ async def list_audit_events(request: ListAuditEvents, context: OperationContext)
     """List the audit log's events, newest first."""
     if not is_audited(context):
         raise NotFound("audit disabled")  # MDDB's exact words.
+    request, cap = cap_limit(request, "limit", context)
     now = context.store.options.clock()
     since = _to_nanoseconds("from", getattr(request, "from"), now)
     until = _to_nanoseconds("to", request.to, now)
     query = AuditQuery(
         actor=request.actor,
-        action=request.action,
+        actions=request.action.split(",") if request.action else (),
         client=request.client,
         collection=request.collection,
         key=request.key,
@@ -106,6 +113,8 @@ async def list_audit_events(request: ListAuditEvents, context: OperationContext)
     return AuditEventList(
         events=[_to_view(position, event) for position, event in page],
         count=len(page),
+        limit=cap.limit,
+        limit_capped=cap.limit_capped,
         dropped=context.store.audit.dropped,
         next_cursor="-".join(map(str, page[-1][0])) if len(found) > len(page) else None,
     )
@@ -116,6 +125,16 @@ async def record_event(request: RecordEvent, context: OperationContext) -> Resul
     """Record something that a transport did or refused without an operation."""
     context.store.audit.record(request.event)
     return Result()
+
+
+def identify(principal: Principal | None) -> tuple[str, str]:
+    """Return an event's actor and verified client."""
+    if principal is None or principal.name == ANONYMOUS.name:
+        return "", ""
+    actor = principal.user_name or principal.name
+    if principal.api_key_hash:
+        return actor, f"api-key:{principal.api_key_hash[:FINGERPRINT_LENGTH]}"
+    return actor, principal.client_name
 
 
 def is_audited(context: OperationContext) -> bool:

@@ -21,7 +21,6 @@ from mddbd.operations.fields import (
     Filter,
     FilterMeta,
     IncludeContent,
-    Limit,
     MetaField,
     Offset,
     Ttl,
@@ -104,7 +103,7 @@ class ListMemorySessions(Request):
     collection: ClassVar[str] = SESSIONS
     user_id: _Label = Field(None, description="Keep this user's sessions.")
     scenario: _Label = Field(None, description="Keep sessions of this scenario.")
-    limit: Limit = 50
+    limit: SearchLimit = 50
     offset: Offset = 0
     sort: Annotated[MemorySessionSort, FieldMark.BLANK_IS_ABSENT] = Field(
         MemorySessionSort.CREATED_AT, strict=False, description="A new message counts as an update."
@@ -127,7 +126,7 @@ class MemorySessionStats(MemorySession):
     message_count: int
 
 
-class MemorySessionList(Result):
+class MemorySessionList(CappedPage):
     sessions: list[MemorySessionStats]
     total: int
 
@@ -143,7 +142,7 @@ class AddMemoryMessage(Request):
 class GetMemoryHistory(Request):
     collection: ClassVar[str] = MESSAGES
     session_id: _SessionId
-    limit: Limit = 100
+    limit: SearchLimit = 100
     offset: Offset = 0
     content_budget: ContentBudget = None
 
@@ -158,7 +157,7 @@ class MemoryMessageAdded(Result):
     warnings: list[str] | None
 
 
-class MemoryHistory(Result):
+class MemoryHistory(CappedPage):
     session_id: str
     messages: list[DocumentView]
     total: int
@@ -261,6 +260,7 @@ async def list_memory_sessions(
 ) -> MemorySessionList:
     """List sessions, newest first, with how many messages each has."""
     _require_read(MESSAGES, context)
+    request, cap = cap_limit(request, "limit", context)
     filter_meta = _to_meta(userId=request.user_id, scenario=request.scenario)
     selection = Selection([SESSIONS], filter_meta)
     page = await aggregates.list_sessions(
@@ -280,7 +280,10 @@ async def list_memory_sessions(
         for document, count, updated_at in page
     ]
     return MemorySessionList(
-        sessions=sessions, total=await context.store.documents.count(selection)
+        sessions=sessions,
+        total=await context.store.documents.count(selection),
+        limit=cap.limit,
+        limit_capped=cap.limit_capped,
     )
 
 
@@ -313,6 +316,7 @@ async def add_memory_message(
 @operation(Access.READ)
 async def get_memory_history(request: GetMemoryHistory, context: OperationContext) -> MemoryHistory:
     """List a session's messages, oldest first."""
+    request, cap = cap_limit(request, "limit", context)
     documents, selection = context.store.documents, _select_messages(request.session_id)
     page = await documents.list_documents(
         selection, DocumentSort.KEY, ascending=True, limit=request.limit, offset=request.offset
@@ -321,7 +325,13 @@ async def get_memory_history(request: GetMemoryHistory, context: OperationContex
     if not total and context.caller.rights.may_read(SESSIONS):
         await _get_session(request.session_id, documents)
     views = await _load_with_text(page, request.content_budget, context)
-    return MemoryHistory(session_id=request.session_id, messages=views, total=total)
+    return MemoryHistory(
+        session_id=request.session_id,
+        messages=views,
+        total=total,
+        limit=cap.limit,
+        limit_capped=cap.limit_capped,
+    )
 
 
 @operation(Access.READ)

@@ -14,6 +14,7 @@ from mcp_endpoint import BodyTimedOut
 from mddbd.http.audit import record_request
 from mddbd.http.errors import json_response
 from mddbd.operations.arguments import from_camel_case
+from mddbd.operations.audit import identify
 from mddbd.operations.backup import (
     BackupFile,
     BackupRequest,
@@ -87,9 +88,9 @@ async def save_backup(target: BackupFile, call: RouteCall[BackupRequest]) -> web
     finally:
         if principal or call.settings.audits:
             detail = f"name={orjson.dumps(call.request.name).decode()}"
-            actor, action = principal.name if principal else "", "backup.upload_backup"
+            action, (actor, client) = "backup.upload_backup", identify(principal)
             await record_request(
-                call.database, http, action, actor=actor, error=error, detail=detail
+                call.database, http, action, actor=actor, client=client, error=error, detail=detail
             )
     return await object_response(to_backup_view(backup), call)
 

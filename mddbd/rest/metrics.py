@@ -78,7 +78,7 @@ async def _collect_database_metrics(call: RouteCall[Any]) -> list[Metric]:
                 await call.database.call(list_webhooks, ListWebhooks(), ENDPOINT)
             )
             if call.caller.rights.is_admin:
-                stats = await call.database.call(get_stats, GetStats(), call.caller)
+                stats = await call.database.call(get_stats, GetStats(), ENDPOINT)
                 metrics += _collection_gauges(stats.collections)
     is_up = _gauge("database_up", "Whether the database can be read.", bool(metrics))
     return [is_up, _worker_gauge(failing_workers), *metrics]

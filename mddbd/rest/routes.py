@@ -42,7 +42,7 @@ from mddbd.operations.folders import fetch_repositories
 from mddbd.operations.replace import replace_text
 from mddbd.operations.semantic import embeddings, hybrid, indexing, search, similarity
 from mddbd.operations.transfer import export, imports, upload
-from mddbd.rest import backups, metrics, openapi, parsing, responses, streams
+from mddbd.rest import backups, mddb, metrics, openapi, parsing, responses, streams
 from mddbd.rest.attachments import stream_attachment
 from mddbd.rest.git_webhook import read_push_webhook
 from mddbd.rest.route import BINARY_SCHEMA, JSON, Route, only_if, process_route
@@ -95,7 +95,15 @@ ROUTES: tuple[Route[Any, Any], ...] = (
     Route("POST", "/v1/render", read.render),
     Route("POST", "/v1/fts", fulltext.full_text_search),
     Route("GET", "/v1/autocomplete", fulltext.autocomplete),
-    Route("POST", "/v1/aggregate", aggregates.aggregate),
+    Route(
+        "POST",
+        "/v1/aggregate",
+        aggregates.aggregate,
+        mddb.aggregation_response,
+        read=mddb.read_aggregation,
+        request_content={JSON: mddb.AggregateBody},
+        response_content={JSON: mddb.AggregateResponse},
+    ),
     Route("GET", "/v1/items", items.list_items),
     Route("GET", "/v1/meta-keys", aggregates.get_meta_keys),
     # Writing documents, with their links and history
@@ -268,7 +276,7 @@ ROUTES: tuple[Route[Any, Any], ...] = (
     Route("DELETE", "/v1/backups/{name}", backup.delete_backup),
     Route("POST", "/v1/restore", backup.restore_backup),
     # The audit log
-    Route("GET", "/v1/audit", audit.list_audit_events),
+    Route("GET", "/v1/audit", audit.list_audit_events, read=mddb.read_audit_query),
     # Status and monitoring
     _HEALTH,
     replace(_HEALTH, path="/v1/health"),

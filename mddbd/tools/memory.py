@@ -101,9 +101,8 @@ def _present_sessions(
     request: memory.ListMemorySessions, result: memory.MemorySessionList, budget: int
 ) -> Json:
     sessions = [_present_record(request, session, budget) for session in result.sessions]
-    return fit_page(
-        lambda items: {"total": result.total, "sessions": items}, sessions, request.offset, budget
-    )
+    summary = without_none({"total": result.total, "limitCapped": result.limit_capped})
+    return fit_page(lambda items: summary | {"sessions": items}, sessions, request.offset, budget)
 
 
 MEMORY_LIST_SESSIONS = ToolSpec(
@@ -118,7 +117,9 @@ MEMORY_LIST_SESSIONS = ToolSpec(
 def _present_history(
     request: memory.GetMemoryHistory, result: memory.MemoryHistory, budget: int
 ) -> Json:
-    summary = {"sessionId": result.session_id, "total": result.total}
+    summary = without_none(
+        {"sessionId": result.session_id, "total": result.total, "limitCapped": result.limit_capped}
+    )
     messages = [_format_message(view) for view in result.messages]
     return _fit_messages(summary, "messages", messages, request.offset, budget)
 

@@ -152,7 +152,8 @@ class Backups:
         self._writer = writer
         self._clock = options.clock
         self._folder = BackupFolder(path, options.backup_folder)
-        self._is_busy = False
+        self._lock = asyncio.Lock()
+        self._has_request = False
         self.history = BackupHistory(engine, writer, options)
 
     async def list_all(self, *, folder: Path | None = None) -> list[Backup]:
@@ -171,7 +172,7 @@ class Backups:
         self, name: str | None = None, *, folder: Path | None = None, kind: BackupKind = "manual"
     ) -> Backup:
         """Make a backup without blocking writes. It has every write acknowledged so far."""
-        with self._exclusive():
+        async with self._lock if kind == "scheduled" else self._exclusive():
             if name is None:
                 prefix = "scheduled" if kind == "scheduled" else "backup"
                 target = await self._timestamped_path(prefix, folder)
@@ -189,7 +190,7 @@ class Backups:
         return backup
 
     async def delete(self, name: str, *, folder: Path | None = None) -> Backup:
-        with self._exclusive():
+        async with self._lock:
             backup = await self._in_folder(folder, lambda backups: backups.delete(name))
         with suppress(Failure):  # Deleting must work on a full disk, and a stale row harms no file.
             await self.history.remove(backup.path.name)
@@ -203,7 +204,8 @@ class Backups:
                 if _to_record(backups.find(recorded.name)) == recorded:
                     backups.delete(recorded.name)
 
-        await self._in_folder(None, delete)
+        async with self._lock:  # A restore of this backup may be waiting for its turn.
+            await self._in_folder(None, delete)
         await self.history.remove(recorded.name)
 
     async def restore(
@@ -236,7 +238,7 @@ class Backups:
             ):
                 return await self._writer.run(partial(restore_in_transaction, backup, copy_table))
 
-        with self._exclusive():
+        async with self._exclusive():
             source = await self.find(name, folder=folder)
             async with stage_backup(source.path, self._path) as copy:
                 async with self._engine.snapshot() as live:
@@ -264,17 +266,19 @@ class Backups:
             description = f"{str(folder or self._folder.path)!r} (MDDB_BACKUP_DIR)"
             raise Unavailable(f"cannot read the folder {description}: {error.strerror}") from error
 
-    @contextmanager
-    def _exclusive(self) -> Iterator[None]:
-        if self._is_busy:
+    @asynccontextmanager
+    async def _exclusive(self) -> AsyncIterator[None]:
+        """Refuse a request while another one runs. It waits for a scheduled backup instead."""
+        if self._has_request:
             raise Overloaded(
                 "another backup or restore is in progress: try again when it has finished"
             )
-        self._is_busy = True
+        self._has_request = True
         try:
-            yield
+            async with self._lock:
+                yield
         finally:
-            self._is_busy = False
+            self._has_request = False
 
 
 async def write_backup(dump: Dump, target: Path, *, check_rows: bool = True) -> Backup:

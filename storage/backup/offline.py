@@ -10,7 +10,7 @@ import os
 import shutil
 import sqlite3
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
@@ -37,6 +37,8 @@ _SIDE_EFFECT_TABLES = (
     *("tasks", "errands", "job_orders", "job_steps"),
 )
 """The tables whose rows would make a server read files, call other hosts or resume jobs."""
+_AUDIT_TABLE = "audit_events"
+_SALVAGE_ERRORS = (Unavailable, sqlite3.IntegrityError)
 
 
 class OfflineRestoreResult(NamedTuple):
@@ -62,6 +64,7 @@ async def restore_offline(
         async with backups.stage_backup(backup.path, database) as copy:
             await _reset_transient_state(copy, options.clock())
             is_salvaged = await _salvage(copy, database, with_accounts)
+            await _salvage_audit_log(copy, database)
             async with sqlite.open_connection(copy, writes=True) as replacement:
                 if options.audit_is_allowed:
                     await _record_restore(replacement, backup.path.name, options.clock())
@@ -114,33 +117,52 @@ async def _reset_transient_state(copy: Path, now: float) -> None:
 
 async def _salvage(copy: Path, damaged: Path, with_accounts: bool) -> bool:
     """Copy the tables that a restore keeps from the corrupt file. Return whether all were read."""
-    if not await asyncio.to_thread(_has_content, damaged):
-        return False
     policies = [RestorePolicy.KEPT]
     if not with_accounts:
         policies.append(RestorePolicy.ACCOUNTS)
     kept = restore.tables_with_policy(*policies)
     kept.remove("store")
+    kept.remove(_AUDIT_TABLE)
     try:
-        async with sqlite.open_connection(copy, writes=True) as database:
-            await database.execute("ATTACH ? AS other", (f"{sqlite.file_uri(damaged)}?mode=ro",))
-            async with database.transaction():
-                bindings = await database.fetch("SELECT collection, lang FROM other.folders")
-                await restore.delete_unshared_file_state(database, bindings)
-                # The damaged file may be of an older format, with fewer columns.
-                [(version,)] = await database.fetch("PRAGMA other.user_version")
-                columns = await sqlite.columns_after(MIGRATIONS[: version or None])
-                present = [table for table in kept if table in columns]
-                await restore.replace_tables(database, sqlite.copy_from_attached, present, columns)
-                if with_accounts:
-                    await oauth.delete_all(database)
-                await database.execute(
-                    """UPDATE main.store SET secret = theirs.secret, head = max(store.head,
-                    theirs.head + 1) FROM other.store theirs"""
-                )
-    except (Unavailable, sqlite3.IntegrityError):
+        async with _salvaging(copy, damaged) as database:
+            bindings = await database.fetch("SELECT collection, lang FROM other.folders")
+            await restore.delete_unshared_file_state(database, bindings)
+            await _copy_tables(database, kept)
+            if with_accounts:
+                await oauth.delete_all(database)
+            await database.execute(
+                """UPDATE main.store SET secret = theirs.secret, head = max(store.head,
+                theirs.head + 1) FROM other.store theirs"""
+            )
+    except _SALVAGE_ERRORS:
         return False
     return True
+
+
+async def _salvage_audit_log(copy: Path, damaged: Path) -> None:
+    """Copy the log apart from the accounts, so that damage to either does not lose the other."""
+    with suppress(*_SALVAGE_ERRORS):
+        async with _salvaging(copy, damaged) as database:
+            await _copy_tables(database, [_AUDIT_TABLE])
+
+
+@asynccontextmanager
+async def _salvaging(copy: Path, damaged: Path) -> AsyncIterator[sqlite.SqliteConnection]:
+    """Open a transaction on the copy, with the corrupt file attached as `other`."""
+    if not await asyncio.to_thread(_has_content, damaged):
+        raise Unavailable("the database is missing or empty")
+    async with sqlite.open_connection(copy, writes=True) as database:
+        await database.execute("ATTACH ? AS other", (f"{sqlite.file_uri(damaged)}?mode=ro",))
+        async with database.transaction():
+            yield database
+
+
+async def _copy_tables(database: sqlite.SqliteConnection, tables: list[str]) -> None:
+    # The damaged file may be of an older format, with fewer tables and columns.
+    [(version,)] = await database.fetch("PRAGMA other.user_version")
+    columns = await sqlite.columns_after(MIGRATIONS[: version or None])
+    present = [table for table in tables if table in columns]
+    await restore.replace_tables(database, sqlite.copy_from_attached, present, columns)
 
 
 def _replace_database(database: Path, copy: Path, now: int) -> Path | None:

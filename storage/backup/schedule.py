@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from storage.backup.backups import Backups
-from storage.errors import Failure, Overloaded
+from storage.errors import Failure
 from storage.options import StoreOptions
 
 logger = logging.getLogger(__name__)
@@ -14,7 +14,6 @@ logger = logging.getLogger(__name__)
 LEADER_LOCK = "backups"
 
 _MAX_RETRY_SECONDS = 300
-_BUSY_RETRY_SECONDS = 1
 _MAX_SLEEP_SECONDS = 60
 """A timer stops while the machine sleeps, so the clock is read again this often."""
 _MIN_GRACE_SECONDS = 60
@@ -60,8 +59,6 @@ class BackupSchedule:
                 continue
             try:
                 await self.back_up()
-            except Overloaded:
-                await asyncio.sleep(_BUSY_RETRY_SECONDS)
             except Failure as failure:
                 logger.error("the scheduled backup failed: %s", failure)
                 self._has_unsaved_failure = True

@@ -139,6 +139,52 @@ async def test_a_document_that_is_read_as_an_embed_is_recorded(admin):
     assert fields(found, "key") == [("c.md",), ("b.md",), ("a.md",)]
 
 
+async def test_documents_in_groups_messages_and_diffs_are_recorded(admin):
+    for key in ("a.md", "b.md"):
+        await admin.add(key, "Twin")
+    await admin.ok("find-duplicates", **NOTES, includeContent=True)
+    await (await register(admin, read=True, propose=True)).add("a.md", "Other")
+    for diffs in ("false", "true"):
+        await admin.ok(f"proposals?diffs={diffs}")
+    session = {"sessionId": (await admin.ok("memory/session", userId="ann"))["sessionId"]}
+    await admin.ok("memory/message", **session, role="user", content="Hello")
+    [message] = (await admin.ok("memory/history", **session))["messages"]
+
+    found = await events(admin, action="find_duplicates,list_proposals,get_memory_history")
+    assert fields(found, "collection", "key", "hits") == [
+        ("memory_messages", message["key"], None),
+        ("notes", "a.md", None),
+        (None, None, None),
+        ("notes", None, ["a.md", "b.md"]),
+    ]
+
+
+async def test_a_url_in_place_of_a_key_loses_its_secrets(admin):
+    await admin.rest("get", NOTES | {"key": "https://ann:horse@example.org/a?token=horse#horse"})
+    assert fields(await events(admin, **NOTES), "key") == [("https://example.org/a",)]
+
+
+async def test_a_write_is_found_by_mddbs_name_for_it(admin):
+    await admin.add()
+    await admin.ok("synonyms", **NOTES, term="a", synonyms=["b"])
+    await admin.rest("synonyms", NOTES | {"term": "a"}, method="DELETE")
+    for path, actions in {
+        "/v1/add": ["write.add_document"],
+        "/v1/synonyms": ["write.delete_synonym", "write.add_synonym"],
+        "/v1/delete": [],
+    }.items():
+        assert [event["action"] for event in await events(admin, action=f"write.{path}")] == actions
+
+
+async def test_an_upload_names_its_client_and_a_scrape_of_metrics_is_no_event(admin):
+    made = await admin.ok("auth/api-key", description="agent")
+    await admin.using(made["key"]).rest("backups/new.db", b"text", method="PUT")
+    assert (await admin.send("GET", f"{admin.rest_url}/metrics")).status == 200
+    assert fields(await events(admin, limit=1), "action", "client", "error") == [
+        ("backup.upload_backup", f"api-key:{made['keyHash'][:8]}", "invalid_request")
+    ]
+
+
 async def test_a_proposal_is_not_a_write_until_it_is_accepted(admin):
     proposal = (await (await register(admin, read=True, propose=True)).add())["proposal"]
     await admin.ok("proposals/accept", id=proposal)

@@ -1,5 +1,6 @@
 """Scheduled backups, downloads, uploads and deletion, and the backup before a migration."""
 
+import asyncio
 import shutil
 import sqlite3
 from contextlib import closing
@@ -7,12 +8,15 @@ from contextlib import closing
 import pytest
 
 from storage.backup.copy import copy_database
+from storage.backup.offline import restore_offline
 from storage.db import sqlite
 from storage.db.file_locks import is_backup
 from storage.errors import Unavailable
 from storage.store import Store, StoreOptions
+from tests.support.accounts import AUTH, log_in, register
 from tests.support.client import restore
 from tests.support.format_samples import sample_path
+from tests.support.storage import query
 from tests.support.waiting import eventually
 
 
@@ -84,8 +88,36 @@ async def test_a_restart_makes_no_backup_before_it_is_due(start):
     await eventually(lambda: client.ok("health"), lambda found: "lastBackupAgeSeconds" in found)
     await client.stop()
     client = await start(backup_interval="1h")
-    await client.ok("backup", to="mine.db")  # A backup in progress would refuse this one.
+    await client.ok("backup", to="mine.db")  # It would wait for a scheduled one.
     assert len(await names(client)) == 2
+
+
+async def test_a_request_waits_for_a_scheduled_backup_and_precedes_its_retention(tmp_path):
+    async with Store.open(tmp_path / "a.db", StoreOptions(backup_keep=1)) as store:
+        await store.backup_schedule.back_up()
+        [oldest] = files_in(tmp_path / "backups")
+        await asyncio.gather(store.backup_schedule.back_up(), store.backups.restore(oldest))
+    kinds = [name.partition("-")[0] for name in files_in(tmp_path / "backups")]
+    assert kinds == ["before", "scheduled"]
+
+
+@pytest.mark.parametrize("table", ["audit_events", "users"])
+async def test_damage_to_the_log_or_to_the_accounts_does_not_lose_the_other(start, tmp_path, table):
+    admin = await log_in(await start(**AUTH, path=(path := tmp_path / "a.db"), database_url=None))
+    await admin.ok("backup", to="early.db")
+    await register(admin)
+    await admin.stop()
+    [(page,)] = query(path, f"SELECT rootpage FROM sqlite_master WHERE name = '{table}'")
+    [(page_size,)] = query(path, "PRAGMA page_size")
+    with path.open("r+b") as file:
+        file.seek((page - 1) * page_size)
+        file.write(b"\xff" * page_size)
+
+    await restore_offline(path, "early.db", StoreOptions(), with_accounts=False)
+
+    has_user = bool(query(path, "SELECT 1 FROM users WHERE name = 'ann'"))
+    has_event = bool(query(path, "SELECT 1 FROM audit_events WHERE action = 'account.register'"))
+    assert (has_user, has_event) == (table != "users", table == "users")
 
 
 async def test_a_backup_is_downloaded_deleted_uploaded_and_restored(either_client, tmp_path):

@@ -115,3 +115,26 @@ async def test_the_manuals_paging_recipe_gives_a_file_that_imports(start, tmp_pa
 
     with Workspace(tmp_path) as workspace:
         assert workspace.json("import", "blog.ndjson", "--collection", "blog")["added"] == 201
+
+
+async def test_grafanas_aggregation_has_the_values_that_it_draws(either_client):
+    for key, tags in {"a.md": ["x", "y"], "b.md": ["y"]}.items():
+        await either_client.add(key, meta={"tag": tags})
+
+    found = await either_client.ok("aggregate", collection="notes", key="tag", topN=1)
+    both = await either_client.rest("aggregate", {"collection": "n", "key": "a", "facets": ["b"]})
+
+    assert (found["key"], found["values"]) == ("tag", [{"value": "y", "count": 2}])
+    assert both.status == 400
+
+
+async def test_oversized_pages_of_memory_and_of_the_audit_log_are_capped(start):
+    client = await start(audit_enabled=True)
+    session = (await client.ok("memory/session", userId="ann"))["sessionId"]
+
+    for page in (
+        await client.ok("memory/sessions", limit=5000),
+        await client.ok("memory/history", sessionId=session, limit=5000),
+        await client.ok("audit?limit=5000"),
+    ):
+        assert (page["limit"], page["limitCapped"]) == (1000, True)
