@@ -283,6 +283,8 @@ class Operation(Generic[RequestT, ResultT]):
         self.check_access(context.caller, collection)
         for name in self._page_size_fields:
             check_page_size(getattr(request, name) or 0, context, to_camel(name))
+        if self.access is Access.READ or self.is_proposable:
+            await context.store.folders.wait_until_fetched(collection)
         if self.is_proposable and context.caller.proposes_in(collection):
             return await self._propose(request, context)
         return await self._run(request, context)

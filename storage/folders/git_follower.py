@@ -58,7 +58,7 @@ class GitFollower:
         self._get_credential = get_credential
         top, remote = folder.git.top, folder.git.remote
         self._clone = Clone(top, remote, options.git_timeout)
-        self._checkout = Checkout(self._clone.git, top, remote.prefix)
+        self._checkout = Checkout(self._clone.git, top, remote.prefix, folder.tree.max_bytes)
         self._builder = CommitBuilder(self._clone.git, remote.prefix, folder.tree.max_bytes)
         self._commits = CommitFinder(folder.tree)
         self._reconciler = Reconciler(folder, database, writer, options, self._commits)

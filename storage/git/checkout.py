@@ -12,6 +12,7 @@ from functools import partial
 from itertools import takewhile
 from pathlib import Path
 
+from storage.attachments import media_type_of
 from storage.git import objects
 from storage.git.objects import FILE_MODE, LINK_MODE, SUBMODULE_MODE, Entry, Tree
 from storage.git.program import Git
@@ -29,10 +30,12 @@ class Checkout:
 
     Other hidden names are never written, which rules out `.git` and `..`, and nothing is written
     through a link. A submodule is an empty file, so that no key can name a file inside it.
+    A file over `max_bytes` is sparse, unless it is an attachment: only its size is ever read.
     """
 
-    def __init__(self, git: Git, top: Path, prefix: str) -> None:
+    def __init__(self, git: Git, top: Path, prefix: str, max_bytes: int) -> None:
         self._git = git
+        self._max_bytes = max_bytes
         self._top = top
         self._root = top / prefix
         self._prefix = prefix
@@ -108,8 +111,13 @@ class Checkout:
         ids = objects.batch_input(entry.id for entry in entries.values())
         async with self._git.stream("cat-file", "--batch", stdin=ids) as output:
             for path, entry in entries.items():
-                offset = 0
-                async for chunk in objects.read_blob(output, await objects.read_blob_size(output)):
+                offset, size = 0, await objects.read_blob_size(output)
+                is_sparse = size > self._max_bytes and not media_type_of(path)
+                if is_sparse and entry.mode == FILE_MODE:
+                    batch += [(path, FILE_MODE, b"", 0), (path, FILE_MODE, b"\0", size - 1)]
+                async for chunk in objects.read_blob(output, size):
+                    if is_sparse:
+                        continue
                     batch.append((path, entry.mode, chunk, offset))
                     offset, batch_bytes = offset + len(chunk), batch_bytes + len(chunk)
                     if batch_bytes > _MAX_BATCH_BYTES or len(batch) == _MAX_BATCH_FILES:

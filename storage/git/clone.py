@@ -20,6 +20,8 @@ _BRANCHES, _TAGS = "refs/heads/", "refs/tags/"
 _USUAL_DEFAULTS = ("refs/heads/main", "refs/heads/master")
 _LEFTOVERS = ("*.lock", "refs/**/*.lock", "objects/pack/tmp_*", "fast_import_crash_*")
 """The files that a killed git command leaves in a repository."""
+_CONFIG = {"core.fsync": "committed", "core.bigFileThreshold": "16m"}
+"""Git streams a file over that threshold, and holds a smaller one in memory."""
 _LOCAL_REFS = ("refs/mddbd/upstream", "refs/mddbd/push-branch")
 
 # The secrets are in the environment, which unlike the arguments no other user can read.
@@ -49,7 +51,7 @@ class Clone:
 
     def __init__(self, top: Path, remote: Remote, timeout: float) -> None:
         git_dir = top / ".git"
-        self.git = Git(git_dir, timeout, {"core.fsync": "committed"}, {"GIT_DIR": str(git_dir)})
+        self.git = Git(git_dir, timeout, _CONFIG, {"GIT_DIR": str(git_dir)})
         self.credential: Credential | None = None
         self._remote = remote
         self._id_length: int | None = None

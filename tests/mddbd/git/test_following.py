@@ -112,6 +112,15 @@ async def test_it_has_the_languages_attachments_and_skipped_files_of_a_folder(fo
     ).status == 404
 
 
+async def test_a_file_over_the_limit_is_skipped_and_takes_no_space(follow, upstream, tmp_path):
+    upstream.push({"big.md": "x" * 2**21, "big.png": IMAGE + bytes(2**21), "a.md": "![](big.png)"})
+    client = await follow(max_document_bytes=2**20)
+    assert "MDDB_MAX_DOCUMENT_BYTES" in (await get_folder(client))["skipped"]["big.md"]
+    assert (await client.rest("attachment?collection=docs&key=big.png")).body.startswith(IMAGE)
+    [checked_out] = tmp_path.glob("*.derived/git/*/big.md")
+    assert checked_out.stat().st_blocks * 512 < 2**20
+
+
 async def test_it_polls_and_keeps_serving_while_the_remote_is_down(follow, upstream, server):
     url = f"http://{server.host}/remote.git"
     await (await follow(url)).stop()
