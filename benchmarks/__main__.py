@@ -7,13 +7,23 @@ from pathlib import Path
 
 import click
 
-from benchmarks import audit, grep, quality, semantic, speed, workloads
+from benchmarks import audit, commands, grep, quality, semantic, speed, workloads
 from benchmarks.datasets import DataSets, Unavailable
 from benchmarks.measures import Figures, Table
 from benchmarks.processes import SCRATCH
 from benchmarks.report import figures_table, targets_table
 
-_DEFAULT = ("aws", "xquad", "relevance", "opensearch", "generated", "grep", "audit", "hybrid")
+_DEFAULT = (
+    "aws",
+    "xquad",
+    "relevance",
+    "opensearch",
+    "generated",
+    "grep",
+    "commands",
+    "audit",
+    "hybrid",
+)
 _EXTRA = ("whoosh", "postgres", "large", "embedding", "vectors")
 
 
@@ -94,6 +104,7 @@ def main(
             compare(generated(), with_writes=True) | {"sdk": speed.sdk(generated())}
         ),
         "grep": lambda: grep.compare(data.aws().documents),
+        "commands": lambda: commands.compare(workloads.generated(2000)),
         "audit": lambda: audit.compare(workloads.generated(2000)),
         "hybrid": lambda: quality.hybrid(data, cache_folder),
         "whoosh": lambda: {"whoosh": speed.stock_whoosh(generated())},

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from benchmarks.commands import BASELINE, COMMANDS
 from benchmarks.grep import SEARCHES
 from benchmarks.measures import Table
 
@@ -67,6 +68,7 @@ TARGETS = (
     Target(_ours("memory MiB"), at_most=200),
     Target(_ours("disk / text"), at_most=4),
     Target(_ours("restart s"), at_most=1.5),
+    *(_ratio("commands", name, BASELINE, "ms", at_most=3) for name in COMMANDS),
     *(_ratio("grep", "mddbd", "ripgrep", name, at_most=2) for name in SEARCHES),
     *(
         _ratio("audit", "audit on", "audit off", f"{name} CPU µs", at_most=1.1)

@@ -38,6 +38,7 @@ from config.values import (
     PublicUrl,
     SecureUrl,
     Timeout,
+    escape_undecodable,
     without_credentials,
 )
 
@@ -89,7 +90,7 @@ def _owner_setting(default: object, help_text: str, file_key: str) -> Any:
 class Settings(BaseModel):
     """The validated, immutable configuration of one process."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", validate_default=True)
+    model_config = ConfigDict(frozen=True, extra="forbid", validate_default=True, defer_build=True)
 
     path: FilePath = _setting(
         "mddb.db", "Path of the SQLite database file.", "database.path", flag="db"
@@ -895,6 +896,19 @@ def setting_names(setting: str) -> SettingNames:
 def is_owner_setting(setting: str) -> bool:
     """Return whether the owner process's value applies to its guest processes too."""
     return any(isinstance(mark, _OwnerOnly) for mark in Settings.model_fields[setting].metadata)
+
+
+def owner_settings(settings: Settings) -> dict[str, Any]:
+    """Return the settings that an owner decides, as JSON values. A secret gives its digest."""
+    return {name: _to_comparable(value) for name, value in settings if is_owner_setting(name)}
+
+
+def _to_comparable(value: object) -> object:
+    if isinstance(value, SecretStr):
+        return hashlib.sha256(ascii(value.get_secret_value()).encode()).hexdigest()
+    if isinstance(value, tuple):
+        return sorted(map(escape_undecodable, value))
+    return escape_undecodable(value) if isinstance(value, str) else value
 
 
 def is_secret(setting: str) -> bool:

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-import yaml
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
@@ -103,6 +102,8 @@ def _settings_by_variable() -> dict[str, str]:
 
 
 def _read_file(file: Path) -> dict[str, object]:
+    import yaml  # Imported late, since most commands have no settings file.
+
     try:
         with file.open("rb") as stream:
             tree = yaml.load(stream, Loader=yaml.BaseLoader)  # Keeps 2025-11-25 and `no` as text.

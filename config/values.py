@@ -69,6 +69,11 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
+def escape_undecodable(text: str) -> str:
+    """Escape the bytes of a file name or a variable that are not UTF-8."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def without_credentials(url: str) -> str:
     """Reduce a PostgreSQL URL to the parts that identify the database."""
     scheme, authority, path, query, _ = urlsplit(url)

@@ -3,18 +3,14 @@
 import atexit
 import gc
 
+from mddbd.late_imports import importing
+
 
 def main() -> None:
-    """Run the command line, without garbage collection during imports or at exit.
+    """Run the command line, without garbage collection during imports or at exit."""
+    with importing():
+        from mddbd import cli
 
-    Modules and classes live as long as the process, so those collections free almost nothing,
-    and they took over a third of a short command's time.
-    """
-    gc.disable()
-    from mddbd import cli
-
-    gc.freeze()
-    gc.enable()
     atexit.register(gc.freeze)
     cli.main()
 

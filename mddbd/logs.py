@@ -8,14 +8,15 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import TYPE_CHECKING
 
-from aiohttp.http import HttpProcessingError
-from aiohttp.web import RequestPayloadError
 from pydantic import SecretStr
 
 from config.settings import Settings
-from mcp_endpoint import Served
-from storage.auth.api_keys import STANDALONE_PREFIX, USER_PREFIX
+from storage.auth.key_prefixes import STANDALONE_PREFIX, USER_PREFIX
+
+if TYPE_CHECKING:
+    from mcp_endpoint import Served
 
 _REDACTED = "[hidden]"
 _SECRET_PATTERNS = (
@@ -35,7 +36,7 @@ class Trace:
     id: str
     address: str = ""
     user_agent: str = ""
-    served: Served | None = None
+    served: "Served | None" = None
     """The MCP request that the HTTP request carried, if any."""
     is_finished: bool = False
     """Whether the request has ended. A task that it started keeps this context and may live on."""
@@ -59,7 +60,7 @@ def as_json_line(message: str, settings: Settings) -> str:
     return Formatter(settings).format(logging.makeLogRecord({"msg": message, "levelname": "INFO"}))
 
 
-def log_request(seconds: float, served: Served | None, **fields: object) -> None:
+def log_request(seconds: float, served: "Served | None", **fields: object) -> None:
     fields["duration_ms"] = round(seconds * 1000, 2)
     if served:
         fields |= {
@@ -132,8 +133,16 @@ def _escape_unprintable(text: str) -> str:
 def _filter_record(record: logging.LogRecord) -> bool:
     """Apply the log level, and drop aiohttp's quote of a malformed line: it may hold a secret."""
     error = record.exc_info and record.exc_info[1]
-    if isinstance(error, HttpProcessingError | RequestPayloadError):
+    if error and _is_malformed_request(error):
         record.msg = f"{record.getMessage()}: it is malformed ({type(error).__name__})"
         record.args = record.exc_info = None
         record.levelno, record.levelname = logging.WARNING, "WARNING"
     return record.levelno >= logging.root.level or record.name == _request_logger.name
+
+
+def _is_malformed_request(error: BaseException) -> bool:
+    # Imported late: aiohttp takes longer to load than a short command takes to finish.
+    from aiohttp.http import HttpProcessingError
+    from aiohttp.web import RequestPayloadError
+
+    return isinstance(error, HttpProcessingError | RequestPayloadError)

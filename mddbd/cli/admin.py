@@ -1,4 +1,4 @@
-"""The administration commands: `mddbd backup`, `restore`, `check` and `health`."""
+"""The administration commands: `mddbd backup`, `restore` and `check`."""
 
 import asyncio
 import os
@@ -8,18 +8,8 @@ from pathlib import Path
 import click
 
 from config.settings import Settings
-from mddbd.cli.common import (
-    build_request,
-    call,
-    json_option,
-    load_settings,
-    print_json,
-    printable,
-    run,
-    settings_options,
-    warn,
-)
-from mddbd.database.rpc import OwnerUnavailable, connect_to_owner
+from mddbd.cli.common import json_option, load_settings, printable, run, settings_options, warn
+from mddbd.cli.database import build_request, call, print_json
 from mddbd.operations import backup
 from mddbd.operations.backup import (
     BackupList,
@@ -36,12 +26,10 @@ from mddbd.operations.integrity import (
     check_database,
     repair_database,
 )
-from mddbd.operations.status import HEALTH_TIMEOUT_SECONDS, HealthStatus, get_health
 from storage.backup.backups import BackupFolder
 from storage.backup.offline import restore_offline
 from storage.db.file_locks import AlreadyOwned
 from storage.db.sqlite import DatabaseCorrupt
-from storage.errors import Failure
 from storage.options import StoreOptions
 
 
@@ -133,30 +121,6 @@ def check_command(context: click.Context, repair: bool, as_json: bool) -> None:
     context.exit(1 if report.faults else 0)
 
 
-@click.command("health")
-@settings_options()
-@json_option
-@click.pass_context
-def health_command(context: click.Context, as_json: bool) -> None:
-    """Check the health of the process that has the database open.
-
-    This needs no port, certificate or credential, and never opens the database itself.
-    """
-    settings = load_settings(context)
-    try:
-        health = asyncio.run(asyncio.wait_for(_request_health(settings), HEALTH_TIMEOUT_SECONDS))
-    except (OwnerUnavailable, TimeoutError):
-        raise click.ClickException(
-            printable(f"no mddbd answers for {settings.database_name}")
-        ) from None
-    except Failure as failure:
-        raise click.ClickException(printable(str(failure))) from None
-    if as_json:
-        print_json(health)
-    else:
-        click.echo(" ".join([health.status, *(health.problems or ())]))
-
-
 def _print_backups(settings: Settings, as_json: bool) -> None:
     listing = _list_backups(settings, ListBackups(limit=settings.max_page_size))
     if omitted := listing.total - len(listing.backups):
@@ -244,8 +208,3 @@ def _missing_database_message(settings: Settings) -> str | None:
 def _resolve_backup_name(name: str) -> str:
     """Resolve a path against the working directory, as a shell does. Keep a bare name as it is."""
     return str(Path(name).absolute()) if os.sep in name else name
-
-
-async def _request_health(settings: Settings) -> HealthStatus:
-    async with connect_to_owner(settings.local_path, is_daemon=False) as owner:
-        return await owner.call(get_health, EmptyRequest(), Caller("cli", settings.mode))

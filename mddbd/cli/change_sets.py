@@ -4,16 +4,14 @@ import click
 
 from mddbd.cli.common import (
     PatternCommand,
-    build_request,
-    call,
     json_option,
     load_settings_of_existing,
-    print_json,
     printable,
     printable_text,
     settings_options,
     warn,
 )
+from mddbd.cli.database import build_request, call, print_json
 from mddbd.operations.replace import ReplaceResult, ReplaceText, replace_text
 from mddbd.operations.undo import UndoChanges, UndoResult, undo_changes
 

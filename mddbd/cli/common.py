@@ -9,8 +9,7 @@ import logging
 import os
 import re
 import signal
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,22 +19,6 @@ from config import sources
 from config.settings import Settings, setting_names
 from config.sources import BadSettings
 from mddbd import logs
-from mddbd.database.election import SharedDatabase
-from mddbd.operations.arguments import Dialect, validate
-from mddbd.operations.base import (
-    Caller,
-    Database,
-    EmptyRequest,
-    Operation,
-    RequestT,
-    Result,
-    ResultT,
-)
-from mddbd.operations.folders import bind_configured_folders, wait_for_folders, wait_for_pushes
-from mddbd.server.tuning import tune_process
-from storage.backup.backups import BackupFolder, preserve_original
-from storage.backup.offline import open_backup_view
-from storage.db.file_locks import is_backup, refuse_backup
 from storage.errors import Failure
 
 logger = logging.getLogger(__name__)
@@ -46,13 +29,6 @@ _Result = TypeVar("_Result")
 _FLAGS = "mddbd.flags"
 _COMMON_SETTINGS = ("path", "mode")
 _WATCH_SETTINGS = ("watch", "git", "git_push_branch", "watch_lang", "write_back")
-_FLAG_DIALECT = Dialect(spell=lambda name: name.replace("_", "-"))
-_BACKUP_OVERRIDES: dict[str, object] = {
-    "watch": {},
-    "git": {},
-    "embedding_provider": "none",
-    "backup_interval": 0,
-}
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _UNPRINTABLE_IN_TEXT = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]|\r(?!\n)")
 
@@ -220,114 +196,18 @@ def _option(
     return lambda command: two_dashes(one_dash(command))
 
 
-def serve(settings: Settings, server: Callable[[Settings], Awaitable[None]]) -> None:
-    """Run a server until SIGINT or SIGTERM, which is its normal way to stop."""
-
-    async def open_and_serve() -> None:
-        async with _protect_backup(settings, read_only=settings.is_read_only) as effective:
-            await server(effective)
-
-    tune_process()
-    with suppress(asyncio.CancelledError):
-        _run(open_and_serve())
-
-
-def with_database(
-    settings: Settings,
-    work: Callable[[Database, Caller], Awaitable[_Result]],
-    *,
-    read_only: bool = False,
-) -> _Result:
-    """Open the database, run `work` on it, and close it.
-
-    If this starts a scan of watched folders, it waits for the scan, since a command has no later
-    chance to see the files.
-    """
-
-    async def open_and_work(settings: Settings) -> _Result:
-        # Under a command's settings a job could lose documents to a limit, or its callback.
-        async with SharedDatabase.open(settings, is_command=True) as database:
-            caller = Caller(
-                "cli", settings.mode, write_back=settings.write_back, client="mddbd-cli"
-            )
-            await bind_configured_folders(database, settings)
-            if settings.watch or settings.git or not database.is_guest:
-                await database.call(wait_for_folders, EmptyRequest(), caller)
-            result = await work(database, caller)
-            if settings.write_back and not read_only:
-                for name in (await database.call(wait_for_pushes, EmptyRequest(), caller)).unpushed:
-                    warn(f"the changes to {name!r} are stored, and will be pushed at a later time")
-            return result
-
-    async def protect_and_work() -> _Result:
-        async with _protect_backup(settings, read_only=read_only) as effective:
-            return await open_and_work(effective)
-
-    return run(protect_and_work())
-
-
-@asynccontextmanager
-async def _protect_backup(settings: Settings, *, read_only: bool) -> AsyncIterator[Settings]:
-    """Yield the settings to run with. A backup is read from a private copy, and never written."""
-    if settings.database_url or not is_backup(settings.path):
-        yield settings
-        return
-    backups = BackupFolder(settings.path, settings.backup_dir)
-    if not read_only:
-        refuse_backup(settings.path)
-        kept = await preserve_original(settings.path, backups)
-        logger.warning(
-            "%s is a backup in the place of the database, and becomes live: the original is kept "
-            "as %s",
-            settings.path,
-            kept,
-        )
-        yield settings
-        return
-    async with open_backup_view(settings.path) as view:
-        logger.warning(
-            "%s is a backup: a temporary copy is read, which watches no folder and embeds nothing",
-            settings.path,
-        )
-        yield settings.on_private_copy(view, _BACKUP_OVERRIDES | {"backup_dir": backups.path})
-
-
-def call(settings: Settings, operation: Operation[RequestT, ResultT], request: RequestT) -> ResultT:
-    """Open the database and perform one operation."""
-    return with_database(
-        settings,
-        lambda database, caller: database.call(operation, request, caller),
-        read_only=not operation.writes,
-    )
-
-
 def run(work: Coroutine[Any, Any, _Result]) -> _Result:
     """Run a command's coroutine. A failure is raised as the cause of a `ClickException`."""
     try:
-        return _run(work)
+        return run_until_signal(work)
     except asyncio.CancelledError:
         raise click.Abort from None
 
 
-def build_request(request_type: type[RequestT], arguments: Mapping[str, object]) -> RequestT:
-    """Validate a command's arguments as an operation's request. Raises `click.UsageError`."""
-    if not all(map(_is_unicode, arguments.values())):
-        raise click.UsageError("an argument is not valid UTF-8")
-    try:
-        present = {name: value for name, value in arguments.items() if value is not None}
-        return validate(request_type, present, _FLAG_DIALECT)
-    except Failure as failure:
-        raise click.UsageError(str(failure)) from None
+def run_until_signal(work: Coroutine[Any, Any, _Result]) -> _Result:
+    """Run a coroutine, which SIGINT and SIGTERM cancel."""
 
-
-def _is_unicode(value: object) -> bool:
-    if isinstance(value, list):
-        return all(map(_is_unicode, value))
-    return not (isinstance(value, str) and any("\ud800" <= char <= "\udfff" for char in value))
-
-
-def _run(work: Coroutine[Any, Any, _Result]) -> _Result:
-    async def run_until_signal() -> _Result:
+    async def run_with_handlers() -> _Result:
         loop = asyncio.get_running_loop()
         task = asyncio.create_task(work)
         for signal_number in (signal.SIGINT, signal.SIGTERM):
@@ -336,7 +216,7 @@ def _run(work: Coroutine[Any, Any, _Result]) -> _Result:
         return await task
 
     try:
-        return asyncio.run(run_until_signal())
+        return asyncio.run(run_with_handlers())
     except (Failure, BadSettings, OSError) as error:
         raise click.ClickException(printable(str(error))) from error
 
@@ -353,19 +233,6 @@ def printable_text(text: str) -> str:
 
 def warn(message: str) -> None:
     click.echo(f"Warning: {printable(message)}", err=True)
-
-
-def print_json(result: Result) -> None:
-    """Print a result as JSON, with the field names that REST uses."""
-    click.echo(result.model_dump_json(by_alias=True, exclude_none=True).encode())
-
-
-def report(result: Result, summary: str, *, as_json: bool) -> None:
-    """Print the result of a change, as JSON or as a one-line summary."""
-    if as_json:
-        print_json(result)
-    else:
-        click.echo(printable(summary))
 
 
 def _escape(match: re.Match[str]) -> str:

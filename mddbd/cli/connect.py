@@ -18,12 +18,12 @@ from mddbd import client_configs
 from mddbd.cli.common import (
     json_option,
     load_settings,
-    print_json,
     printable,
     settings_file_flag,
     settings_options,
     warn,
 )
+from mddbd.cli.database import print_json
 from mddbd.client_configs import CLIENTS, Auth, HttpServer, ServerTarget, StdioServer
 from mddbd.operations.base import Result
 from storage.errors import Failure

@@ -7,13 +7,8 @@ from pathlib import Path
 import click
 
 from config.values import validate_postgres_url, without_credentials
-from mddbd.cli.common import (
-    json_option,
-    print_json,
-    printable,
-    run,
-    warn,
-)
+from mddbd.cli.common import json_option, printable, run, warn
+from mddbd.cli.database import print_json
 from mddbd.operations.backup import path_to_text
 from mddbd.operations.base import Result
 from storage.backup.copy import DatabaseLocation, copy_database

@@ -12,15 +12,13 @@ import click
 
 from config.settings import Settings
 from mddbd.cli.common import (
-    build_request,
     json_option,
     load_settings_of_existing,
-    print_json,
     printable,
     settings_options,
     warn,
-    with_database,
 )
+from mddbd.cli.database import build_request, print_json, with_database
 from mddbd.operations.base import Caller, Database, Result
 from mddbd.operations.transfer.export import ExportDocuments, Exporter, export_documents
 from storage.db.file_locks import SIDE_SUFFIXES, is_backup, side_path

@@ -6,21 +6,14 @@ import click
 
 from mddbd.cli.common import (
     PatternCommand,
-    build_request,
-    call,
     json_option,
     load_settings_of_existing,
-    print_json,
     printable,
     printable_text,
     settings_options,
     warn,
-    with_database,
 )
-from mddbd.operations.base import Caller, Database, EmptyRequest
-from mddbd.operations.browse import BrowseDocuments, FolderListing, browse_documents
-from mddbd.operations.documents.listings import list_collections
-from mddbd.operations.grep import GrepDocument, GrepDocuments, GrepResult, grep_documents
+from mddbd.cli.reader import Json, Reader, echo_json, with_reader
 
 
 @click.command("grep", cls=PatternCommand)
@@ -48,25 +41,26 @@ def grep_command(
     The exit status is 1 if there is none. Put -- before a pattern that looks like an option.
     """
     settings = load_settings_of_existing(click_context)
-    request = build_request(GrepDocuments, options | {"langs": list(langs)})
+    arguments = options | {"langs": list(langs)}
 
-    async def search(database: Database, caller: Caller) -> bool:
-        names = (await database.call(list_collections, EmptyRequest(), caller)).names
+    async def search(reader: Reader) -> bool:
+        names: list[str] = []
         has_match = False
-        async for page in _grep_pages(request, database, caller):
-            has_match = has_match or bool(page.documents)
-            if page.hint:
-                warn(page.hint)
+        async for page in _grep_pages(arguments, reader):
+            has_match = has_match or bool(page["documents"])
+            if hint := page.get("hint"):
+                warn(hint)
             if as_json:
-                print_json(page)
+                echo_json(page)
             else:
-                lines = (_format_matches(each, len(names) > 1) for each in page.documents)
+                names = names or (await reader.read("list_collections", {}))["names"]
+                lines = (_format_matches(each, len(names) > 1) for each in page["documents"])
                 click.echo("".join(line for group in lines for line in group), nl=False)
-            if as_json or request.limit:
+            if as_json or options["limit"]:
                 break
         return has_match
 
-    if not with_database(settings, search, read_only=True):
+    if not with_reader(settings, search):
         click_context.exit(1)
 
 
@@ -92,68 +86,71 @@ def ls_command(
         options |= {"collection": named, "key_prefix": options["collection"]}
     settings = load_settings_of_existing(context)
     if options["collection"] is None:
-        collections = call(settings, list_collections, EmptyRequest())
+        collections = with_reader(settings, lambda reader: reader.read("list_collections", {}))
         if as_json:
-            print_json(collections)
+            echo_json(collections)
         else:
-            click.echo("".join(f"{printable(name)}\n" for name in collections.names), nl=False)
+            click.echo("".join(f"{printable(name)}\n" for name in collections["names"]), nl=False)
         return
-    request = build_request(BrowseDocuments, options)
 
-    async def list_pages(database: Database, caller: Caller) -> list[FolderListing]:
-        pages = [await database.call(browse_documents, request, caller)]
-        while (offset := pages[-1].next_offset) and not as_json:
-            next_request = request.model_copy(update={"offset": offset})
-            pages.append(await database.call(browse_documents, next_request, caller))
+    async def list_pages(reader: Reader) -> list[Json]:
+        pages = [await reader.read("browse_documents", options)]
+        while (offset := pages[-1].get("nextOffset")) and not as_json:
+            pages.append(await reader.read("browse_documents", options | {"offset": offset}))
         return pages
 
-    pages = with_database(settings, list_pages, read_only=True)
-    if not pages[0].folders:
-        raise click.ClickException(printable(pages[0].hint or "there are no more entries"))
-    if pages[0].hint:
-        warn(pages[0].hint)
+    pages = with_reader(settings, list_pages)
+    hint = pages[0].get("hint")
+    if not pages[0]["folders"]:
+        raise click.ClickException(printable(hint or "there are no more entries"))
+    if hint:
+        warn(hint)
     if as_json:
-        print_json(pages[0])
+        echo_json(pages[0])
     else:
         lines = sorted({entry for page in pages for entry in _format_tree(page)})
         click.echo("".join(f"{printable(path)}{note}\n" for path, note in lines if path), nl=False)
 
 
-async def _grep_pages(
-    request: GrepDocuments, database: Database, caller: Caller
-) -> AsyncIterator[GrepResult]:
+async def _grep_pages(arguments: dict[str, object], reader: Reader) -> AsyncIterator[Json]:
     """Yield every page. Each resumes at the last key, so that no scan repeats an earlier one."""
+
+    def locate(document: Json) -> list[object]:
+        return [document.get("collection", arguments["collection"]), document["key"]]
+
     while True:
-        yield (page := await database.call(grep_documents, request, caller))
-        if page.next_offset is None:
+        yield (page := await reader.read("grep_documents", arguments))
+        if "nextOffset" not in page:
             return
-        first, last = page.documents[0], page.documents[-1]
-        update: dict[str, object] = {"offset": page.next_offset}
-        if (first.collection, first.key) != (last.collection, last.key):
-            seen = sum(
-                sum(not line.is_context for line in document.lines) if document.lines else 1
-                for document in page.documents
-                if (document.collection, document.key) == (last.collection, last.key)
-            )
-            update = {"start": (last.collection or request.collection, last.key), "offset": seen}
-        request = request.model_copy(update=update)
+        documents, update = page["documents"], {"offset": page["nextOffset"]}
+        if locate(documents[0]) != (last := locate(documents[-1])):
+            seen = sum(_count_results(each) for each in documents if locate(each) == last)
+            update = {"start": last, "offset": seen}
+        arguments = arguments | update
 
 
-def _format_matches(document: GrepDocument, names_collection: bool) -> Iterator[str]:
-    collection = f"{document.collection} " if document.collection and names_collection else ""
-    lang = f" [{document.lang}]" if document.lang else ""
-    location = click.style(printable(f"{collection}{document.key}{lang}"), fg="cyan")
-    if not document.lines:
-        yield f"{location}:{document.count}\n" if document.count else f"{location}\n"
-    for line in document.lines or ():
-        separator = "-" if line.is_context else ":"
-        yield f"{location}{separator}{line.line}{separator}{printable_text(line.text)}\n"
+def _count_results(document: Json) -> int:
+    lines = document.get("lines")
+    return sum(not line.get("isContext") for line in lines) if lines else 1
 
 
-def _format_tree(page: FolderListing) -> Iterator[tuple[str, str]]:
+def _format_matches(document: Json, names_collection: bool) -> Iterator[str]:
+    has_collection = names_collection and "collection" in document
+    collection = f"{document['collection']} " if has_collection else ""
+    lang = f" [{document['lang']}]" if document.get("lang") else ""
+    location = click.style(printable(f"{collection}{document['key']}{lang}"), fg="cyan")
+    if not document.get("lines"):
+        yield f"{location}:{document['count']}\n" if document.get("count") else f"{location}\n"
+    for line in document.get("lines", ()):
+        separator = "-" if line.get("isContext") else ":"
+        yield f"{location}{separator}{line['line']}{separator}{printable_text(line['text'])}\n"
+
+
+def _format_tree(page: Json) -> Iterator[tuple[str, str]]:
     """Yield each folder with its count, and each key with its languages if it has several."""
-    for folder in page.folders:
-        yield folder.key_prefix, click.style(f"  ({folder.document_count:,})", dim=True)
-        for key in (folder.key_prefix + name for name in folder.names or ()):
-            langs = (page.translations or {}).get(key)
+    for folder in page["folders"]:
+        prefix = folder["keyPrefix"]
+        yield prefix, click.style(f"  ({folder['documentCount']:,})", dim=True)
+        for key in (prefix + name for name in folder.get("names", ())):
+            langs = page.get("translations", {}).get(key)
             yield key, printable(f" [{','.join(langs)}]") if langs else ""

@@ -3,16 +3,13 @@
 import click
 
 from mddbd.cli.common import (
-    build_request,
-    call,
     json_option,
     load_settings_of_existing,
-    print_json,
     printable,
-    report,
     settings_options,
     warn,
 )
+from mddbd.cli.database import build_request, call, print_json, report
 from mddbd.operations.auth import users
 from mddbd.operations.auth.users import PERMISSIONS
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 import click
 
-from mddbd.cli.common import print_json, printable, warn
+from mddbd.cli.common import printable, warn
+from mddbd.cli.database import print_json
 from mddbd.operations.base import Caller, Database, Result
 from mddbd.operations.transfer.imports import (
     ImportedDocument,

@@ -15,14 +15,8 @@ import click
 
 from config.settings import Settings
 from mddbd.cli import ndjson
-from mddbd.cli.common import (
-    build_request,
-    json_option,
-    load_settings,
-    printable,
-    settings_options,
-    with_database,
-)
+from mddbd.cli.common import json_option, load_settings, printable, settings_options
+from mddbd.cli.database import build_request, with_database
 from mddbd.cli.import_attachments import AttachmentImporter
 from mddbd.cli.import_report import ImportReport, Pruner
 from mddbd.limits import conversion_limits

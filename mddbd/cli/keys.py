@@ -7,17 +7,14 @@ from pydantic import TypeAdapter, ValidationError
 
 from config.values import Timeout
 from mddbd.cli.common import (
-    build_request,
-    call,
     json_option,
     load_settings,
     load_settings_of_existing,
-    print_json,
     printable,
-    report,
     settings_options,
     warn,
 )
+from mddbd.cli.database import build_request, call, print_json, report
 from mddbd.operations.auth.api_keys import (
     CreateMcpKey,
     McpKeyRequest,

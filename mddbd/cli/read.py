@@ -7,25 +7,15 @@ import sys
 import click
 
 from mddbd.cli.common import (
-    build_request,
     json_option,
     load_settings_of_existing,
-    print_json,
     printable,
     printable_text,
     settings_options,
     warn,
-    with_database,
 )
-from mddbd.operations.base import Caller, Database
-from mddbd.operations.documents.read import DocumentContent, GetDocument, get_document
-from mddbd.operations.fulltext import (
-    FullTextHit,
-    FullTextSearch,
-    FullTextSearchResult,
-    full_text_search,
-)
-from mddbd.operations.passages import READ_MORE_HINT, PassageHit, PassageResult, ResultFormat
+from mddbd.cli.reader import Json, Reader, echo_json, with_reader
+from mddbd.constants import READ_MORE_HINT, ResultFormat
 from storage.errors import Indexing
 
 _HIGHLIGHT_MARKER = "\ufdd0"  # A Unicode noncharacter, which does not occur in text.
@@ -87,35 +77,33 @@ def search_command(
     options["langs"] = list(langs)
     snippet_options = {"highlight": True, "include_content": False}
     display_options = {} if as_json else {"highlight_tag": _HIGHLIGHT_MARKER, "max_highlights": 2}
-    request = build_request(
-        FullTextSearch,
-        {"query": " ".join(map(str.strip, words)), **options, **snippet_options, **display_options},
-    )
+    query = " ".join(map(str.strip, words))
+    arguments = {"query": query, **options, **snippet_options, **display_options}
 
-    async def search(database: Database, caller: Caller) -> FullTextSearchResult | PassageResult:
+    async def search(reader: Reader) -> Json:
         while True:
             try:
-                return await database.call(full_text_search, request, caller)
+                return await reader.read("full_text_search", arguments)
             except Indexing as progress:
                 if sys.stderr.isatty():
                     click.echo(f"{progress}\x1b[K\r", err=True, nl=False)
                 await asyncio.sleep(_INDEX_POLL_SECONDS)
 
-    hits = with_database(settings, search, read_only=True)
-    hint = (hits.hint or "").removesuffix(READ_MORE_HINT).removesuffix("; ")
-    for warning in (*(hits.warnings or ()), *filter(None, [hint])):
+    hits = with_reader(settings, search)
+    hint = hits.get("hint", "").removesuffix(READ_MORE_HINT).removesuffix("; ")
+    for warning in (*hits.get("warnings", ()), *filter(None, [hint])):
         warn(warning)
     if as_json:
-        print_json(hits)
+        echo_json(hits)
         return
-    for hit in hits.results:
-        if isinstance(hit, PassageHit):
-            _print_passages(hit)
-        else:
+    for hit in hits["results"]:
+        if "matchedTerms" in hit:
             _print_hit(hit)
-    click.echo(f"{hits.total:,} of {hits.total_matches:,} matches")
-    if hits.suggestion:
-        click.echo(f"Did you mean: {printable(hits.suggestion)}")
+        else:
+            _print_passages(hit)
+    click.echo(f"{hits['total']:,} of {hits['totalMatches']:,} matches")
+    if suggestion := hits.get("suggestion"):
+        click.echo(f"Did you mean: {printable(suggestion)}")
 
 
 @click.command("get")
@@ -148,52 +136,54 @@ def get_command(
     if len(ref) != 2:
         raise click.UsageError("give one collection and one key, as in: mddbd get docs index.md")
     settings = load_settings_of_existing(context)
-    request = build_request(GetDocument, {"collection": ref[0], "key": ref[1], **options})
+    arguments = {"collection": ref[0], "key": ref[1], **options}
 
-    async def get(database: Database, caller: Caller) -> DocumentContent:
-        document = await database.call(get_document, request, caller)
-        while document.outline and document.next_line:
-            next_request = request.model_copy(
-                update={"start_line": document.next_line, "revision": document.revision}
-            )
-            page = await database.call(get_document, next_request, caller)
-            document.outline += page.outline or ()
-            document.end_line, document.next_line = page.end_line, page.next_line
+    async def get(reader: Reader) -> Json:
+        document = await reader.read("get_document", arguments)
+        while document.get("outline") and document.get("nextLine"):
+            position = {"start_line": document.pop("nextLine"), "revision": document["revision"]}
+            page = await reader.read("get_document", arguments | position)
+            document["outline"] += page.get("outline", ())
+            document |= {name: page[name] for name in ("endLine", "nextLine") if name in page}
         return document
 
-    document = with_database(settings, get, read_only=True)
-    text = document.content_md or ""
-    if document.hint:
-        warn(document.hint)
+    document = with_reader(settings, get)
+    text = document.get("contentMd", "")
+    if hint := document.get("hint"):
+        warn(hint)
     if as_json:
-        print_json(document)
-    elif request.outline:
-        for entry in document.outline or ():
-            lines = click.style(f"{f'{entry.start_line}-{entry.end_line}':>11}", dim=True)
-            click.echo(
-                f"{lines}  {'#' * entry.level} {printable(entry.heading)}  ({entry.size:,} B)"
-            )
+        echo_json(document)
+    elif options["outline"]:
+        for entry in document.get("outline", ()):
+            lines = click.style(f"{entry['startLine']}-{entry['endLine']}".rjust(11), dim=True)
+            heading = f"{'#' * entry['level']} {printable(entry['heading'])}"
+            click.echo(f"{lines}  {heading}  ({entry['size']:,} B)")
     elif sys.stdout.isatty():
         click.echo(printable_text(text), nl=not text.endswith("\n"))
     else:
         click.echo(text.encode(), nl=False)
 
 
-def _print_passages(hit: PassageHit) -> None:
-    location = click.style(printable(f"{hit.document.collection} {hit.document.key}"), fg="cyan")
-    for passage in hit.highlights:
-        heading = click.style(printable(passage.heading or hit.document.title or ""), bold=True)
-        click.echo(f"{location}:{passage.start_line}-{passage.end_line}  {heading}")
-        if passage.fragment:
-            click.echo(f"{printable_text(passage.fragment)}\n")
+def _print_passages(hit: Json) -> None:
+    document = hit["document"]
+    for passage in hit["highlights"]:
+        heading = printable(passage.get("heading") or document.get("title", ""))
+        lines = f"{passage['startLine']}-{passage['endLine']}"
+        click.echo(f"{_format_location(document)}:{lines}  {click.style(heading, bold=True)}")
+        if fragment := passage.get("fragment"):
+            click.echo(f"{printable_text(fragment)}\n")
 
 
-def _print_hit(hit: FullTextHit) -> None:
-    document = hit.document
-    location = click.style(printable(f"{document.collection} {document.key}"), fg="cyan")
-    click.echo(f"{click.style(printable(document.title), bold=True)}  {location}")
-    for snippet in hit.highlights or ():
-        pieces = printable(" ".join(snippet.fragment.split())).split(_HIGHLIGHT_MARKER)
+def _print_hit(hit: Json) -> None:
+    title = click.style(printable(hit["document"]["title"]), bold=True)
+    click.echo(f"{title}  {_format_location(hit['document'])}")
+    for snippet in hit.get("highlights", ()):
+        pieces = printable(" ".join(snippet["fragment"].split())).split(_HIGHLIGHT_MARKER)
         pieces[1::2] = [click.style(match, fg="yellow", bold=True) for match in pieces[1::2]]
-        click.echo(f"{click.style(f'{snippet.start_line:>6}', dim=True)}  {''.join(pieces)}")
+        line = click.style(f"{snippet['startLine']:>6}", dim=True)
+        click.echo(f"{line}  {''.join(pieces)}")
     click.echo()
+
+
+def _format_location(document: Json) -> str:
+    return click.style(printable(f"{document['collection']} {document['key']}"), fg="cyan")

@@ -9,16 +9,14 @@ import orjson
 
 from config.settings import Settings
 from mddbd.cli.common import (
-    build_request,
-    call,
     json_option,
     load_settings_of_existing,
-    print_json,
     printable,
     printable_text,
     settings_options,
     warn,
 )
+from mddbd.cli.database import build_request, call, print_json
 from mddbd.operations.proposals import (
     ListProposals,
     ProposalView,

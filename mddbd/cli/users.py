@@ -5,17 +5,14 @@ import sys
 import click
 
 from mddbd.cli.common import (
-    build_request,
-    call,
     json_option,
     load_settings,
     load_settings_of_existing,
-    print_json,
     printable,
-    report,
     settings_options,
     warn,
 )
+from mddbd.cli.database import build_request, call, print_json, report
 from mddbd.operations.auth import users
 from mddbd.operations.auth.login import ChangePassword, change_password
 from mddbd.operations.base import EmptyRequest

@@ -17,8 +17,10 @@ from typing import Self
 from urllib.parse import quote
 
 from config.settings import Settings
-from mddbd.database.rpc import OwnerUnavailable, RemoteDatabase, connect_to_owner
+from mddbd.database.rpc import RemoteDatabase, connect_to_owner
+from mddbd.database.rpc_protocol import OwnerUnavailable
 from mddbd.database.settings_check import check_against_owner
+from mddbd.late_imports import importing
 from mddbd.operations.base import Caller, Database, EmptyRequest, Operation, RequestT, ResultT
 from mddbd.operations.status import get_owner_settings
 from storage.concurrency import Signal, wait_at_most
@@ -116,7 +118,7 @@ class SharedDatabase:
 
     async def _check_settings(self, remote: RemoteDatabase) -> None:
         owner = await remote.call(get_owner_settings, EmptyRequest(), Caller("start-up", "read"))
-        warnings = check_against_owner(self._settings, owner)
+        warnings = check_against_owner(self._settings, owner.values)
         for warning in warnings:
             if warning not in self._warnings:
                 logger.warning("%s", warning)
@@ -147,8 +149,9 @@ class SharedDatabase:
 
     async def _run_as_owner(self) -> None:
         # Imported late: NumPy and Whoosh take longer to load than a guest takes to finish.
-        from mddbd.database.local import open_local_database
-        from mddbd.database.rpc_server import serve_rpc
+        with importing():
+            from mddbd.database.local import open_local_database
+            from mddbd.database.rpc_server import serve_rpc
 
         hand_over = None if self._is_daemon else self._must_release.set
         self._must_release.clear()

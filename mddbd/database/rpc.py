@@ -1,71 +1,34 @@
-"""RPC from a guest process to the owner: the protocol, and the client.
-
-The transport is HTTP on a Unix socket next to the database, and `rpc_server` is the other end.
-
-- A guest first sends `GET /`, the watch request. The response starts at once and ends only when the
-  owner exits, which is how the guest learns of that.
-- A call is `POST /<operation>` with two lines of JSON: the caller and the request. The response is
-  the result, or status 400 with an `RpcError`.
-"""
+"""The RPC client of a guest process. `rpc_protocol` describes the messages."""
 
 import io
-import os
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Self
 
 import aiohttp
-from pydantic import BaseModel, TypeAdapter
+from pydantic import TypeAdapter
 
 from mddbd import __version__
+from mddbd.database.rpc_protocol import (
+    DAEMON_HEADER,
+    RESERVED_HEADER,
+    VERSION_HEADER,
+    OwnerUnavailable,
+    connection_error,
+    real_socket_path,
+    response_error,
+)
 from mddbd.operations.base import Caller, Operation, RequestT, ResultT
 from mddbd.operations.response_budget import RESERVATION
-from storage.db.file_locks import side_path
-from storage.errors import Failure, Unavailable, failure_from_code
+from storage.errors import Unavailable
 from storage.write import idempotency
-
-VERSION_HEADER = "Mddbd-Version"
-DAEMON_HEADER = "Mddbd-Daemon"
-"""Marks the sender of a watch request, or of its response, as a daemon."""
-RESERVED_HEADER = "Mddbd-Reserved-Bytes"
-"""The memory that the owner reserved to build a result, which the guest must reserve too."""
 
 CALLER_ADAPTER = TypeAdapter(Caller)
 _result_adapter = cache(TypeAdapter)
 """Parses a result, whose type may be a union of the formats that a request can choose."""
-
-
-class OwnerUnavailable(Exception):
-    """The owner has exited, or is starting or stopping. The call can be retried on the next one."""
-
-
-class RpcError(BaseModel):
-    """A `Failure` in the form in which it crosses the socket."""
-
-    code: str
-    message: str
-    retry_after: int | None
-    details: dict[str, str] = {}
-
-    @classmethod
-    def from_failure(cls, failure: Failure) -> Self:
-        return cls(
-            code=failure.code,
-            message=str(failure),
-            retry_after=failure.retry_after,
-            details=dict(failure.details),
-        )
-
-    def to_failure(self) -> Failure:
-        return failure_from_code(self.code, self.message, self.retry_after, self.details)
-
-
-def socket_path(database: Path) -> Path:
-    return side_path(database, ".sock")
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,7 +88,7 @@ class RemoteDatabase:
 async def connect_to_owner(path: Path, *, is_daemon: bool) -> AsyncIterator[RemoteDatabase]:
     """Connect to the owner, or raise `OwnerUnavailable`. A daemon also asks it to hand over."""
     async with aiohttp.ClientSession(
-        connector=aiohttp.UnixConnector(_real_socket_path(path)),
+        connector=aiohttp.UnixConnector(real_socket_path(path)),
         headers={VERSION_HEADER: __version__},
         timeout=aiohttp.ClientTimeout(total=None),
     ) as session:
@@ -133,20 +96,12 @@ async def connect_to_owner(path: Path, *, is_daemon: bool) -> AsyncIterator[Remo
             headers = {DAEMON_HEADER: "true"} if is_daemon else {}
             response = await session.get("http://owner/", headers=headers)
         except aiohttp.ClientError as error:
-            if isinstance(error.__cause__, PermissionError):
-                raise Unavailable(f"another user's mddbd has {path} open") from error
-            raise OwnerUnavailable from error
+            raise connection_error(error.__cause__, path) from error
         async with response:
             await _raise_for_status(response, path)
             yield RemoteDatabase(session, response, path)
 
 
 async def _raise_for_status(response: aiohttp.ClientResponse, path: Path) -> None:
-    if response.status == 400:
-        raise RpcError.model_validate_json(await response.read()).to_failure()
     if response.status != 200:
-        raise Unavailable(f"the process that has {path} open failed: see its log")
-
-
-def _real_socket_path(path: Path) -> str:
-    return os.path.realpath(socket_path(path))
+        raise response_error(response.status, await response.read(), path)

@@ -3,8 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from config.settings import Settings, is_secret, variable_name
-from mddbd.operations.status import OwnerSettings, owner_settings
+from config.settings import Settings, is_secret, owner_settings, variable_name
 from storage.errors import Unavailable
 
 _Values = Mapping[str, Any]
@@ -30,18 +29,18 @@ _IS_UNSAFE: Mapping[str, Callable[[_Values, Any], bool]] = {
 """By setting, whether the owner's value erases or sends out data that the guest's would not."""
 
 
-def check_against_owner(settings: Settings, owner: OwnerSettings) -> list[str]:
+def check_against_owner(settings: Settings, owner: _Values) -> list[str]:
     """Return a warning for each setting that the owner overrides. Raise if one is a safeguard."""
     warnings = []
     for name, wanted in owner_settings(settings).items():
-        if name not in settings.model_fields_set or owner.values.get(name, wanted) == wanted:
+        if name not in settings.model_fields_set or owner.get(name, wanted) == wanted:
             continue
-        here, there = ("set", "another value") if is_secret(name) else (wanted, owner.values[name])
+        here, there = ("set", "another value") if is_secret(name) else (wanted, owner[name])
         message = (
             f"{variable_name(name)} is {here} here, but the process that has "
             f"{settings.database_name} open decides it, and has {there}"
         )
-        if name in _IS_UNSAFE and _IS_UNSAFE[name](owner.values, wanted):
+        if name in _IS_UNSAFE and _IS_UNSAFE[name](owner, wanted):
             raise Unavailable(f"{message}: restart that process with this value, or unset it here")
         warnings.append(message)
     return warnings

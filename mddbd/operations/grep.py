@@ -72,7 +72,7 @@ class GrepDocuments(PatternRequest):
     )
     offset: Offset = 0
     content_budget: ContentBudget = None
-    start: Annotated[tuple[str, str], FieldMark.INTERNAL] = ("", "")
+    start: Annotated[tuple[str, str], FieldMark.INTERNAL] = Field(("", ""), strict=False)
     """The collection and key to start at, from which `offset` then counts."""
 
 

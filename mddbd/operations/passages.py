@@ -7,13 +7,13 @@ goes to the excerpts that `storage.excerpts` selects.
 import re
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
-from enum import StrEnum
 from itertools import accumulate
 from typing import Annotated, Any
 
 import orjson
 from pydantic import ConfigDict, Field, model_validator
 
+from mddbd.constants import READ_MORE_HINT, ResultFormat
 from mddbd.operations.base import FieldMark, OperationContext, Request, Result
 from mddbd.operations.fields import ContentBudget, MetaFields
 from mddbd.operations.paging import CappedPage
@@ -34,7 +34,6 @@ _MAX_LOADED_BYTES = 4 << 20
 _MAX_INLINE_BYTES = 1 << 20
 """The most text whose stored models may be unpacked on the event loop."""
 
-READ_MORE_HINT = "read more with get_document"
 _NEXT_PAGE_HINT = "the list is cut: call again with next_offset as offset"
 _FACETS_HINT = "facets are cut to their commonest values"
 _WORD = re.compile(r"[^\W_]{3,}")
@@ -42,13 +41,6 @@ _WORD = re.compile(r"[^\W_]{3,}")
 SNIPPET_OPTIONS = ("highlight", "highlight_tag", "max_highlights", "fragment_size")
 
 _Json = dict[str, Any]
-
-
-class ResultFormat(StrEnum):
-    """The shape of a search's result."""
-
-    DOCUMENTS = "documents"
-    PASSAGES = "passages"
 
 
 class FormatOptions(Request):

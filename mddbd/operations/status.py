@@ -1,13 +1,13 @@
 """Server status: statistics, health, the owner's settings and MCP client configurations."""
 
-import hashlib
 import heapq
 import time
 from typing import Any, Literal, Self
 
-from pydantic import Field, SecretStr
+from pydantic import Field
 
-from config.settings import Mode, Settings, is_owner_setting
+from config.settings import Mode, owner_settings
+from config.values import escape_undecodable
 from mddbd import client_configs
 from mddbd.client_configs import CLIENTS, DEFAULT_NAME, Auth, ClientApp, HttpServer
 from mddbd.operations.base import Access, EmptyRequest, OperationContext, Request, Result, operation
@@ -23,9 +23,6 @@ from storage.supervisor import current_supervisor
 
 _MAX_LISTED_FILES = 10
 _MAX_NAME_LENGTH = 200
-
-HEALTH_TIMEOUT_SECONDS = 5
-"""The timeout of a health check. A slower database counts as unreadable."""
 
 HealthProblem = Literal[
     "writes_failing",
@@ -276,19 +273,6 @@ async def get_client_configs(
     )
 
 
-def owner_settings(settings: Settings) -> dict[str, Any]:
-    """Return the settings that an owner decides, as JSON values. A secret gives its digest."""
-    return {name: _to_comparable(value) for name, value in settings if is_owner_setting(name)}
-
-
-def _to_comparable(value: object) -> object:
-    if isinstance(value, SecretStr):
-        return hashlib.sha256(ascii(value.get_secret_value()).encode()).hexdigest()
-    if isinstance(value, tuple):
-        return sorted(map(_as_text, value))
-    return _as_text(value) if isinstance(value, str) else value
-
-
 def _config_labels(config: Config | None) -> dict[str, str | None]:
     if config is None:
         return {}
@@ -299,14 +283,15 @@ def _config_labels(config: Config | None) -> dict[str, str | None]:
 async def _folder_stats(folder: Folder, context: OperationContext) -> FolderStats:
     first = heapq.nsmallest(_MAX_LISTED_FILES, folder.skipped.items())
     return FolderStats(
-        path=_as_text(str(folder.git.remote if folder.git else folder.tree.root)),
+        path=escape_undecodable(str(folder.git.remote if folder.git else folder.tree.root)),
         state=folder.state,
         takes_writes=context.caller.write_back
         and context.caller.mode != "read"
         and not folder.is_fixed,
         skipped_count=len(folder.skipped),
         skipped={
-            _as_text(path)[-_MAX_NAME_LENGTH:]: reason[-_MAX_NAME_LENGTH:] for path, reason in first
+            escape_undecodable(path)[-_MAX_NAME_LENGTH:]: reason[-_MAX_NAME_LENGTH:]
+            for path, reason in first
         },
         hint=folder.notice,
         git=await _git_stats(folder, context),
@@ -325,11 +310,6 @@ async def _git_stats(folder: Folder, context: OperationContext) -> GitStats | No
         conflict_count=status.conflict_count,
         conflicts=list(status.conflicts),
     )
-
-
-def _as_text(path: str) -> str:
-    """Escape the bytes of a file name that are not UTF-8."""
-    return path.encode(errors="backslashreplace").decode()
 
 
 async def _collect_health_details(context: OperationContext) -> HealthDetails:

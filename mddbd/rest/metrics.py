@@ -13,11 +13,11 @@ from prometheus_client import Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from mddbd import __version__
+from mddbd.constants import HEALTH_TIMEOUT_SECONDS
 from mddbd.http.monitoring import MONITOR
 from mddbd.operations.base import EmptyRequest
 from mddbd.operations.mcp_state import ENDPOINT
 from mddbd.operations.status import (
-    HEALTH_TIMEOUT_SECONDS,
     CollectionStats,
     GetStats,
     HealthDetails,

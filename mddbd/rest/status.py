@@ -17,13 +17,13 @@ from config.settings import Mode, Settings
 from mcp_endpoint import ServedRevisions
 from mcp_endpoint.versions import is_stateless_version
 from mddbd import __version__
+from mddbd.constants import HEALTH_TIMEOUT_SECONDS
 from mddbd.http.concurrency_limit import CONCURRENCY_LIMITER
 from mddbd.http.errors import json_response
 from mddbd.http.monitoring import MONITOR
 from mddbd.operations.base import Access, Result
 from mddbd.operations.semantic.embeddings import ChunkingConfig, EmbeddingModelView
 from mddbd.operations.status import (
-    HEALTH_TIMEOUT_SECONDS,
     HealthStatus,
 )
 from mddbd.rest.route import ENABLED_ROUTES, RouteCall, object_response

@@ -16,8 +16,8 @@ from config.settings import Settings
 from config.sources import BadSettings
 from config.values import ListenAddress
 from mddbd import __version__
-from mddbd.database import rpc
 from mddbd.database.election import SharedDatabase
+from mddbd.database.rpc_protocol import real_socket_path
 from mddbd.http.auth import MIN_SECRET_BYTES
 from mddbd.http.concurrency_limit import CONCURRENCY_LIMITER
 from mddbd.http.listeners import listening, serving
@@ -134,7 +134,7 @@ def _enabled_ports(settings: Settings) -> list[_Port]:
         ports.append(_Port("MCP", "MDDB_MCP", address, "/mcp", requires_auth, open_mcp_app))
     if not ports:
         raise BadSettings("MDDB_HTTP_ENABLED and MDDB_MCP_ENABLED are both off: turn one on")
-    rpc_socket = os.path.realpath(rpc.socket_path(settings.local_path))
+    rpc_socket = real_socket_path(settings.local_path)
     for port in ports:
         if (path := port.address.socket_path) and os.path.realpath(path) == rpc_socket:
             raise BadSettings(f"{port.setting}_ADDR is the database's own socket: choose another")

@@ -9,14 +9,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from storage.auth import permissions
+from storage.auth.key_prefixes import STANDALONE_PREFIX, USER_PREFIX
 from storage.auth.permissions import Grant, check_account_name, check_count, check_description
 from storage.db.engine import Reader, Row, Transaction
 from storage.errors import Invalid, NotFound
 
 MAX_KEYS_PER_USER = 100
 MAX_STANDALONE_KEYS = 10_000
-STANDALONE_PREFIX = "mcp_"
-USER_PREFIX = "mddb_live_"
 
 _FINGERPRINT_LENGTH = 8
 _COLUMNS = "hash, user_name, label, created_at, expires_at, parent_hash, disabled"

@@ -28,7 +28,6 @@ COMMAND_MODULE = "mddbd.__main__"
 _STARTUP_VARIABLES = ("PYTHON", "LANG", "LC_", "TZ", "SSL_")
 """Prefixes of the variables that Python or a library reads only at start-up."""
 _COMMAND_IMPORTS = (
-    "mddbd.cli",
     "mddbd.database.local",
     "mddbd.database.rpc_server",
     "mddbd.server.daemon",
@@ -173,8 +172,12 @@ def _preload(module):
             importlib.import_module(name)
         with suppress(ImportError):
             import asyncpg  # noqa: F401
+        from config.settings import Settings
+        from mddbd.cli import main
         from mddbd.tools.toolsets import BUILTIN_TOOLS
 
+        list(main.commands.values())
+        Settings()
         for tool in BUILTIN_TOOLS:
             tool.schema()
     gc.freeze()

@@ -16,6 +16,7 @@ from mddbd.operations.base import (
 )
 from mddbd.operations.fields import MAX_INTEGER, StringAsList, StringList
 from storage.auth import api_keys, permissions
+from storage.auth.key_prefixes import STANDALONE_PREFIX
 from storage.auth.permissions import ALL_COLLECTIONS, Grant, Rights
 from storage.db.engine import Transaction
 from storage.errors import Forbidden, Invalid, NotFound
@@ -69,7 +70,7 @@ class ApiKeyList(Result):
 class McpKeyView(Result):
     key: str | None = Field(None, repr=False)
     """The secret, which is returned only when the key is created."""
-    key_prefix: str = api_keys.STANDALONE_PREFIX
+    key_prefix: str = STANDALONE_PREFIX
     fingerprint: str
     name: str
     created_at: int

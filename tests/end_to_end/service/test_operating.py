@@ -114,7 +114,10 @@ def test_stdio_logs_its_requests_when_asked(workspace):
 
 
 def test_commands_and_stdio_do_not_load_what_only_ports_need():
-    script = "import sys, mddbd.cli; print(*sys.modules)"
+    script = (
+        "import sys, mddbd.cli, mddbd.server.mcp; "
+        "list(mddbd.cli.main.commands.values()); print(*sys.modules)"
+    )
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert {"prometheus_client", "mddbd.rest.routes", "numpy"}.isdisjoint(loaded)
 

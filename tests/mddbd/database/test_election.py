@@ -8,6 +8,7 @@ import pytest
 from config.settings import Settings
 from mddbd.database import election, rpc
 from mddbd.database.election import SharedDatabase
+from mddbd.database.rpc_protocol import socket_path
 from mddbd.operations.base import Caller
 from mddbd.operations.changes import AwaitChanges, await_changes
 from mddbd.operations.documents.write import AddDocument, add_document
@@ -44,9 +45,9 @@ async def test_a_guest_writes_through_a_socket_that_only_its_user_can_open(tmp_p
     async with SharedDatabase.open(settings) as first, SharedDatabase.open(settings) as second:
         assert (first.is_guest, second.is_guest) == (False, True)
         assert [await add(first, "a"), await add(second, "b")] == [1, 2]
-        assert stat.S_IMODE(rpc.socket_path(settings.path).stat().st_mode) == 0o600
-    assert not rpc.socket_path(settings.path).is_symlink()
-    assert not rpc.socket_path(settings.path).exists()
+        assert stat.S_IMODE(socket_path(settings.path).stat().st_mode) == 0o600
+    assert not socket_path(settings.path).is_symlink()
+    assert not socket_path(settings.path).exists()
 
 
 async def test_when_the_owner_exits_one_guest_is_elected(tmp_path):
